@@ -1,0 +1,146 @@
+//! A chunk of a capture file, which a worker can decode before it knows where its records begin.
+//!
+//! The worker guesses at the first record and decodes from there. When the chunk before it hands
+//! over the [`Cursor`], the record that straddles the two is read. If that ends just at the guess,
+//! the work stands; if not, the chunk is decoded again. So a wrong guess costs only time.
+
+use std::io;
+
+use super::format::Walked;
+use super::{Filter, Format};
+use crate::packet::Frame;
+
+/// Room before a chunk's bytes for the start of the record that straddles into it.
+const HEADROOM: usize = 16 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("the file is damaged at byte {offset}: {reason}")]
+    Damaged { offset: u64, reason: &'static str },
+    #[error("reading failed at byte {offset}: {error}")]
+    Failed { offset: u64, error: io::Error },
+}
+
+/// How far a file has been read for certain.
+pub struct Cursor {
+    pub format: Format,
+    /// The start of a record whose end is in a later chunk.
+    pub(super) carry: Vec<u8>,
+    /// Where `carry` begins in the file.
+    pub(super) offset: u64,
+}
+
+impl Cursor {
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub fn is_inside_record(&self) -> bool {
+        !self.carry.is_empty()
+    }
+}
+
+struct Guess {
+    start: usize,
+    before: Format,
+    after: Format,
+    walked: Walked,
+}
+
+#[derive(Default)]
+pub struct Chunk {
+    buffer: Vec<u8>,
+    end: usize,
+    error: Option<io::Error>,
+    guess: Option<Guess>,
+    pub frames: Vec<Frame>,
+    straddling: Vec<Frame>,
+}
+
+impl Chunk {
+    /// Takes up to `most` bytes from `read`, which gives how many it wrote and any error after them.
+    pub fn load(&mut self, most: usize, read: impl FnOnce(&mut [u8]) -> (usize, Option<io::Error>)) {
+        self.buffer.resize(self.buffer.len().max(HEADROOM + most), 0);
+        let (length, error) = read(&mut self.buffer[HEADROOM..HEADROOM + most]);
+        (self.end, self.error, self.guess) = (HEADROOM + length, error, None);
+    }
+
+    pub fn buffer(&self) -> &[u8] {
+        &self.buffer[..self.end]
+    }
+
+    /// Decodes from a guess at the first record, in the format that some earlier chunk ended with.
+    pub fn speculate(&mut self, format: &Format, filter: Option<&Filter>) -> &[Frame] {
+        let buffer = &self.buffer[..self.end];
+        // The first place is kept for the straddling record, so that the others need not move.
+        self.frames.clear();
+        self.frames.push(Frame::default());
+        self.guess = format.guess(buffer, HEADROOM).map(|start| {
+            let mut after = format.clone();
+            let walked = walk(&mut after, buffer, start..buffer.len(), filter, &mut self.frames);
+            Guess { start, before: format.clone(), after, walked }
+        });
+        &self.frames[1..]
+    }
+
+    /// Settles the chunk's frames and moves the cursor past them. Gives how many of them are new:
+    /// the rest, if there are any, are those that were speculated.
+    pub fn resolve(&mut self, cursor: &mut Cursor, filter: Option<&Filter>) -> (usize, Option<ReadError>) {
+        let first = self.prepend(&cursor.carry);
+        let buffer = &self.buffer[..self.end];
+        let format = &mut cursor.format;
+        let guess = self.guess.take();
+        let until = guess.as_ref().map_or(buffer.len(), |guess| guess.start);
+        self.straddling.clear();
+        let mut walked = walk(format, buffer, first..until, filter, &mut self.straddling);
+        let new_frames = match guess {
+            Some(guess) if walked.damage.is_none() && walked.end == guess.start && *format == guess.before => {
+                (*format, walked) = (guess.after, guess.walked);
+                self.frames.splice(..1, self.straddling.iter().copied());
+                self.straddling.len()
+            }
+            _ => {
+                std::mem::swap(&mut self.frames, &mut self.straddling);
+                if walked.damage.is_none() {
+                    walked = walk(format, buffer, walked.end..buffer.len(), filter, &mut self.frames);
+                }
+                self.frames.len()
+            }
+        };
+        cursor.offset += (walked.end - first) as u64;
+        cursor.carry.clear();
+        cursor.carry.extend_from_slice(&buffer[walked.end..]);
+        let damaged = walked.damage.map(|reason| ReadError::Damaged { offset: cursor.offset, reason });
+        let failed = |error| ReadError::Failed { offset: cursor.offset + cursor.carry.len() as u64, error };
+        (new_frames, damaged.or_else(|| self.error.take().map(failed)))
+    }
+
+    /// Puts bytes before the chunk's own, and gives where they begin.
+    fn prepend(&mut self, carry: &[u8]) -> usize {
+        if let Some(first) = HEADROOM.checked_sub(carry.len()) {
+            self.buffer[first..HEADROOM].copy_from_slice(carry);
+            return first;
+        }
+        // The chunk's own bytes must move, and the speculated frames point at where they were.
+        self.guess = None;
+        self.buffer.truncate(self.end);
+        self.buffer.splice(..HEADROOM, carry.iter().copied());
+        self.end = self.buffer.len();
+        0
+    }
+}
+
+fn walk(
+    format: &mut Format,
+    buffer: &[u8],
+    starts: std::ops::Range<usize>,
+    filter: Option<&Filter>,
+    frames: &mut Vec<Frame>,
+) -> Walked {
+    let known = frames.len();
+    let walked = format.walk(buffer, starts.start, starts.end, frames);
+    if let Some(filter) = filter {
+        filter.retain(frames, known, buffer);
+    }
+    walked
+}

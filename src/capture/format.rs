@@ -1,0 +1,80 @@
+//! The formats of capture files, behind one interface that can start in the middle of a file.
+
+use super::pcap_file::Pcap;
+use super::pcapng_file::Pcapng;
+use crate::packet::Frame;
+
+/// No record is longer, so a damaged length never decides how much is allocated.
+pub const MAX_RECORD_BYTES: usize = 16 << 20;
+
+/// How many records in a row must look right for a guess, and how far one is looked for.
+const GUESS_RECORDS: usize = 3;
+const GUESS_BYTES: usize = 16 << 10;
+
+/// What a reader must know at some place in a file to read on from there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Format {
+    Pcap(Pcap),
+    Pcapng(Pcapng),
+}
+
+/// Where a walk over records stopped, and what was wrong with the record there if anything was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Walked {
+    pub end: usize,
+    pub damage: Option<&'static str>,
+}
+
+impl Format {
+    /// Decodes the whole records of `buffer` that begin in `from..until`.
+    pub(super) fn walk(&mut self, buffer: &[u8], from: usize, until: usize, frames: &mut Vec<Frame>) -> Walked {
+        match self {
+            Format::Pcap(pcap) => pcap.walk(buffer, from, until, frames),
+            Format::Pcapng(pcapng) => pcapng.walk(buffer, from, until, frames),
+        }
+    }
+
+    /// The first place at or after `from` where records seem to begin. It may be inside a payload.
+    pub(super) fn guess(&self, buffer: &[u8], from: usize) -> Option<usize> {
+        let next = |at: usize| {
+            let record = buffer.get(at..)?;
+            let length = match self {
+                Format::Pcap(pcap) => pcap.plausible_length(record),
+                Format::Pcapng(pcapng) => pcapng.plausible_length(record),
+            };
+            length.map(|length| at + length)
+        };
+        (from..buffer.len().min(from + GUESS_BYTES))
+            .find(|&at| (0..GUESS_RECORDS).try_fold(at, |at, _| next(at)).is_some())
+    }
+
+    pub fn interface_names(&self) -> &[Option<String>] {
+        match self {
+            Format::Pcap(_) => &[],
+            Format::Pcapng(pcapng) => pcapng.names(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ByteOrder {
+    pub is_big: bool,
+}
+
+impl ByteOrder {
+    #[inline(always)]
+    pub fn u32(self, bytes: &[u8], at: usize) -> Option<u32> {
+        let bytes = *bytes.get(at..)?.first_chunk()?;
+        Some(if self.is_big { u32::from_be_bytes(bytes) } else { u32::from_le_bytes(bytes) })
+    }
+
+    pub fn u16(self, bytes: &[u8], at: usize) -> Option<u16> {
+        let bytes = *bytes.get(at..)?.first_chunk()?;
+        Some(if self.is_big { u16::from_be_bytes(bytes) } else { u16::from_le_bytes(bytes) })
+    }
+
+    pub fn i64(self, bytes: &[u8], at: usize) -> Option<i64> {
+        let bytes = *bytes.get(at..)?.first_chunk()?;
+        Some(if self.is_big { i64::from_be_bytes(bytes) } else { i64::from_le_bytes(bytes) })
+    }
+}

@@ -1,0 +1,108 @@
+//! Capture through libpcap, where AF_PACKET is not to be had. It has no fanout, so it feeds one worker.
+
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+
+use pcap::{Active, Capture};
+
+use super::{BLOCK_TIMEOUT, OpenError, Opener, SNAP_BYTES, Socket};
+use crate::data::time::{LATEST, SECOND};
+use crate::packet::{Frame, Link, Record};
+
+/// Frames are copied out of libpcap's buffer until there are this many bytes of them.
+const BLOCK_BYTES: usize = 256 << 10;
+
+struct Handle {
+    capture: Capture<Active>,
+    link: Link,
+    buffer: Vec<u8>,
+    frames: Vec<Frame>,
+    drops: u32,
+    error: Option<io::Error>,
+    is_closed: bool,
+}
+
+pub fn describe(error: pcap::Error) -> String {
+    match error {
+        pcap::Error::PcapError(message) => message,
+        other => other.to_string(),
+    }
+}
+
+pub fn device_names() -> Vec<String> {
+    pcap::Device::list().unwrap_or_default().into_iter().map(|device| device.name).collect()
+}
+
+pub fn open(opener: &Opener, name: &str) -> Result<Box<dyn Socket>, OpenError> {
+    let activate = |capture: Capture<_>| {
+        // libpcap refuses to make its `any` device promiscuous.
+        let capture = capture.promisc(opener.is_promiscuous && name != "any").snaplen(SNAP_BYTES as i32);
+        let buffer_bytes = opener.buffer_bytes.try_into().unwrap_or(i32::MAX);
+        capture.timeout(BLOCK_TIMEOUT.as_millis() as i32).buffer_size(buffer_bytes).open()?.setnonblock()
+    };
+    let mut capture = Capture::from_device(name).and_then(activate).map_err(|error| match describe(error) {
+        // The crate gives libpcap's words and not its code.
+        message if message.to_lowercase().contains("permi") => OpenError::Permission,
+        message => OpenError::Other(io::Error::other(message)),
+    })?;
+    let number = capture.get_datalink().0 as u32;
+    let link = Link::from_number(number);
+    if link == Link::Unknown {
+        return Err(OpenError::Unsupported(format!("its link type, {number}, is none of {}", Link::SUPPORTED)));
+    }
+    if let Some(filter) = &opener.filter {
+        capture.filter(&filter.expression, true).map_err(|error| OpenError::Filter(describe(error)))?;
+    }
+    Ok(Box::new(Handle {
+        capture,
+        link,
+        buffer: Vec::new(),
+        frames: Vec::new(),
+        drops: 0,
+        error: None,
+        is_closed: false,
+    }))
+}
+
+impl Socket for Handle {
+    fn descriptor(&self) -> RawFd {
+        // A handle that has failed may stay readable for ever; `poll` passes over a negative descriptor.
+        if self.is_closed { -1 } else { self.capture.as_raw_fd() }
+    }
+
+    fn read(&mut self, take: &mut dyn FnMut(&[Frame], &[u8])) -> bool {
+        self.buffer.clear();
+        self.frames.clear();
+        while self.buffer.len() < BLOCK_BYTES && !self.is_closed {
+            let packet = match self.capture.next_packet() {
+                Ok(packet) => packet,
+                Err(pcap::Error::TimeoutExpired) => break,
+                Err(error) => {
+                    (self.error, self.is_closed) = (Some(io::Error::other(describe(error))), true);
+                    break;
+                }
+            };
+            let (ts, start) = (packet.header.ts, self.buffer.len() as u32);
+            let time = i128::from(ts.tv_sec) * i128::from(SECOND) + i128::from(ts.tv_usec) * 1000;
+            let (time, caplen) = (time.clamp(0, LATEST.into()) as i64, packet.data.len() as u32);
+            self.buffer.extend_from_slice(packet.data);
+            let record = Record { time, start, caplen, len: packet.header.len, link: self.link, interface: 0 };
+            self.frames.push(Frame::decode(record, &self.buffer));
+        }
+        take(&self.frames, &self.buffer);
+        !self.frames.is_empty()
+    }
+
+    fn take_drops(&mut self) -> u64 {
+        // libpcap's count is cumulative, and wraps at 32 bits.
+        let total = self.capture.stats().map_or(self.drops, |stats| stats.dropped);
+        total.wrapping_sub(std::mem::replace(&mut self.drops, total)).into()
+    }
+
+    fn take_error(&mut self) -> Option<io::Error> {
+        self.error.take()
+    }
+
+    /// Changing libpcap's filter would discard what it holds, so reading ends at the worker's deadline.
+    fn close_intake(&mut self) {}
+}

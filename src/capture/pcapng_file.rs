@@ -1,0 +1,188 @@
+//! The pcapng file format: sections, their interfaces, and the three kinds of packet block.
+
+use std::sync::Arc;
+
+use super::format::{ByteOrder, MAX_RECORD_BYTES, Walked};
+use crate::data::time::{LATEST, SECOND};
+use crate::packet::{Frame, Link, Record};
+
+pub const SECTION_HEADER: u32 = 0x0a0d_0d0a;
+const INTERFACE_DESCRIPTION: u32 = 1;
+const OBSOLETE_PACKET: u32 = 2;
+const SIMPLE_PACKET: u32 = 3;
+const ENHANCED_PACKET: u32 = 6;
+const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
+
+const END_OF_OPTIONS: u16 = 0;
+const IF_NAME: u16 = 2;
+const IF_TSRESOL: u16 = 9;
+const IF_TSOFFSET: u16 = 14;
+
+/// A block's type and length come before its body, and its length again after it.
+const BODY: usize = 8;
+const FRAMING_BYTES: usize = 12;
+const MAX_INTERFACES: usize = 4096;
+
+type Damage = &'static str;
+const TOO_SHORT: Damage = "a block is too short for what it holds";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pcapng {
+    order: ByteOrder,
+    /// Those of the present section. Shared, since every chunk takes a copy of the format.
+    interfaces: Arc<Vec<Interface>>,
+    /// Of all sections, so that a frame's number for its name outlives its section.
+    names: Arc<Vec<Option<String>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Interface {
+    link: Link,
+    snaplen: u32,
+    ticks_per_second: u128,
+    /// 0 if a tick is no whole number of nanoseconds.
+    tick_ns: u32,
+    offset_seconds: i64,
+    name: u16,
+}
+
+impl Interface {
+    #[inline]
+    fn time(&self, ticks: u64) -> i64 {
+        let ns = match self.tick_ns {
+            0 => u128::from(ticks) * SECOND as u128 / self.ticks_per_second,
+            tick_ns => u128::from(ticks) * u128::from(tick_ns),
+        };
+        (ns as i128 + i128::from(self.offset_seconds) * i128::from(SECOND)).clamp(0, LATEST.into()) as i64
+    }
+}
+
+impl Pcapng {
+    pub fn names(&self) -> &[Option<String>] {
+        &self.names
+    }
+
+    pub fn walk(&mut self, buffer: &[u8], mut at: usize, until: usize, frames: &mut Vec<Frame>) -> Walked {
+        while at < until {
+            match self.block(buffer, at, frames) {
+                Ok(Some(length)) => at += length,
+                stop => return Walked { end: at, damage: stop.err() },
+            }
+        }
+        Walked { end: at, damage: None }
+    }
+
+    /// The length of the block at the start of `bytes`, if it looks like one.
+    pub fn plausible_length(&self, bytes: &[u8]) -> Option<usize> {
+        framed(self.order, bytes).ok()?.map(<[u8]>::len)
+    }
+
+    /// Reads the block at `at` and gives its length, or `None` if it is not all there.
+    #[inline(always)]
+    fn block(&mut self, buffer: &[u8], at: usize, frames: &mut Vec<Frame>) -> Result<Option<usize>, Damage> {
+        let bytes = &buffer[at..];
+        let (Some(kind), Some(first_word)) = (self.order.u32(bytes, 0), ByteOrder { is_big: true }.u32(bytes, BODY))
+        else {
+            return Ok(None);
+        };
+        let order = match (kind, first_word) {
+            (SECTION_HEADER, magic) if magic == BYTE_ORDER_MAGIC || magic.swap_bytes() == BYTE_ORDER_MAGIC => {
+                ByteOrder { is_big: magic == BYTE_ORDER_MAGIC }
+            }
+            (SECTION_HEADER, _) => return Err("a section header has no byte-order mark"),
+            _ => self.order,
+        };
+        let Some(block) = framed(order, bytes)? else { return Ok(None) };
+        let body = &block[BODY..block.len() - (FRAMING_BYTES - BODY)];
+        match kind {
+            ENHANCED_PACKET | OBSOLETE_PACKET | SIMPLE_PACKET => {
+                frames.push(Frame::decode(self.packet(kind, body, at + BODY)?, buffer));
+            }
+            SECTION_HEADER if order.u16(body, 4) != Some(1) => return Err("a section is not of pcapng version 1"),
+            SECTION_HEADER => (self.order, self.interfaces) = (order, Arc::default()),
+            INTERFACE_DESCRIPTION => self.describe_interface(body)?,
+            _ => {}
+        }
+        Ok(Some(block.len()))
+    }
+
+    #[inline(always)]
+    fn packet(&self, kind: u32, body: &[u8], body_start: usize) -> Result<Record, Damage> {
+        let word = |at: usize| self.order.u32(body, at).ok_or(TOO_SHORT);
+        let number = match kind {
+            ENHANCED_PACKET => word(0)? as usize,
+            OBSOLETE_PACKET => self.order.u16(body, 0).ok_or(TOO_SHORT)?.into(),
+            _ => 0,
+        };
+        let interface = self.interfaces.get(number).ok_or("a packet names an interface that was never described")?;
+        let (time, caplen, len, data) = if kind == SIMPLE_PACKET {
+            // Such a block has no time, and its captured length is implied.
+            let len = word(0)?;
+            (0, len.min(interface.snaplen).min(body.len() as u32 - 4), len, 4)
+        } else {
+            (interface.time(u64::from(word(4)?) << 32 | u64::from(word(8)?)), word(12)?, word(16)?, 20)
+        };
+        if caplen as usize > body.len() - data {
+            return Err(TOO_SHORT);
+        }
+        Ok(Record {
+            time,
+            start: (body_start + data) as u32,
+            caplen,
+            len,
+            link: interface.link,
+            interface: interface.name,
+        })
+    }
+
+    fn describe_interface(&mut self, body: &[u8]) -> Result<(), Damage> {
+        let order = self.order;
+        let (link, snaplen) = order.u16(body, 0).zip(order.u32(body, 4)).ok_or(TOO_SHORT)?;
+        let (mut name, mut resolution, mut offset_seconds) = (None, 6, 0);
+        let mut options = &body[8..];
+        while let Some((code, length)) =
+            order.u16(options, 0).zip(order.u16(options, 2)).filter(|o| o.0 != END_OF_OPTIONS)
+        {
+            let value = options.get(4..4 + usize::from(length)).ok_or(TOO_SHORT)?;
+            match code {
+                IF_NAME => name = Some(String::from_utf8_lossy(value).trim_end_matches('\0').to_owned()),
+                IF_TSRESOL => resolution = *value.first().ok_or(TOO_SHORT)?,
+                IF_TSOFFSET => offset_seconds = order.i64(value, 0).ok_or(TOO_SHORT)?,
+                _ => {}
+            }
+            options = options.get(4 + value.len().next_multiple_of(4)..).unwrap_or_default();
+        }
+        let base: u128 = if resolution & 0x80 == 0 { 10 } else { 2 };
+        let ticks_per_second =
+            base.checked_pow((resolution & 0x7f).into()).ok_or("an interface's time resolution is impossible")?;
+        let is_whole = (SECOND as u128).is_multiple_of(ticks_per_second);
+        if self.interfaces.len().max(self.names.len()) >= MAX_INTERFACES {
+            return Err("the file describes more than 4096 interfaces");
+        }
+        let known = self.names.iter().position(|known| *known == name);
+        let number = known.unwrap_or(self.names.len());
+        Arc::make_mut(&mut self.names).extend(known.is_none().then_some(name));
+        Arc::make_mut(&mut self.interfaces).push(Interface {
+            link: Link::from_number(link.into()),
+            snaplen: if snaplen == 0 { u32::MAX } else { snaplen },
+            ticks_per_second,
+            tick_ns: if is_whole { (SECOND as u128 / ticks_per_second) as u32 } else { 0 },
+            offset_seconds,
+            name: number as u16,
+        });
+        Ok(())
+    }
+}
+
+/// The block at the start of `bytes`, or `None` if it is not all there.
+#[inline(always)]
+fn framed(order: ByteOrder, bytes: &[u8]) -> Result<Option<&[u8]>, Damage> {
+    let Some(length) = order.u32(bytes, 4).map(|length| length as usize) else { return Ok(None) };
+    if !(FRAMING_BYTES..MAX_RECORD_BYTES).contains(&length) || length % 4 != 0 {
+        return Err("a block's length is impossible");
+    }
+    match bytes.get(..length) {
+        Some(block) if order.u32(block, length - 4) != Some(length as u32) => Err("a block's two lengths differ"),
+        block => Ok(block),
+    }
+}

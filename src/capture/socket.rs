@@ -1,0 +1,42 @@
+//! One worker's share of a live interface, and waiting on several.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+use crate::packet::Frame;
+
+/// The longest that a captured frame waits in the kernel for others to join it.
+pub const BLOCK_TIMEOUT: Duration = Duration::from_millis(50);
+
+pub trait Socket: Send {
+    fn descriptor(&self) -> RawFd;
+
+    /// Passes the next block of frames, and their buffer, to `take`. False if none is ready.
+    fn read(&mut self, take: &mut dyn FnMut(&[Frame], &[u8])) -> bool;
+
+    /// The frames that the kernel has had no room for since the last call.
+    fn take_drops(&mut self) -> u64;
+
+    /// What has gone wrong since the last call. Until this is asked, the socket stays readable.
+    fn take_error(&mut self) -> Option<io::Error>;
+
+    /// Lets no more frames in, so that those already captured can be read to their end.
+    fn close_intake(&mut self);
+}
+
+/// Sleeps until one of the sockets has frames or an error, or for `timeout`.
+pub fn wait_readable(descriptors: impl Iterator<Item = RawFd>, timeout: Duration) {
+    let mut polled: Vec<_> = descriptors.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }).collect();
+    // SAFETY: the pointer and the length are those of one live vector. A failure only ends the wait early.
+    unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as libc::nfds_t, timeout.as_millis() as libc::c_int) };
+}
+
+/// The kernel's number for an interface, which changes if the interface is made anew.
+pub fn interface_index(name: &str) -> Option<u32> {
+    let name = std::ffi::CString::new(name).ok()?;
+    // SAFETY: the name is a C string that outlives the call.
+    Some(unsafe { libc::if_nametoindex(name.as_ptr()) }).filter(|&index| index != 0)
+}

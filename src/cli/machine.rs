@@ -1,0 +1,79 @@
+//! Turns the options into the runtime's settings, with defaults that suit this machine.
+
+use std::path::Path;
+
+use super::Failure;
+use super::options::Options;
+use crate::data::hash;
+use crate::data::time::{END, SECOND};
+use crate::exec::Account;
+use crate::runtime::{Settings, cores};
+
+const MOST_WORKERS: usize = 256;
+const DEFAULT_LATENESS_NS: i64 = 2 * SECOND;
+const DEFAULT_BATCH_ROWS: usize = 1024;
+const DEFAULT_TABLE_GROUPS: usize = 1 << 18;
+/// A chunk should stay in a core's cache, and yet give each worker a whole batch.
+const CHUNK_BYTES_PER_WORKER: usize = 128 << 10;
+const MOST_CHUNK_BYTES: usize = 4 << 20;
+/// Assumed where the system does not say.
+const FALLBACK_MEMORY_BYTES: usize = 4 << 30;
+
+pub fn settings(options: &Options) -> Result<Settings, Failure> {
+    let cores = worker_cores(options)?;
+    let lateness_ns = options.lateness.as_ref().map_or(DEFAULT_LATENESS_NS, |lateness| lateness.0);
+    if lateness_ns == END && options.is_live() {
+        return Err(Failure::usage("--lateness all is for files: on an interface no window would ever close"));
+    }
+    let default_seed = if options.is_live() { hash::random_seed() } else { 0 };
+    let default_chunk_bytes = (CHUNK_BYTES_PER_WORKER * cores.len()).min(MOST_CHUNK_BYTES);
+    Ok(Settings {
+        cores,
+        lateness_ns,
+        budget: options.budget.as_ref().map(|rate| rate.0),
+        count: options.count.as_ref().map(|count| count.0),
+        duration_ns: options.duration.as_ref().map(|period| period.0),
+        seed: options.seed.as_ref().map_or(default_seed, |seed| seed.0),
+        batch_rows: options.batch_size.as_ref().map_or(DEFAULT_BATCH_ROWS, |rows| rows.0 as usize),
+        table_groups: options.table_size.as_ref().map_or(DEFAULT_TABLE_GROUPS, |groups| groups.0 as usize),
+        chunk_bytes: options.chunk_size.as_ref().map_or(default_chunk_bytes, |size| size.0),
+        account: Account::new(options.memory.as_ref().map_or_else(|| memory_bytes() / 2, |size| size.0)),
+    })
+}
+
+/// Each worker's core. More workers than cores take them in turn.
+fn worker_cores(options: &Options) -> Result<Vec<usize>, Failure> {
+    let allowed = cores::allowed();
+    let (cores, default_workers) = match &options.cores {
+        Some(chosen) => (&chosen.0, chosen.0.len()),
+        // A container may see every core and have a quota of only a few.
+        None => (&allowed, std::thread::available_parallelism().map_or(1, usize::from).min(allowed.len())),
+    };
+    if let Some(core) = cores.iter().find(|core| !allowed.contains(core)) {
+        let allowed: Vec<String> = allowed.iter().map(usize::to_string).collect();
+        return Err(Failure::usage(format_args!(
+            "--cores: this process cannot use core {core}; it may use {}",
+            allowed.join(",")
+        )));
+    }
+    let workers = options.threads.as_ref().map_or(default_workers.min(MOST_WORKERS), |threads| threads.0 as usize);
+    Ok(cores.iter().copied().cycle().take(workers).collect())
+}
+
+/// The machine's memory, or the tightest limit of this process's control groups if that is less.
+fn memory_bytes() -> usize {
+    let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
+    let meminfo = read(Path::new("/proc/meminfo"));
+    let total =
+        meminfo.strip_prefix("MemTotal:").and_then(|rest| rest.split_whitespace().next()?.parse::<usize>().ok());
+    let groups = read(Path::new("/proc/self/cgroup"));
+    let own =
+        Path::new("/sys/fs/cgroup").join(groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default());
+    let files = own
+        .ancestors()
+        .map(|group| group.join("memory.max"))
+        .chain(["/sys/fs/cgroup/memory/memory.limit_in_bytes".into()]);
+    files
+        .filter_map(|file| read(&file).trim().parse().ok())
+        .fold(total.map_or(FALLBACK_MEMORY_BYTES, |kib| kib << 10), usize::min)
+}

@@ -1,0 +1,130 @@
+//! The command line and the settings file, resolved and handed to the runtime.
+
+mod check;
+mod config;
+mod explain;
+mod fields;
+mod machine;
+mod options;
+mod queries;
+mod query;
+mod run;
+mod summary;
+mod text;
+mod values;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::gsql::{Diagnostic, Source};
+use options::Options;
+
+const EXAMPLES: &str = "\
+Examples:
+  wireql run heavy_flows -r trace.pcap
+  wireql run heavy_flows -i eth0 --syslog udp://127.0.0.1:514
+  wireql query -r trace.pcap 'SELECT srcIP, sum(len) AS bytes FROM IP GROUP BY srcIP ORDER BY bytes DESC LIMIT 10'";
+
+/// Standing SQL queries over packets, from an interface or a capture file.
+#[derive(Parser)]
+#[command(name = "wireql", version, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run query files, or a shipped set by name
+    Run(QueryFiles),
+    /// Run a query given on the command line
+    Query {
+        /// The query's text
+        text: String,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Check queries and settings, and capture nothing
+    Check(QueryFiles),
+    /// Show how queries are split and partitioned, and why
+    Explain(QueryFiles),
+    /// List the streams, fields and functions
+    Fields,
+}
+
+#[derive(clap::Args)]
+struct QueryFiles {
+    /// Query files, folders of .gsql files, or the name of a shipped set (heavy_flows)
+    #[arg(value_name = "QUERIES")]
+    queries: Vec<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl QueryFiles {
+    fn into_options(self) -> Result<Options, Failure> {
+        config::complete(Options { queries: self.queries, ..self.options })
+    }
+}
+
+/// Why a command ends badly: a finished message, and the exit code.
+struct Failure {
+    message: String,
+    code: u8,
+}
+
+impl Failure {
+    /// Something was wrong with what was asked, and no packet has been read.
+    fn usage(message: impl std::fmt::Display) -> Failure {
+        Failure { message: format!("error: {message}"), code: 2 }
+    }
+
+    fn running(message: impl std::fmt::Display) -> Failure {
+        Failure { code: 1, ..Failure::usage(message) }
+    }
+
+    fn in_text(diagnostic: &Diagnostic, sources: &[Source]) -> Failure {
+        let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+        Failure { message: diagnostic.render(sources, colour), code: 2 }
+    }
+
+    fn show(&self) {
+        let _ = writeln!(io::stderr(), "{}", self.message);
+    }
+}
+
+/// Writes a command's whole answer. A reader that leaves early is no error.
+fn print(text: impl std::fmt::Display) -> Result<(), Failure> {
+    match io::stdout().write_all(text.to_string().as_bytes()).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::running(format_args!("cannot write: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Runs the `wireql` command with this process's arguments.
+pub fn main() -> ExitCode {
+    // The other threads would wait for ever on one that had panicked, so a bug ends them all.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    let done = match Arguments::parse().command {
+        Command::Run(files) => files.into_options().and_then(|options| run::run(&options)),
+        Command::Query { text, options } => query::query(text, options),
+        Command::Check(files) => files.into_options().and_then(|options| check::check(&options)),
+        Command::Explain(files) => files.into_options().and_then(|options| explain::explain(&options)),
+        Command::Fields => fields::fields(),
+    };
+    done.map_or_else(
+        |failure| {
+            failure.show();
+            ExitCode::from(failure.code)
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

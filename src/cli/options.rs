@@ -1,0 +1,186 @@
+//! The options. One definition serves both the flags and the keys of the settings file.
+
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+use serde::Deserialize;
+
+use super::config::{list, params};
+use super::values::{
+    Assignment, BackendName, Bounded, Cores, FacilityName, FormatName, Lateness, Period, Rate, Size, Url,
+};
+
+const SOURCE: &str = "Packets";
+const OUTPUT: &str = "Rows and alerts";
+const LOAD: &str = "Load";
+const TUNING: &str = "Tuning, which never changes an answer";
+
+#[derive(Clone, Default, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Options {
+    #[arg(skip)]
+    #[serde(deserialize_with = "list")]
+    pub queries: Vec<String>,
+
+    /// The text of `wireql query`, which stands in for any query files.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub text: Option<String>,
+
+    /// Take settings from this TOML file; a flag wins over its key
+    #[arg(short, long, value_name = "FILE")]
+    #[serde(skip)]
+    pub config: Option<PathBuf>,
+
+    /// Set a PARAM of the queries; may be repeated
+    #[arg(long, value_name = "NAME=VALUE")]
+    #[serde(deserialize_with = "params")]
+    pub param: Vec<Assignment>,
+
+    /// Read this pcap or pcapng file; `-` is standard input
+    #[arg(short, long, value_name = "FILE", help_heading = SOURCE)]
+    #[serde(deserialize_with = "list")]
+    pub read: Vec<PathBuf>,
+
+    /// Capture on this interface; may be repeated
+    #[arg(short, long, value_name = "NAME", help_heading = SOURCE)]
+    #[serde(deserialize_with = "list")]
+    pub interface: Vec<String>,
+
+    /// Keep only the packets that match this tcpdump filter
+    #[arg(long, value_name = "EXPR", help_heading = SOURCE)]
+    pub filter: Option<String>,
+
+    /// Stop after this long, as in 30s; on a file, in capture time
+    #[arg(long, value_name = "TIME", help_heading = SOURCE)]
+    pub duration: Option<Period>,
+
+    /// Stop after this many packets
+    #[arg(long, value_name = "N", help_heading = SOURCE)]
+    pub count: Option<Bounded<1, { i64::MAX as u64 }>>,
+
+    /// How far behind a packet may be and still count, or `all` on a file [default: 2s]
+    #[arg(long, value_name = "TIME", help_heading = SOURCE)]
+    pub lateness: Option<Lateness>,
+
+    /// How to capture: auto, af_packet or libpcap [default: auto]
+    #[arg(long, value_name = "METHOD", help_heading = SOURCE)]
+    pub capture: Option<BackendName>,
+
+    /// Whether to capture frames addressed to other hosts [default: true]
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), help_heading = SOURCE)]
+    pub promiscuous: Option<bool>,
+
+    /// Print this query's rows; may be repeated [default: those that no query reads]
+    #[arg(long, value_name = "NAME", help_heading = OUTPUT)]
+    #[serde(deserialize_with = "list")]
+    pub select: Vec<String>,
+
+    /// table, csv or jsonl [default: table on a terminal, otherwise jsonl]
+    #[arg(long, value_name = "FORMAT", help_heading = OUTPUT)]
+    pub format: Option<FormatName>,
+
+    /// Send alerts to udp://HOST:PORT or unix:///dev/log; may be repeated
+    #[arg(long, value_name = "URL", help_heading = OUTPUT)]
+    #[serde(deserialize_with = "list")]
+    pub syslog: Vec<Url>,
+
+    /// The alerts' syslog facility [default: local0]
+    #[arg(long, value_name = "NAME", help_heading = OUTPUT)]
+    pub syslog_facility: Option<FacilityName>,
+
+    /// The enterprise number in the alerts' SD-ID [default: 32473, the one for examples]
+    #[arg(long, value_name = "N", help_heading = OUTPUT)]
+    pub syslog_enterprise: Option<Bounded<1, { u32::MAX as u64 }>>,
+
+    /// Write the counters to this file as JSON on exit
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    pub stats: Option<PathBuf>,
+
+    /// Leave out the summary; warnings and errors still show
+    #[arg(short, long, help_heading = OUTPUT)]
+    pub quiet: bool,
+
+    /// The number of workers [default: one for each core]
+    #[arg(long, value_name = "N", help_heading = LOAD)]
+    pub threads: Option<Bounded<1, 256>>,
+
+    /// The cores to pin the workers to, as in 2,4-7 [default: all that the process may use]
+    #[arg(long, value_name = "LIST", help_heading = LOAD)]
+    pub cores: Option<Cores>,
+
+    /// Sample above this many packets a second, or bits, as in 50000 or 2Gbps
+    #[arg(long, value_name = "RATE", help_heading = LOAD)]
+    pub budget: Option<Rate>,
+
+    /// The limit on query state, as in 512MiB [default: half the memory]
+    #[arg(long, value_name = "SIZE", help_heading = LOAD)]
+    pub memory: Option<Size<{ 1 << 20 }, { usize::MAX >> 1 }>>,
+
+    /// The key of the hashes that sample and partition [default: 0 on a file, random live]
+    #[arg(long, value_name = "N", help_heading = LOAD)]
+    pub seed: Option<Bounded<0, { u64::MAX }>>,
+
+    /// The size of each worker's capture ring in the kernel [default: 32MiB]
+    #[arg(long, value_name = "SIZE", help_heading = TUNING)]
+    pub buffer: Option<Size<{ 512 << 10 }, { 2 << 30 }>>,
+
+    /// The rows in a batch [default: 1024]
+    #[arg(long, value_name = "N", help_heading = TUNING)]
+    pub batch_size: Option<Bounded<1, 65_536>>,
+
+    /// The groups that a worker's partial table holds before it evicts [default: 262144]
+    #[arg(long, value_name = "N", help_heading = TUNING)]
+    pub table_size: Option<Bounded<1, { 1 << 30 }>>,
+
+    /// How much of a file a worker reads at once [default: 128KiB for each worker, up to 4MiB]
+    #[arg(long, value_name = "SIZE", help_heading = TUNING)]
+    pub chunk_size: Option<Size<64, { 16 << 20 }>>,
+}
+
+impl Options {
+    /// These options, with those of the settings file wherever no flag was given.
+    pub fn over(self, mut file: Options) -> Options {
+        fn or<T>(flag: Vec<T>, key: Vec<T>) -> Vec<T> {
+            if flag.is_empty() { key } else { flag }
+        }
+        if !self.read.is_empty() || !self.interface.is_empty() {
+            // A source on the command line replaces the file's, whichever kind each is.
+            (file.read, file.interface) = Default::default();
+        }
+        Options {
+            queries: or(self.queries, file.queries),
+            text: self.text,
+            config: self.config,
+            param: file.param.into_iter().chain(self.param).collect(),
+            read: or(self.read, file.read),
+            interface: or(self.interface, file.interface),
+            filter: self.filter.or(file.filter),
+            duration: self.duration.or(file.duration),
+            count: self.count.or(file.count),
+            lateness: self.lateness.or(file.lateness),
+            capture: self.capture.or(file.capture),
+            promiscuous: self.promiscuous.or(file.promiscuous),
+            select: or(self.select, file.select),
+            format: self.format.or(file.format),
+            syslog: or(self.syslog, file.syslog),
+            syslog_facility: self.syslog_facility.or(file.syslog_facility),
+            syslog_enterprise: self.syslog_enterprise.or(file.syslog_enterprise),
+            stats: self.stats.or(file.stats),
+            quiet: self.quiet || file.quiet,
+            threads: self.threads.or(file.threads),
+            cores: self.cores.or(file.cores),
+            budget: self.budget.or(file.budget),
+            memory: self.memory.or(file.memory),
+            seed: self.seed.or(file.seed),
+            buffer: self.buffer.or(file.buffer),
+            batch_size: self.batch_size.or(file.batch_size),
+            table_size: self.table_size.or(file.table_size),
+            chunk_size: self.chunk_size.or(file.chunk_size),
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        !self.interface.is_empty()
+    }
+}

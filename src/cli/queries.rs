@@ -1,0 +1,88 @@
+//! Finds the query texts that the options name, and compiles them.
+
+use std::path::{Path, PathBuf};
+
+use super::options::Options;
+use super::{Failure, text};
+use crate::gsql::{Source, did_you_mean};
+use crate::output::Format;
+use crate::plan::{self, Plan, Request};
+
+/// The query sets that are built into the binary.
+const SHIPPED: [(&str, &str); 1] = [("heavy_flows", include_str!("../../queries/heavy_flows.gsql"))];
+
+pub fn is_shipped(name: &str) -> bool {
+    SHIPPED.iter().any(|(shipped, _)| *shipped == name)
+}
+
+pub fn compile(options: &Options) -> Result<Plan, Failure> {
+    let sources = sources(options)?;
+    let request = Request {
+        params: options.param.iter().map(|assignment| assignment.0.clone()).collect(),
+        select: options.select.clone(),
+        sends_alerts: !options.syslog.is_empty(),
+        is_endless: options.is_live() && options.duration.is_none() && options.count.is_none(),
+    };
+    let plan = plan::compile(&sources, &request).map_err(|diagnostic| Failure::in_text(&diagnostic, &sources))?;
+    let printed: Vec<&str> = plan.printed().map(|output| output.name.as_str()).collect();
+    if printed.len() > 1 && options.format.as_ref().is_some_and(|format| format.0 == Format::Csv) {
+        return Err(Failure::usage(format_args!(
+            "CSV holds the rows of one query; choose with --select among {}",
+            printed.join(", ")
+        )));
+    }
+    Ok(plan)
+}
+
+fn sources(options: &Options) -> Result<Vec<Source>, Failure> {
+    if let Some(text) = &options.text {
+        return Ok(vec![Source { origin: "<query>".into(), stem: "query".into(), text: text.clone() }]);
+    }
+    if options.queries.is_empty() {
+        return Err(Failure::usage(format_args!(
+            "name a query file or a shipped set, as in `wireql run {} -r FILE`",
+            SHIPPED[0].0
+        )));
+    }
+    let mut sources = Vec::new();
+    for name in &options.queries {
+        let path = Path::new(name);
+        if let Some((_, text)) = SHIPPED.iter().find(|(shipped, _)| shipped == name) {
+            sources.push(Source { origin: format!("{name}.gsql"), stem: name.clone(), text: (*text).into() });
+        } else if path.is_dir() {
+            sources.extend(files_in(path)?.iter().map(|file| text::read(file)).collect::<Result<Vec<_>, _>>()?);
+        } else if path.try_exists().is_ok_and(|exists| !exists) {
+            return Err(missing(name));
+        } else {
+            sources.push(text::read(path)?);
+        }
+    }
+    Ok(sources)
+}
+
+fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
+    let entries =
+        folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
+    let mut files =
+        entries.map_err(|error| Failure::usage(format_args!("cannot read {}: {error}", folder.display())))?;
+    // Editors and archivers leave hidden companions with the same ending.
+    let is_hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    files.retain(|file| {
+        !is_hidden(file) && file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gsql"))
+    });
+    if files.is_empty() {
+        return Err(Failure::usage(format_args!("there is no .gsql file in {}", folder.display())));
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn missing(name: &str) -> Failure {
+    let shipped = SHIPPED.map(|(name, _)| name);
+    let hint = if name.trim_start().get(..7).is_some_and(|start| start.eq_ignore_ascii_case("select ")) {
+        "to run a query's text, use `wireql query`".into()
+    } else {
+        did_you_mean(name, shipped).unwrap_or_else(|| format!("the shipped sets are: {}", shipped.join(", ")))
+    };
+    Failure::usage(format_args!("no query file or shipped set is named `{name}`; {hint}"))
+}

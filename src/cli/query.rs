@@ -1,0 +1,10 @@
+//! `wireql query`: `run`, with the query's text on the command line.
+
+use super::options::Options;
+use super::{Failure, config, run};
+
+pub fn query(text: String, flags: Options) -> Result<(), Failure> {
+    let (select, param) = (flags.select.clone(), flags.param.clone());
+    // The settings file's own choices of these are about its query files, which this text replaces.
+    run::run(&Options { text: Some(text), select, param, ..config::complete(flags)? })
+}

@@ -1,0 +1,74 @@
+//! Addresses and prefixes as values.
+//!
+//! An IPv4 address is a word, and an IPv6 address 16 long bytes. A prefix is its address followed
+//! by one byte of length.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::{Cell, Type, Value};
+
+pub const IPV6_BYTES: usize = 16;
+
+pub fn from_ip(address: IpAddr) -> Value {
+    match address {
+        IpAddr::V4(v4) => Value::new(Type::Address, Cell::Word(v4.to_bits().into())),
+        IpAddr::V6(v6) => Value::new(Type::Address, Cell::Long(&v6.octets())),
+    }
+}
+
+/// Reads an address, or a prefix if there is a `/`. A prefix's host bits are cleared.
+pub fn parse(text: &str) -> Option<Value> {
+    let Some((address, length)) = text.split_once('/') else {
+        return text.parse().ok().map(from_ip);
+    };
+    let length: u8 = length.parse().ok()?;
+    Some(match bounds(address.parse().ok()?, length)?.0 {
+        IpAddr::V4(v4) => Value::new(Type::Prefix, Cell::Word(i64::from(v4.to_bits()) << 8 | i64::from(length))),
+        IpAddr::V6(v6) => Value::new(Type::Prefix, Cell::Long(&[&v6.octets()[..], &[length]].concat())),
+    })
+}
+
+/// The first and last address of a prefix.
+pub fn range(prefix: Cell) -> Option<(Value, Value)> {
+    let (address, length) = split_prefix(prefix)?;
+    bounds(address, length).map(|(first, last)| (from_ip(first), from_ip(last)))
+}
+
+fn bounds(address: IpAddr, length: u8) -> Option<(IpAddr, IpAddr)> {
+    match address {
+        IpAddr::V4(v4) if length <= 32 => {
+            let host = Ipv4Addr::from_bits(u32::MAX.unbounded_shr(length.into()));
+            Some(((v4 & !host).into(), (v4 | host).into()))
+        }
+        IpAddr::V6(v6) if length <= 128 => {
+            let host = Ipv6Addr::from_bits(u128::MAX.unbounded_shr(length.into()));
+            Some(((v6 & !host).into(), (v6 | host).into()))
+        }
+        _ => None,
+    }
+}
+
+fn to_ip(cell: Cell) -> Option<IpAddr> {
+    match cell {
+        Cell::Word(word) => Some(Ipv4Addr::from_bits(word as u32).into()),
+        Cell::Long(bytes) => Some((*bytes.first_chunk::<IPV6_BYTES>()?).into()),
+        Cell::Null => None,
+    }
+}
+
+fn split_prefix(prefix: Cell) -> Option<(IpAddr, u8)> {
+    match prefix {
+        Cell::Word(word) => Some((to_ip(Cell::Word(word >> 8))?, word as u8)),
+        Cell::Long(bytes) => Some((to_ip(prefix)?, *bytes.last()?)),
+        Cell::Null => None,
+    }
+}
+
+pub(super) fn write(f: &mut fmt::Formatter, ty: Type, cell: Cell) -> fmt::Result {
+    if ty == Type::Prefix {
+        split_prefix(cell).map_or(Ok(()), |(address, length)| write!(f, "{address}/{length}"))
+    } else {
+        to_ip(cell).map_or(Ok(()), |address| write!(f, "{address}"))
+    }
+}

@@ -1,0 +1,133 @@
+//! A column of values of one type.
+
+use super::{Cell, Type};
+
+const LENGTH_BITS: u32 = 24;
+const MAX_LONG_BYTES: usize = (1 << LENGTH_BITS) - 1;
+
+#[derive(Clone, Debug, Default)]
+pub struct Column {
+    pub ty: Type,
+    /// One word a row. NULL's word is 0, so sums and filters need not look at `nulls`. In a type
+    /// that may be long, a negative word refers to `heap`.
+    pub words: Vec<i64>,
+    /// Empty while no row is NULL.
+    pub nulls: Vec<bool>,
+    pub heap: Vec<u8>,
+}
+
+impl Column {
+    /// Empties the column and keeps its memory.
+    pub fn reset(&mut self, ty: Type) {
+        self.ty = ty;
+        self.words.clear();
+        self.nulls.clear();
+        self.heap.clear();
+    }
+
+    pub fn len(&self) -> usize {
+        self.words.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.words.capacity() * size_of::<i64>() + self.nulls.capacity() + self.heap.capacity()
+    }
+
+    #[inline]
+    pub fn has_nulls(&self) -> bool {
+        !self.nulls.is_empty()
+    }
+
+    #[inline]
+    pub fn is_null(&self, row: usize) -> bool {
+        self.nulls.get(row).is_some_and(|&null| null)
+    }
+
+    #[inline]
+    pub fn cell(&self, row: usize) -> Cell<'_> {
+        let word = self.words[row];
+        if self.is_null(row) {
+            Cell::Null
+        } else if word < 0 && self.ty.may_be_long() {
+            Cell::Long(self.long(word))
+        } else {
+            Cell::Word(word)
+        }
+    }
+
+    /// The bytes that a negative word refers to.
+    #[inline]
+    pub fn long(&self, word: i64) -> &[u8] {
+        let offset = ((word & i64::MAX) >> LENGTH_BITS) as usize;
+        &self.heap[offset..offset + (word as usize & MAX_LONG_BYTES)]
+    }
+
+    /// The word that refers to `length` bytes at `offset` of the heap.
+    #[inline]
+    pub fn long_word(offset: usize, length: usize) -> i64 {
+        i64::MIN | (offset << LENGTH_BITS | length) as i64
+    }
+
+    #[inline]
+    fn store(heap: &mut Vec<u8>, bytes: &[u8]) -> i64 {
+        let bytes = &bytes[..bytes.len().min(MAX_LONG_BYTES)];
+        let word = Self::long_word(heap.len(), bytes.len());
+        heap.extend_from_slice(bytes);
+        word
+    }
+
+    #[inline]
+    pub fn push(&mut self, cell: Cell) {
+        if cell == Cell::Null || self.has_nulls() {
+            self.nulls.resize(self.len(), false);
+            self.nulls.push(cell == Cell::Null);
+        }
+        let word = match cell {
+            Cell::Word(word) => word,
+            Cell::Long(bytes) => Self::store(&mut self.heap, bytes),
+            Cell::Null => 0,
+        };
+        self.words.push(word);
+    }
+
+    /// Replaces the content. The values are read a second time only if one of them is NULL.
+    #[inline(always)]
+    pub fn fill(&mut self, ty: Type, values: impl Iterator<Item = Option<i64>> + Clone) {
+        self.reset(ty);
+        let mut any_null = false;
+        self.words.extend(values.clone().map(|value| {
+            any_null |= value.is_none();
+            value.unwrap_or(0)
+        }));
+        if any_null {
+            self.nulls.extend(values.map(|value| value.is_none()));
+        }
+    }
+
+    /// Replaces the content with `len` copies of one value.
+    pub fn repeat(&mut self, ty: Type, cell: Cell, len: usize) {
+        self.reset(ty);
+        if len > 0 {
+            self.push(cell);
+            self.words.resize(len, self.words[0]);
+            self.nulls.resize(if cell == Cell::Null { len } else { 0 }, true);
+        }
+    }
+
+    /// Appends the given rows of another column of this type.
+    pub fn append(&mut self, source: &Column, rows: &[u32]) {
+        let first = self.len();
+        self.words.extend(rows.iter().map(|&row| source.words[row as usize]));
+        if source.has_nulls() {
+            self.nulls.resize(first, false);
+            self.nulls.extend(rows.iter().map(|&row| source.nulls[row as usize]));
+        } else if self.has_nulls() {
+            self.nulls.resize(self.len(), false);
+        }
+        if !source.heap.is_empty() {
+            for word in self.words[first..].iter_mut().filter(|word| **word < 0) {
+                *word = Self::store(&mut self.heap, source.long(*word));
+            }
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Types, values, addresses, columns and batches: the vocabulary of every other layer.
+
+pub mod address;
+pub mod arithmetic;
+mod batch;
+mod column;
+pub mod hash;
+mod quality;
+pub mod time;
+mod value;
+
+pub use batch::{Batch, keep_if};
+pub use column::Column;
+pub use quality::{Loss, Losses, Quality};
+pub use value::{Cell, Type, Value, float_to_word, word_to_float};

@@ -1,0 +1,214 @@
+//! GROUP BY, at both levels. Each open window has a table of its own, so closing one is a swap.
+//!
+//! A partial is a plain batch: the window, the keys, the count of rows, then each aggregate's state.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::Context;
+use super::accumulator::{Accumulator, Overflow};
+use super::key::WIDE;
+use super::operator::{Input, Operator, Role, emit_all};
+use super::table::{Prober, Table};
+use crate::data::time::{END, Interval};
+use crate::data::{Batch, Cell, Column, Type};
+use crate::plan::{Grouping, Stage, Temporal};
+
+/// A combiner's tables are a quarter to a half full, and half of them may be on their way out.
+const BYTES_PER_USED_BYTE: usize = 8;
+/// The most windows that a combiner holds open, however few groups they have.
+const COMBINER_WINDOWS: usize = 4096;
+
+struct Window {
+    value: i64,
+    end: i64,
+    /// How many groups it has had, those already drained included.
+    groups: usize,
+    table: Table,
+    overflow: Overflow,
+}
+
+impl Window {
+    fn bytes(&self) -> usize {
+        self.table.bytes() + self.overflow.bytes()
+    }
+}
+
+pub struct Aggregation {
+    prober: Prober,
+    accumulators: Vec<Accumulator>,
+    window_type: Type,
+    key_count: usize,
+    /// The types of a partial's states, one for each word.
+    state_types: Vec<Type>,
+    closes: Temporal,
+    batch_rows: usize,
+    gives_partials: bool,
+    /// The most groups in the open windows.
+    limit: usize,
+    /// There is no GROUP BY, and nothing has come yet to make its one row.
+    owes_row: bool,
+
+    open: BTreeMap<i64, Window>,
+    open_groups: usize,
+    /// Windows that have ended or been evicted, and are leaving a batch at a time.
+    leaving: VecDeque<Window>,
+    leaving_groups: usize,
+    /// An emptied table, kept so that the next window need not grow one.
+    spare: Option<Table>,
+    bytes: usize,
+}
+
+impl Aggregation {
+    pub fn new(stage: &Stage, grouping: &Grouping, role: Role, context: &Context) -> Aggregation {
+        let mut state_types = vec![Type::Integer];
+        let accumulators = grouping.aggregates.iter().map(|&aggregate| {
+            let accumulator = Accumulator::new(aggregate, state_types.len());
+            state_types.extend(accumulator.partial_types());
+            accumulator
+        });
+        let accumulators = accumulators.collect();
+        let prober = Prober::new(&grouping.keys);
+        let group_bytes = (prober.layout.words[WIDE] + state_types.len()) * size_of::<u64>() * BYTES_PER_USED_BYTE;
+        let limit = context.table_groups.min(context.table_bytes / group_bytes);
+        Aggregation {
+            prober,
+            accumulators,
+            window_type: stage.columns[0].key.ty,
+            key_count: grouping.keys.len(),
+            state_types,
+            closes: stage.closes.clone(),
+            batch_rows: context.batch_rows,
+            gives_partials: role == Role::Combiner,
+            limit: if role == Role::Combiner { limit } else { usize::MAX },
+            owes_row: grouping.is_scalar && role == Role::Final { shard: 0 },
+            open: BTreeMap::new(),
+            open_groups: 0,
+            leaving: VecDeque::new(),
+            leaving_groups: 0,
+            spare: None,
+            bytes: 0,
+        }
+    }
+
+    fn update(&mut self, value: i64, rows: &[u32], input: &Input) {
+        let window = self.open.entry(value).or_insert_with(|| {
+            let table = self.spare.take().unwrap_or_else(|| {
+                let table = self.prober.table(self.state_types.len());
+                self.bytes += table.bytes();
+                table
+            });
+            Window { value, end: self.closes.end_of(value), groups: 0, table, overflow: Overflow::default() }
+        });
+        let bytes = window.bytes();
+        let (keys, rest) = input.columns[1..].split_at(self.key_count);
+        let (accumulators, overflow) = (&self.accumulators, &mut window.overflow);
+        if input.is_partial {
+            // The table has counted each partial as one row already.
+            self.prober.insert(&mut window.table, keys, rows, 1, |mut hits| {
+                hits.each(0, |row, [count]| *count += rest[0].words[row] as u64 - 1);
+                accumulators.iter().for_each(|accumulator| accumulator.merge(&mut hits, rest, overflow));
+            });
+        } else {
+            self.prober.insert(&mut window.table, keys, rows, input.weight, |mut hits| {
+                for (accumulator, argument) in accumulators.iter().filter(|a| a.takes_argument()).zip(rest) {
+                    accumulator.update(&mut hits, argument, input.weight, overflow);
+                }
+            });
+        }
+        self.open_groups += window.table.len() - window.groups;
+        window.groups = window.table.len();
+        self.bytes = self.bytes - bytes + window.bytes();
+        self.owes_row = false;
+    }
+
+    fn retire_oldest(&mut self) {
+        if let Some((_, window)) = self.open.pop_first() {
+            self.open_groups -= window.groups;
+            self.leaving_groups += window.groups;
+            self.leaving.push_back(window);
+        }
+    }
+
+    /// Empties `out` for a window's rows, and gives its columns for the keys and for the rest.
+    fn begin<'a>(&self, end: i64, out: &'a mut Batch) -> (&'a mut [Column], &'a mut [Column]) {
+        let mut types: Vec<Type> = std::iter::once(self.window_type).chain(self.prober.layout.types()).collect();
+        if self.gives_partials {
+            types.extend(&self.state_types);
+        } else {
+            types.extend(self.accumulators.iter().map(Accumulator::result_type));
+        }
+        out.reset(types.into_iter());
+        out.times = Interval::closing(end);
+        out.columns[1..].split_at_mut(self.key_count)
+    }
+
+    fn drain(&mut self, window: &mut Window, out: &mut Batch) {
+        let (keys, rest) = self.begin(window.end, out);
+        let (accumulators, overflow) = (&self.accumulators, &window.overflow);
+        out.len = self.prober.drain(&mut window.table, self.batch_rows, keys, |words, states| {
+            if self.gives_partials {
+                rest[0].fill(Type::Integer, states.iter().map(|&state| Some(words[state] as i64)));
+                accumulators.iter().for_each(|accumulator| accumulator.write_partial(words, states, overflow, rest));
+            } else {
+                accumulators.iter().zip(rest).for_each(|(a, column)| a.finish(words, states, overflow, column));
+            }
+        });
+        out.columns[0].repeat(self.window_type, Cell::Word(window.value), out.len);
+    }
+
+    fn emit_row_of_nothing(&mut self, out: &mut Batch) {
+        let zeros = vec![0; self.state_types.len()];
+        for (accumulator, column) in self.accumulators.iter().zip(self.begin(END, out).1) {
+            accumulator.finish(&zeros, &[0], &Overflow::default(), column);
+        }
+        out.columns[0].push(Cell::Word(0));
+        out.len = 1;
+    }
+}
+
+impl Operator for Aggregation {
+    fn accept(&mut self, input: Input) {
+        input.by_window(|value, rows| self.update(value, rows, &input));
+        while self.open_groups > self.limit || (self.gives_partials && self.open.len() > COMBINER_WINDOWS) {
+            self.retire_oldest();
+        }
+    }
+
+    fn emit(&mut self, watermark: i64, out: &mut Batch) -> bool {
+        if self.leaving.is_empty() && self.open.first_key_value().is_some_and(|(_, window)| window.end <= watermark) {
+            self.retire_oldest();
+        }
+        let Some(mut window) = self.leaving.pop_front() else {
+            let is_due = watermark == END && std::mem::take(&mut self.owes_row);
+            if is_due {
+                self.emit_row_of_nothing(out);
+            }
+            return is_due;
+        };
+        self.bytes -= window.bytes();
+        self.drain(&mut window, out);
+        self.leaving_groups -= out.len;
+        if window.table.len() > 0 {
+            self.bytes += window.bytes();
+            self.leaving.push_front(window);
+        } else if self.spare.is_none() && window.table.capacity() <= 16 * window.groups.max(self.batch_rows) {
+            // Otherwise a burst made the table large, and its memory is given back.
+            self.bytes += window.table.bytes();
+            self.spare = Some(window.table);
+        }
+        true
+    }
+
+    fn save(&mut self) -> Vec<(usize, Batch)> {
+        (self.gives_partials, self.owes_row) = (true, false);
+        emit_all(self)
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.leaving_groups > self.limit.saturating_mul(2) || self.leaving.len() > COMBINER_WINDOWS
+    }
+}

@@ -1,0 +1,110 @@
+//! The operators of expressions, each as a loop over whole columns.
+
+use crate::data::address::IPV6_BYTES;
+use crate::data::arithmetic::{Arithmetic, Comparison};
+use crate::data::{Cell, Column, Type, Value, float_to_word, word_to_float};
+use crate::plan::Op;
+
+/// Repeats `$body` for each listed variant, so that each copy has its operator inlined.
+macro_rules! specialise {
+    ($op:ident: $kind:ident [$($variant:ident),*] => $body:expr) => {
+        match $op {
+            $($kind::$variant => {
+                let $op = $kind::$variant;
+                $body
+            })*
+        }
+    };
+}
+
+pub fn apply<'a>(op: &Op, ty: Type, mut operands: impl Iterator<Item = &'a Column>, out: &mut Column) {
+    let Some(a) = operands.next() else { return };
+    match op {
+        Op::And | Op::Or => logic(*op == Op::Or, a, operands, out),
+        Op::Not => unary(ty, a, out, |word| Some(word ^ 1)),
+        Op::ToFloat => unary(ty, a, out, |word| float_to_word(word as f64)),
+        Op::IsNull => out.fill(ty, (0..a.len()).map(|row| Some(a.is_null(row).into()))),
+        Op::In(ranges) => membership(ranges, a, out),
+        Op::Arithmetic(op) => arithmetic(*op, ty, a, operands.next().unwrap_or(a), out),
+        Op::Compare(op) => compare(*op, a, operands.next().unwrap_or(a), out),
+        Op::Mask => mask(a, operands.next().unwrap_or(a), out),
+        Op::Quality => {}
+    }
+}
+
+#[inline(always)]
+fn unary(ty: Type, a: &Column, out: &mut Column, f: impl Fn(i64) -> Option<i64>) {
+    binary(ty, a, a, out, |word, _| f(word));
+}
+
+#[inline(always)]
+fn binary(ty: Type, a: &Column, b: &Column, out: &mut Column, f: impl Fn(i64, i64) -> Option<i64>) {
+    let pairs = a.words.iter().zip(&b.words);
+    if a.has_nulls() || b.has_nulls() {
+        out.fill(ty, pairs.enumerate().map(|(row, (&x, &y))| f(x, y).filter(|_| !(a.is_null(row) | b.is_null(row)))));
+    } else {
+        out.fill(ty, pairs.map(|(&x, &y)| f(x, y)));
+    }
+}
+
+fn arithmetic(op: Arithmetic, ty: Type, a: &Column, b: &Column, out: &mut Column) {
+    if ty == Type::Float {
+        return binary(ty, a, b, out, |x, y| float_to_word(op.on_floats(word_to_float(x), word_to_float(y))));
+    }
+    specialise!(op: Arithmetic [Add, Subtract, Multiply, Divide, Remainder, And, Or, Xor, ShiftLeft, ShiftRight] =>
+        binary(ty, a, b, out, |x, y| op.on_integers(x, y)));
+}
+
+fn compare(op: Comparison, a: &Column, b: &Column, out: &mut Column) {
+    if a.ty == Type::String || !a.heap.is_empty() || !b.heap.is_empty() {
+        let holds = |row| match (a.cell(row), b.cell(row)) {
+            (Cell::Null, _) | (_, Cell::Null) => None,
+            (x, y) => Some(op.holds(x, y).into()),
+        };
+        return out.fill(Type::Boolean, (0..a.len()).map(holds));
+    }
+    specialise!(op: Comparison [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual] =>
+        binary(Type::Boolean, a, b, out, |x, y| Some(op.holds(x, y).into())));
+}
+
+/// AND or OR, in SQL's three-valued logic: one `deciding` term settles it even beside a NULL.
+fn logic<'a>(deciding: bool, first: &'a Column, rest: impl Iterator<Item = &'a Column>, out: &mut Column) {
+    out.reset(Type::Boolean);
+    out.words.extend_from_slice(&first.words);
+    out.nulls.extend_from_slice(&first.nulls);
+    for term in rest {
+        if term.has_nulls() || out.has_nulls() {
+            out.nulls.resize(out.words.len(), false);
+            for (row, (&word, null)) in out.words.iter().zip(&mut out.nulls).enumerate() {
+                let decides = |word: i64, null: bool| !null & ((word != 0) == deciding);
+                *null =
+                    (*null | term.is_null(row)) & !decides(word, *null) & !decides(term.words[row], term.is_null(row));
+            }
+        }
+        // NULL's word is 0, so these give 1 exactly where the result is true.
+        let pairs = out.words.iter_mut().zip(&term.words);
+        if deciding { pairs.for_each(|(x, y)| *x |= y) } else { pairs.for_each(|(x, y)| *x &= y) }
+    }
+}
+
+fn membership(ranges: &[(Value, Value)], subject: &Column, out: &mut Column) {
+    let contains = |cell: Cell| {
+        let after = ranges.partition_point(|(low, _)| low.cell() <= cell);
+        ranges[..after].last().is_some_and(|(_, high)| cell <= high.cell())
+    };
+    let cells = (0..subject.len()).map(|row| subject.cell(row));
+    out.fill(Type::Boolean, cells.map(|cell| (cell != Cell::Null).then(|| contains(cell).into())));
+}
+
+fn mask(a: &Column, b: &Column, out: &mut Column) {
+    out.reset(Type::Address);
+    for row in 0..a.len() {
+        match (a.cell(row), b.cell(row)) {
+            (Cell::Word(x), Cell::Word(y)) => out.push(Cell::Word(x & y)),
+            (Cell::Long(x), Cell::Long(y)) => {
+                out.push(Cell::Long(&std::array::from_fn::<_, IPV6_BYTES, _>(|at| x[at] & y[at])))
+            }
+            _ => out.push(Cell::Null),
+        }
+    }
+}

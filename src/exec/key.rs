@@ -1,0 +1,203 @@
+//! Packs key columns into fixed-width words, and back.
+//!
+//! A key has two forms. The *narrow* one gives each column only the bits that its usual values
+//! need, so that an IPv4 pair is one word. A row that does not fit (IPv6, a NULL, a string, an
+//! unusual number) takes the *wide* one, which holds anything. A value always takes the same form.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::data::address::IPV6_BYTES;
+use crate::data::{Cell, Column, Type};
+use crate::plan::KeyShape;
+
+pub const NARROW: usize = 0;
+pub const WIDE: usize = 1;
+
+const TAG_BITS: usize = 2;
+const TAGS_PER_WORD: usize = 64 / TAG_BITS;
+const LONG_TAG: u64 = 1;
+const NULL_TAG: u64 = 2;
+
+struct Place {
+    ty: Type,
+    narrow_word: usize,
+    shift: u32,
+    /// The bits that the narrow form has room for.
+    mask: u64,
+    wide_word: usize,
+}
+
+pub struct Layout {
+    places: Vec<Place>,
+    /// The words in a key of each form. A wide key begins with its columns' tags.
+    pub words: [usize; 2],
+}
+
+/// The keys of one form in a batch, and the rows that they came from.
+#[derive(Default)]
+pub struct Packed {
+    pub keys: Vec<u64>,
+    pub rows: Vec<u32>,
+}
+
+/// Numbers the strings in one table's keys.
+#[derive(Default)]
+pub struct Dictionary {
+    numbers: HashMap<Arc<[u8]>, u64>,
+    strings: Vec<Arc<[u8]>>,
+    bytes: usize,
+}
+
+impl Dictionary {
+    fn number(&mut self, string: &[u8]) -> u64 {
+        const OVERHEAD_BYTES: usize = 80;
+        if let Some(&number) = self.numbers.get(string) {
+            return number;
+        }
+        let (string, number) = (Arc::<[u8]>::from(string), self.strings.len() as u64);
+        self.bytes += string.len() + OVERHEAD_BYTES;
+        self.strings.push(string.clone());
+        self.numbers.insert(string, number);
+        number
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Layout {
+    pub fn new(shapes: &[KeyShape]) -> Layout {
+        let (mut narrow_word, mut used_bits) = (0, 0);
+        let mut wide_words = shapes.len().div_ceil(TAGS_PER_WORD).max(1);
+        let mut place = |shape: &KeyShape| {
+            let bits = u32::from(shape.bits);
+            if used_bits + bits > 64 {
+                (narrow_word, used_bits) = (narrow_word + 1, 0);
+            }
+            let mask = !u64::MAX.unbounded_shl(bits);
+            let place = Place { ty: shape.ty, narrow_word, shift: used_bits % 64, mask, wide_word: wide_words };
+            used_bits += bits;
+            wide_words += if shape.ty == Type::Address { 2 } else { 1 };
+            place
+        };
+        Layout { places: shapes.iter().map(&mut place).collect(), words: [narrow_word + 1, wide_words] }
+    }
+
+    pub fn types(&self) -> impl Iterator<Item = Type> {
+        self.places.iter().map(|place| place.ty)
+    }
+
+    pub fn pack(&self, columns: &[&Column], rows: &[u32], dictionary: &mut Dictionary, packed: &mut [Packed; 2]) {
+        let lanes: Vec<_> = columns.iter().zip(&self.places).map(|(column, place)| Lane::new(column, place)).collect();
+        match (&lanes[..], self.words[NARROW], columns.iter().any(|column| column.has_nulls())) {
+            (&[], 1, false) => pack_narrow(&[], 1, false, rows, packed),
+            (&[a], 1, false) => pack_narrow(&[a], 1, false, rows, packed),
+            (&[a, b], 1, false) => pack_narrow(&[a, b], 1, false, rows, packed),
+            (&[a, b, c], 1, false) => pack_narrow(&[a, b, c], 1, false, rows, packed),
+            (lanes, words, has_nulls) => pack_narrow(lanes, words, has_nulls, rows, packed),
+        }
+        self.pack_wide(columns, dictionary, &mut packed[WIDE]);
+    }
+
+    fn pack_wide(&self, columns: &[&Column], dictionary: &mut Dictionary, wide: &mut Packed) {
+        wide.keys.clear();
+        wide.keys.resize(wide.rows.len() * self.words[WIDE], 0);
+        for (index, (column, place)) in columns.iter().zip(&self.places).enumerate() {
+            let at = place.wide_word;
+            for (key, &row) in wide.keys.chunks_exact_mut(self.words[WIDE]).zip(&wide.rows) {
+                let tag = match column.cell(row as usize) {
+                    Cell::Null => NULL_TAG,
+                    Cell::Word(word) => {
+                        key[at] = word as u64;
+                        0
+                    }
+                    Cell::Long(bytes) if place.ty == Type::Address => {
+                        bytemuck::cast_slice_mut(&mut key[at..at + 2]).copy_from_slice(&bytes[..IPV6_BYTES]);
+                        LONG_TAG
+                    }
+                    Cell::Long(bytes) => {
+                        key[at] = dictionary.number(bytes);
+                        LONG_TAG
+                    }
+                };
+                key[index / TAGS_PER_WORD] |= tag << (index % TAGS_PER_WORD * TAG_BITS);
+            }
+        }
+    }
+
+    /// Appends to `columns` the keys of one form that end at the given offsets of `words`.
+    pub fn unpack(&self, form: usize, words: &[u64], ends: &[usize], dictionary: &Dictionary, columns: &mut [Column]) {
+        let keys = ends.iter().map(|&end| &words[end - self.words[form]..end]);
+        for (index, (column, place)) in columns.iter_mut().zip(&self.places).enumerate() {
+            if form == NARROW {
+                column
+                    .words
+                    .extend(keys.clone().map(|key| (key[place.narrow_word] >> place.shift & place.mask) as i64));
+                continue;
+            }
+            let at = place.wide_word;
+            for key in keys.clone() {
+                column.push(match key[index / TAGS_PER_WORD] >> (index % TAGS_PER_WORD * TAG_BITS) & 3 {
+                    NULL_TAG => Cell::Null,
+                    LONG_TAG if place.ty == Type::Address => Cell::Long(bytemuck::cast_slice(&key[at..at + 2])),
+                    LONG_TAG => Cell::Long(&dictionary.strings[key[at] as usize]),
+                    _ => Cell::Word(key[at] as i64),
+                });
+            }
+        }
+    }
+}
+
+/// One key column on its way into the narrow form.
+#[derive(Clone, Copy)]
+struct Lane<'a> {
+    values: &'a [i64],
+    nulls: &'a [bool],
+    word: usize,
+    shift: u32,
+    excess: u64,
+}
+
+impl<'a> Lane<'a> {
+    fn new(column: &'a Column, place: &Place) -> Self {
+        Lane {
+            values: &column.words,
+            nulls: &column.nulls,
+            word: place.narrow_word,
+            shift: place.shift,
+            excess: !place.mask,
+        }
+    }
+}
+
+/// Packs the rows that fit and lists the others. Each row is written to both lists and kept in one,
+/// because a branch on its form would be mispredicted. Inlined, so that its shape is a constant.
+#[inline(always)]
+fn pack_narrow(lanes: &[Lane], words: usize, has_nulls: bool, rows: &[u32], [narrow, wide]: &mut [Packed; 2]) {
+    narrow.keys.resize(rows.len() * words, 0);
+    narrow.rows.resize(rows.len(), 0);
+    wide.rows.resize(rows.len(), 0);
+    let (keys, narrow_rows, wide_rows) = (&mut narrow.keys[..], &mut narrow.rows[..], &mut wide.rows[..]);
+    let mut fitted = 0;
+    for (seen, &row) in rows.iter().enumerate() {
+        let key = &mut keys[fitted * words..][..words];
+        let (mut excess, mut word, mut packed) = (0, 0, 0);
+        for lane in lanes {
+            let value = lane.values[row as usize] as u64;
+            excess |= value & lane.excess | u64::from(has_nulls && lane.nulls.get(row as usize) == Some(&true));
+            if words > 1 && lane.word != word {
+                (key[word], word, packed) = (packed, lane.word, 0);
+            }
+            packed |= value << lane.shift;
+        }
+        key[word] = packed;
+        narrow_rows[fitted] = row;
+        wide_rows[seen - fitted] = row;
+        fitted += usize::from(excess == 0);
+    }
+    narrow.keys.truncate(fitted * words);
+    narrow.rows.truncate(fitted);
+    wide.rows.truncate(rows.len() - fitted);
+}

@@ -1,0 +1,200 @@
+//! The low level of one worker: batches of packets in, partial aggregates and watermarks out.
+//!
+//! It is the packets' [`Outlet`], with what only packets have: streams, lateness, and a time from
+//! which their windows follow with no arithmetic for each row.
+
+use std::collections::BTreeSet;
+
+use super::outlet::{Outlet, Selection, Timing};
+use super::{Context, Dock, Mark};
+use crate::data::arithmetic::{Arithmetic, Comparison};
+use crate::data::time::{END, Interval, START};
+use crate::data::{Batch, Loss, Type};
+use crate::packet::{field, layer};
+use crate::plan::{Edge, Expr, Op, Operation, Origin, Plan, Target, Temporal};
+
+/// Losses wait for a window to end, unless this many have gathered.
+const MOST_WAITING_LOSSES: usize = 64;
+
+/// What the low level needs of the decoder.
+///
+/// Beyond `columns`, a batch must have the time if its packets [straddle](Self::straddles) a window's
+/// end, and the time, horizon and layers if any of them is behind its horizon.
+pub struct PacketNeeds {
+    /// Only frames with one of these layers can matter to any query.
+    pub layers: u16,
+    pub columns: BTreeSet<usize>,
+    windows: Vec<Temporal>,
+}
+
+impl PacketNeeds {
+    pub fn of(plan: &Plan) -> PacketNeeds {
+        let mut needs = PacketNeeds { layers: 0, columns: BTreeSet::new(), windows: Vec::new() };
+        needs.layers = plan.edges_from(None).fold(0, |layers, (_, edge)| layers | stream_layers(edge));
+        for (_, edge) in plan.edges_from(None) {
+            let Selection { filter, columns } = needs.selection(plan, edge);
+            needs.columns.extend(filter.iter().chain(&columns).flat_map(Expr::columns));
+            if !needs.windows.contains(&edge.window) {
+                needs.windows.push(edge.window.clone());
+            }
+        }
+        needs
+    }
+
+    /// The first end of any window after this time.
+    fn next_end(&self, time: i64) -> i64 {
+        self.windows.iter().map(|window| window.end_at(time)).min().unwrap_or(END)
+    }
+
+    pub fn straddles(&self, times: Interval) -> bool {
+        self.next_end(times.from) < times.to
+    }
+
+    fn selection(&self, plan: &Plan, edge: &Edge) -> Selection {
+        let (mut filter, mut columns) = (edge.filter.clone(), edge.columns.clone());
+        let layers = stream_layers(edge);
+        let takes_all =
+            layers == self.layers || layers == layer::FRAME || (layers == layer::IP && self.layers & layer::FRAME == 0);
+        if !takes_all {
+            let operands = vec![Expr::column(field::LAYERS, Type::Integer), Expr::integer(layers.into())];
+            let shared = Expr::apply(Op::Arithmetic(Arithmetic::And), operands, Type::Integer);
+            filter.insert(0, Expr::test(Op::Compare(Comparison::NotEqual), [shared, Expr::integer(0)]));
+        }
+        if let Target::Stage { stage, .. } = edge.target
+            && matches!(plan.stages[stage].operation, Operation::Aggregate(_))
+        {
+            // The window follows from the time, so its column is a stand-in that is never read or filled.
+            columns[0] = Expr::column(field::UNUSED, Type::Integer);
+        }
+        Selection { filter, columns }
+    }
+}
+
+fn stream_layers(edge: &Edge) -> u16 {
+    if let Origin::Packets(stream) = edge.origin { stream.layers } else { 0 }
+}
+
+/// The packets that came after their window had ended.
+#[derive(Default)]
+pub struct Late {
+    /// Those that at least one query wanted and refused, and how many of them are also undecoded.
+    pub packets: u64,
+    pub undecoded: u64,
+    pub by_edge: Vec<u64>,
+    /// The least lateness that would have admitted them all, beyond the one in force.
+    pub excess_ns: i64,
+}
+
+pub struct LowLevel {
+    outlet: Outlet,
+    needs: PacketNeeds,
+    /// Selected packets are waiting on every step of progress, and not only on a window's end.
+    has_selection: bool,
+    mark: Mark,
+    stamp: u64,
+    next_end: i64,
+    pub late: Late,
+}
+
+impl LowLevel {
+    pub fn new(plan: &Plan, worker: usize, context: &Context) -> LowLevel {
+        let needs = PacketNeeds::of(plan);
+        LowLevel {
+            outlet: Outlet::new(plan, None, worker, context, |edge| needs.selection(plan, edge)),
+            needs,
+            has_selection: plan.edges_from(None).any(|(_, edge)| matches!(edge.target, Target::Output(_))),
+            mark: Mark::FIRST,
+            stamp: 0,
+            next_end: START,
+            late: Late { by_edge: vec![0; plan.edges.len()], ..Late::default() },
+        }
+    }
+
+    pub fn push(&mut self, batch: &Batch, dock: &mut Dock) {
+        let mut timing = PacketTiming { batch, late: &mut self.late, refused: Vec::new() };
+        self.outlet.push(batch, &mut timing, dock);
+    }
+
+    pub fn lose(&mut self, loss: Loss) {
+        self.outlet.lose(loss);
+    }
+
+    /// Notes that every packet before `mark` has been pushed. `stamp` is read if that ends a window.
+    pub fn advance(&mut self, mark: Mark, stamp: impl FnOnce() -> u64) {
+        if self.mark.watermark <= self.next_end && self.next_end <= mark.watermark {
+            self.stamp = stamp();
+        }
+        self.mark = mark;
+    }
+
+    /// Sends one batch of partials upward, or else the progress that is due. False if there is neither.
+    pub fn step(&mut self, dock: &mut Dock) -> bool {
+        if self.outlet.drain(self.mark, dock) {
+            return true;
+        }
+        // Progress that closes nothing would only wake other threads.
+        let is_wanted = self.mark.is_last || self.mark.watermark >= self.next_end || self.has_selection;
+        let is_due = (is_wanted && self.mark != self.outlet.published())
+            || self.outlet.unpublished_losses() > MOST_WAITING_LOSSES;
+        if is_due {
+            self.outlet.publish(self.mark, self.stamp, dock);
+            self.next_end = self.needs.next_end(self.mark.watermark);
+        }
+        is_due
+    }
+
+    /// Whether its tables must be drained even into a full ring, to keep within their bound.
+    pub fn is_overdue(&self) -> bool {
+        self.outlet.is_overdue()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.outlet.published().is_last
+    }
+}
+
+struct PacketTiming<'a> {
+    batch: &'a Batch,
+    late: &'a mut Late,
+    /// Which rows some edge has refused; empty until one does.
+    refused: Vec<bool>,
+}
+
+impl Timing for PacketTiming<'_> {
+    fn admit(&mut self, edge: usize, window: &Temporal, rows: &mut Vec<u32>) {
+        let [times, horizons, layers] =
+            [field::TIME_NS, field::HORIZON, field::LAYERS].map(|at| &self.batch.columns[at].words);
+        if window.is_never() || [times, horizons, layers].iter().any(|column| column.is_empty()) {
+            return;
+        }
+        rows.retain(|&row| {
+            let (row, horizon) = (row as usize, horizons[row as usize]);
+            if times[row] >= horizon || window.end_at(times[row]) > horizon {
+                return true;
+            }
+            self.late.by_edge[edge] += 1;
+            self.late.excess_ns = self.late.excess_ns.max(horizon - window.end_at(times[row]) + 1);
+            self.refused.resize(self.batch.len, false);
+            if !std::mem::replace(&mut self.refused[row], true) {
+                self.late.packets += 1;
+                self.late.undecoded += u64::from(layers[row] as u16 & layer::UNDECODED != 0);
+            }
+            false
+        });
+    }
+
+    fn by_window(&self, window: &Temporal, mut rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
+        let Interval { from, to } = self.batch.times;
+        if to <= window.end_at(from) {
+            return visit(Some(window.value_at(from)), rows);
+        }
+        let times = &self.batch.columns[field::TIME_NS].words;
+        while let Some(&first) = rows.first() {
+            let value = window.value_at(times[first as usize]);
+            let span = window.end_of(value.saturating_sub(1))..window.end_of(value);
+            let length = 1 + rows[1..].iter().take_while(|&&row| span.contains(&times[row as usize])).count();
+            visit(Some(value), &rows[..length]);
+            rows = &rows[length..];
+        }
+    }
+}

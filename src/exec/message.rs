@@ -1,0 +1,112 @@
+//! What travels between workers, shards and the output: batches, and progress in time.
+
+use std::sync::Arc;
+
+use crossbeam_queue::ArrayQueue;
+
+use crate::data::time::{END, START};
+use crate::data::{Batch, Losses};
+
+/// A producer's promise about all that it will still send.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    /// Every window that ends by this time is complete.
+    pub watermark: i64,
+    /// Every selected packet with a lesser ordinal has been sent.
+    pub ordinal: i64,
+    /// Nothing more follows under this plan.
+    pub is_last: bool,
+}
+
+impl Mark {
+    pub const FIRST: Mark = Mark { watermark: START, ordinal: START, is_last: false };
+    /// The end of input, which is just the last watermark.
+    pub const FINAL: Mark = Mark { watermark: END, ordinal: END, is_last: true };
+
+    /// What holds of several producers together.
+    pub fn least(marks: impl IntoIterator<Item = Mark>) -> Mark {
+        marks.into_iter().fold(Mark::FINAL, |a, b| Mark {
+            watermark: a.watermark.min(b.watermark),
+            ordinal: a.ordinal.min(b.ordinal),
+            is_last: a.is_last && b.is_last,
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Progress {
+    /// The stage whose rows it speaks of, or `None` for the packets.
+    pub origin: Option<usize>,
+    pub producer: usize,
+    pub mark: Mark,
+    /// What was shed or lost since this producer's last progress.
+    pub losses: Losses,
+    /// When the low level passed the watermark, by the runtime's clock. It is only carried along.
+    pub stamp: u64,
+}
+
+#[derive(Debug)]
+pub enum Message {
+    Rows { edge: usize, producer: usize, batch: Batch },
+    Progress(Progress),
+}
+
+/// The progress of one stream: the least of its producers'.
+pub struct Frontier {
+    marks: Vec<Mark>,
+    least: Mark,
+}
+
+impl Frontier {
+    pub fn new(producers: usize) -> Frontier {
+        Frontier { marks: vec![Mark::FIRST; producers], least: Mark::FIRST }
+    }
+
+    pub fn advance(&mut self, producer: usize, mark: Mark) {
+        self.marks[producer] = mark;
+        self.least = Mark::least(self.marks.iter().copied());
+    }
+
+    pub fn mark(&self) -> Mark {
+        self.least
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Shard(usize),
+    Output,
+}
+
+/// The way back for emptied batches.
+#[derive(Clone)]
+pub struct Spares(Arc<ArrayQueue<Batch>>);
+
+impl Spares {
+    pub fn new(capacity: usize) -> Spares {
+        Spares(Arc::new(ArrayQueue::new(capacity)))
+    }
+
+    pub fn take(&self) -> Batch {
+        self.0.pop().unwrap_or_default()
+    }
+
+    pub fn give(&self, batch: Batch) {
+        const LARGEST_KEPT_BYTES: usize = 1 << 20;
+        if batch.bytes() <= LARGEST_KEPT_BYTES {
+            let _ = self.0.push(batch);
+        }
+    }
+}
+
+/// Where a state machine leaves its messages for the runtime to carry.
+pub struct Dock {
+    pub outgoing: Vec<(Destination, Message)>,
+    pub spares: Spares,
+}
+
+impl Dock {
+    pub fn new(spares: Spares) -> Dock {
+        Dock { outgoing: Vec::new(), spares }
+    }
+}

@@ -1,0 +1,79 @@
+//! What the stateful operators have in common.
+
+use super::Context;
+use super::aggregation::Aggregation;
+use super::join::Join;
+use super::top::Top;
+use crate::data::time::Interval;
+use crate::data::{Batch, Column};
+use crate::plan::{Operation, Stage};
+
+/// Some rows of a batch, laid out as the stage's [`Operation`] says.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    pub side: usize,
+    pub columns: &'a [&'a Column],
+    pub rows: &'a [u32],
+    pub weight: u64,
+    pub times: Interval,
+    /// The window of all the rows, where the sender knows it; the first column is then not read.
+    pub window: Option<i64>,
+    /// The rows are what this operator gives as a combiner, or saves.
+    pub is_partial: bool,
+}
+
+impl Input<'_> {
+    /// Visits each run of rows that share a window.
+    pub fn by_window(&self, mut visit: impl FnMut(i64, &[u32])) {
+        if let Some(window) = self.window {
+            return visit(window, self.rows);
+        }
+        let window = |row: &u32| self.columns[0].words[*row as usize];
+        self.rows.chunk_by(|a, b| window(a) == window(b)).for_each(|rows| visit(window(&rows[0]), rows));
+    }
+}
+
+pub trait Operator: Send {
+    fn accept(&mut self, input: Input);
+
+    /// Fills `out` with the next rows of a window that has ended by `watermark`, or that a combiner
+    /// has had to evict. False if there are none.
+    fn emit(&mut self, watermark: i64, out: &mut Batch) -> bool;
+
+    /// Gives up all its state, as partial input with its side.
+    fn save(&mut self) -> Vec<(usize, Batch)>;
+
+    fn bytes(&self) -> usize;
+
+    /// Whether evicted state is piling up faster than it is taken away.
+    fn is_overdue(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Works ahead of the rings within a bound, and gives partial results.
+    Combiner,
+    Final {
+        shard: usize,
+    },
+}
+
+pub fn build(stage: &Stage, role: Role, context: &Context) -> Box<dyn Operator> {
+    let closes = stage.closes.clone();
+    match &stage.operation {
+        Operation::Aggregate(grouping) => Box::new(Aggregation::new(stage, grouping, role, context)),
+        Operation::Join { keys } => Box::new(Join::new(keys, closes, context.batch_rows)),
+        Operation::Top { order, limit } => Box::new(Top::new(order.clone(), *limit, closes, context.batch_rows)),
+    }
+}
+
+/// Everything that an operator emits at the end of input.
+pub fn emit_all(operator: &mut dyn Operator) -> Vec<(usize, Batch)> {
+    let next = || {
+        let mut batch = Batch::default();
+        operator.emit(crate::data::time::END, &mut batch).then_some((0, batch))
+    };
+    std::iter::from_fn(next).collect()
+}

@@ -1,0 +1,82 @@
+//! Expressions compiled to steps over whole columns. A part that several share is computed once.
+
+use std::collections::HashMap;
+
+use super::kernel;
+use crate::data::{Cell, Column, Quality, Type, Value};
+use crate::plan::{Expr, Kind, Op};
+
+#[derive(Clone, Copy)]
+pub enum Operand {
+    Input(usize),
+    Result(usize),
+}
+
+enum Step {
+    Constant(Value),
+    Apply(Op, Vec<Operand>, Type),
+}
+
+#[derive(Default)]
+pub struct Program {
+    steps: Vec<Step>,
+    /// One for each step, reused from batch to batch.
+    results: Vec<Column>,
+    known: HashMap<Expr, Operand>,
+}
+
+impl Operand {
+    fn of<'a>(self, inputs: &[&'a Column], results: &'a [Column]) -> &'a Column {
+        match self {
+            Operand::Input(index) => inputs[index],
+            Operand::Result(index) => &results[index],
+        }
+    }
+}
+
+impl Program {
+    pub fn add(&mut self, expr: &Expr) -> Operand {
+        if let Some(&operand) = self.known.get(expr) {
+            return operand;
+        }
+        let step = match expr.kind() {
+            Kind::Column(index) => return Operand::Input(*index),
+            Kind::Constant(value) => Step::Constant(value.clone()),
+            Kind::Apply(op, operands) => Step::Apply(op.clone(), self.add_all(operands), expr.ty()),
+        };
+        let operand = Operand::Result(self.steps.len());
+        self.steps.push(step);
+        self.results.push(Column::default());
+        self.known.insert(expr.clone(), operand);
+        operand
+    }
+
+    pub fn add_all(&mut self, exprs: &[Expr]) -> Vec<Operand> {
+        exprs.iter().map(|expr| self.add(expr)).collect()
+    }
+
+    /// Computes every expression for every row. No operator can fail, so no row need be skipped.
+    pub fn run(&mut self, inputs: &[&Column], len: usize, quality: Quality) {
+        for (index, step) in self.steps.iter().enumerate() {
+            let (earlier, later) = self.results.split_at_mut(index);
+            let result = &mut later[0];
+            match step {
+                Step::Constant(_) if result.len() == len => {}
+                Step::Constant(value) => result.repeat(value.ty, value.cell(), len),
+                Step::Apply(Op::Quality, ..) => result.repeat(Type::String, Cell::Long(quality.name().as_bytes()), len),
+                Step::Apply(op, operands, ty) => {
+                    kernel::apply(op, *ty, operands.iter().map(|operand| operand.of(inputs, earlier)), result);
+                }
+            }
+        }
+    }
+
+    /// An expression's values in the last run.
+    pub fn column<'a>(&'a self, inputs: &[&'a Column], operand: Operand) -> &'a Column {
+        operand.of(inputs, &self.results)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.results.iter().map(Column::bytes).sum()
+    }
+}

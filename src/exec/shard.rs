@@ -1,0 +1,192 @@
+//! One shard of the high level: every stage's state for one part of its key.
+
+use super::operator::{self, Input, Operator, Role};
+use super::outlet::{Outlet, Selection};
+use super::{Charge, Context, Destination, Dock, Frontier, Mark, Message, Progress, Router};
+use crate::data::time::{END, Interval, START};
+use crate::data::{Batch, Loss, Losses, Quality};
+use crate::plan::{Edge, Plan, Target};
+
+struct StageState {
+    operator: Box<dyn Operator>,
+    /// The edges into it, by side, each with its progress.
+    inputs: Vec<(usize, Frontier)>,
+    /// In terms of this stage's own windows' ends.
+    losses: Losses,
+    stamp: u64,
+    outlet: Outlet,
+    charge: Charge,
+}
+
+pub struct Shard<'p> {
+    plan: &'p Plan,
+    number: usize,
+    context: Context,
+    stages: Vec<StageState>,
+    /// The stages before this one have nothing to do.
+    first_busy: usize,
+    emitted: Batch,
+    /// Rows refused at the memory limit.
+    pub discarded_rows: u64,
+}
+
+/// One stage's state from one shard, free of any table or plan.
+pub struct Saved {
+    fingerprint: u64,
+    batches: Vec<(usize, Batch)>,
+    losses: Losses,
+}
+
+impl<'p> Shard<'p> {
+    pub fn new(plan: &'p Plan, number: usize, context: &Context) -> Shard<'p> {
+        let as_planned = |edge: &Edge| Selection { filter: edge.filter.clone(), columns: edge.columns.clone() };
+        let state = |(index, stage)| StageState {
+            operator: operator::build(stage, Role::Final { shard: number }, context),
+            inputs: Vec::new(),
+            losses: Losses::default(),
+            stamp: 0,
+            outlet: Outlet::new(plan, Some(index), number, context, as_planned),
+            charge: Charge::new(&context.account),
+        };
+        let mut stages: Vec<StageState> = plan.stages.iter().enumerate().map(state).collect();
+        for (index, edge) in plan.edges.iter().enumerate() {
+            if let Target::Stage { stage, .. } = edge.target {
+                stages[stage].inputs.push((index, Frontier::new(if edge.is_local { 1 } else { context.shards })));
+            }
+        }
+        Shard {
+            plan,
+            number,
+            context: context.clone(),
+            stages,
+            first_busy: 0,
+            emitted: Batch::default(),
+            discarded_rows: 0,
+        }
+    }
+
+    /// Takes a message in. This never makes another, so a shard can always empty its ring.
+    pub fn receive(&mut self, message: Message, dock: &Dock) {
+        match message {
+            Message::Rows { edge, batch, .. } => {
+                self.accept(&self.plan.edges[edge], &batch);
+                dock.spares.give(batch);
+            }
+            Message::Progress(progress) => self.advance(&progress),
+        }
+    }
+
+    fn accept(&mut self, edge: &Edge, batch: &Batch) {
+        let Target::Stage { stage, side } = edge.target else { return };
+        if self.context.may_discard && self.context.account.is_over() {
+            self.discarded_rows += batch.len as u64;
+            return self.lose(edge, Loss { times: batch.times, quality: Quality::LowerBound });
+        }
+        self.stages[stage].accept(side, batch, &batch.rows(), edge.combines);
+    }
+
+    fn advance(&mut self, progress: &Progress) {
+        for (_, edge) in self.plan.edges_from(progress.origin) {
+            let Target::Stage { stage, side } = edge.target else { continue };
+            if edge.is_local && progress.producer != self.number {
+                continue;
+            }
+            progress.losses.iter().for_each(|loss| self.lose(edge, loss));
+            let state = &mut self.stages[stage];
+            state.inputs[side].1.advance(if edge.is_local { 0 } else { progress.producer }, progress.mark);
+            state.stamp = state.stamp.max(progress.stamp);
+            self.first_busy = self.first_busy.min(stage);
+        }
+    }
+
+    /// Marks every window of the edge's target that rows from the time of the loss could have reached.
+    fn lose(&mut self, edge: &Edge, mut loss: Loss) {
+        let Target::Stage { stage, .. } = edge.target else { return };
+        loss.times.to = self.plan.stages[stage].closes.end_of(edge.window.value_at(loss.times.to.saturating_sub(1)));
+        self.stages[stage].lose(loss);
+    }
+
+    /// Does a batch's worth of the work that is due. False if there is none.
+    pub fn step(&mut self, dock: &mut Dock) -> bool {
+        while let Some(stage) = self.stages.get_mut(self.first_busy) {
+            if stage.step(&mut self.emitted, dock) {
+                let own = Destination::Shard(self.number);
+                let kept: Vec<_> = dock.outgoing.extract_if(.., |(destination, _)| *destination == own).collect();
+                kept.into_iter().for_each(|(_, message)| self.receive(message, dock));
+                return true;
+            }
+            self.first_busy += 1;
+        }
+        false
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.stages.iter().all(|stage| stage.outlet.published().is_last)
+    }
+
+    /// Writes out the state of a shard that is done, for the next plan.
+    pub fn save(self) -> impl Iterator<Item = Saved> {
+        self.stages.into_iter().zip(&self.plan.stages).map(|(mut state, stage)| Saved {
+            fingerprint: stage.fingerprint,
+            batches: state.operator.save(),
+            losses: state.losses,
+        })
+    }
+
+    /// Reads state back into the stages that have its fingerprint, sharding it by their own keys.
+    /// Any other stage has missed the packets before `now`, and its first windows say so.
+    pub fn restore(shards: &mut [Shard], saved: &[Saved], now: i64) {
+        let Some(Shard { plan, context, .. }) = shards.first() else { return };
+        let (plan, seed) = (*plan, context.seed);
+        for (index, stage) in plan.stages.iter().enumerate() {
+            let own: Vec<&Saved> = saved.iter().filter(|saved| saved.fingerprint == stage.fingerprint).collect();
+            let mut router = Router::new(&stage.shard_key, shards.len(), seed);
+            for (side, batch) in own.iter().flat_map(|saved| &saved.batches) {
+                let parts = router.split(&batch.borrowed(), batch.len, &batch.rows());
+                for (shard, rows) in shards.iter_mut().zip(parts).filter(|(_, rows)| !rows.is_empty()) {
+                    shard.stages[index].accept(*side, batch, rows, true);
+                }
+            }
+            for shard in shards.iter_mut() {
+                own.iter().flat_map(|saved| saved.losses.iter()).for_each(|loss| shard.stages[index].lose(loss));
+                let unfed: Vec<usize> =
+                    shard.stages[index].inputs.iter().map(|(edge, _)| *edge).filter(|_| own.is_empty()).collect();
+                let missed = Loss { times: Interval { from: START, to: now }, quality: Quality::LowerBound };
+                unfed.into_iter().for_each(|edge| shard.lose(&plan.edges[edge], missed));
+            }
+        }
+    }
+}
+
+impl StageState {
+    fn accept(&mut self, side: usize, batch: &Batch, rows: &[u32], is_partial: bool) {
+        let (columns, weight, times) = (&batch.borrowed(), batch.weight, batch.times);
+        self.operator.accept(Input { side, columns, rows, weight, times, window: None, is_partial });
+        self.charge.set(self.operator.bytes());
+    }
+
+    fn lose(&mut self, loss: Loss) {
+        self.losses.add(loss);
+        self.outlet.lose(loss);
+    }
+
+    fn step(&mut self, emitted: &mut Batch, dock: &mut Dock) -> bool {
+        // What a combiner has evicted goes first, which keeps it within its bound.
+        if self.outlet.drain(self.outlet.published(), dock) {
+            return true;
+        }
+        let mark = Mark { ordinal: END, ..Mark::least(self.inputs.iter().map(|(_, frontier)| frontier.mark())) };
+        let has_rows = self.operator.emit(mark.watermark, emitted);
+        self.charge.set(self.operator.bytes());
+        if has_rows {
+            emitted.quality = self.losses.quality_at(emitted.times.to);
+            self.outlet.push(emitted, &mut (), dock);
+        } else if mark == self.outlet.published() {
+            return false;
+        } else if !self.outlet.drain(mark, dock) {
+            self.outlet.publish(mark, self.stamp, dock);
+            self.losses.forget_through(mark.watermark);
+        }
+        true
+    }
+}

@@ -1,0 +1,89 @@
+//! Query text, places in it, and errors that point at those places.
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+
+pub struct Source {
+    /// What an error calls it: a path, or a stand-in such as `<query>`.
+    pub origin: String,
+    /// What a bare SELECT in it is named.
+    pub stem: String,
+    pub text: String,
+}
+
+/// Bytes `start..end` of the source numbered `source`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub source: usize,
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Span {
+    pub fn to(self, last: Span) -> Span {
+        Span { end: last.end, ..self }
+    }
+
+    pub fn text(self, sources: &[Source]) -> &str {
+        &sources[self.source].text[self.start..self.end]
+    }
+}
+
+#[derive(Debug)]
+pub struct Diagnostic {
+    message: String,
+    span: Option<Span>,
+    help: Option<String>,
+}
+
+impl Diagnostic {
+    pub fn at(span: Span, message: impl Into<String>) -> Self {
+        Diagnostic { message: message.into(), span: Some(span), help: None }
+    }
+
+    /// An error in no one place of the text.
+    pub fn general(message: impl Into<String>) -> Self {
+        Diagnostic { message: message.into(), span: None, help: None }
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Diagnostic { help: Some(help.into()), ..self }
+    }
+
+    /// Suggests the candidate nearest to `name`, if any is near; otherwise earlier help stands.
+    pub fn suggest<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
+        Diagnostic { help: did_you_mean(name, candidates).or(self.help), ..self }
+    }
+
+    pub fn render(&self, sources: &[Source], colour: bool) -> String {
+        let snippet = self.span.map(|span| {
+            let source = &sources[span.source];
+            let caret = AnnotationKind::Primary.span(span.start..span.end);
+            Snippet::source(&source.text).path(&source.origin).annotation(caret)
+        });
+        let report = Level::ERROR
+            .primary_title(&self.message)
+            .elements(snippet)
+            .elements(self.help.iter().map(|help| Level::HELP.message(help)));
+        if colour { Renderer::styled() } else { Renderer::plain() }.render(&[report])
+    }
+}
+
+/// The candidate that `name` most likely misspells.
+pub(super) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let allowed = (name.len() / 3).max(1);
+    let near = candidates.into_iter().filter_map(|candidate| {
+        let lower = candidate.to_lowercase();
+        if name.len().abs_diff(lower.len()) > 16 {
+            return None;
+        }
+        let distance = strsim::osa_distance(&name, &lower);
+        let abbreviated = name.len().min(lower.len()) >= 3 && (lower.starts_with(&name) || name.starts_with(&lower));
+        (distance <= allowed || abbreviated).then_some((distance, candidate))
+    });
+    near.min_by_key(|(distance, _)| *distance).map(|(_, candidate)| candidate)
+}
+
+pub fn did_you_mean<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    nearest(name, candidates).map(|candidate| format!("did you mean `{candidate}`?"))
+}

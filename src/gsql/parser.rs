@@ -1,0 +1,144 @@
+//! The cursor over tokens that the statement and expression parsers share.
+
+use super::ast::Name;
+use super::diagnostic::nearest;
+use super::lexer::{Kind, Token, tokenize};
+use super::{Diagnostic, Span};
+
+pub type Parsed<T> = Result<T, Diagnostic>;
+
+/// Words that cannot be a bare name, because the grammar would be ambiguous.
+const RESERVED: [&str; 17] = [
+    "SELECT", "FROM", "WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "JOIN", "ON", "AS", "AND", "OR", "NOT", "IN", "IS",
+    "BETWEEN", "NULL",
+];
+
+/// Words that are names anywhere but as an alias without AS, where they begin something else.
+const NOT_AN_ALIAS: [&str; 4] = ["QUERY", "ALERT", "PARAM", "INNER"];
+
+/// SQL that GSQL lacks, which deserves a better answer than "unexpected".
+const UNSUPPORTED: [&str; 15] = [
+    "DISTINCT", "CASE", "LIKE", "UNION", "WITH", "LEFT", "RIGHT", "FULL", "CROSS", "USING", "OVER", "FILTER", "TABLE",
+    "DEFINE", "CLEAR",
+];
+
+pub struct Parser<'a> {
+    text: &'a str,
+    tokens: Vec<Token>,
+    at: usize,
+    /// How many expressions enclose the one being read.
+    pub depth: usize,
+}
+
+fn is_among(word: &str, words: &[&str]) -> bool {
+    words.iter().any(|candidate| word.eq_ignore_ascii_case(candidate))
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(text: &'a str, source: usize) -> Parsed<Self> {
+        Ok(Parser { text, tokens: tokenize(text, source)?, at: 0, depth: 0 })
+    }
+
+    pub fn peek(&self, ahead: usize) -> &Kind {
+        &self.tokens[(self.at + ahead).min(self.tokens.len() - 1)].kind
+    }
+
+    pub fn span(&self) -> Span {
+        self.tokens[self.at].span
+    }
+
+    pub fn previous_span(&self) -> Span {
+        self.tokens[self.at.saturating_sub(1)].span
+    }
+
+    pub fn advance(&mut self) {
+        self.at = (self.at + 1).min(self.tokens.len() - 1);
+    }
+
+    /// Whether the token `ahead` of the cursor is this keyword or symbol.
+    pub fn sees_at(&self, ahead: usize, wanted: &str) -> bool {
+        match self.peek(ahead) {
+            Kind::Word(word) => word.eq_ignore_ascii_case(wanted),
+            Kind::Symbol(symbol) => *symbol == wanted,
+            _ => false,
+        }
+    }
+
+    pub fn sees(&self, wanted: &str) -> bool {
+        self.sees_at(0, wanted)
+    }
+
+    pub fn eat(&mut self, wanted: &str) -> bool {
+        let seen = self.sees(wanted);
+        if seen {
+            self.advance();
+        }
+        seen
+    }
+
+    pub fn expect(&mut self, wanted: &str) -> Parsed<()> {
+        if self.eat(wanted) { Ok(()) } else { Err(self.unexpected(&format!("`{wanted}`"))) }
+    }
+
+    pub fn sees_name(&self) -> bool {
+        match self.peek(0) {
+            Kind::Word(word) => !is_among(word, &RESERVED),
+            kind => matches!(kind, Kind::Quoted(_)),
+        }
+    }
+
+    pub fn name(&mut self, what: &str) -> Parsed<Name> {
+        match self.peek(0) {
+            Kind::Word(text) | Kind::Quoted(text) if self.sees_name() => {
+                let name = Name { text: text.clone(), span: self.span() };
+                self.advance();
+                Ok(name)
+            }
+            _ => Err(self.unexpected(what)),
+        }
+    }
+
+    pub fn alias(&mut self) -> Parsed<Option<Name>> {
+        let begins_more = NOT_AN_ALIAS.iter().chain(&UNSUPPORTED).any(|word| self.sees(word));
+        if self.eat("AS") || (self.sees_name() && !begins_more) { self.name("a name").map(Some) } else { Ok(None) }
+    }
+
+    /// One or more of something, between commas.
+    pub fn list<T>(&mut self, mut one: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        let mut items = vec![one(self)?];
+        while self.eat(",") {
+            items.push(one(self)?);
+        }
+        Ok(items)
+    }
+
+    /// Refuses the word at the cursor if it begins SQL that GSQL lacks.
+    pub fn unsupported(&self) -> Option<Diagnostic> {
+        let word = UNSUPPORTED.iter().find(|word| self.sees(word))?;
+        Some(Diagnostic::at(self.span(), format!("{word} is not supported")))
+    }
+
+    pub fn unexpected(&self, wanted: &str) -> Diagnostic {
+        if let Some(error) = self.unsupported() {
+            return error;
+        }
+        let span = self.span();
+        let found = match self.peek(0) {
+            Kind::End => "the end of the text".into(),
+            _ => format!("`{}`", self.text[span.start..span.end].chars().take(40).collect::<String>()),
+        };
+        // A misspelt keyword is taken for an alias, so the trouble may show one token late.
+        for token in self.tokens[self.at.saturating_sub(1)..=self.at].iter().rev() {
+            let keywords = RESERVED.iter().chain(&NOT_AN_ALIAS).copied().filter(|keyword| keyword.len() > 3);
+            if let Kind::Word(word) = &token.kind
+                && let Some(keyword) = nearest(word, keywords)
+                && !word.eq_ignore_ascii_case(keyword)
+                && word.len().abs_diff(keyword.len()) <= 1
+            {
+                return Diagnostic::at(token.span, format!("unexpected `{word}`"))
+                    .help(format!("did you mean `{keyword}`?"));
+            }
+        }
+        Diagnostic::at(span, format!("expected {wanted}, found {found}"))
+    }
+}

@@ -1,0 +1,24 @@
+//! wireql runs standing SQL queries over packets.
+//!
+//! The product is the `wireql` command, and [`main`] is the whole of the public interface.
+//! `docs/architecture.md` is the map of the code. Each module imports only those listed after it.
+
+mod cli;
+
+mod runtime;
+
+mod alert;
+mod output;
+
+mod capture;
+
+mod exec;
+
+mod plan;
+
+mod gsql;
+mod packet;
+
+mod data;
+
+pub use cli::main;

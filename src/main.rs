@@ -1,0 +1,5 @@
+//! The `wireql` command.
+
+fn main() -> std::process::ExitCode {
+    wireql::main()
+}

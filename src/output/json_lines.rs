@@ -1,0 +1,53 @@
+//! JSON lines: one flat object a row.
+
+use std::collections::HashMap;
+
+use super::{Printer, Row, append};
+use crate::data::{Cell, Quality, Type};
+use crate::plan::{Output, made_unique};
+
+#[derive(Default)]
+pub struct JsonLines {
+    /// By the output's name: the start of its lines, and the keys of its columns and its quality.
+    templates: HashMap<String, (String, Vec<String>)>,
+}
+
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+fn template(output: &Output) -> (String, Vec<String>) {
+    let columns = output.columns.iter().map(|(name, _)| name.clone());
+    let keys = made_unique(["query".into()].into_iter().chain(columns).chain(["quality".into()]).collect());
+    (
+        format!("{{\"query\":{}", quoted(&output.name)),
+        keys[1..].iter().map(|key| format!(",{}:", quoted(key))).collect(),
+    )
+}
+
+impl Printer for JsonLines {
+    fn reset(&mut self) {
+        self.templates.clear();
+    }
+
+    fn print(&mut self, row: Row, text: &mut String) {
+        if !self.templates.contains_key(&row.output.name) {
+            self.templates.insert(row.output.name.clone(), template(row.output));
+        }
+        let (start, keys) = &self.templates[&row.output.name];
+        text.push_str(start);
+        for ((_, ty, cell), key) in row.cells().zip(keys) {
+            text.push_str(key);
+            match (ty, cell) {
+                (_, Cell::Null) => text.push_str("null"),
+                (Type::Boolean | Type::Integer | Type::Float, _) => append!(text, "{}", cell.display(ty)),
+                (Type::String, _) => text.push_str(&quoted(&cell.display(ty).to_string())),
+                _ => append!(text, "\"{}\"", cell.display(ty)),
+            }
+        }
+        if let Some(key) = keys.last().filter(|_| row.batch.quality != Quality::Exact) {
+            append!(text, "{key}\"{}\"", row.batch.quality.name());
+        }
+        text.push_str("}\n");
+    }
+}

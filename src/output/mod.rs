@@ -1,0 +1,73 @@
+//! Rows as a table, CSV or JSON lines, and the bounded queue behind which every sink works.
+
+mod csv;
+mod json_lines;
+mod queue;
+mod table;
+
+use std::io::{self, Write};
+
+pub use queue::{Queue, WhenFull};
+
+use crate::data::{Batch, Cell, Type};
+use crate::plan::Output;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Table,
+    Csv,
+    JsonLines,
+}
+
+/// One row of an output.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub output: &'a Output,
+    pub batch: &'a Batch,
+    pub index: usize,
+}
+
+impl<'a> Row<'a> {
+    /// Each column's name, type and value.
+    pub fn cells(self) -> impl Iterator<Item = (&'a str, Type, Cell<'a>)> {
+        let columns = self.output.columns.iter().zip(&self.batch.columns);
+        columns.map(move |((name, ty), column)| (name.as_str(), *ty, column.cell(self.index)))
+    }
+}
+
+/// Writes rows in one format. Each method appends to `text`.
+pub trait Printer: Send {
+    /// Called once, before any row and even if there is none.
+    fn begin(&mut self, _output: &Output, _text: &mut String) {}
+
+    /// Forgets what it has learned of the outputs, because a new plan has replaced them.
+    fn reset(&mut self) {}
+
+    /// Shows all the rows of a window before the first is printed.
+    fn preview(&mut self, _output: &Output, _batch: &Batch) {}
+
+    fn print(&mut self, row: Row, text: &mut String);
+}
+
+impl Format {
+    pub fn printer(self) -> Box<dyn Printer> {
+        match self {
+            Format::Table => Box::<table::Table>::default(),
+            Format::Csv => Box::new(csv::Csv),
+            Format::JsonLines => Box::<json_lines::JsonLines>::default(),
+        }
+    }
+}
+
+/// Tells the operator something on standard error. If that is closed, there is nobody to tell.
+pub fn say(message: impl std::fmt::Display) {
+    let _ = io::stderr().write_all(format!("wireql: {message}\n").as_bytes());
+}
+
+/// Appends to a string, which cannot fail.
+macro_rules! append {
+    ($text:expr, $($format:tt)*) => {{
+        let _ = std::fmt::Write::write_fmt($text, format_args!($($format)*));
+    }};
+}
+pub(crate) use append;

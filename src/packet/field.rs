@@ -1,0 +1,195 @@
+//! The fields of a packet. Each is defined here once: its names, type, meaning and reader.
+//!
+//! A batch of packets has one column for each entry of [`FIELDS`] and then the hidden columns, of
+//! which only those in use are filled.
+
+use super::frame::{Packet, big_endian};
+use super::ipv4::Fragment;
+use super::layer::{self, ICMP, IPV4, IPV6, PORTS, TCP};
+use super::{Frames, ipv4, ipv6, link, transport};
+use crate::data::address::IPV6_BYTES;
+use crate::data::time::{MILLISECOND, SECOND};
+use crate::data::{Cell, Column, Type};
+
+/// Fills a column from the frames with the given numbers.
+type Reader = fn(&Frames, &[u32], &mut Column);
+
+pub struct Field {
+    pub name: &'static str,
+    pub aliases: &'static [&'static str],
+    pub ty: Type,
+    /// How many bits a usual value takes in a packed key.
+    pub bits: u8,
+    /// For a field that is the packet's time, the nanoseconds in its unit.
+    pub time_unit: Option<i64>,
+    pub doc: &'static str,
+    pub read: Reader,
+}
+
+pub const TIME_NS: usize = 2;
+pub const SOURCE_ADDRESS: usize = 15;
+pub const DESTINATION_ADDRESS: usize = 16;
+
+/// The frame's [`layer`] bits.
+pub const LAYERS: usize = FIELDS.len();
+/// The packet's place in the input.
+pub const ORDINAL: usize = LAYERS + 1;
+/// The input clock when the packet came, less the lateness.
+pub const HORIZON: usize = LAYERS + 2;
+/// A column that is always empty.
+pub const UNUSED: usize = LAYERS + 3;
+pub const COLUMNS: usize = LAYERS + 4;
+
+const fn field(name: &'static str, ty: Type, bits: u8, read: Reader, doc: &'static str) -> Field {
+    Field { name, aliases: &[], ty, bits, time_unit: None, doc, read }
+}
+
+impl Field {
+    const fn also(self, aliases: &'static [&'static str]) -> Field {
+        Field { aliases, ..self }
+    }
+
+    const fn in_units_of(self, nanoseconds: i64) -> Field {
+        Field { time_unit: Some(nanoseconds), ..self }
+    }
+}
+
+/// A field of one word, with a loop of its own so that its reader is inlined.
+macro_rules! word {
+    ($name:literal, $ty:ident, $bits:literal, $read:expr, $doc:literal) => {
+        field($name, Type::$ty, $bits, |frames, rows, column| read_words(frames, rows, column, Type::$ty, $read), $doc)
+    };
+}
+
+macro_rules! flag {
+    ($name:literal, $bit:literal, $doc:literal) => {
+        word!($name, Boolean, 1, |p| Some(p.transport_number::<1>(TCP, transport::CONTROL_BITS)? >> $bit & 1), $doc)
+    };
+}
+
+#[rustfmt::skip]
+pub static FIELDS: [Field; 41] = [
+    word!("time", Integer, 32, |p| Some(p.frame.time / SECOND), "Unix time in seconds").in_units_of(SECOND),
+    word!("time_ms", Integer, 42, |p| Some(p.frame.time / MILLISECOND), "Unix time in milliseconds")
+        .in_units_of(MILLISECOND).also(&["timestamp_ms"]),
+    word!("time_ns", Integer, 64, |p| Some(p.frame.time), "Unix time in nanoseconds").in_units_of(1),
+    word!("timestamp", Timestamp, 64, |p| Some(p.frame.time), "The same moment as a timestamp").in_units_of(1),
+    word!("len", Integer, 16, |p| Some(p.frame.len.into()), "The frame's length on the wire, link header and tags included"),
+    word!("caplen", Integer, 16, |p| Some(p.frame.caplen.into()), "How many of its bytes were captured"),
+    word!("packets", Integer, 1, |_| Some(1), "Always 1"),
+    word!("bytes", Integer, 16, |p| p.total_length(), "The IP packet's length"),
+    field("iface", Type::String, 0, read_interface, "The interface's name, where the source gives one"),
+    field("srcMAC", Type::String, 0, |f, r, c| read_strings(f, r, c, |p| link::mac(p, link::MAC_BYTES)), "The Ethernet source, as 02:00:5e:10:00:01"),
+    field("destMAC", Type::String, 0, |f, r, c| read_strings(f, r, c, |p| link::mac(p, 0)), "The Ethernet destination"),
+    word!("ethertype", Integer, 16, link::ethertype, "The type that follows any VLAN tags"),
+    word!("vlan", Integer, 12, |p| link::vlan(p, 0), "The outermost VLAN tag's id"),
+    word!("inner_vlan", Integer, 12, |p| link::vlan(p, 1), "The second VLAN tag's id"),
+    word!("ipversion", Integer, 3, |p| p.has(layer::IP).then_some(if p.has(IPV6) { 6 } else { 4 }), "4 or 6"),
+    field("srcIP", Type::Address, 32, read_address::<{ ipv4::SOURCE }, { ipv6::SOURCE }>, "The source address")
+        .also(&["sourceIP"]),
+    field("destIP", Type::Address, 32, read_address::<{ ipv4::DESTINATION }, { ipv6::DESTINATION }>, "The destination address")
+        .also(&["dstIP"]),
+    word!("ttl", Integer, 8, |p| p.ip_number::<1>([ipv4::TIME_TO_LIVE, ipv6::HOP_LIMIT]), "The time to live, or hop limit"),
+    word!("protocol", Integer, 8, |p| p.has(layer::PROTOCOL).then_some(p.frame.protocol.into()), "The IP protocol after any extension and authentication headers"),
+    word!("total_length", Integer, 16, |p| p.total_length(), "The IP packet's length with its header; the frame's own where offload left 0"),
+    word!("hdr_length", Integer, 8, |p| p.header_length(), "The bytes of IP header, options and extension headers"),
+    word!("id", Integer, 32, |p| fragment(p)?.id.map(i64::from), "The IPv4 identification, or that of an IPv6 fragment"),
+    word!("offset", Integer, 16, |p| Some(fragment(p)?.offset.into()), "A fragment's offset in bytes; 0 in a whole packet"),
+    word!("is_fragment", Boolean, 1, |p| fragment(p).map(|f| (f.more || f.offset != 0).into()), "Whether the packet is a fragment, first or later"),
+    word!("dscp", Integer, 6, dscp, "The differentiated services code point"),
+    word!("srcPort", Integer, 16, |p| p.transport_number::<2>(PORTS, transport::SOURCE_PORT), "The TCP, UDP or SCTP source port")
+        .also(&["source_port"]),
+    word!("destPort", Integer, 16, |p| p.transport_number::<2>(PORTS, transport::DESTINATION_PORT), "The TCP, UDP or SCTP destination port")
+        .also(&["dest_port", "dstPort"]),
+    word!("flags", Integer, 8, |p| p.transport_number::<1>(TCP, transport::CONTROL_BITS), "TCP's flag byte: FIN 1, SYN 2, RST 4, PSH 8, ACK 16, URG 32"),
+    flag!("fin", 0, "TCP's FIN flag"),
+    flag!("syn", 1, "TCP's SYN flag"),
+    flag!("rst", 2, "TCP's RST flag"),
+    flag!("psh", 3, "TCP's PSH flag"),
+    flag!("ack", 4, "TCP's ACK flag"),
+    flag!("urg", 5, "TCP's URG flag"),
+    word!("sequence_number", Integer, 32, |p| p.transport_number::<4>(TCP, transport::SEQUENCE_NUMBER), "TCP's sequence number"),
+    word!("ack_number", Integer, 32, |p| p.transport_number::<4>(TCP, transport::ACKNOWLEDGMENT_NUMBER), "TCP's acknowledgment number"),
+    word!("window", Integer, 16, |p| p.transport_number::<2>(TCP, transport::WINDOW), "TCP's window, unscaled"),
+    word!("icmp_type", Integer, 8, |p| p.transport_number::<1>(ICMP, transport::ICMP_TYPE), "The ICMP or ICMPv6 type"),
+    word!("icmp_code", Integer, 8, |p| p.transport_number::<1>(ICMP, transport::ICMP_CODE), "The ICMP or ICMPv6 code"),
+    word!("data_length", Integer, 16, transport::data_length, "The bytes after the transport header, on the wire"),
+    field("payload", Type::String, 0, |f, r, c| read_strings(f, r, c, transport::payload), "The captured bytes after the transport header")
+        .also(&["TCP_data"]),
+];
+
+pub fn read_layers(frames: &Frames, rows: &[u32], column: &mut Column) {
+    read_words(frames, rows, column, Type::Integer, |p| Some(p.frame.layers.into()));
+}
+
+#[inline(always)]
+fn packet<'a>(frames: &Frames<'a>, row: u32) -> Packet<'a, 'a> {
+    Packet { frame: &frames.list[row as usize], buffer: frames.buffer }
+}
+
+#[inline(always)]
+fn read_words(frames: &Frames, rows: &[u32], column: &mut Column, ty: Type, read: impl Fn(Packet) -> Option<i64>) {
+    let frames = *frames;
+    column.fill(ty, rows.iter().map(|&row| read(packet(&frames, row))));
+}
+
+fn read_strings<'a, S: AsRef<[u8]>>(
+    frames: &Frames<'a>,
+    rows: &[u32],
+    column: &mut Column,
+    read: impl Fn(Packet<'a, 'a>) -> Option<S>,
+) {
+    column.reset(Type::String);
+    for &row in rows {
+        column.push(read(packet(frames, row)).as_ref().map_or(Cell::Null, |text| Cell::Long(text.as_ref())));
+    }
+}
+
+fn read_interface(frames: &Frames, rows: &[u32], column: &mut Column) {
+    read_strings(frames, rows, column, |p| frames.interfaces.get(usize::from(p.frame.interface))?.as_ref());
+}
+
+/// Reads every row as IPv4 and then mends those that are not, which spares a branch on the version.
+fn read_address<const V4: usize, const V6: usize>(frames: &Frames, rows: &[u32], column: &mut Column) {
+    let frames = *frames;
+    column.reset(Type::Address);
+    column.words.resize(rows.len(), 0);
+    for (block, (words, block_rows)) in column.words.chunks_mut(64).zip(rows.chunks(64)).enumerate() {
+        let mut others = 0u64;
+        for (word, &row) in words.iter_mut().zip(block_rows).rev() {
+            let packet = packet(&frames, row);
+            let at = usize::from(packet.frame.network) + V4;
+            *word = packet.at::<4>(at).map_or(0, big_endian);
+            others = others * 2 + u64::from(!packet.has(IPV4) | (at + 4 > packet.frame.caplen as usize));
+        }
+        while others != 0 {
+            let at = others.trailing_zeros() as usize;
+            others &= others - 1;
+            let packet = packet(&frames, block_rows[at]);
+            if let Some(address) = packet.ip_bytes::<IPV6_BYTES>(V6).filter(|_| packet.has(IPV6)) {
+                words[at] = Column::long_word(column.heap.len(), IPV6_BYTES);
+                column.heap.extend_from_slice(address);
+            } else {
+                words[at] = 0;
+                column.nulls.resize(rows.len(), false);
+                column.nulls[block * 64 + at] = true;
+            }
+        }
+    }
+}
+
+fn fragment(packet: Packet) -> Option<Fragment> {
+    match packet.frame.layers & layer::IP {
+        IPV4 => ipv4::fragment(packet.ip()),
+        IPV6 => ipv6::walk(packet.ip()).ok().map(|(_, fragment)| fragment),
+        _ => None,
+    }
+}
+
+fn dscp(packet: Packet) -> Option<i64> {
+    if packet.has(IPV6) {
+        packet.ip_bytes::<2>(0).map(|bytes| big_endian(bytes) >> 6 & 0x3f)
+    } else {
+        packet.ip_bytes::<1>(ipv4::TYPE_OF_SERVICE).map(|byte| big_endian(byte) >> 2)
+    }
+}

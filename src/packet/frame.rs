@@ -1,0 +1,234 @@
+//! A captured frame, and where its headers lie.
+
+use super::{Link, common_frame, ipv4, ipv6, link, transport};
+
+/// The bits of [`Frame::layers`].
+pub mod layer {
+    /// Set in every frame.
+    pub const FRAME: u16 = 1;
+    pub const IPV4: u16 = 1 << 1;
+    pub const IPV6: u16 = 1 << 2;
+    pub const IP: u16 = IPV4 | IPV6;
+    /// The chain of IP headers was read to its end, so the protocol is known.
+    pub const PROTOCOL: u16 = 1 << 3;
+    pub const TCP: u16 = 1 << 4;
+    pub const UDP: u16 = 1 << 5;
+    pub const ICMP: u16 = 1 << 6;
+    pub const SCTP: u16 = 1 << 7;
+    pub const PORTS: u16 = TCP | UDP | SCTP;
+    pub const UNDECODED: u16 = 1 << 8;
+}
+
+/// Why a frame's headers could not be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    UnknownLink,
+    UnknownEncapsulation,
+    CutShort,
+    Malformed,
+}
+
+impl Fault {
+    pub const ALL: [Fault; 4] = [Fault::UnknownLink, Fault::UnknownEncapsulation, Fault::CutShort, Fault::Malformed];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Fault::UnknownLink => "unknown_link_type",
+            Fault::UnknownEncapsulation => "unknown_encapsulation",
+            Fault::CutShort => "header_cut_short",
+            Fault::Malformed => "malformed_header",
+        }
+    }
+}
+
+/// What a source knows of a frame without looking inside it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Record {
+    pub time: i64,
+    /// Where its bytes begin in the source's buffer.
+    pub start: u32,
+    pub caplen: u32,
+    pub len: u32,
+    pub link: Link,
+    pub interface: u16,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Frame {
+    pub time: i64,
+    pub start: u32,
+    pub caplen: u32,
+    pub len: u32,
+    pub link: Link,
+    pub interface: u16,
+    pub layers: u16,
+    pub fault: Option<Fault>,
+    /// Where the IP and the transport header begin, counted from `start`.
+    pub(super) network: u16,
+    pub(super) transport: u16,
+    pub(super) protocol: u8,
+    /// How much of the transport header's fixed part is both captured and inside the IP packet.
+    pub(super) transport_bytes: u8,
+}
+
+/// What follows the IP headers.
+pub(super) struct Carried {
+    pub protocol: u8,
+    /// Counted from the IP header.
+    pub offset: usize,
+    pub is_later_fragment: bool,
+}
+
+impl Frame {
+    #[inline(always)]
+    pub fn decode(record: Record, buffer: &[u8]) -> Frame {
+        common_frame::decode(record, buffer).unwrap_or_else(|| Frame::decode_any(record, buffer))
+    }
+
+    #[inline(always)]
+    pub(super) fn unopened(record: Record) -> Frame {
+        let Record { time, start, caplen, len, link, interface } = record;
+        Frame { time, start, caplen, len, link, interface, layers: layer::FRAME, ..Frame::default() }
+    }
+
+    #[inline(never)]
+    pub(super) fn decode_any(record: Record, buffer: &[u8]) -> Frame {
+        let mut frame = Frame::unopened(record);
+        if let Err(fault) = frame.open(buffer) {
+            frame.fault = Some(fault);
+            frame.layers |= layer::UNDECODED;
+        }
+        frame
+    }
+
+    /// Records each header as it is found, so that a fault keeps the fields before it.
+    fn open(&mut self, buffer: &[u8]) -> Result<(), Fault> {
+        let bytes = self.bytes(buffer);
+        let Some(network) = link::find_ip(self.link, bytes)? else { return Ok(()) };
+        self.network = u16::try_from(network).map_err(|_| Fault::Malformed)?;
+        let ip = &bytes[network..];
+        let carried = match ip.first().ok_or(Fault::CutShort)? >> 4 {
+            4 => {
+                self.layers |= layer::IPV4;
+                ipv4::carried(ip)?
+            }
+            6 => {
+                self.layers |= layer::IPV6;
+                ipv6::walk(ip)?.0
+            }
+            _ => return Err(Fault::Malformed),
+        };
+        self.transport = u16::try_from(network + carried.offset).map_err(|_| Fault::Malformed)?;
+        self.protocol = carried.protocol;
+        self.layers |= layer::PROTOCOL;
+
+        let (kind, fixed_bytes) = transport::kind(carried.protocol);
+        if kind == 0 || carried.is_later_fragment {
+            return Ok(());
+        }
+        let segment = Packet { frame: self, buffer }.segment().len();
+        self.transport_bytes = segment.min(fixed_bytes.into()) as u8;
+        if segment < transport::LEAST_BYTES {
+            return Err(if self.caplen < self.len { Fault::CutShort } else { Fault::Malformed });
+        }
+        self.layers |= kind;
+        Ok(())
+    }
+
+    /// Its captured bytes.
+    #[inline]
+    pub fn bytes<'a>(&self, buffer: &'a [u8]) -> &'a [u8] {
+        buffer.get(self.start as usize..self.start as usize + self.caplen as usize).unwrap_or_default()
+    }
+}
+
+/// Frames, with the buffer that holds their bytes.
+#[derive(Clone, Copy)]
+pub struct Frames<'a> {
+    pub list: &'a [Frame],
+    pub buffer: &'a [u8],
+    /// The name of each [`Frame::interface`], where it has one.
+    pub interfaces: &'a [Option<String>],
+}
+
+/// One frame, as the fields read it.
+#[derive(Clone, Copy)]
+pub(super) struct Packet<'a, 'b> {
+    pub frame: &'a Frame,
+    pub buffer: &'b [u8],
+}
+
+impl<'b> Packet<'_, 'b> {
+    #[inline(always)]
+    pub fn has(self, layers: u16) -> bool {
+        self.frame.layers & layers != 0
+    }
+
+    pub fn bytes(self) -> &'b [u8] {
+        self.frame.bytes(self.buffer)
+    }
+
+    /// The captured bytes from the IP header on.
+    pub fn ip(self) -> &'b [u8] {
+        self.bytes().get(self.frame.network.into()..).unwrap_or_default()
+    }
+
+    /// The `N` bytes at `offset` of the IP header, if they were captured.
+    #[inline(always)]
+    pub fn ip_bytes<const N: usize>(self, offset: usize) -> Option<&'b [u8; N]> {
+        let at = usize::from(self.frame.network) + offset;
+        (self.has(layer::IP) && at + N <= self.frame.caplen as usize).then(|| self.at(at))?
+    }
+
+    /// The big-endian number at `offset` of the IP header; the first offset is IPv4's.
+    #[inline(always)]
+    pub fn ip_number<const N: usize>(self, offsets: [usize; 2]) -> Option<i64> {
+        self.ip_bytes::<N>(offsets[usize::from(self.has(layer::IPV6))]).map(big_endian)
+    }
+
+    /// The big-endian number at `offset` of a transport header that is one of `layers`.
+    #[inline(always)]
+    pub fn transport_number<const N: usize>(self, layers: u16, offset: usize) -> Option<i64> {
+        let present = self.has(layers) & (offset + N <= self.frame.transport_bytes.into());
+        present.then(|| self.at::<N>(usize::from(self.frame.transport) + offset))?.map(big_endian)
+    }
+
+    #[inline(always)]
+    pub fn at<const N: usize>(self, offset: usize) -> Option<&'b [u8; N]> {
+        let at = self.frame.start as usize + offset;
+        self.buffer.get(at..at + N)?.first_chunk()
+    }
+
+    /// The IP packet's length, header included.
+    #[inline(always)]
+    pub fn total_length(self) -> Option<i64> {
+        let stated = self.ip_number::<2>([ipv4::TOTAL_LENGTH, ipv6::PAYLOAD_LENGTH])?;
+        let header = if self.has(layer::IPV6) { ipv6::HEADER_BYTES as i64 } else { 0 };
+        // Segmentation offload leaves 0 there, and only the frame knows the length.
+        let offloaded = stated == 0 && self.frame.protocol != ipv6::NO_NEXT_HEADER;
+        Some(if offloaded {
+            (i64::from(self.frame.len) - i64::from(self.frame.network)).max(0)
+        } else {
+            stated + header
+        })
+    }
+
+    /// The length of all the IP headers.
+    pub fn header_length(self) -> Option<i64> {
+        self.has(layer::PROTOCOL).then(|| i64::from(self.frame.transport - self.frame.network))
+    }
+
+    /// The captured bytes after the IP headers, without the link's padding.
+    pub fn segment(self) -> &'b [u8] {
+        let ip = self.ip();
+        let end = self.total_length().map_or(0, |total| ip.len().min(total as usize));
+        self.header_length().and_then(|start| ip.get(start as usize..end)).unwrap_or_default()
+    }
+}
+
+#[inline(always)]
+pub(super) fn big_endian<const N: usize>(bytes: &[u8; N]) -> i64 {
+    let mut padded = [0; 8];
+    padded[8 - N..].copy_from_slice(bytes);
+    i64::from_be_bytes(padded)
+}

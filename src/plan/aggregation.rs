@@ -1,0 +1,50 @@
+//! Plans GROUP BY: which key is the window, and what the stage takes and gives.
+
+use super::binder::AggregateCall;
+use super::expr::position_or_push;
+use super::graph::{Feed, Graph, Owner, bits_of_type};
+use super::relation::Relation;
+use super::{ColumnShape, Expr, Grouping, KeyShape, Operation, Temporal};
+
+/// Adds the stage that groups `rows`. The keys and arguments are over their origin's columns.
+/// Gives its rows, and the column of each key and then of each aggregate.
+pub fn plan(
+    graph: &mut Graph,
+    owner: Owner,
+    rows: &Relation,
+    keys: &[(Option<String>, Expr)],
+    calls: &[AggregateCall],
+) -> (Relation, Vec<Expr>) {
+    // Any temporal key would do to close the groups; the finest closes them soonest.
+    let temporal_keys = keys.iter().filter_map(|(_, key)| Some((key.clone(), graph.temporal(rows.origin, key)?)));
+    let finest = temporal_keys.min_by_key(|(_, temporal)| temporal.length());
+    let (window_key, window) = finest.unwrap_or((Expr::integer(0), Temporal::never()));
+
+    let mut columns = vec![window_key];
+    let places: Vec<usize> = keys.iter().map(|(_, key)| position_or_push(&mut columns, key.clone())).collect();
+    let key_end = columns.len();
+    columns.extend(calls.iter().filter_map(|call| call.argument.clone()));
+    let feed = Feed { rows, columns, window: window.clone() };
+
+    let key_column = |index: usize| {
+        let alias = keys.iter().zip(&places).find(|(_, place)| **place == index).and_then(|(key, _)| key.0.clone());
+        let name = alias.unwrap_or_else(|| graph.show(rows.origin, &feed.columns[index]));
+        graph.passed_through(&feed, index, name, &window)
+    };
+    let aggregate_column = |call: &AggregateCall| {
+        let argument = call.argument.as_ref().map_or("*".into(), |argument| graph.show(rows.origin, argument));
+        let ty = call.aggregate.result().unwrap_or_default();
+        let key = KeyShape { ty, bits: bits_of_type(ty) };
+        ColumnShape { name: format!("{}({argument})", call.aggregate.name()), key, temporal: None }
+    };
+    let shapes: Vec<ColumnShape> = (0..key_end).map(key_column).chain(calls.iter().map(aggregate_column)).collect();
+
+    let results =
+        places.into_iter().chain(key_end..shapes.len()).map(|at| Expr::column(at, shapes[at].key.ty)).collect();
+    let grouping = Grouping {
+        keys: shapes[1..key_end].iter().map(|shape| shape.key).collect(),
+        aggregates: calls.iter().map(|call| call.aggregate).collect(),
+        is_scalar: keys.is_empty(),
+    };
+    (graph.add(owner, Operation::Aggregate(grouping), vec![feed], shapes, window), results)
+}

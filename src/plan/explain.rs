@@ -1,0 +1,197 @@
+//! A plan in words, for `wireql explain`.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Write};
+
+use super::graph::column_name;
+use super::{Edge, Expr, Operation, Order, Origin, Plan, SEVERITIES, SortKey, Stage, Target, Temporal, UNLIMITED};
+use crate::data::time::{END, format_duration};
+use crate::packet::FIELDS;
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "Partition key: {}\n  because {}", self.partition.name, self.partition.reason)?;
+        self.write_low_level(f)?;
+        if !self.stages.is_empty() {
+            writeln!(f, "\nHigh level, in each shard")?;
+        }
+        (0..self.stages.len()).try_for_each(|stage| self.write_stage(f, stage))?;
+        writeln!(f, "\nOutput")?;
+        self.edges.iter().try_for_each(|edge| self.write_output(f, edge))
+    }
+}
+
+fn line(f: &mut fmt::Formatter, label: &str, text: &str) -> fmt::Result {
+    if text.is_empty() { Ok(()) } else { writeln!(f, "      {label:<10}{text}") }
+}
+
+fn joined(parts: impl Iterator<Item = String>, separator: &str) -> String {
+    parts.collect::<Vec<_>>().join(separator)
+}
+
+fn window_length(temporal: &Temporal) -> String {
+    if temporal.length() == END { "the whole input".into() } else { format_duration(temporal.length()) }
+}
+
+fn order(keys: &[SortKey], name: impl Fn(usize) -> String) -> String {
+    let mut seen = BTreeSet::new();
+    let distinct = keys.iter().filter(|key| seen.insert(key.column));
+    joined(distinct.map(|key| name(key.column) + if key.descending { " DESC" } else { "" }), ", ")
+}
+
+impl Plan {
+    fn show(&self, edge: &Edge, expr: &Expr) -> String {
+        expr.show(&|index| column_name(&self.stages, edge.origin, index))
+    }
+
+    fn stage_title(&self, stage: usize) -> String {
+        format!("[{}] {}", stage + 1, self.stages[stage].query)
+    }
+
+    /// Where an edge's rows come from, and the condition that they pass.
+    fn source(&self, edge: &Edge) -> String {
+        let mut text = match edge.origin {
+            Origin::Packets(stream) => stream.name.to_owned(),
+            Origin::Stage(stage) => self.stage_title(stage),
+        };
+        let conditions = if edge.filter.len() == 1 {
+            edge.filter[0].clone()
+        } else {
+            Expr::test(super::Op::And, edge.filter.clone())
+        };
+        if !edge.filter.is_empty() {
+            let _ = write!(text, " where {}", self.show(edge, &conditions));
+        }
+        text
+    }
+
+    fn shard_key(stage: &Stage) -> String {
+        joined(stage.shard_key.iter().map(|key| key.show(&|at| stage.columns[at].name.clone())), ", ")
+    }
+
+    fn ring(stage: &Stage) -> String {
+        if stage.shard_key.is_empty() {
+            "rings to one shard".into()
+        } else {
+            format!("rings by {}", Plan::shard_key(stage))
+        }
+    }
+
+    fn write_low_level(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let edges: Vec<&Edge> = self.edges_from(None).map(|(_, edge)| edge).collect();
+        let exprs = edges.iter().flat_map(|edge| edge.filter.iter().chain(&edge.columns));
+        let fields: BTreeSet<usize> = exprs.chain([&self.partition.key]).flat_map(Expr::columns).collect();
+        writeln!(f, "\nLow level, in each pinned worker")?;
+        writeln!(f, "  decode {}", joined(fields.iter().filter_map(|&at| Some(FIELDS.get(at)?.name.into())), ", "))?;
+
+        let mut conditions: Vec<(&Edge, &Expr, BTreeSet<&str>)> = Vec::new();
+        for (edge, condition) in
+            edges.iter().flat_map(|edge| edge.filter.iter().map(move |condition| (*edge, condition)))
+        {
+            match conditions.iter_mut().find(|(_, known, _)| *known == condition) {
+                Some((.., queries)) => drop(queries.insert(self.query_of(edge))),
+                None => conditions.push((edge, condition, BTreeSet::from([self.query_of(edge)]))),
+            }
+        }
+        for (edge, condition, queries) in conditions.iter().filter(|(.., queries)| queries.len() > 1) {
+            let queries = joined(queries.iter().map(|&query| query.into()), ", ");
+            writeln!(f, "  prefilter {}, shared by {queries}", self.show(edge, condition))?;
+        }
+
+        for edge in edges {
+            let Target::Stage { stage: number, .. } = edge.target else {
+                writeln!(f, "  {}: selection", self.query_of(edge))?;
+                line(f, "from", &self.source(edge))?;
+                continue;
+            };
+            let stage = &self.stages[number];
+            let work = match stage.operation {
+                Operation::Aggregate(_) => "partial aggregation",
+                Operation::Top { .. } if edge.combines => "partial limit",
+                Operation::Top { .. } | Operation::Join { .. } => "selection",
+            };
+            writeln!(f, "  {}: {work}", stage.query)?;
+            line(f, "from", &self.source(edge))?;
+            self.write_grouping(f, stage, edge)?;
+            line(f, "to", &format!("{}, over {}", self.stage_title(number), Plan::ring(stage)))?;
+        }
+        Ok(())
+    }
+
+    fn write_grouping(&self, f: &mut fmt::Formatter, stage: &Stage, edge: &Edge) -> fmt::Result {
+        let Operation::Aggregate(grouping) = &stage.operation else { return Ok(()) };
+        let key = |at: usize| match (self.show(edge, &edge.columns[at]), &stage.columns[at].name) {
+            (expr, name) if expr.eq_ignore_ascii_case(name) => expr,
+            (expr, name) => format!("{expr} AS {name}"),
+        };
+        let length = window_length(&stage.closes);
+        line(f, "window", &if stage.closes.is_never() { length } else { format!("{} ({length})", key(0)) })?;
+        line(f, "keys", &joined((1..=grouping.keys.len()).map(key), ", "))?;
+        line(
+            f,
+            "computes",
+            &joined(stage.columns[1 + grouping.keys.len()..].iter().map(|column| column.name.clone()), ", "),
+        )
+    }
+
+    fn write_stage(&self, f: &mut fmt::Formatter, number: usize) -> fmt::Result {
+        let stage = &self.stages[number];
+        let is_input = |edge: &&Edge| matches!(edge.target, Target::Stage { stage, .. } if stage == number);
+        let inputs: Vec<&Edge> = self.edges.iter().filter(is_input).collect();
+        let work = match stage.operation {
+            Operation::Aggregate(_) if inputs[0].combines => "final aggregation",
+            Operation::Aggregate(_) => "aggregation",
+            Operation::Join { .. } if inputs[0].origin == inputs[1].origin => "self-join",
+            Operation::Join { .. } => "join",
+            Operation::Top { .. } => "order and limit",
+        };
+        writeln!(f, "  {}: {work}", self.stage_title(number))?;
+        for edge in &inputs {
+            let way = match edge.origin {
+                Origin::Packets(_) => "through the low level".into(),
+                Origin::Stage(_) if edge.is_local => "in the same shard".into(),
+                Origin::Stage(_) if edge.combines => format!("as partial results over {}", Plan::ring(stage)),
+                Origin::Stage(_) => format!("over {}", Plan::ring(stage)),
+            };
+            line(f, "from", &format!("{}, {way}", self.source(edge)))?;
+        }
+        let name = |at: usize| stage.columns[at].name.clone();
+        match &stage.operation {
+            Operation::Aggregate(_) => self.write_grouping(f, stage, inputs[0])?,
+            Operation::Join { keys } => {
+                let equality = |at: usize| format!("{} = {}", name(at), name(inputs[0].columns.len() + at));
+                line(f, "window", &format!("{} ({})", equality(0), window_length(&stage.closes)))?;
+                line(f, "keys", &joined((1..=keys.len()).map(equality), ", "))?;
+            }
+            Operation::Top { order: keys, limit } => {
+                line(f, "order", &order(keys, name))?;
+                line(f, "limit", &if *limit == UNLIMITED { String::new() } else { format!("{limit} rows a window") })?;
+            }
+        }
+        let temporal = stage.columns.iter().filter(|column| column.temporal.is_some());
+        line(f, "temporal", &joined(temporal.map(|column| column.name.clone()), ", "))?;
+        line(
+            f,
+            "sharded",
+            &if stage.shard_key.is_empty() { "no".into() } else { format!("by {}", Plan::shard_key(stage)) },
+        )?;
+        line(f, "state", &format!("{:016x}", stage.fingerprint))
+    }
+
+    fn write_output(&self, f: &mut fmt::Formatter, edge: &Edge) -> fmt::Result {
+        let Target::Output(output) = edge.target else { return Ok(()) };
+        let output = &self.outputs[output];
+        let kind =
+            output.severity.map_or("rows".into(), |severity| format!("alert, severity {}", SEVERITIES[severity][0]));
+        writeln!(f, "  {}: {kind}{}", output.name, if output.is_printed { "" } else { ", not printed" })?;
+        line(f, "from", &self.source(edge))?;
+        line(f, "columns", &joined(output.columns.iter().map(|(name, ty)| format!("{name} {ty}")), ", "))?;
+        let name = |at: usize| {
+            output.columns.get(at).map_or_else(|| self.show(edge, &edge.columns[at]), |(name, _)| name.clone())
+        };
+        match &output.order {
+            Order::Windows(keys) => line(f, "order", &format!("window, {}", order(keys, name))),
+            Order::Packets { .. } => line(f, "order", "as the packets came"),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Syntax trees to a plan: names, types, temporal columns, the two-level split and the partition key.
+//!
+//! A plan is a graph. Its [`Stage`]s hold state: aggregations, joins and per-window limits. Its
+//! [`Edge`]s filter and project, and carry rows from the packets or a stage to a stage or an
+//! [`Output`]. The edges that leave the packets are the low level; all the rest is the high level.
+
+mod aggregation;
+mod binder;
+mod catalog;
+mod explain;
+mod expr;
+mod function;
+mod graph;
+mod join;
+mod params;
+mod partition;
+mod query;
+mod relation;
+mod temporal;
+mod typing;
+
+pub use catalog::{Request, compile};
+pub use expr::{Expr, Kind, Op};
+pub use function::{Aggregate, AggregateKind, FUNCTIONS};
+pub use query::made_unique;
+pub use temporal::Temporal;
+
+use crate::data::Type;
+use crate::gsql::Span;
+use crate::packet::Stream;
+
+pub struct Plan {
+    /// Each stage comes after those that feed it.
+    pub stages: Vec<Stage>,
+    pub edges: Vec<Edge>,
+    /// In order of name, which is the order of their rows within a window.
+    pub outputs: Vec<Output>,
+    pub partition: Partition,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Packets(&'static Stream),
+    Stage(usize),
+}
+
+impl Origin {
+    /// `None` for the packets.
+    pub fn stage(self) -> Option<usize> {
+        if let Origin::Stage(stage) = self { Some(stage) } else { None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// `side` tells a join's two inputs apart.
+    Stage {
+        stage: usize,
+        side: usize,
+    },
+    Output(usize),
+}
+
+pub struct Edge {
+    pub origin: Origin,
+    pub target: Target,
+    pub filter: Vec<Expr>,
+    /// What travels, laid out as the target's [`Operation`] or [`Output`] says.
+    pub columns: Vec<Expr>,
+    /// The windows into which the target sorts this edge's rows.
+    pub window: Temporal,
+    /// The rows are already on the shard that needs them, and cross no ring.
+    pub is_local: bool,
+    /// The sender runs the target's operation first, and ships partial results.
+    pub combines: bool,
+}
+
+pub struct Stage {
+    /// The query that it was made for, and that query's SELECT.
+    pub query: String,
+    pub span: Span,
+    pub operation: Operation,
+    pub columns: Vec<ColumnShape>,
+    /// When a window ends, given its value.
+    pub closes: Temporal,
+    /// What its state is sharded by, over its input's columns. With none, the first shard has it all.
+    pub shard_key: Vec<Expr>,
+    /// The same in any plan for a stage that computes the same rows from the same inputs.
+    pub fingerprint: u64,
+}
+
+#[derive(Clone)]
+pub struct ColumnShape {
+    pub name: String,
+    pub key: KeyShape,
+    pub temporal: Option<Temporal>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KeyShape {
+    pub ty: Type,
+    /// How many bits a usual value takes. It is a guess that decides only speed.
+    pub bits: u8,
+}
+
+#[derive(Clone, Debug)]
+pub enum Operation {
+    Aggregate(Grouping),
+    /// Takes on each side the window, the keys, then other columns. Gives the left's and the right's.
+    Join {
+        keys: Vec<KeyShape>,
+    },
+    /// Gives the first `limit` rows of each window as it took them.
+    Top {
+        order: Vec<SortKey>,
+        limit: u64,
+    },
+}
+
+/// Takes the window, the keys, then each aggregate's argument if it has one. Gives the window, the
+/// keys, then the aggregates.
+#[derive(Clone, Debug)]
+pub struct Grouping {
+    pub keys: Vec<KeyShape>,
+    pub aggregates: Vec<Aggregate>,
+    /// There is no GROUP BY, so even an empty input gives a row.
+    pub is_scalar: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SortKey {
+    pub column: usize,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+/// A query whose rows leave the engine. Its edge carries `columns`, then what its order needs.
+pub struct Output {
+    pub name: String,
+    pub columns: Vec<(String, Type)>,
+    pub order: Order,
+    pub is_printed: bool,
+    /// For an alert, an index into [`SEVERITIES`].
+    pub severity: Option<usize>,
+}
+
+pub enum Order {
+    /// By window, and within one by these keys.
+    Windows(Vec<SortKey>),
+    /// As the packets came. The edge's last three columns are their horizon, ordinal and time.
+    Packets { limit: u64 },
+}
+
+/// Syslog's severities in its own order, each with its other spelling.
+pub const SEVERITIES: [[&str; 2]; 8] = [
+    ["emergency", "emerg"],
+    ["alert", "alert"],
+    ["critical", "crit"],
+    ["error", "err"],
+    ["warning", "warn"],
+    ["notice", "notice"],
+    ["info", "informational"],
+    ["debug", "debug"],
+];
+
+/// The limit of a query that has none.
+pub const UNLIMITED: u64 = u64::MAX;
+
+/// What packets are spread over the workers by.
+pub struct Partition {
+    pub key: Expr,
+    pub name: String,
+    pub reason: String,
+}
+
+impl Plan {
+    /// The edges that leave a stage, or with `None` the packets, each with its number.
+    pub fn edges_from(&self, stage: Option<usize>) -> impl Iterator<Item = (usize, &Edge)> {
+        self.edges.iter().enumerate().filter(move |(_, edge)| edge.origin.stage() == stage)
+    }
+
+    pub fn printed(&self) -> impl Iterator<Item = &Output> {
+        self.outputs.iter().filter(|output| output.is_printed)
+    }
+
+    /// The query on whose behalf an edge carries rows.
+    pub fn query_of(&self, edge: &Edge) -> &str {
+        match edge.target {
+            Target::Stage { stage, .. } => &self.stages[stage].query,
+            Target::Output(output) => &self.outputs[output].name,
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Picks the key that packets are partitioned by, and from it where each stage's state lives.
+//!
+//! A stage *suits* a key that is a function of its own keys: its groups then never span two workers,
+//! and if its input suits the key too, its rows need no exchange.
+
+use super::expr::position_or_push;
+use super::graph::{column_name, field_bits, usual_bits};
+use super::{Edge, Expr, Operation, Origin, Partition, Stage, Target, UNLIMITED};
+use crate::data::Type;
+use crate::packet::{STREAMS, field};
+
+/// A key with fewer bits has too few common values to spread the load.
+const LEAST_KEY_BITS: u8 = 16;
+const MAX_CANDIDATES: usize = 64;
+const MAX_CANDIDATE_SIZE: usize = 32;
+
+/// Where one stage's state lives under a candidate key.
+struct Placement {
+    shard_key: Vec<Expr>,
+    /// The shard key over the stage's results. A join has it twice, once from each side.
+    spread: Vec<Vec<Expr>>,
+    /// Whether each input is already spread by the shard key.
+    aligned: Vec<bool>,
+    suits: bool,
+}
+
+struct Shape<'a> {
+    stages: &'a [Stage],
+    /// The edges into each stage, by side.
+    inputs: Vec<Vec<&'a Edge>>,
+}
+
+/// Chooses the key, and fills in each stage's shard key and how each edge travels.
+pub fn choose(stages: &mut [Stage], edges: &mut [Edge]) -> Partition {
+    let mut inputs = vec![Vec::new(); stages.len()];
+    for edge in edges.iter() {
+        if let Target::Stage { stage, .. } = edge.target {
+            inputs[stage].push(edge);
+        }
+    }
+    let shape = Shape { stages, inputs };
+    let mut tried: Vec<_> = shape.candidates().into_iter().map(|key| (shape.place(&key), key)).collect();
+    // A stage that no key could suit has no say.
+    let voters: Vec<usize> =
+        (0..stages.len()).filter(|&stage| tried.iter().any(|(placed, _)| placed[stage].suits)).collect();
+    let suits_all = |placed: &[Placement]| voters.iter().all(|&stage| placed[stage].suits);
+    let (placed, key) = tried.swap_remove(tried.iter().position(|(placed, _)| suits_all(placed)).unwrap_or(0));
+
+    let queries = |suited: bool| {
+        let mut names = Vec::new();
+        for &stage in voters.iter().filter(|&&stage| placed[stage].suits == suited) {
+            position_or_push(&mut names, stages[stage].query.as_str());
+        }
+        names.join(", ")
+    };
+    let reason = if voters.is_empty() {
+        "it is the default, and no query has a key with enough values to spread the load".into()
+    } else if suits_all(&placed) {
+        format!("it is a function of the keys of {}, so no group spans two workers", queries(true))
+    } else {
+        format!(
+            "it is the default, as no key suits every query; the groups of {} are merged across workers",
+            queries(false)
+        )
+    };
+
+    for edge in edges {
+        if let Target::Stage { stage, side } = edge.target {
+            // Steering may err, so what leaves the packets is routed by our own hash in any case.
+            edge.is_local = placed[stage].aligned[side] && edge.origin.stage().is_some();
+            edge.combines = match stages[stage].operation {
+                Operation::Aggregate(_) => !edge.is_local,
+                Operation::Top { limit, .. } => !edge.is_local && limit != UNLIMITED,
+                Operation::Join { .. } => false,
+            };
+        }
+    }
+    stages.iter_mut().zip(placed).for_each(|(stage, placement)| stage.shard_key = placement.shard_key);
+    Partition { name: key.show(&|index| column_name(&[], Origin::Packets(&STREAMS[0]), index)), key, reason }
+}
+
+impl Shape<'_> {
+    /// The places in a stage's input of the keys that it could be sharded by.
+    fn key_columns(&self, stage: usize) -> impl Iterator<Item = usize> {
+        let count = match &self.stages[stage].operation {
+            Operation::Aggregate(grouping) => grouping.keys.len(),
+            Operation::Join { keys } => keys.len(),
+            Operation::Top { .. } => 0,
+        };
+        (1..=count).filter(move |&at| {
+            self.stages[stage].columns[at].temporal.is_none() && !self.inputs[stage][0].columns[at].columns().is_empty()
+        })
+    }
+
+    /// Every key of a stage that is a function of one packet's fields: srcIP first, then the widest.
+    fn candidates(&self) -> Vec<Expr> {
+        let mut candidates = vec![Expr::column(field::SOURCE_ADDRESS, Type::Address)];
+        let mut lineages: Vec<Vec<Option<Expr>>> = Vec::new();
+        for (stage, inputs) in self.inputs.iter().enumerate() {
+            let of_edge = |edge: &&Edge| {
+                let of_column = |expr: &Expr| match edge.origin.stage().map(|origin| &lineages[origin]) {
+                    _ if expr.size() > MAX_CANDIDATE_SIZE => None,
+                    None => Some(expr.clone()),
+                    Some(known) => {
+                        let traced = |index: usize| known.get(index).cloned().flatten();
+                        let all_traced = expr.columns().into_iter().all(|index| traced(index).is_some());
+                        all_traced.then(|| expr.substitute(&|index| traced(index).unwrap_or_else(|| expr.clone())))
+                    }
+                };
+                let small = |expr: &Expr| of_column(expr).filter(|expr| expr.size() <= MAX_CANDIDATE_SIZE);
+                edge.columns.iter().map(small).collect::<Vec<_>>()
+            };
+            let mut lineage: Vec<_> = inputs.iter().flat_map(of_edge).collect();
+            if let Operation::Aggregate(grouping) = &self.stages[stage].operation {
+                lineage.truncate(1 + grouping.keys.len());
+            }
+            let keys = self.key_columns(stage).filter_map(|at| lineage[at].clone());
+            for key in keys.filter(|key| usual_bits(key, &field_bits) >= LEAST_KEY_BITS) {
+                if candidates.len() < MAX_CANDIDATES && key.columns().iter().all(|&index| index < field::LAYERS) {
+                    position_or_push(&mut candidates, key);
+                }
+            }
+            lineages.push(lineage);
+        }
+        candidates[1..].sort_by_key(|key| (std::cmp::Reverse(usual_bits(key, &field_bits)), key.size()));
+        candidates
+    }
+
+    fn place(&self, candidate: &Expr) -> Vec<Placement> {
+        let of_packets = [vec![candidate.clone()]];
+        let mut placed: Vec<Placement> = Vec::new();
+        for (stage, inputs) in self.inputs.iter().enumerate() {
+            let own_key = |at: usize| Expr::column(at, inputs[0].columns[at].ty());
+            // For each input, the ways in which its spread is a function of this stage's keys.
+            let inherited = |edge: &&Edge| {
+                let keys: Vec<_> = self.key_columns(stage).map(|at| (edge.columns[at].clone(), own_key(at))).collect();
+                let spreads = edge.origin.stage().map_or(&of_packets[..], |origin| &placed[origin].spread);
+                let over_keys = |spread: &Vec<Expr>| spread.iter().map(|expr| expr.in_terms_of(&keys).ok()).collect();
+                spreads.iter().filter_map(over_keys).collect::<Vec<Vec<Expr>>>()
+            };
+            let inherited: Vec<_> = inputs.iter().map(inherited).collect();
+            let sharing = |key: &&Vec<Expr>| (inherited.iter().filter(|ways| ways.contains(key)).count(), key.len());
+            let shard_key: Vec<Expr> = match inherited.iter().flatten().max_by_key(sharing) {
+                Some(key) => key.clone(),
+                None => self.key_columns(stage).map(own_key).collect(),
+            };
+            let aligned: Vec<bool> = inherited.iter().map(|ways| ways.contains(&shard_key)).collect();
+            let input_suits = |edge: &&Edge| edge.origin.stage().is_none_or(|origin| placed[origin].suits);
+            let suits = !aligned.contains(&false) && inputs.iter().all(input_suits);
+
+            let mut spread = vec![shard_key.clone()];
+            if let [left, right] = inputs[..] {
+                let on_right = |at: usize| Expr::column(left.columns.len() + at, right.columns[at].ty());
+                spread.push(shard_key.iter().map(|expr| expr.substitute(&on_right)).collect());
+            }
+            placed.push(Placement { shard_key, spread, aligned, suits });
+        }
+        placed
+    }
+}

@@ -1,0 +1,237 @@
+//! Temporal columns: how a column grows with time, and so when its windows end.
+
+use std::sync::Arc;
+
+use super::{Expr, Kind};
+use crate::data::Type;
+use crate::data::arithmetic::Arithmetic;
+use crate::data::time::{END, LATEST, SECOND, START};
+
+/// Beyond this many steps a column is taken not to be temporal, which bounds the cost of a window.
+const MAX_STEPS: usize = 1024;
+
+/// A column as a function of event time that never decreases.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Temporal {
+    shape: Arc<Shape>,
+    steps: usize,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Shape {
+    /// Always 0: the key of the window that is the whole input.
+    Never,
+    Time,
+    Add(Temporal, i128),
+    Multiply(Temporal, i128),
+    /// Towards zero, as `/` is.
+    Divide(Temporal, i128),
+    /// Towards minus infinity, as `>>` is.
+    FloorDivide(Temporal, i128),
+    /// The key of a join, whose window ends when it has on both sides.
+    Both(Temporal, Temporal),
+    /// A column whose rows a stage holds, filed under `key`, until `closes` says that key has ended.
+    Held {
+        column: Temporal,
+        key: Temporal,
+        closes: Temporal,
+    },
+}
+
+impl Temporal {
+    fn new(shape: Shape) -> Temporal {
+        let steps = 1 + match &shape {
+            Shape::Never | Shape::Time => 0,
+            Shape::Add(inner, _)
+            | Shape::Multiply(inner, _)
+            | Shape::Divide(inner, _)
+            | Shape::FloorDivide(inner, _) => inner.steps,
+            Shape::Both(a, b) => a.steps + b.steps,
+            Shape::Held { column, key, closes } => column.steps + key.steps + closes.steps,
+        };
+        Temporal { shape: Arc::new(shape), steps }
+    }
+
+    pub fn never() -> Temporal {
+        Temporal::new(Shape::Never)
+    }
+
+    pub fn is_never(&self) -> bool {
+        *self.shape == Shape::Never
+    }
+
+    /// The packet's time in units of this many nanoseconds.
+    pub fn time(unit: i64) -> Temporal {
+        let time = Temporal::new(Shape::Time);
+        if unit == 1 { time } else { Temporal::new(Shape::Divide(time, unit.into())) }
+    }
+
+    /// How `expr` grows with time, if it does, given how its columns do.
+    pub fn of(expr: &Expr, column: &impl Fn(usize) -> Option<Temporal>) -> Option<Temporal> {
+        if let Kind::Column(index) = expr.kind() {
+            return column(*index).filter(|temporal| temporal.steps <= MAX_STEPS);
+        }
+        let (op, mut left, mut right) = expr.as_arithmetic().filter(|_| expr.ty() != Type::Float)?;
+        if matches!(op, Arithmetic::Add | Arithmetic::Multiply) && left.value().is_some() {
+            (left, right) = (right, left);
+        }
+        let inner = Temporal::of(left, column)?;
+        let result = match (op, right.as_arithmetic()) {
+            // `time - time % 60` is the start of the minute.
+            (Arithmetic::Subtract, Some((Arithmetic::Remainder, same, size))) if same == left => {
+                let size = size.whole().filter(|&size| size > 0)?.into();
+                Temporal::new(Shape::Multiply(Temporal::new(Shape::Divide(inner, size)), size))
+            }
+            _ => match (op, i128::from(right.whole()?)) {
+                (Arithmetic::Add, n) => inner.plus(n),
+                (Arithmetic::Subtract, n) => inner.plus(-n),
+                (Arithmetic::Multiply, n @ 1..) => Temporal::new(Shape::Multiply(inner, n)),
+                (Arithmetic::Divide, n @ 1..) => Temporal::new(Shape::Divide(inner, n)),
+                (Arithmetic::ShiftLeft, n @ 0..63) => Temporal::new(Shape::Multiply(inner, 1 << n)),
+                (Arithmetic::ShiftRight, n @ 0..63) => Temporal::new(Shape::FloorDivide(inner, 1 << n)),
+                _ => return None,
+            },
+        };
+        // An expression that could overflow would turn NULL, and stop growing.
+        [1, LATEST.into()].iter().all(|&time| i64::try_from(result.peak(time + 1)).is_ok()).then_some(result)
+    }
+
+    fn split_offset(&self) -> (&Temporal, i128) {
+        if let Shape::Add(inner, offset) = &*self.shape { (inner, *offset) } else { (self, 0) }
+    }
+
+    pub fn plus(&self, n: i128) -> Temporal {
+        match self.split_offset() {
+            (inner, offset) if offset + n == 0 => inner.clone(),
+            (inner, offset) => Temporal::new(Shape::Add(inner.clone(), offset + n)),
+        }
+    }
+
+    /// The key of a join that equates the two.
+    pub fn both(&self, other: &Temporal) -> Temporal {
+        match (self.split_offset(), other.split_offset()) {
+            ((a, x), (b, y)) if a == b => a.plus(x.min(y)),
+            _ => Temporal::new(Shape::Both(self.clone(), other.clone())),
+        }
+    }
+
+    /// This column after a stage that files rows under `key` and releases them by `closes`.
+    pub fn held(&self, key: &Temporal, closes: &Temporal) -> Temporal {
+        Temporal::new(Shape::Held { column: self.clone(), key: key.clone(), closes: closes.clone() })
+    }
+
+    /// The value for a packet of this time; in general, the most that a row has by then.
+    pub fn value_at(&self, time: i64) -> i64 {
+        clamp(self.peak(i128::from(time) + 1))
+    }
+
+    /// The watermark at which every row with at most this value has come.
+    pub fn end_of(&self, value: i64) -> i64 {
+        clamp(self.end(value.into()))
+    }
+
+    /// The end of the window that holds this time.
+    pub fn end_at(&self, time: i64) -> i64 {
+        self.end_of(self.value_at(time))
+    }
+
+    /// A window's usual length in nanoseconds.
+    pub fn length(&self) -> i64 {
+        let first = self.end_at(1_700_000_000 * SECOND);
+        if first == END { END } else { self.end_at(first).saturating_sub(first) }
+    }
+
+    /// Whether the two grow at one pace, so that equating them bounds the time between rows.
+    pub fn has_pace_of(&self, other: &Temporal) -> bool {
+        (self.pace() / other.pace() - 1.0).abs() < 1e-12
+    }
+
+    fn pace(&self) -> f64 {
+        match &*self.shape {
+            Shape::Never => 0.0,
+            Shape::Time => 1.0,
+            Shape::Multiply(inner, n) => inner.pace() * *n as f64,
+            Shape::Divide(inner, n) | Shape::FloorDivide(inner, n) => inner.pace() / *n as f64,
+            Shape::Add(inner, _) | Shape::Both(inner, _) | Shape::Held { column: inner, .. } => inner.pace(),
+        }
+    }
+
+    /// The greatest value in the rows that have come by a watermark.
+    fn peak(&self, watermark: i128) -> i128 {
+        match &*self.shape {
+            Shape::Never => 0,
+            Shape::Time => watermark.saturating_sub(1),
+            Shape::Add(inner, n) => inner.peak(watermark).saturating_add(*n),
+            Shape::Multiply(inner, n) => inner.peak(watermark).saturating_mul(*n),
+            Shape::Divide(inner, n) => inner.peak(watermark) / n,
+            Shape::FloorDivide(inner, n) => inner.peak(watermark).div_euclid(*n),
+            Shape::Both(a, b) => a.peak(watermark).min(b.peak(watermark)),
+            Shape::Held { column, .. } => column.peak(watermark),
+        }
+    }
+
+    fn end(&self, value: i128) -> i128 {
+        match &*self.shape {
+            Shape::Never => END.into(),
+            Shape::Time => value.saturating_add(1),
+            Shape::Add(inner, n) => inner.end(value.saturating_sub(*n)),
+            Shape::Multiply(inner, n) => inner.end(value.div_euclid(*n)),
+            Shape::Divide(inner, n) if value < 0 => inner.end(value.saturating_mul(*n)),
+            Shape::Divide(inner, n) | Shape::FloorDivide(inner, n) => {
+                inner.end(value.saturating_mul(*n).saturating_add(n - 1))
+            }
+            Shape::Both(a, b) => a.end(value).max(b.end(value)),
+            Shape::Held { column, key, closes } => closes.end(key.peak(column.end(value))),
+        }
+    }
+}
+
+fn clamp(wide: i128) -> i64 {
+    wide.clamp(START.into(), END.into()) as i64
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::plan::Op;
+
+    const OPS: [Arithmetic; 6] = [
+        Arithmetic::Add,
+        Arithmetic::Subtract,
+        Arithmetic::Multiply,
+        Arithmetic::Divide,
+        Arithmetic::ShiftLeft,
+        Arithmetic::ShiftRight,
+    ];
+
+    fn temporal(steps: &[(Arithmetic, i64)]) -> Option<Temporal> {
+        let expr = steps.iter().fold(Expr::column(0, Type::Integer), |expr, &(op, n)| {
+            Expr::apply(Op::Arithmetic(op), vec![expr, Expr::integer(n)], Type::Integer)
+        });
+        Temporal::of(&expr, &|_| Some(Temporal::time(SECOND)))
+    }
+
+    proptest! {
+        #[test]
+        fn a_window_ends_exactly_where_its_expression_next_grows(
+            steps in prop::collection::vec((prop::sample::select(&OPS[..]), 1..7i64), 0..5),
+            time in 0..40 * SECOND,
+        ) {
+            let evaluate = |time: i64| steps.iter().fold(time / SECOND, |x, &(op, n)| op.on_integers(x, n).unwrap());
+            let temporal = temporal(&steps).unwrap();
+            prop_assert_eq!(temporal.value_at(time), evaluate(time));
+            let end = temporal.end_at(time);
+            prop_assert_eq!(evaluate(end - 1), evaluate(time));
+            prop_assert!(evaluate(end) > evaluate(time));
+        }
+    }
+
+    #[test]
+    fn what_shrinks_or_overflows_is_not_temporal() {
+        assert!(temporal(&[(Arithmetic::Multiply, -1)]).is_none());
+        assert!(temporal(&[(Arithmetic::Remainder, 60)]).is_none());
+        assert!(temporal(&[(Arithmetic::Multiply, 1 << 40)]).is_none());
+    }
+}

@@ -1,0 +1,146 @@
+//! How a run's threads are started and told to stop, and how signals reach them.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, Scope, ScopedJoinHandle, Thread};
+use std::time::{Duration, Instant};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::data::time::END;
+use crate::output::say;
+
+/// How often the supervising thread looks at signals and the clock.
+const TICK: Duration = Duration::from_millis(100);
+/// Wrappers such as `timeout` send one signal twice, so a second counts only after this long.
+const REPEAT_AFTER: Duration = Duration::from_secs(1);
+
+pub struct Control {
+    started: Instant,
+    supervisor: Thread,
+    stop_requested: AtomicBool,
+    output_done: AtomicBool,
+    failure: OnceLock<String>,
+    interrupted: Arc<AtomicBool>,
+    first_interrupt: OnceLock<Instant>,
+    hung_up: Arc<AtomicBool>,
+    /// The time at which the input ended.
+    end_of_input: AtomicI64,
+}
+
+impl Control {
+    /// The calling thread is the one that supervises.
+    pub fn new() -> Arc<Control> {
+        Arc::new(Control {
+            started: Instant::now(),
+            supervisor: thread::current(),
+            stop_requested: AtomicBool::new(false),
+            output_done: AtomicBool::new(false),
+            failure: OnceLock::new(),
+            interrupted: Arc::default(),
+            first_interrupt: OnceLock::new(),
+            hung_up: Arc::default(),
+            end_of_input: AtomicI64::new(END),
+        })
+    }
+
+    /// From now on SIGINT and SIGTERM end the input, and if `reloads`, SIGHUP asks for a reload.
+    pub fn catch_signals(&self, reloads: bool) -> io::Result<()> {
+        signal_hook::flag::register(SIGINT, self.interrupted.clone())?;
+        signal_hook::flag::register(SIGTERM, self.interrupted.clone())?;
+        if reloads {
+            signal_hook::flag::register(SIGHUP, self.hung_up.clone())?;
+        }
+        Ok(())
+    }
+
+    /// Sleeps the supervising thread until its next tick, or until it is woken.
+    pub(super) fn tick(&self) {
+        thread::park_timeout(TICK);
+        if self.interrupted.swap(false, SeqCst) {
+            if self.first_interrupt.get_or_init(Instant::now).elapsed() > REPEAT_AFTER {
+                say("interrupted again: leaving without the open windows");
+                std::process::exit(1);
+            }
+            self.request_stop();
+        }
+    }
+
+    fn wake_supervisor(&self) {
+        self.supervisor.unpark();
+    }
+
+    pub(super) fn take_reload_request(&self) -> bool {
+        self.hung_up.swap(false, SeqCst)
+    }
+
+    /// Ends the input. The open windows are still flushed.
+    pub(super) fn request_stop(&self) {
+        if !self.stop_requested.swap(true, SeqCst) {
+            self.wake_supervisor();
+        }
+    }
+
+    pub(super) fn is_stop_requested(&self) -> bool {
+        self.stop_requested.load(SeqCst)
+    }
+
+    /// Notes that the last row of a plan has left.
+    pub(super) fn note_output_done(&self) {
+        self.output_done.store(true, SeqCst);
+        self.wake_supervisor();
+    }
+
+    /// Whether the present plan's threads are ending. A finished output is reported only once.
+    pub(super) fn take_ending(&self) -> bool {
+        self.output_done.swap(false, SeqCst) || self.failure().is_some()
+    }
+
+    /// Abandons the run: no more windows close, since their rows would be wrong.
+    pub(super) fn fail(&self, reason: String) {
+        let _ = self.failure.set(reason);
+        self.wake_supervisor();
+    }
+
+    pub(super) fn failure(&self) -> Option<&str> {
+        self.failure.get().map(String::as_str)
+    }
+
+    pub(super) fn set_end_of_input(&self, time: i64) {
+        self.end_of_input.store(time, SeqCst);
+    }
+
+    pub(super) fn end_of_input(&self) -> i64 {
+        self.end_of_input.load(SeqCst)
+    }
+
+    pub(super) fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Nanoseconds since the start, on a clock that never steps.
+    pub(super) fn stamp(&self) -> u64 {
+        self.elapsed().as_nanos() as u64
+    }
+
+    /// Starts a thread. If the system has none to give, the run fails.
+    pub(super) fn spawn<'scope, T: Send + 'scope>(
+        &self,
+        scope: &'scope Scope<'scope, '_>,
+        name: String,
+        work: impl FnOnce() -> T + Send + 'scope,
+    ) -> Option<ScopedJoinHandle<'scope, T>> {
+        let spawned = thread::Builder::new().name(name).spawn_scoped(scope, work);
+        spawned.map_err(|error| self.fail(format!("cannot start a thread: {error}; try fewer --threads"))).ok()
+    }
+}
+
+/// The results of the threads that were started.
+pub fn join_all<'scope, T>(threads: impl IntoIterator<Item = Option<ScopedJoinHandle<'scope, T>>>) -> Vec<T> {
+    threads
+        .into_iter()
+        .flatten()
+        .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        .collect()
+}

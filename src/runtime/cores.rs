@@ -1,0 +1,17 @@
+//! The cores that workers may use, and pinning to them.
+
+use core_affinity::CoreId;
+
+use crate::output::say;
+
+/// The cores that this process may run on. Ask before any thread is pinned.
+pub fn allowed() -> Vec<usize> {
+    let cores: Vec<usize> = core_affinity::get_core_ids().unwrap_or_default().iter().map(|core| core.id).collect();
+    if cores.is_empty() { vec![0] } else { cores }
+}
+
+pub(super) fn pin(core: usize) {
+    if !core_affinity::set_for_current(CoreId { id: core }) {
+        say(format_args!("warning: a worker could not be pinned to core {core}, and runs on any"));
+    }
+}

@@ -1,0 +1,205 @@
+//! Turns frames into batches of packets: sheds, partitions, and reads only the fields in use.
+//!
+//! Each field is read straight into the batch of the worker that owns the packet, so the exchange
+//! between workers copies nothing.
+
+use super::Settings;
+use super::budget::{Run, SLICE_NS};
+use super::clock::{Clock, Extent};
+use super::stats::Tally;
+use crate::data::time::Interval;
+use crate::data::{Batch, Loss, Losses, Quality, Type, hash, keep_if};
+use crate::exec::{PacketNeeds, Router, Spares};
+use crate::packet::{FIELDS, Frames, field, layer};
+use crate::plan::Plan;
+
+/// Frames that follow each other in the input, with what is known of their place in it.
+pub struct Stretch<'a> {
+    pub frames: Frames<'a>,
+    pub extent: Extent,
+    /// The input clock before the first.
+    pub clock: Clock,
+    /// A number for the first, from which the others count on. Sampling chooses by it.
+    pub first_number: u64,
+    pub runs: &'a [Run],
+}
+
+/// One worker's share of a stretch.
+#[derive(Default)]
+pub struct Share {
+    pub batches: Vec<Batch>,
+    /// Its packets, those that no query reads included.
+    pub packets: u64,
+}
+
+pub struct Decoder {
+    needs: PacketNeeds,
+    router: Router,
+    key_fields: Vec<usize>,
+    keys: Batch,
+    spares: Spares,
+    lateness_ns: i64,
+    sampling_start: u64,
+    batch_rows: usize,
+    /// Live packets have no place in one input, so their time orders them.
+    is_live: bool,
+    kept: Vec<u32>,
+    places: Vec<u32>,
+    wanted: Vec<u32>,
+    horizons: Vec<i64>,
+}
+
+impl Decoder {
+    pub fn new(plan: &Plan, settings: &Settings, spares: Spares, is_live: bool) -> Decoder {
+        // Live, the kernel has partitioned the packets already.
+        let parts = if is_live { 1 } else { settings.workers() };
+        let mut keys = Batch::default();
+        keys.reset([Type::Integer; field::COLUMNS].into_iter());
+        let (kept, places, wanted, horizons) = Default::default();
+        Decoder {
+            needs: PacketNeeds::of(plan),
+            router: Router::new(std::slice::from_ref(&plan.partition.key), parts, settings.seed),
+            key_fields: plan.partition.key.columns(),
+            keys,
+            spares,
+            lateness_ns: settings.lateness_ns,
+            sampling_start: hash::start(!settings.seed),
+            batch_rows: settings.batch_rows,
+            is_live,
+            kept,
+            places,
+            wanted,
+            horizons,
+        }
+    }
+
+    /// Adds a stretch's packets to each worker's share, and gives the times that were sampled.
+    pub fn decode(&mut self, stretch: &Stretch, shares: &mut [Share], tally: &mut Tally) -> Losses {
+        let mut losses = Losses::default();
+        if stretch.extent.is_empty() {
+            return losses;
+        }
+        tally.seen += stretch.frames.list.len() as u64;
+        let columns = self.prepare(stretch);
+        let mut start = 0;
+        for &Run { end, weight } in stretch.runs {
+            if weight > 1 {
+                self.note_sampled(stretch, start..end, &mut losses);
+            }
+            while start < end {
+                let stop = end.min(start + self.batch_rows * shares.len() * weight as usize);
+                self.sample(stretch, start..stop, weight);
+                tally.shed += (stop - start - self.kept.len()) as u64;
+                self.partition(stretch, &columns, weight, shares, tally);
+                start = stop;
+            }
+        }
+        losses
+    }
+
+    /// The columns that this stretch must have. It also works out the horizons, if any will be read.
+    fn prepare(&mut self, stretch: &Stretch) -> Vec<usize> {
+        let mut columns = self.needs.columns.clone();
+        let mut clock = stretch.clock;
+        clock.pass(&stretch.extent);
+        if stretch.extent.earliest < clock.horizon(self.lateness_ns) {
+            columns.extend([field::TIME_NS, field::HORIZON, field::LAYERS]);
+        } else if self.needs.straddles(stretch.times()) {
+            columns.insert(field::TIME_NS);
+        }
+        if columns.contains(&field::HORIZON) || stretch.runs.iter().any(|run| run.weight > 1) {
+            clock = stretch.clock;
+            self.horizons.clear();
+            self.horizons.extend(stretch.frames.list.iter().map(|frame| {
+                clock.observe(frame.time);
+                clock.horizon(self.lateness_ns)
+            }));
+        }
+        columns.into_iter().collect()
+    }
+
+    /// Each packet marks the rest of its slice, and never a window that had ended when it came.
+    /// So the marks are the same however the input was cut.
+    fn note_sampled(&self, stretch: &Stretch, range: std::ops::Range<usize>, losses: &mut Losses) {
+        let mut marked = 0..0;
+        for (frame, &horizon) in stretch.frames.list[range.clone()].iter().zip(&self.horizons[range]) {
+            let from = frame.time.max(horizon);
+            if !marked.contains(&from) {
+                marked = from..(from / SLICE_NS + 1) * SLICE_NS;
+                losses.add(Loss { times: Interval { from, to: marked.end }, quality: Quality::Estimated });
+            }
+        }
+    }
+
+    /// Keeps one frame in `weight`, by the hash of its number.
+    fn sample(&mut self, stretch: &Stretch, range: std::ops::Range<usize>, weight: u64) {
+        let (start, threshold) = (self.sampling_start, u64::MAX / weight);
+        self.kept.clear();
+        self.kept.extend(range.start as u32..range.end as u32);
+        if weight > 1 {
+            let draw =
+                |row: u32| hash::finish(hash::stir(hash::stir(start, stretch.first_number + u64::from(row)), start));
+            keep_if(&mut self.kept, |row| draw(row) <= threshold);
+        }
+    }
+
+    fn partition(
+        &mut self,
+        stretch: &Stretch,
+        columns: &[usize],
+        weight: u64,
+        shares: &mut [Share],
+        tally: &mut Tally,
+    ) {
+        if shares.len() > 1 {
+            self.key_fields
+                .iter()
+                .for_each(|&at| (FIELDS[at].read)(&stretch.frames, &self.kept, &mut self.keys.columns[at]));
+        }
+        self.places.clear();
+        self.places.extend(0..self.kept.len() as u32);
+        let parts = self.router.split(&self.keys.borrowed(), self.kept.len(), &self.places);
+        for (share, places) in shares.iter_mut().zip(parts) {
+            share.packets += places.len() as u64;
+            self.wanted.clear();
+            self.wanted.extend(places.iter().map(|&place| self.kept[place as usize]));
+            let (frames, needed, mut all_layers) = (stretch.frames.list, self.needs.layers, 0);
+            keep_if(&mut self.wanted, |row| {
+                all_layers |= frames[row as usize].layers;
+                frames[row as usize].layers & needed != 0
+            });
+            if all_layers & layer::UNDECODED != 0 {
+                let faults = places.iter().filter_map(|&place| frames[self.kept[place as usize] as usize].fault);
+                faults.for_each(|fault| tally.faults[fault as usize] += 1);
+            }
+            if !self.wanted.is_empty() {
+                let mut batch = self.spares.take();
+                batch.reset([Type::Integer; field::COLUMNS].into_iter());
+                (batch.len, batch.times, batch.weight) = (self.wanted.len(), stretch.times(), weight);
+                batch.quality = if weight > 1 { Quality::Estimated } else { Quality::Exact };
+                columns.iter().for_each(|&at| stretch.read(at, &self.wanted, &self.horizons, self.is_live, &mut batch));
+                share.batches.push(batch);
+            }
+        }
+    }
+}
+
+impl Stretch<'_> {
+    fn times(&self) -> Interval {
+        Interval { from: self.extent.earliest, to: self.extent.latest + 1 }
+    }
+
+    fn read(&self, at: usize, rows: &[u32], horizons: &[i64], is_live: bool, batch: &mut Batch) {
+        let column = &mut batch.columns[at];
+        match at {
+            field::UNUSED => {}
+            field::LAYERS => field::read_layers(&self.frames, rows, column),
+            field::HORIZON => column.words.extend(rows.iter().map(|&row| horizons[row as usize])),
+            field::ORDINAL if is_live => {
+                column.words.extend(rows.iter().map(|&row| self.frames.list[row as usize].time))
+            }
+            field::ORDINAL => column.words.extend(rows.iter().map(|&row| self.first_number as i64 + i64::from(row))),
+            _ => (FIELDS[at].read)(&self.frames, rows, column),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! A worker on a file. In turn it reads chunks, aggregates its share of everyone's, and runs a shard.
+
+use std::collections::BTreeMap;
+
+use crossbeam_queue::ArrayQueue;
+
+use super::budget::Run;
+use super::decoder::{Decoder, Share, Stretch};
+use super::reader::{Claim, Reader};
+use super::rings::{Idle, Outbox, Rings};
+use super::stats::Tally;
+use super::{Control, Settings};
+use crate::capture::{Chunk, Format};
+use crate::data::Losses;
+use crate::exec::{Context, Destination, LowLevel, Mark, Shard, Spares};
+use crate::packet::Frames;
+use crate::plan::Plan;
+
+/// One worker's share of one chunk. Every worker gets one for every chunk, if only for its mark.
+pub struct Parcel {
+    chunk: u64,
+    share: Share,
+    losses: Losses,
+    mark: Mark,
+}
+
+/// What the workers on one file share.
+pub struct Team<'a> {
+    pub plan: &'a Plan,
+    pub settings: &'a Settings,
+    pub context: Context,
+    pub control: &'a Control,
+    pub reader: &'a Reader<'a>,
+    pub rings: &'a Rings,
+    /// Each has room for the reader's whole lead, so none is ever full.
+    pub inboxes: Vec<ArrayQueue<Parcel>>,
+    pub packet_spares: Spares,
+}
+
+pub struct FileWorker<'a> {
+    team: &'a Team<'a>,
+    number: usize,
+    chunk: Chunk,
+    claim: Option<Claim>,
+    format: Format,
+    runs: Vec<Run>,
+    decoder: Decoder,
+    /// Parcels that came ahead of their turn. Taking them in file order makes each mark a true one.
+    early: BTreeMap<u64, Parcel>,
+    consumed: u64,
+    low: LowLevel,
+    shard: Shard<'a>,
+    outbox: Outbox<'a>,
+    tally: Tally,
+}
+
+impl<'a> FileWorker<'a> {
+    pub fn new(team: &'a Team<'a>, number: usize) -> FileWorker<'a> {
+        FileWorker {
+            team,
+            number,
+            chunk: Chunk::default(),
+            claim: None,
+            format: team.reader.format(),
+            runs: Vec::new(),
+            decoder: Decoder::new(team.plan, team.settings, team.packet_spares.clone(), false),
+            early: BTreeMap::new(),
+            consumed: 0,
+            low: LowLevel::new(team.plan, number, &team.context),
+            shard: Shard::new(team.plan, number, &team.context),
+            outbox: Outbox::new(team.rings),
+            tally: Tally::default(),
+        }
+    }
+
+    pub fn run(mut self, mut idle: Idle) -> Tally {
+        let team = self.team;
+        while team.control.failure().is_none() {
+            // These two come first and never wait, because other workers wait on them.
+            let mut is_busy = self.dispatch();
+            is_busy |= team
+                .rings
+                .receive(Destination::Shard(self.number), |message| self.shard.receive(message, &self.outbox.dock));
+            let has_room = self.outbox.flush();
+            if has_room && self.low.is_done() && self.shard.is_done() {
+                break;
+            }
+            // Work that frees memory goes before work that takes more.
+            let dock = &mut self.outbox.dock;
+            is_busy |= has_room && (self.shard.step(dock) || self.low.step(dock) || self.consume() || self.claim());
+            if team.context.account.is_over() {
+                team.control.fail(format!(
+                    "the queries' state has passed its limit of {:.1} MiB; raise --memory, or use shorter windows",
+                    team.context.account.limit() as f64 / f64::from(1 << 20)
+                ));
+            }
+            if is_busy { idle.reset() } else { idle.wait(!has_room) }
+        }
+        self.tally.note_late(team.plan, &self.low.late);
+        self.tally
+    }
+
+    fn claim(&mut self) -> bool {
+        if self.claim.is_some() {
+            return false;
+        }
+        self.claim = self.team.reader.claim(&mut self.chunk, &self.format);
+        self.claim.is_some()
+    }
+
+    /// If its chunk's turn has come, settles it and sends each worker its share.
+    fn dispatch(&mut self) -> bool {
+        let team = self.team;
+        let Some(claim) = self.claim.take_if(|claim| team.reader.is_turn_of(claim)) else { return false };
+        let placed = team.reader.settle(&claim, &mut self.chunk, &mut self.format, &mut self.runs);
+        team.rings.wake_shards();
+
+        let frames =
+            Frames { list: &self.chunk.frames, buffer: self.chunk.buffer(), interfaces: self.format.interface_names() };
+        let stretch = Stretch {
+            frames,
+            extent: placed.extent,
+            clock: placed.clock_before,
+            first_number: placed.first_ordinal,
+            runs: &self.runs,
+        };
+        let mut shares: Vec<Share> = team.inboxes.iter().map(|_| Share::default()).collect();
+        let mut losses = self.decoder.decode(&stretch, &mut shares, &mut self.tally);
+        for (worker, share) in shares.into_iter().enumerate() {
+            // Each worker's progress reaches every shard, so one of them can carry the losses for all.
+            let parcel = Parcel { chunk: claim.index, share, losses: std::mem::take(&mut losses), mark: placed.mark };
+            if team.inboxes[worker].push(parcel).is_err() {
+                team.control.fail("a worker was sent more chunks than the lead allows; please report this".into());
+            }
+            team.rings.wake(Destination::Shard(worker));
+        }
+        true
+    }
+
+    /// Aggregates its share of the next chunk, if that has come.
+    fn consume(&mut self) -> bool {
+        let team = self.team;
+        self.early.extend(std::iter::from_fn(|| team.inboxes[self.number].pop()).map(|parcel| (parcel.chunk, parcel)));
+        let Some(Parcel { share, losses, mark, .. }) = self.early.remove(&self.consumed) else { return false };
+        self.tally.aggregate(share, &losses, &mut self.low, &mut self.outbox.dock, &team.packet_spares);
+        self.low.advance(mark, || team.control.stamp());
+        self.consumed += 1;
+        if team.reader.note_consumed(self.number, self.consumed) {
+            team.rings.wake_shards();
+        }
+        true
+    }
+}

@@ -1,0 +1,191 @@
+//! Merges the rows of all shards and workers into their one order, and passes them to the sinks.
+//!
+//! The order is that of a monitor that took one packet at a time: a window's rows leave when the
+//! watermark reaches its end, and a selected packet's row leaves as the packet comes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+
+use super::rings::{Idle, Rings};
+use super::{Control, Sinks};
+use crate::data::Batch;
+use crate::exec::{Charge, Context, Destination, Frontier, Mark, Message, Progress, Spares, sort_rows};
+use crate::output::Row;
+use crate::plan::{Order, Plan, Target};
+
+/// The selected packets of one output from one worker, in the order they came.
+#[derive(Default)]
+struct Lane {
+    batches: VecDeque<Batch>,
+    /// The next row of the first batch.
+    next: usize,
+}
+
+impl Lane {
+    /// The next row's horizon, ordinal and time, which are its last three columns.
+    fn head(&self) -> Option<[i64; 3]> {
+        Some(self.batches.front()?.columns.last_chunk()?.each_ref().map(|column| column.words[self.next]))
+    }
+}
+
+pub struct Merger<'a> {
+    plan: &'a Plan,
+    sinks: &'a mut Sinks,
+    control: &'a Control,
+    producers: usize,
+    /// The progress of each origin that feeds an output.
+    frontiers: BTreeMap<Option<usize>, Frontier>,
+    /// By their end, and then their output.
+    windows: BTreeMap<(i64, usize), Batch>,
+    /// By their output, and then their worker.
+    lanes: Vec<Lane>,
+    /// The lanes that hold rows, by their next row's ordinal.
+    heads: BinaryHeap<Reverse<(i64, usize)>>,
+    /// How many more rows each output may give.
+    allowances: Vec<u64>,
+    released: Mark,
+    /// When the low level last ended a window, and the last such time that has been measured from.
+    stamp: u64,
+    measured_stamp: u64,
+    held_bytes: usize,
+    charge: Charge,
+}
+
+impl<'a> Merger<'a> {
+    pub fn new(plan: &'a Plan, context: &Context, sinks: &'a mut Sinks, control: &'a Control) -> Merger<'a> {
+        let feeding = plan.edges.iter().filter(|edge| matches!(edge.target, Target::Output(_)));
+        let allowance = |order: &Order| if let Order::Packets { limit } = order { *limit } else { u64::MAX };
+        Merger {
+            plan,
+            sinks,
+            control,
+            producers: context.shards,
+            frontiers: feeding.map(|edge| (edge.origin.stage(), Frontier::new(context.shards))).collect(),
+            windows: BTreeMap::new(),
+            lanes: (0..plan.outputs.len() * context.shards).map(|_| Lane::default()).collect(),
+            heads: BinaryHeap::new(),
+            allowances: plan.outputs.iter().map(|output| allowance(&output.order)).collect(),
+            released: Mark::FIRST,
+            stamp: 0,
+            measured_stamp: 0,
+            held_bytes: 0,
+            charge: Charge::new(&context.account),
+        }
+    }
+
+    pub fn run(mut self, rings: &Rings, mut idle: Idle) {
+        self.sinks.begin(self.plan);
+        while !self.released.is_last && self.control.failure().is_none() {
+            if !rings.receive(Destination::Output, |message| self.receive(message, &rings.spares)) {
+                idle.wait(false);
+            }
+            self.release(&rings.spares);
+            self.charge.set(self.held_bytes);
+        }
+        self.sinks.end(self.plan);
+        self.control.note_output_done();
+    }
+
+    fn receive(&mut self, message: Message, spares: &Spares) {
+        match message {
+            Message::Progress(Progress { origin, producer, mark, stamp, .. }) => {
+                self.frontiers.entry(origin).and_modify(|frontier| frontier.advance(producer, mark));
+                self.stamp = self.stamp.max(stamp);
+            }
+            Message::Rows { edge, producer, batch } => {
+                let Target::Output(output) = self.plan.edges[edge].target else { return };
+                match self.plan.outputs[output].order {
+                    Order::Packets { .. } => self.hold_packets(output * self.producers + producer, batch),
+                    Order::Windows(_) => {
+                        self.hold_window(output, &batch);
+                        spares.give(batch);
+                    }
+                }
+            }
+        }
+    }
+
+    fn hold_window(&mut self, output: usize, batch: &Batch) {
+        let window = self.windows.entry((batch.times.to, output)).or_default();
+        self.held_bytes -= window.bytes();
+        window.append(&batch.borrowed(), &batch.rows());
+        window.quality = window.quality.max(batch.quality);
+        self.held_bytes += window.bytes();
+    }
+
+    fn hold_packets(&mut self, lane: usize, batch: Batch) {
+        self.held_bytes += batch.bytes();
+        self.lanes[lane].batches.push_back(batch);
+        if self.lanes[lane].batches.len() == 1 {
+            self.enqueue(lane);
+        }
+    }
+
+    fn enqueue(&mut self, lane: usize) {
+        self.heads.extend(self.lanes[lane].head().map(|[_, ordinal, _]| Reverse((ordinal, lane))));
+    }
+
+    /// Lets go of every row that nothing still to come could precede.
+    fn release(&mut self, spares: &Spares) {
+        let mark = Mark::least(self.frontiers.values().map(Frontier::mark));
+        if mark == self.released {
+            return;
+        }
+        loop {
+            let end = self.windows.first_key_value().map(|((end, _), _)| *end).filter(|&end| end <= mark.watermark);
+            let head = self.heads.peek().and_then(|&Reverse((_, lane))| self.lanes[lane].head());
+            let head = head
+                .filter(|&[horizon, ordinal, _]| mark.is_last || (ordinal < mark.ordinal && horizon <= mark.watermark));
+            match (end, head) {
+                (None, None) => break,
+                (Some(end), Some([horizon, ..])) if end <= horizon => self.release_window(),
+                (_, Some([.., time])) => self.release_packet(time, spares),
+                (Some(_), None) => self.release_window(),
+            }
+        }
+        self.sinks.flush();
+        if mark.watermark > self.released.watermark && self.stamp > self.measured_stamp {
+            self.sinks.close_latency.saturating_record(self.control.stamp().saturating_sub(self.stamp));
+            self.measured_stamp = self.stamp;
+        }
+        if self.allowances.iter().all(|&rows| rows == 0) {
+            self.control.request_stop();
+        }
+        self.released = mark;
+    }
+
+    fn release_window(&mut self) {
+        let Some(((end, number), batch)) = self.windows.pop_first() else { return };
+        let output = &self.plan.outputs[number];
+        let Order::Windows(keys) = &output.order else { return };
+        // A window that the end of input cut short is an event of that time, and not of the future.
+        let time = end.min(self.control.end_of_input());
+        self.sinks.preview(output, &batch);
+        for index in sort_rows(&batch, keys) {
+            self.sinks.send(number, Row { output, batch: &batch, index: index as usize }, time);
+        }
+        self.held_bytes -= batch.bytes();
+    }
+
+    fn release_packet(&mut self, time: i64, spares: &Spares) {
+        let Some(Reverse((_, at))) = self.heads.pop() else { return };
+        let (lane, number) = (&mut self.lanes[at], at / self.producers);
+        if let Some(left) = self.allowances[number].checked_sub(1) {
+            self.allowances[number] = left;
+            self.sinks.send(
+                number,
+                Row { output: &self.plan.outputs[number], batch: &lane.batches[0], index: lane.next },
+                time,
+            );
+        }
+        lane.next += 1;
+        if lane.next == lane.batches[0].len
+            && let Some(batch) = lane.batches.pop_front()
+        {
+            lane.next = 0;
+            self.held_bytes -= batch.bytes();
+            spares.give(batch);
+        }
+        self.enqueue(at);
+    }
+}

@@ -1,0 +1,63 @@
+//! Threads, pinning, rings, watermarks, budgets and counters: all that drives the state machines.
+
+mod budget;
+mod clock;
+mod control;
+pub mod cores;
+mod decoder;
+mod file;
+mod file_worker;
+mod live;
+mod live_worker;
+mod merger;
+mod reader;
+mod rings;
+mod sinks;
+mod stats;
+
+use std::sync::Arc;
+
+pub use budget::Budget;
+pub use control::Control;
+pub use file::run_file;
+pub use live::{Capture, run_live};
+pub use sinks::Sinks;
+pub use stats::Stats;
+
+use crate::exec::{Account, Context};
+use crate::plan::Plan;
+
+/// How a run is to go, whatever its source.
+pub struct Settings {
+    /// Each worker's core.
+    pub cores: Vec<usize>,
+    pub lateness_ns: i64,
+    pub budget: Option<Budget>,
+    pub count: Option<u64>,
+    pub duration_ns: Option<i64>,
+    pub seed: u64,
+    pub batch_rows: usize,
+    pub table_groups: usize,
+    pub chunk_bytes: usize,
+    pub account: Arc<Account>,
+}
+
+impl Settings {
+    fn workers(&self) -> usize {
+        self.cores.len()
+    }
+
+    fn context(&self, plan: &Plan, is_live: bool) -> Context {
+        // Half the memory at most goes to the partial tables, which unlike the rest can always evict.
+        let combiners = plan.edges.iter().filter(|edge| edge.combines).count().max(1) * self.workers();
+        Context {
+            shards: self.workers(),
+            batch_rows: self.batch_rows,
+            table_groups: self.table_groups,
+            table_bytes: self.account.limit() / 2 / combiners,
+            seed: self.seed,
+            account: self.account.clone(),
+            may_discard: is_live,
+        }
+    }
+}

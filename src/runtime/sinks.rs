@@ -1,0 +1,148 @@
+//! Where rows go: standard output and syslog, each behind its own queue.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use hdrhistogram::Histogram;
+use indicatif::ProgressBar;
+
+use super::Control;
+use super::stats::latency_histogram;
+use crate::alert::{Delivery, Syslog};
+use crate::data::{Batch, Quality};
+use crate::output::{Format, Printer, Queue, Row, WhenFull, say};
+use crate::plan::{Output, Plan};
+
+/// Text goes to standard output in pieces of about this size, of which this many may wait.
+const PIECE_BYTES: usize = 64 << 10;
+const FILE_PIECES: usize = 16;
+const LIVE_PIECES: usize = 2048;
+
+pub struct Sinks {
+    format: Format,
+    printer: Box<dyn Printer>,
+    stdout: Queue<String, io::Result<()>>,
+    syslog: Syslog,
+    bar: ProgressBar,
+    has_begun: bool,
+    piece: String,
+    piece_rows: u64,
+    /// By the present plan's outputs.
+    rows_now: Vec<u64>,
+    totals: Totals,
+    pub(super) close_latency: Histogram<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Totals {
+    pub rows: BTreeMap<String, u64>,
+    pub estimated_rows: u64,
+    pub lower_bound_rows: u64,
+    /// Dropped because standard output was not being read.
+    pub unprinted_rows: u64,
+}
+
+impl Sinks {
+    pub fn new(format: Format, syslog: Syslog, when_full: WhenFull, control: Arc<Control>) -> io::Result<Sinks> {
+        let bar = ProgressBar::hidden();
+        let own_bar = bar.clone();
+        let capacity = if when_full == WhenFull::Wait { FILE_PIECES } else { LIVE_PIECES };
+        let stdout = Queue::start("stdout", capacity, when_full, move |pieces| {
+            let mut stdout = io::stdout().lock();
+            let mut write = |piece: String| stdout.write_all(piece.as_bytes()).and_then(|()| stdout.flush());
+            // A visible bar stands aside for the rows; a hidden one must not be locked while a write waits.
+            let written = pieces.iter().try_for_each(|piece| {
+                if own_bar.is_hidden() { write(piece) } else { own_bar.suspend(|| write(piece)) }
+            });
+            written.inspect_err(|_| control.request_stop())
+        })?;
+        let (piece, rows_now, totals) = Default::default();
+        let (printer, close_latency) = (format.printer(), latency_histogram());
+        Ok(Sinks {
+            format,
+            printer,
+            stdout,
+            syslog,
+            bar,
+            has_begun: false,
+            piece,
+            piece_rows: 0,
+            rows_now,
+            totals,
+            close_latency,
+        })
+    }
+
+    /// A bar that stays out of the rows' way. It is hidden until it is given somewhere to draw.
+    pub(super) fn progress_bar(&self) -> ProgressBar {
+        self.bar.clone()
+    }
+
+    pub(super) fn begin(&mut self, plan: &Plan) {
+        self.rows_now = vec![0; plan.outputs.len()];
+        self.printer.reset();
+        if !std::mem::replace(&mut self.has_begun, true) {
+            plan.printed().for_each(|output| self.printer.begin(output, &mut self.piece));
+            self.flush();
+        }
+    }
+
+    pub(super) fn end(&mut self, plan: &Plan) {
+        for (output, rows) in plan.outputs.iter().zip(&self.rows_now) {
+            *self.totals.rows.entry(output.name.clone()).or_default() += rows;
+        }
+    }
+
+    pub(super) fn preview(&mut self, output: &Output, window: &Batch) {
+        if output.is_printed {
+            self.printer.preview(output, window);
+        }
+    }
+
+    /// Sends a row of the output with this number, for an event at `time`.
+    pub(super) fn send(&mut self, number: usize, row: Row, time: i64) {
+        self.rows_now[number] += 1;
+        self.note_quality(row);
+        if let Some(severity) = row.output.severity {
+            self.syslog.send(row, severity, time);
+        }
+        if row.output.is_printed {
+            self.printer.print(row, &mut self.piece);
+            self.piece_rows += 1;
+            if self.piece.len() >= PIECE_BYTES {
+                self.flush();
+            }
+        }
+    }
+
+    /// A table or CSV has no place for a row's quality, so the first that is not exact is announced.
+    fn note_quality(&mut self, row: Row) {
+        let (count, meaning) = match row.batch.quality {
+            Quality::Exact => return,
+            Quality::Estimated => {
+                (&mut self.totals.estimated_rows, "estimated from a sample, as the input is over --budget")
+            }
+            Quality::LowerBound => (&mut self.totals.lower_bound_rows, "a lower bound, as packets were lost"),
+        };
+        *count += 1;
+        if *count == 1 && self.format != Format::JsonLines {
+            self.bar.suspend(|| say(format_args!("warning: rows of {} are now {meaning}", row.output.name)));
+        }
+    }
+
+    pub(super) fn flush(&mut self) {
+        let rows = std::mem::take(&mut self.piece_rows);
+        if !self.piece.is_empty() && !self.stdout.push(std::mem::take(&mut self.piece)) {
+            if self.totals.unprinted_rows == 0 {
+                say("warning: standard output is not being read, so rows are being dropped");
+            }
+            self.totals.unprinted_rows += rows;
+        }
+    }
+
+    /// Waits until all that is queued has been written.
+    pub(super) fn finish(self) -> (Totals, Vec<Delivery>, io::Result<()>) {
+        (self.totals, self.syslog.finish(), self.stdout.finish())
+    }
+}

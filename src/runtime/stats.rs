@@ -1,0 +1,226 @@
+//! The counters: each worker's own while it runs, and their sum for `--stats` and the summary.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Instant;
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+use super::decoder::Share;
+use super::{Control, Settings, Sinks};
+use crate::alert::Delivery;
+use crate::data::Losses;
+use crate::data::time::SECOND;
+use crate::exec::{Dock, Late, LowLevel, Spares};
+use crate::packet::Fault;
+use crate::plan::Plan;
+
+/// Nanoseconds, up to an hour, to within one part in a hundred.
+pub(super) fn latency_histogram() -> Histogram<u64> {
+    Histogram::new_with_max(3600 * SECOND as u64, 2).expect("the bounds are constant and valid")
+}
+
+/// One worker's counters. No other thread touches them.
+pub(super) struct Tally {
+    pub seen: u64,
+    pub dropped: u64,
+    pub shed: u64,
+    pub faults: [u64; Fault::ALL.len()],
+    pub discarded_rows: u64,
+    /// The packets that were partitioned to it.
+    received: u64,
+    late: u64,
+    late_undecoded: u64,
+    late_by_query: BTreeMap<String, u64>,
+    late_excess_ns: i64,
+    batch_latency: Histogram<u64>,
+}
+
+impl Default for Tally {
+    fn default() -> Tally {
+        let (seen, dropped, shed, faults, discarded_rows, received) = Default::default();
+        let (late, late_undecoded, late_by_query, late_excess_ns) = Default::default();
+        let batch_latency = latency_histogram();
+        Tally {
+            seen,
+            dropped,
+            shed,
+            faults,
+            discarded_rows,
+            received,
+            late,
+            late_undecoded,
+            late_by_query,
+            late_excess_ns,
+            batch_latency,
+        }
+    }
+}
+
+impl Tally {
+    /// Pushes a worker's share of the packets through its low level, counting and timing them.
+    pub fn aggregate(&mut self, share: Share, losses: &Losses, low: &mut LowLevel, dock: &mut Dock, spares: &Spares) {
+        self.received += share.packets;
+        losses.iter().for_each(|loss| low.lose(loss));
+        for batch in share.batches {
+            let start = Instant::now();
+            low.push(&batch, dock);
+            self.batch_latency.saturating_record(start.elapsed().as_nanos() as u64);
+            spares.give(batch);
+        }
+    }
+
+    pub fn note_late(&mut self, plan: &Plan, late: &Late) {
+        self.late += late.packets;
+        self.late_undecoded += late.undecoded;
+        self.late_excess_ns = self.late_excess_ns.max(late.excess_ns);
+        for (number, edge) in plan.edges_from(None) {
+            *self.late_by_query.entry(plan.query_of(edge).into()).or_default() += late.by_edge[number];
+        }
+    }
+}
+
+/// seen = dropped + shed + late + processed, and `undecoded` is a part of `processed`.
+#[derive(Default, Serialize)]
+pub struct Packets {
+    pub seen: u64,
+    pub dropped: u64,
+    pub shed: u64,
+    pub late: u64,
+    pub processed: u64,
+    pub undecoded: u64,
+}
+
+#[derive(Serialize)]
+pub struct Worker {
+    pub core: usize,
+    pub packets: u64,
+}
+
+#[derive(Default, Serialize)]
+pub struct Query {
+    pub rows: u64,
+    pub shed: u64,
+    pub late: u64,
+}
+
+#[derive(Default, Serialize)]
+pub struct Rows {
+    pub total: u64,
+    pub estimated: u64,
+    pub lower_bound: u64,
+    /// On their way between the levels, at a full ring or at the memory limit.
+    pub discarded: u64,
+    pub unprinted: u64,
+}
+
+#[derive(Default, Serialize)]
+pub struct Quantiles {
+    pub count: u64,
+    pub p50: u64,
+    pub p99: u64,
+    pub max: u64,
+}
+
+impl From<&Histogram<u64>> for Quantiles {
+    fn from(histogram: &Histogram<u64>) -> Quantiles {
+        let [p50, p99] = [0.5, 0.99].map(|quantile| histogram.value_at_quantile(quantile));
+        Quantiles { count: histogram.len(), p50, p99, max: histogram.max() }
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct Latency {
+    pub batch: Quantiles,
+    pub window_close: Quantiles,
+}
+
+#[derive(Default, Serialize)]
+pub struct Memory {
+    pub limit: usize,
+    pub peak: usize,
+}
+
+#[derive(Default, Serialize)]
+pub struct Stats {
+    pub packets: Packets,
+    pub undecoded_by_reason: BTreeMap<&'static str, u64>,
+    pub partition: String,
+    pub workers: Vec<Worker>,
+    pub queries: BTreeMap<String, Query>,
+    pub rows: Rows,
+    pub syslog: Vec<Delivery>,
+    pub latency_ns: Latency,
+    pub memory_bytes: Memory,
+    pub plan_version: u64,
+    pub seconds: f64,
+    /// The least `--lateness` that would have admitted every late packet.
+    #[serde(skip)]
+    pub lateness_needed_ns: i64,
+    /// Whoever was reading the rows has gone.
+    #[serde(skip)]
+    pub is_pipe_closed: bool,
+    #[serde(skip)]
+    pub failure: Option<String>,
+}
+
+impl Stats {
+    pub(super) fn new() -> Stats {
+        Stats { plan_version: 1, ..Stats::default() }
+    }
+
+    /// Waits for the sinks, and adds everything up.
+    pub(super) fn finish(
+        &mut self,
+        plan: &Plan,
+        tallies: Vec<Tally>,
+        sinks: Sinks,
+        settings: &Settings,
+        control: &Control,
+    ) {
+        let mut batch_latency = latency_histogram();
+        for (tally, &core) in tallies.iter().zip(&settings.cores) {
+            self.add(tally, core);
+            self.lateness_needed_ns =
+                self.lateness_needed_ns.max(settings.lateness_ns.saturating_add(tally.late_excess_ns));
+            batch_latency += &tally.batch_latency;
+        }
+        self.packets.undecoded =
+            self.undecoded_by_reason.values().sum::<u64>() - tallies.iter().map(|t| t.late_undecoded).sum::<u64>();
+        self.queries.values_mut().for_each(|query| query.shed = self.packets.shed);
+        self.latency_ns = Latency { batch: (&batch_latency).into(), window_close: (&sinks.close_latency).into() };
+
+        let (totals, deliveries, written) = sinks.finish();
+        self.rows.total = totals.rows.values().sum();
+        (self.rows.estimated, self.rows.lower_bound) = (totals.estimated_rows, totals.lower_bound_rows);
+        self.rows.unprinted = totals.unprinted_rows;
+        totals.rows.into_iter().for_each(|(name, rows)| self.queries.entry(name).or_default().rows = rows);
+        self.syslog = deliveries;
+        self.partition = plan.partition.name.clone();
+        self.memory_bytes = Memory { limit: settings.account.limit(), peak: settings.account.peak() };
+        self.seconds = control.elapsed().as_secs_f64();
+
+        self.is_pipe_closed = written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+        let unwritten =
+            written.err().filter(|_| !self.is_pipe_closed).map(|error| format!("cannot write the rows: {error}"));
+        self.failure = control.failure().map(String::from).or(unwritten);
+    }
+
+    fn add(&mut self, tally: &Tally, core: usize) {
+        let packets = &mut self.packets;
+        packets.seen += tally.seen;
+        packets.dropped += tally.dropped;
+        packets.shed += tally.shed;
+        packets.late += tally.late;
+        packets.processed += tally.received - tally.late;
+        self.workers.push(Worker { core, packets: tally.received - tally.late });
+        self.rows.discarded += tally.discarded_rows;
+        for (fault, count) in Fault::ALL.iter().zip(tally.faults) {
+            *self.undecoded_by_reason.entry(fault.name()).or_default() += count;
+        }
+        for (name, late) in &tally.late_by_query {
+            self.queries.entry(name.clone()).or_default().late += late;
+        }
+    }
+}
