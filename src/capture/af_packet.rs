@@ -221,7 +221,7 @@ fn decode_block(block: &mut [u8], link: Link, frames: &mut Vec<Frame>) -> Option
         if header.tp_status & libc::TP_STATUS_VLAN_VALID != 0 && link == Link::Ethernet {
             restore_tag(block, &header, &mut record);
         }
-        frames.push(Frame::decode(record, block));
+        Frame::decode(record, block, frames);
         at += header.tp_next_offset as usize;
     }
     Some(())

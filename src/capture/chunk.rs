@@ -12,6 +12,7 @@ use crate::packet::Frame;
 
 /// Room before a chunk's bytes for the start of the record that straddles into it.
 const HEADROOM: usize = 16 << 10;
+const PAGE_BYTES: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -50,6 +51,8 @@ struct Guess {
 #[derive(Default)]
 pub struct Chunk {
     buffer: Vec<u8>,
+    /// Where the chunk's own bytes are in the buffer.
+    start: usize,
     end: usize,
     error: Option<io::Error>,
     guess: Option<Guess>,
@@ -60,9 +63,12 @@ pub struct Chunk {
 impl Chunk {
     /// Takes up to `most` bytes from `read`, which gives how many it wrote and any error after them.
     pub fn load(&mut self, most: usize, read: impl FnOnce(&mut [u8]) -> (usize, Option<io::Error>)) {
-        self.buffer.resize(self.buffer.len().max(HEADROOM + most), 0);
-        let (length, error) = read(&mut self.buffer[HEADROOM..HEADROOM + most]);
-        (self.end, self.error, self.guess) = (HEADROOM + length, error, None);
+        self.buffer.resize(self.buffer.len().max(HEADROOM + PAGE_BYTES + most), 0);
+        // The bytes go to the middle of a page. Some processors copy four times slower when the target
+        // is just past the source within its page, and that is where an allocator puts a large buffer.
+        self.start = HEADROOM + (PAGE_BYTES / 2).wrapping_sub(self.buffer.as_ptr().addr()) % PAGE_BYTES;
+        let (length, error) = read(&mut self.buffer[self.start..self.start + most]);
+        (self.end, self.error, self.guess) = (self.start + length, error, None);
     }
 
     pub fn buffer(&self) -> &[u8] {
@@ -75,7 +81,7 @@ impl Chunk {
         // The first place is kept for the straddling record, so that the others need not move.
         self.frames.clear();
         self.frames.push(Frame::default());
-        self.guess = format.guess(buffer, HEADROOM).map(|start| {
+        self.guess = format.guess(buffer, self.start).map(|start| {
             let mut after = format.clone();
             let walked = walk(&mut after, buffer, start..buffer.len(), filter, &mut self.frames);
             Guess { start, before: format.clone(), after, walked }
@@ -117,14 +123,14 @@ impl Chunk {
 
     /// Puts bytes before the chunk's own, and gives where they begin.
     fn prepend(&mut self, carry: &[u8]) -> usize {
-        if let Some(first) = HEADROOM.checked_sub(carry.len()) {
-            self.buffer[first..HEADROOM].copy_from_slice(carry);
+        if let Some(first) = self.start.checked_sub(carry.len()) {
+            self.buffer[first..self.start].copy_from_slice(carry);
             return first;
         }
         // The chunk's own bytes must move, and the speculated frames point at where they were.
         self.guess = None;
         self.buffer.truncate(self.end);
-        self.buffer.splice(..HEADROOM, carry.iter().copied());
+        self.buffer.splice(..self.start, carry.iter().copied());
         self.end = self.buffer.len();
         0
     }

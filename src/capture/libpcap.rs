@@ -87,7 +87,7 @@ impl Socket for Handle {
             let (time, caplen) = (time.clamp(0, LATEST.into()) as i64, packet.data.len() as u32);
             self.buffer.extend_from_slice(packet.data);
             let record = Record { time, start, caplen, len: packet.header.len, link: self.link, interface: 0 };
-            self.frames.push(Frame::decode(record, &self.buffer));
+            Frame::decode(record, &self.buffer, &mut self.frames);
         }
         take(&self.frames, &self.buffer);
         !self.frames.is_empty()

@@ -60,7 +60,7 @@ impl Pcap {
                 break;
             }
             let time = (i64::from(seconds) * SECOND + i64::from(ticks) * self.tick_ns).min(LATEST);
-            frames.push(Frame::decode(Record { time, start: start as u32, caplen, len, link, interface: 0 }, buffer));
+            Frame::decode(Record { time, start: start as u32, caplen, len, link, interface: 0 }, buffer, frames);
             at = start + caplen as usize;
         }
         Walked { end: at, damage: None }

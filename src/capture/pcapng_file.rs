@@ -96,7 +96,7 @@ impl Pcapng {
         let body = &block[BODY..block.len() - (FRAMING_BYTES - BODY)];
         match kind {
             ENHANCED_PACKET | OBSOLETE_PACKET | SIMPLE_PACKET => {
-                frames.push(Frame::decode(self.packet(kind, body, at + BODY)?, buffer));
+                Frame::decode(self.packet(kind, body, at + BODY)?, buffer, frames);
             }
             SECTION_HEADER if order.u16(body, 4) != Some(1) => return Err("a section is not of pcapng version 1"),
             SECTION_HEADER => (self.order, self.interfaces) = (order, Arc::default()),

@@ -125,9 +125,23 @@ impl Column {
             self.nulls.resize(self.len(), false);
         }
         if !source.heap.is_empty() {
-            for word in self.words[first..].iter_mut().filter(|word| **word < 0) {
-                *word = Self::store(&mut self.heap, source.long(*word));
-            }
+            mend_negative(&mut self.words[first..], |_, word| Self::store(&mut self.heap, source.long(word)));
+        }
+    }
+}
+
+/// Replaces each negative word, given its place and itself.
+///
+/// Such words are the few long values among many short ones. They are found 64 at a time with no
+/// branch on each, since that branch would be mispredicted.
+#[inline(always)]
+pub fn mend_negative(words: &mut [i64], mut mend: impl FnMut(usize, i64) -> i64) {
+    for (block, words) in words.chunks_mut(64).enumerate() {
+        let mut negative = words.iter().rev().fold(0u64, |bits, &word| bits << 1 | word as u64 >> 63);
+        while negative != 0 {
+            let at = negative.trailing_zeros() as usize;
+            negative &= negative - 1;
+            words[at] = mend(block * 64 + at, words[at]);
         }
     }
 }

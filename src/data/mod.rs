@@ -10,6 +10,6 @@ pub mod time;
 mod value;
 
 pub use batch::{Batch, keep_if};
-pub use column::Column;
+pub use column::{Column, mend_negative};
 pub use quality::{Loss, Losses, Quality};
 pub use value::{Cell, Type, Value, float_to_word, word_to_float};

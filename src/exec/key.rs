@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::data::address::IPV6_BYTES;
-use crate::data::{Cell, Column, Type};
+use crate::data::{Cell, Column, Type, mend_negative};
 use crate::plan::KeyShape;
 
 pub const NARROW: usize = 0;
@@ -18,6 +18,8 @@ const TAG_BITS: usize = 2;
 const TAGS_PER_WORD: usize = 64 / TAG_BITS;
 const LONG_TAG: u64 = 1;
 const NULL_TAG: u64 = 2;
+/// The bit that marks a row that the narrow form cannot hold.
+const MISFIT: u64 = 1 << 63;
 
 struct Place {
     ty: Type,
@@ -26,6 +28,19 @@ struct Place {
     /// The bits that the narrow form has room for.
     mask: u64,
     wide_word: usize,
+}
+
+impl Place {
+    /// Puts each value into its key, and sets [`MISFIT`] where it has too many bits.
+    #[inline(always)]
+    fn pack<'a>(&self, values: impl Iterator<Item = i64>, keys: impl Iterator<Item = &'a mut u64>, excess: &mut [u64]) {
+        let (shift, mask) = (self.shift, self.mask);
+        for ((value, key), excess) in values.zip(keys).zip(excess) {
+            let over = value as u64 & !mask;
+            *key |= (value as u64) << shift;
+            *excess |= over | over.wrapping_neg();
+        }
+    }
 }
 
 pub struct Layout {
@@ -89,16 +104,48 @@ impl Layout {
         self.places.iter().map(|place| place.ty)
     }
 
+    /// Packs the keys of the given rows, which must ascend. The packed ones come in any order.
     pub fn pack(&self, columns: &[&Column], rows: &[u32], dictionary: &mut Dictionary, packed: &mut [Packed; 2]) {
-        let lanes: Vec<_> = columns.iter().zip(&self.places).map(|(column, place)| Lane::new(column, place)).collect();
-        match (&lanes[..], self.words[NARROW], columns.iter().any(|column| column.has_nulls())) {
-            (&[], 1, false) => pack_narrow(&[], 1, false, rows, packed),
-            (&[a], 1, false) => pack_narrow(&[a], 1, false, rows, packed),
-            (&[a, b], 1, false) => pack_narrow(&[a, b], 1, false, rows, packed),
-            (&[a, b, c], 1, false) => pack_narrow(&[a, b, c], 1, false, rows, packed),
-            (lanes, words, has_nulls) => pack_narrow(lanes, words, has_nulls, rows, packed),
+        let ([narrow, wide], words) = (packed, self.words[NARROW]);
+        // The wide keys' room is free until the misfits are known.
+        let excess = &mut wide.keys;
+        excess.clear();
+        excess.resize(rows.len(), 0);
+        narrow.keys.clear();
+        narrow.keys.resize(rows.len() * words, 0);
+        for (column, place) in columns.iter().zip(&self.places) {
+            match (rows.first(), rows.last()) {
+                // With no gaps in the rows and one word to a key, the loop is vectorised.
+                (Some(&first), Some(&last)) if words == 1 && (last - first) as usize == rows.len() - 1 => {
+                    place.pack(column.words[first as usize..].iter().copied(), narrow.keys.iter_mut(), excess);
+                }
+                _ => {
+                    let keys = narrow.keys.chunks_exact_mut(words).map(|key| &mut key[place.narrow_word]);
+                    place.pack(rows.iter().map(|&row| column.words[row as usize]), keys, excess);
+                }
+            }
+            if column.has_nulls() {
+                excess
+                    .iter_mut()
+                    .zip(rows)
+                    .for_each(|(excess, &row)| *excess |= MISFIT * u64::from(column.nulls[row as usize]));
+            }
         }
-        self.pack_wide(columns, dictionary, &mut packed[WIDE]);
+        wide.rows.clear();
+        mend_negative(bytemuck::cast_slice_mut(excess), |at, word| {
+            wide.rows.push(at as u32);
+            word
+        });
+        // Each misfit's place goes to the last key, so the cost is that of the few and not of all.
+        narrow.rows.clear();
+        narrow.rows.extend_from_slice(rows);
+        for misfit in wide.rows.iter_mut().rev() {
+            let (at, last) = (*misfit as usize, narrow.rows.len() - 1);
+            (0..words).for_each(|word| narrow.keys[at * words + word] = narrow.keys[last * words + word]);
+            *misfit = narrow.rows.swap_remove(at);
+        }
+        narrow.keys.truncate(narrow.rows.len() * words);
+        self.pack_wide(columns, dictionary, wide);
     }
 
     fn pack_wide(&self, columns: &[&Column], dictionary: &mut Dictionary, wide: &mut Packed) {
@@ -148,56 +195,4 @@ impl Layout {
             }
         }
     }
-}
-
-/// One key column on its way into the narrow form.
-#[derive(Clone, Copy)]
-struct Lane<'a> {
-    values: &'a [i64],
-    nulls: &'a [bool],
-    word: usize,
-    shift: u32,
-    excess: u64,
-}
-
-impl<'a> Lane<'a> {
-    fn new(column: &'a Column, place: &Place) -> Self {
-        Lane {
-            values: &column.words,
-            nulls: &column.nulls,
-            word: place.narrow_word,
-            shift: place.shift,
-            excess: !place.mask,
-        }
-    }
-}
-
-/// Packs the rows that fit and lists the others. Each row is written to both lists and kept in one,
-/// because a branch on its form would be mispredicted. Inlined, so that its shape is a constant.
-#[inline(always)]
-fn pack_narrow(lanes: &[Lane], words: usize, has_nulls: bool, rows: &[u32], [narrow, wide]: &mut [Packed; 2]) {
-    narrow.keys.resize(rows.len() * words, 0);
-    narrow.rows.resize(rows.len(), 0);
-    wide.rows.resize(rows.len(), 0);
-    let (keys, narrow_rows, wide_rows) = (&mut narrow.keys[..], &mut narrow.rows[..], &mut wide.rows[..]);
-    let mut fitted = 0;
-    for (seen, &row) in rows.iter().enumerate() {
-        let key = &mut keys[fitted * words..][..words];
-        let (mut excess, mut word, mut packed) = (0, 0, 0);
-        for lane in lanes {
-            let value = lane.values[row as usize] as u64;
-            excess |= value & lane.excess | u64::from(has_nulls && lane.nulls.get(row as usize) == Some(&true));
-            if words > 1 && lane.word != word {
-                (key[word], word, packed) = (packed, lane.word, 0);
-            }
-            packed |= value << lane.shift;
-        }
-        key[word] = packed;
-        narrow_rows[fitted] = row;
-        wide_rows[seen - fitted] = row;
-        fitted += usize::from(excess == 0);
-    }
-    narrow.keys.truncate(fitted * words);
-    narrow.rows.truncate(fitted);
-    wide.rows.truncate(rows.len() - fitted);
 }

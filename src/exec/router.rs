@@ -1,14 +1,16 @@
 //! Splits rows among workers or shards by the portable hash of a key.
 
 use super::program::{Operand, Program};
-use crate::data::{Column, Quality, hash};
+use crate::data::{Column, Quality, hash, mend_negative};
 use crate::plan::Expr;
 
 pub struct Router {
     program: Program,
     key: Vec<Operand>,
     start: u64,
-    hashes: Vec<u64>,
+    digests: Vec<i64>,
+    /// The digests of the key's columns before the present one.
+    earlier: Vec<i64>,
     parts: Vec<Vec<u32>>,
 }
 
@@ -17,44 +19,60 @@ impl Router {
     pub fn new(key: &[Expr], parts: usize, seed: u64) -> Router {
         let mut program = Program::default();
         let key = if parts > 1 { program.add_all(key) } else { Vec::new() };
-        Router { program, key, start: hash::start(seed), hashes: Vec::new(), parts: vec![Vec::new(); parts] }
+        Router {
+            program,
+            key,
+            start: hash::start(seed),
+            digests: Vec::new(),
+            earlier: Vec::new(),
+            parts: vec![Vec::new(); parts],
+        }
     }
 
     /// The given rows of `columns`, which have `len` in all, by the part that each belongs to.
     pub fn split(&mut self, columns: &[&Column], len: usize, rows: &[u32]) -> &[Vec<u32>] {
-        self.parts.iter_mut().for_each(Vec::clear);
-        if self.key.is_empty() {
-            self.parts[0].extend_from_slice(rows);
-            return &self.parts;
-        }
-        self.program.run(columns, len, Quality::Exact);
-        self.hashes.clear();
-        self.hashes.resize(len, self.start);
-        for &operand in &self.key {
-            stir_column(&mut self.hashes, self.program.column(columns, operand));
-        }
-        let count = self.parts.len();
-        for &row in rows {
-            self.parts[hash::bucket(self.hashes[row as usize], count)].push(row);
+        if self.digest(columns, len, rows) {
+            let digests = rows.iter().map(|&row| (self.digests[row as usize], row));
+            scatter(digests, self.start, &mut self.parts);
         }
         &self.parts
     }
+
+    /// Splits all the rows of `columns`, and gives each one's label in place of its number.
+    pub fn split_labels(&mut self, columns: &[&Column], labels: &[u32]) -> &mut [Vec<u32>] {
+        if self.digest(columns, labels.len(), labels) {
+            scatter(self.digests.iter().copied().zip(labels.iter().copied()), self.start, &mut self.parts);
+        }
+        &mut self.parts
+    }
+
+    /// Reduces each row's key to one word. With no key it gives false, and `all` goes to the first part.
+    fn digest(&mut self, columns: &[&Column], len: usize, all: &[u32]) -> bool {
+        self.parts.iter_mut().for_each(Vec::clear);
+        if self.key.is_empty() {
+            self.parts[0].extend_from_slice(all);
+            return false;
+        }
+        self.program.run(columns, len, Quality::Exact);
+        for (at, &operand) in self.key.iter().enumerate() {
+            let column = self.program.column(columns, operand);
+            std::mem::swap(&mut self.digests, &mut self.earlier);
+            self.digests.clone_from(&column.words);
+            if column.ty.may_be_long() {
+                mend_negative(&mut self.digests, |_, word| hash::stir_bytes(self.start, column.long(word)) as i64);
+            }
+            if at > 0 {
+                let pairs = self.digests.iter_mut().zip(&self.earlier);
+                pairs.for_each(|(digest, &earlier)| *digest ^= hash::stir(self.start, earlier as u64) as i64);
+            }
+        }
+        true
+    }
 }
 
-fn stir_column(hashes: &mut [u64], column: &Column) {
-    let may_be_long = column.ty.may_be_long();
-    // The long values of each block are left for a second pass, which spares a branch on each row.
-    for (hashes, words) in hashes.chunks_mut(64).zip(column.words.chunks(64)) {
-        let mut longs = 0u64;
-        for (hash, &word) in hashes.iter_mut().zip(words).rev() {
-            let is_long = may_be_long & (word < 0);
-            *hash = std::hint::select_unpredictable(is_long, *hash, hash::stir(*hash, word as u64));
-            longs = longs * 2 + u64::from(is_long);
-        }
-        while longs != 0 {
-            let at = longs.trailing_zeros() as usize;
-            longs &= longs - 1;
-            hashes[at] = hash::stir_bytes(hashes[at], column.long(words[at]));
-        }
+#[inline(always)]
+fn scatter(digests: impl Iterator<Item = (i64, u32)>, start: u64, parts: &mut [Vec<u32>]) {
+    for (digest, row) in digests {
+        parts[hash::bucket(hash::stir(start, digest as u64), parts.len())].push(row);
     }
 }

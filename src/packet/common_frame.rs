@@ -1,37 +1,38 @@
 //! The fast path: Ethernet, at most one tag, IP without options, and a whole TCP, UDP or ICMP header.
 //!
-//! Real traffic mixes these at random, so they are told apart by arithmetic and not by branches,
-//! which would be mispredicted. Anything else is declined, and takes the general decoder.
+//! Anything else is declined, and takes the general decoder.
 
 use super::{Frame, Link, Record, ipv4, ipv6, layer, link, transport};
 
 /// The bytes that are looked at. They may run past the frame, whose length is checked last.
 const HEAD_BYTES: usize = 32;
+const ETHERTYPE: usize = 2 * link::MAC_BYTES;
 
 #[inline(always)]
 pub fn decode(record: Record, buffer: &[u8]) -> Option<Frame> {
-    let start = record.start as usize;
-    let head: &[u8; HEAD_BYTES] = buffer.get(start..start + HEAD_BYTES)?.first_chunk()?;
+    let head: &[u8; HEAD_BYTES] = buffer.get(record.start as usize..)?.first_chunk()?;
     let half = |at: usize| u16::from_be_bytes([head[at], head[at + 1]]);
-
-    let network = 14 + 4 * usize::from(half(12) == link::VLAN);
-    let (ethertype, version) = (half(network - 2), head[network]);
-    let is_v4 =
-        (ethertype == link::IPV4) & (version == 0x45) & (half(network + ipv4::FRAGMENT) & ipv4::OFFSET_MASK == 0);
-    let is_v6 = (ethertype == link::IPV6) & (version >> 4 == 6);
-
-    let six = usize::from(is_v6);
-    let protocol = head[network + ipv4::PROTOCOL - six * (ipv4::PROTOCOL - ipv6::NEXT_HEADER)];
+    let network = ETHERTYPE + 2 + if half(ETHERTYPE) == link::VLAN { link::TAG_BYTES } else { 0 };
+    let (version, protocol, header_bytes, total_length) = match half(network - 2) {
+        link::IPV4 if head[network] == 0x45 && half(network + ipv4::FRAGMENT) & ipv4::OFFSET_MASK == 0 => (
+            layer::IPV4 | layer::IPV4_ADDRESSES,
+            head[network + ipv4::PROTOCOL],
+            ipv4::HEADER_BYTES,
+            half(network + ipv4::TOTAL_LENGTH).into(),
+        ),
+        link::IPV6 if head[network] >> 4 == 6 => {
+            let total_length = ipv6::HEADER_BYTES + usize::from(half(network + ipv6::PAYLOAD_LENGTH));
+            (layer::IPV6, head[network + ipv6::NEXT_HEADER], ipv6::HEADER_BYTES, total_length)
+        }
+        _ => return None,
+    };
     let (kind, fixed_bytes) = transport::kind(protocol);
-    let transport = network + ipv4::HEADER_BYTES + six * (ipv6::HEADER_BYTES - ipv4::HEADER_BYTES);
-    let stated = usize::from(half(network + ipv4::TOTAL_LENGTH + six * (ipv6::PAYLOAD_LENGTH - ipv4::TOTAL_LENGTH)));
-    let whole = (stated + six * ipv4::HEADER_BYTES >= ipv4::HEADER_BYTES + usize::from(fixed_bytes))
-        & (record.caplen as usize >= transport + usize::from(fixed_bytes));
-
-    ((record.link == Link::Ethernet) & (is_v4 | is_v6) & (kind != 0) & whole).then(|| Frame {
-        layers: layer::FRAME | layer::PROTOCOL | layer::IPV4 << six | kind,
+    let headers = header_bytes + usize::from(fixed_bytes);
+    let is_whole = total_length >= headers && record.caplen as usize >= network + headers;
+    (record.link == Link::Ethernet && kind != 0 && is_whole).then(|| Frame {
+        layers: layer::FRAME | layer::PROTOCOL | version | kind,
         network: network as u16,
-        transport: transport as u16,
+        transport: (network + header_bytes) as u16,
         protocol,
         transport_bytes: fixed_bytes,
         ..Frame::unopened(record)

@@ -9,7 +9,7 @@ use super::layer::{self, ICMP, IPV4, IPV6, PORTS, TCP};
 use super::{Frames, ipv4, ipv6, link, transport};
 use crate::data::address::IPV6_BYTES;
 use crate::data::time::{MILLISECOND, SECOND};
-use crate::data::{Cell, Column, Type};
+use crate::data::{Cell, Column, Type, mend_negative};
 
 /// Fills a column from the frames with the given numbers.
 type Reader = fn(&Frames, &[u32], &mut Column);
@@ -153,29 +153,27 @@ fn read_interface(frames: &Frames, rows: &[u32], column: &mut Column) {
 fn read_address<const V4: usize, const V6: usize>(frames: &Frames, rows: &[u32], column: &mut Column) {
     let frames = *frames;
     column.reset(Type::Address);
-    column.words.resize(rows.len(), 0);
-    for (block, (words, block_rows)) in column.words.chunks_mut(64).zip(rows.chunks(64)).enumerate() {
-        let mut others = 0u64;
-        for (word, &row) in words.iter_mut().zip(block_rows).rev() {
-            let packet = packet(&frames, row);
-            let at = usize::from(packet.frame.network) + V4;
-            *word = packet.at::<4>(at).map_or(0, big_endian);
-            others = others * 2 + u64::from(!packet.has(IPV4) | (at + 4 > packet.frame.caplen as usize));
+    let Column { words, nulls, heap, .. } = column;
+    words.extend(rows.iter().map(|&row| {
+        let packet = packet(&frames, row);
+        packet.at::<4>(usize::from(packet.frame.network) + V4).map_or(0, big_endian)
+            | -i64::from(!packet.has(layer::IPV4_ADDRESSES))
+    }));
+    mend_negative(words, |at, _| {
+        let packet = packet(&frames, rows[at]);
+        if let Some(address) = packet.ip_bytes::<IPV6_BYTES>(V6).filter(|_| packet.has(IPV6)) {
+            heap.extend_from_slice(address);
+            return Column::long_word(heap.len() - IPV6_BYTES, IPV6_BYTES);
         }
-        while others != 0 {
-            let at = others.trailing_zeros() as usize;
-            others &= others - 1;
-            let packet = packet(&frames, block_rows[at]);
-            if let Some(address) = packet.ip_bytes::<IPV6_BYTES>(V6).filter(|_| packet.has(IPV6)) {
-                words[at] = Column::long_word(column.heap.len(), IPV6_BYTES);
-                column.heap.extend_from_slice(address);
-            } else {
-                words[at] = 0;
-                column.nulls.resize(rows.len(), false);
-                column.nulls[block * 64 + at] = true;
-            }
-        }
-    }
+        packet.ip_bytes::<4>(V4).filter(|_| packet.has(IPV4)).map_or_else(
+            || {
+                nulls.resize(rows.len(), false);
+                nulls[at] = true;
+                0
+            },
+            big_endian,
+        )
+    });
 }
 
 fn fragment(packet: Packet) -> Option<Fragment> {

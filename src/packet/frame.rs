@@ -17,6 +17,8 @@ pub mod layer {
     pub const SCTP: u16 = 1 << 7;
     pub const PORTS: u16 = TCP | UDP | SCTP;
     pub const UNDECODED: u16 = 1 << 8;
+    /// It is IPv4 and both addresses were captured, so reading one needs no other check.
+    pub const IPV4_ADDRESSES: u16 = 1 << 9;
 }
 
 /// Why a frame's headers could not be read.
@@ -80,9 +82,14 @@ pub(super) struct Carried {
 }
 
 impl Frame {
+    /// Decodes a frame onto the end of a list. Returning it would merge the two paths on the stack,
+    /// and copying it from there stalls the processor for longer than decoding takes.
     #[inline(always)]
-    pub fn decode(record: Record, buffer: &[u8]) -> Frame {
-        common_frame::decode(record, buffer).unwrap_or_else(|| Frame::decode_any(record, buffer))
+    pub fn decode(record: Record, buffer: &[u8], frames: &mut Vec<Frame>) {
+        match common_frame::decode(record, buffer) {
+            Some(frame) if frames.len() < frames.capacity() => frames.push(frame),
+            _ => Frame::decode_any(record, buffer, frames),
+        }
     }
 
     #[inline(always)]
@@ -91,14 +98,14 @@ impl Frame {
         Frame { time, start, caplen, len, link, interface, layers: layer::FRAME, ..Frame::default() }
     }
 
-    #[inline(never)]
-    pub(super) fn decode_any(record: Record, buffer: &[u8]) -> Frame {
+    #[cold]
+    pub(super) fn decode_any(record: Record, buffer: &[u8], frames: &mut Vec<Frame>) {
         let mut frame = Frame::unopened(record);
         if let Err(fault) = frame.open(buffer) {
             frame.fault = Some(fault);
             frame.layers |= layer::UNDECODED;
         }
-        frame
+        frames.push(frame);
     }
 
     /// Records each header as it is found, so that a fault keeps the fields before it.
@@ -109,7 +116,7 @@ impl Frame {
         let ip = &bytes[network..];
         let carried = match ip.first().ok_or(Fault::CutShort)? >> 4 {
             4 => {
-                self.layers |= layer::IPV4;
+                self.layers |= layer::IPV4 | if ip.len() >= ipv4::HEADER_BYTES { layer::IPV4_ADDRESSES } else { 0 };
                 ipv4::carried(ip)?
             }
             6 => {
@@ -133,6 +140,12 @@ impl Frame {
         }
         self.layers |= kind;
         Ok(())
+    }
+
+    /// A frame of 1000 bits with nothing captured.
+    #[cfg(test)]
+    pub fn at(time: i64) -> Frame {
+        Frame::unopened(Record { time, len: 125, ..Record::default() })
     }
 
     /// Its captured bytes.

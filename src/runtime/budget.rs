@@ -87,14 +87,12 @@ impl Shedder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::packet::Record;
 
     /// Each packet's weight, for seconds of evenly spaced traffic at the given rates.
     fn weights(budget: Budget, rates: &[i64], piece: usize) -> Vec<u64> {
         let times =
             (0..).zip(rates).flat_map(|(second, &rate)| (0..rate).map(move |n| second * SECOND + n * SECOND / rate));
-        let frames: Vec<_> =
-            times.map(|time| Frame::decode(Record { time, len: 125, ..Record::default() }, &[])).collect();
+        let frames: Vec<_> = times.map(|time| Frame::at(time)).collect();
         let (mut shedder, mut clock, mut weights) = (Shedder::new(budget), Clock::NEW, Vec::new());
         for frames in frames.chunks(piece) {
             let (mut runs, first) = (Vec::new(), weights.len());

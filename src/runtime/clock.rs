@@ -48,6 +48,16 @@ pub struct Extent {
 impl Extent {
     pub fn of(frames: &[Frame]) -> Extent {
         let first = frames.first().map_or(START, |frame| frame.time);
+        if let [.., before, last] = frames
+            && frames.is_sorted_by_key(|frame| frame.time)
+        {
+            return Extent {
+                first,
+                earliest: first,
+                latest: last.time,
+                clock: Clock { now: before.time, previous: last.time },
+            };
+        }
         let mut extent = Extent { first, earliest: END, latest: START, clock: Clock::NEW };
         for frame in frames {
             extent.earliest = extent.earliest.min(frame.time);
@@ -76,10 +86,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::packet::Record;
 
     fn frames(times: &[i64]) -> Vec<Frame> {
-        times.iter().map(|&time| Frame::decode(Record { time, ..Record::default() }, &[])).collect()
+        times.iter().map(|&time| Frame::at(time)).collect()
     }
 
     #[test]

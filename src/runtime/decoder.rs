@@ -10,7 +10,7 @@ use super::stats::Tally;
 use crate::data::time::Interval;
 use crate::data::{Batch, Loss, Losses, Quality, Type, hash, keep_if};
 use crate::exec::{PacketNeeds, Router, Spares};
-use crate::packet::{FIELDS, Frames, field, layer};
+use crate::packet::{FIELDS, Frames, field};
 use crate::plan::Plan;
 
 /// Frames that follow each other in the input, with what is known of their place in it.
@@ -44,8 +44,6 @@ pub struct Decoder {
     /// Live packets have no place in one input, so their time orders them.
     is_live: bool,
     kept: Vec<u32>,
-    places: Vec<u32>,
-    wanted: Vec<u32>,
     horizons: Vec<i64>,
 }
 
@@ -55,7 +53,7 @@ impl Decoder {
         let parts = if is_live { 1 } else { settings.workers() };
         let mut keys = Batch::default();
         keys.reset([Type::Integer; field::COLUMNS].into_iter());
-        let (kept, places, wanted, horizons) = Default::default();
+        let (kept, horizons) = Default::default();
         Decoder {
             needs: PacketNeeds::of(plan),
             router: Router::new(std::slice::from_ref(&plan.partition.key), parts, settings.seed),
@@ -67,8 +65,6 @@ impl Decoder {
             batch_rows: settings.batch_rows,
             is_live,
             kept,
-            places,
-            wanted,
             horizons,
         }
     }
@@ -156,28 +152,22 @@ impl Decoder {
                 .iter()
                 .for_each(|&at| (FIELDS[at].read)(&stretch.frames, &self.kept, &mut self.keys.columns[at]));
         }
-        self.places.clear();
-        self.places.extend(0..self.kept.len() as u32);
-        let parts = self.router.split(&self.keys.borrowed(), self.kept.len(), &self.places);
-        for (share, places) in shares.iter_mut().zip(parts) {
-            share.packets += places.len() as u64;
-            self.wanted.clear();
-            self.wanted.extend(places.iter().map(|&place| self.kept[place as usize]));
-            let (frames, needed, mut all_layers) = (stretch.frames.list, self.needs.layers, 0);
-            keep_if(&mut self.wanted, |row| {
-                all_layers |= frames[row as usize].layers;
-                frames[row as usize].layers & needed != 0
+        let (frames, needed) = (stretch.frames.list, self.needs.layers);
+        for (share, rows) in shares.iter_mut().zip(self.router.split_labels(&self.keys.borrowed(), &self.kept)) {
+            share.packets += rows.len() as u64;
+            keep_if(rows, |row| {
+                let frame = &frames[row as usize];
+                if let Some(fault) = frame.fault {
+                    tally.faults[fault as usize] += 1;
+                }
+                frame.layers & needed != 0
             });
-            if all_layers & layer::UNDECODED != 0 {
-                let faults = places.iter().filter_map(|&place| frames[self.kept[place as usize] as usize].fault);
-                faults.for_each(|fault| tally.faults[fault as usize] += 1);
-            }
-            if !self.wanted.is_empty() {
+            if !rows.is_empty() {
                 let mut batch = self.spares.take();
                 batch.reset([Type::Integer; field::COLUMNS].into_iter());
-                (batch.len, batch.times, batch.weight) = (self.wanted.len(), stretch.times(), weight);
+                (batch.len, batch.times, batch.weight) = (rows.len(), stretch.times(), weight);
                 batch.quality = if weight > 1 { Quality::Estimated } else { Quality::Exact };
-                columns.iter().for_each(|&at| stretch.read(at, &self.wanted, &self.horizons, self.is_live, &mut batch));
+                columns.iter().for_each(|&at| stretch.read(at, rows, &self.horizons, self.is_live, &mut batch));
                 share.batches.push(batch);
             }
         }
