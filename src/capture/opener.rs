@@ -24,7 +24,7 @@ pub enum OpenError {
         std::env::current_exe().unwrap_or_else(|_| "wireql".into()).display()
     )]
     Permission,
-    #[error("the interface is down; bring it up with `ip link set NAME up`")]
+    #[error("the interface is down; bring it up with `ip link set ... up`")]
     Down,
     #[error("{0}")]
     Unsupported(String),

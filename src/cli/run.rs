@@ -37,7 +37,7 @@ pub fn run(options: &Options) -> Result<(), Failure> {
         .map_or(if io::stdout().is_terminal() { Format::Table } else { Format::JsonLines }, |f| f.0);
     let sinks = open_sinks(options, format, &control)?;
     let stats_file = options.stats.as_deref().map(|path| create_stats_file(path, options)).transpose()?;
-    control.catch_signals(options.is_live()).map_err(Failure::running)?;
+    control.catch_signals(options.is_live() && options.text.is_none()).map_err(Failure::running)?;
 
     let stats = match source {
         Source::File(file) => runtime::run_file(&plan, file, filter.as_deref(), &settings, sinks, &control),

@@ -26,6 +26,8 @@ pub struct Parser<'a> {
     text: &'a str,
     tokens: Vec<Token>,
     at: usize,
+    /// The last token that was taken for an alias without AS.
+    bare_alias: Option<usize>,
     /// How many expressions enclose the one being read.
     pub depth: usize,
 }
@@ -36,7 +38,7 @@ fn is_among(word: &str, words: &[&str]) -> bool {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, source: usize) -> Parsed<Self> {
-        Ok(Parser { text, tokens: tokenize(text, source)?, at: 0, depth: 0 })
+        Ok(Parser { text, tokens: tokenize(text, source)?, at: 0, bare_alias: None, depth: 0 })
     }
 
     pub fn peek(&self, ahead: usize) -> &Kind {
@@ -100,7 +102,12 @@ impl<'a> Parser<'a> {
 
     pub fn alias(&mut self) -> Parsed<Option<Name>> {
         let begins_more = NOT_AN_ALIAS.iter().chain(&UNSUPPORTED).any(|word| self.sees(word));
-        if self.eat("AS") || (self.sees_name() && !begins_more) { self.name("a name").map(Some) } else { Ok(None) }
+        if self.sees_name() && !begins_more {
+            self.bare_alias = Some(self.at);
+        } else if !self.eat("AS") {
+            return Ok(None);
+        }
+        self.name("a name").map(Some)
     }
 
     /// One or more of something, between commas.
@@ -128,7 +135,8 @@ impl<'a> Parser<'a> {
             _ => format!("`{}`", self.text[span.start..span.end].chars().take(40).collect::<String>()),
         };
         // A misspelt keyword is taken for an alias, so the trouble may show one token late.
-        for token in self.tokens[self.at.saturating_sub(1)..=self.at].iter().rev() {
+        let first = self.bare_alias.filter(|alias| alias + 1 == self.at).unwrap_or(self.at);
+        for token in &self.tokens[first..=self.at] {
             let keywords = RESERVED.iter().chain(&NOT_AN_ALIAS).copied().filter(|keyword| keyword.len() > 3);
             if let Kind::Word(word) = &token.kind
                 && let Some(keyword) = nearest(word, keywords)

@@ -5,8 +5,8 @@
 use super::expr::position_or_push;
 use super::function::{Aggregate, AggregateKind, FUNCTIONS};
 use super::params::Params;
-use super::relation::Relation;
-use super::{Expr, Op, typing};
+use super::relation::{Named, Relation};
+use super::{Expr, Kind, Op, typing};
 use crate::data::Type;
 use crate::data::arithmetic::{Arithmetic, Comparison};
 use crate::gsql::ast::{self, ExprKind, Name};
@@ -32,6 +32,13 @@ pub enum Clause {
 pub struct AggregateCall {
     pub aggregate: Aggregate,
     pub argument: Option<Expr>,
+}
+
+/// A column of one of the inputs.
+pub struct Candidate<'a> {
+    qualifier: &'a Name,
+    pub column: &'a Named,
+    number: usize,
 }
 
 pub struct Binder<'a> {
@@ -122,8 +129,8 @@ impl<'a> Binder<'a> {
         typing::membership(subject, members.collect::<Result<_, _>>()?)
     }
 
-    /// Every column of the input with this qualifier, or of all: its qualifier, names and expression.
-    pub fn columns_of(&self, input: Option<&Name>) -> Result<Vec<(&'a Name, Vec<&'a str>, Expr)>, Diagnostic> {
+    /// Every column of the input with this qualifier, or of all.
+    pub fn columns_of(&self, input: Option<&Name>) -> Result<Vec<Candidate<'a>>, Diagnostic> {
         if let Some(input) = input.filter(|input| !self.inputs.iter().any(|(qualifier, _)| input.is(&qualifier.text))) {
             let qualifiers = self.inputs.iter().map(|(qualifier, _)| qualifier.text.as_str());
             return Err(Diagnostic::at(input.span, format!("FROM has no input named `{}`", input.text))
@@ -132,9 +139,7 @@ impl<'a> Binder<'a> {
         let all =
             self.inputs.iter().flat_map(|(name, relation)| relation.columns.iter().map(move |column| (*name, column)));
         let wanted = all.enumerate().filter(|(_, (qualifier, _))| input.is_none_or(|input| input.is(&qualifier.text)));
-        Ok(wanted
-            .map(|(at, (name, column))| (name, column.names().collect(), Expr::column(at, column.expr.ty())))
-            .collect())
+        Ok(wanted.map(|(number, (qualifier, column))| Candidate { qualifier, column, number }).collect())
     }
 
     fn column(&mut self, input: Option<&Name>, name: &Name, clause: Clause) -> Bound {
@@ -145,14 +150,11 @@ impl<'a> Binder<'a> {
             return Ok(expr);
         }
         let columns = self.columns_of(input)?;
-        let mut matches = columns.iter().filter(|(_, names, _)| names.iter().any(|known| name.is(known)));
+        let mut matches = columns.iter().filter(|candidate| candidate.column.names().any(|known| name.is(known)));
         match (matches.next(), matches.next()) {
-            (Some((_, _, expr)), None) => {
-                self.note_use(expr, name, clause);
-                return Ok(expr.clone());
-            }
-            (Some((first, ..)), Some((second, ..))) => {
-                let (column, first, second) = (&name.text, &first.text, &second.text);
+            (Some(only), None) => return Ok(self.use_column(only, name, clause)),
+            (Some(first), Some(second)) => {
+                let (column, first, second) = (&name.text, &first.qualifier.text, &second.qualifier.text);
                 return Err(Diagnostic::at(name.span, format!("more than one input has a column `{column}`"))
                     .help(format!("write `{first}.{column}` or `{second}.{column}`")));
             }
@@ -168,13 +170,14 @@ impl<'a> Binder<'a> {
             self.select_list = list;
             return bound;
         }
-        Err(self.unknown(name, clause, columns.iter().flat_map(|(_, names, _)| names.iter().copied()).collect()))
+        Err(self.unknown(name, clause, columns.iter().flat_map(|candidate| candidate.column.names()).collect()))
     }
 
-    pub fn note_use(&mut self, column: &Expr, name: &Name, clause: Clause) {
+    pub fn use_column(&mut self, candidate: &Candidate, name: &Name, clause: Clause) -> Expr {
         if matches!(clause, Clause::Select | Clause::AfterSelect) {
-            self.uses.extend(column.columns().into_iter().map(|index| (index, name.clone())));
+            self.uses.push((candidate.number, name.clone()));
         }
+        Expr::column(candidate.number, candidate.column.expr.ty())
     }
 
     fn selected_as(&self, name: &Name) -> Option<&'a ast::Expr> {
@@ -248,7 +251,7 @@ impl<'a> Binder<'a> {
     fn summand(&mut self, estimate: &ast::Expr, clause: Clause) -> Result<Option<Expr>, Diagnostic> {
         let estimate = self.bind(estimate, clause)?;
         let call = match estimate.kind() {
-            super::Kind::Column(index) => index.checked_sub(self.width()).map(|index| &self.aggregates[index]),
+            Kind::Column(index) => index.checked_sub(self.width()).map(|index| &self.aggregates[index]),
             _ => None,
         };
         Ok(call.and_then(|call| match (call.aggregate.kind, call.argument.clone()) {

@@ -17,6 +17,8 @@ mod partition;
 mod query;
 mod relation;
 mod temporal;
+#[cfg(test)]
+mod tests;
 mod typing;
 
 pub use catalog::{Request, compile};

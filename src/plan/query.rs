@@ -142,9 +142,9 @@ fn bind_item(binder: &mut Binder, item: &SelectItem, sources: &[Source]) -> Resu
             Ok(vec![(name, binder.bind(expr, Clause::Select)?)])
         }
         SelectItem::All { input, span } => {
-            let columns = binder.columns_of(input.as_ref())?.into_iter().map(|(_, names, expr)| {
-                binder.note_use(&expr, &Name { text: names[0].into(), span: *span }, Clause::Select);
-                (names[0].to_owned(), expr)
+            let columns = binder.columns_of(input.as_ref())?.into_iter().map(|candidate| {
+                let name = Name { text: candidate.column.name.clone(), span: *span };
+                (name.text.clone(), binder.use_column(&candidate, &name, Clause::Select))
             });
             Ok(columns.collect())
         }

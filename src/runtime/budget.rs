@@ -92,7 +92,7 @@ mod tests {
     fn weights(budget: Budget, rates: &[i64], piece: usize) -> Vec<u64> {
         let times =
             (0..).zip(rates).flat_map(|(second, &rate)| (0..rate).map(move |n| second * SECOND + n * SECOND / rate));
-        let frames: Vec<_> = times.map(|time| Frame::at(time)).collect();
+        let frames: Vec<_> = times.map(Frame::at).collect();
         let (mut shedder, mut clock, mut weights) = (Shedder::new(budget), Clock::NEW, Vec::new());
         for frames in frames.chunks(piece) {
             let (mut runs, first) = (Vec::new(), weights.len());

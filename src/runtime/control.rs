@@ -7,11 +7,12 @@ use std::thread::{self, Scope, ScopedJoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use crate::data::time::END;
 use crate::output::say;
 
-/// How often the supervising thread looks at signals and the clock.
+/// How often the supervising thread looks at the clock and for a reload.
 const TICK: Duration = Duration::from_millis(100);
 /// Wrappers such as `timeout` send one signal twice, so a second counts only after this long.
 const REPEAT_AFTER: Duration = Duration::from_secs(1);
@@ -22,9 +23,7 @@ pub struct Control {
     stop_requested: AtomicBool,
     output_done: AtomicBool,
     failure: OnceLock<String>,
-    interrupted: Arc<AtomicBool>,
-    first_interrupt: OnceLock<Instant>,
-    hung_up: Arc<AtomicBool>,
+    reload_requested: AtomicBool,
     /// The time at which the input ended.
     end_of_input: AtomicI64,
 }
@@ -38,33 +37,31 @@ impl Control {
             stop_requested: AtomicBool::new(false),
             output_done: AtomicBool::new(false),
             failure: OnceLock::new(),
-            interrupted: Arc::default(),
-            first_interrupt: OnceLock::new(),
-            hung_up: Arc::default(),
+            reload_requested: AtomicBool::new(false),
             end_of_input: AtomicI64::new(END),
         })
     }
 
     /// From now on SIGINT and SIGTERM end the input, and if `reloads`, SIGHUP asks for a reload.
-    pub fn catch_signals(&self, reloads: bool) -> io::Result<()> {
-        signal_hook::flag::register(SIGINT, self.interrupted.clone())?;
-        signal_hook::flag::register(SIGTERM, self.interrupted.clone())?;
-        if reloads {
-            signal_hook::flag::register(SIGHUP, self.hung_up.clone())?;
-        }
-        Ok(())
+    pub fn catch_signals(self: &Arc<Self>, reloads: bool) -> io::Result<()> {
+        let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(reloads.then_some(SIGHUP)))?;
+        let (control, mut first_interrupt) = (self.clone(), None);
+        let handle = move |signal| {
+            if signal == SIGHUP {
+                control.reload_requested.store(true, SeqCst);
+            } else if first_interrupt.get_or_insert_with(Instant::now).elapsed() < REPEAT_AFTER {
+                control.request_stop();
+            } else {
+                say("interrupted again: leaving without the rows that are still waiting");
+                std::process::exit(1);
+            }
+        };
+        thread::Builder::new().name("signals".into()).spawn(move || signals.forever().for_each(handle)).map(drop)
     }
 
     /// Sleeps the supervising thread until its next tick, or until it is woken.
     pub(super) fn tick(&self) {
         thread::park_timeout(TICK);
-        if self.interrupted.swap(false, SeqCst) {
-            if self.first_interrupt.get_or_init(Instant::now).elapsed() > REPEAT_AFTER {
-                say("interrupted again: leaving without the open windows");
-                std::process::exit(1);
-            }
-            self.request_stop();
-        }
     }
 
     fn wake_supervisor(&self) {
@@ -72,7 +69,7 @@ impl Control {
     }
 
     pub(super) fn take_reload_request(&self) -> bool {
-        self.hung_up.swap(false, SeqCst)
+        self.reload_requested.swap(false, SeqCst)
     }
 
     /// Ends the input. The open windows are still flushed.

@@ -22,6 +22,7 @@ use crate::plan::Plan;
 const BAR_AFTER: Duration = Duration::from_millis(300);
 /// About the time that another worker takes to read a chunk.
 const SPINS: u32 = 2000;
+const MOST_SPARES: usize = 8192;
 
 pub fn run_file(
     plan: &Plan,
@@ -48,7 +49,7 @@ pub fn run_file(
         reader: &reader,
         rings: &rings,
         inboxes: settings.cores.iter().map(|_| ArrayQueue::new(reader.lead as usize)).collect(),
-        packet_spares: Spares::new(8 * settings.workers() * settings.workers()),
+        packet_spares: Spares::new((8 * settings.workers().pow(2)).min(MOST_SPARES)),
     };
     // Spinning helps only while the worker that is waited for has a core of its own.
     let shares_cores = (1..settings.workers()).any(|at| settings.cores[..at].contains(&settings.cores[at]));

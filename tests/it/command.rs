@@ -1,0 +1,187 @@
+//! Runs `wireql` in a folder of its own.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_wireql");
+/// Only a test that has already failed waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Says why a test cannot run here. In CI everything can, so there it fails.
+pub fn skip(reason: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    assert!(std::env::var_os("CI").is_none(), "{test} cannot be skipped in CI: {reason}");
+    // Written directly, because the test harness hides what `eprintln!` prints.
+    std::io::stderr().write_all(format!("skipped {test}: {reason}\n").as_bytes()).unwrap();
+}
+
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub struct Folder(TempDir);
+
+pub struct Done {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+    pub stats: Value,
+}
+
+impl Folder {
+    pub fn new() -> Folder {
+        Folder(TempDir::new().unwrap())
+    }
+
+    pub fn with(name: &str, content: impl AsRef<[u8]>) -> Folder {
+        let folder = Folder::new();
+        folder.write(name, content);
+        folder
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), content).unwrap();
+    }
+
+    /// Starts `wireql` with the words of `flags` and then `arguments`, and asks for its counters.
+    pub fn start(&self, flags: &str, arguments: &[&str]) -> Running {
+        let mut command = Command::new(BINARY);
+        command
+            .current_dir(self.0.path())
+            .args(flags.split_whitespace())
+            .args(arguments)
+            .args(["--stats", "stats.json"]);
+        let mut process =
+            Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+        let (stdout, stderr) =
+            (Lines::of(process.0.stdout.take().unwrap()), Lines::of(process.0.stderr.take().unwrap()));
+        Running { process, stdout, stderr, stats: self.path("stats.json") }
+    }
+
+    /// Runs it to a successful end.
+    pub fn run(&self, flags: &str, arguments: &[&str]) -> Done {
+        self.start(flags, arguments).finish().succeeded()
+    }
+}
+
+/// A child that does not outlive its test.
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn signal(&self, name: &str) {
+        assert!(
+            Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.0.id())]).status().unwrap().success()
+        );
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub struct Lines {
+    receiver: Receiver<String>,
+    pub seen: String,
+}
+
+impl Lines {
+    fn of(stream: impl Read + Send + 'static) -> Lines {
+        let (sender, receiver) = channel();
+        std::thread::spawn(move || {
+            BufReader::new(stream).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        Lines { receiver, seen: String::new() }
+    }
+
+    pub fn next(&mut self) -> String {
+        let line =
+            self.receiver.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no line came after:\n{}", self.seen));
+        self.seen += &format!("{line}\n");
+        line
+    }
+
+    pub fn wait_for(&mut self, text: &str) {
+        while !self.next().contains(text) {}
+    }
+
+    fn all(self) -> String {
+        self.receiver.iter().fold(self.seen, |text, line| text + &line + "\n")
+    }
+}
+
+pub struct Running {
+    pub process: Process,
+    pub stdout: Lines,
+    pub stderr: Lines,
+    stats: PathBuf,
+}
+
+impl Running {
+    pub fn finish(mut self) -> Done {
+        drop(self.process.0.stdin.take());
+        wait_until("wireql to end", || self.process.0.try_wait().unwrap().is_some());
+        let stats =
+            std::fs::read(self.stats).map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap_or_default());
+        Done {
+            code: self.process.0.wait().unwrap().code(),
+            stdout: self.stdout.all(),
+            stderr: self.stderr.all(),
+            stats,
+        }
+    }
+
+    pub fn stop(self, signal: &str) -> Done {
+        self.process.signal(signal);
+        // Standard input stays open until the process has gone, so that only the signal can end it.
+        let mut running = self;
+        let _input = running.process.0.stdin.take();
+        running.finish().succeeded()
+    }
+}
+
+impl Done {
+    /// Checks the exit code, and that every packet is accounted for.
+    pub fn succeeded(self) -> Done {
+        assert_eq!(self.code, Some(0), "{}", self.stderr);
+        let [seen, dropped, shed, late, processed] =
+            ["seen", "dropped", "shed", "late", "processed"].map(|fate| self.packets(fate));
+        assert_eq!(seen, dropped + shed + late + processed, "{}", self.stats);
+        assert_eq!(self.by_worker().iter().sum::<u64>(), processed);
+        assert!(self.packets("undecoded") <= processed);
+        self
+    }
+
+    pub fn packets(&self, fate: &str) -> u64 {
+        self.stats["packets"][fate].as_u64().unwrap()
+    }
+
+    pub fn by_worker(&self) -> Vec<u64> {
+        self.stats["workers"].as_array().unwrap().iter().map(|worker| worker["packets"].as_u64().unwrap()).collect()
+    }
+
+    pub fn rows(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// The sum of a column over the rows that have it.
+    pub fn total(&self, column: &str) -> u64 {
+        self.rows().iter().filter_map(|row| row[column].as_u64()).sum()
+    }
+}

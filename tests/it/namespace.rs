@@ -1,0 +1,58 @@
+//! A network namespace of the test's own, with a veth pair in it. Nothing sent here can leave it.
+
+use std::process::Command;
+
+use crate::command::{Folder, Running, skip, wait_until};
+use crate::traffic::Packet;
+
+pub struct Namespace;
+
+impl Namespace {
+    /// Moves this thread, and so whatever it starts, into a new namespace that ends with them.
+    #[allow(unsafe_code)]
+    pub fn enter() -> Option<Namespace> {
+        // SAFETY: the call takes no pointer, and changes only this thread's namespace.
+        if unsafe { libc::unshare(libc::CLONE_NEWNET) } != 0 {
+            skip("making a network namespace needs root");
+            return None;
+        }
+        if Command::new("ip").arg("-V").output().is_err() {
+            skip("iproute2 is not installed");
+            return None;
+        }
+        // With IPv6 on, the kernel would send frames of its own and spoil the counts.
+        let _ = std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+        Namespace.ip("link set lo up");
+        Namespace.add_pair();
+        Some(Namespace)
+    }
+
+    pub fn ip(&self, words: &str) {
+        assert!(Command::new("ip").args(words.split(' ')).status().unwrap().success(), "ip {words}");
+    }
+
+    /// What is sent on `wire` arrives on `tap`.
+    pub fn add_pair(&self) {
+        self.ip("link add wire type veth peer name tap");
+        self.ip("link set wire up");
+        self.ip("link set tap up");
+        let state = || Command::new("ip").args(["link", "show", "wire"]).output().unwrap().stdout;
+        wait_until("the pair to come up", || String::from_utf8_lossy(&state()).contains("state UP"));
+    }
+
+    pub fn send(&self, packets: impl IntoIterator<Item = Packet>) {
+        self.send_on("wire", packets);
+    }
+
+    pub fn send_on(&self, interface: &str, packets: impl IntoIterator<Item = Packet>) {
+        let mut wire = pcap::Capture::from_device(interface).unwrap().open().unwrap();
+        packets.into_iter().for_each(|packet| wire.sendpacket(packet.frame()).unwrap());
+    }
+
+    /// Starts `wireql`, and returns once it is capturing.
+    pub fn listen(&self, folder: &Folder, flags: &str, arguments: &[&str]) -> Running {
+        let mut running = folder.start(flags, arguments);
+        running.stderr.wait_for("listening on");
+        running
+    }
+}

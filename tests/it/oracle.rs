@@ -1,0 +1,106 @@
+//! The engine against the naive evaluator, on seeded random traffic, however the engine is tuned.
+
+use crate::command::Folder;
+use crate::naive::{self, Clock, Expr, Query};
+use crate::random_queries::{self, binary, column, integer};
+use crate::traffic::{Packet, Random, SECOND, START, pcap, pcapng};
+
+const TUNINGS: [&str; 4] = [
+    "-r in.pcap --threads 1",
+    "-r in.pcapng --threads 2 --batch-size 7 --table-size 3 --chunk-size 4KiB",
+    "-r in.pcap --threads 3 --batch-size 1 --table-size 1 --chunk-size 333 --seed 9",
+    "-r in.pcap --threads 5 --batch-size 64 --table-size 20 --chunk-size 30kB",
+];
+
+/// Mostly in order, with stragglers on both sides of the lateness, silences, and wild times.
+fn traffic(random: &mut Random, count: usize, gap: i64) -> Vec<Packet> {
+    let mut now = random.pick(&[START, START, 10 * SECOND]);
+    let packet = |_| {
+        now += if random.one_in(300) { 200 * gap } else { random.below(2 * gap as u64) as i64 };
+        let time = match random.below(200) {
+            0 => now + 1_000_000 * SECOND,
+            1..20 => now - random.below(6 * SECOND as u64) as i64,
+            _ => now,
+        };
+        Packet::random(random, time, 30)
+    };
+    (0..count).map(packet).collect()
+}
+
+/// Gives the number of rows.
+fn check(queries: &[Query], printed: &[&str], packets: &[Packet], lateness: &str, label: &str) -> usize {
+    let text: String = queries.iter().map(Query::to_string).collect();
+    let folder = Folder::with("queries.gsql", &text);
+    folder.write("in.pcap", pcap(packets));
+    folder.write("in.pcapng", pcapng(packets));
+    let lateness_ns = lateness.strip_suffix('s').map_or(i64::MAX, |seconds| seconds.parse::<i64>().unwrap() * SECOND);
+    let expected = naive::run(queries, printed, packets, lateness_ns);
+    let outputs = TUNINGS.map(|tuning| {
+        let flags = format!("run queries.gsql --lateness {lateness} --select {} {tuning}", printed.join(" --select "));
+        let done = folder.start(&flags, &[]).finish();
+        assert_eq!(done.code, Some(0), "{label}\n{text}{}", done.stderr);
+        let (rows, done) = (done.rows(), done.succeeded());
+        let wrong = (0..rows.len().max(expected.len())).find(|&at| rows.get(at) != expected.get(at));
+        if let Some(at) = wrong {
+            panic!("{label}: {flags}\n{text}row {at} is {:?}\nand not {:?}", rows.get(at), expected.get(at));
+        }
+        done.stdout
+    });
+    assert!(outputs.iter().all(|output| *output == outputs[0]), "{label}: the bytes differ between tunings");
+    expected.len()
+}
+
+#[test]
+fn the_heavy_flow_queries_agree() {
+    let same = |name: &str| (column(name), name.to_owned());
+    let minutes = |expr: Expr, lag| Clock { column: expr, period: 60, lag };
+    let (minute, before) = (binary(column("time"), "/", integer(60)), binary(column("b.tb"), "+", integer(1)));
+    let flows = Query {
+        name: "flows".into(),
+        from: vec!["TCP".into()],
+        windows: vec![minutes(minute.clone(), 0)],
+        group_by: Some(vec![(minute, "tb".into()), same("srcIP"), same("destIP")]),
+        select: vec![same("tb"), same("srcIP"), same("destIP"), (Expr::Aggregate("count", None), "cnt".into())],
+        ..Query::default()
+    };
+    let heavy_flows = Query {
+        name: "heavy_flows".into(),
+        from: vec!["flows".into()],
+        windows: vec![minutes(column("tb"), 0)],
+        group_by: Some(vec![same("tb"), same("srcIP")]),
+        select: vec![same("tb"), same("srcIP"), (Expr::Aggregate("max", Some(column("cnt").into())), "most".into())],
+        ..Query::default()
+    };
+    let select = [("a.tb", "tb"), ("a.srcIP", "srcIP"), ("a.most", "now"), ("b.most", "before")];
+    let flow_pairs = Query {
+        name: "flow_pairs".into(),
+        from: vec!["heavy_flows".into(); 2],
+        windows: vec![minutes(column("a.tb"), 0), minutes(before.clone(), -60)],
+        conditions: vec![binary(column("a.srcIP"), "=", column("b.srcIP")), binary(column("a.tb"), "=", before)],
+        select: select.map(|(source, name)| (column(source), name.into())).into(),
+        ..Query::default()
+    };
+    let queries = [flows, heavy_flows, flow_pairs];
+    for seed in 0..3 {
+        let packets = traffic(&mut Random(seed), 8000, SECOND / 30);
+        assert!(
+            check(&queries, &["flows", "heavy_flows", "flow_pairs"], &packets, "2s", &format!("seed {seed}")) > 500
+        );
+    }
+}
+
+/// `WIREQL_SEEDS=100..5000` tries more, and `WIREQL_SEEDS=7..8` replays one.
+#[test]
+fn random_queries_agree() {
+    let seeds = std::env::var("WIREQL_SEEDS").unwrap_or("0..100".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let mut rows = 0;
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        let random = &mut Random(seed);
+        let (queries, packets) = (random_queries::queries(random), traffic(random, 600, SECOND / 12));
+        let printed: Vec<&str> =
+            queries.iter().map(|query| query.name.as_str()).filter(|name| *name == "q4" || !random.one_in(3)).collect();
+        rows += check(&queries, &printed, &packets, random.pick(&["2s", "2s", "0s", "all"]), &format!("seed {seed}"));
+    }
+    assert!(rows > 0, "no query gave a row, so nothing was compared");
+}

@@ -1,0 +1,195 @@
+//! Alerts as a real rsyslog, and a strict RFC 5424 parser, read them.
+
+use std::net::UdpSocket;
+use std::os::unix::net::UnixDatagram;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+use syslog_loose::{SyslogFacility, SyslogSeverity, Variant};
+
+use crate::command::{Folder, PATIENCE, Process, skip, wait_until};
+use crate::namespace::Namespace;
+use crate::traffic::{Packet, START, host, pcap, planted};
+
+const HOSTILE: &[u8] = b"a\"] [x y=\"\\\n<1>\x1b\xff";
+const HOSTILE_AS_TEXT: &str = r#"a"] [x y="\\x0a<1>\x1b\xff"#;
+
+const RSYSLOG_CONF: &str = r#"
+module(load="imudp")
+module(load="imuxsock" SysSock.Use="off")
+module(load="mmpstrucdata")
+input(type="imudp" address="127.0.0.1" port="514")
+input(type="imuxsock" Socket="FOLDER/log")
+template(name="fields" type="list" option.jsonf="on") {
+    property(outname="app" name="programname" format="jsonf")
+    property(outname="id" name="msgid" format="jsonf")
+    property(outname="facility" name="syslogfacility-text" format="jsonf")
+    property(outname="severity" name="syslogseverity-text" format="jsonf")
+    property(outname="time" name="timereported" dateFormat="rfc3339" format="jsonf")
+    property(outname="data" name="$!rfc5424-sd" format="jsonf")
+    property(outname="text" name="msg" format="jsonf")
+}
+action(type="mmpstrucdata" sd_name.lowercase="off")
+if $programname == "wireql" then action(type="omfile" file="FOLDER/messages" template="fields")
+"#;
+
+struct Rsyslog {
+    folder: Folder,
+    _process: Process,
+}
+
+impl Rsyslog {
+    fn start(_: &Namespace) -> Option<Rsyslog> {
+        let folder = Folder::new();
+        folder.write("conf", RSYSLOG_CONF.replace("FOLDER", folder.path("").to_str().unwrap()));
+        let start = |program: &str| {
+            let mut command = Command::new(program);
+            command
+                .arg("-n")
+                .arg("-f")
+                .arg(folder.path("conf"))
+                .arg("-i")
+                .arg(folder.path("pid"))
+                .stdout(Stdio::null())
+                .spawn()
+        };
+        let Ok(child) = start("rsyslogd").or_else(|_| start("/usr/sbin/rsyslogd")) else {
+            skip("rsyslog is not installed");
+            return None;
+        };
+        let process = Process(child);
+        let is_bound = || std::fs::read_to_string("/proc/thread-self/net/udp").unwrap().contains(":0202 ");
+        wait_until("rsyslog to listen", || is_bound() && folder.path("log").exists());
+        Some(Rsyslog { folder, _process: process })
+    }
+
+    /// The fields of the first message, with its structured data unpacked.
+    fn first_message(&self) -> Value {
+        let read = || std::fs::read_to_string(self.folder.path("messages")).unwrap_or_default();
+        wait_until("rsyslog to write", || read().ends_with('\n'));
+        let mut message: Value = serde_json::from_str(read().lines().next().unwrap()).unwrap();
+        message["data"] = serde_json::from_str(message["data"].as_str().unwrap()).unwrap_or_default();
+        message
+    }
+}
+
+#[test]
+fn rsyslog_parses_a_heavy_flow_alert_into_its_fields() {
+    let Some(rsyslog) = Namespace::enter().and_then(|net| Rsyslog::start(&net)) else { return };
+    let done =
+        Folder::with("in.pcap", pcap(&planted())).run("run heavy_flows -r in.pcap --syslog udp://127.0.0.1:514", &[]);
+    assert_eq!(
+        done.stats["syslog"],
+        json!([{"receiver": "udp://127.0.0.1:514", "sent": 1, "failed": 0, "overflowed": 0}])
+    );
+    let expected = json!({
+        "app": "wireql",
+        "id": "persistent_heavy_flow",
+        "facility": "local0",
+        "severity": "warning",
+        "time": "2023-11-14T22:17:00.000000Z",
+        "data": {"wireql@32473": {"tb": "28333336", "srcIP": "127.0.0.66", "now": "2400", "before": "1500"}},
+        "text": "persistent_heavy_flow: tb is 28333336, srcIP is 127.0.0.66, now is 2400, before is 1500.",
+    });
+    assert_eq!(rsyslog.first_message(), expected);
+}
+
+#[test]
+fn a_live_packet_reaches_rsyslog_and_its_text_stays_text() {
+    let Some(net) = Namespace::enter() else { return };
+    let Some(rsyslog) = Rsyslog::start(&net) else { return };
+    let folder = Folder::new();
+    let alert = "ALERT odd (severity = critical): SELECT payload, count(*) AS n FROM TCP GROUP BY time, payload";
+    let flags = "query -i tap --syslog udp://127.0.0.1 --syslog-facility auth --syslog-enterprise 99";
+    let running = net.listen(&folder, flags, &[alert]);
+    net.send([Packet { payload: HOSTILE.into(), ..Packet::tcp(0, host(1), host(2)) }]);
+    let message = rsyslog.first_message();
+    assert_eq!([&message["id"], &message["facility"], &message["severity"]], ["odd", "auth", "crit"]);
+    assert_eq!(message["data"], json!({"wireql@99": {"payload": HOSTILE_AS_TEXT, "n": "1"}}));
+    running.stop("TERM");
+}
+
+#[test]
+fn rsyslog_takes_an_alert_on_the_local_socket() {
+    let Some(rsyslog) = Namespace::enter().and_then(|net| Rsyslog::start(&net)) else { return };
+    let url = format!("unix://{}", rsyslog.folder.path("log").display());
+    Folder::with("in.pcap", pcap(&planted())).run("run heavy_flows -r in.pcap --syslog", &[&url]);
+    let message = rsyslog.first_message();
+    assert_eq!([&message["app"], &message["facility"], &message["severity"]], ["wireql", "local0", "warning"]);
+    assert_eq!(
+        message["text"].as_str().unwrap().trim(),
+        r#"alert="persistent_heavy_flow" event_time="2023-11-14T22:17:00.000000Z" tb="28333336" srcIP="127.0.0.66" now="2400" before="1500""#
+    );
+}
+
+#[test]
+fn a_message_keeps_to_rfc_5424_however_long_its_parts() {
+    let Some(_net) = Namespace::enter() else { return };
+    let receiver = UdpSocket::bind("127.0.0.1:514").unwrap();
+    receiver.set_read_timeout(Some(PATIENCE)).unwrap();
+    let packet = Packet { payload: vec![b'"'; 1400], ..Packet::tcp(START + 1_234_567_891, host(1), host(2)) };
+    let long = "a_name_that_is_longer_than_thirty_two_bytes";
+    let alert = format!(
+        "ALERT {long} (severity = info): SELECT srcIP, payload, len + 1, ttl AS {long}, len AS {long}2, vlan FROM TCP"
+    );
+    Folder::with("in.pcap", pcap(&[packet])).run("query -r in.pcap --syslog udp://127.0.0.1:514", &[&alert]);
+
+    let mut buffer = [0; 65_536];
+    let length = receiver.recv(&mut buffer).unwrap();
+    assert!(length <= 2048, "{length} bytes");
+    let text = std::str::from_utf8(&buffer[..length]).unwrap();
+    let message = syslog_loose::parse_message_with_year_exact(text, |_| 0, Variant::RFC5424).unwrap();
+    assert_eq!(
+        (message.facility, message.severity),
+        (Some(SyslogFacility::LOG_LOCAL0), Some(SyslogSeverity::SEV_INFO))
+    );
+    assert_eq!((message.appname, message.msgid), (Some("wireql"), Some(&long[..32])));
+    assert_eq!(message.timestamp.unwrap().timestamp_micros(), START / 1000 + 1_234_567);
+    let second = format!("{}_2", &long[..30]);
+    let expected = [
+        ("srcIP", "127.0.0.1"),
+        ("len_+_1", "1455"),
+        (&long[..32], "64"),
+        (&second, "1454"),
+        ("vlan", ""),
+        ("omitted_fields", "1"),
+    ];
+    assert_eq!(message.structured_data[0].params, expected);
+}
+
+#[test]
+fn alerts_that_nobody_takes_are_counted_and_told() {
+    let Some(_net) = Namespace::enter() else { return };
+    let alert = "ALERT each: SELECT srcIP FROM TCP LIMIT 5";
+    let done = Folder::with("in.pcap", pcap(&planted())).run("query -r in.pcap --syslog udp://127.0.0.1:514", &[alert]);
+    assert!(done.stats["syslog"][0]["failed"].as_u64() > Some(0), "{}", done.stats);
+    assert!(done.stderr.contains("not delivered to udp://127.0.0.1:514"), "{}", done.stderr);
+}
+
+#[test]
+fn the_local_socket_is_found_again_after_its_daemon_restarts() {
+    use std::io::Write;
+    let folder = Folder::new();
+    let bind = || {
+        let _ = std::fs::remove_file(folder.path("log"));
+        let socket = UnixDatagram::bind(folder.path("log")).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket
+    };
+    let mut daemon = Some(bind());
+    // The alert goes to syslog although only the other query is printed.
+    let queries = "ALERT each: SELECT srcIP FROM TCP; QUERY other: SELECT len FROM UDP";
+    let mut running = folder.start("query -r - --select other --syslog unix://log", &[queries]);
+    let mut input = running.process.0.stdin.take().unwrap();
+    for source in [1, 2] {
+        let daemon = daemon.take().unwrap_or_else(bind);
+        let file = pcap(&[Packet::tcp(START, host(source), host(9))]);
+        input.write_all(&file[if source == 1 { 0 } else { 24 }..]).unwrap();
+        let mut buffer = [0; 2048];
+        let length = daemon.recv(&mut buffer).unwrap();
+        assert!(buffer[..length].ends_with(format!("srcIP=\"127.0.0.{source}\"").as_bytes()));
+    }
+    drop(input);
+    let done = running.finish().succeeded();
+    assert_eq!((done.stdout.as_str(), &done.stats["syslog"][0]["sent"]), ("", &json!(2)));
+}
