@@ -133,7 +133,7 @@ pub struct Options {
     #[arg(long, value_name = "N", help_heading = TUNING)]
     pub table_size: Option<Bounded<1, { 1 << 30 }>>,
 
-    /// How much of a file a worker reads at once [default: 128KiB for each worker, up to 4MiB]
+    /// How much of a file a worker reads at once [default: 128KiB for each worker, up to 1MiB]
     #[arg(long, value_name = "SIZE", help_heading = TUNING)]
     pub chunk_size: Option<Size<64, { 16 << 20 }>>,
 }

@@ -17,6 +17,7 @@ fn output_of(script: &str, folder: &Folder) -> String {
         .args(["-c", script])
         .current_dir(folder.path(""))
         .env("PATH", path)
+        .env_remove("COLUMNS")
         .stdin(Stdio::null())
         .output()
         .unwrap();
