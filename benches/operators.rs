@@ -41,6 +41,7 @@ fn context() -> Context {
         batch_rows: BATCH_ROWS,
         table_groups: 1 << 20,
         table_bytes: 1 << 30,
+        stage_bytes: 1 << 30,
         seed: 0,
         account,
         may_discard: false,

@@ -93,7 +93,7 @@ fn sentence(row: Row, room: usize) -> String {
     text + match row.batch.quality {
         Quality::Exact => ".",
         Quality::Estimated => " (estimated from a sample).",
-        Quality::LowerBound => " (a lower bound: packets were lost).",
+        Quality::LowerBound => " (a lower bound: some packets are missing).",
     }
 }
 

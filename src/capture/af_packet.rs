@@ -38,7 +38,8 @@ pub fn open(opener: &Opener, index: u32) -> Result<Vec<Box<dyn Socket>>, OpenErr
     let (mut rings, mut group, mut hardware) = (Vec::new(), None, 0);
     for _ in 0..opener.workers {
         let mut ring = Ring::new(opener.buffer_bytes)?;
-        hardware = ring.bind(index)?;
+        ring.bind(index)?;
+        hardware = ring.address()?.sll_hatype;
         ring.link = match hardware {
             libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Link::Ethernet,
             libc::ARPHRD_NONE | ARPHRD_RAWIP => Link::Ip,
@@ -72,6 +73,19 @@ pub fn open(opener: &Opener, index: u32) -> Result<Vec<Box<dyn Socket>>, OpenErr
 
 fn check(status: c_int) -> io::Result<()> {
     if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// Every protocol on the interface with this index.
+fn link_address(index: u32) -> libc::sockaddr_ll {
+    libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
+        sll_ifindex: index as c_int,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    }
 }
 
 fn set_option<T>(socket: &socket2::Socket, level: c_int, name: c_int, value: &T) -> io::Result<()> {
@@ -126,25 +140,23 @@ impl Ring {
         self.set_program(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program)
     }
 
-    /// Gives the interface's hardware type.
-    fn bind(&self, index: u32) -> io::Result<u16> {
-        let mut address = libc::sockaddr_ll {
-            sll_family: libc::AF_PACKET as u16,
-            sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
-            sll_ifindex: index as c_int,
-            sll_hatype: 0,
-            sll_pkttype: 0,
-            sll_halen: 0,
-            sll_addr: [0; 8],
-        };
+    /// The address that it is bound to.
+    fn address(&self) -> io::Result<libc::sockaddr_ll> {
+        let mut address = link_address(0);
         let mut length = size_of_val(&address) as libc::socklen_t;
-        // SAFETY: in both calls the pointer and the length describe `address`.
-        unsafe {
-            check(libc::bind(self.descriptor(), (&raw const address).cast(), length))?;
-            check(libc::getsockname(self.descriptor(), (&raw mut address).cast(), &mut length))?;
-        }
+        // SAFETY: the pointer and the length describe `address`.
+        check(unsafe { libc::getsockname(self.descriptor(), (&raw mut address).cast(), &mut length) })?;
+        Ok(address)
+    }
+
+    fn bind(&self, index: u32) -> io::Result<()> {
+        let address = link_address(index);
+        // SAFETY: the pointer and the length describe `address`.
+        check(unsafe {
+            libc::bind(self.descriptor(), (&raw const address).cast(), size_of_val(&address) as libc::socklen_t)
+        })?;
         // Binding to an interface that is down succeeds, and leaves the error here.
-        self.socket.take_error()?.map_or(Ok(address.sll_hatype), Err)
+        self.socket.take_error()?.map_or(Ok(()), Err)
     }
 
     /// Joins a fanout group, or founds one under an id that nothing else in the namespace uses.
@@ -192,6 +204,10 @@ impl Socket for Ring {
 
     fn take_error(&mut self) -> Option<io::Error> {
         self.socket.take_error().ok()?
+    }
+
+    fn is_orphaned(&self) -> bool {
+        self.address().is_ok_and(|address| address.sll_ifindex < 0)
     }
 
     fn close_intake(&mut self) {

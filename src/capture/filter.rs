@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_uint};
+use std::sync::OnceLock;
 
 use crate::packet::link::{MAC_BYTES, TAG_BYTES, TAGS};
 use crate::packet::{Frame, Link};
@@ -41,6 +42,7 @@ pub struct Filter {
     /// For each of [`LINKS`]. An expression such as `ether host ...` suits only some.
     programs: Vec<Result<Vec<Instruction>, String>>,
     pub(super) sees_tags: bool,
+    misfit: OnceLock<String>,
 }
 
 impl Filter {
@@ -50,12 +52,17 @@ impl Filter {
             return Err(error.clone());
         }
         let sees_tags = expression.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| word == "vlan");
-        Ok(Filter { expression: expression.into(), programs, sees_tags })
+        Ok(Filter { expression: expression.into(), programs, sees_tags, misfit: OnceLock::new() })
     }
 
     pub(super) fn program(&self, link: Link) -> Result<&[Instruction], &str> {
         let at = LINKS.iter().position(|(known, _)| *known == link).ok_or("the link type is unknown")?;
         self.programs[at].as_deref().map_err(String::as_str)
+    }
+
+    /// Why some frame's link did not suit the filter, so that the frame was left out.
+    pub fn misfit(&self) -> Option<&str> {
+        self.misfit.get().map(String::as_str)
     }
 
     /// Removes the frames from `first` on that do not match.
@@ -65,7 +72,8 @@ impl Filter {
     }
 
     fn matches(&self, frame: &Frame, buffer: &[u8], untagged: &mut Vec<u8>) -> bool {
-        let Ok(program) = self.program(frame.link) else { return false };
+        let note = |reason: &&str| _ = self.misfit.get_or_init(|| (*reason).into());
+        let Ok(program) = self.program(frame.link).inspect_err(note) else { return false };
         let mut bytes = frame.bytes(buffer);
         let (addresses, rest) = bytes.split_at(bytes.len().min(2 * MAC_BYTES));
         let is_tag = |tag: &&[u8; TAG_BYTES]| TAGS.contains(&u16::from_be_bytes([tag[0], tag[1]]));

@@ -103,6 +103,10 @@ impl Socket for Handle {
         self.error.take()
     }
 
+    fn is_orphaned(&self) -> bool {
+        self.is_closed
+    }
+
     /// Changing libpcap's filter would discard what it holds, so reading ends at the worker's deadline.
     fn close_intake(&mut self) {}
 }

@@ -58,11 +58,6 @@ pub struct Opener {
 }
 
 impl Opener {
-    /// What tells an interface from an earlier one of its name.
-    pub fn identify(name: &str) -> Option<u32> {
-        interface_index(name)
-    }
-
     /// The sockets of an interface: one for each worker, or under libpcap only one.
     pub fn open(&self, name: &str) -> Result<Vec<Box<dyn Socket>>, OpenError> {
         let index = interface_index(name);

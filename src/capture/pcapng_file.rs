@@ -22,6 +22,8 @@ const IF_TSOFFSET: u16 = 14;
 const BODY: usize = 8;
 const FRAMING_BYTES: usize = 12;
 const MAX_INTERFACES: usize = 4096;
+/// The `iface` field copies the name for each packet.
+const MAX_NAME_BYTES: usize = 255;
 
 type Damage = &'static str;
 const TOO_SHORT: Damage = "a block is too short for what it holds";
@@ -145,7 +147,13 @@ impl Pcapng {
         {
             let value = options.get(4..4 + usize::from(length)).ok_or(TOO_SHORT)?;
             match code {
-                IF_NAME => name = Some(String::from_utf8_lossy(value).trim_end_matches('\0').to_owned()),
+                IF_NAME => {
+                    name = Some(
+                        String::from_utf8_lossy(&value[..value.len().min(MAX_NAME_BYTES)])
+                            .trim_end_matches('\0')
+                            .to_owned(),
+                    )
+                }
                 IF_TSRESOL => resolution = *value.first().ok_or(TOO_SHORT)?,
                 IF_TSOFFSET => offset_seconds = order.i64(value, 0).ok_or(TOO_SHORT)?,
                 _ => {}
@@ -161,7 +169,9 @@ impl Pcapng {
         }
         let known = self.names.iter().position(|known| *known == name);
         let number = known.unwrap_or(self.names.len());
-        Arc::make_mut(&mut self.names).extend(known.is_none().then_some(name));
+        if known.is_none() {
+            Arc::make_mut(&mut self.names).push(name);
+        }
         Arc::make_mut(&mut self.interfaces).push(Interface {
             link: Link::from_number(link.into()),
             snaplen: if snaplen == 0 { u32::MAX } else { snaplen },

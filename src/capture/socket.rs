@@ -23,6 +23,9 @@ pub trait Socket: Send {
     /// What has gone wrong since the last call. Until this is asked, the socket stays readable.
     fn take_error(&mut self) -> Option<io::Error>;
 
+    /// Whether its interface has gone, so that only a new socket could capture on one of that name.
+    fn is_orphaned(&self) -> bool;
+
     /// Lets no more frames in, so that those already captured can be read to their end.
     fn close_intake(&mut self);
 }
@@ -34,7 +37,7 @@ pub fn wait_readable(descriptors: impl Iterator<Item = RawFd>, timeout: Duration
     unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as libc::nfds_t, timeout.as_millis() as libc::c_int) };
 }
 
-/// The kernel's number for an interface, which changes if the interface is made anew.
+/// The kernel's number for an interface.
 pub fn interface_index(name: &str) -> Option<u32> {
     let name = std::ffi::CString::new(name).ok()?;
     // SAFETY: the name is a C string that outlives the call.

@@ -35,7 +35,9 @@ pub fn report(stats: &Stats, is_quiet: bool) {
     let reasons: Vec<String> =
         reasons.map(|(reason, &count)| format!("{} {}", HumanCount(count), reason.replace('_', " "))).collect();
 
-    of_packets(packets.dropped, "dropped by the kernel; try more --threads, a larger --buffer, or a --budget");
+    if stats.failure.is_none() {
+        of_packets(packets.dropped, "dropped by the kernel; try more --threads, a larger --buffer, or a --budget");
+    }
     of_packets(packets.shed, "shed to keep within --budget");
     of_packets(packets.late, &format!("late, and not counted; --lateness {needed} would admit them"));
     of_packets(packets.undecoded, &format!("not decoded: {}", reasons.join(", ")));

@@ -19,7 +19,7 @@ pub fn read(path: &Path) -> Result<Source, Failure> {
     let is_too_long = bytes.len() > MAX_BYTES;
     let text = decode(bytes);
     if text.contains('\0') {
-        return Err(failure(&"it is not a text file; a capture goes after -r"));
+        return Err(failure(&"it holds a NUL byte, so it is not text; a capture goes after -r"));
     } else if is_too_long {
         return Err(failure(&"it is longer than the limit of 4 MiB"));
     }

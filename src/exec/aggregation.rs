@@ -55,6 +55,7 @@ pub struct Aggregation {
     leaving_groups: usize,
     /// An emptied table, kept so that the next window need not grow one.
     spare: Option<Table>,
+    most_spare_bytes: usize,
     bytes: usize,
 }
 
@@ -86,6 +87,7 @@ impl Aggregation {
             leaving: VecDeque::new(),
             leaving_groups: 0,
             spare: None,
+            most_spare_bytes: context.stage_bytes / 2,
             bytes: 0,
         }
     }
@@ -127,6 +129,11 @@ impl Aggregation {
             self.leaving_groups += window.groups;
             self.leaving.push_back(window);
         }
+    }
+
+    /// A table that a burst made large gives its memory back.
+    fn is_worth_keeping(&self, Window { table, groups, .. }: &Window) -> bool {
+        table.capacity() <= 16 * self.batch_rows.max(*groups) && table.bytes() <= self.most_spare_bytes
     }
 
     /// Empties `out` for a window's rows, and gives its columns for the keys and for the rest.
@@ -191,8 +198,7 @@ impl Operator for Aggregation {
         if window.table.len() > 0 {
             self.bytes += window.bytes();
             self.leaving.push_front(window);
-        } else if self.spare.is_none() && window.table.capacity() <= 16 * window.groups.max(self.batch_rows) {
-            // Otherwise a burst made the table large, and its memory is given back.
+        } else if self.spare.is_none() && self.is_worth_keeping(&window) {
             self.bytes += window.table.bytes();
             self.spare = Some(window.table);
         }
@@ -206,6 +212,19 @@ impl Operator for Aggregation {
 
     fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    fn known_rows(&mut self, input: Input) -> Vec<u32> {
+        let (keys, mut known) = (&input.columns[1..=self.key_count], Vec::new());
+        // Merely to look a string up would add it to the table.
+        if keys.iter().all(|key| !matches!(key.ty, Type::String | Type::Prefix)) {
+            input.by_window(|value, rows| {
+                let Some(window) = self.open.get_mut(&value) else { return };
+                self.prober.find(&mut window.table, keys, rows, |row, _| known.push(row));
+            });
+        }
+        known.sort_unstable();
+        known
     }
 
     fn is_overdue(&self) -> bool {

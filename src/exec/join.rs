@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 
 use super::operator::{Input, Operator};
-use super::slots::ABSENT;
 use super::table::{Prober, Table};
 use crate::data::Batch;
 use crate::data::time::Interval;
@@ -75,10 +74,8 @@ impl Join {
         while pending.is_empty() && *probed < left.len {
             let rows: Vec<u32> = (*probed..left.len).take(self.batch_rows).map(|row| row as u32).collect();
             *probed += rows.len();
-            self.prober.find(index, &left.borrowed()[1..=self.key_count], &rows, |hits| {
-                let found = hits.rows.iter().zip(hits.states).filter(|(_, state)| **state != ABSENT);
-                pending.extend(found.map(|(&row, state)| (row, hits.words[state + LAST_ROW] as u32)));
-            });
+            let keys = &left.borrowed()[1..=self.key_count];
+            self.prober.find(index, keys, &rows, |row, state| pending.push((row, state[LAST_ROW] as u32)));
         }
         let mut pairs = [Vec::new(), Vec::new()];
         while pairs[0].len() < self.batch_rows

@@ -40,8 +40,10 @@ pub struct Context {
     /// The most groups that one partial aggregation holds before it evicts, and the most bytes.
     pub table_groups: usize,
     pub table_bytes: usize,
+    /// One stage's fair share of the memory limit, in one shard.
+    pub stage_bytes: usize,
     pub seed: u64,
     pub account: Arc<Account>,
-    /// Over the memory limit, a stage refuses rows and says so; otherwise the run must stop.
+    /// Over the memory limit, a stage with more than its share refuses rows; otherwise the run must stop.
     pub may_discard: bool,
 }

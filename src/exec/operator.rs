@@ -13,6 +13,7 @@ use crate::plan::{Operation, Stage};
 pub struct Input<'a> {
     pub side: usize,
     pub columns: &'a [&'a Column],
+    /// In ascending order.
     pub rows: &'a [u32],
     pub weight: u64,
     pub times: Interval,
@@ -22,7 +23,12 @@ pub struct Input<'a> {
     pub is_partial: bool,
 }
 
-impl Input<'_> {
+impl<'a> Input<'a> {
+    /// Some rows of `columns`, which are those of `batch` or were computed from it.
+    pub fn of(side: usize, batch: &Batch, columns: &'a [&'a Column], rows: &'a [u32], is_partial: bool) -> Self {
+        Input { side, columns, rows, weight: batch.weight, times: batch.times, window: None, is_partial }
+    }
+
     /// Visits each run of rows that share a window.
     pub fn by_window(&self, mut visit: impl FnMut(i64, &[u32])) {
         if let Some(window) = self.window {
@@ -44,6 +50,11 @@ pub trait Operator: Send {
     fn save(&mut self) -> Vec<(usize, Batch)>;
 
     fn bytes(&self) -> usize;
+
+    /// The rows of the input that it could accept without growing.
+    fn known_rows(&mut self, _input: Input) -> Vec<u32> {
+        Vec::new()
+    }
 
     /// Whether evicted state is piling up faster than it is taken away.
     fn is_overdue(&self) -> bool {

@@ -105,9 +105,8 @@ impl Outlet {
                 leg.send(self.producer, batch, &columns, &self.rows, dock);
                 continue;
             };
-            let (weight, times) = (batch.weight, batch.times);
             timing.by_window(&leg.window, &self.rows, |window, rows| {
-                combiner.accept(Input { side: 0, columns: &columns, rows, weight, times, window, is_partial: false });
+                combiner.accept(Input { window, ..Input::of(0, batch, &columns, rows, false) });
             });
         }
         self.settle();

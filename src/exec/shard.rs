@@ -5,7 +5,7 @@ use super::outlet::{Outlet, Selection};
 use super::{Charge, Context, Destination, Dock, Frontier, Mark, Message, Progress, Router};
 use crate::data::time::{END, Interval, START};
 use crate::data::{Batch, Loss, Losses, Quality};
-use crate::plan::{Edge, Plan, Target};
+use crate::plan::{Edge, Operation, Plan, Target};
 
 struct StageState {
     operator: Box<dyn Operator>,
@@ -78,11 +78,18 @@ impl<'p> Shard<'p> {
 
     fn accept(&mut self, edge: &Edge, batch: &Batch) {
         let Target::Stage { stage, side } = edge.target else { return };
-        if self.context.may_discard && self.context.account.is_over() {
-            self.discarded_rows += batch.len as u64;
-            return self.lose(edge, Loss { times: batch.times, quality: Quality::LowerBound });
+        let (state, mut rows) = (&mut self.stages[stage], batch.rows());
+        let columns = &batch.borrowed();
+        // A stage within its share is never refused, so that one that is flooded does not blind the others.
+        let context = &self.context;
+        if context.may_discard && context.account.is_over() && state.operator.bytes() > context.stage_bytes {
+            rows = state.operator.known_rows(Input::of(side, batch, columns, &rows, edge.combines));
         }
-        self.stages[stage].accept(side, batch, &batch.rows(), edge.combines);
+        state.accept(Input::of(side, batch, columns, &rows, edge.combines));
+        if rows.len() < batch.len {
+            self.discarded_rows += (batch.len - rows.len()) as u64;
+            self.lose(edge, Loss { times: batch.times, quality: Quality::LowerBound });
+        }
     }
 
     fn advance(&mut self, progress: &Progress) {
@@ -103,6 +110,10 @@ impl<'p> Shard<'p> {
     fn lose(&mut self, edge: &Edge, mut loss: Loss) {
         let Target::Stage { stage, .. } = edge.target else { return };
         loss.times.to = self.plan.stages[stage].closes.end_of(edge.window.value_at(loss.times.to.saturating_sub(1)));
+        if edge.origin.stage().is_none() && matches!(self.plan.stages[stage].operation, Operation::Join { .. }) {
+            // A pair survives sampling only if both its packets do, and no weight makes up for that.
+            loss.quality = Quality::LowerBound;
+        }
         self.stages[stage].lose(loss);
     }
 
@@ -142,9 +153,10 @@ impl<'p> Shard<'p> {
             let own: Vec<&Saved> = saved.iter().filter(|saved| saved.fingerprint == stage.fingerprint).collect();
             let mut router = Router::new(&stage.shard_key, shards.len(), seed);
             for (side, batch) in own.iter().flat_map(|saved| &saved.batches) {
-                let parts = router.split(&batch.borrowed(), batch.len, &batch.rows());
-                for (shard, rows) in shards.iter_mut().zip(parts).filter(|(_, rows)| !rows.is_empty()) {
-                    shard.stages[index].accept(*side, batch, rows, true);
+                let columns = &batch.borrowed();
+                let parts = router.split(columns, batch.len, &batch.rows());
+                for (shard, rows) in shards.iter_mut().zip(parts) {
+                    shard.stages[index].accept(Input::of(*side, batch, columns, rows, true));
                 }
             }
             for shard in shards.iter_mut() {
@@ -159,10 +171,11 @@ impl<'p> Shard<'p> {
 }
 
 impl StageState {
-    fn accept(&mut self, side: usize, batch: &Batch, rows: &[u32], is_partial: bool) {
-        let (columns, weight, times) = (&batch.borrowed(), batch.weight, batch.times);
-        self.operator.accept(Input { side, columns, rows, weight, times, window: None, is_partial });
-        self.charge.set(self.operator.bytes());
+    fn accept(&mut self, input: Input) {
+        if !input.rows.is_empty() {
+            self.operator.accept(input);
+            self.charge.set(self.operator.bytes());
+        }
     }
 
     fn lose(&mut self, loss: Loss) {

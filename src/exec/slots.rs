@@ -116,7 +116,10 @@ impl Slots {
 
     /// Gives where each key's state begins, or [`ABSENT`].
     pub fn find(&mut self, keys: &[u64], states: &mut Vec<usize>) {
-        self.reserve(usize::from(self.capacity == 0));
+        if self.len == 0 {
+            states.clear();
+            return states.resize(keys.len() / self.key_words, ABSENT);
+        }
         with_width!(words = self.key_words => self.probe::<false>(words, keys, 0, states));
     }
 

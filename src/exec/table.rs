@@ -1,7 +1,7 @@
 //! A table from key columns to words of state: the slots of both key forms, and their strings.
 
 use super::key::{Dictionary, Layout, NARROW, Packed, WIDE};
-use super::slots::Slots;
+use super::slots::{ABSENT, Slots};
 use crate::data::Column;
 use crate::plan::KeyShape;
 
@@ -54,9 +54,12 @@ impl Prober {
         self.visit(table, keys, rows, |slots, keys, states| slots.insert(keys, weight, states), update);
     }
 
-    /// Passes the rows' states to `read`, with [`super::slots::ABSENT`] for a key that is not there.
-    pub fn find(&mut self, table: &mut Table, keys: &[&Column], rows: &[u32], read: impl FnMut(Hits)) {
-        self.visit(table, keys, rows, Slots::find, read);
+    /// Passes each row whose key is there to `found`, with the words from its state on.
+    pub fn find(&mut self, table: &mut Table, keys: &[&Column], rows: &[u32], mut found: impl FnMut(u32, &[u64])) {
+        self.visit(table, keys, rows, Slots::find, |hits| {
+            let present = hits.rows.iter().zip(hits.states).filter(|(_, state)| **state != ABSENT);
+            present.for_each(|(&row, &state)| found(row, &hits.words[state..]));
+        });
     }
 
     fn visit(

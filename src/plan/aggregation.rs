@@ -4,7 +4,9 @@ use super::binder::AggregateCall;
 use super::expr::position_or_push;
 use super::graph::{Feed, Graph, Owner, bits_of_type};
 use super::relation::Relation;
-use super::{ColumnShape, Expr, Grouping, KeyShape, Operation, Temporal};
+use super::{AggregateKind, ColumnShape, Expr, Grouping, KeyShape, Op, Operation, Temporal};
+use crate::data::arithmetic::{Arithmetic, Comparison};
+use crate::data::{Quality, Type, Value};
 
 /// Adds the stage that groups `rows`. The keys and arguments are over their origin's columns.
 /// Gives its rows, and the column of each key and then of each aggregate.
@@ -39,12 +41,26 @@ pub fn plan(
     };
     let shapes: Vec<ColumnShape> = (0..key_end).map(key_column).chain(calls.iter().map(aggregate_column)).collect();
 
-    let results =
+    let mut results: Vec<Expr> =
         places.into_iter().chain(key_end..shapes.len()).map(|at| Expr::column(at, shapes[at].key.ty)).collect();
+    for (result, call) in results[keys.len()..].iter_mut().zip(calls) {
+        if call.aggregate.kind == AggregateKind::Margin && rows.origin.stage().is_some() {
+            *result = null_unless_exact(result.clone());
+        }
+    }
     let grouping = Grouping {
         keys: shapes[1..key_end].iter().map(|shape| shape.key).collect(),
         aggregates: calls.iter().map(|call| call.aggregate).collect(),
         is_scalar: keys.is_empty(),
     };
     (graph.add(owner, Operation::Aggregate(grouping), vec![feed], shapes, window), results)
+}
+
+/// Only packets carry weights, so the margin of a sum of estimates is not known. Dividing by 0 gives NULL.
+fn null_unless_exact(margin: Expr) -> Expr {
+    let quality = Expr::apply(Op::Quality, Vec::new(), Type::String);
+    let is_exact =
+        Expr::test(Op::Compare(Comparison::Equal), [quality, Expr::constant(Value::string(Quality::Exact.name()))]);
+    let divisor = Expr::apply(Op::ToFloat, vec![is_exact], Type::Float);
+    Expr::apply(Op::Arithmetic(Arithmetic::Divide), vec![margin, divisor], Type::Float)
 }

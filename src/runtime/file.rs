@@ -84,6 +84,11 @@ pub fn run_file(
     drop(team);
 
     stats.finish(plan, tallies, sinks, settings, control);
+    if let Some(reason) = filter.and_then(Filter::misfit) {
+        say(format_args!(
+            "warning: --filter does not apply to some of the links in {name}, whose packets were left out: {reason}"
+        ));
+    }
     match reader.finish() {
         Some(Ending::CutShort { offset }) => {
             say(format_args!("warning: {name} ends in the middle of the record at byte {offset}"))

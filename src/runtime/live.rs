@@ -19,12 +19,11 @@ use crate::exec::{Destination, Saved, Shard};
 use crate::output::say;
 use crate::plan::Plan;
 
-/// How often it is checked whether an interface has been made anew.
+/// How often an interface that has gone is looked for.
 const INTERFACE_CHECK: Duration = Duration::from_millis(500);
 
 struct Interface {
     name: String,
-    identity: Option<u32>,
     /// Until the workers take them.
     sockets: Vec<Box<dyn Socket>>,
 }
@@ -39,26 +38,19 @@ impl Capture {
     /// The error comes with the name of its interface.
     pub fn open(opener: Opener, names: &[String]) -> Result<Capture, (String, OpenError)> {
         let open = |name: &String| {
-            let identity = Opener::identify(name);
-            Ok(Interface {
-                name: name.clone(),
-                identity,
-                sockets: opener.open(name).map_err(|error| (name.clone(), error))?,
-            })
+            Ok(Interface { name: name.clone(), sockets: opener.open(name).map_err(|error| (name.clone(), error))? })
         };
         let interfaces = names.iter().map(open).collect::<Result<_, _>>()?;
         Ok(Capture { opener, interfaces })
     }
 
-    fn reopen_changed(&mut self, crew: &Crew) {
-        for (number, interface) in self.interfaces.iter_mut().enumerate() {
-            let identity = Opener::identify(&interface.name);
-            // One that cannot be opened yet, most often because it is still down, is tried again later.
-            if identity.is_some()
-                && identity != interface.identity
+    fn reopen_orphaned(&self, crew: &Crew) {
+        for (number, interface) in self.interfaces.iter().enumerate() {
+            // One that cannot be opened yet, because it is still gone or down, is tried again later.
+            if crew.orphaned[number].load(SeqCst)
                 && let Ok(sockets) = self.opener.open(&interface.name)
             {
-                interface.identity = identity;
+                crew.orphaned[number].store(false, SeqCst);
                 crew.replacements.iter().zip(sockets).for_each(|(queue, socket)| queue.push((number, socket)));
                 say(format_args!("{} was made anew, and is being captured again", interface.name));
             }
@@ -81,6 +73,7 @@ pub fn run_live(
         order: AtomicU8::new(CAPTURE),
         shedder: settings.budget.map(|budget| Mutex::new(Shedder::new(budget))),
         remaining: settings.count.map(AtomicU64::new),
+        orphaned: capture.interfaces.iter().map(|_| Default::default()).collect(),
         replacements: settings.cores.iter().map(|_| Default::default()).collect(),
     };
     let worker = |number| {
@@ -116,7 +109,7 @@ pub fn run_live(
                         worker.run(crew, plan, context, rings);
                     }));
                 }
-                let next = supervise(crew, &mut capture, deadline, || reload(plan));
+                let next = supervise(crew, &capture, deadline, || reload(plan));
                 while !control.take_ending() {
                     control.tick();
                 }
@@ -138,7 +131,7 @@ pub fn run_live(
 /// Watches over the capture until it must stop, or until there is a next plan.
 fn supervise(
     crew: &Crew,
-    capture: &mut Capture,
+    capture: &Capture,
     deadline: Option<Duration>,
     reload: impl Fn() -> Option<Plan>,
 ) -> Option<Plan> {
@@ -154,7 +147,7 @@ fn supervise(
             return Some(next);
         }
         if checked.elapsed() > INTERFACE_CHECK {
-            capture.reopen_changed(crew);
+            capture.reopen_orphaned(crew);
             checked = Instant::now();
         }
         control.tick();
@@ -165,8 +158,11 @@ fn supervise(
 }
 
 fn run_shard(shard: &mut Shard, number: usize, rings: &Rings, mut idle: Idle, control: &Control) {
-    let mut outbox = Outbox::new(rings);
+    let (mut outbox, mut has_warned) = (Outbox::new(rings), false);
     while control.failure().is_none() {
+        if shard.discarded_rows > 0 && !std::mem::replace(&mut has_warned, true) {
+            say(format_args!("warning: the queries' state is over --memory, so shard {number} is refusing new groups"));
+        }
         let has_received = rings.receive(Destination::Shard(number), |message| shard.receive(message, &outbox.dock));
         let has_room = outbox.flush();
         if has_room && shard.is_done() {

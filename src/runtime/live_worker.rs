@@ -1,6 +1,6 @@
 //! A worker on live interfaces. It never waits for anyone: what cannot go on is dropped and marked.
 
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -44,6 +44,8 @@ pub struct Crew<'a> {
     pub shedder: Option<Mutex<Shedder>>,
     /// What is left of `--count`.
     pub remaining: Option<AtomicU64>,
+    /// For each interface, whether it has gone and must be opened anew.
+    pub orphaned: Vec<AtomicBool>,
     /// For each worker, new sockets with the numbers of their interfaces.
     pub replacements: Vec<SegQueue<(usize, Box<dyn Socket>)>>,
 }
@@ -57,6 +59,7 @@ struct Tap {
     /// When its drops were last read.
     checked: i64,
     is_down: bool,
+    is_orphaned: bool,
 }
 
 /// The part of a worker that outlives a plan.
@@ -90,6 +93,7 @@ impl LiveWorker {
             clock: Clock::NEW,
             checked: wall_clock(),
             is_down: false,
+            is_orphaned: false,
         };
         LiveWorker { number, taps: interfaces.map(tap).collect(), tally: Tally::default() }
     }
@@ -130,8 +134,16 @@ impl LiveWorker {
     /// False if every socket was empty.
     fn round(&mut self, pipeline: &mut Pipeline, longest_sleep: Duration) -> bool {
         let mut has_read = false;
-        for tap in &mut self.taps {
-            has_read |= tap.poll(self.number, pipeline, &mut self.tally);
+        for (tap, orphaned) in self.taps.iter_mut().zip(&pipeline.crew.orphaned) {
+            if tap.poll(self.number, pipeline, &mut self.tally) {
+                has_read = true;
+            } else if self.number == 0
+                && !tap.is_orphaned
+                && tap.socket.as_ref().is_some_and(|socket| socket.is_orphaned())
+            {
+                tap.is_orphaned = true;
+                orphaned.store(true, SeqCst);
+            }
         }
         pipeline.low.advance(self.mark(pipeline.crew), || pipeline.crew.control.stamp());
         if let Some(sleep) = pipeline.pump(&mut self.tally).filter(|_| !has_read) {
@@ -154,7 +166,7 @@ impl LiveWorker {
         while let Some((interface, socket)) = pipeline.crew.replacements[self.number].pop() {
             let tap = &mut self.taps[interface];
             while tap.poll(self.number, pipeline, &mut self.tally) {}
-            tap.socket = Some(socket);
+            (tap.socket, tap.is_orphaned) = (Some(socket), false);
             // The new interface may have had traffic before it was noticed.
             let missed = Interval { from: tap.clock.horizon(pipeline.crew.settings.lateness_ns), to: wall_clock() };
             pipeline.low.lose(Loss { times: missed, quality: Quality::LowerBound });

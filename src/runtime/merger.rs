@@ -3,8 +3,9 @@
 //! The order is that of a monitor that took one packet at a time: a window's rows leave when the
 //! watermark reaches its end, and a selected packet's row leaves as the packet comes.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::cmp::Ordering;
+use std::collections::binary_heap::PeekMut;
+use std::collections::{BTreeMap, BinaryHeap};
 
 use super::rings::{Idle, Rings};
 use super::{Control, Sinks};
@@ -13,34 +14,49 @@ use crate::exec::{Charge, Context, Destination, Frontier, Mark, Message, Progres
 use crate::output::Row;
 use crate::plan::{Order, Plan, Target};
 
-/// The selected packets of one output from one worker, in the order they came.
-#[derive(Default)]
-struct Lane {
-    batches: VecDeque<Batch>,
-    /// The next row of the first batch.
+/// A batch of selected packets, whose last three columns are their horizon, ordinal and time.
+struct Selected {
+    /// The next row's ordinal, and what settles ties: its output, its worker, and the batch's arrival.
+    place: (i64, usize, usize, u64),
+    batch: Batch,
     next: usize,
 }
 
-impl Lane {
-    /// The next row's horizon, ordinal and time, which are its last three columns.
-    fn head(&self) -> Option<[i64; 3]> {
-        Some(self.batches.front()?.columns.last_chunk()?.each_ref().map(|column| column.words[self.next]))
+fn stamps(batch: &Batch, row: usize) -> [i64; 3] {
+    batch.columns.last_chunk().map_or([0; 3], |columns| columns.each_ref().map(|column| column.words[row]))
+}
+
+/// The earliest is the greatest, and so the top of a heap.
+impl Ord for Selected {
+    fn cmp(&self, other: &Self) -> Ordering {
+        other.place.cmp(&self.place)
     }
 }
+
+impl PartialOrd for Selected {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Selected {
+    fn eq(&self, other: &Self) -> bool {
+        self.place == other.place
+    }
+}
+
+impl Eq for Selected {}
 
 pub struct Merger<'a> {
     plan: &'a Plan,
     sinks: &'a mut Sinks,
     control: &'a Control,
-    producers: usize,
     /// The progress of each origin that feeds an output.
     frontiers: BTreeMap<Option<usize>, Frontier>,
     /// By their end, and then their output.
     windows: BTreeMap<(i64, usize), Batch>,
-    /// By their output, and then their worker.
-    lanes: Vec<Lane>,
-    /// The lanes that hold rows, by their next row's ordinal.
-    heads: BinaryHeap<Reverse<(i64, usize)>>,
+    selected: BinaryHeap<Selected>,
+    arrivals: u64,
     /// How many more rows each output may give.
     allowances: Vec<u64>,
     released: Mark,
@@ -59,11 +75,10 @@ impl<'a> Merger<'a> {
             plan,
             sinks,
             control,
-            producers: context.shards,
             frontiers: feeding.map(|edge| (edge.origin.stage(), Frontier::new(context.shards))).collect(),
             windows: BTreeMap::new(),
-            lanes: (0..plan.outputs.len() * context.shards).map(|_| Lane::default()).collect(),
-            heads: BinaryHeap::new(),
+            selected: BinaryHeap::new(),
+            arrivals: 0,
             allowances: plan.outputs.iter().map(|output| allowance(&output.order)).collect(),
             released: Mark::FIRST,
             stamp: 0,
@@ -95,7 +110,7 @@ impl<'a> Merger<'a> {
             Message::Rows { edge, producer, batch } => {
                 let Target::Output(output) = self.plan.edges[edge].target else { return };
                 match self.plan.outputs[output].order {
-                    Order::Packets { .. } => self.hold_packets(output * self.producers + producer, batch),
+                    Order::Packets { .. } => self.hold_packets(output, producer, batch),
                     Order::Windows(_) => {
                         self.hold_window(output, &batch);
                         spares.give(batch);
@@ -113,16 +128,11 @@ impl<'a> Merger<'a> {
         self.held_bytes += window.bytes();
     }
 
-    fn hold_packets(&mut self, lane: usize, batch: Batch) {
+    fn hold_packets(&mut self, output: usize, worker: usize, batch: Batch) {
         self.held_bytes += batch.bytes();
-        self.lanes[lane].batches.push_back(batch);
-        if self.lanes[lane].batches.len() == 1 {
-            self.enqueue(lane);
-        }
-    }
-
-    fn enqueue(&mut self, lane: usize) {
-        self.heads.extend(self.lanes[lane].head().map(|[_, ordinal, _]| Reverse((ordinal, lane))));
+        self.arrivals += 1;
+        let [_, ordinal, _] = stamps(&batch, 0);
+        self.selected.push(Selected { place: (ordinal, output, worker, self.arrivals), batch, next: 0 });
     }
 
     /// Lets go of every row that nothing still to come could precede.
@@ -133,7 +143,7 @@ impl<'a> Merger<'a> {
         }
         loop {
             let end = self.windows.first_key_value().map(|((end, _), _)| *end).filter(|&end| end <= mark.watermark);
-            let head = self.heads.peek().and_then(|&Reverse((_, lane))| self.lanes[lane].head());
+            let head = self.selected.peek().map(|selected| stamps(&selected.batch, selected.next));
             let head = head
                 .filter(|&[horizon, ordinal, _]| mark.is_last || (ordinal < mark.ordinal && horizon <= mark.watermark));
             match (end, head) {
@@ -168,24 +178,23 @@ impl<'a> Merger<'a> {
     }
 
     fn release_packet(&mut self, time: i64, spares: &Spares) {
-        let Some(Reverse((_, at))) = self.heads.pop() else { return };
-        let (lane, number) = (&mut self.lanes[at], at / self.producers);
+        let Some(mut first) = self.selected.peek_mut() else { return };
+        let number = first.place.1;
         if let Some(left) = self.allowances[number].checked_sub(1) {
             self.allowances[number] = left;
             self.sinks.send(
                 number,
-                Row { output: &self.plan.outputs[number], batch: &lane.batches[0], index: lane.next },
+                Row { output: &self.plan.outputs[number], batch: &first.batch, index: first.next },
                 time,
             );
         }
-        lane.next += 1;
-        if lane.next == lane.batches[0].len
-            && let Some(batch) = lane.batches.pop_front()
-        {
-            lane.next = 0;
+        first.next += 1;
+        if first.next < first.batch.len {
+            first.place.0 = stamps(&first.batch, first.next)[1];
+        } else {
+            let batch = PeekMut::pop(first).batch;
             self.held_bytes -= batch.bytes();
             spares.give(batch);
         }
-        self.enqueue(at);
     }
 }

@@ -55,6 +55,7 @@ impl Settings {
             batch_rows: self.batch_rows,
             table_groups: self.table_groups,
             table_bytes: self.account.limit() / 2 / combiners,
+            stage_bytes: self.account.limit() / (plan.stages.len().max(1) * self.workers()),
             seed: self.seed,
             account: self.account.clone(),
             may_discard: is_live,

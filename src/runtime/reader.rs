@@ -14,6 +14,7 @@ use super::rings::Rings;
 use super::{Control, Settings};
 use crate::capture::{Chunk, Cursor, Filter, Format, Input, ReadError, Seekable};
 use crate::exec::Mark;
+use crate::packet::Frame;
 
 /// How far the chunks being read may run ahead of the slowest worker.
 const LEAD_BYTES: usize = 32 << 20;
@@ -34,6 +35,7 @@ struct Handover {
     packets: u64,
     /// The time at which `--duration` is up, once there is a first packet to count from.
     deadline: Option<i64>,
+    was_past_deadline: bool,
     latest: i64,
     ending: Option<Ending>,
 }
@@ -109,6 +111,7 @@ impl<'a> Reader<'a> {
                 shedder,
                 packets: 0,
                 deadline: None,
+                was_past_deadline: false,
                 latest: 0,
                 ending: None,
             }),
@@ -195,9 +198,9 @@ impl<'a> Reader<'a> {
         if new_frames < chunk.frames.len() {
             extent = extent.then(&claim.speculated);
         }
-        let limit = self.limit(state, chunk, &extent);
-        if let Some(limit) = limit {
-            chunk.frames.truncate(limit);
+        let frames = chunk.frames.len();
+        let is_at_limit = self.cut_to_limits(state, &mut chunk.frames, &extent);
+        if chunk.frames.len() < frames {
             extent = Extent::of(&chunk.frames);
         }
         runs.clear();
@@ -210,7 +213,7 @@ impl<'a> Reader<'a> {
         state.packets += chunk.frames.len() as u64;
         state.latest = state.latest.max(extent.latest);
 
-        let is_stopped = limit.is_some() || self.control.is_stop_requested();
+        let is_stopped = is_at_limit || self.control.is_stop_requested();
         let mut mark = Mark {
             watermark: state.clock.horizon(self.settings.lateness_ns),
             ordinal: state.packets as i64,
@@ -219,7 +222,7 @@ impl<'a> Reader<'a> {
         if is_stopped || claim.is_last || error.is_some() {
             let cut = (!is_stopped && state.cursor.is_inside_record())
                 .then(|| Ending::CutShort { offset: state.cursor.offset() });
-            state.ending = error.filter(|_| limit.is_none()).map(Ending::Failed).or(cut);
+            state.ending = error.filter(|_| !is_at_limit).map(Ending::Failed).or(cut);
             self.control.set_end_of_input(state.latest);
             self.has_ended.store(true, SeqCst);
             mark = Mark::FINAL;
@@ -229,15 +232,23 @@ impl<'a> Reader<'a> {
         Placed { extent, clock_before, first_ordinal, mark }
     }
 
-    /// How many of a chunk's frames to keep, if `--count` or `--duration` ends the input in it.
-    fn limit(&self, state: &mut Handover, chunk: &Chunk, extent: &Extent) -> Option<usize> {
-        let by_count =
-            self.settings.count.map(|count| count - state.packets).filter(|&left| left <= chunk.frames.len() as u64);
-        let by_time = self.settings.duration_ns.zip(chunk.frames.first()).and_then(|(duration, first)| {
+    /// Removes the frames that are beyond `--duration` or `--count`. True if either ends the input.
+    fn cut_to_limits(&self, state: &mut Handover, frames: &mut Vec<Frame>, extent: &Extent) -> bool {
+        let mut has_ended = false;
+        if let Some((duration, first)) = self.settings.duration_ns.zip(frames.first()) {
             let deadline = *state.deadline.get_or_insert(first.time.saturating_add(duration));
-            (extent.latest >= deadline).then(|| chunk.frames.iter().position(|frame| frame.time >= deadline))?
-        });
-        by_count.map(|left| left as usize).into_iter().chain(by_time).min()
+            if extent.latest >= deadline || state.was_past_deadline {
+                // As with the input clock it takes two in a row, so one wild time does not end the run.
+                frames.retain(|frame| {
+                    let is_past = frame.time >= deadline;
+                    has_ended |= is_past & std::mem::replace(&mut state.was_past_deadline, is_past);
+                    !is_past && !has_ended
+                });
+            }
+        }
+        let left = self.settings.count.map_or(u64::MAX, |count| count - state.packets);
+        frames.truncate(left.try_into().unwrap_or(usize::MAX));
+        has_ended || frames.len() as u64 == left
     }
 }
 

@@ -123,7 +123,9 @@ impl Sinks {
             Quality::Estimated => {
                 (&mut self.totals.estimated_rows, "estimated from a sample, as the input is over --budget")
             }
-            Quality::LowerBound => (&mut self.totals.lower_bound_rows, "a lower bound, as packets were lost"),
+            Quality::LowerBound => {
+                (&mut self.totals.lower_bound_rows, "a lower bound, as some packets are missing from them")
+            }
         };
         *count += 1;
         if *count == 1 && self.format != Format::JsonLines {

@@ -188,6 +188,15 @@ impl Stats {
         }
         self.packets.undecoded =
             self.undecoded_by_reason.values().sum::<u64>() - tallies.iter().map(|t| t.late_undecoded).sum::<u64>();
+        if control.failure().is_some() {
+            // What had been read was abandoned on its way to its worker.
+            let Packets { seen, shed, late, processed, undecoded, .. } = self.packets;
+            self.packets = Packets {
+                dropped: seen - shed - late - processed,
+                undecoded: undecoded.min(processed),
+                ..self.packets
+            };
+        }
         self.queries.values_mut().for_each(|query| query.shed = self.packets.shed);
         self.latency_ns = Latency { batch: (&batch_latency).into(), window_close: (&sinks.close_latency).into() };
 

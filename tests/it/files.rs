@@ -112,6 +112,7 @@ fn state_past_the_memory_limit_fails_and_names_the_flag() {
         "{}",
         done.stderr
     );
+    assert_eq!(done.packets("seen"), done.packets("dropped") + done.packets("processed"));
     // The same keys fit when windows keep giving their memory back.
     let windowed = "QUERY a: SELECT time, count(*) AS n FROM IP GROUP BY time, srcIP; SELECT sum(n) AS n FROM a";
     assert_eq!(folder.run(flags, &[windowed]).total("n"), 100_000);
@@ -119,11 +120,25 @@ fn state_past_the_memory_limit_fails_and_names_the_flag() {
 
 #[test]
 fn a_count_or_a_duration_cuts_a_file_at_the_same_packet_for_any_workers() {
-    let folder = Folder::with("in.pcap", pcap(&planted()));
+    let mut packets = planted();
+    packets.insert(5, Packet::tcp(2 * START, host(1), host(2)));
+    let folder = Folder::with("in.pcap", pcap(&packets));
     for threads in ["1", "3"] {
         let run = |limit: &str| {
             folder.run(&format!("query -r in.pcap --chunk-size 9kB --threads {threads} {limit}"), &[COUNT])
         };
         assert_eq!([run("--count 4321"), run("--duration 30s")].map(|done| done.total("n")), [4321, 600]);
     }
+}
+
+#[test]
+fn a_link_that_is_unknown_or_does_not_suit_the_filter_is_told() {
+    let mut file = pcapng(&at_seconds(0..10));
+    const LINK_TYPE: usize = 36;
+    file[LINK_TYPE] = 187;
+    let folder = Folder::with("in", file);
+    let done = folder.run("query -r in", &[COUNT]);
+    assert!(done.packets("undecoded") == 10 && done.stderr.contains("10 unknown link type"), "{}", done.stderr);
+    let done = folder.run("query -r in --filter tcp", &[COUNT]);
+    assert!(done.total("n") == 0 && done.stderr.contains("--filter does not apply"), "{}", done.stderr);
 }

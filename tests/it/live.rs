@@ -119,9 +119,15 @@ fn two_interfaces_are_merged_and_loopback_counts_once() {
     let query = "SELECT iface, count(*) AS frames FROM UDP GROUP BY iface";
     let running = net.listen(&folder, "query -i tap -i lo --duration 1m", &[query]);
     net.send(frames(5, 20).map(|packet| Packet { protocol: UDP, ..packet }));
-    net.send_on("lo", frames(3, 10).map(|packet| Packet { protocol: UDP, ..packet }));
+    let mut loopback = net.wire("lo");
+    frames(3, 10).for_each(|packet| loopback.sendpacket(Packet { protocol: UDP, ..packet }.frame()).unwrap());
     let row = |iface, frames| json!({"query": "query", "iface": iface, "frames": frames});
     assert_eq!(running.stop("INT").rows(), [row("lo", 30), row("tap", 100)]);
+
+    let running = net.listen(&folder, "query -i tap -i lo --threads 1", &["SELECT srcPort FROM UDP"]);
+    let (mut wires, packets) = (["wire", "lo"].map(|name| net.wire(name)), frames(5, 40).enumerate());
+    packets.for_each(|(n, packet)| wires[n % 2].sendpacket(Packet { protocol: UDP, ..packet }.frame()).unwrap());
+    assert!(running.stop("INT").rows().iter().map(|row| row["srcPort"].as_u64().unwrap()).eq(0..200));
 }
 
 #[test]
@@ -158,15 +164,28 @@ fn kernel_drops_are_counted_and_make_a_lower_bound() {
 }
 
 #[test]
-fn over_the_memory_limit_it_goes_on_and_says_so() {
+fn a_flood_past_the_memory_limit_spares_the_heavy_flow_and_the_windows_after_it() {
     let Some(net) = Namespace::enter() else { return };
     let folder = Folder::new();
-    let query = "SELECT srcIP, count(*) AS frames FROM IP GROUP BY srcIP";
-    let running = net.listen(&folder, "query -i tap --threads 2 --memory 1MiB --duration 1m", &[query]);
-    net.send(frames(60_000, 1));
+    let queries = "
+        QUERY flows: SELECT tb, srcIP, count(*) AS n FROM IP GROUP BY time/2 AS tb, srcIP;
+        QUERY heavy: SELECT tb, max(n) AS frames, sum(n) AS total FROM flows GROUP BY tb;";
+    let mut running = net.listen(&folder, "query -i tap --threads 2 --memory 1MiB --lateness 500ms", &[queries]);
+    let heavy_or_spoofed = |n: u32| Packet::tcp(0, host(if n.is_multiple_of(10) { 0 } else { n }), host(1));
+    net.send((0..100_000).map(heavy_or_spoofed));
+    running.stderr.wait_for("over --memory");
+    let (mut heavy, mut next_row) = (0, || serde_json::from_str::<Value>(&running.stdout.next()).unwrap());
+    while heavy < 10_000 {
+        heavy += next_row()["frames"].as_u64().unwrap();
+    }
+    net.send(frames(30, 1));
     let done = running.stop("INT");
-    assert_eq!(done.total("frames") + done.stats["rows"]["discarded"].as_u64().unwrap(), 60_000);
-    assert!(done.total("frames") > 0 && done.stderr.contains("only a lower bound"), "{}", done.stderr);
+    let rows = done.rows();
+    assert!(
+        rows.iter().any(|row| row["quality"] == "lower_bound") && rows.last().unwrap().get("quality").is_none(),
+        "{rows:?}"
+    );
+    assert_eq!(done.total("total") + done.stats["rows"]["discarded"].as_u64().unwrap(), 100_030);
 }
 
 #[test]

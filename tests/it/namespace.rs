@@ -31,21 +31,21 @@ impl Namespace {
         assert!(Command::new("ip").args(words.split(' ')).status().unwrap().success(), "ip {words}");
     }
 
-    /// What is sent on `wire` arrives on `tap`.
+    /// What is sent on `wire` arrives on `tap`, which has the same index each time it is made.
     pub fn add_pair(&self) {
-        self.ip("link add wire type veth peer name tap");
+        self.ip("link add tap index 70 type veth peer name wire");
         self.ip("link set wire up");
         self.ip("link set tap up");
         let state = || Command::new("ip").args(["link", "show", "wire"]).output().unwrap().stdout;
         wait_until("the pair to come up", || String::from_utf8_lossy(&state()).contains("state UP"));
     }
 
-    pub fn send(&self, packets: impl IntoIterator<Item = Packet>) {
-        self.send_on("wire", packets);
+    pub fn wire(&self, interface: &str) -> pcap::Capture<pcap::Active> {
+        pcap::Capture::from_device(interface).unwrap().open().unwrap()
     }
 
-    pub fn send_on(&self, interface: &str, packets: impl IntoIterator<Item = Packet>) {
-        let mut wire = pcap::Capture::from_device(interface).unwrap().open().unwrap();
+    pub fn send(&self, packets: impl IntoIterator<Item = Packet>) {
+        let mut wire = self.wire("wire");
         packets.into_iter().for_each(|packet| wire.sendpacket(packet.frame()).unwrap());
     }
 

@@ -78,3 +78,14 @@ fn quality_reaches_every_window_that_a_join_makes_of_a_sampled_one() {
     let qualities: Vec<_> = rows.iter().map(|row| row["how"].as_str().unwrap()).collect();
     assert_eq!(qualities, ["exact", "estimated", "estimated", "estimated", "exact"]);
 }
+
+#[test]
+fn what_sampling_cannot_correct_is_not_passed_off_as_corrected() {
+    let queries = "
+        QUERY counts: SELECT tb, count(*) AS n FROM IP GROUP BY time/5 AS tb, srcIP;
+        QUERY sums: SELECT margin(sum(n)) AS margin FROM counts GROUP BY tb;
+        QUERY twins: SELECT count(*) AS n FROM IP a, IP b WHERE a.time_ns = b.time_ns;";
+    let rows = capture(&[100, 5000]).run("query -r in.pcap --budget 1000", &[queries]).rows();
+    assert_eq!([rows[0]["margin"].as_f64(), rows[1]["margin"].as_f64()], [Some(0.0), None]);
+    assert_eq!([&rows[1]["quality"], &rows[2]["quality"]], ["estimated", "lower_bound"]);
+}
