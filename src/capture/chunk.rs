@@ -16,6 +16,9 @@ const PAGE_BYTES: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
+    /// As when its writer was killed, which is no failure.
+    #[error("the file ends in the middle of the record at byte {offset}")]
+    CutShort { offset: u64 },
     #[error("the file is damaged at byte {offset}: {reason}")]
     Damaged { offset: u64, reason: &'static str },
     #[error("reading failed at byte {offset}: {error}")]
@@ -36,8 +39,13 @@ impl Cursor {
         self.offset
     }
 
-    pub fn is_inside_record(&self) -> bool {
-        !self.carry.is_empty()
+    /// What is amiss if the file ends here.
+    pub fn at_end(&self) -> Option<ReadError> {
+        let offset = self.offset;
+        (!self.carry.is_empty()).then(|| match self.format.swallows_records(&self.carry) {
+            true => ReadError::Damaged { offset, reason: "a record's length runs over those that follow it" },
+            false => ReadError::CutShort { offset },
+        })
     }
 }
 

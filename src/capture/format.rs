@@ -36,16 +36,23 @@ impl Format {
 
     /// The first place at or after `from` where records seem to begin. It may be inside a payload.
     pub(super) fn guess(&self, buffer: &[u8], from: usize) -> Option<usize> {
-        let next = |at: usize| {
-            let record = buffer.get(at..)?;
-            let length = match self {
-                Format::Pcap(pcap) => pcap.plausible_length(record),
-                Format::Pcapng(pcapng) => pcapng.plausible_length(record),
-            };
-            length.map(|length| at + length)
+        let begins_records =
+            |&at: &usize| (0..GUESS_RECORDS).try_fold(at, |at, _| self.skip_record(buffer, at)).is_some();
+        (from..buffer.len().min(from + GUESS_BYTES)).find(begins_records)
+    }
+
+    /// Whether records begin somewhere inside the one at the start of `bytes`, and run exactly to their end.
+    pub(super) fn swallows_records(&self, bytes: &[u8]) -> bool {
+        std::iter::successors(self.guess(bytes, 1), |&at| self.skip_record(bytes, at)).any(|at| at == bytes.len())
+    }
+
+    fn skip_record(&self, buffer: &[u8], at: usize) -> Option<usize> {
+        let record = buffer.get(at..)?;
+        let length = match self {
+            Format::Pcap(pcap) => pcap.plausible_length(record),
+            Format::Pcapng(pcapng) => pcapng.plausible_length(record),
         };
-        (from..buffer.len().min(from + GUESS_BYTES))
-            .find(|&at| (0..GUESS_RECORDS).try_fold(at, |at, _| next(at)).is_some())
+        length.map(|length| at + length)
     }
 
     pub fn interface_names(&self) -> &[Option<String>] {

@@ -7,6 +7,9 @@ use crate::packet::{Frame, Link, Record};
 
 pub const FILE_HEADER_BYTES: usize = 24;
 const RECORD_HEADER_BYTES: usize = 16;
+/// Some writers leave a header of their own out of the length on the wire, or leave that length 0.
+const UNCOUNTED_BYTES: u32 = 255;
+const MAX_WIRE_BYTES: u32 = 64 << 20;
 const MICROSECOND_MAGIC: u32 = 0xa1b2_c3d4;
 const NANOSECOND_MAGIC: u32 = 0xa1b2_3c4d;
 
@@ -50,10 +53,10 @@ impl Pcap {
         while at < until
             && let Some([seconds, ticks, caplen, len]) = record_header(order, &buffer[at..])
         {
-            if caplen > self.max_caplen {
-                return Walked { end: at, damage: Some("a packet's captured length is impossible") };
-            } else if len == 0 && seconds == 0 && caplen == 0 {
-                return Walked { end: at, damage: Some("a packet's header is all zeros") };
+            if (caplen > len || len.wrapping_sub(1) >= self.max_caplen)
+                && let damage @ Some(_) = self.damage(seconds, caplen, len)
+            {
+                return Walked { end: at, damage };
             }
             let start = at + RECORD_HEADER_BYTES;
             if start + caplen as usize > buffer.len() {
@@ -64,6 +67,18 @@ impl Pcap {
             at = start + caplen as usize;
         }
         Walked { end: at, damage: None }
+    }
+
+    /// What is wrong with a record whose lengths are unusual, if anything is.
+    #[cold]
+    fn damage(&self, seconds: u32, caplen: u32, len: u32) -> Option<&'static str> {
+        if caplen > self.max_caplen || (len != 0 && caplen > len.saturating_add(UNCOUNTED_BYTES)) {
+            Some("a packet's captured length is impossible")
+        } else if len > MAX_WIRE_BYTES {
+            Some("a packet's length on the wire is impossible")
+        } else {
+            (seconds == 0 && caplen == 0 && len == 0).then_some("a packet's header is all zeros")
+        }
     }
 
     /// The length of the record at the start of `bytes`, if it looks like one.

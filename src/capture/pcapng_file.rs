@@ -76,6 +76,8 @@ impl Pcapng {
 
     /// The length of the block at the start of `bytes`, if it looks like one.
     pub fn plausible_length(&self, bytes: &[u8]) -> Option<usize> {
+        // Among blocks of one size, lengths read a byte askew match too; their types do not.
+        self.order.u32(bytes, 0).filter(|kind| (INTERFACE_DESCRIPTION..=ENHANCED_PACKET).contains(kind))?;
         framed(self.order, bytes).ok()?.map(<[u8]>::len)
     }
 

@@ -27,7 +27,7 @@ fn read(file: &[u8], chunk_bytes: usize, filter: Option<&Filter>) -> Option<Cont
             return Some((frames, error.to_string()));
         }
     }
-    Some((frames, format!("at {}, inside a record: {}", cursor.offset(), cursor.is_inside_record())))
+    Some((frames, format!("at {}: {:?}", cursor.offset(), cursor.at_end())))
 }
 
 fn words(words: &[u32], is_big: bool) -> Vec<u8> {
@@ -76,7 +76,7 @@ proptest! {
         frames.insert(frames.len() / 2, decoy);
         let expected: Vec<_> = (0..).zip(&frames).map(|(n, frame)| (n * 1000, frame.len() as u32 + 1, frame.clone())).collect();
         let file = file(is_pcapng, is_big, &frames);
-        prop_assert_eq!(read(&file, chunk_bytes, None), Some((expected, format!("at {}, inside a record: false", file.len()))));
+        prop_assert_eq!(read(&file, chunk_bytes, None), Some((expected, format!("at {}: None", file.len()))));
     }
 
     #[test]

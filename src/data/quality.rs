@@ -23,6 +23,9 @@ impl Quality {
 }
 
 /// The rows that come to be during `times` are no better than `quality`.
+///
+/// `times` may be empty, and still grow into later windows: a late packet is known of only from
+/// `from`, when its own window had ended at `to`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Loss {
     pub times: Interval,

@@ -214,17 +214,18 @@ impl Operator for Aggregation {
         self.bytes
     }
 
-    fn known_rows(&mut self, input: Input) -> Vec<u32> {
-        let (keys, mut known) = (&input.columns[1..=self.key_count], Vec::new());
+    fn affordable_rows(&mut self, input: Input, share: usize) -> Vec<u32> {
+        let (keys, mut affordable) = (&input.columns[1..=self.key_count], Vec::new());
         // Merely to look a string up would add it to the table.
-        if keys.iter().all(|key| !matches!(key.ty, Type::String | Type::Prefix)) {
-            input.by_window(|value, rows| {
-                let Some(window) = self.open.get_mut(&value) else { return };
-                self.prober.find(&mut window.table, keys, rows, |row, _| known.push(row));
-            });
-        }
-        known.sort_unstable();
-        known
+        let can_look_up = keys.iter().all(|key| !matches!(key.ty, Type::String | Type::Prefix));
+        let share = share / self.open.len().max(1);
+        input.by_window(|value, rows| match self.open.get_mut(&value).filter(|window| window.bytes() > share) {
+            None => affordable.extend(rows),
+            Some(full) if can_look_up => self.prober.find(&mut full.table, keys, rows, |row, _| affordable.push(row)),
+            Some(_) => {}
+        });
+        affordable.sort_unstable();
+        affordable
     }
 
     fn is_overdue(&self) -> bool {

@@ -138,6 +138,16 @@ impl Operator for Join {
         sides.filter(|(_, side)| side.len > 0).collect()
     }
 
+    fn affordable_rows(&mut self, input: Input, share: usize) -> Vec<u32> {
+        let (share, mut affordable) = (share / self.open.len().max(1), Vec::new());
+        input.by_window(|value, rows| {
+            if self.open.get(&value).is_none_or(|window| window.sides[input.side].bytes() <= share / 2) {
+                affordable.extend(rows);
+            }
+        });
+        affordable
+    }
+
     fn bytes(&self) -> usize {
         let matching = |m: &Matching| m.window.bytes() + m.index.bytes() + size_of_val(&*m.earlier);
         self.open_bytes + self.matching.as_ref().map_or(0, matching)

@@ -5,16 +5,13 @@
 
 use std::collections::BTreeSet;
 
-use super::outlet::{Outlet, Selection, Timing};
+use super::outlet::{MOST_WAITING_LOSSES, Outlet, Selection, Timing};
 use super::{Context, Dock, Mark};
 use crate::data::arithmetic::{Arithmetic, Comparison};
 use crate::data::time::{END, Interval, START};
-use crate::data::{Batch, Loss, Type};
+use crate::data::{Batch, Loss, Quality, Type};
 use crate::packet::{field, layer};
 use crate::plan::{Edge, Expr, Op, Operation, Origin, Plan, Target, Temporal};
-
-/// Losses wait for a window to end, unless this many have gathered.
-const MOST_WAITING_LOSSES: usize = 64;
 
 /// What the low level needs of the decoder.
 ///
@@ -161,7 +158,7 @@ struct PacketTiming<'a> {
 }
 
 impl Timing for PacketTiming<'_> {
-    fn admit(&mut self, edge: usize, window: &Temporal, rows: &mut Vec<u32>) {
+    fn admit(&mut self, edge: usize, window: &Temporal, rows: &mut Vec<u32>, losses: &mut Vec<(usize, Loss)>) {
         let [times, horizons, layers] =
             [field::TIME_NS, field::HORIZON, field::LAYERS].map(|at| &self.batch.columns[at].words);
         if window.is_never() || [times, horizons, layers].iter().any(|column| column.is_empty()) {
@@ -173,7 +170,14 @@ impl Timing for PacketTiming<'_> {
                 return true;
             }
             self.late.by_edge[edge] += 1;
-            self.late.excess_ns = self.late.excess_ns.max(horizon - window.end_at(times[row]) + 1);
+            let end = window.end_at(times[row]);
+            self.late.excess_ns = self.late.excess_ns.max(horizon - end + 1);
+            // Its own window may have left, but those that are built on it and still open can be marked.
+            let is_marked =
+                |(known, loss): &(usize, Loss)| *known == edge && loss.times.to == end && loss.times.from <= horizon;
+            if !losses.iter().rev().take(MOST_WAITING_LOSSES).any(is_marked) {
+                losses.push((edge, Loss { times: Interval { from: horizon, to: end }, quality: Quality::LowerBound }));
+            }
             self.refused.resize(self.batch.len, false);
             if !std::mem::replace(&mut self.refused[row], true) {
                 self.late.packets += 1;

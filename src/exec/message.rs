@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crossbeam_queue::ArrayQueue;
 
 use crate::data::time::{END, START};
-use crate::data::{Batch, Losses};
+use crate::data::{Batch, Loss, Losses};
 
 /// A producer's promise about all that it will still send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +41,8 @@ pub struct Progress {
     pub mark: Mark,
     /// What was shed or lost since this producer's last progress.
     pub losses: Losses,
+    /// The losses that concern only one edge, with its number.
+    pub edge_losses: Vec<(usize, Loss)>,
     /// When the low level passed the watermark, by the runtime's clock. It is only carried along.
     pub stamp: u64,
 }

@@ -51,8 +51,9 @@ pub trait Operator: Send {
 
     fn bytes(&self) -> usize;
 
-    /// The rows of the input that it could accept without growing.
-    fn known_rows(&mut self, _input: Input) -> Vec<u32> {
+    /// The rows of the input that it can afford when it already has more than its `share` of bytes.
+    /// The open windows divide the share, so that a flood in one does not keep rows out of the next.
+    fn affordable_rows(&mut self, _input: Input, _share: usize) -> Vec<u32> {
         Vec::new()
     }
 

@@ -7,10 +7,13 @@ use crate::data::time::END;
 use crate::data::{Batch, Column, Loss, Losses, keep_if};
 use crate::plan::{Edge, Expr, Plan, Target, Temporal};
 
+/// Losses wait for a window to end, unless this many have gathered.
+pub const MOST_WAITING_LOSSES: usize = 64;
+
 /// What the packets' outlet does beyond a stage's. See [`super::LowLevel`].
 pub trait Timing {
-    /// Removes the rows that are too late for an edge.
-    fn admit(&mut self, _edge: usize, _window: &Temporal, _rows: &mut Vec<u32>) {}
+    /// Removes the rows that are too late for an edge, and records their loss.
+    fn admit(&mut self, _edge: usize, _window: &Temporal, _rows: &mut Vec<u32>, _losses: &mut Vec<(usize, Loss)>) {}
 
     /// Visits the rows in runs, each with its window if that is known without the first column.
     fn by_window(&self, _window: &Temporal, rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
@@ -50,6 +53,7 @@ pub struct Outlet {
     listeners: Vec<Destination>,
     published: Mark,
     losses: Losses,
+    edge_losses: Vec<(usize, Loss)>,
     rows: Vec<u32>,
     combined: Batch,
     charge: Charge,
@@ -85,9 +89,21 @@ impl Outlet {
             Leg { edge: number, filter, columns, window: edge.window.clone(), combiner, route }
         };
         let legs = plan.edges_from(origin).map(leg).collect();
-        let (losses, rows, combined) = Default::default();
+        let (losses, edge_losses, rows, combined) = Default::default();
         let charge = Charge::new(&context.account);
-        Outlet { origin, producer, program, legs, listeners, published: Mark::FIRST, losses, rows, combined, charge }
+        Outlet {
+            origin,
+            producer,
+            program,
+            legs,
+            listeners,
+            published: Mark::FIRST,
+            losses,
+            edge_losses,
+            rows,
+            combined,
+            charge,
+        }
     }
 
     pub fn push(&mut self, batch: &Batch, timing: &mut impl Timing, dock: &mut Dock) {
@@ -96,7 +112,7 @@ impl Outlet {
         let column = |operand: &Operand| self.program.column(&inputs, *operand);
         for leg in &mut self.legs {
             select(batch.len, leg.filter.iter().map(column), &mut self.rows);
-            timing.admit(leg.edge, &leg.window, &mut self.rows);
+            timing.admit(leg.edge, &leg.window, &mut self.rows, &mut self.edge_losses);
             if self.rows.is_empty() {
                 continue;
             }
@@ -127,8 +143,8 @@ impl Outlet {
     }
 
     pub fn publish(&mut self, mark: Mark, stamp: u64, dock: &mut Dock) {
-        let losses = std::mem::take(&mut self.losses);
-        let progress = Progress { origin: self.origin, producer: self.producer, mark, losses, stamp };
+        let (losses, edge_losses) = (std::mem::take(&mut self.losses), std::mem::take(&mut self.edge_losses));
+        let progress = Progress { origin: self.origin, producer: self.producer, mark, losses, edge_losses, stamp };
         dock.outgoing.extend(self.listeners.iter().map(|&listener| (listener, Message::Progress(progress.clone()))));
         self.published = mark;
         self.settle();
@@ -144,7 +160,7 @@ impl Outlet {
     }
 
     pub fn unpublished_losses(&self) -> usize {
-        self.losses.len()
+        self.losses.len() + self.edge_losses.len()
     }
 
     pub fn is_overdue(&self) -> bool {

@@ -1,7 +1,7 @@
 //! One shard of the high level: every stage's state for one part of its key.
 
 use super::operator::{self, Input, Operator, Role};
-use super::outlet::{Outlet, Selection};
+use super::outlet::{MOST_WAITING_LOSSES, Outlet, Selection};
 use super::{Charge, Context, Destination, Dock, Frontier, Mark, Message, Progress, Router};
 use crate::data::time::{END, Interval, START};
 use crate::data::{Batch, Loss, Losses, Quality};
@@ -83,7 +83,9 @@ impl<'p> Shard<'p> {
         // A stage within its share is never refused, so that one that is flooded does not blind the others.
         let context = &self.context;
         if context.may_discard && context.account.is_over() && state.operator.bytes() > context.stage_bytes {
-            rows = state.operator.known_rows(Input::of(side, batch, columns, &rows, edge.combines));
+            rows = state
+                .operator
+                .affordable_rows(Input::of(side, batch, columns, &rows, edge.combines), context.stage_bytes);
         }
         state.accept(Input::of(side, batch, columns, &rows, edge.combines));
         if rows.len() < batch.len {
@@ -93,12 +95,13 @@ impl<'p> Shard<'p> {
     }
 
     fn advance(&mut self, progress: &Progress) {
-        for (_, edge) in self.plan.edges_from(progress.origin) {
+        for (number, edge) in self.plan.edges_from(progress.origin) {
             let Target::Stage { stage, side } = edge.target else { continue };
             if edge.is_local && progress.producer != self.number {
                 continue;
             }
-            progress.losses.iter().for_each(|loss| self.lose(edge, loss));
+            let own_losses = progress.edge_losses.iter().filter(|(of, _)| *of == number).map(|(_, loss)| *loss);
+            progress.losses.iter().chain(own_losses).for_each(|loss| self.lose(edge, loss));
             let state = &mut self.stages[stage];
             state.inputs[side].1.advance(if edge.is_local { 0 } else { progress.producer }, progress.mark);
             state.stamp = state.stamp.max(progress.stamp);
@@ -110,8 +113,8 @@ impl<'p> Shard<'p> {
     fn lose(&mut self, edge: &Edge, mut loss: Loss) {
         let Target::Stage { stage, .. } = edge.target else { return };
         loss.times.to = self.plan.stages[stage].closes.end_of(edge.window.value_at(loss.times.to.saturating_sub(1)));
-        if edge.origin.stage().is_none() && matches!(self.plan.stages[stage].operation, Operation::Join { .. }) {
-            // A pair survives sampling only if both its packets do, and no weight makes up for that.
+        if edge.origin.stage().is_none() && !matches!(self.plan.stages[stage].operation, Operation::Aggregate(_)) {
+            // Only an aggregation applies the weights. Past any other stage, sampled packets are just missing.
             loss.quality = Quality::LowerBound;
         }
         self.stages[stage].lose(loss);
@@ -179,7 +182,9 @@ impl StageState {
     }
 
     fn lose(&mut self, loss: Loss) {
-        self.losses.add(loss);
+        if loss.times.from < loss.times.to {
+            self.losses.add(loss);
+        }
         self.outlet.lose(loss);
     }
 
@@ -194,7 +199,7 @@ impl StageState {
         if has_rows {
             emitted.quality = self.losses.quality_at(emitted.times.to);
             self.outlet.push(emitted, &mut (), dock);
-        } else if mark == self.outlet.published() {
+        } else if mark == self.outlet.published() && self.outlet.unpublished_losses() <= MOST_WAITING_LOSSES {
             return false;
         } else if !self.outlet.drain(mark, dock) {
             self.outlet.publish(mark, self.stamp, dock);

@@ -104,7 +104,7 @@ impl<'a> Binder<'a> {
                 typing::arithmetic(*op, self.bind(&pair[0], clause)?, self.bind(&pair[1], clause)?, span)
             }
             ExprKind::Compare(op, pair) => {
-                typing::compare(*op, self.bind(&pair[0], clause)?, self.bind(&pair[1], clause)?, span)
+                self.bind(&pair[0], clause).and_then(|left| self.compare(*op, left, &pair[1], span, clause))
             }
             ExprKind::Between(parts) => self.between(parts, span, clause),
             ExprKind::In(subject, members) => self.membership(subject, members, clause),
@@ -116,10 +116,23 @@ impl<'a> Binder<'a> {
         Ok(Expr::test(op, terms.iter().map(|term| self.condition(term, clause)).collect::<Result<Vec<_>, _>>()?))
     }
 
+    fn compare(&mut self, op: Comparison, left: Expr, right: &ast::Expr, span: Span, clause: Clause) -> Bound {
+        let right = self.bind(right, clause)?;
+        typing::check_quotient(self.definition(&left), self.definition(&right), span)?;
+        typing::compare(op, left, right, span)
+    }
+
+    /// What the query that gives a column says it is; any other expression is its own definition.
+    fn definition<'e>(&'e self, expr: &'e Expr) -> &'e Expr {
+        let mut columns = self.inputs.iter().flat_map(|(_, relation)| &relation.columns);
+        let column = if let Kind::Column(index) = expr.kind() { columns.nth(*index) } else { None };
+        column.map_or(expr, |column| &column.expr)
+    }
+
     fn between(&mut self, [subject, low, high]: &[ast::Expr; 3], span: Span, clause: Clause) -> Bound {
         let subject = self.bind(subject, clause)?;
-        let above = typing::compare(Comparison::GreaterOrEqual, subject.clone(), self.bind(low, clause)?, span)?;
-        let below = typing::compare(Comparison::LessOrEqual, subject, self.bind(high, clause)?, span)?;
+        let above = self.compare(Comparison::GreaterOrEqual, subject.clone(), low, span, clause)?;
+        let below = self.compare(Comparison::LessOrEqual, subject, high, span, clause)?;
         Ok(Expr::test(Op::And, [above, below]))
     }
 

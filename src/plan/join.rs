@@ -115,10 +115,11 @@ fn bound(graph: &Graph, sides: [&Part; 2], conditions: &[Expr]) -> Option<(usize
 }
 
 fn unbounded(graph: &Graph, names: [&Name; 2], sides: [&Part; 2], conditions: &[Expr]) -> Diagnostic {
-    let error = Diagnostic::at(names[1].span, "this join has no bound on time, so it would keep every row for ever");
     if conditions.iter().any(|condition| temporal_equality(graph, sides, condition).is_some()) {
-        return error.help("the time columns that it equates are in different units; divide the finer one to match");
+        return Diagnostic::at(names[1].span, "this join equates times in different units, which drift apart for ever")
+            .help("divide the finer one until both count windows of the same length");
     }
+    let error = Diagnostic::at(names[1].span, "this join has no bound on time, so it would keep every row for ever");
     let example = sides.map(|part| {
         let mut columns = part.owned.iter().map(|&index| &part.rows.columns[index]);
         columns.find(|column| graph.temporal(part.rows.origin, &column.expr).is_some()).map(|column| &column.name)

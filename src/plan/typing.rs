@@ -76,16 +76,21 @@ pub fn negate(operand: Expr, span: Span) -> Typed {
     arithmetic(Arithmetic::Subtract, Expr::constant(Value::from_word(ty, Some(0))), operand, span)
 }
 
-pub fn compare(op: Comparison, left: Expr, right: Expr, span: Span) -> Typed {
+/// Refuses to compare an integer quotient with a fraction, which is never what was meant.
+pub fn check_quotient(left: &Expr, right: &Expr, span: Span) -> Result<(), Diagnostic> {
     let is_quotient =
         |expr: &Expr| expr.ty() == Type::Integer && matches!(expr.as_arithmetic(), Some((Arithmetic::Divide, ..)));
     let is_fraction = |expr: &Expr| {
         expr.ty() == Type::Float && expr.value().and_then(Value::word).is_some_and(|x| word_to_float(x).fract() != 0.0)
     };
-    if (is_quotient(&left) && is_fraction(&right)) || (is_fraction(&left) && is_quotient(&right)) {
+    if (is_quotient(left) && is_fraction(right)) || (is_fraction(left) && is_quotient(right)) {
         return Err(Diagnostic::at(span, "integer division drops the fraction that this is compared with")
             .help("put `1.0 *` before the dividend"));
     }
+    Ok(())
+}
+
+pub fn compare(op: Comparison, left: Expr, right: Expr, span: Span) -> Typed {
     let (left, right) = adapt_both(left, right, span)?;
     let types = [left.ty(), right.ty()];
     if types[0] != types[1] {

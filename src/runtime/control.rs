@@ -17,10 +17,14 @@ const TICK: Duration = Duration::from_millis(100);
 /// Wrappers such as `timeout` send one signal twice, so a second counts only after this long.
 const REPEAT_AFTER: Duration = Duration::from_secs(1);
 
+/// An exit that takes this long is explained.
+const SLOW_EXIT: Duration = Duration::from_secs(3);
+
 pub struct Control {
     started: Instant,
     supervisor: Thread,
     stop_requested: AtomicBool,
+    satisfied: AtomicBool,
     output_done: AtomicBool,
     failure: OnceLock<String>,
     reload_requested: AtomicBool,
@@ -35,6 +39,7 @@ impl Control {
             started: Instant::now(),
             supervisor: thread::current(),
             stop_requested: AtomicBool::new(false),
+            satisfied: AtomicBool::new(false),
             output_done: AtomicBool::new(false),
             failure: OnceLock::new(),
             reload_requested: AtomicBool::new(false),
@@ -49,9 +54,14 @@ impl Control {
         let handle = move |signal| {
             if signal == SIGHUP {
                 control.reload_requested.store(true, SeqCst);
-            } else if first_interrupt.get_or_insert_with(Instant::now).elapsed() < REPEAT_AFTER {
+            } else if first_interrupt.is_none() {
+                first_interrupt = Some(Instant::now());
                 control.request_stop();
-            } else {
+                let _ = thread::Builder::new().spawn(|| {
+                    thread::sleep(SLOW_EXIT);
+                    say("still writing the last rows; interrupt again to leave without them");
+                });
+            } else if first_interrupt.is_some_and(|first: Instant| first.elapsed() > REPEAT_AFTER) {
                 say("interrupted again: leaving without the rows that are still waiting");
                 std::process::exit(1);
             }
@@ -81,6 +91,16 @@ impl Control {
 
     pub(super) fn is_stop_requested(&self) -> bool {
         self.stop_requested.load(SeqCst)
+    }
+
+    /// Ends the input because no output wants another row.
+    pub(super) fn note_satisfied(&self) {
+        self.satisfied.store(true, SeqCst);
+        self.request_stop();
+    }
+
+    pub(super) fn is_satisfied(&self) -> bool {
+        self.satisfied.load(SeqCst)
     }
 
     /// Notes that the last row of a plan has left.

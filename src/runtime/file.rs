@@ -10,10 +10,10 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use super::control::join_all;
 use super::file_worker::{FileWorker, Team};
 use super::merger::Merger;
-use super::reader::{Ending, Reader};
+use super::reader::Reader;
 use super::rings::{Idle, Rings};
 use super::{Control, Settings, Sinks, Stats, cores};
-use crate::capture::{CaptureFile, Filter, Input};
+use crate::capture::{CaptureFile, Filter, Input, ReadError};
 use crate::exec::Spares;
 use crate::output::say;
 use crate::plan::Plan;
@@ -89,13 +89,10 @@ pub fn run_file(
             "warning: --filter does not apply to some of the links in {name}, whose packets were left out: {reason}"
         ));
     }
-    match reader.finish() {
-        Some(Ending::CutShort { offset }) => {
-            say(format_args!("warning: {name} ends in the middle of the record at byte {offset}"))
-        }
-        Some(Ending::Failed(error)) => {
-            stats.failure = Some(format!("{name}: {error}; the results cover the packets before it"))
-        }
+    // Once every LIMIT is met, how much further the workers had read is chance, and must not decide the exit code.
+    match reader.finish().filter(|_| !control.is_satisfied()) {
+        Some(cut @ ReadError::CutShort { .. }) => say(format_args!("warning: {name}: {cut}")),
+        Some(error) => stats.failure = Some(format!("{name}: {error}; the results cover the packets before it")),
         None => {}
     }
     stats

@@ -267,7 +267,11 @@ impl Pipeline<'_> {
         let losses = self.decoder.decode(&stretch, &mut shares, tally);
         clock.pass(&extent);
         let [share] = shares;
+        let was_punctual = self.low.late.packets == 0;
         tally.aggregate(share, &losses, &mut self.low, &mut self.outbox.dock, &self.spares);
+        if was_punctual && self.low.late.packets > 0 {
+            say(format_args!("warning: worker {worker} is getting packets whose window has closed; see --lateness"));
+        }
     }
 
     /// Sends a little of what is due, so that a closing window never holds up capture.

@@ -159,7 +159,7 @@ impl<'a> Merger<'a> {
             self.measured_stamp = self.stamp;
         }
         if self.allowances.iter().all(|&rows| rows == 0) {
-            self.control.request_stop();
+            self.control.note_satisfied();
         }
         self.released = mark;
     }

@@ -37,13 +37,7 @@ struct Handover {
     deadline: Option<i64>,
     was_past_deadline: bool,
     latest: i64,
-    ending: Option<Ending>,
-}
-
-/// Something to tell about how the input ended.
-pub enum Ending {
-    CutShort { offset: u64 },
-    Failed(ReadError),
+    ending: Option<ReadError>,
 }
 
 /// A chunk that a worker has read, and decoded on a guess.
@@ -127,7 +121,7 @@ impl<'a> Reader<'a> {
         lock(&self.handover).cursor.offset()
     }
 
-    pub fn finish(self) -> Option<Ending> {
+    pub fn finish(self) -> Option<ReadError> {
         lock(&self.handover).ending.take()
     }
 
@@ -220,9 +214,7 @@ impl<'a> Reader<'a> {
             is_last: false,
         };
         if is_stopped || claim.is_last || error.is_some() {
-            let cut = (!is_stopped && state.cursor.is_inside_record())
-                .then(|| Ending::CutShort { offset: state.cursor.offset() });
-            state.ending = error.filter(|_| !is_at_limit).map(Ending::Failed).or(cut);
+            state.ending = error.filter(|_| !is_at_limit).or_else(|| state.cursor.at_end().filter(|_| !is_stopped));
             self.control.set_end_of_input(state.latest);
             self.has_ended.store(true, SeqCst);
             mark = Mark::FINAL;

@@ -131,7 +131,14 @@ mod tests {
         let (rings, ..) = Rings::new(1);
         let mut outbox = Outbox::new(&rings);
         let rows = |edge| Message::Rows { edge, producer: 0, batch: Batch { len: 10, ..Batch::default() } };
-        let progress = Progress { origin: None, producer: 0, mark: Mark::FINAL, losses: Default::default(), stamp: 0 };
+        let progress = Progress {
+            origin: None,
+            producer: 0,
+            mark: Mark::FINAL,
+            losses: Default::default(),
+            edge_losses: Vec::new(),
+            stamp: 0,
+        };
         let messages = (0..2 * RING_MESSAGES + 3).map(rows).chain([Message::Progress(progress)]);
         outbox.dock.outgoing.extend(messages.map(|message| (Destination::Output, message)));
         assert!(!outbox.flush());

@@ -46,21 +46,42 @@ fn late_packets_are_counted_with_the_lateness_that_would_admit_them() {
 }
 
 #[test]
+fn a_late_packet_marks_the_open_windows_that_are_built_on_its_own() {
+    let queries = "
+        QUERY a: SELECT time, count(*) AS n FROM PKT GROUP BY time;
+        QUERY built: SELECT tb, sum(n) AS n FROM a GROUP BY time/20 AS tb;
+        QUERY direct: SELECT tb, count(*) AS n FROM PKT GROUP BY time/20 AS tb;";
+    let rows =
+        Folder::with("in.pcap", pcap(&at_seconds([0, 10, 10, 3, 30]))).run("query -r in.pcap", &[queries]).rows();
+    let marked: Vec<_> = rows.iter().map(|row| (row["n"].as_u64().unwrap(), row["quality"].as_str())).collect();
+    assert_eq!(marked, [(3, Some("lower_bound")), (4, None), (1, None), (1, None)]);
+}
+
+#[test]
 fn a_cut_file_is_ordinary_and_a_damaged_one_is_not() {
-    for (write, header, record) in [(pcap as fn(&[Packet]) -> Vec<u8>, 24, 76), (pcapng, 68, 92)] {
-        let mut file = write(&at_seconds(0..5000));
+    for (write, header, record, length) in [(pcap as fn(&[Packet]) -> Vec<u8>, 24, 76, 8), (pcapng, 68, 92, 4)] {
+        let file = write(&at_seconds(0..5000));
         let offset = header + 3000 * record;
         for threads in ["1", "4"] {
             let flags = "query -r in --chunk-size 10kB --threads";
             let done = Folder::with("in", &file[..offset + 30]).run(flags, &[threads, COUNT]);
             assert!(done.total("n") == 3000 && done.stderr.contains(&format!("middle of the record at byte {offset}")));
         }
-        file[offset..offset + 16].fill(0xff);
-        for threads in ["1", "4"] {
-            let done =
-                Folder::with("in", &file).start("query -r in --chunk-size 10kB --threads", &[threads, COUNT]).finish();
-            assert_eq!((done.code, done.total("n")), (Some(1), 3000));
-            assert!(done.stderr.contains(&format!("damaged at byte {offset}")), "{}", done.stderr);
+        // A header of garbage; a length that reaches into later records; one that reaches past the end.
+        for (from, to, byte) in [(0, 16, 0xff), (length + 1, length + 2, 1), (length + 2, length + 3, 3)] {
+            let mut file = file.clone();
+            file[offset + from..offset + to].fill(byte);
+            for threads in ["1", "4"] {
+                let done = Folder::with("in", &file)
+                    .start("query -r in --chunk-size 10kB --threads", &[threads, COUNT])
+                    .finish();
+                assert_eq!((done.code, done.total("n")), (Some(1), 3000));
+                assert!(done.stderr.contains(&format!("damaged at byte {offset}")), "{}", done.stderr);
+            }
+            assert_eq!(
+                Folder::with("in", &file).run("query -r in --threads 4", &["SELECT len FROM PKT LIMIT 5"]).rows().len(),
+                5
+            );
         }
     }
 }

@@ -75,7 +75,7 @@ fn the_kernel_steers_ipv6_and_tagged_frames_by_source() {
 fn workers_are_pinned_to_the_cores_in_the_counters() {
     let Some(net) = Namespace::enter() else { return };
     let folder = Folder::new();
-    let mut running = net.listen(&folder, "query -i tap --threads 3 --lateness 0", &[BY_SOURCE]);
+    let mut running = net.listen(&folder, "query -i tap --threads 3 --lateness 1s", &[BY_SOURCE]);
     // A row needs every worker's watermark, so by then all have started.
     net.send(frames(1, 1));
     await_frames(&mut running, 1);

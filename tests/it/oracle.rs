@@ -39,7 +39,10 @@ fn check(queries: &[Query], printed: &[&str], packets: &[Packet], lateness: &str
         let flags = format!("run queries.gsql --lateness {lateness} --select {} {tuning}", printed.join(" --select "));
         let done = folder.start(&flags, &[]).finish();
         assert_eq!(done.code, Some(0), "{label}\n{text}{}", done.stderr);
-        let (rows, done) = (done.rows(), done.succeeded());
+        let (mut rows, done) = (done.rows(), done.succeeded());
+        // The naive evaluator knows values only. The marks must still be the same under every tuning.
+        let marks = rows.iter_mut().filter_map(|row| row.as_object_mut()?.remove("quality")).count();
+        assert!(marks == 0 || done.packets("late") > 0, "{label}: a row is not exact, though no packet was late");
         let wrong = (0..rows.len().max(expected.len())).find(|&at| rows.get(at) != expected.get(at));
         if let Some(at) = wrong {
             panic!("{label}: {flags}\n{text}row {at} is {:?}\nand not {:?}", rows.get(at), expected.get(at));
