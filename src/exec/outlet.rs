@@ -188,7 +188,7 @@ impl Leg {
         match &mut self.route {
             Route::Only(destination) => ship(*destination, rows),
             Route::ByKey(router) => {
-                let parts = router.split(columns, source.len, rows).iter().enumerate();
+                let parts = router.split(columns, source.len, rows).enumerate();
                 parts
                     .filter(|(_, rows)| !rows.is_empty())
                     .for_each(|(shard, rows)| ship(Destination::Shard(shard), rows));

@@ -11,7 +11,30 @@ pub struct Router {
     digests: Vec<i64>,
     /// The digests of the key's columns before the present one.
     earlier: Vec<i64>,
-    parts: Vec<Vec<u32>>,
+    parts: Vec<Part>,
+}
+
+/// The rows that belong to one worker or shard.
+#[derive(Clone, Default)]
+pub struct Part {
+    /// As long as any batch yet, so that a row can be written before it is known to be wanted.
+    room: Vec<u32>,
+    len: usize,
+    /// Its rows, those that were not wanted included.
+    pub offered: usize,
+}
+
+impl Part {
+    pub fn rows(&self) -> &[u32] {
+        &self.room[..self.len]
+    }
+
+    #[inline(always)]
+    fn offer(&mut self, row: u32, is_wanted: bool) {
+        self.room[self.len] = row;
+        self.len += usize::from(is_wanted);
+        self.offered += 1;
+    }
 }
 
 impl Router {
@@ -25,34 +48,46 @@ impl Router {
             start: hash::start(seed),
             digests: Vec::new(),
             earlier: Vec::new(),
-            parts: vec![Vec::new(); parts],
+            parts: vec![Part::default(); parts],
         }
     }
 
     /// The given rows of `columns`, which have `len` in all, by the part that each belongs to.
-    pub fn split(&mut self, columns: &[&Column], len: usize, rows: &[u32]) -> &[Vec<u32>] {
-        if self.digest(columns, len, rows) {
-            let digests = rows.iter().map(|&row| (self.digests[row as usize], row));
-            scatter(digests, self.start, &mut self.parts);
-        }
+    pub fn split(&mut self, columns: &[&Column], len: usize, rows: &[u32]) -> impl Iterator<Item = &[u32]> + use<'_> {
+        self.digest(columns, len);
+        self.scatter(rows, |_, row| row as usize, |_| true);
+        self.parts.iter().map(Part::rows)
+    }
+
+    /// Splits all the rows of `columns`. The parts get each wanted one's label in place of its number.
+    #[inline(always)]
+    pub fn split_labels(&mut self, columns: &[&Column], labels: &[u32], is_wanted: impl FnMut(u32) -> bool) -> &[Part] {
+        self.digest(columns, labels.len());
+        self.scatter(labels, |at, _| at, is_wanted);
         &self.parts
     }
 
-    /// Splits all the rows of `columns`, and gives each one's label in place of its number.
-    pub fn split_labels(&mut self, columns: &[&Column], labels: &[u32]) -> &mut [Vec<u32>] {
-        if self.digest(columns, labels.len(), labels) {
-            scatter(self.digests.iter().copied().zip(labels.iter().copied()), self.start, &mut self.parts);
+    #[inline(always)]
+    fn scatter(&mut self, labels: &[u32], row: impl Fn(usize, u32) -> usize, mut is_wanted: impl FnMut(u32) -> bool) {
+        let (parts, digests, start) = (&mut self.parts[..], &self.digests[..], self.start);
+        for part in parts.iter_mut() {
+            part.room.resize(part.room.len().max(labels.len()), 0);
+            (part.len, part.offered) = (0, 0);
         }
-        &mut self.parts
+        if self.key.is_empty() {
+            let mut only = std::mem::take(&mut parts[0]);
+            labels.iter().for_each(|&label| only.offer(label, is_wanted(label)));
+            parts[0] = only;
+            return;
+        }
+        for (at, &label) in labels.iter().enumerate() {
+            let hash = hash::stir(start, digests[row(at, label)] as u64);
+            parts[hash::bucket(hash, parts.len())].offer(label, is_wanted(label));
+        }
     }
 
-    /// Reduces each row's key to one word. With no key it gives false, and `all` goes to the first part.
-    fn digest(&mut self, columns: &[&Column], len: usize, all: &[u32]) -> bool {
-        self.parts.iter_mut().for_each(Vec::clear);
-        if self.key.is_empty() {
-            self.parts[0].extend_from_slice(all);
-            return false;
-        }
+    /// Reduces each row's key to one word.
+    fn digest(&mut self, columns: &[&Column], len: usize) {
         self.program.run(columns, len, Quality::Exact);
         for (at, &operand) in self.key.iter().enumerate() {
             let column = self.program.column(columns, operand);
@@ -66,13 +101,5 @@ impl Router {
                 pairs.for_each(|(digest, &earlier)| *digest ^= hash::stir(self.start, earlier as u64) as i64);
             }
         }
-        true
-    }
-}
-
-#[inline(always)]
-fn scatter(digests: impl Iterator<Item = (i64, u32)>, start: u64, parts: &mut [Vec<u32>]) {
-    for (digest, row) in digests {
-        parts[hash::bucket(hash::stir(start, digest as u64), parts.len())].push(row);
     }
 }

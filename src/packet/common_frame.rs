@@ -5,7 +5,7 @@
 use super::{Frame, Link, Record, ipv4, ipv6, layer, link, transport};
 
 /// The bytes that are looked at. They may run past the frame, whose length is checked last.
-const HEAD_BYTES: usize = 32;
+const HEAD_BYTES: usize = 40;
 const ETHERTYPE: usize = 2 * link::MAC_BYTES;
 
 #[inline(always)]
@@ -13,13 +13,17 @@ pub fn decode(record: Record, buffer: &[u8]) -> Option<Frame> {
     let head: &[u8; HEAD_BYTES] = buffer.get(record.start as usize..)?.first_chunk()?;
     let half = |at: usize| u16::from_be_bytes([head[at], head[at + 1]]);
     let network = ETHERTYPE + 2 + if half(ETHERTYPE) == link::VLAN { link::TAG_BYTES } else { 0 };
+    let mut ipv4_addresses = Default::default();
     let (version, protocol, header_bytes, total_length) = match half(network - 2) {
-        link::IPV4 if head[network] == 0x45 && half(network + ipv4::FRAGMENT) & ipv4::OFFSET_MASK == 0 => (
-            layer::IPV4 | layer::IPV4_ADDRESSES,
-            head[network + ipv4::PROTOCOL],
-            ipv4::HEADER_BYTES,
-            half(network + ipv4::TOTAL_LENGTH).into(),
-        ),
+        link::IPV4 if head[network] == 0x45 && half(network + ipv4::FRAGMENT) & ipv4::OFFSET_MASK == 0 => {
+            ipv4_addresses = ipv4::addresses(&head[network..])?;
+            (
+                layer::IPV4 | layer::IPV4_ADDRESSES,
+                head[network + ipv4::PROTOCOL],
+                ipv4::HEADER_BYTES,
+                half(network + ipv4::TOTAL_LENGTH).into(),
+            )
+        }
         link::IPV6 if head[network] >> 4 == 6 => {
             let total_length = ipv6::HEADER_BYTES + usize::from(half(network + ipv6::PAYLOAD_LENGTH));
             (layer::IPV6, head[network + ipv6::NEXT_HEADER], ipv6::HEADER_BYTES, total_length)
@@ -34,6 +38,7 @@ pub fn decode(record: Record, buffer: &[u8]) -> Option<Frame> {
         network: network as u16,
         transport: (network + header_bytes) as u16,
         protocol,
+        ipv4_addresses,
         transport_bytes: fixed_bytes,
         ..Frame::unopened(record)
     })

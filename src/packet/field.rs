@@ -155,9 +155,9 @@ fn read_address<const V4: usize, const V6: usize>(frames: &Frames, rows: &[u32],
     column.reset(Type::Address);
     let Column { words, nulls, heap, .. } = column;
     words.extend(rows.iter().map(|&row| {
-        let packet = packet(&frames, row);
-        packet.at::<4>(usize::from(packet.frame.network) + V4).map_or(0, big_endian)
-            | -i64::from(!packet.has(layer::IPV4_ADDRESSES))
+        let frame = &frames.list[row as usize];
+        big_endian(&frame.ipv4_addresses[usize::from(V4 == ipv4::DESTINATION)])
+            | -i64::from(frame.layers & layer::IPV4_ADDRESSES == 0)
     }));
     mend_negative(words, |at, _| {
         let packet = packet(&frames, rows[at]);

@@ -17,7 +17,7 @@ pub mod layer {
     pub const SCTP: u16 = 1 << 7;
     pub const PORTS: u16 = TCP | UDP | SCTP;
     pub const UNDECODED: u16 = 1 << 8;
-    /// It is IPv4 and both addresses were captured, so reading one needs no other check.
+    /// It is IPv4, and both addresses were captured and have been noted in the frame.
     pub const IPV4_ADDRESSES: u16 = 1 << 9;
 }
 
@@ -65,6 +65,8 @@ pub struct Frame {
     pub interface: u16,
     pub layers: u16,
     pub fault: Option<Fault>,
+    /// Nearly every query reads them, so they are taken while the header is still in the nearest cache.
+    pub(super) ipv4_addresses: [[u8; 4]; 2],
     /// Where the IP and the transport header begin, counted from `start`.
     pub(super) network: u16,
     pub(super) transport: u16,
@@ -116,7 +118,11 @@ impl Frame {
         let ip = &bytes[network..];
         let carried = match ip.first().ok_or(Fault::CutShort)? >> 4 {
             4 => {
-                self.layers |= layer::IPV4 | if ip.len() >= ipv4::HEADER_BYTES { layer::IPV4_ADDRESSES } else { 0 };
+                self.layers |= layer::IPV4;
+                if let Some(addresses) = ipv4::addresses(ip) {
+                    self.layers |= layer::IPV4_ADDRESSES;
+                    self.ipv4_addresses = addresses;
+                }
                 ipv4::carried(ip)?
             }
             6 => {
@@ -207,7 +213,7 @@ impl<'b> Packet<'_, 'b> {
     }
 
     #[inline(always)]
-    pub fn at<const N: usize>(self, offset: usize) -> Option<&'b [u8; N]> {
+    fn at<const N: usize>(self, offset: usize) -> Option<&'b [u8; N]> {
         let at = self.frame.start as usize + offset;
         self.buffer.get(at..at + N)?.first_chunk()
     }

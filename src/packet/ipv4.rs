@@ -27,6 +27,11 @@ pub struct Fragment {
     pub id: Option<u32>,
 }
 
+#[inline(always)]
+pub(super) fn addresses(ip: &[u8]) -> Option<[[u8; 4]; 2]> {
+    ip.get(SOURCE..)?.first_chunk::<8>().copied().map(bytemuck::cast)
+}
+
 pub fn fragment(ip: &[u8]) -> Option<Fragment> {
     let half = |at: usize| ip.get(at..)?.first_chunk().copied().map(u16::from_be_bytes);
     let bits = half(FRAGMENT)?;

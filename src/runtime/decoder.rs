@@ -10,7 +10,7 @@ use super::stats::Tally;
 use crate::data::time::Interval;
 use crate::data::{Batch, Loss, Losses, Quality, Type, hash, keep_if};
 use crate::exec::{PacketNeeds, Router, Spares};
-use crate::packet::{FIELDS, Frames, field};
+use crate::packet::{FIELDS, Frames, field, layer};
 use crate::plan::Plan;
 
 /// Frames that follow each other in the input, with what is known of their place in it.
@@ -153,15 +153,20 @@ impl Decoder {
                 .for_each(|&at| (FIELDS[at].read)(&stretch.frames, &self.kept, &mut self.keys.columns[at]));
         }
         let (frames, needed) = (stretch.frames.list, self.needs.layers);
-        for (share, rows) in shares.iter_mut().zip(self.router.split_labels(&self.keys.borrowed(), &self.kept)) {
-            share.packets += rows.len() as u64;
-            keep_if(rows, |row| {
-                let frame = &frames[row as usize];
-                if let Some(fault) = frame.fault {
-                    tally.faults[fault as usize] += 1;
-                }
-                frame.layers & needed != 0
-            });
+        let mut all_layers = 0;
+        let parts = self.router.split_labels(&self.keys.borrowed(), &self.kept, |row| {
+            all_layers |= frames[row as usize].layers;
+            frames[row as usize].layers & needed != 0
+        });
+        if all_layers & layer::UNDECODED != 0 {
+            self.kept
+                .iter()
+                .filter_map(|&row| frames[row as usize].fault)
+                .for_each(|fault| tally.faults[fault as usize] += 1);
+        }
+        for (share, part) in shares.iter_mut().zip(parts) {
+            share.packets += part.offered as u64;
+            let rows = part.rows();
             if !rows.is_empty() {
                 let mut batch = self.spares.take();
                 batch.reset([Type::Integer; field::COLUMNS].into_iter());
