@@ -90,14 +90,15 @@ impl<'a> Parser<'a> {
     }
 
     pub fn name(&mut self, what: &str) -> Parsed<Name> {
-        match self.peek(0) {
-            Kind::Word(text) | Kind::Quoted(text) if self.sees_name() => {
-                let name = Name { text: text.clone(), span: self.span() };
-                self.advance();
-                Ok(name)
-            }
-            _ => Err(self.unexpected(what)),
-        }
+        if self.sees_name() { self.any_word(what) } else { Err(self.unexpected(what)) }
+    }
+
+    /// A name in a place where even a reserved word can be nothing else.
+    pub fn any_word(&mut self, what: &str) -> Parsed<Name> {
+        let (Kind::Word(text) | Kind::Quoted(text)) = self.peek(0) else { return Err(self.unexpected(what)) };
+        let name = Name { text: text.clone(), span: self.span() };
+        self.advance();
+        Ok(name)
     }
 
     pub fn alias(&mut self) -> Parsed<Option<Name>> {

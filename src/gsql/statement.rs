@@ -43,7 +43,7 @@ impl Parser<'_> {
     }
 
     fn assignment(&mut self) -> Parsed<(Name, Expr)> {
-        let name = self.name("a name")?;
+        let name = self.any_word("a name")?;
         self.expect("=")?;
         Ok((name, self.expression()?))
     }
