@@ -101,14 +101,10 @@ fn group_update(criterion: &mut Criterion) {
             let plan = compile(&format!("SELECT {aggregates} FROM TCP GROUP BY time/60, srcIP, destIP"));
             let (batches, mut low, mut dock) =
                 (batches(&plan, 1024, flows), LowLevel::new(&plan, 0, &context()), Dock::new(Spares::new(8)));
-            let update = || batches.iter().for_each(|batch| low.push(batch, &mut dock));
-            group.bench_function(format!("{name}/{flows}_flows"), run_repeatedly(update));
+            let mut update = || batches.iter().for_each(|batch| low.push(batch, &mut dock));
+            group.bench_function(format!("{name}/{flows}_flows"), |bencher| bencher.iter(&mut update));
         }
     }
-}
-
-fn run_repeatedly(mut work: impl FnMut()) -> impl FnMut(&mut criterion::Bencher) {
-    move |bencher| bencher.iter(&mut work)
 }
 
 /// Times a shard from its first input row to its last joined one.

@@ -131,8 +131,7 @@ impl LowLevel {
         }
         // Progress that closes nothing would only wake other threads.
         let is_wanted = self.mark.is_last || self.mark.watermark >= self.next_end || self.has_selection;
-        let is_due = (is_wanted && self.mark != self.outlet.published())
-            || self.outlet.unpublished_losses() > MOST_WAITING_LOSSES;
+        let is_due = (is_wanted && self.mark != self.outlet.published()) || self.outlet.has_losses_due();
         if is_due {
             self.outlet.publish(self.mark, self.stamp, dock);
             self.next_end = self.needs.next_end(self.mark.watermark);
@@ -166,11 +165,14 @@ impl Timing for PacketTiming<'_> {
         }
         rows.retain(|&row| {
             let (row, horizon) = (row as usize, horizons[row as usize]);
-            if times[row] >= horizon || window.end_at(times[row]) > horizon {
+            if times[row] >= horizon {
+                return true;
+            }
+            let end = window.end_at(times[row]);
+            if end > horizon {
                 return true;
             }
             self.late.by_edge[edge] += 1;
-            let end = window.end_at(times[row]);
             self.late.excess_ns = self.late.excess_ns.max(horizon - end + 1);
             // Its own window may have left, but those that are built on it and still open can be marked.
             let is_marked =

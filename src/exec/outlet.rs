@@ -159,8 +159,9 @@ impl Outlet {
         self.losses.add(loss);
     }
 
-    pub fn unpublished_losses(&self) -> usize {
-        self.losses.len() + self.edge_losses.len()
+    /// Whether so many losses have gathered that they must be published even with no new watermark.
+    pub fn has_losses_due(&self) -> bool {
+        self.losses.len() + self.edge_losses.len() > MOST_WAITING_LOSSES
     }
 
     pub fn is_overdue(&self) -> bool {

@@ -1,7 +1,7 @@
 //! One shard of the high level: every stage's state for one part of its key.
 
 use super::operator::{self, Input, Operator, Role};
-use super::outlet::{MOST_WAITING_LOSSES, Outlet, Selection};
+use super::outlet::{Outlet, Selection};
 use super::{Charge, Context, Destination, Dock, Frontier, Mark, Message, Progress, Router};
 use crate::data::time::{END, Interval, START};
 use crate::data::{Batch, Loss, Losses, Quality};
@@ -199,7 +199,7 @@ impl StageState {
         if has_rows {
             emitted.quality = self.losses.quality_at(emitted.times.to);
             self.outlet.push(emitted, &mut (), dock);
-        } else if mark == self.outlet.published() && self.outlet.unpublished_losses() <= MOST_WAITING_LOSSES {
+        } else if mark == self.outlet.published() && !self.outlet.has_losses_due() {
             return false;
         } else if !self.outlet.drain(mark, dock) {
             self.outlet.publish(mark, self.stamp, dock);
