@@ -5,6 +5,8 @@
 
 mod cli;
 
+mod doctor;
+
 mod runtime;
 
 mod alert;

@@ -2,104 +2,98 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::HashMap;
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use libc::{c_int, tpacket_block_desc, tpacket_hdr_v1, tpacket3_hdr};
+use libc::{SOL_PACKET, c_int, sockaddr_ll, tpacket_block_desc, tpacket_hdr_v1, tpacket3_hdr};
 use memmap2::{MmapOptions, MmapRaw};
-use socket2::{Domain, Type};
 
-use super::filter::Instruction;
-use super::{BLOCK_TIMEOUT, Filter, OpenError, Opener, Socket, steering};
+use super::packet_socket::PacketSocket;
+use super::socket::{Take, interface_name};
+use super::{BLOCK_TIMEOUT, OpenError, Opener, Socket, steering};
 use crate::data::time::{LATEST, SECOND};
-use crate::packet::link::{MAC_BYTES, TAG_BYTES, VLAN};
-use crate::packet::{Frame, Link, Record};
+use crate::packet::ethernet::{ETHERTYPE, IPV4, IPV6, TAG_BYTES, VLAN};
+use crate::packet::{Frame, Interface, Link, Record};
 
 /// Small enough to stay in a core's cache while it is decoded, and large enough for any frame.
 const BLOCK_BYTES: usize = 256 << 10;
 const BLOCK_HEADER: usize = offset_of!(tpacket_block_desc, hdr);
-const ARPHRD_RAWIP: u16 = 519;
+/// On `any`, where interfaces may come and go for ever, their names are looked up anew beyond this many.
+const MOST_NAMES: usize = 4096;
 
-struct Ring {
-    socket: socket2::Socket,
-    map: MmapRaw,
-    next_block: usize,
-    link: Link,
-    /// A filter that needs the VLAN tags, which are gone when the kernel runs one.
-    late_filter: Option<Arc<Filter>>,
-    frames: Vec<Frame>,
+/// What the kernel puts before each frame.
+#[repr(C)]
+struct FrameHeader {
+    frame: tpacket3_hdr,
+    origin: sockaddr_ll,
 }
 
-/// Opens a socket for each worker on the interface with this index.
-pub fn open(opener: &Opener, index: u32) -> Result<Vec<Box<dyn Socket>>, OpenError> {
-    let (mut rings, mut group, mut hardware) = (Vec::new(), None, 0);
+struct Ring {
+    socket: PacketSocket,
+    map: MmapRaw,
+    next_block: usize,
+    frames: Vec<Frame>,
+    origins: Origins,
+}
+
+/// Numbers the interfaces that frames have come from.
+#[derive(Default)]
+struct Origins {
+    /// The name that was asked for, unless that is `any`.
+    only: Option<String>,
+    interfaces: Vec<Interface>,
+    numbers: HashMap<(c_int, u16), u16>,
+    last: Option<((c_int, Link), u16)>,
+}
+
+/// Opens a socket for each worker on the interface with this index, or with 0 on all.
+pub fn open(opener: &Opener, name: &str, index: u32) -> Result<Vec<Box<dyn Socket>>, OpenError> {
+    let (mut rings, mut group) = (Vec::new(), None);
     for _ in 0..opener.workers {
-        let mut ring = Ring::new(opener.buffer_bytes)?;
-        ring.bind(index)?;
-        hardware = ring.address()?.sll_hatype;
-        ring.link = match hardware {
-            libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Link::Ethernet,
-            libc::ARPHRD_NONE | ARPHRD_RAWIP => Link::Ip,
-            _ => return Err(OpenError::Unsupported("AF_PACKET capture does not know its kind of link".into())),
-        };
-        group = Some(ring.join(group)?);
+        let ring = Ring::new(opener.buffer_bytes, (index != 0).then(|| name.into()))?;
+        ring.socket.bind(index)?;
+        group = Some(ring.socket.join(group)?);
         rings.push(ring);
     }
-    let first = &rings[0];
-    first.set_program(
-        libc::SOL_PACKET,
-        libc::PACKET_FANOUT_DATA,
-        &steering::by_address(opener.steers_by_destination, opener.seed),
-    )?;
-    if opener.is_promiscuous {
+    let first = &rings[0].socket;
+    let steering = steering::by_address(opener.steers_by_destination, opener.seed);
+    first.set_program(SOL_PACKET, libc::PACKET_FANOUT_DATA, &steering)?;
+    if index != 0 {
+        opener.check_filter(framed_link(first.address()?.sll_hatype).unwrap_or(Link::Ip))?;
+    }
+    if opener.is_promiscuous && index != 0 {
         let mr_type = libc::PACKET_MR_PROMISC as u16;
         let membership = libc::packet_mreq { mr_ifindex: index as c_int, mr_type, mr_alen: 0, mr_address: [0; 8] };
-        first.set(libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &membership)?;
+        first.set(SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &membership)?;
     }
-    let program = opener.filter.as_ref().map(|filter| filter.program(first.link)).transpose();
-    let program = program.map_err(|error| OpenError::Filter(error.into()))?;
-    let late_filter = opener.filter.clone().filter(|filter| filter.sees_tags);
-    let intake = steering::intake(program.filter(|_| late_filter.is_none()), hardware == libc::ARPHRD_LOOPBACK);
+    let intake = steering::intake(opener.intake.filter.as_ref().and_then(|filter| filter.for_kernel()));
     // Only now that all have joined may frames in: until then, each socket would get every one.
     let admit = |ring: Ring| {
-        ring.set_filter(&intake)?;
-        Ok(Box::new(Ring { late_filter: late_filter.clone(), ..ring }) as Box<dyn Socket>)
+        // The kernel's filter only saves work, so one that it will not take can be done without.
+        ring.socket.set_filter(&intake).or_else(|_| ring.socket.set_filter(&steering::intake(None)))?;
+        Ok(Box::new(ring) as Box<dyn Socket>)
     };
     rings.into_iter().map(admit).collect()
 }
 
-fn check(status: c_int) -> io::Result<()> {
-    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
-}
-
-/// Every protocol on the interface with this index.
-fn link_address(index: u32) -> libc::sockaddr_ll {
-    libc::sockaddr_ll {
-        sll_family: libc::AF_PACKET as u16,
-        sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
-        sll_ifindex: index as c_int,
-        sll_hatype: 0,
-        sll_pkttype: 0,
-        sll_halen: 0,
-        sll_addr: [0; 8],
+/// The link of the kinds of hardware whose headers can be read.
+fn framed_link(hardware: u16) -> Option<Link> {
+    match hardware {
+        libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Some(Link::Ethernet),
+        libc::ARPHRD_IEEE80211 => Some(Link::Wlan),
+        libc::ARPHRD_IEEE80211_RADIOTAP => Some(Link::Radiotap),
+        _ => None,
     }
 }
 
-fn set_option<T>(socket: &socket2::Socket, level: c_int, name: c_int, value: &T) -> io::Result<()> {
-    let length = size_of::<T>() as libc::socklen_t;
-    // SAFETY: the pointer and the length describe one live value, which the kernel only reads.
-    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, std::ptr::from_ref(value).cast(), length) })
-}
-
 impl Ring {
-    fn new(buffer_bytes: usize) -> io::Result<Ring> {
-        // With protocol 0 it receives nothing until it is bound.
-        let socket = socket2::Socket::new(Domain::PACKET, Type::RAW, None)?;
-        set_option(&socket, libc::SOL_PACKET, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V3 as c_int))?;
-        set_option(&socket, libc::SOL_PACKET, libc::PACKET_RESERVE, &(TAG_BYTES as c_int))?;
+    fn new(buffer_bytes: usize, only: Option<String>) -> io::Result<Ring> {
+        let socket = PacketSocket::new()?;
+        socket.set(SOL_PACKET, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V3 as c_int))?;
+        socket.set(SOL_PACKET, libc::PACKET_RESERVE, &(TAG_BYTES as c_int))?;
         let blocks = (buffer_bytes / BLOCK_BYTES).max(2);
         let request = libc::tpacket_req3 {
             tp_block_size: BLOCK_BYTES as u32,
@@ -110,109 +104,71 @@ impl Ring {
             tp_sizeof_priv: 0,
             tp_feature_req_word: 0,
         };
-        set_option(&socket, libc::SOL_PACKET, libc::PACKET_RX_RING, &request)?;
-        let map = MmapOptions::new().len(blocks * BLOCK_BYTES).map_raw(&socket)?;
-        let ring = Ring { socket, map, next_block: 0, link: Link::Unknown, late_filter: None, frames: Vec::new() };
-        ring.set_filter(&steering::reject_all())?;
-        Ok(ring)
-    }
-
-    fn set<T>(&self, level: c_int, name: c_int, value: &T) -> io::Result<()> {
-        set_option(&self.socket, level, name, value)
-    }
-
-    fn get<const N: usize>(&self, name: c_int) -> io::Result<[u32; N]> {
-        let mut words = [0u32; N];
-        let mut length = size_of_val(&words) as libc::socklen_t;
-        // SAFETY: the kernel writes at most `length` bytes, and any bytes are valid words.
-        check(unsafe {
-            libc::getsockopt(self.descriptor(), libc::SOL_PACKET, name, words.as_mut_ptr().cast(), &mut length)
-        })?;
-        Ok(words)
-    }
-
-    fn set_program(&self, level: c_int, name: c_int, program: &[Instruction]) -> io::Result<()> {
-        let len = program.len().try_into().map_err(|_| io::Error::other("the filter is too long for the kernel"))?;
-        self.set(level, name, &libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() })
-    }
-
-    fn set_filter(&self, program: &[Instruction]) -> io::Result<()> {
-        self.set_program(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program)
-    }
-
-    /// The address that it is bound to.
-    fn address(&self) -> io::Result<libc::sockaddr_ll> {
-        let mut address = link_address(0);
-        let mut length = size_of_val(&address) as libc::socklen_t;
-        // SAFETY: the pointer and the length describe `address`.
-        check(unsafe { libc::getsockname(self.descriptor(), (&raw mut address).cast(), &mut length) })?;
-        Ok(address)
-    }
-
-    fn bind(&self, index: u32) -> io::Result<()> {
-        let address = link_address(index);
-        // SAFETY: the pointer and the length describe `address`.
-        check(unsafe {
-            libc::bind(self.descriptor(), (&raw const address).cast(), size_of_val(&address) as libc::socklen_t)
-        })?;
-        // Binding to an interface that is down succeeds, and leaves the error here.
-        self.socket.take_error()?.map_or(Ok(()), Err)
-    }
-
-    /// Joins a fanout group, or founds one under an id that nothing else in the namespace uses.
-    fn join(&self, group: Option<u32>) -> io::Result<u32> {
-        let flags = if group.is_none() { libc::PACKET_FANOUT_FLAG_UNIQUEID } else { 0 };
-        self.set(
-            libc::SOL_PACKET,
-            libc::PACKET_FANOUT,
-            &((libc::PACKET_FANOUT_CBPF | flags) << 16 | group.unwrap_or(0)),
-        )?;
-        Ok(self.get::<1>(libc::PACKET_FANOUT)?[0] & 0xffff)
+        socket.set(SOL_PACKET, libc::PACKET_RX_RING, &request)?;
+        let map = MmapOptions::new().len(blocks * BLOCK_BYTES).map_raw(&socket.0)?;
+        Ok(Ring { socket, map, next_block: 0, frames: Vec::new(), origins: Origins { only, ..Origins::default() } })
     }
 }
 
 impl Socket for Ring {
     fn descriptor(&self) -> RawFd {
-        self.socket.as_raw_fd()
+        self.socket.0.as_raw_fd()
     }
 
-    fn read(&mut self, take: &mut dyn FnMut(&[Frame], &[u8])) -> bool {
+    fn read(&mut self, take: Take) -> bool {
         const STATUS: usize = BLOCK_HEADER + offset_of!(tpacket_hdr_v1, block_status);
         let start = self.map.as_mut_ptr().wrapping_add(self.next_block * BLOCK_BYTES);
         // SAFETY: the word is aligned and inside the map, and the kernel too treats it as an atomic.
         let status = || unsafe { AtomicU32::from_ptr(start.add(STATUS).cast()) };
         if status().load(Ordering::Acquire) & libc::TP_STATUS_USER == 0 {
+            // Until an error is taken the socket stays readable, and waiting on it would spin.
+            let _ = self.socket.0.take_error();
             return false;
         }
         // SAFETY: the kernel has handed the block over, and does not touch it until its status is reset.
         let block = unsafe { std::slice::from_raw_parts_mut(start, BLOCK_BYTES) };
-        self.frames.clear();
-        decode_block(block, self.link, &mut self.frames);
-        if let Some(filter) = &self.late_filter {
-            filter.retain(&mut self.frames, 0, block);
+        if self.origins.interfaces.len() > MOST_NAMES {
+            self.origins = Origins::default();
         }
-        take(&self.frames, block);
+        self.frames.clear();
+        decode_block(block, &mut self.origins, &mut self.frames);
+        take(&mut self.frames, block, &self.origins.interfaces);
         status().store(libc::TP_STATUS_KERNEL, Ordering::Release);
         self.next_block = (self.next_block + 1) % (self.map.len() / BLOCK_BYTES);
         true
     }
 
     fn take_drops(&mut self) -> u64 {
-        // Packets, drops and queue freezes. Reading resets them.
-        self.get::<3>(libc::PACKET_STATISTICS).map_or(0, |[_, drops, _]| drops.into())
-    }
-
-    fn take_error(&mut self) -> Option<io::Error> {
-        self.socket.take_error().ok()?
+        self.socket.take_counts()[1]
     }
 
     fn is_orphaned(&self) -> bool {
-        self.address().is_ok_and(|address| address.sll_ifindex < 0)
+        self.socket.is_orphaned()
     }
 
     fn close_intake(&mut self) {
         // If this fails, reading still ends at the worker's own deadline.
-        let _ = self.set_filter(&steering::reject_all());
+        let _ = self.socket.set_filter(&steering::reject_all());
+    }
+}
+
+impl Origins {
+    #[inline]
+    fn number(&mut self, index: c_int, link: Link) -> u16 {
+        match self.last {
+            Some((origin, number)) if origin == (index, link) => number,
+            _ => self.look_up(index, link),
+        }
+    }
+
+    fn look_up(&mut self, index: c_int, link: Link) -> u16 {
+        let number = *self.numbers.entry((index, link.number())).or_insert_with(|| {
+            let name = self.only.clone().or_else(|| interface_name(index as u32));
+            self.interfaces.push(Interface { name, link_number: link.number() });
+            (self.interfaces.len() - 1) as u16
+        });
+        self.last = Some(((index, link), number));
+        number
     }
 }
 
@@ -220,25 +176,35 @@ fn word(block: &[u8], at: usize) -> Option<u32> {
     block.get(at..)?.first_chunk().copied().map(u32::from_ne_bytes)
 }
 
-fn decode_block(block: &mut [u8], link: Link, frames: &mut Vec<Frame>) -> Option<()> {
+fn decode_block(block: &mut [u8], origins: &mut Origins, frames: &mut Vec<Frame>) -> Option<()> {
+    const { assert!(offset_of!(FrameHeader, origin).is_multiple_of(libc::TPACKET_ALIGNMENT)) };
     let mut at = word(block, BLOCK_HEADER + offset_of!(tpacket_hdr_v1, offset_to_first_pkt))? as usize;
     for _ in 0..word(block, BLOCK_HEADER + offset_of!(tpacket_hdr_v1, num_pkts))? {
-        let bytes = block.get(at..at + size_of::<tpacket3_hdr>())?;
+        let bytes = block.get(at..at + size_of::<FrameHeader>())?;
         // SAFETY: there are enough bytes, and the header is all integers.
-        let header = unsafe { bytes.as_ptr().cast::<tpacket3_hdr>().read_unaligned() };
-        let mut record = Record {
-            time: (i64::from(header.tp_sec) * SECOND + i64::from(header.tp_nsec)).min(LATEST),
-            start: at as u32 + u32::from(header.tp_mac),
-            caplen: header.tp_snaplen,
-            len: header.tp_len,
-            link,
-            interface: 0,
+        let FrameHeader { frame, origin } = unsafe { bytes.as_ptr().cast::<FrameHeader>().read_unaligned() };
+        let (link, skipped) = match framed_link(origin.sll_hatype) {
+            Some(link) => (link, 0),
+            // On any other hardware, the kernel says where an IP header is.
+            None if matches!(u16::from_be(origin.sll_protocol), IPV4 | IPV6) => {
+                (Link::Ip, u32::from(frame.tp_net.saturating_sub(frame.tp_mac)))
+            }
+            None if origin.sll_hatype == libc::ARPHRD_NONE => (Link::Ip, 0),
+            None => (Link::Unknown, 0),
         };
-        if header.tp_status & libc::TP_STATUS_VLAN_VALID != 0 && link == Link::Ethernet {
-            restore_tag(block, &header, &mut record);
+        let mut record = Record {
+            time: (i64::from(frame.tp_sec) * SECOND + i64::from(frame.tp_nsec)).min(LATEST),
+            start: at as u32 + u32::from(frame.tp_mac) + skipped,
+            caplen: frame.tp_snaplen.saturating_sub(skipped),
+            len: frame.tp_len.saturating_sub(skipped),
+            link,
+            interface: origins.number(origin.sll_ifindex, link),
+        };
+        if frame.tp_status & libc::TP_STATUS_VLAN_VALID != 0 && link == Link::Ethernet {
+            restore_tag(block, &frame, &mut record);
         }
         Frame::decode(record, block, frames);
-        at += header.tp_next_offset as usize;
+        at += frame.tp_next_offset as usize;
     }
     Some(())
 }
@@ -246,10 +212,10 @@ fn decode_block(block: &mut [u8], link: Link, frames: &mut Vec<Frame>) -> Option
 /// Puts back the VLAN tag that the kernel took out, in the room reserved before the frame.
 fn restore_tag(block: &mut [u8], header: &tpacket3_hdr, record: &mut Record) {
     let start = record.start as usize - TAG_BYTES;
-    let Some(head) = block.get_mut(start..start + 2 * MAC_BYTES + TAG_BYTES) else { return };
+    let Some(head) = block.get_mut(start..start + ETHERTYPE + TAG_BYTES) else { return };
     let kind = if header.tp_status & libc::TP_STATUS_VLAN_TPID_VALID != 0 { header.hv1.tp_vlan_tpid } else { VLAN };
     head.copy_within(TAG_BYTES.., 0);
-    head[2 * MAC_BYTES..].copy_from_slice(&(u32::from(kind) << 16 | header.hv1.tp_vlan_tci & 0xffff).to_be_bytes());
+    head[ETHERTYPE..].copy_from_slice(&(u32::from(kind) << 16 | header.hv1.tp_vlan_tci & 0xffff).to_be_bytes());
     record.start = start as u32;
     record.caplen += TAG_BYTES as u32;
     record.len += TAG_BYTES as u32;

@@ -7,7 +7,7 @@
 use std::io;
 
 use super::format::Walked;
-use super::{Filter, Format};
+use super::{Format, Intake};
 use crate::packet::Frame;
 
 /// Room before a chunk's bytes for the start of the record that straddles into it.
@@ -23,6 +23,18 @@ pub enum ReadError {
     Damaged { offset: u64, reason: &'static str },
     #[error("reading failed at byte {offset}: {error}")]
     Failed { offset: u64, error: io::Error },
+    /// Likewise no failure.
+    #[error("the compressed data is cut off after byte {offset}")]
+    CutStream { offset: u64 },
+    /// In one of several files that are being merged.
+    #[error("{name}: {reason}")]
+    InMember { name: String, reason: String },
+}
+
+impl ReadError {
+    pub fn is_ordinary(&self) -> bool {
+        matches!(self, ReadError::CutShort { .. } | ReadError::CutStream { .. })
+    }
 }
 
 /// How far a file has been read for certain.
@@ -35,8 +47,14 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    pub fn offset(&self) -> u64 {
-        self.offset
+    /// What is amiss here, given what a walk found and what reading ended with.
+    pub(super) fn error(&self, damage: Option<&'static str>, error: Option<io::Error>) -> Option<ReadError> {
+        let offset = self.offset + self.carry.len() as u64;
+        let failed = |error: io::Error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => ReadError::CutStream { offset },
+            _ => error.downcast().unwrap_or_else(|error| ReadError::Failed { offset, error }),
+        };
+        damage.map(|reason| ReadError::Damaged { offset: self.offset, reason }).or(error.map(failed))
     }
 
     /// What is amiss if the file ends here.
@@ -84,14 +102,14 @@ impl Chunk {
     }
 
     /// Decodes from a guess at the first record, in the format that some earlier chunk ended with.
-    pub fn speculate(&mut self, format: &Format, filter: Option<&Filter>) -> &[Frame] {
+    pub fn speculate(&mut self, format: &Format, intake: &Intake) -> &[Frame] {
         let buffer = &self.buffer[..self.end];
         // The first place is kept for the straddling record, so that the others need not move.
         self.frames.clear();
         self.frames.push(Frame::default());
         self.guess = format.guess(buffer, self.start).map(|start| {
             let mut after = format.clone();
-            let walked = walk(&mut after, buffer, start..buffer.len(), filter, &mut self.frames);
+            let walked = walk(&mut after, buffer, start..buffer.len(), intake, &mut self.frames);
             Guess { start, before: format.clone(), after, walked }
         });
         &self.frames[1..]
@@ -99,14 +117,21 @@ impl Chunk {
 
     /// Settles the chunk's frames and moves the cursor past them. Gives how many of them are new:
     /// the rest, if there are any, are those that were speculated.
-    pub fn resolve(&mut self, cursor: &mut Cursor, filter: Option<&Filter>) -> (usize, Option<ReadError>) {
+    pub fn resolve(&mut self, cursor: &mut Cursor, intake: &Intake) -> (usize, Option<ReadError>) {
+        // A record that spans many chunks would otherwise be copied whole for each of them.
+        let own = &self.buffer[self.start..self.end];
+        if cursor.format.stated_length(&cursor.carry).is_some_and(|length| length > cursor.carry.len() + own.len()) {
+            cursor.carry.extend_from_slice(own);
+            self.frames.clear();
+            return (0, cursor.error(None, self.error.take()));
+        }
         let first = self.prepend(&cursor.carry);
         let buffer = &self.buffer[..self.end];
         let format = &mut cursor.format;
         let guess = self.guess.take();
         let until = guess.as_ref().map_or(buffer.len(), |guess| guess.start);
         self.straddling.clear();
-        let mut walked = walk(format, buffer, first..until, filter, &mut self.straddling);
+        let mut walked = walk(format, buffer, first..until, intake, &mut self.straddling);
         let new_frames = match guess {
             Some(guess) if walked.damage.is_none() && walked.end == guess.start && *format == guess.before => {
                 (*format, walked) = (guess.after, guess.walked);
@@ -116,7 +141,7 @@ impl Chunk {
             _ => {
                 std::mem::swap(&mut self.frames, &mut self.straddling);
                 if walked.damage.is_none() {
-                    walked = walk(format, buffer, walked.end..buffer.len(), filter, &mut self.frames);
+                    walked = walk(format, buffer, walked.end..buffer.len(), intake, &mut self.frames);
                 }
                 self.frames.len()
             }
@@ -124,9 +149,11 @@ impl Chunk {
         cursor.offset += (walked.end - first) as u64;
         cursor.carry.clear();
         cursor.carry.extend_from_slice(&buffer[walked.end..]);
-        let damaged = walked.damage.map(|reason| ReadError::Damaged { offset: cursor.offset, reason });
-        let failed = |error| ReadError::Failed { offset: cursor.offset + cursor.carry.len() as u64, error };
-        (new_frames, damaged.or_else(|| self.error.take().map(failed)))
+        (new_frames, cursor.error(walked.damage, self.error.take()))
+    }
+
+    pub fn frames_and_buffer(&mut self) -> (&mut Vec<Frame>, &[u8]) {
+        (&mut self.frames, &self.buffer[..self.end])
     }
 
     /// Puts bytes before the chunk's own, and gives where they begin.
@@ -148,13 +175,16 @@ fn walk(
     format: &mut Format,
     buffer: &[u8],
     starts: std::ops::Range<usize>,
-    filter: Option<&Filter>,
+    intake: &Intake,
     frames: &mut Vec<Frame>,
 ) -> Walked {
     let known = frames.len();
-    let walked = format.walk(buffer, starts.start, starts.end, frames);
-    if let Some(filter) = filter {
-        filter.retain(frames, known, buffer);
-    }
+    let walked = format.walk(
+        buffer,
+        starts,
+        #[inline(always)]
+        |record| Frame::decode(record, buffer, frames),
+    );
+    intake.apply(frames, known, buffer);
     walked
 }

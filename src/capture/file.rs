@@ -3,22 +3,24 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use super::compression::{Bytes, Compression};
 use super::format::ByteOrder;
 use super::pcap_file::{FILE_HEADER_BYTES, Pcap};
 use super::pcapng_file::{Pcapng, SECTION_HEADER};
-use super::{Chunk, Cursor, Filter, Format};
+use super::stored::{Progress, Stored};
+use super::{Cursor, Filter, Format};
 use crate::packet::Link;
 
-/// The first bytes of compressed files, each with the program that unpacks it.
-const COMPRESSED: [(&[u8], &str); 5] = [
-    (b"\x1f\x8b", "gzip"),
-    (b"\x28\xb5\x2f\xfd", "zstd"),
-    (b"\xfd7zXZ", "xz"),
-    (b"\x04\x22\x4d\x18", "lz4"),
-    (b"BZh", "bzip2"),
+/// The first bytes of what people take for captures, each with what it is and what makes a capture of it.
+const LOOKALIKES: [(&[u8], &str); 6] = [
+    (b"PK\x03\x04", "a zip archive; unpack it with `unzip`"),
+    (b"snoop\0", "a snoop capture; convert it with `editcap`"),
+    (b"GMBU", "a Network Monitor capture; convert it with `editcap`"),
+    (b"XCP\0", "a Sniffer capture; convert it with `editcap`"),
+    (b"\x34\xcd\xb2\xa1", "a pcap file of an old Linux variant; convert it with `editcap`"),
+    (b"\xa1\xb2\xcd\x34", "a pcap file of an old Linux variant; convert it with `editcap`"),
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -31,12 +33,16 @@ pub enum FileError {
     Empty,
     #[error("it ends inside its header")]
     CutHeader,
+    #[error("its compressed data is cut off before any of it can be unpacked")]
+    CutPacked,
     #[error("it is not a pcap or pcapng capture")]
     NotCapture,
-    #[error("it is compressed; unpack it on the way in, as in `{0} -dc FILE | wireql ... -r -`")]
-    Compressed(&'static str),
+    #[error("it is {0}")]
+    Lookalike(&'static str),
+    #[error("it holds no capture file")]
+    NoCaptures,
     #[error("its link type, {0}, is not supported; the supported ones are {supported}", supported = Link::SUPPORTED)]
-    UnknownLink(u32),
+    UnknownLink(u16),
     #[error("--filter does not apply to its link type: {0}")]
     Filter(String),
 }
@@ -44,53 +50,91 @@ pub enum FileError {
 /// The bytes that follow a file's first few.
 pub enum Input {
     /// Any worker can read any part.
-    Seekable(Seekable),
-    Pipe(File),
-}
-
-pub struct Seekable {
-    file: File,
-    /// As it was when opened. A capture that is still being written is read that far.
-    pub size: u64,
+    Seekable(Stored),
+    /// One thread must read it in order.
+    Stream(Bytes),
 }
 
 pub struct CaptureFile {
     pub name: String,
     pub input: Input,
     pub cursor: Cursor,
+    /// The bytes on disk. A pipe has none.
+    pub size: Option<u64>,
+    pub progress: Progress,
 }
 
 impl CaptureFile {
-    /// What messages call the file at `path`.
+    /// What messages call the file at `path`. A name in a folder is not ours, and may hold anything.
     pub fn name_of(path: &Path) -> String {
-        if path == "-" { "standard input".into() } else { path.display().to_string() }
+        if path == "-" { "standard input".into() } else { path.display().to_string().replace(char::is_control, "?") }
     }
 
-    pub fn open(path: &Path, filter: Option<&Filter>) -> Result<CaptureFile, FileError> {
-        let mut file =
-            if path == "-" { File::from(io::stdin().as_fd().try_clone_to_owned()?) } else { File::open(path)? };
+    /// A capture that has no packets.
+    pub fn empty() -> CaptureFile {
+        CaptureFile::of_pcapng(String::new(), Box::new(io::empty()), None, Progress::default())
+    }
+
+    pub(super) fn of_pcapng(name: String, bytes: Bytes, size: Option<u64>, progress: Progress) -> CaptureFile {
+        let cursor = Cursor { format: Format::Pcapng(Pcapng::default()), carry: Vec::new(), offset: 0 };
+        CaptureFile { name, input: Input::Stream(bytes), cursor, size, progress }
+    }
+
+    /// Unless it `stays_open`, a regular file holds a descriptor only while it is read from.
+    pub(super) fn open(path: &Path, progress: &Progress, stays_open: bool) -> Result<CaptureFile, FileError> {
+        let is_stdin = path == "-";
+        let mut file = if is_stdin { File::from(io::stdin().as_fd().try_clone_to_owned()?) } else { File::open(path)? };
         if file.is_terminal() {
             return Err(FileError::Terminal);
         }
-        let mut header = Vec::new();
-        (&file).take(FILE_HEADER_BYTES as u64).read_to_end(&mut header)?;
-        let cursor = recognise(header)?;
-        if let (Format::Pcap(pcap), Some(filter)) = (&cursor.format, filter) {
-            filter.program(Link::from_number(pcap.link_number)).map_err(|error| FileError::Filter(error.into()))?;
+        let (metadata, mut header) = (file.metadata()?, read_header(&file)?);
+        let (mut name, mut size) = (CaptureFile::name_of(path), None);
+        let mut input = if metadata.is_file() && file.stream_position()? == header.len() as u64 {
+            let mut stored = Stored::new((stays_open || is_stdin).then_some(file), path, &metadata, progress.clone());
+            (stored.position, size) = (header.len() as u64, Some(metadata.len()));
+            Input::Seekable(stored)
+        } else {
+            Input::Stream(Box::new(file))
+        };
+        if let Some(compression) = Compression::of(&header) {
+            let mut bytes = compression.unpack(io::Cursor::new(header).chain(input.into_bytes()))?;
+            header = read_header(&mut bytes)?;
+            input = Input::Stream(bytes);
+            // Byte offsets are those of the content.
+            name += " (unpacked)";
         }
-        let metadata = file.metadata()?;
-        let is_seekable = metadata.is_file() && file.stream_position()? == FILE_HEADER_BYTES as u64;
-        let input =
-            if is_seekable { Input::Seekable(Seekable { file, size: metadata.len() }) } else { Input::Pipe(file) };
-        Ok(CaptureFile { name: CaptureFile::name_of(path), input, cursor })
+        Ok(CaptureFile { name, input, cursor: recognise(header)?, size, progress: progress.clone() })
+    }
+
+    /// Refuses a file whose one link the filter does not suit.
+    pub(super) fn check(&self, filter: Option<&Filter>) -> Result<(), FileError> {
+        let (Format::Pcap(pcap), Some(filter)) = (&self.cursor.format, filter) else { return Ok(()) };
+        filter.program(pcap.link()).map(drop).map_err(|error| FileError::Filter(error.into()))
+    }
+}
+
+impl Input {
+    pub fn into_bytes(self) -> Bytes {
+        match self {
+            Input::Seekable(stored) => Box::new(stored),
+            Input::Stream(bytes) => bytes,
+        }
+    }
+}
+
+fn read_header(bytes: impl Read) -> Result<Vec<u8>, FileError> {
+    let mut header = Vec::new();
+    match bytes.take(FILE_HEADER_BYTES as u64).read_to_end(&mut header) {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(FileError::CutPacked),
+        read => Ok(read.map(|_| header)?),
     }
 }
 
 /// The cursor after a file's first bytes.
 pub(super) fn recognise(header: Vec<u8>) -> Result<Cursor, FileError> {
     if let Some(pcap) = Pcap::from_header(&header) {
-        if Link::from_number(pcap.link_number) == Link::Unknown {
-            return Err(FileError::UnknownLink(pcap.link_number));
+        if pcap.link() == Link::Unknown {
+            return Err(FileError::UnknownLink(pcap.interface.link_number));
         }
         return Ok(Cursor { format: Format::Pcap(pcap), carry: Vec::new(), offset: header.len() as u64 });
     }
@@ -98,35 +142,10 @@ pub(super) fn recognise(header: Vec<u8>) -> Result<Cursor, FileError> {
     if is_pcapng && header.len() == FILE_HEADER_BYTES {
         return Ok(Cursor { format: Format::Pcapng(Pcapng::default()), carry: header, offset: 0 });
     }
-    Err(match COMPRESSED.iter().find(|(magic, _)| header.starts_with(magic)) {
-        Some((_, program)) => FileError::Compressed(program),
+    Err(match LOOKALIKES.iter().find(|(magic, _)| header.starts_with(magic)) {
+        Some((_, what)) => FileError::Lookalike(what),
         None if header.is_empty() => FileError::Empty,
         None if is_pcapng || Pcap::magic(&header).is_some() => FileError::CutHeader,
         None => FileError::NotCapture,
     })
-}
-
-impl Seekable {
-    /// There is always one, if only an empty one to end the input.
-    pub fn chunks(&self, chunk_bytes: usize) -> u64 {
-        self.size.div_ceil(chunk_bytes as u64).max(1)
-    }
-
-    /// Chunks begin at multiples of their size, so that reads keep to the page cache's pages.
-    pub fn load(&self, index: u64, chunk_bytes: usize, chunk: &mut Chunk) {
-        let [start, end] =
-            [index, index + 1].map(|index| (index * chunk_bytes as u64).min(self.size).max(FILE_HEADER_BYTES as u64));
-        chunk.load((end - start) as usize, |buffer| {
-            let mut filled = 0;
-            while filled < buffer.len() {
-                match self.file.read_at(&mut buffer[filled..], start + filled as u64) {
-                    Ok(0) => return (filled, Some(io::Error::other("the file shrank while it was being read"))),
-                    Ok(length) => filled += length,
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                    Err(error) => return (filled, Some(error)),
-                }
-            }
-            (filled, None)
-        });
-    }
 }

@@ -1,20 +1,29 @@
 //! `--filter`: a tcpdump expression, compiled and run by libpcap.
 //!
-//! The kernel runs a filter after it has taken the VLAN tag out, so that `tcp port 80` matches
-//! tagged frames. To mean the same on a file, a filter here sees frames without their tags, unless
-//! it speaks of `vlan` itself.
+//! In tcpdump, `tcp port 80` misses packets behind a VLAN tag in a file and finds them live. Here a
+//! filter sees every frame as plain Ethernet, and so matches the packets that a query would, unless
+//! it speaks of the link's headers itself.
 
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_uint};
 use std::sync::OnceLock;
 
-use crate::packet::link::{MAC_BYTES, TAG_BYTES, TAGS};
 use crate::packet::{Frame, Link};
 
-/// libpcap's number for each link that a filter can be compiled for.
-const LINKS: [(Link, i32); 5] =
-    [(Link::Ethernet, 1), (Link::Cooked, 113), (Link::Cooked2, 276), (Link::Loopback, 0), (Link::Ip, 12)];
+/// An expression with one of these words sees frames as they are.
+const LINK_WORDS: [&str; 14] = [
+    "vlan", "mpls", "pppoes", "pppoed", "ppp", "wlan", "radio", "link", "0x8100", "0x88a8", "0x9100", "0x8847",
+    "0x8848", "0x8864",
+];
+/// libpcap's own number for raw IP, which is not that of the files.
+const DLT_RAW: i32 = if cfg!(target_os = "openbsd") { 14 } else { 12 };
+/// The bits of an instruction's class and mode, and their values in two kinds of load.
+const LOAD_BITS: u16 = 0xe6;
+const LOAD_ABSOLUTE: u16 = 0x20;
+const LOAD_LENGTH: u16 = 0x80;
+/// Offsets from here on are facts that only the kernel has.
+const METADATA: u32 = 0xffff_f000;
 
 /// One instruction of classic BPF, as both libpcap and the kernel lay it out.
 #[derive(Clone, Copy, Debug)]
@@ -37,27 +46,42 @@ unsafe extern "C" {
     fn pcap_offline_filter(program: *const RawProgram, header: *const pcap::PacketHeader, data: *const u8) -> c_int;
 }
 
+type Program = Result<Vec<Instruction>, String>;
+
 pub struct Filter {
-    pub(super) expression: String,
-    /// For each of [`LINKS`]. An expression such as `ether host ...` suits only some.
-    programs: Vec<Result<Vec<Instruction>, String>>,
-    pub(super) sees_tags: bool,
+    /// For each known link. An expression such as `ether host ...` suits only some.
+    programs: Vec<(Link, Program)>,
+    sees_link: bool,
     misfit: OnceLock<String>,
 }
 
 impl Filter {
     pub fn compile(expression: &str) -> Result<Filter, String> {
-        let programs: Vec<_> = LINKS.iter().map(|&(_, number)| compile(expression, number)).collect();
-        if let Some(Err(error)) = programs.first().filter(|_| programs.iter().all(Result::is_err)) {
-            return Err(error.clone());
+        let plain = compile(expression, Link::Ethernet);
+        let mut words = expression.split(|c: char| !c.is_ascii_alphanumeric());
+        let sees_link = plain.is_err() || words.any(|word| LINK_WORDS.iter().any(|w| w.eq_ignore_ascii_case(word)));
+        let program = |link| match link {
+            _ if sees_link => compile(expression, link),
+            // libpcap has no filters for NFLOG, whose packets are bare IP.
+            Link::Nflog => compile(expression, Link::Ip).and(plain.clone()),
+            _ => compile(expression, link).and(plain.clone()),
+        };
+        let programs: Vec<_> = Link::known().map(|link| (link, program(link))).collect();
+        match plain {
+            Err(error) if programs.iter().all(|(_, program)| program.is_err()) => Err(error),
+            _ => Ok(Filter { programs, sees_link, misfit: OnceLock::new() }),
         }
-        let sees_tags = expression.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| word == "vlan");
-        Ok(Filter { expression: expression.into(), programs, sees_tags, misfit: OnceLock::new() })
     }
 
     pub(super) fn program(&self, link: Link) -> Result<&[Instruction], &str> {
-        let at = LINKS.iter().position(|(known, _)| *known == link).ok_or("the link type is unknown")?;
-        self.programs[at].as_deref().map_err(String::as_str)
+        let (_, program) = self.programs.iter().find(|(known, _)| *known == link).ok_or("the link type is unknown")?;
+        program.as_deref().map_err(String::as_str)
+    }
+
+    /// Its program for Ethernet, unless a missing VLAN tag could change the answer.
+    pub(super) fn for_kernel(&self) -> Option<&[Instruction]> {
+        let program = self.program(Link::Ethernet).ok().filter(|_| !self.sees_link)?;
+        program.iter().all(|step| step.code & LOAD_BITS != LOAD_LENGTH).then_some(program)
     }
 
     /// Why some frame's link did not suit the filter, so that the frame was left out.
@@ -67,36 +91,31 @@ impl Filter {
 
     /// Removes the frames from `first` on that do not match.
     pub(super) fn retain(&self, frames: &mut Vec<Frame>, first: usize, buffer: &[u8]) {
-        let mut untagged = Vec::new();
-        frames.extract_if(first.., |frame| !self.matches(frame, buffer, &mut untagged)).for_each(drop);
+        let mut room = Vec::new();
+        frames.extract_if(first.., |frame| !self.matches(frame, buffer, &mut room)).for_each(drop);
     }
 
-    fn matches(&self, frame: &Frame, buffer: &[u8], untagged: &mut Vec<u8>) -> bool {
+    fn matches(&self, frame: &Frame, buffer: &[u8], room: &mut Vec<u8>) -> bool {
         let note = |reason: &&str| _ = self.misfit.get_or_init(|| (*reason).into());
         let Ok(program) = self.program(frame.link).inspect_err(note) else { return false };
-        let mut bytes = frame.bytes(buffer);
-        let (addresses, rest) = bytes.split_at(bytes.len().min(2 * MAC_BYTES));
-        let is_tag = |tag: &&[u8; TAG_BYTES]| TAGS.contains(&u16::from_be_bytes([tag[0], tag[1]]));
-        let hides_tags = frame.link == Link::Ethernet && !self.sees_tags;
-        let tag_bytes = if hides_tags { rest.as_chunks().0.iter().take_while(is_tag).count() * TAG_BYTES } else { 0 };
-        if tag_bytes > 0 {
-            untagged.clear();
-            untagged.extend(addresses.iter().chain(&rest[tag_bytes..]));
-            bytes = untagged;
-        }
+        let bytes = if self.sees_link { frame.bytes(buffer) } else { frame.as_plain_ethernet(buffer, room) };
         let ts = libc::timeval { tv_sec: 0, tv_usec: 0 };
-        let header =
-            pcap::PacketHeader { ts, caplen: bytes.len() as u32, len: frame.len.saturating_sub(tag_bytes as u32) };
+        let header = pcap::PacketHeader { ts, caplen: bytes.len() as u32, len: frame.len };
         let program = RawProgram { len: program.len() as c_uint, instructions: program.as_ptr() };
         // SAFETY: the program is libpcap's own, and it reads no more than `caplen` bytes of the data.
         unsafe { pcap_offline_filter(&program, &header, bytes.as_ptr()) != 0 }
     }
 }
 
-fn compile(expression: &str, link_number: i32) -> Result<Vec<Instruction>, String> {
+fn compile(expression: &str, link: Link) -> Program {
+    let link_number = if link == Link::Ip { DLT_RAW } else { link.number().into() };
     let program = pcap::Capture::dead(pcap::Linktype(link_number)).and_then(|dead| dead.compile(expression, true));
     let program = program.map_err(super::libpcap::describe)?;
     // SAFETY: `BpfInstruction` is a transparent wrapper of C's `bpf_insn`, which `Instruction` mirrors.
     let copy = |instruction: &pcap::BpfInstruction| unsafe { *std::ptr::from_ref(instruction).cast::<Instruction>() };
-    Ok(program.get_instructions().iter().map(copy).collect())
+    let program: Vec<Instruction> = program.get_instructions().iter().map(copy).collect();
+    if program.iter().any(|step| step.code & LOAD_BITS == LOAD_ABSOLUTE && step.constant >= METADATA) {
+        return Err("such frames do not record their direction or interface; try `ether src` or `ether dst`".into());
+    }
+    Ok(program)
 }

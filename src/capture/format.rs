@@ -1,8 +1,10 @@
 //! The formats of capture files, behind one interface that can start in the middle of a file.
 
+use std::ops::Range;
+
 use super::pcap_file::Pcap;
 use super::pcapng_file::Pcapng;
-use crate::packet::Frame;
+use crate::packet::{Interface, Record};
 
 /// No record is longer, so a damaged length never decides how much is allocated.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -26,11 +28,12 @@ pub struct Walked {
 }
 
 impl Format {
-    /// Decodes the whole records of `buffer` that begin in `from..until`.
-    pub(super) fn walk(&mut self, buffer: &[u8], from: usize, until: usize, frames: &mut Vec<Frame>) -> Walked {
+    /// Visits the whole records of `buffer` that begin in `starts`.
+    #[inline]
+    pub(super) fn walk(&mut self, buffer: &[u8], starts: Range<usize>, visit: impl FnMut(Record)) -> Walked {
         match self {
-            Format::Pcap(pcap) => pcap.walk(buffer, from, until, frames),
-            Format::Pcapng(pcapng) => pcapng.walk(buffer, from, until, frames),
+            Format::Pcap(pcap) => pcap.walk(buffer, starts, visit),
+            Format::Pcapng(pcapng) => pcapng.walk(buffer, starts, visit),
         }
     }
 
@@ -46,6 +49,14 @@ impl Format {
         std::iter::successors(self.guess(bytes, 1), |&at| self.skip_record(bytes, at)).any(|at| at == bytes.len())
     }
 
+    /// The length of the unfinished record at the start of `bytes`, if its header is whole and sound.
+    pub(super) fn stated_length(&self, bytes: &[u8]) -> Option<usize> {
+        match self {
+            Format::Pcap(pcap) => pcap.plausible_length(bytes),
+            Format::Pcapng(pcapng) => pcapng.stated_length(bytes),
+        }
+    }
+
     fn skip_record(&self, buffer: &[u8], at: usize) -> Option<usize> {
         let record = buffer.get(at..)?;
         let length = match self {
@@ -55,11 +66,17 @@ impl Format {
         length.map(|length| at + length)
     }
 
-    pub fn interface_names(&self) -> &[Option<String>] {
+    /// By [`Record::interface`]. The list only grows.
+    pub fn interfaces(&self) -> &[Interface] {
         match self {
-            Format::Pcap(_) => &[],
-            Format::Pcapng(pcapng) => pcapng.names(),
+            Format::Pcap(pcap) => std::slice::from_ref(&pcap.interface),
+            Format::Pcapng(pcapng) => pcapng.interfaces(),
         }
+    }
+
+    /// The packets that the file says were dropped as it was captured.
+    pub fn recorded_drops(&self) -> u64 {
+        if let Format::Pcapng(pcapng) = self { pcapng.drops() } else { 0 }
     }
 }
 

@@ -5,9 +5,10 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use pcap::{Active, Capture};
 
-use super::{BLOCK_TIMEOUT, OpenError, Opener, SNAP_BYTES, Socket};
+use super::socket::Take;
+use super::{ANY, BLOCK_TIMEOUT, OpenError, Opener, SNAP_BYTES, Socket};
 use crate::data::time::{LATEST, SECOND};
-use crate::packet::{Frame, Link, Record};
+use crate::packet::{Frame, Interface, Link, Record};
 
 /// Frames are copied out of libpcap's buffer until there are this many bytes of them.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -15,10 +16,10 @@ const BLOCK_BYTES: usize = 256 << 10;
 struct Handle {
     capture: Capture<Active>,
     link: Link,
+    interface: Interface,
     buffer: Vec<u8>,
     frames: Vec<Frame>,
     drops: u32,
-    error: Option<io::Error>,
     is_closed: bool,
 }
 
@@ -36,30 +37,29 @@ pub fn device_names() -> Vec<String> {
 pub fn open(opener: &Opener, name: &str) -> Result<Box<dyn Socket>, OpenError> {
     let activate = |capture: Capture<_>| {
         // libpcap refuses to make its `any` device promiscuous.
-        let capture = capture.promisc(opener.is_promiscuous && name != "any").snaplen(SNAP_BYTES as i32);
+        let capture = capture.promisc(opener.is_promiscuous && name != ANY).snaplen(SNAP_BYTES as i32);
         let buffer_bytes = opener.buffer_bytes.try_into().unwrap_or(i32::MAX);
         capture.timeout(BLOCK_TIMEOUT.as_millis() as i32).buffer_size(buffer_bytes).open()?.setnonblock()
     };
-    let mut capture = Capture::from_device(name).and_then(activate).map_err(|error| match describe(error) {
+    let capture = Capture::from_device(name).and_then(activate).map_err(|error| match describe(error) {
         // The crate gives libpcap's words and not its code.
         message if message.to_lowercase().contains("permi") => OpenError::Permission,
+        message if message.contains("not up") => OpenError::Down,
         message => OpenError::Other(io::Error::other(message)),
     })?;
-    let number = capture.get_datalink().0 as u32;
+    let number = capture.get_datalink().0 as u16;
     let link = Link::from_number(number);
     if link == Link::Unknown {
         return Err(OpenError::Unsupported(format!("its link type, {number}, is none of {}", Link::SUPPORTED)));
     }
-    if let Some(filter) = &opener.filter {
-        capture.filter(&filter.expression, true).map_err(|error| OpenError::Filter(describe(error)))?;
-    }
+    opener.check_filter(link)?;
     Ok(Box::new(Handle {
         capture,
         link,
+        interface: Interface { name: Some(name.into()), link_number: number },
         buffer: Vec::new(),
         frames: Vec::new(),
         drops: 0,
-        error: None,
         is_closed: false,
     }))
 }
@@ -70,15 +70,15 @@ impl Socket for Handle {
         if self.is_closed { -1 } else { self.capture.as_raw_fd() }
     }
 
-    fn read(&mut self, take: &mut dyn FnMut(&[Frame], &[u8])) -> bool {
+    fn read(&mut self, take: Take) -> bool {
         self.buffer.clear();
         self.frames.clear();
         while self.buffer.len() < BLOCK_BYTES && !self.is_closed {
             let packet = match self.capture.next_packet() {
                 Ok(packet) => packet,
                 Err(pcap::Error::TimeoutExpired) => break,
-                Err(error) => {
-                    (self.error, self.is_closed) = (Some(io::Error::other(describe(error))), true);
+                Err(_) => {
+                    self.is_closed = true;
                     break;
                 }
             };
@@ -89,18 +89,15 @@ impl Socket for Handle {
             let record = Record { time, start, caplen, len: packet.header.len, link: self.link, interface: 0 };
             Frame::decode(record, &self.buffer, &mut self.frames);
         }
-        take(&self.frames, &self.buffer);
-        !self.frames.is_empty()
+        let has_read = !self.frames.is_empty();
+        take(&mut self.frames, &self.buffer, std::slice::from_ref(&self.interface));
+        has_read
     }
 
     fn take_drops(&mut self) -> u64 {
         // libpcap's count is cumulative, and wraps at 32 bits.
         let total = self.capture.stats().map_or(self.drops, |stats| stats.dropped);
         total.wrapping_sub(std::mem::replace(&mut self.drops, total)).into()
-    }
-
-    fn take_error(&mut self) -> Option<io::Error> {
-        self.error.take()
     }
 
     fn is_orphaned(&self) -> bool {

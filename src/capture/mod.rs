@@ -2,26 +2,53 @@
 
 #[cfg(target_os = "linux")]
 mod af_packet;
+#[cfg(target_os = "linux")]
+mod bpf;
 mod chunk;
+mod compression;
+mod device;
+mod duplicates;
 mod file;
 mod filter;
 mod format;
+#[cfg(test)]
+mod hostile_tests;
+pub mod inputs;
+mod intake;
 mod libpcap;
+mod merge;
+#[cfg(target_os = "linux")]
+mod netlink;
+#[cfg(target_os = "linux")]
+mod nic;
 mod opener;
+#[cfg(target_os = "linux")]
+mod packet_socket;
 mod pcap_file;
 mod pcapng_file;
+mod pcapng_writer;
+mod records;
 mod socket;
 #[cfg(target_os = "linux")]
 mod steering;
+mod stored;
 #[cfg(test)]
 mod tests;
 
 pub use chunk::{Chunk, Cursor, ReadError};
-pub use file::{CaptureFile, Input, Seekable};
+pub use compression::Bytes;
+pub use device::{Device, Health, Monitor, Trouble};
+pub use duplicates::Duplicates;
+pub use file::{CaptureFile, Input};
 pub use filter::Filter;
 pub use format::Format;
-pub use opener::{Backend, OpenError, Opener};
+pub use inputs::Remark;
+pub use intake::Intake;
+pub use opener::{ANY, Backend, OpenError, Opened, Opener};
+pub use pcapng_writer::PcapngWriter;
+use records::Records;
 pub use socket::{BLOCK_TIMEOUT, Socket, wait_readable};
+pub use stored::{Stored, identity, uninterrupted};
 
 /// The most bytes of a frame that are captured live, and that any pcap file may hold.
 const SNAP_BYTES: u32 = 262_144;

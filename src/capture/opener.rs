@@ -4,7 +4,11 @@ use std::io;
 use std::sync::Arc;
 
 use super::socket::interface_index;
-use super::{Filter, Socket, libpcap};
+use super::{Intake, Monitor, Socket, libpcap};
+use crate::packet::Link;
+
+/// The name that stands for all interfaces.
+pub const ANY: &str = "any";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Backend {
@@ -48,7 +52,7 @@ impl From<io::Error> for OpenError {
 pub struct Opener {
     pub backend: Backend,
     pub workers: usize,
-    pub filter: Option<Arc<Filter>>,
+    pub intake: Arc<Intake>,
     pub is_promiscuous: bool,
     /// The size of each worker's ring in the kernel.
     pub buffer_bytes: usize,
@@ -57,27 +61,55 @@ pub struct Opener {
     pub seed: u64,
 }
 
+pub struct Opened {
+    /// One for each worker, or under libpcap only one.
+    pub sockets: Vec<Box<dyn Socket>>,
+    /// Capture goes on without one.
+    pub monitor: io::Result<Box<dyn Monitor>>,
+}
+
 impl Opener {
-    /// The sockets of an interface: one for each worker, or under libpcap only one.
-    pub fn open(&self, name: &str) -> Result<Vec<Box<dyn Socket>>, OpenError> {
-        let index = interface_index(name);
+    pub fn open(&self, name: &str) -> Result<Opened, OpenError> {
+        let index = interface_index(name).or((name == ANY).then_some(0));
         if index.is_none() {
             let devices = libpcap::device_names();
             if !devices.iter().any(|device| device == name) {
                 return Err(OpenError::Unknown(devices));
             }
         }
-        match (self.backend, (self.backend != Backend::Libpcap).then(|| self.open_af_packet(index))) {
-            (_, None) | (Backend::Auto, Some(Err(OpenError::Unsupported(_)))) => Ok(vec![libpcap::open(self, name)?]),
-            (_, Some(opened)) => opened,
+        // First, so that it knows of all that happens to the sockets.
+        let monitor = index.map_or(Err(io::ErrorKind::Unsupported.into()), |index| open_monitor(name, index));
+        if monitor.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NetworkDown) {
+            return Err(OpenError::Down);
+        }
+        let sockets = match (self.backend, (self.backend != Backend::Libpcap).then(|| self.open_af_packet(name, index)))
+        {
+            (_, None) | (Backend::Auto, Some(Err(OpenError::Unsupported(_)))) => vec![libpcap::open(self, name)?],
+            (_, Some(opened)) => opened?,
+        };
+        Ok(Opened { sockets, monitor })
+    }
+
+    fn open_af_packet(&self, name: &str, index: Option<u32>) -> Result<Vec<Box<dyn Socket>>, OpenError> {
+        match index {
+            #[cfg(target_os = "linux")]
+            Some(index) => super::af_packet::open(self, name, index),
+            _ => Err(OpenError::Unsupported(format!("AF_PACKET cannot capture on {name}"))),
         }
     }
 
-    fn open_af_packet(&self, index: Option<u32>) -> Result<Vec<Box<dyn Socket>>, OpenError> {
-        match index {
-            #[cfg(target_os = "linux")]
-            Some(index) => super::af_packet::open(self, index),
-            _ => Err(OpenError::Unsupported("AF_PACKET cannot capture on it".into())),
-        }
+    pub(super) fn check_filter(&self, link: Link) -> Result<(), OpenError> {
+        let misfit = self.intake.filter.as_ref().and_then(|filter| filter.program(link).err());
+        misfit.map_or(Ok(()), |reason| Err(OpenError::Filter(reason.into())))
     }
+}
+
+#[cfg(target_os = "linux")]
+fn open_monitor(name: &str, index: u32) -> io::Result<Box<dyn Monitor>> {
+    Ok(Box::new(super::nic::Nic::open(name, index)?))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn open_monitor(_name: &str, _index: u32) -> io::Result<Box<dyn Monitor>> {
+    Err(io::ErrorKind::Unsupported.into())
 }

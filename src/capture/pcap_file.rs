@@ -1,9 +1,11 @@
 //! The pcap file format, in either byte order and either resolution.
 
+use std::ops::Range;
+
 use super::SNAP_BYTES;
 use super::format::{ByteOrder, MAX_RECORD_BYTES, Walked};
 use crate::data::time::{LATEST, SECOND};
-use crate::packet::{Frame, Link, Record};
+use crate::packet::{Interface, Link, Record};
 
 pub const FILE_HEADER_BYTES: usize = 24;
 const RECORD_HEADER_BYTES: usize = 16;
@@ -13,12 +15,12 @@ const MAX_WIRE_BYTES: u32 = 64 << 20;
 const MICROSECOND_MAGIC: u32 = 0xa1b2_c3d4;
 const NANOSECOND_MAGIC: u32 = 0xa1b2_3c4d;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pcap {
     order: ByteOrder,
     tick_ns: i64,
     max_caplen: u32,
-    pub link_number: u32,
+    pub interface: Interface,
 }
 
 impl Pcap {
@@ -35,22 +37,28 @@ impl Pcap {
         let (order, tick_ns) = Pcap::magic(header)?;
         // Real files hold records longer than their stated snap length.
         let max_caplen = order.u32(header, 16)?.clamp(SNAP_BYTES, MAX_RECORD_BYTES as u32 / 2);
-        Some(Pcap { order, tick_ns, max_caplen, link_number: order.u32(header, 20)? & 0xffff })
+        // The number's upper half tells of checksums.
+        let interface = Interface { name: None, link_number: order.u32(header, 20)? as u16 };
+        Some(Pcap { order, tick_ns, max_caplen, interface })
     }
 
-    pub fn walk(&self, buffer: &[u8], from: usize, until: usize, frames: &mut Vec<Frame>) -> Walked {
+    pub fn link(&self) -> Link {
+        Link::from_number(self.interface.link_number)
+    }
+
+    pub fn walk(&self, buffer: &[u8], starts: Range<usize>, visit: impl FnMut(Record)) -> Walked {
         // With the byte order a constant, the loop has no test of it.
         if self.order.is_big {
-            self.walk_in(ByteOrder { is_big: true }, buffer, from, until, frames)
+            self.walk_in(ByteOrder { is_big: true }, buffer, starts, visit)
         } else {
-            self.walk_in(ByteOrder { is_big: false }, buffer, from, until, frames)
+            self.walk_in(ByteOrder { is_big: false }, buffer, starts, visit)
         }
     }
 
     #[inline(always)]
-    fn walk_in(&self, order: ByteOrder, buffer: &[u8], mut at: usize, until: usize, frames: &mut Vec<Frame>) -> Walked {
-        let link = Link::from_number(self.link_number);
-        while at < until
+    fn walk_in(&self, order: ByteOrder, buffer: &[u8], starts: Range<usize>, mut visit: impl FnMut(Record)) -> Walked {
+        let (link, mut at) = (self.link(), starts.start);
+        while at < starts.end
             && let Some([seconds, ticks, caplen, len]) = record_header(order, &buffer[at..])
         {
             if (caplen > len || len.wrapping_sub(1) >= self.max_caplen)
@@ -63,7 +71,7 @@ impl Pcap {
                 break;
             }
             let time = (i64::from(seconds) * SECOND + i64::from(ticks) * self.tick_ns).min(LATEST);
-            Frame::decode(Record { time, start: start as u32, caplen, len, link, interface: 0 }, buffer, frames);
+            visit(Record { time, start: start as u32, caplen, len, link, interface: 0 });
             at = start + caplen as usize;
         }
         Walked { end: at, damage: None }

@@ -1,22 +1,26 @@
 //! The pcapng file format: sections, their interfaces, and the three kinds of packet block.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::format::{ByteOrder, MAX_RECORD_BYTES, Walked};
 use crate::data::time::{LATEST, SECOND};
-use crate::packet::{Frame, Link, Record};
+use crate::packet::{Interface, Link, Record};
 
 pub const SECTION_HEADER: u32 = 0x0a0d_0d0a;
-const INTERFACE_DESCRIPTION: u32 = 1;
+pub const INTERFACE_DESCRIPTION: u32 = 1;
 const OBSOLETE_PACKET: u32 = 2;
 const SIMPLE_PACKET: u32 = 3;
-const ENHANCED_PACKET: u32 = 6;
-const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
+const INTERFACE_STATISTICS: u32 = 5;
+pub const ENHANCED_PACKET: u32 = 6;
+pub const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
 
 const END_OF_OPTIONS: u16 = 0;
-const IF_NAME: u16 = 2;
-const IF_TSRESOL: u16 = 9;
+pub const IF_NAME: u16 = 2;
+pub const IF_TSRESOL: u16 = 9;
 const IF_TSOFFSET: u16 = 14;
+const ISB_IFDROP: u16 = 5;
+const ISB_OSDROP: u16 = 7;
 
 /// A block's type and length come before its body, and its length again after it.
 const BODY: usize = 8;
@@ -32,23 +36,27 @@ const TOO_SHORT: Damage = "a block is too short for what it holds";
 pub struct Pcapng {
     order: ByteOrder,
     /// Those of the present section. Shared, since every chunk takes a copy of the format.
+    described: Arc<Vec<Description>>,
+    /// Of all sections, so that a frame's number for one outlives its section.
     interfaces: Arc<Vec<Interface>>,
-    /// Of all sections, so that a frame's number for its name outlives its section.
-    names: Arc<Vec<Option<String>>>,
+    /// Those that the sections before this one recorded.
+    earlier_drops: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Interface {
+struct Description {
     link: Link,
     snaplen: u32,
     ticks_per_second: u128,
     /// 0 if a tick is no whole number of nanoseconds.
     tick_ns: u32,
     offset_seconds: i64,
-    name: u16,
+    /// Its place among the interfaces of all sections.
+    number: u16,
+    drops: u64,
 }
 
-impl Interface {
+impl Description {
     #[inline]
     fn time(&self, ticks: u64) -> i64 {
         let ns = match self.tick_ns {
@@ -60,13 +68,18 @@ impl Interface {
 }
 
 impl Pcapng {
-    pub fn names(&self) -> &[Option<String>] {
-        &self.names
+    pub fn interfaces(&self) -> &[Interface] {
+        &self.interfaces
     }
 
-    pub fn walk(&mut self, buffer: &[u8], mut at: usize, until: usize, frames: &mut Vec<Frame>) -> Walked {
-        while at < until {
-            match self.block(buffer, at, frames) {
+    pub fn drops(&self) -> u64 {
+        self.described.iter().fold(self.earlier_drops, |sum, interface| sum.saturating_add(interface.drops))
+    }
+
+    pub fn walk(&mut self, buffer: &[u8], starts: Range<usize>, mut visit: impl FnMut(Record)) -> Walked {
+        let mut at = starts.start;
+        while at < starts.end {
+            match self.block(buffer, at, &mut visit) {
                 Ok(Some(length)) => at += length,
                 stop => return Walked { end: at, damage: stop.err() },
             }
@@ -81,9 +94,15 @@ impl Pcapng {
         framed(self.order, bytes).ok()?.map(<[u8]>::len)
     }
 
+    pub fn stated_length(&self, bytes: &[u8]) -> Option<usize> {
+        // A new section's length is in its own byte order.
+        self.order.u32(bytes, 0).filter(|&kind| kind != SECTION_HEADER && framed(self.order, bytes).is_ok())?;
+        self.order.u32(bytes, 4).map(|length| length as usize)
+    }
+
     /// Reads the block at `at` and gives its length, or `None` if it is not all there.
     #[inline(always)]
-    fn block(&mut self, buffer: &[u8], at: usize, frames: &mut Vec<Frame>) -> Result<Option<usize>, Damage> {
+    fn block(&mut self, buffer: &[u8], at: usize, visit: &mut impl FnMut(Record)) -> Result<Option<usize>, Damage> {
         let bytes = &buffer[at..];
         let (Some(kind), Some(first_word)) = (self.order.u32(bytes, 0), ByteOrder { is_big: true }.u32(bytes, BODY))
         else {
@@ -100,10 +119,11 @@ impl Pcapng {
         let body = &block[BODY..block.len() - (FRAMING_BYTES - BODY)];
         match kind {
             ENHANCED_PACKET | OBSOLETE_PACKET | SIMPLE_PACKET => {
-                Frame::decode(self.packet(kind, body, at + BODY)?, buffer, frames);
+                visit(self.packet(kind, body, at + BODY)?);
             }
             SECTION_HEADER if order.u16(body, 4) != Some(1) => return Err("a section is not of pcapng version 1"),
-            SECTION_HEADER => (self.order, self.interfaces) = (order, Arc::default()),
+            SECTION_HEADER => (self.earlier_drops, self.order, self.described) = (self.drops(), order, Arc::default()),
+            INTERFACE_STATISTICS => self.note_drops(body),
             INTERFACE_DESCRIPTION => self.describe_interface(body)?,
             _ => {}
         }
@@ -118,7 +138,7 @@ impl Pcapng {
             OBSOLETE_PACKET => self.order.u16(body, 0).ok_or(TOO_SHORT)?.into(),
             _ => 0,
         };
-        let interface = self.interfaces.get(number).ok_or("a packet names an interface that was never described")?;
+        let interface = self.described.get(number).ok_or("a packet names an interface that was never described")?;
         let (time, caplen, len, data) = if kind == SIMPLE_PACKET {
             // Such a block has no time, and its captured length is implied.
             let len = word(0)?;
@@ -135,7 +155,7 @@ impl Pcapng {
             caplen,
             len,
             link: interface.link,
-            interface: interface.name,
+            interface: interface.number,
         })
     }
 
@@ -143,11 +163,8 @@ impl Pcapng {
         let order = self.order;
         let (link, snaplen) = order.u16(body, 0).zip(order.u32(body, 4)).ok_or(TOO_SHORT)?;
         let (mut name, mut resolution, mut offset_seconds) = (None, 6, 0);
-        let mut options = &body[8..];
-        while let Some((code, length)) =
-            order.u16(options, 0).zip(order.u16(options, 2)).filter(|o| o.0 != END_OF_OPTIONS)
-        {
-            let value = options.get(4..4 + usize::from(length)).ok_or(TOO_SHORT)?;
+        for option in options(order, &body[8..]) {
+            let (code, value) = option?;
             match code {
                 IF_NAME => {
                     name = Some(
@@ -160,30 +177,55 @@ impl Pcapng {
                 IF_TSOFFSET => offset_seconds = order.i64(value, 0).ok_or(TOO_SHORT)?,
                 _ => {}
             }
-            options = options.get(4 + value.len().next_multiple_of(4)..).unwrap_or_default();
         }
         let base: u128 = if resolution & 0x80 == 0 { 10 } else { 2 };
         let ticks_per_second =
             base.checked_pow((resolution & 0x7f).into()).ok_or("an interface's time resolution is impossible")?;
         let is_whole = (SECOND as u128).is_multiple_of(ticks_per_second);
-        if self.interfaces.len().max(self.names.len()) >= MAX_INTERFACES {
+        if self.described.len().max(self.interfaces.len()) >= MAX_INTERFACES {
             return Err("the file describes more than 4096 interfaces");
         }
-        let known = self.names.iter().position(|known| *known == name);
-        let number = known.unwrap_or(self.names.len());
+        let interface = Interface { name, link_number: link };
+        let known = self.interfaces.iter().position(|known| *known == interface);
+        let number = known.unwrap_or(self.interfaces.len());
         if known.is_none() {
-            Arc::make_mut(&mut self.names).push(name);
+            Arc::make_mut(&mut self.interfaces).push(interface);
         }
-        Arc::make_mut(&mut self.interfaces).push(Interface {
-            link: Link::from_number(link.into()),
+        Arc::make_mut(&mut self.described).push(Description {
+            link: Link::from_number(link),
             snaplen: if snaplen == 0 { u32::MAX } else { snaplen },
             ticks_per_second,
             tick_ns: if is_whole { (SECOND as u128 / ticks_per_second) as u32 } else { 0 },
             offset_seconds,
-            name: number as u16,
+            number: number as u16,
+            drops: 0,
         });
         Ok(())
     }
+
+    /// The counters only inform, so a block that makes no sense is passed over.
+    fn note_drops(&mut self, body: &[u8]) {
+        let order = self.order;
+        let counters = options(order, body.get(12..).unwrap_or_default()).map_while(Result::ok);
+        let drops = counters.filter(|(code, _)| matches!(*code, ISB_IFDROP | ISB_OSDROP));
+        // All ones is how some writers say that they do not know.
+        let drops =
+            drops.filter_map(|(_, value)| u64::try_from(order.i64(value, 0)?).ok()).fold(0, u64::saturating_add);
+        let number = order.u32(body, 0).map_or(usize::MAX, |number| number as usize);
+        if self.described.get(number).is_some_and(|interface| interface.drops < drops) {
+            Arc::make_mut(&mut self.described)[number].drops = drops;
+        }
+    }
+}
+
+/// Each option's code and value.
+fn options(order: ByteOrder, mut bytes: &[u8]) -> impl Iterator<Item = Result<(u16, &[u8]), Damage>> {
+    std::iter::from_fn(move || {
+        let (code, length) = order.u16(bytes, 0).zip(order.u16(bytes, 2)).filter(|o| o.0 != END_OF_OPTIONS)?;
+        let value = bytes.get(4..4 + usize::from(length));
+        bytes = bytes.get(4 + usize::from(length).next_multiple_of(4)..).unwrap_or_default();
+        Some(value.map(|value| (code, value)).ok_or(TOO_SHORT))
+    })
 }
 
 /// The block at the start of `bytes`, or `None` if it is not all there.

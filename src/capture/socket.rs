@@ -2,26 +2,25 @@
 
 #![allow(unsafe_code)]
 
-use std::io;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
-use crate::packet::Frame;
+use crate::packet::{Frame, Interface};
 
 /// The longest that a captured frame waits in the kernel for others to join it.
 pub const BLOCK_TIMEOUT: Duration = Duration::from_millis(50);
 
+/// Takes some frames, the buffer that holds their bytes, and the interfaces that they number.
+pub type Take<'a> = &'a mut dyn FnMut(&mut Vec<Frame>, &[u8], &[Interface]);
+
 pub trait Socket: Send {
     fn descriptor(&self) -> RawFd;
 
-    /// Passes the next block of frames, and their buffer, to `take`. False if none is ready.
-    fn read(&mut self, take: &mut dyn FnMut(&[Frame], &[u8])) -> bool;
+    /// Passes the next block of frames to `take`. False if none is ready.
+    fn read(&mut self, take: Take) -> bool;
 
     /// The frames that the kernel has had no room for since the last call.
     fn take_drops(&mut self) -> u64;
-
-    /// What has gone wrong since the last call. Until this is asked, the socket stays readable.
-    fn take_error(&mut self) -> Option<io::Error>;
 
     /// Whether its interface has gone, so that only a new socket could capture on one of that name.
     fn is_orphaned(&self) -> bool;
@@ -42,4 +41,13 @@ pub fn interface_index(name: &str) -> Option<u32> {
     let name = std::ffi::CString::new(name).ok()?;
     // SAFETY: the name is a C string that outlives the call.
     Some(unsafe { libc::if_nametoindex(name.as_ptr()) }).filter(|&index| index != 0)
+}
+
+#[cfg(target_os = "linux")]
+pub fn interface_name(index: u32) -> Option<String> {
+    let mut name = [0u8; libc::IFNAMSIZ];
+    // SAFETY: the buffer has the size that the call needs. If it fails, the name stays empty.
+    unsafe { libc::if_indextoname(index, name.as_mut_ptr().cast()) };
+    let name = std::ffi::CStr::from_bytes_until_nul(&name).ok().filter(|name| !name.is_empty())?;
+    Some(name.to_string_lossy().into_owned())
 }

@@ -1,96 +1,123 @@
 //! The classic BPF programs that the kernel runs for us: which frames to capture, and for which worker.
 
-use libc::{BPF_A, BPF_ABS, BPF_ALU, BPF_H, BPF_IMM, BPF_IND, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_LDX, BPF_MEM};
-use libc::{BPF_MISC, BPF_MUL, BPF_RET, BPF_RSH, BPF_ST, BPF_TAX, BPF_W, BPF_X, BPF_XOR, SKF_AD_OFF, SKF_NET_OFF};
+use libc::{
+    BPF_A, BPF_ABS, BPF_ADD, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_K, BPF_LD, BPF_LDX, BPF_MEM,
+};
+use libc::{BPF_MISC, BPF_MUL, BPF_RET, BPF_RSH, BPF_ST, BPF_TAX, BPF_TXA, BPF_W, BPF_X, BPF_XOR, SKF_NET_OFF};
 
 use super::SNAP_BYTES;
+use super::bpf::{Assembler, Place};
 use super::filter::Instruction;
-use crate::packet::link::{self, TAG_BYTES, TAGS};
-use crate::packet::{ipv4, ipv6};
+use crate::packet::ethernet::{self, ETHERTYPE, IPV4, IPV6, MPLS, PPPOE_SESSION, TAG_BYTES, TAGS};
+use crate::packet::{ipv4, ipv6, mpls, ppp};
 
-/// How many VLAN tags are looked past, beyond the one that the kernel has removed.
-const INNER_TAGS: usize = 2;
-
-fn statement(code: u32, constant: u32) -> Instruction {
-    Instruction { code: code as u16, jump_if_true: 0, jump_if_false: 0, constant }
-}
-
-fn jump_if(value: impl Into<u32>, when_equal: usize, otherwise: usize) -> Instruction {
-    Instruction {
-        jump_if_true: when_equal as u8,
-        jump_if_false: otherwise as u8,
-        ..statement(BPF_JMP | BPF_JEQ | BPF_K, value.into())
-    }
-}
-
-fn load_metadata(item: i32) -> Instruction {
-    statement(BPF_LD | BPF_W | BPF_ABS, (SKF_AD_OFF + item) as u32)
-}
-
-fn load_network(size: u32, mode: u32, offset: usize) -> Instruction {
-    statement(BPF_LD | size | mode, (SKF_NET_OFF + offset as i32) as u32)
-}
+/// How many VLAN tags are looked past, beyond the one that the kernel has removed; and how many labels.
+const INNER_TAGS: usize = 3;
+const LABELS: usize = 8;
+const RETURN: u32 = BPF_RET | BPF_K;
+const OUTGOING: [u16; 1] = [libc::PACKET_OUTGOING as u16];
 
 pub fn reject_all() -> Vec<Instruction> {
-    vec![statement(BPF_RET | BPF_K, 0)]
+    let mut code = Assembler::default();
+    code.op(RETURN, 0);
+    code.program
 }
 
 /// A socket's filter. What it returns is the snap length.
-pub fn intake(filter: Option<&[Instruction]>, is_loopback: bool) -> Vec<Instruction> {
-    let mut program = Vec::new();
-    if is_loopback {
-        // Loopback shows each packet as sent and again as received.
-        program.extend([load_metadata(libc::SKF_AD_PKTTYPE), jump_if(libc::PACKET_OUTGOING, 0, 1)]);
-        program.extend(reject_all());
+///
+/// `--filter` has the last word in the workers. Here it only turns away the frames that it sees
+/// as they will: plain Ethernet and IP, once the kernel has taken a tag out.
+pub fn intake(filter: Option<&[Instruction]>) -> Vec<Instruction> {
+    let (mut code, [mut once, mut accept]) = (Assembler::default(), <[Place; 2]>::default());
+    // Loopback shows each packet as sent and again as received.
+    code.load_metadata(libc::SKF_AD_PKTTYPE).jump_unless(&OUTGOING, &mut once);
+    code.load_metadata(libc::SKF_AD_HATYPE).jump_unless(&[libc::ARPHRD_LOOPBACK], &mut once).op(RETURN, 0).mark(once);
+    if let Some(filter) = filter {
+        code.load_metadata(libc::SKF_AD_HATYPE).jump_unless(&[libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK], &mut accept);
+        code.op(BPF_LD | BPF_H | BPF_ABS, ETHERTYPE as u32).jump_unless(&[IPV4, IPV6], &mut accept);
+        let accepts = |step: &Instruction| u32::from(step.code) == RETURN && step.constant != 0;
+        let widened =
+            |&step: &Instruction| if accepts(&step) { Instruction { constant: SNAP_BYTES, ..step } } else { step };
+        code.program.extend(filter.iter().map(widened));
     }
-    let accept = statement(BPF_RET | BPF_K, SNAP_BYTES);
-    let widened = |&step: &Instruction| if step.code == accept.code && step.constant != 0 { accept } else { step };
-    program.extend(filter.unwrap_or(&[accept]).iter().map(widened));
-    program
+    code.mark(accept).op(RETURN, SNAP_BYTES);
+    code.program
+}
+
+/// Accepts the arriving frames that the host may count as dropped for having no protocol for them.
+///
+/// It counts untagged ones only under an ingress filter, so those that can make up a link's whole
+/// traffic are left out: they would cancel any real loss.
+pub fn unwanted(host_has_ipv6: bool) -> Vec<Instruction> {
+    let (mut code, [mut wanted, mut unwanted]) = (Assembler::default(), <[Place; 2]>::default());
+    code.load_metadata(libc::SKF_AD_PKTTYPE).jump_if(&OUTGOING, &mut wanted);
+    code.load_metadata(libc::SKF_AD_PROTOCOL).jump_if(&[IPV4, IPV6][..1 + usize::from(host_has_ipv6)], &mut wanted);
+    code.jump_unless(&[MPLS[0], PPPOE_SESSION], &mut unwanted);
+    code.load_metadata(libc::SKF_AD_VLAN_TAG_PRESENT).jump_if(&[0], &mut wanted);
+    code.mark(unwanted).op(RETURN, 1).mark(wanted).op(RETURN, 0);
+    code.program
 }
 
 /// The fanout program: a keyed hash of one address, which the kernel takes modulo the workers.
 /// What is not IP goes to the first worker.
+///
+/// Throughout, X is the offset of the next header from the kernel's own idea of the network header.
 pub fn by_address(uses_destination: bool, seed: u64) -> Vec<Instruction> {
-    // X is the offset of the IP header, and A the ethertype that names it.
-    let mut program = vec![load_metadata(libc::SKF_AD_PROTOCOL), statement(BPF_LDX | BPF_IMM, 0)];
-    for depth in 0..INNER_TAGS {
-        program.extend(TAGS.iter().enumerate().map(|(at, &tag)| match TAGS.len() - 1 - at {
-            0 => jump_if(tag, 0, 2),
-            later => jump_if(tag, later, 0),
-        }));
-        program.push(load_network(BPF_H, BPF_ABS, depth * TAG_BYTES + 2));
-        program.push(statement(BPF_LDX | BPF_IMM, ((depth + 1) * TAG_BYTES) as u32));
+    let mut code = Assembler::default();
+    let [mut ip, mut pppoe, mut bottom, mut v6, mut other] = <[Place; 5]>::default();
+    code.load_metadata(libc::SKF_AD_PROTOCOL).op(BPF_LDX | BPF_IMM, 0);
+    skip_tags(&mut code);
+    code.jump_if(&[IPV4, IPV6], &mut ip).jump_if(&[PPPOE_SESSION], &mut pppoe).jump_unless(&MPLS, &mut other);
+    for _ in 0..LABELS {
+        advance(&mut code, mpls::ENTRY_BYTES);
+        load(&mut code, BPF_B, -2).op(BPF_ALU | BPF_AND | BPF_K, 1).jump_if(&[1], &mut bottom);
     }
-    let (v4, v6) = if uses_destination { (ipv4::DESTINATION, ipv6::DESTINATION) } else { (ipv4::SOURCE, ipv6::SOURCE) };
-    for (ethertype, offset, words) in [(link::IPV4, v4, 1), (link::IPV6, v6, 4)] {
-        let hash = hash_words(offset, words, seed as u32);
-        program.push(jump_if(ethertype, 0, hash.len()));
-        program.extend(hash);
+    // A first digit of 0 is the control word of a pseudowire, which an Ethernet header follows.
+    load(code.mark(bottom), BPF_B, 0).op(BPF_ALU | BPF_RSH | BPF_K, 4).jump_unless(&[0], &mut ip);
+    advance(&mut code, mpls::CONTROL_WORD_BYTES + ethernet::HEADER_BYTES);
+    load(&mut code, BPF_H, -2);
+    skip_tags(&mut code);
+    code.jump(&mut ip).mark(pppoe);
+    advance(&mut code, ppp::PPPOE_BYTES + 2);
+
+    let offsets = if uses_destination { [ipv4::DESTINATION, ipv6::DESTINATION] } else { [ipv4::SOURCE, ipv6::SOURCE] };
+    load(code.mark(ip), BPF_B, 0).op(BPF_ALU | BPF_RSH | BPF_K, 4).jump_if(&[6], &mut v6).jump_unless(&[4], &mut other);
+    hash_words(&mut code, offsets[0], 1, seed as u32);
+    hash_words(code.mark(v6), offsets[1], 4, seed as u32);
+    code.mark(other).op(RETURN, 0);
+    code.program
+}
+
+/// Loads from `offset` past X.
+fn load(code: &mut Assembler, size: u32, offset: i32) -> &mut Assembler {
+    code.op(BPF_LD | size | BPF_IND, (SKF_NET_OFF + offset) as u32)
+}
+
+fn advance(code: &mut Assembler, bytes: usize) {
+    code.op(BPF_MISC | BPF_TXA, 0).op(BPF_ALU | BPF_ADD | BPF_K, bytes as u32).op(BPF_MISC | BPF_TAX, 0);
+}
+
+/// Given an ethertype in A, leaves there the first that is no tag's.
+fn skip_tags(code: &mut Assembler) {
+    let mut untagged = Place::default();
+    for _ in 0..INNER_TAGS {
+        advance(code.jump_unless(&TAGS, &mut untagged), TAG_BYTES);
+        load(code, BPF_H, -2);
     }
-    program.extend(reject_all());
-    program
+    code.mark(untagged);
 }
 
 /// Returns a hash of the 32-bit words at `offset` past X.
-fn hash_words(offset: usize, words: u32, seed: u32) -> Vec<Instruction> {
-    let copy_to_x = statement(BPF_MISC | BPF_TAX, 0);
-    let xor_with_x = statement(BPF_ALU | BPF_XOR | BPF_X, 0);
-    let mut program = Vec::new();
+fn hash_words(code: &mut Assembler, offset: usize, words: u32, seed: u32) {
+    const XOR_WITH_X: u32 = BPF_ALU | BPF_XOR | BPF_X;
     // The words go to scratch memory first, because hashing them needs X.
     for word in 0..words {
-        program.extend([load_network(BPF_W, BPF_IND, offset + 4 * word as usize), statement(BPF_ST, word)]);
+        load(code, BPF_W, offset as i32 + 4 * word as i32).op(BPF_ST, word);
     }
-    program.push(statement(BPF_LD | BPF_IMM, seed));
+    code.op(BPF_LD | BPF_IMM, seed);
     for word in 0..words {
-        program.extend([
-            statement(BPF_LDX | BPF_MEM, word),
-            xor_with_x,
-            statement(BPF_ALU | BPF_MUL | BPF_K, 0x9e37_79b1),
-        ]);
-        program.extend([copy_to_x, statement(BPF_ALU | BPF_RSH | BPF_K, 15), xor_with_x]);
+        code.op(BPF_LDX | BPF_MEM, word).op(XOR_WITH_X, 0).op(BPF_ALU | BPF_MUL | BPF_K, 0x9e37_79b1);
+        code.op(BPF_MISC | BPF_TAX, 0).op(BPF_ALU | BPF_RSH | BPF_K, 15).op(XOR_WITH_X, 0);
     }
-    program.extend([statement(BPF_ALU | BPF_MUL | BPF_K, 0x85eb_ca6b), statement(BPF_ALU | BPF_RSH | BPF_K, 16)]);
-    program.push(statement(BPF_RET | BPF_A, 0));
-    program
+    code.op(BPF_ALU | BPF_MUL | BPF_K, 0x85eb_ca6b).op(BPF_ALU | BPF_RSH | BPF_K, 16).op(BPF_RET | BPF_A, 0);
 }

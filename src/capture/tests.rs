@@ -3,13 +3,13 @@
 use proptest::prelude::*;
 
 use super::file::recognise;
-use super::{Chunk, Filter};
+use super::{Chunk, Filter, Intake};
 
 /// Each frame's time, length and bytes, and how the reading ended.
 type Contents = (Vec<(i64, u32, Vec<u8>)>, String);
 
 /// Every chunk guesses in the format of the file's start, as a worker that lags far behind would.
-fn read(file: &[u8], chunk_bytes: usize, filter: Option<&Filter>) -> Option<Contents> {
+fn read(file: &[u8], chunk_bytes: usize, intake: &Intake) -> Option<Contents> {
     let (header, body) = file.split_at_checked(24)?;
     let mut cursor = recognise(header.into()).ok()?;
     let (mut chunk, mut frames, mut formats) =
@@ -19,15 +19,15 @@ fn read(file: &[u8], chunk_bytes: usize, filter: Option<&Filter>) -> Option<Cont
             buffer.copy_from_slice(bytes);
             (bytes.len(), None)
         });
-        chunk.speculate(&formats[0], filter);
-        let (_, error) = chunk.resolve(&mut cursor, filter);
+        chunk.speculate(&formats[0], intake);
+        let (_, error) = chunk.resolve(&mut cursor, intake);
         formats = [formats[1].clone(), cursor.format.clone()];
         frames.extend(chunk.frames.iter().map(|frame| (frame.time, frame.len, frame.bytes(chunk.buffer()).to_vec())));
         if let Some(error) = error {
             return Some((frames, error.to_string()));
         }
     }
-    Some((frames, format!("at {}: {:?}", cursor.offset(), cursor.at_end())))
+    Some((frames, format!("at {}: {:?}", cursor.offset, cursor.at_end())))
 }
 
 fn words(words: &[u32], is_big: bool) -> Vec<u8> {
@@ -52,7 +52,7 @@ fn section(is_big: bool, options: &[u32]) -> Vec<u8> {
 }
 
 /// A file with microsecond times in which frame n has the time n.
-fn file(is_pcapng: bool, is_big: bool, frames: &[Vec<u8>]) -> Vec<u8> {
+pub(super) fn file(is_pcapng: bool, is_big: bool, frames: &[Vec<u8>]) -> Vec<u8> {
     let record = |(time, frame): (u32, &Vec<u8>)| match frame.len() as u32 {
         len if is_pcapng => block(6, &[0, 0, time, len, len + 1], frame, is_big),
         len => [&words(&[0, time, len, len + 1], is_big), &frame[..]].concat(),
@@ -62,7 +62,7 @@ fn file(is_pcapng: bool, is_big: bool, frames: &[Vec<u8>]) -> Vec<u8> {
     header.into_iter().chain((0..).zip(frames).flat_map(record)).collect()
 }
 
-fn some_frames() -> impl Strategy<Value = Vec<Vec<u8>>> {
+pub(super) fn some_frames() -> impl Strategy<Value = Vec<Vec<u8>>> {
     prop::collection::vec(prop::collection::vec(any::<u8>(), 0..90), 0..30)
 }
 
@@ -76,7 +76,7 @@ proptest! {
         frames.insert(frames.len() / 2, decoy);
         let expected: Vec<_> = (0..).zip(&frames).map(|(n, frame)| (n * 1000, frame.len() as u32 + 1, frame.clone())).collect();
         let file = file(is_pcapng, is_big, &frames);
-        prop_assert_eq!(read(&file, chunk_bytes, None), Some((expected, format!("at {}: None", file.len()))));
+        prop_assert_eq!(read(&file, chunk_bytes, &Intake::default()), Some((expected, format!("at {}: None", file.len()))));
     }
 
     #[test]
@@ -87,8 +87,8 @@ proptest! {
         let mut file = [file(is_pcapng, is_big, &frames), file(is_pcapng, !is_big, &frames)].concat();
         changes.into_iter().for_each(|(at, byte)| *at.get_mut(&mut file) = byte);
         file.truncate(file.len() - cut);
-        let filter = filters.then(|| Filter::compile("ether[3] > 99").unwrap());
-        prop_assert_eq!(read(&file, chunk_bytes, filter.as_ref()), read(&file, usize::MAX, filter.as_ref()));
+        let intake = Intake { filter: filters.then(|| Filter::compile("ether[3] > 99").unwrap()), opens_tunnels: true };
+        prop_assert_eq!(read(&file, chunk_bytes, &intake), read(&file, usize::MAX, &intake));
     }
 }
 
@@ -103,6 +103,6 @@ fn each_section_has_its_own_order_resolution_and_offset() {
         block(2, &[halves(0, 7, true), 0, 512, 1, 61], b"b", true),
         block(3, &[1], b"c", true),
     ];
-    let frames = read(&file.concat(), 50, None).unwrap().0;
+    let frames = read(&file.concat(), 50, &Intake::default()).unwrap().0;
     assert_eq!(frames, [(1_500_000_000, 60, b"a".into()), (100_500_000_000, 61, b"b".into()), (0, 1, b"c".into())]);
 }

@@ -22,7 +22,12 @@ pub fn complete(flags: Options) -> Result<Options, Failure> {
     // A service has no working folder worth the name, so paths are taken from the file's own.
     let folder = path.parent().unwrap_or(Path::new(""));
     let anchor = |path: &mut PathBuf| *path = folder.join(&path);
-    file.read.iter_mut().filter(|path| *path != Path::new("-")).chain(&mut file.stats).for_each(anchor);
+    file.read
+        .iter_mut()
+        .chain(&mut file.write)
+        .filter(|path| *path != Path::new("-"))
+        .chain(&mut file.stats)
+        .for_each(anchor);
     for query in file.queries.iter_mut().filter(|query| !queries::is_shipped(query)) {
         *query = folder.join(&query).to_string_lossy().into_owned();
     }

@@ -1,9 +1,11 @@
 //! Turns the options into the runtime's settings, with defaults that suit this machine.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::Failure;
 use super::options::Options;
+use crate::capture::{Duplicates, Filter, Intake};
 use crate::data::hash;
 use crate::data::time::{END, SECOND};
 use crate::exec::Account;
@@ -27,8 +29,18 @@ pub fn settings(options: &Options) -> Result<Settings, Failure> {
     }
     let default_seed = if options.is_live() { hash::random_seed() } else { 0 };
     let default_chunk_bytes = (CHUNK_BYTES_PER_WORKER * cores.len()).min(MOST_CHUNK_BYTES);
+    let compile =
+        |text: &str| Filter::compile(text).map_err(|error| Failure::usage(format_args!("--filter `{text}`: {error}")));
+    let filter = options.filter.as_deref().map(compile).transpose()?;
     Ok(Settings {
         cores,
+        intake: Arc::new(Intake { filter, opens_tunnels: options.decap }),
+        dedup_ns: options
+            .dedup_window
+            .as_ref()
+            .map(|period| period.0)
+            .or(options.dedup.then_some(Duplicates::USUAL_WINDOW_NS)),
+        mirror_weight: options.mirror_sampling.as_ref().map_or(1, |n| n.0),
         lateness_ns,
         budget: options.budget.as_ref().map(|rate| rate.0),
         count: options.count.as_ref().map(|count| count.0),

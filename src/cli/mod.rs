@@ -2,6 +2,7 @@
 
 mod check;
 mod config;
+mod doctor;
 mod explain;
 mod fields;
 mod machine;
@@ -9,6 +10,7 @@ mod options;
 mod queries;
 mod query;
 mod run;
+mod source;
 mod summary;
 mod text;
 mod values;
@@ -50,6 +52,9 @@ enum Command {
     Check(QueryFiles),
     /// Show how queries are split and partitioned, and why
     Explain(QueryFiles),
+    /// Say why an interface or a capture gives no traffic, or odd traffic, and how to mend it
+    #[command(mut_args = doctor::hide_others)]
+    Doctor(Options),
     /// List the streams, fields and functions
     Fields,
 }
@@ -118,6 +123,7 @@ pub fn main() -> ExitCode {
         Command::Query { text, options } => query::query(text, options),
         Command::Check(files) => files.into_options().and_then(|options| check::check(&options)),
         Command::Explain(files) => files.into_options().and_then(|options| explain::explain(&options)),
+        Command::Doctor(flags) => config::complete(flags).and_then(|options| doctor::doctor(&options)),
         Command::Fields => fields::fields(),
     };
     done.map_or_else(

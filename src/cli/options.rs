@@ -37,12 +37,12 @@ pub struct Options {
     #[serde(deserialize_with = "params")]
     pub param: Vec<Assignment>,
 
-    /// Read this pcap or pcapng file; `-` is standard input
+    /// Read this capture or folder of captures; `-` is standard input; repeat it to merge by time
     #[arg(short, long, value_name = "FILE", help_heading = SOURCE)]
     #[serde(deserialize_with = "list")]
     pub read: Vec<PathBuf>,
 
-    /// Capture on this interface; may be repeated
+    /// Capture on this interface, or on `any`; may be repeated
     #[arg(short, long, value_name = "NAME", help_heading = SOURCE)]
     #[serde(deserialize_with = "list")]
     pub interface: Vec<String>,
@@ -50,6 +50,22 @@ pub struct Options {
     /// Keep only the packets that match this tcpdump filter
     #[arg(long, value_name = "EXPR", help_heading = SOURCE)]
     pub filter: Option<String>,
+
+    /// Take addresses, protocols and ports from inside tunnels
+    #[arg(long, help_heading = SOURCE)]
+    pub decap: bool,
+
+    /// Drop the copies that a mirror port makes of a packet
+    #[arg(long, help_heading = SOURCE)]
+    pub dedup: bool,
+
+    /// How soon after a packet its copies come; implies --dedup [default: 10ms]
+    #[arg(long, value_name = "TIME", help_heading = SOURCE)]
+    pub dedup_window: Option<Period>,
+
+    /// The mirror passes on 1 packet in N, so scale counts and sums by N
+    #[arg(long, value_name = "N", help_heading = SOURCE)]
+    pub mirror_sampling: Option<Bounded<1, 65_536>>,
 
     /// Stop after this long, as in 30s; on a file, in capture time
     #[arg(long, value_name = "TIME", help_heading = SOURCE)]
@@ -79,6 +95,10 @@ pub struct Options {
     /// table, csv or jsonl [default: table on a terminal, otherwise jsonl]
     #[arg(long, value_name = "FORMAT", help_heading = OUTPUT)]
     pub format: Option<FormatName>,
+
+    /// Save the packets that a selection matches, as pcapng; `-` is standard output
+    #[arg(short, long, value_name = "FILE", help_heading = OUTPUT)]
+    pub write: Option<PathBuf>,
 
     /// Send alerts to udp://HOST:PORT or unix:///dev/log; may be repeated
     #[arg(long, value_name = "URL", help_heading = OUTPUT)]
@@ -156,6 +176,11 @@ impl Options {
             read: or(self.read, file.read),
             interface: or(self.interface, file.interface),
             filter: self.filter.or(file.filter),
+            decap: self.decap || file.decap,
+            dedup: self.dedup || file.dedup,
+            dedup_window: self.dedup_window.or(file.dedup_window),
+            mirror_sampling: self.mirror_sampling.or(file.mirror_sampling),
+            write: self.write.or(file.write),
             duration: self.duration.or(file.duration),
             count: self.count.or(file.count),
             lateness: self.lateness.or(file.lateness),
@@ -178,6 +203,11 @@ impl Options {
             table_size: self.table_size.or(file.table_size),
             chunk_size: self.chunk_size.or(file.chunk_size),
         }
+    }
+
+    /// Whether standard output takes packets in place of rows.
+    pub fn writes_to_stdout(&self) -> bool {
+        self.write.as_ref().is_some_and(|path| path == "-")
     }
 
     pub fn is_live(&self) -> bool {

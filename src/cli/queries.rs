@@ -21,9 +21,11 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
         params: options.param.iter().map(|assignment| assignment.0.clone()).collect(),
         select: options.select.clone(),
         sends_alerts: !options.syslog.is_empty(),
+        saves_packets: options.write.is_some(),
         is_endless: options.is_live() && options.duration.is_none() && options.count.is_none(),
     };
-    let plan = plan::compile(&sources, &request).map_err(|diagnostic| Failure::in_text(&diagnostic, &sources))?;
+    let mut plan = plan::compile(&sources, &request).map_err(|diagnostic| Failure::in_text(&diagnostic, &sources))?;
+    plan.outputs.iter_mut().for_each(|output| output.is_printed &= !options.writes_to_stdout());
     let printed: Vec<&str> = plan.printed().map(|output| output.name.as_str()).collect();
     if printed.len() > 1 && options.format.as_ref().is_some_and(|format| format.0 == Format::Csv) {
         return Err(Failure::usage(format_args!(

@@ -2,90 +2,72 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::sync::Arc;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
 
 use syslog_fmt::Facility;
 
 use super::check::{Checked, checked};
 use super::options::Options;
-use super::{Failure, queries, summary};
+use super::{Failure, queries, source, summary};
 use crate::alert::{Style, Syslog};
-use crate::capture::{CaptureFile, Filter, OpenError, Opener};
-use crate::output::{Format, WhenFull, say};
+use crate::capture::{self, CaptureFile, Filter, inputs};
+use crate::output::{Format, WhenFull, counted, say};
 use crate::packet::field;
 use crate::plan::{Kind, Plan};
-use crate::runtime::{self, Capture, Control, Settings, Sinks, Stats};
+use crate::runtime::{self, Control, Interfaces, Sinks, Stats};
 
-const DEFAULT_BUFFER_BYTES: usize = 32 << 20;
 /// The enterprise number that RFC 5612 sets aside for examples.
 const DEFAULT_ENTERPRISE: u64 = 32473;
 
 enum Source {
     File(CaptureFile),
-    Live(Capture),
+    Live(Interfaces),
 }
 
 pub fn run(options: &Options) -> Result<(), Failure> {
-    let Checked { plan, settings, filter } = checked(options)?;
-    let source = open_source(options, &plan, &settings, filter.clone())?;
-    let control = Control::new();
+    let Checked { plan, settings } = checked(options)?;
+    let (control, (remarks, remarked)) = (Control::new(), mpsc::channel());
+    control.catch_signals(options.is_live() && options.text.is_none()).map_err(Failure::running)?;
+    let source = if options.is_live() {
+        let by_destination = *plan.partition.key.kind() == Kind::Column(field::DESTINATION_ADDRESS);
+        let opened = Interfaces::open(source::opener(options, &settings, by_destination), &options.interface);
+        Source::Live(opened.map_err(|(name, error)| source::cannot_capture(&name, &error))?)
+    } else {
+        Source::File(source::open_files(options, &settings, &control, &remarks)?)
+    };
+    let tell_remarks = || remarked.try_iter().for_each(|remark| say(format_args!("warning: {remark}")));
+    tell_remarks();
     let format = options
         .format
         .as_ref()
         .map_or(if io::stdout().is_terminal() { Format::Table } else { Format::JsonLines }, |f| f.0);
     let sinks = open_sinks(options, format, &control)?;
-    let stats_file = options.stats.as_deref().map(|path| create_stats_file(path, options)).transpose()?;
-    control.catch_signals(options.is_live() && options.text.is_none()).map_err(Failure::running)?;
+    let stats_file = options.stats.as_deref().map(|path| create("--stats", path, options)).transpose()?;
 
     let stats = match source {
-        Source::File(file) => runtime::run_file(&plan, file, filter.as_deref(), &settings, sinks, &control),
-        Source::Live(capture) => {
+        Source::File(file) => runtime::run_file(&plan, file, &remarks, &settings, sinks, &control),
+        Source::Live(interfaces) => {
             if !options.quiet {
-                let workers = summary::counted(settings.cores.len() as u64, "worker");
+                let workers = counted(settings.cores.len() as u64, "worker");
                 say(format_args!("listening on {} with {workers}", options.interface.join(", ")));
             }
-            runtime::run_live(plan, capture, |old| reload(options, format, old), &settings, sinks, &control)
+            runtime::run_live(plan, interfaces, |old| reload(options, format, old), &settings, sinks, &control)
         }
     };
     if !stats.is_pipe_closed {
+        tell_remarks();
+        if let Some(reason) = settings.intake.filter.as_ref().and_then(Filter::misfit) {
+            say(format_args!(
+                "warning: --filter does not apply to some of the links, whose packets were left out: {reason}"
+            ));
+        }
         summary::report(&stats, options.quiet);
     }
     let written = stats_file.map_or(Ok(()), |file| write_stats(file, &stats));
     let unwritten = written.err().map(|error| format!("cannot write the --stats file: {error}"));
     stats.failure.or(unwritten).map_or(Ok(()), |reason| Err(Failure::running(reason)))
-}
-
-fn open_source(
-    options: &Options,
-    plan: &Plan,
-    settings: &Settings,
-    filter: Option<Arc<Filter>>,
-) -> Result<Source, Failure> {
-    if let Some(path) = options.read.first() {
-        let unreadable = |error| Failure::usage(format_args!("cannot read {}: {error}", CaptureFile::name_of(path)));
-        return CaptureFile::open(path, filter.as_deref()).map(Source::File).map_err(unreadable);
-    }
-    if !options.is_live() {
-        return Err(Failure::usage("say where the packets come from: -r FILE or -i INTERFACE"));
-    }
-    let opener = Opener {
-        backend: options.capture.as_ref().map(|backend| backend.0).unwrap_or_default(),
-        workers: settings.cores.len(),
-        filter,
-        is_promiscuous: options.promiscuous.unwrap_or(true),
-        buffer_bytes: options.buffer.as_ref().map_or(DEFAULT_BUFFER_BYTES, |size| size.0),
-        steers_by_destination: *plan.partition.key.kind() == Kind::Column(field::DESTINATION_ADDRESS),
-        seed: settings.seed,
-    };
-    Capture::open(opener, &options.interface).map(Source::Live).map_err(|(name, error)| {
-        let message = format!("cannot capture on {name}: {error}");
-        match error {
-            OpenError::Unknown(_) | OpenError::Unsupported(_) | OpenError::Filter(_) => Failure::usage(message),
-            OpenError::Permission | OpenError::Down | OpenError::Other(_) => Failure::running(message),
-        }
-    })
 }
 
 fn open_sinks(options: &Options, format: Format, control: &Arc<Control>) -> Result<Sinks, Failure> {
@@ -95,19 +77,31 @@ fn open_sinks(options: &Options, format: Format, control: &Arc<Control>) -> Resu
         Style::new(facility, options.syslog_enterprise.as_ref().map_or(DEFAULT_ENTERPRISE, |number| number.0) as u32);
     let receivers: Vec<_> = options.syslog.iter().map(|url| url.0.clone()).collect();
     let syslog = Syslog::connect(&receivers, style, when_full).map_err(Failure::usage)?;
-    Sinks::new(format, syslog, when_full, control.clone()).map_err(Failure::running)
+    let saved_to = match &options.write {
+        None => None,
+        Some(path) if !options.writes_to_stdout() => Some(create("-w", path, options)?),
+        Some(_) if io::stdout().is_terminal() => {
+            return Err(Failure::usage("-w - writes a capture, which is not for a terminal"));
+        }
+        Some(_) => Some(io::stdout().as_fd().try_clone_to_owned().map_err(Failure::running)?.into()),
+    };
+    Sinks::new(format, syslog, saved_to, when_full, control.clone()).map_err(Failure::running)
 }
 
-/// Made before the run, so that a wrong path does not show only when the counters are lost.
-fn create_stats_file(path: &Path, options: &Options) -> Result<File, Failure> {
-    let identity =
-        |path: &Path| path.metadata().ok().filter(|found| found.is_file()).map(|found| (found.dev(), found.ino()));
-    let mut inputs =
-        options.read.iter().chain(&options.config).map(Path::new).chain(options.queries.iter().map(Path::new));
-    if identity(path).is_some() && inputs.any(|input| identity(input) == identity(path)) {
-        return Err(Failure::usage(format_args!("--stats {} would overwrite an input", path.display())));
+/// Made before the run, so that a wrong path does not show only when what it was to hold is lost.
+fn create(flag: &str, path: &Path, options: &Options) -> Result<File, Failure> {
+    let identity = |path: &Path| path.metadata().ok().filter(|found| found.is_file()).as_ref().map(capture::identity);
+    let captures = inputs::list(&options.read).unwrap_or_default().into_iter().map(|(path, _)| path);
+    let captures = captures.map(|path| if path == Path::new("-") { "/dev/stdin".into() } else { path });
+    let mut inputs = captures.chain(options.config.clone()).chain(options.queries.iter().map(PathBuf::from));
+    if let own @ Some(_) = identity(path) {
+        if inputs.any(|input| identity(&input) == own) {
+            return Err(Failure::usage(format_args!("{flag} {} would overwrite an input", path.display())));
+        } else if flag != "-w" && options.write.as_deref().and_then(identity) == own {
+            return Err(Failure::usage(format_args!("{flag} and -w name the same file")));
+        }
     }
-    File::create(path).map_err(|error| Failure::usage(format_args!("cannot write --stats {}: {error}", path.display())))
+    File::create(path).map_err(|error| Failure::usage(format_args!("cannot write {flag} {}: {error}", path.display())))
 }
 
 fn write_stats(mut file: File, stats: &Stats) -> io::Result<()> {

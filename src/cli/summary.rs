@@ -2,13 +2,9 @@
 
 use indicatif::HumanCount;
 
-use crate::data::time::{SECOND, format_duration};
-use crate::output::say;
-use crate::runtime::Stats;
-
-pub fn counted(count: u64, thing: &str) -> String {
-    format!("{} {thing}{}", HumanCount(count), if count == 1 { "" } else { "s" })
-}
+use crate::data::time::{DAY, format_duration, whole_seconds_over};
+use crate::output::{counted, say};
+use crate::runtime::{MERGED, Stats};
 
 pub fn report(stats: &Stats, is_quiet: bool) {
     let Stats { packets, rows, .. } = stats;
@@ -17,7 +13,11 @@ pub fn report(stats: &Stats, is_quiet: bool) {
         let sent =
             stats.syslog.iter().map(|line| format!("; {} sent to {}", counted(line.sent, "alert"), line.receiver));
         let (given, sent) = (counted(rows.total, "row"), sent.collect::<String>());
-        say(format_args!("{seen} in {:.2} s on {workers}; {given}{sent}", stats.seconds));
+        let others = [(packets.duplicates, "duplicate", "dropped"), (rows.saved, "packet", "saved")];
+        let others = others.iter().filter(|(count, ..)| *count > 0);
+        let others: String =
+            others.map(|(count, thing, fate)| format!("; {} {fate}", counted(*count, thing))).collect();
+        say(format_args!("{seen} in {:.2} s on {workers}; {given}{sent}{others}", stats.seconds));
     }
     let of_packets = |count: u64, fate: &str| {
         if count > 0 {
@@ -30,13 +30,27 @@ pub fn report(stats: &Stats, is_quiet: bool) {
             say(format_args!("warning: {} {fate}", counted(count, thing)));
         }
     };
-    let needed = format_duration((stats.lateness_needed_ns.saturating_add(SECOND - 1) / SECOND) * SECOND);
+    let needed = match stats.lateness_needed_ns {
+        DAY.. if stats.interfaces.is_empty() => "all".into(),
+        needed => format_duration(whole_seconds_over(needed)),
+    };
     let reasons = stats.undecoded_by_reason.iter().filter(|(_, count)| **count > 0);
     let reasons: Vec<String> =
         reasons.map(|(reason, &count)| format!("{} {}", HumanCount(count), reason.replace('_', " "))).collect();
 
     if stats.failure.is_none() {
-        of_packets(packets.dropped, "dropped by the kernel; try more --threads, a larger --buffer, or a --budget");
+        of_packets(
+            packets.dropped - stats.lost_by_interfaces(),
+            "dropped by the kernel; try more --threads, a larger --buffer, or a --budget",
+        );
+    }
+    for interface in &stats.interfaces {
+        of_packets(interface.lost, &format!("lost by {0} itself; try `wireql doctor -i {0}`", interface.name));
+        of_others(interface.outages, "outage", &format!("on {}, during which nothing was captured", interface.name));
+    }
+    if stats.interfaces.is_empty() {
+        // Live, this was said at the first.
+        of_packets(packets.merged, MERGED);
     }
     of_packets(packets.shed, "shed to keep within --budget");
     of_packets(packets.late, &format!("late, and not counted; --lateness {needed} would admit them"));
@@ -45,6 +59,7 @@ pub fn report(stats: &Stats, is_quiet: bool) {
     of_others(rows.estimated, "row", "estimated from a sample");
     of_others(rows.lower_bound, "row", "only a lower bound");
     of_others(rows.unprinted, "row", "not printed, because standard output was not being read");
+    of_others(rows.unsaved, "packet", "not saved, because the file of -w was too slow");
     for line in &stats.syslog {
         of_others(line.failed + line.overflowed, "alert", &format!("not delivered to {}", line.receiver));
     }

@@ -2,6 +2,7 @@
 
 pub const MILLISECOND: i64 = 1_000_000;
 pub const SECOND: i64 = 1_000_000_000;
+pub const DAY: i64 = 86_400 * SECOND;
 
 /// Packet times are clamped to `0..=LATEST` (the year 2106, where pcap's own clock ends), which
 /// lets the planner prove that a window expression cannot overflow.
@@ -28,7 +29,7 @@ impl Interval {
 }
 
 const UNITS: [(&str, i64); 7] = [
-    ("d", 86_400 * SECOND),
+    ("d", DAY),
     ("h", 3_600 * SECOND),
     ("m", 60 * SECOND),
     ("s", SECOND),
@@ -52,6 +53,11 @@ pub fn parse_duration(text: &str) -> Option<i64> {
 pub fn format_duration(ns: i64) -> String {
     let whole = UNITS.iter().find(|(_, scale)| ns != 0 && ns % scale == 0);
     whole.map_or_else(|| "0s".into(), |(unit, scale)| format!("{}{unit}", ns / scale))
+}
+
+/// Rounds a duration up to whole seconds.
+pub fn whole_seconds_over(ns: i64) -> i64 {
+    ns.saturating_add(SECOND - 1) / SECOND * SECOND
 }
 
 pub fn timestamp(ns: i64) -> jiff::Timestamp {

@@ -1,13 +1,15 @@
-//! Rows as a table, CSV or JSON lines, and the bounded queue behind which every sink works.
+//! Rows as a table, CSV or JSON lines, saved packets, and the bounded queue behind which every sink works.
 
 mod csv;
 mod json_lines;
 mod queue;
+mod saver;
 mod table;
 
 use std::io::{self, Write};
 
 pub use queue::{Queue, WhenFull};
+pub use saver::Saver;
 
 use crate::data::{Batch, Cell, Type};
 use crate::plan::Output;
@@ -62,6 +64,11 @@ impl Format {
 /// Tells the operator something on standard error. If that is closed, there is nobody to tell.
 pub fn say(message: impl std::fmt::Display) {
     let _ = io::stderr().write_all(format!("wireql: {message}\n").as_bytes());
+}
+
+/// As in `1 packet` and `1,200 packets`.
+pub fn counted(count: u64, thing: &str) -> String {
+    format!("{} {thing}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
 /// Appends to a string, which cannot fail.

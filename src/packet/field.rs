@@ -3,10 +3,10 @@
 //! A batch of packets has one column for each entry of [`FIELDS`] and then the hidden columns, of
 //! which only those in use are filled.
 
+use super::envelope::{Envelope, mac_text};
 use super::frame::{Packet, big_endian};
-use super::ipv4::Fragment;
 use super::layer::{self, ICMP, IPV4, IPV6, PORTS, TCP};
-use super::{Frames, ipv4, ipv6, link, transport};
+use super::{Frames, Interface, ipv4, ipv6, transport, tunnel};
 use crate::data::address::IPV6_BYTES;
 use crate::data::time::{MILLISECOND, SECOND};
 use crate::data::{Cell, Column, Type, mend_negative};
@@ -27,8 +27,12 @@ pub struct Field {
 }
 
 pub const TIME_NS: usize = 2;
-pub const SOURCE_ADDRESS: usize = 15;
-pub const DESTINATION_ADDRESS: usize = 16;
+pub const LEN: usize = 4;
+pub const INTERFACE: usize = 8;
+pub const SOURCE_ADDRESS: usize = 17;
+pub const DESTINATION_ADDRESS: usize = 18;
+/// The fields that are NULL unless tunnels are opened.
+pub const OF_TUNNELS: std::ops::Range<usize> = 43..47;
 
 /// The frame's [`layer`] bits.
 pub const LAYERS: usize = FIELDS.len();
@@ -38,7 +42,10 @@ pub const ORDINAL: usize = LAYERS + 1;
 pub const HORIZON: usize = LAYERS + 2;
 /// A column that is always empty.
 pub const UNUSED: usize = LAYERS + 3;
-pub const COLUMNS: usize = LAYERS + 4;
+/// The frame's captured bytes, and the number of its link type.
+pub const CAPTURED: usize = LAYERS + 4;
+pub const LINK_NUMBER: usize = LAYERS + 5;
+pub const COLUMNS: usize = LAYERS + 6;
 
 const fn field(name: &'static str, ty: Type, bits: u8, read: Reader, doc: &'static str) -> Field {
     Field { name, aliases: &[], ty, bits, time_unit: None, doc, read }
@@ -61,6 +68,12 @@ macro_rules! word {
     };
 }
 
+macro_rules! text {
+    ($name:literal, $read:expr, $doc:literal) => {
+        field($name, Type::String, 0, |frames, rows, column| read_strings(frames, rows, column, $read), $doc)
+    };
+}
+
 macro_rules! flag {
     ($name:literal, $bit:literal, $doc:literal) => {
         word!($name, Boolean, 1, |p| Some(p.transport_number::<1>(TCP, transport::CONTROL_BITS)? >> $bit & 1), $doc)
@@ -68,7 +81,7 @@ macro_rules! flag {
 }
 
 #[rustfmt::skip]
-pub static FIELDS: [Field; 41] = [
+pub static FIELDS: [Field; 47] = [
     word!("time", Integer, 32, |p| Some(p.frame.time / SECOND), "Unix time in seconds").in_units_of(SECOND),
     word!("time_ms", Integer, 42, |p| Some(p.frame.time / MILLISECOND), "Unix time in milliseconds")
         .in_units_of(MILLISECOND).also(&["timestamp_ms"]),
@@ -79,11 +92,13 @@ pub static FIELDS: [Field; 41] = [
     word!("packets", Integer, 1, |_| Some(1), "Always 1"),
     word!("bytes", Integer, 16, |p| p.total_length(), "The IP packet's length"),
     field("iface", Type::String, 0, read_interface, "The interface's name, where the source gives one"),
-    field("srcMAC", Type::String, 0, |f, r, c| read_strings(f, r, c, |p| link::mac(p, link::MAC_BYTES)), "The Ethernet source, as 02:00:5e:10:00:01"),
-    field("destMAC", Type::String, 0, |f, r, c| read_strings(f, r, c, |p| link::mac(p, 0)), "The Ethernet destination"),
-    word!("ethertype", Integer, 16, link::ethertype, "The type that follows any VLAN tags"),
-    word!("vlan", Integer, 12, |p| link::vlan(p, 0), "The outermost VLAN tag's id"),
-    word!("inner_vlan", Integer, 12, |p| link::vlan(p, 1), "The second VLAN tag's id"),
+    text!("srcMAC", |p| Envelope::of(p).source.map(mac_text), "The hardware source address, as 02:00:5e:10:00:01"),
+    text!("destMAC", |p| Envelope::of(p).destination.map(mac_text), "The hardware destination address"),
+    word!("ethertype", Integer, 16, |p| Envelope::of(p).ethertype.map(i64::from), "The type that follows any VLAN tags"),
+    word!("vlan", Integer, 12, |p| Envelope::of(p).vlans[0].map(i64::from), "The outermost VLAN tag's id"),
+    word!("inner_vlan", Integer, 12, |p| Envelope::of(p).vlans[1].map(i64::from), "The second VLAN tag's id"),
+    word!("mpls_label", Integer, 20, |p| Envelope::of(p).mpls_label.map(i64::from), "The outermost MPLS label"),
+    word!("pppoe_session", Integer, 16, |p| Envelope::of(p).pppoe_session.map(i64::from), "The PPPoE session's id"),
     word!("ipversion", Integer, 3, |p| p.has(layer::IP).then_some(if p.has(IPV6) { 6 } else { 4 }), "4 or 6"),
     field("srcIP", Type::Address, 32, read_address::<{ ipv4::SOURCE }, { ipv6::SOURCE }>, "The source address")
         .also(&["sourceIP"]),
@@ -93,9 +108,9 @@ pub static FIELDS: [Field; 41] = [
     word!("protocol", Integer, 8, |p| p.has(layer::PROTOCOL).then_some(p.frame.protocol.into()), "The IP protocol after any extension and authentication headers"),
     word!("total_length", Integer, 16, |p| p.total_length(), "The IP packet's length with its header; the frame's own where offload left 0"),
     word!("hdr_length", Integer, 8, |p| p.header_length(), "The bytes of IP header, options and extension headers"),
-    word!("id", Integer, 32, |p| fragment(p)?.id.map(i64::from), "The IPv4 identification, or that of an IPv6 fragment"),
-    word!("offset", Integer, 16, |p| Some(fragment(p)?.offset.into()), "A fragment's offset in bytes; 0 in a whole packet"),
-    word!("is_fragment", Boolean, 1, |p| fragment(p).map(|f| (f.more || f.offset != 0).into()), "Whether the packet is a fragment, first or later"),
+    word!("id", Integer, 32, |p| p.fragment()?.id.map(i64::from), "The IPv4 identification, or that of an IPv6 fragment"),
+    word!("offset", Integer, 16, |p| Some(p.fragment()?.offset.into()), "A fragment's offset in bytes; 0 in a whole packet"),
+    word!("is_fragment", Boolean, 1, |p| p.fragment().map(|f| f.is_part().into()), "Whether the packet is a fragment, first or later"),
     word!("dscp", Integer, 6, dscp, "The differentiated services code point"),
     word!("srcPort", Integer, 16, |p| p.transport_number::<2>(PORTS, transport::SOURCE_PORT), "The TCP, UDP or SCTP source port")
         .also(&["source_port"]),
@@ -114,12 +129,24 @@ pub static FIELDS: [Field; 41] = [
     word!("icmp_type", Integer, 8, |p| p.transport_number::<1>(ICMP, transport::ICMP_TYPE), "The ICMP or ICMPv6 type"),
     word!("icmp_code", Integer, 8, |p| p.transport_number::<1>(ICMP, transport::ICMP_CODE), "The ICMP or ICMPv6 code"),
     word!("data_length", Integer, 16, transport::data_length, "The bytes after the transport header, on the wire"),
-    field("payload", Type::String, 0, |f, r, c| read_strings(f, r, c, transport::payload), "The captured bytes after the transport header")
+    text!("payload", transport::payload, "The captured bytes after the transport header")
         .also(&["TCP_data"]),
+    text!("tunnel", |p| Some(tunnel::outermost(p)?.name), "With --decap, the outermost tunnel: erspan, geneve, gre, gtp, ipip or vxlan"),
+    word!("tunnel_id", Integer, 32, |p| tunnel::outermost(p)?.id.map(i64::from), "Its VNI, TEID, GRE key or ERSPAN session"),
+    field("outer_srcIP", Type::Address, 32, read_outer_address::<{ ipv4::SOURCE }, { ipv6::SOURCE }>, "Its source address"),
+    field("outer_destIP", Type::Address, 32, read_outer_address::<{ ipv4::DESTINATION }, { ipv6::DESTINATION }>, "Its destination address"),
 ];
 
 pub fn read_layers(frames: &Frames, rows: &[u32], column: &mut Column) {
     read_words(frames, rows, column, Type::Integer, |p| Some(p.frame.layers.into()));
+}
+
+pub fn read_captured(frames: &Frames, rows: &[u32], column: &mut Column) {
+    read_strings(frames, rows, column, |p| Some(p.bytes()));
+}
+
+pub fn read_link_number(frames: &Frames, rows: &[u32], column: &mut Column) {
+    read_words(frames, rows, column, Type::Integer, |p| Some(interface(frames, p)?.link_number.into()));
 }
 
 #[inline(always)]
@@ -146,7 +173,11 @@ fn read_strings<'a, S: AsRef<[u8]>>(
 }
 
 fn read_interface(frames: &Frames, rows: &[u32], column: &mut Column) {
-    read_strings(frames, rows, column, |p| frames.interfaces.get(usize::from(p.frame.interface))?.as_ref());
+    read_strings(frames, rows, column, |p| interface(frames, p)?.name.as_ref());
+}
+
+fn interface<'a>(frames: &Frames<'a>, packet: Packet) -> Option<&'a Interface> {
+    frames.interfaces.get(usize::from(packet.frame.interface))
 }
 
 /// Reads every row as IPv4 and then mends those that are not, which spares a branch on the version.
@@ -176,11 +207,14 @@ fn read_address<const V4: usize, const V6: usize>(frames: &Frames, rows: &[u32],
     });
 }
 
-fn fragment(packet: Packet) -> Option<Fragment> {
-    match packet.frame.layers & layer::IP {
-        IPV4 => ipv4::fragment(packet.ip()),
-        IPV6 => ipv6::walk(packet.ip()).ok().map(|(_, fragment)| fragment),
-        _ => None,
+fn read_outer_address<const V4: usize, const V6: usize>(frames: &Frames, rows: &[u32], column: &mut Column) {
+    column.reset(Type::Address);
+    for &row in rows {
+        let outer = tunnel::outer_frame(packet(frames, row));
+        column.push(match outer.as_ref().and_then(|frame| Packet { frame, buffer: frames.buffer }.address([V4, V6])) {
+            Some(bytes) if bytes.len() == IPV6_BYTES => Cell::Long(bytes),
+            bytes => bytes.and_then(<[u8]>::first_chunk::<4>).map_or(Cell::Null, |v4| Cell::Word(big_endian(v4))),
+        });
     }
 }
 

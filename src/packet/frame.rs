@@ -1,6 +1,11 @@
 //! A captured frame, and where its headers lie.
 
-use super::{Link, common_frame, ipv4, ipv6, link, transport};
+use super::envelope::Envelope;
+use super::ipv4::Fragment;
+use super::{Interface, Link, common_frame, ipv4, ipv6, transport};
+
+/// No link carries a longer IP packet in one frame, so one that is has been merged by an offload.
+pub const JUMBO_BYTES: usize = 9216;
 
 /// The bits of [`Frame::layers`].
 pub mod layer {
@@ -19,6 +24,10 @@ pub mod layer {
     pub const UNDECODED: u16 = 1 << 8;
     /// It is IPv4, and both addresses were captured and have been noted in the frame.
     pub const IPV4_ADDRESSES: u16 = 1 << 9;
+    /// An offload made it of several packets on the wire.
+    pub const MERGED: u16 = 1 << 10;
+    /// Its IP and transport headers are those inside a tunnel.
+    pub const TUNNELLED: u16 = 1 << 11;
 }
 
 /// Why a frame's headers could not be read.
@@ -26,17 +35,28 @@ pub mod layer {
 pub enum Fault {
     UnknownLink,
     UnknownEncapsulation,
+    Encrypted,
     CutShort,
     Malformed,
+    NestedTooDeep,
 }
 
 impl Fault {
-    pub const ALL: [Fault; 4] = [Fault::UnknownLink, Fault::UnknownEncapsulation, Fault::CutShort, Fault::Malformed];
+    pub const ALL: [Fault; 6] = [
+        Fault::UnknownLink,
+        Fault::UnknownEncapsulation,
+        Fault::Encrypted,
+        Fault::CutShort,
+        Fault::Malformed,
+        Fault::NestedTooDeep,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Fault::UnknownLink => "unknown_link_type",
             Fault::UnknownEncapsulation => "unknown_encapsulation",
+            Fault::Encrypted => "encrypted_link",
+            Fault::NestedTooDeep => "nested_too_deep",
             Fault::CutShort => "header_cut_short",
             Fault::Malformed => "malformed_header",
         }
@@ -101,21 +121,36 @@ impl Frame {
     }
 
     #[cold]
-    pub(super) fn decode_any(record: Record, buffer: &[u8], frames: &mut Vec<Frame>) {
+    fn decode_any(record: Record, buffer: &[u8], frames: &mut Vec<Frame>) {
+        frames.push(Frame::opened(record, buffer));
+    }
+
+    /// Decodes a frame of any kind.
+    pub(super) fn opened(record: Record, buffer: &[u8]) -> Frame {
         let mut frame = Frame::unopened(record);
-        if let Err(fault) = frame.open(buffer) {
-            frame.fault = Some(fault);
-            frame.layers |= layer::UNDECODED;
+        let network = Envelope::default().open(record.link, frame.bytes(buffer));
+        if let Err(fault) = network.and_then(|network| network.map_or(Ok(()), |at| frame.open_ip(at, buffer))) {
+            frame.fail(fault);
         }
-        frames.push(frame);
+        frame
+    }
+
+    pub(super) fn record(&self) -> Record {
+        let Frame { time, start, caplen, len, link, interface, .. } = *self;
+        Record { time, start, caplen, len, link, interface }
+    }
+
+    pub(super) fn fail(&mut self, fault: Fault) {
+        // If all of the frame is there, the snap length is not to blame.
+        let is_too_short = fault == Fault::CutShort && self.caplen >= self.len;
+        self.fault = Some(if is_too_short { Fault::Malformed } else { fault });
+        self.layers |= layer::UNDECODED;
     }
 
     /// Records each header as it is found, so that a fault keeps the fields before it.
-    fn open(&mut self, buffer: &[u8]) -> Result<(), Fault> {
-        let bytes = self.bytes(buffer);
-        let Some(network) = link::find_ip(self.link, bytes)? else { return Ok(()) };
+    pub(super) fn open_ip(&mut self, network: usize, buffer: &[u8]) -> Result<(), Fault> {
+        let ip = self.bytes(buffer).get(network..).unwrap_or_default();
         self.network = u16::try_from(network).map_err(|_| Fault::Malformed)?;
-        let ip = &bytes[network..];
         let carried = match ip.first().ok_or(Fault::CutShort)? >> 4 {
             4 => {
                 self.layers |= layer::IPV4;
@@ -134,6 +169,10 @@ impl Frame {
         self.transport = u16::try_from(network + carried.offset).map_err(|_| Fault::Malformed)?;
         self.protocol = carried.protocol;
         self.layers |= layer::PROTOCOL;
+        let packet = Packet { frame: self, buffer };
+        if packet.is_length_unstated() || packet.total_length() > Some(JUMBO_BYTES as i64) {
+            self.layers |= layer::MERGED;
+        }
 
         let (kind, fixed_bytes) = transport::kind(carried.protocol);
         if kind == 0 || carried.is_later_fragment {
@@ -142,7 +181,7 @@ impl Frame {
         let segment = Packet { frame: self, buffer }.segment().len();
         self.transport_bytes = segment.min(fixed_bytes.into()) as u8;
         if segment < transport::LEAST_BYTES {
-            return Err(if self.caplen < self.len { Fault::CutShort } else { Fault::Malformed });
+            return Err(Fault::CutShort);
         }
         self.layers |= kind;
         Ok(())
@@ -166,8 +205,8 @@ impl Frame {
 pub struct Frames<'a> {
     pub list: &'a [Frame],
     pub buffer: &'a [u8],
-    /// The name of each [`Frame::interface`], where it has one.
-    pub interfaces: &'a [Option<String>],
+    /// By [`Frame::interface`].
+    pub interfaces: &'a [Interface],
 }
 
 /// One frame, as the fields read it.
@@ -218,18 +257,37 @@ impl<'b> Packet<'_, 'b> {
         self.buffer.get(at..at + N)?.first_chunk()
     }
 
+    #[inline(always)]
+    fn stated_length(self) -> Option<i64> {
+        self.ip_number::<2>([ipv4::TOTAL_LENGTH, ipv6::PAYLOAD_LENGTH])
+    }
+
+    /// Segmentation offload leaves 0 there, and only the frame knows the length.
+    #[inline(always)]
+    fn is_length_unstated(self) -> bool {
+        self.stated_length() == Some(0) && self.frame.protocol != ipv6::NO_NEXT_HEADER
+    }
+
     /// The IP packet's length, header included.
     #[inline(always)]
     pub fn total_length(self) -> Option<i64> {
-        let stated = self.ip_number::<2>([ipv4::TOTAL_LENGTH, ipv6::PAYLOAD_LENGTH])?;
-        let header = if self.has(layer::IPV6) { ipv6::HEADER_BYTES as i64 } else { 0 };
-        // Segmentation offload leaves 0 there, and only the frame knows the length.
-        let offloaded = stated == 0 && self.frame.protocol != ipv6::NO_NEXT_HEADER;
-        Some(if offloaded {
-            (i64::from(self.frame.len) - i64::from(self.frame.network)).max(0)
-        } else {
-            stated + header
-        })
+        if self.is_length_unstated() {
+            return Some((i64::from(self.frame.len) - i64::from(self.frame.network)).max(0));
+        }
+        Some(self.stated_length()? + if self.has(layer::IPV6) { ipv6::HEADER_BYTES as i64 } else { 0 })
+    }
+
+    pub fn fragment(self) -> Option<Fragment> {
+        match self.frame.layers & layer::IP {
+            layer::IPV4 => ipv4::fragment(self.ip()),
+            layer::IPV6 => ipv6::walk(self.ip()).ok().map(|(_, fragment)| fragment),
+            _ => None,
+        }
+    }
+
+    /// The bytes of the address at `offset` of the IP header; the first offset is IPv4's.
+    pub fn address(self, [v4, v6]: [usize; 2]) -> Option<&'b [u8]> {
+        if self.has(layer::IPV6) { Some(self.ip_bytes::<16>(v6)?) } else { Some(self.ip_bytes::<4>(v4)?) }
     }
 
     /// The length of all the IP headers.

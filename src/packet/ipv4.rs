@@ -1,8 +1,9 @@
 //! IPv4 (RFC 791).
 
-use etherparse::{IpAuthHeaderSlice, IpNumber, Ipv4HeaderSlice, err};
+use etherparse::{IpNumber, Ipv4HeaderSlice, err};
 
 use super::Fault;
+use super::envelope::array;
 use super::frame::Carried;
 
 pub const TYPE_OF_SERVICE: usize = 1;
@@ -11,6 +12,7 @@ pub const IDENTIFICATION: usize = 4;
 pub const FRAGMENT: usize = 6;
 pub const TIME_TO_LIVE: usize = 8;
 pub const PROTOCOL: usize = 9;
+pub const CHECKSUM: usize = 10;
 pub const SOURCE: usize = 12;
 pub const DESTINATION: usize = 16;
 pub const HEADER_BYTES: usize = 20;
@@ -25,6 +27,13 @@ pub struct Fragment {
     pub offset: u16,
     pub more: bool,
     pub id: Option<u32>,
+}
+
+impl Fragment {
+    /// Whether there is more to the packet than this.
+    pub fn is_part(self) -> bool {
+        self.more || self.offset != 0
+    }
 }
 
 #[inline(always)]
@@ -47,7 +56,7 @@ pub(super) fn carried(ip: &[u8]) -> Result<Carried, Fault> {
     };
     let is_later_fragment = header.fragments_offset().value() != 0;
     let (mut protocol, mut offset) = (header.protocol(), header.slice().len());
-    if protocol == IpNumber::AUTHENTICATION_HEADER && !is_later_fragment {
+    while protocol == IpNumber::AUTHENTICATION_HEADER && !is_later_fragment {
         (protocol, offset) = skip_authentication(ip, offset)?;
     }
     Ok(Carried { protocol: protocol.0, offset, is_later_fragment })
@@ -65,9 +74,8 @@ fn cut_short(ip: &[u8]) -> Result<Carried, Fault> {
 
 /// The protocol and offset after the authentication header (RFC 4302) at `offset`.
 pub fn skip_authentication(ip: &[u8], offset: usize) -> Result<(IpNumber, usize), Fault> {
-    match IpAuthHeaderSlice::from_slice(&ip[offset..]) {
-        Ok(header) => Ok((header.next_header(), offset + header.slice().len())),
-        Err(err::ip_auth::HeaderSliceError::Len(_)) => Err(Fault::CutShort),
-        Err(err::ip_auth::HeaderSliceError::Content(_)) => Err(Fault::Malformed),
+    match array(ip, offset)? {
+        [_, 0] => Err(Fault::Malformed),
+        [next, words] => Ok((IpNumber(next), offset + (usize::from(words) + 2) * 4)),
     }
 }

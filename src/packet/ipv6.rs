@@ -1,8 +1,9 @@
 //! IPv6 and its extension headers (RFC 8200).
 
-use etherparse::{IpNumber, Ipv6FragmentHeaderSlice, Ipv6HeaderSlice, Ipv6RawExtHeaderSlice};
+use etherparse::{IpNumber, Ipv6FragmentHeaderSlice};
 
 use super::Fault;
+use super::envelope::{array, byte};
 use super::frame::Carried;
 use super::ipv4::{Fragment, skip_authentication};
 
@@ -16,18 +17,22 @@ pub const HEADER_BYTES: usize = 40;
 pub const NO_NEXT_HEADER: u8 = 59;
 
 /// Follows the chain of headers. It ends early in a later fragment, whose data is no header.
+/// Only the bytes that make the chain are read, so a header that the snap length cut still leads on.
 pub(super) fn walk(ip: &[u8]) -> Result<(Carried, Fragment), Fault> {
-    let header = Ipv6HeaderSlice::from_slice(ip).map_err(|_| Fault::CutShort)?;
-    let (mut next, mut offset) = (header.next_header(), HEADER_BYTES);
+    let (mut next, mut offset) = (IpNumber(byte(ip, NEXT_HEADER)?), HEADER_BYTES);
     let mut fragment = Fragment::default();
     while fragment.offset == 0 {
         (next, offset) = match next {
-            IpNumber::IPV6_HEADER_HOP_BY_HOP | IpNumber::IPV6_ROUTE_HEADER | IpNumber::IPV6_DESTINATION_OPTIONS => {
-                let header = Ipv6RawExtHeaderSlice::from_slice(&ip[offset..]).map_err(|_| Fault::CutShort)?;
-                (header.next_header(), offset + header.slice().len())
+            IpNumber::IPV6_HEADER_HOP_BY_HOP
+            | IpNumber::IPV6_ROUTE_HEADER
+            | IpNumber::IPV6_DESTINATION_OPTIONS
+            | IpNumber::SHIM6 => {
+                let [next, units] = array(ip, offset)?;
+                (IpNumber(next), offset + (usize::from(units) + 1) * 8)
             }
             IpNumber::IPV6_FRAGMENTATION_HEADER => {
-                let header = Ipv6FragmentHeaderSlice::from_slice(&ip[offset..]).map_err(|_| Fault::CutShort)?;
+                let rest = ip.get(offset..).unwrap_or_default();
+                let header = Ipv6FragmentHeaderSlice::from_slice(rest).map_err(|_| Fault::CutShort)?;
                 fragment = Fragment {
                     offset: header.fragment_offset().value() * 8,
                     more: header.more_fragments(),

@@ -4,17 +4,30 @@
 //! [`Field`] that some query uses reads its own bytes for a whole batch.
 
 mod common_frame;
+mod envelope;
+#[cfg(test)]
+mod envelope_tests;
+pub mod ethernet;
 pub mod field;
 mod frame;
+mod gre;
 pub mod ipv4;
 pub mod ipv6;
-pub mod link;
+mod likeness;
+mod link;
+pub mod mpls;
+pub mod ppp;
+mod pseudo_header;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod tunnel;
+mod wlan;
 
 pub use field::FIELDS;
 pub use frame::{Fault, Frame, Frames, Record, layer};
-pub use link::Link;
+pub use likeness::Likeness;
+pub use link::{Interface, Link};
 pub use stream::{STREAMS, Stream};
+pub use tunnel::MAX_DEPTH as MAX_TUNNEL_DEPTH;

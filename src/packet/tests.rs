@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::data::{Column, address};
 
-fn record(link: Link, caplen: usize, len: usize) -> Record {
+pub(super) fn record(link: Link, caplen: usize, len: usize) -> Record {
     Record { time: 5, caplen: caplen as u32, len: len as u32, link, ..Record::default() }
 }
 
@@ -14,9 +14,14 @@ fn record(link: Link, caplen: usize, len: usize) -> Record {
 fn fields(record: Record, buffer: &[u8]) -> impl Fn(&str) -> String + use<> {
     let mut list = Vec::with_capacity(1);
     Frame::decode(record, buffer, &mut list);
+    fields_after(list[0], buffer)
+}
+
+/// The same, of a frame that has been decoded.
+pub(super) fn fields_after(frame: Frame, buffer: &[u8]) -> impl Fn(&str) -> String + use<> {
     let read = |field: &field::Field| {
         let mut column = Column::default();
-        (field.read)(&Frames { list: &list, buffer, interfaces: &[] }, &[0], &mut column);
+        (field.read)(&Frames { list: &[frame], buffer, interfaces: &[] }, &[0], &mut column);
         assert_eq!(column.ty, field.ty);
         column.cell(0).display(field.ty).to_string()
     };
@@ -84,9 +89,8 @@ proptest! {
 
     #[test]
     fn the_fast_path_agrees_with_the_general_one(frame in mangled_frame(), cut in 0..160usize) {
-        let (record, mut general) = (record(Link::Ethernet, frame.len().min(cut), frame.len()), Vec::new());
-        Frame::decode_any(record, &frame, &mut general);
-        prop_assert!(common_frame::decode(record, &frame).is_none_or(|fast| fast == general[0]));
+        let record = record(Link::Ethernet, frame.len().min(cut), frame.len());
+        prop_assert!(common_frame::decode(record, &frame).is_none_or(|fast| fast == Frame::opened(record, &frame)));
     }
 
     #[test]
@@ -101,12 +105,12 @@ proptest! {
     }
 }
 
-fn bytes(hex: &str) -> Vec<u8> {
+pub(super) fn bytes(hex: &str) -> Vec<u8> {
     let digits = hex.replace([' ', '\n'], "");
     (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
 }
 
-fn check(field: impl Fn(&str) -> String, expected: &str) {
+pub(super) fn check(field: impl Fn(&str) -> String, expected: &str) {
     for (name, value) in expected.split(' ').map(|pair| pair.split_once('=').unwrap()) {
         assert_eq!(field(name), value, "{name}");
     }
@@ -156,6 +160,13 @@ fn an_offloaded_packet_takes_its_length_from_the_frame() {
 
 #[test]
 fn the_named_columns_are_the_fields_they_name() {
-    let names = [field::TIME_NS, field::SOURCE_ADDRESS, field::DESTINATION_ADDRESS].map(|at| FIELDS[at].name);
-    assert_eq!(names, ["time_ns", "srcIP", "destIP"]);
+    let names = [field::TIME_NS, field::LEN, field::INTERFACE, field::SOURCE_ADDRESS, field::DESTINATION_ADDRESS]
+        .map(|at| FIELDS[at].name);
+    assert_eq!(names, ["time_ns", "len", "iface", "srcIP", "destIP"]);
+    assert!(FIELDS[field::OF_TUNNELS].iter().map(|field| field.name).eq([
+        "tunnel",
+        "tunnel_id",
+        "outer_srcIP",
+        "outer_destIP"
+    ]));
 }

@@ -6,14 +6,22 @@ use super::graph::{Feed, Graph, Owner};
 use super::params::Params;
 use super::query::{self, Planned, made_unique};
 use super::relation::Relation;
-use super::{Output, Plan, SEVERITIES, Target, Temporal, partition};
+use super::{Expr, Order, Output, Plan, SEVERITIES, Target, Temporal, partition};
+use crate::data::Type;
 use crate::gsql::ast::{ExprKind, Name, Query, Statement};
 use crate::gsql::{self, Diagnostic, Source};
-use crate::packet::{STREAMS, Stream};
+use crate::packet::{STREAMS, Stream, field};
 
 const MAX_QUERIES: usize = 2048;
 const MAX_JOINED: usize = 16;
 const DEFAULT_SEVERITY: &str = "warning";
+/// See [`Output::is_saved`].
+const SAVED: [(usize, Type); 4] = [
+    (field::CAPTURED, Type::String),
+    (field::LEN, Type::Integer),
+    (field::LINK_NUMBER, Type::Integer),
+    (field::INTERFACE, Type::String),
+];
 
 /// What the command line asks of the queries.
 #[derive(Clone, Default)]
@@ -25,6 +33,8 @@ pub struct Request {
     pub sends_alerts: bool,
     /// The input never ends, so a window must.
     pub is_endless: bool,
+    /// The packets of the one printed selection are to be saved.
+    pub saves_packets: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -199,7 +209,10 @@ impl Catalog {
         for (number, Planned { shown, hidden, order, .. }) in planned {
             let severity = severity(&self.queries[number])?;
             if printed[number] || (request.sends_alerts && severity.is_some()) {
-                let columns = shown.columns.iter().map(|column| column.expr.clone()).chain(hidden).collect();
+                let is_saved = request.saves_packets && printed[number] && matches!(order, Order::Packets { .. });
+                let frame = SAVED.iter().filter(|_| is_saved).map(|&(index, ty)| Expr::column(index, ty));
+                let columns =
+                    shown.columns.iter().map(|column| column.expr.clone()).chain(frame).chain(hidden).collect();
                 graph.connect(Feed { rows: &shown, columns, window: Temporal::never() }, Target::Output(outputs.len()));
                 let columns = shown.columns.iter().map(|column| (column.name.clone(), column.expr.ty())).collect();
                 outputs.push(Output {
@@ -207,11 +220,21 @@ impl Catalog {
                     columns,
                     order,
                     is_printed: printed[number],
+                    is_saved,
                     severity,
                 });
             }
         }
-        Ok(outputs)
+        let saved: Vec<&str> = outputs.iter().filter(|output| output.is_saved).map(|output| &output.name[..]).collect();
+        match saved[..] {
+            [] if request.saves_packets => Err(Diagnostic::general(
+                "-w saves the packets of a selection, and none is printed",
+            )
+            .help("a selection has no GROUP BY, ORDER BY or join, as in `SELECT * FROM UDP WHERE destPort = 53`")),
+            [] | [_] => Ok(outputs),
+            _ => Err(Diagnostic::general("-w saves the packets of one selection")
+                .help(format!("choose with --select among {}", saved.join(", ")))),
+        }
     }
 }
 

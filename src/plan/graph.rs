@@ -37,6 +37,8 @@ pub fn column_name(stages: &[Stage], origin: Origin, index: usize) -> String {
         (Origin::Stage(stage), _) => stages[stage].columns[index].name.clone(),
         (_, field::ORDINAL) => "ordinal".into(),
         (_, field::HORIZON) => "horizon".into(),
+        (_, field::CAPTURED) => "frame".into(),
+        (_, field::LINK_NUMBER) => "link".into(),
         _ => FIELDS[index].name.into(),
     }
 }

@@ -142,6 +142,8 @@ pub struct Output {
     pub columns: Vec<(String, Type)>,
     pub order: Order,
     pub is_printed: bool,
+    /// Its packets go to a file, so after `columns` its edge carries their bytes, length, link type and interface.
+    pub is_saved: bool,
     /// For an alert, an index into [`SEVERITIES`].
     pub severity: Option<usize>,
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, Scope, ScopedJoinHandle, Thread};
 use std::time::{Duration, Instant};
 
@@ -69,12 +69,23 @@ impl Control {
         thread::Builder::new().name("signals".into()).spawn(move || signals.forever().for_each(handle)).map(drop)
     }
 
+    /// Does what may wait for ever, as on a pipe that nobody writes to. `None` if a signal comes first.
+    pub fn unless_stopped<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<Option<T>> {
+        let (sender, receiver) = mpsc::channel();
+        thread::Builder::new().spawn(move || sender.send(work()).is_ok())?;
+        let mut outcomes = std::iter::repeat_with(|| receiver.recv_timeout(TICK).ok());
+        Ok(outcomes.find(|outcome| outcome.is_some() || self.is_stop_requested()).flatten())
+    }
+
     /// Sleeps the supervising thread until its next tick, or until it is woken.
     pub(super) fn tick(&self) {
         thread::park_timeout(TICK);
     }
 
-    fn wake_supervisor(&self) {
+    pub(super) fn wake_supervisor(&self) {
         self.supervisor.unpark();
     }
 
@@ -89,7 +100,7 @@ impl Control {
         }
     }
 
-    pub(super) fn is_stop_requested(&self) -> bool {
+    pub fn is_stop_requested(&self) -> bool {
         self.stop_requested.load(SeqCst)
     }
 

@@ -7,7 +7,7 @@ use super::Settings;
 use super::budget::{Run, SLICE_NS};
 use super::clock::{Clock, Extent};
 use super::stats::Tally;
-use crate::data::time::Interval;
+use crate::data::time::{END, Interval};
 use crate::data::{Batch, Loss, Losses, Quality, Type, hash, keep_if};
 use crate::exec::{PacketNeeds, Router, Spares};
 use crate::packet::{FIELDS, Frames, field, layer};
@@ -40,6 +40,7 @@ pub struct Decoder {
     spares: Spares,
     lateness_ns: i64,
     sampling_start: u64,
+    mirror_weight: u64,
     batch_rows: usize,
     /// Live packets have no place in one input, so their time orders them.
     is_live: bool,
@@ -62,6 +63,7 @@ impl Decoder {
             spares,
             lateness_ns: settings.lateness_ns,
             sampling_start: hash::start(!settings.seed),
+            mirror_weight: settings.mirror_weight,
             batch_rows: settings.batch_rows,
             is_live,
             kept,
@@ -72,6 +74,9 @@ impl Decoder {
     /// Adds a stretch's packets to each worker's share, and gives the times that were sampled.
     pub fn decode(&mut self, stretch: &Stretch, shares: &mut [Share], tally: &mut Tally) -> Losses {
         let mut losses = Losses::default();
+        if self.mirror_weight > 1 {
+            losses.add(Loss { times: Interval { from: 0, to: END }, quality: Quality::Estimated });
+        }
         if stretch.extent.is_empty() {
             return losses;
         }
@@ -86,7 +91,7 @@ impl Decoder {
                 let stop = end.min(start + self.batch_rows * shares.len() * weight as usize);
                 self.sample(stretch, start..stop, weight);
                 tally.shed += (stop - start - self.kept.len()) as u64;
-                self.partition(stretch, &columns, weight, shares, tally);
+                self.partition(stretch, &columns, weight * self.mirror_weight, shares, tally);
                 start = stop;
             }
         }
@@ -158,11 +163,11 @@ impl Decoder {
             all_layers |= frames[row as usize].layers;
             frames[row as usize].layers & needed != 0
         });
-        if all_layers & layer::UNDECODED != 0 {
-            self.kept
-                .iter()
-                .filter_map(|&row| frames[row as usize].fault)
-                .for_each(|fault| tally.faults[fault as usize] += 1);
+        if all_layers & (layer::UNDECODED | layer::MERGED) != 0 {
+            for frame in self.kept.iter().map(|&row| &frames[row as usize]) {
+                frame.fault.into_iter().for_each(|fault| tally.faults[fault as usize] += 1);
+                tally.merged += u64::from(frame.layers & layer::MERGED != 0);
+            }
         }
         for (share, part) in shares.iter_mut().zip(parts) {
             share.packets += part.offered as u64;
@@ -189,6 +194,8 @@ impl Stretch<'_> {
         match at {
             field::UNUSED => {}
             field::LAYERS => field::read_layers(&self.frames, rows, column),
+            field::CAPTURED => field::read_captured(&self.frames, rows, column),
+            field::LINK_NUMBER => field::read_link_number(&self.frames, rows, column),
             field::HORIZON => column.words.extend(rows.iter().map(|&row| horizons[row as usize])),
             field::ORDINAL if is_live => {
                 column.words.extend(rows.iter().map(|&row| self.frames.list[row as usize].time))

@@ -1,6 +1,7 @@
-//! Runs a plan over a capture file or a pipe.
+//! Runs a plan over a capture file, a pipe, or a merge of several.
 
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::Duration;
 
@@ -10,12 +11,12 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use super::control::join_all;
 use super::file_worker::{FileWorker, Team};
 use super::merger::Merger;
-use super::reader::Reader;
+use super::reader::{Handover, Reader};
 use super::rings::{Idle, Rings};
 use super::{Control, Settings, Sinks, Stats, cores};
-use crate::capture::{CaptureFile, Filter, Input, ReadError};
+use crate::capture::{CaptureFile, Input, ReadError, Remark};
 use crate::exec::Spares;
-use crate::output::say;
+use crate::packet::{Fault, Link};
 use crate::plan::Plan;
 
 /// A run that is over sooner than this shows no progress bar.
@@ -27,17 +28,17 @@ const MOST_SPARES: usize = 8192;
 pub fn run_file(
     plan: &Plan,
     file: CaptureFile,
-    filter: Option<&Filter>,
+    remarks: &Sender<Remark>,
     settings: &Settings,
     mut sinks: Sinks,
     control: &Control,
 ) -> Stats {
-    let CaptureFile { name, input, cursor } = file;
-    let size = if let Input::Seekable(file) = &input { Some(file.size) } else { None };
+    let CaptureFile { name, input, cursor, size, progress } = file;
+    let is_stream = matches!(input, Input::Stream(_));
     let mut stats = Stats::new();
     let (rings, idles, merger_idle) = Rings::new(settings.workers());
     let rings = Arc::new(rings);
-    let reader = match Reader::new((input, cursor), filter, settings, control, &rings) {
+    let reader = match Reader::new((input, cursor), settings, control, &rings) {
         Ok(reader) => reader,
         Err(error) => return Stats { failure: Some(format!("cannot read {name}: {error}")), ..stats },
     };
@@ -53,7 +54,7 @@ pub fn run_file(
     };
     // Spinning helps only while the worker that is waited for has a core of its own.
     let shares_cores = (1..settings.workers()).any(|at| settings.cores[..at].contains(&settings.cores[at]));
-    let spins = if shares_cores || size.is_none() { 0 } else { SPINS };
+    let spins = if shares_cores || is_stream { 0 } else { SPINS };
 
     let bar = sinks.progress_bar();
     let tallies = thread::scope(|scope| {
@@ -73,7 +74,7 @@ pub fn run_file(
             // A stop is news to a worker that sleeps on an idle pipe.
             rings.wake_shards();
             if let Some(size) = size.filter(|_| control.elapsed() > BAR_AFTER) {
-                show_progress(&bar, reader.offset(), size);
+                show_progress(&bar, progress.bytes(), size);
             }
         }
         rings.wake_all();
@@ -84,16 +85,18 @@ pub fn run_file(
     drop(team);
 
     stats.finish(plan, tallies, sinks, settings, control);
-    if let Some(reason) = filter.and_then(Filter::misfit) {
-        say(format_args!(
-            "warning: --filter does not apply to some of the links in {name}, whose packets were left out: {reason}"
-        ));
-    }
+    let Handover { cursor, ending, duplicates, .. } = reader.finish();
+    stats.packets.duplicates = duplicates.map_or(0, |duplicates| duplicates.dropped);
     // Once every LIMIT is met, how much further the workers had read is chance, and must not decide the exit code.
-    match reader.finish().filter(|_| !control.is_satisfied()) {
-        Some(cut @ ReadError::CutShort { .. }) => say(format_args!("warning: {name}: {cut}")),
-        Some(error) => stats.failure = Some(format!("{name}: {error}; the results cover the packets before it")),
-        None => {}
+    if let Err(error) = Remark::at_end(&name, &cursor, ending.filter(|_| !control.is_satisfied()), remarks) {
+        let whose = if matches!(error, ReadError::InMember { .. }) { String::new() } else { format!("{name}: ") };
+        stats.failure = Some(format!("{whose}{error}; the results cover the packets before it"));
+    }
+    let unknown = cursor.format.interfaces().iter().find(|known| Link::from_number(known.link_number) == Link::Unknown);
+    if let Some(interface) = unknown.filter(|_| stats.are_all_undecoded_for(Fault::UnknownLink)) {
+        let (number, supported) = (interface.link_number, Link::SUPPORTED);
+        let reason = format!("{name}: its link type, {number}, is not supported; the supported ones are {supported}");
+        stats.failure.get_or_insert(reason);
     }
     stats
 }

@@ -116,7 +116,7 @@ impl<'a> FileWorker<'a> {
         team.rings.wake_shards();
 
         let frames =
-            Frames { list: &self.chunk.frames, buffer: self.chunk.buffer(), interfaces: self.format.interface_names() };
+            Frames { list: &self.chunk.frames, buffer: self.chunk.buffer(), interfaces: self.format.interfaces() };
         let stretch = Stretch {
             frames,
             extent: placed.extent,

@@ -2,88 +2,51 @@
 //!
 //! To change plans the workers send their partials upward and pause, while the kernel's rings go on
 //! filling. The shards' state is then written out, and read back into the stages that have not changed.
+//! The same is done when the clock is set back, except that every window closes first.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::budget::Shedder;
 use super::control::join_all;
-use super::live_worker::{CAPTURE, Crew, LiveWorker, PAUSE, STOP, wall_clock};
+use super::crew::{Crew, Order};
+use super::live_worker::LiveWorker;
 use super::merger::Merger;
 use super::rings::{Idle, Outbox, Rings};
-use super::{Control, Settings, Sinks, Stats, cores};
-use crate::capture::{OpenError, Opener, Socket};
+use super::wall_clock::Step;
+use super::{Control, Interfaces, Settings, Sinks, Stats, cores};
+use crate::data::time::{END, Interval, SECOND, START};
 use crate::exec::{Destination, Saved, Shard};
 use crate::output::say;
 use crate::plan::Plan;
 
-/// How often an interface that has gone is looked for.
-const INTERFACE_CHECK: Duration = Duration::from_millis(500);
+/// The interfaces are checked at least this often, and more often if windows would have to wait for it.
+const LONGEST_CHECK_NS: i64 = SECOND / 2;
 
-struct Interface {
-    name: String,
-    /// Until the workers take them.
-    sockets: Vec<Box<dyn Socket>>,
-}
-
-/// The open interfaces, and the means to open them again.
-pub struct Capture {
-    opener: Opener,
-    interfaces: Vec<Interface>,
-}
-
-impl Capture {
-    /// The error comes with the name of its interface.
-    pub fn open(opener: Opener, names: &[String]) -> Result<Capture, (String, OpenError)> {
-        let open = |name: &String| {
-            Ok(Interface { name: name.clone(), sockets: opener.open(name).map_err(|error| (name.clone(), error))? })
-        };
-        let interfaces = names.iter().map(open).collect::<Result<_, _>>()?;
-        Ok(Capture { opener, interfaces })
-    }
-
-    fn reopen_orphaned(&self, crew: &Crew) {
-        for (number, interface) in self.interfaces.iter().enumerate() {
-            // One that cannot be opened yet, because it is still gone or down, is tried again later.
-            if crew.orphaned[number].load(SeqCst)
-                && let Ok(sockets) = self.opener.open(&interface.name)
-            {
-                crew.orphaned[number].store(false, SeqCst);
-                crew.replacements.iter().zip(sockets).for_each(|(queue, socket)| queue.push((number, socket)));
-                say(format_args!("{} was made anew, and is being captured again", interface.name));
-            }
-        }
-    }
+/// The thread that watches the interfaces, the clock and the signals, and gives the orders.
+struct Supervisor<'a> {
+    crew: &'a Crew<'a>,
+    interfaces: Interfaces,
+    deadline: Option<Duration>,
+    /// When the interfaces were last checked, by either clock.
+    checked: (i64, Instant),
+    steps: u64,
 }
 
 /// `reload` is given the present plan, and gives the next, or `None` to keep it.
 pub fn run_live(
     mut plan: Plan,
-    mut capture: Capture,
+    mut interfaces: Interfaces,
     reload: impl Fn(&Plan) -> Option<Plan>,
     settings: &Settings,
     mut sinks: Sinks,
     control: &Control,
 ) -> Stats {
-    let crew = Crew {
-        settings,
-        control,
-        order: AtomicU8::new(CAPTURE),
-        shedder: settings.budget.map(|budget| Mutex::new(Shedder::new(budget))),
-        remaining: settings.count.map(AtomicU64::new),
-        orphaned: capture.interfaces.iter().map(|_| Default::default()).collect(),
-        replacements: settings.cores.iter().map(|_| Default::default()).collect(),
-    };
-    let worker = |number| {
-        let own = |interface: &mut Interface| {
-            (interface.name.clone(), (!interface.sockets.is_empty()).then(|| interface.sockets.remove(0)))
-        };
-        LiveWorker::new(number, capture.interfaces.iter_mut().map(own))
-    };
-    let mut workers: Vec<LiveWorker> = (0..settings.workers()).map(worker).collect();
+    let crew = Crew::new(settings, control, interfaces.len());
+    let mut workers: Vec<_> = (0..settings.workers()).map(|n| LiveWorker::new(n, interfaces.deal(), &crew)).collect();
     let deadline = settings.duration_ns.map(|ns| control.elapsed() + Duration::from_nanos(ns as u64));
+    let checked = (crew.wall.now(), Instant::now());
+    let mut supervisor = Supervisor { crew: &crew, interfaces, deadline, checked, steps: 0 };
     let mut stats = Stats::new();
     let mut saved: Option<Vec<Saved>> = None;
     loop {
@@ -91,70 +54,97 @@ pub fn run_live(
         let mut shards: Vec<Shard> =
             (0..settings.workers()).map(|number| Shard::new(&plan, number, &context)).collect();
         if let Some(saved) = saved.take() {
-            Shard::restore(&mut shards, &saved, wall_clock());
+            Shard::restore(&mut shards, &saved, crew.wall.now());
         }
         let (rings, idles, merger_idle) = Rings::new(settings.workers());
-        crew.order.store(CAPTURE, SeqCst);
-        let next =
-            thread::scope(|scope| {
-                let (plan, context, rings, crew) = (&plan, &context, &rings, &crew);
-                let merger = Merger::new(plan, context, &mut sinks, control);
-                let mut threads = vec![control.spawn(scope, "output".into(), || merger.run(rings, merger_idle))];
-                for (number, ((worker, shard), idle)) in workers.iter_mut().zip(&mut shards).zip(idles).enumerate() {
-                    threads.push(control.spawn(scope, format!("shard-{number}"), move || {
-                        run_shard(shard, number, rings, idle, control)
-                    }));
-                    threads.push(control.spawn(scope, format!("worker-{number}"), move || {
-                        cores::pin(settings.cores[number]);
-                        worker.run(crew, plan, context, rings);
-                    }));
-                }
-                let next = supervise(crew, &capture, deadline, || reload(plan));
-                while !control.take_ending() {
-                    control.tick();
-                }
-                rings.wake_all();
-                join_all(threads);
-                next.filter(|_| control.failure().is_none())
-            });
+        crew.order.store(Order::Capture);
+        let next = thread::scope(|scope| {
+            let (plan, context, rings, crew) = (&plan, &context, &rings, &crew);
+            let merger = Merger::new(plan, context, &mut sinks, control);
+            let mut threads = vec![control.spawn(scope, "output".into(), || merger.run(rings, merger_idle))];
+            for (number, ((worker, shard), idle)) in workers.iter_mut().zip(&mut shards).zip(idles).enumerate() {
+                let run_shard = move || run_shard(shard, number, rings, idle, control);
+                threads.push(control.spawn(scope, format!("shard-{number}"), run_shard));
+                threads.push(control.spawn(scope, format!("worker-{number}"), move || {
+                    cores::pin(settings.cores[number]);
+                    worker.run(crew, plan, context, rings);
+                }));
+            }
+            let (order, next) = supervisor.watch(|| reload(plan));
+            crew.order.store(order);
+            while !control.take_ending() {
+                control.tick();
+            }
+            rings.wake_all();
+            join_all(threads);
+            next
+        });
         workers.iter_mut().zip(&shards).for_each(|(worker, shard)| worker.tally.discarded_rows += shard.discarded_rows);
-        let Some(next) = next else { break };
+        if crew.order.load() == Order::Stop || control.failure().is_some() {
+            break;
+        }
         saved = Some(shards.into_iter().flat_map(Shard::save).collect());
-        plan = next;
-        stats.plan_version += 1;
-        say(format_args!("reloaded the queries, as version {}", stats.plan_version));
+        if let Some(next) = next {
+            plan = next;
+            stats.plan_version += 1;
+            say(format_args!("reloaded the queries, as version {}", stats.plan_version));
+        } else {
+            crew.start_over();
+            control.set_end_of_input(END);
+            crew.outages.push(Interval { from: START, to: crew.wall.now() + 1 });
+        }
     }
+    (stats.interfaces, stats.clock_steps) = (supervisor.interfaces.into_stats(), supervisor.steps);
     stats.finish(&plan, workers.into_iter().map(|worker| worker.tally).collect(), sinks, settings, control);
     stats
 }
 
-/// Watches over the capture until it must stop, or until there is a next plan.
-fn supervise(
-    crew: &Crew,
-    capture: &Capture,
-    deadline: Option<Duration>,
-    reload: impl Fn() -> Option<Plan>,
-) -> Option<Plan> {
-    let (control, mut checked) = (crew.control, Instant::now());
-    while !control.is_stop_requested()
-        && control.failure().is_none()
-        && deadline.is_none_or(|end| control.elapsed() < end)
-    {
-        if control.take_reload_request()
-            && let Some(next) = reload()
-        {
-            crew.order.store(PAUSE, SeqCst);
-            return Some(next);
+impl Supervisor<'_> {
+    /// Watches over the capture until the workers need a new order. A pause comes with the next plan.
+    fn watch(&mut self, reload: impl Fn() -> Option<Plan>) -> (Order, Option<Plan>) {
+        let (crew, control) = (self.crew, self.crew.control);
+        let period = Duration::from_nanos((crew.settings.lateness_ns / 4).min(LONGEST_CHECK_NS) as u64);
+        loop {
+            let is_over = control.is_stop_requested()
+                || control.failure().is_some()
+                || self.deadline.is_some_and(|end| control.elapsed() >= end);
+            // Read before the steps are, so that none can lie between.
+            let now = crew.wall.now();
+            if let Some(step) = self.note_steps() {
+                control.set_end_of_input(step.from);
+                return (Order::StartOver, None);
+            }
+            if is_over || self.checked.1.elapsed() >= period {
+                self.interfaces.check(crew, self.checked.0);
+                crew.vouched.store(now, SeqCst);
+                self.checked = (now, Instant::now());
+            }
+            if is_over {
+                control.set_end_of_input(now);
+                return (Order::Stop, None);
+            }
+            if let Some(next) = control.take_reload_request().then(&reload).flatten() {
+                return (Order::Pause, Some(next));
+            }
+            control.tick();
         }
-        if checked.elapsed() > INTERFACE_CHECK {
-            capture.reopen_orphaned(crew);
-            checked = Instant::now();
-        }
-        control.tick();
     }
-    control.set_end_of_input(wall_clock());
-    crew.order.store(STOP, SeqCst);
-    None
+
+    /// Reports the clock's steps, and gives the first that went back.
+    fn note_steps(&mut self) -> Option<Step> {
+        let steps = self.crew.wall.take_steps();
+        for &Step { from, to } in &steps {
+            let (seconds, way) = ((to - from).abs() as f64 / SECOND as f64, if to < from { "back" } else { "forward" });
+            say(format_args!(
+                "warning: the clock was stepped {way} by {seconds:.1} s, so the windows around now are partial"
+            ));
+            self.steps += 1;
+            if from < to {
+                self.crew.outages.push(Interval { from, to: to + 1 });
+            }
+        }
+        steps.into_iter().find(|step| step.to < step.from)
+    }
 }
 
 fn run_shard(shard: &mut Shard, number: usize, rings: &Rings, mut idle: Idle, control: &Control) {

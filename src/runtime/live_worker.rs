@@ -1,19 +1,17 @@
 //! A worker on live interfaces. It never waits for anyone: what cannot go on is dropped and marked.
 
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use crossbeam_queue::SegQueue;
-
-use super::budget::{Run, Shedder};
+use super::budget::Run;
 use super::clock::{Clock, Extent};
+use super::crew::{Crew, Order};
 use super::decoder::{Decoder, Share, Stretch};
 use super::rings::{Outbox, Rings};
-use super::stats::Tally;
-use super::{Control, Settings};
-use crate::capture::{BLOCK_TIMEOUT, Socket, wait_readable};
-use crate::data::time::{Interval, LATEST};
+use super::stats::{MERGED, Tally};
+use crate::capture::{BLOCK_TIMEOUT, Duplicates, Socket, wait_readable};
+use crate::data::time::{END, Interval, LATEST, START};
 use crate::data::{Loss, Quality};
 use crate::exec::{Context, LowLevel, Mark, Spares};
 use crate::output::say;
@@ -24,41 +22,18 @@ use crate::plan::Plan;
 const HEARTBEAT: Duration = Duration::from_millis(100);
 /// A frame that was captured this long ago has been handed over by the kernel.
 const HANDOVER: Duration = BLOCK_TIMEOUT.saturating_mul(2);
+const HANDOVER_NS: i64 = HANDOVER.as_nanos() as i64;
 /// How long a stopping worker reads on from a socket that never runs dry.
 const LONGEST_DRAIN: Duration = Duration::from_secs(1);
 /// Batches that each partial table may send for every block read: more than a block can add to it.
 const STEPS_PER_BLOCK: usize = 8;
 
-/// The values of [`Crew::order`].
-pub const CAPTURE: u8 = 0;
-/// Send everything upward and leave the sockets as they are, because the plan is changing.
-pub const PAUSE: u8 = 1;
-pub const STOP: u8 = 2;
-
-/// What the live workers share, whatever the plan.
-pub struct Crew<'a> {
-    pub settings: &'a Settings,
-    pub control: &'a Control,
-    pub order: AtomicU8,
-    /// One for all, so that a single heavy source can use the whole budget. It is locked once a block.
-    pub shedder: Option<Mutex<Shedder>>,
-    /// What is left of `--count`.
-    pub remaining: Option<AtomicU64>,
-    /// For each interface, whether it has gone and must be opened anew.
-    pub orphaned: Vec<AtomicBool>,
-    /// For each worker, new sockets with the numbers of their interfaces.
-    pub replacements: Vec<SegQueue<(usize, Box<dyn Socket>)>>,
-}
-
 /// One interface, as one worker sees it.
 struct Tap {
-    /// In the form that [`Frames`] wants.
-    name: [Option<String>; 1],
     socket: Option<Box<dyn Socket>>,
     clock: Clock,
     /// When its drops were last read.
     checked: i64,
-    is_down: bool,
     is_orphaned: bool,
 }
 
@@ -72,6 +47,7 @@ pub struct LiveWorker {
 /// The part that does not.
 struct Pipeline<'a> {
     crew: &'a Crew<'a>,
+    duplicates: Option<&'a Mutex<Duplicates>>,
     decoder: Decoder,
     spares: Spares,
     runs: Vec<Run>,
@@ -80,22 +56,10 @@ struct Pipeline<'a> {
     steps_per_block: usize,
 }
 
-pub fn wall_clock() -> i64 {
-    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    since_epoch.as_nanos().min(LATEST as u128) as i64
-}
-
 impl LiveWorker {
-    pub fn new(number: usize, interfaces: impl Iterator<Item = (String, Option<Box<dyn Socket>>)>) -> LiveWorker {
-        let tap = |(name, socket)| Tap {
-            name: [Some(name)],
-            socket,
-            clock: Clock::NEW,
-            checked: wall_clock(),
-            is_down: false,
-            is_orphaned: false,
-        };
-        LiveWorker { number, taps: interfaces.map(tap).collect(), tally: Tally::default() }
+    pub fn new(number: usize, sockets: impl Iterator<Item = Option<Box<dyn Socket>>>, crew: &Crew) -> LiveWorker {
+        let tap = |socket| Tap { socket, clock: Clock::NEW, checked: crew.wall.now(), is_orphaned: false };
+        LiveWorker { number, taps: sockets.map(tap).collect(), tally: Tally::default() }
     }
 
     /// Captures under one plan, until it is ordered to pause or stop.
@@ -103,6 +67,7 @@ impl LiveWorker {
         let spares = Spares::new(STEPS_PER_BLOCK);
         let mut pipeline = Pipeline {
             crew,
+            duplicates: crew.duplicates.get(self.number).or(crew.duplicates.first()),
             decoder: Decoder::new(plan, crew.settings, spares.clone(), true),
             spares,
             runs: Vec::new(),
@@ -110,15 +75,30 @@ impl LiveWorker {
             outbox: Outbox::new(rings),
             steps_per_block: STEPS_PER_BLOCK * plan.edges_from(None).count(),
         };
-        while crew.order.load(SeqCst) == CAPTURE && crew.control.failure().is_none() {
+        while crew.order.load() == Order::Capture && crew.control.failure().is_none() {
+            if crew.wall.read().is_set_back {
+                // The frames of the new times wait in the kernel until the old windows have closed.
+                crew.control.wake_supervisor();
+                std::thread::sleep(Duration::from_millis(1));
+                continue;
+            }
             self.accept_replacements(&mut pipeline);
             self.round(&mut pipeline, HEARTBEAT);
         }
-        let mut last = Mark { is_last: true, ..self.mark(crew) };
-        if crew.order.load(SeqCst) == STOP {
-            self.drain_sockets(&mut pipeline);
-            last = Mark::FINAL;
-        }
+        let last = match crew.order.load() {
+            Order::Stop => {
+                self.drain_sockets(&mut pipeline);
+                Mark::FINAL
+            }
+            Order::StartOver => {
+                let reached = self.mark(&mut pipeline).ordinal;
+                pipeline.lose(Interval { from: reached, to: LATEST });
+                self.taps.iter_mut().for_each(|tap| tap.clock = Clock::NEW);
+                // Only the window that is the whole input stays open.
+                Mark { watermark: END - 1, ..Mark::FINAL }
+            }
+            _ => Mark { is_last: true, ..self.mark(&mut pipeline) },
+        };
         pipeline.low.advance(last, || crew.control.stamp());
         while crew.control.failure().is_none() {
             if !pipeline.outbox.flush() {
@@ -145,7 +125,8 @@ impl LiveWorker {
                 orphaned.store(true, SeqCst);
             }
         }
-        pipeline.low.advance(self.mark(pipeline.crew), || pipeline.crew.control.stamp());
+        let mark = self.mark(pipeline);
+        pipeline.low.advance(mark, || pipeline.crew.control.stamp());
         if let Some(sleep) = pipeline.pump(&mut self.tally).filter(|_| !has_read) {
             let sockets = self.taps.iter().filter_map(|tap| tap.socket.as_ref());
             wait_readable(sockets.map(|socket| socket.descriptor()), sleep.min(longest_sleep));
@@ -153,9 +134,15 @@ impl LiveWorker {
         has_read
     }
 
-    fn mark(&self, crew: &Crew) -> Mark {
+    /// How far it has come. The first worker also speaks for the interfaces themselves.
+    fn mark(&self, pipeline: &mut Pipeline) -> Mark {
+        let (crew, mut vouched) = (pipeline.crew, END);
+        if self.number == 0 {
+            vouched = crew.vouched.load(SeqCst);
+            std::iter::from_fn(|| crew.outages.pop()).for_each(|times| pipeline.lose(times));
+        }
         let mark = |tap: &Tap| Mark {
-            watermark: tap.clock.horizon(crew.settings.lateness_ns),
+            watermark: tap.clock.horizon(crew.settings.lateness_ns).min(vouched),
             ordinal: tap.clock.now,
             is_last: false,
         };
@@ -165,11 +152,11 @@ impl LiveWorker {
     fn accept_replacements(&mut self, pipeline: &mut Pipeline) {
         while let Some((interface, socket)) = pipeline.crew.replacements[self.number].pop() {
             let tap = &mut self.taps[interface];
+            tap.socket.iter_mut().for_each(|old| old.close_intake());
             while tap.poll(self.number, pipeline, &mut self.tally) {}
             (tap.socket, tap.is_orphaned) = (Some(socket), false);
-            // The new interface may have had traffic before it was noticed.
-            let missed = Interval { from: tap.clock.horizon(pipeline.crew.settings.lateness_ns), to: wall_clock() };
-            pipeline.low.lose(Loss { times: missed, quality: Quality::LowerBound });
+            // Frames have been waiting in the new socket, and the heartbeat has not waited for them.
+            pipeline.lose(Interval { from: tap.checked - HANDOVER_NS, to: tap.checked + 1 });
         }
     }
 
@@ -191,80 +178,67 @@ impl Tap {
     /// Takes in one block if one is ready; if not, lets the wall clock move the input clock.
     fn poll(&mut self, worker: usize, pipeline: &mut Pipeline, tally: &mut Tally) -> bool {
         // Read before the socket is: a heartbeat must not overtake a frame that came meanwhile.
-        let before = wall_clock();
-        let mut has_read = false;
+        let (crew, mut has_read, mut newest) = (pipeline.crew, false, START);
+        let before = crew.wall.read();
         if let Some(socket) = &mut self.socket {
-            let (name, clock) = (&self.name, &mut self.clock);
-            has_read = socket.read(&mut |list, buffer| {
-                pipeline.take(Frames { list, buffer, interfaces: name }, clock, worker, tally)
+            has_read = socket.read(&mut |list, buffer, interfaces| {
+                newest = list.last().map_or(START, |frame| frame.time);
+                pipeline.prepare(list, buffer, before.now, tally);
+                pipeline.take(Frames { list, buffer, interfaces }, &mut self.clock, worker, tally)
             });
             let drops = socket.take_drops();
-            if drops > 0 && !pipeline.crew.is_count_reached() {
+            if drops > 0 && !crew.is_count_reached() {
                 if tally.dropped == 0 {
                     say(format_args!("warning: worker {worker} is not keeping up, and the kernel is dropping packets"));
                 }
                 tally.seen += drops;
                 tally.dropped += drops;
-                pipeline.low.lose(Loss {
-                    times: Interval { from: self.checked, to: wall_clock() },
-                    quality: Quality::LowerBound,
-                });
+                pipeline.lose(Interval { from: self.checked.min(before.now), to: crew.wall.now() });
             }
-            self.checked = before;
-            let error = if has_read { None } else { socket.take_error() };
-            self.report(worker, has_read, error);
+            self.checked = before.now;
         }
-        if !has_read {
-            self.clock.now = self.clock.now.max(before - HANDOVER.as_nanos() as i64);
+        // A ring that never empties moves the clock even if the filter leaves nothing of it. And just
+        // after a step forward, the kernel may still hold frames with the old times.
+        let reached = if has_read { newest.min(before.now) } else { before.now }.saturating_sub(HANDOVER_NS);
+        if reached >= before.since {
+            self.clock.now = self.clock.now.max(reached);
         }
         has_read
-    }
-
-    /// Every worker hears of a link's trouble, so the first speaks for all.
-    fn report(&mut self, worker: usize, has_read: bool, error: Option<std::io::Error>) {
-        let name = self.name[0].as_deref().unwrap_or_default();
-        match error {
-            Some(error) if worker == 0 && !self.is_down => {
-                say(format_args!("warning: {name}: {error}; capture resumes when it is back"));
-                self.is_down = true;
-            }
-            None if has_read && std::mem::take(&mut self.is_down) => say(format_args!("{name} has traffic again")),
-            _ => {}
-        }
-    }
-}
-
-impl Crew<'_> {
-    fn is_count_reached(&self) -> bool {
-        self.remaining.as_ref().is_some_and(|remaining| remaining.load(SeqCst) == 0)
-    }
-
-    /// The frames that `--count` still has room for.
-    fn within_count<'f>(&self, frames: &'f [Frame]) -> &'f [Frame] {
-        let Some(remaining) = &self.remaining else { return frames };
-        let offered = frames.len() as u64;
-        let (Ok(left) | Err(left)) = remaining.fetch_update(SeqCst, SeqCst, |left| Some(left.saturating_sub(offered)));
-        if left <= offered {
-            self.control.request_stop();
-        }
-        &frames[..left.min(offered) as usize]
     }
 }
 
 impl Pipeline<'_> {
+    fn lose(&mut self, times: Interval) {
+        self.low.lose(Loss { times, quality: Quality::LowerBound });
+    }
+
+    /// Leaves the frames that count as seen. The clock had reached `earlier` before they were read.
+    fn prepare(&mut self, frames: &mut Vec<Frame>, buffer: &[u8], earlier: i64, tally: &mut Tally) {
+        self.crew.settings.intake.apply(frames, 0, buffer);
+        if let Some(duplicates) = self.duplicates {
+            let mut duplicates = duplicates.lock().unwrap_or_else(PoisonError::into_inner);
+            frames.retain(|frame| !duplicates.is_copy(frame, buffer));
+            tally.duplicates += std::mem::take(&mut duplicates.dropped);
+        }
+        // A frame from the future was stamped before the clock was set back, and would make all others late.
+        if frames.iter().any(|frame| frame.time > earlier) {
+            let now = self.crew.wall.now();
+            frames.iter_mut().for_each(|frame| frame.time = frame.time.min(now));
+        }
+    }
+
     fn take(&mut self, frames: Frames, clock: &mut Clock, worker: usize, tally: &mut Tally) {
         let list = self.crew.within_count(frames.list);
-        self.runs.clear();
-        match &self.crew.shedder {
-            Some(shedder) => shedder.lock().unwrap_or_else(PoisonError::into_inner).weigh(list, *clock, &mut self.runs),
-            None => self.runs.push(Run { end: list.len(), weight: 1 }),
-        }
+        self.crew.weigh(list, *clock, &mut self.runs);
         // The worker's number in the high bits keeps its draws apart from the others'.
         let (extent, first_number) = (Extent::of(list), (worker as u64) << 52 | tally.seen);
         let stretch =
             Stretch { frames: Frames { list, ..frames }, extent, clock: *clock, first_number, runs: &self.runs };
         let mut shares = [Share::default()];
         let losses = self.decoder.decode(&stretch, &mut shares, tally);
+        if tally.merged > 0 {
+            self.crew.told_of_offloads.call_once(|| say(format_args!("warning: some packets were {MERGED}")));
+        }
         clock.pass(&extent);
         let [share] = shares;
         let was_punctual = self.low.late.packets == 0;

@@ -4,9 +4,12 @@ mod budget;
 mod clock;
 mod control;
 pub mod cores;
+mod crew;
 mod decoder;
 mod file;
 mod file_worker;
+mod interfaces;
+mod limits;
 mod live;
 mod live_worker;
 mod merger;
@@ -14,16 +17,21 @@ mod reader;
 mod rings;
 mod sinks;
 mod stats;
+mod wall_clock;
 
 use std::sync::Arc;
 
 pub use budget::Budget;
+pub use clock::{Clock, Extent};
 pub use control::Control;
 pub use file::run_file;
-pub use live::{Capture, run_live};
+pub use interfaces::Interfaces;
+pub use limits::Limits;
+pub use live::run_live;
 pub use sinks::Sinks;
-pub use stats::Stats;
+pub use stats::{MERGED, Stats};
 
+use crate::capture::{Duplicates, Intake};
 use crate::exec::{Account, Context};
 use crate::plan::Plan;
 
@@ -31,6 +39,11 @@ use crate::plan::Plan;
 pub struct Settings {
     /// Each worker's core.
     pub cores: Vec<usize>,
+    pub intake: Arc<Intake>,
+    /// How soon after a packet its copies come, if they are to be dropped.
+    pub dedup_ns: Option<i64>,
+    /// The source passes on one packet in this many.
+    pub mirror_weight: u64,
     pub lateness_ns: i64,
     pub budget: Option<Budget>,
     pub count: Option<u64>,
@@ -43,8 +56,12 @@ pub struct Settings {
 }
 
 impl Settings {
-    fn workers(&self) -> usize {
+    pub fn workers(&self) -> usize {
         self.cores.len()
+    }
+
+    fn duplicates(&self) -> Option<Duplicates> {
+        self.dedup_ns.map(|window_ns| Duplicates::new(window_ns, self.seed))
     }
 
     fn context(&self, plan: &Plan, is_live: bool) -> Context {

@@ -1,7 +1,6 @@
 //! Hands a capture's chunks to the workers, and passes on from each to the next what only order can tell.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,34 +9,33 @@ use crossbeam_utils::CachePadded;
 
 use super::budget::{Run, Shedder};
 use super::clock::{Clock, Extent};
+use super::limits::Limits;
 use super::rings::Rings;
 use super::{Control, Settings};
-use crate::capture::{Chunk, Cursor, Filter, Format, Input, ReadError, Seekable};
+use crate::capture::{Bytes, Chunk, Cursor, Duplicates, Format, Input, ReadError, Stored, uninterrupted};
 use crate::exec::Mark;
-use crate::packet::Frame;
 
 /// How far the chunks being read may run ahead of the slowest worker.
 const LEAD_BYTES: usize = 32 << 20;
 const MOST_LEAD_CHUNKS: usize = 256;
-const PIPE_READS_AHEAD: usize = 16;
+const READS_AHEAD: usize = 16;
 
 enum Source {
-    Seekable(Seekable),
-    /// What one thread has read, since a worker cannot wait on a pipe.
-    Pipe(Mutex<Receiver<io::Result<Vec<u8>>>>),
+    Seekable(Stored),
+    /// What one thread has read, unpacked or merged beside the workers.
+    Stream(Mutex<Receiver<io::Result<Vec<u8>>>>),
 }
 
 /// What each chunk hands to the next.
-struct Handover {
-    cursor: Cursor,
+pub struct Handover {
+    pub cursor: Cursor,
     clock: Clock,
     shedder: Option<Shedder>,
     packets: u64,
-    /// The time at which `--duration` is up, once there is a first packet to count from.
-    deadline: Option<i64>,
-    was_past_deadline: bool,
+    pub duplicates: Option<Duplicates>,
+    limits: Limits,
     latest: i64,
-    ending: Option<ReadError>,
+    pub ending: Option<ReadError>,
 }
 
 /// A chunk that a worker has read, and decoded on a guess.
@@ -57,7 +55,6 @@ pub struct Placed {
 
 pub struct Reader<'a> {
     source: Source,
-    filter: Option<&'a Filter>,
     settings: &'a Settings,
     control: &'a Control,
     pub lead: u64,
@@ -78,19 +75,19 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl<'a> Reader<'a> {
     pub fn new(
         (input, cursor): (Input, Cursor),
-        filter: Option<&'a Filter>,
         settings: &'a Settings,
         control: &'a Control,
         rings: &Arc<Rings>,
     ) -> io::Result<Reader<'a>> {
         let source = match input {
             Input::Seekable(file) => Source::Seekable(file),
-            Input::Pipe(pipe) => Source::Pipe(Mutex::new(read_pipe(pipe, settings.chunk_bytes, rings.clone())?)),
+            Input::Stream(bytes) => {
+                Source::Stream(Mutex::new(read_stream(bytes, settings.chunk_bytes, rings.clone())?))
+            }
         };
         let shedder = settings.budget.map(Shedder::new);
         Ok(Reader {
             source,
-            filter,
             settings,
             control,
             lead: (LEAD_BYTES / settings.chunk_bytes).min(MOST_LEAD_CHUNKS).max(2 * settings.workers()) as u64,
@@ -104,8 +101,8 @@ impl<'a> Reader<'a> {
                 clock: Clock::NEW,
                 shedder,
                 packets: 0,
-                deadline: None,
-                was_past_deadline: false,
+                duplicates: settings.duplicates(),
+                limits: Limits::new(settings),
                 latest: 0,
                 ending: None,
             }),
@@ -116,13 +113,8 @@ impl<'a> Reader<'a> {
         lock(&self.handover).cursor.format.clone()
     }
 
-    /// The bytes read so far.
-    pub fn offset(&self) -> u64 {
-        lock(&self.handover).cursor.offset()
-    }
-
-    pub fn finish(self) -> Option<ReadError> {
-        lock(&self.handover).ending.take()
+    pub fn finish(self) -> Handover {
+        self.handover.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn is_within_lead(&self, index: u64) -> bool {
@@ -153,12 +145,16 @@ impl<'a> Reader<'a> {
                 file.load(index, self.settings.chunk_bytes, chunk);
                 (index, index + 1 == chunks)
             }
-            Source::Pipe(reads) => self.claim_from_pipe(reads, chunk)?,
+            Source::Stream(reads) => self.claim_from_stream(reads, chunk)?,
         };
-        Some(Claim { index, is_last, speculated: Extent::of(chunk.speculate(format, self.filter)) })
+        Some(Claim { index, is_last, speculated: Extent::of(chunk.speculate(format, &self.settings.intake)) })
     }
 
-    fn claim_from_pipe(&self, reads: &Mutex<Receiver<io::Result<Vec<u8>>>>, chunk: &mut Chunk) -> Option<(u64, bool)> {
+    fn claim_from_stream(
+        &self,
+        reads: &Mutex<Receiver<io::Result<Vec<u8>>>>,
+        chunk: &mut Chunk,
+    ) -> Option<(u64, bool)> {
         let reads = lock(reads);
         if !self.is_within_lead(self.next.load(SeqCst)) {
             return None;
@@ -183,17 +179,18 @@ impl<'a> Reader<'a> {
     }
 
     /// Settles a chunk whose turn it is, and hands over to the next. All else waits on this, so it
-    /// looks at single frames only for a budget or a limit.
+    /// looks at single frames only for a budget, a limit or `--dedup`.
     pub fn settle(&self, claim: &Claim, chunk: &mut Chunk, format: &mut Format, runs: &mut Vec<Run>) -> Placed {
         let state = &mut *lock(&self.handover);
-        let (new_frames, error) = chunk.resolve(&mut state.cursor, self.filter);
+        let (new_frames, error) = chunk.resolve(&mut state.cursor, &self.settings.intake);
         format.clone_from(&state.cursor.format);
         let mut extent = Extent::of(&chunk.frames[..new_frames]);
         if new_frames < chunk.frames.len() {
             extent = extent.then(&claim.speculated);
         }
         let frames = chunk.frames.len();
-        let is_at_limit = self.cut_to_limits(state, &mut chunk.frames, &extent);
+        let (list, buffer) = chunk.frames_and_buffer();
+        let is_at_limit = state.limits.cut(list, buffer, &extent, state.duplicates.as_mut());
         if chunk.frames.len() < frames {
             extent = Extent::of(&chunk.frames);
         }
@@ -223,37 +220,15 @@ impl<'a> Reader<'a> {
         }
         Placed { extent, clock_before, first_ordinal, mark }
     }
-
-    /// Removes the frames that are beyond `--duration` or `--count`. True if either ends the input.
-    fn cut_to_limits(&self, state: &mut Handover, frames: &mut Vec<Frame>, extent: &Extent) -> bool {
-        let mut has_ended = false;
-        if let Some((duration, first)) = self.settings.duration_ns.zip(frames.first()) {
-            let deadline = *state.deadline.get_or_insert(first.time.saturating_add(duration));
-            if extent.latest >= deadline || state.was_past_deadline {
-                // As with the input clock it takes two in a row, so one wild time does not end the run.
-                frames.retain(|frame| {
-                    let is_past = frame.time >= deadline;
-                    has_ended |= is_past & std::mem::replace(&mut state.was_past_deadline, is_past);
-                    !is_past && !has_ended
-                });
-            }
-        }
-        let left = self.settings.count.map_or(u64::MAX, |count| count - state.packets);
-        frames.truncate(left.try_into().unwrap_or(usize::MAX));
-        has_ended || frames.len() as u64 == left
-    }
 }
 
-/// Starts the thread that reads a pipe. It is left behind at exit, as it may be waiting for ever.
-fn read_pipe(mut pipe: File, chunk_bytes: usize, rings: Arc<Rings>) -> io::Result<Receiver<io::Result<Vec<u8>>>> {
-    let (sender, receiver) = mpsc::sync_channel(PIPE_READS_AHEAD);
-    std::thread::Builder::new().name("pipe".into()).spawn(move || {
+/// Starts the thread that reads a stream. It is left behind at exit, as it may be waiting on a pipe for ever.
+fn read_stream(mut bytes: Bytes, chunk_bytes: usize, rings: Arc<Rings>) -> io::Result<Receiver<io::Result<Vec<u8>>>> {
+    let (sender, receiver) = mpsc::sync_channel(READS_AHEAD);
+    std::thread::Builder::new().name("stream".into()).spawn(move || {
         let mut buffer = vec![0; chunk_bytes];
         loop {
-            let read = match pipe.read(&mut buffer) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                read => read.map(|length| buffer[..length].to_vec()),
-            };
+            let read = uninterrupted(|| bytes.read(&mut buffer)).map(|length| buffer[..length].to_vec());
             let is_last = !read.as_ref().is_ok_and(|bytes| !bytes.is_empty());
             let is_heard = sender.send(read).is_ok();
             rings.wake_shards();

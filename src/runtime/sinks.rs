@@ -1,8 +1,10 @@
-//! Where rows go: standard output and syslog, each behind its own queue.
+//! Where rows go: standard output, syslog and the file of `-w`, each behind its own queue.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 
 use hdrhistogram::Histogram;
 use indicatif::ProgressBar;
@@ -11,7 +13,7 @@ use super::Control;
 use super::stats::latency_histogram;
 use crate::alert::{Delivery, Syslog};
 use crate::data::{Batch, Quality};
-use crate::output::{Format, Printer, Queue, Row, WhenFull, say};
+use crate::output::{Format, Printer, Queue, Row, Saver, WhenFull, say};
 use crate::plan::{Output, Plan};
 
 /// Text goes to standard output in pieces of about this size, of which this many may wait.
@@ -24,6 +26,7 @@ pub struct Sinks {
     printer: Box<dyn Printer>,
     stdout: Queue<String, io::Result<()>>,
     syslog: Syslog,
+    saver: Option<Saver>,
     bar: ProgressBar,
     has_begun: bool,
     piece: String,
@@ -41,13 +44,29 @@ pub(super) struct Totals {
     pub lower_bound_rows: u64,
     /// Dropped because standard output was not being read.
     pub unprinted_rows: u64,
+    pub saved: u64,
+    pub unsaved: u64,
 }
 
 impl Sinks {
-    pub fn new(format: Format, syslog: Syslog, when_full: WhenFull, control: Arc<Control>) -> io::Result<Sinks> {
+    pub fn new(
+        format: Format,
+        syslog: Syslog,
+        saved_to: Option<File>,
+        when_full: WhenFull,
+        control: Arc<Control>,
+    ) -> io::Result<Sinks> {
         let bar = ProgressBar::hidden();
         let own_bar = bar.clone();
         let capacity = if when_full == WhenFull::Wait { FILE_PIECES } else { LIVE_PIECES };
+        let start_saver = |mut file: File| {
+            let control = control.clone();
+            let write = move |pieces: Receiver<Vec<u8>>| {
+                pieces.iter().try_for_each(|piece| file.write_all(&piece)).inspect_err(|_| control.request_stop())
+            };
+            Queue::start("saver", capacity, when_full, write).map(Saver::new)
+        };
+        let saver = saved_to.map(start_saver).transpose()?;
         let stdout = Queue::start("stdout", capacity, when_full, move |pieces| {
             let mut stdout = io::stdout().lock();
             let mut write = |piece: String| stdout.write_all(piece.as_bytes()).and_then(|()| stdout.flush());
@@ -64,6 +83,7 @@ impl Sinks {
             printer,
             stdout,
             syslog,
+            saver,
             bar,
             has_begun: false,
             piece,
@@ -107,6 +127,11 @@ impl Sinks {
         if let Some(severity) = row.output.severity {
             self.syslog.send(row, severity, time);
         }
+        if let Some(saver) = self.saver.as_mut().filter(|_| row.output.is_saved)
+            && saver.save(row, time) >= PIECE_BYTES
+        {
+            saver.flush();
+        }
         if row.output.is_printed {
             self.printer.print(row, &mut self.piece);
             self.piece_rows += 1;
@@ -120,9 +145,7 @@ impl Sinks {
     fn note_quality(&mut self, row: Row) {
         let (count, meaning) = match row.batch.quality {
             Quality::Exact => return,
-            Quality::Estimated => {
-                (&mut self.totals.estimated_rows, "estimated from a sample, as the input is over --budget")
-            }
+            Quality::Estimated => (&mut self.totals.estimated_rows, "estimated from a sample"),
             Quality::LowerBound => {
                 (&mut self.totals.lower_bound_rows, "a lower bound, as some packets are missing from them")
             }
@@ -134,6 +157,7 @@ impl Sinks {
     }
 
     pub(super) fn flush(&mut self) {
+        self.saver.iter_mut().for_each(Saver::flush);
         let rows = std::mem::take(&mut self.piece_rows);
         if !self.piece.is_empty() && !self.stdout.push(std::mem::take(&mut self.piece)) {
             if self.totals.unprinted_rows == 0 {
@@ -145,6 +169,12 @@ impl Sinks {
 
     /// Waits until all that is queued has been written.
     pub(super) fn finish(self) -> (Totals, Vec<Delivery>, io::Result<()>) {
-        (self.totals, self.syslog.finish(), self.stdout.finish())
+        let cannot = |what: &'static str| {
+            move |error: io::Error| io::Error::new(error.kind(), format!("cannot write {what}: {error}"))
+        };
+        let (saved, unsaved) = self.saver.as_ref().map_or((0, 0), |saver| (saver.saved, saver.unsaved));
+        let of_packets = self.saver.map_or(Ok(()), Saver::finish).map_err(cannot("the packets of -w"));
+        let written = of_packets.and(self.stdout.finish().map_err(cannot("the rows")));
+        (Totals { saved, unsaved, ..self.totals }, self.syslog.finish(), written)
     }
 }

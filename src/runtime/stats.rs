@@ -16,6 +16,9 @@ use crate::exec::{Dock, Late, LowLevel, Spares};
 use crate::packet::Fault;
 use crate::plan::Plan;
 
+/// What is to be said of packets that an offload has merged.
+pub const MERGED: &str = "merged from several by an offload, so packet counts read low; `wireql doctor` has the fix";
+
 /// Nanoseconds, up to an hour, to within one part in a hundred.
 pub(super) fn latency_histogram() -> Histogram<u64> {
     Histogram::new_with_max(3600 * SECOND as u64, 2).expect("the bounds are constant and valid")
@@ -26,6 +29,8 @@ pub(super) struct Tally {
     pub seen: u64,
     pub dropped: u64,
     pub shed: u64,
+    pub duplicates: u64,
+    pub merged: u64,
     pub faults: [u64; Fault::ALL.len()],
     pub discarded_rows: u64,
     /// The packets that were partitioned to it.
@@ -46,6 +51,8 @@ impl Default for Tally {
             seen,
             dropped,
             shed,
+            duplicates: 0,
+            merged: 0,
             faults,
             discarded_rows,
             received,
@@ -82,6 +89,7 @@ impl Tally {
 }
 
 /// seen = dropped + shed + late + processed, and `undecoded` is a part of `processed`.
+/// Duplicates are dropped before they count as seen.
 #[derive(Default, Serialize)]
 pub struct Packets {
     pub seen: u64,
@@ -90,6 +98,18 @@ pub struct Packets {
     pub late: u64,
     pub processed: u64,
     pub undecoded: u64,
+    pub duplicates: u64,
+    /// Made of several by an offload.
+    pub merged: u64,
+}
+
+#[derive(Default, Serialize)]
+pub struct InterfaceStats {
+    pub name: String,
+    /// The part of the dropped packets that never reached a socket.
+    pub lost: u64,
+    /// How often its link went down or away.
+    pub outages: u64,
 }
 
 #[derive(Serialize)]
@@ -113,6 +133,9 @@ pub struct Rows {
     /// On their way between the levels, at a full ring or at the memory limit.
     pub discarded: u64,
     pub unprinted: u64,
+    /// By `-w`.
+    pub saved: u64,
+    pub unsaved: u64,
 }
 
 #[derive(Default, Serialize)]
@@ -146,6 +169,8 @@ pub struct Memory {
 pub struct Stats {
     pub packets: Packets,
     pub undecoded_by_reason: BTreeMap<&'static str, u64>,
+    pub interfaces: Vec<InterfaceStats>,
+    pub clock_steps: u64,
     pub partition: String,
     pub workers: Vec<Worker>,
     pub queries: BTreeMap<String, Query>,
@@ -180,6 +205,7 @@ impl Stats {
         control: &Control,
     ) {
         let mut batch_latency = latency_histogram();
+        (self.packets.seen, self.packets.dropped) = (self.lost_by_interfaces(), self.lost_by_interfaces());
         for (tally, &core) in tallies.iter().zip(&settings.cores) {
             self.add(tally, core);
             self.lateness_needed_ns =
@@ -203,7 +229,8 @@ impl Stats {
         let (totals, deliveries, written) = sinks.finish();
         self.rows.total = totals.rows.values().sum();
         (self.rows.estimated, self.rows.lower_bound) = (totals.estimated_rows, totals.lower_bound_rows);
-        self.rows.unprinted = totals.unprinted_rows;
+        (self.rows.unprinted, self.rows.saved, self.rows.unsaved) =
+            (totals.unprinted_rows, totals.saved, totals.unsaved);
         totals.rows.into_iter().for_each(|(name, rows)| self.queries.entry(name).or_default().rows = rows);
         self.syslog = deliveries;
         self.partition = plan.partition.name.clone();
@@ -211,9 +238,17 @@ impl Stats {
         self.seconds = control.elapsed().as_secs_f64();
 
         self.is_pipe_closed = written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-        let unwritten =
-            written.err().filter(|_| !self.is_pipe_closed).map(|error| format!("cannot write the rows: {error}"));
+        let unwritten = written.err().filter(|_| !self.is_pipe_closed).map(|error| error.to_string());
         self.failure = control.failure().map(String::from).or(unwritten);
+    }
+
+    pub fn lost_by_interfaces(&self) -> u64 {
+        self.interfaces.iter().map(|interface| interface.lost).sum()
+    }
+
+    pub(super) fn are_all_undecoded_for(&self, fault: Fault) -> bool {
+        let Packets { seen, shed, .. } = self.packets;
+        seen > shed && self.undecoded_by_reason.get(fault.name()) == Some(&(seen - shed))
     }
 
     fn add(&mut self, tally: &Tally, core: usize) {
@@ -222,6 +257,8 @@ impl Stats {
         packets.dropped += tally.dropped;
         packets.shed += tally.shed;
         packets.late += tally.late;
+        packets.duplicates += tally.duplicates;
+        packets.merged += tally.merged;
         packets.processed += tally.received - tally.late;
         self.workers.push(Worker { core, packets: tally.received - tally.late });
         self.rows.discarded += tally.discarded_rows;

@@ -21,6 +21,15 @@ pub fn skip(reason: &str) {
     std::io::stderr().write_all(format!("skipped {test}: {reason}\n").as_bytes()).unwrap();
 }
 
+/// Skips the test if the program is missing.
+pub fn has_program(name: &str) -> bool {
+    let is_found = std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|folder| folder.join(name).is_file());
+    if !is_found {
+        skip(&format!("{name} is not installed"));
+    }
+    is_found
+}
+
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
@@ -29,7 +38,11 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-pub struct Folder(TempDir);
+pub struct Folder {
+    directory: TempDir,
+    /// For the `wireql` that it starts.
+    pub environment: Vec<(&'static str, PathBuf)>,
+}
 
 pub struct Done {
     pub code: Option<i32>,
@@ -40,7 +53,7 @@ pub struct Done {
 
 impl Folder {
     pub fn new() -> Folder {
-        Folder(TempDir::new().unwrap())
+        Folder { directory: TempDir::new().unwrap(), environment: Vec::new() }
     }
 
     pub fn with(name: &str, content: impl AsRef<[u8]>) -> Folder {
@@ -50,7 +63,7 @@ impl Folder {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.directory.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -61,15 +74,23 @@ impl Folder {
     pub fn start(&self, flags: &str, arguments: &[&str]) -> Running {
         let mut command = Command::new(BINARY);
         command
-            .current_dir(self.0.path())
+            .current_dir(self.directory.path())
             .args(flags.split_whitespace())
             .args(arguments)
+            .envs(self.environment.clone())
             .args(["--stats", "stats.json"]);
         let mut process =
             Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
         let (stdout, stderr) =
             (Lines::of(process.0.stdout.take().unwrap()), Lines::of(process.0.stderr.take().unwrap()));
         Running { process, stdout, stderr, stats: self.path("stats.json") }
+    }
+
+    /// What a script that must succeed prints.
+    pub fn shell(&self, script: &str) -> Vec<u8> {
+        let output = Command::new("sh").args(["-ec", script]).current_dir(self.directory.path()).output().unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        output.stdout
     }
 
     /// Runs it to a successful end.

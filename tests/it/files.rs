@@ -157,9 +157,13 @@ fn a_link_that_is_unknown_or_does_not_suit_the_filter_is_told() {
     let mut file = pcapng(&at_seconds(0..10));
     const LINK_TYPE: usize = 36;
     file[LINK_TYPE] = 187;
-    let folder = Folder::with("in", file);
+    let folder = Folder::with("in", &file);
+    let done = folder.start("query -r in", &[COUNT]).finish();
+    assert!(done.code == Some(1) && done.stderr.contains("its link type, 187, is not supported"), "{}", done.stderr);
+
+    folder.write("in", [file, pcapng(&at_seconds(10..15))].concat());
     let done = folder.run("query -r in", &[COUNT]);
     assert!(done.packets("undecoded") == 10 && done.stderr.contains("10 unknown link type"), "{}", done.stderr);
     let done = folder.run("query -r in --filter tcp", &[COUNT]);
-    assert!(done.total("n") == 0 && done.stderr.contains("--filter does not apply"), "{}", done.stderr);
+    assert!(done.total("n") == 5 && done.stderr.contains("--filter does not apply"), "{}", done.stderr);
 }

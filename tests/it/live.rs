@@ -9,18 +9,18 @@ use serde_json::{Value, json};
 
 use crate::command::{BINARY, Folder, Running};
 use crate::namespace::Namespace;
-use crate::traffic::{Packet, Random, UDP, host, host6, pcap};
+use crate::traffic::{Packet, UDP, host, host6};
 
-const BY_SOURCE: &str = "SELECT tb, srcIP, count(*) AS frames FROM IP GROUP BY time AS tb, srcIP";
+pub const BY_SOURCE: &str = "SELECT tb, srcIP, count(*) AS frames FROM IP GROUP BY time AS tb, srcIP";
 
 /// `each` frames from every one of `sources`, to many loopback addresses and ports.
-fn frames(sources: u32, each: u32) -> impl Iterator<Item = Packet> {
+pub fn frames(sources: u32, each: u32) -> impl Iterator<Item = Packet> {
     (0..sources * each)
         .map(move |n| Packet { ports: (n as u16, 80), ..Packet::tcp(0, host(1 + n % sources), host(n / 7)) })
 }
 
 /// Reads rows until they account for `total` frames, and gives each source's count.
-fn await_frames(running: &mut Running, total: u64) -> BTreeMap<String, u64> {
+pub fn await_frames(running: &mut Running, total: u64) -> BTreeMap<String, u64> {
     let mut counts = BTreeMap::new();
     while counts.values().sum::<u64>() < total {
         let row: Value = serde_json::from_str(&running.stdout.next()).unwrap();
@@ -86,29 +86,6 @@ fn workers_are_pinned_to_the_cores_in_the_counters() {
     for (number, worker) in done.stats["workers"].as_array().unwrap().iter().enumerate() {
         let status = statuses.iter().find(|status| status.contains(&format!("worker-{number}\n"))).unwrap();
         assert!(status.contains(&format!("Cpus_allowed_list:\t{}\n", worker["core"])), "{status}");
-    }
-}
-
-#[test]
-fn live_and_file_agree_by_either_method_and_under_a_filter() {
-    let Some(net) = Namespace::enter() else { return };
-    let query =
-        "SELECT vlan, inner_vlan, protocol, count(*) AS n, sum(len) AS bytes, max(destPort) FROM PKT GROUP BY 1, 2, 3";
-    let random = &mut Random(3);
-    let to_loopback = |packet: &Packet| packet.addresses.is_some_and(|(_, destination)| destination.is_loopback());
-    let packets: Vec<_> =
-        (0..2000).map(|_| Packet::random(random, 1, 20)).filter(|p| to_loopback(p) && p.tags.len() < 2).collect();
-    let folder = Folder::with("in.pcap", pcap(&packets));
-    for (method, filter) in
-        [("af_packet", ""), ("libpcap", ""), ("af_packet", "tcp port 80"), ("libpcap", "udp"), ("af_packet", "vlan 7")]
-    {
-        let from_file = folder.run("query -r in.pcap", &[query, "--filter", filter]);
-        let running = net.listen(&folder, "query -i tap --duration 1m --capture", &[method, query, "--filter", filter]);
-        net.send(packets.clone());
-        let live = running.stop("INT");
-        assert_eq!(live.stdout, from_file.stdout, "{method} {filter}");
-        assert!(live.rows().iter().any(|row| row["vlan"] == 7));
-        assert_eq!(live.packets("seen") == packets.len() as u64, filter.is_empty());
     }
 }
 
@@ -277,6 +254,9 @@ fn what_stands_in_the_way_of_capture_is_named_with_its_fix() {
         let output = output.unwrap().unwrap();
         assert_eq!(output.status.code(), Some(1));
         assert!(String::from_utf8_lossy(&output.stderr).contains("sudo setcap cap_net_raw+ep /"), "{output:?}");
+        let mut doctor = Command::new(folder.path("wireql"));
+        let output = doctor.args(["doctor", "-i", "tap", "--capture", method]).uid(65534).gid(65534).output().unwrap();
+        crate::doctor::assert_findings(&String::from_utf8_lossy(&output.stdout), &["sudo setcap cap_net_raw+ep /"]);
     }
 
     net.ip("link set tap down");

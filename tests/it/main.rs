@@ -2,16 +2,24 @@
 
 mod cases;
 mod command;
+mod doctor;
+#[cfg(target_os = "linux")]
+mod faults;
 mod files;
+mod inputs;
 #[cfg(target_os = "linux")]
 mod live;
+mod mirrors;
 mod naive;
 #[cfg(target_os = "linux")]
 mod namespace;
 mod oracle;
 mod random_queries;
+mod saving;
 mod settings;
 mod shedding;
 #[cfg(target_os = "linux")]
 mod syslog;
+mod times;
 mod traffic;
+mod wrapping;

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::command::{Folder, Running, skip, wait_until};
-use crate::traffic::Packet;
+use crate::traffic::{Packet, host};
 
 pub struct Namespace;
 
@@ -36,6 +36,10 @@ impl Namespace {
         self.ip("link add tap index 70 type veth peer name wire");
         self.ip("link set wire up");
         self.ip("link set tap up");
+        self.await_link();
+    }
+
+    pub fn await_link(&self) {
         let state = || Command::new("ip").args(["link", "show", "wire"]).output().unwrap().stdout;
         wait_until("the pair to come up", || String::from_utf8_lossy(&state()).contains("state UP"));
     }
@@ -45,8 +49,20 @@ impl Namespace {
     }
 
     pub fn send(&self, packets: impl IntoIterator<Item = Packet>) {
+        self.send_frames(packets.into_iter().map(|packet| packet.frame()));
+    }
+
+    pub fn send_frames(&self, frames: impl IntoIterator<Item = Vec<u8>>) {
         let mut wire = self.wire("wire");
-        packets.into_iter().for_each(|packet| wire.sendpacket(packet.frame()).unwrap());
+        frames.into_iter().for_each(|frame| wire.sendpacket(frame).unwrap());
+    }
+
+    /// Sends frames that `tap` drops for being over its MTU. That of `wire` must have been raised.
+    pub fn send_too_long(&self, frames: u64) {
+        let (mut wire, packet) =
+            (self.wire("wire"), Packet { payload: vec![0; 3000], ..Packet::tcp(0, host(1), host(2)) });
+        // A veth pair tells the sender of the drop.
+        (0..frames).for_each(|_| drop(wire.sendpacket(packet.frame())));
     }
 
     /// Starts `wireql`, and returns once it is capturing.

@@ -43,7 +43,11 @@ fn the_full_example_has_a_working_key_for_every_flag() {
     // The two sources exclude each other, and the cores depend on the machine.
     let lines: Vec<&str> =
         lines.into_iter().filter(|line| !line.starts_with("read") && !line.starts_with("cores")).collect();
-    check(&Folder::with("all.toml", lines.join("\n")).path("all.toml"));
+    // `write` needs a selection.
+    let text = lines.join("\n").replace("[\"heavy_flows\"]", "[\"heavy_flows\", \"few.gsql\"]");
+    let folder = Folder::with("all.toml", text.replace("select = [", "select = [\"few\", "));
+    folder.write("few.gsql", "SELECT len FROM ICMP");
+    check(&folder.path("all.toml"));
 }
 
 #[test]

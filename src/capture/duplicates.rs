@@ -1,0 +1,55 @@
+//! `--dedup`: drops the copies that a mirror makes of a packet, one for each port that it crosses.
+//!
+//! A flood may consist of identical packets, and must not vanish. So an original accounts for only
+//! a few copies, and for only one that is the same to the last byte; the next is an original again.
+
+use crate::data::hash;
+use crate::data::time::MILLISECOND;
+use crate::packet::{Frame, Likeness};
+
+/// The packets remembered. One that is pushed out early only lets its copies through.
+const SLOTS: usize = 1 << 17;
+/// A routed packet enters and leaves the switch twice.
+const MOST_COPIES: u8 = 3;
+
+#[derive(Clone, Copy, Default)]
+struct Original {
+    likeness: Likeness,
+    time: i64,
+    copies_left: u8,
+    has_twin: bool,
+}
+
+pub struct Duplicates {
+    window_ns: u64,
+    start: u64,
+    originals: Vec<Original>,
+    pub dropped: u64,
+}
+
+impl Duplicates {
+    pub const USUAL_WINDOW_NS: i64 = 10 * MILLISECOND;
+
+    pub fn new(window_ns: i64, seed: u64) -> Duplicates {
+        let originals = vec![Original::default(); SLOTS];
+        Duplicates { window_ns: window_ns as u64, start: hash::start(seed), originals, dropped: 0 }
+    }
+
+    pub fn is_copy(&mut self, frame: &Frame, buffer: &[u8]) -> bool {
+        let likeness = frame.likeness(buffer, self.start);
+        let original = &mut self.originals[hash::bucket(likeness.packet, SLOTS)];
+        let is_twin = original.likeness.path == likeness.path;
+        let is_copy = original.likeness.packet == likeness.packet
+            && original.time.abs_diff(frame.time) <= self.window_ns
+            && original.copies_left > 0
+            && !(is_twin && original.has_twin);
+        if is_copy {
+            original.copies_left -= 1;
+            original.has_twin |= is_twin;
+            self.dropped += 1;
+        } else {
+            *original = Original { likeness, time: frame.time, copies_left: MOST_COPIES, has_twin: false };
+        }
+        is_copy
+    }
+}

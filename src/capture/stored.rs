@@ -1,0 +1,105 @@
+//! A regular file, read as far as it went when it was opened.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::Chunk;
+use super::pcap_file::FILE_HEADER_BYTES;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the file {0} while it was being read")]
+pub struct Changed(pub &'static str);
+
+/// What tells a file from all others, whatever its name.
+pub fn identity(metadata: &Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
+}
+
+/// How many bytes of the input's files have been read.
+#[derive(Clone, Default)]
+pub struct Progress(Arc<AtomicU64>);
+
+impl Progress {
+    pub fn bytes(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+pub struct Stored {
+    /// With none, it is opened anew for each read.
+    file: Option<File>,
+    path: PathBuf,
+    identity: (u64, u64),
+    pub size: u64,
+    /// Where [`Read`] goes on.
+    pub(super) position: u64,
+    progress: Progress,
+}
+
+impl Stored {
+    pub(super) fn new(file: Option<File>, path: &Path, metadata: &Metadata, progress: Progress) -> Stored {
+        Stored { file, path: path.into(), identity: identity(metadata), size: metadata.len(), position: 0, progress }
+    }
+
+    /// There is always one, if only an empty one to end the input.
+    pub fn chunks(&self, chunk_bytes: usize) -> u64 {
+        self.size.div_ceil(chunk_bytes as u64).max(1)
+    }
+
+    /// Chunks begin at multiples of their size, so that reads keep to the page cache's pages.
+    pub fn load(&self, index: u64, chunk_bytes: usize, chunk: &mut Chunk) {
+        let [start, end] =
+            [index, index + 1].map(|index| (index * chunk_bytes as u64).min(self.size).max(FILE_HEADER_BYTES as u64));
+        chunk.load((end - start) as usize, |buffer| {
+            let mut filled = 0;
+            while filled < buffer.len() {
+                match self.read_at(&mut buffer[filled..], start + filled as u64) {
+                    Ok(length) => filled += length,
+                    Err(error) => return (filled, Some(error)),
+                }
+            }
+            (filled, None)
+        });
+    }
+
+    /// Reads at least one of some bytes that the file is known to have had.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let reopened;
+        let file = match &self.file {
+            Some(file) => file,
+            None => {
+                reopened = File::open(&self.path)?;
+                if identity(&reopened.metadata()?) != self.identity {
+                    return Err(io::Error::other(Changed("was replaced")));
+                }
+                &reopened
+            }
+        };
+        let length = uninterrupted(|| file.read_at(buffer, offset))?;
+        self.progress.0.fetch_add(length as u64, Relaxed);
+        if length == 0 { Err(io::Error::other(Changed("shrank"))) } else { Ok(length) }
+    }
+}
+
+impl Read for Stored {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = self.size.saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        let length = if wanted == 0 { 0 } else { self.read_at(&mut buffer[..wanted], self.position)? };
+        self.position += length as u64;
+        Ok(length)
+    }
+}
+
+/// Reads again if a signal came first.
+pub fn uninterrupted(mut read: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match read() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! `wireql doctor`: examines a source under the options of a run, or with none lists the interfaces.
+
+use std::sync::{Arc, mpsc};
+
+use indicatif::HumanCount;
+
+use super::options::Options;
+use super::{Failure, machine, print, source};
+use crate::capture::{Device, Opener};
+use crate::doctor::{examine_file, examine_interface};
+use crate::output::append;
+use crate::runtime::Control;
+
+const OWN_OPTIONS: [&str; 15] = [
+    "config",
+    "read",
+    "interface",
+    "filter",
+    "decap",
+    "dedup",
+    "dedup_window",
+    "duration",
+    "count",
+    "lateness",
+    "capture",
+    "promiscuous",
+    "threads",
+    "cores",
+    "buffer",
+];
+
+/// The other options are still taken, so that `doctor` can stand in for `run` in a command.
+pub fn hide_others(option: clap::Arg) -> clap::Arg {
+    let is_own = OWN_OPTIONS.contains(&option.get_id().as_str());
+    option.hide(!is_own)
+}
+
+pub fn doctor(options: &Options) -> Result<(), Failure> {
+    source::check(options)?;
+    if options.read.is_empty() && !options.is_live() {
+        return print(interface_list());
+    }
+    let (settings, control, remarks) = (machine::settings(options)?, Control::new(), mpsc::channel());
+    let reports = if options.is_live() {
+        control.catch_signals(false).map_err(Failure::running)?;
+        let opener = Opener { intake: Arc::default(), ..source::opener(options, &settings, false) };
+        let examine = |name: &String| {
+            examine_interface(name, &opener, &settings, &control).map_err(|error| source::cannot_capture(name, &error))
+        };
+        options.interface.iter().map(examine).collect::<Result<_, _>>()?
+    } else {
+        vec![examine_file(source::open_files(options, &settings, &control, &remarks.0)?, remarks, &settings)]
+    };
+    print(reports.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))?;
+    match reports.iter().any(|report| report.has_failed()) {
+        true => Err(Failure::running("not all of the traffic could be examined")),
+        false => Ok(()),
+    }
+}
+
+fn interface_list() -> String {
+    let mut text = format!("{:<16}{:<12}{:>6}{:>18}\n", "interface", "link", "MTU", "packets received");
+    for device in Device::all() {
+        let link = if !device.is_up {
+            "down"
+        } else if device.has_carrier {
+            "up"
+        } else {
+            "no carrier"
+        };
+        append!(
+            &mut text,
+            "{:<16}{link:<12}{:>6}{:>18}\n",
+            device.name,
+            device.mtu,
+            HumanCount(device.received).to_string()
+        );
+    }
+    text + "\nExamine one with `wireql doctor -i NAME`, or a capture with `wireql doctor -r FILE`.\n"
+}

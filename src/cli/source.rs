@@ -1,0 +1,67 @@
+//! Checks and opens where the packets come from.
+
+use std::sync::mpsc::Sender;
+
+use super::Failure;
+use super::options::Options;
+use crate::capture::{ANY, CaptureFile, OpenError, Opener, Remark, inputs};
+use crate::runtime::{Control, Settings};
+
+const DEFAULT_BUFFER_BYTES: usize = 32 << 20;
+
+pub fn check(options: &Options) -> Result<(), Failure> {
+    let names = &options.interface;
+    let repeated = names.iter().enumerate().find(|(at, name)| names[..*at].contains(name));
+    let wrong: String = if options.is_live() && !options.read.is_empty() {
+        "packets come from a file (-r) or from interfaces (-i), not both".into()
+    } else if let Some((_, name)) = repeated {
+        format!("-i {name} is given twice, which would count its packets twice")
+    } else if names.len() > 1 && names.iter().any(|name| name == ANY) {
+        format!("-i {ANY} has the packets of every interface, so another -i would count some twice")
+    } else if options.read.iter().filter(|path| *path == "-").count() > 1 {
+        "-r - is given twice, and standard input can be read only once".into()
+    } else {
+        return Ok(());
+    };
+    Err(Failure::usage(wrong))
+}
+
+/// A pipe may be long in giving its header. If a signal comes first, the capture is an empty one.
+pub fn open_files(
+    options: &Options,
+    settings: &Settings,
+    control: &Control,
+    remarks: &Sender<Remark>,
+) -> Result<CaptureFile, Failure> {
+    if options.read.is_empty() {
+        return Err(Failure::usage("say where the packets come from: -r FILE or -i INTERFACE"));
+    }
+    let (paths, intake, remarks) = (options.read.clone(), settings.intake.clone(), remarks.clone());
+    let opened = control.unless_stopped(move || inputs::open(&paths, intake.filter.as_ref(), &remarks));
+    match opened.map_err(Failure::running)? {
+        Some(Ok(file)) => Ok(file),
+        // The signal may have ended the pipe's writer too.
+        Some(Err(error)) if !control.is_stop_requested() => Err(Failure::usage(error)),
+        _ => Ok(CaptureFile::empty()),
+    }
+}
+
+pub fn opener(options: &Options, settings: &Settings, steers_by_destination: bool) -> Opener {
+    Opener {
+        backend: options.capture.as_ref().map(|backend| backend.0).unwrap_or_default(),
+        workers: settings.cores.len(),
+        intake: settings.intake.clone(),
+        is_promiscuous: options.promiscuous.unwrap_or(true),
+        buffer_bytes: options.buffer.as_ref().map_or(DEFAULT_BUFFER_BYTES, |size| size.0),
+        steers_by_destination,
+        seed: settings.seed,
+    }
+}
+
+pub fn cannot_capture(name: &str, error: &OpenError) -> Failure {
+    let message = format!("cannot capture on {name}: {error}");
+    match error {
+        OpenError::Unknown(_) | OpenError::Unsupported(_) | OpenError::Filter(_) => Failure::usage(message),
+        OpenError::Permission | OpenError::Down | OpenError::Other(_) => Failure::running(message),
+    }
+}

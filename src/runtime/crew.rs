@@ -1,0 +1,100 @@
+//! What the live workers and their supervisor share, whatever the plan.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
+use std::sync::{Mutex, Once, PoisonError};
+
+use crossbeam_queue::SegQueue;
+use crossbeam_utils::atomic::AtomicCell;
+
+use super::budget::{Run, Shedder};
+use super::clock::Clock;
+use super::wall_clock::WallClock;
+use super::{Control, Settings};
+use crate::capture::{Duplicates, Socket};
+use crate::data::time::{Interval, START};
+use crate::packet::Frame;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Order {
+    Capture,
+    /// Send everything upward and leave the sockets as they are, because the plan is changing.
+    Pause,
+    /// Likewise, and close every window, because the clock has gone back to before them.
+    StartOver,
+    Stop,
+}
+
+pub struct Crew<'a> {
+    pub settings: &'a Settings,
+    pub control: &'a Control,
+    pub order: AtomicCell<Order>,
+    pub wall: WallClock,
+    /// One for all, so that a single heavy source can use the whole budget. It is locked once a block.
+    shedder: Option<Mutex<Shedder>>,
+    /// One for each worker, as copies are steered alike. But those in different tunnels are not, and then all share one.
+    pub duplicates: Vec<Mutex<Duplicates>>,
+    /// What is left of `--count`.
+    remaining: Option<AtomicU64>,
+    /// For each interface, whether its sockets are of no more use.
+    pub orphaned: Vec<AtomicBool>,
+    /// For each worker, new sockets with the numbers of their interfaces.
+    pub replacements: Vec<SegQueue<(usize, Box<dyn Socket>)>>,
+    /// The times in which frames were missed before they reached a socket. The first worker passes them on.
+    pub outages: SegQueue<Interval>,
+    /// Every outage before this time is known, so no later window may close yet.
+    pub vouched: AtomicI64,
+    pub told_of_offloads: Once,
+}
+
+impl<'a> Crew<'a> {
+    pub fn new(settings: &'a Settings, control: &'a Control, interfaces: usize) -> Crew<'a> {
+        let tables = if settings.intake.opens_tunnels { 1 } else { settings.workers() };
+        Crew {
+            settings,
+            control,
+            order: AtomicCell::new(Order::Capture),
+            wall: WallClock::new(),
+            shedder: settings.budget.map(|budget| Mutex::new(Shedder::new(budget))),
+            duplicates: (0..tables).filter_map(|_| settings.duplicates()).map(Mutex::new).collect(),
+            remaining: settings.count.map(AtomicU64::new),
+            orphaned: (0..interfaces).map(|_| Default::default()).collect(),
+            replacements: settings.cores.iter().map(|_| Default::default()).collect(),
+            outages: SegQueue::new(),
+            told_of_offloads: Once::new(),
+            vouched: AtomicI64::new(START),
+        }
+    }
+
+    /// Forgets the times from before the clock was set back.
+    pub fn start_over(&self) {
+        if let Some((shedder, budget)) = self.shedder.as_ref().zip(self.settings.budget) {
+            *shedder.lock().unwrap_or_else(PoisonError::into_inner) = Shedder::new(budget);
+        }
+        self.vouched.store(START, SeqCst);
+        self.wall.start_over();
+    }
+
+    pub fn weigh(&self, frames: &[Frame], clock: Clock, runs: &mut Vec<Run>) {
+        runs.clear();
+        match &self.shedder {
+            Some(shedder) => shedder.lock().unwrap_or_else(PoisonError::into_inner).weigh(frames, clock, runs),
+            None => runs.push(Run { end: frames.len(), weight: 1 }),
+        }
+    }
+
+    pub fn is_count_reached(&self) -> bool {
+        self.remaining.as_ref().is_some_and(|remaining| remaining.load(SeqCst) == 0)
+    }
+
+    /// The frames that `--count` still has room for.
+    pub fn within_count<'f>(&self, frames: &'f [Frame]) -> &'f [Frame] {
+        let Some(remaining) = &self.remaining else { return frames };
+        let offered = frames.len() as u64;
+        let (Ok(left) | Err(left)) = remaining.fetch_update(SeqCst, SeqCst, |left| Some(left.saturating_sub(offered)));
+        if left <= offered {
+            self.control.request_stop();
+        }
+        &frames[..left.min(offered) as usize]
+    }
+}

@@ -1,0 +1,126 @@
+//! The interfaces of a live run, watched for links that go down, go away, or lose frames themselves.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Instant;
+
+use super::crew::Crew;
+use super::stats::InterfaceStats;
+use crate::capture::{Health, Monitor, OpenError, Opened, Opener, Socket, Trouble};
+use crate::data::time::Interval;
+use crate::output::say;
+
+#[derive(Default)]
+struct Watched {
+    stats: InterfaceStats,
+    /// Until the workers take them.
+    sockets: Vec<Box<dyn Socket>>,
+    monitor: Option<Box<dyn Monitor>>,
+    /// What is wrong, and since when something has been.
+    trouble: Option<(Trouble, Instant)>,
+    has_told_of_refusal: bool,
+}
+
+/// The open interfaces, and the means to open them again.
+pub struct Interfaces {
+    opener: Opener,
+    watched: Vec<Watched>,
+}
+
+impl Interfaces {
+    /// The error comes with the name of its interface.
+    pub fn open(opener: Opener, names: &[String]) -> Result<Interfaces, (String, OpenError)> {
+        let open = |name: &String| {
+            let mut watched =
+                Watched { stats: InterfaceStats { name: name.clone(), ..Default::default() }, ..Default::default() };
+            watched.adopt(opener.open(name).map_err(|error| (name.clone(), error))?);
+            Ok(watched)
+        };
+        let watched = names.iter().map(open).collect::<Result<_, _>>()?;
+        Ok(Interfaces { opener, watched })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.watched.len()
+    }
+
+    /// The next worker's socket on each interface, where one is left.
+    pub(super) fn deal(&mut self) -> impl Iterator<Item = Option<Box<dyn Socket>>> {
+        self.watched.iter_mut().map(|watched| (!watched.sockets.is_empty()).then(|| watched.sockets.remove(0)))
+    }
+
+    /// Reports what has happened since the last check, which was at `since`.
+    pub(super) fn check(&mut self, crew: &Crew, since: i64) {
+        let mut has_missed = false;
+        for (number, watched) in self.watched.iter_mut().enumerate() {
+            let mut health = watched.monitor.as_mut().map(|monitor| monitor.check()).unwrap_or_default();
+            if crew.orphaned[number].load(SeqCst) {
+                health.trouble = Some(Trouble::Gone);
+            }
+            if crew.is_count_reached() {
+                return;
+            }
+            has_missed |= watched.note(&health);
+            if health.trouble == Some(Trouble::Gone) && watched.reopen(&self.opener) {
+                crew.orphaned[number].store(false, SeqCst);
+                let sockets = crew.replacements.iter().zip(watched.sockets.drain(..));
+                sockets.for_each(|(queue, socket)| queue.push((number, socket)));
+                say(format_args!("{} was made anew, and is being captured again", watched.stats.name));
+            }
+        }
+        if has_missed {
+            let now = crew.wall.now();
+            crew.outages.push(Interval { from: since.min(now), to: now + 1 });
+        }
+    }
+
+    pub(super) fn into_stats(self) -> Vec<InterfaceStats> {
+        self.watched.into_iter().map(|watched| watched.stats).collect()
+    }
+}
+
+impl Watched {
+    fn adopt(&mut self, Opened { sockets, monitor }: Opened) {
+        let name = &self.stats.name;
+        let warn =
+            |error| say(format_args!("warning: outages of {name} and its own losses cannot be noticed: {error}"));
+        (self.sockets, self.monitor, self.trouble) = (sockets, monitor.map_err(warn).ok(), None);
+        self.has_told_of_refusal = false;
+    }
+
+    /// One that cannot be opened yet is tried again at the next check.
+    fn reopen(&mut self, opener: &Opener) -> bool {
+        match opener.open(&self.stats.name).map(|opened| self.adopt(opened)) {
+            Ok(()) => return true,
+            Err(OpenError::Unknown(_) | OpenError::Down) => {}
+            Err(_) if std::mem::replace(&mut self.has_told_of_refusal, true) => {}
+            Err(error) => say(format_args!("warning: cannot capture on {} yet: {error}", self.stats.name)),
+        }
+        false
+    }
+
+    /// True if frames may have been missed.
+    fn note(&mut self, health: &Health) -> bool {
+        let (name, before) = (&self.stats.name, self.trouble);
+        match (before, health.trouble) {
+            (_, Some(trouble)) if before.is_none_or(|(known, _)| known != trouble) => {
+                say(format_args!("warning: {name} {}; capture resumes when it is back", trouble.words()));
+                self.trouble = Some((trouble, before.map_or_else(Instant::now, |(_, since)| since)));
+            }
+            (Some((_, since)), None) => {
+                say(format_args!("{name} is up again, after {:.1} s", since.elapsed().as_secs_f64()));
+                self.trouble = None;
+            }
+            (None, None) if health.has_flapped => {
+                say(format_args!("warning: {name} was down for a moment, and is up again"))
+            }
+            _ => {}
+        }
+        if health.lost > 0 && self.stats.lost == 0 {
+            say(format_args!("warning: {name} is losing packets before they can be captured"));
+        }
+        let was_down = health.trouble.is_some() || health.has_flapped;
+        self.stats.lost += health.lost;
+        self.stats.outages += u64::from(was_down && before.is_none());
+        was_down || before.is_some() || health.lost > 0
+    }
+}
