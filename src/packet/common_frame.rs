@@ -8,6 +8,8 @@ use super::{Frame, Link, Record, ipv4, ipv6, layer, transport};
 
 /// The bytes that are looked at. They may run past the frame, whose length is checked last.
 const HEAD_BYTES: usize = 40;
+/// So that one comparison declines both a packet that is too short and one that an offload has merged.
+const MOST_DATA_BYTES: usize = JUMBO_BYTES - ipv6::HEADER_BYTES - 20;
 
 #[inline(always)]
 pub fn decode(record: Record, buffer: &[u8]) -> Option<Frame> {
@@ -15,7 +17,7 @@ pub fn decode(record: Record, buffer: &[u8]) -> Option<Frame> {
     let half = |at: usize| u16::from_be_bytes([head[at], head[at + 1]]);
     let network = ETHERTYPE + 2 + if half(ETHERTYPE) == ethernet::VLAN { ethernet::TAG_BYTES } else { 0 };
     let mut ipv4_addresses = Default::default();
-    let (version, protocol, header_bytes, total_length) = match half(network - 2) {
+    let (version, protocol, header_bytes, total_length): (_, _, _, usize) = match half(network - 2) {
         ethernet::IPV4 if head[network] == 0x45 && half(network + ipv4::FRAGMENT) & ipv4::OFFSET_MASK == 0 => {
             ipv4_addresses = ipv4::addresses(&head[network..])?;
             (
@@ -33,7 +35,7 @@ pub fn decode(record: Record, buffer: &[u8]) -> Option<Frame> {
     };
     let (kind, fixed_bytes) = transport::kind(protocol);
     let headers = header_bytes + usize::from(fixed_bytes);
-    let is_whole = (headers..=JUMBO_BYTES).contains(&total_length) && record.caplen as usize >= network + headers;
+    let is_whole = total_length.wrapping_sub(headers) <= MOST_DATA_BYTES && record.caplen as usize >= network + headers;
     (record.link == Link::Ethernet && kind != 0 && is_whole).then(|| Frame {
         layers: layer::FRAME | layer::PROTOCOL | version | kind,
         network: network as u16,

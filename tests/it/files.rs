@@ -9,9 +9,9 @@ use crate::command::{BINARY, Folder, Process};
 use crate::traffic::{Packet, SECOND, START, host, host6, pcap, pcapng, planted};
 
 const COUNT: &str = "SELECT count(*) AS n FROM PKT";
-const BY_SECOND: &str = "SELECT time, count(*) AS n FROM PKT GROUP BY time";
+pub const BY_SECOND: &str = "SELECT time, count(*) AS n FROM PKT GROUP BY time";
 
-fn at_seconds(seconds: impl IntoIterator<Item = i64>) -> Vec<Packet> {
+pub fn at_seconds(seconds: impl IntoIterator<Item = i64>) -> Vec<Packet> {
     seconds.into_iter().map(|second| Packet::tcp(START + second * SECOND, host(1), host(2))).collect()
 }
 

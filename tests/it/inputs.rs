@@ -4,15 +4,11 @@ use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
 use crate::command::{BINARY, Folder, Process, has_program, wait_until};
+use crate::files::{BY_SECOND, at_seconds};
 use crate::traffic::{Packet, SECOND, START, host, pcap, pcapng, planted};
 use crate::wrapping::{bare, capture};
 
 const ROWS: &str = "SELECT time_ns, srcIP, destPort, bytes FROM PKT";
-const BY_SECOND: &str = "SELECT time, count(*) AS n FROM PKT GROUP BY time";
-
-fn every_second(seconds: impl IntoIterator<Item = i64>) -> Vec<Packet> {
-    seconds.into_iter().map(|second| Packet::tcp(START + second * SECOND, host(1), host(2))).collect()
-}
 
 #[test]
 fn compression_is_told_by_content_and_may_be_joined_cut_or_damaged() {
@@ -80,9 +76,9 @@ fn a_folder_of_more_files_than_may_be_open_is_read_whether_or_not_they_overlap()
         // Their names are not in order of time.
         folder.write(
             &format!("rotated/{}{n}", if n < 20 { "older/" } else { "" }),
-            pcap(&every_second(n * 10..n * 10 + 10)),
+            pcap(&at_seconds(n * 10..n * 10 + 10)),
         );
-        folder.write(&format!("overlapping/{n}"), pcap(&every_second((0..1000).map(|lap| lap * 300 + n))));
+        folder.write(&format!("overlapping/{n}"), pcap(&at_seconds((0..1000).map(|lap| lap * 300 + n))));
     }
     folder.shell("ln -s 299 rotated/current; ln -s .. rotated/older/loop");
     for (name, seconds) in [("rotated", 3000), ("overlapping", 300_000)] {
@@ -97,16 +93,16 @@ fn a_folder_of_more_files_than_may_be_open_is_read_whether_or_not_they_overlap()
 
 #[test]
 fn one_wild_time_does_not_hold_up_its_file_in_a_merge() {
-    let folder = Folder::with("even", pcap(&every_second([9_999_999, 0, 2, 4, 9_999_999, 6, 8, 10, 12, 14])));
-    folder.write("odd", pcap(&every_second([1, 3, 5, 7, 9, 11, 13, 15])));
+    let folder = Folder::with("even", pcap(&at_seconds([9_999_999, 0, 2, 4, 9_999_999, 6, 8, 10, 12, 14])));
+    folder.write("odd", pcap(&at_seconds([1, 3, 5, 7, 9, 11, 13, 15])));
     let done = folder.run("query -r even -r odd", &[BY_SECOND]);
     assert_eq!([done.packets("late"), done.total("n")], [0, 18]);
 }
 
 #[test]
 fn among_several_files_a_cut_one_is_named_and_a_damaged_one_ends_the_run() {
-    let (mut second, folder) = (pcap(&every_second(10..20)), Folder::with("first", pcap(&every_second(0..10))));
-    folder.write("third", pcap(&every_second(20..30)));
+    let (mut second, folder) = (pcap(&at_seconds(10..20)), Folder::with("first", pcap(&at_seconds(0..10))));
+    folder.write("third", pcap(&at_seconds(20..30)));
     folder.write("second", &second[..second.len() - 5]);
     let done = folder.run("query -r third -r second -r first", &[BY_SECOND]);
     assert!(done.total("n") == 29 && done.stderr.contains("second: the file ends in the middle"), "{}", done.stderr);
@@ -126,10 +122,10 @@ fn a_file_that_is_rotated_before_its_turn_is_an_error() {
     for (rotate, words) in
         [("truncate -s 404 later", "shrank"), ("mv newer later", "was replaced"), ("cat newer > later", "was replaced")]
     {
-        let folder = Folder::with("later", pcap(&every_second(100..110)));
-        folder.write("newer", pcap(&every_second(200..210)));
+        let folder = Folder::with("later", pcap(&at_seconds(100..110)));
+        folder.write("newer", pcap(&at_seconds(200..210)));
         let mut running = folder.start("query -r later -r -", &[BY_SECOND]);
-        running.process.0.stdin.as_mut().unwrap().write_all(&pcap(&every_second([0, 5, 5, 5]))).unwrap();
+        running.process.0.stdin.as_mut().unwrap().write_all(&pcap(&at_seconds([0, 5, 5, 5]))).unwrap();
         running.stdout.next();
         folder.shell(rotate);
         let done = running.finish();
@@ -159,9 +155,9 @@ fn a_file_that_shrinks_is_an_error() {
 
 #[test]
 fn a_merge_with_a_pipe_gives_rows_while_the_pipe_is_open() {
-    let folder = Folder::with("file", pcap(&every_second([0, 1])));
+    let folder = Folder::with("file", pcap(&at_seconds([0, 1])));
     let mut running = folder.start("query -r file -r -", &[BY_SECOND]);
-    running.process.0.stdin.as_mut().unwrap().write_all(&pcap(&every_second([0, 5, 5, 5]))).unwrap();
+    running.process.0.stdin.as_mut().unwrap().write_all(&pcap(&at_seconds([0, 5, 5, 5]))).unwrap();
     running.stdout.wait_for("\"n\":2");
     assert_eq!(running.finish().succeeded().total("n"), 6);
 }
@@ -179,8 +175,8 @@ fn a_signal_before_a_pipes_header_ends_the_run_like_any_other() {
 #[test]
 fn a_pcapng_file_passes_on_the_drops_that_it_records() {
     let statistics = [5, 40, 0, 0, 0, 0x0008_0005, 77, 0, 0, 40u32].map(u32::to_le_bytes).concat();
-    let folder = Folder::with("in", [pcapng(&every_second(0..5)), statistics.clone(), statistics].concat());
-    folder.write("other", pcap(&every_second(0..5)));
+    let folder = Folder::with("in", [pcapng(&at_seconds(0..5)), statistics.clone(), statistics].concat());
+    folder.write("other", pcap(&at_seconds(0..5)));
     for inputs in ["query -r in", "query -r in -r other"] {
         assert!(folder.run(inputs, &[BY_SECOND]).stderr.contains("in records that 77 packets were dropped"));
     }

@@ -1,9 +1,9 @@
 //! Disorder, wild timestamps, gaps, and times near zero, against the rule for the input clock.
 
 use crate::command::Folder;
+use crate::files::BY_SECOND;
 use crate::traffic::{Packet, Random, SECOND, START, host, pcap};
 
-const BY_SECOND: &str = "SELECT time, count(*) AS n FROM PKT GROUP BY time";
 const YEAR: i64 = 365 * 86_400 * SECOND;
 
 fn folder(times: &[i64]) -> Folder {
