@@ -8,12 +8,18 @@
 mod data;
 #[path = "../src/exec/mod.rs"]
 mod exec;
+#[path = "../src/function/mod.rs"]
+mod function;
 #[path = "../src/gsql/mod.rs"]
 mod gsql;
 #[path = "../src/packet/mod.rs"]
 mod packet;
 #[path = "../src/plan/mod.rs"]
 mod plan;
+#[path = "../src/sketch/mod.rs"]
+mod sketch;
+#[path = "../src/table/mod.rs"]
+mod table;
 #[path = "../tests/it/traffic.rs"]
 mod traffic;
 
@@ -45,6 +51,7 @@ fn context() -> Context {
         seed: 0,
         account,
         may_discard: false,
+        is_partitioned: true,
     }
 }
 

@@ -18,8 +18,12 @@ mod exec;
 
 mod plan;
 
+mod function;
+
 mod gsql;
 mod packet;
+mod sketch;
+mod table;
 
 mod data;
 

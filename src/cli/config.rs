@@ -27,9 +27,11 @@ pub fn complete(flags: Options) -> Result<Options, Failure> {
         .chain(&mut file.write)
         .filter(|path| *path != Path::new("-"))
         .chain(&mut file.stats)
+        .chain(&mut file.geoip)
         .for_each(anchor);
-    for query in file.queries.iter_mut().filter(|query| !queries::is_shipped(query)) {
-        *query = folder.join(&query).to_string_lossy().into_owned();
+    let tables = file.table.iter_mut().map(|Assignment((_, path))| path);
+    for path in file.queries.iter_mut().filter(|query| !queries::is_shipped(query)).chain(tables) {
+        *path = folder.join(&path).to_string_lossy().into_owned();
     }
     Ok(flags.over(file))
 }
@@ -122,7 +124,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
     }
 }
 
-/// Reads the `[param]` table.
+/// Reads `[param]` or `[table]`.
 pub fn params<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Assignment>, D::Error> {
     let table = BTreeMap::<String, Plain>::deserialize(deserializer)?;
     Ok(table.into_iter().map(|(name, value)| Assignment((name, value.0))).collect())

@@ -3,7 +3,7 @@
 use super::{Failure, print};
 use crate::output::append;
 use crate::packet::{FIELDS, STREAMS};
-use crate::plan::FUNCTIONS;
+use crate::plan;
 
 pub fn fields() -> Result<(), Failure> {
     let text = &mut String::from("Streams\n");
@@ -12,13 +12,17 @@ pub fn fields() -> Result<(), Failure> {
     }
     text.push_str("\nFields, each NULL in a packet that lacks it\n");
     for field in &FIELDS {
-        let aliases =
-            if field.aliases.is_empty() { String::new() } else { format!(" (also {})", field.aliases.join(", ")) };
-        append!(text, "  {:<17}{:<11}{}{aliases}\n", field.name, field.ty, field.doc);
+        append!(text, "  {:<17}{:<11}{}{}\n", field.name, field.ty, field.doc, also(field.aliases));
     }
-    text.push_str("\nFunctions\n");
-    for function in &FUNCTIONS {
-        append!(text, "  {:<34}{}\n", function.usage, function.doc);
+    for functions in plan::functions().chunk_by(|a, b| a.heading == b.heading) {
+        append!(text, "\nFunctions: {}\n", functions[0].heading);
+        for function in functions {
+            append!(text, "  {:<46}  {}{}\n", function.usage, function.doc, also(&function.names[1..]));
+        }
     }
     print(text)
+}
+
+fn also(aliases: &[&str]) -> String {
+    if aliases.is_empty() { String::new() } else { format!(" (also {})", aliases.join(", ")) }
 }

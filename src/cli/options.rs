@@ -37,6 +37,16 @@ pub struct Options {
     #[serde(deserialize_with = "params")]
     pub param: Vec<Assignment>,
 
+    /// Read a TABLE of the queries from this file; may be repeated
+    #[arg(long, value_name = "NAME=FILE")]
+    #[serde(deserialize_with = "params")]
+    pub table: Vec<Assignment>,
+
+    /// Take asn(), as_name() and country() from this MaxMind-format file; may be repeated
+    #[arg(long, value_name = "FILE")]
+    #[serde(deserialize_with = "list")]
+    pub geoip: Vec<PathBuf>,
+
     /// Read this capture or folder of captures; `-` is standard input; repeat it to merge by time
     #[arg(short, long, value_name = "FILE", help_heading = SOURCE)]
     #[serde(deserialize_with = "list")]
@@ -173,6 +183,8 @@ impl Options {
             text: self.text,
             config: self.config,
             param: file.param.into_iter().chain(self.param).collect(),
+            table: file.table.into_iter().chain(self.table).collect(),
+            geoip: or(self.geoip, file.geoip),
             read: or(self.read, file.read),
             interface: or(self.interface, file.interface),
             filter: self.filter.or(file.filter),

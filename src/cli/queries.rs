@@ -19,6 +19,8 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
     let sources = sources(options)?;
     let request = Request {
         params: options.param.iter().map(|assignment| assignment.0.clone()).collect(),
+        tables: options.table.iter().map(|assignment| assignment.0.clone()).collect(),
+        geoip: options.geoip.clone(),
         select: options.select.clone(),
         sends_alerts: !options.syslog.is_empty(),
         saves_packets: options.write.is_some(),

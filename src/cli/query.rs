@@ -4,7 +4,7 @@ use super::options::Options;
 use super::{Failure, config, run};
 
 pub fn query(text: String, flags: Options) -> Result<(), Failure> {
-    let (select, param) = (flags.select.clone(), flags.param.clone());
+    let (select, param, table) = (flags.select.clone(), flags.param.clone(), flags.table.clone());
     // The settings file's own choices of these are about its query files, which this text replaces.
-    run::run(&Options { text: Some(text), select, param, ..config::complete(flags)? })
+    run::run(&Options { text: Some(text), select, param, table, ..config::complete(flags)? })
 }

@@ -43,8 +43,8 @@ pub fn run(options: &Options) -> Result<(), Failure> {
         .format
         .as_ref()
         .map_or(if io::stdout().is_terminal() { Format::Table } else { Format::JsonLines }, |f| f.0);
-    let sinks = open_sinks(options, format, &control)?;
-    let stats_file = options.stats.as_deref().map(|path| create("--stats", path, options)).transpose()?;
+    let sinks = open_sinks(options, &plan, format, &control)?;
+    let stats_file = options.stats.as_deref().map(|path| create("--stats", path, options, &plan)).transpose()?;
 
     let stats = match source {
         Source::File(file) => runtime::run_file(&plan, file, &remarks, &settings, sinks, &control),
@@ -70,7 +70,7 @@ pub fn run(options: &Options) -> Result<(), Failure> {
     stats.failure.or(unwritten).map_or(Ok(()), |reason| Err(Failure::running(reason)))
 }
 
-fn open_sinks(options: &Options, format: Format, control: &Arc<Control>) -> Result<Sinks, Failure> {
+fn open_sinks(options: &Options, plan: &Plan, format: Format, control: &Arc<Control>) -> Result<Sinks, Failure> {
     let when_full = if options.is_live() { WhenFull::Refuse } else { WhenFull::Wait };
     let facility = options.syslog_facility.as_ref().map_or(Facility::Local0, |facility| facility.0);
     let style =
@@ -79,7 +79,7 @@ fn open_sinks(options: &Options, format: Format, control: &Arc<Control>) -> Resu
     let syslog = Syslog::connect(&receivers, style, when_full).map_err(Failure::usage)?;
     let saved_to = match &options.write {
         None => None,
-        Some(path) if !options.writes_to_stdout() => Some(create("-w", path, options)?),
+        Some(path) if !options.writes_to_stdout() => Some(create("-w", path, options, plan)?),
         Some(_) if io::stdout().is_terminal() => {
             return Err(Failure::usage("-w - writes a capture, which is not for a terminal"));
         }
@@ -89,11 +89,14 @@ fn open_sinks(options: &Options, format: Format, control: &Arc<Control>) -> Resu
 }
 
 /// Made before the run, so that a wrong path does not show only when what it was to hold is lost.
-fn create(flag: &str, path: &Path, options: &Options) -> Result<File, Failure> {
+fn create(flag: &str, path: &Path, options: &Options, plan: &Plan) -> Result<File, Failure> {
     let identity = |path: &Path| path.metadata().ok().filter(|found| found.is_file()).as_ref().map(capture::identity);
     let captures = inputs::list(&options.read).unwrap_or_default().into_iter().map(|(path, _)| path);
     let captures = captures.map(|path| if path == Path::new("-") { "/dev/stdin".into() } else { path });
-    let mut inputs = captures.chain(options.config.clone()).chain(options.queries.iter().map(PathBuf::from));
+    let mut inputs = captures
+        .chain(options.config.clone())
+        .chain(options.queries.iter().map(PathBuf::from))
+        .chain(plan.files.clone());
     if let own @ Some(_) = identity(path) {
         if inputs.any(|input| identity(&input) == own) {
             return Err(Failure::usage(format_args!("{flag} {} would overwrite an input", path.display())));

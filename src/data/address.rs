@@ -22,10 +22,22 @@ pub fn parse(text: &str) -> Option<Value> {
     let Some((address, length)) = text.split_once('/') else {
         return text.parse().ok().map(from_ip);
     };
-    let length: u8 = length.parse().ok()?;
-    Some(match bounds(address.parse().ok()?, length)?.0 {
-        IpAddr::V4(v4) => Value::new(Type::Prefix, Cell::Word(i64::from(v4.to_bits()) << 8 | i64::from(length))),
-        IpAddr::V6(v6) => Value::new(Type::Prefix, Cell::Long(&[&v6.octets()[..], &[length]].concat())),
+    // A netmask may stand for the length.
+    let of_mask = || length.parse().map(Ipv4Addr::to_bits).ok().filter(|mask| mask.leading_ones() == mask.count_ones());
+    let length = length.parse().ok().or_else(|| Some(of_mask()?.count_ones() as u8))?;
+    with_prefix(address.parse().ok()?, length, |cell| Value::new(Type::Prefix, cell))
+}
+
+/// Passes on the prefix of this length that holds an address, if there is one.
+#[inline]
+pub fn with_prefix<T>(address: IpAddr, length: u8, take: impl FnOnce(Cell) -> T) -> Option<T> {
+    Some(match bounds(address, length)?.0 {
+        IpAddr::V4(v4) => take(Cell::Word(i64::from(v4.to_bits()) << 8 | i64::from(length))),
+        IpAddr::V6(v6) => {
+            let mut bytes = [length; IPV6_BYTES + 1];
+            bytes[..IPV6_BYTES].copy_from_slice(&v6.octets());
+            take(Cell::Long(&bytes))
+        }
     })
 }
 
@@ -35,7 +47,8 @@ pub fn range(prefix: Cell) -> Option<(Value, Value)> {
     bounds(address, length).map(|(first, last)| (from_ip(first), from_ip(last)))
 }
 
-fn bounds(address: IpAddr, length: u8) -> Option<(IpAddr, IpAddr)> {
+#[inline]
+pub fn bounds(address: IpAddr, length: u8) -> Option<(IpAddr, IpAddr)> {
     match address {
         IpAddr::V4(v4) if length <= 32 => {
             let host = Ipv4Addr::from_bits(u32::MAX.unbounded_shr(length.into()));
@@ -49,7 +62,8 @@ fn bounds(address: IpAddr, length: u8) -> Option<(IpAddr, IpAddr)> {
     }
 }
 
-fn to_ip(cell: Cell) -> Option<IpAddr> {
+#[inline]
+pub fn to_ip(cell: Cell) -> Option<IpAddr> {
     match cell {
         Cell::Word(word) => Some(Ipv4Addr::from_bits(word as u32).into()),
         Cell::Long(bytes) => Some((*bytes.first_chunk::<IPV6_BYTES>()?).into()),
@@ -57,7 +71,7 @@ fn to_ip(cell: Cell) -> Option<IpAddr> {
     }
 }
 
-fn split_prefix(prefix: Cell) -> Option<(IpAddr, u8)> {
+pub fn split_prefix(prefix: Cell) -> Option<(IpAddr, u8)> {
     match prefix {
         Cell::Word(word) => Some((to_ip(Cell::Word(word >> 8))?, word as u8)),
         Cell::Long(bytes) => Some((to_ip(prefix)?, *bytes.last()?)),

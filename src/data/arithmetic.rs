@@ -12,6 +12,8 @@ pub enum Arithmetic {
     Xor,
     ShiftLeft,
     ShiftRight,
+    /// Towards minus infinity, by a positive divisor. It has no spelling, and makes windows.
+    FloorDivide,
 }
 
 impl Arithmetic {
@@ -23,6 +25,7 @@ impl Arithmetic {
             Self::Subtract => a.checked_sub(b),
             Self::Multiply => a.checked_mul(b),
             Self::Divide => a.checked_div(b),
+            Self::FloorDivide => a.checked_div_euclid(b),
             Self::Remainder => (b != 0).then(|| a.wrapping_rem(b)),
             Self::And => Some(a & b),
             Self::Or => Some(a | b),
@@ -56,6 +59,7 @@ impl Arithmetic {
             Self::Subtract => "-",
             Self::Multiply => "*",
             Self::Divide => "/",
+            Self::FloorDivide => "div",
             Self::Remainder => "%",
             Self::And => "&",
             Self::Or => "|",

@@ -1,9 +1,10 @@
 //! A column of values of one type.
 
-use super::{Cell, Type};
+use super::{Cell, Type, word_to_float};
 
 const LENGTH_BITS: u32 = 24;
-const MAX_LONG_BYTES: usize = (1 << LENGTH_BITS) - 1;
+/// In place of a length, this says that the length is in the word before the bytes.
+const HUGE: usize = (1 << LENGTH_BITS) - 1;
 
 #[derive(Clone, Debug, Default)]
 pub struct Column {
@@ -17,6 +18,16 @@ pub struct Column {
 }
 
 impl Column {
+    pub fn new(ty: Type) -> Column {
+        Column { ty, ..Column::default() }
+    }
+
+    /// A number's value, whether it is an integer or a float.
+    #[inline]
+    pub fn number(&self, row: usize) -> f64 {
+        if self.ty == Type::Float { word_to_float(self.words[row]) } else { self.words[row] as f64 }
+    }
+
     /// Empties the column and keeps its memory.
     pub fn reset(&mut self, ty: Type) {
         self.ty = ty;
@@ -59,7 +70,11 @@ impl Column {
     #[inline]
     pub fn long(&self, word: i64) -> &[u8] {
         let offset = ((word & i64::MAX) >> LENGTH_BITS) as usize;
-        &self.heap[offset..offset + (word as usize & MAX_LONG_BYTES)]
+        let length = match word as usize & HUGE {
+            HUGE => self.heap[..offset].last_chunk().map_or(0, |length| u64::from_le_bytes(*length) as usize),
+            length => length,
+        };
+        &self.heap[offset..offset + length]
     }
 
     /// The word that refers to `length` bytes at `offset` of the heap.
@@ -70,8 +85,10 @@ impl Column {
 
     #[inline]
     fn store(heap: &mut Vec<u8>, bytes: &[u8]) -> i64 {
-        let bytes = &bytes[..bytes.len().min(MAX_LONG_BYTES)];
-        let word = Self::long_word(heap.len(), bytes.len());
+        if bytes.len() >= HUGE {
+            heap.extend((bytes.len() as u64).to_le_bytes());
+        }
+        let word = Self::long_word(heap.len(), bytes.len().min(HUGE));
         heap.extend_from_slice(bytes);
         word
     }
@@ -90,16 +107,23 @@ impl Column {
         self.words.push(word);
     }
 
-    /// Replaces the content. The values are read a second time only if one of them is NULL.
+    /// Replaces the content.
     #[inline(always)]
     pub fn fill(&mut self, ty: Type, values: impl Iterator<Item = Option<i64>> + Clone) {
         self.reset(ty);
-        let mut any_null = false;
+        self.extend(values);
+    }
+
+    /// The values are read a second time only if the column then has a NULL.
+    #[inline(always)]
+    pub fn extend(&mut self, values: impl Iterator<Item = Option<i64>> + Clone) {
+        let (first, mut any_null) = (self.len(), self.has_nulls());
         self.words.extend(values.clone().map(|value| {
             any_null |= value.is_none();
             value.unwrap_or(0)
         }));
         if any_null {
+            self.nulls.resize(first, false);
             self.nulls.extend(values.map(|value| value.is_none()));
         }
     }
@@ -125,7 +149,14 @@ impl Column {
             self.nulls.resize(self.len(), false);
         }
         if !source.heap.is_empty() {
-            mend_negative(&mut self.words[first..], |_, word| Self::store(&mut self.heap, source.long(word)));
+            // A join repeats one row for each of its partners, and a sketch in it is large.
+            let mut last = (0, 0);
+            mend_negative(&mut self.words[first..], |_, word| {
+                if word != last.0 {
+                    last = (word, Self::store(&mut self.heap, source.long(word)));
+                }
+                last.1
+            });
         }
     }
 }

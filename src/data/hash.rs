@@ -3,6 +3,8 @@
 //! It partitions rows, chooses sampled packets and fingerprints stages. Changing it changes which
 //! packets a budget sheds and where state lives, so a change is a new version.
 
+use super::Cell;
+
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 const FINISHER: u64 = 0xd6e8_feb8_6659_fd93;
 
@@ -24,6 +26,16 @@ pub fn stir_bytes(hash: u64, bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks::<8>();
     let hash = words.iter().fold(hash, |hash, word| stir(hash, u64::from_le_bytes(*word)));
     rest.iter().fold(hash, |hash, &byte| stir(hash, u64::from(byte) + 1))
+}
+
+/// A hash of one value in which every bit is good, as sketches need.
+#[inline]
+pub fn of_cell(start: u64, cell: Cell) -> u64 {
+    let hash = match cell {
+        Cell::Word(word) => stir(start, word as u64),
+        cell => stir(stir_bytes(!start, cell.bytes()), cell.bytes().len() as u64),
+    };
+    stir(stir(hash, start), FINISHER)
 }
 
 /// The running hash to start from.

@@ -6,6 +6,7 @@ mod batch;
 mod column;
 pub mod hash;
 mod quality;
+pub mod text;
 pub mod time;
 mod value;
 

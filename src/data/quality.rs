@@ -1,6 +1,6 @@
 //! How complete a row is, and the record of when packets were shed or lost.
 
-use super::time::Interval;
+use super::time::{END, Interval};
 
 /// Ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +37,8 @@ pub struct Loss {
 pub struct Losses(Vec<Loss>);
 
 impl Losses {
+    pub const NONE: &Losses = &Losses(Vec::new());
+
     pub fn add(&mut self, loss: Loss) {
         // Losses arrive nearly in order, and a join that is missed costs only space.
         let touches = |old: &&mut Loss| {
@@ -56,9 +58,22 @@ impl Losses {
         spoiling.map(|loss| loss.quality).max().unwrap_or(Quality::Exact)
     }
 
-    /// Drops what can touch no window that is still open.
+    /// The quality of a row that draws on all the windows from `since` to the one that ends at `end`.
+    pub fn quality_since(&self, since: i64, end: i64) -> Quality {
+        let spoiling = self.iter().filter(|loss| loss.times.from < end && since < loss.times.to);
+        spoiling.map(|loss| loss.quality).max().unwrap_or(Quality::Exact)
+    }
+
+    /// Drops what can touch no window that is still open, but for the latest loss of each kind.
     pub fn forget_through(&mut self, watermark: i64) {
+        let latest = |quality| {
+            self.iter().filter(|l| l.quality == quality && l.times.to <= watermark).max_by_key(|l| l.times.to)
+        };
+        // Once the clock has gone back, the old times must not spoil the new.
+        let kept =
+            [Quality::Estimated, Quality::LowerBound].map(|quality| latest(quality).filter(|_| watermark < END - 1));
         self.0.retain(|loss| loss.times.to > watermark);
+        self.0.splice(..0, kept.into_iter().flatten());
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Loss> + '_ {

@@ -22,6 +22,12 @@ pub struct Interval {
 }
 
 impl Interval {
+    pub const ALWAYS: Interval = Interval { from: START, to: END };
+
+    pub fn within(self, other: Interval) -> Interval {
+        Interval { from: self.from.max(other.from), to: self.to.min(other.to) }
+    }
+
     /// The last instant of the window that ends at `end`, which is when its rows come to be.
     pub fn closing(end: i64) -> Self {
         Interval { from: end.saturating_sub(1), to: end }
@@ -65,9 +71,10 @@ pub fn timestamp(ns: i64) -> jiff::Timestamp {
     jiff::Timestamp::from_nanosecond(ns.into()).unwrap_or_default()
 }
 
-/// Reads an RFC 3339 time.
+/// Reads an RFC 3339 time. One with no zone, or a bare date, is in UTC.
 pub fn parse_timestamp(text: &str) -> Option<i64> {
-    text.parse::<jiff::Timestamp>().ok()?.as_nanosecond().try_into().ok()
+    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse::<jiff::civil::DateTime>().ok()?).ok();
+    text.parse::<jiff::Timestamp>().ok().or_else(in_utc)?.as_nanosecond().try_into().ok()
 }
 
 #[cfg(test)]

@@ -20,11 +20,18 @@ pub enum Type {
     Prefix,
     Timestamp,
     Duration,
+    /// What `kmv` gives, and what `count_min` gives.
+    SetSketch,
+    FrequencySketch,
 }
 
 impl Type {
     pub fn may_be_long(self) -> bool {
-        matches!(self, Type::String | Type::Address | Type::Prefix)
+        matches!(self, Type::String | Type::Address | Type::Prefix) || self.is_sketch()
+    }
+
+    pub fn is_sketch(self) -> bool {
+        matches!(self, Type::SetSketch | Type::FrequencySketch)
     }
 
     pub fn is_number(self) -> bool {
@@ -49,6 +56,8 @@ impl fmt::Display for Type {
             Type::Prefix => "prefix",
             Type::Timestamp => "timestamp",
             Type::Duration => "duration",
+            Type::SetSketch => "kmv sketch",
+            Type::FrequencySketch => "count_min sketch",
         })
     }
 }
@@ -66,6 +75,42 @@ impl<'a> Cell<'a> {
     pub fn display(self, ty: Type) -> impl fmt::Display + 'a {
         Shown(ty, self)
     }
+
+    #[inline]
+    pub fn word(self) -> Option<i64> {
+        if let Cell::Word(word) = self { Some(word) } else { None }
+    }
+
+    /// The bytes of a long value. Any other has none.
+    #[inline]
+    pub fn bytes(self) -> &'a [u8] {
+        if let Cell::Long(bytes) = self { bytes } else { &[] }
+    }
+
+    /// Appends its portable form, which tells where it ends.
+    #[inline]
+    pub fn write(self, out: &mut Vec<u8>) {
+        let (tag, word) = match self {
+            Cell::Null => return out.push(0),
+            Cell::Word(word) => (1, word),
+            Cell::Long(bytes) => (2, bytes.len() as i64),
+        };
+        out.push(tag);
+        out.extend(word.to_le_bytes());
+        out.extend(self.bytes());
+    }
+
+    /// The cells that were written one after another.
+    pub fn read_all(mut written: &'a [u8]) -> impl Iterator<Item = Cell<'a>> {
+        std::iter::from_fn(move || {
+            let tag = *written.split_off_first()?;
+            if tag == 0 {
+                return Some(Cell::Null);
+            }
+            let word = i64::from_le_bytes(*written.split_off(..8)?.first_chunk()?);
+            Some(if tag == 1 { Cell::Word(word) } else { Cell::Long(written.split_off(..word as usize)?) })
+        })
+    }
 }
 
 struct Shown<'a>(Type, Cell<'a>);
@@ -75,6 +120,7 @@ impl fmt::Display for Shown<'_> {
         match (self.0, self.1) {
             (_, Cell::Null) => Ok(()),
             (Type::Address | Type::Prefix, cell) => address::write(f, self.0, cell),
+            (Type::SetSketch | Type::FrequencySketch, _) => write!(f, "<{}>", self.0),
             (_, Cell::Long(bytes)) => write_inert(f, bytes),
             (Type::Boolean, Cell::Word(word)) => write!(f, "{}", word != 0),
             (Type::Float, Cell::Word(word)) => write!(f, "{:?}", word_to_float(word)),
@@ -147,6 +193,14 @@ impl Value {
 
     pub fn integer(n: i64) -> Self {
         Value::from_word(Type::Integer, Some(n))
+    }
+
+    pub fn boolean(truth: bool) -> Self {
+        Value::from_word(Type::Boolean, Some(truth.into()))
+    }
+
+    pub fn duration(ns: i64) -> Self {
+        Value::from_word(Type::Duration, Some(ns))
     }
 
     pub fn float(x: f64) -> Self {

@@ -65,14 +65,6 @@ fn read(name: &str, frames: &Frames, rows: &[u32]) -> Column {
     column
 }
 
-fn digest(cell: Cell) -> u64 {
-    match cell {
-        Cell::Word(word) => hash::stir(0, word as u64),
-        Cell::Long(bytes) => hash::stir_bytes(1, bytes),
-        Cell::Null => 0,
-    }
-}
-
 impl Surveyor {
     pub fn new(settings: &Settings, own_address: Option<[u8; 6]>) -> Surveyor {
         Surveyor {
@@ -134,13 +126,13 @@ impl Survey {
     fn follow(&mut self, frames: &Frames, rows: &[u32], sources: &Column) {
         let [destinations, from, to, flags] = ["destIP", "srcPort", "destPort", "flags"].map(|n| read(n, frames, rows));
         for row in (0..rows.len()).filter(|&row| !sources.is_null(row)) {
-            let source = digest(sources.cell(row));
+            let source = hash::of_cell(0, sources.cell(row));
             if self.sources.len() < MOST_KEYS || self.sources.contains_key(&source) {
                 let named = || (0, sources.cell(row).display(Type::Address).to_string());
                 self.sources.entry(source).or_insert_with(named).0 += 1;
             }
             // A scan or a flood of SYNs is one-way on any mirror, but an acknowledgment answers something.
-            let ends = [(source, from.words[row]), (digest(destinations.cell(row)), to.words[row])];
+            let ends = [(source, from.words[row]), (hash::of_cell(0, destinations.cell(row)), to.words[row])];
             let [near, far] = ends.map(|(address, port)| hash::stir(address, port as u64));
             let key = hash::stir(near.min(far), near.max(far));
             if flags.words[row] & SYN_RST_ACK == ACK

@@ -5,9 +5,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::Context;
-use super::accumulator::{Accumulator, Overflow};
+use super::aggregates::{Aggregates, State};
 use super::key::WIDE;
-use super::operator::{Input, Operator, Role, emit_all};
+use super::operator::{Input, Operator, Outlook, emit_all};
+use super::summary::Overflow;
 use super::table::{Prober, Table};
 use crate::data::time::{END, Interval};
 use crate::data::{Batch, Cell, Column, Type};
@@ -17,6 +18,8 @@ use crate::plan::{Grouping, Stage, Temporal};
 const BYTES_PER_USED_BYTE: usize = 8;
 /// The most windows that a combiner holds open, however few groups they have.
 const COMBINER_WINDOWS: usize = 4096;
+/// Beyond this, holding summaries that the shards will hold again saves little.
+const COMBINER_SUMMARY_BYTES: usize = 64 << 20;
 
 struct Window {
     value: i64,
@@ -35,21 +38,21 @@ impl Window {
 
 pub struct Aggregation {
     prober: Prober,
-    accumulators: Vec<Accumulator>,
+    aggregates: Aggregates,
     window_type: Type,
     key_count: usize,
-    /// The types of a partial's states, one for each word.
-    state_types: Vec<Type>,
     closes: Temporal,
     batch_rows: usize,
     gives_partials: bool,
-    /// The most groups in the open windows.
+    /// The most groups in a combiner's open windows, and the most bytes in their summaries.
     limit: usize,
+    most_summary_bytes: usize,
     /// There is no GROUP BY, and nothing has come yet to make its one row.
     owes_row: bool,
 
     open: BTreeMap<i64, Window>,
     open_groups: usize,
+    open_summary_bytes: usize,
     /// Windows that have ended or been evicted, and are leaving a batch at a time.
     leaving: VecDeque<Window>,
     leaving_groups: usize,
@@ -60,30 +63,27 @@ pub struct Aggregation {
 }
 
 impl Aggregation {
-    pub fn new(stage: &Stage, grouping: &Grouping, role: Role, context: &Context) -> Aggregation {
-        let mut state_types = vec![Type::Integer];
-        let accumulators = grouping.aggregates.iter().map(|&aggregate| {
-            let accumulator = Accumulator::new(aggregate, state_types.len());
-            state_types.extend(accumulator.partial_types());
-            accumulator
-        });
-        let accumulators = accumulators.collect();
-        let prober = Prober::new(&grouping.keys);
-        let group_bytes = (prober.layout.words[WIDE] + state_types.len()) * size_of::<u64>() * BYTES_PER_USED_BYTE;
-        let limit = context.table_groups.min(context.table_bytes / group_bytes);
+    pub fn new(
+        stage: &Stage,
+        grouping: &Grouping,
+        closes: Temporal,
+        gives_partials: bool,
+        context: &Context,
+    ) -> Aggregation {
         Aggregation {
-            prober,
-            accumulators,
+            prober: Prober::new(&grouping.keys),
+            aggregates: Aggregates::new(&grouping.aggregates, context.seed),
             window_type: stage.columns[0].key.ty,
             key_count: grouping.keys.len(),
-            state_types,
-            closes: stage.closes.clone(),
+            closes,
             batch_rows: context.batch_rows,
-            gives_partials: role == Role::Combiner,
-            limit: if role == Role::Combiner { limit } else { usize::MAX },
-            owes_row: grouping.is_scalar && role == Role::Final { shard: 0 },
+            gives_partials,
+            limit: usize::MAX,
+            most_summary_bytes: usize::MAX,
+            owes_row: grouping.is_scalar && !gives_partials,
             open: BTreeMap::new(),
             open_groups: 0,
+            open_summary_bytes: 0,
             leaving: VecDeque::new(),
             leaving_groups: 0,
             spare: None,
@@ -92,33 +92,44 @@ impl Aggregation {
         }
     }
 
+    /// Only the first shard gives the row for an input that has none.
+    pub fn in_shard(self, shard: usize) -> Aggregation {
+        Aggregation { owes_row: self.owes_row && shard == 0, ..self }
+    }
+
+    /// It works ahead of the rings within a bound, and gives partials.
+    pub fn combiner(stage: &Stage, grouping: &Grouping, context: &Context) -> Aggregation {
+        let own = Aggregation::new(stage, grouping, grouping.pane.clone(), true, context);
+        let group_bytes = (own.prober.layout.words[WIDE] + own.aggregates.partial_types.len())
+            * size_of::<u64>()
+            * BYTES_PER_USED_BYTE;
+        let most_summary_bytes = (context.table_bytes / 4).min(COMBINER_SUMMARY_BYTES);
+        Aggregation { limit: context.table_groups.min(context.table_bytes / group_bytes), most_summary_bytes, ..own }
+    }
+
     fn update(&mut self, value: i64, rows: &[u32], input: &Input) {
         let window = self.open.entry(value).or_insert_with(|| {
             let table = self.spare.take().unwrap_or_else(|| {
-                let table = self.prober.table(self.state_types.len());
+                let table = self.prober.table(self.aggregates.partial_types.len());
                 self.bytes += table.bytes();
                 table
             });
             Window { value, end: self.closes.end_of(value), groups: 0, table, overflow: Overflow::default() }
         });
-        let bytes = window.bytes();
+        let (bytes, summary_bytes) = (window.bytes(), window.overflow.bytes());
         let (keys, rest) = input.columns[1..].split_at(self.key_count);
-        let (accumulators, overflow) = (&self.accumulators, &mut window.overflow);
+        let (aggregates, overflow) = (&self.aggregates, &mut window.overflow);
         if input.is_partial {
-            // The table has counted each partial as one row already.
-            self.prober.insert(&mut window.table, keys, rows, 1, |mut hits| {
-                hits.each(0, |row, [count]| *count += rest[0].words[row] as u64 - 1);
-                accumulators.iter().for_each(|accumulator| accumulator.merge(&mut hits, rest, overflow));
-            });
+            self.prober
+                .insert(&mut window.table, keys, rows, 1, |mut hits| aggregates.merge(&mut hits, rest, overflow));
         } else {
             self.prober.insert(&mut window.table, keys, rows, input.weight, |mut hits| {
-                for (accumulator, argument) in accumulators.iter().filter(|a| a.takes_argument()).zip(rest) {
-                    accumulator.update(&mut hits, argument, input.weight, overflow);
-                }
+                aggregates.update(&mut hits, rest, input.weight, overflow)
             });
         }
         self.open_groups += window.table.len() - window.groups;
         window.groups = window.table.len();
+        self.open_summary_bytes = self.open_summary_bytes - summary_bytes + window.overflow.bytes();
         self.bytes = self.bytes - bytes + window.bytes();
         self.owes_row = false;
     }
@@ -126,6 +137,7 @@ impl Aggregation {
     fn retire_oldest(&mut self) {
         if let Some((_, window)) = self.open.pop_first() {
             self.open_groups -= window.groups;
+            self.open_summary_bytes -= window.overflow.bytes();
             self.leaving_groups += window.groups;
             self.leaving.push_back(window);
         }
@@ -140,9 +152,9 @@ impl Aggregation {
     fn begin<'a>(&self, end: i64, out: &'a mut Batch) -> (&'a mut [Column], &'a mut [Column]) {
         let mut types: Vec<Type> = std::iter::once(self.window_type).chain(self.prober.layout.types()).collect();
         if self.gives_partials {
-            types.extend(&self.state_types);
+            types.extend(&self.aggregates.partial_types);
         } else {
-            types.extend(self.accumulators.iter().map(Accumulator::result_type));
+            types.extend(self.aggregates.result_types());
         }
         out.reset(types.into_iter());
         out.times = Interval::closing(end);
@@ -151,23 +163,18 @@ impl Aggregation {
 
     fn drain(&mut self, window: &mut Window, out: &mut Batch) {
         let (keys, rest) = self.begin(window.end, out);
-        let (accumulators, overflow) = (&self.accumulators, &window.overflow);
         out.len = self.prober.drain(&mut window.table, self.batch_rows, keys, |words, states| {
             if self.gives_partials {
-                rest[0].fill(Type::Integer, states.iter().map(|&state| Some(words[state] as i64)));
-                accumulators.iter().for_each(|accumulator| accumulator.write_partial(words, states, overflow, rest));
+                self.aggregates.write_partials(words, states, &window.overflow, rest);
             } else {
-                accumulators.iter().zip(rest).for_each(|(a, column)| a.finish(words, states, overflow, column));
+                self.aggregates.finish(words, states, &window.overflow, rest);
             }
         });
         out.columns[0].repeat(self.window_type, Cell::Word(window.value), out.len);
     }
 
     fn emit_row_of_nothing(&mut self, out: &mut Batch) {
-        let zeros = vec![0; self.state_types.len()];
-        for (accumulator, column) in self.accumulators.iter().zip(self.begin(END, out).1) {
-            accumulator.finish(&zeros, &[0], &Overflow::default(), column);
-        }
+        State::new(&self.aggregates).finish(&self.aggregates, self.begin(END, out).1);
         out.columns[0].push(Cell::Word(0));
         out.len = 1;
     }
@@ -176,12 +183,16 @@ impl Aggregation {
 impl Operator for Aggregation {
     fn accept(&mut self, input: Input) {
         input.by_window(|value, rows| self.update(value, rows, &input));
-        while self.open_groups > self.limit || (self.gives_partials && self.open.len() > COMBINER_WINDOWS) {
+        let most_windows = if self.limit == usize::MAX { usize::MAX } else { COMBINER_WINDOWS };
+        while self.open_groups > self.limit
+            || self.open_summary_bytes > self.most_summary_bytes
+            || self.open.len() > most_windows
+        {
             self.retire_oldest();
         }
     }
 
-    fn emit(&mut self, watermark: i64, out: &mut Batch) -> bool {
+    fn emit(&mut self, Outlook { watermark, .. }: Outlook, out: &mut Batch) -> bool {
         if self.leaving.is_empty() && self.open.first_key_value().is_some_and(|(_, window)| window.end <= watermark) {
             self.retire_oldest();
         }
@@ -229,6 +240,9 @@ impl Operator for Aggregation {
     }
 
     fn is_overdue(&self) -> bool {
-        self.leaving_groups > self.limit.saturating_mul(2) || self.leaving.len() > COMBINER_WINDOWS
+        let leaving_summary_bytes = || self.leaving.iter().map(|window| window.overflow.bytes()).sum::<usize>();
+        self.leaving_groups > self.limit.saturating_mul(2)
+            || self.leaving.len() > COMBINER_WINDOWS
+            || leaving_summary_bytes() / 2 > self.most_summary_bytes
     }
 }

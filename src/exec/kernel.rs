@@ -2,7 +2,8 @@
 
 use crate::data::address::IPV6_BYTES;
 use crate::data::arithmetic::{Arithmetic, Comparison};
-use crate::data::{Cell, Column, Type, Value, float_to_word, word_to_float};
+use crate::data::time::{END, Interval, SECOND};
+use crate::data::{Batch, Cell, Column, Quality, Type, Value, float_to_word, word_to_float};
 use crate::plan::Op;
 
 /// Repeats `$body` for each listed variant, so that each copy has its operator inlined.
@@ -17,8 +18,27 @@ macro_rules! specialise {
     };
 }
 
-pub fn apply<'a>(op: &Op, ty: Type, mut operands: impl Iterator<Item = &'a Column>, out: &mut Column) {
-    let Some(a) = operands.next() else { return };
+/// What is known of a batch besides its rows.
+#[derive(Clone, Copy)]
+pub struct Facts {
+    pub len: usize,
+    pub quality: Quality,
+    /// The end of the window that its rows came in.
+    pub end: i64,
+    pub observed: Interval,
+}
+
+impl Facts {
+    pub fn of(batch: &Batch, observed: Interval) -> Facts {
+        Facts { len: batch.len, quality: batch.quality, end: batch.times.to, observed }
+    }
+}
+
+pub fn apply<'a>(op: &Op, ty: Type, mut operands: impl Iterator<Item = &'a Column>, facts: Facts, out: &mut Column) {
+    let Some(a) = operands.next() else {
+        let cell = if *op == Op::Quality { Cell::Long(facts.quality.name().as_bytes()) } else { Cell::Word(facts.end) };
+        return out.repeat(ty, cell, facts.len);
+    };
     match op {
         Op::And | Op::Or => logic(*op == Op::Or, a, operands, out),
         Op::Not => unary(ty, a, out, |word| Some(word ^ 1)),
@@ -28,8 +48,18 @@ pub fn apply<'a>(op: &Op, ty: Type, mut operands: impl Iterator<Item = &'a Colum
         Op::Arithmetic(op) => arithmetic(*op, ty, a, operands.next().unwrap_or(a), out),
         Op::Compare(op) => compare(*op, a, operands.next().unwrap_or(a), out),
         Op::Mask => mask(a, operands.next().unwrap_or(a), out),
-        Op::Quality => {}
+        Op::Seconds => {
+            binary(ty, a, operands.next().unwrap_or(a), out, |from, to| seconds(Interval { from, to }, facts.observed))
+        }
+        Op::Call(call) => call.run(&std::iter::once(a).chain(operands).collect::<Vec<_>>(), ty, out),
+        Op::Quality | Op::Closing => {}
     }
+}
+
+/// How much of a window the input covered. One that only a stray time falls in has its own length.
+fn seconds(window: Interval, observed: Interval) -> Option<i64> {
+    let Interval { from, to } = Some(window.within(observed)).filter(|both| both.from <= both.to).unwrap_or(window);
+    float_to_word(to.checked_sub(from).filter(|&ns| ns > 0 && to < END)? as f64 / SECOND as f64)
 }
 
 #[inline(always)]
@@ -51,7 +81,7 @@ fn arithmetic(op: Arithmetic, ty: Type, a: &Column, b: &Column, out: &mut Column
     if ty == Type::Float {
         return binary(ty, a, b, out, |x, y| float_to_word(op.on_floats(word_to_float(x), word_to_float(y))));
     }
-    specialise!(op: Arithmetic [Add, Subtract, Multiply, Divide, Remainder, And, Or, Xor, ShiftLeft, ShiftRight] =>
+    specialise!(op: Arithmetic [Add, Subtract, Multiply, Divide, FloorDivide, Remainder, And, Or, Xor, ShiftLeft, ShiftRight] =>
         binary(ty, a, b, out, |x, y| op.on_integers(x, y)));
 }
 

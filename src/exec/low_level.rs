@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::outlet::{MOST_WAITING_LOSSES, Outlet, Selection, Timing};
+use super::outlet::{MOST_WAITING_LOSSES, Outlet, Selection, Timing, Windows};
 use super::{Context, Dock, Mark};
 use crate::data::arithmetic::{Arithmetic, Comparison};
 use crate::data::time::{END, Interval, START};
@@ -58,6 +58,7 @@ impl PacketNeeds {
             filter.insert(0, Expr::test(Op::Compare(Comparison::NotEqual), [shared, Expr::integer(0)]));
         }
         if let Target::Stage { stage, .. } = edge.target
+            && edge.combines
             && matches!(plan.stages[stage].operation, Operation::Aggregate(_))
         {
             // The window follows from the time, so its column is a stand-in that is never read or filled.
@@ -109,7 +110,7 @@ impl LowLevel {
 
     pub fn push(&mut self, batch: &Batch, dock: &mut Dock) {
         let mut timing = PacketTiming { batch, late: &mut self.late, refused: Vec::new() };
-        self.outlet.push(batch, &mut timing, dock);
+        self.outlet.push(batch, Interval::ALWAYS, &mut timing, dock);
     }
 
     pub fn lose(&mut self, loss: Loss) {
@@ -157,7 +158,8 @@ struct PacketTiming<'a> {
 }
 
 impl Timing for PacketTiming<'_> {
-    fn admit(&mut self, edge: usize, window: &Temporal, rows: &mut Vec<u32>, losses: &mut Vec<(usize, Loss)>) {
+    fn admit(&mut self, edge: usize, windows: &Windows, rows: &mut Vec<u32>, losses: &mut Vec<(usize, Loss)>) {
+        let window = windows.admits.as_ref().unwrap_or(&windows.filed);
         let [times, horizons, layers] =
             [field::TIME_NS, field::HORIZON, field::LAYERS].map(|at| &self.batch.columns[at].words);
         if window.is_never() || [times, horizons, layers].iter().any(|column| column.is_empty()) {
@@ -189,16 +191,19 @@ impl Timing for PacketTiming<'_> {
         });
     }
 
-    fn by_window(&self, window: &Temporal, mut rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
-        let Interval { from, to } = self.batch.times;
-        if to <= window.end_at(from) {
+    fn by_window(&self, windows: &Windows, mut rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
+        let (Interval { from, to }, window) = (self.batch.times, &windows.filed);
+        let [times, horizons] = [field::TIME_NS, field::HORIZON].map(|at| &self.batch.columns[at].words);
+        // A packet that is late only for its pane goes into the earliest that is still open.
+        let is_moved = windows.admits.is_some() && !times.is_empty() && !horizons.is_empty();
+        if to <= window.end_at(from) && !is_moved {
             return visit(Some(window.value_at(from)), rows);
         }
-        let times = &self.batch.columns[field::TIME_NS].words;
+        let time = |row: u32| times[row as usize].max(if is_moved { horizons[row as usize] } else { START });
         while let Some(&first) = rows.first() {
-            let value = window.value_at(times[first as usize]);
+            let value = window.value_at(time(first));
             let span = window.end_of(value.saturating_sub(1))..window.end_of(value);
-            let length = 1 + rows[1..].iter().take_while(|&&row| span.contains(&times[row as usize])).count();
+            let length = 1 + rows[1..].iter().take_while(|&&row| span.contains(&time(row))).count();
             visit(Some(value), &rows[..length]);
             rows = &rows[length..];
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crossbeam_queue::ArrayQueue;
 
-use crate::data::time::{END, START};
+use crate::data::time::{END, Interval, START};
 use crate::data::{Batch, Loss, Losses};
 
 /// A producer's promise about all that it will still send.
@@ -16,12 +16,14 @@ pub struct Mark {
     pub ordinal: i64,
     /// Nothing more follows under this plan.
     pub is_last: bool,
+    /// The times that the input covers, as far as its ends are known.
+    pub observed: Interval,
 }
 
 impl Mark {
-    pub const FIRST: Mark = Mark { watermark: START, ordinal: START, is_last: false };
+    pub const FIRST: Mark = Mark { watermark: START, ordinal: START, is_last: false, observed: Interval::ALWAYS };
     /// The end of input, which is just the last watermark.
-    pub const FINAL: Mark = Mark { watermark: END, ordinal: END, is_last: true };
+    pub const FINAL: Mark = Mark { watermark: END, ordinal: END, is_last: true, observed: Interval::ALWAYS };
 
     /// What holds of several producers together.
     pub fn least(marks: impl IntoIterator<Item = Mark>) -> Mark {
@@ -29,6 +31,7 @@ impl Mark {
             watermark: a.watermark.min(b.watermark),
             ordinal: a.ordinal.min(b.ordinal),
             is_last: a.is_last && b.is_last,
+            observed: a.observed.within(b.observed),
         })
     }
 }

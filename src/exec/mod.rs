@@ -1,26 +1,32 @@
-//! Expression kernels, group tables, aggregates and joins.
+//! Expression kernels, group tables, aggregates, windows, OVER and joins.
 //!
 //! Everything here is a state machine that is handed batches and watermarks. Nothing owns a thread,
 //! a socket or a clock, so a file, a live capture and a test all run the same code.
 
 mod account;
 mod accumulator;
+mod aggregates;
 mod aggregation;
-mod exact_sum;
 mod join;
 mod kernel;
 mod key;
+mod keyed;
 mod low_level;
 mod message;
 mod operator;
 mod order;
 mod outlet;
+mod over;
 mod program;
 mod router;
+mod sequel;
 mod shard;
+mod sieve;
 mod slots;
+mod summary;
 mod table;
 mod top;
+mod waiting;
 
 use std::sync::Arc;
 
@@ -46,4 +52,6 @@ pub struct Context {
     pub account: Arc<Account>,
     /// Over the memory limit, a stage with more than its share refuses rows; otherwise the run must stop.
     pub may_discard: bool,
+    /// Each packet comes to the worker that its key names, in order. The kernel's steering does not promise that.
+    pub is_partitioned: bool,
 }

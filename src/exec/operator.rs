@@ -3,9 +3,11 @@
 use super::Context;
 use super::aggregation::Aggregation;
 use super::join::Join;
+use super::over::Over;
+use super::sequel;
 use super::top::Top;
-use crate::data::time::Interval;
-use crate::data::{Batch, Column};
+use crate::data::time::{END, Interval};
+use crate::data::{Batch, Column, Losses};
 use crate::plan::{Operation, Stage};
 
 /// Some rows of a batch, laid out as the stage's [`Operation`] says.
@@ -29,6 +31,11 @@ impl<'a> Input<'a> {
         Input { side, columns, rows, weight: batch.weight, times: batch.times, window: None, is_partial }
     }
 
+    /// A row's words in the last `N` columns.
+    pub fn last_words<const N: usize>(&self, row: usize) -> [i64; N] {
+        self.columns.last_chunk().map_or([0; N], |columns| columns.map(|column| column.words[row]))
+    }
+
     /// Visits each run of rows that share a window.
     pub fn by_window(&self, mut visit: impl FnMut(i64, &[u32])) {
         if let Some(window) = self.window {
@@ -39,12 +46,29 @@ impl<'a> Input<'a> {
     }
 }
 
+/// How far the input has come, and what is known of it.
+#[derive(Clone, Copy)]
+pub struct Outlook<'a> {
+    pub watermark: i64,
+    pub observed: Interval,
+    pub losses: &'a Losses,
+}
+
+impl Outlook<'_> {
+    /// For an operator that only sorts rows into windows.
+    pub fn at(watermark: i64) -> Self {
+        Outlook { watermark, observed: Interval::ALWAYS, losses: Losses::NONE }
+    }
+}
+
 pub trait Operator: Send {
     fn accept(&mut self, input: Input);
 
-    /// Fills `out` with the next rows of a window that has ended by `watermark`, or that a combiner
+    /// Fills `out` with the next rows of a window that has ended by the watermark, or that a combiner
     /// has had to evict. False if there are none.
-    fn emit(&mut self, watermark: i64, out: &mut Batch) -> bool;
+    ///
+    /// Rows that draw on earlier windows have a column beyond the stage's own: the time from which they do.
+    fn emit(&mut self, outlook: Outlook, out: &mut Batch) -> bool;
 
     /// Gives up all its state, as partial input with its side.
     fn save(&mut self) -> Vec<(usize, Batch)>;
@@ -63,21 +87,22 @@ pub trait Operator: Send {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// Works ahead of the rings within a bound, and gives partial results.
-    Combiner,
-    Final {
-        shard: usize,
-    },
+pub fn build(stage: &Stage, shard: usize, context: &Context) -> Box<dyn Operator> {
+    match &stage.operation {
+        Operation::Aggregate(grouping) => sequel::build(stage, grouping, shard, context),
+        Operation::Join(joining) => Box::new(Join::new(stage, joining, context)),
+        Operation::Over(analysis) => Box::new(Over::new(stage, analysis, context)),
+        Operation::Top { order, limit } => {
+            Box::new(Top::new(order.clone(), *limit, stage.closes.clone(), context.batch_rows))
+        }
+    }
 }
 
-pub fn build(stage: &Stage, role: Role, context: &Context) -> Box<dyn Operator> {
-    let closes = stage.closes.clone();
+/// The operator that works ahead of the rings within a bound, and gives partial results.
+pub fn build_combiner(stage: &Stage, context: &Context) -> Box<dyn Operator> {
     match &stage.operation {
-        Operation::Aggregate(grouping) => Box::new(Aggregation::new(stage, grouping, role, context)),
-        Operation::Join { keys } => Box::new(Join::new(keys, closes, context.batch_rows)),
-        Operation::Top { order, limit } => Box::new(Top::new(order.clone(), *limit, closes, context.batch_rows)),
+        Operation::Aggregate(grouping) => Box::new(Aggregation::combiner(stage, grouping, context)),
+        _ => build(stage, 0, context),
     }
 }
 
@@ -85,7 +110,7 @@ pub fn build(stage: &Stage, role: Role, context: &Context) -> Box<dyn Operator> 
 pub fn emit_all(operator: &mut dyn Operator) -> Vec<(usize, Batch)> {
     let next = || {
         let mut batch = Batch::default();
-        operator.emit(crate::data::time::END, &mut batch).then_some((0, batch))
+        operator.emit(Outlook::at(END), &mut batch).then_some((0, batch))
     };
     std::iter::from_fn(next).collect()
 }

@@ -1,11 +1,15 @@
 //! The sending end of all the edges that leave one origin: filter, project, combine and route.
 
-use super::operator::{self, Input, Operator, Role};
-use super::program::{Operand, Program};
+use std::collections::BTreeMap;
+
+use super::kernel::Facts;
+use super::operator::{self, Input, Operator, Outlook};
+use super::program::{Operand, Program, select};
+use super::sieve::Sieve;
 use super::{Charge, Context, Destination, Dock, Mark, Message, Progress, Router};
-use crate::data::time::END;
-use crate::data::{Batch, Column, Loss, Losses, keep_if};
-use crate::plan::{Edge, Expr, Plan, Target, Temporal};
+use crate::data::time::{END, Interval};
+use crate::data::{Batch, Column, Loss, Losses};
+use crate::plan::{Edge, Expr, Operation, Plan, Stage, Target, Temporal};
 
 /// Losses wait for a window to end, unless this many have gathered.
 pub const MOST_WAITING_LOSSES: usize = 64;
@@ -13,15 +17,21 @@ pub const MOST_WAITING_LOSSES: usize = 64;
 /// What the packets' outlet does beyond a stage's. See [`super::LowLevel`].
 pub trait Timing {
     /// Removes the rows that are too late for an edge, and records their loss.
-    fn admit(&mut self, _edge: usize, _window: &Temporal, _rows: &mut Vec<u32>, _losses: &mut Vec<(usize, Loss)>) {}
+    fn admit(&mut self, _edge: usize, _windows: &Windows, _rows: &mut Vec<u32>, _losses: &mut Vec<(usize, Loss)>) {}
 
     /// Visits the rows in runs, each with its window if that is known without the first column.
-    fn by_window(&self, _window: &Temporal, rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
+    fn by_window(&self, _windows: &Windows, rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
         visit(None, rows);
     }
 }
 
 impl Timing for () {}
+
+/// An edge's `window` and `admits`.
+pub struct Windows {
+    pub filed: Temporal,
+    pub admits: Option<Temporal>,
+}
 
 /// The expressions that an edge evaluates.
 pub struct Selection {
@@ -38,7 +48,9 @@ struct Leg {
     edge: usize,
     filter: Vec<Operand>,
     columns: Vec<Operand>,
-    window: Temporal,
+    windows: Windows,
+    /// The stage whose sieve its rows pass, and their side.
+    sieve: Option<(usize, usize)>,
     combiner: Option<Box<dyn Operator>>,
     route: Route,
 }
@@ -49,6 +61,7 @@ pub struct Outlet {
     /// One for all the legs, so that what they share is computed once for each batch.
     program: Program,
     legs: Vec<Leg>,
+    sieves: BTreeMap<usize, Sieve>,
     /// Everyone who waits for this origin's progress.
     listeners: Vec<Destination>,
     published: Mark,
@@ -67,14 +80,14 @@ impl Outlet {
         context: &Context,
         selection: impl Fn(&Edge) -> Selection,
     ) -> Outlet {
-        let (mut program, mut listeners) = (Program::default(), Vec::new());
+        let (mut program, mut listeners, sieves) = (Program::default(), Vec::new(), sieves(plan, origin, context));
         let leg = |(number, edge): (usize, &Edge)| {
             let (route, combiner) = match edge.target {
                 Target::Output(_) => (Route::Only(Destination::Output), None),
                 Target::Stage { .. } if edge.is_local => (Route::Only(Destination::Shard(producer)), None),
                 Target::Stage { stage, .. } => {
                     let stage = &plan.stages[stage];
-                    let combiner = edge.combines.then(|| operator::build(stage, Role::Combiner, context));
+                    let combiner = edge.combines.then(|| operator::build_combiner(stage, context));
                     (Route::ByKey(Router::new(&stage.shard_key, context.shards, context.seed)), combiner)
                 }
             };
@@ -86,9 +99,17 @@ impl Outlet {
             listeners.extend(destinations);
             let Selection { filter, columns } = selection(edge);
             let (filter, columns) = (program.add_all(&filter), program.add_all(&columns));
-            Leg { edge: number, filter, columns, window: edge.window.clone(), combiner, route }
+            let windows = Windows { filed: edge.window.clone(), admits: edge.admits.clone() };
+            let sieve = if let Target::Stage { stage, side } = edge.target {
+                sieves.contains_key(&stage).then_some((stage, side))
+            } else {
+                None
+            };
+            Leg { edge: number, filter, columns, windows, sieve, combiner, route }
         };
-        let legs = plan.edges_from(origin).map(leg).collect();
+        let mut legs: Vec<Leg> = plan.edges_from(origin).map(leg).collect();
+        // A sieve learns of a batch's keys before it judges the batch's rows.
+        legs.sort_by_key(|leg| matches!(leg.sieve, Some((_, 0))));
         let (losses, edge_losses, rows, combined) = Default::default();
         let charge = Charge::new(&context.account);
         Outlet {
@@ -96,6 +117,7 @@ impl Outlet {
             producer,
             program,
             legs,
+            sieves,
             listeners,
             published: Mark::FIRST,
             losses,
@@ -106,22 +128,26 @@ impl Outlet {
         }
     }
 
-    pub fn push(&mut self, batch: &Batch, timing: &mut impl Timing, dock: &mut Dock) {
+    pub fn push(&mut self, batch: &Batch, observed: Interval, timing: &mut impl Timing, dock: &mut Dock) {
         let inputs = batch.borrowed();
-        self.program.run(&inputs, batch.len, batch.quality);
+        self.program.run(&inputs, Facts::of(batch, observed));
         let column = |operand: &Operand| self.program.column(&inputs, *operand);
         for leg in &mut self.legs {
             select(batch.len, leg.filter.iter().map(column), &mut self.rows);
-            timing.admit(leg.edge, &leg.window, &mut self.rows, &mut self.edge_losses);
+            timing.admit(leg.edge, &leg.windows, &mut self.rows, &mut self.edge_losses);
             if self.rows.is_empty() {
                 continue;
             }
             let columns: Vec<&Column> = leg.columns.iter().map(column).collect();
+            if let Some((sieve, side)) = leg.sieve.and_then(|(stage, side)| Some((self.sieves.get_mut(&stage)?, side)))
+            {
+                sieve.pass(side, &columns, &mut self.rows);
+            }
             let Some(combiner) = &mut leg.combiner else {
                 leg.send(self.producer, batch, &columns, &self.rows, dock);
                 continue;
             };
-            timing.by_window(&leg.window, &self.rows, |window, rows| {
+            timing.by_window(&leg.windows, &self.rows, |window, rows| {
                 combiner.accept(Input { window, ..Input::of(0, batch, &columns, rows, false) });
             });
         }
@@ -131,9 +157,9 @@ impl Outlet {
     /// Sends one batch that a combiner has evicted, or holds for a window that `mark` closes.
     /// False once there is none, which is when `mark` may be published.
     pub fn drain(&mut self, mark: Mark, dock: &mut Dock) -> bool {
-        let watermark = if mark.is_last { END } else { mark.watermark };
+        let outlook = Outlook::at(if mark.is_last { END } else { mark.watermark });
         let batch = &mut self.combined;
-        let mut emits = |leg: &mut Leg| leg.combiner.as_mut().is_some_and(|combiner| combiner.emit(watermark, batch));
+        let mut emits = |leg: &mut Leg| leg.combiner.as_mut().is_some_and(|combiner| combiner.emit(outlook, batch));
         let Some(at) = self.legs.iter_mut().position(&mut emits) else { return false };
         self.rows.clear();
         self.rows.extend(0..batch.len as u32);
@@ -173,8 +199,19 @@ impl Outlet {
     }
 
     fn settle(&mut self) {
-        self.charge.set(self.program.bytes() + self.combiners().map(Operator::bytes).sum::<usize>());
+        let held = self.combiners().map(Operator::bytes).chain(self.sieves.values().map(Sieve::bytes));
+        self.charge.set(self.program.bytes() + held.sum::<usize>());
     }
+}
+
+/// The sieves of the filter joins whose two sides are packets that are sure to meet in one worker.
+fn sieves(plan: &Plan, origin: Option<usize>, context: &Context) -> BTreeMap<usize, Sieve> {
+    let of_stage = |(number, stage): (usize, &Stage)| {
+        let Operation::Join(joining) = &stage.operation else { return None };
+        let meet = (stage.is_of_packets && context.shards == 1) || (stage.is_colocated && context.is_partitioned);
+        Sieve::of(joining).filter(|_| meet && origin.is_none()).map(|sieve| (number, sieve))
+    };
+    plan.stages.iter().enumerate().filter_map(of_stage).collect()
 }
 
 impl Leg {
@@ -195,14 +232,5 @@ impl Leg {
                     .for_each(|(shard, rows)| ship(Destination::Shard(shard), rows));
             }
         }
-    }
-}
-
-/// The rows for which every condition is true.
-fn select<'a>(len: usize, conditions: impl Iterator<Item = &'a Column>, rows: &mut Vec<u32>) {
-    rows.clear();
-    rows.extend(0..len as u32);
-    for condition in conditions {
-        keep_if(rows, |row| condition.words[row as usize] != 0);
     }
 }

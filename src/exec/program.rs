@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::kernel;
-use crate::data::{Cell, Column, Quality, Type, Value};
+use super::kernel::{self, Facts};
+use super::operator::Outlook;
+use crate::data::{Batch, Column, Type, Value, keep_if};
 use crate::plan::{Expr, Kind, Op};
 
 #[derive(Clone, Copy)]
@@ -56,16 +57,15 @@ impl Program {
     }
 
     /// Computes every expression for every row. No operator can fail, so no row need be skipped.
-    pub fn run(&mut self, inputs: &[&Column], len: usize, quality: Quality) {
+    pub fn run(&mut self, inputs: &[&Column], facts: Facts) {
         for (index, step) in self.steps.iter().enumerate() {
             let (earlier, later) = self.results.split_at_mut(index);
             let result = &mut later[0];
             match step {
-                Step::Constant(_) if result.len() == len => {}
-                Step::Constant(value) => result.repeat(value.ty, value.cell(), len),
-                Step::Apply(Op::Quality, ..) => result.repeat(Type::String, Cell::Long(quality.name().as_bytes()), len),
+                Step::Constant(_) if result.len() == facts.len => {}
+                Step::Constant(value) => result.repeat(value.ty, value.cell(), facts.len),
                 Step::Apply(op, operands, ty) => {
-                    kernel::apply(op, *ty, operands.iter().map(|operand| operand.of(inputs, earlier)), result);
+                    kernel::apply(op, *ty, operands.iter().map(|operand| operand.of(inputs, earlier)), facts, result);
                 }
             }
         }
@@ -78,5 +78,35 @@ impl Program {
 
     pub fn bytes(&self) -> usize {
         self.results.iter().map(Column::bytes).sum()
+    }
+}
+
+/// A condition that an operator tests on its own results.
+pub struct Condition {
+    program: Program,
+    holds: Operand,
+    rows: Vec<u32>,
+}
+
+impl Condition {
+    pub fn new(expr: &Expr) -> Condition {
+        let mut program = Program::default();
+        Condition { holds: program.add(expr), program, rows: Vec::new() }
+    }
+
+    pub fn passing(&mut self, batch: &Batch, outlook: Outlook) -> &[u32] {
+        let (inputs, quality) = (batch.borrowed(), outlook.losses.quality_at(batch.times.to));
+        self.program.run(&inputs, Facts { quality, ..Facts::of(batch, outlook.observed) });
+        select(batch.len, [self.program.column(&inputs, self.holds)], &mut self.rows);
+        &self.rows
+    }
+}
+
+/// The rows for which every condition is true.
+pub fn select<'a>(len: usize, conditions: impl IntoIterator<Item = &'a Column>, rows: &mut Vec<u32>) {
+    rows.clear();
+    rows.extend(0..len as u32);
+    for condition in conditions {
+        keep_if(rows, |row| condition.words[row as usize] != 0);
     }
 }

@@ -1,6 +1,8 @@
 //! Splits rows among workers or shards by the portable hash of a key.
 
+use super::kernel::Facts;
 use super::program::{Operand, Program};
+use crate::data::time::Interval;
 use crate::data::{Column, Quality, hash, mend_negative};
 use crate::plan::Expr;
 
@@ -88,7 +90,7 @@ impl Router {
 
     /// Reduces each row's key to one word.
     fn digest(&mut self, columns: &[&Column], len: usize) {
-        self.program.run(columns, len, Quality::Exact);
+        self.program.run(columns, Facts { len, quality: Quality::Exact, end: 0, observed: Interval::ALWAYS });
         for (at, &operand) in self.key.iter().enumerate() {
             let column = self.program.column(columns, operand);
             std::mem::swap(&mut self.digests, &mut self.earlier);

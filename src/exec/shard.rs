@@ -1,18 +1,22 @@
 //! One shard of the high level: every stage's state for one part of its key.
 
-use super::operator::{self, Input, Operator, Role};
+use super::operator::{self, Input, Operator, Outlook};
 use super::outlet::{Outlet, Selection};
 use super::{Charge, Context, Destination, Dock, Frontier, Mark, Message, Progress, Router};
 use crate::data::time::{END, Interval, START};
 use crate::data::{Batch, Loss, Losses, Quality};
-use crate::plan::{Edge, Operation, Plan, Target};
+use crate::plan::{Edge, Plan, Stage, Target};
 
 struct StageState {
     operator: Box<dyn Operator>,
-    /// The edges into it, by side, each with its progress.
+    /// The edges into it, in order, each with its progress.
     inputs: Vec<(usize, Frontier)>,
     /// In terms of this stage's own windows' ends.
     losses: Losses,
+    /// It has had no input from before this time.
+    since: i64,
+    /// How many columns its results have.
+    width: usize,
     stamp: u64,
     outlet: Outlet,
     charge: Charge,
@@ -35,13 +39,16 @@ pub struct Saved {
     fingerprint: u64,
     batches: Vec<(usize, Batch)>,
     losses: Losses,
+    since: i64,
 }
 
 impl<'p> Shard<'p> {
     pub fn new(plan: &'p Plan, number: usize, context: &Context) -> Shard<'p> {
         let as_planned = |edge: &Edge| Selection { filter: edge.filter.clone(), columns: edge.columns.clone() };
-        let state = |(index, stage)| StageState {
-            operator: operator::build(stage, Role::Final { shard: number }, context),
+        let state = |(index, stage): (usize, &Stage)| StageState {
+            since: START,
+            width: stage.columns.len(),
+            operator: operator::build(stage, number, context),
             inputs: Vec::new(),
             losses: Losses::default(),
             stamp: 0,
@@ -96,14 +103,15 @@ impl<'p> Shard<'p> {
 
     fn advance(&mut self, progress: &Progress) {
         for (number, edge) in self.plan.edges_from(progress.origin) {
-            let Target::Stage { stage, side } = edge.target else { continue };
+            let Target::Stage { stage, .. } = edge.target else { continue };
             if edge.is_local && progress.producer != self.number {
                 continue;
             }
             let own_losses = progress.edge_losses.iter().filter(|(of, _)| *of == number).map(|(_, loss)| *loss);
             progress.losses.iter().chain(own_losses).for_each(|loss| self.lose(edge, loss));
             let state = &mut self.stages[stage];
-            state.inputs[side].1.advance(if edge.is_local { 0 } else { progress.producer }, progress.mark);
+            let input = state.inputs.partition_point(|(edge, _)| *edge < number);
+            state.inputs[input].1.advance(if edge.is_local { 0 } else { progress.producer }, progress.mark);
             state.stamp = state.stamp.max(progress.stamp);
             self.first_busy = self.first_busy.min(stage);
         }
@@ -112,8 +120,8 @@ impl<'p> Shard<'p> {
     /// Marks every window of the edge's target that rows from the time of the loss could have reached.
     fn lose(&mut self, edge: &Edge, mut loss: Loss) {
         let Target::Stage { stage, .. } = edge.target else { return };
-        loss.times.to = self.plan.stages[stage].closes.end_of(edge.window.value_at(loss.times.to.saturating_sub(1)));
-        if edge.origin.stage().is_none() && !matches!(self.plan.stages[stage].operation, Operation::Aggregate(_)) {
+        loss.times.to = self.plan.stages[stage].reach(edge.window.value_at(loss.times.to.saturating_sub(1)));
+        if edge.origin.stage().is_none() && !self.plan.stages[stage].operation.merges() {
             // Only an aggregation applies the weights. Past any other stage, sampled packets are just missing.
             loss.quality = Quality::LowerBound;
         }
@@ -144,6 +152,7 @@ impl<'p> Shard<'p> {
             fingerprint: stage.fingerprint,
             batches: state.operator.save(),
             losses: state.losses,
+            since: state.since,
         })
     }
 
@@ -155,7 +164,7 @@ impl<'p> Shard<'p> {
         for (index, stage) in plan.stages.iter().enumerate() {
             let own: Vec<&Saved> = saved.iter().filter(|saved| saved.fingerprint == stage.fingerprint).collect();
             let mut router = Router::new(&stage.shard_key, shards.len(), seed);
-            for (side, batch) in own.iter().flat_map(|saved| &saved.batches) {
+            for (side, batch) in own.iter().flat_map(|saved| &saved.batches).filter(|(_, batch)| batch.len > 0) {
                 let columns = &batch.borrowed();
                 let parts = router.split(columns, batch.len, &batch.rows());
                 for (shard, rows) in shards.iter_mut().zip(parts) {
@@ -163,6 +172,7 @@ impl<'p> Shard<'p> {
                 }
             }
             for shard in shards.iter_mut() {
+                shard.stages[index].since = own.first().map_or(now, |saved| saved.since.min(now));
                 own.iter().flat_map(|saved| saved.losses.iter()).for_each(|loss| shard.stages[index].lose(loss));
                 let unfed: Vec<usize> =
                     shard.stages[index].inputs.iter().map(|(edge, _)| *edge).filter(|_| own.is_empty()).collect();
@@ -188,17 +198,42 @@ impl StageState {
         self.outlet.lose(loss);
     }
 
+    /// Sends results on, each with its quality.
+    fn send(&mut self, emitted: &mut Batch, observed: Interval, dock: &mut Dock) {
+        let end = emitted.times.to;
+        emitted.quality = self.losses.quality_at(end);
+        let Some(since) = emitted.columns.get(self.width).filter(|_| self.losses.len() > 0) else {
+            return self.outlet.push(emitted, observed, &mut (), dock);
+        };
+        let qualities: Vec<Quality> =
+            since.words.iter().map(|&since| self.losses.quality_since(since, end).max(emitted.quality)).collect();
+        for quality in [Quality::Exact, Quality::Estimated, Quality::LowerBound]
+            .into_iter()
+            .filter(|quality| qualities.contains(quality))
+        {
+            let (mut part, mut rows) = (Batch::default(), emitted.rows());
+            rows.retain(|&row| qualities[row as usize] == quality);
+            part.gather(&emitted.borrowed(), &rows);
+            if quality > emitted.quality {
+                self.outlet.lose(Loss { times: emitted.times, quality });
+            }
+            self.outlet.push(&Batch { quality, times: emitted.times, ..part }, observed, &mut (), dock);
+        }
+    }
+
     fn step(&mut self, emitted: &mut Batch, dock: &mut Dock) -> bool {
         // What a combiner has evicted goes first, which keeps it within its bound.
         if self.outlet.drain(self.outlet.published(), dock) {
             return true;
         }
-        let mark = Mark { ordinal: END, ..Mark::least(self.inputs.iter().map(|(_, frontier)| frontier.mark())) };
-        let has_rows = self.operator.emit(mark.watermark, emitted);
+        let mark = Mark::least(self.inputs.iter().map(|(_, frontier)| frontier.mark()));
+        let mark =
+            Mark { ordinal: END, observed: mark.observed.within(Interval { from: self.since, to: END }), ..mark };
+        let outlook = Outlook { watermark: mark.watermark, observed: mark.observed, losses: &self.losses };
+        let has_rows = self.operator.emit(outlook, emitted);
         self.charge.set(self.operator.bytes());
         if has_rows {
-            emitted.quality = self.losses.quality_at(emitted.times.to);
-            self.outlet.push(emitted, &mut (), dock);
+            self.send(emitted, mark.observed, dock);
         } else if mark == self.outlet.published() && !self.outlet.has_losses_due() {
             return false;
         } else if !self.outlet.drain(mark, dock) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::operator::{Input, Operator, emit_all};
+use super::operator::{Input, Operator, Outlook, emit_all};
 use super::order::compare_rows;
 use crate::data::Batch;
 use crate::data::time::Interval;
@@ -59,7 +59,7 @@ impl Operator for Top {
         self.bytes += batch.bytes();
     }
 
-    fn emit(&mut self, watermark: i64, out: &mut Batch) -> bool {
+    fn emit(&mut self, Outlook { watermark, .. }: Outlook, out: &mut Batch) -> bool {
         while let Some(mut entry) = self.open.first_entry().filter(|entry| *entry.key() <= watermark) {
             let (end, window) = (*entry.key(), entry.get_mut());
             self.bytes -= window.rows.bytes();

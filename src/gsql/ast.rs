@@ -1,8 +1,8 @@
 //! The syntax tree.
 
-use super::Span;
-use crate::data::Value;
+use super::{Diagnostic, Span};
 use crate::data::arithmetic::{Arithmetic, Comparison};
+use crate::data::{Type, Value};
 
 #[derive(Clone, Debug)]
 pub struct Name {
@@ -10,7 +10,16 @@ pub struct Name {
     pub span: Span,
 }
 
+const MAX_NAME_BYTES: usize = 255;
+
 impl Name {
+    pub(super) fn checked(self) -> Result<Name, Diagnostic> {
+        if self.text.is_empty() || self.text.len() > MAX_NAME_BYTES || self.text.contains(char::is_control) {
+            return Err(Diagnostic::at(self.span, format!("a name has 1 to {MAX_NAME_BYTES} bytes of printable text")));
+        }
+        Ok(self)
+    }
+
     pub fn is(&self, other: &str) -> bool {
         self.text.eq_ignore_ascii_case(other)
     }
@@ -18,7 +27,20 @@ impl Name {
 
 #[derive(Debug)]
 pub enum Statement {
-    Param { name: Name, value: Expr },
+    Param {
+        name: Name,
+        value: Expr,
+    },
+    /// Gigascope's, which has no default.
+    TypedParam {
+        name: Name,
+        ty: Type,
+    },
+    Table {
+        name: Name,
+        columns: Vec<Name>,
+        file: Option<Name>,
+    },
     Query(Box<Query>),
 }
 
@@ -31,18 +53,40 @@ pub struct Query {
     pub select: Select,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Select {
     /// The SELECT keyword.
     pub span: Span,
+    pub with: Vec<Common>,
+    pub is_distinct: bool,
     pub items: Vec<SelectItem>,
     pub from: Vec<Input>,
-    /// WHERE and every ON, which mean the same in an inner join.
-    pub conditions: Vec<Expr>,
-    pub group_by: Vec<Aliased>,
+    pub condition: Option<Expr>,
+    pub group_by: Vec<GroupItem>,
+    /// WITH FILL.
+    pub fill: Option<Span>,
     pub having: Option<Expr>,
+    pub closing_when: Option<Expr>,
+    pub windows: Vec<(Name, Over)>,
+    pub qualify: Option<Expr>,
     pub order_by: Vec<OrderItem>,
     pub limit: Option<Expr>,
+}
+
+/// A query that WITH names.
+#[derive(Debug)]
+pub struct Common {
+    pub name: Name,
+    pub columns: Vec<Name>,
+    pub select: Select,
+}
+
+/// A plain key, or a ROLLUP, a CUBE or GROUPING SETS.
+#[derive(Debug)]
+pub struct GroupItem {
+    pub keys: Vec<Aliased>,
+    /// Each set has the places of its keys.
+    pub sets: Vec<Vec<usize>>,
 }
 
 #[derive(Debug)]
@@ -61,17 +105,101 @@ pub struct Aliased {
     pub alias: Option<Name>,
 }
 
-/// A stream or query in FROM.
+/// One entry of FROM, and how it is joined to those before it.
 #[derive(Debug)]
 pub struct Input {
-    pub name: Name,
-    pub alias: Option<Name>,
+    pub reads: Reads,
+    /// Its alias, or else its own name.
+    pub qualifier: Name,
+    /// New names for its first columns.
+    pub columns: Vec<Name>,
+    pub join: JoinKind,
+    pub on: Option<Expr>,
+    pub using: Vec<Name>,
+    /// As in Gigascope, a condition on either input alone removes its rows before an outer join.
+    pub filters_first: bool,
+    /// A FILTER_JOIN's time column, and how far back it looks.
+    pub range: Option<(Name, Expr)>,
+}
+
+#[derive(Debug)]
+pub enum Reads {
+    /// A stream, a query or a table.
+    Named {
+        interface: Option<Name>,
+        name: Name,
+    },
+    Subquery(Box<Select>),
+    /// With each term's time column, if it was written as a MERGE.
+    Union {
+        terms: Vec<Select>,
+        merged_on: Vec<Name>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinKind {
+    Inner,
+    Left,
+    Right,
+    Full,
+    /// Each row of the left that has a match, once.
+    Filter,
+}
+
+impl JoinKind {
+    /// Whether the rows of this side that match nothing are given too.
+    pub fn keeps(self, side: usize) -> bool {
+        self == JoinKind::Full || self == [JoinKind::Left, JoinKind::Right][side]
+    }
 }
 
 impl Input {
-    pub fn qualifier(&self) -> &Name {
-        self.alias.as_ref().unwrap_or(&self.name)
+    pub(super) fn new(reads: Reads, qualifier: Name) -> Input {
+        let (columns, on, using, filters_first, range) = Default::default();
+        Input { reads, qualifier, columns, join: JoinKind::Inner, on, using, filters_first, range }
     }
+}
+
+#[derive(Debug)]
+pub struct Call {
+    pub name: Name,
+    pub arguments: Vec<Expr>,
+    pub is_distinct: bool,
+    /// Inside its brackets, or after WITHIN GROUP.
+    pub order_by: Vec<OrderItem>,
+    pub filter: Option<Expr>,
+    pub over: Option<Over>,
+}
+
+impl Call {
+    pub(super) fn plain(name: Name, arguments: Vec<Expr>) -> Call {
+        Call { name, arguments, is_distinct: false, order_by: Vec::new(), filter: None, over: None }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Over {
+    /// A window of the WINDOW clause, which has what this one leaves out.
+    pub base: Option<Name>,
+    pub partition_by: Vec<Expr>,
+    pub order_by: Vec<OrderItem>,
+    pub frame: Option<Frame>,
+}
+
+#[derive(Debug)]
+pub struct Frame {
+    pub is_range: bool,
+    pub bounds: [Bound; 2],
+    pub span: Span,
+}
+
+/// With no distance, it is UNBOUNDED.
+#[derive(Debug)]
+pub enum Bound {
+    Preceding(Option<Box<Expr>>),
+    Current,
+    Following(Option<Box<Expr>>),
 }
 
 #[derive(Debug)]
@@ -97,7 +225,21 @@ pub enum ExprKind {
     },
     /// The `*` of `count(*)`.
     Star,
-    Call(Name, Vec<Expr>),
+    Call(Box<Call>),
+    Cast(Box<Expr>, Type),
+    Case {
+        subject: Option<Box<Expr>>,
+        branches: Vec<[Expr; 2]>,
+        otherwise: Option<Box<Expr>>,
+    },
+    Concat(Box<[Expr; 2]>),
+    /// The subject, the pattern, and any escape character.
+    Like {
+        parts: Vec<Expr>,
+        ignores_case: bool,
+    },
+    /// IS NOT DISTINCT FROM.
+    IsSame(Box<[Expr; 2]>),
     Negate(Box<Expr>),
     Complement(Box<Expr>),
     Not(Box<Expr>),

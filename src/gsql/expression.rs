@@ -15,6 +15,7 @@ const OR: u8 = 1;
 const AND: u8 = 2;
 const NOT: u8 = 3;
 const COMPARE: u8 = 4;
+const CONCAT: u8 = 5;
 const UNARY: u8 = 11;
 
 const ARITHMETIC: [(Arithmetic, u8); 10] = [
@@ -93,8 +94,12 @@ impl Parser<'_> {
             OR
         } else if self.sees("AND") {
             AND
-        } else if self.comparison().is_some() || ["IS", "IN", "BETWEEN", "NOT"].iter().any(|word| self.sees(word)) {
+        } else if self.comparison().is_some()
+            || ["IS", "IN", "BETWEEN", "LIKE", "ILIKE", "NOT"].iter().any(|word| self.sees(word))
+        {
             COMPARE
+        } else if self.sees("||") {
+            CONCAT
         } else {
             self.arithmetic().map_or(0, |(_, power)| power)
         }
@@ -106,6 +111,8 @@ impl Parser<'_> {
             ExprKind::Or(self.chain(left, "OR", OR)?)
         } else if self.sees("AND") {
             ExprKind::And(self.chain(left, "AND", AND)?)
+        } else if self.eat("||") {
+            ExprKind::Concat(Box::new([left, self.tighter_than(CONCAT)?]))
         } else if let Some((op, power)) = self.arithmetic() {
             self.advance();
             ExprKind::Arithmetic(op, Box::new([left, self.tighter_than(power)?]))
@@ -127,12 +134,18 @@ impl Parser<'_> {
         Ok(terms)
     }
 
-    /// IS NULL, IN or BETWEEN, each with an optional NOT.
+    /// IS, IN, BETWEEN or LIKE, each with an optional NOT.
     fn predicate(&mut self, left: Expr) -> Parsed<Expr> {
         let start = left.span;
         let is = self.eat("IS");
-        let negated = self.eat("NOT");
-        let kind = if is {
+        let mut negated = self.eat("NOT");
+        let kind = if is && self.eat("DISTINCT") {
+            self.expect("FROM")?;
+            negated = !negated;
+            ExprKind::IsSame(Box::new([left, self.tighter_than(COMPARE)?]))
+        } else if is && (self.sees("TRUE") || self.sees("FALSE")) {
+            ExprKind::IsSame(Box::new([left, self.operand()?]))
+        } else if is {
             self.expect("NULL")?;
             ExprKind::IsNull(Box::new(left))
         } else if self.eat("BETWEEN") {
@@ -140,26 +153,44 @@ impl Parser<'_> {
             self.expect("AND")?;
             ExprKind::Between(Box::new([left, low, self.tighter_than(COMPARE)?]))
         } else if self.eat("IN") {
-            let members = if self.sees("(") { self.bracketed()? } else { vec![self.tighter_than(COMPARE)?] };
-            ExprKind::In(Box::new(left), members)
+            ExprKind::In(Box::new(left), self.members()?)
+        } else if self.sees("LIKE") || self.sees("ILIKE") {
+            let ignores_case = self.sees("ILIKE");
+            self.advance();
+            let mut parts = vec![left, self.tighter_than(COMPARE)?];
+            parts.extend(self.eat("ESCAPE").then(|| self.operand()).transpose()?);
+            ExprKind::Like { parts, ignores_case }
         } else {
-            return Err(self.unexpected("IN or BETWEEN"));
+            return Err(self.unexpected("IN, BETWEEN or LIKE"));
         };
         let expr = self.finish(start, kind);
         Ok(if negated { self.finish(start, ExprKind::Not(Box::new(expr))) } else { expr })
     }
 
-    fn bracketed(&mut self) -> Parsed<Vec<Expr>> {
-        self.expect("(")?;
-        let list = self.list(Self::expression)?;
-        self.expect(")")?;
-        Ok(list)
+    fn members(&mut self) -> Parsed<Vec<Expr>> {
+        if self.eat("[") {
+            let members = self.list(Self::expression)?;
+            self.expect("]").map(|()| members)
+        } else if self.sees("(") {
+            self.bracketed(Self::expression)
+        } else {
+            Ok(vec![self.tighter_than(COMPARE)?])
+        }
+    }
+
+    /// The arguments of `position(part IN text)`, with the text first.
+    pub fn position(&mut self) -> Parsed<Vec<Expr>> {
+        let part = self.tighter_than(COMPARE)?;
+        self.expect("IN")?;
+        Ok(vec![self.expression()?, part])
     }
 
     fn operand(&mut self) -> Parsed<Expr> {
         let start = self.span();
         let kind = if self.eat("NOT") {
             ExprKind::Not(Box::new(self.tighter_than(NOT)?))
+        } else if self.eat("!") {
+            ExprKind::Not(Box::new(self.tighter_than(UNARY)?))
         } else if self.eat("-") {
             ExprKind::Negate(Box::new(self.tighter_than(UNARY)?))
         } else if self.eat("~") {
@@ -184,32 +215,29 @@ impl Parser<'_> {
             Kind::Literal(value) => ExprKind::Literal(value.clone()),
             Kind::Param(name) => ExprKind::Param(Name { text: name.clone(), span: self.span() }),
             _ if self.sees("NULL") => ExprKind::Literal(Value::from_word(Type::Integer, None)),
-            _ if self.sees("TRUE") => ExprKind::Literal(Value::from_word(Type::Boolean, Some(1))),
-            _ if self.sees("FALSE") => ExprKind::Literal(Value::from_word(Type::Boolean, Some(0))),
+            _ if self.sees("TRUE") => ExprKind::Literal(Value::boolean(true)),
+            _ if self.sees("FALSE") => ExprKind::Literal(Value::boolean(false)),
             _ => return None,
         })
     }
 
     /// A column or a call.
     fn reference(&mut self) -> Parsed<ExprKind> {
-        if self.sees("DISTINCT") || (self.sees("CASE") && !self.sees_at(1, ",")) {
-            return Err(self.unexpected("an expression"));
+        if self.sees("SELECT") {
+            return Err(Diagnostic::at(self.span(), "a subquery can stand only in FROM or WITH")
+                .help("join it on a window, or for a fixed list write `x IN table`"));
+        } else if let Some(error) = self.unsupported().filter(|_| self.sees_at(1, "(") || self.sees_string(1)) {
+            return Err(error);
+        } else if let Some(kind) = self.special_form()? {
+            return Ok(kind);
         }
         let name = self.name("an expression")?;
         if self.eat(".") {
-            return Ok(ExprKind::Column { input: Some(name), name: self.name("a column")? });
-        }
-        if !self.eat("(") {
-            return Ok(ExprKind::Column { input: None, name });
-        }
-        let arguments = if self.sees(")") {
-            Vec::new()
-        } else if self.eat("*") {
-            vec![Expr { kind: ExprKind::Star, span: self.previous_span() }]
+            Ok(ExprKind::Column { input: Some(name), name: self.any_word("a column")? })
+        } else if self.sees("(") || self.sees("[") {
+            self.call(name)
         } else {
-            self.list(Self::expression)?
-        };
-        self.expect(")")?;
-        Ok(ExprKind::Call(name, arguments))
+            Ok(ExprKind::Column { input: None, name })
+        }
     }
 }

@@ -1,14 +1,15 @@
 //! Splits query text into tokens.
 
+use super::ast::Name;
 use super::{Diagnostic, Span};
 use crate::data::{Type, Value, address, time};
 
-const MAX_NAME_BYTES: usize = 255;
+const LEAST_INTEGER: &str = "-9223372036854775808";
 
 /// Longer symbols come first, so that `<=` is not read as `<`.
-const SYMBOLS: [&str; 29] = [
-    "<<", ">>", "<=", ">=", "<>", "!=", "==", "(", ")", "[", "]", "{", "}", ",", ";", ":", ".", "*", "+", "-", "/",
-    "%", "&", "|", "^", "~", "=", "<", ">",
+const SYMBOLS: [&str; 32] = [
+    "||", "<<", ">>", "<=", ">=", "<>", "!=", "==", "(", ")", "[", "]", "{", "}", ",", ";", ":", ".", "*", "+", "-",
+    "/", "%", "&", "|", "^", "~", "=", "<", ">", "!", "#",
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -99,10 +100,19 @@ impl Lexer<'_> {
             return self.address(length);
         }
         match first {
+            // Its digits alone would not fit.
+            '-' if rest.starts_with(LEAST_INTEGER)
+                && !rest[LEAST_INTEGER.len()..].starts_with(|c| is_word_part(c) || c == '.') =>
+            {
+                Ok((Kind::Literal(Value::integer(i64::MIN)), LEAST_INTEGER.len()))
+            }
             '0'..='9' => self.number(),
             '.' if rest[1..].starts_with(|c: char| c.is_ascii_digit()) => self.number(),
             '\'' => self.quoted('\'').map(|(text, length)| (Kind::Literal(Value::string(&text)), length)),
             '"' => self.quoted('"').and_then(|(text, length)| Ok((Kind::Quoted(self.name(&text, length)?), length))),
+            '$' if rest[1..].starts_with('(') => Err(self
+                .error(1, "superaggregates are not supported")
+                .help("aggregate in a second query, or with OVER (PARTITION BY ...)")),
             '$' => {
                 let length = 1 + run(&rest[1..], is_word_part);
                 Ok((Kind::Param(self.name(&rest[1..length], length)?), length))
@@ -122,17 +132,13 @@ impl Lexer<'_> {
         let error = self.error(c.len_utf8(), format!("unexpected character {c:?}"));
         match c {
             '‘' | '’' | '“' | '”' | '`' => error.help("a string takes plain quotes, as in 'text'"),
-            '#' => error.help("a comment starts with `--`"),
-            '!' => error.help("write NOT, or `<>` for \"is not equal\""),
+            '@' => error.help("an interface's properties are not supported; `iface` is its name"),
             _ => error,
         }
     }
 
     fn name(&self, name: &str, length: usize) -> Result<String, Diagnostic> {
-        if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
-            return Err(self.error(length, format!("a name has 1 to {MAX_NAME_BYTES} bytes of printable text")));
-        }
-        Ok(name.to_owned())
+        Name { text: name.into(), span: self.span(length) }.checked().map(|name| name.text)
     }
 
     /// The text between two quotes, in which a doubled quote stands for one.
@@ -168,8 +174,13 @@ impl Lexer<'_> {
     fn address(&self, length: usize) -> Lexed {
         let text = &self.rest()[..length];
         let value = address::parse(text).ok_or_else(|| {
-            self.error(length, format!("`{text}` is not an address or prefix"))
-                .help("they look like 192.0.2.1, 2001:db8::1 and 10.0.0.0/8")
+            let is_cast = text.contains("::") && text.ends_with(|c: char| c.is_alphabetic() && !c.is_ascii_hexdigit());
+            let help = if is_cast {
+                "a cast is written `CAST(x AS float)`"
+            } else {
+                "they look like 192.0.2.1, 2001:db8::1 and 10.0.0.0/8"
+            };
+            self.error(length, format!("`{text}` is not an address or prefix")).help(help)
         })?;
         Ok((Kind::Literal(value), length))
     }
@@ -182,10 +193,12 @@ impl Lexer<'_> {
             length += 1 + run(&rest[length + 1..], is_word_part);
         }
         let text = rest[..length].replace('_', "");
+        // Gigascope's marks of width.
+        let digits = ["ULL", "UL", "LL"].iter().find_map(|mark| text.strip_suffix(mark)).unwrap_or(&text);
         let value = if hex {
             i64::from_str_radix(&text[2..], 16).ok().map(Value::integer)
-        } else if text.bytes().all(|b| b.is_ascii_digit()) {
-            text.parse().ok().map(Value::integer)
+        } else if digits.bytes().all(|b| b.is_ascii_digit()) {
+            digits.parse().ok().map(Value::integer)
         } else if let Ok(float) = text.parse() {
             Some(Value::float(float)).filter(|value| !value.is_null())
         } else {

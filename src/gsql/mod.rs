@@ -1,12 +1,18 @@
 //! GSQL text to syntax tree.
 
 pub mod ast;
+mod call;
 mod diagnostic;
 mod expression;
+mod from;
+mod gigascope;
 mod lexer;
 mod parser;
+mod select;
 mod statement;
 
+pub use call::{interval, type_named};
 pub use diagnostic::{Diagnostic, Source, Span, did_you_mean};
 pub use expression::{MAX_DEPTH, parse_expression};
+pub use select::MAX_GROUPING_SETS;
 pub use statement::parse;

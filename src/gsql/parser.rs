@@ -14,12 +14,36 @@ const RESERVED: [&str; 17] = [
 ];
 
 /// Words that are names anywhere but as an alias without AS, where they begin something else.
-const NOT_AN_ALIAS: [&str; 4] = ["QUERY", "ALERT", "PARAM", "INNER"];
+const NOT_AN_ALIAS: [&str; 16] = [
+    "QUERY",
+    "ALERT",
+    "PARAM",
+    "TABLE",
+    "DEFINE",
+    "INNER",
+    "LEFT",
+    "RIGHT",
+    "FULL",
+    "CROSS",
+    "USING",
+    "UNION",
+    "WITH",
+    "QUALIFY",
+    "CLOSING_WHEN",
+    "DISTINCT",
+];
 
-/// SQL that GSQL lacks, which deserves a better answer than "unexpected".
-const UNSUPPORTED: [&str; 15] = [
-    "DISTINCT", "CASE", "LIKE", "UNION", "WITH", "LEFT", "RIGHT", "FULL", "CROSS", "USING", "OVER", "FILTER", "TABLE",
-    "DEFINE", "CLEAR",
+/// What GSQL lacks and deserves a better answer than "unexpected", each with the nearest that it has.
+const UNSUPPORTED: [(&str, &str); 9] = [
+    ("SUPERGROUP", "aggregate the groups in a second query, or with OVER (PARTITION BY ...)"),
+    ("CLEANING_WHEN", "top_k and heavy_hitters keep the largest groups in bounded memory, and --budget samples"),
+    ("CLEANING_BY", "top_k and heavy_hitters keep the largest groups in bounded memory, and HAVING drops groups"),
+    ("TIMEVAL", "write a duration such as 1500ms, or a time such as TIMESTAMP '2024-05-01T12:00:00Z'"),
+    ("INTERSECT", "join the two on their window and their columns"),
+    ("EXCEPT", "LEFT JOIN the two on their window and their columns, and keep the rows where the second IS NULL"),
+    ("NATURAL", "name the columns with USING"),
+    ("EXISTS", "join on a window, or use FILTER_JOIN"),
+    ("CLEAR", "an alert is one message for each row"),
 ];
 
 pub struct Parser<'a> {
@@ -30,6 +54,10 @@ pub struct Parser<'a> {
     bare_alias: Option<usize>,
     /// How many expressions enclose the one being read.
     pub depth: usize,
+    /// And how many queries.
+    pub nesting: usize,
+    /// The options in the DEFINE block of the query being read.
+    pub defined: Vec<(Name, Name)>,
 }
 
 fn is_among(word: &str, words: &[&str]) -> bool {
@@ -38,7 +66,15 @@ fn is_among(word: &str, words: &[&str]) -> bool {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, source: usize) -> Parsed<Self> {
-        Ok(Parser { text, tokens: tokenize(text, source)?, at: 0, bare_alias: None, depth: 0 })
+        Ok(Parser {
+            text,
+            tokens: tokenize(text, source)?,
+            at: 0,
+            bare_alias: None,
+            depth: 0,
+            nesting: 0,
+            defined: Vec::new(),
+        })
     }
 
     pub fn peek(&self, ahead: usize) -> &Kind {
@@ -55,6 +91,33 @@ impl<'a> Parser<'a> {
 
     pub fn advance(&mut self) {
         self.at = (self.at + 1).min(self.tokens.len() - 1);
+    }
+
+    /// Passes over some tokens, and gives their place.
+    pub fn take(&mut self, count: usize) -> Span {
+        let start = self.span();
+        (0..count).for_each(|_| self.advance());
+        start.to(self.previous_span())
+    }
+
+    /// If the cursor is at a bracket, how far ahead the token after its partner is.
+    pub fn after_brackets(&self) -> Option<usize> {
+        let mut open = 0;
+        let closes = |&ahead: &usize| {
+            open += i32::from(self.sees_at(ahead, "(")) - i32::from(self.sees_at(ahead, ")"));
+            open == 0
+        };
+        (0..self.tokens.len() - self.at).find(closes).filter(|&ahead| ahead > 0).map(|ahead| ahead + 1)
+    }
+
+    pub fn sees_string(&self, ahead: usize) -> bool {
+        matches!(self.peek(ahead), Kind::Literal(value) if value.text().is_some())
+    }
+
+    /// A string's text and place.
+    pub fn string(&mut self, what: &str) -> Parsed<Name> {
+        let text = if let Kind::Literal(value) = self.peek(0) { value.text().map(String::from) } else { None };
+        Ok(Name { text: text.ok_or_else(|| self.unexpected(what))?, span: self.take(1) })
     }
 
     /// Whether the token `ahead` of the cursor is this keyword or symbol.
@@ -102,7 +165,10 @@ impl<'a> Parser<'a> {
     }
 
     pub fn alias(&mut self) -> Parsed<Option<Name>> {
-        let begins_more = NOT_AN_ALIAS.iter().chain(&UNSUPPORTED).any(|word| self.sees(word));
+        let begins_more = NOT_AN_ALIAS.iter().any(|word| self.sees(word))
+            || self.unsupported().is_some()
+            || self.sees_gigascope_join()
+            || (self.sees("WINDOW") && self.sees_at(2, "AS"));
         if self.sees_name() && !begins_more {
             self.bare_alias = Some(self.at);
         } else if !self.eat("AS") {
@@ -120,10 +186,17 @@ impl<'a> Parser<'a> {
         Ok(items)
     }
 
+    /// The same, in brackets.
+    pub fn bracketed<T>(&mut self, one: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        self.expect("(")?;
+        let items = self.list(one)?;
+        self.expect(")").map(|()| items)
+    }
+
     /// Refuses the word at the cursor if it begins SQL that GSQL lacks.
     pub fn unsupported(&self) -> Option<Diagnostic> {
-        let word = UNSUPPORTED.iter().find(|word| self.sees(word))?;
-        Some(Diagnostic::at(self.span(), format!("{word} is not supported")))
+        let (word, nearest) = UNSUPPORTED.iter().find(|(word, _)| self.sees(word))?;
+        Some(Diagnostic::at(self.span(), format!("{word} is not supported")).help(*nearest))
     }
 
     pub fn unexpected(&self, wanted: &str) -> Diagnostic {
@@ -131,6 +204,9 @@ impl<'a> Parser<'a> {
             return error;
         }
         let span = self.span();
+        if self.sees("#") {
+            return Diagnostic::at(span, "unexpected `#`").help("a comment starts with `--`");
+        }
         let found = match self.peek(0) {
             Kind::End => "the end of the text".into(),
             _ => format!("`{}`", self.text[span.start..span.end].chars().take(40).collect::<String>()),

@@ -1,21 +1,33 @@
 //! Resolves the names in a query's expressions, and gives each expression its type.
 //!
-//! The columns of all the inputs are numbered in one run, and the aggregates after them.
+//! The columns of all the inputs are numbered in one run. What is computed later, such as an
+//! aggregate, stands as a column with a number from [`stand_in`].
 
-use super::expr::position_or_push;
-use super::function::{Aggregate, AggregateKind, FUNCTIONS};
-use super::params::Params;
-use super::relation::{Named, Relation};
-use super::{Expr, Kind, Op, typing};
-use crate::data::Type;
+use super::aggregation::{AggregateCall, Windowing};
+use super::graph::Graph;
+use super::over::OverCall;
+use super::relation::{Named, within_limits};
+use super::scope::{Globals, Input};
+use super::{Expr, Kind, Op, Temporal, function, typing};
 use crate::data::arithmetic::{Arithmetic, Comparison};
+use crate::function::choice;
 use crate::gsql::ast::{self, ExprKind, Name};
-use crate::gsql::{Diagnostic, MAX_DEPTH, Span};
+use crate::gsql::{Diagnostic, Span};
 
-/// The most nodes in an expression, with the names that it uses written out.
-const MAX_SIZE: usize = 20_000;
+pub mod stand_in {
+    /// The key that `hop`, `session` or `rows` gives.
+    pub const WINDOW_KEY: usize = 1 << 24;
+    pub const WINDOW_START: usize = WINDOW_KEY + 1;
+    pub const WINDOW_END: usize = WINDOW_KEY + 2;
+    pub const WINDOW_SECONDS: usize = WINDOW_KEY + 3;
+    /// Each of these is the first of a run: whether a key is left out of the grouping set, the
+    /// aggregates, and the calls with OVER.
+    pub const ROLLED_UP: usize = 2 << 24;
+    pub const AGGREGATES: usize = 3 << 24;
+    pub const OVERS: usize = 4 << 24;
+}
 
-type Bound = Result<Expr, Diagnostic>;
+pub type Bound = Result<Expr, Diagnostic>;
 
 /// Where an expression stands, which decides what it may use.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,46 +35,47 @@ pub enum Clause {
     Where,
     GroupBy,
     Select,
-    /// HAVING and ORDER BY.
+    /// HAVING, CLOSING_WHEN, QUALIFY and ORDER BY.
     AfterSelect,
     Argument,
 }
 
-#[derive(Clone, PartialEq)]
-pub struct AggregateCall {
-    pub aggregate: Aggregate,
-    pub argument: Option<Expr>,
-}
-
 /// A column of one of the inputs.
+#[derive(Clone)]
 pub struct Candidate<'a> {
     qualifier: &'a Name,
-    pub column: &'a Named,
-    number: usize,
+    pub named: &'a Named,
+    pub expr: Expr,
+}
+
+/// What binding has gathered for the stages that come after FROM.
+#[derive(Default)]
+pub struct Gathered {
+    pub keys: Vec<(Option<String>, Expr)>,
+    pub windowing: Option<Windowing>,
+    pub aggregates: Vec<AggregateCall>,
+    pub overs: Vec<OverCall>,
+    /// Each use of a column outside WHERE, GROUP BY and aggregates, to point at if it is not grouped.
+    pub uses: Vec<(usize, Name)>,
+    /// A call that needs an aggregation.
+    pub needs_groups: Option<Span>,
 }
 
 pub struct Binder<'a> {
-    params: &'a Params,
-    /// Each input with the name that qualifies its columns.
-    inputs: &'a [(&'a Name, Relation)],
+    pub globals: &'a Globals,
+    graph: &'a Graph,
+    /// Those that can be named just now.
+    pub inputs: &'a [Input<'a>],
+    /// For each column that USING has joined, the pair and what the bare name means.
+    pub merged: Vec<([Expr; 2], Expr)>,
     /// The SELECT list as written, for GROUP BY to refer to.
     pub select_list: &'a [ast::SelectItem],
+    pub named_windows: &'a [(Name, ast::Over)],
     pub group_names: Vec<(String, Expr)>,
     pub select_names: Vec<(String, Expr)>,
-    pub aggregates: Vec<AggregateCall>,
-    /// Each use of a column outside WHERE, GROUP BY and aggregates, to point at if it is not grouped.
-    pub uses: Vec<(usize, Name)>,
-    /// A use of `quality()`, which needs an aggregation.
-    pub quality: Option<Span>,
-}
-
-/// Refuses an expression that has grown too large for later passes.
-pub fn within_limits(expr: Expr, span: Span) -> Bound {
-    if expr.size() > MAX_SIZE || expr.depth() > 2 * MAX_DEPTH {
-        return Err(Diagnostic::at(span, "this is too large once the names in it are written out")
-            .help(format!("an expression may have {MAX_SIZE} parts, nested {} deep", 2 * MAX_DEPTH)));
-    }
-    Ok(expr)
+    /// The aggregates being bound are inside `running`.
+    pub is_running: bool,
+    pub gathered: Gathered,
 }
 
 fn named(names: &[(String, Expr)], name: &Name) -> Option<Expr> {
@@ -70,14 +83,20 @@ fn named(names: &[(String, Expr)], name: &Name) -> Option<Expr> {
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(params: &'a Params, inputs: &'a [(&'a Name, Relation)]) -> Self {
-        let (group_names, select_names, aggregates, uses) = Default::default();
-        Binder { params, inputs, select_list: &[], group_names, select_names, aggregates, uses, quality: None }
-    }
-
-    /// The number of input columns.
-    pub fn width(&self) -> usize {
-        self.inputs.iter().map(|(_, relation)| relation.columns.len()).sum()
+    pub fn new(globals: &'a Globals, graph: &'a Graph, inputs: &'a [Input<'a>]) -> Self {
+        let (merged, select_list, named_windows, group_names, select_names, gathered) = Default::default();
+        Binder {
+            globals,
+            graph,
+            inputs,
+            merged,
+            select_list,
+            named_windows,
+            group_names,
+            select_names,
+            is_running: false,
+            gathered,
+        }
     }
 
     pub fn condition(&mut self, expr: &ast::Expr, clause: Clause) -> Bound {
@@ -88,28 +107,48 @@ impl<'a> Binder<'a> {
         let span = expr.span;
         let bound = match &expr.kind {
             ExprKind::Literal(value) => Ok(Expr::constant(value.clone())),
-            ExprKind::Param(name) => self.params.get(name).map(Expr::constant),
+            ExprKind::Param(name) => self.globals.params.get(name).map(Expr::constant),
             ExprKind::Column { input, name } => self.column(input.as_ref(), name, clause),
             ExprKind::Star => Err(Diagnostic::at(span, "only count takes `*`")),
-            ExprKind::Call(name, arguments) => self.call(name, arguments, span, clause),
-            ExprKind::Negate(operand) => typing::negate(self.bind(operand, clause)?, span),
-            ExprKind::Complement(operand) => {
-                typing::arithmetic(Arithmetic::Xor, self.bind(operand, clause)?, Expr::integer(-1), span)
+            ExprKind::Call(call) => function::bind(self, call, span, clause),
+            ExprKind::Cast(operand, ty) => {
+                self.bind(operand, clause).and_then(|operand| typing::cast(operand, *ty, span))
             }
+            ExprKind::Negate(operand) => self.bind(operand, clause).and_then(|operand| typing::negate(operand, span)),
+            ExprKind::Complement(operand) => self
+                .bind(operand, clause)
+                .and_then(|operand| typing::arithmetic(Arithmetic::Xor, operand, Expr::integer(-1), span)),
             ExprKind::Not(operand) => self.logic(Op::Not, std::slice::from_ref(operand), clause),
             ExprKind::And(terms) => self.logic(Op::And, terms, clause),
             ExprKind::Or(terms) => self.logic(Op::Or, terms, clause),
-            ExprKind::IsNull(operand) => Ok(Expr::test(Op::IsNull, [self.bind(operand, clause)?])),
+            ExprKind::IsNull(operand) => self.bind(operand, clause).map(|operand| Expr::test(Op::IsNull, [operand])),
             ExprKind::Arithmetic(op, pair) => {
-                typing::arithmetic(*op, self.bind(&pair[0], clause)?, self.bind(&pair[1], clause)?, span)
+                self.pair(pair, clause).and_then(|[a, b]| typing::arithmetic(*op, a, b, span))
             }
+            ExprKind::Concat(pair) => self.pair(pair, clause).and_then(|pair| typing::concat(pair.into(), false, span)),
+            ExprKind::IsSame(pair) => self.pair(pair, clause).and_then(|[a, b]| typing::is_same(a, b, span)),
             ExprKind::Compare(op, pair) => {
                 self.bind(&pair[0], clause).and_then(|left| self.compare(*op, left, &pair[1], span, clause))
             }
             ExprKind::Between(parts) => self.between(parts, span, clause),
             ExprKind::In(subject, members) => self.membership(subject, members, clause),
+            ExprKind::Like { parts, ignores_case } => {
+                self.all(parts, clause).and_then(|parts| function::like(parts, *ignores_case))
+            }
+            ExprKind::Case { subject, branches, otherwise } => {
+                self.case(subject.as_deref(), branches, otherwise.as_deref(), clause)
+            }
         };
         within_limits(bound?, span)
+    }
+
+    /// Each with its place.
+    pub fn all(&mut self, exprs: &[ast::Expr], clause: Clause) -> Result<Vec<(Expr, Span)>, Diagnostic> {
+        exprs.iter().map(|expr| Ok((self.bind(expr, clause)?, expr.span))).collect()
+    }
+
+    fn pair(&mut self, [a, b]: &[ast::Expr; 2], clause: Clause) -> Result<[Expr; 2], Diagnostic> {
+        Ok([self.bind(a, clause)?, self.bind(b, clause)?])
     }
 
     fn logic(&mut self, op: Op, terms: &[ast::Expr], clause: Clause) -> Bound {
@@ -122,11 +161,43 @@ impl<'a> Binder<'a> {
         typing::compare(op, left, right, span)
     }
 
+    /// The input that has the column with this number, and its number there.
+    fn locate(&self, index: usize) -> Option<(&'a Input<'a>, usize)> {
+        let input = self.inputs.iter().rfind(|input| input.first <= index)?;
+        Some((input, index - input.first)).filter(|(input, own)| *own < input.rows.names.len())
+    }
+
     /// What the query that gives a column says it is; any other expression is its own definition.
     fn definition<'e>(&'e self, expr: &'e Expr) -> &'e Expr {
-        let mut columns = self.inputs.iter().flat_map(|(_, relation)| &relation.columns);
-        let column = if let Kind::Column(index) = expr.kind() { columns.nth(*index) } else { None };
-        column.map_or(expr, |column| &column.expr)
+        let found = if let Kind::Column(index) = expr.kind() { self.locate(*index) } else { None };
+        found.and_then(|(input, own)| Some(&input.rows.branches.first()?.columns[own])).unwrap_or(expr)
+    }
+
+    /// How an expression over one input's columns grows with time.
+    pub fn temporal(&self, expr: &Expr) -> Option<Temporal> {
+        let places: Vec<_> = expr.columns().into_iter().map(|index| self.locate(index)).collect::<Option<_>>()?;
+        let (input, _) =
+            places.first().filter(|(first, _)| places.iter().all(|(input, _)| input.first == first.first))?;
+        self.graph.temporal(&input.rows, &expr.substitute(&|index| input.rows.column(index - input.first)))
+    }
+
+    /// The time of the rows, as a timestamp: by the first input that has one and that an outer join does not leave out.
+    pub fn time(&self) -> Option<Expr> {
+        let is_always_there = |&(at, input): &(usize, &Input)| {
+            !input.syntax.join.keeps(0) && !self.inputs[at + 1..].iter().any(|later| later.syntax.join.keeps(1))
+        };
+        self.inputs.iter().enumerate().filter(is_always_there).find_map(|(_, input)| {
+            let (column, temporal) = self.graph.time_column(&input.rows)?;
+            Some(temporal.as_timestamp(input.renumber(&column)))
+        })
+    }
+
+    /// What orders the rows as they came.
+    pub fn arrival(&self) -> Expr {
+        match self.inputs.iter().filter(|input| input.table.is_none()).collect::<Vec<_>>()[..] {
+            [only] if only.rows.is_of_packets() => only.ordinal(),
+            ref streams => self.time().or(streams.first().map(|first| first.ordinal())).unwrap_or(Expr::integer(0)),
+        }
     }
 
     fn between(&mut self, [subject, low, high]: &[ast::Expr; 3], span: Span, clause: Clause) -> Bound {
@@ -136,34 +207,106 @@ impl<'a> Binder<'a> {
         Ok(Expr::test(Op::And, [above, below]))
     }
 
+    fn case(
+        &mut self,
+        subject: Option<&ast::Expr>,
+        branches: &[[ast::Expr; 2]],
+        otherwise: Option<&ast::Expr>,
+        clause: Clause,
+    ) -> Bound {
+        let subject = subject.map(|subject| self.bind(subject, clause)).transpose()?;
+        let (mut conditions, mut values) = (Vec::new(), Vec::new());
+        for [when, then] in branches {
+            conditions.push(match subject.clone() {
+                Some(subject) => self.compare(Comparison::Equal, subject, when, when.span, clause)?,
+                None => self.condition(when, clause)?,
+            });
+            values.push((self.bind(then, clause)?, then.span));
+        }
+        values.extend(self.all(otherwise.map_or(&[], std::slice::from_ref), clause)?);
+        Ok(typing::case(conditions, typing::unify(values, "CASE")?))
+    }
+
     fn membership(&mut self, subject: &ast::Expr, members: &[ast::Expr], clause: Clause) -> Bound {
         let subject = self.bind(subject, clause)?;
-        let members = members.iter().map(|member| Ok((self.bind(member, clause)?, member.span)));
-        typing::membership(subject, members.collect::<Result<_, _>>()?)
+        let (mut tests, mut plain) = (Vec::new(), Vec::new());
+        for member in members {
+            let bound = self.bind(member, clause);
+            // A table's name is the last thing that a name may mean.
+            let table = match &member.kind {
+                ExprKind::Column { input, name } if bound.is_err() => self
+                    .globals
+                    .tables
+                    .find(input.as_ref().unwrap_or(name))
+                    .map(|table| (table, input.as_ref().map(|_| name))),
+                _ => None,
+            };
+            match table {
+                Some((table, column)) => tests.push(table.holds(subject.clone(), column, member.span)?),
+                None => plain.push((bound?, member.span)),
+            }
+        }
+        typing::membership(subject, plain, tests)
     }
 
     /// Every column of the input with this qualifier, or of all.
     pub fn columns_of(&self, input: Option<&Name>) -> Result<Vec<Candidate<'a>>, Diagnostic> {
-        if let Some(input) = input.filter(|input| !self.inputs.iter().any(|(qualifier, _)| input.is(&qualifier.text))) {
-            let qualifiers = self.inputs.iter().map(|(qualifier, _)| qualifier.text.as_str());
-            return Err(Diagnostic::at(input.span, format!("FROM has no input named `{}`", input.text))
-                .help(format!("it has {}", qualifiers.collect::<Vec<_>>().join(", "))));
+        let wanted = |own: &&Input| input.is_none_or(|input| input.is(&own.syntax.qualifier.text));
+        if let Some(input) = input.filter(|_| !self.inputs.iter().any(|own| wanted(&own))) {
+            let qualifiers: Vec<_> = self.inputs.iter().map(|own| own.syntax.qualifier.text.as_str()).collect();
+            return Err(Diagnostic::at(input.span, format!("no input named `{}` can be used here", input.text))
+                .help(format!("the inputs are: {}", qualifiers.join(", "))));
         }
-        let all =
-            self.inputs.iter().flat_map(|(name, relation)| relation.columns.iter().map(move |column| (*name, column)));
-        let wanted = all.enumerate().filter(|(_, (qualifier, _))| input.is_none_or(|input| input.is(&qualifier.text)));
-        Ok(wanted.map(|(number, (qualifier, column))| Candidate { qualifier, column, number }).collect())
+        let all = self.inputs.iter().filter(wanted).flat_map(|own| {
+            let candidate = |(at, named): (usize, &'a Named)| Candidate {
+                qualifier: &own.syntax.qualifier,
+                named,
+                expr: Expr::column(own.first + at, named.ty),
+            };
+            own.rows.names.iter().enumerate().filter(|(_, named)| !named.is_hidden).map(candidate)
+        });
+        let mut all: Vec<_> = all.collect();
+        for ([left, right], both) in self.merged.iter().filter(|_| input.is_none()) {
+            all.retain(|candidate| candidate.expr != *right);
+            all.iter_mut()
+                .filter(|candidate| candidate.expr == *left)
+                .for_each(|candidate| candidate.expr = both.clone());
+        }
+        Ok(all)
     }
 
-    fn column(&mut self, input: Option<&Name>, name: &Name, clause: Clause) -> Bound {
+    /// Joins the last input to the others on the column of this name. Gives the condition.
+    pub fn merge_using(&mut self, name: &Name) -> Bound {
+        let (all, last) = (self.inputs, &self.inputs[self.inputs.len() - 1]);
+        self.inputs = &all[..all.len() - 1];
+        let left = self.column(None, name, Clause::Where);
+        self.inputs = all;
+        let pair = [left?, self.column(Some(&last.syntax.qualifier), name, Clause::Where)?];
+        let both = match last.syntax.join {
+            ast::JoinKind::Right => pair[1].clone(),
+            ast::JoinKind::Full => {
+                typing::choose(choice::coalesce(), pair.clone().map(|side| (side, name.span)).into())?
+            }
+            _ => pair[0].clone(),
+        };
+        self.merged.push((pair.clone(), both));
+        typing::compare(Comparison::Equal, pair[0].clone(), pair[1].clone(), name.span)
+    }
+
+    pub fn column(&mut self, input: Option<&Name>, name: &Name, clause: Clause) -> Bound {
         let bare = input.is_none();
-        let select_name = named(&self.select_names, name).filter(|_| bare && clause == Clause::AfterSelect);
+        let select_name =
+            named(&self.select_names, name).filter(|_| bare && matches!(clause, Clause::Select | Clause::AfterSelect));
         let group_name = named(&self.group_names, name).filter(|_| bare);
-        if let Some(expr) = select_name.or(group_name.clone().filter(|_| clause != Clause::GroupBy)) {
+        if let Some(expr) = select_name
+            .clone()
+            .filter(|_| clause == Clause::AfterSelect)
+            .or(group_name.clone().filter(|_| clause != Clause::GroupBy))
+        {
             return Ok(expr);
         }
         let columns = self.columns_of(input)?;
-        let mut matches = columns.iter().filter(|candidate| candidate.column.names().any(|known| name.is(known)));
+        let mut matches = columns.iter().filter(|candidate| candidate.named.names().any(|known| name.is(known)));
         match (matches.next(), matches.next()) {
             (Some(only), None) => return Ok(self.use_column(only, name, clause)),
             (Some(first), Some(second)) => {
@@ -173,7 +316,7 @@ impl<'a> Binder<'a> {
             }
             _ => {}
         }
-        if let Some(expr) = group_name {
+        if let Some(expr) = group_name.or(select_name) {
             return Ok(expr);
         }
         if let Some(selected) = self.selected_as(name).filter(|_| bare && clause == Clause::GroupBy) {
@@ -183,14 +326,14 @@ impl<'a> Binder<'a> {
             self.select_list = list;
             return bound;
         }
-        Err(self.unknown(name, clause, columns.iter().flat_map(|candidate| candidate.column.names()).collect()))
+        Err(self.unknown(name, clause, columns.iter().flat_map(|candidate| candidate.named.names()).collect()))
     }
 
     pub fn use_column(&mut self, candidate: &Candidate, name: &Name, clause: Clause) -> Expr {
         if matches!(clause, Clause::Select | Clause::AfterSelect) {
-            self.uses.push((candidate.number, name.clone()));
+            self.gathered.uses.extend(candidate.expr.columns().into_iter().map(|index| (index, name.clone())));
         }
-        Expr::column(candidate.number, candidate.column.expr.ty())
+        candidate.expr.clone()
     }
 
     fn selected_as(&self, name: &Name) -> Option<&'a ast::Expr> {
@@ -202,11 +345,11 @@ impl<'a> Binder<'a> {
 
     fn unknown(&self, name: &Name, clause: Clause, columns: Vec<&str>) -> Diagnostic {
         let error = Diagnostic::at(name.span, format!("no column is named `{}`", name.text));
-        if self.params.get(name).is_ok() {
+        if self.globals.params.is_declared(name) {
             return error.help(format!("a parameter is written `${}`", name.text));
         }
         if self.selected_as(name).is_some() && clause != Clause::AfterSelect {
-            return error.help("only GROUP BY, HAVING and ORDER BY can use the names that SELECT gives");
+            return error.help("the names that SELECT gives can be used only further on in it, and in GROUP BY, HAVING, QUALIFY and ORDER BY");
         }
         let error = match columns.len() {
             0 => error.help("only a constant can stand here, and text takes quotes"),
@@ -214,64 +357,6 @@ impl<'a> Binder<'a> {
             _ => error.help("`wireql fields` lists a packet's fields"),
         };
         let given = self.group_names.iter().chain(&self.select_names).map(|(name, _)| name.as_str());
-        error.suggest(&name.text, columns.into_iter().chain(given))
-    }
-
-    fn call(&mut self, name: &Name, arguments: &[ast::Expr], span: Span, clause: Clause) -> Bound {
-        let Some(function) = FUNCTIONS.iter().find(|function| name.is(function.name)) else {
-            return Err(Diagnostic::at(name.span, format!("no function is named `{}`", name.text))
-                .help("`wireql fields` lists the functions")
-                .suggest(&name.text, FUNCTIONS.iter().map(|function| function.name)));
-        };
-        let misplaced = |place: &str, help: &str| {
-            Err(Diagnostic::at(span, format!("{} cannot be used {place}", function.name)).help(help))
-        };
-        match clause {
-            Clause::Where => return misplaced("here", "a condition on groups belongs in HAVING"),
-            Clause::GroupBy => return misplaced("in GROUP BY", "group by it in a second query that reads this one"),
-            Clause::Argument => {
-                return misplaced("inside an aggregate", "aggregate it in a second query that reads this one");
-            }
-            Clause::Select | Clause::AfterSelect => {}
-        }
-        let usage = || {
-            Diagnostic::at(span, format!("wrong arguments to {}", function.name))
-                .help(format!("write {}", function.usage))
-        };
-        let (kind, argument) = match (function.aggregate, arguments) {
-            (None, []) => {
-                self.quality = Some(span);
-                return Ok(Expr::apply(Op::Quality, Vec::new(), Type::String));
-            }
-            (Some(AggregateKind::Count), [ast::Expr { kind: ExprKind::Star, .. }]) => (AggregateKind::Rows, None),
-            (Some(AggregateKind::Margin), [estimate]) => {
-                (AggregateKind::Margin, Some(self.summand(estimate, clause)?.ok_or_else(usage)?))
-            }
-            (Some(kind), [argument]) => (kind, Some(self.bind(argument, Clause::Argument)?)),
-            _ => return Err(usage()),
-        };
-        let aggregate = Aggregate { kind, argument: argument.as_ref().map_or(Type::Integer, Expr::ty) };
-        let ty = aggregate.result().ok_or_else(|| {
-            Diagnostic::at(span, format!("{} needs a number, not {}", function.name, aggregate.argument.described()))
-        })?;
-        Ok(Expr::column(
-            self.width() + position_or_push(&mut self.aggregates, AggregateCall { aggregate, argument }),
-            ty,
-        ))
-    }
-
-    /// What each row adds to `estimate`, if that is a count or a sum.
-    fn summand(&mut self, estimate: &ast::Expr, clause: Clause) -> Result<Option<Expr>, Diagnostic> {
-        let estimate = self.bind(estimate, clause)?;
-        let call = match estimate.kind() {
-            Kind::Column(index) => index.checked_sub(self.width()).map(|index| &self.aggregates[index]),
-            _ => None,
-        };
-        Ok(call.and_then(|call| match (call.aggregate.kind, call.argument.clone()) {
-            (AggregateKind::Rows, _) => Some(Expr::integer(1)),
-            (AggregateKind::Count, Some(x)) => Some(Expr::test(Op::Not, [Expr::test(Op::IsNull, [x])])),
-            (AggregateKind::Sum, x) => x,
-            _ => None,
-        }))
+        error.suggest(&name.text, columns.into_iter().chain(given).chain(self.globals.tables.names()))
     }
 }

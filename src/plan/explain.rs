@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Write};
 
 use super::graph::column_name;
-use super::{Edge, Expr, Operation, Order, Origin, Plan, SEVERITIES, SortKey, Stage, Target, Temporal, UNLIMITED};
+use super::{
+    Edge, Expr, JoinKind, Life, Operation, Order, Origin, Plan, SEVERITIES, SortKey, Stage, Target, Temporal, UNLIMITED,
+};
 use crate::data::time::{END, format_duration};
 use crate::packet::FIELDS;
 
@@ -17,7 +19,7 @@ impl fmt::Display for Plan {
         }
         (0..self.stages.len()).try_for_each(|stage| self.write_stage(f, stage))?;
         writeln!(f, "\nOutput")?;
-        self.edges.iter().try_for_each(|edge| self.write_output(f, edge))
+        self.edges.chunk_by(|a, b| a.target == b.target).try_for_each(|edges| self.write_output(f, edges))
     }
 }
 
@@ -106,9 +108,12 @@ impl Plan {
             };
             let stage = &self.stages[number];
             let work = match stage.operation {
-                Operation::Aggregate(_) => "partial aggregation",
+                Operation::Aggregate(_) if edge.combines => "partial aggregation",
                 Operation::Top { .. } if edge.combines => "partial limit",
-                Operation::Top { .. } | Operation::Join { .. } => "selection",
+                Operation::Join(ref joining) if joining.kind == JoinKind::Filter && stage.is_colocated => {
+                    "selection, sieved by the keys seen"
+                }
+                _ => "selection",
             };
             writeln!(f, "  {}: {work}", stage.query)?;
             line(f, "from", &self.source(edge))?;
@@ -124,8 +129,24 @@ impl Plan {
             (expr, name) if expr.eq_ignore_ascii_case(name) => expr,
             (expr, name) => format!("{expr} AS {name}"),
         };
-        let length = window_length(&stage.closes);
-        line(f, "window", &if stage.closes.is_never() { length } else { format!("{} ({length})", key(0)) })?;
+        let (length, name) = (window_length(&grouping.pane), |at: usize| stage.columns[at].name.clone());
+        let window = match (grouping.hop, &grouping.life) {
+            (Some(hop), _) => {
+                format!("{} every {}, from panes of {length}", format_duration(hop.size), format_duration(hop.step))
+            }
+            (_, Life::Run { rows: Some(rows), .. }) => format!("{rows} rows"),
+            (_, Life::Run { gap, .. }) => {
+                format!("sessions with a gap of {}, from panes of {length}", format_duration(*gap))
+            }
+            (_, Life::Early { condition, .. }) => format!("panes of {length}, until {}", condition.show(&name)),
+            _ if stage.closes.is_never() => length,
+            _ => format!("{} ({length})", key(0)),
+        };
+        line(f, "window", &window)?;
+        if let Life::Running { closing, most_empty } = &grouping.life {
+            let closing = closing.as_ref().map_or(String::new(), |closing| format!("{}, or ", closing.show(&name)));
+            line(f, "running", &format!("until {closing}{most_empty} empty windows"))?;
+        }
         line(f, "keys", &joined((1..=grouping.keys.len()).map(key), ", "))?;
         line(
             f,
@@ -138,11 +159,18 @@ impl Plan {
         let stage = &self.stages[number];
         let is_input = |edge: &&Edge| matches!(edge.target, Target::Stage { stage, .. } if stage == number);
         let inputs: Vec<&Edge> = self.edges.iter().filter(is_input).collect();
-        let work = match stage.operation {
+        let work = match &stage.operation {
             Operation::Aggregate(_) if inputs[0].combines => "final aggregation",
             Operation::Aggregate(_) => "aggregation",
-            Operation::Join { .. } if inputs[0].origin == inputs[1].origin => "self-join",
-            Operation::Join { .. } => "join",
+            Operation::Join(joining) => match joining.kind {
+                JoinKind::Inner if inputs.iter().all(|edge| edge.origin == inputs[0].origin) => "self-join",
+                JoinKind::Inner => "join",
+                JoinKind::Left => "left join",
+                JoinKind::Right => "right join",
+                JoinKind::Full => "full join",
+                JoinKind::Filter => "filter join",
+            },
+            Operation::Over(_) => "over",
             Operation::Top { .. } => "order and limit",
         };
         writeln!(f, "  {}: {work}", self.stage_title(number))?;
@@ -158,17 +186,45 @@ impl Plan {
         let name = |at: usize| stage.columns[at].name.clone();
         match &stage.operation {
             Operation::Aggregate(_) => self.write_grouping(f, stage, inputs[0])?,
-            Operation::Join { keys } => {
-                let equality = |at: usize| format!("{} = {}", name(at), name(inputs[0].columns.len() + at));
-                line(f, "window", &format!("{} ({})", equality(0), window_length(&stage.closes)))?;
-                line(f, "keys", &joined((1..=keys.len()).map(equality), ", "))?;
+            Operation::Join(joining) => {
+                let (equality, value) =
+                    (|at: usize| format!("{} = {}", name(at), name(joining.left_width + at)), joining.keys.len() + 1);
+                match joining.band {
+                    Some(band) => line(
+                        f,
+                        "band",
+                        &format!(
+                            "{} - {} from {} to {}",
+                            name(joining.left_width + value),
+                            name(value),
+                            band.least,
+                            band.most
+                        ),
+                    )?,
+                    None => line(f, "window", &format!("{} ({})", equality(0), window_length(&stage.closes)))?,
+                }
+                line(f, "keys", &joined((1..value).map(equality), ", "))?;
+                line(f, "on", &joining.condition.as_ref().map_or(String::new(), |condition| condition.show(&name)))?;
+            }
+            Operation::Over(analysis) => {
+                line(f, "keys", &joined((1..=analysis.keys).map(name), ", "))?;
+                line(f, "order", &order(&analysis.order, name))?;
+                line(f, "computes", &joined((analysis.width..stage.columns.len()).map(name), ", "))?;
+                let remembers = |ns| format!("each partition until {} of silence", format_duration(ns));
+                line(
+                    f,
+                    "keeps",
+                    &analysis
+                        .expire_ns
+                        .map_or_else(|| format!("one window ({})", window_length(&stage.closes)), remembers),
+                )?;
             }
             Operation::Top { order: keys, limit } => {
                 line(f, "order", &order(keys, name))?;
                 line(f, "limit", &if *limit == UNLIMITED { String::new() } else { format!("{limit} rows a window") })?;
             }
         }
-        let temporal = stage.columns.iter().filter(|column| column.temporal.is_some());
+        let temporal = stage.columns.iter().filter(|column| column.temporal.is_some() && column.absent.is_none());
         line(f, "temporal", &joined(temporal.map(|column| column.name.clone()), ", "))?;
         line(
             f,
@@ -178,13 +234,14 @@ impl Plan {
         line(f, "state", &format!("{:016x}", stage.fingerprint))
     }
 
-    fn write_output(&self, f: &mut fmt::Formatter, edge: &Edge) -> fmt::Result {
+    fn write_output(&self, f: &mut fmt::Formatter, edges: &[Edge]) -> fmt::Result {
+        let edge = &edges[0];
         let Target::Output(output) = edge.target else { return Ok(()) };
         let output = &self.outputs[output];
         let kind =
             output.severity.map_or("rows".into(), |severity| format!("alert, severity {}", SEVERITIES[severity][0]));
         writeln!(f, "  {}: {kind}{}", output.name, if output.is_printed { "" } else { ", not printed" })?;
-        line(f, "from", &self.source(edge))?;
+        edges.iter().try_for_each(|edge| line(f, "from", &self.source(edge)))?;
         line(f, "columns", &joined(output.columns.iter().map(|(name, ty)| format!("{name} {ty}")), ", "))?;
         let name = |at: usize| {
             output.columns.get(at).map_or_else(|| self.show(edge, &edge.columns[at]), |(name, _)| name.clone())

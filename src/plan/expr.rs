@@ -4,7 +4,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use crate::data::arithmetic::{Arithmetic, Comparison};
-use crate::data::{Type, Value, float_to_word, word_to_float};
+use crate::data::{Column, Type, Value, float_to_word, word_to_float};
+use crate::function::Call;
+use crate::function::choice::CASE;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -22,6 +24,11 @@ pub enum Op {
     In(Arc<[(Value, Value)]>),
     /// The name of the input's quality.
     Quality,
+    /// The end of the window that the input's rows came in.
+    Closing,
+    /// How many seconds of the time between two timestamps the input covered.
+    Seconds,
+    Call(Call),
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -31,7 +38,7 @@ pub enum Kind {
     Apply(Op, Vec<Expr>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Expr(Arc<Node>);
 
 #[derive(Debug, PartialEq, Eq)]
@@ -42,6 +49,13 @@ struct Node {
     size: usize,
     depth: usize,
     kind: Kind,
+}
+
+/// It is part of fingerprints, so it says what is computed and nothing else.
+impl std::fmt::Debug for Expr {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} {}", self.ty(), self.show(&|index| format!("#{index}")))
+    }
 }
 
 impl Hash for Expr {
@@ -72,7 +86,34 @@ impl Expr {
         Expr::constant(Value::integer(n))
     }
 
-    /// Applies an operator. Arithmetic on constants is done at once, so that `time/(5*60)` is a window.
+    pub fn null(ty: Type) -> Expr {
+        Expr::constant(Value::from_word(ty, None))
+    }
+
+    pub fn call(call: Call, operands: Vec<Expr>, ty: Type) -> Expr {
+        Expr::apply(Op::Call(call), operands, ty)
+    }
+
+    /// A timestamp with a constant added.
+    pub fn later_by(&self, ns: i64) -> Expr {
+        if ns == 0 { self.clone() } else { self.with(Arithmetic::Add, Value::duration(ns), Type::Timestamp) }
+    }
+
+    /// The last multiple of `ns` at or before a timestamp.
+    pub fn floored_to(&self, ns: i64) -> Expr {
+        self.with(Arithmetic::FloorDivide, Value::duration(ns), Type::Integer).with(
+            Arithmetic::Multiply,
+            Value::duration(ns),
+            Type::Timestamp,
+        )
+    }
+
+    /// Arithmetic with a constant on its word, whatever the types.
+    pub fn with(&self, op: Arithmetic, constant: Value, ty: Type) -> Expr {
+        Expr::apply(Op::Arithmetic(op), vec![self.clone(), Expr::constant(constant)], ty)
+    }
+
+    /// Applies an operator. Arithmetic and calls on constants are done at once, so that `time/(5*60)` is a window.
     pub fn apply(op: Op, operands: Vec<Expr>, ty: Type) -> Expr {
         let values: Option<Vec<_>> = operands.iter().map(|operand| operand.value().map(Value::word)).collect();
         let word = match (&op, values.as_deref()) {
@@ -81,6 +122,17 @@ impl Expr {
                 Type::Float => float_to_word(op.on_floats(word_to_float(a), word_to_float(b))),
                 _ => op.on_integers(a, b),
             }),
+            (Op::Call(call), Some(_)) => {
+                let column = |value: &Value| {
+                    let mut column = Column::new(value.ty);
+                    column.push(value.cell());
+                    column
+                };
+                let (columns, mut result) =
+                    (operands.iter().filter_map(Expr::value).map(column).collect::<Vec<_>>(), Column::default());
+                call.run(&columns.iter().collect::<Vec<_>>(), ty, &mut result);
+                return Expr::constant(Value::new(ty, result.cell(0)));
+            }
             _ => return Expr::new(ty, Kind::Apply(op, operands)),
         };
         Expr::constant(Value::from_word(ty, word))
@@ -120,6 +172,14 @@ impl Expr {
     pub fn as_arithmetic(&self) -> Option<(Arithmetic, &Expr, &Expr)> {
         match self.kind() {
             Kind::Apply(Op::Arithmetic(op), operands) => Some((*op, operands.first()?, operands.get(1)?)),
+            _ => None,
+        }
+    }
+
+    /// Its operands, if it is a call of this name.
+    pub fn operands_of(&self, name: &str) -> Option<&[Expr]> {
+        match self.kind() {
+            Kind::Apply(Op::Call(call), operands) if *call.name == *name => Some(operands),
             _ => None,
         }
     }
@@ -176,10 +236,12 @@ impl Expr {
             Kind::Apply(op, operands) => (op, operands),
         };
         let bracketed = |operand: &Expr| match operand.kind() {
+            Kind::Apply(Op::Call(_), _) => operand.show(name),
             Kind::Apply(..) => format!("({})", operand.show(name)),
             _ => operand.show(name),
         };
         let joined = |word: &str| operands.iter().map(bracketed).collect::<Vec<_>>().join(&format!(" {word} "));
+        let shown = || operands.iter().map(|operand| operand.show(name)).collect::<Vec<_>>();
         match op {
             Op::Arithmetic(op) => joined(op.symbol()),
             Op::Compare(op) => joined(op.symbol()),
@@ -190,6 +252,15 @@ impl Expr {
             Op::IsNull => format!("{} IS NULL", joined("")),
             Op::ToFloat => format!("1.0 * {}", joined("")),
             Op::Quality => "quality()".into(),
+            Op::Closing => "window".into(),
+            Op::Seconds => format!("seconds({})", shown().join(", ")),
+            Op::Call(call) if *call.name == *CASE => {
+                let shown = shown();
+                let (pairs, otherwise) = shown.as_chunks::<2>();
+                let branches: String = pairs.iter().map(|[when, then]| format!("WHEN {when} THEN {then} ")).collect();
+                format!("CASE {branches}ELSE {} END", otherwise.concat())
+            }
+            Op::Call(call) => format!("{}({})", call.name, shown().join(", ")),
             Op::In(ranges) => {
                 let range = |(low, high): &(Value, Value)| {
                     if low == high { low.to_string() } else { format!("{low} to {high}") }

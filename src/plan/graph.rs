@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 
-use super::relation::Relation;
+use super::relation::{Branch, MAX_SIZE, Named, Relation};
 use super::{ColumnShape, Edge, Expr, KeyShape, Kind, Operation, Origin, Stage, Target, Temporal};
 use crate::data::arithmetic::Arithmetic;
 use crate::data::{Type, hash};
-use crate::gsql::Span;
+use crate::function::choice::COALESCE;
+use crate::gsql::{Diagnostic, Span};
 use crate::packet::{FIELDS, field};
+
+const MAX_EDGES: usize = 16_384;
 
 #[derive(Default)]
 pub struct Graph {
@@ -22,13 +25,28 @@ pub struct Graph {
 pub struct Owner<'a> {
     pub name: &'a str,
     pub span: Span,
+    /// The silence after which what it remembers of a key is forgotten.
+    pub expire_ns: i64,
 }
 
-/// What a stage takes from one of its inputs.
+/// What a stage or an output takes from one of its inputs.
 pub struct Feed<'a> {
     pub rows: &'a Relation,
     pub columns: Vec<Expr>,
-    pub window: Temporal,
+    pub filing: Filing,
+}
+
+/// The windows that a feed's rows are filed under.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Filing {
+    /// Those of its first column.
+    ByPane,
+    /// Likewise, but a packet is late only for the window that is its second.
+    ByPaneWithin,
+    /// Those that they come in.
+    AsTheyCome,
+    /// There is only the whole input.
+    Whole,
 }
 
 /// The name of one of an origin's columns.
@@ -63,7 +81,7 @@ pub fn usual_bits(expr: &Expr, column: &impl Fn(usize) -> u8) -> u8 {
 
 pub fn bits_of_type(ty: Type) -> u8 {
     match ty {
-        Type::String => 0,
+        Type::String | Type::SetSketch | Type::FrequencySketch => 0,
         Type::Boolean => 1,
         Type::Integer | Type::Address => 32,
         Type::Prefix => 40,
@@ -76,76 +94,178 @@ pub fn field_bits(index: usize) -> u8 {
 }
 
 impl Graph {
-    pub fn show(&self, origin: Origin, expr: &Expr) -> String {
+    /// Writes an expression over a relation's columns in terms of its first origin's.
+    pub fn show(&self, rows: &Relation, expr: &Expr) -> String {
+        let show = |branch: &Branch| {
+            Some(branch.resolve(expr))
+                .filter(|expr| expr.size() <= MAX_SIZE)
+                .map(|expr| self.show_at(branch.origin, &expr))
+        };
+        rows.branches.first().and_then(show).unwrap_or_default()
+    }
+
+    fn show_at(&self, origin: Origin, expr: &Expr) -> String {
         expr.show(&|index| column_name(&self.stages, origin, index))
     }
 
-    pub fn temporal(&self, origin: Origin, expr: &Expr) -> Option<Temporal> {
-        Temporal::of(expr, &|index| match origin {
-            Origin::Packets(_) => FIELDS.get(index)?.time_unit.map(Temporal::time),
-            Origin::Stage(stage) => self.stages[stage].columns[index].temporal.clone(),
-        })
+    /// How an expression over a relation's columns grows with time, if it does so at one pace in every branch.
+    pub fn temporal(&self, rows: &Relation, expr: &Expr) -> Option<Temporal> {
+        self.in_all_branches(rows, expr, Temporal::either)
     }
 
-    pub fn key_shape(&self, origin: Origin, expr: &Expr) -> KeyShape {
-        let bits = usual_bits(expr, &|index| match origin {
-            Origin::Packets(_) => field_bits(index),
-            Origin::Stage(stage) => self.stages[stage].columns[index].key.bits,
-        });
-        KeyShape { ty: expr.ty(), bits }
+    /// When the windows of such an expression have ended in every branch.
+    pub fn closes(&self, rows: &Relation, expr: &Expr) -> Temporal {
+        self.in_all_branches(rows, expr, Temporal::both).unwrap_or_else(Temporal::never)
     }
 
-    /// The shape of a column that passes through a stage whose window is its input's first column.
+    fn in_all_branches(
+        &self,
+        rows: &Relation,
+        expr: &Expr,
+        join: fn(&Temporal, &Temporal) -> Temporal,
+    ) -> Option<Temporal> {
+        Temporal::of_all(
+            rows.branches.iter().map(|branch| self.temporal_at(branch.origin, &branch.resolve(expr), false)),
+            join,
+        )
+    }
+
+    /// With `may_be_absent`, the columns that an outer join may have filled with NULL count too.
+    fn temporal_at(&self, origin: Origin, expr: &Expr, may_be_absent: bool) -> Option<Temporal> {
+        let shapes = origin.stage().map_or(&[][..], |stage| &self.stages[stage].columns);
+        let leaf = |leaf: &Expr| match (leaf.kind(), leaf.operands_of(COALESCE)) {
+            (&Kind::Column(index), _) if origin.stage().is_none() => FIELDS.get(index)?.time_unit.map(Temporal::time),
+            (&Kind::Column(index), _) => {
+                shapes[index].temporal.clone().filter(|_| may_be_absent || shapes[index].absent.is_none())
+            }
+            (_, Some(operands)) => {
+                // It is never NULL from the operand on that is always there, or that is of the second side.
+                let side = |operand: &Expr| operand.columns().iter().find_map(|&index| shapes.get(index)?.absent);
+                let last = operands
+                    .iter()
+                    .position(|operand| side(operand).is_none() || side(operand) != side(&operands[0]))?;
+                Temporal::of_all(
+                    operands[..=last].iter().map(|operand| self.temporal_at(origin, operand, true)),
+                    Temporal::either,
+                )
+            }
+            _ => None,
+        };
+        (expr.size() <= MAX_SIZE).then(|| Temporal::of(expr, &leaf))?
+    }
+
+    /// The relation's most exact column that grows with time. A timestamp comes before a number.
+    pub fn time_column(&self, rows: &Relation) -> Option<(Expr, Temporal)> {
+        let temporal = rows.columns().filter_map(|column| Some((self.temporal(rows, &column)?, column)));
+        temporal
+            .min_by_key(|(temporal, column)| (temporal.length(), column.ty() != Type::Timestamp))
+            .map(|(t, column)| (column, t))
+    }
+
+    pub fn key_shape(&self, rows: &Relation, expr: &Expr) -> KeyShape {
+        let bits = |branch: &Branch| {
+            usual_bits(&branch.resolve(expr), &|index| match branch.origin {
+                Origin::Packets(_) => field_bits(index),
+                Origin::Stage(stage) => self.stages[stage].columns[index].key.bits,
+            })
+        };
+        KeyShape { ty: expr.ty(), bits: rows.branches.iter().map(bits).max().unwrap_or(0) }
+    }
+
+    /// The shape of a column that passes through a stage, which holds it until `closes` ends its first column.
     pub fn passed_through(&self, feed: &Feed, index: usize, name: String, closes: &Temporal) -> ColumnShape {
-        let (expr, origin) = (&feed.columns[index], feed.rows.origin);
-        let ((base, offset), (window_base, window_offset)) = (split_offset(expr), split_offset(&feed.columns[0]));
-        let temporal = self.temporal(origin, expr).map(|temporal| {
-            if base == window_base { closes.plus(offset - window_offset) } else { temporal.held(&feed.window, closes) }
-        });
-        ColumnShape { name, key: self.key_shape(origin, expr), temporal }
+        let of_branch = |branch: &Branch| {
+            let [expr, window] = [index, 0].map(|at| branch.resolve(&feed.columns[at]));
+            let temporal = self.temporal_at(branch.origin, &expr, false)?;
+            let ((base, offset), (window_base, window_offset)) = (split_offset(&expr), split_offset(&window));
+            let key = self.temporal_at(branch.origin, &window, false).unwrap_or_else(Temporal::never);
+            Some(if base == window_base { closes.plus(offset - window_offset) } else { temporal.held(&key, closes) })
+        };
+        let temporal = Temporal::of_all(feed.rows.branches.iter().map(of_branch), Temporal::either);
+        ColumnShape { temporal, ..ColumnShape::new(name, self.key_shape(feed.rows, &feed.columns[index])) }
     }
 
-    pub fn connect(&mut self, feed: Feed, target: Target) {
-        let Feed { rows, columns, window } = feed;
-        let (origin, filter) = (rows.origin, rows.filter.clone());
-        self.edges.push(Edge { origin, target, filter, columns, window, is_local: false, combines: false });
+    /// An edge from each of the feed's branches.
+    fn edges(&self, feed: &Feed, target: Target, span: Span) -> Result<Vec<Edge>, Diagnostic> {
+        if self.edges.len() + feed.rows.branches.len() > MAX_EDGES {
+            return Err(Diagnostic::at(
+                span,
+                format!("with this query, the plan has more than {MAX_EDGES} connections"),
+            ));
+        }
+        let is_temporal = |at: usize| self.temporal(feed.rows, &feed.columns[at]).is_some();
+        let edge = |Branch { origin, filter, columns }| {
+            let window_of = |at: usize| self.temporal_at(origin, &columns[at], false).filter(|_| is_temporal(at));
+            let (window, admits) = match feed.filing {
+                Filing::ByPane => (window_of(0), None),
+                Filing::ByPaneWithin => (window_of(0), Some(window_of(1).unwrap_or_else(Temporal::never))),
+                Filing::AsTheyCome => (Some(Temporal::time(1)), None),
+                Filing::Whole => (None, None),
+            };
+            let window = window.unwrap_or_else(Temporal::never);
+            Edge { origin, target, filter, columns, window, admits, is_local: false, combines: false }
+        };
+        Ok(feed.rows.project(Vec::new(), &feed.columns).checked(span)?.branches.into_iter().map(edge).collect())
     }
 
-    /// Adds a stage, or finds its twin, and gives its rows with no columns chosen yet.
+    pub fn connect(&mut self, feed: &Feed, output: usize, span: Span) -> Result<(), Diagnostic> {
+        self.edges(feed, Target::Output(output), span).map(|edges| self.edges.extend(edges))
+    }
+
+    /// Adds a stage, or finds its twin, and gives all its rows and columns.
     pub fn add(
         &mut self,
         owner: Owner,
         operation: Operation,
-        feeds: Vec<Feed>,
+        feeds: &[Feed],
         columns: Vec<ColumnShape>,
         closes: Temporal,
-    ) -> Relation {
-        let description = feeds.iter().fold(format!("{operation:?}"), |text, feed| text + &self.describe(feed));
+    ) -> Result<Relation, Diagnostic> {
+        let (mut edges, mut description) = (Vec::new(), format!("{operation:?}"));
+        for (side, feed) in feeds.iter().enumerate() {
+            edges.extend(self.edges(feed, Target::Stage { stage: self.stages.len(), side }, owner.span)?);
+        }
+        edges.iter().for_each(|edge| description += &self.describe(edge));
+        let names = columns.iter().map(|shape| Named::new(shape.name.clone(), shape.key.ty)).collect();
         let fingerprint = hash::finish(hash::stir_bytes(hash::start(0), description.as_bytes()));
         let stage = *self.known.entry(description).or_insert(self.stages.len());
         if stage == self.stages.len() {
-            let (query, span) = (owner.name.into(), owner.span);
-            self.stages.push(Stage { query, span, operation, columns, closes, shard_key: Vec::new(), fingerprint });
-            for (side, feed) in feeds.into_iter().enumerate() {
-                self.connect(feed, Target::Stage { stage, side });
-            }
+            let (query, span, shard_key) = (owner.name.into(), owner.span, Vec::new());
+            let is_of_packets = feeds.iter().all(|feed| feed.rows.is_of_packets());
+            self.stages.push(Stage {
+                query,
+                span,
+                operation,
+                columns,
+                closes,
+                shard_key,
+                is_of_packets,
+                is_colocated: false,
+                fingerprint,
+            });
+            self.edges.extend(edges);
         }
-        Relation { origin: Origin::Stage(stage), filter: Vec::new(), columns: Vec::new() }
+        Ok(Relation::of_origin(Origin::Stage(stage), names, true))
     }
 
-    /// A feed in words that do not depend on what the user named things, or on the other queries.
-    fn describe(&self, feed: &Feed) -> String {
-        let show = |expr: &Expr| match feed.rows.origin {
-            Origin::Packets(_) => self.show(feed.rows.origin, expr),
-            Origin::Stage(_) => expr.show(&|index| format!("#{index}")),
+    /// An edge in words that do not depend on what the user named things, or on the other queries.
+    fn describe(&self, edge: &Edge) -> String {
+        let show = |expr: &Expr| match edge.origin {
+            Origin::Packets(_) => format!("{} {}", expr.ty(), self.show_at(edge.origin, expr)),
+            Origin::Stage(_) => format!("{expr:?}"),
         };
-        let list =
-            |exprs: &[Expr]| exprs.iter().map(|expr| format!("{} {}", expr.ty(), show(expr))).collect::<Vec<_>>();
-        let origin = match feed.rows.origin {
+        let list = |exprs: &[Expr]| exprs.iter().map(show).collect::<Vec<_>>();
+        let origin = match edge.origin {
             Origin::Packets(stream) => stream.name.into(),
             Origin::Stage(stage) => format!("{:016x}", self.stages[stage].fingerprint),
         };
-        format!(" {:?} from {origin} where {:?}", list(&feed.columns), list(&feed.rows.filter))
+        let side = if let Target::Stage { side, .. } = edge.target { side } else { 0 };
+        format!(
+            " {side}: {:?} from {origin} where {:?} in {:?}",
+            list(&edge.columns),
+            list(&edge.filter),
+            edge.window.is_never()
+        )
     }
 
     /// Drops the stages that feed no output, and numbers the rest anew.

@@ -1,30 +1,41 @@
 //! Syntax trees to a plan: names, types, temporal columns, the two-level split and the partition key.
 //!
-//! A plan is a graph. Its [`Stage`]s hold state: aggregations, joins and per-window limits. Its
+//! A plan is a graph. Its [`Stage`]s hold state: aggregations, joins, OVER and limits. Its
 //! [`Edge`]s filter and project, and carry rows from the packets or a stage to a stage or an
 //! [`Output`]. The edges that leave the packets are the low level; all the rest is the high level.
 
 mod aggregation;
 mod binder;
 mod catalog;
+mod clauses;
 mod explain;
 mod expr;
+mod from;
 mod function;
 mod graph;
 mod join;
+mod operation;
+mod options;
+mod over;
 mod params;
 mod partition;
 mod query;
 mod relation;
+mod scope;
+mod tables;
 mod temporal;
 #[cfg(test)]
 mod tests;
+mod time_bound;
 mod typing;
 
+use std::path::PathBuf;
+
 pub use catalog::{Request, compile};
+pub use clauses::made_unique;
 pub use expr::{Expr, Kind, Op};
-pub use function::{Aggregate, AggregateKind, FUNCTIONS};
-pub use query::made_unique;
+pub use function::entries as functions;
+pub use operation::*;
 pub use temporal::Temporal;
 
 use crate::data::Type;
@@ -38,6 +49,8 @@ pub struct Plan {
     /// In order of name, which is the order of their rows within a window.
     pub outputs: Vec<Output>,
     pub partition: Partition,
+    /// The tables and databases that it was made with.
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +84,8 @@ pub struct Edge {
     pub columns: Vec<Expr>,
     /// The windows into which the target sorts this edge's rows.
     pub window: Temporal,
+    /// Longer windows by which a packet is late. One that is late only by `window` goes into the present one.
+    pub admits: Option<Temporal>,
     /// The rows are already on the shard that needs them, and cross no ring.
     pub is_local: bool,
     /// The sender runs the target's operation first, and ships partial results.
@@ -87,6 +102,9 @@ pub struct Stage {
     pub closes: Temporal,
     /// What its state is sharded by, over its input's columns. With none, the first shard has it all.
     pub shard_key: Vec<Expr>,
+    /// All its inputs are packets; and the partition key also sends all those of one of its keys to one worker.
+    pub is_of_packets: bool,
+    pub is_colocated: bool,
     /// The same in any plan for a stage that computes the same rows from the same inputs.
     pub fingerprint: u64,
 }
@@ -96,6 +114,29 @@ pub struct ColumnShape {
     pub name: String,
     pub key: KeyShape,
     pub temporal: Option<Temporal>,
+    /// The side of an outer join that it is from, if that may be missing. It then grows with time only where it is there.
+    pub absent: Option<usize>,
+}
+
+impl ColumnShape {
+    fn new(name: String, key: KeyShape) -> ColumnShape {
+        ColumnShape { name, key, temporal: None, absent: None }
+    }
+}
+
+impl Stage {
+    /// The end of the last window that a row filed under this value is part of.
+    pub fn reach(&self, value: i64) -> i64 {
+        match &self.operation {
+            Operation::Aggregate(Grouping { hop: Some(hop), .. }) => {
+                self.closes.end_of(value.saturating_sub(value.rem_euclid(hop.step)))
+            }
+            Operation::Join(Joining { band: Some(band), .. }) => {
+                self.closes.end_of(value.saturating_add(band.kept_panes[0].max(band.kept_panes[1])))
+            }
+            _ => self.closes.end_of(value),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,35 +146,17 @@ pub struct KeyShape {
     pub bits: u8,
 }
 
-#[derive(Clone, Debug)]
-pub enum Operation {
-    Aggregate(Grouping),
-    /// Takes on each side the window, the keys, then other columns. Gives the left's and the right's.
-    Join {
-        keys: Vec<KeyShape>,
-    },
-    /// Gives the first `limit` rows of each window as it took them.
-    Top {
-        order: Vec<SortKey>,
-        limit: u64,
-    },
-}
-
-/// Takes the window, the keys, then each aggregate's argument if it has one. Gives the window, the
-/// keys, then the aggregates.
-#[derive(Clone, Debug)]
-pub struct Grouping {
-    pub keys: Vec<KeyShape>,
-    pub aggregates: Vec<Aggregate>,
-    /// There is no GROUP BY, so even an empty input gives a row.
-    pub is_scalar: bool,
-}
-
 #[derive(Clone, Copy, Debug)]
 pub struct SortKey {
     pub column: usize,
     pub descending: bool,
     pub nulls_first: bool,
+}
+
+impl SortKey {
+    pub fn ascending(column: usize) -> SortKey {
+        SortKey { column, descending: false, nulls_first: false }
+    }
 }
 
 /// A query whose rows leave the engine. Its edge carries `columns`, then what its order needs.

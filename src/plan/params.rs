@@ -1,34 +1,41 @@
 //! The values of the PARAMs, after `--param`.
 
 use super::binder::{Binder, Clause};
+use super::graph::Graph;
+use super::scope::Globals;
+use crate::data::time::parse_timestamp;
 use crate::data::{Type, Value};
 use crate::gsql::ast::{self, Name};
 use crate::gsql::{Diagnostic, parse_expression};
 
 #[derive(Default)]
 pub struct Params {
-    declared: Vec<(Name, Value)>,
+    declared: Vec<(Name, Option<Value>)>,
 }
 
 impl Params {
+    /// With no `default`, it must be given a value before it can be used.
     pub fn declare(
         &mut self,
         name: &Name,
-        default: &ast::Expr,
+        ty: Type,
+        default: Option<Value>,
         overrides: &[(String, String)],
     ) -> Result<(), Diagnostic> {
-        if self.declared.iter().any(|(known, _)| name.is(&known.text) && known.span.source == name.span.source) {
+        let is_own = |known: &Name| name.is(&known.text) && known.span.source == name.span.source;
+        if self.declared.iter().any(|(known, _)| is_own(known)) && default.is_some() {
             return Err(Diagnostic::at(name.span, format!("PARAM `{}` is declared twice", name.text)));
         }
-        let mut value = self.constant(default)?;
-        if let Some((_, text)) = overrides.iter().rev().find(|(given, _)| name.is(given)) {
-            value = read_like(&value, text).ok_or_else(|| {
-                let wanted = value.ty.described();
-                Diagnostic::at(name.span, format!("--param {}={text}: this parameter takes {wanted}", name.text))
-            })?;
-        }
-        self.declared.push((name.clone(), value));
+        let given = overrides.iter().rfind(|(given, _)| name.is(given)).map(|(_, text)| {
+            let message = || format!("--param {}={text}: this parameter takes {}", name.text, ty.described());
+            read_like(ty, text).ok_or_else(|| Diagnostic::at(name.span, message()))
+        });
+        self.declared.push((name.clone(), given.transpose()?.or(default)));
         Ok(())
+    }
+
+    pub fn is_declared(&self, name: &Name) -> bool {
+        self.names().any(|known| name.is(known))
     }
 
     /// Refuses an override that no file declares, which would otherwise change nothing in silence.
@@ -44,12 +51,19 @@ impl Params {
 
     /// The value declared in the file that uses it, or else the one that the other files agree on.
     pub fn get(&self, name: &Name) -> Result<Value, Diagnostic> {
+        let given = |value: &Option<Value>| {
+            let unset = || {
+                Diagnostic::at(name.span, format!("`${}` has no value", name.text))
+                    .help(format!("give one with `--param {}=...`", name.text))
+            };
+            value.clone().ok_or_else(unset)
+        };
         let all: Vec<_> = self.declared.iter().filter(|(known, _)| name.is(&known.text)).collect();
         if let Some((_, value)) = all.iter().find(|(known, _)| known.span.source == name.span.source) {
-            return Ok(value.clone());
+            return given(value);
         }
         let problem = match all.first() {
-            Some((_, first)) if all.iter().all(|(_, value)| value == first) => return Ok(first.clone()),
+            Some((_, first)) if all.iter().all(|(_, value)| value == first) => return given(first),
             Some(_) => format!("other files give `${}` different values", name.text),
             None => format!("no PARAM is named `{}`", name.text),
         };
@@ -57,21 +71,24 @@ impl Params {
         Err(if all.is_empty() { error.suggest(&name.text, self.names()) } else { error })
     }
 
-    pub fn constant(&self, expr: &ast::Expr) -> Result<Value, Diagnostic> {
-        let bound = Binder::new(self, &[]).bind(expr, Clause::Where)?;
-        bound.value().cloned().ok_or_else(|| Diagnostic::at(expr.span, "expected a literal, or arithmetic on literals"))
-    }
-
     fn names(&self) -> impl Iterator<Item = &str> {
         self.declared.iter().map(|(name, _)| name.text.as_str())
     }
 }
 
-/// Reads text from the command line as a value that can stand where `default` does.
-fn read_like(default: &Value, text: &str) -> Option<Value> {
-    let value = parse_expression(text, 0).and_then(|expr| Params::default().constant(&expr)).ok();
-    match (default.ty, value.filter(|value| !value.is_null())) {
+impl Globals {
+    pub fn constant(&self, expr: &ast::Expr) -> Result<Value, Diagnostic> {
+        let bound = Binder::new(self, &Graph::default(), &[]).bind(expr, Clause::Where)?;
+        bound.value().cloned().ok_or_else(|| Diagnostic::at(expr.span, "expected a literal, or arithmetic on literals"))
+    }
+}
+
+/// Reads text from the command line as a value that can stand where one of this type does.
+fn read_like(ty: Type, text: &str) -> Option<Value> {
+    let value = parse_expression(text, 0).and_then(|expr| Globals::default().constant(&expr)).ok();
+    match (ty, value.filter(|value| !value.is_null())) {
         (ty, Some(value)) if value.ty == ty => Some(value),
+        (Type::Timestamp, _) => parse_timestamp(text).map(|ns| Value::from_word(ty, Some(ns))),
         (Type::String, _) => Some(Value::string(text)),
         (Type::Float, Some(value)) if value.ty == Type::Integer => value.word().map(|n| Value::float(n as f64)),
         // `1e6` is a fair way to write a whole number.

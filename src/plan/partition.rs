@@ -26,7 +26,7 @@ struct Placement {
 
 struct Shape<'a> {
     stages: &'a [Stage],
-    /// The edges into each stage, by side.
+    /// The edges into each stage, with the left's before the right's.
     inputs: Vec<Vec<&'a Edge>>,
 }
 
@@ -64,31 +64,28 @@ pub fn choose(stages: &mut [Stage], edges: &mut [Edge]) -> Partition {
         )
     };
 
+    let mut aligned: Vec<_> = placed.iter().map(|placement| placement.aligned.iter()).collect();
     for edge in edges {
-        if let Target::Stage { stage, side } = edge.target {
+        if let Target::Stage { stage, .. } = edge.target {
+            let (operation, of_packets) = (&stages[stage].operation, edge.origin.stage().is_none());
             // Steering may err, so what leaves the packets is routed by our own hash in any case.
-            edge.is_local = placed[stage].aligned[side] && edge.origin.stage().is_some();
-            edge.combines = match stages[stage].operation {
-                Operation::Aggregate(_) => !edge.is_local,
-                Operation::Top { limit, .. } => !edge.is_local && limit != UNLIMITED,
-                Operation::Join { .. } => false,
-            };
+            edge.is_local = aligned[stage].next() == Some(&true) && !of_packets;
+            edge.combines = !edge.is_local
+                && (operation.merges() || matches!(operation, Operation::Top { limit, .. } if *limit != UNLIMITED));
         }
     }
-    stages.iter_mut().zip(placed).for_each(|(stage, placement)| stage.shard_key = placement.shard_key);
+    for (stage, placement) in stages.iter_mut().zip(placed) {
+        (stage.shard_key, stage.is_colocated) = (placement.shard_key, placement.suits && stage.is_of_packets);
+    }
     Partition { name: key.show(&|index| column_name(&[], Origin::Packets(&STREAMS[0]), index)), key, reason }
 }
 
 impl Shape<'_> {
     /// The places in a stage's input of the keys that it could be sharded by.
     fn key_columns(&self, stage: usize) -> impl Iterator<Item = usize> {
-        let count = match &self.stages[stage].operation {
-            Operation::Aggregate(grouping) => grouping.keys.len(),
-            Operation::Join { keys } => keys.len(),
-            Operation::Top { .. } => 0,
-        };
-        (1..=count).filter(move |&at| {
-            self.stages[stage].columns[at].temporal.is_none() && !self.inputs[stage][0].columns[at].columns().is_empty()
+        (1..=self.stages[stage].operation.key_count()).filter(move |&at| {
+            self.stages[stage].columns[at].temporal.is_none()
+                && self.inputs[stage].iter().any(|edge| !edge.columns[at].columns().is_empty())
         })
     }
 
@@ -110,7 +107,12 @@ impl Shape<'_> {
                 let small = |expr: &Expr| of_column(expr).filter(|expr| expr.size() <= MAX_CANDIDATE_SIZE);
                 edge.columns.iter().map(small).collect::<Vec<_>>()
             };
-            let mut lineage: Vec<_> = inputs.iter().flat_map(of_edge).collect();
+            // A union's column comes from one field only if it does in every branch.
+            let agreed = |a: Vec<Option<Expr>>, b: Vec<Option<Expr>>| {
+                a.into_iter().zip(b).map(|(a, b)| a.filter(|a| Some(a) == b.as_ref())).collect()
+            };
+            let of_side = |edges: &[&Edge]| edges.iter().map(of_edge).reduce(agreed).unwrap_or_default();
+            let mut lineage: Vec<_> = inputs.chunk_by(|a, b| a.target == b.target).flat_map(of_side).collect();
             if let Operation::Aggregate(grouping) = &self.stages[stage].operation {
                 lineage.truncate(1 + grouping.keys.len());
             }
@@ -149,9 +151,12 @@ impl Shape<'_> {
             let suits = !aligned.contains(&false) && inputs.iter().all(input_suits);
 
             let mut spread = vec![shard_key.clone()];
-            if let [left, right] = inputs[..] {
-                let on_right = |at: usize| Expr::column(left.columns.len() + at, right.columns[at].ty());
+            if let Operation::Join(joining) = &self.stages[stage].operation {
+                let on_right = |at: usize| Expr::column(joining.left_width + at, own_key(at).ty());
                 spread.push(shard_key.iter().map(|expr| expr.substitute(&on_right)).collect());
+                // A side that may be missing has NULL keys in every shard.
+                let mut is_always_there = (0..2).map(|side| !joining.kind.keeps(1 - side));
+                spread.retain(|_| is_always_there.next() == Some(true));
             }
             placed.push(Placement { shard_key, spread, aligned, suits });
         }

@@ -1,273 +1,165 @@
-//! Plans one SELECT, clause by clause.
+//! Plans one SELECT, step by step: FROM and WHERE, GROUP BY, OVER, DISTINCT, then ORDER BY and LIMIT.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
-use super::binder::{AggregateCall, Binder, Clause, within_limits};
-use super::expr::position_or_push;
-use super::graph::{Feed, Graph, Owner};
-use super::params::Params;
+use super::binder::{Binder, stand_in};
+use super::clauses::{self, Clauses};
+use super::graph::{Feed, Filing, Graph, Owner};
 use super::relation::{Named, Relation};
-use super::{ColumnShape, Expr, Operation, Order, Origin, SortKey, Temporal, UNLIMITED, aggregation, join};
+use super::scope::{self, Scope};
+use super::{ColumnShape, Expr, Operation, Order, SortKey, Temporal, UNLIMITED, aggregation, from, over};
 use crate::data::Type;
-use crate::gsql::ast::{self, ExprKind, Name, Select, SelectItem};
-use crate::gsql::{Diagnostic, Source, Span};
+use crate::gsql::ast::Select;
+use crate::gsql::{Diagnostic, Span};
 use crate::packet::field;
-
-/// The most entries in SELECT, in GROUP BY and in ORDER BY.
-const MAX_COLUMNS: usize = 1024;
 
 pub struct Planned {
     /// What the queries that read this one get.
     pub rows: Relation,
-    /// What an output gets: these rows' columns and then `hidden`, in this order.
+    /// What an output gets: these columns, and then the hidden ones that its order needs.
     pub shown: Relation,
-    pub hidden: Vec<Expr>,
     pub order: Order,
 }
 
-/// A query's expressions, with all its names resolved.
-struct Bound {
-    keys: Vec<(Option<String>, Expr)>,
-    conditions: Vec<Expr>,
-    /// SELECT's expressions and then those that only ORDER BY has.
-    results: Vec<Expr>,
-    names: Vec<String>,
-    having: Option<Expr>,
-    order: Vec<SortKey>,
-}
-
+/// `early` is how often the query's option of that name has HAVING tested.
 pub fn plan(
     graph: &mut Graph,
     owner: Owner,
     select: &Select,
-    inputs: &[(&Name, Relation)],
-    params: &Params,
-    sources: &[Source],
+    early: Option<(i64, Span)>,
+    scope: Scope,
 ) -> Result<Planned, Diagnostic> {
-    let mut binder = Binder::new(params, inputs);
-    binder.select_list = &select.items;
-    let bound = bind(&mut binder, select, sources)?;
-    let limit = select.limit.as_ref().map_or(Ok(UNLIMITED), |limit| bind_limit(params, limit))?;
+    let inputs = scope::inputs(graph, owner, select, scope)?;
+    let mut clauses = clauses::bind(graph, select, &inputs, scope)?;
+    let gathered = &clauses.gathered;
+    let is_grouped = !select.group_by.is_empty() || !gathered.aggregates.is_empty();
+    // Among packets that OVER finds equal, the earlier comes first.
+    let arrival = inputs
+        .first()
+        .filter(|only| !is_grouped && !gathered.overs.is_empty() && only.table.is_none())
+        .map(|only| only.ordinal());
 
-    let arguments = binder.aggregates.iter().filter_map(|call| call.argument.as_ref());
-    let used = bound.keys.iter().map(|(_, key)| key).chain(&bound.results).chain(&bound.having).chain(arguments);
-    let needed = used.flat_map(Expr::columns).collect();
-    let rows = join::plan(graph, owner, inputs, bound.conditions.clone(), &needed)?;
-    rows.filter.iter().try_for_each(|condition| within_limits(condition.clone(), owner.span).map(drop))?;
+    let keys = gathered
+        .keys
+        .iter()
+        .map(|(_, key)| key)
+        .chain(gathered.windowing.iter().flat_map(|windowing| &windowing.inputs));
+    let arguments = gathered
+        .aggregates
+        .iter()
+        .flat_map(|call| &call.arguments)
+        .chain(gathered.overs.iter().flat_map(|call| call.exprs()));
+    let used =
+        keys.chain(arguments).chain(&clauses.results).chain(&clauses.having).chain(&clauses.qualify).chain(&arrival);
+    let mut needed: BTreeSet<usize> =
+        used.flat_map(Expr::columns).filter(|&index| index < stand_in::WINDOW_KEY).collect();
+    let time = early.and_then(|_| Binder::new(scope.globals, graph, &inputs).time());
+    needed.extend(time.iter().flat_map(Expr::columns));
+    let mut rows = from::plan(graph, owner, &inputs, &clauses, needed)?;
 
-    let (rows, results) = if bound.keys.is_empty() && binder.aggregates.is_empty() {
-        if let Some(span) = select.having.as_ref().map(|having| having.span).or(binder.quality) {
-            return Err(Diagnostic::at(span, "this needs a GROUP BY or an aggregate")
-                .help("a condition on rows belongs in WHERE"));
-        }
-        let results = bound.results.iter().map(|expr| within_limits(rows.resolve(expr), owner.span));
-        let results = results.collect::<Result<_, _>>()?;
-        (rows, results)
+    let needs_groups =
+        [select.having.as_ref(), select.closing_when.as_ref()].into_iter().flatten().map(|clause| clause.span);
+    if is_grouped {
+        rows = aggregation::plan(
+            graph,
+            owner,
+            &rows,
+            &mut clauses,
+            select,
+            early.map(|(period, span)| (period, span, time)),
+        )?;
+    } else if let Some(span) =
+        needs_groups.chain(gathered.needs_groups).chain(select.fill).chain(early.map(|(_, span)| span)).next()
+    {
+        return Err(
+            Diagnostic::at(span, "this needs a GROUP BY or an aggregate").help("a condition on rows belongs in WHERE")
+        );
+    }
+    rows = over::plan(graph, owner, rows, &mut clauses, arrival)?;
+
+    let Clauses { names, results, order, limit, .. } = clauses;
+    let named = |(at, expr): (usize, &Expr)| match names.get(at) {
+        Some(name) => Named::new(name.clone(), expr.ty()),
+        None => Named::hidden(graph.show(&rows, expr), expr.ty()),
+    };
+    let all_names: Vec<Named> = results.iter().enumerate().map(named).collect();
+    if select.is_distinct {
+        let chosen: Vec<_> =
+            (0..names.len()).map(|at| (results[at].clone(), Expr::column(at, results[at].ty()))).collect();
+        let unselected = |_| Diagnostic::at(select.span, "with DISTINCT, ORDER BY can use only what is selected");
+        let sorted = results[names.len()..].iter().map(|expr| expr.in_terms_of(&chosen).map_err(unselected));
+        let exprs: Vec<Expr> =
+            chosen.iter().map(|(_, column)| Ok(column.clone())).chain(sorted).collect::<Result<_, _>>()?;
+        let keys: Vec<_> = names.iter().cloned().map(Some).zip(results).collect();
+        rows = aggregation::distinct(graph, owner, &rows, &keys)?.project(all_names, &exprs);
     } else {
-        group(graph, owner, &rows, &bound, &binder)?
-    };
-    Ok(order_and_limit(graph, owner, rows, results, bound, limit))
-}
-
-fn bind(binder: &mut Binder, select: &Select, sources: &[Source]) -> Result<Bound, Diagnostic> {
-    let too_wide = || Diagnostic::at(select.span, format!("a clause may list at most {MAX_COLUMNS} columns"));
-    if [select.items.len(), select.group_by.len(), select.order_by.len()].iter().any(|&count| count > MAX_COLUMNS) {
-        return Err(too_wide());
+        rows = rows.project(all_names, &results);
     }
-    let keys = select.group_by.iter().map(|item| bind_key(binder, select, item)).collect::<Result<_, _>>()?;
-    let mut conditions = Vec::new();
-    for condition in &select.conditions {
-        conditions.extend(binder.condition(condition, Clause::Where)?.conjuncts());
-    }
-    let mut selected = Vec::new();
-    for item in &select.items {
-        selected.extend(bind_item(binder, item, sources)?);
-        if selected.len() > MAX_COLUMNS {
-            return Err(too_wide());
-        }
-    }
-    binder.select_names = selected.clone();
-    let (names, mut results): (Vec<_>, Vec<_>) = selected.into_iter().unzip();
-    let having = select.having.as_ref().map(|having| binder.condition(having, Clause::AfterSelect)).transpose()?;
-    let mut order = Vec::new();
-    for item in &select.order_by {
-        let column = match position(&item.expr, names.len())? {
-            Some(column) => column,
-            None => position_or_push(&mut results, binder.bind(&item.expr, Clause::AfterSelect)?),
-        };
-        order.push(SortKey { column, descending: item.descending, nulls_first: item.nulls_first });
-    }
-    Ok(Bound { keys, conditions, results, names: made_unique(names), having, order })
-}
-
-/// The column that a bare number in GROUP BY or ORDER BY refers to.
-fn position(expr: &ast::Expr, columns: usize) -> Result<Option<usize>, Diagnostic> {
-    let ExprKind::Literal(value) = &expr.kind else { return Ok(None) };
-    match value.word().filter(|_| value.ty == Type::Integer) {
-        Some(number) if (1..=columns as i64).contains(&number) => Ok(Some(number as usize - 1)),
-        Some(number) => Err(Diagnostic::at(expr.span, format!("SELECT has no column number {number}"))),
-        None => Ok(None),
-    }
-}
-
-fn bind_key(binder: &mut Binder, select: &Select, item: &ast::Aliased) -> Result<(Option<String>, Expr), Diagnostic> {
-    let numbered = if item.alias.is_none() { position(&item.expr, select.items.len())? } else { None };
-    let expr = match numbered.map(|column| &select.items[column]) {
-        None => &item.expr,
-        Some(SelectItem::One(selected)) => &selected.expr,
-        Some(SelectItem::All { .. }) => return Err(Diagnostic::at(item.expr.span, "GROUP BY cannot refer to `*`")),
-    };
-    let key = binder.bind(expr, Clause::GroupBy)?;
-    let name = item.alias.as_ref().or(if let ExprKind::Column { name, .. } = &expr.kind { Some(name) } else { None });
-    let taken = |name: &Name| binder.group_names.iter().any(|(known, other)| name.is(known) && *other != key);
-    match name {
-        Some(name) if taken(name) && item.alias.is_some() => {
-            return Err(Diagnostic::at(name.span, format!("two group keys are named `{}`", name.text)));
-        }
-        // `a.srcIP, b.srcIP` leaves the bare name as ambiguous as it was.
-        Some(name) if taken(name) => binder.group_names.retain(|(known, _)| !name.is(known)),
-        Some(name) => binder.group_names.push((name.text.clone(), key.clone())),
-        None => {}
-    }
-    Ok((name.map(|name| name.text.clone()), key))
-}
-
-fn bind_item(binder: &mut Binder, item: &SelectItem, sources: &[Source]) -> Result<Vec<(String, Expr)>, Diagnostic> {
-    match item {
-        SelectItem::One(ast::Aliased { expr, alias }) => {
-            let name = match (alias, &expr.kind) {
-                (Some(name), _) | (None, ExprKind::Column { name, .. }) => name.text.clone(),
-                _ => as_one_line(expr.span, sources),
-            };
-            Ok(vec![(name, binder.bind(expr, Clause::Select)?)])
-        }
-        SelectItem::All { input, span } => {
-            let columns = binder.columns_of(input.as_ref())?.into_iter().map(|candidate| {
-                let name = Name { text: candidate.column.name.clone(), span: *span };
-                (name.text.clone(), binder.use_column(&candidate, &name, Clause::Select))
-            });
-            Ok(columns.collect())
-        }
-    }
-}
-
-fn as_one_line(span: Span, sources: &[Source]) -> String {
-    let words = span.text(sources).split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join(" ")
-}
-
-/// Gives a repeated name a number: `srcIP`, `srcIP_2`.
-pub fn made_unique(names: Vec<String>) -> Vec<String> {
-    let mut taken: HashSet<String> = names.iter().map(|name| name.to_ascii_lowercase()).collect();
-    let mut seen = HashSet::new();
-    let unique = names.into_iter().map(|name| {
-        if seen.insert(name.to_ascii_lowercase()) {
-            return name;
-        }
-        (2..)
-            .map(|n| format!("{name}_{n}"))
-            .find(|numbered| taken.insert(numbered.to_ascii_lowercase()))
-            .unwrap_or(name)
-    });
-    unique.collect()
-}
-
-fn bind_limit(params: &Params, limit: &ast::Expr) -> Result<u64, Diagnostic> {
-    let value = params.constant(limit)?;
-    let rows = value.word().filter(|_| value.ty == Type::Integer).and_then(|rows| u64::try_from(rows).ok());
-    rows.ok_or_else(|| Diagnostic::at(limit.span, "LIMIT takes a whole number of rows"))
-}
-
-/// The groups that pass HAVING, and the results over their columns.
-fn group(
-    graph: &mut Graph,
-    owner: Owner,
-    rows: &Relation,
-    bound: &Bound,
-    binder: &Binder,
-) -> Result<(Relation, Vec<Expr>), Diagnostic> {
-    let resolve = |expr: &Expr| within_limits(rows.resolve(expr), owner.span);
-    let keys = bound.keys.iter().map(|(name, key)| Ok((name.clone(), resolve(key)?)));
-    let calls = binder.aggregates.iter().map(|call| {
-        Ok(AggregateCall { aggregate: call.aggregate, argument: call.argument.as_ref().map(resolve).transpose()? })
-    });
-    let (keys, calls): (Vec<_>, Vec<_>) = (keys.collect::<Result<_, _>>()?, calls.collect::<Result<_, _>>()?);
-    let (mut groups, columns) = aggregation::plan(graph, owner, rows, &keys, &calls);
-
-    let aggregates =
-        columns[keys.len()..].iter().enumerate().map(|(at, column)| Expr::column(binder.width() + at, column.ty()));
-    let known: Vec<_> =
-        bound.keys.iter().map(|(_, key)| key.clone()).chain(aggregates).zip(columns.iter().cloned()).collect();
-    let over_groups = |expr: &Expr| {
-        expr.in_terms_of(&known).map_err(|column| {
-            let used = binder.uses.iter().find(|(used, _)| *used == column);
-            let (name, span) = used.map_or(("?", owner.span), |(_, name)| (&name.text, name.span));
-            Diagnostic::at(span, format!("`{name}` is neither a group key nor inside an aggregate"))
-                .help(format!("add it to GROUP BY, or aggregate it, as in `max({name})`"))
-        })
-    };
-    let results = bound.results.iter().map(over_groups).collect::<Result<_, _>>()?;
-    if let Some(having) = &bound.having {
-        groups.keep(&over_groups(having)?);
-    }
-    Ok((groups, results))
+    order_and_limit(graph, owner, rows.checked(owner.span)?, order, limit)
 }
 
 fn order_and_limit(
     graph: &mut Graph,
     owner: Owner,
-    rows: Relation,
-    mut results: Vec<Expr>,
-    bound: Bound,
+    mut rows: Relation,
+    mut order: Vec<SortKey>,
     limit: u64,
-) -> Planned {
-    let Bound { names, mut order, .. } = bound;
-    let select = |rows: Relation, results: &[Expr]| Relation {
-        columns: names.iter().zip(results).map(|(name, expr)| Named::new(name.clone(), expr.clone())).collect(),
-        ..rows
-    };
-    let ascending = |column| SortKey { column, descending: false, nulls_first: false };
-    let hidden = |index| Expr::column(index, Type::Integer);
-    let of_packets = rows.origin.stage().is_none();
-    let in_packet_order = of_packets && order.is_empty();
+) -> Result<Planned, Diagnostic> {
+    let selected: Vec<Expr> =
+        rows.columns().take_while(|column| column.columns().iter().all(|&at| !rows.names[at].is_hidden)).collect();
+    let without_hidden = |rows: &Relation| rows.project(rows.names[..selected.len()].into(), &selected);
+    let (plain, is_ordered) = (without_hidden(&rows), !order.is_empty());
+    let in_packet_order = rows.is_of_packets() && !is_ordered;
     if in_packet_order {
-        order.push(ascending(results.len()));
-        results.push(hidden(field::ORDINAL));
+        order.push(SortKey::ascending(rows.names.len()));
+        rows.add_ordinal();
     }
-    order.extend((0..names.len()).map(ascending));
+    order.extend((0..selected.len()).map(SortKey::ascending));
 
-    let plain = select(rows, &results);
-    let mut topped = plain.clone();
-    if limit != UNLIMITED || (of_packets && !in_packet_order) {
-        let top = add_top(graph, owner, &plain, &results, &order, limit);
-        results = results.iter().enumerate().map(|(at, expr)| Expr::column(at, expr.ty())).collect();
-        topped = select(top, &results);
+    // Packets have no window for their rows to leave in, unless they leave as they come.
+    let has_packets = rows.branches.iter().any(|branch| branch.origin.stage().is_none());
+    if limit != UNLIMITED || (!rows.is_windowed && is_ordered) || (has_packets && !in_packet_order) {
+        rows = add_top(graph, owner, &rows, &order, limit)?;
     }
-    let rows = if limit == UNLIMITED { plain.clone() } else { topped.clone() };
+    let read = if limit == UNLIMITED { plain.clone() } else { without_hidden(&rows) };
     if in_packet_order {
         // Printed, the first rows can leave as they come, without the stage that a reader needs.
-        let hidden = [field::HORIZON, field::ORDINAL, field::TIME_NS].map(hidden).into();
-        return Planned { rows, shown: plain, hidden, order: Order::Packets { limit } };
+        return Ok(Planned { rows: read, shown: plain, order: Order::Packets { limit } });
     }
-    Planned { rows, shown: topped, hidden: results.split_off(names.len()), order: Order::Windows(order) }
+    Ok(Planned { rows: read, shown: rows, order: Order::Windows(order) })
 }
 
 fn add_top(
     graph: &mut Graph,
     owner: Owner,
     rows: &Relation,
-    columns: &[Expr],
     order: &[SortKey],
     limit: u64,
-) -> Relation {
-    // A stage's rows keep their windows; packets have none, so theirs is the whole input.
-    let window = if let Origin::Stage(_) = rows.origin { Temporal::time(1) } else { Temporal::never() };
-    let shape = |(at, expr): (usize, &Expr)| ColumnShape {
-        name: rows.columns.get(at).map_or_else(|| graph.show(rows.origin, expr), |column| column.name.clone()),
-        key: graph.key_shape(rows.origin, expr),
-        temporal: graph.temporal(rows.origin, expr).filter(|_| !window.is_never()),
+) -> Result<Relation, Diagnostic> {
+    let (filing, closes) =
+        if rows.is_windowed { (Filing::AsTheyCome, Temporal::time(1)) } else { (Filing::Whole, Temporal::never()) };
+    let shape = |(named, column): (&Named, Expr)| ColumnShape {
+        temporal: graph.temporal(rows, &column).filter(|_| rows.is_windowed),
+        ..ColumnShape::new(named.name.clone(), graph.key_shape(rows, &column))
     };
-    let shapes = columns.iter().enumerate().map(shape).collect();
-    let feed = Feed { rows, columns: columns.to_vec(), window: window.clone() };
-    graph.add(owner, Operation::Top { order: order.to_vec(), limit }, vec![feed], shapes, window)
+    let shapes = rows.names.iter().zip(rows.columns()).map(shape).collect();
+    let feed = Feed { rows, columns: rows.columns().collect(), filing };
+    let top = graph.add(owner, Operation::Top { order: order.to_vec(), limit }, &[feed], shapes, closes)?;
+    Ok(Relation { names: rows.names.clone(), ..top })
+}
+
+impl Planned {
+    /// Adds the hidden columns of an output in packet order. See [`Order::Packets`] and [`super::Output::is_saved`].
+    pub fn add_stamps(&mut self, is_saved: bool) {
+        let frame = [
+            (field::CAPTURED, Type::String),
+            (field::LEN, Type::Integer),
+            (field::LINK_NUMBER, Type::Integer),
+            (field::INTERFACE, Type::String),
+        ];
+        let stamps = [field::HORIZON, field::ORDINAL, field::TIME_NS].map(|index| (index, Type::Integer));
+        for (index, ty) in frame.into_iter().filter(|_| is_saved).chain(stamps) {
+            self.shown.add_field(index, ty);
+        }
+    }
 }

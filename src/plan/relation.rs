@@ -1,30 +1,60 @@
-//! The rows of a stream or query, as a filter and projection not yet carried out.
+//! The rows of a stream or query, as filters and projections not yet carried out.
 //!
-//! Selections compose here without ever becoming stages. So an aggregation over a selection over
-//! packets still runs in the low level, and a column that nobody reads is never computed.
+//! Selections and unions compose here without ever becoming stages. So an aggregation over them
+//! still runs in the low level, and a column that nobody reads is never computed.
 
-use super::{Expr, Origin};
-use crate::packet::{FIELDS, Stream};
+use super::{Expr, Op, Origin};
+use crate::data::Type;
+use crate::gsql::{Diagnostic, MAX_DEPTH, Span};
+use crate::packet::{FIELDS, Stream, field};
+
+/// The most nodes in an expression, with the names that it uses written out.
+pub const MAX_SIZE: usize = 20_000;
+const MAX_BRANCHES: usize = 1024;
 
 #[derive(Clone)]
 pub struct Relation {
-    pub origin: Origin,
-    /// Conditions on the origin's columns, all of which must hold.
-    pub filter: Vec<Expr>,
-    pub columns: Vec<Named>,
+    pub names: Vec<Named>,
+    /// Its rows are those of all of these.
+    pub branches: Vec<Branch>,
+    /// Its rows come in windows, to each of which ORDER BY and LIMIT apply.
+    pub is_windowed: bool,
 }
 
 #[derive(Clone)]
 pub struct Named {
     pub name: String,
     aliases: &'static [&'static str],
-    /// Over the origin's columns.
-    pub expr: Expr,
+    pub ty: Type,
+    /// No query can name it.
+    pub is_hidden: bool,
+}
+
+/// Its expressions are over the origin's columns.
+#[derive(Clone)]
+pub struct Branch {
+    pub origin: Origin,
+    /// All must hold.
+    pub filter: Vec<Expr>,
+    pub columns: Vec<Expr>,
+}
+
+/// Refuses an expression that has grown too large for later passes.
+pub fn within_limits(expr: Expr, span: Span) -> Result<Expr, Diagnostic> {
+    if expr.size() > MAX_SIZE || expr.depth() > 2 * MAX_DEPTH {
+        return Err(Diagnostic::at(span, "this is too large once the names in it are written out")
+            .help(format!("an expression may have {MAX_SIZE} parts, nested {} deep", 2 * MAX_DEPTH)));
+    }
+    Ok(expr)
 }
 
 impl Named {
-    pub fn new(name: String, expr: Expr) -> Named {
-        Named { name, aliases: &[], expr }
+    pub fn new(name: String, ty: Type) -> Named {
+        Named { name, aliases: &[], ty, is_hidden: false }
+    }
+
+    pub fn hidden(name: String, ty: Type) -> Named {
+        Named { is_hidden: true, ..Named::new(name, ty) }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -32,23 +62,89 @@ impl Named {
     }
 }
 
+impl Branch {
+    /// Turns an expression over the relation's columns into one over the origin's.
+    pub fn resolve(&self, expr: &Expr) -> Expr {
+        expr.substitute(&|index| self.columns[index].clone())
+    }
+}
+
 impl Relation {
     pub fn of_stream(stream: &'static Stream) -> Relation {
-        let columns = FIELDS.iter().enumerate().map(|(index, field)| Named {
-            name: field.name.into(),
-            aliases: field.aliases,
-            expr: Expr::column(index, field.ty),
-        });
-        Relation { origin: Origin::Packets(stream), filter: Vec::new(), columns: columns.collect() }
+        let names =
+            FIELDS.iter().map(|field| Named { aliases: field.aliases, ..Named::new(field.name.into(), field.ty) });
+        Relation::of_origin(Origin::Packets(stream), names.collect(), false)
     }
 
-    /// Turns an expression over this relation's columns into one over its origin's.
-    pub fn resolve(&self, expr: &Expr) -> Expr {
-        expr.substitute(&|index| self.columns[index].expr.clone())
+    /// All of an origin's rows and columns.
+    pub fn of_origin(origin: Origin, names: Vec<Named>, is_windowed: bool) -> Relation {
+        let columns = names.iter().enumerate().map(|(index, named)| Expr::column(index, named.ty)).collect();
+        Relation { names, branches: vec![Branch { origin, filter: Vec::new(), columns }], is_windowed }
     }
 
-    /// Keeps only the rows for which a condition on the origin's columns holds.
+    pub fn column(&self, index: usize) -> Expr {
+        Expr::column(index, self.names[index].ty)
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = Expr> {
+        (0..self.names.len()).map(|index| self.column(index))
+    }
+
+    pub fn is_of_packets(&self) -> bool {
+        self.branches.iter().all(|branch| branch.origin.stage().is_none())
+    }
+
+    /// Keeps only the rows for which a condition holds.
     pub fn keep(&mut self, condition: &Expr) {
-        self.filter.extend(condition.conjuncts());
+        self.branches.iter_mut().for_each(|branch| branch.filter.extend(branch.resolve(condition).conjuncts()));
+    }
+
+    /// Its rows with other columns.
+    pub fn project(&self, names: Vec<Named>, exprs: &[Expr]) -> Relation {
+        let project = |branch: &Branch| Branch {
+            origin: branch.origin,
+            filter: branch.filter.clone(),
+            columns: exprs.iter().map(|expr| branch.resolve(expr)).collect(),
+        };
+        Relation { names, branches: self.branches.iter().map(project).collect(), is_windowed: self.is_windowed }
+    }
+
+    /// Adds a hidden column, given over each origin's own columns.
+    pub fn add_hidden(&mut self, name: &str, ty: Type, of_origin: impl Fn(Origin) -> Expr) -> Expr {
+        self.branches.iter_mut().for_each(|branch| branch.columns.push(of_origin(branch.origin)));
+        self.names.push(Named::hidden(name.into(), ty));
+        self.column(self.names.len() - 1)
+    }
+
+    /// Adds one of the packets' own columns, to rows that are all packets.
+    pub fn add_field(&mut self, index: usize, ty: Type) -> Expr {
+        self.add_hidden("", ty, |_| Expr::column(index, ty))
+    }
+
+    /// Adds what orders its rows as they came: a packet's ordinal, or the end of a stage's window.
+    pub fn add_ordinal(&mut self) -> Expr {
+        self.add_hidden("ordinal", Type::Integer, |origin| match origin {
+            Origin::Packets(_) => Expr::column(field::ORDINAL, Type::Integer),
+            Origin::Stage(_) => Expr::apply(Op::Closing, Vec::new(), Type::Integer),
+        })
+    }
+
+    /// Adds the rows of another, whose columns have the same types.
+    pub fn unite(&mut self, other: Relation, span: Span) -> Result<(), Diagnostic> {
+        self.branches.extend(other.branches);
+        self.is_windowed &= other.is_windowed;
+        if self.branches.len() > MAX_BRANCHES {
+            return Err(Diagnostic::at(span, format!("this unites more than {MAX_BRANCHES} selections")));
+        }
+        Ok(())
+    }
+
+    pub fn checked(self, span: Span) -> Result<Relation, Diagnostic> {
+        let mut exprs = self.branches.iter().flat_map(|branch| branch.filter.iter().chain(&branch.columns));
+        exprs.try_for_each(|expr| within_limits(expr.clone(), span).map(drop))?;
+        if self.branches.iter().any(|branch| branch.filter.len() > MAX_SIZE) {
+            return Err(Diagnostic::at(span, format!("this has more than {MAX_SIZE} conditions")));
+        }
+        Ok(self)
     }
 }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{Expr, Kind};
-use crate::data::Type;
+use super::Expr;
+use super::expr::position_or_push;
 use crate::data::arithmetic::Arithmetic;
 use crate::data::time::{END, LATEST, SECOND, START};
+use crate::data::{Type, Value};
 
 /// Beyond this many steps a column is taken not to be temporal, which bounds the cost of a window.
 const MAX_STEPS: usize = 1024;
+const USUAL_TIME: i64 = 1_700_000_000 * SECOND;
 
 /// A column as a function of event time that never decreases.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +32,8 @@ enum Shape {
     FloorDivide(Temporal, i128),
     /// The key of a join, whose window ends when it has on both sides.
     Both(Temporal, Temporal),
+    /// A column that is now the one and now the other.
+    Either(Temporal, Temporal),
     /// A column whose rows a stage holds, filed under `key`, until `closes` says that key has ended.
     Held {
         column: Temporal,
@@ -46,7 +50,7 @@ impl Temporal {
             | Shape::Multiply(inner, _)
             | Shape::Divide(inner, _)
             | Shape::FloorDivide(inner, _) => inner.steps,
-            Shape::Both(a, b) => a.steps + b.steps,
+            Shape::Both(a, b) | Shape::Either(a, b) => a.steps + b.steps,
             Shape::Held { column, key, closes } => column.steps + key.steps + closes.steps,
         };
         Temporal { shape: Arc::new(shape), steps }
@@ -66,16 +70,15 @@ impl Temporal {
         if unit == 1 { time } else { Temporal::new(Shape::Divide(time, unit.into())) }
     }
 
-    /// How `expr` grows with time, if it does, given how its columns do.
-    pub fn of(expr: &Expr, column: &impl Fn(usize) -> Option<Temporal>) -> Option<Temporal> {
-        if let Kind::Column(index) = expr.kind() {
-            return column(*index).filter(|temporal| temporal.steps <= MAX_STEPS);
-        }
-        let (op, mut left, mut right) = expr.as_arithmetic().filter(|_| expr.ty() != Type::Float)?;
+    /// How `expr` grows with time, if it does, given how its parts that are no arithmetic do.
+    pub fn of(expr: &Expr, leaf: &impl Fn(&Expr) -> Option<Temporal>) -> Option<Temporal> {
+        let Some((op, mut left, mut right)) = expr.as_arithmetic().filter(|_| expr.ty() != Type::Float) else {
+            return leaf(expr).filter(|temporal| temporal.steps <= MAX_STEPS);
+        };
         if matches!(op, Arithmetic::Add | Arithmetic::Multiply) && left.value().is_some() {
             (left, right) = (right, left);
         }
-        let inner = Temporal::of(left, column)?;
+        let inner = Temporal::of(left, leaf)?;
         let result = match (op, right.as_arithmetic()) {
             // `time - time % 60` is the start of the minute.
             (Arithmetic::Subtract, Some((Arithmetic::Remainder, same, size))) if same == left => {
@@ -87,6 +90,7 @@ impl Temporal {
                 (Arithmetic::Subtract, n) => inner.plus(-n),
                 (Arithmetic::Multiply, n @ 1..) => Temporal::new(Shape::Multiply(inner, n)),
                 (Arithmetic::Divide, n @ 1..) => Temporal::new(Shape::Divide(inner, n)),
+                (Arithmetic::FloorDivide, n @ 1..) => Temporal::new(Shape::FloorDivide(inner, n)),
                 (Arithmetic::ShiftLeft, n @ 0..63) => Temporal::new(Shape::Multiply(inner, 1 << n)),
                 (Arithmetic::ShiftRight, n @ 0..63) => Temporal::new(Shape::FloorDivide(inner, 1 << n)),
                 _ => return None,
@@ -115,6 +119,77 @@ impl Temporal {
         }
     }
 
+    pub fn either(&self, other: &Temporal) -> Temporal {
+        if self == other { self.clone() } else { Temporal::new(Shape::Either(self.clone(), other.clone())) }
+    }
+
+    /// Joins them all, if there are some, and all are temporal and of one pace.
+    pub fn of_all(
+        all: impl Iterator<Item = Option<Temporal>>,
+        join: fn(&Temporal, &Temporal) -> Temporal,
+    ) -> Option<Temporal> {
+        let mut distinct: Vec<Temporal> = Vec::new();
+        for temporal in all {
+            let temporal =
+                temporal.filter(|own| distinct.first().is_none_or(|first| first == own || first.has_pace_of(own)))?;
+            position_or_push(&mut distinct, temporal);
+        }
+        distinct.into_iter().reduce(|all, next| join(&all, &next)).filter(|all| all.steps <= MAX_STEPS)
+    }
+
+    /// The same with none of the delays of the stages that it has passed.
+    pub fn undelayed(&self) -> Temporal {
+        Temporal::new(match &*self.shape {
+            Shape::Never | Shape::Time => return self.clone(),
+            Shape::Both(first, _) | Shape::Either(first, _) | Shape::Held { column: first, .. } => {
+                return first.undelayed();
+            }
+            Shape::Add(inner, n) => Shape::Add(inner.undelayed(), *n),
+            Shape::Multiply(inner, n) => Shape::Multiply(inner.undelayed(), *n),
+            Shape::Divide(inner, n) => Shape::Divide(inner.undelayed(), *n),
+            Shape::FloorDivide(inner, n) => Shape::FloorDivide(inner.undelayed(), *n),
+        })
+    }
+
+    /// When the window of a column's value began, as a timestamp.
+    pub fn start_of(&self, column: Expr) -> Expr {
+        let own = self.undelayed();
+        let (value, end, length) = (own.value_at(USUAL_TIME), own.end_at(USUAL_TIME), own.length());
+        let stride = own.value_at(end).saturating_sub(value).max(1);
+        let mut number = column;
+        if value.rem_euclid(stride) != 0 {
+            number = number.with(Arithmetic::Subtract, Value::integer(value.rem_euclid(stride)), Type::Integer);
+        }
+        if stride != 1 {
+            number = number.with(Arithmetic::FloorDivide, Value::integer(stride), Type::Integer);
+        }
+        let origin = i128::from(end) - i128::from(length) * (i128::from(value.div_euclid(stride)) + 1);
+        number.with(Arithmetic::Multiply, Value::duration(length), Type::Timestamp).later_by(clamp(origin))
+    }
+
+    /// A column as a timestamp.
+    pub fn as_timestamp(&self, column: Expr) -> Expr {
+        if column.ty() == Type::Timestamp { column } else { self.start_of(column) }
+    }
+
+    pub fn ends_on_multiples_of(&self, ns: i64) -> bool {
+        let own = self.undelayed();
+        own.end_at(USUAL_TIME) % ns == 0 && own.length() % ns == 0
+    }
+
+    /// What to file a column's rows under, so that windows last at least a second, and how many of its units that spans.
+    pub fn pane_of(&self, column: Expr) -> (Expr, i64) {
+        let width = ((self.pace() * SECOND as f64).round() as i64).max(1);
+        (
+            if width == 1 {
+                column
+            } else {
+                column.with(Arithmetic::FloorDivide, Value::integer(width), Type::Integer)
+            },
+            width,
+        )
+    }
+
     /// This column after a stage that files rows under `key` and releases them by `closes`.
     pub fn held(&self, key: &Temporal, closes: &Temporal) -> Temporal {
         Temporal::new(Shape::Held { column: self.clone(), key: key.clone(), closes: closes.clone() })
@@ -137,8 +212,9 @@ impl Temporal {
 
     /// A window's usual length in nanoseconds.
     pub fn length(&self) -> i64 {
-        let first = self.end_at(1_700_000_000 * SECOND);
-        if first == END { END } else { self.end_at(first).saturating_sub(first) }
+        let own = self.undelayed();
+        let first = own.end_at(USUAL_TIME);
+        if first == END { END } else { own.end_at(first).saturating_sub(first) }
     }
 
     /// Whether the two grow at one pace, so that equating them bounds the time between rows.
@@ -152,7 +228,10 @@ impl Temporal {
             Shape::Time => 1.0,
             Shape::Multiply(inner, n) => inner.pace() * *n as f64,
             Shape::Divide(inner, n) | Shape::FloorDivide(inner, n) => inner.pace() / *n as f64,
-            Shape::Add(inner, _) | Shape::Both(inner, _) | Shape::Held { column: inner, .. } => inner.pace(),
+            Shape::Add(inner, _)
+            | Shape::Both(inner, _)
+            | Shape::Either(inner, _)
+            | Shape::Held { column: inner, .. } => inner.pace(),
         }
     }
 
@@ -166,6 +245,7 @@ impl Temporal {
             Shape::Divide(inner, n) => inner.peak(watermark) / n,
             Shape::FloorDivide(inner, n) => inner.peak(watermark).div_euclid(*n),
             Shape::Both(a, b) => a.peak(watermark).min(b.peak(watermark)),
+            Shape::Either(a, b) => a.peak(watermark).max(b.peak(watermark)),
             Shape::Held { column, .. } => column.peak(watermark),
         }
     }
@@ -180,7 +260,7 @@ impl Temporal {
             Shape::Divide(inner, n) | Shape::FloorDivide(inner, n) => {
                 inner.end(value.saturating_mul(*n).saturating_add(n - 1))
             }
-            Shape::Both(a, b) => a.end(value).max(b.end(value)),
+            Shape::Both(a, b) | Shape::Either(a, b) => a.end(value).max(b.end(value)),
             Shape::Held { column, key, closes } => closes.end(key.peak(column.end(value))),
         }
     }

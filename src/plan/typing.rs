@@ -1,8 +1,10 @@
 //! The type rules of the operators, and the conversions that they imply.
 
+use super::expr::position_or_push;
 use super::{Expr, Op};
 use crate::data::arithmetic::{Arithmetic, Comparison};
 use crate::data::{Type, Value, address, time, word_to_float};
+use crate::function::{Call, IS_WITHIN, Scalar, cast, choice};
 use crate::gsql::{Diagnostic, Span};
 
 type Typed = Result<Expr, Diagnostic>;
@@ -52,6 +54,12 @@ pub fn arithmetic(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Typed 
     use Arithmetic::{Add, And, Divide, Multiply, Subtract};
     use Type::{Address, Duration, Float, Integer, Timestamp};
     let types = [left.ty(), right.ty()];
+    // Gigascope's addresses are numbers, and so are its masks.
+    let right = if (left.ty(), op, right.ty()) == (Address, And, Integer) && right.value().is_some() {
+        cast(right, Address, span)?
+    } else {
+        right
+    };
     let (left, right) = adapt_both(left, right, span)?;
     let ty = match (left.ty(), op, right.ty()) {
         (Address, And, Address) => return Ok(Expr::apply(Op::Mask, vec![left, right], Address)),
@@ -93,7 +101,7 @@ pub fn check_quotient(left: &Expr, right: &Expr, span: Span) -> Result<(), Diagn
 pub fn compare(op: Comparison, left: Expr, right: Expr, span: Span) -> Typed {
     let (left, right) = adapt_both(left, right, span)?;
     let types = [left.ty(), right.ty()];
-    if types[0] != types[1] {
+    if types[0] != types[1] || types[0].is_sketch() {
         let [left, right] = types.map(Type::described);
         return Err(mismatch(span, format!("cannot compare {left} with {right}"), types));
     }
@@ -109,15 +117,18 @@ pub fn condition(expr: Expr, span: Span) -> Typed {
     }
 }
 
-/// `subject IN (members)`. The constants become one sorted set, however many there are.
-pub fn membership(subject: Expr, members: Vec<(Expr, Span)>) -> Typed {
-    let (mut ranges, mut terms) = (Vec::new(), Vec::new());
+/// `subject IN (members)`. The constants become one sorted set, however many there are. `terms` are other ways to be in it.
+pub fn membership(subject: Expr, members: Vec<(Expr, Span)>, mut terms: Vec<Expr>) -> Typed {
+    let mut ranges = Vec::new();
     for (member, span) in members {
         let member = adapt(member, subject.ty(), span)?;
         match member.value().filter(|value| !value.is_null()) {
             Some(value) if value.ty == subject.ty() => ranges.push((value.clone(), value.clone())),
             Some(value) if (subject.ty(), value.ty) == (Type::Address, Type::Prefix) => {
                 ranges.extend(address::range(value.cell()));
+            }
+            _ if (subject.ty(), member.ty()) == (Type::Address, Type::Prefix) => {
+                terms.push(Expr::call(IS_WITHIN.call(), vec![subject.clone(), member], Type::Boolean));
             }
             _ => terms.push(compare(Comparison::Equal, subject.clone(), member, span)?),
         }
@@ -129,4 +140,103 @@ pub fn membership(subject: Expr, members: Vec<(Expr, Span)>) -> Typed {
         terms.push(Expr::test(Op::In(ranges.into()), [subject]));
     }
     Ok(if terms.len() == 1 { terms.remove(0) } else { Expr::test(Op::Or, terms) })
+}
+
+pub fn is_not_null(value: Expr) -> Expr {
+    Expr::test(Op::Not, [Expr::test(Op::IsNull, [value])])
+}
+
+/// Equality in which NULL is a value like any other.
+pub fn is_same(left: Expr, right: Expr, span: Span) -> Typed {
+    let both_null = Expr::test(Op::And, [&left, &right].map(|side| Expr::test(Op::IsNull, [side.clone()])));
+    Ok(Expr::call(choice::coalesce(), vec![compare(Comparison::Equal, left, right, span)?, both_null], Type::Boolean))
+}
+
+/// The value after each condition, and if there is one more, for when none holds. They have one type.
+pub fn case(conditions: Vec<Expr>, mut values: Vec<Expr>) -> Expr {
+    let ty = values[0].ty();
+    let otherwise = values.split_off(conditions.len()).pop().unwrap_or(Expr::null(ty));
+    Expr::call(
+        choice::case(),
+        conditions.into_iter().zip(values).flat_map(<[Expr; 2]>::from).chain([otherwise]).collect(),
+        ty,
+    )
+}
+
+pub fn only_if(condition: Expr, value: Expr) -> Expr {
+    case(vec![condition], vec![value])
+}
+
+/// `expr` as a value of this type, if it reads as one with no cast.
+pub fn fit(expr: Expr, ty: Type) -> Option<Expr> {
+    adapt(expr, ty, Span::default()).ok().filter(|expr| expr.ty() == ty)
+}
+
+/// Gives them all the first of their types that each can be read as. There is at least one.
+pub fn unify(exprs: Vec<(Expr, Span)>, what: &str) -> Result<Vec<Expr>, Diagnostic> {
+    let is_null = |expr: &Expr| expr.value().is_some_and(Value::is_null);
+    let mut types: Vec<Type> = Vec::new();
+    exprs.iter().filter(|(expr, _)| !is_null(expr)).for_each(|(expr, _)| _ = position_or_push(&mut types, expr.ty()));
+    let first = types.first().copied().unwrap_or(exprs[0].0.ty());
+    let all_as = |ty: Type| exprs.iter().map(|(expr, _)| fit(expr.clone(), ty)).collect::<Option<Vec<_>>>();
+    types.into_iter().chain([first]).find_map(all_as).ok_or_else(|| {
+        let (odd, span) = exprs.iter().find(|(expr, _)| fit(expr.clone(), first).is_none()).unwrap_or(&exprs[0]);
+        Diagnostic::at(*span, format!("{what} cannot be both {} and {}", first.described(), odd.ty().described()))
+            .help("CAST one to the other's type")
+    })
+}
+
+/// A call that gives one of its arguments.
+pub fn choose(call: Call, arguments: Vec<(Expr, Span)>) -> Typed {
+    let arguments = unify(arguments, &call.name)?;
+    let ty = arguments[0].ty();
+    Ok(Expr::call(call, arguments, ty))
+}
+
+pub fn cast(value: Expr, to: Type, span: Span) -> Typed {
+    let from = value.ty();
+    if let Some(fitted) = fit(value.clone(), to) {
+        return Ok(fitted);
+    }
+    let call = cast::between(from, to).ok_or_else(|| {
+        let error = Diagnostic::at(span, format!("{} cannot be cast to {}", from.described(), to.described()));
+        if [from, to].iter().any(|ty| matches!(ty, Type::Timestamp | Type::Duration)) {
+            error.help("`epoch`, `epoch_ms` and `to_timestamp` say in which unit, as does `n * 1s`")
+        } else {
+            error
+        }
+    })?;
+    let result = Expr::call(call, vec![value.clone()], to);
+    match (value.value(), result.value()) {
+        (Some(constant), Some(nothing)) if nothing.is_null() => {
+            Err(Diagnostic::at(span, format!("{constant} is not {}", to.described())))
+        }
+        _ => Ok(result),
+    }
+}
+
+pub fn concat(parts: Vec<Expr>, skips_nulls: bool, span: Span) -> Typed {
+    let texts = parts.into_iter().map(|part| cast(part, Type::String, span)).collect::<Result<_, _>>()?;
+    Ok(Expr::call(choice::concat(skips_nulls), texts, Type::String))
+}
+
+/// Calls the first of a function's signatures that the arguments fit.
+pub fn call(signatures: &[&Scalar], arguments: Vec<Expr>, span: Span) -> Typed {
+    let fitting = signatures.iter().filter(|scalar| scalar.takes.len() == arguments.len()).find_map(|scalar| {
+        let fitted = arguments
+            .iter()
+            .zip(scalar.takes)
+            .map(|(argument, &ty)| fit(argument.clone(), ty))
+            .collect::<Option<_>>()?;
+        Some(Expr::call(scalar.call(), fitted, scalar.gives))
+    });
+    fitting.ok_or_else(|| {
+        let list = |types: Vec<Type>| format!("({})", types.iter().map(Type::to_string).collect::<Vec<_>>().join(", "));
+        let taken: Vec<String> = signatures.iter().map(|scalar| list(scalar.takes.into())).collect();
+        Diagnostic::at(
+            span,
+            format!("{} does not take {}", signatures[0].names[0], list(arguments.iter().map(Expr::ty).collect())),
+        )
+        .help(format!("it takes {}", taken.join(" or ")))
+    })
 }

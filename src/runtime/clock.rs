@@ -28,6 +28,11 @@ impl Clock {
         }
     }
 
+    /// Where the input ends if no more comes.
+    pub fn reached(self) -> i64 {
+        self.now.max(self.previous)
+    }
+
     /// The time by which windows have ended.
     #[inline(always)]
     pub fn horizon(self, lateness_ns: i64) -> i64 {

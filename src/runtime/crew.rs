@@ -11,7 +11,7 @@ use super::clock::Clock;
 use super::wall_clock::WallClock;
 use super::{Control, Settings};
 use crate::capture::{Duplicates, Socket};
-use crate::data::time::{Interval, START};
+use crate::data::time::{END, Interval, START};
 use crate::packet::Frame;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,17 +44,21 @@ pub struct Crew<'a> {
     pub outages: SegQueue<Interval>,
     /// Every outage before this time is known, so no later window may close yet.
     pub vouched: AtomicI64,
+    /// From when the capture began, or began anew, to when it was told to end.
+    pub observed: AtomicCell<Interval>,
     pub told_of_offloads: Once,
 }
 
 impl<'a> Crew<'a> {
     pub fn new(settings: &'a Settings, control: &'a Control, interfaces: usize) -> Crew<'a> {
         let tables = if settings.intake.opens_tunnels { 1 } else { settings.workers() };
+        let wall = WallClock::new();
         Crew {
+            observed: AtomicCell::new(Interval { from: wall.now(), to: END }),
             settings,
             control,
             order: AtomicCell::new(Order::Capture),
-            wall: WallClock::new(),
+            wall,
             shedder: settings.budget.map(|budget| Mutex::new(Shedder::new(budget))),
             duplicates: (0..tables).filter_map(|_| settings.duplicates()).map(Mutex::new).collect(),
             remaining: settings.count.map(AtomicU64::new),
@@ -73,6 +77,12 @@ impl<'a> Crew<'a> {
         }
         self.vouched.store(START, SeqCst);
         self.wall.start_over();
+        self.observed.store(Interval { from: self.wall.now(), to: END });
+    }
+
+    pub fn end_input(&self, time: i64) {
+        self.control.set_end_of_input(time);
+        self.observed.store(Interval { to: time, ..self.observed.load() });
     }
 
     pub fn weigh(&self, frames: &[Frame], clock: Clock, runs: &mut Vec<Run>) {

@@ -111,7 +111,7 @@ impl Supervisor<'_> {
             // Read before the steps are, so that none can lie between.
             let now = crew.wall.now();
             if let Some(step) = self.note_steps() {
-                control.set_end_of_input(step.from);
+                crew.end_input(step.from);
                 return (Order::StartOver, None);
             }
             if is_over || self.checked.1.elapsed() >= period {
@@ -120,7 +120,7 @@ impl Supervisor<'_> {
                 self.checked = (now, Instant::now());
             }
             if is_over {
-                control.set_end_of_input(now);
+                crew.end_input(now);
                 return (Order::Stop, None);
             }
             if let Some(next) = control.take_reload_request().then(&reload).flatten() {

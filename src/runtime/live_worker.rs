@@ -99,7 +99,7 @@ impl LiveWorker {
             }
             _ => Mark { is_last: true, ..self.mark(&mut pipeline) },
         };
-        pipeline.low.advance(last, || crew.control.stamp());
+        pipeline.low.advance(Mark { observed: crew.observed.load(), ..last }, || crew.control.stamp());
         while crew.control.failure().is_none() {
             if !pipeline.outbox.flush() {
                 std::thread::sleep(Duration::from_micros(200));
@@ -145,6 +145,7 @@ impl LiveWorker {
             watermark: tap.clock.horizon(crew.settings.lateness_ns).min(vouched),
             ordinal: tap.clock.now,
             is_last: false,
+            observed: crew.observed.load(),
         };
         Mark::least(self.taps.iter().map(mark))
     }

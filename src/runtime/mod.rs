@@ -76,6 +76,7 @@ impl Settings {
             seed: self.seed,
             account: self.account.clone(),
             may_discard: is_live,
+            is_partitioned: !is_live,
         }
     }
 }

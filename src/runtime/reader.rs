@@ -13,6 +13,7 @@ use super::limits::Limits;
 use super::rings::Rings;
 use super::{Control, Settings};
 use crate::capture::{Bytes, Chunk, Cursor, Duplicates, Format, Input, ReadError, Stored, uninterrupted};
+use crate::data::time::{END, Interval};
 use crate::exec::Mark;
 
 /// How far the chunks being read may run ahead of the slowest worker.
@@ -35,6 +36,8 @@ pub struct Handover {
     pub duplicates: Option<Duplicates>,
     limits: Limits,
     latest: i64,
+    /// The lesser of the first two times, which is where the clock starts.
+    began: i64,
     pub ending: Option<ReadError>,
 }
 
@@ -104,6 +107,7 @@ impl<'a> Reader<'a> {
                 duplicates: settings.duplicates(),
                 limits: Limits::new(settings),
                 latest: 0,
+                began: END,
                 ending: None,
             }),
         })
@@ -200,6 +204,8 @@ impl<'a> Reader<'a> {
             None => runs.push(Run { end: chunk.frames.len(), weight: 1 }),
         }
         let (clock_before, first_ordinal) = (state.clock, state.packets);
+        let opening = chunk.frames.iter().take(2usize.saturating_sub(state.packets as usize));
+        state.began = opening.fold(state.began, |began, frame| began.min(frame.time));
         state.clock.pass(&extent);
         state.packets += chunk.frames.len() as u64;
         state.latest = state.latest.max(extent.latest);
@@ -209,12 +215,13 @@ impl<'a> Reader<'a> {
             watermark: state.clock.horizon(self.settings.lateness_ns),
             ordinal: state.packets as i64,
             is_last: false,
+            observed: if state.packets < 2 { Interval::ALWAYS } else { Interval { from: state.began, to: END } },
         };
         if is_stopped || claim.is_last || error.is_some() {
             state.ending = error.filter(|_| !is_at_limit).or_else(|| state.cursor.at_end().filter(|_| !is_stopped));
             self.control.set_end_of_input(state.latest);
             self.has_ended.store(true, SeqCst);
-            mark = Mark::FINAL;
+            mark = Mark { observed: Interval { from: state.began, to: state.clock.reached() }, ..Mark::FINAL };
         } else {
             self.turn.store(claim.index + 1, SeqCst);
         }

@@ -20,6 +20,7 @@ mod settings;
 mod shedding;
 #[cfg(target_os = "linux")]
 mod syslog;
+mod tables;
 mod times;
 mod traffic;
 mod wrapping;

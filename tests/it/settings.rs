@@ -46,7 +46,11 @@ fn the_full_example_has_a_working_key_for_every_flag() {
     // `write` needs a selection.
     let text = lines.join("\n").replace("[\"heavy_flows\"]", "[\"heavy_flows\", \"few.gsql\"]");
     let folder = Folder::with("all.toml", text.replace("select = [", "select = [\"few\", "));
-    folder.write("few.gsql", "SELECT len FROM ICMP");
+    folder.write("few.gsql", "TABLE customers; SELECT len FROM ICMP WHERE srcIP IN customers");
+    folder.write("customers.csv", "192.0.2.0/24");
+    ["GeoLite2-ASN.mmdb", "GeoLite2-Country.mmdb"]
+        .iter()
+        .for_each(|name| folder.write(name, crate::tables::database(&[])));
     check(&folder.path("all.toml"));
 }
 

@@ -1,0 +1,77 @@
+//! Rows that wait under their pane until it has ended, for the operators that must see them in order.
+
+use std::collections::BTreeMap;
+
+use super::operator::{Input, Operator, Outlook};
+use super::order::sort_rows;
+use crate::data::Batch;
+use crate::data::time::Interval;
+use crate::plan::{SortKey, Temporal};
+
+pub struct Waiting {
+    closes: Temporal,
+    order: Vec<SortKey>,
+    panes: BTreeMap<i64, Batch>,
+    bytes: usize,
+}
+
+impl Waiting {
+    /// With no `order`, a pane's rows leave as they came.
+    pub fn new(closes: Temporal, order: Vec<SortKey>) -> Waiting {
+        Waiting { closes, order, panes: BTreeMap::new(), bytes: 0 }
+    }
+
+    pub fn first(&self) -> Option<i64> {
+        self.panes.first_key_value().map(|(value, _)| *value)
+    }
+
+    /// A pane's rows, in order.
+    pub fn take(&mut self, value: i64) -> Batch {
+        let rows = self.panes.remove(&value).unwrap_or_default();
+        self.bytes -= rows.bytes();
+        if self.order.is_empty() || rows.len == 0 {
+            return rows;
+        }
+        let mut sorted = Batch::default();
+        sorted.gather(&rows.borrowed(), &sort_rows(&rows, &self.order));
+        sorted
+    }
+}
+
+/// It emits a whole pane at a time.
+impl Operator for Waiting {
+    fn accept(&mut self, input: Input) {
+        input.by_window(|value, rows| {
+            let pane = self.panes.entry(value).or_default();
+            self.bytes -= pane.bytes();
+            pane.append(input.columns, rows);
+            self.bytes += pane.bytes();
+        });
+    }
+
+    fn emit(&mut self, outlook: Outlook, out: &mut Batch) -> bool {
+        let first = self.first().map(|value| (value, self.closes.end_of(value)));
+        let Some((value, end)) = first.filter(|(_, end)| *end <= outlook.watermark) else { return false };
+        *out = Batch { times: Interval::closing(end), ..self.take(value) };
+        true
+    }
+
+    fn save(&mut self) -> Vec<(usize, Batch)> {
+        self.bytes = 0;
+        std::mem::take(&mut self.panes).into_values().map(|rows| (0, rows)).collect()
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn affordable_rows(&mut self, input: Input, share: usize) -> Vec<u32> {
+        let (share, mut affordable) = (share / self.panes.len().max(1), Vec::new());
+        input.by_window(|value, rows| {
+            if self.panes.get(&value).is_none_or(|pane| pane.bytes() <= share) {
+                affordable.extend(rows);
+            }
+        });
+        affordable
+    }
+}

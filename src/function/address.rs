@@ -1,0 +1,71 @@
+//! The functions of addresses and prefixes.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::rows::{cells, to_word};
+use super::{Call, Scalar, scalar};
+use crate::data::Type::{Address, Boolean, Integer, Prefix};
+use crate::data::address::{self, bounds, split_prefix, to_ip, with_prefix};
+use crate::data::{Cell, Column};
+use crate::table::{Fact, Geography};
+
+/// `address IN prefix`, where the prefix is no constant.
+pub const IS_WITHIN: Scalar = scalar(&["is_within"], &[Address, Prefix], Boolean, |a, out| {
+    to_word(a, out, |[address, prefix]| {
+        let ((network, length), address) = (split_prefix(prefix)?, to_ip(address)?);
+        Some(bounds(address, length).is_some_and(|(first, _)| first == network).into())
+    })
+});
+
+#[rustfmt::skip]
+pub const ALL: &[Scalar] = &[
+    scalar(&["prefix"], &[Address, Integer, Integer], Prefix, enclosing)
+        .doc("prefix(a, v4_bits [, v6_bits])", "The enclosing prefix; with one length, NULL for IPv6"),
+    scalar(&["prefix"], &[Address, Integer], Prefix, enclosing),
+    scalar(&["network"], &[Prefix], Address, network).doc("network(p)", "A prefix's first address"),
+    scalar(&["masklen", "prefix_length"], &[Prefix], Integer, |a, out| to_word(a, out, |[p]| Some(split_prefix(p)?.1.into())))
+        .doc("masklen(p)", "A prefix's length"),
+    scalar(&["family"], &[Address], Integer, |a, out| to_word(a, out, |[a]| Some(if a.word().is_some() { 4 } else { 6 })))
+        .doc("family(a)", "4 or 6"),
+    scalar(&["is_private"], &[Address], Boolean, |a, out| to_word(a, out, |[a]| Some(is_private(to_ip(a)?).into())))
+        .doc("is_private(a)", "Whether it is in 10/8, 172.16/12, 192.168/16 or fc00::/7"),
+    scalar(&["is_multicast"], &[Address], Boolean, |a, out| to_word(a, out, |[a]| Some(to_ip(a)?.is_multicast().into())))
+        .doc("is_multicast(a)", "Whether it is in 224/4 or ff00::/8"),
+];
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => v4.is_private(),
+        IpAddr::V6(v6) => v6.is_unique_local(),
+    }
+}
+
+fn enclosing(arguments: &[&Column], out: &mut Column) {
+    for row in 0..arguments[0].len() {
+        let pushed = to_ip(arguments[0].cell(row)).and_then(|address| {
+            let length = arguments.get(1 + usize::from(address.is_ipv6()))?.cell(row).word()?;
+            with_prefix(address, length.try_into().ok()?, |prefix| out.push(prefix))
+        });
+        if pushed.is_none() {
+            out.push(Cell::Null);
+        }
+    }
+}
+
+fn network(arguments: &[&Column], out: &mut Column) {
+    for row in 0..arguments[0].len() {
+        let first = split_prefix(arguments[0].cell(row)).map(|(first, _)| address::from_ip(first));
+        out.push(first.as_ref().map_or(Cell::Null, |first| first.cell()));
+    }
+}
+
+/// Looks a fact about each address up in the user's databases.
+pub fn geography(name: &str, fact: Fact, databases: Arc<Geography>) -> Call {
+    Call::new(name, move |arguments, out| {
+        for row in 0..arguments[0].len() {
+            let address = cells(arguments, row).and_then(|[address]| to_ip(address));
+            out.push(address.map_or(Cell::Null, |address| databases.look_up(fact, address)));
+        }
+    })
+}

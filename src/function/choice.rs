@@ -1,0 +1,68 @@
+//! The functions that choose among their arguments, which have one type, and that look at NULLs.
+
+use super::Call;
+use super::rows::MAX_TEXT_BYTES;
+use crate::data::{Cell, Column};
+
+pub const CASE: &str = "case";
+pub const COALESCE: &str = "coalesce";
+
+fn choose(name: &str, chosen: for<'a> fn(&[&'a Column], usize) -> Cell<'a>) -> Call {
+    Call::new(name, move |arguments, out| (0..arguments[0].len()).for_each(|row| out.push(chosen(arguments, row))))
+}
+
+/// Takes pairs of a condition and a value, and then the value for when none holds.
+pub fn case() -> Call {
+    Call::new(CASE, |arguments, out| {
+        let (pairs, [otherwise]) = arguments.as_chunks::<2>() else { return };
+        if out.ty.may_be_long() {
+            let chosen =
+                |row: usize| pairs.iter().find(|[when, _]| when.words[row] != 0).map_or(otherwise, |[_, then]| then);
+            return (0..otherwise.len()).for_each(|row| out.push(chosen(row).cell(row)));
+        }
+        // From the last to the first, with no branch on a condition.
+        out.words.clone_from(&otherwise.words);
+        out.nulls.clone_from(&otherwise.nulls);
+        for [when, then] in pairs.iter().rev() {
+            for ((word, &holds), &value) in out.words.iter_mut().zip(&when.words).zip(&then.words) {
+                *word = if holds != 0 { value } else { *word };
+            }
+            if then.has_nulls() || out.has_nulls() {
+                out.nulls.resize(out.words.len(), false);
+                for (row, (null, &holds)) in out.nulls.iter_mut().zip(&when.words).enumerate() {
+                    *null = std::hint::select_unpredictable(holds != 0, then.is_null(row), *null);
+                }
+            }
+        }
+    })
+}
+
+fn present<'a>(arguments: &[&'a Column], row: usize) -> impl Iterator<Item = Cell<'a>> {
+    arguments.iter().filter(move |column| !column.is_null(row)).map(move |column| column.cell(row))
+}
+
+pub fn coalesce() -> Call {
+    choose(COALESCE, |arguments, row| present(arguments, row).next().unwrap_or(Cell::Null))
+}
+
+pub fn least() -> Call {
+    choose("least", |arguments, row| present(arguments, row).min().unwrap_or(Cell::Null))
+}
+
+pub fn greatest() -> Call {
+    choose("greatest", |arguments, row| present(arguments, row).max().unwrap_or(Cell::Null))
+}
+
+/// Joins strings. If it `skips_nulls` they count as empty, and otherwise make the result NULL.
+pub fn concat(skips_nulls: bool) -> Call {
+    Call::new(if skips_nulls { "concat" } else { "||" }, move |arguments, out| {
+        let mut text = Vec::new();
+        for row in 0..arguments[0].len() {
+            let is_null = (!skips_nulls && arguments.iter().any(|column| column.is_null(row)))
+                || present(arguments, row).map(|cell| cell.bytes().len()).sum::<usize>() > MAX_TEXT_BYTES;
+            text.clear();
+            present(arguments, row).filter(|_| !is_null).for_each(|cell| text.extend(cell.bytes()));
+            out.push(if is_null { Cell::Null } else { Cell::Long(&text) });
+        }
+    })
+}

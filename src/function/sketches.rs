@@ -1,0 +1,48 @@
+//! The functions that read sketches, and those that prepare values for them.
+
+use super::rows::{floats, to_word};
+use super::{Call, Scalar, scalar};
+use crate::data::Type::{Float, Integer, SetSketch};
+use crate::data::{Cell, Column, float_to_word};
+use crate::sketch::{CountMin, Kmv, coarsen};
+
+#[rustfmt::skip]
+pub const ALL: &[Scalar] = &[
+    scalar(&["cardinality"], &[SetSketch], Integer, |a, out| to_word(a, out, |[set]| Some(Kmv::read(set.bytes()).cardinality().round() as i64)))
+        .doc("cardinality(s)", "The distinct values in a kmv sketch"),
+    scalar(&["jaccard"], &[SetSketch, SetSketch], Float, |a, out| compare(a, out, |_, share| float_to_word(share)))
+        .doc("jaccard(s1, s2)", "The share of the values in either set that are in both"),
+    scalar(&["overlap"], &[SetSketch, SetSketch], Integer, |a, out| compare(a, out, |size, share| Some((size * share).round() as i64)))
+        .doc("overlap(s1, s2)", "How many values are in both sets"),
+    scalar(&["union_size"], &[SetSketch, SetSketch], Integer, |a, out| compare(a, out, |size, _| Some(size.round() as i64)))
+        .doc("union_size(s1, s2)", "How many are in either"),
+];
+
+fn compare(arguments: &[&Column], out: &mut Column, result: fn(f64, f64) -> Option<i64>) {
+    to_word(arguments, out, |[a, b]| {
+        let (size, share) = Kmv::compare(a.bytes(), b.bytes());
+        result(size, share)
+    });
+}
+
+pub fn frequency() -> Call {
+    Call::new("frequency", |arguments, out| {
+        to_word(arguments, out, |[sketch, value]| CountMin::frequency(sketch.bytes(), value)?.try_into().ok());
+    })
+}
+
+pub fn coarsened() -> Call {
+    Call::new("coarse", |arguments, out| floats(arguments, out, |[x]| coarsen(x)))
+}
+
+/// Several values as one string, so that their combinations can be counted. NULL if any is.
+pub fn packed() -> Call {
+    Call::new("pack", |arguments, out| {
+        let mut bytes = Vec::new();
+        for row in 0..arguments[0].len() {
+            bytes.clear();
+            arguments.iter().for_each(|column| column.cell(row).write(&mut bytes));
+            out.push(if arguments.iter().any(|column| column.is_null(row)) { Cell::Null } else { Cell::Long(&bytes) });
+        }
+    })
+}

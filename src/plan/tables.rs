@@ -1,0 +1,147 @@
+//! The TABLEs of a plan. Looking a row up in one is an expression, so it runs in the low level and needs no stage.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::relation::{Named, Relation};
+use super::{Expr, made_unique, typing};
+use crate::data::{Cell, Type};
+use crate::function::Call;
+use crate::gsql::ast::Name;
+use crate::gsql::{Diagnostic, Source, Span};
+use crate::table::{Index, Table};
+
+#[derive(Default)]
+pub struct Tables(Vec<Arc<Loaded>>);
+
+pub struct Loaded {
+    pub name: String,
+    pub path: PathBuf,
+    table: Table,
+    /// By their column, and whether they match by prefix.
+    indexes: Mutex<HashMap<(usize, bool), Arc<Index>>>,
+}
+
+impl Tables {
+    pub fn declare(
+        &mut self,
+        (name, columns, file): (&Name, &[Name], Option<&Name>),
+        overrides: &[(String, String)],
+        sources: &[Source],
+    ) -> Result<(), Diagnostic> {
+        // A file's name starts at the folder of the query file that gives it.
+        let folder = Path::new(&sources[name.span.source].origin).parent().unwrap_or(Path::new(""));
+        let given = overrides.iter().rfind(|(known, _)| name.is(known)).map(|(_, path)| PathBuf::from(path));
+        let path = given.or(file.map(|file| folder.join(&file.text))).ok_or_else(|| {
+            Diagnostic::at(name.span, format!("the table `{}` has no file", name.text))
+                .help(format!("add `FROM 'file.csv'`, or give `--table {}=FILE`", name.text))
+        })?;
+        match self.find(name) {
+            // Several files may each declare what they use.
+            Some(known) if known.path == path && columns.iter().zip(&known.table.names).all(|(a, b)| a.is(b)) => {
+                return Ok(());
+            }
+            Some(_) => {
+                return Err(Diagnostic::at(name.span, format!("another table is already named `{}`", name.text)));
+            }
+            None => {}
+        }
+        let columns: Vec<String> = columns.iter().map(|column| column.text.clone()).collect();
+        let mut table = Table::read(&path, &columns).map_err(|reason| {
+            Diagnostic::at(file.unwrap_or(name).span, format!("cannot read the table {}: {reason}", path.display()))
+        })?;
+        table.names = made_unique(table.names);
+        self.0.push(Arc::new(Loaded { name: name.text.clone(), path, table, indexes: Mutex::default() }));
+        Ok(())
+    }
+
+    /// Refuses an override that no file declares, which would otherwise change nothing in silence.
+    pub fn check_declared(&self, overrides: &[(String, String)]) -> Result<(), Diagnostic> {
+        let unknown = overrides.iter().find(|(given, _)| !self.names().any(|name| name.eq_ignore_ascii_case(given)));
+        unknown.map_or(Ok(()), |(given, _)| {
+            Err(Diagnostic::general(format!("--table {given}: no TABLE has that name")).suggest(given, self.names()))
+        })
+    }
+
+    pub fn find(&self, name: &Name) -> Option<Arc<Loaded>> {
+        self.0.iter().find(|table| name.is(&table.name)).cloned()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|table| table.name.as_str())
+    }
+
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.0.iter().map(|table| table.path.clone()).collect()
+    }
+}
+
+impl Loaded {
+    pub fn relation(&self) -> Relation {
+        let names =
+            self.table.names.iter().zip(&self.table.columns).map(|(name, column)| Named::new(name.clone(), column.ty));
+        Relation { names: names.collect(), branches: Vec::new(), is_windowed: true }
+    }
+
+    fn index(&self, column: usize, value: &Expr) -> Arc<Index> {
+        let is_by_prefix = (value.ty(), self.table.columns[column].ty) == (Type::Address, Type::Prefix);
+        let mut indexes = self.indexes.lock().unwrap_or_else(PoisonError::into_inner);
+        indexes
+            .entry((column, is_by_prefix))
+            .or_insert_with(|| Arc::new(Index::new(&self.table, column, is_by_prefix)))
+            .clone()
+    }
+
+    /// The number of the row whose `column` equals the value or is its longest prefix, or else NULL.
+    fn row(&self, column: usize, value: Expr) -> Expr {
+        let index = self.index(column, &value);
+        let name = format!("row of {}.{}", self.name, self.table.names[column]);
+        Expr::call(Call::new(&name, move |values, out| index.find_all(values[0], out)), vec![value], Type::Integer)
+    }
+
+    /// The same for a join, which can take only one row.
+    pub fn only_row(&self, column: usize, value: Expr, span: Span) -> Result<Expr, Diagnostic> {
+        if let Some([first, second]) = self.index(column, &value).conflict {
+            let (path, name) = (self.path.display(), &self.table.names[column]);
+            return Err(Diagnostic::at(
+                span,
+                format!("lines {first} and {second} of {path} have the same {name}, and differ"),
+            )
+            .help("a join takes one row of a table, so keep one of them"));
+        }
+        Ok(self.row(column, value))
+    }
+
+    /// A column's value in the row with that number.
+    pub fn cell(self: &Arc<Self>, column: usize, row: Expr) -> Expr {
+        let (own, name) = (self.clone(), format!("{}.{}", self.name, self.table.names[column]));
+        let fetch = Call::new(&name, move |rows, out| {
+            let cell = |at: usize| {
+                rows[0].cell(at).word().map_or(Cell::Null, |row| own.table.columns[column].cell(row as usize))
+            };
+            (0..rows[0].len()).for_each(|at| out.push(cell(at)));
+        });
+        Expr::call(fetch, vec![row], self.table.columns[column].ty)
+    }
+
+    /// `value IN table`, which is the first column that the value can be in, or `value IN table.column`.
+    pub fn holds(&self, value: Expr, column: Option<&Name>, span: Span) -> Result<Expr, Diagnostic> {
+        let Table { names, columns, .. } = &self.table;
+        let suits =
+            |&at: &usize| columns[at].ty == value.ty() || (value.ty(), columns[at].ty) == (Type::Address, Type::Prefix);
+        let found = (0..names.len()).filter(|&at| column.is_none_or(|name| name.is(&names[at]))).find(suits);
+        let at = found.ok_or_else(|| {
+            let all: Vec<String> =
+                names.iter().zip(columns).map(|(name, column)| format!("{name} ({})", column.ty)).collect();
+            let which = column.map_or(String::new(), |name| format!(" `{}`", name.text));
+            Diagnostic::at(
+                span,
+                format!("the table `{}` has no column{which} that {} can be in", self.name, value.ty().described()),
+            )
+            .help(format!("it has {}", all.join(", ")))
+        })?;
+        let is_found = typing::is_not_null(self.row(at, value.clone()));
+        Ok(typing::only_if(typing::is_not_null(value), is_found))
+    }
+}

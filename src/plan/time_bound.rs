@@ -1,0 +1,138 @@
+//! Finds what bounds a join in time: an equality of temporal columns, or a band between two.
+
+use super::graph::Graph;
+use super::join::Part;
+use super::{Expr, Kind, Op, Temporal};
+use crate::data::Type;
+use crate::data::arithmetic::{Arithmetic, Comparison};
+use crate::gsql::Diagnostic;
+use crate::gsql::ast::Name;
+
+/// No band is wider, so that its arithmetic cannot overflow.
+const FURTHEST: i128 = 1 << 61;
+
+pub enum TimeBound {
+    /// With the place of the condition that says so. Two results of the whole input need none.
+    Equal { pair: [Expr; 2], condition: Option<usize> },
+    /// The right's value is at least `least` and at most `most` over the left's.
+    Band { pair: [Expr; 2], least: i64, most: i64 },
+}
+
+/// Reads a condition as an equality between the two parts.
+pub fn equality(sides: [&Part; 2], condition: &Expr) -> Option<[Expr; 2]> {
+    let Kind::Apply(Op::Compare(Comparison::Equal), operands) = condition.kind() else { return None };
+    let is_of = |side: usize, expr: &Expr| sides[side].owns(expr) && expr.value().is_none();
+    let between = |a: &Expr, b: &Expr| (is_of(0, a) && is_of(1, b)).then(|| [a.clone(), b.clone()]);
+    between(&operands[0], &operands[1]).or_else(|| between(&operands[1], &operands[0]))
+}
+
+fn temporals(graph: &Graph, sides: [&Part; 2], pair: &[Expr; 2]) -> Option<[Temporal; 2]> {
+    Some([graph.temporal(&sides[0].rows, &pair[0])?, graph.temporal(&sides[1].rows, &pair[1])?])
+}
+
+/// Adds up an expression as signed terms and a constant.
+fn linear(expr: &Expr, sign: i128, terms: &mut Vec<(Expr, i128)>) -> i128 {
+    match (expr.whole(), expr.as_arithmetic().filter(|_| expr.ty() != Type::Float)) {
+        (Some(constant), _) => sign * i128::from(constant),
+        (_, Some((Arithmetic::Add, a, b))) => linear(a, sign, terms) + linear(b, sign, terms),
+        (_, Some((Arithmetic::Subtract, a, b))) => linear(a, sign, terms) + linear(b, -sign, terms),
+        _ => {
+            terms.push((expr.clone(), sign));
+            0
+        }
+    }
+}
+
+/// Reads a condition as a bound, or two, on the right's value less the left's.
+fn difference(sides: [&Part; 2], condition: &Expr) -> Option<([Expr; 2], [Option<i128>; 2])> {
+    let Kind::Apply(Op::Compare(op), operands) = condition.kind() else { return None };
+    let mut terms = Vec::new();
+    let constant = linear(&operands[0], 1, &mut terms) + linear(&operands[1], -1, &mut terms);
+    // These are bounds on the sum of the terms.
+    let mut bounds = match op {
+        Comparison::Equal => [Some(-constant); 2],
+        Comparison::Less => [None, Some(-constant - 1)],
+        Comparison::LessOrEqual => [None, Some(-constant)],
+        Comparison::Greater => [Some(1 - constant), None],
+        Comparison::GreaterOrEqual => [Some(-constant), None],
+        Comparison::NotEqual => return None,
+    };
+    let negated = |[least, most]: [Option<i128>; 2]| [most, least].map(|bound| bound.map(|bound| -bound));
+    if let [(only, sign)] = terms.clone().as_slice() {
+        let most = if *sign > 0 { bounds } else { negated(bounds) }[1]?;
+        terms.clear();
+        let constant = linear(&only.operands_of("abs")?[0], 1, &mut terms);
+        bounds = [Some(-most - constant), Some(most - constant)];
+    }
+    terms.sort_by_key(|(term, _)| sides[1].owns(term));
+    let [(left, left_sign), (right, sign)] = <[_; 2]>::try_from(terms).ok()?;
+    (sides[0].owns(&left) && sides[1].owns(&right) && left_sign == -sign)
+        .then(|| ([left, right], if sign > 0 { bounds } else { negated(bounds) }))
+}
+
+/// What bounds the join most tightly.
+pub fn find(graph: &Graph, sides: [&Part; 2], conditions: &[Expr]) -> Option<TimeBound> {
+    let length =
+        |pair: &[Expr; 2]| temporals(graph, sides, pair).filter(|[a, b]| a.has_pace_of(b)).map(|[a, _]| a.length());
+    let equalities = conditions.iter().enumerate().filter_map(|(at, condition)| {
+        let pair = equality(sides, condition)?;
+        Some((length(&pair)?, TimeBound::Equal { pair, condition: Some(at) }))
+    });
+    let differences: Vec<_> = conditions.iter().filter_map(|condition| difference(sides, condition)).collect();
+    let bands = differences.iter().filter_map(|(pair, _)| {
+        let bounds = |end: usize| {
+            differences.iter().filter(|(other, _)| other == pair).filter_map(move |(_, bounds)| bounds[end])
+        };
+        let [least, most] = [bounds(0).max()?, bounds(1).min()?];
+        let is_sane = least.abs().max(most.abs()) < FURTHEST;
+        Some((
+            length(pair).filter(|_| is_sane)?,
+            TimeBound::Band { pair: pair.clone(), least: least as i64, most: most as i64 },
+        ))
+    });
+    let is_whole = |part: &Part| {
+        part.rows
+            .branches
+            .iter()
+            .all(|branch| branch.origin.stage().is_some_and(|stage| graph.stages[stage].closes.is_never()))
+    };
+    let whole = || {
+        sides
+            .into_iter()
+            .all(is_whole)
+            .then(|| TimeBound::Equal { pair: [Expr::integer(0), Expr::integer(0)], condition: None })
+    };
+    equalities
+        .min_by_key(|(length, _)| *length)
+        .or_else(|| bands.min_by_key(|(length, _)| *length))
+        .map(|(_, bound)| bound)
+        .or_else(whole)
+}
+
+/// Says why there is no bound, and how to add one.
+pub fn missing(graph: &Graph, names: [&Name; 2], sides: [&Part; 2], conditions: &[Expr]) -> Diagnostic {
+    let pairs = conditions
+        .iter()
+        .filter_map(|condition| equality(sides, condition).or_else(|| Some(difference(sides, condition)?.0)));
+    let compared: Vec<_> = pairs.filter_map(|pair| temporals(graph, sides, &pair)).collect();
+    if compared.iter().any(|[a, b]| !a.has_pace_of(b)) {
+        return Diagnostic::at(names[1].span, "this join equates times in different units, which drift apart for ever")
+            .help("divide the finer one until both count windows of the same length");
+    }
+    let error = Diagnostic::at(names[1].span, "this join has no bound on time, so it would keep every row for ever");
+    let example = sides.map(|part| {
+        let mut temporal =
+            part.owned.iter().filter(|&&index| graph.temporal(&part.rows, &part.rows.column(index)).is_some());
+        temporal.next().map(|&index| &part.rows.names[index].name)
+    });
+    error.help(match example {
+        [Some(left), Some(right)] if compared.is_empty() => {
+            format!("equate two time columns, as in `{left} = {right}`, or give a band, as in `{right} BETWEEN {left} AND {left} + 5`")
+        }
+        [Some(left), Some(right)] => format!("bound it at both ends, as in `{right} BETWEEN {left} AND {left} + 5`"),
+        _ => {
+            let lacking = &names[usize::from(example[0].is_some())].text;
+            format!("`{lacking}` has no time column; group it by `time/60 AS tb`, select `tb`, and equate that")
+        }
+    })
+}
