@@ -3,6 +3,7 @@
 //! In a `console` block, a line that begins with `$ ` is a shell command, continued by lines that
 //! begin with `> `. The lines after it are what it prints, standard error last, with `[exit N]` if it
 //! fails. `WIREQL_BLESS=1` rewrites them. The commands of one file share a folder that holds `demo.pcap`.
+//! A `sql` block is run on that too, and must succeed.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -55,6 +56,9 @@ fn check(pages: Vec<PathBuf>) {
     for path in pages {
         let page = std::fs::read_to_string(&path).unwrap();
         let replayed = replay(&page);
+        for query in page.split("```sql\n").skip(1).filter_map(|rest| rest.split("```").next()) {
+            Folder::with("demo.pcap", pcap(&planted())).run("query -r demo.pcap", &[query]);
+        }
         commands += replayed.matches("\n$ ").count();
         if std::env::var_os("WIREQL_BLESS").is_some() {
             std::fs::write(&path, &replayed).unwrap();
