@@ -25,6 +25,8 @@ mod sieve;
 mod slots;
 mod summary;
 mod table;
+#[cfg(test)]
+mod tests;
 mod top;
 mod waiting;
 

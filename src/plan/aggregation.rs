@@ -274,7 +274,8 @@ fn by_temporal_key(graph: &Graph, rows: &Relation, keys: &[&Expr], asked: &Asked
             return error(format!("`early` must divide the window, which is {}", format_duration(temporal.length())));
         }
         columns.insert(0, time.floored_to(*period));
-        end = Expr::column(0, Type::Timestamp).later_by(*period);
+        // Rows that are themselves windows may cover more than the period.
+        end = Expr::column(0, Type::Timestamp).later_by(graph.closes(rows, time).length().max(*period));
     }
     Ok(Draft {
         closes: graph.closes(rows, &columns[0]),

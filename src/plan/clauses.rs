@@ -103,7 +103,7 @@ fn bind_on<'a>(binder: &mut Binder<'a>, inputs: &'a [Input<'a>]) -> Result<Vec<E
     let mut column = |input: &Input, name: &Name| binder.column(Some(&input.syntax.qualifier), name, Clause::Where);
     let mut bands = vec![([column(left, name)?, column(right, name)?], range)];
     if left.rows.is_of_packets() && right.rows.is_of_packets() {
-        // The match must have come first. The exact times say no more than that, and spare a search.
+        // The match must have come first, by its exact time too: that band spares a search of the whole second.
         let exact = Name { text: "time_ns".into(), ..name.clone() };
         let exact = column(left, &exact).and_then(|left| Ok([left, column(right, &exact)?])).ok();
         let unit = binder.temporal(&bands[0].0[0]).map(|temporal| temporal.length());

@@ -179,7 +179,11 @@ impl Graph {
             let temporal = self.temporal_at(branch.origin, &expr, false)?;
             let ((base, offset), (window_base, window_offset)) = (split_offset(&expr), split_offset(&window));
             let key = self.temporal_at(branch.origin, &window, false).unwrap_or_else(Temporal::never);
-            Some(if base == window_base { closes.plus(offset - window_offset) } else { temporal.held(&key, closes) })
+            Some(if base == window_base {
+                temporal.delayed_to(&closes.plus(offset - window_offset))
+            } else {
+                temporal.held(&key, closes)
+            })
         };
         let temporal = Temporal::of_all(feed.rows.branches.iter().map(of_branch), Temporal::either);
         ColumnShape { temporal, ..ColumnShape::new(name, self.key_shape(feed.rows, &feed.columns[index])) }

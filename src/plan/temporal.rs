@@ -34,6 +34,8 @@ enum Shape {
     Both(Temporal, Temporal),
     /// A column that is now the one and now the other.
     Either(Temporal, Temporal),
+    /// A column that is the first, and whose rows come only when they would for the second.
+    Delayed(Temporal, Temporal),
     /// A column whose rows a stage holds, filed under `key`, until `closes` says that key has ended.
     Held {
         column: Temporal,
@@ -50,7 +52,7 @@ impl Temporal {
             | Shape::Multiply(inner, _)
             | Shape::Divide(inner, _)
             | Shape::FloorDivide(inner, _) => inner.steps,
-            Shape::Both(a, b) | Shape::Either(a, b) => a.steps + b.steps,
+            Shape::Both(a, b) | Shape::Either(a, b) | Shape::Delayed(a, b) => a.steps + b.steps,
             Shape::Held { column, key, closes } => column.steps + key.steps + closes.steps,
         };
         Temporal { shape: Arc::new(shape), steps }
@@ -113,9 +115,25 @@ impl Temporal {
 
     /// The key of a join that equates the two.
     pub fn both(&self, other: &Temporal) -> Temporal {
-        match (self.split_offset(), other.split_offset()) {
+        let (own, other) = (self.timing(), other.timing());
+        self.delayed_to(&match (own.split_offset(), other.split_offset()) {
             ((a, x), (b, y)) if a == b => a.plus(x.min(y)),
-            _ => Temporal::new(Shape::Both(self.clone(), other.clone())),
+            _ => Temporal::new(Shape::Both(own, other)),
+        })
+    }
+
+    /// This column, with its rows coming when those of the other would.
+    pub fn delayed_to(&self, other: &Temporal) -> Temporal {
+        let (own, timing) = (self.undelayed(), other.timing());
+        if own == timing { own } else { Temporal::new(Shape::Delayed(own, timing)) }
+    }
+
+    /// What tells when its rows come.
+    fn timing(&self) -> Temporal {
+        match &*self.shape {
+            Shape::Delayed(_, timing) => timing.clone(),
+            Shape::Add(inner, n) => inner.timing().plus(*n),
+            _ => self.clone(),
         }
     }
 
@@ -141,7 +159,10 @@ impl Temporal {
     pub fn undelayed(&self) -> Temporal {
         Temporal::new(match &*self.shape {
             Shape::Never | Shape::Time => return self.clone(),
-            Shape::Both(first, _) | Shape::Either(first, _) | Shape::Held { column: first, .. } => {
+            Shape::Both(first, _)
+            | Shape::Either(first, _)
+            | Shape::Delayed(first, _)
+            | Shape::Held { column: first, .. } => {
                 return first.undelayed();
             }
             Shape::Add(inner, n) => Shape::Add(inner.undelayed(), *n),
@@ -231,6 +252,7 @@ impl Temporal {
             Shape::Add(inner, _)
             | Shape::Both(inner, _)
             | Shape::Either(inner, _)
+            | Shape::Delayed(inner, _)
             | Shape::Held { column: inner, .. } => inner.pace(),
         }
     }
@@ -246,7 +268,7 @@ impl Temporal {
             Shape::FloorDivide(inner, n) => inner.peak(watermark).div_euclid(*n),
             Shape::Both(a, b) => a.peak(watermark).min(b.peak(watermark)),
             Shape::Either(a, b) => a.peak(watermark).max(b.peak(watermark)),
-            Shape::Held { column, .. } => column.peak(watermark),
+            Shape::Delayed(_, column) | Shape::Held { column, .. } => column.peak(watermark),
         }
     }
 
@@ -261,6 +283,7 @@ impl Temporal {
                 inner.end(value.saturating_mul(*n).saturating_add(n - 1))
             }
             Shape::Both(a, b) | Shape::Either(a, b) => a.end(value).max(b.end(value)),
+            Shape::Delayed(_, timing) => timing.end(value),
             Shape::Held { column, key, closes } => closes.end(key.peak(column.end(value))),
         }
     }

@@ -1,8 +1,13 @@
 //! The engine against the naive evaluator, on seeded random traffic, however the engine is tuned.
 
+use serde_json::Value;
+
 use crate::command::Folder;
-use crate::naive::{self, Clock, Expr, Query};
-use crate::random_queries::{self, binary, column, integer};
+use crate::naive::expr::Expr;
+use crate::naive::group::Grouping;
+use crate::naive::{self, Clock, Join, Query};
+use crate::random_queries;
+use crate::random_queries::expr::{aggregate, binary, column, integer};
 use crate::traffic::{Packet, Random, SECOND, START, pcap, pcapng};
 
 const TUNINGS: [&str; 4] = [
@@ -34,7 +39,10 @@ fn check(queries: &[Query], printed: &[&str], packets: &[Packet], lateness: &str
     folder.write("in.pcap", pcap(packets));
     folder.write("in.pcapng", pcapng(packets));
     let lateness_ns = lateness.strip_suffix('s').map_or(i64::MAX, |seconds| seconds.parse::<i64>().unwrap() * SECOND);
-    let expected = naive::run(queries, printed, packets, lateness_ns);
+    let unordered = |row: &Value| queries.iter().any(|query| query.is_unordered && row["query"] == query.name);
+    let settle = |rows: &mut Vec<Value>| rows.sort_by_cached_key(|row| unordered(row).then(|| row.to_string()));
+    let mut expected = naive::run(queries, printed, packets, lateness_ns);
+    settle(&mut expected);
     let outputs = TUNINGS.map(|tuning| {
         let flags = format!("run queries.gsql --lateness {lateness} --select {} {tuning}", printed.join(" --select "));
         let done = folder.start(&flags, &[]).finish();
@@ -43,6 +51,7 @@ fn check(queries: &[Query], printed: &[&str], packets: &[Packet], lateness: &str
         // The naive evaluator knows values only. The marks must still be the same under every tuning.
         let marks = rows.iter_mut().filter_map(|row| row.as_object_mut()?.remove("quality")).count();
         assert!(marks == 0 || done.packets("late") > 0, "{label}: a row is not exact, though no packet was late");
+        settle(&mut rows);
         let wrong = (0..rows.len().max(expected.len())).find(|&at| rows.get(at) != expected.get(at));
         if let Some(at) = wrong {
             panic!("{label}: {flags}\n{text}row {at} is {:?}\nand not {:?}", rows.get(at), expected.get(at));
@@ -56,22 +65,28 @@ fn check(queries: &[Query], printed: &[&str], packets: &[Packet], lateness: &str
 #[test]
 fn the_heavy_flow_queries_agree() {
     let same = |name: &str| (column(name), name.to_owned());
+    let by = |keys| Some(Grouping { keys, ..Grouping::default() });
     let minutes = |expr: Expr, lag| Clock { column: expr, period: 60, lag };
     let (minute, before) = (binary(column("time"), "/", integer(60)), binary(column("b.tb"), "+", integer(1)));
     let flows = Query {
         name: "flows".into(),
         from: vec!["TCP".into()],
-        windows: vec![minutes(minute.clone(), 0)],
-        group_by: Some(vec![(minute, "tb".into()), same("srcIP"), same("destIP")]),
-        select: vec![same("tb"), same("srcIP"), same("destIP"), (Expr::Aggregate("count", None), "cnt".into())],
+        windows: vec![minutes(minute, 0)],
+        grouping: by(vec![same("srcIP"), same("destIP")]),
+        select: vec![
+            (column("w"), "tb".into()),
+            same("srcIP"),
+            same("destIP"),
+            (aggregate("count(*)", []), "cnt".into()),
+        ],
         ..Query::default()
     };
     let heavy_flows = Query {
         name: "heavy_flows".into(),
         from: vec!["flows".into()],
         windows: vec![minutes(column("tb"), 0)],
-        group_by: Some(vec![same("tb"), same("srcIP")]),
-        select: vec![same("tb"), same("srcIP"), (Expr::Aggregate("max", Some(column("cnt").into())), "most".into())],
+        grouping: by(vec![same("srcIP")]),
+        select: vec![(column("w"), "tb".into()), same("srcIP"), (aggregate("max({})", [column("cnt")]), "most".into())],
         ..Query::default()
     };
     let select = [("a.tb", "tb"), ("a.srcIP", "srcIP"), ("a.most", "now"), ("b.most", "before")];
@@ -79,7 +94,11 @@ fn the_heavy_flow_queries_agree() {
         name: "flow_pairs".into(),
         from: vec!["heavy_flows".into(); 2],
         windows: vec![minutes(column("a.tb"), 0), minutes(before.clone(), -60)],
-        conditions: vec![binary(column("a.srcIP"), "=", column("b.srcIP")), binary(column("a.tb"), "=", before)],
+        join: Some(Join {
+            kind: "INNER",
+            on: vec![binary(column("a.srcIP"), "=", column("b.srcIP")), binary(column("a.tb"), "=", before)],
+            ..Join::default()
+        }),
         select: select.map(|(source, name)| (column(source), name.into())).into(),
         ..Query::default()
     };
@@ -95,7 +114,7 @@ fn the_heavy_flow_queries_agree() {
 /// `WIREQL_SEEDS=100..5000` tries more, and `WIREQL_SEEDS=7..8` replays one.
 #[test]
 fn random_queries_agree() {
-    let seeds = std::env::var("WIREQL_SEEDS").unwrap_or("0..100".into());
+    let seeds = std::env::var("WIREQL_SEEDS").unwrap_or("0..300".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let mut rows = 0;
     for seed in first.parse().unwrap()..end.parse().unwrap() {
