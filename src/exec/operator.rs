@@ -92,8 +92,8 @@ pub fn build(stage: &Stage, shard: usize, context: &Context) -> Box<dyn Operator
         Operation::Aggregate(grouping) => sequel::build(stage, grouping, shard, context),
         Operation::Join(joining) => Box::new(Join::new(stage, joining, context)),
         Operation::Over(analysis) => Box::new(Over::new(stage, analysis, context)),
-        Operation::Top { order, limit } => {
-            Box::new(Top::new(order.clone(), *limit, stage.closes.clone(), context.batch_rows))
+        Operation::Top { order, limit, window } => {
+            Box::new(Top::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows))
         }
     }
 }

@@ -192,9 +192,8 @@ impl StageState {
     }
 
     fn lose(&mut self, loss: Loss) {
-        if loss.times.from < loss.times.to {
-            self.losses.add(loss);
-        }
+        // One that ends before it begins spoils no window of its own, but may be in a later row's history.
+        self.losses.add(loss);
         self.outlet.lose(loss);
     }
 

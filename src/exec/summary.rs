@@ -228,13 +228,14 @@ impl Recipe {
                 let count = if reading == Reading::Average { counts.len() as u64 } else { 1 };
                 quotient(words().map(i128::from).sum(), count, result).map_or(Cell::Null, Cell::Word)
             }
-            Reading::Percentile { fraction, interpolates: false } => {
+            Reading::Percentile { fraction, interpolates: false, descends } => {
                 // Counting from the top keeps 0.7 of 10 from being taken for a little over 7.
                 let above = (counts.total as f64 - fraction * counts.total as f64) as u64;
-                counts.ranked([counts.total.saturating_sub(above).saturating_sub(1)])[0]
+                let place = counts.total.saturating_sub(above).saturating_sub(1);
+                counts.ranked([if descends { counts.total.saturating_sub(place + 1) } else { place }])[0]
             }
-            Reading::Percentile { fraction, .. } => {
-                let place = fraction * counts.total.saturating_sub(1) as f64;
+            Reading::Percentile { fraction, descends, .. } => {
+                let place = if descends { 1.0 - fraction } else { fraction } * counts.total.saturating_sub(1) as f64;
                 let [Cell::Word(low), Cell::Word(high)] = counts.ranked([place as u64, place.ceil() as u64]) else {
                     return Cell::Null;
                 };

@@ -19,17 +19,20 @@ pub struct Top {
     limit: usize,
     closes: Temporal,
     batch_rows: usize,
-    /// By their ends.
-    open: BTreeMap<i64, Window>,
+    /// The column that tells apart the windows that end at once.
+    window: Option<usize>,
+    /// By their ends, and then by that.
+    open: BTreeMap<(i64, i64), Window>,
     bytes: usize,
 }
 
 impl Top {
-    pub fn new(order: Vec<SortKey>, limit: u64, closes: Temporal, batch_rows: usize) -> Top {
+    pub fn new(order: Vec<SortKey>, limit: u64, window: Option<usize>, closes: Temporal, batch_rows: usize) -> Top {
         Top {
             order,
             limit: limit.try_into().unwrap_or(usize::MAX),
             closes,
+            window,
             batch_rows,
             open: BTreeMap::new(),
             bytes: 0,
@@ -49,19 +52,23 @@ fn cut(batch: &mut Batch, order: &[SortKey], limit: usize) {
 
 impl Operator for Top {
     fn accept(&mut self, input: Input) {
-        let batch = &mut self.open.entry(self.closes.end_at(input.times.from)).or_default().rows;
-        self.bytes -= batch.bytes();
-        batch.append(input.columns, input.rows);
-        // Waiting for twice the limit makes the cost of cutting constant for each row.
-        if batch.len > self.limit.saturating_mul(2).max(self.batch_rows) {
-            cut(batch, &self.order, self.limit);
+        let window = |row: &u32| self.window.map_or(0, |at| input.columns[at].words[*row as usize]);
+        for rows in input.rows.chunk_by(|a, b| window(a) == window(b)) {
+            let batch =
+                &mut self.open.entry((self.closes.end_at(input.times.from), window(&rows[0]))).or_default().rows;
+            self.bytes -= batch.bytes();
+            batch.append(input.columns, rows);
+            // Waiting for twice the limit makes the cost of cutting constant for each row.
+            if batch.len > self.limit.saturating_mul(2).max(self.batch_rows) {
+                cut(batch, &self.order, self.limit);
+            }
+            self.bytes += batch.bytes();
         }
-        self.bytes += batch.bytes();
     }
 
     fn emit(&mut self, Outlook { watermark, .. }: Outlook, out: &mut Batch) -> bool {
-        while let Some(mut entry) = self.open.first_entry().filter(|entry| *entry.key() <= watermark) {
-            let (end, window) = (*entry.key(), entry.get_mut());
+        while let Some(mut entry) = self.open.first_entry().filter(|entry| entry.key().0 <= watermark) {
+            let (end, window) = (entry.key().0, entry.get_mut());
             self.bytes -= window.rows.bytes();
             cut(&mut window.rows, &self.order, self.limit);
             let rows: Vec<u32> =

@@ -18,6 +18,14 @@ pub const IS_WITHIN: Scalar = scalar(&["is_within"], &[Address, Prefix], Boolean
     })
 });
 
+/// `prefix IN prefix`.
+pub const IS_SUBNET: Scalar = scalar(&["is_subnet"], &[Prefix, Prefix], Boolean, |a, out| {
+    to_word(a, out, |[inner, outer]| {
+        let ((address, own_length), (network, length)) = (split_prefix(inner)?, split_prefix(outer)?);
+        Some((own_length >= length && bounds(address, length).is_some_and(|(first, _)| first == network)).into())
+    })
+});
+
 #[rustfmt::skip]
 pub const ALL: &[Scalar] = &[
     scalar(&["prefix"], &[Address, Integer, Integer], Prefix, enclosing)

@@ -53,7 +53,7 @@ pub static SCALARS: [(&str, &[Scalar]); 5] = [
     ("Sketches", sketches::ALL),
 ];
 
-pub use address::{IS_WITHIN, geography};
+pub use address::{IS_SUBNET, IS_WITHIN, geography};
 pub use sketches::{coarsened, frequency, packed};
 
 /// A kernel, with whatever it was made from. Calls with one name and the same operands are the same.

@@ -35,14 +35,14 @@ pub fn coarsened() -> Call {
     Call::new("coarse", |arguments, out| floats(arguments, out, |[x]| coarsen(x)))
 }
 
-/// Several values as one string, so that their combinations can be counted. NULL if any is.
+/// Several values as one string, so that their combinations can be counted.
 pub fn packed() -> Call {
     Call::new("pack", |arguments, out| {
         let mut bytes = Vec::new();
         for row in 0..arguments[0].len() {
             bytes.clear();
             arguments.iter().for_each(|column| column.cell(row).write(&mut bytes));
-            out.push(if arguments.iter().any(|column| column.is_null(row)) { Cell::Null } else { Cell::Long(&bytes) });
+            out.push(Cell::Long(&bytes));
         }
     })
 }

@@ -174,7 +174,9 @@ impl Lexer<'_> {
     fn address(&self, length: usize) -> Lexed {
         let text = &self.rest()[..length];
         let value = address::parse(text).ok_or_else(|| {
-            let is_cast = text.contains("::") && text.ends_with(|c: char| c.is_alphabetic() && !c.is_ascii_hexdigit());
+            let is_cast = text
+                .split_once("::")
+                .is_some_and(|(_, after)| after.contains(|c: char| c.is_alphabetic() && !c.is_ascii_hexdigit()));
             let help = if is_cast {
                 "a cast is written `CAST(x AS float)`"
             } else {
@@ -194,7 +196,10 @@ impl Lexer<'_> {
         }
         let text = rest[..length].replace('_', "");
         // Gigascope's marks of width.
-        let digits = ["ULL", "UL", "LL"].iter().find_map(|mark| text.strip_suffix(mark)).unwrap_or(&text);
+        let digits = ["ULL", "UL", "LL"]
+            .iter()
+            .find_map(|mark| text.strip_suffix(mark).or(text.strip_suffix(&mark.to_lowercase())))
+            .unwrap_or(&text);
         let value = if hex {
             i64::from_str_radix(&text[2..], 16).ok().map(Value::integer)
         } else if digits.bytes().all(|b| b.is_ascii_digit()) {

@@ -34,7 +34,7 @@ const NOT_AN_ALIAS: [&str; 16] = [
 ];
 
 /// What GSQL lacks and deserves a better answer than "unexpected", each with the nearest that it has.
-const UNSUPPORTED: [(&str, &str); 9] = [
+const UNSUPPORTED: [(&str, &str); 13] = [
     ("SUPERGROUP", "aggregate the groups in a second query, or with OVER (PARTITION BY ...)"),
     ("CLEANING_WHEN", "top_k and heavy_hitters keep the largest groups in bounded memory, and --budget samples"),
     ("CLEANING_BY", "top_k and heavy_hitters keep the largest groups in bounded memory, and HAVING drops groups"),
@@ -43,6 +43,10 @@ const UNSUPPORTED: [(&str, &str); 9] = [
     ("EXCEPT", "LEFT JOIN the two on their window and their columns, and keep the rows where the second IS NULL"),
     ("NATURAL", "name the columns with USING"),
     ("EXISTS", "join on a window, or use FILTER_JOIN"),
+    ("SEMI", "FILTER_JOIN gives each row that has a match, once"),
+    ("ANTI", "LEFT JOIN the two, and keep the rows where the second IS NULL"),
+    ("ASOF", "join on a band of time, and keep the nearest with QUALIFY"),
+    ("GROUPS", "a frame counts ROWS, or a RANGE of ORDER BY's key"),
     ("CLEAR", "an alert is one message for each row"),
 ];
 

@@ -2,6 +2,7 @@
 
 use super::Diagnostic;
 use super::ast::{Aliased, Common, Expr, GroupItem, Input, Name, OrderItem, Reads, Select, SelectItem};
+use super::lexer::Kind;
 use super::parser::{Parsed, Parser};
 
 /// How deep queries may stand within each other. Planning recurses, so this bounds the stack.
@@ -149,7 +150,7 @@ impl Parser<'_> {
             usize::from(is_rollup || is_cube || is("GROUPING_SETS"))
         };
         if words == 0 {
-            return Ok(GroupItem { keys: vec![self.aliased()?], sets: vec![vec![0]] });
+            return self.group_unit().map(|keys| GroupItem { sets: vec![(0..keys.len()).collect()], keys });
         }
         self.take(words);
         let (mut keys, mut units) = (Vec::new(), Vec::new());
@@ -178,7 +179,10 @@ impl Parser<'_> {
             self.take(2);
             return Ok(Vec::new());
         }
-        let ends_unit = |after: usize| self.sees_at(after, ",") || self.sees_at(after, ")");
+        let ends_unit = |after: usize| {
+            [",", ")", ";", "HAVING", "ORDER", "LIMIT"].iter().any(|next| self.sees_at(after, next))
+                || *self.peek(after) == Kind::End
+        };
         if self.after_brackets().is_some_and(ends_unit) {
             self.bracketed(Self::aliased)
         } else {

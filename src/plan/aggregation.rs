@@ -10,10 +10,10 @@ use super::relation::{Named, Relation};
 use super::{
     Aggregate, AggregateKind, ColumnShape, Expr, Grouping, Hop, KeyShape, Life, Op, Operation, Temporal, typing,
 };
-use crate::data::arithmetic::Comparison;
+use crate::data::arithmetic::{Arithmetic, Comparison};
 use crate::data::time::{END, SECOND, START, format_duration};
 use crate::data::{Quality, Type, Value};
-use crate::gsql::ast::Select;
+use crate::gsql::ast::{Name, Select};
 use crate::gsql::{Diagnostic, Span};
 
 /// The most windows in a row that a group is given empty, so that a gap of years costs no time.
@@ -85,6 +85,16 @@ pub fn plan(
 ) -> Result<Relation, Diagnostic> {
     let Clauses { gathered, having, closing, qualify, results, sets, .. } = clauses;
     let (keys, calls) = (&gathered.keys, &gathered.aggregates);
+    let uses_window = |expr: &Expr| expr.columns().contains(&stand_in::WINDOW_KEY);
+    if let Some(windowing) =
+        gathered.windowing.as_ref().filter(|_| calls.iter().flat_map(|call| &call.arguments).any(uses_window))
+    {
+        return Err(Diagnostic::at(
+            windowing.span,
+            "this window is known only once rows are grouped, so no aggregate can take it",
+        )
+        .help("use it outside the aggregate, as in `max(timestamp) - t`"));
+    }
     let flags = (0..keys.len()).map(|at| (stand_in::ROLLED_UP + at, Type::Integer));
     let aggregates = calls.iter().enumerate().map(|(at, call)| (stand_in::AGGREGATES + at, call.aggregate.result));
     let window = [
@@ -103,8 +113,11 @@ pub fn plan(
     for expr in results.iter_mut().chain(&mut *having).chain(&mut *closing).chain(qualify).chain(arguments) {
         *expr = expr.in_terms_of(&known).map_err(|column| {
             let used = gathered.uses.iter().find(|(used, _)| *used == column);
-            let (name, span) = used.map_or(("a column of WHERE", owner.span), |(_, name)| (&name.text, name.span));
-            Diagnostic::at(span, format!("`{name}` is neither a group key nor inside an aggregate"))
+            let Some((_, Name { text: name, span })) = used else {
+                return Diagnostic::at(owner.span, "WHERE cannot compare a row with its hop, session or count of rows")
+                    .help("such a window is known only once rows are grouped");
+            };
+            Diagnostic::at(*span, format!("`{name}` is neither a group key nor inside an aggregate"))
                 .help(format!("add it to GROUP BY, or aggregate it, as in `max({name})`"))
         })?;
     }
@@ -182,9 +195,11 @@ fn group(
             .help("add `time/60 AS tb` to GROUP BY"));
         }
         (_, _, Some((_, closing))) => {
-            let expiring = (owner.expire_ns / draft.closes.length().max(1)).max(1) as u64;
+            let of_hop = |Hop { size, step }| Temporal::grid(step.into(), (step - size).into(), step.into());
+            let grid = hop.map_or_else(|| draft.closes.regular(), of_hop);
+            let expiring = (owner.expire_ns / grid.length().max(1)).max(1) as u64;
             let most_empty = if key_end == 1 { MOST_EMPTY_WINDOWS } else { expiring.min(MOST_EMPTY_WINDOWS) };
-            Life::Running { closing: closing.as_ref().map(on_stage), most_empty }
+            Life::Running { closing: closing.as_ref().map(on_stage), most_empty, grid }
         }
         _ => Life::Window,
     };
@@ -214,6 +229,9 @@ fn group(
         (0..key_end).map(key_column).chain(draft.calls.iter().map(aggregate_column)).collect();
     // Each session is a window of its own, and nobody wants the first ten of one.
     let is_windowed = !matches!(life, Life::Run { .. });
+    // Where the input was held back, several windows can close at once.
+    let is_delayed = is_windowed && draft.closes != draft.closes.undelayed();
+    let end = is_delayed.then(|| draft.window[2].with(Arithmetic::Add, Value::integer(0), Type::Integer));
     let grouping = Grouping {
         keys: shapes[1..key_end].iter().map(|shape| shape.key).collect(),
         aggregates: draft.calls.iter().map(|call| call.aggregate).collect(),
@@ -222,7 +240,7 @@ fn group(
         hop,
         life,
     };
-    let stage = graph.add(owner, Operation::Aggregate(grouping), &[feed], shapes, draft.closes)?;
+    let stage = graph.add(owner, Operation::Aggregate(grouping), &[feed], shapes, draft.closes)?.with_window(end);
     let names = results.iter().map(|expr| Named::new(graph.show(&stage, expr), expr.ty())).collect();
     Ok(Relation { is_windowed, ..stage.project(names, &results) })
 }
@@ -266,7 +284,7 @@ fn by_temporal_key(graph: &Graph, rows: &Relation, keys: &[&Expr], asked: &Asked
     keys.iter().for_each(|&key| _ = position_or_push(&mut columns, key.clone()));
     let key = Expr::column(asked.early.is_some().into(), columns[0].ty());
     let start = finest.as_ref().map_or(timestamp(None), |(_, temporal)| temporal.start_of(key));
-    let mut end = finest.as_ref().map_or(timestamp(None), |(_, temporal)| start.later_by(temporal.length()));
+    let mut end = finest.as_ref().map_or(timestamp(None), |(_, temporal)| start.later_by(temporal.regular().length()));
     if let Some(Early { period, span, time, .. }) = &asked.early {
         let error = |message: String| Err(Diagnostic::at(*span, message));
         let Some(time) = time else { return error("`early` needs an input with a time column".into()) };

@@ -9,6 +9,7 @@ use super::over::OverCall;
 use super::relation::{Named, within_limits};
 use super::scope::{Globals, Input};
 use super::{Expr, Kind, Op, Temporal, function, typing};
+use crate::data::Value;
 use crate::data::arithmetic::{Arithmetic, Comparison};
 use crate::function::choice;
 use crate::gsql::ast::{self, ExprKind, Name};
@@ -157,8 +158,20 @@ impl<'a> Binder<'a> {
 
     fn compare(&mut self, op: Comparison, left: Expr, right: &ast::Expr, span: Span, clause: Clause) -> Bound {
         let right = self.bind(right, clause)?;
-        typing::check_quotient(self.definition(&left), self.definition(&right), span)?;
-        typing::compare(op, left, right, span)
+        typing::compare(op, self.beside(&right, left.clone(), span)?, self.beside(&left, right, span)?, span)
+    }
+
+    /// `value` as it is to be compared with `subject`. A hardware address may be written in any usual way.
+    fn beside(&self, subject: &Expr, value: Expr, span: Span) -> Bound {
+        typing::check_quotient(self.definition(subject), self.definition(&value), span)?;
+        let found = if let Kind::Column(index) = subject.kind() { self.locate(*index) } else { None };
+        let is_hardware = found.is_some_and(|(input, own)| {
+            ["srcMAC", "destMAC"].iter().any(|name| name.eq_ignore_ascii_case(&input.rows.names[own].name))
+        });
+        let text = value.value().and_then(Value::text).filter(|_| is_hardware);
+        Ok(text
+            .map(|text| Expr::constant(Value::string(&text.to_ascii_lowercase().replace('-', ":"))))
+            .unwrap_or(value))
     }
 
     /// The input that has the column with this number, and its number there.
@@ -243,7 +256,7 @@ impl<'a> Binder<'a> {
             };
             match table {
                 Some((table, column)) => tests.push(table.holds(subject.clone(), column, member.span)?),
-                None => plain.push((bound?, member.span)),
+                None => plain.push((self.beside(&subject, bound?, member.span)?, member.span)),
             }
         }
         typing::membership(subject, plain, tests)
@@ -306,7 +319,19 @@ impl<'a> Binder<'a> {
             return Ok(expr);
         }
         let columns = self.columns_of(input)?;
-        let mut matches = columns.iter().filter(|candidate| candidate.named.names().any(|known| name.is(known)));
+        let is_grouped_by = |candidate: &Candidate| {
+            self.gathered
+                .keys
+                .iter()
+                .any(|(_, key)| candidate.expr.columns().iter().any(|at| key.columns().contains(at)))
+        };
+        // In `count(*) AS packets, rate(packets)` the field of that name could only be an error.
+        let is_aggregate =
+            |expr: &&Expr| expr.columns().iter().any(|at| (stand_in::AGGREGATES..stand_in::OVERS).contains(at));
+        let hides = select_name.as_ref().filter(is_aggregate).is_some();
+        let mut matches = columns.iter().filter(|candidate| {
+            candidate.named.names().any(|known| name.is(known)) && (!hides || is_grouped_by(candidate))
+        });
         match (matches.next(), matches.next()) {
             (Some(only), None) => return Ok(self.use_column(only, name, clause)),
             (Some(first), Some(second)) => {
@@ -345,7 +370,9 @@ impl<'a> Binder<'a> {
 
     fn unknown(&self, name: &Name, clause: Clause, columns: Vec<&str>) -> Diagnostic {
         let error = Diagnostic::at(name.span, format!("no column is named `{}`", name.text));
-        if self.globals.params.is_declared(name) {
+        if name.is("ALL") && clause == Clause::GroupBy {
+            return error.help("GROUP BY ALL is not supported; list the keys, or their positions in SELECT");
+        } else if self.globals.params.is_declared(name) {
             return error.help(format!("a parameter is written `${}`", name.text));
         }
         if self.selected_as(name).is_some() && clause != Clause::AfterSelect {

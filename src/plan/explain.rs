@@ -143,7 +143,7 @@ impl Plan {
             _ => format!("{} ({length})", key(0)),
         };
         line(f, "window", &window)?;
-        if let Life::Running { closing, most_empty } = &grouping.life {
+        if let Life::Running { closing, most_empty, .. } = &grouping.life {
             let closing = closing.as_ref().map_or(String::new(), |closing| format!("{}, or ", closing.show(&name)));
             line(f, "running", &format!("until {closing}{most_empty} empty windows"))?;
         }
@@ -219,7 +219,7 @@ impl Plan {
                         .map_or_else(|| format!("one window ({})", window_length(&stage.closes)), remembers),
                 )?;
             }
-            Operation::Top { order: keys, limit } => {
+            Operation::Top { order: keys, limit, .. } => {
                 line(f, "order", &order(keys, name))?;
                 line(f, "limit", &if *limit == UNLIMITED { String::new() } else { format!("{limit} rows a window") })?;
             }

@@ -198,7 +198,7 @@ impl Graph {
             ));
         }
         let is_temporal = |at: usize| self.temporal(feed.rows, &feed.columns[at]).is_some();
-        let edge = |Branch { origin, filter, columns }| {
+        let edge = |Branch { origin, filter, columns, .. }| {
             let window_of = |at: usize| self.temporal_at(origin, &columns[at], false).filter(|_| is_temporal(at));
             let (window, admits) = match feed.filing {
                 Filing::ByPane => (window_of(0), None),
@@ -300,7 +300,7 @@ impl Graph {
 }
 
 /// An expression as something plus a constant.
-fn split_offset(expr: &Expr) -> (&Expr, i128) {
+pub fn split_offset(expr: &Expr) -> (&Expr, i128) {
     match expr.as_arithmetic().and_then(|(op, left, right)| Some((op, left, i128::from(right.whole()?)))) {
         Some((Arithmetic::Add, base, offset)) => (base, offset),
         Some((Arithmetic::Subtract, base, offset)) => (base, -offset),

@@ -10,10 +10,11 @@ pub enum Operation {
     Aggregate(Grouping),
     Join(Joining),
     Over(Analysis),
-    /// Gives the first `limit` rows of each window as it took them.
+    /// Gives the first `limit` rows of each window as it took them. A `window` column tells apart those that come at once.
     Top {
         order: Vec<SortKey>,
         limit: u64,
+        window: Option<usize>,
     },
 }
 
@@ -49,7 +50,8 @@ pub enum Life {
     /// As soon as a pane ends with the condition true. The first key is the real window.
     Early { condition: Expr, window: Temporal },
     /// It gives a row for every window, until the condition is true or it has been empty for `most_empty` in a row.
-    Running { closing: Option<Expr>, most_empty: u64 },
+    /// `grid` has all the windows, those that its input could never fill included.
+    Running { closing: Option<Expr>, most_empty: u64, grid: Temporal },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -104,7 +106,7 @@ pub enum Reading {
     Average,
     Entropy,
     Mode,
-    Percentile { fraction: f64, interpolates: bool },
+    Percentile { fraction: f64, interpolates: bool, descends: bool },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

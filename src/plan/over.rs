@@ -114,10 +114,15 @@ fn analyse(
         .map(|call| Analytic { kind: call.kind, arguments: call.arguments.iter().map(&mut place).collect() })
         .collect();
 
+    // Rows that wait beyond their own window are still sorted and limited within it.
+    let mut input = rows.clone();
+    let window =
+        (rows.is_windowed && (expire_ns.is_none() || rows.mixes_windows())).then(|| place(&input.add_ordinal()));
+
     let (width, closes) = (columns.len(), graph.closes(rows, &columns[0]));
-    let feed = Feed { rows, columns, filing: Filing::ByPane };
+    let feed = Feed { rows: &input, columns, filing: Filing::ByPane };
     let mut shapes: Vec<_> =
-        (0..width).map(|at| graph.passed_through(&feed, at, graph.show(rows, &feed.columns[at]), &closes)).collect();
+        (0..width).map(|at| graph.passed_through(&feed, at, graph.show(&input, &feed.columns[at]), &closes)).collect();
     let name = |call: &OverCall| {
         format!("{}({})", call.name, call.arguments.first().map_or(String::new(), |first| graph.show(rows, first)))
     };
@@ -127,7 +132,9 @@ fn analyse(
             .map(|call| ColumnShape::new(name(call), KeyShape { ty: call.result, bits: bits_of_type(call.result) })),
     );
     let operation = Operation::Over(Analysis { keys: partition.len(), order, functions, width, expire_ns });
-    let stage = graph.add(owner, operation, &[feed], shapes, closes)?;
+    let stage = graph
+        .add(owner, operation, &[feed], shapes, closes)?
+        .with_window(window.map(|at| Expr::column(at, Type::Integer)));
 
     let names = rows
         .names

@@ -71,9 +71,11 @@ pub fn plan(
     } else if let Some(span) =
         needs_groups.chain(gathered.needs_groups).chain(select.fill).chain(early.map(|(_, span)| span)).next()
     {
-        return Err(
-            Diagnostic::at(span, "this needs a GROUP BY or an aggregate").help("a condition on rows belongs in WHERE")
-        );
+        return Err(Diagnostic::at(span, "this needs a GROUP BY or an aggregate").help(if select.having.is_some() {
+            "a condition on rows belongs in WHERE"
+        } else {
+            "it speaks of a group; use it in the query that aggregates"
+        }));
     }
     rows = over::plan(graph, owner, rows, &mut clauses, arrival)?;
 
@@ -115,11 +117,16 @@ fn order_and_limit(
         rows.add_ordinal();
     }
     order.extend((0..selected.len()).map(SortKey::ascending));
+    let window = rows.mixes_windows().then_some(rows.names.len());
+    if let Some(column) = window {
+        order.insert(0, SortKey::ascending(column));
+        rows.add_ordinal();
+    }
 
     // Packets have no window for their rows to leave in, unless they leave as they come.
     let has_packets = rows.branches.iter().any(|branch| branch.origin.stage().is_none());
     if limit != UNLIMITED || (!rows.is_windowed && is_ordered) || (has_packets && !in_packet_order) {
-        rows = add_top(graph, owner, &rows, &order, limit)?;
+        rows = add_top(graph, owner, &rows, &order, limit, window)?;
     }
     let read = if limit == UNLIMITED { plain.clone() } else { without_hidden(&rows) };
     if in_packet_order {
@@ -135,6 +142,7 @@ fn add_top(
     rows: &Relation,
     order: &[SortKey],
     limit: u64,
+    window: Option<usize>,
 ) -> Result<Relation, Diagnostic> {
     let (filing, closes) =
         if rows.is_windowed { (Filing::AsTheyCome, Temporal::time(1)) } else { (Filing::Whole, Temporal::never()) };
@@ -144,8 +152,8 @@ fn add_top(
     };
     let shapes = rows.names.iter().zip(rows.columns()).map(shape).collect();
     let feed = Feed { rows, columns: rows.columns().collect(), filing };
-    let top = graph.add(owner, Operation::Top { order: order.to_vec(), limit }, &[feed], shapes, closes)?;
-    Ok(Relation { names: rows.names.clone(), ..top })
+    let top = graph.add(owner, Operation::Top { order: order.to_vec(), limit, window }, &[feed], shapes, closes)?;
+    Ok(Relation { names: rows.names.clone(), ..top.with_window(window.map(|at| Expr::column(at, Type::Integer))) })
 }
 
 impl Planned {

@@ -37,6 +37,8 @@ pub struct Branch {
     /// All must hold.
     pub filter: Vec<Expr>,
     pub columns: Vec<Expr>,
+    /// The end of each row's own window, if the origin holds rows beyond that and gives several windows at once.
+    pub window: Option<Expr>,
 }
 
 /// Refuses an expression that has grown too large for later passes.
@@ -79,7 +81,7 @@ impl Relation {
     /// All of an origin's rows and columns.
     pub fn of_origin(origin: Origin, names: Vec<Named>, is_windowed: bool) -> Relation {
         let columns = names.iter().enumerate().map(|(index, named)| Expr::column(index, named.ty)).collect();
-        Relation { names, branches: vec![Branch { origin, filter: Vec::new(), columns }], is_windowed }
+        Relation { names, branches: vec![Branch { origin, filter: Vec::new(), columns, window: None }], is_windowed }
     }
 
     pub fn column(&self, index: usize) -> Expr {
@@ -103,6 +105,7 @@ impl Relation {
     pub fn project(&self, names: Vec<Named>, exprs: &[Expr]) -> Relation {
         let project = |branch: &Branch| Branch {
             origin: branch.origin,
+            window: branch.window.clone(),
             filter: branch.filter.clone(),
             columns: exprs.iter().map(|expr| branch.resolve(expr)).collect(),
         };
@@ -110,8 +113,8 @@ impl Relation {
     }
 
     /// Adds a hidden column, given over each origin's own columns.
-    pub fn add_hidden(&mut self, name: &str, ty: Type, of_origin: impl Fn(Origin) -> Expr) -> Expr {
-        self.branches.iter_mut().for_each(|branch| branch.columns.push(of_origin(branch.origin)));
+    pub fn add_hidden(&mut self, name: &str, ty: Type, of_branch: impl Fn(&Branch) -> Expr) -> Expr {
+        self.branches.iter_mut().for_each(|branch| branch.columns.push(of_branch(branch)));
         self.names.push(Named::hidden(name.into(), ty));
         self.column(self.names.len() - 1)
     }
@@ -123,10 +126,21 @@ impl Relation {
 
     /// Adds what orders its rows as they came: a packet's ordinal, or the end of a stage's window.
     pub fn add_ordinal(&mut self) -> Expr {
-        self.add_hidden("ordinal", Type::Integer, |origin| match origin {
+        self.add_hidden("ordinal", Type::Integer, |branch| match branch.origin {
             Origin::Packets(_) => Expr::column(field::ORDINAL, Type::Integer),
-            Origin::Stage(_) => Expr::apply(Op::Closing, Vec::new(), Type::Integer),
+            Origin::Stage(_) => branch.window.clone().unwrap_or(Expr::apply(Op::Closing, Vec::new(), Type::Integer)),
         })
+    }
+
+    /// Whether rows of several windows come at once, and [`Self::add_ordinal`] tells them apart.
+    pub fn mixes_windows(&self) -> bool {
+        self.is_windowed && self.branches.iter().any(|branch| branch.window.is_some())
+    }
+
+    /// Notes the end of each row's window, over a stage's own columns.
+    pub fn with_window(mut self, end: Option<Expr>) -> Relation {
+        self.branches.iter_mut().for_each(|branch| branch.window = end.clone());
+        self
     }
 
     /// Adds the rows of another, whose columns have the same types.

@@ -127,6 +127,10 @@ impl Loaded {
 
     /// `value IN table`, which is the first column that the value can be in, or `value IN table.column`.
     pub fn holds(&self, value: Expr, column: Option<&Name>, span: Span) -> Result<Expr, Diagnostic> {
+        if value.ty() == Type::Prefix {
+            return Err(Diagnostic::at(span, "a table is searched for an address, and this is a prefix")
+                .help("take its first address with `network(...)`"));
+        }
         let Table { names, columns, .. } = &self.table;
         let suits =
             |&at: &usize| columns[at].ty == value.ty() || (value.ty(), columns[at].ty) == (Type::Address, Type::Prefix);

@@ -172,9 +172,43 @@ impl Temporal {
         })
     }
 
+    /// Windows of one length, whose values are `stride` apart, and of which one begins `shift` before 1970.
+    pub fn grid(length: i128, shift: i128, stride: i128) -> Temporal {
+        let numbered = Temporal::new(Shape::FloorDivide(Temporal::time(1).plus(shift), length));
+        Temporal::new(Shape::Multiply(numbered, stride))
+    }
+
+    /// The column's windows as they would be if rows came at every moment. They differ from its own
+    /// where it cuts up longer windows unevenly, as `tumble(90s)` does those of a minute.
+    pub fn regular(&self) -> Temporal {
+        let own = self.undelayed();
+        own.as_grid().map_or(own, |[length, shift, stride, base]| Temporal::grid(length, shift, stride).plus(base))
+    }
+
+    /// The arguments of [`Temporal::grid`], and what is added to it.
+    fn as_grid(&self) -> Option<[i128; 4]> {
+        let (inner, n) = match &*self.shape {
+            Shape::Time => return Some([1, 0, 1, 0]),
+            Shape::Add(inner, n)
+            | Shape::Multiply(inner, n)
+            | Shape::Divide(inner, n)
+            | Shape::FloorDivide(inner, n) => (inner, *n),
+            _ => return None,
+        };
+        let [length, shift, stride, base] = inner.as_grid()?;
+        let in_ns =
+            |units: i128| units.checked_mul(length).filter(|scaled| scaled % stride == 0).map(|scaled| scaled / stride);
+        Some(match &*self.shape {
+            Shape::Add(..) => [length, shift, stride, base.checked_add(n)?],
+            Shape::Multiply(..) => [length, shift, stride.checked_mul(n)?, base.checked_mul(n)?],
+            _ if stride % n == 0 => [length, shift, stride / n, base.div_euclid(n)],
+            _ => [in_ns(n)?, shift.checked_add(in_ns(base)?)?, 1, 0],
+        })
+    }
+
     /// When the window of a column's value began, as a timestamp.
     pub fn start_of(&self, column: Expr) -> Expr {
-        let own = self.undelayed();
+        let own = self.regular();
         let (value, end, length) = (own.value_at(USUAL_TIME), own.end_at(USUAL_TIME), own.length());
         let stride = own.value_at(end).saturating_sub(value).max(1);
         let mut number = column;
@@ -194,7 +228,7 @@ impl Temporal {
     }
 
     pub fn ends_on_multiples_of(&self, ns: i64) -> bool {
-        let own = self.undelayed();
+        let own = self.regular();
         own.end_at(USUAL_TIME) % ns == 0 && own.length() % ns == 0
     }
 

@@ -1,10 +1,11 @@
 //! Finds what bounds a join in time: an equality of temporal columns, or a band between two.
 
-use super::graph::Graph;
+use super::graph::{Graph, split_offset};
 use super::join::Part;
 use super::{Expr, Kind, Op, Temporal};
-use crate::data::Type;
 use crate::data::arithmetic::{Arithmetic, Comparison};
+use crate::data::time::LATEST;
+use crate::data::{Type, Value, word_to_float};
 use crate::gsql::Diagnostic;
 use crate::gsql::ast::Name;
 
@@ -30,44 +31,93 @@ fn temporals(graph: &Graph, sides: [&Part; 2], pair: &[Expr; 2]) -> Option<[Temp
     Some([graph.temporal(&sides[0].rows, &pair[0])?, graph.temporal(&sides[1].rows, &pair[1])?])
 }
 
-/// Adds up an expression as signed terms and a constant.
-fn linear(expr: &Expr, sign: i128, terms: &mut Vec<(Expr, i128)>) -> i128 {
-    match (expr.whole(), expr.as_arithmetic().filter(|_| expr.ty() != Type::Float)) {
-        (Some(constant), _) => sign * i128::from(constant),
-        (_, Some((Arithmetic::Add, a, b))) => linear(a, sign, terms) + linear(b, sign, terms),
-        (_, Some((Arithmetic::Subtract, a, b))) => linear(a, sign, terms) + linear(b, -sign, terms),
-        _ => {
-            terms.push((expr.clone(), sign));
-            0
+/// An expression added up as signed terms and a constant.
+#[derive(Default)]
+struct Linear {
+    terms: Vec<(Expr, i128)>,
+    constant: i128,
+    /// How far floats may have put it out.
+    slack: i128,
+}
+
+impl Linear {
+    fn add(&mut self, expr: &Expr, sign: i128) {
+        let float = expr.value().filter(|value| value.ty == Type::Float).and_then(Value::word).map(word_to_float);
+        match (expr.whole().or(float.map(|x| x as i64)), expr.as_arithmetic(), expr.kind()) {
+            (Some(constant), ..) => {
+                (self.constant, self.slack) =
+                    (self.constant + sign * i128::from(constant), self.slack + i128::from(float.is_some()))
+            }
+            (_, Some((op @ (Arithmetic::Add | Arithmetic::Subtract), a, b)), _) => {
+                self.add(a, sign);
+                self.add(b, if op == Arithmetic::Add { sign } else { -sign });
+            }
+            // `(tb + 1) * 60` is a minute after `tb * 60`.
+            (_, Some((Arithmetic::Multiply, inner, factor)), _) if factor.whole().is_some() => {
+                let (base, offset) = split_offset(inner);
+                self.constant += sign * (offset * i128::from(factor.whole().unwrap_or(0))).clamp(-FURTHEST, FURTHEST);
+                self.terms.push((
+                    Expr::apply(Op::Arithmetic(Arithmetic::Multiply), vec![base.clone(), factor.clone()], expr.ty()),
+                    sign,
+                ));
+            }
+            (.., Kind::Apply(Op::ToFloat, operands)) => self.add(&operands[0], sign),
+            _ => self.terms.push((expr.clone(), sign)),
         }
     }
 }
 
-/// Reads a condition as a bound, or two, on the right's value less the left's.
-fn difference(sides: [&Part; 2], condition: &Expr) -> Option<([Expr; 2], [Option<i128>; 2])> {
-    let Kind::Apply(Op::Compare(op), operands) = condition.kind() else { return None };
-    let mut terms = Vec::new();
-    let constant = linear(&operands[0], 1, &mut terms) + linear(&operands[1], -1, &mut terms);
+/// Bounds on the right's value less the left's, and how far floats may have put them out.
+struct Difference {
+    pair: [Expr; 2],
+    bounds: [Option<i128>; 2],
+    slack: i128,
+}
+
+fn difference(sides: [&Part; 2], condition: &Expr) -> Option<Difference> {
+    let (op, operands) = match condition.kind() {
+        Kind::Apply(Op::Compare(op), operands) => (op, operands),
+        Kind::Apply(Op::Or, terms) => {
+            let hull = |a: Option<Difference>, b: Option<Difference>| {
+                let (a, b) = a.zip(b).filter(|(a, b)| a.pair == b.pair)?;
+                let either = |end: usize, outer: fn(i128, i128) -> i128| Some(outer(a.bounds[end]?, b.bounds[end]?));
+                Some(Difference {
+                    bounds: [either(0, i128::min), either(1, i128::max)],
+                    slack: a.slack.max(b.slack),
+                    pair: b.pair,
+                })
+            };
+            return terms.iter().map(|term| difference(sides, term)).reduce(hull)?;
+        }
+        _ => return None,
+    };
+    let mut sum = Linear { slack: (operands[0].ty() == Type::Float).into(), ..Linear::default() };
+    sum.add(&operands[0], 1);
+    sum.add(&operands[1], -1);
     // These are bounds on the sum of the terms.
     let mut bounds = match op {
-        Comparison::Equal => [Some(-constant); 2],
-        Comparison::Less => [None, Some(-constant - 1)],
-        Comparison::LessOrEqual => [None, Some(-constant)],
-        Comparison::Greater => [Some(1 - constant), None],
-        Comparison::GreaterOrEqual => [Some(-constant), None],
+        Comparison::Equal => [Some(-sum.constant); 2],
+        Comparison::Less => [None, Some(-sum.constant - 1)],
+        Comparison::LessOrEqual => [None, Some(-sum.constant)],
+        Comparison::Greater => [Some(1 - sum.constant), None],
+        Comparison::GreaterOrEqual => [Some(-sum.constant), None],
         Comparison::NotEqual => return None,
     };
     let negated = |[least, most]: [Option<i128>; 2]| [most, least].map(|bound| bound.map(|bound| -bound));
-    if let [(only, sign)] = terms.clone().as_slice() {
+    if let [(only, sign)] = sum.terms.clone().as_slice() {
         let most = if *sign > 0 { bounds } else { negated(bounds) }[1]?;
-        terms.clear();
-        let constant = linear(&only.operands_of("abs")?[0], 1, &mut terms);
-        bounds = [Some(-most - constant), Some(most - constant)];
+        sum = Linear { slack: sum.slack, ..Linear::default() };
+        sum.add(&only.operands_of("abs")?[0], 1);
+        bounds = [Some(-most - sum.constant), Some(most - sum.constant)];
     }
-    terms.sort_by_key(|(term, _)| sides[1].owns(term));
-    let [(left, left_sign), (right, sign)] = <[_; 2]>::try_from(terms).ok()?;
-    (sides[0].owns(&left) && sides[1].owns(&right) && left_sign == -sign)
-        .then(|| ([left, right], if sign > 0 { bounds } else { negated(bounds) }))
+    sum.terms.sort_by_key(|(term, _)| sides[1].owns(term));
+    let [(left, left_sign), (right, sign)] = <[_; 2]>::try_from(sum.terms).ok()?;
+    let is_between = sides[0].owns(&left) && sides[1].owns(&right) && left_sign == -sign;
+    is_between.then(|| Difference {
+        pair: [left, right],
+        bounds: if sign > 0 { bounds } else { negated(bounds) },
+        slack: sum.slack,
+    })
 }
 
 /// What bounds the join most tightly.
@@ -79,9 +129,12 @@ pub fn find(graph: &Graph, sides: [&Part; 2], conditions: &[Expr]) -> Option<Tim
         Some((length(&pair)?, TimeBound::Equal { pair, condition: Some(at) }))
     });
     let differences: Vec<_> = conditions.iter().filter_map(|condition| difference(sides, condition)).collect();
-    let bands = differences.iter().filter_map(|(pair, _)| {
+    let bands = differences.iter().filter_map(|Difference { pair, .. }| {
+        // The conditions are tested all the same, so a band may be too wide but never too narrow.
+        let rounding = 1 + i128::from(temporals(graph, sides, pair)?[0].value_at(LATEST).unsigned_abs() >> 50);
         let bounds = |end: usize| {
-            differences.iter().filter(|(other, _)| other == pair).filter_map(move |(_, bounds)| bounds[end])
+            let alike = differences.iter().filter(|other| other.pair == *pair);
+            alike.filter_map(move |other| Some(other.bounds[end]? + [-1, 1][end] * other.slack * rounding))
         };
         let [least, most] = [bounds(0).max()?, bounds(1).min()?];
         let is_sane = least.abs().max(most.abs()) < FURTHEST;
@@ -113,7 +166,7 @@ pub fn find(graph: &Graph, sides: [&Part; 2], conditions: &[Expr]) -> Option<Tim
 pub fn missing(graph: &Graph, names: [&Name; 2], sides: [&Part; 2], conditions: &[Expr]) -> Diagnostic {
     let pairs = conditions
         .iter()
-        .filter_map(|condition| equality(sides, condition).or_else(|| Some(difference(sides, condition)?.0)));
+        .filter_map(|condition| equality(sides, condition).or_else(|| Some(difference(sides, condition)?.pair)));
     let compared: Vec<_> = pairs.filter_map(|pair| temporals(graph, sides, &pair)).collect();
     if compared.iter().any(|[a, b]| !a.has_pace_of(b)) {
         return Diagnostic::at(names[1].span, "this join equates times in different units, which drift apart for ever")

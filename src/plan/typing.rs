@@ -4,7 +4,7 @@ use super::expr::position_or_push;
 use super::{Expr, Op};
 use crate::data::arithmetic::{Arithmetic, Comparison};
 use crate::data::{Type, Value, address, time, word_to_float};
-use crate::function::{Call, IS_WITHIN, Scalar, cast, choice};
+use crate::function::{Call, IS_SUBNET, IS_WITHIN, Scalar, cast, choice};
 use crate::gsql::{Diagnostic, Span};
 
 type Typed = Result<Expr, Diagnostic>;
@@ -42,7 +42,9 @@ fn mismatch(span: Span, message: String, types: [Type; 2]) -> Diagnostic {
     } else if has(Type::Address) && has(Type::Prefix) {
         error.help("test membership with IN, as in `srcIP IN 10.0.0.0/8`")
     } else if has(Type::Duration) && has(Type::Integer) {
-        error.help("`time` counts seconds, so a minute's window is `time/60`")
+        error.help(
+            "a duration needs a unit, as in 1s; `time` is a plain count of seconds, so a minute's window is `time/60`",
+        )
     } else if has(Type::Boolean) && has(Type::Integer) {
         error.help("a boolean is a condition by itself, as in `WHERE syn AND NOT ack`")
     } else {
@@ -84,10 +86,18 @@ pub fn negate(operand: Expr, span: Span) -> Typed {
     arithmetic(Arithmetic::Subtract, Expr::constant(Value::from_word(ty, Some(0))), operand, span)
 }
 
+/// Whether it is the result of an integer division, perhaps scaled or with a default.
+fn is_quotient(expr: &Expr) -> bool {
+    expr.ty() == Type::Integer
+        && match expr.as_arithmetic() {
+            Some((Arithmetic::Multiply, a, b)) => is_quotient(a) || is_quotient(b),
+            Some((op, ..)) => op == Arithmetic::Divide,
+            None => expr.operands_of(choice::COALESCE).is_some_and(|operands| operands.iter().any(is_quotient)),
+        }
+}
+
 /// Refuses to compare an integer quotient with a fraction, which is never what was meant.
 pub fn check_quotient(left: &Expr, right: &Expr, span: Span) -> Result<(), Diagnostic> {
-    let is_quotient =
-        |expr: &Expr| expr.ty() == Type::Integer && matches!(expr.as_arithmetic(), Some((Arithmetic::Divide, ..)));
     let is_fraction = |expr: &Expr| {
         expr.ty() == Type::Float && expr.value().and_then(Value::word).is_some_and(|x| word_to_float(x).fract() != 0.0)
     };
@@ -123,6 +133,9 @@ pub fn membership(subject: Expr, members: Vec<(Expr, Span)>, mut terms: Vec<Expr
     for (member, span) in members {
         let member = adapt(member, subject.ty(), span)?;
         match member.value().filter(|value| !value.is_null()) {
+            _ if (subject.ty(), member.ty()) == (Type::Prefix, Type::Prefix) => {
+                terms.push(Expr::call(IS_SUBNET.call(), vec![subject.clone(), member], Type::Boolean))
+            }
             Some(value) if value.ty == subject.ty() => ranges.push((value.clone(), value.clone())),
             Some(value) if (subject.ty(), value.ty) == (Type::Address, Type::Prefix) => {
                 ranges.extend(address::range(value.cell()));

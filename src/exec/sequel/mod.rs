@@ -141,10 +141,10 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &Context
         Life::Window => panes,
         &Life::Run { gap, pane_ns, rows } => then(panes, 2, run::Runs::new(layout(), gap, pane_ns, rows)),
         Life::Early { condition, window } => then(panes, 2, early::Early::new(layout(), condition, window.clone())),
-        Life::Running { closing, most_empty } => then(
+        Life::Running { closing, most_empty, grid } => then(
             panes,
             2,
-            running::Running::new(layout(), grouping, closing.as_ref(), *most_empty, shard, context.seed),
+            running::Running::new(layout(), grouping, closing.as_ref(), *most_empty, grid.clone(), shard, context.seed),
         ),
     }
 }

@@ -30,8 +30,9 @@ pub struct Running {
     is_running: Vec<bool>,
     closing: Option<Condition>,
     most_empty: u64,
-    /// The windows' own times.
-    undelayed: Temporal,
+    /// The windows' own ends, and how long before the last one's end each begins.
+    grid: Temporal,
+    overlap_ns: i64,
     /// There is one group, whatever comes, and it is never forgotten.
     is_keyless: bool,
     /// That group is yet to be made, in the window in which the input began.
@@ -51,6 +52,7 @@ impl Running {
         grouping: &Grouping,
         closing: Option<&Expr>,
         most_empty: u64,
+        grid: Temporal,
         shard: usize,
         seed: u64,
     ) -> Running {
@@ -61,7 +63,8 @@ impl Running {
             is_running: grouping.aggregates.iter().map(|aggregate| aggregate.is_running).collect(),
             closing: closing.map(Condition::new),
             most_empty,
-            undelayed: layout.closes.undelayed(),
+            grid,
+            overlap_ns: grouping.hop.map_or(0, |hop| hop.size - hop.step),
             layout,
             is_keyless,
             owes_group: is_keyless && shard == 0,
@@ -79,9 +82,8 @@ impl Running {
         self.owes_group = false;
     }
 
-    /// When the window before this one ended.
     fn start_of(&self, window: i64) -> i64 {
-        self.undelayed.end_of(window.saturating_sub(1))
+        self.grid.end_of(window.saturating_sub(1)).saturating_sub(self.overlap_ns)
     }
 
     /// Notes which groups owe a row for a window that has ended. No window after the input's end is empty.
@@ -135,7 +137,7 @@ impl Sequel for Running {
     fn emit(&mut self, outlook: Outlook, next_pane: Option<i64>, out: &mut Batch) -> bool {
         let Interval { from, to } = outlook.observed;
         if self.owes_group && START < from && from <= to {
-            let first = self.undelayed.value_at(from);
+            let first = self.grid.value_at(from);
             self.change(&Key::default(), self.start_of(first), |_, _| {});
             self.window = Some(first);
         }
@@ -151,7 +153,7 @@ impl Sequel for Running {
                 self.give(window, outlook, out);
                 return true;
             }
-            let next = self.undelayed.value_at(self.undelayed.end_of(window));
+            let next = self.grid.value_at(self.grid.end_of(window));
             (self.window, self.has_begun) = ((self.has_next && next > window).then_some(next), false);
         }
         if outlook.watermark >= END - 1 && next_pane.is_none() {

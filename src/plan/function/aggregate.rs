@@ -17,7 +17,7 @@ const MOST_TOP: i64 = 1000;
 
 #[rustfmt::skip]
 pub(super) const EXACT: &[Function] = &[
-    function(&["count"], "count(*), count([DISTINCT] x, ...)", "The rows; those in which x is not NULL; or its distinct values", count),
+    function(&["count"], "count(*), count([DISTINCT] x, ...)", "The rows; those in which x is not NULL; or its distinct values. Of several, those with NULLs count", count),
     function(&["count_if", "countif"], "count_if(condition)", "The rows in which it holds", |s| {
         let [condition] = s.arguments()?;
         let passes = typing::only_if(s.typed(condition, Type::Boolean)?, Expr::integer(1));
@@ -36,14 +36,14 @@ pub(super) const EXACT: &[Function] = &[
     function(&["last"], "last(x [ORDER BY y])", "x in the row that came last", |s| in_order(s, true)),
     function(&["arg_max", "argmax", "max_by"], "arg_max(x, y)", "x where y is greatest and neither is NULL; among ties, the least x", |s| argument_of(s, true)),
     function(&["arg_min", "argmin", "min_by"], "arg_min(x, y)", "x where y is least", |s| argument_of(s, false)),
-    function(&["median"], "median(x)", "percentile(x, 0.5)", |s| { let [x] = s.arguments()?; interpolated(s, x, 0.5) }),
+    function(&["median"], "median(x)", "percentile(x, 0.5)", |s| { let [x] = s.arguments()?; interpolated(s, x, Reading::Percentile { fraction: 0.5, interpolates: true, descends: false }) }),
     function(&["percentile", "percentile_cont", "quantile_cont"], "percentile(x, fraction)", "The exact percentile, between the two nearest values", |s| {
-        let (x, fraction) = with_fraction(s)?;
-        interpolated(s, x, fraction)
+        let (x, reading) = percentile(s, true)?;
+        interpolated(s, x, reading)
     }),
     function(&["percentile_disc", "quantile_disc", "quantile"], "percentile_disc(x, fraction)", "The least value that has that share of all at or below it", |s| {
-        let (x, fraction) = with_fraction(s)?;
-        s.aggregate(Counted(Reading::Percentile { fraction, interpolates: false }), vec![x.clone()], x.ty())
+        let (x, reading) = percentile(s, false)?;
+        s.aggregate(Counted(reading), vec![x.clone()], x.ty())
     }),
     function(&["mode"], "mode(x)", "The commonest value; among ties, the least", |s| of_any(s, Counted(Reading::Mode), None)),
     function(&["entropy"], "entropy(x)", "The entropy of the values' distribution, in bits", |s| of_any(s, Counted(Reading::Entropy), Some(Type::Float))),
@@ -63,9 +63,9 @@ pub(super) const SKETCHES: &[Function] = &[
         s.aggregate(HyperLogLog, vec![values], Type::Integer)
     }),
     function(&["approx_percentile", "approx_quantile"], "approx_percentile(x, fraction)", "percentile_disc to within 1%, as a float", |s| {
-        let (x, fraction) = with_fraction(s)?;
+        let (x, reading) = percentile(s, false)?;
         let coarse = Expr::call(coarsened(), vec![s.typed(x, Type::Float)?], Type::Float);
-        s.aggregate(Counted(Reading::Percentile { fraction, interpolates: false }), vec![coarse], Type::Float)
+        s.aggregate(Counted(reading), vec![coarse], Type::Float)
     }),
     function(&["top_k", "approx_top_k"], "top_k(x, k [, weight])", "The k commonest values with their counts, as text", |s| {
         let ([x, k], [weight]) = s.with_optional()?;
@@ -122,6 +122,7 @@ fn total(site: &mut Site, kind: AggregateKind, of_distinct: Reading) -> Bound {
 /// With no `result`, that has the argument's type.
 fn of_any(site: &mut Site, kind: AggregateKind, result: Option<Type>) -> Bound {
     let [x] = site.arguments()?;
+    site.has_used_distinct |= matches!(kind, Min | Max);
     site.aggregate(kind, vec![x.clone()], result.unwrap_or(x.ty()))
 }
 
@@ -156,22 +157,21 @@ fn argument_of(site: &mut Site, wants_greatest: bool) -> Bound {
 }
 
 /// `f(x, fraction)`, or SQL's `f(fraction) WITHIN GROUP (ORDER BY x)`.
-fn with_fraction(site: &mut Site) -> Result<(Expr, f64), Diagnostic> {
-    let Some((x, descends)) = site.ordered_by()? else {
-        let [x, fraction] = site.arguments()?;
-        return Ok((x, site.fraction(&fraction)?));
+fn percentile(site: &mut Site, interpolates: bool) -> Result<(Expr, Reading), Diagnostic> {
+    let ([x, fraction], descends) = match site.ordered_by()? {
+        Some((x, descends)) => (site.arguments().map(|[fraction]| [x, fraction])?, descends),
+        None => (site.arguments()?, false),
     };
-    let [fraction] = site.arguments()?;
-    site.fraction(&fraction).map(|fraction| (x, if descends { 1.0 - fraction } else { fraction }))
+    Ok((x, Reading::Percentile { fraction: site.fraction(&fraction)?, interpolates, descends }))
 }
 
-fn interpolated(site: &mut Site, x: Expr, fraction: f64) -> Bound {
+fn interpolated(site: &mut Site, x: Expr, reading: Reading) -> Bound {
     let result = if matches!(x.ty(), Type::Duration | Type::Timestamp) {
         x.ty()
     } else {
         site.number(x.clone()).map(|_| Type::Float)?
     };
-    site.aggregate(Counted(Reading::Percentile { fraction, interpolates: true }), vec![x], result)
+    site.aggregate(Counted(reading), vec![x], result)
 }
 
 fn weighed(site: &mut Site, kind: AggregateKind, x: Expr, weight: Option<Expr>, result: Type) -> Bound {

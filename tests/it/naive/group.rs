@@ -207,7 +207,7 @@ impl Cutter<'_> {
         }
         let (mut given, mut running, mut empties) = (Vec::new(), Vec::new(), 0);
         while let Some((window, rows)) = windows.pop_first() {
-            if rows.is_empty() && span(window - step)[1] > self.observed[1] {
+            if rows.is_empty() && span(window)[0] > self.observed[1] {
                 continue;
             }
             empties = if rows.is_empty() { empties + 1 } else { 0 };

@@ -89,7 +89,11 @@ impl Over {
         let answered = |rows: &[Row], at: usize| {
             let answers =
                 functions.iter().map(|function| (Call(function, self).to_string(), self.answer(function, rows, at)));
-            Row { values: rows[at].values.clone().into_iter().chain(answers).collect(), packet: None, end: 0 }
+            Row {
+                values: rows[at].values.clone().into_iter().chain(answers).collect(),
+                packet: None,
+                end: rows[at].end,
+            }
         };
         partitions.flat_map(|rows| (0..rows.len()).map(|at| answered(rows, at))).collect()
     }

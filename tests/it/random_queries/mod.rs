@@ -138,9 +138,9 @@ fn next(random: &mut Random, name: String, known: &[Relation]) -> (Query, Relati
     };
     query.conditions.extend(maker.some(0, 1, |maker| maker.condition(2)));
     query.select = named(&made);
-    query.order_by =
-        (!query.is_unordered && random.one_in(4)).then(|| (random.pick(&query.select).1, random.one_in(2)));
-    query.limit = (!query.is_unordered && random.one_in(4)).then(|| random.pick(&[0, 1, 3, 40]));
+    let can_limit = !query.is_unordered || (!query.overs.is_empty() && !input.is_unordered && !input.is_of_packets);
+    query.order_by = (can_limit && random.one_in(4)).then(|| (random.pick(&query.select).1, random.one_in(2)));
+    query.limit = (can_limit && random.one_in(4)).then(|| random.pick(&[0, 1, 3, 40]));
     relation.columns = made.0.iter().enumerate().map(|(at, (_, ty))| (format!("c{at}"), *ty)).collect();
     (relation.clock, relation.is_unordered) =
         (made.1.map(|clock| Clock { column: column("tb"), ..clock }), query.is_unordered);
