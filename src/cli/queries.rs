@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::options::Options;
 use super::{Failure, text};
 use crate::gsql::{Source, did_you_mean};
-use crate::output::Format;
+use crate::output::{Format, say};
 use crate::plan::{self, Plan, Request};
 
 /// The query sets that are built into the binary.
@@ -27,6 +27,7 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
         is_endless: options.is_live() && options.duration.is_none() && options.count.is_none(),
     };
     let mut plan = plan::compile(&sources, &request).map_err(|diagnostic| Failure::in_text(&diagnostic, &sources))?;
+    plan.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
     plan.outputs.iter_mut().for_each(|output| output.is_printed &= !options.writes_to_stdout());
     let printed: Vec<&str> = plan.printed().map(|output| output.name.as_str()).collect();
     if printed.len() > 1 && options.format.as_ref().is_some_and(|format| format.0 == Format::Csv) {

@@ -66,13 +66,12 @@ impl Losses {
 
     /// Drops what can touch no window that is still open, but for the latest loss of each kind.
     pub fn forget_through(&mut self, watermark: i64) {
-        let latest = |quality| {
-            self.iter().filter(|l| l.quality == quality && l.times.to <= watermark).max_by_key(|l| l.times.to)
-        };
+        let is_past = |loss: &Loss| loss.times.from.max(loss.times.to) <= watermark;
+        let latest = |quality| self.iter().filter(|l| l.quality == quality && is_past(l)).max_by_key(|l| l.times.to);
         // Once the clock has gone back, the old times must not spoil the new.
         let kept =
             [Quality::Estimated, Quality::LowerBound].map(|quality| latest(quality).filter(|_| watermark < END - 1));
-        self.0.retain(|loss| loss.times.to > watermark);
+        self.0.retain(|loss| !is_past(loss));
         self.0.splice(..0, kept.into_iter().flatten());
     }
 

@@ -378,7 +378,11 @@ impl<'a> Binder<'a> {
         if self.selected_as(name).is_some() && clause != Clause::AfterSelect {
             return error.help("the names that SELECT gives can be used only further on in it, and in GROUP BY, HAVING, QUALIFY and ORDER BY");
         }
+        let of_tables = self.inputs.iter().filter(|input| input.table.is_some()).flat_map(|input| &input.rows.names);
+        let of_tables: Vec<&str> =
+            of_tables.filter(|named| !named.is_hidden).map(|named| named.name.as_str()).collect();
         let error = match columns.len() {
+            13.. if !of_tables.is_empty() => error.help(format!("the tables' files give {}", of_tables.join(", "))),
             0 => error.help("only a constant can stand here, and text takes quotes"),
             1..=12 => error.help(format!("the input has {}", columns.join(", "))),
             _ => error.help("`wireql fields` lists a packet's fields"),

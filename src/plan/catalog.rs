@@ -93,7 +93,14 @@ pub fn compile(sources: &[Source], request: &Request) -> Result<Plan, Diagnostic
     let (mut stages, mut edges) = graph.prune();
     stages.iter().filter(|_| request.is_endless).try_for_each(check_ends)?;
     let partition = partition::choose(&mut stages, &mut edges);
-    Ok(Plan { stages, edges, outputs, partition, files: [globals.tables.paths(), request.geoip.clone()].concat() })
+    Ok(Plan {
+        stages,
+        edges,
+        outputs,
+        partition,
+        files: [globals.tables.paths(), request.geoip.clone()].concat(),
+        warnings: globals.tables.warnings(),
+    })
 }
 
 /// Refuses a stage that would wait for the end of an input that has none.

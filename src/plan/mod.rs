@@ -51,6 +51,7 @@ pub struct Plan {
     pub partition: Partition,
     /// The tables and databases that it was made with.
     pub files: Vec<PathBuf>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -236,6 +236,15 @@ impl Operation {
         }
     }
 
+    /// Whether its rows' quality differs by key, because each draws on as many windows as its key has lasted.
+    pub fn has_history(&self) -> bool {
+        match self {
+            Operation::Aggregate(grouping) => !matches!(grouping.life, Life::Window),
+            Operation::Over(analysis) => analysis.expire_ns.is_some(),
+            _ => false,
+        }
+    }
+
     /// Whether it aggregates rows in any order, and so can take partials and apply sampling weights.
     pub fn merges(&self) -> bool {
         matches!(self, Operation::Aggregate(grouping) if !matches!(grouping.life, Life::Run { rows: Some(_), .. }))

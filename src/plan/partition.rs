@@ -67,9 +67,11 @@ pub fn choose(stages: &mut [Stage], edges: &mut [Edge]) -> Partition {
     let mut aligned: Vec<_> = placed.iter().map(|placement| placement.aligned.iter()).collect();
     for edge in edges {
         if let Target::Stage { stage, .. } = edge.target {
-            let (operation, of_packets) = (&stages[stage].operation, edge.origin.stage().is_none());
-            // Steering may err, so what leaves the packets is routed by our own hash in any case.
-            edge.is_local = aligned[stage].next() == Some(&true) && !of_packets;
+            let operation = &stages[stage].operation;
+            // Steering may err, so what leaves the packets is routed by our own hash in any case. And a loss
+            // that only one key's history has must reach every shard, or the marks would depend on their number.
+            let may_stay = edge.origin.stage().is_some_and(|origin| !stages[origin].operation.has_history());
+            edge.is_local = aligned[stage].next() == Some(&true) && may_stay;
             edge.combines = !edge.is_local
                 && (operation.merges() || matches!(operation, Operation::Top { limit, .. } if *limit != UNLIMITED));
         }

@@ -72,6 +72,16 @@ impl Tables {
         self.0.iter().map(|table| table.name.as_str())
     }
 
+    /// An empty file may be meant, but is also what a failed export leaves.
+    pub fn warnings(&self) -> Vec<String> {
+        let empty = self.0.iter().filter(|loaded| loaded.table.columns[0].len() == 0);
+        empty
+            .map(|loaded| {
+                format!("the table `{}` has no rows in {}, so nothing matches it", loaded.name, loaded.path.display())
+            })
+            .collect()
+    }
+
     pub fn paths(&self) -> Vec<PathBuf> {
         self.0.iter().map(|table| table.path.clone()).collect()
     }
