@@ -6,7 +6,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::{Cell, Type, Value};
+use super::{Cell, Column, Type, Value};
 
 pub const IPV6_BYTES: usize = 16;
 
@@ -84,5 +84,14 @@ pub(super) fn write(f: &mut fmt::Formatter, ty: Type, cell: Cell) -> fmt::Result
         split_prefix(cell).map_or(Ok(()), |(address, length)| write!(f, "{address}/{length}"))
     } else {
         to_ip(cell).map_or(Ok(()), |address| write!(f, "{address}"))
+    }
+}
+
+/// Pushes an address as the prefix that holds only it.
+pub fn push_as_prefix(address: Cell, out: &mut Column) {
+    let pushed =
+        to_ip(address).and_then(|ip| with_prefix(ip, if ip.is_ipv4() { 32 } else { 128 }, |cell| out.push(cell)));
+    if pushed.is_none() {
+        out.push(Cell::Null);
     }
 }

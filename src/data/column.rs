@@ -28,6 +28,18 @@ impl Column {
         if self.ty == Type::Float { word_to_float(self.words[row]) } else { self.words[row] as f64 }
     }
 
+    /// Its cell, but a whole float as the integer that it equals, so that the two hash alike.
+    #[inline]
+    pub fn cell_by_value(&self, row: usize) -> Cell<'_> {
+        let is_whole =
+            self.ty == Type::Float && !self.is_null(row) && self.number(row) == self.number(row) as i64 as f64;
+        if is_whole && self.number(row) < i64::MAX as f64 {
+            Cell::Word(self.number(row) as i64)
+        } else {
+            self.cell(row)
+        }
+    }
+
     /// Empties the column and keeps its memory.
     pub fn reset(&mut self, ty: Type) {
         self.ty = ty;

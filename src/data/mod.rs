@@ -13,4 +13,4 @@ mod value;
 pub use batch::{Batch, keep_if};
 pub use column::{Column, mend_negative};
 pub use quality::{Loss, Losses, Quality};
-pub use value::{Cell, Type, Value, float_to_word, word_to_float};
+pub use value::{Cell, Type, Value, float_to_word, parse_truth, word_to_float};

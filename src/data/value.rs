@@ -163,6 +163,11 @@ fn flip_negative(bits: i64) -> i64 {
     bits ^ (bits >> 63 & i64::MAX)
 }
 
+/// The word of `true` or `false`, in any case.
+pub fn parse_truth(text: &str) -> Option<i64> {
+    ["false", "true"].iter().position(|word| text.eq_ignore_ascii_case(word)).map(|at| at as i64)
+}
+
 /// An owned value with its type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Value {

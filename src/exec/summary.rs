@@ -149,9 +149,9 @@ impl Recipe {
             Summary::CountMin(_) | Summary::Kmv(_) if first.ty == self.aggregate.result => {
                 self.merge(summary, first.cell(row).bytes());
             }
-            Summary::CountMin(sketch) => sketch.add(first.cell(row), count()),
+            Summary::CountMin(sketch) => sketch.add(first.cell_by_value(row), count()),
             Summary::HyperLogLog(sketch) => sketch.add(hash::of_cell(self.hash_start, first.cell(row))),
-            Summary::Kmv(sketch) => sketch.add(hash::of_cell(self.hash_start, first.cell(row))),
+            Summary::Kmv(sketch) => sketch.add(hash::of_cell(self.hash_start, first.cell_by_value(row))),
         }
     }
 

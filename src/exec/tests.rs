@@ -197,6 +197,8 @@ fn a_loss_marks_the_rows_that_draw_on_it_and_no_others() {
     assert_eq!(marked("SELECT lag(count(*)) OVER (ORDER BY time) FROM PKT GROUP BY time"), [21, 22]);
     let [first, last] = marked("SELECT baseline(count(*), 5) OVER (ORDER BY time) FROM PKT GROUP BY time");
     assert!(first == 21 && (26..=31).contains(&last), "{last}");
+    assert_eq!(marked("SELECT a.len FROM PKT a LEFT JOIN PKT b ON abs(a.time - b.time) <= 3"), [21, 27]);
+    assert_eq!(marked("SELECT lag(count(*)) OVER (ORDER BY time) FROM PKT WHERE time >= 1030 GROUP BY time"), [31, 31]);
     assert_eq!(marked("SELECT a.len FROM PKT a JOIN PKT b ON b.time BETWEEN a.time AND a.time + 3"), [21, 24]);
 }
 

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use super::rows::{to_text, to_word, words};
 use super::{Call, Kernel};
-use crate::data::address::{self, to_ip, with_prefix};
-use crate::data::{Cell, Column, Type, Value, float_to_word, time, word_to_float};
+use crate::data::address::{self};
+use crate::data::{Cell, Column, Type, Value, float_to_word, parse_truth, time, word_to_float};
 
 /// `None` if the one type has no conversion to the other.
 pub fn between(from: Type, to: Type) -> Option<Call> {
@@ -20,7 +20,7 @@ pub fn between(from: Type, to: Type) -> Option<Call> {
         // An IPv4 address is a word, and an IPv6 address is none.
         (Boolean | Address, Integer) => |a, out| to_word(a, out, |[x]| x.word()),
         (Integer, Address) => |a, out| words(a, out, |[x]| u32::try_from(x).ok().map(i64::from)),
-        (Address, Prefix) => |a, out| (0..a[0].len()).for_each(|row| push_as_prefix(a[0].cell(row), out)),
+        (Address, Prefix) => |a, out| (0..a[0].len()).for_each(|row| address::push_as_prefix(a[0].cell(row), out)),
         _ => return None,
     };
     Some(Call::new(&format!("to_{to}"), run))
@@ -30,31 +30,20 @@ fn whole(x: f64) -> Option<i64> {
     (-(2f64.powi(63))..2f64.powi(63)).contains(&x).then_some(x as i64)
 }
 
-/// Pushes an address as the prefix that holds only it.
-pub fn push_as_prefix(address: Cell, out: &mut Column) {
-    let pushed =
-        to_ip(address).and_then(|ip| with_prefix(ip, if ip.is_ipv4() { 32 } else { 128 }, |cell| out.push(cell)));
-    if pushed.is_none() {
-        out.push(Cell::Null);
-    }
-}
-
 fn from_text(arguments: &[&Column], out: &mut Column) {
     for row in 0..arguments[0].len() {
         let text = str::from_utf8(arguments[0].cell(row).bytes()).unwrap_or_default().trim();
         let word = match out.ty {
             Type::Integer => text.parse().ok().or_else(|| whole(text.parse::<f64>().ok()?.round())),
             Type::Float => text.parse().ok().and_then(float_to_word),
-            Type::Boolean => {
-                ["false", "true"].iter().position(|word| text.eq_ignore_ascii_case(word)).map(|at| at as i64)
-            }
+            Type::Boolean => parse_truth(text),
             Type::Timestamp => time::parse_timestamp(text),
             Type::Duration => time::parse_duration(text),
             _ => None,
         };
         match address::parse(text).filter(|_| out.ty.may_be_long()).unwrap_or(Value::from_word(out.ty, word)) {
             value if value.ty == out.ty => out.push(value.cell()),
-            value if value.ty == Type::Address => push_as_prefix(value.cell(), out),
+            value if value.ty == Type::Address => address::push_as_prefix(value.cell(), out),
             _ => out.push(Cell::Null),
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::data::{Cell, Column, float_to_word, word_to_float};
 
-/// A longer string is NULL, so that no nest of functions can fill the memory.
+/// A longer string is NULL, so that a nest of functions cannot grow one without end.
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
 
 #[inline(always)]

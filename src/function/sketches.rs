@@ -27,7 +27,13 @@ fn compare(arguments: &[&Column], out: &mut Column, result: fn(f64, f64) -> Opti
 
 pub fn frequency() -> Call {
     Call::new("frequency", |arguments, out| {
-        to_word(arguments, out, |[sketch, value]| CountMin::frequency(sketch.bytes(), value)?.try_into().ok());
+        let (sketches, values) = (arguments[0], arguments[1]);
+        let of_row = |row| {
+            CountMin::frequency(sketches.cell(row).bytes(), values.cell_by_value(row)).filter(|_| !values.is_null(row))
+        };
+        (0..values.len()).for_each(|row| {
+            out.push(of_row(row).and_then(|count| count.try_into().ok()).map_or(Cell::Null, Cell::Word))
+        });
     })
 }
 

@@ -76,6 +76,8 @@ pub struct Binder<'a> {
     pub select_names: Vec<(String, Expr)>,
     /// The aggregates being bound are inside `running`.
     pub is_running: bool,
+    /// What is being bound is part of a call with OVER.
+    pub is_in_over: bool,
     pub gathered: Gathered,
 }
 
@@ -96,6 +98,7 @@ impl<'a> Binder<'a> {
             group_names,
             select_names,
             is_running: false,
+            is_in_over: false,
             gathered,
         }
     }

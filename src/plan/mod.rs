@@ -132,8 +132,10 @@ impl Stage {
             Operation::Aggregate(Grouping { hop: Some(hop), .. }) => {
                 self.closes.end_of(value.saturating_sub(value.rem_euclid(hop.step)))
             }
-            Operation::Join(Joining { band: Some(band), .. }) => {
-                self.closes.end_of(value.saturating_add(band.kept_panes[0].max(band.kept_panes[1])))
+            Operation::Join(Joining { band: Some(Band { kept_panes: [left, right], .. }), kind, .. }) => {
+                // A row that has lost its match is given only when it has waited for any other.
+                let panes = if *kind == JoinKind::Inner { *left.max(right) } else { left.saturating_add(*right) };
+                self.closes.end_of(value.saturating_add(panes))
             }
             _ => self.closes.end_of(value),
         }

@@ -277,7 +277,8 @@ impl Temporal {
         (self.pace() / other.pace() - 1.0).abs() < 1e-12
     }
 
-    fn pace(&self) -> f64 {
+    /// How much it grows in a nanosecond.
+    pub fn pace(&self) -> f64 {
         match &*self.shape {
             Shape::Never => 0.0,
             Shape::Time => 1.0,

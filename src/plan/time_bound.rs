@@ -120,7 +120,7 @@ fn difference(sides: [&Part; 2], condition: &Expr) -> Option<Difference> {
     })
 }
 
-/// What bounds the join most tightly.
+/// The finest equality, or else the narrowest band.
 pub fn find(graph: &Graph, sides: [&Part; 2], conditions: &[Expr]) -> Option<TimeBound> {
     let length =
         |pair: &[Expr; 2]| temporals(graph, sides, pair).filter(|[a, b]| a.has_pace_of(b)).map(|[a, _]| a.length());
@@ -139,7 +139,8 @@ pub fn find(graph: &Graph, sides: [&Part; 2], conditions: &[Expr]) -> Option<Tim
         let [least, most] = [bounds(0).max()?, bounds(1).min()?];
         let is_sane = least.abs().max(most.abs()) < FURTHEST;
         Some((
-            length(pair).filter(|_| is_sane)?,
+            length(pair).filter(|_| is_sane)? as f64
+                + (most - least + 1) as f64 / temporals(graph, sides, pair)?[0].pace(),
             TimeBound::Band { pair: pair.clone(), least: least as i64, most: most as i64 },
         ))
     });
@@ -157,8 +158,8 @@ pub fn find(graph: &Graph, sides: [&Part; 2], conditions: &[Expr]) -> Option<Tim
     };
     equalities
         .min_by_key(|(length, _)| *length)
-        .or_else(|| bands.min_by_key(|(length, _)| *length))
         .map(|(_, bound)| bound)
+        .or_else(|| bands.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, bound)| bound))
         .or_else(whole)
 }
 

@@ -1,8 +1,8 @@
 //! Gives a column its type by what most of its cells look like, and refuses a cell that does not fit.
 
 use super::layout::Rows;
-use crate::data::address::{self, to_ip, with_prefix};
-use crate::data::{Cell, Column, Type, float_to_word};
+use crate::data::address;
+use crate::data::{Cell, Column, Type, float_to_word, parse_truth};
 
 /// What people write for no value. In a column of text, only the empty cell is NULL.
 const MISSING: [&str; 7] = ["", "-", "n/a", "#n/a", "na", "null", "none"];
@@ -27,12 +27,8 @@ pub fn is_number_like(text: &str) -> bool {
             || is_exponent(digits))
 }
 
-fn is_missing(text: &str) -> bool {
+pub fn is_missing(text: &str) -> bool {
     text.len() <= 4 && MISSING.iter().any(|word| text.eq_ignore_ascii_case(word))
-}
-
-fn truth(text: &str) -> Option<i64> {
-    ["false", "true"].iter().position(|word| text.eq_ignore_ascii_case(word)).map(|at| at as i64)
 }
 
 /// A number with any grouping taken out and with a decimal point. The error is why it cannot be read.
@@ -71,7 +67,7 @@ pub fn column(rows: &Rows, at: usize, name: Option<&String>, delimiter: char) ->
         }
     } else if mostly(is_number_like) {
         Type::Float
-    } else if mostly(|text| truth(text).is_some()) {
+    } else if mostly(|text| parse_truth(text).is_some()) {
         Type::Boolean
     } else if sample.is_empty() {
         Type::Integer
@@ -102,9 +98,10 @@ fn push(text: &str, delimiter: char, column: &mut Column, integers: &mut Option<
             let value = address::parse(text)
                 .or_else(|| address::parse(&text.split('/').map(str::trim).collect::<Vec<_>>().join("/")));
             let value = value.ok_or("is not an address or a prefix, as 192.0.2.1 and 2001:db8::/32 are")?;
-            match to_ip(value.cell()).filter(|_| value.ty != column.ty) {
-                Some(ip) => drop(with_prefix(ip, if ip.is_ipv4() { 32 } else { 128 }, |cell| column.push(cell))),
-                None => column.push(value.cell()),
+            if value.ty == column.ty {
+                column.push(value.cell())
+            } else {
+                address::push_as_prefix(value.cell(), column)
             }
         }
         Type::Float => {
@@ -122,7 +119,7 @@ fn push(text: &str, delimiter: char, column: &mut Column, integers: &mut Option<
             integers.iter_mut().for_each(|integers| integers.push(Cell::Word(whole.unwrap_or(0))));
         }
         Type::Boolean => {
-            column.push(Cell::Word(truth(text).ok_or("is not true or false, as the rest of its column is")?))
+            column.push(Cell::Word(parse_truth(text).ok_or("is not true or false, as the rest of its column is")?))
         }
         _ => column.push(Cell::Long(text.as_bytes())),
     }

@@ -1,6 +1,6 @@
 //! Finds the rows in a file as people save it, among its title, comments and blank lines.
 
-use super::cells::{is_number_like, looks_like_address};
+use super::cells::{is_missing, is_number_like, looks_like_address};
 
 const DELIMITERS: [char; 4] = ['\t', ';', ',', '|'];
 /// The delimiter and the header are looked for in this many lines.
@@ -61,9 +61,14 @@ fn comment(line: &str) -> Option<&str> {
 
 /// A line without its comment. Only an address or a number can have one after it: a name may hold a `#`.
 fn content(line: &str) -> &str {
-    let remark = line.match_indices('#').map(|(at, _)| line[..at].trim_end()).find(|before| {
-        let last = trimmed(before.rsplit(DELIMITERS).next().unwrap_or_default());
-        looks_like_address(last) || (is_number_like(last) && line[before.len()..].starts_with(char::is_whitespace))
+    let mut start = 0;
+    let remark = line.split(DELIMITERS).find_map(|cell| {
+        let own_start = start;
+        start += cell.len() + 1;
+        let before = cell.split_once('#')?.0;
+        let is_value = looks_like_address(trimmed(before))
+            || (is_number_like(trimmed(before)) && before.ends_with(char::is_whitespace));
+        is_value.then(|| &line[..own_start + before.trim_end().len()])
     });
     if comment(line).is_some() || line.starts_with("sep=") { "" } else { remark.unwrap_or(line) }
 }
@@ -145,7 +150,7 @@ pub fn of(text: &str) -> Result<Layout, String> {
     Ok(Layout { header: header.iter().map(as_name).collect(), rows, delimiter })
 }
 
-/// The last record before the data that is all names. What comes before it is a title.
+/// The record of names before the data. What comes before it is a title.
 fn header(records: &[(u32, Vec<String>)]) -> Option<&(u32, Vec<String>)> {
     let has = |cells: &[String], test: fn(&str) -> bool| cells.iter().any(|cell| test(cell));
     let first_with = |test| records.iter().position(|(_, cells)| has(cells, test));
@@ -154,7 +159,19 @@ fn header(records: &[(u32, Vec<String>)]) -> Option<&(u32, Vec<String>)> {
         // With only text, the first of the widest is the header.
         None => return records.iter().rev().max_by_key(|(_, cells)| cells.len()),
     };
-    let names = || before.iter().rev().filter(|(_, cells)| !has(cells, is_number_like));
+    let names = || {
+        before.iter().rev().filter(|(_, cells)| {
+            !has(cells, is_number_like) && !has(cells, |cell| !cell.is_empty() && is_missing(cell))
+        })
+    };
+    // Rows of text may come before the first number, so the first record that cannot be a title is the header.
+    let is_title = |(line, cells): &(u32, Vec<String>)| {
+        let is_phrase = cells.iter().any(|cell| cell.split_whitespace().count() > width.min(2));
+        cells.len() < width || is_phrase || !records.iter().any(|(next, _)| *next == line + 1)
+    };
+    if let Some(first) = names().rev().find(|record| !is_title(record)) {
+        return Some(first);
+    }
     let as_wide =
         names().find(|(_, cells)| cells.len() >= width).or_else(|| names().find(|(_, cells)| cells.len() > 1));
     // A title with no header under it takes the header's place, and gives no names.

@@ -39,6 +39,14 @@ fn one_table_however_it_was_saved() {
     ] {
         assert_eq!(shown(text).as_deref(), Ok("prefix prefix\n10.0.0.0/8\n::1/128"), "{text}");
     }
+    assert_eq!(
+        shown("domain\na.com\nb.org\n10.0.0.1\nc.net").as_deref(),
+        Ok("domain string\na.com\nb.org\n10.0.0.1\nc.net")
+    );
+    assert_eq!(
+        shown("name,the max rate\nalice,n/a\nbob,5").as_deref(),
+        Ok("name string|the_max_rate integer\nalice|\nbob|5")
+    );
     assert_eq!(shown("53\n123\n").as_deref(), Ok("c1 integer\n53\n123"));
     assert_eq!(
         shown("port;share;on\n53;0,25;TRUE\n").as_deref(),

@@ -67,12 +67,15 @@ impl Function {
         Memory { count: count as i64, first, state: self.cumulative().map(|framed| framed.read(cells)), learned }
     }
 
-    /// How many of the rows before its tail have a say in an answer.
-    pub fn reach(&self) -> i64 {
+    /// How many rows back a loss could change an answer, given how many are in the tail.
+    pub fn reach(&self, tail: i64) -> i64 {
         match self.kind {
             AnalyticKind::Learned(learning) => learning.rows as i64,
-            AnalyticKind::Shift(_) | AnalyticKind::Edge { is_last: true, .. } => 0,
-            AnalyticKind::Framed(_, frame) | AnalyticKind::Edge { frame, .. } if frame.bounds[0].is_some() => 0,
+            AnalyticKind::Shift(_) => tail,
+            AnalyticKind::Edge { is_last: true, frame } => tail + i64::from(frame.is_range),
+            AnalyticKind::Framed(_, frame) | AnalyticKind::Edge { frame, .. } if frame.bounds[0].is_some() => {
+                tail + i64::from(frame.is_range)
+            }
             _ => i64::MAX,
         }
     }

@@ -51,6 +51,7 @@ pub struct Over {
     /// The columns that a tail has.
     kept: Vec<usize>,
     expire_ns: Option<i64>,
+    closes: Temporal,
     /// The panes' own times.
     undelayed: Temporal,
     partitions: Keyed<Partition>,
@@ -80,6 +81,7 @@ impl Over {
             functions: analysis.functions.iter().map(|analytic| Function::new(analytic, context.seed)).collect(),
             types: [input, results].map(|columns| columns.iter().map(|column| column.key.ty).collect()),
             expire_ns: analysis.expire_ns,
+            closes: stage.closes.clone(),
             undelayed: stage.closes.undelayed(),
             partitions: Keyed::default(),
             swept: START,
@@ -91,7 +93,9 @@ impl Over {
 
     fn new_partition(&self, start: i64) -> Partition {
         let memories = self.functions.iter().map(Function::new_memory).collect();
-        Partition { rows: 0, tail: Vec::new(), memories, last_end: start, since: [start; 2], rows_at_newer: 0 }
+        // It may have had rows that were lost, as far back as it would have been remembered.
+        let since = start.saturating_sub(self.expire_ns.unwrap_or(0));
+        Partition { rows: 0, tail: Vec::new(), memories, last_end: start, since: [since; 2], rows_at_newer: 0 }
     }
 
     /// Adds to a sorted pane a column for each function, and one for the time from which each row's history runs.
@@ -100,10 +104,6 @@ impl Over {
         let (start, end) = (self.undelayed.end_of(value.saturating_sub(1)), self.undelayed.end_of(value));
         let expire_ns = self.expire_ns.unwrap_or(END);
         let is_remembered = |partition: &Partition| start.saturating_sub(partition.last_end) < expire_ns;
-        if start.abs_diff(self.swept) >= expire_ns as u64 / 4 {
-            self.partitions.retain(is_remembered);
-            self.swept = start;
-        }
         let mut results: Vec<Column> = self.types[1].iter().copied().map(Column::new).collect();
         let (mut since, mut extended, columns) = (Column::new(Type::Integer), Batch::default(), pane.borrowed());
         for own in pane.rows().chunk_by(|&a, &b| compare_rows(pane, &self.keys, a, b).is_eq()) {
@@ -146,13 +146,26 @@ impl Over {
         (first_kept..rows.len)
             .for_each(|row| self.kept.iter().for_each(|&at| rows.columns[at].cell(row).write(&mut partition.tail)));
         partition.tail.shrink_to(2 * partition.tail.len());
-        let reach = self.functions.iter().map(Function::reach).fold((rows.len - first_kept) as i64, i64::max);
+        let reach =
+            self.functions.iter().map(|function| function.reach((rows.len - first_kept) as i64)).max().unwrap_or(0);
         if added as i64 >= reach {
             (partition.since, partition.rows_at_newer) = ([start; 2], partition.rows);
         } else if partition.rows + added as i64 - partition.rows_at_newer >= reach {
             (partition.since, partition.rows_at_newer) = ([partition.since[1], start], partition.rows);
         }
         partition.rows += added as i64;
+    }
+
+    /// Now and then forgets the partitions that no pane still to come can continue.
+    fn sweep(&mut self, watermark: i64) {
+        if let Some(expire_ns) = self.expire_ns.filter(|&ns| watermark.abs_diff(self.swept) > ns as u64 / 4) {
+            let last_pane =
+                |partition: &Partition| self.undelayed.value_at(partition.last_end.saturating_add(expire_ns));
+            // After the last watermark the clock may have gone back, and old rows must not pass for new.
+            self.partitions
+                .retain(|partition| watermark < END - 1 && self.closes.end_of(last_pane(partition)) > watermark);
+            self.swept = watermark;
+        }
     }
 
     fn restore(&mut self, input: Input) {
@@ -178,6 +191,8 @@ impl Operator for Over {
             let mut pane = Batch::default();
             if self.waiting.emit(outlook, &mut pane) {
                 self.answer(&mut pane);
+            } else {
+                self.sweep(outlook.watermark);
             }
             (self.answered, self.emitted) = (pane, 0);
         }

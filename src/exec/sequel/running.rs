@@ -123,7 +123,9 @@ impl Running {
 
 impl Sequel for Running {
     fn absorb(&mut self, pane: i64, partials: &Batch) {
-        let (columns, since) = (partials.borrowed(), self.start_of(pane));
+        // A key that seems new may have had rows that were lost, as far back as its group would have lasted.
+        let since = self.start_of(pane).saturating_sub(self.grid.length().saturating_mul(self.most_empty as i64));
+        let columns = partials.borrowed();
         let (keys, partials) = self.layout.split(&columns);
         self.window = Some(pane);
         for row in 0..columns[0].len() {

@@ -56,7 +56,9 @@ fn learned(site: &mut Site, mut gives: Lesson) -> Bound {
     }
     // A fraction is the newest row's weight itself.
     let (alpha, rows) = match span.ty() {
-        Type::Float => site.fraction(&span).map(|alpha| (alpha, (2.0 / alpha - 1.0).round() as u64))?,
+        Type::Float if site.fraction(&span)? > 0.0 => {
+            site.fraction(&span).map(|alpha| (alpha, (2.0 / alpha - 1.0).round() as u64))?
+        }
         _ => site.whole(&span, Type::Integer, 1..=MAX_FRAME_ROWS).map(|rows| (2.0 / (rows + 1) as f64, rows as u64))?,
     };
     let result = if gives == Lesson::IsWarmingUp { Type::Boolean } else { Type::Float };

@@ -99,9 +99,14 @@ pub fn bind(binder: &mut Binder, call: &Call, span: Span, clause: Clause) -> Bou
     check_place(call, class, span, clause)?;
     if let Some((class, function)) = found {
         let inner = if class == Class::Aggregate && call.over.is_none() { Clause::Argument } else { clause };
+        // A named window can lead back to itself.
+        if call.over.is_some() && std::mem::replace(&mut binder.is_in_over, true) {
+            return Err(nested_over(span));
+        }
         let mut site =
             Site { binder, call, function, span, clause: inner, has_used_order: false, has_used_distinct: false };
         let bound = (function.bind)(&mut site)?;
+        site.binder.is_in_over &= call.over.is_none();
         return site.check_all_used().map(|()| bound);
     }
     let mut arguments: Vec<Expr> = binder.all(&call.arguments, clause)?.into_iter().map(|(expr, _)| expr).collect();
@@ -109,6 +114,10 @@ pub fn bind(binder: &mut Binder, call: &Call, span: Span, clause: Clause) -> Bou
         Some(ty) => typing::cast(truncated(arguments.remove(0), ty, span)?, ty, span),
         None => typing::call(&scalars, arguments, span),
     }
+}
+
+fn nested_over(span: Span) -> Diagnostic {
+    Diagnostic::at(span, "one OVER cannot use another").help("use it in a second query that reads this one")
 }
 
 /// Gigascope's casts cut a fraction off, where SQL's round.

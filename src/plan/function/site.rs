@@ -214,8 +214,7 @@ impl<'s, 'a: 's> Site<'s, 'a> {
         let partition = self.binder.all(keys, self.clause)?.into_iter().map(|(key, _)| key).collect();
         let call = OverCall { name: self.name(), kind, result, arguments, partition, order: self.order()? };
         if call.exprs().flat_map(Expr::columns).any(|index| index >= stand_in::OVERS) {
-            return Err(Diagnostic::at(self.span, "one OVER cannot use another")
-                .help("use it in a second query that reads this one"));
+            return Err(super::nested_over(self.span));
         } else if call.order.is_empty() && matches!(kind, AnalyticKind::Learned(_)) {
             return Err(Diagnostic::at(self.span, format!("{} needs an order to learn in", self.name()))
                 .help("add `ORDER BY tb` to its OVER"));
