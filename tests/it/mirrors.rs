@@ -103,6 +103,13 @@ fn dedup_spares_repeats_that_come_late_and_a_flood_of_one_packet() {
 }
 
 #[test]
+fn dedup_finds_a_copy_that_comes_thousands_of_packets_after_its_original() {
+    let packet = |n: u32| Packet::tcp(START + i64::from(n) * 100, host(n % 2000), host(2));
+    let folder = Folder::with("in", pcap(&(0..4000).map(packet).collect::<Vec<_>>()));
+    assert_eq!(folder.run("query -r in --dedup", &[FLOWS]).packets("duplicates"), 2000);
+}
+
+#[test]
 fn a_mirror_that_samples_gives_scaled_estimates_also_under_a_budget() {
     let query = "SELECT count(*) AS n, sum(len) AS bytes, margin(count(*)) AS margin FROM PKT";
     let folder = Folder::with("in", pcap(&planted()));
