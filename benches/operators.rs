@@ -127,7 +127,7 @@ fn join(criterion: &mut Criterion) {
     };
     let run = |messages: Vec<(Destination, Message)>| {
         let (mut shard, mut dock) = (Shard::new(&plan, 0, &context), Dock::new(Spares::new(8)));
-        messages.into_iter().for_each(|(_, message)| shard.receive(message, &dock));
+        messages.into_iter().for_each(|(_, message)| shard.receive(message, &mut dock));
         while shard.step(&mut dock) {}
         assert!(shard.is_done() && dock.outgoing.len() > batches.len(), "every row matches itself");
     };

@@ -1,5 +1,10 @@
 //! The `wireql` command.
 
+mod allocator;
+
+#[global_allocator]
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
+
 fn main() -> std::process::ExitCode {
     wireql::main()
 }

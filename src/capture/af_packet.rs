@@ -6,14 +6,16 @@ use std::collections::HashMap;
 use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use libc::{SOL_PACKET, c_int, sockaddr_ll, tpacket_block_desc, tpacket_hdr_v1, tpacket3_hdr};
 use memmap2::{MmapOptions, MmapRaw};
 
+use super::opener::Tapped;
 use super::packet_socket::PacketSocket;
 use super::socket::{Take, interface_name};
-use super::{BLOCK_TIMEOUT, OpenError, Opener, Socket, steering};
+use super::{BLOCK_TIMEOUT, Filter, Intake, OpenError, Opener, Screen, Socket, Steering, Tuner, steering};
 use crate::data::time::{LATEST, SECOND};
 use crate::packet::ethernet::{ETHERTYPE, IPV4, IPV6, TAG_BYTES, VLAN};
 use crate::packet::{Frame, Interface, Link, Record};
@@ -49,34 +51,60 @@ struct Origins {
     last: Option<((c_int, Link), u16)>,
 }
 
-/// Opens a socket for each worker on the interface with this index, or with 0 on all.
-pub fn open(opener: &Opener, name: &str, index: u32) -> Result<Vec<Box<dyn Socket>>, OpenError> {
-    let (mut rings, mut group) = (Vec::new(), None);
+/// Second handles on the sockets of one fanout group.
+struct Group {
+    sockets: Vec<PacketSocket>,
+    intake: Arc<Intake>,
+    is_round_robin: bool,
+    seed: u64,
+}
+
+/// Opens a socket for each worker on the interface with this index, or with 0 on all. They take no frame
+/// until the tuner gives them a screen: before all have joined, each would get every one.
+pub fn open(opener: &Opener, name: &str, index: u32) -> Result<Tapped, OpenError> {
+    let Opener { is_round_robin, seed, .. } = *opener;
+    let mut group = Group { sockets: Vec::new(), intake: opener.intake.clone(), is_round_robin, seed };
+    let (mut rings, mut id) = (Vec::<Box<dyn Socket>>::new(), None);
     for _ in 0..opener.workers {
         let ring = Ring::new(opener.buffer_bytes, (index != 0).then(|| name.into()))?;
         ring.socket.bind(index)?;
-        group = Some(ring.socket.join(group)?);
-        rings.push(ring);
+        id =
+            Some(ring.socket.join(if is_round_robin { libc::PACKET_FANOUT_LB } else { libc::PACKET_FANOUT_CBPF }, id)?);
+        group.sockets.push(PacketSocket(ring.socket.0.try_clone()?));
+        rings.push(Box::new(ring));
     }
-    let first = &rings[0].socket;
-    let steering = steering::by_address(opener.steers_by_destination, opener.seed);
-    first.set_program(SOL_PACKET, libc::PACKET_FANOUT_DATA, &steering)?;
+    let first = &group.sockets[0];
     if index != 0 {
         opener.check_filter(framed_link(first.address()?.sll_hatype).unwrap_or(Link::Ip))?;
     }
     if opener.is_promiscuous && index != 0 {
-        let mr_type = libc::PACKET_MR_PROMISC as u16;
-        let membership = libc::packet_mreq { mr_ifindex: index as c_int, mr_type, mr_alen: 0, mr_address: [0; 8] };
-        first.set(SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &membership)?;
+        first.make_promiscuous(index)?;
     }
-    let intake = steering::intake(opener.intake.filter.as_ref().and_then(|filter| filter.for_kernel()));
-    // Only now that all have joined may frames in: until then, each socket would get every one.
-    let admit = |ring: Ring| {
-        // The kernel's filter only saves work, so one that it will not take can be done without.
-        ring.socket.set_filter(&intake).or_else(|_| ring.socket.set_filter(&steering::intake(None)))?;
-        Ok(Box::new(ring) as Box<dyn Socket>)
-    };
-    rings.into_iter().map(admit).collect()
+    Ok((rings, Some(Box::new(group))))
+}
+
+impl Tuner for Group {
+    fn screen(&self, screen: &Screen) -> io::Result<bool> {
+        let filter = self.intake.filter.as_ref().and_then(Filter::for_kernel);
+        let set = |screen: &Screen, filter| {
+            let program = steering::intake(screen, filter);
+            self.sockets.iter().try_for_each(|socket| socket.set_filter(&program))
+        };
+        // The kernel's filters only save work, so one that it will not take can be done without.
+        if set(screen, filter).or_else(|_| set(screen, None)).is_ok() {
+            return Ok(true);
+        }
+        let screen = Screen { wanted: None, ..*screen };
+        set(&screen, filter).or_else(|_| set(&screen, None)).map(|()| false)
+    }
+
+    fn steer(&self, steering: &Steering) -> io::Result<()> {
+        if self.is_round_robin {
+            return Ok(());
+        }
+        let program = steering::by_address(steering, self.sockets.len(), self.seed);
+        self.sockets[0].set_program(SOL_PACKET, libc::PACKET_FANOUT_DATA, &program)
+    }
 }
 
 /// The link of the kinds of hardware whose headers can be read.
@@ -111,8 +139,8 @@ impl Ring {
 }
 
 impl Socket for Ring {
-    fn descriptor(&self) -> RawFd {
-        self.socket.0.as_raw_fd()
+    fn descriptors(&self) -> Vec<RawFd> {
+        vec![self.socket.0.as_raw_fd()]
     }
 
     fn read(&mut self, take: Take) -> bool {

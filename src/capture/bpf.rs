@@ -1,6 +1,8 @@
 //! Assembles classic BPF. Its jumps go only forward, so each names a place that is marked later.
 
-use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_W};
+use std::ops::RangeInclusive;
+
+use libc::{BPF_ABS, BPF_ALU, BPF_JA, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_K, BPF_LD, BPF_SUB, BPF_W};
 
 use super::filter::Instruction;
 
@@ -48,6 +50,21 @@ impl Assembler {
 
     pub fn jump_unless(&mut self, values: &[u16], to: &mut Place) -> &mut Self {
         self.jump_when(false, values, to)
+    }
+
+    /// Jumps if the accumulator is in a range, or if it is not. Its value is lost.
+    pub fn jump_on_range(&mut self, range: RangeInclusive<u32>, is_within: bool, to: &mut Place) -> &mut Self {
+        self.op(BPF_ALU | BPF_SUB | BPF_K, *range.start())
+            .skip_if_above(range.end() - range.start(), is_within)
+            .jump(to)
+    }
+
+    /// Steps over the next instruction if the accumulator is above `constant`, or if it is not.
+    pub fn skip_if_above(&mut self, constant: u32, is_above: bool) -> &mut Self {
+        let (code, jump_if_true, jump_if_false) =
+            ((BPF_JMP | BPF_JGT | BPF_K) as u16, is_above.into(), (!is_above).into());
+        self.program.push(Instruction { code, jump_if_true, jump_if_false, constant });
+        self
     }
 
     pub fn mark(&mut self, place: Place) -> &mut Self {

@@ -5,8 +5,11 @@
 //! the work stands; if not, the chunk is decoded again. So a wrong guess costs only time.
 
 use std::io;
+use std::ops::Range;
+use std::sync::Arc;
 
 use super::format::Walked;
+use super::mapping::Mapping;
 use super::{Format, Intake};
 use crate::packet::Frame;
 
@@ -57,6 +60,10 @@ impl Cursor {
         damage.map(|reason| ReadError::Damaged { offset: self.offset, reason }).or(error.map(failed))
     }
 
+    pub fn failure(&self, error: io::Error) -> ReadError {
+        ReadError::Failed { offset: self.offset, error }
+    }
+
     /// What is amiss if the file ends here.
     pub fn at_end(&self) -> Option<ReadError> {
         let offset = self.offset;
@@ -75,8 +82,23 @@ struct Guess {
 }
 
 #[derive(Default)]
+struct Buffer {
+    own: Vec<u8>,
+    /// In place of that, a file's bytes from this offset on.
+    mapped: Option<(Arc<Mapping>, usize)>,
+}
+
+impl Buffer {
+    fn until(&self, end: usize) -> &[u8] {
+        self.mapped
+            .as_ref()
+            .map_or_else(|| &self.own[..end], |(mapping, offset)| &mapping.bytes()[*offset..offset + end])
+    }
+}
+
+#[derive(Default)]
 pub struct Chunk {
-    buffer: Vec<u8>,
+    buffer: Buffer,
     /// Where the chunk's own bytes are in the buffer.
     start: usize,
     end: usize,
@@ -89,21 +111,34 @@ pub struct Chunk {
 impl Chunk {
     /// Takes up to `most` bytes from `read`, which gives how many it wrote and any error after them.
     pub fn load(&mut self, most: usize, read: impl FnOnce(&mut [u8]) -> (usize, Option<io::Error>)) {
-        self.buffer.resize(self.buffer.len().max(HEADROOM + PAGE_BYTES + most), 0);
+        let buffer = &mut self.buffer.own;
+        buffer.resize(buffer.len().max(HEADROOM + PAGE_BYTES + most), 0);
         // The bytes go to the middle of a page. Some processors copy four times slower when the target
         // is just past the source within its page, and that is where an allocator puts a large buffer.
-        self.start = HEADROOM + (PAGE_BYTES / 2).wrapping_sub(self.buffer.as_ptr().addr()) % PAGE_BYTES;
-        let (length, error) = read(&mut self.buffer[self.start..self.start + most]);
-        (self.end, self.error, self.guess) = (self.start + length, error, None);
+        self.start = HEADROOM + (PAGE_BYTES / 2).wrapping_sub(buffer.as_ptr().addr()) % PAGE_BYTES;
+        let (length, error) = read(&mut buffer[self.start..self.start + most]);
+        (self.end, self.error, self.guess, self.buffer.mapped) = (self.start + length, error, None, None);
+    }
+
+    /// Takes these bytes of a file where they lie.
+    pub(super) fn view(&mut self, mapping: &Arc<Mapping>, bytes: Range<usize>) {
+        let offset = bytes.start.saturating_sub(HEADROOM);
+        (self.start, self.end, self.error, self.guess) = (bytes.start - offset, bytes.end - offset, None, None);
+        self.buffer.mapped = Some((mapping.clone(), offset));
+    }
+
+    /// Whether it lies in a mapping of which some bytes have read as zeros.
+    pub fn is_in_doubt(&self) -> bool {
+        self.buffer.mapped.as_ref().is_some_and(|(mapping, _)| mapping.has_faulted())
     }
 
     pub fn buffer(&self) -> &[u8] {
-        &self.buffer[..self.end]
+        self.buffer.until(self.end)
     }
 
     /// Decodes from a guess at the first record, in the format that some earlier chunk ended with.
     pub fn speculate(&mut self, format: &Format, intake: &Intake) -> &[Frame] {
-        let buffer = &self.buffer[..self.end];
+        let buffer = self.buffer.until(self.end);
         // The first place is kept for the straddling record, so that the others need not move.
         self.frames.clear();
         self.frames.push(Frame::default());
@@ -119,14 +154,14 @@ impl Chunk {
     /// the rest, if there are any, are those that were speculated.
     pub fn resolve(&mut self, cursor: &mut Cursor, intake: &Intake) -> (usize, Option<ReadError>) {
         // A record that spans many chunks would otherwise be copied whole for each of them.
-        let own = &self.buffer[self.start..self.end];
+        let own = &self.buffer.until(self.end)[self.start..];
         if cursor.format.stated_length(&cursor.carry).is_some_and(|length| length > cursor.carry.len() + own.len()) {
             cursor.carry.extend_from_slice(own);
             self.frames.clear();
             return (0, cursor.error(None, self.error.take()));
         }
         let first = self.prepend(&cursor.carry);
-        let buffer = &self.buffer[..self.end];
+        let buffer = self.buffer.until(self.end);
         let format = &mut cursor.format;
         let guess = self.guess.take();
         let until = guess.as_ref().map_or(buffer.len(), |guess| guess.start);
@@ -153,38 +188,29 @@ impl Chunk {
     }
 
     pub fn frames_and_buffer(&mut self) -> (&mut Vec<Frame>, &[u8]) {
-        (&mut self.frames, &self.buffer[..self.end])
+        (&mut self.frames, self.buffer.until(self.end))
     }
 
     /// Puts bytes before the chunk's own, and gives where they begin.
     fn prepend(&mut self, carry: &[u8]) -> usize {
         if let Some(first) = self.start.checked_sub(carry.len()) {
-            self.buffer[first..self.start].copy_from_slice(carry);
+            // In a mapping they are there already.
+            if self.buffer.mapped.is_none() {
+                self.buffer.own[first..self.start].copy_from_slice(carry);
+            }
             return first;
         }
         // The chunk's own bytes must move, and the speculated frames point at where they were.
         self.guess = None;
-        self.buffer.truncate(self.end);
-        self.buffer.splice(..self.start, carry.iter().copied());
-        self.end = self.buffer.len();
+        self.buffer = Buffer { own: [carry, &self.buffer.until(self.end)[self.start..]].concat(), mapped: None };
+        self.end = self.buffer.own.len();
         0
     }
 }
 
-fn walk(
-    format: &mut Format,
-    buffer: &[u8],
-    starts: std::ops::Range<usize>,
-    intake: &Intake,
-    frames: &mut Vec<Frame>,
-) -> Walked {
+fn walk(format: &mut Format, buffer: &[u8], starts: Range<usize>, intake: &Intake, frames: &mut Vec<Frame>) -> Walked {
     let known = frames.len();
-    let walked = format.walk(
-        buffer,
-        starts,
-        #[inline(always)]
-        |record| Frame::decode(record, buffer, frames),
-    );
+    let walked = format.decode(buffer, starts, frames);
     intake.apply(frames, known, buffer);
     walked
 }

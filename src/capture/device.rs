@@ -46,6 +46,9 @@ pub struct Health {
 
 pub trait Monitor: Send {
     fn check(&mut self) -> Health;
+
+    /// Takes a count of frames that the interface may report as dropped, and that the sockets report themselves.
+    fn discount(&mut self, take_count: Box<dyn FnMut() -> u64 + Send>);
 }
 
 impl Device {

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::pcap_file::Pcap;
 use super::pcapng_file::Pcapng;
-use crate::packet::{Interface, Record};
+use crate::data::vector;
+use crate::packet::{Frame, Interface, Record};
 
 /// No record is longer, so a damaged length never decides how much is allocated.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
@@ -12,6 +13,14 @@ pub const MAX_RECORD_BYTES: usize = 16 << 20;
 /// How many records in a row must look right for a guess, and how far one is looked for.
 const GUESS_RECORDS: usize = 3;
 const GUESS_BYTES: usize = 16 << 10;
+
+const PREFETCH_BYTES: usize = 2048;
+
+/// Each record's place follows from the one before, so without this each would wait for memory in turn.
+#[inline(always)]
+pub fn prefetch_ahead(buffer: &[u8], at: usize) {
+    [0, 64].into_iter().for_each(|line| vector::prefetch(buffer.as_ptr().wrapping_add(at + PREFETCH_BYTES + line)));
+}
 
 /// What a reader must know at some place in a file to read on from there.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,8 +46,39 @@ impl Format {
         }
     }
 
+    /// Like [`Self::walk`], and decodes each record onto the end of `frames`.
+    pub(super) fn decode(&mut self, buffer: &[u8], mut starts: Range<usize>, frames: &mut Vec<Frame>) -> Walked {
+        let mut stride = 1;
+        loop {
+            let mut end = starts.end;
+            if let Format::Pcap(pcap) = self {
+                let reached = vector::widened(
+                    #[inline(always)]
+                    || pcap.decode_common(buffer, starts.clone(), frames),
+                );
+                // Where the frames are not of the common kind, it is tried ever less often.
+                stride = if reached > starts.start { 1 } else { 4 * stride.max(64) };
+                (starts.start, end) = (reached, end.min(reached + stride));
+            }
+            let walked = self.walk(
+                buffer,
+                starts.start..end,
+                #[inline(always)]
+                |record| {
+                    prefetch_ahead(buffer, record.start as usize);
+                    Frame::decode(record, buffer, frames);
+                },
+            );
+            if walked.damage.is_some() || walked.end < end || walked.end >= starts.end {
+                return walked;
+            }
+            starts.start = walked.end;
+        }
+    }
+
     /// The first place at or after `from` where records seem to begin. It may be inside a payload.
     pub(super) fn guess(&self, buffer: &[u8], from: usize) -> Option<usize> {
+        (0..PREFETCH_BYTES).step_by(64).for_each(|ahead| vector::prefetch(buffer.as_ptr().wrapping_add(from + ahead)));
         let begins_records =
             |&at: &usize| (0..GUESS_RECORDS).try_fold(at, |at, _| self.skip_record(buffer, at)).is_some();
         (from..buffer.len().min(from + GUESS_BYTES)).find(begins_records)

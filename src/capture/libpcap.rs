@@ -65,9 +65,9 @@ pub fn open(opener: &Opener, name: &str) -> Result<Box<dyn Socket>, OpenError> {
 }
 
 impl Socket for Handle {
-    fn descriptor(&self) -> RawFd {
-        // A handle that has failed may stay readable for ever; `poll` passes over a negative descriptor.
-        if self.is_closed { -1 } else { self.capture.as_raw_fd() }
+    fn descriptors(&self) -> Vec<RawFd> {
+        // A handle that has failed may stay readable for ever.
+        if self.is_closed { Vec::new() } else { vec![self.capture.as_raw_fd()] }
     }
 
     fn read(&mut self, take: Take) -> bool {

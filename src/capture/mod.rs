@@ -1,7 +1,9 @@
-//! Sources of frames: capture files and pipes, AF_PACKET, and libpcap.
+//! Sources of frames: capture files and pipes, AF_PACKET, AF_XDP and libpcap.
 
 #[cfg(target_os = "linux")]
 mod af_packet;
+#[cfg(target_os = "linux")]
+mod af_xdp;
 #[cfg(target_os = "linux")]
 mod bpf;
 mod chunk;
@@ -16,6 +18,7 @@ mod hostile_tests;
 pub mod inputs;
 mod intake;
 mod libpcap;
+mod mapping;
 mod merge;
 #[cfg(target_os = "linux")]
 mod netlink;
@@ -28,12 +31,19 @@ mod pcap_file;
 mod pcapng_file;
 mod pcapng_writer;
 mod records;
+#[cfg(target_os = "linux")]
+mod redirect;
+#[cfg(target_os = "linux")]
+mod screen;
 mod socket;
 #[cfg(target_os = "linux")]
 mod steering;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod tuning;
+#[cfg(target_os = "linux")]
+mod xdp_queue;
 
 pub use chunk::{Chunk, Cursor, ReadError};
 pub use compression::Bytes;
@@ -49,6 +59,7 @@ pub use pcapng_writer::PcapngWriter;
 use records::Records;
 pub use socket::{BLOCK_TIMEOUT, Socket, wait_readable};
 pub use stored::{Stored, identity, uninterrupted};
+pub use tuning::{Screen, Spill, Steering, Tuner};
 
 /// The most bytes of a frame that are captured live, and that any pcap file may hold.
 const SNAP_BYTES: u32 = 262_144;

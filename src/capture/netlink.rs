@@ -1,4 +1,4 @@
-//! Asks the kernel for its interfaces' state and counters (rtnetlink), and for their offloads (ethtool).
+//! Asks the kernel for its interfaces' state and counters (rtnetlink), and for their offloads and queues (ethtool).
 //!
 //! `/sys` would be simpler, but shows the namespace in which it was mounted, which need not be ours.
 //! Only five attributes are read, so no later kernel's additions can upset it.
@@ -30,6 +30,8 @@ const RX_MISSED_ERRORS: usize = 15;
 /// Each offload that merges packets: its name to `ethtool -K`, the command that reads it, and its bits there.
 const OFFLOADS: [(&str, u32, u32); 4] =
     [("gro", 0x2b, !0), ("lro", 0x25, 1 << 15), ("tso", 0x1e, !0), ("gso", 0x23, !0)];
+
+const GET_CHANNELS: u32 = 0x3c;
 
 pub struct Netlink {
     socket: Socket,
@@ -81,19 +83,28 @@ impl Netlink {
         Ok(devices)
     }
 
+    /// Sends an ethtool command whose answer is `N` words, the command's own among them.
+    fn ethtool<const N: usize>(&self, name: &str, command: u32) -> io::Result<[u32; N]> {
+        let mut words = [0; N];
+        words[0] = command;
+        let mut request = libc::ifreq {
+            ifr_name: [0; _],
+            ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: words.as_mut_ptr().cast() },
+        };
+        request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte as _);
+        // SAFETY: the kernel reads and writes just the command's answer, which the request points to.
+        check(unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) })?;
+        Ok(words)
+    }
+
+    /// A driver that does not say has one.
+    pub fn receive_queues(&self, name: &str) -> u32 {
+        self.ethtool(name, GET_CHANNELS).map_or(1, |[_, _, _, _, _, receiving, _, _, both]| (receiving + both).max(1))
+    }
+
     /// The offloads that merge packets and are switched on.
     pub fn offloads(&self, name: &str) -> Vec<&'static str> {
-        let is_on = |command: u32, bits: u32| {
-            let mut value = [command, 0];
-            let mut request = libc::ifreq {
-                ifr_name: [0; _],
-                ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: value.as_mut_ptr().cast() },
-            };
-            request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte as _);
-            // SAFETY: for these commands the kernel reads and writes just the two words that the request points to.
-            let status = unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) };
-            check(status).is_ok() && value[1] & bits != 0
-        };
+        let is_on = |command, bits: u32| self.ethtool(name, command).is_ok_and(|[_, value]| value & bits != 0);
         OFFLOADS.iter().filter(|&&(_, command, bits)| is_on(command, bits)).map(|(name, ..)| *name).collect()
     }
 }

@@ -23,6 +23,7 @@ pub struct Nic {
     /// The frames that the witness has counted and whose drops may be yet to show.
     unwanted: u64,
     last: HashMap<u32, Device>,
+    take_discount: Box<dyn FnMut() -> u64 + Send>,
 }
 
 impl Nic {
@@ -31,8 +32,15 @@ impl Nic {
         witness.0.set_recv_buffer_size(0)?;
         witness.bind(index)?;
         witness.set_filter(&steering::unwanted(Path::new("/proc/net/if_inet6").exists()))?;
-        let mut nic =
-            Nic { name: name.into(), index, netlink: Netlink::new()?, witness, unwanted: 0, last: HashMap::new() };
+        let mut nic = Nic {
+            name: name.into(),
+            index,
+            netlink: Netlink::new()?,
+            witness,
+            unwanted: 0,
+            last: HashMap::new(),
+            take_discount: Box::new(|| 0),
+        };
         nic.check();
         Ok(nic)
     }
@@ -54,11 +62,15 @@ impl Monitor for Nic {
             health.has_flapped |= self.index != 0 && now.carrier_changes != before.carrier_changes;
         }
         // The witness counts a frame before the interface does, and is read after it.
-        let [counted, _] = self.witness.take_counts();
+        let counted = self.witness.take_counts()[0] + (self.take_discount)();
         health.lost += dropped.saturating_sub(self.unwanted + counted);
         self.unwanted = (self.unwanted + counted).saturating_sub(dropped).min(counted);
         health.trouble = devices.first().filter(|_| self.index != 0).and_then(Device::trouble);
         self.last = devices.into_iter().map(|device| (device.index, device)).collect();
         health
+    }
+
+    fn discount(&mut self, take_count: Box<dyn FnMut() -> u64 + Send>) {
+        self.take_discount = take_count;
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::socket::interface_index;
-use super::{Intake, Monitor, Socket, libpcap};
+use super::{Intake, Monitor, Screen, Socket, Steering, Tuner, libpcap};
 use crate::packet::Link;
 
 /// The name that stands for all interfaces.
@@ -16,6 +16,7 @@ pub enum Backend {
     #[default]
     Auto,
     AfPacket,
+    AfXdp,
     Libpcap,
 }
 
@@ -56,17 +57,24 @@ pub struct Opener {
     pub is_promiscuous: bool,
     /// The size of each worker's ring in the kernel.
     pub buffer_bytes: usize,
-    /// The kernel steers by the destination address, and not by the source.
-    pub steers_by_destination: bool,
+    pub screen: Screen,
+    pub steering: Steering,
+    pub is_round_robin: bool,
     pub seed: u64,
 }
 
 pub struct Opened {
-    /// One for each worker, or under libpcap only one.
+    /// One for each worker; but libpcap has only one, and AF_XDP no more than there are queues.
     pub sockets: Vec<Box<dyn Socket>>,
+    /// Only AF_PACKET has one.
+    pub tuner: Option<Box<dyn Tuner>>,
+    /// Whether the kernel has taken all of the screen.
+    pub is_screened: bool,
     /// Capture goes on without one.
     pub monitor: io::Result<Box<dyn Monitor>>,
 }
+
+pub(super) type Tapped = (Vec<Box<dyn Socket>>, Option<Box<dyn Tuner>>);
 
 impl Opener {
     pub fn open(&self, name: &str) -> Result<Opened, OpenError> {
@@ -78,23 +86,33 @@ impl Opener {
             }
         }
         // First, so that it knows of all that happens to the sockets.
-        let monitor = index.map_or(Err(io::ErrorKind::Unsupported.into()), |index| open_monitor(name, index));
+        let mut monitor = index.map_or(Err(io::ErrorKind::Unsupported.into()), |index| open_monitor(name, index));
         if monitor.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NetworkDown) {
             return Err(OpenError::Down);
         }
-        let sockets = match (self.backend, (self.backend != Backend::Libpcap).then(|| self.open_af_packet(name, index)))
-        {
-            (_, None) | (Backend::Auto, Some(Err(OpenError::Unsupported(_)))) => vec![libpcap::open(self, name)?],
-            (_, Some(opened)) => opened?,
+        let (sockets, tuner) = match self.open_natively(name, index, monitor.as_deref_mut().ok()) {
+            Err(OpenError::Unsupported(_)) if matches!(self.backend, Backend::Auto | Backend::Libpcap) => {
+                (vec![libpcap::open(self, name)?], None)
+            }
+            opened => opened?,
         };
-        Ok(Opened { sockets, monitor })
+        let tune = |tuner: &dyn Tuner| tuner.steer(&self.steering).and_then(|()| tuner.screen(&self.screen));
+        let is_screened = tuner.as_deref().map_or(Ok(false), tune)?;
+        Ok(Opened { sockets, tuner, is_screened, monitor })
     }
 
-    fn open_af_packet(&self, name: &str, index: Option<u32>) -> Result<Vec<Box<dyn Socket>>, OpenError> {
-        match index {
+    fn open_natively(
+        &self,
+        name: &str,
+        index: Option<u32>,
+        monitor: Option<&mut (dyn Monitor + 'static)>,
+    ) -> Result<Tapped, OpenError> {
+        match (self.backend, index) {
             #[cfg(target_os = "linux")]
-            Some(index) => super::af_packet::open(self, name, index),
-            _ => Err(OpenError::Unsupported(format!("AF_PACKET cannot capture on {name}"))),
+            (Backend::Auto | Backend::AfPacket, Some(index)) => super::af_packet::open(self, name, index),
+            #[cfg(target_os = "linux")]
+            (Backend::AfXdp, Some(index)) => Ok((super::af_xdp::open(self, name, index, monitor)?, None)),
+            _ => Err(OpenError::Unsupported(format!("only libpcap can capture on {name}"))),
         }
     }
 

@@ -17,6 +17,19 @@ pub fn check(status: c_int) -> io::Result<()> {
     if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
+pub fn set_option<T>(socket: &Socket, level: c_int, name: c_int, value: &T) -> io::Result<()> {
+    let length = size_of::<T>() as libc::socklen_t;
+    // SAFETY: the pointer and the length describe one live value, which the kernel only reads.
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, std::ptr::from_ref(value).cast(), length) })
+}
+
+pub fn get_option<T: bytemuck::Pod>(socket: &Socket, level: c_int, name: c_int) -> io::Result<T> {
+    let (mut value, mut length) = (T::zeroed(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `length` bytes, and any bytes are a valid value.
+    check(unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, (&raw mut value).cast(), &mut length) })?;
+    Ok(value)
+}
+
 /// Every protocol on the interface with this index, or with 0 on all of them.
 fn link_address(index: u32) -> libc::sockaddr_ll {
     libc::sockaddr_ll {
@@ -39,19 +52,18 @@ impl PacketSocket {
     }
 
     pub fn set<T>(&self, level: c_int, name: c_int, value: &T) -> io::Result<()> {
-        let length = size_of::<T>() as libc::socklen_t;
-        // SAFETY: the pointer and the length describe one live value, which the kernel only reads.
-        check(unsafe { libc::setsockopt(self.0.as_raw_fd(), level, name, std::ptr::from_ref(value).cast(), length) })
+        set_option(&self.0, level, name, value)
     }
 
-    fn get<const N: usize>(&self, name: c_int) -> io::Result<[u32; N]> {
-        let mut words = [0u32; N];
-        let mut length = size_of_val(&words) as libc::socklen_t;
-        // SAFETY: the kernel writes at most `length` bytes, and any bytes are valid words.
-        check(unsafe {
-            libc::getsockopt(self.0.as_raw_fd(), libc::SOL_PACKET, name, words.as_mut_ptr().cast(), &mut length)
-        })?;
-        Ok(words)
+    fn get<T: bytemuck::Pod>(&self, name: c_int) -> io::Result<T> {
+        get_option(&self.0, libc::SOL_PACKET, name)
+    }
+
+    /// It lasts as long as the socket.
+    pub fn make_promiscuous(&self, index: u32) -> io::Result<()> {
+        let mr_type = libc::PACKET_MR_PROMISC as u16;
+        let membership = libc::packet_mreq { mr_ifindex: index as c_int, mr_type, mr_alen: 0, mr_address: [0; 8] };
+        self.set(libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &membership)
     }
 
     pub fn set_program(&self, level: c_int, name: c_int, program: &[Instruction]) -> io::Result<()> {
@@ -65,7 +77,7 @@ impl PacketSocket {
 
     /// The frames that passed its filter since the last call, and how many of those it had no room for.
     pub fn take_counts(&self) -> [u64; 2] {
-        self.get(libc::PACKET_STATISTICS).unwrap_or_default().map(u64::from)
+        self.get::<[u32; 2]>(libc::PACKET_STATISTICS).unwrap_or_default().map(u64::from)
     }
 
     /// The address that it is bound to.
@@ -93,10 +105,10 @@ impl PacketSocket {
     }
 
     /// Joins a fanout group, or founds one under an id that nothing else in the namespace uses.
-    pub fn join(&self, group: Option<u32>) -> io::Result<u32> {
+    pub fn join(&self, kind: u32, group: Option<u32>) -> io::Result<u32> {
         let flags = if group.is_none() { libc::PACKET_FANOUT_FLAG_UNIQUEID } else { 0 };
-        let request = (libc::PACKET_FANOUT_CBPF | flags) << 16 | group.unwrap_or(0);
+        let request = (kind | flags) << 16 | group.unwrap_or(0);
         self.set(libc::SOL_PACKET, libc::PACKET_FANOUT, &request)?;
-        Ok(self.get::<1>(libc::PACKET_FANOUT)?[0] & 0xffff)
+        Ok(self.get::<u32>(libc::PACKET_FANOUT)? & 0xffff)
     }
 }

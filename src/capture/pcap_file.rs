@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::SNAP_BYTES;
-use super::format::{ByteOrder, MAX_RECORD_BYTES, Walked};
+use super::format::{ByteOrder, MAX_RECORD_BYTES, Walked, prefetch_ahead};
 use crate::data::time::{LATEST, SECOND};
-use crate::packet::{Interface, Link, Record};
+use crate::data::vector;
+use crate::packet::{Frame, Interface, Link, Record, common_frame};
 
 pub const FILE_HEADER_BYTES: usize = 24;
 const RECORD_HEADER_BYTES: usize = 16;
@@ -75,6 +76,38 @@ impl Pcap {
             at = start + caplen as usize;
         }
         Walked { end: at, damage: None }
+    }
+
+    /// Decodes records for as long as they are whole and their frames of the common kind. Gives where the next begins.
+    #[inline(always)]
+    pub fn decode_common(&self, buffer: &[u8], starts: Range<usize>, frames: &mut Vec<Frame>) -> usize {
+        const SEEN_BYTES: usize = RECORD_HEADER_BYTES + common_frame::HEAD_BYTES;
+        let (mut at, tick_ns, max_caplen) = (starts.start, self.tick_ns, self.max_caplen);
+        if self.order.is_big || self.link() != Link::Ethernet || buffer.len() < SEEN_BYTES {
+            return at;
+        }
+        let heads = &buffer[..buffer.len().min(starts.end + SEEN_BYTES - 1)];
+        vector::fill_spare(
+            frames,
+            #[inline(always)]
+            || {
+                let (header, head) = heads.get(at..at + SEEN_BYTES)?.split_last_chunk()?;
+                let [seconds, ticks, caplen, len] = record_header(ByteOrder { is_big: false }, header)?;
+                let (start, time) =
+                    (at + RECORD_HEADER_BYTES, i64::from(seconds) * SECOND + i64::from(ticks) * tick_ns);
+                if caplen > len || len > max_caplen || start + caplen as usize > buffer.len() || time > LATEST {
+                    return None;
+                }
+                prefetch_ahead(buffer, at);
+                let frame = common_frame::decode_head(
+                    Record { time, start: start as u32, caplen, len, link: Link::Ethernet, interface: 0 },
+                    head,
+                )?;
+                at = start + caplen as usize;
+                Some(frame)
+            },
+        );
+        at
     }
 
     /// What is wrong with a record whose lengths are unusual, if anything is.

@@ -14,7 +14,7 @@ pub const BLOCK_TIMEOUT: Duration = Duration::from_millis(50);
 pub type Take<'a> = &'a mut dyn FnMut(&mut Vec<Frame>, &[u8], &[Interface]);
 
 pub trait Socket: Send {
-    fn descriptor(&self) -> RawFd;
+    fn descriptors(&self) -> Vec<RawFd>;
 
     /// Passes the next block of frames to `take`. False if none is ready.
     fn read(&mut self, take: Take) -> bool;

@@ -3,11 +3,13 @@
 use libc::{
     BPF_A, BPF_ABS, BPF_ADD, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_K, BPF_LD, BPF_LDX, BPF_MEM,
 };
-use libc::{BPF_MISC, BPF_MUL, BPF_RET, BPF_RSH, BPF_ST, BPF_TAX, BPF_TXA, BPF_W, BPF_X, BPF_XOR, SKF_NET_OFF};
+use libc::{
+    BPF_MISC, BPF_MOD, BPF_MUL, BPF_RET, BPF_RSH, BPF_ST, BPF_TAX, BPF_TXA, BPF_W, BPF_X, BPF_XOR, SKF_NET_OFF,
+};
 
-use super::SNAP_BYTES;
 use super::bpf::{Assembler, Place};
 use super::filter::Instruction;
+use super::{SNAP_BYTES, Screen, Steering};
 use crate::packet::ethernet::{self, ETHERTYPE, IPV4, IPV6, MPLS, PPPOE_SESSION, TAG_BYTES, TAGS};
 use crate::packet::{ipv4, ipv6, mpls, ppp};
 
@@ -27,13 +29,18 @@ pub fn reject_all() -> Vec<Instruction> {
 ///
 /// `--filter` has the last word in the workers. Here it only turns away the frames that it sees
 /// as they will: plain Ethernet and IP, once the kernel has taken a tag out.
-pub fn intake(filter: Option<&[Instruction]>) -> Vec<Instruction> {
+pub fn intake(screen: &Screen, filter: Option<&[Instruction]>) -> Vec<Instruction> {
     let (mut code, [mut once, mut accept]) = (Assembler::default(), <[Place; 2]>::default());
     // Loopback shows each packet as sent and again as received.
     code.load_metadata(libc::SKF_AD_PKTTYPE).jump_unless(&OUTGOING, &mut once);
     code.load_metadata(libc::SKF_AD_HATYPE).jump_unless(&[libc::ARPHRD_LOOPBACK], &mut once).op(RETURN, 0).mark(once);
+    code.load_metadata(libc::SKF_AD_HATYPE).jump_unless(&[libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK], &mut accept);
+    if *screen != Screen::default() {
+        let mut whole = Place::default();
+        super::screen::assemble(&mut code, screen, &mut whole);
+        code.mark(whole);
+    }
     if let Some(filter) = filter {
-        code.load_metadata(libc::SKF_AD_HATYPE).jump_unless(&[libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK], &mut accept);
         code.op(BPF_LD | BPF_H | BPF_ABS, ETHERTYPE as u32).jump_unless(&[IPV4, IPV6], &mut accept);
         let accepts = |step: &Instruction| u32::from(step.code) == RETURN && step.constant != 0;
         let widened =
@@ -58,13 +65,13 @@ pub fn unwanted(host_has_ipv6: bool) -> Vec<Instruction> {
     code.program
 }
 
-/// The fanout program: a keyed hash of one address, which the kernel takes modulo the workers.
-/// What is not IP goes to the first worker.
+/// The fanout program: a keyed hash of one address chooses a worker, who may spill the frame to another.
+/// What is not IP belongs to the first worker.
 ///
 /// Throughout, X is the offset of the next header from the kernel's own idea of the network header.
-pub fn by_address(uses_destination: bool, seed: u64) -> Vec<Instruction> {
+pub fn by_address(Steering { uses_destination, spills }: &Steering, workers: usize, seed: u64) -> Vec<Instruction> {
     let mut code = Assembler::default();
-    let [mut ip, mut pppoe, mut bottom, mut v6, mut other] = <[Place; 5]>::default();
+    let [mut ip, mut pppoe, mut bottom, mut v6, mut other, mut hashed] = <[Place; 6]>::default();
     code.load_metadata(libc::SKF_AD_PROTOCOL).op(BPF_LDX | BPF_IMM, 0);
     skip_tags(&mut code);
     code.jump_if(&[IPV4, IPV6], &mut ip).jump_if(&[PPPOE_SESSION], &mut pppoe).jump_unless(&MPLS, &mut other);
@@ -80,11 +87,21 @@ pub fn by_address(uses_destination: bool, seed: u64) -> Vec<Instruction> {
     code.jump(&mut ip).mark(pppoe);
     advance(&mut code, ppp::PPPOE_BYTES + 2);
 
-    let offsets = if uses_destination { [ipv4::DESTINATION, ipv6::DESTINATION] } else { [ipv4::SOURCE, ipv6::SOURCE] };
+    let offsets = if *uses_destination { [ipv4::DESTINATION, ipv6::DESTINATION] } else { [ipv4::SOURCE, ipv6::SOURCE] };
     load(code.mark(ip), BPF_B, 0).op(BPF_ALU | BPF_RSH | BPF_K, 4).jump_if(&[6], &mut v6).jump_unless(&[4], &mut other);
-    hash_words(&mut code, offsets[0], 1, seed as u32);
-    hash_words(code.mark(v6), offsets[1], 4, seed as u32);
-    code.mark(other).op(RETURN, 0);
+    hash_words(&mut code, offsets[0], 1, seed as u32).jump(&mut hashed);
+    hash_words(code.mark(v6), offsets[1], 4, seed as u32).jump(&mut hashed);
+    code.mark(other).op(BPF_LD | BPF_IMM, 0).mark(hashed).op(BPF_ALU | BPF_MOD | BPF_K, workers as u32);
+    for spills in spills.chunk_by(|a, b| a.from == b.from) {
+        let (from, mut next, mut spilled) = (spills[0].from, Place::default(), 0.0);
+        code.jump_unless(&[from as u16], &mut next).load_metadata(libc::SKF_AD_RANDOM);
+        for spill in spills {
+            spilled += spill.share;
+            code.skip_if_above((spilled * f64::from(u32::MAX)) as u32, true).op(RETURN, spill.to as u32);
+        }
+        code.op(RETURN, from as u32).mark(next);
+    }
+    code.op(BPF_RET | BPF_A, 0);
     code.program
 }
 
@@ -107,8 +124,8 @@ fn skip_tags(code: &mut Assembler) {
     code.mark(untagged);
 }
 
-/// Returns a hash of the 32-bit words at `offset` past X.
-fn hash_words(code: &mut Assembler, offset: usize, words: u32, seed: u32) {
+/// Leaves in A a hash of the 32-bit words at `offset` past X.
+fn hash_words(code: &mut Assembler, offset: usize, words: u32, seed: u32) -> &mut Assembler {
     const XOR_WITH_X: u32 = BPF_ALU | BPF_XOR | BPF_X;
     // The words go to scratch memory first, because hashing them needs X.
     for word in 0..words {
@@ -119,5 +136,5 @@ fn hash_words(code: &mut Assembler, offset: usize, words: u32, seed: u32) {
         code.op(BPF_LDX | BPF_MEM, word).op(XOR_WITH_X, 0).op(BPF_ALU | BPF_MUL | BPF_K, 0x9e37_79b1);
         code.op(BPF_MISC | BPF_TAX, 0).op(BPF_ALU | BPF_RSH | BPF_K, 15).op(XOR_WITH_X, 0);
     }
-    code.op(BPF_ALU | BPF_MUL | BPF_K, 0x85eb_ca6b).op(BPF_ALU | BPF_RSH | BPF_K, 16).op(BPF_RET | BPF_A, 0);
+    code.op(BPF_ALU | BPF_MUL | BPF_K, 0x85eb_ca6b).op(BPF_ALU | BPF_RSH | BPF_K, 16)
 }

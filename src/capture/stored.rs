@@ -8,7 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::Chunk;
+use super::mapping::Mapping;
 use super::pcap_file::FILE_HEADER_BYTES;
+
+/// A mapping's pages are given back in stretches of this size, one behind the one that is being read.
+const RELEASED_BYTES: usize = 8 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the file {0} while it was being read")]
@@ -38,11 +42,35 @@ pub struct Stored {
     /// Where [`Read`] goes on.
     pub(super) position: u64,
     progress: Progress,
+    mapping: Option<Arc<Mapping>>,
 }
 
 impl Stored {
     pub(super) fn new(file: Option<File>, path: &Path, metadata: &Metadata, progress: Progress) -> Stored {
-        Stored { file, path: path.into(), identity: identity(metadata), size: metadata.len(), position: 0, progress }
+        Stored {
+            file,
+            path: path.into(),
+            identity: identity(metadata),
+            size: metadata.len(),
+            position: 0,
+            progress,
+            mapping: None,
+        }
+    }
+
+    /// From now on, chunks are not copied if that can be helped.
+    pub fn map(&mut self) {
+        self.mapping = self.file.as_ref().and_then(|file| Mapping::of(file, self.size));
+    }
+
+    /// Why bytes that were taken from the mapping may not have been the file's.
+    pub fn doubt(&self) -> Option<io::Error> {
+        let mapping = self.mapping.as_ref()?;
+        // The rest of the page in which it now ends reads as zeros, with no fault.
+        if self.file.as_ref()?.metadata().is_ok_and(|metadata| metadata.len() < self.size) {
+            return Some(io::Error::other(Changed("shrank")));
+        }
+        mapping.has_faulted().then(|| io::Error::other(Changed("could not be read in part, or was replaced")))
     }
 
     /// There is always one, if only an empty one to end the input.
@@ -54,6 +82,15 @@ impl Stored {
     pub fn load(&self, index: u64, chunk_bytes: usize, chunk: &mut Chunk) {
         let [start, end] =
             [index, index + 1].map(|index| (index * chunk_bytes as u64).min(self.size).max(FILE_HEADER_BYTES as u64));
+        if let Some(mapping) = self.mapping.as_ref().filter(|mapping| !mapping.has_faulted() && end <= self.size) {
+            let [done, reached] =
+                [start, end].map(|offset| (offset as usize / RELEASED_BYTES).saturating_sub(1) * RELEASED_BYTES);
+            if done < reached {
+                mapping.release(done.saturating_sub(RELEASED_BYTES)..reached);
+            }
+            self.progress.0.fetch_add(end - start, Relaxed);
+            return chunk.view(mapping, start as usize..end as usize);
+        }
         chunk.load((end - start) as usize, |buffer| {
             let mut filled = 0;
             while filled < buffer.len() {

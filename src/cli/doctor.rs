@@ -43,7 +43,7 @@ pub fn doctor(options: &Options) -> Result<(), Failure> {
     let (settings, control, remarks) = (machine::settings(options)?, Control::new(), mpsc::channel());
     let reports = if options.is_live() {
         control.catch_signals(false).map_err(Failure::running)?;
-        let opener = Opener { intake: Arc::default(), ..source::opener(options, &settings, false) };
+        let opener = Opener { intake: Arc::default(), ..source::opener(options, &settings, None) };
         let examine = |name: &String| {
             examine_interface(name, &opener, &settings, &control).map_err(|error| source::cannot_capture(name, &error))
         };

@@ -1,9 +1,61 @@
-//! `wireql explain`.
+//! `wireql explain`: the plan, and with a capture what each query costs.
 
-use super::check::checked;
+use std::collections::BTreeMap;
+use std::sync::mpsc;
+
+use indicatif::HumanCount;
+
+use super::check::{Checked, checked};
 use super::options::Options;
-use super::{Failure, print};
+use super::{Failure, print, run, source};
+use crate::output::{Format, append};
+use crate::plan::{Origin, Plan};
+use crate::runtime::{self, Control, Settings, Stats};
 
 pub fn explain(options: &Options) -> Result<(), Failure> {
-    print(checked(options)?.plan)
+    let Checked { plan, settings } = checked(options)?;
+    print(&plan)?;
+    if options.read.is_empty() { Ok(()) } else { measure(options, plan, settings) }
+}
+
+/// One worker runs the plan, so that none waits for another, and no row or alert leaves.
+fn measure(options: &Options, mut plan: Plan, mut settings: Settings) -> Result<(), Failure> {
+    for output in &mut plan.outputs {
+        (output.is_printed, output.is_saved, output.severity) = (false, false, None);
+    }
+    settings.cores.truncate(1);
+    settings.is_metered = true;
+    let (control, (remarks, _remarked)) = (Control::new(), mpsc::channel());
+    control.catch_signals(false).map_err(Failure::running)?;
+    let file = source::open_files(options, &settings, &control, &remarks)?;
+    let sinks = run::open_sinks(&Options::default(), &plan, Format::JsonLines, &control)?;
+    let stats = runtime::run_file(&plan, file, &remarks, &settings, sinks, &control);
+    print(table(&plan, &stats))?;
+    stats.failure.map_or(Ok(()), |reason| Err(Failure::running(reason)))
+}
+
+fn table(plan: &Plan, stats: &Stats) -> String {
+    let (costs, packets) = (&stats.costs, stats.packets.seen);
+    let mut levels: BTreeMap<&str, [f64; 2]> = BTreeMap::new();
+    for (edge, cost) in plan.edges.iter().zip(&costs.edges) {
+        levels.entry(plan.query_of(edge)).or_default()[usize::from(matches!(edge.origin, Origin::Stage(_)))] += cost;
+    }
+    for (stage, cost) in plan.stages.iter().zip(&costs.stages) {
+        levels.entry(&stage.query).or_default()[1] += cost;
+    }
+    let mut lines: Vec<_> = levels.into_iter().collect();
+    lines.sort_by(|(_, [a, b]), (_, [c, d])| (c + d).total_cmp(&(a + b)));
+    lines.insert(0, ("(read and decode)", [costs.packets, 0.0]));
+    let all = [0, 1].map(|level| lines.iter().map(|(_, costs)| costs[level]).sum::<f64>());
+    lines.push(("(all)", all));
+
+    let width = lines.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
+    let mut text = format!("\nCost on one core, in ns for each of {} packets\n", HumanCount(packets));
+    append!(&mut text, "  {:width$}  low level  high level  share\n", "query");
+    for (name, [low, high]) in lines {
+        let share = 100.0 * (low + high) / (all[0] + all[1]).max(1.0);
+        let [low, high] = [low, high].map(|cost| cost / packets.max(1) as f64);
+        append!(&mut text, "  {name:width$}  {low:9.2}  {high:10.2}  {share:4.0}%\n");
+    }
+    text
 }

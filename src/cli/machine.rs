@@ -35,6 +35,8 @@ pub fn settings(options: &Options) -> Result<Settings, Failure> {
     Ok(Settings {
         cores,
         intake: Arc::new(Intake { filter, opens_tunnels: options.decap }),
+        prefilters: options.prefilter,
+        is_metered: false,
         dedup_ns: options
             .dedup_window
             .as_ref()
@@ -46,6 +48,7 @@ pub fn settings(options: &Options) -> Result<Settings, Failure> {
         count: options.count.as_ref().map(|count| count.0),
         duration_ns: options.duration.as_ref().map(|period| period.0),
         seed: options.seed.as_ref().map_or(default_seed, |seed| seed.0),
+        partitioning: options.partitioning.as_ref().map(|way| way.0).unwrap_or_default(),
         batch_rows: options.batch_size.as_ref().map_or(DEFAULT_BATCH_ROWS, |rows| rows.0 as usize),
         table_groups: options.table_size.as_ref().map_or(DEFAULT_TABLE_GROUPS, |groups| groups.0 as usize),
         chunk_bytes: options.chunk_size.as_ref().map_or(default_chunk_bytes, |size| size.0),

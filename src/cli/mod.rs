@@ -50,7 +50,7 @@ enum Command {
     },
     /// Check queries and settings, and capture nothing
     Check(QueryFiles),
-    /// Show how queries are split and partitioned, and why
+    /// Show how queries are split and partitioned and what they share, and with -r what each costs
     Explain(QueryFiles),
     /// Say why an interface or a capture gives no traffic, or odd traffic, and how to mend it
     #[command(mut_args = doctor::hide_others)]

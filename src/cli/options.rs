@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 use super::config::{list, params};
 use super::values::{
-    Assignment, BackendName, Bounded, Cores, FacilityName, FormatName, Lateness, Period, Rate, Size, Url,
+    Assignment, BackendName, Bounded, Cores, FacilityName, FormatName, Lateness, PartitioningName, Period, Rate, Size,
+    Url,
 };
 
 const SOURCE: &str = "Packets";
@@ -61,6 +62,10 @@ pub struct Options {
     #[arg(long, value_name = "EXPR", help_heading = SOURCE)]
     pub filter: Option<String>,
 
+    /// Live, have the kernel turn away packets that no query wants; they are then not counted as seen
+    #[arg(long, help_heading = SOURCE)]
+    pub prefilter: bool,
+
     /// Take addresses, protocols and ports from inside tunnels
     #[arg(long, help_heading = SOURCE)]
     pub decap: bool,
@@ -89,7 +94,7 @@ pub struct Options {
     #[arg(long, value_name = "TIME", help_heading = SOURCE)]
     pub lateness: Option<Lateness>,
 
-    /// How to capture: auto, af_packet or libpcap [default: auto]
+    /// How to capture: auto, af_packet, libpcap, or af_xdp, which takes the frames from the host [default: auto]
     #[arg(long, value_name = "METHOD", help_heading = SOURCE)]
     pub capture: Option<BackendName>,
 
@@ -151,6 +156,10 @@ pub struct Options {
     #[arg(long, value_name = "N", help_heading = LOAD)]
     pub seed: Option<Bounded<0, { u64::MAX }>>,
 
+    /// How packets are spread over the workers: auto, key, partial-key or round-robin [default: auto]
+    #[arg(long, value_name = "WAY", help_heading = TUNING)]
+    pub partitioning: Option<PartitioningName>,
+
     /// The size of each worker's capture ring in the kernel [default: 32MiB]
     #[arg(long, value_name = "SIZE", help_heading = TUNING)]
     pub buffer: Option<Size<{ 512 << 10 }, { 2 << 30 }>>,
@@ -188,6 +197,7 @@ impl Options {
             read: or(self.read, file.read),
             interface: or(self.interface, file.interface),
             filter: self.filter.or(file.filter),
+            prefilter: self.prefilter || file.prefilter,
             decap: self.decap || file.decap,
             dedup: self.dedup || file.dedup,
             dedup_window: self.dedup_window.or(file.dedup_window),
@@ -210,6 +220,7 @@ impl Options {
             budget: self.budget.or(file.budget),
             memory: self.memory.or(file.memory),
             seed: self.seed.or(file.seed),
+            partitioning: self.partitioning.or(file.partitioning),
             buffer: self.buffer.or(file.buffer),
             batch_size: self.batch_size.or(file.batch_size),
             table_size: self.table_size.or(file.table_size),

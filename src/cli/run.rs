@@ -14,8 +14,7 @@ use super::{Failure, queries, source, summary};
 use crate::alert::{Style, Syslog};
 use crate::capture::{self, CaptureFile, Filter, inputs};
 use crate::output::{Format, WhenFull, counted, say};
-use crate::packet::field;
-use crate::plan::{Kind, Plan};
+use crate::plan::Plan;
 use crate::runtime::{self, Control, Interfaces, Sinks, Stats};
 
 /// The enterprise number that RFC 5612 sets aside for examples.
@@ -31,8 +30,7 @@ pub fn run(options: &Options) -> Result<(), Failure> {
     let (control, (remarks, remarked)) = (Control::new(), mpsc::channel());
     control.catch_signals(options.is_live() && options.text.is_none()).map_err(Failure::running)?;
     let source = if options.is_live() {
-        let by_destination = *plan.partition.key.kind() == Kind::Column(field::DESTINATION_ADDRESS);
-        let opened = Interfaces::open(source::opener(options, &settings, by_destination), &options.interface);
+        let opened = Interfaces::open(source::opener(options, &settings, Some(&plan)), &options.interface);
         Source::Live(opened.map_err(|(name, error)| source::cannot_capture(&name, &error))?)
     } else {
         Source::File(source::open_files(options, &settings, &control, &remarks)?)
@@ -70,7 +68,7 @@ pub fn run(options: &Options) -> Result<(), Failure> {
     stats.failure.or(unwritten).map_or(Ok(()), |reason| Err(Failure::running(reason)))
 }
 
-fn open_sinks(options: &Options, plan: &Plan, format: Format, control: &Arc<Control>) -> Result<Sinks, Failure> {
+pub fn open_sinks(options: &Options, plan: &Plan, format: Format, control: &Arc<Control>) -> Result<Sinks, Failure> {
     let when_full = if options.is_live() { WhenFull::Refuse } else { WhenFull::Wait };
     let facility = options.syslog_facility.as_ref().map_or(Facility::Local0, |facility| facility.0);
     let style =

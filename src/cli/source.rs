@@ -5,7 +5,8 @@ use std::sync::mpsc::Sender;
 use super::Failure;
 use super::options::Options;
 use crate::capture::{ANY, CaptureFile, OpenError, Opener, Remark, inputs};
-use crate::runtime::{Control, Settings};
+use crate::plan::Plan;
+use crate::runtime::{Control, Partitioning, Settings};
 
 const DEFAULT_BUFFER_BYTES: usize = 32 << 20;
 
@@ -20,6 +21,10 @@ pub fn check(options: &Options) -> Result<(), Failure> {
         format!("-i {ANY} has the packets of every interface, so another -i would count some twice")
     } else if options.read.iter().filter(|path| *path == "-").count() > 1 {
         "-r - is given twice, and standard input can be read only once".into()
+    } else if options.prefilter && options.decap {
+        "--prefilter cannot see into tunnels, so it does not go with --decap".into()
+    } else if options.prefilter && (options.dedup || options.dedup_window.is_some()) {
+        "--prefilter could turn away a packet and pass its copy, so it does not go with --dedup".into()
     } else {
         return Ok(());
     };
@@ -46,14 +51,17 @@ pub fn open_files(
     }
 }
 
-pub fn opener(options: &Options, settings: &Settings, steers_by_destination: bool) -> Opener {
+/// With no plan, frames are captured whole.
+pub fn opener(options: &Options, settings: &Settings, plan: Option<&Plan>) -> Opener {
     Opener {
         backend: options.capture.as_ref().map(|backend| backend.0).unwrap_or_default(),
         workers: settings.cores.len(),
         intake: settings.intake.clone(),
         is_promiscuous: options.promiscuous.unwrap_or(true),
         buffer_bytes: options.buffer.as_ref().map_or(DEFAULT_BUFFER_BYTES, |size| size.0),
-        steers_by_destination,
+        screen: plan.map(|plan| settings.screen(plan)).unwrap_or_default(),
+        steering: plan.map(Settings::steering).unwrap_or_default(),
+        is_round_robin: settings.partitioning == Partitioning::RoundRobin,
         seed: settings.seed,
     }
 }

@@ -11,6 +11,7 @@ use crate::capture::Backend;
 use crate::data::time::{END, parse_duration};
 use crate::output::Format;
 use crate::runtime::Budget;
+use crate::runtime::Partitioning;
 
 /// Defines a wrapper of one value, and how it is read.
 macro_rules! value {
@@ -104,8 +105,18 @@ value!(FormatName(Format), |text| one_of(
 
 value!(FacilityName(Facility), |text| one_of(text, &FACILITIES));
 
+value!(PartitioningName(Partitioning), |text| one_of(text, &Partitioning::NAMES));
+
 value!(BackendName(Backend), |text| {
-    one_of(text, &[("auto", Backend::Auto), ("af_packet", Backend::AfPacket), ("libpcap", Backend::Libpcap)])
+    one_of(
+        text,
+        &[
+            ("auto", Backend::Auto),
+            ("af_packet", Backend::AfPacket),
+            ("af_xdp", Backend::AfXdp),
+            ("libpcap", Backend::Libpcap),
+        ],
+    )
 });
 
 fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {

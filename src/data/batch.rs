@@ -12,11 +12,20 @@ pub struct Batch {
     /// How many rows each one stands for, under sampling.
     pub weight: u64,
     pub quality: Quality,
+    /// Its rows are what a combiner gives, and not what it takes.
+    pub is_partial: bool,
 }
 
 impl Default for Batch {
     fn default() -> Self {
-        Batch { len: 0, columns: Vec::new(), times: Interval::default(), weight: 1, quality: Quality::Exact }
+        Batch {
+            len: 0,
+            columns: Vec::new(),
+            times: Interval::default(),
+            weight: 1,
+            quality: Quality::Exact,
+            is_partial: false,
+        }
     }
 }
 
@@ -25,7 +34,7 @@ impl Batch {
     pub fn reset(&mut self, types: impl ExactSizeIterator<Item = Type>) {
         self.columns.resize_with(types.len(), Column::default);
         self.columns.iter_mut().zip(types).for_each(|(column, ty)| column.reset(ty));
-        (self.len, self.weight, self.quality) = (0, 1, Quality::Exact);
+        (self.len, self.weight, self.quality, self.is_partial) = (0, 1, Quality::Exact, false);
     }
 
     /// Appends the given rows of `columns`. An empty batch takes on their types.

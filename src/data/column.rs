@@ -140,6 +140,47 @@ impl Column {
         }
     }
 
+    /// Replaces the content with words, each with whether it is there. It suits a column that often has NULLs.
+    #[inline(always)]
+    pub fn fill_masked(&mut self, ty: Type, values: impl ExactSizeIterator<Item = (i64, bool)>) {
+        self.ty = ty;
+        self.heap.clear();
+        self.words.resize(values.len(), 0);
+        self.nulls.resize(values.len(), false);
+        let mut are_all_there = true;
+        for ((word, null), (value, is_there)) in self.words.iter_mut().zip(&mut self.nulls).zip(values) {
+            (*word, *null) = (value & -i64::from(is_there), !is_there);
+            are_all_there &= is_there;
+        }
+        if are_all_there {
+            self.nulls.clear();
+        }
+    }
+
+    /// Makes it `len` words with no NULL, for the caller to overwrite.
+    #[inline(always)]
+    pub fn overwritten(&mut self, ty: Type, len: usize) -> &mut [i64] {
+        self.ty = ty;
+        self.nulls.clear();
+        self.heap.clear();
+        self.words.resize(len, 0);
+        &mut self.words[..len]
+    }
+
+    /// Makes NULL every row that is NULL in another column of the same length.
+    #[inline(always)]
+    pub fn take_nulls_of(&mut self, other: &Column) {
+        if other.has_nulls() {
+            let others = &other.nulls[..];
+            self.nulls.resize(others.len(), false);
+            let (nulls, words) = (&mut self.nulls[..others.len()], &mut self.words[..others.len()]);
+            for row in 0..others.len() {
+                nulls[row] |= others[row];
+                words[row] &= i64::from(others[row]) - 1;
+            }
+        }
+    }
+
     /// Replaces the content with `len` copies of one value.
     pub fn repeat(&mut self, ty: Type, cell: Cell, len: usize) {
         self.reset(ty);
@@ -153,7 +194,8 @@ impl Column {
     /// Appends the given rows of another column of this type.
     pub fn append(&mut self, source: &Column, rows: &[u32]) {
         let first = self.len();
-        self.words.extend(rows.iter().map(|&row| source.words[row as usize]));
+        let words = &source.words[..];
+        self.words.extend(rows.iter().map(|&row| words[row as usize]));
         if source.has_nulls() {
             self.nulls.resize(first, false);
             self.nulls.extend(rows.iter().map(|&row| source.nulls[row as usize]));
@@ -173,6 +215,15 @@ impl Column {
     }
 }
 
+/// A bit for each of up to 64 words, set where it is negative.
+#[inline(always)]
+fn signs(words: &[i64]) -> u64 {
+    let signs =
+        |words: &[i64]| words.iter().enumerate().fold(0u64, |bits, (at, &word)| bits | u64::from(word < 0) << at);
+    // A length that is known lets the loop be unrolled into vector instructions.
+    words.first_chunk::<64>().map_or_else(|| signs(words), |all| signs(all))
+}
+
 /// Replaces each negative word, given its place and itself.
 ///
 /// Such words are the few long values among many short ones. They are found 64 at a time with no
@@ -180,7 +231,7 @@ impl Column {
 #[inline(always)]
 pub fn mend_negative(words: &mut [i64], mut mend: impl FnMut(usize, i64) -> i64) {
     for (block, words) in words.chunks_mut(64).enumerate() {
-        let mut negative = words.iter().rev().fold(0u64, |bits, &word| bits << 1 | word as u64 >> 63);
+        let mut negative = signs(words);
         while negative != 0 {
             let at = negative.trailing_zeros() as usize;
             negative &= negative - 1;

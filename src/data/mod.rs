@@ -9,6 +9,7 @@ mod quality;
 pub mod text;
 pub mod time;
 mod value;
+pub mod vector;
 
 pub use batch::{Batch, keep_if};
 pub use column::{Column, mend_negative};

@@ -103,7 +103,7 @@ pub fn examine_interface(
     control: &Control,
 ) -> Result<Report, OpenError> {
     let (mut report, device) = (Report::default(), Device::all().into_iter().find(|device| device.name == name));
-    let Opened { sockets, mut monitor } = match opener.open(name) {
+    let Opened { sockets, mut monitor, .. } = match opener.open(name) {
         Ok(opened) => opened,
         Err(error) => {
             report.heading = format!("{name}: nothing can be captured");
@@ -171,7 +171,7 @@ fn listen(
             socket.close_intake();
             closed = Some(Instant::now());
         } else if !has_read {
-            wait_readable([socket.descriptor()].into_iter(), BLOCK_TIMEOUT);
+            wait_readable(socket.descriptors().into_iter(), BLOCK_TIMEOUT);
         }
     }
     Heard { survey: surveyor.survey, dropped: socket.take_drops(), ..heard }

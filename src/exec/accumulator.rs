@@ -12,11 +12,13 @@ use crate::plan::{Aggregate, AggregateKind};
 /// What follows the count of NULLs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Form {
-    /// Nothing, and no count of NULLs either.
+    /// Nothing, and no count of NULLs either. Nor has any other form, if its argument is never NULL.
     Rows,
     Count,
     /// 128 bits, so that overflow is judged only at the end.
     Sum,
+    /// Of numbers with no sign, 64 bits that stop at their most.
+    NaturalSum,
     /// Words that are folded into one, each first exclusive-ored with `flip` so that 0 changes nothing.
     Folded {
         fold: Fold,
@@ -38,6 +40,8 @@ pub struct Accumulator {
     form: Form,
     /// Where its words begin in a group's state, and its columns among a partial's states.
     offset: usize,
+    /// Where they begin after any count of NULLs.
+    at: usize,
 }
 
 #[inline(always)]
@@ -69,6 +73,7 @@ impl Accumulator {
         let form = match aggregate.kind {
             Rows => Form::Rows,
             Count => Form::Count,
+            Sum | Average if aggregate.is_natural => Form::NaturalSum,
             Sum | Average if aggregate.argument != Type::Float => Form::Sum,
             Min if is_word => Form::Folded { fold: Fold::Greatest, flip: i64::MAX as u64 },
             Max if is_word => Form::Folded { fold: Fold::Greatest, flip: i64::MIN as u64 },
@@ -77,33 +82,45 @@ impl Accumulator {
             Bits(_) => Form::Folded { fold: Fold::Xor, flip: 0 },
             _ => Form::Summary,
         };
-        Accumulator { recipe: Recipe { aggregate, hash_start }, form, offset }
+        let at = offset + usize::from(form != Form::Rows && !aggregate.is_natural);
+        Accumulator { recipe: Recipe { aggregate, hash_start }, form, offset, at }
     }
 
     pub fn aggregate(&self) -> &Aggregate {
         &self.recipe.aggregate
     }
 
+    fn counts_nulls(&self) -> bool {
+        self.at > self.offset
+    }
+
+    pub fn columns(&self) -> std::ops::Range<usize> {
+        self.offset..self.offset + self.partial_types().len()
+    }
+
     /// The types of its partial's columns, one for each word of state.
     pub fn partial_types(&self) -> &'static [Type] {
-        match self.form {
-            Form::Rows => &[],
-            Form::Count => &[Type::Integer],
+        let with_nulls: &[Type] = match self.form {
+            Form::Rows | Form::Count => &[Type::Integer],
             Form::Sum => &[Type::Integer; 3],
-            Form::Folded { .. } => &[Type::Integer; 2],
+            Form::NaturalSum | Form::Folded { .. } => &[Type::Integer; 2],
             Form::Summary => &[Type::Integer, Type::String],
-        }
+        };
+        &with_nulls[usize::from(!self.counts_nulls())..]
     }
 
     pub fn update(&self, hits: &mut Hits, arguments: &[&Column], weight: u64, overflow: &mut Overflow) {
         let Some(first) = arguments.first() else { return };
-        let (values, at, recipe) = (&first.words[..], self.offset + 1, &self.recipe);
+        let (values, at, recipe) = (&first.words[..], self.at, &self.recipe);
         if first.has_nulls() {
             hits.each(self.offset, |row, [nulls]| *nulls += u64::from(first.nulls[row]) * weight);
         }
         match self.form {
             Form::Rows | Form::Count => {}
             Form::Sum => hits.each(at, |row, sum| add_wide(sum, i128::from(values[row]) * i128::from(weight as i64))),
+            Form::NaturalSum => {
+                hits.each(at, |row, [sum]| *sum = sum.saturating_add((values[row] as u64).saturating_mul(weight)))
+            }
             Form::Folded { fold, flip } => {
                 fold.each(hits, at, |row| if first.is_null(row) { 0 } else { values[row] as u64 ^ flip })
             }
@@ -118,14 +135,15 @@ impl Accumulator {
 
     /// Merges partials, given the columns of all their states.
     pub fn merge(&self, hits: &mut Hits, partials: &[&Column], overflow: &mut Overflow) {
-        let (at, recipe) = (self.offset + 1, &self.recipe);
+        let (at, recipe) = (self.at, &self.recipe);
         let word = |column: usize, row: usize| partials[column].words[row] as u64;
-        if self.form != Form::Rows {
+        if self.counts_nulls() {
             hits.each(self.offset, |row, [nulls]| *nulls += word(self.offset, row));
         }
         match self.form {
             Form::Rows | Form::Count => {}
             Form::Sum => hits.each(at, |row, sum| add_wide(sum, wide([word(at, row), word(at + 1, row)]))),
+            Form::NaturalSum => hits.each(at, |row, [sum]| *sum = sum.saturating_add(word(at, row))),
             Form::Folded { fold, .. } => fold.each(hits, at, |row| word(at, row)),
             Form::Summary => hits.each(at, |row, [entry]| {
                 if let Cell::Long(written) = partials[at].cell(row) {
@@ -137,7 +155,7 @@ impl Accumulator {
 
     /// The word that a partial has folded its values into.
     pub fn folded(&self, partials: &[&Column], row: usize) -> i64 {
-        partials[self.offset + 1].words[row] ^ if let Form::Folded { flip, .. } = self.form { flip as i64 } else { 0 }
+        partials[self.at].words[row] ^ if let Form::Folded { flip, .. } = self.form { flip as i64 } else { 0 }
     }
 
     /// Appends the given states to its own among the columns of a partial's states.
@@ -159,13 +177,15 @@ impl Accumulator {
 
     /// Appends the results of the given states.
     pub fn finish(&self, words: &[u64], states: &[usize], overflow: &Overflow, out: &mut Column) {
-        let (Aggregate { kind, result, .. }, at) = (self.recipe.aggregate, self.offset + 1);
-        let count =
-            |state: &usize| words[*state] - if self.form == Form::Rows { 0 } else { words[state + self.offset] };
+        let (Aggregate { kind, result, .. }, at) = (self.recipe.aggregate, self.at);
+        let count = |state: &usize| words[*state] - if self.counts_nulls() { words[state + self.offset] } else { 0 };
         match self.form {
             Form::Rows | Form::Count => out.extend(states.iter().map(|state| count(state).try_into().ok())),
-            Form::Sum => out.extend(states.iter().map(|state| {
-                let (sum, count) = (wide([words[state + at], words[state + at + 1]]), count(state));
+            Form::Sum | Form::NaturalSum => out.extend(states.iter().map(|state| {
+                let (sum, count) = (
+                    wide([words[state + at], if self.form == Form::Sum { words[state + at + 1] } else { 0 }]),
+                    count(state),
+                );
                 quotient(sum, if kind == AggregateKind::Average { count } else { 1 }, result).filter(|_| count > 0)
             })),
             Form::Folded { flip, .. } => {

@@ -1,5 +1,7 @@
 //! All the aggregates of one stage, over the slots of a table or over a state that stands alone.
 
+use std::ops::Range;
+
 use super::accumulator::Accumulator;
 use super::summary::Overflow;
 use super::table::Hits;
@@ -33,6 +35,11 @@ impl Aggregates {
     pub fn only(mut self, is_wanted: impl Fn(&Aggregate) -> bool) -> Aggregates {
         self.accumulators.retain(|accumulator| is_wanted(accumulator.aggregate()));
         self
+    }
+
+    /// Where one aggregate's state is among a partial's.
+    pub fn partial_columns(&self, aggregate: usize) -> Range<usize> {
+        self.accumulators[aggregate].columns()
     }
 
     pub fn result_types(&self) -> impl Iterator<Item = Type> {

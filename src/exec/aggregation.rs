@@ -12,7 +12,7 @@ use super::summary::Overflow;
 use super::table::{Prober, Table};
 use crate::data::time::{END, Interval};
 use crate::data::{Batch, Cell, Column, Type};
-use crate::plan::{Grouping, Stage, Temporal};
+use crate::plan::{Grouping, Temporal};
 
 /// A combiner's tables are a quarter to a half full, and half of them may be on their way out.
 const BYTES_PER_USED_BYTE: usize = 8;
@@ -21,11 +21,26 @@ const COMBINER_WINDOWS: usize = 4096;
 /// Beyond this, holding summaries that the shards will hold again saves little.
 const COMBINER_SUMMARY_BYTES: usize = 64 << 20;
 
+/// A combiner that has made more groups than this for each row steps aside, for a multiple of the rows that showed it.
+/// To make a group and drain it costs as much as to send a row or two, and a shared table saves that several times.
+const MOST_GROUPS_PER_ROW: f64 = 0.4;
+const MOST_SHARED_GROUPS_PER_ROW: f64 = 0.8;
+const LEAST_ROWS_TO_JUDGE: usize = 4096;
+const ROWS_ASIDE_PER_ROW: usize = 8;
+
+/// The rows that combiners have been offered, and the groups that they made of them.
+#[derive(Clone, Copy, Default)]
+pub struct Reduction {
+    pub rows: u64,
+    pub groups: u64,
+}
+
 struct Window {
     value: i64,
     end: i64,
     /// How many groups it has had, those already drained included.
     groups: usize,
+    rows: usize,
     table: Table,
     overflow: Overflow,
 }
@@ -60,11 +75,14 @@ pub struct Aggregation {
     spare: Option<Table>,
     most_spare_bytes: usize,
     bytes: usize,
+    reduction: Reduction,
+    most_groups_per_row: f64,
+    rows_aside: usize,
 }
 
 impl Aggregation {
     pub fn new(
-        stage: &Stage,
+        window_type: Type,
         grouping: &Grouping,
         closes: Temporal,
         gives_partials: bool,
@@ -73,7 +91,7 @@ impl Aggregation {
         Aggregation {
             prober: Prober::new(&grouping.keys),
             aggregates: Aggregates::new(&grouping.aggregates, context.seed),
-            window_type: stage.columns[0].key.ty,
+            window_type,
             key_count: grouping.keys.len(),
             closes,
             batch_rows: context.batch_rows,
@@ -89,6 +107,9 @@ impl Aggregation {
             spare: None,
             most_spare_bytes: context.stage_bytes / 2,
             bytes: 0,
+            reduction: Reduction::default(),
+            rows_aside: 0,
+            most_groups_per_row: MOST_GROUPS_PER_ROW,
         }
     }
 
@@ -98,13 +119,17 @@ impl Aggregation {
     }
 
     /// It works ahead of the rings within a bound, and gives partials.
-    pub fn combiner(stage: &Stage, grouping: &Grouping, context: &Context) -> Aggregation {
-        let own = Aggregation::new(stage, grouping, grouping.pane.clone(), true, context);
+    pub fn combiner(window_type: Type, grouping: &Grouping, context: &Context) -> Aggregation {
+        let own = Aggregation::new(window_type, grouping, grouping.pane.clone(), true, context);
         let group_bytes = (own.prober.layout.words[WIDE] + own.aggregates.partial_types.len())
             * size_of::<u64>()
             * BYTES_PER_USED_BYTE;
         let most_summary_bytes = (context.table_bytes / 4).min(COMBINER_SUMMARY_BYTES);
         Aggregation { limit: context.table_groups.min(context.table_bytes / group_bytes), most_summary_bytes, ..own }
+    }
+
+    pub fn shared(self) -> Aggregation {
+        Aggregation { most_groups_per_row: MOST_SHARED_GROUPS_PER_ROW, ..self }
     }
 
     fn update(&mut self, value: i64, rows: &[u32], input: &Input) {
@@ -114,7 +139,7 @@ impl Aggregation {
                 self.bytes += table.bytes();
                 table
             });
-            Window { value, end: self.closes.end_of(value), groups: 0, table, overflow: Overflow::default() }
+            Window { value, end: self.closes.end_of(value), groups: 0, rows: 0, table, overflow: Overflow::default() }
         });
         let (bytes, summary_bytes) = (window.bytes(), window.overflow.bytes());
         let (keys, rest) = input.columns[1..].split_at(self.key_count);
@@ -128,7 +153,9 @@ impl Aggregation {
             });
         }
         self.open_groups += window.table.len() - window.groups;
-        window.groups = window.table.len();
+        self.reduction.rows += rows.len() as u64;
+        self.reduction.groups += (window.table.len() - window.groups) as u64;
+        (window.groups, window.rows) = (window.table.len(), window.rows + rows.len());
         self.open_summary_bytes = self.open_summary_bytes - summary_bytes + window.overflow.bytes();
         self.bytes = self.bytes - bytes + window.bytes();
         self.owes_row = false;
@@ -138,6 +165,11 @@ impl Aggregation {
         if let Some((_, window)) = self.open.pop_first() {
             self.open_groups -= window.groups;
             self.open_summary_bytes -= window.overflow.bytes();
+            if window.rows >= LEAST_ROWS_TO_JUDGE
+                && window.groups as f64 > self.most_groups_per_row * window.rows as f64
+            {
+                self.rows_aside = ROWS_ASIDE_PER_ROW * window.rows;
+            }
             self.leaving_groups += window.groups;
             self.leaving.push_back(window);
         }
@@ -146,6 +178,19 @@ impl Aggregation {
     /// A table that a burst made large gives its memory back.
     fn is_worth_keeping(&self, Window { table, groups, .. }: &Window) -> bool {
         table.capacity() <= 16 * self.batch_rows.max(*groups) && table.bytes() <= self.most_spare_bytes
+    }
+
+    /// The next window has often begun already, in a table that would otherwise grow as large again.
+    fn reuse(&mut self, emptied: Table) {
+        let is_small = |next: &&mut Window| 2 * next.table.capacity() <= emptied.capacity();
+        if let Some(next) = self.open.values_mut().next().filter(is_small) {
+            self.bytes -= next.table.bytes();
+            next.table.take_room_of(emptied);
+            self.bytes += next.table.bytes();
+        } else {
+            self.bytes += emptied.bytes();
+            self.spare = Some(emptied);
+        }
     }
 
     /// Empties `out` for a window's rows, and gives its columns for the keys and for the rest.
@@ -157,7 +202,7 @@ impl Aggregation {
             types.extend(self.aggregates.result_types());
         }
         out.reset(types.into_iter());
-        out.times = Interval::closing(end);
+        (out.times, out.is_partial) = (Interval::closing(end), self.gives_partials);
         out.columns[1..].split_at_mut(self.key_count)
     }
 
@@ -210,8 +255,7 @@ impl Operator for Aggregation {
             self.bytes += window.bytes();
             self.leaving.push_front(window);
         } else if self.spare.is_none() && self.is_worth_keeping(&window) {
-            self.bytes += window.table.bytes();
-            self.spare = Some(window.table);
+            self.reuse(window.table);
         }
         true
     }
@@ -237,6 +281,17 @@ impl Operator for Aggregation {
         });
         affordable.sort_unstable();
         affordable
+    }
+
+    fn steps_aside(&mut self, rows: usize) -> bool {
+        let is_aside = self.rows_aside > 0;
+        self.rows_aside = self.rows_aside.saturating_sub(rows);
+        self.reduction.rows += if is_aside { rows as u64 } else { 0 };
+        is_aside
+    }
+
+    fn reduction(&self) -> Reduction {
+        self.reduction
     }
 
     fn is_overdue(&self) -> bool {

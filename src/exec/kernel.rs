@@ -3,8 +3,11 @@
 use crate::data::address::IPV6_BYTES;
 use crate::data::arithmetic::{Arithmetic, Comparison};
 use crate::data::time::{END, Interval, SECOND};
-use crate::data::{Batch, Cell, Column, Quality, Type, Value, float_to_word, word_to_float};
-use crate::plan::Op;
+use crate::data::{Batch, Cell, Column, Quality, Type, Value, float_to_word, vector, word_to_float};
+use crate::plan::{Op, RangeTest};
+
+/// Up to here, testing every range costs less than a search.
+const FEW_RANGES: usize = 16;
 
 /// Repeats `$body` for each listed variant, so that each copy has its operator inlined.
 macro_rules! specialise {
@@ -41,8 +44,8 @@ pub fn apply<'a>(op: &Op, ty: Type, mut operands: impl Iterator<Item = &'a Colum
     };
     match op {
         Op::And | Op::Or => logic(*op == Op::Or, a, operands, out),
-        Op::Not => unary(ty, a, out, |word| Some(word ^ 1)),
-        Op::ToFloat => unary(ty, a, out, |word| float_to_word(word as f64)),
+        Op::Not => total(ty, a, a, out, |word, _| word ^ 1),
+        Op::ToFloat => binary(ty, a, a, out, |word, _| float_to_word(word as f64)),
         Op::IsNull => out.fill(ty, (0..a.len()).map(|row| Some(a.is_null(row).into()))),
         Op::In(ranges) => membership(ranges, a, out),
         Op::Arithmetic(op) => arithmetic(*op, ty, a, operands.next().unwrap_or(a), out),
@@ -62,27 +65,56 @@ fn seconds(window: Interval, observed: Interval) -> Option<i64> {
     float_to_word(to.checked_sub(from).filter(|&ns| ns > 0 && to < END)? as f64 / SECOND as f64)
 }
 
+/// The usual test of a field, in one pass: whether its masked word is in a range, or is not.
+pub fn test(subject: &Column, RangeTest { mask, low, high, is_within }: RangeTest, out: &mut Column) {
+    vector::widened(
+        #[inline(always)]
+        || {
+            let words = out.overwritten(Type::Boolean, subject.len());
+            let values = &subject.words[..words.len()];
+            for row in 0..words.len() {
+                words[row] = i64::from(((low <= values[row] & mask) & (values[row] & mask <= high)) == is_within);
+            }
+            out.take_nulls_of(subject);
+        },
+    );
+}
+
+/// An operator that has an answer for any words, so that its loop has no branch and is vectorised.
 #[inline(always)]
-fn unary(ty: Type, a: &Column, out: &mut Column, f: impl Fn(i64) -> Option<i64>) {
-    binary(ty, a, a, out, |word, _| f(word));
+fn total(ty: Type, a: &Column, b: &Column, out: &mut Column, f: impl Fn(i64, i64) -> i64) {
+    vector::widened(
+        #[inline(always)]
+        || {
+            let words = out.overwritten(ty, a.len());
+            let (x, y) = (&a.words[..words.len()], &b.words[..words.len()]);
+            for row in 0..words.len() {
+                words[row] = f(x[row], y[row]);
+            }
+            out.take_nulls_of(a);
+            out.take_nulls_of(b);
+        },
+    );
 }
 
 #[inline(always)]
 fn binary(ty: Type, a: &Column, b: &Column, out: &mut Column, f: impl Fn(i64, i64) -> Option<i64>) {
-    let pairs = a.words.iter().zip(&b.words);
-    if a.has_nulls() || b.has_nulls() {
-        out.fill(ty, pairs.enumerate().map(|(row, (&x, &y))| f(x, y).filter(|_| !(a.is_null(row) | b.is_null(row)))));
-    } else {
-        out.fill(ty, pairs.map(|(&x, &y)| f(x, y)));
-    }
+    out.fill_masked(
+        ty,
+        a.words.iter().zip(&b.words).map(|(&x, &y)| f(x, y)).map(|word| (word.unwrap_or(0), word.is_some())),
+    );
+    out.take_nulls_of(a);
+    out.take_nulls_of(b);
 }
 
 fn arithmetic(op: Arithmetic, ty: Type, a: &Column, b: &Column, out: &mut Column) {
     if ty == Type::Float {
         return binary(ty, a, b, out, |x, y| float_to_word(op.on_floats(word_to_float(x), word_to_float(y))));
     }
-    specialise!(op: Arithmetic [Add, Subtract, Multiply, Divide, FloorDivide, Remainder, And, Or, Xor, ShiftLeft, ShiftRight] =>
-        binary(ty, a, b, out, |x, y| op.on_integers(x, y)));
+    specialise!(op: Arithmetic [Add, Subtract, Multiply, Divide, FloorDivide, Remainder, And, Or, Xor, ShiftLeft, ShiftRight] => match op {
+        Arithmetic::And | Arithmetic::Or | Arithmetic::Xor => total(ty, a, b, out, |x, y| op.on_integers(x, y).unwrap_or(0)),
+        _ => binary(ty, a, b, out, |x, y| op.on_integers(x, y)),
+    });
 }
 
 fn compare(op: Comparison, a: &Column, b: &Column, out: &mut Column) {
@@ -94,7 +126,7 @@ fn compare(op: Comparison, a: &Column, b: &Column, out: &mut Column) {
         return out.fill(Type::Boolean, (0..a.len()).map(holds));
     }
     specialise!(op: Comparison [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual] =>
-        binary(Type::Boolean, a, b, out, |x, y| Some(op.holds(x, y).into())));
+        total(Type::Boolean, a, b, out, |x, y| op.holds(x, y).into()));
 }
 
 /// AND or OR, in SQL's three-valued logic: one `deciding` term settles it even beside a NULL.
@@ -118,6 +150,24 @@ fn logic<'a>(deciding: bool, first: &'a Column, rest: impl Iterator<Item = &'a C
 }
 
 fn membership(ranges: &[(Value, Value)], subject: &Column, out: &mut Column) {
+    let words: Option<Vec<[i64; 2]>> =
+        ranges.iter().take(FEW_RANGES + 1).map(|(low, high)| Some([low.word()?, high.word()?])).collect();
+    // A long value's word is negative, and so in no range of addresses' words.
+    if let Some(words) = words.filter(|words| words.len() <= FEW_RANGES) {
+        return vector::widened(
+            #[inline(always)]
+            || {
+                out.repeat(Type::Boolean, Cell::Word(0), subject.len());
+                for [low, high] in words {
+                    out.words
+                        .iter_mut()
+                        .zip(&subject.words)
+                        .for_each(|(found, &word)| *found |= i64::from((low <= word) & (word <= high)));
+                }
+                out.take_nulls_of(subject);
+            },
+        );
+    }
     let contains = |cell: Cell| {
         let after = ranges.partition_point(|(low, _)| low.cell() <= cell);
         ranges[..after].last().is_some_and(|(_, high)| cell <= high.cell())

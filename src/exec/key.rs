@@ -31,14 +31,14 @@ struct Place {
 }
 
 impl Place {
-    /// Puts each value into its key, and sets [`MISFIT`] where it has too many bits.
+    /// Puts each value into its key's word, and sets [`MISFIT`] where it has too many bits.
     #[inline(always)]
-    fn pack<'a>(&self, values: impl Iterator<Item = i64>, keys: impl Iterator<Item = &'a mut u64>, excess: &mut [u64]) {
-        let (shift, mask) = (self.shift, self.mask);
-        for ((value, key), excess) in values.zip(keys).zip(excess) {
-            let over = value as u64 & !mask;
-            *key |= (value as u64) << shift;
-            *excess |= over | over.wrapping_neg();
+    fn pack(&self, value: impl Fn(usize) -> i64, keys: &mut [u64], excess: &mut [u64]) {
+        let (shift, mask, excess) = (self.shift, self.mask, &mut excess[..keys.len()]);
+        for at in 0..keys.len() {
+            let (value, over) = (value(at) as u64, value(at) as u64 & !mask);
+            keys[at] |= value << shift;
+            excess[at] |= over | over.wrapping_neg();
         }
     }
 }
@@ -54,6 +54,7 @@ pub struct Layout {
 pub struct Packed {
     pub keys: Vec<u64>,
     pub rows: Vec<u32>,
+    planes: Vec<u64>,
 }
 
 /// Numbers the strings in one table's keys.
@@ -105,23 +106,27 @@ impl Layout {
     }
 
     /// Packs the keys of the given rows, which must ascend. The packed ones come in any order.
+    #[inline(always)]
     pub fn pack(&self, columns: &[&Column], rows: &[u32], dictionary: &mut Dictionary, packed: &mut [Packed; 2]) {
         let ([narrow, wide], words) = (packed, self.words[NARROW]);
         // The wide keys' room is free until the misfits are known.
         let excess = &mut wide.keys;
         excess.clear();
         excess.resize(rows.len(), 0);
-        narrow.keys.clear();
-        narrow.keys.resize(rows.len() * words, 0);
+        // Each word of the keys is first built in a run of its own, so that the loops are vectorised.
+        let planes = if words == 1 { &mut narrow.keys } else { &mut narrow.planes };
+        planes.clear();
+        planes.resize(rows.len() * words, 0);
         for (column, place) in columns.iter().zip(&self.places) {
+            let plane = &mut planes[place.narrow_word * rows.len()..][..rows.len()];
             match (rows.first(), rows.last()) {
-                // With no gaps in the rows and one word to a key, the loop is vectorised.
-                (Some(&first), Some(&last)) if words == 1 && (last - first) as usize == rows.len() - 1 => {
-                    place.pack(column.words[first as usize..].iter().copied(), narrow.keys.iter_mut(), excess);
+                (Some(&first), Some(&last)) if (last - first) as usize == rows.len() - 1 => {
+                    let values = &column.words[first as usize..][..rows.len()];
+                    place.pack(|at| values[at], plane, excess);
                 }
                 _ => {
-                    let keys = narrow.keys.chunks_exact_mut(words).map(|key| &mut key[place.narrow_word]);
-                    place.pack(rows.iter().map(|&row| column.words[row as usize]), keys, excess);
+                    let values = &column.words[..];
+                    place.pack(|at| values[rows[at] as usize], plane, excess);
                 }
             }
             if column.has_nulls() {
@@ -129,6 +134,12 @@ impl Layout {
                     .iter_mut()
                     .zip(rows)
                     .for_each(|(excess, &row)| *excess |= MISFIT * u64::from(column.nulls[row as usize]));
+            }
+        }
+        if words > 1 {
+            narrow.keys.resize(rows.len() * words, 0);
+            for (word, plane) in narrow.planes.chunks(rows.len().max(1)).enumerate() {
+                narrow.keys.chunks_exact_mut(words).zip(plane).for_each(|(key, &value)| key[word] = value);
             }
         }
         wide.rows.clear();

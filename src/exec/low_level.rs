@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::outlet::{MOST_WAITING_LOSSES, Outlet, Selection, Timing, Windows};
-use super::{Context, Dock, Mark};
+use super::{Context, Dock, Mark, Reduction};
 use crate::data::arithmetic::{Arithmetic, Comparison};
 use crate::data::time::{END, Interval, START};
 use crate::data::{Batch, Loss, Quality, Type};
@@ -145,6 +145,10 @@ impl LowLevel {
         self.outlet.is_overdue()
     }
 
+    pub fn reduction(&self) -> Reduction {
+        self.outlet.reduction()
+    }
+
     pub fn is_done(&self) -> bool {
         self.outlet.published().is_last
     }
@@ -189,6 +193,11 @@ impl Timing for PacketTiming<'_> {
             }
             false
         });
+    }
+
+    fn has_late(&self, windows: &Windows) -> bool {
+        let [times, horizons] = [field::TIME_NS, field::HORIZON].map(|at| &self.batch.columns[at].words);
+        times.iter().zip(horizons).any(|(&time, &horizon)| time < horizon && windows.filed.end_at(time) <= horizon)
     }
 
     fn by_window(&self, windows: &Windows, mut rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {

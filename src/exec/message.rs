@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crossbeam_queue::ArrayQueue;
 
+use super::Meter;
 use crate::data::time::{END, Interval, START};
 use crate::data::{Batch, Loss, Losses};
 
@@ -108,10 +109,11 @@ impl Spares {
 pub struct Dock {
     pub outgoing: Vec<(Destination, Message)>,
     pub spares: Spares,
+    pub meter: Meter,
 }
 
 impl Dock {
     pub fn new(spares: Spares) -> Dock {
-        Dock { outgoing: Vec::new(), spares }
+        Dock { outgoing: Vec::new(), spares, meter: Meter::default() }
     }
 }

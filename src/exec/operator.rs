@@ -1,7 +1,7 @@
 //! What the stateful operators have in common.
 
 use super::Context;
-use super::aggregation::Aggregation;
+use super::aggregation::{Aggregation, Reduction};
 use super::join::Join;
 use super::over::Over;
 use super::sequel;
@@ -81,6 +81,15 @@ pub trait Operator: Send {
         Vec::new()
     }
 
+    /// Whether a combiner wants these rows to go past it, as it has lately been reducing nothing.
+    fn steps_aside(&mut self, _rows: usize) -> bool {
+        false
+    }
+
+    fn reduction(&self) -> Reduction {
+        Reduction::default()
+    }
+
     /// Whether evicted state is piling up faster than it is taken away.
     fn is_overdue(&self) -> bool {
         false
@@ -101,7 +110,7 @@ pub fn build(stage: &Stage, shard: usize, context: &Context) -> Box<dyn Operator
 /// The operator that works ahead of the rings within a bound, and gives partial results.
 pub fn build_combiner(stage: &Stage, context: &Context) -> Box<dyn Operator> {
     match &stage.operation {
-        Operation::Aggregate(grouping) => Box::new(Aggregation::combiner(stage, grouping, context)),
+        Operation::Aggregate(grouping) => Box::new(Aggregation::combiner(stage.columns[0].key.ty, grouping, context)),
         _ => build(stage, 0, context),
     }
 }

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use super::aggregation::Reduction;
+use super::family::Family;
 use super::kernel::Facts;
 use super::operator::{self, Input, Operator, Outlook};
 use super::program::{Operand, Program, select};
 use super::sieve::Sieve;
-use super::{Charge, Context, Destination, Dock, Mark, Message, Progress, Router};
+use super::{Charge, Context, Destination, Dock, Mark, Message, Progress, Router, Work};
 use crate::data::time::{END, Interval};
-use crate::data::{Batch, Column, Loss, Losses};
+use crate::data::{Batch, Cell, Column, Loss, Losses, Type};
 use crate::plan::{Edge, Expr, Operation, Plan, Stage, Target, Temporal};
 
 /// Losses wait for a window to end, unless this many have gathered.
@@ -18,6 +20,11 @@ pub const MOST_WAITING_LOSSES: usize = 64;
 pub trait Timing {
     /// Removes the rows that are too late for an edge, and records their loss.
     fn admit(&mut self, _edge: usize, _windows: &Windows, _rows: &mut Vec<u32>, _losses: &mut Vec<(usize, Loss)>) {}
+
+    /// Whether [`Self::admit`] would remove any row.
+    fn has_late(&self, _windows: &Windows) -> bool {
+        false
+    }
 
     /// Visits the rows in runs, each with its window if that is known without the first column.
     fn by_window(&self, _windows: &Windows, rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
@@ -41,7 +48,7 @@ pub struct Selection {
 
 enum Route {
     Only(Destination),
-    ByKey(Router),
+    ByKey(Box<Router>),
 }
 
 struct Leg {
@@ -52,6 +59,8 @@ struct Leg {
     /// The stage whose sieve its rows pass, and their side.
     sieve: Option<(usize, usize)>,
     combiner: Option<Box<dyn Operator>>,
+    /// Its family has taken the present batch.
+    is_served: bool,
     route: Route,
 }
 
@@ -60,7 +69,12 @@ pub struct Outlet {
     producer: usize,
     /// One for all the legs, so that what they share is computed once for each batch.
     program: Program,
+    /// The edges that need each of its steps.
+    users: Vec<Vec<usize>>,
     legs: Vec<Leg>,
+    /// Each edge's place among them.
+    places: Vec<usize>,
+    families: Vec<Family>,
     sieves: BTreeMap<usize, Sieve>,
     /// Everyone who waits for this origin's progress.
     listeners: Vec<Destination>,
@@ -88,7 +102,7 @@ impl Outlet {
                 Target::Stage { stage, .. } => {
                     let stage = &plan.stages[stage];
                     let combiner = edge.combines.then(|| operator::build_combiner(stage, context));
-                    (Route::ByKey(Router::new(&stage.shard_key, context.shards, context.seed)), combiner)
+                    (Route::ByKey(Box::new(Router::new(&stage.shard_key, context.shards, context.seed))), combiner)
                 }
             };
             let destinations = match route {
@@ -105,18 +119,29 @@ impl Outlet {
             } else {
                 None
             };
-            Leg { edge: number, filter, columns, windows, sieve, combiner, route }
+            Leg { edge: number, filter, columns, windows, sieve, combiner, is_served: false, route }
         };
         let mut legs: Vec<Leg> = plan.edges_from(origin).map(leg).collect();
         // A sieve learns of a batch's keys before it judges the batch's rows.
         legs.sort_by_key(|leg| matches!(leg.sieve, Some((_, 0))));
+        let mut places = vec![0; if origin.is_none() { plan.edges.len() } else { 0 }];
+        legs.iter().enumerate().filter(|_| origin.is_none()).for_each(|(place, leg)| places[leg.edge] = place);
+        let families = plan
+            .families
+            .iter()
+            .filter(|_| origin.is_none())
+            .map(|family| Family::new(plan, family, &mut program, context))
+            .collect();
         let (losses, edge_losses, rows, combined) = Default::default();
         let charge = Charge::new(&context.account);
         Outlet {
             origin,
             producer,
+            users: program.users(legs.iter().map(|leg| (leg.edge, [&leg.filter[..], &leg.columns].concat()))),
             program,
             legs,
+            places,
+            families,
             sieves,
             listeners,
             published: Mark::FIRST,
@@ -130,9 +155,30 @@ impl Outlet {
 
     pub fn push(&mut self, batch: &Batch, observed: Interval, timing: &mut impl Timing, dock: &mut Dock) {
         let inputs = batch.borrowed();
-        self.program.run(&inputs, Facts::of(batch, observed));
+        self.program.run_stepwise(&inputs, Facts::of(batch, observed), |step| {
+            dock.meter.turn_to(Work::Edges(&self.users[step]))
+        });
         let column = |operand: &Operand| self.program.column(&inputs, *operand);
+        for family in &mut self.families {
+            dock.meter.turn_to(Work::Edges(&family.edges));
+            // Late packets are counted for each query, so a batch that has one goes the long way.
+            let windows = &self.legs[self.places[family.edges[0]]].windows;
+            if timing.has_late(windows) || family.steps_aside(batch.len) {
+                continue;
+            }
+            let filters: Vec<&[Operand]> =
+                family.classes.iter().map(|&edge| &self.legs[self.places[edge]].filter[..]).collect();
+            family.classify(batch.len, filters.iter().map(|filter| filter.iter().map(column)), &mut self.rows);
+            if !self.rows.is_empty() {
+                timing.by_window(windows, &self.rows, |window, rows| family.accept(batch, column, window, rows));
+            }
+            family.edges.iter().for_each(|&edge| self.legs[self.places[edge]].is_served = true);
+        }
         for leg in &mut self.legs {
+            if std::mem::take(&mut leg.is_served) {
+                continue;
+            }
+            dock.meter.turn_to(Work::Edges(&[leg.edge]));
             select(batch.len, leg.filter.iter().map(column), &mut self.rows);
             timing.admit(leg.edge, &leg.windows, &mut self.rows, &mut self.edge_losses);
             if self.rows.is_empty() {
@@ -144,11 +190,19 @@ impl Outlet {
                 sieve.pass(side, &columns, &mut self.rows);
             }
             let Some(combiner) = &mut leg.combiner else {
-                leg.send(self.producer, batch, &columns, &self.rows, dock);
+                leg.route.send((leg.edge, self.producer), batch, &columns, &self.rows, dock);
                 continue;
             };
             timing.by_window(&leg.windows, &self.rows, |window, rows| {
-                combiner.accept(Input { window, ..Input::of(0, batch, &columns, rows, false) });
+                if !combiner.steps_aside(rows.len()) {
+                    return combiner.accept(Input { window, ..Input::of(0, batch, &columns, rows, false) });
+                }
+                let (mut columns, mut values) = (columns.clone(), Column::default());
+                if let Some(window) = window {
+                    values.repeat(Type::Integer, Cell::Word(window), batch.len);
+                    columns[0] = &values;
+                }
+                leg.route.send((leg.edge, self.producer), batch, &columns, rows, dock);
             });
         }
         self.settle();
@@ -159,11 +213,27 @@ impl Outlet {
     pub fn drain(&mut self, mark: Mark, dock: &mut Dock) -> bool {
         let outlook = Outlook::at(if mark.is_last { END } else { mark.watermark });
         let batch = &mut self.combined;
-        let mut emits = |leg: &mut Leg| leg.combiner.as_mut().is_some_and(|combiner| combiner.emit(outlook, batch));
+        let drains = |family: &mut Family| {
+            dock.meter.turn_to(Work::Edges(&family.edges));
+            family.drain(outlook, batch, &mut |edge, batch, columns, rows| {
+                self.legs[self.places[edge]].route.send((edge, self.producer), batch, columns, rows, dock);
+            })
+        };
+        if self.families.iter_mut().any(drains) {
+            self.settle();
+            return true;
+        }
+        let mut emits = |leg: &mut Leg| {
+            leg.combiner.as_mut().is_some_and(|combiner| {
+                dock.meter.turn_to(Work::Edges(&[leg.edge]));
+                combiner.emit(outlook, batch)
+            })
+        };
         let Some(at) = self.legs.iter_mut().position(&mut emits) else { return false };
         self.rows.clear();
         self.rows.extend(0..batch.len as u32);
-        self.legs[at].send(self.producer, batch, &batch.borrowed(), &self.rows, dock);
+        let leg = &mut self.legs[at];
+        leg.route.send((leg.edge, self.producer), batch, &batch.borrowed(), &self.rows, dock);
         self.settle();
         true
     }
@@ -195,7 +265,14 @@ impl Outlet {
     }
 
     fn combiners(&self) -> impl Iterator<Item = &(dyn Operator + 'static)> {
-        self.legs.iter().filter_map(|leg| leg.combiner.as_deref())
+        let shared = self.families.iter().flat_map(Family::combiners).map(|combiner| combiner as &dyn Operator);
+        self.legs.iter().filter_map(|leg| leg.combiner.as_deref()).chain(shared)
+    }
+
+    pub fn reduction(&self) -> Reduction {
+        let add =
+            |all: Reduction, own: Reduction| Reduction { rows: all.rows + own.rows, groups: all.groups + own.groups };
+        self.combiners().map(Operator::reduction).fold(Reduction::default(), add)
     }
 
     fn settle(&mut self) {
@@ -214,16 +291,24 @@ fn sieves(plan: &Plan, origin: Option<usize>, context: &Context) -> BTreeMap<usi
     plan.stages.iter().enumerate().filter_map(of_stage).collect()
 }
 
-impl Leg {
+impl Route {
     /// Sends rows of `columns`, which were computed from `source`.
-    fn send(&mut self, producer: usize, source: &Batch, columns: &[&Column], rows: &[u32], dock: &mut Dock) {
+    fn send(
+        &mut self,
+        (edge, producer): (usize, usize),
+        source: &Batch,
+        columns: &[&Column],
+        rows: &[u32],
+        dock: &mut Dock,
+    ) {
         let mut ship = |destination: Destination, rows: &[u32]| {
             let mut batch = dock.spares.take();
             batch.gather(columns, rows);
             (batch.times, batch.weight, batch.quality) = (source.times, source.weight, source.quality);
-            dock.outgoing.push((destination, Message::Rows { edge: self.edge, producer, batch }));
+            batch.is_partial = source.is_partial;
+            dock.outgoing.push((destination, Message::Rows { edge, producer, batch }));
         };
-        match &mut self.route {
+        match self {
             Route::Only(destination) => ship(*destination, rows),
             Route::ByKey(router) => {
                 let parts = router.split(columns, source.len, rows).enumerate();

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::kernel::{self, Facts};
 use super::operator::Outlook;
 use crate::data::{Batch, Column, Type, Value, keep_if};
-use crate::plan::{Expr, Kind, Op};
+use crate::plan::{Expr, Kind, Op, RangeTest};
 
 #[derive(Clone, Copy)]
 pub enum Operand {
@@ -15,6 +15,7 @@ pub enum Operand {
 
 enum Step {
     Constant(Value),
+    Test(Operand, RangeTest),
     Apply(Op, Vec<Operand>, Type),
 }
 
@@ -43,7 +44,10 @@ impl Program {
         let step = match expr.kind() {
             Kind::Column(index) => return Operand::Input(*index),
             Kind::Constant(value) => Step::Constant(value.clone()),
-            Kind::Apply(op, operands) => Step::Apply(op.clone(), self.add_all(operands), expr.ty()),
+            Kind::Apply(op, operands) => match expr.as_range_test() {
+                Some((subject, test)) => Step::Test(self.add(subject), test),
+                None => Step::Apply(op.clone(), self.add_all(operands), expr.ty()),
+            },
         };
         let operand = Operand::Result(self.steps.len());
         self.steps.push(step);
@@ -58,17 +62,45 @@ impl Program {
 
     /// Computes every expression for every row. No operator can fail, so no row need be skipped.
     pub fn run(&mut self, inputs: &[&Column], facts: Facts) {
+        self.run_stepwise(inputs, facts, |_| {});
+    }
+
+    /// Tells `begin` the number of each step as it comes to it.
+    pub fn run_stepwise(&mut self, inputs: &[&Column], facts: Facts, mut begin: impl FnMut(usize)) {
         for (index, step) in self.steps.iter().enumerate() {
+            begin(index);
             let (earlier, later) = self.results.split_at_mut(index);
             let result = &mut later[0];
             match step {
-                Step::Constant(_) if result.len() == facts.len => {}
+                Step::Constant(_) if result.len() > 0 && !result.has_nulls() => {
+                    result.words.resize(facts.len, result.words[0])
+                }
+                Step::Test(subject, test) => kernel::test(subject.of(inputs, earlier), *test, result),
                 Step::Constant(value) => result.repeat(value.ty, value.cell(), facts.len),
                 Step::Apply(op, operands, ty) => {
                     kernel::apply(op, *ty, operands.iter().map(|operand| operand.of(inputs, earlier)), facts, result);
                 }
             }
         }
+    }
+
+    /// For each step, those who need it. Each user is given with the expressions that it reads.
+    pub fn users(&self, users: impl Iterator<Item = (usize, Vec<Operand>)>) -> Vec<Vec<usize>> {
+        let mut all = vec![Vec::new(); self.steps.len()];
+        for (user, mut needed) in users {
+            while let Some(operand) = needed.pop() {
+                let Operand::Result(step) = operand else { continue };
+                if all[step].last() != Some(&user) {
+                    all[step].push(user);
+                    match &self.steps[step] {
+                        Step::Constant(_) => {}
+                        Step::Test(subject, _) => needed.push(*subject),
+                        Step::Apply(_, operands, _) => needed.extend(operands),
+                    }
+                }
+            }
+        }
+        all
     }
 
     /// An expression's values in the last run.

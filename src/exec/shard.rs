@@ -2,7 +2,7 @@
 
 use super::operator::{self, Input, Operator, Outlook};
 use super::outlet::{Outlet, Selection};
-use super::{Charge, Context, Destination, Dock, Frontier, Mark, Message, Progress, Router};
+use super::{Charge, Context, Destination, Dock, Frontier, Mark, Message, Progress, Router, Work};
 use crate::data::time::{END, Interval, START};
 use crate::data::{Batch, Loss, Losses, Quality};
 use crate::plan::{Edge, Plan, Stage, Target};
@@ -73,18 +73,19 @@ impl<'p> Shard<'p> {
     }
 
     /// Takes a message in. This never makes another, so a shard can always empty its ring.
-    pub fn receive(&mut self, message: Message, dock: &Dock) {
+    pub fn receive(&mut self, message: Message, dock: &mut Dock) {
         match message {
             Message::Rows { edge, batch, .. } => {
-                self.accept(&self.plan.edges[edge], &batch);
+                self.accept(&self.plan.edges[edge], &batch, dock);
                 dock.spares.give(batch);
             }
             Message::Progress(progress) => self.advance(&progress),
         }
     }
 
-    fn accept(&mut self, edge: &Edge, batch: &Batch) {
+    fn accept(&mut self, edge: &Edge, batch: &Batch, dock: &mut Dock) {
         let Target::Stage { stage, side } = edge.target else { return };
+        dock.meter.turn_to(Work::Stage(stage));
         let (state, mut rows) = (&mut self.stages[stage], batch.rows());
         let columns = &batch.borrowed();
         // A stage within its share is never refused, so that one that is flooded does not blind the others.
@@ -92,9 +93,9 @@ impl<'p> Shard<'p> {
         if context.may_discard && context.account.is_over() && state.operator.bytes() > context.stage_bytes {
             rows = state
                 .operator
-                .affordable_rows(Input::of(side, batch, columns, &rows, edge.combines), context.stage_bytes);
+                .affordable_rows(Input::of(side, batch, columns, &rows, batch.is_partial), context.stage_bytes);
         }
-        state.accept(Input::of(side, batch, columns, &rows, edge.combines));
+        state.accept(Input::of(side, batch, columns, &rows, batch.is_partial));
         if rows.len() < batch.len {
             self.discarded_rows += (batch.len - rows.len()) as u64;
             self.lose(edge, Loss { times: batch.times, quality: Quality::LowerBound });
@@ -131,7 +132,7 @@ impl<'p> Shard<'p> {
     /// Does a batch's worth of the work that is due. False if there is none.
     pub fn step(&mut self, dock: &mut Dock) -> bool {
         while let Some(stage) = self.stages.get_mut(self.first_busy) {
-            if stage.step(&mut self.emitted, dock) {
+            if stage.step(self.first_busy, &mut self.emitted, dock) {
                 let own = Destination::Shard(self.number);
                 let kept: Vec<_> = dock.outgoing.extract_if(.., |(destination, _)| *destination == own).collect();
                 kept.into_iter().for_each(|(_, message)| self.receive(message, dock));
@@ -220,11 +221,12 @@ impl StageState {
         }
     }
 
-    fn step(&mut self, emitted: &mut Batch, dock: &mut Dock) -> bool {
+    fn step(&mut self, number: usize, emitted: &mut Batch, dock: &mut Dock) -> bool {
         // What a combiner has evicted goes first, which keeps it within its bound.
         if self.outlet.drain(self.outlet.published(), dock) {
             return true;
         }
+        dock.meter.turn_to(Work::Stage(number));
         let mark = Mark::least(self.inputs.iter().map(|(_, frontier)| frontier.mark()));
         let mark =
             Mark { ordinal: END, observed: mark.observed.within(Interval { from: self.since, to: END }), ..mark };

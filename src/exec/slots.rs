@@ -3,13 +3,11 @@
 //! A slot is a key followed by its state, so one cache miss serves both. The first word of state
 //! counts the slot's rows, and is 0 in a free slot.
 
-#![allow(unsafe_code)]
-
 use std::ops::{Deref, DerefMut};
 
 use memmap2::MmapMut;
 
-use crate::data::hash;
+use crate::data::{hash, vector};
 
 const LEAST_SLOTS: usize = 16;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
@@ -73,7 +71,7 @@ pub struct Slots {
 /// Runs `$body` with `$words` a constant for the common key widths.
 macro_rules! with_width {
     ($words:ident = $width:expr => $body:expr) => {
-        with_width!($words = $width => $body; 1, 2, 3, 5)
+        with_width!($words = $width => $body; 1, 2, 3, 4, 5, 6, 7)
     };
     ($words:ident = $width:expr => $body:expr; $($common:literal),*) => {
         match $width {
@@ -111,7 +109,10 @@ impl Slots {
     /// Finds or makes each key's slot and adds `weight` to its rows. Gives where each state begins.
     pub fn insert(&mut self, keys: &[u64], weight: u64, states: &mut Vec<usize>) {
         self.reserve(keys.len() / self.key_words);
-        with_width!(words = self.key_words => self.probe::<true>(words, keys, weight, states));
+        vector::widened(
+            #[inline(always)]
+            || with_width!(words = self.key_words => self.probe::<true>(words, keys, weight, states)),
+        );
     }
 
     /// Gives where each key's state begins, or [`ABSENT`].
@@ -132,22 +133,25 @@ impl Slots {
 
     #[inline(always)]
     fn probe<const INSERT: bool>(&mut self, key_words: usize, keys: &[u64], weight: u64, states: &mut Vec<usize>) {
-        states.clear();
-        states.extend(keys.chunks_exact(key_words).map(|key| self.home(key)));
-        let (states, slot_words, end) = (&mut states[..], self.slot_words, self.capacity * self.slot_words);
+        let count = keys.len() / key_words;
+        // The places beyond the keys spare the loop a test of whether there is a slot to fetch.
+        states.resize(count + PREFETCH_DISTANCE, 0);
+        let (places, slot_words, end) =
+            (&mut states[..count + PREFETCH_DISTANCE], self.slot_words, self.capacity * self.slot_words);
+        for at in 0..count {
+            places[at] = self.home(&keys[at * key_words..][..key_words]);
+        }
         let words = &mut self.memory[..end];
-        states.iter().take(PREFETCH_DISTANCE).for_each(|&at| prefetch(words, at, key_words));
+        places[..PREFETCH_DISTANCE.min(count)].iter().for_each(|&at| prefetch(words, at, slot_words));
         let mut added = 0;
-        for (index, key) in keys.chunks_exact(key_words).enumerate() {
-            if let Some(&ahead) = states.get(index + PREFETCH_DISTANCE) {
-                prefetch(words, ahead, key_words);
-            }
-            let mut at = states[index];
-            states[index] = loop {
-                let (stored, rows) = words[at..=at + key_words].split_at_mut(key_words);
+        for (index, key) in (0..count).zip(keys.chunks_exact(key_words)) {
+            prefetch(words, places[index + PREFETCH_DISTANCE], slot_words);
+            let mut at = places[index];
+            places[index] = loop {
+                let (stored, rows) = words[at..][..=key_words].split_at_mut(key_words);
                 let is_free = rows[0] == 0;
                 // A free slot and a match end the search alike, which leaves one branch to predict.
-                let differs = stored.iter().zip(key).fold(0, |bits, (a, b)| bits | a ^ b);
+                let differs = (0..key_words).fold(0, |bits, word| bits | stored[word] ^ key[word]);
                 if std::hint::select_unpredictable(is_free, 0, differs) == 0 {
                     if INSERT {
                         stored.copy_from_slice(key);
@@ -159,18 +163,35 @@ impl Slots {
                 at = if at + slot_words == end { 0 } else { at + slot_words };
             };
         }
+        states.truncate(count);
         self.len += added;
     }
 
     /// Makes room for `more` keys with at least half the slots left free.
-    fn reserve(&mut self, more: usize) {
-        if (self.len + more) * 2 <= self.capacity {
+    pub fn reserve(&mut self, more: usize) {
+        let wanted = 2 * (self.len + more);
+        if wanted <= self.capacity {
             return;
         }
-        let old_words = self.capacity * self.slot_words;
-        self.capacity = ((self.len + more) * 2).next_power_of_two().max(LEAST_SLOTS);
-        let (key_words, end) = (self.key_words, self.capacity * self.slot_words);
-        let mut grown = Memory::zeroed(end);
+        let capacity = wanted.next_power_of_two().max(LEAST_SLOTS);
+        self.move_to(Memory::zeroed(capacity * self.slot_words), capacity);
+    }
+
+    /// Moves into the room of an empty table of the same shape, if that is larger.
+    pub fn take_room_of(&mut self, empty: Slots) {
+        if empty.capacity > self.capacity {
+            self.move_to(empty.memory, empty.capacity);
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.memory[..self.capacity * self.slot_words].fill(0);
+        self.len = 0;
+    }
+
+    fn move_to(&mut self, mut grown: Memory, capacity: usize) {
+        let old_words = std::mem::replace(&mut self.capacity, capacity) * self.slot_words;
+        let (key_words, end) = (self.key_words, capacity * self.slot_words);
         let words = &mut grown[..end];
         // The hash's high bits choose the slot, so this writes the new table nearly in order.
         for slot in self.memory[..old_words].chunks_exact(self.slot_words).filter(|slot| slot[key_words] != 0) {
@@ -202,25 +223,10 @@ impl Slots {
     }
 }
 
-/// Fetches the slot at `at`, whose key may straddle two cache lines if it is wide.
+/// Fetches the slot at `at`, which may straddle two cache lines.
 #[inline(always)]
-fn prefetch(words: &[u64], at: usize, key_words: usize) {
-    prefetch_line(words.as_ptr().wrapping_add(at));
-    if key_words > 1 {
-        prefetch_line(words.as_ptr().wrapping_add(at + key_words));
-    }
-}
-
-#[inline(always)]
-fn prefetch_line(_address: *const u64) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch is only a hint. It reads nothing, and faults on no address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T0);
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: as above.
-    unsafe {
-        std::arch::asm!("prfm pstl1keep, [{0}]", in(reg) _address, options(nostack, readonly, preserves_flags));
-    }
+fn prefetch(words: &[u64], at: usize, slot_words: usize) {
+    let first = words.as_ptr().wrapping_add(at);
+    vector::prefetch(first);
+    vector::prefetch(first.wrapping_add(slot_words - 1));
 }

@@ -2,7 +2,7 @@
 
 use super::key::{Dictionary, Layout, NARROW, Packed, WIDE};
 use super::slots::{ABSENT, Slots};
-use crate::data::Column;
+use crate::data::{Column, vector};
 use crate::plan::KeyShape;
 
 /// What an operator needs to use any of its tables: the key layout, and room for one batch.
@@ -70,7 +70,10 @@ impl Prober {
         probe: impl Fn(&mut Slots, &[u64], &mut Vec<usize>),
         mut visit: impl FnMut(Hits),
     ) {
-        self.layout.pack(keys, rows, &mut table.dictionary, &mut self.packed);
+        vector::widened(
+            #[inline(always)]
+            || self.layout.pack(keys, rows, &mut table.dictionary, &mut self.packed),
+        );
         for (slots, packed) in table.forms.iter_mut().zip(&self.packed).filter(|(_, packed)| !packed.rows.is_empty()) {
             probe(slots, &packed.keys, &mut self.states);
             visit(Hits { rows: &packed.rows, states: &self.states, words: slots.words_mut() });
@@ -98,6 +101,21 @@ impl Prober {
 }
 
 impl Table {
+    /// Makes room for this many more keys of the usual form.
+    pub fn reserve(&mut self, more: usize) {
+        self.forms[NARROW].reserve(more);
+    }
+
+    /// Moves into the room of an emptied table from the same prober, and so need not grow to its size.
+    pub fn take_room_of(&mut self, empty: Table) {
+        self.forms.iter_mut().zip(empty.forms).for_each(|(own, empty)| own.take_room_of(empty));
+    }
+
+    pub fn clear(&mut self) {
+        self.forms.iter_mut().for_each(Slots::clear);
+        self.dictionary = Dictionary::default();
+    }
+
     pub fn len(&self) -> usize {
         self.forms.iter().map(Slots::len).sum()
     }

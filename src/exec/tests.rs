@@ -109,7 +109,7 @@ impl<'p> Machine<'p> {
         while !self.dock.outgoing.is_empty() || self.shards.iter_mut().any(|shard| shard.step(&mut self.dock)) {
             for (destination, message) in std::mem::take(&mut self.dock.outgoing) {
                 match (destination, message) {
-                    (Destination::Shard(shard), message) => self.shards[shard].receive(message, &self.dock),
+                    (Destination::Shard(shard), message) => self.shards[shard].receive(message, &mut self.dock),
                     (_, Message::Rows { batch, .. }) => self.rows.extend((0..batch.len).map(|row| {
                         let cells =
                             batch.columns.iter().map(|column| format!("{} ", column.cell(row).display(column.ty)));

@@ -9,7 +9,7 @@ use super::layer::{self, ICMP, IPV4, IPV6, PORTS, TCP};
 use super::{Frames, Interface, ipv4, ipv6, transport, tunnel};
 use crate::data::address::IPV6_BYTES;
 use crate::data::time::{MILLISECOND, SECOND};
-use crate::data::{Cell, Column, Type, mend_negative};
+use crate::data::{Cell, Column, Type, mend_negative, vector};
 
 /// Fills a column from the frames with the given numbers.
 type Reader = fn(&Frames, &[u32], &mut Column);
@@ -28,9 +28,13 @@ pub struct Field {
 
 pub const TIME_NS: usize = 2;
 pub const LEN: usize = 4;
+/// The sizes that every frame has.
+pub const NATURAL: std::ops::RangeInclusive<usize> = LEN..=LEN + 2;
 pub const INTERFACE: usize = 8;
 pub const SOURCE_ADDRESS: usize = 17;
 pub const DESTINATION_ADDRESS: usize = 18;
+/// The columns that depend on more of a frame than its headers.
+pub const OF_BODIES: [usize; 3] = [LEN + 1, OF_TUNNELS.start - 1, CAPTURED];
 /// The fields that are NULL unless tunnels are opened.
 pub const OF_TUNNELS: std::ops::Range<usize> = 43..47;
 
@@ -157,7 +161,8 @@ fn packet<'a>(frames: &Frames<'a>, row: u32) -> Packet<'a, 'a> {
 #[inline(always)]
 fn read_words(frames: &Frames, rows: &[u32], column: &mut Column, ty: Type, read: impl Fn(Packet) -> Option<i64>) {
     let frames = *frames;
-    column.fill(ty, rows.iter().map(|&row| read(packet(&frames, row))));
+    let words = rows.iter().map(|&row| read(packet(&frames, row)));
+    column.fill_masked(ty, words.map(|word| (word.unwrap_or(0), word.is_some())));
 }
 
 fn read_strings<'a, S: AsRef<[u8]>>(
@@ -182,7 +187,14 @@ fn interface<'a>(frames: &Frames<'a>, packet: Packet) -> Option<&'a Interface> {
 
 /// Reads every row as IPv4 and then mends those that are not, which spares a branch on the version.
 fn read_address<const V4: usize, const V6: usize>(frames: &Frames, rows: &[u32], column: &mut Column) {
-    let frames = *frames;
+    vector::widened(
+        #[inline(always)]
+        || read_addresses::<V4, V6>(*frames, rows, column),
+    );
+}
+
+#[inline(always)]
+fn read_addresses<const V4: usize, const V6: usize>(frames: Frames, rows: &[u32], column: &mut Column) {
     column.reset(Type::Address);
     let Column { words, nulls, heap, .. } = column;
     words.extend(rows.iter().map(|&row| {
@@ -190,21 +202,25 @@ fn read_address<const V4: usize, const V6: usize>(frames: &Frames, rows: &[u32],
         big_endian(&frame.ipv4_addresses[usize::from(V4 == ipv4::DESTINATION)])
             | -i64::from(frame.layers & layer::IPV4_ADDRESSES == 0)
     }));
-    mend_negative(words, |at, _| {
-        let packet = packet(&frames, rows[at]);
-        if let Some(address) = packet.ip_bytes::<IPV6_BYTES>(V6).filter(|_| packet.has(IPV6)) {
-            heap.extend_from_slice(address);
-            return Column::long_word(heap.len() - IPV6_BYTES, IPV6_BYTES);
-        }
-        packet.ip_bytes::<4>(V4).filter(|_| packet.has(IPV4)).map_or_else(
-            || {
-                nulls.resize(rows.len(), false);
-                nulls[at] = true;
-                0
-            },
-            big_endian,
-        )
-    });
+    mend_negative(
+        words,
+        #[inline(always)]
+        |at, _| {
+            let packet = packet(&frames, rows[at]);
+            if let Some(address) = packet.ip_bytes::<IPV6_BYTES>(V6).filter(|_| packet.has(IPV6)) {
+                heap.extend_from_slice(address);
+                return Column::long_word(heap.len() - IPV6_BYTES, IPV6_BYTES);
+            }
+            packet.ip_bytes::<4>(V4).filter(|_| packet.has(IPV4)).map_or_else(
+                || {
+                    nulls.resize(rows.len(), false);
+                    nulls[at] = true;
+                    0
+                },
+                big_endian,
+            )
+        },
+    );
 }
 
 fn read_outer_address<const V4: usize, const V6: usize>(frames: &Frames, rows: &[u32], column: &mut Column) {

@@ -247,8 +247,10 @@ impl<'b> Packet<'_, 'b> {
     /// The big-endian number at `offset` of a transport header that is one of `layers`.
     #[inline(always)]
     pub fn transport_number<const N: usize>(self, layers: u16, offset: usize) -> Option<i64> {
-        let present = self.has(layers) & (offset + N <= self.frame.transport_bytes.into());
-        present.then(|| self.at::<N>(usize::from(self.frame.transport) + offset))?.map(big_endian)
+        let is_there = self.has(layers) & (offset + N <= self.frame.transport_bytes.into());
+        // Traffic mixes the protocols at random, so the bytes are read whether or not they are the field.
+        let number = self.at::<N>(usize::from(self.frame.transport) + offset).map(big_endian);
+        std::hint::select_unpredictable(is_there, number, None)
     }
 
     #[inline(always)]

@@ -18,7 +18,7 @@ pub const DESTINATION: usize = 16;
 pub const HEADER_BYTES: usize = 20;
 
 pub const OFFSET_MASK: u16 = 0x1fff;
-const MORE_FRAGMENTS: u16 = 0x2000;
+pub const MORE_FRAGMENTS: u16 = 0x2000;
 
 /// What a header of either IP version says of fragmentation.
 #[derive(Clone, Copy, Default)]

@@ -3,7 +3,7 @@
 //! Decoding has two steps. [`Frame::decode`] finds where a frame's headers are, once. Then each
 //! [`Field`] that some query uses reads its own bytes for a whole batch.
 
-mod common_frame;
+pub mod common_frame;
 mod envelope;
 #[cfg(test)]
 mod envelope_tests;
@@ -16,6 +16,7 @@ pub mod ipv6;
 mod likeness;
 mod link;
 pub mod mpls;
+mod plain;
 pub mod ppp;
 mod pseudo_header;
 mod stream;
@@ -29,5 +30,6 @@ pub use field::FIELDS;
 pub use frame::{Fault, Frame, Frames, Record, layer};
 pub use likeness::Likeness;
 pub use link::{Interface, Link};
+pub use plain::{Plain, Position};
 pub use stream::{STREAMS, Stream};
 pub use tunnel::MAX_DEPTH as MAX_TUNNEL_DEPTH;

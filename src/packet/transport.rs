@@ -29,8 +29,8 @@ static KINDS: [(u16, u8); 256] = {
 
 /// A protocol's layer bit and the length of its header's fixed part; zeros for any other protocol.
 #[inline(always)]
-pub fn kind(protocol: u8) -> (u16, u8) {
-    KINDS[usize::from(protocol)]
+pub const fn kind(protocol: u8) -> (u16, u8) {
+    KINDS[protocol as usize]
 }
 
 fn header_length(packet: Packet) -> Option<i64> {

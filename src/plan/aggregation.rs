@@ -171,6 +171,9 @@ fn group(
         Some(windowing) => by_windowing(graph, rows, windowing, &keys, asked.calls)?,
         None => by_temporal_key(graph, rows, &keys, asked)?,
     };
+    for call in &mut draft.calls {
+        call.aggregate.is_natural = call.arguments.first().is_some_and(|argument| graph.is_natural(rows, argument));
+    }
     let key_end = draft.columns.len();
     let results = results(rows, asked, set, &draft);
     let on_stage = |condition: &Expr| condition.substitute(&|index| results[index].clone());
@@ -223,7 +226,11 @@ fn group(
     let aggregate_column = |AggregateCall { aggregate, arguments }: &AggregateCall| {
         let shown: Vec<String> = arguments.iter().map(|argument| graph.show(rows, argument)).collect();
         let name = format!("{}({})", aggregate.name, if shown.is_empty() { "*".into() } else { shown.join(", ") });
-        ColumnShape::new(name, KeyShape { ty: aggregate.result, bits: bits_of_type(aggregate.result) })
+        let is_natural = matches!(aggregate.kind, AggregateKind::Rows | AggregateKind::Count);
+        ColumnShape {
+            is_natural,
+            ..ColumnShape::new(name, KeyShape { ty: aggregate.result, bits: bits_of_type(aggregate.result) })
+        }
     };
     let shapes: Vec<ColumnShape> =
         (0..key_end).map(key_column).chain(draft.calls.iter().map(aggregate_column)).collect();
@@ -331,8 +338,14 @@ fn by_windowing(
         )
     } else {
         let [first, last] = [("min", AggregateKind::Min), ("max", AggregateKind::Max)].map(|(name, kind)| {
-            let aggregate =
-                Aggregate { name, kind, argument: Type::Timestamp, result: Type::Timestamp, is_running: false };
+            let aggregate = Aggregate {
+                name,
+                kind,
+                argument: Type::Timestamp,
+                result: Type::Timestamp,
+                is_running: false,
+                is_natural: false,
+            };
             calls.push(AggregateCall { aggregate, arguments: vec![time.clone()] });
             Expr::column(columns.len() + calls.len() - 1, Type::Timestamp)
         });

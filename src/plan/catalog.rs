@@ -9,7 +9,7 @@ use super::options::QueryOptions;
 use super::query::{self, Planned};
 use super::relation::Relation;
 use super::scope::{Globals, Scope, names_read};
-use super::{Life, Operation, Order, Output, Plan, Stage, made_unique, partition};
+use super::{Life, Operation, Order, Output, Plan, Stage, made_unique, partition, sharing};
 use crate::gsql::ast::{Name, Query, Statement};
 use crate::gsql::{self, Diagnostic, Source};
 use crate::packet::{STREAMS, Stream};
@@ -94,6 +94,7 @@ pub fn compile(sources: &[Source], request: &Request) -> Result<Plan, Diagnostic
     stages.iter().filter(|_| request.is_endless).try_for_each(check_ends)?;
     let partition = partition::choose(&mut stages, &mut edges);
     Ok(Plan {
+        families: sharing::find(&stages, &edges),
         stages,
         edges,
         outputs,

@@ -100,6 +100,8 @@ impl Plan {
             writeln!(f, "  prefilter {}, shared by {queries}", self.show(edge, condition))?;
         }
 
+        self.write_sharing(f)?;
+
         for edge in edges {
             let Target::Stage { stage: number, .. } = edge.target else {
                 writeln!(f, "  {}: selection", self.query_of(edge))?;
@@ -110,15 +112,34 @@ impl Plan {
             let work = match stage.operation {
                 Operation::Aggregate(_) if edge.combines => "partial aggregation",
                 Operation::Top { .. } if edge.combines => "partial limit",
-                Operation::Join(ref joining) if joining.kind == JoinKind::Filter && stage.is_colocated => {
-                    "selection, sieved by the keys seen"
-                }
+                _ if stage.is_sieved() => "selection, sieved by the keys seen",
                 _ => "selection",
             };
             writeln!(f, "  {}: {work}", stage.query)?;
             line(f, "from", &self.source(edge))?;
             self.write_grouping(f, stage, edge)?;
             line(f, "to", &format!("{}, over {}", self.stage_title(number), Plan::ring(stage)))?;
+        }
+        Ok(())
+    }
+
+    fn write_sharing(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut first = 1;
+        for family in &self.families {
+            let edge = &self.edges[family.classes[0]];
+            for (at, table) in family.tables.iter().enumerate() {
+                writeln!(f, "  shared table {}", first + at)?;
+                let filters = format!("packets, by which of {} filters they pass", family.classes.len());
+                let packets = if family.classes.len() > 1 { filters } else { self.source(edge) };
+                line(f, "from", &table.parent.map_or(packets, |parent| format!("shared table {}", first + parent)))?;
+                line(f, "keys", &joined(table.keys.iter().map(|(key, _)| self.show(edge, key)), ", "))?;
+                line(
+                    f,
+                    "serves",
+                    &joined(table.members.iter().map(|member| self.query_of(&self.edges[member.edge]).into()), ", "),
+                )?;
+            }
+            first += family.tables.len();
         }
         Ok(())
     }

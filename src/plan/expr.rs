@@ -64,6 +64,15 @@ impl Hash for Expr {
     }
 }
 
+/// Whether a word, with this mask, is from `low` to `high`; or whether it is not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RangeTest {
+    pub mask: i64,
+    pub low: i64,
+    pub high: i64,
+    pub is_within: bool,
+}
+
 impl Expr {
     fn new(ty: Type, kind: Kind) -> Expr {
         let mut hasher = DefaultHasher::new();
@@ -174,6 +183,26 @@ impl Expr {
             Kind::Apply(Op::Arithmetic(op), operands) => Some((*op, operands.first()?, operands.get(1)?)),
             _ => None,
         }
+    }
+
+    /// Reads a comparison of a word, perhaps masked, with a constant.
+    pub fn as_range_test(&self) -> Option<(&Expr, RangeTest)> {
+        let Kind::Apply(Op::Compare(op), operands) = self.kind() else { return None };
+        let is_turned = operands[0].value().is_some();
+        let (subject, constant) =
+            (&operands[usize::from(is_turned)], operands[usize::from(!is_turned)].value()?.word()?);
+        let (subject, mask) = match subject.as_arithmetic() {
+            Some((Arithmetic::And, masked, mask)) if mask.whole().is_some() => (masked, mask.whole()?),
+            _ => (subject, -1),
+        };
+        let (low, high, is_within) = match (op, is_turned) {
+            (Comparison::Equal | Comparison::NotEqual, _) => (constant, constant, *op == Comparison::Equal),
+            (Comparison::LessOrEqual, false) | (Comparison::GreaterOrEqual, true) => (i64::MIN, constant, true),
+            (Comparison::Greater, false) | (Comparison::Less, true) => (i64::MIN, constant, false),
+            (Comparison::GreaterOrEqual, false) | (Comparison::LessOrEqual, true) => (constant, i64::MAX, true),
+            (Comparison::Less, false) | (Comparison::Greater, true) => (constant, i64::MAX, false),
+        };
+        (!subject.ty().may_be_long()).then_some((subject, RangeTest { mask, low, high, is_within }))
     }
 
     /// Its operands, if it is a call of this name.

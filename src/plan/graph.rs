@@ -162,6 +162,15 @@ impl Graph {
             .map(|(t, column)| (column, t))
     }
 
+    /// Whether it is sure to be an integer that is never NULL or negative.
+    pub fn is_natural(&self, rows: &Relation, expr: &Expr) -> bool {
+        rows.branches.iter().all(|branch| match (branch.resolve(expr).kind(), branch.origin) {
+            (Kind::Column(index), Origin::Packets(_)) => field::NATURAL.contains(index),
+            (Kind::Column(index), Origin::Stage(stage)) => self.stages[stage].columns[*index].is_natural,
+            _ => false,
+        })
+    }
+
     pub fn key_shape(&self, rows: &Relation, expr: &Expr) -> KeyShape {
         let bits = |branch: &Branch| {
             usual_bits(&branch.resolve(expr), &|index| match branch.origin {

@@ -22,21 +22,25 @@ mod partition;
 mod query;
 mod relation;
 mod scope;
+mod sharing;
 mod tables;
 mod temporal;
 #[cfg(test)]
 mod tests;
 mod time_bound;
 mod typing;
+mod wanted;
 
 use std::path::PathBuf;
 
 pub use catalog::{Request, compile};
 pub use clauses::made_unique;
-pub use expr::{Expr, Kind, Op};
+pub use expr::{Expr, Kind, Op, RangeTest};
 pub use function::entries as functions;
 pub use operation::*;
+pub use sharing::{Family, Member, SharedTable};
 pub use temporal::Temporal;
+pub use wanted::Wanted;
 
 use crate::data::Type;
 use crate::gsql::Span;
@@ -49,6 +53,7 @@ pub struct Plan {
     /// In order of name, which is the order of their rows within a window.
     pub outputs: Vec<Output>,
     pub partition: Partition,
+    pub families: Vec<Family>,
     /// The tables and databases that it was made with.
     pub files: Vec<PathBuf>,
     pub warnings: Vec<String>,
@@ -117,15 +122,22 @@ pub struct ColumnShape {
     pub temporal: Option<Temporal>,
     /// The side of an outer join that it is from, if that may be missing. It then grows with time only where it is there.
     pub absent: Option<usize>,
+    /// It is an integer that is never NULL or negative.
+    pub is_natural: bool,
 }
 
 impl ColumnShape {
     fn new(name: String, key: KeyShape) -> ColumnShape {
-        ColumnShape { name, key, temporal: None, absent: None }
+        ColumnShape { name, key, temporal: None, absent: None, is_natural: false }
     }
 }
 
 impl Stage {
+    /// Whether workers that are sent packets by the partition key can stop those that this would turn away.
+    pub fn is_sieved(&self) -> bool {
+        self.is_colocated && matches!(self.operation, Operation::Join(Joining { kind: JoinKind::Filter, .. }))
+    }
+
     /// The end of the last window that a row filed under this value is part of.
     pub fn reach(&self, value: i64) -> i64 {
         match &self.operation {

@@ -63,6 +63,8 @@ pub struct Aggregate {
     pub result: Type,
     /// It covers all the windows of a running group, and not only the last.
     pub is_running: bool,
+    /// Its argument is known to be an integer that is never NULL or negative, which allows a smaller state.
+    pub is_natural: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

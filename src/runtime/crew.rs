@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, Once, PoisonError};
 
 use crossbeam_queue::SegQueue;
+use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
 
 use super::budget::{Run, Shedder};
 use super::clock::Clock;
 use super::wall_clock::WallClock;
-use super::{Control, Settings};
+use super::{Control, Partitioning, Settings};
 use crate::capture::{Duplicates, Socket};
 use crate::data::time::{END, Interval, START};
 use crate::packet::Frame;
@@ -32,8 +33,10 @@ pub struct Crew<'a> {
     pub wall: WallClock,
     /// One for all, so that a single heavy source can use the whole budget. It is locked once a block.
     shedder: Option<Mutex<Shedder>>,
-    /// One for each worker, as copies are steered alike. But those in different tunnels are not, and then all share one.
+    /// One for each worker, as copies are steered alike. Where they are not, as in different tunnels, all share one.
     pub duplicates: Vec<Mutex<Duplicates>>,
+    /// The frames that each worker has been sent.
+    pub loads: Vec<CachePadded<AtomicU64>>,
     /// What is left of `--count`.
     remaining: Option<AtomicU64>,
     /// For each interface, whether its sockets are of no more use.
@@ -50,8 +53,9 @@ pub struct Crew<'a> {
 }
 
 impl<'a> Crew<'a> {
-    pub fn new(settings: &'a Settings, control: &'a Control, interfaces: usize) -> Crew<'a> {
-        let tables = if settings.intake.opens_tunnels { 1 } else { settings.workers() };
+    pub fn new(settings: &'a Settings, control: &'a Control, interfaces: usize, is_steered: bool) -> Crew<'a> {
+        let is_by_key = is_steered && settings.live_partitioning() == Partitioning::Key;
+        let tables = if is_by_key && !settings.intake.opens_tunnels { settings.workers() } else { 1 };
         let wall = WallClock::new();
         Crew {
             observed: AtomicCell::new(Interval { from: wall.now(), to: END }),
@@ -61,6 +65,7 @@ impl<'a> Crew<'a> {
             wall,
             shedder: settings.budget.map(|budget| Mutex::new(Shedder::new(budget))),
             duplicates: (0..tables).filter_map(|_| settings.duplicates()).map(Mutex::new).collect(),
+            loads: settings.cores.iter().map(|_| Default::default()).collect(),
             remaining: settings.count.map(AtomicU64::new),
             orphaned: (0..interfaces).map(|_| Default::default()).collect(),
             replacements: settings.cores.iter().map(|_| Default::default()).collect(),

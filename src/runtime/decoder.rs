@@ -35,6 +35,7 @@ pub struct Share {
 pub struct Decoder {
     needs: PacketNeeds,
     router: Router,
+    pub splits_heavy_keys: bool,
     key_fields: Vec<usize>,
     keys: Batch,
     spares: Spares,
@@ -58,6 +59,7 @@ impl Decoder {
         Decoder {
             needs: PacketNeeds::of(plan),
             router: Router::new(std::slice::from_ref(&plan.partition.key), parts, settings.seed),
+            splits_heavy_keys: false,
             key_fields: plan.partition.key.columns(),
             keys,
             spares,
@@ -152,17 +154,19 @@ impl Decoder {
         shares: &mut [Share],
         tally: &mut Tally,
     ) {
-        if shares.len() > 1 {
+        let (frames, needed, mut all_layers) = (stretch.frames.list, self.needs.layers, 0);
+        let mut is_wanted = |row: u32| {
+            all_layers |= frames[row as usize].layers;
+            frames[row as usize].layers & needed != 0
+        };
+        let parts = if shares.len() == 1 {
+            self.router.keep_labels(&self.kept, is_wanted)
+        } else {
             self.key_fields
                 .iter()
                 .for_each(|&at| (FIELDS[at].read)(&stretch.frames, &self.kept, &mut self.keys.columns[at]));
-        }
-        let (frames, needed) = (stretch.frames.list, self.needs.layers);
-        let mut all_layers = 0;
-        let parts = self.router.split_labels(&self.keys.borrowed(), &self.kept, |row| {
-            all_layers |= frames[row as usize].layers;
-            frames[row as usize].layers & needed != 0
-        });
+            self.router.split_labels(&self.keys.borrowed(), &self.kept, self.splits_heavy_keys, &mut is_wanted)
+        };
         if all_layers & (layer::UNDECODED | layer::MERGED) != 0 {
             for frame in self.kept.iter().map(|&row| &frames[row as usize]) {
                 frame.fault.into_iter().for_each(|fault| tally.faults[fault as usize] += 1);

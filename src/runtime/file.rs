@@ -38,7 +38,7 @@ pub fn run_file(
     let mut stats = Stats::new();
     let (rings, idles, merger_idle) = Rings::new(settings.workers());
     let rings = Arc::new(rings);
-    let reader = match Reader::new((input, cursor), settings, control, &rings) {
+    let reader = match Reader::new((input, cursor), settings, control, &rings, settings.partitioning_for(plan)) {
         Ok(reader) => reader,
         Err(error) => return Stats { failure: Some(format!("cannot read {name}: {error}")), ..stats },
     };
@@ -85,7 +85,8 @@ pub fn run_file(
     drop(team);
 
     stats.finish(plan, tallies, sinks, settings, control);
-    let Handover { cursor, ending, duplicates, .. } = reader.finish();
+    let Handover { cursor, ending, duplicates, partitioning, .. } = reader.finish();
+    stats.partitioning = partitioning.name();
     stats.packets.duplicates = duplicates.map_or(0, |duplicates| duplicates.dropped);
     // Once every LIMIT is met, how much further the workers had read is chance, and must not decide the exit code.
     if let Err(error) = Remark::at_end(&name, &cursor, ending.filter(|_| !control.is_satisfied()), remarks) {

@@ -1,6 +1,7 @@
 //! A worker on a file. In turn it reads chunks, aggregates its share of everyone's, and runs a shard.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use crossbeam_queue::ArrayQueue;
 
@@ -9,10 +10,10 @@ use super::decoder::{Decoder, Share, Stretch};
 use super::reader::{Claim, Reader};
 use super::rings::{Idle, Outbox, Rings};
 use super::stats::Tally;
-use super::{Control, Settings};
+use super::{Control, Partitioning, Settings};
 use crate::capture::{Chunk, Format};
 use crate::data::Losses;
-use crate::exec::{Context, Destination, LowLevel, Mark, Shard, Spares};
+use crate::exec::{Context, Destination, LowLevel, Mark, Meter, Shard, Spares, Work};
 use crate::packet::Frames;
 use crate::plan::Plan;
 
@@ -75,12 +76,17 @@ impl<'a> FileWorker<'a> {
 
     pub fn run(mut self, mut idle: Idle) -> Tally {
         let team = self.team;
+        if team.settings.is_metered {
+            let started = Instant::now();
+            let clock = Box::new(move || started.elapsed().as_nanos() as u64);
+            self.outbox.dock.meter = Meter::new(clock, team.plan.edges.len(), team.plan.stages.len());
+        }
         while team.control.failure().is_none() {
             // These two come first and never wait, because other workers wait on them.
             let mut is_busy = self.dispatch();
             is_busy |= team
                 .rings
-                .receive(Destination::Shard(self.number), |message| self.shard.receive(message, &self.outbox.dock));
+                .receive(Destination::Shard(self.number), |message| self.shard.receive(message, &mut self.outbox.dock));
             let has_room = self.outbox.flush();
             if has_room && self.low.is_done() && self.shard.is_done() {
                 break;
@@ -94,9 +100,11 @@ impl<'a> FileWorker<'a> {
                     team.context.account.limit() as f64 / f64::from(1 << 20)
                 ));
             }
+            self.outbox.dock.meter.turn_to(Work::Waiting);
             if is_busy { idle.reset() } else { idle.wait(!has_room) }
         }
         self.tally.note_late(team.plan, &self.low.late);
+        self.tally.costs = self.outbox.dock.meter.costs;
         self.tally
     }
 
@@ -104,6 +112,7 @@ impl<'a> FileWorker<'a> {
         if self.claim.is_some() {
             return false;
         }
+        self.outbox.dock.meter.turn_to(Work::Packets);
         self.claim = self.team.reader.claim(&mut self.chunk, &self.format);
         self.claim.is_some()
     }
@@ -112,6 +121,7 @@ impl<'a> FileWorker<'a> {
     fn dispatch(&mut self) -> bool {
         let team = self.team;
         let Some(claim) = self.claim.take_if(|claim| team.reader.is_turn_of(claim)) else { return false };
+        self.outbox.dock.meter.turn_to(Work::Packets);
         let placed = team.reader.settle(&claim, &mut self.chunk, &mut self.format, &mut self.runs);
         team.rings.wake_shards();
 
@@ -125,7 +135,15 @@ impl<'a> FileWorker<'a> {
             runs: &self.runs,
         };
         let mut shares: Vec<Share> = team.inboxes.iter().map(|_| Share::default()).collect();
-        let mut losses = self.decoder.decode(&stretch, &mut shares, &mut self.tally);
+        let mut losses = match placed.partitioning {
+            Partitioning::RoundRobin => {
+                self.decoder.decode(&stretch, &mut shares[self.number..=self.number], &mut self.tally)
+            }
+            partitioning => {
+                self.decoder.splits_heavy_keys = partitioning == Partitioning::PartialKey;
+                self.decoder.decode(&stretch, &mut shares, &mut self.tally)
+            }
+        };
         for (worker, share) in shares.into_iter().enumerate() {
             // Each worker's progress reaches every shard, so one of them can carry the losses for all.
             let parcel = Parcel { chunk: claim.index, share, losses: std::mem::take(&mut losses), mark: placed.mark };
@@ -144,6 +162,7 @@ impl<'a> FileWorker<'a> {
         let Some(Parcel { share, losses, mark, .. }) = self.early.remove(&self.consumed) else { return false };
         self.tally.aggregate(share, &losses, &mut self.low, &mut self.outbox.dock, &team.packet_spares);
         self.low.advance(mark, || team.control.stamp());
+        team.reader.chooser.note(self.number, self.low.reduction());
         self.consumed += 1;
         if team.reader.note_consumed(self.number, self.consumed) {
             team.rings.wake_shards();

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::crew::Crew;
 use super::stats::InterfaceStats;
-use crate::capture::{Health, Monitor, OpenError, Opened, Opener, Socket, Trouble};
+use crate::capture::{Health, Monitor, OpenError, Opened, Opener, Screen, Socket, Steering, Trouble, Tuner};
 use crate::data::time::Interval;
 use crate::output::say;
 
@@ -15,6 +15,7 @@ struct Watched {
     /// Until the workers take them.
     sockets: Vec<Box<dyn Socket>>,
     monitor: Option<Box<dyn Monitor>>,
+    tuner: Option<Box<dyn Tuner>>,
     /// What is wrong, and since when something has been.
     trouble: Option<(Trouble, Instant)>,
     has_told_of_refusal: bool,
@@ -32,7 +33,7 @@ impl Interfaces {
         let open = |name: &String| {
             let mut watched =
                 Watched { stats: InterfaceStats { name: name.clone(), ..Default::default() }, ..Default::default() };
-            watched.adopt(opener.open(name).map_err(|error| (name.clone(), error))?);
+            watched.adopt(opener.open(name).map_err(|error| (name.clone(), error))?, &opener.screen);
             Ok(watched)
         };
         let watched = names.iter().map(open).collect::<Result<_, _>>()?;
@@ -41,6 +42,46 @@ impl Interfaces {
 
     pub(super) fn len(&self) -> usize {
         self.watched.len()
+    }
+
+    /// Whether the kernel chooses each frame's worker as it is told to.
+    pub(super) fn are_steered(&self) -> bool {
+        self.watched.iter().all(|watched| watched.tuner.is_some())
+    }
+
+    pub(super) fn present_screen(&self) -> &Screen {
+        &self.opener.screen
+    }
+
+    /// False if that is the screen already.
+    pub(super) fn screen(&mut self, screen: Screen) -> bool {
+        if screen == self.opener.screen {
+            return false;
+        }
+        for watched in &self.watched {
+            match watched.tuner.as_ref().map(|tuner| tuner.screen(&screen)) {
+                Some(Ok(is_screened)) => watched.note_screen(is_screened, &screen),
+                Some(Err(error)) => say(format_args!("warning: {} keeps its old filter: {error}", watched.stats.name)),
+                None => {}
+            }
+        }
+        self.opener.screen = screen;
+        true
+    }
+
+    pub(super) fn steering(&self) -> &Steering {
+        &self.opener.steering
+    }
+
+    pub(super) fn steer(&mut self, steering: Steering) {
+        if steering != self.opener.steering {
+            // Steering is for speed only, so the old way will do if the new is refused.
+            self.watched
+                .iter()
+                .filter_map(|watched| watched.tuner.as_ref())
+                .for_each(|tuner| _ = tuner.steer(&steering));
+            self.opener.steering = steering;
+        }
     }
 
     /// The next worker's socket on each interface, where one is left.
@@ -79,7 +120,9 @@ impl Interfaces {
 }
 
 impl Watched {
-    fn adopt(&mut self, Opened { sockets, monitor }: Opened) {
+    fn adopt(&mut self, Opened { sockets, tuner, is_screened, monitor }: Opened, screen: &Screen) {
+        self.tuner = tuner;
+        self.note_screen(is_screened, screen);
         let name = &self.stats.name;
         let warn =
             |error| say(format_args!("warning: outages of {name} and its own losses cannot be noticed: {error}"));
@@ -87,9 +130,16 @@ impl Watched {
         self.has_told_of_refusal = false;
     }
 
+    fn note_screen(&self, is_screened: bool, screen: &Screen) {
+        if screen.wanted.is_some() && !is_screened {
+            let reason = if self.tuner.is_some() { "it is too long for the kernel" } else { "it needs AF_PACKET" };
+            say(format_args!("warning: --prefilter has no effect on {}: {reason}", self.stats.name));
+        }
+    }
+
     /// One that cannot be opened yet is tried again at the next check.
     fn reopen(&mut self, opener: &Opener) -> bool {
-        match opener.open(&self.stats.name).map(|opened| self.adopt(opened)) {
+        match opener.open(&self.stats.name).map(|opened| self.adopt(opened, &opener.screen)) {
             Ok(()) => return true,
             Err(OpenError::Unknown(_) | OpenError::Down) => {}
             Err(_) if std::mem::replace(&mut self.has_told_of_refusal, true) => {}

@@ -13,8 +13,10 @@ use super::crew::{Crew, Order};
 use super::live_worker::LiveWorker;
 use super::merger::Merger;
 use super::rings::{Idle, Outbox, Rings};
+use super::spreader::Spreader;
 use super::wall_clock::Step;
-use super::{Control, Interfaces, Settings, Sinks, Stats, cores};
+use super::{Control, Interfaces, Partitioning, Settings, Sinks, Stats, cores};
+use crate::capture::{BLOCK_TIMEOUT, Screen, Steering};
 use crate::data::time::{END, Interval, SECOND, START};
 use crate::exec::{Destination, Saved, Shard};
 use crate::output::say;
@@ -22,6 +24,9 @@ use crate::plan::Plan;
 
 /// The interfaces are checked at least this often, and more often if windows would have to wait for it.
 const LONGEST_CHECK_NS: i64 = SECOND / 2;
+
+/// An automatic run relieves no worker that has fewer frames a second than this.
+const LEAST_SPILLED_RATE: f64 = 50_000.0;
 
 /// The thread that watches the interfaces, the clock and the signals, and gives the orders.
 struct Supervisor<'a> {
@@ -31,6 +36,7 @@ struct Supervisor<'a> {
     /// When the interfaces were last checked, by either clock.
     checked: (i64, Instant),
     steps: u64,
+    spreader: Spreader,
 }
 
 /// `reload` is given the present plan, and gives the next, or `None` to keep it.
@@ -42,11 +48,12 @@ pub fn run_live(
     mut sinks: Sinks,
     control: &Control,
 ) -> Stats {
-    let crew = Crew::new(settings, control, interfaces.len());
+    let crew = Crew::new(settings, control, interfaces.len(), interfaces.are_steered());
     let mut workers: Vec<_> = (0..settings.workers()).map(|n| LiveWorker::new(n, interfaces.deal(), &crew)).collect();
     let deadline = settings.duration_ns.map(|ns| control.elapsed() + Duration::from_nanos(ns as u64));
+    let spreader = Spreader::new(settings.workers());
     let checked = (crew.wall.now(), Instant::now());
-    let mut supervisor = Supervisor { crew: &crew, interfaces, deadline, checked, steps: 0 };
+    let mut supervisor = Supervisor { crew: &crew, interfaces, deadline, checked, steps: 0, spreader };
     let mut stats = Stats::new();
     let mut saved: Option<Vec<Saved>> = None;
     loop {
@@ -86,6 +93,9 @@ pub fn run_live(
         saved = Some(shards.into_iter().flat_map(Shard::save).collect());
         if let Some(next) = next {
             plan = next;
+            supervisor.interfaces.screen(settings.screen(&plan));
+            let spills = supervisor.interfaces.steering().spills.clone();
+            supervisor.interfaces.steer(Steering { spills, ..Settings::steering(&plan) });
             stats.plan_version += 1;
             say(format_args!("reloaded the queries, as version {}", stats.plan_version));
         } else {
@@ -94,6 +104,7 @@ pub fn run_live(
             crew.outages.push(Interval { from: START, to: crew.wall.now() + 1 });
         }
     }
+    stats.partitioning = supervisor.partitioning();
     (stats.interfaces, stats.clock_steps) = (supervisor.interfaces.into_stats(), supervisor.steps);
     stats.finish(&plan, workers.into_iter().map(|worker| worker.tally).collect(), sinks, settings, control);
     stats
@@ -117,6 +128,9 @@ impl Supervisor<'_> {
             if is_over || self.checked.1.elapsed() >= period {
                 self.interfaces.check(crew, self.checked.0);
                 crew.vouched.store(now, SeqCst);
+                if !is_over {
+                    self.spread();
+                }
                 self.checked = (now, Instant::now());
             }
             if is_over {
@@ -124,9 +138,40 @@ impl Supervisor<'_> {
                 return (Order::Stop, None);
             }
             if let Some(next) = control.take_reload_request().then(&reload).flatten() {
+                self.widen_for(&next);
                 return (Order::Pause, Some(next));
             }
             control.tick();
+        }
+    }
+
+    /// The next plan must not be left with frames that were cut or turned away for this one, so all come whole for a moment.
+    fn widen_for(&mut self, next: &Plan) {
+        if *self.interfaces.present_screen() != self.crew.settings.screen(next)
+            && self.interfaces.screen(Screen::default())
+        {
+            thread::sleep(3 * BLOCK_TIMEOUT);
+        }
+    }
+
+    /// Evens out the workers' loads since the last check.
+    fn spread(&mut self) {
+        let least_frames = match self.crew.settings.live_partitioning() {
+            Partitioning::Auto => LEAST_SPILLED_RATE * self.checked.1.elapsed().as_secs_f64(),
+            Partitioning::PartialKey => 0.0,
+            Partitioning::Key | Partitioning::RoundRobin => return,
+        };
+        let counts = self.crew.loads.iter().map(|load| load.load(SeqCst)).collect();
+        let spills = self.spreader.judge(counts, least_frames).to_vec();
+        self.interfaces.steer(Steering { spills, ..*self.interfaces.steering() });
+    }
+
+    fn partitioning(&self) -> &'static str {
+        match self.crew.settings.live_partitioning() {
+            _ if !self.interfaces.are_steered() => "source",
+            Partitioning::Auto if self.interfaces.steering().spills.is_empty() => Partitioning::Key.name(),
+            Partitioning::Auto => Partitioning::PartialKey.name(),
+            asked => asked.name(),
         }
     }
 
@@ -153,7 +198,8 @@ fn run_shard(shard: &mut Shard, number: usize, rings: &Rings, mut idle: Idle, co
         if shard.discarded_rows > 0 && !std::mem::replace(&mut has_warned, true) {
             say(format_args!("warning: the queries' state is over --memory, so shard {number} is refusing new groups"));
         }
-        let has_received = rings.receive(Destination::Shard(number), |message| shard.receive(message, &outbox.dock));
+        let has_received =
+            rings.receive(Destination::Shard(number), |message| shard.receive(message, &mut outbox.dock));
         let has_room = outbox.flush();
         if has_room && shard.is_done() {
             return;

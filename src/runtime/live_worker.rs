@@ -87,6 +87,7 @@ impl LiveWorker {
         }
         let last = match crew.order.load() {
             Order::Stop => {
+                self.accept_replacements(&mut pipeline);
                 self.drain_sockets(&mut pipeline);
                 Mark::FINAL
             }
@@ -125,11 +126,12 @@ impl LiveWorker {
                 orphaned.store(true, SeqCst);
             }
         }
+        pipeline.crew.loads[self.number].store(self.tally.seen, SeqCst);
         let mark = self.mark(pipeline);
         pipeline.low.advance(mark, || pipeline.crew.control.stamp());
         if let Some(sleep) = pipeline.pump(&mut self.tally).filter(|_| !has_read) {
             let sockets = self.taps.iter().filter_map(|tap| tap.socket.as_ref());
-            wait_readable(sockets.map(|socket| socket.descriptor()), sleep.min(longest_sleep));
+            wait_readable(sockets.flat_map(|socket| socket.descriptors()), sleep.min(longest_sleep));
         }
         has_read
     }

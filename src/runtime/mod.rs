@@ -13,9 +13,11 @@ mod limits;
 mod live;
 mod live_worker;
 mod merger;
+mod partitioning;
 mod reader;
 mod rings;
 mod sinks;
+mod spreader;
 mod stats;
 mod wall_clock;
 
@@ -28,18 +30,22 @@ pub use file::run_file;
 pub use interfaces::Interfaces;
 pub use limits::Limits;
 pub use live::run_live;
+pub use partitioning::Partitioning;
 pub use sinks::Sinks;
 pub use stats::{MERGED, Stats};
 
-use crate::capture::{Duplicates, Intake};
-use crate::exec::{Account, Context};
-use crate::plan::Plan;
+use crate::capture::{Duplicates, Intake, Screen, Steering};
+use crate::exec::{Account, Context, PacketNeeds};
+use crate::packet::field;
+use crate::plan::{Kind, Plan, Stage, Wanted};
 
 /// How a run is to go, whatever its source.
 pub struct Settings {
     /// Each worker's core.
     pub cores: Vec<usize>,
     pub intake: Arc<Intake>,
+    /// Whether the kernel is to turn away the packets that no query wants.
+    pub prefilters: bool,
     /// How soon after a packet its copies come, if they are to be dropped.
     pub dedup_ns: Option<i64>,
     /// The source passes on one packet in this many.
@@ -49,10 +55,13 @@ pub struct Settings {
     pub count: Option<u64>,
     pub duration_ns: Option<i64>,
     pub seed: u64,
+    pub partitioning: Partitioning,
     pub batch_rows: usize,
     pub table_groups: usize,
     pub chunk_bytes: usize,
     pub account: Arc<Account>,
+    /// Whether the workers on a file measure what each query costs.
+    pub is_metered: bool,
 }
 
 impl Settings {
@@ -60,8 +69,41 @@ impl Settings {
         self.cores.len()
     }
 
+    /// As little of the frames as a plan can do with.
+    pub fn screen(&self, plan: &Plan) -> Screen {
+        let columns = PacketNeeds::of(plan).columns;
+        let is_read_deeper = self.intake.filter.is_some() || self.intake.opens_tunnels || self.dedup_ns.is_some();
+        Screen {
+            cuts_bodies: !is_read_deeper && !field::OF_BODIES.iter().any(|column| columns.contains(column)),
+            wanted: self.prefilters.then(|| Wanted::by(plan)),
+        }
+    }
+
+    pub fn steering(plan: &Plan) -> Steering {
+        let uses_destination = *plan.partition.key.kind() == Kind::Column(field::DESTINATION_ADDRESS);
+        Steering { uses_destination, spills: Vec::new() }
+    }
+
+    /// Live, an automatic run keeps to the key if that brings the copies of a packet together.
+    fn live_partitioning(&self) -> Partitioning {
+        if self.partitioning == Partitioning::Auto && self.dedup_ns.is_some() {
+            Partitioning::Key
+        } else {
+            self.partitioning
+        }
+    }
+
     fn duplicates(&self) -> Option<Duplicates> {
         self.dedup_ns.map(|window_ns| Duplicates::new(window_ns, self.seed))
+    }
+
+    /// An automatic run keeps to the key if a sieve depends on that.
+    fn partitioning_for(&self, plan: &Plan) -> Partitioning {
+        if self.partitioning == Partitioning::Auto && plan.stages.iter().any(Stage::is_sieved) {
+            Partitioning::Key
+        } else {
+            self.partitioning
+        }
     }
 
     fn context(&self, plan: &Plan, is_live: bool) -> Context {
@@ -76,7 +118,7 @@ impl Settings {
             seed: self.seed,
             account: self.account.clone(),
             may_discard: is_live,
-            is_partitioned: !is_live,
+            is_partitioned: !is_live && self.partitioning_for(plan) == Partitioning::Key,
         }
     }
 }

@@ -10,6 +10,7 @@ use crossbeam_utils::CachePadded;
 use super::budget::{Run, Shedder};
 use super::clock::{Clock, Extent};
 use super::limits::Limits;
+use super::partitioning::{Chooser, Partitioning};
 use super::rings::Rings;
 use super::{Control, Settings};
 use crate::capture::{Bytes, Chunk, Cursor, Duplicates, Format, Input, ReadError, Stored, uninterrupted};
@@ -39,6 +40,7 @@ pub struct Handover {
     /// The lesser of the first two times, which is where the clock starts.
     began: i64,
     pub ending: Option<ReadError>,
+    pub partitioning: Partitioning,
 }
 
 /// A chunk that a worker has read, and decoded on a guess.
@@ -54,6 +56,7 @@ pub struct Placed {
     pub clock_before: Clock,
     pub first_ordinal: u64,
     pub mark: Mark,
+    pub partitioning: Partitioning,
 }
 
 pub struct Reader<'a> {
@@ -61,6 +64,7 @@ pub struct Reader<'a> {
     settings: &'a Settings,
     control: &'a Control,
     pub lead: u64,
+    pub chooser: Chooser,
     next: CachePadded<AtomicU64>,
     turn: CachePadded<AtomicU64>,
     has_ended: AtomicBool,
@@ -81,9 +85,13 @@ impl<'a> Reader<'a> {
         settings: &'a Settings,
         control: &'a Control,
         rings: &Arc<Rings>,
+        partitioning: Partitioning,
     ) -> io::Result<Reader<'a>> {
         let source = match input {
-            Input::Seekable(file) => Source::Seekable(file),
+            Input::Seekable(mut file) => {
+                file.map();
+                Source::Seekable(file)
+            }
             Input::Stream(bytes) => {
                 Source::Stream(Mutex::new(read_stream(bytes, settings.chunk_bytes, rings.clone())?))
             }
@@ -94,6 +102,7 @@ impl<'a> Reader<'a> {
             settings,
             control,
             lead: (LEAD_BYTES / settings.chunk_bytes).min(MOST_LEAD_CHUNKS).max(2 * settings.workers()) as u64,
+            chooser: Chooser::new(partitioning, settings.workers()),
             next: CachePadded::default(),
             turn: CachePadded::default(),
             has_ended: AtomicBool::new(false),
@@ -109,6 +118,7 @@ impl<'a> Reader<'a> {
                 latest: 0,
                 began: END,
                 ending: None,
+                partitioning: Partitioning::Key,
             }),
         })
     }
@@ -118,7 +128,13 @@ impl<'a> Reader<'a> {
     }
 
     pub fn finish(self) -> Handover {
-        self.handover.into_inner().unwrap_or_else(PoisonError::into_inner)
+        let mut handover = self.handover.into_inner().unwrap_or_else(PoisonError::into_inner);
+        if let Source::Seekable(file) = &self.source
+            && let Some(error) = file.doubt().filter(|_| !matches!(handover.ending, Some(ReadError::Failed { .. })))
+        {
+            handover.ending = Some(handover.cursor.failure(error));
+        }
+        handover
     }
 
     fn is_within_lead(&self, index: u64) -> bool {
@@ -151,7 +167,14 @@ impl<'a> Reader<'a> {
             }
             Source::Stream(reads) => self.claim_from_stream(reads, chunk)?,
         };
-        Some(Claim { index, is_last, speculated: Extent::of(chunk.speculate(format, &self.settings.intake)) })
+        let mut speculated = Extent::of(chunk.speculate(format, &self.settings.intake));
+        if let Source::Seekable(file) = &self.source
+            && chunk.is_in_doubt()
+        {
+            file.load(index, self.settings.chunk_bytes, chunk);
+            speculated = Extent::of(chunk.speculate(format, &self.settings.intake));
+        }
+        Some(Claim { index, is_last, speculated })
     }
 
     fn claim_from_stream(
@@ -206,6 +229,7 @@ impl<'a> Reader<'a> {
         let (clock_before, first_ordinal) = (state.clock, state.packets);
         let opening = chunk.frames.iter().take(2usize.saturating_sub(state.packets as usize));
         state.began = opening.fold(state.began, |began, frame| began.min(frame.time));
+        state.partitioning = self.chooser.next(state.partitioning, state.packets);
         state.clock.pass(&extent);
         state.packets += chunk.frames.len() as u64;
         state.latest = state.latest.max(extent.latest);
@@ -225,7 +249,7 @@ impl<'a> Reader<'a> {
         } else {
             self.turn.store(claim.index + 1, SeqCst);
         }
-        Placed { extent, clock_before, first_ordinal, mark }
+        Placed { extent, clock_before, first_ordinal, mark, partitioning: state.partitioning }
     }
 }
 

@@ -12,7 +12,7 @@ use super::{Control, Settings, Sinks};
 use crate::alert::Delivery;
 use crate::data::Losses;
 use crate::data::time::SECOND;
-use crate::exec::{Dock, Late, LowLevel, Spares};
+use crate::exec::{Costs, Dock, Late, LowLevel, Spares};
 use crate::packet::Fault;
 use crate::plan::Plan;
 
@@ -33,6 +33,7 @@ pub(super) struct Tally {
     pub merged: u64,
     pub faults: [u64; Fault::ALL.len()],
     pub discarded_rows: u64,
+    pub costs: Costs,
     /// The packets that were partitioned to it.
     received: u64,
     late: u64,
@@ -53,6 +54,7 @@ impl Default for Tally {
             shed,
             duplicates: 0,
             merged: 0,
+            costs: Costs::default(),
             faults,
             discarded_rows,
             received,
@@ -172,6 +174,8 @@ pub struct Stats {
     pub interfaces: Vec<InterfaceStats>,
     pub clock_steps: u64,
     pub partition: String,
+    /// The way in which packets were being spread at the end.
+    pub partitioning: &'static str,
     pub workers: Vec<Worker>,
     pub queries: BTreeMap<String, Query>,
     pub rows: Rows,
@@ -183,6 +187,9 @@ pub struct Stats {
     /// The least `--lateness` that would have admitted every late packet.
     #[serde(skip)]
     pub lateness_needed_ns: i64,
+    /// The first worker's, if it was metered.
+    #[serde(skip)]
+    pub costs: Costs,
     /// Whoever was reading the rows has gone.
     #[serde(skip)]
     pub is_pipe_closed: bool,
@@ -223,6 +230,7 @@ impl Stats {
                 ..self.packets
             };
         }
+        self.costs = tallies.first().map(|tally| tally.costs.clone()).unwrap_or_default();
         self.queries.values_mut().for_each(|query| query.shed = self.packets.shed);
         self.latency_ns = Latency { batch: (&batch_latency).into(), window_close: (&sinks.close_latency).into() };
 

@@ -33,7 +33,7 @@ pub fn await_frames(running: &mut Running, total: u64) -> BTreeMap<String, u64> 
 fn every_frame_is_counted_and_a_heartbeat_closes_the_last_window() {
     let Some(net) = Namespace::enter() else { return };
     let folder = Folder::new();
-    let mut running = net.listen(&folder, "query -i tap --threads 2", &[BY_SOURCE]);
+    let mut running = net.listen(&folder, "query -i tap --threads 2 --partitioning key", &[BY_SOURCE]);
     net.send(frames(100, 1000));
     // Nothing more is sent and the process is not stopped, so only a heartbeat can bring the last rows.
     let counts = await_frames(&mut running, 100_000);

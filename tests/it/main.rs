@@ -8,6 +8,8 @@ mod faults;
 mod files;
 mod inputs;
 #[cfg(target_os = "linux")]
+mod kernel;
+#[cfg(target_os = "linux")]
 mod live;
 mod mirrors;
 mod naive;
@@ -17,6 +19,7 @@ mod oracle;
 mod random_queries;
 mod saving;
 mod settings;
+mod sharing;
 mod shedding;
 #[cfg(target_os = "linux")]
 mod syslog;

@@ -12,9 +12,9 @@ use crate::traffic::{Packet, Random, SECOND, START, pcap, pcapng};
 
 const TUNINGS: [&str; 4] = [
     "-r in.pcap --threads 1",
-    "-r in.pcapng --threads 2 --batch-size 7 --table-size 3 --chunk-size 4KiB",
+    "-r in.pcapng --threads 2 --batch-size 7 --table-size 3 --chunk-size 4KiB --partitioning round-robin",
     "-r in.pcap --threads 3 --batch-size 1 --table-size 1 --chunk-size 333 --seed 9",
-    "-r in.pcap --threads 5 --batch-size 64 --table-size 20 --chunk-size 30kB",
+    "-r in.pcap --threads 5 --batch-size 64 --table-size 20 --chunk-size 30kB --partitioning partial-key",
 ];
 
 /// Mostly in order, with stragglers on both sides of the lateness, silences, and wild times.

@@ -40,9 +40,11 @@ fn the_full_example_has_a_working_key_for_every_flag() {
             "no key for --{flag}"
         );
     }
-    // The two sources exclude each other, and the cores depend on the machine.
-    let lines: Vec<&str> =
-        lines.into_iter().filter(|line| !line.starts_with("read") && !line.starts_with("cores")).collect();
+    // The two sources exclude each other, as do the prefilter and tunnels, and the cores depend on the machine.
+    let lines: Vec<&str> = lines
+        .into_iter()
+        .filter(|line| !["read", "cores", "prefilter"].iter().any(|key| line.starts_with(key)))
+        .collect();
     // `write` needs a selection.
     let text = lines.join("\n").replace("[\"heavy_flows\"]", "[\"heavy_flows\", \"few.gsql\"]");
     let folder = Folder::with("all.toml", text.replace("select = [", "select = [\"few\", "));

@@ -80,7 +80,19 @@ impl Join {
         let Some(keys) = columns.get(1..=self.key_count) else { return };
         new.retain(|&row| !keys.iter().any(|key| key.is_null(row as usize)));
         numbers.resize(rows.len, NONE);
-        for rows in new.chunks(self.batch_rows) {
+        // Rows that nothing will probe need no number for a key that the other side lacks.
+        if side == 0 && self.band.kept_panes[0] == 0 {
+            let mut found = |row: u32, state: &[u64]| numbers[row as usize] = state[KEY_NUMBER] as u32;
+            return new
+                .chunks(self.batch_rows)
+                .for_each(|rows| self.prober.find(&mut self.numbers, keys, rows, &mut found));
+        }
+        let known_before = known;
+        for (done, rows) in new.chunks(self.batch_rows).enumerate() {
+            if done == 1 && 4 * (known - known_before) > 3 * self.batch_rows as u64 {
+                // Most keys are new, so it grows once and not by doubling.
+                self.numbers.reserve(new.len() - self.batch_rows);
+            }
             self.prober.insert(&mut self.numbers, keys, rows, 1, |mut hits| {
                 hits.each(KEY_NUMBER, |row, [number]| {
                     if *number == 0 {
@@ -114,7 +126,7 @@ impl Join {
             let rows = side.waiting.take(pane);
             side.admit(rows)
         });
-        (0..2).for_each(|side| self.number_keys(side));
+        (0..2).rev().for_each(|side| self.number_keys(side));
         // The left finds the pairs within the pane, so the right looks only at earlier ones.
         let available = [right.end, left.start];
         let right = if self.sides[0].first_live < left.start { right } else { 0..0 };
@@ -137,9 +149,14 @@ impl Join {
                     break;
                 }
                 for row in work.probing[work.side].by_ref().take(self.batch_rows) {
-                    let (key, [_, most]) = (self.sides[work.side].keys[row], self.reach(work.side, row));
-                    work.pending
-                        .push((row as u32, self.sides[1 - work.side].last_with(key, most, work.available[work.side])));
+                    let key = self.sides[work.side].keys[row];
+                    if key != NONE {
+                        let [_, most] = self.reach(work.side, row);
+                        work.pending.push((
+                            row as u32,
+                            self.sides[1 - work.side].last_with(key, most, work.available[work.side]),
+                        ));
+                    }
                 }
             }
             // Each takes one step, so that a row that needs only one match is not given thousands.
@@ -220,7 +237,12 @@ impl Join {
             >= self.sides.iter().map(|side| side.rows.len).sum()
         {
             self.sides.iter_mut().for_each(Side::compact);
-            self.numbers = self.prober.table(KEY_NUMBER + 1);
+            // A table that a burst made large gives its memory back.
+            if self.numbers.capacity() <= 8 * self.numbers.len() {
+                self.numbers.clear()
+            } else {
+                self.numbers = self.prober.table(KEY_NUMBER + 1)
+            }
         }
         false
     }

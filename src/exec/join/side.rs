@@ -67,7 +67,7 @@ impl Side {
             self.last.resize(self.last.len().max(own + 1), NONE);
             self.earlier.push(std::mem::replace(&mut self.last[own], self.earlier.len() as u32 + 1));
         }
-        self.last.get(key as usize).copied().filter(|_| key != NONE).unwrap_or(NONE)
+        self.last.get(key as usize).copied().unwrap_or(NONE)
     }
 
     /// Follows a link, if it leads to a row that is still here and whose value is at least `least`. Gives that and the next link.

@@ -109,8 +109,9 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &Context
         Box::new(Sequenced { panes, sequel, side, held: Batch::default() })
     }
     let (layout, ends_here) = (|| Layout::new(stage, grouping, context), matches!(grouping.life, Life::Window));
-    let aggregation =
-        |closes: &Temporal, gives_partials| Aggregation::new(stage, grouping, closes.clone(), gives_partials, context);
+    let aggregation = |closes: &Temporal, gives_partials| {
+        Aggregation::new(stage.columns[0].key.ty, grouping, closes.clone(), gives_partials, context)
+    };
     let mut panes: Box<dyn Operator> = match (&grouping.life, grouping.hop) {
         (Life::Window, None) => return Box::new(aggregation(&stage.closes, false).in_shard(shard)),
         (Life::Run { rows: Some(_), .. }, _) => {

@@ -130,7 +130,14 @@ impl<'s, 'a: 's> Site<'s, 'a> {
             arguments[0] = typing::only_if(passes, arguments[0].clone());
         }
         let argument = arguments.first().map_or(Type::Integer, Expr::ty);
-        let aggregate = Aggregate { name: self.name(), kind, argument, result, is_running: self.binder.is_running };
+        let aggregate = Aggregate {
+            name: self.name(),
+            kind,
+            argument,
+            result,
+            is_running: self.binder.is_running,
+            is_natural: false,
+        };
         if self.call.over.is_some() {
             let frame = self.frame()?;
             return self.analytic(AnalyticKind::Framed(aggregate, frame), arguments, result);
