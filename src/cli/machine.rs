@@ -13,10 +13,10 @@ use crate::runtime::{Settings, cores};
 
 const MOST_WORKERS: usize = 256;
 const DEFAULT_LATENESS_NS: i64 = 2 * SECOND;
-const DEFAULT_BATCH_ROWS: usize = 1024;
+const DEFAULT_BATCH_ROWS: usize = 4096;
 const DEFAULT_TABLE_GROUPS: usize = 1 << 18;
 /// A chunk should stay in a core's cache, and yet give each worker a whole batch.
-const CHUNK_BYTES_PER_WORKER: usize = 128 << 10;
+const CHUNK_BYTES_PER_WORKER: usize = 256 << 10;
 const MOST_CHUNK_BYTES: usize = 1 << 20;
 /// Assumed where the system does not say.
 const FALLBACK_MEMORY_BYTES: usize = 4 << 30;

@@ -89,6 +89,12 @@ impl Column {
         &self.heap[offset..offset + length]
     }
 
+    /// The bytes that a word refers to in a heap of values of this length, if it is negative.
+    #[inline(always)]
+    pub fn long_of<const N: usize>(heap: &[u8], word: i64) -> Option<&[u8; N]> {
+        heap.get(usize::try_from((word as u64 ^ 1 << 63) >> LENGTH_BITS).ok()?..)?.first_chunk()
+    }
+
     /// The word that refers to `length` bytes at `offset` of the heap.
     #[inline]
     pub fn long_word(offset: usize, length: usize) -> i64 {
@@ -172,12 +178,13 @@ impl Column {
     pub fn take_nulls_of(&mut self, other: &Column) {
         if other.has_nulls() {
             let others = &other.nulls[..];
-            self.nulls.resize(others.len(), false);
-            let (nulls, words) = (&mut self.nulls[..others.len()], &mut self.words[..others.len()]);
-            for row in 0..others.len() {
-                nulls[row] |= others[row];
-                words[row] &= i64::from(others[row]) - 1;
+            // Each loop has items of one width, and so is vectorised well.
+            if self.has_nulls() {
+                self.nulls.iter_mut().zip(others).for_each(|(null, other)| *null |= other);
+            } else {
+                self.nulls.extend_from_slice(others);
             }
+            self.words.iter_mut().zip(others).for_each(|(word, &null)| *word &= i64::from(null) - 1);
         }
     }
 
@@ -195,7 +202,10 @@ impl Column {
     pub fn append(&mut self, source: &Column, rows: &[u32]) {
         let first = self.len();
         let words = &source.words[..];
-        self.words.extend(rows.iter().map(|&row| words[row as usize]));
+        match consecutive(rows) {
+            Some(run) => self.words.extend_from_slice(&words[run]),
+            None => self.words.extend(rows.iter().map(|&row| words[row as usize])),
+        }
         if source.has_nulls() {
             self.nulls.resize(first, false);
             self.nulls.extend(rows.iter().map(|&row| source.nulls[row as usize]));
@@ -213,6 +223,15 @@ impl Column {
             });
         }
     }
+}
+
+/// The rows as a range, if each is the one after the last.
+#[inline(always)]
+fn consecutive(rows: &[u32]) -> Option<std::ops::Range<usize>> {
+    let (&first, &last) = rows.first().zip(rows.last())?;
+    let is_run = last.wrapping_sub(first) as usize == rows.len() - 1
+        && rows.iter().zip(first..).fold(true, |all, (&row, expected)| all & (row == expected));
+    is_run.then_some(first as usize..last as usize + 1)
 }
 
 /// A bit for each of up to 64 words, set where it is negative.

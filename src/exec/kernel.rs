@@ -71,11 +71,13 @@ pub fn test(subject: &Column, RangeTest { mask, low, high, is_within }: RangeTes
         #[inline(always)]
         || {
             let words = out.overwritten(Type::Boolean, subject.len());
-            let values = &subject.words[..words.len()];
+            let (values, passes) =
+                (&subject.words[..words.len()], |word: i64| ((low <= word) & (word <= high)) == is_within);
             for row in 0..words.len() {
-                words[row] = i64::from(((low <= values[row] & mask) & (values[row] & mask <= high)) == is_within);
+                words[row] = passes(values[row] & mask).into();
             }
-            out.take_nulls_of(subject);
+            // NULL's word is 0, and most tests fail on that anyway.
+            if passes(0) { out.take_nulls_of(subject) } else { out.nulls.extend_from_slice(&subject.nulls) }
         },
     );
 }

@@ -163,24 +163,27 @@ impl Layout {
         wide.keys.clear();
         wide.keys.resize(wide.rows.len() * self.words[WIDE], 0);
         for (index, (column, place)) in columns.iter().zip(&self.places).enumerate() {
-            let at = place.wide_word;
+            let (at, tag_word, tag_shift) = (place.wide_word, index / TAGS_PER_WORD, index % TAGS_PER_WORD * TAG_BITS);
+            let (words, heap, is_address) = (&column.words[..], &column.heap[..], place.ty == Type::Address);
             for (key, &row) in wide.keys.chunks_exact_mut(self.words[WIDE]).zip(&wide.rows) {
+                // Nearly all wide keys are so for their IPv6 addresses.
+                if let Some(address) = Column::long_of::<IPV6_BYTES>(heap, words[row as usize]).filter(|_| is_address) {
+                    [key[at], key[at + 1]] = bytemuck::cast(*address);
+                    key[tag_word] |= LONG_TAG << tag_shift;
+                    continue;
+                }
                 let tag = match column.cell(row as usize) {
                     Cell::Null => NULL_TAG,
                     Cell::Word(word) => {
                         key[at] = word as u64;
                         0
                     }
-                    Cell::Long(bytes) if place.ty == Type::Address => {
-                        bytemuck::cast_slice_mut(&mut key[at..at + 2]).copy_from_slice(&bytes[..IPV6_BYTES]);
-                        LONG_TAG
-                    }
                     Cell::Long(bytes) => {
                         key[at] = dictionary.number(bytes);
                         LONG_TAG
                     }
                 };
-                key[index / TAGS_PER_WORD] |= tag << (index % TAGS_PER_WORD * TAG_BITS);
+                key[tag_word] |= tag << tag_shift;
             }
         }
     }

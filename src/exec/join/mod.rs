@@ -14,7 +14,7 @@ use super::program::Condition;
 use super::table::{Prober, Table};
 use super::waiting::Waiting;
 use crate::data::time::Interval;
-use crate::data::{Batch, Cell, Column, Type};
+use crate::data::{Batch, Cell, Column, Type, keep_if};
 use crate::plan::{Band, JoinKind, Joining, SortKey, Stage, Temporal};
 use side::{NONE, Side};
 
@@ -78,7 +78,7 @@ impl Join {
         let (Side { rows, keys: numbers, .. }, mut known) = (&mut self.sides[side], self.numbers.len() as u64);
         let (columns, mut new): (_, Vec<u32>) = (rows.borrowed(), (numbers.len() as u32..rows.len as u32).collect());
         let Some(keys) = columns.get(1..=self.key_count) else { return };
-        new.retain(|&row| !keys.iter().any(|key| key.is_null(row as usize)));
+        keys.iter().filter(|key| key.has_nulls()).for_each(|key| keep_if(&mut new, |row| !key.is_null(row as usize)));
         numbers.resize(rows.len, NONE);
         // Rows that nothing will probe need no number for a key that the other side lacks.
         if side == 0 && self.band.kept_panes[0] == 0 {

@@ -62,12 +62,21 @@ impl Side {
     /// Rows are linked only once they are within reach, so a walk down a chain passes none that is out of the band.
     #[inline]
     pub fn last_with(&mut self, key: u32, most: i64, available: usize) -> u32 {
-        while self.earlier.len() < available && self.value(self.earlier.len()) <= most {
-            let own = self.keys[self.earlier.len()] as usize;
-            self.last.resize(self.last.len().max(own + 1), NONE);
-            self.earlier.push(std::mem::replace(&mut self.last[own], self.earlier.len() as u32 + 1));
+        if self.earlier.len() < available && self.value(self.earlier.len()) <= most {
+            self.link(most, available);
         }
         self.last.get(key as usize).copied().unwrap_or(NONE)
+    }
+
+    fn link(&mut self, most: i64, available: usize) {
+        let first = self.earlier.len();
+        let values = &self.rows.columns[self.value_column].words[first..available];
+        let keys = &self.keys[first..][..values.iter().position(|&value| value > most).unwrap_or(values.len())];
+        self.last.resize(self.last.len().max(keys.iter().fold(NONE, |most, &key| most.max(key)) as usize + 1), NONE);
+        let last = &mut self.last[..];
+        self.earlier.extend(
+            keys.iter().zip(first as u32 + 1..).map(|(&key, link)| std::mem::replace(&mut last[key as usize], link)),
+        );
     }
 
     /// Follows a link, if it leads to a row that is still here and whose value is at least `least`. Gives that and the next link.
