@@ -12,7 +12,7 @@ use crate::data::{hash, vector};
 const LEAST_SLOTS: usize = 16;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// How many probes ahead a slot is fetched: enough to cover a trip to memory.
-const PREFETCH_DISTANCE: usize = 24;
+const PREFETCH_DISTANCE: usize = 64;
 /// What a search gives for a key that is not there.
 pub const ABSENT: usize = usize::MAX;
 
