@@ -68,8 +68,11 @@ pub fn open(opener: &Opener, name: &str, index: u32) -> Result<Tapped, OpenError
     for _ in 0..opener.workers {
         let ring = Ring::new(opener.buffer_bytes, (index != 0).then(|| name.into()))?;
         ring.socket.bind(index)?;
-        id =
-            Some(ring.socket.join(if is_round_robin { libc::PACKET_FANOUT_LB } else { libc::PACKET_FANOUT_CBPF }, id)?);
+        // Fanout costs the kernel a little for each frame, and one worker needs none.
+        if opener.workers > 1 {
+            let kind = if is_round_robin { libc::PACKET_FANOUT_LB } else { libc::PACKET_FANOUT_CBPF };
+            id = Some(ring.socket.join(kind, id)?);
+        }
         group.sockets.push(PacketSocket(ring.socket.0.try_clone()?));
         rings.push(Box::new(ring));
     }
@@ -99,7 +102,7 @@ impl Tuner for Group {
     }
 
     fn steer(&self, steering: &Steering) -> io::Result<()> {
-        if self.is_round_robin {
+        if self.is_round_robin || self.sockets.len() == 1 {
             return Ok(());
         }
         let program = steering::by_address(steering, self.sockets.len(), self.seed);

@@ -72,6 +72,12 @@ pub fn unwanted(host_has_ipv6: bool) -> Vec<Instruction> {
 pub fn by_address(Steering { uses_destination, spills }: &Steering, workers: usize, seed: u64) -> Vec<Instruction> {
     let mut code = Assembler::default();
     let [mut ip, mut pppoe, mut bottom, mut v6, mut other, mut hashed] = <[Place; 6]>::default();
+    let [mut general, mut stored] = <[Place; 2]>::default();
+    let offsets = if *uses_destination { [ipv4::DESTINATION, ipv6::DESTINATION] } else { [ipv4::SOURCE, ipv6::SOURCE] };
+    // An arriving packet begins at its IP header, and a load from there costs a fraction of one from SKF_NET_OFF.
+    code.load_metadata(libc::SKF_AD_PKTTYPE).jump_if(&OUTGOING, &mut general);
+    code.load_metadata(libc::SKF_AD_PROTOCOL).jump_unless(&[IPV4], &mut general);
+    code.op(BPF_LD | BPF_W | BPF_ABS, offsets[0] as u32).op(BPF_ST, 0).jump(&mut stored).mark(general);
     code.load_metadata(libc::SKF_AD_PROTOCOL).op(BPF_LDX | BPF_IMM, 0);
     skip_tags(&mut code);
     code.jump_if(&[IPV4, IPV6], &mut ip).jump_if(&[PPPOE_SESSION], &mut pppoe).jump_unless(&MPLS, &mut other);
@@ -87,10 +93,9 @@ pub fn by_address(Steering { uses_destination, spills }: &Steering, workers: usi
     code.jump(&mut ip).mark(pppoe);
     advance(&mut code, ppp::PPPOE_BYTES + 2);
 
-    let offsets = if *uses_destination { [ipv4::DESTINATION, ipv6::DESTINATION] } else { [ipv4::SOURCE, ipv6::SOURCE] };
     load(code.mark(ip), BPF_B, 0).op(BPF_ALU | BPF_RSH | BPF_K, 4).jump_if(&[6], &mut v6).jump_unless(&[4], &mut other);
-    hash_words(&mut code, offsets[0], 1, seed as u32).jump(&mut hashed);
-    hash_words(code.mark(v6), offsets[1], 4, seed as u32).jump(&mut hashed);
+    hash_words(store_words(&mut code, offsets[0], 1).mark(stored), 1, seed as u32).jump(&mut hashed);
+    hash_words(store_words(code.mark(v6), offsets[1], 4), 4, seed as u32).jump(&mut hashed);
     code.mark(other).op(BPF_LD | BPF_IMM, 0).mark(hashed).op(BPF_ALU | BPF_MOD | BPF_K, workers as u32);
     for spills in spills.chunk_by(|a, b| a.from == b.from) {
         let (from, mut next, mut spilled) = (spills[0].from, Place::default(), 0.0);
@@ -124,13 +129,17 @@ fn skip_tags(code: &mut Assembler) {
     code.mark(untagged);
 }
 
-/// Leaves in A a hash of the 32-bit words at `offset` past X.
-fn hash_words(code: &mut Assembler, offset: usize, words: u32, seed: u32) -> &mut Assembler {
-    const XOR_WITH_X: u32 = BPF_ALU | BPF_XOR | BPF_X;
-    // The words go to scratch memory first, because hashing them needs X.
+/// Copies the 32-bit words at `offset` past X to scratch memory, because hashing them needs X.
+fn store_words(code: &mut Assembler, offset: usize, words: u32) -> &mut Assembler {
     for word in 0..words {
         load(code, BPF_W, offset as i32 + 4 * word as i32).op(BPF_ST, word);
     }
+    code
+}
+
+/// Leaves in A a hash of the words in scratch memory.
+fn hash_words(code: &mut Assembler, words: u32, seed: u32) -> &mut Assembler {
+    const XOR_WITH_X: u32 = BPF_ALU | BPF_XOR | BPF_X;
     code.op(BPF_LD | BPF_IMM, seed);
     for word in 0..words {
         code.op(BPF_LDX | BPF_MEM, word).op(XOR_WITH_X, 0).op(BPF_ALU | BPF_MUL | BPF_K, 0x9e37_79b1);

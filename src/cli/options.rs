@@ -164,7 +164,7 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", help_heading = TUNING)]
     pub buffer: Option<Size<{ 512 << 10 }, { 2 << 30 }>>,
 
-    /// The rows in a batch [default: 1024]
+    /// The rows in a batch [default: 4096]
     #[arg(long, value_name = "N", help_heading = TUNING)]
     pub batch_size: Option<Bounded<1, 65_536>>,
 
@@ -172,7 +172,7 @@ pub struct Options {
     #[arg(long, value_name = "N", help_heading = TUNING)]
     pub table_size: Option<Bounded<1, { 1 << 30 }>>,
 
-    /// How much of a file a worker reads at once [default: 128KiB for each worker, up to 1MiB]
+    /// How much of a file a worker reads at once [default: 256KiB for each worker, up to 1MiB]
     #[arg(long, value_name = "SIZE", help_heading = TUNING)]
     pub chunk_size: Option<Size<64, { 16 << 20 }>>,
 }
