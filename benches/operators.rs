@@ -50,7 +50,9 @@ fn context() -> Context {
         stage_bytes: 1 << 30,
         seed: 0,
         account,
-        may_discard: false,
+        may_summarise: false,
+        mirror_weight: 1,
+        reserved_bytes: 0,
         is_partitioned: true,
     }
 }
@@ -108,7 +110,7 @@ fn group_update(criterion: &mut Criterion) {
             let plan = compile(&format!("SELECT {aggregates} FROM TCP GROUP BY time/60, srcIP, destIP"));
             let (batches, mut low, mut dock) =
                 (batches(&plan, 1024, flows), LowLevel::new(&plan, 0, &context()), Dock::new(Spares::new(8)));
-            let mut update = || batches.iter().for_each(|batch| low.push(batch, &mut dock));
+            let mut update = || batches.iter().for_each(|batch| low.push(batch, 1, &mut dock));
             group.bench_function(format!("{name}/{flows}_flows"), |bencher| bencher.iter(&mut update));
         }
     }
@@ -120,7 +122,7 @@ fn join(criterion: &mut Criterion) {
     let (batches, context) = (batches(&plan, 64, 1 << 20), context());
     let messages = || {
         let (mut low, mut dock) = (LowLevel::new(&plan, 0, &context), Dock::new(Spares::new(8)));
-        batches.iter().for_each(|batch| low.push(batch, &mut dock));
+        batches.iter().for_each(|batch| low.push(batch, 1, &mut dock));
         low.advance(Mark::FINAL, || 0);
         while low.step(&mut dock) {}
         dock.outgoing

@@ -47,7 +47,7 @@ fn token(name: &str) -> String {
 
 /// A row's quality if it is not exact, and its columns, each as a name and a text. NULL is empty.
 fn parameters(row: Row) -> Vec<(String, String)> {
-    let quality = Some(row.batch.quality).filter(|&quality| quality != Quality::Exact);
+    let quality = Some(row.batch.grade.quality).filter(|&quality| quality != Quality::Exact);
     let cells = row.cells().map(|(name, ty, cell)| (token(name), cell.display(ty).to_string()));
     let (names, values): (Vec<_>, Vec<_>) =
         quality.map(|q| ("quality".into(), q.name().into())).into_iter().chain(cells).unzip();
@@ -90,9 +90,9 @@ fn sentence(row: Row, room: usize) -> String {
         }
         append!(&mut text, "{} {name} is {value}", if at == 0 { "" } else { "," });
     }
-    text + match row.batch.quality {
+    text + match row.batch.grade.quality {
         Quality::Exact => ".",
-        Quality::Estimated => " (estimated from a sample).",
+        Quality::Estimated => " (estimated from a sample or a summary).",
         Quality::LowerBound => " (a lower bound: some packets are missing).",
     }
 }

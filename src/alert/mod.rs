@@ -8,7 +8,11 @@ use std::io;
 pub use message::{FACILITIES, Style};
 pub use transport::Receiver;
 
+use syslog_fmt::Severity;
+
+use crate::data::{Batch, Cell, Type};
 use crate::output::{Queue, Row, WhenFull, say};
+use crate::plan::{Order, Output, Priority};
 use transport::Connection;
 
 /// Messages that may wait for each receiver.
@@ -74,6 +78,24 @@ impl Syslog {
                 }
             }
         }
+    }
+
+    /// Sends news of the monitor itself, in the form of an alert.
+    pub fn tell(&mut self, name: &str, fields: &[(&str, &str)], is_warning: bool, time: i64) {
+        let mut batch = Batch::default();
+        batch.reset(fields.iter().map(|_| Type::String));
+        batch.columns.iter_mut().zip(fields).for_each(|(column, (_, value))| column.push(Cell::Long(value.as_bytes())));
+        let output = Output {
+            name: name.into(),
+            columns: fields.iter().map(|(name, _)| ((*name).into(), Type::String)).collect(),
+            order: Order::Windows(Vec::new()),
+            is_printed: false,
+            is_saved: false,
+            severity: None,
+            priority: Priority::default(),
+        };
+        let severity = if is_warning { Severity::Warning } else { Severity::Notice };
+        self.send(Row { output: &output, batch: &batch, index: 0 }, severity as usize, time);
     }
 
     pub fn finish(self) -> Vec<Delivery> {

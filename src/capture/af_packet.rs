@@ -15,7 +15,7 @@ use memmap2::{MmapOptions, MmapRaw};
 use super::opener::Tapped;
 use super::packet_socket::PacketSocket;
 use super::socket::{Take, interface_name};
-use super::{BLOCK_TIMEOUT, Filter, Intake, OpenError, Opener, Screen, Socket, Steering, Tuner, steering};
+use super::{BLOCK_TIMEOUT, Counts, Filter, Intake, OpenError, Opener, Screen, Socket, Steering, Tuner, steering};
 use crate::data::time::{LATEST, SECOND};
 use crate::packet::ethernet::{ETHERTYPE, IPV4, IPV6, TAG_BYTES, VLAN};
 use crate::packet::{Frame, Interface, Link, Record};
@@ -139,6 +139,23 @@ impl Ring {
         let map = MmapOptions::new().len(blocks * BLOCK_BYTES).map_raw(&socket.0)?;
         Ok(Ring { socket, map, next_block: 0, frames: Vec::new(), origins: Origins { only, ..Origins::default() } })
     }
+
+    fn blocks(&self) -> usize {
+        self.map.len() / BLOCK_BYTES
+    }
+
+    /// That of the block so many after the next to be read.
+    fn status(&self, ahead: usize) -> &AtomicU32 {
+        let at = (self.next_block + ahead) % self.blocks() * BLOCK_BYTES
+            + BLOCK_HEADER
+            + offset_of!(tpacket_hdr_v1, block_status);
+        // SAFETY: the word is aligned and inside the map, and the kernel too treats it as an atomic.
+        unsafe { AtomicU32::from_ptr(self.map.as_mut_ptr().add(at).cast()) }
+    }
+
+    fn is_ready(&self, ahead: usize) -> bool {
+        self.status(ahead).load(Ordering::Acquire) & libc::TP_STATUS_USER != 0
+    }
 }
 
 impl Socket for Ring {
@@ -147,11 +164,8 @@ impl Socket for Ring {
     }
 
     fn read(&mut self, take: Take) -> bool {
-        const STATUS: usize = BLOCK_HEADER + offset_of!(tpacket_hdr_v1, block_status);
         let start = self.map.as_mut_ptr().wrapping_add(self.next_block * BLOCK_BYTES);
-        // SAFETY: the word is aligned and inside the map, and the kernel too treats it as an atomic.
-        let status = || unsafe { AtomicU32::from_ptr(start.add(STATUS).cast()) };
-        if status().load(Ordering::Acquire) & libc::TP_STATUS_USER == 0 {
+        if !self.is_ready(0) {
             // Until an error is taken the socket stays readable, and waiting on it would spin.
             let _ = self.socket.0.take_error();
             return false;
@@ -164,13 +178,18 @@ impl Socket for Ring {
         self.frames.clear();
         decode_block(block, &mut self.origins, &mut self.frames);
         take(&mut self.frames, block, &self.origins.interfaces);
-        status().store(libc::TP_STATUS_KERNEL, Ordering::Release);
-        self.next_block = (self.next_block + 1) % (self.map.len() / BLOCK_BYTES);
+        self.status(0).store(libc::TP_STATUS_KERNEL, Ordering::Release);
+        self.next_block = (self.next_block + 1) % self.blocks();
         true
     }
 
-    fn take_drops(&mut self) -> u64 {
-        self.socket.take_counts()[1]
+    fn take_counts(&mut self) -> Counts {
+        let [arrived, dropped] = self.socket.take_counts();
+        Counts { arrived, dropped }
+    }
+
+    fn fill(&self) -> f64 {
+        (0..self.blocks()).take_while(|&ahead| self.is_ready(ahead)).count() as f64 / self.blocks() as f64
     }
 
     fn is_orphaned(&self) -> bool {

@@ -9,7 +9,7 @@ use super::netlink::Netlink;
 use super::packet_socket::PacketSocket;
 use super::socket::Take;
 use super::xdp_queue::{Drops, MOST_PART_BYTES, Queue};
-use super::{Monitor, OpenError, Opener, Socket, redirect};
+use super::{Counts, Monitor, OpenError, Opener, Socket, redirect};
 use crate::data::time::LATEST;
 use crate::packet::ethernet::{HEADER_BYTES, TAG_BYTES};
 use crate::packet::{Frame, Interface, Link, Record};
@@ -137,8 +137,13 @@ impl Socket for Queues {
         *count > 0
     }
 
-    fn take_drops(&mut self) -> u64 {
-        self.drops.iter_mut().map(Drops::take).sum()
+    fn take_counts(&mut self) -> Counts {
+        let dropped = self.drops.iter_mut().map(Drops::take).sum();
+        Counts { arrived: dropped + self.queues.iter_mut().map(Queue::take_arrivals).sum::<u64>(), dropped }
+    }
+
+    fn fill(&self) -> f64 {
+        self.queues.iter().map(Queue::fill).fold(0.0, f64::max)
     }
 
     fn is_orphaned(&self) -> bool {

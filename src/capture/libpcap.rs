@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use pcap::{Active, Capture};
 
 use super::socket::Take;
-use super::{ANY, BLOCK_TIMEOUT, OpenError, Opener, SNAP_BYTES, Socket};
+use super::{ANY, BLOCK_TIMEOUT, Counts, OpenError, Opener, SNAP_BYTES, Socket};
 use crate::data::time::{LATEST, SECOND};
 use crate::packet::{Frame, Interface, Link, Record};
 
@@ -19,7 +19,8 @@ struct Handle {
     interface: Interface,
     buffer: Vec<u8>,
     frames: Vec<Frame>,
-    drops: u32,
+    totals: [u32; 2],
+    has_dropped: bool,
     is_closed: bool,
 }
 
@@ -59,7 +60,8 @@ pub fn open(opener: &Opener, name: &str) -> Result<Box<dyn Socket>, OpenError> {
         interface: Interface { name: Some(name.into()), link_number: number },
         buffer: Vec::new(),
         frames: Vec::new(),
-        drops: 0,
+        totals: [0; 2],
+        has_dropped: false,
         is_closed: false,
     }))
 }
@@ -94,10 +96,18 @@ impl Socket for Handle {
         has_read
     }
 
-    fn take_drops(&mut self) -> u64 {
-        // libpcap's count is cumulative, and wraps at 32 bits.
-        let total = self.capture.stats().map_or(self.drops, |stats| stats.dropped);
-        total.wrapping_sub(std::mem::replace(&mut self.drops, total)).into()
+    fn take_counts(&mut self) -> Counts {
+        // libpcap's counts are cumulative, and wrap at 32 bits.
+        let totals = self.capture.stats().map_or(self.totals, |stats| [stats.received, stats.dropped]);
+        let before = std::mem::replace(&mut self.totals, totals);
+        let [arrived, dropped] = [0, 1].map(|at| totals[at].wrapping_sub(before[at]).into());
+        self.has_dropped = dropped > 0 || (self.has_dropped && self.buffer.len() >= BLOCK_BYTES);
+        Counts { arrived, dropped }
+    }
+
+    /// libpcap does not say, but a ring that has overflowed counts as full until it has been emptied.
+    fn fill(&self) -> f64 {
+        f64::from(self.has_dropped)
     }
 
     fn is_orphaned(&self) -> bool {

@@ -13,14 +13,23 @@ pub const BLOCK_TIMEOUT: Duration = Duration::from_millis(50);
 /// Takes some frames, the buffer that holds their bytes, and the interfaces that they number.
 pub type Take<'a> = &'a mut dyn FnMut(&mut Vec<Frame>, &[u8], &[Interface]);
 
+pub struct Counts {
+    /// The frames that have come, and those of them that the kernel had no room for.
+    pub arrived: u64,
+    pub dropped: u64,
+}
+
 pub trait Socket: Send {
     fn descriptors(&self) -> Vec<RawFd>;
 
     /// Passes the next block of frames to `take`. False if none is ready.
     fn read(&mut self, take: Take) -> bool;
 
-    /// The frames that the kernel has had no room for since the last call.
-    fn take_drops(&mut self) -> u64;
+    /// Since the last call.
+    fn take_counts(&mut self) -> Counts;
+
+    /// How much of its ring is waiting to be read, from 0 to 1.
+    fn fill(&self) -> f64;
 
     /// Whether its interface has gone, so that only a new socket could capture on one of that name.
     fn is_orphaned(&self) -> bool;

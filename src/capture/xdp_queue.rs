@@ -30,6 +30,8 @@ pub struct Queue {
     free: Ring,
     /// How many parts have been read. Each was at once replaced in the ring of free chunks.
     taken: u32,
+    /// How many had come when they were last counted.
+    counted: u32,
 }
 
 impl Ring {
@@ -83,7 +85,7 @@ impl Queue {
         let length = size_of_val(&address) as libc::socklen_t;
         // SAFETY: the pointer and the length describe `address`.
         check(unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), length) })?;
-        Ok(Queue { socket, memory, received, free, taken: 0 })
+        Ok(Queue { socket, memory, received, free, taken: 0, counted: 0 })
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -93,7 +95,7 @@ impl Queue {
     /// Passes the memory and the parts of some whole frames to `take`, and then frees them.
     pub fn read(&mut self, most: u32, parts: &mut Vec<xdp_desc>, take: impl FnOnce(&[u8], &[xdp_desc])) {
         let (received, free) = (&self.received, &self.free);
-        let waiting = received.counter(received.offsets.producer).load(Ordering::Acquire).wrapping_sub(self.taken);
+        let waiting = self.produced().wrapping_sub(self.taken);
         let numbers = (0..).map(|at| self.taken.wrapping_add(at));
         parts.clear();
         // SAFETY: the kernel has written the entries that its count covers, and leaves them until ours does.
@@ -112,6 +114,19 @@ impl Queue {
         self.taken = self.taken.wrapping_add(parts.len() as u32);
         received.counter(received.offsets.consumer).store(self.taken, Ordering::Release);
         free.counter(free.offsets.producer).store(self.taken.wrapping_add(free.mask + 1), Ordering::Release);
+    }
+
+    fn produced(&self) -> u32 {
+        self.received.counter(self.received.offsets.producer).load(Ordering::Acquire)
+    }
+
+    pub fn take_arrivals(&mut self) -> u64 {
+        let produced = self.produced();
+        produced.wrapping_sub(std::mem::replace(&mut self.counted, produced)).into()
+    }
+
+    pub fn fill(&self) -> f64 {
+        f64::from(self.produced().wrapping_sub(self.taken)) / f64::from(self.received.mask + 1)
     }
 
     pub fn drops(&self) -> io::Result<Drops> {

@@ -29,7 +29,7 @@ pub fn checked(options: &Options) -> Result<Checked, Failure> {
         say(format_args!("warning: without --decap, `{}` is always NULL", FIELDS[at].name));
     }
     if !options.syslog.is_empty() && plan.outputs.iter().all(|output| output.severity.is_none()) {
-        say("warning: --syslog sends only alerts, and the queries have no ALERT");
+        say("warning: --syslog sends alerts and not rows, and the queries have no ALERT");
     }
     Ok(Checked { plan, settings })
 }

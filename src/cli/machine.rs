@@ -14,10 +14,15 @@ use crate::runtime::{Settings, cores};
 const MOST_WORKERS: usize = 256;
 const DEFAULT_LATENESS_NS: i64 = 2 * SECOND;
 const DEFAULT_BATCH_ROWS: usize = 4096;
+/// Batches fill the rings and set the least size of a table, so under a small limit they are smaller.
+const MEMORY_PER_BATCH_ROW: usize = 16 << 10;
+const LEAST_BATCH_ROWS: usize = 64;
 const DEFAULT_TABLE_GROUPS: usize = 1 << 18;
 /// A chunk should stay in a core's cache, and yet give each worker a whole batch.
 const CHUNK_BYTES_PER_WORKER: usize = 256 << 10;
 const MOST_CHUNK_BYTES: usize = 1 << 20;
+/// What a chunk evicts from the partial tables waits until its end.
+const MEMORY_PER_CHUNK_BYTE: usize = 64;
 /// Assumed where the system does not say.
 const FALLBACK_MEMORY_BYTES: usize = 4 << 30;
 
@@ -28,7 +33,10 @@ pub fn settings(options: &Options) -> Result<Settings, Failure> {
         return Err(Failure::usage("--lateness all is for files: on an interface no window would ever close"));
     }
     let default_seed = if options.is_live() { hash::random_seed() } else { 0 };
-    let default_chunk_bytes = (CHUNK_BYTES_PER_WORKER * cores.len()).min(MOST_CHUNK_BYTES);
+    let memory = options.memory.as_ref().map_or_else(|| memory_bytes() / 2, |size| size.0);
+    let default_batch_rows = (memory / cores.len() / MEMORY_PER_BATCH_ROW).clamp(LEAST_BATCH_ROWS, DEFAULT_BATCH_ROWS);
+    let default_chunk_bytes =
+        (CHUNK_BYTES_PER_WORKER * cores.len()).min(MOST_CHUNK_BYTES).min(memory / MEMORY_PER_CHUNK_BYTE);
     let compile =
         |text: &str| Filter::compile(text).map_err(|error| Failure::usage(format_args!("--filter `{text}`: {error}")));
     let filter = options.filter.as_deref().map(compile).transpose()?;
@@ -45,14 +53,16 @@ pub fn settings(options: &Options) -> Result<Settings, Failure> {
         mirror_weight: options.mirror_sampling.as_ref().map_or(1, |n| n.0),
         lateness_ns,
         budget: options.budget.as_ref().map(|rate| rate.0),
+        sheds: options.shed.unwrap_or(true),
+        may_summarise: options.memory.is_some(),
         count: options.count.as_ref().map(|count| count.0),
         duration_ns: options.duration.as_ref().map(|period| period.0),
         seed: options.seed.as_ref().map_or(default_seed, |seed| seed.0),
         partitioning: options.partitioning.as_ref().map(|way| way.0).unwrap_or_default(),
-        batch_rows: options.batch_size.as_ref().map_or(DEFAULT_BATCH_ROWS, |rows| rows.0 as usize),
+        batch_rows: options.batch_size.as_ref().map_or(default_batch_rows, |rows| rows.0 as usize),
         table_groups: options.table_size.as_ref().map_or(DEFAULT_TABLE_GROUPS, |groups| groups.0 as usize),
         chunk_bytes: options.chunk_size.as_ref().map_or(default_chunk_bytes, |size| size.0),
-        account: Account::new(options.memory.as_ref().map_or_else(|| memory_bytes() / 2, |size| size.0)),
+        account: Account::new(memory),
     })
 }
 

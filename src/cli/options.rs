@@ -148,7 +148,11 @@ pub struct Options {
     #[arg(long, value_name = "RATE", help_heading = LOAD)]
     pub budget: Option<Rate>,
 
-    /// The limit on query state, as in 512MiB [default: half the memory]
+    /// Whether to shed when the workers cannot keep up with an interface [default: true]
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), help_heading = LOAD)]
+    pub shed: Option<bool>,
+
+    /// The limit on query state, as in 512MiB, within which the heavy keys are kept [default: half the memory]
     #[arg(long, value_name = "SIZE", help_heading = LOAD)]
     pub memory: Option<Size<{ 1 << 20 }, { usize::MAX >> 1 }>>,
 
@@ -164,7 +168,7 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", help_heading = TUNING)]
     pub buffer: Option<Size<{ 512 << 10 }, { 2 << 30 }>>,
 
-    /// The rows in a batch [default: 4096]
+    /// The rows in a batch [default: 4096, or fewer under a small --memory]
     #[arg(long, value_name = "N", help_heading = TUNING)]
     pub batch_size: Option<Bounded<1, 65_536>>,
 
@@ -218,6 +222,7 @@ impl Options {
             threads: self.threads.or(file.threads),
             cores: self.cores.or(file.cores),
             budget: self.budget.or(file.budget),
+            shed: self.shed.or(file.shed),
             memory: self.memory.or(file.memory),
             seed: self.seed.or(file.seed),
             partitioning: self.partitioning.or(file.partitioning),

@@ -52,11 +52,16 @@ pub fn report(stats: &Stats, is_quiet: bool) {
         // Live, this was said at the first.
         of_packets(packets.merged, MERGED);
     }
-    of_packets(packets.shed, "shed to keep within --budget");
+    of_packets(
+        packets.shed,
+        if stats.interfaces.is_empty() { "shed to keep within --budget" } else { "shed under load" },
+    );
     of_packets(packets.late, &format!("late, and not counted; --lateness {needed} would admit them"));
     of_packets(packets.undecoded, &format!("not decoded: {}", reasons.join(", ")));
-    of_others(rows.discarded, "partial row", "discarded at a full ring or at the --memory limit");
-    of_others(rows.estimated, "row", "estimated from a sample");
+    of_others(rows.discarded, "partial row", "discarded at a full ring");
+    of_others(rows.given_up, "light group", "given up to keep within --memory");
+    of_others(rows.withheld, "row", "of an outer join withheld, as the match may only have been left out");
+    of_others(rows.estimated, "row", "estimated from a sample or a summary");
     of_others(rows.lower_bound, "row", "only a lower bound");
     of_others(rows.unprinted, "row", "not printed, because standard output was not being read");
     of_others(rows.unsaved, "packet", "not saved, because the file of -w was too slow");

@@ -1,7 +1,7 @@
 //! A batch of rows, held as columns: the unit of all work and of all traffic between threads.
 
 use super::time::Interval;
-use super::{Column, Quality, Type};
+use super::{Column, Grade, Type};
 
 #[derive(Clone, Debug)]
 pub struct Batch {
@@ -11,7 +11,7 @@ pub struct Batch {
     pub times: Interval,
     /// How many rows each one stands for, under sampling.
     pub weight: u64,
-    pub quality: Quality,
+    pub grade: Grade,
     /// Its rows are what a combiner gives, and not what it takes.
     pub is_partial: bool,
 }
@@ -23,7 +23,7 @@ impl Default for Batch {
             columns: Vec::new(),
             times: Interval::default(),
             weight: 1,
-            quality: Quality::Exact,
+            grade: Grade::EXACT,
             is_partial: false,
         }
     }
@@ -34,7 +34,7 @@ impl Batch {
     pub fn reset(&mut self, types: impl ExactSizeIterator<Item = Type>) {
         self.columns.resize_with(types.len(), Column::default);
         self.columns.iter_mut().zip(types).for_each(|(column, ty)| column.reset(ty));
-        (self.len, self.weight, self.quality, self.is_partial) = (0, 1, Quality::Exact, false);
+        (self.len, self.weight, self.grade, self.is_partial) = (0, 1, Grade::EXACT, false);
     }
 
     /// Appends the given rows of `columns`. An empty batch takes on their types.

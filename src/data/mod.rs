@@ -13,5 +13,5 @@ pub mod vector;
 
 pub use batch::{Batch, keep_if};
 pub use column::{Column, mend_negative};
-pub use quality::{Loss, Losses, Quality};
+pub use quality::{Grade, Loss, Losses, Quality};
 pub use value::{Cell, Type, Value, float_to_word, parse_truth, word_to_float};

@@ -6,7 +6,7 @@ use super::time::{END, Interval};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Quality {
     Exact,
-    /// Packets were sampled, and counts and sums are scaled to match.
+    /// Packets were sampled, and counts and sums are scaled to match; or light keys were given up.
     Estimated,
     /// Packets were lost in a way that no scaling corrects.
     LowerBound,
@@ -22,14 +22,56 @@ impl Quality {
     }
 }
 
-/// The rows that come to be during `times` are no better than `quality`.
+/// What has been done to some rows' input. Of two grades, the worse in each respect holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Grade {
+    pub quality: Quality,
+    /// One packet in so many was kept, at the worst moment.
+    pub one_in: u32,
+    /// Likewise of the keys, all of whose packets were then kept.
+    pub keys_one_in: u32,
+    /// Rows were left out on purpose and not by that hash, so a missing one means nothing.
+    pub hides_rows: bool,
+}
+
+impl Grade {
+    pub const EXACT: Grade = Grade { quality: Quality::Exact, one_in: 1, keys_one_in: 1, hides_rows: false };
+
+    pub fn of_packets(weight: u64) -> Grade {
+        Grade { keys_one_in: 1, hides_rows: weight > 1, ..Grade::of_keys(weight) }
+    }
+
+    pub fn of_keys(weight: u64) -> Grade {
+        let (quality, one_in) =
+            (if weight > 1 { Quality::Estimated } else { Quality::Exact }, weight.try_into().unwrap_or(u32::MAX));
+        Grade { quality, one_in, keys_one_in: one_in, hides_rows: false }
+    }
+
+    pub fn worst(self, other: Grade) -> Grade {
+        Grade {
+            quality: self.quality.max(other.quality),
+            one_in: self.one_in.max(other.one_in),
+            keys_one_in: self.keys_one_in.max(other.keys_one_in),
+            hides_rows: self.hides_rows | other.hides_rows,
+        }
+    }
+}
+
+/// The rows that come to be during `times` are no better than `grade`.
 ///
 /// `times` may be empty, and still grow into later windows: a late packet is known of only from
 /// `from`, when its own window had ended at `to`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Loss {
     pub times: Interval,
-    pub quality: Quality,
+    pub grade: Grade,
+}
+
+impl Loss {
+    /// Packets or rows are gone, and nothing can make up for them.
+    pub fn of(times: Interval) -> Loss {
+        Loss { times, grade: Grade { quality: Quality::LowerBound, ..Grade::EXACT } }
+    }
 }
 
 /// A set of losses in which neighbours of one kind are joined.
@@ -41,10 +83,12 @@ impl Losses {
 
     pub fn add(&mut self, loss: Loss) {
         // Losses arrive nearly in order, and a join that is missed costs only space.
-        let touches = |old: &&mut Loss| {
-            old.quality == loss.quality && old.times.from <= loss.times.to && loss.times.from <= old.times.to
+        let absorbs = |old: &&mut Loss| {
+            let (Interval { from, to }, is_as_bad) = (old.times, old.grade.worst(loss.grade) == old.grade);
+            (old.grade == loss.grade && from <= loss.times.to && loss.times.from <= to)
+                || (is_as_bad && from <= loss.times.from && loss.times.to <= to)
         };
-        match self.0.iter_mut().rev().take(8).find(touches) {
+        match self.0.iter_mut().rev().take(8).find(absorbs) {
             Some(Loss { times, .. }) => {
                 *times = Interval { from: times.from.min(loss.times.from), to: times.to.max(loss.times.to) }
             }
@@ -52,27 +96,30 @@ impl Losses {
         }
     }
 
-    /// The quality of the rows of the window that ends at `end`.
-    pub fn quality_at(&self, end: i64) -> Quality {
-        let spoiling = self.iter().filter(|loss| loss.times.from < end && end <= loss.times.to);
-        spoiling.map(|loss| loss.quality).max().unwrap_or(Quality::Exact)
+    /// The grade of the rows of the window that ends at `end`.
+    pub fn grade_at(&self, end: i64) -> Grade {
+        self.grade_since(end.saturating_sub(1), end)
     }
 
-    /// The quality of a row that draws on all the windows from `since` to the one that ends at `end`.
-    pub fn quality_since(&self, since: i64, end: i64) -> Quality {
+    /// The grade of a row that draws on all the windows from `since` to the one that ends at `end`.
+    pub fn grade_since(&self, since: i64, end: i64) -> Grade {
         let spoiling = self.iter().filter(|loss| loss.times.from < end && since < loss.times.to);
-        spoiling.map(|loss| loss.quality).max().unwrap_or(Quality::Exact)
+        spoiling.fold(Grade::EXACT, |grade, loss| grade.worst(loss.grade))
     }
 
-    /// Drops what can touch no window that is still open, but for the latest loss of each kind.
+    /// Drops what can touch no window that is still open, but for each loss that is in some way worse than all after it.
     pub fn forget_through(&mut self, watermark: i64) {
-        let is_past = |loss: &Loss| loss.times.from.max(loss.times.to) <= watermark;
-        let latest = |quality| self.iter().filter(|l| l.quality == quality && is_past(l)).max_by_key(|l| l.times.to);
+        let mut past: Vec<Loss> =
+            self.0.extract_if(.., |loss| loss.times.from.max(loss.times.to) <= watermark).collect();
+        past.sort_by_key(|loss| std::cmp::Reverse(loss.times.to));
+        let mut later = Grade::EXACT;
         // Once the clock has gone back, the old times must not spoil the new.
-        let kept =
-            [Quality::Estimated, Quality::LowerBound].map(|quality| latest(quality).filter(|_| watermark < END - 1));
-        self.0.retain(|loss| !is_past(loss));
-        self.0.splice(..0, kept.into_iter().flatten());
+        past.retain(|loss| {
+            let before = later;
+            later = before.worst(loss.grade);
+            later != before && watermark < END - 1
+        });
+        self.0.splice(..0, past.into_iter().rev());
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Loss> + '_ {

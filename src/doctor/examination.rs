@@ -174,7 +174,7 @@ fn listen(
             wait_readable(socket.descriptors().into_iter(), BLOCK_TIMEOUT);
         }
     }
-    Heard { survey: surveyor.survey, dropped: socket.take_drops(), ..heard }
+    Heard { survey: surveyor.survey, dropped: socket.take_counts().dropped, ..heard }
 }
 
 fn heading(name: &str, packets: u64, seconds: f64, survey: &Survey) -> String {

@@ -22,8 +22,12 @@ impl Account {
         self.peak.load(Relaxed)
     }
 
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
     pub fn is_over(&self) -> bool {
-        self.used.load(Relaxed) > self.limit
+        self.used() > self.limit
     }
 }
 

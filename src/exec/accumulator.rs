@@ -3,10 +3,10 @@
 //! Every state starts as zeros and merges in any order. A group's first word counts its rows, so an
 //! accumulator's own first word counts only its NULL arguments, and a batch with none never touches it.
 
-use super::summary::{Overflow, Recipe, quotient};
+use super::summary::{Overflow, Recipe, margin, quotient};
 use super::table::Hits;
 use crate::data::arithmetic::Arithmetic;
-use crate::data::{Cell, Column, Type};
+use crate::data::{Cell, Column, Quality, Type, float_to_word};
 use crate::plan::{Aggregate, AggregateKind};
 
 /// What follows the count of NULLs.
@@ -19,6 +19,10 @@ enum Form {
     Sum,
     /// Of numbers with no sign, 64 bits that stop at their most.
     NaturalSum,
+    /// How many rows came, whatever their weights.
+    Kept,
+    /// What sampling has added to the variance of a sum of integers, in 128 bits that stop at their most.
+    Variance,
     /// Words that are folded into one, each first exclusive-ored with `flip` so that 0 changes nothing.
     Folded {
         fold: Fold,
@@ -55,6 +59,11 @@ fn add_wide(words: &mut [u64; 2], term: i128) {
     *words = [sum as u64, (sum >> 64) as u64];
 }
 
+#[inline(always)]
+fn add_saturating(words: &mut [u64; 2], term: i128) {
+    add_wide(words, term.min(i128::MAX - wide(*words)));
+}
+
 impl Fold {
     #[inline(always)]
     fn each(self, hits: &mut Hits, at: usize, word: impl Fn(usize) -> u64) {
@@ -68,11 +77,13 @@ impl Fold {
 
 impl Accumulator {
     pub fn new(aggregate: Aggregate, offset: usize, hash_start: u64) -> Accumulator {
-        use AggregateKind::{Average, Bits, Count, Max, Min, Rows, Sum};
+        use AggregateKind::{Average, Bits, Count, Kept, Margin, Max, Min, Rows, Sum};
         let is_word = !aggregate.argument.may_be_long();
         let form = match aggregate.kind {
             Rows => Form::Rows,
             Count => Form::Count,
+            Kept => Form::Kept,
+            Margin(_) if aggregate.argument != Type::Float => Form::Variance,
             Sum | Average if aggregate.is_natural => Form::NaturalSum,
             Sum | Average if aggregate.argument != Type::Float => Form::Sum,
             Min if is_word => Form::Folded { fold: Fold::Greatest, flip: i64::MAX as u64 },
@@ -82,7 +93,8 @@ impl Accumulator {
             Bits(_) => Form::Folded { fold: Fold::Xor, flip: 0 },
             _ => Form::Summary,
         };
-        let at = offset + usize::from(form != Form::Rows && !aggregate.is_natural);
+        let at =
+            offset + usize::from(!matches!(form, Form::Rows | Form::Kept | Form::Variance) && !aggregate.is_natural);
         Accumulator { recipe: Recipe { aggregate, hash_start }, form, offset, at }
     }
 
@@ -102,21 +114,32 @@ impl Accumulator {
     pub fn partial_types(&self) -> &'static [Type] {
         let with_nulls: &[Type] = match self.form {
             Form::Rows | Form::Count => &[Type::Integer],
-            Form::Sum => &[Type::Integer; 3],
-            Form::NaturalSum | Form::Folded { .. } => &[Type::Integer; 2],
+            Form::Sum | Form::Variance => &[Type::Integer; 3],
+            Form::NaturalSum | Form::Kept | Form::Folded { .. } => &[Type::Integer; 2],
             Form::Summary => &[Type::Integer, Type::String],
         };
         &with_nulls[usize::from(!self.counts_nulls())..]
     }
 
     pub fn update(&self, hits: &mut Hits, arguments: &[&Column], weight: u64, overflow: &mut Overflow) {
+        if self.form == Form::Kept {
+            return hits.each(self.at, |_, [kept]| *kept += 1);
+        }
         let Some(first) = arguments.first() else { return };
         let (values, at, recipe) = (&first.words[..], self.at, &self.recipe);
-        if first.has_nulls() {
+        if first.has_nulls() && self.counts_nulls() {
             hits.each(self.offset, |row, [nulls]| *nulls += u64::from(first.nulls[row]) * weight);
         }
         match self.form {
-            Form::Rows | Form::Count => {}
+            Form::Rows | Form::Count | Form::Kept => {}
+            Form::Variance | Form::Summary
+                if weight == 1 && matches!(recipe.aggregate.kind, AggregateKind::Margin(_)) => {}
+            Form::Variance => hits.each(at, |row, sum| {
+                add_saturating(
+                    sum,
+                    i128::from(values[row]).pow(2).saturating_mul(i128::from(weight) * i128::from(weight - 1)),
+                )
+            }),
             Form::Sum => hits.each(at, |row, sum| add_wide(sum, i128::from(values[row]) * i128::from(weight as i64))),
             Form::NaturalSum => {
                 hits.each(at, |row, [sum]| *sum = sum.saturating_add((values[row] as u64).saturating_mul(weight)))
@@ -124,7 +147,6 @@ impl Accumulator {
             Form::Folded { fold, flip } => {
                 fold.each(hits, at, |row| if first.is_null(row) { 0 } else { values[row] as u64 ^ flip })
             }
-            Form::Summary if weight == 1 && recipe.aggregate.kind == AggregateKind::Margin => {}
             Form::Summary => hits.each(at, |row, [entry]| {
                 if !first.is_null(row) {
                     overflow.change(entry, recipe, |summary| recipe.add(summary, arguments, row, weight));
@@ -143,7 +165,8 @@ impl Accumulator {
         match self.form {
             Form::Rows | Form::Count => {}
             Form::Sum => hits.each(at, |row, sum| add_wide(sum, wide([word(at, row), word(at + 1, row)]))),
-            Form::NaturalSum => hits.each(at, |row, [sum]| *sum = sum.saturating_add(word(at, row))),
+            Form::Variance => hits.each(at, |row, sum| add_saturating(sum, wide([word(at, row), word(at + 1, row)]))),
+            Form::NaturalSum | Form::Kept => hits.each(at, |row, [sum]| *sum = sum.saturating_add(word(at, row))),
             Form::Folded { fold, .. } => fold.each(hits, at, |row| word(at, row)),
             Form::Summary => hits.each(at, |row, [entry]| {
                 if let Cell::Long(written) = partials[at].cell(row) {
@@ -158,6 +181,24 @@ impl Accumulator {
         partials[self.at].words[row] ^ if let Form::Folded { flip, .. } = self.form { flip as i64 } else { 0 }
     }
 
+    /// A sum's or a maximum's value, as a measure of how heavy its group is.
+    pub fn heft(&self, state: &[u64]) -> u64 {
+        match self.form {
+            Form::Sum => wide([state[self.at], state[self.at + 1]]).clamp(0, u64::MAX.into()) as u64,
+            Form::Folded { flip, .. } => ((state[self.at] ^ flip) as i64).max(0) as u64,
+            _ => state[self.at],
+        }
+    }
+
+    /// Makes a group's state small and approximate, if it is large. Gives what that leaves of its result.
+    pub fn shrink(&self, state: &[u64], overflow: &mut Overflow) -> Quality {
+        let mut quality = Quality::Exact;
+        if self.form == Form::Summary && state[self.at] != 0 {
+            overflow.change(&mut { state[self.at] }, &self.recipe, |summary| quality = self.recipe.shrink(summary));
+        }
+        quality
+    }
+
     /// Appends the given states to its own among the columns of a partial's states.
     pub fn write_partial(&self, words: &[u64], states: &[usize], overflow: &Overflow, partials: &mut [Column]) {
         let mut written = Vec::new();
@@ -169,7 +210,7 @@ impl Accumulator {
             }
             for summary in entries.map(|entry| overflow.get(entry)) {
                 written.clear();
-                summary.inspect(|summary| summary.write(&mut written));
+                summary.inspect(|summary| self.recipe.write(summary, &mut written));
                 column.push(summary.map_or(Cell::Null, |_| Cell::Long(&written)));
             }
         }
@@ -188,6 +229,12 @@ impl Accumulator {
                 );
                 quotient(sum, if kind == AggregateKind::Average { count } else { 1 }, result).filter(|_| count > 0)
             })),
+            Form::Kept => {
+                out.extend(states.iter().map(|state| float_to_word(words[state + at] as f64 / words[*state] as f64)))
+            }
+            Form::Variance => {
+                out.extend(states.iter().map(|state| margin(wide([words[state + at], words[state + at + 1]]) as f64)))
+            }
             Form::Folded { flip, .. } => {
                 out.extend(states.iter().map(|state| (count(state) > 0).then(|| (words[state + at] ^ flip) as i64)))
             }

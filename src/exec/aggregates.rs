@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::accumulator::Accumulator;
 use super::summary::Overflow;
 use super::table::Hits;
-use crate::data::{Column, Type, hash};
-use crate::plan::Aggregate;
+use crate::data::{Column, Quality, Type, float_to_word, hash};
+use crate::plan::{Aggregate, AggregateKind, Margined};
 
 pub struct Aggregates {
     accumulators: Vec<Accumulator>,
@@ -67,6 +67,38 @@ impl Aggregates {
             .map_or([0; 2], |pair| pair.each_ref().map(|extreme| extreme.folded(partials, row)))
     }
 
+    /// How heavy a group is: by one of the aggregates, or else by its rows.
+    pub fn heft(&self, aggregate: Option<usize>, state: &[u64]) -> u64 {
+        aggregate.map_or(state[0], |at| self.accumulators[at].heft(state))
+    }
+
+    /// Whether a few missing rows move every result only a little. A maximum of counts is such a result, and other extremes are not.
+    pub fn bear_gaps(&self, is_of_counts: bool) -> bool {
+        use AggregateKind::{Bits, Max, Min, Pick};
+        self.accumulators.iter().all(|accumulator| match accumulator.aggregate().kind {
+            Max => is_of_counts,
+            kind => !matches!(kind, Min | Bits(_) | Pick { .. }),
+        })
+    }
+
+    /// Makes a group's large states small, and gives what that leaves of its results.
+    pub fn shrink(&self, state: &[u64], overflow: &mut Overflow) -> Quality {
+        self.accumulators.iter().map(|accumulator| accumulator.shrink(state, overflow)).max().unwrap_or(Quality::Exact)
+    }
+
+    /// Adds to the margins among some results the rows that each group may lack. What those would add to a sum is not known.
+    pub fn widen_margins(&self, results: &mut [Column], lacking: &[u64]) {
+        for (accumulator, column) in self.accumulators.iter().zip(results) {
+            let AggregateKind::Margin(margined) = accumulator.aggregate().kind else { continue };
+            let before = column.clone();
+            let widen = |(row, &lacking): (usize, &u64)| {
+                float_to_word(before.number(row) + lacking as f64)
+                    .filter(|_| lacking == 0 || margined == Margined::Count)
+            };
+            column.fill(Type::Float, lacking.iter().enumerate().map(widen));
+        }
+    }
+
     pub fn write_partials(&self, words: &[u64], states: &[usize], overflow: &Overflow, out: &mut [Column]) {
         out[0].extend(states.iter().map(|&state| Some(words[state] as i64)));
         self.accumulators.iter().for_each(|accumulator| accumulator.write_partial(words, states, overflow, out));
@@ -102,6 +134,10 @@ impl State {
 
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.words) + self.overflow.bytes()
+    }
+
+    pub fn shrink(&mut self, aggregates: &Aggregates) -> Quality {
+        aggregates.shrink(&self.words, &mut self.overflow)
     }
 
     pub fn add(&mut self, aggregates: &Aggregates, arguments: &[&Column], row: usize) {

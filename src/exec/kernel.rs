@@ -3,7 +3,7 @@
 use crate::data::address::IPV6_BYTES;
 use crate::data::arithmetic::{Arithmetic, Comparison};
 use crate::data::time::{END, Interval, SECOND};
-use crate::data::{Batch, Cell, Column, Quality, Type, Value, float_to_word, vector, word_to_float};
+use crate::data::{Batch, Cell, Column, Grade, Type, Value, float_to_word, vector, word_to_float};
 use crate::plan::{Op, RangeTest};
 
 /// Up to here, testing every range costs less than a search.
@@ -25,7 +25,7 @@ macro_rules! specialise {
 #[derive(Clone, Copy)]
 pub struct Facts {
     pub len: usize,
-    pub quality: Quality,
+    pub grade: Grade,
     /// The end of the window that its rows came in.
     pub end: i64,
     pub observed: Interval,
@@ -33,13 +33,17 @@ pub struct Facts {
 
 impl Facts {
     pub fn of(batch: &Batch, observed: Interval) -> Facts {
-        Facts { len: batch.len, quality: batch.quality, end: batch.times.to, observed }
+        Facts { len: batch.len, grade: batch.grade, end: batch.times.to, observed }
     }
 }
 
 pub fn apply<'a>(op: &Op, ty: Type, mut operands: impl Iterator<Item = &'a Column>, facts: Facts, out: &mut Column) {
     let Some(a) = operands.next() else {
-        let cell = if *op == Op::Quality { Cell::Long(facts.quality.name().as_bytes()) } else { Cell::Word(facts.end) };
+        let cell = match op {
+            Op::Quality => Cell::Long(facts.grade.quality.name().as_bytes()),
+            Op::SampleRate => share(1.0, facts.grade.one_in).map_or(Cell::Null, Cell::Word),
+            _ => Cell::Word(facts.end),
+        };
         return out.repeat(ty, cell, facts.len);
     };
     match op {
@@ -55,8 +59,20 @@ pub fn apply<'a>(op: &Op, ty: Type, mut operands: impl Iterator<Item = &'a Colum
             binary(ty, a, operands.next().unwrap_or(a), out, |from, to| seconds(Interval { from, to }, facts.observed))
         }
         Op::Call(call) => call.run(&std::iter::once(a).chain(operands).collect::<Vec<_>>(), ty, out),
+        Op::SampleRate => {
+            let Grade { one_in, keys_one_in, .. } = facts.grade;
+            out.fill(
+                ty,
+                (0..a.len())
+                    .map(|row| if a.is_null(row) { share(1.0, one_in) } else { share(a.number(row), keys_one_in) }),
+            )
+        }
         Op::Quality | Op::Closing => {}
     }
+}
+
+fn share(of: f64, one_in: u32) -> Option<i64> {
+    float_to_word(of / f64::from(one_in))
 }
 
 /// How much of a window the input covered. One that only a stray time falls in has its own length.

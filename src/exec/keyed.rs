@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::data::{Cell, Column};
+use super::relief::{Part, Shortfall};
+use crate::data::{Cell, Column, Quality};
 use crate::sketch::Map;
 
 /// A key's cells, written one after another.
@@ -14,6 +15,9 @@ const ENTRY_BYTES: usize = 96;
 pub trait Held {
     /// What it holds beyond its own size.
     fn bytes(&self) -> usize;
+
+    /// The lightest are given up first, and one with the most that there can be never is.
+    fn heft(&self) -> u64;
 }
 
 pub struct Keyed<T> {
@@ -56,9 +60,27 @@ impl<T: Held> Keyed<T> {
             .map_or_else(|| (self.written[..].into(), false), |(key, _)| (key.clone(), true))
     }
 
-    /// All the rows while it has no more than its share of bytes, and then those whose keys are known.
-    pub fn affordable_rows(&mut self, keys: &[&Column], rows: &[u32], share: usize) -> Vec<u32> {
-        rows.iter().copied().filter(|&row| self.bytes <= share || self.find(keys, row as usize).1).collect()
+    /// Gets within `most` bytes if it is not: by `shrink` on every entry, and if that is not enough by dropping the lightest.
+    pub fn give_up(&mut self, most: usize, mut shrink: impl FnMut(&mut T) -> Quality) -> Option<Shortfall> {
+        if self.bytes <= most {
+            return None;
+        }
+        let quality = self.entries.values_mut().map(&mut shrink).max()?;
+        let mut sizes: Vec<_> =
+            self.entries.iter().map(|(key, entry)| (entry.heft(), cost(key, entry), key.clone())).collect();
+        self.bytes = sizes.iter().map(|(_, bytes, _)| bytes).sum();
+        // It goes well below, so that it is long until the next time.
+        let (before, aim) = (self.entries.len(), most / 4 * 3);
+        sizes.sort_unstable_by_key(|(heft, ..)| *heft);
+        for (.., key) in sizes.iter().filter(|(heft, ..)| *heft < u64::MAX) {
+            if self.bytes > aim {
+                self.remove(key);
+            }
+        }
+        match before - self.entries.len() {
+            0 => (quality != Quality::Exact).then_some(Shortfall { part: Part::History, quality, rows: 0 }),
+            rows => Some(Shortfall::lost(Part::History, rows)),
+        }
     }
 
     pub fn get(&self, key: &[u8]) -> Option<&T> {

@@ -6,17 +6,19 @@
 use std::collections::BTreeSet;
 
 use super::outlet::{MOST_WAITING_LOSSES, Outlet, Selection, Timing, Windows};
+use super::sampler::{Sampler, Shed};
 use super::{Context, Dock, Mark, Reduction};
 use crate::data::arithmetic::{Arithmetic, Comparison};
 use crate::data::time::{END, Interval, START};
-use crate::data::{Batch, Loss, Quality, Type};
+use crate::data::{Batch, Loss, Type};
 use crate::packet::{field, layer};
 use crate::plan::{Edge, Expr, Op, Operation, Origin, Plan, Target, Temporal};
 
 /// What the low level needs of the decoder.
 ///
 /// Beyond `columns`, a batch must have the time if its packets [straddle](Self::straddles) a window's
-/// end, and the time, horizon and layers if any of them is behind its horizon.
+/// end, and the time, horizon and layers if any of them is behind its horizon. Under pressure it must
+/// have the draw and the layers, unless all edges are shed alike.
 pub struct PacketNeeds {
     /// Only frames with one of these layers can matter to any query.
     pub layers: u16,
@@ -29,8 +31,7 @@ impl PacketNeeds {
         let mut needs = PacketNeeds { layers: 0, columns: BTreeSet::new(), windows: Vec::new() };
         needs.layers = plan.edges_from(None).fold(0, |layers, (_, edge)| layers | stream_layers(edge));
         for (_, edge) in plan.edges_from(None) {
-            let Selection { filter, columns } = needs.selection(plan, edge);
-            needs.columns.extend(filter.iter().chain(&columns).flat_map(Expr::columns));
+            needs.columns.extend(needs.selection(plan, edge).inputs());
             if !needs.windows.contains(&edge.window) {
                 needs.windows.push(edge.window.clone());
             }
@@ -85,6 +86,7 @@ pub struct Late {
 
 pub struct LowLevel {
     outlet: Outlet,
+    sampler: Sampler,
     needs: PacketNeeds,
     /// Selected packets are waiting on every step of progress, and not only on a window's end.
     has_selection: bool,
@@ -97,7 +99,14 @@ pub struct LowLevel {
 impl LowLevel {
     pub fn new(plan: &Plan, worker: usize, context: &Context) -> LowLevel {
         let needs = PacketNeeds::of(plan);
+        let mut columns = vec![BTreeSet::new(); plan.shedding.classes.len()];
+        for (edge, class) in
+            plan.edges.iter().zip(&plan.shedding.passages).filter_map(|(edge, passage)| Some((edge, passage.class?)))
+        {
+            columns[class].extend(needs.selection(plan, edge).inputs());
+        }
         LowLevel {
+            sampler: Sampler::new(&plan.shedding, columns, context.seed, context.mirror_weight),
             outlet: Outlet::new(plan, None, worker, context, |edge| needs.selection(plan, edge)),
             needs,
             has_selection: plan.edges_from(None).any(|(_, edge)| matches!(edge.target, Target::Output(_))),
@@ -108,9 +117,26 @@ impl LowLevel {
         }
     }
 
-    pub fn push(&mut self, batch: &Batch, dock: &mut Dock) {
-        let mut timing = PacketTiming { batch, late: &mut self.late, refused: Vec::new() };
-        self.outlet.push(batch, Interval::ALWAYS, &mut timing, dock);
+    /// Under a `pressure` of more than 1, the batch has been sampled by the weight that all edges have in common.
+    pub fn push(&mut self, batch: &Batch, pressure: u64, dock: &mut Dock) {
+        let mut refused = BTreeSet::new();
+        let mut push = |class, batch: &Batch, places: Option<&[u32]>| {
+            let mut timing = PacketTiming { batch, places, late: &mut self.late, refused: &mut refused };
+            self.outlet.push(batch, class, Interval::ALWAYS, &mut timing, dock);
+        };
+        if self.sampler.is_needed(pressure) {
+            self.sampler.split(batch, pressure, |class, sample, places| push(Some(class), sample, Some(places)));
+        } else {
+            push(None, batch, None);
+        }
+    }
+
+    pub fn press(&mut self, pressure: Loss) {
+        self.outlet.press(pressure);
+    }
+
+    pub fn shed(&self) -> &Shed {
+        &self.sampler.shed
     }
 
     pub fn lose(&mut self, loss: Loss) {
@@ -157,8 +183,10 @@ impl LowLevel {
 struct PacketTiming<'a> {
     batch: &'a Batch,
     late: &'a mut Late,
-    /// Which rows some edge has refused; empty until one does.
-    refused: Vec<bool>,
+    /// If it is a sample, where each row was in the whole batch.
+    places: Option<&'a [u32]>,
+    /// The rows of the whole batch that some edge has refused.
+    refused: &'a mut BTreeSet<usize>,
 }
 
 impl Timing for PacketTiming<'_> {
@@ -184,10 +212,9 @@ impl Timing for PacketTiming<'_> {
             let is_marked =
                 |(known, loss): &(usize, Loss)| *known == edge && loss.times.to == end && loss.times.from <= horizon;
             if !losses.iter().rev().take(MOST_WAITING_LOSSES).any(is_marked) {
-                losses.push((edge, Loss { times: Interval { from: horizon, to: end }, quality: Quality::LowerBound }));
+                losses.push((edge, Loss::of(Interval { from: horizon, to: end })));
             }
-            self.refused.resize(self.batch.len, false);
-            if !std::mem::replace(&mut self.refused[row], true) {
+            if self.refused.insert(self.places.map_or(row, |places| places[row] as usize)) {
                 self.late.packets += 1;
                 self.late.undecoded += u64::from(layers[row] as u16 & layer::UNDECODED != 0);
             }

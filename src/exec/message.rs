@@ -43,8 +43,10 @@ pub struct Progress {
     pub origin: Option<usize>,
     pub producer: usize,
     pub mark: Mark,
-    /// What was shed or lost since this producer's last progress.
+    /// What was lost since this producer's last progress.
     pub losses: Losses,
+    /// When a worker was under pressure, which is each one's `one_in`. What that does differs by edge.
+    pub pressures: Losses,
     /// The losses that concern only one edge, with its number.
     pub edge_losses: Vec<(usize, Loss)>,
     /// When the low level passed the watermark, by the runtime's clock. It is only carried along.

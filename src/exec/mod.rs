@@ -9,6 +9,7 @@ mod aggregates;
 mod aggregation;
 mod balance;
 mod family;
+mod grading;
 mod join;
 mod kernel;
 mod key;
@@ -21,7 +22,9 @@ mod order;
 mod outlet;
 mod over;
 mod program;
+mod relief;
 mod router;
+mod sampler;
 mod sequel;
 mod shard;
 mod sieve;
@@ -37,11 +40,12 @@ use std::sync::Arc;
 
 pub use account::{Account, Charge};
 pub use aggregation::Reduction;
-pub use low_level::{Late, LowLevel, PacketNeeds};
+pub use low_level::{LowLevel, PacketNeeds};
 pub use message::{Destination, Dock, Frontier, Mark, Message, Progress, Spares};
 pub use meter::{Costs, Meter, Work};
 pub use order::sort_rows;
 pub use router::Router;
+pub use sampler::keeps;
 pub use shard::{Saved, Shard};
 
 /// What all the state machines of one run have in common.
@@ -53,12 +57,15 @@ pub struct Context {
     /// The most groups that one partial aggregation holds before it evicts, and the most bytes.
     pub table_groups: usize,
     pub table_bytes: usize,
-    /// One stage's fair share of the memory limit, in one shard.
+    /// What one stage can count on in one shard, and what it must leave free for the others if it takes more.
     pub stage_bytes: usize,
+    pub reserved_bytes: usize,
     pub seed: u64,
     pub account: Arc<Account>,
-    /// Over the memory limit, a stage with more than its share refuses rows; otherwise the run must stop.
-    pub may_discard: bool,
+    /// Near the memory limit, a stage with more than its share gives up its lightest keys; otherwise the run must stop.
+    pub may_summarise: bool,
+    /// The source passes on one packet in this many.
+    pub mirror_weight: u64,
     /// Each packet comes to the worker that its key names, in order. The kernel's steering does not promise that.
     pub is_partitioned: bool,
 }

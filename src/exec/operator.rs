@@ -4,6 +4,7 @@ use super::Context;
 use super::aggregation::{Aggregation, Reduction};
 use super::join::Join;
 use super::over::Over;
+use super::relief::Shortfall;
 use super::sequel;
 use super::top::Top;
 use crate::data::time::{END, Interval};
@@ -75,11 +76,13 @@ pub trait Operator: Send {
 
     fn bytes(&self) -> usize;
 
-    /// The rows of the input that it can afford when it already has more than its `share` of bytes.
-    /// The open windows divide the share, so that a flood in one does not keep rows out of the next.
-    fn affordable_rows(&mut self, _input: Input, _share: usize) -> Vec<u32> {
-        Vec::new()
+    /// The most that it may hold, if this many more rows come, before it has emitted what it has.
+    fn peak_bytes(&self, _coming: usize) -> usize {
+        self.bytes()
     }
+
+    /// Gives up the lightest of its state, until that peak is within `most` or nothing more can go.
+    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>);
 
     /// Whether a combiner wants these rows to go past it, as it has lately been reducing nothing.
     fn steps_aside(&mut self, _rows: usize) -> bool {

@@ -46,6 +46,13 @@ pub struct Selection {
     pub columns: Vec<Expr>,
 }
 
+impl Selection {
+    /// The columns that they read, with repeats.
+    pub fn inputs(&self) -> Vec<usize> {
+        self.filter.iter().chain(&self.columns).flat_map(Expr::columns).collect()
+    }
+}
+
 enum Route {
     Only(Destination),
     ByKey(Box<Router>),
@@ -53,6 +60,8 @@ enum Route {
 
 struct Leg {
     edge: usize,
+    /// Its rows are whole groups of a sample of keys, and stay so, and so count only once.
+    drops_weight: bool,
     filter: Vec<Operand>,
     columns: Vec<Operand>,
     windows: Windows,
@@ -74,12 +83,15 @@ pub struct Outlet {
     legs: Vec<Leg>,
     /// Each edge's place among them.
     places: Vec<usize>,
+    /// Each edge's class for shedding.
+    classes: Vec<Option<usize>>,
     families: Vec<Family>,
     sieves: BTreeMap<usize, Sieve>,
     /// Everyone who waits for this origin's progress.
     listeners: Vec<Destination>,
     published: Mark,
     losses: Losses,
+    pressures: Losses,
     edge_losses: Vec<(usize, Loss)>,
     rows: Vec<u32>,
     combined: Batch,
@@ -119,7 +131,8 @@ impl Outlet {
             } else {
                 None
             };
-            Leg { edge: number, filter, columns, windows, sieve, combiner, is_served: false, route }
+            let drops_weight = origin.is_some() && plan.shedding.passages[number].keeps_keys;
+            Leg { edge: number, drops_weight, filter, columns, windows, sieve, combiner, is_served: false, route }
         };
         let mut legs: Vec<Leg> = plan.edges_from(origin).map(leg).collect();
         // A sieve learns of a batch's keys before it judges the batch's rows.
@@ -141,6 +154,8 @@ impl Outlet {
             program,
             legs,
             places,
+            classes: plan.shedding.passages.iter().filter(|_| origin.is_none()).map(|passage| passage.class).collect(),
+            pressures: Losses::default(),
             families,
             sieves,
             listeners,
@@ -153,13 +168,23 @@ impl Outlet {
         }
     }
 
-    pub fn push(&mut self, batch: &Batch, observed: Interval, timing: &mut impl Timing, dock: &mut Dock) {
+    /// With a `class`, the batch is its sample, and only its edges take it.
+    pub fn push(
+        &mut self,
+        batch: &Batch,
+        class: Option<usize>,
+        observed: Interval,
+        timing: &mut impl Timing,
+        dock: &mut Dock,
+    ) {
         let inputs = batch.borrowed();
+        let takes = |edge: &usize| class.is_none() || self.classes[*edge] == class;
         self.program.run_stepwise(&inputs, Facts::of(batch, observed), |step| {
-            dock.meter.turn_to(Work::Edges(&self.users[step]))
+            dock.meter.turn_to(Work::Edges(&self.users[step]));
+            class.is_none() || self.users[step].iter().any(takes)
         });
         let column = |operand: &Operand| self.program.column(&inputs, *operand);
-        for family in &mut self.families {
+        for family in self.families.iter_mut().filter(|family| takes(&family.edges[0])) {
             dock.meter.turn_to(Work::Edges(&family.edges));
             // Late packets are counted for each query, so a batch that has one goes the long way.
             let windows = &self.legs[self.places[family.edges[0]]].windows;
@@ -174,7 +199,7 @@ impl Outlet {
             }
             family.edges.iter().for_each(|&edge| self.legs[self.places[edge]].is_served = true);
         }
-        for leg in &mut self.legs {
+        for leg in self.legs.iter_mut().filter(|leg| takes(&leg.edge)) {
             if std::mem::take(&mut leg.is_served) {
                 continue;
             }
@@ -185,24 +210,26 @@ impl Outlet {
                 continue;
             }
             let columns: Vec<&Column> = leg.columns.iter().map(column).collect();
-            if let Some((sieve, side)) = leg.sieve.and_then(|(stage, side)| Some((self.sieves.get_mut(&stage)?, side)))
-            {
+            let weight = if leg.drops_weight { 1 } else { batch.weight };
+            // The other side's sample may be yet to come, so a sieve cannot judge this one.
+            let sieve = leg.sieve.filter(|(_, side)| class.is_none() || *side != 0);
+            if let Some((sieve, side)) = sieve.and_then(|(stage, side)| Some((self.sieves.get_mut(&stage)?, side))) {
                 sieve.pass(side, &columns, &mut self.rows);
             }
             let Some(combiner) = &mut leg.combiner else {
-                leg.route.send((leg.edge, self.producer), batch, &columns, &self.rows, dock);
+                leg.route.send((leg.edge, self.producer), (batch, weight), &columns, &self.rows, dock);
                 continue;
             };
             timing.by_window(&leg.windows, &self.rows, |window, rows| {
                 if !combiner.steps_aside(rows.len()) {
-                    return combiner.accept(Input { window, ..Input::of(0, batch, &columns, rows, false) });
+                    return combiner.accept(Input { window, weight, ..Input::of(0, batch, &columns, rows, false) });
                 }
                 let (mut columns, mut values) = (columns.clone(), Column::default());
                 if let Some(window) = window {
                     values.repeat(Type::Integer, Cell::Word(window), batch.len);
                     columns[0] = &values;
                 }
-                leg.route.send((leg.edge, self.producer), batch, &columns, rows, dock);
+                leg.route.send((leg.edge, self.producer), (batch, weight), &columns, rows, dock);
             });
         }
         self.settle();
@@ -216,7 +243,7 @@ impl Outlet {
         let drains = |family: &mut Family| {
             dock.meter.turn_to(Work::Edges(&family.edges));
             family.drain(outlook, batch, &mut |edge, batch, columns, rows| {
-                self.legs[self.places[edge]].route.send((edge, self.producer), batch, columns, rows, dock);
+                self.legs[self.places[edge]].route.send((edge, self.producer), (batch, 1), columns, rows, dock);
             })
         };
         if self.families.iter_mut().any(drains) {
@@ -233,14 +260,16 @@ impl Outlet {
         self.rows.clear();
         self.rows.extend(0..batch.len as u32);
         let leg = &mut self.legs[at];
-        leg.route.send((leg.edge, self.producer), batch, &batch.borrowed(), &self.rows, dock);
+        leg.route.send((leg.edge, self.producer), (batch, 1), &batch.borrowed(), &self.rows, dock);
         self.settle();
         true
     }
 
     pub fn publish(&mut self, mark: Mark, stamp: u64, dock: &mut Dock) {
         let (losses, edge_losses) = (std::mem::take(&mut self.losses), std::mem::take(&mut self.edge_losses));
-        let progress = Progress { origin: self.origin, producer: self.producer, mark, losses, edge_losses, stamp };
+        let pressures = std::mem::take(&mut self.pressures);
+        let progress =
+            Progress { origin: self.origin, producer: self.producer, mark, losses, pressures, edge_losses, stamp };
         dock.outgoing.extend(self.listeners.iter().map(|&listener| (listener, Message::Progress(progress.clone()))));
         self.published = mark;
         self.settle();
@@ -255,9 +284,14 @@ impl Outlet {
         self.losses.add(loss);
     }
 
+    /// Likewise a time under pressure.
+    pub fn press(&mut self, pressure: Loss) {
+        self.pressures.add(pressure);
+    }
+
     /// Whether so many losses have gathered that they must be published even with no new watermark.
     pub fn has_losses_due(&self) -> bool {
-        self.losses.len() + self.edge_losses.len() > MOST_WAITING_LOSSES
+        self.losses.len() + self.pressures.len() + self.edge_losses.len() > MOST_WAITING_LOSSES
     }
 
     pub fn is_overdue(&self) -> bool {
@@ -296,7 +330,7 @@ impl Route {
     fn send(
         &mut self,
         (edge, producer): (usize, usize),
-        source: &Batch,
+        (source, weight): (&Batch, u64),
         columns: &[&Column],
         rows: &[u32],
         dock: &mut Dock,
@@ -304,7 +338,7 @@ impl Route {
         let mut ship = |destination: Destination, rows: &[u32]| {
             let mut batch = dock.spares.take();
             batch.gather(columns, rows);
-            (batch.times, batch.weight, batch.quality) = (source.times, source.weight, source.quality);
+            (batch.times, batch.weight, batch.grade) = (source.times, weight, source.grade);
             batch.is_partial = source.is_partial;
             dock.outgoing.push((destination, Message::Rows { edge, producer, batch }));
         };

@@ -62,13 +62,12 @@ impl Program {
 
     /// Computes every expression for every row. No operator can fail, so no row need be skipped.
     pub fn run(&mut self, inputs: &[&Column], facts: Facts) {
-        self.run_stepwise(inputs, facts, |_| {});
+        self.run_stepwise(inputs, facts, |_| true);
     }
 
-    /// Tells `begin` the number of each step as it comes to it.
-    pub fn run_stepwise(&mut self, inputs: &[&Column], facts: Facts, mut begin: impl FnMut(usize)) {
-        for (index, step) in self.steps.iter().enumerate() {
-            begin(index);
+    /// Tells `begin` the number of each step as it comes to it, and skips the step if that says no.
+    pub fn run_stepwise(&mut self, inputs: &[&Column], facts: Facts, mut begin: impl FnMut(usize) -> bool) {
+        for (index, step) in self.steps.iter().enumerate().filter(|(index, _)| begin(*index)) {
             let (earlier, later) = self.results.split_at_mut(index);
             let result = &mut later[0];
             match step {
@@ -127,8 +126,8 @@ impl Condition {
     }
 
     pub fn passing(&mut self, batch: &Batch, outlook: Outlook) -> &[u32] {
-        let (inputs, quality) = (batch.borrowed(), outlook.losses.quality_at(batch.times.to));
-        self.program.run(&inputs, Facts { quality, ..Facts::of(batch, outlook.observed) });
+        let (inputs, grade) = (batch.borrowed(), outlook.losses.grade_at(batch.times.to));
+        self.program.run(&inputs, Facts { grade, ..Facts::of(batch, outlook.observed) });
         select(batch.len, [self.program.column(&inputs, self.holds)], &mut self.rows);
         &self.rows
     }

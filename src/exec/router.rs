@@ -4,7 +4,7 @@ use super::balance::Balance;
 use super::kernel::Facts;
 use super::program::{Operand, Program};
 use crate::data::time::Interval;
-use crate::data::{Column, Quality, hash, mend_negative};
+use crate::data::{Column, Grade, hash, mend_negative};
 use crate::plan::Expr;
 
 pub struct Router {
@@ -124,7 +124,7 @@ impl Router {
 
     /// Reduces the key of each of these rows, or of all, to one word.
     fn digest(&mut self, columns: &[&Column], len: usize, rows: Option<&[u32]>) {
-        self.program.run(columns, Facts { len, quality: Quality::Exact, end: 0, observed: Interval::ALWAYS });
+        self.program.run(columns, Facts { len, grade: Grade::EXACT, end: 0, observed: Interval::ALWAYS });
         for (at, &operand) in self.key.iter().enumerate() {
             let column = self.program.column(columns, operand);
             std::mem::swap(&mut self.digests, &mut self.earlier);

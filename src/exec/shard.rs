@@ -1,11 +1,13 @@
 //! One shard of the high level: every stage's state for one part of its key.
 
+use super::grading::Grader;
 use super::operator::{self, Input, Operator, Outlook};
 use super::outlet::{Outlet, Selection};
+use super::relief::{Part, Shortfall};
 use super::{Charge, Context, Destination, Dock, Frontier, Mark, Message, Progress, Router, Work};
 use crate::data::time::{END, Interval, START};
-use crate::data::{Batch, Loss, Losses, Quality};
-use crate::plan::{Edge, Plan, Stage, Target};
+use crate::data::{Batch, Grade, Loss, Losses, Quality};
+use crate::plan::{Edge, Operation, Plan, Stage, Target};
 
 struct StageState {
     operator: Box<dyn Operator>,
@@ -15,8 +17,7 @@ struct StageState {
     losses: Losses,
     /// It has had no input from before this time.
     since: i64,
-    /// How many columns its results have.
-    width: usize,
+    grader: Grader,
     stamp: u64,
     outlet: Outlet,
     charge: Charge,
@@ -30,8 +31,9 @@ pub struct Shard<'p> {
     /// The stages before this one have nothing to do.
     first_busy: usize,
     emitted: Batch,
-    /// Rows refused at the memory limit.
-    pub discarded_rows: u64,
+    /// The groups and rows that have gone to keep within the memory limit.
+    pub given_up: u64,
+    has_summarised: bool,
 }
 
 /// One stage's state from one shard, free of any table or plan.
@@ -39,6 +41,7 @@ pub struct Saved {
     fingerprint: u64,
     batches: Vec<(usize, Batch)>,
     losses: Losses,
+    sample_key: Vec<usize>,
     since: i64,
 }
 
@@ -47,7 +50,7 @@ impl<'p> Shard<'p> {
         let as_planned = |edge: &Edge| Selection { filter: edge.filter.clone(), columns: edge.columns.clone() };
         let state = |(index, stage): (usize, &Stage)| StageState {
             since: START,
-            width: stage.columns.len(),
+            grader: Grader::new(stage, &plan.shedding.keys[index], context.seed),
             operator: operator::build(stage, number, context),
             inputs: Vec::new(),
             losses: Losses::default(),
@@ -68,7 +71,8 @@ impl<'p> Shard<'p> {
             stages,
             first_busy: 0,
             emitted: Batch::default(),
-            discarded_rows: 0,
+            given_up: 0,
+            has_summarised: false,
         }
     }
 
@@ -86,30 +90,71 @@ impl<'p> Shard<'p> {
     fn accept(&mut self, edge: &Edge, batch: &Batch, dock: &mut Dock) {
         let Target::Stage { stage, side } = edge.target else { return };
         dock.meter.turn_to(Work::Stage(stage));
-        let (state, mut rows) = (&mut self.stages[stage], batch.rows());
-        let columns = &batch.borrowed();
-        // A stage within its share is never refused, so that one that is flooded does not blind the others.
-        let context = &self.context;
-        if context.may_discard && context.account.is_over() && state.operator.bytes() > context.stage_bytes {
-            rows = state
-                .operator
-                .affordable_rows(Input::of(side, batch, columns, &rows, batch.is_partial), context.stage_bytes);
+        if self.context.may_summarise {
+            // One that has had no rows for a while may be holding what the others were promised.
+            let all = if self.context.account.is_over() { 0..self.stages.len() } else { stage..stage + 1 };
+            all.for_each(|other| self.make_room(other, if other == stage { batch.len } else { 0 }));
         }
-        state.accept(Input::of(side, batch, columns, &rows, batch.is_partial));
-        if rows.len() < batch.len {
-            self.discarded_rows += (batch.len - rows.len()) as u64;
-            self.lose(edge, Loss { times: batch.times, quality: Quality::LowerBound });
+        self.stages[stage].accept(Input::of(side, batch, &batch.borrowed(), &batch.rows(), batch.is_partial));
+    }
+
+    /// A stage may grow into what is free. One within its share never gives way, so a flood in one does not blind the others.
+    fn make_room(&mut self, number: usize, coming: usize) {
+        let (state, stage, Context { account, stage_bytes, reserved_bytes, shards, .. }) =
+            (&mut self.stages[number], &self.plan.stages[number], &self.context);
+        // The other shards may be about to take their part of it too.
+        let (wanted, limit) = (account.used() + reserved_bytes, account.limit());
+        let most = (state.operator.bytes() + limit.saturating_sub(wanted) / shards)
+            .saturating_sub(wanted.saturating_sub(limit))
+            .max(*stage_bytes);
+        if state.operator.peak_bytes(coming) <= most {
+            return;
+        }
+        let mut shortfalls = Vec::new();
+        state.operator.give_up(most, coming, &mut shortfalls);
+        state.charge.set(state.operator.bytes());
+        for Shortfall { part, quality, rows } in shortfalls {
+            let pane =
+                if let Operation::Aggregate(grouping) = &stage.operation { &grouping.pane } else { &stage.closes };
+            let times = match part {
+                Part::Pane(value) => Interval { from: pane.end_of(value).saturating_sub(1), to: stage.reach(value) },
+                Part::Ending(end) => Interval::closing(end),
+                Part::History => {
+                    Interval { from: state.outlet.published().watermark, to: pane.end_at(state.mark().watermark) }
+                }
+            };
+            state.lose(Loss { times, grade: Grade { quality, hides_rows: rows > 0, ..Grade::EXACT } });
+            (self.given_up, self.has_summarised) = (self.given_up + rows as u64, true);
         }
     }
 
+    /// Whether it has had to give something up since the last call.
+    pub fn take_summarised(&mut self) -> bool {
+        std::mem::take(&mut self.has_summarised)
+    }
+
+    /// The rows that outer joins have held back.
+    pub fn withheld(&self) -> u64 {
+        self.stages.iter().map(|stage| stage.grader.withheld).sum()
+    }
+
     fn advance(&mut self, progress: &Progress) {
+        for Loss { times, grade } in progress.pressures.iter() {
+            let (shedding, mirror_weight) = (&self.plan.shedding, self.context.mirror_weight);
+            let weights = shedding.weights(grade.one_in.into());
+            for (number, passage) in shedding.passages.iter().enumerate() {
+                let weight = passage.class.map_or(1, |class| weights[class]);
+                let one_in = Grade::of_packets(weight * if weight > 1 { mirror_weight } else { 1 }).one_in;
+                self.lose(number, Loss { times, grade: Grade { one_in, ..passage.sampled(weight) } });
+            }
+        }
         for (number, edge) in self.plan.edges_from(progress.origin) {
             let Target::Stage { stage, .. } = edge.target else { continue };
             if edge.is_local && progress.producer != self.number {
                 continue;
             }
             let own_losses = progress.edge_losses.iter().filter(|(of, _)| *of == number).map(|(_, loss)| *loss);
-            progress.losses.iter().chain(own_losses).for_each(|loss| self.lose(edge, loss));
+            progress.losses.iter().chain(own_losses).for_each(|loss| self.lose(number, loss));
             let state = &mut self.stages[stage];
             let input = state.inputs.partition_point(|(edge, _)| *edge < number);
             state.inputs[input].1.advance(if edge.is_local { 0 } else { progress.producer }, progress.mark);
@@ -119,20 +164,21 @@ impl<'p> Shard<'p> {
     }
 
     /// Marks every window of the edge's target that rows from the time of the loss could have reached.
-    fn lose(&mut self, edge: &Edge, mut loss: Loss) {
-        let Target::Stage { stage, .. } = edge.target else { return };
-        loss.times.to = self.plan.stages[stage].reach(edge.window.value_at(loss.times.to.saturating_sub(1)));
-        if edge.origin.stage().is_none() && !self.plan.stages[stage].operation.merges() {
-            // Only an aggregation applies the weights. Past any other stage, sampled packets are just missing.
-            loss.quality = Quality::LowerBound;
-        }
-        self.stages[stage].lose(loss);
+    fn lose(&mut self, number: usize, Loss { times, grade }: Loss) {
+        let edge = &self.plan.edges[number];
+        let Some(stage) = edge.target.stage().filter(|_| grade != Grade::EXACT) else { return };
+        let to = self.plan.stages[stage].reach(edge.window.value_at(times.to.saturating_sub(1)));
+        self.stages[stage]
+            .lose(Loss { times: Interval { to, ..times }, grade: self.plan.shedding.passages[number].pass(grade) });
     }
 
     /// Does a batch's worth of the work that is due. False if there is none.
     pub fn step(&mut self, dock: &mut Dock) -> bool {
         while let Some(stage) = self.stages.get_mut(self.first_busy) {
             if stage.step(self.first_busy, &mut self.emitted, dock) {
+                if self.context.may_summarise {
+                    self.make_room(self.first_busy, 0);
+                }
                 let own = Destination::Shard(self.number);
                 let kept: Vec<_> = dock.outgoing.extract_if(.., |(destination, _)| *destination == own).collect();
                 kept.into_iter().for_each(|(_, message)| self.receive(message, dock));
@@ -149,11 +195,14 @@ impl<'p> Shard<'p> {
 
     /// Writes out the state of a shard that is done, for the next plan.
     pub fn save(self) -> impl Iterator<Item = Saved> {
-        self.stages.into_iter().zip(&self.plan.stages).map(|(mut state, stage)| Saved {
-            fingerprint: stage.fingerprint,
-            batches: state.operator.save(),
-            losses: state.losses,
-            since: state.since,
+        self.stages.into_iter().zip(&self.plan.stages).zip(&self.plan.shedding.keys).map(|((mut state, stage), key)| {
+            Saved {
+                sample_key: key.clone(),
+                fingerprint: stage.fingerprint,
+                batches: state.operator.save(),
+                losses: state.losses,
+                since: state.since,
+            }
         })
     }
 
@@ -174,11 +223,19 @@ impl<'p> Shard<'p> {
             }
             for shard in shards.iter_mut() {
                 shard.stages[index].since = own.first().map_or(now, |saved| saved.since.min(now));
-                own.iter().flat_map(|saved| saved.losses.iter()).for_each(|loss| shard.stages[index].lose(loss));
+                for mut loss in own.iter().flat_map(|saved| saved.losses.iter()) {
+                    // How much a summarised key may lack is not saved, and the keys of a sample are not those of the new plan.
+                    let is_summary = loss.grade.hides_rows && loss.grade.one_in == 1;
+                    if is_summary || (loss.grade.keys_one_in > 1 && own[0].sample_key != plan.shedding.keys[index]) {
+                        loss.grade =
+                            Grade { quality: Quality::LowerBound, keys_one_in: 1, hides_rows: true, ..loss.grade };
+                    }
+                    shard.stages[index].lose(loss);
+                }
                 let unfed: Vec<usize> =
                     shard.stages[index].inputs.iter().map(|(edge, _)| *edge).filter(|_| own.is_empty()).collect();
-                let missed = Loss { times: Interval { from: START, to: now }, quality: Quality::LowerBound };
-                unfed.into_iter().for_each(|edge| shard.lose(&plan.edges[edge], missed));
+                let missed = Loss::of(Interval { from: START, to: now });
+                unfed.into_iter().for_each(|edge| shard.lose(edge, missed));
             }
         }
     }
@@ -198,27 +255,19 @@ impl StageState {
         self.outlet.lose(loss);
     }
 
-    /// Sends results on, each with its quality.
     fn send(&mut self, emitted: &mut Batch, observed: Interval, dock: &mut Dock) {
-        let end = emitted.times.to;
-        emitted.quality = self.losses.quality_at(end);
-        let Some(since) = emitted.columns.get(self.width).filter(|_| self.losses.len() > 0) else {
-            return self.outlet.push(emitted, observed, &mut (), dock);
-        };
-        let qualities: Vec<Quality> =
-            since.words.iter().map(|&since| self.losses.quality_since(since, end).max(emitted.quality)).collect();
-        for quality in [Quality::Exact, Quality::Estimated, Quality::LowerBound]
-            .into_iter()
-            .filter(|quality| qualities.contains(quality))
-        {
-            let (mut part, mut rows) = (Batch::default(), emitted.rows());
-            rows.retain(|&row| qualities[row as usize] == quality);
-            part.gather(&emitted.borrowed(), &rows);
-            if quality > emitted.quality {
-                self.outlet.lose(Loss { times: emitted.times, quality });
+        self.grader.grade(emitted, &self.losses, |rows, is_worse| {
+            if is_worse {
+                self.outlet.lose(Loss { times: rows.times, grade: rows.grade });
             }
-            self.outlet.push(&Batch { quality, times: emitted.times, ..part }, observed, &mut (), dock);
-        }
+            if rows.len > 0 {
+                self.outlet.push(rows, None, observed, &mut (), dock);
+            }
+        });
+    }
+
+    fn mark(&self) -> Mark {
+        Mark::least(self.inputs.iter().map(|(_, frontier)| frontier.mark()))
     }
 
     fn step(&mut self, number: usize, emitted: &mut Batch, dock: &mut Dock) -> bool {
@@ -227,7 +276,7 @@ impl StageState {
             return true;
         }
         dock.meter.turn_to(Work::Stage(number));
-        let mark = Mark::least(self.inputs.iter().map(|(_, frontier)| frontier.mark()));
+        let mark = self.mark();
         let mark =
             Mark { ordinal: END, observed: mark.observed.within(Interval { from: self.since, to: END }), ..mark };
         let outlook = Outlook { watermark: mark.watermark, observed: mark.observed, losses: &self.losses };

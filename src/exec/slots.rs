@@ -24,9 +24,13 @@ enum Memory {
 }
 
 impl Memory {
-    fn zeroed(words: usize) -> Memory {
+    fn bytes_for(words: usize) -> usize {
         let bytes = words * size_of::<u64>();
-        let map = (bytes >= HUGE_PAGE_BYTES / 2).then(|| MmapMut::map_anon(bytes.next_multiple_of(HUGE_PAGE_BYTES)));
+        if bytes >= HUGE_PAGE_BYTES / 2 { bytes.next_multiple_of(HUGE_PAGE_BYTES) } else { bytes }
+    }
+
+    fn zeroed(words: usize) -> Memory {
+        let map = Some(Memory::bytes_for(words)).filter(|&bytes| bytes >= HUGE_PAGE_BYTES).map(MmapMut::map_anon);
         let Some(Ok(map)) = map else { return Memory::Heap(vec![0; words]) };
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
@@ -100,6 +104,21 @@ impl Slots {
 
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.memory)
+    }
+
+    /// What it would add to make room for `more` keys.
+    pub fn growth_bytes(&self, more: usize) -> usize {
+        let capacity = (2 * (self.len + more)).next_power_of_two();
+        if capacity <= self.capacity {
+            0
+        } else {
+            Memory::bytes_for(capacity * self.slot_words).saturating_sub(self.bytes())
+        }
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = &[u64]> {
+        let slots = self.memory[..self.capacity * self.slot_words].chunks_exact(self.slot_words);
+        slots.map(|slot| &slot[self.key_words..]).filter(|state| state[0] != 0)
     }
 
     pub fn words_mut(&mut self) -> &mut [u64] {

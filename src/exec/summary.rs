@@ -2,13 +2,15 @@
 
 use std::fmt::Write;
 
-use crate::data::{Cell, Column, Type, float_to_word, hash, word_to_float};
+use crate::data::{Cell, Column, Quality, Type, float_to_word, hash, word_to_float};
 use crate::plan::{Aggregate, AggregateKind, Hitters, Moment, Reading};
 use crate::sketch::{CountMin, Counts, ExactSum, HyperLogLog, Kmv, Moments};
 
 /// The normal distribution's 97.5th percentile.
 const Z_95: f64 = 1.959_963_984_540_054;
 const LEAST_HITTERS: usize = 1024;
+/// When memory is short, a group keeps the counts of about this many values.
+const SHRUNK_VALUES: usize = 1024;
 
 pub enum Summary {
     Sum(ExactSum),
@@ -75,7 +77,7 @@ impl Summary {
         }
     }
 
-    pub fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut Vec<u8>) {
         match self {
             Summary::Sum(sum) => sum.write(out),
             Summary::Best(written) => out.extend(written),
@@ -95,6 +97,11 @@ fn key_and_value(written: &[u8]) -> [Cell<'_>; 2] {
 
 fn float(x: f64) -> Cell<'static> {
     float_to_word(x).map_or(Cell::Null, Cell::Word)
+}
+
+/// Half the width of the 95% interval.
+pub fn margin(variance: f64) -> Option<i64> {
+    float_to_word(Z_95 * variance.sqrt())
 }
 
 impl Recipe {
@@ -132,7 +139,7 @@ impl Recipe {
         let count = || arguments.get(1).map_or(1, |own| own.words[row].max(0) as u64).saturating_mul(weight);
         match summary {
             // A row kept with chance 1/w adds w(w-1)x² to an unbiased estimate of the sum's variance.
-            Summary::Sum(sum) if kind == AggregateKind::Margin => {
+            Summary::Sum(sum) if matches!(kind, AggregateKind::Margin(_)) => {
                 sum.add(first.number(row).powi(2).min(f64::MAX), weight * (weight - 1));
             }
             Summary::Sum(sum) => sum.add(word_to_float(first.words[row]), weight),
@@ -168,8 +175,52 @@ impl Recipe {
         }
     }
 
-    pub fn merge(&self, summary: &mut Summary, written: &[u8]) {
+    fn counts_distinct(&self) -> bool {
+        self.aggregate.kind == AggregateKind::Counted(Reading::Distinct)
+    }
+
+    fn turn_to_sketch(&self, summary: &mut Summary) {
+        if let Summary::Counts(counts) = summary {
+            let mut sketch = HyperLogLog::default();
+            counts.iter().for_each(|(value, _)| sketch.add(hash::of_cell(self.hash_start, value)));
+            *summary = Summary::HyperLogLog(sketch);
+        }
+    }
+
+    /// Only exact counts of values can grow without bound.
+    pub fn shrink(&self, summary: &mut Summary) -> Quality {
+        let (Summary::Counts(counts), AggregateKind::Counted(reading)) = (&mut *summary, self.aggregate.kind) else {
+            return Quality::Exact;
+        };
+        match reading {
+            _ if counts.len() <= 2 * SHRUNK_VALUES => return Quality::Exact,
+            Reading::Distinct => self.turn_to_sketch(summary),
+            Reading::Percentile { .. } => counts.condense(SHRUNK_VALUES),
+            _ => {
+                counts.prune(SHRUNK_VALUES);
+                counts.shrink_to_fit();
+            }
+        }
+        if matches!(reading, Reading::Sum | Reading::Average) { Quality::LowerBound } else { Quality::Estimated }
+    }
+
+    /// A count of distinct values ends with whether it has become a sketch.
+    pub fn write(&self, summary: &Summary, out: &mut Vec<u8>) {
+        summary.write(out);
+        out.extend(self.counts_distinct().then_some(u8::from(matches!(summary, Summary::HyperLogLog(_)))));
+    }
+
+    pub fn merge(&self, summary: &mut Summary, mut written: &[u8]) {
+        let is_sketch = self.counts_distinct() && written.split_off_last() == Some(&1);
+        if is_sketch {
+            self.turn_to_sketch(summary);
+        }
         match summary {
+            Summary::HyperLogLog(sketch) if self.counts_distinct() && !is_sketch => {
+                let mut counts = Counts::default();
+                counts.merge(written);
+                counts.iter().for_each(|(value, _)| sketch.add(hash::of_cell(self.hash_start, value)));
+            }
             Summary::Sum(sum) => sum.merge(written),
             Summary::Best(best) => self.offer(best, key_and_value(written)),
             Summary::Moments(moments) => moments.merge(written),
@@ -188,9 +239,9 @@ impl Recipe {
         let (kind, mut bytes) = (self.aggregate.kind, Vec::new());
         out.push(match (summary, kind) {
             (None, AggregateKind::Counted(Reading::Distinct | Reading::Entropy)) => Cell::Word(0),
-            (None, AggregateKind::Margin | AggregateKind::HyperLogLog) => Cell::Word(0),
+            (None, AggregateKind::Margin(_) | AggregateKind::HyperLogLog) => Cell::Word(0),
             (None, _) => Cell::Null,
-            (Some(Summary::Sum(sum)), AggregateKind::Margin) => float(Z_95 * sum.round().sqrt()),
+            (Some(Summary::Sum(sum)), AggregateKind::Margin(_)) => margin(sum.round()).map_or(Cell::Null, Cell::Word),
             (Some(Summary::Sum(sum)), AggregateKind::Average) => float(sum.round() / count as f64),
             (Some(Summary::Sum(sum)), _) => float(sum.round()),
             (Some(Summary::Best(best)), _) => key_and_value(best)[kind.arguments() - 1],

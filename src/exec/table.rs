@@ -120,6 +120,19 @@ impl Table {
         self.forms.iter().map(Slots::len).sum()
     }
 
+    /// The most that it would add to make room for `more` keys of one form.
+    pub fn growth_bytes(&self, more: usize) -> usize {
+        self.forms.iter().filter(|slots| slots.len() > 0).map(|slots| slots.growth_bytes(more)).max().unwrap_or(0)
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = &[u64]> {
+        self.forms.iter().flat_map(Slots::states)
+    }
+
+    pub fn string_bytes(&self) -> usize {
+        self.dictionary.bytes()
+    }
+
     pub fn capacity(&self) -> usize {
         self.forms.iter().map(Slots::capacity).sum()
     }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::data::time::{END, Interval, SECOND};
-use crate::data::{Batch, Loss, Quality, Type, hash};
+use crate::data::{Batch, Loss, Type, hash};
 use crate::gsql::Source;
 use crate::packet::{FIELDS, field, layer};
 use crate::plan::{self, Plan};
@@ -43,7 +43,9 @@ fn context(shards: usize) -> Context {
         stage_bytes: plenty,
         seed: 0,
         account,
-        may_discard: false,
+        may_summarise: false,
+        mirror_weight: 1,
+        reserved_bytes: 0,
         is_partitioned: true,
     }
 }
@@ -117,7 +119,7 @@ impl<'p> Machine<'p> {
                             "{} {}{}",
                             batch.times.to.saturating_sub(START) / SECOND,
                             cells.collect::<String>(),
-                            batch.quality.name()
+                            batch.grade.quality.name()
                         )
                     })),
                     _ => {}
@@ -129,7 +131,7 @@ impl<'p> Machine<'p> {
     /// The watermark stays a second behind, so that some panes are always open.
     fn run(&mut self, seconds: std::ops::Range<i64>, sources: impl Fn(i64) -> std::ops::Range<i64>) {
         for second in seconds {
-            self.workers[0].push(&packets(second, sources(second)), &mut self.dock);
+            self.workers[0].push(&packets(second, sources(second)), 1, &mut self.dock);
             self.advance(START + second * SECOND, false);
         }
     }
@@ -180,7 +182,7 @@ fn a_loss_marks_the_rows_that_draw_on_it_and_no_others() {
         let plan = compile(text);
         let mut machine = Machine::new(&plan, &context(1));
         machine.run(0..20, |_| 0..1);
-        machine.workers[0].lose(Loss { times: Interval::closing(START + 21 * SECOND), quality: Quality::LowerBound });
+        machine.workers[0].lose(Loss::of(Interval::closing(START + 21 * SECOND)));
         machine.run(20..60, |_| 0..1);
         let end = |row: &String| row.split(' ').next().unwrap().parse::<i64>().unwrap();
         let ends: Vec<i64> = machine.finish().iter().filter(|row| row.ends_with("lower_bound")).map(end).collect();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::operator::{Input, Operator, Outlook, emit_all};
 use super::order::compare_rows;
+use super::relief::{Part, Shortfall};
 use crate::data::Batch;
 use crate::data::time::Interval;
 use crate::plan::{SortKey, Temporal};
@@ -92,5 +93,20 @@ impl Operator for Top {
 
     fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// It is the last rows of the order that go.
+    fn give_up(&mut self, most: usize, _coming: usize, shortfalls: &mut Vec<Shortfall>) {
+        while self.bytes > most {
+            let waiting = self.open.iter_mut().filter(|(_, window)| window.emitted == 0 && window.rows.len > 1);
+            let Some((&(end, _), Window { rows, .. })) = waiting.max_by_key(|(_, window)| window.rows.bytes()) else {
+                return;
+            };
+            let (before, half) = (rows.len, rows.len / 2);
+            self.bytes -= rows.bytes();
+            cut(rows, &self.order, half);
+            self.bytes += rows.bytes();
+            shortfalls.extend((half < self.limit).then(|| Shortfall::lost(Part::Ending(end), before - half)));
+        }
     }
 }

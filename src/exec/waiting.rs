@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::operator::{Input, Operator, Outlook};
 use super::order::sort_rows;
+use super::relief::{Part, Shortfall, halve};
 use crate::data::Batch;
 use crate::data::time::Interval;
 use crate::plan::{SortKey, Temporal};
@@ -11,14 +12,16 @@ use crate::plan::{SortKey, Temporal};
 pub struct Waiting {
     closes: Temporal,
     order: Vec<SortKey>,
+    /// The column that shows which rows to keep when not all can be.
+    heft: Option<usize>,
     panes: BTreeMap<i64, Batch>,
     bytes: usize,
 }
 
 impl Waiting {
     /// With no `order`, a pane's rows leave as they came.
-    pub fn new(closes: Temporal, order: Vec<SortKey>) -> Waiting {
-        Waiting { closes, order, panes: BTreeMap::new(), bytes: 0 }
+    pub fn new(closes: Temporal, order: Vec<SortKey>, heft: Option<usize>) -> Waiting {
+        Waiting { closes, order, heft, panes: BTreeMap::new(), bytes: 0 }
     }
 
     pub fn first(&self) -> Option<i64> {
@@ -65,13 +68,13 @@ impl Operator for Waiting {
         self.bytes
     }
 
-    fn affordable_rows(&mut self, input: Input, share: usize) -> Vec<u32> {
-        let (share, mut affordable) = (share / self.panes.len().max(1), Vec::new());
-        input.by_window(|value, rows| {
-            if self.panes.get(&value).is_none_or(|pane| pane.bytes() <= share) {
-                affordable.extend(rows);
-            }
-        });
-        affordable
+    fn give_up(&mut self, most: usize, _coming: usize, shortfalls: &mut Vec<Shortfall>) {
+        while self.bytes > most {
+            let largest = self.panes.iter_mut().max_by_key(|(_, pane)| pane.bytes());
+            let Some((&value, pane)) = largest.filter(|(_, pane)| pane.len > 1) else { return };
+            self.bytes -= pane.bytes();
+            shortfalls.push(Shortfall::lost(Part::Pane(value), halve(pane, self.heft)));
+            self.bytes += pane.bytes();
+        }
     }
 }

@@ -45,8 +45,8 @@ impl Printer for JsonLines {
                 _ => append!(text, "\"{}\"", cell.display(ty)),
             }
         }
-        if let Some(key) = keys.last().filter(|_| row.batch.quality != Quality::Exact) {
-            append!(text, "{key}\"{}\"", row.batch.quality.name());
+        if let Some(key) = keys.last().filter(|_| row.batch.grade.quality != Quality::Exact) {
+            append!(text, "{key}\"{}\"", row.batch.grade.quality.name());
         }
         text.push_str("}\n");
     }

@@ -49,7 +49,9 @@ pub const UNUSED: usize = LAYERS + 3;
 /// The frame's captured bytes, and the number of its link type.
 pub const CAPTURED: usize = LAYERS + 4;
 pub const LINK_NUMBER: usize = LAYERS + 5;
-pub const COLUMNS: usize = LAYERS + 6;
+/// The number by which it is kept or shed.
+pub const DRAW: usize = LAYERS + 6;
+pub const COLUMNS: usize = LAYERS + 7;
 
 const fn field(name: &'static str, ty: Type, bits: u8, read: Reader, doc: &'static str) -> Field {
     Field { name, aliases: &[], ty, bits, time_unit: None, doc, read }

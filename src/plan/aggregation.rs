@@ -265,7 +265,9 @@ fn results(rows: &Relation, asked: &Asked, set: &[usize], draft: &Draft) -> Vec<
         };
     let aggregate = |(at, call): (usize, &AggregateCall)| {
         let column = Expr::column(draft.columns.len() + at, call.aggregate.result);
-        if call.aggregate.kind != AggregateKind::Margin || rows.is_of_packets() {
+        if call.aggregate.kind == AggregateKind::Kept {
+            return Expr::apply(Op::SampleRate, Vec::from_iter(rows.is_of_packets().then_some(column)), Type::Float);
+        } else if !matches!(call.aggregate.kind, AggregateKind::Margin(_)) || rows.is_of_packets() {
             return column;
         }
         // Only packets carry weights, so the margin of a sum of estimates is not known.

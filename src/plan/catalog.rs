@@ -9,7 +9,7 @@ use super::options::QueryOptions;
 use super::query::{self, Planned};
 use super::relation::Relation;
 use super::scope::{Globals, Scope, names_read};
-use super::{Life, Operation, Order, Output, Plan, Stage, made_unique, partition, sharing};
+use super::{Life, Operation, Order, Output, Plan, Shedding, Stage, heft, made_unique, partition, sharing};
 use crate::gsql::ast::{Name, Query, Statement};
 use crate::gsql::{self, Diagnostic, Source};
 use crate::packet::{STREAMS, Stream};
@@ -77,7 +77,9 @@ pub fn compile(sources: &[Source], request: &Request) -> Result<Plan, Diagnostic
             Read::Stream(stream) => Ok(Relation::of_stream(stream)),
             Read::Query(query) => Ok(planned[&query].0.rows.clone()),
         });
-        let options = QueryOptions::of(query, &globals)?;
+        let mut options = QueryOptions::of(query, &globals)?;
+        options.priority =
+            options.priority.or(reads[number].iter().filter_map(|(read, _)| planned[read].1.priority).max());
         let owner = Owner { name: &catalog.names[number], span: query.select.span, expire_ns: options.expire_ns };
         let own = query::plan(
             &mut graph,
@@ -93,8 +95,11 @@ pub fn compile(sources: &[Source], request: &Request) -> Result<Plan, Diagnostic
     let (mut stages, mut edges) = graph.prune();
     stages.iter().filter(|_| request.is_endless).try_for_each(check_ends)?;
     let partition = partition::choose(&mut stages, &mut edges);
+    heft::find(&mut stages, &edges);
+    let shedding = Shedding::of(&stages, &edges, &outputs);
     Ok(Plan {
-        families: sharing::find(&stages, &edges),
+        families: sharing::find(&stages, &edges, &shedding),
+        shedding,
         stages,
         edges,
         outputs,
@@ -244,7 +249,7 @@ impl Catalog {
         let mut planned: Vec<_> = planned.into_iter().collect();
         planned.sort_by_key(|(number, _)| self.names[*number].to_ascii_lowercase());
         let mut outputs = Vec::new();
-        for (number, (mut planned, QueryOptions { severity, .. })) in planned {
+        for (number, (mut planned, QueryOptions { severity, priority, .. })) in planned {
             if printed[number] || (request.sends_alerts && severity.is_some()) {
                 let shown = planned.shown.names.iter().filter(|named| !named.is_hidden);
                 let columns = shown.map(|named| (named.name.clone(), named.ty)).collect();
@@ -257,7 +262,15 @@ impl Catalog {
                     Feed { rows: &planned.shown, columns: planned.shown.columns().collect(), filing: Filing::Whole };
                 graph.connect(&feed, outputs.len(), self.queries[number].select.span)?;
                 let (name, order) = (self.names[number].clone(), planned.order);
-                outputs.push(Output { name, columns, order, is_printed: printed[number], is_saved, severity });
+                outputs.push(Output {
+                    name,
+                    columns,
+                    order,
+                    is_printed: printed[number],
+                    is_saved,
+                    severity,
+                    priority: priority.unwrap_or_default(),
+                });
             }
         }
         let saved: Vec<&str> = outputs.iter().filter(|output| output.is_saved).map(|output| &output.name[..]).collect();

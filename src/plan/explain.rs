@@ -5,8 +5,10 @@ use std::fmt::{self, Write};
 
 use super::graph::column_name;
 use super::{
-    Edge, Expr, JoinKind, Life, Operation, Order, Origin, Plan, SEVERITIES, SortKey, Stage, Target, Temporal, UNLIMITED,
+    Edge, Expr, JoinKind, Life, Operation, Order, Origin, Plan, Priority, SEVERITIES, SortKey, Stage, Target, Temporal,
+    UNLIMITED,
 };
+use crate::data::Quality;
 use crate::data::time::{END, format_duration};
 use crate::packet::FIELDS;
 
@@ -102,10 +104,12 @@ impl Plan {
 
         self.write_sharing(f)?;
 
-        for edge in edges {
+        for (number, edge) in self.edges_from(None) {
+            let sheds = self.shedding_of(number);
             let Target::Stage { stage: number, .. } = edge.target else {
                 writeln!(f, "  {}: selection", self.query_of(edge))?;
                 line(f, "from", &self.source(edge))?;
+                line(f, "sheds", &sheds)?;
                 continue;
             };
             let stage = &self.stages[number];
@@ -118,9 +122,28 @@ impl Plan {
             writeln!(f, "  {}: {work}", stage.query)?;
             line(f, "from", &self.source(edge))?;
             self.write_grouping(f, stage, edge)?;
+            line(f, "sheds", &sheds)?;
             line(f, "to", &format!("{}, over {}", self.stage_title(number), Plan::ring(stage)))?;
         }
         Ok(())
+    }
+
+    fn shedding_of(&self, number: usize) -> String {
+        let (edge, passage) = (&self.edges[number], &self.shedding.passages[number]);
+        let Some(class) = passage.class.map(|class| &self.shedding.classes[class]) else { return String::new() };
+        let way = match passage.pass(passage.sampled(2)).quality {
+            _ if passage.keeps_keys => {
+                format!("whole groups, by a hash of {}", joined(class.key.iter().map(|key| self.show(edge, key)), ", "))
+            }
+            _ if edge.target.stage().is_none() => "packets".into(),
+            Quality::LowerBound => "packets, which leaves a lower bound".into(),
+            _ => "packets, and weighs the rest".into(),
+        };
+        format!(
+            "{way}; {} priority{}",
+            Priority::NAMES[class.priority as usize].0,
+            if class.is_costly { ", costly" } else { "" }
+        )
     }
 
     fn write_sharing(&self, f: &mut fmt::Formatter) -> fmt::Result {

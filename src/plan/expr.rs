@@ -24,6 +24,8 @@ pub enum Op {
     In(Arc<[(Value, Value)]>),
     /// The name of the input's quality.
     Quality,
+    /// The share of the packets that the input's rows were made from: given what was kept of each, or else at the least.
+    SampleRate,
     /// The end of the window that the input's rows came in.
     Closing,
     /// How many seconds of the time between two timestamps the input covered.
@@ -281,6 +283,7 @@ impl Expr {
             Op::IsNull => format!("{} IS NULL", joined("")),
             Op::ToFloat => format!("1.0 * {}", joined("")),
             Op::Quality => "quality()".into(),
+            Op::SampleRate => "sample_rate()".into(),
             Op::Closing => "window".into(),
             Op::Seconds => format!("seconds({})", shown().join(", ")),
             Op::Call(call) if *call.name == *CASE => {

@@ -254,6 +254,7 @@ impl Graph {
                 shard_key,
                 is_of_packets,
                 is_colocated: false,
+                heft: [None; 2],
                 fingerprint,
             });
             self.edges.extend(edges);

@@ -13,6 +13,7 @@ mod expr;
 mod from;
 mod function;
 mod graph;
+mod heft;
 mod join;
 mod operation;
 mod options;
@@ -23,6 +24,7 @@ mod query;
 mod relation;
 mod scope;
 mod sharing;
+mod shedding;
 mod tables;
 mod temporal;
 #[cfg(test)]
@@ -39,6 +41,7 @@ pub use expr::{Expr, Kind, Op, RangeTest};
 pub use function::entries as functions;
 pub use operation::*;
 pub use sharing::{Family, Member, SharedTable};
+pub use shedding::{MOST_WEIGHT, Priority, Shedding};
 pub use temporal::Temporal;
 pub use wanted::Wanted;
 
@@ -54,6 +57,7 @@ pub struct Plan {
     pub outputs: Vec<Output>,
     pub partition: Partition,
     pub families: Vec<Family>,
+    pub shedding: Shedding,
     /// The tables and databases that it was made with.
     pub files: Vec<PathBuf>,
     pub warnings: Vec<String>,
@@ -80,6 +84,13 @@ pub enum Target {
         side: usize,
     },
     Output(usize),
+}
+
+impl Target {
+    /// `None` for an output.
+    pub fn stage(self) -> Option<usize> {
+        if let Target::Stage { stage, .. } = self { Some(stage) } else { None }
+    }
 }
 
 pub struct Edge {
@@ -111,6 +122,8 @@ pub struct Stage {
     /// All its inputs are packets; and the partition key also sends all those of one of its keys to one worker.
     pub is_of_packets: bool,
     pub is_colocated: bool,
+    /// What shows a key to be heavy, if not its number of rows: one of the aggregates, or else a column of each side.
+    pub heft: [Option<usize>; 2],
     /// The same in any plan for a stage that computes the same rows from the same inputs.
     pub fingerprint: u64,
 }
@@ -184,6 +197,7 @@ pub struct Output {
     pub is_saved: bool,
     /// For an alert, an index into [`SEVERITIES`].
     pub severity: Option<usize>,
+    pub priority: Priority,
 }
 
 pub enum Order {

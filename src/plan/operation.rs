@@ -69,7 +69,7 @@ pub struct Aggregate {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum AggregateKind {
-    /// `count(*)`, the only one with no argument.
+    /// `count(*)`.
     Rows,
     Count,
     Sum,
@@ -77,7 +77,9 @@ pub enum AggregateKind {
     Min,
     Max,
     /// The half-width of the 95% interval of the sum of its argument.
-    Margin,
+    Margin(Margined),
+    /// The share of its rows that were kept, and not made up by their weights.
+    Kept,
     Bits(Arithmetic),
     /// The second argument where the first is greatest or least. Among ties, the least.
     Pick {
@@ -91,6 +93,12 @@ pub enum AggregateKind {
     CountMin,
     HyperLogLog,
     Kmv,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Margined {
+    Count,
+    Sum,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,10 +127,23 @@ pub enum Hitters {
     Mode,
 }
 
+impl Aggregate {
+    /// Whether its state is a few words in a table's slot.
+    pub fn is_small(&self) -> bool {
+        use AggregateKind::{Average, Bits, Count, Kept, Margin, Max, Min, Rows, Sum};
+        match self.kind {
+            Rows | Count | Kept | Bits(_) => true,
+            Sum | Average | Margin(_) => self.argument != Type::Float,
+            Min | Max => !self.argument.may_be_long(),
+            _ => false,
+        }
+    }
+}
+
 impl AggregateKind {
     pub fn arguments(self) -> usize {
         match self {
-            AggregateKind::Rows => 0,
+            AggregateKind::Rows | AggregateKind::Kept => 0,
             AggregateKind::Pick { .. } | AggregateKind::Heavy(_) | AggregateKind::CountMin => 2,
             _ => 1,
         }

@@ -1,7 +1,7 @@
 //! The options in brackets after a query's name.
 
-use super::SEVERITIES;
 use super::scope::Globals;
+use super::{Priority, SEVERITIES};
 use crate::data::Type;
 use crate::data::time::SECOND;
 use crate::gsql::ast::{Expr, ExprKind, Query};
@@ -9,12 +9,13 @@ use crate::gsql::{Diagnostic, Span};
 
 const DEFAULT_SEVERITY: &str = "warning";
 const DEFAULT_EXPIRE_NS: i64 = 3600 * SECOND;
-const NAMES: [&str; 3] = ["early", "expire", "severity"];
+const NAMES: [&str; 4] = ["early", "expire", "priority", "severity"];
 
 pub struct QueryOptions {
     /// For an alert, an index into [`SEVERITIES`].
     pub severity: Option<usize>,
     pub expire_ns: i64,
+    pub priority: Option<Priority>,
     /// How often HAVING is tested before the window ends.
     pub early: Option<(i64, Span)>,
 }
@@ -26,13 +27,15 @@ fn find_severity(word: &str) -> Option<usize> {
 impl QueryOptions {
     pub fn of(query: &Query, globals: &Globals) -> Result<QueryOptions, Diagnostic> {
         let severity = find_severity(DEFAULT_SEVERITY).filter(|_| query.is_alert);
-        let mut options = QueryOptions { severity, expire_ns: DEFAULT_EXPIRE_NS, early: None };
+        let mut options = QueryOptions { severity, expire_ns: DEFAULT_EXPIRE_NS, priority: None, early: None };
         for (option, value) in &query.options {
             let constant = || globals.constant(value).map(|constant| (constant.ty, constant.word()));
             let no_duration =
                 |example| Diagnostic::at(value.span, format!("`{}` takes a duration, such as {example}", option.text));
             if option.is("severity") && query.is_alert {
                 options.severity = Some(severity_of(value)?);
+            } else if option.is("priority") {
+                options.priority = Some(priority_of(value)?);
             } else if option.is("expire") {
                 let (Type::Duration, Some(ns @ 1..)) = constant()? else { return Err(no_duration("1h")) };
                 options.expire_ns = ns;
@@ -43,7 +46,7 @@ impl QueryOptions {
                     _ => return Err(no_duration("1s")),
                 };
             } else {
-                let (kind, names) = if query.is_alert { ("an ALERT", &NAMES[..]) } else { ("a QUERY", &NAMES[..2]) };
+                let (kind, names) = if query.is_alert { ("an ALERT", &NAMES[..]) } else { ("a QUERY", &NAMES[..3]) };
                 let error = Diagnostic::at(option.span, format!("{kind} has no option `{}`", option.text));
                 return Err(error
                     .help(format!("it has {}", names.join(", ")))
@@ -54,13 +57,24 @@ impl QueryOptions {
     }
 }
 
-fn severity_of(value: &Expr) -> Result<usize, Diagnostic> {
-    let word = match &value.kind {
+/// A bare word or a string.
+fn word_of(value: &Expr) -> &str {
+    match &value.kind {
         ExprKind::Column { input: None, name } => &name.text,
         ExprKind::Literal(value) => value.text().unwrap_or_default(),
         _ => "",
-    };
-    let names = SEVERITIES.map(|[name, _]| name);
+    }
+}
+
+fn priority_of(value: &Expr) -> Result<Priority, Diagnostic> {
+    let (word, names) = (word_of(value), Priority::NAMES.map(|(name, _)| name));
+    let found = Priority::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|(_, priority)| *priority);
+    found
+        .ok_or_else(|| Diagnostic::at(value.span, "this is not a priority").help(names.join(", ")).suggest(word, names))
+}
+
+fn severity_of(value: &Expr) -> Result<usize, Diagnostic> {
+    let (word, names) = (word_of(value), SEVERITIES.map(|[name, _]| name));
     find_severity(word)
         .ok_or_else(|| Diagnostic::at(value.span, "this is not a severity").help(names.join(", ")).suggest(word, names))
 }

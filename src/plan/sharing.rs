@@ -1,11 +1,11 @@
 //! Finds the aggregations of packets that can share their partial tables.
 //!
-//! Those with the same window and keys share one table, in which a further key, the *class*, has a bit for
+//! Those with the same window and keys, which are shed alike, share one table, in which a further key, the *class*, has a bit for
 //! each of their filters that a packet passes. A coarser grouping is fed from a finer one's partials, if
 //! that takes all of its packets anyway. Only the workers know of this, so no stage's state depends on it.
 
 use super::expr::position_or_push;
-use super::{Aggregate, AggregateKind, Edge, Expr, KeyShape, Operation, Origin, Stage, Target};
+use super::{Aggregate, AggregateKind, Edge, Expr, KeyShape, Operation, Origin, Shedding, Stage, Target};
 use crate::data::Type;
 use crate::packet::layer;
 
@@ -68,16 +68,9 @@ fn takes_all_of(wider: &Edge, other: &Edge) -> bool {
 
 impl<'a> Candidate<'a> {
     fn of(number: usize, edge: &'a Edge, stages: &[Stage]) -> Option<Candidate<'a>> {
-        use AggregateKind::{Average, Bits, Count, Max, Min, Rows, Sum};
+        use AggregateKind::{Average, Sum};
         let (Origin::Packets(_), Target::Stage { stage, .. }) = (edge.origin, edge.target) else { return None };
         let Operation::Aggregate(grouping) = &stages[stage].operation else { return None };
-        // A large state in each of the finer groups would cost more than sharing saves.
-        let is_inline = |aggregate: &Aggregate| match aggregate.kind {
-            Rows | Count | Bits(_) => true,
-            Sum | Average => aggregate.argument != Type::Float,
-            Min | Max => !aggregate.argument.may_be_long(),
-            _ => false,
-        };
         let mut columns = edge.columns[1..].iter().cloned();
         let keys = grouping.keys.iter().filter_map(|&shape| Some((columns.next()?, shape))).collect();
         // An average's partial is that of the sum.
@@ -92,13 +85,17 @@ impl<'a> Candidate<'a> {
             .aggregates
             .iter()
             .map(|aggregate| (state_of(aggregate), columns.by_ref().take(aggregate.kind.arguments()).collect()));
-        let can_share = edge.combines && edge.admits.is_none() && grouping.aggregates.iter().all(is_inline);
+        // A large state in each of the finer groups would cost more than sharing saves.
+        let can_share = edge.combines && edge.admits.is_none() && grouping.aggregates.iter().all(Aggregate::is_small);
         can_share.then(|| Candidate { number, edge, keys, aggregates: aggregates.collect() })
     }
 }
 
 /// The families that have more than one member.
-pub fn find(stages: &[Stage], edges: &[Edge]) -> Vec<Family> {
+pub fn find(stages: &[Stage], edges: &[Edge], shedding: &Shedding) -> Vec<Family> {
+    let is_alike = |a: &Candidate, b: &Candidate| {
+        a.edge.window == b.edge.window && shedding.passages[a.number].class == shedding.passages[b.number].class
+    };
     let mut pools: Vec<(Family, Vec<Candidate>)> = Vec::new();
     for candidate in edges.iter().enumerate().filter_map(|(number, edge)| Candidate::of(number, edge, stages)) {
         let with = |pool: &Family| {
@@ -108,7 +105,7 @@ pub fn find(stages: &[Stage], edges: &[Edge]) -> Vec<Family> {
         };
         let fitting = pools
             .iter_mut()
-            .filter(|(_, all)| all[0].edge.window == candidate.edge.window)
+            .filter(|(_, all)| is_alike(&all[0], &candidate))
             .find_map(|pool| Some((with(&pool.0)?, pool)));
         match fitting {
             Some((grown, (pool, all))) => {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::episodes::Episodes;
 use crate::data::time::END;
 use crate::output::say;
 
@@ -21,6 +22,7 @@ const REPEAT_AFTER: Duration = Duration::from_secs(1);
 const SLOW_EXIT: Duration = Duration::from_secs(3);
 
 pub struct Control {
+    pub(super) episodes: Episodes,
     started: Instant,
     supervisor: Thread,
     stop_requested: AtomicBool,
@@ -36,6 +38,7 @@ impl Control {
     /// The calling thread is the one that supervises.
     pub fn new() -> Arc<Control> {
         Arc::new(Control {
+            episodes: Episodes::default(),
             started: Instant::now(),
             supervisor: thread::current(),
             stop_requested: AtomicBool::new(false),

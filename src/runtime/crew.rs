@@ -9,6 +9,7 @@ use crossbeam_utils::atomic::AtomicCell;
 
 use super::budget::{Run, Shedder};
 use super::clock::Clock;
+use super::episodes::Cause;
 use super::wall_clock::WallClock;
 use super::{Control, Partitioning, Settings};
 use crate::capture::{Duplicates, Socket};
@@ -37,6 +38,8 @@ pub struct Crew<'a> {
     pub duplicates: Vec<Mutex<Duplicates>>,
     /// The frames that each worker has been sent.
     pub loads: Vec<CachePadded<AtomicU64>>,
+    /// The nanoseconds that each shard has worked.
+    pub shard_efforts: Vec<CachePadded<AtomicU64>>,
     /// What is left of `--count`.
     remaining: Option<AtomicU64>,
     /// For each interface, whether its sockets are of no more use.
@@ -66,6 +69,7 @@ impl<'a> Crew<'a> {
             shedder: settings.budget.map(|budget| Mutex::new(Shedder::new(budget))),
             duplicates: (0..tables).filter_map(|_| settings.duplicates()).map(Mutex::new).collect(),
             loads: settings.cores.iter().map(|_| Default::default()).collect(),
+            shard_efforts: settings.cores.iter().map(|_| Default::default()).collect(),
             remaining: settings.count.map(AtomicU64::new),
             orphaned: (0..interfaces).map(|_| Default::default()).collect(),
             replacements: settings.cores.iter().map(|_| Default::default()).collect(),
@@ -80,6 +84,7 @@ impl<'a> Crew<'a> {
         if let Some((shedder, budget)) = self.shedder.as_ref().zip(self.settings.budget) {
             *shedder.lock().unwrap_or_else(PoisonError::into_inner) = Shedder::new(budget);
         }
+        self.control.episodes.pass(END);
         self.vouched.store(START, SeqCst);
         self.wall.start_over();
         self.observed.store(Interval { from: self.wall.now(), to: END });
@@ -90,12 +95,18 @@ impl<'a> Crew<'a> {
         self.observed.store(Interval { to: time, ..self.observed.load() });
     }
 
-    pub fn weigh(&self, frames: &[Frame], clock: Clock, runs: &mut Vec<Run>) {
+    /// The pressure is the budget's or the worker's own, whichever is more.
+    pub fn weigh(&self, frames: &[Frame], clock: Clock, own_pressure: u64, runs: &mut Vec<Run>) {
         runs.clear();
         match &self.shedder {
             Some(shedder) => shedder.lock().unwrap_or_else(PoisonError::into_inner).weigh(frames, clock, runs),
-            None => runs.push(Run { end: frames.len(), weight: 1 }),
+            None => runs.push(Run { end: frames.len(), pressure: 1 }),
         }
+        // The frames may have waited a while, and it is the wall clock that ends an episode.
+        if runs.iter().any(|run| run.pressure > 1) {
+            self.control.episodes.note(Cause::Budget, Interval::closing(self.wall.now()));
+        }
+        runs.iter_mut().for_each(|run| run.pressure = run.pressure.max(own_pressure));
     }
 
     pub fn is_count_reached(&self) -> bool {

@@ -6,12 +6,12 @@
 use super::Settings;
 use super::budget::{Run, SLICE_NS};
 use super::clock::{Clock, Extent};
-use super::stats::Tally;
+use super::tally::Tally;
 use crate::data::time::{END, Interval};
-use crate::data::{Batch, Loss, Losses, Quality, Type, hash, keep_if};
-use crate::exec::{PacketNeeds, Router, Spares};
+use crate::data::{Batch, Grade, Loss, Losses, Type, hash, keep_if};
+use crate::exec::{PacketNeeds, Router, Spares, keeps};
 use crate::packet::{FIELDS, Frames, field, layer};
-use crate::plan::Plan;
+use crate::plan::{Plan, Shedding};
 
 /// Frames that follow each other in the input, with what is known of their place in it.
 pub struct Stretch<'a> {
@@ -27,12 +27,21 @@ pub struct Stretch<'a> {
 /// One worker's share of a stretch.
 #[derive(Default)]
 pub struct Share {
-    pub batches: Vec<Batch>,
+    /// Each with the pressure that it is under.
+    pub batches: Vec<(Batch, u64)>,
     /// Its packets, those that no query reads included.
     pub packets: u64,
 }
 
+/// What was done to a stretch: by the mirror, and under pressure.
+#[derive(Default)]
+pub struct Sampled {
+    pub losses: Losses,
+    pub pressures: Losses,
+}
+
 pub struct Decoder {
+    shedding: Shedding,
     needs: PacketNeeds,
     router: Router,
     pub splits_heavy_keys: bool,
@@ -57,6 +66,7 @@ impl Decoder {
         keys.reset([Type::Integer; field::COLUMNS].into_iter());
         let (kept, horizons) = Default::default();
         Decoder {
+            shedding: plan.shedding.clone(),
             needs: PacketNeeds::of(plan),
             router: Router::new(std::slice::from_ref(&plan.partition.key), parts, settings.seed),
             splits_heavy_keys: false,
@@ -74,30 +84,33 @@ impl Decoder {
     }
 
     /// Adds a stretch's packets to each worker's share, and gives the times that were sampled.
-    pub fn decode(&mut self, stretch: &Stretch, shares: &mut [Share], tally: &mut Tally) -> Losses {
-        let mut losses = Losses::default();
+    pub fn decode(&mut self, stretch: &Stretch, shares: &mut [Share], tally: &mut Tally) -> Sampled {
+        let mut sampled = Sampled::default();
         if self.mirror_weight > 1 {
-            losses.add(Loss { times: Interval { from: 0, to: END }, quality: Quality::Estimated });
+            sampled
+                .losses
+                .add(Loss { times: Interval { from: 0, to: END }, grade: Grade::of_packets(self.mirror_weight) });
         }
         if stretch.extent.is_empty() {
-            return losses;
+            return sampled;
         }
         tally.seen += stretch.frames.list.len() as u64;
         let columns = self.prepare(stretch);
         let mut start = 0;
-        for &Run { end, weight } in stretch.runs {
-            if weight > 1 {
-                self.note_sampled(stretch, start..end, &mut losses);
+        for &Run { end, pressure } in stretch.runs {
+            let weight = if pressure > 1 { self.shedding.common_weight(pressure) } else { 1 };
+            if pressure > 1 {
+                self.note_pressed(stretch, start..end, pressure, &mut sampled.pressures);
             }
             while start < end {
                 let stop = end.min(start + self.batch_rows * shares.len() * weight as usize);
                 self.sample(stretch, start..stop, weight);
                 tally.shed += (stop - start - self.kept.len()) as u64;
-                self.partition(stretch, &columns, weight * self.mirror_weight, shares, tally);
+                self.partition(stretch, &columns, [weight * self.mirror_weight, pressure], shares, tally);
                 start = stop;
             }
         }
-        losses
+        sampled
     }
 
     /// The columns that this stretch must have. It also works out the horizons, if any will be read.
@@ -110,9 +123,12 @@ impl Decoder {
         } else if self.needs.straddles(stretch.times()) {
             columns.insert(field::TIME_NS);
         }
-        if columns.contains(&field::HORIZON) || stretch.runs.iter().any(|run| run.weight > 1) {
+        if !self.shedding.is_uniform() && stretch.runs.iter().any(|run| run.pressure > 1) {
+            columns.extend([field::DRAW, field::LAYERS]);
+        }
+        self.horizons.clear();
+        if columns.contains(&field::HORIZON) {
             clock = stretch.clock;
-            self.horizons.clear();
             self.horizons.extend(stretch.frames.list.iter().map(|frame| {
                 clock.observe(frame.time);
                 clock.horizon(self.lateness_ns)
@@ -123,26 +139,25 @@ impl Decoder {
 
     /// Each packet marks the rest of its slice, and never a window that had ended when it came.
     /// So the marks are the same however the input was cut.
-    fn note_sampled(&self, stretch: &Stretch, range: std::ops::Range<usize>, losses: &mut Losses) {
+    fn note_pressed(&self, stretch: &Stretch, range: std::ops::Range<usize>, pressure: u64, pressures: &mut Losses) {
         let mut marked = 0..0;
-        for (frame, &horizon) in stretch.frames.list[range.clone()].iter().zip(&self.horizons[range]) {
-            let from = frame.time.max(horizon);
+        for (at, frame) in range.clone().zip(&stretch.frames.list[range]) {
+            // There are no horizons if no frame is behind its own.
+            let from = self.horizons.get(at).map_or(frame.time, |&horizon| frame.time.max(horizon));
             if !marked.contains(&from) {
                 marked = from..(from / SLICE_NS + 1) * SLICE_NS;
-                losses.add(Loss { times: Interval { from, to: marked.end }, quality: Quality::Estimated });
+                pressures.add(Loss { times: Interval { from, to: marked.end }, grade: Grade::of_packets(pressure) });
             }
         }
     }
 
-    /// Keeps one frame in `weight`, by the hash of its number.
+    /// Keeps one frame in `weight`.
     fn sample(&mut self, stretch: &Stretch, range: std::ops::Range<usize>, weight: u64) {
-        let (start, threshold) = (self.sampling_start, u64::MAX / weight);
+        let (start, keeps) = (self.sampling_start, keeps(weight));
         self.kept.clear();
         self.kept.extend(range.start as u32..range.end as u32);
         if weight > 1 {
-            let draw =
-                |row: u32| hash::finish(hash::stir(hash::stir(start, stretch.first_number + u64::from(row)), start));
-            keep_if(&mut self.kept, |row| draw(row) <= threshold);
+            keep_if(&mut self.kept, |row| keeps(stretch.draw(start, row)));
         }
     }
 
@@ -150,7 +165,7 @@ impl Decoder {
         &mut self,
         stretch: &Stretch,
         columns: &[usize],
-        weight: u64,
+        [weight, pressure]: [u64; 2],
         shares: &mut [Share],
         tally: &mut Tally,
     ) {
@@ -180,9 +195,11 @@ impl Decoder {
                 let mut batch = self.spares.take();
                 batch.reset([Type::Integer; field::COLUMNS].into_iter());
                 (batch.len, batch.times, batch.weight) = (rows.len(), stretch.times(), weight);
-                batch.quality = if weight > 1 { Quality::Estimated } else { Quality::Exact };
-                columns.iter().for_each(|&at| stretch.read(at, rows, &self.horizons, self.is_live, &mut batch));
-                share.batches.push(batch);
+                batch.grade = Grade::of_packets(weight);
+                columns.iter().for_each(|&at| {
+                    stretch.read(at, rows, &self.horizons, (self.is_live, self.sampling_start), &mut batch)
+                });
+                share.batches.push((batch, pressure));
             }
         }
     }
@@ -193,13 +210,27 @@ impl Stretch<'_> {
         Interval { from: self.extent.earliest, to: self.extent.latest + 1 }
     }
 
-    fn read(&self, at: usize, rows: &[u32], horizons: &[i64], is_live: bool, batch: &mut Batch) {
+    /// The hash of a frame's number.
+    #[inline(always)]
+    fn draw(&self, start: u64, row: u32) -> u64 {
+        hash::finish(hash::stir(hash::stir(start, self.first_number + u64::from(row)), start))
+    }
+
+    fn read(
+        &self,
+        at: usize,
+        rows: &[u32],
+        horizons: &[i64],
+        (is_live, sampling_start): (bool, u64),
+        batch: &mut Batch,
+    ) {
         let column = &mut batch.columns[at];
         match at {
             field::UNUSED => {}
             field::LAYERS => field::read_layers(&self.frames, rows, column),
             field::CAPTURED => field::read_captured(&self.frames, rows, column),
             field::LINK_NUMBER => field::read_link_number(&self.frames, rows, column),
+            field::DRAW => column.words.extend(rows.iter().map(|&row| self.draw(sampling_start, row) as i64)),
             field::HORIZON => column.words.extend(rows.iter().map(|&row| horizons[row as usize])),
             field::ORDINAL if is_live => {
                 column.words.extend(rows.iter().map(|&row| self.frames.list[row as usize].time))

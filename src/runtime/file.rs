@@ -12,6 +12,7 @@ use super::control::join_all;
 use super::file_worker::{FileWorker, Team};
 use super::merger::Merger;
 use super::reader::{Handover, Reader};
+use super::refund::Refund;
 use super::rings::{Idle, Rings};
 use super::{Control, Settings, Sinks, Stats, cores};
 use crate::capture::{CaptureFile, Input, ReadError, Remark};
@@ -69,7 +70,9 @@ pub fn run_file(
             })
         };
         let workers: Vec<_> = idles.into_iter().enumerate().map(start).collect();
+        let mut refund = Refund::default();
         while !control.take_ending() {
+            refund.consider(&settings.account);
             control.tick();
             // A stop is news to a worker that sleeps on an idle pipe.
             rings.wake_shards();

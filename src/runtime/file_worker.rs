@@ -6,13 +6,14 @@ use std::time::Instant;
 use crossbeam_queue::ArrayQueue;
 
 use super::budget::Run;
-use super::decoder::{Decoder, Share, Stretch};
+use super::decoder::{Decoder, Sampled, Share, Stretch};
+use super::episodes::Cause;
 use super::reader::{Claim, Reader};
 use super::rings::{Idle, Outbox, Rings};
-use super::stats::Tally;
+use super::tally::Tally;
 use super::{Control, Partitioning, Settings};
 use crate::capture::{Chunk, Format};
-use crate::data::Losses;
+use crate::data::time::Interval;
 use crate::exec::{Context, Destination, LowLevel, Mark, Meter, Shard, Spares, Work};
 use crate::packet::Frames;
 use crate::plan::Plan;
@@ -21,7 +22,7 @@ use crate::plan::Plan;
 pub struct Parcel {
     chunk: u64,
     share: Share,
-    losses: Losses,
+    sampled: Sampled,
     mark: Mark,
 }
 
@@ -94,16 +95,23 @@ impl<'a> FileWorker<'a> {
             // Work that frees memory goes before work that takes more.
             let dock = &mut self.outbox.dock;
             is_busy |= has_room && (self.shard.step(dock) || self.low.step(dock) || self.consume() || self.claim());
-            if team.context.account.is_over() {
+            if self.shard.take_summarised() {
+                team.control.episodes.note(Cause::Memory, Interval::closing(team.reader.time()));
+            }
+            if !team.control.episodes.notices.is_empty() {
+                team.rings.wake(Destination::Output);
+            }
+            if team.context.account.is_over() && !team.context.may_summarise {
                 team.control.fail(format!(
-                    "the queries' state has passed its limit of {:.1} MiB; raise --memory, or use shorter windows",
+                    "the queries' state has passed the default limit of {:.1} MiB; give --memory, within which the heavy keys are kept, or use shorter windows",
                     team.context.account.limit() as f64 / f64::from(1 << 20)
                 ));
             }
             self.outbox.dock.meter.turn_to(Work::Waiting);
             if is_busy { idle.reset() } else { idle.wait(!has_room) }
         }
-        self.tally.note_late(team.plan, &self.low.late);
+        self.tally.note_low_level(team.plan, &self.low);
+        self.tally.note_shard(&self.shard);
         self.tally.costs = self.outbox.dock.meter.costs;
         self.tally
     }
@@ -135,7 +143,7 @@ impl<'a> FileWorker<'a> {
             runs: &self.runs,
         };
         let mut shares: Vec<Share> = team.inboxes.iter().map(|_| Share::default()).collect();
-        let mut losses = match placed.partitioning {
+        let mut sampled = match placed.partitioning {
             Partitioning::RoundRobin => {
                 self.decoder.decode(&stretch, &mut shares[self.number..=self.number], &mut self.tally)
             }
@@ -145,8 +153,8 @@ impl<'a> FileWorker<'a> {
             }
         };
         for (worker, share) in shares.into_iter().enumerate() {
-            // Each worker's progress reaches every shard, so one of them can carry the losses for all.
-            let parcel = Parcel { chunk: claim.index, share, losses: std::mem::take(&mut losses), mark: placed.mark };
+            // Each worker's progress reaches every shard, so one of them can tell of the sampling for all.
+            let parcel = Parcel { chunk: claim.index, share, sampled: std::mem::take(&mut sampled), mark: placed.mark };
             if team.inboxes[worker].push(parcel).is_err() {
                 team.control.fail("a worker was sent more chunks than the lead allows; please report this".into());
             }
@@ -159,8 +167,8 @@ impl<'a> FileWorker<'a> {
     fn consume(&mut self) -> bool {
         let team = self.team;
         self.early.extend(std::iter::from_fn(|| team.inboxes[self.number].pop()).map(|parcel| (parcel.chunk, parcel)));
-        let Some(Parcel { share, losses, mark, .. }) = self.early.remove(&self.consumed) else { return false };
-        self.tally.aggregate(share, &losses, &mut self.low, &mut self.outbox.dock, &team.packet_spares);
+        let Some(Parcel { share, sampled, mark, .. }) = self.early.remove(&self.consumed) else { return false };
+        self.tally.aggregate(share, &sampled, &mut self.low, &mut self.outbox.dock, &team.packet_spares);
         self.low.advance(mark, || team.control.stamp());
         team.reader.chooser.note(self.number, self.low.reduction());
         self.consumed += 1;

@@ -10,8 +10,10 @@ use std::time::{Duration, Instant};
 
 use super::control::join_all;
 use super::crew::{Crew, Order};
+use super::episodes::Cause;
 use super::live_worker::LiveWorker;
 use super::merger::Merger;
+use super::refund::Refund;
 use super::rings::{Idle, Outbox, Rings};
 use super::spreader::Spreader;
 use super::wall_clock::Step;
@@ -37,6 +39,7 @@ struct Supervisor<'a> {
     checked: (i64, Instant),
     steps: u64,
     spreader: Spreader,
+    refund: Refund,
 }
 
 /// `reload` is given the present plan, and gives the next, or `None` to keep it.
@@ -53,7 +56,8 @@ pub fn run_live(
     let deadline = settings.duration_ns.map(|ns| control.elapsed() + Duration::from_nanos(ns as u64));
     let spreader = Spreader::new(settings.workers());
     let checked = (crew.wall.now(), Instant::now());
-    let mut supervisor = Supervisor { crew: &crew, interfaces, deadline, checked, steps: 0, spreader };
+    let mut supervisor =
+        Supervisor { crew: &crew, interfaces, deadline, checked, steps: 0, spreader, refund: Refund::default() };
     let mut stats = Stats::new();
     let mut saved: Option<Vec<Saved>> = None;
     loop {
@@ -70,14 +74,14 @@ pub fn run_live(
             let merger = Merger::new(plan, context, &mut sinks, control);
             let mut threads = vec![control.spawn(scope, "output".into(), || merger.run(rings, merger_idle))];
             for (number, ((worker, shard), idle)) in workers.iter_mut().zip(&mut shards).zip(idles).enumerate() {
-                let run_shard = move || run_shard(shard, number, rings, idle, control);
+                let run_shard = move || run_shard(shard, number, rings, idle, crew);
                 threads.push(control.spawn(scope, format!("shard-{number}"), run_shard));
                 threads.push(control.spawn(scope, format!("worker-{number}"), move || {
                     cores::pin(settings.cores[number]);
                     worker.run(crew, plan, context, rings);
                 }));
             }
-            let (order, next) = supervisor.watch(|| reload(plan));
+            let (order, next) = supervisor.watch(rings, || reload(plan));
             crew.order.store(order);
             while !control.take_ending() {
                 control.tick();
@@ -86,7 +90,7 @@ pub fn run_live(
             join_all(threads);
             next
         });
-        workers.iter_mut().zip(&shards).for_each(|(worker, shard)| worker.tally.discarded_rows += shard.discarded_rows);
+        workers.iter_mut().zip(&shards).for_each(|(worker, shard)| worker.tally.note_shard(shard));
         if crew.order.load() == Order::Stop || control.failure().is_some() {
             break;
         }
@@ -112,7 +116,7 @@ pub fn run_live(
 
 impl Supervisor<'_> {
     /// Watches over the capture until the workers need a new order. A pause comes with the next plan.
-    fn watch(&mut self, reload: impl Fn() -> Option<Plan>) -> (Order, Option<Plan>) {
+    fn watch(&mut self, rings: &Rings, reload: impl Fn() -> Option<Plan>) -> (Order, Option<Plan>) {
         let (crew, control) = (self.crew, self.crew.control);
         let period = Duration::from_nanos((crew.settings.lateness_ns / 4).min(LONGEST_CHECK_NS) as u64);
         loop {
@@ -141,6 +145,11 @@ impl Supervisor<'_> {
                 self.widen_for(&next);
                 return (Order::Pause, Some(next));
             }
+            control.episodes.pass(now);
+            if !control.episodes.notices.is_empty() {
+                rings.wake(Destination::Output);
+            }
+            self.refund.consider(&crew.settings.account);
             control.tick();
         }
     }
@@ -192,18 +201,23 @@ impl Supervisor<'_> {
     }
 }
 
-fn run_shard(shard: &mut Shard, number: usize, rings: &Rings, mut idle: Idle, control: &Control) {
-    let (mut outbox, mut has_warned) = (Outbox::new(rings), false);
-    while control.failure().is_none() {
-        if shard.discarded_rows > 0 && !std::mem::replace(&mut has_warned, true) {
-            say(format_args!("warning: the queries' state is over --memory, so shard {number} is refusing new groups"));
-        }
+fn run_shard(shard: &mut Shard, number: usize, rings: &Rings, mut idle: Idle, crew: &Crew) {
+    let mut outbox = Outbox::new(rings);
+    while crew.control.failure().is_none() {
+        let began = Instant::now();
         let has_received =
             rings.receive(Destination::Shard(number), |message| shard.receive(message, &mut outbox.dock));
         let has_room = outbox.flush();
-        if has_room && shard.is_done() {
-            return;
+        let is_done = has_room && shard.is_done();
+        let is_busy = (has_room && !is_done && shard.step(&mut outbox.dock)) || has_received;
+        crew.shard_efforts[number].fetch_add(began.elapsed().as_nanos() as u64, SeqCst);
+        if shard.take_summarised() {
+            crew.control.episodes.note(Cause::Memory, Interval::closing(crew.wall.now()));
         }
-        if (has_room && shard.step(&mut outbox.dock)) || has_received { idle.reset() } else { idle.wait(!has_room) }
+        match (is_done, is_busy) {
+            (true, _) => return,
+            (_, true) => idle.reset(),
+            _ => idle.wait(!has_room),
+        }
     }
 }

@@ -6,13 +6,16 @@ use std::time::{Duration, Instant};
 
 use super::budget::Run;
 use super::clock::{Clock, Extent};
+use super::controller::Fills;
 use super::crew::{Crew, Order};
 use super::decoder::{Decoder, Share, Stretch};
+use super::governor::Governor;
 use super::rings::{Outbox, Rings};
-use super::stats::{MERGED, Tally};
-use crate::capture::{BLOCK_TIMEOUT, Duplicates, Socket, wait_readable};
+use super::stats::MERGED;
+use super::tally::Tally;
+use crate::capture::{BLOCK_TIMEOUT, Counts, Duplicates, Socket, wait_readable};
+use crate::data::Loss;
 use crate::data::time::{END, Interval, LATEST, START};
-use crate::data::{Loss, Quality};
 use crate::exec::{Context, LowLevel, Mark, Spares};
 use crate::output::say;
 use crate::packet::{Frame, Frames};
@@ -41,6 +44,7 @@ struct Tap {
 pub struct LiveWorker {
     number: usize,
     taps: Vec<Tap>,
+    governor: Governor,
     pub tally: Tally,
 }
 
@@ -59,7 +63,7 @@ struct Pipeline<'a> {
 impl LiveWorker {
     pub fn new(number: usize, sockets: impl Iterator<Item = Option<Box<dyn Socket>>>, crew: &Crew) -> LiveWorker {
         let tap = |socket| Tap { socket, clock: Clock::NEW, checked: crew.wall.now(), is_orphaned: false };
-        LiveWorker { number, taps: sockets.map(tap).collect(), tally: Tally::default() }
+        LiveWorker { number, taps: sockets.map(tap).collect(), governor: Governor::new(crew), tally: Tally::default() }
     }
 
     /// Captures under one plan, until it is ordered to pause or stop.
@@ -108,7 +112,7 @@ impl LiveWorker {
                 break;
             }
         }
-        self.tally.note_late(plan, &pipeline.low.late);
+        self.tally.note_low_level(plan, &pipeline.low);
     }
 
     /// Reads a block from each socket and sends on what is due, or sleeps if there is nothing to do.
@@ -116,7 +120,7 @@ impl LiveWorker {
     fn round(&mut self, pipeline: &mut Pipeline, longest_sleep: Duration) -> bool {
         let mut has_read = false;
         for (tap, orphaned) in self.taps.iter_mut().zip(&pipeline.crew.orphaned) {
-            if tap.poll(self.number, pipeline, &mut self.tally) {
+            if tap.poll(self.number, pipeline, &mut self.governor, &mut self.tally) {
                 has_read = true;
             } else if self.number == 0
                 && !tap.is_orphaned
@@ -129,8 +133,15 @@ impl LiveWorker {
         pipeline.crew.loads[self.number].store(self.tally.seen, SeqCst);
         let mark = self.mark(pipeline);
         pipeline.low.advance(mark, || pipeline.crew.control.stamp());
-        if let Some(sleep) = pipeline.pump(&mut self.tally).filter(|_| !has_read) {
-            let sockets = self.taps.iter().filter_map(|tap| tap.socket.as_ref());
+        let (began, sleep) = (Instant::now(), pipeline.pump(&mut self.tally));
+        self.governor.effort.query_ns += began.elapsed().as_nanos() as u64;
+        let sockets = self.taps.iter().filter_map(|tap| tap.socket.as_ref());
+        let fills = || Fills {
+            capture: sockets.clone().map(|socket| socket.fill()).fold(0.0, f64::max),
+            shards: pipeline.outbox.fill(),
+        };
+        self.governor.review(pipeline.crew, fills);
+        if let Some(sleep) = sleep.filter(|_| !has_read) {
             wait_readable(sockets.flat_map(|socket| socket.descriptors()), sleep.min(longest_sleep));
         }
         has_read
@@ -156,7 +167,7 @@ impl LiveWorker {
         while let Some((interface, socket)) = pipeline.crew.replacements[self.number].pop() {
             let tap = &mut self.taps[interface];
             tap.socket.iter_mut().for_each(|old| old.close_intake());
-            while tap.poll(self.number, pipeline, &mut self.tally) {}
+            while tap.poll(self.number, pipeline, &mut self.governor, &mut self.tally) {}
             (tap.socket, tap.is_orphaned) = (Some(socket), false);
             // Frames have been waiting in the new socket, and the heartbeat has not waited for them.
             pipeline.lose(Interval { from: tap.checked - HANDOVER_NS, to: tap.checked + 1 });
@@ -179,17 +190,24 @@ impl LiveWorker {
 
 impl Tap {
     /// Takes in one block if one is ready; if not, lets the wall clock move the input clock.
-    fn poll(&mut self, worker: usize, pipeline: &mut Pipeline, tally: &mut Tally) -> bool {
+    fn poll(&mut self, worker: usize, pipeline: &mut Pipeline, governor: &mut Governor, tally: &mut Tally) -> bool {
         // Read before the socket is: a heartbeat must not overtake a frame that came meanwhile.
         let (crew, mut has_read, mut newest) = (pipeline.crew, false, START);
         let before = crew.wall.read();
         if let Some(socket) = &mut self.socket {
+            let (began, pressure, effort, mut query_ns) =
+                (Instant::now(), governor.pressure(), &mut governor.effort, 0);
             has_read = socket.read(&mut |list, buffer, interfaces| {
+                effort.read += list.len() as u64;
                 newest = list.last().map_or(START, |frame| frame.time);
                 pipeline.prepare(list, buffer, before.now, tally);
-                pipeline.take(Frames { list, buffer, interfaces }, &mut self.clock, worker, tally)
+                let prepared = Instant::now();
+                pipeline.take(Frames { list, buffer, interfaces }, &mut self.clock, (worker, pressure), tally);
+                query_ns += prepared.elapsed().as_nanos() as u64;
             });
-            let drops = socket.take_drops();
+            let Counts { arrived, dropped: drops } = socket.take_counts();
+            (effort.arrived, effort.query_ns) = (effort.arrived + arrived, effort.query_ns + query_ns);
+            effort.reading_ns += if has_read { began.elapsed().as_nanos() as u64 - query_ns } else { 0 };
             if drops > 0 && !crew.is_count_reached() {
                 if tally.dropped == 0 {
                     say(format_args!("warning: worker {worker} is not keeping up, and the kernel is dropping packets"));
@@ -212,7 +230,7 @@ impl Tap {
 
 impl Pipeline<'_> {
     fn lose(&mut self, times: Interval) {
-        self.low.lose(Loss { times, quality: Quality::LowerBound });
+        self.low.lose(Loss::of(times));
     }
 
     /// Leaves the frames that count as seen. The clock had reached `earlier` before they were read.
@@ -230,22 +248,22 @@ impl Pipeline<'_> {
         }
     }
 
-    fn take(&mut self, frames: Frames, clock: &mut Clock, worker: usize, tally: &mut Tally) {
+    fn take(&mut self, frames: Frames, clock: &mut Clock, (worker, pressure): (usize, u64), tally: &mut Tally) {
         let list = self.crew.within_count(frames.list);
-        self.crew.weigh(list, *clock, &mut self.runs);
+        self.crew.weigh(list, *clock, pressure, &mut self.runs);
         // The worker's number in the high bits keeps its draws apart from the others'.
         let (extent, first_number) = (Extent::of(list), (worker as u64) << 52 | tally.seen);
         let stretch =
             Stretch { frames: Frames { list, ..frames }, extent, clock: *clock, first_number, runs: &self.runs };
         let mut shares = [Share::default()];
-        let losses = self.decoder.decode(&stretch, &mut shares, tally);
+        let sampled = self.decoder.decode(&stretch, &mut shares, tally);
         if tally.merged > 0 {
             self.crew.told_of_offloads.call_once(|| say(format_args!("warning: some packets were {MERGED}")));
         }
         clock.pass(&extent);
         let [share] = shares;
         let was_punctual = self.low.late.packets == 0;
-        tally.aggregate(share, &losses, &mut self.low, &mut self.outbox.dock, &self.spares);
+        tally.aggregate(share, &sampled, &mut self.low, &mut self.outbox.dock, &self.spares);
         if was_punctual && self.low.late.packets > 0 {
             say(format_args!("warning: worker {worker} is getting packets whose window has closed; see --lateness"));
         }
@@ -260,7 +278,7 @@ impl Pipeline<'_> {
             // A loss is noted before the next step, which may publish the watermark that it belongs to.
             self.outbox.discard_excess(|batch| {
                 tally.discarded_rows += batch.len as u64;
-                self.low.lose(Loss { times: batch.times, quality: Quality::LowerBound });
+                self.low.lose(Loss::of(batch.times));
             });
             if (!has_room || steps >= self.steps_per_block) && !self.low.is_overdue() {
                 return (!has_room).then_some(Duration::from_millis(1));

@@ -6,11 +6,12 @@
 use std::cmp::Ordering;
 use std::collections::binary_heap::PeekMut;
 use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::Arc;
 
 use super::rings::{Idle, Rings};
 use super::{Control, Sinks};
-use crate::data::Batch;
-use crate::exec::{Charge, Context, Destination, Frontier, Mark, Message, Progress, Spares, sort_rows};
+use crate::data::{Batch, Quality};
+use crate::exec::{Account, Charge, Context, Destination, Frontier, Mark, Message, Progress, Spares, sort_rows};
 use crate::output::Row;
 use crate::plan::{Order, Plan, Target};
 
@@ -64,6 +65,9 @@ pub struct Merger<'a> {
     stamp: u64,
     measured_stamp: u64,
     held_bytes: usize,
+    /// Over the memory limit, a window that has more than this takes no more rows. A join can give far more than it holds.
+    most_window_bytes: Option<usize>,
+    account: Arc<Account>,
     charge: Charge,
 }
 
@@ -84,6 +88,8 @@ impl<'a> Merger<'a> {
             stamp: 0,
             measured_stamp: 0,
             held_bytes: 0,
+            most_window_bytes: context.may_summarise.then_some(context.account.limit() / 2),
+            account: context.account.clone(),
             charge: Charge::new(&context.account),
         }
     }
@@ -94,6 +100,7 @@ impl<'a> Merger<'a> {
             if !rings.receive(Destination::Output, |message| self.receive(message, &rings.spares)) {
                 idle.wait(false);
             }
+            self.sinks.announce(&self.control.episodes);
             self.release(&rings.spares);
             self.charge.set(self.held_bytes);
         }
@@ -122,9 +129,14 @@ impl<'a> Merger<'a> {
 
     fn hold_window(&mut self, output: usize, batch: &Batch) {
         let window = self.windows.entry((batch.times.to, output)).or_default();
+        if self.most_window_bytes.is_some_and(|most| window.bytes() > most && self.account.is_over()) {
+            window.grade.quality = Quality::LowerBound;
+            self.sinks.totals.given_up += batch.len as u64;
+            return;
+        }
         self.held_bytes -= window.bytes();
         window.append(&batch.borrowed(), &batch.rows());
-        window.quality = window.quality.max(batch.quality);
+        window.grade = window.grade.worst(batch.grade);
         self.held_bytes += window.bytes();
     }
 
@@ -155,7 +167,7 @@ impl<'a> Merger<'a> {
         }
         self.sinks.flush();
         if mark.watermark > self.released.watermark && self.stamp > self.measured_stamp {
-            self.sinks.close_latency.saturating_record(self.control.stamp().saturating_sub(self.stamp));
+            self.sinks.close_latency.0.saturating_record(self.control.stamp().saturating_sub(self.stamp));
             self.measured_stamp = self.stamp;
         }
         if self.allowances.iter().all(|&rows| rows == 0) {

@@ -3,11 +3,16 @@
 mod budget;
 mod clock;
 mod control;
+mod controller;
+#[cfg(test)]
+mod controller_tests;
 pub mod cores;
 mod crew;
 mod decoder;
+mod episodes;
 mod file;
 mod file_worker;
+mod governor;
 mod interfaces;
 mod limits;
 mod live;
@@ -15,10 +20,12 @@ mod live_worker;
 mod merger;
 mod partitioning;
 mod reader;
+mod refund;
 mod rings;
 mod sinks;
 mod spreader;
 mod stats;
+mod tally;
 mod wall_clock;
 
 use std::sync::Arc;
@@ -52,6 +59,10 @@ pub struct Settings {
     pub mirror_weight: u64,
     pub lateness_ns: i64,
     pub budget: Option<Budget>,
+    /// Whether live workers shed when they cannot keep up.
+    pub sheds: bool,
+    /// Whether a file's results may be summarised to keep within the account's limit.
+    pub may_summarise: bool,
     pub count: Option<u64>,
     pub duration_ns: Option<i64>,
     pub seed: u64,
@@ -107,17 +118,20 @@ impl Settings {
     }
 
     fn context(&self, plan: &Plan, is_live: bool) -> Context {
-        // Half the memory at most goes to the partial tables, which unlike the rest can always evict.
+        // A third of the memory at most goes to the partial tables, which can always evict, and a third is promised to the stages.
+        let (limit, stages) = (self.account.limit(), plan.stages.len().max(1));
         let combiners = plan.edges.iter().filter(|edge| edge.combines).count().max(1) * self.workers();
         Context {
             shards: self.workers(),
             batch_rows: self.batch_rows,
             table_groups: self.table_groups,
-            table_bytes: self.account.limit() / 2 / combiners,
-            stage_bytes: self.account.limit() / (plan.stages.len().max(1) * self.workers()),
+            table_bytes: limit / 3 / combiners,
+            stage_bytes: limit / 3 / (stages * self.workers()),
+            reserved_bytes: limit / 3 / stages * (stages - 1) + limit / 16,
             seed: self.seed,
             account: self.account.clone(),
-            may_discard: is_live,
+            may_summarise: is_live || self.may_summarise,
+            mirror_weight: self.mirror_weight,
             is_partitioned: !is_live && self.partitioning_for(plan) == Partitioning::Key,
         }
     }

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crossbeam_utils::CachePadded;
 
-use super::budget::{Run, Shedder};
+use super::budget::{Run, Shedder, times_pressed};
 use super::clock::{Clock, Extent};
+use super::episodes::Cause;
 use super::limits::Limits;
 use super::partitioning::{Chooser, Partitioning};
 use super::rings::Rings;
@@ -127,6 +128,11 @@ impl<'a> Reader<'a> {
         lock(&self.handover).cursor.format.clone()
     }
 
+    /// How far the input has come.
+    pub fn time(&self) -> i64 {
+        lock(&self.handover).clock.reached().max(0)
+    }
+
     pub fn finish(self) -> Handover {
         let mut handover = self.handover.into_inner().unwrap_or_else(PoisonError::into_inner);
         if let Source::Seekable(file) = &self.source
@@ -224,13 +230,15 @@ impl<'a> Reader<'a> {
         runs.clear();
         match &mut state.shedder {
             Some(shedder) => shedder.weigh(&chunk.frames, state.clock, runs),
-            None => runs.push(Run { end: chunk.frames.len(), weight: 1 }),
+            None => runs.push(Run { end: chunk.frames.len(), pressure: 1 }),
         }
         let (clock_before, first_ordinal) = (state.clock, state.packets);
         let opening = chunk.frames.iter().take(2usize.saturating_sub(state.packets as usize));
         state.began = opening.fold(state.began, |began, frame| began.min(frame.time));
         state.partitioning = self.chooser.next(state.partitioning, state.packets);
         state.clock.pass(&extent);
+        times_pressed(&chunk.frames, runs).for_each(|times| self.control.episodes.note(Cause::Budget, times));
+        self.control.episodes.pass(state.clock.now);
         state.packets += chunk.frames.len() as u64;
         state.latest = state.latest.max(extent.latest);
 

@@ -84,6 +84,11 @@ impl<'r> Outbox<'r> {
         true
     }
 
+    /// How near it is to giving up rows, from 0 to 1.
+    pub fn fill(&self) -> f64 {
+        self.backlog.len() as f64 / RING_MESSAGES as f64
+    }
+
     /// For a sender that cannot wait: gives up the newest rows beyond a ring's worth, but never progress.
     pub fn discard_excess(&mut self, mut discarded: impl FnMut(&Batch)) {
         for (destination, message) in self.backlog.split_off(self.backlog.len().min(RING_MESSAGES)) {
@@ -136,6 +141,7 @@ mod tests {
             producer: 0,
             mark: Mark::FINAL,
             losses: Default::default(),
+            pressures: Default::default(),
             edge_losses: Vec::new(),
             stamp: 0,
         };

@@ -6,11 +6,11 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use hdrhistogram::Histogram;
 use indicatif::ProgressBar;
 
 use super::Control;
-use super::stats::latency_histogram;
+use super::episodes::Episodes;
+use super::tally::Latencies;
 use crate::alert::{Delivery, Syslog};
 use crate::data::{Batch, Quality};
 use crate::output::{Format, Printer, Queue, Row, Saver, WhenFull, say};
@@ -33,8 +33,8 @@ pub struct Sinks {
     piece_rows: u64,
     /// By the present plan's outputs.
     rows_now: Vec<u64>,
-    totals: Totals,
-    pub(super) close_latency: Histogram<u64>,
+    pub(super) totals: Totals,
+    pub(super) close_latency: Latencies,
 }
 
 #[derive(Default)]
@@ -44,6 +44,8 @@ pub(super) struct Totals {
     pub lower_bound_rows: u64,
     /// Dropped because standard output was not being read.
     pub unprinted_rows: u64,
+    /// Left out of a window whose rows would not fit in memory.
+    pub given_up: u64,
     pub saved: u64,
     pub unsaved: u64,
 }
@@ -77,7 +79,7 @@ impl Sinks {
             written.inspect_err(|_| control.request_stop())
         })?;
         let (piece, rows_now, totals) = Default::default();
-        let (printer, close_latency) = (format.printer(), latency_histogram());
+        let (printer, close_latency) = (format.printer(), Latencies::default());
         Ok(Sinks {
             format,
             printer,
@@ -141,11 +143,20 @@ impl Sinks {
         }
     }
 
+    /// Tells standard error and syslog of what has started and stopped.
+    pub(super) fn announce(&mut self, episodes: &Episodes) {
+        while let Some(notice) = episodes.notices.pop() {
+            let [name, state, cause] = notice.fields();
+            self.bar.suspend(|| say(notice.words()));
+            self.syslog.tell(name, &[("state", state), ("cause", cause)], notice.has_started, notice.time);
+        }
+    }
+
     /// A table or CSV has no place for a row's quality, so the first that is not exact is announced.
     fn note_quality(&mut self, row: Row) {
-        let (count, meaning) = match row.batch.quality {
+        let (count, meaning) = match row.batch.grade.quality {
             Quality::Exact => return,
-            Quality::Estimated => (&mut self.totals.estimated_rows, "estimated from a sample"),
+            Quality::Estimated => (&mut self.totals.estimated_rows, "estimated from a sample or a summary"),
             Quality::LowerBound => {
                 (&mut self.totals.lower_bound_rows, "a lower bound, as some packets are missing from them")
             }

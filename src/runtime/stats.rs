@@ -1,94 +1,21 @@
-//! The counters: each worker's own while it runs, and their sum for `--stats` and the summary.
+//! The sum of the workers' counters, for `--stats` and the summary.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::time::Instant;
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::decoder::Share;
+use super::tally::{Latencies, Tally};
 use super::{Control, Settings, Sinks};
 use crate::alert::Delivery;
-use crate::data::Losses;
-use crate::data::time::SECOND;
-use crate::exec::{Costs, Dock, Late, LowLevel, Spares};
+use crate::data::time::END;
+use crate::exec::Costs;
 use crate::packet::Fault;
 use crate::plan::Plan;
 
 /// What is to be said of packets that an offload has merged.
 pub const MERGED: &str = "merged from several by an offload, so packet counts read low; `wireql doctor` has the fix";
-
-/// Nanoseconds, up to an hour, to within one part in a hundred.
-pub(super) fn latency_histogram() -> Histogram<u64> {
-    Histogram::new_with_max(3600 * SECOND as u64, 2).expect("the bounds are constant and valid")
-}
-
-/// One worker's counters. No other thread touches them.
-pub(super) struct Tally {
-    pub seen: u64,
-    pub dropped: u64,
-    pub shed: u64,
-    pub duplicates: u64,
-    pub merged: u64,
-    pub faults: [u64; Fault::ALL.len()],
-    pub discarded_rows: u64,
-    pub costs: Costs,
-    /// The packets that were partitioned to it.
-    received: u64,
-    late: u64,
-    late_undecoded: u64,
-    late_by_query: BTreeMap<String, u64>,
-    late_excess_ns: i64,
-    batch_latency: Histogram<u64>,
-}
-
-impl Default for Tally {
-    fn default() -> Tally {
-        let (seen, dropped, shed, faults, discarded_rows, received) = Default::default();
-        let (late, late_undecoded, late_by_query, late_excess_ns) = Default::default();
-        let batch_latency = latency_histogram();
-        Tally {
-            seen,
-            dropped,
-            shed,
-            duplicates: 0,
-            merged: 0,
-            costs: Costs::default(),
-            faults,
-            discarded_rows,
-            received,
-            late,
-            late_undecoded,
-            late_by_query,
-            late_excess_ns,
-            batch_latency,
-        }
-    }
-}
-
-impl Tally {
-    /// Pushes a worker's share of the packets through its low level, counting and timing them.
-    pub fn aggregate(&mut self, share: Share, losses: &Losses, low: &mut LowLevel, dock: &mut Dock, spares: &Spares) {
-        self.received += share.packets;
-        losses.iter().for_each(|loss| low.lose(loss));
-        for batch in share.batches {
-            let start = Instant::now();
-            low.push(&batch, dock);
-            self.batch_latency.saturating_record(start.elapsed().as_nanos() as u64);
-            spares.give(batch);
-        }
-    }
-
-    pub fn note_late(&mut self, plan: &Plan, late: &Late) {
-        self.late += late.packets;
-        self.late_undecoded += late.undecoded;
-        self.late_excess_ns = self.late_excess_ns.max(late.excess_ns);
-        for (number, edge) in plan.edges_from(None) {
-            *self.late_by_query.entry(plan.query_of(edge).into()).or_default() += late.by_edge[number];
-        }
-    }
-}
 
 /// seen = dropped + shed + late + processed, and `undecoded` is a part of `processed`.
 /// Duplicates are dropped before they count as seen.
@@ -132,8 +59,12 @@ pub struct Rows {
     pub total: u64,
     pub estimated: u64,
     pub lower_bound: u64,
-    /// On their way between the levels, at a full ring or at the memory limit.
+    /// On their way between the levels, at a full ring.
     pub discarded: u64,
+    /// Groups and rows that went to keep within the memory limit.
+    pub given_up: u64,
+    /// By outer joins, as their matches may only have been left out.
+    pub withheld: u64,
     pub unprinted: u64,
     /// By `-w`.
     pub saved: u64,
@@ -207,20 +138,20 @@ impl Stats {
         &mut self,
         plan: &Plan,
         tallies: Vec<Tally>,
-        sinks: Sinks,
+        mut sinks: Sinks,
         settings: &Settings,
         control: &Control,
     ) {
-        let mut batch_latency = latency_histogram();
+        let mut batch_latency = Latencies::default().0;
         (self.packets.seen, self.packets.dropped) = (self.lost_by_interfaces(), self.lost_by_interfaces());
         for (tally, &core) in tallies.iter().zip(&settings.cores) {
             self.add(tally, core);
             self.lateness_needed_ns =
                 self.lateness_needed_ns.max(settings.lateness_ns.saturating_add(tally.late_excess_ns));
-            batch_latency += &tally.batch_latency;
+            batch_latency += &tally.batch_latency.0;
         }
         self.packets.undecoded =
-            self.undecoded_by_reason.values().sum::<u64>() - tallies.iter().map(|t| t.late_undecoded).sum::<u64>();
+            self.undecoded_by_reason.values().sum::<u64>() - tallies.iter().map(|t| t.unprocessed_faults).sum::<u64>();
         if control.failure().is_some() {
             // What had been read was abandoned on its way to its worker.
             let Packets { seen, shed, late, processed, undecoded, .. } = self.packets;
@@ -231,14 +162,16 @@ impl Stats {
             };
         }
         self.costs = tallies.first().map(|tally| tally.costs.clone()).unwrap_or_default();
-        self.queries.values_mut().for_each(|query| query.shed = self.packets.shed);
-        self.latency_ns = Latency { batch: (&batch_latency).into(), window_close: (&sinks.close_latency).into() };
+        self.latency_ns = Latency { batch: (&batch_latency).into(), window_close: (&sinks.close_latency.0).into() };
 
+        control.episodes.pass(END);
+        sinks.announce(&control.episodes);
         let (totals, deliveries, written) = sinks.finish();
         self.rows.total = totals.rows.values().sum();
         (self.rows.estimated, self.rows.lower_bound) = (totals.estimated_rows, totals.lower_bound_rows);
         (self.rows.unprinted, self.rows.saved, self.rows.unsaved) =
             (totals.unprinted_rows, totals.saved, totals.unsaved);
+        self.rows.given_up += totals.given_up;
         totals.rows.into_iter().for_each(|(name, rows)| self.queries.entry(name).or_default().rows = rows);
         self.syslog = deliveries;
         self.partition = plan.partition.name.clone();
@@ -270,11 +203,14 @@ impl Stats {
         packets.processed += tally.received - tally.late;
         self.workers.push(Worker { core, packets: tally.received - tally.late });
         self.rows.discarded += tally.discarded_rows;
+        self.rows.given_up += tally.given_up;
+        self.rows.withheld += tally.withheld;
         for (fault, count) in Fault::ALL.iter().zip(tally.faults) {
             *self.undecoded_by_reason.entry(fault.name()).or_default() += count;
         }
-        for (name, late) in &tally.late_by_query {
-            self.queries.entry(name.clone()).or_default().late += late;
+        for (name, own) in &tally.by_query {
+            let query = self.queries.entry(name.clone()).or_default();
+            (query.late, query.shed) = (query.late + own.late, query.shed + own.shed);
         }
     }
 }

@@ -66,6 +66,31 @@ impl Counts {
         self.long_bytes = self.longs.keys().map(|bytes| bytes.len() + ALLOCATION_BYTES).sum();
     }
 
+    pub fn shrink_to_fit(&mut self) {
+        self.words.shrink_to_fit();
+        self.longs.shrink_to_fit();
+    }
+
+    /// Puts the values in order into this many runs of equal count, each of which becomes its middle value.
+    /// No rank then moves by more than one run.
+    pub fn condense(&mut self, runs: usize) {
+        let (mut sorted, mut condensed): (Vec<_>, _) = (self.iter().collect(), Counts::default());
+        sorted.sort_unstable();
+        let (run, mut passed) = (self.total.div_ceil(runs as u64).max(1), 0u64);
+        for (value, count) in sorted {
+            passed = passed.saturating_add(count);
+            let due = if passed == self.total {
+                passed
+            } else {
+                (passed.saturating_add(run / 2) / run * run).min(self.total)
+            };
+            if due > condensed.total {
+                condensed.add(value, due - condensed.total);
+            }
+        }
+        *self = condensed;
+    }
+
     /// The total, the number of words, and then each value and its count.
     pub fn write(&self, out: &mut Vec<u8>) {
         [self.total, self.words.len() as u64].iter().for_each(|&n| Cell::Word(n as i64).write(out));
@@ -114,7 +139,10 @@ impl Counts {
         // A fixed order gives a fixed rounding.
         counts.sort_unstable();
         let total = self.total as f64;
-        counts.into_iter().map(|count| count as f64 / total * (total / count as f64).log2()).sum()
+        // What has been pruned is taken to have been all different.
+        let pruned = counts.iter().fold(self.total, |left, &count| left.saturating_sub(count));
+        let parts = counts.into_iter().map(|count| (count, count)).chain((pruned > 0).then_some((pruned, 1)));
+        parts.map(|(all, each)| all as f64 / total * (total / each as f64).log2()).sum()
     }
 
     pub fn bytes(&self) -> usize {

@@ -122,24 +122,6 @@ fn a_reader_that_stalls_loses_nothing_and_one_that_leaves_ends_the_run_quietly()
 }
 
 #[test]
-fn state_past_the_memory_limit_fails_and_names_the_flag() {
-    let packets: Vec<_> =
-        (0..100_000).map(|n| Packet::tcp(START + i64::from(n) * 1_000_000, host(n), host(2))).collect();
-    let folder = Folder::with("in.pcap", pcap(&packets));
-    let flags = "query -r in.pcap --threads 2 --memory 2MiB";
-    let done = folder.start(flags, &["SELECT srcIP, count(*) FROM IP GROUP BY srcIP"]).finish();
-    assert!(
-        done.code == Some(1) && done.stdout.is_empty() && done.stderr.contains("raise --memory"),
-        "{}",
-        done.stderr
-    );
-    assert_eq!(done.packets("seen"), done.packets("dropped") + done.packets("processed"));
-    // The same keys fit when windows keep giving their memory back.
-    let windowed = "QUERY a: SELECT time, count(*) AS n FROM IP GROUP BY time, srcIP; SELECT sum(n) AS n FROM a";
-    assert_eq!(folder.run(flags, &[windowed]).total("n"), 100_000);
-}
-
-#[test]
 fn a_count_or_a_duration_cuts_a_file_at_the_same_packet_for_any_workers() {
     let mut packets = planted();
     packets.insert(5, Packet::tcp(2 * START, host(1), host(2)));

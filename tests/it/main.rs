@@ -11,11 +11,13 @@ mod inputs;
 mod kernel;
 #[cfg(target_os = "linux")]
 mod live;
+mod memory;
 mod mirrors;
 mod naive;
 #[cfg(target_os = "linux")]
 mod namespace;
 mod oracle;
+mod overload;
 mod random_queries;
 mod saving;
 mod settings;

@@ -65,9 +65,10 @@ impl Namespace {
         (0..frames).for_each(|_| drop(wire.sendpacket(packet.frame())));
     }
 
-    /// Starts `wireql`, and returns once it is capturing.
+    /// Starts `wireql`, and returns once it is capturing. It sheds only if asked to, as the other tests keep the cores busy.
     pub fn listen(&self, folder: &Folder, flags: &str, arguments: &[&str]) -> Running {
-        let mut running = folder.start(flags, arguments);
+        let mut running = folder
+            .start(flags, &[arguments, if flags.contains("--shed") { &[] } else { &["--shed", "false"] }].concat());
         running.stderr.wait_for("listening on");
         running
     }

@@ -1,8 +1,10 @@
 //! The engine against the naive evaluator, on seeded random traffic, however the engine is tuned.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
-use crate::command::Folder;
+use crate::command::{Done, Folder};
 use crate::naive::expr::Expr;
 use crate::naive::group::Grouping;
 use crate::naive::{self, Clock, Join, Query};
@@ -112,12 +114,16 @@ fn the_heavy_flow_queries_agree() {
 }
 
 /// `WIREQL_SEEDS=100..5000` tries more, and `WIREQL_SEEDS=7..8` replays one.
+fn seeds(usual: &str) -> std::ops::Range<u64> {
+    let seeds = std::env::var("WIREQL_SEEDS").unwrap_or(usual.into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
 #[test]
 fn random_queries_agree() {
-    let seeds = std::env::var("WIREQL_SEEDS").unwrap_or("0..300".into());
-    let (first, end) = seeds.split_once("..").unwrap();
     let mut rows = 0;
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds("0..300") {
         let random = &mut Random(seed);
         let (queries, packets) = (random_queries::queries(random), traffic(random, 600, SECOND / 12));
         let printed: Vec<&str> =
@@ -125,4 +131,34 @@ fn random_queries_agree() {
         rows += check(&queries, &printed, &packets, random.pick(&["2s", "2s", "0s", "all"]), &format!("seed {seed}"));
     }
     assert!(rows > 0, "no query gave a row, so nothing was compared");
+}
+
+/// Whatever is shed, the output is the same under every tuning, and a row that claims to be exact is a true one.
+#[test]
+fn random_queries_are_honest_under_a_budget() {
+    let (mut exact, mut marked) = (0, 0);
+    for seed in seeds("0..100") {
+        let random = &mut Random(seed);
+        let text: String = random_queries::queries(random).iter().map(Query::to_string).collect();
+        // A burst between two calm spells.
+        let mut packets = traffic(random, 900, SECOND / 12);
+        let burst = packets[300].time;
+        packets[300..600].iter_mut().zip(0..).for_each(|(packet, n)| packet.time = burst + n * SECOND / 200);
+        let folder = Folder::with("queries.gsql", text.replacen("QUERY q1:", "QUERY q1 (priority = low):", 1));
+        folder.write("in.pcap", pcap(&packets));
+        folder.write("in.pcapng", pcapng(&packets));
+        let run = |flags: &str| {
+            folder.run(&format!("run queries.gsql --lateness all --seed 9 {}", flags.replace("--seed 9", "")), &[])
+        };
+        let (truth, runs) = (run(TUNINGS[0]).stdout, TUNINGS.map(|tuning| run(&format!("{tuning} --budget 40"))));
+        let is_same = |done: &Done| done.stdout == runs[0].stdout && done.stats["packets"] == runs[0].stats["packets"];
+        assert!(runs.iter().all(is_same), "seed {seed}: the tunings differ\n{text}");
+        let truth: HashSet<&str> = truth.lines().collect();
+        for row in runs[0].stdout.lines() {
+            let is_marked = row.contains("\"quality\":");
+            assert!(is_marked || truth.contains(row), "seed {seed}: {row} is false\n{text}");
+            (exact, marked) = (exact + usize::from(!is_marked), marked + usize::from(is_marked));
+        }
+    }
+    assert!(exact > 0 && marked > 0);
 }

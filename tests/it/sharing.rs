@@ -47,6 +47,7 @@ fn queries_that_share_tables_give_what_each_gives_alone() {
         let name = format!("\"query\":\"q{n}\"");
         let alone = folder.run("query -r in --threads 1", &[query]);
         assert!(together[0].stdout.lines().filter(|row| row.contains(&name)).eq(alone.stdout.lines()), "{query}");
+        assert_eq!(together[1].stats["queries"][format!("q{n}")], alone.stats["queries"][format!("q{n}")]);
     }
 }
 
@@ -59,7 +60,7 @@ fn a_heavy_source_is_split_between_the_workers() {
     let folder = Folder::with("in", pcap(&(0..400_000).map(packet).collect::<Vec<_>>()));
     let run = |way: &str| {
         let done = folder.run(
-            &format!("query -r in --threads 4 --partitioning {way}"),
+            &format!("query -r in --threads 4 --chunk-size 64KiB --partitioning {way}"),
             &["SELECT srcIP, count(*) FROM IP GROUP BY srcIP"],
         );
         (done.by_worker().into_iter().max().unwrap(), done.stdout)

@@ -95,6 +95,19 @@ fn rsyslog_parses_a_heavy_flow_alert_into_its_fields() {
 }
 
 #[test]
+fn shedding_starts_and_stops_with_one_message_each() {
+    let Some(rsyslog) = Namespace::enter().and_then(|net| Rsyslog::start(&net)) else { return };
+    let flags = "query -r in.pcap --budget 50 --syslog udp://127.0.0.1:514";
+    let done = Folder::with("in.pcap", pcap(&planted())).run(flags, &["ALERT none: SELECT len FROM PKT WHERE len < 0"]);
+    assert_eq!(done.stats["syslog"][0]["sent"], 2);
+    assert_eq!(["shedding started", "shedding stopped"].map(|words| done.stderr.matches(words).count()), [1, 1]);
+    let message = rsyslog.first_message();
+    assert_eq!([&message["id"], &message["severity"]], ["wireql_shedding", "warning"]);
+    assert_eq!(message["data"], json!({"wireql@32473": {"state": "started", "cause": "budget"}}));
+    assert!(message["time"].as_str().unwrap().starts_with("2023-11-14T22:15:01"), "{message}");
+}
+
+#[test]
 fn a_live_packet_reaches_rsyslog_and_its_text_stays_text() {
     let Some(net) = Namespace::enter() else { return };
     let Some(rsyslog) = Rsyslog::start(&net) else { return };

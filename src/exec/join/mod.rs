@@ -11,6 +11,7 @@ use std::ops::Range;
 use super::Context;
 use super::operator::{Input, Operator, Outlook};
 use super::program::Condition;
+use super::relief::Shortfall;
 use super::table::{Prober, Table};
 use super::waiting::Waiting;
 use crate::data::time::Interval;
@@ -22,6 +23,9 @@ use side::{NONE, Side};
 const KEY_NUMBER: usize = 1;
 /// Added to a side under which the rows that have been joined already are saved.
 const JOINED: usize = 2;
+
+/// What a pane's rows come to take, with their keys' numbers and links.
+const BYTES_PER_WAITING_BYTE: usize = 2;
 
 /// What is left to do for a pane that has ended.
 struct Work {
@@ -53,8 +57,12 @@ pub struct Join {
 impl Join {
     pub fn new(stage: &Stage, joining: &Joining, context: &Context) -> Join {
         let (prober, value_column) = (Prober::new(&joining.keys), joining.band.map_or(0, |_| 1 + joining.keys.len()));
-        let waiting = || {
-            Waiting::new(stage.closes.clone(), joining.band.iter().map(|_| SortKey::ascending(value_column)).collect())
+        let waiting = |side: usize| {
+            Waiting::new(
+                stage.closes.clone(),
+                joining.band.iter().map(|_| SortKey::ascending(value_column)).collect(),
+                stage.heft[side],
+            )
         };
         let (left, right) = stage.columns.split_at(joining.left_width);
         Join {
@@ -64,12 +72,12 @@ impl Join {
             closes: stage.closes.clone(),
             types: [left, right].map(|columns| columns.iter().map(|column| column.key.ty).collect()),
             batch_rows: context.batch_rows,
-            sides: [(); 2].map(|()| Side::new(waiting(), value_column)),
+            sides: [0, 1].map(|side| Side::new(waiting(side), value_column)),
             numbers: prober.table(KEY_NUMBER + 1),
             prober,
             key_count: joining.keys.len(),
             work: None,
-            restored: [waiting(), waiting()],
+            restored: [0, 1].map(waiting),
         }
     }
 
@@ -283,9 +291,17 @@ impl Operator for Join {
         saved
     }
 
-    fn affordable_rows(&mut self, input: Input, share: usize) -> Vec<u32> {
-        let panes = self.band.kept_panes[input.side].saturating_add(1) as usize;
-        self.sides[input.side].waiting.affordable_rows(input, share / 2 / panes)
+    fn peak_bytes(&self, _coming: usize) -> usize {
+        self.bytes() + self.sides.iter().map(|side| (BYTES_PER_WAITING_BYTE - 1) * side.waiting.bytes()).sum::<usize>()
+    }
+
+    /// Rows that have been joined stay their time, so it is those that wait that must fit.
+    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>) {
+        let joined = self.numbers.bytes() + self.sides.iter().map(Side::bytes).sum::<usize>();
+        for (side, kept_panes) in self.sides.iter_mut().zip(self.band.kept_panes) {
+            let room = most.saturating_sub(joined).max(most / 2 / kept_panes.saturating_add(1) as usize);
+            side.waiting.give_up(room / 2 / BYTES_PER_WAITING_BYTE, coming, shortfalls);
+        }
     }
 
     fn bytes(&self) -> usize {

@@ -11,9 +11,10 @@ use super::Context;
 use super::keyed::{Held, Keyed, push_key};
 use super::operator::{Input, Operator, Outlook};
 use super::order::compare_rows;
+use super::relief::Shortfall;
 use super::waiting::Waiting;
 use crate::data::time::{END, START};
-use crate::data::{Batch, Cell, Column, Type};
+use crate::data::{Batch, Cell, Column, Quality, Type};
 use crate::plan::{Analysis, SortKey, Stage, Temporal};
 use function::{Function, Memory};
 use rows::Rows;
@@ -24,6 +25,8 @@ const PARTITIONS: usize = 1;
 struct Partition {
     /// How many rows it has had.
     rows: i64,
+    /// Their counts added up, if they have any, or else their number.
+    heft: u64,
     /// The last of them, as the cells of the columns that functions read.
     tail: Vec<u8>,
     memories: Vec<Memory>,
@@ -36,6 +39,10 @@ struct Partition {
 }
 
 impl Held for Partition {
+    fn heft(&self) -> u64 {
+        self.heft
+    }
+
     fn bytes(&self) -> usize {
         self.tail.capacity() + self.memories.iter().map(Memory::bytes).sum::<usize>()
     }
@@ -50,6 +57,7 @@ pub struct Over {
     types: [Vec<Type>; 2],
     /// The columns that a tail has.
     kept: Vec<usize>,
+    heft: Option<usize>,
     expire_ns: Option<i64>,
     closes: Temporal,
     /// The panes' own times.
@@ -74,8 +82,9 @@ impl Over {
                 || analysis.functions.iter().any(|function| function.arguments.contains(at))
         };
         Over {
-            waiting: Waiting::new(stage.closes.clone(), full_order),
+            waiting: Waiting::new(stage.closes.clone(), full_order, stage.heft[0]),
             kept: (0..analysis.width).filter(is_read).collect(),
+            heft: stage.heft[0],
             keys,
             order,
             functions: analysis.functions.iter().map(|analytic| Function::new(analytic, context.seed)).collect(),
@@ -91,11 +100,15 @@ impl Over {
         }
     }
 
+    fn bytes_per_waiting_byte(&self) -> usize {
+        if self.expire_ns.is_some() { 6 } else { 2 }
+    }
+
     fn new_partition(&self, start: i64) -> Partition {
         let memories = self.functions.iter().map(Function::new_memory).collect();
         // It may have had rows that were lost, as far back as it would have been remembered.
         let since = start.saturating_sub(self.expire_ns.unwrap_or(0));
-        Partition { rows: 0, tail: Vec::new(), memories, last_end: start, since: [since; 2], rows_at_newer: 0 }
+        Partition { rows: 0, heft: 0, tail: Vec::new(), memories, last_end: start, since: [since; 2], rows_at_newer: 0 }
     }
 
     /// Adds to a sorted pane a column for each function, and one for the time from which each row's history runs.
@@ -119,6 +132,8 @@ impl Over {
                 .unwrap_or(extended.len);
             since.extend(own.iter().map(|_| Some(if key.is_some() { partition.since[0] } else { END })));
             if let Some(key) = key {
+                let heft = |&row: &u32| self.heft.map_or(1, |at| columns[at].words[row as usize].max(0) as u64);
+                partition.heft = own.iter().map(heft).fold(partition.heft, u64::saturating_add).min(u64::MAX - 1);
                 partition.last_end = end;
                 self.keep_tail(&mut partition, &extended, first_kept, own.len(), start);
                 self.partitions.insert(key, partition);
@@ -171,12 +186,14 @@ impl Over {
     fn restore(&mut self, input: Input) {
         let (keys, written) = input.columns[1..].split_at(self.keys.len());
         for row in input.rows.iter().map(|&row| row as usize) {
-            let [rows, last_end, older, newer, rows_at_newer] = input.last_words(row);
+            let [rows, heft, last_end, older, newer, rows_at_newer] = input.last_words(row);
             let mut cells = Cell::read_all(written[1].cell(row).bytes());
             let memories = self.functions.iter().map(|function| function.read_memory(&mut cells)).collect();
             let (tail, (key, _)) = (written[0].cell(row).bytes().into(), self.partitions.find(keys, row));
-            self.partitions
-                .insert(key, Partition { rows, tail, memories, last_end, since: [older, newer], rows_at_newer });
+            self.partitions.insert(
+                key,
+                Partition { rows, heft: heft as u64, tail, memories, last_end, since: [older, newer], rows_at_newer },
+            );
         }
     }
 }
@@ -205,8 +222,8 @@ impl Operator for Over {
 
     fn save(&mut self) -> Vec<(usize, Batch)> {
         let (mut saved, keys) = (Batch::default(), self.keys.len());
-        saved.reset([&self.types[0][..=keys], &[Type::String; 2], &[Type::Integer; 5]].concat().into_iter());
-        for (key, Partition { rows, tail, memories, last_end, since: [older, newer], rows_at_newer }) in
+        saved.reset([&self.types[0][..=keys], &[Type::String; 2], &[Type::Integer; 6]].concat().into_iter());
+        for (key, Partition { rows, heft, tail, memories, last_end, since: [older, newer], rows_at_newer }) in
             self.partitions.drain()
         {
             let mut written = Vec::new();
@@ -218,7 +235,7 @@ impl Operator for Over {
             push_key(&key, &mut saved.columns[1..]);
             let cells = [Cell::Long(&tail), Cell::Long(&written)]
                 .into_iter()
-                .chain([rows, last_end, older, newer, rows_at_newer].map(Cell::Word));
+                .chain([rows, heft as i64, last_end, older, newer, rows_at_newer].map(Cell::Word));
             saved.columns[1 + keys..].iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
             saved.len += 1;
         }
@@ -229,8 +246,14 @@ impl Operator for Over {
         self.waiting.bytes() + self.partitions.bytes() + self.answered.bytes()
     }
 
-    fn affordable_rows(&mut self, input: Input, share: usize) -> Vec<u32> {
-        let rows = self.partitions.affordable_rows(&input.columns[1..=self.keys.len()], input.rows, share);
-        self.waiting.affordable_rows(Input { rows: &rows, ..input }, share)
+    /// A pane is copied to be sorted, and each of its rows may start a partition.
+    fn peak_bytes(&self, _coming: usize) -> usize {
+        self.bytes() + (self.bytes_per_waiting_byte() - 1) * self.waiting.bytes()
+    }
+
+    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>) {
+        shortfalls.extend(self.partitions.give_up(most / 2, |_| Quality::Exact));
+        let room = most.saturating_sub(self.partitions.bytes() + self.answered.bytes()).max(most / 4);
+        self.waiting.give_up(room / self.bytes_per_waiting_byte(), coming, shortfalls);
     }
 }

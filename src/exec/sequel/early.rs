@@ -3,18 +3,24 @@
 use std::collections::BTreeMap;
 
 use super::{Layout, Sequel};
-use crate::data::Batch;
 use crate::data::time::{Interval, START};
+use crate::data::{Batch, Quality};
 use crate::exec::aggregates::State;
 use crate::exec::keyed::{Held, Key, Keyed};
 use crate::exec::operator::{Input, Outlook};
 use crate::exec::program::Condition;
+use crate::exec::relief::Shortfall;
 use crate::plan::{Expr, Temporal};
 
 /// It has no state once it has fired.
 struct Group(Option<State>);
 
 impl Held for Group {
+    /// One that has fired goes last, as it could then fire again.
+    fn heft(&self) -> u64 {
+        self.0.as_ref().map_or(u64::MAX - 1, State::rows)
+    }
+
     fn bytes(&self) -> usize {
         self.0.as_ref().map_or(0, State::bytes)
     }
@@ -121,17 +127,10 @@ impl Sequel for Early {
         self.windows.values().map(Keyed::bytes).sum()
     }
 
-    fn afford(&mut self, input: Input, share: usize) -> (Vec<u32>, usize) {
-        let ((keys, _), each, mut affordable) =
-            (self.layout.split(input.columns), share / self.windows.len().max(1), Vec::new());
-        let window = |row: &u32| keys[0].words[*row as usize];
-        for rows in input.rows.chunk_by(|a, b| window(a) == window(b)) {
-            affordable.extend(
-                self.windows
-                    .get_mut(&window(&rows[0]))
-                    .map_or_else(|| rows.into(), |groups| groups.affordable_rows(keys, rows, each)),
-            );
-        }
-        (affordable, share)
+    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Shortfall>) {
+        let (each, aggregates) = (most / self.windows.len().max(1), &self.layout.aggregates);
+        let shrink = |group: &mut Group| group.0.as_mut().map_or(Quality::Exact, |state| state.shrink(aggregates));
+        shortfalls.extend(self.windows.values_mut().filter_map(|groups| groups.give_up(each, shrink)));
+        self.touched.retain(|(window, key)| self.windows[window].get(key).is_some());
     }
 }

@@ -7,11 +7,13 @@ use crate::data::time::START;
 use crate::data::{Batch, Cell, Type};
 use crate::exec::aggregation::Aggregation;
 use crate::exec::operator::{Input, Operator, Outlook};
+use crate::exec::relief::{Part, Shortfall, halve};
 use crate::plan::{Hop, Temporal};
 
 pub struct Hopping {
     hop: Hop,
-    panes_per_window: usize,
+    /// Where a partial has its count of rows.
+    count_column: usize,
     closes: Temporal,
     /// Those that a window yet to come is over.
     panes: BTreeMap<i64, Vec<Batch>>,
@@ -22,9 +24,8 @@ pub struct Hopping {
 }
 
 impl Hopping {
-    pub fn new(hop: Hop, pane_ns: i64, closes: Temporal, merged: Aggregation) -> Hopping {
-        let panes_per_window = (hop.size / pane_ns.max(1)).max(1) as usize;
-        Hopping { hop, panes_per_window, closes, panes: BTreeMap::new(), bytes: 0, next: START, merged }
+    pub fn new(hop: Hop, count_column: usize, closes: Temporal, merged: Aggregation) -> Hopping {
+        Hopping { hop, count_column, closes, panes: BTreeMap::new(), bytes: 0, next: START, merged }
     }
 
     fn keep(&mut self, pane: i64, input: Input) {
@@ -91,7 +92,24 @@ impl Sequel for Hopping {
         self.bytes + self.merged.bytes()
     }
 
-    fn afford(&mut self, input: Input, share: usize) -> (Vec<u32>, usize) {
-        (input.rows.into(), share / self.panes_per_window)
+    /// Half of the room is left for merging the panes.
+    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Shortfall>) {
+        while self.bytes > most / 2 {
+            let Some((&pane, batches)) =
+                self.panes.iter_mut().max_by_key(|(_, batches)| batches.iter().map(|batch| batch.len).sum::<usize>())
+            else {
+                return;
+            };
+            let mut all = Batch::default();
+            for batch in batches.drain(..) {
+                self.bytes -= batch.bytes();
+                all.append(&batch.borrowed(), &batch.rows());
+            }
+            shortfalls.push(Shortfall::lost(Part::Pane(pane), halve(&mut all, Some(self.count_column))));
+            self.panes.remove(&pane);
+            if all.len > 0 {
+                self.absorb(pane, &all);
+            }
+        }
     }
 }

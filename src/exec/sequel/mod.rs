@@ -13,9 +13,13 @@ use super::aggregates::Aggregates;
 use super::aggregation::Aggregation;
 use super::keyed::push_key;
 use super::operator::{Input, Operator, Outlook};
+use super::relief::Shortfall;
 use super::waiting::Waiting;
 use crate::data::{Batch, Cell, Column, Type};
 use crate::plan::{Grouping, Life, SortKey, Stage, Temporal};
+
+/// A pane's groups take more room once they have been absorbed.
+const BYTES_PER_PANE_BYTE: usize = 3;
 
 trait Sequel: Send {
     /// Takes some of a pane's partials. All that was due before that pane has been emitted.
@@ -31,8 +35,8 @@ trait Sequel: Send {
 
     fn bytes(&self) -> usize;
 
-    /// The rows that it has room for, and the share of bytes that their panes may take.
-    fn afford(&mut self, input: Input, share: usize) -> (Vec<u32>, usize);
+    /// Like [`Operator::give_up`].
+    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Shortfall>);
 }
 
 /// What every sequel knows of its stage.
@@ -110,7 +114,7 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &Context
     }
     let (layout, ends_here) = (|| Layout::new(stage, grouping, context), matches!(grouping.life, Life::Window));
     let aggregation = |closes: &Temporal, gives_partials| {
-        Aggregation::new(stage.columns[0].key.ty, grouping, closes.clone(), gives_partials, context)
+        Aggregation::new(stage.columns[0].key.ty, grouping, closes.clone(), gives_partials, context).of_stage(stage)
     };
     let mut panes: Box<dyn Operator> = match (&grouping.life, grouping.hop) {
         (Life::Window, None) => return Box::new(aggregation(&stage.closes, false).in_shard(shard)),
@@ -122,6 +126,7 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &Context
             Box::new(Waiting::new(
                 grouping.pane.clone(),
                 [arrival - 1, arrival].into_iter().chain(1..arrival).map(SortKey::ascending).collect(),
+                None,
             ))
         }
         _ => Box::new(aggregation(&grouping.pane, true)),
@@ -132,7 +137,7 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &Context
             1,
             hop::Hopping::new(
                 hop,
-                grouping.pane.length(),
+                1 + grouping.keys.len(),
                 stage.closes.clone(),
                 aggregation(&stage.closes, !ends_here),
             ),
@@ -177,8 +182,13 @@ impl<S: Sequel> Operator for Sequenced<S> {
         self.panes.bytes() + self.sequel.bytes() + self.held.bytes()
     }
 
-    fn affordable_rows(&mut self, input: Input, share: usize) -> Vec<u32> {
-        let (rows, share) = self.sequel.afford(input, share);
-        self.panes.affordable_rows(Input { rows: &rows, ..input }, share)
+    fn peak_bytes(&self, coming: usize) -> usize {
+        BYTES_PER_PANE_BYTE * self.panes.peak_bytes(coming) + self.sequel.bytes() + self.held.bytes()
+    }
+
+    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>) {
+        self.sequel.give_up(most / 2, shortfalls);
+        let room = most.saturating_sub(self.sequel.bytes() + self.held.bytes()).max(most / 4);
+        self.panes.give_up(room / BYTES_PER_PANE_BYTE, coming, shortfalls);
     }
 }

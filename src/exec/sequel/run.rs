@@ -8,6 +8,7 @@ use crate::data::time::Interval;
 use crate::exec::aggregates::State;
 use crate::exec::keyed::{Held, Key, Keyed};
 use crate::exec::operator::{Input, Outlook};
+use crate::exec::relief::Shortfall;
 
 /// A key's present run, which is empty just after a count was reached.
 struct Run {
@@ -17,6 +18,10 @@ struct Run {
 }
 
 impl Held for Run {
+    fn heft(&self) -> u64 {
+        self.state.rows()
+    }
+
     fn bytes(&self) -> usize {
         self.state.bytes()
     }
@@ -152,7 +157,11 @@ impl Sequel for Runs {
         self.open.bytes()
     }
 
-    fn afford(&mut self, input: Input, share: usize) -> (Vec<u32>, usize) {
-        (self.open.affordable_rows(self.layout.split(input.columns).0, input.rows, share), share)
+    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Shortfall>) {
+        if let Some(shortfall) = self.open.give_up(most, |run| run.state.shrink(&self.layout.aggregates)) {
+            self.endings.values_mut().for_each(|keys| keys.retain(|key| self.open.get(key).is_some()));
+            self.endings.values_mut().for_each(Vec::shrink_to_fit);
+            shortfalls.push(shortfall);
+        }
     }
 }

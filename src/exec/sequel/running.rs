@@ -7,6 +7,7 @@ use crate::exec::aggregates::{Aggregates, State};
 use crate::exec::keyed::{Held, Key, Keyed};
 use crate::exec::operator::{Input, Outlook};
 use crate::exec::program::Condition;
+use crate::exec::relief::Shortfall;
 use crate::plan::{Expr, Grouping, Temporal};
 
 struct Group {
@@ -15,9 +16,14 @@ struct Group {
     /// How many windows in a row it has been given empty.
     empties: u64,
     since: i64,
+    is_only: bool,
 }
 
 impl Held for Group {
+    fn heft(&self) -> u64 {
+        if self.is_only { u64::MAX } else { self.states[1].rows() }
+    }
+
     fn bytes(&self) -> usize {
         self.states.iter().map(State::bytes).sum()
     }
@@ -77,7 +83,8 @@ impl Running {
     }
 
     fn change(&mut self, key: &Key, since: i64, change: impl FnOnce(&mut Group, &[Aggregates; 2])) {
-        let new = || Group { states: self.halves.each_ref().map(State::new), empties: 0, since };
+        let new =
+            || Group { states: self.halves.each_ref().map(State::new), empties: 0, since, is_only: self.is_keyless };
         self.groups.change(key, new, |group| change(group, &self.halves));
         self.owes_group = false;
     }
@@ -167,7 +174,7 @@ impl Sequel for Running {
 
     fn save(&mut self) -> Vec<Batch> {
         let mut saved = self.layout.saved(3);
-        for (key, Group { states: [_, running], empties, since }) in self.groups.drain() {
+        for (key, Group { states: [_, running], empties, since, .. }) in self.groups.drain() {
             let notes = [empties as i64, since, self.window.unwrap_or(START)];
             running.write_partial(&self.layout.aggregates, self.layout.push_row(0, &key, &notes, &mut saved));
         }
@@ -190,7 +197,11 @@ impl Sequel for Running {
         self.groups.bytes()
     }
 
-    fn afford(&mut self, input: Input, share: usize) -> (Vec<u32>, usize) {
-        (self.groups.affordable_rows(self.layout.split(input.columns).0, input.rows, share), share)
+    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Shortfall>) {
+        let shrink = |Group { states: [present, running], .. }: &mut Group| {
+            present.shrink(&self.halves[0]).max(running.shrink(&self.halves[1]))
+        };
+        shortfalls.extend(self.groups.give_up(most, shrink));
+        self.owing.retain(|key| self.groups.get(key).is_some());
     }
 }

@@ -9,7 +9,7 @@ use crate::gsql::Diagnostic;
 use crate::plan::aggregation::{AggregateCall, WindowKind, Windowing};
 use crate::plan::binder::{Bound, Clause, stand_in};
 use crate::plan::expr::position_or_push;
-use crate::plan::{Aggregate, AggregateKind, Expr, Hop, Kind, Op, typing};
+use crate::plan::{Aggregate, AggregateKind, Expr, Hop, Kind, Margined, Op, typing};
 
 const LONGEST_NS: i64 = 366 * DAY;
 /// The most windows that one row may be in.
@@ -60,7 +60,8 @@ pub(super) const ALL: &[Function] = &[
         let ((), []) = (s.of_group()?, s.arguments()?);
         Ok(Expr::apply(Op::Quality, Vec::new(), Type::String))
     }),
-    function(&["margin"], "margin(count(*)), margin(sum(x))", "Half the width of the 95% interval of a count or sum of sampled packets; 0 with no sampling", margin),
+    function(&["sample_rate"], "sample_rate()", "The share of the packets that were used; 1 with no sampling", sample_rate),
+    function(&["margin"], "margin(count(*)), margin(sum(x))", "Half the width of the 95% interval of a count or sum of packets; 0 when exact", margin),
 ];
 
 fn duration(site: &Site, expr: &Expr) -> Result<i64, Diagnostic> {
@@ -120,6 +121,15 @@ fn grouping(site: &mut Site) -> Bound {
     })
 }
 
+fn sample_rate(site: &mut Site) -> Bound {
+    let ((), []) = (site.of_group()?, site.arguments()?);
+    let (kind, argument, result) = (AggregateKind::Kept, Type::Integer, Type::Float);
+    let aggregate = Aggregate { name: "sample_rate", kind, argument, result, is_running: false, is_natural: false };
+    let place =
+        position_or_push(&mut site.binder.gathered.aggregates, AggregateCall { aggregate, arguments: Vec::new() });
+    Ok(Expr::column(stand_in::AGGREGATES + place, Type::Float))
+}
+
 fn margin(site: &mut Site) -> Bound {
     site.of_group()?;
     let [estimate] = site.arguments()?;
@@ -139,7 +149,7 @@ fn margin(site: &mut Site) -> Bound {
     };
     let aggregate = Aggregate {
         name: "margin",
-        kind: AggregateKind::Margin,
+        kind: AggregateKind::Margin(if aggregate.kind == AggregateKind::Sum { Margined::Sum } else { Margined::Count }),
         argument: summand.ty(),
         result: Type::Float,
         ..*aggregate

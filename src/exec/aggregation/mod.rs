@@ -2,24 +2,27 @@
 //!
 //! A partial is a plain batch: the window, the keys, the count of rows, then each aggregate's state.
 
+mod pruning;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use super::Context;
 use super::aggregates::{Aggregates, State};
 use super::key::WIDE;
 use super::operator::{Input, Operator, Outlook, emit_all};
+use super::relief::Shortfall;
 use super::summary::Overflow;
 use super::table::{Prober, Table};
 use crate::data::time::{END, Interval};
 use crate::data::{Batch, Cell, Column, Type};
-use crate::plan::{Grouping, Temporal};
+use crate::plan::{Grouping, Stage, Temporal};
 
 /// A combiner's tables are a quarter to a half full, and half of them may be on their way out.
 const BYTES_PER_USED_BYTE: usize = 8;
 /// The most windows that a combiner holds open, however few groups they have.
 const COMBINER_WINDOWS: usize = 4096;
 /// Beyond this, holding summaries that the shards will hold again saves little.
-const COMBINER_SUMMARY_BYTES: usize = 64 << 20;
+const COMBINER_LOOSE_BYTES: usize = 64 << 20;
 
 /// A combiner that has made more groups than this for each row steps aside, for a multiple of the rows that showed it.
 /// To make a group and drain it costs as much as to send a row or two, and a shared table saves that several times.
@@ -43,11 +46,23 @@ struct Window {
     rows: usize,
     table: Table,
     overflow: Overflow,
+    /// Once it has been pruned, the most that any key can have lost.
+    slack: Option<u64>,
 }
 
 impl Window {
     fn bytes(&self) -> usize {
         self.table.bytes() + self.overflow.bytes()
+    }
+
+    /// Its strings and large states, which no count of groups bounds.
+    fn loose_bytes(&self) -> usize {
+        self.table.string_bytes() + self.overflow.bytes()
+    }
+
+    /// Large states grow by doubling too.
+    fn growth_bytes(&self, coming: usize) -> usize {
+        self.table.growth_bytes(coming) + self.overflow.bytes()
     }
 }
 
@@ -59,21 +74,25 @@ pub struct Aggregation {
     closes: Temporal,
     batch_rows: usize,
     gives_partials: bool,
-    /// The most groups in a combiner's open windows, and the most bytes in their summaries.
+    /// The most groups in a combiner's open windows, and the most bytes in their strings and summaries.
     limit: usize,
-    most_summary_bytes: usize,
+    most_loose_bytes: usize,
+    /// The aggregate that shows a group to be heavy, and whether a group that lacks some rows is still an estimate.
+    heft: Option<usize>,
+    bears_pruning: bool,
     /// There is no GROUP BY, and nothing has come yet to make its one row.
     owes_row: bool,
 
     open: BTreeMap<i64, Window>,
     open_groups: usize,
-    open_summary_bytes: usize,
+    open_loose_bytes: usize,
     /// Windows that have ended or been evicted, and are leaving a batch at a time.
     leaving: VecDeque<Window>,
     leaving_groups: usize,
     /// An emptied table, kept so that the next window need not grow one.
     spare: Option<Table>,
     most_spare_bytes: usize,
+    spare_until: i64,
     bytes: usize,
     reduction: Reduction,
     most_groups_per_row: f64,
@@ -97,15 +116,18 @@ impl Aggregation {
             batch_rows: context.batch_rows,
             gives_partials,
             limit: usize::MAX,
-            most_summary_bytes: usize::MAX,
+            most_loose_bytes: usize::MAX,
             owes_row: grouping.is_scalar && !gives_partials,
+            heft: None,
+            bears_pruning: false,
             open: BTreeMap::new(),
             open_groups: 0,
-            open_summary_bytes: 0,
+            open_loose_bytes: 0,
             leaving: VecDeque::new(),
             leaving_groups: 0,
             spare: None,
-            most_spare_bytes: context.stage_bytes / 2,
+            most_spare_bytes: context.stage_bytes,
+            spare_until: END,
             bytes: 0,
             reduction: Reduction::default(),
             rows_aside: 0,
@@ -118,14 +140,23 @@ impl Aggregation {
         Aggregation { owes_row: self.owes_row && shard == 0, ..self }
     }
 
+    /// It gives a stage's own results, and says in their margins what pruning may have cost them.
+    pub fn of_stage(self, stage: &Stage) -> Aggregation {
+        Aggregation {
+            heft: stage.heft[0],
+            bears_pruning: !self.gives_partials && self.aggregates.bear_gaps(stage.heft[0].is_some()),
+            ..self
+        }
+    }
+
     /// It works ahead of the rings within a bound, and gives partials.
     pub fn combiner(window_type: Type, grouping: &Grouping, context: &Context) -> Aggregation {
         let own = Aggregation::new(window_type, grouping, grouping.pane.clone(), true, context);
         let group_bytes = (own.prober.layout.words[WIDE] + own.aggregates.partial_types.len())
             * size_of::<u64>()
             * BYTES_PER_USED_BYTE;
-        let most_summary_bytes = (context.table_bytes / 4).min(COMBINER_SUMMARY_BYTES);
-        Aggregation { limit: context.table_groups.min(context.table_bytes / group_bytes), most_summary_bytes, ..own }
+        let most_loose_bytes = (context.table_bytes / 4).min(COMBINER_LOOSE_BYTES);
+        Aggregation { limit: context.table_groups.min(context.table_bytes / group_bytes), most_loose_bytes, ..own }
     }
 
     pub fn shared(self) -> Aggregation {
@@ -139,9 +170,17 @@ impl Aggregation {
                 self.bytes += table.bytes();
                 table
             });
-            Window { value, end: self.closes.end_of(value), groups: 0, rows: 0, table, overflow: Overflow::default() }
+            Window {
+                value,
+                end: self.closes.end_of(value),
+                groups: 0,
+                rows: 0,
+                table,
+                overflow: Overflow::default(),
+                slack: None,
+            }
         });
-        let (bytes, summary_bytes) = (window.bytes(), window.overflow.bytes());
+        let (bytes, loose_bytes) = (window.bytes(), window.loose_bytes());
         let (keys, rest) = input.columns[1..].split_at(self.key_count);
         let (aggregates, overflow) = (&self.aggregates, &mut window.overflow);
         if input.is_partial {
@@ -156,7 +195,7 @@ impl Aggregation {
         self.reduction.rows += rows.len() as u64;
         self.reduction.groups += (window.table.len() - window.groups) as u64;
         (window.groups, window.rows) = (window.table.len(), window.rows + rows.len());
-        self.open_summary_bytes = self.open_summary_bytes - summary_bytes + window.overflow.bytes();
+        self.open_loose_bytes = self.open_loose_bytes - loose_bytes + window.loose_bytes();
         self.bytes = self.bytes - bytes + window.bytes();
         self.owes_row = false;
     }
@@ -164,7 +203,7 @@ impl Aggregation {
     fn retire_oldest(&mut self) {
         if let Some((_, window)) = self.open.pop_first() {
             self.open_groups -= window.groups;
-            self.open_summary_bytes -= window.overflow.bytes();
+            self.open_loose_bytes -= window.loose_bytes();
             if window.rows >= LEAST_ROWS_TO_JUDGE
                 && window.groups as f64 > self.most_groups_per_row * window.rows as f64
             {
@@ -176,13 +215,15 @@ impl Aggregation {
     }
 
     /// A table that a burst made large gives its memory back.
-    fn is_worth_keeping(&self, Window { table, groups, .. }: &Window) -> bool {
-        table.capacity() <= 16 * self.batch_rows.max(*groups) && table.bytes() <= self.most_spare_bytes
+    fn is_worth_keeping(&self, Window { table, groups, slack, .. }: &Window) -> bool {
+        slack.is_none()
+            && table.capacity() <= 16 * self.batch_rows.max(*groups)
+            && table.bytes() <= self.most_spare_bytes
     }
 
     /// The next window has often begun already, in a table that would otherwise grow as large again.
     fn reuse(&mut self, emptied: Table) {
-        let is_small = |next: &&mut Window| 2 * next.table.capacity() <= emptied.capacity();
+        let is_small = |next: &&mut Window| next.slack.is_none() && 2 * next.table.capacity() <= emptied.capacity();
         if let Some(next) = self.open.values_mut().next().filter(is_small) {
             self.bytes -= next.table.bytes();
             next.table.take_room_of(emptied);
@@ -212,7 +253,12 @@ impl Aggregation {
             if self.gives_partials {
                 self.aggregates.write_partials(words, states, &window.overflow, rest);
             } else {
-                self.aggregates.finish(words, states, &window.overflow, rest);
+                self.aggregates.finish(words, states, &window.overflow, &mut *rest);
+                if let Some(slack) = window.slack {
+                    let paid = self.aggregates.partial_types.len();
+                    self.aggregates
+                        .widen_margins(rest, &Vec::from_iter(states.iter().map(|state| slack - words[state + paid])));
+                }
             }
         });
         out.columns[0].repeat(self.window_type, Cell::Word(window.value), out.len);
@@ -230,7 +276,7 @@ impl Operator for Aggregation {
         input.by_window(|value, rows| self.update(value, rows, &input));
         let most_windows = if self.limit == usize::MAX { usize::MAX } else { COMBINER_WINDOWS };
         while self.open_groups > self.limit
-            || self.open_summary_bytes > self.most_summary_bytes
+            || self.open_loose_bytes > self.most_loose_bytes
             || self.open.len() > most_windows
         {
             self.retire_oldest();
@@ -242,6 +288,10 @@ impl Operator for Aggregation {
             self.retire_oldest();
         }
         let Some(mut window) = self.leaving.pop_front() else {
+            // After a whole window of silence, the last one's size says nothing of the next's.
+            if self.open.is_empty() && watermark >= self.spare_until {
+                self.bytes -= self.spare.take().map_or(0, |spare| spare.bytes());
+            }
             let is_due = watermark == END && std::mem::take(&mut self.owes_row);
             if is_due {
                 self.emit_row_of_nothing(out);
@@ -255,6 +305,7 @@ impl Operator for Aggregation {
             self.bytes += window.bytes();
             self.leaving.push_front(window);
         } else if self.spare.is_none() && self.is_worth_keeping(&window) {
+            self.spare_until = self.closes.end_at(window.end);
             self.reuse(window.table);
         }
         true
@@ -269,18 +320,13 @@ impl Operator for Aggregation {
         self.bytes
     }
 
-    fn affordable_rows(&mut self, input: Input, share: usize) -> Vec<u32> {
-        let (keys, mut affordable) = (&input.columns[1..=self.key_count], Vec::new());
-        // Merely to look a string up would add it to the table.
-        let can_look_up = keys.iter().all(|key| !matches!(key.ty, Type::String | Type::Prefix));
-        let share = share / self.open.len().max(1);
-        input.by_window(|value, rows| match self.open.get_mut(&value).filter(|window| window.bytes() > share) {
-            None => affordable.extend(rows),
-            Some(full) if can_look_up => self.prober.find(&mut full.table, keys, rows, |row, _| affordable.push(row)),
-            Some(_) => {}
-        });
-        affordable.sort_unstable();
-        affordable
+    fn peak_bytes(&self, coming: usize) -> usize {
+        // Nearly all rows are for the newest windows.
+        self.bytes + self.open.values().rev().take(2).map(|window| window.growth_bytes(coming)).max().unwrap_or(0)
+    }
+
+    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>) {
+        self.summarise(most, coming, shortfalls);
     }
 
     fn steps_aside(&mut self, rows: usize) -> bool {
@@ -295,9 +341,9 @@ impl Operator for Aggregation {
     }
 
     fn is_overdue(&self) -> bool {
-        let leaving_summary_bytes = || self.leaving.iter().map(|window| window.overflow.bytes()).sum::<usize>();
+        let leaving_loose_bytes = || self.leaving.iter().map(|window| window.loose_bytes()).sum::<usize>();
         self.leaving_groups > self.limit.saturating_mul(2)
             || self.leaving.len() > COMBINER_WINDOWS
-            || leaving_summary_bytes() / 2 > self.most_summary_bytes
+            || leaving_loose_bytes() / 2 > self.most_loose_bytes
     }
 }

@@ -1,0 +1,94 @@
+//! Keeps a window's heavy groups and gives up its light ones, by the method of Misra and Gries.
+//!
+//! Each pruning drops the lighter half, and charges the survivors what the heaviest of those had. A group's true
+//! weight is then at most its own, plus all the charges that it was not there to pay.
+
+use super::{Aggregation, Window};
+use crate::data::{Batch, Column, Quality};
+use crate::exec::operator::Operator;
+use crate::exec::relief::{Part, Shortfall};
+use crate::exec::summary::Overflow;
+
+/// With fewer, to drop half would lose more than the bytes are worth.
+const LEAST_GROUPS: usize = 32;
+
+impl Aggregation {
+    pub(super) fn summarise(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>) {
+        self.bytes -= self.spare.take().map_or(0, |spare| spare.bytes());
+        // Those that are leaving cannot be pruned, and will soon be gone.
+        let most = most.max(self.leaving.iter().map(Window::bytes).sum::<usize>() + most / 2);
+        while self.peak_bytes(coming) > most {
+            let can_give =
+                |window: &&Window| window.groups >= LEAST_GROUPS || window.overflow.bytes() > window.table.bytes();
+            let largest =
+                self.open.values().filter(can_give).max_by_key(|window| window.bytes() + window.growth_bytes(coming));
+            let Some(mut window) = largest.map(|window| window.value).and_then(|value| self.open.remove(&value)) else {
+                return;
+            };
+            self.bytes -= window.bytes();
+            (self.open_groups, self.open_loose_bytes) =
+                (self.open_groups - window.groups, self.open_loose_bytes - window.loose_bytes());
+            let shortfall = self.shrink(&mut window).or_else(|| self.prune(&mut window));
+            self.bytes += window.bytes();
+            (self.open_groups, self.open_loose_bytes) =
+                (self.open_groups + window.groups, self.open_loose_bytes + window.loose_bytes());
+            self.open.insert(window.value, window);
+            let Some(shortfall) = shortfall else { return };
+            shortfalls.push(shortfall);
+        }
+    }
+
+    /// Where large states take most of the room, it is better to make those approximate than to lose groups.
+    fn shrink(&self, Window { value, table, overflow, .. }: &mut Window) -> Option<Shortfall> {
+        let states = table.states().take(if overflow.bytes() > table.bytes() { usize::MAX } else { 0 });
+        let quality = states.map(|state| self.aggregates.shrink(state, overflow)).max()?;
+        (quality != Quality::Exact).then_some(Shortfall { part: Part::Pane(*value), quality, rows: 0 })
+    }
+
+    fn prune(&mut self, window: &mut Window) -> Option<Shortfall> {
+        // A pruned table's states end with what they have paid.
+        let (aggregates, paid_word, was_pruned) =
+            (&self.aggregates, self.aggregates.partial_types.len(), window.slack.is_some());
+        let paid = |state: &[u64]| if was_pruned { state[paid_word] } else { 0 };
+        let credit = |state: &[u64]| aggregates.heft(self.heft, state).saturating_sub(paid(state));
+        let mut credits: Vec<u64> = window.table.states().map(credit).collect();
+        let middle = Some(credits.len() / 2).filter(|_| credits.len() >= LEAST_GROUPS)?;
+        let charge = *credits.select_nth_unstable(middle).1;
+        drop(credits);
+
+        let (mut table, mut overflow, mut batch) =
+            (self.prober.table(paid_word + 1), Overflow::default(), Batch::default());
+        while window.table.len() > 0 {
+            batch.reset(
+                self.prober
+                    .layout
+                    .types()
+                    .chain(aggregates.partial_types.iter().copied())
+                    .collect::<Vec<_>>()
+                    .into_iter(),
+            );
+            let ((keys, partials), mut rows, mut payments) =
+                (batch.columns.split_at_mut(self.key_count), Vec::new(), Vec::new());
+            self.prober.drain(&mut window.table, self.batch_rows, keys, |words, states| {
+                aggregates.write_partials(words, states, &window.overflow, partials);
+                rows.extend(
+                    (0..)
+                        .zip(states)
+                        .filter(|(_, state)| credit(&words[**state..]) > charge)
+                        .map(|(row, _): (u32, _)| row),
+                );
+                payments.extend(states.iter().map(|&state| paid(&words[state..]).saturating_add(charge)));
+            });
+            let columns: Vec<&Column> = batch.borrowed();
+            let (keys, partials) = columns.split_at(self.key_count);
+            self.prober.insert(&mut table, keys, &rows, 1, |mut hits| {
+                aggregates.merge(&mut hits, partials, &mut overflow);
+                hits.each(paid_word, |row, [paid]| *paid = payments[row]);
+            });
+        }
+        let (rows, slack) = (window.groups - table.len(), Some(window.slack.unwrap_or(0).saturating_add(charge)));
+        *window = Window { groups: table.len(), table, overflow, slack, ..*window };
+        let quality = if self.bears_pruning { Quality::Estimated } else { Quality::LowerBound };
+        Some(Shortfall { part: Part::Pane(window.value), quality, rows })
+    }
+}

@@ -1,0 +1,29 @@
+//! Gives the system back the memory that a burst has left free in the heap.
+
+#![allow(unsafe_code)]
+
+use crate::exec::Account;
+
+const LEAST_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Refund {
+    /// The most that the queries have held since the last one.
+    most: usize,
+}
+
+impl Refund {
+    /// Large tables are unmapped as they are dropped, but the C library keeps small blocks until it is asked.
+    pub fn consider(&mut self, account: &Account) {
+        let used = account.used();
+        self.most = self.most.max(used);
+        if used < self.most / 4 && self.most - used > LEAST_BYTES {
+            self.most = used;
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            // SAFETY: it takes no pointer, and releases only memory that is free.
+            unsafe {
+                libc::malloc_trim(0);
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! One worker's counters. No other thread touches them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use hdrhistogram::Histogram;
+
+use super::decoder::{Sampled, Share};
+use super::stats::Query;
+use crate::data::time::SECOND;
+use crate::exec::{Costs, Dock, LowLevel, Shard, Spares};
+use crate::packet::Fault;
+use crate::plan::Plan;
+
+/// Nanoseconds, up to an hour, to within one part in a hundred.
+pub struct Latencies(pub Histogram<u64>);
+
+impl Default for Latencies {
+    fn default() -> Latencies {
+        Latencies(Histogram::new_with_max(3600 * SECOND as u64, 2).expect("the bounds are constant and valid"))
+    }
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub seen: u64,
+    pub dropped: u64,
+    pub shed: u64,
+    pub duplicates: u64,
+    pub merged: u64,
+    pub faults: [u64; Fault::ALL.len()],
+    pub discarded_rows: u64,
+    pub given_up: u64,
+    pub withheld: u64,
+    pub costs: Costs,
+    /// The packets that were partitioned to it.
+    pub received: u64,
+    pub late: u64,
+    /// The undecoded packets that were then late or shed.
+    pub unprocessed_faults: u64,
+    pub by_query: BTreeMap<String, Query>,
+    pub late_excess_ns: i64,
+    pub batch_latency: Latencies,
+    shed_before_plan: u64,
+}
+
+impl Tally {
+    /// Pushes a worker's share of the packets through its low level, counting and timing them.
+    pub fn aggregate(&mut self, share: Share, sampled: &Sampled, low: &mut LowLevel, dock: &mut Dock, spares: &Spares) {
+        self.received += share.packets;
+        sampled.losses.iter().for_each(|loss| low.lose(loss));
+        sampled.pressures.iter().for_each(|pressure| low.press(pressure));
+        for (batch, pressure) in share.batches {
+            let start = Instant::now();
+            low.push(&batch, pressure, dock);
+            self.batch_latency.0.saturating_record(start.elapsed().as_nanos() as u64);
+            spares.give(batch);
+        }
+    }
+
+    /// Takes the counts of a low level that is done. What an edge missed is charged to every query that it serves.
+    pub fn note_low_level(&mut self, plan: &Plan, low: &LowLevel) {
+        let (late, shed) = (&low.late, low.shed());
+        let shed_for_all = self.shed - self.shed_before_plan;
+        (self.shed, self.received) = (self.shed + shed.packets, self.received - shed.packets);
+        self.shed_before_plan = self.shed;
+        self.late += late.packets;
+        self.unprocessed_faults += late.undecoded + shed.undecoded;
+        self.late_excess_ns = self.late_excess_ns.max(late.excess_ns);
+        let mut missed: BTreeMap<&str, (u64, BTreeSet<usize>)> = BTreeMap::new();
+        for (number, edge) in plan.edges_from(None) {
+            let passage = &plan.shedding.passages[number];
+            let served = passage.outputs.iter().map(|&output| plan.outputs[output].name.as_str());
+            for name in BTreeSet::from_iter(served.chain([plan.query_of(edge)])) {
+                let (own_late, classes) = missed.entry(name).or_default();
+                *own_late += late.by_edge[number];
+                classes.extend(passage.class);
+            }
+        }
+        for (name, (late, classes)) in missed {
+            let query = self.by_query.entry(name.into()).or_default();
+            query.late += late;
+            query.shed += shed_for_all + classes.iter().map(|&class| shed.by_class[class]).max().unwrap_or(0);
+        }
+    }
+
+    pub fn note_shard(&mut self, shard: &Shard) {
+        self.given_up += shard.given_up;
+        self.withheld += shard.withheld();
+    }
+}
