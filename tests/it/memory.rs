@@ -82,7 +82,7 @@ fn every_kind_of_state_keeps_to_the_limit_and_to_its_heavy_keys() {
         format!(
             "{counts} SELECT srcIP, lag(n) OVER (PARTITION BY srcIP ORDER BY t) AS before FROM c QUALIFY before > 100"
         ),
-        format!("{counts} SELECT a.srcIP FROM c a JOIN c b ON a.srcIP = b.srcIP AND a.t BETWEEN b.t + 1 AND b.t + 2"),
+        format!("{counts} SELECT a.srcIP, a.n, b.n FROM c a JOIN c b ON a.srcIP = b.srcIP AND a.t BETWEEN b.t + 1 AND b.t + 2"),
     ] {
         let rows = within_limit(&folder, "", &query).rows();
         let sources: std::collections::BTreeSet<_> =
