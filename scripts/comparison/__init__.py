@@ -1,5 +1,5 @@
-"""The parts of `scripts/peers`, which compares wireql with other tools on a file and on a live link."""
+"""The parts of `scripts/peers`, which compares wireql with other tools, and of `scripts/overload`."""
 
 
 class Failure(Exception):
-    """A reason that the comparison cannot go on, in words for whoever runs it."""
+    """A reason that a script cannot go on, in words for whoever runs it."""

@@ -1,13 +1,10 @@
-"""The command line."""
+"""The command line of `scripts/peers`."""
 
 import argparse
-import os
 import shlex
-import signal
-import sys
 from pathlib import Path
 
-from . import Failure, live, on_file
+from . import Failure, live, on_file, options
 from .traffic import IMIX, LARGEST_FRAME, MOST_SOURCES, SMALLEST_FRAME
 
 
@@ -31,10 +28,9 @@ def _sizes(text: str) -> tuple[int, ...]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    target = Path(os.environ.get("CARGO_TARGET_DIR") or Path(__file__).resolve().parents[2] / "target")
     common = argparse.ArgumentParser(add_help=False)
+    options.add_binary(common)
     add = common.add_argument
-    add("--wireql", type=Path, default=target / "release/wireql", metavar="PATH", help="default: the release build")
     add("--rounds", type=_count, default=5, metavar="N", help="how often each tool runs, in turn (%(default)s)")
     add("--sources", type=_sources, default=50_000, metavar="N", help="source addresses to draw from (%(default)s)")
 
@@ -64,27 +60,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(options: argparse.Namespace) -> None:
-    binary = options.wireql.resolve()
-    if not (binary.is_file() and os.access(binary, os.X_OK)):
-        raise Failure(f"there is no program at {binary}. Run `cargo build --release`, or name one with --wireql")
-    shared = {"sources": options.sources, "rounds": options.rounds}
-    if options.mode == "live":
-        load = live.Load(options.packets, options.seconds, options.rate)
-        live.compare(binary, options.variant, load, sizes=options.sizes, **shared)
-    elif options.capture and not options.capture.is_file():
-        raise Failure(f"there is no file at {options.capture}")
+def _run(binary: Path, given: argparse.Namespace) -> None:
+    shared = {"sources": given.sources, "rounds": given.rounds}
+    if given.mode == "live":
+        load = live.Load(given.packets, given.seconds, given.rate)
+        live.compare(binary, given.variant, load, sizes=given.sizes, **shared)
+    elif given.capture and not given.capture.is_file():
+        raise Failure(f"there is no file at {given.capture}")
     else:
-        capture = options.capture and options.capture.resolve()
-        on_file.compare(binary, capture, packets=options.packets, prefix=options.tshark_packets, **shared)
+        capture = given.capture and given.capture.resolve()
+        on_file.compare(binary, capture, packets=given.packets, prefix=given.tshark_packets, **shared)
 
 
 def main() -> None:
-    options = _parser().parse_args()
-    # Leaving by an exception ends the tool that is running and removes the temporary files.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda caught, _: sys.exit(128 + caught))
-    try:
-        _run(options)
-    except Failure as failure:
-        sys.exit(f"peers: {failure}")
+    options.run(_parser(), _run)

@@ -1,11 +1,9 @@
-"""Veth pairs in a network namespace of this process's own, and a sender for them. Nothing sent can leave it."""
+"""Veth pairs in a network namespace of this process's own, and traffic over them. Nothing sent can leave it."""
 
 import ctypes
-import errno
 import os
-import socket
-import struct
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,15 +12,22 @@ from pathlib import Path
 
 from . import Failure, tools
 from .process import LIBC
-from .traffic import LARGEST_FRAME, Census, is_tcp
+from .sender import BATCH, Frames, Sender
+from .traffic import Census, is_tcp
 
 TAP = "tap"  # The interface to capture on.
 CLONE_NEWNET = 0x40000000
-SOL_PACKET, PACKET_QDISC_BYPASS = 263, 20
-BATCH = 1024  # The most that one sendmmsg takes.
 CONTROL_EVERY = 4
-IOVEC = struct.Struct("PN")
-MMSGHDR = struct.Struct("PIPNPNi0PI0P")
+PACED_BATCH = 256  # Small, since a batch that straddles two seconds is counted in the first.
+# After a longer stall the sender does not catch up, as that would be an overload of its own.
+LONGEST_ARREARS = 0.05
+TOP_RATE = 5_000_000  # Bounds the count of a phase that has no rate.
+
+
+@dataclass(frozen=True)
+class Phase:
+    seconds: int
+    rate: float | None
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,8 @@ class Burst:
     control_ns: float
 
 
-def _pair(near: str, far: str) -> socket.socket:
-    """Makes a veth pair, and a socket whose frames arrive on `far`."""
+def _pair(near: str, far: str, frames: Frames) -> Sender:
+    """Makes a veth pair, and a sender whose frames arrive on `far`."""
     tools.output("ip", "link", "add", far, "type", "veth", "peer", "name", near)
     for end in (near, far):
         tools.output("ip", "link", "set", end, "up")
@@ -44,11 +49,7 @@ def _pair(near: str, far: str) -> socket.socket:
         if time.monotonic() > deadline:
             raise Failure("a veth pair did not come up")
         time.sleep(0.05)
-    # Protocol 0 receives nothing, so the socket adds no capture of its own.
-    sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
-    sender.setsockopt(SOL_PACKET, PACKET_QDISC_BYPASS, 1)
-    sender.bind((near, 0))
-    return sender
+    return Sender(near, frames)
 
 
 class Link:
@@ -65,34 +66,42 @@ class Link:
         with suppress(FileNotFoundError):
             Path("/proc/sys/net/ipv6/conf/default/disable_ipv6").write_text("1")
         tools.output("ip", "link", "set", "lo", "up")  # pmacctd's processes talk to each other over it.
-        self._wire, self._control = _pair("wire", TAP), _pair("control", "unwatched")
-        self._lay_out(frames)
-
-    def _lay_out(self, frames: Sequence[tuple[bytes, int]]) -> None:
-        """Builds sendmmsg's arguments once. Frames share their padding, which keeps it in the processor's cache."""
+        laid_out = Frames(frames)
+        self._wire, self._control = _pair("wire", TAP, laid_out), _pair("control", "unwatched", laid_out)
         self._count = len(frames)
         self._tcp_before = [0, *accumulate(is_tcp(headers) for headers, _ in frames)]
-        self._bytes = ctypes.create_string_buffer(bytes(LARGEST_FRAME) + b"".join(headers for headers, _ in frames))
-        self._pieces = ctypes.create_string_buffer(2 * IOVEC.size * len(frames))
-        self._messages = ctypes.create_string_buffer(MMSGHDR.size * len(frames))
-        padding, pieces = ctypes.addressof(self._bytes), ctypes.addressof(self._pieces)
-        address = padding + LARGEST_FRAME
-        for index, (headers, size) in enumerate(frames):
-            offset = 2 * IOVEC.size * index
-            IOVEC.pack_into(self._pieces, offset, address, len(headers))
-            IOVEC.pack_into(self._pieces, offset + IOVEC.size, padding, size - len(headers))
-            MMSGHDR.pack_into(self._messages, MMSGHDR.size * index, 0, 0, pieces + offset, 2, 0, 0, 0, 0)
-            address += len(headers)
 
-    def _batch(self, sender: socket.socket, position: int, most: int) -> tuple[int, int]:
-        """Gives how many frames went, and the CPU time that they took. A TX ring is slower on veth."""
-        index = position % self._count
-        first = ctypes.byref(self._messages, MMSGHDR.size * index)
+    @staticmethod
+    def _batch(sender: Sender, position: int, most: int) -> tuple[int, int]:
+        """Gives how many frames went, and the CPU time that they took."""
         before = time.thread_time_ns()
-        taken = LIBC.sendmmsg(sender.fileno(), first, min(BATCH, most, self._count - index), 0)
-        if taken < 0 and ctypes.get_errno() not in (errno.ENOBUFS, errno.EINTR):  # A full queue is worth another try.
-            raise Failure(f"cannot send on a veth pair: {os.strerror(ctypes.get_errno())}")
-        return max(taken, 0), time.thread_time_ns() - before
+        return sender.send(position, most), time.thread_time_ns() - before
+
+    def burst(self, packets: int) -> float:
+        """Sends so many packets as fast as it can, and gives the seconds that it took."""
+        sent, start = 0, time.monotonic()
+        while sent < packets:
+            sent += self._wire.send(sent, packets - sent)
+        return time.monotonic() - start
+
+    def play(self, phases: Sequence[Phase]) -> tuple[int, Counter[int]]:
+        """Starts on the next second of the wall clock. Gives that second, and the packets sent in each."""
+        # The monotonic clock keeps the time bounded even if the wall clock is stepped.
+        offset = time.time() - time.monotonic()
+        start = end = int(time.monotonic() + offset) + 1
+        sent: Counter[int] = Counter()
+        position = 0
+        for phase in phases:
+            due, end = float(end), end + phase.seconds
+            while (now := time.monotonic() + offset) < end:
+                if now < due:
+                    time.sleep(min(due, end) - now)
+                    continue
+                taken = self._wire.send(position, PACED_BATCH)
+                sent[int(now)] += taken
+                position += taken
+                due = max(due, now - LONGEST_ARREARS) + taken / (phase.rate or TOP_RATE)
+        return start, sent
 
     def send(self, packets: int, seconds: float, rate: float | None) -> Burst:
         """Sends until either bound is reached, at `rate` packets a second or else as fast as it can.

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from . import Failure, report, tools
 from .link import TAP, Burst, Link
-from .process import Process, cpu_ns
+from .process import Process, cpu_ns, two_cores
 from .tools import Job, Tally
 from .traffic import Population
 
@@ -124,9 +124,7 @@ def compare(
     binary: Path, variants: Sequence[list[str]], load: Load, *, sizes: Sequence[int], sources: int, rounds: int
 ) -> None:
     tools.require("ip", "tcpdump", "pmacctd")
-    cores = sorted(os.sched_getaffinity(0))
-    if len(cores) < 2:
-        raise Failure("the sender and the tool need a core each, and only one is available")
+    sender_core, tool_core = two_cores()
     entrants: dict[str, Callable[[Path], Job]] = {
         "tcpdump": partial(tools.tcpdump, TAP, []),
         # Copying whole frames is a cost that a monitor of headers need not pay, so this is the harder rival.
@@ -137,7 +135,7 @@ def compare(
         entrants[shlex.join(["wireql", *flags])] = partial(tools.wireql, binary, ["-i", TAP, "--threads", "1", *flags])
 
     frames = Population(sources, sizes).frames(DISTINCT_FRAMES)
-    bench = Bench(Link(frames), load, sender_core=cores[-2], tool_core=cores[-1])
+    bench = Bench(Link(frames), load, sender_core, tool_core)
     baselines: list[Burst] = []
     runs: dict[str, list[Run]] = {name: [] for name in entrants}
     for number in range(rounds):

@@ -26,6 +26,14 @@ def cpu_ns(pid: int) -> int:
     return own + (int(fields[13]) + int(fields[14])) * 10**9 // os.sysconf("SC_CLK_TCK")
 
 
+def two_cores() -> tuple[int, int]:
+    """One for the sender, and one for the tool."""
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        raise Failure("the sender and the tool need a core each, and only one is available")
+    return cores[-2], cores[-1]
+
+
 def _family(pid: int) -> list[int]:
     children: list[str] = []
     with suppress(FileNotFoundError, ProcessLookupError):

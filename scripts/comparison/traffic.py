@@ -49,6 +49,16 @@ def _headers(source: int, destination: int, protocol: int, port: int, size: int)
     return ETHERNET + ip + transport
 
 
+def flood(sources: int) -> list[tuple[bytes, int]]:
+    """One smallest frame from each of so many sources, as its headers and its size."""
+    draw = random.Random(1)
+    frames = []
+    for host in draw.sample(range(1 << 24), sources):
+        destination, port = DESTINATION_NETWORK + draw.getrandbits(12), 32768 + draw.getrandbits(14)
+        frames.append((_headers(SOURCE_NETWORK + host, destination, TCP, port, SMALLEST_FRAME), SMALLEST_FRAME))
+    return frames
+
+
 class Population:
     """Flows to draw packets from. A source's popularity follows Zipf's law, and nine flows in ten are TCP."""
 
@@ -65,7 +75,7 @@ class Population:
                 self._deck += [flow] * round(sources / rank)
 
     def frames(self, count: int) -> list[tuple[bytes, int]]:
-        """Draws frames, each as its headers and its size on the wire. The rest of a frame is zeros."""
+        """Draws frames, each as its headers and its size on the wire."""
         flows, sizes = self._random.choices(self._deck, k=count), self._random.choices(self._sizes, k=count)
         return [(_headers(*flow, size), size) for flow, size in zip(flows, sizes, strict=True)]
 
