@@ -3,8 +3,9 @@
 use syslog_fmt::v5424::{Config, Formatter, Msg};
 use syslog_fmt::{Facility, Severity};
 
-use crate::data::{Cell, Quality, Type, time};
-use crate::output::{Row, append};
+use super::event::{Event, escaped};
+use crate::data::time;
+use crate::output::append;
 use crate::plan::made_unique;
 
 const APP_NAME: &str = "wireql";
@@ -45,22 +46,16 @@ fn token(name: &str) -> String {
     name.chars().map(allowed).take(MAX_NAME_BYTES).collect()
 }
 
-/// A row's quality if it is not exact, and its columns, each as a name and a text. NULL is empty.
-fn parameters(row: Row) -> Vec<(String, String)> {
-    let quality = Some(row.batch.grade.quality).filter(|&quality| quality != Quality::Exact);
-    let cells = row.cells().map(|(name, ty, cell)| (token(name), cell.display(ty).to_string()));
+/// An event's fields, each as a name and a text.
+fn parameters(event: &Event) -> Vec<(String, String)> {
     let (names, values): (Vec<_>, Vec<_>) =
-        quality.map(|q| ("quality".into(), q.name().into())).into_iter().chain(cells).unzip();
+        event.fields().map(|(name, value)| (token(name), value.text().to_owned())).unzip();
     // A name that was cut may have met another; the number that parts them must fit too.
     let fit = |name: String| match name.rsplit_once('_').filter(|_| name.len() > MAX_NAME_BYTES) {
         Some((stem, number)) => format!("{}_{number}", &stem[..MAX_NAME_BYTES - 1 - number.len()]),
         None => name,
     };
     made_unique(names).into_iter().map(fit).zip(values).collect()
-}
-
-fn escaped(value: &str) -> String {
-    value.replace('\\', "\\\\").replace('"', "\\\"")
 }
 
 /// Keeps, in order, the parameters that fit in `room` bytes, and counts the others in a last one.
@@ -75,28 +70,6 @@ fn fit(mut parameters: Vec<(String, String)>, mut room: usize) -> Vec<(String, S
     parameters
 }
 
-/// The alert in words, in about `room` bytes.
-fn sentence(row: Row, room: usize) -> String {
-    let mut text = format!("{}:", token(&row.output.name));
-    for (at, (name, ty, cell)) in row.cells().enumerate() {
-        let value = match (ty, cell) {
-            (_, Cell::Null) => "NULL".into(),
-            (Type::String, _) => format!("\"{}\"", escaped(&cell.display(ty).to_string())),
-            _ => cell.display(ty).to_string(),
-        };
-        if text.len() + name.len() + value.len() + " is , ".len() > room {
-            text.push_str(" and more");
-            break;
-        }
-        append!(&mut text, "{} {name} is {value}", if at == 0 { "" } else { "," });
-    }
-    text + match row.batch.grade.quality {
-        Quality::Exact => ".",
-        Quality::Estimated => " (estimated from a sample or a summary).",
-        Quality::LowerBound => " (a lower bound: some packets are missing).",
-    }
-}
-
 impl Style {
     pub fn new(facility: Facility, enterprise_number: u32) -> Style {
         let hostname = gethostname::gethostname().into_string().ok();
@@ -107,9 +80,9 @@ impl Style {
         Style { facility, formatter, element_id: format!("{APP_NAME}@{enterprise_number}") }
     }
 
-    pub(super) fn rfc_5424(&self, row: Row, severity: usize, time: i64) -> Vec<u8> {
-        let severity = Severity::try_from(severity as u8).unwrap_or(Severity::Warning);
-        let (timestamp, id) = (format!("{:.6}", time::timestamp(time)), token(&row.output.name));
+    pub(super) fn rfc_5424(&self, event: &Event) -> Vec<u8> {
+        let severity = Severity::try_from(event.severity as u8).unwrap_or(Severity::Warning);
+        let (timestamp, id) = (format!("{:.6}", time::timestamp(event.time)), token(&event.name));
         let write = |parameters: &[(String, String)], text: &str| {
             let element =
                 (self.element_id.as_str(), parameters.iter().map(|(name, value)| (name.as_str(), value.as_str())));
@@ -121,21 +94,21 @@ impl Style {
         };
         // The fields have first call on the room, since they are what a program reads.
         let room = MAX_BYTES - OMISSION_BYTES;
-        let parameters = fit(parameters(row), room - write(&[], &sentence(row, 0)).len());
-        write(&parameters, &sentence(row, room.saturating_sub(write(&parameters, "").len())))
+        let parameters = fit(parameters(event), room - write(&[], &event.sentence(0)).len());
+        write(&parameters, &event.sentence(room.saturating_sub(write(&parameters, "").len())))
     }
 
     /// journald does not parse RFC 5424 on this socket, so the fields and the event's time go in the text.
-    pub(super) fn local(&self, row: Row, severity: usize, time: i64) -> Vec<u8> {
-        let (priority, now) = (self.facility as usize | severity, jiff::ZonedDateTime::now());
+    pub(super) fn local(&self, event: &Event) -> Vec<u8> {
+        let (priority, now) = (self.facility as usize | event.severity, jiff::ZonedDateTime::now());
         let mut text = format!("<{priority}>{} {APP_NAME}[{}]: ", now.strftime("%b %e %H:%M:%S"), std::process::id());
         append!(
             &mut text,
             "alert=\"{}\" event_time=\"{:.6}\"",
-            escaped(&token(&row.output.name)),
-            time::timestamp(time)
+            escaped(&token(&event.name)),
+            time::timestamp(event.time)
         );
-        for (name, value) in fit(parameters(row), MAX_BYTES - OMISSION_BYTES - text.len()) {
+        for (name, value) in fit(parameters(event), MAX_BYTES - OMISSION_BYTES - text.len()) {
             append!(&mut text, " {name}=\"{}\"", escaped(&value));
         }
         text.into_bytes()

@@ -1,18 +1,21 @@
-//! Alerts as syslog messages, and their delivery.
+//! Alerts: their life cycle, their syslog messages, and their delivery.
 
+mod desk;
+mod event;
+mod life;
 mod message;
+mod store;
 mod transport;
 
 use std::io;
 
+pub use desk::Desk;
+pub use event::{Datum, Event, Evidence};
 pub use message::{FACILITIES, Style};
+pub use store::{Request, Silence, Store};
 pub use transport::Receiver;
 
-use syslog_fmt::Severity;
-
-use crate::data::{Batch, Cell, Type};
-use crate::output::{Queue, Row, WhenFull, say};
-use crate::plan::{Order, Output, Priority};
+use crate::output::{Queue, WhenFull, say};
 use transport::Connection;
 
 /// Messages that may wait for each receiver.
@@ -61,12 +64,15 @@ impl Syslog {
         Ok(Syslog { style, lines: receivers.iter().map(named).collect::<Result<_, _>>()? })
     }
 
-    /// Sends a row of an alert, for an event at `time`.
-    pub fn send(&mut self, row: Row, severity: usize, time: i64) {
+    pub fn has_receivers(&self) -> bool {
+        !self.lines.is_empty()
+    }
+
+    pub fn send(&mut self, event: &Event) {
         for line in &mut self.lines {
             let message = match line.receiver {
-                Receiver::Udp(_) => self.style.rfc_5424(row, severity, time),
-                Receiver::Unix(_) => self.style.local(row, severity, time),
+                Receiver::Udp(_) => self.style.rfc_5424(event),
+                Receiver::Unix(_) => self.style.local(event),
             };
             if !line.queue.push(message) {
                 line.overflowed += 1;
@@ -78,24 +84,6 @@ impl Syslog {
                 }
             }
         }
-    }
-
-    /// Sends news of the monitor itself, in the form of an alert.
-    pub fn tell(&mut self, name: &str, fields: &[(&str, &str)], is_warning: bool, time: i64) {
-        let mut batch = Batch::default();
-        batch.reset(fields.iter().map(|_| Type::String));
-        batch.columns.iter_mut().zip(fields).for_each(|(column, (_, value))| column.push(Cell::Long(value.as_bytes())));
-        let output = Output {
-            name: name.into(),
-            columns: fields.iter().map(|(name, _)| ((*name).into(), Type::String)).collect(),
-            order: Order::Windows(Vec::new()),
-            is_printed: false,
-            is_saved: false,
-            severity: None,
-            priority: Priority::default(),
-        };
-        let severity = if is_warning { Severity::Warning } else { Severity::Notice };
-        self.send(Row { output: &output, batch: &batch, index: 0 }, severity as usize, time);
     }
 
     pub fn finish(self) -> Vec<Delivery> {

@@ -3,14 +3,14 @@
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use super::netlink::Netlink;
 use super::packet_socket::PacketSocket;
 use super::socket::Take;
 use super::xdp_queue::{Drops, MOST_PART_BYTES, Queue};
 use super::{Counts, Monitor, OpenError, Opener, Socket, redirect};
-use crate::data::time::LATEST;
+use crate::data::time::wall_clock;
 use crate::packet::ethernet::{HEADER_BYTES, TAG_BYTES};
 use crate::packet::{Frame, Interface, Link, Record};
 
@@ -107,7 +107,7 @@ fn explain(error: io::Error) -> OpenError {
 
 /// The kernel gives no times, so frames have that of their reading, a nanosecond apart to keep their order.
 fn decode(memory: &[u8], parts: &[libc::xdp_desc], frames: &mut Vec<Frame>) {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().min(LATEST as u128) as i64;
+    let now = wall_clock();
     frames.clear();
     let whole = parts.split_inclusive(|part| part.options & libc::XDP_PKT_CONTD == 0);
     for (parts, time) in whole.zip((now - parts.len() as i64).max(0)..) {

@@ -15,7 +15,8 @@ pub struct Checked {
 
 pub fn check(options: &Options) -> Result<(), Failure> {
     let plan = checked(options)?.plan;
-    let names: Vec<&str> = plan.outputs.iter().map(|output| output.name.as_str()).collect();
+    let names: Vec<&str> =
+        plan.outputs.iter().filter(|output| output.sustains.is_none()).map(|output| output.name.as_str()).collect();
     print(format_args!("ok: the queries give {}\n", names.join(", ")))
 }
 

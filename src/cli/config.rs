@@ -27,6 +27,8 @@ pub fn complete(flags: Options) -> Result<Options, Failure> {
         .chain(&mut file.write)
         .filter(|path| *path != Path::new("-"))
         .chain(&mut file.stats)
+        .chain(&mut file.events)
+        .chain(&mut file.state)
         .chain(&mut file.geoip)
         .for_each(anchor);
     let tables = file.table.iter_mut().map(|Assignment((_, path))| path);

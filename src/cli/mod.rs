@@ -1,5 +1,6 @@
 //! The command line and the settings file, resolved and handed to the runtime.
 
+mod alerts;
 mod check;
 mod config;
 mod doctor;
@@ -55,6 +56,8 @@ enum Command {
     /// Say why an interface or a capture gives no traffic, or odd traffic, and how to mend it
     #[command(mut_args = doctor::hide_others)]
     Doctor(Options),
+    /// List, clear and silence the alerts of a running service
+    Alerts(alerts::Arguments),
     /// List the streams, fields and functions
     Fields,
 }
@@ -124,6 +127,7 @@ pub fn main() -> ExitCode {
         Command::Check(files) => files.into_options().and_then(|options| check::check(&options)),
         Command::Explain(files) => files.into_options().and_then(|options| explain::explain(&options)),
         Command::Doctor(flags) => config::complete(flags).and_then(|options| doctor::doctor(&options)),
+        Command::Alerts(arguments) => alerts::alerts(arguments),
         Command::Fields => fields::fields(),
     };
     done.map_or_else(

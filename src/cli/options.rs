@@ -128,6 +128,14 @@ pub struct Options {
     #[arg(long, value_name = "N", help_heading = OUTPUT)]
     pub syslog_enterprise: Option<Bounded<1, { u32::MAX as u64 }>>,
 
+    /// Append each alert message to this file, as a line of JSON
+    #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
+    pub events: Option<PathBuf>,
+
+    /// Keep the open alerts of a live run in this folder, so that they outlast a restart
+    #[arg(long, value_name = "FOLDER", help_heading = OUTPUT)]
+    pub state: Option<PathBuf>,
+
     /// Write the counters to this file as JSON on exit
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     pub stats: Option<PathBuf>,
@@ -217,6 +225,8 @@ impl Options {
             syslog: or(self.syslog, file.syslog),
             syslog_facility: self.syslog_facility.or(file.syslog_facility),
             syslog_enterprise: self.syslog_enterprise.or(file.syslog_enterprise),
+            events: self.events.or(file.events),
+            state: self.state.or(file.state),
             stats: self.stats.or(file.stats),
             quiet: self.quiet || file.quiet,
             threads: self.threads.or(file.threads),

@@ -22,7 +22,9 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
         tables: options.table.iter().map(|assignment| assignment.0.clone()).collect(),
         geoip: options.geoip.clone(),
         select: options.select.clone(),
-        sends_alerts: !options.syslog.is_empty(),
+        sends_alerts: !options.syslog.is_empty()
+            || options.events.is_some()
+            || (options.state.is_some() && options.is_live()),
         saves_packets: options.write.is_some(),
         is_endless: options.is_live() && options.duration.is_none() && options.count.is_none(),
     };

@@ -11,11 +11,11 @@ use syslog_fmt::Facility;
 use super::check::{Checked, checked};
 use super::options::Options;
 use super::{Failure, queries, source, summary};
-use crate::alert::{Style, Syslog};
+use crate::alert::{Desk, Store, Style, Syslog};
 use crate::capture::{self, CaptureFile, Filter, inputs};
 use crate::output::{Format, WhenFull, counted, say};
 use crate::plan::Plan;
-use crate::runtime::{self, Control, Interfaces, Sinks, Stats};
+use crate::runtime::{self, Alerting, Control, Interfaces, Sinks, Stats};
 
 /// The enterprise number that RFC 5612 sets aside for examples.
 const DEFAULT_ENTERPRISE: u64 = 32473;
@@ -83,7 +83,15 @@ pub fn open_sinks(options: &Options, plan: &Plan, format: Format, control: &Arc<
         }
         Some(_) => Some(io::stdout().as_fd().try_clone_to_owned().map_err(Failure::running)?.into()),
     };
-    Sinks::new(format, syslog, saved_to, when_full, control.clone()).map_err(Failure::running)
+    // A replay must not touch what the service has open.
+    let open_desk = |folder: &PathBuf| {
+        let desk = Store::own(folder).and_then(Desk::with_store);
+        desk.map_err(|error| Failure::usage(format_args!("cannot use --state {}: {error}", folder.display())))
+    };
+    let desk = options.state.as_ref().filter(|_| options.is_live()).map(open_desk).transpose()?.unwrap_or_default();
+    let log = options.events.as_deref().map(|path| create("--events", path, options, plan)).transpose()?;
+    let alerting = Alerting::new(desk, syslog, log, when_full).map_err(Failure::running)?;
+    Sinks::new(format, alerting, saved_to, when_full, control.clone()).map_err(Failure::running)
 }
 
 /// Made before the run, so that a wrong path does not show only when what it was to hold is lost.
@@ -102,7 +110,14 @@ fn create(flag: &str, path: &Path, options: &Options, plan: &Plan) -> Result<Fil
             return Err(Failure::usage(format_args!("{flag} and -w name the same file")));
         }
     }
-    File::create(path).map_err(|error| Failure::usage(format_args!("cannot write {flag} {}: {error}", path.display())))
+    let appends = flag == "--events";
+    File::options()
+        .create(true)
+        .write(true)
+        .append(appends)
+        .truncate(!appends)
+        .open(path)
+        .map_err(|error| Failure::usage(format_args!("cannot write {flag} {}: {error}", path.display())))
 }
 
 fn write_stats(mut file: File, stats: &Stats) -> io::Result<()> {

@@ -65,6 +65,8 @@ pub fn report(stats: &Stats, is_quiet: bool) {
     of_others(rows.lower_bound, "row", "only a lower bound");
     of_others(rows.unprinted, "row", "not printed, because standard output was not being read");
     of_others(rows.unsaved, "packet", "not saved, because the file of -w was too slow");
+    of_others(stats.alerts.held_back, "key", "held back by an alert's cap");
+    of_others(stats.alerts.unlogged, "alert", "not written to the --events file");
     for line in &stats.syslog {
         of_others(line.failed + line.overflowed, "alert", &format!("not delivered to {}", line.receiver));
     }

@@ -66,6 +66,11 @@ pub fn whole_seconds_over(ns: i64) -> i64 {
     ns.saturating_add(SECOND - 1) / SECOND * SECOND
 }
 
+/// The system's real-time clock. No operator may read it.
+pub fn wall_clock() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos().min(LATEST as u128) as i64
+}
+
 pub fn timestamp(ns: i64) -> jiff::Timestamp {
     // Every i64 of nanoseconds is within jiff's range.
     jiff::Timestamp::from_nanosecond(ns.into()).unwrap_or_default()

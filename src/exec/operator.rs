@@ -114,6 +114,10 @@ pub fn build(stage: &Stage, shard: usize, context: &Context) -> Box<dyn Operator
 pub fn build_combiner(stage: &Stage, context: &Context) -> Box<dyn Operator> {
     match &stage.operation {
         Operation::Aggregate(grouping) => Box::new(Aggregation::combiner(stage.columns[0].key.ty, grouping, context)),
+        Operation::Top { order, limit, window } => Box::new(
+            Top::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows)
+                .within(context.table_bytes / 2),
+        ),
         _ => build(stage, 0, context),
     }
 }

@@ -38,3 +38,19 @@ pub fn halve(batch: &mut Batch, heft: Option<usize>) -> usize {
     batch.gather(&all.borrowed(), &rows);
     all.len - batch.len
 }
+
+/// With more, it is costly to look through them all.
+pub const FEW_PANES: usize = 8;
+
+/// What to get down to. Among many panes that is well below the most, so that it is long until the next search.
+pub fn aim(most: usize, panes: usize) -> usize {
+    if panes > FEW_PANES { most / 4 * 3 } else { most }
+}
+
+/// Those that are at least half the size of the largest, in order of size.
+pub fn largest_first<K: Ord>(sizes: impl Iterator<Item = (usize, K)>) -> Vec<K> {
+    let mut sizes: Vec<_> = sizes.collect();
+    sizes.sort_unstable_by(|a, b| b.0.cmp(&a.0).then(a.1.cmp(&b.1)));
+    let least = sizes.first().map_or(0, |(bytes, _)| bytes / 2);
+    sizes.into_iter().take_while(|(bytes, _)| *bytes >= least).map(|(_, key)| key).collect()
+}

@@ -3,7 +3,7 @@
 use super::grading::Grader;
 use super::operator::{self, Input, Operator, Outlook};
 use super::outlet::{Outlet, Selection};
-use super::relief::{Part, Shortfall};
+use super::relief::{FEW_PANES, Part, Shortfall};
 use super::{Charge, Context, Destination, Dock, Frontier, Mark, Message, Progress, Router, Work};
 use crate::data::time::{END, Interval, START};
 use crate::data::{Batch, Grade, Loss, Losses, Quality};
@@ -21,6 +21,8 @@ struct StageState {
     stamp: u64,
     outlet: Outlet,
     charge: Charge,
+    /// What it held when it last had nothing to give up. It is not asked again until it has grown.
+    stuck_bytes: usize,
 }
 
 pub struct Shard<'p> {
@@ -55,6 +57,7 @@ impl<'p> Shard<'p> {
             inputs: Vec::new(),
             losses: Losses::default(),
             stamp: 0,
+            stuck_bytes: 0,
             outlet: Outlet::new(plan, Some(index), number, context, as_planned),
             charge: Charge::new(&context.account),
         };
@@ -108,14 +111,17 @@ impl<'p> Shard<'p> {
             .saturating_sub(wanted.saturating_sub(limit))
             .max(*stage_bytes);
         if state.operator.peak_bytes(coming) <= most {
+            state.stuck_bytes = 0;
+            return;
+        } else if state.operator.bytes() < state.stuck_bytes / 4 * 5 {
             return;
         }
         let mut shortfalls = Vec::new();
         state.operator.give_up(most, coming, &mut shortfalls);
         state.charge.set(state.operator.bytes());
-        for Shortfall { part, quality, rows } in shortfalls {
-            let pane =
-                if let Operation::Aggregate(grouping) = &stage.operation { &grouping.pane } else { &stage.closes };
+        state.stuck_bytes = if shortfalls.is_empty() { state.operator.bytes() } else { 0 };
+        let pane = if let Operation::Aggregate(grouping) = &stage.operation { &grouping.pane } else { &stage.closes };
+        let loss = |&Shortfall { part, quality, rows }: &Shortfall| {
             let times = match part {
                 Part::Pane(value) => Interval { from: pane.end_of(value).saturating_sub(1), to: stage.reach(value) },
                 Part::Ending(end) => Interval::closing(end),
@@ -123,9 +129,20 @@ impl<'p> Shard<'p> {
                     Interval { from: state.outlet.published().watermark, to: pane.end_at(state.mark().watermark) }
                 }
             };
-            state.lose(Loss { times, grade: Grade { quality, hides_rows: rows > 0, ..Grade::EXACT } });
-            (self.given_up, self.has_summarised) = (self.given_up + rows as u64, true);
+            Loss { times, grade: Grade { quality, hides_rows: rows > 0, ..Grade::EXACT } }
+        };
+        let mut losses: Vec<Loss> = shortfalls.iter().map(loss).collect();
+        if losses.len() > FEW_PANES {
+            // A mark for each of thousands of windows would cost more than the windows.
+            let span = |a: Loss, b: Loss| Loss {
+                times: Interval { from: a.times.from.min(b.times.from), to: a.times.to.max(b.times.to) },
+                grade: a.grade.worst(b.grade),
+            };
+            losses = losses.into_iter().reduce(span).into_iter().collect();
         }
+        losses.into_iter().for_each(|loss| state.lose(stage, loss));
+        self.given_up += shortfalls.iter().map(|shortfall| shortfall.rows as u64).sum::<u64>();
+        self.has_summarised |= !shortfalls.is_empty();
     }
 
     /// Whether it has had to give something up since the last call.
@@ -168,8 +185,10 @@ impl<'p> Shard<'p> {
         let edge = &self.plan.edges[number];
         let Some(stage) = edge.target.stage().filter(|_| grade != Grade::EXACT) else { return };
         let to = self.plan.stages[stage].reach(edge.window.value_at(times.to.saturating_sub(1)));
-        self.stages[stage]
-            .lose(Loss { times: Interval { to, ..times }, grade: self.plan.shedding.passages[number].pass(grade) });
+        self.stages[stage].lose(
+            &self.plan.stages[stage],
+            Loss { times: Interval { to, ..times }, grade: self.plan.shedding.passages[number].pass(grade) },
+        );
     }
 
     /// Does a batch's worth of the work that is due. False if there is none.
@@ -230,7 +249,7 @@ impl<'p> Shard<'p> {
                         loss.grade =
                             Grade { quality: Quality::LowerBound, keys_one_in: 1, hides_rows: true, ..loss.grade };
                     }
-                    shard.stages[index].lose(loss);
+                    shard.stages[index].lose(stage, loss);
                 }
                 let unfed: Vec<usize> =
                     shard.stages[index].inputs.iter().map(|(edge, _)| *edge).filter(|_| own.is_empty()).collect();
@@ -249,10 +268,10 @@ impl StageState {
         }
     }
 
-    fn lose(&mut self, loss: Loss) {
+    fn lose(&mut self, stage: &Stage, loss: Loss) {
         // One that ends before it begins spoils no window of its own, but may be in a later row's history.
         self.losses.add(loss);
-        self.outlet.lose(loss);
+        self.outlet.lose(Loss { times: Interval { to: stage.last_missed(loss.times.to), ..loss.times }, ..loss });
     }
 
     fn send(&mut self, emitted: &mut Batch, observed: Interval, dock: &mut Dock) {

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 
 use super::operator::{Input, Operator, Outlook, emit_all};
 use super::order::compare_rows;
-use super::relief::{Part, Shortfall};
+use super::relief::{Part, Shortfall, largest_first};
 use crate::data::Batch;
 use crate::data::time::Interval;
 use crate::plan::{SortKey, Temporal};
 
-#[derive(Default)]
 struct Window {
     rows: Batch,
-    emitted: usize,
+    limit: usize,
 }
 
 pub struct Top {
@@ -25,6 +24,10 @@ pub struct Top {
     /// By their ends, and then by that.
     open: BTreeMap<(i64, i64), Window>,
     bytes: usize,
+    /// As a combiner, it sends its windows on early when they hold more than this.
+    most_bytes: usize,
+    leaving: Batch,
+    emitted: usize,
 }
 
 impl Top {
@@ -37,7 +40,14 @@ impl Top {
             batch_rows,
             open: BTreeMap::new(),
             bytes: 0,
+            most_bytes: usize::MAX,
+            leaving: Batch::default(),
+            emitted: 0,
         }
+    }
+
+    pub fn within(self, most_bytes: usize) -> Top {
+        Top { most_bytes, ..self }
     }
 }
 
@@ -55,36 +65,36 @@ impl Operator for Top {
     fn accept(&mut self, input: Input) {
         let window = |row: &u32| self.window.map_or(0, |at| input.columns[at].words[*row as usize]);
         for rows in input.rows.chunk_by(|a, b| window(a) == window(b)) {
-            let batch =
-                &mut self.open.entry((self.closes.end_at(input.times.from), window(&rows[0]))).or_default().rows;
+            let key = (self.closes.end_at(input.times.from), window(&rows[0]));
+            let Window { rows: batch, limit } =
+                self.open.entry(key).or_insert_with(|| Window { rows: Batch::default(), limit: self.limit });
             self.bytes -= batch.bytes();
             batch.append(input.columns, rows);
             // Waiting for twice the limit makes the cost of cutting constant for each row.
-            if batch.len > self.limit.saturating_mul(2).max(self.batch_rows) {
-                cut(batch, &self.order, self.limit);
+            if batch.len > limit.saturating_mul(2).max(self.batch_rows) {
+                cut(batch, &self.order, *limit);
             }
             self.bytes += batch.bytes();
         }
     }
 
     fn emit(&mut self, Outlook { watermark, .. }: Outlook, out: &mut Batch) -> bool {
-        while let Some(mut entry) = self.open.first_entry().filter(|entry| entry.key().0 <= watermark) {
-            let (end, window) = (entry.key().0, entry.get_mut());
-            self.bytes -= window.rows.bytes();
-            cut(&mut window.rows, &self.order, self.limit);
-            let rows: Vec<u32> =
-                (window.emitted..window.rows.len).take(self.batch_rows).map(|row| row as u32).collect();
-            if rows.is_empty() {
-                entry.remove();
-                continue;
-            }
-            self.bytes += window.rows.bytes();
-            window.emitted += rows.len();
-            out.gather(&window.rows.borrowed(), &rows);
-            out.times = Interval::closing(end);
-            return true;
+        while self.emitted == self.leaving.len {
+            let due =
+                self.open.first_entry().filter(|entry| entry.key().0 <= watermark || self.bytes > self.most_bytes);
+            (self.leaving, self.emitted) = (Batch::default(), 0);
+            let Some(((end, _), Window { mut rows, limit })) = due.map(|entry| entry.remove_entry()) else {
+                return false;
+            };
+            self.bytes -= rows.bytes();
+            cut(&mut rows, &self.order, limit);
+            self.leaving = Batch { times: Interval::closing(end), ..rows };
         }
-        false
+        let rows: Vec<u32> = (self.emitted..self.leaving.len).take(self.batch_rows).map(|row| row as u32).collect();
+        self.emitted += rows.len();
+        out.gather(&self.leaving.borrowed(), &rows);
+        out.times = self.leaving.times;
+        true
     }
 
     fn save(&mut self) -> Vec<(usize, Batch)> {
@@ -92,21 +102,31 @@ impl Operator for Top {
     }
 
     fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes + self.leaving.bytes()
     }
 
-    /// It is the last rows of the order that go.
+    /// Its rows grow by doubling.
+    fn peak_bytes(&self, _coming: usize) -> usize {
+        self.bytes() + self.bytes
+    }
+
+    /// A window's limit is lowered for good, so that the rows that it gives are still the first.
     fn give_up(&mut self, most: usize, _coming: usize, shortfalls: &mut Vec<Shortfall>) {
-        while self.bytes > most {
-            let waiting = self.open.iter_mut().filter(|(_, window)| window.emitted == 0 && window.rows.len > 1);
-            let Some((&(end, _), Window { rows, .. })) = waiting.max_by_key(|(_, window)| window.rows.bytes()) else {
+        let sizes =
+            self.open.iter().filter(|(_, window)| window.rows.len > 1).map(|(key, window)| (window.rows.bytes(), *key));
+        for key in largest_first(sizes) {
+            let Some(Window { rows, limit }) = self.open.get_mut(&key).filter(|_| self.bytes > most / 8 * 3) else {
                 return;
             };
             let (before, half) = (rows.len, rows.len / 2);
-            self.bytes -= rows.bytes();
-            cut(rows, &self.order, half);
+            shortfalls.extend((half < *limit).then(|| Shortfall::lost(Part::Ending(key.0), before - half)));
+            (*limit, self.bytes) = (half.min(*limit), self.bytes - rows.bytes());
+            cut(rows, &self.order, *limit);
             self.bytes += rows.bytes();
-            shortfalls.extend((half < self.limit).then(|| Shortfall::lost(Part::Ending(end), before - half)));
         }
+    }
+
+    fn is_overdue(&self) -> bool {
+        self.bytes / 2 > self.most_bytes
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::operator::{Input, Operator, Outlook};
 use super::order::sort_rows;
-use super::relief::{Part, Shortfall, halve};
+use super::relief::{Part, Shortfall, aim, halve, largest_first};
 use crate::data::Batch;
 use crate::data::time::Interval;
 use crate::plan::{SortKey, Temporal};
@@ -69,12 +69,17 @@ impl Operator for Waiting {
     }
 
     fn give_up(&mut self, most: usize, _coming: usize, shortfalls: &mut Vec<Shortfall>) {
+        let aim = aim(most, self.panes.len());
         while self.bytes > most {
-            let largest = self.panes.iter_mut().max_by_key(|(_, pane)| pane.bytes());
-            let Some((&value, pane)) = largest.filter(|(_, pane)| pane.len > 1) else { return };
-            self.bytes -= pane.bytes();
-            shortfalls.push(Shortfall::lost(Part::Pane(value), halve(pane, self.heft)));
-            self.bytes += pane.bytes();
+            for value in largest_first(self.panes.iter().map(|(value, pane)| (pane.bytes(), *value))) {
+                let Some(mut pane) = (self.bytes > aim).then(|| self.panes.remove(&value)).flatten() else { return };
+                self.bytes -= pane.bytes();
+                shortfalls.push(Shortfall::lost(Part::Pane(value), halve(&mut pane, self.heft)));
+                if pane.len > 0 {
+                    self.bytes += pane.bytes();
+                    self.panes.insert(value, pane);
+                }
+            }
         }
     }
 }

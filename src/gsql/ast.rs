@@ -25,7 +25,7 @@ impl Name {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Statement {
     Param {
         name: Name,
@@ -44,16 +44,27 @@ pub enum Statement {
     Query(Box<Query>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Query {
     /// `None` for a bare SELECT.
     pub name: Option<Name>,
     pub is_alert: bool,
-    pub options: Vec<(Name, Expr)>,
+    /// Each with its value, or those in its brackets.
+    pub options: Vec<(Name, Vec<Expr>)>,
     pub select: Select,
+    pub clearing: Option<Clearing>,
 }
 
-#[derive(Debug, Default)]
+/// CLEAR WHEN.
+#[derive(Clone, Debug)]
+pub struct Clearing {
+    pub span: Span,
+    /// The alert's query, with the failure of that condition in place of its own.
+    pub unclear: Select,
+    pub period: Option<Expr>,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Select {
     /// The SELECT keyword.
     pub span: Span,
@@ -74,7 +85,7 @@ pub struct Select {
 }
 
 /// A query that WITH names.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Common {
     pub name: Name,
     pub columns: Vec<Name>,
@@ -82,14 +93,14 @@ pub struct Common {
 }
 
 /// A plain key, or a ROLLUP, a CUBE or GROUPING SETS.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct GroupItem {
     pub keys: Vec<Aliased>,
     /// Each set has the places of its keys.
     pub sets: Vec<Vec<usize>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum SelectItem {
     /// `*`, or `input.*`.
     All {
@@ -99,14 +110,14 @@ pub enum SelectItem {
     One(Aliased),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Aliased {
     pub expr: Expr,
     pub alias: Option<Name>,
 }
 
 /// One entry of FROM, and how it is joined to those before it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Input {
     pub reads: Reads,
     /// Its alias, or else its own name.
@@ -122,7 +133,7 @@ pub struct Input {
     pub range: Option<(Name, Expr)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Reads {
     /// A stream, a query or a table.
     Named {
@@ -161,7 +172,7 @@ impl Input {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Call {
     pub name: Name,
     pub arguments: Vec<Expr>,
@@ -178,7 +189,7 @@ impl Call {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Over {
     /// A window of the WINDOW clause, which has what this one leaves out.
     pub base: Option<Name>,
@@ -187,7 +198,7 @@ pub struct Over {
     pub frame: Option<Frame>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Frame {
     pub is_range: bool,
     pub bounds: [Bound; 2],
@@ -195,27 +206,27 @@ pub struct Frame {
 }
 
 /// With no distance, it is UNBOUNDED.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Bound {
     Preceding(Option<Box<Expr>>),
     Current,
     Following(Option<Box<Expr>>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct OrderItem {
     pub expr: Expr,
     pub descending: bool,
     pub nulls_first: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Expr {
     pub kind: ExprKind,
     pub span: Span,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum ExprKind {
     Literal(Value),
     Param(Name),

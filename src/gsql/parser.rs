@@ -172,6 +172,7 @@ impl<'a> Parser<'a> {
         let begins_more = NOT_AN_ALIAS.iter().any(|word| self.sees(word))
             || self.unsupported().is_some()
             || self.sees_gigascope_join()
+            || (self.sees("CLEAR") && self.sees_at(1, "WHEN"))
             || (self.sees("WINDOW") && self.sees_at(2, "AS"));
         if self.sees_name() && !begins_more {
             self.bare_alias = Some(self.at);

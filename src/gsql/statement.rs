@@ -1,8 +1,10 @@
 //! Parses statements: PARAM, TABLE, QUERY, ALERT and a bare SELECT.
 
-use super::ast::{Expr, Name, Query, Statement};
+use super::Diagnostic;
+use super::ast::{Clearing, Expr, ExprKind, Name, Query, Select, Statement};
 use super::lexer::Kind;
 use super::parser::{Parsed, Parser};
+use crate::data::{Type, Value};
 
 /// The statements of the text of source number `source`.
 pub fn parse(text: &str, source: usize) -> Parsed<Vec<Statement>> {
@@ -36,7 +38,7 @@ impl Parser<'_> {
         } else if name.is_none() && (self.eat("QUERY") || self.eat("ALERT")) {
             name = Some(self.name("a name")?);
             if self.sees("(") {
-                options = self.bracketed(Self::assignment)?;
+                options = self.bracketed(Self::option)?;
             }
             self.expect(":")?;
         } else if !self.sees_select(0) {
@@ -46,7 +48,38 @@ impl Parser<'_> {
                 "SELECT or MERGE"
             }));
         }
-        Ok(Statement::Query(Box::new(Query { name, is_alert, options, select: self.query()? })))
+        let select = self.query()?;
+        let clearing = (self.sees("CLEAR") && self.sees_at(1, "WHEN")).then(|| self.clearing(&select)).transpose()?;
+        Ok(Statement::Query(Box::new(Query { name, is_alert, options, select, clearing })))
+    }
+
+    fn option(&mut self) -> Parsed<(Name, Vec<Expr>)> {
+        let name = self.any_word("a name")?;
+        self.expect("=")?;
+        let takes_list = name.is("key") || name.is("unless");
+        if takes_list && self.sees("(") && self.sees_at(1, ")") {
+            self.take(2);
+            return Ok((name, Vec::new()));
+        }
+        Ok((
+            name,
+            if takes_list && self.sees("(") { self.bracketed(Self::expression)? } else { vec![self.expression()?] },
+        ))
+    }
+
+    fn clearing(&mut self, select: &Select) -> Parsed<Clearing> {
+        let (span, condition) = (self.take(2), self.expression()?);
+        let at = |kind| Expr { kind, span: condition.span };
+        let truth = at(ExprKind::Literal(Value::from_word(Type::Boolean, Some(1))));
+        let fails = at(ExprKind::Not(Box::new(at(ExprKind::IsSame(Box::new([condition.clone(), truth]))))));
+        let mut unclear = Select { order_by: Vec::new(), limit: None, ..select.clone() };
+        let of_rows = unclear.condition.as_mut().filter(|_| select.from.len() == 1 && select.group_by.is_empty());
+        let replaced = unclear.qualify.as_mut().or(unclear.having.as_mut()).or(of_rows).ok_or_else(|| {
+            Diagnostic::at(span, "CLEAR WHEN takes the place of the condition that raises the alert, and there is none")
+                .help("that is its QUALIFY, its HAVING, or the WHERE of a query with one input and no GROUP BY")
+        })?;
+        *replaced = fails;
+        Ok(Clearing { span, unclear, period: self.clause("FOR")? })
     }
 
     fn assignment(&mut self) -> Parsed<(Name, Expr)> {

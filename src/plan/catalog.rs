@@ -40,6 +40,9 @@ enum Read {
     Query(usize),
 }
 
+/// A query's rows, its options, and the rows that fail its CLEAR WHEN.
+type Compiled = (Planned, QueryOptions, Option<Planned>);
+
 struct Catalog {
     queries: Vec<Query>,
     names: Vec<String>,
@@ -71,7 +74,7 @@ pub fn compile(sources: &[Source], request: &Request) -> Result<Plan, Diagnostic
     let reads = (0..catalog.queries.len()).map(|query| catalog.reads(query)).collect::<Result<Vec<_>, _>>()?;
 
     let mut graph = Graph::default();
-    let mut planned: HashMap<usize, (Planned, QueryOptions)> = HashMap::new();
+    let mut planned: HashMap<usize, Compiled> = HashMap::new();
     for number in catalog.in_reading_order(&reads)? {
         let (query, rows_of) = (&catalog.queries[number], |name: &Name| match catalog.resolve(number, name)? {
             Read::Stream(stream) => Ok(Relation::of_stream(stream)),
@@ -81,14 +84,11 @@ pub fn compile(sources: &[Source], request: &Request) -> Result<Plan, Diagnostic
         options.priority =
             options.priority.or(reads[number].iter().filter_map(|(read, _)| planned[read].1.priority).max());
         let owner = Owner { name: &catalog.names[number], span: query.select.span, expire_ns: options.expire_ns };
-        let own = query::plan(
-            &mut graph,
-            owner,
-            &query.select,
-            options.early,
-            Scope { globals: &globals, sources, rows_of: &rows_of },
-        )?;
-        planned.insert(number, (own, options));
+        let scope = Scope { globals: &globals, sources, rows_of: &rows_of };
+        let own = query::plan(&mut graph, owner, &query.select, options.early, scope)?;
+        let unclear =
+            query.clearing.as_ref().map(|clearing| query::plan(&mut graph, owner, &clearing.unclear, None, scope));
+        planned.insert(number, (own, options, unclear.transpose()?));
     }
 
     let outputs = catalog.connect_outputs(&mut graph, planned, &reads, request)?;
@@ -232,7 +232,7 @@ impl Catalog {
     fn connect_outputs(
         &self,
         graph: &mut Graph,
-        planned: HashMap<usize, (Planned, QueryOptions)>,
+        planned: HashMap<usize, Compiled>,
         reads: &[Vec<(usize, &Name)>],
         request: &Request,
     ) -> Result<Vec<Output>, Diagnostic> {
@@ -249,28 +249,62 @@ impl Catalog {
         let mut planned: Vec<_> = planned.into_iter().collect();
         planned.sort_by_key(|(number, _)| self.names[*number].to_ascii_lowercase());
         let mut outputs = Vec::new();
-        for (number, (mut planned, QueryOptions { severity, priority, .. })) in planned {
-            if printed[number] || (request.sends_alerts && severity.is_some()) {
-                let shown = planned.shown.names.iter().filter(|named| !named.is_hidden);
-                let columns = shown.map(|named| (named.name.clone(), named.ty)).collect();
-                let is_of_packets = matches!(planned.order, Order::Packets { .. });
-                let is_saved = request.saves_packets && printed[number] && is_of_packets;
-                if is_of_packets {
-                    planned.add_stamps(is_saved);
+        let has_key = |name: &Name| {
+            self.find(&name.text).is_some_and(|wider| {
+                planned.iter().any(|(number, own)| *number == wider && own.1.alerting.key.is_some())
+            })
+        };
+        for (number, name) in
+            planned.iter().flat_map(|(number, own)| own.1.alerting.unless.iter().map(|name| (*number, name)))
+        {
+            if !has_key(name) || self.find(&name.text) == Some(number) {
+                return Err(Diagnostic::at(name.span, format!("no other ALERT with a key is named `{}`", name.text)));
+            }
+        }
+        for (number, (own, QueryOptions { severity, priority, alerting, .. }, unclear)) in planned {
+            let columns: Vec<_> = own
+                .shown
+                .names
+                .iter()
+                .filter(|named| !named.is_hidden)
+                .map(|named| (named.name.clone(), named.ty))
+                .collect();
+            let output = Output {
+                name: self.names[number].clone(),
+                order: own.order.clone(),
+                is_printed: printed[number],
+                is_saved: request.saves_packets && printed[number] && matches!(own.order, Order::Packets { .. }),
+                severity,
+                priority: priority.unwrap_or_default(),
+                sentence: alerting.sentence(&columns)?,
+                life_cycle: alerting.life_cycle(&columns)?.filter(|_| request.sends_alerts),
+                sustains: None,
+                columns,
+            };
+            let beside = unclear.filter(|_| request.sends_alerts).map(|unclear| {
+                let (order, sustains) = (unclear.order.clone(), Some(outputs.len()));
+                (
+                    unclear,
+                    Output {
+                        order,
+                        sustains,
+                        is_printed: false,
+                        is_saved: false,
+                        severity: None,
+                        life_cycle: None,
+                        ..output.clone()
+                    },
+                )
+            });
+            let is_wanted = printed[number] || (request.sends_alerts && severity.is_some());
+            for (mut planned, output) in [(own, output)].into_iter().chain(beside).filter(|_| is_wanted) {
+                if matches!(output.order, Order::Packets { .. }) {
+                    planned.add_stamps(output.is_saved);
                 }
                 let feed =
                     Feed { rows: &planned.shown, columns: planned.shown.columns().collect(), filing: Filing::Whole };
                 graph.connect(&feed, outputs.len(), self.queries[number].select.span)?;
-                let (name, order) = (self.names[number].clone(), planned.order);
-                outputs.push(Output {
-                    name,
-                    columns,
-                    order,
-                    is_printed: printed[number],
-                    is_saved,
-                    severity,
-                    priority: priority.unwrap_or_default(),
-                });
+                outputs.push(output);
             }
         }
         let saved: Vec<&str> = outputs.iter().filter(|output| output.is_saved).map(|output| &output.name[..]).collect();

@@ -282,8 +282,10 @@ impl Plan {
         let edge = &edges[0];
         let Target::Output(output) = edge.target else { return Ok(()) };
         let output = &self.outputs[output];
-        let kind =
-            output.severity.map_or("rows".into(), |severity| format!("alert, severity {}", SEVERITIES[severity][0]));
+        let kind = output.severity.map_or(
+            if output.sustains.is_some() { "rows that keep it from clearing" } else { "rows" }.into(),
+            |severity| format!("alert, severity {}", SEVERITIES[severity][0]),
+        );
         writeln!(f, "  {}: {kind}{}", output.name, if output.is_printed { "" } else { ", not printed" })?;
         edges.iter().try_for_each(|edge| line(f, "from", &self.source(edge)))?;
         line(f, "columns", &joined(output.columns.iter().map(|(name, ty)| format!("{name} {ty}")), ", "))?;

@@ -255,6 +255,7 @@ impl Graph {
                 is_of_packets,
                 is_colocated: false,
                 heft: [None; 2],
+                of_counts: Vec::new(),
                 fingerprint,
             });
             self.edges.extend(edges);

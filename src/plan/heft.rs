@@ -22,11 +22,18 @@ pub fn find(stages: &mut [Stage], edges: &[Edge]) {
             continue;
         };
         let (mut own, mut argument) = (vec![false; 1 + grouping.keys.len()], 1 + grouping.keys.len());
+        stage.of_counts.clear();
         for (at, aggregate) in grouping.aggregates.iter().enumerate() {
             let is_of_counts = matches!(aggregate.kind, AggregateKind::Sum | AggregateKind::Max) && sides[0][argument];
             stage.heft[0] = stage.heft[0].or(is_of_counts.then_some(at));
+            stage.of_counts.push(is_of_counts);
             let adds = matches!(aggregate.kind, AggregateKind::Rows | AggregateKind::Count | AggregateKind::Sum);
-            own.push(is_of_counts || (adds && aggregate.result == Type::Integer));
+            own.push(
+                is_of_counts
+                    || (adds
+                        && aggregate.result == Type::Integer
+                        && edge.origin.stage().is_none_or(|_| aggregate.kind != AggregateKind::Sum)),
+            );
             argument += aggregate.kind.arguments();
         }
         results[number] = own;

@@ -5,6 +5,7 @@
 //! [`Output`]. The edges that leave the packets are the low level; all the rest is the high level.
 
 mod aggregation;
+mod alerting;
 mod binder;
 mod catalog;
 mod clauses;
@@ -35,6 +36,7 @@ mod wanted;
 
 use std::path::PathBuf;
 
+pub use alerting::{Cadence, LifeCycle, Piece};
 pub use catalog::{Request, compile};
 pub use clauses::made_unique;
 pub use expr::{Expr, Kind, Op, RangeTest};
@@ -124,6 +126,8 @@ pub struct Stage {
     pub is_colocated: bool,
     /// What shows a key to be heavy, if not its number of rows: one of the aggregates, or else a column of each side.
     pub heft: [Option<usize>; 2],
+    /// For each of its aggregates, whether it is a sum or a maximum of counts.
+    pub of_counts: Vec<bool>,
     /// The same in any plan for a stage that computes the same rows from the same inputs.
     pub fingerprint: u64,
 }
@@ -149,6 +153,20 @@ impl Stage {
     /// Whether workers that are sent packets by the partition key can stop those that this would turn away.
     pub fn is_sieved(&self) -> bool {
         self.is_colocated && matches!(self.operation, Operation::Join(Joining { kind: JoinKind::Filter, .. }))
+    }
+
+    /// A group that is lost before this time is missing from the results for as long as it would have lived.
+    pub fn last_missed(&self, time: i64) -> i64 {
+        let Operation::Aggregate(Grouping { life, keys, .. }) = &self.operation else { return time };
+        let last = match life {
+            Life::Run { gap, .. } => time.saturating_add(*gap),
+            Life::Early { window, .. } => window.end_at(time.saturating_sub(1)),
+            Life::Running { most_empty, grid, closing } if !keys.is_empty() || closing.is_some() => {
+                time.saturating_add(grid.length().saturating_mul(*most_empty as i64))
+            }
+            _ => return time,
+        };
+        self.closes.end_at(last.saturating_sub(1)).max(time)
     }
 
     /// The end of the last window that a row filed under this value is part of.
@@ -188,6 +206,7 @@ impl SortKey {
 }
 
 /// A query whose rows leave the engine. Its edge carries `columns`, then what its order needs.
+#[derive(Clone)]
 pub struct Output {
     pub name: String,
     pub columns: Vec<(String, Type)>,
@@ -198,8 +217,14 @@ pub struct Output {
     /// For an alert, an index into [`SEVERITIES`].
     pub severity: Option<usize>,
     pub priority: Priority,
+    /// An alert's own sentence, if it has one.
+    pub sentence: Vec<Piece>,
+    pub life_cycle: Option<LifeCycle>,
+    /// Its rows are only those that fail the CLEAR WHEN of the alert with this number.
+    pub sustains: Option<usize>,
 }
 
+#[derive(Clone)]
 pub enum Order {
     /// By window, and within one by these keys.
     Windows(Vec<SortKey>),
@@ -218,6 +243,9 @@ pub const SEVERITIES: [[&str; 2]; 8] = [
     ["info", "informational"],
     ["debug", "debug"],
 ];
+
+pub const WARNING: usize = 4;
+pub const NOTICE: usize = 5;
 
 /// The limit of a query that has none.
 pub const UNLIMITED: u64 = u64::MAX;

@@ -6,7 +6,9 @@
 use std::collections::BTreeSet;
 
 use super::expr::position_or_push;
-use super::{AggregateKind, Edge, Expr, Grouping, JoinKind, Kind, Life, Op, Operation, Output, Reading, Stage, Target};
+use super::{
+    AggregateKind, Edge, Expr, Grouping, JoinKind, Kind, Life, Op, Operation, Output, RangeTest, Reading, Stage, Target,
+};
 use crate::data::{Grade, Quality, Type};
 
 /// Low enough that no weighted sum can overflow its 128 bits.
@@ -19,8 +21,8 @@ const LEAST_WEIGHT_TO_SHED: f64 = 1.1;
 /// Costs are in units of a plain count.
 const TEXT_COST: u32 = 8;
 const LARGE_STATE_COST: u32 = 4;
-/// With fewer bits, a key has too few values to take a sample of.
-const LEAST_KEY_BITS: u32 = 16;
+/// With fewer bits, a key may well have too few values to take a sample of. Text is taken to have half.
+const LEAST_KEY_BITS: u32 = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
@@ -58,7 +60,7 @@ pub struct Passage {
     /// Its target counts or scales rows in a way that makes up for a sample of them.
     scales: bool,
     /// Its target gives estimates still, if some of its rows are estimates and others missing.
-    bears_gaps: bool,
+    bears_gaps: [bool; 2],
     /// The outputs that its rows go to make.
     pub outputs: BTreeSet<usize>,
 }
@@ -81,13 +83,18 @@ impl Shedding {
             .filter_map(|edge| Some((edge.target.stage()?, edge)))
             .for_each(|(stage, edge)| inputs[stage].push(edge));
         let mut own = Shedding { keys: choose_keys(stages, edges, &inputs), ..Shedding::default() };
+        let mut seeks_absence = vec![false; stages.len()];
+        for (edge, origin) in edges.iter().filter_map(|edge| Some((edge, edge.origin.stage()?))) {
+            seeks_absence[origin] |= edge.filter.iter().any(|condition| asks_for_none(&stages[origin], condition));
+        }
         for (edge, served) in edges.iter().zip(outputs_served(stages.len(), edges)) {
-            let mut passage = Passage { outputs: served, scales: true, bears_gaps: true, ..Passage::default() };
+            let mut passage = Passage { outputs: served, scales: true, bears_gaps: [true; 2], ..Passage::default() };
             let key = edge.target.stage().map_or(&[][..], |stage| &own.keys[stage]);
-            if let Some(operation) = edge.target.stage().map(|stage| &stages[stage].operation) {
+            if let Some(stage) = edge.target.stage() {
                 let is_given = |origin: usize| inherited(stages, edge, &own.keys[origin]).as_deref() == Some(key);
                 passage.keeps_keys = !key.is_empty() && edge.origin.stage().is_none_or(is_given);
-                (passage.scales, passage.bears_gaps) = (scales(operation), bears_gaps(operation, edge));
+                (passage.scales, passage.bears_gaps) =
+                    (scales(&stages[stage].operation) && !seeks_absence[stage], bears_gaps(&stages[stage], edge));
             }
             if edge.origin.stage().is_none() {
                 let priority = passage.outputs.iter().map(|&output| outputs[output].priority).max().unwrap_or_default();
@@ -148,7 +155,7 @@ impl Passage {
     pub fn pass(&self, mut grade: Grade) -> Grade {
         let loses_keys = grade.keys_one_in > 1 && !self.keeps_keys;
         let is_weighted = loses_keys || (grade.hides_rows && self.class.is_some());
-        if (is_weighted && !self.scales) || (grade.hides_rows && !self.bears_gaps) {
+        if (is_weighted && !self.scales) || (grade.hides_rows && !self.bears_gaps[usize::from(grade.one_in == 1)]) {
             grade.quality = Quality::LowerBound;
         }
         if loses_keys { Grade { keys_one_in: 1, hides_rows: true, ..grade } } else { grade }
@@ -184,8 +191,9 @@ fn choose_keys(stages: &[Stage], edges: &[Edge], inputs: &[Vec<&Edge>]) -> Vec<V
         if let Some(agreed) = asked[number].first().filter(|key| asked[number].len() == 1 && !key.is_empty()) {
             key.clone_from(agreed);
         }
-        let bits =
-            |at: &usize| Some(stage.columns[*at].key.bits.into()).filter(|&bits| bits > 0).unwrap_or(LEAST_KEY_BITS);
+        let bits = |at: &usize| {
+            Some(stage.columns[*at].key.bits.into()).filter(|&bits| bits > 0).unwrap_or(LEAST_KEY_BITS / 2)
+        };
         if key.iter().map(bits).sum::<u32>() >= LEAST_KEY_BITS {
             keys[number] = key;
         }
@@ -225,12 +233,13 @@ fn inherited(stages: &[Stage], edge: &Edge, key: &[usize]) -> Option<Vec<usize>>
 
 fn needs_whole_groups(operation: &Operation, reads_packets: bool) -> bool {
     match operation {
-        Operation::Aggregate(Grouping { aggregates, life, .. }) => {
+        Operation::Aggregate(Grouping { aggregates, life, keys, .. }) => {
             let is_of_flags = |kind, argument| match kind {
                 AggregateKind::Min | AggregateKind::Max => argument == Type::Boolean,
                 kind => matches!(kind, AggregateKind::Bits(_)),
             };
             matches!(life, Life::Run { .. } | Life::Running { closing: Some(_), .. })
+                || (matches!(life, Life::Running { .. }) && !keys.is_empty())
                 || aggregates.is_empty()
                 || aggregates.iter().any(|aggregate| is_of_flags(aggregate.kind, aggregate.argument))
         }
@@ -251,17 +260,32 @@ fn scales(operation: &Operation) -> bool {
         })
 }
 
-/// It is the small groups that sampling hides. They hardly touch a sum or a maximum, but a count of all groups is too low.
-fn bears_gaps(operation: &Operation, edge: &Edge) -> bool {
-    use AggregateKind::{Count, Counted, HyperLogLog, Kmv, Rows};
-    let counts = |kind| matches!(kind, Rows | Count | Counted(Reading::Distinct) | HyperLogLog | Kmv);
-    match operation {
-        _ if edge.origin.stage().is_none() => true,
-        Operation::Aggregate(grouping) => {
-            !edge.filter.is_empty() || !grouping.aggregates.iter().any(|aggregate| counts(aggregate.kind))
+/// Whether a stage's results are still estimates when small groups are missing from its input: by sampling, which
+/// makes up for them in a sum of counts, and by summarising, which leaves only the greatest count true.
+fn bears_gaps(stage: &Stage, edge: &Edge) -> [bool; 2] {
+    match &stage.operation {
+        _ if edge.origin.stage().is_none() => [true; 2],
+        Operation::Aggregate(grouping) => [true, false].map(|may_add| {
+            grouping.aggregates.iter().zip(&stage.of_counts).all(|(aggregate, &is_of_counts)| match aggregate.kind {
+                AggregateKind::Margin(_) | AggregateKind::Kept => true,
+                kind => is_of_counts && (may_add || kind == AggregateKind::Max),
+            })
+        }),
+        Operation::Join(joining) => [!joining.kind.keeps(0) && !joining.kind.keeps(1); 2],
+        Operation::Over(_) | Operation::Top { .. } => [true; 2],
+    }
+}
+
+/// Whether a condition on a stage's results asks for a count to be 0, which in a sample it may be by chance.
+fn asks_for_none(stage: &Stage, condition: &Expr) -> bool {
+    let is_aggregate = |expr: &Expr| matches!(expr.kind(), Kind::Column(at) if *at > stage.operation.key_count());
+    match (condition.as_range_test(), condition.kind()) {
+        (Some((subject, RangeTest { low, high, is_within, .. })), _) => {
+            is_aggregate(subject) && [0, 1].map(|count| (low..=high).contains(&count) == is_within) == [true, false]
         }
-        Operation::Join(joining) => !joining.kind.keeps(0) && !joining.kind.keeps(1),
-        Operation::Over(_) | Operation::Top { .. } => true,
+        (_, Kind::Apply(Op::IsNull, operands)) => is_aggregate(&operands[0]),
+        (_, Kind::Apply(Op::And | Op::Or, terms)) => terms.iter().any(|term| asks_for_none(stage, term)),
+        _ => false,
     }
 }
 

@@ -16,6 +16,7 @@ use super::refund::Refund;
 use super::rings::{Idle, Rings};
 use super::{Control, Settings, Sinks, Stats, cores};
 use crate::capture::{CaptureFile, Input, ReadError, Remark};
+use crate::data::time::START;
 use crate::exec::Spares;
 use crate::packet::{Fault, Link};
 use crate::plan::Plan;
@@ -60,7 +61,7 @@ pub fn run_file(
     let bar = sinks.progress_bar();
     let tallies = thread::scope(|scope| {
         let merger = Merger::new(plan, &team.context, &mut sinks, control);
-        let merger = control.spawn(scope, "output".into(), || merger.run(&rings, merger_idle));
+        let merger = control.spawn(scope, "output".into(), || merger.run(&rings, merger_idle, START));
         let start = |(number, mut idle): (usize, Idle)| {
             let team = &team;
             idle.spins = spins;

@@ -40,6 +40,8 @@ struct Supervisor<'a> {
     steps: u64,
     spreader: Spreader,
     refund: Refund,
+    /// Operators may leave some in the state's folder at any time.
+    takes_requests: bool,
 }
 
 /// `reload` is given the present plan, and gives the next, or `None` to keep it.
@@ -56,8 +58,19 @@ pub fn run_live(
     let deadline = settings.duration_ns.map(|ns| control.elapsed() + Duration::from_nanos(ns as u64));
     let spreader = Spreader::new(settings.workers());
     let checked = (crew.wall.now(), Instant::now());
-    let mut supervisor =
-        Supervisor { crew: &crew, interfaces, deadline, checked, steps: 0, spreader, refund: Refund::default() };
+    let mut supervisor = Supervisor {
+        crew: &crew,
+        interfaces,
+        deadline,
+        checked,
+        steps: 0,
+        spreader,
+        refund: Refund::default(),
+        takes_requests: sinks.alerting.desk.has_store(),
+    };
+    if sinks.alerting.desk.has_inherited() {
+        crew.outages.push(Interval { from: START, to: crew.wall.now() + 1 });
+    }
     let mut stats = Stats::new();
     let mut saved: Option<Vec<Saved>> = None;
     loop {
@@ -72,7 +85,8 @@ pub fn run_live(
         let next = thread::scope(|scope| {
             let (plan, context, rings, crew) = (&plan, &context, &rings, &crew);
             let merger = Merger::new(plan, context, &mut sinks, control);
-            let mut threads = vec![control.spawn(scope, "output".into(), || merger.run(rings, merger_idle))];
+            let mut threads =
+                vec![control.spawn(scope, "output".into(), || merger.run(rings, merger_idle, crew.wall.now()))];
             for (number, ((worker, shard), idle)) in workers.iter_mut().zip(&mut shards).zip(idles).enumerate() {
                 let run_shard = move || run_shard(shard, number, rings, idle, crew);
                 threads.push(control.spawn(scope, format!("shard-{number}"), run_shard));
@@ -146,7 +160,7 @@ impl Supervisor<'_> {
                 return (Order::Pause, Some(next));
             }
             control.episodes.pass(now);
-            if !control.episodes.notices.is_empty() {
+            if self.takes_requests || !control.episodes.notices.is_empty() {
                 rings.wake(Destination::Output);
             }
             self.refund.consider(&crew.settings.account);

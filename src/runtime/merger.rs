@@ -61,6 +61,7 @@ pub struct Merger<'a> {
     /// How many more rows each output may give.
     allowances: Vec<u64>,
     released: Mark,
+    last_end: Option<i64>,
     /// When the low level last ended a window, and the last such time that has been measured from.
     stamp: u64,
     measured_stamp: u64,
@@ -85,6 +86,7 @@ impl<'a> Merger<'a> {
             arrivals: 0,
             allowances: plan.outputs.iter().map(|output| allowance(&output.order)).collect(),
             released: Mark::FIRST,
+            last_end: None,
             stamp: 0,
             measured_stamp: 0,
             held_bytes: 0,
@@ -94,13 +96,15 @@ impl<'a> Merger<'a> {
         }
     }
 
-    pub fn run(mut self, rings: &Rings, mut idle: Idle) {
-        self.sinks.begin(self.plan);
+    /// `now` is when the plan takes over. On a file it is the start of time.
+    pub fn run(mut self, rings: &Rings, mut idle: Idle, now: i64) {
+        self.sinks.begin(self.plan, now);
         while !self.released.is_last && self.control.failure().is_none() {
             if !rings.receive(Destination::Output, |message| self.receive(message, &rings.spares)) {
                 idle.wait(false);
             }
             self.sinks.announce(&self.control.episodes);
+            self.sinks.alerting.take_requests();
             self.release(&rings.spares);
             self.charge.set(self.held_bytes);
         }
@@ -110,7 +114,14 @@ impl<'a> Merger<'a> {
 
     fn receive(&mut self, message: Message, spares: &Spares) {
         match message {
-            Message::Progress(Progress { origin, producer, mark, stamp, .. }) => {
+            Message::Progress(Progress { origin, producer, mark, stamp, losses, .. }) => {
+                for loss in losses.iter().filter(|loss| loss.grade.quality == Quality::LowerBound) {
+                    for (_, edge) in self.plan.edges_from(origin) {
+                        if let Target::Output(output) = edge.target {
+                            self.sinks.alerting.desk.doubt(output, loss.times);
+                        }
+                    }
+                }
                 self.frontiers.entry(origin).and_modify(|frontier| frontier.advance(producer, mark));
                 self.stamp = self.stamp.max(stamp);
             }
@@ -158,6 +169,15 @@ impl<'a> Merger<'a> {
             let head = self.selected.peek().map(|selected| stamps(&selected.batch, selected.next));
             let head = head
                 .filter(|&[horizon, ordinal, _]| mark.is_last || (ordinal < mark.ordinal && horizon <= mark.watermark));
+            // A window that the input's end cut short clears nothing. All windows of one end come before its timers run.
+            let reached = [end, head.map(|[horizon, ..]| horizon.saturating_add(1))]
+                .into_iter()
+                .flatten()
+                .min()
+                .map_or(mark.watermark, |next| next - 1);
+            if end.is_none() || end != self.last_end {
+                self.sinks.alerting.desk.advance(reached.min(mark.observed.to));
+            }
             match (end, head) {
                 (None, None) => break,
                 (Some(end), Some([horizon, ..])) if end <= horizon => self.release_window(),
@@ -178,6 +198,7 @@ impl<'a> Merger<'a> {
 
     fn release_window(&mut self) {
         let Some(((end, number), batch)) = self.windows.pop_first() else { return };
+        self.last_end = Some(end);
         let output = &self.plan.outputs[number];
         let Order::Windows(keys) = &output.order else { return };
         // A window that the end of input cut short is an event of that time, and not of the future.

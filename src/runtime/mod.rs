@@ -1,5 +1,6 @@
 //! Threads, pinning, rings, watermarks, budgets and counters: all that drives the state machines.
 
+mod alerting;
 mod budget;
 mod clock;
 mod control;
@@ -30,6 +31,7 @@ mod wall_clock;
 
 use std::sync::Arc;
 
+pub use alerting::Alerting;
 pub use budget::Budget;
 pub use clock::{Clock, Extent};
 pub use control::Control;

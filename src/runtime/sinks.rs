@@ -8,13 +8,13 @@ use std::sync::mpsc::Receiver;
 
 use indicatif::ProgressBar;
 
-use super::Control;
 use super::episodes::Episodes;
 use super::tally::Latencies;
-use crate::alert::{Delivery, Syslog};
+use super::{Alerting, Control};
+use crate::alert::{Datum, Delivery, Event, Evidence};
 use crate::data::{Batch, Quality};
 use crate::output::{Format, Printer, Queue, Row, Saver, WhenFull, say};
-use crate::plan::{Output, Plan};
+use crate::plan::{NOTICE, Output, Plan, WARNING};
 
 /// Text goes to standard output in pieces of about this size, of which this many may wait.
 const PIECE_BYTES: usize = 64 << 10;
@@ -25,7 +25,7 @@ pub struct Sinks {
     format: Format,
     printer: Box<dyn Printer>,
     stdout: Queue<String, io::Result<()>>,
-    syslog: Syslog,
+    pub(super) alerting: Alerting,
     saver: Option<Saver>,
     bar: ProgressBar,
     has_begun: bool,
@@ -46,6 +46,8 @@ pub(super) struct Totals {
     pub unprinted_rows: u64,
     /// Left out of a window whose rows would not fit in memory.
     pub given_up: u64,
+    pub held_back: u64,
+    pub unlogged: u64,
     pub saved: u64,
     pub unsaved: u64,
 }
@@ -53,7 +55,7 @@ pub(super) struct Totals {
 impl Sinks {
     pub fn new(
         format: Format,
-        syslog: Syslog,
+        alerting: Alerting,
         saved_to: Option<File>,
         when_full: WhenFull,
         control: Arc<Control>,
@@ -84,7 +86,7 @@ impl Sinks {
             format,
             printer,
             stdout,
-            syslog,
+            alerting,
             saver,
             bar,
             has_begun: false,
@@ -101,7 +103,8 @@ impl Sinks {
         self.bar.clone()
     }
 
-    pub(super) fn begin(&mut self, plan: &Plan) {
+    pub(super) fn begin(&mut self, plan: &Plan, now: i64) {
+        self.alerting.desk.begin(plan, now);
         self.rows_now = vec![0; plan.outputs.len()];
         self.printer.reset();
         if !std::mem::replace(&mut self.has_begun, true) {
@@ -124,11 +127,17 @@ impl Sinks {
 
     /// Sends a row of the output with this number, for an event at `time`.
     pub(super) fn send(&mut self, number: usize, row: Row, time: i64) {
+        if self.alerting.is_heard() {
+            self.alerting.desk.observe(number, row, time);
+            if row.output.severity.is_some() && row.output.life_cycle.is_none() {
+                self.alerting.flush();
+            }
+        }
+        if row.output.sustains.is_some() {
+            return;
+        }
         self.rows_now[number] += 1;
         self.note_quality(row);
-        if let Some(severity) = row.output.severity {
-            self.syslog.send(row, severity, time);
-        }
         if let Some(saver) = self.saver.as_mut().filter(|_| row.output.is_saved)
             && saver.save(row, time) >= PIECE_BYTES
         {
@@ -148,7 +157,11 @@ impl Sinks {
         while let Some(notice) = episodes.notices.pop() {
             let [name, state, cause] = notice.fields();
             self.bar.suspend(|| say(notice.words()));
-            self.syslog.tell(name, &[("state", state), ("cause", cause)], notice.has_started, notice.time);
+            let evidence =
+                Evidence { columns: vec![("cause".into(), Datum::Word(cause.into()))], ..Evidence::default() };
+            let (severity, facts) =
+                (if notice.has_started { WARNING } else { NOTICE }, vec![("state", Datum::Word(state.into()))]);
+            self.alerting.tell(&Event { name: name.into(), severity, time: notice.time, facts, evidence });
         }
     }
 
@@ -168,6 +181,7 @@ impl Sinks {
     }
 
     pub(super) fn flush(&mut self) {
+        self.alerting.flush();
         self.saver.iter_mut().for_each(Saver::flush);
         let rows = std::mem::take(&mut self.piece_rows);
         if !self.piece.is_empty() && !self.stdout.push(std::mem::take(&mut self.piece)) {
@@ -186,6 +200,7 @@ impl Sinks {
         let (saved, unsaved) = self.saver.as_ref().map_or((0, 0), |saver| (saver.saved, saver.unsaved));
         let of_packets = self.saver.map_or(Ok(()), Saver::finish).map_err(cannot("the packets of -w"));
         let written = of_packets.and(self.stdout.finish().map_err(cannot("the rows")));
-        (Totals { saved, unsaved, ..self.totals }, self.syslog.finish(), written)
+        let (deliveries, [held_back, unlogged]) = self.alerting.finish();
+        (Totals { saved, unsaved, held_back, unlogged, ..self.totals }, deliveries, written)
     }
 }

@@ -72,6 +72,14 @@ pub struct Rows {
 }
 
 #[derive(Default, Serialize)]
+pub struct Alerts {
+    /// Keys that a cap kept from being raised at once.
+    pub held_back: u64,
+    /// Messages that did not reach the file of `--events`.
+    pub unlogged: u64,
+}
+
+#[derive(Default, Serialize)]
 pub struct Quantiles {
     pub count: u64,
     pub p50: u64,
@@ -110,6 +118,7 @@ pub struct Stats {
     pub workers: Vec<Worker>,
     pub queries: BTreeMap<String, Query>,
     pub rows: Rows,
+    pub alerts: Alerts,
     pub syslog: Vec<Delivery>,
     pub latency_ns: Latency,
     pub memory_bytes: Memory,
@@ -173,7 +182,7 @@ impl Stats {
             (totals.unprinted_rows, totals.saved, totals.unsaved);
         self.rows.given_up += totals.given_up;
         totals.rows.into_iter().for_each(|(name, rows)| self.queries.entry(name).or_default().rows = rows);
-        self.syslog = deliveries;
+        (self.syslog, self.alerts) = (deliveries, Alerts { held_back: totals.held_back, unlogged: totals.unlogged });
         self.partition = plan.partition.name.clone();
         self.memory_bytes = Memory { limit: settings.account.limit(), peak: settings.account.peak() };
         self.seconds = control.elapsed().as_secs_f64();

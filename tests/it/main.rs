@@ -9,6 +9,7 @@ mod files;
 mod inputs;
 #[cfg(target_os = "linux")]
 mod kernel;
+mod life_cycle;
 #[cfg(target_os = "linux")]
 mod live;
 mod memory;

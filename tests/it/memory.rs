@@ -82,7 +82,9 @@ fn every_kind_of_state_keeps_to_the_limit_and_to_its_heavy_keys() {
         format!(
             "{counts} SELECT srcIP, lag(n) OVER (PARTITION BY srcIP ORDER BY t) AS before FROM c QUALIFY before > 100"
         ),
-        format!("{counts} SELECT a.srcIP, a.n, b.n FROM c a JOIN c b ON a.srcIP = b.srcIP AND a.t BETWEEN b.t + 1 AND b.t + 2"),
+        format!(
+            "{counts} SELECT a.srcIP, a.n, b.n FROM c a JOIN c b ON a.srcIP = b.srcIP AND a.t BETWEEN b.t + 1 AND b.t + 2"
+        ),
     ] {
         let rows = within_limit(&folder, "", &query).rows();
         let sources: std::collections::BTreeSet<_> =
@@ -128,4 +130,25 @@ fn a_file_is_not_summarised_unasked_but_fails_and_names_the_flag() {
         said.contains("default limit of 2.0 MiB; give --memory") && said.ends_with("code 1\n") && !said.contains('{'),
         "{said}"
     );
+}
+
+#[test]
+fn a_flood_with_no_heavy_key_and_one_of_windows_keep_to_the_limit() {
+    let folder = flood();
+    for query in [
+        "SELECT srcIP FROM TCP WHERE destIP = 127.0.0.66 GROUP BY session(5s), srcIP HAVING count(*) > 1",
+        "SELECT count(*) AS n FROM TCP GROUP BY time_ns/100000 HAVING n > 9",
+        "SELECT a.len FROM TCP a JOIN TCP b ON a.time_ns = b.time_ns AND a.ttl = b.ttl WHERE a.len <> b.len",
+    ] {
+        assert!(within_limit(&folder, "--count 100000", query).stats["rows"]["given_up"].as_u64() > Some(0));
+    }
+}
+
+#[test]
+fn a_sort_that_does_not_fit_gives_its_first_rows_and_a_sum_of_what_is_left_is_a_lower_bound() {
+    let (folder, query) = (flood(), "SELECT srcPort, srcIP FROM TCP ORDER BY srcPort, srcIP LIMIT 200000");
+    let (rows, truth) = (within_limit(&folder, "", query).rows(), folder.run("query -r in", &[query]).rows());
+    assert!(rows.len() > 1000 && rows.iter().zip(&truth).all(|(row, truth)| row["srcIP"] == truth["srcIP"]));
+    let total = "QUERY f: SELECT srcIP, count(*) AS n FROM TCP GROUP BY srcIP; SELECT sum(n) FROM f";
+    assert_eq!(within_limit(&folder, "", total).rows()[0]["quality"], "lower_bound");
 }

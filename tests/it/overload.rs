@@ -107,6 +107,8 @@ fn what_cannot_be_scaled_is_a_lower_bound_and_is_not_multiplied() {
         QUERY sources: SELECT count(DISTINCT srcIP) AS n FROM TCP;
         QUERY flows: SELECT srcIP, destIP, count(*) AS n FROM TCP GROUP BY srcIP, destIP;
         QUERY pairs: SELECT count(*) AS n FROM flows;
+        QUERY large: SELECT avg(n) AS mean FROM flows WHERE n > 1;
+        QUERY unanswered: SELECT protocol FROM TCP GROUP BY protocol HAVING count(*) FILTER (WHERE rst) = 0;
         QUERY heaviest: SELECT max(n) AS n FROM flows;";
     let [whole, shed] = whole_and_shed(&handshakes(), "", queries);
     for (row, truth) in shed.rows().iter().zip(whole.rows()) {
@@ -114,6 +116,20 @@ fn what_cannot_be_scaled_is_a_lower_bound_and_is_not_multiplied() {
         assert_eq!(row["quality"], if is_estimate { "estimated" } else { "lower_bound" }, "{row}");
         assert!(is_estimate || row["n"].as_u64() <= truth["n"].as_u64(), "{row}");
     }
+}
+
+#[test]
+fn sampling_invents_no_silence_and_a_group_that_it_missed_is_missed_for_its_whole_life() {
+    let queries = "
+        QUERY filled: SELECT tb, srcIP, count(*) AS n FROM TCP WHERE NOT ack GROUP BY time/10 AS tb, srcIP WITH FILL;
+        QUERY silent: SELECT tb, srcIP FROM filled WHERE n = 0;
+        QUERY known: SELECT tb, count(*) AS n FROM filled GROUP BY tb;";
+    let folder = handshakes();
+    let calm = |second| Packet::tcp(START + second * SECOND, host(1), host(2));
+    folder.write("later", pcap(&(30..80).map(calm).collect::<Vec<_>>()));
+    let runs = whole_and_shed(&folder, "-r later", queries);
+    assert_some_and_all_true(&runs, "silent");
+    assert!(runs[1].rows().iter().filter(|row| row["query"] == "known").all(|row| row["quality"].is_string()));
 }
 
 #[test]

@@ -21,6 +21,7 @@ use crate::plan::{Grouping, Stage, Temporal};
 const BYTES_PER_USED_BYTE: usize = 8;
 /// The most windows that a combiner holds open, however few groups they have.
 const COMBINER_WINDOWS: usize = 4096;
+const WINDOW_BYTES: usize = 4096;
 /// Beyond this, holding summaries that the shards will hold again saves little.
 const COMBINER_LOOSE_BYTES: usize = 64 << 20;
 
@@ -77,6 +78,7 @@ pub struct Aggregation {
     /// The most groups in a combiner's open windows, and the most bytes in their strings and summaries.
     limit: usize,
     most_loose_bytes: usize,
+    most_windows: usize,
     /// The aggregate that shows a group to be heavy, and whether a group that lacks some rows is still an estimate.
     heft: Option<usize>,
     bears_pruning: bool,
@@ -117,6 +119,7 @@ impl Aggregation {
             gives_partials,
             limit: usize::MAX,
             most_loose_bytes: usize::MAX,
+            most_windows: usize::MAX,
             owes_row: grouping.is_scalar && !gives_partials,
             heft: None,
             bears_pruning: false,
@@ -156,7 +159,12 @@ impl Aggregation {
             * size_of::<u64>()
             * BYTES_PER_USED_BYTE;
         let most_loose_bytes = (context.table_bytes / 4).min(COMBINER_LOOSE_BYTES);
-        Aggregation { limit: context.table_groups.min(context.table_bytes / group_bytes), most_loose_bytes, ..own }
+        Aggregation {
+            limit: context.table_groups.min(context.table_bytes / group_bytes),
+            most_loose_bytes,
+            most_windows: (context.table_bytes / WINDOW_BYTES).clamp(8, COMBINER_WINDOWS),
+            ..own
+        }
     }
 
     pub fn shared(self) -> Aggregation {
@@ -274,18 +282,20 @@ impl Aggregation {
 impl Operator for Aggregation {
     fn accept(&mut self, input: Input) {
         input.by_window(|value, rows| self.update(value, rows, &input));
-        let most_windows = if self.limit == usize::MAX { usize::MAX } else { COMBINER_WINDOWS };
         while self.open_groups > self.limit
             || self.open_loose_bytes > self.most_loose_bytes
-            || self.open.len() > most_windows
+            || self.open.len() > self.most_windows
         {
             self.retire_oldest();
         }
     }
 
     fn emit(&mut self, Outlook { watermark, .. }: Outlook, out: &mut Batch) -> bool {
-        if self.leaving.is_empty() && self.open.first_key_value().is_some_and(|(_, window)| window.end <= watermark) {
+        while self.leaving.is_empty() && self.open.first_key_value().is_some_and(|(_, window)| window.end <= watermark)
+        {
             self.retire_oldest();
+            // Pruning may have left it nothing.
+            self.bytes -= self.leaving.pop_front_if(|window| window.groups == 0).map_or(0, |empty| empty.bytes());
         }
         let Some(mut window) = self.leaving.pop_front() else {
             // After a whole window of silence, the last one's size says nothing of the next's.
@@ -343,7 +353,7 @@ impl Operator for Aggregation {
     fn is_overdue(&self) -> bool {
         let leaving_loose_bytes = || self.leaving.iter().map(|window| window.loose_bytes()).sum::<usize>();
         self.leaving_groups > self.limit.saturating_mul(2)
-            || self.leaving.len() > COMBINER_WINDOWS
+            || self.leaving.len() > self.most_windows
             || leaving_loose_bytes() / 2 > self.most_loose_bytes
     }
 }

@@ -6,7 +6,7 @@
 use super::{Aggregation, Window};
 use crate::data::{Batch, Column, Quality};
 use crate::exec::operator::Operator;
-use crate::exec::relief::{Part, Shortfall};
+use crate::exec::relief::{FEW_PANES, Part, Shortfall, aim, largest_first};
 use crate::exec::summary::Overflow;
 
 /// With fewer, to drop half would lose more than the bytes are worth.
@@ -17,25 +17,49 @@ impl Aggregation {
         self.bytes -= self.spare.take().map_or(0, |spare| spare.bytes());
         // Those that are leaving cannot be pruned, and will soon be gone.
         let most = most.max(self.leaving.iter().map(Window::bytes).sum::<usize>() + most / 2);
+        let aim = aim(most, self.open.len());
         while self.peak_bytes(coming) > most {
             let can_give =
                 |window: &&Window| window.groups >= LEAST_GROUPS || window.overflow.bytes() > window.table.bytes();
-            let largest =
-                self.open.values().filter(can_give).max_by_key(|window| window.bytes() + window.growth_bytes(coming));
-            let Some(mut window) = largest.map(|window| window.value).and_then(|value| self.open.remove(&value)) else {
-                return;
-            };
-            self.bytes -= window.bytes();
-            (self.open_groups, self.open_loose_bytes) =
-                (self.open_groups - window.groups, self.open_loose_bytes - window.loose_bytes());
-            let shortfall = self.shrink(&mut window).or_else(|| self.prune(&mut window));
-            self.bytes += window.bytes();
-            (self.open_groups, self.open_loose_bytes) =
-                (self.open_groups + window.groups, self.open_loose_bytes + window.loose_bytes());
-            self.open.insert(window.value, window);
-            let Some(shortfall) = shortfall else { return };
-            shortfalls.push(shortfall);
+            let sizes = self
+                .open
+                .values()
+                .filter(can_give)
+                .map(|window| (window.bytes() + window.growth_bytes(coming), window.value));
+            let known = shortfalls.len();
+            for value in largest_first(sizes) {
+                if self.peak_bytes(coming) > aim {
+                    shortfalls.extend(self.lighten(value));
+                }
+            }
+            if shortfalls.len() == known {
+                break;
+            }
         }
+        // If it is the number of windows that is too much, the oldest go whole.
+        let is_over = self.peak_bytes(coming) > most;
+        while is_over && self.open.len() > FEW_PANES && self.peak_bytes(coming) > aim {
+            let oldest = self.open.first_key_value().map(|(value, _)| *value).and_then(|value| self.take_out(value));
+            shortfalls.extend(oldest.map(|window| Shortfall::lost(Part::Pane(window.value), window.groups)));
+        }
+    }
+
+    fn take_out(&mut self, value: i64) -> Option<Window> {
+        let window = self.open.remove(&value)?;
+        self.bytes -= window.bytes();
+        self.open_groups -= window.groups;
+        self.open_loose_bytes -= window.loose_bytes();
+        Some(window)
+    }
+
+    fn lighten(&mut self, value: i64) -> Option<Shortfall> {
+        let mut window = self.take_out(value)?;
+        let shortfall = self.shrink(&mut window).or_else(|| self.prune(&mut window));
+        self.bytes += window.bytes();
+        self.open_groups += window.groups;
+        self.open_loose_bytes += window.loose_bytes();
+        self.open.insert(value, window);
+        shortfall
     }
 
     /// Where large states take most of the room, it is better to make those approximate than to lose groups.

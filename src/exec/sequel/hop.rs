@@ -7,7 +7,7 @@ use crate::data::time::START;
 use crate::data::{Batch, Cell, Type};
 use crate::exec::aggregation::Aggregation;
 use crate::exec::operator::{Input, Operator, Outlook};
-use crate::exec::relief::{Part, Shortfall, halve};
+use crate::exec::relief::{Part, Shortfall, aim, halve, largest_first};
 use crate::plan::{Hop, Temporal};
 
 pub struct Hopping {
@@ -94,21 +94,21 @@ impl Sequel for Hopping {
 
     /// Half of the room is left for merging the panes.
     fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Shortfall>) {
+        let aim = aim(most / 2, self.panes.len());
         while self.bytes > most / 2 {
-            let Some((&pane, batches)) =
-                self.panes.iter_mut().max_by_key(|(_, batches)| batches.iter().map(|batch| batch.len).sum::<usize>())
-            else {
-                return;
-            };
-            let mut all = Batch::default();
-            for batch in batches.drain(..) {
-                self.bytes -= batch.bytes();
-                all.append(&batch.borrowed(), &batch.rows());
-            }
-            shortfalls.push(Shortfall::lost(Part::Pane(pane), halve(&mut all, Some(self.count_column))));
-            self.panes.remove(&pane);
-            if all.len > 0 {
-                self.absorb(pane, &all);
+            for pane in
+                largest_first(self.panes.iter().map(|(pane, batches)| (batches.iter().map(Batch::bytes).sum(), *pane)))
+            {
+                let Some(batches) = (self.bytes > aim).then(|| self.panes.remove(&pane)).flatten() else { return };
+                let mut all = Batch::default();
+                for batch in batches {
+                    self.bytes -= batch.bytes();
+                    all.append(&batch.borrowed(), &batch.rows());
+                }
+                shortfalls.push(Shortfall::lost(Part::Pane(pane), halve(&mut all, Some(self.count_column))));
+                if all.len > 0 {
+                    self.absorb(pane, &all);
+                }
             }
         }
     }

@@ -19,7 +19,7 @@ use crate::data::{Batch, Cell, Column, Type};
 use crate::plan::{Grouping, Life, SortKey, Stage, Temporal};
 
 /// A pane's groups take more room once they have been absorbed.
-const BYTES_PER_PANE_BYTE: usize = 3;
+const BYTES_PER_PANE_BYTE: usize = 2;
 
 trait Sequel: Send {
     /// Takes some of a pane's partials. All that was due before that pane has been emitted.
@@ -187,7 +187,7 @@ impl<S: Sequel> Operator for Sequenced<S> {
     }
 
     fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>) {
-        self.sequel.give_up(most / 2, shortfalls);
+        self.sequel.give_up(most - (BYTES_PER_PANE_BYTE * self.panes.peak_bytes(coming)).min(most / 2), shortfalls);
         let room = most.saturating_sub(self.sequel.bytes() + self.held.bytes()).max(most / 4);
         self.panes.give_up(room / BYTES_PER_PANE_BYTE, coming, shortfalls);
     }

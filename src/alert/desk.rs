@@ -1,0 +1,211 @@
+//! Turns the rows of all alerts into events: their lives, who keeps whom quiet, and what must outlast the process.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use super::event::{Event, Evidence};
+use super::life::{Key, Life};
+use super::store::{Open, Request, Silence, Store, Stored};
+use crate::data::time::Interval;
+use crate::data::{Type, address};
+use crate::output::{Row, say};
+use crate::plan::Plan;
+
+#[derive(Default)]
+pub struct Desk {
+    /// By the present plan's outputs.
+    lives: BTreeMap<usize, Life>,
+    /// The raised keys that no plan has taken over yet.
+    waiting: Vec<Open>,
+    silences: Vec<Silence>,
+    store: Option<Store>,
+    is_unsaved: bool,
+    has_failed_to_save: bool,
+    events: Vec<Event>,
+    pub held_back: u64,
+}
+
+/// Whether every value of a wider alert's key is one of this key's, or a prefix that holds one.
+fn covers(wider: &Key, key: &Key) -> bool {
+    let holds = |prefix: &str, value: &str| {
+        let (first, last) = address::range(address::parse(prefix).filter(|prefix| prefix.ty == Type::Prefix)?.cell())?;
+        let own = address::parse(value)?;
+        let (low, high) = if own.ty == Type::Prefix { address::range(own.cell())? } else { (own.clone(), own) };
+        Some(first.cell() <= low.cell() && high.cell() <= last.cell())
+    };
+    wider.iter().all(|part| key.iter().any(|value| part == value || holds(part, value) == Some(true)))
+}
+
+impl Desk {
+    pub fn with_store(store: Store) -> io::Result<Desk> {
+        let Stored { open, silences } = store.load()?;
+        Ok(Desk { waiting: open, silences, store: Some(store), ..Desk::default() })
+    }
+
+    pub fn has_store(&self) -> bool {
+        self.store.is_some()
+    }
+
+    /// Whether keys are open from an earlier run, whose traffic since then is not known.
+    pub fn has_inherited(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// An open key goes on under the alert of the same name. If there is none that it fits, it is cleared.
+    pub fn begin(&mut self, plan: &Plan, now: i64) {
+        let mut earlier: BTreeMap<_, _> =
+            std::mem::take(&mut self.lives).into_values().map(|life| (life.name.clone(), life)).collect();
+        for (number, output) in plan.outputs.iter().enumerate() {
+            let Some((rule, severity)) = output.life_cycle.clone().zip(output.severity) else { continue };
+            let fits = |key: &Key| key.len() == rule.key.len();
+            let stored = self
+                .waiting
+                .extract_if(.., |open| open.alert == output.name && fits(&open.key))
+                .map(|open| (open.key, open.case));
+            let kept = earlier
+                .get_mut(&output.name)
+                .into_iter()
+                .flat_map(|life| life.cases.extract_if(.., |key, _| fits(key)));
+            let cases = stored.chain(kept).collect();
+            let mut life = Life::new(output.name.clone(), severity, rule, plan.cadence(number), cases);
+            life.rewind(now);
+            // What it was in doubt of is forgotten, so the wait starts again.
+            life.doubt(Interval { from: i64::MIN, to: now });
+            self.lives.insert(number, life);
+        }
+        for mut life in earlier.into_values() {
+            life.sum_up_storm(&mut self.events);
+            self.held_back += life.held_back;
+            self.waiting.extend(raised(&life));
+        }
+        let removed = |Open { alert, severity, key, case }| case.event((&alert, severity), &key, now, Some("removed"));
+        self.events.extend(self.waiting.drain(..).map(removed));
+    }
+
+    /// Takes a row of the output with this number.
+    pub fn observe(&mut self, number: usize, row: Row, time: i64) {
+        match (self.lives.get_mut(&row.output.sustains.unwrap_or(number)), row.output.severity) {
+            (Some(life), severity) => life.observe(row, time, severity.is_some(), &mut self.events),
+            (None, Some(severity)) => {
+                let (name, evidence) = (row.output.name.clone(), Evidence::of(row));
+                self.events.push(Event { name, severity, time, facts: Vec::new(), evidence });
+            }
+            (None, None) => {}
+        }
+    }
+
+    pub fn doubt(&mut self, number: usize, times: Interval) {
+        self.lives.entry(number).and_modify(|life| life.doubt(times));
+    }
+
+    /// Raises what has been observed, and runs the timers up to a time by which every window is whole and has been observed.
+    pub fn advance(&mut self, now: i64) {
+        for number in self
+            .lives
+            .iter()
+            .filter(|(_, life)| !life.candidates.is_empty())
+            .map(|(number, _)| *number)
+            .collect::<Vec<_>>()
+        {
+            let mut keys = self.lives.get_mut(&number).map_or(Vec::new(), |life| std::mem::take(&mut life.candidates));
+            let life = &self.lives[&number];
+            keys.retain(|key| life.cases.get(key).is_some_and(|case| !self.is_quiet(life, key, case.seen)));
+            self.lives.entry(number).and_modify(|life| keys.iter().for_each(|key| life.raise(key, &mut self.events)));
+        }
+        let first = self.events.len();
+        for life in self.lives.values_mut() {
+            let name = life.name.clone();
+            life.advance(
+                now,
+                |key, time| self.silences.iter().any(|silence| silence.covers(&name, key, time)),
+                &mut self.events,
+            );
+        }
+        self.events[first..].sort_by_key(|event| event.time);
+    }
+
+    fn is_quiet(&self, life: &Life, key: &Key, time: i64) -> bool {
+        let mut wider = self
+            .lives
+            .values()
+            .filter(|other| life.rule.unless.iter().any(|name| name.eq_ignore_ascii_case(&other.name)));
+        self.silences.iter().any(|silence| silence.covers(&life.name, key, time))
+            || wider.any(|other| other.cases.iter().any(|(own, case)| other.is_open(case) && covers(own, key)))
+    }
+
+    /// Does what operators have asked for since the last call.
+    pub fn take_requests(&mut self, now: i64) {
+        for request in self.store.iter().flat_map(Store::take_requests) {
+            self.is_unsaved = true;
+            match request {
+                Ok(Request::Silence(new)) => {
+                    self.silences
+                        .retain(|old| old.until > now && (&old.alert, &old.values) != (&new.alert, &new.values));
+                    self.silences.push(new);
+                }
+                Ok(Request::Clear { id }) => {
+                    for life in self.lives.values_mut() {
+                        let cleared = life
+                            .cases
+                            .extract_if(.., |key, case| case.raised.is_some() && case.id(&life.name, key) == id);
+                        self.events.extend(
+                            cleared.map(|(key, case)| {
+                                case.event((&life.name, life.severity), &key, now, Some("operator"))
+                            }),
+                        );
+                    }
+                }
+                Err(error) => say(format_args!("warning: a request was ignored: {error}")),
+            }
+        }
+    }
+
+    /// Passes on the events. A raise is saved before it is sent and a clear after, so that a crash leaves no raise without its clear.
+    pub fn send(&mut self, mut send: impl FnMut(&Event)) {
+        for events in std::mem::take(&mut self.events)
+            .chunk_by(|a, b| (a.state() == Some("cleared")) == (b.state() == Some("cleared")))
+        {
+            if events.iter().any(|event| event.state() == Some("raised")) {
+                self.save();
+            }
+            self.is_unsaved |= events.iter().any(|event| matches!(event.state(), Some("cleared" | "ongoing")));
+            events.iter().for_each(&mut send);
+        }
+        if self.is_unsaved {
+            self.save();
+        }
+    }
+
+    /// Stopping clears nothing.
+    pub fn finish(&mut self) {
+        for life in self.lives.values_mut() {
+            life.sum_up_storm(&mut self.events);
+            self.held_back += life.held_back;
+        }
+        self.is_unsaved = true;
+    }
+
+    fn save(&mut self) {
+        self.is_unsaved = false;
+        let Some(store) = &self.store else { return };
+        let open = self.lives.values().flat_map(raised).chain(self.waiting.iter().cloned()).collect();
+        let error = store.save(&Stored { open, silences: self.silences.clone() }).err();
+        match (std::mem::replace(&mut self.has_failed_to_save, error.is_some()), error) {
+            (false, Some(error)) => {
+                say(format_args!("warning: cannot save the open alerts, which a restart would forget: {error}"))
+            }
+            (true, None) => say("the open alerts are being saved again"),
+            _ => {}
+        }
+    }
+}
+
+fn raised(life: &Life) -> impl Iterator<Item = Open> {
+    let raised = life.cases.iter().filter(|(_, case)| case.raised.is_some());
+    raised.map(|(key, case)| Open {
+        alert: life.name.clone(),
+        severity: life.severity,
+        key: key.clone(),
+        case: case.clone(),
+    })
+}

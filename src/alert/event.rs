@@ -1,0 +1,153 @@
+//! One thing to tell: a row of an alert, a step in its life, or news of the monitor.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::data::{Cell, Quality, Type, time};
+use crate::output::{Row, append};
+use crate::plan::{Piece, SEVERITIES, made_unique};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Datum {
+    Null,
+    /// A number or a truth value, as JSON has it.
+    Number(String),
+    /// An address, a time or the like, which needs no quotes.
+    Word(String),
+    Text(String),
+}
+
+/// What one row showed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Evidence {
+    pub columns: Vec<(String, Datum)>,
+    /// Its name, unless it is exact.
+    pub quality: Option<String>,
+    /// From the alert's `message`.
+    pub sentence: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub name: String,
+    pub severity: usize,
+    pub time: i64,
+    /// What is said of the alert itself, such as its `state`.
+    pub facts: Vec<(&'static str, Datum)>,
+    pub evidence: Evidence,
+}
+
+impl Datum {
+    pub fn of(ty: Type, cell: Cell) -> Datum {
+        let text = cell.display(ty).to_string();
+        match (ty, cell) {
+            (_, Cell::Null) => Datum::Null,
+            (Type::Boolean | Type::Integer | Type::Float, _) => Datum::Number(text),
+            (Type::String, _) => Datum::Text(text),
+            _ => Datum::Word(text),
+        }
+    }
+
+    pub fn time(ns: i64) -> Datum {
+        Datum::Word(format!("{:.6}", time::timestamp(ns)))
+    }
+
+    /// NULL is empty.
+    pub fn text(&self) -> &str {
+        match self {
+            Datum::Null => "",
+            Datum::Number(text) | Datum::Word(text) | Datum::Text(text) => text,
+        }
+    }
+
+    /// Text from a packet is in quotes, so that it cannot pass for part of a sentence.
+    pub fn in_words(&self) -> String {
+        match self {
+            Datum::Null => "NULL".into(),
+            Datum::Text(text) => format!("\"{}\"", escaped(text)),
+            other => other.text().into(),
+        }
+    }
+
+    fn json(&self) -> Value {
+        match self {
+            Datum::Null => Value::Null,
+            Datum::Number(text) => text.parse().unwrap_or_default(),
+            other => other.text().into(),
+        }
+    }
+}
+
+pub fn escaped(value: &str) -> String {
+    value.replace('\\', "\\\\").replace('"', "\\\"")
+}
+
+impl Evidence {
+    pub fn of(row: Row) -> Evidence {
+        let columns: Vec<_> = row.cells().map(|(name, ty, cell)| (name.to_owned(), Datum::of(ty, cell))).collect();
+        let piece = |piece: &Piece| match piece {
+            Piece::Text(text) => text.clone(),
+            Piece::Column(at) => columns[*at].1.in_words(),
+        };
+        let sentence = Some(&row.output.sentence)
+            .filter(|pieces| !pieces.is_empty())
+            .map(|pieces| pieces.iter().map(piece).collect());
+        let quality = Some(row.batch.grade.quality).filter(|&quality| quality != Quality::Exact);
+        Evidence { columns, quality: quality.map(|quality| quality.name().into()), sentence }
+    }
+}
+
+impl Event {
+    pub fn state(&self) -> Option<&str> {
+        self.facts.iter().find(|(name, _)| *name == "state").map(|(_, state)| state.text())
+    }
+
+    /// The facts, the quality if it is not exact, and the columns.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, Datum)> {
+        let quality = self.evidence.quality.iter().map(|quality| ("quality", Datum::Word(quality.clone())));
+        let columns = self.evidence.columns.iter().map(|(name, value)| (name.as_str(), value.clone()));
+        self.facts.iter().cloned().chain(quality).chain(columns)
+    }
+
+    /// It in words, in about `room` bytes.
+    pub fn sentence(&self, room: usize) -> String {
+        let name: String = self.name.chars().take(32).collect();
+        let mut text = self.state().map_or(format!("{name}:"), |state| format!("{name} {state}:"));
+        match &self.evidence.sentence {
+            Some(own) if text.len() + own.len() < room => append!(&mut text, " {}", own.trim_end_matches('.')),
+            _ => {
+                for (at, (name, value)) in self.evidence.columns.iter().enumerate() {
+                    let value = value.in_words();
+                    if text.len() + name.len() + value.len() + " is , ".len() > room {
+                        text.push_str(" and more");
+                        break;
+                    }
+                    append!(&mut text, "{} {name} is {value}", if at == 0 { "" } else { "," });
+                }
+            }
+        }
+        text + match self.evidence.quality.as_deref() {
+            None => ".",
+            Some(quality) if quality == Quality::Estimated.name() => " (estimated from a sample or a summary).",
+            Some(_) => " (a lower bound: some packets are missing).",
+        }
+    }
+
+    /// One flat object, in which a column whose name is taken gets a number.
+    pub fn json(&self) -> String {
+        let head = [
+            ("alert", Datum::Text(self.name.clone())),
+            ("time", Datum::time(self.time)),
+            ("severity", Datum::Word(SEVERITIES[self.severity][0].into())),
+            ("message", Datum::Text(self.sentence(usize::MAX))),
+        ];
+        let (names, values): (Vec<String>, Vec<_>) =
+            head.into_iter().chain(self.fields()).map(|(name, value)| (name.into(), value)).unzip();
+        let member = |(name, value): (String, Datum)| {
+            let object = Value::Object(Map::from_iter([(name, value.json())])).to_string();
+            object[1..object.len() - 1].to_owned()
+        };
+        format!("{{{}}}", made_unique(names).into_iter().zip(values).map(member).collect::<Vec<_>>().join(","))
+    }
+}

@@ -1,0 +1,241 @@
+//! The life of one alert's keys: raised, ongoing, cleared. It knows only event time, so a replay lives the same.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::event::{Datum, Event, Evidence};
+use crate::data::hash;
+use crate::data::time::{END, Interval, SECOND, START};
+use crate::output::Row;
+use crate::plan::{Cadence, LifeCycle, NOTICE};
+
+/// The cap is for each of these.
+const MINUTE: i64 = 60 * SECOND;
+/// Further keys are counted as held back, and not followed.
+const MOST_KEYS: usize = 50_000;
+/// After a jump in time, reminders that are further behind than this many are not sent.
+const MOST_LATE_REMINDERS: i64 = 100;
+
+pub type Key = Vec<String>;
+
+/// A key that is in the results, or lately was.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Case {
+    pub evidence: Evidence,
+    /// The end of the last window that it was in.
+    pub seen: i64,
+    /// When it was told of, first and last. One that is held back or silenced is open, and yet has neither.
+    pub raised: Option<i64>,
+    told: i64,
+    streak: u64,
+    is_held_back: bool,
+}
+
+pub struct Life {
+    pub name: String,
+    pub severity: usize,
+    pub rule: LifeCycle,
+    cadence: Cadence,
+    pub cases: BTreeMap<Key, Case>,
+    /// The open keys that have just had a row, and have not been told of.
+    pub candidates: Vec<Key>,
+    /// The times in which a key's absence proves nothing: the end of those that have begun, and the rest.
+    unsure_until: i64,
+    doubts: Vec<Interval>,
+    /// No timer runs out before this.
+    due: i64,
+    /// The end of the present minute, and how many keys it has raised and held back.
+    storm: (i64, u64, u64),
+    pub held_back: u64,
+}
+
+impl Case {
+    pub fn id(&self, name: &str, key: &Key) -> String {
+        let parts = [name].into_iter().chain(key.iter().map(String::as_str));
+        let start = hash::start(self.raised.unwrap_or(0) as u64);
+        format!(
+            "{:016x}",
+            hash::finish(parts.fold(start, |sum, part| hash::stir(hash::stir_bytes(sum, part.as_bytes()), 1)))
+        )
+    }
+
+    /// With a `reason`, it is cleared.
+    pub fn event(&self, (name, severity): (&str, usize), key: &Key, time: i64, reason: Option<&str>) -> Event {
+        let raised = self.raised.unwrap_or(time);
+        let state = if reason.is_some() {
+            "cleared"
+        } else if time == raised {
+            "raised"
+        } else {
+            "ongoing"
+        };
+        let mut facts = vec![("state", Datum::Word(state.into())), ("id", Datum::Word(self.id(name, key)))];
+        facts.extend(reason.map(|reason| ("reason", Datum::Word(reason.into()))));
+        facts.extend([("raised_at", Datum::time(raised)), ("window_end", Datum::time(self.seen))]);
+        let severity = if reason.is_some() { severity.max(NOTICE) } else { severity };
+        Event { name: name.into(), severity, time, facts, evidence: self.evidence.clone() }
+    }
+}
+
+impl Life {
+    pub fn new(name: String, severity: usize, rule: LifeCycle, cadence: Cadence, cases: BTreeMap<Key, Case>) -> Life {
+        let (candidates, doubts) = Default::default();
+        Life {
+            name,
+            severity,
+            rule,
+            cadence,
+            cases,
+            candidates,
+            unsure_until: START,
+            doubts,
+            due: START,
+            storm: (START, 0, 0),
+            held_back: 0,
+        }
+    }
+
+    pub fn is_open(&self, case: &Case) -> bool {
+        case.raised.is_some() || case.streak >= self.rule.timing.after
+    }
+
+    /// Takes a row of the results, or with `is_raising` false one that only fails CLEAR WHEN.
+    pub fn observe(&mut self, row: Row, time: i64, is_raising: bool, events: &mut Vec<Event>) {
+        let cells = |at: &usize| row.batch.columns[*at].cell(row.index).display(row.output.columns[*at].1).to_string();
+        let key: Key = self.rule.key.iter().map(cells).collect();
+        let known = self.cases.get(&key);
+        if !is_raising && !known.is_some_and(|case| self.is_open(case)) {
+            return;
+        } else if known.is_none() && self.cases.len() >= MOST_KEYS {
+            self.enter_minute(time, events);
+            return self.hold_back();
+        }
+        let follows = |case: &&Case| self.is_open(case) || time <= self.streak_ends(case);
+        let is_new_window = |case: &Case| case.seen < time || !self.cadence.is_regular;
+        let streak = known.filter(follows).map_or(1, |case| case.streak + u64::from(is_raising && is_new_window(case)));
+        let new = || Case {
+            evidence: Evidence::default(),
+            seen: time,
+            raised: None,
+            told: time,
+            streak,
+            is_held_back: false,
+        };
+        let case = self.cases.entry(key.clone()).or_insert_with(new);
+        (case.evidence, case.seen, case.streak) = (Evidence::of(row), time.max(case.seen), streak);
+        if is_raising && case.raised.is_none() && streak >= self.rule.timing.after {
+            self.candidates.push(key);
+        }
+        self.due = self.due.min(self.cadence.windows.end_at(time));
+    }
+
+    /// Packets were missed in these times, or the windows that they are in were partial.
+    pub fn doubt(&mut self, times: Interval) {
+        self.doubts.push(times);
+    }
+
+    /// Raises a candidate, unless the cap has been reached.
+    pub fn raise(&mut self, key: &Key, events: &mut Vec<Event>) {
+        let Some(time) = self.cases.get(key).filter(|case| case.raised.is_none()).map(|case| case.seen) else { return };
+        self.enter_minute(time, events);
+        let Some(case) = self.cases.get_mut(key) else { return };
+        if self.storm.1 < self.rule.timing.cap {
+            (case.raised, case.told, self.storm.1) = (Some(time), time, self.storm.1 + 1);
+            events.push(case.event((&self.name, self.severity), key, time, None));
+        } else if !std::mem::replace(&mut case.is_held_back, true) {
+            self.hold_back();
+        }
+    }
+
+    fn hold_back(&mut self) {
+        (self.storm.2, self.held_back, self.due) = (self.storm.2 + 1, self.held_back + 1, self.due.min(self.storm.0));
+    }
+
+    /// A minute has the windows that end in it, or at its end.
+    fn enter_minute(&mut self, time: i64, events: &mut Vec<Event>) {
+        if time > self.storm.0 {
+            self.sum_up_storm(events);
+            self.storm = ((time.saturating_sub(1).div_euclid(MINUTE) + 1).saturating_mul(MINUTE), 0, 0);
+        }
+    }
+
+    pub fn sum_up_storm(&mut self, events: &mut Vec<Event>) {
+        if let count @ 1.. = std::mem::take(&mut self.storm.2) {
+            let sentence =
+                Some(format!("{count} more keys were held back, over the cap of {} a minute", self.rule.timing.cap));
+            let evidence = Evidence {
+                columns: vec![("held_back".into(), Datum::Number(count.to_string()))],
+                quality: None,
+                sentence,
+            };
+            let facts = vec![("state", Datum::Word("storm".into()))];
+            events.push(Event {
+                name: self.name.clone(),
+                severity: self.severity,
+                time: self.storm.0,
+                facts,
+                evidence,
+            });
+        }
+    }
+
+    fn streak_ends(&self, case: &Case) -> i64 {
+        if self.cadence.is_regular {
+            self.cadence.windows.end_at(case.seen)
+        } else {
+            case.seen.saturating_add(self.rule.timing.clear_ns)
+        }
+    }
+
+    /// When it will clear if it has no more rows, and why.
+    fn ending(&self, case: &Case) -> (i64, &'static str) {
+        let timing = &self.rule.timing;
+        let held = case.raised.map_or(START, |raised| raised.saturating_add(timing.hold_ns));
+        let after =
+            |calm: i64| self.cadence.windows.end_at(calm.saturating_add(timing.clear_ns).max(held).saturating_sub(1));
+        let mut calm = case.seen.max(self.unsure_until);
+        while let Some(doubt) = self.doubts.iter().find(|doubt| doubt.from < after(calm) && calm < doubt.to) {
+            calm = doubt.to;
+        }
+        let expiry = case.raised.map_or(END, |raised| raised.saturating_add(timing.life_ns));
+        (after(calm), "quiet").min((expiry, "expired"))
+    }
+
+    /// Runs the timers up to a time by which all rows have been observed. `is_quiet` says where reminders are not wanted.
+    pub fn advance(&mut self, now: i64, is_quiet: impl Fn(&Key, i64) -> bool, events: &mut Vec<Event>) {
+        if now >= self.due {
+            if now >= self.storm.0 {
+                self.sum_up_storm(events);
+            }
+            self.due = if self.storm.2 > 0 { self.storm.0 } else { END };
+            let (mut cases, remind_ns) = (std::mem::take(&mut self.cases), self.rule.timing.remind_ns);
+            cases.retain(|key, case| {
+                let (end, reason) = if self.is_open(case) { self.ending(case) } else { (self.streak_ends(case), "") };
+                let next_reminder = |case: &Case| case.raised.map_or(END, |_| case.told.saturating_add(remind_ns));
+                while next_reminder(case) <= now && next_reminder(case) < end {
+                    case.told = next_reminder(case)
+                        .max(now.min(end).saturating_sub(remind_ns.saturating_mul(MOST_LATE_REMINDERS)));
+                    events.extend(
+                        (!is_quiet(key, case.told))
+                            .then(|| case.event((&self.name, self.severity), key, case.told, None)),
+                    );
+                }
+                if end <= now {
+                    events.extend(case.raised.map(|_| case.event((&self.name, self.severity), key, end, Some(reason))));
+                } else {
+                    self.due = self.due.min(end).min(next_reminder(case));
+                }
+                end > now
+            });
+            self.cases = cases;
+        }
+        let begun = self.doubts.extract_if(.., |doubt| doubt.from < now);
+        self.unsure_until = begun.fold(self.unsure_until, |until, doubt| until.max(doubt.to));
+    }
+
+    /// After the clock has been set back, times from before then would be far in the future.
+    pub fn rewind(&mut self, now: i64) {
+        self.cases.values_mut().for_each(|case| (case.seen, case.told) = (case.seen.min(now), case.told.min(now)));
+    }
+}

@@ -1,0 +1,125 @@
+//! What an ALERT's options ask for: its sentence, and with a key its life cycle.
+
+use super::{Life, Operation, Origin, Plan, Target, Temporal};
+use crate::data::Type;
+use crate::data::time::{END, SECOND};
+use crate::gsql::Diagnostic;
+use crate::gsql::ast::Name;
+
+/// An alert's options, with the names of columns and alerts still as written.
+#[derive(Clone, Default)]
+pub struct Asked {
+    pub key: Option<Vec<Name>>,
+    pub unless: Vec<Name>,
+    pub message: Option<Name>,
+    pub timing: Timing,
+}
+
+#[derive(Clone, Copy)]
+pub struct Timing {
+    /// How many windows in a row a key must be in before it is raised.
+    pub after: u64,
+    pub clear_ns: i64,
+    pub hold_ns: i64,
+    pub life_ns: i64,
+    pub remind_ns: i64,
+    /// The most keys that are raised in a minute.
+    pub cap: u64,
+}
+
+impl Default for Timing {
+    fn default() -> Timing {
+        Timing { after: 1, clear_ns: 60 * SECOND, hold_ns: 0, life_ns: END, remind_ns: 600 * SECOND, cap: 100 }
+    }
+}
+
+#[derive(Clone)]
+pub struct LifeCycle {
+    /// The places of the key's columns.
+    pub key: Vec<usize>,
+    pub timing: Timing,
+    /// The names of the wider alerts that keep this one quiet.
+    pub unless: Vec<String>,
+}
+
+/// A part of a sentence.
+#[derive(Clone)]
+pub enum Piece {
+    Text(String),
+    Column(usize),
+}
+
+/// When an output can give rows.
+pub struct Cadence {
+    pub windows: Temporal,
+    /// A key that goes on is in every window. Packets, sessions and early rows come when they come.
+    pub is_regular: bool,
+}
+
+fn place_of(name: &Name, columns: &[(String, Type)]) -> Result<usize, Diagnostic> {
+    let names = || columns.iter().map(|(column, _)| column.as_str());
+    names().position(|column| name.is(column)).ok_or_else(|| {
+        Diagnostic::at(name.span, format!("this alert selects no column named `{}`", name.text))
+            .help(format!("it has {}", names().collect::<Vec<_>>().join(", ")))
+            .suggest(&name.text, names())
+    })
+}
+
+impl Asked {
+    pub fn life_cycle(&self, columns: &[(String, Type)]) -> Result<Option<LifeCycle>, Diagnostic> {
+        let Some(key) = &self.key else { return Ok(None) };
+        let key = key.iter().map(|name| place_of(name, columns)).collect::<Result<_, _>>()?;
+        Ok(Some(LifeCycle {
+            key,
+            timing: self.timing,
+            unless: self.unless.iter().map(|name| name.text.clone()).collect(),
+        }))
+    }
+
+    /// `{name}` stands for a column, and `{{` for a brace.
+    pub fn sentence(&self, columns: &[(String, Type)]) -> Result<Vec<Piece>, Diagnostic> {
+        let Some(Name { text, span }) = &self.message else { return Ok(Vec::new()) };
+        if text.contains(char::is_control) {
+            return Err(Diagnostic::at(*span, "a message is one line of printable text"));
+        }
+        let (mut pieces, mut rest) = (Vec::new(), text.as_str());
+        while let Some((before, after)) = rest.split_once('{') {
+            pieces.push(Piece::Text(before.replace("}}", "}")));
+            if let Some(after) = after.strip_prefix('{') {
+                pieces.push(Piece::Text("{".into()));
+                rest = after;
+                continue;
+            }
+            let unclosed =
+                || Diagnostic::at(*span, "a `{` in this message is not closed").help("write `{{` for a brace");
+            let (name, after) = after.split_once('}').ok_or_else(unclosed)?;
+            pieces.push(Piece::Column(place_of(&Name { text: name.trim().into(), span: *span }, columns)?));
+            rest = after;
+        }
+        pieces.push(Piece::Text(rest.replace("}}", "}")));
+        Ok(pieces)
+    }
+}
+
+impl Plan {
+    pub fn cadence(&self, output: usize) -> Cadence {
+        let mut target = Target::Output(output);
+        loop {
+            let Some(Origin::Stage(number)) =
+                self.edges.iter().find(|edge| edge.target == target).map(|edge| edge.origin)
+            else {
+                return Cadence { windows: Temporal::time(SECOND), is_regular: false };
+            };
+            let stage = &self.stages[number];
+            let is_regular = match &stage.operation {
+                Operation::Top { .. } if !stage.closes.is_never() => {
+                    target = Target::Stage { stage: number, side: 0 };
+                    continue;
+                }
+                Operation::Aggregate(grouping) => matches!(grouping.life, Life::Window | Life::Running { .. }),
+                _ => !stage.is_of_packets,
+            };
+            return Cadence { windows: stage.closes.clone(), is_regular };
+        }
+    }
+}
