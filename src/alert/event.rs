@@ -136,14 +136,21 @@ impl Event {
 
     /// One flat object, in which a column whose name is taken gets a number.
     pub fn json(&self) -> String {
+        self.json_of(
+            &self.fields().map(|(name, value)| (name.into(), value)).collect::<Vec<_>>(),
+            &self.sentence(usize::MAX),
+        )
+    }
+
+    pub fn json_of(&self, fields: &[(String, Datum)], sentence: &str) -> String {
         let head = [
             ("alert", Datum::Text(self.name.clone())),
             ("time", Datum::time(self.time)),
             ("severity", Datum::Word(SEVERITIES[self.severity][0].into())),
-            ("message", Datum::Text(self.sentence(usize::MAX))),
+            ("message", Datum::Text(sentence.into())),
         ];
         let (names, values): (Vec<String>, Vec<_>) =
-            head.into_iter().chain(self.fields()).map(|(name, value)| (name.into(), value)).unzip();
+            head.into_iter().map(|(name, value)| (name.into(), value)).chain(fields.iter().cloned()).unzip();
         let member = |(name, value): (String, Datum)| {
             let object = Value::Object(Map::from_iter([(name, value.json())])).to_string();
             object[1..object.len() - 1].to_owned()

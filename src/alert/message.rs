@@ -1,20 +1,23 @@
-//! The text of an alert: RFC 5424 for the network, and the form of syslog(3) for the local socket.
+//! The text of a syslog message: its header, its body, and how it is made to fit.
 
 use syslog_fmt::v5424::{Config, Formatter, Msg};
 use syslog_fmt::{Facility, Severity};
 
-use super::event::{Event, escaped};
+use super::event::{Datum, Event, escaped};
+use super::receiver::{Body, Header, Receiver};
 use crate::data::time;
 use crate::output::append;
 use crate::plan::made_unique;
 
 const APP_NAME: &str = "wireql";
-/// What RFC 5424 says every receiver should take.
-const MAX_BYTES: usize = 2048;
+/// Linux allows no longer name.
+const MAX_HOST_BYTES: usize = 64;
+/// After this, RFC 5424's `sequenceId` starts again at 1.
+const MOST_SEQUENCE: u64 = i32::MAX as u64;
 /// RFC 5424's limit on a MSGID and on a parameter's name.
 const MAX_NAME_BYTES: usize = 32;
 /// Room kept for saying that parts were left out.
-const OMISSION_BYTES: usize = 64;
+const OMISSION_BYTES: usize = 24;
 
 pub const FACILITIES: [(&str, Facility); 14] = [
     ("user", Facility::User),
@@ -37,6 +40,7 @@ pub const FACILITIES: [(&str, Facility); 14] = [
 pub struct Style {
     facility: Facility,
     formatter: Formatter,
+    hostname: String,
     element_id: String,
 }
 
@@ -46,10 +50,12 @@ fn token(name: &str) -> String {
     name.chars().map(allowed).take(MAX_NAME_BYTES).collect()
 }
 
-/// An event's fields, each as a name and a text.
-fn parameters(event: &Event) -> Vec<(String, String)> {
-    let (names, values): (Vec<_>, Vec<_>) =
-        event.fields().map(|(name, value)| (token(name), value.text().to_owned())).unzip();
+type Fields = Vec<(String, Datum)>;
+
+/// An event's fields under names that every format allows, after some that the format adds.
+fn fields(first: Fields, event: &Event) -> Fields {
+    let all = first.into_iter().chain(event.fields().map(|(name, value)| (token(name), value)));
+    let (names, values): (Vec<_>, Vec<_>) = all.unzip();
     // A name that was cut may have met another; the number that parts them must fit too.
     let fit = |name: String| match name.rsplit_once('_').filter(|_| name.len() > MAX_NAME_BYTES) {
         Some((stem, number)) => format!("{}_{number}", &stem[..MAX_NAME_BYTES - 1 - number.len()]),
@@ -58,59 +64,127 @@ fn parameters(event: &Event) -> Vec<(String, String)> {
     made_unique(names).into_iter().map(fit).zip(values).collect()
 }
 
-/// Keeps, in order, the parameters that fit in `room` bytes, and counts the others in a last one.
-fn fit(mut parameters: Vec<(String, String)>, mut room: usize) -> Vec<(String, String)> {
-    let all = parameters.len();
-    parameters.retain(|(name, value)| {
-        let bytes = name.len() + " =\"\"".len() + value.len() + value.matches(['"', '\\', ']']).count();
-        room.checked_sub(bytes).map(|left| room = left).is_some()
+/// Writes as much as fits. The fields have first call on the room, since they are what a program reads: any that
+/// does not fit is left out whole, and counted. Then the sentence is shortened.
+fn within(most: usize, event: &Event, all: Fields, write: impl Fn(&[(String, Datum)], &str) -> String) -> String {
+    let whole = write(&all, &event.sentence(most));
+    if whole.len() <= most {
+        return whole;
+    }
+    let (count, shortest) = (all.len(), event.sentence(0));
+    let bare = write(&[], &shortest).len();
+    let (mut kept, mut room) = (all, most.saturating_sub(bare + OMISSION_BYTES));
+    kept.retain(|field| {
+        room.checked_sub(write(std::slice::from_ref(field), &shortest).len() - bare).map(|left| room = left).is_some()
     });
-    let omitted = all - parameters.len();
-    parameters.extend((omitted > 0).then(|| ("omitted_fields".into(), omitted.to_string())));
-    parameters
+    kept.extend(
+        Some(count - kept.len())
+            .filter(|&omitted| omitted > 0)
+            .map(|omitted| ("omitted_fields".into(), Datum::Number(omitted.to_string()))),
+    );
+    // Escaping may lengthen the sentence, so it is tried at ever less of the room.
+    let rooms = std::iter::successors(Some(room), |room| (*room > 0).then_some(room / 2));
+    rooms
+        .map(|room| write(&kept, &event.sentence(room)))
+        .find(|text| text.len() <= most)
+        .unwrap_or_else(|| write(&kept, &shortest))
+}
+
+/// ArcSight's Common Event Format, with its own names for the addresses and ports.
+fn cef(event: &Event, fields: &[(String, Datum)], sentence: &str) -> String {
+    const SEVERITY: [u8; 8] = [10, 9, 8, 7, 5, 3, 1, 0];
+    const NAMES: [(&str, &str); 4] = [("srcIP", "src"), ("destIP", "dst"), ("srcPort", "spt"), ("destPort", "dpt")];
+    let name = token(&event.name).replace('\\', "\\\\").replace('|', "\\|");
+    let mut text = format!(
+        "CEF:0|{APP_NAME}|{APP_NAME}|{}|{name}|{name}|{}|",
+        env!("CARGO_PKG_VERSION"),
+        SEVERITY[event.severity]
+    );
+    append!(&mut text, "rt={}", event.time / time::MILLISECOND);
+    for (name, value) in fields.iter().map(|(name, value)| (name.as_str(), value.text())).chain([("msg", sentence)]) {
+        let name = NAMES
+            .iter()
+            .find(|(own, _)| *own == name)
+            .map_or(name, |(_, known)| known)
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        append!(&mut text, " {name}={}", value.replace('\\', "\\\\").replace('=', "\\="));
+    }
+    text
 }
 
 impl Style {
     pub fn new(facility: Facility, enterprise_number: u32) -> Style {
-        let hostname = gethostname::gethostname().into_string().ok();
-        let is_valid = |name: &&str| (1..=255).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_graphic());
-        let (hostname, process) = (hostname.as_deref().filter(is_valid), std::process::id().to_string());
+        let is_valid =
+            |name: &String| (1..=MAX_HOST_BYTES).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_graphic());
+        let (hostname, process) =
+            (gethostname::gethostname().into_string().ok().filter(is_valid), std::process::id().to_string());
         let formatter =
-            Config { facility, hostname, app_name: Some(APP_NAME), proc_id: Some(&process) }.into_formatter();
-        Style { facility, formatter, element_id: format!("{APP_NAME}@{enterprise_number}") }
-    }
-
-    pub(super) fn rfc_5424(&self, event: &Event) -> Vec<u8> {
-        let severity = Severity::try_from(event.severity as u8).unwrap_or(Severity::Warning);
-        let (timestamp, id) = (format!("{:.6}", time::timestamp(event.time)), token(&event.name));
-        let write = |parameters: &[(String, String)], text: &str| {
-            let element =
-                (self.element_id.as_str(), parameters.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-            // As bytes, the text gets no byte-order mark, which receivers would log as part of it.
-            let (mut message, text) = (Vec::new(), Msg::NonUnicodeBytes(text.as_bytes()));
-            let _ =
-                self.formatter.write_with_data(&mut message, severity, timestamp.as_str(), text, Some(&id), [element]);
-            message
-        };
-        // The fields have first call on the room, since they are what a program reads.
-        let room = MAX_BYTES - OMISSION_BYTES;
-        let parameters = fit(parameters(event), room - write(&[], &event.sentence(0)).len());
-        write(&parameters, &event.sentence(room.saturating_sub(write(&parameters, "").len())))
-    }
-
-    /// journald does not parse RFC 5424 on this socket, so the fields and the event's time go in the text.
-    pub(super) fn local(&self, event: &Event) -> Vec<u8> {
-        let (priority, now) = (self.facility as usize | event.severity, jiff::ZonedDateTime::now());
-        let mut text = format!("<{priority}>{} {APP_NAME}[{}]: ", now.strftime("%b %e %H:%M:%S"), std::process::id());
-        append!(
-            &mut text,
-            "alert=\"{}\" event_time=\"{:.6}\"",
-            escaped(&token(&event.name)),
-            time::timestamp(event.time)
-        );
-        for (name, value) in fit(parameters(event), MAX_BYTES - OMISSION_BYTES - text.len()) {
-            append!(&mut text, " {name}=\"{}\"", escaped(&value));
+            Config { facility, hostname: hostname.as_deref(), app_name: Some(APP_NAME), proc_id: Some(&process) }
+                .into_formatter();
+        Style {
+            facility,
+            formatter,
+            hostname: hostname.unwrap_or_else(|| "-".into()),
+            element_id: format!("{APP_NAME}@{enterprise_number}"),
         }
+    }
+
+    pub(super) fn write(&self, event: &Event, receiver: &Receiver, sequence: u64) -> Vec<u8> {
+        let (most, has_elements) =
+            (receiver.most_bytes, receiver.header == Header::Rfc5424 && receiver.body == Body::Text);
+        let headed = |text: &str| match receiver.header {
+            Header::Rfc5424 => self.rfc_5424(event, None, sequence, text),
+            header => self.bsd_header(event, header) + text,
+        };
+        let mut first = vec![("sequence".to_owned(), Datum::Number(sequence.to_string()))];
+        let text = match receiver.body {
+            _ if has_elements => within(most, event, fields(Vec::new(), event), |fields, sentence| {
+                self.rfc_5424(event, Some(fields), sequence, sentence)
+            }),
+            Body::Json => {
+                within(most, event, fields(first, event), |fields, sentence| headed(&event.json_of(fields, sentence)))
+            }
+            Body::Cef => {
+                within(most, event, fields(first, event), |fields, sentence| headed(&cef(event, fields, sentence)))
+            }
+            Body::Text => {
+                first.splice(
+                    ..0,
+                    [("alert".into(), Datum::Word(token(&event.name))), ("event_time".into(), Datum::time(event.time))],
+                );
+                let pair = |(name, value): &(String, Datum)| format!(" {name}=\"{}\"", escaped(value.text()));
+                within(most, event, fields(first, event), |fields, _| {
+                    headed("").trim_end().to_owned() + &fields.iter().map(pair).collect::<String>()
+                })
+            }
+        };
         text.into_bytes()
+    }
+
+    fn rfc_5424(&self, event: &Event, fields: Option<&[(String, Datum)]>, sequence: u64, text: &str) -> String {
+        let severity = Severity::try_from(event.severity as u8).unwrap_or(Severity::Warning);
+        let (timestamp, id) = (Datum::time(event.time), token(&event.name));
+        let number =
+            [("sequenceId".to_owned(), Datum::Number(((sequence.max(1) - 1) % MOST_SEQUENCE + 1).to_string()))];
+        let elements =
+            fields.map(|fields| (self.element_id.as_str(), fields)).into_iter().chain([("meta", &number[..])]);
+        let elements =
+            elements.map(|(id, fields)| (id, fields.iter().map(|(name, value)| (name.as_str(), value.text()))));
+        // As bytes, the text gets no byte-order mark, which receivers would log as part of it.
+        let (mut message, text) = (Vec::new(), Msg::NonUnicodeBytes(text.as_bytes()));
+        let _ = self.formatter.write_with_data(&mut message, severity, timestamp.text(), text, Some(&id), elements);
+        String::from_utf8_lossy(&message).into_owned()
+    }
+
+    /// It has the time of sending, with no year or zone, so the event's goes in the body.
+    fn bsd_header(&self, event: &Event, header: Header) -> String {
+        let (priority, now) = (self.facility as usize | event.severity, jiff::ZonedDateTime::now());
+        let host = self
+            .hostname
+            .split('.')
+            .next()
+            .filter(|_| header == Header::Rfc3164)
+            .map_or(String::new(), |host| format!("{host} "));
+        format!("<{priority}>{} {host}{APP_NAME}[{}]: ", now.strftime("%b %e %H:%M:%S"), std::process::id())
     }
 }

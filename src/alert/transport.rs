@@ -1,138 +1,151 @@
-//! Where syslog messages go: a UDP port, or the local daemon's socket.
+//! The connection to one syslog receiver, which is made anew whenever it has failed.
 
-use std::fmt;
-use std::io::{self, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream, ToSocketAddrs, UdpSocket};
 use std::os::unix::net::{UnixDatagram, UnixStream};
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
-const SYSLOG_PORT: u16 = 514;
-/// How long a full local socket is waited for before its daemon is taken to be stuck.
-const STALL: Duration = Duration::from_secs(5);
+use socket2::{SockRef, TcpKeepalive};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Receiver {
-    /// As `host:port`.
-    Udp(String),
-    Unix(PathBuf),
-}
+use super::receiver::{Receiver, Transport};
+use super::tls::{self, Tls};
 
-impl FromStr for Receiver {
-    type Err = String;
+/// How long a receiver that takes nothing is waited for, before the connection is made anew.
+pub const STALL: Duration = Duration::from_secs(5);
+/// A host that has vanished closes nothing, and what is written to it meanwhile is lost.
+const PROBE_AFTER: Duration = Duration::from_secs(15);
 
-    fn from_str(url: &str) -> Result<Receiver, String> {
-        const FORMS: &str = "write udp://HOST:PORT or unix:///dev/log";
-        match url.split_once("://") {
-            Some(("unix", path)) if !path.is_empty() => Ok(Receiver::Unix(path.into())),
-            Some(("udp", host)) if !host.is_empty() => {
-                let host = host.trim_end_matches('/');
-                if let Ok(address) = host.trim_matches(['[', ']']).parse::<IpAddr>() {
-                    return Ok(Receiver::Udp(SocketAddr::new(address, SYSLOG_PORT).to_string()));
-                }
-                match host.rsplit_once(':') {
-                    None => Ok(Receiver::Udp(format!("{host}:{SYSLOG_PORT}"))),
-                    Some((_, port)) if port.parse::<u16>().is_ok_and(|port| port != 0) => {
-                        Ok(Receiver::Udp(host.into()))
-                    }
-                    Some((_, port)) => Err(format!("`{port}` is not a port")),
-                }
-            }
-            Some((scheme @ ("tcp" | "tls"), _)) => Err(format!("{scheme}:// is not supported; {FORMS}")),
-            _ => Err(FORMS.into()),
-        }
-    }
-}
-
-impl fmt::Display for Receiver {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Receiver::Udp(host) => write!(f, "udp://{host}"),
-            Receiver::Unix(path) => write!(f, "unix://{}", path.display()),
-        }
-    }
-}
-
-pub enum Connection {
+enum Socket {
     Udp(UdpSocket),
-    Unix { path: PathBuf, socket: Option<Local>, is_stalled: bool },
-}
-
-pub enum Local {
+    Tcp(TcpStream),
+    Tls(Box<tls::Stream>),
     Datagram(UnixDatagram),
     Stream(UnixStream),
 }
 
+pub struct Connection {
+    receiver: Receiver,
+    tls: Option<Tls>,
+    socket: Option<Socket>,
+}
+
 impl Connection {
-    pub fn open(receiver: &Receiver) -> io::Result<Connection> {
-        match receiver {
-            Receiver::Unix(path) => {
-                Ok(Connection::Unix { path: path.clone(), socket: Some(Local::open(path)?), is_stalled: false })
-            }
-            Receiver::Udp(host) => {
-                let address =
-                    host.to_socket_addrs()?.next().ok_or_else(|| io::Error::other("the name has no address"))?;
-                let any: IpAddr =
-                    if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-                let socket = UdpSocket::bind((any, 0))?;
-                // Connected, the socket hears when nothing listens at the other end.
-                socket.connect(address)?;
-                Ok(Connection::Udp(socket))
-            }
-        }
+    pub fn new(receiver: &Receiver) -> io::Result<Connection> {
+        let tls = (receiver.transport == Transport::Tls).then(|| Tls::of(receiver)).transpose()?;
+        Ok(Connection { receiver: receiver.clone(), tls, socket: None })
     }
 
-    /// Sends a message, and calls `lost` for each one, this or an earlier, that is found to have failed.
-    pub fn send(&mut self, message: &[u8], mut lost: impl FnMut(io::Error)) {
-        match self {
-            Connection::Udp(socket) => {
-                // A refusal comes back after its message has left, and would fail the next in its place.
-                let mut check = || socket.take_error().into_iter().flatten().for_each(&mut lost);
-                check();
-                let sent = socket.send(message);
-                check();
-                sent.err().into_iter().for_each(lost);
-            }
-            Connection::Unix { path, socket, is_stalled } => {
-                let patience = if *is_stalled { Duration::from_micros(1) } else { STALL };
-                let timed_out =
-                    |sent: &io::Result<()>| sent.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::WouldBlock);
-                let mut sent =
-                    socket.as_mut().map_or(Err(io::ErrorKind::NotConnected.into()), |s| s.send(message, patience));
-                if sent.is_err() && !timed_out(&sent) {
-                    // The daemon has restarted, and made its socket anew.
-                    *socket = None;
-                    sent = Local::open(path).and_then(|opened| socket.insert(opened).send(message, patience));
-                }
-                *is_stalled = timed_out(&sent);
-                sent.err().into_iter().for_each(lost);
-            }
+    pub fn connect(&mut self) -> io::Result<()> {
+        self.socket = None;
+        let place = self.receiver.place.as_str();
+        self.socket = Some(match (self.receiver.transport, &self.tls) {
+            (Transport::Unix, _) => local(place)?,
+            (Transport::Udp, _) => Socket::Udp(udp(place)?),
+            (_, None) => Socket::Tcp(tcp(place)?),
+            (_, Some(tls)) => Socket::Tls(Box::new(tls.connect(tcp(place)?)?)),
+        });
+        Ok(())
+    }
+
+    /// An error means that it should be sent again. Over UDP none is, and `lost` is called for each, this or an earlier, that failed.
+    pub fn send(&mut self, message: &[u8], lost: &mut impl FnMut(io::Error)) -> io::Result<()> {
+        let was_open = self.socket.as_mut().is_some_and(Socket::is_open);
+        if !was_open {
+            self.connect()?;
+        }
+        let counts_octets = self.receiver.counts_octets;
+        let sent = self.socket.as_mut().map_or(Ok(()), |socket| socket.send(message, counts_octets, lost));
+        match sent.inspect_err(|_| self.socket = None) {
+            // The local daemon has restarted, which only a failure shows.
+            Err(error) if was_open && error.kind() != io::ErrorKind::WouldBlock => self.send(message, lost),
+            sent => sent,
         }
     }
 }
 
-impl Local {
-    fn open(path: &Path) -> io::Result<Local> {
-        let socket = UnixDatagram::unbound()?;
-        match socket.connect(path) {
-            Err(error) if error.raw_os_error() == Some(libc::EPROTOTYPE) => {
-                UnixStream::connect(path).map(Local::Stream)
+impl Socket {
+    /// A first write to a peer that has closed would succeed, and be lost.
+    fn is_open(&mut self) -> bool {
+        let is_quiet = |read: io::Result<usize>| {
+            read.map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |bytes| bytes > 0)
+        };
+        let room = &mut [0; 256];
+        match self {
+            Socket::Tcp(stream) => {
+                stream.set_nonblocking(true).is_ok()
+                    && is_quiet(stream.read(room))
+                    && stream.set_nonblocking(false).is_ok()
             }
-            connected => connected.map(|()| Local::Datagram(socket)),
+            Socket::Tls(stream) => {
+                stream.sock.set_nonblocking(true).is_ok()
+                    && is_quiet(stream.read(room))
+                    && stream.sock.set_nonblocking(false).is_ok()
+            }
+            _ => true,
         }
     }
 
-    fn send(&mut self, message: &[u8], patience: Duration) -> io::Result<()> {
-        match self {
-            Local::Datagram(socket) => {
-                socket.set_write_timeout(Some(patience))?;
-                socket.send(message).map(drop)
+    fn send(&mut self, message: &[u8], counts_octets: bool, lost: &mut impl FnMut(io::Error)) -> io::Result<()> {
+        let stream: &mut dyn Write = match self {
+            Socket::Udp(socket) => {
+                // A refusal comes back after its message has left, and would fail the next in its place.
+                socket.take_error().into_iter().flatten().for_each(&mut *lost);
+                let sent = socket.send(message);
+                socket.take_error().into_iter().flatten().chain(sent.err()).for_each(lost);
+                return Ok(());
             }
-            Local::Stream(socket) => {
-                socket.set_write_timeout(Some(patience))?;
-                socket.write_all(&[message, b"\n"].concat())
-            }
+            Socket::Datagram(socket) => return socket.send(message).map(drop),
+            Socket::Tcp(stream) => stream,
+            Socket::Tls(stream) => stream,
+            Socket::Stream(stream) => stream,
+        };
+        let framed = if counts_octets {
+            [format!("{} ", message.len()).as_bytes(), message].concat()
+        } else {
+            [message, b"\n"].concat()
+        };
+        stream.write_all(&framed).and_then(|()| stream.flush())
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if let Socket::Tls(stream) = self {
+            stream.conn.send_close_notify();
+            let _ = stream.sock.set_nonblocking(true).and_then(|()| stream.conn.write_tls(&mut stream.sock));
         }
+    }
+}
+
+fn no_address() -> io::Error {
+    io::Error::other("the name has no address")
+}
+
+fn udp(host: &str) -> io::Result<UdpSocket> {
+    let address = host.to_socket_addrs()?.next().ok_or_else(no_address)?;
+    let any: IpAddr = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0))?;
+    // Connected, the socket hears when nothing listens at the other end.
+    socket.connect(address).map(|()| socket)
+}
+
+fn tcp(host: &str) -> io::Result<TcpStream> {
+    let try_next = |earlier: io::Result<_>, address| earlier.or_else(|_| TcpStream::connect_timeout(&address, STALL));
+    let stream = host.to_socket_addrs()?.fold(Err(no_address()), try_next)?;
+    stream.set_write_timeout(Some(STALL))?;
+    stream.set_read_timeout(Some(STALL))?;
+    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER).with_interval(STALL))?;
+    Ok(stream)
+}
+
+fn local(path: &str) -> io::Result<Socket> {
+    let socket = UnixDatagram::unbound()?;
+    socket.set_write_timeout(Some(STALL))?;
+    match socket.connect(path) {
+        Err(error) if error.raw_os_error() == Some(libc::EPROTOTYPE) => {
+            let stream = UnixStream::connect(path)?;
+            stream.set_write_timeout(Some(STALL)).map(|()| Socket::Stream(stream))
+        }
+        connected => connected.map(|()| Socket::Datagram(socket)),
     }
 }

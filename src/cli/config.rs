@@ -9,7 +9,7 @@ use std::str::FromStr;
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Visitor};
 
 use super::options::Options;
-use super::values::Assignment;
+use super::values::{Assignment, Url};
 use super::{Failure, queries, text};
 use crate::gsql::{Diagnostic, Source, Span};
 
@@ -30,6 +30,12 @@ pub fn complete(flags: Options) -> Result<Options, Failure> {
         .chain(&mut file.events)
         .chain(&mut file.state)
         .chain(&mut file.geoip)
+        .chain(
+            file.syslog
+                .iter_mut()
+                .flat_map(|Url(receiver)| [&mut receiver.ca, &mut receiver.cert, &mut receiver.key])
+                .flatten(),
+        )
         .for_each(anchor);
     let tables = file.table.iter_mut().map(|Assignment((_, path))| path);
     for path in file.queries.iter_mut().filter(|query| !queries::is_shipped(query)).chain(tables) {

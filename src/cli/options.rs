@@ -115,10 +115,14 @@ pub struct Options {
     #[arg(short, long, value_name = "FILE", help_heading = OUTPUT)]
     pub write: Option<PathBuf>,
 
-    /// Send alerts to udp://HOST:PORT or unix:///dev/log; may be repeated
+    /// Send alerts to udp://, tcp:// or tls://HOST:PORT, or unix:///dev/log; may be repeated
     #[arg(long, value_name = "URL", help_heading = OUTPUT)]
     #[serde(deserialize_with = "list")]
     pub syslog: Vec<Url>,
+
+    /// How much may wait for each syslog receiver [default: 32MiB]
+    #[arg(long, value_name = "SIZE", help_heading = OUTPUT)]
+    pub spool: Option<Size<{ 256 << 10 }, { 4 << 30 }>>,
 
     /// The alerts' syslog facility [default: local0]
     #[arg(long, value_name = "NAME", help_heading = OUTPUT)]
@@ -132,7 +136,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     pub events: Option<PathBuf>,
 
-    /// Keep the open alerts of a live run in this folder, so that they outlast a restart
+    /// Keep a live run's open alerts and unsent messages in this folder, so that they outlast a restart
     #[arg(long, value_name = "FOLDER", help_heading = OUTPUT)]
     pub state: Option<PathBuf>,
 
@@ -223,6 +227,7 @@ impl Options {
             select: or(self.select, file.select),
             format: self.format.or(file.format),
             syslog: or(self.syslog, file.syslog),
+            spool: self.spool.or(file.spool),
             syslog_facility: self.syslog_facility.or(file.syslog_facility),
             syslog_enterprise: self.syslog_enterprise.or(file.syslog_enterprise),
             events: self.events.or(file.events),

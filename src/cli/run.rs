@@ -20,6 +20,8 @@ use crate::runtime::{self, Alerting, Control, Interfaces, Sinks, Stats};
 /// The enterprise number that RFC 5612 sets aside for examples.
 const DEFAULT_ENTERPRISE: u64 = 32473;
 
+const DEFAULT_SPOOL_BYTES: usize = 32 << 20;
+
 enum Source {
     File(CaptureFile),
     Live(Interfaces),
@@ -74,7 +76,6 @@ pub fn open_sinks(options: &Options, plan: &Plan, format: Format, control: &Arc<
     let style =
         Style::new(facility, options.syslog_enterprise.as_ref().map_or(DEFAULT_ENTERPRISE, |number| number.0) as u32);
     let receivers: Vec<_> = options.syslog.iter().map(|url| url.0.clone()).collect();
-    let syslog = Syslog::connect(&receivers, style, when_full).map_err(Failure::usage)?;
     let saved_to = match &options.write {
         None => None,
         Some(path) if !options.writes_to_stdout() => Some(create("-w", path, options, plan)?),
@@ -84,11 +85,14 @@ pub fn open_sinks(options: &Options, plan: &Plan, format: Format, control: &Arc<
         Some(_) => Some(io::stdout().as_fd().try_clone_to_owned().map_err(Failure::running)?.into()),
     };
     // A replay must not touch what the service has open.
-    let open_desk = |folder: &PathBuf| {
+    let open_desk = |folder: &Path| {
         let desk = Store::own(folder).and_then(Desk::with_store);
         desk.map_err(|error| Failure::usage(format_args!("cannot use --state {}: {error}", folder.display())))
     };
-    let desk = options.state.as_ref().filter(|_| options.is_live()).map(open_desk).transpose()?.unwrap_or_default();
+    let state = options.state.as_deref().filter(|_| options.is_live());
+    let desk = state.map(open_desk).transpose()?.unwrap_or_default();
+    let spool_bytes = options.spool.as_ref().map_or(DEFAULT_SPOOL_BYTES, |size| size.0);
+    let syslog = Syslog::connect(&receivers, style, when_full, state, spool_bytes).map_err(Failure::usage)?;
     let log = options.events.as_deref().map(|path| create("--events", path, options, plan)).transpose()?;
     let alerting = Alerting::new(desk, syslog, log, when_full).map_err(Failure::running)?;
     Sinks::new(format, alerting, saved_to, when_full, control.clone()).map_err(Failure::running)

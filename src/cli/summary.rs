@@ -69,5 +69,10 @@ pub fn report(stats: &Stats, is_quiet: bool) {
     of_others(stats.alerts.unlogged, "alert", "not written to the --events file");
     for line in &stats.syslog {
         of_others(line.failed + line.overflowed, "alert", &format!("not delivered to {}", line.receiver));
+        of_others(
+            line.spooled,
+            "alert",
+            &format!("left in the spool for {}, to be sent by the next run", line.receiver),
+        );
     }
 }

@@ -2,6 +2,8 @@
 
 mod cases;
 mod command;
+#[cfg(target_os = "linux")]
+mod delivery;
 mod doctor;
 #[cfg(target_os = "linux")]
 mod faults;
@@ -20,6 +22,8 @@ mod namespace;
 mod oracle;
 mod overload;
 mod random_queries;
+#[cfg(target_os = "linux")]
+mod rsyslog;
 mod saving;
 mod settings;
 mod sharing;

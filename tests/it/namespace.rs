@@ -7,6 +7,14 @@ use crate::traffic::{Packet, host};
 
 pub struct Namespace;
 
+pub struct Mounted<'a>(&'a Folder, &'a str);
+
+impl Drop for Mounted<'_> {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(self.0.path(self.1)).status();
+    }
+}
+
 impl Namespace {
     /// Moves this thread, and so whatever it starts, into a new namespace that ends with them.
     #[allow(unsafe_code)]
@@ -37,6 +45,15 @@ impl Namespace {
         self.ip("link set wire up");
         self.ip("link set tap up");
         self.await_link();
+    }
+
+    /// Makes a folder a file system of this size, in a mount namespace of this thread's own, until the result is dropped.
+    #[allow(unsafe_code)]
+    pub fn small_disk<'a>(&self, folder: &'a Folder, name: &'a str, size: &str) -> Mounted<'a> {
+        // SAFETY: the call takes no pointer, and changes only this thread's namespace.
+        assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
+        folder.shell(&format!("mount --make-rprivate /; mkdir {name}; mount -t tmpfs -o size={size} none {name}"));
+        Mounted(folder, name)
     }
 
     pub fn await_link(&self) {

@@ -2,76 +2,17 @@
 
 use std::net::UdpSocket;
 use std::os::unix::net::UnixDatagram;
-use std::process::{Command, Stdio};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use syslog_loose::{SyslogFacility, SyslogSeverity, Variant};
 
-use crate::command::{Folder, PATIENCE, Process, skip, wait_until};
+use crate::command::{Folder, PATIENCE};
 use crate::namespace::Namespace;
+use crate::rsyslog::Rsyslog;
 use crate::traffic::{Packet, START, host, pcap, planted};
 
 const HOSTILE: &[u8] = b"a\"] [x y=\"\\\n<1>\x1b\xff";
 const HOSTILE_AS_TEXT: &str = r#"a"] [x y="\\x0a<1>\x1b\xff"#;
-
-const RSYSLOG_CONF: &str = r#"
-module(load="imudp")
-module(load="imuxsock" SysSock.Use="off")
-module(load="mmpstrucdata")
-input(type="imudp" address="127.0.0.1" port="514")
-input(type="imuxsock" Socket="FOLDER/log")
-template(name="fields" type="list" option.jsonf="on") {
-    property(outname="app" name="programname" format="jsonf")
-    property(outname="id" name="msgid" format="jsonf")
-    property(outname="facility" name="syslogfacility-text" format="jsonf")
-    property(outname="severity" name="syslogseverity-text" format="jsonf")
-    property(outname="time" name="timereported" dateFormat="rfc3339" format="jsonf")
-    property(outname="data" name="$!rfc5424-sd" format="jsonf")
-    property(outname="text" name="msg" format="jsonf")
-}
-action(type="mmpstrucdata" sd_name.lowercase="off")
-if $programname == "wireql" then action(type="omfile" file="FOLDER/messages" template="fields")
-"#;
-
-struct Rsyslog {
-    folder: Folder,
-    _process: Process,
-}
-
-impl Rsyslog {
-    fn start(_: &Namespace) -> Option<Rsyslog> {
-        let folder = Folder::new();
-        folder.write("conf", RSYSLOG_CONF.replace("FOLDER", folder.path("").to_str().unwrap()));
-        let start = |program: &str| {
-            let mut command = Command::new(program);
-            command
-                .arg("-n")
-                .arg("-f")
-                .arg(folder.path("conf"))
-                .arg("-i")
-                .arg(folder.path("pid"))
-                .stdout(Stdio::null())
-                .spawn()
-        };
-        let Ok(child) = start("rsyslogd").or_else(|_| start("/usr/sbin/rsyslogd")) else {
-            skip("rsyslog is not installed");
-            return None;
-        };
-        let process = Process(child);
-        let is_bound = || std::fs::read_to_string("/proc/thread-self/net/udp").unwrap().contains(":0202 ");
-        wait_until("rsyslog to listen", || is_bound() && folder.path("log").exists());
-        Some(Rsyslog { folder, _process: process })
-    }
-
-    /// The fields of the first message, with its structured data unpacked.
-    fn first_message(&self) -> Value {
-        let read = || std::fs::read_to_string(self.folder.path("messages")).unwrap_or_default();
-        wait_until("rsyslog to write", || read().ends_with('\n'));
-        let mut message: Value = serde_json::from_str(read().lines().next().unwrap()).unwrap();
-        message["data"] = serde_json::from_str(message["data"].as_str().unwrap()).unwrap_or_default();
-        message
-    }
-}
 
 #[test]
 fn rsyslog_parses_a_heavy_flow_alert_into_its_fields() {
@@ -80,7 +21,7 @@ fn rsyslog_parses_a_heavy_flow_alert_into_its_fields() {
         Folder::with("in.pcap", pcap(&planted())).run("run heavy_flows -r in.pcap --syslog udp://127.0.0.1:514", &[]);
     assert_eq!(
         done.stats["syslog"],
-        json!([{"receiver": "udp://127.0.0.1:514", "sent": 1, "failed": 0, "overflowed": 0}])
+        json!([{"receiver": "udp://127.0.0.1:514", "sent": 1, "failed": 0, "overflowed": 0, "spooled": 0}])
     );
     let expected = json!({
         "app": "wireql",
@@ -88,10 +29,10 @@ fn rsyslog_parses_a_heavy_flow_alert_into_its_fields() {
         "facility": "local0",
         "severity": "warning",
         "time": "2023-11-14T22:17:00.000000Z",
-        "data": {"wireql@32473": {"tb": "28333336", "srcIP": "127.0.0.66", "now": "2400", "before": "1500"}},
+        "data": {"wireql@32473": {"tb": "28333336", "srcIP": "127.0.0.66", "now": "2400", "before": "1500"}, "meta": {"sequenceId": "1"}},
         "text": "persistent_heavy_flow: tb is 28333336, srcIP is 127.0.0.66, now is 2400, before is 1500.",
     });
-    assert_eq!(rsyslog.first_message(), expected);
+    assert_eq!(rsyslog.messages(1).remove(0), expected);
 }
 
 #[test]
@@ -101,9 +42,9 @@ fn shedding_starts_and_stops_with_one_message_each() {
     let done = Folder::with("in.pcap", pcap(&planted())).run(flags, &["ALERT none: SELECT len FROM PKT WHERE len < 0"]);
     assert_eq!(done.stats["syslog"][0]["sent"], 2);
     assert_eq!(["shedding started", "shedding stopped"].map(|words| done.stderr.matches(words).count()), [1, 1]);
-    let message = rsyslog.first_message();
+    let message = rsyslog.messages(1).remove(0);
     assert_eq!([&message["id"], &message["severity"]], ["wireql_shedding", "warning"]);
-    assert_eq!(message["data"], json!({"wireql@32473": {"state": "started", "cause": "budget"}}));
+    assert_eq!(message["data"]["wireql@32473"], json!({"state": "started", "cause": "budget"}));
     assert!(message["time"].as_str().unwrap().starts_with("2023-11-14T22:15:01"), "{message}");
 }
 
@@ -116,9 +57,9 @@ fn a_live_packet_reaches_rsyslog_and_its_text_stays_text() {
     let flags = "query -i tap --syslog udp://127.0.0.1 --syslog-facility auth --syslog-enterprise 99";
     let running = net.listen(&folder, flags, &[alert]);
     net.send([Packet { payload: HOSTILE.into(), ..Packet::tcp(0, host(1), host(2)) }]);
-    let message = rsyslog.first_message();
+    let message = rsyslog.messages(1).remove(0);
     assert_eq!([&message["id"], &message["facility"], &message["severity"]], ["odd", "auth", "crit"]);
-    assert_eq!(message["data"], json!({"wireql@99": {"payload": HOSTILE_AS_TEXT, "n": "1"}}));
+    assert_eq!(message["data"]["wireql@99"], json!({"payload": HOSTILE_AS_TEXT, "n": "1"}));
     running.stop("TERM");
 }
 
@@ -127,11 +68,11 @@ fn rsyslog_takes_an_alert_on_the_local_socket() {
     let Some(rsyslog) = Namespace::enter().and_then(|net| Rsyslog::start(&net)) else { return };
     let url = format!("unix://{}", rsyslog.folder.path("log").display());
     Folder::with("in.pcap", pcap(&planted())).run("run heavy_flows -r in.pcap --syslog", &[&url]);
-    let message = rsyslog.first_message();
+    let message = rsyslog.messages(1).remove(0);
     assert_eq!([&message["app"], &message["facility"], &message["severity"]], ["wireql", "local0", "warning"]);
     assert_eq!(
         message["text"].as_str().unwrap().trim(),
-        r#"alert="persistent_heavy_flow" event_time="2023-11-14T22:17:00.000000Z" tb="28333336" srcIP="127.0.0.66" now="2400" before="1500""#
+        r#"alert="persistent_heavy_flow" event_time="2023-11-14T22:17:00.000000Z" sequence="1" tb="28333336" srcIP="127.0.0.66" now="2400" before="1500""#
     );
 }
 

@@ -1,0 +1,72 @@
+//! Syslog over TLS (RFC 5425). The receiver's certificate is always verified.
+
+use std::io::{self, Read};
+use std::net::TcpStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+
+use super::Receiver;
+
+/// In TLS 1.3 a receiver refuses our certificate only after the handshake, and what was sent meanwhile would be lost.
+const VERDICT_WAIT: Duration = Duration::from_millis(300);
+
+pub type Stream = StreamOwned<ClientConnection, TcpStream>;
+
+pub struct Tls {
+    config: Arc<ClientConfig>,
+    name: ServerName<'static>,
+}
+
+fn unreadable(path: &Path, error: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("cannot use {}: {error}", path.display()))
+}
+
+fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
+    let all = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        .map_err(|error| unreadable(path, error))?;
+    if all.is_empty() { Err(unreadable(path, "it has no certificate in PEM form")) } else { Ok(all) }
+}
+
+impl Tls {
+    pub fn of(receiver: &Receiver) -> io::Result<Tls> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(
+            receiver.ca.as_deref().map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)?,
+        );
+        // It lacks post-quantum key exchange, but the other provider would add a large C library to every build.
+        #[allow(deprecated)]
+        let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let builder =
+            builder.with_safe_default_protocol_versions().map_err(io::Error::other)?.with_root_certificates(roots);
+        let config = match receiver.cert.as_deref().zip(receiver.key.as_deref()) {
+            None => builder.with_no_client_auth(),
+            Some((cert, key)) => {
+                let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
+                builder.with_client_auth_cert(certificates(cert)?, secret).map_err(|error| unreadable(key, error))?
+            }
+        };
+        let host = receiver.place.rsplit_once(':').map_or("", |(host, _)| host).trim_matches(['[', ']']);
+        Ok(Tls { config: Arc::new(config), name: ServerName::try_from(host.to_owned()).map_err(io::Error::other)? })
+    }
+
+    pub fn connect(&self, mut socket: TcpStream) -> io::Result<Stream> {
+        let mut session = ClientConnection::new(self.config.clone(), self.name.clone()).map_err(io::Error::other)?;
+        while session.is_handshaking() {
+            session.complete_io(&mut socket)?;
+        }
+        socket.set_read_timeout(Some(VERDICT_WAIT))?;
+        let mut stream = StreamOwned::new(session, socket);
+        match stream.read(&mut [0; 256]) {
+            Ok(1..) => Ok(stream),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(stream),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(error),
+            _ => Err(io::Error::other("it hung up after the handshake, perhaps for want of a `cert` that it trusts")),
+        }
+    }
+}
