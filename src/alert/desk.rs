@@ -42,6 +42,10 @@ impl Desk {
         Ok(Desk { waiting: open, silences, store: Some(store), ..Desk::default() })
     }
 
+    pub fn has_lives(&self) -> bool {
+        !self.lives.is_empty()
+    }
+
     pub fn has_store(&self) -> bool {
         self.store.is_some()
     }
@@ -98,8 +102,8 @@ impl Desk {
         self.lives.entry(number).and_modify(|life| life.doubt(times));
     }
 
-    /// Raises what has been observed, and runs the timers up to a time by which every window is whole and has been observed.
-    pub fn advance(&mut self, now: i64) {
+    /// Raises what has been observed.
+    pub fn raise(&mut self) {
         for number in self
             .lives
             .iter()
@@ -112,6 +116,10 @@ impl Desk {
             keys.retain(|key| life.cases.get(key).is_some_and(|case| !self.is_quiet(life, key, case.seen)));
             self.lives.entry(number).and_modify(|life| keys.iter().for_each(|key| life.raise(key, &mut self.events)));
         }
+    }
+
+    /// Runs the timers up to a time by which every window is whole and has been observed.
+    pub fn run_timers(&mut self, now: i64) {
         let first = self.events.len();
         for life in self.lives.values_mut() {
             let name = life.name.clone();
@@ -160,18 +168,15 @@ impl Desk {
         }
     }
 
-    /// Passes on the events. A raise is saved before it is sent and a clear after, so that a crash leaves no raise without its clear.
-    pub fn send(&mut self, mut send: impl FnMut(&Event)) {
-        for events in std::mem::take(&mut self.events)
-            .chunk_by(|a, b| (a.state() == Some("cleared")) == (b.state() == Some("cleared")))
-        {
-            if events.iter().any(|event| event.state() == Some("raised")) {
-                self.save();
-            }
-            self.is_unsaved |= events.iter().any(|event| matches!(event.state(), Some("cleared" | "ongoing")));
-            events.iter().for_each(&mut send);
+    /// Passes on the events. Raises are saved before they are sent and clears after, so that a crash leaves no raise
+    /// without its clear. It must therefore be called between the two.
+    pub fn send(&mut self, send: impl FnMut(&Event)) {
+        let events = std::mem::take(&mut self.events);
+        if events.iter().any(|event| event.state() == Some("raised")) {
+            self.save();
         }
-        if self.is_unsaved {
+        events.iter().for_each(send);
+        if self.is_unsaved || events.iter().any(|event| matches!(event.state(), Some("cleared" | "ongoing"))) {
             self.save();
         }
     }

@@ -10,7 +10,7 @@ use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Vi
 
 use super::options::Options;
 use super::values::{Assignment, Url};
-use super::{Failure, queries, text};
+use super::{Failure, shipped, text};
 use crate::gsql::{Diagnostic, Source, Span};
 
 /// Fills in the options that the flags leave open from the file that `--config` names.
@@ -38,7 +38,7 @@ pub fn complete(flags: Options) -> Result<Options, Failure> {
         )
         .for_each(anchor);
     let tables = file.table.iter_mut().map(|Assignment((_, path))| path);
-    for path in file.queries.iter_mut().filter(|query| !queries::is_shipped(query)).chain(tables) {
+    for path in file.queries.iter_mut().filter(|query| shipped::sources(query).is_empty()).chain(tables) {
         *path = folder.join(&path).to_string_lossy().into_owned();
     }
     Ok(flags.over(file))

@@ -11,12 +11,15 @@ mod options;
 mod queries;
 mod query;
 mod run;
+mod shipped;
 mod source;
 mod summary;
+mod test;
 mod text;
 mod values;
 
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -56,6 +59,15 @@ enum Command {
     /// Say why an interface or a capture gives no traffic, or odd traffic, and how to mend it
     #[command(mut_args = doctor::hide_others)]
     Doctor(Options),
+    /// Replay cases, each a settings file with the alerts to expect
+    Test {
+        #[arg(required = true)]
+        cases: Vec<PathBuf>,
+    },
+    /// List the shipped query sets
+    List,
+    /// Print a shipped query set
+    Show { name: String },
     /// List, clear and silence the alerts of a running service
     Alerts(alerts::Arguments),
     /// List the streams, fields and functions
@@ -64,7 +76,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct QueryFiles {
-    /// Query files, folders of .gsql files, or the name of a shipped set (heavy_flows)
+    /// Query files, folders of .gsql files, or shipped sets by name (see `wireql list`)
     #[arg(value_name = "QUERIES")]
     queries: Vec<String>,
     #[command(flatten)]
@@ -127,6 +139,9 @@ pub fn main() -> ExitCode {
         Command::Check(files) => files.into_options().and_then(|options| check::check(&options)),
         Command::Explain(files) => files.into_options().and_then(|options| explain::explain(&options)),
         Command::Doctor(flags) => config::complete(flags).and_then(|options| doctor::doctor(&options)),
+        Command::Test { cases } => test::test(&cases),
+        Command::List => shipped::list(),
+        Command::Show { name } => shipped::show(&name),
         Command::Alerts(arguments) => alerts::alerts(arguments),
         Command::Fields => fields::fields(),
     };

@@ -28,6 +28,14 @@ pub struct Options {
     #[serde(skip)]
     pub text: Option<String>,
 
+    /// The messages that a case of `wireql test` must give.
+    #[arg(skip)]
+    pub expect: Option<Vec<super::test::Fields>>,
+
+    #[arg(skip)]
+    #[serde(skip)]
+    pub prints_nothing: bool,
+
     /// Take settings from this TOML file; a flag wins over its key
     #[arg(short, long, value_name = "FILE")]
     #[serde(skip)]
@@ -206,6 +214,8 @@ impl Options {
         Options {
             queries: or(self.queries, file.queries),
             text: self.text,
+            expect: file.expect,
+            prints_nothing: self.prints_nothing,
             config: self.config,
             param: file.param.into_iter().chain(self.param).collect(),
             table: file.table.into_iter().chain(self.table).collect(),

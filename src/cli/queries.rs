@@ -3,17 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::options::Options;
-use super::{Failure, text};
-use crate::gsql::{Source, did_you_mean};
+use super::{Failure, shipped, text};
+use crate::gsql::Source;
 use crate::output::{Format, say};
 use crate::plan::{self, Plan, Request};
-
-/// The query sets that are built into the binary.
-const SHIPPED: [(&str, &str); 1] = [("heavy_flows", include_str!("../../queries/heavy_flows.gsql"))];
-
-pub fn is_shipped(name: &str) -> bool {
-    SHIPPED.iter().any(|(shipped, _)| *shipped == name)
-}
 
 pub fn compile(options: &Options) -> Result<Plan, Failure> {
     let sources = sources(options)?;
@@ -30,7 +23,9 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
     };
     let mut plan = plan::compile(&sources, &request).map_err(|diagnostic| Failure::in_text(&diagnostic, &sources))?;
     plan.warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
-    plan.outputs.iter_mut().for_each(|output| output.is_printed &= !options.writes_to_stdout());
+    plan.outputs
+        .iter_mut()
+        .for_each(|output| output.is_printed &= !options.writes_to_stdout() && !options.prints_nothing);
     let printed: Vec<&str> = plan.printed().map(|output| output.name.as_str()).collect();
     if printed.len() > 1 && options.format.as_ref().is_some_and(|format| format.0 == Format::Csv) {
         return Err(Failure::usage(format_args!(
@@ -46,16 +41,14 @@ fn sources(options: &Options) -> Result<Vec<Source>, Failure> {
         return Ok(vec![Source { origin: "<query>".into(), stem: "query".into(), text: text.clone() }]);
     }
     if options.queries.is_empty() {
-        return Err(Failure::usage(format_args!(
-            "name a query file or a shipped set, as in `wireql run {} -r FILE`",
-            SHIPPED[0].0
-        )));
+        return Err(Failure::usage("name a query file or a shipped set, as in `wireql run heavy_flows -r FILE`"));
     }
     let mut sources = Vec::new();
     for name in &options.queries {
         let path = Path::new(name);
-        if let Some((_, text)) = SHIPPED.iter().find(|(shipped, _)| shipped == name) {
-            sources.push(Source { origin: format!("{name}.gsql"), stem: name.clone(), text: (*text).into() });
+        let built_in = shipped::sources(name);
+        if !built_in.is_empty() {
+            sources.extend(built_in);
         } else if path.is_dir() {
             sources.extend(files_in(path)?.iter().map(|file| text::read(file)).collect::<Result<Vec<_>, _>>()?);
         } else if path.try_exists().is_ok_and(|exists| !exists) {
@@ -85,11 +78,10 @@ fn files_in(folder: &Path) -> Result<Vec<PathBuf>, Failure> {
 }
 
 fn missing(name: &str) -> Failure {
-    let shipped = SHIPPED.map(|(name, _)| name);
     let hint = if name.trim_start().get(..7).is_some_and(|start| start.eq_ignore_ascii_case("select ")) {
         "to run a query's text, use `wireql query`".into()
     } else {
-        did_you_mean(name, shipped).unwrap_or_else(|| format!("the shipped sets are: {}", shipped.join(", ")))
+        shipped::hint(name)
     };
     Failure::usage(format_args!("no query file or shipped set is named `{name}`; {hint}"))
 }

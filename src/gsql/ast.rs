@@ -40,6 +40,8 @@ pub enum Statement {
         name: Name,
         columns: Vec<Name>,
         file: Option<Name>,
+        /// Its lines, if it is given no file.
+        default: Option<String>,
     },
     Query(Box<Query>),
 }

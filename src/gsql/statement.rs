@@ -91,6 +91,10 @@ impl Parser<'_> {
     fn table(&mut self) -> Parsed<Statement> {
         let (name, columns) = (self.name("a name")?, self.column_names()?);
         let file = self.eat("FROM").then(|| self.string("a file's name in quotes")).transpose()?;
-        Ok(Statement::Table { name, columns, file })
+        let has_default = file.is_none() && self.eat("DEFAULT");
+        let lines =
+            has_default.then(|| self.list(|parser| parser.string("a line of the table, in quotes"))).transpose()?;
+        let default = lines.map(|lines| lines.into_iter().map(|line| line.text + "\n").collect());
+        Ok(Statement::Table { name, columns, file, default })
     }
 }

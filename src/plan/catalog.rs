@@ -61,9 +61,11 @@ pub fn compile(sources: &[Source], request: &Request) -> Result<Plan, Diagnostic
                     globals.params.declare(&name, default.ty, Some(default), &request.params)?;
                 }
                 Statement::TypedParam { name, ty } => globals.params.declare(&name, ty, None, &request.params)?,
-                Statement::Table { name, columns, file } => {
-                    globals.tables.declare((&name, &columns, file.as_ref()), &request.tables, sources)?
-                }
+                Statement::Table { name, columns, file, default } => globals.tables.declare(
+                    (&name, &columns, file.as_ref(), default.as_deref()),
+                    &request.tables,
+                    sources,
+                )?,
                 Statement::Query(query) => queries.push(*query),
             }
         }

@@ -12,6 +12,9 @@ use crate::gsql::ast::Name;
 use crate::gsql::{Diagnostic, Source, Span};
 use crate::table::{Index, Table};
 
+/// In place of the path of a table that has its DEFAULT rows.
+const BUILT_IN: &str = "<default>";
+
 #[derive(Default)]
 pub struct Tables(Vec<Arc<Loaded>>);
 
@@ -26,31 +29,37 @@ pub struct Loaded {
 impl Tables {
     pub fn declare(
         &mut self,
-        (name, columns, file): (&Name, &[Name], Option<&Name>),
+        (name, columns, file, default): (&Name, &[Name], Option<&Name>, Option<&str>),
         overrides: &[(String, String)],
         sources: &[Source],
     ) -> Result<(), Diagnostic> {
         // A file's name starts at the folder of the query file that gives it.
         let folder = Path::new(&sources[name.span.source].origin).parent().unwrap_or(Path::new(""));
         let given = overrides.iter().rfind(|(known, _)| name.is(known)).map(|(_, path)| PathBuf::from(path));
-        let path = given.or(file.map(|file| folder.join(&file.text))).ok_or_else(|| {
-            Diagnostic::at(name.span, format!("the table `{}` has no file", name.text))
-                .help(format!("add `FROM 'file.csv'`, or give `--table {}=FILE`", name.text))
-        })?;
+        let default = default.filter(|_| given.is_none());
+        let path = given.or(file.map(|file| folder.join(&file.text))).or(default.map(|_| BUILT_IN.into())).ok_or_else(
+            || {
+                Diagnostic::at(name.span, format!("the table `{}` has no file", name.text))
+                    .help(format!("add `FROM 'file.csv'`, or give `--table {}=FILE`", name.text))
+            },
+        )?;
         match self.find(name) {
             // Several files may each declare what they use.
             Some(known) if known.path == path && columns.iter().zip(&known.table.names).all(|(a, b)| a.is(b)) => {
                 return Ok(());
             }
+            Some(_) if default.is_some() => return Ok(()),
             Some(_) => {
                 return Err(Diagnostic::at(name.span, format!("another table is already named `{}`", name.text)));
             }
             None => {}
         }
         let columns: Vec<String> = columns.iter().map(|column| column.text.clone()).collect();
-        let mut table = Table::read(&path, &columns).map_err(|reason| {
-            Diagnostic::at(file.unwrap_or(name).span, format!("cannot read the table {}: {reason}", path.display()))
-        })?;
+        let mut table = default
+            .map_or_else(|| Table::read(&path, &columns), |text| Table::parse(text, &columns))
+            .map_err(|reason| {
+                Diagnostic::at(file.unwrap_or(name).span, format!("cannot read the table {}: {reason}", path.display()))
+            })?;
         table.names = made_unique(table.names);
         self.0.push(Arc::new(Loaded { name: name.text.clone(), path, table, indexes: Mutex::default() }));
         Ok(())
@@ -74,7 +83,8 @@ impl Tables {
 
     /// An empty file may be meant, but is also what a failed export leaves.
     pub fn warnings(&self) -> Vec<String> {
-        let empty = self.0.iter().filter(|loaded| loaded.table.columns[0].len() == 0);
+        let empty =
+            self.0.iter().filter(|loaded| loaded.table.columns[0].len() == 0 && loaded.path != Path::new(BUILT_IN));
         empty
             .map(|loaded| {
                 format!("the table `{}` has no rows in {}, so nothing matches it", loaded.name, loaded.path.display())

@@ -46,6 +46,16 @@ impl Alerting {
         self.desk = desk;
     }
 
+    /// Every row up to this time has been observed.
+    pub(super) fn advance(&mut self, now: i64) {
+        if self.desk.has_lives() {
+            self.desk.raise();
+            self.flush();
+            self.desk.run_timers(now);
+            self.flush();
+        }
+    }
+
     pub(super) fn take_requests(&mut self) {
         if self.looked.elapsed() >= REQUEST_PERIOD {
             self.looked = Instant::now();

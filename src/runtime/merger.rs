@@ -99,6 +99,7 @@ impl<'a> Merger<'a> {
     /// `now` is when the plan takes over. On a file it is the start of time.
     pub fn run(mut self, rings: &Rings, mut idle: Idle, now: i64) {
         self.sinks.begin(self.plan, now);
+        self.sinks.flush();
         while !self.released.is_last && self.control.failure().is_none() {
             if !rings.receive(Destination::Output, |message| self.receive(message, &rings.spares)) {
                 idle.wait(false);
@@ -176,7 +177,7 @@ impl<'a> Merger<'a> {
                 .min()
                 .map_or(mark.watermark, |next| next - 1);
             if end.is_none() || end != self.last_end {
-                self.sinks.alerting.desk.advance(reached.min(mark.observed.to));
+                self.sinks.alerting.advance(reached.min(mark.observed.to));
             }
             match (end, head) {
                 (None, None) => break,

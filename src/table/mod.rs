@@ -29,7 +29,7 @@ impl Table {
         Table::parse(&text::read(path, MAX_MIB).map_err(|error| error.to_string())?, names)
     }
 
-    fn parse(text: &str, given: &[String]) -> Result<Table, String> {
+    pub fn parse(text: &str, given: &[String]) -> Result<Table, String> {
         let layout::Layout { header, rows, delimiter } = layout::of(text)?;
         let named = if given.is_empty() { &header } else { given };
         let width = if named.is_empty() { rows.width.max(1) } else { named.len() };

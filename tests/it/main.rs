@@ -4,6 +4,7 @@ mod cases;
 mod command;
 #[cfg(target_os = "linux")]
 mod delivery;
+mod detectors;
 mod doctor;
 #[cfg(target_os = "linux")]
 mod faults;

@@ -1,0 +1,126 @@
+//! For each shipped detector, traffic on which it must fire and a near miss on which it must not, through `wireql test`.
+
+use std::net::IpAddr;
+use std::process::Command;
+
+use crate::command::{BINARY, Folder};
+use crate::traffic::{ICMP, Packet, SECOND, START, TCP, UDP, host, host6, pcap};
+
+type Address = fn(u32) -> IpAddr;
+
+/// So many packets a second, between two seconds, each made from its number.
+fn stream([from, to]: [i64; 2], rate: i64, packet: impl Fn(u32) -> Packet) -> Vec<Packet> {
+    (from * rate..to * rate).map(|n| Packet { time: START + n * SECOND / rate, ..packet(n as u32) }).collect()
+}
+
+fn test(folder: &Folder, case: &str) -> (Option<i32>, String) {
+    folder.write("case.toml", case);
+    let output = Command::new(BINARY).arg("test").arg(folder.path("case.toml")).output().unwrap();
+    (output.status.code(), String::from_utf8_lossy(&output.stdout).into())
+}
+
+/// `traffic` is given the addresses of one IP version, and whether it is to be an attack. In `expected`, `@n` is host n.
+fn check(name: &str, settings: &str, expected: &str, traffic: impl Fn(Address, bool) -> Vec<Packet>) {
+    for (address, is_attack) in [host, host6].into_iter().flat_map(|address| [(address, true), (address, false)]) {
+        let mut packets = traffic(address, is_attack);
+        packets.sort_by_key(|packet| packet.time);
+        let folder = Folder::with("in", pcap(&packets));
+        folder.write("home", "127.0.0.0/24\n2001:db8::/120");
+        folder.write("list", "127.0.3.0/24\n2001:db8::300/120");
+        folder.write("customers", "prefix,name,max_pps,max_mbps\n127.0.0.7,Shop,50,0\n2001:db8::7,Shop,50,0");
+        let fields = [7, 9]
+            .iter()
+            .fold(expected.to_owned(), |text, n| text.replace(&format!("@{n}"), &format!("'{}'", address(*n))));
+        let expect = if is_attack { format!("{{ {fields} }}") } else { String::new() };
+        let (code, said) = test(&folder, &format!("queries = '{name}'\nread = 'in'\nexpect = [{expect}]\n{settings}"));
+        assert_eq!(code, Some(0), "{name} on {}, attack {is_attack}: {said}", address(0));
+    }
+}
+
+fn to(address: Address, source: u32, destination: u32) -> Packet {
+    Packet::tcp(0, address(source), address(destination))
+}
+
+#[test]
+fn the_flood_detectors_fire_over_their_limits_only() {
+    let pick = |is_attack: bool, attack: u32, usual: u32| if is_attack { attack } else { usual };
+    check("heavy_flows", "", "srcIP = @9", |a, bad| stream([0, pick(bad, 120, 60).into()], 20, |_| to(a, 9, 7)));
+    check("host_flood", "table.customers = 'customers'", "destIP = @7, customer = 'Shop'", |a, bad| {
+        stream([0, 10], 80, |n| to(a, n, pick(bad, 7, 8)))
+    });
+    check("host_flood", "param.host_pps = 50\ntable.home = 'home'", "destIP = @7", |a, bad| {
+        stream([0, 10], 80, |n| to(a, n, pick(bad, 7, 777)))
+    });
+    check("carpet_bombing", "param.subnet_pps = 200", "hosts = 100", |a, bad| {
+        stream([0, 20], 300, |n| to(a, 999, n % pick(bad, 100, 3)))
+    });
+    check("syn_flood", "", "destIP = @7", |a, bad| {
+        stream([0, 5], 16_000, |n| Packet { flags: if n % 5 < pick(bad, 4, 2) { 0x02 } else { 0x10 }, ..to(a, n, 7) })
+    });
+    check("reflection", "param.reflection_mbps = 2", "destIP = @7, srcPort = 123", |a, bad| {
+        stream([0, 5], 400, |n| Packet {
+            protocol: UDP,
+            ports: (123, 4000),
+            payload: vec![0; 1200],
+            ..to(a, 1000 + n % pick(bad, 50, 2), 7)
+        })
+    });
+    check("icmp_flood", "", "destIP = @7", |a, bad| {
+        stream([0, 5], 6000, |_| Packet { protocol: if bad { ICMP } else { TCP }, ..to(a, 9, 7) })
+    });
+    check("fragment_flood", "", "destIP = @7", |a, bad| {
+        stream([0, 5], 6000, |_| Packet { is_later_fragment: bad, ..to(a, 9, 7) })
+    });
+}
+
+#[test]
+fn the_other_detectors_tell_their_traffic_from_its_like() {
+    let syn = |packet: Packet, port: u32| Packet { flags: 0x02, ports: (4000, port as u16), ..packet };
+    check("address_scan", "", "srcIP = @9, destPort = 22", |a, bad| {
+        stream([0, 30], 10, |n| syn(to(a, 9, 1000 + n), if bad { 22 } else { 443 }))
+    });
+    check("port_scan", "", "srcIP = @9, destIP = @7", |a, bad| {
+        stream([0, 30], 10, |n| syn(to(a, 9, 7), if bad { n } else { n % 5 }))
+    });
+    check("spoofing", "table.home = 'home'", "packets = 300", |a, bad| {
+        stream([0, 30], 10, |n| to(a, if bad { 5000 + n } else { 9 }, 999))
+    });
+    check("blocklist_contact", "table.blocklist = 'list'", "srcIP = @9", |a, bad| {
+        stream([0, 3], 1, |_| Packet { flags: if bad { 0x02 } else { 0x14 }, ..to(a, 9, 0x301) })
+    });
+    check("sudden_change", "param.least_change_pps = 10", "protocol = 6, usual = 2", |a, bad| {
+        [stream([0, 2400], 2, |_| to(a, 9, 7)), stream([2400, 2520], if bad { 40 } else { 3 }, |_| to(a, 9, 7))]
+            .concat()
+    });
+    check("blind_sensor", "", "packets = 0", |a, bad| {
+        [[0, 10], if bad { [420, 430] } else { [180, 190] }].map(|times| stream(times, 1, |_| to(a, 9, 7))).concat()
+    });
+}
+
+#[test]
+fn top_talkers_lists_the_heaviest_and_all_sets_run_together() {
+    let folder = Folder::with("in", pcap(&crate::traffic::planted()));
+    let rows = folder.run("run detectors -r in --param talkers=1", &[]).rows();
+    let of = |name: &str| {
+        rows.iter().filter(|row| row["query"] == name).map(|row| row["srcIP"].as_str().unwrap()).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        (&of("top_talkers")[1..3], of("persistent_heavy_flow")),
+        (&["127.0.0.77", "127.0.0.66"][..], vec!["127.0.0.66"])
+    );
+    assert_eq!(rows.len(), 5);
+}
+
+#[test]
+fn a_case_fails_on_a_missing_alert_and_on_an_unexpected_one() {
+    let folder = Folder::with("in", pcap(&crate::traffic::planted()));
+    let (code, said) = test(&folder, "queries = 'heavy_flows'\nread = 'in'\nexpect = [{ srcIP = '127.0.0.77' }]");
+    assert!(
+        code == Some(1)
+            && said.contains("missing: {\"srcIP\":\"127.0.0.77\"}")
+            && said.contains("unexpected: {\"alert\""),
+        "{said}"
+    );
+    let (code, said) = test(&folder, "queries = 'heavy_flows'\nread = 'in'");
+    assert!(code == Some(1) && said.contains("what to `expect`"), "{said}");
+}
