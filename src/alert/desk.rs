@@ -6,10 +6,10 @@ use std::io;
 use super::event::{Event, Evidence};
 use super::life::{Key, Life};
 use super::store::{Open, Request, Silence, Store, Stored};
+use super::wider::Wider;
 use crate::data::time::Interval;
-use crate::data::{Type, address};
 use crate::output::{Row, say};
-use crate::plan::Plan;
+use crate::plan::{Plan, Target};
 
 #[derive(Default)]
 pub struct Desk {
@@ -23,17 +23,6 @@ pub struct Desk {
     has_failed_to_save: bool,
     events: Vec<Event>,
     pub held_back: u64,
-}
-
-/// Whether every value of a wider alert's key is one of this key's, or a prefix that holds one.
-fn covers(wider: &Key, key: &Key) -> bool {
-    let holds = |prefix: &str, value: &str| {
-        let (first, last) = address::range(address::parse(prefix).filter(|prefix| prefix.ty == Type::Prefix)?.cell())?;
-        let own = address::parse(value)?;
-        let (low, high) = if own.ty == Type::Prefix { address::range(own.cell())? } else { (own.clone(), own) };
-        Some(first.cell() <= low.cell() && high.cell() <= last.cell())
-    };
-    wider.iter().all(|part| key.iter().any(|value| part == value || holds(part, value) == Some(true)))
 }
 
 impl Desk {
@@ -71,7 +60,7 @@ impl Desk {
                 .into_iter()
                 .flat_map(|life| life.cases.extract_if(.., |key, _| fits(key)));
             let cases = stored.chain(kept).collect();
-            let mut life = Life::new(output.name.clone(), severity, rule, plan.cadence(number), cases);
+            let mut life = Life::new(output.name.clone(), severity, rule, plan.cadence(Target::Output(number)), cases);
             life.rewind(now);
             // What it was in doubt of is forgotten, so the wait starts again.
             life.doubt(Interval { from: i64::MIN, to: now });
@@ -113,7 +102,18 @@ impl Desk {
         {
             let mut keys = self.lives.get_mut(&number).map_or(Vec::new(), |life| std::mem::take(&mut life.candidates));
             let life = &self.lives[&number];
-            keys.retain(|key| life.cases.get(key).is_some_and(|case| !self.is_quiet(life, key, case.seen)));
+            let named = self
+                .lives
+                .values()
+                .filter(|other| life.rule.unless.iter().any(|name| name.eq_ignore_ascii_case(&other.name)));
+            let wider = Wider::of(
+                named.flat_map(|other| other.cases.iter().filter(|(_, case)| other.is_open(case)).map(|(key, _)| key)),
+            );
+            let is_silenced =
+                |key: &Key, time| self.silences.iter().any(|silence| silence.covers(&life.name, key, time));
+            keys.retain(|key| {
+                life.cases.get(key).is_some_and(|case| !is_silenced(key, case.seen) && !wider.covers(key))
+            });
             self.lives.entry(number).and_modify(|life| keys.iter().for_each(|key| life.raise(key, &mut self.events)));
         }
     }
@@ -130,15 +130,6 @@ impl Desk {
             );
         }
         self.events[first..].sort_by_key(|event| event.time);
-    }
-
-    fn is_quiet(&self, life: &Life, key: &Key, time: i64) -> bool {
-        let mut wider = self
-            .lives
-            .values()
-            .filter(|other| life.rule.unless.iter().any(|name| name.eq_ignore_ascii_case(&other.name)));
-        self.silences.iter().any(|silence| silence.covers(&life.name, key, time))
-            || wider.any(|other| other.cases.iter().any(|(own, case)| other.is_open(case) && covers(own, key)))
     }
 
     /// Does what operators have asked for since the last call.

@@ -14,8 +14,8 @@ use crate::plan::{Cadence, LifeCycle, NOTICE};
 const MINUTE: i64 = 60 * SECOND;
 /// Further keys are counted as held back, and not followed.
 const MOST_KEYS: usize = 50_000;
-/// After a jump in time, reminders that are further behind than this many are not sent.
-const MOST_LATE_REMINDERS: i64 = 100;
+/// After so many with no new row, reminders pause, so that a gap of years costs no time.
+const MOST_REMINDERS: i64 = 1000;
 
 pub type Key = Vec<String>;
 
@@ -45,12 +45,18 @@ pub struct Life {
     doubts: Vec<Interval>,
     /// No timer runs out before this.
     due: i64,
+    /// When it last had to make room for keys.
+    weeded: i64,
     /// The end of the present minute, and how many keys it has raised and held back.
     storm: (i64, u64, u64),
     pub held_back: u64,
 }
 
 impl Case {
+    fn is_recalled(&self, remind_ns: i64) -> bool {
+        self.raised.is_some() && self.told.saturating_sub(self.seen) / remind_ns < MOST_REMINDERS
+    }
+
     pub fn id(&self, name: &str, key: &Key) -> String {
         let parts = [name].into_iter().chain(key.iter().map(String::as_str));
         let start = hash::start(self.raised.unwrap_or(0) as u64);
@@ -91,6 +97,7 @@ impl Life {
             unsure_until: START,
             doubts,
             due: START,
+            weeded: START,
             storm: (START, 0, 0),
             held_back: 0,
         }
@@ -104,6 +111,12 @@ impl Life {
     pub fn observe(&mut self, row: Row, time: i64, is_raising: bool, events: &mut Vec<Event>) {
         let cells = |at: &usize| row.batch.columns[*at].cell(row.index).display(row.output.columns[*at].1).to_string();
         let key: Key = self.rule.key.iter().map(cells).collect();
+        if self.cases.len() >= MOST_KEYS && time >= self.weeded.saturating_add(SECOND) {
+            // Keys that have come just once must not keep out one that will be raised.
+            let after = self.rule.timing.after;
+            self.cases.retain(|_, case| case.raised.is_some() || case.streak >= after.min(2));
+            self.weeded = time;
+        }
         let known = self.cases.get(&key);
         if !is_raising && !known.is_some_and(|case| self.is_open(case)) {
             return;
@@ -123,11 +136,14 @@ impl Life {
             is_held_back: false,
         };
         let case = self.cases.entry(key.clone()).or_insert_with(new);
+        if !case.is_recalled(self.rule.timing.remind_ns) {
+            case.told = time;
+        }
         (case.evidence, case.seen, case.streak) = (Evidence::of(row), time.max(case.seen), streak);
         if is_raising && case.raised.is_none() && streak >= self.rule.timing.after {
             self.candidates.push(key);
         }
-        self.due = self.due.min(self.cadence.windows.end_at(time));
+        self.due = self.due.min(self.cadence.windows.end_at(time)).min(time.saturating_add(self.rule.timing.remind_ns));
     }
 
     /// Packets were missed in these times, or the windows that they are in were partial.
@@ -143,6 +159,7 @@ impl Life {
         if self.storm.1 < self.rule.timing.cap {
             (case.raised, case.told, self.storm.1) = (Some(time), time, self.storm.1 + 1);
             events.push(case.event((&self.name, self.severity), key, time, None));
+            self.due = self.due.min(time);
         } else if !std::mem::replace(&mut case.is_held_back, true) {
             self.hold_back();
         }
@@ -162,8 +179,10 @@ impl Life {
 
     pub fn sum_up_storm(&mut self, events: &mut Vec<Event>) {
         if let count @ 1.. = std::mem::take(&mut self.storm.2) {
-            let sentence =
-                Some(format!("{count} more keys were held back, over the cap of {} a minute", self.rule.timing.cap));
+            let sentence = Some(format!(
+                "{count} more were held back, as at most {} keys are raised a minute and {MOST_KEYS} followed",
+                self.rule.timing.cap
+            ));
             let evidence = Evidence {
                 columns: vec![("held_back".into(), Datum::Number(count.to_string()))],
                 quality: None,
@@ -180,9 +199,14 @@ impl Life {
         }
     }
 
+    /// An early row stands for the whole of its window.
+    fn present_until(&self, case: &Case) -> i64 {
+        if self.cadence.is_regular { self.cadence.windows.end_at(case.seen.saturating_sub(1)) } else { case.seen }
+    }
+
     fn streak_ends(&self, case: &Case) -> i64 {
         if self.cadence.is_regular {
-            self.cadence.windows.end_at(case.seen)
+            self.cadence.windows.end_at(self.present_until(case))
         } else {
             case.seen.saturating_add(self.rule.timing.clear_ns)
         }
@@ -194,7 +218,7 @@ impl Life {
         let held = case.raised.map_or(START, |raised| raised.saturating_add(timing.hold_ns));
         let after =
             |calm: i64| self.cadence.windows.end_at(calm.saturating_add(timing.clear_ns).max(held).saturating_sub(1));
-        let mut calm = case.seen.max(self.unsure_until);
+        let mut calm = self.present_until(case).max(self.unsure_until);
         while let Some(doubt) = self.doubts.iter().find(|doubt| doubt.from < after(calm) && calm < doubt.to) {
             calm = doubt.to;
         }
@@ -212,10 +236,10 @@ impl Life {
             let (mut cases, remind_ns) = (std::mem::take(&mut self.cases), self.rule.timing.remind_ns);
             cases.retain(|key, case| {
                 let (end, reason) = if self.is_open(case) { self.ending(case) } else { (self.streak_ends(case), "") };
-                let next_reminder = |case: &Case| case.raised.map_or(END, |_| case.told.saturating_add(remind_ns));
+                let next_reminder =
+                    |case: &Case| if case.is_recalled(remind_ns) { case.told.saturating_add(remind_ns) } else { END };
                 while next_reminder(case) <= now && next_reminder(case) < end {
-                    case.told = next_reminder(case)
-                        .max(now.min(end).saturating_sub(remind_ns.saturating_mul(MOST_LATE_REMINDERS)));
+                    case.told = next_reminder(case);
                     events.extend(
                         (!is_quiet(key, case.told))
                             .then(|| case.event((&self.name, self.severity), key, case.told, None)),

@@ -93,7 +93,16 @@ fn within(most: usize, event: &Event, all: Fields, write: impl Fn(&[(String, Dat
 /// ArcSight's Common Event Format, with its own names for the addresses and ports.
 fn cef(event: &Event, fields: &[(String, Datum)], sentence: &str) -> String {
     const SEVERITY: [u8; 8] = [10, 9, 8, 7, 5, 3, 1, 0];
-    const NAMES: [(&str, &str); 4] = [("srcIP", "src"), ("destIP", "dst"), ("srcPort", "spt"), ("destPort", "dpt")];
+    // The sentence has no name, and two names are the format's own.
+    const NAMES: [(&str, &str); 7] = [
+        ("rt", "rt_2"),
+        ("msg", "msg_2"),
+        ("", "msg"),
+        ("srcIP", "src"),
+        ("destIP", "dst"),
+        ("srcPort", "spt"),
+        ("destPort", "dpt"),
+    ];
     let name = token(&event.name).replace('\\', "\\\\").replace('|', "\\|");
     let mut text = format!(
         "CEF:0|{APP_NAME}|{APP_NAME}|{}|{name}|{name}|{}|",
@@ -101,7 +110,7 @@ fn cef(event: &Event, fields: &[(String, Datum)], sentence: &str) -> String {
         SEVERITY[event.severity]
     );
     append!(&mut text, "rt={}", event.time / time::MILLISECOND);
-    for (name, value) in fields.iter().map(|(name, value)| (name.as_str(), value.text())).chain([("msg", sentence)]) {
+    for (name, value) in fields.iter().map(|(name, value)| (name.as_str(), value.text())).chain([("", sentence)]) {
         let name = NAMES
             .iter()
             .find(|(own, _)| *own == name)

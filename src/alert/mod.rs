@@ -10,6 +10,7 @@ mod spool;
 mod store;
 mod tls;
 mod transport;
+mod wider;
 
 pub use delivery::{Delivery, Syslog};
 pub use desk::Desk;

@@ -271,7 +271,7 @@ impl StageState {
     fn lose(&mut self, stage: &Stage, loss: Loss) {
         // One that ends before it begins spoils no window of its own, but may be in a later row's history.
         self.losses.add(loss);
-        self.outlet.lose(Loss { times: Interval { to: stage.last_missed(loss.times.to), ..loss.times }, ..loss });
+        self.outlet.lose(Loss { times: Interval { to: stage.last_missed(loss), ..loss.times }, ..loss });
     }
 
     fn send(&mut self, emitted: &mut Batch, observed: Interval, dock: &mut Dock) {

@@ -1,6 +1,8 @@
 //! What an ALERT's options ask for: its sentence, and with a key its life cycle.
 
-use super::{Life, Operation, Origin, Plan, Target, Temporal};
+use std::collections::BTreeMap;
+
+use super::{Grouping, Life, Operation, Origin, Plan, Target, Temporal};
 use crate::data::Type;
 use crate::data::time::{END, SECOND};
 use crate::gsql::Diagnostic;
@@ -52,7 +54,7 @@ pub enum Piece {
 /// When an output can give rows.
 pub struct Cadence {
     pub windows: Temporal,
-    /// A key that goes on is in every window. Packets, sessions and early rows come when they come.
+    /// A key that goes on is in every window. Packets and sessions come when they come.
     pub is_regular: bool,
 }
 
@@ -102,24 +104,33 @@ impl Asked {
 }
 
 impl Plan {
-    pub fn cadence(&self, output: usize) -> Cadence {
-        let mut target = Target::Output(output);
-        loop {
-            let Some(Origin::Stage(number)) =
-                self.edges.iter().find(|edge| edge.target == target).map(|edge| edge.origin)
-            else {
-                return Cadence { windows: Temporal::time(SECOND), is_regular: false };
+    /// Of a union, that of the branch with the longest windows.
+    pub fn cadence(&self, target: Target) -> Cadence {
+        let of_packets = || Cadence { windows: Temporal::time(SECOND), is_regular: false };
+        let of_origin = |origin: Origin| {
+            let Some((number, stage)) = origin.stage().map(|number| (number, &self.stages[number])) else {
+                return of_packets();
             };
-            let stage = &self.stages[number];
-            let is_regular = match &stage.operation {
+            let (windows, is_regular) = match &stage.operation {
                 Operation::Top { .. } if !stage.closes.is_never() => {
-                    target = Target::Stage { stage: number, side: 0 };
-                    continue;
+                    return self.cadence(Target::Stage { stage: number, side: 0 });
                 }
-                Operation::Aggregate(grouping) => matches!(grouping.life, Life::Window | Life::Running { .. }),
-                _ => !stage.is_of_packets,
+                Operation::Aggregate(Grouping { life: Life::Early { window, .. }, .. }) if !window.is_never() => {
+                    (window, true)
+                }
+                Operation::Aggregate(grouping) => {
+                    (&stage.closes, matches!(grouping.life, Life::Window | Life::Running { .. }))
+                }
+                _ => (&stage.closes, !stage.is_of_packets),
             };
-            return Cadence { windows: stage.closes.clone(), is_regular };
-        }
+            Cadence { windows: windows.clone(), is_regular }
+        };
+        let origins: BTreeMap<_, _> = self
+            .edges
+            .iter()
+            .filter(|edge| edge.target == target)
+            .map(|edge| (edge.origin.stage(), edge.origin))
+            .collect();
+        origins.into_values().map(of_origin).max_by_key(|cadence| cadence.windows.length()).unwrap_or_else(of_packets)
     }
 }

@@ -262,6 +262,10 @@ impl Catalog {
             if !has_key(name) || self.find(&name.text) == Some(number) {
                 return Err(Diagnostic::at(name.span, format!("no other ALERT with a key is named `{}`", name.text)));
             }
+            let wider = planned.iter().filter(|(wider, _)| self.find(&name.text) == Some(*wider));
+            if wider.flat_map(|(_, own)| &own.1.alerting.unless).any(|back| self.find(&back.text) == Some(number)) {
+                return Err(Diagnostic::at(name.span, "these two alerts would keep each other quiet"));
+            }
         }
         for (number, (own, QueryOptions { severity, priority, alerting, .. }, unclear)) in planned {
             let columns: Vec<_> = own

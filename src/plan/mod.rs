@@ -47,7 +47,8 @@ pub use shedding::{MOST_WEIGHT, Priority, Shedding};
 pub use temporal::Temporal;
 pub use wanted::Wanted;
 
-use crate::data::Type;
+use crate::data::time::Interval;
+use crate::data::{Loss, Type};
 use crate::gsql::Span;
 use crate::packet::Stream;
 
@@ -155,8 +156,15 @@ impl Stage {
         self.is_colocated && matches!(self.operation, Operation::Join(Joining { kind: JoinKind::Filter, .. }))
     }
 
-    /// A group that is lost before this time is missing from the results for as long as it would have lived.
-    pub fn last_missed(&self, time: i64) -> i64 {
+    /// How long after a loss its results lack rows. A lost group is missing for as long as it would have lived.
+    pub fn last_missed(&self, Loss { times: Interval { to: time, .. }, grade }: Loss) -> i64 {
+        // A band join holds back whole panes of what sampling may have touched, and they have the newest rows too.
+        if let Operation::Join(Joining { band: Some(band), .. }) = &self.operation
+            && (grade.keys_one_in > 1 || grade.hides_rows)
+        {
+            let panes = band.kept_panes[0].max(band.kept_panes[1]);
+            return self.closes.end_of(self.closes.value_at(time.saturating_sub(1)).saturating_add(panes)).max(time);
+        }
         let Operation::Aggregate(Grouping { life, keys, .. }) = &self.operation else { return time };
         let last = match life {
             Life::Run { gap, .. } => time.saturating_add(*gap),

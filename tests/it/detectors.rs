@@ -93,7 +93,9 @@ fn the_other_detectors_tell_their_traffic_from_its_like() {
             .concat()
     });
     check("blind_sensor", "", "packets = 0", |a, bad| {
-        [[0, 10], if bad { [420, 430] } else { [180, 190] }].map(|times| stream(times, 1, |_| to(a, 9, 7))).concat()
+        let unicast =
+            [[0, 10], if bad { [420, 430] } else { [180, 190] }].map(|times| stream(times, 1, |_| to(a, 9, 7)));
+        [unicast.concat(), stream([0, 190], 1, |_| to(host, 9, 255))].concat()
     });
 }
 

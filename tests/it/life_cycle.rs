@@ -133,6 +133,23 @@ fn a_wider_alert_keeps_those_within_it_quiet() {
 }
 
 #[test]
+fn timers_run_within_a_long_window_and_an_early_row_stands_for_all_of_its_own() {
+    // The windows end at 60 s, 360 s and so on.
+    let folder = capture(1300, &[(7, [0, 600], 4)]);
+    let query = |options: &str| {
+        format!(
+            "ALERT a (key = (destIP), {options}): SELECT destIP FROM IP WHERE destIP = 127.0.0.7 GROUP BY time/300, destIP HAVING count(*) > 20"
+        )
+    };
+    assert_eq!(
+        story(&folder, &query("life = 100s, remind = 70s"))[..4],
+        ["60 raised 7", "130 ongoing 7", "160 expired 7", "360 raised 7"]
+    );
+    assert_eq!(story(&folder, &query("remind = 1s")).len(), 901);
+    assert_eq!(story(&folder, &query("early = 1s, after = 2, remind = false")), ["66 raised 7", "960 quiet 7"]);
+}
+
+#[test]
 fn single_packets_can_have_a_life_too() {
     let folder = capture(300, &[(7, [5, 6], 2), (8, [10, 11], 3), (8, [50, 51], 1)]);
     let query = "ALERT contact (key = (destIP), after = 3): SELECT destIP FROM IP WHERE destIP <> 127.0.0.1";
