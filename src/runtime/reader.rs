@@ -20,6 +20,8 @@ use crate::exec::Mark;
 
 /// How far the chunks being read may run ahead of the slowest worker.
 const LEAD_BYTES: usize = 32 << 20;
+/// All the windows of the lead stay open until that worker has caught up.
+const MEMORY_PER_LEAD_BYTE: usize = 8;
 const MOST_LEAD_CHUNKS: usize = 256;
 const READS_AHEAD: usize = 16;
 
@@ -102,7 +104,9 @@ impl<'a> Reader<'a> {
             source,
             settings,
             control,
-            lead: (LEAD_BYTES / settings.chunk_bytes).min(MOST_LEAD_CHUNKS).max(2 * settings.workers()) as u64,
+            lead: (LEAD_BYTES.min(settings.account.limit() / MEMORY_PER_LEAD_BYTE) / settings.chunk_bytes)
+                .min(MOST_LEAD_CHUNKS)
+                .max(2 * settings.workers()) as u64,
             chooser: Chooser::new(partitioning, settings.workers()),
             next: CachePadded::default(),
             turn: CachePadded::default(),
