@@ -142,6 +142,8 @@ fn the_local_socket_is_found_again_after_its_daemon_restarts() {
         let mut buffer = [0; 2048];
         let length = daemon.recv(&mut buffer).unwrap();
         assert!(buffer[..length].ends_with(format!("srcIP=\"127.0.0.{source}\"").as_bytes()));
+        // Closing is not enough while another test's child, between fork and exec, has a copy of the socket.
+        daemon.shutdown(std::net::Shutdown::Both).unwrap();
     }
     drop(input);
     let done = running.finish().succeeded();
