@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use crate::data::choice;
+
 /// RFC 5424 says that every receiver must take the first, and should take the second.
 const LEAST_BYTES: usize = 480;
 const USUAL_BYTES: usize = 2048;
@@ -54,10 +56,7 @@ const SCHEMES: [(&str, Transport); 4] =
     [("udp", Transport::Udp), ("tcp", Transport::Tcp), ("tls", Transport::Tls), ("unix", Transport::Unix)];
 
 fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let found = choices.iter().find(|(known, _)| value.eq_ignore_ascii_case(known)).map(|(_, choice)| *choice);
-    found.ok_or_else(|| {
-        format!("`{name}` is one of {}", choices.iter().map(|(known, _)| *known).collect::<Vec<_>>().join(", "))
-    })
+    choice::find(value, choices).ok_or_else(|| format!("`{name}` is one of {}", choice::names(choices)))
 }
 
 fn with_port(host: &str, usual: u16) -> Result<String, String> {

@@ -8,6 +8,7 @@ use syslog_fmt::Facility;
 use super::config::as_flag;
 use crate::alert::{FACILITIES, Receiver};
 use crate::capture::Backend;
+use crate::data::choice;
 use crate::data::time::{END, parse_duration};
 use crate::output::Format;
 use crate::runtime::Budget;
@@ -120,10 +121,7 @@ value!(BackendName(Backend), |text| {
 });
 
 fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let found = choices.iter().find(|(name, _)| text.eq_ignore_ascii_case(name)).map(|(_, value)| *value);
-    found.ok_or_else(|| {
-        format!("expected one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", "))
-    })
+    choice::find(text, choices).ok_or_else(|| format!("expected one of {}", choice::names(choices)))
 }
 
 /// A number with an optional `k`, `M`, `G` or `T`, which an `i` makes a power of 1024.

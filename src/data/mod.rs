@@ -3,6 +3,7 @@
 pub mod address;
 pub mod arithmetic;
 mod batch;
+pub mod choice;
 mod column;
 pub mod hash;
 mod quality;

@@ -3,8 +3,8 @@
 use super::alerting::Asked;
 use super::scope::Globals;
 use super::{Priority, SEVERITIES, WARNING};
-use crate::data::Type;
 use crate::data::time::{END, SECOND};
+use crate::data::{Type, choice};
 use crate::gsql::ast::{Expr, ExprKind, Name, Query};
 use crate::gsql::{Diagnostic, Span};
 
@@ -134,8 +134,7 @@ fn word_of(value: &Expr) -> &str {
 
 fn priority_of(value: &Expr) -> Result<Priority, Diagnostic> {
     let (word, names) = (word_of(value), Priority::NAMES.map(|(name, _)| name));
-    let found = Priority::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(word)).map(|(_, priority)| *priority);
-    found
+    choice::find(word, &Priority::NAMES)
         .ok_or_else(|| Diagnostic::at(value.span, "this is not a priority").help(names.join(", ")).suggest(word, names))
 }
 

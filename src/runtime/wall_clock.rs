@@ -3,9 +3,9 @@
 //! NTP slews the monotonic clock with it, so the two drift apart only by a step or a suspend.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
-use crate::data::time::{LATEST, MILLISECOND, START};
+use crate::data::time::{MILLISECOND, START, wall_clock};
 
 /// ntpd steps the clock from 128 ms on, and slews it below that.
 const LEAST_STEP_NS: i64 = 100 * MILLISECOND;
@@ -39,11 +39,6 @@ pub struct WallClock {
     state: Mutex<State>,
 }
 
-fn real_time() -> i64 {
-    let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    since_epoch.as_nanos().min(LATEST as u128) as i64
-}
-
 impl WallClock {
     pub fn new() -> WallClock {
         let last = Reading { now: START, since: START, is_set_back: false };
@@ -58,7 +53,7 @@ impl WallClock {
         let (mut state, monotonic) = (self.lock(), || self.began.elapsed().as_nanos() as i64);
         loop {
             // A thread that is put to sleep between the readings would see a step that never was.
-            let (before, now, after) = (monotonic(), real_time(), monotonic());
+            let (before, now, after) = (monotonic(), wall_clock(), monotonic());
             if after - before < LEAST_STEP_NS / 10 {
                 return state.observe(now, before);
             }
