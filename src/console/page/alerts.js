@@ -1,78 +1,213 @@
-// The open and recent alerts, and the story of one.
+// The Alerts view: a list of the open and recent alerts, and the details of the selected alert.
 
-import { read, request } from "./api.js";
-import { chart } from "./chart.js";
-import { card, clock, download, empty, fill, h, qualityTag, refresh, span, tag } from "./dom.js";
+import { getJson, request } from "./api.js";
+import { createChart } from "./chart.js";
+import {
+  badge,
+  card,
+  download,
+  formatDateTime,
+  formatDuration,
+  formatTime,
+  html,
+  MS_PER_DAY,
+  placeholder,
+  qualityBadge,
+  setChildren,
+  updateChildren,
+} from "./dom.js";
 import { isMeasure } from "./sheet.js";
 
-const MOODS = { emergency: "bad", alert: "bad", critical: "bad", error: "bad", warning: "warn" };
+/** @import { Alert, State } from "./api.js" */
+/** @import { Series } from "./chart.js" */
+/** @import { Child, Tone } from "./dom.js" */
+/** @import { View } from "./main.js" */
 
-/** @param {any} own */
-const standing = (own) => (own.state === "cleared" ? tag("cleared", "good") : tag(own.severity, MOODS[own.severity] ?? "dim"));
+/** @type {Record<string, Tone>} */
+const SEVERITY_TONES = { emergency: "bad", alert: "bad", critical: "bad", error: "bad", warning: "warn" };
 
-/** @param {any[]} incidents @param {any} state @param {string} [chosen] */
-export function incidentList(incidents, state, chosen) {
-  const item = (own) => h("a", { class: "incident", href: `#alerts/${own.id}`, "aria-current": own.id === chosen && "true" },
-    h("div", {}, standing(own), h("b", {}, own.alert), h("span", { class: "code" }, own.key.join(" ") || (own.state === "told" && own.facts.state)), qualityTag(own.quality),
-      h("time", {}, clock(own.raised_at, state.now - own.raised_at > 864e5))),
-    h("p", { title: "As in its last message" }, own.message.slice(own.message.indexOf(":") + 1)));
-  return incidents.map(item);
+/**
+ * Creates a badge with the severity of an alert, or with "cleared".
+ * @param {Alert} alert
+ * @returns {HTMLElement}
+ */
+function statusBadge(alert) {
+  if (alert.state === "cleared") return badge("cleared", "good");
+  return badge(alert.severity, SEVERITY_TONES[alert.severity] ?? "dim");
 }
 
-export function alerts() {
-  const [list, title, extras, facts, query, values] = [h("div", { class: "scroll" }), h("span"), h("span"), h("dl"), h("pre"), chart()];
-  const choice = h("select", { "aria-label": "The value to draw", onchange: () => ((chosen = choice.value), draw()) });
-  const detail = card("rest", title, [extras, choice], facts, values.element, query);
-  const whole = card("side", "Open and recent", null, list);
-  let incident, chosen;
+/**
+ * Creates a list item for each alert, which links to the alert's details.
+ * @param {Alert[]} alerts
+ * @param {State} state
+ * @param {string} [selectedId]
+ * @returns {HTMLElement[]}
+ */
+export function alertList(alerts, state, selectedId) {
+  return alerts.map((alert) => {
+    // A system event has no key, so its state (such as "started") is shown instead.
+    const subject = alert.key.join(" ") || (alert.state === "told" && alert.facts.state);
+    const isOld = state.now - alert.raised_at > MS_PER_DAY;
+    const summary = html(
+      "div",
+      {},
+      statusBadge(alert),
+      html("b", {}, alert.alert),
+      html("span", { class: "code" }, subject),
+      qualityBadge(alert.quality),
+      html("time", {}, isOld ? formatDateTime(alert.raised_at) : formatTime(alert.raised_at)),
+    );
+    // The text before the colon repeats the name of the alert.
+    const message = alert.message.slice(alert.message.indexOf(":") + 1);
+    return html(
+      "a",
+      { class: "alert-item", href: `#alerts/${alert.id}`, "aria-current": alert.id === selectedId && "true" },
+      summary,
+      html("p", { title: "The text of the alert's notification" }, message),
+    );
+  });
+}
 
-  async function save(event) {
-    const name = incident.facts.capture;
-    await request(`captures/${name}`).then(async (response) => download(name, await response.blob()), () => fill(event.target, "Not written yet, or deleted"));
+/**
+ * Returns the names of the columns that can be plotted: numbers that are neither identifiers nor timestamps.
+ * @param {Alert} alert
+ * @returns {string[]}
+ */
+function plottableColumns(alert) {
+  return alert.values
+    .filter(([name, value]) => {
+      // The API does not report the column types of an alert, so a timestamp is recognised by its name and size.
+      const isTimestamp = /^(t|tb|time)/.test(name) && value > 1e6;
+      return typeof value === "number" && isMeasure({ name }) && !isTimestamp;
+    })
+    .map(([name]) => name);
+}
+
+/**
+ * Returns the ratio of a column to its threshold, such as `pps / max_pps`, or 0 if the column has no threshold.
+ * @param {Alert} alert
+ * @param {string} column
+ * @returns {number}
+ */
+function ratioToThreshold(alert, column) {
+  /** @param {string} wanted */
+  const valueOf = (wanted) => alert.values.find(([name]) => name === wanted)?.[1];
+  return valueOf(column) / valueOf(`max_${column}`) || 0;
+}
+
+/**
+ * Returns the values of one column over time.
+ * @param {Alert} alert
+ * @param {string} column
+ * @returns {Series}
+ */
+function columnSeries(alert, column) {
+  const index = alert.values.findIndex(([name]) => name === column);
+  const points = alert.points.map(([time, cells]) => ({ time, value: cells[index] }));
+  return { name: column, points: points.filter((point) => point.value !== null) };
+}
+
+/**
+ * Creates the entries of a description list with the alert's timing, quality and column values.
+ * @param {Alert} alert
+ * @returns {HTMLElement[]}
+ */
+function alertProperties(alert) {
+  /** @type {[string, Child][]} */
+  const properties = [["Raised (UTC)", formatDateTime(alert.raised_at)]];
+  if (alert.state !== "told") {
+    const duration = formatDuration((alert.updated_at - alert.raised_at) / 1000);
+    properties.push([alert.state === "cleared" ? "Lasted" : "Open for", duration]);
+  }
+  properties.push(["Quality", qualityBadge(alert.quality) ?? "exact"]);
+  if (alert.facts.reason) properties.push(["Reason for clearing", alert.facts.reason]);
+  if (alert.facts.withheld) properties.push(["Withheld from", alert.facts.withheld]);
+  for (const [name, value] of alert.values) {
+    const isQuantity = typeof value === "number" && isMeasure({ name });
+    properties.push([name, isQuantity ? value.toLocaleString("en") : `${value ?? "NULL"}`]);
+  }
+  return properties.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)));
+}
+
+/** @returns {View} */
+export function createAlertsView() {
+  /** @type {Alert | null | undefined} */
+  let selectedAlert;
+  /** @type {string | undefined} */
+  let selectedColumn;
+
+  const list = html("div", { class: "scroll" });
+  const listCard = card("narrow", "Open and recent alerts", null, list);
+
+  const title = html("span");
+  const actions = html("span");
+  const columnSelect = html("select", { "aria-label": "Column to plot" });
+  const properties = html("dl");
+  const chart = createChart();
+  const queryText = html("pre");
+  const detailsCard = card("wide", title, [actions, columnSelect], properties, chart.element, queryText);
+  detailsCard.hidden = true;
+
+  columnSelect.addEventListener("change", () => {
+    selectedColumn = columnSelect.value;
+    drawDetails(selectedAlert);
+  });
+
+  /** @param {Event} event */
+  async function downloadCapture(event) {
+    const fileName = selectedAlert.facts.capture;
+    try {
+      const response = await request(`captures/${fileName}`);
+      download(fileName, await response.blob());
+    } catch {
+      setChildren(/** @type {Element} */ (event.target), "The capture is not written yet or has been deleted");
+    }
   }
 
-  function draw() {
-    const own = incident;
-    const isTime = (name, value) => /^(t|tb|time)/.test(name) && value > 1e6;
-    const numbers = own.values.filter(([name, value]) => typeof value === "number" && isMeasure({ name }) && !isTime(name, value)).map(([name]) => name);
-    // A limit such as max_pps is drawn beside its value.
-    const measures = numbers.filter((name) => !numbers.some((other) => name === `max_${other}`));
-    const value = (name) => own.values.find(([other]) => other === name)?.[1];
-    const excess = (name) => value(name) / value(`max_${name}`) || 0;
-    refresh(choice, measures.map((name) => h("option", { value: name }, name)));
-    choice.value = measures.includes(chosen) ? chosen : measures.toSorted((a, b) => excess(b) - excess(a))[0];
-    choice.hidden = measures.length < 2;
-    const line = (name) => {
-      const at = own.values.findIndex(([other]) => other === name);
-      return { name, points: own.points.filter(([, cells]) => cells[at] !== null).map(([time, cells]) => ({ time, value: cells[at] })) };
-    };
-    values.show({ series: [choice.value, `max_${choice.value}`].filter((name) => numbers.includes(name)).map(line), nothing: "It has no numbers to draw." });
-    refresh(title, own.alert, " ", standing(own));
-    refresh(extras, own.facts.capture && h("button", { class: "action", onclick: save }, "Download capture"));
-    const about = [
-      ["Raised (UTC)", clock(own.raised_at, true)],
-      own.state !== "told" && [own.state === "cleared" ? "Lasted" : "Open for", span((own.updated_at - own.raised_at) / 1000)],
-      ["Quality", qualityTag(own.quality) || "exact"],
-      own.facts.reason && ["Cleared as", own.facts.reason],
-      own.facts.withheld && ["Withheld from", own.facts.withheld],
-    ];
-    const pairs = [...about.filter(Boolean), ...own.values.map(([name, value]) => [name, typeof value === "number" && isMeasure({ name }) ? value.toLocaleString("en") : `${value ?? "NULL"}`])];
-    refresh(facts, pairs.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
-    refresh(query, own.query);
-    query.hidden = !own.query;
+  /** @param {Alert} alert */
+  function drawChart(alert) {
+    const columns = plottableColumns(alert);
+    // A threshold such as `max_pps` is plotted together with `pps`, so it is not offered separately.
+    const choices = columns.filter((name) => !columns.some((other) => name === `max_${other}`));
+    const [furthestOverThreshold] = choices.toSorted((a, b) => ratioToThreshold(alert, b) - ratioToThreshold(alert, a));
+    const options = choices.map((name) => html("option", { value: name }, name));
+    updateChildren(columnSelect, options);
+    columnSelect.value = choices.includes(selectedColumn) ? selectedColumn : furthestOverThreshold;
+    columnSelect.hidden = choices.length < 2;
+
+    const plotted = [columnSelect.value, `max_${columnSelect.value}`].filter((name) => columns.includes(name));
+    chart.show({
+      series: plotted.map((name) => columnSeries(alert, name)),
+      emptyText: "This alert has no numeric values to plot.",
+    });
   }
 
-  /** @param {any} state @param {any} _before @param {string} [wanted] */
-  async function update(state, _before, wanted) {
-    const all = state.alerts.toSorted((a, b) => (b.state === "raised") - (a.state === "raised"));
-    const id = wanted ?? incident?.id ?? all[0]?.id;
-    refresh(list, all.length > 0 ? incidentList(all, state, id) : empty("No alert has been raised."));
-    incident = id && (await read(`alerts/${encodeURIComponent(id)}`));
-    detail.hidden = !incident;
-    whole.classList.toggle("side", !detail.hidden);
-    if (incident) draw();
+  /** @param {Alert} alert */
+  function drawDetails(alert) {
+    drawChart(alert);
+    updateChildren(title, alert.alert, " ", statusBadge(alert));
+    updateChildren(
+      actions,
+      alert.facts.capture && html("button", { class: "action", onclick: downloadCapture }, "Download capture"),
+    );
+    updateChildren(properties, alertProperties(alert));
+    updateChildren(queryText, alert.query);
+    queryText.hidden = !alert.query;
   }
 
-  detail.hidden = true;
-  return { elements: [whole, detail], update };
+  /** @type {View["update"]} */
+  async function update(state, _earlier, requestedId) {
+    const openFirst = state.alerts.toSorted((a, b) => Number(b.state === "raised") - Number(a.state === "raised"));
+    const id = requestedId ?? selectedAlert?.id ?? openFirst[0]?.id;
+    updateChildren(
+      list,
+      openFirst.length > 0 ? alertList(openFirst, state, id) : placeholder("No alert has been raised."),
+    );
+    selectedAlert = id ? await getJson(`alerts/${encodeURIComponent(id)}`) : null;
+    detailsCard.hidden = !selectedAlert;
+    listCard.classList.toggle("narrow", !detailsCard.hidden);
+    if (selectedAlert) drawDetails(selectedAlert);
+  }
+
+  return { elements: [listCard, detailsCard], update };
 }

@@ -1,64 +1,158 @@
-// A question of the user's own. It runs for as long as its request is open.
+// The Ask view: an editor for ad hoc queries. A query runs on the server for as long as its request stays open.
 
-import { events, token, tokenField } from "./api.js";
-import { card, fill, h, scaled } from "./dom.js";
-import { sheetView } from "./sheet.js";
+import { getToken, HTTP_UNAUTHORIZED, streamEvents, tokenForm } from "./api.js";
+import { card, formatQuantity, html, setChildren } from "./dom.js";
+import { createSheetView } from "./sheet.js";
 
+/** @import { ApiError, Row, Sheet } from "./api.js" */
+/** @import { View } from "./main.js" */
+/** @import { SheetView } from "./sheet.js" */
+
+/**
+ * The display of one output of the running query, and all rows received for it so far.
+ * @typedef {{view: SheetView, rows: Row[]}} Result
+ */
+
+/** The key in `sessionStorage` that keeps the last query across reloads of the page. */
+const LAST_QUERY_KEY = "question";
+
+/** @type {Record<string, string>} */
 const EXAMPLES = {
-  "Busiest ports": "SELECT t, destPort, count(*) AS packets, margin(count(*)) AS margin\nFROM IP WHERE destPort IS NOT NULL\nGROUP BY tumble(2s) AS t, destPort\nORDER BY packets DESC LIMIT 5",
-  "Names looked up": "SELECT timestamp, srcIP, qname, qtype FROM DNS WHERE NOT is_response LIMIT 100",
-  "Connections by outcome": "SELECT t, outcome, count(*) AS connections\nFROM CONN WHERE is_final\nGROUP BY tumble(5s) AS t, outcome",
-  "Sources for each host": "SELECT t, destIP, approx_count_distinct(srcIP) AS sources\nFROM IP\nGROUP BY tumble(5s) AS t, destIP\nORDER BY sources DESC LIMIT 5",
+  "Busiest ports": `SELECT t, destPort, count(*) AS packets, margin(count(*)) AS margin
+FROM IP WHERE destPort IS NOT NULL
+GROUP BY tumble(2s) AS t, destPort
+ORDER BY packets DESC LIMIT 5`,
+  "DNS lookups": "SELECT timestamp, srcIP, qname, qtype FROM DNS WHERE NOT is_response LIMIT 100",
+  "Connections by outcome": `SELECT t, outcome, count(*) AS connections
+FROM CONN WHERE is_final
+GROUP BY tumble(5s) AS t, outcome`,
+  "Sources per host": `SELECT t, destIP, approx_count_distinct(srcIP) AS sources
+FROM IP
+GROUP BY tumble(5s) AS t, destIP
+ORDER BY sources DESC LIMIT 5`,
 };
 
-export function ask() {
-  const editor = h("textarea", { rows: 6, spellcheck: "false", autocapitalize: "off", "aria-label": "Query" });
-  const [progress, complaint, answers] = [h("span", { class: "dim", role: "status" }), h("div"), h("div", { style: { display: "contents" } })];
-  const [run, stop] = [h("button", { class: "action primary", onclick: start }, "Run"), h("button", { class: "action", onclick: () => asked.abort() }, "Stop")];
-  const examples = h("select", { "aria-label": "Examples" }, h("option", { value: "" }, "Examples"), Object.keys(EXAMPLES).map((name) => h("option", {}, name)));
-  let asked;
-  examples.addEventListener("change", () => ([editor.value, examples.value] = [EXAMPLES[examples.value], ""]));
-  editor.addEventListener("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && start());
-  [editor.value, stop.disabled] = [sessionStorage.getItem("question") ?? Object.values(EXAMPLES)[0], true];
-  fill(progress, "Ctrl+Enter runs it.");
+/**
+ * Describes how many packets a query has seen, and how many of them it could not process.
+ * @param {{seen: number, shed: number, dropped: number}} packets
+ * @returns {string}
+ */
+function describePackets({ seen, shed, dropped }) {
+  const text = `${formatQuantity(seen)} packets`;
+  const skipped = shed + dropped;
+  return skipped > 0 ? `${text}, of which ${formatQuantity(skipped)} were shed or dropped` : text;
+}
 
-  /** @param {any} refusal */
-  function complain({ status, error, rendered, place }) {
-    if (status === 401) return fill(complaint, h("div", { class: "complaint" }, token.get() ? "That is not the token." : "Asking needs the token."), tokenField(start));
-    fill(complaint, h("pre", { class: "complaint", role: "alert" }, rendered ?? error ?? "The connection was lost."));
-    if (place) editor.focus(), editor.setSelectionRange(...place);
+/** @returns {View} */
+export function createAskView() {
+  /**
+   * Cancels the most recently started query.
+   * @type {AbortController | undefined}
+   */
+  let currentQuery;
+
+  const editor = html("textarea", { rows: 6, spellcheck: "false", autocapitalize: "off", "aria-label": "Query" });
+  editor.value = sessionStorage.getItem(LAST_QUERY_KEY) ?? Object.values(EXAMPLES)[0];
+  editor.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) runQuery();
+  });
+
+  const exampleOptions = Object.keys(EXAMPLES).map((name) => html("option", {}, name));
+  const exampleSelect = html(
+    "select",
+    { "aria-label": "Examples" },
+    html("option", { value: "" }, "Examples"),
+    exampleOptions,
+  );
+  exampleSelect.addEventListener("change", () => {
+    editor.value = EXAMPLES[exampleSelect.value];
+    exampleSelect.value = "";
+  });
+
+  const runButton = html("button", { class: "action primary", onclick: runQuery }, "Run");
+  const stopButton = html("button", { class: "action", onclick: () => currentQuery.abort() }, "Stop");
+  stopButton.disabled = true;
+  const progress = html("span", { class: "dim", role: "status" }, "Press Ctrl+Enter to run the query.");
+  const errorArea = html("div");
+  const resultArea = html("div", { style: { display: "contents" } });
+
+  /** @param {ApiError} apiError */
+  function showError({ status, error, rendered, place }) {
+    if (status === HTTP_UNAUTHORIZED) {
+      const text = getToken() ? "The token is incorrect." : "Enter the token to run a query.";
+      setChildren(errorArea, html("div", { class: "error" }, text), tokenForm(runQuery));
+      return;
+    }
+    setChildren(
+      errorArea,
+      html("pre", { class: "error", role: "alert" }, rendered ?? error ?? "The connection was lost."),
+    );
+    if (place) {
+      editor.focus();
+      editor.setSelectionRange(...place);
+    }
   }
 
-  async function start() {
-    asked?.abort();
-    const [own, shown] = [(asked = new AbortController()), []];
-    let [read, ending] = ["", "The connection was lost"];
-    sessionStorage.setItem("question", editor.value);
-    [complaint, answers, progress].forEach((element) => fill(element));
-    stop.disabled = false;
+  /**
+   * Adds the new rows of each output to its result, and creates the result on first use.
+   * @param {Result[]} results
+   * @param {Sheet[]} sheets
+   */
+  function appendRows(results, sheets) {
+    for (const [index, sheet] of sheets.entries()) {
+      const isNew = !results[index];
+      if (isNew) {
+        results[index] = { view: createSheetView("No rows. Rows appear when their window closes."), rows: [] };
+        resultArea.append(results[index].view.element);
+      }
+      const { view, rows } = results[index];
+      rows.push(...sheet.rows);
+      if (isNew || sheet.rows.length > 0) view.show({ ...sheet, rows });
+    }
+  }
+
+  /** Cancels any running query, starts the query in the editor, and shows its rows as they arrive. */
+  async function runQuery() {
+    currentQuery?.abort();
+    const thisQuery = new AbortController();
+    currentQuery = thisQuery;
+    sessionStorage.setItem(LAST_QUERY_KEY, editor.value);
+    for (const element of [errorArea, resultArea, progress]) setChildren(element);
+    stopButton.disabled = false;
+
+    /** @type {Result[]} */
+    const results = [];
+    let packetSummary = "";
+    // This outcome remains if the stream closes without an `end` event.
+    let outcome = "The connection was lost";
     try {
-      for await (const [name, data] of events("ask", { method: "POST", body: editor.value, signal: own.signal })) {
-        if (name === "end") ending = data.cut_short ? `Stopped, as ${data.cut_short}` : "Done";
-        data.sheets?.forEach((sheet, at) => {
-          const isNew = !shown[at];
-          const { view, rows } = (shown[at] ??= { view: sheetView("No rows. A window's rows come when it closes."), rows: [] });
-          if (isNew) answers.append(view.element);
-          rows.push(...sheet.rows);
-          if (isNew || sheet.rows.length > 0) view.show({ ...sheet, rows });
-        });
+      for await (const { name, data } of streamEvents("ask", {
+        method: "POST",
+        body: editor.value,
+        signal: thisQuery.signal,
+      })) {
+        if (name === "end") outcome = data.cut_short ? `Stopped early: ${data.cut_short}` : "Done";
+        if (data.sheets) appendRows(results, data.sheets);
         if (data.packets) {
-          const { seen, shed, dropped } = data.packets;
-          read = `${scaled(seen)} packets${shed + dropped > 0 ? `, of which it had no time for ${scaled(shed + dropped)}` : ""}`;
-          fill(progress, `Running · ${read}`);
+          packetSummary = describePackets(data.packets);
+          setChildren(progress, `Running · ${packetSummary}`);
         }
       }
-    } catch (refusal) {
-      ending = own.signal.aborted ? "Stopped" : (complain(refusal), "");
+    } catch (error) {
+      if (thisQuery.signal.aborted) {
+        outcome = "Stopped";
+      } else {
+        showError(error);
+        outcome = "";
+      }
     }
-    if (asked !== own) return;
-    stop.disabled = true;
-    fill(progress, [ending, read].filter(Boolean).join(" · "));
+    // If a newer query has started, the controls belong to that query.
+    if (currentQuery !== thisQuery) return;
+    stopButton.disabled = true;
+    setChildren(progress, [outcome, packetSummary].filter(Boolean).join(" · "));
   }
 
-  return { elements: [card("", "Ask a question", examples, editor, h("div", { class: "controls" }, run, stop, progress), complaint), answers], update() {} };
+  const controls = html("div", { class: "controls" }, runButton, stopButton, progress);
+  const editorCard = card("", "Run an ad hoc query", exampleSelect, editor, controls, errorArea);
+  return { elements: [editorCard, resultArea], update() {} };
 }

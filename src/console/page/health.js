@@ -1,47 +1,178 @@
-// The workers, the memory, the latency and the receivers.
+// The Health view: memory, latency, workers, alert delivery, and data that was lost or skipped.
 
-import { metric, rate } from "./api.js";
-import { card, empty, h, meter, percent, refresh, scaled, span, table, tag, tile } from "./dom.js";
+import { metric, metricSeries, ratePerSecond } from "./api.js";
+import {
+  badge,
+  card,
+  formatDuration,
+  formatPercent,
+  formatQuantity,
+  html,
+  meter,
+  placeholder,
+  table,
+  tile,
+  updateChildren,
+} from "./dom.js";
 
-export function health() {
-  const tiles = h("div", { class: "tiles" });
-  const [workers, receivers, losses] = [0, 1, 2].map(() => h("div", { class: "scroll" }));
-  const elements = [tiles, card("", "Workers", null, workers), card("rest", "Delivery", null, receivers), card("side", "Not counted in full", null, losses)];
+/** @import { State } from "./api.js" */
+/** @import { View } from "./main.js" */
 
-  /** @param {any} state @param {any} before */
-  function update(state, before) {
-    const of = (name, label) => metric(state, name, label);
-    const labels = (name) => Object.keys(state.metrics[`wireql_${name}`] ?? {});
-    const bytes = (kind) => scaled(of("memory_bytes", kind), "B", 1024);
-    const latency = (label, name) => tile(label, span(of(name, "99")), `99th percentile; median ${span(of(name, "50"))}`);
-    const used = of("memory_bytes", "used") / of("memory_bytes", "limit");
-    refresh(tiles,
-      tile("Query state", bytes("used"), [meter(used), `of ${bytes("limit")}`], used > 0.6 && "warn"),
-      tile("Whole process", bytes("resident"), `state peaked at ${bytes("peak")}`),
-      latency("A batch takes", "batch_latency_seconds"),
-      latency("A window closes in", "window_close_latency_seconds"));
+/** The query state is highlighted when it uses more than this fraction of the memory limit. */
+const MEMORY_WARNING_FRACTION = 0.6;
 
-    const gauge = (share) => (state.is_live ? [meter(share), percent(share)] : "–");
-    const worker = (core, at) => {
-      const [speed, pressure] = [(name) => rate(state, before, (own) => metric(own, name, at)), of("worker_pressure", at)];
-      return [at, core, scaled(speed("worker_packets_total")), gauge(speed("worker_busy_seconds_total")), gauge(of("capture_ring_fill_ratio", at)),
-        gauge(of("shard_ring_fill_ratio", at)), scaled(of("worker_dropped_packets_total", at)), pressure > 1 ? tag(`does 1 part in ${pressure}`, "warn") : "no"];
-    };
-    refresh(workers, table(["Worker", "Core", ">Packets a second", "Load", "Capture ring", "Shard ring", ">Dropped", "Sheds for load"], state.cores.map(worker)));
+/** The metrics that count lost or skipped data. Each label of a metric gets a row that starts with the title. */
+const LOSS_METRICS = [
+  { name: "packets_total", title: "Packets" },
+  { name: "undecoded_packets_total", title: "Undecoded packets" },
+  { name: "query_shed_packets_total", title: "Packets shed for query" },
+  { name: "lost_rows_total", title: "Rows" },
+  { name: "stream_mishaps_total", title: "Messages" },
+];
 
-    const receiver = (name) => {
-      const [sent, waiting, failed, overflowed] = ["delivered_messages_total", "waiting_messages", "failed_messages_total", "overflowed_messages_total"].map((own) => of(own, name));
-      const isAway = state.warnings.some((warning) => warning.startsWith(`${name} `));
-      return [name, isAway ? tag("unreachable", "bad") : failed + overflowed > 0 ? tag("has lost some", "warn") : tag("ok", "good"), ...[sent, waiting, failed, overflowed].map((count) => scaled(count))];
-    };
-    const all = labels("delivered_messages_total").map(receiver);
-    refresh(receivers, all.length > 0 ? table(["#Receiver", "State", ">Sent", ">Waiting", ">Failed", ">Overflowed"], all) : empty("There is no syslog receiver, webhook or program."));
+/**
+ * @param {State} state
+ * @returns {HTMLElement[]}
+ */
+function memoryTiles(state) {
+  /** @param {string} kind */
+  const bytes = (kind) => formatQuantity(metric(state, "memory_bytes", kind), "B", 1024);
+  const usedFraction = metric(state, "memory_bytes", "used") / metric(state, "memory_bytes", "limit");
+  const tone = usedFraction > MEMORY_WARNING_FRACTION ? "warn" : null;
+  return [
+    tile("Query state", bytes("used"), [meter(usedFraction), `of ${bytes("limit")}`], tone),
+    tile("Process memory", bytes("resident"), `query state peaked at ${bytes("peak")}`),
+  ];
+}
 
-    const kinds = [["packets_total", "Packets"], ["undecoded_packets_total", "Undecoded"], ["query_shed_packets_total", "Packets shed for"], ["lost_rows_total", "Rows"], ["stream_mishaps_total", "Messages"]];
-    const rows = kinds.flatMap(([name, words]) => labels(name).filter((label) => label !== "processed" && of(name, label) > 0)
-      .map((label) => [`${words}: ${label.replaceAll("_", " ")}`, scaled(of(name, label))]));
-    refresh(losses, rows.length > 0 ? table(["What", ">Since the start"], rows) : empty("Nothing has been lost or skipped."));
+/**
+ * @param {State} state
+ * @param {string} label
+ * @param {string} metricName
+ * @returns {HTMLElement}
+ */
+function latencyTile(state, label, metricName) {
+  const p99 = formatDuration(metric(state, metricName, "99"));
+  const median = formatDuration(metric(state, metricName, "50"));
+  return tile(label, p99, `99th percentile; median ${median}`);
+}
+
+/**
+ * @param {State} state
+ * @param {State | null} earlier
+ * @returns {HTMLElement}
+ */
+function workerTable(state, earlier) {
+  /**
+   * Load and ring utilisation are measured only in a live capture.
+   * @param {number} fraction
+   */
+  const gauge = (fraction) => (state.is_live ? [meter(fraction), formatPercent(fraction)] : "–");
+  const rows = state.cores.map((core, worker) => {
+    /** @param {string} name */
+    const rate = (name) => ratePerSecond(state, earlier, (sample) => metric(sample, name, worker));
+    const shedFactor = metric(state, "worker_pressure", worker);
+    return [
+      worker,
+      core,
+      formatQuantity(rate("worker_packets_total")),
+      gauge(rate("worker_busy_seconds_total")),
+      gauge(metric(state, "capture_ring_fill_ratio", worker)),
+      gauge(metric(state, "shard_ring_fill_ratio", worker)),
+      formatQuantity(metric(state, "worker_dropped_packets_total", worker)),
+      shedFactor > 1 ? badge(`work reduced to 1/${shedFactor}`, "warn") : "no",
+    ];
+  });
+  return table(
+    [
+      { title: "Worker" },
+      { title: "Core" },
+      { title: "Packets per second", kind: "number" },
+      { title: "Load" },
+      { title: "Capture ring" },
+      { title: "Shard ring" },
+      { title: "Dropped", kind: "number" },
+      { title: "Load shedding" },
+    ],
+    rows,
+  );
+}
+
+/**
+ * @param {State} state
+ * @returns {HTMLElement}
+ */
+function receiverTable(state) {
+  const receivers = Object.keys(metricSeries(state, "delivered_messages_total"));
+  if (receivers.length === 0) return placeholder("No syslog receiver, webhook or program is configured.");
+  const rows = receivers.map((receiver) => {
+    const sent = metric(state, "delivered_messages_total", receiver);
+    const waiting = metric(state, "waiting_messages", receiver);
+    const failed = metric(state, "failed_messages_total", receiver);
+    const overflowed = metric(state, "overflowed_messages_total", receiver);
+    let status = badge("ok", "good");
+    // The warning about an unreachable receiver starts with the receiver's name.
+    if (state.warnings.some((warning) => warning.startsWith(`${receiver} `))) {
+      status = badge("unreachable", "bad");
+    } else if (failed + overflowed > 0) {
+      status = badge("messages lost", "warn");
+    }
+    return [receiver, status, ...[sent, waiting, failed, overflowed].map((count) => formatQuantity(count))];
+  });
+  return table(
+    [
+      { title: "Receiver", kind: "code" },
+      { title: "State" },
+      { title: "Sent", kind: "number" },
+      { title: "Waiting", kind: "number" },
+      { title: "Failed", kind: "number" },
+      { title: "Overflowed", kind: "number" },
+    ],
+    rows,
+  );
+}
+
+/**
+ * @param {State} state
+ * @returns {HTMLElement}
+ */
+function lossTable(state) {
+  const rows = [];
+  for (const { name, title } of LOSS_METRICS) {
+    for (const [label, count] of Object.entries(metricSeries(state, name))) {
+      if (label !== "processed" && count > 0)
+        rows.push([`${title}: ${label.replaceAll("_", " ")}`, formatQuantity(count)]);
+    }
+  }
+  if (rows.length === 0) return placeholder("Nothing has been lost or skipped.");
+  return table([{ title: "Kind" }, { title: "Total since startup", kind: "number" }], rows);
+}
+
+/** @returns {View} */
+export function createHealthView() {
+  const tiles = html("div", { class: "tiles" });
+  const workers = html("div", { class: "scroll" });
+  const receivers = html("div", { class: "scroll" });
+  const losses = html("div", { class: "scroll" });
+
+  /** @type {View["update"]} */
+  function update(state, earlier) {
+    updateChildren(
+      tiles,
+      memoryTiles(state),
+      latencyTile(state, "Batch latency", "batch_latency_seconds"),
+      latencyTile(state, "Window close latency", "window_close_latency_seconds"),
+    );
+    updateChildren(workers, workerTable(state, earlier));
+    updateChildren(receivers, receiverTable(state));
+    updateChildren(losses, lossTable(state));
   }
 
+  const elements = [
+    tiles,
+    card("", "Workers", null, workers),
+    card("wide", "Alert delivery", null, receivers),
+    card("narrow", "Lost or skipped", null, losses),
+  ];
   return { elements, update };
 }

@@ -1,67 +1,139 @@
-// Follows the server's state, and shows the view that the address names.
+// The entry point of the console. Subscribes to the server's state, and shows the view that the URL fragment names.
 
-import { alerts } from "./alerts.js";
-import { events, metric, token, tokenField } from "./api.js";
-import { ask } from "./ask.js";
-import { card, fill, h, refresh } from "./dom.js";
-import { health } from "./health.js";
-import { overview } from "./overview.js";
-import { queries } from "./queries.js";
+import { createAlertsView } from "./alerts.js";
+import { getToken, HTTP_UNAUTHORIZED, metric, setToken, streamEvents, tokenForm } from "./api.js";
+import { createAskView } from "./ask.js";
+import { card, html, setChildren, updateChildren } from "./dom.js";
+import { createHealthView } from "./health.js";
+import { createOverviewView } from "./overview.js";
+import { createQueriesView } from "./queries.js";
 
-/** Rates are taken over this many states. */
-const RECENT = 5;
-const RETRY_MS = 2000;
+/** @import { State } from "./api.js" */
+/** @import { Tone } from "./dom.js" */
 
-const views = new Map(Object.entries({ overview, alerts, queries, health, ask }).map(([name, make]) => [name, make()]));
-const [main, status, notices, openCount] = ["main", "#status", "#notices", "#open-count"].map((name) => document.querySelector(name));
-let [states, shown] = [[], null];
+/**
+ * One tab of the console.
+ * @typedef {object} View
+ * @property {HTMLElement[]} elements
+ * @property {(state: State, earlier: State | null, selection?: string) => void} update Redraws the view. `earlier` is
+ *   the baseline for rates, and `selection` is the part of the URL fragment after the slash, as in `#alerts/ID`.
+ */
 
-function show() {
-  if (location.hash.startsWith("#token=")) {
-    token.set(location.hash.slice("#token=".length));
+/** Rates are averaged over this many states. The server sends one state per second. */
+const MAX_RECENT_STATES = 5;
+const RECONNECT_DELAY_MS = 200;
+const RETRY_DELAY_MS = 2000;
+const TOKEN_FRAGMENT = "#token=";
+
+/** @type {Map<string, View>} */
+const views = new Map([
+  ["overview", createOverviewView()],
+  ["alerts", createAlertsView()],
+  ["queries", createQueriesView()],
+  ["health", createHealthView()],
+  ["ask", createAskView()],
+]);
+
+const main = document.querySelector("main");
+const statusLine = document.getElementById("status");
+const notices = document.getElementById("notices");
+const openAlertCount = document.getElementById("open-count");
+
+/** @type {State[]} */
+let recentStates = [];
+/** @type {string | null} */
+let visibleViewName = null;
+
+/** Shows the view that the URL fragment names, with the latest state. */
+function render() {
+  if (location.hash.startsWith(TOKEN_FRAGMENT)) {
+    // Remove the token from the address bar and from the history entry.
+    setToken(location.hash.slice(TOKEN_FRAGMENT.length));
     history.replaceState(null, "", "#overview");
   }
-  const [asked, detail] = location.hash.slice(1).split("/");
-  const name = views.has(asked) ? asked : "overview";
-  document.querySelectorAll("nav a").forEach((link) => (link.ariaCurrent = link.hash === `#${name}` ? "page" : null));
-  if (states.length === 0) return;
-  if (shown !== name) fill(main, views.get((shown = name)).elements);
-  views.get(name).update(states.at(-1), states.length > 1 ? states[0] : null, detail);
-}
-
-/** @param {string} words @param {string} mood */
-function report(words, mood) {
-  refresh(status, words);
-  status.className = mood;
-}
-
-/** @param {any} state */
-function take(state) {
-  states = [...states, state].slice(-RECENT);
-  const open = metric(state, "open_alerts");
-  report(`${state.is_live ? "Live on" : state.has_ended ? "Finished" : "Reading"} ${state.source}`, state.troubles.length > 0 ? "bad" : state.has_ended ? "dim" : "good");
-  refresh(notices, state.troubles.map((words) => h("p", { class: "bad" }, words)), state.warnings.map((words) => h("p", { class: "warn" }, words)));
-  [openCount.hidden, openCount.textContent, document.title] = [open === 0, open, `${open > 0 ? `(${open}) ` : ""}wireql · ${state.source}`];
-  if (!document.hidden || shown === null) show();
-}
-
-async function follow() {
-  // The server ends a stream now and then, and that is no fault if the next begins.
-  let hasWorked = false;
-  try {
-    for await (const [, state] of events("events")) (hasWorked = true), take(state);
-  } catch (refusal) {
-    if (refusal.status === 401) {
-      [states, shown] = [[], null];
-      report("Locked", "warn");
-      return fill(main, card("", token.get() ? "That is not the token" : "This console needs its token", null, tokenField(follow)));
-    }
-    if (refusal instanceof Error && refusal.name !== "TypeError") console.error(refusal);
+  const [requestedName, selection] = location.hash.slice(1).split("/");
+  const name = views.has(requestedName) ? requestedName : "overview";
+  for (const link of document.querySelector("nav").querySelectorAll("a")) {
+    link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
   }
-  if (!hasWorked) report("No connection; what is shown is old", "bad");
-  setTimeout(follow, hasWorked ? RETRY_MS / 10 : RETRY_MS);
+  if (recentStates.length === 0) return;
+
+  const view = views.get(name);
+  if (visibleViewName !== name) {
+    visibleViewName = name;
+    setChildren(main, view.elements);
+  }
+  view.update(recentStates.at(-1), recentStates.length > 1 ? recentStates[0] : null, selection);
 }
 
-addEventListener("hashchange", show);
-show();
-follow();
+/**
+ * @param {string} text
+ * @param {Tone} tone
+ */
+function setStatus(text, tone) {
+  updateChildren(statusLine, text);
+  statusLine.className = tone;
+}
+
+/**
+ * Updates the parts of the page that all views share.
+ * @param {State} state
+ */
+function updateHeader(state) {
+  const fileActivity = state.has_ended ? "Finished" : "Reading";
+  const healthyTone = state.has_ended ? "dim" : "good";
+  setStatus(
+    `${state.is_live ? "Live on" : fileActivity} ${state.source}`,
+    state.troubles.length > 0 ? "bad" : healthyTone,
+  );
+
+  const errors = state.troubles.map((text) => html("p", { class: "bad" }, text));
+  const warnings = state.warnings.map((text) => html("p", { class: "warn" }, text));
+  updateChildren(notices, errors, warnings);
+
+  const openAlerts = metric(state, "open_alerts");
+  openAlertCount.hidden = openAlerts === 0;
+  openAlertCount.textContent = String(openAlerts);
+  document.title = `${openAlerts > 0 ? `(${openAlerts}) ` : ""}wireql · ${state.source}`;
+}
+
+/** @param {State} state */
+function handleState(state) {
+  recentStates = [...recentStates, state].slice(-MAX_RECENT_STATES);
+  updateHeader(state);
+  // A background tab is drawn once, and then only its header and title are kept up to date.
+  if (!document.hidden || visibleViewName === null) render();
+}
+
+function promptForToken() {
+  recentStates = [];
+  visibleViewName = null;
+  setStatus("Locked", "warn");
+  const title = getToken() ? "The token is incorrect" : "Enter the token to use this console";
+  setChildren(main, card("", title, null, tokenForm(subscribe)));
+}
+
+/** Receives states from the server, and reconnects whenever the stream ends. */
+async function subscribe() {
+  let hasReceivedState = false;
+  try {
+    for await (const { data } of streamEvents("events")) {
+      hasReceivedState = true;
+      handleState(data);
+    }
+  } catch (error) {
+    if (error.status === HTTP_UNAUTHORIZED) {
+      promptForToken();
+      return;
+    }
+    // `fetch` reports a network failure as a TypeError.
+    if (error instanceof Error && error.name !== "TypeError") console.error(error);
+  }
+  // The server closes each stream after a while, so the connection counts as lost only if no state arrived.
+  if (!hasReceivedState) setStatus("Disconnected. The data shown is out of date.", "bad");
+  setTimeout(subscribe, hasReceivedState ? RECONNECT_DELAY_MS : RETRY_DELAY_MS);
+}
+
+addEventListener("hashchange", render);
+render();
+subscribe();

@@ -1,74 +1,225 @@
-// The traffic, its top talkers and the open alerts.
+// The Overview view: traffic rates, top talkers and open alerts.
 
-import { incidentList } from "./alerts.js";
-import { metric } from "./api.js";
-import { chart } from "./chart.js";
-import { card, empty, h, meter, percent, refresh, scaled, span, table, tile } from "./dom.js";
+import { alertList } from "./alerts.js";
+import { metric, metricSeries } from "./api.js";
+import { createChart } from "./chart.js";
+import {
+  card,
+  formatDuration,
+  formatPercent,
+  formatQuantity,
+  html,
+  meter,
+  placeholder,
+  table,
+  tile,
+  updateChildren,
+} from "./dom.js";
 
-const MOST_BINS = 2000;
-const LEAST_LIVE_SECONDS = 60;
+/** @import { State, Talker } from "./api.js" */
+/** @import { Series } from "./chart.js" */
+/** @import { Tone } from "./dom.js" */
+/** @import { View } from "./main.js" */
 
-/** Each bin's rates, with the empty ones filled in. @param {any} state */
-function ratesOf(state) {
-  const { traffic: { step, bins }, is_live, now } = state;
-  const known = new Map(bins.map((bin) => [bin[0], bin]));
-  // The second before this one may not all have been posted yet.
-  const last = is_live ? Math.floor((now - 1500) / 1000) : bins.at(-1)?.[0];
-  const first = is_live ? Math.min(bins[0]?.[0] ?? last, last - Math.min(LEAST_LIVE_SECONDS, Math.floor(metric(state, "uptime_seconds")))) : bins[0]?.[0];
-  const count = (last - first) / step + 1;
-  const seconds = count <= MOST_BINS ? Array.from({ length: count }, (_, at) => first + at * step) : [...known.keys()];
+/**
+ * The traffic in one bin. `processed`, `shed` and `dropped` are in packets per second.
+ * @typedef {{time: number, processed: number, shed: number, dropped: number, bitsPerPacket: number}} TrafficRate
+ */
+
+/** Empty bins are not filled in if the chart would then have more bins than this. */
+const MAX_BINS = 2000;
+/** A live chart covers at least this period, once wireql has been running for that long. */
+const MIN_LIVE_SECONDS = 60;
+/** A live chart ends this long ago, because the workers may not have reported all of the previous second yet. */
+const REPORTING_DELAY_MS = 1500;
+
+/**
+ * Returns the first second of the first bin and of the last bin that the charts show.
+ * @param {State} state
+ * @returns {{first: number | undefined, last: number | undefined}}
+ */
+function chartRange(state) {
+  const { bins } = state.traffic;
+  if (!state.is_live) return { first: bins[0]?.[0], last: bins.at(-1)?.[0] };
+  const last = Math.floor((state.now - REPORTING_DELAY_MS) / 1000);
+  const minSeconds = Math.min(MIN_LIVE_SECONDS, Math.floor(metric(state, "uptime_seconds")));
+  return { first: Math.min(bins[0]?.[0] ?? last, last - minSeconds), last };
+}
+
+/**
+ * Converts the traffic bins to rates, and fills in the empty bins that the API omits.
+ * @param {State} state
+ * @returns {TrafficRate[]}
+ */
+function trafficRates(state) {
+  const { step, bins } = state.traffic;
+  const countsBySecond = new Map(bins.map(([second, ...counts]) => [second, counts]));
+  const { first, last } = chartRange(state);
+  const binCount = (last - first) / step + 1;
+  const seconds =
+    binCount <= MAX_BINS
+      ? Array.from({ length: binCount }, (_, index) => first + index * step)
+      : [...countsBySecond.keys()];
   return seconds.map((second) => {
-    const [, read, bytes, shed, dropped] = (known.get(second) ?? [0, 0, 0, 0, 0]).map((count) => count / step);
-    return { time: 1000 * second, processed: Math.max(0, read - shed), shed: Math.min(shed, read), dropped, bitsEach: (8 * bytes) / read || 0 };
+    const counts = countsBySecond.get(second) ?? [0, 0, 0, 0];
+    const [packets, bytes, shed, dropped] = counts.map((count) => count / step);
+    return {
+      time: 1000 * second,
+      processed: Math.max(0, packets - shed),
+      shed: Math.min(shed, packets),
+      dropped,
+      bitsPerPacket: (8 * bytes) / packets || 0,
+    };
   });
 }
 
-export function overview() {
-  const [tiles, talkers, open, period] = [h("div", { class: "tiles" }), h("div", { class: "scroll" }), h("div", { class: "scroll" }), h("span", { class: "dim" })];
-  const [packets, bits] = [chart(), chart()];
-  const elements = [
-    tiles,
-    card("half", "Packets a second", null, packets.element),
-    card("half", "Bits a second", null, bits.element),
-    card("rest", "Top talkers", period, talkers),
-    card("side", "Open alerts", h("a", { href: "#alerts" }, "All alerts"), open),
+/**
+ * @param {string} name
+ * @param {TrafficRate[]} rates
+ * @param {(rate: TrafficRate) => number} getValue
+ * @returns {Series}
+ */
+function toSeries(name, rates, getValue) {
+  return { name, points: rates.map((rate) => ({ time: rate.time, value: getValue(rate) })) };
+}
+
+/**
+ * Creates a tile with the current and peak values of a live rate, or with the peak value in a file.
+ * @param {State} state
+ * @param {string} label
+ * @param {number[]} values
+ * @param {string} [unit]
+ * @returns {HTMLElement}
+ */
+function rateTile(state, label, values, unit) {
+  const peak = formatQuantity(Math.max(0, ...values), unit);
+  if (!state.is_live) return tile(label, peak, "peak");
+  return tile(label, formatQuantity(values.at(-1) ?? 0, unit), `peak ${peak}`);
+}
+
+/**
+ * Creates a tile with the percentage of packets that were shed or dropped.
+ *
+ * A packet can be shed for some queries and processed for others. The tile then shows the most affected query.
+ * @param {State} state
+ * @param {string} label
+ * @param {"shed" | "dropped"} fate
+ * @param {Tone} tone The colour if any packet was lost.
+ * @returns {HTMLElement}
+ */
+function lossTile(state, label, fate, tone) {
+  const seen = metric(state, "packets_total");
+  const lostForAll = metric(state, "packets_total", fate);
+  const lostByQuery = fate === "shed" ? Object.values(metricSeries(state, "query_shed_packets_total")) : [];
+  const lost = Math.max(lostForAll, ...lostByQuery);
+  const note =
+    lost > lostForAll
+      ? `for some queries; ${formatPercent(lostForAll / seen)} for all`
+      : `${formatQuantity(lost)} of ${formatQuantity(seen)} packets`;
+  return tile(label, formatPercent(lost / seen), note, lost > 0 ? tone : null);
+}
+
+/**
+ * @param {State} state
+ * @param {TrafficRate[]} rates
+ * @returns {HTMLElement[]}
+ */
+function summaryTiles(state, rates) {
+  const packetRates = rates.map((rate) => rate.processed + rate.shed + rate.dropped);
+  const bitRates = rates.map((rate, index) => packetRates[index] * rate.bitsPerPacket);
+  const openAlerts = metric(state, "open_alerts");
+  const alertNote = state.is_live
+    ? `monitoring for ${formatDuration(metric(state, "uptime_seconds"))}`
+    : "at the end of the capture";
+  return [
+    rateTile(state, "Packets per second", packetRates),
+    rateTile(state, "Throughput", bitRates, "bit/s"),
+    lossTile(state, "Shed", "shed", "warn"),
+    lossTile(state, "Dropped", "dropped", "bad"),
+    tile("Open alerts", `${openAlerts}`, alertNote, openAlerts > 0 ? "bad" : null),
   ];
+}
 
-  /** @param {any} state */
-  function update(state) {
-    const rates = ratesOf(state);
-    const layer = (name, scale, label = name) => ({ name: label, points: rates.map((own) => ({ time: own.time, value: own[name] * scale(own) })) });
-    const [one, size, nothing] = [() => 1, (own) => own.bitsEach, "No packets have come here."];
-    packets.show({ isStacked: true, nothing, series: ["processed", "shed", "dropped"].map((name) => layer(name, one)) });
-    bits.show({ isStacked: true, nothing, unit: "bit/s", series: [layer("processed", size), layer("shed", size), layer("dropped", size, "dropped, at the mean size")] });
+/**
+ * @param {Talker[]} talkers In descending order of bytes.
+ * @returns {HTMLElement}
+ */
+function talkerTable(talkers) {
+  if (talkers.length === 0) return placeholder("No IP packets were seen. If you expected some, run wireql doctor.");
+  const rows = talkers.map(({ source, destination, packets, bytes, margin }) => {
+    const bar = meter(bytes / talkers[0].bytes, "plain");
+    const marginLabel = margin > 0 && html("span", { class: "dim" }, `± ${formatPercent(margin / bytes)}`);
+    return [source, destination, formatQuantity(packets), formatQuantity(bytes, "B"), [bar, marginLabel]];
+  });
+  return table(
+    [
+      { title: "Source", kind: "code" },
+      { title: "Destination", kind: "code" },
+      { title: "Packets", kind: "number" },
+      { title: "Bytes", kind: "number" },
+      { title: " " },
+    ],
+    rows,
+  );
+}
 
-    const total = (own) => own.processed + own.shed + own.dropped;
-    const reading = (read, unit) => {
-      const [now, peak] = [rates.length > 0 ? read(rates.at(-1)) : 0, Math.max(0, ...rates.map(read))];
-      return state.is_live ? [scaled(now, unit), `peak ${scaled(peak, unit)}`] : [scaled(peak, unit), "at the peak"];
-    };
-    const seen = metric(state, "packets_total");
-    const loss = (label, fate, mood) => {
-      const ofSome = fate === "shed" ? Object.values(state.metrics.wireql_query_shed_packets_total ?? {}) : [];
-      const [ofAll, count] = [metric(state, "packets_total", fate), Math.max(metric(state, "packets_total", fate), ...ofSome)];
-      return tile(label, percent(count / seen), count > ofAll ? `for some queries; ${percent(ofAll / seen)} for all` : `${scaled(count)} of ${scaled(seen)} packets`, count > 0 && mood);
-    };
-    const raised = state.alerts.filter((own) => own.state === "raised");
-    const count = metric(state, "open_alerts");
-    refresh(tiles,
-      tile("Packets a second", ...reading(total)),
-      tile("Throughput", ...reading((own) => total(own) * own.bitsEach, "bit/s")),
-      loss("Shed", "shed", "warn"),
-      loss("Dropped", "dropped", "bad"),
-      tile("Open alerts", `${count}`, state.is_live ? `watching for ${span(metric(state, "uptime_seconds"))}` : "at the end", count > 0 && "bad"));
+/** @returns {View} */
+export function createOverviewView() {
+  const tiles = html("div", { class: "tiles" });
+  const packetChart = createChart();
+  const bitChart = createChart();
+  const talkers = html("div", { class: "scroll" });
+  const talkerPeriod = html("span", { class: "dim" });
+  const alerts = html("div", { class: "scroll" });
 
-    const all = state.traffic.talkers;
-    const row = (own) => [own.source, own.destination, scaled(own.packets), scaled(own.bytes, "B"),
-      [meter(own.bytes / all[0].bytes, "plain"), own.margin > 0 && h("span", { class: "dim" }, `± ${percent(own.margin / own.bytes)}`)]];
-    refresh(period, state.is_live ? "last minute" : "whole capture", all.some((own) => own.margin > 0) && ", from a sample");
-    refresh(talkers, all.length > 0 ? table(["#Source", "#Destination", ">Packets", ">Bytes", " "], all.map(row)) : empty("No IP packets. If there should be, try wireql doctor."));
-    refresh(open, raised.length > 0 ? incidentList(raised, state) : empty("No alert is open."));
+  /** @param {TrafficRate[]} rates */
+  function drawCharts(rates) {
+    const emptyText = "No packets have been received.";
+    packetChart.show({
+      isStacked: true,
+      emptyText,
+      series: [
+        toSeries("processed", rates, (rate) => rate.processed),
+        toSeries("shed", rates, (rate) => rate.shed),
+        toSeries("dropped", rates, (rate) => rate.dropped),
+      ],
+    });
+    bitChart.show({
+      isStacked: true,
+      emptyText,
+      unit: "bit/s",
+      series: [
+        toSeries("processed", rates, (rate) => rate.processed * rate.bitsPerPacket),
+        toSeries("shed", rates, (rate) => rate.shed * rate.bitsPerPacket),
+        toSeries("dropped (assuming the mean packet size)", rates, (rate) => rate.dropped * rate.bitsPerPacket),
+      ],
+    });
   }
 
+  /** @type {View["update"]} */
+  function update(state) {
+    const rates = trafficRates(state);
+    drawCharts(rates);
+    updateChildren(tiles, summaryTiles(state, rates));
+
+    const isSampled = state.traffic.talkers.some((talker) => talker.margin > 0);
+    updateChildren(
+      talkerPeriod,
+      state.is_live ? "last minute" : "entire capture",
+      isSampled && ", estimated from a sample",
+    );
+    updateChildren(talkers, talkerTable(state.traffic.talkers));
+
+    const openAlerts = state.alerts.filter((alert) => alert.state === "raised");
+    updateChildren(alerts, openAlerts.length > 0 ? alertList(openAlerts, state) : placeholder("No alert is open."));
+  }
+
+  const elements = [
+    tiles,
+    card("half", "Packets per second", null, packetChart.element),
+    card("half", "Bits per second", null, bitChart.element),
+    card("wide", "Top talkers", talkerPeriod, talkers),
+    card("narrow", "Open alerts", html("a", { href: "#alerts" }, "All alerts"), alerts),
+  ];
   return { elements, update };
 }

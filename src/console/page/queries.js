@@ -1,33 +1,112 @@
-// The plan with its rates and costs, and each query's latest rows.
+// The Queries view: the text and the recent rows of the selected query, and the plan with its rates and costs.
 
-import { metric, rate, read } from "./api.js";
-import { card, h, refresh } from "./dom.js";
-import { planPicture } from "./plan.js";
-import { sheetView } from "./sheet.js";
+import { getJson, metric, ratePerSecond } from "./api.js";
+import { card, html, updateChildren } from "./dom.js";
+import { drawPlan } from "./plan.js";
+import { createSheetView } from "./sheet.js";
 
-export function queries() {
-  const [picture, text, rows] = [h("div", { class: "plan" }), h("pre"), sheetView("No rows yet. A window's rows come when it closes.")];
-  const choice = h("select", { "aria-label": "Query", onchange: () => (location.hash = `queries/${choice.value}`) });
-  const legend = h("span", { class: "dim" }, "Costs are for each captured packet. Blue links cross a ring.");
-  let [plan, version, shown] = [null, null, null];
+/** @import { Plan, State } from "./api.js" */
+/** @import { View } from "./main.js" */
+/** @import { PlanStats } from "./plan.js" */
 
-  /** @param {any} state @param {any} before @param {string} [wanted] */
-  async function update(state, before, wanted) {
-    if (version !== state.plan_version || !plan) [plan, version, shown] = [await read("plan"), state.plan_version, null];
-    if (!plan) return;
-    const given = (own) => (own ? metric(state, "query_rows_total", own.name) : 0);
-    const chosen = plan.outputs[wanted] ? +wanted : (shown?.total > 0 ? shown.chosen : Math.max(0, plan.outputs.findIndex(given)));
-    const figure = (count) => (state.has_ended ? count(state) : rate(state, before?.plan_version === version ? before : null, count));
-    const each = (name) => state.costs[name].map((_, at) => figure((own) => own.costs[name][at] ?? 0));
-    const figures = { packets: figure((own) => own.costs.packets), edges: each("edges"), stages: each("stages"), rows: each("rows"), hasFlows: metric(state, "stream_rows_total", "FLOW") > 0 };
-    refresh(picture, planPicture(plan, figures, figure((own) => metric(own, "packets_total")), state.has_ended ? "" : "/s", chosen));
-    refresh(choice, plan.outputs.map((own, at) => own && h("option", { value: at }, own.name)));
-    choice.value = chosen;
-    refresh(text, plan.outputs[chosen].text);
-    const total = given(plan.outputs[chosen]);
-    const sheet = (shown?.chosen !== chosen || shown.total !== total) && (await read(`rows/${chosen}`));
-    if (sheet) (shown = { chosen, total }), rows.show(sheet);
+/**
+ * Computes the measurements for the plan diagram: rates during a run, and totals after it has ended.
+ * @param {State} state
+ * @param {State | null} earlier
+ * @returns {PlanStats}
+ */
+function planStats(state, earlier) {
+  // The costs from before a reload belong to a different plan.
+  const baseline = earlier?.plan_version === state.plan_version ? earlier : null;
+  /** @param {(state: State) => number} readCounter */
+  const measure = (readCounter) => (state.has_ended ? readCounter(state) : ratePerSecond(state, baseline, readCounter));
+  /** @param {"edges" | "stages" | "rows"} field */
+  const measureEach = (field) =>
+    state.costs[field].map((_, index) => measure((sample) => sample.costs[field][index] ?? 0));
+  return {
+    costs: {
+      packets: measure((sample) => sample.costs.packets),
+      edges: measureEach("edges"),
+      stages: measureEach("stages"),
+      rows: measureEach("rows"),
+    },
+    packets: measure((sample) => metric(sample, "packets_total")),
+    rateSuffix: state.has_ended ? "" : "/s",
+    hasFlowRecords: metric(state, "stream_rows_total", "FLOW") > 0,
+  };
+}
+
+/**
+ * Returns the number of rows that an output has emitted.
+ * @param {State} state
+ * @param {Plan["outputs"][number]} output
+ * @returns {number}
+ */
+function rowCount(state, output) {
+  return output ? metric(state, "query_rows_total", output.name) : 0;
+}
+
+/** @returns {View} */
+export function createQueriesView() {
+  /** @type {Plan | null} */
+  let plan = null;
+  /** @type {number | null} */
+  let planVersion = null;
+  /**
+   * The output whose rows are displayed, and its row count when they were fetched.
+   * @type {{outputIndex: number, totalRows: number} | null}
+   */
+  let displayed = null;
+
+  const querySelect = html("select", { "aria-label": "Query" });
+  querySelect.addEventListener("change", () => {
+    location.hash = `queries/${querySelect.value}`;
+  });
+  const queryText = html("pre");
+  const sheetView = createSheetView("No rows yet. Rows appear when their window closes.");
+  const diagram = html("div", { class: "plan" });
+  const legend = html("span", { class: "dim" }, "Costs are per captured packet. Blue links cross a ring.");
+
+  /**
+   * Chooses the output to display. In order of preference, that is the output in the URL, the displayed output if it
+   * has rows, the first output that has rows, or the first output.
+   * @param {State} state
+   * @param {string} [requestedIndex]
+   * @returns {number}
+   */
+  function chooseOutput(state, requestedIndex) {
+    if (requestedIndex && plan.outputs[Number(requestedIndex)]) return Number(requestedIndex);
+    if (displayed?.totalRows > 0) return displayed.outputIndex;
+    const firstWithRows = plan.outputs.findIndex((output) => rowCount(state, output) > 0);
+    return Math.max(0, firstWithRows);
   }
 
-  return { elements: [card("", "Query", choice, text), rows.element, card("", "Plan", legend, picture)], update };
+  /** @type {View["update"]} */
+  async function update(state, earlier, requestedIndex) {
+    if (planVersion !== state.plan_version || !plan) {
+      plan = await getJson("plan");
+      planVersion = state.plan_version;
+      displayed = null;
+    }
+    if (!plan) return;
+
+    const outputIndex = chooseOutput(state, requestedIndex);
+    updateChildren(diagram, drawPlan(plan, planStats(state, earlier), outputIndex));
+    const options = plan.outputs.map((output, index) => output && html("option", { value: index }, output.name));
+    updateChildren(querySelect, options);
+    querySelect.value = `${outputIndex}`;
+    updateChildren(queryText, plan.outputs[outputIndex].text);
+
+    const totalRows = rowCount(state, plan.outputs[outputIndex]);
+    const isUpToDate = displayed?.outputIndex === outputIndex && displayed.totalRows === totalRows;
+    if (isUpToDate) return;
+    const sheet = await getJson(`rows/${outputIndex}`);
+    if (sheet) {
+      displayed = { outputIndex, totalRows };
+      sheetView.show(sheet);
+    }
+  }
+
+  const elements = [card("", "Query", querySelect, queryText), sheetView.element, card("", "Plan", legend, diagram)];
+  return { elements, update };
 }
