@@ -1,4 +1,4 @@
-//! The ways of shedding that the planner chooses, and priorities.
+//! Tests the load shedding strategies that the planner chooses, and query priorities.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,99 +9,122 @@ use crate::traffic::{Packet, SECOND, START, host, pcap};
 
 const CLIENTS: u32 = 12_000;
 
-/// In 30 s, at a rate that keeps changing, each client sends a SYN, gets an answer unless it is one in 10, and sends a FIN.
-fn handshakes() -> Folder {
-    let connection = |n: u32| {
-        let time = START
-            + i64::from(n / 1200) * 3 * SECOND
-            + i64::from(n % 1200) * SECOND / i64::from(600 + n / 1200 % 3 * 1500);
-        let packet = move |later: i64, [from, to]: [u32; 2], flags| Packet {
-            flags,
-            ..Packet::tcp(time + later * SECOND / 10, host(from), host(to))
-        };
-        let (client, server) = (100 + n, n % 3);
-        let answer = (!n.is_multiple_of(10)).then(|| packet(2, [server, client], 0x12));
-        [Some(packet(0, [client, server], 0x02)), answer, Some(packet(4, [client, server], 0x01))]
-    };
-    let mut packets: Vec<_> = (0..CLIENTS).flat_map(connection).flatten().collect();
+// TCP flags.
+const FIN: u8 = 0x01;
+const SYN: u8 = 0x02;
+const SYN_ACK: u8 = 0x12;
+
+/// The size of the capture from `dir_with_handshakes`: a SYN and a FIN for each client, and a SYN-ACK for nine in ten.
+const TOTAL_PACKETS: u64 = 34_800;
+
+/// Creates a directory with a 30-second capture, `in`, of one short connection for each client.
+///
+/// Each client sends a SYN and then a FIN. The server answers nine clients in ten. The packet rate changes every three
+/// seconds, so that the sampling rate changes as well.
+fn dir_with_handshakes() -> Folder {
+    const CLIENTS_PER_BURST: u32 = 1200;
+    let mut packets = Vec::new();
+    for n in 0..CLIENTS {
+        let burst = n / CLIENTS_PER_BURST;
+        let clients_per_second = 600 + burst % 3 * 1500;
+        let offset_in_burst = i64::from(n % CLIENTS_PER_BURST) * SECOND / i64::from(clients_per_second);
+        let start = START + i64::from(burst) * 3 * SECOND + offset_in_burst;
+        let client = host(100 + n);
+        let server = host(n % 3);
+        packets.push(Packet { flags: SYN, ..Packet::tcp(start, client, server) });
+        if !n.is_multiple_of(10) {
+            packets.push(Packet { flags: SYN_ACK, ..Packet::tcp(start + 2 * SECOND / 10, server, client) });
+        }
+        packets.push(Packet { flags: FIN, ..Packet::tcp(start + 4 * SECOND / 10, client, server) });
+    }
     packets.sort_by_key(|packet| packet.time);
     Folder::with("in", pcap(&packets))
 }
 
-fn of_query(done: &Done, name: &str) -> Vec<Value> {
-    let unmarked = |mut row: Value| {
+/// Returns the rows of one query without their `quality` field, so that exact and sampled rows can be compared.
+fn rows_of_query(output: &Done, name: &str) -> Vec<Value> {
+    let without_quality = |mut row: Value| {
         row.as_object_mut().unwrap().remove("quality");
         row
     };
-    done.rows().into_iter().filter(|row| row["query"] == name).map(unmarked).collect()
+    output.rows().into_iter().filter(|row| row["query"] == name).map(without_quality).collect()
 }
 
-/// Runs queries whole and shed, and checks that the shed run is the same on any workers.
-fn whole_and_shed(folder: &Folder, flags: &str, queries: &str) -> [Done; 2] {
-    let shed = |tuning: &str| folder.run(&format!("query -r in --budget 300 {flags} {tuning}"), &[queries]);
-    let (one, three) = (shed("--threads 1"), shed("--threads 3 --chunk-size 9000 --batch-size 50"));
-    assert!(
-        one.stdout == three.stdout
-            && one.stats["packets"] == three.stats["packets"]
-            && one.stats["queries"] == three.stats["queries"]
-    );
-    [folder.run(&format!("query -r in {flags}"), &[queries]), one]
+/// The outputs of the same queries without and with load shedding.
+struct Runs {
+    exact: Done,
+    shed: Done,
 }
 
-fn assert_some_and_all_true([whole, shed]: &[Done; 2], name: &str) {
-    let truth: BTreeSet<String> = of_query(whole, name).iter().map(Value::to_string).collect();
-    let rows = of_query(shed, name);
-    assert!((20..truth.len() / 2).contains(&rows.len()), "{name}: {} of {}", rows.len(), truth.len());
-    rows.iter().for_each(|row| assert!(truth.contains(&row.to_string()), "{row}"));
+/// Runs the queries without and with a packet budget. Also checks that the number of workers does not affect shedding.
+fn run_exact_and_shed(dir: &Folder, flags: &str, queries: &str) -> Runs {
+    let run_with_budget = |tuning: &str| dir.run(&format!("query -r in --budget 300 {flags} {tuning}"), &[queries]);
+    let one_worker = run_with_budget("--threads 1");
+    let three_workers = run_with_budget("--threads 3 --chunk-size 9000 --batch-size 50");
+    assert!(one_worker.stdout == three_workers.stdout, "the rows depend on the number of workers");
+    assert_eq!(one_worker.stats["packets"], three_workers.stats["packets"]);
+    assert_eq!(one_worker.stats["queries"], three_workers.stats["queries"]);
+    Runs { exact: dir.run(&format!("query -r in {flags}"), &[queries]), shed: one_worker }
+}
+
+/// Asserts that shedding left at least 20 of the query's rows but fewer than half, and that each of them is correct.
+fn assert_shed_rows_are_a_subset(runs: &Runs, name: &str) {
+    let exact_rows: BTreeSet<String> = rows_of_query(&runs.exact, name).iter().map(Value::to_string).collect();
+    let rows = rows_of_query(&runs.shed, name);
+    assert!((20..exact_rows.len() / 2).contains(&rows.len()), "{name}: {} of {}", rows.len(), exact_rows.len());
+    for row in &rows {
+        assert!(exact_rows.contains(&row.to_string()), "{row}");
+    }
 }
 
 #[test]
-fn groups_that_must_be_whole_are_whole_or_absent_and_are_scaled_when_counted() {
+fn sampling_by_key_keeps_groups_complete_and_scales_their_count() {
     let queries = "
         QUERY flags: SELECT tb, srcIP, bit_or(flags) AS seen, count(*) AS n FROM TCP WHERE NOT ack GROUP BY time/30 AS tb, srcIP;
         QUERY closed: SELECT tb, srcIP, bool_or(fin) AS has_fin FROM TCP WHERE NOT ack GROUP BY time/30 AS tb, srcIP;
         QUERY sessions: SELECT srcIP, count(*) AS n FROM TCP WHERE NOT ack GROUP BY session(1s), srcIP;
         QUERY each: SELECT tb, srcIP, sum(n) AS n FROM flags GROUP BY tb, srcIP;
         QUERY clients: SELECT tb, count(*) AS clients, sample_rate() AS rate FROM flags GROUP BY tb;";
-    let runs = whole_and_shed(
-        &handshakes(),
+    let runs = run_exact_and_shed(
+        &dir_with_handshakes(),
         "--select flags --select closed --select sessions --select each --select clients",
         queries,
     );
-    ["flags", "closed", "sessions", "each"].iter().for_each(|name| assert_some_and_all_true(&runs, name));
-    let shed = &runs[1];
-    let keys = |name| of_query(shed, name).iter().map(|row| row["srcIP"].to_string()).collect::<Vec<_>>();
+    for name in ["flags", "closed", "sessions", "each"] {
+        assert_shed_rows_are_a_subset(&runs, name);
+    }
+    let shed = &runs.shed;
+    let keys = |name| rows_of_query(shed, name).iter().map(|row| row["srcIP"].to_string()).collect::<Vec<_>>();
     assert_eq!(keys("flags"), keys("closed"));
-    let rate = of_query(shed, "clients")[0]["rate"].as_f64().unwrap();
+    let rate = rows_of_query(shed, "clients")[0]["rate"].as_f64().unwrap();
     assert_eq!(shed.total("clients"), (keys("flags").len() as f64 / rate).round() as u64);
-    assert!(
-        shed.total("clients").abs_diff(CLIENTS.into()) < 2000 && shed.packets("shed") > 10_000,
-        "{}",
-        shed.total("clients")
-    );
+    assert!(shed.total("clients").abs_diff(CLIENTS.into()) < 2000, "{}", shed.total("clients"));
+    assert!(shed.packets("shed") > 10_000);
     assert!(shed.rows().iter().all(|row| row["quality"] != "lower_bound"));
 }
 
 #[test]
-fn an_outer_join_never_reports_a_shed_row_as_missing() {
+fn outer_join_never_reports_a_shed_row_as_unmatched() {
     let queries = "
         QUERY of_packets: SELECT s.srcIP FROM (SELECT * FROM TCP WHERE flags = 2) s LEFT JOIN (SELECT * FROM TCP WHERE flags = 18) a
             ON s.srcIP = a.destIP AND s.destIP = a.srcIP AND a.time BETWEEN s.time AND s.time + 1 WHERE a.time IS NULL;
         QUERY asked: SELECT tb, srcIP, count(*) AS n FROM TCP WHERE flags = 2 GROUP BY time/30 AS tb, srcIP;
         QUERY answered: SELECT tb, destIP, count(*) AS n FROM TCP WHERE flags = 18 GROUP BY time/30 AS tb, destIP;
         QUERY of_counts: SELECT s.srcIP FROM asked s LEFT JOIN answered a ON s.tb = a.tb AND s.srcIP = a.destIP WHERE a.n IS NULL;";
-    let folder = handshakes();
-    let runs = whole_and_shed(&folder, "", queries);
-    ["of_packets", "of_counts"].iter().for_each(|name| assert_some_and_all_true(&runs, name));
+    let dir = dir_with_handshakes();
+    let runs = run_exact_and_shed(&dir, "", queries);
+    assert_shed_rows_are_a_subset(&runs, "of_packets");
+    assert_shed_rows_are_a_subset(&runs, "of_counts");
 
-    // These counts are also wanted for themselves, so they are of a sample of packets, in which an absence proves nothing.
-    let [whole, shed] = whole_and_shed(&folder, "--select of_counts --select answered", queries);
-    assert_eq!([of_query(&whole, "of_counts").len(), of_query(&shed, "of_counts").len()], [1200, 0]);
+    // When `answered` is also an output, it is sampled by packet and not by key. A missing match then proves nothing,
+    // so the join withholds its unmatched rows.
+    let Runs { exact, shed } = run_exact_and_shed(&dir, "--select of_counts --select answered", queries);
+    assert_eq!([rows_of_query(&exact, "of_counts").len(), rows_of_query(&shed, "of_counts").len()], [1200, 0]);
     assert!(shed.stats["rows"]["withheld"].as_u64() > Some(0) && shed.stderr.contains("withheld"));
 }
 
 #[test]
-fn what_cannot_be_scaled_is_a_lower_bound_and_is_not_multiplied() {
+fn aggregates_that_cannot_be_scaled_are_unscaled_lower_bounds() {
     let queries = "
         QUERY longest: SELECT max(len) AS n FROM TCP;
         QUERY sources: SELECT count(DISTINCT srcIP) AS n FROM TCP;
@@ -110,30 +133,30 @@ fn what_cannot_be_scaled_is_a_lower_bound_and_is_not_multiplied() {
         QUERY large: SELECT avg(n) AS mean FROM flows WHERE n > 1;
         QUERY unanswered: SELECT protocol FROM TCP GROUP BY protocol HAVING count(*) FILTER (WHERE rst) = 0;
         QUERY heaviest: SELECT max(n) AS n FROM flows;";
-    let [whole, shed] = whole_and_shed(&handshakes(), "", queries);
-    for (row, truth) in shed.rows().iter().zip(whole.rows()) {
+    let Runs { exact, shed } = run_exact_and_shed(&dir_with_handshakes(), "", queries);
+    for (row, exact_row) in shed.rows().iter().zip(exact.rows()) {
         let is_estimate = row["query"] == "heaviest";
         assert_eq!(row["quality"], if is_estimate { "estimated" } else { "lower_bound" }, "{row}");
-        assert!(is_estimate || row["n"].as_u64() <= truth["n"].as_u64(), "{row}");
+        assert!(is_estimate || row["n"].as_u64() <= exact_row["n"].as_u64(), "{row}");
     }
 }
 
 #[test]
-fn sampling_invents_no_silence_and_a_group_that_it_missed_is_missed_for_its_whole_life() {
+fn with_fill_emits_no_false_zero_under_sampling_and_stays_inexact_afterwards() {
     let queries = "
         QUERY filled: SELECT tb, srcIP, count(*) AS n FROM TCP WHERE NOT ack GROUP BY time/10 AS tb, srcIP WITH FILL;
         QUERY silent: SELECT tb, srcIP FROM filled WHERE n = 0;
         QUERY known: SELECT tb, count(*) AS n FROM filled GROUP BY tb;";
-    let folder = handshakes();
-    let calm = |second| Packet::tcp(START + second * SECOND, host(1), host(2));
-    folder.write("later", pcap(&(30..80).map(calm).collect::<Vec<_>>()));
-    let runs = whole_and_shed(&folder, "-r later", queries);
-    assert_some_and_all_true(&runs, "silent");
-    assert!(runs[1].rows().iter().filter(|row| row["query"] == "known").all(|row| row["quality"].is_string()));
+    let dir = dir_with_handshakes();
+    let quiet_packet = |second| Packet::tcp(START + second * SECOND, host(1), host(2));
+    dir.write("later", pcap(&(30..80).map(quiet_packet).collect::<Vec<_>>()));
+    let runs = run_exact_and_shed(&dir, "-r later", queries);
+    assert_shed_rows_are_a_subset(&runs, "silent");
+    assert!(runs.shed.rows().iter().filter(|row| row["query"] == "known").all(|row| row["quality"].is_string()));
 }
 
 #[test]
-fn low_and_costly_queries_give_way_first_and_a_critical_one_last() {
+fn low_priority_and_costly_queries_are_shed_first_and_critical_queries_last() {
     let query = |name: &str, priority: &str, condition: &str| {
         format!(
             "QUERY {name} (priority = {priority}): SELECT count(*) AS n, sample_rate() AS rate FROM TCP WHERE {condition};"
@@ -145,18 +168,22 @@ fn low_and_costly_queries_give_way_first_and_a_critical_one_last() {
         query("c", "normal", "payload NOT LIKE '%x%'"),
         query("d", "low", "ttl > 3"),
     ];
-    let folder = handshakes();
-    let rates = |budget: u32| {
-        let done = folder.run(&format!("query -r in --budget {budget}"), &[&queries.concat()]);
-        let each = |row: &Value| {
-            let (name, rate) = (row["query"].as_str().unwrap(), row["rate"].as_f64().unwrap());
-            let used = 34_800 - done.stats["queries"][name]["shed"].as_u64().unwrap();
-            assert!((used as f64 / row["n"].as_f64().unwrap() - rate).abs() < 1e-9, "{row}");
-            (name.to_owned(), used as f64 / 34_800.0)
-        };
-        done.rows().iter().map(each).collect::<BTreeMap<_, _>>().into_values().collect::<Vec<_>>()
+    let dir = dir_with_handshakes();
+    // Returns the fraction of the packets that each query processed, in the order of the query names.
+    let processed_fractions = |budget: u32| {
+        let output = dir.run(&format!("query -r in --budget {budget}"), &[&queries.concat()]);
+        let mut fractions = BTreeMap::new();
+        for row in output.rows() {
+            let name = row["query"].as_str().unwrap();
+            let sample_rate = row["rate"].as_f64().unwrap();
+            let processed = TOTAL_PACKETS - output.stats["queries"][name]["shed"].as_u64().unwrap();
+            assert!((processed as f64 / row["n"].as_f64().unwrap() - sample_rate).abs() < 1e-9, "{row}");
+            fractions.insert(name.to_owned(), processed as f64 / TOTAL_PACKETS as f64);
+        }
+        fractions.into_values().collect::<Vec<_>>()
     };
-    let (mild, severe) = (rates(1400), rates(20));
+    let mild = processed_fractions(1400);
+    let severe = processed_fractions(20);
     assert!(mild[0] == 1.0 && mild[1] > mild[2] && mild[2] > mild[3], "{mild:?}");
     assert!(severe[0] < 0.5 && severe[0] > 4.0 * severe[1], "{severe:?}");
 }

@@ -1,64 +1,62 @@
-//! `-w`, read back by tshark and by libpcap.
+//! Tests the capture files that `-w` writes, by reading them back with libpcap and tshark.
 
 use crate::command::{BINARY, Folder, has_program};
-use crate::traffic::{Packet, UDP, pcap, pcapng, planted};
+use crate::traffic::{Packet, SECOND, UDP, pcap, pcapng, planted};
 use crate::wrapping::{bare, capture};
 
-const DNS: &str = "SELECT srcIP FROM UDP WHERE destPort = 53";
+const DNS_QUERY: &str = "SELECT srcIP FROM UDP WHERE destPort = 53";
 
-fn is_dns(packet: &&Packet) -> bool {
+fn matches_dns_query(packet: &&Packet) -> bool {
     packet.addresses.is_some() && packet.protocol == UDP && packet.ports.1 == 53 && !packet.is_later_fragment
 }
 
 #[test]
-fn the_matching_packets_are_saved_byte_for_byte_on_any_workers() {
+fn matching_packets_are_saved_unchanged_with_any_number_of_workers() {
     let packets = planted();
-    let folder = Folder::with("in", pcap(&packets));
-    for (threads, limit) in [("1", usize::MAX >> 1), ("3", usize::MAX >> 1), ("3", 7), ("2", 0)] {
-        let done =
-            folder.run("query -r in -w out --chunk-size 9kB --threads", &[threads, &format!("{DNS} LIMIT {limit}")]);
-        let mut saved = pcap::Capture::from_file_with_precision(folder.path("out"), pcap::Precision::Nano).unwrap();
-        let expected: Vec<_> = packets.iter().filter(is_dns).take(limit).collect();
+    let dir = Folder::with("in", pcap(&packets));
+    let unlimited = usize::MAX >> 1;
+    for (threads, limit) in [("1", unlimited), ("3", unlimited), ("3", 7), ("2", 0)] {
+        let output =
+            dir.run("query -r in -w out --chunk-size 9kB --threads", &[threads, &format!("{DNS_QUERY} LIMIT {limit}")]);
+        let mut saved = pcap::Capture::from_file_with_precision(dir.path("out"), pcap::Precision::Nano).unwrap();
+        let expected: Vec<_> = packets.iter().filter(matches_dns_query).take(limit).collect();
         for packet in &expected {
-            let read = saved.next_packet().unwrap();
-            assert_eq!(
-                (read.header.ts.tv_sec * 1_000_000_000 + read.header.ts.tv_usec, read.data),
-                (packet.time, &packet.frame()[..])
-            );
+            let record = saved.next_packet().unwrap();
+            // At nanosecond precision, libpcap stores nanoseconds in `tv_usec`.
+            assert_eq!(record.header.ts.tv_sec * SECOND + record.header.ts.tv_usec, packet.time);
+            assert_eq!(record.data, packet.frame());
         }
         assert_eq!(saved.next_packet().err(), Some(pcap::Error::NoMorePackets));
-        assert!(done.rows().len() == expected.len() && done.stats["rows"]["saved"] == expected.len());
+        assert_eq!(output.rows().len(), expected.len());
+        assert_eq!(output.stats["rows"]["saved"], expected.len());
     }
 }
 
 #[test]
-fn tshark_opens_packets_of_several_links_with_their_times_lengths_and_interfaces() {
+fn tshark_reads_times_lengths_and_interfaces_from_mixed_link_types() {
     if !has_program("tshark") {
         return;
     }
-    let packets: Vec<Packet> = planted().iter().filter(is_dns).cloned().collect();
+    let packets: Vec<Packet> = planted().iter().filter(matches_dns_query).cloned().collect();
     let (early, late) = packets.split_at(100);
-    let folder = Folder::with("named", pcapng(early));
-    folder.write("cut", capture(101, 50, late.iter().map(|packet| (packet.time, bare(packet)))));
+    // The first input is Ethernet with a named interface. The second is raw IP (link type 101), truncated to 50 bytes.
+    let dir = Folder::with("named", pcapng(early));
+    dir.write("cut", capture(101, 50, late.iter().map(|packet| (packet.time, bare(packet)))));
     let fields = "-T fields -e frame.time_epoch -e frame.len -e frame.cap_len -e udp.dstport -e frame.interface_name";
-    let shown = folder.shell(&format!("'{BINARY}' query -r named -r cut -w - '{DNS}' | tshark -r - {fields}"));
-    let line = |packet: &Packet, len: usize, snap: usize, name: &str| {
-        format!(
-            "{}.{:09}\t{len}\t{}\t53\t{name}\n",
-            packet.time / 1_000_000_000,
-            packet.time % 1_000_000_000,
-            len.min(snap)
-        )
+    let tshark_output =
+        dir.shell(&format!("'{BINARY}' query -r named -r cut -w - '{DNS_QUERY}' | tshark -r - {fields}"));
+    let expected_line = |packet: &Packet, len: usize, snap_len: usize, interface: &str| {
+        format!("{}.{:09}\t{len}\t{}\t53\t{interface}\n", packet.time / SECOND, packet.time % SECOND, len.min(snap_len))
     };
-    let early = early.iter().map(|packet| line(packet, packet.frame().len(), 9999, "tap0"));
-    let expected: String =
-        early.chain(late.iter().map(|packet| line(packet, bare(packet).len(), 50, "unknown"))).collect();
-    assert_eq!(String::from_utf8(shown).unwrap(), expected);
+    let early_lines = early.iter().map(|packet| expected_line(packet, packet.frame().len(), 9999, "tap0"));
+    let late_lines = late.iter().map(|packet| expected_line(packet, bare(packet).len(), 50, "unknown"));
+    let expected: String = early_lines.chain(late_lines).collect();
+    assert_eq!(String::from_utf8(tshark_output).unwrap(), expected);
 }
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_full_disk_is_a_failure() {
-    let done = Folder::with("in", pcap(&planted())).start("query -r in -w /dev/full", &[DNS]).finish();
-    assert!(done.code == Some(1) && done.stderr.contains("cannot write the packets of -w"), "{}", done.stderr);
+fn full_disk_fails_the_run() {
+    let output = Folder::with("in", pcap(&planted())).start("query -r in -w /dev/full", &[DNS_QUERY]).finish();
+    assert!(output.code == Some(1) && output.stderr.contains("cannot write the packets of -w"), "{}", output.stderr);
 }

@@ -1,6 +1,8 @@
-//! What a service needs: few privileges, metrics, a health check, and word to systemd.
+//! Tests wireql as a service: dropping privileges, metrics, the health check, reloads and systemd notifications.
 
 use std::os::unix::net::UnixDatagram;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use crate::command::{Folder, PATIENCE, has_program, wait_until};
 use crate::http::{ask, get, metric};
@@ -9,72 +11,78 @@ use crate::traffic::{Packet, host};
 
 const COUNT: &str = "SELECT count(*) AS n FROM IP GROUP BY time";
 
-fn frames(count: u32) -> impl Iterator<Item = Packet> {
+fn packets(count: u32) -> impl Iterator<Item = Packet> {
     (0..count).map(|n| Packet::tcp(0, host(n % 200), host(1)))
 }
 
-fn status(folder: impl std::fmt::Display, name: &str) -> String {
-    let all = std::fs::read_to_string(format!("{folder}/status")).unwrap();
-    all.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap().trim().replace('\t', " ")
+/// Returns a field of the `status` file in a process's or thread's directory under `/proc`, with tabs as spaces.
+fn proc_status_field(proc_dir: impl std::fmt::Display, name: &str) -> String {
+    let status = std::fs::read_to_string(format!("{proc_dir}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap().trim().replace('\t', " ")
 }
 
 #[test]
-fn under_a_user_no_thread_has_a_privilege_and_an_interface_that_is_made_anew_is_resumed() {
+fn user_flag_drops_all_privileges_and_capture_resumes_on_a_recreated_interface() {
     let Some(net) = Namespace::enter() else { return };
-    for (method, kept) in [("af_packet", "0000000000002000"), ("af_xdp", "0000008000003000")] {
-        let folder = Folder::with("q.gsql", COUNT);
-        folder.shell("chmod 777 .");
+    // The privilege-separation helper keeps CAP_NET_RAW. For AF_XDP it also keeps CAP_NET_ADMIN and CAP_BPF.
+    for (method, helper_capabilities) in [("af_packet", "0000000000002000"), ("af_xdp", "0000008000003000")] {
+        let dir = Folder::with("q.gsql", COUNT);
+        dir.shell("chmod 777 .");
         let flags =
             format!("run q.gsql -i tap --threads 2 --user nobody --state state --buffer 1MiB --capture {method}");
-        let mut running = net.listen(&folder, &flags, &[]);
-        let id = running.process.0.id();
-        net.send(frames(50));
-        running.stdout.next();
-        for thread in std::fs::read_dir(format!("/proc/{id}/task")).unwrap() {
+        let mut wireql = net.listen(&dir, &flags, &[]);
+        let pid = wireql.process.0.id();
+        net.send(packets(50));
+        wireql.stdout.next();
+        for thread in std::fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
             let thread = thread.unwrap().path();
-            let found = ["Uid", "Groups", "CapPrm", "CapBnd", "NoNewPrivs"].map(|name| status(thread.display(), name));
+            let found = ["Uid", "Groups", "CapPrm", "CapBnd", "NoNewPrivs"]
+                .map(|name| proc_status_field(thread.display(), name));
             assert_eq!(found, ["65534 65534 65534 65534", "65534", "0000000000000000", "0000000000000000", "1"]);
         }
-        let opener =
-            format!("/proc/{}", std::fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap().trim());
+        let helper_pid = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+        let helper_proc_dir = format!("/proc/{}", helper_pid.trim());
         assert_eq!(
-            ["Name", "Uid", "CapPrm"].map(|name| status(&opener, name)),
-            ["wireql-opener", "65534 65534 65534 65534", kept]
+            ["Name", "Uid", "CapPrm"].map(|name| proc_status_field(&helper_proc_dir, name)),
+            ["wireql-opener", "65534 65534 65534 65534", helper_capabilities]
         );
 
         net.ip("link del tap");
-        running.stderr.wait_for("has gone");
+        wireql.stderr.wait_for("has gone");
         net.add_pair();
-        running.stderr.wait_for("being captured again");
-        net.send(frames(70));
-        assert_eq!(running.stop("TERM").total("n"), 120);
-        assert!(!std::path::Path::new(&opener).exists());
-        assert_eq!(folder.shell("stat -c %U state/alerts.json"), b"nobody\n");
+        wireql.stderr.wait_for("being captured again");
+        net.send(packets(70));
+        assert_eq!(wireql.stop("TERM").total("n"), 120);
+        assert!(!std::path::Path::new(&helper_proc_dir).exists());
+        assert_eq!(dir.shell("stat -c %U state/alerts.json"), b"nobody\n");
     }
-    let done = Folder::with("q.gsql", COUNT).start("run q.gsql -i tap --user no-such-user", &[]).finish();
-    assert!(done.code == Some(2) && done.stderr.contains("no such user"), "{}", done.stderr);
+    let output = Folder::with("q.gsql", COUNT).start("run q.gsql -i tap --user no-such-user", &[]).finish();
+    assert!(output.code == Some(2) && output.stderr.contains("no such user"), "{}", output.stderr);
 }
 
 #[test]
-fn the_metrics_follow_the_run_and_promtool_finds_no_fault() {
+fn metrics_and_health_check_track_the_run_and_pass_promtool() {
     let Some(net) = Namespace::enter().filter(|_| has_program("promtool")) else { return };
-    let folder = Folder::with(
+    // The query takes its name from the file, so the quote and the backslash test the escaping of labels.
+    let dir = Folder::with(
         "q\"\\.gsql",
         format!("{COUNT}; ALERT a (key = (destIP)): SELECT destIP FROM IP GROUP BY time, destIP"),
     );
     let flags =
         "run q\"\\.gsql -i tap --threads 2 --lateness 200ms --listen 9477 --syslog tcp://127.0.0.1 --program p=true";
-    let running = net.listen(&folder, flags, &[]);
-    net.send(frames(300));
-    let series = [
+    let wireql = net.listen(&dir, flags, &[]);
+    net.send(packets(300));
+    let expected_values = [
         (r#"wireql_packets_total{fate="processed"}"#, 300.0),
         (r#"wireql_open_alerts{alert="a"}"#, 1.0),
         (r#"wireql_waiting_messages{receiver="tcp://127.0.0.1:514"}"#, 1.0),
         (r#"wireql_interface_up{interface="tap"}"#, 1.0),
     ];
-    series.iter().for_each(|(series, value)| wait_until(series, || metric(series) == Some(*value)));
-    let of_worker = |worker| metric(&format!("wireql_worker_packets_total{{worker=\"{worker}\"}}")).unwrap();
-    assert_eq!(of_worker(0) + of_worker(1), 300.0);
+    for (series, value) in expected_values {
+        wait_until(series, || metric(series) == Some(value));
+    }
+    let worker_packets = |worker| metric(&format!("wireql_worker_packets_total{{worker=\"{worker}\"}}")).unwrap();
+    assert_eq!(worker_packets(0) + worker_packets(1), 300.0);
     for series in [
         r#"query_rows_total{query="q\"\\"}"#,
         r#"batch_latency_seconds{percentile="99"}"#,
@@ -82,129 +90,137 @@ fn the_metrics_follow_the_run_and_promtool_finds_no_fault() {
     ] {
         wait_until(series, || metric(&format!("wireql_{series}")) > Some(0.0));
     }
-    folder.write("metrics", get("/metrics").1);
-    assert_eq!(folder.shell("promtool check metrics < metrics 2>&1; ! grep -v '^wireql_\\|^# ' metrics"), b"");
+    dir.write("metrics", get("/metrics").1);
+    assert_eq!(dir.shell("promtool check metrics < metrics 2>&1; ! grep -v '^wireql_\\|^# ' metrics"), b"");
 
-    for line in get("/metrics").1.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert!(
-            include_str!("../../docs/metrics.md").contains(&format!("| `{line}` |")),
-            "{line} is not in the manual"
-        );
+    let manual = include_str!("../../docs/metrics.md");
+    for name in get("/metrics").1.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
+        assert!(manual.contains(&format!("| `{name}` |")), "{name} is not in the manual");
     }
+
+    // An unreachable syslog receiver is only a warning, but an interface that is down fails the health check.
     assert_eq!(get("/healthz"), (200, "ok\ntcp://127.0.0.1:514 cannot be reached\n".into()));
     net.ip("link set tap down");
-    wait_until("bad health", || matches!(get("/healthz"), (503, text) if text.contains("tap is down")));
+    wait_until("the health check to fail", || matches!(get("/healthz"), (503, text) if text.contains("tap is down")));
     net.ip("link set tap up");
-    wait_until("good health", || get("/healthz").0 == 200);
-    running.stop("TERM");
+    wait_until("the health check to pass", || get("/healthz").0 == 200);
+    wireql.stop("TERM");
 }
 
 #[test]
-fn beyond_loopback_reading_needs_the_token() {
+fn reading_requires_the_token_unless_listening_on_loopback() {
     let Some(net) = Namespace::enter() else { return };
-    let folder = Folder::with("q.gsql", COUNT);
+    let dir = Folder::with("q.gsql", COUNT);
     let status = |headers: &[&str]| ask("GET /metrics", headers, "").0;
-    let running = net.listen(&folder, "run q.gsql -i tap --listen localhost:9477", &[]);
-    assert_eq!(
-        [status(&[]), status(&["Host: localhost:9477"]), status(&["Host: rebound.example:9477"])],
-        [200, 200, 403]
-    );
-    running.stop("TERM");
-    let running = net.listen(&folder, "run q.gsql -i tap --listen 0.0.0.0:9477", &[]);
-    assert!(running.stderr.seen.contains("in the clear"));
-    assert_eq!([status(&[]), status(&[&format!("Authorization: Bearer {}", running.token())])], [401, 200]);
-    running.stop("TERM");
-    folder.write("token", "0123456789abcdef\n");
-    let running = net.listen(&folder, "run q.gsql -i tap --listen 0.0.0.0:9477 --token-file token", &[]);
+    let wireql = net.listen(&dir, "run q.gsql -i tap --listen localhost:9477", &[]);
+    assert_eq!(status(&[]), 200);
+    assert_eq!(status(&["Host: localhost:9477"]), 200);
+    assert_eq!(status(&["Host: rebound.example:9477"]), 403);
+    wireql.stop("TERM");
+
+    let wireql = net.listen(&dir, "run q.gsql -i tap --listen 0.0.0.0:9477", &[]);
+    assert!(wireql.stderr.seen.contains("in the clear"));
+    assert_eq!(status(&[]), 401);
+    assert_eq!(status(&[&format!("Authorization: Bearer {}", wireql.token())]), 200);
+    wireql.stop("TERM");
+
+    dir.write("token", "0123456789abcdef\n");
+    let wireql = net.listen(&dir, "run q.gsql -i tap --listen 0.0.0.0:9477 --token-file token", &[]);
     let tokens = ["0123456789abcdef", "0123456789abcdeg", "0123456789abcde", ""];
     assert_eq!(tokens.map(|token| status(&[&format!("Authorization: Bearer {token}")])), [200, 401, 401, 401]);
-    assert_eq!((status(&[]), get("/healthz")), (401, (200, "ok\n".into())));
-    running.stop("TERM");
+    assert_eq!(status(&[]), 401);
+    assert_eq!(get("/healthz"), (200, "ok\n".into()));
+    wireql.stop("TERM");
 }
 
 #[test]
-fn stats_has_the_metrics_and_is_exact_when_packets_are_shed_or_lost() {
+fn stats_stream_carries_the_metrics_and_stays_exact_when_packets_are_shed_or_lost() {
     let Some(net) = Namespace::enter() else { return };
     let queries = "QUERY raw: SELECT metric FROM STATS WHERE metric = 'wireql_uptime_seconds';
         QUERY fates: SELECT label, sum(increase) AS n FROM STATS WHERE metric = 'wireql_packets_total' GROUP BY label;
         QUERY frames: SELECT count(*) AS all_frames FROM IP";
-    let folder = Folder::with("q.gsql", queries);
-    let mut running =
-        net.listen(&folder, "run q.gsql -i tap --threads 2 --budget 100 --duration 1m --listen 9477", &[]);
-    net.send(frames(3000));
+    let dir = Folder::with("q.gsql", queries);
+    let mut wireql = net.listen(&dir, "run q.gsql -i tap --threads 2 --budget 100 --duration 1m --listen 9477", &[]);
+    net.send(packets(3000));
     net.ip("link set tap down");
-    running.stderr.wait_for("tap is down");
-    let of_fate = |fate: &str| metric(&format!("wireql_packets_total{{fate=\"{fate}\"}}")).unwrap();
-    wait_until("the packets", || of_fate("shed") + of_fate("processed") == 3000.0);
-    let read = metric(r#"wireql_query_rows_total{query="raw"}"#).unwrap_or(0.0);
-    wait_until("more readings", || metric(r#"wireql_query_rows_total{query="raw"}"#) > Some(read + 2.0));
-    let done = running.stop("TERM");
-    let rows = done.rows();
-    assert!(
-        done.packets("shed") > 0 && rows.iter().all(|row| row.get("quality").is_some() == (row["query"] == "frames")),
-        "{rows:?}"
-    );
+    wireql.stderr.wait_for("tap is down");
+    let packets_with_fate = |fate: &str| metric(&format!("wireql_packets_total{{fate=\"{fate}\"}}")).unwrap();
+    wait_until("the packets", || packets_with_fate("shed") + packets_with_fate("processed") == 3000.0);
+    let rows_so_far = metric(r#"wireql_query_rows_total{query="raw"}"#).unwrap_or(0.0);
+    wait_until("more STATS rows", || metric(r#"wireql_query_rows_total{query="raw"}"#) > Some(rows_so_far + 2.0));
+    let output = wireql.stop("TERM");
+    let rows = output.rows();
+    assert!(output.packets("shed") > 0, "{rows:?}");
+    // Only the query over packets is inexact.
+    assert!(rows.iter().all(|row| row.get("quality").is_some() == (row["query"] == "frames")), "{rows:?}");
     for fate in ["shed", "processed", "dropped"] {
-        assert!(rows.iter().any(|row| row["label"] == fate && row["n"] == done.packets(fate) as f64), "{rows:?}");
+        assert!(rows.iter().any(|row| row["label"] == fate && row["n"] == output.packets(fate) as f64), "{rows:?}");
     }
 }
 
 #[test]
-fn systemd_hears_of_each_turn_and_reloads_under_traffic_lose_no_packet() {
+fn systemd_is_notified_of_each_state_and_reloads_under_traffic_lose_no_packet() {
     let Some(net) = Namespace::enter() else { return };
-    let mut folder = Folder::with("q.gsql", COUNT);
-    let socket = UnixDatagram::bind(folder.path("notify")).unwrap();
+    let mut dir = Folder::with("q.gsql", COUNT);
+    let socket = UnixDatagram::bind(dir.path("notify")).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    folder.environment = vec![("NOTIFY_SOCKET", folder.path("notify"))];
-    let next = || {
-        let mut room = [0; 256];
-        socket.recv(&mut room).map(|bytes| String::from_utf8_lossy(&room[..bytes]).into_owned()).unwrap()
+    dir.environment = vec![("NOTIFY_SOCKET", dir.path("notify"))];
+    let next_notification = || {
+        let mut buffer = [0; 256];
+        let length = socket.recv(&mut buffer).unwrap();
+        String::from_utf8_lossy(&buffer[..length]).into_owned()
     };
-    let running = net.listen(&folder, "run q.gsql -i tap --threads 2", &[]);
-    assert!(next().starts_with("READY=1"));
-    let is_over = std::sync::atomic::AtomicBool::new(false);
+    let wireql = net.listen(&dir, "run q.gsql -i tap --threads 2", &[]);
+    assert!(next_notification().starts_with("READY=1"));
+
+    let reloads = [
+        ("SELECT len FROM UDP", "capturing\n"),
+        ("SELECT wrong", "refused"),
+        ("SELECT payload FROM ICMP", "capturing\n"),
+    ];
+    let should_stop = AtomicBool::new(false);
     let sent = std::thread::scope(|scope| {
+        // A second thread sends packets for as long as the reloads take, and counts them.
         let sender = scope.spawn(|| {
             let mut sent = 0;
-            net.send(
-                frames(500_000)
-                    .inspect(|_| std::thread::sleep(std::time::Duration::from_micros(50)))
-                    .take_while(|_| !is_over.load(std::sync::atomic::Ordering::SeqCst))
-                    .inspect(|_| sent += 1),
-            );
+            let paced_packets = packets(500_000)
+                .inspect(|_| std::thread::sleep(Duration::from_micros(50)))
+                .take_while(|_| !should_stop.load(Ordering::SeqCst))
+                .inspect(|_| sent += 1);
+            net.send(paced_packets);
             sent
         });
-        for (added, status) in [
-            ("SELECT len FROM UDP", "capturing\n"),
-            ("SELECT wrong", "refused"),
-            ("SELECT payload FROM ICMP", "capturing\n"),
-        ]
-        .repeat(3)
-        {
-            folder.write("q.gsql", format!("{COUNT}; {added}"));
-            running.process.signal("HUP");
-            assert!(next().starts_with("RELOADING=1"));
-            assert!(Some(next()).is_some_and(|word| word.starts_with("READY=1") && word.contains(status)));
+        for (added_query, expected_status) in reloads.repeat(3) {
+            dir.write("q.gsql", format!("{COUNT}; {added_query}"));
+            wireql.process.signal("HUP");
+            assert!(next_notification().starts_with("RELOADING=1"));
+            let ready = next_notification();
+            assert!(ready.starts_with("READY=1") && ready.contains(expected_status), "{ready}");
         }
-        is_over.store(true, std::sync::atomic::Ordering::SeqCst);
+        should_stop.store(true, Ordering::SeqCst);
         sender.join().unwrap()
     });
-    let done = running.stop("TERM");
-    assert!(next().starts_with("STOPPING=1") && sent > 100 && !done.stdout.contains("quality"), "{}", done.stdout);
-    assert_eq!((done.total("n"), done.packets("processed"), &done.stats["refused_reloads"]), (sent, sent, &3.into()));
+
+    let output = wireql.stop("TERM");
+    assert!(next_notification().starts_with("STOPPING=1"));
+    assert!(sent > 100, "only {sent} packets were sent");
+    assert!(!output.stdout.contains("quality"), "{}", output.stdout);
+    assert_eq!(output.total("n"), sent);
+    assert_eq!(output.packets("processed"), sent);
+    assert_eq!(output.stats["refused_reloads"], 3);
 }
 
 #[test]
-fn a_reload_takes_the_queries_and_params_of_the_settings_file_and_names_any_other_change() {
+fn reload_applies_queries_and_params_from_the_config_file_and_warns_of_other_changes() {
     let Some(net) = Namespace::enter() else { return };
-    let folder = Folder::with("old.gsql", "SELECT len FROM IP WHERE false");
-    folder.write("new.gsql", "PARAM n = 1; SELECT $n AS n FROM IP");
-    folder.write("w.toml", "queries = 'old.gsql'");
-    let mut running = net.listen(&folder, "run -c w.toml -i tap", &[]);
-    folder.write("w.toml", "queries = ['old.gsql', 'new.gsql']\nbudget = 5\n[param]\nn = 7");
-    running.process.signal("HUP");
-    running.stderr.wait_for("only a restart applies the change to budget in");
-    running.stderr.wait_for("reloaded the queries");
-    net.send(frames(2));
-    assert_eq!(running.stop("TERM").total("n"), 14);
+    let dir = Folder::with("old.gsql", "SELECT len FROM IP WHERE false");
+    dir.write("new.gsql", "PARAM n = 1; SELECT $n AS n FROM IP");
+    dir.write("w.toml", "queries = 'old.gsql'");
+    let mut wireql = net.listen(&dir, "run -c w.toml -i tap", &[]);
+    dir.write("w.toml", "queries = ['old.gsql', 'new.gsql']\nbudget = 5\n[param]\nn = 7");
+    wireql.process.signal("HUP");
+    wireql.stderr.wait_for("only a restart applies the change to budget in");
+    wireql.stderr.wait_for("reloaded the queries");
+    net.send(packets(2));
+    assert_eq!(wireql.stop("TERM").total("n"), 14);
 }

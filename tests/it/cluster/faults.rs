@@ -1,4 +1,7 @@
-//! Sensors, the broker and the network fail, and each row is exact or says what it lacks.
+//! Tests failures of sensors, the broker and the network. Each row must be exact or name the sensors that it lacks.
+//!
+//! When a sensor stays behind for longer than `--grace`, the aggregators write a seal to the log and close the window
+//! without that sensor.
 
 use std::ops::Range;
 use std::process::Command;
@@ -12,145 +15,173 @@ use crate::live::frames;
 use crate::namespace::Namespace;
 use crate::traffic::{Packet, SECOND, START, host, pcap};
 
+/// Counts packets in ten-second windows. The column `w` numbers the windows from 0 at `START`.
 const COUNT: &str = "SELECT time/10 - 170000004 AS w, count(*) AS n FROM IP GROUP BY time/10";
 const LIVE_COUNT: &str = "SELECT time, count(*) AS n FROM IP GROUP BY time WITH FILL";
+/// The first bytes of a zstd frame.
+const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
 
-/// Ten packets in each of these seconds.
-fn during(seconds: Range<i64>) -> Vec<Packet> {
+/// Builds ten packets for each of the given seconds after `START`. A complete window has 100 packets per sensor.
+fn packets_during(seconds: Range<i64>) -> Vec<Packet> {
     (10 * seconds.start..10 * seconds.end).map(|n| Packet::tcp(START + n * SECOND / 10, host(1), host(2))).collect()
 }
 
-fn piped(cluster: &Cluster, number: usize, seconds: Range<i64>) -> Running {
-    let mut sensor = cluster.sensor(number, "-r - --threads 1 --chunk-size 1kB");
-    feed(&mut sensor, &pcap(&during(seconds)));
+/// Starts a sensor that reads standard input, and sends it the packets for the given seconds. The input stays open.
+fn start_piped_sensor(cluster: &Cluster, index: usize, seconds: Range<i64>) -> Running {
+    let mut sensor = cluster.sensor(index, "-r - --threads 1 --chunk-size 1kB");
+    feed(&mut sensor, &pcap(&packets_during(seconds)));
     sensor
 }
 
-/// Each window's count, and the sensors that it lacks.
-fn counts(cluster: &Cluster) -> Vec<(u64, String)> {
-    let of_row = |row: Value| {
-        assert_eq!(row["quality"] == "lower_bound", row["missing_sensors"].is_array(), "{row}");
-        (row["n"].as_u64().unwrap(), row["missing_sensors"][0].as_str().unwrap_or_default().into())
-    };
-    cluster.rows().into_iter().map(of_row).collect()
+/// The result of `COUNT` for one window.
+#[derive(Debug, PartialEq)]
+struct WindowCount {
+    packets: u64,
+    /// The first sensor that the row lists as missing, or an empty string if the row is exact.
+    missing_sensor: String,
 }
 
-fn expect(cluster: &Cluster, expected: &[(u64, &str)]) {
-    assert_eq!(counts(cluster), Vec::from_iter(expected.iter().map(|&(n, name)| (n, name.to_owned()))));
+impl WindowCount {
+    fn new(packets: u64, missing_sensor: &str) -> WindowCount {
+        WindowCount { packets, missing_sensor: missing_sensor.to_owned() }
+    }
+}
+
+/// Returns the count of each window, and checks that a row is a lower bound exactly if it lists missing sensors.
+fn window_counts(cluster: &Cluster) -> Vec<WindowCount> {
+    let mut counts = Vec::new();
+    for row in cluster.rows() {
+        assert_eq!(row["quality"] == "lower_bound", row["missing_sensors"].is_array(), "{row}");
+        counts
+            .push(WindowCount::new(row["n"].as_u64().unwrap(), row["missing_sensors"][0].as_str().unwrap_or_default()));
+    }
+    counts
+}
+
+/// Asserts the packet count and the missing sensor of every window.
+fn assert_counts(cluster: &Cluster, expected: &[(u64, &str)]) {
+    let expected: Vec<_> = expected.iter().map(|&(packets, missing)| WindowCount::new(packets, missing)).collect();
+    assert_eq!(window_counts(cluster), expected);
 }
 
 #[test]
-fn a_killed_sensor_is_sealed_out_and_a_replay_gives_the_same() {
+fn windows_are_sealed_without_a_killed_sensor_and_a_replay_is_identical() {
     let Some((_net, _nats)) = start(Namespace::enter()) else { return };
     let cluster = Cluster::new("killed", COUNT, 2, "");
-    let (whole, cut) = (piped(&cluster, 0, 0..25), piped(&cluster, 1, 0..25));
-    let (mut whole, aggregators) = (whole, cluster.aggregators(2, "--grace 2s"));
+    let mut healthy = start_piped_sensor(&cluster, 0, 0..25);
+    let killed = start_piped_sensor(&cluster, 1, 0..25);
+    let aggregators = cluster.aggregators(2, "--grace 2s");
     cluster.await_row("two windows", |row| row["w"] == 1);
-    drop(cut);
-    feed_more(&mut whole, &during(25..40));
-    let done = ended([whole].into_iter().chain(aggregators)).remove(1);
-    expect(&cluster, &[(200, ""), (200, ""), (100, "s1"), (100, "s1")]);
-    assert!(done.stderr.contains("sensor s1 is missing") && done.stats["cluster"]["seals"].as_u64() > Some(0));
-    assert_eq!(
-        (&cluster.folder.lines("events")[0]["state"], &done.stats["cluster"]["missing"]),
-        (&json!("missing"), &json!({"s0": false, "s1": true}))
-    );
-    let first = cluster.folder.lines("rows");
+    drop(killed);
+    feed_more(&mut healthy, &packets_during(25..40));
+    let leader = ended([healthy].into_iter().chain(aggregators)).remove(1);
+    assert_counts(&cluster, &[(200, ""), (200, ""), (100, "s1"), (100, "s1")]);
+    assert!(leader.stderr.contains("sensor s1 is missing"));
+    assert!(leader.stats["cluster"]["seals"].as_u64() > Some(0));
+    assert_eq!(cluster.folder.lines("events")[0]["state"], json!("missing"));
+    assert_eq!(leader.stats["cluster"]["missing"], json!({"s0": false, "s1": true}));
+
+    let original_rows = cluster.folder.lines("rows");
     ended(cluster.aggregators(3, "--from-start"));
-    assert_eq!(cluster.folder.lines("rows"), first);
+    assert_eq!(cluster.folder.lines("rows"), original_rows);
 }
 
 #[test]
-fn a_frozen_sensor_is_sealed_out_and_counts_again_when_it_has_caught_up() {
+fn windows_are_sealed_without_a_frozen_sensor_until_it_catches_up() {
     let Some((_net, _nats)) = start(Namespace::enter()) else { return };
     let cluster = Cluster::new("frozen", COUNT, 2, "");
-    let mut sensors = [0, 1].map(|at| piped(&cluster, at, 0..15));
+    let mut sensors = [0, 1].map(|index| start_piped_sensor(&cluster, index, 0..15));
     let mut aggregators = cluster.aggregators(1, "--grace 2s");
     cluster.await_row("a window", |row| row["w"] == 0);
     sensors[1].process.signal("STOP");
-    feed_more(&mut sensors[0], &during(15..35));
+    feed_more(&mut sensors[0], &packets_during(15..35));
     cluster.await_row("the seal", |row| row["w"] == 2);
     sensors[1].process.signal("CONT");
-    feed_more(&mut sensors[1], &during(15..35));
+    feed_more(&mut sensors[1], &packets_during(15..35));
     aggregators[0].stderr.wait_for("sensor s1 is back");
-    sensors.iter_mut().for_each(|sensor| feed_more(sensor, &during(35..50)));
-    let done = ended(sensors.into_iter().chain(aggregators)).remove(2);
-    expect(&cluster, &[(200, ""), (100, "s1"), (100, "s1"), (200, ""), (200, "")]);
-    assert_eq!(done.stats["cluster"]["dropped_rows"], 2);
+    for sensor in &mut sensors {
+        feed_more(sensor, &packets_during(35..50));
+    }
+    let output = ended(sensors.into_iter().chain(aggregators)).remove(2);
+    assert_counts(&cluster, &[(200, ""), (100, "s1"), (100, "s1"), (200, ""), (200, "")]);
+    assert_eq!(output.stats["cluster"]["dropped_rows"], 2);
 }
 
 #[test]
-fn a_sensor_that_reads_its_file_again_counts_once() {
+fn sensor_that_rereads_its_file_is_not_counted_twice() {
     let Some((_net, _nats)) = start(Namespace::enter()) else { return };
-    // One that is killed has sent whole windows. One that is stopped has also sent a part of the next.
-    for (name, third) in [("KILL", (200, "")), ("TERM", (150, "s1"))] {
-        let cluster = Cluster::new(name, COUNT, 2, "");
-        let (whole, cut, aggregators) =
-            (piped(&cluster, 0, 0..40), piped(&cluster, 1, 0..25), cluster.aggregators(1, "--grace 1h"));
+    // A killed sensor has sent only complete windows. A stopped sensor has also sent part of the third window.
+    for (signal, max_packets, missing_sensor) in [("KILL", 200, ""), ("TERM", 150, "s1")] {
+        let cluster = Cluster::new(signal, COUNT, 2, "");
+        let healthy = start_piped_sensor(&cluster, 0, 0..40);
+        let interrupted = start_piped_sensor(&cluster, 1, 0..25);
+        let aggregators = cluster.aggregators(1, "--grace 1h");
         cluster.await_row("two windows", |row| row["w"] == 1);
-        cut.end_by(name);
-        ended([whole, piped(&cluster, 1, 0..40)].into_iter().chain(aggregators));
-        let mut found = counts(&cluster);
-        let (n, missing) = found.remove(2);
-        assert!(
-            found.iter().all(|own| *own == (200, String::new())) && n <= third.0 && missing == third.1,
-            "{name}: {n} {missing} {found:?}"
-        );
-        assert_eq!(n == 200, missing.is_empty());
+        interrupted.end_by(signal);
+        ended([healthy, start_piped_sensor(&cluster, 1, 0..40)].into_iter().chain(aggregators));
+        let mut counts = window_counts(&cluster);
+        let third = counts.remove(2);
+        assert!(counts.iter().all(|count| *count == WindowCount::new(200, "")), "{signal}: {counts:?}");
+        assert!(third.packets <= max_packets && third.missing_sensor == missing_sensor, "{signal}: {third:?}");
+        assert_eq!(third.packets == 200, third.missing_sensor.is_empty());
     }
 }
 
 #[test]
-fn a_live_sensor_that_restarts_spoils_only_the_windows_that_it_missed() {
+fn restart_of_a_live_sensor_affects_only_the_windows_that_it_missed() {
     let Some((net, _nats)) = start(Namespace::enter()) else { return };
     let cluster = Cluster::new("live", LIVE_COUNT, 2, "--seed 7 --lateness 200ms");
-    let sensor = |at| cluster.sensor(at, "-i tap --threads 1 --shed false");
-    let (steady, aggregators) = (sensor(0), cluster.aggregators(2, "--grace 2s"));
+    let start_live_sensor = |index| cluster.sensor(index, "-i tap --threads 1 --shed false");
+    let steady = start_live_sensor(0);
+    let aggregators = cluster.aggregators(2, "--grace 2s");
     let is_exact = |row: &Value| row.get("quality").is_none();
-    let mut last = 0;
+    let mut last_gap_time = 0;
     for (round, signal) in [(1, "KILL"), (2, "TERM")] {
-        let own = sensor(1);
-        let since = cluster.await_row("an exact window", |row| is_exact(row) && row["time"].as_u64() > Some(last));
+        let restarting = start_live_sensor(1);
+        let exact =
+            cluster.await_row("an exact window", |row| is_exact(row) && row["time"].as_u64() > Some(last_gap_time));
         net.send(frames(10, 50));
-        let total =
+        let exact_total =
             || cluster.rows().iter().filter(|row| is_exact(row)).filter_map(|row| row["n"].as_u64()).sum::<u64>();
-        wait_until("both sensors' counts", || total() == 1000 * round);
-        own.end_by(signal);
-        let gap = cluster.await_row("a seal", |row| !is_exact(row) && row["time"].as_u64() > since["time"].as_u64());
+        // Both sensors capture the same 500 frames.
+        wait_until("both sensors' counts", || exact_total() == 1000 * round);
+        restarting.end_by(signal);
+        let gap = cluster.await_row("a seal", |row| !is_exact(row) && row["time"].as_u64() > exact["time"].as_u64());
         assert_eq!(gap["missing_sensors"], json!(["s1"]));
-        last = gap["time"].as_u64().unwrap();
+        last_gap_time = gap["time"].as_u64().unwrap();
     }
     steady.stop("TERM");
-    // A signal to any aggregator stops them all.
+    // A signal to any aggregator stops all of them.
     aggregators[1].process.signal("TERM");
     ended(aggregators);
 }
 
 #[test]
-fn an_outage_of_the_broker_seals_nobody_out() {
+fn broker_outage_does_not_cause_a_seal() {
     let Some((_net, mut nats)) = start(Namespace::enter()) else { return };
     let cluster = Cluster::new("outage", COUNT, 2, "");
-    let mut sensors = [0, 1].map(|at| piped(&cluster, at, 0..15));
+    let mut sensors = [0, 1].map(|index| start_piped_sensor(&cluster, index, 0..15));
     let aggregators = cluster.aggregators(2, "--grace 6s --checkpoint 100ms");
     cluster.await_row("a window", |row| row["w"] == 0);
-    feed_more(&mut sensors[0], &during(15..35));
-    wait_until("the grace to begin", || nats.count("outage", "probe") > 0);
+    feed_more(&mut sensors[0], &packets_during(15..35));
+    wait_until("the grace period to start", || nats.count("outage", "probe") > 0);
     nats.stop();
-    feed_more(&mut sensors[1], &during(15..35));
+    feed_more(&mut sensors[1], &packets_during(15..35));
     sensors[1].stderr.wait_for("trying on");
-    // Were the grace to run on, the aggregators would be first at the broker with their seal.
+    // The outage outlasts the grace period, and the frozen sensor reconnects last. If the grace period kept running
+    // during the outage, the aggregators would write a seal before the sensor could send its frames.
     sensors[1].process.signal("STOP");
     std::thread::sleep(Duration::from_secs(7));
     nats.resume();
     let probes = nats.count("outage", "probe");
-    wait_until("the probes to go on", || nats.count("outage", "probe") > probes + 2);
+    wait_until("the probes to resume", || nats.count("outage", "probe") > probes + 2);
     sensors[1].process.signal("CONT");
     ended(sensors.into_iter().chain(aggregators));
-    expect(&cluster, &[(200, ""), (200, ""), (200, ""), (100, "")]);
+    assert_counts(&cluster, &[(200, ""), (200, ""), (200, ""), (100, "")]);
 }
 
 #[test]
-fn a_live_sensor_spools_within_its_bound_and_across_a_restart() {
+fn live_sensor_respects_the_spool_limit_and_keeps_its_spool_across_a_restart() {
     let Some((net, mut nats)) = start(Namespace::enter()) else { return };
     let queries = format!(
         "QUERY counts: {LIVE_COUNT}; QUERY wide: SELECT sum(n) AS all_n FROM (SELECT time, count(*) AS n FROM TCP GROUP BY time, sequence_number) GROUP BY time"
@@ -162,6 +193,7 @@ fn a_live_sensor_spools_within_its_bound_and_across_a_restart() {
     sensor.stderr.wait_for("listening on");
     let mut sent = 0u32;
     wait_until("the spool to overflow", || {
+        // Scrambled sequence numbers create many groups that compress badly, which fills the spool quickly.
         let packet = |n: u32| Packet {
             sequence: n.wrapping_mul(0x9e37_79b1).rotate_left(n % 13),
             ..Packet::tcp(0, host(1), host(2))
@@ -171,163 +203,189 @@ fn a_live_sensor_spools_within_its_bound_and_across_a_restart() {
         std::thread::sleep(Duration::from_millis(50));
         sent > 1_500_000 || crate::http::metric("wireql_cluster_rows_total{fate=\"dropped\"}") > Some(0.0)
     });
-    let done = sensor.stop("TERM");
-    assert!(
-        done.packets("seen") == u64::from(sent) && done.stderr.contains("dropped at a full --spool"),
-        "{}",
-        done.stderr
-    );
-    assert!(done.stderr.contains("left in the spool"));
+    let output = sensor.stop("TERM");
+    assert_eq!(output.packets("seen"), u64::from(sent), "{}", output.stderr);
+    assert!(output.stderr.contains("dropped at a full --spool"), "{}", output.stderr);
+    assert!(output.stderr.contains("left in the spool"));
+
     nats.resume();
-    let (sensor, aggregators) = (cluster.sensor(0, flags), cluster.aggregators(1, ""));
+    let sensor = cluster.sensor(0, flags);
+    let aggregators = cluster.aggregators(1, "");
     cluster.await_row("a row from the spool", |row| row["all_n"].as_u64() > Some(0));
-    let spoilt = cluster.await_row("the loss", |row| {
+    let inexact_row = cluster.await_row("a window that is marked for the loss", |row| {
         row["quality"] == "lower_bound" && row["n"] == 0 && row["time"].as_f64() > cluster.rows()[0]["time"].as_f64()
     });
     cluster.await_row("an exact window again", |row| {
-        row.get("quality").is_none() && row["time"].as_u64() > spoilt["time"].as_u64()
+        row.get("quality").is_none() && row["time"].as_u64() > inexact_row["time"].as_u64()
     });
     sensor.stop("TERM");
-    aggregators.into_iter().for_each(|own| drop(own.stop("TERM")));
+    for aggregator in aggregators {
+        aggregator.stop("TERM");
+    }
 }
 
 #[test]
-fn a_partition_seals_out_the_far_sensor_until_it_heals() {
+fn windows_are_sealed_without_a_partitioned_sensor_until_the_link_recovers() {
     let Some((net, _nats)) = start(Namespace::enter()) else { return };
-    let far = Process(Command::new("unshare").args(["-n", "sleep", "300"]).spawn().unwrap());
-    let (id, own) = (far.0.id(), std::fs::read_link("/proc/thread-self/ns/net").unwrap());
-    wait_until("the other namespace", || std::fs::read_link(format!("/proc/{id}/ns/net")).unwrap() != own);
-    net.ip(&format!("link add near type veth peer name far netns {id}"));
+    // The second sensor runs in another namespace, and reaches the broker through a veth pair.
+    let remote_namespace = Process(Command::new("unshare").args(["-n", "sleep", "300"]).spawn().unwrap());
+    let pid = remote_namespace.0.id();
+    let local_namespace = std::fs::read_link("/proc/thread-self/ns/net").unwrap();
+    wait_until("the other namespace", || std::fs::read_link(format!("/proc/{pid}/ns/net")).unwrap() != local_namespace);
+    net.ip(&format!("link add near type veth peer name far netns {pid}"));
     net.ip("address add 192.0.2.1/24 dev near");
     net.ip("link set near up");
     let cluster = Cluster::new("cut", COUNT, 2, "");
     cluster
         .folder
-        .shell(&format!("nsenter -t {id} -n sh -ec 'ip address add 192.0.2.2/24 dev far; ip link set far up'"));
-    let mut there = Command::new("nsenter");
-    there.args(["-t", &id.to_string(), "-n", BINARY]);
+        .shell(&format!("nsenter -t {pid} -n sh -ec 'ip address add 192.0.2.2/24 dev far; ip link set far up'"));
+    let mut nsenter = Command::new("nsenter");
+    nsenter.args(["-t", &pid.to_string(), "-n", BINARY]);
     let remote =
-        cluster.spawn(there, &format!("sensor {} --sensor s1 -r - --chunk-size 1kB --nats 192.0.2.1", cluster.flags));
-    let mut sensors = [piped(&cluster, 0, 0..15), remote];
-    feed(&mut sensors[1], &pcap(&during(0..15)));
+        cluster.spawn(nsenter, &format!("sensor {} --sensor s1 -r - --chunk-size 1kB --nats 192.0.2.1", cluster.flags));
+    let mut sensors = [start_piped_sensor(&cluster, 0, 0..15), remote];
+    feed(&mut sensors[1], &pcap(&packets_during(0..15)));
     let mut aggregators = cluster.aggregators(2, "--grace 2s");
     cluster.await_row("a window", |row| row["w"] == 0);
     net.ip("link set near down");
-    sensors.iter_mut().for_each(|sensor| feed_more(sensor, &during(15..25)));
+    for sensor in &mut sensors {
+        feed_more(sensor, &packets_during(15..25));
+    }
     cluster.await_row("the seal", |row| row["w"] == 1);
     net.ip("link set near up");
     aggregators[0].stderr.wait_for("sensor s1 is back");
-    sensors.iter_mut().for_each(|sensor| feed_more(sensor, &during(25..30)));
+    for sensor in &mut sensors {
+        feed_more(sensor, &packets_during(25..30));
+    }
     ended(sensors.into_iter().chain(aggregators));
-    expect(&cluster, &[(200, ""), (100, "s1"), (200, "")]);
+    assert_counts(&cluster, &[(200, ""), (100, "s1"), (200, "")]);
 }
 
 #[test]
-fn the_first_copy_of_a_frame_wins_and_a_lost_one_is_marked() {
+fn duplicate_log_frames_are_ignored_and_a_lost_frame_marks_its_windows() {
     let Some((_net, nats)) = start(Namespace::enter()) else { return };
     let source = Cluster::new("source", COUNT, 2, "");
-    ended([0, 1].map(|at| piped(&source, at, 0..40)));
-    let frames = nats.entries("source");
-    let again = |(at, own): (usize, &(String, Vec<u8>))| [own.clone(), own.clone(), frames[at / 2].clone()];
-    nats.append("twice", frames.iter().enumerate().flat_map(again));
-    let cluster = Cluster::new("twice", COUNT, 2, "");
-    let done = ended(cluster.aggregators(2, "")).remove(0);
-    expect(&cluster, &[(200, ""); 4]);
-    assert!(done.stats["cluster"]["repeated_frames"].as_u64() >= Some(2 * frames.len() as u64 - 2));
+    ended([0, 1].map(|index| start_piped_sensor(&source, index, 0..40)));
+    let entries = nats.entries("source");
 
-    // As when a broker has acknowledged what it had not yet synced. Only a frame of rows has zstd's magic in it.
-    let has_rows = |(subject, bytes): &(String, Vec<u8>)| {
-        subject == "sensor.s1" && bytes.windows(4).any(|own| own == b"\x28\xb5\x2f\xfd")
+    // Follow each entry with a copy of itself and a copy of an earlier entry.
+    let mut with_duplicates = Vec::new();
+    for (index, entry) in entries.iter().enumerate() {
+        with_duplicates.extend([entry.clone(), entry.clone(), entries[index / 2].clone()]);
+    }
+    nats.append("twice", with_duplicates);
+    let cluster = Cluster::new("twice", COUNT, 2, "");
+    let output = ended(cluster.aggregators(2, "")).remove(0);
+    assert_counts(&cluster, &[(200, ""); 4]);
+    assert!(output.stats["cluster"]["repeated_frames"].as_u64() >= Some(2 * entries.len() as u64 - 2));
+
+    // Remove a frame, as happens when a broker acknowledges a write and crashes before it syncs.
+    // Only frames that carry rows are compressed.
+    let has_rows_from_s1 = |(subject, payload): &(String, Vec<u8>)| {
+        subject == "sensor.s1" && payload.windows(ZSTD_MAGIC.len()).any(|bytes| bytes == ZSTD_MAGIC)
     };
-    let lost = frames.iter().position(has_rows).unwrap();
-    nats.append("gap", frames.iter().enumerate().filter(|(at, _)| *at != lost).map(|(_, own)| own.clone()));
+    let mut with_gap = entries.clone();
+    with_gap.remove(entries.iter().position(has_rows_from_s1).unwrap());
+    nats.append("gap", with_gap);
     let cluster = Cluster::new("gap", COUNT, 2, "");
     ended(cluster.aggregators(1, ""));
-    let found = counts(&cluster);
-    assert!(found.len() == 4 && found[0].0 == 100, "{found:?}");
-    assert!(found.iter().all(|(n, missing)| *n == 200 || missing == "s1"), "{found:?}");
+    let counts = window_counts(&cluster);
+    assert!(counts.len() == 4 && counts[0].packets == 100, "{counts:?}");
+    assert!(counts.iter().all(|count| count.packets == 200 || count.missing_sensor == "s1"), "{counts:?}");
 }
 
 #[test]
-fn an_aggregator_ends_when_its_peer_is_stuck() {
+fn aggregator_exits_when_its_peer_is_stuck() {
     let Some((_net, nats)) = start(Namespace::enter()) else { return };
     let cluster = Cluster::new("stuck", COUNT, 1, "");
     let mut aggregators = cluster.aggregators(2, "--stuck-after 3s");
     wait_until("a commit", || nats.count("stuck", "commit") > 0);
     aggregators[1].process.signal("STOP");
-    let done = aggregators.remove(0).finish();
-    assert!(done.code == Some(1) && done.stderr.contains("no progress"), "{}", done.stderr);
+    let output = aggregators.remove(0).finish();
+    assert!(output.code == Some(1) && output.stderr.contains("no progress"), "{}", output.stderr);
 }
 
 #[test]
-fn new_queries_go_on_in_the_same_log() {
+fn changed_queries_continue_in_the_same_log() {
     let Some((_net, _nats)) = start(Namespace::enter()) else { return };
     let cluster = Cluster::new("new", COUNT, 1, "");
-    let (sensor, aggregator) = (piped(&cluster, 0, 0..25), cluster.aggregators(1, "").remove(0));
+    let sensor = start_piped_sensor(&cluster, 0, 0..25);
+    let aggregator = cluster.aggregators(1, "").remove(0);
     cluster.await_row("two windows", |row| row["w"] == 1);
     aggregator.stop("TERM");
     drop(sensor);
     cluster.folder.write("q.gsql", COUNT.replace("count(*)", "2 * sum(packets)"));
     let mut aggregators = cluster.aggregators(1, "--checkpoint 1ms --grace 1h");
     aggregators[0].stderr.wait_for("the queries have changed");
-    wait_until("its commit", || piped(&cluster, 0, 0..40).finish().code == Some(0));
+    wait_until("the new plan to be committed", || start_piped_sensor(&cluster, 0, 0..40).finish().code == Some(0));
     ended(aggregators);
-    expect(&cluster, &[(100, ""), (100, ""), (200, ""), (200, "")]);
+    assert_counts(&cluster, &[(100, ""), (100, ""), (200, ""), (200, "")]);
 }
 
 #[test]
-fn a_replay_waits_for_the_sensors_that_the_first_reading_did() {
+fn replay_waits_for_the_same_sensors_as_the_original_run() {
     let Some((_net, _nats)) = start(Namespace::enter()) else { return };
     let pairs = format!("QUERY c: {COUNT}; QUERY p: SELECT a.w, a.n, b.n AS before FROM c a JOIN c b ON a.w = b.w + 1");
     let mut cluster = Cluster::new("roster", &pairs, 1, "");
-    // A log whose first entry is a snapshot's.
-    (0..2).for_each(|_| stopped_at(&cluster, None));
-    let mut first = piped(&cluster, 0, 0..25);
-    stopped_at(&cluster, Some(1));
+    // Two runs without any sensor produce a log that starts with a snapshot.
+    run_aggregator_briefly(&cluster, None);
+    run_aggregator_briefly(&cluster, None);
+    let mut first = start_piped_sensor(&cluster, 0, 0..25);
+    run_aggregator_briefly(&cluster, Some(1));
     cluster.sensors = 2;
-    stopped_at(&cluster, None);
-    let mut second = piped(&cluster, 1, 20..35);
-    feed_more(&mut first, &during(25..70));
-    stopped_at(&cluster, Some(2));
-    feed_more(&mut second, &during(35..70));
+    run_aggregator_briefly(&cluster, None);
+    let mut second = start_piped_sensor(&cluster, 1, 20..35);
+    feed_more(&mut first, &packets_during(25..70));
+    run_aggregator_briefly(&cluster, Some(2));
+    feed_more(&mut second, &packets_during(35..70));
     ended([first, second].into_iter().chain(cluster.aggregators(1, "--grace 1h")));
-    let found =
-        Vec::from_iter(cluster.rows().iter().map(|row| [&row["n"], &row["before"]].map(|n| n.as_u64().unwrap())));
-    assert_eq!(found, [[100, 100], [200, 100], [200, 200], [200, 200], [200, 200], [200, 200]]);
+    let counts: Vec<_> =
+        cluster.rows().iter().map(|row| ["n", "before"].map(|column| row[column].as_u64().unwrap())).collect();
+    assert_eq!(counts, [[100, 100], [200, 100], [200, 200], [200, 200], [200, 200], [200, 200]]);
 }
 
-/// Runs one aggregator until it has committed, and given a window if one is named.
-fn stopped_at(cluster: &Cluster, window: Option<u64>) {
+/// Runs one aggregator until it has committed and, if `window` is given, emitted that window. Then stops it.
+fn run_aggregator_briefly(cluster: &Cluster, window: Option<u64>) {
     let mut aggregator = cluster.aggregators(1, "--grace 1h --listen 9477").remove(0);
     aggregator.stderr.wait_for("the console is at");
     wait_until("a commit", || crate::http::metric("wireql_cluster_entries_total{kind=\"commit\"}") > Some(0.0));
-    window.into_iter().for_each(|window| drop(cluster.await_row("its rows", |row| row["w"] == window)));
+    if let Some(window) = window {
+        cluster.await_row("the window's row", |row| row["w"] == window);
+    }
     aggregator.stop("TERM");
 }
 
 #[test]
-fn a_damaged_file_a_second_file_and_a_full_disk_are_not_silent() {
+fn corrupt_input_a_second_input_and_a_full_disk_are_reported() {
     let Some((_net, _nats)) = start(Namespace::enter()) else { return };
     let cluster = Cluster::new("damage", COUNT, 2, "--sensors s0,s1");
-    cluster.folder.write("bad", [pcap(&during(0..15)), vec![0xee; 100]].concat());
+    cluster.folder.write("bad", [pcap(&packets_during(0..15)), vec![0xee; 100]].concat());
     assert_eq!(cluster.sensor(1, "-r bad").finish().code, Some(1));
-    [0..30, 30..40].into_iter().for_each(|seconds| drop(ended([piped(&cluster, 0, seconds)])));
-    let full =
+    // The aggregators reject the second input of s0, because its first input has ended.
+    ended([start_piped_sensor(&cluster, 0, 0..30)]);
+    ended([start_piped_sensor(&cluster, 0, 30..40)]);
+    let disk_full =
         cluster.spawn(Command::new(BINARY), &format!("aggregate {} --grace 1s -o /dev/full", cluster.flags)).finish();
-    assert!(full.code == Some(1) && full.stderr.contains("s0 is refused: its input has ended"), "{}", full.stderr);
+    assert!(
+        disk_full.code == Some(1) && disk_full.stderr.contains("s0 is refused: its input has ended"),
+        "{}",
+        disk_full.stderr
+    );
+    // The output file ends in an unterminated line, and the new rows must start on a line of their own.
     cluster.folder.write("rows", "{}");
     ended(cluster.aggregators(1, ""));
     cluster.folder.shell("sed -i 1d rows");
-    // The damage may be met before the first window has ended, which is then marked too.
-    let counts = counts(&cluster);
-    assert!(counts[0].0 == 200 && counts[1..] == [(150, "s1".into()), (100, "s1".into())], "{counts:?}");
+    let counts = window_counts(&cluster);
+    // The sensor may reach the corrupt data before the first window closes, so that window may be marked as well.
+    assert_eq!(counts[0].packets, 200, "{counts:?}");
+    assert_eq!(counts[1..], [WindowCount::new(150, "s1"), WindowCount::new(100, "s1")]);
 }
 
 #[test]
-fn an_aggregator_that_commits_while_far_behind_skips_nothing() {
+fn aggregator_that_commits_while_far_behind_skips_no_row() {
     let Some((_net, _nats)) = start(Namespace::enter()) else { return };
     let cluster = Cluster::new("behind", "SELECT time_ms, len FROM IP", 1, "");
-    ended([piped(&cluster, 0, 0..3000)]);
+    ended([start_piped_sensor(&cluster, 0, 0..3000)]);
     ended(cluster.aggregators(1, "--checkpoint 1ms"));
     assert_eq!(cluster.rows().len(), 30_000);
 }

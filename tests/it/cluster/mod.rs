@@ -1,4 +1,4 @@
-//! Sensors, aggregators and a real NATS server, in the test's own namespace.
+//! The harness for cluster tests, which run sensors, aggregators and a real NATS server in a network namespace.
 
 mod answers;
 mod faults;
@@ -17,115 +17,176 @@ use crate::namespace::Namespace;
 use crate::traffic::{Packet, pcap};
 use nats::Nats;
 
+// @rename PCAP_HEAD_BYTES PCAP_HEADER_BYTES
 const PCAP_HEAD_BYTES: usize = 24;
+const PCAP_RECORD_HEADER_BYTES: usize = 16;
+/// The aggregators listen for each other on consecutive ports, starting with this port.
+const FIRST_PEER_PORT: usize = 7001;
 
-/// One log, with the queries in `q.gsql` and the rows in `rows`.
+/// Starts sensors and aggregators that share one cluster log.
 struct Cluster {
+    /// The working directory of every process. The queries are in `q.gsql`, and the aggregators write to `rows` and
+    /// `events`.
+    // @rename folder dir
     folder: Folder,
-    /// For all of its processes.
+    /// The arguments that every process receives.
+    // @rename flags common_flags
     flags: String,
+    /// The name of the cluster, which is also the name of its log.
     name: String,
+    /// The number of sensors that the aggregators expect. The sensors are named `s0`, `s1` and so on.
+    // @rename sensors sensor_count
     sensors: usize,
+    /// The number of processes started so far, which gives each process its own `--stats` file.
+    // @rename started process_count
     started: Cell<usize>,
 }
 
+/// Starts a NATS server with the default configuration in the namespace. Returns `None` if the test must be skipped.
+// @rename start start_nats
 fn start(net: Option<Namespace>) -> Option<(Namespace, Nats)> {
-    net.and_then(|net| Nats::start(&net, "").map(|nats| (net, nats)))
+    let net = net?;
+    let nats = Nats::start(&net, "")?;
+    Some((net, nats))
 }
 
-/// Deals out the records of a pcap file in turn.
+/// Distributes the records of a pcap file round-robin over `count` pcap files.
+// @rename deal split_round_robin
 fn deal(file: &[u8], count: usize) -> Vec<Vec<u8>> {
-    let (head, mut rest) = file.split_at(PCAP_HEAD_BYTES);
-    let mut parts = vec![head.to_vec(); count];
-    for at in (0..count).cycle() {
-        let Some(length) = rest.get(8..12) else { break };
-        parts[at].extend(rest.split_off(..16 + u32::from_le_bytes(length.try_into().unwrap()) as usize).unwrap());
+    let (header, mut records) = file.split_at(PCAP_HEAD_BYTES);
+    let mut parts = vec![header.to_vec(); count];
+    for index in (0..count).cycle() {
+        let Some(caplen) = records.get(8..12) else { break };
+        let record_len = PCAP_RECORD_HEADER_BYTES + u32::from_le_bytes(caplen.try_into().unwrap()) as usize;
+        parts[index].extend(records.split_off(..record_len).unwrap());
     }
     parts
 }
 
+/// Writes to the standard input of a sensor that was started with `-r -`.
+// @rename feed feed_bytes
 fn feed(sensor: &mut Running, bytes: &[u8]) {
     sensor.process.0.stdin.as_mut().unwrap().write_all(bytes).unwrap();
 }
 
-/// Feeds more packets to a sensor that has had the file's header.
+/// Writes packets to the standard input of a sensor that has already received the pcap file header.
+// @rename feed_more feed_packets
 fn feed_more(sensor: &mut Running, packets: &[Packet]) {
     feed(sensor, &pcap(packets)[PCAP_HEAD_BYTES..]);
 }
 
-fn ended(all: impl IntoIterator<Item = Running>) -> Vec<Done> {
-    let mut all = Vec::from_iter(all);
-    all.iter_mut().for_each(|running| drop(running.process.0.stdin.take()));
-    all.into_iter().map(|running| running.finish().succeeded()).collect()
+/// Closes the standard input of all the processes, then waits for each to exit and checks that it succeeded.
+// @rename ended finish_all
+fn ended(processes: impl IntoIterator<Item = Running>) -> Vec<Done> {
+    let mut processes: Vec<_> = processes.into_iter().collect();
+    for wireql in &mut processes {
+        drop(wireql.process.0.stdin.take());
+    }
+    processes.into_iter().map(|wireql| wireql.finish().succeeded()).collect()
 }
 
 impl Cluster {
-    fn new(name: &str, queries: &str, sensors: usize, flags: &str) -> Cluster {
-        let flags = format!("q.gsql --cluster {name} {flags}");
-        Cluster { folder: Folder::with("q.gsql", queries), flags, name: name.into(), sensors, started: Cell::new(0) }
+    fn new(name: &str, queries: &str, expected_sensors: usize, extra_flags: &str) -> Cluster {
+        Cluster {
+            folder: Folder::with("q.gsql", queries),
+            flags: format!("q.gsql --cluster {name} {extra_flags}"),
+            name: name.into(),
+            sensors: expected_sensors,
+            started: Cell::new(0),
+        }
     }
 
+    /// Starts a process in the cluster's directory. The last word of `command` must be a wireql binary.
     fn spawn(&self, command: Command, flags: &str) -> Running {
-        let stats = format!("stats-{}", self.started.replace(self.started.get() + 1));
-        self.folder.start_with(command, &stats, flags, &[])
+        let index = self.started.get();
+        self.started.set(index + 1);
+        self.folder.start_with(command, &format!("stats-{index}"), flags, &[])
     }
 
-    fn sensor(&self, number: usize, flags: &str) -> Running {
-        self.spawn(Command::new(BINARY), &format!("sensor {} --sensor s{number} {flags}", self.flags))
+    /// Starts the sensor named `s{index}`.
+    // @rename sensor start_sensor
+    fn sensor(&self, index: usize, flags: &str) -> Running {
+        self.spawn(Command::new(BINARY), &format!("sensor {} --sensor s{index} {flags}", self.flags))
     }
 
-    /// The first gives the rows.
+    /// Starts `count` aggregators as peers. The first aggregator writes the rows.
+    // @rename aggregators start_aggregators
     fn aggregators(&self, count: usize, flags: &str) -> Vec<Running> {
-        let list = |count, name: fn(usize) -> String| Vec::from_iter((0..count).map(name)).join(",");
-        let (sensors, peers) = (list(self.sensors, |at| format!("s{at}")), list(count, |at| (7001 + at).to_string()));
+        let sensors = (0..self.sensors).map(|index| format!("s{index}")).collect::<Vec<_>>().join(",");
+        let peers = (0..count).map(|index| (FIRST_PEER_PORT + index).to_string()).collect::<Vec<_>>().join(",");
         let flags =
             format!("aggregate {} --sensors {sensors} --peers {peers} -o rows --events events {flags}", self.flags);
-        (0..count).map(|at| self.spawn(Command::new(BINARY), &format!("{flags} --peer {at}"))).collect()
+        (0..count).map(|index| self.spawn(Command::new(BINARY), &format!("{flags} --peer {index}"))).collect()
     }
 
+    /// Runs the queries over `file` in a single process, and returns the rows that the cluster should produce.
+    /// The alert events of this reference run go to the file `own-events`.
+    // @rename on_one_host single_host_rows
     fn on_one_host(&self, file: &[u8]) -> Vec<Value> {
         self.folder.write("whole", file);
         self.folder.run(&format!("run {} -r whole --events own-events", self.flags), &[]).rows()
     }
 
-    /// Each once and without its id. A repeat must be the same row.
+    /// Returns the rows written so far, without duplicates and without their `row_id` field.
+    /// Panics if two rows have the same id but different contents.
     fn rows(&self) -> Vec<Value> {
-        let mut known = HashMap::new();
-        let is_new = |row: &Value| {
-            known.insert(row["row_id"].to_string(), row.clone()).inspect(|old| assert_eq!(old, row)).is_none()
-        };
-        let mut rows = Vec::from_iter(self.folder.lines("rows").into_iter().filter(is_new));
-        rows.iter_mut().for_each(|row| assert!(row.as_object_mut().unwrap().remove("row_id").is_some()));
+        let mut rows_by_id = HashMap::new();
+        let mut rows = Vec::new();
+        for mut row in self.folder.lines("rows") {
+            if let Some(earlier) = rows_by_id.insert(row["row_id"].to_string(), row.clone()) {
+                assert_eq!(earlier, row);
+                continue;
+            }
+            assert!(row.as_object_mut().unwrap().remove("row_id").is_some());
+            rows.push(row);
+        }
         rows
     }
 
-    fn await_row(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        wait_until(what, || self.rows().iter().any(&holds));
-        self.rows().into_iter().find(holds).unwrap()
+    /// Waits until a row satisfies `predicate`, and returns the first such row.
+    fn await_row(&self, description: &str, predicate: impl Fn(&Value) -> bool) -> Value {
+        wait_until(description, || self.rows().iter().any(&predicate));
+        self.rows().into_iter().find(predicate).unwrap()
     }
 
-    /// Gives each sensor a part. When the first is through and the others halfway, one of two aggregators is killed,
-    /// and so many are started. Gives the number of commits that there were before.
-    fn run_through_crash(&self, nats: &Nats, parts: &[Vec<u8>], flags: &str, then: usize) -> usize {
+    /// Runs the cluster to the end of its input, with an aggregator crash on the way.
+    ///
+    /// Each sensor reads one of `parts`. When the first sensor has finished and the others are halfway, one of the two
+    /// aggregators is killed. After the sensors finish, `aggregators_after` new aggregators complete the run. Returns
+    /// the number of commits in the log at the time of the crash.
+    fn run_through_crash(&self, nats: &Nats, parts: &[Vec<u8>], flags: &str, aggregators_after: usize) -> usize {
         let mut aggregators = self.aggregators(2, &format!("--threads 1 --grace 1h {flags}"));
-        // Sensors that were quicker to start would have sent all by then, and there would be no other.
+        // If the sensors started first, they could send everything before the first commit, and no other would follow.
         wait_until("the first commit", || nats.count(&self.name, "commit") > 0);
-        let sensor =
-            |at: usize| self.sensor(at, &format!("-r - --threads {} --chunk-size 3kB --table-size 50", 1 + at % 2));
-        let mut sensors = Vec::from_iter((0..parts.len()).map(sensor));
-        sensors.iter_mut().zip(parts).for_each(|(sensor, part)| feed(sensor, &part[..part.len() / 2]));
+        let start_piped_sensor = |index: usize| {
+            self.sensor(index, &format!("-r - --threads {} --chunk-size 3kB --table-size 50", 1 + index % 2))
+        };
+        let mut sensors: Vec<_> = (0..parts.len()).map(start_piped_sensor).collect();
+        for (sensor, part) in sensors.iter_mut().zip(parts) {
+            feed(sensor, &part[..part.len() / 2]);
+        }
         let mut first = sensors.remove(0);
         feed(&mut first, &parts[0][parts[0].len() / 2..]);
         ended([first]);
-        // Any moment is a fair one for the crash, and this pause only makes it likelier to be an awkward one.
+
+        // The test must pass whenever the crash happens. The pause only makes a difficult moment more likely.
         std::thread::sleep(std::time::Duration::from_millis(150));
         let commits = nats.count(&self.name, "commit");
+        // Dropping the handle kills the process.
         drop(aggregators.remove(commits % 2));
-        let left = aggregators.remove(0).finish();
-        assert!(left.code == Some(0) || left.stderr.contains("another aggregator has gone"), "{}", left.stderr);
-        sensors.iter_mut().zip(&parts[1..]).for_each(|(sensor, part)| feed(sensor, &part[part.len() / 2..]));
+        let survivor = aggregators.remove(0).finish();
+        assert!(
+            survivor.code == Some(0) || survivor.stderr.contains("another aggregator has gone"),
+            "{}",
+            survivor.stderr
+        );
+
+        for (sensor, part) in sensors.iter_mut().zip(&parts[1..]) {
+            feed(sensor, &part[part.len() / 2..]);
+        }
         ended(sensors);
-        ended(self.aggregators(then, &format!("--threads {} --grace 1h {flags}", 1 + then % 2)));
+        let threads = 1 + aggregators_after % 2;
+        ended(self.aggregators(aggregators_after, &format!("--threads {threads} --grace 1h {flags}")));
         commits
     }
 }

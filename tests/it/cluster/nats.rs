@@ -1,4 +1,4 @@
-//! A NATS server with JetStream, and a look into its streams.
+//! Runs a NATS server with JetStream, and reads and writes its streams directly.
 
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
@@ -8,28 +8,41 @@ use async_nats::jetstream::{self, Context, stream};
 use crate::command::{Folder, Process, has_program, wait_until};
 use crate::namespace::Namespace;
 
+/// A `nats-server` process that is killed when this value is dropped.
 pub struct Nats {
+    /// Holds the server's config file and its stored streams.
+    // @rename folder dir
     pub folder: Folder,
+    /// `None` while the server is stopped.
     pub process: Option<Process>,
 }
 
+/// The entries of a cluster log. Each is a subject, without the `wireql.LOG.` prefix, and a payload.
+// @rename Entries LogEntries
 pub type Entries = Vec<(String, Vec<u8>)>;
 
+/// Connects to the server and runs `work` to completion with a JetStream context.
 fn with_context<T>(work: impl AsyncFnOnce(Context) -> T) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async { work(jetstream::new(async_nats::connect("127.0.0.1").await.unwrap())).await })
+    runtime.block_on(async {
+        let client = async_nats::connect("127.0.0.1").await.unwrap();
+        work(jetstream::new(client)).await
+    })
 }
 
 impl Nats {
-    /// It listens on all of the namespace's addresses.
-    pub fn start(_: &Namespace, settings: &str) -> Option<Nats> {
-        let folder =
-            has_program("nats-server").then(|| Folder::with("nats.conf", format!("port: 4222\n{settings}")))?;
-        let mut nats = Nats { folder, process: None };
+    /// Starts a server that listens on every address of the namespace. Returns `None` if NATS is not installed.
+    pub fn start(_: &Namespace, extra_config: &str) -> Option<Nats> {
+        if !has_program("nats-server") {
+            return None;
+        }
+        let config = format!("port: 4222\n{extra_config}");
+        let mut nats = Nats { folder: Folder::with("nats.conf", config), process: None };
         nats.resume();
         Some(nats)
     }
 
+    /// Starts the server on its existing data, and waits until it accepts connections.
     pub fn resume(&mut self) {
         let mut command = Command::new("nats-server");
         command.args(["-js", "-sd", ".", "-c", "nats.conf"]).current_dir(self.folder.path("")).stderr(Stdio::null());
@@ -37,34 +50,39 @@ impl Nats {
         wait_until("NATS to listen", || TcpStream::connect("127.0.0.1:4222").is_ok());
     }
 
+    /// Shuts the server down cleanly, and waits for it to exit.
     pub fn stop(&mut self) {
         let mut process = self.process.take().unwrap();
         process.signal("INT");
         process.0.wait().unwrap();
     }
 
-    /// Of the entries whose subject has this after the log's name.
+    /// Counts the entries of a log with the subject `wireql.{log}.{subject}`. A log that does not exist has none.
     pub fn count(&self, log: &str, subject: &str) -> usize {
         use futures_util::TryStreamExt;
         with_context(async |context| {
             let Ok(stream) = context.get_stream(log).await else { return 0 };
             let counts = stream.info_with_subjects(format!("wireql.{log}.{subject}")).await.unwrap();
-            counts.try_fold(0, async |all, (_, own)| Ok(all + own)).await.unwrap()
+            counts.try_fold(0, async |total, (_, count)| Ok(total + count)).await.unwrap()
         })
     }
 
-    /// Each with what its subject has after the log's name.
+    /// Returns every entry that is still in a log, in order.
     pub fn entries(&self, log: &str) -> Entries {
         with_context(async |context| {
-            let (stream, mut all) = (context.get_stream(log).await.unwrap(), Vec::new());
+            let stream = context.get_stream(log).await.unwrap();
+            let mut entries = Vec::new();
             for sequence in 1..=stream.cached_info().state.last_sequence {
-                let found = stream.get_raw_message(sequence).await.ok();
-                all.extend(found.map(|own| (own.subject.splitn(3, '.').last().unwrap().into(), own.payload.into())));
+                if let Ok(message) = stream.get_raw_message(sequence).await {
+                    let subject = message.subject.splitn(3, '.').last().unwrap();
+                    entries.push((subject.into(), message.payload.into()));
+                }
             }
-            all
+            entries
         })
     }
 
+    /// Appends entries to a log, which is created if it does not exist.
     pub fn append(&self, log: &str, entries: impl IntoIterator<Item = (String, Vec<u8>)>) {
         with_context(async |context| {
             let config =
