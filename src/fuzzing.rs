@@ -2,13 +2,14 @@
 
 use std::sync::LazyLock;
 
-use crate::alert::{Desk, Spool, Store};
+use crate::alert::{Desk, Store};
 use crate::capture::{Intake, read_both_ways};
 use crate::exec::Checkpoint;
 use crate::packet::{Frame, Link, Record};
-use crate::plan::Plan;
 use crate::runtime::{compile, dissect};
-use crate::table::Table;
+use crate::sql::lookup::Table;
+use crate::sql::physical::Plan;
+use crate::storage::Spool;
 
 /// Passes the bytes to the parser of this name.
 pub fn fuzz(target: &str, bytes: &[u8]) {

@@ -1,18 +1,19 @@
 //! wireql runs standing SQL queries over packets.
 //!
-//! The product is the `wireql` command, and [`main`] is the whole of the public interface.
-//! `docs/architecture.md` is the map of the code. Each module imports only those listed after it.
+//! The product is the `wireql` command, and [`main`] is the whole public interface. Start with `docs/architecture.md`.
+//! The modules are listed from the top layer down, and a module imports only from the modules listed after it.
 
 #![cfg_attr(
     not(feature = "cluster"),
     allow(dead_code, unused_imports, reason = "some of the engine serves only a cluster")
 )]
 
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub mod bench;
 mod cli;
 #[cfg(any(test, fuzzing))]
 mod fuzzing;
-
-mod top;
 
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -21,26 +22,27 @@ mod doctor;
 
 mod runtime;
 
+mod metrics;
+
 mod alert;
 
-mod output;
-
-mod capture;
+mod sink;
 
 mod exec;
 
-mod plan;
+mod sql;
 
-mod function;
+mod capture;
 
-mod gsql;
+mod storage;
+
 mod packet;
 mod sketch;
-mod table;
 
-mod data;
+mod log;
 mod threads;
 mod tls;
+mod types;
 
 pub use cli::main;
 #[cfg(fuzzing)]

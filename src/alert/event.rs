@@ -3,12 +3,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::data::{Cell, Quality, Type, time};
-use crate::output::{Row, append};
-use crate::plan::{Audience, Piece, Protected, SEVERITIES, made_unique};
+use crate::sink::{Row, append};
+use crate::sql::binder::made_unique;
+use crate::sql::physical::{Audience, Piece, Protected, SEVERITIES};
+use crate::types::{Cell, Quality, Type, time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// @rename Datum FieldValue
 pub enum Datum {
     Null,
     /// A number or a truth value, as JSON has it.
@@ -31,6 +33,7 @@ pub struct Evidence {
 }
 
 #[derive(Clone, Debug, Default)]
+// @rename Event AlertEvent
 pub struct Event {
     pub name: String,
     pub severity: usize,

@@ -1,26 +1,18 @@
 //! Alerts: their life cycle, their messages, and their delivery to syslog, webhooks and programs.
 
 mod action;
-mod delivery;
-mod desk;
-mod errand;
 mod event;
-mod life;
-mod message;
-mod receiver;
-mod spool;
+mod inhibition;
+mod pcap;
+mod rule;
 mod store;
-mod tls;
-mod transport;
-mod wider;
+mod syslog;
+mod tracker;
 
-pub use action::{Action, Terms};
-pub use delivery::{Delivery, Syslog};
-pub use desk::Desk;
-pub use errand::{Errand, web_agent};
+pub use action::{Action, Errand, Terms, web_agent};
 pub use event::{Datum, Event};
-pub use life::Memory;
-pub use message::{FACILITIES, Style};
-pub use receiver::Receiver;
-pub use spool::Spool;
+pub use pcap::{Exhibits, Feed, Recorder, Slab, is_exhibit};
+pub use rule::Memory;
 pub use store::{Request, Silence, Store};
+pub use syslog::{Delivery, FACILITIES, Receiver, Style, Syslog};
+pub use tracker::Desk;

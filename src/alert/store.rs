@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::life::{Case, Key};
-use crate::data::hash;
-use crate::output::replace_file;
-use crate::plan::SEVERITIES;
+use super::rule::{Case, Key};
+use crate::sql::physical::SEVERITIES;
+use crate::storage::replace_file;
+use crate::types::hash;
 
 const VERSION: u64 = 1;
 const FILE: &str = "alerts.json";
 const REQUESTS: &str = "requests";
 
 #[derive(Default, Serialize, Deserialize)]
+// @rename Stored StoredAlerts
 pub struct Stored {
     pub open: Vec<Open>,
     pub silences: Vec<Silence>,
@@ -25,6 +26,7 @@ pub struct Stored {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
+// @rename Open StoredAlert
 pub struct Open {
     pub alert: String,
     pub severity: usize,
@@ -42,6 +44,7 @@ pub struct Silence {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// @rename Request OperatorRequest
 pub enum Request {
     Clear { id: String },
     Silence(Silence),
@@ -54,6 +57,7 @@ struct Versioned<T> {
     content: T,
 }
 
+// @rename Store AlertStore
 pub struct Store {
     folder: PathBuf,
     /// Held by the one service that may write.

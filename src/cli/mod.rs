@@ -1,41 +1,24 @@
 //! The command line and the settings file, resolved and handed to the runtime.
 
-mod actions;
-mod alerts;
-mod as_flag;
-mod check;
-#[cfg_attr(not(feature = "cluster"), path = "one_host.rs")]
-mod cluster;
+mod commands;
 mod config;
-mod doctor;
-mod explain;
-mod fields;
-mod machine;
-mod manual;
-mod options;
-mod queries;
-mod query;
-mod resolve;
-mod run;
-mod service;
+mod setup;
 mod shipped;
-mod sinks;
-mod source;
 mod summary;
-mod test;
-mod text;
+mod text_file;
 mod top;
-mod values;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use commands::{alerts, check, cluster, doctor, explain, fields, manual, query, run, test};
+use config::Options;
 
-use crate::gsql::{Diagnostic, SourceText};
-use crate::plan::Tier;
-use options::Options;
+use crate::log;
+use crate::sql::optimizer::Tier;
+use crate::sql::parser::{Diagnostic, SourceText};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -73,7 +56,7 @@ enum Command {
     /// Run the high level on the rows in that log
     Aggregate(QueryFiles),
     /// Show live rates, drops and top talkers in the terminal
-    Top(top::Arguments),
+    Top(commands::top::Arguments),
     /// Check queries and settings, and capture nothing
     Check(QueryFiles),
     /// Show how queries are split and partitioned and what they share, and with -r what each costs
@@ -139,7 +122,7 @@ impl Failure {
     }
 
     fn show(&self) {
-        let _ = writeln!(io::stderr(), "{}", self.message);
+        log::write_verbatim(&self.message);
     }
 }
 
@@ -158,9 +141,11 @@ pub fn main() -> ExitCode {
     // The other threads would wait for ever on one that had panicked, so a bug ends them all.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
+        log::flush_briefly();
         report(panic);
         std::process::abort();
     }));
+    log::init();
     let done = match Arguments::parse().command {
         Command::Run(files) => files.into_options().and_then(|options| run::run(&options)),
         Command::Query { text, options } => query::query(text, options),
@@ -174,7 +159,7 @@ pub fn main() -> ExitCode {
         Command::Explain(files) => files.into_options().and_then(|options| explain::explain(&options)),
         Command::Doctor(flags) => config::complete(flags).and_then(|options| doctor::doctor(&options)),
         Command::Test { cases } => test::test(&cases),
-        Command::Top(arguments) => top::top(arguments),
+        Command::Top(arguments) => commands::top::top(arguments),
         Command::List => shipped::list(),
         Command::Show { name } => shipped::show(&name),
         Command::Alerts(arguments) => alerts::alerts(arguments),
@@ -182,11 +167,13 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => manual::completions(shell),
         Command::Man { folder } => manual::write_pages(&folder),
     };
-    done.map_or_else(
+    let code = done.map_or_else(
         |failure| {
             failure.show();
             ExitCode::from(failure.code)
         },
         |()| ExitCode::SUCCESS,
-    )
+    );
+    log::flush();
+    code
 }

@@ -1,7 +1,7 @@
 //! The query sets that are built into the binary, and `wireql list` and `wireql show`.
 
 use super::{Failure, print};
-use crate::gsql::{SourceText, did_you_mean};
+use crate::sql::parser::{SourceText, did_you_mean};
 
 /// The name that stands for all of them.
 pub const ALL: &str = "detectors";

@@ -1,13 +1,14 @@
 //! The few lines that close a run: what was done, and everything that was not.
 
 use indicatif::{HumanBytes, HumanCount};
+use tracing::{info, warn};
 
-use super::options::Options;
-use crate::data::time::{DAY, format_duration, whole_seconds_over};
-use crate::output::{counted, say};
+use super::config::Options;
+use crate::metrics::{MERGED, Stats};
 use crate::packet::Mishap;
-use crate::plan::Tier;
-use crate::runtime::{MERGED, Stats};
+use crate::sql::optimizer::Tier;
+use crate::types::counted;
+use crate::types::time::{DAY, format_duration, whole_seconds_over};
 
 pub fn report(stats: &Stats, options: &Options) {
     let (Stats { packets, rows, .. }, cluster) = (stats, stats.cluster.clone().unwrap_or_default());
@@ -31,17 +32,17 @@ pub fn report(stats: &Stats, options: &Options) {
             Tier::Sensor => (seen, format!("{shipped} shipped")),
             Tier::Aggregator => (format!("{shipped} read"), given),
         };
-        say(format_args!("{read} in {:.2} s on {workers}; {given}{sent}{others}", stats.seconds));
+        info!("{read} in {:.2} s on {workers}; {given}{sent}{others}", stats.seconds);
     }
     let of_packets = |count: u64, fate: &str| {
         if count > 0 {
             let percent = 100.0 * count as f64 / packets.seen as f64;
-            say(format_args!("warning: {} ({percent:.2}%) {fate}", counted(count, "packet")));
+            warn!("{} ({percent:.2}%) {fate}", counted(count, "packet"));
         }
     };
     let of_others = |count: u64, thing: &str, fate: &str| {
         if count > 0 {
-            say(format_args!("warning: {} {fate}", counted(count, thing)));
+            warn!("{} {fate}", counted(count, thing));
         }
     };
     let needed = match stats.lateness_needed_ns {

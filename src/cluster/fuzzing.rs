@@ -1,10 +1,9 @@
 //! The reading of a log, for the fuzzer.
 
-use super::book::{Book, Verdict};
-use super::frame::{self, Frame};
-use super::rows;
-use crate::data::time::START;
-use crate::plan::Plan;
+use super::aggregator::{Book, Verdict};
+use super::log::{Frame, entry, rows};
+use crate::sql::physical::Plan;
+use crate::types::time::START;
 
 /// The bytes are frames, one after another. A body that is not compressed is taken as what one would expand to.
 pub fn read_anything(mut bytes: &[u8], plan: &Plan) {
@@ -13,8 +12,8 @@ pub fn read_anything(mut bytes: &[u8], plan: &Plan) {
     while let Ok((frame, rest)) = postcard::take_from_bytes::<Frame>(bytes) {
         let (before, seal) = (book.closed, (frame.plan % 8 == 0).then_some(frame.window));
         if let Verdict::Rows(chunk) = book.take(usize::from(frame.sensor == "s1"), frame, plan) {
-            let body = frame::expand(&chunk.body, 1 << 20).unwrap_or(chunk.body);
-            for batch in rows::unpack(&frame::compress(&body), &chunk.listed, plan).unwrap_or_default() {
+            let body = entry::expand(&chunk.body, 1 << 20).unwrap_or(chunk.body);
+            for batch in rows::unpack(&entry::compress(&body), &chunk.listed, plan).unwrap_or_default() {
                 batch.columns.iter().for_each(|column| {
                     (0..batch.len).for_each(|row| drop(column.cell(row).display(column.ty).to_string()))
                 });

@@ -1,25 +1,16 @@
 //! Running on many hosts: sensors append partial rows to a log, and aggregators run the high level on what it holds.
 
 mod aggregator;
-mod book;
-mod broker;
-mod commit;
-mod frame;
 #[cfg(any(test, fuzzing))]
 mod fuzzing;
-mod leader;
-mod member;
-mod packer;
-mod peers;
-mod rows;
-mod scribe;
-mod sealer;
-mod sender;
+mod log;
+mod sensor;
 
-pub use aggregator::{Terms, follow, lead};
-pub use broker::Broker;
+pub use aggregator::{Peers, Terms, follow, lead};
 #[cfg(any(test, fuzzing))]
 pub use fuzzing::read_anything;
-pub use packer::Packer;
-pub use peers::Peers;
-pub use sender::{Backlog, Sender};
+pub use log::Broker;
+pub use sensor::{Backlog, Packer, Sender};
+
+
+

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::data::time::{MILLISECOND, wall_clock};
-use crate::runtime::{Control, History, Stats, metrics};
+use crate::metrics::{History, Stats, metrics};
+use crate::runtime::Control;
+use crate::types::time::{MILLISECOND, wall_clock};
 
 const LISTED_ALERTS: usize = 200;
 
 /// The part of the state that `wireql top` shows.
 #[derive(Default, Serialize, Deserialize)]
+// @rename Glance StatusSnapshot
 pub struct Glance {
     pub source: String,
     pub is_live: bool,

@@ -8,11 +8,15 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
 
-use super::reply::{self, Events, Reply};
-use super::{Asking, Guard, api, ask, prometheus};
-use crate::runtime::{Control, is_exhibit};
+use super::adhoc::Asking;
+use super::auth::Guard;
+use super::response::{Events, Reply};
+use super::{adhoc, api, response};
+use crate::alert::is_exhibit;
+use crate::metrics::prometheus;
+use crate::runtime::Control;
 
-const MOST_BODY_BYTES: usize = 64 << 10;
+const MAX_BODY_BYTES: usize = 64 << 10;
 const BODY_TIME: Duration = Duration::from_secs(10);
 const STATE_EVERY: Duration = Duration::from_secs(1);
 
@@ -38,6 +42,7 @@ const PAGE: [(&str, &str); 14] = files![
     "ask.js"
 ];
 
+// @rename Site ConsoleState
 pub struct Site {
     pub control: Arc<Control>,
     pub guard: Guard,
@@ -56,7 +61,7 @@ fn file_of_page(path: &str) -> Option<Reply> {
         Some("svg") => "image/svg+xml",
         _ => "text/javascript; charset=utf-8",
     };
-    Some(reply::ok(content_type, content))
+    Some(response::ok(content_type, content))
 }
 
 impl Site {
@@ -65,34 +70,34 @@ impl Site {
         let is_question = (request.method(), path) == (&Method::POST, "/api/ask");
         let is_allowed = if is_question { self.guard.has_token(headers) } else { self.guard.may_read(headers) };
         if self.guard.is_foreign(headers) {
-            reply::refusal(StatusCode::FORBIDDEN, "the request's Host or Origin is not this console's")
+            response::refusal(StatusCode::FORBIDDEN, "the request's Host or Origin is not this console's")
         } else if !is_question && ![Method::GET, Method::HEAD].contains(request.method()) {
-            reply::refusal(StatusCode::METHOD_NOT_ALLOWED, "only /api/ask takes a POST, and all else a GET")
+            response::refusal(StatusCode::METHOD_NOT_ALLOWED, "only /api/ask takes a POST, and all else a GET")
         } else if path == "/healthz" {
             self.health(is_allowed)
         } else if let Some(file) = file_of_page(path) {
             file
         } else if !is_allowed {
-            reply::refusal(StatusCode::UNAUTHORIZED, "this needs the token, as `Authorization: Bearer TOKEN`")
+            response::refusal(StatusCode::UNAUTHORIZED, "this needs the token, as `Authorization: Bearer TOKEN`")
         } else if is_question {
             self.take_question(request.into_body()).await
         } else {
-            self.read(path).await.unwrap_or_else(|| reply::refusal(StatusCode::NOT_FOUND, "there is no such thing"))
+            self.read(path).await.unwrap_or_else(|| response::refusal(StatusCode::NOT_FOUND, "there is no such thing"))
         }
     }
 
     async fn take_question(self: Arc<Site>, body: Incoming) -> Reply {
-        match tokio::time::timeout(BODY_TIME, Limited::new(body, MOST_BODY_BYTES).collect()).await {
-            Ok(Ok(body)) => ask::ask(self, String::from_utf8_lossy(&body.to_bytes()).into()).await,
-            Ok(Err(_)) => reply::refusal(StatusCode::PAYLOAD_TOO_LARGE, "a question may have 64 KiB"),
-            Err(_) => reply::refusal(StatusCode::REQUEST_TIMEOUT, "the question did not come within 10 s"),
+        match tokio::time::timeout(BODY_TIME, Limited::new(body, MAX_BODY_BYTES).collect()).await {
+            Ok(Ok(body)) => adhoc::ask(self, String::from_utf8_lossy(&body.to_bytes()).into()).await,
+            Ok(Err(_)) => response::refusal(StatusCode::PAYLOAD_TOO_LARGE, "a question may have 64 KiB"),
+            Err(_) => response::refusal(StatusCode::REQUEST_TIMEOUT, "the question did not come within 10 s"),
         }
     }
 
     async fn read(self: Arc<Site>, path: &str) -> Option<Reply> {
-        let (control, json) = (&self.control, |value| reply::json(StatusCode::OK, &value));
+        let (control, json) = (&self.control, |value| response::json(StatusCode::OK, &value));
         match path.split('/').collect::<Vec<_>>()[1..] {
-            ["metrics"] => Some(reply::ok(prometheus::CONTENT_TYPE, prometheus::text(&control.board.stats()))),
+            ["metrics"] => Some(response::ok(prometheus::CONTENT_TYPE, prometheus::text(&control.board.stats()))),
             ["api", "state"] => Some(json(api::state(control, &self.source))),
             ["api", "plan"] => Some(json(control.journal.pages().plan.clone())),
             ["api", "rows", number] => api::rows(control, number).map(json),
@@ -100,7 +105,7 @@ impl Site {
             ["api", "captures", name] if is_exhibit(name) => {
                 let path = self.captures.as_ref()?.join(name);
                 let content = tokio::task::spawn_blocking(|| std::fs::read(path)).await.ok()?.ok()?;
-                Some(reply::ok("application/x-pcapng", content))
+                Some(response::ok("application/x-pcapng", content))
             }
             ["api", "events"] => {
                 let (mut events, reply) = Events::open();
@@ -122,6 +127,6 @@ impl Site {
             if reasons[0].is_empty() { (StatusCode::OK, "ok") } else { (StatusCode::SERVICE_UNAVAILABLE, "failing") };
         let reasons: String =
             reasons.concat().into_iter().filter(|_| gives_reasons).map(|reason| reason + "\n").collect();
-        reply::text(status, format!("{verdict}\n{reasons}"))
+        response::text(status, format!("{verdict}\n{reasons}"))
     }
 }

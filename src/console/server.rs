@@ -15,11 +15,11 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::Site;
+use super::routes::Site;
 use crate::tls;
 
-const MOST_CONNECTIONS: usize = 128;
-const MOST_HEADER_BYTES: usize = 16 << 10;
+const MAX_CONNECTIONS: usize = 128;
+const MAX_HEADER_BYTES: usize = 16 << 10;
 /// For the headers, and before them for TLS's handshake.
 const HEADER_TIME: Duration = Duration::from_secs(10);
 /// No connection outlasts a question's time by more, so one that never reads its answer does not keep its place.
@@ -49,7 +49,7 @@ impl Server {
 }
 
 async fn accept(listener: tokio::net::TcpListener, tls: Option<TlsAcceptor>, site: Arc<Site>) {
-    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             // Descriptors have run out, most likely, and trying again at once would spin.
@@ -79,6 +79,6 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, site: Arc<Site>) {
         async move { Ok::<_, Infallible>(site.respond(request).await) }
     });
     let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(MOST_HEADER_BYTES).keep_alive(false);
+    server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(MAX_HEADER_BYTES).keep_alive(false);
     let _ = timeout(longest, server.serve_connection(TokioIo::new(stream), service)).await;
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::output::counted;
+use crate::types::counted;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Gravity {

@@ -3,13 +3,12 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use super::Report;
-use super::finding::share;
+use super::finding::{Report, share};
 use super::survey::{Kind, Survey};
-use crate::data::{Cell, Type, address};
-use crate::table::{Index, Table};
+use crate::sql::lookup::{Index, Table};
+use crate::types::{Cell, Type, address};
 
-const LEAST_STRAYS: u64 = 10;
+const MIN_STRAYS: u64 = 10;
 
 pub struct Home(Index);
 
@@ -44,7 +43,7 @@ fn is_routable(address: IpAddr) -> bool {
 pub fn report(survey: &Survey, report: &mut Report) {
     let (all, strays) = (survey.count(Kind::Any), survey.count(Kind::Stray));
     let busiest = survey.strays.iter().max_by_key(|(address, count)| (**count, **address));
-    if let Some((address, _)) = busiest.filter(|_| strays >= LEAST_STRAYS && strays * 100 >= all) {
+    if let Some((address, _)) = busiest.filter(|_| strays >= MIN_STRAYS && strays * 100 >= all) {
         report.problem(
             format!(
                 "Neither end of {} is in the table `home`, so the detectors miss floods there, and report spoofing. \

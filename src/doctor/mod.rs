@@ -1,13 +1,15 @@
 //! Looks at a sample of a source's traffic, and says in plain words what is odd about it.
 
-mod examination;
+mod examine;
 mod finding;
 mod home;
-mod of_interface;
-mod of_time;
-mod of_traffic;
+mod interface_checks;
 mod survey;
+mod time_checks;
+mod traffic_checks;
 
-pub use examination::{examine_file, examine_interface};
-pub use finding::Report;
+pub use examine::{examine_file, examine_interface};
 pub use home::Home;
+
+
+

@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
-use super::Home;
+use super::home::Home;
 use crate::capture::Duplicates;
-use crate::data::{Cell, Column, Type, hash};
 use crate::exec::Router;
 use crate::packet::flag::{ACK, RST, SYN};
-use crate::packet::{FIELDS, Fault, Frames, Link, field, layer};
-use crate::plan::Expr;
+use crate::packet::schema::field;
+use crate::packet::{FIELDS, Fault, Frames, Link, layer};
 use crate::runtime::Settings;
+use crate::sql::physical::Expr;
+use crate::types::{Cell, Column, Type, hash};
 
 /// The conversations and sources that are followed. Those that come later are passed over.
-const MOST_KEYS: usize = 100_000;
+const MAX_KEYS: usize = 100_000;
 /// The usual sizes of a full TCP segment. A multiple of one is several segments, and no jumbo frame.
 const SEGMENT_BYTES: [i64; 6] = [1380, 1408, 1428, 1440, 1448, 1460];
 
@@ -139,7 +140,7 @@ impl Survey {
         let [from, to, flags] = ["srcPort", "destPort", "flags"].map(|n| read(n, frames, rows));
         for row in (0..rows.len()).filter(|&row| !sources.is_null(row)) {
             let source = hash::of_cell(0, sources.cell(row));
-            if self.sources.len() < MOST_KEYS || self.sources.contains_key(&source) {
+            if self.sources.len() < MAX_KEYS || self.sources.contains_key(&source) {
                 let named = || (0, sources.cell(row).display(Type::Address).to_string());
                 self.sources.entry(source).or_insert_with(named).0 += 1;
             }
@@ -148,7 +149,7 @@ impl Survey {
             let [near, far] = ends.map(|(address, port)| hash::stir(address, port as u64));
             let key = hash::stir(near.min(far), near.max(far));
             if flags.words[row] as u8 & (SYN | RST | ACK) == ACK
-                && (self.conversations.len() < MOST_KEYS || self.conversations.contains_key(&key))
+                && (self.conversations.len() < MAX_KEYS || self.conversations.contains_key(&key))
             {
                 self.conversations.entry(key).or_default()[usize::from(near < far)] += 1;
             }
@@ -158,7 +159,7 @@ impl Survey {
     fn add_stray(&mut self, ends: [IpAddr; 2]) {
         *self.counts.entry(Kind::Stray).or_default() += 1;
         for end in ends {
-            if self.strays.len() < MOST_KEYS || self.strays.contains_key(&end) {
+            if self.strays.len() < MAX_KEYS || self.strays.contains_key(&end) {
                 *self.strays.entry(end).or_default() += 1;
             }
         }

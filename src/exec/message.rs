@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use crossbeam_queue::ArrayQueue;
 
-use super::Meter;
-use crate::data::time::{END, Interval, START};
-use crate::data::{Batch, Grade, Loss, Losses};
+use super::profiler::Meter;
 use crate::packet::Source;
-use crate::plan::Plan;
+use crate::sql::physical::Plan;
+use crate::types::time::{END, Interval, START};
+use crate::types::{Batch, Grade, Loss, Losses};
 
 /// A producer's promise about all that it will still send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+// @rename Mark Watermark
 pub struct Mark {
     /// Every window that ends by this time is complete.
     pub watermark: i64,
@@ -112,6 +113,7 @@ pub enum Destination {
 
 /// The way back for emptied batches.
 #[derive(Clone)]
+// @rename Spares BatchPool
 pub struct Spares(Arc<ArrayQueue<Batch>>);
 
 impl Spares {
@@ -132,6 +134,7 @@ impl Spares {
 }
 
 /// Where a state machine leaves its messages for the runtime to carry.
+// @rename Dock OutputBuffer
 pub struct Dock {
     pub outgoing: Vec<(Destination, Message)>,
     pub spares: Spares,

@@ -3,62 +3,40 @@
 //! Everything here is a state machine that is handed batches and watermarks. Nothing owns a thread,
 //! a socket or a clock, so a file, a live capture and a test all run the same code.
 
-mod account;
-mod accumulator;
-mod aggregates;
-mod aggregation;
-mod balance;
-mod connections;
-mod dictionary;
-mod directory;
-mod family;
-mod grading;
-mod join;
-mod kernel;
-mod key;
-mod keyed;
+mod aggregate;
+mod build;
+mod exchange;
+mod expr;
+mod hash_table;
+mod high_level;
 mod low_level;
+mod memory;
 mod message;
-mod meter;
 mod operator;
-mod order;
-mod outlet;
-mod over;
-mod program;
-mod relief;
-mod router;
-mod sampler;
-mod saved;
-mod sequel;
-mod shard;
-mod sieve;
-mod slots;
-mod spread;
-mod summary;
-mod table;
+mod operators;
+mod profiler;
+mod saved_state;
+mod sort;
 #[cfg(test)]
 mod tests;
-mod top;
-mod tracer;
-mod waiting;
+mod window;
 
 use std::sync::Arc;
 
-pub use account::{Account, Charge};
-pub use aggregation::Reduction;
-pub use low_level::{LowLevel, PacketNeeds};
+pub use aggregate::Reduction;
+pub use build::types_on;
+pub use exchange::Router;
+pub use high_level::{Relief, Shard};
+pub use low_level::{LowLevel, PacketNeeds, Tracer, keeps};
+pub use memory::{Account, Charge};
 pub use message::{Destination, Dock, Frontier, Mark, Message, Progress, Spares};
-pub use meter::{Costs, Meter, Work};
-pub use operator::types_on;
-pub use order::sort_rows;
-pub use router::Router;
-pub use sampler::keeps;
-pub use saved::{Checkpoint, Saved, Unreadable};
-pub use shard::{Relief, Shard};
-pub use tracer::{Tracer, mark_of_part};
+pub use profiler::{Costs, Meter, Work};
+pub use saved_state::{Checkpoint, Saved, Unreadable};
+pub use sort::sort_rows;
 
 /// What all the state machines of one run have in common.
 #[derive(Clone)]
+// @rename Context ExecContext
 pub struct Context {
     /// The number of workers, and of shards.
     pub shards: usize,

@@ -1,20 +1,13 @@
 //! What the stateful operators have in common.
 
-use super::Context;
-use super::aggregates::Aggregates;
-use super::aggregation::{Aggregation, Reduction};
-use super::connections::Connections;
-use super::join::Join;
-use super::over::Over;
-use super::relief::Shortfall;
-use super::sequel;
-use super::top::Top;
-use crate::data::time::{END, Interval};
-use crate::data::{Batch, Column, Losses, Type};
-use crate::plan::{Expr, Operation, Plan, Stage};
+use super::aggregate::Reduction;
+use super::memory::Shortfall;
+use crate::types::time::{END, Interval};
+use crate::types::{Batch, Column, Losses};
 
 /// Some rows of a batch, laid out as the stage's [`Operation`] says.
 #[derive(Clone, Copy)]
+// @rename Input OperatorInput
 pub struct Input<'a> {
     pub side: usize,
     pub columns: &'a [&'a Column],
@@ -51,6 +44,7 @@ impl<'a> Input<'a> {
 
 /// How far the input has come, and what is known of it.
 #[derive(Clone, Copy)]
+// @rename Outlook EmitContext
 pub struct Outlook<'a> {
     pub watermark: i64,
     /// Every packet before this one has come, for an operator that the workers keep told.
@@ -101,42 +95,6 @@ pub trait Operator: Send {
     fn is_overdue(&self) -> bool {
         false
     }
-}
-
-pub fn build(stage: &Stage, shard: usize, context: &Context) -> Box<dyn Operator> {
-    match &stage.operation {
-        Operation::Aggregate(grouping) => sequel::build(stage, grouping, shard, context),
-        Operation::Join(joining) => Box::new(Join::new(stage, joining, context)),
-        Operation::Connections(tracking) => Box::new(Connections::new(stage, *tracking, context)),
-        Operation::Over(analysis) => Box::new(Over::new(stage, analysis, context)),
-        Operation::Top { order, limit, window } => {
-            Box::new(Top::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows))
-        }
-    }
-}
-
-/// The operator that works ahead of the rings within a bound, and gives partial results.
-pub fn build_combiner(stage: &Stage, context: &Context) -> Box<dyn Operator> {
-    match &stage.operation {
-        Operation::Aggregate(grouping) => Box::new(Aggregation::combiner(stage.columns[0].key.ty, grouping, context)),
-        Operation::Top { order, limit, window } => Box::new(
-            Top::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows)
-                .within(context.table_bytes / 2),
-        ),
-        _ => build(stage, 0, context),
-    }
-}
-
-/// The types of the rows on an edge, or of its combiner's. `None` if it has no such rows.
-pub fn types_on(plan: &Plan, edge: usize, is_partial: bool) -> Option<Vec<Type>> {
-    let edge = plan.edges.get(edge).filter(|edge| edge.combines || !is_partial)?;
-    let own = edge.columns.iter().map(Expr::ty);
-    Some(match edge.target.stage().map(|stage| &plan.stages[stage].operation) {
-        Some(Operation::Aggregate(grouping)) if is_partial => {
-            own.take(1 + grouping.keys.len()).chain(Aggregates::new(&grouping.aggregates, 0).partial_types).collect()
-        }
-        _ => own.collect(),
-    })
 }
 
 /// Everything that an operator emits at the end of input.

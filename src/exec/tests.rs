@@ -1,11 +1,13 @@
 //! What only the state machines can show: that state survives a change of plans, is given back, and is sieved.
 
 use super::*;
-use crate::data::time::{END, Interval, SECOND};
-use crate::data::{Batch, Loss, Type, hash};
-use crate::gsql::SourceText;
-use crate::packet::{FIELDS, field, layer};
-use crate::plan::{self, Plan};
+use crate::packet::schema::field;
+use crate::packet::{FIELDS, layer};
+use crate::sql;
+use crate::sql::parser::SourceText;
+use crate::sql::physical::Plan;
+use crate::types::time::{END, Interval, SECOND};
+use crate::types::{Batch, Loss, Type, hash};
 
 const START: i64 = 1_000 * SECOND;
 
@@ -28,7 +30,7 @@ const QUERIES: [&str; 14] = [
 ];
 
 fn compile(text: &str) -> Plan {
-    plan::compile(&[SourceText { origin: "test".into(), stem: "test".into(), text: text.into() }], &Default::default())
+    sql::compile(&[SourceText { origin: "test".into(), stem: "test".into(), text: text.into() }], &Default::default())
         .ok()
         .unwrap()
 }

@@ -3,40 +3,19 @@
 //! Decoding has two steps. [`Frame::decode`] finds where a frame's headers are, once. Then each
 //! [`Field`] that some query uses reads its own bytes for a whole batch.
 
-pub mod common_frame;
-mod envelope;
-#[cfg(test)]
-mod envelope_tests;
-pub mod ethernet;
-pub mod field;
-pub mod flow;
-mod frame;
-mod gre;
-pub mod ipv4;
-pub mod ipv6;
-mod likeness;
-mod link;
-pub mod message;
-mod mishap;
-pub mod mpls;
-mod octets;
-mod plain;
-pub mod ppp;
-mod pseudo_header;
-pub mod record_field;
-mod stream;
-#[cfg(test)]
-mod tests;
-mod transport;
-mod tunnel;
-mod wlan;
+mod anomaly;
+pub mod app;
+mod byte_reader;
+pub mod decode;
+pub mod ip;
+pub mod link;
+pub mod netflow;
+pub mod schema;
 
-pub use field::FIELDS;
-pub use frame::{Fault, Frame, Frames, Record, layer};
-pub use likeness::Likeness;
+pub use anomaly::{Mishap, Mishaps};
+pub use app::{Messages, Reassembler};
+pub use decode::{Fault, Frame, Frames, Likeness, Plain, Position, Record, layer};
+pub use ip::{MAX_TUNNELS, flag};
 pub use link::{Interface, Link};
-pub use mishap::{Mishap, Mishaps};
-pub use plain::{Plain, Position};
-pub use stream::{CONN, EXPORTED_TRAFFIC, STREAMS, Source, Stream, TCP_AND_UDP, TRAFFIC};
-pub use transport::flag;
-pub use tunnel::MOST_TUNNELS;
+pub use netflow::{Collector, Exports};
+pub use schema::{CONN, EXPORTED_TRAFFIC, FIELDS, STREAMS, Source, Stream, TCP_AND_UDP, TRAFFIC, Wanted};

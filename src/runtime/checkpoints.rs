@@ -4,10 +4,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
 
-use super::Control;
-use crate::data::time::{Interval, SECOND, wall_clock};
+use tracing::warn;
+
+use super::state::Control;
 use crate::exec::{Checkpoint, Saved, Unreadable};
-use crate::output::{replace_file, say};
+use crate::storage::replace_file;
+use crate::types::time::{Interval, SECOND, wall_clock};
 
 const FILE: &str = "checkpoint";
 /// Checkpoints are taken this long after a multiple of their period, when no usual window is closing.
@@ -42,7 +44,7 @@ impl Checkpoints {
         if let Err(reason) = &found {
             let aside = path.with_extension("unused");
             std::fs::rename(&path, &aside)?;
-            say(format_args!("warning: baselines start anew, and the checkpoint is now {}: {reason}", aside.display()));
+            warn!("baselines start anew, and the checkpoint is now {}: {reason}", aside.display());
         }
         Ok(Checkpoints { path, period_ns, found: found.ok() })
     }
@@ -61,10 +63,7 @@ impl Checkpoints {
             Ok(_) => control.board.edit(|stats| stats.checkpoints.written += 1),
             Err(error) => {
                 control.board.edit(|stats| stats.checkpoints.failed += 1);
-                say(format_args!(
-                    "warning: cannot write {}, so a restart would find the last: {error}",
-                    self.path.display()
-                ));
+                warn!("cannot write {}, so a restart would find the last: {error}", self.path.display());
             }
         }
     }

@@ -1,8 +1,7 @@
 //! The cores that workers may use, pinning to them, and giving way on them.
 
 use core_affinity::CoreId;
-
-use crate::output::say;
+use tracing::warn;
 
 /// The cores that this process may run on. Ask before any thread is pinned.
 pub fn allowed() -> Vec<usize> {
@@ -12,7 +11,7 @@ pub fn allowed() -> Vec<usize> {
 
 pub(super) fn pin(core: usize) {
     if !core_affinity::set_for_current(CoreId { id: core }) {
-        say(format_args!("warning: a worker could not be pinned to core {core}, and runs on any"));
+        warn!("a worker could not be pinned to core {core}, and runs on any");
     }
 }
 

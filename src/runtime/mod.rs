@@ -1,79 +1,30 @@
 //! Threads, pinning, rings, watermarks, budgets and counters: all that drives the state machines.
 
-mod alerting;
-mod board;
-mod budget;
+mod adhoc_query;
 mod checkpoints;
-mod clock;
-mod control;
-mod controller;
-#[cfg(test)]
-mod controller_tests;
 pub mod cores;
-mod crew;
-mod decoder;
-mod deriver;
-mod episodes;
-mod exhibit;
-mod extractor;
-mod file;
-mod file_worker;
-mod governor;
-mod interfaces;
-mod journal;
-mod limits;
+mod ingest;
+mod input_clock;
 mod live;
-mod live_pipeline;
-mod live_worker;
-mod merger;
-mod metrics;
-mod partitioning;
-mod provenance;
-mod pulse;
-mod question;
-mod reader;
-mod readings;
-mod recorder;
-mod refund;
-mod relay;
-#[cfg(any(test, fuzzing))]
-mod rig;
+mod offline;
+mod output;
 mod rings;
+mod service;
 mod settings;
-mod signals;
-#[cfg(test)]
-mod simulation;
-mod sinks;
-mod spreader;
-mod stats;
-mod supervisor;
-mod systemd;
-mod tally;
-mod uplink;
-mod wall_clock;
-
-pub use alerting::{Acting, Alerting};
-pub use board::Pace;
-pub use budget::Budget;
-pub use checkpoints::Checkpoints;
-pub use clock::{Clock, Extent};
-pub use control::Control;
-pub use exhibit::{Exhibits, is_exhibit};
-pub use file::run_file;
-pub use interfaces::Interfaces;
-pub use journal::MOST_ANSWERS;
-pub use limits::Limits;
-pub use live::{Live, OtherSockets, run_live};
-pub use merger::Merger;
-pub use metrics::{Metric, metrics};
-pub use partitioning::Partitioning;
-pub use pulse::{History, Talker};
-pub use question::Question;
-pub use recorder::Recorder;
-pub use relay::MOST_QUESTIONS;
+mod shedding;
 #[cfg(any(test, fuzzing))]
-pub use rig::{compile, dissect};
+mod sim;
+mod state;
+
+pub use adhoc_query::Question;
+pub use checkpoints::Checkpoints;
+pub use ingest::Partitioning;
+pub use input_clock::{Clock, Extent};
+pub use live::{Interfaces, Live, OtherSockets, run_live};
+pub use offline::{Limits, run_file};
+pub use output::{Acting, Alerting, Merger, Sinks, Uplink, finish_run};
 pub use settings::Settings;
-pub use sinks::Sinks;
-pub use stats::{ClusterStats, MERGED, Stats};
-pub use uplink::Uplink;
+pub use shedding::Budget;
+#[cfg(any(test, fuzzing))]
+pub use sim::{compile, dissect};
+pub use state::{Control, MAX_ANSWERS, MAX_QUESTIONS};

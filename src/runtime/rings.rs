@@ -9,8 +9,8 @@ use std::time::Duration;
 use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::sync::{Parker, Unparker};
 
-use crate::data::Batch;
 use crate::exec::{Destination, Dock, Message, Spares};
+use crate::types::Batch;
 
 const RING_MESSAGES: usize = 256;
 const SPARES_PER_SHARD: usize = 64;

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Budget, Partitioning};
+use super::ingest::Partitioning;
+use super::shedding::Budget;
 use crate::capture::{Duplicates, Intake, Screen, Steering};
 use crate::exec::{Account, Context, Meter, PacketNeeds};
-use crate::packet::{field, flow};
-use crate::plan::{Kind, Plan, Stage, Tier, Wanted};
+use crate::packet::schema::field;
+use crate::packet::{Wanted, netflow};
+use crate::sql::optimizer::Tier;
+use crate::sql::physical::{Kind, Plan, Stage};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -21,7 +24,7 @@ pub struct Settings {
     /// The source passes on one packet in this many.
     pub mirror_weight: u64,
     pub lateness_ns: i64,
-    pub flow_rules: flow::Rules,
+    pub flow_rules: netflow::Rules,
     /// Whether exports come to a socket.
     pub receives_flows: bool,
     pub budget: Option<Budget>,

@@ -4,12 +4,12 @@
 //! Up to 256 values are kept as they are, with exact counts.
 
 use super::{words, write_words};
-use crate::data::{Cell, hash};
+use crate::types::{Cell, hash};
 
 const DEPTH: usize = 5;
 const WIDTH_BITS: usize = 11;
 const COUNTERS: usize = DEPTH << WIDTH_BITS;
-const MOST_LISTED: usize = 256;
+const MAX_LISTED: usize = 256;
 
 /// Written, it is the hash's start and then either the list or the counters.
 pub struct CountMin {
@@ -45,7 +45,7 @@ impl CountMin {
             Ok(at) => self.listed[at][1] = self.listed[at][1].saturating_add(count),
             Err(at) => self.listed.insert(at, [hash, count]),
         }
-        if self.listed.len() > MOST_LISTED {
+        if self.listed.len() > MAX_LISTED {
             self.condense();
         }
     }

@@ -1,7 +1,6 @@
 //! How often each value came: exactly, or for the heavy hitters only (Misra and Gries).
 
-use super::Map;
-use crate::data::Cell;
+use crate::types::{Cell, Map};
 
 /// What an allocation costs beyond its bytes.
 const ALLOCATION_BYTES: usize = 16;

@@ -3,7 +3,7 @@
 const DIGIT_BITS: usize = 32;
 const DIGIT_MASK: i128 = (1 << DIGIT_BITS) - 1;
 /// The power of two of the least float's only bit.
-const LEAST_EXPONENT: i32 = -1074;
+const MIN_EXPONENT: i32 = -1074;
 
 /// A fixed-point number that spans only the magnitudes it has met.
 #[derive(Clone, Default)]
@@ -72,7 +72,7 @@ impl ExactSum {
         let leading = kept.iter().rev().fold(0u128, |sum, &digit| sum << DIGIT_BITS | u128::from(digit));
         let rounded = (leading | u128::from(below.iter().any(|&digit| digit != 0))) as f64;
         // The scale itself may be beyond the floats, but its halves are not.
-        let exponent = LEAST_EXPONENT + ((self.lowest + below.len()) * DIGIT_BITS) as i32;
+        let exponent = MIN_EXPONENT + ((self.lowest + below.len()) * DIGIT_BITS) as i32;
         let power = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
         sign * rounded * power(exponent / 2) * power(exponent - exponent / 2)
     }

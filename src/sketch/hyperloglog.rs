@@ -5,7 +5,7 @@
 const INDEX_BITS: u32 = 13;
 const REGISTERS: usize = 1 << INDEX_BITS;
 /// Up to here the list is at most half the size of the registers.
-const MOST_LISTED: usize = REGISTERS / 8;
+const MAX_LISTED: usize = REGISTERS / 8;
 /// A rank is at most one more than this, so the estimate holds far beyond any count of packets.
 const RANK_BITS: usize = 64 - INDEX_BITS as usize;
 const FINE_BITS: u32 = 26;
@@ -44,7 +44,7 @@ impl HyperLogLog {
             HyperLogLog::Listed(entries) => {
                 if let Err(at) = entries.binary_search(&entry) {
                     entries.insert(at, entry);
-                    if entries.len() > MOST_LISTED {
+                    if entries.len() > MAX_LISTED {
                         self.condense();
                     }
                 }

@@ -19,9 +19,6 @@ pub use hyperloglog::HyperLogLog;
 pub use kmv::Kmv;
 pub use moments::Moments;
 
-/// A table whose hash has a key that is random for each process. With no key of its own, it is small enough to be in every group.
-pub type Map<K, V> = std::collections::HashMap<K, V, std::hash::BuildHasherDefault<ahash::AHasher>>;
-
 fn words(bytes: &[u8]) -> impl ExactSizeIterator<Item = u64> {
     bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))
 }

@@ -6,7 +6,7 @@
 use num_bigint::BigInt;
 use num_traits::{Float, ToPrimitive, Zero};
 
-use crate::data::Cell;
+use crate::types::Cell;
 
 /// The sums of powers 0 to 4, of numbers that are taken as multiples of 2^exponent.
 #[derive(Clone, Default)]

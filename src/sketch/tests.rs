@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::data::{Cell, float_to_word, hash, word_to_float};
+use crate::types::{Cell, Map, float_to_word, hash, word_to_float};
 
 /// Consecutive numbers, as addresses and ports are, under a seed.
 fn hashes(seed: u64, values: std::ops::Range<i64>) -> impl Iterator<Item = u64> {

@@ -1,0 +1,220 @@
+//! A webhook or a program, and the alerts that wait for it. Several go at once, but those of one key go in order.
+//!
+//! In its spool a message is eight bytes that tell its key from others, and then its JSON.
+
+use std::collections::{HashSet, VecDeque};
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam_queue::SegQueue;
+use tracing::warn;
+
+use super::notifier::{Errand, Setback};
+use crate::alert::event::{Datum, Event};
+use crate::alert::syslog::Delivery;
+use crate::sql::physical::ERROR;
+use crate::storage::Spool;
+use crate::threads::{Unpoisoned, joined};
+use crate::types::time::wall_clock;
+
+const SUBJECT_BYTES: usize = 8;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// No message goes ahead of one that is this many before it.
+const MAX_AHEAD: usize = 1024;
+
+#[derive(Clone, Copy)]
+// @rename Terms RetryPolicy
+pub struct Terms {
+    pub timeout: Duration,
+    pub retries: u64,
+    pub at_once: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+// @rename Progress ActionProgress
+enum Progress {
+    Waiting,
+    Running,
+    Done,
+}
+
+// @rename State ActionState
+struct State {
+    spool: Spool,
+    /// Of each message in the spool. One leaves it only when all before it have.
+    progress: VecDeque<Progress>,
+    /// How many have left it.
+    left: usize,
+    delivery: Delivery,
+    is_overflowing: bool,
+    ends_since: Option<Instant>,
+}
+
+// @rename Shared ActionShared
+struct Shared {
+    name: String,
+    errand: Errand,
+    terms: Terms,
+    state: Mutex<State>,
+    changed: Condvar,
+    news: SegQueue<Event>,
+}
+
+pub struct Action {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Action {
+    /// Its spool is a file in `folder`, if there is one.
+    pub fn start(
+        name: &str,
+        errand: Errand,
+        terms: Terms,
+        folder: Option<&Path>,
+        spool_bytes: usize,
+    ) -> io::Result<Action> {
+        let spool = Spool::of(&format!("action {}", name.to_ascii_lowercase()), folder, spool_bytes)?;
+        let state = State {
+            progress: vec![Progress::Waiting; spool.len()].into(),
+            spool,
+            left: 0,
+            delivery: Delivery { receiver: name.into(), ..Delivery::default() },
+            is_overflowing: false,
+            ends_since: None,
+        };
+        let (changed, news) = Default::default();
+        let shared = Arc::new(Shared { name: name.into(), errand, terms, state: Mutex::new(state), changed, news });
+        let start = |shared: Arc<Shared>| thread::Builder::new().name("action".into()).spawn(move || shared.work());
+        let threads = (0..terms.at_once).map(|_| start(shared.clone())).collect::<Result<_, _>>()?;
+        Ok(Action { shared, threads })
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.shared.name.eq_ignore_ascii_case(name)
+    }
+
+    /// A clear always finds room, as it undoes what a raise has done.
+    pub fn send(&self, event: &Event) {
+        let message = [&event.subject.to_le_bytes()[..], event.json().as_bytes()].concat();
+        let mut state = self.shared.lock();
+        if state.spool.has_room(message.len()) || event.state() == Some("cleared") {
+            state.spool.push(message);
+            state.progress.push_back(Progress::Waiting);
+            self.shared.changed.notify_all();
+        } else {
+            state.delivery.overflowed += 1;
+            if !std::mem::replace(&mut state.is_overflowing, true) {
+                self.shared.tell_of_failure(None, "its spool is full, so alerts for it are being dropped");
+            }
+        }
+    }
+
+    /// The next message about something that it could not do.
+    pub fn take_news(&self) -> Option<Event> {
+        self.shared.news.pop()
+    }
+
+    pub fn delivery(&self) -> Delivery {
+        let state = self.shared.lock();
+        Delivery { waiting: state.undone(), ..state.delivery.clone() }
+    }
+
+    /// From now it retries nothing, and after one timeout it starts nothing.
+    pub fn wind_down(&self) {
+        self.shared.lock().ends_since = Some(Instant::now());
+        self.shared.changed.notify_all();
+    }
+
+    pub fn finish(&mut self) -> Delivery {
+        self.threads.drain(..).for_each(|thread| joined(thread.join()));
+        let state = &mut *self.shared.lock();
+        state.spool.retain(state.progress.iter().map(|progress| *progress != Progress::Done));
+        state.spool.rewrite();
+        state.delivery.clone().ended(state.undone(), state.spool.is_on_disk())
+    }
+}
+
+impl State {
+    fn undone(&self) -> u64 {
+        self.progress.iter().filter(|progress| **progress != Progress::Done).count() as u64
+    }
+
+    /// The place of the first message that waits for no other.
+    fn next(&self) -> Option<usize> {
+        let mut busy = HashSet::new();
+        let mut all = self.spool.iter().zip(&self.progress).take(MAX_AHEAD);
+        all.position(|(message, &progress)| {
+            progress != Progress::Done && busy.insert(message.get(..SUBJECT_BYTES)) && progress == Progress::Waiting
+        })
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unpoisoned()
+    }
+
+    fn work(&self) {
+        let mut state = self.lock();
+        while state.ends_since.is_none_or(|since| since.elapsed() < self.terms.timeout) {
+            let Some(at) = state.next() else {
+                if state.ends_since.is_some() {
+                    return;
+                }
+                state = self.changed.wait(state).unpoisoned();
+                continue;
+            };
+            let json = state.spool.iter().nth(at).and_then(|message| message.get(SUBJECT_BYTES..)).unwrap_or_default();
+            let (json, number) = (json.to_vec(), state.left + at);
+            state.progress[at] = Progress::Running;
+            drop(state);
+            let Some(outcome) = self.persist(&json) else { return };
+            if let Err(setback) = &outcome {
+                self.tell_of_failure(serde_json::from_slice(&json).ok(), &setback.reason);
+            }
+            state = self.lock();
+            *(if outcome.is_ok() { &mut state.delivery.sent } else { &mut state.delivery.failed }) += 1;
+            let at = number - state.left;
+            state.progress[at] = Progress::Done;
+            while state.progress.pop_front_if(|progress| *progress == Progress::Done).is_some() {
+                state.spool.pop();
+                state.left += 1;
+            }
+            state.is_overflowing &= !state.progress.is_empty();
+            self.changed.notify_all();
+        }
+    }
+
+    /// Tries until it succeeds or has no retry left. `None` if the run ends first, and the message is left for the next.
+    fn persist(&self, json: &[u8]) -> Option<Result<(), Setback>> {
+        let (mut retries, mut pause) = (self.terms.retries, FIRST_PAUSE);
+        loop {
+            match self.errand.attempt(json, self.terms.timeout) {
+                Err(setback) if !setback.is_final && retries > 0 => {}
+                outcome => return Some(outcome),
+            }
+            let paused = self.changed.wait_timeout_while(self.lock(), pause, |state| state.ends_since.is_none());
+            if paused.unpoisoned().0.ends_since.is_some() {
+                return None;
+            }
+            (retries, pause) = (retries - 1, (2 * pause).min(LONGEST_PAUSE));
+        }
+    }
+
+    fn tell_of_failure(&self, alert: Option<serde_json::Value>, reason: &str) {
+        let field = |name: &str| alert.as_ref().and_then(|alert| alert[name].as_str());
+        let what = field("message").map_or(String::new(), |message| format!(", for: {message}"));
+        let sentence = format!("the action {} failed, as {reason}{what}", self.name);
+        warn!("{sentence}");
+        let about = [("of_alert", "alert"), ("of_id", "id"), ("of_state", "state")];
+        let about = about.into_iter().filter_map(|(own, name)| Some((own, field(name)?)));
+        let columns = [("action", self.name.as_str()), ("reason", reason)].into_iter().chain(about);
+        let columns = columns.map(|(name, text)| (name, Datum::Text(text.into()))).collect();
+        self.news.push(Event::news("wireql_action_failed", ERROR, wall_clock(), columns, Some(sentence)));
+    }
+}

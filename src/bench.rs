@@ -1,0 +1,146 @@
+//! The workloads of `benches/operators.rs`, which needs access to the engine's internals.
+//!
+//! This module exists only with the `bench` feature, and is not part of the public interface.
+
+use crate::exec::{Account, Context, Destination, Dock, LowLevel, Mark, Message, PacketNeeds, Shard, Spares};
+use crate::packet::schema::field;
+use crate::packet::{FIELDS, Frame, Frames, Record, Source};
+use crate::sql::parser::SourceText;
+use crate::sql::physical::Plan;
+use crate::sql::{Request, compile};
+use crate::types::time::{Interval, SECOND};
+use crate::types::{Batch, Type};
+
+pub const BATCH_ROWS: usize = 1024;
+/// All frames have this time, so they fall into one window.
+const FRAME_TIME: i64 = 1_700_000_000 * SECOND;
+
+fn compile_query(query: &str) -> Plan {
+    let source = SourceText { origin: "bench".into(), stem: "bench".into(), text: query.into() };
+    compile(&[source], &Request::default()).expect("the benchmark's query is valid")
+}
+
+/// A context for one shard, with limits so high that nothing is evicted.
+fn context() -> Context {
+    Context {
+        shards: 1,
+        batch_rows: BATCH_ROWS,
+        table_groups: 1 << 20,
+        table_bytes: 1 << 30,
+        stage_bytes: 1 << 30,
+        seed: 0,
+        account: Account::new(usize::MAX),
+        may_summarise: false,
+        mirror_weight: 1,
+        reserved_bytes: 0,
+        is_partitioned: true,
+    }
+}
+
+fn output_buffer() -> Dock {
+    Dock::new(Spares::new(8))
+}
+
+/// Decodes one batch of Ethernet frames into the columns that a query reads.
+pub struct Decode {
+    needs: PacketNeeds,
+    records: Vec<Record>,
+    buffer: Vec<u8>,
+    frames: Vec<Frame>,
+    batch: Batch,
+}
+
+impl Decode {
+    pub fn new(query: &str, frames: &[Vec<u8>]) -> Decode {
+        Decode::for_plan(&compile_query(query), frames)
+    }
+
+    fn for_plan(plan: &Plan, frames: &[Vec<u8>]) -> Decode {
+        let mut buffer = Vec::new();
+        let mut records = Vec::new();
+        for frame in frames {
+            let len = frame.len() as u32;
+            records.push(Record {
+                time: FRAME_TIME,
+                start: buffer.len() as u32,
+                caplen: len,
+                len,
+                ..Record::default()
+            });
+            buffer.extend(frame);
+        }
+        Decode { needs: PacketNeeds::of(plan), records, buffer, frames: Vec::new(), batch: Batch::default() }
+    }
+
+    pub fn run(&mut self) {
+        self.frames.clear();
+        for &record in &self.records {
+            Frame::decode(record, &self.buffer, &mut self.frames);
+        }
+        self.batch.reset([Type::Integer; field::COLUMNS].into_iter());
+        self.batch.len = self.frames.len();
+        self.batch.times = Interval::closing(FRAME_TIME + 1);
+        let frames = Frames { list: &self.frames, buffer: &self.buffer, interfaces: &[] };
+        let rows = self.batch.rows();
+        for &column in self.needs.columns.range(..FIELDS.len()) {
+            (FIELDS[column].read)(&frames, &rows, &mut self.batch.columns[column]);
+        }
+    }
+}
+
+/// A query, and its input already decoded into batches.
+pub struct Workload {
+    plan: Plan,
+    batches: Vec<Batch>,
+}
+
+/// Everything that a low level has sent to the shard.
+pub struct ShardInput(Vec<(Destination, Message)>);
+
+impl Workload {
+    pub fn new(query: &str, frames: &[Vec<u8>]) -> Workload {
+        let plan = compile_query(query);
+        let decode = |frames| {
+            let mut decode = Decode::for_plan(&plan, frames);
+            decode.run();
+            decode.batch
+        };
+        let batches = frames.chunks(BATCH_ROWS).map(decode).collect();
+        Workload { plan, batches }
+    }
+
+    /// Returns a function that pushes all the batches into one low level, whose tables persist between calls.
+    pub fn group_update(&self) -> impl FnMut() {
+        let mut low_level = LowLevel::new(&self.plan, 0, &context());
+        let mut output = output_buffer();
+        move || self.push_batches(&mut low_level, &mut output)
+    }
+
+    /// Runs the low level to the end of the input.
+    pub fn run_low_level(&self) -> ShardInput {
+        let mut low_level = LowLevel::new(&self.plan, 0, &context());
+        let mut output = output_buffer();
+        self.push_batches(&mut low_level, &mut output);
+        low_level.advance(Mark::FINAL, || 0);
+        while low_level.step(&mut output) {}
+        ShardInput(output.outgoing)
+    }
+
+    /// Runs the high level to the end of the input, and returns the number of messages that it emitted.
+    pub fn run_high_level(&self, input: ShardInput) -> usize {
+        let mut shard = Shard::new(&self.plan, 0, &context());
+        let mut output = output_buffer();
+        for (_, message) in input.0 {
+            shard.receive(message, &mut output);
+        }
+        while shard.step(&mut output) {}
+        assert!(shard.is_done(), "the input ends with the final watermark");
+        output.outgoing.len()
+    }
+
+    fn push_batches(&self, low_level: &mut LowLevel, output: &mut Dock) {
+        for batch in &self.batches {
+            low_level.push(Source::Frames, batch, 1, output);
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! What the kernel is asked to do with frames before they are read, which can change while they are.
+
+use std::io;
+
+use crate::packet::Wanted;
+
+/// How much of which frames is captured. The default is all of all.
+#[derive(Clone, Default, PartialEq, Eq)]
+// @rename Screen KernelFilter
+pub struct Screen {
+    /// Plain frames are cut after their headers.
+    pub cuts_bodies: bool,
+    /// Plain frames that fail this are not captured.
+    pub wanted: Option<Wanted>,
+}
+
+/// Which worker gets a frame.
+#[derive(Clone, Default, PartialEq)]
+pub struct Steering {
+    /// By the destination address, and not by the source.
+    pub uses_destination: bool,
+    pub spills: Vec<Spill>,
+}
+
+/// A share of the frames whose address belongs to one worker goes to another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+// @rename Spill Reassignment
+pub struct Spill {
+    pub from: usize,
+    pub to: usize,
+    pub share: f64,
+}
+
+/// A handle on one interface's sockets, for the thread that does not read them.
+// @rename Tuner KernelConfigurator
+pub trait Tuner: Send {
+    /// False if the kernel would not take [`Screen::wanted`], so that it was left out.
+    fn screen(&self, screen: &Screen) -> io::Result<bool>;
+
+    fn steer(&self, steering: &Steering) -> io::Result<()>;
+}

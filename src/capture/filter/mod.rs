@@ -1,0 +1,18 @@
+//! Packet filters, in the kernel and in user space.
+
+#[cfg(target_os = "linux")]
+mod bpf;
+mod dedup;
+mod kernel_config;
+#[cfg(target_os = "linux")]
+mod kernel_filter;
+mod pcap_filter;
+mod preprocess;
+#[cfg(target_os = "linux")]
+pub mod steering;
+
+pub use dedup::Duplicates;
+pub use kernel_config::{Screen, Spill, Steering, Tuner};
+pub use pcap_filter::{Filter, Instruction};
+pub use preprocess::Intake;
+

@@ -1,0 +1,73 @@
+//! A network interface as the system describes it, and the watch on one that is being captured.
+
+#[derive(Clone, Debug, Default)]
+pub struct Device {
+    pub name: String,
+    pub index: u32,
+    pub address: Option<[u8; 6]>,
+    pub mtu: u32,
+    pub is_up: bool,
+    pub has_carrier: bool,
+    pub carrier_changes: u32,
+    pub received: u64,
+    /// The frames that the hardware lost or refused.
+    pub missed: u64,
+    /// Those that the driver or the host dropped, before or after a capture could see them.
+    pub dropped: u64,
+    /// Those of its offloads that merge packets and are on, by their names to `ethtool -K`.
+    pub offloads: Vec<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// @rename Trouble LinkError
+pub enum Trouble {
+    Gone,
+    Down,
+    NoCarrier,
+}
+
+impl Trouble {
+    pub fn words(self) -> &'static str {
+        match self {
+            Trouble::Gone => "has gone",
+            Trouble::Down => "is down",
+            Trouble::NoCarrier => "is down, with no carrier",
+        }
+    }
+}
+
+/// An interface's state now, and what has happened since it was last checked.
+#[derive(Default)]
+// @rename Health LinkHealth
+pub struct Health {
+    pub trouble: Option<Trouble>,
+    pub has_flapped: bool,
+    /// The frames that it lost before any capture could see them.
+    pub lost: u64,
+}
+
+// @rename Monitor LinkMonitor
+pub trait Monitor: Send {
+    fn check(&mut self) -> Health;
+
+    /// Takes a count of frames that the interface may report as dropped, and that the sockets report themselves.
+    fn discount(&mut self, take_count: Box<dyn FnMut() -> u64 + Send>);
+}
+
+impl Device {
+    /// It needs no privilege.
+    pub fn all() -> Vec<Device> {
+        #[cfg(target_os = "linux")]
+        if let Ok(mut netlink) = super::netlink::Netlink::new()
+            && let Ok(devices) = netlink.devices(0)
+        {
+            return devices.into_iter().map(|d| Device { offloads: netlink.offloads(&d.name), ..d }).collect();
+        }
+        let named = |name| Device { name, is_up: true, has_carrier: true, ..Device::default() };
+        crate::capture::live::device_names().into_iter().map(named).collect()
+    }
+
+    pub fn trouble(&self) -> Option<Trouble> {
+        if self.is_up { (!self.has_carrier).then_some(Trouble::NoCarrier) } else { Some(Trouble::Down) }
+    }
+}

@@ -1,0 +1,20 @@
+//! One module for each subcommand.
+
+pub mod alerts;
+pub mod check;
+#[cfg(feature = "cluster")]
+pub mod cluster;
+#[cfg(not(feature = "cluster"))]
+pub mod cluster_disabled;
+pub mod doctor;
+pub mod explain;
+pub mod fields;
+pub mod manual;
+pub mod query;
+pub mod run;
+pub mod test;
+pub mod top;
+
+#[cfg(not(feature = "cluster"))]
+pub use cluster_disabled as cluster;
+pub use test::Fields;

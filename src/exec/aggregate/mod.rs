@@ -1,0 +1,10 @@
+//! Aggregate states and GROUP BY.
+
+mod accumulator;
+mod aggregates;
+mod group_by;
+mod heap_state;
+
+pub use aggregates::{Aggregates, State};
+pub use group_by::{Aggregation, Reduction};
+

@@ -1,0 +1,11 @@
+//! Sends rows along the plan's edges to the shard that owns their key.
+
+mod edge_sender;
+mod hot_keys;
+mod router;
+mod runtime_filter;
+mod shared_aggregation;
+
+pub use edge_sender::{MAX_WAITING_LOSSES, Outlet, Selection, Takers, Timing, Windows};
+pub use router::Router;
+

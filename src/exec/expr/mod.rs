@@ -1,0 +1,8 @@
+//! Evaluates expressions a column at a time.
+
+mod kernel;
+mod program;
+
+pub use kernel::Facts;
+pub use program::{Condition, Operand, Program, select};
+

@@ -1,0 +1,7 @@
+//! The high level: the stages of the plan, sharded by key.
+
+mod completeness;
+mod shard;
+
+pub use shard::{Relief, Shard};
+

@@ -1,0 +1,13 @@
+//! Where a sensor's rows go in place of the sinks.
+
+use crate::exec::Mark;
+use crate::types::{Batch, Loss};
+
+pub trait Uplink: Send {
+    fn take(&mut self, edge: usize, batch: &Batch);
+
+    fn lose(&mut self, edge: usize, loss: Loss);
+
+    /// All before the mark has been given. It is called again now and then, even with the same one.
+    fn reach(&mut self, mark: Mark);
+}

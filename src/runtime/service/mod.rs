@@ -1,0 +1,9 @@
+//! Signals, systemd notifications and heap trimming.
+
+mod heap_trimmer;
+mod signals;
+mod systemd;
+
+pub use heap_trimmer::Refund;
+pub use systemd::Systemd;
+

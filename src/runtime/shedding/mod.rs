@@ -1,0 +1,10 @@
+//! Decides how much load to shed.
+
+mod budget;
+mod controller;
+#[cfg(test)]
+mod controller_tests;
+
+pub use budget::{Budget, Run, SLICE_NS, Shedder, times_pressed};
+pub use controller::{Controller, Effort, Fills};
+

@@ -1,0 +1,6 @@
+//! Describes a plan, as text or as JSON.
+
+mod json;
+mod text;
+
+

@@ -1,0 +1,12 @@
+//! Files that must survive a crash or a full disk.
+
+mod atomic_write;
+mod io;
+pub mod pcapng;
+mod pcapng_writer;
+mod spool;
+
+pub use atomic_write::replace_file;
+pub use io::{identity, uninterrupted};
+pub use pcapng_writer::PcapngWriter;
+pub use spool::Spool;
