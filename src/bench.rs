@@ -2,12 +2,14 @@
 //!
 //! This module exists only with the `bench` feature, and is not part of the public interface.
 
-use crate::exec::{Account, Context, Destination, Dock, LowLevel, Mark, Message, PacketNeeds, Shard, Spares};
+use crate::exec::{
+    BatchPool, Destination, ExecContext, LowLevel, MemoryPool, Message, OutputBuffer, PacketNeeds, Shard, Watermark,
+};
 use crate::packet::schema::field;
-use crate::packet::{FIELDS, Frame, Frames, Record, Source};
+use crate::packet::{CaptureRecord, FIELDS, Frame, Frames, Source};
 use crate::sql::parser::SourceText;
 use crate::sql::physical::Plan;
-use crate::sql::{Request, compile};
+use crate::sql::{CompileOptions, compile};
 use crate::types::time::{Interval, SECOND};
 use crate::types::{Batch, Type};
 
@@ -17,19 +19,19 @@ const FRAME_TIME: i64 = 1_700_000_000 * SECOND;
 
 fn compile_query(query: &str) -> Plan {
     let source = SourceText { origin: "bench".into(), stem: "bench".into(), text: query.into() };
-    compile(&[source], &Request::default()).expect("the benchmark's query is valid")
+    compile(&[source], &CompileOptions::default()).expect("the benchmark's query is valid")
 }
 
 /// A context for one shard, with limits so high that nothing is evicted.
-fn context() -> Context {
-    Context {
+fn context() -> ExecContext {
+    ExecContext {
         shards: 1,
         batch_rows: BATCH_ROWS,
         table_groups: 1 << 20,
         table_bytes: 1 << 30,
         stage_bytes: 1 << 30,
         seed: 0,
-        account: Account::new(usize::MAX),
+        account: MemoryPool::new(usize::MAX),
         may_summarise: false,
         mirror_weight: 1,
         reserved_bytes: 0,
@@ -37,14 +39,14 @@ fn context() -> Context {
     }
 }
 
-fn output_buffer() -> Dock {
-    Dock::new(Spares::new(8))
+fn output_buffer() -> OutputBuffer {
+    OutputBuffer::new(BatchPool::new(8))
 }
 
 /// Decodes one batch of Ethernet frames into the columns that a query reads.
 pub struct Decode {
     needs: PacketNeeds,
-    records: Vec<Record>,
+    records: Vec<CaptureRecord>,
     buffer: Vec<u8>,
     frames: Vec<Frame>,
     batch: Batch,
@@ -60,12 +62,12 @@ impl Decode {
         let mut records = Vec::new();
         for frame in frames {
             let len = frame.len() as u32;
-            records.push(Record {
+            records.push(CaptureRecord {
                 time: FRAME_TIME,
                 start: buffer.len() as u32,
                 caplen: len,
                 len,
-                ..Record::default()
+                ..CaptureRecord::default()
             });
             buffer.extend(frame);
         }
@@ -121,7 +123,7 @@ impl Workload {
         let mut low_level = LowLevel::new(&self.plan, 0, &context());
         let mut output = output_buffer();
         self.push_batches(&mut low_level, &mut output);
-        low_level.advance(Mark::FINAL, || 0);
+        low_level.advance(Watermark::FINAL, || 0);
         while low_level.step(&mut output) {}
         ShardInput(output.outgoing)
     }
@@ -138,7 +140,7 @@ impl Workload {
         output.outgoing.len()
     }
 
-    fn push_batches(&self, low_level: &mut LowLevel, output: &mut Dock) {
+    fn push_batches(&self, low_level: &mut LowLevel, output: &mut OutputBuffer) {
         for batch in &self.batches {
             low_level.push(Source::Frames, batch, 1, output);
         }

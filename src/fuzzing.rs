@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
-use crate::alert::{Desk, Store};
-use crate::capture::{Intake, read_both_ways};
+use crate::alert::{AlertStore, AlertTracker};
+use crate::capture::{Preprocessor, read_both_ways};
 use crate::exec::Checkpoint;
-use crate::packet::{Frame, Link, Record};
+use crate::packet::{CaptureRecord, Frame, LinkType};
 use crate::runtime::{compile, dissect};
-use crate::sql::lookup::Table;
+use crate::sql::lookup::LookupTable;
 use crate::sql::physical::Plan;
 use crate::storage::Spool;
 
@@ -24,7 +24,7 @@ pub fn fuzz(target: &str, bytes: &[u8]) {
         "http" => segments(bytes, 80, &PLANS[3]),
         "flows" => segments(bytes, 2055, &PLANS[4]),
         "gsql" => drop(compile(&String::from_utf8_lossy(bytes)).map(|plan| plan.to_string())),
-        "tables" => drop(Table::parse(&String::from_utf8_lossy(bytes), &[])),
+        "tables" => drop(LookupTable::parse(&String::from_utf8_lossy(bytes), &[])),
         "state" => state(bytes),
         #[cfg(feature = "cluster")]
         "cluster" => {
@@ -45,10 +45,11 @@ fn capture(bytes: &[u8]) {
 /// The first byte chooses the link, and whether tunnels are opened.
 fn frame(bytes: &[u8], plan: &Plan) {
     let Some((&choice, bytes)) = bytes.split_first() else { return };
-    let (link, mut frames) = (Link::known().nth(usize::from(choice / 2) % Link::known().count()).unwrap(), Vec::new());
+    let (link, mut frames) =
+        (LinkType::known().nth(usize::from(choice / 2) % LinkType::known().count()).unwrap(), Vec::new());
     let caplen = bytes.len() as u32;
-    Frame::decode(Record { time: 0, start: 0, caplen, len: caplen + 9, link, interface: 0 }, bytes, &mut frames);
-    Intake { filter: None, opens_tunnels: choice % 2 == 0 }.apply(&mut frames, 0, bytes);
+    Frame::decode(CaptureRecord { time: 0, start: 0, caplen, len: caplen + 9, link, interface: 0 }, bytes, &mut frames);
+    Preprocessor { filter: None, opens_tunnels: choice % 2 == 0 }.apply(&mut frames, 0, bytes);
     dissect(plan, &frames, bytes);
 }
 
@@ -79,12 +80,12 @@ fn segments(mut bytes: &[u8], port: u16, plan: &Plan) {
         buffer.extend(payload);
         let (caplen, time) =
             ((buffer.len() - start) as u32, 1_700_000_040_000_000_000 + 1_000_000_000 * frames.len() as i64);
-        let record = Record {
+        let record = CaptureRecord {
             time,
             start: start as u32,
             caplen,
             len: caplen + u32::from(is_cut),
-            link: Link::from_number(101),
+            link: LinkType::from_number(101),
             interface: 0,
         };
         Frame::decode(record, &buffer, &mut frames);
@@ -114,7 +115,7 @@ fn state(bytes: &[u8]) {
             .for_each(|spool| (0..=spool.len()).for_each(|_| spool.pop()));
     }
     std::fs::write(folder.path().join("alerts.json"), bytes).unwrap();
-    if let Ok(mut desk) = Store::own(folder.path()).and_then(Desk::with_store) {
+    if let Ok(mut desk) = AlertStore::own(folder.path()).and_then(AlertTracker::with_store) {
         desk.begin(&PLAN, 1 << 60);
         desk.run_timers(1 << 61);
         desk.send(|event| drop(event.json()));

@@ -3,15 +3,14 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::sink::{Row, append};
+use crate::sink::{OutputRow, append};
 use crate::sql::binder::made_unique;
-use crate::sql::physical::{Audience, Piece, Protected, SEVERITIES};
-use crate::types::{Cell, Quality, Type, time};
+use crate::sql::physical::{MessagePart, ProtectedAddresses, Receivers, SEVERITIES};
+use crate::types::{Quality, ScalarRef, Type, time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-// @rename Datum FieldValue
-pub enum Datum {
+pub enum FieldValue {
     Null,
     /// A number or a truth value, as JSON has it.
     Number(String),
@@ -23,7 +22,7 @@ pub enum Datum {
 /// What one row showed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Evidence {
-    pub columns: Vec<(String, Datum)>,
+    pub columns: Vec<(String, FieldValue)>,
     /// Its name, unless it is exact.
     pub quality: Option<String>,
     /// From the alert's `message`.
@@ -33,15 +32,14 @@ pub struct Evidence {
 }
 
 #[derive(Clone, Debug, Default)]
-// @rename Event AlertEvent
-pub struct Event {
+pub struct AlertEvent {
     pub name: String,
     pub severity: usize,
     pub time: i64,
     /// What is said of the alert itself, such as its `state`.
-    pub facts: Vec<(&'static str, Datum)>,
+    pub facts: Vec<(&'static str, FieldValue)>,
     pub evidence: Evidence,
-    pub audience: Audience,
+    pub audience: Receivers,
     /// The same for all events that must reach an action in order.
     pub subject: u64,
     pub key: Vec<String>,
@@ -49,43 +47,43 @@ pub struct Event {
     pub key_marks: Vec<u64>,
 }
 
-impl Datum {
-    pub fn of(ty: Type, cell: Cell) -> Datum {
+impl FieldValue {
+    pub fn of(ty: Type, cell: ScalarRef) -> FieldValue {
         let text = cell.display(ty).to_string();
         match (ty, cell) {
-            (_, Cell::Null) => Datum::Null,
-            (Type::Boolean | Type::Integer | Type::Float, _) => Datum::Number(text),
-            (Type::String, _) => Datum::Text(text),
-            _ => Datum::Word(text),
+            (_, ScalarRef::Null) => FieldValue::Null,
+            (Type::Boolean | Type::Integer | Type::Float, _) => FieldValue::Number(text),
+            (Type::String, _) => FieldValue::Text(text),
+            _ => FieldValue::Word(text),
         }
     }
 
-    pub fn time(ns: i64) -> Datum {
-        Datum::Word(format!("{:.6}", time::timestamp(ns)))
+    pub fn time(ns: i64) -> FieldValue {
+        FieldValue::Word(format!("{:.6}", time::timestamp(ns)))
     }
 
     /// NULL is empty.
     pub fn text(&self) -> &str {
         match self {
-            Datum::Null => "",
-            Datum::Number(text) | Datum::Word(text) | Datum::Text(text) => text,
+            FieldValue::Null => "",
+            FieldValue::Number(text) | FieldValue::Word(text) | FieldValue::Text(text) => text,
         }
     }
 
     /// Text from a packet is in quotes, so that it cannot pass for part of a sentence.
     pub fn in_words(&self) -> String {
         match self {
-            Datum::Null => "NULL".into(),
-            Datum::Text(text) => format!("\"{}\"", escaped(text)),
-            Datum::Number(text) => text.strip_suffix(".0").unwrap_or(text).into(),
-            Datum::Word(text) => text.clone(),
+            FieldValue::Null => "NULL".into(),
+            FieldValue::Text(text) => format!("\"{}\"", escaped(text)),
+            FieldValue::Number(text) => text.strip_suffix(".0").unwrap_or(text).into(),
+            FieldValue::Word(text) => text.clone(),
         }
     }
 
     pub fn json(&self) -> Value {
         match self {
-            Datum::Null => Value::Null,
-            Datum::Number(text) => text.parse().unwrap_or_default(),
+            FieldValue::Null => Value::Null,
+            FieldValue::Number(text) => text.parse().unwrap_or_default(),
             other => other.text().into(),
         }
     }
@@ -97,16 +95,16 @@ pub fn escaped(value: &str) -> String {
 
 impl Evidence {
     /// Whether the addresses in a key touch one never to act on; or if it has none, those of the whole row.
-    pub fn is_protected(&self, key: &[String], protected: &Protected) -> bool {
+    pub fn is_protected(&self, key: &[String], protected: &ProtectedAddresses) -> bool {
         let of_key = key.iter().filter_map(|value| protected.meets(value)).max();
         of_key.unwrap_or_else(|| self.columns.iter().any(|(_, value)| protected.meets(value.text()) == Some(true)))
     }
 
-    pub fn of(row: Row) -> Evidence {
-        let columns: Vec<_> = row.cells().map(|(name, ty, cell)| (name.to_owned(), Datum::of(ty, cell))).collect();
-        let piece = |piece: &Piece| match piece {
-            Piece::Text(text) => text.clone(),
-            Piece::Column(at) => columns[*at].1.in_words(),
+    pub fn of(row: OutputRow) -> Evidence {
+        let columns: Vec<_> = row.cells().map(|(name, ty, cell)| (name.to_owned(), FieldValue::of(ty, cell))).collect();
+        let piece = |piece: &MessagePart| match piece {
+            MessagePart::Text(text) => text.clone(),
+            MessagePart::Column(at) => columns[*at].1.in_words(),
         };
         let sentence = Some(&row.output.sentence)
             .filter(|pieces| !pieces.is_empty())
@@ -117,18 +115,18 @@ impl Evidence {
     }
 }
 
-impl Event {
+impl AlertEvent {
     /// Something that the monitor has to say itself.
     pub fn news(
         name: &str,
         severity: usize,
         time: i64,
-        columns: Vec<(&str, Datum)>,
+        columns: Vec<(&str, FieldValue)>,
         sentence: Option<String>,
-    ) -> Event {
+    ) -> AlertEvent {
         let columns = columns.into_iter().map(|(name, value)| (name.into(), value)).collect();
         let evidence = Evidence { columns, sentence, ..Evidence::default() };
-        Event { name: name.into(), severity, time, evidence, ..Event::default() }
+        AlertEvent { name: name.into(), severity, time, evidence, ..AlertEvent::default() }
     }
 
     pub fn fact(&self, name: &str) -> Option<&str> {
@@ -142,15 +140,15 @@ impl Event {
     /// Takes its actions away, and says so to syslog.
     pub fn withhold(&mut self) {
         let actions = std::mem::take(&mut self.audience).actions;
-        self.facts.push(("withheld", Datum::Word(actions.join(","))));
+        self.facts.push(("withheld", FieldValue::Word(actions.join(","))));
     }
 
     /// The facts, the quality if it is not exact, and the columns.
-    pub fn fields(&self) -> impl Iterator<Item = (&str, Datum)> {
-        let quality = self.evidence.quality.iter().map(|quality| ("quality", Datum::Word(quality.clone())));
+    pub fn fields(&self) -> impl Iterator<Item = (&str, FieldValue)> {
+        let quality = self.evidence.quality.iter().map(|quality| ("quality", FieldValue::Word(quality.clone())));
         let columns = self.evidence.columns.iter().map(|(name, value)| (name.as_str(), value.clone()));
         let missing = Some(&self.evidence.missing_sensors).filter(|names| !names.is_empty());
-        let missing = missing.map(|names| ("missing_sensors", Datum::Word(names.join(","))));
+        let missing = missing.map(|names| ("missing_sensors", FieldValue::Word(names.join(","))));
         self.facts.iter().cloned().chain(quality).chain(missing).chain(columns)
     }
 
@@ -191,16 +189,16 @@ impl Event {
         )
     }
 
-    pub fn json_of(&self, name: &str, fields: &[(String, Datum)], sentence: &str) -> String {
+    pub fn json_of(&self, name: &str, fields: &[(String, FieldValue)], sentence: &str) -> String {
         let head = [
-            ("alert", Datum::Text(name.into())),
-            ("time", Datum::time(self.time)),
-            ("severity", Datum::Word(SEVERITIES[self.severity][0].into())),
-            ("message", Datum::Text(sentence.into())),
+            ("alert", FieldValue::Text(name.into())),
+            ("time", FieldValue::time(self.time)),
+            ("severity", FieldValue::Word(SEVERITIES[self.severity][0].into())),
+            ("message", FieldValue::Text(sentence.into())),
         ];
         let (names, values): (Vec<String>, Vec<_>) =
             head.into_iter().map(|(name, value)| (name.into(), value)).chain(fields.iter().cloned()).unzip();
-        let member = |(name, value): (String, Datum)| {
+        let member = |(name, value): (String, FieldValue)| {
             let object = Value::Object(Map::from_iter([(name, value.json())])).to_string();
             object[1..object.len() - 1].to_owned()
         };

@@ -2,21 +2,20 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::rule::Key;
+use super::rule::AlertKey;
 use crate::types::{Type, address};
 
 #[derive(Default)]
-// @rename Wider Inhibitions
-pub struct Wider<'a> {
+pub struct Inhibitions<'a> {
     /// By their first value.
-    keys: HashMap<Option<&'a str>, Vec<&'a Key>>,
+    keys: HashMap<Option<&'a str>, Vec<&'a AlertKey>>,
     /// Those of the prefixes among their values.
     lengths: BTreeSet<u8>,
 }
 
-impl<'a> Wider<'a> {
-    pub fn of(keys: impl Iterator<Item = &'a Key>) -> Wider<'a> {
-        let mut wider = Wider::default();
+impl<'a> Inhibitions<'a> {
+    pub fn of(keys: impl Iterator<Item = &'a AlertKey>) -> Inhibitions<'a> {
+        let mut wider = Inhibitions::default();
         for key in keys {
             wider.keys.entry(key.first().map(String::as_str)).or_default().push(key);
             wider.lengths.extend(key.iter().filter_map(|value| value.rsplit_once('/')?.1.parse::<u8>().ok()));
@@ -25,7 +24,7 @@ impl<'a> Wider<'a> {
     }
 
     /// Whether some key's every value is one of this key's, or a prefix that holds one.
-    pub fn covers(&self, key: &Key) -> bool {
+    pub fn covers(&self, key: &AlertKey) -> bool {
         let mut values = key.clone();
         for own in key.iter().filter(|_| !self.lengths.is_empty()).filter_map(|value| address::parse(value)) {
             let whole = || Some((address::to_ip(own.cell())?, u8::MAX));

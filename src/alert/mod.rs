@@ -9,10 +9,10 @@ mod store;
 mod syslog;
 mod tracker;
 
-pub use action::{Action, Errand, Terms, web_agent};
-pub use event::{Datum, Event};
-pub use pcap::{Exhibits, Feed, Recorder, Slab, is_exhibit};
-pub use rule::Memory;
-pub use store::{Request, Silence, Store};
-pub use syslog::{Delivery, FACILITIES, Receiver, Style, Syslog};
-pub use tracker::Desk;
+pub use action::{Action, Notifier, RetryPolicy, web_agent};
+pub use event::{AlertEvent, FieldValue};
+pub use pcap::{PcapDirectory, RecorderFeed, RecorderHandle, Slab, is_exhibit};
+pub use rule::RuleSnapshot;
+pub use store::{AlertStore, OperatorRequest, Silence};
+pub use syslog::{DeliveryStats, FACILITIES, MessageStyle, Syslog, SyslogReceiver};
+pub use tracker::AlertTracker;

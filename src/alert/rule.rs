@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::{Datum, Event, Evidence};
-use crate::sink::Row;
-use crate::sql::physical::{Audience, Cadence, LifeCycle, NOTICE, Output, Protected};
+use super::event::{AlertEvent, Evidence, FieldValue};
+use crate::sink::OutputRow;
+use crate::sql::physical::{Cadence, LifeCycle, NOTICE, Output, ProtectedAddresses, Receivers};
 use crate::types::hash;
 use crate::types::hash::mark_of_part;
 use crate::types::time::{END, Interval, SECOND, START};
@@ -18,13 +18,11 @@ const MAX_KEYS: usize = 50_000;
 /// After so many with no new row, reminders pause, so that a gap of years costs no time.
 const MAX_REMINDERS: i64 = 1000;
 
-// @rename Key AlertKey
-pub type Key = Vec<String>;
+pub type AlertKey = Vec<String>;
 
 /// A key that is in the results, or lately was.
 #[derive(Clone, Default, Serialize, Deserialize)]
-// @rename Case AlertInstance
-pub struct Case {
+pub struct AlertInstance {
     pub evidence: Evidence,
     /// The end of the last window that it was in.
     pub seen: i64,
@@ -35,7 +33,7 @@ pub struct Case {
     is_held_back: bool,
     /// Those whom its raise was for, who are also to have its clear; and whether its address was one never to act on.
     #[serde(default)]
-    audience: Audience,
+    audience: Receivers,
     #[serde(default)]
     is_protected: bool,
     #[serde(default)]
@@ -44,16 +42,15 @@ pub struct Case {
     key_marks: Vec<u64>,
 }
 
-// @rename Life AlertRule
-pub struct Life {
+pub struct AlertRule {
     pub name: String,
     pub severity: usize,
     pub rule: LifeCycle,
-    audience: Audience,
+    audience: Receivers,
     cadence: Cadence,
-    pub cases: BTreeMap<Key, Case>,
+    pub cases: BTreeMap<AlertKey, AlertInstance>,
     /// The open keys that have just had a row, and have not been told of.
-    pub candidates: Vec<Key>,
+    pub candidates: Vec<AlertKey>,
     /// The times in which a key's absence proves nothing: the end of those that have begun, and the rest.
     unsure_until: i64,
     doubts: Vec<Interval>,
@@ -68,40 +65,45 @@ pub struct Life {
 
 /// What a life has learned from its rows. It is stored in a cluster's log.
 #[derive(Serialize, Deserialize)]
-// @rename Memory RuleSnapshot
-pub struct Memory {
+pub struct RuleSnapshot {
     name: String,
     severity: usize,
-    cases: Vec<(Key, Case)>,
+    cases: Vec<(AlertKey, AlertInstance)>,
     unsure_until: i64,
     doubts: Vec<Interval>,
     weeded: i64,
     storm: (i64, u64, u64),
 }
 
-impl Memory {
-    pub fn removals(&self, now: i64) -> impl Iterator<Item = Event> {
+impl RuleSnapshot {
+    pub fn removals(&self, now: i64) -> impl Iterator<Item = AlertEvent> {
         let raised = self.cases.iter().filter(|(_, case)| case.raised.is_some());
         raised.map(move |(key, case)| case.event((&self.name, self.severity.min(NOTICE)), key, now, Some("removed")))
     }
 }
 
-fn hash_of(seed: u64, name: &str, key: &Key) -> u64 {
+fn hash_of(seed: u64, name: &str, key: &AlertKey) -> u64 {
     let parts = [name].into_iter().chain(key.iter().map(String::as_str));
     hash::finish(parts.fold(hash::start(seed), |sum, part| hash::stir(hash::stir_bytes(sum, part.as_bytes()), 1)))
 }
 
-impl Case {
+impl AlertInstance {
     fn is_recalled(&self, remind_ns: i64) -> bool {
         self.raised.is_some() && self.told.saturating_sub(self.seen) / remind_ns < MAX_REMINDERS
     }
 
-    pub fn id(&self, name: &str, key: &Key) -> String {
+    pub fn id(&self, name: &str, key: &AlertKey) -> String {
         format!("{:016x}", hash_of(self.raised.unwrap_or(0) as u64, name, key))
     }
 
     /// With a `reason`, it is cleared.
-    pub fn event(&self, (name, severity): (&str, usize), key: &Key, time: i64, reason: Option<&str>) -> Event {
+    pub fn event(
+        &self,
+        (name, severity): (&str, usize),
+        key: &AlertKey,
+        time: i64,
+        reason: Option<&str>,
+    ) -> AlertEvent {
         let raised = self.raised.unwrap_or(time);
         let state = if reason.is_some() {
             "cleared"
@@ -110,13 +112,13 @@ impl Case {
         } else {
             "ongoing"
         };
-        let mut facts = vec![("state", Datum::Word(state.into())), ("id", Datum::Word(self.id(name, key)))];
-        facts.extend(reason.map(|reason| ("reason", Datum::Word(reason.into()))));
-        facts.extend([("raised_at", Datum::time(raised)), ("window_end", Datum::time(self.seen))]);
+        let mut facts = vec![("state", FieldValue::Word(state.into())), ("id", FieldValue::Word(self.id(name, key)))];
+        facts.extend(reason.map(|reason| ("reason", FieldValue::Word(reason.into()))));
+        facts.extend([("raised_at", FieldValue::time(raised)), ("window_end", FieldValue::time(self.seen))]);
         let severity = if reason.is_some() { severity.max(NOTICE) } else { severity };
-        facts.extend(self.is_captured.then(|| ("capture", Datum::Word(format!("{}.pcapng", self.id(name, key))))));
-        let Case { evidence, audience, key_marks, .. } = self.clone();
-        let mut event = Event {
+        facts.extend(self.is_captured.then(|| ("capture", FieldValue::Word(format!("{}.pcapng", self.id(name, key))))));
+        let AlertInstance { evidence, audience, key_marks, .. } = self.clone();
+        let mut event = AlertEvent {
             name: name.into(),
             severity,
             time,
@@ -134,16 +136,16 @@ impl Case {
     }
 }
 
-impl Life {
+impl AlertRule {
     pub fn new(
         output: &Output,
         severity: usize,
         rule: LifeCycle,
         cadence: Cadence,
-        cases: BTreeMap<Key, Case>,
-    ) -> Life {
+        cases: BTreeMap<AlertKey, AlertInstance>,
+    ) -> AlertRule {
         let (candidates, doubts) = Default::default();
-        Life {
+        AlertRule {
             name: output.name.clone(),
             audience: output.audience.clone(),
             severity,
@@ -160,26 +162,34 @@ impl Life {
         }
     }
 
-    pub fn remember(&self) -> Memory {
-        let Life { severity, unsure_until, weeded, storm, .. } = *self;
+    pub fn remember(&self) -> RuleSnapshot {
+        let AlertRule { severity, unsure_until, weeded, storm, .. } = *self;
         let cases = self.cases.clone().into_iter().collect();
-        Memory { name: self.name.clone(), severity, cases, unsure_until, doubts: self.doubts.clone(), weeded, storm }
+        RuleSnapshot {
+            name: self.name.clone(),
+            severity,
+            cases,
+            unsure_until,
+            doubts: self.doubts.clone(),
+            weeded,
+            storm,
+        }
     }
 
-    pub fn fits(&self, memory: &Memory) -> bool {
+    pub fn fits(&self, memory: &RuleSnapshot) -> bool {
         self.name == memory.name && memory.cases.iter().all(|(key, _)| key.len() == self.rule.key.len())
     }
 
-    pub fn recall(&mut self, Memory { cases, unsure_until, doubts, weeded, storm, .. }: Memory) {
+    pub fn recall(&mut self, RuleSnapshot { cases, unsure_until, doubts, weeded, storm, .. }: RuleSnapshot) {
         (self.cases, self.due) = (cases.into_iter().collect(), START);
         (self.unsure_until, self.doubts, self.weeded, self.storm) = (unsure_until, doubts, weeded, storm);
     }
 
-    pub fn is_open(&self, case: &Case) -> bool {
+    pub fn is_open(&self, case: &AlertInstance) -> bool {
         case.raised.is_some() || case.streak >= self.rule.timing.after
     }
 
-    fn key_of(&self, row: Row) -> Key {
+    fn key_of(&self, row: OutputRow) -> AlertKey {
         self.rule
             .key
             .iter()
@@ -188,13 +198,13 @@ impl Life {
     }
 
     /// The id under which a row's key has been raised, if it has.
-    pub fn id_of(&self, row: Row) -> Option<String> {
+    pub fn id_of(&self, row: OutputRow) -> Option<String> {
         let key = self.key_of(row);
         self.cases.get(&key).filter(|case| case.raised.is_some()).map(|case| case.id(&self.name, &key))
     }
 
     /// Takes a row of the results, or with `is_raising` false one that only fails CLEAR WHEN.
-    pub fn observe(&mut self, row: Row, time: i64, is_raising: bool, events: &mut Vec<Event>) {
+    pub fn observe(&mut self, row: OutputRow, time: i64, is_raising: bool, events: &mut Vec<AlertEvent>) {
         let key = self.key_of(row);
         if self.cases.len() >= MAX_KEYS && time >= self.weeded.saturating_add(SECOND) {
             // Keys that have come just once must not keep out one that will be raised.
@@ -209,10 +219,10 @@ impl Life {
             self.enter_minute(time, events);
             return self.hold_back();
         }
-        let follows = |case: &&Case| self.is_open(case) || time <= self.streak_ends(case);
-        let is_new_window = |case: &Case| case.seen < time || !self.cadence.is_regular;
+        let follows = |case: &&AlertInstance| self.is_open(case) || time <= self.streak_ends(case);
+        let is_new_window = |case: &AlertInstance| case.seen < time || !self.cadence.is_regular;
         let streak = known.filter(follows).map_or(1, |case| case.streak + u64::from(is_raising && is_new_window(case)));
-        let new = || Case { seen: time, told: time, ..Case::default() };
+        let new = || AlertInstance { seen: time, told: time, ..AlertInstance::default() };
         let case = self.cases.entry(key.clone()).or_insert_with(new);
         if !case.is_recalled(self.rule.timing.remind_ns) {
             case.told = time;
@@ -232,8 +242,8 @@ impl Life {
     }
 
     /// A reload must not start the wait again, or frequent ones would keep every key open. After a restart it does.
-    pub fn inherit_doubts(&mut self, earlier: Option<&Life>, now: i64) {
-        let Some(Life { unsure_until, doubts, .. }) = earlier else {
+    pub fn inherit_doubts(&mut self, earlier: Option<&AlertRule>, now: i64) {
+        let Some(AlertRule { unsure_until, doubts, .. }) = earlier else {
             return self.doubt(Interval { from: i64::MIN, to: now });
         };
         self.unsure_until = now.min(*unsure_until);
@@ -241,7 +251,7 @@ impl Life {
     }
 
     /// Raises a candidate, unless the cap has been reached.
-    pub fn raise(&mut self, key: &Key, protected: &Protected, events: &mut Vec<Event>) {
+    pub fn raise(&mut self, key: &AlertKey, protected: &ProtectedAddresses, events: &mut Vec<AlertEvent>) {
         let Some(time) = self.cases.get(key).filter(|case| case.raised.is_none()).map(|case| case.seen) else { return };
         self.enter_minute(time, events);
         let Some(case) = self.cases.get_mut(key) else { return };
@@ -261,31 +271,34 @@ impl Life {
     }
 
     /// A minute has the windows that end in it, or at its end.
-    fn enter_minute(&mut self, time: i64, events: &mut Vec<Event>) {
+    fn enter_minute(&mut self, time: i64, events: &mut Vec<AlertEvent>) {
         if time > self.storm.0 {
             self.sum_up_storm(events);
             self.storm = ((time.saturating_sub(1).div_euclid(MINUTE) + 1).saturating_mul(MINUTE), 0, 0);
         }
     }
 
-    pub fn sum_up_storm(&mut self, events: &mut Vec<Event>) {
+    pub fn sum_up_storm(&mut self, events: &mut Vec<AlertEvent>) {
         if let count @ 1.. = std::mem::take(&mut self.storm.2) {
             let sentence = Some(format!(
                 "{count} more were held back, as at most {} keys are raised a minute and {MAX_KEYS} followed",
                 self.rule.timing.cap
             ));
-            let columns = vec![("held_back", Datum::Number(count.to_string()))];
-            let facts = vec![("state", Datum::Word("storm".into()))];
-            events.push(Event { facts, ..Event::news(&self.name, self.severity, self.storm.0, columns, sentence) });
+            let columns = vec![("held_back", FieldValue::Number(count.to_string()))];
+            let facts = vec![("state", FieldValue::Word("storm".into()))];
+            events.push(AlertEvent {
+                facts,
+                ..AlertEvent::news(&self.name, self.severity, self.storm.0, columns, sentence)
+            });
         }
     }
 
     /// An early row stands for the whole of its window.
-    fn present_until(&self, case: &Case) -> i64 {
+    fn present_until(&self, case: &AlertInstance) -> i64 {
         if self.cadence.is_regular { self.cadence.windows.end_at(case.seen.saturating_sub(1)) } else { case.seen }
     }
 
-    fn streak_ends(&self, case: &Case) -> i64 {
+    fn streak_ends(&self, case: &AlertInstance) -> i64 {
         if self.cadence.is_regular {
             self.cadence.windows.end_at(self.present_until(case))
         } else {
@@ -294,7 +307,7 @@ impl Life {
     }
 
     /// When it will clear if it has no more rows, and why.
-    fn ending(&self, case: &Case) -> (i64, &'static str) {
+    fn ending(&self, case: &AlertInstance) -> (i64, &'static str) {
         let timing = &self.rule.timing;
         // It was raised after it was last seen only if the clock has been set back since.
         let held = case.raised.map_or(START, |raised| raised.min(case.seen).saturating_add(timing.hold_ns));
@@ -309,7 +322,7 @@ impl Life {
     }
 
     /// Runs the timers up to a time by which all rows have been observed. `is_quiet` says where reminders are not wanted.
-    pub fn advance(&mut self, now: i64, is_quiet: impl Fn(&str, &Key, i64) -> bool, events: &mut Vec<Event>) {
+    pub fn advance(&mut self, now: i64, is_quiet: impl Fn(&str, &AlertKey, i64) -> bool, events: &mut Vec<AlertEvent>) {
         if now >= self.due {
             if now >= self.storm.0 {
                 self.sum_up_storm(events);
@@ -318,8 +331,9 @@ impl Life {
             let (mut cases, remind_ns) = (std::mem::take(&mut self.cases), self.rule.timing.remind_ns);
             cases.retain(|key, case| {
                 let (end, reason) = if self.is_open(case) { self.ending(case) } else { (self.streak_ends(case), "") };
-                let next_reminder =
-                    |case: &Case| if case.is_recalled(remind_ns) { case.told.saturating_add(remind_ns) } else { END };
+                let next_reminder = |case: &AlertInstance| {
+                    if case.is_recalled(remind_ns) { case.told.saturating_add(remind_ns) } else { END }
+                };
                 while next_reminder(case) <= now && next_reminder(case) < end {
                     case.told = next_reminder(case);
                     events.extend(

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::rule::{Case, Key};
+use super::rule::{AlertInstance, AlertKey};
 use crate::sql::physical::SEVERITIES;
 use crate::storage::replace_file;
 use crate::types::hash;
@@ -16,9 +16,8 @@ const FILE: &str = "alerts.json";
 const REQUESTS: &str = "requests";
 
 #[derive(Default, Serialize, Deserialize)]
-// @rename Stored StoredAlerts
-pub struct Stored {
-    pub open: Vec<Open>,
+pub struct StoredAlerts {
+    pub open: Vec<StoredAlert>,
     pub silences: Vec<Silence>,
     /// The time of the latest raise or clear.
     #[serde(default)]
@@ -26,12 +25,11 @@ pub struct Stored {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-// @rename Open StoredAlert
-pub struct Open {
+pub struct StoredAlert {
     pub alert: String,
     pub severity: usize,
-    pub key: Key,
-    pub case: Case,
+    pub key: AlertKey,
+    pub case: AlertInstance,
 }
 
 /// It covers the keys of one alert that have all of these values.
@@ -44,8 +42,7 @@ pub struct Silence {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-// @rename Request OperatorRequest
-pub enum Request {
+pub enum OperatorRequest {
     Clear { id: String },
     Silence(Silence),
 }
@@ -57,8 +54,7 @@ struct Versioned<T> {
     content: T,
 }
 
-// @rename Store AlertStore
-pub struct Store {
+pub struct AlertStore {
     folder: PathBuf,
     /// Held by the one service that may write.
     _lock: Option<File>,
@@ -79,24 +75,24 @@ fn replace(path: &Path, content: impl Serialize) -> io::Result<()> {
     replace_file(path, &serde_json::to_vec(&Versioned { version: VERSION, content })?).map(drop)
 }
 
-impl Store {
+impl AlertStore {
     /// For looking, and for leaving requests.
-    pub fn at(folder: &Path) -> io::Result<Store> {
-        fs::read_dir(folder.join(REQUESTS)).map(|_| Store { folder: folder.into(), _lock: None })
+    pub fn at(folder: &Path) -> io::Result<AlertStore> {
+        fs::read_dir(folder.join(REQUESTS)).map(|_| AlertStore { folder: folder.into(), _lock: None })
     }
 
-    pub fn own(folder: &Path) -> io::Result<Store> {
+    pub fn own(folder: &Path) -> io::Result<AlertStore> {
         fs::create_dir_all(folder.join(REQUESTS))?;
         let lock = File::create(folder.join("lock"))?;
         match lock.try_lock() {
             Err(fs::TryLockError::WouldBlock) => Err(io::Error::other("another wireql is using it")),
-            locked => Ok(locked.map(|()| Store { folder: folder.into(), _lock: Some(lock) })?),
+            locked => Ok(locked.map(|()| AlertStore { folder: folder.into(), _lock: Some(lock) })?),
         }
     }
 
-    pub fn load(&self) -> io::Result<Stored> {
-        match read::<Stored>(&self.folder.join(FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Stored::default()),
+    pub fn load(&self) -> io::Result<StoredAlerts> {
+        match read::<StoredAlerts>(&self.folder.join(FILE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(StoredAlerts::default()),
             Ok(stored) if stored.open.iter().any(|open| open.severity >= SEVERITIES.len()) => {
                 Err(io::Error::other(format!("{FILE} is damaged: it has an unknown severity")))
             }
@@ -104,17 +100,17 @@ impl Store {
         }
     }
 
-    pub fn save(&self, stored: &Stored) -> io::Result<()> {
+    pub fn save(&self, stored: &StoredAlerts) -> io::Result<()> {
         replace(&self.folder.join(FILE), stored)
     }
 
     /// Their names put requests in order of time.
-    pub fn leave(&self, request: &Request, now: i64) -> io::Result<()> {
+    pub fn leave(&self, request: &OperatorRequest, now: i64) -> io::Result<()> {
         replace(&self.folder.join(REQUESTS).join(format!("{now:020}-{:016x}.json", hash::random_seed())), request)
     }
 
     /// Each is given only once, even if it cannot be read.
-    pub fn take_requests(&self) -> Vec<io::Result<Request>> {
+    pub fn take_requests(&self) -> Vec<io::Result<OperatorRequest>> {
         let entries =
             fs::read_dir(self.folder.join(REQUESTS)).into_iter().flatten().flatten().map(|entry| entry.path());
         let mut paths: Vec<_> =
@@ -125,7 +121,7 @@ impl Store {
 }
 
 impl Silence {
-    pub fn covers(&self, alert: &str, key: &Key, time: i64) -> bool {
+    pub fn covers(&self, alert: &str, key: &AlertKey, time: i64) -> bool {
         time < self.until
             && self.alert.eq_ignore_ascii_case(alert)
             && self.values.iter().all(|value| key.contains(value))

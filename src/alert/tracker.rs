@@ -6,46 +6,45 @@ use std::sync::Arc;
 
 use tracing::{info, warn};
 
-use super::event::{Datum, Event, Evidence};
-use super::inhibition::Wider;
-use super::rule::{Key, Life, Memory};
-use super::store::{Open, Request, Silence, Store, Stored};
-use crate::sink::Row;
-use crate::sql::physical::{Plan, Protected, Target};
+use super::event::{AlertEvent, Evidence, FieldValue};
+use super::inhibition::Inhibitions;
+use super::rule::{AlertKey, AlertRule, RuleSnapshot};
+use super::store::{AlertStore, OperatorRequest, Silence, StoredAlert, StoredAlerts};
+use crate::sink::OutputRow;
+use crate::sql::physical::{Plan, ProtectedAddresses, Target};
 use crate::types::hash;
 use crate::types::time::Interval;
 
 #[derive(Default)]
-// @rename Desk AlertTracker
-pub struct Desk {
+pub struct AlertTracker {
     /// By the present plan's outputs.
-    lives: BTreeMap<usize, Life>,
+    lives: BTreeMap<usize, AlertRule>,
     /// The raised keys that no plan has taken over yet.
-    waiting: Vec<Open>,
+    waiting: Vec<StoredAlert>,
     silences: Vec<Silence>,
-    store: Option<Store>,
+    store: Option<AlertStore>,
     told_until: i64,
     /// How far an earlier process had come. A checkpoint may bring back windows that it has told of.
     told_before: Option<i64>,
     is_heard: bool,
     is_unsaved: bool,
     has_failed_to_save: bool,
-    events: Vec<Event>,
-    protected: Arc<Protected>,
+    events: Vec<AlertEvent>,
+    protected: Arc<ProtectedAddresses>,
     /// By the alerts of earlier plans.
     held_back: u64,
 }
 
-impl Desk {
-    pub fn with_store(store: Store) -> io::Result<Desk> {
-        let Stored { open, silences, told_until } = store.load()?;
-        Ok(Desk {
+impl AlertTracker {
+    pub fn with_store(store: AlertStore) -> io::Result<AlertTracker> {
+        let StoredAlerts { open, silences, told_until } = store.load()?;
+        Ok(AlertTracker {
             waiting: open,
             silences,
             told_until,
             told_before: Some(told_until),
             store: Some(store),
-            ..Desk::default()
+            ..AlertTracker::default()
         })
     }
 
@@ -71,7 +70,7 @@ impl Desk {
             std::mem::take(&mut self.lives).into_values().map(|life| (life.name.clone(), life)).collect();
         for (number, output) in plan.outputs.iter().enumerate() {
             let Some((rule, severity)) = output.life_cycle.clone().zip(output.severity) else { continue };
-            let fits = |key: &Key| key.len() == rule.key.len();
+            let fits = |key: &AlertKey| key.len() == rule.key.len();
             let stored = self
                 .waiting
                 .extract_if(.., |open| open.alert == output.name && fits(&open.key))
@@ -81,7 +80,7 @@ impl Desk {
                 .into_iter()
                 .flat_map(|life| life.cases.extract_if(.., |key, _| fits(key)));
             let cases = stored.chain(kept).collect();
-            let mut life = Life::new(output, severity, rule, plan.cadence(Target::Output(number)), cases);
+            let mut life = AlertRule::new(output, severity, rule, plan.cadence(Target::Output(number)), cases);
             life.rewind(now);
             life.inherit_doubts(earlier.get(&output.name), now);
             self.lives.insert(number, life);
@@ -91,12 +90,13 @@ impl Desk {
             self.held_back += life.held_back;
             self.waiting.extend(raised(&life));
         }
-        let removed = |Open { alert, severity, key, case }| case.event((&alert, severity), &key, now, Some("removed"));
+        let removed =
+            |StoredAlert { alert, severity, key, case }| case.event((&alert, severity), &key, now, Some("removed"));
         self.events.extend(self.waiting.drain(..).map(removed));
     }
 
     /// Takes a row of the output with this number.
-    pub fn observe(&mut self, number: usize, row: Row, time: i64) {
+    pub fn observe(&mut self, number: usize, row: OutputRow, time: i64) {
         match (self.lives.get_mut(&row.output.sustains.unwrap_or(number)), row.output.severity) {
             (Some(life), severity) => {
                 life.observe(row, time, severity.is_some() && Some(time) > self.told_before, &mut self.events)
@@ -107,15 +107,17 @@ impl Desk {
                 let is_protected = !audience.actions.is_empty() && evidence.is_protected(&[], &self.protected);
                 // No row of it undoes another, so none need wait for one.
                 let subject = hash::random_seed();
-                let event = self.events.push_mut(Event {
+                let event = self.events.push_mut(AlertEvent {
                     name,
                     severity,
                     time,
-                    facts: Vec::from_iter(row.note.map(|note| ("row_id", Datum::Word(format!("{:016x}", note.id))))),
+                    facts: Vec::from_iter(
+                        row.note.map(|note| ("row_id", FieldValue::Word(format!("{:016x}", note.id)))),
+                    ),
                     evidence,
                     audience,
                     subject,
-                    ..Event::default()
+                    ..AlertEvent::default()
                 });
                 if is_protected {
                     event.withhold();
@@ -126,14 +128,15 @@ impl Desk {
     }
 
     /// The id under which the key of a row of this output has been raised, if it has.
-    pub fn id_of(&self, number: usize, row: Row) -> Option<String> {
+    pub fn id_of(&self, number: usize, row: OutputRow) -> Option<String> {
         self.lives.get(&row.output.sustains.unwrap_or(number))?.id_of(row)
     }
 
     /// The raise of each key that is open.
-    pub fn open_events(&self) -> impl Iterator<Item = Event> {
-        let raise =
-            |Open { alert, severity, key, case }| case.event((&alert, severity), &key, case.raised.unwrap_or(0), None);
+    pub fn open_events(&self) -> impl Iterator<Item = AlertEvent> {
+        let raise = |StoredAlert { alert, severity, key, case }| {
+            case.event((&alert, severity), &key, case.raised.unwrap_or(0), None)
+        };
         self.lives.values().flat_map(raised).map(raise)
     }
 
@@ -156,11 +159,11 @@ impl Desk {
                 .lives
                 .values()
                 .filter(|other| life.rule.unless.iter().any(|name| name.eq_ignore_ascii_case(&other.name)));
-            let wider = Wider::of(
+            let wider = Inhibitions::of(
                 named.flat_map(|other| other.cases.iter().filter(|(_, case)| other.is_open(case)).map(|(key, _)| key)),
             );
             let is_silenced =
-                |key: &Key, time| self.silences.iter().any(|silence| silence.covers(&life.name, key, time));
+                |key: &AlertKey, time| self.silences.iter().any(|silence| silence.covers(&life.name, key, time));
             keys.retain(|key| {
                 life.cases.get(key).is_some_and(|case| !is_silenced(key, case.seen) && !wider.covers(key))
             });
@@ -185,15 +188,15 @@ impl Desk {
 
     /// Does what operators have asked for since the last call.
     pub fn take_requests(&mut self, now: i64) {
-        for request in self.store.iter().flat_map(Store::take_requests) {
+        for request in self.store.iter().flat_map(AlertStore::take_requests) {
             self.is_unsaved = true;
             match request {
-                Ok(Request::Silence(new)) => {
+                Ok(OperatorRequest::Silence(new)) => {
                     self.silences
                         .retain(|old| old.until > now && (&old.alert, &old.values) != (&new.alert, &new.values));
                     self.silences.push(new);
                 }
-                Ok(Request::Clear { id }) => {
+                Ok(OperatorRequest::Clear { id }) => {
                     for life in self.lives.values_mut() {
                         let cleared = life
                             .cases
@@ -212,7 +215,7 @@ impl Desk {
 
     /// Passes on the events. Raises are saved before they are sent and clears after, so that a crash leaves no raise
     /// without its clear. It must therefore be called between the two.
-    pub fn send(&mut self, send: impl FnMut(&Event)) {
+    pub fn send(&mut self, send: impl FnMut(&AlertEvent)) {
         let events = std::mem::take(&mut self.events);
         let changes = events.iter().filter(|event| matches!(event.state(), Some("raised" | "cleared")));
         self.told_until = changes.fold(self.told_until, |until, event| until.max(event.time));
@@ -226,12 +229,12 @@ impl Desk {
     }
 
     /// All that a later process needs to give the same events from the same rows.
-    pub fn remember(&self) -> Vec<Memory> {
-        self.lives.values().map(Life::remember).collect()
+    pub fn remember(&self) -> Vec<RuleSnapshot> {
+        self.lives.values().map(AlertRule::remember).collect()
     }
 
     /// Goes back to that, whatever the store has said. What no alert takes over is cleared.
-    pub fn recall(&mut self, memories: Vec<Memory>, now: i64) {
+    pub fn recall(&mut self, memories: Vec<RuleSnapshot>, now: i64) {
         self.told_before = None;
         for memory in memories {
             match self.lives.values_mut().find(|life| life.fits(&memory)) {
@@ -253,7 +256,7 @@ impl Desk {
 
     /// How many keys of each alert are raised.
     pub fn open_keys(&self) -> BTreeMap<String, u64> {
-        let count = |life: &Life| life.cases.values().filter(|case| case.raised.is_some()).count() as u64;
+        let count = |life: &AlertRule| life.cases.values().filter(|case| case.raised.is_some()).count() as u64;
         self.lives.values().map(|life| (life.name.clone(), count(life))).collect()
     }
 
@@ -261,7 +264,8 @@ impl Desk {
         self.is_unsaved = false;
         let Some(store) = &self.store else { return };
         let open = self.lives.values().flat_map(raised).chain(self.waiting.iter().cloned()).collect();
-        let error = store.save(&Stored { open, silences: self.silences.clone(), told_until: self.told_until }).err();
+        let error =
+            store.save(&StoredAlerts { open, silences: self.silences.clone(), told_until: self.told_until }).err();
         match (std::mem::replace(&mut self.has_failed_to_save, error.is_some()), error) {
             (false, Some(error)) => {
                 warn!("cannot save the open alerts, which a restart would forget: {error}")
@@ -272,9 +276,9 @@ impl Desk {
     }
 }
 
-fn raised(life: &Life) -> impl Iterator<Item = Open> {
+fn raised(life: &AlertRule) -> impl Iterator<Item = StoredAlert> {
     let raised = life.cases.iter().filter(|(_, case)| case.raised.is_some());
-    raised.map(|(key, case)| Open {
+    raised.map(|(key, case)| StoredAlert {
         alert: life.name.clone(),
         severity: life.severity,
         key: key.clone(),

@@ -8,13 +8,16 @@ mod privsep;
 
 #[cfg(any(test, fuzzing))]
 pub use file::read_both_ways;
-pub use file::{Bytes, CaptureFile, Chunk, Cursor, Format, Input, ReadError, Remark, Stored};
-pub use filter::{Duplicates, Filter, Intake, Screen, Spill, Steering, Tuner};
-pub use live::{
-    ANY, BLOCK_TIMEOUT, Backend, Counts, ExportSocket, OpenError, Opened, Opener, Socket, Take, wait_readable,
+pub use file::{
+    ByteSource, CaptureFile, CaptureFormat, CaptureInput, Chunk, ChunkCursor, InputWarning, ReadError, RegularFile,
 };
-pub use netdev::{Device, Health, Monitor, Trouble};
-pub use privsep::{Deputy, Identity};
+pub use filter::{Deduplicator, KernelConfigurator, KernelFilter, PcapFilter, Preprocessor, Reassignment, Steering};
+pub use live::{
+    ANY, BLOCK_TIMEOUT, Backend, CaptureSocket, ExportSocket, FrameConsumer, OpenError, OpenedInterface,
+    SocketCounters, SocketOpener, wait_readable,
+};
+pub use netdev::{Device, LinkError, LinkHealth, LinkMonitor};
+pub use privsep::{Identity, PrivsepHelper};
 
 /// The most bytes of a frame that are captured live, and that any pcap file may hold.
 const SNAP_BYTES: u32 = 262_144;

@@ -17,7 +17,7 @@ use commands::{alerts, check, cluster, doctor, explain, fields, manual, query, r
 use config::Options;
 
 use crate::log;
-use crate::sql::optimizer::Tier;
+use crate::sql::optimizer::Role;
 use crate::sql::parser::{Diagnostic, SourceText};
 
 const EXAMPLES: &str = "\
@@ -150,10 +150,10 @@ pub fn main() -> ExitCode {
         Command::Run(files) => files.into_options().and_then(|options| run::run(&options)),
         Command::Query { text, options } => query::query(text, options),
         Command::Sensor(files) => {
-            files.into_options().and_then(|options| cluster::sensor(&options.of_tier(Tier::Sensor)))
+            files.into_options().and_then(|options| cluster::sensor(&options.of_tier(Role::Sensor)))
         }
         Command::Aggregate(files) => {
-            files.into_options().and_then(|options| cluster::aggregate(&options.of_tier(Tier::Aggregator)))
+            files.into_options().and_then(|options| cluster::aggregate(&options.of_tier(Role::Aggregator)))
         }
         Command::Check(files) => files.into_options().and_then(|options| check::check(&options)),
         Command::Explain(files) => files.into_options().and_then(|options| explain::explain(&options)),

@@ -5,44 +5,43 @@ use tracing::{info, warn};
 
 use super::config::Options;
 use crate::metrics::{MERGED, Stats};
-use crate::packet::Mishap;
-use crate::sql::optimizer::Tier;
-use crate::types::counted;
+use crate::packet::Anomaly;
+use crate::sql::optimizer::Role;
+use crate::types::plural;
 use crate::types::time::{DAY, format_duration, whole_seconds_over};
 
 pub fn report(stats: &Stats, options: &Options) {
     let (Stats { packets, rows, .. }, cluster) = (stats, stats.cluster.clone().unwrap_or_default());
     if !options.quiet {
-        let (seen, workers) = (counted(packets.seen, "packet"), counted(stats.workers.len() as u64, "worker"));
+        let (seen, workers) = (plural(packets.seen, "packet"), plural(stats.workers.len() as u64, "worker"));
         let sent = stats
             .syslog
             .iter()
             .chain(&stats.actions)
-            .map(|line| format!("; {} sent to {}", counted(line.sent, "message"), line.receiver));
+            .map(|line| format!("; {} sent to {}", plural(line.sent, "message"), line.receiver));
         let raised = &stats.alerts.raised;
-        let raised = (!raised.is_empty()).then(|| format!("; {} raised", counted(raised.values().sum(), "alert")));
-        let (given, sent) = (counted(rows.total, "row"), raised.into_iter().chain(sent).collect::<String>());
+        let raised = (!raised.is_empty()).then(|| format!("; {} raised", plural(raised.values().sum(), "alert")));
+        let (given, sent) = (plural(rows.total, "row"), raised.into_iter().chain(sent).collect::<String>());
         let others = [(packets.duplicates, "duplicate", "dropped"), (rows.saved, "packet", "saved")];
         let others = others.iter().filter(|(count, ..)| *count > 0);
-        let others: String =
-            others.map(|(count, thing, fate)| format!("; {} {fate}", counted(*count, thing))).collect();
-        let shipped = format!("{} in {}", counted(cluster.rows, "partial row"), HumanBytes(cluster.bytes));
+        let others: String = others.map(|(count, thing, fate)| format!("; {} {fate}", plural(*count, thing))).collect();
+        let shipped = format!("{} in {}", plural(cluster.rows, "partial row"), HumanBytes(cluster.bytes));
         let (read, given) = match options.tier {
-            Tier::Whole => (seen, given),
-            Tier::Sensor => (seen, format!("{shipped} shipped")),
-            Tier::Aggregator => (format!("{shipped} read"), given),
+            Role::Whole => (seen, given),
+            Role::Sensor => (seen, format!("{shipped} shipped")),
+            Role::Aggregator => (format!("{shipped} read"), given),
         };
         info!("{read} in {:.2} s on {workers}; {given}{sent}{others}", stats.seconds);
     }
     let of_packets = |count: u64, fate: &str| {
         if count > 0 {
             let percent = 100.0 * count as f64 / packets.seen as f64;
-            warn!("{} ({percent:.2}%) {fate}", counted(count, "packet"));
+            warn!("{} ({percent:.2}%) {fate}", plural(count, "packet"));
         }
     };
     let of_others = |count: u64, thing: &str, fate: &str| {
         if count > 0 {
-            warn!("{} {fate}", counted(count, thing));
+            warn!("{} {fate}", plural(count, thing));
         }
     };
     let needed = match stats.lateness_needed_ns {
@@ -71,12 +70,12 @@ pub fn report(stats: &Stats, options: &Options) {
     of_packets(packets.late, &format!("late, and not counted; --lateness {needed} would admit them"));
     of_packets(packets.undecoded, &format!("not decoded: {}", reasons.join(", ")));
     for (stream, counts) in &stats.streams {
-        for (_, name, thing, fate) in Mishap::ALL {
+        for (_, name, thing, fate) in Anomaly::ALL {
             of_others(counts.get(name).copied().unwrap_or(0), &format!("{stream} {thing}"), fate);
         }
     }
     of_others(rows.discarded, "partial row", "discarded at a full ring");
-    let fate = if options.tier == Tier::Sensor {
+    let fate = if options.tier == Role::Sensor {
         "dropped at a full --spool"
     } else {
         "dropped, as they came after a seal or came twice"

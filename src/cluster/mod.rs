@@ -6,11 +6,8 @@ mod fuzzing;
 mod log;
 mod sensor;
 
-pub use aggregator::{Peers, Terms, follow, lead};
+pub use aggregator::{AggregatorSettings, Peers, follow, lead};
 #[cfg(any(test, fuzzing))]
 pub use fuzzing::read_anything;
 pub use log::Broker;
-pub use sensor::{Backlog, Packer, Sender};
-
-
-
+pub use sensor::{Backlog, FrameEncoder, FrameSender};

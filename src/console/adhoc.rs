@@ -10,18 +10,17 @@ use tokio::sync::oneshot;
 
 use super::response;
 use super::response::{Events, Reply};
-use super::routes::Site;
+use super::routes::ConsoleState;
 use crate::metrics::Stats;
-use crate::runtime::{Control, MAX_ANSWERS, MAX_QUESTIONS, Question, Settings, cores};
+use crate::runtime::{AdHocQuery, MAX_ANSWERS, MAX_QUESTIONS, RunContext, Settings, cores};
 use crate::sql::parser::SourceText;
-use crate::sql::{self, Request};
+use crate::sql::{self, CompileOptions};
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 /// What questions are asked with.
-// @rename Asking AdHocSettings
-pub struct Asking {
-    pub request: Request,
+pub struct AdHocSettings {
+    pub request: CompileOptions,
     pub settings: Settings,
     pub files: Vec<PathBuf>,
     pub memory: usize,
@@ -29,23 +28,22 @@ pub struct Asking {
 }
 
 /// Ends a question, however its client has gone.
-// @rename Leash CancelGuard
-struct Leash(Arc<Control>);
+struct CancelGuard(Arc<RunContext>);
 
-impl Drop for Leash {
+impl Drop for CancelGuard {
     fn drop(&mut self) {
-        self.0.abandon();
+        self.0.handle.abandon();
     }
 }
 
-pub async fn ask(site: Arc<Site>, text: String) -> Reply {
+pub async fn ask(site: Arc<ConsoleState>, text: String) -> Reply {
     if site.asking.files.iter().any(|path| path == "-" || !(path.is_file() || path.is_dir())) {
         return response::refusal(StatusCode::CONFLICT, "the capture came from a pipe, and cannot be read again");
     }
     if site.asking.files.is_empty() && !site.asking.request.is_live {
         return response::refusal(StatusCode::CONFLICT, "an aggregator has no packets; ask a sensor's console");
     }
-    let Some(ticket) = site.control.relay.ticket() else {
+    let Some(ticket) = site.control.packet_tap.ticket() else {
         return response::refusal(
             StatusCode::TOO_MANY_REQUESTS,
             &format!("{MAX_QUESTIONS} questions are running already"),
@@ -55,14 +53,14 @@ pub async fn ask(site: Arc<Site>, text: String) -> Reply {
         (oneshot::channel(), oneshot::channel(), site.asking.time);
     let work = move || {
         cores::yield_to_all();
-        let (Asking { request, settings, files, memory, time }, sources) =
+        let (AdHocSettings { request, settings, files, memory, time }, sources) =
             (&site.asking, [SourceText { origin: "question".into(), stem: "answer".into(), text }]);
         match sql::compile(&sources, request) {
             Err(wrong) => drop(accepted.send(Err(wrong.json(&sources)))),
             Ok(plan) => {
-                let question = Question::new(plan, (&site.control, settings), files, *memory, ticket);
-                let _ = accepted.send(Ok(Leash(question.control.clone())));
-                question.control.abandon_after(*time);
+                let question = AdHocQuery::new(plan, (&site.control, settings), files, *memory, ticket);
+                let _ = accepted.send(Ok(CancelGuard(question.control.clone())));
+                question.control.handle.abandon_after(*time);
                 let _ = ended.send(question.run().unwrap_or_else(|error| Stats::failed(error.to_string())));
             }
         }
@@ -79,15 +77,15 @@ pub async fn ask(site: Arc<Site>, text: String) -> Reply {
     }
 }
 
-async fn follow(leash: Leash, mut ending: oneshot::Receiver<Stats>, mut events: Events, most_time: Duration) {
+async fn follow(leash: CancelGuard, mut ending: oneshot::Receiver<Stats>, mut events: Events, most_time: Duration) {
     let (control, started) = (&leash.0, Instant::now());
     loop {
         let ended = tokio::time::timeout(LOOK_EVERY, &mut ending).await.ok().map(Result::unwrap_or_default);
         let (sheets, is_full) = {
-            let mut pages = control.journal.pages();
+            let mut pages = control.recent_results.pages();
             (Vec::from_iter(pages.sheets.iter_mut().map(|sheet| sheet.take())), pages.is_full)
         };
-        let stats = ended.clone().unwrap_or_else(|| control.board.stats());
+        let stats = ended.clone().unwrap_or_else(|| control.metrics.stats());
         // One is sent even with no rows, which shows whether the client is still there.
         if !events.send("rows", &json!({"packets": stats.packets, "sheets": sheets})).await {
             return;

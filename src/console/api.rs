@@ -6,15 +6,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::metrics::{History, Stats, metrics};
-use crate::runtime::Control;
+use crate::runtime::RunContext;
 use crate::types::time::{MILLISECOND, wall_clock};
 
 const LISTED_ALERTS: usize = 200;
 
 /// The part of the state that `wireql top` shows.
 #[derive(Default, Serialize, Deserialize)]
-// @rename Glance StatusSnapshot
-pub struct Glance {
+pub struct StatusSnapshot {
     pub source: String,
     pub is_live: bool,
     pub has_ended: bool,
@@ -25,10 +24,10 @@ pub struct Glance {
     pub metrics: BTreeMap<String, BTreeMap<String, f64>>,
 }
 
-impl Glance {
-    pub fn of(control: &Control, stats: &Stats, source: &str) -> Glance {
+impl StatusSnapshot {
+    pub fn of(control: &RunContext, stats: &Stats, source: &str) -> StatusSnapshot {
         let now = wall_clock();
-        Glance {
+        StatusSnapshot {
             source: source.into(),
             is_live: stats.is_live,
             has_ended: stats.has_ended,
@@ -43,8 +42,9 @@ impl Glance {
 }
 
 /// What makes it unhealthy, and then what is only worth knowing: a receiver that is away is no reason to restart the monitor.
-pub fn troubles(control: &Control, stats: &Stats) -> [Vec<String>; 2] {
-    let stuck = control.board.stuck().into_iter().filter(|_| stats.is_live).map(|thread| format!("{thread} is stuck"));
+pub fn troubles(control: &RunContext, stats: &Stats) -> [Vec<String>; 2] {
+    let stuck =
+        control.metrics.stuck().into_iter().filter(|_| stats.is_live).map(|thread| format!("{thread} is stuck"));
     let down = stats.interfaces.iter().filter_map(|own| Some(format!("{} {}", own.name, own.trouble?)));
     let away =
         stats.syslog.iter().filter(|own| own.is_failing).map(|own| format!("{} cannot be reached", own.receiver));
@@ -55,12 +55,12 @@ pub fn troubles(control: &Control, stats: &Stats) -> [Vec<String>; 2] {
     [stuck.chain(down).chain(stats.failure.clone()).collect(), away.chain(of_cluster).collect()]
 }
 
-pub fn state(control: &Control, source: &str) -> Value {
-    let (stats, costs) = (control.board.stats(), control.board.costs());
+pub fn state(control: &RunContext, source: &str) -> Value {
+    let (stats, costs) = (control.metrics.stats(), control.metrics.costs());
     let [troubles, warnings] = troubles(control, &stats);
     // An open alert stays in the list, however many have come since.
     let alerts: Vec<_> = {
-        let pages = control.journal.pages();
+        let pages = control.recent_results.pages();
         let listed = pages.incidents.iter().rev().enumerate().filter(|(at, own)| *at < LISTED_ALERTS || own.is_open());
         listed.map(|(_, own)| own.clone()).collect()
     };
@@ -72,19 +72,21 @@ pub fn state(control: &Control, source: &str) -> Value {
         "costs": {"packets": costs.packets, "edges": costs.edges, "stages": costs.stages, "rows": costs.rows},
         "alerts": alerts,
     });
-    if let (Value::Object(state), Value::Object(glance)) = (&mut state, json!(Glance::of(control, &stats, source))) {
+    if let (Value::Object(state), Value::Object(glance)) =
+        (&mut state, json!(StatusSnapshot::of(control, &stats, source)))
+    {
         state.extend(glance);
     }
     state
 }
 
-pub fn rows(control: &Control, number: &str) -> Option<Value> {
-    let sheet = control.journal.pages().sheets.get(number.parse::<usize>().ok()?).cloned();
+pub fn rows(control: &RunContext, number: &str) -> Option<Value> {
+    let sheet = control.recent_results.pages().sheets.get(number.parse::<usize>().ok()?).cloned();
     sheet.map(|sheet| json!(sheet))
 }
 
-pub fn alert(control: &Control, id: &str) -> Option<Value> {
-    let incident = control.journal.pages().incidents.iter().rfind(|own| own.id == id).cloned()?;
+pub fn alert(control: &RunContext, id: &str) -> Option<Value> {
+    let incident = control.recent_results.pages().incidents.iter().rfind(|own| own.id == id).cloned()?;
     let mut whole = json!(incident);
     (whole["points"], whole["query"]) = (json!(*incident.points), json!(&*incident.query));
     Some(whole)

@@ -6,13 +6,12 @@ use std::net::IpAddr;
 use hyper::header::{AUTHORIZATION, HOST, HeaderMap, ORIGIN};
 use hyper::http::uri::Authority;
 
-// @rename Guard AccessControl
-pub struct Guard {
+pub struct AccessControl {
     pub token: String,
     pub is_on_loopback: bool,
 }
 
-impl Guard {
+impl AccessControl {
     pub fn new_token() -> io::Result<String> {
         let mut bytes = [0; 16];
         std::fs::File::open("/dev/urandom")?.read_exact(&mut bytes)?;

@@ -7,10 +7,10 @@ mod response;
 mod routes;
 mod server;
 
-pub use adhoc::Asking;
-pub use api::Glance;
-pub use auth::Guard;
-pub use routes::Site;
+pub use adhoc::AdHocSettings;
+pub use api::StatusSnapshot;
+pub use auth::AccessControl;
+pub use routes::ConsoleState;
 pub use server::Server;
 
 

@@ -8,13 +8,13 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
 
-use super::adhoc::Asking;
-use super::auth::Guard;
+use super::adhoc::AdHocSettings;
+use super::auth::AccessControl;
 use super::response::{Events, Reply};
 use super::{adhoc, api, response};
 use crate::alert::is_exhibit;
 use crate::metrics::prometheus;
-use crate::runtime::Control;
+use crate::runtime::RunContext;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 const BODY_TIME: Duration = Duration::from_secs(10);
@@ -42,14 +42,13 @@ const PAGE: [(&str, &str); 14] = files![
     "ask.js"
 ];
 
-// @rename Site ConsoleState
-pub struct Site {
-    pub control: Arc<Control>,
-    pub guard: Guard,
+pub struct ConsoleState {
+    pub control: Arc<RunContext>,
+    pub guard: AccessControl,
     /// Where the packets come from, in words.
     pub source: String,
     pub captures: Option<PathBuf>,
-    pub asking: Asking,
+    pub asking: AdHocSettings,
 }
 
 fn file_of_page(path: &str) -> Option<Reply> {
@@ -64,8 +63,8 @@ fn file_of_page(path: &str) -> Option<Reply> {
     Some(response::ok(content_type, content))
 }
 
-impl Site {
-    pub(super) async fn respond(self: Arc<Site>, request: Request<Incoming>) -> Reply {
+impl ConsoleState {
+    pub(super) async fn respond(self: Arc<ConsoleState>, request: Request<Incoming>) -> Reply {
         let (path, headers) = (request.uri().path(), request.headers());
         let is_question = (request.method(), path) == (&Method::POST, "/api/ask");
         let is_allowed = if is_question { self.guard.has_token(headers) } else { self.guard.may_read(headers) };
@@ -86,7 +85,7 @@ impl Site {
         }
     }
 
-    async fn take_question(self: Arc<Site>, body: Incoming) -> Reply {
+    async fn take_question(self: Arc<ConsoleState>, body: Incoming) -> Reply {
         match tokio::time::timeout(BODY_TIME, Limited::new(body, MAX_BODY_BYTES).collect()).await {
             Ok(Ok(body)) => adhoc::ask(self, String::from_utf8_lossy(&body.to_bytes()).into()).await,
             Ok(Err(_)) => response::refusal(StatusCode::PAYLOAD_TOO_LARGE, "a question may have 64 KiB"),
@@ -94,12 +93,12 @@ impl Site {
         }
     }
 
-    async fn read(self: Arc<Site>, path: &str) -> Option<Reply> {
+    async fn read(self: Arc<ConsoleState>, path: &str) -> Option<Reply> {
         let (control, json) = (&self.control, |value| response::json(StatusCode::OK, &value));
         match path.split('/').collect::<Vec<_>>()[1..] {
-            ["metrics"] => Some(response::ok(prometheus::CONTENT_TYPE, prometheus::text(&control.board.stats()))),
+            ["metrics"] => Some(response::ok(prometheus::CONTENT_TYPE, prometheus::text(&control.metrics.stats()))),
             ["api", "state"] => Some(json(api::state(control, &self.source))),
-            ["api", "plan"] => Some(json(control.journal.pages().plan.clone())),
+            ["api", "plan"] => Some(json(control.recent_results.pages().plan.clone())),
             ["api", "rows", number] => api::rows(control, number).map(json),
             ["api", "alerts", id] => api::alert(control, id).map(json),
             ["api", "captures", name] if is_exhibit(name) => {
@@ -122,7 +121,7 @@ impl Site {
 
     /// Anyone may have the verdict.
     fn health(&self, gives_reasons: bool) -> Reply {
-        let reasons = api::troubles(&self.control, &self.control.board.stats());
+        let reasons = api::troubles(&self.control, &self.control.metrics.stats());
         let (status, verdict) =
             if reasons[0].is_empty() { (StatusCode::OK, "ok") } else { (StatusCode::SERVICE_UNAVAILABLE, "failing") };
         let reasons: String =

@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::routes::Site;
+use super::routes::ConsoleState;
 use crate::tls;
 
 const MAX_CONNECTIONS: usize = 128;
@@ -38,7 +38,7 @@ impl Server {
     }
 
     /// Serves until the process ends, and gives its URL.
-    pub fn start(self, site: Site) -> io::Result<String> {
+    pub fn start(self, site: ConsoleState) -> io::Result<String> {
         let url = format!("http{}://{}/", if self.tls.is_some() { "s" } else { "" }, self.listener.local_addr()?);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         self.listener.set_nonblocking(true)?;
@@ -48,7 +48,7 @@ impl Server {
     }
 }
 
-async fn accept(listener: tokio::net::TcpListener, tls: Option<TlsAcceptor>, site: Arc<Site>) {
+async fn accept(listener: tokio::net::TcpListener, tls: Option<TlsAcceptor>, site: Arc<ConsoleState>) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
@@ -72,7 +72,7 @@ async fn accept(listener: tokio::net::TcpListener, tls: Option<TlsAcceptor>, sit
 }
 
 /// One request to a connection, so that each has the whole of its time.
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, site: Arc<Site>) {
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, site: Arc<ConsoleState>) {
     let longest = site.asking.time.saturating_add(GRACE);
     let service = service_fn(|request| {
         let site = site.clone();

@@ -13,12 +13,13 @@ use super::survey::{Kind, Survey, Surveyor};
 use super::time_checks::Times;
 use super::{interface_checks, traffic_checks};
 use crate::capture::{
-    BLOCK_TIMEOUT, CaptureFile, Chunk, Device, Filter, Intake, OpenError, Opened, Opener, Remark, Socket, wait_readable,
+    BLOCK_TIMEOUT, CaptureFile, CaptureSocket, Chunk, Device, InputWarning, OpenError, OpenedInterface, PcapFilter,
+    Preprocessor, SocketOpener, wait_readable,
 };
 use crate::packet::Frames;
-use crate::runtime::{Control, Extent, Limits, Settings};
+use crate::runtime::{Extent, Limits, RunContext, Settings};
 use crate::storage::uninterrupted;
-use crate::types::counted;
+use crate::types::plural;
 use crate::types::time::SECOND;
 
 const READ_BYTES: usize = 256 << 10;
@@ -38,7 +39,7 @@ struct Heard {
 
 pub fn examine_file(
     file: CaptureFile,
-    (remarks, remarked): (Sender<Remark>, Receiver<Remark>),
+    (remarks, remarked): (Sender<InputWarning>, Receiver<InputWarning>),
     settings: &Settings,
     home: Option<&Home>,
 ) -> Report {
@@ -55,7 +56,7 @@ pub fn examine_file(
             }
             Err(error) => (0, Some(error)),
         });
-        let (_, error) = chunk.resolve(&mut cursor, &Intake::default());
+        let (_, error) = chunk.resolve(&mut cursor, &Preprocessor::default());
         let (list, buffer) = chunk.frames_and_buffer();
         offered += list.len() as u64;
         settings.intake.apply(list, 0, buffer);
@@ -71,7 +72,7 @@ pub fn examine_file(
     let (survey, mut report) = (surveyor.survey, Report::default());
     let passed = survey.count(Kind::Any);
     report.heading = heading(&name, passed, times.span_ns() as f64 / SECOND as f64, &survey);
-    if let Err(error) = Remark::at_end(&name, &cursor, error, &remarks) {
+    if let Err(error) = InputWarning::at_end(&name, &cursor, error, &remarks) {
         report.failure(format!("Reading stopped early: {error}."), "Copy the file again, or mend it with `pcapfix`.");
     } else if offered == 0 {
         report
@@ -79,11 +80,13 @@ pub fn examine_file(
     }
     for remark in remarked.try_iter() {
         match remark {
-            Remark::Skipped { .. } => report.note(format!("{remark}."), "Nothing, unless that was meant to be read."),
-            Remark::Cut { .. } => {
+            InputWarning::Skipped { .. } => {
+                report.note(format!("{remark}."), "Nothing, unless that was meant to be read.")
+            }
+            InputWarning::Cut { .. } => {
                 report.note(format!("{remark}."), "Nothing, if its writer was stopped or is still at work.")
             }
-            Remark::Drops { .. } => {
+            InputWarning::Drops { .. } => {
                 report.problem(format!("{remark}."), "Capture again with a larger buffer, as by `dumpcap -B 256`.")
             }
         }
@@ -103,13 +106,13 @@ pub fn examine_file(
 /// The opener should have no filter, so that what the settings' own turns away can be counted.
 pub fn examine_interface(
     name: &str,
-    opener: &Opener,
+    opener: &SocketOpener,
     settings: &Settings,
     home: Option<&Home>,
-    control: &Control,
+    control: &RunContext,
 ) -> Result<Report, OpenError> {
     let (mut report, device) = (Report::default(), Device::all().into_iter().find(|device| device.name == name));
-    let Opened { sockets, mut monitor, .. } = match opener.open(name) {
+    let OpenedInterface { sockets, mut monitor, .. } = match opener.open(name) {
         Ok(opened) => opened,
         Err(error) => {
             report.heading = format!("{name}: nothing can be captured");
@@ -121,7 +124,7 @@ pub fn examine_interface(
     let longest = settings.duration_ns.map_or(DEFAULT_LISTEN, |ns| Duration::from_nanos(ns as u64));
     let is_over = |passed: u64| {
         let is_full = settings.count.is_some_and(|count| total.fetch_add(passed, Relaxed) + passed >= count);
-        is_full || began.elapsed() >= longest || control.is_stop_requested()
+        is_full || began.elapsed() >= longest || control.handle.is_stop_requested()
     };
     // Loopback has no hardware address, and no other hosts to watch.
     let address = device.as_ref().and_then(|device| device.address).filter(|address| *address != [0; 6]);
@@ -157,9 +160,9 @@ pub fn examine_interface(
 
 /// `is_over` is told of the frames that have passed since it was last asked.
 fn listen(
-    mut socket: Box<dyn Socket>,
+    mut socket: Box<dyn CaptureSocket>,
     mut surveyor: Surveyor,
-    intake: &Intake,
+    intake: &Preprocessor,
     is_over: impl Fn(u64) -> bool,
 ) -> Heard {
     let (mut heard, mut told, mut closed) = (Heard::default(), 0, None);
@@ -186,18 +189,18 @@ fn listen(
 fn heading(name: &str, packets: u64, seconds: f64, survey: &Survey) -> String {
     let of_ip = (survey.count(Kind::Ip) * 100).checked_div(survey.count(Kind::Any));
     let of_ip = of_ip.map_or(String::new(), |percent| format!(", {percent}% IP"));
-    format!("{name}: {} in {seconds:.1} s{of_ip}", counted(packets, "packet"))
+    format!("{name}: {} in {seconds:.1} s{of_ip}", plural(packets, "packet"))
 }
 
-fn report_filter(filter: Option<&Filter>, offered: u64, passed: u64, report: &mut Report) {
-    if let Some(reason) = filter.and_then(Filter::misfit) {
+fn report_filter(filter: Option<&PcapFilter>, offered: u64, passed: u64, report: &mut Report) {
+    if let Some(reason) = filter.and_then(PcapFilter::misfit) {
         report.problem(
             format!("--filter does not apply to some of the links: {reason}."),
             "Use a filter on IP's own headers.",
         );
     } else if offered > 0 && passed == 0 {
         report.problem(
-            format!("--filter turned away all {}.", counted(offered, "packet")),
+            format!("--filter turned away all {}.", plural(offered, "packet")),
             "Try without it. It sees the outermost IP header, even with --decap.",
         );
     }

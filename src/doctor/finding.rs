@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::types::counted;
+use crate::types::plural;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Gravity {
@@ -28,7 +28,7 @@ pub struct Report {
 
 /// As in `12 packets (3.5%)`.
 pub fn share(part: u64, whole: u64) -> String {
-    format!("{} ({:.1}%)", counted(part, "packet"), 100.0 * part as f64 / whole.max(1) as f64)
+    format!("{} ({:.1}%)", plural(part, "packet"), 100.0 * part as f64 / whole.max(1) as f64)
 }
 
 impl Report {

@@ -5,26 +5,26 @@ use std::path::Path;
 
 use super::finding::{Report, share};
 use super::survey::{Kind, Survey};
-use crate::sql::lookup::{Index, Table};
-use crate::types::{Cell, Type, address};
+use crate::sql::lookup::{LookupIndex, LookupTable};
+use crate::types::{ScalarRef, Type, address};
 
 const MIN_STRAYS: u64 = 10;
 
-pub struct Home(Index);
+pub struct Home(LookupIndex);
 
 impl Home {
     pub const TABLE: &str = "home";
 
     pub fn read(path: &Path) -> Result<Home, String> {
         let wrong = |reason: &str| format!("cannot read the table {}: {reason}", path.display());
-        let table = Table::read(path, &[]).map_err(|reason| wrong(&reason))?;
+        let table = LookupTable::read(path, &[]).map_err(|reason| wrong(&reason))?;
         let column = table.columns.iter().position(|column| matches!(column.ty, Type::Prefix | Type::Address));
         let column = column.ok_or_else(|| wrong("it has no column of prefixes"))?;
-        Ok(Home(Index::new(&table, column, table.columns[column].ty == Type::Prefix)))
+        Ok(Home(LookupIndex::new(&table, column, table.columns[column].ty == Type::Prefix)))
     }
 
     /// A packet's source and destination, if it is between two routable addresses of which neither is at home.
-    pub(super) fn stray(&self, ends: [Cell; 2]) -> Option<[IpAddr; 2]> {
+    pub(super) fn stray(&self, ends: [ScalarRef; 2]) -> Option<[IpAddr; 2]> {
         let [source, destination] =
             ends.map(|end| address::to_ip(end).filter(|address| is_routable(*address) && self.0.find(end).is_none()));
         Some([source?, destination?])

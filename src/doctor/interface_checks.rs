@@ -4,7 +4,7 @@ use indicatif::HumanCount;
 
 use super::finding::{Report, share};
 use super::survey::{Kind, Survey};
-use crate::capture::{Device, OpenError, Trouble};
+use crate::capture::{Device, LinkError, OpenError};
 
 /// An Ethernet header and two tags.
 const MAX_LINK_BYTES: u32 = 22;
@@ -27,7 +27,7 @@ pub fn unopened(name: &str, error: OpenError, report: &mut Report) -> Result<(),
     Ok(())
 }
 
-pub fn link(name: &str, trouble: Option<Trouble>, has_flapped: bool, report: &mut Report) {
+pub fn link(name: &str, trouble: Option<LinkError>, has_flapped: bool, report: &mut Report) {
     let fix = "Check the cable, the transceiver and the port at the other end.";
     match trouble {
         Some(trouble) => report.problem(format!("{name} {}.", trouble.words()), fix),

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use super::home::Home;
-use crate::capture::Duplicates;
+use crate::capture::Deduplicator;
 use crate::exec::Router;
 use crate::packet::flag::{ACK, RST, SYN};
 use crate::packet::schema::field;
-use crate::packet::{FIELDS, Fault, Frames, Link, layer};
+use crate::packet::{DecodeError, FIELDS, Frames, LinkType, layer};
 use crate::runtime::Settings;
 use crate::sql::physical::Expr;
-use crate::types::{Cell, Column, Type, hash};
+use crate::types::{Column, ScalarRef, Type, hash};
 
 /// The conversations and sources that are followed. Those that come later are passed over.
 const MAX_KEYS: usize = 100_000;
@@ -58,7 +58,7 @@ pub struct Survey {
 /// Fills a survey, with the state that only one thread's frames can share.
 pub struct Surveyor<'a> {
     pub survey: Survey,
-    duplicates: Duplicates,
+    duplicates: Deduplicator,
     drops_copies: bool,
     router: Router,
     /// The interface's own hardware address, as the fields write it.
@@ -76,7 +76,7 @@ impl<'a> Surveyor<'a> {
     pub fn new(settings: &Settings, home: Option<&'a Home>, own_address: Option<[u8; 6]>) -> Surveyor<'a> {
         Surveyor {
             survey: Survey { loads: vec![0; settings.workers()], ..Survey::default() },
-            duplicates: Duplicates::new(settings.dedup_ns.unwrap_or(Duplicates::USUAL_WINDOW_NS), settings.seed),
+            duplicates: Deduplicator::new(settings.dedup_ns.unwrap_or(Deduplicator::USUAL_WINDOW_NS), settings.seed),
             drops_copies: settings.dedup_ns.is_some(),
             router: Router::new(&[Expr::column(0, Type::Address)], settings.workers(), settings.seed),
             own_address: own_address.map(|address| address.map(|byte| format!("{byte:02x}")).join(":")),
@@ -99,13 +99,13 @@ impl<'a> Surveyor<'a> {
                 Some(Kind::Any),
                 has(layer::IP).then_some(Kind::Ip),
                 frame.fault.map(|fault| Kind::Undecoded(fault.name())),
-                link_number.filter(|_| frame.link == Link::Unknown).map(Kind::OfLinkType),
-                (frame.fault == Some(Fault::UnknownEncapsulation)).then(opaque).map(Kind::Behind),
+                link_number.filter(|_| frame.link == LinkType::Unknown).map(Kind::OfLinkType),
+                (frame.fault == Some(DecodeError::UnknownEncapsulation)).then(opaque).map(Kind::Behind),
                 frame.tunnel(frames.buffer).filter(|_| !has(layer::TUNNELLED)).map(Kind::InTunnel),
                 (has(layer::MERGED) || (has(layer::TCP) && SEGMENT_BYTES.iter().any(is_multiple)))
                     .then_some(Kind::Merged),
                 is_cut.then_some(Kind::Cut),
-                (is_cut && (lacks_field || frame.fault == Some(Fault::CutShort))).then_some(Kind::CutInHeaders),
+                (is_cut && (lacks_field || frame.fault == Some(DecodeError::CutShort))).then_some(Kind::CutInHeaders),
                 (!self.drops_copies && self.duplicates.is_copy(frame, frames.buffer)).then_some(Kind::Copy),
             ];
             kinds.into_iter().flatten().for_each(|kind| *survey.counts.entry(kind).or_default() += 1);
@@ -125,7 +125,7 @@ impl<'a> Surveyor<'a> {
             let [from, to] = ["srcMAC", "destMAC"].map(|name| read(name, &frames, &rows));
             let is_foreign = |&row: &usize| match (from.cell(row), to.cell(row)) {
                 // The last bit of the first byte marks a group.
-                (Cell::Long(from), Cell::Long(to)) => {
+                (ScalarRef::Long(from), ScalarRef::Long(to)) => {
                     b"02468ace".contains(&to[1]) && ![from, to].contains(&own.as_bytes())
                 }
                 _ => true,

@@ -2,7 +2,7 @@
 
 use super::finding::{Report, share};
 use crate::packet::Frame;
-use crate::runtime::Clock;
+use crate::runtime::InputClock;
 use crate::types::time::{DAY, START, format_duration, whole_seconds_over};
 
 /// So many packets in a row behind the input clock are no disorder, but a clock that went back.
@@ -10,7 +10,7 @@ const STEP_PACKETS: u64 = 100;
 
 pub struct Times {
     lateness_ns: i64,
-    clock: Clock,
+    clock: InputClock,
     /// The input clock's first value.
     began: i64,
     packets: u64,
@@ -28,7 +28,7 @@ impl Times {
     pub fn new(lateness_ns: i64) -> Times {
         let (packets, untimed, recent, wild, behind, behind_in_a_row, furthest_behind_ns, has_stepped) =
             Default::default();
-        let (clock, began) = (Clock::NEW, START);
+        let (clock, began) = (InputClock::NEW, START);
         Times {
             lateness_ns,
             clock,

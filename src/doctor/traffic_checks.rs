@@ -3,7 +3,7 @@
 use super::finding::{Report, share};
 use super::home;
 use super::survey::{Kind, Survey};
-use crate::packet::{Fault, Link, MAX_TUNNELS};
+use crate::packet::{DecodeError, LinkType, MAX_TUNNELS};
 
 /// Fewer packets than these show nothing of a mirror, or of the workers' loads.
 const MIN_FOR_MIRROR: u64 = 10;
@@ -23,25 +23,25 @@ pub fn report(survey: &Survey, is_filtered: bool, report: &mut Report) {
 fn undecoded(survey: &Survey, report: &mut Report) {
     let all = survey.count(Kind::Any);
     for (&kind, &count) in &survey.counts {
-        let (some, is) = (share(count, all), |fault: Fault| kind == Kind::Undecoded(fault.name()));
+        let (some, is) = (share(count, all), |fault: DecodeError| kind == Kind::Undecoded(fault.name()));
         match kind {
             Kind::OfLinkType(number) => report.problem(
                 format!("The link type of {some} is {number}, which is not decoded."),
-                format!("Capture on a link that is one of {}.", Link::SUPPORTED),
+                format!("Capture on a link that is one of {}.", LinkType::SUPPORTED),
             ),
             Kind::Behind(name) => report.problem(
                 format!("The encapsulation of {some} is {name}, which is not decoded, so queries on IP miss them."),
                 "Mirror a port where the traffic does not have it, or have the switch or packet broker strip it.",
             ),
-            _ if is(Fault::Encrypted) => report.problem(
+            _ if is(DecodeError::Encrypted) => report.problem(
                 format!("The wireless link encrypts {some}, so queries on IP miss them."),
                 "Capture on the access point's wired side, or decrypt the file first with `airdecap-ng`.",
             ),
-            _ if is(Fault::NestedTooDeep) => report.problem(
+            _ if is(DecodeError::NestedTooDeep) => report.problem(
                 format!("More than {MAX_TUNNELS} tunnels are around {some}, and only that many are opened."),
                 "Look for a routing loop, such as a mirror that copies its own ERSPAN traffic.",
             ),
-            _ if is(Fault::Malformed) && count * 100 >= all => report.problem(
+            _ if is(DecodeError::Malformed) && count * 100 >= all => report.problem(
                 format!("The headers of {some} are malformed."),
                 "Check that the link type is the right one, and that no tap puts a header of its own before the frames.",
             ),

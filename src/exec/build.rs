@@ -2,29 +2,29 @@
 
 use super::aggregate::{Aggregates, Aggregation};
 use super::operator::Operator;
-use super::operators::{Connections, Join, Over, Top};
-use super::{Context, window};
+use super::operators::{Connections, Join, Over, TopN};
+use super::{ExecContext, window};
 use crate::sql::physical::{Expr, Operation, Plan, Stage};
 use crate::types::Type;
 
-pub fn build(stage: &Stage, shard: usize, context: &Context) -> Box<dyn Operator> {
+pub fn build(stage: &Stage, shard: usize, context: &ExecContext) -> Box<dyn Operator> {
     match &stage.operation {
         Operation::Aggregate(grouping) => window::build(stage, grouping, shard, context),
         Operation::Join(joining) => Box::new(Join::new(stage, joining, context)),
         Operation::Connections(tracking) => Box::new(Connections::new(stage, *tracking, context)),
         Operation::Over(analysis) => Box::new(Over::new(stage, analysis, context)),
         Operation::Top { order, limit, window } => {
-            Box::new(Top::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows))
+            Box::new(TopN::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows))
         }
     }
 }
 
 /// The operator that works ahead of the rings within a bound, and gives partial results.
-pub fn build_combiner(stage: &Stage, context: &Context) -> Box<dyn Operator> {
+pub fn build_combiner(stage: &Stage, context: &ExecContext) -> Box<dyn Operator> {
     match &stage.operation {
         Operation::Aggregate(grouping) => Box::new(Aggregation::combiner(stage.columns[0].key.ty, grouping, context)),
         Operation::Top { order, limit, window } => Box::new(
-            Top::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows)
+            TopN::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows)
                 .within(context.table_bytes / 2),
         ),
         _ => build(stage, 0, context),

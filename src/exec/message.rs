@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use crossbeam_queue::ArrayQueue;
 
-use super::profiler::Meter;
+use super::profiler::Profiler;
 use crate::packet::Source;
 use crate::sql::physical::Plan;
 use crate::types::time::{END, Interval, START};
-use crate::types::{Batch, Grade, Loss, Losses};
+use crate::types::{Batch, Completeness, Loss, Losses};
 
 /// A producer's promise about all that it will still send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-// @rename Mark Watermark
-pub struct Mark {
+pub struct Watermark {
     /// Every window that ends by this time is complete.
     pub watermark: i64,
     /// Every selected packet with a lesser ordinal has been sent.
@@ -24,14 +23,15 @@ pub struct Mark {
     pub observed: Interval,
 }
 
-impl Mark {
-    pub const FIRST: Mark = Mark { watermark: START, ordinal: START, is_last: false, observed: Interval::ALWAYS };
+impl Watermark {
+    pub const FIRST: Watermark =
+        Watermark { watermark: START, ordinal: START, is_last: false, observed: Interval::ALWAYS };
     /// The end of input, which is just the last watermark.
-    pub const FINAL: Mark = Mark { watermark: END, ordinal: END, is_last: true, observed: Interval::ALWAYS };
+    pub const FINAL: Watermark = Watermark { watermark: END, ordinal: END, is_last: true, observed: Interval::ALWAYS };
 
     /// What holds of several producers together.
-    pub fn least(marks: impl IntoIterator<Item = Mark>) -> Mark {
-        marks.into_iter().fold(Mark::FINAL, |a, b| Mark {
+    pub fn least(marks: impl IntoIterator<Item = Watermark>) -> Watermark {
+        marks.into_iter().fold(Watermark::FINAL, |a, b| Watermark {
             watermark: a.watermark.min(b.watermark),
             ordinal: a.ordinal.min(b.ordinal),
             is_last: a.is_last && b.is_last,
@@ -45,7 +45,7 @@ pub struct Progress {
     /// The stage whose rows it speaks of, or `None` for the packets.
     pub origin: Option<usize>,
     pub producer: usize,
-    pub mark: Mark,
+    pub mark: Watermark,
     /// What was lost since this producer's last progress.
     pub losses: Losses,
     /// When a worker was under pressure, which is each one's `one_in`. What that does differs by edge.
@@ -66,8 +66,8 @@ impl Progress {
                 let Some(weight) = passage.class.map(|class| weights[class]).filter(|&weight| weight > 1) else {
                     continue;
                 };
-                let one_in = Grade::of_packets(weight * mirror_weight).one_in;
-                all.push((number, Loss { times, grade: Grade { one_in, ..passage.sampled(weight) } }));
+                let one_in = Completeness::of_packets(weight * mirror_weight).one_in;
+                all.push((number, Loss { times, grade: Completeness { one_in, ..passage.sampled(weight) } }));
             }
         }
         for loss in self.losses.iter() {
@@ -86,21 +86,21 @@ pub enum Message {
 
 /// The progress of one stream: the least of its producers'.
 pub struct Frontier {
-    marks: Vec<Mark>,
-    least: Mark,
+    marks: Vec<Watermark>,
+    least: Watermark,
 }
 
 impl Frontier {
     pub fn new(producers: usize) -> Frontier {
-        Frontier { marks: vec![Mark::FIRST; producers], least: Mark::FIRST }
+        Frontier { marks: vec![Watermark::FIRST; producers], least: Watermark::FIRST }
     }
 
-    pub fn advance(&mut self, producer: usize, mark: Mark) {
+    pub fn advance(&mut self, producer: usize, mark: Watermark) {
         self.marks[producer] = mark;
-        self.least = Mark::least(self.marks.iter().copied());
+        self.least = Watermark::least(self.marks.iter().copied());
     }
 
-    pub fn mark(&self) -> Mark {
+    pub fn mark(&self) -> Watermark {
         self.least
     }
 }
@@ -113,12 +113,11 @@ pub enum Destination {
 
 /// The way back for emptied batches.
 #[derive(Clone)]
-// @rename Spares BatchPool
-pub struct Spares(Arc<ArrayQueue<Batch>>);
+pub struct BatchPool(Arc<ArrayQueue<Batch>>);
 
-impl Spares {
-    pub fn new(capacity: usize) -> Spares {
-        Spares(Arc::new(ArrayQueue::new(capacity)))
+impl BatchPool {
+    pub fn new(capacity: usize) -> BatchPool {
+        BatchPool(Arc::new(ArrayQueue::new(capacity)))
     }
 
     pub fn take(&self) -> Batch {
@@ -134,15 +133,14 @@ impl Spares {
 }
 
 /// Where a state machine leaves its messages for the runtime to carry.
-// @rename Dock OutputBuffer
-pub struct Dock {
+pub struct OutputBuffer {
     pub outgoing: Vec<(Destination, Message)>,
-    pub spares: Spares,
-    pub meter: Meter,
+    pub spares: BatchPool,
+    pub meter: Profiler,
 }
 
-impl Dock {
-    pub fn new(spares: Spares) -> Dock {
-        Dock { outgoing: Vec::new(), spares, meter: Meter::default() }
+impl OutputBuffer {
+    pub fn new(spares: BatchPool) -> OutputBuffer {
+        OutputBuffer { outgoing: Vec::new(), spares, meter: Profiler::default() }
     }
 }

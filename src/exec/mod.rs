@@ -26,18 +26,17 @@ use std::sync::Arc;
 pub use aggregate::Reduction;
 pub use build::types_on;
 pub use exchange::Router;
-pub use high_level::{Relief, Shard};
-pub use low_level::{LowLevel, PacketNeeds, Tracer, keeps};
-pub use memory::{Account, Charge};
-pub use message::{Destination, Dock, Frontier, Mark, Message, Progress, Spares};
-pub use profiler::{Costs, Meter, Work};
-pub use saved_state::{Checkpoint, Saved, Unreadable};
+pub use high_level::{EvictionStats, Shard};
+pub use low_level::{LowLevel, PacketMatcher, PacketNeeds, keeps};
+pub use memory::{MemoryPool, MemoryReservation};
+pub use message::{BatchPool, Destination, Frontier, Message, OutputBuffer, Progress, Watermark};
+pub use profiler::{Costs, Profiler, Work};
+pub use saved_state::{Checkpoint, CheckpointError, SavedState};
 pub use sort::sort_rows;
 
 /// What all the state machines of one run have in common.
 #[derive(Clone)]
-// @rename Context ExecContext
-pub struct Context {
+pub struct ExecContext {
     /// The number of workers, and of shards.
     pub shards: usize,
     pub batch_rows: usize,
@@ -48,7 +47,7 @@ pub struct Context {
     pub stage_bytes: usize,
     pub reserved_bytes: usize,
     pub seed: u64,
-    pub account: Arc<Account>,
+    pub account: Arc<MemoryPool>,
     /// Near the memory limit, a stage with more than its share gives up its lightest keys; otherwise the run must stop.
     pub may_summarise: bool,
     /// The source passes on one packet in this many.

@@ -1,14 +1,13 @@
 //! What the stateful operators have in common.
 
 use super::aggregate::Reduction;
-use super::memory::Shortfall;
+use super::memory::Eviction;
 use crate::types::time::{END, Interval};
 use crate::types::{Batch, Column, Losses};
 
 /// Some rows of a batch, laid out as the stage's [`Operation`] says.
 #[derive(Clone, Copy)]
-// @rename Input OperatorInput
-pub struct Input<'a> {
+pub struct OperatorInput<'a> {
     pub side: usize,
     pub columns: &'a [&'a Column],
     /// In ascending order.
@@ -21,10 +20,10 @@ pub struct Input<'a> {
     pub is_partial: bool,
 }
 
-impl<'a> Input<'a> {
+impl<'a> OperatorInput<'a> {
     /// Some rows of `columns`, which are those of `batch` or were computed from it.
     pub fn of(side: usize, batch: &Batch, columns: &'a [&'a Column], rows: &'a [u32], is_partial: bool) -> Self {
-        Input { side, columns, rows, weight: batch.weight, times: batch.times, window: None, is_partial }
+        OperatorInput { side, columns, rows, weight: batch.weight, times: batch.times, window: None, is_partial }
     }
 
     /// A row's words in the last `N` columns.
@@ -44,8 +43,7 @@ impl<'a> Input<'a> {
 
 /// How far the input has come, and what is known of it.
 #[derive(Clone, Copy)]
-// @rename Outlook EmitContext
-pub struct Outlook<'a> {
+pub struct EmitContext<'a> {
     pub watermark: i64,
     /// Every packet before this one has come, for an operator that the workers keep told.
     pub ordinal: i64,
@@ -53,21 +51,21 @@ pub struct Outlook<'a> {
     pub losses: &'a Losses,
 }
 
-impl Outlook<'_> {
+impl EmitContext<'_> {
     /// For an operator that only sorts rows into windows.
     pub fn at(watermark: i64) -> Self {
-        Outlook { watermark, ordinal: END, observed: Interval::ALWAYS, losses: Losses::NONE }
+        EmitContext { watermark, ordinal: END, observed: Interval::ALWAYS, losses: Losses::NONE }
     }
 }
 
 pub trait Operator: Send {
-    fn accept(&mut self, input: Input);
+    fn accept(&mut self, input: OperatorInput);
 
     /// Fills `out` with the next rows of a window that has ended by the watermark, or that a combiner
     /// has had to evict. False if there are none.
     ///
     /// Rows that draw on earlier windows have a column beyond the stage's own: the time from which they do.
-    fn emit(&mut self, outlook: Outlook, out: &mut Batch) -> bool;
+    fn emit(&mut self, outlook: EmitContext, out: &mut Batch) -> bool;
 
     /// Gives up all its state, as partial input with its side.
     fn save(&mut self) -> Vec<(usize, Batch)>;
@@ -80,7 +78,7 @@ pub trait Operator: Send {
     }
 
     /// Gives up the lightest of its state, until that peak is within `most` or nothing more can go.
-    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>);
+    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Eviction>);
 
     /// Whether a combiner wants these rows to go past it, as it has lately been reducing nothing.
     fn steps_aside(&mut self, _rows: usize) -> bool {
@@ -101,7 +99,7 @@ pub trait Operator: Send {
 pub fn emit_all(operator: &mut dyn Operator) -> Vec<(usize, Batch)> {
     let next = || {
         let mut batch = Batch::default();
-        operator.emit(Outlook::at(END), &mut batch).then_some((0, batch))
+        operator.emit(EmitContext::at(END), &mut batch).then_some((0, batch))
     };
     std::iter::from_fn(next).collect()
 }

@@ -38,8 +38,7 @@ pub enum Work<'a> {
 pub type Stopwatch = Box<dyn Fn() -> u64 + Send>;
 
 #[derive(Default)]
-// @rename Meter Profiler
-pub struct Meter {
+pub struct Profiler {
     clock: Option<Stopwatch>,
     since: u64,
     /// The present work, but for its edges.
@@ -48,10 +47,10 @@ pub struct Meter {
     pub costs: Costs,
 }
 
-impl Meter {
-    pub fn new(clock: Stopwatch, edges: usize, stages: usize) -> Meter {
+impl Profiler {
+    pub fn new(clock: Stopwatch, edges: usize, stages: usize) -> Profiler {
         let costs = Costs { packets: 0.0, edges: vec![0.0; edges], stages: vec![0.0; stages], rows: vec![0.0; edges] };
-        Meter { clock: Some(clock), costs, ..Meter::default() }
+        Profiler { clock: Some(clock), costs, ..Profiler::default() }
     }
 
     /// The time from now on is spent on this.

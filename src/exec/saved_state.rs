@@ -4,7 +4,7 @@
 //! The layout of each operator's batches and the fingerprints are part of that version.
 
 use crate::types::time::Interval;
-use crate::types::{Batch, Cell, Column, Grade, Loss, Losses, Quality, Type};
+use crate::types::{Batch, Column, Completeness, Loss, Losses, Quality, ScalarRef, Type};
 
 const MAGIC: &[u8] = b"wireqlcp";
 const VERSION: i64 = 1;
@@ -17,8 +17,7 @@ const TYPES: [Type; 10] = {
 };
 
 /// One stage's state from one shard.
-// @rename Saved SavedState
-pub struct Saved {
+pub struct SavedState {
     pub(super) fingerprint: u64,
     pub(super) batches: Vec<(usize, Batch)>,
     pub(super) losses: Losses,
@@ -33,12 +32,11 @@ pub struct Checkpoint {
     pub seed: u64,
     /// From when the process ran, to when the last packet in it came.
     pub observed: Interval,
-    pub stages: Vec<Saved>,
+    pub stages: Vec<SavedState>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-// @rename Unreadable CheckpointError
-pub enum Unreadable {
+pub enum CheckpointError {
     #[error("it is damaged")]
     Damaged,
     #[error("it has version {0}, and this wireql reads {VERSION}")]
@@ -52,7 +50,7 @@ fn checksum(bytes: &[u8]) -> [u8; 4] {
 }
 
 fn words<const N: usize>(words: [i64; N], out: &mut Vec<u8>) {
-    words.into_iter().for_each(|word| Cell::Word(word).write(out));
+    words.into_iter().for_each(|word| ScalarRef::Word(word).write(out));
 }
 
 fn list<T>(items: impl IntoIterator<Item = T>, out: &mut Vec<u8>, write: impl Fn(T, &mut Vec<u8>)) {
@@ -67,7 +65,7 @@ fn place<T: PartialEq>(among: &[T], item: T) -> i64 {
 
 struct Reader<I>(I);
 
-impl<'a, I: Iterator<Item = Cell<'a>>> Reader<I> {
+impl<'a, I: Iterator<Item = ScalarRef<'a>>> Reader<I> {
     fn words<const N: usize>(&mut self) -> Option<[i64; N]> {
         let mut words = [0; N];
         words.iter_mut().try_for_each(|word| self.0.next()?.word().map(|read| *word = read))?;
@@ -99,16 +97,16 @@ impl<'a, I: Iterator<Item = Cell<'a>>> Reader<I> {
         let (quality, hides_rows) = (*QUALITIES.get(quality as usize)?, hides_rows != 0);
         Some(Loss {
             times,
-            grade: Grade { quality, one_in: one_in as u32, keys_one_in: keys_one_in as u32, hides_rows },
+            grade: Completeness { quality, one_in: one_in as u32, keys_one_in: keys_one_in as u32, hides_rows },
         })
     }
 
-    fn saved(&mut self) -> Option<Saved> {
+    fn saved(&mut self) -> Option<SavedState> {
         let ([fingerprint, since], mut losses) = (self.words()?, Losses::default());
         let sample_key = self.list(|reader| reader.words().map(|[at]| at as usize))?;
         let gaps = self.list(Self::interval)?;
         self.list(Self::loss)?.into_iter().for_each(|loss| losses.add(loss));
-        Some(Saved {
+        Some(SavedState {
             fingerprint: fingerprint as u64,
             batches: self.list(Self::batch)?,
             losses,
@@ -119,7 +117,7 @@ impl<'a, I: Iterator<Item = Cell<'a>>> Reader<I> {
     }
 }
 
-impl Saved {
+impl SavedState {
     fn write(&self, out: &mut Vec<u8>) {
         words([self.fingerprint as i64, self.since], out);
         list(&self.sample_key, out, |&at, out| words([at as i64], out));
@@ -142,29 +140,31 @@ impl Checkpoint {
     pub fn write(&self) -> Vec<u8> {
         let mut out = [MAGIC, &[0; 4]].concat();
         words([VERSION, self.seed as i64, self.observed.from, self.observed.to], &mut out);
-        list(&self.stages, &mut out, Saved::write);
+        list(&self.stages, &mut out, SavedState::write);
         let (head, body) = out[MAGIC.len()..].split_at_mut(4);
         head.copy_from_slice(&checksum(body));
         out
     }
 
-    pub fn read(bytes: &[u8]) -> Result<Checkpoint, Unreadable> {
+    pub fn read(bytes: &[u8]) -> Result<Checkpoint, CheckpointError> {
         let checked = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
-        let (_, body) = checked.filter(|(sum, body)| **sum == checksum(body)).ok_or(Unreadable::Damaged)?;
-        let mut reader = Reader(Cell::read_all(body));
+        let (_, body) = checked.filter(|(sum, body)| **sum == checksum(body)).ok_or(CheckpointError::Damaged)?;
+        let mut reader = Reader(ScalarRef::read_all(body));
         match reader.words() {
             Some([VERSION]) => {}
-            version => return Err(version.map_or(Unreadable::Damaged, |[version]| Unreadable::Newer(version))),
+            version => {
+                return Err(version.map_or(CheckpointError::Damaged, |[version]| CheckpointError::Newer(version)));
+            }
         }
         let mut read = || {
             let ([seed], observed) = (reader.words()?, reader.interval()?);
             Some(Checkpoint { seed: seed as u64, observed, stages: reader.list(Reader::saved)? })
         };
-        read().ok_or(Unreadable::Damaged)
+        read().ok_or(CheckpointError::Damaged)
     }
 
     /// Its state for a process that begins at `now`, with the time since it was written as a gap.
-    pub fn resumed(mut self, now: i64) -> Vec<Saved> {
+    pub fn resumed(mut self, now: i64) -> Vec<SavedState> {
         for saved in &mut self.stages {
             if saved.gaps.is_empty() {
                 saved.gaps.push(Interval { from: i64::MIN, to: saved.since.max(self.observed.from) });

@@ -3,14 +3,14 @@
 use std::cmp::Ordering;
 
 use crate::sql::physical::SortKey;
-use crate::types::{Batch, Cell};
+use crate::types::{Batch, ScalarRef};
 
 pub fn compare_rows(batch: &Batch, keys: &[SortKey], a: u32, b: u32) -> Ordering {
     let by_key = |key: &SortKey| {
         let column = &batch.columns[key.column];
         let (a, b) = (column.cell(a as usize), column.cell(b as usize));
         // A cell's own order has NULL last, and DESC does not move it.
-        let reversed = if a == Cell::Null || b == Cell::Null { key.nulls_first } else { key.descending };
+        let reversed = if a == ScalarRef::Null || b == ScalarRef::Null { key.nulls_first } else { key.descending };
         if reversed { b.cmp(&a) } else { a.cmp(&b) }
     };
     keys.iter().map(by_key).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)

@@ -35,9 +35,9 @@ fn compile(text: &str) -> Plan {
         .unwrap()
 }
 
-fn context(shards: usize) -> Context {
-    let (account, plenty) = (Account::new(usize::MAX), 1 << 20);
-    Context {
+fn context(shards: usize) -> ExecContext {
+    let (account, plenty) = (MemoryPool::new(usize::MAX), 1 << 20);
+    ExecContext {
         shards,
         batch_rows: 5,
         table_groups: 9,
@@ -80,21 +80,21 @@ fn packets(second: i64, sources: std::ops::Range<i64>) -> Batch {
 struct Machine<'p> {
     workers: Vec<LowLevel>,
     shards: Vec<Shard<'p>>,
-    dock: Dock,
+    dock: OutputBuffer,
     shipped_rows: usize,
     /// Each with its window's end first and its quality last.
     rows: Vec<String>,
 }
 
 impl<'p> Machine<'p> {
-    fn new(plan: &'p Plan, context: &Context) -> Machine<'p> {
+    fn new(plan: &'p Plan, context: &ExecContext) -> Machine<'p> {
         let (workers, shards) =
             (0..context.shards).map(|n| (LowLevel::new(plan, n, context), Shard::new(plan, n, context))).unzip();
-        Machine { workers, shards, dock: Dock::new(Spares::new(1)), shipped_rows: 0, rows: Vec::new() }
+        Machine { workers, shards, dock: OutputBuffer::new(BatchPool::new(1)), shipped_rows: 0, rows: Vec::new() }
     }
 
     fn advance(&mut self, watermark: i64, is_last: bool) {
-        let mark = Mark {
+        let mark = Watermark {
             watermark,
             ordinal: watermark,
             is_last,
@@ -155,7 +155,7 @@ fn every_operator_goes_on_after_its_state_is_saved_and_sharded_anew() {
         for (from, to, shards) in [(0, 13, 3), (13, 14, 1), (14, 14, 2), (14, 31, 1), (31, 60, 2)] {
             machine.run(from..to, |_| 0..9);
             machine.advance(START + (to - 1) * SECOND, true);
-            let saved: Vec<Saved> = machine.shards.into_iter().flat_map(Shard::save).collect();
+            let saved: Vec<SavedState> = machine.shards.into_iter().flat_map(Shard::save).collect();
             machine = Machine { rows: machine.rows, ..Machine::new(&plan, &context(shards)) };
             Shard::restore(&mut machine.shards, &saved, START + to * SECOND);
         }
@@ -210,7 +210,7 @@ fn a_loss_marks_the_rows_that_draw_on_it_and_no_others() {
 fn a_filter_join_stops_packets_before_the_rings() {
     let plan = compile("SELECT a.len FILTER_JOIN(time, 1) FROM PKT a, PKT b WHERE a.srcIP = b.srcIP AND b.len = 0");
     let [sieved, whole] = [true, false].map(|is_partitioned| {
-        let mut machine = Machine::new(&plan, &Context { is_partitioned, ..context(2) });
+        let mut machine = Machine::new(&plan, &ExecContext { is_partitioned, ..context(2) });
         machine.run(0..60, |_| 0..9);
         (machine.shipped_rows, machine.finish())
     });

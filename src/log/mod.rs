@@ -33,14 +33,12 @@ pub fn init() {
 /// Discards everything that the calling thread logs from now on.
 ///
 /// The threads of an ad hoc query call this, because their warnings do not concern the monitor's operator.
-// @rename mute mute_thread
-pub fn mute() {
+pub fn mute_thread() {
     IS_THREAD_MUTED.set(true);
 }
 
 /// Runs `work`, and discards what any thread logs in the meantime.
-// @rename hushed suppressed
-pub fn hushed<T>(work: impl FnOnce() -> T) -> T {
+pub fn suppressed<T>(work: impl FnOnce() -> T) -> T {
     IS_SUPPRESSED.store(true, Relaxed);
     let result = work();
     IS_SUPPRESSED.store(false, Relaxed);

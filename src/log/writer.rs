@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 
-use crate::types::counted;
+use crate::types::plural;
 
 /// The number of lines that can wait while standard error is blocked. Further lines are dropped and counted.
 const MAX_QUEUED_LINES: usize = 16_384;
@@ -96,7 +96,7 @@ fn write_queued_lines(queue: Receiver<Vec<u8>>) {
         write_to_stderr(&line);
         let dropped = DROPPED_LINES.swap(0, SeqCst);
         if dropped > 0 {
-            let lines = counted(dropped, "log line");
+            let lines = plural(dropped, "log line");
             write_to_stderr(format!("wireql: warning: dropped {lines} while standard error was blocked\n").as_bytes());
         }
         PENDING_LINES.fetch_sub(1, SeqCst);

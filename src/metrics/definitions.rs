@@ -1,7 +1,7 @@
 //! The counters as metrics. This one list serves both `/metrics` and the `STATS` stream.
 
-use super::stats::{ClusterStats, InterfaceStats, Quantiles, Query, Stats, Worker};
-use crate::alert::Delivery;
+use super::stats::{ClusterStats, InterfaceStats, Quantiles, QueryStats, Stats, WorkerStats};
+use crate::alert::DeliveryStats;
 
 #[derive(Debug)]
 pub struct Metric {
@@ -35,10 +35,10 @@ fn resident_bytes() -> Option<u64> {
 pub fn metrics(stats: &Stats) -> Vec<Metric> {
     let Stats { packets, rows, alerts, memory_bytes: memory, recent_latency_ns: latency, .. } = stats;
     let one = |count: u64| counts([("", count)]);
-    let workers = |read: fn(&Worker) -> f64| stats.workers.iter().enumerate().map(|(at, own)| (at.to_string(), read(own))).collect();
-    let queries = |read: fn(&Query) -> u64| counts(stats.queries.iter().map(|(name, own)| (name, read(own))));
+    let workers = |read: fn(&WorkerStats) -> f64| stats.workers.iter().enumerate().map(|(at, own)| (at.to_string(), read(own))).collect();
+    let queries = |read: fn(&QueryStats) -> u64| counts(stats.queries.iter().map(|(name, own)| (name, read(own))));
     let interfaces = |read: fn(&InterfaceStats) -> u64| counts(stats.interfaces.iter().map(|own| (&own.name, read(own))));
-    let receivers = |read: fn(&Delivery) -> u64| counts(stats.syslog.iter().chain(&stats.actions).map(|own| (&own.receiver, read(own))));
+    let receivers = |read: fn(&DeliveryStats) -> u64| counts(stats.syslog.iter().chain(&stats.actions).map(|own| (&own.receiver, read(own))));
     let cluster = |read: fn(&ClusterStats) -> Series| stats.cluster.as_ref().map(read).unwrap_or_default();
     let mishaps = stats.streams.iter().flat_map(|(stream, own)| {
         own.iter().filter(|(name, _)| **name != "rows").map(move |(name, count)| (format!("{}_{name}", stream.to_lowercase()), *count))

@@ -9,8 +9,8 @@ mod traffic;
 mod worker_counters;
 
 pub use definitions::metrics;
-pub use registry::{Board, Pace};
-pub use stats::{Alerts, ClusterStats, InterfaceStats, MERGED, Outcomes, Packets, Stats};
+pub use registry::{MetricsRegistry, Ticker};
+pub use stats::{AlertStats, ClusterStats, InterfaceStats, MERGED, Outcomes, PacketStats, Stats};
 pub use stats_stream::{Reading, Readings};
-pub use traffic::{History, Pulse, Talker, Traffic};
-pub use worker_counters::{Latencies, Load, Tally};
+pub use traffic::{History, Talker, TrafficCounter, TrafficStats};
+pub use worker_counters::{Latencies, Load, WorkerCounters};

@@ -5,9 +5,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use super::stats::{Latency, Memory, Stats};
-use super::worker_counters::{Latencies, Tally};
-use crate::exec::{Account, Costs};
+use tracing::{info, warn};
+
+use super::stats::{ClusterStats, Latency, MemoryStats, Stats};
+use super::worker_counters::{Latencies, WorkerCounters};
+use crate::exec::{Costs, MemoryPool};
 use crate::threads::Unpoisoned;
 
 const POST_EVERY: Duration = Duration::from_millis(250);
@@ -20,13 +22,12 @@ const RECENT: Duration = Duration::from_secs(60);
 struct Posted {
     /// All but what the workers count.
     stats: Stats,
-    tallies: Vec<Arc<Tally>>,
+    tallies: Vec<Arc<WorkerCounters>>,
     /// When each worker last posted, then the output, and then each shard.
     times: Vec<Instant>,
 }
 
-// @rename Board MetricsRegistry
-pub struct Board {
+pub struct MetricsRegistry {
     is_watched: AtomicBool,
     posted: Mutex<Posted>,
     /// The latencies as they stood at two earlier moments, and when the second was.
@@ -34,20 +35,19 @@ pub struct Board {
     /// Of the present plan.
     costs: Mutex<Costs>,
     cores: Vec<usize>,
-    account: Arc<Account>,
+    account: Arc<MemoryPool>,
     started: Instant,
 }
 
 /// Tells one thread when to post.
-// @rename Pace Ticker
-pub struct Pace(Instant);
+pub struct Ticker(Instant);
 
-impl Pace {
-    pub fn new() -> Pace {
-        Pace(Instant::now())
+impl Ticker {
+    pub fn new() -> Ticker {
+        Ticker(Instant::now())
     }
 
-    pub fn is_due(&mut self, board: &Board) -> bool {
+    pub fn is_due(&mut self, board: &MetricsRegistry) -> bool {
         let is_due = board.is_watched.load(SeqCst) && self.0.elapsed() >= POST_EVERY;
         if is_due {
             self.0 = Instant::now();
@@ -56,11 +56,11 @@ impl Pace {
     }
 }
 
-impl Board {
-    pub fn new(cores: &[usize], account: &Arc<Account>) -> Board {
+impl MetricsRegistry {
+    pub fn new(cores: &[usize], account: &Arc<MemoryPool>) -> MetricsRegistry {
         let (started, workers) = (Instant::now(), cores.len());
         let stats = Stats { plan_version: 1, ..Stats::default() };
-        Board {
+        MetricsRegistry {
             is_watched: AtomicBool::new(false),
             posted: Mutex::new(Posted {
                 stats,
@@ -89,7 +89,7 @@ impl Board {
     }
 
     /// A worker that is not at its end never waits for a reader.
-    pub fn post(&self, worker: usize, tally: Tally, is_last: bool) {
+    pub fn post(&self, worker: usize, tally: WorkerCounters, is_last: bool) {
         if let Some(mut posted) = if is_last { Some(self.lock()) } else { self.posted.try_lock().ok() } {
             (posted.tallies[worker], posted.times[worker]) = (Arc::new(tally), Instant::now());
         }
@@ -118,6 +118,21 @@ impl Board {
 
     pub fn note_shard_alive(&self, shard: usize) {
         self.lock().times[self.cores.len() + 1 + shard] = Instant::now();
+    }
+
+    pub fn count_cluster(&self, count: impl FnOnce(&mut ClusterStats)) {
+        self.edit(|stats| count(stats.cluster.get_or_insert_default()));
+    }
+
+    /// Notes why a cluster's log cannot be used, or that it can. Only a change from the one to the other is told.
+    pub fn note_log(&self, trouble: Option<String>) {
+        let mut had_trouble = false;
+        self.count_cluster(|stats| had_trouble = std::mem::replace(&mut stats.trouble, trouble.clone()).is_some());
+        match (had_trouble, trouble) {
+            (false, Some(trouble)) => warn!("{trouble}; trying on"),
+            (true, None) => info!("the log can be used again"),
+            _ => {}
+        }
     }
 
     /// The names of the threads that have stopped posting.
@@ -151,7 +166,7 @@ impl Board {
         latencies.iter_mut().zip(older).for_each(|(own, older)| _ = own.0.subtract(&older.0));
         stats.recent_latency_ns = Latency::of(&latencies);
         let account = &self.account;
-        stats.memory_bytes = Memory { limit: account.limit(), peak: account.peak(), used: account.used() };
+        stats.memory_bytes = MemoryStats { limit: account.limit(), peak: account.peak(), used: account.used() };
         Stats { seconds: if stats.has_ended { stats.seconds } else { self.started.elapsed().as_secs_f64() }, ..stats }
     }
 }

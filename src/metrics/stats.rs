@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::worker_counters::{Latencies, Load, Tally};
-use crate::alert::Delivery;
-use crate::packet::{Fault, Mishap};
+use super::worker_counters::{Latencies, Load, WorkerCounters};
+use crate::alert::DeliveryStats;
+use crate::packet::{Anomaly, DecodeError};
 
 /// What is to be said of packets that an offload has merged.
 pub const MERGED: &str = "merged from several by an offload, so packet counts read low; `wireql doctor` has the fix";
@@ -17,8 +17,7 @@ pub const MERGED: &str = "merged from several by an offload, so packet counts re
 /// seen = dropped + shed + late + processed, and `undecoded` is a part of `processed`.
 /// Duplicates are dropped before they count as seen.
 #[derive(Clone, Default, Serialize)]
-// @rename Packets PacketStats
-pub struct Packets {
+pub struct PacketStats {
     pub seen: u64,
     pub dropped: u64,
     pub shed: u64,
@@ -43,8 +42,7 @@ pub struct InterfaceStats {
 }
 
 #[derive(Clone, Serialize)]
-// @rename Worker WorkerStats
-pub struct Worker {
+pub struct WorkerStats {
     pub core: usize,
     pub packets: u64,
     #[serde(skip)]
@@ -54,16 +52,14 @@ pub struct Worker {
 }
 
 #[derive(Clone, Default, Serialize)]
-// @rename Query QueryStats
-pub struct Query {
+pub struct QueryStats {
     pub rows: u64,
     pub shed: u64,
     pub late: u64,
 }
 
 #[derive(Clone, Default, Serialize)]
-// @rename Rows RowStats
-pub struct Rows {
+pub struct RowStats {
     pub total: u64,
     pub estimated: u64,
     pub lower_bound: u64,
@@ -80,8 +76,7 @@ pub struct Rows {
 }
 
 #[derive(Clone, Default, Serialize)]
-// @rename Alerts AlertStats
-pub struct Alerts {
+pub struct AlertStats {
     /// Keys that a cap kept from being raised at once.
     pub held_back: u64,
     /// Messages that did not reach the file of `--events`.
@@ -138,8 +133,7 @@ impl Latency {
 }
 
 #[derive(Clone, Default, Serialize)]
-// @rename Memory MemoryStats
-pub struct Memory {
+pub struct MemoryStats {
     pub limit: usize,
     pub peak: usize,
     #[serde(skip)]
@@ -169,7 +163,7 @@ pub struct ClusterStats {
 
 #[derive(Clone, Default, Serialize)]
 pub struct Stats {
-    pub packets: Packets,
+    pub packets: PacketStats,
     pub undecoded_by_reason: BTreeMap<&'static str, u64>,
     /// For each stream of messages or records that has had any, its rows and its mishaps.
     pub streams: BTreeMap<&'static str, BTreeMap<&'static str, u64>>,
@@ -180,14 +174,14 @@ pub struct Stats {
     pub partition: String,
     /// The way in which packets were being spread at the end.
     pub partitioning: &'static str,
-    pub workers: Vec<Worker>,
-    pub queries: BTreeMap<String, Query>,
-    pub rows: Rows,
-    pub alerts: Alerts,
-    pub syslog: Vec<Delivery>,
-    pub actions: Vec<Delivery>,
+    pub workers: Vec<WorkerStats>,
+    pub queries: BTreeMap<String, QueryStats>,
+    pub rows: RowStats,
+    pub alerts: AlertStats,
+    pub syslog: Vec<DeliveryStats>,
+    pub actions: Vec<DeliveryStats>,
     pub latency_ns: Latency,
-    pub memory_bytes: Memory,
+    pub memory_bytes: MemoryStats,
     pub plan_version: u64,
     pub refused_reloads: u64,
     pub checkpoints: Outcomes,
@@ -216,7 +210,7 @@ impl Stats {
     }
 
     /// Adds the workers' counters, each with its core.
-    pub fn add<'a>(&mut self, tallies: impl Iterator<Item = (&'a Tally, usize)>) {
+    pub fn add<'a>(&mut self, tallies: impl Iterator<Item = (&'a WorkerCounters, usize)>) {
         (self.packets.seen, self.packets.dropped) = (self.lost_by_interfaces(), self.lost_by_interfaces());
         let mut unprocessed_faults = 0;
         for (tally, core) in tallies {
@@ -231,12 +225,12 @@ impl Stats {
         self.interfaces.iter().map(|interface| interface.lost).sum()
     }
 
-    pub fn are_all_undecoded_for(&self, fault: Fault) -> bool {
-        let Packets { seen, shed, .. } = self.packets;
+    pub fn are_all_undecoded_for(&self, fault: DecodeError) -> bool {
+        let PacketStats { seen, shed, .. } = self.packets;
         seen > shed && self.undecoded_by_reason.get(fault.name()) == Some(&(seen - shed))
     }
 
-    fn add_worker(&mut self, tally: &Tally, core: usize) {
+    fn add_worker(&mut self, tally: &WorkerCounters, core: usize) {
         let packets = &mut self.packets;
         packets.seen += tally.seen;
         packets.dropped += tally.dropped;
@@ -245,18 +239,18 @@ impl Stats {
         packets.duplicates += tally.duplicates;
         packets.merged += tally.merged;
         packets.processed += tally.received - tally.late;
-        self.workers.push(Worker {
+        self.workers.push(WorkerStats {
             core,
             packets: tally.received - tally.late,
             dropped: tally.dropped,
             load: tally.load,
         });
         self.rows.discarded += tally.discarded_rows;
-        for (fault, count) in Fault::ALL.iter().zip(tally.faults) {
+        for (fault, count) in DecodeError::ALL.iter().zip(tally.faults) {
             *self.undecoded_by_reason.entry(fault.name()).or_default() += count;
         }
         for (stream, rows, counts) in tally.mishaps.by_stream() {
-            let own = Mishap::ALL
+            let own = Anomaly::ALL
                 .iter()
                 .map(|(_, name, ..)| *name)
                 .zip(counts.iter().copied())

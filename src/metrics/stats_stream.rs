@@ -7,7 +7,7 @@ use super::stats::Stats;
 use crate::packet::schema::field;
 use crate::packet::schema::record_field::{INCREASE, LABEL, METRIC, VALUE};
 use crate::types::time::Interval;
-use crate::types::{Batch, Cell, Type, float_to_word};
+use crate::types::{Batch, ScalarRef, Type, float_to_word};
 
 pub struct Reading {
     metric: &'static str,
@@ -44,20 +44,20 @@ pub fn batch(readings: &[Reading], columns: &BTreeSet<usize>, sensor: Option<&st
     let mut batch = Batch::default();
     batch.reset([Type::Integer; field::COLUMNS].into_iter());
     (batch.len, batch.times) = (readings.len(), Interval { from: time, to: time + 1 });
-    let float = |number: f64| float_to_word(number).map_or(Cell::Null, Cell::Word);
+    let float = |number: f64| float_to_word(number).map_or(ScalarRef::Null, ScalarRef::Word);
     for &at in columns {
         let column = &mut batch.columns[at];
         column.reset(field::type_of(at));
         for reading in readings {
             column.push(match at {
-                METRIC => Cell::Long(reading.metric.as_bytes()),
-                LABEL if !reading.label.is_empty() => Cell::Long(reading.label.as_bytes()),
-                field::SENSOR => sensor.map_or(Cell::Null, |name| Cell::Long(name.as_bytes())),
+                METRIC => ScalarRef::Long(reading.metric.as_bytes()),
+                LABEL if !reading.label.is_empty() => ScalarRef::Long(reading.label.as_bytes()),
+                field::SENSOR => sensor.map_or(ScalarRef::Null, |name| ScalarRef::Long(name.as_bytes())),
                 VALUE => float(reading.value),
                 INCREASE => float(reading.increase),
-                field::ORDINAL => Cell::Word(time),
-                field::HORIZON => Cell::Word(horizon),
-                _ => field::of_time(at, time).map_or(Cell::Null, Cell::Word),
+                field::ORDINAL => ScalarRef::Word(time),
+                field::HORIZON => ScalarRef::Word(horizon),
+                _ => field::of_time(at, time).map_or(ScalarRef::Null, ScalarRef::Word),
             });
         }
     }

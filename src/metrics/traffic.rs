@@ -38,8 +38,7 @@ struct Counts {
 }
 
 /// One worker's counts since it last passed them on.
-// @rename Pulse TrafficCounter
-pub struct Pulse {
+pub struct TrafficCounter {
     counts: Counts,
     is_live: bool,
     allowance: (f64, Instant),
@@ -49,8 +48,7 @@ pub struct Pulse {
 }
 
 #[derive(Default)]
-// @rename Traffic TrafficStats
-pub struct Traffic(Mutex<(Counts, u32)>);
+pub struct TrafficStats(Mutex<(Counts, u32)>);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct History {
@@ -87,10 +85,10 @@ fn heaviest(pairs: Pairs, count: usize) -> Vec<([IpAddr; 2], [f64; 3])> {
     all
 }
 
-impl Pulse {
+impl TrafficCounter {
     /// `lost` is what the worker has shed and dropped before.
-    pub fn new(is_live: bool, lost: [u64; 2]) -> Pulse {
-        Pulse {
+    pub fn new(is_live: bool, lost: [u64; 2]) -> TrafficCounter {
+        TrafficCounter {
             counts: Counts::default(),
             is_live,
             allowance: (BURST, Instant::now()),
@@ -139,7 +137,7 @@ impl Pulse {
     }
 
     /// A worker that is not at its end never waits for a reader.
-    pub fn post(&mut self, traffic: &Traffic, is_last: bool) {
+    pub fn post(&mut self, traffic: &TrafficStats, is_last: bool) {
         let Some(mut all) = (if is_last { traffic.0.lock().ok() } else { traffic.0.try_lock().ok() }) else { return };
         let ((all, halvings), own) = (&mut *all, std::mem::take(&mut self.counts));
         for (second, bin) in own.bins {
@@ -166,7 +164,7 @@ impl Pulse {
     }
 }
 
-impl Traffic {
+impl TrafficStats {
     pub fn note_dropped(&self, packets: u64, time: i64) {
         let (all, _) = &mut *self.0.lock().unpoisoned();
         add(all.bins.entry(time / SECOND).or_default(), [0, 0, 0, packets]);

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hdrhistogram::Histogram;
 
-use super::stats::Query;
+use super::stats::QueryStats;
 use crate::exec::LowLevel;
-use crate::packet::{Fault, Mishaps};
+use crate::packet::{AnomalyCounters, DecodeError};
 use crate::sql::physical::Plan;
 use crate::types::time::SECOND;
 
@@ -31,36 +31,35 @@ pub struct Load {
 }
 
 #[derive(Clone, Default)]
-// @rename Tally WorkerCounters
-pub struct Tally {
+pub struct WorkerCounters {
     pub seen: u64,
     pub dropped: u64,
     pub shed: u64,
     pub duplicates: u64,
     pub merged: u64,
-    pub faults: [u64; Fault::ALL.len()],
+    pub faults: [u64; DecodeError::ALL.len()],
     pub discarded_rows: u64,
-    pub mishaps: Mishaps,
+    pub mishaps: AnomalyCounters,
     pub load: Load,
     /// The packets that were partitioned to it.
     pub received: u64,
     pub late: u64,
     /// The undecoded packets that were then late or shed.
     pub unprocessed_faults: u64,
-    pub by_query: BTreeMap<String, Query>,
+    pub by_query: BTreeMap<String, QueryStats>,
     pub late_excess_ns: i64,
     pub batch_latency: Latencies,
     shed_before_plan: u64,
 }
 
-impl Tally {
+impl WorkerCounters {
     /// What it has shed for the queries that gave way most, and what it has dropped, under this low level too.
     pub fn lost(&self, low: &LowLevel) -> [u64; 2] {
         [self.shed + low.shed().by_class.iter().copied().max().unwrap_or(0), self.dropped]
     }
 
     /// These counts, with those of the present low level.
-    pub fn with(&self, plan: &Plan, low: &LowLevel) -> Tally {
+    pub fn with(&self, plan: &Plan, low: &LowLevel) -> WorkerCounters {
         let mut all = self.clone();
         all.add(plan, low);
         all

@@ -5,8 +5,7 @@ use std::ops::AddAssign;
 use super::schema::Source;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// @rename Mishap Anomaly
-pub enum Mishap {
+pub enum Anomaly {
     Malformed,
     /// The rest of it never came, or was not captured.
     Incomplete,
@@ -20,33 +19,32 @@ pub enum Mishap {
     Moved,
 }
 
-impl Mishap {
+impl Anomaly {
     /// Each with its name, and what it counts and why in words.
     #[rustfmt::skip]
-    pub const ALL: [(Mishap, &str, &str, &str); 9] = [
-        (Mishap::Malformed, "malformed", "message", "malformed, and skipped"),
-        (Mishap::Incomplete, "incomplete", "message", "skipped, as a part was lost or not captured"),
-        (Mishap::Late, "late", "row", "late for a query; see --lateness, and for flows --flow-timeout"),
-        (Mishap::NotAllowed, "not_allowed", "datagram", "from outside --flow-allow"),
-        (Mishap::NoTemplate, "no_template", "set", "skipped for want of a template"),
-        (Mishap::NoRoom, "no_room", "template", "refused, beyond the limit of 4,096 exporters or 32 MiB of templates"),
-        (Mishap::Missed, "missed", "gap", "in an exporter's sequence numbers"),
-        (Mishap::UnknownSampling, "unknown_sampling", "record", "taken as not sampled, for want of a rate; --flow-sampling sets one"),
-        (Mishap::Moved, "moved", "record", "moved to the time of arrival, from the future or from before --flow-timeout"),
+    pub const ALL: [(Anomaly, &str, &str, &str); 9] = [
+        (Anomaly::Malformed, "malformed", "message", "malformed, and skipped"),
+        (Anomaly::Incomplete, "incomplete", "message", "skipped, as a part was lost or not captured"),
+        (Anomaly::Late, "late", "row", "late for a query; see --lateness, and for flows --flow-timeout"),
+        (Anomaly::NotAllowed, "not_allowed", "datagram", "from outside --flow-allow"),
+        (Anomaly::NoTemplate, "no_template", "set", "skipped for want of a template"),
+        (Anomaly::NoRoom, "no_room", "template", "refused, beyond the limit of 4,096 exporters or 32 MiB of templates"),
+        (Anomaly::Missed, "missed", "gap", "in an exporter's sequence numbers"),
+        (Anomaly::UnknownSampling, "unknown_sampling", "record", "taken as not sampled, for want of a rate; --flow-sampling sets one"),
+        (Anomaly::Moved, "moved", "record", "moved to the time of arrival, from the future or from before --flow-timeout"),
     ];
 }
 
 /// For each of [`Source::DERIVED`], its rows, and then each kind of mishap.
 #[derive(Clone, Default)]
-// @rename Mishaps AnomalyCounters
-pub struct Mishaps([[u64; 1 + Mishap::ALL.len()]; Source::DERIVED.len()]);
+pub struct AnomalyCounters([[u64; 1 + Anomaly::ALL.len()]; Source::DERIVED.len()]);
 
-impl Mishaps {
+impl AnomalyCounters {
     fn of(&mut self, source: Source, at: usize, count: u64) {
         self.0.iter_mut().zip(Source::DERIVED).filter(|(_, own)| *own == source).for_each(|(own, _)| own[at] += count);
     }
 
-    pub fn add(&mut self, source: Source, mishap: Mishap, count: u64) {
+    pub fn add(&mut self, source: Source, mishap: Anomaly, count: u64) {
         self.of(source, 1 + mishap as usize, count);
     }
 
@@ -61,8 +59,8 @@ impl Mishaps {
     }
 }
 
-impl AddAssign<&Mishaps> for Mishaps {
-    fn add_assign(&mut self, other: &Mishaps) {
+impl AddAssign<&AnomalyCounters> for AnomalyCounters {
+    fn add_assign(&mut self, other: &AnomalyCounters) {
         self.0.as_flattened_mut().iter_mut().zip(other.0.as_flattened()).for_each(|(own, count)| *own += count);
     }
 }

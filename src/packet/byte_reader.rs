@@ -3,10 +3,9 @@
 use std::net::IpAddr;
 
 #[derive(Clone, Copy)]
-// @rename Octets ByteReader
-pub struct Octets<'a>(pub &'a [u8]);
+pub struct ByteReader<'a>(pub &'a [u8]);
 
-impl<'a> Octets<'a> {
+impl<'a> ByteReader<'a> {
     #[inline(always)]
     pub fn take(&mut self, length: usize) -> Option<&'a [u8]> {
         self.0.split_off(..length)
@@ -24,9 +23,9 @@ impl<'a> Octets<'a> {
 
     /// Some bytes after their length, which has this many.
     #[inline(always)]
-    pub fn vector(&mut self, length_bytes: usize) -> Option<Octets<'a>> {
+    pub fn vector(&mut self, length_bytes: usize) -> Option<ByteReader<'a>> {
         let length = self.number(length_bytes)?;
-        self.take(length as usize).map(Octets)
+        self.take(length as usize).map(ByteReader)
     }
 
     pub fn is_empty(&self) -> bool {

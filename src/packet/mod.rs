@@ -12,10 +12,10 @@ pub mod link;
 pub mod netflow;
 pub mod schema;
 
-pub use anomaly::{Mishap, Mishaps};
+pub use anomaly::{Anomaly, AnomalyCounters};
 pub use app::{Messages, Reassembler};
-pub use decode::{Fault, Frame, Frames, Likeness, Plain, Position, Record, layer};
+pub use decode::{CaptureRecord, DecodeError, Frame, Frames, PacketDigest, Position, SimpleFrame, layer};
 pub use ip::{MAX_TUNNELS, flag};
-pub use link::{Interface, Link};
+pub use link::{Interface, LinkType};
 pub use netflow::{Collector, Exports};
-pub use schema::{CONN, EXPORTED_TRAFFIC, FIELDS, STREAMS, Source, Stream, TCP_AND_UDP, TRAFFIC, Wanted};
+pub use schema::{CONN, EXPORTED_TRAFFIC, FIELDS, PushdownPredicate, STREAMS, Source, Stream, TCP_AND_UDP, TRAFFIC};

@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use super::live::{Interfaces, Live, run_live};
 use super::offline::run_file;
-use super::output::{Acting, Alerting, Sinks};
+use super::output::{ActionMode, AlertDispatcher, Sinks};
 use super::settings::Settings;
-use super::state::{Control, Ticket};
-use crate::alert::{Desk, Syslog};
-use crate::capture::Intake;
+use super::state::{RunContext, TapPermit};
+use crate::alert::{AlertTracker, Syslog};
+use crate::capture::Preprocessor;
 use crate::capture::file::inputs;
-use crate::exec::Account;
+use crate::exec::MemoryPool;
 use crate::metrics::Stats;
 use crate::packet::Source;
-use crate::sink::{Format, WhenFull};
+use crate::sink::{OutputFormat, WhenFull};
 use crate::sql::physical::Plan;
 
 /// By then the supervisor has widened the kernel's filter, and the frames that were cut have passed.
@@ -24,29 +24,28 @@ const WIDENING: Duration = Duration::from_millis(400);
 /// Small batches keep within a small limit, and let a question be ended soon.
 const BATCH_ROWS: usize = 1024;
 
-// @rename Question AdHocQuery
-pub struct Question {
-    pub control: Arc<Control>,
+pub struct AdHocQuery {
+    pub control: Arc<RunContext>,
     plan: Plan,
     settings: Settings,
     /// The captures to read again, unless the run is live.
     files: Vec<PathBuf>,
     needs_all: bool,
-    ticket: Ticket,
+    ticket: TapPermit,
 }
 
-impl Question {
+impl AdHocQuery {
     pub fn new(
         mut plan: Plan,
-        (run, of_run): (&Arc<Control>, &Settings),
+        (run, of_run): (&Arc<RunContext>, &Settings),
         files: &[PathBuf],
         memory: usize,
-        ticket: Ticket,
-    ) -> Question {
+        ticket: TapPermit,
+    ) -> AdHocQuery {
         plan.outputs.iter_mut().for_each(|output| output.is_printed = false);
         let mut settings = Settings {
             cores: of_run.cores[..1].into(),
-            account: Account::new(memory),
+            account: MemoryPool::new(memory),
             batch_rows: of_run.batch_rows.min(BATCH_ROWS),
             may_summarise: true,
             sheds: true,
@@ -58,12 +57,12 @@ impl Question {
         };
         if files.is_empty() {
             // The run has done all that to the frames already.
-            (settings.intake, settings.dedup_ns) = (Arc::new(Intake::default()), None);
+            (settings.intake, settings.dedup_ns) = (Arc::new(Preprocessor::default()), None);
             (settings.count, settings.duration_ns) = (None, None);
         }
         let needs_all = of_run.prefilters || !of_run.screen(&plan).cuts_bodies;
-        Question {
-            control: Control::of_question(&settings, run),
+        AdHocQuery {
+            control: RunContext::for_ad_hoc_query(&settings, run),
             plan,
             settings,
             files: files.into(),
@@ -73,9 +72,15 @@ impl Question {
     }
 
     pub fn run(self) -> io::Result<Stats> {
-        let Question { control, plan, settings, files, needs_all, ticket } = self;
-        let alerting = Alerting::new(Desk::default(), (Syslog::none(), Acting::Off), None, None, WhenFull::Wait)?;
-        let sinks = Sinks::new(Format::JsonLines, alerting, None, None, WhenFull::Wait, control.clone())?;
+        let AdHocQuery { control, plan, settings, files, needs_all, ticket } = self;
+        let alerting = AlertDispatcher::new(
+            AlertTracker::default(),
+            (Syslog::none(), ActionMode::Off),
+            None,
+            None,
+            WhenFull::Wait,
+        )?;
+        let sinks = Sinks::new(OutputFormat::JsonLines, alerting, None, None, WhenFull::Wait, control.clone())?;
         if !files.is_empty() {
             let (remarks, _remarked) = mpsc::channel();
             let file = inputs::open(&files, settings.intake.filter.as_ref(), &remarks);

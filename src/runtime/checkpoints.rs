@@ -6,8 +6,8 @@ use std::sync::mpsc::Receiver;
 
 use tracing::warn;
 
-use super::state::Control;
-use crate::exec::{Checkpoint, Saved, Unreadable};
+use super::state::RunContext;
+use crate::exec::{Checkpoint, CheckpointError, SavedState};
 use crate::storage::replace_file;
 use crate::types::time::{Interval, SECOND, wall_clock};
 
@@ -30,7 +30,7 @@ impl Checkpoints {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Ok(Checkpoints { path, period_ns, found: None });
             }
-            Ok(Err(newer @ Unreadable::Newer(_))) => {
+            Ok(Err(newer @ CheckpointError::Newer(_))) => {
                 return Err(io::Error::other(format!("{}: {newer}", path.display())));
             }
             Ok(Ok(found)) if seed.is_some_and(|seed| seed != found.seed) => {
@@ -54,15 +54,15 @@ impl Checkpoints {
     }
 
     /// Writes what the shards send, once they all have.
-    pub(super) fn write(&self, parts: Receiver<Vec<Saved>>, seed: u64, observed: Interval, control: &Control) {
+    pub(super) fn write(&self, parts: Receiver<Vec<SavedState>>, seed: u64, observed: Interval, control: &RunContext) {
         let stages = parts.into_iter().flatten().collect();
-        if control.failure().is_some() {
+        if control.handle.failure().is_some() {
             return;
         }
         match replace_file(&self.path, &Checkpoint { seed, observed, stages }.write()) {
-            Ok(_) => control.board.edit(|stats| stats.checkpoints.written += 1),
+            Ok(_) => control.metrics.edit(|stats| stats.checkpoints.written += 1),
             Err(error) => {
-                control.board.edit(|stats| stats.checkpoints.failed += 1);
+                control.metrics.edit(|stats| stats.checkpoints.failed += 1);
                 warn!("cannot write {}, so a restart would find the last: {error}", self.path.display());
             }
         }

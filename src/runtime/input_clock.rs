@@ -6,14 +6,13 @@ use crate::packet::Frame;
 use crate::types::time::{END, START};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// @rename Clock InputClock
-pub struct Clock {
+pub struct InputClock {
     pub now: i64,
     previous: i64,
 }
 
-impl Clock {
-    pub const NEW: Clock = Clock { now: START, previous: START };
+impl InputClock {
+    pub const NEW: InputClock = InputClock { now: START, previous: START };
 
     #[inline(always)]
     pub fn observe(&mut self, time: i64) {
@@ -25,7 +24,7 @@ impl Clock {
     pub fn pass(&mut self, extent: &Extent) {
         if !extent.is_empty() {
             self.observe(extent.first);
-            *self = Clock { now: self.now.max(extent.clock.now), previous: extent.clock.previous };
+            *self = InputClock { now: self.now.max(extent.clock.now), previous: extent.clock.previous };
         }
     }
 
@@ -59,7 +58,7 @@ pub struct Extent {
     pub earliest: i64,
     pub latest: i64,
     /// A new clock after just these packets.
-    clock: Clock,
+    clock: InputClock,
 }
 
 impl Extent {
@@ -72,10 +71,10 @@ impl Extent {
                 first,
                 earliest: first,
                 latest: last.time,
-                clock: Clock { now: before.time, previous: last.time },
+                clock: InputClock { now: before.time, previous: last.time },
             };
         }
-        let mut extent = Extent { first, earliest: END, latest: START, clock: Clock::NEW };
+        let mut extent = Extent { first, earliest: END, latest: START, clock: InputClock::NEW };
         for frame in frames {
             extent.earliest = extent.earliest.min(frame.time);
             extent.latest = extent.latest.max(frame.time);
@@ -110,7 +109,7 @@ mod tests {
 
     #[test]
     fn one_wild_time_does_not_move_it() {
-        let mut clock = Clock::NEW;
+        let mut clock = InputClock::NEW;
         clock.pass(&Extent::of(&frames(&[10, 11, 9_999, 12, 13])));
         assert_eq!(clock.now, 12);
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::sync::{Parker, Unparker};
 
-use crate::exec::{Destination, Dock, Message, Spares};
+use crate::exec::{BatchPool, Destination, Message, OutputBuffer};
 use crate::types::Batch;
 
 const RING_MESSAGES: usize = 256;
@@ -23,7 +23,7 @@ struct Ring {
 pub struct Rings {
     /// Each shard's, and then the output's.
     rings: Vec<Ring>,
-    pub spares: Spares,
+    pub spares: BatchPool,
 }
 
 impl Rings {
@@ -32,7 +32,7 @@ impl Rings {
         let (idles, output): (Vec<_>, _) = ((0..shards).map(|_| Idle::default()).collect(), Idle::default());
         let ring = |idle: &Idle| Ring { queue: ArrayQueue::new(RING_MESSAGES), bell: idle.parker.unparker().clone() };
         let rings = idles.iter().chain([&output]).map(ring).collect();
-        (Rings { rings, spares: Spares::new(SPARES_PER_SHARD * shards) }, idles, output)
+        (Rings { rings, spares: BatchPool::new(SPARES_PER_SHARD * shards) }, idles, output)
     }
 
     fn ring(&self, destination: Destination) -> &Ring {
@@ -66,13 +66,13 @@ impl Rings {
 /// One sender's messages on their way into the rings, in order.
 pub struct Outbox<'r> {
     rings: &'r Rings,
-    pub dock: Dock,
+    pub dock: OutputBuffer,
     backlog: VecDeque<(Destination, Message)>,
 }
 
 impl<'r> Outbox<'r> {
     pub fn new(rings: &'r Rings) -> Outbox<'r> {
-        Outbox { rings, dock: Dock::new(rings.spares.clone()), backlog: VecDeque::new() }
+        Outbox { rings, dock: OutputBuffer::new(rings.spares.clone()), backlog: VecDeque::new() }
     }
 
     /// Moves what is on the dock into the rings, as far as they have room. True if nothing is left.
@@ -135,7 +135,7 @@ impl Idle {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::exec::{Mark, Progress};
+    use crate::exec::{Progress, Watermark};
 
     #[test]
     fn a_full_ring_loses_rows_but_never_progress() {
@@ -145,7 +145,7 @@ mod tests {
         let progress = Progress {
             origin: None,
             producer: 0,
-            mark: Mark::FINAL,
+            mark: Watermark::FINAL,
             losses: Default::default(),
             pressures: Default::default(),
             edge_losses: Vec::new(),

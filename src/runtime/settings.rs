@@ -5,18 +5,18 @@ use std::time::Instant;
 
 use super::ingest::Partitioning;
 use super::shedding::Budget;
-use crate::capture::{Duplicates, Intake, Screen, Steering};
-use crate::exec::{Account, Context, Meter, PacketNeeds};
+use crate::capture::{Deduplicator, KernelFilter, Preprocessor, Steering};
+use crate::exec::{ExecContext, MemoryPool, PacketNeeds, Profiler};
 use crate::packet::schema::field;
-use crate::packet::{Wanted, netflow};
-use crate::sql::optimizer::Tier;
+use crate::packet::{PushdownPredicate, netflow};
+use crate::sql::optimizer::Role;
 use crate::sql::physical::{Kind, Plan, Stage};
 
 #[derive(Clone)]
 pub struct Settings {
     /// Each worker's core.
     pub cores: Vec<usize>,
-    pub intake: Arc<Intake>,
+    pub intake: Arc<Preprocessor>,
     /// Whether the kernel is to turn away the packets that no query wants.
     pub prefilters: bool,
     /// How soon after a packet its copies come, if they are to be dropped.
@@ -24,7 +24,7 @@ pub struct Settings {
     /// The source passes on one packet in this many.
     pub mirror_weight: u64,
     pub lateness_ns: i64,
-    pub flow_rules: netflow::Rules,
+    pub flow_rules: netflow::FlowSettings,
     /// Whether exports come to a socket.
     pub receives_flows: bool,
     pub budget: Option<Budget>,
@@ -39,7 +39,7 @@ pub struct Settings {
     pub batch_rows: usize,
     pub table_groups: usize,
     pub chunk_bytes: usize,
-    pub account: Arc<Account>,
+    pub account: Arc<MemoryPool>,
     /// Whether the threads measure what each query costs.
     pub is_metered: bool,
     /// Whether the workers keep the traffic's history and its top talkers.
@@ -53,15 +53,15 @@ impl Settings {
     }
 
     /// As little of the frames as a plan can do with.
-    pub fn screen(&self, plan: &Plan) -> Screen {
+    pub fn screen(&self, plan: &Plan) -> KernelFilter {
         let columns = PacketNeeds::of(plan).columns;
         let is_read_deeper = self.intake.filter.is_some() || self.intake.opens_tunnels || self.dedup_ns.is_some();
-        Screen {
+        KernelFilter {
             cuts_bodies: !is_read_deeper
                 && !plan.captures()
                 && !plan.reassembles()
                 && !field::OF_BODIES.iter().any(|column| columns.contains(column)),
-            wanted: self.prefilters.then(|| Wanted::by(plan)),
+            wanted: self.prefilters.then(|| PushdownPredicate::by(plan)),
         }
     }
 
@@ -70,10 +70,10 @@ impl Settings {
         Steering { uses_destination, spills: Vec::new() }
     }
 
-    pub(super) fn meter(&self, plan: &Plan) -> Meter {
+    pub(super) fn meter(&self, plan: &Plan) -> Profiler {
         let started = Instant::now();
         let clock = Box::new(move || started.elapsed().as_nanos() as u64);
-        if self.is_metered { Meter::new(clock, plan.edges.len(), plan.stages.len()) } else { Meter::default() }
+        if self.is_metered { Profiler::new(clock, plan.edges.len(), plan.stages.len()) } else { Profiler::default() }
     }
 
     /// How far a live run's windows wait for flows to be exported.
@@ -90,14 +90,14 @@ impl Settings {
         }
     }
 
-    pub(super) fn duplicates(&self) -> Option<Duplicates> {
-        self.dedup_ns.map(|window_ns| Duplicates::new(window_ns, self.seed))
+    pub(super) fn duplicates(&self) -> Option<Deduplicator> {
+        self.dedup_ns.map(|window_ns| Deduplicator::new(window_ns, self.seed))
     }
 
     /// An automatic run keeps to the key if a sieve depends on that, or if each worker's groups would be shipped.
     pub(super) fn partitioning_for(&self, plan: &Plan) -> Partitioning {
         if self.partitioning == Partitioning::Auto
-            && (plan.tier == Tier::Sensor || plan.stages.iter().any(Stage::is_sieved))
+            && (plan.tier == Role::Sensor || plan.stages.iter().any(Stage::is_sieved))
         {
             Partitioning::Key
         } else {
@@ -105,11 +105,11 @@ impl Settings {
         }
     }
 
-    pub fn context(&self, plan: &Plan, is_live: bool) -> Context {
+    pub fn context(&self, plan: &Plan, is_live: bool) -> ExecContext {
         // A third of the memory at most goes to the partial tables, which can always evict, and a third is promised to the stages.
         let (limit, stages) = (self.account.limit(), plan.stages.len().max(1));
         let combiners = plan.edges.iter().filter(|edge| edge.combines).count().max(1) * self.workers();
-        Context {
+        ExecContext {
             shards: self.workers(),
             batch_rows: self.batch_rows,
             table_groups: self.table_groups,

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::{Note, Printer, Row, append};
+use super::{OutputRow, Printer, RowProvenance, append};
 use crate::sql::binder::made_unique;
 use crate::sql::physical::Output;
-use crate::types::{Cell, Quality, Type};
+use crate::types::{Quality, ScalarRef, Type};
 
 #[derive(Default)]
 pub struct JsonLines {
@@ -23,7 +23,7 @@ fn template(output: &Output) -> (String, Vec<String>) {
         ["query".into()]
             .into_iter()
             .chain(columns)
-            .chain(["quality"].into_iter().chain(Note::NAMES).map(String::from))
+            .chain(["quality"].into_iter().chain(RowProvenance::NAMES).map(String::from))
             .collect(),
     );
     (
@@ -37,7 +37,7 @@ impl Printer for JsonLines {
         self.templates.clear();
     }
 
-    fn print(&mut self, row: Row, text: &mut String) {
+    fn print(&mut self, row: OutputRow, text: &mut String) {
         if !self.templates.contains_key(&row.output.name) {
             self.templates.insert(row.output.name.clone(), template(row.output));
         }
@@ -46,7 +46,7 @@ impl Printer for JsonLines {
         for ((_, ty, cell), key) in row.cells().zip(keys) {
             text.push_str(key);
             match (ty, cell) {
-                (_, Cell::Null) => text.push_str("null"),
+                (_, ScalarRef::Null) => text.push_str("null"),
                 (Type::Boolean | Type::Integer | Type::Float, _) => append!(text, "{}", cell.display(ty)),
                 (Type::String, _) => text.push_str(&quoted(&cell.display(ty).to_string())),
                 _ => append!(text, "\"{}\"", cell.display(ty)),

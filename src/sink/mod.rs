@@ -8,16 +8,15 @@ mod queue;
 mod table;
 
 pub use log_file::{LogFile, Rotation};
-pub use packet_writer::Saver;
-pub use queue::{Items, Queue, WhenFull};
+pub use packet_writer::PacketWriter;
+pub use queue::{Items, SinkQueue, WhenFull};
 
-use crate::sql::optimizer::Tier;
+use crate::sql::optimizer::Role;
 use crate::sql::physical::{Output, Plan};
-use crate::types::{Batch, Cell, Type};
+use crate::types::{Batch, ScalarRef, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// @rename Format OutputFormat
-pub enum Format {
+pub enum OutputFormat {
     Table,
     Csv,
     JsonLines,
@@ -25,30 +24,28 @@ pub enum Format {
 
 /// One row of an output.
 #[derive(Clone, Copy)]
-// @rename Row OutputRow
-pub struct Row<'a> {
+pub struct OutputRow<'a> {
     pub output: &'a Output,
     pub batch: &'a Batch,
     pub index: usize,
     /// Only on an aggregator.
-    pub note: Option<&'a Note>,
+    pub note: Option<&'a RowProvenance>,
 }
 
-// @rename Note RowProvenance
-pub struct Note {
+pub struct RowProvenance {
     /// The same for a row that is given again after a crash.
     pub id: u64,
     /// The sensors that its window lacks.
     pub missing: Vec<String>,
 }
 
-impl Note {
+impl RowProvenance {
     pub const NAMES: [&str; 2] = ["row_id", "missing_sensors"];
 }
 
-impl<'a> Row<'a> {
+impl<'a> OutputRow<'a> {
     /// Each column's name, type and value.
-    pub fn cells(self) -> impl Iterator<Item = (&'a str, Type, Cell<'a>)> {
+    pub fn cells(self) -> impl Iterator<Item = (&'a str, Type, ScalarRef<'a>)> {
         let columns = self.output.columns.iter().zip(&self.batch.columns);
         columns.map(move |((name, ty), column)| (name.as_str(), *ty, column.cell(self.index)))
     }
@@ -65,21 +62,21 @@ pub trait Printer: Send {
     /// Shows all the rows of a window before the first is printed.
     fn preview(&mut self, _output: &Output, _batch: &Batch) {}
 
-    fn print(&mut self, row: Row, text: &mut String);
+    fn print(&mut self, row: OutputRow, text: &mut String);
 }
 
-impl Format {
+impl OutputFormat {
     pub fn header(self, plan: &Plan) -> String {
         let (mut printer, mut text) = (self.printer(), String::new());
-        plan.printed().for_each(|output| printer.begin(output, plan.tier == Tier::Aggregator, &mut text));
+        plan.printed().for_each(|output| printer.begin(output, plan.tier == Role::Aggregator, &mut text));
         text
     }
 
     pub fn printer(self) -> Box<dyn Printer> {
         match self {
-            Format::Table => Box::<table::Table>::default(),
-            Format::Csv => Box::new(csv::Csv),
-            Format::JsonLines => Box::<json_lines::JsonLines>::default(),
+            OutputFormat::Table => Box::<table::TablePrinter>::default(),
+            OutputFormat::Csv => Box::new(csv::Csv),
+            OutputFormat::JsonLines => Box::<json_lines::JsonLines>::default(),
         }
     }
 }

@@ -2,19 +2,18 @@
 
 use std::io;
 
-use super::Row;
-use super::queue::Queue;
+use super::OutputRow;
+use super::queue::SinkQueue;
 use crate::packet::Interface;
 use crate::storage::PcapngWriter;
-use crate::types::Cell;
+use crate::types::ScalarRef;
 
-type Pieces = Queue<Vec<u8>, io::Result<()>>;
+type Pieces = SinkQueue<Vec<u8>, io::Result<()>>;
 
 /// A section ends at this many interfaces, which on `any` may come and go for ever.
 const MAX_INTERFACES: u32 = 1024;
 
-// @rename Saver PacketWriter
-pub struct Saver {
+pub struct PacketWriter {
     queue: Pieces,
     writer: PcapngWriter,
     /// The last packet's, with its number.
@@ -29,19 +28,31 @@ pub struct Saver {
     pub unsaved: u64,
 }
 
-impl Saver {
-    pub fn new(queue: Pieces) -> Saver {
+impl PacketWriter {
+    pub fn new(queue: Pieces) -> PacketWriter {
         let (writer, interface, piece, shares_frames, last) = Default::default();
-        let mut saver =
-            Saver { queue, writer, interface, piece, piece_packets: 0, shares_frames, last, saved: 0, unsaved: 0 };
+        let mut saver = PacketWriter {
+            queue,
+            writer,
+            interface,
+            piece,
+            piece_packets: 0,
+            shares_frames,
+            last,
+            saved: 0,
+            unsaved: 0,
+        };
         saver.writer.begin(&mut saver.piece);
         saver
     }
 
     /// Takes a row of an output that [is saved](crate::sql::physical::Output::is_saved). Gives the bytes that are waiting.
-    pub fn save(&mut self, row: Row, time: i64) -> usize {
+    pub fn save(&mut self, row: OutputRow, time: i64) -> usize {
         let cell = |at: usize| row.batch.columns[row.output.columns.len() + at].cell(row.index);
-        let (Cell::Long(captured), Cell::Word(len), Cell::Word(link)) = (cell(0), cell(1), cell(2)) else { return 0 };
+        let (ScalarRef::Long(captured), ScalarRef::Word(len), ScalarRef::Word(link)) = (cell(0), cell(1), cell(2))
+        else {
+            return 0;
+        };
         if self.shares_frames {
             let ordinal = row.batch.columns.last_chunk::<2>().map_or(0, |[ordinals, _]| ordinals.words[row.index]);
             if self.last.0 == ordinal && self.last.1 == captured {
@@ -49,7 +60,7 @@ impl Saver {
             }
             self.last = (ordinal, captured.into());
         }
-        let name = if let Cell::Long(name) = cell(3) { Some(name) } else { None };
+        let name = if let ScalarRef::Long(name) = cell(3) { Some(name) } else { None };
         let is_known = |known: &Interface| {
             i64::from(known.link_number) == link && known.name.as_deref().map(str::as_bytes) == name
         };

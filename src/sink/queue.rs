@@ -18,8 +18,7 @@ pub enum WhenFull {
     Refuse,
 }
 
-// @rename Queue SinkQueue
-pub struct Queue<T, R> {
+pub struct SinkQueue<T, R> {
     sender: SyncSender<T>,
     when_full: WhenFull,
     sink: JoinHandle<R>,
@@ -45,7 +44,7 @@ impl<T> Iterator for Items<T> {
     }
 }
 
-impl<T: Send + 'static, R: Send + 'static> Queue<T, R> {
+impl<T: Send + 'static, R: Send + 'static> SinkQueue<T, R> {
     pub fn start(
         name: &str,
         capacity: usize,
@@ -56,7 +55,7 @@ impl<T: Send + 'static, R: Send + 'static> Queue<T, R> {
         let unfinished = Arc::<AtomicUsize>::default();
         let items = Items { receiver, unfinished: unfinished.clone(), holds_one: false };
         let sink = thread::Builder::new().name(name.into()).spawn(move || sink(items))?;
-        Ok(Queue { sender, when_full, sink, unfinished })
+        Ok(SinkQueue { sender, when_full, sink, unfinished })
     }
 
     /// False if the queue was full and refused the item. A sink that has ended says why in its result.

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::{Printer, Row, append};
+use super::{OutputRow, Printer, append};
 use crate::sql::physical::{Order, Output};
 use crate::types::{Batch, Type};
 
@@ -13,8 +13,7 @@ use crate::types::{Batch, Type};
 const MAX_WIDTH: usize = 48;
 
 #[derive(Default)]
-// @rename Table TablePrinter
-pub struct Table {
+pub struct TablePrinter {
     /// By the output's name.
     widths: HashMap<String, Vec<usize>>,
     /// The output whose heading stands above the next row.
@@ -34,7 +33,7 @@ fn first_widths(output: &Output) -> Vec<usize> {
     output.columns.iter().map(|(name, ty)| name.chars().count().max(usual(*ty))).collect()
 }
 
-fn shown(row: Row) -> Vec<String> {
+fn shown(row: OutputRow) -> Vec<String> {
     row.cells().map(|(_, ty, cell)| cell.display(ty).to_string()).collect()
 }
 
@@ -47,7 +46,7 @@ fn line(output: &Output, widths: &[usize], cells: impl IntoIterator<Item = impl 
     text.push('\n');
 }
 
-impl Table {
+impl TablePrinter {
     /// True if any column had to grow.
     fn widen(&mut self, output: &Output, cells: &[String]) -> bool {
         let widths = self.widths.entry(output.name.clone()).or_insert_with(|| first_widths(output));
@@ -61,20 +60,20 @@ impl Table {
     }
 }
 
-impl Printer for Table {
+impl Printer for TablePrinter {
     fn reset(&mut self) {
         (self.widths, self.headed) = Default::default();
     }
 
     fn preview(&mut self, output: &Output, batch: &Batch) {
         for index in 0..batch.len {
-            if self.widen(output, &shown(Row { output, batch, index, note: None })) {
+            if self.widen(output, &shown(OutputRow { output, batch, index, note: None })) {
                 self.headed = None;
             }
         }
     }
 
-    fn print(&mut self, row: Row, text: &mut String) {
+    fn print(&mut self, row: OutputRow, text: &mut String) {
         let (output, cells) = (row.output, shown(row));
         let has_grown = self.widen(output, &cells);
         let widths = &self.widths[&output.name];

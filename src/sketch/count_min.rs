@@ -4,7 +4,7 @@
 //! Up to 256 values are kept as they are, with exact counts.
 
 use super::{words, write_words};
-use crate::types::{Cell, hash};
+use crate::types::{ScalarRef, hash};
 
 const DEPTH: usize = 5;
 const WIDTH_BITS: usize = 11;
@@ -32,7 +32,7 @@ impl CountMin {
     }
 
     #[inline]
-    pub fn add(&mut self, value: Cell, count: u64) {
+    pub fn add(&mut self, value: ScalarRef, count: u64) {
         self.add_hash(hash::of_cell(self.start, value), count);
     }
 
@@ -71,7 +71,7 @@ impl CountMin {
     }
 
     /// A value's count in a written sketch.
-    pub fn frequency(written: &[u8], value: Cell) -> Option<u64> {
+    pub fn frequency(written: &[u8], value: ScalarRef) -> Option<u64> {
         let (start, body) = written.as_chunks::<8>().0.split_first()?;
         let hash = hash::of_cell(u64::from_le_bytes(*start), value);
         if body.len() == COUNTERS {

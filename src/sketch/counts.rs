@@ -1,6 +1,6 @@
 //! How often each value came: exactly, or for the heavy hitters only (Misra and Gries).
 
-use crate::types::{Cell, Map};
+use crate::types::{Map, ScalarRef};
 
 /// What an allocation costs beyond its bytes.
 const ALLOCATION_BYTES: usize = 16;
@@ -26,11 +26,11 @@ pub fn coarsen(x: f64) -> f64 {
 
 impl Counts {
     #[inline]
-    pub fn add(&mut self, value: Cell, count: u64) {
+    pub fn add(&mut self, value: ScalarRef, count: u64) {
         let known = match value {
-            Cell::Null => return,
-            Cell::Word(word) => self.words.entry(word).or_default(),
-            Cell::Long(bytes) => match self.longs.get_mut(bytes) {
+            ScalarRef::Null => return,
+            ScalarRef::Word(word) => self.words.entry(word).or_default(),
+            ScalarRef::Long(bytes) => match self.longs.get_mut(bytes) {
                 Some(known) => known,
                 None => {
                     self.long_bytes += bytes.len() + ALLOCATION_BYTES;
@@ -46,9 +46,9 @@ impl Counts {
     }
 
     /// In no order.
-    pub fn iter(&self) -> impl Iterator<Item = (Cell<'_>, u64)> {
-        let longs = self.longs.iter().map(|(bytes, &count)| (Cell::Long(bytes), count));
-        self.words.iter().map(|(&word, &count)| (Cell::Word(word), count)).chain(longs)
+    pub fn iter(&self) -> impl Iterator<Item = (ScalarRef<'_>, u64)> {
+        let longs = self.longs.iter().map(|(bytes, &count)| (ScalarRef::Long(bytes), count));
+        self.words.iter().map(|(&word, &count)| (ScalarRef::Word(word), count)).chain(longs)
     }
 
     /// Keeps it within twice `capacity`. No count is then low by more than `total / capacity`.
@@ -92,41 +92,41 @@ impl Counts {
 
     /// The total, the number of words, and then each value and its count.
     pub fn write(&self, out: &mut Vec<u8>) {
-        [self.total, self.words.len() as u64].iter().for_each(|&n| Cell::Word(n as i64).write(out));
+        [self.total, self.words.len() as u64].iter().for_each(|&n| ScalarRef::Word(n as i64).write(out));
         for (value, count) in self.iter() {
             value.write(out);
-            Cell::Word(count as i64).write(out);
+            ScalarRef::Word(count as i64).write(out);
         }
     }
 
     pub fn merge(&mut self, written: &[u8]) {
-        let mut cells = Cell::read_all(written);
-        let mut number = || cells.next().and_then(Cell::word).unwrap_or(0) as u64;
+        let mut cells = ScalarRef::read_all(written);
+        let mut number = || cells.next().and_then(ScalarRef::word).unwrap_or(0) as u64;
         let total = self.total.saturating_add(number());
         // They come in the order of their hashes, which would crowd into a table that had yet to grow.
         self.words.reserve((number() as usize).min(written.len()).saturating_sub(self.words.len() / 2));
-        while let Some((value, Cell::Word(count))) = cells.next().zip(cells.next()) {
+        while let Some((value, ScalarRef::Word(count))) = cells.next().zip(cells.next()) {
             self.add(value, count as u64);
         }
         self.total = total;
     }
 
     /// The values at these places, counted from 0, among all in order.
-    pub fn ranked<const N: usize>(&self, places: [u64; N]) -> [Cell<'_>; N] {
+    pub fn ranked<const N: usize>(&self, places: [u64; N]) -> [ScalarRef<'_>; N] {
         let mut sorted: Vec<_> = self.iter().collect();
         sorted.sort_unstable();
         places.map(|place| {
             let mut passed = 0;
-            let reaches = |(_, count): &&(Cell, u64)| {
+            let reaches = |(_, count): &&(ScalarRef, u64)| {
                 passed = count.saturating_add(passed);
                 passed > place
             };
-            sorted.iter().find(reaches).map_or(Cell::Null, |(value, _)| *value)
+            sorted.iter().find(reaches).map_or(ScalarRef::Null, |(value, _)| *value)
         })
     }
 
     /// The commonest first, and among equals the least.
-    pub fn commonest(&self) -> Vec<(Cell<'_>, u64)> {
+    pub fn commonest(&self) -> Vec<(ScalarRef<'_>, u64)> {
         let mut sorted: Vec<_> = self.iter().collect();
         sorted.sort_unstable_by(|a, b| b.1.cmp(&a.1).then(a.0.cmp(&b.0)));
         sorted

@@ -1,6 +1,6 @@
 //! The states of aggregates that are larger than a few words: exact ones, and sketches.
 //!
-//! Each can be written as bytes and merged. Except for the heavy hitters of [`Counts`], the result
+//! Each can be written as bytes and merged. Except for the heavy hitters of [`SocketCounters`], the result
 //! depends only on the values that went in, and not on their order or on how they were split up.
 
 mod count_min;

@@ -6,7 +6,7 @@
 use num_bigint::BigInt;
 use num_traits::{Float, ToPrimitive, Zero};
 
-use crate::types::Cell;
+use crate::types::ScalarRef;
 
 /// The sums of powers 0 to 4, of numbers that are taken as multiples of 2^exponent.
 #[derive(Clone, Default)]
@@ -108,14 +108,14 @@ impl Moments {
 
     pub fn write(&self, out: &mut Vec<u8>) {
         let Exact { exponent, sums } = self.all();
-        Cell::Word(exponent).write(out);
-        sums[..=self.order].iter().for_each(|sum| Cell::Long(&sum.to_signed_bytes_le()).write(out));
+        ScalarRef::Word(exponent).write(out);
+        sums[..=self.order].iter().for_each(|sum| ScalarRef::Long(&sum.to_signed_bytes_le()).write(out));
     }
 
     pub fn merge(&mut self, written: &[u8]) {
-        let mut cells = Cell::read_all(written);
-        let exponent = cells.next().and_then(Cell::word).unwrap_or(0);
-        let sums = std::array::from_fn(|_| BigInt::from_signed_bytes_le(cells.next().map_or(&[], Cell::bytes)));
+        let mut cells = ScalarRef::read_all(written);
+        let exponent = cells.next().and_then(ScalarRef::word).unwrap_or(0);
+        let sums = std::array::from_fn(|_| BigInt::from_signed_bytes_le(cells.next().map_or(&[], ScalarRef::bytes)));
         self.rest.get_or_insert_default().add(Exact { exponent, sums });
     }
 

@@ -3,11 +3,11 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::types::{Cell, Map, float_to_word, hash, word_to_float};
+use crate::types::{Map, ScalarRef, float_to_word, hash, word_to_float};
 
 /// Consecutive numbers, as addresses and ports are, under a seed.
 fn hashes(seed: u64, values: std::ops::Range<i64>) -> impl Iterator<Item = u64> {
-    values.map(move |value| hash::of_cell(hash::start(seed), Cell::Word(value)))
+    values.map(move |value| hash::of_cell(hash::start(seed), ScalarRef::Word(value)))
 }
 
 fn written(write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
@@ -72,18 +72,21 @@ fn count_min_is_never_low_and_seldom_high_by_more_than_its_bound() {
     let (values, counts) = zipf(1);
     let sketch = |values: &[i64]| {
         let mut sketch = CountMin::new(7);
-        values.iter().for_each(|&value| sketch.add(Cell::Word(value), 1));
+        values.iter().for_each(|&value| sketch.add(ScalarRef::Word(value), 1));
         written(|out| sketch.write(out))
     };
     let (whole, mut merged) = (sketch(&values), CountMin::new(7));
     [&values[..100], &values[100..200], &values[200..]].iter().for_each(|part| merged.merge(&sketch(part)));
     assert!(written(|out| merged.write(out)) == whole);
     let excess = |(&value, &count): (&i64, &u64)| {
-        CountMin::frequency(&whole, Cell::Word(value)).unwrap().checked_sub(count).unwrap()
+        CountMin::frequency(&whole, ScalarRef::Word(value)).unwrap().checked_sub(count).unwrap()
     };
     let over = counts.iter().map(excess).filter(|&excess| excess as f64 > 0.0014 * values.len() as f64).count();
     assert!(over * 100 < counts.len(), "{over}");
-    assert_eq!([5, 6].map(|value| CountMin::frequency(&sketch(&[5, 5, 9]), Cell::Word(value))), [Some(2), Some(0)]);
+    assert_eq!(
+        [5, 6].map(|value| CountMin::frequency(&sketch(&[5, 5, 9]), ScalarRef::Word(value))),
+        [Some(2), Some(0)]
+    );
 }
 
 #[test]
@@ -93,7 +96,7 @@ fn heavy_hitters_are_low_by_no_more_than_their_bound_through_any_merges() {
         for part in values.chunks(values.len() / parts) {
             let mut sketch = Counts::default();
             for &value in part {
-                sketch.add(Cell::Word(value), 1);
+                sketch.add(ScalarRef::Word(value), 1);
                 sketch.prune(1000);
             }
             merged.merge(&written(|out| sketch.write(out)));
@@ -106,14 +109,14 @@ fn heavy_hitters_are_low_by_no_more_than_their_bound_through_any_merges() {
                 .iter()
                 .all(|(value, &count)| (count.saturating_sub(300)..=count).contains(kept.get(value).unwrap_or(&0)))
         );
-        assert_eq!(merged.commonest()[0].0, Cell::Word(1));
+        assert_eq!(merged.commonest()[0].0, ScalarRef::Word(1));
     }
 }
 
 #[test]
 fn coarse_quantiles_are_within_one_percent_in_little_space() {
     let (mut values, mut sketch) = (zipf(4).0, Counts::default());
-    values.iter().for_each(|&value| sketch.add(Cell::Word(float_to_word(coarsen(value as f64)).unwrap()), 1));
+    values.iter().for_each(|&value| sketch.add(ScalarRef::Word(float_to_word(coarsen(value as f64)).unwrap()), 1));
     values.sort();
     for place in (0..values.len()).step_by(997) {
         let estimate = word_to_float(sketch.ranked([place as u64])[0].word().unwrap());

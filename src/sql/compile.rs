@@ -5,21 +5,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::binder::{Globals, QueryOptions, Scope, Streams, made_unique, names_read};
-use super::logical::{Feed, Filing, Graph, Owner, Planned, query};
-use super::lookup::Geography;
-use super::optimizer::{Shedding, Tier, eviction_weight, key_lineage, partition, roles, sharing};
+use super::logical::{Feed, Graph, Owner, Planned, WindowAssigner, query};
+use super::lookup::GeoIp;
+use super::optimizer::{Role, Shedding, eviction_weight, key_lineage, partition, roles, sharing};
 use super::parser;
 use super::parser::ast::{Name, Query, Statement};
 use super::parser::{Diagnostic, SourceText};
-use super::physical::{Asked, Operation, Order, Output, Plan, Protected, SYSLOG, Stage, Tracking};
+use super::physical::{
+    AlertOptions, ConnectionTracking, Operation, Order, Output, Plan, ProtectedAddresses, SYSLOG, Stage,
+};
 use crate::packet::{self, STREAMS, Stream};
 
 const MAX_QUERIES: usize = 2048;
 
 /// What the command line asks of the queries.
 #[derive(Clone, Default)]
-// @rename Request CompileOptions
-pub struct Request {
+pub struct CompileOptions {
     pub params: Vec<(String, String)>,
     /// Files in place of those that TABLE statements name.
     pub tables: Vec<(String, String)>,
@@ -39,10 +40,10 @@ pub struct Request {
     pub acts: bool,
     pub never_act_on: Option<PathBuf>,
     pub is_live: bool,
-    pub tracking: Tracking,
+    pub tracking: ConnectionTracking,
     /// The text is from the console, and may neither read a file nor raise an alert.
     pub is_question: bool,
-    pub tier: Tier,
+    pub tier: Role,
     /// The key by which a cluster's taps split traffic.
     pub split_by: Option<String>,
 }
@@ -63,8 +64,8 @@ struct Catalog {
     tables: Vec<String>,
 }
 
-pub fn compile(sources: &[SourceText], request: &Request) -> Result<Plan, Diagnostic> {
-    let geography = Arc::new(Geography::open(&request.geoip).map_err(Diagnostic::general)?);
+pub fn compile(sources: &[SourceText], request: &CompileOptions) -> Result<Plan, Diagnostic> {
+    let geography = Arc::new(GeoIp::open(&request.geoip).map_err(Diagnostic::general)?);
     let (mut globals, mut queries) = (Globals { geography, ..Globals::default() }, Vec::new());
     for (number, source) in sources.iter().enumerate() {
         for statement in parser::parse(&source.text, number)? {
@@ -132,7 +133,8 @@ pub fn compile(sources: &[SourceText], request: &Request) -> Result<Plan, Diagno
     }
     eviction_weight::find(&mut stages, &edges);
     let shedding = Shedding::of(&stages, &edges, &outputs);
-    let protected = request.never_act_on.as_deref().map(Protected::read).transpose().map_err(Diagnostic::general)?;
+    let protected =
+        request.never_act_on.as_deref().map(ProtectedAddresses::read).transpose().map_err(Diagnostic::general)?;
     if !request.is_live && edges.iter().any(|edge| edge.source() == Some(packet::Source::Monitor)) {
         warnings.push("STATS has rows only in a live run".into());
     }
@@ -152,7 +154,7 @@ pub fn compile(sources: &[SourceText], request: &Request) -> Result<Plan, Diagno
 }
 
 /// Gives a warning for each thing that an alert asks for and will not get. An action that should run must exist.
-fn check_audience(asked: &Asked, alert: &str, request: &Request) -> Result<Vec<String>, Diagnostic> {
+fn check_audience(asked: &AlertOptions, alert: &str, request: &CompileOptions) -> Result<Vec<String>, Diagnostic> {
     let known = || request.actions.iter().map(String::as_str).chain([SYSLOG]);
     let mut warnings = Vec::new();
     for name in asked.to.iter().flatten().filter(|name| !known().any(|known| name.is(known))) {
@@ -166,14 +168,14 @@ fn check_audience(asked: &Asked, alert: &str, request: &Request) -> Result<Vec<S
     if asked.capture.is_some() && !request.saves_captures && request.is_live {
         warnings.push(format!(
             "{alert} saves no capture {}",
-            if request.tier == Tier::Whole { "without --captures or --state" } else { "on many hosts" }
+            if request.tier == Role::Whole { "without --captures or --state" } else { "on many hosts" }
         ));
     }
     Ok(warnings)
 }
 
 /// Refuses a stage that would wait for the end of an input that has none.
-fn check_ends(stage: &Stage, request: &Request) -> Result<(), Diagnostic> {
+fn check_ends(stage: &Stage, request: &CompileOptions) -> Result<(), Diagnostic> {
     if !stage.needs_end() {
         return Ok(());
     }
@@ -300,7 +302,7 @@ impl Catalog {
         graph: &mut Graph,
         planned: HashMap<usize, Compiled>,
         reads: &[Vec<(usize, &Name)>],
-        (request, sources): (&Request, &[SourceText]),
+        (request, sources): (&CompileOptions, &[SourceText]),
     ) -> Result<Vec<Output>, Diagnostic> {
         let mut printed = vec![request.select.is_empty(); self.queries.len()];
         reads.iter().flatten().for_each(|&(query, _)| printed[query] = false);
@@ -380,8 +382,11 @@ impl Catalog {
                 if matches!(output.order, Order::Packets { .. }) {
                     planned.add_stamps(output.is_saved);
                 }
-                let feed =
-                    Feed { rows: &planned.shown, columns: planned.shown.columns().collect(), filing: Filing::Whole };
+                let feed = Feed {
+                    rows: &planned.shown,
+                    columns: planned.shown.columns().collect(),
+                    filing: WindowAssigner::Whole,
+                };
                 graph.connect(&feed, outputs.len(), self.queries[number].select.span)?;
                 outputs.push(output);
             }

@@ -13,5 +13,5 @@ mod scalar;
 mod tests;
 
 pub use binder::functions::entries as functions;
-pub use compile::{Request, compile};
+pub use compile::{CompileOptions, compile};
 

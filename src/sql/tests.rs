@@ -2,13 +2,15 @@
 
 use proptest::prelude::*;
 
-use super::compile::{Request, compile};
+use super::compile::{CompileOptions, compile};
 use super::parser::SourceText;
 
 /// The plan in words, or the error.
 fn explain(text: &str) -> Result<String, String> {
     let sources = [SourceText { origin: "test".into(), stem: "test".into(), text: text.into() }];
-    compile(&sources, &Request::default()).map(|plan| plan.to_string()).map_err(|error| error.render(&sources, false))
+    compile(&sources, &CompileOptions::default())
+        .map(|plan| plan.to_string())
+        .map_err(|error| error.render(&sources, false))
 }
 
 const QUERIES: &str = "PARAM p = 2 * 30 ; QUERY a : SELECT tb , srcIP , count ( * ) AS n , avg ( len / 2.5 ) FROM TCP

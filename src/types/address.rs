@@ -7,28 +7,28 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::column::Column;
-use super::value::{Cell, Type, Value};
+use super::value::{ScalarRef, Type, Value};
 
 pub const IPV6_BYTES: usize = 16;
 
 pub fn from_ip(address: IpAddr) -> Value {
     match address {
-        IpAddr::V4(v4) => Value::new(Type::Address, Cell::Word(v4.to_bits().into())),
-        IpAddr::V6(v6) => Value::new(Type::Address, Cell::Long(&v6.octets())),
+        IpAddr::V4(v4) => Value::new(Type::Address, ScalarRef::Word(v4.to_bits().into())),
+        IpAddr::V6(v6) => Value::new(Type::Address, ScalarRef::Long(&v6.octets())),
     }
 }
 
 #[inline]
 pub fn push(address: Option<IpAddr>, out: &mut Column) {
     match address {
-        Some(IpAddr::V4(v4)) => out.push(Cell::Word(v4.to_bits().into())),
-        Some(IpAddr::V6(v6)) => out.push(Cell::Long(&v6.octets())),
-        None => out.push(Cell::Null),
+        Some(IpAddr::V4(v4)) => out.push(ScalarRef::Word(v4.to_bits().into())),
+        Some(IpAddr::V6(v6)) => out.push(ScalarRef::Long(&v6.octets())),
+        None => out.push(ScalarRef::Null),
     }
 }
 
 /// The first and the last of an address, which is just one, or of a prefix.
-pub fn span(ty: Type, cell: Cell) -> Option<(IpAddr, IpAddr)> {
+pub fn span(ty: Type, cell: ScalarRef) -> Option<(IpAddr, IpAddr)> {
     match ty {
         Type::Address => to_ip(cell).map(|own| (own, own)),
         Type::Prefix => split_prefix(cell).and_then(|(first, length)| bounds(first, length)),
@@ -49,19 +49,19 @@ pub fn parse(text: &str) -> Option<Value> {
 
 /// Passes on the prefix of this length that holds an address, if there is one.
 #[inline]
-pub fn with_prefix<T>(address: IpAddr, length: u8, take: impl FnOnce(Cell) -> T) -> Option<T> {
+pub fn with_prefix<T>(address: IpAddr, length: u8, take: impl FnOnce(ScalarRef) -> T) -> Option<T> {
     Some(match bounds(address, length)?.0 {
-        IpAddr::V4(v4) => take(Cell::Word(i64::from(v4.to_bits()) << 8 | i64::from(length))),
+        IpAddr::V4(v4) => take(ScalarRef::Word(i64::from(v4.to_bits()) << 8 | i64::from(length))),
         IpAddr::V6(v6) => {
             let mut bytes = [length; IPV6_BYTES + 1];
             bytes[..IPV6_BYTES].copy_from_slice(&v6.octets());
-            take(Cell::Long(&bytes))
+            take(ScalarRef::Long(&bytes))
         }
     })
 }
 
 /// The first and last address of a prefix.
-pub fn range(prefix: Cell) -> Option<(Value, Value)> {
+pub fn range(prefix: ScalarRef) -> Option<(Value, Value)> {
     let (address, length) = split_prefix(prefix)?;
     bounds(address, length).map(|(first, last)| (from_ip(first), from_ip(last)))
 }
@@ -82,23 +82,23 @@ pub fn bounds(address: IpAddr, length: u8) -> Option<(IpAddr, IpAddr)> {
 }
 
 #[inline]
-pub fn to_ip(cell: Cell) -> Option<IpAddr> {
+pub fn to_ip(cell: ScalarRef) -> Option<IpAddr> {
     match cell {
-        Cell::Word(word) => Some(Ipv4Addr::from_bits(word as u32).into()),
-        Cell::Long(bytes) => Some((*bytes.first_chunk::<IPV6_BYTES>()?).into()),
-        Cell::Null => None,
+        ScalarRef::Word(word) => Some(Ipv4Addr::from_bits(word as u32).into()),
+        ScalarRef::Long(bytes) => Some((*bytes.first_chunk::<IPV6_BYTES>()?).into()),
+        ScalarRef::Null => None,
     }
 }
 
-pub fn split_prefix(prefix: Cell) -> Option<(IpAddr, u8)> {
+pub fn split_prefix(prefix: ScalarRef) -> Option<(IpAddr, u8)> {
     match prefix {
-        Cell::Word(word) => Some((to_ip(Cell::Word(word >> 8))?, word as u8)),
-        Cell::Long(bytes) => Some((to_ip(prefix)?, *bytes.last()?)),
-        Cell::Null => None,
+        ScalarRef::Word(word) => Some((to_ip(ScalarRef::Word(word >> 8))?, word as u8)),
+        ScalarRef::Long(bytes) => Some((to_ip(prefix)?, *bytes.last()?)),
+        ScalarRef::Null => None,
     }
 }
 
-pub fn write(f: &mut fmt::Formatter, ty: Type, cell: Cell) -> fmt::Result {
+pub fn write(f: &mut fmt::Formatter, ty: Type, cell: ScalarRef) -> fmt::Result {
     if ty == Type::Prefix {
         split_prefix(cell).map_or(Ok(()), |(address, length)| write!(f, "{address}/{length}"))
     } else {
@@ -107,10 +107,10 @@ pub fn write(f: &mut fmt::Formatter, ty: Type, cell: Cell) -> fmt::Result {
 }
 
 /// Pushes an address as the prefix that holds only it.
-pub fn push_as_prefix(address: Cell, out: &mut Column) {
+pub fn push_as_prefix(address: ScalarRef, out: &mut Column) {
     let pushed =
         to_ip(address).and_then(|ip| with_prefix(ip, if ip.is_ipv4() { 32 } else { 128 }, |cell| out.push(cell)));
     if pushed.is_none() {
-        out.push(Cell::Null);
+        out.push(ScalarRef::Null);
     }
 }

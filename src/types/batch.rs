@@ -1,7 +1,7 @@
 //! A batch of rows, held as columns: the unit of all work and of all traffic between threads.
 
 use super::column::Column;
-use super::quality::Grade;
+use super::quality::Completeness;
 use super::time::Interval;
 use super::value::Type;
 
@@ -13,7 +13,7 @@ pub struct Batch {
     pub times: Interval,
     /// How many rows each one stands for, under sampling.
     pub weight: u64,
-    pub grade: Grade,
+    pub grade: Completeness,
     /// Its rows are what a combiner gives, and not what it takes.
     pub is_partial: bool,
 }
@@ -25,7 +25,7 @@ impl Default for Batch {
             columns: Vec::new(),
             times: Interval::default(),
             weight: 1,
-            grade: Grade::EXACT,
+            grade: Completeness::EXACT,
             is_partial: false,
         }
     }
@@ -36,7 +36,7 @@ impl Batch {
     pub fn reset(&mut self, types: impl ExactSizeIterator<Item = Type>) {
         self.columns.resize_with(types.len(), Column::default);
         self.columns.iter_mut().zip(types).for_each(|(column, ty)| column.reset(ty));
-        (self.len, self.weight, self.grade, self.is_partial) = (0, 1, Grade::EXACT, false);
+        (self.len, self.weight, self.grade, self.is_partial) = (0, 1, Completeness::EXACT, false);
     }
 
     /// Appends the given rows of `columns`. An empty batch takes on their types.

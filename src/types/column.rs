@@ -1,6 +1,6 @@
 //! A column of values of one type.
 
-use super::value::{Cell, Type, word_to_float};
+use super::value::{ScalarRef, Type, word_to_float};
 
 const LENGTH_BITS: u32 = 24;
 /// In place of a length, this says that the length is in the word before the bytes.
@@ -30,11 +30,11 @@ impl Column {
 
     /// Its cell, but a whole float as the integer that it equals, so that the two hash alike.
     #[inline]
-    pub fn cell_by_value(&self, row: usize) -> Cell<'_> {
+    pub fn cell_by_value(&self, row: usize) -> ScalarRef<'_> {
         let is_whole =
             self.ty == Type::Float && !self.is_null(row) && self.number(row) == self.number(row) as i64 as f64;
         if is_whole && self.number(row) < i64::MAX as f64 {
-            Cell::Word(self.number(row) as i64)
+            ScalarRef::Word(self.number(row) as i64)
         } else {
             self.cell(row)
         }
@@ -67,14 +67,14 @@ impl Column {
     }
 
     #[inline]
-    pub fn cell(&self, row: usize) -> Cell<'_> {
+    pub fn cell(&self, row: usize) -> ScalarRef<'_> {
         let word = self.words[row];
         if self.is_null(row) {
-            Cell::Null
+            ScalarRef::Null
         } else if word < 0 && self.ty.may_be_long() {
-            Cell::Long(self.long(word))
+            ScalarRef::Long(self.long(word))
         } else {
-            Cell::Word(word)
+            ScalarRef::Word(word)
         }
     }
 
@@ -112,19 +112,19 @@ impl Column {
     }
 
     #[inline]
-    fn word_for(&mut self, cell: Cell) -> i64 {
+    fn word_for(&mut self, cell: ScalarRef) -> i64 {
         match cell {
-            Cell::Word(word) => word,
-            Cell::Long(bytes) => Self::store(&mut self.heap, bytes),
-            Cell::Null => 0,
+            ScalarRef::Word(word) => word,
+            ScalarRef::Long(bytes) => Self::store(&mut self.heap, bytes),
+            ScalarRef::Null => 0,
         }
     }
 
     #[inline]
-    pub fn push(&mut self, cell: Cell) {
-        if cell == Cell::Null || self.has_nulls() {
+    pub fn push(&mut self, cell: ScalarRef) {
+        if cell == ScalarRef::Null || self.has_nulls() {
             self.nulls.resize(self.len(), false);
-            self.nulls.push(cell == Cell::Null);
+            self.nulls.push(cell == ScalarRef::Null);
         }
         let word = self.word_for(cell);
         self.words.push(word);
@@ -138,10 +138,10 @@ impl Column {
     }
 
     #[inline]
-    pub fn set(&mut self, row: usize, cell: Cell) {
-        if cell == Cell::Null || self.has_nulls() {
+    pub fn set(&mut self, row: usize, cell: ScalarRef) {
+        if cell == ScalarRef::Null || self.has_nulls() {
             self.nulls.resize(self.len(), false);
-            self.nulls[row] = cell == Cell::Null;
+            self.nulls[row] = cell == ScalarRef::Null;
         }
         self.words[row] = self.word_for(cell);
     }
@@ -221,12 +221,12 @@ impl Column {
     }
 
     /// Replaces the content with `len` copies of one value.
-    pub fn repeat(&mut self, ty: Type, cell: Cell, len: usize) {
+    pub fn repeat(&mut self, ty: Type, cell: ScalarRef, len: usize) {
         self.reset(ty);
         if len > 0 {
             self.push(cell);
             self.words.resize(len, self.words[0]);
-            self.nulls.resize(if cell == Cell::Null { len } else { 0 }, true);
+            self.nulls.resize(if cell == ScalarRef::Null { len } else { 0 }, true);
         }
     }
 

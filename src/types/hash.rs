@@ -3,7 +3,7 @@
 //! It partitions rows, chooses sampled packets and fingerprints stages. Changing it changes which
 //! packets a budget sheds and where state lives, so a change is a new version.
 
-use super::value::Cell;
+use super::value::ScalarRef;
 
 const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 const FINISHER: u64 = 0xd6e8_feb8_6659_fd93;
@@ -30,9 +30,9 @@ pub fn stir_bytes(hash: u64, bytes: &[u8]) -> u64 {
 
 /// A hash of one value in which every bit is good, as sketches need.
 #[inline]
-pub fn of_cell(start: u64, cell: Cell) -> u64 {
+pub fn of_cell(start: u64, cell: ScalarRef) -> u64 {
     let hash = match cell {
-        Cell::Word(word) => stir(start, word as u64),
+        ScalarRef::Word(word) => stir(start, word as u64),
         cell => stir(stir_bytes(!start, cell.bytes()), cell.bytes().len() as u64),
     };
     stir(stir(hash, start), FINISHER)
@@ -65,6 +65,6 @@ pub fn random_seed() -> u64 {
 }
 
 /// The hash of the part of a key at this place. A mark is the sum of some.
-pub fn mark_of_part(place: usize, cell: Cell) -> u64 {
+pub fn mark_of_part(place: usize, cell: ScalarRef) -> u64 {
     of_cell(start(place as u64), cell)
 }

@@ -24,8 +24,7 @@ impl Quality {
 
 /// What has been done to some rows' input. Of two grades, the worse in each respect holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-// @rename Grade Completeness
-pub struct Grade {
+pub struct Completeness {
     pub quality: Quality,
     /// One packet in so many was kept, at the worst moment.
     pub one_in: u32,
@@ -35,21 +34,22 @@ pub struct Grade {
     pub hides_rows: bool,
 }
 
-impl Grade {
-    pub const EXACT: Grade = Grade { quality: Quality::Exact, one_in: 1, keys_one_in: 1, hides_rows: false };
+impl Completeness {
+    pub const EXACT: Completeness =
+        Completeness { quality: Quality::Exact, one_in: 1, keys_one_in: 1, hides_rows: false };
 
-    pub fn of_packets(weight: u64) -> Grade {
-        Grade { keys_one_in: 1, hides_rows: weight > 1, ..Grade::of_keys(weight) }
+    pub fn of_packets(weight: u64) -> Completeness {
+        Completeness { keys_one_in: 1, hides_rows: weight > 1, ..Completeness::of_keys(weight) }
     }
 
-    pub fn of_keys(weight: u64) -> Grade {
+    pub fn of_keys(weight: u64) -> Completeness {
         let (quality, one_in) =
             (if weight > 1 { Quality::Estimated } else { Quality::Exact }, weight.try_into().unwrap_or(u32::MAX));
-        Grade { quality, one_in, keys_one_in: one_in, hides_rows: false }
+        Completeness { quality, one_in, keys_one_in: one_in, hides_rows: false }
     }
 
-    pub fn worst(self, other: Grade) -> Grade {
-        Grade {
+    pub fn worst(self, other: Completeness) -> Completeness {
+        Completeness {
             quality: self.quality.max(other.quality),
             one_in: self.one_in.max(other.one_in),
             keys_one_in: self.keys_one_in.max(other.keys_one_in),
@@ -65,7 +65,7 @@ impl Grade {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Loss {
     pub times: Interval,
-    pub grade: Grade,
+    pub grade: Completeness,
 }
 
 impl Loss {
@@ -77,7 +77,7 @@ impl Loss {
 
     /// Packets or rows are gone, and nothing can make up for them.
     pub fn of(times: Interval) -> Loss {
-        Loss { times, grade: Grade { quality: Quality::LowerBound, ..Grade::EXACT } }
+        Loss { times, grade: Completeness { quality: Quality::LowerBound, ..Completeness::EXACT } }
     }
 }
 
@@ -104,14 +104,14 @@ impl Losses {
     }
 
     /// The grade of the rows of the window that ends at `end`.
-    pub fn grade_at(&self, end: i64) -> Grade {
+    pub fn grade_at(&self, end: i64) -> Completeness {
         self.grade_since(end.saturating_sub(1), end)
     }
 
     /// The grade of a row that draws on all the windows from `since` to the one that ends at `end`.
-    pub fn grade_since(&self, since: i64, end: i64) -> Grade {
+    pub fn grade_since(&self, since: i64, end: i64) -> Completeness {
         let spoiling = self.iter().filter(|loss| loss.times.from < end && since < loss.times.to);
-        spoiling.fold(Grade::EXACT, |grade, loss| grade.worst(loss.grade))
+        spoiling.fold(Completeness::EXACT, |grade, loss| grade.worst(loss.grade))
     }
 
     /// Drops what can touch no window that is still open, but for each loss that is in some way worse than all after it.
@@ -119,7 +119,7 @@ impl Losses {
         let mut past: Vec<Loss> =
             self.0.extract_if(.., |loss| loss.times.from.max(loss.times.to) <= watermark).collect();
         past.sort_by_key(|loss| std::cmp::Reverse(loss.times.to));
-        let mut later = Grade::EXACT;
+        let mut later = Completeness::EXACT;
         // Once the clock has gone back, the old times must not spoil the new.
         past.retain(|loss| {
             let before = later;

@@ -65,14 +65,13 @@ impl fmt::Display for Type {
 
 /// A borrowed value. The derived order puts IPv4 before IPv6, and NULL last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-// @rename Cell ScalarRef
-pub enum Cell<'a> {
+pub enum ScalarRef<'a> {
     Word(i64),
     Long(&'a [u8]),
     Null,
 }
 
-impl<'a> Cell<'a> {
+impl<'a> ScalarRef<'a> {
     /// The value as text, with nothing that a terminal or a log would act on. NULL is empty.
     pub fn display(self, ty: Type) -> impl fmt::Display + 'a {
         Shown(ty, self)
@@ -80,22 +79,22 @@ impl<'a> Cell<'a> {
 
     #[inline]
     pub fn word(self) -> Option<i64> {
-        if let Cell::Word(word) = self { Some(word) } else { None }
+        if let ScalarRef::Word(word) = self { Some(word) } else { None }
     }
 
     /// The bytes of a long value. Any other has none.
     #[inline]
     pub fn bytes(self) -> &'a [u8] {
-        if let Cell::Long(bytes) = self { bytes } else { &[] }
+        if let ScalarRef::Long(bytes) = self { bytes } else { &[] }
     }
 
     /// Appends its portable form, which tells where it ends.
     #[inline]
     pub fn write(self, out: &mut Vec<u8>) {
         let (tag, word) = match self {
-            Cell::Null => return out.push(0),
-            Cell::Word(word) => (1, word),
-            Cell::Long(bytes) => (2, bytes.len() as i64),
+            ScalarRef::Null => return out.push(0),
+            ScalarRef::Word(word) => (1, word),
+            ScalarRef::Long(bytes) => (2, bytes.len() as i64),
         };
         out.push(tag);
         out.extend(word.to_le_bytes());
@@ -103,32 +102,32 @@ impl<'a> Cell<'a> {
     }
 
     /// The cells that were written one after another.
-    pub fn read_all(mut written: &'a [u8]) -> impl Iterator<Item = Cell<'a>> {
+    pub fn read_all(mut written: &'a [u8]) -> impl Iterator<Item = ScalarRef<'a>> {
         std::iter::from_fn(move || {
             let tag = *written.split_off_first()?;
             if tag == 0 {
-                return Some(Cell::Null);
+                return Some(ScalarRef::Null);
             }
             let word = i64::from_le_bytes(*written.split_off(..8)?.first_chunk()?);
-            Some(if tag == 1 { Cell::Word(word) } else { Cell::Long(written.split_off(..word as usize)?) })
+            Some(if tag == 1 { ScalarRef::Word(word) } else { ScalarRef::Long(written.split_off(..word as usize)?) })
         })
     }
 }
 
-struct Shown<'a>(Type, Cell<'a>);
+struct Shown<'a>(Type, ScalarRef<'a>);
 
 impl fmt::Display for Shown<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match (self.0, self.1) {
-            (_, Cell::Null) => Ok(()),
+            (_, ScalarRef::Null) => Ok(()),
             (Type::Address | Type::Prefix, cell) => address::write(f, self.0, cell),
             (Type::SetSketch | Type::FrequencySketch, _) => write!(f, "<{}>", self.0),
-            (_, Cell::Long(bytes)) => write_inert(f, bytes),
-            (Type::Boolean, Cell::Word(word)) => write!(f, "{}", word != 0),
-            (Type::Float, Cell::Word(word)) => write!(f, "{:?}", word_to_float(word)),
-            (Type::Timestamp, Cell::Word(ns)) => write!(f, "{}", time::timestamp(ns)),
-            (Type::Duration, Cell::Word(ns)) => f.write_str(&time::format_duration(ns)),
-            (Type::Integer | Type::String, Cell::Word(word)) => write!(f, "{word}"),
+            (_, ScalarRef::Long(bytes)) => write_inert(f, bytes),
+            (Type::Boolean, ScalarRef::Word(word)) => write!(f, "{}", word != 0),
+            (Type::Float, ScalarRef::Word(word)) => write!(f, "{:?}", word_to_float(word)),
+            (Type::Timestamp, ScalarRef::Word(ns)) => write!(f, "{}", time::timestamp(ns)),
+            (Type::Duration, ScalarRef::Word(ns)) => f.write_str(&time::format_duration(ns)),
+            (Type::Integer | Type::String, ScalarRef::Word(word)) => write!(f, "{word}"),
         }
     }
 }
@@ -185,17 +184,17 @@ enum Stored {
 }
 
 impl Value {
-    pub fn new(ty: Type, cell: Cell) -> Self {
+    pub fn new(ty: Type, cell: ScalarRef) -> Self {
         let stored = match cell {
-            Cell::Word(word) => Stored::Word(word),
-            Cell::Long(bytes) => Stored::Long(bytes.into()),
-            Cell::Null => Stored::Null,
+            ScalarRef::Word(word) => Stored::Word(word),
+            ScalarRef::Long(bytes) => Stored::Long(bytes.into()),
+            ScalarRef::Null => Stored::Null,
         };
         Value { ty, stored }
     }
 
     pub fn from_word(ty: Type, word: Option<i64>) -> Self {
-        Value::new(ty, word.map_or(Cell::Null, Cell::Word))
+        Value::new(ty, word.map_or(ScalarRef::Null, ScalarRef::Word))
     }
 
     pub fn integer(n: i64) -> Self {
@@ -215,14 +214,14 @@ impl Value {
     }
 
     pub fn string(text: &str) -> Self {
-        Value::new(Type::String, Cell::Long(text.as_bytes()))
+        Value::new(Type::String, ScalarRef::Long(text.as_bytes()))
     }
 
-    pub fn cell(&self) -> Cell<'_> {
+    pub fn cell(&self) -> ScalarRef<'_> {
         match &self.stored {
-            Stored::Word(word) => Cell::Word(*word),
-            Stored::Long(bytes) => Cell::Long(bytes),
-            Stored::Null => Cell::Null,
+            Stored::Word(word) => ScalarRef::Word(*word),
+            Stored::Long(bytes) => ScalarRef::Long(bytes),
+            Stored::Null => ScalarRef::Null,
         }
     }
 
@@ -270,7 +269,7 @@ mod tests {
 
     #[test]
     fn text_is_inert() {
-        let shown = Cell::Long(b"a\n\x1b[2J\xff\xc3\xa9\xe2\x80\xae").display(Type::String).to_string();
+        let shown = ScalarRef::Long(b"a\n\x1b[2J\xff\xc3\xa9\xe2\x80\xae").display(Type::String).to_string();
         assert_eq!(shown, r"a\x0a\x1b[2J\xffé\xe2\x80\xae");
     }
 }

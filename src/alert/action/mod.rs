@@ -3,5 +3,5 @@
 mod notifier;
 mod queue;
 
-pub use notifier::{Errand, web_agent};
-pub use queue::{Action, Terms};
+pub use notifier::{Notifier, web_agent};
+pub use queue::{Action, RetryPolicy};

@@ -16,22 +16,20 @@ use crate::tls;
 
 const POLL: Duration = Duration::from_millis(5);
 
-// @rename Errand Notifier
-pub enum Errand {
+pub enum Notifier {
     Webhook { agent: ureq::Agent, url: Uri, headers: Vec<(HeaderName, HeaderValue)> },
     Program { path: PathBuf, arguments: Vec<String> },
 }
 
-// @rename Setback DeliveryError
-pub struct Setback {
+pub struct DeliveryError {
     pub reason: String,
     /// Another attempt would meet the same answer.
     pub is_final: bool,
 }
 
-impl Setback {
-    fn passing(reason: impl ToString) -> Setback {
-        Setback { reason: reason.to_string(), is_final: false }
+impl DeliveryError {
+    fn passing(reason: impl ToString) -> DeliveryError {
+        DeliveryError { reason: reason.to_string(), is_final: false }
     }
 }
 
@@ -51,9 +49,9 @@ pub fn web_agent(ca: Option<&Path>) -> Result<ureq::Agent, String> {
     Ok(agent.build().into())
 }
 
-impl Errand {
+impl Notifier {
     /// Each header is a line such as `Authorization: Bearer x`. No error repeats one or the URL, as they may be secrets.
-    pub fn webhook(url: &str, headers: &[&str], ca: Option<&Path>) -> Result<Errand, String> {
+    pub fn webhook(url: &str, headers: &[&str], ca: Option<&Path>) -> Result<Notifier, String> {
         let is_web = |url: &Uri| matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some();
         let url: Uri = url.parse().ok().filter(is_web).ok_or("write http://HOST/PATH or https://HOST/PATH")?;
         let header = |line: &&str| {
@@ -61,59 +59,60 @@ impl Errand {
             Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
         };
         let headers = headers.iter().map(header).collect::<Option<_>>().ok_or("write a header as `Name: value`")?;
-        Ok(Errand::Webhook { agent: web_agent(ca)?, url, headers })
+        Ok(Notifier::Webhook { agent: web_agent(ca)?, url, headers })
     }
 
     /// The words are parted by spaces, and may be in quotes. Nothing in them is expanded.
-    pub fn program(command: &str) -> Result<Errand, String> {
+    pub fn program(command: &str) -> Result<Notifier, String> {
         let words = shlex::split(command).ok_or("a quote is not closed")?;
         let (path, arguments) = words.split_first().ok_or("it names no program")?;
-        Ok(Errand::Program { path: path.into(), arguments: arguments.into() })
+        Ok(Notifier::Program { path: path.into(), arguments: arguments.into() })
     }
 
     /// Finds at the start what would otherwise fail only in an attack.
     pub fn check(&self) -> Result<(), String> {
-        let Errand::Program { path, .. } = self else { return Ok(()) };
+        let Notifier::Program { path, .. } = self else { return Ok(()) };
         let folders = std::env::var_os("PATH").filter(|_| path.components().count() == 1).unwrap_or_default();
         let can_run = |path: PathBuf| path.is_file() && access(&path, AccessFlags::X_OK).is_ok();
         let is_found = std::env::split_paths(&folders).any(|folder| can_run(folder.join(path)));
         if is_found { Ok(()) } else { Err(format!("{} is no program that this user can run", path.display())) }
     }
 
-    pub fn attempt(&self, json: &[u8], timeout: Duration) -> Result<(), Setback> {
+    pub fn attempt(&self, json: &[u8], timeout: Duration) -> Result<(), DeliveryError> {
         match self {
-            Errand::Program { path, arguments } => run(Command::new(path).args(arguments), json, timeout),
-            Errand::Webhook { agent, url, headers } => {
+            Notifier::Program { path, arguments } => run(Command::new(path).args(arguments), json, timeout),
+            Notifier::Webhook { agent, url, headers } => {
                 let request = agent.post(url).config().timeout_global(Some(timeout)).build();
                 let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-                let status = request.content_type("application/json").send(json).map_err(Setback::passing)?.status();
+                let status =
+                    request.content_type("application/json").send(json).map_err(DeliveryError::passing)?.status();
                 let is_final = !status.is_server_error() && !matches!(status.as_u16(), 408 | 429);
                 if status.is_success() {
                     Ok(())
                 } else {
-                    Err(Setback { reason: format!("it answered {status}"), is_final })
+                    Err(DeliveryError { reason: format!("it answered {status}"), is_final })
                 }
             }
         }
     }
 }
 
-fn run(command: &mut Command, json: &[u8], timeout: Duration) -> Result<(), Setback> {
+fn run(command: &mut Command, json: &[u8], timeout: Duration) -> Result<(), DeliveryError> {
     // Standard output has the rows, and the service manager must hear only from this process.
     command.stdin(Stdio::piped()).stdout(io::stderr()).env_remove("NOTIFY_SOCKET").process_group(0);
-    let (mut child, started) = (command.spawn().map_err(Setback::passing)?, Instant::now());
+    let (mut child, started) = (command.spawn().map_err(DeliveryError::passing)?, Instant::now());
     let (input, line) = (child.stdin.take(), [json, b"\n"].concat());
     // A program that reads nothing would otherwise hold up the wait that is to end it.
     let _ = thread::Builder::new().spawn(move || input.map(|mut input| input.write_all(&line)));
     loop {
-        match child.try_wait().map_err(Setback::passing)? {
+        match child.try_wait().map_err(DeliveryError::passing)? {
             Some(status) if status.success() => return Ok(()),
-            Some(status) => return Err(Setback::passing(format!("it ended with {status}"))),
+            Some(status) => return Err(DeliveryError::passing(format!("it ended with {status}"))),
             None if started.elapsed() < timeout => thread::sleep(POLL),
             None => {
                 let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
                 let _ = child.kill().and_then(|()| child.wait());
-                return Err(Setback::passing(format!("it was killed after {timeout:?}")));
+                return Err(DeliveryError::passing(format!("it was killed after {timeout:?}")));
             }
         }
     }

@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 use crossbeam_queue::SegQueue;
 use tracing::warn;
 
-use super::notifier::{Errand, Setback};
-use crate::alert::event::{Datum, Event};
-use crate::alert::syslog::Delivery;
+use super::notifier::{DeliveryError, Notifier};
+use crate::alert::event::{AlertEvent, FieldValue};
+use crate::alert::syslog::DeliveryStats;
 use crate::sql::physical::ERROR;
 use crate::storage::Spool;
 use crate::threads::{Unpoisoned, joined};
@@ -27,45 +27,41 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const MAX_AHEAD: usize = 1024;
 
 #[derive(Clone, Copy)]
-// @rename Terms RetryPolicy
-pub struct Terms {
+pub struct RetryPolicy {
     pub timeout: Duration,
     pub retries: u64,
     pub at_once: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-// @rename Progress ActionProgress
-enum Progress {
+enum ActionProgress {
     Waiting,
     Running,
     Done,
 }
 
-// @rename State ActionState
-struct State {
+struct ActionState {
     spool: Spool,
     /// Of each message in the spool. One leaves it only when all before it have.
-    progress: VecDeque<Progress>,
+    progress: VecDeque<ActionProgress>,
     /// How many have left it.
     left: usize,
-    delivery: Delivery,
+    delivery: DeliveryStats,
     is_overflowing: bool,
     ends_since: Option<Instant>,
 }
 
-// @rename Shared ActionShared
-struct Shared {
+struct ActionShared {
     name: String,
-    errand: Errand,
-    terms: Terms,
-    state: Mutex<State>,
+    errand: Notifier,
+    terms: RetryPolicy,
+    state: Mutex<ActionState>,
     changed: Condvar,
-    news: SegQueue<Event>,
+    news: SegQueue<AlertEvent>,
 }
 
 pub struct Action {
-    shared: Arc<Shared>,
+    shared: Arc<ActionShared>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -73,23 +69,25 @@ impl Action {
     /// Its spool is a file in `folder`, if there is one.
     pub fn start(
         name: &str,
-        errand: Errand,
-        terms: Terms,
+        errand: Notifier,
+        terms: RetryPolicy,
         folder: Option<&Path>,
         spool_bytes: usize,
     ) -> io::Result<Action> {
         let spool = Spool::of(&format!("action {}", name.to_ascii_lowercase()), folder, spool_bytes)?;
-        let state = State {
-            progress: vec![Progress::Waiting; spool.len()].into(),
+        let state = ActionState {
+            progress: vec![ActionProgress::Waiting; spool.len()].into(),
             spool,
             left: 0,
-            delivery: Delivery { receiver: name.into(), ..Delivery::default() },
+            delivery: DeliveryStats { receiver: name.into(), ..DeliveryStats::default() },
             is_overflowing: false,
             ends_since: None,
         };
         let (changed, news) = Default::default();
-        let shared = Arc::new(Shared { name: name.into(), errand, terms, state: Mutex::new(state), changed, news });
-        let start = |shared: Arc<Shared>| thread::Builder::new().name("action".into()).spawn(move || shared.work());
+        let shared =
+            Arc::new(ActionShared { name: name.into(), errand, terms, state: Mutex::new(state), changed, news });
+        let start =
+            |shared: Arc<ActionShared>| thread::Builder::new().name("action".into()).spawn(move || shared.work());
         let threads = (0..terms.at_once).map(|_| start(shared.clone())).collect::<Result<_, _>>()?;
         Ok(Action { shared, threads })
     }
@@ -99,12 +97,12 @@ impl Action {
     }
 
     /// A clear always finds room, as it undoes what a raise has done.
-    pub fn send(&self, event: &Event) {
+    pub fn send(&self, event: &AlertEvent) {
         let message = [&event.subject.to_le_bytes()[..], event.json().as_bytes()].concat();
         let mut state = self.shared.lock();
         if state.spool.has_room(message.len()) || event.state() == Some("cleared") {
             state.spool.push(message);
-            state.progress.push_back(Progress::Waiting);
+            state.progress.push_back(ActionProgress::Waiting);
             self.shared.changed.notify_all();
         } else {
             state.delivery.overflowed += 1;
@@ -115,13 +113,13 @@ impl Action {
     }
 
     /// The next message about something that it could not do.
-    pub fn take_news(&self) -> Option<Event> {
+    pub fn take_news(&self) -> Option<AlertEvent> {
         self.shared.news.pop()
     }
 
-    pub fn delivery(&self) -> Delivery {
+    pub fn delivery(&self) -> DeliveryStats {
         let state = self.shared.lock();
-        Delivery { waiting: state.undone(), ..state.delivery.clone() }
+        DeliveryStats { waiting: state.undone(), ..state.delivery.clone() }
     }
 
     /// From now it retries nothing, and after one timeout it starts nothing.
@@ -130,18 +128,18 @@ impl Action {
         self.shared.changed.notify_all();
     }
 
-    pub fn finish(&mut self) -> Delivery {
+    pub fn finish(&mut self) -> DeliveryStats {
         self.threads.drain(..).for_each(|thread| joined(thread.join()));
         let state = &mut *self.shared.lock();
-        state.spool.retain(state.progress.iter().map(|progress| *progress != Progress::Done));
+        state.spool.retain(state.progress.iter().map(|progress| *progress != ActionProgress::Done));
         state.spool.rewrite();
         state.delivery.clone().ended(state.undone(), state.spool.is_on_disk())
     }
 }
 
-impl State {
+impl ActionState {
     fn undone(&self) -> u64 {
-        self.progress.iter().filter(|progress| **progress != Progress::Done).count() as u64
+        self.progress.iter().filter(|progress| **progress != ActionProgress::Done).count() as u64
     }
 
     /// The place of the first message that waits for no other.
@@ -149,13 +147,15 @@ impl State {
         let mut busy = HashSet::new();
         let mut all = self.spool.iter().zip(&self.progress).take(MAX_AHEAD);
         all.position(|(message, &progress)| {
-            progress != Progress::Done && busy.insert(message.get(..SUBJECT_BYTES)) && progress == Progress::Waiting
+            progress != ActionProgress::Done
+                && busy.insert(message.get(..SUBJECT_BYTES))
+                && progress == ActionProgress::Waiting
         })
     }
 }
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
+impl ActionShared {
+    fn lock(&self) -> MutexGuard<'_, ActionState> {
         self.state.lock().unpoisoned()
     }
 
@@ -171,7 +171,7 @@ impl Shared {
             };
             let json = state.spool.iter().nth(at).and_then(|message| message.get(SUBJECT_BYTES..)).unwrap_or_default();
             let (json, number) = (json.to_vec(), state.left + at);
-            state.progress[at] = Progress::Running;
+            state.progress[at] = ActionProgress::Running;
             drop(state);
             let Some(outcome) = self.persist(&json) else { return };
             if let Err(setback) = &outcome {
@@ -180,8 +180,8 @@ impl Shared {
             state = self.lock();
             *(if outcome.is_ok() { &mut state.delivery.sent } else { &mut state.delivery.failed }) += 1;
             let at = number - state.left;
-            state.progress[at] = Progress::Done;
-            while state.progress.pop_front_if(|progress| *progress == Progress::Done).is_some() {
+            state.progress[at] = ActionProgress::Done;
+            while state.progress.pop_front_if(|progress| *progress == ActionProgress::Done).is_some() {
                 state.spool.pop();
                 state.left += 1;
             }
@@ -191,7 +191,7 @@ impl Shared {
     }
 
     /// Tries until it succeeds or has no retry left. `None` if the run ends first, and the message is left for the next.
-    fn persist(&self, json: &[u8]) -> Option<Result<(), Setback>> {
+    fn persist(&self, json: &[u8]) -> Option<Result<(), DeliveryError>> {
         let (mut retries, mut pause) = (self.terms.retries, FIRST_PAUSE);
         loop {
             match self.errand.attempt(json, self.terms.timeout) {
@@ -214,7 +214,7 @@ impl Shared {
         let about = [("of_alert", "alert"), ("of_id", "id"), ("of_state", "state")];
         let about = about.into_iter().filter_map(|(own, name)| Some((own, field(name)?)));
         let columns = [("action", self.name.as_str()), ("reason", reason)].into_iter().chain(about);
-        let columns = columns.map(|(name, text)| (name, Datum::Text(text.into()))).collect();
-        self.news.push(Event::news("wireql_action_failed", ERROR, wall_clock(), columns, Some(sentence)));
+        let columns = columns.map(|(name, text)| (name, FieldValue::Text(text.into()))).collect();
+        self.news.push(AlertEvent::news("wireql_action_failed", ERROR, wall_clock(), columns, Some(sentence)));
     }
 }

@@ -9,7 +9,7 @@ use std::{fs, io};
 
 use tracing::warn;
 
-use crate::capture::Take;
+use crate::capture::FrameConsumer;
 use crate::packet::{Frame, Frames, Interface};
 use crate::storage::{PcapngWriter, replace_file};
 use crate::types::time::SECOND;
@@ -47,7 +47,7 @@ impl Slab {
         Frames { list: &self.list, buffer: &self.buffer, interfaces: &self.interfaces }
     }
 
-    pub fn lend(&mut self, take: Take) {
+    pub fn lend(&mut self, take: FrameConsumer) {
         take(&mut self.list, &self.buffer, &self.interfaces);
     }
 
@@ -57,27 +57,25 @@ impl Slab {
     }
 }
 
-// @rename Packet RecordedPacket
-struct Packet {
+struct RecordedPacket {
     frame: Frame,
     interface: Interface,
     bytes: Vec<u8>,
 }
 
-// @rename Exhibit AlertPcap
-pub struct Exhibit {
+pub struct AlertPcap {
     file: String,
     trigger: i64,
     marks: Vec<u64>,
     most_packets: usize,
     /// The last packets up to the trigger and the first after it, each side with its bytes.
-    sides: [(VecDeque<Packet>, usize); 2],
+    sides: [(VecDeque<RecordedPacket>, usize); 2],
     is_complete: bool,
 }
 
-impl Exhibit {
-    pub fn new(file: String, trigger: i64, marks: Vec<u64>, most_packets: usize) -> Exhibit {
-        Exhibit { file, trigger, marks, most_packets, sides: Default::default(), is_complete: false }
+impl AlertPcap {
+    pub fn new(file: String, trigger: i64, marks: Vec<u64>, most_packets: usize) -> AlertPcap {
+        AlertPcap { file, trigger, marks, most_packets, sides: Default::default(), is_complete: false }
     }
 
     /// Takes the next frames, each of which has a mark. Half of the room is for those up to the trigger.
@@ -96,7 +94,7 @@ impl Exhibit {
             let interface = slab.interfaces.get(usize::from(frame.interface));
             let Some(interface) = interface.filter(|_| distance >= -BEFORE_NS && !is_repeated) else { continue };
             let side = if distance > 0 { &mut *after } else { &mut *before };
-            side.0.push_back(Packet { frame: *frame, interface: interface.clone(), bytes: bytes.into() });
+            side.0.push_back(RecordedPacket { frame: *frame, interface: interface.clone(), bytes: bytes.into() });
             side.1 += bytes.len();
             let most = self.most_packets.div_ceil(2).min(self.most_packets - after.0.len());
             while before.0.len() > most || before.1 > SIDE_BYTES {
@@ -111,9 +109,9 @@ impl Exhibit {
 
     fn pcapng(self) -> Vec<u8> {
         let (mut writer, mut out) = (PcapngWriter::default(), Vec::new());
-        let mut packets: Vec<Packet> = self.sides.into_iter().flat_map(|(packets, _)| packets).collect();
+        let mut packets: Vec<RecordedPacket> = self.sides.into_iter().flat_map(|(packets, _)| packets).collect();
         packets.sort_by_key(|packet| packet.frame.time);
-        for Packet { frame, interface, bytes } in packets {
+        for RecordedPacket { frame, interface, bytes } in packets {
             PcapngWriter::packet(writer.number(&interface, &mut out), frame.time, frame.len, &bytes, &mut out);
         }
         writer.end(&mut out);
@@ -121,8 +119,7 @@ impl Exhibit {
     }
 }
 
-// @rename Exhibits PcapDirectory
-pub struct Exhibits {
+pub struct PcapDirectory {
     folder: PathBuf,
     most_bytes: u64,
     /// Its captures, oldest first, with their sizes.
@@ -136,8 +133,8 @@ pub fn is_exhibit(name: &str) -> bool {
     name.strip_suffix(".pcapng").is_some_and(|id| id.len() == 16 && id.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 
-impl Exhibits {
-    pub fn open(folder: &Path, most_bytes: u64) -> io::Result<Exhibits> {
+impl PcapDirectory {
+    pub fn open(folder: &Path, most_bytes: u64) -> io::Result<PcapDirectory> {
         fs::create_dir_all(folder)?;
         let own = fs::read_dir(folder)?.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_exhibit));
         let describe = |entry: fs::DirEntry| {
@@ -146,10 +143,10 @@ impl Exhibits {
         let mut all: Vec<_> = own.filter_map(describe).collect();
         all.sort();
         let kept = all.into_iter().map(|(_, path, bytes)| (path, bytes)).collect();
-        Ok(Exhibits { folder: folder.into(), most_bytes, kept, counts: Arc::default() })
+        Ok(PcapDirectory { folder: folder.into(), most_bytes, kept, counts: Arc::default() })
     }
 
-    pub fn save(&mut self, exhibit: Exhibit) {
+    pub fn save(&mut self, exhibit: AlertPcap) {
         let (path, content) = (self.folder.join(&exhibit.file), exhibit.pcapng());
         self.kept.retain(|(known, _)| *known != path);
         let mut total = content.len() as u64 + self.kept.iter().map(|(_, bytes)| bytes).sum::<u64>();

@@ -3,6 +3,6 @@
 mod file;
 mod recorder;
 
-pub use file::{Exhibits, Slab, is_exhibit};
-pub use recorder::{Feed, Recorder};
+pub use file::{PcapDirectory, Slab, is_exhibit};
+pub use recorder::{RecorderFeed, RecorderHandle};
 

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
 
-use super::file::{Exhibit, Exhibits, Slab};
-use crate::alert::event::Event;
-use crate::exec::Tracer;
+use super::file::{AlertPcap, PcapDirectory, Slab};
+use crate::alert::event::AlertEvent;
+use crate::exec::PacketMatcher;
 use crate::packet::Frames;
 use crate::packet::schema::field;
 use crate::sink::WhenFull;
@@ -30,10 +30,9 @@ const HISTORY_BYTES: usize = 64 << 20;
 const MAX_OPEN: usize = 64;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
-// @rename Note RecorderMessage
-enum Note {
+enum RecorderMessage {
     /// Each alert's name and most packets.
-    Plan(Vec<(String, usize, Tracer)>),
+    Plan(Vec<(String, usize, PacketMatcher)>),
     /// With the number of its chunk, if it is from a file.
     Frames(Slab, Option<u64>),
     Raise {
@@ -46,9 +45,8 @@ enum Note {
 }
 
 /// The workers' end.
-// @rename Feed RecorderFeed
-pub struct Feed {
-    notes: Sender<Note>,
+pub struct RecorderFeed {
+    notes: Sender<RecorderMessage>,
     is_wanted: AtomicBool,
     when_full: WhenFull,
     under_way: AtomicUsize,
@@ -57,9 +55,8 @@ pub struct Feed {
     pub missed: AtomicU64,
 }
 
-// @rename Recorder RecorderHandle
-pub struct Recorder {
-    pub feed: Arc<Feed>,
+pub struct RecorderHandle {
+    pub feed: Arc<RecorderFeed>,
     pub counts: Arc<[AtomicU64; 2]>,
     thread: Option<JoinHandle<()>>,
 }
@@ -67,20 +64,19 @@ pub struct Recorder {
 /// One alert's recent packets, each with its mark.
 struct Watch {
     most_packets: usize,
-    tracer: Tracer,
+    tracer: PacketMatcher,
     history: VecDeque<(Slab, Vec<u64>)>,
     bytes: usize,
-    open: VecDeque<Exhibit>,
+    open: VecDeque<AlertPcap>,
 }
 
-// @rename Studio PcapRecorder
-struct Studio {
+struct PcapRecorder {
     watches: BTreeMap<String, Watch>,
-    exhibits: Exhibits,
+    exhibits: PcapDirectory,
     batch: Batch,
 }
 
-impl Feed {
+impl RecorderFeed {
     pub fn offer(&self, frames: Frames, chunk: Option<u64>) {
         if !self.is_wanted.load(SeqCst) {
             return;
@@ -95,54 +91,60 @@ impl Feed {
         let mut slab = self.spares.pop().unwrap_or_default();
         slab.copy(frames, 0..frames.list.len());
         self.under_way.fetch_add(1, SeqCst);
-        let _ = self.notes.send(Note::Frames(slab, chunk));
+        let _ = self.notes.send(RecorderMessage::Frames(slab, chunk));
     }
 }
 
-impl Recorder {
-    pub fn start(exhibits: Exhibits, when_full: WhenFull) -> io::Result<Recorder> {
+impl RecorderHandle {
+    pub fn start(exhibits: PcapDirectory, when_full: WhenFull) -> io::Result<RecorderHandle> {
         let (notes, received) = mpsc::channel();
         let (is_wanted, under_way, missed) = Default::default();
-        let feed =
-            Arc::new(Feed { notes, is_wanted, when_full, under_way, spares: ArrayQueue::new(MAX_SLABS), missed });
+        let feed = Arc::new(RecorderFeed {
+            notes,
+            is_wanted,
+            when_full,
+            under_way,
+            spares: ArrayQueue::new(MAX_SLABS),
+            missed,
+        });
         let (counts, own) = (exhibits.counts.clone(), feed.clone());
-        let studio = Studio { watches: BTreeMap::new(), exhibits, batch: Batch::default() };
+        let studio = PcapRecorder { watches: BTreeMap::new(), exhibits, batch: Batch::default() };
         let thread = thread::Builder::new().name("recorder".into()).spawn(move || studio.run(&received, &own))?;
-        Ok(Recorder { feed, counts, thread: Some(thread) })
+        Ok(RecorderHandle { feed, counts, thread: Some(thread) })
     }
 
     pub fn begin(&self, plan: &Plan) {
         let watched = plan.outputs.iter().filter_map(|output| {
             let rule = output.life_cycle.as_ref()?;
-            Some((output.name.clone(), rule.captured_packets?, Tracer::new(&rule.trails)))
+            Some((output.name.clone(), rule.captured_packets?, PacketMatcher::new(&rule.trails)))
         });
         let watched: Vec<_> = watched.collect();
         self.feed.is_wanted.store(!watched.is_empty(), SeqCst);
-        let _ = self.feed.notes.send(Note::Plan(watched));
+        let _ = self.feed.notes.send(RecorderMessage::Plan(watched));
     }
 
     /// Starts a capture, if the event asks for one.
-    pub fn hear(&self, event: &Event) {
+    pub fn hear(&self, event: &AlertEvent) {
         if let Some(file) = event.fact("capture").filter(|_| event.state() == Some("raised")) {
             let (alert, parts) = (event.name.clone(), event.key_marks.clone());
-            let _ = self.feed.notes.send(Note::Raise { alert, file: file.into(), time: event.time, parts });
+            let _ = self.feed.notes.send(RecorderMessage::Raise { alert, file: file.into(), time: event.time, parts });
         }
     }
 
     pub fn finish(&mut self) {
-        let _ = self.feed.notes.send(Note::End);
+        let _ = self.feed.notes.send(RecorderMessage::End);
         self.thread.take().into_iter().for_each(|thread| joined(thread.join()));
     }
 }
 
-impl Studio {
-    fn run(mut self, notes: &Receiver<Note>, feed: &Feed) {
+impl PcapRecorder {
+    fn run(mut self, notes: &Receiver<RecorderMessage>, feed: &RecorderFeed) {
         // A file's chunks come from several workers, and are taken in order so that its captures are always the same.
         let (mut early, mut next_chunk) = (BTreeMap::new(), 0);
         loop {
             match notes.recv_timeout(LOOK_EVERY) {
-                Ok(Note::Plan(watched)) => self.adopt(watched),
-                Ok(Note::Frames(slab, chunk)) => {
+                Ok(RecorderMessage::Plan(watched)) => self.adopt(watched),
+                Ok(RecorderMessage::Frames(slab, chunk)) => {
                     feed.under_way.fetch_sub(1, SeqCst);
                     early.insert(chunk.unwrap_or(next_chunk), slab);
                     while let Some(slab) = early.remove(&next_chunk) {
@@ -151,9 +153,9 @@ impl Studio {
                         let _ = feed.spares.push(slab);
                     }
                 }
-                Ok(Note::Raise { alert, file, time, parts }) => self.raise(&alert, file, time, &parts),
+                Ok(RecorderMessage::Raise { alert, file, time, parts }) => self.raise(&alert, file, time, &parts),
                 Err(RecvTimeoutError::Timeout) => {}
-                Ok(Note::End) | Err(RecvTimeoutError::Disconnected) => return self.adopt(Vec::new()),
+                Ok(RecorderMessage::End) | Err(RecvTimeoutError::Disconnected) => return self.adopt(Vec::new()),
             }
             // A link that has gone quiet brings no packet to end a capture.
             let now = if feed.when_full == WhenFull::Refuse { wall_clock() } else { START };
@@ -166,7 +168,7 @@ impl Studio {
     }
 
     /// An alert of the same name keeps its history and its open captures.
-    fn adopt(&mut self, watched: Vec<(String, usize, Tracer)>) {
+    fn adopt(&mut self, watched: Vec<(String, usize, PacketMatcher)>) {
         let mut earlier = std::mem::take(&mut self.watches);
         for (name, most_packets, tracer) in watched {
             let (history, bytes, open) =
@@ -200,7 +202,7 @@ impl Studio {
 
     fn raise(&mut self, alert: &str, file: String, time: i64, parts: &[u64]) {
         let Some(watch) = self.watches.get_mut(alert) else { return };
-        let mut exhibit = Exhibit::new(file, time, watch.tracer.marks_of(parts), watch.most_packets);
+        let mut exhibit = AlertPcap::new(file, time, watch.tracer.marks_of(parts), watch.most_packets);
         watch.history.iter().for_each(|(slab, marks)| exhibit.take(slab, marks));
         watch.open.push_back(exhibit);
         if watch.open.len() > MAX_OPEN {

@@ -8,23 +8,22 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use super::message::Style;
-use super::receiver::{Receiver, Transport};
-use super::transport::{Connection, STALL};
-use crate::alert::event::{Datum, Event};
+use super::message::MessageStyle;
+use super::receiver::{SyslogReceiver, Transport};
+use super::transport::{STALL, SyslogConnection};
+use crate::alert::event::{AlertEvent, FieldValue};
 use crate::sink::WhenFull;
 use crate::sql::physical::WARNING;
 use crate::storage::Spool;
 use crate::threads::{Unpoisoned, joined};
-use crate::types::counted;
+use crate::types::plural;
 use crate::types::time::wall_clock;
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
 /// What became of the alerts for one receiver.
 #[derive(Clone, Debug, Default, serde::Serialize)]
-// @rename Delivery DeliveryStats
-pub struct Delivery {
+pub struct DeliveryStats {
     pub receiver: String,
     /// For syslog, handed to the kernel, which is all that it lets be known.
     pub sent: u64,
@@ -40,18 +39,17 @@ pub struct Delivery {
     pub is_failing: bool,
 }
 
-impl Delivery {
+impl DeliveryStats {
     /// At the end of a run, with so many still waiting.
-    pub fn ended(mut self, waiting: u64, is_on_disk: bool) -> Delivery {
+    pub fn ended(mut self, waiting: u64, is_on_disk: bool) -> DeliveryStats {
         *(if is_on_disk { &mut self.spooled } else { &mut self.failed }) += waiting;
         self
     }
 }
 
-// @rename State SenderState
-struct State {
+struct SenderState {
     spool: Spool,
-    delivery: Delivery,
+    delivery: DeliveryStats,
     /// Those that have overflowed since the receiver was last told.
     untold: u64,
     /// Since when no message has got through.
@@ -59,23 +57,21 @@ struct State {
     ends_since: Option<Instant>,
 }
 
-// @rename Line SyslogSender
-struct Line {
-    receiver: Receiver,
-    style: Arc<Style>,
-    state: Mutex<State>,
+struct SyslogSender {
+    receiver: SyslogReceiver,
+    style: Arc<MessageStyle>,
+    state: Mutex<SenderState>,
     changed: Condvar,
 }
 
 pub struct Syslog {
-    lines: Vec<(Arc<Line>, JoinHandle<()>)>,
+    lines: Vec<(Arc<SyslogSender>, JoinHandle<()>)>,
     when_full: WhenFull,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach syslog at {receiver}: {error}")]
-// @rename Unreachable UnreachableReceiver
-pub struct Unreachable {
+pub struct UnreachableReceiver {
     receiver: String,
     error: io::Error,
 }
@@ -87,40 +83,44 @@ impl Syslog {
 
     /// A live run waits for a receiver over TCP or TLS that is not there yet. Its spools are files in `folder`, if there is one.
     pub fn connect(
-        receivers: &[Receiver],
-        style: Style,
+        receivers: &[SyslogReceiver],
+        style: MessageStyle,
         when_full: WhenFull,
         folder: Option<&Path>,
         spool_bytes: usize,
-    ) -> Result<Syslog, Unreachable> {
+    ) -> Result<Syslog, UnreachableReceiver> {
         let style = Arc::new(style);
-        let start = |receiver: &Receiver| {
-            let mut connection = Connection::new(receiver)?;
+        let start = |receiver: &SyslogReceiver| {
+            let mut connection = SyslogConnection::new(receiver)?;
             let may_wait =
                 when_full == WhenFull::Refuse && matches!(receiver.transport, Transport::Tcp | Transport::Tls);
             if !may_wait {
                 connection.connect()?;
             }
             let spool = Spool::of(&receiver.to_string(), folder, spool_bytes)?;
-            let delivery = Delivery { receiver: receiver.to_string(), ..Delivery::default() };
-            let state = Mutex::new(State { spool, delivery, untold: 0, failing_since: None, ends_since: None });
-            let line =
-                Arc::new(Line { receiver: receiver.clone(), style: style.clone(), state, changed: Condvar::new() });
+            let delivery = DeliveryStats { receiver: receiver.to_string(), ..DeliveryStats::default() };
+            let state = Mutex::new(SenderState { spool, delivery, untold: 0, failing_since: None, ends_since: None });
+            let line = Arc::new(SyslogSender {
+                receiver: receiver.clone(),
+                style: style.clone(),
+                state,
+                changed: Condvar::new(),
+            });
             let own = line.clone();
             Ok((line, thread::Builder::new().name("syslog".into()).spawn(move || own.deliver(connection, may_wait))?))
         };
-        let named = |(at, receiver): (usize, &Receiver)| {
+        let named = |(at, receiver): (usize, &SyslogReceiver)| {
             let is_repeated = receivers[..at].iter().any(|earlier| earlier.to_string() == receiver.to_string());
             let started = if is_repeated { Err(io::Error::other("it is named twice")) } else { start(receiver) };
-            started.map_err(|error| Unreachable { receiver: receiver.to_string(), error })
+            started.map_err(|error| UnreachableReceiver { receiver: receiver.to_string(), error })
         };
         Ok(Syslog { lines: receivers.iter().enumerate().map(named).collect::<Result<_, _>>()?, when_full })
     }
 
-    pub fn send(&mut self, event: &Event) {
+    pub fn send(&mut self, event: &AlertEvent) {
         for (line, _) in &self.lines {
             let mut state = line.lock();
-            let has_room = |state: &State| state.spool.has_room(line.receiver.most_bytes);
+            let has_room = |state: &SenderState| state.spool.has_room(line.receiver.most_bytes);
             // A file can wait for a receiver that is slow, though not for ever for one that has gone.
             while self.when_full == WhenFull::Wait
                 && !has_room(&state)
@@ -141,10 +141,10 @@ impl Syslog {
         }
     }
 
-    pub fn deliveries(&self) -> Vec<Delivery> {
-        let of_line = |(line, _): &(Arc<Line>, _)| {
+    pub fn deliveries(&self) -> Vec<DeliveryStats> {
+        let of_line = |(line, _): &(Arc<SyslogSender>, _)| {
             let state = line.lock();
-            Delivery {
+            DeliveryStats {
                 waiting: state.spool.len() as u64,
                 is_failing: state.failing_since.is_some(),
                 ..state.delivery.clone()
@@ -153,12 +153,12 @@ impl Syslog {
         self.lines.iter().map(of_line).collect()
     }
 
-    pub fn finish(&mut self) -> Vec<Delivery> {
+    pub fn finish(&mut self) -> Vec<DeliveryStats> {
         for (line, _) in &self.lines {
             line.lock().ends_since = Some(Instant::now());
             line.changed.notify_all();
         }
-        let finish = |(line, thread): (Arc<Line>, JoinHandle<()>)| {
+        let finish = |(line, thread): (Arc<SyslogSender>, JoinHandle<()>)| {
             joined(thread.join());
             let state = &mut *line.lock();
             line.tell_of_loss(state);
@@ -169,29 +169,29 @@ impl Syslog {
     }
 }
 
-impl Line {
-    fn lock(&self) -> MutexGuard<'_, State> {
+impl SyslogSender {
+    fn lock(&self) -> MutexGuard<'_, SenderState> {
         self.state.lock().unpoisoned()
     }
 
-    fn wait<'a>(&self, state: MutexGuard<'a, State>, most: Duration) -> MutexGuard<'a, State> {
+    fn wait<'a>(&self, state: MutexGuard<'a, SenderState>, most: Duration) -> MutexGuard<'a, SenderState> {
         self.changed.wait_timeout(state, most).unpoisoned().0
     }
 
-    fn enqueue(&self, state: &mut State, event: &Event) {
+    fn enqueue(&self, state: &mut SenderState, event: &AlertEvent) {
         state.spool.push(self.style.write(event, &self.receiver, state.spool.sequence));
         self.changed.notify_all();
     }
 
-    fn tell_of_loss(&self, state: &mut State) {
+    fn tell_of_loss(&self, state: &mut SenderState) {
         if let lost @ 1.. = std::mem::take(&mut state.untold) {
-            let sentence = Some(format!("{} did not fit in the spool", counted(lost, "message")));
-            let columns = vec![("lost", Datum::Number(lost.to_string()))];
-            self.enqueue(state, &Event::news("wireql_loss", WARNING, wall_clock(), columns, sentence));
+            let sentence = Some(format!("{} did not fit in the spool", plural(lost, "message")));
+            let columns = vec![("lost", FieldValue::Number(lost.to_string()))];
+            self.enqueue(state, &AlertEvent::news("wireql_loss", WARNING, wall_clock(), columns, sentence));
         }
     }
 
-    fn deliver(&self, mut connection: Connection, mut is_unproven: bool) {
+    fn deliver(&self, mut connection: SyslogConnection, mut is_unproven: bool) {
         let mut told = Vec::new();
         loop {
             let mut state = self.lock();

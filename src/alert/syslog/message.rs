@@ -3,8 +3,8 @@
 use syslog_fmt::v5424::{Config, Formatter, Msg};
 use syslog_fmt::{Facility, Severity};
 
-use super::receiver::{Body, Header, Receiver};
-use crate::alert::event::{Datum, Event, escaped};
+use super::receiver::{BodyFormat, HeaderFormat, SyslogReceiver};
+use crate::alert::event::{AlertEvent, FieldValue, escaped};
 use crate::sink::append;
 use crate::sql::binder::made_unique;
 use crate::types::time;
@@ -37,8 +37,7 @@ pub const FACILITIES: [(&str, Facility); 14] = [
 ];
 
 /// What all of one run's messages have in common.
-// @rename Style MessageStyle
-pub struct Style {
+pub struct MessageStyle {
     facility: Facility,
     formatter: Formatter,
     hostname: String,
@@ -51,11 +50,10 @@ fn token(name: &str) -> String {
     name.chars().map(allowed).take(MAX_NAME_BYTES).collect()
 }
 
-// @rename Fields StructuredData
-type Fields = Vec<(String, Datum)>;
+type StructuredData = Vec<(String, FieldValue)>;
 
 /// An event's fields under names that every format allows, after some that the format adds.
-fn fields(first: Fields, event: &Event) -> Fields {
+fn fields(first: StructuredData, event: &AlertEvent) -> StructuredData {
     let all = first.into_iter().chain(event.fields().map(|(name, value)| (token(name), value)));
     let (names, values): (Vec<_>, Vec<_>) = all.unzip();
     // A name that was cut may have met another; the number that parts them must fit too.
@@ -68,7 +66,12 @@ fn fields(first: Fields, event: &Event) -> Fields {
 
 /// Writes as much as fits. The fields have first call on the room, since they are what a program reads: any that
 /// does not fit is left out whole, and counted. Then the sentence is shortened.
-fn within(most: usize, event: &Event, all: Fields, write: impl Fn(&[(String, Datum)], &str) -> String) -> String {
+fn within(
+    most: usize,
+    event: &AlertEvent,
+    all: StructuredData,
+    write: impl Fn(&[(String, FieldValue)], &str) -> String,
+) -> String {
     let whole = write(&all, &event.sentence(most));
     if whole.len() <= most {
         return whole;
@@ -82,7 +85,7 @@ fn within(most: usize, event: &Event, all: Fields, write: impl Fn(&[(String, Dat
     kept.extend(
         Some(count - kept.len())
             .filter(|&omitted| omitted > 0)
-            .map(|omitted| ("omitted_fields".into(), Datum::Number(omitted.to_string()))),
+            .map(|omitted| ("omitted_fields".into(), FieldValue::Number(omitted.to_string()))),
     );
     // Escaping may lengthen the sentence, so it is tried at ever less of the room.
     let rooms = std::iter::successors(Some(room), |room| (*room > 0).then_some(room / 2));
@@ -93,7 +96,7 @@ fn within(most: usize, event: &Event, all: Fields, write: impl Fn(&[(String, Dat
 }
 
 /// ArcSight's Common Event Format, with its own names for the addresses and ports.
-fn cef(event: &Event, fields: &[(String, Datum)], sentence: &str) -> String {
+fn cef(event: &AlertEvent, fields: &[(String, FieldValue)], sentence: &str) -> String {
     const SEVERITY: [u8; 8] = [10, 9, 8, 7, 5, 3, 1, 0];
     // The sentence has no name, and two names are the format's own.
     const NAMES: [(&str, &str); 7] = [
@@ -123,8 +126,8 @@ fn cef(event: &Event, fields: &[(String, Datum)], sentence: &str) -> String {
     text
 }
 
-impl Style {
-    pub fn new(facility: Facility, enterprise_number: u32) -> Style {
+impl MessageStyle {
+    pub fn new(facility: Facility, enterprise_number: u32) -> MessageStyle {
         let is_valid =
             |name: &String| (1..=MAX_HOST_BYTES).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_graphic());
         let (hostname, process) =
@@ -132,7 +135,7 @@ impl Style {
         let formatter =
             Config { facility, hostname: hostname.as_deref(), app_name: Some(APP_NAME), proc_id: Some(&process) }
                 .into_formatter();
-        Style {
+        MessageStyle {
             facility,
             formatter,
             hostname: hostname.unwrap_or_else(|| "-".into()),
@@ -140,37 +143,40 @@ impl Style {
         }
     }
 
-    pub fn write(&self, event: &Event, receiver: &Receiver, sequence: u64) -> Vec<u8> {
+    pub fn write(&self, event: &AlertEvent, receiver: &SyslogReceiver, sequence: u64) -> Vec<u8> {
         let (most, has_elements) =
-            (receiver.most_bytes, receiver.header == Header::Rfc5424 && receiver.body == Body::Text);
+            (receiver.most_bytes, receiver.header == HeaderFormat::Rfc5424 && receiver.body == BodyFormat::Text);
         let headed = |text: &str| match receiver.header {
-            Header::Rfc5424 => self.rfc_5424(event, None, sequence, text),
+            HeaderFormat::Rfc5424 => self.rfc_5424(event, None, sequence, text),
             header => self.bsd_header(event, header) + text,
         };
-        let mut first = vec![("sequence".to_owned(), Datum::Number(sequence.to_string()))];
+        let mut first = vec![("sequence".to_owned(), FieldValue::Number(sequence.to_string()))];
         let text = match receiver.body {
             _ if has_elements => within(most, event, fields(Vec::new(), event), |fields, sentence| {
                 self.rfc_5424(event, Some(fields), sequence, sentence)
             }),
-            Body::Json => {
+            BodyFormat::Json => {
                 // A long name would leave no room under the least size.
                 let name = if headed(&event.name).len() > most / 2 { &token(&event.name) } else { &event.name };
                 within(most, event, fields(first, event), |fields, sentence| {
                     headed(&event.json_of(name, fields, sentence))
                 })
             }
-            Body::Cef => {
+            BodyFormat::Cef => {
                 within(most, event, fields(first, event), |fields, sentence| headed(&cef(event, fields, sentence)))
             }
-            Body::Text => {
+            BodyFormat::Text => {
                 first.splice(
                     ..0,
-                    [("alert".into(), Datum::Word(token(&event.name))), ("event_time".into(), Datum::time(event.time))],
+                    [
+                        ("alert".into(), FieldValue::Word(token(&event.name))),
+                        ("event_time".into(), FieldValue::time(event.time)),
+                    ],
                 );
                 if event.evidence.sentence.is_some() {
-                    first.insert(1, ("message".into(), Datum::Text(event.sentence(most / 4))));
+                    first.insert(1, ("message".into(), FieldValue::Text(event.sentence(most / 4))));
                 }
-                let pair = |(name, value): &(String, Datum)| format!(" {name}=\"{}\"", escaped(value.text()));
+                let pair = |(name, value): &(String, FieldValue)| format!(" {name}=\"{}\"", escaped(value.text()));
                 within(most, event, fields(first, event), |fields, _| {
                     headed("").trim_end().to_owned() + &fields.iter().map(pair).collect::<String>()
                 })
@@ -179,10 +185,17 @@ impl Style {
         text.into_bytes()
     }
 
-    fn rfc_5424(&self, event: &Event, fields: Option<&[(String, Datum)]>, sequence: u64, text: &str) -> String {
+    fn rfc_5424(
+        &self,
+        event: &AlertEvent,
+        fields: Option<&[(String, FieldValue)]>,
+        sequence: u64,
+        text: &str,
+    ) -> String {
         let severity = Severity::try_from(event.severity as u8).unwrap_or(Severity::Warning);
-        let (timestamp, id) = (Datum::time(event.time), token(&event.name));
-        let number = [("sequenceId".to_owned(), Datum::Number(((sequence.max(1) - 1) % MAX_SEQUENCE + 1).to_string()))];
+        let (timestamp, id) = (FieldValue::time(event.time), token(&event.name));
+        let number =
+            [("sequenceId".to_owned(), FieldValue::Number(((sequence.max(1) - 1) % MAX_SEQUENCE + 1).to_string()))];
         let elements =
             fields.map(|fields| (self.element_id.as_str(), fields)).into_iter().chain([("meta", &number[..])]);
         let elements =
@@ -194,13 +207,13 @@ impl Style {
     }
 
     /// It has the time of sending, with no year or zone, so the event's goes in the body.
-    fn bsd_header(&self, event: &Event, header: Header) -> String {
+    fn bsd_header(&self, event: &AlertEvent, header: HeaderFormat) -> String {
         let (priority, now) = (self.facility as usize | event.severity, jiff::ZonedDateTime::now());
         let host = self
             .hostname
             .split('.')
             .next()
-            .filter(|_| header == Header::Rfc3164)
+            .filter(|_| header == HeaderFormat::Rfc3164)
             .map_or(String::new(), |host| format!("{host} "));
         format!("<{priority}>{} {host}{APP_NAME}[{}]: ", now.strftime("%b %e %H:%M:%S"), std::process::id())
     }

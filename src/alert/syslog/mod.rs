@@ -6,7 +6,7 @@ mod receiver;
 mod tls;
 mod transport;
 
-pub use delivery::{Delivery, Syslog};
-pub use message::{FACILITIES, Style};
-pub use receiver::Receiver;
+pub use delivery::{DeliveryStats, Syslog};
+pub use message::{FACILITIES, MessageStyle};
+pub use receiver::SyslogReceiver;
 

@@ -24,8 +24,7 @@ pub enum Transport {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// @rename Header HeaderFormat
-pub enum Header {
+pub enum HeaderFormat {
     Rfc5424,
     Rfc3164,
     /// That of syslog(3), which has no host.
@@ -33,21 +32,19 @@ pub enum Header {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// @rename Body BodyFormat
-pub enum Body {
+pub enum BodyFormat {
     Text,
     Json,
     Cef,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-// @rename Receiver SyslogReceiver
-pub struct Receiver {
+pub struct SyslogReceiver {
     pub transport: Transport,
     /// `host:port`, or a socket's path.
     pub place: String,
-    pub header: Header,
-    pub body: Body,
+    pub header: HeaderFormat,
+    pub body: BodyFormat,
     /// On a stream, each message has its length before it, and not a line's end after it.
     pub counts_octets: bool,
     pub most_bytes: usize,
@@ -75,10 +72,10 @@ fn with_port(host: &str, usual: u16) -> Result<String, String> {
     }
 }
 
-impl FromStr for Receiver {
+impl FromStr for SyslogReceiver {
     type Err = String;
 
-    fn from_str(url: &str) -> Result<Receiver, String> {
+    fn from_str(url: &str) -> Result<SyslogReceiver, String> {
         let (url, options) = url.split_once('?').unwrap_or((url, ""));
         let known = |(scheme, place)| {
             Some((choose("", scheme, &SCHEMES).ok()?, place)).filter(|(_, place): &(_, &str)| !place.is_empty())
@@ -88,15 +85,15 @@ impl FromStr for Receiver {
             .and_then(known)
             .ok_or("write udp://HOST:PORT, tcp://HOST:PORT, tls://HOST:PORT or unix:///dev/log")?;
         let (is_tls, is_local) = (transport == Transport::Tls, transport == Transport::Unix);
-        let mut own = Receiver {
+        let mut own = SyslogReceiver {
             transport,
             place: if is_local {
                 place.into()
             } else {
                 with_port(place.trim_end_matches('/'), if is_tls { 6514 } else { 514 })?
             },
-            header: if is_local { Header::Local } else { Header::Rfc5424 },
-            body: Body::Text,
+            header: if is_local { HeaderFormat::Local } else { HeaderFormat::Rfc5424 },
+            body: BodyFormat::Text,
             counts_octets: is_tls,
             most_bytes: 0,
             ca: None,
@@ -106,10 +103,15 @@ impl FromStr for Receiver {
         for option in options.split('&').filter(|option| !option.is_empty()) {
             match option.split_once('=').ok_or_else(|| format!("expected NAME=VALUE in place of `{option}`"))? {
                 (name @ "format", value) => {
-                    own.header = choose(name, value, &[("rfc5424", Header::Rfc5424), ("rfc3164", Header::Rfc3164)])?
+                    own.header =
+                        choose(name, value, &[("rfc5424", HeaderFormat::Rfc5424), ("rfc3164", HeaderFormat::Rfc3164)])?
                 }
                 (name @ "body", value) => {
-                    own.body = choose(name, value, &[("text", Body::Text), ("json", Body::Json), ("cef", Body::Cef)])?
+                    own.body = choose(
+                        name,
+                        value,
+                        &[("text", BodyFormat::Text), ("json", BodyFormat::Json), ("cef", BodyFormat::Cef)],
+                    )?
                 }
                 (name @ "framing", value) if transport == Transport::Tcp => {
                     own.counts_octets = choose(name, value, &[("lines", false), ("octets", true)])?
@@ -130,7 +132,7 @@ impl FromStr for Receiver {
         }
         if own.most_bytes == 0 {
             own.most_bytes = match (own.header, transport) {
-                (Header::Rfc3164, _) => RFC_3164_BYTES,
+                (HeaderFormat::Rfc3164, _) => RFC_3164_BYTES,
                 (_, Transport::Udp) => UDP_BYTES,
                 _ => USUAL_BYTES,
             };
@@ -139,7 +141,7 @@ impl FromStr for Receiver {
     }
 }
 
-impl fmt::Display for Receiver {
+impl fmt::Display for SyslogReceiver {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}://{}", SCHEMES[self.transport as usize].0, self.place)
     }

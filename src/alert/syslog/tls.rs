@@ -8,29 +8,30 @@ use std::time::Duration;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-use super::receiver::Receiver;
+use super::receiver::SyslogReceiver;
 use crate::tls::client;
 
 /// In TLS 1.3 a receiver refuses our certificate only after the handshake, and what was sent meanwhile would be lost.
 const VERDICT_WAIT: Duration = Duration::from_millis(300);
 
-// @rename Stream TlsStream
-pub type Stream = StreamOwned<ClientConnection, TcpStream>;
+pub type TlsStream = StreamOwned<ClientConnection, TcpStream>;
 
-// @rename Tls TlsConnector
-pub struct Tls {
+pub struct TlsConnector {
     config: Arc<ClientConfig>,
     name: ServerName<'static>,
 }
 
-impl Tls {
-    pub fn of(receiver: &Receiver) -> io::Result<Tls> {
+impl TlsConnector {
+    pub fn of(receiver: &SyslogReceiver) -> io::Result<TlsConnector> {
         let config = client(receiver.ca.as_deref(), receiver.cert.as_deref().zip(receiver.key.as_deref()))?;
         let host = receiver.place.rsplit_once(':').map_or("", |(host, _)| host).trim_matches(['[', ']']);
-        Ok(Tls { config: Arc::new(config), name: ServerName::try_from(host.to_owned()).map_err(io::Error::other)? })
+        Ok(TlsConnector {
+            config: Arc::new(config),
+            name: ServerName::try_from(host.to_owned()).map_err(io::Error::other)?,
+        })
     }
 
-    pub fn connect(&self, mut socket: TcpStream) -> io::Result<Stream> {
+    pub fn connect(&self, mut socket: TcpStream) -> io::Result<TlsStream> {
         let mut session = ClientConnection::new(self.config.clone(), self.name.clone()).map_err(io::Error::other)?;
         while session.is_handshaking() {
             session.complete_io(&mut socket).map_err(|error| match error.kind() {

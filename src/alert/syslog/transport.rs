@@ -7,34 +7,32 @@ use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 
-use super::receiver::{Receiver, Transport};
-use super::tls::{self, Tls};
+use super::receiver::{SyslogReceiver, Transport};
+use super::tls::{self, TlsConnector};
 
 /// How long a receiver that takes nothing is waited for, before the connection is made anew.
 pub const STALL: Duration = Duration::from_secs(5);
 /// A host that has vanished closes nothing, and what is written to it meanwhile is lost.
 const PROBE_AFTER: Duration = Duration::from_secs(15);
 
-// @rename Socket SyslogSocket
-enum Socket {
+enum SyslogSocket {
     Udp(UdpSocket),
     Tcp(TcpStream),
-    Tls(Box<tls::Stream>),
+    Tls(Box<tls::TlsStream>),
     Datagram(UnixDatagram),
     Stream(UnixStream),
 }
 
-// @rename Connection SyslogConnection
-pub struct Connection {
-    receiver: Receiver,
-    tls: Option<Tls>,
-    socket: Option<Socket>,
+pub struct SyslogConnection {
+    receiver: SyslogReceiver,
+    tls: Option<TlsConnector>,
+    socket: Option<SyslogSocket>,
 }
 
-impl Connection {
-    pub fn new(receiver: &Receiver) -> io::Result<Connection> {
-        let tls = (receiver.transport == Transport::Tls).then(|| Tls::of(receiver)).transpose()?;
-        Ok(Connection { receiver: receiver.clone(), tls, socket: None })
+impl SyslogConnection {
+    pub fn new(receiver: &SyslogReceiver) -> io::Result<SyslogConnection> {
+        let tls = (receiver.transport == Transport::Tls).then(|| TlsConnector::of(receiver)).transpose()?;
+        Ok(SyslogConnection { receiver: receiver.clone(), tls, socket: None })
     }
 
     pub fn connect(&mut self) -> io::Result<()> {
@@ -42,16 +40,16 @@ impl Connection {
         let place = self.receiver.place.as_str();
         self.socket = Some(match (self.receiver.transport, &self.tls) {
             (Transport::Unix, _) => local(place)?,
-            (Transport::Udp, _) => Socket::Udp(udp(place)?),
-            (_, None) => Socket::Tcp(tcp(place)?),
-            (_, Some(tls)) => Socket::Tls(Box::new(tls.connect(tcp(place)?)?)),
+            (Transport::Udp, _) => SyslogSocket::Udp(udp(place)?),
+            (_, None) => SyslogSocket::Tcp(tcp(place)?),
+            (_, Some(tls)) => SyslogSocket::Tls(Box::new(tls.connect(tcp(place)?)?)),
         });
         Ok(())
     }
 
     /// An error means that it should be sent again. Over UDP none is, and `lost` is called for each, this or an earlier, that failed.
     pub fn send(&mut self, message: &[u8], lost: &mut impl FnMut(io::Error)) -> io::Result<()> {
-        let was_open = self.socket.as_mut().is_some_and(Socket::is_open);
+        let was_open = self.socket.as_mut().is_some_and(SyslogSocket::is_open);
         if !was_open {
             self.connect()?;
         }
@@ -65,7 +63,7 @@ impl Connection {
     }
 }
 
-impl Socket {
+impl SyslogSocket {
     /// A first write to a peer that has closed would succeed, and be lost.
     fn is_open(&mut self) -> bool {
         let is_quiet = |read: io::Result<usize>| {
@@ -73,12 +71,12 @@ impl Socket {
         };
         let room = &mut [0; 256];
         match self {
-            Socket::Tcp(stream) => {
+            SyslogSocket::Tcp(stream) => {
                 stream.set_nonblocking(true).is_ok()
                     && is_quiet(stream.read(room))
                     && stream.set_nonblocking(false).is_ok()
             }
-            Socket::Tls(stream) => {
+            SyslogSocket::Tls(stream) => {
                 stream.sock.set_nonblocking(true).is_ok()
                     && is_quiet(stream.read(room))
                     && stream.sock.set_nonblocking(false).is_ok()
@@ -89,17 +87,17 @@ impl Socket {
 
     fn send(&mut self, message: &[u8], counts_octets: bool, lost: &mut impl FnMut(io::Error)) -> io::Result<()> {
         let stream: &mut dyn Write = match self {
-            Socket::Udp(socket) => {
+            SyslogSocket::Udp(socket) => {
                 // A refusal comes back after its message has left, and would fail the next in its place.
                 socket.take_error().into_iter().flatten().for_each(&mut *lost);
                 let sent = socket.send(message);
                 socket.take_error().into_iter().flatten().chain(sent.err()).for_each(lost);
                 return Ok(());
             }
-            Socket::Datagram(socket) => return socket.send(message).map(drop),
-            Socket::Tcp(stream) => stream,
-            Socket::Tls(stream) => stream,
-            Socket::Stream(stream) => stream,
+            SyslogSocket::Datagram(socket) => return socket.send(message).map(drop),
+            SyslogSocket::Tcp(stream) => stream,
+            SyslogSocket::Tls(stream) => stream,
+            SyslogSocket::Stream(stream) => stream,
         };
         let framed = if counts_octets {
             [format!("{} ", message.len()).as_bytes(), message].concat()
@@ -110,9 +108,9 @@ impl Socket {
     }
 }
 
-impl Drop for Socket {
+impl Drop for SyslogSocket {
     fn drop(&mut self) {
-        if let Socket::Tls(stream) = self {
+        if let SyslogSocket::Tls(stream) = self {
             stream.conn.send_close_notify();
             let _ = stream.sock.set_nonblocking(true).and_then(|()| stream.conn.write_tls(&mut stream.sock));
         }
@@ -140,14 +138,14 @@ fn tcp(host: &str) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-fn local(path: &str) -> io::Result<Socket> {
+fn local(path: &str) -> io::Result<SyslogSocket> {
     let socket = UnixDatagram::unbound()?;
     socket.set_write_timeout(Some(STALL))?;
     match socket.connect(path) {
         Err(error) if error.raw_os_error() == Some(libc::EPROTOTYPE) => {
             let stream = UnixStream::connect(path)?;
-            stream.set_write_timeout(Some(STALL)).map(|()| Socket::Stream(stream))
+            stream.set_write_timeout(Some(STALL)).map(|()| SyslogSocket::Stream(stream))
         }
-        connected => connected.map(|()| Socket::Datagram(socket)),
+        connected => connected.map(|()| SyslogSocket::Datagram(socket)),
     }
 }

@@ -1,16 +1,16 @@
 //! A chunk of a capture file, which a worker can decode before it knows where its records begin.
 //!
 //! The worker guesses at the first record and decodes from there. When the chunk before it hands
-//! over the [`Cursor`], the record that straddles the two is read. If that ends just at the guess,
+//! over the [`ChunkCursor`], the record that straddles the two is read. If that ends just at the guess,
 //! the work stands; if not, the chunk is decoded again. So a wrong guess costs only time.
 
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::format::{Format, Walked};
+use super::format::{CaptureFormat, Walked};
 use super::mmap::Mapping;
-use crate::capture::filter::Intake;
+use crate::capture::filter::Preprocessor;
 use crate::packet::Frame;
 
 /// Room before a chunk's bytes for the start of the record that straddles into it.
@@ -41,16 +41,15 @@ impl ReadError {
 }
 
 /// How far a file has been read for certain.
-// @rename Cursor ChunkCursor
-pub struct Cursor {
-    pub format: Format,
+pub struct ChunkCursor {
+    pub format: CaptureFormat,
     /// The start of a record whose end is in a later chunk.
     pub carry: Vec<u8>,
     /// Where `carry` begins in the file.
     pub offset: u64,
 }
 
-impl Cursor {
+impl ChunkCursor {
     /// What is amiss here, given what a walk found and what reading ended with.
     pub fn error(&self, damage: Option<&'static str>, error: Option<io::Error>) -> Option<ReadError> {
         let offset = self.offset + self.carry.len() as u64;
@@ -77,20 +76,19 @@ impl Cursor {
 
 struct Guess {
     start: usize,
-    before: Format,
-    after: Format,
+    before: CaptureFormat,
+    after: CaptureFormat,
     walked: Walked,
 }
 
 #[derive(Default)]
-// @rename Buffer ChunkBuffer
-struct Buffer {
+struct ChunkBuffer {
     own: Vec<u8>,
     /// In place of that, a file's bytes from this offset on.
     mapped: Option<(Arc<Mapping>, usize)>,
 }
 
-impl Buffer {
+impl ChunkBuffer {
     fn until(&self, end: usize) -> &[u8] {
         self.mapped
             .as_ref()
@@ -100,7 +98,7 @@ impl Buffer {
 
 #[derive(Default)]
 pub struct Chunk {
-    buffer: Buffer,
+    buffer: ChunkBuffer,
     /// Where the chunk's own bytes are in the buffer.
     start: usize,
     end: usize,
@@ -139,7 +137,7 @@ impl Chunk {
     }
 
     /// Decodes from a guess at the first record, in the format that some earlier chunk ended with.
-    pub fn speculate(&mut self, format: &Format, intake: &Intake) -> &[Frame] {
+    pub fn speculate(&mut self, format: &CaptureFormat, intake: &Preprocessor) -> &[Frame] {
         let buffer = self.buffer.until(self.end);
         // The first place is kept for the straddling record, so that the others need not move.
         self.frames.clear();
@@ -154,7 +152,7 @@ impl Chunk {
 
     /// Settles the chunk's frames and moves the cursor past them. Gives how many of them are new:
     /// the rest, if there are any, are those that were speculated.
-    pub fn resolve(&mut self, cursor: &mut Cursor, intake: &Intake) -> (usize, Option<ReadError>) {
+    pub fn resolve(&mut self, cursor: &mut ChunkCursor, intake: &Preprocessor) -> (usize, Option<ReadError>) {
         // A record that spans many chunks would otherwise be copied whole for each of them.
         let own = &self.buffer.until(self.end)[self.start..];
         if cursor.format.stated_length(&cursor.carry).is_some_and(|length| length > cursor.carry.len() + own.len()) {
@@ -204,13 +202,19 @@ impl Chunk {
         }
         // The chunk's own bytes must move, and the speculated frames point at where they were.
         self.guess = None;
-        self.buffer = Buffer { own: [carry, &self.buffer.until(self.end)[self.start..]].concat(), mapped: None };
+        self.buffer = ChunkBuffer { own: [carry, &self.buffer.until(self.end)[self.start..]].concat(), mapped: None };
         self.end = self.buffer.own.len();
         0
     }
 }
 
-fn walk(format: &mut Format, buffer: &[u8], starts: Range<usize>, intake: &Intake, frames: &mut Vec<Frame>) -> Walked {
+fn walk(
+    format: &mut CaptureFormat,
+    buffer: &[u8],
+    starts: Range<usize>,
+    intake: &Preprocessor,
+    frames: &mut Vec<Frame>,
+) -> Walked {
     let known = frames.len();
     let walked = format.decode(buffer, starts, frames);
     intake.apply(frames, known, buffer);

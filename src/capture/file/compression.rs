@@ -6,8 +6,7 @@ use flate2::bufread::GzDecoder;
 
 use super::regular_file::Changed;
 
-// @rename Bytes ByteSource
-pub type Bytes = Box<dyn Read + Send>;
+pub type ByteSource = Box<dyn Read + Send>;
 
 const BUFFER_BYTES: usize = 128 << 10;
 /// The most history that a file can make its decompressor keep: what `xz -9` and `zstd --long` need.
@@ -36,9 +35,9 @@ impl Compression {
     }
 
     /// The content of `packed`, which may be several compressed files one after another.
-    pub fn unpack(self, packed: impl Read + Send + 'static) -> io::Result<Bytes> {
+    pub fn unpack(self, packed: impl Read + Send + 'static) -> io::Result<ByteSource> {
         let packed = BufReader::with_capacity(BUFFER_BYTES, packed);
-        let (name, decoder): (_, Bytes) = match self {
+        let (name, decoder): (_, ByteSource) = match self {
             Compression::Gzip => ("gzip", Box::new(GzipMembers(Some(GzDecoder::new(packed))))),
             Compression::Bzip2 => ("bzip2", Box::new(bzip2::bufread::MultiBzDecoder::new(packed))),
             Compression::Lz4 => ("lz4", Box::new(Lz4Frames(lz4_flex::frame::FrameDecoder::new(packed)))),
@@ -56,17 +55,16 @@ impl Compression {
                 ("xz", Box::new(liblzma::bufread::XzDecoder::new_stream(packed, stream)))
             }
         };
-        Ok(Box::new(Unpacked { name, decoder: BufReader::with_capacity(BUFFER_BYTES, decoder) }))
+        Ok(Box::new(Decompressed { name, decoder: BufReader::with_capacity(BUFFER_BYTES, decoder) }))
     }
 }
 
-// @rename Unpacked Decompressed
-struct Unpacked {
+struct Decompressed {
     name: &'static str,
-    decoder: BufReader<Bytes>,
+    decoder: BufReader<ByteSource>,
 }
 
-impl Read for Unpacked {
+impl Read for Decompressed {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // Damage takes the rest of one read with it, so every read has the same size whoever asks.
         let mut ready = self.decoder.fill_buf().map_err(|error| {

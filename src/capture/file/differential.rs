@@ -5,8 +5,8 @@ use std::sync::mpsc;
 
 use super::chunk::Chunk;
 use super::inputs;
-use super::record_reader::Records;
-use crate::capture::filter::Intake;
+use super::record_reader::RecordReader;
+use crate::capture::filter::Preprocessor;
 
 /// A few compressed bytes can stand for any number.
 const MAX_CHUNKS: usize = 10_000;
@@ -28,11 +28,11 @@ pub fn read_both_ways(files: &[Vec<u8>]) -> [Vec<(i64, Vec<u8>)>; 2] {
             has_ended = !matches!(read, Ok(1..));
             (read.unwrap_or(0), None)
         });
-        chunk.speculate(&cursor.format, &Intake::default());
-        has_ended |= chunk.resolve(&mut cursor, &Intake::default()).1.is_some();
+        chunk.speculate(&cursor.format, &Preprocessor::default());
+        has_ended |= chunk.resolve(&mut cursor, &Preprocessor::default()).1.is_some();
         chunked.extend(chunk.frames.iter().map(|frame| (frame.time, frame.bytes(chunk.buffer()).to_vec())));
     }
-    let mut records = Records::new(again);
+    let mut records = RecordReader::new(again);
     let next =
         || records.take().map(|(r, buffer, _)| (r.time, buffer[r.start as usize..][..r.caplen as usize].to_vec()));
     let by_record = std::iter::from_fn(next).take(if has_ended { usize::MAX } else { chunked.len() }).collect();

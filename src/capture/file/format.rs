@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::pcap::Pcap;
 use super::pcapng::Pcapng;
-use crate::packet::{Frame, Interface, Record};
+use crate::packet::{CaptureRecord, Frame, Interface};
 use crate::types::simd;
 
 /// No record is longer, so a damaged length never decides how much is allocated.
@@ -24,8 +24,7 @@ pub fn prefetch_ahead(buffer: &[u8], at: usize) {
 
 /// What a reader must know at some place in a file to read on from there.
 #[derive(Clone, Debug, PartialEq, Eq)]
-// @rename Format CaptureFormat
-pub enum Format {
+pub enum CaptureFormat {
     Pcap(Pcap),
     Pcapng(Pcapng),
 }
@@ -37,13 +36,13 @@ pub struct Walked {
     pub damage: Option<&'static str>,
 }
 
-impl Format {
+impl CaptureFormat {
     /// Visits the whole records of `buffer` that begin in `starts`.
     #[inline]
-    pub fn walk(&mut self, buffer: &[u8], starts: Range<usize>, visit: impl FnMut(Record)) -> Walked {
+    pub fn walk(&mut self, buffer: &[u8], starts: Range<usize>, visit: impl FnMut(CaptureRecord)) -> Walked {
         match self {
-            Format::Pcap(pcap) => pcap.walk(buffer, starts, visit),
-            Format::Pcapng(pcapng) => pcapng.walk(buffer, starts, visit),
+            CaptureFormat::Pcap(pcap) => pcap.walk(buffer, starts, visit),
+            CaptureFormat::Pcapng(pcapng) => pcapng.walk(buffer, starts, visit),
         }
     }
 
@@ -52,7 +51,7 @@ impl Format {
         let mut stride = 1;
         loop {
             let mut end = starts.end;
-            if let Format::Pcap(pcap) = self {
+            if let CaptureFormat::Pcap(pcap) = self {
                 let reached = simd::widened(
                     #[inline(always)]
                     || pcap.decode_common(buffer, starts.clone(), frames),
@@ -93,16 +92,16 @@ impl Format {
     /// The length of the unfinished record at the start of `bytes`, if its header is whole and sound.
     pub fn stated_length(&self, bytes: &[u8]) -> Option<usize> {
         match self {
-            Format::Pcap(pcap) => pcap.plausible_length(bytes),
-            Format::Pcapng(pcapng) => pcapng.stated_length(bytes),
+            CaptureFormat::Pcap(pcap) => pcap.plausible_length(bytes),
+            CaptureFormat::Pcapng(pcapng) => pcapng.stated_length(bytes),
         }
     }
 
     fn skip_record(&self, buffer: &[u8], at: usize) -> Option<usize> {
         let record = buffer.get(at..)?;
         let length = match self {
-            Format::Pcap(pcap) => pcap.plausible_length(record),
-            Format::Pcapng(pcapng) => pcapng.plausible_length(record),
+            CaptureFormat::Pcap(pcap) => pcap.plausible_length(record),
+            CaptureFormat::Pcapng(pcapng) => pcapng.plausible_length(record),
         };
         length.map(|length| at + length)
     }
@@ -110,14 +109,14 @@ impl Format {
     /// By [`Record::interface`]. The list only grows.
     pub fn interfaces(&self) -> &[Interface] {
         match self {
-            Format::Pcap(pcap) => std::slice::from_ref(&pcap.interface),
-            Format::Pcapng(pcapng) => pcapng.interfaces(),
+            CaptureFormat::Pcap(pcap) => std::slice::from_ref(&pcap.interface),
+            CaptureFormat::Pcapng(pcapng) => pcapng.interfaces(),
         }
     }
 
     /// The packets that the file says were dropped as it was captured.
     pub fn recorded_drops(&self) -> u64 {
-        if let Format::Pcapng(pcapng) = self { pcapng.drops() } else { 0 }
+        if let CaptureFormat::Pcapng(pcapng) = self { pcapng.drops() } else { 0 }
     }
 }
 

@@ -5,18 +5,17 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 
-use super::chunk::{Cursor, ReadError};
+use super::chunk::{ChunkCursor, ReadError};
 use super::merge::{self, Member, Merge};
 use super::open::{CaptureFile, FileError};
-use super::record_reader::Records;
-use super::regular_file::Progress;
-use crate::capture::filter::Filter;
+use super::record_reader::RecordReader;
+use super::regular_file::ReadProgress;
+use crate::capture::filter::PcapFilter;
 use crate::storage::identity;
 
 /// What is worth telling about the files, and is no failure.
 #[derive(Debug, thiserror::Error)]
-// @rename Remark InputWarning
-pub enum Remark {
+pub enum InputWarning {
     #[error("{name} was passed over: {reason}{}", if *others > 0 { format!("; so were {others} more") } else { "".into() })]
     Skipped { name: String, reason: FileError, others: usize },
     #[error("{name}: {cut}")]
@@ -32,14 +31,19 @@ pub struct InputError {
     error: FileError,
 }
 
-impl Remark {
+impl InputWarning {
     /// Sends those on a file that has been read as far as it can be. Gives back an error that is a failure.
-    pub fn at_end(name: &str, cursor: &Cursor, error: Option<ReadError>, to: &Sender<Remark>) -> Result<(), ReadError> {
+    pub fn at_end(
+        name: &str,
+        cursor: &ChunkCursor,
+        error: Option<ReadError>,
+        to: &Sender<InputWarning>,
+    ) -> Result<(), ReadError> {
         if let packets @ 1.. = cursor.format.recorded_drops() {
-            let _ = to.send(Remark::Drops { name: name.into(), packets });
+            let _ = to.send(InputWarning::Drops { name: name.into(), packets });
         }
         match error {
-            Some(cut) if cut.is_ordinary() => drop(to.send(Remark::Cut { name: name.into(), cut })),
+            Some(cut) if cut.is_ordinary() => drop(to.send(InputWarning::Cut { name: name.into(), cut })),
             Some(error) => return Err(error),
             None => {}
         }
@@ -84,9 +88,13 @@ fn unreadable(path: &Path, error: FileError) -> InputError {
 }
 
 /// Checks every file, so that a wrong one is found before any packet is read.
-pub fn open(paths: &[PathBuf], filter: Option<&Filter>, remarks: &Sender<Remark>) -> Result<CaptureFile, InputError> {
+pub fn open(
+    paths: &[PathBuf],
+    filter: Option<&PcapFilter>,
+    remarks: &Sender<InputWarning>,
+) -> Result<CaptureFile, InputError> {
     let open =
-        |path: &Path| CaptureFile::open(path, &Progress::default(), true).and_then(|f| f.check(filter).map(|()| f));
+        |path: &Path| CaptureFile::open(path, &ReadProgress::default(), true).and_then(|f| f.check(filter).map(|()| f));
     let files = list(paths)?;
     if let [(path, _)] = &files[..] {
         return open(path).map_err(|error| unreadable(path, error));
@@ -108,7 +116,7 @@ pub fn open(paths: &[PathBuf], filter: Option<&Filter>, remarks: &Sender<Remark>
         };
         size = size.zip(file.size).map(|(sum, size)| sum + size);
         let stored = path.metadata().ok().filter(|_| file.size.is_some() && path != Path::new("-"));
-        let mut records = Box::new(Records::new(file));
+        let mut records = Box::new(RecordReader::new(file));
         let first = merge::turn(&mut records).unwrap_or(merge::LAST_TURN);
         members.push((first, stored.map_or(Member::Piped(records), |metadata| Member::Closed(path, metadata))));
     }
@@ -120,8 +128,8 @@ pub fn open(paths: &[PathBuf], filter: Option<&Filter>, remarks: &Sender<Remark>
     }
     let others = skipped.len().saturating_sub(1);
     if let Some((path, reason)) = skipped.into_iter().next() {
-        let _ = remarks.send(Remark::Skipped { name: CaptureFile::name_of(&path), reason, others });
+        let _ = remarks.send(InputWarning::Skipped { name: CaptureFile::name_of(&path), reason, others });
     }
-    let (name, progress) = (format!("the merge of {} files", members.len()), Progress::default());
+    let (name, progress) = (format!("the merge of {} files", members.len()), ReadProgress::default());
     Ok(CaptureFile::of_pcapng(name, Box::new(Merge::new(members, progress.clone(), remarks.clone())), size, progress))
 }

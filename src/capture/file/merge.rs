@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 
 use super::chunk::ReadError;
-use super::inputs::Remark;
+use super::inputs::InputWarning;
 use super::open::{CaptureFile, FileError};
-use super::record_reader::Records;
-use super::regular_file::{Changed, Progress};
+use super::record_reader::RecordReader;
+use super::regular_file::{Changed, ReadProgress};
 use crate::storage::{PcapngWriter, identity};
 
 /// Of the files whose times overlap, this many keep their descriptors between reads.
@@ -24,11 +24,11 @@ pub enum Member {
     /// With what it was when its first packet was read.
     Closed(PathBuf, Metadata),
     /// A pipe, which cannot be opened twice.
-    Piped(Box<Records>),
+    Piped(Box<RecordReader>),
 }
 
 struct Open {
-    records: Box<Records>,
+    records: Box<RecordReader>,
     is_pipe: bool,
     /// The writer's number for each of its interfaces.
     numbers: Vec<u32>,
@@ -45,8 +45,8 @@ pub struct Merge {
     writer: PcapngWriter,
     merged: io::Cursor<Vec<u8>>,
     error: Option<io::Error>,
-    progress: Progress,
-    remarks: Sender<Remark>,
+    progress: ReadProgress,
+    remarks: Sender<InputWarning>,
 }
 
 /// The turn of a file that has no packet. If it is damaged, that should not cost the packets of the others.
@@ -55,12 +55,12 @@ pub const LAST_TURN: i64 = i64::MAX;
 /// When the next record is due. As for the input clock it is the lesser of two times, since by its
 /// own, one wild time would hold up the rest of its file until all the others had ended.
 #[inline]
-pub fn turn(records: &mut Records) -> Option<i64> {
+pub fn turn(records: &mut RecordReader) -> Option<i64> {
     records.peek().map(|(time, next)| next.map_or(time, |next| next.min(time)))
 }
 
 impl Merge {
-    pub fn new(mut waiting: Vec<(i64, Member)>, progress: Progress, remarks: Sender<Remark>) -> Merge {
+    pub fn new(mut waiting: Vec<(i64, Member)>, progress: ReadProgress, remarks: Sender<InputWarning>) -> Merge {
         waiting.sort_by_key(|(turn, _)| *turn);
         waiting.reverse();
         let (begun, turns, writer, merged) = Default::default();
@@ -119,12 +119,12 @@ impl Merge {
     }
 
     /// A rotation may have reused the name or the very file since it was first looked at.
-    fn reopen(&self, path: &Path, before: &Metadata, first: i64) -> Result<Records, FileError> {
+    fn reopen(&self, path: &Path, before: &Metadata, first: i64) -> Result<RecordReader, FileError> {
         let (now, changed) = (path.metadata()?, |how| Err(io::Error::other(Changed(how)).into()));
         if identity(&now) == identity(before) && now.len() < before.len() {
             return changed("shrank");
         }
-        let mut records = Records::new(CaptureFile::open(path, &self.progress, self.turns.len() < MAX_OPEN)?);
+        let mut records = RecordReader::new(CaptureFile::open(path, &self.progress, self.turns.len() < MAX_OPEN)?);
         let is_same = identity(&now) == identity(before) && (first == LAST_TURN || turn(&mut records) == Some(first));
         if is_same { Ok(records) } else { changed("was replaced") }
     }
@@ -135,10 +135,10 @@ impl Merge {
         if let Some(turn) = self.begun[number].as_mut().and_then(|open| turn(&mut open.records)) {
             return Ok(Some((turn, number)));
         }
-        let Some(Records { name, cursor, error, .. }) = self.begun[number].take().map(|open| *open.records) else {
+        let Some(RecordReader { name, cursor, error, .. }) = self.begun[number].take().map(|open| *open.records) else {
             return Ok(None);
         };
-        Remark::at_end(&name, &cursor, error, &self.remarks).map(|()| None).map_err(|error| failure(name, &error))
+        InputWarning::at_end(&name, &cursor, error, &self.remarks).map(|()| None).map_err(|error| failure(name, &error))
     }
 }
 

@@ -18,11 +18,11 @@ mod regular_file;
 #[cfg(test)]
 mod tests;
 
-pub use chunk::{Chunk, Cursor, ReadError};
-pub use compression::Bytes;
+pub use chunk::{Chunk, ChunkCursor, ReadError};
+pub use compression::ByteSource;
 #[cfg(any(test, fuzzing))]
 pub use differential::read_both_ways;
-pub use format::Format;
-pub use inputs::Remark;
-pub use open::{CaptureFile, Input};
-pub use regular_file::Stored;
+pub use format::CaptureFormat;
+pub use inputs::InputWarning;
+pub use open::{CaptureFile, CaptureInput};
+pub use regular_file::RegularFile;

@@ -5,14 +5,14 @@ use std::io::{self, IsTerminal, Read, Seek};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use super::chunk::Cursor;
-use super::compression::{Bytes, Compression};
-use super::format::{ByteOrder, Format};
+use super::chunk::ChunkCursor;
+use super::compression::{ByteSource, Compression};
+use super::format::{ByteOrder, CaptureFormat};
 use super::pcap::{FILE_HEADER_BYTES, Pcap};
 use super::pcapng::Pcapng;
-use super::regular_file::{Progress, Stored};
-use crate::capture::filter::Filter;
-use crate::packet::Link;
+use super::regular_file::{ReadProgress, RegularFile};
+use crate::capture::filter::PcapFilter;
+use crate::packet::LinkType;
 use crate::storage::pcapng::SECTION_HEADER;
 
 /// The first bytes of what people take for captures, each with what it is and what makes a capture of it.
@@ -43,28 +43,27 @@ pub enum FileError {
     Lookalike(&'static str),
     #[error("it holds no capture file")]
     NoCaptures,
-    #[error("its link type, {0}, is not supported; the supported ones are {supported}", supported = Link::SUPPORTED)]
+    #[error("its link type, {0}, is not supported; the supported ones are {supported}", supported = LinkType::SUPPORTED)]
     UnknownLink(u16),
     #[error("--filter does not apply to its link type: {0}")]
     Filter(String),
 }
 
 /// The bytes that follow a file's first few.
-// @rename Input CaptureInput
-pub enum Input {
+pub enum CaptureInput {
     /// Any worker can read any part.
-    Seekable(Stored),
+    Seekable(RegularFile),
     /// One thread must read it in order.
-    Stream(Bytes),
+    Stream(ByteSource),
 }
 
 pub struct CaptureFile {
     pub name: String,
-    pub input: Input,
-    pub cursor: Cursor,
+    pub input: CaptureInput,
+    pub cursor: ChunkCursor,
     /// The bytes on disk. A pipe has none.
     pub size: Option<u64>,
-    pub progress: Progress,
+    pub progress: ReadProgress,
 }
 
 impl CaptureFile {
@@ -75,16 +74,16 @@ impl CaptureFile {
 
     /// A capture that has no packets.
     pub fn empty() -> CaptureFile {
-        CaptureFile::of_pcapng(String::new(), Box::new(io::empty()), None, Progress::default())
+        CaptureFile::of_pcapng(String::new(), Box::new(io::empty()), None, ReadProgress::default())
     }
 
-    pub fn of_pcapng(name: String, bytes: Bytes, size: Option<u64>, progress: Progress) -> CaptureFile {
-        let cursor = Cursor { format: Format::Pcapng(Pcapng::default()), carry: Vec::new(), offset: 0 };
-        CaptureFile { name, input: Input::Stream(bytes), cursor, size, progress }
+    pub fn of_pcapng(name: String, bytes: ByteSource, size: Option<u64>, progress: ReadProgress) -> CaptureFile {
+        let cursor = ChunkCursor { format: CaptureFormat::Pcapng(Pcapng::default()), carry: Vec::new(), offset: 0 };
+        CaptureFile { name, input: CaptureInput::Stream(bytes), cursor, size, progress }
     }
 
     /// Unless it `stays_open`, a regular file holds a descriptor only while it is read from.
-    pub fn open(path: &Path, progress: &Progress, stays_open: bool) -> Result<CaptureFile, FileError> {
+    pub fn open(path: &Path, progress: &ReadProgress, stays_open: bool) -> Result<CaptureFile, FileError> {
         let is_stdin = path == "-";
         let mut file = if is_stdin { File::from(io::stdin().as_fd().try_clone_to_owned()?) } else { File::open(path)? };
         if file.is_terminal() {
@@ -93,16 +92,17 @@ impl CaptureFile {
         let (metadata, mut header) = (file.metadata()?, read_header(&file)?);
         let (mut name, mut size) = (CaptureFile::name_of(path), None);
         let mut input = if metadata.is_file() && file.stream_position()? == header.len() as u64 {
-            let mut stored = Stored::new((stays_open || is_stdin).then_some(file), path, &metadata, progress.clone());
+            let mut stored =
+                RegularFile::new((stays_open || is_stdin).then_some(file), path, &metadata, progress.clone());
             (stored.position, size) = (header.len() as u64, Some(metadata.len()));
-            Input::Seekable(stored)
+            CaptureInput::Seekable(stored)
         } else {
-            Input::Stream(Box::new(file))
+            CaptureInput::Stream(Box::new(file))
         };
         if let Some(compression) = Compression::of(&header) {
             let mut bytes = compression.unpack(io::Cursor::new(header).chain(input.into_bytes()))?;
             header = read_header(&mut bytes)?;
-            input = Input::Stream(bytes);
+            input = CaptureInput::Stream(bytes);
             // Byte offsets are those of the content.
             name += " (unpacked)";
         }
@@ -110,17 +110,17 @@ impl CaptureFile {
     }
 
     /// Refuses a file whose one link the filter does not suit.
-    pub fn check(&self, filter: Option<&Filter>) -> Result<(), FileError> {
-        let (Format::Pcap(pcap), Some(filter)) = (&self.cursor.format, filter) else { return Ok(()) };
+    pub fn check(&self, filter: Option<&PcapFilter>) -> Result<(), FileError> {
+        let (CaptureFormat::Pcap(pcap), Some(filter)) = (&self.cursor.format, filter) else { return Ok(()) };
         filter.program(pcap.link()).map(drop).map_err(|error| FileError::Filter(error.into()))
     }
 }
 
-impl Input {
-    pub fn into_bytes(self) -> Bytes {
+impl CaptureInput {
+    pub fn into_bytes(self) -> ByteSource {
         match self {
-            Input::Seekable(stored) => Box::new(stored),
-            Input::Stream(bytes) => bytes,
+            CaptureInput::Seekable(stored) => Box::new(stored),
+            CaptureInput::Stream(bytes) => bytes,
         }
     }
 }
@@ -134,16 +134,16 @@ fn read_header(bytes: impl Read) -> Result<Vec<u8>, FileError> {
 }
 
 /// The cursor after a file's first bytes.
-pub fn recognise(header: Vec<u8>) -> Result<Cursor, FileError> {
+pub fn recognise(header: Vec<u8>) -> Result<ChunkCursor, FileError> {
     if let Some(pcap) = Pcap::from_header(&header) {
-        if pcap.link() == Link::Unknown {
+        if pcap.link() == LinkType::Unknown {
             return Err(FileError::UnknownLink(pcap.interface.link_number));
         }
-        return Ok(Cursor { format: Format::Pcap(pcap), carry: Vec::new(), offset: header.len() as u64 });
+        return Ok(ChunkCursor { format: CaptureFormat::Pcap(pcap), carry: Vec::new(), offset: header.len() as u64 });
     }
     let is_pcapng = ByteOrder::default().u32(&header, 0) == Some(SECTION_HEADER);
     if is_pcapng && header.len() == FILE_HEADER_BYTES {
-        return Ok(Cursor { format: Format::Pcapng(Pcapng::default()), carry: header, offset: 0 });
+        return Ok(ChunkCursor { format: CaptureFormat::Pcapng(Pcapng::default()), carry: header, offset: 0 });
     }
     Err(match LOOKALIKES.iter().find(|(magic, _)| header.starts_with(magic)) {
         Some((_, what)) => FileError::Lookalike(what),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::format::{ByteOrder, MAX_RECORD_BYTES, Walked, prefetch_ahead};
 use crate::capture::SNAP_BYTES;
 use crate::packet::decode::fast_path;
-use crate::packet::{Frame, Interface, Link, Record};
+use crate::packet::{CaptureRecord, Frame, Interface, LinkType};
 use crate::types::simd;
 use crate::types::time::{LATEST, SECOND};
 
@@ -44,11 +44,11 @@ impl Pcap {
         Some(Pcap { order, tick_ns, max_caplen, interface })
     }
 
-    pub fn link(&self) -> Link {
-        Link::from_number(self.interface.link_number)
+    pub fn link(&self) -> LinkType {
+        LinkType::from_number(self.interface.link_number)
     }
 
-    pub fn walk(&self, buffer: &[u8], starts: Range<usize>, visit: impl FnMut(Record)) -> Walked {
+    pub fn walk(&self, buffer: &[u8], starts: Range<usize>, visit: impl FnMut(CaptureRecord)) -> Walked {
         // With the byte order a constant, the loop has no test of it.
         if self.order.is_big {
             self.walk_in(ByteOrder { is_big: true }, buffer, starts, visit)
@@ -58,7 +58,13 @@ impl Pcap {
     }
 
     #[inline(always)]
-    fn walk_in(&self, order: ByteOrder, buffer: &[u8], starts: Range<usize>, mut visit: impl FnMut(Record)) -> Walked {
+    fn walk_in(
+        &self,
+        order: ByteOrder,
+        buffer: &[u8],
+        starts: Range<usize>,
+        mut visit: impl FnMut(CaptureRecord),
+    ) -> Walked {
         let (link, mut at) = (self.link(), starts.start);
         while at < starts.end
             && let Some([seconds, ticks, caplen, len]) = record_header(order, &buffer[at..])
@@ -73,7 +79,7 @@ impl Pcap {
                 break;
             }
             let time = (i64::from(seconds) * SECOND + i64::from(ticks) * self.tick_ns).min(LATEST);
-            visit(Record { time, start: start as u32, caplen, len, link, interface: 0 });
+            visit(CaptureRecord { time, start: start as u32, caplen, len, link, interface: 0 });
             at = start + caplen as usize;
         }
         Walked { end: at, damage: None }
@@ -84,7 +90,7 @@ impl Pcap {
     pub fn decode_common(&self, buffer: &[u8], starts: Range<usize>, frames: &mut Vec<Frame>) -> usize {
         const SEEN_BYTES: usize = RECORD_HEADER_BYTES + fast_path::HEAD_BYTES;
         let (mut at, tick_ns, max_caplen) = (starts.start, self.tick_ns, self.max_caplen);
-        if self.order.is_big || self.link() != Link::Ethernet || buffer.len() < SEEN_BYTES {
+        if self.order.is_big || self.link() != LinkType::Ethernet || buffer.len() < SEEN_BYTES {
             return at;
         }
         let heads = &buffer[..buffer.len().min(starts.end + SEEN_BYTES - 1)];
@@ -101,7 +107,7 @@ impl Pcap {
                 }
                 prefetch_ahead(buffer, at);
                 let frame = fast_path::decode_head(
-                    Record { time, start: start as u32, caplen, len, link: Link::Ethernet, interface: 0 },
+                    CaptureRecord { time, start: start as u32, caplen, len, link: LinkType::Ethernet, interface: 0 },
                     head,
                 )?;
                 at = start + caplen as usize;

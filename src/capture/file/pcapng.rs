@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::format::{ByteOrder, MAX_RECORD_BYTES, Walked};
-use crate::packet::{Interface, Link, Record};
+use crate::packet::{CaptureRecord, Interface, LinkType};
 use crate::storage::pcapng::{
     BYTE_ORDER_MAGIC, END_OF_OPTIONS, ENHANCED_PACKET, IF_NAME, IF_TSOFFSET, IF_TSRESOL, INTERFACE_DESCRIPTION,
     INTERFACE_STATISTICS, ISB_IFDROP, ISB_OSDROP, OBSOLETE_PACKET, SECTION_HEADER, SIMPLE_PACKET,
@@ -34,7 +34,7 @@ pub struct Pcapng {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Description {
-    link: Link,
+    link: LinkType,
     snaplen: u32,
     ticks_per_second: u128,
     /// 0 if a tick is no whole number of nanoseconds.
@@ -65,7 +65,7 @@ impl Pcapng {
         self.described.iter().fold(self.earlier_drops, |sum, interface| sum.saturating_add(interface.drops))
     }
 
-    pub fn walk(&mut self, buffer: &[u8], starts: Range<usize>, mut visit: impl FnMut(Record)) -> Walked {
+    pub fn walk(&mut self, buffer: &[u8], starts: Range<usize>, mut visit: impl FnMut(CaptureRecord)) -> Walked {
         let mut at = starts.start;
         while at < starts.end {
             match self.block(buffer, at, &mut visit) {
@@ -91,7 +91,12 @@ impl Pcapng {
 
     /// Reads the block at `at` and gives its length, or `None` if it is not all there.
     #[inline(always)]
-    fn block(&mut self, buffer: &[u8], at: usize, visit: &mut impl FnMut(Record)) -> Result<Option<usize>, Damage> {
+    fn block(
+        &mut self,
+        buffer: &[u8],
+        at: usize,
+        visit: &mut impl FnMut(CaptureRecord),
+    ) -> Result<Option<usize>, Damage> {
         let bytes = &buffer[at..];
         let (Some(kind), Some(first_word)) = (self.order.u32(bytes, 0), ByteOrder { is_big: true }.u32(bytes, BODY))
         else {
@@ -120,7 +125,7 @@ impl Pcapng {
     }
 
     #[inline(always)]
-    fn packet(&self, kind: u32, body: &[u8], body_start: usize) -> Result<Record, Damage> {
+    fn packet(&self, kind: u32, body: &[u8], body_start: usize) -> Result<CaptureRecord, Damage> {
         let word = |at: usize| self.order.u32(body, at).ok_or(TOO_SHORT);
         let number = match kind {
             ENHANCED_PACKET => word(0)? as usize,
@@ -138,7 +143,7 @@ impl Pcapng {
         if caplen as usize > body.len() - data {
             return Err(TOO_SHORT);
         }
-        Ok(Record {
+        Ok(CaptureRecord {
             time,
             start: (body_start + data) as u32,
             caplen,
@@ -181,7 +186,7 @@ impl Pcapng {
             Arc::make_mut(&mut self.interfaces).push(interface);
         }
         Arc::make_mut(&mut self.described).push(Description {
-            link: Link::from_number(link),
+            link: LinkType::from_number(link),
             snaplen: if snaplen == 0 { u32::MAX } else { snaplen },
             ticks_per_second,
             tick_ns: if is_whole { (SECOND as u128 / ticks_per_second) as u32 } else { 0 },

@@ -2,32 +2,31 @@
 
 use std::collections::VecDeque;
 
-use super::chunk::{Cursor, ReadError};
-use super::compression::Bytes;
+use super::chunk::{ChunkCursor, ReadError};
+use super::compression::ByteSource;
 use super::open::CaptureFile;
-use crate::packet::{Interface, Record};
+use crate::packet::{CaptureRecord, Interface};
 use crate::storage::uninterrupted;
 
 const READ_BYTES: usize = 64 << 10;
 
-// @rename Records RecordReader
-pub struct Records {
+pub struct RecordReader {
     pub name: String,
-    bytes: Bytes,
-    pub cursor: Cursor,
+    bytes: ByteSource,
+    pub cursor: ChunkCursor,
     /// The bytes of the records that are ready, and then some that have not been walked.
     buffer: Vec<u8>,
     walked: usize,
-    ready: VecDeque<Record>,
+    ready: VecDeque<CaptureRecord>,
     has_ended: bool,
     /// What was wrong with the file after the last of its records.
     pub error: Option<ReadError>,
 }
 
-impl Records {
-    pub fn new(CaptureFile { name, input, mut cursor, .. }: CaptureFile) -> Records {
+impl RecordReader {
+    pub fn new(CaptureFile { name, input, mut cursor, .. }: CaptureFile) -> RecordReader {
         let (bytes, buffer) = (input.into_bytes(), std::mem::take(&mut cursor.carry));
-        Records { name, bytes, cursor, buffer, walked: 0, ready: VecDeque::new(), has_ended: false, error: None }
+        RecordReader { name, bytes, cursor, buffer, walked: 0, ready: VecDeque::new(), has_ended: false, error: None }
     }
 
     /// Whether [`Self::peek`] has to read, and so may have to wait.
@@ -47,7 +46,7 @@ impl Records {
 
     /// The next record, with the buffer that it points into and the interfaces that it numbers.
     #[inline]
-    pub fn take(&mut self) -> Option<(Record, &[u8], &[Interface])> {
+    pub fn take(&mut self) -> Option<(CaptureRecord, &[u8], &[Interface])> {
         self.peek();
         Some((self.ready.pop_front()?, &self.buffer, self.cursor.format.interfaces()))
     }

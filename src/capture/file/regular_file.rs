@@ -22,17 +22,15 @@ pub struct Changed(pub &'static str);
 
 /// How many bytes of the input's files have been read.
 #[derive(Clone, Default)]
-// @rename Progress ReadProgress
-pub struct Progress(Arc<AtomicU64>);
+pub struct ReadProgress(Arc<AtomicU64>);
 
-impl Progress {
+impl ReadProgress {
     pub fn bytes(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }
 
-// @rename Stored RegularFile
-pub struct Stored {
+pub struct RegularFile {
     /// With none, it is opened anew for each read.
     file: Option<File>,
     path: PathBuf,
@@ -40,13 +38,13 @@ pub struct Stored {
     pub size: u64,
     /// Where [`Read`] goes on.
     pub position: u64,
-    progress: Progress,
+    progress: ReadProgress,
     mapping: Option<Arc<Mapping>>,
 }
 
-impl Stored {
-    pub fn new(file: Option<File>, path: &Path, metadata: &Metadata, progress: Progress) -> Stored {
-        Stored {
+impl RegularFile {
+    pub fn new(file: Option<File>, path: &Path, metadata: &Metadata, progress: ReadProgress) -> RegularFile {
+        RegularFile {
             file,
             path: path.into(),
             identity: identity(metadata),
@@ -121,7 +119,7 @@ impl Stored {
     }
 }
 
-impl Read for Stored {
+impl Read for RegularFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let wanted = self.size.saturating_sub(self.position).min(buffer.len() as u64) as usize;
         let length = if wanted == 0 { 0 } else { self.read_at(&mut buffer[..wanted], self.position)? };

@@ -4,13 +4,13 @@ use proptest::prelude::*;
 
 use super::chunk::Chunk;
 use super::open::recognise;
-use crate::capture::filter::{Filter, Intake};
+use crate::capture::filter::{PcapFilter, Preprocessor};
 
 /// Each frame's time, length and bytes, and how the reading ended.
 type Contents = (Vec<(i64, u32, Vec<u8>)>, String);
 
 /// Every chunk guesses in the format of the file's start, as a worker that lags far behind would.
-fn read(file: &[u8], chunk_bytes: usize, intake: &Intake) -> Option<Contents> {
+fn read(file: &[u8], chunk_bytes: usize, intake: &Preprocessor) -> Option<Contents> {
     let (header, body) = file.split_at_checked(24)?;
     let mut cursor = recognise(header.into()).ok()?;
     let (mut chunk, mut frames, mut formats) =
@@ -77,7 +77,7 @@ proptest! {
         frames.insert(frames.len() / 2, decoy);
         let expected: Vec<_> = (0..).zip(&frames).map(|(n, frame)| (n * 1000, frame.len() as u32 + 1, frame.clone())).collect();
         let file = file(is_pcapng, is_big, &frames);
-        prop_assert_eq!(read(&file, chunk_bytes, &Intake::default()), Some((expected, format!("at {}: None", file.len()))));
+        prop_assert_eq!(read(&file, chunk_bytes, &Preprocessor::default()), Some((expected, format!("at {}: None", file.len()))));
     }
 
     #[test]
@@ -88,7 +88,7 @@ proptest! {
         let mut file = [file(is_pcapng, is_big, &frames), file(is_pcapng, !is_big, &frames)].concat();
         changes.into_iter().for_each(|(at, byte)| *at.get_mut(&mut file) = byte);
         file.truncate(file.len() - cut);
-        let intake = Intake { filter: filters.then(|| Filter::compile("ether[3] > 99").unwrap()), opens_tunnels: true };
+        let intake = Preprocessor { filter: filters.then(|| PcapFilter::compile("ether[3] > 99").unwrap()), opens_tunnels: true };
         prop_assert_eq!(read(&file, chunk_bytes, &intake), read(&file, usize::MAX, &intake));
     }
 }
@@ -104,6 +104,6 @@ fn each_section_has_its_own_order_resolution_and_offset() {
         block(2, &[halves(0, 7, true), 0, 512, 1, 61], b"b", true),
         block(3, &[1], b"c", true),
     ];
-    let frames = read(&file.concat(), 50, &Intake::default()).unwrap().0;
+    let frames = read(&file.concat(), 50, &Preprocessor::default()).unwrap().0;
     assert_eq!(frames, [(1_500_000_000, 60, b"a".into()), (100_500_000_000, 61, b"b".into()), (0, 1, b"c".into())]);
 }

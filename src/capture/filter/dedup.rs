@@ -3,7 +3,7 @@
 //! A flood may consist of identical packets, and must not vanish. So an original accounts for only
 //! a few copies, and for only one that is the same to the last byte; the next is an original again.
 
-use crate::packet::{Frame, Likeness};
+use crate::packet::{Frame, PacketDigest};
 use crate::types::hash;
 use crate::types::time::MILLISECOND;
 
@@ -16,26 +16,25 @@ const MAX_COPIES: u8 = 3;
 
 #[derive(Clone, Copy, Default)]
 struct Original {
-    likeness: Likeness,
+    likeness: PacketDigest,
     time: i64,
     copies_left: u8,
     has_twin: bool,
 }
 
-// @rename Duplicates Deduplicator
-pub struct Duplicates {
+pub struct Deduplicator {
     window_ns: u64,
     start: u64,
     originals: Vec<[Original; WAYS]>,
     pub dropped: u64,
 }
 
-impl Duplicates {
+impl Deduplicator {
     pub const USUAL_WINDOW_NS: i64 = 10 * MILLISECOND;
 
-    pub fn new(window_ns: i64, seed: u64) -> Duplicates {
+    pub fn new(window_ns: i64, seed: u64) -> Deduplicator {
         let originals = vec![[Original::default(); WAYS]; SLOTS / WAYS];
-        Duplicates { window_ns: window_ns as u64, start: hash::start(seed), originals, dropped: 0 }
+        Deduplicator { window_ns: window_ns as u64, start: hash::start(seed), originals, dropped: 0 }
     }
 
     pub fn is_copy(&mut self, frame: &Frame, buffer: &[u8]) -> bool {

@@ -5,35 +5,35 @@ use libc::{
     BPF_W, BPF_X,
 };
 
-use super::bpf::{Assembler, Place, RETURN};
-use super::kernel_config::Screen;
+use super::bpf::{Assembler, Label, RETURN};
+use super::kernel_config::KernelFilter;
 use crate::packet::ip::{ipv4, ipv6};
 use crate::packet::link::ethernet::{self, ETHERTYPE, IPV4, IPV6, TAG_BYTES};
-use crate::packet::{Plain, Position, Wanted};
+use crate::packet::{Position, PushdownPredicate, SimpleFrame};
 use crate::types::RangeTest;
 
 const AND: u32 = BPF_ALU | BPF_AND | BPF_K;
 
 /// Cuts or rejects plain Ethernet frames. Any that is to be captured whole goes on to `whole`.
-pub fn assemble(code: &mut Assembler, screen: &Screen, whole: &mut Place) {
+pub fn assemble(code: &mut Assembler, screen: &KernelFilter, whole: &mut Label) {
     const IP: usize = ethernet::HEADER_BYTES;
-    let mut not_v4 = Place::default();
+    let mut not_v4 = Label::default();
     // A load past a frame's end would reject it.
     skip_shorter(code, IP + ipv4::HEADER_BYTES, whole);
     load(code, ETHERTYPE, 2).jump_unless(&[IPV4], &mut not_v4);
     load(code, IP, 1).jump_unless(&[0x45], whole);
     load(code, IP + ipv4::FRAGMENT, 2).op(AND, (ipv4::OFFSET_MASK | ipv4::MORE_FRAGMENTS).into());
     load(code.jump_unless(&[0], whole), IP + ipv4::PROTOCOL, 1);
-    by_protocol(code, screen, Plain::IPV4, whole);
+    by_protocol(code, screen, SimpleFrame::IPV4, whole);
     code.mark(not_v4).jump_unless(&[IPV6], whole);
     load(code, IP, 1).op(AND, 0xf0).jump_unless(&[0x60], whole);
-    by_protocol(load(code, IP + ipv6::NEXT_HEADER, 1), screen, Plain::IPV6, whole);
+    by_protocol(load(code, IP + ipv6::NEXT_HEADER, 1), screen, SimpleFrame::IPV6, whole);
 }
 
 /// Takes the protocol in A.
-fn by_protocol(code: &mut Assembler, screen: &Screen, kinds: [Plain; 3], whole: &mut Place) {
+fn by_protocol(code: &mut Assembler, screen: &KernelFilter, kinds: [SimpleFrame; 3], whole: &mut Label) {
     for plain in kinds {
-        let [mut other, mut unwanted] = <[Place; 2]>::default();
+        let [mut other, mut unwanted] = <[Label; 2]>::default();
         skip_shorter(code.jump_unless(&[plain.protocol.into()], &mut other), plain.header_bytes(), whole);
         screen.wanted.iter().for_each(|wanted| test(code, wanted, plain, &mut unwanted));
         if screen.cuts_bodies {
@@ -50,13 +50,13 @@ fn load(code: &mut Assembler, offset: usize, bytes: usize) -> &mut Assembler {
     code.op(BPF_LD | BPF_ABS | [BPF_B, BPF_H, BPF_W][bytes.ilog2() as usize], offset as u32)
 }
 
-fn skip_shorter(code: &mut Assembler, bytes: usize, to: &mut Place) {
+fn skip_shorter(code: &mut Assembler, bytes: usize, to: &mut Label) {
     code.op(BPF_LD | BPF_W | BPF_LEN, 0).jump_on_range(0..=bytes as u32 - 1, true, to);
 }
 
 /// Its result, if that is the same in all frames of this kind.
-fn verdict(wanted: &Wanted, plain: Plain) -> Option<bool> {
-    let of_terms = |terms: &[Wanted], deciding: bool| {
+fn verdict(wanted: &PushdownPredicate, plain: SimpleFrame) -> Option<bool> {
+    let of_terms = |terms: &[PushdownPredicate], deciding: bool| {
         let verdicts: Vec<_> = terms.iter().map(|term| verdict(term, plain)).collect();
         if verdicts.contains(&Some(deciding)) {
             Some(deciding)
@@ -65,10 +65,10 @@ fn verdict(wanted: &Wanted, plain: Plain) -> Option<bool> {
         }
     };
     match wanted {
-        Wanted::All(terms) => of_terms(terms, false),
-        Wanted::Any(terms) => of_terms(terms, true),
-        Wanted::Layers(layers) => Some(plain.layers() & layers != 0),
-        &Wanted::Field(field, RangeTest { mask, low, high, is_within }) => match plain.position(field) {
+        PushdownPredicate::All(terms) => of_terms(terms, false),
+        PushdownPredicate::Any(terms) => of_terms(terms, true),
+        PushdownPredicate::Layers(layers) => Some(plain.layers() & layers != 0),
+        &PushdownPredicate::Field(field, RangeTest { mask, low, high, is_within }) => match plain.position(field) {
             Position::Null => Some(false),
             Position::Unknown => Some(true),
             Position::Constant(word) => Some((low..=high).contains(&(word & mask)) == is_within),
@@ -78,20 +78,20 @@ fn verdict(wanted: &Wanted, plain: Plain) -> Option<bool> {
 }
 
 /// Goes on if the frame passes, and otherwise jumps.
-fn test(code: &mut Assembler, wanted: &Wanted, plain: Plain, failed: &mut Place) {
+fn test(code: &mut Assembler, wanted: &PushdownPredicate, plain: SimpleFrame, failed: &mut Label) {
     match (verdict(wanted, plain), wanted) {
         (Some(false), _) => _ = code.jump(failed),
-        (None, Wanted::All(terms)) => terms.iter().for_each(|term| test(code, term, plain, failed)),
-        (None, Wanted::Any(terms)) => {
-            let mut passed = Place::default();
+        (None, PushdownPredicate::All(terms)) => terms.iter().for_each(|term| test(code, term, plain, failed)),
+        (None, PushdownPredicate::Any(terms)) => {
+            let mut passed = Label::default();
             for term in terms.iter().filter(|term| verdict(term, plain).is_none()) {
-                let mut next = Place::default();
+                let mut next = Label::default();
                 test(code, term, plain, &mut next);
                 code.jump(&mut passed).mark(next);
             }
             code.jump(failed).mark(passed);
         }
-        (None, &Wanted::Field(field, RangeTest { mask, low, high, is_within })) => {
+        (None, &PushdownPredicate::Field(field, RangeTest { mask, low, high, is_within })) => {
             if let Position::Bits { offset, bytes, shift, mask } = plain.position(field) {
                 load(code, offset, bytes).op(BPF_ALU | BPF_RSH | BPF_K, shift).op(AND, mask);
             } else {

@@ -11,8 +11,7 @@ mod preprocess;
 #[cfg(target_os = "linux")]
 pub mod steering;
 
-pub use dedup::Duplicates;
-pub use kernel_config::{Screen, Spill, Steering, Tuner};
-pub use pcap_filter::{Filter, Instruction};
-pub use preprocess::Intake;
-
+pub use dedup::Deduplicator;
+pub use kernel_config::{KernelConfigurator, KernelFilter, Reassignment, Steering};
+pub use pcap_filter::{BpfInstruction, PcapFilter};
+pub use preprocess::Preprocessor;

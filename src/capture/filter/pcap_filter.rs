@@ -9,7 +9,7 @@
 use std::ffi::{c_int, c_uint};
 use std::sync::OnceLock;
 
-use crate::packet::{Frame, Link};
+use crate::packet::{Frame, LinkType};
 
 /// An expression with one of these words sees frames as they are.
 const LINK_WORDS: [&str; 14] = [
@@ -28,8 +28,7 @@ const METADATA: u32 = 0xffff_f000;
 /// One instruction of classic BPF, as both libpcap and the kernel lay it out.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-// @rename Instruction BpfInstruction
-pub struct Instruction {
+pub struct BpfInstruction {
     pub code: u16,
     pub jump_if_true: u8,
     pub jump_if_false: u8,
@@ -39,7 +38,7 @@ pub struct Instruction {
 #[repr(C)]
 struct RawProgram {
     len: c_uint,
-    instructions: *const Instruction,
+    instructions: *const BpfInstruction,
 }
 
 unsafe extern "C" {
@@ -47,43 +46,41 @@ unsafe extern "C" {
     fn pcap_offline_filter(program: *const RawProgram, header: *const pcap::PacketHeader, data: *const u8) -> c_int;
 }
 
-// @rename Program BpfProgram
-type Program = Result<Vec<Instruction>, String>;
+type BpfProgram = Result<Vec<BpfInstruction>, String>;
 
-// @rename Filter PcapFilter
-pub struct Filter {
+pub struct PcapFilter {
     /// For each known link. An expression such as `ether host ...` suits only some.
-    programs: Vec<(Link, Program)>,
+    programs: Vec<(LinkType, BpfProgram)>,
     sees_link: bool,
     misfit: OnceLock<String>,
 }
 
-impl Filter {
-    pub fn compile(expression: &str) -> Result<Filter, String> {
-        let plain = compile(expression, Link::Ethernet);
+impl PcapFilter {
+    pub fn compile(expression: &str) -> Result<PcapFilter, String> {
+        let plain = compile(expression, LinkType::Ethernet);
         let mut words = expression.split(|c: char| !c.is_ascii_alphanumeric());
         let sees_link = plain.is_err() || words.any(|word| LINK_WORDS.iter().any(|w| w.eq_ignore_ascii_case(word)));
         let program = |link| match link {
             _ if sees_link => compile(expression, link),
             // libpcap has no filters for NFLOG, whose packets are bare IP.
-            Link::Nflog => compile(expression, Link::Ip).and(plain.clone()),
+            LinkType::Nflog => compile(expression, LinkType::Ip).and(plain.clone()),
             _ => compile(expression, link).and(plain.clone()),
         };
-        let programs: Vec<_> = Link::known().map(|link| (link, program(link))).collect();
+        let programs: Vec<_> = LinkType::known().map(|link| (link, program(link))).collect();
         match plain {
             Err(error) if programs.iter().all(|(_, program)| program.is_err()) => Err(error),
-            _ => Ok(Filter { programs, sees_link, misfit: OnceLock::new() }),
+            _ => Ok(PcapFilter { programs, sees_link, misfit: OnceLock::new() }),
         }
     }
 
-    pub fn program(&self, link: Link) -> Result<&[Instruction], &str> {
+    pub fn program(&self, link: LinkType) -> Result<&[BpfInstruction], &str> {
         let (_, program) = self.programs.iter().find(|(known, _)| *known == link).ok_or("the link type is unknown")?;
         program.as_deref().map_err(String::as_str)
     }
 
     /// Its program for Ethernet, unless a missing VLAN tag could change the answer.
-    pub fn for_kernel(&self) -> Option<&[Instruction]> {
-        let program = self.program(Link::Ethernet).ok().filter(|_| !self.sees_link)?;
+    pub fn for_kernel(&self) -> Option<&[BpfInstruction]> {
+        let program = self.program(LinkType::Ethernet).ok().filter(|_| !self.sees_link)?;
         program.iter().all(|step| step.code & LOAD_BITS != LOAD_LENGTH).then_some(program)
     }
 
@@ -110,13 +107,14 @@ impl Filter {
     }
 }
 
-fn compile(expression: &str, link: Link) -> Program {
-    let link_number = if link == Link::Ip { DLT_RAW } else { link.number().into() };
+fn compile(expression: &str, link: LinkType) -> BpfProgram {
+    let link_number = if link == LinkType::Ip { DLT_RAW } else { link.number().into() };
     let program = pcap::Capture::dead(pcap::Linktype(link_number)).and_then(|dead| dead.compile(expression, true));
     let program = program.map_err(crate::capture::live::describe)?;
     // SAFETY: `BpfInstruction` is a transparent wrapper of C's `bpf_insn`, which `Instruction` mirrors.
-    let copy = |instruction: &pcap::BpfInstruction| unsafe { *std::ptr::from_ref(instruction).cast::<Instruction>() };
-    let program: Vec<Instruction> = program.get_instructions().iter().map(copy).collect();
+    let copy =
+        |instruction: &pcap::BpfInstruction| unsafe { *std::ptr::from_ref(instruction).cast::<BpfInstruction>() };
+    let program: Vec<BpfInstruction> = program.get_instructions().iter().map(copy).collect();
     if program.iter().any(|step| step.code & LOAD_BITS == LOAD_ABSOLUTE && step.constant >= METADATA) {
         return Err("such frames do not record their direction or interface; try `ether src` or `ether dst`".into());
     }

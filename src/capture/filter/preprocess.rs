@@ -1,16 +1,15 @@
 //! What is done to frames between their source and the queries, where their order does not matter.
 
-use super::pcap_filter::Filter;
+use super::pcap_filter::PcapFilter;
 use crate::packet::Frame;
 
 #[derive(Default)]
-// @rename Intake Preprocessor
-pub struct Intake {
-    pub filter: Option<Filter>,
+pub struct Preprocessor {
+    pub filter: Option<PcapFilter>,
     pub opens_tunnels: bool,
 }
 
-impl Intake {
+impl Preprocessor {
     /// Filters the frames from `first` on, and then opens their tunnels.
     pub fn apply(&self, frames: &mut Vec<Frame>, first: usize, buffer: &[u8]) {
         if let Some(filter) = &self.filter {

@@ -5,9 +5,9 @@ use libc::{
     BPF_MISC, BPF_MOD, BPF_MUL, BPF_RET, BPF_RSH, BPF_ST, BPF_TAX, BPF_TXA, BPF_W, BPF_X, BPF_XOR, SKF_NET_OFF,
 };
 
-use super::bpf::{Assembler, Place, RETURN};
-use super::kernel_config::{Screen, Steering};
-use super::pcap_filter::Instruction;
+use super::bpf::{Assembler, Label, RETURN};
+use super::kernel_config::{KernelFilter, Steering};
+use super::pcap_filter::BpfInstruction;
 use crate::capture::SNAP_BYTES;
 use crate::packet::ip::{ipv4, ipv6};
 use crate::packet::link::ethernet::{self, ETHERTYPE, IPV4, IPV6, MPLS, PPPOE_SESSION, TAG_BYTES, TAGS};
@@ -18,7 +18,7 @@ const INNER_TAGS: usize = 3;
 const LABELS: usize = 8;
 const OUTGOING: [u16; 1] = [libc::PACKET_OUTGOING as u16];
 
-pub fn reject_all() -> Vec<Instruction> {
+pub fn reject_all() -> Vec<BpfInstruction> {
     let mut code = Assembler::default();
     code.op(RETURN, 0);
     code.program
@@ -28,22 +28,23 @@ pub fn reject_all() -> Vec<Instruction> {
 ///
 /// `--filter` has the last word in the workers. Here it only turns away the frames that it sees
 /// as they will: plain Ethernet and IP, once the kernel has taken a tag out.
-pub fn intake(screen: &Screen, filter: Option<&[Instruction]>) -> Vec<Instruction> {
-    let (mut code, [mut once, mut accept]) = (Assembler::default(), <[Place; 2]>::default());
+pub fn intake(screen: &KernelFilter, filter: Option<&[BpfInstruction]>) -> Vec<BpfInstruction> {
+    let (mut code, [mut once, mut accept]) = (Assembler::default(), <[Label; 2]>::default());
     // Loopback shows each packet as sent and again as received.
     code.load_metadata(libc::SKF_AD_PKTTYPE).jump_unless(&OUTGOING, &mut once);
     code.load_metadata(libc::SKF_AD_HATYPE).jump_unless(&[libc::ARPHRD_LOOPBACK], &mut once).op(RETURN, 0).mark(once);
     code.load_metadata(libc::SKF_AD_HATYPE).jump_unless(&[libc::ARPHRD_ETHER, libc::ARPHRD_LOOPBACK], &mut accept);
-    if *screen != Screen::default() {
-        let mut whole = Place::default();
+    if *screen != KernelFilter::default() {
+        let mut whole = Label::default();
         super::kernel_filter::assemble(&mut code, screen, &mut whole);
         code.mark(whole);
     }
     if let Some(filter) = filter {
         code.op(BPF_LD | BPF_H | BPF_ABS, ETHERTYPE as u32).jump_unless(&[IPV4, IPV6], &mut accept);
-        let accepts = |step: &Instruction| u32::from(step.code) == RETURN && step.constant != 0;
-        let widened =
-            |&step: &Instruction| if accepts(&step) { Instruction { constant: SNAP_BYTES, ..step } } else { step };
+        let accepts = |step: &BpfInstruction| u32::from(step.code) == RETURN && step.constant != 0;
+        let widened = |&step: &BpfInstruction| {
+            if accepts(&step) { BpfInstruction { constant: SNAP_BYTES, ..step } } else { step }
+        };
         code.program.extend(filter.iter().map(widened));
     }
     code.mark(accept).op(RETURN, SNAP_BYTES);
@@ -54,8 +55,8 @@ pub fn intake(screen: &Screen, filter: Option<&[Instruction]>) -> Vec<Instructio
 ///
 /// It counts untagged ones only under an ingress filter, so those that can make up a link's whole
 /// traffic are left out: they would cancel any real loss.
-pub fn unwanted(host_has_ipv6: bool) -> Vec<Instruction> {
-    let (mut code, [mut wanted, mut unwanted]) = (Assembler::default(), <[Place; 2]>::default());
+pub fn unwanted(host_has_ipv6: bool) -> Vec<BpfInstruction> {
+    let (mut code, [mut wanted, mut unwanted]) = (Assembler::default(), <[Label; 2]>::default());
     code.load_metadata(libc::SKF_AD_PKTTYPE).jump_if(&OUTGOING, &mut wanted);
     code.load_metadata(libc::SKF_AD_PROTOCOL).jump_if(&[IPV4, IPV6][..1 + usize::from(host_has_ipv6)], &mut wanted);
     code.jump_unless(&[MPLS[0], PPPOE_SESSION], &mut unwanted);
@@ -68,10 +69,10 @@ pub fn unwanted(host_has_ipv6: bool) -> Vec<Instruction> {
 /// What is not IP belongs to the first worker.
 ///
 /// Throughout, X is the offset of the next header from the kernel's own idea of the network header.
-pub fn by_address(Steering { uses_destination, spills }: &Steering, workers: usize, seed: u64) -> Vec<Instruction> {
+pub fn by_address(Steering { uses_destination, spills }: &Steering, workers: usize, seed: u64) -> Vec<BpfInstruction> {
     let mut code = Assembler::default();
-    let [mut ip, mut pppoe, mut bottom, mut v6, mut other, mut hashed] = <[Place; 6]>::default();
-    let [mut general, mut stored] = <[Place; 2]>::default();
+    let [mut ip, mut pppoe, mut bottom, mut v6, mut other, mut hashed] = <[Label; 6]>::default();
+    let [mut general, mut stored] = <[Label; 2]>::default();
     let offsets = if *uses_destination { [ipv4::DESTINATION, ipv6::DESTINATION] } else { [ipv4::SOURCE, ipv6::SOURCE] };
     // An arriving packet begins at its IP header, and a load from there costs a fraction of one from SKF_NET_OFF.
     code.load_metadata(libc::SKF_AD_PKTTYPE).jump_if(&OUTGOING, &mut general);
@@ -97,7 +98,7 @@ pub fn by_address(Steering { uses_destination, spills }: &Steering, workers: usi
     hash_words(store_words(code.mark(v6), offsets[1], 4), 4, seed as u32).jump(&mut hashed);
     code.mark(other).op(BPF_LD | BPF_IMM, 0).mark(hashed).op(BPF_ALU | BPF_MOD | BPF_K, workers as u32);
     for spills in spills.chunk_by(|a, b| a.from == b.from) {
-        let (from, mut next, mut spilled) = (spills[0].from, Place::default(), 0.0);
+        let (from, mut next, mut spilled) = (spills[0].from, Label::default(), 0.0);
         code.jump_unless(&[from as u16], &mut next).load_metadata(libc::SKF_AD_RANDOM);
         for spill in spills {
             spilled += spill.share;
@@ -120,7 +121,7 @@ fn advance(code: &mut Assembler, bytes: usize) {
 
 /// Given an ethertype in A, leaves there the first that is no tag's.
 fn skip_tags(code: &mut Assembler) {
-    let mut untagged = Place::default();
+    let mut untagged = Label::default();
     for _ in 0..INNER_TAGS {
         advance(code.jump_unless(&TAGS, &mut untagged), TAG_BYTES);
         load(code, BPF_H, -2);

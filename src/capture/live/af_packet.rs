@@ -12,12 +12,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use libc::{SOL_PACKET, c_int, sockaddr_ll, tpacket_block_desc, tpacket_hdr_v1, tpacket3_hdr};
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::opener::{OpenError, Opener, Tapped};
+use super::opener::{OpenError, SocketOpener, Tapped};
 use super::packet_socket::PacketSocket;
-use super::socket::{BLOCK_TIMEOUT, Counts, Socket, Take, interface_name};
-use crate::capture::filter::{Filter, Intake, Screen, Steering, Tuner, steering};
+use super::socket::{BLOCK_TIMEOUT, CaptureSocket, FrameConsumer, SocketCounters, interface_name};
+use crate::capture::filter::{KernelConfigurator, KernelFilter, PcapFilter, Preprocessor, Steering, steering};
 use crate::packet::link::ethernet::{ETHERTYPE, IPV4, IPV6, TAG_BYTES, VLAN};
-use crate::packet::{Frame, Interface, Link, Record};
+use crate::packet::{CaptureRecord, Frame, Interface, LinkType};
 use crate::types::time::{LATEST, SECOND};
 
 /// Small enough to stay in a core's cache while it is decoded, and large enough for any frame.
@@ -33,8 +33,7 @@ struct FrameHeader {
     origin: sockaddr_ll,
 }
 
-// @rename Ring PacketRing
-struct Ring {
+struct PacketRing {
     socket: PacketSocket,
     map: MmapRaw,
     next_block: usize,
@@ -49,26 +48,26 @@ struct Origins {
     only: Option<String>,
     interfaces: Vec<Interface>,
     numbers: HashMap<(c_int, u16), u16>,
-    last: Option<((c_int, Link), u16)>,
+    last: Option<((c_int, LinkType), u16)>,
 }
 
 /// Second handles on the sockets of one fanout group.
-// @rename Group FanoutGroup
-struct Group {
+struct FanoutGroup {
     sockets: Vec<PacketSocket>,
-    intake: Arc<Intake>,
+    intake: Arc<Preprocessor>,
     is_round_robin: bool,
     seed: u64,
 }
 
 /// Opens a socket for each worker on the interface with this index, or with 0 on all. They take no frame
 /// until the tuner gives them a screen: before all have joined, each would get every one.
-pub fn open(opener: &Opener, name: &str, index: u32) -> Result<Tapped, OpenError> {
-    let Opener { is_round_robin, seed, .. } = *opener;
-    let mut group = Group { sockets: Vec::new(), intake: opener.intake.clone(), is_round_robin, seed };
-    let (mut rings, mut id) = (Vec::<Box<dyn Socket>>::new(), None);
+pub fn open(opener: &SocketOpener, name: &str, index: u32) -> Result<Tapped, OpenError> {
+    let SocketOpener { is_round_robin, seed, .. } = *opener;
+    let mut group = FanoutGroup { sockets: Vec::new(), intake: opener.intake.clone(), is_round_robin, seed };
+    let (mut rings, mut id) = (Vec::<Box<dyn CaptureSocket>>::new(), None);
     for _ in 0..opener.workers {
-        let ring = Ring::new(opener.packet_socket(name)?, opener.buffer_bytes, (index != 0).then(|| name.into()))?;
+        let ring =
+            PacketRing::new(opener.packet_socket(name)?, opener.buffer_bytes, (index != 0).then(|| name.into()))?;
         // Fanout costs the kernel a little for each frame, and one worker needs none.
         if opener.workers > 1 {
             let kind = if is_round_robin { libc::PACKET_FANOUT_LB } else { libc::PACKET_FANOUT_CBPF };
@@ -79,7 +78,7 @@ pub fn open(opener: &Opener, name: &str, index: u32) -> Result<Tapped, OpenError
     }
     let first = &group.sockets[0];
     if index != 0 {
-        opener.check_filter(framed_link(first.address()?.sll_hatype).unwrap_or(Link::Ip))?;
+        opener.check_filter(framed_link(first.address()?.sll_hatype).unwrap_or(LinkType::Ip))?;
     }
     if opener.is_promiscuous && index != 0 {
         first.make_promiscuous(index)?;
@@ -87,10 +86,10 @@ pub fn open(opener: &Opener, name: &str, index: u32) -> Result<Tapped, OpenError
     Ok((rings, Some(Box::new(group))))
 }
 
-impl Tuner for Group {
-    fn screen(&self, screen: &Screen) -> io::Result<bool> {
-        let filter = self.intake.filter.as_ref().and_then(Filter::for_kernel);
-        let set = |screen: &Screen, filter| {
+impl KernelConfigurator for FanoutGroup {
+    fn screen(&self, screen: &KernelFilter) -> io::Result<bool> {
+        let filter = self.intake.filter.as_ref().and_then(PcapFilter::for_kernel);
+        let set = |screen: &KernelFilter, filter| {
             let program = steering::intake(screen, filter);
             self.sockets.iter().try_for_each(|socket| socket.set_filter(&program))
         };
@@ -98,7 +97,7 @@ impl Tuner for Group {
         if set(screen, filter).or_else(|_| set(screen, None)).is_ok() {
             return Ok(true);
         }
-        let screen = Screen { wanted: None, ..*screen };
+        let screen = KernelFilter { wanted: None, ..*screen };
         set(&screen, filter).or_else(|_| set(&screen, None)).map(|()| false)
     }
 
@@ -112,17 +111,17 @@ impl Tuner for Group {
 }
 
 /// The link of the kinds of hardware whose headers can be read.
-fn framed_link(hardware: u16) -> Option<Link> {
+fn framed_link(hardware: u16) -> Option<LinkType> {
     match hardware {
-        libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Some(Link::Ethernet),
-        libc::ARPHRD_IEEE80211 => Some(Link::Wlan),
-        libc::ARPHRD_IEEE80211_RADIOTAP => Some(Link::Radiotap),
+        libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Some(LinkType::Ethernet),
+        libc::ARPHRD_IEEE80211 => Some(LinkType::Wlan),
+        libc::ARPHRD_IEEE80211_RADIOTAP => Some(LinkType::Radiotap),
         _ => None,
     }
 }
 
-impl Ring {
-    fn new(socket: PacketSocket, buffer_bytes: usize, only: Option<String>) -> io::Result<Ring> {
+impl PacketRing {
+    fn new(socket: PacketSocket, buffer_bytes: usize, only: Option<String>) -> io::Result<PacketRing> {
         socket.set(SOL_PACKET, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V3 as c_int))?;
         socket.set(SOL_PACKET, libc::PACKET_RESERVE, &(TAG_BYTES as c_int))?;
         let blocks = (buffer_bytes / BLOCK_BYTES).max(2);
@@ -137,7 +136,13 @@ impl Ring {
         };
         socket.set(SOL_PACKET, libc::PACKET_RX_RING, &request)?;
         let map = MmapOptions::new().len(blocks * BLOCK_BYTES).map_raw(&socket.0)?;
-        Ok(Ring { socket, map, next_block: 0, frames: Vec::new(), origins: Origins { only, ..Origins::default() } })
+        Ok(PacketRing {
+            socket,
+            map,
+            next_block: 0,
+            frames: Vec::new(),
+            origins: Origins { only, ..Origins::default() },
+        })
     }
 
     fn blocks(&self) -> usize {
@@ -158,12 +163,12 @@ impl Ring {
     }
 }
 
-impl Socket for Ring {
+impl CaptureSocket for PacketRing {
     fn descriptors(&self) -> Vec<RawFd> {
         vec![self.socket.0.as_raw_fd()]
     }
 
-    fn read(&mut self, take: Take) -> bool {
+    fn read(&mut self, take: FrameConsumer) -> bool {
         let start = self.map.as_mut_ptr().wrapping_add(self.next_block * BLOCK_BYTES);
         if !self.is_ready(0) {
             // Until an error is taken the socket stays readable, and waiting on it would spin.
@@ -183,9 +188,9 @@ impl Socket for Ring {
         true
     }
 
-    fn take_counts(&mut self) -> Counts {
+    fn take_counts(&mut self) -> SocketCounters {
         let [arrived, dropped] = self.socket.take_counts();
-        Counts { arrived, dropped }
+        SocketCounters { arrived, dropped }
     }
 
     fn fill(&self) -> f64 {
@@ -204,14 +209,14 @@ impl Socket for Ring {
 
 impl Origins {
     #[inline]
-    fn number(&mut self, index: c_int, link: Link) -> u16 {
+    fn number(&mut self, index: c_int, link: LinkType) -> u16 {
         match self.last {
             Some((origin, number)) if origin == (index, link) => number,
             _ => self.look_up(index, link),
         }
     }
 
-    fn look_up(&mut self, index: c_int, link: Link) -> u16 {
+    fn look_up(&mut self, index: c_int, link: LinkType) -> u16 {
         let number = *self.numbers.entry((index, link.number())).or_insert_with(|| {
             let name = self.only.clone().or_else(|| interface_name(index as u32));
             self.interfaces.push(Interface { name, link_number: link.number() });
@@ -237,12 +242,12 @@ fn decode_block(block: &mut [u8], origins: &mut Origins, frames: &mut Vec<Frame>
             Some(link) => (link, 0),
             // On any other hardware, the kernel says where an IP header is.
             None if matches!(u16::from_be(origin.sll_protocol), IPV4 | IPV6) => {
-                (Link::Ip, u32::from(frame.tp_net.saturating_sub(frame.tp_mac)))
+                (LinkType::Ip, u32::from(frame.tp_net.saturating_sub(frame.tp_mac)))
             }
-            None if origin.sll_hatype == libc::ARPHRD_NONE => (Link::Ip, 0),
-            None => (Link::Unknown, 0),
+            None if origin.sll_hatype == libc::ARPHRD_NONE => (LinkType::Ip, 0),
+            None => (LinkType::Unknown, 0),
         };
-        let mut record = Record {
+        let mut record = CaptureRecord {
             time: (i64::from(frame.tp_sec) * SECOND + i64::from(frame.tp_nsec)).min(LATEST),
             start: at as u32 + u32::from(frame.tp_mac) + skipped,
             caplen: frame.tp_snaplen.saturating_sub(skipped),
@@ -250,7 +255,7 @@ fn decode_block(block: &mut [u8], origins: &mut Origins, frames: &mut Vec<Frame>
             link,
             interface: origins.number(origin.sll_ifindex, link),
         };
-        if frame.tp_status & libc::TP_STATUS_VLAN_VALID != 0 && link == Link::Ethernet {
+        if frame.tp_status & libc::TP_STATUS_VLAN_VALID != 0 && link == LinkType::Ethernet {
             restore_tag(block, &frame, &mut record);
         }
         Frame::decode(record, block, frames);
@@ -260,7 +265,7 @@ fn decode_block(block: &mut [u8], origins: &mut Origins, frames: &mut Vec<Frame>
 }
 
 /// Puts back the VLAN tag that the kernel took out, in the room reserved before the frame.
-fn restore_tag(block: &mut [u8], header: &tpacket3_hdr, record: &mut Record) {
+fn restore_tag(block: &mut [u8], header: &tpacket3_hdr, record: &mut CaptureRecord) {
     let start = record.start as usize - TAG_BYTES;
     let Some(head) = block.get_mut(start..start + ETHERTYPE + TAG_BYTES) else { return };
     let kind = if header.tp_status & libc::TP_STATUS_VLAN_TPID_VALID != 0 { header.hv1.tp_vlan_tpid } else { VLAN };

@@ -5,14 +5,14 @@ use std::os::fd::{OwnedFd, RawFd};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::opener::{OpenError, Opener};
+use super::opener::{OpenError, SocketOpener};
 use super::packet_socket::PacketSocket;
-use super::socket::{Counts, Socket, Take};
-use super::xdp_queue::{Drops, MAX_PART_BYTES, Queue};
-use crate::capture::netdev::{Monitor, Netlink};
-use crate::capture::privsep::Need;
+use super::socket::{CaptureSocket, FrameConsumer, SocketCounters};
+use super::xdp_queue::{Drops, MAX_PART_BYTES, XdpQueue};
+use crate::capture::netdev::{LinkMonitor, Netlink};
+use crate::capture::privsep::PrivsepRequest;
 use crate::packet::link::ethernet::{HEADER_BYTES, TAG_BYTES};
-use crate::packet::{Frame, Interface, Link, Record};
+use crate::packet::{CaptureRecord, Frame, Interface, LinkType};
 use crate::threads::Unpoisoned;
 use crate::types::time::wall_clock;
 
@@ -33,7 +33,7 @@ struct Attachment {
 
 /// One worker's queues.
 struct Queues {
-    queues: Vec<Queue>,
+    queues: Vec<XdpQueue>,
     drops: Vec<Drops>,
     attachment: Arc<Attachment>,
     /// How many parts the last read gave.
@@ -43,23 +43,24 @@ struct Queues {
 }
 
 pub fn open(
-    opener: &Opener,
+    opener: &SocketOpener,
     name: &str,
     index: u32,
-    monitor: Option<&mut (dyn Monitor + 'static)>,
-) -> Result<Vec<Box<dyn Socket>>, OpenError> {
+    monitor: Option<&mut (dyn LinkMonitor + 'static)>,
+) -> Result<Vec<Box<dyn CaptureSocket>>, OpenError> {
     let anchor = opener.packet_socket(name)?;
     if index == 0 || anchor.address()?.sll_hatype != libc::ARPHRD_ETHER {
         return Err(OpenError::Unsupported("AF_XDP captures only on one Ethernet interface at a time".into()));
     }
-    opener.check_filter(Link::Ethernet)?;
+    opener.check_filter(LinkType::Ethernet)?;
     let mut netlink = Netlink::new()?;
     let mtu = netlink.devices(index)?.first().map_or(0, |device| device.mtu);
     let has_fragments = mtu + (HEADER_BYTES + 2 * TAG_BYTES) as u32 > MAX_PART_BYTES;
     let started = Instant::now();
     let bind = |queue| loop {
-        let socket = opener.obtain(Need::XdpSocket, name, &[]);
-        match socket.and_then(|socket| Queue::bind(socket.into(), index, queue, opener.buffer_bytes, has_fragments)) {
+        let socket = opener.obtain(PrivsepRequest::XdpSocket, name, &[]);
+        match socket.and_then(|socket| XdpQueue::bind(socket.into(), index, queue, opener.buffer_bytes, has_fragments))
+        {
             Err(error) if error.kind() == io::ErrorKind::ResourceBusy && started.elapsed() < BUSY_FOR => {
                 std::thread::sleep(BUSY_FOR / 50)
             }
@@ -67,13 +68,13 @@ pub fn open(
         }
     };
     let queues = (0..netlink.receive_queues(name)).map(bind).collect::<Result<Vec<_>, _>>()?;
-    let sockets: Vec<RawFd> = queues.iter().map(Queue::descriptor).collect();
-    let need = if has_fragments { Need::RedirectParts } else { Need::Redirect };
+    let sockets: Vec<RawFd> = queues.iter().map(XdpQueue::descriptor).collect();
+    let need = if has_fragments { PrivsepRequest::RedirectParts } else { PrivsepRequest::Redirect };
     let link = Mutex::new(Some(opener.obtain(need, name, &sockets).map_err(explain)?));
     if opener.is_promiscuous {
         anchor.make_promiscuous(index)?;
     }
-    let interface = Interface { name: Some(name.into()), link_number: Link::Ethernet.number() };
+    let interface = Interface { name: Some(name.into()), link_number: LinkType::Ethernet.number() };
     let attachment = Arc::new(Attachment { link, anchor, interface });
     let share = || Queues {
         queues: Vec::new(),
@@ -85,14 +86,14 @@ pub fn open(
     };
     let mut shares: Vec<Queues> = std::iter::repeat_with(share).take(opener.workers.min(queues.len())).collect();
     if let Some(monitor) = monitor {
-        let mut drops = queues.iter().map(Queue::drops).collect::<Result<Vec<_>, _>>()?;
+        let mut drops = queues.iter().map(XdpQueue::drops).collect::<Result<Vec<_>, _>>()?;
         monitor.discount(Box::new(move || drops.iter_mut().map(Drops::take).sum()));
     }
     for (at, queue) in queues.into_iter().enumerate() {
         shares[at % opener.workers].drops.push(queue.drops()?);
         shares[at % opener.workers].queues.push(queue);
     }
-    Ok(shares.into_iter().map(|share| Box::new(share) as Box<dyn Socket>).collect())
+    Ok(shares.into_iter().map(|share| Box::new(share) as Box<dyn CaptureSocket>).collect())
 }
 
 fn explain(error: io::Error) -> OpenError {
@@ -115,16 +116,20 @@ fn decode(memory: &[u8], parts: &[libc::xdp_desc], frames: &mut Vec<Frame>) {
     let whole = parts.split_inclusive(|part| part.options & libc::XDP_PKT_CONTD == 0);
     for (parts, time) in whole.zip((now - parts.len() as i64).max(0)..) {
         let (start, caplen, len) = (parts[0].addr as u32, parts[0].len, parts.iter().map(|part| part.len).sum());
-        Frame::decode(Record { time, start, caplen, len, link: Link::Ethernet, interface: 0 }, memory, frames);
+        Frame::decode(
+            CaptureRecord { time, start, caplen, len, link: LinkType::Ethernet, interface: 0 },
+            memory,
+            frames,
+        );
     }
 }
 
-impl Socket for Queues {
+impl CaptureSocket for Queues {
     fn descriptors(&self) -> Vec<RawFd> {
-        self.queues.iter().map(Queue::descriptor).collect()
+        self.queues.iter().map(XdpQueue::descriptor).collect()
     }
 
-    fn read(&mut self, take: Take) -> bool {
+    fn read(&mut self, take: FrameConsumer) -> bool {
         if (1..FEW_PARTS).contains(&self.last_parts) {
             std::thread::sleep(GATHERING);
         }
@@ -140,13 +145,13 @@ impl Socket for Queues {
         *count > 0
     }
 
-    fn take_counts(&mut self) -> Counts {
+    fn take_counts(&mut self) -> SocketCounters {
         let dropped = self.drops.iter_mut().map(Drops::take).sum();
-        Counts { arrived: dropped + self.queues.iter_mut().map(Queue::take_arrivals).sum::<u64>(), dropped }
+        SocketCounters { arrived: dropped + self.queues.iter_mut().map(XdpQueue::take_arrivals).sum::<u64>(), dropped }
     }
 
     fn fill(&self) -> f64 {
-        self.queues.iter().map(Queue::fill).fold(0.0, f64::max)
+        self.queues.iter().map(XdpQueue::fill).fold(0.0, f64::max)
     }
 
     fn is_orphaned(&self) -> bool {

@@ -6,8 +6,8 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use socket2::{Domain, SockRef, Type};
 
-use super::socket::{Counts, Socket, Take};
-use crate::packet::{Frame, Interface, Link, Record};
+use super::socket::{CaptureSocket, FrameConsumer, SocketCounters};
+use crate::packet::{CaptureRecord, Frame, Interface, LinkType};
 use crate::types::time::wall_clock;
 
 const BLOCK_BYTES: usize = 256 << 10;
@@ -42,7 +42,7 @@ impl ExportSocket {
         socket.bind(&address.into())?;
         socket.set_nonblocking(true)?;
         let (interface, datagram) =
-            (Interface { name: None, link_number: Link::Ip.number() }, vec![0; MAX_DATAGRAM_BYTES]);
+            (Interface { name: None, link_number: LinkType::Ip.number() }, vec![0; MAX_DATAGRAM_BYTES]);
         Ok(ExportSocket {
             socket: socket.into(),
             interface,
@@ -68,12 +68,12 @@ impl ExportSocket {
     }
 }
 
-impl Socket for ExportSocket {
+impl CaptureSocket for ExportSocket {
     fn descriptors(&self) -> Vec<RawFd> {
         vec![self.socket.as_raw_fd()]
     }
 
-    fn read(&mut self, take: Take) -> bool {
+    fn read(&mut self, take: FrameConsumer) -> bool {
         self.buffer.clear();
         self.frames.clear();
         while self.buffer.len() < BLOCK_BYTES
@@ -88,8 +88,14 @@ impl Socket for ExportSocket {
             );
             if headers.udp(from.port(), 0).write(&mut self.buffer, &self.datagram[..length]).is_ok() {
                 let len = (self.buffer.len() - start) as u32;
-                let record =
-                    Record { time: wall_clock(), start: start as u32, caplen: len, len, link: Link::Ip, interface: 0 };
+                let record = CaptureRecord {
+                    time: wall_clock(),
+                    start: start as u32,
+                    caplen: len,
+                    len,
+                    link: LinkType::Ip,
+                    interface: 0,
+                };
                 Frame::decode(record, &self.buffer, &mut self.frames);
             }
         }
@@ -101,10 +107,10 @@ impl Socket for ExportSocket {
         count > 0
     }
 
-    fn take_counts(&mut self) -> Counts {
+    fn take_counts(&mut self) -> SocketCounters {
         let [.., total] = self.memory();
         let dropped = total.wrapping_sub(std::mem::replace(&mut self.dropped, total)).into();
-        Counts { arrived: std::mem::take(&mut self.read) + dropped, dropped }
+        SocketCounters { arrived: std::mem::take(&mut self.read) + dropped, dropped }
     }
 
     fn fill(&self) -> f64 {

@@ -5,10 +5,10 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use pcap::{Active, Capture};
 
-use super::opener::{ANY, OpenError, Opener};
-use super::socket::{BLOCK_TIMEOUT, Counts, Socket, Take};
+use super::opener::{ANY, OpenError, SocketOpener};
+use super::socket::{BLOCK_TIMEOUT, CaptureSocket, FrameConsumer, SocketCounters};
 use crate::capture::SNAP_BYTES;
-use crate::packet::{Frame, Interface, Link, Record};
+use crate::packet::{CaptureRecord, Frame, Interface, LinkType};
 use crate::types::time::{LATEST, SECOND};
 
 /// Frames are copied out of libpcap's buffer until there are this many bytes of them.
@@ -16,7 +16,7 @@ const BLOCK_BYTES: usize = 256 << 10;
 
 struct Handle {
     capture: Capture<Active>,
-    link: Link,
+    link: LinkType,
     interface: Interface,
     buffer: Vec<u8>,
     frames: Vec<Frame>,
@@ -36,7 +36,7 @@ pub fn device_names() -> Vec<String> {
     pcap::Device::list().unwrap_or_default().into_iter().map(|device| device.name).collect()
 }
 
-pub fn open(opener: &Opener, name: &str) -> Result<Box<dyn Socket>, OpenError> {
+pub fn open(opener: &SocketOpener, name: &str) -> Result<Box<dyn CaptureSocket>, OpenError> {
     let activate = |capture: Capture<_>| {
         // libpcap refuses to make its `any` device promiscuous.
         let capture = capture.promisc(opener.is_promiscuous && name != ANY).snaplen(SNAP_BYTES as i32);
@@ -50,9 +50,9 @@ pub fn open(opener: &Opener, name: &str) -> Result<Box<dyn Socket>, OpenError> {
         message => OpenError::Other(io::Error::other(message)),
     })?;
     let number = capture.get_datalink().0 as u16;
-    let link = Link::from_number(number);
-    if link == Link::Unknown {
-        return Err(OpenError::Unsupported(format!("its link type, {number}, is none of {}", Link::SUPPORTED)));
+    let link = LinkType::from_number(number);
+    if link == LinkType::Unknown {
+        return Err(OpenError::Unsupported(format!("its link type, {number}, is none of {}", LinkType::SUPPORTED)));
     }
     opener.check_filter(link)?;
     Ok(Box::new(Handle {
@@ -67,13 +67,13 @@ pub fn open(opener: &Opener, name: &str) -> Result<Box<dyn Socket>, OpenError> {
     }))
 }
 
-impl Socket for Handle {
+impl CaptureSocket for Handle {
     fn descriptors(&self) -> Vec<RawFd> {
         // A handle that has failed may stay readable for ever.
         if self.is_closed { Vec::new() } else { vec![self.capture.as_raw_fd()] }
     }
 
-    fn read(&mut self, take: Take) -> bool {
+    fn read(&mut self, take: FrameConsumer) -> bool {
         self.buffer.clear();
         self.frames.clear();
         while self.buffer.len() < BLOCK_BYTES && !self.is_closed {
@@ -89,7 +89,7 @@ impl Socket for Handle {
             let time = i128::from(ts.tv_sec) * i128::from(SECOND) + i128::from(ts.tv_usec) * 1000;
             let (time, caplen) = (time.clamp(0, LATEST.into()) as i64, packet.data.len() as u32);
             self.buffer.extend_from_slice(packet.data);
-            let record = Record { time, start, caplen, len: packet.header.len, link: self.link, interface: 0 };
+            let record = CaptureRecord { time, start, caplen, len: packet.header.len, link: self.link, interface: 0 };
             Frame::decode(record, &self.buffer, &mut self.frames);
         }
         let has_read = !self.frames.is_empty();
@@ -97,13 +97,13 @@ impl Socket for Handle {
         has_read
     }
 
-    fn take_counts(&mut self) -> Counts {
+    fn take_counts(&mut self) -> SocketCounters {
         // libpcap's counts are cumulative, and wrap at 32 bits.
         let totals = self.capture.stats().map_or(self.totals, |stats| [stats.received, stats.dropped]);
         let before = std::mem::replace(&mut self.totals, totals);
         let [arrived, dropped] = [0, 1].map(|at| totals[at].wrapping_sub(before[at]).into());
         self.has_dropped = dropped > 0 || (self.has_dropped && self.buffer.len() >= BLOCK_BYTES);
-        Counts { arrived, dropped }
+        SocketCounters { arrived, dropped }
     }
 
     /// libpcap does not say, but a ring that has overflowed counts as full until it has been emptied.

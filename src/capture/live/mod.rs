@@ -17,8 +17,7 @@ mod xdp_queue;
 
 pub use export_socket::ExportSocket;
 pub use libpcap::{describe, device_names};
-pub use opener::{ANY, Backend, OpenError, Opened, Opener};
+pub use opener::{ANY, Backend, OpenError, OpenedInterface, SocketOpener};
 #[cfg(target_os = "linux")]
 pub use packet_socket::{PacketSocket, check};
-pub use socket::{BLOCK_TIMEOUT, Counts, Socket, Take, interface_index, wait_readable};
-
+pub use socket::{BLOCK_TIMEOUT, CaptureSocket, FrameConsumer, SocketCounters, interface_index, wait_readable};

@@ -1,4 +1,4 @@
-//! The one place where capture sockets are opened, and so the only one that needs privileges, its own or a [`Deputy`]'s.
+//! The one place where capture sockets are opened, and so the only one that needs privileges, its own or a [`PrivsepHelper`]'s.
 
 use std::io;
 use std::sync::Arc;
@@ -6,16 +6,16 @@ use std::sync::Arc;
 #[cfg(target_os = "linux")]
 use {
     super::packet_socket::PacketSocket,
-    crate::capture::privsep::Need,
+    crate::capture::privsep::PrivsepRequest,
     std::os::fd::{OwnedFd, RawFd},
 };
 
 use super::libpcap;
-use super::socket::{Socket, interface_index};
-use crate::capture::filter::{Intake, Screen, Steering, Tuner};
-use crate::capture::netdev::Monitor;
-use crate::capture::privsep::Deputy;
-use crate::packet::Link;
+use super::socket::{CaptureSocket, interface_index};
+use crate::capture::filter::{KernelConfigurator, KernelFilter, Preprocessor, Steering};
+use crate::capture::netdev::LinkMonitor;
+use crate::capture::privsep::PrivsepHelper;
+use crate::packet::LinkType;
 
 /// The name that stands for all interfaces.
 pub const ANY: &str = "any";
@@ -61,38 +61,36 @@ impl From<io::Error> for OpenError {
 }
 
 #[derive(Default)]
-// @rename Opener SocketOpener
-pub struct Opener {
+pub struct SocketOpener {
     pub backend: Backend,
     pub workers: usize,
-    pub intake: Arc<Intake>,
+    pub intake: Arc<Preprocessor>,
     pub is_promiscuous: bool,
     /// The size of each worker's ring in the kernel.
     pub buffer_bytes: usize,
-    pub screen: Screen,
+    pub screen: KernelFilter,
     pub steering: Steering,
     pub is_round_robin: bool,
     pub seed: u64,
     /// The process that has the privileges, unless this one has.
-    pub deputy: Option<Deputy>,
+    pub deputy: Option<PrivsepHelper>,
 }
 
-// @rename Opened OpenedInterface
-pub struct Opened {
+pub struct OpenedInterface {
     /// One for each worker; but libpcap has only one, and AF_XDP no more than there are queues.
-    pub sockets: Vec<Box<dyn Socket>>,
+    pub sockets: Vec<Box<dyn CaptureSocket>>,
     /// Only AF_PACKET has one.
-    pub tuner: Option<Box<dyn Tuner>>,
+    pub tuner: Option<Box<dyn KernelConfigurator>>,
     /// Whether the kernel has taken all of the screen.
     pub is_screened: bool,
     /// Capture goes on without one.
-    pub monitor: io::Result<Box<dyn Monitor>>,
+    pub monitor: io::Result<Box<dyn LinkMonitor>>,
 }
 
-pub type Tapped = (Vec<Box<dyn Socket>>, Option<Box<dyn Tuner>>);
+pub type Tapped = (Vec<Box<dyn CaptureSocket>>, Option<Box<dyn KernelConfigurator>>);
 
-impl Opener {
-    pub fn open(&self, name: &str) -> Result<Opened, OpenError> {
+impl SocketOpener {
+    pub fn open(&self, name: &str) -> Result<OpenedInterface, OpenError> {
         let index = interface_index(name).or((name == ANY).then_some(0));
         if index.is_none() {
             let devices = libpcap::device_names();
@@ -111,16 +109,17 @@ impl Opener {
             }
             opened => opened?,
         };
-        let tune = |tuner: &dyn Tuner| tuner.steer(&self.steering).and_then(|()| tuner.screen(&self.screen));
+        let tune =
+            |tuner: &dyn KernelConfigurator| tuner.steer(&self.steering).and_then(|()| tuner.screen(&self.screen));
         let is_screened = tuner.as_deref().map_or(Ok(false), tune)?;
-        Ok(Opened { sockets, tuner, is_screened, monitor })
+        Ok(OpenedInterface { sockets, tuner, is_screened, monitor })
     }
 
     fn open_natively(
         &self,
         name: &str,
         index: Option<u32>,
-        monitor: Option<&mut (dyn Monitor + 'static)>,
+        monitor: Option<&mut (dyn LinkMonitor + 'static)>,
     ) -> Result<Tapped, OpenError> {
         match (self.backend, index) {
             #[cfg(target_os = "linux")]
@@ -131,24 +130,24 @@ impl Opener {
         }
     }
 
-    pub fn check_filter(&self, link: Link) -> Result<(), OpenError> {
+    pub fn check_filter(&self, link: LinkType) -> Result<(), OpenError> {
         let misfit = self.intake.filter.as_ref().and_then(|filter| filter.program(link).err());
         misfit.map_or(Ok(()), |reason| Err(OpenError::Filter(reason.into())))
     }
 }
 
 #[cfg(target_os = "linux")]
-impl Opener {
-    pub fn obtain(&self, need: Need, name: &str, sockets: &[RawFd]) -> io::Result<OwnedFd> {
+impl SocketOpener {
+    pub fn obtain(&self, need: PrivsepRequest, name: &str, sockets: &[RawFd]) -> io::Result<OwnedFd> {
         self.deputy.as_ref().map_or_else(|| need.meet(name, sockets), |deputy| deputy.ask(need, name, sockets))
     }
 
     /// It is bound, and takes no frame until it is given a filter.
     pub fn packet_socket(&self, name: &str) -> io::Result<PacketSocket> {
-        self.obtain(Need::PacketSocket, name, &[]).map(|socket| PacketSocket(socket.into()))
+        self.obtain(PrivsepRequest::PacketSocket, name, &[]).map(|socket| PacketSocket(socket.into()))
     }
 
-    fn open_monitor(&self, name: &str, index: u32) -> io::Result<Box<dyn Monitor>> {
+    fn open_monitor(&self, name: &str, index: u32) -> io::Result<Box<dyn LinkMonitor>> {
         Ok(Box::new(crate::capture::netdev::Nic::open(self.packet_socket(name)?, name, index)?))
     }
 }

@@ -8,7 +8,7 @@ use std::os::fd::AsRawFd;
 use libc::c_int;
 use socket2::{Domain, Socket, Type};
 
-use crate::capture::filter::{Instruction, steering};
+use crate::capture::filter::{BpfInstruction, steering};
 
 pub struct PacketSocket(pub Socket);
 
@@ -65,12 +65,12 @@ impl PacketSocket {
         self.set(libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, &membership)
     }
 
-    pub fn set_program(&self, level: c_int, name: c_int, program: &[Instruction]) -> io::Result<()> {
+    pub fn set_program(&self, level: c_int, name: c_int, program: &[BpfInstruction]) -> io::Result<()> {
         let len = program.len().try_into().map_err(|_| io::Error::other("the filter is too long for the kernel"))?;
         self.set(level, name, &libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() })
     }
 
-    pub fn set_filter(&self, program: &[Instruction]) -> io::Result<()> {
+    pub fn set_filter(&self, program: &[BpfInstruction]) -> io::Result<()> {
         self.set_program(libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program)
     }
 

@@ -11,25 +11,22 @@ use crate::packet::{Frame, Interface};
 pub const BLOCK_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// Takes some frames, the buffer that holds their bytes, and the interfaces that they number.
-// @rename Take FrameConsumer
-pub type Take<'a> = &'a mut dyn FnMut(&mut Vec<Frame>, &[u8], &[Interface]);
+pub type FrameConsumer<'a> = &'a mut dyn FnMut(&mut Vec<Frame>, &[u8], &[Interface]);
 
-// @rename Counts SocketCounters
-pub struct Counts {
+pub struct SocketCounters {
     /// The frames that have come, and those of them that the kernel had no room for.
     pub arrived: u64,
     pub dropped: u64,
 }
 
-// @rename Socket CaptureSocket
-pub trait Socket: Send {
+pub trait CaptureSocket: Send {
     fn descriptors(&self) -> Vec<RawFd>;
 
     /// Passes the next block of frames to `take`. False if none is ready.
-    fn read(&mut self, take: Take) -> bool;
+    fn read(&mut self, take: FrameConsumer) -> bool;
 
     /// Since the last call.
-    fn take_counts(&mut self) -> Counts;
+    fn take_counts(&mut self) -> SocketCounters;
 
     /// How much of its ring is waiting to be read, from 0 to 1.
     fn fill(&self) -> f64;

@@ -24,17 +24,16 @@ const XDP_PASS: i32 = 2;
 const SKB_MODE: u32 = 1 << 1;
 
 #[repr(C)]
-// @rename Instruction EbpfInstruction
-struct Instruction {
+struct EbpfInstruction {
     code: u8,
     registers: u8,
     offset: i16,
     constant: i32,
 }
 
-fn op(code: u8, [target, source]: [u8; 2], offset: i16, constant: i32) -> Instruction {
+fn op(code: u8, [target, source]: [u8; 2], offset: i16, constant: i32) -> EbpfInstruction {
     let registers = if cfg!(target_endian = "little") { source << 4 | target } else { target << 4 | source };
-    Instruction { code, registers, offset, constant }
+    EbpfInstruction { code, registers, offset, constant }
 }
 
 /// A pointer as the two words that it takes among a command's attributes.

@@ -17,29 +17,27 @@ const CHUNK_BYTES: usize = 2048;
 pub const MAX_PART_BYTES: u32 = CHUNK_BYTES as u32 - 256;
 
 /// One producer and one consumer, of which the kernel is one.
-// @rename Ring XdpRing
-struct Ring {
+struct XdpRing {
     map: MmapRaw,
     offsets: xdp_ring_offset,
     mask: u32,
 }
 
-// @rename Queue XdpQueue
-pub struct Queue {
+pub struct XdpQueue {
     socket: Socket,
     memory: MmapRaw,
-    received: Ring,
-    free: Ring,
+    received: XdpRing,
+    free: XdpRing,
     /// How many parts have been read. Each was at once replaced in the ring of free chunks.
     taken: u32,
     /// How many had come when they were last counted.
     counted: u32,
 }
 
-impl Ring {
-    fn map<T>(socket: &Socket, at: u64, offsets: xdp_ring_offset, entries: u32) -> io::Result<Ring> {
+impl XdpRing {
+    fn map<T>(socket: &Socket, at: u64, offsets: xdp_ring_offset, entries: u32) -> io::Result<XdpRing> {
         let bytes = offsets.desc as usize + entries as usize * size_of::<T>();
-        Ok(Ring { map: MmapOptions::new().offset(at).len(bytes).map_raw(socket)?, offsets, mask: entries - 1 })
+        Ok(XdpRing { map: MmapOptions::new().offset(at).len(bytes).map_raw(socket)?, offsets, mask: entries - 1 })
     }
 
     fn counter(&self, offset: u64) -> &AtomicU32 {
@@ -53,8 +51,14 @@ impl Ring {
     }
 }
 
-impl Queue {
-    pub fn bind(socket: Socket, index: u32, queue: u32, buffer_bytes: usize, has_fragments: bool) -> io::Result<Queue> {
+impl XdpQueue {
+    pub fn bind(
+        socket: Socket,
+        index: u32,
+        queue: u32,
+        buffer_bytes: usize,
+        has_fragments: bool,
+    ) -> io::Result<XdpQueue> {
         let chunks = 1u32 << (buffer_bytes / CHUNK_BYTES).ilog2();
         let memory: MmapRaw = MmapOptions::new().len(chunks as usize * CHUNK_BYTES).map_anon()?.into();
         let _ = memory.advise(memmap2::Advice::HugePage);
@@ -70,8 +74,8 @@ impl Queue {
         }
         let [of_received, _, of_free, _] = get_option::<[[u64; 4]; 4]>(&socket, SOL_XDP, libc::XDP_MMAP_OFFSETS)?
             .map(|[producer, consumer, desc, flags]| xdp_ring_offset { producer, consumer, desc, flags });
-        let received = Ring::map::<xdp_desc>(&socket, libc::XDP_PGOFF_RX_RING as u64, of_received, chunks)?;
-        let free = Ring::map::<u64>(&socket, libc::XDP_UMEM_PGOFF_FILL_RING, of_free, chunks)?;
+        let received = XdpRing::map::<xdp_desc>(&socket, libc::XDP_PGOFF_RX_RING as u64, of_received, chunks)?;
+        let free = XdpRing::map::<u64>(&socket, libc::XDP_UMEM_PGOFF_FILL_RING, of_free, chunks)?;
         // SAFETY: the entries are inside the map, and the kernel reads none before the producer's count covers it.
         (0..chunks).for_each(|chunk| unsafe { free.entry::<u64>(chunk).write(u64::from(chunk) * CHUNK_BYTES as u64) });
         free.counter(free.offsets.producer).store(chunks, Ordering::Release);
@@ -86,7 +90,7 @@ impl Queue {
         let length = size_of_val(&address) as libc::socklen_t;
         // SAFETY: the pointer and the length describe `address`.
         check(unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), length) })?;
-        Ok(Queue { socket, memory, received, free, taken: 0, counted: 0 })
+        Ok(XdpQueue { socket, memory, received, free, taken: 0, counted: 0 })
     }
 
     pub fn descriptor(&self) -> RawFd {

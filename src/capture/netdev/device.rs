@@ -19,36 +19,33 @@ pub struct Device {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// @rename Trouble LinkError
-pub enum Trouble {
+pub enum LinkError {
     Gone,
     Down,
     NoCarrier,
 }
 
-impl Trouble {
+impl LinkError {
     pub fn words(self) -> &'static str {
         match self {
-            Trouble::Gone => "has gone",
-            Trouble::Down => "is down",
-            Trouble::NoCarrier => "is down, with no carrier",
+            LinkError::Gone => "has gone",
+            LinkError::Down => "is down",
+            LinkError::NoCarrier => "is down, with no carrier",
         }
     }
 }
 
 /// An interface's state now, and what has happened since it was last checked.
 #[derive(Default)]
-// @rename Health LinkHealth
-pub struct Health {
-    pub trouble: Option<Trouble>,
+pub struct LinkHealth {
+    pub trouble: Option<LinkError>,
     pub has_flapped: bool,
     /// The frames that it lost before any capture could see them.
     pub lost: u64,
 }
 
-// @rename Monitor LinkMonitor
-pub trait Monitor: Send {
-    fn check(&mut self) -> Health;
+pub trait LinkMonitor: Send {
+    fn check(&mut self) -> LinkHealth;
 
     /// Takes a count of frames that the interface may report as dropped, and that the sockets report themselves.
     fn discount(&mut self, take_count: Box<dyn FnMut() -> u64 + Send>);
@@ -67,7 +64,7 @@ impl Device {
         crate::capture::live::device_names().into_iter().map(named).collect()
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
-        if self.is_up { (!self.has_carrier).then_some(Trouble::NoCarrier) } else { Some(Trouble::Down) }
+    pub fn trouble(&self) -> Option<LinkError> {
+        if self.is_up { (!self.has_carrier).then_some(LinkError::NoCarrier) } else { Some(LinkError::Down) }
     }
 }

@@ -6,9 +6,8 @@ mod netlink;
 #[cfg(target_os = "linux")]
 mod nic;
 
-pub use device::{Device, Health, Monitor, Trouble};
+pub use device::{Device, LinkError, LinkHealth, LinkMonitor};
 #[cfg(target_os = "linux")]
 pub use netlink::Netlink;
 #[cfg(target_os = "linux")]
 pub use nic::Nic;
-

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 
-use super::device::{Device, Health, Monitor, Trouble};
+use super::device::{Device, LinkError, LinkHealth, LinkMonitor};
 use super::netlink::Netlink;
 use crate::capture::filter::steering;
 use crate::capture::live::{PacketSocket, interface_index};
@@ -44,14 +44,14 @@ impl Nic {
     }
 }
 
-impl Monitor for Nic {
-    fn check(&mut self) -> Health {
+impl LinkMonitor for Nic {
+    fn check(&mut self) -> LinkHealth {
         let is_replaced = self.index != 0 && interface_index(&self.name).is_some_and(|index| index != self.index);
         if is_replaced || self.witness.is_orphaned() {
-            return Health { trouble: Some(Trouble::Gone), ..Health::default() };
+            return LinkHealth { trouble: Some(LinkError::Gone), ..LinkHealth::default() };
         }
         let mut health =
-            Health { has_flapped: matches!(self.witness.0.take_error(), Ok(Some(_))), ..Health::default() };
+            LinkHealth { has_flapped: matches!(self.witness.0.take_error(), Ok(Some(_))), ..LinkHealth::default() };
         let Ok(devices) = self.netlink.devices(self.index) else { return health };
         let mut dropped = 0;
         for (now, before) in devices.iter().filter_map(|now| Some((now, self.last.get(&now.index)?))) {

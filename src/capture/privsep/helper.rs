@@ -1,6 +1,6 @@
 //! The opener process. It alone keeps the right to capture, and uses it only on the interfaces that it was started with.
 //!
-//! A request is a byte that names a [`Need`], then an interface's name. The answer is an error number, or 0 and a descriptor.
+//! A request is a byte that names a [`PrivsepRequest`], then an interface's name. The answer is an error number, or 0 and a descriptor.
 
 #![allow(unsafe_code)]
 
@@ -24,8 +24,7 @@ const READY: &[u8] = b"ready";
 
 /// What only a privileged process can make.
 #[derive(Clone, Copy, PartialEq, Eq)]
-// @rename Need PrivsepRequest
-pub enum Need {
+pub enum PrivsepRequest {
     /// A bound AF_PACKET socket.
     PacketSocket,
     XdpSocket,
@@ -34,23 +33,29 @@ pub enum Need {
     RedirectParts,
 }
 
-impl Need {
-    const ALL: [Need; 4] = [Need::PacketSocket, Need::XdpSocket, Need::Redirect, Need::RedirectParts];
+impl PrivsepRequest {
+    const ALL: [PrivsepRequest; 4] = [
+        PrivsepRequest::PacketSocket,
+        PrivsepRequest::XdpSocket,
+        PrivsepRequest::Redirect,
+        PrivsepRequest::RedirectParts,
+    ];
 
     /// By this process itself.
     pub fn meet(self, name: &str, sockets: &[RawFd]) -> io::Result<OwnedFd> {
         let index = interface_index(name).or((name == ANY).then_some(0));
         let index = index.ok_or(io::Error::from_raw_os_error(libc::ENODEV))?;
         match self {
-            Need::PacketSocket => PacketSocket::new().and_then(|own| own.bind(index).map(|()| own.0.into())),
-            Need::XdpSocket => Socket::new(Domain::from(libc::AF_XDP), Type::RAW, None).map(OwnedFd::from),
-            Need::Redirect | Need::RedirectParts => xdp_program::attach(index, sockets, self == Need::RedirectParts),
+            PrivsepRequest::PacketSocket => PacketSocket::new().and_then(|own| own.bind(index).map(|()| own.0.into())),
+            PrivsepRequest::XdpSocket => Socket::new(Domain::from(libc::AF_XDP), Type::RAW, None).map(OwnedFd::from),
+            PrivsepRequest::Redirect | PrivsepRequest::RedirectParts => {
+                xdp_program::attach(index, sockets, self == PrivsepRequest::RedirectParts)
+            }
         }
     }
 }
 
-// @rename Deputy PrivsepHelper
-pub struct Deputy {
+pub struct PrivsepHelper {
     line: OwnedFd,
     process: Pid,
 }
@@ -73,16 +78,16 @@ fn receive(line: &OwnedFd) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
     Ok((bytes[..length].into(), descriptors))
 }
 
-impl Deputy {
+impl PrivsepHelper {
     /// The process must have no other thread yet.
-    pub fn start(identity: &Identity, interfaces: &[String], backend: Backend) -> io::Result<Deputy> {
+    pub fn start(identity: &Identity, interfaces: &[String], backend: Backend) -> io::Result<PrivsepHelper> {
         let (line, far_end) =
             socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
         // SAFETY: with one thread, the child finds no lock held and no work half done.
         match unsafe { unistd::fork() }? {
             ForkResult::Parent { child } => {
                 drop(far_end);
-                let deputy = Deputy { line, process: child };
+                let deputy = PrivsepHelper { line, process: child };
                 match receive(&deputy.line)?.0 {
                     word if word == READY => Ok(deputy),
                     complaint => Err(io::Error::other(String::from_utf8_lossy(&complaint))),
@@ -97,7 +102,7 @@ impl Deputy {
         }
     }
 
-    pub fn ask(&self, need: Need, name: &str, sockets: &[RawFd]) -> io::Result<OwnedFd> {
+    pub fn ask(&self, need: PrivsepRequest, name: &str, sockets: &[RawFd]) -> io::Result<OwnedFd> {
         let gone = || io::Error::other("the opener process has ended");
         send(&self.line, &[&[need as u8], name.as_bytes()].concat(), sockets).map_err(|_| gone())?;
         let (answer, mut descriptors) = receive(&self.line).map_err(|_| gone())?;
@@ -106,16 +111,17 @@ impl Deputy {
     }
 }
 
-impl Drop for Deputy {
+impl Drop for PrivsepHelper {
     fn drop(&mut self) {
         let _ = socket::shutdown(self.line.as_raw_fd(), socket::Shutdown::Both);
         let _ = nix::sys::wait::waitpid(self.process, None);
     }
 }
 
-fn permitted<'a>(request: &[u8], interfaces: &'a [String], uses_xdp: bool) -> Option<(Need, &'a String)> {
+fn permitted<'a>(request: &[u8], interfaces: &'a [String], uses_xdp: bool) -> Option<(PrivsepRequest, &'a String)> {
     let (&need, name) = request.split_first()?;
-    let need = Need::ALL.get(usize::from(need)).filter(|need| uses_xdp || **need == Need::PacketSocket);
+    let need =
+        PrivsepRequest::ALL.get(usize::from(need)).filter(|need| uses_xdp || **need == PrivsepRequest::PacketSocket);
     need.copied().zip(interfaces.iter().find(|known| known.as_bytes() == name))
 }
 
@@ -147,10 +153,15 @@ mod tests {
 
     #[test]
     fn it_opens_no_interface_but_its_own_and_no_xdp_unless_that_is_in_use() {
-        assert!(permitted(&[Need::PacketSocket as u8, b'a'], &["a".into()], false).is_some());
-        assert!(permitted(&[Need::Redirect as u8, b'a'], &["a".into()], true).is_some());
-        for request in [&[Need::PacketSocket as u8, b'b'][..], b"\0any", b"\0", &[Need::Redirect as u8, b'a'], b"\x09a"]
-        {
+        assert!(permitted(&[PrivsepRequest::PacketSocket as u8, b'a'], &["a".into()], false).is_some());
+        assert!(permitted(&[PrivsepRequest::Redirect as u8, b'a'], &["a".into()], true).is_some());
+        for request in [
+            &[PrivsepRequest::PacketSocket as u8, b'b'][..],
+            b"\0any",
+            b"\0",
+            &[PrivsepRequest::Redirect as u8, b'a'],
+            b"\x09a",
+        ] {
             assert!(permitted(request, &["a".into()], false).is_none());
         }
     }

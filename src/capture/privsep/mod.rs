@@ -8,7 +8,7 @@ mod privilege;
 mod unsupported;
 
 #[cfg(target_os = "linux")]
-pub use helper::{Deputy, Need};
+pub use helper::{PrivsepHelper, PrivsepRequest};
 #[cfg(target_os = "linux")]
 pub use privilege::Identity;
 #[cfg(not(target_os = "linux"))]

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::alert::{Request, Silence, Store};
+use crate::alert::{AlertStore, OperatorRequest, Silence};
 use crate::cli::config::{self, Options, Period};
 use crate::cli::setup::queries;
 use crate::cli::{Failure, print};
-use crate::log::hushed;
+use crate::log::suppressed;
 use crate::sink::append;
 use crate::sql::parser::did_you_mean;
 use crate::types::address;
@@ -49,12 +49,12 @@ pub fn alerts(Arguments { action, state, config }: Arguments) -> Result<(), Fail
         .clone()
         .ok_or_else(|| Failure::usage("name the service's state with --state FOLDER or -c FILE"))?;
     let unusable = |error| Failure::running(format_args!("cannot use the state in {}: {error}", folder.display()));
-    let (store, now) = (Store::at(&folder).map_err(unusable)?, wall_clock());
+    let (store, now) = (AlertStore::at(&folder).map_err(unusable)?, wall_clock());
     let stored = store.load().map_err(unusable)?;
     // An address is compared as it is printed.
     let as_printed = |value: String| address::parse(&value).map_or(value, |own| own.cell().display(own.ty).to_string());
     let silence = |alert: String, values: Vec<String>, until| {
-        Request::Silence(Silence {
+        OperatorRequest::Silence(Silence {
             alert: alert.to_ascii_lowercase(),
             values: values.into_iter().map(as_printed).collect(),
             until,
@@ -80,7 +80,7 @@ pub fn alerts(Arguments { action, state, config }: Arguments) -> Result<(), Fail
             return print(if text.is_empty() { "no alert is open\n".into() } else { text });
         }
         Action::Clear { id } if stored.open.iter().any(|open| open.case.id(&open.alert, &open.key) == id) => {
-            Request::Clear { id }
+            OperatorRequest::Clear { id }
         }
         Action::Clear { id } => {
             return Err(Failure::usage(format_args!("no open alert has the id {id}; `wireql alerts` lists them")));
@@ -100,7 +100,7 @@ pub fn alerts(Arguments { action, state, config }: Arguments) -> Result<(), Fail
 fn check_name(name: &str, options: &Options) -> Result<(), Failure> {
     // A plan keeps its life cycles only where alerts would go somewhere.
     let options = &Options { dry_run: true, ..options.clone() };
-    let Ok(plan) = hushed(|| queries::compile(options)) else { return Ok(()) };
+    let Ok(plan) = suppressed(|| queries::compile(options)) else { return Ok(()) };
     let names = Vec::from_iter(plan.outputs.iter().filter(|own| own.life_cycle.is_some()).map(|own| own.name.as_str()));
     if options.queries.is_empty() || names.iter().any(|own| own.eq_ignore_ascii_case(name)) {
         return Ok(());

@@ -9,7 +9,7 @@ use crate::cli::config::Options;
 use crate::cli::setup::{actions, queries, service, settings, source};
 use crate::cli::{Failure, print};
 use crate::exec::PacketNeeds;
-use crate::log::hushed;
+use crate::log::suppressed;
 use crate::packet::schema::field;
 use crate::packet::{FIELDS, Source};
 use crate::runtime::{Partitioning, Settings};
@@ -35,7 +35,7 @@ pub fn check(options: &Options) -> Result<(), Failure> {
     }
     // A reload reads them as the user, and so does the systemd unit from the start.
     match options.user.as_deref().filter(|_| options.is_live()).map(|name| (name, Identity::of(name))) {
-        Some((_, Ok(identity))) if identity.assume(&[]).is_ok() => drop(hushed(|| queries::compile(options))?),
+        Some((_, Ok(identity))) if identity.assume(&[]).is_ok() => drop(suppressed(|| queries::compile(options))?),
         Some((name, Err(error))) => warn!("cannot run as --user {name}: {error}"),
         _ => {}
     }
@@ -56,7 +56,7 @@ pub fn checked(options: &Options) -> Result<Checked, Failure> {
         warn!("without --decap, `{}` is always NULL", FIELDS[at].name);
     }
     if !options.syslog.is_empty()
-        && plan.tier != crate::sql::optimizer::Tier::Sensor
+        && plan.tier != crate::sql::optimizer::Role::Sensor
         && plan.outputs.iter().all(|output| output.severity.is_none())
     {
         warn!("--syslog sends alerts and not rows, and the queries have no ALERT");

@@ -11,9 +11,9 @@ use super::run;
 use crate::cli::Failure;
 use crate::cli::config::Options;
 use crate::cli::setup::{service, sinks};
-use crate::cluster::{self, Backlog, Broker, Packer, Peers, Sender, Terms};
+use crate::cluster::{self, AggregatorSettings, Backlog, Broker, FrameEncoder, FrameSender, Peers};
 use crate::metrics::Stats;
-use crate::runtime::{Control, Settings, Sinks, finish_run};
+use crate::runtime::{RunContext, Settings, Sinks, finish_run};
 use crate::sql::physical::Plan;
 use crate::types::time::SECOND;
 
@@ -40,8 +40,8 @@ pub fn attach(
     options: &Options,
     (plan, settings): (&Plan, &Settings),
     sinks: &mut Sinks,
-    control: &Arc<Control>,
-) -> Result<Sender, Failure> {
+    control: &Arc<RunContext>,
+) -> Result<FrameSender, Failure> {
     let (is_live, name) = (options.is_live() && broker.is_some(), settings.sensor.as_deref().unwrap_or_default());
     let (log, bytes) = (
         broker.as_ref().map_or("", |own| &own.name),
@@ -49,8 +49,8 @@ pub fn attach(
     );
     let backlog =
         Backlog::open(&format!("{log} {name}"), options.own_state(), bytes, control).map_err(Failure::usage)?;
-    sinks.uplink = Some(Box::new(Packer::new(plan, settings, is_live, backlog.clone(), control.clone())));
-    Sender::start(broker, (name, plan.digest(settings.seed)), is_live, backlog).map_err(Failure::running)
+    sinks.uplink = Some(Box::new(FrameEncoder::new(plan, settings, is_live, backlog.clone(), control.clone())));
+    FrameSender::start(broker, (name, plan.digest(settings.seed)), is_live, backlog).map_err(Failure::running)
 }
 
 pub fn sensor(options: &Options) -> Result<(), Failure> {
@@ -77,7 +77,7 @@ pub fn traffic(stats: &Stats, file_bytes: Option<u64>) -> String {
     )
 }
 
-fn terms(options: &Options) -> Result<Terms, Failure> {
+fn terms(options: &Options) -> Result<AggregatorSettings, Failure> {
     let mut sensors = Vec::from_iter(options.sensors.iter().map(|name| name.0.clone()));
     sensors.sort();
     sensors.dedup();
@@ -95,7 +95,7 @@ fn terms(options: &Options) -> Result<Terms, Failure> {
         |period: &Option<crate::cli::config::Period>, usual: i64| period.as_ref().map_or(usual, |period| period.0);
     let duration = |period, usual| Duration::from_nanos(time(period, usual) as u64);
     wrong.is_empty().then_some(()).ok_or_else(|| Failure::usage(wrong))?;
-    Ok(Terms {
+    Ok(AggregatorSettings {
         broker: broker(options)?,
         peers: Peers { addresses, own: own.unwrap_or(0) as usize },
         sensors,
@@ -120,16 +120,16 @@ pub fn aggregate(options: &Options) -> Result<(), Failure> {
         _ => report(panic),
     }));
     crate::log::start_writer_thread().map_err(Failure::running)?;
-    let control = Control::new(&settings);
-    control.catch_signals(false).map_err(Failure::running)?;
+    let control = RunContext::new(&settings);
+    control.handle.catch_signals(false).map_err(Failure::running)?;
     let stats_file = options.stats.as_deref().map(|path| sinks::create("--stats", path, options, &plan)).transpose()?;
     if terms.peers.own > 0 {
         cluster::follow(&plan, &settings, &terms, &control).map_err(Failure::running)?;
-        return run::report(&control.board.stats(), stats_file, &Options { quiet: true, ..options.clone() });
+        return run::report(&control.metrics.stats(), stats_file, &Options { quiet: true, ..options.clone() });
     }
     let (listener, mut sinks) = (service::bind(options)?, sinks::open(options, &plan, &control)?);
     listener.map(|listener| service::serve(listener, options, &settings, &control)).transpose()?;
-    cluster::lead(&plan, &settings, &terms, &mut sinks, &control).unwrap_or_else(|reason| control.fail(reason));
+    cluster::lead(&plan, &settings, &terms, &mut sinks, &control).unwrap_or_else(|reason| control.handle.fail(reason));
     let stats = finish_run(sinks, &settings, &control);
     run::report(&stats, stats_file, options)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::cli::Failure;
 use crate::cli::config::Options;
 use crate::metrics::Stats;
-use crate::runtime::{Control, Settings, Sinks};
+use crate::runtime::{RunContext, Settings, Sinks};
 use crate::sql::physical::Plan;
 
 pub struct FrameSender(Infallible);
@@ -28,7 +28,7 @@ pub fn attach(
     _: &Options,
     _: (&Plan, &Settings),
     _: &mut Sinks,
-    _: &Arc<Control>,
+    _: &Arc<RunContext>,
 ) -> Result<FrameSender, Failure> {
     refuse()
 }

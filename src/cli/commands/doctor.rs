@@ -5,12 +5,12 @@ use std::sync::{Arc, mpsc};
 
 use indicatif::HumanCount;
 
-use crate::capture::{Device, Opener};
+use crate::capture::{Device, SocketOpener};
 use crate::cli::config::Options;
 use crate::cli::setup::{settings, source};
 use crate::cli::{Failure, print};
 use crate::doctor::{Home, examine_file, examine_interface};
-use crate::runtime::Control;
+use crate::runtime::RunContext;
 use crate::sink::append;
 
 const OWN_OPTIONS: [&str; 16] = [
@@ -47,10 +47,10 @@ pub fn doctor(options: &Options) -> Result<(), Failure> {
     let home =
         options.table.iter().map(|assignment| &assignment.0).rfind(|(name, _)| name.eq_ignore_ascii_case(Home::TABLE));
     let home = home.map(|(_, path)| Home::read(Path::new(path))).transpose().map_err(Failure::usage)?;
-    let (control, remarks) = (Control::new(&settings), mpsc::channel());
+    let (control, remarks) = (RunContext::new(&settings), mpsc::channel());
     let reports = if options.is_live() {
-        control.catch_signals(false).map_err(Failure::running)?;
-        let opener = Opener { intake: Arc::default(), ..source::opener(options, &settings, None) };
+        control.handle.catch_signals(false).map_err(Failure::running)?;
+        let opener = SocketOpener { intake: Arc::default(), ..source::opener(options, &settings, None) };
         let examine = |name: &String| {
             examine_interface(name, &opener, &settings, home.as_ref(), &control)
                 .map_err(|error| source::cannot_capture(name, &error))

@@ -11,14 +11,14 @@ use crate::cli::config::Options;
 use crate::cli::setup::{sinks, source};
 use crate::cli::{Failure, print};
 use crate::exec::Costs;
-use crate::runtime::{self, Control, Settings};
+use crate::runtime::{self, RunContext, Settings};
 use crate::sink::append;
-use crate::sql::optimizer::Tier;
+use crate::sql::optimizer::Role;
 use crate::sql::physical::{Origin, Plan};
 
 pub fn explain(options: &Options) -> Result<(), Failure> {
     let is_of_cluster = !options.sensors.is_empty() || options.split_by.is_some();
-    let options = &Options { tier: if is_of_cluster { Tier::Sensor } else { Tier::Whole }, ..options.clone() };
+    let options = &Options { tier: if is_of_cluster { Role::Sensor } else { Role::Whole }, ..options.clone() };
     let Checked { plan, settings } = checked(options)?;
     print(&plan)?;
     if options.read.is_empty() { Ok(()) } else { measure(options, plan, settings) }
@@ -32,17 +32,17 @@ fn measure(options: &Options, mut plan: Plan, mut settings: Settings) -> Result<
     plan.sends_alerts = false;
     settings.cores.truncate(1);
     (settings.is_metered, settings.has_pulse) = (true, false);
-    let (control, (remarks, _remarked)) = (Control::new(&settings), mpsc::channel());
-    control.catch_signals(false).map_err(Failure::running)?;
+    let (control, (remarks, _remarked)) = (RunContext::new(&settings), mpsc::channel());
+    control.handle.catch_signals(false).map_err(Failure::running)?;
     let file = source::open_files(options, &settings, &control, &remarks)?;
     let (mut sinks, size) = (sinks::open(&Options::default(), &plan, &control)?, file.size);
     let attach = || cluster::attach(None, options, (&plan, &settings), &mut sinks, &control);
-    let sender = (plan.tier == Tier::Sensor).then(attach).transpose()?;
+    let sender = (plan.tier == Role::Sensor).then(attach).transpose()?;
     let stats = runtime::run_file(&plan, file, &remarks, &settings, sinks, &control);
-    print(table(&plan, &control.board.costs(), stats.packets.seen))?;
+    print(table(&plan, &control.metrics.costs(), stats.packets.seen))?;
     if let Some(sender) = sender {
         sender.finish();
-        print(cluster::traffic(&control.board.stats(), size))?;
+        print(cluster::traffic(&control.metrics.stats(), size))?;
     }
     stats.failure.map_or(Ok(()), |reason| Err(Failure::running(reason)))
 }

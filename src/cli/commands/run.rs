@@ -8,16 +8,16 @@ use tracing::{info, warn};
 
 use super::check::{Checked, checked};
 use super::cluster;
-use crate::capture::{CaptureFile, Filter, Opener};
+use crate::capture::{CaptureFile, PcapFilter, SocketOpener};
 use crate::cli::config::{self, Options};
 use crate::cli::setup::{queries, service, sinks, source};
 use crate::cli::{Failure, summary};
 use crate::metrics::Stats;
-use crate::runtime::{self, Control, Interfaces, Live};
-use crate::sink::Format;
-use crate::sql::optimizer::Tier;
+use crate::runtime::{self, Interfaces, Live, RunContext};
+use crate::sink::OutputFormat;
+use crate::sql::optimizer::Role;
 use crate::sql::physical::Plan;
-use crate::types::counted;
+use crate::types::plural;
 
 enum Opened {
     File(CaptureFile),
@@ -29,22 +29,22 @@ pub fn run(options: &Options) -> Result<(), Failure> {
 }
 
 /// Calls `started` once everything is open.
-pub fn run_and(options: &Options, started: impl FnOnce(&Arc<Control>)) -> Result<(), Failure> {
+pub fn run_and(options: &Options, started: impl FnOnce(&Arc<RunContext>)) -> Result<(), Failure> {
     // First, so that the opener process has a copy of no table.
     let (identity, deputy) = service::appoint_deputy(options)?.unzip();
     let Checked { plan, mut settings } = checked(options)?;
-    let broker = (options.tier == Tier::Sensor).then(|| cluster::broker(options)).transpose()?;
+    let broker = (options.tier == Role::Sensor).then(|| cluster::broker(options)).transpose()?;
     let (listener, exports) = (service::bind(options)?, source::bind_exports(options)?);
     let open_interfaces = || {
-        let opener = Opener { deputy, ..source::opener(options, &settings, Some(&plan)) };
+        let opener = SocketOpener { deputy, ..source::opener(options, &settings, Some(&plan)) };
         Interfaces::open(opener, &options.interface).map_err(|(name, error)| source::cannot_capture(&name, &error))
     };
     let interfaces = options.is_live().then(open_interfaces).transpose()?;
     service::drop_privileges(identity, options)?;
     crate::log::start_writer_thread().map_err(Failure::running)?;
 
-    let (control, (remarks, remarked)) = (Control::new(&settings), mpsc::channel());
-    control.catch_signals(options.is_live() && options.text.is_none()).map_err(Failure::running)?;
+    let (control, (remarks, remarked)) = (RunContext::new(&settings), mpsc::channel());
+    control.handle.catch_signals(options.is_live() && options.text.is_none()).map_err(Failure::running)?;
     let source = match interfaces {
         Some(interfaces) => Opened::Live(interfaces),
         None => Opened::File(source::open_files(options, &settings, &control, &remarks)?),
@@ -64,7 +64,7 @@ pub fn run_and(options: &Options, started: impl FnOnce(&Arc<Control>)) -> Result
         Opened::File(file) => runtime::run_file(&plan, file, &remarks, &settings, sinks, &control),
         Opened::Live(interfaces) => {
             if !options.quiet {
-                let workers = counted(settings.cores.len() as u64, "worker");
+                let workers = plural(settings.cores.len() as u64, "worker");
                 info!("listening on {} with {workers}", source::describe(options));
             }
             runtime::run_live(
@@ -80,19 +80,19 @@ pub fn run_and(options: &Options, started: impl FnOnce(&Arc<Control>)) -> Result
     if let Some(sender) = sender {
         sender.finish();
         (stats.cluster, stats.failure) =
-            (control.board.stats().cluster, stats.failure.or(control.failure().map(String::from)));
+            (control.metrics.stats().cluster, stats.failure.or(control.handle.failure().map(String::from)));
     }
     if !stats.is_pipe_closed {
         tell_remarks();
-        if let Some(reason) = settings.intake.filter.as_ref().and_then(Filter::misfit) {
+        if let Some(reason) = settings.intake.filter.as_ref().and_then(PcapFilter::misfit) {
             warn!("--filter does not apply to some of the links, whose packets were left out: {reason}");
         }
     }
     let reported = report(&stats, stats_file, options);
     if serves && !options.is_live() && !stats.is_pipe_closed {
-        control.board.end(&stats);
+        control.metrics.end(&stats);
         info!("the capture has ended, and the console stays up until you interrupt it");
-        control.await_interrupt();
+        control.handle.await_interrupt();
     }
     reported
 }
@@ -116,10 +116,10 @@ fn reload(options: &Options, old: &Plan) -> Option<Plan> {
     let columns = |plan: &Plan| plan.printed().map(|output| output.columns.clone()).collect::<Vec<_>>();
     let plan = config::reread(options).and_then(|options| queries::compile(&options)).and_then(|plan| {
         match sinks::format(options) {
-            Format::Csv if columns(&plan) != columns(old) => {
+            OutputFormat::Csv if columns(&plan) != columns(old) => {
                 Err(Failure::usage("the new columns do not match the CSV header"))
             }
-            _ if plan.tier == Tier::Sensor && plan.digest(0) != old.digest(0) => Err(Failure::usage(
+            _ if plan.tier == Role::Sensor && plan.digest(0) != old.digest(0) => Err(Failure::usage(
                 "a sensor reloads only its tables; new queries need a restart of the sensors and the aggregators",
             )),
             _ => Ok(plan),

@@ -8,9 +8,9 @@ use super::run;
 use crate::cli::config::{self, Options};
 use crate::cli::setup::queries;
 use crate::cli::{Failure, print};
-use crate::log::hushed;
+use crate::log::suppressed;
 use crate::sql::parser::did_you_mean;
-use crate::types::counted;
+use crate::types::plural;
 
 pub type Fields = Map<String, Value>;
 
@@ -28,7 +28,7 @@ pub fn test(paths: &[PathBuf]) -> Result<(), Failure> {
     if failed == 0 {
         Ok(())
     } else {
-        Err(Failure::running(format_args!("{} of {} failed", counted(failed, "case"), cases.len())))
+        Err(Failure::running(format_args!("{} of {} failed", plural(failed, "case"), cases.len())))
     }
 }
 
@@ -43,7 +43,7 @@ fn faults_of(case: &Path) -> Result<Vec<String>, Failure> {
     let Some(expected) = options.expect.clone().filter(|_| !options.is_live()) else {
         return Err(Failure::usage("a case has a capture to `read`, and a list of what to `expect`, which may be []"));
     };
-    if hushed(|| queries::compile(&options))?.outputs.iter().all(|output| output.severity.is_none()) {
+    if suppressed(|| queries::compile(&options))?.outputs.iter().all(|output| output.severity.is_none()) {
         return Err(Failure::usage("the queries have no ALERT, so the case could not fail"));
     }
     let log = tempfile::NamedTempFile::new().map_err(Failure::running)?;

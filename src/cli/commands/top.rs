@@ -11,8 +11,8 @@ use crate::alert;
 use crate::cli::config::{self, Address, Options};
 use crate::cli::setup::service;
 use crate::cli::{Failure, top};
-use crate::console::Glance;
-use crate::runtime::Control;
+use crate::console::StatusSnapshot;
+use crate::runtime::RunContext;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -60,13 +60,14 @@ fn capture(Arguments { interface, filter, decap, .. }: Arguments) -> Result<(), 
         ..Options::default()
     };
     let mut screen = None;
-    let start = |control: &Arc<Control>| {
+    let start = |control: &Arc<RunContext>| {
         let control = control.clone();
         screen = Some(std::thread::Builder::new().name("screen".into()).spawn(move || {
-            let look = || Ok(Glance::of(&control, &control.board.stats(), &source));
-            let shown =
-                crate::log::hushed(|| top::show(look().unwrap_or_default(), look, || control.is_stop_requested()));
-            control.request_stop();
+            let look = || Ok(StatusSnapshot::of(&control, &control.metrics.stats(), &source));
+            let shown = crate::log::suppressed(|| {
+                top::show(look().unwrap_or_default(), look, || control.handle.is_stop_requested())
+            });
+            control.handle.request_stop();
             shown
         }));
     };

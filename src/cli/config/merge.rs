@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::options::Options;
-use crate::sql::optimizer::Tier;
+use crate::sql::optimizer::Role;
 
 impl Options {
     /// These options, with those of the settings file wherever no flag was given.
@@ -109,8 +109,8 @@ impl Options {
     }
 
     /// Without what is for the other tier, so that one settings file can serve both.
-    pub fn of_tier(mut self, tier: Tier) -> Options {
-        if tier == Tier::Sensor {
+    pub fn of_tier(mut self, tier: Role) -> Options {
+        if tier == Role::Sensor {
             (self.output, self.events, self.webhook, self.program, self.webhook_header) = Default::default();
             self.prints_nothing = true;
         } else {
@@ -133,12 +133,12 @@ impl Options {
         self.captures
             .clone()
             .or(self.own_state().map(|state| state.join("captures")))
-            .filter(|_| self.tier == Tier::Whole)
+            .filter(|_| self.tier == Role::Whole)
     }
 
     /// Whether webhooks are called and programs run.
     pub fn acts(&self) -> bool {
-        (self.is_live() || (self.tier == Tier::Aggregator && !self.from_start)) && !self.dry_run
+        (self.is_live() || (self.tier == Role::Aggregator && !self.from_start)) && !self.dry_run
     }
 
     /// With a file, `--flows` only names a port of the exports in it.

@@ -10,7 +10,7 @@ use super::values::{
     Address, Addresses, Assignment, BackendName, Bounded, Cores, ExporterRate, FacilityName, FlowAddress, FormatName,
     Lateness, Name, PartitioningName, Period, Rate, Size, Url, params,
 };
-use crate::sql::optimizer::Tier;
+use crate::sql::optimizer::Role;
 
 const SOURCE: &str = "Packets";
 const FLOWS: &str = "Flow exports and connections";
@@ -48,7 +48,7 @@ pub struct Options {
 
     #[arg(skip)]
     #[serde(skip)]
-    pub tier: Tier,
+    pub tier: Role,
 
     /// With a settings file: the flags alone, and those of its settings that a reload cannot change.
     #[arg(skip)]

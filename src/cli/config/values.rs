@@ -9,10 +9,10 @@ use serde::{Deserialize, Deserializer};
 use syslog_fmt::Facility;
 
 use super::deserialize::{Plain, as_flag};
-use crate::alert::{FACILITIES, Receiver};
+use crate::alert::{FACILITIES, SyslogReceiver};
 use crate::capture::Backend;
 use crate::runtime::{Budget, Partitioning};
-use crate::sink::Format;
+use crate::sink::OutputFormat;
 use crate::types::time::{END, parse_duration};
 use crate::types::{address, keyword};
 
@@ -140,11 +140,11 @@ value!(ExporterRate((RangeInclusive<IpAddr>, u32)), |text| {
     Ok((exporters, rate as u32))
 });
 
-value!(Url(Receiver), str::parse);
+value!(Url(SyslogReceiver), str::parse);
 
-value!(FormatName(Format), |text| one_of(
+value!(FormatName(OutputFormat), |text| one_of(
     text,
-    &[("table", Format::Table), ("csv", Format::Csv), ("jsonl", Format::JsonLines)]
+    &[("table", OutputFormat::Table), ("csv", OutputFormat::Csv), ("jsonl", OutputFormat::JsonLines)]
 ));
 
 value!(FacilityName(Facility), |text| one_of(text, &FACILITIES));

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::alert::{Action, Errand, Terms};
+use crate::alert::{Action, Notifier, RetryPolicy};
 use crate::cli::Failure;
 use crate::cli::config::{Assignment, Options};
-use crate::runtime::Acting;
+use crate::runtime::ActionMode;
 use crate::sql::physical::SYSLOG;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -18,7 +18,7 @@ fn last_of_each(all: &[Assignment]) -> impl Iterator<Item = &(String, String)> {
     (0..all.len()).filter(move |&at| is_last(at)).map(|at| &all[at].0)
 }
 
-pub fn errands(options: &Options) -> Result<Vec<(&str, Errand)>, Failure> {
+pub fn errands(options: &Options) -> Result<Vec<(&str, Notifier)>, Failure> {
     let is_webhook = |name: &str| options.webhook.iter().any(|own| own.0.0.eq_ignore_ascii_case(name));
     if let Some(Assignment((name, _))) = options.webhook_header.iter().find(|header| !is_webhook(&header.0.0)) {
         return Err(Failure::usage(format_args!("--webhook-header {name}: no --webhook has that name")));
@@ -26,13 +26,13 @@ pub fn errands(options: &Options) -> Result<Vec<(&str, Errand)>, Failure> {
     let webhooks = last_of_each(&options.webhook).map(|(name, url)| {
         let headers = options.webhook_header.iter().filter(|header| header.0.0.eq_ignore_ascii_case(name));
         let headers: Vec<&str> = headers.map(|header| header.0.1.as_str()).collect();
-        ("--webhook", name, Errand::webhook(url, &headers, options.webhook_ca.as_deref()))
+        ("--webhook", name, Notifier::webhook(url, &headers, options.webhook_ca.as_deref()))
     });
     let programs = last_of_each(&options.program).map(|(name, command)| {
         (
             "--program",
             name,
-            if is_webhook(name) { Err("a --webhook has that name".into()) } else { Errand::program(command) },
+            if is_webhook(name) { Err("a --webhook has that name".into()) } else { Notifier::program(command) },
         )
     });
     let mut errands = Vec::new();
@@ -48,11 +48,11 @@ pub fn errands(options: &Options) -> Result<Vec<(&str, Errand)>, Failure> {
     Ok(errands)
 }
 
-pub fn start(options: &Options, spool_bytes: usize) -> Result<Acting, Failure> {
+pub fn start(options: &Options, spool_bytes: usize) -> Result<ActionMode, Failure> {
     if !options.acts() {
-        return Ok(if options.dry_run { Acting::Dry } else { Acting::Off });
+        return Ok(if options.dry_run { ActionMode::Dry } else { ActionMode::Off });
     }
-    let terms = Terms {
+    let terms = RetryPolicy {
         timeout: options
             .action_timeout
             .as_ref()
@@ -64,5 +64,5 @@ pub fn start(options: &Options, spool_bytes: usize) -> Result<Acting, Failure> {
         Action::start(name, errand, terms, options.own_state(), spool_bytes)
             .map_err(|error| Failure::usage(format_args!("cannot start the action {name}: {error}")))
     };
-    errands(options)?.into_iter().map(start).collect::<Result<_, _>>().map(Acting::On)
+    errands(options)?.into_iter().map(start).collect::<Result<_, _>>().map(ActionMode::On)
 }

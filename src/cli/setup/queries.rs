@@ -6,22 +6,22 @@ use tracing::warn;
 
 use crate::cli::config::Options;
 use crate::cli::{Failure, shipped, text_file};
-use crate::sink::Format;
-use crate::sql::optimizer::Tier;
+use crate::sink::OutputFormat;
+use crate::sql::optimizer::Role;
 use crate::sql::parser::SourceText;
-use crate::sql::physical::{Plan, Tracking};
-use crate::sql::{self, Request};
+use crate::sql::physical::{ConnectionTracking, Plan};
+use crate::sql::{self, CompileOptions};
 
 pub fn compile(options: &Options) -> Result<Plan, Failure> {
     let sources = sources(options)?;
     let actions: Vec<String> =
         options.webhook.iter().chain(&options.program).map(|action| action.0.0.clone()).collect();
-    let request = Request {
+    let request = CompileOptions {
         params: options.param.iter().map(|assignment| assignment.0.clone()).collect(),
         tables: options.table.iter().map(|assignment| assignment.0.clone()).collect(),
         geoip: options.geoip.clone(),
         select: options.select.clone(),
-        sends_alerts: options.tier != Tier::Whole
+        sends_alerts: options.tier != Role::Whole
             || !options.syslog.is_empty()
             || options.events.is_some()
             || options.own_state().is_some()
@@ -31,27 +31,27 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
             || (options.acts() && !actions.is_empty()),
         saves_captures: options.captures_folder().is_some(),
         actions,
-        acts: options.acts() && options.tier != Tier::Sensor,
+        acts: options.acts() && options.tier != Role::Sensor,
         tier: options.tier,
-        split_by: options.split_by.clone().filter(|_| options.tier != Tier::Whole),
+        split_by: options.split_by.clone().filter(|_| options.tier != Role::Whole),
         never_act_on: options.never_act_on.clone(),
-        is_live: options.is_live() || options.tier == Tier::Aggregator,
+        is_live: options.is_live() || options.tier == Role::Aggregator,
         tracking: tracking(options),
         is_question: false,
         saves_packets: options.write.is_some(),
         is_endless: options.is_live() && options.duration.is_none() && options.count.is_none(),
     };
     let mut plan = sql::compile(&sources, &request).map_err(|diagnostic| Failure::in_text(&diagnostic, &sources))?;
-    plan.warnings.iter().filter(|_| options.tier != Tier::Sensor).for_each(|warning| warn!("{warning}"));
+    plan.warnings.iter().filter(|_| options.tier != Role::Sensor).for_each(|warning| warn!("{warning}"));
     plan.outputs
         .iter_mut()
         .for_each(|output| output.is_printed &= !options.writes_to_stdout() && !options.prints_nothing);
     for rule in plan.outputs.iter_mut().filter_map(|output| output.life_cycle.as_mut()) {
         // The alert is raised where there are no packets.
-        rule.captured_packets.take_if(|_| options.tier != Tier::Whole);
+        rule.captured_packets.take_if(|_| options.tier != Role::Whole);
     }
     let printed: Vec<&str> = plan.printed().map(|output| output.name.as_str()).collect();
-    if printed.len() > 1 && options.format.as_ref().is_some_and(|format| format.0 == Format::Csv) {
+    if printed.len() > 1 && options.format.as_ref().is_some_and(|format| format.0 == OutputFormat::Csv) {
         return Err(Failure::usage(format_args!(
             "CSV holds the rows of one query; choose with --select among {}",
             printed.join(", ")
@@ -60,9 +60,9 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
     Ok(plan)
 }
 
-pub fn tracking(options: &Options) -> Tracking {
-    let usual = Tracking::default();
-    Tracking {
+pub fn tracking(options: &Options) -> ConnectionTracking {
+    let usual = ConnectionTracking::default();
+    ConnectionTracking {
         active_ns: options.conn_active.as_ref().map_or(usual.active_ns, |period| period.0),
         idle_ns: options.conn_idle.as_ref().map_or(usual.idle_ns, |period| period.0),
     }

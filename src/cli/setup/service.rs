@@ -8,12 +8,12 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::{queries, sinks, source};
-use crate::capture::{Deputy, Identity};
+use crate::capture::{Identity, PrivsepHelper};
 use crate::cli::Failure;
 use crate::cli::config::Options;
-use crate::console::{Asking, Guard, Server, Site};
-use crate::runtime::{Checkpoints, Control, Settings};
-use crate::sql::Request;
+use crate::console::{AccessControl, AdHocSettings, ConsoleState, Server};
+use crate::runtime::{Checkpoints, RunContext, Settings};
+use crate::sql::CompileOptions;
 use crate::tls;
 use crate::types::text;
 use crate::types::time::SECOND;
@@ -28,11 +28,11 @@ fn cannot_become(options: &Options, error: io::Error) -> Failure {
 }
 
 /// Starts the opener process, if a live run has a user. No thread may have been started.
-pub fn appoint_deputy(options: &Options) -> Result<Option<(Identity, Deputy)>, Failure> {
+pub fn appoint_deputy(options: &Options) -> Result<Option<(Identity, PrivsepHelper)>, Failure> {
     let Some(name) = options.user.as_deref().filter(|_| options.is_live()) else { return Ok(None) };
     let backend = options.capture.as_ref().map(|backend| backend.0).unwrap_or_default();
     let appoint =
-        |identity| Deputy::start(&identity, &options.interface, backend).map(|deputy| Some((identity, deputy)));
+        |identity| PrivsepHelper::start(&identity, &options.interface, backend).map(|deputy| Some((identity, deputy)));
     Identity::of(name).and_then(appoint).map_err(|error| cannot_become(options, error))
 }
 
@@ -66,30 +66,32 @@ pub fn read_token(path: &Path) -> Result<String, Failure> {
     }
 }
 
-pub fn bind(options: &Options) -> Result<Option<(Server, Guard)>, Failure> {
+pub fn bind(options: &Options) -> Result<Option<(Server, AccessControl)>, Failure> {
     let Some(address) = options.listen.as_ref().map(|address| address.0) else { return Ok(None) };
-    let token =
-        options.token_file.as_deref().map_or_else(|| Guard::new_token().map_err(Failure::running), read_token)?;
+    let token = options
+        .token_file
+        .as_deref()
+        .map_or_else(|| AccessControl::new_token().map_err(Failure::running), read_token)?;
     let server = Server::bind(address, options.tls_cert.as_deref().zip(options.tls_key.as_deref()))
         .map_err(|error| Failure::usage(format_args!("cannot --listen on {address}: {error}")))?;
-    Ok(Some((server, Guard { token, is_on_loopback: address.ip().is_loopback() })))
+    Ok(Some((server, AccessControl { token, is_on_loopback: address.ip().is_loopback() })))
 }
 
 pub fn serve(
-    (server, guard): (Server, Guard),
+    (server, guard): (Server, AccessControl),
     options: &Options,
     settings: &Settings,
-    control: &Arc<Control>,
+    control: &Arc<RunContext>,
 ) -> Result<(), Failure> {
     let is_live = options.is_live();
-    let asking = Asking {
-        request: Request {
+    let asking = AdHocSettings {
+        request: CompileOptions {
             geoip: options.geoip.clone(),
             is_endless: is_live,
             is_live,
             is_question: true,
             tracking: queries::tracking(options),
-            ..Request::default()
+            ..CompileOptions::default()
         },
         settings: settings.clone(),
         files: options.read.clone(),
@@ -101,7 +103,7 @@ pub fn serve(
     }
     // A token that was made here can be learned in no other way.
     let made = options.token_file.is_none().then(|| format!("#token={}", guard.token));
-    let site = Site {
+    let site = ConsoleState {
         control: control.clone(),
         guard,
         source: source::describe(options),
@@ -121,5 +123,5 @@ pub fn checkpoints(options: &Options) -> Result<Option<Checkpoints>, Failure> {
         Checkpoints::open(folder, period_ns, options.seed.as_ref().map(|seed| seed.0))
             .map_err(|error| sinks::unusable_state(folder, error))
     };
-    options.own_state().filter(|_| options.tier == crate::sql::optimizer::Tier::Whole).map(open).transpose()
+    options.own_state().filter(|_| options.tier == crate::sql::optimizer::Role::Whole).map(open).transpose()
 }

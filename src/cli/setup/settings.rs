@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::capture::{Duplicates, Filter, Intake};
+use crate::capture::{Deduplicator, PcapFilter, Preprocessor};
 use crate::cli::Failure;
 use crate::cli::config::Options;
-use crate::exec::Account;
+use crate::exec::MemoryPool;
 use crate::packet::netflow;
 use crate::runtime::{Settings, cores};
-use crate::sql::optimizer::Tier;
+use crate::sql::optimizer::Role;
 use crate::types::hash;
 use crate::types::time::{DAY, END, SECOND};
 
@@ -37,16 +37,17 @@ pub fn settings(options: &Options) -> Result<Settings, Failure> {
     if lateness_ns == END && options.is_live() {
         return Err(Failure::usage("--lateness all is for files: on an interface no window would ever close"));
     }
-    let default_seed = if options.is_live() && options.tier == Tier::Whole { hash::random_seed() } else { 0 };
+    let default_seed = if options.is_live() && options.tier == Role::Whole { hash::random_seed() } else { 0 };
     let memory = options.memory.as_ref().map_or_else(|| memory_bytes() / 2, |size| size.0);
     let default_batch_rows = (memory / cores.len() / MEMORY_PER_BATCH_ROW).clamp(MIN_BATCH_ROWS, DEFAULT_BATCH_ROWS);
     let default_chunk_bytes =
         (CHUNK_BYTES_PER_WORKER * cores.len()).min(MAX_CHUNK_BYTES).min(memory / MEMORY_PER_CHUNK_BYTE);
-    let compile =
-        |text: &str| Filter::compile(text).map_err(|error| Failure::usage(format_args!("--filter `{text}`: {error}")));
+    let compile = |text: &str| {
+        PcapFilter::compile(text).map_err(|error| Failure::usage(format_args!("--filter `{text}`: {error}")))
+    };
     let filter = options.filter.as_deref().map(compile).transpose()?;
     let usual_timeout_ns = if options.is_live() { LIVE_FLOW_TIMEOUT_NS } else { FILE_FLOW_TIMEOUT_NS };
-    let flow_rules = netflow::Rules {
+    let flow_rules = netflow::FlowSettings {
         allowed: options.flow_allow.iter().map(|allowed| allowed.0.clone()).collect(),
         rates: options.flow_sampling.iter().map(|rate| rate.0.clone()).collect(),
         ports: options.flows.iter().map(|address| address.0.port()).collect(),
@@ -60,12 +61,12 @@ pub fn settings(options: &Options) -> Result<Settings, Failure> {
         flow_rules,
         receives_flows: options.receives_flows(),
         cores,
-        intake: Arc::new(Intake { filter, opens_tunnels: options.decap }),
+        intake: Arc::new(Preprocessor { filter, opens_tunnels: options.decap }),
         sensor: options
             .sensor
             .as_ref()
             .map(|name| name.0.clone())
-            .or_else(|| (options.tier == Tier::Sensor).then(host_name)),
+            .or_else(|| (options.tier == Role::Sensor).then(host_name)),
         prefilters: options.prefilter,
         is_metered: options.listen.is_some(),
         has_pulse: options.listen.is_some() || options.has_pulse,
@@ -73,7 +74,7 @@ pub fn settings(options: &Options) -> Result<Settings, Failure> {
             .dedup_window
             .as_ref()
             .map(|period| period.0)
-            .or(options.dedup.then_some(Duplicates::USUAL_WINDOW_NS)),
+            .or(options.dedup.then_some(Deduplicator::USUAL_WINDOW_NS)),
         mirror_weight: options.mirror_sampling.as_ref().map_or(1, |n| n.0),
         lateness_ns,
         budget: options.budget.as_ref().map(|rate| rate.0),
@@ -86,7 +87,7 @@ pub fn settings(options: &Options) -> Result<Settings, Failure> {
         batch_rows: options.batch_size.as_ref().map_or(default_batch_rows, |rows| rows.0 as usize),
         table_groups: options.table_size.as_ref().map_or(DEFAULT_TABLE_GROUPS, |groups| groups.0 as usize),
         chunk_bytes: options.chunk_size.as_ref().map_or(default_chunk_bytes, |size| size.0),
-        account: Account::new(memory),
+        account: MemoryPool::new(memory),
     })
 }
 

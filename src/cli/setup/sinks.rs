@@ -9,13 +9,13 @@ use std::sync::Arc;
 use syslog_fmt::Facility;
 
 use super::actions;
-use crate::alert::{Desk, Exhibits, Recorder, Store, Style, Syslog};
+use crate::alert::{AlertStore, AlertTracker, MessageStyle, PcapDirectory, RecorderHandle, Syslog};
 use crate::capture::file::inputs;
 use crate::cli::Failure;
 use crate::cli::config::Options;
-use crate::runtime::{Alerting, Control, Sinks};
-use crate::sink::{Format, LogFile, Rotation, WhenFull};
-use crate::sql::optimizer::Tier;
+use crate::runtime::{AlertDispatcher, RunContext, Sinks};
+use crate::sink::{LogFile, OutputFormat, Rotation, WhenFull};
+use crate::sql::optimizer::Role;
 use crate::sql::physical::Plan;
 
 /// The enterprise number that RFC 5612 sets aside for examples.
@@ -24,9 +24,12 @@ const DEFAULT_SPOOL_BYTES: usize = 32 << 20;
 const DEFAULT_CAPTURES_BYTES: usize = 1 << 30;
 const DEFAULT_KEPT_FILES: u64 = 10;
 
-pub fn format(options: &Options) -> Format {
+pub fn format(options: &Options) -> OutputFormat {
     let is_on_terminal = options.output.is_none() && io::stdout().is_terminal();
-    options.format.as_ref().map_or(if is_on_terminal { Format::Table } else { Format::JsonLines }, |format| format.0)
+    options
+        .format
+        .as_ref()
+        .map_or(if is_on_terminal { OutputFormat::Table } else { OutputFormat::JsonLines }, |format| format.0)
 }
 
 pub fn unusable_state(folder: &Path, error: io::Error) -> Failure {
@@ -36,21 +39,22 @@ pub fn unusable_state(folder: &Path, error: io::Error) -> Failure {
     Failure::usage(format_args!("cannot use --state {}: {error}{hint}", folder.display()))
 }
 
-pub fn open(options: &Options, plan: &Plan, control: &Arc<Control>) -> Result<Sinks, Failure> {
+pub fn open(options: &Options, plan: &Plan, control: &Arc<RunContext>) -> Result<Sinks, Failure> {
     let (when_full, format) = (if options.is_live() { WhenFull::Refuse } else { WhenFull::Wait }, format(options));
     // An aggregator's input can wait for its rows to be taken, but a receiver that is away must not hold up the others.
     let (state, is_lasting) =
-        (options.own_state(), options.is_live() || (options.tier == Tier::Aggregator && !options.from_start));
+        (options.own_state(), options.is_live() || (options.tier == Role::Aggregator && !options.from_start));
     let when_away = if is_lasting { WhenFull::Refuse } else { WhenFull::Wait };
-    let open_desk =
-        |folder| Store::own(folder).and_then(Desk::with_store).map_err(|error| unusable_state(folder, error));
+    let open_desk = |folder| {
+        AlertStore::own(folder).and_then(AlertTracker::with_store).map_err(|error| unusable_state(folder, error))
+    };
     let desk = state.map(open_desk).transpose()?.unwrap_or_default();
 
     let facility = options.syslog_facility.as_ref().map_or(Facility::Local0, |facility| facility.0);
     let enterprise = options.syslog_enterprise.as_ref().map_or(DEFAULT_ENTERPRISE, |number| number.0) as u32;
     let receivers: Vec<_> = options.syslog.iter().map(|url| url.0.clone()).collect();
     let spool_bytes = options.spool.as_ref().map_or(DEFAULT_SPOOL_BYTES, |size| size.0);
-    let syslog = Syslog::connect(&receivers, Style::new(facility, enterprise), when_away, state, spool_bytes);
+    let syslog = Syslog::connect(&receivers, MessageStyle::new(facility, enterprise), when_away, state, spool_bytes);
     let told = (syslog.map_err(Failure::usage)?, actions::start(options, spool_bytes)?);
 
     let saved_to = match &options.write {
@@ -71,14 +75,15 @@ pub fn open(options: &Options, plan: &Plan, control: &Arc<Control>) -> Result<Si
     };
     let rows_to = options.output.as_deref().map(open_rows).transpose()?;
     let alerting =
-        Alerting::new(desk, told, recorder(options, when_full)?, log, when_full).map_err(Failure::running)?;
+        AlertDispatcher::new(desk, told, recorder(options, when_full)?, log, when_full).map_err(Failure::running)?;
     Sinks::new(format, alerting, rows_to, saved_to, when_full, control.clone()).map_err(Failure::running)
 }
 
-fn recorder(options: &Options, when_full: WhenFull) -> Result<Option<Recorder>, Failure> {
+fn recorder(options: &Options, when_full: WhenFull) -> Result<Option<RecorderHandle>, Failure> {
     let Some(folder) = options.captures_folder() else { return Ok(None) };
     let most_bytes = options.captures_size.as_ref().map_or(DEFAULT_CAPTURES_BYTES, |size| size.0);
-    let started = Exhibits::open(&folder, most_bytes as u64).and_then(|exhibits| Recorder::start(exhibits, when_full));
+    let started =
+        PcapDirectory::open(&folder, most_bytes as u64).and_then(|exhibits| RecorderHandle::start(exhibits, when_full));
     started.map(Some).map_err(|error| unwritable("--captures", &folder, error))
 }
 

@@ -3,11 +3,11 @@
 use std::sync::mpsc::Sender;
 
 use crate::capture::file::inputs;
-use crate::capture::{ANY, CaptureFile, ExportSocket, OpenError, Opener, Remark, Socket};
+use crate::capture::{ANY, CaptureFile, CaptureSocket, ExportSocket, InputWarning, OpenError, SocketOpener};
 use crate::cli::Failure;
 use crate::cli::config::{FlowAddress, Options};
-use crate::runtime::{Control, Partitioning, Settings};
-use crate::sql::optimizer::Tier;
+use crate::runtime::{Partitioning, RunContext, Settings};
+use crate::sql::optimizer::Role;
 use crate::sql::physical::Plan;
 
 const DEFAULT_BUFFER_BYTES: usize = 32 << 20;
@@ -23,7 +23,7 @@ pub fn check(options: &Options) -> Result<(), Failure> {
         format!("-i {ANY} has the packets of every interface, so another -i would count some twice")
     } else if options.read.iter().filter(|path| *path == "-").count() > 1 {
         "-r - is given twice, and standard input can be read only once".into()
-    } else if options.write.is_some() && options.tier != Tier::Whole {
+    } else if options.write.is_some() && options.tier != Role::Whole {
         "-w is for one host".into()
     } else if options.prefilter && options.decap {
         "--prefilter cannot see into tunnels, so it does not go with --decap".into()
@@ -39,18 +39,18 @@ pub fn check(options: &Options) -> Result<(), Failure> {
 pub fn open_files(
     options: &Options,
     settings: &Settings,
-    control: &Control,
-    remarks: &Sender<Remark>,
+    control: &RunContext,
+    remarks: &Sender<InputWarning>,
 ) -> Result<CaptureFile, Failure> {
     if options.read.is_empty() {
         return Err(Failure::usage("say where the packets come from: -r FILE, -i INTERFACE or --flows PORT"));
     }
     let (paths, intake, remarks) = (options.read.clone(), settings.intake.clone(), remarks.clone());
-    let opened = control.unless_stopped(move || inputs::open(&paths, intake.filter.as_ref(), &remarks));
+    let opened = control.handle.unless_stopped(move || inputs::open(&paths, intake.filter.as_ref(), &remarks));
     match opened.map_err(Failure::running)? {
         Some(Ok(file)) => Ok(file),
         // The signal may have ended the pipe's writer too.
-        Some(Err(error)) if !control.is_stop_requested() => Err(Failure::usage(error)),
+        Some(Err(error)) if !control.handle.is_stop_requested() => Err(Failure::usage(error)),
         _ => Ok(CaptureFile::empty()),
     }
 }
@@ -60,7 +60,7 @@ pub fn describe(options: &Options) -> String {
     let ports = options.flows.iter().filter(|_| options.receives_flows()).map(|address| format!("udp://{}", address.0));
     let files =
         options.read.iter().map(|path| path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned());
-    let sensors = options.sensors.iter().filter(|_| options.tier == Tier::Aggregator).map(|name| name.0.clone());
+    let sensors = options.sensors.iter().filter(|_| options.tier == Role::Aggregator).map(|name| name.0.clone());
     options.interface.iter().cloned().chain(ports).chain(files).chain(sensors).collect::<Vec<_>>().join(", ")
 }
 
@@ -71,15 +71,15 @@ fn buffer_bytes(options: &Options) -> usize {
 pub fn bind_exports(options: &Options) -> Result<crate::runtime::OtherSockets, Failure> {
     let bind = |&FlowAddress(address)| {
         ExportSocket::bind(address, buffer_bytes(options))
-            .map(|socket| (Box::new(socket) as Box<dyn Socket>, true))
+            .map(|socket| (Box::new(socket) as Box<dyn CaptureSocket>, true))
             .map_err(|error| Failure::usage(format_args!("cannot receive --flows on {address}: {error}")))
     };
     options.flows.iter().filter(|_| options.receives_flows()).map(bind).collect()
 }
 
 /// With no plan, frames are captured whole.
-pub fn opener(options: &Options, settings: &Settings, plan: Option<&Plan>) -> Opener {
-    Opener {
+pub fn opener(options: &Options, settings: &Settings, plan: Option<&Plan>) -> SocketOpener {
+    SocketOpener {
         backend: options.capture.as_ref().map(|backend| backend.0).unwrap_or_default(),
         workers: settings.cores.len(),
         intake: settings.intake.clone(),

@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 
-use crate::console::Glance;
+use crate::console::StatusSnapshot;
 
 const REFRESH: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(100);
 
 /// Shows what `look` gives until the user leaves, or `is_over` says so. While `look` fails, the last glance stays with the reason.
 pub fn show(
-    mut glance: Glance,
-    look: impl Fn() -> Result<Glance, String>,
+    mut glance: StatusSnapshot,
+    look: impl Fn() -> Result<StatusSnapshot, String>,
     is_over: impl Fn() -> bool,
 ) -> io::Result<()> {
     let mut terminal = ratatui::try_init()?;

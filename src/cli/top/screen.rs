@@ -6,7 +6,7 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Cell, Row, Sparkline, Table};
 
-use crate::console::Glance;
+use crate::console::StatusSnapshot;
 use crate::metrics::Talker;
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ fn scaled(number: f64) -> String {
 }
 
 /// Packets, bits, shed and dropped, each a second, for each of the last so many whole bins.
-fn rates(glance: &Glance, count: usize) -> Vec<[f64; 4]> {
+fn rates(glance: &StatusSnapshot, count: usize) -> Vec<[f64; 4]> {
     let (bins, step) = (&glance.traffic.bins, glance.traffic.step.max(1));
     // The second before this one may not all have been posted yet.
     let last = if glance.is_live { (glance.now - 1500) / 1000 } else { bins.last().map_or(0, |bin| bin.0) };
@@ -35,7 +35,7 @@ fn rates(glance: &Glance, count: usize) -> Vec<[f64; 4]> {
     (0..count as i64).rev().map(|back| at(last - back * step)).collect()
 }
 
-pub fn draw(frame: &mut Frame, glance: &Glance, view: &View) {
+pub fn draw(frame: &mut Frame, glance: &StatusSnapshot, view: &View) {
     let heights = [Constraint::Length(2), Constraint::Length(8), Constraint::Fill(1), Constraint::Length(1)];
     let [head, chart, table, foot] = Layout::vertical(heights).areas(frame.area());
     let rates = rates(glance, usize::from(chart.width.saturating_sub(2)));

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::log_state::Book;
-use crate::alert::Memory;
-use crate::cluster::log::{COMMIT, Log, PART, PIECE_BYTES, Trouble, Unreadable, entry};
+use super::log_state::LogState;
+use crate::alert::RuleSnapshot;
+use crate::cluster::log::{COMMIT, EntryError, Log, LogError, PART, PIECE_BYTES, entry};
 
 const MAX_SNAPSHOT_BYTES: usize = 1 << 40;
 
@@ -31,10 +31,10 @@ pub struct Snapshot {
 #[derive(Serialize, Deserialize)]
 pub struct Records {
     /// The replay begins after its entry.
-    pub start: Book,
+    pub start: LogState,
     /// The sensors that were waited for since then, each list after the entry from which it held.
     pub rosters: Vec<Roster>,
-    pub alerts: Vec<Memory>,
+    pub alerts: Vec<RuleSnapshot>,
     /// The rows that each output may still give.
     pub allowances: Vec<u64>,
 }
@@ -44,24 +44,24 @@ impl Snapshot {
         entry::compress(&entry::encode(&(serde_json::to_vec(&self.records).unwrap_or_default(), &self.shards)))
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Snapshot, Unreadable> {
-        let whole = entry::expand(bytes, MAX_SNAPSHOT_BYTES).ok_or(Unreadable::Damaged)?;
+    pub fn decode(bytes: &[u8]) -> Result<Snapshot, EntryError> {
+        let whole = entry::expand(bytes, MAX_SNAPSHOT_BYTES).ok_or(EntryError::Damaged)?;
         let (records, shards): (Vec<u8>, _) = entry::decode(&whole)?;
-        Ok(Snapshot { records: serde_json::from_slice(&records).map_err(|_| Unreadable::Damaged)?, shards })
+        Ok(Snapshot { records: serde_json::from_slice(&records).map_err(|_| EntryError::Damaged)?, shards })
     }
 }
 
-pub async fn write(log: &Log, mut commit: Commit, snapshot: &Snapshot) -> Result<Commit, Trouble> {
+pub async fn write(log: &Log, mut commit: Commit, snapshot: &Snapshot) -> Result<Commit, LogError> {
     for part in snapshot.encode().chunks(PIECE_BYTES) {
         commit.parts.push(log.append(PART, part.into()).await?);
     }
     log.append(COMMIT, entry::encode(&commit)).await.map(|_| commit)
 }
 
-pub async fn read_last(log: &Log) -> Result<Option<(Commit, Snapshot)>, Trouble> {
+pub async fn read_last(log: &Log) -> Result<Option<(Commit, Snapshot)>, LogError> {
     let Some(bytes) = log.last(COMMIT).await? else { return Ok(None) };
     let unusable =
-        |wrong| Trouble::lasting(format_args!("the log's last commit {wrong}; name a new log with --cluster"));
+        |wrong| LogError::lasting(format_args!("the log's last commit {wrong}; name a new log with --cluster"));
     let (commit, mut whole) = (entry::decode::<Commit>(&bytes).map_err(unusable)?, Vec::new());
     for &part in &commit.parts {
         let Some(bytes) = log.get(part).await? else {

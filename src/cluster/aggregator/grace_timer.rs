@@ -3,18 +3,17 @@
 
 use std::collections::VecDeque;
 
-use super::log_state::{Book, Sensor};
+use super::log_state::{LogState, SensorState};
 use crate::cluster::log::{Probe, Seal};
-use crate::sql::optimizer::Beat;
+use crate::sql::optimizer::WindowBoundaries;
 use crate::types::time::{SECOND, START};
 
 /// A live sensor that goes on sending, and yet is behind, is waited for so many times as long.
 const GRACES_FOR_THE_SLOW: i64 = 10;
 
-// @rename Sealer GraceTimer
-pub struct Sealer {
+pub struct GraceTimer {
     grace_ns: i64,
-    beat: Beat,
+    beat: WindowBoundaries,
     spell: u64,
     /// From when each time was due to close, in order.
     due: VecDeque<(i64, i64)>,
@@ -22,9 +21,9 @@ pub struct Sealer {
     heard: Vec<Option<i64>>,
 }
 
-impl Sealer {
-    pub fn new(grace_ns: i64, beat: Beat) -> Sealer {
-        Sealer { grace_ns, beat, spell: 0, due: VecDeque::new(), heard: Vec::new() }
+impl GraceTimer {
+    pub fn new(grace_ns: i64, beat: WindowBoundaries) -> GraceTimer {
+        GraceTimer { grace_ns, beat, spell: 0, due: VecDeque::new(), heard: Vec::new() }
     }
 
     pub fn hear(&mut self, sensor: usize) {
@@ -32,7 +31,7 @@ impl Sealer {
     }
 
     /// The last end that some sensor has reached. Live, the wall clock bounds one that is ahead, and stands in if all are silent.
-    fn lead(&self, book: &Book, wall_clock: i64) -> i64 {
+    fn lead(&self, book: &LogState, wall_clock: i64) -> i64 {
         let furthest = book.sensors.iter().map(|own| own.end).max().unwrap_or(START);
         let live = book.sensors.iter().filter(|own| own.is_live && own.end < i64::MAX);
         self.beat.floor(match live.map(|own| own.lag_ns).max() {
@@ -43,11 +42,11 @@ impl Sealer {
         })
     }
 
-    pub fn wants_probes(&self, book: &Book, wall_clock: i64) -> bool {
+    pub fn wants_probes(&self, book: &LogState, wall_clock: i64) -> bool {
         self.lead(book, wall_clock) > book.closed
     }
 
-    pub fn take(&mut self, probe: Probe, book: &Book) -> Option<Seal> {
+    pub fn take(&mut self, probe: Probe, book: &LogState) -> Option<Seal> {
         let (now, longest) = (probe.open_ns, self.grace_ns.saturating_mul(GRACES_FOR_THE_SLOW));
         if std::mem::replace(&mut self.spell, probe.spell) != probe.spell {
             (self.due, self.heard) = Default::default();
@@ -61,7 +60,7 @@ impl Sealer {
         }
         let due_for =
             |wait: i64| self.due.iter().rfind(|(since, _)| now - since >= wait).map_or(START, |(_, time)| *time);
-        let allows = |(own, heard): (&Sensor, &Option<i64>)| match heard {
+        let allows = |(own, heard): (&SensorState, &Option<i64>)| match heard {
             Some(heard) if now - heard >= self.grace_ns => i64::MAX,
             _ => own.end.max(if own.is_live { due_for(longest) } else { START }),
         };

@@ -9,16 +9,16 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::commit::{Commit, Records, Roster, Snapshot};
-use super::grace_timer::Sealer;
-use super::log_client::{Scribe, Writing};
-use super::log_state::{Book, Verdict};
-use super::process::Terms;
-use super::worker::{Item, LATER, Member, Restoring};
-use crate::alert::{Datum, Event};
-use crate::cluster::log::{Entry, Frame, PROBE, Probe, SEAL, SENSOR, Seal, entry};
-use crate::exec::{Mark, Message};
-use crate::metrics::{ClusterStats, Pace};
-use crate::runtime::{Control, Merger};
+use super::grace_timer::GraceTimer;
+use super::log_client::{LogClient, Writing};
+use super::log_state::{LogState, Verdict};
+use super::process::AggregatorSettings;
+use super::worker::{AggregatorWorker, Item, LATER, Restoring};
+use crate::alert::{AlertEvent, FieldValue};
+use crate::cluster::log::{LogEntry, PROBE, Probe, SEAL, SENSOR, Seal, SensorFrame, entry};
+use crate::exec::{Message, Watermark};
+use crate::metrics::{ClusterStats, Ticker};
+use crate::runtime::{Merger, RunContext};
 use crate::sql::physical::{NOTICE, Plan, WARNING};
 use crate::types::time::{END, LATEST, START, wall_clock};
 
@@ -31,12 +31,12 @@ const MAX_COMPLAINTS: usize = 1024;
 
 pub struct Leader<'a> {
     pub plan: &'a Plan,
-    pub terms: &'a Terms,
-    pub control: &'a Control,
+    pub terms: &'a AggregatorSettings,
+    pub control: &'a RunContext,
     pub merger: Merger<'a>,
-    pub scribe: Scribe,
+    pub scribe: LogClient,
     pub digest: u64,
-    pub book: Book,
+    pub book: LogState,
     /// The commit that it is working its way back to.
     pub replaying: Option<(Commit, Snapshot)>,
     /// Where it stops, if it reads the log only as far as that went.
@@ -46,14 +46,14 @@ pub struct Leader<'a> {
 
 pub struct State {
     kept: Vec<bool>,
-    sealer: Sealer,
+    sealer: GraceTimer,
     /// The books from which a replay could start, the oldest first.
-    starts: VecDeque<Book>,
+    starts: VecDeque<LogState>,
     /// The changes of --sensors since the first of those, and how many a replay has come past.
     rosters: (Vec<Roster>, usize),
     /// An entry that has been taken from the scribe before its time.
-    held: Option<Entry>,
-    told: Mark,
+    held: Option<LogEntry>,
+    told: Watermark,
     /// Each shard's checkpoint, as far as they have come.
     pause: Option<Vec<Vec<u8>>>,
     next_commit: Instant,
@@ -64,7 +64,7 @@ pub struct State {
     busy_ticks: usize,
     complaints: BTreeSet<String>,
     stats: ClusterStats,
-    pace: Pace,
+    pace: Ticker,
 }
 
 impl State {
@@ -72,14 +72,14 @@ impl State {
         self.has_lost_output
     }
 
-    pub fn new(plan: &Plan, terms: &Terms, start: &Book, snapshot: Option<&Snapshot>) -> State {
+    pub fn new(plan: &Plan, terms: &AggregatorSettings, start: &LogState, snapshot: Option<&Snapshot>) -> State {
         State {
             kept: plan.kept_stages(),
-            sealer: Sealer::new(terms.grace_ns, plan.beat()),
+            sealer: GraceTimer::new(terms.grace_ns, plan.beat()),
             starts: [start.clone()].into(),
             rosters: (snapshot.map_or(Vec::new(), |own| own.records.rosters.clone()), 0),
             held: None,
-            told: Mark::FIRST,
+            told: Watermark::FIRST,
             pause: None,
             next_commit: Instant::now(),
             has_news: true,
@@ -88,16 +88,16 @@ impl State {
             busy_ticks: 0,
             complaints: BTreeSet::new(),
             stats: ClusterStats::default(),
-            pace: Pace::new(),
+            pace: Ticker::new(),
         }
     }
 }
 
 impl Leader<'_> {
     /// One tick, with all that goes before and after it.
-    pub fn step(&mut self, member: &mut Member) {
+    pub fn step(&mut self, member: &mut AggregatorWorker) {
         let is_paused = self.state.pause.is_some();
-        if self.replaying.is_some() && self.control.is_stop_requested() {
+        if self.replaying.is_some() && self.control.handle.is_stop_requested() {
             member.broadcast(LATER, || Item::Quit);
             return self.tick(member);
         }
@@ -117,7 +117,7 @@ impl Leader<'_> {
         }
     }
 
-    fn tick(&mut self, member: &mut Member) {
+    fn tick(&mut self, member: &mut AggregatorWorker) {
         let mut damaged = 0;
         member.tick(|item, spares| match item {
             Item::Output(mut message) => {
@@ -129,17 +129,17 @@ impl Leader<'_> {
             }
             Item::Paused(checkpoint) => self.state.pause.get_or_insert_default().push(checkpoint),
             Item::Relief(relief) => self.control.note_relief(relief, || self.book.closed.clamp(0, LATEST)),
-            Item::Stop => self.control.request_stop(),
+            Item::Stop => self.control.handle.request_stop(),
             Item::Advance(None, _) => damaged += 1,
             _ => {}
         });
         (0..damaged).for_each(|_| self.refuse("a sensor", "the rows of one of its frames are damaged".into()));
-        self.control.episodes.pass(self.book.closed);
+        self.control.overload.pass(self.book.closed);
         self.merger.tend(&member.dock.spares, &mut self.state.pace);
     }
 
     /// Takes entries from the log, and sends their chunks to the workers in turn. False if there were none.
-    fn deal(&mut self, member: &mut Member) -> bool {
+    fn deal(&mut self, member: &mut AggregatorWorker) -> bool {
         let (before, mut bytes) = (self.book.sequence, 0);
         let last = self.replaying.as_ref().map(|(commit, _)| commit.sequence).or(self.last_entry).unwrap_or(u64::MAX);
         for _ in 0..MAX_DEALT_ENTRIES {
@@ -168,7 +168,7 @@ impl Leader<'_> {
         }
     }
 
-    fn take(&mut self, Entry { sequence, subject, bytes }: Entry, member: &mut Member) {
+    fn take(&mut self, LogEntry { sequence, subject, bytes }: LogEntry, member: &mut AggregatorWorker) {
         let (kind, name) = subject.split_once('.').unwrap_or((&subject, ""));
         match kind {
             SENSOR => self.take_frame(name, (sequence, &bytes), member),
@@ -186,9 +186,9 @@ impl Leader<'_> {
         }
     }
 
-    fn take_frame(&mut self, name: &str, (sequence, bytes): (u64, &[u8]), member: &mut Member) {
+    fn take_frame(&mut self, name: &str, (sequence, bytes): (u64, &[u8]), member: &mut AggregatorWorker) {
         let place = self.book.sensors.iter().position(|own| own.name == name);
-        let (sensor, frame) = match (place, entry::decode::<Frame>(bytes)) {
+        let (sensor, frame) = match (place, entry::decode::<SensorFrame>(bytes)) {
             (Some(sensor), Ok(frame)) if frame.plan == self.digest && frame.sensor == name => (sensor, frame),
             (place, read) => {
                 let reason = match (place, read) {
@@ -238,18 +238,18 @@ impl Leader<'_> {
         } else {
             info!("{words}");
         }
-        let news = Event::news(
+        let news = AlertEvent::news(
             "wireql_sensor",
             severity,
             wall_clock(),
-            vec![("sensor", Datum::Text(sensor.into()))],
+            vec![("sensor", FieldValue::Text(sensor.into()))],
             Some(words),
         );
-        self.merger.sinks.alerting.tell(&Event { facts: vec![("state", Datum::Word(state.into()))], ..news });
+        self.merger.sinks.alerting.tell(&AlertEvent { facts: vec![("state", FieldValue::Word(state.into()))], ..news });
     }
 
     /// Sends the book's mark after the rows that were dealt before it, which are now being exchanged. It may begin a pause.
-    fn advance(&mut self, member: &mut Member) {
+    fn advance(&mut self, member: &mut AggregatorWorker) {
         let (book, state) = (&mut self.book, &mut self.state);
         let mut mark = book.mark();
         state.has_news |= mark != state.told || !book.losses.is_empty();
@@ -257,13 +257,13 @@ impl Leader<'_> {
             Some((commit, _)) => book.sequence >= commit.sequence || mark.is_last,
             None => {
                 let is_read = self.last_entry.is_some_and(|last| book.sequence >= last);
-                state.is_stopping = mark.is_last || is_read || self.control.is_stop_requested();
+                state.is_stopping = mark.is_last || is_read || self.control.handle.is_stop_requested();
                 let is_due = state.has_news && Instant::now() >= state.next_commit && !self.scribe.is_writing();
                 state.is_stopping || (is_due && self.last_entry.is_none())
             }
         };
         if let Some([_, latest]) = book.ending() {
-            self.control.set_end_of_input(latest);
+            self.control.handle.set_end_of_input(latest);
         }
         if pauses || mark != state.told || !book.losses.is_empty() {
             let (losses, absences) = (std::mem::take(&mut book.losses), book.sensors.iter());
@@ -276,7 +276,7 @@ impl Leader<'_> {
         }
     }
 
-    fn end_pause(&mut self, member: &mut Member, checkpoints: Vec<Vec<u8>>) {
+    fn end_pause(&mut self, member: &mut AggregatorWorker, checkpoints: Vec<Vec<u8>>) {
         if let Some((commit, Snapshot { records, shards })) = self.replaying.take() {
             self.merger.unmute(&member.dock.spares);
             self.merger.sinks.alerting.desk.recall(records.alerts, self.book.closed.max(0));
@@ -356,7 +356,7 @@ impl Leader<'_> {
                 _ => {}
             }
         }
-        self.control.count_cluster(|stats| {
+        self.control.metrics.count_cluster(|stats| {
             *stats = ClusterStats { commits: stats.commits, trouble: stats.trouble.take(), ..self.state.stats.clone() };
         });
     }

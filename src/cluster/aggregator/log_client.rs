@@ -11,8 +11,8 @@ use futures_util::future::join;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use super::commit::{self, Commit, Snapshot};
-use crate::cluster::log::{Broker, Entry, Log, PROBE, Probe, RETRY_AFTER, SEAL, Seal, Trouble, broker, entry};
-use crate::runtime::Control;
+use crate::cluster::log::{Broker, Log, LogEntry, LogError, PROBE, Probe, RETRY_AFTER, SEAL, Seal, broker, entry};
+use crate::runtime::RunContext;
 use crate::types::hash;
 use crate::types::time::wall_clock;
 
@@ -30,9 +30,8 @@ struct Flags {
     unwritten: AtomicUsize,
 }
 
-// @rename Scribe LogClient
-pub struct Scribe {
-    pub entries: Receiver<Entry>,
+pub struct LogClient {
+    pub entries: Receiver<LogEntry>,
     writings: Sender<Writing>,
     flags: Arc<Flags>,
     /// What marks its probes.
@@ -43,16 +42,16 @@ pub struct Scribe {
 pub type Found = (Option<(Commit, Snapshot)>, u64);
 
 /// Waits for the log. `None` if a signal comes first.
-pub fn look_up(broker: &Broker, wants_commit: bool, control: &Control) -> Result<Option<Found>, Trouble> {
+pub fn look_up(broker: &Broker, wants_commit: bool, control: &RunContext) -> Result<Option<Found>, LogError> {
     let look = async || {
         let log = broker.connect().await?;
-        Ok::<_, Trouble>((if wants_commit { commit::read_last(&log).await? } else { None }, log.ends()[1]))
+        Ok::<_, LogError>((if wants_commit { commit::read_last(&log).await? } else { None }, log.ends()[1]))
     };
     broker::block_on(async {
-        while !control.is_stop_requested() {
+        while !control.handle.is_stop_requested() {
             match look().await {
-                Err(trouble) if !trouble.is_lasting => control.note_log(Some(trouble.to_string())),
-                found => return found.inspect(|_| control.note_log(None)).map(Some),
+                Err(trouble) if !trouble.is_lasting => control.metrics.note_log(Some(trouble.to_string())),
+                found => return found.inspect(|_| control.metrics.note_log(None)).map(Some),
             }
             tokio::time::sleep(RETRY_AFTER).await;
         }
@@ -60,18 +59,18 @@ pub fn look_up(broker: &Broker, wants_commit: bool, control: &Control) -> Result
     })?
 }
 
-impl Scribe {
+impl LogClient {
     /// It reads the entries after one, and wakes the calling thread for each.
-    pub fn start(broker: Broker, after: u64, control: Arc<Control>) -> io::Result<Scribe> {
+    pub fn start(broker: Broker, after: u64, control: Arc<RunContext>) -> io::Result<LogClient> {
         let ((to_engine, entries), (writings, from_engine)) = (mpsc::channel(READ_AHEAD), mpsc::channel(8));
-        let scribe = Scribe { entries, writings, flags: Arc::default(), id: hash::random_seed() };
+        let scribe = LogClient { entries, writings, flags: Arc::default(), id: hash::random_seed() };
         let (engine, flags, id) = (thread::current(), scribe.flags.clone(), scribe.id);
         let work = move || {
             let both = join(
                 read(&broker, after, (to_engine, engine), &control),
                 write(&broker, from_engine, (&flags, id), &control),
             );
-            broker::block_on(both).err().into_iter().for_each(|trouble| control.fail(trouble.to_string()));
+            broker::block_on(both).err().into_iter().for_each(|trouble| control.handle.fail(trouble.to_string()));
         };
         thread::Builder::new().name("scribe".into()).spawn(work).map(|_| scribe)
     }
@@ -93,32 +92,32 @@ impl Scribe {
     }
 }
 
-async fn read(broker: &Broker, mut after: u64, (entries, engine): (Sender<Entry>, Thread), control: &Control) {
+async fn read(broker: &Broker, mut after: u64, (entries, engine): (Sender<LogEntry>, Thread), control: &RunContext) {
     let mut tried = None;
     loop {
         let mut attempt = async || {
             let log = broker.connect().await?;
             if log.ends()[1] < after {
-                control.fail(
+                control.handle.fail(
                     "the log has lost entries that were read from it; a new start goes on from its last commit".into(),
                 );
                 return Ok(());
             }
-            control.note_log(None);
+            control.metrics.note_log(None);
             let (start, is_slow) = (after, tried.replace(after) == Some(after) && log.ends()[1] > after);
-            let take = async |entry: Entry| {
+            let take = async |entry: LogEntry| {
                 after = entry.sequence;
                 entries.send(entry).await.map(|()| engine.unpark()).is_ok()
             };
             log.read(start, is_slow, take).await
         };
         let Err(trouble) = attempt().await else { return };
-        control.note_log(Some(trouble.to_string()));
+        control.metrics.note_log(Some(trouble.to_string()));
         tokio::time::sleep(RETRY_AFTER).await;
     }
 }
 
-async fn write(broker: &Broker, mut writings: Receiver<Writing>, (flags, writer): (&Flags, u64), control: &Control) {
+async fn write(broker: &Broker, mut writings: Receiver<Writing>, (flags, writer): (&Flags, u64), control: &RunContext) {
     // Each connection is one spell in which the log takes writes.
     let mut connection: Option<(Log, u64, Instant)> = None;
     let mut snapshots: [Vec<u64>; 2] = Default::default();
@@ -142,7 +141,7 @@ async fn write(broker: &Broker, mut writings: Receiver<Writing>, (flags, writer)
                 Some(Writing::Seal(seal)) => drop(log.append(SEAL, entry::encode(seal)).await?),
                 Some(Writing::Commit(commit, snapshot)) => {
                     let parts = commit::write(&log, commit.clone(), snapshot).await?.parts;
-                    control.count_cluster(|stats| stats.commits += 1);
+                    control.metrics.count_cluster(|stats| stats.commits += 1);
                     // The snapshot before stays too, as an aggregator that is starting may be reading it.
                     snapshots.swap(0, 1);
                     for part in std::mem::replace(&mut snapshots[1], parts) {
@@ -151,9 +150,9 @@ async fn write(broker: &Broker, mut writings: Receiver<Writing>, (flags, writer)
                 }
             }
             connection = Some((log, spell, since));
-            Ok::<_, Trouble>(())
+            Ok::<_, LogError>(())
         };
-        control.note_log(attempt().await.err().map(|trouble| trouble.to_string()));
+        control.metrics.note_log(attempt().await.err().map(|trouble| trouble.to_string()));
         flags.unwritten.fetch_sub(writing.is_some().into(), SeqCst);
     }
 }

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::log::{Content, End, Frame, Listed, MAX_ROWS_BYTES};
-use crate::exec::Mark;
+use crate::cluster::log::{End, FrameContent, Listed, MAX_ROWS_BYTES, SensorFrame};
+use crate::exec::Watermark;
 use crate::sql::physical::Plan;
 use crate::types::Loss;
 use crate::types::time::{END, Interval, LATEST, START};
@@ -18,15 +18,14 @@ const MAX_RETIRED: usize = 32;
 
 /// It is stored in each commit, as JSON.
 #[derive(Clone, Serialize, Deserialize)]
-// @rename Book LogState
-pub struct Book {
+pub struct LogState {
     /// Of the last entry that it has had.
     pub sequence: u64,
     /// Every window that ends by then has closed.
     pub closed: i64,
     ordinal: i64,
     observed_from: i64,
-    pub sensors: Vec<Sensor>,
+    pub sensors: Vec<SensorState>,
     /// For each edge, a time after all its rows and losses.
     reach: BTreeMap<usize, i64>,
     /// Those that the engine has yet to be told of.
@@ -35,8 +34,7 @@ pub struct Book {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-// @rename Sensor SensorState
-pub struct Sensor {
+pub struct SensorState {
     pub name: String,
     /// All that it had for the windows that end by then has come, or been given up.
     pub end: i64,
@@ -62,12 +60,11 @@ pub enum Verdict {
     Repeated,
     Refused(&'static str),
     Noted,
-    Rows(Chunk),
+    Rows(AcceptedChunk),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-// @rename Chunk AcceptedChunk
-pub struct Chunk {
+pub struct AcceptedChunk {
     pub sensor: usize,
     pub body: Vec<u8>,
     pub listed: Vec<Listed>,
@@ -79,10 +76,10 @@ fn raise(reach: &mut BTreeMap<usize, i64>, edge: usize, time: i64) {
     reach.entry(edge).and_modify(|known| *known = time.max(*known)).or_insert(time);
 }
 
-impl Book {
-    pub fn new(sequence: u64, closed: i64) -> Book {
+impl LogState {
+    pub fn new(sequence: u64, closed: i64) -> LogState {
         let (sensors, reach, losses) = Default::default();
-        Book { sequence, closed, ordinal: closed, observed_from: END, sensors, reach, losses }
+        LogState { sequence, closed, ordinal: closed, observed_from: END, sensors, reach, losses }
     }
 
     /// From now on it waits for just these.
@@ -90,7 +87,9 @@ impl Book {
         let mut known = std::mem::take(&mut self.sensors);
         let sensor = |name: &String| match known.iter().position(|own| own.name == *name) {
             Some(at) => known.swap_remove(at),
-            None => Sensor { name: name.clone(), end: self.closed, ordinal: self.closed, ..Sensor::default() },
+            None => {
+                SensorState { name: name.clone(), end: self.closed, ordinal: self.closed, ..SensorState::default() }
+            }
         };
         self.sensors = names.iter().map(sensor).collect();
         self.close(START, plan);
@@ -102,11 +101,11 @@ impl Book {
         (self.closed == END).then(|| ends.fold([START, 0], |all, own| [all[0].max(own[0]), all[1].max(own[1])]))
     }
 
-    pub fn mark(&self) -> Mark {
+    pub fn mark(&self) -> Watermark {
         // Empty windows are filled from the first time that is told, so none is until all sensors have given theirs.
         let from = if self.closed == START || self.observed_from == END { self.closed } else { self.observed_from };
         let observed = Interval { from, to: self.ending().map_or(END, |[to, _]| to) };
-        Mark { watermark: self.closed, ordinal: self.ordinal, is_last: self.closed == END, observed }
+        Watermark { watermark: self.closed, ordinal: self.ordinal, is_last: self.closed == END, observed }
     }
 
     /// Whether a reading that starts after its entry, with it, rebuilds all that is open at `closed` and not in a snapshot.
@@ -180,7 +179,7 @@ impl Book {
         is_first
     }
 
-    pub fn take(&mut self, sensor: usize, frame: Frame, plan: &Plan) -> Verdict {
+    pub fn take(&mut self, sensor: usize, frame: SensorFrame, plan: &Plan) -> Verdict {
         let own = &mut self.sensors[sensor];
         match own.incarnations.iter().position(|(known, _)| *known == frame.incarnation) {
             None if own.ended.is_some() && frame.live_since.is_none() => {
@@ -204,9 +203,9 @@ impl Book {
             (own.has_gap, own.pieces) = (true, Vec::new());
         }
         match frame.content {
-            Content::Pulse => {}
-            Content::End(end) => self.take_end(sensor, end, plan),
-            Content::Rows { piece, body, listed } => {
+            FrameContent::Pulse => {}
+            FrameContent::End(end) => self.take_end(sensor, end, plan),
+            FrameContent::Rows { piece, body, listed } => {
                 let is_next = piece as usize == own.pieces.len();
                 if !is_next || own.pieces.iter().map(Vec::len).sum::<usize>() > MAX_ROWS_BYTES {
                     (own.has_gap, own.pieces) = (true, Vec::new());
@@ -218,7 +217,7 @@ impl Book {
                         .chain([body])
                         .reduce(|all, more| [all, more].concat());
                     let counts = listed.iter().map(|batch| self.counts(sensor, frame.window, batch, plan)).collect();
-                    return Verdict::Rows(Chunk { sensor, body: body.unwrap_or_default(), listed, counts });
+                    return Verdict::Rows(AcceptedChunk { sensor, body: body.unwrap_or_default(), listed, counts });
                 }
             }
         }
@@ -226,7 +225,7 @@ impl Book {
     }
 
     /// A capture has missed what came while it was down. A file is read again, and what it gives twice must count once.
-    fn welcome(&mut self, sensor: usize, frame: &Frame, plan: &Plan) {
+    fn welcome(&mut self, sensor: usize, frame: &SensorFrame, plan: &Plan) {
         let own = &mut self.sensors[sensor];
         own.incarnations.drain(..own.incarnations.len().saturating_sub(MAX_RETIRED));
         own.incarnations.push((frame.incarnation, 0));

@@ -11,7 +11,7 @@ mod worker;
 
 pub use commit::Commit;
 #[cfg(any(test, fuzzing))]
-pub use log_state::{Book, Verdict};
+pub use log_state::{LogState, Verdict};
 pub use peers::Peers;
-pub use process::{Terms, follow, lead};
+pub use process::{AggregatorSettings, follow, lead};
 

@@ -12,7 +12,7 @@ use timely::communication::{Allocator, Hooks};
 use tracing::info;
 
 use crate::cluster::log::entry;
-use crate::runtime::Control;
+use crate::runtime::RunContext;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"wireqlpr");
 const POLL: Duration = Duration::from_millis(50);
@@ -47,7 +47,7 @@ type Greeting = [u64; 6];
 
 impl Peers {
     /// Waits for all the others. `None` if a signal comes first.
-    pub fn connect(&self, plan: u64, threads: usize, control: &Control) -> io::Result<Option<Network>> {
+    pub fn connect(&self, plan: u64, threads: usize, control: &RunContext) -> io::Result<Option<Network>> {
         let hooks = Hooks::default();
         let local = ProcessBuilder::new_typed_vector(threads, hooks.refill.clone(), hooks.spill.clone());
         if self.addresses.len() < 2 {
@@ -64,7 +64,7 @@ impl Peers {
     }
 
     /// Each calls those before it, and is called by those after it.
-    fn meet(&self, greeting: Greeting, control: &Control) -> io::Result<Option<Vec<Option<TcpStream>>>> {
+    fn meet(&self, greeting: Greeting, control: &RunContext) -> io::Result<Option<Vec<Option<TcpStream>>>> {
         let address = self.addresses[self.own];
         let listener = TcpListener::bind(address)
             .map_err(|error| io::Error::other(format!("cannot listen on {address}: {error}")))?;
@@ -72,7 +72,7 @@ impl Peers {
         let mut sockets: Vec<Option<TcpStream>> = self.addresses.iter().map(|_| None).collect();
         let mut has_told = false;
         while let Some(missing) = (0..sockets.len()).find(|&at| at != self.own && sockets[at].is_none()) {
-            if control.is_stop_requested() {
+            if control.handle.is_stop_requested() {
                 return Ok(None);
             }
             let is_caller = missing < self.own;

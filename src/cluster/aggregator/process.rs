@@ -12,20 +12,19 @@ use tracing::{error, info, warn};
 use super::commit::Snapshot;
 use super::leader::{Leader, State};
 use super::log_client;
-use super::log_client::Scribe;
-use super::log_state::Book;
+use super::log_client::LogClient;
+use super::log_state::LogState;
 use super::peers::Peers;
-use super::worker::{Item, LATER, Member, Restoring};
+use super::worker::{AggregatorWorker, Item, LATER, Restoring};
 use crate::cluster::log::Broker;
-use crate::exec::Context;
-use crate::runtime::{Control, Merger, Settings, Sinks};
+use crate::exec::ExecContext;
+use crate::runtime::{Merger, RunContext, Settings, Sinks};
 use crate::sql::physical::Plan;
 use crate::types::time::{END, START, wall_clock};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
-// @rename Terms AggregatorSettings
-pub struct Terms {
+pub struct AggregatorSettings {
     pub broker: Broker,
     pub peers: Peers,
     /// In order of name.
@@ -42,12 +41,12 @@ pub struct Terms {
 pub fn lead(
     plan: &Plan,
     settings: &Settings,
-    terms: &Terms,
+    terms: &AggregatorSettings,
     sinks: &mut Sinks,
-    control: &Arc<Control>,
+    control: &Arc<RunContext>,
 ) -> Result<(), String> {
-    control.board.watch();
-    control.count_cluster(|_| {});
+    control.metrics.watch();
+    control.metrics.count_cluster(|_| {});
     let looked =
         log_client::look_up(&terms.broker, !terms.is_from_start, control).map_err(|trouble| trouble.to_string())?;
     let Some((mut found, last_entry)) = looked else { return Ok(()) };
@@ -65,14 +64,14 @@ pub fn lead(
     let of_other_plan = found.take_if(|(commit, _)| commit.plan != digest);
     let mut book = match (&found, &of_other_plan) {
         (Some((_, snapshot)), _) => snapshot.records.start.clone(),
-        (_, Some((commit, _))) => Book::new(commit.sequence, commit.closed),
-        _ => Book::new(0, START),
+        (_, Some((commit, _))) => LogState::new(commit.sequence, commit.closed),
+        _ => LogState::new(0, START),
     };
     if found.is_none() {
         book.enrol(&terms.sensors, plan);
     }
     let scribe =
-        Scribe::start(terms.broker.clone(), book.sequence, control.clone()).map_err(|error| error.to_string())?;
+        LogClient::start(terms.broker.clone(), book.sequence, control.clone()).map_err(|error| error.to_string())?;
     let mut writing = None;
     let ran = run(plan, settings, terms, control, |member, context| {
         let now = if sinks.alerting.desk.has_inherited() { wall_clock() } else { START };
@@ -119,10 +118,15 @@ pub fn lead(
 }
 
 /// Runs any other.
-pub fn follow(plan: &Plan, settings: &Settings, terms: &Terms, control: &Control) -> Result<(), String> {
+pub fn follow(
+    plan: &Plan,
+    settings: &Settings,
+    terms: &AggregatorSettings,
+    control: &RunContext,
+) -> Result<(), String> {
     run(plan, settings, terms, control, |_, _| {
         Box::new(|member| {
-            if control.is_stop_requested() {
+            if control.handle.is_stop_requested() {
                 member.send(0, LATER, Item::Stop);
             }
             member.tick(|_, _| {});
@@ -130,15 +134,15 @@ pub fn follow(plan: &Plan, settings: &Settings, terms: &Terms, control: &Control
     })
 }
 
-type Step<'a> = Box<dyn FnMut(&mut Member) + 'a>;
+type Step<'a> = Box<dyn FnMut(&mut AggregatorWorker) + 'a>;
 
 /// The calling thread is the process's first worker, and takes the steps that `begin` gives.
 fn run<'a>(
     plan: &Plan,
     settings: &Settings,
-    Terms { peers, stuck_after, .. }: &Terms,
-    control: &Control,
-    begin: impl FnOnce(&mut Member, &Context) -> Step<'a>,
+    AggregatorSettings { peers, stuck_after, .. }: &AggregatorSettings,
+    control: &RunContext,
+    begin: impl FnOnce(&mut AggregatorWorker, &ExecContext) -> Step<'a>,
 ) -> Result<(), String> {
     if !peers.addresses.iter().map(SocketAddr::ip).all(|address| address.is_loopback()) {
         warn!("the aggregators' own sockets have neither authentication nor encryption; keep others from them");
@@ -146,24 +150,24 @@ fn run<'a>(
     let connected = peers.connect(plan.digest(settings.seed), settings.workers(), control);
     let Some((channels, _network)) = connected.map_err(|error| error.to_string())? else { return Ok(()) };
     let own = settings.context(plan, true);
-    let context = &Context { shards: own.shards * peers.addresses.len().max(1), ..own };
+    let context = &ExecContext { shards: own.shards * peers.addresses.len().max(1), ..own };
     let ticked = AtomicCell::new(Some(Instant::now()));
     thread::scope(|scope| {
         let mut channels = channels.into_iter().zip(&settings.cores);
         let Some((first, _)) = channels.next() else { return };
         for (number, (channels, &core)) in (1..).zip(channels) {
             let work = move || {
-                control.pin(core);
-                let mut member = Member::new(channels, plan, context);
+                control.handle.pin(core);
+                let mut member = AggregatorWorker::new(channels, plan, context);
                 while !member.has_quit {
                     member.tick(|_, _| {});
                 }
                 member.finish();
             };
-            control.spawn(scope, format!("worker-{number}"), work);
+            control.handle.spawn(scope, format!("worker-{number}"), work);
         }
-        let watchdog = control.spawn(scope, "watchdog".into(), || watch(&ticked, *stuck_after, control));
-        let mut member = Member::new(first, plan, context);
+        let watchdog = control.handle.spawn(scope, "watchdog".into(), || watch(&ticked, *stuck_after, control));
+        let mut member = AggregatorWorker::new(first, plan, context);
         let mut step = begin(&mut member, context);
         while !member.has_quit {
             step(&mut member);
@@ -176,11 +180,11 @@ fn run<'a>(
     Ok(())
 }
 
-fn watch(ticked: &AtomicCell<Option<Instant>>, stuck_after: Duration, control: &Control) {
+fn watch(ticked: &AtomicCell<Option<Instant>>, stuck_after: Duration, control: &RunContext) {
     while let Some(last) = ticked.load() {
         let stuck =
             (last.elapsed() > stuck_after).then_some("the aggregators have made no progress within --stuck-after");
-        if let Some(reason) = control.failure().or(stuck) {
+        if let Some(reason) = control.handle.failure().or(stuck) {
             error!("{reason}; start them all again, and they go on from their last commit");
             crate::log::flush_briefly();
             std::process::exit(1);

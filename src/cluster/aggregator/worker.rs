@@ -14,10 +14,13 @@ use timely::dataflow::operators::{Operator, Probe};
 use timely::dataflow::{InputHandleVec, ProbeHandle};
 use timely::worker::Worker;
 
-use super::log_state::Chunk;
+use super::log_state::AcceptedChunk;
 use super::peers::Channels;
 use crate::cluster::log::rows;
-use crate::exec::{Checkpoint, Context, Destination, Dock, Mark, Message, Progress, Relief, Router, Shard, Spares};
+use crate::exec::{
+    BatchPool, Checkpoint, Destination, EvictionStats, ExecContext, Message, OutputBuffer, Progress, Router, Shard,
+    Watermark,
+};
 use crate::sql::physical::Plan;
 use crate::types::time::Interval;
 use crate::types::{Batch, Loss};
@@ -27,9 +30,9 @@ const SPARES: usize = 64;
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Item {
     /// To be unpacked and exchanged.
-    Chunk(Chunk),
+    Chunk(AcceptedChunk),
     /// From the log. With no mark, a chunk was damaged.
-    Advance(Option<Mark>, Vec<(usize, Loss)>),
+    Advance(Option<Watermark>, Vec<(usize, Loss)>),
     Shard(Message),
     /// Go on after a pause, and first read these checkpoints, if there are any, as of a time.
     Resume(Option<Restoring>),
@@ -37,7 +40,7 @@ pub enum Item {
     /// These are for the first worker.
     Output(Message),
     Paused(Vec<u8>),
-    Relief(Relief),
+    Relief(EvictionStats),
     Stop,
 }
 
@@ -50,8 +53,7 @@ pub struct Restoring {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-// @rename Parcel ExchangeMessage
-struct Parcel {
+struct ExchangeMessage {
     to: usize,
     /// The entry that it comes of, or else [`LATER`]; its sender; and a count of the sender's.
     order: (u64, usize, u64),
@@ -61,32 +63,32 @@ struct Parcel {
 /// After the rows of all entries.
 pub const LATER: u64 = u64::MAX;
 
-// @rename Member AggregatorWorker
-pub struct Member<'p> {
+pub struct AggregatorWorker<'p> {
     plan: &'p Plan,
-    context: Context,
+    context: ExecContext,
     kept: Vec<bool>,
     shard: Shard<'p>,
-    pub dock: Dock,
+    pub dock: OutputBuffer,
     routers: BTreeMap<usize, Router>,
-    mark: Mark,
+    mark: Watermark,
     is_paused: bool,
     pub has_quit: bool,
     number: usize,
     sent: u64,
-    input: InputHandleVec<u64, (u64, Parcel)>,
-    inbox: Rc<RefCell<BTreeMap<u64, Vec<Parcel>>>>,
+    input: InputHandleVec<u64, (u64, ExchangeMessage)>,
+    inbox: Rc<RefCell<BTreeMap<u64, Vec<ExchangeMessage>>>>,
     probe: ProbeHandle<u64>,
     worker: Worker,
 }
 
-impl<'p> Member<'p> {
-    pub fn new(channels: Channels, plan: &'p Plan, context: &Context) -> Member<'p> {
+impl<'p> AggregatorWorker<'p> {
+    pub fn new(channels: Channels, plan: &'p Plan, context: &ExecContext) -> AggregatorWorker<'p> {
         let mut worker = Worker::new(timely::WorkerConfig::default(), channels.open(), Some(Instant::now()));
         let (mut input, probe) = (InputHandleVec::new(), ProbeHandle::new());
-        let inbox: Rc<RefCell<BTreeMap<u64, Vec<Parcel>>>> = Rc::default();
+        let inbox: Rc<RefCell<BTreeMap<u64, Vec<ExchangeMessage>>>> = Rc::default();
         worker.dataflow::<u64, _, _>(|scope| {
-            let (inbox, by_receiver) = (inbox.clone(), Exchange::new(|(_, parcel): &(u64, Parcel)| parcel.to as u64));
+            let (inbox, by_receiver) =
+                (inbox.clone(), Exchange::new(|(_, parcel): &(u64, ExchangeMessage)| parcel.to as u64));
             let stream = input.to_stream(scope).unary::<timely::container::CapacityContainerBuilder<Vec<()>>, _, _, _>(
                 by_receiver,
                 "inbox",
@@ -103,14 +105,14 @@ impl<'p> Member<'p> {
         });
         let (number, context) = (worker.index(), context.clone());
         let router = |stage: usize| (stage, Router::new(&plan.stages[stage].shard_key, context.shards, context.seed));
-        Member {
+        AggregatorWorker {
             plan,
             kept: plan.kept_stages(),
             shard: Shard::new(plan, number, &context),
-            dock: Dock::new(Spares::new(SPARES)),
+            dock: OutputBuffer::new(BatchPool::new(SPARES)),
             routers: plan.shipped().filter_map(|(_, edge)| edge.target.stage()).map(router).collect(),
             context,
-            mark: Mark::FIRST,
+            mark: Watermark::FIRST,
             is_paused: false,
             has_quit: false,
             number,
@@ -129,7 +131,7 @@ impl<'p> Member<'p> {
     pub fn send(&mut self, to: usize, entry: u64, item: Item) {
         self.sent += 1;
         let tick = *self.input.time();
-        self.input.send((tick, Parcel { to, order: (entry, self.number, self.sent), item }));
+        self.input.send((tick, ExchangeMessage { to, order: (entry, self.number, self.sent), item }));
     }
 
     pub fn broadcast(&mut self, entry: u64, item: impl Fn() -> Item) {
@@ -137,13 +139,13 @@ impl<'p> Member<'p> {
     }
 
     /// Waits for what all have sent in this tick, and does the work that follows. Gives `pass_on` all that a leader needs.
-    pub fn tick(&mut self, mut pass_on: impl FnMut(Item, &Spares)) {
+    pub fn tick(&mut self, mut pass_on: impl FnMut(Item, &BatchPool)) {
         let tick = *self.input.time();
         self.input.advance_to(tick + 1);
         self.worker.step_or_park_while(None, || self.probe.less_equal(&tick));
         let mut parcels = self.inbox.borrow_mut().remove(&tick).unwrap_or_default();
         parcels.sort_unstable_by_key(|parcel| parcel.order);
-        for Parcel { order: (entry, ..), item, .. } in parcels {
+        for ExchangeMessage { order: (entry, ..), item, .. } in parcels {
             match item {
                 Item::Chunk(chunk) => self.exchange(entry, chunk),
                 Item::Shard(message) => self.shard.receive(message, &mut self.dock),
@@ -185,7 +187,7 @@ impl<'p> Member<'p> {
     }
 
     /// The one exchange that a sensor's rows go through.
-    fn exchange(&mut self, entry: u64, Chunk { sensor: producer, body, listed, counts }: Chunk) {
+    fn exchange(&mut self, entry: u64, AcceptedChunk { sensor: producer, body, listed, counts }: AcceptedChunk) {
         let batches = rows::unpack(&body, &listed, self.plan);
         let counted = listed.iter().zip(counts).map(|(own, counts)| counts.then_some(own));
         let Some(batches) = batches else {
@@ -225,7 +227,7 @@ impl<'p> Member<'p> {
             }
         }
         let relief = self.shard.take_relief();
-        if relief != Relief::default() {
+        if relief != EvictionStats::default() {
             self.send(0, LATER, Item::Relief(relief));
         }
         // It stays still until all have paused: its next progress would take back its last.
@@ -239,7 +241,7 @@ impl<'p> Member<'p> {
     }
 
     fn resume(&mut self, restoring: Option<Restoring>) {
-        (self.is_paused, self.mark) = (false, Mark { is_last: false, ..self.mark });
+        (self.is_paused, self.mark) = (false, Watermark { is_last: false, ..self.mark });
         let Some(Restoring { checkpoints, now, is_of_all_stages }) = restoring else { return };
         let readable = checkpoints.iter().filter_map(|bytes| Checkpoint::read(bytes).ok());
         let saved = Vec::from_iter(readable.filter(|own| own.seed == self.context.seed).flat_map(|own| own.stages));
@@ -249,7 +251,7 @@ impl<'p> Member<'p> {
 
     /// Lets timely end on all hosts together.
     pub fn finish(self) {
-        let Member { input, mut worker, .. } = self;
+        let AggregatorWorker { input, mut worker, .. } = self;
         drop(input);
         while worker.has_dataflows() {
             worker.step_or_park(None);

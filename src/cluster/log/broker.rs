@@ -42,25 +42,23 @@ pub struct Broker {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{words}")]
-// @rename Trouble LogError
-pub struct Trouble {
+pub struct LogError {
     words: String,
     /// Trying again will not help.
     pub is_lasting: bool,
 }
 
-impl Trouble {
-    fn passing(error: impl std::fmt::Display) -> Trouble {
-        Trouble { words: format!("cannot use the log: {error}"), is_lasting: false }
+impl LogError {
+    fn passing(error: impl std::fmt::Display) -> LogError {
+        LogError { words: format!("cannot use the log: {error}"), is_lasting: false }
     }
 
-    pub fn lasting(words: impl std::fmt::Display) -> Trouble {
-        Trouble { words: words.to_string(), is_lasting: true }
+    pub fn lasting(words: impl std::fmt::Display) -> LogError {
+        LogError { words: words.to_string(), is_lasting: true }
     }
 }
 
-// @rename Entry LogEntry
-pub struct Entry {
+pub struct LogEntry {
     pub sequence: u64,
     /// Without what all the log's subjects begin with.
     pub subject: String,
@@ -76,12 +74,12 @@ pub struct Log {
 async fn within<T, E: std::fmt::Display>(
     bytes: usize,
     work: impl IntoFuture<Output = Result<T, E>>,
-) -> Result<T, Trouble> {
+) -> Result<T, LogError> {
     let limit = PATIENCE + Duration::from_secs((bytes / SLOWEST_BYTES) as u64);
     tokio::time::timeout(limit, work)
         .await
-        .map_err(|_| Trouble::passing("it does not answer"))?
-        .map_err(Trouble::passing)
+        .map_err(|_| LogError::passing("it does not answer"))?
+        .map_err(LogError::passing)
 }
 
 fn found(message: Result<StreamMessage, RawMessageError>) -> Result<Option<Vec<u8>>, RawMessageError> {
@@ -92,8 +90,8 @@ fn found(message: Result<StreamMessage, RawMessageError>) -> Result<Option<Vec<u
 }
 
 /// Runs the work on the calling thread.
-pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Trouble> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Trouble::lasting)?.block_on(work))
+pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T, LogError> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(LogError::lasting)?.block_on(work))
 }
 
 impl Broker {
@@ -141,14 +139,14 @@ impl Broker {
     }
 
     /// Makes the stream if there is none. After any trouble a user connects anew, so no old write lingers in a buffer.
-    pub async fn connect(&self) -> Result<Log, Trouble> {
+    pub async fn connect(&self) -> Result<Log, LogError> {
         use ConnectErrorKind::{Authentication, AuthorizationViolation, Tls};
-        let connected = self.options().map_err(Trouble::lasting)?.connect(&self.servers).await;
+        let connected = self.options().map_err(LogError::lasting)?.connect(&self.servers).await;
         let client = connected.map_err(|error| {
             let places = Vec::from_iter(self.servers.iter().map(|own| format!("{}:{}", own.host(), own.port())));
             let words = format!("cannot connect to NATS at {}: {error}", places.join(", "));
             let is_refused = matches!(error.kind(), Authentication | AuthorizationViolation | Tls);
-            Trouble { is_lasting: is_refused || words.contains("certificate"), words }
+            LogError { is_lasting: is_refused || words.contains("certificate"), words }
         })?;
         let (mut context, prefix) = (jetstream::new(client), format!("wireql.{}.", self.name));
         context.set_timeout(KEPT_FOR);
@@ -159,14 +157,14 @@ impl Broker {
             ..Config::default()
         };
         let stream = within(0, context.get_or_create_stream(config)).await;
-        let stream = stream.map_err(|error| Trouble { words: format!("{error}; is JetStream on?"), ..error })?;
+        let stream = stream.map_err(|error| LogError { words: format!("{error}; is JetStream on?"), ..error })?;
         Ok(Log { context, stream, prefix })
     }
 }
 
 impl Log {
     /// Gives its sequence number.
-    pub async fn append(&self, subject: &str, bytes: Vec<u8>) -> Result<u64, Trouble> {
+    pub async fn append(&self, subject: &str, bytes: Vec<u8>) -> Result<u64, LogError> {
         let subject = format!("{}{subject}", self.prefix);
         Ok(within(bytes.len(), async { self.context.publish(subject, bytes.into()).await?.await }).await?.sequence)
     }
@@ -177,17 +175,17 @@ impl Log {
         [state.first_sequence, state.last_sequence]
     }
 
-    pub async fn last(&self, subject: &str) -> Result<Option<Vec<u8>>, Trouble> {
+    pub async fn last(&self, subject: &str) -> Result<Option<Vec<u8>>, LogError> {
         let subject = format!("{}{subject}", self.prefix);
         within(0, async { found(self.stream.get_last_raw_message_by_subject(&subject).await) }).await
     }
 
-    pub async fn get(&self, sequence: u64) -> Result<Option<Vec<u8>>, Trouble> {
+    pub async fn get(&self, sequence: u64) -> Result<Option<Vec<u8>>, LogError> {
         within(MAX_ENTRY_BYTES, async { found(self.stream.get_raw_message(sequence).await) }).await
     }
 
     /// One at a time: on NATS 2.9.10, a purge by subject moves every reader past what it has yet to read.
-    pub async fn delete(&self, sequence: u64) -> Result<(), Trouble> {
+    pub async fn delete(&self, sequence: u64) -> Result<(), LogError> {
         let subject = format!("STREAM.MSG.DELETE.{}", self.stream.cached_info().config.name);
         let request = serde_json::json!({"seq": sequence, "no_erase": true});
         within(0, self.context.request::<_, _, serde_json::Value>(subject, &request)).await.map(drop)
@@ -198,8 +196,8 @@ impl Log {
         &self,
         after: u64,
         is_slow: bool,
-        mut take: impl AsyncFnMut(Entry) -> bool,
-    ) -> Result<(), Trouble> {
+        mut take: impl AsyncFnMut(LogEntry) -> bool,
+    ) -> Result<(), LogError> {
         let config = pull::Config {
             deliver_policy: DeliverPolicy::ByStartSequence { start_sequence: after + 1 },
             ack_policy: AckPolicy::None,
@@ -211,22 +209,22 @@ impl Log {
             let pull = consumer.batch().max_messages(PULL_MESSAGES).max_bytes(PULL_BYTES).expires(PULL_TIME);
             let (mut messages, before) = (within(0, pull.messages()).await?, delivered);
             let mut next = async || {
-                within(if is_slow { MAX_ENTRY_BYTES } else { 0 }, async { Ok::<_, Trouble>(messages.next().await) })
+                within(if is_slow { MAX_ENTRY_BYTES } else { 0 }, async { Ok::<_, LogError>(messages.next().await) })
                     .await
             };
             while let Some(message) = next().await? {
                 // A pull that has had its bytes ends with an error.
                 let message = match message {
                     Err(_) if delivered > before => break,
-                    message => message.map_err(Trouble::passing)?,
+                    message => message.map_err(LogError::passing)?,
                 };
-                let info = message.info().map_err(Trouble::passing)?;
+                let info = message.info().map_err(LogError::passing)?;
                 delivered += 1;
                 if info.consumer_sequence != delivered {
-                    return Err(Trouble::passing("a message went astray"));
+                    return Err(LogError::passing("a message went astray"));
                 }
                 let subject = message.subject.strip_prefix(&self.prefix).unwrap_or_default().into();
-                if !take(Entry { sequence: info.stream_sequence, subject, bytes: message.payload.to_vec() }).await {
+                if !take(LogEntry { sequence: info.stream_sequence, subject, bytes: message.payload.to_vec() }).await {
                     return Ok(());
                 }
             }

@@ -15,8 +15,7 @@ pub const MAX_BATCHES: usize = 4096;
 pub const MAX_ROWS_BYTES: usize = 1 << 30;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// @rename Frame SensorFrame
-pub struct Frame {
+pub struct SensorFrame {
     pub plan: u64,
     pub sensor: String,
     /// New whenever the sensor starts, or its clock is set back.
@@ -29,12 +28,11 @@ pub struct Frame {
     pub window: i64,
     /// It counts all the frames of an incarnation, from 0.
     pub chunk: u64,
-    pub content: Content,
+    pub content: FrameContent,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// @rename Content FrameContent
-pub enum Content {
+pub enum FrameContent {
     /// The sensor is at work.
     Pulse,
     /// A piece of some packed batches. The last piece lists them.
@@ -83,8 +81,7 @@ pub struct Probe {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-// @rename Unreadable EntryError
-pub enum Unreadable {
+pub enum EntryError {
     #[error("is damaged")]
     Damaged,
     #[error("has format {0}, and this wireql reads {VERSION}")]
@@ -95,11 +92,11 @@ pub fn encode(entry: &impl Serialize) -> Vec<u8> {
     postcard::to_extend(entry, vec![VERSION]).unwrap_or_default()
 }
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, EntryError> {
     match bytes.split_first() {
-        Some((&VERSION, rest)) => postcard::from_bytes(rest).map_err(|_| Unreadable::Damaged),
-        Some((&other, _)) => Err(Unreadable::Version(other)),
-        None => Err(Unreadable::Damaged),
+        Some((&VERSION, rest)) => postcard::from_bytes(rest).map_err(|_| EntryError::Damaged),
+        Some((&other, _)) => Err(EntryError::Version(other)),
+        None => Err(EntryError::Damaged),
     }
 }
 

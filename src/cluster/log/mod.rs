@@ -4,6 +4,7 @@ pub mod broker;
 pub mod entry;
 pub mod rows;
 
-pub use broker::{Broker, COMMIT, Entry, Log, PART, PROBE, RETRY_AFTER, SEAL, SENSOR, Trouble};
-pub use entry::{Content, End, Frame, Listed, MAX_BATCHES, MAX_ROWS_BYTES, PIECE_BYTES, Probe, Seal, Unreadable};
-
+pub use broker::{Broker, COMMIT, Log, LogEntry, LogError, PART, PROBE, RETRY_AFTER, SEAL, SENSOR};
+pub use entry::{
+    End, EntryError, FrameContent, Listed, MAX_BATCHES, MAX_ROWS_BYTES, PIECE_BYTES, Probe, Seal, SensorFrame,
+};

@@ -6,12 +6,12 @@ use super::entry;
 use super::entry::{Listed, MAX_ROWS_BYTES};
 use crate::exec;
 use crate::sql::physical::Plan;
-use crate::types::{Batch, Cell, Column, Grade, Type, address};
+use crate::types::{Batch, Column, Completeness, ScalarRef, Type, address};
 
 #[derive(Serialize, Deserialize)]
 struct Packed {
     weight: u64,
-    grade: Grade,
+    grade: Completeness,
     is_partial: bool,
     columns: Vec<PackedColumn>,
 }
@@ -65,13 +65,13 @@ fn column(PackedColumn { ty, nulls, words, longs }: &PackedColumn) -> Option<Col
     column.words.reserve(words.len());
     for (row, &word) in words.iter().enumerate() {
         let cell = match word {
-            _ if nulls.get(row) == Some(&true) => Cell::Null,
-            ..0 if ty.may_be_long() => Cell::Long(longs.split_off(..!word as usize)?),
-            _ => Cell::Word(word),
+            _ if nulls.get(row) == Some(&true) => ScalarRef::Null,
+            ..0 if ty.may_be_long() => ScalarRef::Long(longs.split_off(..!word as usize)?),
+            _ => ScalarRef::Word(word),
         };
         let fits = match (ty, cell) {
-            (Type::Address, Cell::Long(bytes)) => bytes.len() == address::IPV6_BYTES,
-            (Type::Prefix, Cell::Long(bytes)) => bytes.len() == address::IPV6_BYTES + 1,
+            (Type::Address, ScalarRef::Long(bytes)) => bytes.len() == address::IPV6_BYTES,
+            (Type::Prefix, ScalarRef::Long(bytes)) => bytes.len() == address::IPV6_BYTES + 1,
             _ => true,
         };
         fits.then(|| column.push(cell))?;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::sender::Backlog;
-use crate::cluster::log::{Content, End, Frame, Listed, MAX_BATCHES, PIECE_BYTES, entry, rows};
-use crate::exec::Mark;
-use crate::runtime::{Control, Settings, Uplink};
-use crate::sql::optimizer::Beat;
+use crate::cluster::log::{End, FrameContent, Listed, MAX_BATCHES, PIECE_BYTES, SensorFrame, entry, rows};
+use crate::exec::Watermark;
+use crate::runtime::{RunContext, Settings, Uplink};
+use crate::sql::optimizer::WindowBoundaries;
 use crate::sql::physical::Plan;
 use crate::types::time::{END, Interval, START, wall_clock};
 use crate::types::{Batch, Loss, Losses, hash};
@@ -17,13 +17,12 @@ const PULSE_EVERY: Duration = Duration::from_millis(500);
 /// Beyond this, each edge's losses are joined into one.
 const MAX_LOSSES: usize = 4096;
 
-// @rename Packer FrameEncoder
-pub struct Packer {
+pub struct FrameEncoder {
     backlog: Arc<Backlog>,
-    control: Arc<Control>,
-    beat: Beat,
+    control: Arc<RunContext>,
+    beat: WindowBoundaries,
     /// The next frame, but for its content.
-    head: Frame,
+    head: SensorFrame,
     packed: Vec<u8>,
     listed: Vec<Listed>,
     losses: BTreeMap<usize, Losses>,
@@ -33,17 +32,17 @@ pub struct Packer {
     is_starting_over: bool,
 }
 
-impl Packer {
+impl FrameEncoder {
     pub fn new(
         plan: &Plan,
         settings: &Settings,
         is_live: bool,
         backlog: Arc<Backlog>,
-        control: Arc<Control>,
-    ) -> Packer {
-        control.board.watch();
+        control: Arc<RunContext>,
+    ) -> FrameEncoder {
+        control.metrics.watch();
         let lag_ns = if settings.receives_flows { settings.flow_rules.timeout_ns } else { 0 };
-        let head = Frame {
+        let head = SensorFrame {
             plan: plan.digest(settings.seed),
             sensor: settings.sensor.clone().unwrap_or_default(),
             incarnation: hash::random_seed(),
@@ -51,26 +50,39 @@ impl Packer {
             lag_ns: settings.lateness_ns.saturating_add(lag_ns),
             window: START,
             chunk: 0,
-            content: Content::Pulse,
+            content: FrameContent::Pulse,
         };
         let (packed, listed, losses, is_starting_over) = Default::default();
         let (beat, pulsed) = (plan.beat(), (Instant::now(), 0));
-        let mut packer =
-            Packer { backlog, control, beat, head, packed, listed, losses, reach: START, pulsed, is_starting_over };
-        packer.send(Content::Pulse);
+        let mut packer = FrameEncoder {
+            backlog,
+            control,
+            beat,
+            head,
+            packed,
+            listed,
+            losses,
+            reach: START,
+            pulsed,
+            is_starting_over,
+        };
+        packer.send(FrameContent::Pulse);
         packer
     }
 
-    fn send(&mut self, content: Content) {
-        let bytes = entry::encode(&Frame { content, ..self.head.clone() });
+    fn send(&mut self, content: FrameContent) {
+        let bytes = entry::encode(&SensorFrame { content, ..self.head.clone() });
         self.backlog.push(bytes);
         self.head.chunk += 1;
     }
 
     /// A file waits for room in the spool, and a capture never does.
     fn has_room(&self, bytes: usize) -> bool {
-        let may_wait =
-            || self.head.live_since.is_none() && self.control.failure().is_none() && !self.control.is_interrupted();
+        let may_wait = || {
+            self.head.live_since.is_none()
+                && self.control.handle.failure().is_none()
+                && !self.control.handle.is_interrupted()
+        };
         while !self.backlog.has_room(bytes) && may_wait() {
             std::thread::sleep(Duration::from_millis(2));
         }
@@ -92,30 +104,30 @@ impl Packer {
         let last = (body.len().max(1) - 1) / PIECE_BYTES;
         for (piece, body) in body.chunks(PIECE_BYTES).enumerate() {
             let listed = if piece == last { std::mem::take(&mut listed) } else { Vec::new() };
-            self.send(Content::Rows { piece: piece as u32, body: body.into(), listed });
+            self.send(FrameContent::Rows { piece: piece as u32, body: body.into(), listed });
         }
     }
 
-    fn send_end(&mut self, until: i64, Mark { ordinal, observed, .. }: Mark) {
+    fn send_end(&mut self, until: i64, Watermark { ordinal, observed, .. }: Watermark) {
         self.send_rows();
         let losses = std::mem::take(&mut self.losses);
         let losses = losses.iter().flat_map(|(edge, own)| own.iter().map(|loss| (*edge, loss))).collect();
-        let latest = self.control.end_of_input();
-        self.send(Content::End(End { until, ordinal, observed, latest, reach: self.reach, losses }));
+        let latest = self.control.handle.end_of_input();
+        self.send(FrameContent::End(End { until, ordinal, observed, latest, reach: self.reach, losses }));
         self.head.window = until;
     }
 
     /// It keeps its windows from being sealed, so a file's is sent only while that is being read.
     fn pulse(&mut self) {
-        let seen = self.control.board.stats().packets.seen;
+        let seen = self.control.metrics.stats().packets.seen;
         let has_read = std::mem::replace(&mut self.pulsed, (Instant::now(), seen)).1 != seen;
         if (has_read || self.head.live_since.is_some()) && self.backlog.is_empty() {
-            self.send(Content::Pulse);
+            self.send(FrameContent::Pulse);
         }
     }
 }
 
-impl Uplink for Packer {
+impl Uplink for FrameEncoder {
     fn take(&mut self, edge: usize, batch: &Batch) {
         rows::pack(batch, &mut self.packed);
         self.listed.push(Listed { edge, times: batch.times, rows: batch.len as u32 });
@@ -133,13 +145,13 @@ impl Uplink for Packer {
         }
     }
 
-    fn reach(&mut self, mark: Mark) {
+    fn reach(&mut self, mark: Watermark) {
         let was_starting_over = std::mem::replace(&mut self.is_starting_over, mark.watermark == END - 1);
         // A sensor that is cut short has flushed its windows, but may come back: the others must not close them for good.
-        let is_leaving = self.is_starting_over || (mark.watermark == END && self.control.is_cut_short());
+        let is_leaving = self.is_starting_over || (mark.watermark == END && self.control.handle.is_cut_short());
         if is_leaving && !was_starting_over {
             let observed = Interval { to: END, ..mark.observed };
-            self.send_end(self.head.window, Mark { ordinal: START, observed, ..mark });
+            self.send_end(self.head.window, Watermark { ordinal: START, observed, ..mark });
             (self.head.incarnation, self.head.window, self.head.chunk) = (hash::random_seed(), START, 0);
             (self.head.live_since, self.reach) = (self.head.live_since.map(|_| wall_clock()), START);
         } else if !is_leaving {

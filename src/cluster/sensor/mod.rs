@@ -3,6 +3,6 @@
 mod encoder;
 mod sender;
 
-pub use encoder::Packer;
-pub use sender::{Backlog, Sender};
+pub use encoder::FrameEncoder;
+pub use sender::{Backlog, FrameSender};
 

@@ -9,12 +9,12 @@ use tokio::sync::Notify;
 use tracing::warn;
 
 use crate::cluster::aggregator::Commit;
-use crate::cluster::log::{Broker, COMMIT, Log, RETRY_AFTER, SENSOR, Trouble, broker, entry};
+use crate::cluster::log::{Broker, COMMIT, Log, LogError, RETRY_AFTER, SENSOR, broker, entry};
 use crate::metrics::ClusterStats;
-use crate::runtime::Control;
+use crate::runtime::RunContext;
 use crate::storage::Spool;
 use crate::threads::Unpoisoned;
-use crate::types::counted;
+use crate::types::plural;
 use crate::types::time::END;
 
 /// How long a live sensor that is stopping goes on with a log that takes nothing.
@@ -23,7 +23,7 @@ const LAST_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Backlog {
     spool: Mutex<Spool>,
     filled: Notify,
-    control: Arc<Control>,
+    control: Arc<RunContext>,
 }
 
 impl Backlog {
@@ -32,7 +32,7 @@ impl Backlog {
         name: &str,
         folder: Option<&Path>,
         most_bytes: usize,
-        control: &Arc<Control>,
+        control: &Arc<RunContext>,
     ) -> io::Result<Arc<Backlog>> {
         let spool = Mutex::new(Spool::of(&format!("log {name}"), folder, most_bytes)?);
         Ok(Arc::new(Backlog { spool, filled: Notify::new(), control: control.clone() }))
@@ -60,14 +60,14 @@ impl Backlog {
 
     pub fn count(&self, count: impl FnOnce(&mut ClusterStats)) {
         let waiting = self.spool().len() as u64;
-        self.control.count_cluster(|stats| {
+        self.control.metrics.count_cluster(|stats| {
             stats.waiting_frames = waiting;
             count(stats);
         });
     }
 
     /// Waits for the first frame, and drops it once `append` has taken it.
-    async fn pass_on(&self, append: impl AsyncFnOnce(Vec<u8>) -> Result<u64, Trouble>) -> Result<(), Trouble> {
+    async fn pass_on(&self, append: impl AsyncFnOnce(Vec<u8>) -> Result<u64, LogError>) -> Result<(), LogError> {
         let first = || self.spool().iter().next().map(Vec::from);
         let frame = loop {
             match first() {
@@ -77,27 +77,28 @@ impl Backlog {
         };
         let bytes = frame.len() as u64;
         append(frame).await?;
-        self.control.count_cluster(|stats| (stats.frames, stats.bytes) = (stats.frames + 1, stats.bytes + bytes));
+        self.control
+            .metrics
+            .count_cluster(|stats| (stats.frames, stats.bytes) = (stats.frames + 1, stats.bytes + bytes));
         self.spool().pop();
         self.count(|_| {});
         Ok(())
     }
 }
 
-// @rename Sender FrameSender
-pub struct Sender {
+pub struct FrameSender {
     backlog: Arc<Backlog>,
     is_live: bool,
 }
 
-impl Sender {
+impl FrameSender {
     /// With no broker the frames are only counted. The thread is left behind at exit.
     pub fn start(
         broker: Option<Broker>,
         (name, plan): (&str, u64),
         is_live: bool,
         backlog: Arc<Backlog>,
-    ) -> io::Result<Sender> {
+    ) -> io::Result<FrameSender> {
         let (own, subject) = (backlog.clone(), format!("{SENSOR}.{name}"));
         let work = move || {
             let sent = broker::block_on(async {
@@ -108,17 +109,18 @@ impl Sender {
                     },
                 }
             });
-            own.control.fail(sent.unwrap_or_else(|trouble| trouble).to_string());
+            own.control.handle.fail(sent.unwrap_or_else(|trouble| trouble).to_string());
         };
-        std::thread::Builder::new().name("sender".into()).spawn(work).map(|_| Sender { backlog, is_live })
+        std::thread::Builder::new().name("sender".into()).spawn(work).map(|_| FrameSender { backlog, is_live })
     }
 
     /// Waits until the log has all the frames. A live sensor gives up on a log that takes none.
     pub fn finish(self) {
         let (backlog, control) = (&self.backlog, &self.backlog.control);
         let (mut waiting, mut since) = (usize::MAX, Instant::now());
-        let may_wait = |since: Instant| since.elapsed() < LAST_PATIENCE || !(self.is_live || control.is_interrupted());
-        while !backlog.is_empty() && control.failure().is_none() && may_wait(since) {
+        let may_wait =
+            |since: Instant| since.elapsed() < LAST_PATIENCE || !(self.is_live || control.handle.is_interrupted());
+        while !backlog.is_empty() && control.handle.failure().is_none() && may_wait(since) {
             std::thread::sleep(Duration::from_millis(2));
             let now = backlog.spool().len();
             (waiting, since) = (now, if now < waiting { Instant::now() } else { since });
@@ -126,42 +128,42 @@ impl Sender {
         backlog.count(|_| {});
         let spool = backlog.spool();
         let (frames, is_on_disk) = (spool.len() as u64, spool.is_on_disk());
-        if frames > 0 && control.failure().is_none() {
+        if frames > 0 && control.handle.failure().is_none() {
             let fate = if is_on_disk { "left in the spool, to be sent by the next run" } else { "not sent" };
-            warn!("{} {fate}", counted(frames, "frame"));
+            warn!("{} {fate}", plural(frames, "frame"));
         }
     }
 }
 
 /// Ends only with trouble that will last.
-async fn send(broker: &Broker, (subject, plan): (&str, u64), is_live: bool, backlog: &Backlog) -> Trouble {
+async fn send(broker: &Broker, (subject, plan): (&str, u64), is_live: bool, backlog: &Backlog) -> LogError {
     let mut has_connected = false;
     loop {
-        let mut attempt = async || -> Result<std::convert::Infallible, Trouble> {
+        let mut attempt = async || -> Result<std::convert::Infallible, LogError> {
             let log = broker.connect().await?;
             match objection(&log, plan).await? {
                 // The aggregators may be the next to get the new queries, and a capture cannot be made again.
                 Some(reason) if is_live => warn!("{reason}"),
-                Some(reason) if !has_connected => return Err(Trouble::lasting(reason)),
+                Some(reason) if !has_connected => return Err(LogError::lasting(reason)),
                 _ => {}
             }
             has_connected = true;
             loop {
                 backlog.pass_on(async |frame| log.append(subject, frame).await).await?;
-                backlog.control.note_log(None);
+                backlog.control.metrics.note_log(None);
             }
         };
         let Err(trouble) = attempt().await;
         if trouble.is_lasting && !has_connected {
             return trouble;
         }
-        backlog.control.note_log(Some(trouble.to_string()));
+        backlog.control.metrics.note_log(Some(trouble.to_string()));
         tokio::time::sleep(RETRY_AFTER).await;
     }
 }
 
 /// Why the aggregators would not use its frames, by their last commit.
-async fn objection(log: &Log, plan: u64) -> Result<Option<String>, Trouble> {
+async fn objection(log: &Log, plan: u64) -> Result<Option<String>, LogError> {
     Ok(log.last(COMMIT).await?.and_then(|bytes| match entry::decode::<Commit>(&bytes) {
         Err(wrong) => Some(format!("the aggregators' last commit {wrong}")),
         Ok(commit) if commit.closed == END => Some("this log's input has ended; name another with --cluster".into()),

@@ -3,11 +3,11 @@
 //! Every state starts as zeros and merges in any order. A group's first word counts its rows, so an
 //! accumulator's own first word counts only its NULL arguments, and a batch with none never touches it.
 
-use super::heap_state::{Overflow, Recipe, margin, quotient};
+use super::heap_state::{AggregateSpec, StateArena, margin, quotient};
 use crate::exec::hash_table::Hits;
 use crate::sql::physical::{Aggregate, AggregateKind};
 use crate::types::arithmetic::Arithmetic;
-use crate::types::{Cell, Column, Quality, Type, float_to_word};
+use crate::types::{Column, Quality, ScalarRef, Type, float_to_word};
 
 /// What follows the count of NULLs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +28,7 @@ enum Form {
         fold: Fold,
         flip: u64,
     },
-    /// The number of an entry in an [`Overflow`].
+    /// The number of an entry in an [`StateArena`].
     Summary,
 }
 
@@ -40,7 +40,7 @@ enum Fold {
 }
 
 pub struct Accumulator {
-    recipe: Recipe,
+    recipe: AggregateSpec,
     form: Form,
     /// Where its words begin in a group's state, and its columns among a partial's states.
     offset: usize,
@@ -95,7 +95,7 @@ impl Accumulator {
         };
         let at =
             offset + usize::from(!matches!(form, Form::Rows | Form::Kept | Form::Variance) && !aggregate.is_natural);
-        Accumulator { recipe: Recipe { aggregate, hash_start }, form, offset, at }
+        Accumulator { recipe: AggregateSpec { aggregate, hash_start }, form, offset, at }
     }
 
     pub fn aggregate(&self) -> &Aggregate {
@@ -121,7 +121,7 @@ impl Accumulator {
         &with_nulls[usize::from(!self.counts_nulls())..]
     }
 
-    pub fn update(&self, hits: &mut Hits, arguments: &[&Column], weight: u64, overflow: &mut Overflow) {
+    pub fn update(&self, hits: &mut Hits, arguments: &[&Column], weight: u64, overflow: &mut StateArena) {
         if self.form == Form::Kept {
             return hits.each(self.at, |_, [kept]| *kept += 1);
         }
@@ -156,7 +156,7 @@ impl Accumulator {
     }
 
     /// Merges partials, given the columns of all their states.
-    pub fn merge(&self, hits: &mut Hits, partials: &[&Column], overflow: &mut Overflow) {
+    pub fn merge(&self, hits: &mut Hits, partials: &[&Column], overflow: &mut StateArena) {
         let (at, recipe) = (self.at, &self.recipe);
         let word = |column: usize, row: usize| partials[column].words[row] as u64;
         if self.counts_nulls() {
@@ -169,7 +169,7 @@ impl Accumulator {
             Form::NaturalSum | Form::Kept => hits.each(at, |row, [sum]| *sum = sum.saturating_add(word(at, row))),
             Form::Folded { fold, .. } => fold.each(hits, at, |row| word(at, row)),
             Form::Summary => hits.each(at, |row, [entry]| {
-                if let Cell::Long(written) = partials[at].cell(row) {
+                if let ScalarRef::Long(written) = partials[at].cell(row) {
                     overflow.change(entry, recipe, |summary| recipe.merge(summary, written));
                 }
             }),
@@ -191,7 +191,7 @@ impl Accumulator {
     }
 
     /// Makes a group's state small and approximate, if it is large. Gives what that leaves of its result.
-    pub fn shrink(&self, state: &[u64], overflow: &mut Overflow) -> Quality {
+    pub fn shrink(&self, state: &[u64], overflow: &mut StateArena) -> Quality {
         let mut quality = Quality::Exact;
         if self.form == Form::Summary && state[self.at] != 0 {
             overflow.change(&mut { state[self.at] }, &self.recipe, |summary| quality = self.recipe.shrink(summary));
@@ -200,7 +200,7 @@ impl Accumulator {
     }
 
     /// Appends the given states to its own among the columns of a partial's states.
-    pub fn write_partial(&self, words: &[u64], states: &[usize], overflow: &Overflow, partials: &mut [Column]) {
+    pub fn write_partial(&self, words: &[u64], states: &[usize], overflow: &StateArena, partials: &mut [Column]) {
         let mut written = Vec::new();
         for (at, &ty) in (self.offset..).zip(self.partial_types()) {
             let (column, entries) = (&mut partials[at], states.iter().map(|state| words[state + at]));
@@ -211,13 +211,13 @@ impl Accumulator {
             for summary in entries.map(|entry| overflow.get(entry)) {
                 written.clear();
                 summary.inspect(|summary| self.recipe.write(summary, &mut written));
-                column.push(summary.map_or(Cell::Null, |_| Cell::Long(&written)));
+                column.push(summary.map_or(ScalarRef::Null, |_| ScalarRef::Long(&written)));
             }
         }
     }
 
     /// Appends the results of the given states.
-    pub fn finish(&self, words: &[u64], states: &[usize], overflow: &Overflow, out: &mut Column) {
+    pub fn finish(&self, words: &[u64], states: &[usize], overflow: &StateArena, out: &mut Column) {
         let (Aggregate { kind, result, .. }, at) = (self.recipe.aggregate, self.at);
         let count = |state: &usize| words[*state] - if self.counts_nulls() { words[state + self.offset] } else { 0 };
         match self.form {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::accumulator::Accumulator;
-use super::heap_state::Overflow;
+use super::heap_state::StateArena;
 use crate::exec::hash_table::Hits;
 use crate::sql::physical::{Aggregate, AggregateKind, Margined};
 use crate::types::{Column, Quality, Type, float_to_word, hash};
@@ -15,10 +15,9 @@ pub struct Aggregates {
 }
 
 /// The state of a group that outlives any table.
-// @rename State AggregateState
-pub struct State {
+pub struct AggregateState {
     words: Box<[u64]>,
-    overflow: Overflow,
+    overflow: StateArena,
 }
 
 impl Aggregates {
@@ -48,7 +47,7 @@ impl Aggregates {
     }
 
     /// Takes every aggregate's arguments, for rows that have been counted already.
-    pub fn update(&self, hits: &mut Hits, mut arguments: &[&Column], weight: u64, overflow: &mut Overflow) {
+    pub fn update(&self, hits: &mut Hits, mut arguments: &[&Column], weight: u64, overflow: &mut StateArena) {
         for accumulator in &self.accumulators {
             let own = arguments.split_off(..accumulator.aggregate().kind.arguments()).unwrap_or_default();
             accumulator.update(hits, own, weight, overflow);
@@ -56,7 +55,7 @@ impl Aggregates {
     }
 
     /// Takes partials that have each been counted as one row already.
-    pub fn merge(&self, hits: &mut Hits, partials: &[&Column], overflow: &mut Overflow) {
+    pub fn merge(&self, hits: &mut Hits, partials: &[&Column], overflow: &mut StateArena) {
         hits.each(0, |row, [count]| *count = *count - 1 + partials[0].words[row] as u64);
         self.accumulators.iter().for_each(|accumulator| accumulator.merge(hits, partials, overflow));
     }
@@ -83,7 +82,7 @@ impl Aggregates {
     }
 
     /// Makes a group's large states small, and gives what that leaves of its results.
-    pub fn shrink(&self, state: &[u64], overflow: &mut Overflow) -> Quality {
+    pub fn shrink(&self, state: &[u64], overflow: &mut StateArena) -> Quality {
         self.accumulators.iter().map(|accumulator| accumulator.shrink(state, overflow)).max().unwrap_or(Quality::Exact)
     }
 
@@ -100,7 +99,7 @@ impl Aggregates {
         }
     }
 
-    pub fn write_partials(&self, words: &[u64], states: &[usize], overflow: &Overflow, out: &mut [Column]) {
+    pub fn write_partials(&self, words: &[u64], states: &[usize], overflow: &StateArena, out: &mut [Column]) {
         out[0].extend(states.iter().map(|&state| Some(words[state] as i64)));
         self.accumulators.iter().for_each(|accumulator| accumulator.write_partial(words, states, overflow, out));
     }
@@ -109,7 +108,7 @@ impl Aggregates {
         &self,
         words: &[u64],
         states: &[usize],
-        overflow: &Overflow,
+        overflow: &StateArena,
         out: impl IntoIterator<Item = &'a mut Column>,
     ) {
         self.accumulators
@@ -119,14 +118,14 @@ impl Aggregates {
     }
 }
 
-impl State {
-    pub fn new(aggregates: &Aggregates) -> State {
-        State { words: vec![0; aggregates.partial_types.len()].into(), overflow: Overflow::default() }
+impl AggregateState {
+    pub fn new(aggregates: &Aggregates) -> AggregateState {
+        AggregateState { words: vec![0; aggregates.partial_types.len()].into(), overflow: StateArena::default() }
     }
 
     pub fn clear(&mut self) {
         self.words.fill(0);
-        self.overflow = Overflow::default();
+        self.overflow = StateArena::default();
     }
 
     pub fn rows(&self) -> u64 {

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use crate::sketch::{CountMin, Counts, ExactSum, HyperLogLog, Kmv, Moments};
-use crate::sql::physical::{Aggregate, AggregateKind, Hitters, Moment, Reading};
-use crate::types::{Cell, Column, Quality, Type, float_to_word, hash, word_to_float};
+use crate::sql::physical::{Aggregate, AggregateKind, CountsOutput, HeavyHitters, Moment};
+use crate::types::{Column, Quality, ScalarRef, Type, float_to_word, hash, word_to_float};
 
 /// The normal distribution's 97.5th percentile.
 const Z_95: f64 = 1.959_963_984_540_054;
@@ -12,8 +12,7 @@ const MIN_HITTERS: usize = 1024;
 /// When memory is short, a group keeps the counts of about this many values.
 const SHRUNK_VALUES: usize = 1024;
 
-// @rename Summary HeapState
-pub enum Summary {
+pub enum HeapState {
     Sum(ExactSum),
     /// The best key so far and any value that came with it, as written cells.
     Best(Vec<u8>),
@@ -26,32 +25,30 @@ pub enum Summary {
 
 /// An aggregate, and the start of the hashes in its sketches.
 #[derive(Clone, Copy)]
-// @rename Recipe AggregateSpec
-pub struct Recipe {
+pub struct AggregateSpec {
     pub aggregate: Aggregate,
     pub hash_start: u64,
 }
 
 /// The summaries of one table or group. A word of state has an entry's number, from 1.
 #[derive(Default)]
-// @rename Overflow StateArena
-pub struct Overflow {
-    summaries: Vec<Summary>,
+pub struct StateArena {
+    summaries: Vec<HeapState>,
     /// What the entries hold beyond their own size.
     held_bytes: usize,
 }
 
-impl Overflow {
+impl StateArena {
     pub fn bytes(&self) -> usize {
-        self.summaries.capacity() * size_of::<Summary>() + self.held_bytes
+        self.summaries.capacity() * size_of::<HeapState>() + self.held_bytes
     }
 
-    pub fn get(&self, entry: u64) -> Option<&Summary> {
+    pub fn get(&self, entry: u64) -> Option<&HeapState> {
         self.summaries.get((entry as usize).checked_sub(1)?)
     }
 
     #[inline]
-    pub fn change(&mut self, entry: &mut u64, recipe: &Recipe, change: impl FnOnce(&mut Summary)) {
+    pub fn change(&mut self, entry: &mut u64, recipe: &AggregateSpec, change: impl FnOnce(&mut HeapState)) {
         if *entry == 0 {
             // A group that has one to itself seldom needs the four that a list would start with.
             self.summaries.reserve_exact(usize::from(self.summaries.len() < 4));
@@ -66,40 +63,40 @@ impl Overflow {
     }
 }
 
-impl Summary {
+impl HeapState {
     #[inline]
     fn bytes(&self) -> usize {
         match self {
-            Summary::Sum(sum) => sum.bytes(),
-            Summary::Best(written) => written.capacity(),
-            Summary::Moments(moments) => size_of::<Moments>() + moments.bytes(),
-            Summary::Counts(counts) => size_of::<Counts>() + counts.bytes(),
-            Summary::CountMin(sketch) => size_of::<CountMin>() + sketch.bytes(),
-            Summary::HyperLogLog(sketch) => sketch.bytes(),
-            Summary::Kmv(sketch) => sketch.bytes(),
+            HeapState::Sum(sum) => sum.bytes(),
+            HeapState::Best(written) => written.capacity(),
+            HeapState::Moments(moments) => size_of::<Moments>() + moments.bytes(),
+            HeapState::Counts(counts) => size_of::<Counts>() + counts.bytes(),
+            HeapState::CountMin(sketch) => size_of::<CountMin>() + sketch.bytes(),
+            HeapState::HyperLogLog(sketch) => sketch.bytes(),
+            HeapState::Kmv(sketch) => sketch.bytes(),
         }
     }
 
     fn write(&self, out: &mut Vec<u8>) {
         match self {
-            Summary::Sum(sum) => sum.write(out),
-            Summary::Best(written) => out.extend(written),
-            Summary::Moments(moments) => moments.write(out),
-            Summary::Counts(counts) => counts.write(out),
-            Summary::CountMin(sketch) => sketch.write(out),
-            Summary::HyperLogLog(sketch) => sketch.write(out),
-            Summary::Kmv(sketch) => sketch.write(out),
+            HeapState::Sum(sum) => sum.write(out),
+            HeapState::Best(written) => out.extend(written),
+            HeapState::Moments(moments) => moments.write(out),
+            HeapState::Counts(counts) => counts.write(out),
+            HeapState::CountMin(sketch) => sketch.write(out),
+            HeapState::HyperLogLog(sketch) => sketch.write(out),
+            HeapState::Kmv(sketch) => sketch.write(out),
         }
     }
 }
 
-fn key_and_value(written: &[u8]) -> [Cell<'_>; 2] {
-    let mut cells = Cell::read_all(written);
-    [(); 2].map(|()| cells.next().unwrap_or(Cell::Null))
+fn key_and_value(written: &[u8]) -> [ScalarRef<'_>; 2] {
+    let mut cells = ScalarRef::read_all(written);
+    [(); 2].map(|()| cells.next().unwrap_or(ScalarRef::Null))
 }
 
-fn float(x: f64) -> Cell<'static> {
-    float_to_word(x).map_or(Cell::Null, Cell::Word)
+fn float(x: f64) -> ScalarRef<'static> {
+    float_to_word(x).map_or(ScalarRef::Null, ScalarRef::Word)
 }
 
 /// Half the width of the 95% interval.
@@ -107,20 +104,20 @@ pub fn margin(variance: f64) -> Option<i64> {
     float_to_word(Z_95 * variance.sqrt())
 }
 
-impl Recipe {
-    fn empty(&self) -> Summary {
+impl AggregateSpec {
+    fn empty(&self) -> HeapState {
         match self.aggregate.kind {
-            AggregateKind::Min | AggregateKind::Max | AggregateKind::Pick { .. } => Summary::Best(Vec::new()),
-            AggregateKind::Moment(moment) => Summary::Moments(Box::new(Moments::new(match moment {
+            AggregateKind::Min | AggregateKind::Max | AggregateKind::Pick { .. } => HeapState::Best(Vec::new()),
+            AggregateKind::Moment(moment) => HeapState::Moments(Box::new(Moments::new(match moment {
                 Moment::Variance { .. } | Moment::Deviation { .. } => 2,
                 Moment::Skewness => 3,
                 Moment::Kurtosis { .. } => 4,
             }))),
-            AggregateKind::Counted(_) | AggregateKind::Heavy(_) => Summary::Counts(Box::default()),
-            AggregateKind::CountMin => Summary::CountMin(Box::new(CountMin::new(self.hash_start))),
-            AggregateKind::HyperLogLog => Summary::HyperLogLog(HyperLogLog::default()),
-            AggregateKind::Kmv => Summary::Kmv(Kmv::default()),
-            _ => Summary::Sum(ExactSum::default()),
+            AggregateKind::Counted(_) | AggregateKind::Heavy(_) => HeapState::Counts(Box::default()),
+            AggregateKind::CountMin => HeapState::CountMin(Box::new(CountMin::new(self.hash_start))),
+            AggregateKind::HyperLogLog => HeapState::HyperLogLog(HyperLogLog::default()),
+            AggregateKind::Kmv => HeapState::Kmv(Kmv::default()),
+            _ => HeapState::Sum(ExactSum::default()),
         }
     }
 
@@ -128,45 +125,45 @@ impl Recipe {
     #[inline]
     fn capacity(&self) -> usize {
         match self.aggregate.kind {
-            AggregateKind::Heavy(Hitters::Top(k)) => MIN_HITTERS.max(10 * k),
-            AggregateKind::Heavy(Hitters::Share(share)) => MIN_HITTERS.max((10.0 / share) as usize),
-            AggregateKind::Heavy(Hitters::Mode) => MIN_HITTERS,
+            AggregateKind::Heavy(HeavyHitters::Top(k)) => MIN_HITTERS.max(10 * k),
+            AggregateKind::Heavy(HeavyHitters::Share(share)) => MIN_HITTERS.max((10.0 / share) as usize),
+            AggregateKind::Heavy(HeavyHitters::Mode) => MIN_HITTERS,
             _ => usize::MAX,
         }
     }
 
     /// Adds a row whose first argument is not NULL.
     #[inline]
-    pub fn add(&self, summary: &mut Summary, arguments: &[&Column], row: usize, weight: u64) {
+    pub fn add(&self, summary: &mut HeapState, arguments: &[&Column], row: usize, weight: u64) {
         let (first, kind) = (arguments[0], self.aggregate.kind);
         let count = || arguments.get(1).map_or(1, |own| own.words[row].max(0) as u64).saturating_mul(weight);
         match summary {
             // A row kept with chance 1/w adds w(w-1)x² to an unbiased estimate of the sum's variance.
-            Summary::Sum(sum) if matches!(kind, AggregateKind::Margin(_)) => {
+            HeapState::Sum(sum) if matches!(kind, AggregateKind::Margin(_)) => {
                 sum.add(first.number(row).powi(2).min(f64::MAX), weight * (weight - 1));
             }
-            Summary::Sum(sum) => sum.add(word_to_float(first.words[row]), weight),
-            Summary::Best(best) => {
-                self.offer(best, [first.cell(row), arguments.get(1).map_or(Cell::Null, |value| value.cell(row))]);
+            HeapState::Sum(sum) => sum.add(word_to_float(first.words[row]), weight),
+            HeapState::Best(best) => {
+                self.offer(best, [first.cell(row), arguments.get(1).map_or(ScalarRef::Null, |value| value.cell(row))]);
             }
-            Summary::Moments(moments) if first.ty == Type::Float => moments.add_float(first.number(row), weight),
-            Summary::Moments(moments) => moments.add_integer(first.words[row], weight),
-            Summary::Counts(_) if count() == 0 => {}
-            Summary::Counts(counts) => {
+            HeapState::Moments(moments) if first.ty == Type::Float => moments.add_float(first.number(row), weight),
+            HeapState::Moments(moments) => moments.add_integer(first.words[row], weight),
+            HeapState::Counts(_) if count() == 0 => {}
+            HeapState::Counts(counts) => {
                 counts.add(first.cell(row), count());
                 counts.prune(self.capacity());
             }
-            Summary::CountMin(_) | Summary::Kmv(_) if first.ty == self.aggregate.result => {
+            HeapState::CountMin(_) | HeapState::Kmv(_) if first.ty == self.aggregate.result => {
                 self.merge(summary, first.cell(row).bytes());
             }
-            Summary::CountMin(sketch) => sketch.add(first.cell_by_value(row), count()),
-            Summary::HyperLogLog(sketch) => sketch.add(hash::of_cell(self.hash_start, first.cell(row))),
-            Summary::Kmv(sketch) => sketch.add(hash::of_cell(self.hash_start, first.cell_by_value(row))),
+            HeapState::CountMin(sketch) => sketch.add(first.cell_by_value(row), count()),
+            HeapState::HyperLogLog(sketch) => sketch.add(hash::of_cell(self.hash_start, first.cell(row))),
+            HeapState::Kmv(sketch) => sketch.add(hash::of_cell(self.hash_start, first.cell_by_value(row))),
         }
     }
 
     #[inline]
-    fn offer(&self, best: &mut Vec<u8>, [key, value]: [Cell; 2]) {
+    fn offer(&self, best: &mut Vec<u8>, [key, value]: [ScalarRef; 2]) {
         let wants_greatest =
             matches!(self.aggregate.kind, AggregateKind::Max | AggregateKind::Pick { wants_greatest: true });
         let [best_key, best_value] = key_and_value(best);
@@ -179,137 +176,147 @@ impl Recipe {
     }
 
     fn counts_distinct(&self) -> bool {
-        self.aggregate.kind == AggregateKind::Counted(Reading::Distinct)
+        self.aggregate.kind == AggregateKind::Counted(CountsOutput::Distinct)
     }
 
-    fn turn_to_sketch(&self, summary: &mut Summary) {
-        if let Summary::Counts(counts) = summary {
+    fn turn_to_sketch(&self, summary: &mut HeapState) {
+        if let HeapState::Counts(counts) = summary {
             let mut sketch = HyperLogLog::default();
             counts.iter().for_each(|(value, _)| sketch.add(hash::of_cell(self.hash_start, value)));
-            *summary = Summary::HyperLogLog(sketch);
+            *summary = HeapState::HyperLogLog(sketch);
         }
     }
 
     /// Only exact counts of values can grow without bound.
-    pub fn shrink(&self, summary: &mut Summary) -> Quality {
-        let (Summary::Counts(counts), AggregateKind::Counted(reading)) = (&mut *summary, self.aggregate.kind) else {
+    pub fn shrink(&self, summary: &mut HeapState) -> Quality {
+        let (HeapState::Counts(counts), AggregateKind::Counted(reading)) = (&mut *summary, self.aggregate.kind) else {
             return Quality::Exact;
         };
         match reading {
             _ if counts.len() <= 2 * SHRUNK_VALUES => return Quality::Exact,
-            Reading::Distinct => self.turn_to_sketch(summary),
-            Reading::Percentile { .. } => counts.condense(SHRUNK_VALUES),
+            CountsOutput::Distinct => self.turn_to_sketch(summary),
+            CountsOutput::Percentile { .. } => counts.condense(SHRUNK_VALUES),
             _ => {
                 counts.prune(SHRUNK_VALUES);
                 counts.shrink_to_fit();
             }
         }
-        if matches!(reading, Reading::Sum | Reading::Average) { Quality::LowerBound } else { Quality::Estimated }
+        if matches!(reading, CountsOutput::Sum | CountsOutput::Average) {
+            Quality::LowerBound
+        } else {
+            Quality::Estimated
+        }
     }
 
     /// A count of distinct values ends with whether it has become a sketch.
-    pub fn write(&self, summary: &Summary, out: &mut Vec<u8>) {
+    pub fn write(&self, summary: &HeapState, out: &mut Vec<u8>) {
         summary.write(out);
-        out.extend(self.counts_distinct().then_some(u8::from(matches!(summary, Summary::HyperLogLog(_)))));
+        out.extend(self.counts_distinct().then_some(u8::from(matches!(summary, HeapState::HyperLogLog(_)))));
     }
 
-    pub fn merge(&self, summary: &mut Summary, mut written: &[u8]) {
+    pub fn merge(&self, summary: &mut HeapState, mut written: &[u8]) {
         let is_sketch = self.counts_distinct() && written.split_off_last() == Some(&1);
         if is_sketch {
             self.turn_to_sketch(summary);
         }
         match summary {
-            Summary::HyperLogLog(sketch) if self.counts_distinct() && !is_sketch => {
+            HeapState::HyperLogLog(sketch) if self.counts_distinct() && !is_sketch => {
                 let mut counts = Counts::default();
                 counts.merge(written);
                 counts.iter().for_each(|(value, _)| sketch.add(hash::of_cell(self.hash_start, value)));
             }
-            Summary::Sum(sum) => sum.merge(written),
-            Summary::Best(best) => self.offer(best, key_and_value(written)),
-            Summary::Moments(moments) => moments.merge(written),
-            Summary::Counts(counts) => {
+            HeapState::Sum(sum) => sum.merge(written),
+            HeapState::Best(best) => self.offer(best, key_and_value(written)),
+            HeapState::Moments(moments) => moments.merge(written),
+            HeapState::Counts(counts) => {
                 counts.merge(written);
                 counts.prune(self.capacity());
             }
-            Summary::CountMin(sketch) => sketch.merge(written),
-            Summary::HyperLogLog(sketch) => sketch.merge(written),
-            Summary::Kmv(sketch) => sketch.merge(written),
+            HeapState::CountMin(sketch) => sketch.merge(written),
+            HeapState::HyperLogLog(sketch) => sketch.merge(written),
+            HeapState::Kmv(sketch) => sketch.merge(written),
         }
     }
 
     /// Appends the result for a group that has had `count` values.
-    pub fn finish(&self, summary: Option<&Summary>, count: u64, out: &mut Column) {
+    pub fn finish(&self, summary: Option<&HeapState>, count: u64, out: &mut Column) {
         let (kind, mut bytes) = (self.aggregate.kind, Vec::new());
         out.push(match (summary, kind) {
-            (None, AggregateKind::Counted(Reading::Distinct | Reading::Entropy)) => Cell::Word(0),
-            (None, AggregateKind::Margin(_) | AggregateKind::HyperLogLog) => Cell::Word(0),
-            (None, _) => Cell::Null,
-            (Some(Summary::Sum(sum)), AggregateKind::Margin(_)) => margin(sum.round()).map_or(Cell::Null, Cell::Word),
-            (Some(Summary::Sum(sum)), AggregateKind::Average) => float(sum.round() / count as f64),
-            (Some(Summary::Sum(sum)), _) => float(sum.round()),
-            (Some(Summary::Best(best)), _) => key_and_value(best)[kind.arguments() - 1],
-            (Some(Summary::Moments(moments)), AggregateKind::Moment(moment)) => float(describe(moments, moment)),
-            (Some(Summary::Counts(counts)), AggregateKind::Counted(reading)) => self.read(counts, reading),
-            (Some(Summary::Counts(counts)), AggregateKind::Heavy(Hitters::Mode)) => self.read(counts, Reading::Mode),
-            (Some(Summary::Counts(counts)), AggregateKind::Heavy(hitters)) => {
-                bytes = self.list(counts, hitters).into_bytes();
-                Cell::Long(&bytes)
+            (None, AggregateKind::Counted(CountsOutput::Distinct | CountsOutput::Entropy)) => ScalarRef::Word(0),
+            (None, AggregateKind::Margin(_) | AggregateKind::HyperLogLog) => ScalarRef::Word(0),
+            (None, _) => ScalarRef::Null,
+            (Some(HeapState::Sum(sum)), AggregateKind::Margin(_)) => {
+                margin(sum.round()).map_or(ScalarRef::Null, ScalarRef::Word)
             }
-            (Some(Summary::HyperLogLog(sketch)), _) => Cell::Word(sketch.estimate() as i64),
+            (Some(HeapState::Sum(sum)), AggregateKind::Average) => float(sum.round() / count as f64),
+            (Some(HeapState::Sum(sum)), _) => float(sum.round()),
+            (Some(HeapState::Best(best)), _) => key_and_value(best)[kind.arguments() - 1],
+            (Some(HeapState::Moments(moments)), AggregateKind::Moment(moment)) => float(describe(moments, moment)),
+            (Some(HeapState::Counts(counts)), AggregateKind::Counted(reading)) => self.read(counts, reading),
+            (Some(HeapState::Counts(counts)), AggregateKind::Heavy(HeavyHitters::Mode)) => {
+                self.read(counts, CountsOutput::Mode)
+            }
+            (Some(HeapState::Counts(counts)), AggregateKind::Heavy(hitters)) => {
+                bytes = self.list(counts, hitters).into_bytes();
+                ScalarRef::Long(&bytes)
+            }
+            (Some(HeapState::HyperLogLog(sketch)), _) => ScalarRef::Word(sketch.estimate() as i64),
             (Some(sketch), _) => {
                 sketch.write(&mut bytes);
-                Cell::Long(&bytes)
+                ScalarRef::Long(&bytes)
             }
         });
     }
 
-    fn read<'a>(&self, counts: &'a Counts, reading: Reading) -> Cell<'a> {
+    fn read<'a>(&self, counts: &'a Counts, reading: CountsOutput) -> ScalarRef<'a> {
         let Aggregate { argument, result, .. } = self.aggregate;
         let number = |word: i64| if argument == Type::Float { word_to_float(word) } else { word as f64 };
         let words = || counts.iter().filter_map(|(value, _)| value.word());
         match reading {
-            Reading::Distinct => Cell::Word(counts.len() as i64),
-            Reading::Entropy => float(counts.entropy()),
-            Reading::Mode => {
-                counts.iter().min_by(|a, b| b.1.cmp(&a.1).then(a.0.cmp(&b.0))).map_or(Cell::Null, |(value, _)| value)
-            }
-            Reading::Sum | Reading::Average if argument == Type::Float => {
+            CountsOutput::Distinct => ScalarRef::Word(counts.len() as i64),
+            CountsOutput::Entropy => float(counts.entropy()),
+            CountsOutput::Mode => counts
+                .iter()
+                .min_by(|a, b| b.1.cmp(&a.1).then(a.0.cmp(&b.0)))
+                .map_or(ScalarRef::Null, |(value, _)| value),
+            CountsOutput::Sum | CountsOutput::Average if argument == Type::Float => {
                 let mut sum = ExactSum::default();
                 words().for_each(|word| sum.add(word_to_float(word), 1));
-                float(sum.round() / if reading == Reading::Average { counts.len() as f64 } else { 1.0 })
+                float(sum.round() / if reading == CountsOutput::Average { counts.len() as f64 } else { 1.0 })
             }
-            Reading::Sum | Reading::Average => {
-                let count = if reading == Reading::Average { counts.len() as u64 } else { 1 };
-                quotient(words().map(i128::from).sum(), count, result).map_or(Cell::Null, Cell::Word)
+            CountsOutput::Sum | CountsOutput::Average => {
+                let count = if reading == CountsOutput::Average { counts.len() as u64 } else { 1 };
+                quotient(words().map(i128::from).sum(), count, result).map_or(ScalarRef::Null, ScalarRef::Word)
             }
-            Reading::Percentile { fraction, interpolates: false, descends } => {
+            CountsOutput::Percentile { fraction, interpolates: false, descends } => {
                 // Counting from the top keeps 0.7 of 10 from being taken for a little over 7.
                 let above = (counts.total as f64 - fraction * counts.total as f64) as u64;
                 let place = counts.total.saturating_sub(above).saturating_sub(1);
                 counts.ranked([if descends { counts.total.saturating_sub(place + 1) } else { place }])[0]
             }
-            Reading::Percentile { fraction, descends, .. } => {
+            CountsOutput::Percentile { fraction, descends, .. } => {
                 let place = if descends { 1.0 - fraction } else { fraction } * counts.total.saturating_sub(1) as f64;
-                let [Cell::Word(low), Cell::Word(high)] = counts.ranked([place as u64, place.ceil() as u64]) else {
-                    return Cell::Null;
+                let [ScalarRef::Word(low), ScalarRef::Word(high)] = counts.ranked([place as u64, place.ceil() as u64])
+                else {
+                    return ScalarRef::Null;
                 };
                 if result == Type::Float {
                     float(number(low) + (number(high) - number(low)) * place.fract())
                 } else {
-                    Cell::Word(low.saturating_add_unsigned((high.abs_diff(low) as f64 * place.fract()) as u64))
+                    ScalarRef::Word(low.saturating_add_unsigned((high.abs_diff(low) as f64 * place.fract()) as u64))
                 }
             }
         }
     }
 
-    fn list(&self, counts: &Counts, hitters: Hitters) -> String {
+    fn list(&self, counts: &Counts, hitters: HeavyHitters) -> String {
         let mut commonest = counts.commonest();
-        if let Hitters::Share(share) = hitters {
+        if let HeavyHitters::Share(share) = hitters {
             // Each pruning took as much from every count, and there were more than `capacity` of them.
             let kept = commonest.iter().fold(0u64, |sum, (_, count)| sum.saturating_add(*count));
             let error = counts.total.saturating_sub(kept) / self.capacity() as u64;
             commonest.retain(|(_, count)| count.saturating_add(error) as f64 >= share * counts.total as f64);
-        } else if let Hitters::Top(k) = hitters {
+        } else if let HeavyHitters::Top(k) = hitters {
             commonest.truncate(k);
         }
         commonest.iter().fold(String::new(), |mut text, (value, count)| {

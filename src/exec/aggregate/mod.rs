@@ -5,6 +5,5 @@ mod aggregates;
 mod group_by;
 mod heap_state;
 
-pub use aggregates::{Aggregates, State};
+pub use aggregates::{AggregateState, Aggregates};
 pub use group_by::{Aggregation, Reduction};
-

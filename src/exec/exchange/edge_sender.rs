@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 
 use super::router::Router;
-use super::runtime_filter::Sieve;
-use super::shared_aggregation::Family;
+use super::runtime_filter::RuntimeFilter;
+use super::shared_aggregation::SharedAggregation;
 use crate::exec::aggregate::Reduction;
-use crate::exec::expr::{Facts, Operand, Program, select};
-use crate::exec::memory::Charge;
-use crate::exec::message::{Destination, Dock, Mark, Message, Progress};
-use crate::exec::operator::{Input, Operator, Outlook};
+use crate::exec::expr::{EvalContext, Operand, Program, select};
+use crate::exec::memory::MemoryReservation;
+use crate::exec::message::{Destination, Message, OutputBuffer, Progress, Watermark};
+use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::profiler::Work;
-use crate::exec::{Context, build};
+use crate::exec::{ExecContext, build};
 use crate::packet::Source;
-use crate::sql::optimizer::Tier;
+use crate::sql::optimizer::Role;
 use crate::sql::physical::{Edge, Expr, Operation, Plan, Stage, Target, Temporal};
 use crate::types::time::{END, Interval};
-use crate::types::{Batch, Cell, Column, Loss, Losses, Type};
+use crate::types::{Batch, Column, Loss, Losses, ScalarRef, Type};
 
 /// Losses wait for a window to end, unless this many have gathered.
 pub const MAX_WAITING_LOSSES: usize = 64;
@@ -41,8 +41,7 @@ impl Timing for () {}
 
 /// The edges that a batch is for: all, or those of its source, and if it is a sample those of its class.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-// @rename Takers EdgeSelector
-pub struct Takers {
+pub struct EdgeSelector {
     pub source: Option<Source>,
     pub class: Option<usize>,
     /// Of flow records, the way in which they have been spread over windows, if they have.
@@ -73,8 +72,7 @@ enum Route {
     ByKey(Box<Router>),
 }
 
-// @rename Leg OutEdge
-struct Leg {
+struct OutEdge {
     edge: usize,
     /// Its rows are whole groups of a sample of keys, and stay so, and so count only once.
     drops_weight: bool,
@@ -89,42 +87,41 @@ struct Leg {
     route: Route,
 }
 
-// @rename Outlet EdgeSender
-pub struct Outlet {
+pub struct EdgeSender {
     origin: Option<usize>,
     producer: usize,
     /// One for all the legs, so that what they share is computed once for each batch.
     program: Program,
     /// The edges that need each of its steps.
     users: Vec<Vec<usize>>,
-    legs: Vec<Leg>,
+    legs: Vec<OutEdge>,
     /// Each edge's place among them.
     places: Vec<usize>,
     /// Each edge's source, and its class for shedding.
-    kinds: Vec<Takers>,
-    families: Vec<Family>,
-    sieves: BTreeMap<usize, Sieve>,
+    kinds: Vec<EdgeSelector>,
+    families: Vec<SharedAggregation>,
+    sieves: BTreeMap<usize, RuntimeFilter>,
     /// Everyone who waits for this origin's progress.
     listeners: Vec<Destination>,
     /// A sensor's rows cross a network, so combining is worth it however little it saves.
     may_step_aside: bool,
-    published: Mark,
+    published: Watermark,
     losses: Losses,
     pressures: Losses,
     edge_losses: Vec<(usize, Loss)>,
     rows: Vec<u32>,
     combined: Batch,
-    charge: Charge,
+    charge: MemoryReservation,
 }
 
-impl Outlet {
+impl EdgeSender {
     pub fn new(
         plan: &Plan,
         origin: Option<usize>,
         producer: usize,
-        context: &Context,
+        context: &ExecContext,
         selection: impl Fn(&Edge) -> Selection,
-    ) -> Outlet {
+    ) -> EdgeSender {
         let (mut program, mut listeners, sieves) = (Program::default(), Vec::new(), sieves(plan, origin, context));
         let leg = |(number, edge): (usize, &Edge)| {
             let stage = edge.target.stage().map(|stage| &plan.stages[stage]);
@@ -149,9 +146,9 @@ impl Outlet {
                 None
             };
             let drops_weight = origin.is_some() && plan.shedding.passages[number].keeps_keys;
-            Leg { edge: number, drops_weight, filter, columns, windows, sieve, combiner, is_served: false, route }
+            OutEdge { edge: number, drops_weight, filter, columns, windows, sieve, combiner, is_served: false, route }
         };
-        let mut legs: Vec<Leg> = plan.edges_from(origin).map(leg).collect();
+        let mut legs: Vec<OutEdge> = plan.edges_from(origin).map(leg).collect();
         // A sieve learns of a batch's keys before it judges the batch's rows.
         legs.sort_by_key(|leg| matches!(leg.sieve, Some((_, 0))));
         let mut places = vec![0; if origin.is_none() { plan.edges.len() } else { 0 }];
@@ -160,11 +157,11 @@ impl Outlet {
             .families
             .iter()
             .filter(|_| origin.is_none())
-            .map(|family| Family::new(plan, family, &mut program, context))
+            .map(|family| SharedAggregation::new(plan, family, &mut program, context))
             .collect();
         let (losses, edge_losses, rows, combined) = Default::default();
-        let charge = Charge::new(&context.account);
-        Outlet {
+        let charge = MemoryReservation::new(&context.account);
+        EdgeSender {
             origin,
             producer,
             users: program.users(legs.iter().map(|leg| (leg.edge, [&leg.filter[..], &leg.columns].concat()))),
@@ -172,14 +169,14 @@ impl Outlet {
             legs,
             places,
             kinds: (plan.edges.iter().zip(&plan.shedding.passages).filter(|_| origin.is_none()))
-                .map(|(edge, passage)| Takers { source: edge.source(), class: passage.class, spread: None })
+                .map(|(edge, passage)| EdgeSelector { source: edge.source(), class: passage.class, spread: None })
                 .collect(),
             pressures: Losses::default(),
             families,
             sieves,
             listeners,
-            may_step_aside: plan.tier != Tier::Sensor,
-            published: Mark::FIRST,
+            may_step_aside: plan.tier != Role::Sensor,
+            published: Watermark::FIRST,
             losses,
             edge_losses,
             rows,
@@ -191,20 +188,20 @@ impl Outlet {
     pub fn push(
         &mut self,
         batch: &Batch,
-        takers: Takers,
+        takers: EdgeSelector,
         observed: Interval,
         timing: &mut impl Timing,
-        dock: &mut Dock,
+        dock: &mut OutputBuffer,
     ) {
         let inputs = batch.borrowed();
-        let Takers { source, class, spread } = takers;
+        let EdgeSelector { source, class, spread } = takers;
         let takes = |edge: &usize| {
             (class.is_none() || self.kinds[*edge].class == class)
                 && (source.is_none() || (self.kinds[*edge].source, self.kinds[*edge].spread) == (source, spread))
         };
-        self.program.run_stepwise(&inputs, Facts::of(batch, observed), |step| {
+        self.program.run_stepwise(&inputs, EvalContext::of(batch, observed), |step| {
             dock.meter.turn_to(Work::Edges(&self.users[step]));
-            takers == Takers::default() || self.users[step].iter().any(takes)
+            takers == EdgeSelector::default() || self.users[step].iter().any(takes)
         });
         let column = |operand: &Operand| self.program.column(&inputs, *operand);
         for family in self.families.iter_mut().filter(|family| takes(&family.edges[0])) {
@@ -245,11 +242,15 @@ impl Outlet {
             };
             timing.by_window(&leg.windows, &self.rows, |window, rows| {
                 if !(self.may_step_aside && combiner.steps_aside(rows.len())) {
-                    return combiner.accept(Input { window, weight, ..Input::of(0, batch, &columns, rows, false) });
+                    return combiner.accept(OperatorInput {
+                        window,
+                        weight,
+                        ..OperatorInput::of(0, batch, &columns, rows, false)
+                    });
                 }
                 let (mut columns, mut values) = (columns.clone(), Column::default());
                 if let Some(window) = window {
-                    values.repeat(Type::Integer, Cell::Word(window), batch.len);
+                    values.repeat(Type::Integer, ScalarRef::Word(window), batch.len);
                     columns[0] = &values;
                 }
                 leg.route.send((leg.edge, self.producer), (batch, weight), &columns, rows, dock);
@@ -260,10 +261,10 @@ impl Outlet {
 
     /// Sends one batch that a combiner has evicted, or holds for a window that `mark` closes.
     /// False once there is none, which is when `mark` may be published.
-    pub fn drain(&mut self, mark: Mark, dock: &mut Dock) -> bool {
-        let outlook = Outlook::at(if mark.is_last { END } else { mark.watermark });
+    pub fn drain(&mut self, mark: Watermark, dock: &mut OutputBuffer) -> bool {
+        let outlook = EmitContext::at(if mark.is_last { END } else { mark.watermark });
         let batch = &mut self.combined;
-        let drains = |family: &mut Family| {
+        let drains = |family: &mut SharedAggregation| {
             dock.meter.turn_to(Work::Edges(&family.edges));
             family.drain(outlook, batch, &mut |edge, batch, columns, rows| {
                 self.legs[self.places[edge]].route.send((edge, self.producer), (batch, 1), columns, rows, dock);
@@ -273,7 +274,7 @@ impl Outlet {
             self.settle();
             return true;
         }
-        let mut emits = |leg: &mut Leg| {
+        let mut emits = |leg: &mut OutEdge| {
             leg.combiner.as_mut().is_some_and(|combiner| {
                 dock.meter.turn_to(Work::Edges(&[leg.edge]));
                 combiner.emit(outlook, batch)
@@ -288,7 +289,7 @@ impl Outlet {
         true
     }
 
-    pub fn publish(&mut self, mark: Mark, stamp: u64, dock: &mut Dock) {
+    pub fn publish(&mut self, mark: Watermark, stamp: u64, dock: &mut OutputBuffer) {
         let (losses, edge_losses) = (std::mem::take(&mut self.losses), std::mem::take(&mut self.edge_losses));
         let pressures = std::mem::take(&mut self.pressures);
         let progress =
@@ -298,7 +299,7 @@ impl Outlet {
         self.settle();
     }
 
-    pub fn published(&self) -> Mark {
+    pub fn published(&self) -> Watermark {
         self.published
     }
 
@@ -332,7 +333,8 @@ impl Outlet {
     }
 
     fn combiners(&self) -> impl Iterator<Item = &(dyn Operator + 'static)> {
-        let shared = self.families.iter().flat_map(Family::combiners).map(|combiner| combiner as &dyn Operator);
+        let shared =
+            self.families.iter().flat_map(SharedAggregation::combiners).map(|combiner| combiner as &dyn Operator);
         self.legs.iter().filter_map(|leg| leg.combiner.as_deref()).chain(shared)
     }
 
@@ -343,20 +345,22 @@ impl Outlet {
     }
 
     fn settle(&mut self) {
-        let held = self.combiners().map(Operator::bytes).chain(self.sieves.values().map(Sieve::bytes));
+        let held = self.combiners().map(Operator::bytes).chain(self.sieves.values().map(RuntimeFilter::bytes));
         self.charge.set(self.program.bytes() + held.sum::<usize>());
     }
 }
 
 /// The sieves of the filter joins whose two sides are packets that are sure to meet in one worker.
-fn sieves(plan: &Plan, origin: Option<usize>, context: &Context) -> BTreeMap<usize, Sieve> {
+fn sieves(plan: &Plan, origin: Option<usize>, context: &ExecContext) -> BTreeMap<usize, RuntimeFilter> {
     let has_frames_alone = |stage| {
         plan.edges.iter().all(|edge| edge.target.stage() != Some(stage) || edge.source() == Some(Source::Frames))
     };
     let of_stage = |(number, stage): (usize, &Stage)| {
         let Operation::Join(joining) = &stage.operation else { return None };
         let meet = (context.shards == 1 && has_frames_alone(number)) || (stage.is_colocated && context.is_partitioned);
-        Sieve::of(joining).filter(|_| meet && origin.is_none() && plan.runs(number)).map(|sieve| (number, sieve))
+        RuntimeFilter::of(joining)
+            .filter(|_| meet && origin.is_none() && plan.runs(number))
+            .map(|sieve| (number, sieve))
     };
     plan.stages.iter().enumerate().filter_map(of_stage).collect()
 }
@@ -369,7 +373,7 @@ impl Route {
         (source, weight): (&Batch, u64),
         columns: &[&Column],
         rows: &[u32],
-        dock: &mut Dock,
+        dock: &mut OutputBuffer,
     ) {
         dock.meter.count(edge, rows.len());
         let mut ship = |destination: Destination, rows: &[u32]| {

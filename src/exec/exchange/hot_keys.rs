@@ -11,8 +11,7 @@ const HEAVY_SHARE: f64 = 0.1;
 /// And with enough samples not to be chance.
 const MIN_SAMPLES: u32 = 8;
 
-// @rename Balance HotKeySplitter
-pub struct Balance {
+pub struct HotKeySplitter {
     samples: Vec<u32>,
     sampled: u32,
     heavy: Vec<usize>,
@@ -21,10 +20,10 @@ pub struct Balance {
     loads: Vec<usize>,
 }
 
-impl Balance {
-    pub fn new(parts: usize) -> Balance {
+impl HotKeySplitter {
+    pub fn new(parts: usize) -> HotKeySplitter {
         let owners = (0..BUCKETS).map(|bucket| (bucket * parts / BUCKETS) as u16).collect();
-        Balance { samples: vec![0; BUCKETS], sampled: 0, heavy: Vec::new(), owners, loads: vec![0; parts] }
+        HotKeySplitter { samples: vec![0; BUCKETS], sampled: 0, heavy: Vec::new(), owners, loads: vec![0; parts] }
     }
 
     /// Learns from a batch's hashes, and chooses where its heavy keys go.

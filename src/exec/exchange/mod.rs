@@ -6,6 +6,5 @@ mod router;
 mod runtime_filter;
 mod shared_aggregation;
 
-pub use edge_sender::{MAX_WAITING_LOSSES, Outlet, Selection, Takers, Timing, Windows};
+pub use edge_sender::{EdgeSelector, EdgeSender, MAX_WAITING_LOSSES, Selection, Timing, Windows};
 pub use router::Router;
-

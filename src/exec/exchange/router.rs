@@ -1,10 +1,10 @@
 //! Splits rows among workers or shards by the portable hash of a key.
 
-use super::hot_keys::Balance;
-use crate::exec::expr::{Facts, Operand, Program};
+use super::hot_keys::HotKeySplitter;
+use crate::exec::expr::{EvalContext, Operand, Program};
 use crate::sql::physical::Expr;
 use crate::types::time::Interval;
-use crate::types::{Column, Grade, hash, mend_negative};
+use crate::types::{Column, Completeness, hash, mend_negative};
 
 pub struct Router {
     program: Program,
@@ -14,7 +14,7 @@ pub struct Router {
     /// The digests of the key's columns before the present one.
     earlier: Vec<i64>,
     parts: Vec<Part>,
-    balance: Option<Balance>,
+    balance: Option<HotKeySplitter>,
 }
 
 /// The rows that belong to one worker or shard.
@@ -80,7 +80,7 @@ impl Router {
         self.digest(columns, labels.len(), None);
         let count = self.parts.len();
         if splits_heavy_keys {
-            let mut balance = self.balance.take().unwrap_or_else(|| Balance::new(count));
+            let mut balance = self.balance.take().unwrap_or_else(|| HotKeySplitter::new(count));
             balance.prepare(self.digests.iter().map(|&digest| hash::stir(self.start, digest as u64)));
             self.scatter(labels, |hash| balance.part(hash), is_wanted);
             balance.note(self.parts.iter().map(|part| part.offered));
@@ -123,7 +123,7 @@ impl Router {
 
     /// Reduces the key of each of these rows, or of all, to one word.
     fn digest(&mut self, columns: &[&Column], len: usize, rows: Option<&[u32]>) {
-        self.program.run(columns, Facts { len, grade: Grade::EXACT, end: 0, observed: Interval::ALWAYS });
+        self.program.run(columns, EvalContext { len, grade: Completeness::EXACT, end: 0, observed: Interval::ALWAYS });
         for (at, &operand) in self.key.iter().enumerate() {
             let column = self.program.column(columns, operand);
             std::mem::swap(&mut self.digests, &mut self.earlier);

@@ -2,14 +2,13 @@
 //!
 //! Keys share buckets, so it passes some that the join above will turn away. It stops none that has a match.
 
-use crate::sql::physical::{JoinKind, Joining};
+use crate::sql::physical::{JoinKind, JoinSpec};
 use crate::types::time::START;
 use crate::types::{Column, hash, keep_if};
 
 const BUCKETS: usize = 1 << 17;
 
-// @rename Sieve RuntimeFilter
-pub struct Sieve {
+pub struct RuntimeFilter {
     key_count: usize,
     /// The least that the right's value may be over the left's.
     least: i64,
@@ -18,10 +17,15 @@ pub struct Sieve {
     latest: Vec<i64>,
 }
 
-impl Sieve {
-    pub fn of(joining: &Joining) -> Option<Sieve> {
+impl RuntimeFilter {
+    pub fn of(joining: &JoinSpec) -> Option<RuntimeFilter> {
         let band = joining.band.filter(|_| joining.kind == JoinKind::Filter)?;
-        Some(Sieve { key_count: joining.keys.len(), least: band.least, seed: hash::random_seed(), latest: Vec::new() })
+        Some(RuntimeFilter {
+            key_count: joining.keys.len(),
+            least: band.least,
+            seed: hash::random_seed(),
+            latest: Vec::new(),
+        })
     }
 
     /// Notes the right's rows, or thins out the left's.

@@ -4,12 +4,12 @@
 
 use std::ops::Range;
 
-use crate::exec::Context;
+use crate::exec::ExecContext;
 use crate::exec::aggregate::{Aggregates, Aggregation};
 use crate::exec::expr::{Operand, Program};
-use crate::exec::operator::{Input, Operator, Outlook};
+use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::sql::optimizer;
-use crate::sql::physical::{Grouping, KeyShape, Life, Plan};
+use crate::sql::physical::{Grouping, KeyShape, Plan, Trigger};
 use crate::types::{Batch, Column, Type, keep_if, simd};
 
 /// Someone who takes some rows and columns of a table's partials.
@@ -26,8 +26,7 @@ struct Table {
     children: Vec<(usize, Taker)>,
 }
 
-// @rename Family SharedAggregation
-pub struct Family {
+pub struct SharedAggregation {
     /// For each bit of the class, an edge that has that filter.
     pub classes: Vec<usize>,
     pub edges: Vec<usize>,
@@ -38,14 +37,19 @@ pub struct Family {
     passes: Vec<i64>,
 }
 
-impl Family {
-    pub fn new(plan: &Plan, family: &optimizer::Family, program: &mut Program, context: &Context) -> Family {
+impl SharedAggregation {
+    pub fn new(
+        plan: &Plan,
+        family: &optimizer::SharedAggregationPlan,
+        program: &mut Program,
+        context: &ExecContext,
+    ) -> SharedAggregation {
         let aggregates: Vec<_> = family.aggregates.iter().map(|(aggregate, _)| *aggregate).collect();
         let layout = Aggregates::new(&aggregates, context.seed);
         let edges: Vec<usize> = family.members().map(|member| member.edge).collect();
         // The tables of its members stay idle, so it can have their room.
         let share = (edges.len() / family.tables.len()).max(1);
-        let context = Context {
+        let context = ExecContext {
             table_bytes: context.table_bytes.saturating_mul(share),
             table_groups: context.table_groups * share.min(4),
             ..context.clone()
@@ -92,7 +96,7 @@ impl Family {
                 is_scalar: false,
                 pane,
                 hop: None,
-                life: Life::Window,
+                life: Trigger::Window,
             };
             Table {
                 combiner: Aggregation::combiner(Type::Integer, &grouping, &context).shared(),
@@ -114,7 +118,14 @@ impl Family {
             .map(|(key, _)| key)
             .chain(family.aggregates.iter().flat_map(|(_, arguments)| arguments));
         let inputs = inputs.map(|expr| program.add(expr)).collect();
-        Family { classes: family.classes.clone(), edges, inputs, tables, class: Column::default(), passes: Vec::new() }
+        SharedAggregation {
+            classes: family.classes.clone(),
+            edges,
+            inputs,
+            tables,
+            class: Column::default(),
+            passes: Vec::new(),
+        }
     }
 
     pub fn combiners(&self) -> impl Iterator<Item = &Aggregation> {
@@ -184,14 +195,14 @@ impl Family {
         columns.extend(keys.iter().map(|key| -> &Column { column(key) }));
         columns.push(&self.class);
         columns.extend(arguments.iter().map(|argument| -> &Column { column(argument) }));
-        root.combiner.accept(Input { window, ..Input::of(0, batch, &columns, rows, false) });
+        root.combiner.accept(OperatorInput { window, ..OperatorInput::of(0, batch, &columns, rows, false) });
     }
 
     /// Passes one batch that a table has evicted or closed to the tables below it, and to `send` for each
     /// member. A table closes a window only after its parent has. False if there is no such batch.
     pub fn drain(
         &mut self,
-        outlook: Outlook,
+        outlook: EmitContext,
         batch: &mut Batch,
         send: &mut impl FnMut(usize, &Batch, &[&Column], &[u32]),
     ) -> bool {
@@ -229,9 +240,10 @@ fn hand_down(
         if tables[0].combiner.steps_aside(rows.len()) {
             hand_down(tables, *number, batch, &columns, &rows, send);
         } else {
-            tables[0]
-                .combiner
-                .accept(Input { window: Some(columns[0].words[0]), ..Input::of(0, batch, &columns, &rows, true) });
+            tables[0].combiner.accept(OperatorInput {
+                window: Some(columns[0].words[0]),
+                ..OperatorInput::of(0, batch, &columns, &rows, true)
+            });
         }
     }
 }

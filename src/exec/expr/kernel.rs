@@ -4,7 +4,9 @@ use crate::sql::physical::Op;
 use crate::types::address::IPV6_BYTES;
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::time::{END, Interval, SECOND};
-use crate::types::{Batch, Cell, Column, Grade, RangeTest, Type, Value, float_to_word, simd, word_to_float};
+use crate::types::{
+    Batch, Column, Completeness, RangeTest, ScalarRef, Type, Value, float_to_word, simd, word_to_float,
+};
 
 /// Up to here, testing every range costs less than a search.
 const FEW_RANGES: usize = 16;
@@ -23,27 +25,32 @@ macro_rules! specialise {
 
 /// What is known of a batch besides its rows.
 #[derive(Clone, Copy)]
-// @rename Facts EvalContext
-pub struct Facts {
+pub struct EvalContext {
     pub len: usize,
-    pub grade: Grade,
+    pub grade: Completeness,
     /// The end of the window that its rows came in.
     pub end: i64,
     pub observed: Interval,
 }
 
-impl Facts {
-    pub fn of(batch: &Batch, observed: Interval) -> Facts {
-        Facts { len: batch.len, grade: batch.grade, end: batch.times.to, observed }
+impl EvalContext {
+    pub fn of(batch: &Batch, observed: Interval) -> EvalContext {
+        EvalContext { len: batch.len, grade: batch.grade, end: batch.times.to, observed }
     }
 }
 
-pub fn apply<'a>(op: &Op, ty: Type, mut operands: impl Iterator<Item = &'a Column>, facts: Facts, out: &mut Column) {
+pub fn apply<'a>(
+    op: &Op,
+    ty: Type,
+    mut operands: impl Iterator<Item = &'a Column>,
+    facts: EvalContext,
+    out: &mut Column,
+) {
     let Some(a) = operands.next() else {
         let cell = match op {
-            Op::Quality => Cell::Long(facts.grade.quality.name().as_bytes()),
-            Op::SampleRate => share(1.0, facts.grade.one_in).map_or(Cell::Null, Cell::Word),
-            _ => Cell::Word(facts.end),
+            Op::Quality => ScalarRef::Long(facts.grade.quality.name().as_bytes()),
+            Op::SampleRate => share(1.0, facts.grade.one_in).map_or(ScalarRef::Null, ScalarRef::Word),
+            _ => ScalarRef::Word(facts.end),
         };
         return out.repeat(ty, cell, facts.len);
     };
@@ -52,7 +59,7 @@ pub fn apply<'a>(op: &Op, ty: Type, mut operands: impl Iterator<Item = &'a Colum
         Op::Not => total(ty, a, a, out, |word, _| word ^ 1),
         Op::ToFloat => binary(ty, a, a, out, |word, _| float_to_word(word as f64)),
         Op::IsNull if a.has_nulls() => out.fill(ty, a.nulls.iter().map(|&null| Some(null.into()))),
-        Op::IsNull => out.repeat(ty, Cell::Word(0), a.len()),
+        Op::IsNull => out.repeat(ty, ScalarRef::Word(0), a.len()),
         Op::In(ranges) => membership(ranges, a, out),
         Op::Arithmetic(op) => arithmetic(*op, ty, a, operands.next().unwrap_or(a), out),
         Op::Compare(op) => compare(*op, a, operands.next().unwrap_or(a), out),
@@ -62,7 +69,7 @@ pub fn apply<'a>(op: &Op, ty: Type, mut operands: impl Iterator<Item = &'a Colum
         }
         Op::Call(call) => call.run(&std::iter::once(a).chain(operands).collect::<Vec<_>>(), ty, out),
         Op::SampleRate => {
-            let Grade { one_in, keys_one_in, .. } = facts.grade;
+            let Completeness { one_in, keys_one_in, .. } = facts.grade;
             out.fill(
                 ty,
                 (0..a.len())
@@ -187,7 +194,7 @@ fn membership(ranges: &[(Value, Value)], subject: &Column, out: &mut Column) {
     simd::widened(
         #[inline(always)]
         || {
-            out.repeat(Type::Boolean, Cell::Word(0), subject.len());
+            out.repeat(Type::Boolean, ScalarRef::Word(0), subject.len());
             for [low, high] in of_words {
                 out.words
                     .iter_mut()
@@ -206,9 +213,9 @@ fn membership(ranges: &[(Value, Value)], subject: &Column, out: &mut Column) {
 fn mask(a: &Column, b: &Column, out: &mut Column) {
     total(Type::Address, a, b, out, |x, y| x & y);
     each_long(a, b, |row| match (a.cell(row), b.cell(row)) {
-        (Cell::Long(x), Cell::Long(y)) => {
-            out.set(row, Cell::Long(&std::array::from_fn::<_, IPV6_BYTES, _>(|at| x[at] & y[at])))
+        (ScalarRef::Long(x), ScalarRef::Long(y)) => {
+            out.set(row, ScalarRef::Long(&std::array::from_fn::<_, IPV6_BYTES, _>(|at| x[at] & y[at])))
         }
-        _ => out.set(row, Cell::Null),
+        _ => out.set(row, ScalarRef::Null),
     });
 }

@@ -3,6 +3,6 @@
 mod kernel;
 mod program;
 
-pub use kernel::Facts;
+pub use kernel::EvalContext;
 pub use program::{Condition, Operand, Program, select};
 

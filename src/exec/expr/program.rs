@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::kernel::{self, Facts};
-use crate::exec::operator::Outlook;
+use super::kernel::{self, EvalContext};
+use crate::exec::operator::EmitContext;
 use crate::sql::physical::{Expr, Kind, Op};
 use crate::types::{Batch, Column, RangeTest, Type, Value, keep_if};
 
@@ -61,12 +61,12 @@ impl Program {
     }
 
     /// Computes every expression for every row. No operator can fail, so no row need be skipped.
-    pub fn run(&mut self, inputs: &[&Column], facts: Facts) {
+    pub fn run(&mut self, inputs: &[&Column], facts: EvalContext) {
         self.run_stepwise(inputs, facts, |_| true);
     }
 
     /// Tells `begin` the number of each step as it comes to it, and skips the step if that says no.
-    pub fn run_stepwise(&mut self, inputs: &[&Column], facts: Facts, mut begin: impl FnMut(usize) -> bool) {
+    pub fn run_stepwise(&mut self, inputs: &[&Column], facts: EvalContext, mut begin: impl FnMut(usize) -> bool) {
         for (index, step) in self.steps.iter().enumerate().filter(|(index, _)| begin(*index)) {
             let (earlier, later) = self.results.split_at_mut(index);
             let result = &mut later[0];
@@ -125,9 +125,9 @@ impl Condition {
         Condition { holds: program.add(expr), program, rows: Vec::new() }
     }
 
-    pub fn passing(&mut self, batch: &Batch, outlook: Outlook) -> &[u32] {
+    pub fn passing(&mut self, batch: &Batch, outlook: EmitContext) -> &[u32] {
         let (inputs, grade) = (batch.borrowed(), outlook.losses.grade_at(batch.times.to));
-        self.program.run(&inputs, Facts { grade, ..Facts::of(batch, outlook.observed) });
+        self.program.run(&inputs, EvalContext { grade, ..EvalContext::of(batch, outlook.observed) });
         select(batch.len, [self.program.column(&inputs, self.holds)], &mut self.rows);
         &self.rows
     }

@@ -1,6 +1,6 @@
 //! Numbers the strings in one table's keys.
 
-use super::hash_index::{BLOCK, Directory};
+use super::hash_index::{BLOCK, HashIndex};
 use crate::types::simd;
 
 /// A string's number is its place in these units, where its length stands before it.
@@ -8,7 +8,7 @@ const UNIT_BYTES: usize = 8;
 
 #[derive(Default)]
 pub struct Dictionary {
-    directory: Directory,
+    directory: HashIndex,
     hasher: ahash::RandomState,
     heap: Vec<u8>,
 }

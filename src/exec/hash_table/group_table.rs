@@ -32,8 +32,7 @@ impl Hits<'_> {
     }
 }
 
-// @rename Table GroupTable
-pub struct Table {
+pub struct GroupTable {
     forms: [Slots; 2],
     dictionary: Dictionary,
 }
@@ -44,20 +43,27 @@ impl Prober {
     }
 
     /// An empty table. The first word of state is the table's own count of each key's rows.
-    pub fn table(&self, state_words: usize) -> Table {
-        Table {
+    pub fn table(&self, state_words: usize) -> GroupTable {
+        GroupTable {
             forms: self.layout.words.map(|words| Slots::new(words, state_words)),
             dictionary: Dictionary::default(),
         }
     }
 
     /// Adds the rows' keys, each row counting `weight`, and passes their states to `update`.
-    pub fn insert(&mut self, table: &mut Table, keys: &[&Column], rows: &[u32], weight: u64, update: impl FnMut(Hits)) {
+    pub fn insert(
+        &mut self,
+        table: &mut GroupTable,
+        keys: &[&Column],
+        rows: &[u32],
+        weight: u64,
+        update: impl FnMut(Hits),
+    ) {
         self.visit(table, keys, rows, |slots, keys, states| slots.insert(keys, weight, states), update);
     }
 
     /// Passes each row whose key is there to `found`, with the words from its state on.
-    pub fn find(&mut self, table: &mut Table, keys: &[&Column], rows: &[u32], mut found: impl FnMut(u32, &[u64])) {
+    pub fn find(&mut self, table: &mut GroupTable, keys: &[&Column], rows: &[u32], mut found: impl FnMut(u32, &[u64])) {
         self.visit(table, keys, rows, Slots::find, |hits| {
             let present = hits.rows.iter().zip(hits.states).filter(|(_, state)| **state != ABSENT);
             present.for_each(|(&row, &state)| found(row, &hits.words[state..]));
@@ -66,7 +72,7 @@ impl Prober {
 
     fn visit(
         &mut self,
-        table: &mut Table,
+        table: &mut GroupTable,
         keys: &[&Column],
         rows: &[u32],
         probe: impl Fn(&mut Slots, &[u64], &mut Vec<usize>),
@@ -85,7 +91,7 @@ impl Prober {
     /// Takes up to `most` keys out of the table into the empty `keys`, and passes their states to `read`.
     pub fn drain(
         &mut self,
-        table: &mut Table,
+        table: &mut GroupTable,
         most: usize,
         keys: &mut [Column],
         read: impl FnOnce(&[u64], &[usize]),
@@ -102,14 +108,14 @@ impl Prober {
     }
 }
 
-impl Table {
+impl GroupTable {
     /// Makes room for this many more keys of the usual form.
     pub fn reserve(&mut self, more: usize) {
         self.forms[NARROW].reserve(more);
     }
 
     /// Moves into the room of an emptied table from the same prober, and so need not grow to its size.
-    pub fn take_room_of(&mut self, empty: Table) {
+    pub fn take_room_of(&mut self, empty: GroupTable) {
         self.forms.iter_mut().zip(empty.forms).for_each(|(own, empty)| own.take_room_of(empty));
     }
 
@@ -140,6 +146,6 @@ impl Table {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of::<Table>() + self.forms.iter().map(Slots::bytes).sum::<usize>() + self.dictionary.bytes()
+        size_of::<GroupTable>() + self.forms.iter().map(Slots::bytes).sum::<usize>() + self.dictionary.bytes()
     }
 }

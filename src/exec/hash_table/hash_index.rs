@@ -8,13 +8,12 @@ const MIN_SLOTS: usize = 16;
 
 /// Open addressing, at most half full. A slot has the high half of a hash, and then its number plus one.
 #[derive(Default)]
-// @rename Directory HashIndex
-pub struct Directory {
+pub struct HashIndex {
     slots: Vec<u64>,
     len: usize,
 }
 
-impl Directory {
+impl HashIndex {
     #[inline(always)]
     fn home(&self, hash: u64) -> usize {
         (((hash >> 32) * self.slots.len() as u64) >> 32) as usize
@@ -99,7 +98,7 @@ mod tests {
         fn it_holds_just_what_was_put_in_and_not_taken_out(toggled in prop::collection::vec(0..60u32, 0..300)) {
             // Few hashes, some at the very end, so that runs are long and wrap around.
             let hash = |number: u32| u64::MAX - (u64::from(number % 7) << 60);
-            let (mut directory, mut held) = (Directory::default(), [false; 60]);
+            let (mut directory, mut held) = (HashIndex::default(), [false; 60]);
             for number in toggled {
                 held[number as usize] ^= true;
                 if held[number as usize] { directory.insert(hash(number), number) } else { directory.remove(hash(number), number) }

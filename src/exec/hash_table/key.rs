@@ -7,7 +7,7 @@
 use super::dictionary::Dictionary;
 use crate::sql::physical::KeyShape;
 use crate::types::address::IPV6_BYTES;
-use crate::types::{Cell, Column, Type, mend_negative};
+use crate::types::{Column, ScalarRef, Type, mend_negative};
 
 pub const NARROW: usize = 0;
 pub const WIDE: usize = 1;
@@ -145,12 +145,12 @@ impl Layout {
                     continue;
                 }
                 let tag = match column.cell(row as usize) {
-                    Cell::Null => NULL_TAG,
-                    Cell::Word(word) => {
+                    ScalarRef::Null => NULL_TAG,
+                    ScalarRef::Word(word) => {
                         key[at] = word as u64;
                         0
                     }
-                    Cell::Long(_) => LONG_TAG,
+                    ScalarRef::Long(_) => LONG_TAG,
                 };
                 key[tag_word] |= tag << tag_shift;
             }
@@ -183,10 +183,10 @@ impl Layout {
                 let string = (tag == LONG_TAG && place.ty != Type::Address).then(|| key[at]);
                 match (tag, string) {
                     (_, Some(_)) if string == last_string => column.push_again(),
-                    (_, Some(number)) => column.push(Cell::Long(dictionary.string(number))),
-                    (LONG_TAG, _) => column.push(Cell::Long(bytemuck::cast_slice(&key[at..at + 2]))),
-                    (NULL_TAG, _) => column.push(Cell::Null),
-                    _ => column.push(Cell::Word(key[at] as i64)),
+                    (_, Some(number)) => column.push(ScalarRef::Long(dictionary.string(number))),
+                    (LONG_TAG, _) => column.push(ScalarRef::Long(bytemuck::cast_slice(&key[at..at + 2]))),
+                    (NULL_TAG, _) => column.push(ScalarRef::Null),
+                    _ => column.push(ScalarRef::Word(key[at] as i64)),
                 }
                 last_string = string;
             }

@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use crate::exec::memory::{Part, Shortfall};
-use crate::types::{Cell, Column, Map, Quality};
+use crate::exec::memory::{Eviction, Part};
+use crate::types::{Column, Map, Quality, ScalarRef};
 
 /// A key's cells, written one after another.
-// @rename Key StateKey
-pub type Key = Arc<[u8]>;
+pub type StateKey = Arc<[u8]>;
 
 /// What an entry costs in the table and in any index of it, and the heads of its allocations.
 const ENTRY_BYTES: usize = 96;
 
-// @rename Held StateSize
-pub trait Held {
+pub trait StateSize {
     /// What it holds beyond its own size.
     fn bytes(&self) -> usize;
 
@@ -21,40 +19,39 @@ pub trait Held {
     fn heft(&self) -> u64;
 }
 
-// @rename Keyed KeyedState
-pub struct Keyed<T> {
-    entries: Map<Key, T>,
+pub struct KeyedState<T> {
+    entries: Map<StateKey, T>,
     bytes: usize,
     /// The key that was last looked for.
     written: Vec<u8>,
 }
 
-impl<T> Default for Keyed<T> {
+impl<T> Default for KeyedState<T> {
     fn default() -> Self {
-        Keyed { entries: Map::default(), bytes: 0, written: Vec::new() }
+        KeyedState { entries: Map::default(), bytes: 0, written: Vec::new() }
     }
 }
 
 /// Appends a key's cells to their columns.
 pub fn push_key(key: &[u8], columns: &mut [Column]) {
-    Cell::read_all(key).zip(columns).for_each(|(cell, column)| column.push(cell));
+    ScalarRef::read_all(key).zip(columns).for_each(|(cell, column)| column.push(cell));
 }
 
-fn cost<T: Held>(key: &[u8], entry: &T) -> usize {
+fn cost<T: StateSize>(key: &[u8], entry: &T) -> usize {
     ENTRY_BYTES + size_of::<T>() + key.len() + entry.bytes()
 }
 
-impl<T: Held> Keyed<T> {
+impl<T: StateSize> KeyedState<T> {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    pub fn keys_where(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<Key> {
+    pub fn keys_where(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<StateKey> {
         self.entries.iter().filter(|(_, entry)| is_wanted(entry)).map(|(key, _)| key.clone()).collect()
     }
 
     /// A row's key, and whether it is known.
-    pub fn find(&mut self, keys: &[&Column], row: usize) -> (Key, bool) {
+    pub fn find(&mut self, keys: &[&Column], row: usize) -> (StateKey, bool) {
         self.written.clear();
         keys.iter().for_each(|column| column.cell(row).write(&mut self.written));
         self.entries
@@ -63,7 +60,7 @@ impl<T: Held> Keyed<T> {
     }
 
     /// Gets within `most` bytes if it is not: by `shrink` on every entry, and if that is not enough by dropping the lightest.
-    pub fn give_up(&mut self, most: usize, mut shrink: impl FnMut(&mut T) -> Quality) -> Option<Shortfall> {
+    pub fn give_up(&mut self, most: usize, mut shrink: impl FnMut(&mut T) -> Quality) -> Option<Eviction> {
         if self.bytes <= most {
             return None;
         }
@@ -80,8 +77,8 @@ impl<T: Held> Keyed<T> {
             }
         }
         match before - self.entries.len() {
-            0 => (quality != Quality::Exact).then_some(Shortfall { part: Part::History, quality, rows: 0 }),
-            rows => Some(Shortfall::lost(Part::History, rows)),
+            0 => (quality != Quality::Exact).then_some(Eviction { part: Part::History, quality, rows: 0 }),
+            rows => Some(Eviction::lost(Part::History, rows)),
         }
     }
 
@@ -89,7 +86,7 @@ impl<T: Held> Keyed<T> {
         self.entries.get(key)
     }
 
-    pub fn change<R>(&mut self, key: &Key, new: impl FnOnce() -> T, change: impl FnOnce(&mut T) -> R) -> R {
+    pub fn change<R>(&mut self, key: &StateKey, new: impl FnOnce() -> T, change: impl FnOnce(&mut T) -> R) -> R {
         let entry = self.entries.entry(key.clone()).or_insert_with(|| {
             let entry = new();
             self.bytes += cost(key, &entry);
@@ -102,7 +99,7 @@ impl<T: Held> Keyed<T> {
     }
 
     /// The key must be new.
-    pub fn insert(&mut self, key: Key, entry: T) {
+    pub fn insert(&mut self, key: StateKey, entry: T) {
         self.change(&key, || entry, |_| {});
     }
 
@@ -119,7 +116,7 @@ impl<T: Held> Keyed<T> {
         self.give_back();
     }
 
-    pub fn drain(&mut self) -> impl Iterator<Item = (Key, T)> + use<T> {
+    pub fn drain(&mut self) -> impl Iterator<Item = (StateKey, T)> + use<T> {
         std::mem::take(self).entries.into_iter()
     }
 

@@ -7,8 +7,7 @@ mod key;
 mod keyed_state;
 mod slots;
 
-pub use group_table::{Hits, Prober, Table};
-pub use hash_index::{BLOCK, Directory};
+pub use group_table::{GroupTable, Hits, Prober};
+pub use hash_index::{BLOCK, HashIndex};
 pub use key::WIDE;
-pub use keyed_state::{Held, Key, Keyed, push_key};
-
+pub use keyed_state::{KeyedState, StateKey, StateSize, push_key};

@@ -2,10 +2,9 @@
 
 use crate::exec::low_level::{draw_of_key, keeps};
 use crate::sql::physical::{Operation, Stage};
-use crate::types::{Batch, Grade, Losses, keep_if};
+use crate::types::{Batch, Completeness, Losses, keep_if};
 
-// @rename Grader CompletenessTracker
-pub struct Grader {
+pub struct CompletenessTracker {
     /// How many columns the stage's results have.
     width: usize,
     /// The places of the keys by which it is sampled.
@@ -17,13 +16,13 @@ pub struct Grader {
     pub withheld: u64,
 }
 
-impl Grader {
-    pub fn new(stage: &Stage, key: &[usize], seed: u64) -> Grader {
+impl CompletenessTracker {
+    pub fn new(stage: &Stage, key: &[usize], seed: u64) -> CompletenessTracker {
         let right = match &stage.operation {
             Operation::Join(joining) if joining.kind.keeps(0) || joining.kind.keeps(1) => Some(joining.left_width),
             _ => None,
         };
-        Grader { width: stage.columns.len(), key: key.into(), right, seed, withheld: 0 }
+        CompletenessTracker { width: stage.columns.len(), key: key.into(), right, seed, withheld: 0 }
     }
 
     /// Passes on the results in batches of one grade, some of which may be empty. Each comes with whether
@@ -37,7 +36,7 @@ impl Grader {
             return send(results, false);
         }
         let grade_of = |row| since.map_or(own, |since| losses.grade_since(since.words[row], end).worst(own));
-        let mut graded: Vec<(Grade, u32)> = (0..results.len).map(|row| (grade_of(row), row as u32)).collect();
+        let mut graded: Vec<(Completeness, u32)> = (0..results.len).map(|row| (grade_of(row), row as u32)).collect();
         graded.sort_unstable();
         for same in graded.chunk_by(|a, b| a.0 == b.0) {
             let (grade, mut rows, mut part) = (same[0].0, same.iter().map(|(_, row)| *row).collect(), Batch::default());
@@ -47,7 +46,7 @@ impl Grader {
         }
     }
 
-    fn thin(&mut self, results: &Batch, grade: Grade, rows: &mut Vec<u32>) {
+    fn thin(&mut self, results: &Batch, grade: Completeness, rows: &mut Vec<u32>) {
         let lacks = |side: usize, row: u32| results.columns[side].is_null(row as usize);
         // A key that was sampled out at any moment of its row's time is not whole.
         if grade.keys_one_in > 1 {

@@ -3,5 +3,5 @@
 mod completeness;
 mod shard;
 
-pub use shard::{Relief, Shard};
+pub use shard::{EvictionStats, Shard};
 

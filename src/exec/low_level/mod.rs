@@ -5,6 +5,6 @@ mod pipeline;
 mod prorate;
 mod sampler;
 
-pub use packet_matcher::Tracer;
+pub use packet_matcher::PacketMatcher;
 pub use pipeline::{LowLevel, PacketNeeds};
 pub use sampler::{draw_of_key, keeps};

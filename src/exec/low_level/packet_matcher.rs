@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::exec::expr::{Facts, Operand, Program, select};
+use crate::exec::expr::{EvalContext, Operand, Program, select};
 use crate::packet::schema::field;
-use crate::sql::optimizer::Trail;
+use crate::sql::optimizer::KeyLineage;
 use crate::types::Batch;
 use crate::types::hash::mark_of_part;
 use crate::types::time::Interval;
@@ -15,28 +15,27 @@ struct Way {
     parts: Vec<(usize, Operand)>,
 }
 
-// @rename Tracer PacketMatcher
-pub struct Tracer {
+pub struct PacketMatcher {
     program: Program,
     ways: Vec<Way>,
     /// Those that a batch must have.
     pub columns: BTreeSet<usize>,
 }
 
-impl Tracer {
-    pub fn new(trails: &[Trail]) -> Tracer {
+impl PacketMatcher {
+    pub fn new(trails: &[KeyLineage]) -> PacketMatcher {
         let (mut program, mut columns) = (Program::default(), BTreeSet::from([field::LAYERS]));
         let mut add = |expr: &crate::sql::physical::Expr| {
             columns.extend(expr.columns());
             program.add(expr)
         };
-        let way = |trail: &Trail| Way {
+        let way = |trail: &KeyLineage| Way {
             layers: trail.layers,
             filter: trail.filter.iter().map(&mut add).collect(),
             parts: trail.parts.iter().map(|(place, part)| (*place, add(part))).collect(),
         };
         let ways = trails.iter().map(way).collect();
-        Tracer { program, ways, columns }
+        PacketMatcher { program, ways, columns }
     }
 
     /// The marks that the packets of a key can have, given those of its parts.
@@ -48,7 +47,7 @@ impl Tracer {
     /// The rows that count, in order, each with its mark. A row may have several.
     pub fn trace(&mut self, batch: &Batch) -> Vec<(u32, u64)> {
         let (inputs, mut rows, mut found) = (batch.borrowed(), Vec::new(), Vec::new());
-        self.program.run(&inputs, Facts::of(batch, Interval::ALWAYS));
+        self.program.run(&inputs, EvalContext::of(batch, Interval::ALWAYS));
         let column = |operand: &Operand| self.program.column(&inputs, *operand);
         for way in &self.ways {
             select(batch.len, way.filter.iter().map(column), &mut rows);

@@ -1,19 +1,19 @@
 //! The low level of one worker: batches of packets in, partial aggregates and watermarks out.
 //!
-//! It is the packets' [`Outlet`], with what only packets have: streams, lateness, and a time from
+//! It is the packets' [`EdgeSender`], with what only packets have: streams, lateness, and a time from
 //! which their windows follow with no arithmetic for each row.
 
 use std::collections::BTreeSet;
 
 use super::prorate;
-use super::prorate::Spread;
+use super::prorate::Prorate;
 use super::sampler::{Sampler, Shed};
-use crate::exec::Context;
+use crate::exec::ExecContext;
 use crate::exec::aggregate::Reduction;
-use crate::exec::exchange::{MAX_WAITING_LOSSES, Outlet, Selection, Takers, Timing, Windows};
-use crate::exec::message::{Dock, Mark};
+use crate::exec::exchange::{EdgeSelector, EdgeSender, MAX_WAITING_LOSSES, Selection, Timing, Windows};
+use crate::exec::message::{OutputBuffer, Watermark};
 use crate::packet::schema::field;
-use crate::packet::{Mishap, Mishaps, Source, layer};
+use crate::packet::{Anomaly, AnomalyCounters, Source, layer};
 use crate::sql::physical::{Edge, Expr, Op, Operation, Origin, Plan, Target, Temporal};
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::time::{END, Interval, START};
@@ -108,30 +108,30 @@ pub struct Late {
     pub undecoded: u64,
     pub by_edge: Vec<u64>,
     /// The rows of other sources, once for each edge that refused them.
-    pub others: Mishaps,
+    pub others: AnomalyCounters,
     /// The least lateness that would have admitted them all, beyond the one in force.
     pub excess_ns: i64,
 }
 
 pub struct LowLevel {
-    outlet: Outlet,
+    outlet: EdgeSender,
     sampler: Sampler,
     needs: PacketNeeds,
-    spreads: Vec<Spread>,
+    spreads: Vec<Prorate>,
     flow_edges: Vec<usize>,
     batch_rows: usize,
     /// Selected packets or connections are waiting on every step of progress, and not only on a window's end.
     has_selection: bool,
     /// Every edge is of frames, so none need be asked whether a batch is for it.
     is_unmixed: bool,
-    mark: Mark,
+    mark: Watermark,
     stamp: u64,
     next_end: i64,
     pub late: Late,
 }
 
 impl LowLevel {
-    pub fn new(plan: &Plan, worker: usize, context: &Context) -> LowLevel {
+    pub fn new(plan: &Plan, worker: usize, context: &ExecContext) -> LowLevel {
         let needs = PacketNeeds::of(plan);
         let mut columns = vec![BTreeSet::new(); plan.shedding.classes.len()];
         for (edge, class) in
@@ -139,12 +139,12 @@ impl LowLevel {
         {
             columns[class].extend(needs.inputs(plan, edge));
         }
-        let mut outlet = Outlet::new(plan, None, worker, context, |edge| needs.selection(plan, edge));
-        let mut spreads: Vec<Spread> = Vec::new();
+        let mut outlet = EdgeSender::new(plan, None, worker, context, |edge| needs.selection(plan, edge));
+        let mut spreads: Vec<Prorate> = Vec::new();
         for (number, edge) in plan.edges_from(None).filter(|(_, edge)| is_spread(plan, edge)) {
             let at = spreads.iter().position(|known| known.window == edge.window).unwrap_or(spreads.len());
             spreads.extend(
-                (at == spreads.len()).then(|| Spread { window: edge.window.clone(), columns: BTreeSet::new() }),
+                (at == spreads.len()).then(|| Prorate { window: edge.window.clone(), columns: BTreeSet::new() }),
             );
             spreads[at].columns.extend(needs.selection(plan, edge).inputs());
             outlet.set_spread(number, at);
@@ -165,7 +165,7 @@ impl LowLevel {
             needs,
             has_selection: plan.edges_from(None).any(|(_, edge)| keeps_order(edge)),
             is_unmixed: plan.edges.iter().filter_map(Edge::source).all(|source| source == Source::Frames),
-            mark: Mark::FIRST,
+            mark: Watermark::FIRST,
             stamp: 0,
             next_end: START,
             late: Late { by_edge: vec![0; plan.edges.len()], ..Late::default() },
@@ -173,10 +173,10 @@ impl LowLevel {
     }
 
     /// Under a `pressure` of more than 1, the batch has been sampled by the weight that all edges have in common.
-    pub fn push(&mut self, source: Source, batch: &Batch, pressure: u64, dock: &mut Dock) {
+    pub fn push(&mut self, source: Source, batch: &Batch, pressure: u64, dock: &mut OutputBuffer) {
         let mut refused = BTreeSet::new();
         let mut push = |class, batch: &Batch, places: Option<&[u32]>| {
-            let takers = Takers { source: Some(source).filter(|_| !self.is_unmixed), class, spread: None };
+            let takers = EdgeSelector { source: Some(source).filter(|_| !self.is_unmixed), class, spread: None };
             let mut push = |takers, batch: &Batch| {
                 let (late, refused, has_stragglers) = (&mut self.late, &mut refused, has_stragglers(batch));
                 let mut timing = PacketTiming { batch, source, places, late, refused, has_stragglers };
@@ -184,7 +184,7 @@ impl LowLevel {
             };
             push(takers, batch);
             for (at, spread) in self.spreads.iter().enumerate().filter(|_| source == Source::Flows) {
-                spread.cut(batch, self.batch_rows, |pieces| push(Takers { spread: Some(at), ..takers }, pieces));
+                spread.cut(batch, self.batch_rows, |pieces| push(EdgeSelector { spread: Some(at), ..takers }, pieces));
             }
         };
         if self.sampler.is_needed(pressure) {
@@ -213,7 +213,7 @@ impl LowLevel {
     }
 
     /// Notes that every packet before `mark` has been pushed. `stamp` is read if that ends a window.
-    pub fn advance(&mut self, mark: Mark, stamp: impl FnOnce() -> u64) {
+    pub fn advance(&mut self, mark: Watermark, stamp: impl FnOnce() -> u64) {
         if self.mark.watermark <= self.next_end && self.next_end <= mark.watermark {
             self.stamp = stamp();
         }
@@ -221,7 +221,7 @@ impl LowLevel {
     }
 
     /// Sends one batch of partials upward, or else the progress that is due. False if there is neither.
-    pub fn step(&mut self, dock: &mut Dock) -> bool {
+    pub fn step(&mut self, dock: &mut OutputBuffer) -> bool {
         if self.outlet.drain(self.mark, dock) {
             return true;
         }
@@ -291,7 +291,7 @@ impl Timing for PacketTiming<'_> {
                 losses.push((edge, Loss::of(Interval { from: horizon, to: end })));
             }
             if self.source != Source::Frames {
-                self.late.others.add(self.source, Mishap::Late, 1);
+                self.late.others.add(self.source, Anomaly::Late, 1);
                 return false;
             }
             self.late.excess_ns = self.late.excess_ns.max(horizon - end + 1);

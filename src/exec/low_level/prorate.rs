@@ -39,13 +39,12 @@ struct Piece {
 }
 
 /// The edges that have one kind of window.
-// @rename Spread Prorate
-pub struct Spread {
+pub struct Prorate {
     pub window: Temporal,
     pub columns: BTreeSet<usize>,
 }
 
-impl Spread {
+impl Prorate {
     /// Passes on the pieces, with those of one window together.
     pub fn cut(&self, records: &Batch, batch_rows: usize, mut take: impl FnMut(&Batch)) {
         if records.times.to <= self.window.end_at(records.times.from) {

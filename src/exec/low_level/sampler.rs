@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::exec::expr::{Facts, Operand, Program};
+use crate::exec::expr::{EvalContext, Operand, Program};
 use crate::packet::schema::field;
 use crate::packet::{Source, layer};
-use crate::sql::optimizer::{Class, Shedding};
+use crate::sql::optimizer::{SamplingClass, Shedding};
 use crate::types::time::Interval;
-use crate::types::{Batch, Column, Grade, hash, keep_if};
+use crate::types::{Batch, Column, Completeness, hash, keep_if};
 
 /// Whether a draw is among the one in `weight` that are kept. What one weight keeps, every lesser one does.
 #[inline(always)]
@@ -44,7 +44,7 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(shedding: &Shedding, columns: Vec<BTreeSet<usize>>, seed: u64, mirror_weight: u64) -> Sampler {
-        let of_class = |(class, columns): (&Class, _)| {
+        let of_class = |(class, columns): (&SamplingClass, _)| {
             let mut program = Program::default();
             (program.add_all(&class.key), program, columns)
         };
@@ -69,7 +69,7 @@ impl Sampler {
             if key.is_empty() {
                 keep_if(&mut rows, |row| keeps(batch.columns[field::DRAW].words[row as usize] as u64));
             } else if weight > 1 {
-                program.run(&inputs, Facts::of(batch, Interval::ALWAYS));
+                program.run(&inputs, EvalContext::of(batch, Interval::ALWAYS));
                 let parts: Vec<&Column> = key.iter().map(|&part| program.column(&inputs, part)).collect();
                 keep_if(&mut rows, |row| keeps(draw_of_key(self.seed, parts.iter().copied(), row)));
             }
@@ -84,7 +84,7 @@ impl Sampler {
             }
             (sample.len, sample.times) = (rows.len(), batch.times);
             sample.weight = mirror_weight * if key.is_empty() { weight } else { 1 };
-            sample.grade = Grade::of_packets(mirror_weight * weight).worst(batch.grade);
+            sample.grade = Completeness::of_packets(mirror_weight * weight).worst(batch.grade);
             if sample.len > 0 {
                 take(class, sample, &rows);
             }

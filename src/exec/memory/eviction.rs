@@ -13,17 +13,16 @@ pub enum Part {
     History,
 }
 
-// @rename Shortfall Eviction
-pub struct Shortfall {
+pub struct Eviction {
     pub part: Part,
     pub quality: Quality,
     /// The groups or rows that have gone. With none, some large states are now approximate.
     pub rows: usize,
 }
 
-impl Shortfall {
-    pub fn lost(part: Part, rows: usize) -> Shortfall {
-        Shortfall { part, quality: Quality::LowerBound, rows }
+impl Eviction {
+    pub fn lost(part: Part, rows: usize) -> Eviction {
+        Eviction { part, quality: Quality::LowerBound, rows }
     }
 }
 

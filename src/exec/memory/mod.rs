@@ -3,6 +3,5 @@
 mod eviction;
 mod pool;
 
-pub use eviction::{FEW_PANES, Part, Shortfall, aim, halve, largest_first};
-pub use pool::{Account, Charge};
-
+pub use eviction::{Eviction, FEW_PANES, Part, aim, halve, largest_first};
+pub use pool::{MemoryPool, MemoryReservation};

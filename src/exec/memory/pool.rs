@@ -4,16 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-// @rename Account MemoryPool
-pub struct Account {
+pub struct MemoryPool {
     limit: usize,
     used: AtomicUsize,
     peak: AtomicUsize,
 }
 
-impl Account {
-    pub fn new(limit: usize) -> Arc<Account> {
-        Arc::new(Account { limit, used: AtomicUsize::new(0), peak: AtomicUsize::new(0) })
+impl MemoryPool {
+    pub fn new(limit: usize) -> Arc<MemoryPool> {
+        Arc::new(MemoryPool { limit, used: AtomicUsize::new(0), peak: AtomicUsize::new(0) })
     }
 
     pub fn limit(&self) -> usize {
@@ -34,15 +33,14 @@ impl Account {
 }
 
 /// One holder's share of the account, which is given back when it is dropped.
-// @rename Charge MemoryReservation
-pub struct Charge {
-    account: Arc<Account>,
+pub struct MemoryReservation {
+    account: Arc<MemoryPool>,
     bytes: usize,
 }
 
-impl Charge {
-    pub fn new(account: &Arc<Account>) -> Charge {
-        Charge { account: account.clone(), bytes: 0 }
+impl MemoryReservation {
+    pub fn new(account: &Arc<MemoryPool>) -> MemoryReservation {
+        MemoryReservation { account: account.clone(), bytes: 0 }
     }
 
     pub fn set(&mut self, bytes: usize) {
@@ -56,7 +54,7 @@ impl Charge {
     }
 }
 
-impl Drop for Charge {
+impl Drop for MemoryReservation {
     fn drop(&mut self) {
         self.set(0);
     }

@@ -8,5 +8,5 @@ mod top_n;
 pub use connections::Connections;
 pub use join::Join;
 pub use over::Over;
-pub use top_n::Top;
+pub use top_n::TopN;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::exec::memory::{Part, Shortfall, largest_first};
-use crate::exec::operator::{Input, Operator, Outlook, emit_all};
+use crate::exec::memory::{Eviction, Part, largest_first};
+use crate::exec::operator::{EmitContext, Operator, OperatorInput, emit_all};
 use crate::exec::sort::compare_rows;
 use crate::sql::physical::{SortKey, Temporal};
 use crate::types::Batch;
@@ -14,8 +14,7 @@ struct Window {
     limit: usize,
 }
 
-// @rename Top TopN
-pub struct Top {
+pub struct TopN {
     order: Vec<SortKey>,
     limit: usize,
     closes: Temporal,
@@ -31,9 +30,9 @@ pub struct Top {
     emitted: usize,
 }
 
-impl Top {
-    pub fn new(order: Vec<SortKey>, limit: u64, window: Option<usize>, closes: Temporal, batch_rows: usize) -> Top {
-        Top {
+impl TopN {
+    pub fn new(order: Vec<SortKey>, limit: u64, window: Option<usize>, closes: Temporal, batch_rows: usize) -> TopN {
+        TopN {
             order,
             limit: limit.try_into().unwrap_or(usize::MAX),
             closes,
@@ -47,8 +46,8 @@ impl Top {
         }
     }
 
-    pub fn within(self, most_bytes: usize) -> Top {
-        Top { most_bytes, ..self }
+    pub fn within(self, most_bytes: usize) -> TopN {
+        TopN { most_bytes, ..self }
     }
 }
 
@@ -62,8 +61,8 @@ fn cut(batch: &mut Batch, order: &[SortKey], limit: usize) {
     }
 }
 
-impl Operator for Top {
-    fn accept(&mut self, input: Input) {
+impl Operator for TopN {
+    fn accept(&mut self, input: OperatorInput) {
         let window = |row: &u32| self.window.map_or(0, |at| input.columns[at].words[*row as usize]);
         for rows in input.rows.chunk_by(|a, b| window(a) == window(b)) {
             let key = (self.closes.end_at(input.times.from), window(&rows[0]));
@@ -79,7 +78,7 @@ impl Operator for Top {
         }
     }
 
-    fn emit(&mut self, Outlook { watermark, .. }: Outlook, out: &mut Batch) -> bool {
+    fn emit(&mut self, EmitContext { watermark, .. }: EmitContext, out: &mut Batch) -> bool {
         while self.emitted == self.leaving.len {
             let due =
                 self.open.first_entry().filter(|entry| entry.key().0 <= watermark || self.bytes > self.most_bytes);
@@ -112,7 +111,7 @@ impl Operator for Top {
     }
 
     /// A window's limit is lowered for good, so that the rows that it gives are still the first.
-    fn give_up(&mut self, most: usize, _coming: usize, shortfalls: &mut Vec<Shortfall>) {
+    fn give_up(&mut self, most: usize, _coming: usize, shortfalls: &mut Vec<Eviction>) {
         let sizes =
             self.open.iter().filter(|(_, window)| window.rows.len > 1).map(|(key, window)| (window.rows.bytes(), *key));
         for key in largest_first(sizes) {
@@ -120,7 +119,7 @@ impl Operator for Top {
                 return;
             };
             let (before, half) = (rows.len, rows.len / 2);
-            shortfalls.extend((half < *limit).then(|| Shortfall::lost(Part::Ending(key.0), before - half)));
+            shortfalls.extend((half < *limit).then(|| Eviction::lost(Part::Ending(key.0), before - half)));
             (*limit, self.bytes) = (half.min(*limit), self.bytes - rows.bytes());
             cut(rows, &self.order, *limit);
             self.bytes += rows.bytes();

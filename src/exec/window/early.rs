@@ -2,27 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use super::{Layout, Sequel};
-use crate::exec::aggregate::State;
+use super::{Layout, WindowOperator};
+use crate::exec::aggregate::AggregateState;
 use crate::exec::expr::Condition;
-use crate::exec::hash_table::{Held, Key, Keyed};
-use crate::exec::memory::Shortfall;
-use crate::exec::operator::{Input, Outlook};
+use crate::exec::hash_table::{KeyedState, StateKey, StateSize};
+use crate::exec::memory::Eviction;
+use crate::exec::operator::{EmitContext, OperatorInput};
 use crate::sql::physical::{Expr, Temporal};
 use crate::types::time::{Interval, START};
 use crate::types::{Batch, Quality};
 
 /// It has no state once it has fired.
-struct Group(Option<State>);
+struct Group(Option<AggregateState>);
 
-impl Held for Group {
+impl StateSize for Group {
     /// One that has fired goes last, as it could then fire again.
     fn heft(&self) -> u64 {
-        self.0.as_ref().map_or(u64::MAX - 1, State::rows)
+        self.0.as_ref().map_or(u64::MAX - 1, AggregateState::rows)
     }
 
     fn bytes(&self) -> usize {
-        self.0.as_ref().map_or(0, State::bytes)
+        self.0.as_ref().map_or(0, AggregateState::bytes)
     }
 }
 
@@ -33,9 +33,9 @@ pub struct Early {
     /// The same, for when a window began.
     undelayed: Temporal,
     /// By the real window, which is also their first key.
-    windows: BTreeMap<i64, Keyed<Group>>,
+    windows: BTreeMap<i64, KeyedState<Group>>,
     /// The groups that have had rows in `pane`. A pane has each only once.
-    touched: Vec<(i64, Key)>,
+    touched: Vec<(i64, StateKey)>,
     pane: i64,
 }
 
@@ -45,13 +45,13 @@ impl Early {
         Early { layout, condition, window, undelayed, windows: BTreeMap::new(), touched: Vec::new(), pane: 0 }
     }
 
-    fn merge(&mut self, input: Input, has_fired: impl Fn(usize) -> bool) {
+    fn merge(&mut self, input: OperatorInput, has_fired: impl Fn(usize) -> bool) {
         let ((keys, partials), aggregates) = (self.layout.split(input.columns), &self.layout.aggregates);
         for row in input.rows.iter().map(|&row| row as usize) {
             let window = keys[0].words[row];
             let groups = self.windows.entry(window).or_default();
             let (key, _) = groups.find(keys, row);
-            let new = || Group((!has_fired(row)).then(|| State::new(aggregates)));
+            let new = || Group((!has_fired(row)).then(|| AggregateState::new(aggregates)));
             if groups
                 .change(&key, new, |group| group.0.as_mut().map(|state| state.merge(aggregates, partials, row)))
                 .is_some()
@@ -62,7 +62,7 @@ impl Early {
     }
 
     /// Tests a batch of the touched groups, and gives the rows of those that pass.
-    fn fire(&mut self, outlook: Outlook, out: &mut Batch) {
+    fn fire(&mut self, outlook: EmitContext, out: &mut Batch) {
         let (mut tested, layout) = (Batch::default(), &self.layout);
         layout.begin_results(&mut tested);
         tested.times = Interval::closing(layout.closes.end_of(self.pane));
@@ -84,13 +84,13 @@ impl Early {
     }
 }
 
-impl Sequel for Early {
+impl WindowOperator for Early {
     fn absorb(&mut self, pane: i64, partials: &Batch) {
         self.pane = pane;
-        self.merge(Input::of(0, partials, &partials.borrowed(), &partials.rows(), true), |_| false);
+        self.merge(OperatorInput::of(0, partials, &partials.borrowed(), &partials.rows(), true), |_| false);
     }
 
-    fn emit(&mut self, outlook: Outlook, next_pane: Option<i64>, out: &mut Batch) -> bool {
+    fn emit(&mut self, outlook: EmitContext, next_pane: Option<i64>, out: &mut Batch) -> bool {
         while !self.touched.is_empty() {
             self.fire(outlook, out);
             if out.len > 0 {
@@ -110,24 +110,24 @@ impl Sequel for Early {
     }
 
     fn save(&mut self) -> Vec<Batch> {
-        let (mut saved, empty) = (self.layout.saved(1), State::new(&self.layout.aggregates));
-        for (key, Group(state)) in self.windows.values_mut().flat_map(Keyed::drain) {
+        let (mut saved, empty) = (self.layout.saved(1), AggregateState::new(&self.layout.aggregates));
+        for (key, Group(state)) in self.windows.values_mut().flat_map(KeyedState::drain) {
             let partials = self.layout.push_row(0, &key, &[state.is_none().into()], &mut saved);
             state.as_ref().unwrap_or(&empty).write_partial(&self.layout.aggregates, partials);
         }
         vec![saved]
     }
 
-    fn restore(&mut self, input: Input) {
+    fn restore(&mut self, input: OperatorInput) {
         self.merge(input, |row| input.last_words(row) == [1]);
         self.touched.clear();
     }
 
     fn bytes(&self) -> usize {
-        self.windows.values().map(Keyed::bytes).sum()
+        self.windows.values().map(KeyedState::bytes).sum()
     }
 
-    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Shortfall>) {
+    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Eviction>) {
         let (each, aggregates) = (most / self.windows.len().max(1), &self.layout.aggregates);
         let shrink = |group: &mut Group| group.0.as_mut().map_or(Quality::Exact, |state| state.shrink(aggregates));
         shortfalls.extend(self.windows.values_mut().filter_map(|groups| groups.give_up(each, shrink)));

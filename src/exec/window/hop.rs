@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::Sequel;
+use super::WindowOperator;
 use crate::exec::aggregate::Aggregation;
-use crate::exec::memory::{Part, Shortfall, aim, halve, largest_first};
-use crate::exec::operator::{Input, Operator, Outlook};
+use crate::exec::memory::{Eviction, Part, aim, halve, largest_first};
+use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::sql::physical::{Hop, Temporal};
 use crate::types::time::START;
-use crate::types::{Batch, Cell, Type};
+use crate::types::{Batch, ScalarRef, Type};
 
 pub struct Hopping {
     hop: Hop,
@@ -28,7 +28,7 @@ impl Hopping {
         Hopping { hop, count_column, closes, panes: BTreeMap::new(), bytes: 0, next: START, merged }
     }
 
-    fn keep(&mut self, pane: i64, input: Input) {
+    fn keep(&mut self, pane: i64, input: OperatorInput) {
         let mut copy = Batch::default();
         copy.gather(input.columns, input.rows);
         self.bytes += copy.bytes();
@@ -50,12 +50,12 @@ impl Hopping {
     }
 }
 
-impl Sequel for Hopping {
+impl WindowOperator for Hopping {
     fn absorb(&mut self, pane: i64, partials: &Batch) {
-        self.keep(pane, Input::of(0, partials, &partials.borrowed(), &partials.rows(), true));
+        self.keep(pane, OperatorInput::of(0, partials, &partials.borrowed(), &partials.rows(), true));
     }
 
-    fn emit(&mut self, outlook: Outlook, next_pane: Option<i64>, out: &mut Batch) -> bool {
+    fn emit(&mut self, outlook: EmitContext, next_pane: Option<i64>, out: &mut Batch) -> bool {
         while !self.merged.emit(outlook, out) {
             let Some(start) = self.next_window() else { return false };
             let end = start.saturating_add(self.hop.size);
@@ -63,9 +63,9 @@ impl Sequel for Hopping {
                 return false;
             }
             for partials in self.panes.range(..end).flat_map(|(_, batches)| batches) {
-                self.merged.accept(Input {
+                self.merged.accept(OperatorInput {
                     window: Some(start),
-                    ..Input::of(0, partials, &partials.borrowed(), &partials.rows(), true)
+                    ..OperatorInput::of(0, partials, &partials.borrowed(), &partials.rows(), true)
                 });
             }
             self.next = start.saturating_add(self.hop.step);
@@ -77,15 +77,15 @@ impl Sequel for Hopping {
         self.bytes = 0;
         let mut batches: Vec<Batch> = std::mem::take(&mut self.panes).into_values().flatten().collect();
         for batch in &mut batches {
-            batch.columns.push_mut(Default::default()).repeat(Type::Integer, Cell::Word(self.next), batch.len);
+            batch.columns.push_mut(Default::default()).repeat(Type::Integer, ScalarRef::Word(self.next), batch.len);
         }
         batches
     }
 
-    fn restore(&mut self, input: Input) {
+    fn restore(&mut self, input: OperatorInput) {
         let Some((next, columns)) = input.columns.split_last() else { return };
         self.next = self.next.max(next.words[0]);
-        self.keep(columns[0].words[0], Input { columns, ..input });
+        self.keep(columns[0].words[0], OperatorInput { columns, ..input });
     }
 
     fn bytes(&self) -> usize {
@@ -93,7 +93,7 @@ impl Sequel for Hopping {
     }
 
     /// Half of the room is left for merging the panes.
-    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Shortfall>) {
+    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Eviction>) {
         let aim = aim(most / 2, self.panes.len());
         while self.bytes > most / 2 {
             for pane in
@@ -105,7 +105,7 @@ impl Sequel for Hopping {
                     self.bytes -= batch.bytes();
                     all.append(&batch.borrowed(), &batch.rows());
                 }
-                shortfalls.push(Shortfall::lost(Part::Pane(pane), halve(&mut all, Some(self.count_column))));
+                shortfalls.push(Eviction::lost(Part::Pane(pane), halve(&mut all, Some(self.count_column))));
                 if all.len > 0 {
                     self.absorb(pane, &all);
                 }

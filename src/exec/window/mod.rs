@@ -9,36 +9,35 @@ mod pane_buffer;
 mod running;
 mod session;
 
-pub use pane_buffer::Waiting;
+pub use pane_buffer::PaneBuffer;
 
-use super::Context;
+use super::ExecContext;
 use super::aggregate::{Aggregates, Aggregation};
 use super::hash_table::push_key;
-use super::memory::Shortfall;
-use super::operator::{Input, Operator, Outlook};
-use crate::sql::physical::{Grouping, Life, SortKey, Stage, Temporal};
-use crate::types::{Batch, Cell, Column, Type};
+use super::memory::Eviction;
+use super::operator::{EmitContext, Operator, OperatorInput};
+use crate::sql::physical::{Grouping, SortKey, Stage, Temporal, Trigger};
+use crate::types::{Batch, Column, ScalarRef, Type};
 
 /// A pane's groups take more room once they have been absorbed.
 const BYTES_PER_PANE_BYTE: usize = 2;
 
-// @rename Sequel WindowOperator
-trait Sequel: Send {
+trait WindowOperator: Send {
     /// Takes some of a pane's partials. All that was due before that pane has been emitted.
     fn absorb(&mut self, pane: i64, partials: &Batch);
 
     /// Like [`Operator::emit`]. Every pane that has ended has been absorbed, up to `next_pane` if there is one.
-    fn emit(&mut self, outlook: Outlook, next_pane: Option<i64>, out: &mut Batch) -> bool;
+    fn emit(&mut self, outlook: EmitContext, next_pane: Option<i64>, out: &mut Batch) -> bool;
 
     /// Gives up its state, as rows with the keys where the input has them.
     fn save(&mut self) -> Vec<Batch>;
 
-    fn restore(&mut self, input: Input);
+    fn restore(&mut self, input: OperatorInput);
 
     fn bytes(&self) -> usize;
 
     /// Like [`Operator::give_up`].
-    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Shortfall>);
+    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Eviction>);
 }
 
 /// What every sequel knows of its stage.
@@ -51,7 +50,7 @@ struct Layout {
 }
 
 impl Layout {
-    fn new(stage: &Stage, grouping: &Grouping, context: &Context) -> Layout {
+    fn new(stage: &Stage, grouping: &Grouping, context: &ExecContext) -> Layout {
         Layout {
             head: stage.columns[..=grouping.keys.len()].iter().map(|column| column.key.ty).collect(),
             aggregates: Aggregates::new(&grouping.aggregates, context.seed),
@@ -61,7 +60,7 @@ impl Layout {
     }
 
     /// The end of a window, if its rows are due.
-    fn due(&self, window: i64, outlook: Outlook, next_pane: Option<i64>) -> Option<i64> {
+    fn due(&self, window: i64, outlook: EmitContext, next_pane: Option<i64>) -> Option<i64> {
         Some(self.closes.end_of(window))
             .filter(|&end| end <= outlook.watermark && next_pane.is_none_or(|pane| window < pane))
     }
@@ -82,10 +81,10 @@ impl Layout {
     fn push_row<'a>(&self, window: i64, key: &[u8], integers: &[i64], out: &'a mut Batch) -> &'a mut [Column] {
         out.len += 1;
         let (head, rest) = out.columns.split_at_mut(self.head.len());
-        head[0].push(Cell::Word(window));
+        head[0].push(ScalarRef::Word(window));
         push_key(key, &mut head[1..]);
         let (between, last) = rest.split_at_mut(rest.len() - integers.len());
-        last.iter_mut().zip(integers).for_each(|(column, &word)| column.push(Cell::Word(word)));
+        last.iter_mut().zip(integers).for_each(|(column, &word)| column.push(ScalarRef::Word(word)));
         between
     }
 
@@ -110,22 +109,22 @@ struct Sequenced<S> {
 }
 
 /// The final operator of an aggregation.
-pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &Context) -> Box<dyn Operator> {
-    fn then(panes: Box<dyn Operator>, side: usize, sequel: impl Sequel + 'static) -> Box<dyn Operator> {
+pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &ExecContext) -> Box<dyn Operator> {
+    fn then(panes: Box<dyn Operator>, side: usize, sequel: impl WindowOperator + 'static) -> Box<dyn Operator> {
         Box::new(Sequenced { panes, sequel, side, held: Batch::default() })
     }
-    let (layout, ends_here) = (|| Layout::new(stage, grouping, context), matches!(grouping.life, Life::Window));
+    let (layout, ends_here) = (|| Layout::new(stage, grouping, context), matches!(grouping.life, Trigger::Window));
     let aggregation = |closes: &Temporal, gives_partials| {
         Aggregation::new(stage.columns[0].key.ty, grouping, closes.clone(), gives_partials, context).of_stage(stage)
     };
     let mut panes: Box<dyn Operator> = match (&grouping.life, grouping.hop) {
-        (Life::Window, None) => return Box::new(aggregation(&stage.closes, false).in_shard(shard)),
-        (Life::Run { rows: Some(_), .. }, _) => {
+        (Trigger::Window, None) => return Box::new(aggregation(&stage.closes, false).in_shard(shard)),
+        (Trigger::Run { rows: Some(_), .. }, _) => {
             // By time, then by arrival, and whatever is still equal by all its columns.
             let arrival = 1
                 + grouping.keys.len()
                 + grouping.aggregates.iter().map(|aggregate| aggregate.kind.arguments()).sum::<usize>();
-            Box::new(Waiting::new(
+            Box::new(PaneBuffer::new(
                 grouping.pane.clone(),
                 [arrival - 1, arrival].into_iter().chain(1..arrival).map(SortKey::ascending).collect(),
                 None,
@@ -146,10 +145,10 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &Context
         );
     }
     match &grouping.life {
-        Life::Window => panes,
-        &Life::Run { gap, pane_ns, rows } => then(panes, 2, session::Runs::new(layout(), gap, pane_ns, rows)),
-        Life::Early { condition, window } => then(panes, 2, early::Early::new(layout(), condition, window.clone())),
-        Life::Running { closing, most_empty, grid } => then(
+        Trigger::Window => panes,
+        &Trigger::Run { gap, pane_ns, rows } => then(panes, 2, session::Runs::new(layout(), gap, pane_ns, rows)),
+        Trigger::Early { condition, window } => then(panes, 2, early::Early::new(layout(), condition, window.clone())),
+        Trigger::Running { closing, most_empty, grid } => then(
             panes,
             2,
             running::Running::new(layout(), grouping, closing.as_ref(), *most_empty, grid.clone(), shard, context.seed),
@@ -157,12 +156,12 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &Context
     }
 }
 
-impl<S: Sequel> Operator for Sequenced<S> {
-    fn accept(&mut self, input: Input) {
+impl<S: WindowOperator> Operator for Sequenced<S> {
+    fn accept(&mut self, input: OperatorInput) {
         if input.side == self.side { self.sequel.restore(input) } else { self.panes.accept(input) }
     }
 
-    fn emit(&mut self, outlook: Outlook, out: &mut Batch) -> bool {
+    fn emit(&mut self, outlook: EmitContext, out: &mut Batch) -> bool {
         loop {
             let is_holding = self.held.len > 0 || self.panes.emit(outlook, &mut self.held);
             let next_pane = is_holding.then(|| self.held.columns[0].words[0]);
@@ -188,7 +187,7 @@ impl<S: Sequel> Operator for Sequenced<S> {
         BYTES_PER_PANE_BYTE * self.panes.peak_bytes(coming) + self.sequel.bytes() + self.held.bytes()
     }
 
-    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>) {
+    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Eviction>) {
         self.sequel.give_up(most - (BYTES_PER_PANE_BYTE * self.panes.peak_bytes(coming)).min(most / 2), shortfalls);
         let room = most.saturating_sub(self.sequel.bytes() + self.held.bytes()).max(most / 4);
         self.panes.give_up(room / BYTES_PER_PANE_BYTE, coming, shortfalls);

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::exec::memory::{Part, Shortfall, aim, halve, largest_first};
-use crate::exec::operator::{Input, Operator, Outlook};
+use crate::exec::memory::{Eviction, Part, aim, halve, largest_first};
+use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::sort::sort_rows;
 use crate::sql::physical::{SortKey, Temporal};
 use crate::types::Batch;
 use crate::types::time::Interval;
 
-// @rename Waiting PaneBuffer
-pub struct Waiting {
+pub struct PaneBuffer {
     closes: Temporal,
     order: Vec<SortKey>,
     /// The column that shows which rows to keep when not all can be.
@@ -19,10 +18,10 @@ pub struct Waiting {
     bytes: usize,
 }
 
-impl Waiting {
+impl PaneBuffer {
     /// With no `order`, a pane's rows leave as they came.
-    pub fn new(closes: Temporal, order: Vec<SortKey>, heft: Option<usize>) -> Waiting {
-        Waiting { closes, order, heft, panes: BTreeMap::new(), bytes: 0 }
+    pub fn new(closes: Temporal, order: Vec<SortKey>, heft: Option<usize>) -> PaneBuffer {
+        PaneBuffer { closes, order, heft, panes: BTreeMap::new(), bytes: 0 }
     }
 
     pub fn first(&self) -> Option<i64> {
@@ -43,8 +42,8 @@ impl Waiting {
 }
 
 /// It emits a whole pane at a time.
-impl Operator for Waiting {
-    fn accept(&mut self, input: Input) {
+impl Operator for PaneBuffer {
+    fn accept(&mut self, input: OperatorInput) {
         input.by_window(|value, rows| {
             let pane = self.panes.entry(value).or_default();
             self.bytes -= pane.bytes();
@@ -53,7 +52,7 @@ impl Operator for Waiting {
         });
     }
 
-    fn emit(&mut self, outlook: Outlook, out: &mut Batch) -> bool {
+    fn emit(&mut self, outlook: EmitContext, out: &mut Batch) -> bool {
         let first = self.first().map(|value| (value, self.closes.end_of(value)));
         let Some((value, end)) = first.filter(|(_, end)| *end <= outlook.watermark) else { return false };
         *out = Batch { times: Interval::closing(end), ..self.take(value) };
@@ -69,13 +68,13 @@ impl Operator for Waiting {
         self.bytes
     }
 
-    fn give_up(&mut self, most: usize, _coming: usize, shortfalls: &mut Vec<Shortfall>) {
+    fn give_up(&mut self, most: usize, _coming: usize, shortfalls: &mut Vec<Eviction>) {
         let aim = aim(most, self.panes.len());
         while self.bytes > most {
             for value in largest_first(self.panes.iter().map(|(value, pane)| (pane.bytes(), *value))) {
                 let Some(mut pane) = (self.bytes > aim).then(|| self.panes.remove(&value)).flatten() else { return };
                 self.bytes -= pane.bytes();
-                shortfalls.push(Shortfall::lost(Part::Pane(value), halve(&mut pane, self.heft)));
+                shortfalls.push(Eviction::lost(Part::Pane(value), halve(&mut pane, self.heft)));
                 if pane.len > 0 {
                     self.bytes += pane.bytes();
                     self.panes.insert(value, pane);

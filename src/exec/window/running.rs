@@ -1,31 +1,31 @@
 //! Running groups: each gives a row for every window, empty ones too, until it closes or has long been silent.
 
-use super::{Layout, Sequel};
-use crate::exec::aggregate::{Aggregates, State};
+use super::{Layout, WindowOperator};
+use crate::exec::aggregate::{AggregateState, Aggregates};
 use crate::exec::expr::Condition;
-use crate::exec::hash_table::{Held, Key, Keyed};
-use crate::exec::memory::Shortfall;
-use crate::exec::operator::{Input, Outlook};
+use crate::exec::hash_table::{KeyedState, StateKey, StateSize};
+use crate::exec::memory::Eviction;
+use crate::exec::operator::{EmitContext, OperatorInput};
 use crate::sql::physical::{Expr, Grouping, Temporal};
 use crate::types::time::{END, Interval, START};
 use crate::types::{Batch, Column};
 
 struct Group {
     /// The aggregates of the present window, and the running ones.
-    states: [State; 2],
+    states: [AggregateState; 2],
     /// How many windows in a row it has been given empty.
     empties: u64,
     since: i64,
     is_only: bool,
 }
 
-impl Held for Group {
+impl StateSize for Group {
     fn heft(&self) -> u64 {
         if self.is_only { u64::MAX } else { self.states[1].rows() }
     }
 
     fn bytes(&self) -> usize {
-        self.states.iter().map(State::bytes).sum()
+        self.states.iter().map(AggregateState::bytes).sum()
     }
 }
 
@@ -43,11 +43,11 @@ pub struct Running {
     is_keyless: bool,
     /// That group is yet to be made, in the window in which the input began.
     owes_group: bool,
-    groups: Keyed<Group>,
+    groups: KeyedState<Group>,
     /// The next window to give rows for, unless all groups are silent.
     window: Option<i64>,
     /// The groups that are yet to give theirs, once it has ended.
-    owing: Vec<Key>,
+    owing: Vec<StateKey>,
     has_begun: bool,
     has_next: bool,
 }
@@ -74,7 +74,7 @@ impl Running {
             layout,
             is_keyless,
             owes_group: is_keyless && shard == 0,
-            groups: Keyed::default(),
+            groups: KeyedState::default(),
             window: None,
             owing: Vec::new(),
             has_begun: false,
@@ -82,9 +82,13 @@ impl Running {
         }
     }
 
-    fn change(&mut self, key: &Key, since: i64, change: impl FnOnce(&mut Group, &[Aggregates; 2])) {
-        let new =
-            || Group { states: self.halves.each_ref().map(State::new), empties: 0, since, is_only: self.is_keyless };
+    fn change(&mut self, key: &StateKey, since: i64, change: impl FnOnce(&mut Group, &[Aggregates; 2])) {
+        let new = || Group {
+            states: self.halves.each_ref().map(AggregateState::new),
+            empties: 0,
+            since,
+            is_only: self.is_keyless,
+        };
         self.groups.change(key, new, |group| change(group, &self.halves));
         self.owes_group = false;
     }
@@ -94,14 +98,14 @@ impl Running {
     }
 
     /// Notes which groups owe a row for a window that has ended. No window after the input's end is empty.
-    fn begin(&mut self, window: i64, outlook: Outlook) {
+    fn begin(&mut self, window: i64, outlook: EmitContext) {
         let is_after_input = self.start_of(window) > outlook.observed.to;
         self.owing = self.groups.keys_where(|group| !is_after_input || group.states[0].rows() > 0);
         (self.has_begun, self.has_next) = (true, false);
     }
 
     /// Gives a batch of the rows that are owed, and closes the groups that end with them.
-    fn give(&mut self, window: i64, outlook: Outlook, out: &mut Batch) {
+    fn give(&mut self, window: i64, outlook: EmitContext, out: &mut Batch) {
         let keys = self.owing.split_off(self.owing.len().saturating_sub(self.layout.batch_rows));
         let has_history = self.closing.is_some() || self.is_running.contains(&true);
         for (key, group) in keys.iter().filter_map(|key| Some((key, self.groups.get(key)?))) {
@@ -128,7 +132,7 @@ impl Running {
     }
 }
 
-impl Sequel for Running {
+impl WindowOperator for Running {
     fn absorb(&mut self, pane: i64, partials: &Batch) {
         // A key that seems new may have had rows that were lost, as far back as its group would have lasted.
         let since = self.start_of(pane).saturating_sub(self.grid.length().saturating_mul(self.most_empty as i64));
@@ -143,11 +147,11 @@ impl Sequel for Running {
         }
     }
 
-    fn emit(&mut self, outlook: Outlook, next_pane: Option<i64>, out: &mut Batch) -> bool {
+    fn emit(&mut self, outlook: EmitContext, next_pane: Option<i64>, out: &mut Batch) -> bool {
         let Interval { from, to } = outlook.observed;
         if self.owes_group && START < from && from <= to {
             let first = self.grid.value_at(from);
-            self.change(&Key::default(), self.start_of(first), |_, _| {});
+            self.change(&StateKey::default(), self.start_of(first), |_, _| {});
             self.window = Some(first);
         }
         while let Some((window, end)) =
@@ -167,7 +171,7 @@ impl Sequel for Running {
         }
         if outlook.watermark >= END - 1 && next_pane.is_none() {
             // The clock may have gone back, and the groups must not wait for their old times.
-            self.groups = Keyed::default();
+            self.groups = KeyedState::default();
         }
         false
     }
@@ -181,7 +185,7 @@ impl Sequel for Running {
         vec![saved]
     }
 
-    fn restore(&mut self, input: Input) {
+    fn restore(&mut self, input: OperatorInput) {
         let (keys, partials) = self.layout.split(input.columns);
         for row in input.rows.iter().map(|&row| row as usize) {
             let ((key, _), [empties, since, window]) = (self.groups.find(keys, row), input.last_words(row));
@@ -197,7 +201,7 @@ impl Sequel for Running {
         self.groups.bytes()
     }
 
-    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Shortfall>) {
+    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Eviction>) {
         let shrink = |Group { states: [present, running], .. }: &mut Group| {
             present.shrink(&self.halves[0]).max(running.shrink(&self.halves[1]))
         };

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use super::{Layout, Sequel};
-use crate::exec::aggregate::State;
-use crate::exec::hash_table::{Held, Key, Keyed};
-use crate::exec::memory::Shortfall;
-use crate::exec::operator::{Input, Outlook};
+use super::{Layout, WindowOperator};
+use crate::exec::aggregate::AggregateState;
+use crate::exec::hash_table::{KeyedState, StateKey, StateSize};
+use crate::exec::memory::Eviction;
+use crate::exec::operator::{EmitContext, OperatorInput};
 use crate::types::Batch;
 use crate::types::time::Interval;
 
 /// A key's present run, which is empty just after a count was reached.
 struct Run {
-    state: State,
+    state: AggregateState,
     first: i64,
     last: i64,
 }
 
-impl Held for Run {
+impl StateSize for Run {
     fn heft(&self) -> u64 {
         self.state.rows()
     }
@@ -33,11 +33,11 @@ pub struct Runs {
     pane_ns: i64,
     /// With a count, the panes hold rows in order of time, and not partials.
     count: Option<u64>,
-    open: Keyed<Run>,
+    open: KeyedState<Run>,
     /// Each key, under a pane in which its run may end. If it has gone on by then, it is listed anew.
-    endings: BTreeMap<i64, Vec<Key>>,
+    endings: BTreeMap<i64, Vec<StateKey>>,
     /// The runs that have ended in `pane`, and are yet to be emitted.
-    ended: Vec<(Key, Run)>,
+    ended: Vec<(StateKey, Run)>,
     pane: i64,
 }
 
@@ -48,7 +48,7 @@ impl Runs {
             gap,
             pane_ns,
             count,
-            open: Keyed::default(),
+            open: KeyedState::default(),
             endings: BTreeMap::new(),
             ended: Vec::new(),
             pane: 0,
@@ -62,9 +62,9 @@ impl Runs {
     }
 
     /// Adds to a key's run what `add` puts into its state, which spans these times.
-    fn extend(&mut self, key: Key, [first, last]: [i64; 2], add: impl FnOnce(&mut State, &Layout)) {
+    fn extend(&mut self, key: StateKey, [first, last]: [i64; 2], add: impl FnOnce(&mut AggregateState, &Layout)) {
         let (ending, layout) = (self.ending(last), &self.layout);
-        let empty = || Run { state: State::new(&layout.aggregates), first, last };
+        let empty = || Run { state: AggregateState::new(&layout.aggregates), first, last };
         let new = || {
             self.endings.entry(ending).or_default().push(key.clone());
             empty()
@@ -84,7 +84,7 @@ impl Runs {
     }
 
     /// Ends the runs that fall silent in the next pane that lists any. False if that is not due.
-    fn end_silent(&mut self, outlook: Outlook, next_pane: Option<i64>) -> bool {
+    fn end_silent(&mut self, outlook: EmitContext, next_pane: Option<i64>) -> bool {
         let first =
             self.endings.first_entry().filter(|first| self.layout.due(*first.key(), outlook, next_pane).is_some());
         let Some((pane, keys)) = first.map(|first| first.remove_entry()) else { return false };
@@ -99,7 +99,7 @@ impl Runs {
     }
 }
 
-impl Sequel for Runs {
+impl WindowOperator for Runs {
     fn absorb(&mut self, pane: i64, partials: &Batch) {
         let columns = partials.borrowed();
         let (keys, rest) = self.layout.split(&columns);
@@ -117,7 +117,7 @@ impl Sequel for Runs {
         }
     }
 
-    fn emit(&mut self, outlook: Outlook, next_pane: Option<i64>, out: &mut Batch) -> bool {
+    fn emit(&mut self, outlook: EmitContext, next_pane: Option<i64>, out: &mut Batch) -> bool {
         while self.ended.is_empty() {
             if !self.end_silent(outlook, next_pane) {
                 self.ended.shrink_to(self.layout.batch_rows);
@@ -145,7 +145,7 @@ impl Sequel for Runs {
         vec![saved]
     }
 
-    fn restore(&mut self, input: Input) {
+    fn restore(&mut self, input: OperatorInput) {
         let (keys, rest) = self.layout.split(input.columns);
         for row in input.rows.iter().map(|&row| row as usize) {
             let (key, _) = self.open.find(keys, row);
@@ -157,7 +157,7 @@ impl Sequel for Runs {
         self.open.bytes()
     }
 
-    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Shortfall>) {
+    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Eviction>) {
         if let Some(shortfall) = self.open.give_up(most, |run| run.state.shrink(&self.layout.aggregates)) {
             self.endings.values_mut().for_each(|keys| keys.retain(|key| self.open.get(key).is_some()));
             self.endings.values_mut().for_each(Vec::shrink_to_fit);

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use super::{Content, Framing, push_text};
 use crate::packet::byte_reader;
-use crate::packet::byte_reader::Octets;
+use crate::packet::byte_reader::ByteReader;
 use crate::packet::schema::record_field::*;
-use crate::types::{Cell, Column, address};
+use crate::types::{Column, ScalarRef, address};
 
 pub const PORT: u16 = 53;
 /// With those of multicast DNS and LLMNR.
@@ -28,7 +28,7 @@ pub struct Dns<'a> {
     name: &'a [u8],
     /// The question's type and class.
     question: Option<[u64; 2]>,
-    answers: Octets<'a>,
+    answers: ByteReader<'a>,
     high_rcode: u64,
 }
 
@@ -40,7 +40,7 @@ struct Record<'a> {
 
 /// Over TCP, a message follows its length.
 pub fn framing(bytes: &[u8]) -> Framing {
-    let mut rest = Octets(bytes);
+    let mut rest = ByteReader(bytes);
     match rest.number(2).map(|length| length as usize) {
         Some(..HEADER_BYTES) => Framing::Other,
         // A segment from the middle of a message could pass for a length, but seldom for a count of 0 or 1 too.
@@ -78,7 +78,7 @@ fn expand(message: &[u8], mut at: usize, name: &mut Vec<u8>) -> Option<()> {
 }
 
 #[inline]
-fn skip_name(rest: &mut Octets) -> Option<()> {
+fn skip_name(rest: &mut ByteReader) -> Option<()> {
     loop {
         match rest.number(1)? as u8 {
             0 => return Some(()),
@@ -90,7 +90,7 @@ fn skip_name(rest: &mut Octets) -> Option<()> {
 }
 
 #[inline]
-fn record<'a>(rest: &mut Octets<'a>) -> Option<Record<'a>> {
+fn record<'a>(rest: &mut ByteReader<'a>) -> Option<Record<'a>> {
     skip_name(rest)?;
     let (kind, _class, ttl) = (rest.number(2)?, rest.take(2)?, rest.number(4)?);
     Some(Record { kind, ttl, data: rest.vector(2)?.0 })
@@ -100,7 +100,7 @@ impl<'a> Dns<'a> {
     /// Of one that was cut, the question must be there, and the records count as far as they go.
     #[inline]
     pub fn read(Content { bytes, uncut_length }: Content<'a>, name: &'a mut Vec<u8>) -> Option<Dns<'a>> {
-        let mut rest = Octets(bytes);
+        let mut rest = ByteReader(bytes);
         let head = rest.take(HEADER_BYTES)?;
         let header: [u16; 6] = std::array::from_fn(|at| u16::from_be_bytes([head[2 * at], head[2 * at + 1]]));
         let mut question = None;
@@ -161,6 +161,6 @@ impl<'a> Dns<'a> {
             ANSWER_TTL => self.answers().map(|record| record.ttl).min(),
             _ => Some(self.length as u64),
         };
-        column.push(number.map_or(Cell::Null, |number| Cell::Word(number as i64)));
+        column.push(number.map_or(ScalarRef::Null, |number| ScalarRef::Word(number as i64)));
     }
 }

@@ -7,7 +7,7 @@ use memchr::{memchr, memchr_iter};
 
 use super::{Content, Framing, push_name, push_text};
 use crate::packet::schema::record_field::{CONTENT_LENGTH, HOST, METHOD, PATH, REFERER, USER_AGENT};
-use crate::types::{Cell, Column};
+use crate::types::{Column, ScalarRef};
 
 const MAX_METHOD_BYTES: usize = 20;
 /// A request line that runs beyond a segment is waited for only after one of these.
@@ -90,7 +90,7 @@ impl<'a> Request<'a> {
                 return push_name(name, port, column);
             }
             (HOST, _) => None,
-            (CONTENT_LENGTH, _) => return column.push(self.content_length().map_or(Cell::Null, Cell::Word)),
+            (CONTENT_LENGTH, _) => return column.push(self.content_length().map_or(ScalarRef::Null, ScalarRef::Word)),
             (METHOD, _) => Some(self.method),
             (PATH, _) => Some(self.target),
             (USER_AGENT, _) => self.header("user-agent"),

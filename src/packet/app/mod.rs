@@ -7,11 +7,11 @@ mod tls;
 
 pub use reassembly::{Messages, Reassembler};
 
-use super::anomaly::Mishap;
+use super::anomaly::Anomaly;
 use super::decode::{Frames, Packet, layer};
 use super::ip::transport;
 use super::schema::Source;
-use crate::types::{Cell, Column};
+use crate::types::{Column, ScalarRef};
 
 /// How some bytes of a TCP stream begin.
 #[derive(Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ impl Dissector {
         content: Content,
         wanted: &[usize],
         columns: &mut [Column],
-    ) -> Result<(), Mishap> {
+    ) -> Result<(), Anomaly> {
         let scratch = &mut self.scratch;
         let dissected = match source {
             Source::Dns => {
@@ -56,7 +56,7 @@ impl Dissector {
                 .map(|own| wanted.iter().for_each(|&at| own.push(at, &mut columns[at]))),
             _ => http::Request::read(content).map(|own| wanted.iter().for_each(|&at| own.push(at, &mut columns[at]))),
         };
-        dissected.ok_or(if content.uncut_length.is_some() { Mishap::Incomplete } else { Mishap::Malformed })
+        dissected.ok_or(if content.uncut_length.is_some() { Anomaly::Incomplete } else { Anomaly::Malformed })
     }
 }
 
@@ -73,16 +73,16 @@ pub fn dns_datagram<'a>(frames: &Frames<'a>, row: u32) -> Option<Content<'a>> {
 }
 
 fn push_text(text: Option<&[u8]>, column: &mut Column) {
-    column.push(text.map_or(Cell::Null, Cell::Long));
+    column.push(text.map_or(ScalarRef::Null, ScalarRef::Long));
 }
 
 /// Adds a host's name in lower case and with no final dot, and then `rest` as it is.
 fn push_name(name: &[u8], rest: &[u8], column: &mut Column) {
     let (name, first) = (name.strip_suffix(b".").filter(|name| !name.is_empty()).unwrap_or(name), column.heap.len());
     if rest.is_empty() {
-        column.push(Cell::Long(name))
+        column.push(ScalarRef::Long(name))
     } else {
-        column.push(Cell::Long(&[name, rest].concat()))
+        column.push(ScalarRef::Long(&[name, rest].concat()))
     }
     column.heap[first..].make_ascii_lowercase();
 }

@@ -11,7 +11,7 @@ use std::ops::Range;
 use ahash::HashMap;
 
 use super::{Content, Framing, dns, http, tls};
-use crate::packet::anomaly::{Mishap, Mishaps};
+use crate::packet::anomaly::{Anomaly, AnomalyCounters};
 use crate::packet::byte_reader;
 use crate::packet::decode::{Frames, Packet, layer};
 use crate::packet::ip::{ipv4, ipv6, transport};
@@ -68,8 +68,7 @@ impl Messages {
 
 type Key = ([IpAddr; 2], [u16; 2]);
 
-// @rename Unfinished StreamBuffer
-struct Unfinished {
+struct StreamBuffer {
     /// What it looks like, once its first bytes have come.
     source: Option<Source>,
     /// The sequence number of the first byte.
@@ -101,7 +100,7 @@ pub struct Reassembler {
     /// The kinds of message to look for.
     pub wanted: Vec<Source>,
     start: u64,
-    unfinished: HashMap<Key, Unfinished>,
+    unfinished: HashMap<Key, StreamBuffer>,
     /// In the order in which they began, with their numbers. Some may have been finished since.
     order: VecDeque<(Key, u64)>,
     begun: u64,
@@ -116,7 +115,7 @@ impl Reassembler {
         Reassembler { start: hash::start(seed), ..Reassembler::default() }
     }
 
-    pub fn take(&mut self, frames: &Frames, out: &mut Messages, mishaps: &mut Mishaps) {
+    pub fn take(&mut self, frames: &Frames, out: &mut Messages, mishaps: &mut AnomalyCounters) {
         self.opened.resize(SLOTS, (0, 0));
         self.seen.resize(SLOTS, (0, 0));
         for (row, frame) in frames.list.iter().enumerate().filter(|(_, frame)| frame.layers & layer::TCP != 0) {
@@ -125,12 +124,18 @@ impl Reassembler {
     }
 
     /// Counts the messages that the end of the input has left unfinished.
-    pub fn finish(&mut self, mishaps: &mut Mishaps) {
+    pub fn finish(&mut self, mishaps: &mut AnomalyCounters) {
         self.unfinished.drain().for_each(|(_, left)| left.give_up(mishaps));
     }
 
     #[inline]
-    fn take_packet(&mut self, packet: Packet, row: u32, out: &mut Messages, mishaps: &mut Mishaps) -> Option<()> {
+    fn take_packet(
+        &mut self,
+        packet: Packet,
+        row: u32,
+        out: &mut Messages,
+        mishaps: &mut AnomalyCounters,
+    ) -> Option<()> {
         let ports = transport::ports(packet, layer::TCP)?;
         let is_dns = ports.contains(&dns::PORT) && self.wanted.contains(&Source::Dns);
         (is_dns || self.wanted != [Source::Dns]).then_some(())?;
@@ -169,13 +174,13 @@ impl Reassembler {
         segment: Segment,
         first: Option<u32>,
         out: &mut Messages,
-        mishaps: &mut Mishaps,
+        mishaps: &mut AnomalyCounters,
     ) {
         let is_near =
             |base: u32| (segment.sequence.wrapping_sub(base) as i32).unsigned_abs() < MAX_MESSAGE_BYTES as u32;
         let mut known = if self.unfinished.is_empty() { None } else { self.remove(&key) };
         // One that waits at a gap gives way to a segment that begins a message beyond it.
-        let is_superseded = |own: &Unfinished| {
+        let is_superseded = |own: &StreamBuffer| {
             segment.sequence.wrapping_sub(own.base) as i32 > own.solid as i32
                 && match self.frame(segment.payload, segment.is_dns) {
                     // Any two bytes are a length.
@@ -183,11 +188,11 @@ impl Reassembler {
                     framed => matches!(framed, Some((_, Framing::Whole(..)))),
                 }
         };
-        let is_over = |own: &mut Unfinished| {
+        let is_over = |own: &mut StreamBuffer| {
             segment.time - own.began > PATIENCE_NS || !is_near(own.base) || first.is_some() || is_superseded(own)
         };
         known.take_if(is_over).into_iter().for_each(|old| old.give_up(mishaps));
-        let new = |base, number| Unfinished {
+        let new = |base, number| StreamBuffer {
             source: None,
             base,
             bytes: Vec::new(),
@@ -207,7 +212,7 @@ impl Reassembler {
                 ..segment
             };
             if first.is_some() || used > 0 || segment.is_dns || rest.payload.len() >= MIN_TELLING_BYTES {
-                let mut own = Unfinished { source: Some(source), ..new(rest.sequence, 0) };
+                let mut own = StreamBuffer { source: Some(source), ..new(rest.sequence, 0) };
                 own.add(rest);
                 self.keep(key, own, mishaps);
             }
@@ -222,7 +227,7 @@ impl Reassembler {
             self.read(Segment { sequence: own.base, payload: &own.bytes[..own.solid], is_cut, ..segment }, out)
         {
             own.advance(used, segment.time);
-            self.keep(key, Unfinished { source: Some(source), ..own }, mishaps);
+            self.keep(key, StreamBuffer { source: Some(source), ..own }, mishaps);
         }
     }
 
@@ -275,12 +280,12 @@ impl Reassembler {
         was_seen
     }
 
-    fn remove(&mut self, key: &Key) -> Option<Unfinished> {
+    fn remove(&mut self, key: &Key) -> Option<StreamBuffer> {
         self.unfinished.remove(key).inspect(|own| self.held_bytes -= own.bytes.capacity())
     }
 
     /// Makes room for it by giving up the oldest.
-    fn keep(&mut self, key: Key, mut own: Unfinished, mishaps: &mut Mishaps) {
+    fn keep(&mut self, key: Key, mut own: StreamBuffer, mishaps: &mut AnomalyCounters) {
         if own.number == 0 {
             self.begun += 1;
             own.number = self.begun;
@@ -302,7 +307,7 @@ impl Reassembler {
     }
 }
 
-impl Unfinished {
+impl StreamBuffer {
     /// False if it has had more segments or gaps than any honest message.
     fn add(&mut self, Segment { sequence, payload, .. }: Segment) -> bool {
         let offset = i64::from(sequence.wrapping_sub(self.base) as i32);
@@ -331,7 +336,7 @@ impl Unfinished {
         }
     }
 
-    fn give_up(self, mishaps: &mut Mishaps) {
-        self.source.into_iter().for_each(|source| mishaps.add(source, Mishap::Incomplete, 1));
+    fn give_up(self, mishaps: &mut AnomalyCounters) {
+        self.source.into_iter().for_each(|source| mishaps.add(source, Anomaly::Incomplete, 1));
     }
 }

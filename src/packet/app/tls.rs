@@ -2,7 +2,7 @@
 
 use super::{Content, Framing, push_name, push_text};
 use crate::packet::byte_reader;
-use crate::packet::byte_reader::Octets;
+use crate::packet::byte_reader::ByteReader;
 use crate::packet::schema::record_field::{ALPN, SNI};
 use crate::types::Column;
 
@@ -18,14 +18,14 @@ const VERSIONS: [&str; 5] = ["SSL 3.0", "1.0", "1.1", "1.2", "1.3"];
 #[derive(Default)]
 pub struct Hello<'a> {
     name: Option<&'a [u8]>,
-    protocols: Option<Octets<'a>>,
+    protocols: Option<ByteReader<'a>>,
     /// The second byte of the highest version.
     minor: u8,
 }
 
 /// The handshake's bytes in each record, as far as they are there.
 fn fragments(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    let mut rest = Octets(bytes);
+    let mut rest = ByteReader(bytes);
     std::iter::from_fn(move || {
         let &[HANDSHAKE, 3, _, high, low] = rest.take(RECORD_HEADER_BYTES)? else { return None };
         let length = usize::from(u16::from_be_bytes([high, low]));
@@ -59,9 +59,9 @@ impl<'a> Hello<'a> {
     pub fn read(Content { bytes, uncut_length }: Content, joined: &'a mut Vec<u8>) -> Option<Hello<'a>> {
         joined.clear();
         fragments(bytes).for_each(|(_, fragment)| joined.extend_from_slice(fragment));
-        let (mut rest, mut hello) = (Octets(joined), Hello::default());
+        let (mut rest, mut hello) = (ByteReader(joined), Hello::default());
         let length = rest.number(4)? as usize & 0xff_ffff;
-        let mut rest = Octets(&rest.0[..length.min(rest.0.len())]);
+        let mut rest = ByteReader(&rest.0[..length.min(rest.0.len())]);
         hello.minor = (rest.number(2)? as u8).min(VERSIONS.len() as u8 - 1);
         let (_random, _session, _ciphers, _compressions) =
             (rest.take(32)?, rest.vector(1)?, rest.vector(2)?, rest.vector(1)?);
@@ -69,10 +69,10 @@ impl<'a> Hello<'a> {
         if uncut_length.is_some() { hello.name.is_some() } else { is_sound }.then_some(hello)
     }
 
-    fn read_extensions(&mut self, mut rest: Octets<'a>) -> Option<()> {
+    fn read_extensions(&mut self, mut rest: ByteReader<'a>) -> Option<()> {
         if !rest.is_empty() {
             let length = rest.number(2)? as usize;
-            rest = Octets(&rest.0[..length.min(rest.0.len())]);
+            rest = ByteReader(&rest.0[..length.min(rest.0.len())]);
         }
         while !rest.is_empty() {
             match (rest.number(2)?, rest.vector(2)?) {
@@ -103,7 +103,7 @@ impl<'a> Hello<'a> {
             (SNI, None) => push_text(None, column),
             (ALPN, _) => {
                 let list =
-                    |mut rest: Octets| Vec::from_iter(std::iter::from_fn(|| Some(rest.vector(1)?.0))).join(&b',');
+                    |mut rest: ByteReader| Vec::from_iter(std::iter::from_fn(|| Some(rest.vector(1)?.0))).join(&b',');
                 push_text(self.protocols.map(list).as_deref(), column);
             }
             _ => push_text(Some(VERSIONS[usize::from(self.minor)].as_bytes()), column),

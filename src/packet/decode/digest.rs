@@ -1,9 +1,9 @@
 //! A frame with what its path has added or changed left out: for filters, and to recognise its copies.
 
-use super::encapsulation::Envelope;
+use super::encapsulation::Encapsulation;
 use super::frame::{Frame, Packet, layer};
 use crate::packet::ip::{ipv4, ipv6};
-use crate::packet::link::{Link, ethernet};
+use crate::packet::link::{LinkType, ethernet};
 use crate::types::hash;
 
 /// How much of a cut packet identifies it, since copies with more tags have less of it captured.
@@ -16,8 +16,7 @@ const NO_ETHERTYPE: u16 = 0xffff;
 
 /// The hashes by which a mirror's copies of one packet are known.
 #[derive(Clone, Copy, Default)]
-// @rename Likeness PacketDigest
-pub struct Likeness {
+pub struct PacketDigest {
     /// Of what no switch or router changes.
     pub packet: u64,
     /// Of the rest: the link headers, the hop count and the like.
@@ -30,10 +29,10 @@ impl Frame {
     #[inline]
     pub fn as_plain_ethernet<'a>(&self, buffer: &'a [u8], room: &'a mut Vec<u8>) -> &'a [u8] {
         let packet = Packet { frame: self, buffer };
-        if self.link == Link::Ethernet && usize::from(self.network) == ethernet::HEADER_BYTES {
+        if self.link == LinkType::Ethernet && usize::from(self.network) == ethernet::HEADER_BYTES {
             return packet.bytes();
         }
-        let envelope = Envelope::of(packet);
+        let envelope = Encapsulation::of(packet);
         let (ethertype, start) = match self.layers & layer::IP {
             layer::IPV4 => (ethernet::IPV4, self.network.into()),
             layer::IPV6 => (ethernet::IPV6, self.network.into()),
@@ -46,14 +45,14 @@ impl Frame {
         room
     }
 
-    pub fn likeness(&self, buffer: &[u8], start: u64) -> Likeness {
+    pub fn likeness(&self, buffer: &[u8], start: u64) -> PacketDigest {
         let packet = Packet { frame: self, buffer };
         let (bytes, mut head) = (packet.bytes(), [0; ipv4::SOURCE]);
         let (from, length) = match packet.total_length() {
             Some(total) => (self.network.into(), total as usize),
             None => {
                 // With no length to go by, zeros at the end are taken for the link's padding.
-                let from = Envelope::of(packet).untagged.map_or(0, |(_, at)| at);
+                let from = Encapsulation::of(packet).untagged.map_or(0, |(_, at)| at);
                 (from, bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| (last + 1).saturating_sub(from)))
             }
         };
@@ -78,11 +77,11 @@ impl Frame {
         }
         let [packet, path] =
             [[&head[..], rest], [link, first]].map(|parts| parts.into_iter().fold(start, hash::stir_bytes));
-        Likeness { packet, path: path as u32 }
+        PacketDigest { packet, path: path as u32 }
     }
 
     /// The name of the encapsulation that kept it from being decoded, where that is known.
     pub fn opaque_encapsulation(&self, buffer: &[u8]) -> Option<&'static str> {
-        Envelope::of(Packet { frame: self, buffer }).opaque
+        Encapsulation::of(Packet { frame: self, buffer }).opaque
     }
 }

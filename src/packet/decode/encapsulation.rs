@@ -1,9 +1,9 @@
 //! All that comes before a frame's IP header, peeled one header at a time.
 //!
-//! Each protocol is a function from its own bytes to its length and the [`Header`] after it.
+//! Each protocol is a function from its own bytes to its length and the [`HeaderFormat`] after it.
 
-use super::frame::{Fault, Packet, big_endian};
-use crate::packet::link::{Link, ethernet, mpls, ppp, pseudo_header, wlan};
+use super::frame::{DecodeError, Packet, big_endian};
+use crate::packet::link::{LinkType, ethernet, mpls, ppp, pseudo_header, wlan};
 
 pub const MAC_BYTES: usize = 6;
 
@@ -33,12 +33,11 @@ pub enum Header {
 }
 
 /// A header's length, and what follows it.
-pub type Step = Result<(usize, Header), Fault>;
+pub type Step = Result<(usize, Header), DecodeError>;
 
 /// What the headers said. Where several say the same thing, the outermost counts.
 #[derive(Default)]
-// @rename Envelope Encapsulation
-pub struct Envelope {
+pub struct Encapsulation {
     /// Where the header that is being read begins.
     pub at: usize,
     pub destination: Option<[u8; MAC_BYTES]>,
@@ -52,24 +51,24 @@ pub struct Envelope {
     pub opaque: Option<&'static str>,
 }
 
-impl Envelope {
+impl Encapsulation {
     /// As much as could be read of a packet's outermost one.
     #[inline]
-    pub fn of(packet: Packet) -> Envelope {
-        let mut envelope = Envelope::default();
+    pub fn of(packet: Packet) -> Encapsulation {
+        let mut envelope = Encapsulation::default();
         let _ = envelope.open(packet.frame.link, packet.bytes());
         envelope
     }
 
     /// Where the IP header begins, or `None` in a frame of another protocol.
     #[inline]
-    pub fn open(&mut self, link: Link, frame: &[u8]) -> Result<Option<usize>, Fault> {
-        self.peel(link.first_header().ok_or(Fault::UnknownLink)?, frame)
+    pub fn open(&mut self, link: LinkType, frame: &[u8]) -> Result<Option<usize>, DecodeError> {
+        self.peel(link.first_header().ok_or(DecodeError::UnknownLink)?, frame)
     }
 
     /// The same, for the `header` at [`Self::at`]. Every step moves on or ends, so this does.
     #[inline]
-    pub fn peel(&mut self, mut header: Header, frame: &[u8]) -> Result<Option<usize>, Fault> {
+    pub fn peel(&mut self, mut header: Header, frame: &[u8]) -> Result<Option<usize>, DecodeError> {
         loop {
             let bytes = frame.get(self.at..).unwrap_or_default();
             let (length, next) = match header {
@@ -77,7 +76,7 @@ impl Envelope {
                 Header::Other => return Ok(None),
                 Header::Opaque(name) => {
                     self.opaque = Some(name);
-                    return Err(Fault::UnknownEncapsulation);
+                    return Err(DecodeError::UnknownEncapsulation);
                 }
                 Header::Ethernet => ethernet::header(bytes, self),
                 Header::Tag => ethernet::tag(bytes, self),
@@ -100,22 +99,22 @@ impl Envelope {
 }
 
 #[inline]
-pub fn array<const N: usize>(bytes: &[u8], at: usize) -> Result<[u8; N], Fault> {
-    bytes.get(at..).and_then(<[u8]>::first_chunk).copied().ok_or(Fault::CutShort)
+pub fn array<const N: usize>(bytes: &[u8], at: usize) -> Result<[u8; N], DecodeError> {
+    bytes.get(at..).and_then(<[u8]>::first_chunk).copied().ok_or(DecodeError::CutShort)
 }
 
 #[inline]
-pub fn byte(bytes: &[u8], at: usize) -> Result<u8, Fault> {
-    bytes.get(at).copied().ok_or(Fault::CutShort)
+pub fn byte(bytes: &[u8], at: usize) -> Result<u8, DecodeError> {
+    bytes.get(at).copied().ok_or(DecodeError::CutShort)
 }
 
 #[inline]
-pub fn half(bytes: &[u8], at: usize) -> Result<u16, Fault> {
+pub fn half(bytes: &[u8], at: usize) -> Result<u16, DecodeError> {
     array(bytes, at).map(u16::from_be_bytes)
 }
 
 #[inline]
-pub fn word(bytes: &[u8], at: usize) -> Result<u32, Fault> {
+pub fn word(bytes: &[u8], at: usize) -> Result<u32, DecodeError> {
     array(bytes, at).map(u32::from_be_bytes)
 }
 

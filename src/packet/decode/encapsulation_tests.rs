@@ -91,14 +91,14 @@ fn outer(protocol: u8, fragment: &str, content: &str) -> String {
 
 fn decapsulated(packet: &str) -> (Frame, impl Fn(&str) -> String + use<>) {
     let packet = bytes(packet);
-    let mut frame = Frame::opened(record(Link::Ip, packet.len(), packet.len()), &packet);
+    let mut frame = Frame::opened(record(LinkType::Ip, packet.len(), packet.len()), &packet);
     frame.decapsulate(&packet);
     (frame, fields_after(frame, &packet))
 }
 
-fn fault(link: u16, hex: &str, missing: usize) -> Option<Fault> {
+fn fault(link: u16, hex: &str, missing: usize) -> Option<DecodeError> {
     let frame = bytes(hex);
-    let frame = Frame::opened(record(Link::from_number(link), frame.len(), frame.len() + missing), &frame);
+    let frame = Frame::opened(record(LinkType::from_number(link), frame.len(), frame.len() + missing), &frame);
     assert_eq!(frame.layers & layer::IP, 0, "{hex}");
     frame.fault
 }
@@ -107,7 +107,7 @@ fn fault(link: u16, hex: &str, missing: usize) -> Option<Fault> {
 fn every_link_leads_to_its_packet_and_looks_like_ethernet_to_a_filter() {
     for (link, headers, expected) in links() {
         let buffer = bytes(&format!("{headers} {INNER}"));
-        let frame = Frame::opened(record(Link::from_number(link), buffer.len(), buffer.len()), &buffer);
+        let frame = Frame::opened(record(LinkType::from_number(link), buffer.len(), buffer.len()), &buffer);
         assert_eq!(frame.fault, None, "{headers}");
         check(fields_after(frame, &buffer), &format!("{INNER_FIELDS} {expected}"));
         assert_eq!(frame.as_plain_ethernet(&buffer, &mut Vec::new())[12..], bytes(&format!("0800 {INNER}")));
@@ -124,17 +124,17 @@ fn what_hides_ip_is_a_fault_and_another_protocol_is_none() {
         (104, "8f00 8035 00000002".into(), None),
         (105, format!("8000 {STATIONS} 00"), None),
         (105, format!("c801 {STATIONS} 0000"), None),
-        (105, format!("0841 {STATIONS} {SNAP} {INNER}"), Some(Fault::Encrypted)),
-        (1, format!("{MACS} 88e5 {INNER}"), Some(Fault::UnknownEncapsulation)),
-        (1, "01000c000000 00000c000001 0060 aaaa03 00000c".into(), Some(Fault::UnknownEncapsulation)),
-        (9, format!("ff03 00fd {INNER}"), Some(Fault::UnknownEncapsulation)),
-        (239, "02000000 0000 0100".into(), Some(Fault::Malformed)),
-        (1, format!("{MACS} 8847 00010040"), Some(Fault::Malformed)),
-        (187, INNER.into(), Some(Fault::UnknownLink)),
+        (105, format!("0841 {STATIONS} {SNAP} {INNER}"), Some(DecodeError::Encrypted)),
+        (1, format!("{MACS} 88e5 {INNER}"), Some(DecodeError::UnknownEncapsulation)),
+        (1, "01000c000000 00000c000001 0060 aaaa03 00000c".into(), Some(DecodeError::UnknownEncapsulation)),
+        (9, format!("ff03 00fd {INNER}"), Some(DecodeError::UnknownEncapsulation)),
+        (239, "02000000 0000 0100".into(), Some(DecodeError::Malformed)),
+        (1, format!("{MACS} 8847 00010040"), Some(DecodeError::Malformed)),
+        (187, INNER.into(), Some(DecodeError::UnknownLink)),
     ] {
         assert_eq!(fault(link, &hex, 0), expected, "{hex}");
     }
-    assert_eq!(fault(1, &format!("{MACS} 8847 00010040"), 100), Some(Fault::CutShort));
+    assert_eq!(fault(1, &format!("{MACS} 8847 00010040"), 100), Some(DecodeError::CutShort));
 }
 
 #[test]
@@ -176,19 +176,19 @@ fn tunnels_nest_to_their_limit() {
         |depth| (0..depth).fold(INNER.to_owned(), |packet, _| outer(47, "0000", &format!("0000 0800 {packet}")));
     check(decapsulated(&nested(MAX_TUNNELS)).1, INNER_FIELDS);
     let (frame, field) = decapsulated(&nested(MAX_TUNNELS + 1));
-    assert_eq!((frame.fault, &field("protocol")[..]), (Some(Fault::NestedTooDeep), "47"));
+    assert_eq!((frame.fault, &field("protocol")[..]), (Some(DecodeError::NestedTooDeep), "47"));
 }
 
 #[test]
 fn a_labelled_packet_whose_address_looks_like_an_ethertype_is_still_ip() {
     let frame = bytes(&format!("{MACS} 8847 00010140 {}", INNER.replace("0a000001", "08000001")));
-    check(fields_after(Frame::opened(record(Link::Ethernet, 46, 46), &frame), &frame), "srcIP=8.0.0.1 destPort=53");
+    check(fields_after(Frame::opened(record(LinkType::Ethernet, 46, 46), &frame), &frame), "srcIP=8.0.0.1 destPort=53");
 }
 
 #[test]
 fn an_ipv6_header_that_was_cut_still_names_its_protocol() {
     let packet = bytes("60000000 0008 11 40 20010db8");
-    check(fields_after(Frame::opened(record(Link::Ip, 12, 48), &packet), &packet), "protocol=17 ttl=64 srcIP=");
+    check(fields_after(Frame::opened(record(LinkType::Ip, 12, 48), &packet), &packet), "protocol=17 ttl=64 srcIP=");
 }
 
 prop_compose! {
@@ -210,7 +210,7 @@ proptest! {
         (link, frame) in prop_oneof![4 => mangled_stack(), 1 => (0..280u16, prop::collection::vec(any::<u8>(), 1..90))],
         cut in 0..400usize, len in prop_oneof![0..400usize, Just(u32::MAX as usize)],
     ) {
-        let record = record(Link::from_number(link), frame.len().min(cut), len);
+        let record = record(LinkType::from_number(link), frame.len().min(cut), len);
         let read = |buffer: &[u8]| {
             let mut list = Vec::with_capacity(1);
             Frame::decode(record, buffer, &mut list);

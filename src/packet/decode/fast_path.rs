@@ -4,9 +4,9 @@
 
 use std::hint::select_unpredictable;
 
-use super::frame::{Frame, JUMBO_BYTES, Record, layer};
+use super::frame::{CaptureRecord, Frame, JUMBO_BYTES, layer};
 use crate::packet::ip::{ipv4, ipv6, transport};
-use crate::packet::link::Link;
+use crate::packet::link::LinkType;
 use crate::packet::link::ethernet::{self, ETHERTYPE};
 
 /// The bytes that are looked at. They may run past the frame, whose length is checked last.
@@ -60,13 +60,13 @@ static SHAPES: [Shape; 512] = {
 };
 
 #[inline(always)]
-pub fn decode(record: Record, buffer: &[u8]) -> Option<Frame> {
+pub fn decode(record: CaptureRecord, buffer: &[u8]) -> Option<Frame> {
     decode_head(record, buffer.get(record.start as usize..)?.first_chunk()?)
 }
 
 /// Takes the frame's first bytes.
 #[inline(always)]
-pub fn decode_head(record: Record, head: &[u8; HEAD_BYTES]) -> Option<Frame> {
+pub fn decode_head(record: CaptureRecord, head: &[u8; HEAD_BYTES]) -> Option<Frame> {
     /// Where the second word begins in the IP header. It has the lengths, the protocols and IPv4's offset.
     const SECOND: usize = 2;
     let is_tagged = head[ETHERTYPE..ETHERTYPE + 2] == ethernet::VLAN.to_be_bytes();
@@ -85,7 +85,7 @@ pub fn decode_head(record: Record, head: &[u8; HEAD_BYTES]) -> Option<Frame> {
     let stated = u32::from((field([ipv4::TOTAL_LENGTH, ipv6::PAYLOAD_LENGTH]) as u16).swap_bytes());
     let is_whole =
         stated.wrapping_sub(shape.least_stated) <= MAX_DATA_BYTES && record.caplen >= network as u32 + shape.both_bytes;
-    if seen != begins(ethernet::IPV4, 0x45) || !is_whole || record.link != Link::Ethernet {
+    if seen != begins(ethernet::IPV4, 0x45) || !is_whole || record.link != LinkType::Ethernet {
         return None;
     }
     Some(Frame {

@@ -1,10 +1,10 @@
 //! A captured frame, and where its headers lie.
 
-use super::encapsulation::Envelope;
+use super::encapsulation::Encapsulation;
 use super::fast_path;
 use crate::packet::ip::ipv4::{self, Fragment};
 use crate::packet::ip::{ipv6, transport};
-use crate::packet::link::{Interface, Link};
+use crate::packet::link::{Interface, LinkType};
 
 /// No link carries a longer IP packet in one frame, so one that is has been merged by an offload.
 pub const JUMBO_BYTES: usize = 9216;
@@ -34,8 +34,7 @@ pub mod layer {
 
 /// Why a frame's headers could not be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// @rename Fault DecodeError
-pub enum Fault {
+pub enum DecodeError {
     UnknownLink,
     UnknownEncapsulation,
     Encrypted,
@@ -44,38 +43,37 @@ pub enum Fault {
     NestedTooDeep,
 }
 
-impl Fault {
-    pub const ALL: [Fault; 6] = [
-        Fault::UnknownLink,
-        Fault::UnknownEncapsulation,
-        Fault::Encrypted,
-        Fault::CutShort,
-        Fault::Malformed,
-        Fault::NestedTooDeep,
+impl DecodeError {
+    pub const ALL: [DecodeError; 6] = [
+        DecodeError::UnknownLink,
+        DecodeError::UnknownEncapsulation,
+        DecodeError::Encrypted,
+        DecodeError::CutShort,
+        DecodeError::Malformed,
+        DecodeError::NestedTooDeep,
     ];
 
     pub fn name(self) -> &'static str {
         match self {
-            Fault::UnknownLink => "unknown_link_type",
-            Fault::UnknownEncapsulation => "unknown_encapsulation",
-            Fault::Encrypted => "encrypted_link",
-            Fault::NestedTooDeep => "nested_too_deep",
-            Fault::CutShort => "header_cut_short",
-            Fault::Malformed => "malformed_header",
+            DecodeError::UnknownLink => "unknown_link_type",
+            DecodeError::UnknownEncapsulation => "unknown_encapsulation",
+            DecodeError::Encrypted => "encrypted_link",
+            DecodeError::NestedTooDeep => "nested_too_deep",
+            DecodeError::CutShort => "header_cut_short",
+            DecodeError::Malformed => "malformed_header",
         }
     }
 }
 
 /// What a source knows of a frame without looking inside it.
 #[derive(Clone, Copy, Debug, Default)]
-// @rename Record CaptureRecord
-pub struct Record {
+pub struct CaptureRecord {
     pub time: i64,
     /// Where its bytes begin in the source's buffer.
     pub start: u32,
     pub caplen: u32,
     pub len: u32,
-    pub link: Link,
+    pub link: LinkType,
     pub interface: u16,
 }
 
@@ -85,10 +83,10 @@ pub struct Frame {
     pub start: u32,
     pub caplen: u32,
     pub len: u32,
-    pub link: Link,
+    pub link: LinkType,
     pub interface: u16,
     pub layers: u16,
-    pub fault: Option<Fault>,
+    pub fault: Option<DecodeError>,
     /// Nearly every query reads them, so they are taken while the header is still in the nearest cache.
     pub ipv4_addresses: [[u8; 4]; 2],
     /// Where the IP and the transport header begin, counted from `start`.
@@ -111,7 +109,7 @@ impl Frame {
     /// Decodes a frame onto the end of a list. Returning it would merge the two paths on the stack,
     /// and copying it from there stalls the processor for longer than decoding takes.
     #[inline(always)]
-    pub fn decode(record: Record, buffer: &[u8], frames: &mut Vec<Frame>) {
+    pub fn decode(record: CaptureRecord, buffer: &[u8], frames: &mut Vec<Frame>) {
         match fast_path::decode(record, buffer) {
             Some(frame) if frames.len() < frames.capacity() => frames.push(frame),
             _ => Frame::decode_any(record, buffer, frames),
@@ -119,43 +117,43 @@ impl Frame {
     }
 
     #[inline(always)]
-    pub fn unopened(record: Record) -> Frame {
-        let Record { time, start, caplen, len, link, interface } = record;
+    pub fn unopened(record: CaptureRecord) -> Frame {
+        let CaptureRecord { time, start, caplen, len, link, interface } = record;
         Frame { time, start, caplen, len, link, interface, layers: layer::FRAME, ..Frame::default() }
     }
 
     #[cold]
-    fn decode_any(record: Record, buffer: &[u8], frames: &mut Vec<Frame>) {
+    fn decode_any(record: CaptureRecord, buffer: &[u8], frames: &mut Vec<Frame>) {
         frames.push(Frame::opened(record, buffer));
     }
 
     /// Decodes a frame of any kind.
-    pub fn opened(record: Record, buffer: &[u8]) -> Frame {
+    pub fn opened(record: CaptureRecord, buffer: &[u8]) -> Frame {
         let mut frame = Frame::unopened(record);
-        let network = Envelope::default().open(record.link, frame.bytes(buffer));
+        let network = Encapsulation::default().open(record.link, frame.bytes(buffer));
         if let Err(fault) = network.and_then(|network| network.map_or(Ok(()), |at| frame.open_ip(at, buffer))) {
             frame.fail(fault);
         }
         frame
     }
 
-    pub fn record(&self) -> Record {
+    pub fn record(&self) -> CaptureRecord {
         let Frame { time, start, caplen, len, link, interface, .. } = *self;
-        Record { time, start, caplen, len, link, interface }
+        CaptureRecord { time, start, caplen, len, link, interface }
     }
 
-    pub fn fail(&mut self, fault: Fault) {
+    pub fn fail(&mut self, fault: DecodeError) {
         // If all of the frame is there, the snap length is not to blame.
-        let is_too_short = fault == Fault::CutShort && self.caplen >= self.len;
-        self.fault = Some(if is_too_short { Fault::Malformed } else { fault });
+        let is_too_short = fault == DecodeError::CutShort && self.caplen >= self.len;
+        self.fault = Some(if is_too_short { DecodeError::Malformed } else { fault });
         self.layers |= layer::UNDECODED;
     }
 
     /// Records each header as it is found, so that a fault keeps the fields before it.
-    pub fn open_ip(&mut self, network: usize, buffer: &[u8]) -> Result<(), Fault> {
+    pub fn open_ip(&mut self, network: usize, buffer: &[u8]) -> Result<(), DecodeError> {
         let ip = self.bytes(buffer).get(network..).unwrap_or_default();
-        self.network = u16::try_from(network).map_err(|_| Fault::Malformed)?;
-        let carried = match ip.first().ok_or(Fault::CutShort)? >> 4 {
+        self.network = u16::try_from(network).map_err(|_| DecodeError::Malformed)?;
+        let carried = match ip.first().ok_or(DecodeError::CutShort)? >> 4 {
             4 => {
                 self.layers |= layer::IPV4;
                 if let Some(addresses) = ipv4::addresses(ip) {
@@ -168,9 +166,9 @@ impl Frame {
                 self.layers |= layer::IPV6;
                 ipv6::walk(ip)?.0
             }
-            _ => return Err(Fault::Malformed),
+            _ => return Err(DecodeError::Malformed),
         };
-        self.transport = u16::try_from(network + carried.offset).map_err(|_| Fault::Malformed)?;
+        self.transport = u16::try_from(network + carried.offset).map_err(|_| DecodeError::Malformed)?;
         self.protocol = carried.protocol;
         self.layers |= layer::PROTOCOL;
         let packet = Packet { frame: self, buffer };
@@ -185,7 +183,7 @@ impl Frame {
         let segment = Packet { frame: self, buffer }.segment().len();
         self.transport_bytes = segment.min(fixed_bytes.into()) as u8;
         if segment < transport::MIN_BYTES {
-            return Err(Fault::CutShort);
+            return Err(DecodeError::CutShort);
         }
         self.layers |= kind;
         Ok(())
@@ -194,7 +192,7 @@ impl Frame {
     /// A frame of 1000 bits with nothing captured.
     #[cfg(test)]
     pub fn at(time: i64) -> Frame {
-        Frame::unopened(Record { time, len: 125, ..Record::default() })
+        Frame::unopened(CaptureRecord { time, len: 125, ..CaptureRecord::default() })
     }
 
     /// Its source and its destination.

@@ -10,8 +10,7 @@ mod simple_frame;
 #[cfg(test)]
 mod tests;
 
-pub use digest::Likeness;
-pub use encapsulation::{Envelope, Header, MAC_BYTES, Step, array, byte, half, mac_text, word};
-pub use frame::{Carried, Fault, Frame, Frames, JUMBO_BYTES, Packet, Record, big_endian, layer};
-pub use simple_frame::{Plain, Position};
-
+pub use digest::PacketDigest;
+pub use encapsulation::{Encapsulation, Header, MAC_BYTES, Step, array, byte, half, mac_text, word};
+pub use frame::{CaptureRecord, Carried, DecodeError, Frame, Frames, JUMBO_BYTES, Packet, big_endian, layer};
+pub use simple_frame::{Position, SimpleFrame};

@@ -8,8 +8,7 @@ use crate::packet::link::ethernet;
 use crate::packet::schema::FIELDS;
 
 #[derive(Clone, Copy)]
-// @rename Plain SimpleFrame
-pub struct Plain {
+pub struct SimpleFrame {
     pub is_v6: bool,
     pub protocol: u8,
 }
@@ -29,12 +28,13 @@ pub enum Position {
     Unknown,
 }
 
-impl Plain {
-    pub const IPV4: [Plain; 3] = [Plain::of(false, 6), Plain::of(false, 17), Plain::of(false, 1)];
-    pub const IPV6: [Plain; 3] = [Plain::of(true, 6), Plain::of(true, 17), Plain::of(true, 58)];
+impl SimpleFrame {
+    pub const IPV4: [SimpleFrame; 3] =
+        [SimpleFrame::of(false, 6), SimpleFrame::of(false, 17), SimpleFrame::of(false, 1)];
+    pub const IPV6: [SimpleFrame; 3] = [SimpleFrame::of(true, 6), SimpleFrame::of(true, 17), SimpleFrame::of(true, 58)];
 
-    const fn of(is_v6: bool, protocol: u8) -> Plain {
-        Plain { is_v6, protocol }
+    const fn of(is_v6: bool, protocol: u8) -> SimpleFrame {
+        SimpleFrame { is_v6, protocol }
     }
 
     pub fn layers(self) -> u16 {

@@ -8,12 +8,12 @@ use crate::packet::schema::field;
 use crate::packet::*;
 use crate::types::{Column, address};
 
-pub fn record(link: Link, caplen: usize, len: usize) -> Record {
-    Record { time: 5, caplen: caplen as u32, len: len as u32, link, ..Record::default() }
+pub fn record(link: LinkType, caplen: usize, len: usize) -> CaptureRecord {
+    CaptureRecord { time: 5, caplen: caplen as u32, len: len as u32, link, ..CaptureRecord::default() }
 }
 
 /// Every field of a frame, as text, by name. The buffer may go on past the frame.
-fn fields(record: Record, buffer: &[u8]) -> impl Fn(&str) -> String + use<> {
+fn fields(record: CaptureRecord, buffer: &[u8]) -> impl Fn(&str) -> String + use<> {
     let mut list = Vec::with_capacity(1);
     Frame::decode(record, buffer, &mut list);
     fields_after(list[0], buffer)
@@ -32,7 +32,7 @@ pub fn fields_after(frame: Frame, buffer: &[u8]) -> impl Fn(&str) -> String + us
 }
 
 fn whole(frame: &[u8]) -> impl Fn(&str) -> String + use<> {
-    fields(record(Link::Ethernet, frame.len(), frame.len()), frame)
+    fields(record(LinkType::Ethernet, frame.len(), frame.len()), frame)
 }
 
 prop_compose! {
@@ -91,7 +91,7 @@ proptest! {
 
     #[test]
     fn the_fast_path_agrees_with_the_general_one(frame in mangled_frame(), cut in 0..160usize) {
-        let record = record(Link::Ethernet, frame.len().min(cut), frame.len());
+        let record = record(LinkType::Ethernet, frame.len().min(cut), frame.len());
         prop_assert!(fast_path::decode(record, &frame).is_none_or(|fast| fast == Frame::opened(record, &frame)));
     }
 
@@ -99,7 +99,7 @@ proptest! {
     fn no_field_reads_past_what_was_captured(frame in mangled_frame(), cut in 0..130usize, skip in 0..19usize, len in 0..200usize,
                                              link in prop::sample::select(&[1, 1, 1, 113, 276, 0, 101, 999][..])) {
         let frame = &frame[if link == 1 { 0 } else { skip }..];
-        let record = record(Link::from_number(link), frame.len().min(cut), len);
+        let record = record(LinkType::from_number(link), frame.len().min(cut), len);
         let (alone, followed) = (fields(record, &frame[..record.caplen as usize]), fields(record, frame));
         for field in &FIELDS {
             prop_assert_eq!(alone(field.name), followed(field.name), "{}", field.name);
@@ -137,7 +137,7 @@ fn each_field_reads_its_own_bytes() {
         "sequence_number=5 ack_number=6 flags=41 fin=true syn=false psh=true ack=false urg=true window=1792",
     );
     check(whole(&frame), "data_length=2 payload=hi icmp_type=");
-    let cut = |caplen| fields(record(Link::Ethernet, caplen, 66), &frame);
+    let cut = |caplen| fields(record(LinkType::Ethernet, caplen, 66), &frame);
     check(cut(30), "protocol=6 srcIP=127.0.0.1 destIP= srcPort=");
     check(cut(42), "destIP=127.0.0.2 destPort=80 flags= payload=");
 }
@@ -157,7 +157,7 @@ fn a_later_fragment_has_a_protocol_and_no_ports() {
 #[test]
 fn an_offloaded_packet_takes_its_length_from_the_frame() {
     let frame = bytes(&TCP_WITH_OPTIONS.replace("0032", "0000"));
-    check(fields(record(Link::Ethernet, 66, 80_014), &frame), "bytes=80000 destPort=80 data_length=79952");
+    check(fields(record(LinkType::Ethernet, 66, 80_014), &frame), "bytes=80000 destPort=80 data_length=79952");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! GRE (RFC 1701, 2784 and 2890, and PPTP's in RFC 2637), and the three types of ERSPAN that it carries.
 
 use super::tunnel::Tunnel;
-use crate::packet::decode::{Fault, Header, byte, half, word};
+use crate::packet::decode::{DecodeError, Header, byte, half, word};
 use crate::packet::link::ethernet;
 
 const CHECKSUM: u16 = 0x8000;
@@ -17,7 +17,7 @@ const ERSPAN_III: u16 = 0x22eb;
 const WCCP: u16 = 0x883e;
 const SESSION_ID: u16 = 0x03ff;
 
-pub fn header(bytes: &[u8]) -> Result<Option<Tunnel>, Fault> {
+pub fn header(bytes: &[u8]) -> Result<Option<Tunnel>, DecodeError> {
     let (flags, protocol) = (half(bytes, 0)?, half(bytes, 2)?);
     let size_if = |bits: u16| if flags & bits != 0 { 4 } else { 0 };
     let is_pptp = match flags & VERSION {
@@ -36,7 +36,7 @@ pub fn header(bytes: &[u8]) -> Result<Option<Tunnel>, Fault> {
         }
         length += 4;
     }
-    let rest = bytes.get(length..).ok_or(Fault::CutShort)?;
+    let rest = bytes.get(length..).ok_or(DecodeError::CutShort)?;
     let session = || half(rest, 2).map(|bits| Some((bits & SESSION_ID).into()));
     let (name, id, more, inner) = match protocol {
         // Type I has no header of its own, and is known by having no sequence number.
@@ -47,7 +47,7 @@ pub fn header(bytes: &[u8]) -> Result<Option<Tunnel>, Fault> {
             let inner = match bits >> 10 & 0x1f {
                 0 => Header::Ethernet,
                 2 => Header::Ip,
-                _ => return Err(Fault::UnknownEncapsulation),
+                _ => return Err(DecodeError::UnknownEncapsulation),
             };
             // The last bit announces a subheader that is the platform's own.
             ("erspan", session()?, if bits & 1 == 1 { 20 } else { 12 }, inner)

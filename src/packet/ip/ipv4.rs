@@ -2,7 +2,7 @@
 
 use etherparse::{IpNumber, Ipv4HeaderSlice, err};
 
-use crate::packet::decode::{Carried, Fault, array};
+use crate::packet::decode::{Carried, DecodeError, array};
 
 pub const TYPE_OF_SERVICE: usize = 1;
 pub const TOTAL_LENGTH: usize = 2;
@@ -46,10 +46,10 @@ pub fn fragment(ip: &[u8]) -> Option<Fragment> {
     Some(Fragment { offset: (bits & OFFSET_MASK) * 8, more: bits & MORE_FRAGMENTS != 0, id })
 }
 
-pub fn carried(ip: &[u8]) -> Result<Carried, Fault> {
+pub fn carried(ip: &[u8]) -> Result<Carried, DecodeError> {
     let header = match Ipv4HeaderSlice::from_slice(ip) {
         Ok(header) => header,
-        Err(err::ipv4::HeaderSliceError::Content(_)) => return Err(Fault::Malformed),
+        Err(err::ipv4::HeaderSliceError::Content(_)) => return Err(DecodeError::Malformed),
         Err(err::ipv4::HeaderSliceError::Len(_)) => return cut_short(ip),
     };
     let is_later_fragment = header.fragments_offset().value() != 0;
@@ -61,19 +61,19 @@ pub fn carried(ip: &[u8]) -> Result<Carried, Fault> {
 }
 
 /// A header that the snap length cut still names its protocol, if it got that far.
-fn cut_short(ip: &[u8]) -> Result<Carried, Fault> {
-    let protocol = *ip.get(PROTOCOL).ok_or(Fault::CutShort)?;
+fn cut_short(ip: &[u8]) -> Result<Carried, DecodeError> {
+    let protocol = *ip.get(PROTOCOL).ok_or(DecodeError::CutShort)?;
     let offset = usize::from(ip[0] & 0xf) * 4;
     if offset < HEADER_BYTES {
-        return Err(Fault::Malformed);
+        return Err(DecodeError::Malformed);
     }
     Ok(Carried { protocol, offset, is_later_fragment: fragment(ip).is_some_and(|fragment| fragment.offset != 0) })
 }
 
 /// The protocol and offset after the authentication header (RFC 4302) at `offset`.
-pub fn skip_authentication(ip: &[u8], offset: usize) -> Result<(IpNumber, usize), Fault> {
+pub fn skip_authentication(ip: &[u8], offset: usize) -> Result<(IpNumber, usize), DecodeError> {
     match array(ip, offset)? {
-        [_, 0] => Err(Fault::Malformed),
+        [_, 0] => Err(DecodeError::Malformed),
         [next, words] => Ok((IpNumber(next), offset + (usize::from(words) + 2) * 4)),
     }
 }

@@ -3,7 +3,7 @@
 use etherparse::{IpNumber, Ipv6FragmentHeaderSlice};
 
 use super::ipv4::{Fragment, skip_authentication};
-use crate::packet::decode::{Carried, Fault, array, byte};
+use crate::packet::decode::{Carried, DecodeError, array, byte};
 
 pub const PAYLOAD_LENGTH: usize = 4;
 pub const NEXT_HEADER: usize = 6;
@@ -16,7 +16,7 @@ pub const NO_NEXT_HEADER: u8 = 59;
 
 /// Follows the chain of headers. It ends early in a later fragment, whose data is no header.
 /// Only the bytes that make the chain are read, so a header that the snap length cut still leads on.
-pub fn walk(ip: &[u8]) -> Result<(Carried, Fragment), Fault> {
+pub fn walk(ip: &[u8]) -> Result<(Carried, Fragment), DecodeError> {
     let (mut next, mut offset) = (IpNumber(byte(ip, NEXT_HEADER)?), HEADER_BYTES);
     let mut fragment = Fragment::default();
     while fragment.offset == 0 {
@@ -30,7 +30,7 @@ pub fn walk(ip: &[u8]) -> Result<(Carried, Fragment), Fault> {
             }
             IpNumber::IPV6_FRAGMENTATION_HEADER => {
                 let rest = ip.get(offset..).unwrap_or_default();
-                let header = Ipv6FragmentHeaderSlice::from_slice(rest).map_err(|_| Fault::CutShort)?;
+                let header = Ipv6FragmentHeaderSlice::from_slice(rest).map_err(|_| DecodeError::CutShort)?;
                 fragment = Fragment {
                     offset: header.fragment_offset().value() * 8,
                     more: header.more_fragments(),

@@ -1,7 +1,7 @@
 //! Tunnels: IP-in-IP, GRE and ERSPAN, VXLAN (RFC 7348), Geneve (RFC 8926) and GTP-U (3GPP TS 29.281).
 
 use super::{gre, transport};
-use crate::packet::decode::{Envelope, Fault, Frame, Header, Packet, byte, half, layer, word};
+use crate::packet::decode::{DecodeError, Encapsulation, Frame, Header, Packet, byte, half, layer, word};
 use crate::packet::link::ethernet;
 
 /// How many tunnels within each other are opened.
@@ -29,7 +29,7 @@ pub struct Tunnel {
     pub inner: Header,
 }
 
-type Found = Result<Option<Tunnel>, Fault>;
+type Found = Result<Option<Tunnel>, DecodeError>;
 
 impl Frame {
     /// Moves its IP and transport headers to those of the innermost packet.
@@ -41,7 +41,7 @@ impl Frame {
         for depth in 0.. {
             match self.inner(buffer) {
                 Ok(None) => return,
-                Ok(Some(_)) if depth == MAX_TUNNELS => return self.fail(Fault::NestedTooDeep),
+                Ok(Some(_)) if depth == MAX_TUNNELS => return self.fail(DecodeError::NestedTooDeep),
                 Ok(Some(inner)) => *self = inner,
                 Err(fault) => return self.fail(fault),
             }
@@ -54,7 +54,7 @@ impl Frame {
         Some(find(Packet { frame: self, buffer }).ok()??.name)
     }
 
-    fn inner(&self, buffer: &[u8]) -> Result<Option<Frame>, Fault> {
+    fn inner(&self, buffer: &[u8]) -> Result<Option<Frame>, DecodeError> {
         let packet = Packet { frame: self, buffer };
         let opened = self.opened_once(packet);
         // It may be a service's talk with a client that happened to choose a tunnel's port. Only a sound packet inside says not.
@@ -65,7 +65,7 @@ impl Frame {
         }
     }
 
-    fn opened_once(&self, packet: Packet) -> Result<Option<Frame>, Fault> {
+    fn opened_once(&self, packet: Packet) -> Result<Option<Frame>, DecodeError> {
         let Some(tunnel) = find(packet)? else { return Ok(None) };
         // A keepalive or an acknowledgment, which ends with the tunnel's header.
         if packet.total_length() <= packet.header_length().map(|bytes| bytes + tunnel.length as i64) {
@@ -73,7 +73,8 @@ impl Frame {
         }
         let mut inner = Frame::unopened(self.record());
         inner.layers |= layer::TUNNELLED | self.layers & layer::MERGED;
-        let mut envelope = Envelope { at: usize::from(self.transport) + tunnel.length, ..Envelope::default() };
+        let mut envelope =
+            Encapsulation { at: usize::from(self.transport) + tunnel.length, ..Encapsulation::default() };
         match envelope.peel(tunnel.inner, packet.bytes())?.map(|network| inner.open_ip(network, packet.buffer)) {
             None if tunnel.inner != Header::Ethernet => return Ok(None),
             // With no inner packet to speak of, the outer one's fields are better than none.
@@ -118,7 +119,7 @@ fn find(packet: Packet) -> Found {
     }
     match read(packet.segment().get(UDP_HEADER_BYTES..).unwrap_or_default()) {
         // A port is only a hint, so a datagram that is too short for the header is just not a tunnel's.
-        Err(Fault::CutShort) if packet.frame.caplen >= packet.frame.len => Ok(None),
+        Err(DecodeError::CutShort) if packet.frame.caplen >= packet.frame.len => Ok(None),
         found => Ok(found?.map(|tunnel| Tunnel { length: UDP_HEADER_BYTES + tunnel.length, ..tunnel })),
     }
 }
@@ -157,7 +158,7 @@ fn gtp_u(bytes: &[u8]) -> Found {
     let mut length = if flags & ANY_OPTION != 0 { 12 } else { 8 };
     // Each extension begins with its length in words, and ends with the type of the next.
     while flags & EXTENDED != 0 && byte(bytes, length - 1)? != 0 {
-        length += 4 * usize::from(Some(byte(bytes, length)?).filter(|&words| words > 0).ok_or(Fault::Malformed)?);
+        length += 4 * usize::from(Some(byte(bytes, length)?).filter(|&words| words > 0).ok_or(DecodeError::Malformed)?);
     }
     let tunnel = Tunnel { name: "gtp", id: Some(word(bytes, 4)?), length, inner: Header::Ip };
     Ok(matches!(byte(bytes, length)? >> 4, 4 | 6).then_some(tunnel))

@@ -1,6 +1,6 @@
 //! Ethernet, its VLAN tags (IEEE 802.1Q), and LLC with SNAP (IEEE 802.2, RFC 1042).
 
-use crate::packet::decode::{Envelope, Header, MAC_BYTES, Step, array, byte, half};
+use crate::packet::decode::{Encapsulation, Header, MAC_BYTES, Step, array, byte, half};
 
 pub const ETHERTYPE: usize = 2 * MAC_BYTES;
 pub const HEADER_BYTES: usize = ETHERTYPE + 2;
@@ -40,7 +40,7 @@ const IP_SAP: u8 = 0x06;
 const UNNUMBERED_INFORMATION: u8 = 0x03;
 
 #[inline]
-pub fn header(bytes: &[u8], envelope: &mut Envelope) -> Step {
+pub fn header(bytes: &[u8], envelope: &mut Encapsulation) -> Step {
     if envelope.destination.is_none() {
         (envelope.destination, envelope.source) = (array(bytes, 0).ok(), array(bytes, MAC_BYTES).ok());
     }
@@ -52,7 +52,7 @@ pub fn header(bytes: &[u8], envelope: &mut Envelope) -> Step {
 }
 
 #[inline]
-pub fn tag(bytes: &[u8], envelope: &mut Envelope) -> Step {
+pub fn tag(bytes: &[u8], envelope: &mut Encapsulation) -> Step {
     let id = half(bytes, 0)? & 0xfff;
     if let Some(free) = envelope.vlans.iter_mut().find(|vlan| vlan.is_none()) {
         *free = Some(id);
@@ -60,7 +60,7 @@ pub fn tag(bytes: &[u8], envelope: &mut Envelope) -> Step {
     typed(half(bytes, 2)?, TAG_BYTES, envelope)
 }
 
-pub fn llc(bytes: &[u8], envelope: &mut Envelope) -> Step {
+pub fn llc(bytes: &[u8], envelope: &mut Encapsulation) -> Step {
     match [byte(bytes, 0)?, byte(bytes, 1)?] {
         // The second is the code under which a bridge tunnels Ethernet's types (802.1H).
         [SNAP, SNAP] if matches!(array(bytes, 3)?, [0, 0, 0 | 0xf8]) => typed(half(bytes, 6)?, 8, envelope),
@@ -71,7 +71,7 @@ pub fn llc(bytes: &[u8], envelope: &mut Envelope) -> Step {
 
 /// The step past a header of `length` bytes that names this ethertype.
 #[inline]
-pub fn typed(ethertype: u16, length: usize, envelope: &mut Envelope) -> Step {
+pub fn typed(ethertype: u16, length: usize, envelope: &mut Encapsulation) -> Step {
     let next = header_of(ethertype);
     if next != Header::Tag {
         envelope.untagged.get_or_insert((ethertype, envelope.at + length));

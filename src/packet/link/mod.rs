@@ -7,5 +7,5 @@ pub mod ppp;
 pub mod pseudo_header;
 pub mod wlan;
 
-pub use link_type::{Interface, Link};
+pub use link_type::{Interface, LinkType};
 

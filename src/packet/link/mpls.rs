@@ -1,7 +1,7 @@
 //! MPLS label stacks (RFC 3032), over IP or over an Ethernet pseudowire (RFC 4448).
 
 use super::ethernet::{self, ARP, ETHERTYPE, MIN_ETHERTYPE, TAGS};
-use crate::packet::decode::{Envelope, Header, JUMBO_BYTES, Step, byte, half, word};
+use crate::packet::decode::{Encapsulation, Header, JUMBO_BYTES, Step, byte, half, word};
 use crate::packet::ip::{ipv4, ipv6};
 
 pub const ENTRY_BYTES: usize = 4;
@@ -10,7 +10,7 @@ pub const CONTROL_WORD_BYTES: usize = 4;
 const MAX_PADDING: usize = 64;
 const BOTTOM_OF_STACK: u32 = 0x100;
 
-pub fn label(bytes: &[u8], envelope: &mut Envelope) -> Step {
+pub fn label(bytes: &[u8], envelope: &mut Encapsulation) -> Step {
     let entry = word(bytes, 0)?;
     envelope.mpls_label.get_or_insert(entry >> 12);
     if entry & BOTTOM_OF_STACK == 0 {

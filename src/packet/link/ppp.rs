@@ -1,7 +1,7 @@
 //! PPP (RFC 1661 and 1662), PPPoE (RFC 2516), and Cisco's HDLC, which shares serial links with them.
 
 use super::ethernet::{self, MIN_ETHERTYPE};
-use crate::packet::decode::{Envelope, Header, Step, byte, half};
+use crate::packet::decode::{Encapsulation, Header, Step, byte, half};
 
 pub const PPPOE_BYTES: usize = 6;
 const SESSION_DATA: u8 = 0;
@@ -32,12 +32,12 @@ pub fn protocol(bytes: &[u8]) -> Step {
     Ok((length, next))
 }
 
-pub fn pppoe(bytes: &[u8], envelope: &mut Envelope) -> Step {
+pub fn pppoe(bytes: &[u8], envelope: &mut Encapsulation) -> Step {
     envelope.pppoe_session.get_or_insert(half(bytes, 2)?);
     Ok((PPPOE_BYTES, if byte(bytes, 1)? == SESSION_DATA { Header::Ppp } else { Header::Other }))
 }
 
-pub fn cisco_hdlc(bytes: &[u8], envelope: &mut Envelope) -> Step {
+pub fn cisco_hdlc(bytes: &[u8], envelope: &mut Encapsulation) -> Step {
     match half(bytes, 2)? {
         ..MIN_ETHERTYPE => Ok((4, Header::Other)),
         ethertype => ethernet::typed(ethertype, 4, envelope),

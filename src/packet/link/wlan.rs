@@ -1,6 +1,6 @@
 //! IEEE 802.11 data frames, and the radiotap header that may come before them.
 
-use crate::packet::decode::{Envelope, Fault, Header, MAC_BYTES, Step, array, byte};
+use crate::packet::decode::{DecodeError, Encapsulation, Header, MAC_BYTES, Step, array, byte};
 
 const RADIOTAP_FIXED_BYTES: usize = 8;
 const HAS_TIMER: u32 = 1;
@@ -29,9 +29,9 @@ const SUBFRAME_HEADER_BYTES: usize = 14;
 pub fn radiotap(bytes: &[u8]) -> Step {
     let length = usize::from(u16::from_le_bytes(array(bytes, 2)?));
     if bytes[0] != 0 || length < RADIOTAP_FIXED_BYTES {
-        return Err(Fault::Malformed);
+        return Err(DecodeError::Malformed);
     }
-    let header = bytes.get(..length).ok_or(Fault::CutShort)?;
+    let header = bytes.get(..length).ok_or(DecodeError::CutShort)?;
     let bitmap = |at: usize| array(header, at).map_or(0, u32::from_le_bytes);
     let (present, mut at) = (bitmap(4), RADIOTAP_FIXED_BYTES);
     while bitmap(at - 4) & HAS_ANOTHER_BITMAP != 0 {
@@ -44,7 +44,7 @@ pub fn radiotap(bytes: &[u8]) -> Step {
     Ok((length, Header::Wlan { is_padded }))
 }
 
-pub fn header(bytes: &[u8], is_padded: bool, envelope: &mut Envelope) -> Step {
+pub fn header(bytes: &[u8], is_padded: bool, envelope: &mut Encapsulation) -> Step {
     // A radio may report a frame that it could not receive, with no bytes.
     let Ok([kind, flags]) = array(bytes, 0) else { return Ok((0, Header::Other)) };
     if kind & VERSION_AND_TYPE != DATA {
@@ -60,7 +60,7 @@ pub fn header(bytes: &[u8], is_padded: bool, envelope: &mut Envelope) -> Step {
     if kind & NO_BODY != 0 {
         return Ok((0, Header::Other));
     } else if flags & PROTECTED != 0 {
-        return Err(Fault::Encrypted);
+        return Err(DecodeError::Encrypted);
     } else if byte(bytes, SEQUENCE_CONTROL)? & 0xf != 0 {
         return Ok((0, Header::Opaque("802.11 fragments")));
     }

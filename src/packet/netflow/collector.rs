@@ -7,10 +7,10 @@ use std::sync::Arc;
 use ahash::HashMap;
 
 use super::element::{Slot, Values};
-use super::record::Record;
+use super::record::FlowRecord;
 use super::sets::{self, Template};
 use super::{Format, netflow5, sflow};
-use crate::packet::anomaly::{Mishap, Mishaps};
+use crate::packet::anomaly::{Anomaly, AnomalyCounters};
 use crate::packet::decode::{Frames, Packet, layer};
 use crate::packet::ip::transport;
 use crate::packet::schema::Source;
@@ -28,8 +28,7 @@ const FORGOTTEN_AFTER_NS: i64 = 3600 * SECOND;
 const MAX_LEAD_NS: i64 = 5 * SECOND;
 
 #[derive(Clone, Default)]
-// @rename Rules FlowSettings
-pub struct Rules {
+pub struct FlowSettings {
     /// With none, any exporter is allowed.
     pub allowed: Vec<RangeInclusive<IpAddr>>,
     /// The last that holds an exporter gives its rate.
@@ -45,7 +44,7 @@ pub struct Rules {
 /// What some frames have brought.
 #[derive(Default)]
 pub struct Exports {
-    pub records: Vec<Record>,
+    pub records: Vec<FlowRecord>,
     /// The frames that were exports: the first, and those of which something could not be read or scaled.
     pub first: Option<u32>,
     pub wanting: Vec<u32>,
@@ -82,27 +81,27 @@ pub(super) struct Arrival<'a> {
     row: u32,
     origin: (Format, IpAddr),
     given_rate: Option<f64>,
-    rules: &'a Rules,
+    rules: &'a FlowSettings,
     template_bytes: &'a mut usize,
     out: &'a mut Exports,
-    mishaps: &'a mut Mishaps,
+    mishaps: &'a mut AnomalyCounters,
 }
 
 #[derive(Default)]
 pub struct Collector {
-    pub rules: Rules,
+    pub rules: FlowSettings,
     exporters: HashMap<IpAddr, Exporter>,
     template_bytes: usize,
     weeded: i64,
 }
 
 impl Collector {
-    pub fn new(rules: Rules) -> Collector {
+    pub fn new(rules: FlowSettings) -> Collector {
         Collector { rules, ..Collector::default() }
     }
 
     /// Unless `are_all_exports`, a datagram is one by its port, or by being a sound one.
-    pub fn take(&mut self, frames: &Frames, are_all_exports: bool, out: &mut Exports, mishaps: &mut Mishaps) {
+    pub fn take(&mut self, frames: &Frames, are_all_exports: bool, out: &mut Exports, mishaps: &mut AnomalyCounters) {
         for (row, frame) in frames.list.iter().enumerate().filter(|(_, frame)| frame.layers & layer::UDP != 0) {
             self.take_packet(Packet { frame, buffer: frames.buffer }, row as u32, are_all_exports, out, mishaps);
         }
@@ -115,7 +114,7 @@ impl Collector {
         row: u32,
         is_export: bool,
         out: &mut Exports,
-        mishaps: &mut Mishaps,
+        mishaps: &mut AnomalyCounters,
     ) -> Option<()> {
         let datagram = transport::payload(packet)?;
         let format = Format::of(datagram);
@@ -132,15 +131,15 @@ impl Collector {
         // Anyone can choose the first bytes of a DNS query or of its answer.
         (is_on_port || (sound.is_some() && port.min(destination) >= 1024)).then_some(())?;
         let [source, _] = packet.frame.addresses(packet.buffer)?;
-        let note = |mishaps: &mut Mishaps, mishap| {
+        let note = |mishaps: &mut AnomalyCounters, mishap| {
             mishaps.add(Source::Flows, mishap, 1);
             None
         };
         if !self.rules.allowed.is_empty() && !self.rules.allowed.iter().any(|range| range.contains(&source)) {
-            return note(mishaps, Mishap::NotAllowed);
+            return note(mishaps, Anomaly::NotAllowed);
         }
         let Some(format) = sound else {
-            return note(mishaps, if is_whole { Mishap::Malformed } else { Mishap::Incomplete });
+            return note(mishaps, if is_whole { Anomaly::Malformed } else { Anomaly::Incomplete });
         };
         out.first.get_or_insert(row);
 
@@ -169,7 +168,7 @@ impl Collector {
         };
         if read.is_none() {
             arrived.out.records.truncate(before);
-            arrived.lose(Mishap::Malformed);
+            arrived.lose(Anomaly::Malformed);
         }
         Some(())
     }
@@ -205,7 +204,7 @@ impl Exporter {
             self.templates.clear();
         }
         if self.is_passing || *arrived.template_bytes >= MAX_TEMPLATE_BYTES {
-            return arrived.mishaps.add(Source::Flows, Mishap::NoRoom, 1);
+            return arrived.mishaps.add(Source::Flows, Anomaly::NoRoom, 1);
         }
         *arrived.template_bytes += template.bytes();
         self.templates.insert(key, Arc::new(template));
@@ -240,7 +239,7 @@ impl Exporter {
         };
         // A number that goes back is a restart, or a datagram out of order.
         if expected.is_some_and(|expected| sequence.wrapping_sub(expected) as i32 > 0) {
-            arrived.mishaps.add(Source::Flows, Mishap::Missed, 1);
+            arrived.mishaps.add(Source::Flows, Anomaly::Missed, 1);
         }
     }
 }
@@ -252,7 +251,7 @@ impl Arrival<'_> {
     }
 
     /// Some of its records are lost.
-    pub fn lose(&mut self, mishap: Mishap) {
+    pub fn lose(&mut self, mishap: Anomaly) {
         self.mishaps.add(Source::Flows, mishap, 1);
         self.note_wanting();
     }
@@ -277,18 +276,18 @@ impl Arrival<'_> {
             age < -MAX_LEAD_NS || age > self.rules.timeout_ns.saturating_add(self.rules.lateness_ns) || end < 0;
         if is_astray {
             length = length.min(self.rules.timeout_ns);
-            self.mishaps.add(Source::Flows, Mishap::Moved, 1);
+            self.mishaps.add(Source::Flows, Anomaly::Moved, 1);
         }
         let (end, rate) = (if is_astray { self.time } else { end.min(self.time) }, self.given_rate.or(rate));
         if rate.is_none() {
-            self.mishaps.add(Source::Flows, Mishap::UnknownSampling, 1);
+            self.mishaps.add(Source::Flows, Anomaly::UnknownSampling, 1);
             // One that names a sampler is known to be a sample.
             if values.get(Slot::Sampler) > Some(0) {
                 self.note_wanting();
             }
         }
-        for values in [values].into_iter().chain(Record::reversed(values).as_ref()) {
-            self.out.records.push(Record::new(
+        for values in [values].into_iter().chain(FlowRecord::reversed(values).as_ref()) {
+            self.out.records.push(FlowRecord::new(
                 self.row,
                 self.origin,
                 [(end - length).max(0), end],

@@ -9,8 +9,8 @@ mod record;
 mod sets;
 mod sflow;
 
-pub use collector::{Collector, Exports, Rules};
-pub use record::Record;
+pub use collector::{Collector, Exports, FlowSettings};
+pub use record::FlowRecord;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Format {

@@ -3,7 +3,7 @@
 use super::Format;
 use super::collector::{Arrival, Exporter};
 use super::element::{Slot, Values};
-use crate::packet::byte_reader::Octets;
+use crate::packet::byte_reader::ByteReader;
 
 const HEADER_BYTES: usize = 24;
 const RECORD_BYTES: usize = 48;
@@ -32,12 +32,12 @@ const LAYOUT: [(Slot, usize, usize); 16] = {
 };
 
 pub fn is_sound(datagram: &[u8]) -> bool {
-    let count = Octets(datagram).word().map_or(0, |head| head as usize & 0xffff);
+    let count = ByteReader(datagram).word().map_or(0, |head| head as usize & 0xffff);
     count > 0 && datagram.len() == HEADER_BYTES + count * RECORD_BYTES
 }
 
 pub fn read(datagram: &[u8], exporter: &mut Exporter, arrived: &mut Arrival) -> Option<()> {
-    let mut rest = Octets(datagram);
+    let mut rest = ByteReader(datagram);
     let (count, uptime, _time, sequence) = (rest.word()? & 0xffff, rest.word()?, rest.take(8)?, rest.word()?);
     // The two high bits of the interval are its mode.
     let (engine, rate) = (rest.number(2)? as u32, (rest.number(2)? & 0x3fff).max(1) as f64);

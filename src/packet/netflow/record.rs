@@ -8,14 +8,13 @@ use crate::packet::decode::{layer, mac_text};
 use crate::packet::ip::{ipv4, transport};
 use crate::packet::schema::field::{self, *};
 use crate::packet::schema::record_field::*;
-use crate::types::{Cell, Column, address};
+use crate::types::{Column, ScalarRef, address};
 
 /// More than any link has carried, and little enough to add up.
 const MAX_COUNT: f64 = (1u64 << 56) as f64;
 
 #[derive(Clone)]
-// @rename Record FlowRecord
-pub struct Record {
+pub struct FlowRecord {
     /// The frame that brought it.
     pub row: u32,
     /// The times of its first and last packets.
@@ -31,14 +30,14 @@ pub struct Record {
     numbers: [i64; KEPT],
 }
 
-impl Record {
+impl FlowRecord {
     pub(super) fn new(
         row: u32,
         (format, exporter): (Format, IpAddr),
         [start, end]: [i64; 2],
         values: &Values,
         rate: f64,
-    ) -> Record {
+    ) -> FlowRecord {
         use Slot::*;
         let count = |own, other, last| {
             let delta = values.get(own).filter(|&count| count > 0).or(values.get(other)).or(values.get(own));
@@ -72,7 +71,7 @@ impl Record {
         let has_more = values.get(FragmentFlags).map(|flags| flags << 8 & u64::from(ipv4::MORE_FRAGMENTS) != 0);
         let is_later = values.get(FragmentOffset).map(|offset| offset & u64::from(ipv4::OFFSET_MASK) != 0);
         numbers[IsFragment as usize] = has_more.max(is_later).map_or(numbers[IsFragment as usize], i64::from);
-        Record {
+        FlowRecord {
             row,
             start,
             end,
@@ -111,23 +110,23 @@ impl Record {
     }
 
     /// Fills a column of some whole records, whose time is their end.
-    pub fn read(at: usize, records: &[&Record], column: &mut Column) {
+    pub fn read(at: usize, records: &[&FlowRecord], column: &mut Column) {
         let ty = field::type_of(at);
         column.reset(ty);
-        let words = |column: &mut Column, read: &dyn Fn(&Record) -> i64| {
+        let words = |column: &mut Column, read: &dyn Fn(&FlowRecord) -> i64| {
             column.fill_masked(ty, records.iter().map(|record| read(record)).map(|word| (word, word >= 0)))
         };
         let number = |column: &mut Column, slot: Slot, shift: usize, mask: i64| {
             let read = records.iter().map(|record| record.numbers[slot as usize]);
             column.fill_masked(ty, read.map(|word| (word >> shift & mask, word >= 0)))
         };
-        let addresses = |column: &mut Column, read: &dyn Fn(&Record) -> Option<IpAddr>| {
+        let addresses = |column: &mut Column, read: &dyn Fn(&FlowRecord) -> Option<IpAddr>| {
             records.iter().for_each(|record| address::push(read(record), column))
         };
         let macs = |column: &mut Column, slot: Slot| {
             for word in records.iter().map(|record| record.numbers[slot as usize]) {
                 let text = word.to_be_bytes().last_chunk().copied().filter(|_| word >= 0).map(mac_text);
-                column.push(text.as_ref().map_or(Cell::Null, |text| Cell::Long(text.as_ref())));
+                column.push(text.as_ref().map_or(ScalarRef::Null, |text| ScalarRef::Long(text.as_ref())));
             }
         };
         let whole = match at {
@@ -154,7 +153,7 @@ impl Record {
             DURATION => return words(column, &|record| record.end - record.start),
             IS_FINAL => return words(column, &|_| 1),
             EXPORT_FORMAT => {
-                return records.iter().for_each(|record| column.push(Cell::Long(record.format.name().as_bytes())));
+                return records.iter().for_each(|record| column.push(ScalarRef::Long(record.format.name().as_bytes())));
             }
             PROTOCOL => Slot::Protocol,
             SOURCE_PORT => Slot::SourcePort,

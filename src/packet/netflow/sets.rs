@@ -3,8 +3,8 @@
 use super::Format;
 use super::collector::{Arrival, Domain, Exporter};
 use super::element::{Slot, Values};
-use crate::packet::anomaly::Mishap;
-use crate::packet::byte_reader::Octets;
+use crate::packet::anomaly::Anomaly;
+use crate::packet::byte_reader::ByteReader;
 use crate::types::time::{MILLISECOND, SECOND};
 
 const FIRST_TEMPLATE_ID: u64 = 256;
@@ -37,7 +37,7 @@ impl Template {
         4 * size_of::<Template>() + size_of_val(&self.fields[..])
     }
 
-    fn read_record(&self, rest: &mut Octets, values: &mut Values) -> Option<()> {
+    fn read_record(&self, rest: &mut ByteReader, values: &mut Values) -> Option<()> {
         values.clear();
         for &(length, slot) in &self.fields {
             let length = match length {
@@ -53,8 +53,8 @@ impl Template {
     }
 }
 
-fn header<'a>(format: Format, datagram: &'a [u8], port: u16) -> Option<(Header, Octets<'a>)> {
-    let mut rest = Octets(datagram);
+fn header<'a>(format: Format, datagram: &'a [u8], port: u16) -> Option<(Header, ByteReader<'a>)> {
+    let mut rest = ByteReader(datagram);
     let length = rest.word()? as usize & 0xffff;
     let uptime =
         if format == Format::Netflow9 { Some(rest.word()?) } else { (length == datagram.len()).then_some(None)? };
@@ -63,12 +63,12 @@ fn header<'a>(format: Format, datagram: &'a [u8], port: u16) -> Option<(Header, 
 }
 
 /// Some exporters fill the end of a datagram with zeros.
-fn next_set<'a>(rest: &mut Octets<'a>) -> Option<Option<(u64, Octets<'a>)>> {
+fn next_set<'a>(rest: &mut ByteReader<'a>) -> Option<Option<(u64, ByteReader<'a>)>> {
     if rest.0.iter().all(|&byte| byte == 0) {
         return Some(None);
     }
     let (id, length) = (rest.number(2)?, rest.number(2)? as usize);
-    Some(Some((id, Octets(rest.take(length.checked_sub(4)?)?))))
+    Some(Some((id, ByteReader(rest.take(length.checked_sub(4)?)?))))
 }
 
 /// Whether it has sets, and they fill it exactly.
@@ -92,7 +92,7 @@ pub fn read(format: Format, datagram: &[u8], exporter: &mut Exporter, arrived: &
         } else if let Some(template) = exporter.templates.get(&(header.domain, id as u16)).cloned() {
             records = records.zip(Some(read_records(set, &template, &header, exporter, arrived)?)).map(|(a, b)| a + b);
         } else if id >= FIRST_TEMPLATE_ID {
-            arrived.lose(Mishap::NoTemplate);
+            arrived.lose(Anomaly::NoTemplate);
             records = None;
         }
     }
@@ -101,7 +101,7 @@ pub fn read(format: Format, datagram: &[u8], exporter: &mut Exporter, arrived: &
 }
 
 fn read_templates(
-    mut set: Octets,
+    mut set: ByteReader,
     is_of_options: bool,
     domain: Domain,
     exporter: &mut Exporter,
@@ -140,7 +140,7 @@ fn read_templates(
 
 /// Gives how many there were.
 fn read_records(
-    mut set: Octets,
+    mut set: ByteReader,
     template: &Template,
     header: &Header,
     exporter: &mut Exporter,

@@ -6,10 +6,10 @@ use super::Format;
 use super::collector::{Arrival, Exporter};
 use super::element::{Slot, Values};
 use crate::packet::byte_reader;
-use crate::packet::byte_reader::Octets;
-use crate::packet::decode::{Envelope, Frame, Packet, Record, layer};
+use crate::packet::byte_reader::ByteReader;
+use crate::packet::decode::{CaptureRecord, Encapsulation, Frame, Packet, layer};
 use crate::packet::ip::{ipv4, ipv6, transport};
-use crate::packet::link::Link;
+use crate::packet::link::LinkType;
 use crate::packet::schema::field;
 
 const FLOW_SAMPLE: u32 = 1;
@@ -21,19 +21,19 @@ const SWITCH: u32 = 1001;
 const ROUTER: u32 = 1002;
 const GATEWAY: u32 = 1003;
 
-fn address(rest: &mut Octets) -> Option<Option<IpAddr>> {
+fn address(rest: &mut ByteReader) -> Option<Option<IpAddr>> {
     let length = *[0, 4, 16].get(rest.word()? as usize)?;
     rest.take(length).map(byte_reader::address)
 }
 
 /// A kind, and that many bytes.
-fn part<'a>(rest: &mut Octets<'a>) -> Option<(u32, Octets<'a>)> {
+fn part<'a>(rest: &mut ByteReader<'a>) -> Option<(u32, ByteReader<'a>)> {
     Some((rest.word()?, rest.vector(4)?))
 }
 
 /// The agent, its sub-agent and sequence number, and the samples with their number.
-fn header(datagram: &[u8]) -> Option<(Option<IpAddr>, [u32; 2], u32, Octets<'_>)> {
-    let mut rest = Octets(datagram.get(4..)?);
+fn header(datagram: &[u8]) -> Option<(Option<IpAddr>, [u32; 2], u32, ByteReader<'_>)> {
+    let mut rest = ByteReader(datagram.get(4..)?);
     let (agent, numbers, _uptime) = (address(&mut rest)?, [rest.word()?, rest.word()?], rest.word()?);
     Some((agent, numbers, rest.word()?, rest))
 }
@@ -59,7 +59,7 @@ pub fn read(datagram: &[u8], exporter: &mut Exporter, arrived: &mut Arrival) -> 
     Some(())
 }
 
-fn read_sample(mut rest: Octets, is_expanded: bool) -> Option<(Values, u32)> {
+fn read_sample(mut rest: ByteReader, is_expanded: bool) -> Option<(Values, u32)> {
     let mut values = Values::NONE;
     let (_source, rate, _pool_and_drops) = (rest.take(if is_expanded { 12 } else { 8 })?, rest.word()?, rest.take(8)?);
     for slot in [Slot::InInterface, Slot::OutInterface] {
@@ -90,7 +90,7 @@ fn read_sample(mut rest: Octets, is_expanded: bool) -> Option<(Values, u32)> {
     Some((values, rate))
 }
 
-fn read_gateway(mut rest: Octets, values: &mut Values) -> Option<()> {
+fn read_gateway(mut rest: ByteReader, values: &mut Values) -> Option<()> {
     let (_next_hop, mut last, source, _peer) = (address(&mut rest)?, rest.word()?, rest.word()?, rest.word()?);
     // The destination is at the end of the path, or with none in the router's own system.
     for _ in 0..rest.word()? {
@@ -102,18 +102,22 @@ fn read_gateway(mut rest: Octets, values: &mut Values) -> Option<()> {
     Some(())
 }
 
-fn read_raw_header(mut rest: Octets, values: &mut Values) -> Option<()> {
+fn read_raw_header(mut rest: ByteReader, values: &mut Values) -> Option<()> {
     let (protocol, length, stripped, buffer) = (rest.word()?, rest.word()?, rest.word()?, rest.vector(4)?.0);
     values.set(Slot::FrameBytes, u64::from(length));
     let link = match protocol {
-        1 => Link::Ethernet,
-        11 | 12 => Link::Ip,
+        1 => LinkType::Ethernet,
+        11 | 12 => LinkType::Ip,
         _ => return Some(()),
     };
-    let record =
-        Record { caplen: buffer.len() as u32, len: length.saturating_sub(stripped), link, ..Record::default() };
+    let record = CaptureRecord {
+        caplen: buffer.len() as u32,
+        len: length.saturating_sub(stripped),
+        link,
+        ..CaptureRecord::default()
+    };
     let packet = Packet { frame: &Frame::opened(record, buffer), buffer };
-    let envelope = Envelope::of(packet);
+    let envelope = Encapsulation::of(packet);
     let mac = |mac: Option<[u8; 6]>| mac.map(|mac| byte_reader::number(&mac) as i64);
     let ports = transport::ports(packet, layer::PORTS).map(|ports| ports.map(i64::from));
     let numbers = [

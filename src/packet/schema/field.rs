@@ -5,12 +5,12 @@
 
 use super::record_field::RECORD_FIELDS;
 use crate::packet::decode::layer::{self, ICMP, IPV4, IPV6, PORTS, TCP};
-use crate::packet::decode::{Envelope, Frames, Packet, big_endian, mac_text};
+use crate::packet::decode::{Encapsulation, Frames, Packet, big_endian, mac_text};
 use crate::packet::ip::{ipv4, ipv6, transport, tunnel};
 use crate::packet::link::Interface;
 use crate::types::address::IPV6_BYTES;
 use crate::types::time::{MILLISECOND, SECOND};
-use crate::types::{Cell, Column, Type, mend_negative, simd};
+use crate::types::{Column, ScalarRef, Type, mend_negative, simd};
 
 /// Fills a column from the frames with the given numbers.
 type Reader = fn(&Frames, &[u32], &mut Column);
@@ -141,13 +141,13 @@ pub static FIELDS: [Field; 48] = [
     word!("packets", Integer, 1, |_| Some(1), "Always 1"),
     word!("bytes", Integer, 16, |p| p.total_length(), "The IP packet's length"),
     field("iface", Type::String, 0, read_interface, "The interface's name, where the source gives one"),
-    text!("srcMAC", |p| Envelope::of(p).source.map(mac_text), "The hardware source address, as 02:00:5e:10:00:01"),
-    text!("destMAC", |p| Envelope::of(p).destination.map(mac_text), "The hardware destination address"),
-    word!("ethertype", Integer, 16, |p| Envelope::of(p).ethertype.map(i64::from), "The type that follows any VLAN tags"),
-    word!("vlan", Integer, 12, |p| Envelope::of(p).vlans[0].map(i64::from), "The outermost VLAN tag's id"),
-    word!("inner_vlan", Integer, 12, |p| Envelope::of(p).vlans[1].map(i64::from), "The second VLAN tag's id"),
-    word!("mpls_label", Integer, 20, |p| Envelope::of(p).mpls_label.map(i64::from), "The outermost MPLS label"),
-    word!("pppoe_session", Integer, 16, |p| Envelope::of(p).pppoe_session.map(i64::from), "The PPPoE session's id"),
+    text!("srcMAC", |p| Encapsulation::of(p).source.map(mac_text), "The hardware source address, as 02:00:5e:10:00:01"),
+    text!("destMAC", |p| Encapsulation::of(p).destination.map(mac_text), "The hardware destination address"),
+    word!("ethertype", Integer, 16, |p| Encapsulation::of(p).ethertype.map(i64::from), "The type that follows any VLAN tags"),
+    word!("vlan", Integer, 12, |p| Encapsulation::of(p).vlans[0].map(i64::from), "The outermost VLAN tag's id"),
+    word!("inner_vlan", Integer, 12, |p| Encapsulation::of(p).vlans[1].map(i64::from), "The second VLAN tag's id"),
+    word!("mpls_label", Integer, 20, |p| Encapsulation::of(p).mpls_label.map(i64::from), "The outermost MPLS label"),
+    word!("pppoe_session", Integer, 16, |p| Encapsulation::of(p).pppoe_session.map(i64::from), "The PPPoE session's id"),
     word!("ipversion", Integer, 3, |p| p.has(layer::IP).then_some(if p.has(IPV6) { 6 } else { 4 }), "4 or 6"),
     field("srcIP", Type::Address, 32, read_address::<{ ipv4::SOURCE }, { ipv6::SOURCE }>, "The source address")
         .also(&["sourceIP"]),
@@ -219,7 +219,7 @@ fn read_strings<'a, S: AsRef<[u8]>>(
 ) {
     column.reset(Type::String);
     for &row in rows {
-        column.push(read(packet(frames, row)).as_ref().map_or(Cell::Null, |text| Cell::Long(text.as_ref())));
+        column.push(read(packet(frames, row)).as_ref().map_or(ScalarRef::Null, |text| ScalarRef::Long(text.as_ref())));
     }
 }
 
@@ -274,8 +274,10 @@ fn read_outer_address<const V4: usize, const V6: usize>(frames: &Frames, rows: &
     for &row in rows {
         let outer = tunnel::outer_frame(packet(frames, row));
         column.push(match outer.as_ref().and_then(|frame| Packet { frame, buffer: frames.buffer }.address([V4, V6])) {
-            Some(bytes) if bytes.len() == IPV6_BYTES => Cell::Long(bytes),
-            bytes => bytes.and_then(<[u8]>::first_chunk::<4>).map_or(Cell::Null, |v4| Cell::Word(big_endian(v4))),
+            Some(bytes) if bytes.len() == IPV6_BYTES => ScalarRef::Long(bytes),
+            bytes => {
+                bytes.and_then(<[u8]>::first_chunk::<4>).map_or(ScalarRef::Null, |v4| ScalarRef::Word(big_endian(v4)))
+            }
         });
     }
 }

@@ -6,5 +6,5 @@ pub mod record_field;
 mod stream;
 
 pub use field::FIELDS;
-pub use predicate::Wanted;
+pub use predicate::PushdownPredicate;
 pub use stream::{CONN, EXPORTED_TRAFFIC, STREAMS, Source, Stream, TCP_AND_UDP, TRAFFIC};

@@ -3,10 +3,9 @@
 use crate::types::RangeTest;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-// @rename Wanted PushdownPredicate
-pub enum Wanted {
-    All(Vec<Wanted>),
-    Any(Vec<Wanted>),
+pub enum PushdownPredicate {
+    All(Vec<PushdownPredicate>),
+    Any(Vec<PushdownPredicate>),
     /// The frame has one of these layers.
     Layers(u16),
     /// The field is not NULL, and passes.

@@ -5,31 +5,30 @@
 
 use std::time::Instant;
 
-use super::reassembly::Found;
-use super::record_decoder::{Deriver, Kept};
-use crate::exec::{Dock, LowLevel, PacketNeeds, Router, Spares, keeps};
-use crate::metrics::Tally;
+use super::reassembly::Reassembled;
+use super::record_decoder::{Kept, RecordDecoder};
+use crate::exec::{BatchPool, LowLevel, OutputBuffer, PacketNeeds, Router, keeps};
+use crate::metrics::WorkerCounters;
 use crate::packet::schema::field;
 use crate::packet::{FIELDS, Frames, Source, layer};
-use crate::runtime::input_clock::{Clock, Extent};
+use crate::runtime::input_clock::{Extent, InputClock};
 use crate::runtime::settings::Settings;
 use crate::runtime::shedding::{Run, SLICE_NS};
 use crate::sql::optimizer::Shedding;
 use crate::sql::physical::Plan;
 use crate::types::time::{END, Interval};
-use crate::types::{Batch, Cell, Grade, Loss, Losses, Type, hash, keep_if};
+use crate::types::{Batch, Completeness, Loss, Losses, ScalarRef, Type, hash, keep_if};
 
 /// Frames that follow each other in the input, with what is known of their place in it.
-// @rename Stretch Burst
-pub struct Stretch<'a> {
+pub struct Burst<'a> {
     pub frames: Frames<'a>,
     pub extent: Extent,
     /// The input clock before the first.
-    pub clock: Clock,
+    pub clock: InputClock,
     /// A number for the first, from which the others count on. Sampling chooses by it.
     pub first_number: u64,
     pub runs: &'a [Run],
-    pub found: &'a Found,
+    pub found: &'a Reassembled,
     pub sensor: Option<&'a str>,
     /// The frames only stand for datagrams that came to `--flows`, and are no packets to any query.
     pub is_of_exports: bool,
@@ -37,17 +36,23 @@ pub struct Stretch<'a> {
 
 /// One worker's share of a stretch.
 #[derive(Default)]
-// @rename Share WorkerBatch
-pub struct Share {
+pub struct WorkerBatch {
     /// Each with the pressure that it is under.
     pub batches: Vec<(Source, Batch, u64)>,
     /// Its packets, those that no query reads included.
     pub packets: u64,
 }
 
-impl Share {
+impl WorkerBatch {
     /// Pushes a worker's share of the packets through its low level, counting and timing them.
-    pub fn aggregate(self, tally: &mut Tally, sampled: &Sampled, low: &mut LowLevel, dock: &mut Dock, spares: &Spares) {
+    pub fn aggregate(
+        self,
+        tally: &mut WorkerCounters,
+        sampled: &Sampled,
+        low: &mut LowLevel,
+        dock: &mut OutputBuffer,
+        spares: &BatchPool,
+    ) {
         tally.received += self.packets;
         sampled.losses.iter().for_each(|loss| low.lose(loss));
         sampled.of_flows.iter().for_each(|loss| low.lose_flows(loss));
@@ -73,11 +78,11 @@ pub struct Decoder {
     shedding: Shedding,
     needs: PacketNeeds,
     router: Router,
-    deriver: Deriver,
+    deriver: RecordDecoder,
     pub splits_heavy_keys: bool,
     key_fields: Vec<usize>,
     keys: Batch,
-    spares: Spares,
+    spares: BatchPool,
     lateness_ns: i64,
     sampling_start: u64,
     mirror_weight: u64,
@@ -89,7 +94,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(plan: &Plan, settings: &Settings, spares: Spares, is_live: bool) -> Decoder {
+    pub fn new(plan: &Plan, settings: &Settings, spares: BatchPool, is_live: bool) -> Decoder {
         // Live, the kernel has partitioned the packets already.
         let parts = if is_live { 1 } else { settings.workers() };
         let mut keys = Batch::default();
@@ -102,7 +107,7 @@ impl Decoder {
             splits_heavy_keys: false,
             key_fields: plan.partition.key.columns(),
             keys,
-            deriver: Deriver::new(plan, spares.clone(), settings.batch_rows),
+            deriver: RecordDecoder::new(plan, spares.clone(), settings.batch_rows),
             spares,
             lateness_ns: settings.lateness_ns,
             sampling_start: hash::start(!settings.seed),
@@ -115,12 +120,13 @@ impl Decoder {
     }
 
     /// Adds a stretch's packets to each worker's share, and gives the times that were sampled.
-    pub fn decode(&mut self, stretch: &Stretch, shares: &mut [Share], tally: &mut Tally) -> Sampled {
+    pub fn decode(&mut self, stretch: &Burst, shares: &mut [WorkerBatch], tally: &mut WorkerCounters) -> Sampled {
         let mut sampled = Sampled::default();
         if self.mirror_weight > 1 {
-            sampled
-                .losses
-                .add(Loss { times: Interval { from: 0, to: END }, grade: Grade::of_packets(self.mirror_weight) });
+            sampled.losses.add(Loss {
+                times: Interval { from: 0, to: END },
+                grade: Completeness::of_packets(self.mirror_weight),
+            });
         }
         tally.mishaps += &stretch.found.mishaps;
         if stretch.extent.is_empty() {
@@ -129,7 +135,7 @@ impl Decoder {
         tally.seen += stretch.frames.list.len() as u64;
         let (columns, derives) = (self.prepare(stretch), self.deriver.may_have_rows(stretch));
         if derives {
-            Deriver::note_grades(stretch, &self.horizons, &mut sampled.of_flows);
+            RecordDecoder::note_grades(stretch, &self.horizons, &mut sampled.of_flows);
         }
         let mut start = 0;
         for &Run { end, pressure } in stretch.runs {
@@ -167,7 +173,7 @@ impl Decoder {
     }
 
     /// The columns that this stretch must have. It also works out the horizons, if any will be read.
-    fn prepare(&mut self, stretch: &Stretch) -> Vec<usize> {
+    fn prepare(&mut self, stretch: &Burst) -> Vec<usize> {
         let mut columns = self.needs.columns.clone();
         let mut clock = stretch.clock;
         clock.pass(&stretch.extent);
@@ -192,7 +198,7 @@ impl Decoder {
 
     /// Each packet marks the rest of its slice, and never a window that had ended when it came.
     /// So the marks are the same however the input was cut.
-    fn note_pressed(&self, stretch: &Stretch, range: std::ops::Range<usize>, pressure: u64, pressures: &mut Losses) {
+    fn note_pressed(&self, stretch: &Burst, range: std::ops::Range<usize>, pressure: u64, pressures: &mut Losses) {
         let mut marked = 0..0;
         // A flow record that is shed would have counted for the time that it lasted.
         let lag = stretch.found.lag;
@@ -202,7 +208,7 @@ impl Decoder {
             let from = record.start.max(lag.behind(horizon));
             pressures.add(Loss {
                 times: Interval { from, to: (record.end.max(from) / SLICE_NS + 1) * SLICE_NS },
-                grade: Grade::of_packets(pressure),
+                grade: Completeness::of_packets(pressure),
             });
         }
         for (at, frame) in range.clone().zip(&stretch.frames.list[range]) {
@@ -210,13 +216,14 @@ impl Decoder {
             let from = self.horizons.get(at).map_or(frame.time, |&horizon| frame.time.max(horizon));
             if !marked.contains(&from) {
                 marked = from..(from / SLICE_NS + 1) * SLICE_NS;
-                pressures.add(Loss { times: Interval { from, to: marked.end }, grade: Grade::of_packets(pressure) });
+                pressures
+                    .add(Loss { times: Interval { from, to: marked.end }, grade: Completeness::of_packets(pressure) });
             }
         }
     }
 
     /// Keeps one frame in `weight`.
-    fn sample(&mut self, stretch: &Stretch, range: std::ops::Range<usize>, weight: u64) {
+    fn sample(&mut self, stretch: &Burst, range: std::ops::Range<usize>, weight: u64) {
         let (start, keeps) = (self.sampling_start, keeps(weight));
         self.kept.clear();
         self.kept.extend(range.start as u32..range.end as u32);
@@ -227,11 +234,11 @@ impl Decoder {
 
     fn partition(
         &mut self,
-        stretch: &Stretch,
+        stretch: &Burst,
         columns: &[usize],
         [weight, pressure]: [u64; 2],
-        shares: &mut [Share],
-        tally: &mut Tally,
+        shares: &mut [WorkerBatch],
+        tally: &mut WorkerCounters,
     ) {
         let (frames, needed, mut all_layers) =
             (stretch.frames.list, if stretch.is_of_exports { 0 } else { self.needs.layers }, 0);
@@ -260,7 +267,7 @@ impl Decoder {
                 let mut batch = self.spares.take();
                 batch.reset([Type::Integer; field::PACKET_COLUMNS].into_iter());
                 (batch.len, batch.times, batch.weight) = (rows.len(), stretch.times(), weight);
-                batch.grade = Grade::of_packets(weight);
+                batch.grade = Completeness::of_packets(weight);
                 columns.iter().for_each(|&at| {
                     stretch.read(at, rows, &self.horizons, (self.is_live, self.sampling_start), &mut batch)
                 });
@@ -270,7 +277,7 @@ impl Decoder {
     }
 }
 
-impl Stretch<'_> {
+impl Burst<'_> {
     pub fn times(&self) -> Interval {
         Interval { from: self.extent.earliest, to: self.extent.latest + 1 }
     }
@@ -295,7 +302,7 @@ impl Stretch<'_> {
             field::HORIZON => column.words.extend(rows.iter().map(|&row| horizons[row as usize])),
             field::SENSOR => column.repeat(
                 Type::String,
-                self.sensor.map_or(Cell::Null, |name| Cell::Long(name.as_bytes())),
+                self.sensor.map_or(ScalarRef::Null, |name| ScalarRef::Long(name.as_bytes())),
                 rows.len(),
             ),
             field::ORDINAL if !self.found.ordinals.is_empty() => {

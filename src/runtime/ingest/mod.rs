@@ -5,7 +5,6 @@ mod partitioning;
 mod reassembly;
 mod record_decoder;
 
-pub use decoder::{Decoder, Sampled, Share, Stretch};
+pub use decoder::{Burst, Decoder, Sampled, WorkerBatch};
 pub use partitioning::{Chooser, Partitioning};
-pub use reassembly::{Extractor, Found};
-
+pub use reassembly::{Reassembled, StreamReassembly};

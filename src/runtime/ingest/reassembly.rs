@@ -1,7 +1,7 @@
 //! The part of finding messages and flow records that needs the packets in order: reassembly, and exporters' templates.
 
-use crate::packet::{Collector, Exports, Frames, Messages, Mishaps, Reassembler, Source};
-use crate::runtime::input_clock::Clock;
+use crate::packet::{AnomalyCounters, Collector, Exports, Frames, Messages, Reassembler, Source};
+use crate::runtime::input_clock::InputClock;
 use crate::runtime::settings::Settings;
 use crate::sql::physical::Plan;
 use crate::types::time::{END, START};
@@ -23,38 +23,36 @@ impl Lag {
 }
 
 /// What one stretch of frames has brought.
-// @rename Found Reassembled
-pub struct Found {
+pub struct Reassembled {
     pub messages: Messages,
     pub exports: Exports,
-    pub mishaps: Mishaps,
+    pub mishaps: AnomalyCounters,
     /// On a sensor that reads a file, each frame's.
     pub ordinals: Vec<i64>,
     pub lag: Lag,
 }
 
-impl Default for Found {
-    fn default() -> Found {
-        Found {
+impl Default for Reassembled {
+    fn default() -> Reassembled {
+        Reassembled {
             messages: Messages::default(),
             exports: Exports::default(),
-            mishaps: Mishaps::default(),
+            mishaps: AnomalyCounters::default(),
             ordinals: Vec::new(),
             lag: Lag::NONE,
         }
     }
 }
 
-impl Found {
+impl Reassembled {
     fn clear(&mut self) {
         self.messages.clear();
         let Exports { records, first, wanting } = &mut self.exports;
-        (_, _, *first, self.mishaps) = (records.clear(), wanting.clear(), None, Mishaps::default());
+        (_, _, *first, self.mishaps) = (records.clear(), wanting.clear(), None, AnomalyCounters::default());
     }
 }
 
-// @rename Extractor StreamReassembly
-pub struct Extractor {
+pub struct StreamReassembly {
     reassembler: Reassembler,
     collector: Collector,
     /// Whether exports are looked for among captured packets. Live they are not, as anyone can send one past a mirror.
@@ -65,10 +63,10 @@ pub struct Extractor {
     pub exported_since: i64,
 }
 
-impl Extractor {
-    pub fn new(settings: &Settings) -> Extractor {
+impl StreamReassembly {
+    pub fn new(settings: &Settings) -> StreamReassembly {
         let collector = Collector::new(settings.flow_rules.clone());
-        Extractor {
+        StreamReassembly {
             reassembler: Reassembler::new(settings.seed),
             collector,
             seeks_exports: false,
@@ -91,7 +89,7 @@ impl Extractor {
     }
 
     /// Takes captured frames, given the clock before them.
-    pub fn take(&mut self, frames: &Frames, clock: Clock, found: &mut Found) {
+    pub fn take(&mut self, frames: &Frames, clock: InputClock, found: &mut Reassembled) {
         found.clear();
         if !self.reassembler.wanted.is_empty() {
             self.reassembler.take(frames, &mut found.messages, &mut found.mishaps);
@@ -109,7 +107,7 @@ impl Extractor {
     }
 
     /// Takes what has come to the socket of `--flows`.
-    pub fn take_exports(&mut self, frames: &Frames, clock: Clock, found: &mut Found) {
+    pub fn take_exports(&mut self, frames: &Frames, clock: InputClock, found: &mut Reassembled) {
         found.clear();
         self.collector.take(frames, true, &mut found.exports, &mut found.mishaps);
         self.reach_back(frames, clock, &found.exports);
@@ -117,7 +115,7 @@ impl Extractor {
     }
 
     /// No record reaches into a window that may have closed, so how the frames were batched does not show.
-    fn reach_back(&mut self, frames: &Frames, mut clock: Clock, exports: &Exports) {
+    fn reach_back(&mut self, frames: &Frames, mut clock: InputClock, exports: &Exports) {
         let (lag, mut passed) = (self.lag(), 0);
         for record in &exports.records {
             if self.exported_since <= lag.behind(clock.now) {
@@ -131,7 +129,7 @@ impl Extractor {
         }
     }
 
-    pub fn finish(&mut self, mishaps: &mut Mishaps) {
+    pub fn finish(&mut self, mishaps: &mut AnomalyCounters) {
         self.reassembler.finish(mishaps);
     }
 }

@@ -5,8 +5,11 @@ use std::time::Instant;
 
 use tracing::{info, warn};
 
-use super::shared::Crew;
-use crate::capture::{Health, Monitor, OpenError, Opened, Opener, Screen, Socket, Steering, Trouble, Tuner};
+use super::shared::LiveShared;
+use crate::capture::{
+    CaptureSocket, KernelConfigurator, KernelFilter, LinkError, LinkHealth, LinkMonitor, OpenError, OpenedInterface,
+    SocketOpener, Steering,
+};
 use crate::metrics::InterfaceStats;
 use crate::types::time::Interval;
 
@@ -14,27 +17,27 @@ use crate::types::time::Interval;
 struct Watched {
     stats: InterfaceStats,
     /// Until the workers take them.
-    sockets: Vec<Box<dyn Socket>>,
-    monitor: Option<Box<dyn Monitor>>,
-    tuner: Option<Box<dyn Tuner>>,
+    sockets: Vec<Box<dyn CaptureSocket>>,
+    monitor: Option<Box<dyn LinkMonitor>>,
+    tuner: Option<Box<dyn KernelConfigurator>>,
     /// What is wrong, and since when something has been.
-    trouble: Option<(Trouble, Instant)>,
+    trouble: Option<(LinkError, Instant)>,
     has_told_of_refusal: bool,
 }
 
 /// The open interfaces, and the means to open them again.
 pub struct Interfaces {
-    opener: Opener,
+    opener: SocketOpener,
     watched: Vec<Watched>,
 }
 
 impl Interfaces {
     pub fn none() -> Interfaces {
-        Interfaces { opener: Opener::default(), watched: Vec::new() }
+        Interfaces { opener: SocketOpener::default(), watched: Vec::new() }
     }
 
     /// The error comes with the name of its interface.
-    pub fn open(opener: Opener, names: &[String]) -> Result<Interfaces, (String, OpenError)> {
+    pub fn open(opener: SocketOpener, names: &[String]) -> Result<Interfaces, (String, OpenError)> {
         let open = |name: &String| {
             let mut watched =
                 Watched { stats: InterfaceStats { name: name.clone(), ..Default::default() }, ..Default::default() };
@@ -54,12 +57,12 @@ impl Interfaces {
         self.watched.iter().all(|watched| watched.tuner.is_some())
     }
 
-    pub fn present_screen(&self) -> &Screen {
+    pub fn present_screen(&self) -> &KernelFilter {
         &self.opener.screen
     }
 
     /// False if that is the screen already.
-    pub fn screen(&mut self, screen: Screen) -> bool {
+    pub fn screen(&mut self, screen: KernelFilter) -> bool {
         if screen == self.opener.screen {
             return false;
         }
@@ -90,17 +93,17 @@ impl Interfaces {
     }
 
     /// The next worker's socket on each interface, where one is left.
-    pub fn deal(&mut self) -> impl Iterator<Item = Option<Box<dyn Socket>>> {
+    pub fn deal(&mut self) -> impl Iterator<Item = Option<Box<dyn CaptureSocket>>> {
         self.watched.iter_mut().map(|watched| (!watched.sockets.is_empty()).then(|| watched.sockets.remove(0)))
     }
 
     /// Reports what has happened since the last check, which was at `since`.
-    pub fn check(&mut self, crew: &Crew, since: i64) {
+    pub fn check(&mut self, crew: &LiveShared, since: i64) {
         let mut has_missed = false;
         for (number, watched) in self.watched.iter_mut().enumerate() {
             let mut health = watched.monitor.as_mut().map(|monitor| monitor.check()).unwrap_or_default();
             if crew.orphaned[number].load(SeqCst) {
-                health.trouble = Some(Trouble::Gone);
+                health.trouble = Some(LinkError::Gone);
             }
             if crew.is_count_reached() {
                 return;
@@ -109,7 +112,7 @@ impl Interfaces {
                 crew.control.traffic.note_dropped(health.lost, crew.wall.now());
             }
             has_missed |= watched.note(&health);
-            if health.trouble == Some(Trouble::Gone) && watched.reopen(&self.opener) {
+            if health.trouble == Some(LinkError::Gone) && watched.reopen(&self.opener) {
                 crew.orphaned[number].store(false, SeqCst);
                 let sockets = crew.replacements.iter().zip(watched.sockets.drain(..));
                 sockets.for_each(|(queue, socket)| queue.push((number, socket)));
@@ -132,7 +135,11 @@ impl Interfaces {
 }
 
 impl Watched {
-    fn adopt(&mut self, Opened { sockets, tuner, is_screened, monitor }: Opened, screen: &Screen) {
+    fn adopt(
+        &mut self,
+        OpenedInterface { sockets, tuner, is_screened, monitor }: OpenedInterface,
+        screen: &KernelFilter,
+    ) {
         self.tuner = tuner;
         self.note_screen(is_screened, screen);
         let name = &self.stats.name;
@@ -141,7 +148,7 @@ impl Watched {
         self.has_told_of_refusal = false;
     }
 
-    fn note_screen(&self, is_screened: bool, screen: &Screen) {
+    fn note_screen(&self, is_screened: bool, screen: &KernelFilter) {
         if screen.wanted.is_some() && !is_screened {
             let reason = if self.tuner.is_some() { "it is too long for the kernel" } else { "it needs AF_PACKET" };
             warn!("--prefilter has no effect on {}: {reason}", self.stats.name);
@@ -149,7 +156,7 @@ impl Watched {
     }
 
     /// One that cannot be opened yet is tried again at the next check.
-    fn reopen(&mut self, opener: &Opener) -> bool {
+    fn reopen(&mut self, opener: &SocketOpener) -> bool {
         match opener.open(&self.stats.name).map(|opened| self.adopt(opened, &opener.screen)) {
             Ok(()) => return true,
             Err(OpenError::Unknown(_) | OpenError::Down) => {}
@@ -160,7 +167,7 @@ impl Watched {
     }
 
     /// True if frames may have been missed.
-    fn note(&mut self, health: &Health) -> bool {
+    fn note(&mut self, health: &LinkHealth) -> bool {
         let (name, before) = (&self.stats.name, self.trouble);
         match (before, health.trouble) {
             (_, Some(trouble)) if before.is_none_or(|(known, _)| known != trouble) => {

@@ -1,24 +1,23 @@
-//! Measures a live worker for its [`Controller`].
+//! Measures a live worker for its [`ShedController`].
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::shared::Crew;
-use crate::runtime::shedding::{Controller, Effort, Fills};
+use super::shared::LiveShared;
+use crate::runtime::shedding::{Effort, Fills, ShedController};
 use crate::runtime::state::Cause;
 use crate::types::time::Interval;
 
-// @rename Governor LoadMonitor
-pub struct Governor {
-    controller: Controller,
+pub struct LoadMonitor {
+    controller: ShedController,
     /// Since the controller last looked.
     pub effort: Effort,
     shard_efforts: Vec<u64>,
 }
 
-impl Governor {
-    pub fn new(crew: &Crew) -> Governor {
-        Governor {
-            controller: Controller::new(crew.control.stamp()),
+impl LoadMonitor {
+    pub fn new(crew: &LiveShared) -> LoadMonitor {
+        LoadMonitor {
+            controller: ShedController::new(crew.control.handle.stamp()),
             effort: Effort::default(),
             shard_efforts: vec![0; crew.shard_efforts.len()],
         }
@@ -29,8 +28,8 @@ impl Governor {
     }
 
     /// Lets the controller look, if it is time.
-    pub fn review(&mut self, crew: &Crew, fills: impl FnOnce() -> Fills) {
-        let now = crew.control.stamp();
+    pub fn review(&mut self, crew: &LiveShared, fills: impl FnOnce() -> Fills) {
+        let now = crew.control.handle.stamp();
         if crew.settings.sheds && self.controller.is_due(now) {
             let totals = crew.shard_efforts.iter().map(|total| total.load(SeqCst));
             let shard_ns =
@@ -41,7 +40,7 @@ impl Governor {
                 fills(),
             );
             if self.pressure() > 1 {
-                crew.control.episodes.note(Cause::Load, Interval::closing(crew.wall.now()));
+                crew.control.overload.note(Cause::Load, Interval::closing(crew.wall.now()));
             }
         }
     }

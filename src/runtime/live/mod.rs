@@ -15,7 +15,7 @@ pub use run::{Live, OtherSockets, run_live};
 #[cfg(test)]
 pub use {
     run::shard_round,
-    shared::{Command, Crew},
+    shared::{Command, LiveShared},
     wall_clock::VIRTUAL,
     worker::LiveWorker,
 };

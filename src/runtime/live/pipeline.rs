@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::shared::Crew;
-use crate::capture::Duplicates;
-use crate::exec::{Context, LowLevel, Spares};
-use crate::metrics::{MERGED, Pulse, Tally};
+use super::shared::LiveShared;
+use crate::capture::Deduplicator;
+use crate::exec::{BatchPool, ExecContext, LowLevel};
+use crate::metrics::{MERGED, TrafficCounter, WorkerCounters};
 use crate::packet::{Frame, Frames, Source};
-use crate::runtime::ingest::{Decoder, Found, Share, Stretch};
-use crate::runtime::input_clock::{Clock, Extent};
+use crate::runtime::ingest::{Burst, Decoder, Reassembled, WorkerBatch};
+use crate::runtime::input_clock::{Extent, InputClock};
 use crate::runtime::rings::{Outbox, Rings};
 use crate::runtime::shedding::Run;
 use crate::sql::physical::Plan;
@@ -23,15 +23,15 @@ use crate::types::time::Interval;
 const STEPS_PER_BLOCK: usize = 8;
 
 pub struct Pipeline<'a> {
-    pub crew: &'a Crew<'a>,
+    pub crew: &'a LiveShared<'a>,
     pub plan: &'a Plan,
     pub rings: &'a Rings,
-    duplicates: Option<&'a Mutex<Duplicates>>,
+    duplicates: Option<&'a Mutex<Deduplicator>>,
     decoder: Decoder,
-    spares: Spares,
+    spares: BatchPool,
     runs: Vec<Run>,
-    pub found: Found,
-    pulse: Option<Pulse>,
+    pub found: Reassembled,
+    pulse: Option<TrafficCounter>,
     pub low: LowLevel,
     pub outbox: Outbox<'a>,
     steps_per_block: usize,
@@ -39,14 +39,14 @@ pub struct Pipeline<'a> {
 
 impl<'a> Pipeline<'a> {
     pub fn new(
-        crew: &'a Crew<'a>,
+        crew: &'a LiveShared<'a>,
         plan: &'a Plan,
-        context: &Context,
+        context: &ExecContext,
         rings: &'a Rings,
         worker: usize,
-        tally: &Tally,
+        tally: &WorkerCounters,
     ) -> Pipeline<'a> {
-        let spares = Spares::new(STEPS_PER_BLOCK);
+        let spares = BatchPool::new(STEPS_PER_BLOCK);
         let mut pipeline = Pipeline {
             crew,
             plan,
@@ -55,8 +55,8 @@ impl<'a> Pipeline<'a> {
             decoder: Decoder::new(plan, crew.settings, spares.clone(), true),
             spares,
             runs: Vec::new(),
-            found: Found::default(),
-            pulse: crew.settings.has_pulse.then(|| Pulse::new(true, [tally.shed, tally.dropped])),
+            found: Reassembled::default(),
+            pulse: crew.settings.has_pulse.then(|| TrafficCounter::new(true, [tally.shed, tally.dropped])),
             low: LowLevel::new(plan, worker, context),
             outbox: Outbox::new(rings),
             steps_per_block: STEPS_PER_BLOCK * plan.edges_from(None).count(),
@@ -79,9 +79,9 @@ impl<'a> Pipeline<'a> {
         self.low.lose(Loss::of(times));
     }
 
-    pub fn post(&mut self, tally: &Tally, is_last: bool) {
+    pub fn post(&mut self, tally: &WorkerCounters, is_last: bool) {
         let control = self.crew.control;
-        control.board.post_costs(&mut self.outbox.dock.meter.costs, is_last);
+        control.metrics.post_costs(&mut self.outbox.dock.meter.costs, is_last);
         if let Some(pulse) = &mut self.pulse {
             pulse.note_lost(tally.lost(&self.low), self.crew.wall.now());
             pulse.post(&control.traffic, is_last);
@@ -89,7 +89,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Leaves the frames that count as seen. `unread` is from their tap's clock to the wall clock, before they were read.
-    pub fn prepare(&mut self, frames: &mut Vec<Frame>, buffer: &[u8], unread: Interval, tally: &mut Tally) {
+    pub fn prepare(&mut self, frames: &mut Vec<Frame>, buffer: &[u8], unread: Interval, tally: &mut WorkerCounters) {
         self.crew.settings.intake.apply(frames, 0, buffer);
         if let Some(duplicates) = self.duplicates {
             let mut duplicates = duplicates.lock().unpoisoned();
@@ -108,15 +108,15 @@ impl<'a> Pipeline<'a> {
     pub fn take(
         &mut self,
         (frames, is_of_exports): (Frames, bool),
-        clock: &mut Clock,
+        clock: &mut InputClock,
         (worker, pressure): (usize, u64),
-        tally: &mut Tally,
+        tally: &mut WorkerCounters,
     ) {
         let list = frames.list;
         self.crew.weigh(list, *clock, pressure, &mut self.runs);
         // The worker's number in the high bits keeps its draws apart from the others'.
         let (extent, first_number) = (Extent::of(list), (worker as u64) << 52 | tally.seen);
-        let stretch = Stretch {
+        let stretch = Burst {
             frames,
             extent,
             clock: *clock,
@@ -126,7 +126,7 @@ impl<'a> Pipeline<'a> {
             sensor: self.crew.settings.sensor.as_deref(),
             is_of_exports,
         };
-        let mut shares = [Share::default()];
+        let mut shares = [WorkerBatch::default()];
         let sampled = self.decoder.decode(&stretch, &mut shares, tally);
         if tally.merged > 0 {
             self.crew.told_of_offloads.call_once(|| warn!("some packets were {MERGED}"));
@@ -147,7 +147,7 @@ impl<'a> Pipeline<'a> {
 
     /// Sends a little of what is due, so that a closing window never holds up capture.
     /// Gives how long the worker could sleep, or `None` if more is ready to go.
-    pub fn pump(&mut self, tally: &mut Tally) -> Option<Duration> {
+    pub fn pump(&mut self, tally: &mut WorkerCounters) -> Option<Duration> {
         let mut steps = 0;
         loop {
             let has_room = self.outbox.flush();

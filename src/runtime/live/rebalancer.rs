@@ -1,27 +1,26 @@
 //! Partial key grouping, live: works out what share of each overloaded worker's frames the kernel should send to others.
 
-use crate::capture::Spill;
+use crate::capture::Reassignment;
 
 /// A worker is overloaded with more than this much of the mean.
 const MAX_LOAD: f64 = 1.05;
 /// Fewer frames than this for each worker say too little about the loads.
 const MIN_FRAMES: f64 = 2000.0;
 
-// @rename Spreader Rebalancer
-pub struct Spreader {
+pub struct Rebalancer {
     /// Each worker's count of frames when the loads were last judged.
     counted: Vec<u64>,
-    spills: Vec<Spill>,
+    spills: Vec<Reassignment>,
 }
 
-impl Spreader {
-    pub fn new(workers: usize) -> Spreader {
-        Spreader { counted: vec![0; workers], spills: Vec::new() }
+impl Rebalancer {
+    pub fn new(workers: usize) -> Rebalancer {
+        Rebalancer { counted: vec![0; workers], spills: Vec::new() }
     }
 
     /// Takes each worker's count so far, and gives the spills from now on. No worker with fewer than
     /// `least_frames` of its own since the last call is worth relieving.
-    pub fn judge(&mut self, counts: Vec<u64>, least_frames: f64) -> &[Spill] {
+    pub fn judge(&mut self, counts: Vec<u64>, least_frames: f64) -> &[Reassignment] {
         let loads: Vec<f64> = counts.iter().zip(&self.counted).map(|(now, before)| (now - before) as f64).collect();
         let mean = loads.iter().sum::<f64>() / loads.len() as f64;
         if mean < MIN_FRAMES && least_frames == 0.0 {
@@ -36,7 +35,7 @@ impl Spreader {
                 let moved = rooms[to].min(-rooms[from]);
                 if moved > 0.0 {
                     (rooms[from], rooms[to]) = (rooms[from] + moved, rooms[to] - moved);
-                    self.spills.push(Spill { from, to, share: moved / own[from] });
+                    self.spills.push(Reassignment { from, to, share: moved / own[from] });
                 }
             }
         }
@@ -60,7 +59,7 @@ mod tests {
 
     #[test]
     fn loads_become_even_and_the_spills_end_with_the_skew() {
-        let (mut spreader, mut counts) = (Spreader::new(4), vec![0; 4]);
+        let (mut spreader, mut counts) = (Rebalancer::new(4), vec![0; 4]);
         let mut pass = |own: [f64; 4]| {
             let mut loads = own;
             for spill in &spreader.spills {

@@ -13,27 +13,26 @@ use std::thread;
 use std::time::Instant;
 
 use super::interfaces::Interfaces;
-use super::shared::{Command, Crew};
-use super::supervisor::{Supervisor, Turn};
+use super::shared::{Command, LiveShared};
+use super::supervisor::{StopReason, Supervisor};
 use super::worker::LiveWorker;
-use crate::capture::Socket;
-use crate::exec::{Context, Destination, Saved, Shard, Work};
-use crate::metrics::{Pace, Stats};
+use crate::capture::CaptureSocket;
+use crate::exec::{Destination, ExecContext, SavedState, Shard, Work};
+use crate::metrics::{Stats, Ticker};
 use crate::runtime::checkpoints::Checkpoints;
 use crate::runtime::output::{Merger, Sinks, finish_run};
 use crate::runtime::rings::{Idle, Outbox, Rings};
 use crate::runtime::settings::Settings;
-use crate::runtime::state::{Control, join_all};
-use crate::sql::optimizer::Tier;
+use crate::runtime::state::{RunContext, join_all};
+use crate::sql::optimizer::Role;
 use crate::sql::physical::{Plan, Stage};
 use crate::types::time::{END, Interval, START};
 
 /// The state machines of one plan, which run in stints from one pause to the next.
-// @rename Shift PlanInstance
-struct Shift<'a> {
-    crew: &'a Crew<'a>,
+struct PlanInstance<'a> {
+    crew: &'a LiveShared<'a>,
     plan: &'a Plan,
-    context: Context,
+    context: ExecContext,
     workers: &'a mut [LiveWorker],
     shards: Vec<Shard<'a>>,
     merger: Merger<'a>,
@@ -42,7 +41,7 @@ struct Shift<'a> {
 }
 
 /// The sockets that are no interface's, each with whether it is of exports.
-pub type OtherSockets = Vec<(Box<dyn Socket>, bool)>;
+pub type OtherSockets = Vec<(Box<dyn CaptureSocket>, bool)>;
 
 /// What a live run has opened.
 pub struct Live {
@@ -58,11 +57,11 @@ pub fn run_live(
     reload: impl Fn(&Plan) -> Option<Plan>,
     settings: &Settings,
     mut sinks: Sinks,
-    control: &Control,
+    control: &RunContext,
 ) -> Stats {
-    control.board.watch();
-    control.board.edit(|stats| stats.is_live = true);
-    let crew = Crew::new(settings, control, interfaces.len(), interfaces.are_steered(), sinks.feed());
+    control.metrics.watch();
+    control.metrics.edit(|stats| stats.is_live = true);
+    let crew = LiveShared::new(settings, control, interfaces.len(), interfaces.are_steered(), sinks.feed());
     // Each of the others is read by one worker, which so has all of its exporters' templates.
     let mut others: Vec<_> = others.into_iter().map(|(socket, is_of_exports)| (Some(socket), is_of_exports)).collect();
     let worker = |number: usize| {
@@ -78,10 +77,10 @@ pub fn run_live(
     let mut workers: Vec<_> = (0..settings.workers()).map(worker).collect();
     let mut supervisor = Supervisor::new(&crew, interfaces);
     let found = checkpoints.as_mut().and_then(|checkpoints| checkpoints.found.take());
-    if (sinks.alerting.desk.has_inherited() && found.is_none()) || plan.tier == Tier::Sensor {
+    if (sinks.alerting.desk.has_inherited() && found.is_none()) || plan.tier == Role::Sensor {
         crew.outages.push(Interval { from: START, to: crew.wall.now() + 1 });
     }
-    let mut saved: Option<Vec<Saved>> = found.map(|found| found.resumed(crew.wall.now()));
+    let mut saved: Option<Vec<SavedState>> = found.map(|found| found.resumed(crew.wall.now()));
     loop {
         let context = settings.context(&plan, true);
         let mut shards: Vec<_> = (0..settings.workers()).map(|number| Shard::new(&plan, number, &context)).collect();
@@ -91,14 +90,15 @@ pub fn run_live(
         }
         let merger = Merger::new(&plan, &context, &mut sinks, control, now).lagging(settings.live_lag_ns());
         let checkpoints = checkpoints.as_ref().filter(|_| plan.stages.iter().any(Stage::is_lasting));
-        let mut shift = Shift { crew: &crew, plan: &plan, context, workers: &mut workers, shards, merger, checkpoints };
+        let mut shift =
+            PlanInstance { crew: &crew, plan: &plan, context, workers: &mut workers, shards, merger, checkpoints };
         let turn = shift.work(&mut supervisor, &reload);
-        if matches!(turn, Turn::End) || control.failure().is_some() {
+        if matches!(turn, StopReason::End) || control.handle.failure().is_some() {
             break;
         }
         saved = Some(shift.shards.into_iter().flat_map(Shard::save).collect());
         drop(shift.merger);
-        if let Turn::Reload(next) = turn {
+        if let StopReason::Reload(next) = turn {
             plan = *next;
             supervisor.adopt(&plan);
         } else {
@@ -108,31 +108,33 @@ pub fn run_live(
     finish_run(sinks, settings, control)
 }
 
-impl Shift<'_> {
+impl PlanInstance<'_> {
     /// Goes on through checkpoints, until the plan's state must be written out or the run is over.
-    fn work(&mut self, supervisor: &mut Supervisor, reload: &impl Fn(&Plan) -> Option<Plan>) -> Turn {
+    fn work(&mut self, supervisor: &mut Supervisor, reload: &impl Fn(&Plan) -> Option<Plan>) -> StopReason {
         let (crew, plan, checkpoints, mut is_checkpoint) = (self.crew, self.plan, self.checkpoints, false);
         loop {
             let due = checkpoints.map_or(END, |checkpoints| checkpoints.next_after(crew.wall.now()));
             let turn = self.stint(Command::Capture, is_checkpoint, |rings| {
                 let turn = supervisor.watch(plan, rings, due, || reload(plan));
                 // The last checkpoint must have the open windows before they are flushed.
-                let is_last = matches!(turn, Turn::End) && checkpoints.is_some();
+                let is_last = matches!(turn, StopReason::End) && checkpoints.is_some();
                 crew.order.store(if is_last { Command::Drain } else { turn.order() });
                 turn
             });
             match turn {
-                _ if crew.control.failure().is_some() => return Turn::End,
-                Turn::Checkpoint => is_checkpoint = true,
-                Turn::End if checkpoints.is_some() => return self.stint(Command::Stop, true, |_| Turn::End),
+                _ if crew.control.handle.failure().is_some() => return StopReason::End,
+                StopReason::Checkpoint => is_checkpoint = true,
+                StopReason::End if checkpoints.is_some() => {
+                    return self.stint(Command::Stop, true, |_| StopReason::End);
+                }
                 turn => return turn,
             }
         }
     }
 
     /// Runs all the threads until `watch` has given them another order, and they have carried it out.
-    fn stint(&mut self, order: Command, is_checkpoint: bool, watch: impl FnOnce(&Rings) -> Turn) -> Turn {
-        let Shift { crew, plan, checkpoints, .. } = *self;
+    fn stint(&mut self, order: Command, is_checkpoint: bool, watch: impl FnOnce(&Rings) -> StopReason) -> StopReason {
+        let PlanInstance { crew, plan, checkpoints, .. } = *self;
         let (settings, control, context, merger) = (crew.settings, crew.control, &self.context, &mut self.merger);
         let (rings, idles, merger_idle) = Rings::new(settings.workers());
         let observed = crew.observed.load();
@@ -149,20 +151,21 @@ impl Shift<'_> {
         crew.order.store(order);
         thread::scope(|scope| {
             let (rings, (copies, copied)) = (&rings, mpsc::channel());
-            let mut threads = vec![control.spawn(scope, "output".into(), move || merger.run(rings, merger_idle))];
+            let mut threads =
+                vec![control.handle.spawn(scope, "output".into(), move || merger.run(rings, merger_idle))];
             for (number, ((worker, shard), idle)) in
                 self.workers.iter_mut().zip(&mut self.shards).zip(idles).enumerate()
             {
                 let copies = is_checkpoint.then(|| copies.clone());
-                threads.push(control.spawn(scope, format!("shard-{number}"), move || {
+                threads.push(control.handle.spawn(scope, format!("shard-{number}"), move || {
                     if let Some(copies) = copies {
                         shard.resume();
                         let _ = copies.send(shard.snapshot(|stage| plan.stages[stage].is_lasting()));
                     }
                     run_shard(shard, number, rings, idle, (crew, plan));
                 }));
-                threads.push(control.spawn(scope, format!("worker-{number}"), move || {
-                    control.pin(settings.cores[number]);
+                threads.push(control.handle.spawn(scope, format!("worker-{number}"), move || {
+                    control.handle.pin(settings.cores[number]);
                     worker.run(crew, plan, context, rings);
                 }));
             }
@@ -173,10 +176,10 @@ impl Shift<'_> {
                     checkpoints.write(copied, settings.seed, observed, control);
                     crew.is_writing_checkpoint.store(false, SeqCst);
                 };
-                threads.push(control.spawn(scope, "checkpoint".into(), write));
+                threads.push(control.handle.spawn(scope, "checkpoint".into(), write));
             }
             let turn = watch(rings);
-            while !control.take_ending() {
+            while !control.handle.take_ending() {
                 control.tick();
             }
             rings.wake_all();
@@ -186,13 +189,13 @@ impl Shift<'_> {
     }
 }
 
-fn run_shard(shard: &mut Shard, number: usize, rings: &Rings, mut idle: Idle, (crew, plan): (&Crew, &Plan)) {
-    let (mut outbox, mut pace) = (Outbox::new(rings), Pace::new());
+fn run_shard(shard: &mut Shard, number: usize, rings: &Rings, mut idle: Idle, (crew, plan): (&LiveShared, &Plan)) {
+    let (mut outbox, mut pace) = (Outbox::new(rings), Ticker::new());
     outbox.dock.meter = crew.settings.meter(plan);
-    while crew.control.failure().is_none() {
-        if pace.is_due(&crew.control.board) {
-            crew.control.board.note_shard_alive(number);
-            crew.control.board.post_costs(&mut outbox.dock.meter.costs, false);
+    while crew.control.handle.failure().is_none() {
+        if pace.is_due(&crew.control.metrics) {
+            crew.control.metrics.note_shard_alive(number);
+            crew.control.metrics.post_costs(&mut outbox.dock.meter.costs, false);
         }
         let began = Instant::now();
         let Round { has_room, is_done, is_busy } = shard_round(shard, number, rings, &mut outbox);

@@ -10,15 +10,15 @@ use crossbeam_utils::atomic::AtomicCell;
 use tracing::warn;
 
 use super::wall_clock::{Step, WallClock};
-use crate::alert::Feed;
-use crate::capture::{Duplicates, Socket};
+use crate::alert::RecorderFeed;
+use crate::capture::{CaptureSocket, Deduplicator};
 use crate::metrics::Reading;
 use crate::packet::Frame;
 use crate::runtime::ingest::Partitioning;
-use crate::runtime::input_clock::Clock;
+use crate::runtime::input_clock::InputClock;
 use crate::runtime::settings::Settings;
 use crate::runtime::shedding::{Run, Shedder};
-use crate::runtime::state::{Cause, Control};
+use crate::runtime::state::{Cause, RunContext};
 use crate::threads::Unpoisoned;
 use crate::types::time::{END, Interval, SECOND, START};
 
@@ -35,16 +35,15 @@ pub enum Command {
     Stop,
 }
 
-// @rename Crew LiveShared
-pub struct Crew<'a> {
+pub struct LiveShared<'a> {
     pub settings: &'a Settings,
-    pub control: &'a Control,
+    pub control: &'a RunContext,
     pub order: AtomicCell<Command>,
     pub wall: WallClock,
     /// One for all, so that a single heavy source can use the whole budget. It is locked once a block.
     shedder: Option<Mutex<Shedder>>,
     /// One for each worker, as copies are steered alike. Where they are not, as in different tunnels, all share one.
-    pub duplicates: Vec<Mutex<Duplicates>>,
+    pub duplicates: Vec<Mutex<Deduplicator>>,
     /// The frames that each worker has been sent.
     pub loads: Vec<CachePadded<AtomicU64>>,
     /// The nanoseconds that each shard has worked.
@@ -54,7 +53,7 @@ pub struct Crew<'a> {
     /// For each interface, whether its sockets are of no more use.
     pub orphaned: Vec<AtomicBool>,
     /// For each worker, new sockets with the numbers of their interfaces.
-    pub replacements: Vec<SegQueue<(usize, Box<dyn Socket>)>>,
+    pub replacements: Vec<SegQueue<(usize, Box<dyn CaptureSocket>)>>,
     /// The times in which frames were missed before they reached a socket. The first worker passes them on.
     pub outages: SegQueue<Interval>,
     /// Every outage before this time is known, so no later window may close yet.
@@ -65,21 +64,21 @@ pub struct Crew<'a> {
     pub is_writing_checkpoint: AtomicBool,
     /// The rows of `STATS`, for the first worker.
     pub readings: ArrayQueue<Vec<Reading>>,
-    pub feed: Option<Arc<Feed>>,
+    pub feed: Option<Arc<RecorderFeed>>,
 }
 
-impl<'a> Crew<'a> {
+impl<'a> LiveShared<'a> {
     pub fn new(
         settings: &'a Settings,
-        control: &'a Control,
+        control: &'a RunContext,
         interfaces: usize,
         is_steered: bool,
-        feed: Option<Arc<Feed>>,
-    ) -> Crew<'a> {
+        feed: Option<Arc<RecorderFeed>>,
+    ) -> LiveShared<'a> {
         let is_by_key = is_steered && settings.live_partitioning() == Partitioning::Key;
         let tables = if is_by_key && !settings.intake.opens_tunnels { settings.workers() } else { 1 };
         let wall = WallClock::new();
-        Crew {
+        LiveShared {
             observed: AtomicCell::new(Interval { from: wall.now(), to: END }),
             settings,
             control,
@@ -107,7 +106,7 @@ impl<'a> Crew<'a> {
         for &Step { from, to } in &steps {
             let (seconds, way) = ((to - from).abs() as f64 / SECOND as f64, if to < from { "back" } else { "forward" });
             warn!("the clock was stepped {way} by {seconds:.1} s, so the windows around now are partial");
-            self.control.board.edit(|stats| stats.clock_steps += 1);
+            self.control.metrics.edit(|stats| stats.clock_steps += 1);
             if from < to {
                 self.outages.push(Interval { from, to: to + 1 });
             }
@@ -120,11 +119,11 @@ impl<'a> Crew<'a> {
         if let Some((shedder, budget)) = self.shedder.as_ref().zip(self.settings.budget) {
             *shedder.lock().unpoisoned() = Shedder::new(budget);
         }
-        self.control.episodes.pass(END);
+        self.control.overload.pass(END);
         self.vouched.store(START, SeqCst);
         self.wall.start_over();
         self.observed.store(Interval { from: self.wall.windows_time(), to: END });
-        self.control.set_end_of_input(END);
+        self.control.handle.set_end_of_input(END);
         self.outages.push(Interval { from: START, to: self.wall.now() + 1 });
     }
 
@@ -136,12 +135,12 @@ impl<'a> Crew<'a> {
     }
 
     pub fn end_input(&self, time: i64) {
-        self.control.set_end_of_input(time);
+        self.control.handle.set_end_of_input(time);
         self.observed.store(Interval { to: time, ..self.observed.load() });
     }
 
     /// The pressure is the budget's or the worker's own, whichever is more.
-    pub fn weigh(&self, frames: &[Frame], clock: Clock, own_pressure: u64, runs: &mut Vec<Run>) {
+    pub fn weigh(&self, frames: &[Frame], clock: InputClock, own_pressure: u64, runs: &mut Vec<Run>) {
         runs.clear();
         match &self.shedder {
             Some(shedder) => shedder.lock().unpoisoned().weigh(frames, clock, runs),
@@ -149,7 +148,7 @@ impl<'a> Crew<'a> {
         }
         // The frames may have waited a while, and it is the wall clock that ends an episode.
         if runs.iter().any(|run| run.pressure > 1) {
-            self.control.episodes.note(Cause::Budget, Interval::closing(self.wall.now()));
+            self.control.overload.note(Cause::Budget, Interval::closing(self.wall.now()));
         }
         runs.iter_mut().for_each(|run| run.pressure = run.pressure.max(own_pressure));
     }
@@ -164,7 +163,7 @@ impl<'a> Crew<'a> {
         let offered = frames.len() as u64;
         let (Ok(left) | Err(left)) = remaining.fetch_update(SeqCst, SeqCst, |left| Some(left.saturating_sub(offered)));
         if left <= offered {
-            self.control.request_stop();
+            self.control.handle.request_stop();
         }
         &frames[..left.min(offered) as usize]
     }

@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use tracing::info;
 
 use super::interfaces::Interfaces;
-use super::rebalancer::Spreader;
-use super::shared::{Command, Crew};
-use crate::capture::{BLOCK_TIMEOUT, Screen, Steering};
+use super::rebalancer::Rebalancer;
+use super::shared::{Command, LiveShared};
+use crate::capture::{BLOCK_TIMEOUT, KernelFilter, Steering};
 use crate::exec::Destination;
 use crate::metrics::Readings;
 use crate::packet::Source;
 use crate::runtime::ingest::Partitioning;
 use crate::runtime::rings::Rings;
-use crate::runtime::service::{Refund, Systemd};
+use crate::runtime::service::{HeapTrimmer, Systemd};
 use crate::runtime::settings::Settings;
 use crate::sql::physical::Plan;
 use crate::types::time::SECOND;
@@ -27,13 +27,13 @@ const LONGEST_CHECK_NS: i64 = SECOND / 2;
 const MIN_SPILLED_RATE: f64 = 50_000.0;
 
 pub struct Supervisor<'a> {
-    crew: &'a Crew<'a>,
+    crew: &'a LiveShared<'a>,
     interfaces: Interfaces,
     deadline: Option<Duration>,
     /// When the interfaces were last checked, by either clock.
     checked: (i64, Instant),
-    spreader: Spreader,
-    refund: Refund,
+    spreader: Rebalancer,
+    refund: HeapTrimmer,
     /// With the second in which they were last taken.
     readings: (Readings, i64),
     systemd: Systemd,
@@ -42,40 +42,39 @@ pub struct Supervisor<'a> {
 }
 
 /// Why the workers must break off.
-// @rename Turn StopReason
-pub enum Turn {
+pub enum StopReason {
     Reload(Box<Plan>),
     Checkpoint,
     ClockSetBack,
     End,
 }
 
-impl Turn {
+impl StopReason {
     pub fn order(&self) -> Command {
         match self {
-            Turn::Reload(_) | Turn::Checkpoint => Command::Pause,
-            Turn::ClockSetBack => Command::StartOver,
-            Turn::End => Command::Stop,
+            StopReason::Reload(_) | StopReason::Checkpoint => Command::Pause,
+            StopReason::ClockSetBack => Command::StartOver,
+            StopReason::End => Command::Stop,
         }
     }
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(crew: &'a Crew<'a>, interfaces: Interfaces) -> Supervisor<'a> {
-        let Crew { settings, control, .. } = crew;
+    pub fn new(crew: &'a LiveShared<'a>, interfaces: Interfaces) -> Supervisor<'a> {
+        let LiveShared { settings, control, .. } = crew;
         let mut supervisor = Supervisor {
             crew,
             interfaces,
-            deadline: settings.duration_ns.map(|ns| control.elapsed() + Duration::from_nanos(ns as u64)),
+            deadline: settings.duration_ns.map(|ns| control.handle.elapsed() + Duration::from_nanos(ns as u64)),
             checked: (crew.wall.now(), Instant::now()),
-            spreader: Spreader::new(settings.workers()),
-            refund: Refund::for_a_long_run(),
+            spreader: Rebalancer::new(settings.workers()),
+            refund: HeapTrimmer::for_a_long_run(),
             readings: (Readings::default(), crew.wall.now() / SECOND),
-            systemd: Systemd::new(!control.is_question()),
+            systemd: Systemd::new(!control.handle.is_ad_hoc),
             is_widened: false,
         };
-        if control.is_question() {
-            supervisor.readings.0.take(&control.monitored().stats());
+        if control.handle.is_ad_hoc {
+            supervisor.readings.0.take(&control.capture_metrics().stats());
         }
         supervisor.post();
         supervisor.systemd.ready("capturing");
@@ -83,18 +82,24 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Watches over the capture until the workers need a new order.
-    pub fn watch(&mut self, plan: &Plan, rings: &Rings, checkpoint_at: i64, reload: impl Fn() -> Option<Plan>) -> Turn {
+    pub fn watch(
+        &mut self,
+        plan: &Plan,
+        rings: &Rings,
+        checkpoint_at: i64,
+        reload: impl Fn() -> Option<Plan>,
+    ) -> StopReason {
         let (crew, control) = (self.crew, self.crew.control);
         let period = Duration::from_nanos((crew.settings.lateness_ns / 4).min(LONGEST_CHECK_NS) as u64);
         loop {
-            let is_over = control.is_stop_requested()
-                || control.failure().is_some()
-                || self.deadline.is_some_and(|end| control.elapsed() >= end);
+            let is_over = control.handle.is_stop_requested()
+                || control.handle.failure().is_some()
+                || self.deadline.is_some_and(|end| control.handle.elapsed() >= end);
             // Read before the steps are, so that none can lie between.
             let now = crew.wall.now();
             if let Some(step) = crew.note_steps() {
                 crew.end_input(step.from);
-                return Turn::ClockSetBack;
+                return StopReason::ClockSetBack;
             }
             if is_over || self.checked.1.elapsed() >= period {
                 self.interfaces.check(crew, self.checked.0);
@@ -108,58 +113,59 @@ impl<'a> Supervisor<'a> {
             if is_over {
                 crew.end_input(now);
                 self.systemd.stopping();
-                return Turn::End;
+                return StopReason::End;
             }
             // Workers that paused now would wait for the disk.
             let may_pause = !crew.is_writing_checkpoint.load(SeqCst);
-            if let Some(next) = (may_pause && control.take_reload_request()).then(|| self.try_reload(&reload)).flatten()
+            if let Some(next) =
+                (may_pause && control.handle.take_reload_request()).then(|| self.try_reload(&reload)).flatten()
             {
                 if !plan.reads(Source::Monitor) {
                     // The first increases of a new plan are counted from here.
-                    self.readings.0.take(&control.monitored().stats());
+                    self.readings.0.take(&control.capture_metrics().stats());
                 }
                 self.widen_for(&next);
-                return Turn::Reload(next.into());
+                return StopReason::Reload(next.into());
             }
             if may_pause && now >= checkpoint_at {
-                return Turn::Checkpoint;
+                return StopReason::Checkpoint;
             }
             if std::mem::replace(&mut self.readings.1, now / SECOND) != now / SECOND {
                 // An idle shard would otherwise look stuck.
                 rings.wake_shards();
                 if plan.reads(Source::Monitor) && crew.readings.is_empty() {
-                    let _ = crew.readings.push(self.readings.0.take(&control.monitored().stats()));
+                    let _ = crew.readings.push(self.readings.0.take(&control.capture_metrics().stats()));
                 }
             }
             self.follow_questions(plan);
-            control.episodes.pass(now);
+            control.overload.pass(now);
             rings.wake(Destination::Output);
             self.refund.consider(&crew.settings.account);
-            self.systemd.reassure(&control.board);
+            self.systemd.reassure(&control.metrics);
             control.tick();
         }
     }
 
     fn follow_questions(&mut self, plan: &Plan) {
-        let needs_all = self.crew.control.relay.needs_all();
+        let needs_all = self.crew.control.packet_tap.needs_all();
         if std::mem::replace(&mut self.is_widened, needs_all) != needs_all {
             self.screen_for(plan);
         }
     }
 
     fn screen_for(&mut self, plan: &Plan) {
-        self.interfaces.screen(if self.is_widened { Screen::default() } else { self.crew.settings.screen(plan) });
+        self.interfaces.screen(if self.is_widened { KernelFilter::default() } else { self.crew.settings.screen(plan) });
     }
 
     fn post(&self) {
         let own = (self.interfaces.stats(), self.partitioning());
-        self.crew.control.board.edit(|stats| (stats.interfaces, stats.partitioning) = own);
+        self.crew.control.metrics.edit(|stats| (stats.interfaces, stats.partitioning) = own);
     }
 
     fn try_reload(&self, reload: impl Fn() -> Option<Plan>) -> Option<Plan> {
         self.systemd.reloading();
         reload().or_else(|| {
-            self.crew.control.board.edit(|stats| stats.refused_reloads += 1);
+            self.crew.control.metrics.edit(|stats| stats.refused_reloads += 1);
             self.systemd.ready("capturing with the old queries, as the new ones were refused");
             None
         })
@@ -171,7 +177,7 @@ impl<'a> Supervisor<'a> {
         let spills = self.interfaces.steering().spills.clone();
         self.interfaces.steer(Steering { spills, ..Settings::steering(plan) });
         let mut version = 0;
-        self.crew.control.board.edit(|stats| {
+        self.crew.control.metrics.edit(|stats| {
             stats.plan_version += 1;
             version = stats.plan_version;
         });
@@ -182,7 +188,7 @@ impl<'a> Supervisor<'a> {
     /// The next plan must not be left with frames that were cut or turned away for this one, so all come whole for a moment.
     fn widen_for(&mut self, next: &Plan) {
         if *self.interfaces.present_screen() != self.crew.settings.screen(next)
-            && self.interfaces.screen(Screen::default())
+            && self.interfaces.screen(KernelFilter::default())
         {
             thread::sleep(3 * BLOCK_TIMEOUT);
         }

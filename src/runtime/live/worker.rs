@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use super::load_monitor::Governor;
+use super::load_monitor::LoadMonitor;
 use super::pipeline::Pipeline;
-use super::shared::{Command, Crew};
-use crate::capture::{BLOCK_TIMEOUT, Counts, Socket, wait_readable};
-use crate::exec::{Context, Destination, Mark, PacketNeeds, Work};
-use crate::metrics::{Load, Pace, Tally, stats_stream};
+use super::shared::{Command, LiveShared};
+use crate::capture::{BLOCK_TIMEOUT, CaptureSocket, SocketCounters, wait_readable};
+use crate::exec::{Destination, ExecContext, PacketNeeds, Watermark, Work};
+use crate::metrics::{Load, Ticker, WorkerCounters, stats_stream};
 use crate::packet::{Frames, Source};
-use crate::runtime::ingest::Extractor;
-use crate::runtime::input_clock::Clock;
+use crate::runtime::ingest::StreamReassembly;
+use crate::runtime::input_clock::InputClock;
 use crate::runtime::rings::Rings;
 use crate::runtime::shedding::Fills;
 use crate::sql::physical::Plan;
@@ -31,57 +31,57 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(1);
 
 /// One interface, as one worker sees it.
 struct Tap {
-    socket: Option<Box<dyn Socket>>,
-    clock: Clock,
+    socket: Option<Box<dyn CaptureSocket>>,
+    clock: InputClock,
     /// When its drops were last read.
     checked: i64,
     is_orphaned: bool,
     /// It is a socket of `--flows`, and no interface.
     is_of_exports: bool,
-    extractor: Extractor,
+    extractor: StreamReassembly,
 }
 
 /// The part of a worker that outlives a plan.
 pub struct LiveWorker {
     number: usize,
     taps: Vec<Tap>,
-    governor: Governor,
-    tally: Tally,
-    pace: Pace,
+    governor: LoadMonitor,
+    tally: WorkerCounters,
+    pace: Ticker,
 }
 
 impl LiveWorker {
     /// The sockets are those of the interfaces and then any others, each with whether it is of exports.
     pub fn new(
         number: usize,
-        sockets: impl Iterator<Item = (Option<Box<dyn Socket>>, bool)>,
-        crew: &Crew,
+        sockets: impl Iterator<Item = (Option<Box<dyn CaptureSocket>>, bool)>,
+        crew: &LiveShared,
     ) -> LiveWorker {
         let tap = |(socket, is_of_exports)| Tap {
             socket,
-            clock: Clock::NEW,
+            clock: InputClock::NEW,
             checked: crew.wall.now(),
             is_orphaned: false,
             is_of_exports,
-            extractor: Extractor::new(crew.settings),
+            extractor: StreamReassembly::new(crew.settings),
         };
         LiveWorker {
             number,
             taps: sockets.map(tap).collect(),
-            governor: Governor::new(crew),
-            tally: Tally::default(),
-            pace: Pace::new(),
+            governor: LoadMonitor::new(crew),
+            tally: WorkerCounters::default(),
+            pace: Ticker::new(),
         }
     }
 
     /// Captures under one plan, until it is ordered to pause or stop.
-    pub fn run(&mut self, crew: &Crew, plan: &Plan, context: &Context, rings: &Rings) {
+    pub fn run(&mut self, crew: &LiveShared, plan: &Plan, context: &ExecContext, rings: &Rings) {
         let mut pipeline = self.begin(crew, plan, context, rings);
-        let heartbeat = if crew.control.is_question() { RELAY_POLL } else { HEARTBEAT };
-        while crew.order.load() == Command::Capture && crew.control.failure().is_none() {
+        let heartbeat = if crew.control.handle.is_ad_hoc { RELAY_POLL } else { HEARTBEAT };
+        while crew.order.load() == Command::Capture && crew.control.handle.failure().is_none() {
             if crew.wall.read().is_set_back {
                 // The frames of the new times wait in the kernel until the old windows have closed.
-                crew.control.wake_supervisor();
+                crew.control.handle.wake_supervisor();
                 std::thread::sleep(Duration::from_millis(1));
                 continue;
             }
@@ -95,7 +95,7 @@ impl LiveWorker {
             self.drain_sockets(&mut pipeline);
         }
         self.end(&mut pipeline, order);
-        while crew.control.failure().is_none() && !pipeline.send_last() {
+        while crew.control.handle.failure().is_none() && !pipeline.send_last() {
             std::thread::sleep(Duration::from_micros(200));
         }
         self.account_for(&mut pipeline);
@@ -103,9 +103,9 @@ impl LiveWorker {
 
     pub fn begin<'a>(
         &mut self,
-        crew: &'a Crew<'a>,
+        crew: &'a LiveShared<'a>,
         plan: &'a Plan,
-        context: &Context,
+        context: &ExecContext,
         rings: &'a Rings,
     ) -> Pipeline<'a> {
         self.taps.iter_mut().for_each(|tap| tap.extractor.adopt(plan, crew.settings, true));
@@ -118,25 +118,25 @@ impl LiveWorker {
         let last = match order {
             Command::Stop => {
                 self.taps.iter_mut().for_each(|tap| tap.extractor.finish(&mut self.tally.mishaps));
-                Mark::FINAL
+                Watermark::FINAL
             }
             Command::StartOver => {
                 let reached = self.mark(pipeline).ordinal;
                 pipeline.lose(Interval { from: reached, to: LATEST });
-                self.taps.iter_mut().for_each(|tap| (tap.clock, tap.checked) = (Clock::NEW, crew.wall.now()));
+                self.taps.iter_mut().for_each(|tap| (tap.clock, tap.checked) = (InputClock::NEW, crew.wall.now()));
                 // Only the window that is the whole input stays open.
-                Mark { watermark: END - 1, ..Mark::FINAL }
+                Watermark { watermark: END - 1, ..Watermark::FINAL }
             }
-            _ => Mark { is_last: true, ..self.mark(pipeline) },
+            _ => Watermark { is_last: true, ..self.mark(pipeline) },
         };
-        pipeline.low.advance(Mark { observed: crew.observed.load(), ..last }, || crew.control.stamp());
+        pipeline.low.advance(Watermark { observed: crew.observed.load(), ..last }, || crew.control.handle.stamp());
     }
 
     pub fn account_for(&mut self, pipeline: &mut Pipeline) {
         let Pipeline { crew, plan, .. } = *pipeline;
         pipeline.post(&self.tally, true);
         self.tally = self.tally.with(plan, &pipeline.low);
-        crew.control.board.post(self.number, self.tally.clone(), true);
+        crew.control.metrics.post(self.number, self.tally.clone(), true);
     }
 
     /// The time up to which it has had every packet.
@@ -172,7 +172,7 @@ impl LiveWorker {
         }
         pipeline.crew.loads[self.number].store(self.tally.seen, SeqCst);
         let mark = self.mark(pipeline);
-        pipeline.low.advance(mark, || pipeline.crew.control.stamp());
+        pipeline.low.advance(mark, || pipeline.crew.control.handle.stamp());
         let (began, sleep) = (Instant::now(), pipeline.pump(&mut self.tally));
         self.governor.effort.query_ns += began.elapsed().as_nanos() as u64;
         let sockets = self.taps.iter().filter_map(|tap| tap.socket.as_ref());
@@ -182,7 +182,7 @@ impl LiveWorker {
         };
         self.governor.review(pipeline.crew, fills);
         let (board, busy_ns) =
-            (&pipeline.crew.control.board, self.tally.load.busy_ns + woken.elapsed().as_nanos() as u64);
+            (&pipeline.crew.control.metrics, self.tally.load.busy_ns + woken.elapsed().as_nanos() as u64);
         self.tally.load.busy_ns = busy_ns;
         if self.pace.is_due(board) {
             let (pressure, shard_fill) =
@@ -199,22 +199,22 @@ impl LiveWorker {
     }
 
     /// How far it has come. The first worker also speaks for the interfaces themselves.
-    fn mark(&self, pipeline: &mut Pipeline) -> Mark {
+    fn mark(&self, pipeline: &mut Pipeline) -> Watermark {
         let (crew, mut vouched) = (pipeline.crew, END);
         if self.number == 0 {
             vouched = crew.vouched.load(SeqCst);
             while let Some(times) = crew.outages.pop() {
                 pipeline.lose(times);
-                crew.control.relay.lose(0, 1);
+                crew.control.packet_tap.lose(0, 1);
             }
         }
-        let mark = |tap: &Tap| Mark {
+        let mark = |tap: &Tap| Watermark {
             watermark: tap.extractor.lag().behind(tap.clock.horizon(crew.settings.lateness_ns)).min(vouched),
             ordinal: tap.clock.now,
             is_last: false,
             observed: crew.observed.load(),
         };
-        Mark::least(self.taps.iter().map(mark))
+        Watermark::least(self.taps.iter().map(mark))
     }
 
     fn accept_replacements(&mut self, pipeline: &mut Pipeline) {
@@ -244,7 +244,13 @@ impl LiveWorker {
 
 impl Tap {
     /// Takes in one block if one is ready; if not, lets the wall clock move the input clock.
-    fn poll(&mut self, worker: usize, pipeline: &mut Pipeline, governor: &mut Governor, tally: &mut Tally) -> bool {
+    fn poll(
+        &mut self,
+        worker: usize,
+        pipeline: &mut Pipeline,
+        governor: &mut LoadMonitor,
+        tally: &mut WorkerCounters,
+    ) -> bool {
         // Read before the socket is: a heartbeat must not overtake a frame that came meanwhile.
         let (crew, mut has_read, mut newest) = (pipeline.crew, false, START);
         let before = crew.wall.read();
@@ -259,7 +265,7 @@ impl Tap {
                     pipeline.prepare(list, buffer, Interval { from: self.clock.now, to: before.now }, tally);
                 }
                 let frames = Frames { list: crew.within_count(list), buffer, interfaces };
-                crew.control.relay.offer(worker, self.is_of_exports, frames);
+                crew.control.packet_tap.offer(worker, self.is_of_exports, frames);
                 if self.is_of_exports {
                     self.extractor.take_exports(&frames, self.clock, &mut pipeline.found);
                     crew.reach_back(self.extractor.exported_since);
@@ -271,14 +277,14 @@ impl Tap {
                 pipeline.take((frames, self.is_of_exports), &mut self.clock, (worker, pressure), tally);
                 query_ns += prepared.elapsed().as_nanos() as u64;
             });
-            let Counts { arrived, dropped: drops } = socket.take_counts();
+            let SocketCounters { arrived, dropped: drops } = socket.take_counts();
             (effort.arrived, effort.query_ns) = (effort.arrived + arrived, effort.query_ns + query_ns);
             effort.reading_ns += if has_read { began.elapsed().as_nanos() as u64 - query_ns } else { 0 };
             if drops > 0 && !crew.is_count_reached() {
                 if tally.dropped == 0 {
                     warn!("worker {worker} is not keeping up, and the kernel is dropping packets");
                 }
-                crew.control.relay.lose(worker, drops);
+                crew.control.packet_tap.lose(worker, drops);
                 tally.seen += drops;
                 tally.dropped += drops;
                 let reach = if self.is_of_exports { self.extractor.lag().ns } else { 0 };

@@ -9,17 +9,19 @@ use std::sync::{Arc, Mutex};
 use crossbeam_utils::CachePadded;
 
 use super::limits::Limits;
-use crate::capture::{Bytes, Chunk, Cursor, Duplicates, Format, Input, ReadError, Stored};
-use crate::exec::Mark;
+use crate::capture::{
+    ByteSource, CaptureFormat, CaptureInput, Chunk, ChunkCursor, Deduplicator, ReadError, RegularFile,
+};
+use crate::exec::Watermark;
 use crate::packet::Frames;
 use crate::packet::schema::field;
-use crate::runtime::ingest::{Chooser, Extractor, Found, Partitioning};
-use crate::runtime::input_clock::{Clock, Extent, ordinals_by_time};
+use crate::runtime::ingest::{Chooser, Partitioning, Reassembled, StreamReassembly};
+use crate::runtime::input_clock::{Extent, InputClock, ordinals_by_time};
 use crate::runtime::rings::Rings;
 use crate::runtime::settings::Settings;
 use crate::runtime::shedding::{Run, Shedder, times_pressed};
-use crate::runtime::state::{Cause, Control};
-use crate::sql::optimizer::Tier;
+use crate::runtime::state::{Cause, RunContext};
+use crate::sql::optimizer::Role;
 use crate::sql::physical::{Edge, Plan};
 use crate::storage::uninterrupted;
 use crate::threads::Unpoisoned;
@@ -33,22 +35,22 @@ const MAX_LEAD_CHUNKS: usize = 256;
 const READS_AHEAD: usize = 16;
 
 enum Supply {
-    Seekable(Stored),
+    Seekable(RegularFile),
     /// What one thread has read, unpacked or merged beside the workers.
     Stream(Mutex<Receiver<io::Result<Vec<u8>>>>),
 }
 
 /// What each chunk hands to the next.
 pub struct Handover {
-    pub cursor: Cursor,
-    clock: Clock,
+    pub cursor: ChunkCursor,
+    clock: InputClock,
     shedder: Option<Shedder>,
     packets: u64,
     /// On a sensor that ships packets, the least ordinal that the next can have.
     next_ordinal: Option<i64>,
-    pub duplicates: Option<Duplicates>,
+    pub duplicates: Option<Deduplicator>,
     limits: Limits,
-    extractor: Extractor,
+    extractor: StreamReassembly,
     latest: i64,
     /// The lesser of the first two times, which is where the clock starts.
     began: i64,
@@ -66,16 +68,16 @@ pub struct Claim {
 /// A chunk's place in the input.
 pub struct Placed {
     pub extent: Extent,
-    pub clock_before: Clock,
+    pub clock_before: InputClock,
     pub first_ordinal: u64,
-    pub mark: Mark,
+    pub mark: Watermark,
     pub partitioning: Partitioning,
 }
 
 pub struct Reader<'a> {
     source: Supply,
     settings: &'a Settings,
-    control: &'a Control,
+    control: &'a RunContext,
     pub lead: u64,
     pub chooser: Chooser,
     next: CachePadded<AtomicU64>,
@@ -90,24 +92,24 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(
-        (input, cursor): (Input, Cursor),
+        (input, cursor): (CaptureInput, ChunkCursor),
         settings: &'a Settings,
-        control: &'a Control,
+        control: &'a RunContext,
         rings: &Arc<Rings>,
         plan: &Plan,
     ) -> io::Result<Reader<'a>> {
         let source = match input {
-            Input::Seekable(mut file) => {
+            CaptureInput::Seekable(mut file) => {
                 file.map();
                 Supply::Seekable(file)
             }
-            Input::Stream(bytes) => {
+            CaptureInput::Stream(bytes) => {
                 Supply::Stream(Mutex::new(read_stream(bytes, settings.chunk_bytes, rings.clone())?))
             }
         };
         let orders_packets =
             |(_, edge): (usize, &Edge)| edge.columns.iter().any(|own| own.columns().contains(&field::ORDINAL));
-        let (shedder, mut extractor) = (settings.budget.map(Shedder::new), Extractor::new(settings));
+        let (shedder, mut extractor) = (settings.budget.map(Shedder::new), StreamReassembly::new(settings));
         extractor.adopt(plan, settings, false);
         Ok(Reader {
             source,
@@ -124,10 +126,10 @@ impl<'a> Reader<'a> {
             is_held_back: AtomicBool::new(false),
             handover: Mutex::new(Handover {
                 cursor,
-                clock: Clock::NEW,
+                clock: InputClock::NEW,
                 shedder,
                 packets: 0,
-                next_ordinal: (plan.tier == Tier::Sensor && plan.edges_from(None).any(orders_packets)).then_some(START),
+                next_ordinal: (plan.tier == Role::Sensor && plan.edges_from(None).any(orders_packets)).then_some(START),
                 duplicates: settings.duplicates(),
                 limits: Limits::new(settings),
                 extractor,
@@ -139,7 +141,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    pub fn format(&self) -> Format {
+    pub fn format(&self) -> CaptureFormat {
         self.handover.lock().unpoisoned().cursor.format.clone()
     }
 
@@ -174,7 +176,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the next chunk, if there is one to be had now, and decodes it on a guess.
-    pub fn claim(&self, chunk: &mut Chunk, format: &Format) -> Option<Claim> {
+    pub fn claim(&self, chunk: &mut Chunk, format: &CaptureFormat) -> Option<Claim> {
         if self.has_ended.load(SeqCst) {
             return None;
         }
@@ -210,7 +212,7 @@ impl<'a> Reader<'a> {
         let (bytes, error) = match reads.try_recv() {
             Ok(Ok(bytes)) => (bytes, None),
             Ok(Err(error)) => (Vec::new(), Some(error)),
-            Err(TryRecvError::Empty) if !self.control.is_stop_requested() => return None,
+            Err(TryRecvError::Empty) if !self.control.handle.is_stop_requested() => return None,
             Err(_) => (Vec::new(), None),
         };
         let index = self.next.fetch_add(1, SeqCst);
@@ -232,9 +234,9 @@ impl<'a> Reader<'a> {
         &self,
         claim: &Claim,
         chunk: &mut Chunk,
-        format: &mut Format,
+        format: &mut CaptureFormat,
         runs: &mut Vec<Run>,
-        found: &mut Found,
+        found: &mut Reassembled,
     ) -> Placed {
         let state = &mut *self.handover.lock().unpoisoned();
         let (new_frames, error) = chunk.resolve(&mut state.cursor, &self.settings.intake);
@@ -264,14 +266,14 @@ impl<'a> Reader<'a> {
         state.began = opening.fold(state.began, |began, frame| began.min(frame.time));
         state.partitioning = self.chooser.next(state.partitioning, state.packets);
         state.clock.pass(&extent);
-        times_pressed(&chunk.frames, runs).for_each(|times| self.control.episodes.note(Cause::Budget, times));
-        self.control.episodes.pass(state.clock.now);
+        times_pressed(&chunk.frames, runs).for_each(|times| self.control.overload.note(Cause::Budget, times));
+        self.control.overload.pass(state.clock.now);
         state.packets += chunk.frames.len() as u64;
         state.latest = state.latest.max(extent.latest);
 
-        let is_stopped = is_at_limit || self.control.is_stop_requested();
+        let is_stopped = is_at_limit || self.control.handle.is_stop_requested();
         let from = state.extractor.exported_since.min(state.began);
-        let mut mark = Mark {
+        let mut mark = Watermark {
             watermark: found.lag.behind(state.clock.horizon(self.settings.lateness_ns)),
             ordinal: state.next_ordinal.unwrap_or(state.packets as i64),
             is_last: false,
@@ -279,13 +281,13 @@ impl<'a> Reader<'a> {
         };
         if is_stopped || claim.is_last || error.is_some() {
             if error.is_some() && !is_at_limit {
-                self.control.note_damage();
+                self.control.handle.note_damage();
             }
             state.ending = error.filter(|_| !is_at_limit).or_else(|| state.cursor.at_end().filter(|_| !is_stopped));
-            self.control.set_end_of_input(state.latest);
+            self.control.handle.set_end_of_input(state.latest);
             state.extractor.finish(&mut found.mishaps);
             self.has_ended.store(true, SeqCst);
-            mark = Mark { observed: Interval { from, to: state.clock.reached() }, ..Mark::FINAL };
+            mark = Watermark { observed: Interval { from, to: state.clock.reached() }, ..Watermark::FINAL };
         } else {
             self.turn.store(claim.index + 1, SeqCst);
         }
@@ -294,7 +296,11 @@ impl<'a> Reader<'a> {
 }
 
 /// Starts the thread that reads a stream. It is left behind at exit, as it may be waiting on a pipe for ever.
-fn read_stream(mut bytes: Bytes, chunk_bytes: usize, rings: Arc<Rings>) -> io::Result<Receiver<io::Result<Vec<u8>>>> {
+fn read_stream(
+    mut bytes: ByteSource,
+    chunk_bytes: usize,
+    rings: Arc<Rings>,
+) -> io::Result<Receiver<io::Result<Vec<u8>>>> {
     let (sender, receiver) = mpsc::sync_channel(READS_AHEAD);
     std::thread::Builder::new().name("stream".into()).spawn(move || {
         let mut buffer = vec![0; chunk_bytes];

@@ -1,6 +1,6 @@
 //! `--count` and `--duration` on a file, which cut it at the same packet however it is read.
 
-use crate::capture::Duplicates;
+use crate::capture::Deduplicator;
 use crate::packet::Frame;
 use crate::runtime::input_clock::Extent;
 use crate::runtime::settings::Settings;
@@ -31,7 +31,7 @@ impl Limits {
         frames: &mut Vec<Frame>,
         buffer: &[u8],
         extent: &Extent,
-        mut duplicates: Option<&mut Duplicates>,
+        mut duplicates: Option<&mut Deduplicator>,
     ) -> bool {
         let is_in_time = self.duration_ns.is_none()
             || (!self.was_past_deadline && self.deadline.is_some_and(|deadline| extent.latest < deadline));

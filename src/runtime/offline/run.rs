@@ -9,16 +9,16 @@ use crossbeam_queue::ArrayQueue;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::chunk_reader::{Handover, Reader};
-use super::worker::{FileWorker, Team};
-use crate::capture::{CaptureFile, Input, ReadError, Remark};
-use crate::exec::Spares;
+use super::worker::{FileShared, FileWorker};
+use crate::capture::{CaptureFile, CaptureInput, InputWarning, ReadError};
+use crate::exec::BatchPool;
 use crate::metrics::Stats;
-use crate::packet::{Fault, Link};
+use crate::packet::{DecodeError, LinkType};
 use crate::runtime::output::{Merger, Sinks, finish_run};
 use crate::runtime::rings::{Idle, Rings};
-use crate::runtime::service::Refund;
+use crate::runtime::service::HeapTrimmer;
 use crate::runtime::settings::Settings;
-use crate::runtime::state::{Control, join_all};
+use crate::runtime::state::{RunContext, join_all};
 use crate::sql::physical::Plan;
 use crate::types::time::START;
 
@@ -31,20 +31,22 @@ const MAX_SPARES: usize = 8192;
 pub fn run_file(
     plan: &Plan,
     file: CaptureFile,
-    remarks: &Sender<Remark>,
+    remarks: &Sender<InputWarning>,
     settings: &Settings,
     mut sinks: Sinks,
-    control: &Control,
+    control: &RunContext,
 ) -> Stats {
     let CaptureFile { name, input, cursor, size, progress } = file;
-    let is_stream = matches!(input, Input::Stream(_));
+    let is_stream = matches!(input, CaptureInput::Stream(_));
     let (rings, idles, merger_idle) = Rings::new(settings.workers());
     let rings = Arc::new(rings);
     let reader = match Reader::new((input, cursor), settings, control, &rings, plan) {
         Ok(reader) => reader,
-        Err(error) => return Stats { failure: Some(format!("cannot read {name}: {error}")), ..control.board.stats() },
+        Err(error) => {
+            return Stats { failure: Some(format!("cannot read {name}: {error}")), ..control.metrics.stats() };
+        }
     };
-    let team = Team {
+    let team = FileShared {
         plan,
         settings,
         context: settings.context(plan, false),
@@ -53,7 +55,7 @@ pub fn run_file(
         rings: &rings,
         inboxes: settings.cores.iter().map(|_| ArrayQueue::new(reader.lead as usize)).collect(),
         feed: sinks.feed(),
-        packet_spares: Spares::new((8 * settings.workers().pow(2)).min(MAX_SPARES)),
+        packet_spares: BatchPool::new((8 * settings.workers().pow(2)).min(MAX_SPARES)),
     };
     // Spinning helps only while the worker that is waited for has a core of its own.
     let shares_cores = (1..settings.workers()).any(|at| settings.cores[..at].contains(&settings.cores[at]));
@@ -62,23 +64,23 @@ pub fn run_file(
     let bar = sinks.progress_bar();
     thread::scope(|scope| {
         let (mut merger, rings) = (Merger::new(plan, &team.context, &mut sinks, control, START), &rings);
-        let merger = control.spawn(scope, "output".into(), move || merger.run(rings, merger_idle));
+        let merger = control.handle.spawn(scope, "output".into(), move || merger.run(rings, merger_idle));
         let start = |(number, mut idle): (usize, Idle)| {
             let team = &team;
             idle.spins = spins;
-            control.spawn(scope, format!("worker-{number}"), move || {
-                control.pin(settings.cores[number]);
+            control.handle.spawn(scope, format!("worker-{number}"), move || {
+                control.handle.pin(settings.cores[number]);
                 FileWorker::new(team, number).run(idle)
             })
         };
         let workers: Vec<_> = idles.into_iter().enumerate().map(start).collect();
-        let mut refund = Refund::default();
-        while !control.take_ending() {
+        let mut refund = HeapTrimmer::default();
+        while !control.handle.take_ending() {
             refund.consider(&settings.account);
             control.tick();
             // A stop is news to a worker that sleeps on an idle pipe.
             rings.wake_all();
-            if let Some(size) = size.filter(|_| control.elapsed() > BAR_AFTER && !control.is_question()) {
+            if let Some(size) = size.filter(|_| control.handle.elapsed() > BAR_AFTER && !control.handle.is_ad_hoc) {
                 show_progress(&bar, progress.bytes(), size);
             }
         }
@@ -94,13 +96,15 @@ pub fn run_file(
     stats.partitioning = partitioning.name();
     stats.packets.duplicates = duplicates.map_or(0, |duplicates| duplicates.dropped);
     // Once every LIMIT is met, how much further the workers had read is chance, and must not decide the exit code.
-    if let Err(error) = Remark::at_end(&name, &cursor, ending.filter(|_| !control.is_satisfied()), remarks) {
+    if let Err(error) = InputWarning::at_end(&name, &cursor, ending.filter(|_| !control.handle.is_satisfied()), remarks)
+    {
         let whose = if matches!(error, ReadError::InMember { .. }) { String::new() } else { format!("{name}: ") };
         stats.failure = Some(format!("{whose}{error}; the results cover the packets before it"));
     }
-    let unknown = cursor.format.interfaces().iter().find(|known| Link::from_number(known.link_number) == Link::Unknown);
-    if let Some(interface) = unknown.filter(|_| stats.are_all_undecoded_for(Fault::UnknownLink)) {
-        let (number, supported) = (interface.link_number, Link::SUPPORTED);
+    let unknown =
+        cursor.format.interfaces().iter().find(|known| LinkType::from_number(known.link_number) == LinkType::Unknown);
+    if let Some(interface) = unknown.filter(|_| stats.are_all_undecoded_for(DecodeError::UnknownLink)) {
+        let (number, supported) = (interface.link_number, LinkType::SUPPORTED);
         let reason = format!("{name}: its link type, {number}, is not supported; the supported ones are {supported}");
         stats.failure.get_or_insert(reason);
     }

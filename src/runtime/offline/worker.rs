@@ -6,63 +6,61 @@ use std::sync::Arc;
 use crossbeam_queue::ArrayQueue;
 
 use super::chunk_reader::{Claim, Reader};
-use crate::alert::Feed;
-use crate::capture::{Chunk, Format};
-use crate::exec::{Context, Destination, LowLevel, Mark, Shard, Spares, Work};
-use crate::metrics::{Pace, Pulse, Tally};
+use crate::alert::RecorderFeed;
+use crate::capture::{CaptureFormat, Chunk};
+use crate::exec::{BatchPool, Destination, ExecContext, LowLevel, Shard, Watermark, Work};
+use crate::metrics::{Ticker, TrafficCounter, WorkerCounters};
 use crate::packet::Frames;
-use crate::runtime::ingest::{Decoder, Found, Partitioning, Sampled, Share, Stretch};
+use crate::runtime::ingest::{Burst, Decoder, Partitioning, Reassembled, Sampled, WorkerBatch};
 use crate::runtime::rings::{Idle, Outbox, Rings};
 use crate::runtime::settings::Settings;
 use crate::runtime::shedding::Run;
-use crate::runtime::state::Control;
+use crate::runtime::state::RunContext;
 use crate::sql::physical::Plan;
 
 /// One worker's share of one chunk. Every worker gets one for every chunk, if only for its mark.
-// @rename Parcel ChunkMessage
-pub struct Parcel {
+pub struct ChunkMessage {
     chunk: u64,
-    share: Share,
+    share: WorkerBatch,
     sampled: Sampled,
-    mark: Mark,
+    mark: Watermark,
 }
 
 /// What the workers on one file share.
-// @rename Team FileShared
-pub struct Team<'a> {
+pub struct FileShared<'a> {
     pub plan: &'a Plan,
     pub settings: &'a Settings,
-    pub context: Context,
-    pub control: &'a Control,
+    pub context: ExecContext,
+    pub control: &'a RunContext,
     pub reader: &'a Reader<'a>,
     pub rings: &'a Rings,
     /// Each has room for the reader's whole lead, so none is ever full.
-    pub inboxes: Vec<ArrayQueue<Parcel>>,
-    pub packet_spares: Spares,
-    pub feed: Option<Arc<Feed>>,
+    pub inboxes: Vec<ArrayQueue<ChunkMessage>>,
+    pub packet_spares: BatchPool,
+    pub feed: Option<Arc<RecorderFeed>>,
 }
 
 pub struct FileWorker<'a> {
-    team: &'a Team<'a>,
+    team: &'a FileShared<'a>,
     number: usize,
     chunk: Chunk,
     claim: Option<Claim>,
-    format: Format,
+    format: CaptureFormat,
     runs: Vec<Run>,
-    found: Found,
+    found: Reassembled,
     decoder: Decoder,
     /// Parcels that came ahead of their turn. Taking them in file order makes each mark a true one.
-    early: BTreeMap<u64, Parcel>,
+    early: BTreeMap<u64, ChunkMessage>,
     consumed: u64,
     low: LowLevel,
     shard: Shard<'a>,
     outbox: Outbox<'a>,
-    tally: Tally,
-    pulse: Option<Pulse>,
+    tally: WorkerCounters,
+    pulse: Option<TrafficCounter>,
 }
 
 impl<'a> FileWorker<'a> {
-    pub fn new(team: &'a Team<'a>, number: usize) -> FileWorker<'a> {
+    pub fn new(team: &'a FileShared<'a>, number: usize) -> FileWorker<'a> {
         FileWorker {
             team,
             number,
@@ -70,22 +68,22 @@ impl<'a> FileWorker<'a> {
             claim: None,
             format: team.reader.format(),
             runs: Vec::new(),
-            found: Found::default(),
+            found: Reassembled::default(),
             decoder: Decoder::new(team.plan, team.settings, team.packet_spares.clone(), false),
             early: BTreeMap::new(),
             consumed: 0,
             low: LowLevel::new(team.plan, number, &team.context),
             shard: Shard::new(team.plan, number, &team.context),
             outbox: Outbox::new(team.rings),
-            tally: Tally::default(),
-            pulse: team.settings.has_pulse.then(|| Pulse::new(false, [0; 2])),
+            tally: WorkerCounters::default(),
+            pulse: team.settings.has_pulse.then(|| TrafficCounter::new(false, [0; 2])),
         }
     }
 
     pub fn run(mut self, mut idle: Idle) {
-        let (team, mut pace) = (self.team, Pace::new());
+        let (team, mut pace) = (self.team, Ticker::new());
         self.outbox.dock.meter = team.settings.meter(team.plan);
-        while team.control.failure().is_none() {
+        while team.control.handle.failure().is_none() {
             // These two come first and never wait, because other workers wait on them.
             let mut is_busy = self.dispatch();
             is_busy |= team
@@ -99,14 +97,14 @@ impl<'a> FileWorker<'a> {
             let dock = &mut self.outbox.dock;
             is_busy |= has_room && (self.shard.step(dock) || self.low.step(dock) || self.consume() || self.claim());
             team.control.note_relief(self.shard.take_relief(), || team.reader.time());
-            if pace.is_due(&team.control.board) {
+            if pace.is_due(&team.control.metrics) {
                 self.post(false);
             }
-            if !team.control.episodes.notices.is_empty() {
+            if !team.control.overload.notices.is_empty() {
                 team.rings.wake(Destination::Output);
             }
             if team.context.account.is_over() && !team.context.may_summarise {
-                team.control.fail(format!(
+                team.control.handle.fail(format!(
                     "the queries' state has passed the default limit of {:.1} MiB; give --memory, within which the heavy keys are kept, or use shorter windows",
                     team.context.account.limit() as f64 / f64::from(1 << 20)
                 ));
@@ -119,9 +117,9 @@ impl<'a> FileWorker<'a> {
     }
 
     fn post(&mut self, is_last: bool) {
-        let Team { control, plan, .. } = self.team;
-        control.board.post(self.number, self.tally.with(plan, &self.low), is_last);
-        control.board.post_costs(&mut self.outbox.dock.meter.costs, is_last);
+        let FileShared { control, plan, .. } = self.team;
+        control.metrics.post(self.number, self.tally.with(plan, &self.low), is_last);
+        control.metrics.post_costs(&mut self.outbox.dock.meter.costs, is_last);
         self.pulse.iter_mut().for_each(|pulse| pulse.post(&control.traffic, is_last));
     }
 
@@ -145,7 +143,7 @@ impl<'a> FileWorker<'a> {
         let frames =
             Frames { list: &self.chunk.frames, buffer: self.chunk.buffer(), interfaces: self.format.interfaces() };
         team.feed.iter().for_each(|feed| feed.offer(frames, Some(claim.index)));
-        let stretch = Stretch {
+        let stretch = Burst {
             frames,
             extent: placed.extent,
             clock: placed.clock_before,
@@ -155,7 +153,7 @@ impl<'a> FileWorker<'a> {
             sensor: team.settings.sensor.as_deref(),
             is_of_exports: false,
         };
-        let mut shares: Vec<Share> = team.inboxes.iter().map(|_| Share::default()).collect();
+        let mut shares: Vec<WorkerBatch> = team.inboxes.iter().map(|_| WorkerBatch::default()).collect();
         let mut sampled = match placed.partitioning {
             Partitioning::RoundRobin => {
                 self.decoder.decode(&stretch, &mut shares[self.number..=self.number], &mut self.tally)
@@ -171,9 +169,12 @@ impl<'a> FileWorker<'a> {
         }
         for (worker, share) in shares.into_iter().enumerate() {
             // Each worker's progress reaches every shard, so one of them can tell of the sampling for all.
-            let parcel = Parcel { chunk: claim.index, share, sampled: std::mem::take(&mut sampled), mark: placed.mark };
+            let parcel =
+                ChunkMessage { chunk: claim.index, share, sampled: std::mem::take(&mut sampled), mark: placed.mark };
             if team.inboxes[worker].push(parcel).is_err() {
-                team.control.fail("a worker was sent more chunks than the lead allows; please report this".into());
+                team.control
+                    .handle
+                    .fail("a worker was sent more chunks than the lead allows; please report this".into());
             }
             team.rings.wake(Destination::Shard(worker));
         }
@@ -184,9 +185,9 @@ impl<'a> FileWorker<'a> {
     fn consume(&mut self) -> bool {
         let team = self.team;
         self.early.extend(std::iter::from_fn(|| team.inboxes[self.number].pop()).map(|parcel| (parcel.chunk, parcel)));
-        let Some(Parcel { share, sampled, mark, .. }) = self.early.remove(&self.consumed) else { return false };
+        let Some(ChunkMessage { share, sampled, mark, .. }) = self.early.remove(&self.consumed) else { return false };
         share.aggregate(&mut self.tally, &sampled, &mut self.low, &mut self.outbox.dock, &team.packet_spares);
-        self.low.advance(mark, || team.control.stamp());
+        self.low.advance(mark, || team.control.handle.stamp());
         team.reader.chooser.note(self.number, self.low.reduction());
         self.consumed += 1;
         if team.reader.note_consumed(self.number, self.consumed) {

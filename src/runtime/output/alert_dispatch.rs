@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use crate::alert::{Action, Delivery, Desk, Event, Recorder, Syslog};
-use crate::metrics::{Alerts, Outcomes};
-use crate::runtime::state::Journal;
-use crate::sink::{Items, LogFile, Queue, Row, WhenFull};
+use crate::alert::{Action, AlertEvent, AlertTracker, DeliveryStats, RecorderHandle, Syslog};
+use crate::metrics::{AlertStats, Outcomes};
+use crate::runtime::state::RecentResults;
+use crate::sink::{Items, LogFile, OutputRow, SinkQueue, WhenFull};
 use crate::sql::physical::Plan;
 use crate::types::time::wall_clock;
 
@@ -19,25 +19,23 @@ const QUEUED_LINES: usize = 65_536;
 const REQUEST_PERIOD: Duration = Duration::from_millis(200);
 
 /// What becomes of the messages that name a webhook or a program.
-// @rename Acting ActionMode
-pub enum Acting {
+pub enum ActionMode {
     Off,
     /// Each is only mentioned on standard error.
     Dry,
     On(Vec<Action>),
 }
 
-// @rename Alerting AlertDispatcher
-pub struct Alerting {
-    pub desk: Desk,
+pub struct AlertDispatcher {
+    pub desk: AlertTracker,
     syslog: Syslog,
-    acting: Acting,
-    pub recorder: Option<Recorder>,
+    acting: ActionMode,
+    pub recorder: Option<RecorderHandle>,
     /// The file of `--events`, and the lines that did not reach it.
-    log: Option<Queue<String, ()>>,
+    log: Option<SinkQueue<String, ()>>,
     unlogged: Arc<AtomicU64>,
     /// Only where the console may look.
-    pub journal: Option<Arc<Journal>>,
+    pub journal: Option<Arc<RecentResults>>,
     /// The rows are from files, for which no action is taken.
     pub is_replay: bool,
     raised: BTreeMap<String, u64>,
@@ -46,23 +44,23 @@ pub struct Alerting {
 }
 
 /// The counters of the alerts, of the syslog receivers and of the actions.
-pub type Report = (Alerts, Vec<Delivery>, Vec<Delivery>);
+pub type Report = (AlertStats, Vec<DeliveryStats>, Vec<DeliveryStats>);
 
-impl Alerting {
+impl AlertDispatcher {
     pub fn new(
-        desk: Desk,
-        (syslog, acting): (Syslog, Acting),
-        recorder: Option<Recorder>,
+        desk: AlertTracker,
+        (syslog, acting): (Syslog, ActionMode),
+        recorder: Option<RecorderHandle>,
         log: Option<LogFile>,
         when_full: WhenFull,
-    ) -> std::io::Result<Alerting> {
+    ) -> std::io::Result<AlertDispatcher> {
         let unlogged = log.as_ref().map(|file| file.unwritten.clone()).unwrap_or_default();
         let start = |mut file: LogFile| {
             let write = move |lines: Items<String>| lines.for_each(|line| file.write(&line));
-            Queue::start("events", QUEUED_LINES, when_full, write)
+            SinkQueue::start("events", QUEUED_LINES, when_full, write)
         };
         let log = log.map(start).transpose()?;
-        Ok(Alerting {
+        Ok(AlertDispatcher {
             desk,
             syslog,
             acting,
@@ -91,7 +89,7 @@ impl Alerting {
     }
 
     /// Takes a row of the output with this number.
-    pub fn observe(&mut self, number: usize, row: Row, time: i64) {
+    pub fn observe(&mut self, number: usize, row: OutputRow, time: i64) {
         if let Some(journal) = &self.journal {
             journal.note_row(number, row, time);
             self.desk.id_of(number, row).into_iter().for_each(|id| journal.note_values(&id, row, time));
@@ -105,17 +103,17 @@ impl Alerting {
     }
 
     fn actions(&self) -> &[Action] {
-        if let Acting::On(actions) = &self.acting { actions } else { &[] }
+        if let ActionMode::On(actions) = &self.acting { actions } else { &[] }
     }
 
-    pub fn tell(&mut self, event: &Event) {
+    pub fn tell(&mut self, event: &AlertEvent) {
         if !event.audience.skips_syslog {
             self.syslog.send(event);
         }
         for name in &event.audience.actions {
             match (&self.acting, self.actions().iter().find(|action| action.is_named(name))) {
-                (Acting::Off, _) => {}
-                (Acting::Dry, _) => info!("dry run: {name} would get: {}", event.sentence(usize::MAX)),
+                (ActionMode::Off, _) => {}
+                (ActionMode::Dry, _) => info!("dry run: {name} would get: {}", event.sentence(usize::MAX)),
                 _ if self.is_replay => {}
                 (_, Some(action)) => action.send(event),
                 (_, None) => {
@@ -170,7 +168,7 @@ impl Alerting {
     }
 
     pub fn settle(&self) -> bool {
-        self.log.as_ref().is_none_or(Queue::settle) && self.unlogged.load(SeqCst) == 0
+        self.log.as_ref().is_none_or(SinkQueue::settle) && self.unlogged.load(SeqCst) == 0
     }
 
     /// Whether a receiver or an action has yet to get some message.
@@ -180,7 +178,7 @@ impl Alerting {
     }
 
     pub fn report(&self) -> Report {
-        let alerts = Alerts {
+        let alerts = AlertStats {
             raised: self.raised.clone(),
             open: self.desk.open_keys(),
             held_back: self.desk.held_back(),
@@ -196,15 +194,15 @@ impl Alerting {
         self.desk.finish();
         self.flush();
         let actions = match &mut self.acting {
-            Acting::On(actions) => {
+            ActionMode::On(actions) => {
                 actions.iter().for_each(Action::wind_down);
                 actions.iter_mut().map(Action::finish).collect()
             }
             _ => Vec::new(),
         };
         self.pass_on_news();
-        self.recorder.iter_mut().for_each(Recorder::finish);
-        self.log.take().into_iter().for_each(Queue::finish);
+        self.recorder.iter_mut().for_each(RecorderHandle::finish);
+        self.log.take().into_iter().for_each(SinkQueue::finish);
         (self.report().0, self.syslog.finish(), actions)
     }
 }

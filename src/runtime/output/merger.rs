@@ -10,12 +10,15 @@ use std::sync::Arc;
 
 use super::provenance::{Provenance, id_in_window};
 use super::sinks::Sinks;
-use crate::exec::{Account, Charge, Context, Destination, Frontier, Mark, Message, Progress, Spares, sort_rows};
-use crate::metrics::Pace;
+use crate::exec::{
+    BatchPool, Destination, ExecContext, Frontier, MemoryPool, MemoryReservation, Message, Progress, Watermark,
+    sort_rows,
+};
+use crate::metrics::Ticker;
 use crate::runtime::rings::{Idle, Rings};
-use crate::runtime::state::Control;
-use crate::sink::{Note, Row};
-use crate::sql::optimizer::Tier;
+use crate::runtime::state::RunContext;
+use crate::sink::{OutputRow, RowProvenance};
+use crate::sql::optimizer::Role;
 use crate::sql::physical::{Order, Plan, Target};
 use crate::types::{Batch, Quality};
 
@@ -56,7 +59,7 @@ impl Eq for Selected {}
 pub struct Merger<'a> {
     plan: &'a Plan,
     pub sinks: &'a mut Sinks,
-    control: &'a Control,
+    control: &'a RunContext,
     /// Only on an aggregator.
     pub provenance: Option<Provenance>,
     /// It is going over what an earlier process has told of.
@@ -73,7 +76,7 @@ pub struct Merger<'a> {
     arrivals: u64,
     /// How many more rows each output may give.
     pub allowances: Vec<u64>,
-    released: Mark,
+    released: Watermark,
     last_end: Option<i64>,
     /// When the low level last ended a window, and the last such time that has been measured from.
     stamp: u64,
@@ -81,23 +84,29 @@ pub struct Merger<'a> {
     held_bytes: usize,
     /// Over the memory limit, a window that has more than this takes no more rows. A join can give far more than it holds.
     most_window_bytes: Option<usize>,
-    account: Arc<Account>,
-    charge: Charge,
+    account: Arc<MemoryPool>,
+    charge: MemoryReservation,
 }
 
 impl<'a> Merger<'a> {
     /// `now` is when the plan takes over. On a file it is the start of time.
-    pub fn new(plan: &'a Plan, context: &Context, sinks: &'a mut Sinks, control: &'a Control, now: i64) -> Merger<'a> {
+    pub fn new(
+        plan: &'a Plan,
+        context: &ExecContext,
+        sinks: &'a mut Sinks,
+        control: &'a RunContext,
+        now: i64,
+    ) -> Merger<'a> {
         sinks.begin(plan, now);
-        control.board.forget_costs();
-        control.board.edit(|stats| stats.partition.clone_from(&plan.partition.name));
+        control.metrics.forget_costs();
+        control.metrics.edit(|stats| stats.partition.clone_from(&plan.partition.name));
         let feeding = plan.edges.iter().filter(|edge| plan.leaves(edge));
         let allowance = |order: &Order| if let Order::Packets { limit } = order { *limit } else { u64::MAX };
         Merger {
             plan,
             sinks,
             control,
-            provenance: (plan.tier == Tier::Aggregator).then(Provenance::default),
+            provenance: (plan.tier == Role::Aggregator).then(Provenance::default),
             is_mute: false,
             mirror_weight: context.mirror_weight,
             frontiers: feeding.map(|edge| (edge.origin.stage(), Frontier::new(context.shards))).collect(),
@@ -107,14 +116,14 @@ impl<'a> Merger<'a> {
             selected: BinaryHeap::new(),
             arrivals: 0,
             allowances: plan.outputs.iter().map(|output| allowance(&output.order)).collect(),
-            released: Mark::FIRST,
+            released: Watermark::FIRST,
             last_end: None,
             stamp: 0,
             measured_stamp: 0,
             held_bytes: 0,
             most_window_bytes: context.may_summarise.then_some(context.account.limit() / 2),
             account: context.account.clone(),
-            charge: Charge::new(&context.account),
+            charge: MemoryReservation::new(&context.account),
         }
     }
 
@@ -124,17 +133,17 @@ impl<'a> Merger<'a> {
 
     /// Runs until every producer has said its last. It can then be run again, if they go on.
     pub fn run(&mut self, rings: &Rings, mut idle: Idle) {
-        let mut pace = Pace::new();
+        let mut pace = Ticker::new();
         self.frontiers.values_mut().for_each(|frontier| *frontier = Frontier::new(self.shards));
-        self.released = Mark::FIRST;
-        while !self.is_done() && self.control.failure().is_none() {
+        self.released = Watermark::FIRST;
+        while !self.is_done() && self.control.handle.failure().is_none() {
             if !rings.receive(Destination::Output, |message| self.receive(message, &rings.spares)) {
                 idle.wait(false);
             }
             self.tend(&rings.spares, &mut pace);
         }
         self.post();
-        self.control.note_output_done();
+        self.control.handle.note_output_done();
     }
 
     pub fn is_done(&self) -> bool {
@@ -142,8 +151,8 @@ impl<'a> Merger<'a> {
     }
 
     /// Does all that follows from the messages that it has had.
-    pub fn tend(&mut self, spares: &Spares, pace: &mut Pace) {
-        self.sinks.announce(&self.control.episodes);
+    pub fn tend(&mut self, spares: &BatchPool, pace: &mut Ticker) {
+        self.sinks.announce(&self.control.overload);
         if self.is_mute {
             let watermark = self.mark().watermark;
             let past = self.windows.extract_if(.., |(end, _), _| *end <= watermark);
@@ -153,7 +162,7 @@ impl<'a> Merger<'a> {
             self.release(spares);
         }
         self.charge.set(self.held_bytes);
-        if pace.is_due(&self.control.board) {
+        if pace.is_due(&self.control.metrics) {
             self.post();
         }
     }
@@ -167,25 +176,25 @@ impl<'a> Merger<'a> {
     }
 
     /// Selected packets go only now, all at once: at any other pace, one could go that the earlier process still held.
-    pub fn unmute(&mut self, spares: &Spares) {
-        self.tend(spares, &mut Pace::new());
+    pub fn unmute(&mut self, spares: &BatchPool) {
+        self.tend(spares, &mut Ticker::new());
         while self.next_packet(self.mark()).is_some() {
             self.release_packet(0, spares);
         }
         self.is_mute = false;
     }
 
-    fn mark(&self) -> Mark {
-        Mark::least(self.frontiers.values().map(Frontier::mark))
+    fn mark(&self) -> Watermark {
+        Watermark::least(self.frontiers.values().map(Frontier::mark))
     }
 
     /// The stamps of the first selected packet, if the mark lets it go.
-    fn next_packet(&self, mark: Mark) -> Option<[i64; 3]> {
+    fn next_packet(&self, mark: Watermark) -> Option<[i64; 3]> {
         let head = self.selected.peek().map(|selected| stamps(&selected.batch, selected.next));
         head.filter(|&[horizon, ordinal, _]| mark.is_last || (ordinal < mark.ordinal && horizon <= mark.watermark))
     }
 
-    pub fn receive(&mut self, message: Message, spares: &Spares) {
+    pub fn receive(&mut self, message: Message, spares: &BatchPool) {
         match message {
             Message::Progress(progress) => {
                 for (number, loss) in progress.by_edge(self.plan, self.mirror_weight) {
@@ -223,7 +232,7 @@ impl<'a> Merger<'a> {
         let window = self.windows.entry((batch.times.to, output)).or_default();
         if self.most_window_bytes.is_some_and(|most| window.bytes() > most && self.account.is_over()) {
             window.grade.quality = Quality::LowerBound;
-            self.control.board.edit(|stats| stats.rows.given_up += batch.len as u64);
+            self.control.metrics.edit(|stats| stats.rows.given_up += batch.len as u64);
             return;
         }
         self.held_bytes -= window.bytes();
@@ -240,7 +249,7 @@ impl<'a> Merger<'a> {
     }
 
     /// Lets go of every row that nothing still to come could precede.
-    fn release(&mut self, spares: &Spares) {
+    fn release(&mut self, spares: &BatchPool) {
         let mark = self.mark();
         if let Some(uplink) = &mut self.sinks.uplink {
             uplink.reach(mark);
@@ -270,11 +279,11 @@ impl<'a> Merger<'a> {
         }
         self.sinks.flush();
         if mark.watermark > self.released.watermark && self.stamp > self.measured_stamp {
-            self.sinks.close_latency.0.saturating_record(self.control.stamp().saturating_sub(self.stamp));
+            self.sinks.close_latency.0.saturating_record(self.control.handle.stamp().saturating_sub(self.stamp));
             self.measured_stamp = self.stamp;
         }
         if self.allowances.iter().all(|&rows| rows == 0) {
-            self.control.note_satisfied();
+            self.control.handle.note_satisfied();
         }
         self.released = mark;
     }
@@ -285,7 +294,7 @@ impl<'a> Merger<'a> {
         let output = &self.plan.outputs[number];
         let Order::Windows(keys) = &output.order else { return };
         // A window that the end of input cut short is an event of that time, and not of the future.
-        let time = end.min(self.control.end_of_input());
+        let time = end.min(self.control.handle.end_of_input());
         self.sinks.preview(output, &batch);
         let mut note = self.provenance.as_ref().map(|provenance| {
             // No stage here has graded the rows that sensors have finished.
@@ -295,27 +304,31 @@ impl<'a> Merger<'a> {
             if !missing.is_empty() {
                 batch.grade.quality = Quality::LowerBound;
             }
-            Note { id: 0, missing }
+            RowProvenance { id: 0, missing }
         });
         for (place, index) in (0..).zip(sort_rows(&batch, keys)) {
             note.iter_mut().for_each(|note| note.id = id_in_window(&output.name, end, place));
-            self.sinks.send(number, Row { output, batch: &batch, index: index as usize, note: note.as_ref() }, time);
+            self.sinks.send(
+                number,
+                OutputRow { output, batch: &batch, index: index as usize, note: note.as_ref() },
+                time,
+            );
         }
         self.held_bytes -= batch.bytes();
     }
 
-    fn release_packet(&mut self, time: i64, spares: &Spares) {
+    fn release_packet(&mut self, time: i64, spares: &BatchPool) {
         let Some(mut first) = self.selected.peek_mut() else { return };
         let number = first.output;
-        let row = Row { output: &self.plan.outputs[number], batch: &first.batch, index: first.next, note: None };
+        let row = OutputRow { output: &self.plan.outputs[number], batch: &first.batch, index: first.next, note: None };
         let (ordinal, _, sensor, _) = first.place;
         let note = self
             .provenance
             .as_mut()
-            .map(|own| Note { id: own.id_of_packet(number, row, sensor, ordinal), missing: Vec::new() });
+            .map(|own| RowProvenance { id: own.id_of_packet(number, row, sensor, ordinal), missing: Vec::new() });
         if let Some(left) = self.allowances[number].checked_sub(1).filter(|_| !self.is_mute) {
             self.allowances[number] = left;
-            self.sinks.send(number, Row { note: note.as_ref(), ..row }, time);
+            self.sinks.send(number, OutputRow { note: note.as_ref(), ..row }, time);
         }
         first.next += 1;
         if first.next < first.batch.len {

@@ -7,7 +7,7 @@ mod provenance;
 mod sinks;
 mod uplink;
 
-pub use alert_dispatch::{Acting, Alerting};
+pub use alert_dispatch::{ActionMode, AlertDispatcher};
 pub use finish::finish_run;
 pub use merger::Merger;
 pub use sinks::Sinks;

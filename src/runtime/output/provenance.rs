@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::sink::Row;
+use crate::sink::OutputRow;
 use crate::sql::physical::Plan;
 use crate::types::hash;
 use crate::types::time::Interval;
@@ -22,7 +22,7 @@ pub fn id_in_window(output: &str, end: i64, place: u64) -> u64 {
 }
 
 impl Provenance {
-    pub fn id_of_packet(&mut self, number: usize, row: Row, sensor: usize, ordinal: i64) -> u64 {
+    pub fn id_of_packet(&mut self, number: usize, row: OutputRow, sensor: usize, ordinal: i64) -> u64 {
         let name = self.sensors.get(sensor).map_or("", |(name, _)| name);
         let start = hash::stir_bytes(id_in_window(&row.output.name, ordinal, 0), name.as_bytes());
         let own = row.cells().fold(start, |sum, (.., cell)| hash::of_cell(sum, cell));

@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use indicatif::ProgressBar;
 use tracing::{info, warn};
 
-use super::alert_dispatch::{Alerting, Report};
+use super::alert_dispatch::{AlertDispatcher, Report};
 use super::uplink::Uplink;
-use crate::alert::{Datum, Event, Feed};
+use crate::alert::{AlertEvent, FieldValue, RecorderFeed};
 use crate::metrics::Latencies;
 use crate::packet::Source;
-use crate::runtime::state::{Control, Episodes};
-use crate::sink::{Format, Items, LogFile, Printer, Queue, Row, Saver, WhenFull};
+use crate::runtime::state::{OverloadEvents, RunContext};
+use crate::sink::{Items, LogFile, OutputFormat, OutputRow, PacketWriter, Printer, SinkQueue, WhenFull};
 use crate::sql::physical::{Edge, NOTICE, Output, Plan, Target, WARNING};
 use crate::types::time::END;
 use crate::types::{Batch, Quality};
@@ -27,13 +27,13 @@ const FILE_PIECES: usize = 16;
 const LIVE_PIECES: usize = 2048;
 
 pub struct Sinks {
-    format: Format,
+    format: OutputFormat,
     printer: Box<dyn Printer>,
-    rows_to: Queue<String, io::Result<()>>,
-    pub alerting: Alerting,
+    rows_to: SinkQueue<String, io::Result<()>>,
+    pub alerting: AlertDispatcher,
     /// On a sensor, it takes all the rows.
     pub uplink: Option<Box<dyn Uplink>>,
-    saver: Option<Saver>,
+    saver: Option<PacketWriter>,
     bar: ProgressBar,
     has_begun: bool,
     piece: String,
@@ -56,23 +56,23 @@ struct Totals {
 
 impl Sinks {
     pub fn new(
-        format: Format,
-        mut alerting: Alerting,
+        format: OutputFormat,
+        mut alerting: AlertDispatcher,
         file: Option<LogFile>,
         saved_to: Option<File>,
         when_full: WhenFull,
-        control: Arc<Control>,
+        control: Arc<RunContext>,
     ) -> io::Result<Sinks> {
-        alerting.journal = control.has_journal.then(|| control.journal.clone());
+        alerting.journal = control.keeps_recent_results.then(|| control.recent_results.clone());
         let bar = ProgressBar::hidden();
         let own_bar = bar.clone();
         let capacity = if when_full == WhenFull::Wait { FILE_PIECES } else { LIVE_PIECES };
         let start_saver = |mut file: File| {
             let control = control.clone();
             let write = move |mut pieces: Items<Vec<u8>>| {
-                pieces.try_for_each(|piece| file.write_all(&piece)).inspect_err(|_| control.request_stop())
+                pieces.try_for_each(|piece| file.write_all(&piece)).inspect_err(|_| control.handle.request_stop())
             };
-            Queue::start("saver", capacity, when_full, write).map(Saver::new)
+            SinkQueue::start("saver", capacity, when_full, write).map(PacketWriter::new)
         };
         let saver = saved_to.map(start_saver).transpose()?;
         let totals = Totals {
@@ -82,7 +82,7 @@ impl Sinks {
         // A file has its own header.
         let has_begun = file.is_some();
         let rows_to =
-            Queue::start("rows", capacity, when_full, move |mut pieces: Items<String>| {
+            SinkQueue::start("rows", capacity, when_full, move |mut pieces: Items<String>| {
                 if let Some(mut file) = file {
                     pieces.for_each(|piece| file.write(&piece));
                     return Ok(());
@@ -93,7 +93,7 @@ impl Sinks {
                 let written = pieces.try_for_each(|piece| {
                     if own_bar.is_hidden() { write(piece) } else { own_bar.suspend(|| write(piece)) }
                 });
-                written.inspect_err(|_| control.request_stop())
+                written.inspect_err(|_| control.handle.request_stop())
             })?;
         let (piece, rows_now) = Default::default();
         let (printer, close_latency) = (format.printer(), Latencies::default());
@@ -134,7 +134,7 @@ impl Sinks {
     }
 
     /// What the workers give their frames to, if captures can be saved.
-    pub fn feed(&self) -> Option<Arc<Feed>> {
+    pub fn feed(&self) -> Option<Arc<RecorderFeed>> {
         self.alerting.recorder.as_ref().map(|recorder| recorder.feed.clone())
     }
 
@@ -145,7 +145,7 @@ impl Sinks {
     }
 
     /// Sends a row of the output with this number, for an event at `time`.
-    pub fn send(&mut self, number: usize, row: Row, time: i64) {
+    pub fn send(&mut self, number: usize, row: OutputRow, time: i64) {
         self.alerting.observe(number, row, time);
         if row.output.sustains.is_some() {
             return;
@@ -167,7 +167,7 @@ impl Sinks {
     }
 
     /// Tells standard error and syslog of what has started and stopped.
-    pub fn announce(&mut self, episodes: &Episodes) {
+    pub fn announce(&mut self, episodes: &OverloadEvents) {
         while let Some(notice) = episodes.notices.pop() {
             let [name, state, cause] = notice.fields();
             if notice.has_started {
@@ -176,13 +176,14 @@ impl Sinks {
                 info!("{}", notice.words());
             }
             let severity = if notice.has_started { WARNING } else { NOTICE };
-            let news = Event::news(name, severity, notice.time, vec![("cause", Datum::Word(cause.into()))], None);
-            self.alerting.tell(&Event { facts: vec![("state", Datum::Word(state.into()))], ..news });
+            let news =
+                AlertEvent::news(name, severity, notice.time, vec![("cause", FieldValue::Word(cause.into()))], None);
+            self.alerting.tell(&AlertEvent { facts: vec![("state", FieldValue::Word(state.into()))], ..news });
         }
     }
 
     /// A table or CSV has no place for a row's quality, so the first that is not exact is announced.
-    fn note_quality(&mut self, row: Row) {
+    fn note_quality(&mut self, row: OutputRow) {
         let (count, meaning) = match row.batch.grade.quality {
             Quality::Exact => return,
             Quality::Estimated => (&mut self.totals.estimated_rows, "estimated from a sample or a summary"),
@@ -191,14 +192,14 @@ impl Sinks {
             }
         };
         *count += 1;
-        if *count == 1 && self.format != Format::JsonLines {
+        if *count == 1 && self.format != OutputFormat::JsonLines {
             warn!("rows of {} are now {meaning}", row.output.name);
         }
     }
 
     pub fn flush(&mut self) {
         self.alerting.flush();
-        self.saver.iter_mut().for_each(Saver::flush);
+        self.saver.iter_mut().for_each(PacketWriter::flush);
         let rows = std::mem::take(&mut self.piece_rows);
         if !self.piece.is_empty() && !self.rows_to.push(std::mem::take(&mut self.piece)) {
             if self.totals.unprinted_rows == 0 {
@@ -214,7 +215,7 @@ impl Sinks {
         self.rows_to.settle() && self.totals.unwritten.load(SeqCst) == 0 && self.alerting.settle()
     }
 
-    pub fn post(&mut self, plan: &Plan, control: &Control) {
+    pub fn post(&mut self, plan: &Plan, control: &RunContext) {
         for (output, rows) in plan.outputs.iter().zip(&mut self.rows_now) {
             *self.totals.rows.entry(output.name.clone()).or_default() += std::mem::take(rows);
         }
@@ -222,21 +223,21 @@ impl Sinks {
     }
 
     /// Waits until all that is queued has been written.
-    pub fn finish(mut self, control: &Control) -> io::Result<()> {
-        control.episodes.pass(END);
-        self.announce(&control.episodes);
+    pub fn finish(mut self, control: &RunContext) -> io::Result<()> {
+        control.overload.pass(END);
+        self.announce(&control.overload);
         let cannot = |what: &'static str| {
             move |error: io::Error| io::Error::new(error.kind(), format!("cannot write {what}: {error}"))
         };
         let of_rows = self.rows_to.finish().map_err(cannot("the rows"));
         self.totals.post(&self.close_latency, self.saver.as_ref(), self.alerting.finish(), control);
-        self.saver.map_or(Ok(()), Saver::finish).map_err(cannot("the packets of -w")).and(of_rows)
+        self.saver.map_or(Ok(()), PacketWriter::finish).map_err(cannot("the packets of -w")).and(of_rows)
     }
 }
 
 impl Totals {
-    fn post(&self, close_latency: &Latencies, saver: Option<&Saver>, report: Report, control: &Control) {
-        control.board.post_output(|stats| {
+    fn post(&self, close_latency: &Latencies, saver: Option<&PacketWriter>, report: Report, control: &RunContext) {
+        control.metrics.post_output(|stats| {
             let rows = &mut stats.rows;
             (rows.total, rows.estimated, rows.lower_bound) =
                 (self.rows.values().sum(), self.estimated_rows, self.lower_bound_rows);

@@ -2,20 +2,19 @@
 
 #![allow(unsafe_code)]
 
-use crate::exec::Account;
+use crate::exec::MemoryPool;
 
 const MIN_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
-// @rename Refund HeapTrimmer
-pub struct Refund {
+pub struct HeapTrimmer {
     /// The most that the queries have held since the last one.
     most: usize,
 }
 
-impl Refund {
+impl HeapTrimmer {
     /// Each reload's threads take other heaps of the C library, and it would leave up to 64 MiB free at the top of each for good.
-    pub fn for_a_long_run() -> Refund {
+    pub fn for_a_long_run() -> HeapTrimmer {
         #[cfg(all(target_os = "linux", target_env = "gnu"))]
         // SAFETY: these take no pointer, and only set thresholds.
         unsafe {
@@ -23,11 +22,11 @@ impl Refund {
             // Setting the first stops this one from rising by itself, so it is given the most that it would reach.
             libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
         }
-        Refund::default()
+        HeapTrimmer::default()
     }
 
     /// Large tables are unmapped as they are dropped, but the C library keeps small blocks until it is asked.
-    pub fn consider(&mut self, account: &Account) {
+    pub fn consider(&mut self, account: &MemoryPool) {
         let used = account.used();
         self.most = self.most.max(used);
         if used < self.most / 4 && self.most - used > MIN_BYTES {

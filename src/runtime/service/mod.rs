@@ -4,6 +4,6 @@ mod heap_trimmer;
 mod signals;
 mod systemd;
 
-pub use heap_trimmer::Refund;
+pub use heap_trimmer::HeapTrimmer;
 pub use systemd::Systemd;
 

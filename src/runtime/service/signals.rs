@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing::info;
 
-use crate::runtime::state::Control;
+use crate::runtime::state::RunHandle;
 
 /// Wrappers such as `timeout` send one signal twice, so a second counts only after this long.
 const REPEAT_AFTER: Duration = Duration::from_secs(1);
@@ -16,7 +16,7 @@ const REPEAT_AFTER: Duration = Duration::from_secs(1);
 /// An exit that takes this long is explained.
 const SLOW_EXIT: Duration = Duration::from_secs(3);
 
-impl Control {
+impl RunHandle {
     /// From now on SIGINT and SIGTERM end the input, and if `reloads`, SIGHUP asks for a reload.
     pub fn catch_signals(self: &Arc<Self>, reloads: bool) -> io::Result<()> {
         let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(reloads.then_some(SIGHUP)))?;
@@ -25,13 +25,13 @@ impl Control {
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, self.interrupted.clone())?;
         }
-        let (control, mut first_interrupt) = (self.clone(), None);
+        let (run, mut first_interrupt) = (self.clone(), None);
         let handle = move |signal| {
             if signal == SIGHUP {
-                control.request_reload();
+                run.request_reload();
             } else if first_interrupt.is_none() {
                 first_interrupt = Some(Instant::now());
-                control.interrupt();
+                run.interrupt();
                 let _ = thread::Builder::new().spawn(|| {
                     thread::sleep(SLOW_EXIT);
                     info!("still writing the last rows; interrupt again to leave without them");

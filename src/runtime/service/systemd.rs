@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use sd_notify::NotifyState;
 
-use crate::metrics::Board;
+use crate::metrics::MetricsRegistry;
 
 pub struct Systemd {
     is_told: bool,
@@ -39,7 +39,7 @@ impl Systemd {
     }
 
     /// A thread that is stuck gets the service restarted.
-    pub fn reassure(&mut self, board: &Board) {
+    pub fn reassure(&mut self, board: &MetricsRegistry) {
         if let Some((_, last)) = self.watchdog.as_mut().filter(|(period, last)| last.elapsed() >= *period)
             && board.stuck().is_empty()
         {

@@ -5,7 +5,7 @@
 //! depends on the packet itself, which is what keeps the scaled counts and sums unbiased.
 
 use crate::packet::Frame;
-use crate::runtime::input_clock::Clock;
+use crate::runtime::input_clock::InputClock;
 use crate::sql::optimizer::MAX_WEIGHT;
 use crate::types::time::{Interval, SECOND, START};
 
@@ -52,7 +52,7 @@ impl Shedder {
     }
 
     /// Weighs the next frames of the input, given the clock before them.
-    pub fn weigh(&mut self, frames: &[Frame], mut clock: Clock, runs: &mut Vec<Run>) {
+    pub fn weigh(&mut self, frames: &[Frame], mut clock: InputClock, runs: &mut Vec<Run>) {
         let counts_bits = self.counts_bits;
         let cost = |frame: &Frame| if counts_bits { u64::from(frame.len) * 8 } else { 1 };
         let mut share = UNIT / self.pressure;
@@ -122,7 +122,7 @@ mod tests {
         let times =
             (0..).zip(rates).flat_map(|(second, &rate)| (0..rate).map(move |n| second * SECOND + n * SECOND / rate));
         let frames: Vec<_> = times.map(Frame::at).collect();
-        let (mut shedder, mut clock, mut weights) = (Shedder::new(budget), Clock::NEW, Vec::new());
+        let (mut shedder, mut clock, mut weights) = (Shedder::new(budget), InputClock::NEW, Vec::new());
         for frames in frames.chunks(piece) {
             let (mut runs, first) = (Vec::new(), weights.len());
             shedder.weigh(frames, clock, &mut runs);

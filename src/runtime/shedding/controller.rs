@@ -53,8 +53,7 @@ struct Recent {
     shard_ns: f64,
 }
 
-// @rename Controller ShedController
-pub struct Controller {
+pub struct ShedController {
     pressure: u64,
     looked_ns: u64,
     recent: Recent,
@@ -62,9 +61,9 @@ pub struct Controller {
     easier: Option<(u64, u64)>,
 }
 
-impl Controller {
-    pub fn new(now_ns: u64) -> Controller {
-        Controller { pressure: 1, looked_ns: now_ns, recent: Recent::default(), easier: None }
+impl ShedController {
+    pub fn new(now_ns: u64) -> ShedController {
+        ShedController { pressure: 1, looked_ns: now_ns, recent: Recent::default(), easier: None }
     }
 
     pub fn pressure(&self) -> u64 {

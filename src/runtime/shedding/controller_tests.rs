@@ -1,6 +1,6 @@
 //! The controller in virtual time, on a model of a worker whose costs are noisy.
 
-use super::controller::{Controller, Effort, Fills};
+use super::controller::{Effort, Fills, ShedController};
 use crate::types::hash;
 
 const TICK_NS: u64 = 1_000_000;
@@ -41,7 +41,7 @@ impl Outcome {
 
 /// `load` gives the millions of packets a second at each moment. The last second is silent, so that the ring empties.
 fn simulate(seconds: u64, costs: Costs, seed: u64, load: impl Fn(f64) -> f64) -> Outcome {
-    let (mut controller, mut outcome, mut effort) = (Controller::new(0), Outcome::default(), Effort::default());
+    let (mut controller, mut outcome, mut effort) = (ShedController::new(0), Outcome::default(), Effort::default());
     let (mut seen, mut processed, mut waiting, mut backlog_ns) = (0, 0, 0, 0.0f64);
     for tick in 0..(seconds + 1) * 1000 {
         let arrived = if tick < seconds * 1000 { (load(tick as f64 / 1e3) * 1e3) as u64 } else { 0 };

@@ -6,5 +6,4 @@ mod controller;
 mod controller_tests;
 
 pub use budget::{Budget, Run, SLICE_NS, Shedder, times_pressed};
-pub use controller::{Controller, Effort, Fills};
-
+pub use controller::{Effort, Fills, ShedController};

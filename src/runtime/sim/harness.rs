@@ -1,10 +1,10 @@
 //! What the fuzzer and the simulation need of the runtime without a command line.
 
-use crate::exec::{Account, Spares};
-use crate::metrics::Tally;
+use crate::exec::{BatchPool, MemoryPool};
+use crate::metrics::WorkerCounters;
 use crate::packet::{Frame, Frames, netflow};
-use crate::runtime::ingest::{Decoder, Extractor, Found, Partitioning, Share, Stretch};
-use crate::runtime::input_clock::{Clock, Extent};
+use crate::runtime::ingest::{Burst, Decoder, Partitioning, Reassembled, StreamReassembly, WorkerBatch};
+use crate::runtime::input_clock::{Extent, InputClock};
 use crate::runtime::settings::Settings;
 use crate::runtime::shedding::Run;
 use crate::sql;
@@ -18,7 +18,7 @@ pub fn compile(text: &str) -> Result<Plan, String> {
     let reads_file =
         |statement: &_| matches!(statement, crate::sql::parser::ast::Statement::Table { file: Some(_), .. });
     let is_question = crate::sql::parser::parse(text, 0).is_ok_and(|all| all.iter().any(reads_file));
-    let request = sql::Request { is_question, sends_alerts: true, ..Default::default() };
+    let request = sql::CompileOptions { is_question, sends_alerts: true, ..Default::default() };
     sql::compile(&sources, &request).map_err(|error| error.render(&sources, false))
 }
 
@@ -31,7 +31,7 @@ pub fn settings(workers: usize) -> Settings {
         dedup_ns: None,
         mirror_weight: 1,
         lateness_ns,
-        flow_rules: netflow::Rules {
+        flow_rules: netflow::FlowSettings {
             allowed: Vec::new(),
             rates: Vec::new(),
             ports: Vec::new(),
@@ -49,7 +49,7 @@ pub fn settings(workers: usize) -> Settings {
         batch_rows: 4096,
         table_groups: 4096,
         chunk_bytes: 4096,
-        account: Account::new(1 << 30),
+        account: MemoryPool::new(1 << 30),
         is_metered: false,
         has_pulse: false,
         sensor: None,
@@ -58,22 +58,26 @@ pub fn settings(workers: usize) -> Settings {
 
 /// Reads from the frames all that the plan would, and writes each value out.
 pub fn dissect(plan: &Plan, list: &[Frame], buffer: &[u8]) {
-    let (settings, mut found, mut shares) = (settings(1), Found::default(), [Share::default()]);
-    let (frames, mut extractor) = (Frames { list, buffer, interfaces: &[] }, Extractor::new(&settings));
+    let (settings, mut found, mut shares) = (settings(1), Reassembled::default(), [WorkerBatch::default()]);
+    let (frames, mut extractor) = (Frames { list, buffer, interfaces: &[] }, StreamReassembly::new(&settings));
     extractor.adopt(plan, &settings, false);
-    extractor.take(&frames, Clock::NEW, &mut found);
+    extractor.take(&frames, InputClock::NEW, &mut found);
     let (extent, runs) = (Extent::of(list), &[Run { end: list.len(), pressure: 1 }]);
-    let stretch = Stretch {
+    let stretch = Burst {
         frames,
         extent,
-        clock: Clock::NEW,
+        clock: InputClock::NEW,
         first_number: 0,
         runs,
         found: &found,
         sensor: None,
         is_of_exports: false,
     };
-    Decoder::new(plan, &settings, Spares::new(1), false).decode(&stretch, &mut shares, &mut Tally::default());
+    Decoder::new(plan, &settings, BatchPool::new(1), false).decode(
+        &stretch,
+        &mut shares,
+        &mut WorkerCounters::default(),
+    );
     for (_, batch, _) in &shares[0].batches {
         for column in batch.columns.iter().filter(|column| column.len() > 0) {
             assert_eq!(column.len(), batch.len);

@@ -11,18 +11,18 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::harness;
-use crate::alert::{Desk, Style, Syslog};
-use crate::capture::{Counts, Socket, Take};
-use crate::exec::{Destination, Saved, Shard};
-use crate::metrics::{Pace, Stats};
-use crate::packet::{Frame, Link, Record};
-use crate::runtime::live::{Command, Crew, LiveWorker, VIRTUAL, shard_round};
-use crate::runtime::output::{Acting, Alerting, Merger, Sinks, finish_run};
+use crate::alert::{AlertTracker, MessageStyle, Syslog};
+use crate::capture::{CaptureSocket, FrameConsumer, SocketCounters};
+use crate::exec::{Destination, SavedState, Shard};
+use crate::metrics::{Stats, Ticker};
+use crate::packet::{CaptureRecord, Frame, LinkType};
+use crate::runtime::live::{Command, LiveShared, LiveWorker, VIRTUAL, shard_round};
+use crate::runtime::output::{ActionMode, AlertDispatcher, Merger, Sinks, finish_run};
 use crate::runtime::rings::{Outbox, Rings};
 use crate::runtime::settings::Settings;
 use crate::runtime::shedding::Budget;
-use crate::runtime::state::Control;
-use crate::sink::{Format, LogFile, WhenFull};
+use crate::runtime::state::RunContext;
+use crate::sink::{LogFile, OutputFormat, WhenFull};
 use crate::sql::physical::Plan;
 use crate::types::hash;
 use crate::types::time::{MILLISECOND, SECOND};
@@ -48,18 +48,18 @@ type Ring = (VecDeque<(i64, u8)>, u64);
 #[derive(Clone, Default)]
 struct Kernel(Arc<Mutex<Ring>>);
 
-impl Socket for Kernel {
+impl CaptureSocket for Kernel {
     fn descriptors(&self) -> Vec<std::os::fd::RawFd> {
         Vec::new()
     }
 
-    fn read(&mut self, take: Take) -> bool {
+    fn read(&mut self, take: FrameConsumer) -> bool {
         let (waiting, mut buffer, mut frames) = (&mut self.0.lock().unwrap().0, Vec::new(), Vec::new());
         for (time, source) in waiting.drain(..waiting.len().min(64)) {
             let start = buffer.len() as u32;
             buffer.extend([0x45, 0, 0, 20, 0, 0, 0, 0, 64, 253, 0, 0, 127, 0, 0, source, 127, 0, 0, 1]);
             Frame::decode(
-                Record { time, start, caplen: 20, len: 20, link: Link::from_number(101), interface: 0 },
+                CaptureRecord { time, start, caplen: 20, len: 20, link: LinkType::from_number(101), interface: 0 },
                 &buffer,
                 &mut frames,
             );
@@ -70,8 +70,8 @@ impl Socket for Kernel {
         !buffer.is_empty()
     }
 
-    fn take_counts(&mut self) -> Counts {
-        Counts { arrived: 0, dropped: std::mem::take(&mut self.0.lock().unwrap().1) }
+    fn take_counts(&mut self) -> SocketCounters {
+        SocketCounters { arrived: 0, dropped: std::mem::take(&mut self.0.lock().unwrap().1) }
     }
 
     fn fill(&self) -> f64 {
@@ -179,17 +179,17 @@ impl World<'_> {
 /// Runs one plan as `run_live` does, but for taking its threads in turn. Gives the order that ended it, and its state.
 fn shift(
     world: &mut World,
-    crew: &Crew,
+    crew: &LiveShared,
     plan: &Plan,
     workers: &mut [LiveWorker],
     sinks: &mut Sinks,
-    saved: Option<Vec<Saved>>,
-) -> (Command, Vec<Saved>) {
+    saved: Option<Vec<SavedState>>,
+) -> (Command, Vec<SavedState>) {
     let (context, (rings, ..)) = (crew.settings.context(plan, true), Rings::new(WORKERS));
     let mut shards = Vec::from_iter((0..WORKERS).map(|number| Shard::new(plan, number, &context)));
     let now = crew.wall.windows_time();
     saved.into_iter().for_each(|saved| Shard::restore(&mut shards, &saved, now));
-    let (mut merger, mut pace) = (Merger::new(plan, &context, sinks, crew.control, now), Pace::new());
+    let (mut merger, mut pace) = (Merger::new(plan, &context, sinks, crew.control, now), Ticker::new());
     let mut pipelines =
         Vec::from_iter(workers.iter_mut().map(|worker| (worker.begin(crew, plan, &context, &rings), false)));
     let (mut outboxes, mut order) = ([(); WORKERS].map(|()| Outbox::new(&rings)), Command::Capture);
@@ -267,18 +267,24 @@ fn simulate(seed: u64) -> Outcome {
     hash::FIXED_SEED.set(Some(seed));
     let budget = (faults & BUDGET != 0).then_some(Budget::PacketsPerSecond(600.0));
     let settings = Settings { batch_rows: 1, table_groups: 4, budget, seed, ..harness::settings(WORKERS) };
-    let control = Control::new(&settings);
+    let control = RunContext::new(&settings);
     let receiver = format!("unix://{}?body=json", socket.display()).parse().unwrap();
-    let syslog =
-        Syslog::connect(&[receiver], Style::new(syslog_fmt::Facility::Local0, 1), WhenFull::Refuse, None, 1 << 20)
-            .unwrap();
+    let syslog = Syslog::connect(
+        &[receiver],
+        MessageStyle::new(syslog_fmt::Facility::Local0, 1),
+        WhenFull::Refuse,
+        None,
+        1 << 20,
+    )
+    .unwrap();
     let [rows, events] =
         ["rows", "events"].map(|name| LogFile::open(&path(name), String::new(), Default::default()).ok());
-    let alerting = Alerting::new(Desk::default(), (syslog, Acting::Off), None, events, WhenFull::Wait).unwrap();
-    let mut sinks = Sinks::new(Format::JsonLines, alerting, rows, None, WhenFull::Wait, control.clone()).unwrap();
+    let alerting =
+        AlertDispatcher::new(AlertTracker::default(), (syslog, ActionMode::Off), None, events, WhenFull::Wait).unwrap();
+    let mut sinks = Sinks::new(OutputFormat::JsonLines, alerting, rows, None, WhenFull::Wait, control.clone()).unwrap();
     let plans = [QUERIES.into(), format!("{QUERIES}{RELOADED}")].map(|text| super::harness::compile(&text).unwrap());
 
-    let crew = Crew::new(&settings, &control, 1, false, None);
+    let crew = LiveShared::new(&settings, &control, 1, false, None);
     let worker =
         |at: usize| LiveWorker::new(at, [(Some(Box::new(world.kernels[at].clone()) as _), false)].into_iter(), &crew);
     let (mut workers, mut saved, mut version) = (Vec::from_iter((0..WORKERS).map(worker)), None, 0);

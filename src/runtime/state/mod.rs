@@ -1,12 +1,13 @@
 //! The state that the threads of a run share.
 
+mod context;
 mod overload_events;
 mod packet_tap;
 mod recent_results;
 mod run_handle;
 
-pub use overload_events::{Cause, Episodes};
-pub use packet_tap::{MAX_QUESTIONS, Ticket};
-pub use recent_results::{Journal, MAX_ANSWERS};
-pub use run_handle::{Control, join_all};
-
+pub use context::RunContext;
+pub use overload_events::{Cause, OverloadEvents};
+pub use packet_tap::{MAX_QUESTIONS, TapPermit};
+pub use recent_results::{MAX_ANSWERS, RecentResults};
+pub use run_handle::{RunHandle, join_all};

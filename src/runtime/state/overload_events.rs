@@ -26,8 +26,7 @@ pub struct Notice {
 type Present = [Option<(Cause, i64)>; 2];
 
 #[derive(Default)]
-// @rename Episodes OverloadEvents
-pub struct Episodes {
+pub struct OverloadEvents {
     present: Mutex<Present>,
     is_any: AtomicBool,
     pub notices: SegQueue<Notice>,
@@ -40,7 +39,7 @@ impl Cause {
     }
 }
 
-impl Episodes {
+impl OverloadEvents {
     pub fn note(&self, cause: Cause, times: Interval) {
         self.pass(times.from);
         let present = &mut self.present.lock().unpoisoned()[usize::from(cause == Cause::Memory)];

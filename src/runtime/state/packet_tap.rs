@@ -10,65 +10,65 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use crossbeam_queue::ArrayQueue;
 
 use crate::alert::Slab;
-use crate::capture::{Counts, Socket, Take};
+use crate::capture::{CaptureSocket, FrameConsumer, SocketCounters};
 use crate::packet::Frames;
 
 pub const MAX_QUESTIONS: usize = 4;
 const LANE_SLABS: usize = 32;
 
 /// From one worker to one question, for its packets or for its exports.
-// @rename Lane TapQueue
-struct Lane {
+struct TapQueue {
     slabs: ArrayQueue<Slab>,
     spares: ArrayQueue<Slab>,
     arrived: AtomicU64,
     dropped: AtomicU64,
 }
 
-// @rename Seat Subscriber
-struct Seat {
+struct Subscriber {
     is_taken: AtomicBool,
     is_open: AtomicBool,
     /// Its question needs what the kernel would otherwise cut off or turn away.
     needs_all: AtomicBool,
-    lanes: Vec<[Lane; 2]>,
+    lanes: Vec<[TapQueue; 2]>,
 }
 
-// @rename Relay PacketTap
-pub struct Relay([Arc<Seat>; MAX_QUESTIONS]);
+pub struct PacketTap([Arc<Subscriber>; MAX_QUESTIONS]);
 
 /// A question's hold on a seat.
-// @rename Ticket TapPermit
-pub struct Ticket(Arc<Seat>);
+pub struct TapPermit(Arc<Subscriber>);
 
-// @rename LaneSocket TapSocket
-struct LaneSocket {
-    seat: Arc<Seat>,
+struct TapSocket {
+    seat: Arc<Subscriber>,
     worker: usize,
     is_of_exports: bool,
 }
 
-impl Relay {
-    pub fn new(workers: usize) -> Relay {
+impl PacketTap {
+    pub fn new(workers: usize) -> PacketTap {
         let lane = |_| {
             let [slabs, spares] = [0; 2].map(|_| ArrayQueue::new(LANE_SLABS));
-            Lane { slabs, spares, arrived: AtomicU64::new(0), dropped: AtomicU64::new(0) }
+            TapQueue { slabs, spares, arrived: AtomicU64::new(0), dropped: AtomicU64::new(0) }
         };
-        Relay(std::array::from_fn(|_| {
+        PacketTap(std::array::from_fn(|_| {
             let (is_taken, is_open, needs_all) = Default::default();
-            Arc::new(Seat { is_taken, is_open, needs_all, lanes: (0..workers).map(|_| [0; 2].map(lane)).collect() })
+            Arc::new(Subscriber {
+                is_taken,
+                is_open,
+                needs_all,
+                lanes: (0..workers).map(|_| [0; 2].map(lane)).collect(),
+            })
         }))
     }
 
-    pub fn ticket(&self) -> Option<Ticket> {
-        self.0.iter().find(|seat| !seat.is_taken.swap(true, SeqCst)).cloned().map(Ticket)
+    pub fn ticket(&self) -> Option<TapPermit> {
+        self.0.iter().find(|seat| !seat.is_taken.swap(true, SeqCst)).cloned().map(TapPermit)
     }
 
     pub fn needs_all(&self) -> bool {
         self.0.iter().any(|seat| seat.needs_all.load(SeqCst))
     }
 
-    fn lanes(&self, worker: usize, is_of_exports: bool) -> impl Iterator<Item = &Lane> {
+    fn lanes(&self, worker: usize, is_of_exports: bool) -> impl Iterator<Item = &TapQueue> {
         self.0
             .iter()
             .filter(|seat| seat.is_open.load(SeqCst))
@@ -95,7 +95,7 @@ impl Relay {
     }
 }
 
-impl Ticket {
+impl TapPermit {
     pub fn ask_for_all(&self) {
         self.0.needs_all.store(true, SeqCst);
     }
@@ -105,13 +105,16 @@ impl Ticket {
         self.0.empty();
         self.0.is_open.store(true, SeqCst);
         let socket = |worker, is_of_exports| {
-            (Box::new(LaneSocket { seat: self.0.clone(), worker, is_of_exports }) as Box<dyn Socket>, is_of_exports)
+            (
+                Box::new(TapSocket { seat: self.0.clone(), worker, is_of_exports }) as Box<dyn CaptureSocket>,
+                is_of_exports,
+            )
         };
         (0..self.0.lanes.len()).flat_map(|worker| [socket(worker, false), socket(worker, true)]).collect()
     }
 }
 
-impl Seat {
+impl Subscriber {
     fn empty(&self) {
         for lane in self.lanes.iter().flatten() {
             while lane.slabs.pop().or_else(|| lane.spares.pop()).is_some() {}
@@ -120,7 +123,7 @@ impl Seat {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for TapPermit {
     fn drop(&mut self) {
         [&self.0.is_open, &self.0.needs_all].into_iter().for_each(|flag| flag.store(false, SeqCst));
         self.0.empty();
@@ -128,26 +131,26 @@ impl Drop for Ticket {
     }
 }
 
-impl LaneSocket {
-    fn lane(&self) -> &Lane {
+impl TapSocket {
+    fn lane(&self) -> &TapQueue {
         &self.seat.lanes[self.worker][usize::from(self.is_of_exports)]
     }
 }
 
-impl Socket for LaneSocket {
+impl CaptureSocket for TapSocket {
     fn descriptors(&self) -> Vec<RawFd> {
         Vec::new()
     }
 
-    fn read(&mut self, take: Take) -> bool {
+    fn read(&mut self, take: FrameConsumer) -> bool {
         let Some(mut slab) = self.lane().slabs.pop() else { return false };
         slab.lend(take);
         let _ = self.lane().spares.push(slab);
         true
     }
 
-    fn take_counts(&mut self) -> Counts {
-        Counts { arrived: self.lane().arrived.swap(0, SeqCst), dropped: self.lane().dropped.swap(0, SeqCst) }
+    fn take_counts(&mut self) -> SocketCounters {
+        SocketCounters { arrived: self.lane().arrived.swap(0, SeqCst), dropped: self.lane().dropped.swap(0, SeqCst) }
     }
 
     fn fill(&self) -> f64 {

@@ -7,8 +7,8 @@ use std::time::Instant;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::alert::{Datum, Event};
-use crate::sink::Row;
+use crate::alert::{AlertEvent, FieldValue};
+use crate::sink::OutputRow;
 use crate::sql::physical::{Output, Plan, SEVERITIES};
 use crate::threads::Unpoisoned;
 use crate::types::time::MILLISECOND;
@@ -34,8 +34,7 @@ pub struct Line {
 }
 
 #[derive(Clone, Serialize)]
-// @rename Sheet ResultTable
-pub struct Sheet {
+pub struct ResultTable {
     pub name: String,
     columns: Vec<Value>,
     /// All that it has given.
@@ -75,7 +74,7 @@ pub struct Incident {
 pub struct Pages {
     /// As `GET /api/plan` gives it.
     pub plan: Value,
-    pub sheets: Vec<Sheet>,
+    pub sheets: Vec<ResultTable>,
     /// The oldest first.
     pub incidents: VecDeque<Incident>,
     texts: BTreeMap<String, Arc<str>>,
@@ -85,13 +84,12 @@ pub struct Pages {
     answers: (u64, usize),
 }
 
-// @rename Journal RecentResults
-pub struct Journal {
+pub struct RecentResults {
     is_of_question: bool,
     pages: Mutex<Pages>,
 }
 
-fn shown(datum: &Datum) -> Value {
+fn shown(datum: &FieldValue) -> Value {
     match (datum.json(), datum.text()) {
         (_, text) if text.len() > MAX_CELL_BYTES => {
             format!("{}…", &text[..text.floor_char_boundary(MAX_CELL_BYTES)]).into()
@@ -102,13 +100,13 @@ fn shown(datum: &Datum) -> Value {
     }
 }
 
-fn cells(row: Row) -> impl Iterator<Item = Value> {
-    row.cells().map(|(_, ty, cell)| shown(&Datum::of(ty, cell)))
+fn cells(row: OutputRow) -> impl Iterator<Item = Value> {
+    row.cells().map(|(_, ty, cell)| shown(&FieldValue::of(ty, cell)))
 }
 
-impl Journal {
-    pub fn new(is_of_question: bool) -> Journal {
-        Journal { is_of_question, pages: Mutex::default() }
+impl RecentResults {
+    pub fn new(is_of_question: bool) -> RecentResults {
+        RecentResults { is_of_question, pages: Mutex::default() }
     }
 
     pub fn pages(&self) -> MutexGuard<'_, Pages> {
@@ -124,7 +122,7 @@ impl Journal {
                 output.columns.iter().zip(&output.temporal).map(|((name, ty), is_temporal)| json!({"name": name, "type": ty.to_string(), "is_temporal": is_temporal})).collect();
             let name = if output.sustains.is_some() { String::new() } else { output.name.clone() };
             let same = earlier.iter().position(|old| old.name == name && old.columns == columns);
-            let new = || Sheet {
+            let new = || ResultTable {
                 name,
                 columns,
                 total: 0,
@@ -140,7 +138,7 @@ impl Journal {
     }
 
     /// Takes a row of the output with this number.
-    pub fn note_row(&self, number: usize, row: Row, time: i64) {
+    pub fn note_row(&self, number: usize, row: OutputRow, time: i64) {
         let (pages, time) = (&mut *self.pages(), time / MILLISECOND);
         let share = MAX_BYTES / pages.sheets.len();
         let sheet = &mut pages.sheets[number];
@@ -166,7 +164,7 @@ impl Journal {
     }
 
     /// Takes the latest row of a key that has been raised.
-    pub fn note_values(&self, id: &str, row: Row, time: i64) {
+    pub fn note_values(&self, id: &str, row: OutputRow, time: i64) {
         if let Some(incident) = self.pages().incidents.iter_mut().rfind(|own| own.id == id) {
             incident.values.iter_mut().zip(cells(row)).for_each(|((_, value), cell)| *value = cell);
             incident.quality = row.batch.grade.quality.name().into();
@@ -174,7 +172,7 @@ impl Journal {
         }
     }
 
-    pub fn note_event(&self, event: &Event) {
+    pub fn note_event(&self, event: &AlertEvent) {
         let (pages, time) = (&mut *self.pages(), event.time / MILLISECOND);
         let facts = event.facts.iter().map(|(name, fact)| (*name, shown(fact))).collect();
         let state = match (event.fact("id"), event.state()) {
@@ -210,10 +208,10 @@ impl Journal {
     }
 }
 
-impl Sheet {
+impl ResultTable {
     /// A copy, to which its rows move.
-    pub fn take(&mut self) -> Sheet {
-        Sheet { rows: std::mem::take(&mut self.rows), ..self.clone() }
+    pub fn take(&mut self) -> ResultTable {
+        ResultTable { rows: std::mem::take(&mut self.rows), ..self.clone() }
     }
 
     fn has_room(&mut self) -> bool {

@@ -1,4 +1,4 @@
-//! What a run's threads share: where they report, and how they are started and told to stop.
+//! Starts the threads of a run, and lets any of them stop it, fail it or request a reload.
 
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
@@ -7,31 +7,16 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, Scope, ScopedJoinHandle, Thread};
 use std::time::{Duration, Instant};
 
-use tracing::{info, warn};
-
-use super::overload_events::{Cause, Episodes};
-use super::packet_tap::Relay;
-use super::recent_results::Journal;
-use crate::exec::Relief;
-use crate::metrics::{Board, ClusterStats, Traffic};
 use crate::runtime::cores;
-use crate::runtime::settings::Settings;
 use crate::threads::joined;
-use crate::types::time::{END, Interval};
+use crate::types::time::END;
 
 /// How often the supervising thread looks at the clock and for a reload.
 const TICK: Duration = Duration::from_millis(100);
 
-pub struct Control {
-    pub episodes: Episodes,
-    pub board: Board,
-    pub journal: Arc<Journal>,
-    /// Whether anything is written in that.
-    pub has_journal: bool,
-    pub traffic: Traffic,
-    pub relay: Relay,
-    /// The run that this one is a question to.
-    asked_of: Option<Arc<Control>>,
+pub struct RunHandle {
+    /// Whether this run is an ad hoc query, whose threads neither log nor are pinned.
+    pub is_ad_hoc: bool,
     deadline: OnceLock<Instant>,
     pub interrupted: Arc<AtomicBool>,
     met_damage: AtomicBool,
@@ -46,34 +31,14 @@ pub struct Control {
     end_of_input: AtomicI64,
 }
 
-impl Control {
-    /// The calling thread is the one that supervises.
-    pub fn new(settings: &Settings) -> Arc<Control> {
-        Control::of(settings, None)
-    }
-
-    pub fn of_question(settings: &Settings, run: &Arc<Control>) -> Arc<Control> {
-        crate::log::mute();
-        Control::of(settings, Some(run.clone()))
-    }
-
-    fn of(settings: &Settings, asked_of: Option<Arc<Control>>) -> Arc<Control> {
-        let board = Board::new(&settings.cores, &settings.account);
-        let has_journal = settings.has_pulse || asked_of.is_some();
-        if has_journal {
-            board.watch();
-        }
-        Arc::new(Control {
-            journal: Arc::new(Journal::new(asked_of.is_some())),
-            traffic: Traffic::default(),
-            relay: Relay::new(settings.workers()),
-            asked_of,
-            has_journal,
+impl RunHandle {
+    /// The calling thread becomes the supervisor.
+    pub fn new(is_ad_hoc: bool) -> RunHandle {
+        RunHandle {
+            is_ad_hoc,
             deadline: OnceLock::new(),
             interrupted: Arc::default(),
             met_damage: AtomicBool::new(false),
-            episodes: Episodes::default(),
-            board,
             started: Instant::now(),
             supervisor: thread::current(),
             stop_requested: AtomicBool::new(false),
@@ -82,7 +47,21 @@ impl Control {
             failure: OnceLock::new(),
             reload_requested: AtomicBool::new(false),
             end_of_input: AtomicI64::new(END),
-        })
+        }
+    }
+
+    /// Sleeps the supervising thread until its next tick, or until it is woken.
+    pub fn tick(&self) {
+        thread::park_timeout(TICK);
+        if self.deadline.get().is_some_and(|deadline| Instant::now() >= *deadline) {
+            self.abandon();
+        }
+    }
+
+    pub fn await_interrupt(&self) {
+        while !self.is_interrupted() {
+            self.tick();
+        }
     }
 
     pub fn request_reload(&self) {
@@ -105,15 +84,6 @@ impl Control {
         Ok(outcomes.find(|outcome| outcome.is_some() || self.is_stop_requested()).flatten())
     }
 
-    /// Sleeps the supervising thread until its next tick, or until it is woken.
-    pub fn tick(&self) {
-        thread::park_timeout(TICK);
-        let is_overdue = self.deadline.get().is_some_and(|deadline| Instant::now() >= *deadline);
-        if is_overdue || (self.is_question() && self.journal.pages().is_full) {
-            self.abandon();
-        }
-    }
-
     pub fn is_interrupted(&self) -> bool {
         self.interrupted.load(SeqCst)
     }
@@ -127,21 +97,6 @@ impl Control {
         self.is_interrupted() || self.met_damage.load(SeqCst)
     }
 
-    pub fn await_interrupt(&self) {
-        while !self.is_interrupted() {
-            self.tick();
-        }
-    }
-
-    pub fn is_question(&self) -> bool {
-        self.asked_of.is_some()
-    }
-
-    /// The board of the run that captures.
-    pub fn monitored(&self) -> &Board {
-        &self.asked_of.as_deref().unwrap_or(self).board
-    }
-
     /// Ends a question at once, without the windows that are open.
     pub fn abandon(&self) {
         self.fail("it was ended".into());
@@ -153,7 +108,7 @@ impl Control {
 
     /// A question's threads run wherever there is room.
     pub fn pin(&self, core: usize) {
-        if !self.is_question() {
+        if !self.is_ad_hoc {
             cores::pin(core);
         }
     }
@@ -208,34 +163,6 @@ impl Control {
         self.failure.get().map(String::as_str)
     }
 
-    /// Counts what a shard has had to give up. `now` is read if it has summarised.
-    pub fn note_relief(&self, relief: Relief, now: impl FnOnce() -> i64) {
-        if relief.has_summarised {
-            self.episodes.note(Cause::Memory, Interval::closing(now()));
-        }
-        if relief != Relief::default() {
-            self.board.edit(|stats| {
-                stats.rows.given_up += relief.given_up;
-                stats.rows.withheld += relief.withheld;
-            });
-        }
-    }
-
-    pub fn count_cluster(&self, count: impl FnOnce(&mut ClusterStats)) {
-        self.board.edit(|stats| count(stats.cluster.get_or_insert_default()));
-    }
-
-    /// Notes why a cluster's log cannot be used, or that it can. Only a change from the one to the other is told.
-    pub fn note_log(&self, trouble: Option<String>) {
-        let mut had_trouble = false;
-        self.count_cluster(|stats| had_trouble = std::mem::replace(&mut stats.trouble, trouble.clone()).is_some());
-        match (had_trouble, trouble) {
-            (false, Some(trouble)) => warn!("{trouble}; trying on"),
-            (true, None) => info!("the log can be used again"),
-            _ => {}
-        }
-    }
-
     pub fn set_end_of_input(&self, time: i64) {
         self.end_of_input.store(time, SeqCst);
     }
@@ -260,10 +187,10 @@ impl Control {
         name: String,
         work: impl FnOnce() -> T + Send + 'scope,
     ) -> Option<ScopedJoinHandle<'scope, T>> {
-        let is_mute = self.is_question();
+        let is_mute = self.is_ad_hoc;
         let spawned = thread::Builder::new().name(name).spawn_scoped(scope, move || {
             if is_mute {
-                crate::log::mute();
+                crate::log::mute_thread();
             }
             work()
         });

@@ -4,7 +4,7 @@ use super::scope::Globals;
 use crate::sql::optimizer::Priority;
 use crate::sql::parser::ast::{Expr, ExprKind, Name, Query};
 use crate::sql::parser::{Diagnostic, Span};
-use crate::sql::physical::{Asked, SEVERITIES, WARNING};
+use crate::sql::physical::{AlertOptions, SEVERITIES, WARNING};
 use crate::types::time::{END, SECOND};
 use crate::types::{Type, keyword};
 
@@ -22,7 +22,7 @@ const MAX_CAPTURED_PACKETS: i64 = 100_000;
 pub struct QueryOptions {
     /// For an alert, an index into [`SEVERITIES`].
     pub severity: Option<usize>,
-    pub alerting: Asked,
+    pub alerting: AlertOptions,
     pub expire_ns: i64,
     pub priority: Option<Priority>,
     /// How often HAVING is tested before the window ends.
@@ -39,7 +39,7 @@ impl QueryOptions {
         let mut options = QueryOptions {
             severity,
             expire_ns: DEFAULT_EXPIRE_NS,
-            alerting: Asked::default(),
+            alerting: AlertOptions::default(),
             priority: None,
             early: None,
         };

@@ -7,7 +7,7 @@ use super::tables::{Loaded, Tables};
 use super::typing;
 use crate::packet::schema::field;
 use crate::sql::logical::{Graph, Named, Owner, Relation, query};
-use crate::sql::lookup::Geography;
+use crate::sql::lookup::GeoIp;
 use crate::sql::parser::ast::{self, Name, Reads, Select};
 use crate::sql::parser::{Diagnostic, SourceText, Span};
 use crate::sql::physical::{Expr, Op};
@@ -21,7 +21,7 @@ const MAX_JOINED: usize = 16;
 pub struct Globals {
     pub params: Params,
     pub tables: Tables,
-    pub geography: Arc<Geography>,
+    pub geography: Arc<GeoIp>,
 }
 
 #[derive(Clone, Copy)]

@@ -2,12 +2,12 @@
 
 use crate::packet::schema::field;
 use crate::packet::{CONN, EXPORTED_TRAFFIC, STREAMS, Source, Stream, TCP_AND_UDP, TRAFFIC};
-use crate::sql::logical::{Branch, Feed, Filing, Graph, Owner, Relation};
+use crate::sql::logical::{Branch, Feed, Graph, Owner, Relation, WindowAssigner};
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{
-    ColumnShape, Expr, KeyShape, Operation, Origin, TRACKED, Temporal, Tracking, connection_columns,
+    ColumnShape, ConnectionTracking, Expr, KeyShape, Operation, Origin, TRACKED, Temporal, connection_columns,
 };
-use crate::sql::scalar::Call;
+use crate::sql::scalar::ScalarCall;
 use crate::types::time::SECOND;
 use crate::types::{Type, hash};
 
@@ -17,7 +17,7 @@ pub struct Streams {
 
 /// The same number for both directions of a connection, which brings them to one shard.
 fn either_way() -> Expr {
-    let call = Call::new("either_way", |ends, out| {
+    let call = ScalarCall::new("either_way", |ends, out| {
         let of_end = |at: usize, row| hash::of_cell(ends[2 + at].words[row] as u64, ends[at].cell(row));
         out.words.extend((0..ends[0].len()).map(|row| of_end(0, row).wrapping_add(of_end(1, row)) as i64));
     });
@@ -26,7 +26,7 @@ fn either_way() -> Expr {
 
 impl Streams {
     /// The stage of the connections is dropped later, if nothing has read it.
-    pub fn new(graph: &mut Graph, tracking: Tracking, span: Span) -> Result<Streams, Diagnostic> {
+    pub fn new(graph: &mut Graph, tracking: ConnectionTracking, span: Span) -> Result<Streams, Diagnostic> {
         let column = |at: usize| Expr::column(at, field::type_of(at));
         let mut packets = Relation::of_stream(&TCP_AND_UDP);
         let tracked = TRACKED.map(|at| packets.add_field(at, field::type_of(at)));
@@ -41,8 +41,10 @@ impl Streams {
         };
         let head = [ColumnShape { temporal: Some(seconds.clone()), ..number("second", 32) }, number("connection", 64)];
         let shapes = head.into_iter().chain(connection_columns().filter_map(field::get).map(shape)).collect();
-        let (owner, feed) =
-            (Owner { name: CONN, span, expire_ns: 0 }, Feed { rows: &packets, columns, filing: Filing::NeverLate });
+        let (owner, feed) = (
+            Owner { name: CONN, span, expire_ns: 0 },
+            Feed { rows: &packets, columns, filing: WindowAssigner::NeverLate },
+        );
         let stage = graph.add(owner, Operation::Connections(tracking), &[feed], shapes, seconds.clone())?;
         let names =
             STREAMS.iter().filter(|stream| stream.name == CONN).flat_map(|stream| Relation::of_stream(stream).names);

@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex};
 use super::clauses::made_unique;
 use super::typing;
 use crate::sql::logical::{Named, Relation};
-use crate::sql::lookup::{Index, Table};
+use crate::sql::lookup::{LookupIndex, LookupTable};
 use crate::sql::parser::ast::Name;
 use crate::sql::parser::{Diagnostic, SourceText, Span};
 use crate::sql::physical::Expr;
-use crate::sql::scalar::Call;
+use crate::sql::scalar::ScalarCall;
 use crate::threads::Unpoisoned;
-use crate::types::{Cell, Type};
+use crate::types::{ScalarRef, Type};
 
 /// In place of the path of a table that has its DEFAULT rows.
 const BUILT_IN: &str = "<default>";
@@ -24,9 +24,9 @@ pub struct Tables(Vec<Arc<Loaded>>);
 pub struct Loaded {
     pub name: String,
     pub path: PathBuf,
-    table: Table,
+    table: LookupTable,
     /// By their column, and whether they match by prefix.
-    indexes: Mutex<HashMap<(usize, bool), Arc<Index>>>,
+    indexes: Mutex<HashMap<(usize, bool), Arc<LookupIndex>>>,
 }
 
 impl Tables {
@@ -59,7 +59,7 @@ impl Tables {
         }
         let columns: Vec<String> = columns.iter().map(|column| column.text.clone()).collect();
         let mut table = default
-            .map_or_else(|| Table::read(&path, &columns), |text| Table::parse(text, &columns))
+            .map_or_else(|| LookupTable::read(&path, &columns), |text| LookupTable::parse(text, &columns))
             .map_err(|reason| {
                 let error = Diagnostic::at(
                     file.unwrap_or(name).span,
@@ -115,12 +115,12 @@ impl Loaded {
         Relation { names: names.collect(), branches: Vec::new(), is_windowed: true }
     }
 
-    fn index(&self, column: usize, value: &Expr) -> Arc<Index> {
+    fn index(&self, column: usize, value: &Expr) -> Arc<LookupIndex> {
         let is_by_prefix = (value.ty(), self.table.columns[column].ty) == (Type::Address, Type::Prefix);
         let mut indexes = self.indexes.lock().unpoisoned();
         indexes
             .entry((column, is_by_prefix))
-            .or_insert_with(|| Arc::new(Index::new(&self.table, column, is_by_prefix)))
+            .or_insert_with(|| Arc::new(LookupIndex::new(&self.table, column, is_by_prefix)))
             .clone()
     }
 
@@ -128,7 +128,11 @@ impl Loaded {
     fn row(&self, column: usize, value: Expr) -> Expr {
         let index = self.index(column, &value);
         let name = format!("row of {}.{}", self.name, self.table.names[column]);
-        Expr::call(Call::new(&name, move |values, out| index.find_all(values[0], out)), vec![value], Type::Integer)
+        Expr::call(
+            ScalarCall::new(&name, move |values, out| index.find_all(values[0], out)),
+            vec![value],
+            Type::Integer,
+        )
     }
 
     /// The same for a join, which can take only one row.
@@ -147,10 +151,10 @@ impl Loaded {
     /// A column's value in the row with that number.
     pub fn cell(self: &Arc<Self>, column: usize, row: Expr) -> Expr {
         let (own, name) = (self.clone(), format!("{}.{}", self.name, self.table.names[column]));
-        let fetch = Call::new(&name, move |rows, out| {
+        let fetch = ScalarCall::new(&name, move |rows, out| {
             let (rows, values) = (rows[0], &own.table.columns[column]);
             if values.len() == 0 {
-                return out.repeat(values.ty, Cell::Null, rows.len());
+                return out.repeat(values.ty, ScalarRef::Null, rows.len());
             }
             out.append(values, &Vec::from_iter(rows.words.iter().map(|&row| row as u32)));
             out.take_nulls_of(rows);
@@ -164,7 +168,7 @@ impl Loaded {
             return Err(Diagnostic::at(span, "a table is searched for an address, and this is a prefix")
                 .help("take its first address with `network(...)`"));
         }
-        let Table { names, columns, .. } = &self.table;
+        let LookupTable { names, columns, .. } = &self.table;
         let suits =
             |&at: &usize| columns[at].ty == value.ty() || (value.ty(), columns[at].ty) == (Type::Address, Type::Prefix);
         let found = (0..names.len()).filter(|&at| column.is_none_or(|name| name.is(&names[at]))).find(suits);

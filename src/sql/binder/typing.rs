@@ -2,7 +2,7 @@
 
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{Expr, Op, position_or_push};
-use crate::sql::scalar::{Call, IS_SUBNET, IS_WITHIN, Scalar, cast, conditional};
+use crate::sql::scalar::{IS_SUBNET, IS_WITHIN, ScalarCall, ScalarFunction, cast, conditional};
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::{Type, Value, address, time, word_to_float};
 
@@ -205,7 +205,7 @@ pub fn unify(exprs: Vec<(Expr, Span)>, what: &str) -> Result<Vec<Expr>, Diagnost
 }
 
 /// A call that gives one of its arguments.
-pub fn choose(call: Call, arguments: Vec<(Expr, Span)>) -> Typed {
+pub fn choose(call: ScalarCall, arguments: Vec<(Expr, Span)>) -> Typed {
     let arguments = unify(arguments, &call.name)?;
     let ty = arguments[0].ty();
     Ok(Expr::call(call, arguments, ty))
@@ -239,7 +239,7 @@ pub fn concat(parts: Vec<Expr>, skips_nulls: bool, span: Span) -> Typed {
 }
 
 /// Calls the first of a function's signatures that the arguments fit.
-pub fn call(signatures: &[&Scalar], arguments: Vec<Expr>, span: Span) -> Typed {
+pub fn call(signatures: &[&ScalarFunction], arguments: Vec<Expr>, span: Span) -> Typed {
     let fitting = signatures.iter().filter(|scalar| scalar.takes.len() == arguments.len()).find_map(|scalar| {
         let fitted = arguments
             .iter()

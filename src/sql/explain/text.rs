@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Write};
 
 use crate::packet::schema::field;
-use crate::sql::optimizer::{Priority, Tier};
+use crate::sql::optimizer::{Priority, Role};
 use crate::sql::physical::{
-    Edge, Expr, JoinKind, Life, Operation, Order, Origin, Plan, SEVERITIES, SortKey, Stage, Target, Temporal,
+    Edge, Expr, JoinKind, Operation, Order, Origin, Plan, SEVERITIES, SortKey, Stage, Target, Temporal, Trigger,
     UNLIMITED, column_name,
 };
 use crate::types::Quality;
@@ -22,7 +22,7 @@ impl fmt::Display for Plan {
         (0..self.stages.len()).try_for_each(|stage| self.write_stage(f, stage))?;
         writeln!(f, "\nOutput")?;
         self.edges.chunk_by(|a, b| a.target == b.target).try_for_each(|edges| self.write_output(f, edges))?;
-        if self.tier == Tier::Whole { Ok(()) } else { self.write_placement(f) }
+        if self.tier == Role::Whole { Ok(()) } else { self.write_placement(f) }
     }
 }
 
@@ -179,16 +179,16 @@ impl Plan {
             (Some(hop), _) => {
                 format!("{} every {}, from panes of {length}", format_duration(hop.size), format_duration(hop.step))
             }
-            (_, Life::Run { rows: Some(rows), .. }) => format!("{rows} rows"),
-            (_, Life::Run { gap, .. }) => {
+            (_, Trigger::Run { rows: Some(rows), .. }) => format!("{rows} rows"),
+            (_, Trigger::Run { gap, .. }) => {
                 format!("sessions with a gap of {}, from panes of {length}", format_duration(*gap))
             }
-            (_, Life::Early { condition, .. }) => format!("panes of {length}, until {}", condition.show(&name)),
+            (_, Trigger::Early { condition, .. }) => format!("panes of {length}, until {}", condition.show(&name)),
             _ if stage.closes.is_never() => length,
             _ => format!("{} ({length})", key(0)),
         };
         line(f, "window", &window)?;
-        if let Life::Running { closing, most_empty, .. } = &grouping.life {
+        if let Trigger::Running { closing, most_empty, .. } = &grouping.life {
             let closing = closing.as_ref().map_or(String::new(), |closing| format!("{}, or ", closing.show(&name)));
             line(f, "running", &format!("until {closing}{most_empty} empty windows"))?;
         }

@@ -2,14 +2,14 @@
 //!
 //! Each grouping set is a stage of its own, and the query's groups are the union of theirs.
 
-use super::graph::{Feed, Filing, Graph, Owner};
+use super::graph::{Feed, Graph, Owner, WindowAssigner};
 use super::relation::{Named, Relation};
 use crate::packet::Source;
 use crate::sql::binder::{Clauses, stand_in, typing};
 use crate::sql::parser::ast::{Name, Select};
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{
-    Aggregate, AggregateKind, ColumnShape, Expr, Grouping, Hop, KeyShape, Life, Op, Operation, Origin, Temporal,
+    Aggregate, AggregateKind, ColumnShape, Expr, Grouping, Hop, KeyShape, Op, Operation, Origin, Temporal, Trigger,
     bits_of_type, position_or_push,
 };
 use crate::types::arithmetic::{Arithmetic, Comparison};
@@ -183,12 +183,12 @@ fn group(
         (Some(_), Some(early), _) | (_, Some(early), Some(_)) => {
             return Err(Diagnostic::at(early.span, "`early` is for tumbling windows whose groups end with them"));
         }
-        (Some(WindowKind::Session(gap)), _, None) => Life::Run { gap, pane_ns: gap.min(SECOND), rows: None },
+        (Some(WindowKind::Session(gap)), _, None) => Trigger::Run { gap, pane_ns: gap.min(SECOND), rows: None },
         (Some(WindowKind::Rows(count)), _, None) => {
-            Life::Run { gap: owner.expire_ns, pane_ns: SECOND, rows: Some(count) }
+            Trigger::Run { gap: owner.expire_ns, pane_ns: SECOND, rows: Some(count) }
         }
         (_, Some(early), None) => {
-            Life::Early { condition: on_stage(&early.condition), window: graph.closes(rows, &draft.columns[1]) }
+            Trigger::Early { condition: on_stage(&early.condition), window: graph.closes(rows, &draft.columns[1]) }
         }
         (kind, _, Some((span, _))) if draft.closes.is_never() || (kind.is_some() && hop.is_none()) => {
             return Err(Diagnostic::at(
@@ -202,18 +202,18 @@ fn group(
             let grid = hop.map_or_else(|| draft.closes.regular(), of_hop);
             let expiring = (owner.expire_ns / grid.length().max(1)).max(1) as u64;
             let most_empty = if key_end == 1 { MAX_EMPTY_WINDOWS } else { expiring.min(MAX_EMPTY_WINDOWS) };
-            Life::Running { closing: closing.as_ref().map(on_stage), most_empty, grid }
+            Trigger::Running { closing: closing.as_ref().map(on_stage), most_empty, grid }
         }
-        _ => Life::Window,
+        _ => Trigger::Window,
     };
 
     let pane = graph.closes(rows, &draft.columns[0]);
     draft.columns.extend(draft.calls.iter().flat_map(|call| call.arguments.clone()));
     draft.columns.extend(windowing.and_then(|windowing| windowing.inputs.get(1)).cloned());
-    let filing = if asked.early.is_some() { Filing::ByPaneWithin } else { Filing::ByPane };
+    let filing = if asked.early.is_some() { WindowAssigner::ByPaneWithin } else { WindowAssigner::ByPane };
     let feed = Feed { rows, columns: draft.columns, filing };
     // A key is held beyond its own pane unless a group ends with it.
-    let holds_keys = hop.is_some() || matches!(life, Life::Run { .. } | Life::Running { .. });
+    let holds_keys = hop.is_some() || matches!(life, Trigger::Run { .. } | Trigger::Running { .. });
     let key_column = |index: usize| {
         let alias = asked
             .keys
@@ -235,7 +235,7 @@ fn group(
     let shapes: Vec<ColumnShape> =
         (0..key_end).map(key_column).chain(draft.calls.iter().map(aggregate_column)).collect();
     // Each session is a window of its own, and nobody wants the first ten of one.
-    let is_windowed = !matches!(life, Life::Run { .. });
+    let is_windowed = !matches!(life, Trigger::Run { .. });
     // Where the input was held back, several windows can close at once.
     let is_delayed = is_windowed && draft.closes != draft.closes.undelayed();
     let end = is_delayed.then(|| draft.window[2].with(Arithmetic::Add, Value::integer(0), Type::Integer));

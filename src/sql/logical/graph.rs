@@ -36,13 +36,12 @@ pub struct Owner<'a> {
 pub struct Feed<'a> {
     pub rows: &'a Relation,
     pub columns: Vec<Expr>,
-    pub filing: Filing,
+    pub filing: WindowAssigner,
 }
 
 /// The windows that a feed's rows are filed under.
 #[derive(Clone, Copy, PartialEq, Eq)]
-// @rename Filing WindowAssigner
-pub enum Filing {
+pub enum WindowAssigner {
     /// Those of its first column.
     ByPane,
     /// Likewise, but a packet is late only for the window that is its second.
@@ -174,11 +173,11 @@ impl Graph {
         let edge = |Branch { origin, filter, columns, .. }| {
             let window_of = |at: usize| self.temporal_at(origin, &columns[at], false).filter(|_| is_temporal(at));
             let (window, admits) = match feed.filing {
-                Filing::ByPane => (window_of(0), None),
-                Filing::ByPaneWithin => (window_of(0), Some(window_of(1).unwrap_or_else(Temporal::never))),
-                Filing::NeverLate => (window_of(0), Some(Temporal::never())),
-                Filing::AsTheyCome => (Some(Temporal::time(1)), None),
-                Filing::Whole => (None, None),
+                WindowAssigner::ByPane => (window_of(0), None),
+                WindowAssigner::ByPaneWithin => (window_of(0), Some(window_of(1).unwrap_or_else(Temporal::never))),
+                WindowAssigner::NeverLate => (window_of(0), Some(Temporal::never())),
+                WindowAssigner::AsTheyCome => (Some(Temporal::time(1)), None),
+                WindowAssigner::Whole => (None, None),
             };
             let window = window.unwrap_or_else(Temporal::never);
             Edge { origin, target, filter, columns, window, admits, is_local: false, combines: false }

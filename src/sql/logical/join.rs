@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::graph::{Feed, Filing, Graph, Owner};
+use super::graph::{Feed, Graph, Owner, WindowAssigner};
 use super::relation::Relation;
 use super::time_bound::{TimeBound, equality};
 use crate::sql::binder::typing;
 use crate::sql::parser::Diagnostic;
-use crate::sql::physical::{Band, ColumnShape, Expr, JoinKind, Joining, Op, Operation, Temporal, position_or_push};
+use crate::sql::physical::{Band, ColumnShape, Expr, JoinKind, JoinSpec, Op, Operation, Temporal, position_or_push};
 
 /// Some of the inputs, joined. Its relation has an entry for every column of the query's inputs,
 /// of which those in `owned` are real.
@@ -63,7 +63,7 @@ pub fn plan(
     let (mut feeds, mut shapes) = (Vec::new(), Vec::<ColumnShape>::new());
     for (side, part) in sides.iter().enumerate() {
         let columns = [&pane].into_iter().chain(&keys).chain(&values).map(|pair| pair[side].clone()).collect();
-        let mut feed = Feed { rows: &part.rows, columns, filing: Filing::ByPane };
+        let mut feed = Feed { rows: &part.rows, columns, filing: WindowAssigner::ByPane };
         for &index in part.owned.intersection(&needed) {
             exprs[index] = Expr::column(
                 shapes.len() + position_or_push(&mut feed.columns, part.rows.column(index)),
@@ -83,7 +83,7 @@ pub fn plan(
     let condition = decides_within
         .then(|| Expr::test(Op::And, std::mem::take(&mut conditions)).substitute(&|index| exprs[index].clone()));
     let keys = shapes[1..=keys.len()].iter().map(|shape| shape.key).collect();
-    let joining = Joining { kind, keys, band, condition, left_width: feeds[0].columns.len() };
+    let joining = JoinSpec { kind, keys, band, condition, left_width: feeds[0].columns.len() };
     let stage = graph.add(owner, Operation::Join(joining), &feeds, shapes, closes)?;
     let is_windowed = band.is_none() || sides.iter().all(|part| part.rows.is_windowed);
     let mut joined = Part {

@@ -10,8 +10,7 @@ mod relation;
 mod time_bound;
 
 pub use aggregation::{AggregateCall, WindowKind, Windowing};
-pub use graph::{Feed, Filing, Graph, Owner};
+pub use graph::{Feed, Graph, Owner, WindowAssigner};
 pub use over::OverCall;
 pub use query::Planned;
 pub use relation::{Branch, Named, Relation, within_limits};
-

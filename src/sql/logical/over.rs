@@ -2,19 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use super::graph::{Feed, Filing, Graph, Owner};
+use super::graph::{Feed, Graph, Owner, WindowAssigner};
 use super::relation::{Named, Relation};
 use crate::sql::binder::{Clauses, stand_in};
 use crate::sql::parser::Diagnostic;
 use crate::sql::physical::{
-    Analysis, Analytic, AnalyticKind, ColumnShape, Expr, KeyShape, Operation, SortKey, bits_of_type, position_or_push,
+    ColumnShape, Expr, KeyShape, Operation, SortKey, WindowFunction, WindowFunctionKind, WindowFunctions, bits_of_type,
+    position_or_push,
 };
 use crate::types::Type;
 
 #[derive(Clone, PartialEq)]
 pub struct OverCall {
     pub name: &'static str,
-    pub kind: AnalyticKind,
+    pub kind: WindowFunctionKind,
     pub result: Type,
     pub arguments: Vec<Expr>,
     pub partition: Vec<Expr>,
@@ -111,7 +112,7 @@ fn analyse(
         .collect();
     let functions = calls
         .iter()
-        .map(|call| Analytic { kind: call.kind, arguments: call.arguments.iter().map(&mut place).collect() })
+        .map(|call| WindowFunction { kind: call.kind, arguments: call.arguments.iter().map(&mut place).collect() })
         .collect();
 
     // Rows that wait beyond their own window are still sorted and limited within it.
@@ -120,7 +121,7 @@ fn analyse(
         (rows.is_windowed && (expire_ns.is_none() || rows.mixes_windows())).then(|| place(&input.add_ordinal()));
 
     let (width, closes) = (columns.len(), graph.closes(rows, &columns[0]));
-    let feed = Feed { rows: &input, columns, filing: Filing::ByPane };
+    let feed = Feed { rows: &input, columns, filing: WindowAssigner::ByPane };
     let mut shapes: Vec<_> =
         (0..width).map(|at| graph.passed_through(&feed, at, graph.show(&input, &feed.columns[at]), &closes)).collect();
     let name = |call: &OverCall| {
@@ -131,7 +132,7 @@ fn analyse(
             .iter()
             .map(|call| ColumnShape::new(name(call), KeyShape { ty: call.result, bits: bits_of_type(call.result) })),
     );
-    let operation = Operation::Over(Analysis { keys: partition.len(), order, functions, width, expire_ns });
+    let operation = Operation::Over(WindowFunctions { keys: partition.len(), order, functions, width, expire_ns });
     let stage = graph
         .add(owner, operation, &[feed], shapes, closes)?
         .with_window(window.map(|at| Expr::column(at, Type::Integer)));

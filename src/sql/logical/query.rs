@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::graph::{Feed, Filing, Graph, Owner};
+use super::graph::{Feed, Graph, Owner, WindowAssigner};
 use super::relation::{Named, Relation};
 use super::{aggregation, from, over};
 use crate::packet::schema::field;
@@ -143,8 +143,11 @@ fn add_top(
     limit: u64,
     window: Option<usize>,
 ) -> Result<Relation, Diagnostic> {
-    let (filing, closes) =
-        if rows.is_windowed { (Filing::AsTheyCome, Temporal::time(1)) } else { (Filing::Whole, Temporal::never()) };
+    let (filing, closes) = if rows.is_windowed {
+        (WindowAssigner::AsTheyCome, Temporal::time(1))
+    } else {
+        (WindowAssigner::Whole, Temporal::never())
+    };
     let shape = |(named, column): (&Named, Expr)| ColumnShape {
         temporal: graph.temporal(rows, &column).filter(|_| rows.is_windowed),
         ..ColumnShape::new(named.name.clone(), graph.key_shape(rows, &column))
@@ -156,7 +159,7 @@ fn add_top(
 }
 
 impl Planned {
-    /// Adds the hidden columns of an output in packet order. See [`Order::Packets`] and [`super::Output::is_saved`].
+    /// Adds the hidden columns of an output in packet order. See [`Order::PacketStats`] and [`super::Output::is_saved`].
     pub fn add_stamps(&mut self, is_saved: bool) {
         let frame = [
             (field::CAPTURED, Type::String),

@@ -1,7 +1,7 @@
 //! Gives a column its type by what most of its cells look like, and refuses a cell that does not fit.
 
 use super::layout::Rows;
-use crate::types::{Cell, Column, Type, address, float_to_word, parse_truth};
+use crate::types::{Column, ScalarRef, Type, address, float_to_word, parse_truth};
 
 /// What people write for no value. In a column of text, only the empty cell is NULL.
 const MISSING: [&str; 7] = ["", "-", "n/a", "#n/a", "na", "null", "none"];
@@ -79,7 +79,7 @@ pub fn column(rows: &Rows, at: usize, name: Option<&String>, delimiter: char) ->
             let place = name.map_or(String::new(), |name| format!(", column {name}"));
             format!(
                 "line {line}{place}: `{}` {why}",
-                Cell::Long(text.as_bytes()).display(Type::String).to_string().chars().take(60).collect::<String>()
+                ScalarRef::Long(text.as_bytes()).display(Type::String).to_string().chars().take(60).collect::<String>()
             )
         })?;
     }
@@ -89,7 +89,7 @@ pub fn column(rows: &Rows, at: usize, name: Option<&String>, delimiter: char) ->
 /// A number goes into `integers` too, for as long as all are whole.
 fn push(text: &str, delimiter: char, column: &mut Column, integers: &mut Option<Column>) -> Result<(), String> {
     if text.is_empty() || (column.ty != Type::String && is_missing(text)) {
-        integers.iter_mut().chain([column]).for_each(|column| column.push(Cell::Null));
+        integers.iter_mut().chain([column]).for_each(|column| column.push(ScalarRef::Null));
         return Ok(());
     }
     match column.ty {
@@ -110,17 +110,17 @@ fn push(text: &str, delimiter: char, column: &mut Column, integers: &mut Option<
                 .ok()
                 .filter(|x: &f64| x.is_finite())
                 .ok_or("is not a number, as the rest of its column is")?;
-            column.push(float_to_word(float).map_or(Cell::Null, Cell::Word));
+            column.push(float_to_word(float).map_or(ScalarRef::Null, ScalarRef::Word));
             // A spreadsheet may write 1000 as 1000.0 or 1E+03.
             let whole =
                 plain.parse().ok().or((float.fract() == 0.0 && float.abs() < 2f64.powi(53)).then_some(float as i64));
             *integers = integers.take().filter(|_| whole.is_some());
-            integers.iter_mut().for_each(|integers| integers.push(Cell::Word(whole.unwrap_or(0))));
+            integers.iter_mut().for_each(|integers| integers.push(ScalarRef::Word(whole.unwrap_or(0))));
         }
         Type::Boolean => {
-            column.push(Cell::Word(parse_truth(text).ok_or("is not true or false, as the rest of its column is")?))
+            column.push(ScalarRef::Word(parse_truth(text).ok_or("is not true or false, as the rest of its column is")?))
         }
-        _ => column.push(Cell::Long(text.as_bytes())),
+        _ => column.push(ScalarRef::Long(text.as_bytes())),
     }
     Ok(())
 }

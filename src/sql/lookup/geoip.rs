@@ -6,33 +6,31 @@ use std::path::PathBuf;
 use maxminddb::PathElement::Key;
 use maxminddb::{PathElement, Reader};
 
-use crate::types::Cell;
+use crate::types::ScalarRef;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// @rename Fact GeoIpField
-pub enum Fact {
+pub enum GeoIpField {
     Asn,
     AsName,
     Country,
 }
 
 #[derive(Default)]
-// @rename Geography GeoIp
-pub struct Geography(Vec<Reader<Vec<u8>>>);
+pub struct GeoIp(Vec<Reader<Vec<u8>>>);
 
-impl Fact {
+impl GeoIpField {
     /// Where it is in a record: as MaxMind and DB-IP lay theirs out, and then as IPinfo does.
     fn paths(self) -> &'static [&'static [PathElement<'static>]] {
         match self {
-            Fact::Asn => {
+            GeoIpField::Asn => {
                 &[&[Key("autonomous_system_number")], &[Key("traits"), Key("autonomous_system_number")], &[Key("asn")]]
             }
-            Fact::AsName => &[
+            GeoIpField::AsName => &[
                 &[Key("autonomous_system_organization")],
                 &[Key("traits"), Key("autonomous_system_organization")],
                 &[Key("as_name")],
             ],
-            Fact::Country => &[
+            GeoIpField::Country => &[
                 &[Key("country"), Key("iso_code")],
                 &[Key("country_code")],
                 &[Key("country")],
@@ -42,39 +40,41 @@ impl Fact {
     }
 }
 
-impl Geography {
-    pub fn open(paths: &[PathBuf]) -> Result<Geography, String> {
+impl GeoIp {
+    pub fn open(paths: &[PathBuf]) -> Result<GeoIp, String> {
         let open = |path: &PathBuf| {
             let bytes =
                 std::fs::read(path).map_err(|error| format!("cannot read --geoip {}: {error}", path.display()))?;
             Reader::from_source(bytes)
                 .map_err(|error| format!("--geoip {} is not a MaxMind database (.mmdb): {error}", path.display()))
         };
-        paths.iter().map(open).collect::<Result<_, _>>().map(Geography)
+        paths.iter().map(open).collect::<Result<_, _>>().map(GeoIp)
     }
 
     /// Whether some of a database's first records have it. If not, a query on it would find nothing, in silence.
-    pub fn has(&self, fact: Fact) -> bool {
+    pub fn has(&self, fact: GeoIpField) -> bool {
         const RECORDS: usize = 1000;
         let networks = self.0.iter().filter_map(|database| database.networks(Default::default()).ok());
         let mut sample = networks.flat_map(|networks| networks.take(RECORDS).map_while(Result::ok));
-        sample.any(|record| record.network().is_ok_and(|network| self.look_up(fact, network.ip()) != Cell::Null))
+        sample.any(|record| record.network().is_ok_and(|network| self.look_up(fact, network.ip()) != ScalarRef::Null))
     }
 
     /// From the first database that knows.
-    pub fn look_up(&self, fact: Fact, address: IpAddr) -> Cell<'_> {
+    pub fn look_up(&self, fact: GeoIpField, address: IpAddr) -> ScalarRef<'_> {
         let records =
             self.0.iter().filter_map(|database| database.lookup(address).ok().filter(|record| record.has_data()));
         let mut found = records.filter_map(|record| {
             fact.paths().iter().find_map(|path| {
                 let text = || record.decode_path::<&str>(path).ok().flatten();
-                if fact != Fact::Asn {
-                    return text().map(|text| Cell::Long(text.as_bytes()));
+                if fact != GeoIpField::Asn {
+                    return text().map(|text| ScalarRef::Long(text.as_bytes()));
                 }
                 let number = record.decode_path::<u32>(path).ok().flatten();
-                number.or_else(|| text()?.trim_start_matches("AS").parse().ok()).map(|number| Cell::Word(number.into()))
+                number
+                    .or_else(|| text()?.trim_start_matches("AS").parse().ok())
+                    .map(|number| ScalarRef::Word(number.into()))
             })
         });
-        found.next().unwrap_or(Cell::Null)
+        found.next().unwrap_or(ScalarRef::Null)
     }
 }

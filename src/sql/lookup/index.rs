@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use super::Table;
+use super::LookupTable;
 use crate::types::address::{bounds, split_prefix};
-use crate::types::{Cell, Column, Map, Type};
+use crate::types::{Column, Map, ScalarRef, Type};
 
 const NO_ROW: u32 = u32::MAX;
 /// The first bits of an IPv4 address go straight to a short run of ranges.
@@ -20,8 +20,7 @@ struct Ranges<A> {
 }
 
 #[derive(Default)]
-// @rename Index LookupIndex
-pub struct Index {
+pub struct LookupIndex {
     is_by_prefix: bool,
     v4: Ranges<u32>,
     /// For each value of those bits, how many ranges start before it.
@@ -64,11 +63,11 @@ fn flatten(
     ranges
 }
 
-impl Index {
+impl LookupIndex {
     /// With `is_by_prefix` the column holds prefixes, and it is addresses that are looked up.
-    pub fn new(table: &Table, column: usize, is_by_prefix: bool) -> Index {
+    pub fn new(table: &LookupTable, column: usize, is_by_prefix: bool) -> LookupIndex {
         let (keys, mut index, mut conflict) =
-            (&table.columns[column], Index { is_by_prefix, ..Index::default() }, None);
+            (&table.columns[column], LookupIndex { is_by_prefix, ..LookupIndex::default() }, None);
         let mut repeated = |a: u32, b: u32| {
             if table.columns.iter().any(|column| column.cell(a as usize) != column.cell(b as usize)) {
                 conflict.get_or_insert([a, b].map(|row| table.lines[row as usize]));
@@ -81,9 +80,9 @@ impl Index {
                     v4.push((first.to_bits().into(), last.to_bits().into(), row))
                 }
                 (_, Some((IpAddr::V6(first), IpAddr::V6(last)))) => v6.push((first.to_bits(), last.to_bits(), row)),
-                (Cell::Word(word), _) => repeated(*index.words.entry(word).or_insert(row), row),
-                (Cell::Long(bytes), _) => repeated(*index.longs.entry(bytes.into()).or_insert(row), row),
-                (Cell::Null, _) => {}
+                (ScalarRef::Word(word), _) => repeated(*index.words.entry(word).or_insert(row), row),
+                (ScalarRef::Long(bytes), _) => repeated(*index.longs.entry(bytes.into()).or_insert(row), row),
+                (ScalarRef::Null, _) => {}
             }
         }
         if is_by_prefix {
@@ -93,7 +92,7 @@ impl Index {
             index.v4 = Ranges { starts: starts.iter().map(|&start| start as u32).collect(), rows };
             index.v6 = flatten(v6, u128::MAX, &mut repeated);
         }
-        Index { conflict, ..index }
+        LookupIndex { conflict, ..index }
     }
 
     /// Gives each value's row, or NULL.
@@ -101,7 +100,7 @@ impl Index {
         let found = |row: u32| (row.into(), row != NO_ROW);
         if self.is_by_prefix {
             out.fill_masked(Type::Integer, values.words.iter().map(|&word| found(self.row_of_ipv4(word as u32))));
-            let cell = |row: Option<u32>| row.map_or(Cell::Null, |row| Cell::Word(row.into()));
+            let cell = |row: Option<u32>| row.map_or(ScalarRef::Null, |row| ScalarRef::Word(row.into()));
             values.each_long(|at| out.set(at, cell(self.find(values.cell(at)))));
             out.take_nulls_of(values);
         } else {
@@ -111,13 +110,13 @@ impl Index {
     }
 
     #[inline]
-    pub fn find(&self, value: Cell) -> Option<u32> {
+    pub fn find(&self, value: ScalarRef) -> Option<u32> {
         let row = match (value, self.is_by_prefix) {
-            (Cell::Null, _) => NO_ROW,
-            (Cell::Word(word), false) => *self.words.get(&word)?,
-            (Cell::Long(bytes), false) => *self.longs.get(bytes)?,
-            (Cell::Word(word), true) => self.row_of_ipv4(word as u32),
-            (Cell::Long(bytes), true) => {
+            (ScalarRef::Null, _) => NO_ROW,
+            (ScalarRef::Word(word), false) => *self.words.get(&word)?,
+            (ScalarRef::Long(bytes), false) => *self.longs.get(bytes)?,
+            (ScalarRef::Word(word), true) => self.row_of_ipv4(word as u32),
+            (ScalarRef::Long(bytes), true) => {
                 let address = u128::from_be_bytes(*bytes.first_chunk()?);
                 self.v6.rows[self.v6.starts.partition_point(|&start| start <= address) - 1]
             }

@@ -9,28 +9,27 @@ mod tests;
 
 use std::path::Path;
 
-pub use geoip::{Fact, Geography};
-pub use index::Index;
+pub use geoip::{GeoIp, GeoIpField};
+pub use index::LookupIndex;
 
 use crate::types::{Column, text};
 
 const MAX_MIB: u64 = 512;
 
-// @rename Table LookupTable
-pub struct Table {
+pub struct LookupTable {
     pub names: Vec<String>,
     pub columns: Vec<Column>,
     /// Each row's line in the file.
     lines: Vec<u32>,
 }
 
-impl Table {
+impl LookupTable {
     /// `names`, if there are any, replace those of the file. An error names the line and the cause.
-    pub fn read(path: &Path, names: &[String]) -> Result<Table, String> {
-        Table::parse(&text::read(path, MAX_MIB).map_err(|error| error.to_string())?, names)
+    pub fn read(path: &Path, names: &[String]) -> Result<LookupTable, String> {
+        LookupTable::parse(&text::read(path, MAX_MIB).map_err(|error| error.to_string())?, names)
     }
 
-    pub fn parse(text: &str, given: &[String]) -> Result<Table, String> {
+    pub fn parse(text: &str, given: &[String]) -> Result<LookupTable, String> {
         let layout::Layout { header, rows, delimiter } = layout::of(text)?;
         let named = if given.is_empty() { &header } else { given };
         let width = if named.is_empty() { rows.width.max(1) } else { named.len() };
@@ -50,6 +49,6 @@ impl Table {
             }
             None => format!("c{}", at + 1),
         };
-        Ok(Table { names: (0..width).map(name).collect(), columns, lines: rows.lines })
+        Ok(LookupTable { names: (0..width).map(name).collect(), columns, lines: rows.lines })
     }
 }

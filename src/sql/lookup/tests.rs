@@ -2,13 +2,13 @@
 
 use proptest::prelude::*;
 
-use super::Table;
-use super::index::Index;
-use crate::types::{Cell, address};
+use super::LookupTable;
+use super::index::LookupIndex;
+use crate::types::{ScalarRef, address};
 
 /// The names with their types, and then the rows.
 fn shown(text: &str) -> Result<String, String> {
-    let table = Table::parse(text, &[])?;
+    let table = LookupTable::parse(text, &[])?;
     let names: Vec<_> = table
         .names
         .iter()
@@ -74,7 +74,7 @@ fn a_fault_is_named_with_its_line() {
 
 #[test]
 fn only_rows_that_differ_conflict() {
-    let conflict = |text| Index::new(&Table::parse(text, &[]).unwrap(), 0, true).conflict;
+    let conflict = |text| LookupIndex::new(&LookupTable::parse(text, &[]).unwrap(), 0, true).conflict;
     assert_eq!(conflict("net,n\n10.0.0.0/8,1\n10.0.0.0/9,2\n10.0.0.1/8,1"), None);
     assert_eq!(conflict("net,n\n10.0.0.0/8,1\n10.0.0.0/9,2\n10.0.0.1/8,3"), Some([2, 4]));
 }
@@ -91,12 +91,12 @@ proptest! {
     ) {
         let text = |top: u8, is_v6: bool, rest: u8| if is_v6 { format!("{top:02x}{rest:02x}::") } else { format!("{top}.{rest}.{rest}.{rest}") };
         let lines: Vec<_> = prefixes.iter().map(|&(top, length, is_v6)| format!("{}/{length}", text(top, is_v6, 0))).collect();
-        let index = Index::new(&Table::parse(&lines.join("\n"), &[]).unwrap(), 0, true);
+        let index = LookupIndex::new(&LookupTable::parse(&lines.join("\n"), &[]).unwrap(), 0, true);
         for (top, is_v6, is_last) in probes {
             let holding = (0..).zip(&prefixes).filter(|(_, p)| p.2 == is_v6 && u32::from(p.0 ^ top) >> (8 - p.1) == 0);
             let longest = holding.min_by_key(|(row, p)| (8 - p.1, *row)).map(|(row, _)| row);
             prop_assert_eq!(index.find(address::parse(&text(top, is_v6, 255 * u8::from(is_last))).unwrap().cell()), longest);
         }
-        prop_assert_eq!(index.find(Cell::Null), None);
+        prop_assert_eq!(index.find(ScalarRef::Null), None);
     }
 }

@@ -15,8 +15,7 @@ type Parts = Vec<(usize, Expr)>;
 
 /// One way by which packets count for an alert.
 #[derive(Clone, PartialEq)]
-// @rename Trail KeyLineage
-pub struct Trail {
+pub struct KeyLineage {
     pub layers: u16,
     pub filter: Vec<Expr>,
     /// The parts of the key that follow from one packet.
@@ -24,7 +23,7 @@ pub struct Trail {
 }
 
 /// `key` has places among the output's columns. There is no trail if none of them follows from a packet.
-pub fn follow(stages: &[Stage], edges: &[Edge], output: usize, key: &[usize]) -> Vec<Trail> {
+pub fn follow(stages: &[Stage], edges: &[Edge], output: usize, key: &[usize]) -> Vec<KeyLineage> {
     let of_output = |(number, edge): (usize, &Edge)| {
         let parts = key.iter().map(|&at| edge.columns[at].clone()).enumerate();
         (edge.target == Target::Output(output)).then(|| (number, parts.collect()))
@@ -52,7 +51,7 @@ pub fn follow(stages: &[Stage], edges: &[Edge], output: usize, key: &[usize]) ->
                 if layers != 0 && parts.is_empty() == key.is_empty() {
                     crate::sql::physical::position_or_push(
                         &mut trails,
-                        Trail { layers, filter: filter.collect(), parts },
+                        KeyLineage { layers, filter: filter.collect(), parts },
                     );
                 }
             }

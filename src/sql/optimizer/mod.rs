@@ -8,7 +8,7 @@ pub mod roles;
 pub mod sharing;
 mod shedding;
 
-pub use key_lineage::Trail;
-pub use roles::{Beat, Tier};
-pub use sharing::{Family, Member, SharedTable};
-pub use shedding::{Class, MAX_WEIGHT, Priority, Shedding};
+pub use key_lineage::KeyLineage;
+pub use roles::{Role, WindowBoundaries};
+pub use sharing::{Member, SharedAggregationPlan, SharedTable};
+pub use shedding::{MAX_WEIGHT, Priority, SamplingClass, Shedding};

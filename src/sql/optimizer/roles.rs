@@ -9,8 +9,7 @@ use crate::types::time::{END, Interval, SECOND, START};
 
 /// The part of a plan that a process runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-// @rename Tier Role
-pub enum Tier {
+pub enum Role {
     #[default]
     Whole,
     Sensor,
@@ -18,10 +17,9 @@ pub enum Tier {
 }
 
 /// The times at which some window of the low level ends, in whole seconds. A cluster closes its windows at these.
-// @rename Beat WindowBoundaries
-pub struct Beat(Vec<Temporal>);
+pub struct WindowBoundaries(Vec<Temporal>);
 
-impl Beat {
+impl WindowBoundaries {
     /// The last of them that is no later.
     pub fn floor(&self, time: i64) -> i64 {
         if time == START || time == END {
@@ -51,7 +49,7 @@ pub fn move_to_sensors(stages: &mut [Stage], edges: &mut [Edge]) {
 
 impl Plan {
     pub fn runs(&self, stage: usize) -> bool {
-        self.tier == Tier::Whole || self.stages[stage].is_on_sensors == (self.tier == Tier::Sensor)
+        self.tier == Role::Whole || self.stages[stage].is_on_sensors == (self.tier == Role::Sensor)
     }
 
     /// Whether its rows go from the sensors to the aggregators.
@@ -66,16 +64,16 @@ impl Plan {
 
     /// Whether its rows leave this process's engine.
     pub fn leaves(&self, edge: &Edge) -> bool {
-        if self.tier == Tier::Sensor { self.is_shipped(edge) } else { edge.target.stage().is_none() }
+        if self.tier == Role::Sensor { self.is_shipped(edge) } else { edge.target.stage().is_none() }
     }
 
-    pub fn beat(&self) -> Beat {
+    pub fn beat(&self) -> WindowBoundaries {
         let window =
             |edge: &Edge| if edge.target.stage().is_none() { Temporal::time(SECOND) } else { edge.window.clone() };
         let mut windows = Vec::new();
         self.edges_from(None)
             .for_each(|(_, edge)| _ = crate::sql::physical::position_or_push(&mut windows, window(edge)));
-        Beat(windows)
+        WindowBoundaries(windows)
     }
 
     /// For each stage, whether a snapshot has its state: it reaches too far back for a replay, or is fed by one that does.

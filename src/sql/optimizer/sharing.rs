@@ -19,8 +19,7 @@ const SMALL_KEY_BITS: u8 = 8;
 
 /// A table of packets, and those that are derived from it.
 #[derive(Clone, Default)]
-// @rename Family SharedAggregationPlan
-pub struct Family {
+pub struct SharedAggregationPlan {
     /// For each bit of the class, an edge that has that filter.
     pub classes: Vec<usize>,
     pub aggregates: Vec<(Aggregate, Vec<Expr>)>,
@@ -95,14 +94,14 @@ impl<'a> Candidate<'a> {
 }
 
 /// The families that have more than one member.
-pub fn find(stages: &[Stage], edges: &[Edge], shedding: &Shedding) -> Vec<Family> {
+pub fn find(stages: &[Stage], edges: &[Edge], shedding: &Shedding) -> Vec<SharedAggregationPlan> {
     let is_alike = |a: &Candidate, b: &Candidate| {
         a.edge.window == b.edge.window && shedding.passages[a.number].class == shedding.passages[b.number].class
     };
-    let mut pools: Vec<(Family, Vec<Candidate>)> = Vec::new();
+    let mut pools: Vec<(SharedAggregationPlan, Vec<Candidate>)> = Vec::new();
     for candidate in edges.iter().enumerate().filter_map(|(number, edge)| Candidate::of(number, edge, stages)) {
-        let with = |pool: &Family| {
-            let mut pool = Family { tables: Vec::new(), ..pool.clone() };
+        let with = |pool: &SharedAggregationPlan| {
+            let mut pool = SharedAggregationPlan { tables: Vec::new(), ..pool.clone() };
             pool.enrol(&candidate, edges);
             (pool.classes.len() <= MAX_CLASSES && pool.aggregates.len() <= MAX_AGGREGATES).then_some(pool)
         };
@@ -115,7 +114,7 @@ pub fn find(stages: &[Stage], edges: &[Edge], shedding: &Shedding) -> Vec<Family
                 *pool = grown;
                 all.push(candidate);
             }
-            None => pools.extend(with(&Family::default()).map(|pool| (pool, vec![candidate]))),
+            None => pools.extend(with(&SharedAggregationPlan::default()).map(|pool| (pool, vec![candidate]))),
         }
     }
     let families = pools.into_iter().flat_map(|(_, candidates)| arrange(candidates, edges));
@@ -123,7 +122,7 @@ pub fn find(stages: &[Stage], edges: &[Edge], shedding: &Shedding) -> Vec<Family
 }
 
 /// Groups edges by their keys, and hangs each group from the coarsest table that can feed it.
-fn arrange(candidates: Vec<Candidate>, edges: &[Edge]) -> Vec<Family> {
+fn arrange(candidates: Vec<Candidate>, edges: &[Edge]) -> Vec<SharedAggregationPlan> {
     let mut groups: Vec<Vec<Candidate>> = Vec::new();
     for candidate in candidates {
         let has_keys_of = |a: &Candidate, b: &Candidate| b.keys.iter().all(|key| a.keys.contains(key));
@@ -135,7 +134,7 @@ fn arrange(candidates: Vec<Candidate>, edges: &[Edge]) -> Vec<Family> {
     groups.sort_by_key(|group| {
         std::cmp::Reverse((group[0].keys.iter().filter(|key| !is_small(key)).count(), group[0].keys.len()))
     });
-    let mut families: Vec<Family> = Vec::new();
+    let mut families: Vec<SharedAggregationPlan> = Vec::new();
     for group in groups {
         let parents =
             families.iter().enumerate().filter_map(|(at, family)| Some((at, family.parent_for(&group, edges)?)));
@@ -143,13 +142,13 @@ fn arrange(candidates: Vec<Candidate>, edges: &[Edge]) -> Vec<Family> {
             Some((at, parent)) => (at, Some(parent)),
             None => (families.len(), None),
         };
-        families.resize_with(families.len().max(at + 1), Family::default);
+        families.resize_with(families.len().max(at + 1), SharedAggregationPlan::default);
         families[at].add_table(parent, &group, edges);
     }
     families
 }
 
-impl Family {
+impl SharedAggregationPlan {
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.tables.iter().flat_map(|table| &table.members)
     }

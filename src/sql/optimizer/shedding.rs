@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 
 use crate::packet::Source;
 use crate::sql::physical::{
-    AggregateKind, Edge, Expr, Grouping, JoinKind, Kind, Life, Op, Operation, Output, Reading, Stage, Target,
+    AggregateKind, CountsOutput, Edge, Expr, Grouping, JoinKind, Kind, Op, Operation, Output, Stage, Target, Trigger,
     position_or_push,
 };
-use crate::types::{Grade, Quality, RangeTest, Type};
+use crate::types::{Completeness, Quality, RangeTest, Type};
 
 /// Low enough that no weighted sum can overflow its 128 bits.
 pub const MAX_WEIGHT: u64 = 1 << 20;
@@ -45,8 +45,7 @@ impl Priority {
 
 /// Edges from the packets that keep the same ones.
 #[derive(Clone, PartialEq)]
-// @rename Class SamplingClass
-pub struct Class {
+pub struct SamplingClass {
     pub source: Source,
     pub priority: Priority,
     pub is_costly: bool,
@@ -56,8 +55,7 @@ pub struct Class {
 
 /// What sampling means for one edge.
 #[derive(Clone, Default)]
-// @rename Passage EdgeSampling
-pub struct Passage {
+pub struct EdgeSampling {
     pub class: Option<usize>,
     /// Its target has whole keys of the same sample as its origin, and so applies no weight.
     pub keeps_keys: bool,
@@ -71,10 +69,10 @@ pub struct Passage {
 
 #[derive(Clone, Default)]
 pub struct Shedding {
-    pub classes: Vec<Class>,
+    pub classes: Vec<SamplingClass>,
     /// For each class, its cost, and how much longer than the first to give way it holds out.
     stakes: Vec<[f64; 2]>,
-    pub passages: Vec<Passage>,
+    pub passages: Vec<EdgeSampling>,
     /// For each stage, the places of the keys by which it is sampled.
     pub keys: Vec<Vec<usize>>,
 }
@@ -92,7 +90,8 @@ impl Shedding {
             seeks_absence[origin] |= edge.filter.iter().any(|condition| asks_for_none(&stages[origin], condition));
         }
         for (edge, served) in edges.iter().zip(outputs_served(stages.len(), edges)) {
-            let mut passage = Passage { outputs: served, scales: true, bears_gaps: [true; 2], ..Passage::default() };
+            let mut passage =
+                EdgeSampling { outputs: served, scales: true, bears_gaps: [true; 2], ..EdgeSampling::default() };
             let key = edge.target.stage().map_or(&[][..], |stage| &own.keys[stage]);
             if let Some(stage) = edge.target.stage() {
                 let is_given = |origin: usize| inherited(stages, edge, &own.keys[origin]).as_deref() == Some(key);
@@ -105,7 +104,7 @@ impl Shedding {
                 let (cost, key) = (cost(stages, edge), key.iter().map(|&at| edge.columns[at].clone()).collect());
                 let class = position_or_push(
                     &mut own.classes,
-                    Class { source, priority, is_costly: cost > LARGE_STATE_COST, key },
+                    SamplingClass { source, priority, is_costly: cost > LARGE_STATE_COST, key },
                 );
                 own.stakes.resize(own.classes.len(), [0.0, 1.0]);
                 own.stakes[class][0] += f64::from(cost);
@@ -113,7 +112,7 @@ impl Shedding {
             }
             own.passages.push(passage);
         }
-        let tier = |class: &Class| (class.priority, !class.is_costly);
+        let tier = |class: &SamplingClass| (class.priority, !class.is_costly);
         let tiers: Vec<_> = BTreeSet::from_iter(own.classes.iter().map(tier)).into_iter().collect();
         for (class, [_, patience]) in own.classes.iter().zip(&mut own.stakes) {
             let steps = tiers.windows(2).filter(|pair| pair[1] <= tier(class));
@@ -150,20 +149,20 @@ impl Shedding {
     }
 }
 
-impl Passage {
+impl EdgeSampling {
     /// What it means for the target that its class keeps one in `weight`.
-    pub fn sampled(&self, weight: u64) -> Grade {
-        if self.keeps_keys { Grade::of_keys(weight) } else { Grade::of_packets(weight) }
+    pub fn sampled(&self, weight: u64) -> Completeness {
+        if self.keeps_keys { Completeness::of_keys(weight) } else { Completeness::of_packets(weight) }
     }
 
     /// The grade that rows of this grade give the target's.
-    pub fn pass(&self, mut grade: Grade) -> Grade {
+    pub fn pass(&self, mut grade: Completeness) -> Completeness {
         let loses_keys = grade.keys_one_in > 1 && !self.keeps_keys;
         let is_weighted = loses_keys || (grade.hides_rows && self.class.is_some());
         if (is_weighted && !self.scales) || (grade.hides_rows && !self.bears_gaps[usize::from(grade.one_in == 1)]) {
             grade.quality = Quality::LowerBound;
         }
-        if loses_keys { Grade { keys_one_in: 1, hides_rows: true, ..grade } } else { grade }
+        if loses_keys { Completeness { keys_one_in: 1, hides_rows: true, ..grade } } else { grade }
     }
 }
 
@@ -242,8 +241,8 @@ fn needs_whole_groups(operation: &Operation, reads_packets: bool) -> bool {
                 AggregateKind::Min | AggregateKind::Max => argument == Type::Boolean,
                 kind => matches!(kind, AggregateKind::Bits(_)),
             };
-            matches!(life, Life::Run { .. } | Life::Running { closing: Some(_), .. })
-                || (matches!(life, Life::Running { .. }) && !keys.is_empty())
+            matches!(life, Trigger::Run { .. } | Trigger::Running { closing: Some(_), .. })
+                || (matches!(life, Trigger::Running { .. }) && !keys.is_empty())
                 || aggregates.is_empty()
                 || aggregates.iter().any(|aggregate| is_of_flags(aggregate.kind, aggregate.argument))
         }
@@ -260,7 +259,7 @@ fn scales(operation: &Operation) -> bool {
     let Operation::Aggregate(grouping) = operation else { return false };
     !needs_whole_groups(operation, true)
         && grouping.aggregates.iter().all(|aggregate| match aggregate.kind {
-            Counted(reading) => matches!(reading, Reading::Mode | Reading::Percentile { .. }),
+            Counted(reading) => matches!(reading, CountsOutput::Mode | CountsOutput::Percentile { .. }),
             kind => matches!(kind, Rows | Count | Sum | Average | Margin(_) | Kept | Moment(_) | Heavy(_) | CountMin),
         })
 }

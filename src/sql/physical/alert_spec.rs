@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::operation::{Grouping, Life, Operation};
+use super::operation::{Grouping, Operation, Trigger};
 use super::plan::{Origin, Plan, Target};
 use super::temporal::Temporal;
-use crate::sql::optimizer::Trail;
+use crate::sql::optimizer::KeyLineage;
 use crate::sql::parser::ast::Name;
 use crate::sql::parser::{Diagnostic, Span};
 use crate::types::Type;
@@ -18,8 +18,7 @@ pub const SYSLOG: &str = "syslog";
 
 /// An alert's options, with the names of columns and alerts still as written.
 #[derive(Clone, Default)]
-// @rename Asked AlertOptions
-pub struct Asked {
+pub struct AlertOptions {
     pub key: Option<Vec<Name>>,
     pub unless: Vec<Name>,
     pub message: Option<Name>,
@@ -31,8 +30,7 @@ pub struct Asked {
 
 /// Who is told of an alert. The default is syslog alone.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-// @rename Audience Receivers
-pub struct Audience {
+pub struct Receivers {
     pub skips_syslog: bool,
     /// The names of webhooks and programs.
     pub actions: Vec<String>,
@@ -65,13 +63,12 @@ pub struct LifeCycle {
     pub unless: Vec<String>,
     pub captured_packets: Option<usize>,
     /// Which packets those are.
-    pub trails: Vec<Trail>,
+    pub trails: Vec<KeyLineage>,
 }
 
 /// A part of a sentence.
 #[derive(Clone)]
-// @rename Piece MessagePart
-pub enum Piece {
+pub enum MessagePart {
     Text(String),
     Column(usize),
 }
@@ -92,7 +89,7 @@ fn place_of(name: &Name, columns: &[(String, Type)]) -> Result<usize, Diagnostic
     })
 }
 
-impl Asked {
+impl AlertOptions {
     pub fn life_cycle(&self, columns: &[(String, Type)]) -> Result<Option<LifeCycle>, Diagnostic> {
         let Some(key) = &self.key else { return Ok(None) };
         let key = key.iter().map(|name| place_of(name, columns)).collect::<Result<_, _>>()?;
@@ -105,36 +102,36 @@ impl Asked {
         }))
     }
 
-    pub fn audience(&self) -> Audience {
-        let Some(names) = &self.to else { return Audience::default() };
+    pub fn audience(&self) -> Receivers {
+        let Some(names) = &self.to else { return Receivers::default() };
         let actions = names.iter().filter(|name| !name.is(SYSLOG)).map(|name| name.text.to_ascii_lowercase());
-        Audience {
+        Receivers {
             skips_syslog: !names.iter().any(|name| name.is(SYSLOG)),
             actions: BTreeSet::from_iter(actions).into_iter().collect(),
         }
     }
 
     /// `{name}` stands for a column, and `{{` for a brace.
-    pub fn sentence(&self, columns: &[(String, Type)]) -> Result<Vec<Piece>, Diagnostic> {
+    pub fn sentence(&self, columns: &[(String, Type)]) -> Result<Vec<MessagePart>, Diagnostic> {
         let Some(Name { text, span }) = &self.message else { return Ok(Vec::new()) };
         if text.contains(char::is_control) {
             return Err(Diagnostic::at(*span, "a message is one line of printable text"));
         }
         let (mut pieces, mut rest) = (Vec::new(), text.as_str());
         while let Some((before, after)) = rest.split_once('{') {
-            pieces.push(Piece::Text(before.replace("}}", "}")));
+            pieces.push(MessagePart::Text(before.replace("}}", "}")));
             if let Some(after) = after.strip_prefix('{') {
-                pieces.push(Piece::Text("{".into()));
+                pieces.push(MessagePart::Text("{".into()));
                 rest = after;
                 continue;
             }
             let unclosed =
                 || Diagnostic::at(*span, "a `{` in this message is not closed").help("write `{{` for a brace");
             let (name, after) = after.split_once('}').ok_or_else(unclosed)?;
-            pieces.push(Piece::Column(place_of(&Name { text: name.trim().into(), span: *span }, columns)?));
+            pieces.push(MessagePart::Column(place_of(&Name { text: name.trim().into(), span: *span }, columns)?));
             rest = after;
         }
-        pieces.push(Piece::Text(rest.replace("}}", "}")));
+        pieces.push(MessagePart::Text(rest.replace("}}", "}")));
         Ok(pieces)
     }
 }
@@ -151,11 +148,11 @@ impl Plan {
                 Operation::Top { .. } if !stage.closes.is_never() => {
                     return self.cadence(Target::Stage { stage: number, side: 0 });
                 }
-                Operation::Aggregate(Grouping { life: Life::Early { window, .. }, .. }) if !window.is_never() => {
+                Operation::Aggregate(Grouping { life: Trigger::Early { window, .. }, .. }) if !window.is_never() => {
                     (window, true)
                 }
                 Operation::Aggregate(grouping) => {
-                    (&stage.closes, matches!(grouping.life, Life::Window | Life::Running { .. }))
+                    (&stage.closes, matches!(grouping.life, Trigger::Window | Trigger::Running { .. }))
                 }
                 _ => (&stage.closes, !stage.is_of_packets),
             };

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use crate::sql::scalar::Call;
+use crate::sql::scalar::ScalarCall;
 use crate::sql::scalar::conditional::CASE;
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::{Column, RangeTest, Type, Value, float_to_word, word_to_float};
@@ -30,7 +30,7 @@ pub enum Op {
     Closing,
     /// How many seconds of the time between two timestamps the input covered.
     Seconds,
-    Call(Call),
+    Call(ScalarCall),
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -91,7 +91,7 @@ impl Expr {
         Expr::constant(Value::from_word(ty, None))
     }
 
-    pub fn call(call: Call, operands: Vec<Expr>, ty: Type) -> Expr {
+    pub fn call(call: ScalarCall, operands: Vec<Expr>, ty: Type) -> Expr {
         Expr::apply(Op::Call(call), operands, ty)
     }
 

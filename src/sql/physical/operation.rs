@@ -11,10 +11,10 @@ use crate::types::time::SECOND;
 #[derive(Clone, Debug)]
 pub enum Operation {
     Aggregate(Grouping),
-    Join(Joining),
-    Over(Analysis),
+    Join(JoinSpec),
+    Over(WindowFunctions),
     /// Takes the second, a number that both directions share, then some of the packets' fields. Gives those two, then CONN's.
-    Connections(Tracking),
+    Connections(ConnectionTracking),
     /// Gives the first `limit` rows of each window as it took them. A `window` column tells apart those that come at once.
     Top {
         order: Vec<SortKey>,
@@ -24,17 +24,16 @@ pub enum Operation {
 }
 
 #[derive(Clone, Copy, Debug)]
-// @rename Tracking ConnectionTracking
-pub struct Tracking {
+pub struct ConnectionTracking {
     /// A connection that goes on gives a row this often.
     pub active_ns: i64,
     /// The longest silence that one outlasts.
     pub idle_ns: i64,
 }
 
-impl Default for Tracking {
-    fn default() -> Tracking {
-        Tracking { active_ns: 60 * SECOND, idle_ns: 300 * SECOND }
+impl Default for ConnectionTracking {
+    fn default() -> ConnectionTracking {
+        ConnectionTracking { active_ns: 60 * SECOND, idle_ns: 300 * SECOND }
     }
 }
 
@@ -49,7 +48,7 @@ pub struct Grouping {
     pub is_scalar: bool,
     pub pane: Temporal,
     pub hop: Option<Hop>,
-    pub life: Life,
+    pub life: Trigger,
 }
 
 /// Windows of `size` nanoseconds, one from each multiple of `step`.
@@ -61,8 +60,7 @@ pub struct Hop {
 
 /// When a group ends and gives its row.
 #[derive(Clone, Debug)]
-// @rename Life Trigger
-pub enum Life {
+pub enum Trigger {
     /// With its window.
     Window,
     /// After a silence of more than `gap`, or at `rows` rows. The last two aggregates are its first and
@@ -108,9 +106,9 @@ pub enum AggregateKind {
     },
     Moment(Moment),
     /// What follows from each value's exact count.
-    Counted(Reading),
+    Counted(CountsOutput),
     /// These two take a value and its weight.
-    Heavy(Hitters),
+    Heavy(HeavyHitters),
     CountMin,
     HyperLogLog,
     Kmv,
@@ -131,8 +129,7 @@ pub enum Moment {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-// @rename Reading CountsOutput
-pub enum Reading {
+pub enum CountsOutput {
     Distinct,
     Sum,
     Average,
@@ -142,8 +139,7 @@ pub enum Reading {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-// @rename Hitters HeavyHitters
-pub enum Hitters {
+pub enum HeavyHitters {
     Top(usize),
     /// Those with at least this share of the total.
     Share(f64),
@@ -175,8 +171,7 @@ impl AggregateKind {
 
 /// Takes on each side the pane, the keys, a band's value, then other columns. Gives the left's and the right's.
 #[derive(Clone, Debug)]
-// @rename Joining JoinSpec
-pub struct Joining {
+pub struct JoinSpec {
     pub kind: JoinKind,
     pub keys: Vec<KeyShape>,
     /// With none, the rows of one pane match.
@@ -198,11 +193,10 @@ pub struct Band {
 
 /// OVER. Takes the pane, the partition's keys, then other columns. Gives them all, then each function.
 #[derive(Clone, Debug)]
-// @rename Analysis WindowFunctions
-pub struct Analysis {
+pub struct WindowFunctions {
     pub keys: usize,
     pub order: Vec<SortKey>,
-    pub functions: Vec<Analytic>,
+    pub functions: Vec<WindowFunction>,
     /// How many columns it takes.
     pub width: usize,
     /// If partitions go on from pane to pane, the silence after which one is forgotten.
@@ -210,16 +204,14 @@ pub struct Analysis {
 }
 
 #[derive(Clone, Debug)]
-// @rename Analytic WindowFunction
-pub struct Analytic {
-    pub kind: AnalyticKind,
+pub struct WindowFunction {
+    pub kind: WindowFunctionKind,
     /// The places of its arguments among the columns.
     pub arguments: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-// @rename AnalyticKind WindowFunctionKind
-pub enum AnalyticKind {
+pub enum WindowFunctionKind {
     RowNumber,
     Rank,
     DenseRank,
@@ -228,27 +220,25 @@ pub enum AnalyticKind {
     Tile(i64),
     /// The first argument of the row this far on, or else the second.
     Shift(i64),
-    Framed(Aggregate, Frame),
+    Framed(Aggregate, WindowFrame),
     Edge {
         is_last: bool,
-        frame: Frame,
+        frame: WindowFrame,
     },
-    Learned(Learning),
+    Learned(Ewma),
 }
 
 /// How far from the current row it begins and ends, in rows or in the ORDER BY key's units. `None` is unbounded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// @rename Frame WindowFrame
-pub struct Frame {
+pub struct WindowFrame {
     pub is_range: bool,
     pub bounds: [Option<i64>; 2],
 }
 
 /// An exponential average and variance.
 #[derive(Clone, Copy, Debug, PartialEq)]
-// @rename Learning Ewma
-pub struct Learning {
-    pub gives: Lesson,
+pub struct Ewma {
+    pub gives: EwmaOutput,
     /// The newest row's weight.
     pub alpha: f64,
     /// It is warming up until it has had this many rows.
@@ -256,8 +246,7 @@ pub struct Learning {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-// @rename Lesson EwmaOutput
-pub enum Lesson {
+pub enum EwmaOutput {
     Average,
     Baseline,
     /// With the least deviation to divide by, if one was given.
@@ -265,13 +254,15 @@ pub enum Lesson {
     IsWarmingUp,
 }
 
-impl AnalyticKind {
+impl WindowFunctionKind {
     /// Whether it needs no row after the current one's peers.
     pub fn looks_only_back(self) -> bool {
         match self {
-            AnalyticKind::PercentRank | AnalyticKind::CumulativeShare | AnalyticKind::Tile(_) => false,
-            AnalyticKind::Shift(distance) => distance <= 0,
-            AnalyticKind::Framed(_, frame) | AnalyticKind::Edge { frame, .. } => {
+            WindowFunctionKind::PercentRank | WindowFunctionKind::CumulativeShare | WindowFunctionKind::Tile(_) => {
+                false
+            }
+            WindowFunctionKind::Shift(distance) => distance <= 0,
+            WindowFunctionKind::Framed(_, frame) | WindowFunctionKind::Edge { frame, .. } => {
                 frame.bounds[1].is_some_and(|end| end <= 0)
             }
             _ => true,
@@ -283,7 +274,7 @@ impl Operation {
     /// How many keys follow the pane in its input.
     pub fn key_count(&self) -> usize {
         match self {
-            Operation::Aggregate(Grouping { keys, .. }) | Operation::Join(Joining { keys, .. }) => keys.len(),
+            Operation::Aggregate(Grouping { keys, .. }) | Operation::Join(JoinSpec { keys, .. }) => keys.len(),
             Operation::Over(analysis) => analysis.keys,
             Operation::Connections(_) => 1,
             Operation::Top { .. } => 0,
@@ -293,7 +284,7 @@ impl Operation {
     /// Whether its rows' quality differs by key, because each draws on as many windows as its key has lasted.
     pub fn has_history(&self) -> bool {
         match self {
-            Operation::Aggregate(grouping) => !matches!(grouping.life, Life::Window),
+            Operation::Aggregate(grouping) => !matches!(grouping.life, Trigger::Window),
             Operation::Over(analysis) => analysis.expire_ns.is_some(),
             Operation::Connections(_) => true,
             _ => false,
@@ -307,6 +298,6 @@ impl Operation {
 
     /// Whether it aggregates rows in any order, and so can take partials and apply sampling weights.
     pub fn merges(&self) -> bool {
-        matches!(self, Operation::Aggregate(grouping) if !matches!(grouping.life, Life::Run { rows: Some(_), .. }))
+        matches!(self, Operation::Aggregate(grouping) if !matches!(grouping.life, Trigger::Run { rows: Some(_), .. }))
     }
 }

@@ -1,6 +1,6 @@
 //! The queries whose rows leave the engine, their order and their severity.
 
-use super::alert_spec::{Audience, LifeCycle, Piece};
+use super::alert_spec::{LifeCycle, MessagePart, Receivers};
 use super::plan::SortKey;
 use crate::sql::optimizer::Priority;
 use crate::types::Type;
@@ -22,8 +22,8 @@ pub struct Output {
     pub severity: Option<usize>,
     pub priority: Priority,
     /// An alert's own sentence, if it has one.
-    pub sentence: Vec<Piece>,
-    pub audience: Audience,
+    pub sentence: Vec<MessagePart>,
+    pub audience: Receivers,
     pub life_cycle: Option<LifeCycle>,
     /// Its rows are only those that fail the CLEAR WHEN of the alert with this number.
     pub sustains: Option<usize>,

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::expr::Expr;
-use super::operation::{Band, Grouping, JoinKind, Joining, Life, Operation};
+use super::operation::{Band, Grouping, JoinKind, JoinSpec, Operation, Trigger};
 use super::output::Output;
-use super::protected::Protected;
+use super::protected::ProtectedAddresses;
 use super::temporal::Temporal;
 use crate::packet::{Source, Stream};
-use crate::sql::optimizer::{Family, Shedding, Tier};
+use crate::sql::optimizer::{Role, SharedAggregationPlan, Shedding};
 use crate::sql::parser::Span;
 use crate::types::time::{END, Interval, SECOND};
 use crate::types::{Loss, Type};
@@ -25,15 +25,15 @@ pub struct Plan {
     /// In order of name, which is the order of their rows within a window.
     pub outputs: Vec<Output>,
     pub partition: Partition,
-    pub tier: Tier,
-    pub families: Vec<Family>,
+    pub tier: Role,
+    pub families: Vec<SharedAggregationPlan>,
     pub shedding: Shedding,
     /// The tables and databases that it was made with.
     pub files: Vec<PathBuf>,
     pub warnings: Vec<String>,
     /// Something hears of its alerts, beyond their rows.
     pub sends_alerts: bool,
-    pub protected: Arc<Protected>,
+    pub protected: Arc<ProtectedAddresses>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,19 +138,19 @@ impl Stage {
     }
 
     pub fn fires_without_window(&self) -> bool {
-        matches!(&self.operation, Operation::Aggregate(Grouping { life: Life::Early { window, .. }, .. }) if window.is_never())
+        matches!(&self.operation, Operation::Aggregate(Grouping { life: Trigger::Early { window, .. }, .. }) if window.is_never())
     }
 
     /// Whether workers that are sent packets by the partition key can stop those that this would turn away.
     pub fn is_sieved(&self) -> bool {
-        self.is_colocated && matches!(self.operation, Operation::Join(Joining { kind: JoinKind::Filter, .. }))
+        self.is_colocated && matches!(self.operation, Operation::Join(JoinSpec { kind: JoinKind::Filter, .. }))
     }
 
     /// The length of its windows, which may overlap, or give rows before they end.
     pub fn window_ns(&self) -> i64 {
         match &self.operation {
             Operation::Aggregate(Grouping { hop: Some(hop), .. }) => hop.size,
-            Operation::Aggregate(Grouping { life: Life::Early { window, .. }, .. }) => window.length(),
+            Operation::Aggregate(Grouping { life: Trigger::Early { window, .. }, .. }) => window.length(),
             _ => self.closes.length(),
         }
     }
@@ -158,7 +158,7 @@ impl Stage {
     /// When the window began that gives rows at this time.
     pub fn window_start(&self, end: i64) -> i64 {
         let end = match &self.operation {
-            Operation::Aggregate(Grouping { life: Life::Early { window, .. }, .. }) => {
+            Operation::Aggregate(Grouping { life: Trigger::Early { window, .. }, .. }) => {
                 window.end_at(end.saturating_sub(1))
             }
             _ => end,
@@ -169,8 +169,8 @@ impl Stage {
     /// Whether its state takes more than a minute to build up again, and so is worth a checkpoint.
     pub fn is_lasting(&self) -> bool {
         let remembers = match &self.operation {
-            Operation::Aggregate(grouping) => matches!(grouping.life, Life::Run { .. } | Life::Running { .. }),
-            Operation::Join(Joining { band: Some(band), .. }) => {
+            Operation::Aggregate(grouping) => matches!(grouping.life, Trigger::Run { .. } | Trigger::Running { .. }),
+            Operation::Join(JoinSpec { band: Some(band), .. }) => {
                 band.kept_panes[0].max(band.kept_panes[1]).saturating_mul(self.window_ns()) > 60 * SECOND
             }
             // Its connections give their rows at a stop, and would give them again.
@@ -183,7 +183,7 @@ impl Stage {
     /// How long after a loss its results lack rows. A lost group is missing for as long as it would have lived.
     pub fn last_missed(&self, Loss { times: Interval { to: time, .. }, grade }: Loss) -> i64 {
         // A band join holds back whole panes of what sampling may have touched, and they have the newest rows too.
-        if let Operation::Join(Joining { band: Some(band), .. }) = &self.operation
+        if let Operation::Join(JoinSpec { band: Some(band), .. }) = &self.operation
             && (grade.keys_one_in > 1 || grade.hides_rows)
         {
             let panes = band.kept_panes[0].max(band.kept_panes[1]);
@@ -194,9 +194,9 @@ impl Stage {
         }
         let Operation::Aggregate(Grouping { life, keys, .. }) = &self.operation else { return time };
         let last = match life {
-            Life::Run { gap, .. } => time.saturating_add(*gap),
-            Life::Early { window, .. } => window.end_at(time.saturating_sub(1)),
-            Life::Running { most_empty, grid, closing } if !keys.is_empty() || closing.is_some() => {
+            Trigger::Run { gap, .. } => time.saturating_add(*gap),
+            Trigger::Early { window, .. } => window.end_at(time.saturating_sub(1)),
+            Trigger::Running { most_empty, grid, closing } if !keys.is_empty() || closing.is_some() => {
                 time.saturating_add(grid.length().saturating_mul(*most_empty as i64))
             }
             _ => return time,
@@ -210,7 +210,7 @@ impl Stage {
             Operation::Aggregate(Grouping { hop: Some(hop), .. }) => {
                 self.closes.end_of(value.saturating_sub(value.rem_euclid(hop.step)))
             }
-            Operation::Join(Joining { band: Some(Band { kept_panes: [left, right], .. }), kind, .. }) => {
+            Operation::Join(JoinSpec { band: Some(Band { kept_panes: [left, right], .. }), kind, .. }) => {
                 // A row that has lost its match is given only when it has waited for any other.
                 let panes = if *kind == JoinKind::Inner { *left.max(right) } else { left.saturating_add(*right) };
                 self.closes.end_of(value.saturating_add(panes))

@@ -3,21 +3,20 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::sql::lookup::Table;
+use crate::sql::lookup::LookupTable;
 use crate::types::address;
 
 #[derive(Default)]
-// @rename Protected ProtectedAddresses
-pub struct Protected {
+pub struct ProtectedAddresses {
     /// First and last addresses, in order and apart.
     ranges: Vec<(IpAddr, IpAddr)>,
 }
 
-impl Protected {
+impl ProtectedAddresses {
     /// The file is a table whose first column has addresses and prefixes.
-    pub fn read(path: &Path) -> Result<Protected, String> {
+    pub fn read(path: &Path) -> Result<ProtectedAddresses, String> {
         let wrong = |reason: &str| format!("cannot use --never-act-on {}: {reason}", path.display());
-        let table = Table::read(path, &[]).map_err(|reason| wrong(&reason))?;
+        let table = LookupTable::read(path, &[]).map_err(|reason| wrong(&reason))?;
         let column = &table.columns[0];
         let all: Option<Vec<_>> = (0..column.len()).map(|row| address::span(column.ty, column.cell(row))).collect();
         let mut ranges = all.ok_or_else(|| wrong("each row must begin with an address or a prefix"))?;
@@ -31,7 +30,7 @@ impl Protected {
             kept.1 = if overlaps { kept.1.max(next.1) } else { kept.1 };
             overlaps
         });
-        Ok(Protected { ranges })
+        Ok(ProtectedAddresses { ranges })
     }
 
     /// Whether an address or prefix has any address in common with these. `None` if the text is neither.

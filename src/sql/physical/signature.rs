@@ -7,7 +7,7 @@ use super::expr::{Expr, Kind, Op};
 use super::operation::*;
 use super::plan::{Edge, KeyShape, Origin, SortKey, Stage, Target};
 use crate::sql::physical::column_name;
-use crate::types::{Cell, Type, Value, hash};
+use crate::types::{ScalarRef, Type, Value, hash};
 
 #[derive(Default)]
 pub struct Signature {
@@ -62,17 +62,17 @@ signed! {
     Operation {
         Self::Aggregate(Grouping { keys, aggregates, is_scalar, pane, hop, life }) =>
             ["aggregate", keys, aggregates, is_scalar, pane, hop, life],
-        Self::Join(Joining { kind, keys, band, condition, left_width }) =>
+        Self::Join(JoinSpec { kind, keys, band, condition, left_width }) =>
             ["join", kind, keys, band, condition, left_width],
-        Self::Over(Analysis { keys, order, functions, width, expire_ns }) =>
+        Self::Over(WindowFunctions { keys, order, functions, width, expire_ns }) =>
             ["over", keys, order, functions, width, expire_ns],
-        Self::Connections(Tracking { active_ns, idle_ns }) => ["connections", active_ns, idle_ns],
+        Self::Connections(ConnectionTracking { active_ns, idle_ns }) => ["connections", active_ns, idle_ns],
         Self::Top { order, limit, window } => ["top", order, limit, window],
     }
     KeyShape { Self { ty, bits: _ } => [ty] }
     SortKey { Self { column, descending, nulls_first } => [column, descending, nulls_first] }
     Hop { Self { size, step } => [size, step] }
-    Life {
+    Trigger {
         Self::Window => ["window"],
         Self::Run { gap, pane_ns, rows } => ["run", gap, pane_ns, rows],
         Self::Early { condition, window } => ["early", condition, window],
@@ -98,16 +98,16 @@ signed! {
         Self::Moment(Moment::Deviation { is_sample }) => ["deviation", is_sample],
         Self::Moment(Moment::Skewness) => ["skewness"],
         Self::Moment(Moment::Kurtosis { is_sample }) => ["kurtosis", is_sample],
-        Self::Counted(Reading::Distinct) => ["distinct count"],
-        Self::Counted(Reading::Sum) => ["distinct sum"],
-        Self::Counted(Reading::Average) => ["distinct average"],
-        Self::Counted(Reading::Entropy) => ["entropy"],
-        Self::Counted(Reading::Mode) => ["mode"],
-        Self::Counted(Reading::Percentile { fraction, interpolates, descends }) =>
+        Self::Counted(CountsOutput::Distinct) => ["distinct count"],
+        Self::Counted(CountsOutput::Sum) => ["distinct sum"],
+        Self::Counted(CountsOutput::Average) => ["distinct average"],
+        Self::Counted(CountsOutput::Entropy) => ["entropy"],
+        Self::Counted(CountsOutput::Mode) => ["mode"],
+        Self::Counted(CountsOutput::Percentile { fraction, interpolates, descends }) =>
             ["percentile", fraction, interpolates, descends],
-        Self::Heavy(Hitters::Top(count)) => ["heavy top", count],
-        Self::Heavy(Hitters::Share(share)) => ["heavy share", share],
-        Self::Heavy(Hitters::Mode) => ["heavy mode"],
+        Self::Heavy(HeavyHitters::Top(count)) => ["heavy top", count],
+        Self::Heavy(HeavyHitters::Share(share)) => ["heavy share", share],
+        Self::Heavy(HeavyHitters::Mode) => ["heavy mode"],
         Self::CountMin => ["count-min"],
         Self::HyperLogLog => ["hyperloglog"],
         Self::Kmv => ["kmv"],
@@ -120,8 +120,8 @@ signed! {
         Self::Filter => ["filter"],
     }
     Band { Self { least, most, kept_panes: [left, right] } => [least, most, left, right] }
-    Analytic { Self { kind, arguments } => [kind, arguments] }
-    AnalyticKind {
+    WindowFunction { Self { kind, arguments } => [kind, arguments] }
+    WindowFunctionKind {
         Self::RowNumber => ["row number"],
         Self::Rank => ["rank"],
         Self::DenseRank => ["dense rank"],
@@ -131,10 +131,10 @@ signed! {
         Self::Shift(distance) => ["shift", distance],
         Self::Framed(aggregate, frame) => ["framed", aggregate, frame],
         Self::Edge { is_last, frame } => ["edge", is_last, frame],
-        Self::Learned(Learning { gives, alpha, rows }) => ["learned", gives, alpha, rows],
+        Self::Learned(Ewma { gives, alpha, rows }) => ["learned", gives, alpha, rows],
     }
-    Frame { Self { is_range, bounds: [from, to] } => [is_range, from, to] }
-    Lesson {
+    WindowFrame { Self { is_range, bounds: [from, to] } => [is_range, from, to] }
+    EwmaOutput {
         Self::Average => ["average"],
         Self::Baseline => ["baseline"],
         Self::Score(least_deviation) => ["score", least_deviation],
@@ -158,8 +158,8 @@ signed! {
     }
     (Value, Value) { (low, high) => [low.cell(), high.cell()] }
     Type { ty => [ty.to_string().as_str()] }
-    str { text => [Cell::Long(text.as_bytes())] }
-    i64 { word => [Cell::Word(*word)] }
+    str { text => [ScalarRef::Long(text.as_bytes())] }
+    i64 { word => [ScalarRef::Word(*word)] }
     u64 { number => [*number as i64] }
     i128 { number => [*number as i64, (*number >> 64) as i64] }
     usize { number => [*number as i64] }
@@ -182,7 +182,7 @@ impl Signed for Expr {
     }
 }
 
-impl Signed for Cell<'_> {
+impl Signed for ScalarRef<'_> {
     fn sign(&self, out: &mut Signature) {
         self.write(&mut out.bytes);
     }

@@ -4,14 +4,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::row_loops::{cells, to_word};
-use super::{Call, Scalar, scalar};
-use crate::sql::lookup::{Fact, Geography};
+use super::{ScalarCall, ScalarFunction, scalar};
+use crate::sql::lookup::{GeoIp, GeoIpField};
 use crate::types::Type::{Address, Boolean, Integer, Prefix};
 use crate::types::address::{self, bounds, split_prefix, to_ip, with_prefix};
-use crate::types::{Cell, Column};
+use crate::types::{Column, ScalarRef};
 
 /// `address IN prefix`, where the prefix is no constant.
-pub const IS_WITHIN: Scalar = scalar(&["is_within"], &[Address, Prefix], Boolean, |a, out| {
+pub const IS_WITHIN: ScalarFunction = scalar(&["is_within"], &[Address, Prefix], Boolean, |a, out| {
     to_word(a, out, |[address, prefix]| {
         let ((network, length), address) = (split_prefix(prefix)?, to_ip(address)?);
         Some(bounds(address, length).is_some_and(|(first, _)| first == network).into())
@@ -19,7 +19,7 @@ pub const IS_WITHIN: Scalar = scalar(&["is_within"], &[Address, Prefix], Boolean
 });
 
 /// `prefix IN prefix`.
-pub const IS_SUBNET: Scalar = scalar(&["is_subnet"], &[Prefix, Prefix], Boolean, |a, out| {
+pub const IS_SUBNET: ScalarFunction = scalar(&["is_subnet"], &[Prefix, Prefix], Boolean, |a, out| {
     to_word(a, out, |[inner, outer]| {
         let ((address, own_length), (network, length)) = (split_prefix(inner)?, split_prefix(outer)?);
         Some((own_length >= length && bounds(address, length).is_some_and(|(first, _)| first == network)).into())
@@ -27,7 +27,7 @@ pub const IS_SUBNET: Scalar = scalar(&["is_subnet"], &[Prefix, Prefix], Boolean,
 });
 
 #[rustfmt::skip]
-pub const ALL: &[Scalar] = &[
+pub const ALL: &[ScalarFunction] = &[
     scalar(&["prefix"], &[Address, Integer, Integer], Prefix, enclosing)
         .doc("prefix(a, v4_bits [, v6_bits])", "The enclosing prefix; with one length, NULL for IPv6"),
     scalar(&["prefix"], &[Address, Integer], Prefix, enclosing),
@@ -52,7 +52,7 @@ fn is_private(address: IpAddr) -> bool {
 fn enclosing(arguments: &[&Column], out: &mut Column) {
     let [addresses, lengths, ..] = arguments else { return };
     let of_ipv4 = |(&word, &length): (&i64, &i64)| {
-        let prefix = || with_prefix(to_ip(Cell::Word(word))?, length.try_into().ok()?, |prefix| prefix.word())?;
+        let prefix = || with_prefix(to_ip(ScalarRef::Word(word))?, length.try_into().ok()?, |prefix| prefix.word())?;
         prefix().map_or((0, false), |prefix| (prefix, true))
     };
     out.fill_masked(out.ty, addresses.words.iter().zip(&lengths.words).map(of_ipv4));
@@ -62,7 +62,7 @@ fn enclosing(arguments: &[&Column], out: &mut Column) {
         let length = arguments.get(2).and_then(|lengths| lengths.cell(row).word()?.try_into().ok());
         let address = to_ip(addresses.cell(row)).zip(length);
         if address.and_then(|(address, length)| with_prefix(address, length, |prefix| out.set(row, prefix))).is_none() {
-            out.set(row, Cell::Null);
+            out.set(row, ScalarRef::Null);
         }
     });
 }
@@ -70,16 +70,16 @@ fn enclosing(arguments: &[&Column], out: &mut Column) {
 fn network(arguments: &[&Column], out: &mut Column) {
     for row in 0..arguments[0].len() {
         let first = split_prefix(arguments[0].cell(row)).map(|(first, _)| address::from_ip(first));
-        out.push(first.as_ref().map_or(Cell::Null, |first| first.cell()));
+        out.push(first.as_ref().map_or(ScalarRef::Null, |first| first.cell()));
     }
 }
 
 /// Looks a fact about each address up in the user's databases.
-pub fn geography(name: &str, fact: Fact, databases: Arc<Geography>) -> Call {
-    Call::new(name, move |arguments, out| {
+pub fn geography(name: &str, fact: GeoIpField, databases: Arc<GeoIp>) -> ScalarCall {
+    ScalarCall::new(name, move |arguments, out| {
         for row in 0..arguments[0].len() {
             let address = cells(arguments, row).and_then(|[address]| to_ip(address));
-            out.push(address.map_or(Cell::Null, |address| databases.look_up(fact, address)));
+            out.push(address.map_or(ScalarRef::Null, |address| databases.look_up(fact, address)));
         }
     })
 }

@@ -3,11 +3,11 @@
 use std::io::Write;
 
 use super::row_loops::{to_text, to_word, words};
-use super::{Call, Kernel};
-use crate::types::{Cell, Column, Type, Value, address, float_to_word, parse_truth, time, word_to_float};
+use super::{Kernel, ScalarCall};
+use crate::types::{Column, ScalarRef, Type, Value, address, float_to_word, parse_truth, time, word_to_float};
 
 /// `None` if the one type has no conversion to the other.
-pub fn between(from: Type, to: Type) -> Option<Call> {
+pub fn between(from: Type, to: Type) -> Option<ScalarCall> {
     use Type::{Address, Boolean, Float, Integer, Prefix, String};
     let run: Kernel = match (from, to) {
         _ if from.is_sketch() || to.is_sketch() => return None,
@@ -22,7 +22,7 @@ pub fn between(from: Type, to: Type) -> Option<Call> {
         (Address, Prefix) => |a, out| (0..a[0].len()).for_each(|row| address::push_as_prefix(a[0].cell(row), out)),
         _ => return None,
     };
-    Some(Call::new(&format!("to_{to}"), run))
+    Some(ScalarCall::new(&format!("to_{to}"), run))
 }
 
 fn whole(x: f64) -> Option<i64> {
@@ -43,7 +43,7 @@ fn from_text(arguments: &[&Column], out: &mut Column) {
         match address::parse(text).filter(|_| out.ty.may_be_long()).unwrap_or(Value::from_word(out.ty, word)) {
             value if value.ty == out.ty => out.push(value.cell()),
             value if value.ty == Type::Address => address::push_as_prefix(value.cell(), out),
-            _ => out.push(Cell::Null),
+            _ => out.push(ScalarRef::Null),
         }
     }
 }

@@ -2,20 +2,22 @@
 
 use std::hint::select_unpredictable;
 
-use super::Call;
+use super::ScalarCall;
 use super::row_loops::MAX_TEXT_BYTES;
-use crate::types::{Cell, Column, simd};
+use crate::types::{Column, ScalarRef, simd};
 
 pub const CASE: &str = "case";
 pub const COALESCE: &str = "coalesce";
 
-fn choose(name: &str, chosen: for<'a> fn(&[&'a Column], usize) -> Cell<'a>) -> Call {
-    Call::new(name, move |arguments, out| (0..arguments[0].len()).for_each(|row| out.push(chosen(arguments, row))))
+fn choose(name: &str, chosen: for<'a> fn(&[&'a Column], usize) -> ScalarRef<'a>) -> ScalarCall {
+    ScalarCall::new(name, move |arguments, out| {
+        (0..arguments[0].len()).for_each(|row| out.push(chosen(arguments, row)))
+    })
 }
 
 /// Takes pairs of a condition and a value, and then the value for when none holds.
-pub fn case() -> Call {
-    Call::new(CASE, |arguments, out| {
+pub fn case() -> ScalarCall {
+    ScalarCall::new(CASE, |arguments, out| {
         let (pairs, [otherwise]) = arguments.as_chunks::<2>() else { return };
         if out.ty.may_be_long() {
             let chosen =
@@ -52,17 +54,17 @@ fn overlay(values: &Column, taken: impl Iterator<Item = bool> + Clone, out: &mut
     );
 }
 
-fn present<'a>(arguments: &[&'a Column], row: usize) -> impl Iterator<Item = Cell<'a>> {
+fn present<'a>(arguments: &[&'a Column], row: usize) -> impl Iterator<Item = ScalarRef<'a>> {
     arguments.iter().filter(move |column| !column.is_null(row)).map(move |column| column.cell(row))
 }
 
-pub fn coalesce() -> Call {
-    Call::new(COALESCE, |arguments, out| {
+pub fn coalesce() -> ScalarCall {
+    ScalarCall::new(COALESCE, |arguments, out| {
         let rows = arguments[0].len();
         if out.ty.may_be_long() {
-            return (0..rows).for_each(|row| out.push(present(arguments, row).next().unwrap_or(Cell::Null)));
+            return (0..rows).for_each(|row| out.push(present(arguments, row).next().unwrap_or(ScalarRef::Null)));
         }
-        out.repeat(out.ty, Cell::Null, rows);
+        out.repeat(out.ty, ScalarRef::Null, rows);
         for values in arguments.iter().rev() {
             if values.has_nulls() {
                 overlay(values, values.nulls.iter().map(|null| !null), out);
@@ -74,24 +76,24 @@ pub fn coalesce() -> Call {
     })
 }
 
-pub fn least() -> Call {
-    choose("least", |arguments, row| present(arguments, row).min().unwrap_or(Cell::Null))
+pub fn least() -> ScalarCall {
+    choose("least", |arguments, row| present(arguments, row).min().unwrap_or(ScalarRef::Null))
 }
 
-pub fn greatest() -> Call {
-    choose("greatest", |arguments, row| present(arguments, row).max().unwrap_or(Cell::Null))
+pub fn greatest() -> ScalarCall {
+    choose("greatest", |arguments, row| present(arguments, row).max().unwrap_or(ScalarRef::Null))
 }
 
 /// Joins strings. If it `skips_nulls` they count as empty, and otherwise make the result NULL.
-pub fn concat(skips_nulls: bool) -> Call {
-    Call::new(if skips_nulls { "concat" } else { "||" }, move |arguments, out| {
+pub fn concat(skips_nulls: bool) -> ScalarCall {
+    ScalarCall::new(if skips_nulls { "concat" } else { "||" }, move |arguments, out| {
         let mut text = Vec::new();
         for row in 0..arguments[0].len() {
             let is_null = (!skips_nulls && arguments.iter().any(|column| column.is_null(row)))
                 || present(arguments, row).map(|cell| cell.bytes().len()).sum::<usize>() > MAX_TEXT_BYTES;
             text.clear();
             present(arguments, row).filter(|_| !is_null).for_each(|cell| text.extend(cell.bytes()));
-            out.push(if is_null { Cell::Null } else { Cell::Long(&text) });
+            out.push(if is_null { ScalarRef::Null } else { ScalarRef::Long(&text) });
         }
     })
 }

@@ -23,8 +23,7 @@ type Kernel = fn(&[&Column], &mut Column);
 type Closure = dyn Fn(&[&Column], &mut Column) + Send + Sync;
 
 /// One signature of a function. Those after a function's first have no usage or doc of their own.
-// @rename Scalar ScalarFunction
-pub struct Scalar {
+pub struct ScalarFunction {
     /// The first is its own, and the others are aliases.
     pub names: &'static [&'static str],
     pub takes: &'static [Type],
@@ -34,22 +33,22 @@ pub struct Scalar {
     run: Kernel,
 }
 
-const fn scalar(names: &'static [&'static str], takes: &'static [Type], gives: Type, run: Kernel) -> Scalar {
-    Scalar { names, takes, gives, usage: "", doc: "", run }
+const fn scalar(names: &'static [&'static str], takes: &'static [Type], gives: Type, run: Kernel) -> ScalarFunction {
+    ScalarFunction { names, takes, gives, usage: "", doc: "", run }
 }
 
-impl Scalar {
-    const fn doc(self, usage: &'static str, doc: &'static str) -> Scalar {
-        Scalar { usage, doc, ..self }
+impl ScalarFunction {
+    const fn doc(self, usage: &'static str, doc: &'static str) -> ScalarFunction {
+        ScalarFunction { usage, doc, ..self }
     }
 
-    pub fn call(&self) -> Call {
-        Call::new(self.names[0], self.run)
+    pub fn call(&self) -> ScalarCall {
+        ScalarCall::new(self.names[0], self.run)
     }
 }
 
 /// By the heading under which the manual lists them.
-pub static SCALARS: [(&str, &[Scalar]); 5] = [
+pub static SCALARS: [(&str, &[ScalarFunction]); 5] = [
     ("Numbers", numeric::ALL),
     ("Strings", text::ALL),
     ("Times", time::ALL),
@@ -59,15 +58,14 @@ pub static SCALARS: [(&str, &[Scalar]); 5] = [
 
 /// A kernel, with whatever it was made from. Calls with one name and the same operands are the same.
 #[derive(Clone)]
-// @rename Call ScalarCall
-pub struct Call {
+pub struct ScalarCall {
     pub name: Arc<str>,
     run: Arc<Closure>,
 }
 
-impl Call {
-    pub fn new(name: &str, run: impl Fn(&[&Column], &mut Column) + Send + Sync + 'static) -> Call {
-        Call { name: name.into(), run: Arc::new(run) }
+impl ScalarCall {
+    pub fn new(name: &str, run: impl Fn(&[&Column], &mut Column) + Send + Sync + 'static) -> ScalarCall {
+        ScalarCall { name: name.into(), run: Arc::new(run) }
     }
 
     /// There is at least one argument, which tells the number of rows.
@@ -77,21 +75,21 @@ impl Call {
     }
 }
 
-impl PartialEq for Call {
+impl PartialEq for ScalarCall {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
     }
 }
 
-impl Eq for Call {}
+impl Eq for ScalarCall {}
 
-impl Hash for Call {
+impl Hash for ScalarCall {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name.hash(state);
     }
 }
 
-impl std::fmt::Debug for Call {
+impl std::fmt::Debug for ScalarCall {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(&self.name)
     }

@@ -1,12 +1,12 @@
 //! The functions of numbers.
 
 use super::row_loops::{floats, words};
-use super::{Scalar, scalar};
+use super::{ScalarFunction, scalar};
 use crate::types::Type::{Duration, Float, Integer};
 use crate::types::{float_to_word, word_to_float};
 
 #[rustfmt::skip]
-pub const ALL: &[Scalar] = &[
+pub const ALL: &[ScalarFunction] = &[
     scalar(&["abs"], &[Integer], Integer, |a, out| words(a, out, |[x]| x.checked_abs()))
         .doc("abs(x)", "The magnitude of a number or a duration"),
     scalar(&["abs"], &[Duration], Duration, |a, out| words(a, out, |[x]| x.checked_abs())),

@@ -2,7 +2,7 @@
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::Call;
+use super::ScalarCall;
 use super::row_loops::{MAX_TEXT_BYTES, test, to_part, to_text};
 
 /// `options` are letters: `i` ignores case, and `s` lets `.` match a line's end.
@@ -34,14 +34,14 @@ pub fn of_like(pattern: &str, escape: Option<char>) -> String {
 }
 
 /// Each of these reads its first argument. The others are the constants that it was made from.
-pub fn matches(name: &str, regex: Regex) -> Call {
-    Call::new(name, move |arguments, out| {
+pub fn matches(name: &str, regex: Regex) -> ScalarCall {
+    ScalarCall::new(name, move |arguments, out| {
         test(arguments, out, |[text]| regex.is_match(text));
     })
 }
 
-pub fn extract(regex: Regex, group: usize) -> Call {
-    Call::new("regexp_extract", move |arguments, out| {
+pub fn extract(regex: Regex, group: usize) -> ScalarCall {
+    ScalarCall::new("regexp_extract", move |arguments, out| {
         to_part(arguments, out, |[text]| {
             Some(regex.captures(text.bytes()).and_then(|found| found.get(group)).map_or(&[], |part| part.as_bytes()))
         });
@@ -49,11 +49,11 @@ pub fn extract(regex: Regex, group: usize) -> Call {
 }
 
 /// In the replacement, `\1` is the first group.
-pub fn replace(regex: Regex, replacement: &str, is_global: bool) -> Call {
+pub fn replace(regex: Regex, replacement: &str, is_global: bool) -> ScalarCall {
     let mut template = replacement.replace('$', "$$").replace(r"\\", "\0");
     (0..10).for_each(|group| template = template.replace(&format!(r"\{group}"), &format!("${{{group}}}")));
     let template = template.replace('\0', r"\");
-    Call::new("regexp_replace", move |arguments, out| {
+    ScalarCall::new("regexp_replace", move |arguments, out| {
         to_text(arguments, out, |[text], result| {
             let (text, mut copied) = (text.bytes(), 0);
             for found in regex.captures_iter(text).take(if is_global { usize::MAX } else { 1 }) {

@@ -1,13 +1,13 @@
 //! The functions that read sketches, and those that prepare values for them.
 
 use super::row_loops::{floats, to_word};
-use super::{Call, Scalar, scalar};
+use super::{ScalarCall, ScalarFunction, scalar};
 use crate::sketch::{CountMin, Kmv, coarsen};
 use crate::types::Type::{Float, Integer, SetSketch};
-use crate::types::{Cell, Column, float_to_word};
+use crate::types::{Column, ScalarRef, float_to_word};
 
 #[rustfmt::skip]
-pub const ALL: &[Scalar] = &[
+pub const ALL: &[ScalarFunction] = &[
     scalar(&["cardinality"], &[SetSketch], Integer, |a, out| to_word(a, out, |[set]| Some(Kmv::read(set.bytes()).cardinality().round() as i64)))
         .doc("cardinality(s)", "The distinct values in a kmv sketch"),
     scalar(&["jaccard"], &[SetSketch, SetSketch], Float, |a, out| compare(a, out, |_, share| float_to_word(share)))
@@ -25,30 +25,30 @@ fn compare(arguments: &[&Column], out: &mut Column, result: fn(f64, f64) -> Opti
     });
 }
 
-pub fn frequency() -> Call {
-    Call::new("frequency", |arguments, out| {
+pub fn frequency() -> ScalarCall {
+    ScalarCall::new("frequency", |arguments, out| {
         let (sketches, values) = (arguments[0], arguments[1]);
         let of_row = |row| {
             CountMin::frequency(sketches.cell(row).bytes(), values.cell_by_value(row)).filter(|_| !values.is_null(row))
         };
         (0..values.len()).for_each(|row| {
-            out.push(of_row(row).and_then(|count| count.try_into().ok()).map_or(Cell::Null, Cell::Word))
+            out.push(of_row(row).and_then(|count| count.try_into().ok()).map_or(ScalarRef::Null, ScalarRef::Word))
         });
     })
 }
 
-pub fn coarsened() -> Call {
-    Call::new("coarse", |arguments, out| floats(arguments, out, |[x]| coarsen(x)))
+pub fn coarsened() -> ScalarCall {
+    ScalarCall::new("coarse", |arguments, out| floats(arguments, out, |[x]| coarsen(x)))
 }
 
 /// Several values as one string, so that their combinations can be counted.
-pub fn packed() -> Call {
-    Call::new("pack", |arguments, out| {
+pub fn packed() -> ScalarCall {
+    ScalarCall::new("pack", |arguments, out| {
         let mut bytes = Vec::new();
         for row in 0..arguments[0].len() {
             bytes.clear();
             arguments.iter().for_each(|column| column.cell(row).write(&mut bytes));
-            out.push(Cell::Long(&bytes));
+            out.push(ScalarRef::Long(&bytes));
         }
     })
 }

@@ -5,12 +5,12 @@ use std::io::Write;
 use memchr::memmem;
 
 use super::row_loops::{MAX_TEXT_BYTES, test, to_part, to_text, to_word};
-use super::{Scalar, scalar};
+use super::{ScalarFunction, scalar};
 use crate::types::Type::{Boolean, Float, Integer, String};
-use crate::types::{Cell, float_to_word};
+use crate::types::{ScalarRef, float_to_word};
 
 #[rustfmt::skip]
-pub const ALL: &[Scalar] = &[
+pub const ALL: &[ScalarFunction] = &[
     scalar(&["length", "char_length"], &[String], Integer, |a, out| to_word(a, out, |[s]| Some(length(s.bytes()))))
         .doc("length(s)", "The characters"),
     scalar(&["octet_length", "strlen"], &[String], Integer, |a, out| to_word(a, out, |[s]| Some(s.bytes().len() as i64)))
@@ -82,7 +82,7 @@ fn length(text: &[u8]) -> i64 {
     (if text.is_ascii() { text.len() } else { characters(text).count() }) as i64
 }
 
-fn after<'a>(text: Cell<'a>, offset: Cell) -> Option<&'a [u8]> {
+fn after<'a>(text: ScalarRef<'a>, offset: ScalarRef) -> Option<&'a [u8]> {
     text.bytes().get(usize::try_from(offset.word()?).ok()?..)
 }
 

@@ -5,12 +5,12 @@ use std::io::Write;
 use jiff::civil::DateTime;
 
 use super::row_loops::{to_text, words};
-use super::{Scalar, scalar};
+use super::{ScalarFunction, scalar};
 use crate::types::Type::{Integer, String, Timestamp};
 use crate::types::{Column, time};
 
 #[rustfmt::skip]
-pub const ALL: &[Scalar] = &[
+pub const ALL: &[ScalarFunction] = &[
     scalar(&["year"], &[Timestamp], Integer, |a, out| part(a, out, |t| t.year().into())).doc("year(t)", "The year"),
     scalar(&["month"], &[Timestamp], Integer, |a, out| part(a, out, |t| t.month().into())).doc("month(t)", "1 to 12"),
     scalar(&["day"], &[Timestamp], Integer, |a, out| part(a, out, |t| t.day().into())).doc("day(t)", "1 to 31"),

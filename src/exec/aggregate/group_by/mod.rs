@@ -6,15 +6,15 @@ mod pruning;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::aggregates::{Aggregates, State};
-use super::heap_state::Overflow;
-use crate::exec::Context;
-use crate::exec::hash_table::{Prober, Table, WIDE};
-use crate::exec::memory::Shortfall;
-use crate::exec::operator::{Input, Operator, Outlook, emit_all};
+use super::aggregates::{AggregateState, Aggregates};
+use super::heap_state::StateArena;
+use crate::exec::ExecContext;
+use crate::exec::hash_table::{GroupTable, Prober, WIDE};
+use crate::exec::memory::Eviction;
+use crate::exec::operator::{EmitContext, Operator, OperatorInput, emit_all};
 use crate::sql::physical::{Grouping, Stage, Temporal};
 use crate::types::time::{END, Interval};
-use crate::types::{Batch, Cell, Column, Type};
+use crate::types::{Batch, Column, ScalarRef, Type};
 
 /// A combiner's tables are a quarter to a half full, and half of them may be on their way out.
 const BYTES_PER_USED_BYTE: usize = 8;
@@ -44,8 +44,8 @@ struct Window {
     /// How many groups it has had, those already drained included.
     groups: usize,
     rows: usize,
-    table: Table,
-    overflow: Overflow,
+    table: GroupTable,
+    overflow: StateArena,
     /// Once it has been pruned, the most that any key can have lost.
     slack: Option<u64>,
 }
@@ -91,7 +91,7 @@ pub struct Aggregation {
     leaving: VecDeque<Window>,
     leaving_groups: usize,
     /// An emptied table, kept so that the next window need not grow one.
-    spare: Option<Table>,
+    spare: Option<GroupTable>,
     most_spare_bytes: usize,
     spare_until: i64,
     bytes: usize,
@@ -106,7 +106,7 @@ impl Aggregation {
         grouping: &Grouping,
         closes: Temporal,
         gives_partials: bool,
-        context: &Context,
+        context: &ExecContext,
     ) -> Aggregation {
         Aggregation {
             prober: Prober::new(&grouping.keys),
@@ -152,7 +152,7 @@ impl Aggregation {
     }
 
     /// It works ahead of the rings within a bound, and gives partials.
-    pub fn combiner(window_type: Type, grouping: &Grouping, context: &Context) -> Aggregation {
+    pub fn combiner(window_type: Type, grouping: &Grouping, context: &ExecContext) -> Aggregation {
         let own = Aggregation::new(window_type, grouping, grouping.pane.clone(), true, context);
         let group_bytes = (own.prober.layout.words[WIDE] + own.aggregates.partial_types.len())
             * size_of::<u64>()
@@ -170,7 +170,7 @@ impl Aggregation {
         Aggregation { most_groups_per_row: MAX_SHARED_GROUPS_PER_ROW, ..self }
     }
 
-    fn update(&mut self, value: i64, rows: &[u32], input: &Input) {
+    fn update(&mut self, value: i64, rows: &[u32], input: &OperatorInput) {
         let window = self.open.entry(value).or_insert_with(|| {
             let table = self.spare.take().unwrap_or_else(|| {
                 let table = self.prober.table(self.aggregates.partial_types.len());
@@ -183,7 +183,7 @@ impl Aggregation {
                 groups: 0,
                 rows: 0,
                 table,
-                overflow: Overflow::default(),
+                overflow: StateArena::default(),
                 slack: None,
             }
         });
@@ -228,7 +228,7 @@ impl Aggregation {
     }
 
     /// The next window has often begun already, in a table that would otherwise grow as large again.
-    fn reuse(&mut self, emptied: Table) {
+    fn reuse(&mut self, emptied: GroupTable) {
         let is_small = |next: &&mut Window| next.slack.is_none() && 2 * next.table.capacity() <= emptied.capacity();
         if let Some(next) = self.open.values_mut().next().filter(is_small) {
             self.bytes -= next.table.bytes();
@@ -267,18 +267,18 @@ impl Aggregation {
                 }
             }
         });
-        out.columns[0].repeat(self.window_type, Cell::Word(window.value), out.len);
+        out.columns[0].repeat(self.window_type, ScalarRef::Word(window.value), out.len);
     }
 
     fn emit_row_of_nothing(&mut self, out: &mut Batch) {
-        State::new(&self.aggregates).finish(&self.aggregates, self.begin(END, out).1);
-        out.columns[0].push(Cell::Word(0));
+        AggregateState::new(&self.aggregates).finish(&self.aggregates, self.begin(END, out).1);
+        out.columns[0].push(ScalarRef::Word(0));
         out.len = 1;
     }
 }
 
 impl Operator for Aggregation {
-    fn accept(&mut self, input: Input) {
+    fn accept(&mut self, input: OperatorInput) {
         input.by_window(|value, rows| self.update(value, rows, &input));
         while self.open_groups > self.limit
             || self.open_loose_bytes > self.most_loose_bytes
@@ -288,7 +288,7 @@ impl Operator for Aggregation {
         }
     }
 
-    fn emit(&mut self, Outlook { watermark, .. }: Outlook, out: &mut Batch) -> bool {
+    fn emit(&mut self, EmitContext { watermark, .. }: EmitContext, out: &mut Batch) -> bool {
         while self.leaving.is_empty() && self.open.first_key_value().is_some_and(|(_, window)| window.end <= watermark)
         {
             self.retire_oldest();
@@ -333,7 +333,7 @@ impl Operator for Aggregation {
         self.bytes + self.open.values().rev().take(2).map(|window| window.growth_bytes(coming)).max().unwrap_or(0)
     }
 
-    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>) {
+    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Eviction>) {
         self.summarise(most, coming, shortfalls);
     }
 

@@ -4,8 +4,8 @@
 //! weight is then at most its own, plus all the charges that it was not there to pay.
 
 use super::{Aggregation, Window};
-use crate::exec::aggregate::heap_state::Overflow;
-use crate::exec::memory::{FEW_PANES, Part, Shortfall, aim, largest_first};
+use crate::exec::aggregate::heap_state::StateArena;
+use crate::exec::memory::{Eviction, FEW_PANES, Part, aim, largest_first};
 use crate::exec::operator::Operator;
 use crate::types::{Batch, Column, Quality};
 
@@ -13,7 +13,7 @@ use crate::types::{Batch, Column, Quality};
 const MIN_GROUPS: usize = 32;
 
 impl Aggregation {
-    pub fn summarise(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>) {
+    pub fn summarise(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Eviction>) {
         self.bytes -= self.spare.take().map_or(0, |spare| spare.bytes());
         // Those that are leaving cannot be pruned, and will soon be gone.
         let most = most.max(self.leaving.iter().map(Window::bytes).sum::<usize>() + most / 2);
@@ -40,7 +40,7 @@ impl Aggregation {
         let is_over = self.peak_bytes(coming) > most;
         while is_over && self.open.len() > FEW_PANES && self.peak_bytes(coming) > aim {
             let oldest = self.open.first_key_value().map(|(value, _)| *value).and_then(|value| self.take_out(value));
-            shortfalls.extend(oldest.map(|window| Shortfall::lost(Part::Pane(window.value), window.groups)));
+            shortfalls.extend(oldest.map(|window| Eviction::lost(Part::Pane(window.value), window.groups)));
         }
     }
 
@@ -52,7 +52,7 @@ impl Aggregation {
         Some(window)
     }
 
-    fn lighten(&mut self, value: i64) -> Option<Shortfall> {
+    fn lighten(&mut self, value: i64) -> Option<Eviction> {
         let mut window = self.take_out(value)?;
         let shortfall = self.shrink(&mut window).or_else(|| self.prune(&mut window));
         self.bytes += window.bytes();
@@ -63,13 +63,13 @@ impl Aggregation {
     }
 
     /// Where large states take most of the room, it is better to make those approximate than to lose groups.
-    fn shrink(&self, Window { value, table, overflow, .. }: &mut Window) -> Option<Shortfall> {
+    fn shrink(&self, Window { value, table, overflow, .. }: &mut Window) -> Option<Eviction> {
         let states = table.states().take(if overflow.bytes() > table.bytes() { usize::MAX } else { 0 });
         let quality = states.map(|state| self.aggregates.shrink(state, overflow)).max()?;
-        (quality != Quality::Exact).then_some(Shortfall { part: Part::Pane(*value), quality, rows: 0 })
+        (quality != Quality::Exact).then_some(Eviction { part: Part::Pane(*value), quality, rows: 0 })
     }
 
-    fn prune(&mut self, window: &mut Window) -> Option<Shortfall> {
+    fn prune(&mut self, window: &mut Window) -> Option<Eviction> {
         // A pruned table's states end with what they have paid.
         let (aggregates, paid_word, was_pruned) =
             (&self.aggregates, self.aggregates.partial_types.len(), window.slack.is_some());
@@ -81,7 +81,7 @@ impl Aggregation {
         drop(credits);
 
         let (mut table, mut overflow, mut batch) =
-            (self.prober.table(paid_word + 1), Overflow::default(), Batch::default());
+            (self.prober.table(paid_word + 1), StateArena::default(), Batch::default());
         while window.table.len() > 0 {
             batch.reset(
                 self.prober
@@ -113,6 +113,6 @@ impl Aggregation {
         let (rows, slack) = (window.groups - table.len(), Some(window.slack.unwrap_or(0).saturating_add(charge)));
         *window = Window { groups: table.len(), table, overflow, slack, ..*window };
         let quality = if self.bears_pruning { Quality::Estimated } else { Quality::LowerBound };
-        Some(Shortfall { part: Part::Pane(window.value), quality, rows })
+        Some(Eviction { part: Part::Pane(window.value), quality, rows })
     }
 }

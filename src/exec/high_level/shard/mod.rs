@@ -2,16 +2,16 @@
 
 mod snapshot;
 
-use super::completeness::Grader;
-use crate::exec::exchange::{Outlet, Selection, Takers};
-use crate::exec::memory::{Charge, FEW_PANES, Part, Shortfall};
-use crate::exec::message::{Destination, Dock, Frontier, Mark, Message, Progress};
-use crate::exec::operator::{Input, Operator, Outlook};
+use super::completeness::CompletenessTracker;
+use crate::exec::exchange::{EdgeSelector, EdgeSender, Selection};
+use crate::exec::memory::{Eviction, FEW_PANES, MemoryReservation, Part};
+use crate::exec::message::{Destination, Frontier, Message, OutputBuffer, Progress, Watermark};
+use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::profiler::Work;
-use crate::exec::{Context, build};
-use crate::sql::physical::{Edge, Grouping, Life, Operation, Plan, Stage, Target};
+use crate::exec::{ExecContext, build};
+use crate::sql::physical::{Edge, Grouping, Operation, Plan, Stage, Target, Trigger};
 use crate::types::time::{END, Interval, LATEST, START};
-use crate::types::{Batch, Grade, Loss, Losses};
+use crate::types::{Batch, Completeness, Loss, Losses};
 
 struct StageState {
     operator: Box<dyn Operator>,
@@ -23,10 +23,10 @@ struct StageState {
     since: i64,
     /// If it was read from a checkpoint, the times in which no process was running.
     gaps: Vec<Interval>,
-    grader: Grader,
+    grader: CompletenessTracker,
     stamp: u64,
-    outlet: Outlet,
-    charge: Charge,
+    outlet: EdgeSender,
+    charge: MemoryReservation,
     /// What it held when it last had nothing to give up. It is not asked again until it has grown.
     stuck_bytes: usize,
 }
@@ -34,17 +34,16 @@ struct StageState {
 pub struct Shard<'p> {
     plan: &'p Plan,
     number: usize,
-    context: Context,
+    context: ExecContext,
     stages: Vec<StageState>,
     /// The stages before this one have nothing to do.
     first_busy: usize,
     emitted: Batch,
-    relief: Relief,
+    relief: EvictionStats,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-// @rename Relief EvictionStats
-pub struct Relief {
+pub struct EvictionStats {
     pub has_summarised: bool,
     /// The groups and rows that have gone to keep within the memory limit.
     pub given_up: u64,
@@ -52,13 +51,13 @@ pub struct Relief {
     pub withheld: u64,
 }
 
-fn outlet(plan: &Plan, stage: usize, shard: usize, context: &Context) -> Outlet {
+fn outlet(plan: &Plan, stage: usize, shard: usize, context: &ExecContext) -> EdgeSender {
     let as_planned = |edge: &Edge| Selection { filter: edge.filter.clone(), columns: edge.columns.clone() };
-    Outlet::new(plan, Some(stage), shard, context, as_planned)
+    EdgeSender::new(plan, Some(stage), shard, context, as_planned)
 }
 
 impl<'p> Shard<'p> {
-    pub fn new(plan: &'p Plan, number: usize, context: &Context) -> Shard<'p> {
+    pub fn new(plan: &'p Plan, number: usize, context: &ExecContext) -> Shard<'p> {
         let stages = (0..plan.stages.len()).map(|index| StageState::new(plan, index, number, context)).collect();
         let (emitted, relief) = Default::default();
         let mut shard = Shard { plan, number, context: context.clone(), stages, first_busy: 0, emitted, relief };
@@ -87,7 +86,7 @@ impl<'p> Shard<'p> {
     }
 
     /// Takes a message in. This never makes another, so a shard can always empty its ring.
-    pub fn receive(&mut self, message: Message, dock: &mut Dock) {
+    pub fn receive(&mut self, message: Message, dock: &mut OutputBuffer) {
         match message {
             Message::Rows { edge, batch, .. } => {
                 self.accept(&self.plan.edges[edge], &batch, dock);
@@ -97,7 +96,7 @@ impl<'p> Shard<'p> {
         }
     }
 
-    fn accept(&mut self, edge: &Edge, batch: &Batch, dock: &mut Dock) {
+    fn accept(&mut self, edge: &Edge, batch: &Batch, dock: &mut OutputBuffer) {
         let Target::Stage { stage, side } = edge.target else { return };
         dock.meter.turn_to(Work::Stage(stage));
         if self.context.may_summarise {
@@ -105,12 +104,12 @@ impl<'p> Shard<'p> {
             let all = if self.context.account.is_over() { 0..self.stages.len() } else { stage..stage + 1 };
             all.for_each(|other| self.make_room(other, if other == stage { batch.len } else { 0 }));
         }
-        self.stages[stage].accept(Input::of(side, batch, &batch.borrowed(), &batch.rows(), batch.is_partial));
+        self.stages[stage].accept(OperatorInput::of(side, batch, &batch.borrowed(), &batch.rows(), batch.is_partial));
     }
 
     /// A stage may grow into what is free. One within its share never gives way, so a flood in one does not blind the others.
     fn make_room(&mut self, number: usize, coming: usize) {
-        let (state, stage, Context { account, stage_bytes, reserved_bytes, shards, .. }) =
+        let (state, stage, ExecContext { account, stage_bytes, reserved_bytes, shards, .. }) =
             (&mut self.stages[number], &self.plan.stages[number], &self.context);
         // The other shards may be about to take their part of it too.
         let (wanted, limit) = (account.used() + reserved_bytes, account.limit());
@@ -128,7 +127,7 @@ impl<'p> Shard<'p> {
         state.charge.set(state.operator.bytes());
         state.stuck_bytes = if shortfalls.is_empty() { state.operator.bytes() } else { 0 };
         let pane = if let Operation::Aggregate(grouping) = &stage.operation { &grouping.pane } else { &stage.closes };
-        let loss = |&Shortfall { part, quality, rows }: &Shortfall| {
+        let loss = |&Eviction { part, quality, rows }: &Eviction| {
             let times = match part {
                 Part::Pane(value) => Interval { from: pane.end_of(value).saturating_sub(1), to: stage.reach(value) },
                 Part::Ending(end) => Interval::closing(end),
@@ -136,7 +135,7 @@ impl<'p> Shard<'p> {
                     Interval { from: state.outlet.published().watermark, to: pane.end_at(state.mark().watermark) }
                 }
             };
-            Loss { times, grade: Grade { quality, hides_rows: rows > 0, ..Grade::EXACT } }
+            Loss { times, grade: Completeness { quality, hides_rows: rows > 0, ..Completeness::EXACT } }
         };
         let mut losses: Vec<Loss> = shortfalls.iter().map(loss).collect();
         if losses.len() > FEW_PANES {
@@ -149,7 +148,7 @@ impl<'p> Shard<'p> {
     }
 
     /// What it has had to give up since the last call.
-    pub fn take_relief(&mut self) -> Relief {
+    pub fn take_relief(&mut self) -> EvictionStats {
         std::mem::take(&mut self.relief)
     }
 
@@ -173,7 +172,7 @@ impl<'p> Shard<'p> {
     /// Marks every window of the edge's target that rows from the time of the loss could have reached.
     fn lose(&mut self, number: usize, Loss { times, grade }: Loss) {
         let edge = &self.plan.edges[number];
-        let Some(stage) = edge.target.stage().filter(|_| grade != Grade::EXACT) else { return };
+        let Some(stage) = edge.target.stage().filter(|_| grade != Completeness::EXACT) else { return };
         let to = self.plan.stages[stage].reach(edge.window.value_at(times.to.saturating_sub(1)));
         self.stages[stage].lose(
             &self.plan.stages[stage],
@@ -182,7 +181,7 @@ impl<'p> Shard<'p> {
     }
 
     /// Does a batch's worth of the work that is due. False if there is none.
-    pub fn step(&mut self, dock: &mut Dock) -> bool {
+    pub fn step(&mut self, dock: &mut OutputBuffer) -> bool {
         while let Some(stage) = self.stages.get_mut(self.first_busy) {
             if self.plan.runs(self.first_busy)
                 && stage.step(self.first_busy, &self.plan.stages[self.first_busy], &mut self.emitted, dock)
@@ -207,23 +206,23 @@ impl<'p> Shard<'p> {
 }
 
 impl StageState {
-    fn new(plan: &Plan, index: usize, shard: usize, context: &Context) -> StageState {
+    fn new(plan: &Plan, index: usize, shard: usize, context: &ExecContext) -> StageState {
         let stage = &plan.stages[index];
         StageState {
             since: START,
             gaps: Vec::new(),
-            grader: Grader::new(stage, &plan.shedding.keys[index], context.seed),
+            grader: CompletenessTracker::new(stage, &plan.shedding.keys[index], context.seed),
             operator: build::build(stage, shard, context),
             inputs: Vec::new(),
             losses: Losses::default(),
             stamp: 0,
             stuck_bytes: 0,
             outlet: outlet(plan, index, shard, context),
-            charge: Charge::new(&context.account),
+            charge: MemoryReservation::new(&context.account),
         }
     }
 
-    fn accept(&mut self, input: Input) {
+    fn accept(&mut self, input: OperatorInput) {
         if !input.rows.is_empty() {
             self.operator.accept(input);
             self.charge.set(self.operator.bytes());
@@ -236,13 +235,13 @@ impl StageState {
         self.outlet.lose(Loss { times: Interval { to: stage.last_missed(loss), ..loss.times }, ..loss });
     }
 
-    fn send(&mut self, emitted: &mut Batch, observed: Interval, dock: &mut Dock) {
+    fn send(&mut self, emitted: &mut Batch, observed: Interval, dock: &mut OutputBuffer) {
         self.grader.grade(emitted, &self.losses, |rows, is_worse| {
             if is_worse {
                 self.outlet.lose(Loss { times: rows.times, grade: rows.grade });
             }
             if rows.len > 0 {
-                self.outlet.push(rows, Takers::default(), observed, &mut (), dock);
+                self.outlet.push(rows, EdgeSelector::default(), observed, &mut (), dock);
             }
         });
     }
@@ -255,20 +254,20 @@ impl StageState {
         if start < last.to { Interval { from: missed.fold(start, i64::saturating_add), ..own } } else { own }
     }
 
-    fn mark(&self) -> Mark {
-        Mark::least(self.inputs.iter().map(|(_, frontier)| frontier.mark()))
+    fn mark(&self) -> Watermark {
+        Watermark::least(self.inputs.iter().map(|(_, frontier)| frontier.mark()))
     }
 
-    fn step(&mut self, number: usize, stage: &Stage, emitted: &mut Batch, dock: &mut Dock) -> bool {
+    fn step(&mut self, number: usize, stage: &Stage, emitted: &mut Batch, dock: &mut OutputBuffer) -> bool {
         // What a combiner has evicted goes first, which keeps it within its bound.
         if self.outlet.drain(self.outlet.published(), dock) {
             return true;
         }
         dock.meter.turn_to(Work::Stage(number));
-        let mark @ Mark { ordinal, .. } = self.mark();
+        let mark @ Watermark { ordinal, .. } = self.mark();
         let mark =
-            Mark { ordinal: END, observed: mark.observed.within(Interval { from: self.since, to: END }), ..mark };
-        let outlook = Outlook {
+            Watermark { ordinal: END, observed: mark.observed.within(Interval { from: self.since, to: END }), ..mark };
+        let outlook = EmitContext {
             watermark: mark.watermark,
             ordinal,
             observed: self.observed(stage, mark.watermark, mark.observed),
@@ -280,7 +279,7 @@ impl StageState {
             let observed = self.observed(stage, emitted.times.to, mark.observed);
             // A window in which no process ran was not empty, and must not be filled as if it had been.
             let is_filled =
-                matches!(&stage.operation, Operation::Aggregate(Grouping { life: Life::Running { .. }, .. }));
+                matches!(&stage.operation, Operation::Aggregate(Grouping { life: Trigger::Running { .. }, .. }));
             if !is_filled || self.gaps.is_empty() || observed.from < emitted.times.to {
                 self.send(emitted, observed, dock);
             }

@@ -3,18 +3,18 @@
 use super::{Shard, StageState};
 use crate::exec::build;
 use crate::exec::exchange::Router;
-use crate::exec::operator::Input;
-use crate::exec::saved_state::Saved;
+use crate::exec::operator::OperatorInput;
+use crate::exec::saved_state::SavedState;
 use crate::types::time::{Interval, START};
-use crate::types::{Grade, Loss, Quality};
+use crate::types::{Completeness, Loss, Quality};
 
 /// After so many restarts in one window, the oldest gaps count as observed, and its rates read low.
 const MAX_GAPS: usize = 64;
 
 impl Shard<'_> {
-    fn take(&mut self, index: usize) -> Saved {
+    fn take(&mut self, index: usize) -> SavedState {
         let state = &mut self.stages[index];
-        Saved {
+        SavedState {
             sample_key: self.plan.shedding.keys[index].clone(),
             fingerprint: self.plan.stages[index].fingerprint,
             batches: state.operator.save(),
@@ -25,19 +25,19 @@ impl Shard<'_> {
     }
 
     /// Writes out the state of a shard that is done.
-    pub fn save(mut self) -> Vec<Saved> {
+    pub fn save(mut self) -> Vec<SavedState> {
         (0..self.stages.len()).map(|index| self.take(index)).collect()
     }
 
     /// A copy of the state of some stages, before it has had any message since it was resumed.
-    pub fn snapshot(&mut self, is_wanted: impl Fn(usize) -> bool) -> Vec<Saved> {
+    pub fn snapshot(&mut self, is_wanted: impl Fn(usize) -> bool) -> Vec<SavedState> {
         let plan = self.plan;
         let copy = |index: usize| {
             let saved = self.take(index);
             let state = &mut self.stages[index];
             state.operator = build::build(&plan.stages[index], self.number, &self.context);
             for (side, batch) in &saved.batches {
-                state.accept(Input::of(*side, batch, &batch.borrowed(), &batch.rows(), true));
+                state.accept(OperatorInput::of(*side, batch, &batch.borrowed(), &batch.rows(), true));
             }
             self.take_up_losses(index, &saved);
             saved
@@ -45,12 +45,13 @@ impl Shard<'_> {
         (0..plan.stages.len()).filter(|&index| is_wanted(index)).map(copy).collect()
     }
 
-    fn take_up_losses(&mut self, index: usize, saved: &Saved) {
+    fn take_up_losses(&mut self, index: usize, saved: &SavedState) {
         for mut loss in saved.losses.iter() {
             // How much a summarised key may lack is not saved, and the keys of a sample are not those of a new plan.
             let is_summary = loss.grade.hides_rows && loss.grade.one_in == 1;
             if is_summary || (loss.grade.keys_one_in > 1 && saved.sample_key != self.plan.shedding.keys[index]) {
-                loss.grade = Grade { quality: Quality::LowerBound, keys_one_in: 1, hides_rows: true, ..loss.grade };
+                loss.grade =
+                    Completeness { quality: Quality::LowerBound, keys_one_in: 1, hides_rows: true, ..loss.grade };
             }
             self.stages[index].lose(&self.plan.stages[index], loss);
         }
@@ -58,12 +59,12 @@ impl Shard<'_> {
 
     /// Reads state back into the stages that have its fingerprint, sharding it by their own keys.
     /// Any other stage has missed the packets before `now`, and its first windows say so.
-    pub fn restore(shards: &mut [Shard], saved: &[Saved], now: i64) {
+    pub fn restore(shards: &mut [Shard], saved: &[SavedState], now: i64) {
         Shard::restore_some(shards, saved, now, |_| true);
     }
 
     /// Likewise into some stages, in place of what they hold. The rows of shards that are not given are left out.
-    pub fn restore_some(shards: &mut [Shard], saved: &[Saved], now: i64, is_wanted: impl Fn(usize) -> bool) {
+    pub fn restore_some(shards: &mut [Shard], saved: &[SavedState], now: i64, is_wanted: impl Fn(usize) -> bool) {
         let Some(Shard { plan, context, .. }) = shards.first() else { return };
         let (plan, seed, count) = (*plan, context.seed, context.shards);
         for (index, stage) in plan.stages.iter().enumerate().filter(|(at, _)| plan.runs(*at) && is_wanted(*at)) {
@@ -72,13 +73,13 @@ impl Shard<'_> {
                 shard.stages[index] =
                     StageState { inputs, ..StageState::new(plan, index, shard.number, &shard.context) };
             }
-            let own: Vec<&Saved> = saved.iter().filter(|saved| saved.fingerprint == stage.fingerprint).collect();
+            let own: Vec<&SavedState> = saved.iter().filter(|saved| saved.fingerprint == stage.fingerprint).collect();
             let mut router = Router::new(&stage.shard_key, count, seed);
             for (side, batch) in own.iter().flat_map(|saved| &saved.batches).filter(|(_, batch)| batch.len > 0) {
                 let columns = &batch.borrowed();
                 let parts = Vec::from_iter(router.split(columns, batch.len, &batch.rows()));
                 for shard in shards.iter_mut() {
-                    shard.stages[index].accept(Input::of(*side, batch, columns, parts[shard.number], true));
+                    shard.stages[index].accept(OperatorInput::of(*side, batch, columns, parts[shard.number], true));
                 }
             }
             for shard in shards.iter_mut() {

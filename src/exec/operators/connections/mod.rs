@@ -12,20 +12,20 @@ use std::collections::{BTreeMap, BinaryHeap};
 use state::{Connection, Key, Packet, Row};
 use table::{CONNECTION_BYTES, Open};
 
-use crate::exec::Context;
+use crate::exec::ExecContext;
 use crate::exec::hash_table::BLOCK;
-use crate::exec::memory::{Part, Shortfall};
-use crate::exec::operator::{Input, Operator, Outlook};
-use crate::sql::physical::{Stage, Tracking, connection_columns};
+use crate::exec::memory::{Eviction, Part};
+use crate::exec::operator::{EmitContext, Operator, OperatorInput};
+use crate::sql::physical::{ConnectionTracking, Stage, connection_columns};
 use crate::types::time::{END, Interval, SECOND, START};
-use crate::types::{Batch, Cell, Type, hash};
+use crate::types::{Batch, ScalarRef, Type, hash};
 
 /// The sides under which connections and rows are saved, and the packets that wait for their turn.
 const SAVED: usize = 1;
 const WAITING: usize = 2;
 
 pub struct Connections {
-    tracking: Tracking,
+    tracking: ConnectionTracking,
     types: Vec<Type>,
     batch_rows: usize,
     /// Each batch's packets, last first, until all that come before them have.
@@ -52,7 +52,7 @@ fn bytes_of<T>(list: &Vec<T>) -> usize {
 }
 
 impl Connections {
-    pub fn new(stage: &Stage, tracking: Tracking, context: &Context) -> Connections {
+    pub fn new(stage: &Stage, tracking: ConnectionTracking, context: &ExecContext) -> Connections {
         let (waiting, open, timers, ended) = Default::default();
         let types = stage.columns.iter().map(|column| column.key.ty).chain([Type::Integer]).collect();
         Connections {
@@ -218,7 +218,7 @@ impl Connections {
 }
 
 impl Operator for Connections {
-    fn accept(&mut self, input: Input) {
+    fn accept(&mut self, input: OperatorInput) {
         if let (SAVED, [.., written]) = (input.side, input.columns) {
             for row in
                 input.rows.iter().map(|&row| bytemuck::pod_read_unaligned::<Row>(written.cell(row as usize).bytes()))
@@ -258,7 +258,7 @@ impl Operator for Connections {
         self.waiting.push(input.rows.iter().rev().map(packet).collect());
     }
 
-    fn emit(&mut self, Outlook { watermark, ordinal, observed, .. }: Outlook, out: &mut Batch) -> bool {
+    fn emit(&mut self, EmitContext { watermark, ordinal, observed, .. }: EmitContext, out: &mut Batch) -> bool {
         self.take_waiting(ordinal);
         let is_over = watermark >= END - 1;
         let before = if is_over { END } else { watermark.div_euclid(SECOND) };
@@ -277,7 +277,8 @@ impl Operator for Connections {
             let mut saved = Batch::default();
             saved.reset([Type::Integer, Type::Integer, Type::String].into_iter());
             for item in items {
-                let cells = [Cell::Word(0), Cell::Word(digest(&item)), Cell::Long(bytemuck::bytes_of(&item))];
+                let cells =
+                    [ScalarRef::Word(0), ScalarRef::Word(digest(&item)), ScalarRef::Long(bytemuck::bytes_of(&item))];
                 saved.columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
                 saved.len += 1;
             }
@@ -301,7 +302,7 @@ impl Operator for Connections {
         self.bytes() + growth + coming * size_of::<Packet>()
     }
 
-    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>) {
+    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Eviction>) {
         let room = (most / 8 / CONNECTION_BYTES).max(1);
         let mut lost = 0;
         // Packets that cannot wait for their turn are taken as they are.
@@ -310,12 +311,12 @@ impl Operator for Connections {
             oldest.reverse();
             self.take_block(&mut oldest, &mut Vec::new());
             lost += if self.open.len() > 2 * room { self.keep_open(room / 2) } else { 0 };
-            shortfalls.push(Shortfall::lost(Part::History, 0));
+            shortfalls.push(Eviction::lost(Part::History, 0));
         }
         if self.peak_bytes(coming) > most {
             lost += self.keep_open(room / 2);
         }
-        shortfalls.extend((lost > 0).then(|| Shortfall::lost(Part::History, lost)));
+        shortfalls.extend((lost > 0).then(|| Eviction::lost(Part::History, lost)));
         while self.ended.values().map(bytes_of).sum::<usize>() > most / 4
             && let Some((&second, rows)) = self.ended.iter_mut().max_by_key(|(_, rows)| rows.capacity())
         {
@@ -325,7 +326,7 @@ impl Operator for Connections {
             rows.shrink_to_fit();
             self.listed_bytes -= before - bytes_of(rows);
             self.ended.retain(|_, rows| !rows.is_empty());
-            shortfalls.push(Shortfall::lost(Part::Pane(second), count - count / 2));
+            shortfalls.push(Eviction::lost(Part::Pane(second), count - count / 2));
         }
     }
 }

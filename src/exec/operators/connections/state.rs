@@ -5,9 +5,9 @@ use bytemuck::{Pod, Zeroable};
 use crate::packet::flag::{ACK, FIN, RST, SYN};
 use crate::packet::schema::field::{self, *};
 use crate::packet::schema::record_field::*;
-use crate::sql::physical::Tracking;
+use crate::sql::physical::ConnectionTracking;
 use crate::types::time::SECOND;
-use crate::types::{Cell, Column};
+use crate::types::{Column, ScalarRef};
 
 /// How long after its last packet a connection ends: once it is closed, if nothing has answered its SYN, and over UDP.
 const LINGER_NS: i64 = 2 * SECOND;
@@ -96,12 +96,12 @@ pub struct Row {
 impl Key {
     /// Also gives which of its ends is the first of those given.
     #[inline]
-    pub fn of(addresses: [Cell; 2], mut ports: [u16; 2], protocol: u8) -> (Key, u8) {
-        let words = |address: Cell| match address.bytes().as_chunks() {
+    pub fn of(addresses: [ScalarRef; 2], mut ports: [u16; 2], protocol: u8) -> (Key, u8) {
+        let words = |address: ScalarRef| match address.bytes().as_chunks() {
             ([high, low], _) => [*high, *low].map(u64::from_be_bytes),
             _ => [0, address.word().unwrap_or(0) as u64],
         };
-        let version = if matches!(addresses[0], Cell::Long(_)) { 6 } else { 4 };
+        let version = if matches!(addresses[0], ScalarRef::Long(_)) { 6 } else { 4 };
         let mut addresses = addresses.map(words);
         let is_swapped = (addresses[0], ports[0]) > (addresses[1], ports[1]);
         if is_swapped {
@@ -149,7 +149,7 @@ impl Connection {
 
     /// When it ends if no more comes.
     #[inline]
-    pub fn deadline(&self, key: &Key, tracking: &Tracking) -> i64 {
+    pub fn deadline(&self, key: &Key, tracking: &ConnectionTracking) -> i64 {
         let patience = match key.protocol {
             TCP if self.is_closed() => LINGER_NS,
             TCP if self.flags[0] & ACK == 0 => ATTEMPT_NS,
@@ -172,7 +172,7 @@ impl Connection {
     }
 
     #[inline]
-    pub fn is_due_a_row(&self, time: i64, tracking: &Tracking) -> bool {
+    pub fn is_due_a_row(&self, time: i64, tracking: &ConnectionTracking) -> bool {
         time - self.counted_since >= tracking.active_ns && !self.is_closed()
     }
 
@@ -220,7 +220,7 @@ impl Connection {
     }
 
     /// The time from which its row has a say. One that was met in its course may have had packets that were lost.
-    pub fn since(&self, key: &Key, tracking: &Tracking) -> i64 {
+    pub fn since(&self, key: &Key, tracking: &ConnectionTracking) -> i64 {
         let may_be_older = key.protocol == TCP && !self.has(mark::OPENED | mark::HAS_GIVEN_ROW);
         self.counted_since.saturating_sub(if may_be_older { tracking.idle_ns } else { 0 })
     }
@@ -235,11 +235,11 @@ impl Row {
             SOURCE_ADDRESS | DESTINATION_ADDRESS => {
                 let words = key.addresses[opener ^ usize::from(at == DESTINATION_ADDRESS)];
                 if key.version == 6 {
-                    return column.push(Cell::Long(words.map(u64::to_be_bytes).as_flattened()));
+                    return column.push(ScalarRef::Long(words.map(u64::to_be_bytes).as_flattened()));
                 }
                 Some(words[1] as i64)
             }
-            OUTCOME => return column.push(Cell::Long(own.outcome().as_bytes())),
+            OUTCOME => return column.push(ScalarRef::Long(own.outcome().as_bytes())),
             SOURCE_PORT => Some(key.ports[opener].into()),
             DESTINATION_PORT => Some(key.ports[1 - opener].into()),
             IP_VERSION => Some(key.version.into()),
@@ -255,6 +255,6 @@ impl Row {
             HANDSHAKE => own.has(mark::SHAKEN).then_some(own.handshake),
             _ => field::of_time(at, self.time),
         };
-        column.push(word.map_or(Cell::Null, Cell::Word));
+        column.push(word.map_or(ScalarRef::Null, ScalarRef::Word));
     }
 }

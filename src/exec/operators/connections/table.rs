@@ -1,7 +1,7 @@
 //! The connections that are open, each under a number that lasts as long as it does.
 
 use super::state::{Connection, Key, Packet};
-use crate::exec::hash_table::Directory;
+use crate::exec::hash_table::HashIndex;
 use crate::types::simd;
 
 /// The timer of a place that is free.
@@ -11,7 +11,7 @@ pub const CONNECTION_BYTES: usize = size_of::<(Key, Connection)>() + 40;
 
 #[derive(Default)]
 pub struct Open {
-    directory: Directory,
+    directory: HashIndex,
     hasher: ahash::RandomState,
     places: Vec<(Key, Connection)>,
     free: Vec<u32>,

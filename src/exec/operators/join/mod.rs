@@ -10,15 +10,15 @@ use std::ops::Range;
 
 use side::{NONE, Side};
 
-use crate::exec::Context;
+use crate::exec::ExecContext;
 use crate::exec::expr::Condition;
-use crate::exec::hash_table::{Prober, Table};
-use crate::exec::memory::Shortfall;
-use crate::exec::operator::{Input, Operator, Outlook};
-use crate::exec::window::Waiting;
-use crate::sql::physical::{Band, JoinKind, Joining, SortKey, Stage, Temporal};
+use crate::exec::hash_table::{GroupTable, Prober};
+use crate::exec::memory::Eviction;
+use crate::exec::operator::{EmitContext, Operator, OperatorInput};
+use crate::exec::window::PaneBuffer;
+use crate::sql::physical::{Band, JoinKind, JoinSpec, SortKey, Stage, Temporal};
 use crate::types::time::Interval;
-use crate::types::{Batch, Cell, Column, Type, keep_if};
+use crate::types::{Batch, Column, ScalarRef, Type, keep_if};
 
 /// A key's state is its count of rows, then its number.
 const KEY_NUMBER: usize = 1;
@@ -49,17 +49,17 @@ pub struct Join {
     sides: [Side; 2],
     prober: Prober,
     key_count: usize,
-    numbers: Table,
+    numbers: GroupTable,
     work: Option<Work>,
     /// Saved rows, which are put back once they have all come, with whether each had matched as their last column.
-    restored: [Waiting; 2],
+    restored: [PaneBuffer; 2],
 }
 
 impl Join {
-    pub fn new(stage: &Stage, joining: &Joining, context: &Context) -> Join {
+    pub fn new(stage: &Stage, joining: &JoinSpec, context: &ExecContext) -> Join {
         let (prober, value_column) = (Prober::new(&joining.keys), joining.band.map_or(0, |_| 1 + joining.keys.len()));
         let waiting = |side: usize| {
-            Waiting::new(
+            PaneBuffer::new(
                 stage.closes.clone(),
                 joining.band.iter().map(|_| SortKey::ascending(value_column)).collect(),
                 stage.heft[side],
@@ -194,7 +194,7 @@ impl Join {
         for ((columns, rows), side) in [left, right].into_iter().zip(rows).zip(&self.sides) {
             for (at, column) in columns.iter_mut().enumerate() {
                 if rows.is_empty() {
-                    column.repeat(column.ty, Cell::Null, out.len)
+                    column.repeat(column.ty, ScalarRef::Null, out.len)
                 } else {
                     column.append(&side.rows.columns[at], rows)
                 }
@@ -203,7 +203,7 @@ impl Join {
     }
 
     /// Gives the pane's next pairs that pass the condition. False once there are no more.
-    fn emit_pairs(&mut self, work: &mut Work, outlook: Outlook, out: &mut Batch) -> bool {
+    fn emit_pairs(&mut self, work: &mut Work, outlook: EmitContext, out: &mut Batch) -> bool {
         loop {
             let mut pairs = self.next_pairs(work);
             if pairs[0].is_empty() {
@@ -258,14 +258,14 @@ impl Join {
 }
 
 impl Operator for Join {
-    fn accept(&mut self, input: Input) {
+    fn accept(&mut self, input: OperatorInput) {
         match input.side.checked_sub(JOINED) {
             Some(side) => self.restored[side].accept(input),
             None => self.sides[input.side].waiting.accept(input),
         }
     }
 
-    fn emit(&mut self, outlook: Outlook, out: &mut Batch) -> bool {
+    fn emit(&mut self, outlook: EmitContext, out: &mut Batch) -> bool {
         while let Some(mut work) = self.work.take().or_else(|| self.begin(outlook.watermark)) {
             if self.emit_pairs(&mut work, outlook, out) || self.emit_leaving(work.pane, out) {
                 self.work = Some(work);
@@ -297,7 +297,7 @@ impl Operator for Join {
     }
 
     /// Rows that have been joined stay their time, so it is those that wait that must fit.
-    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>) {
+    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Eviction>) {
         let joined = self.numbers.bytes() + self.sides.iter().map(Side::bytes).sum::<usize>();
         for (side, kept_panes) in self.sides.iter_mut().zip(self.band.kept_panes) {
             let room = most.saturating_sub(joined).max(most / 2 / kept_panes.saturating_add(1) as usize);

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use crate::exec::window::Waiting;
+use crate::exec::window::PaneBuffer;
 use crate::types::Batch;
 
 /// Rows are linked by their numbers counted from 1, and keys are numbered from 1.
 pub const NONE: u32 = 0;
 
 pub struct Side {
-    pub waiting: Waiting,
+    pub waiting: PaneBuffer,
     /// In order of pane, and within one of the band's value.
     pub rows: Batch,
     /// The place of that value among the columns. In a join with no band it is the pane.
@@ -25,7 +25,7 @@ pub struct Side {
 }
 
 impl Side {
-    pub fn new(waiting: Waiting, value_column: usize) -> Side {
+    pub fn new(waiting: PaneBuffer, value_column: usize) -> Side {
         let (rows, keys, matched, earlier, last) = Default::default();
         Side { waiting, rows, value_column, keys, matched, earlier, last, first_live: 0 }
     }

@@ -3,23 +3,23 @@
 use std::ops::Range;
 
 use super::rows::Rows;
-use crate::exec::aggregate::{Aggregates, State};
-use crate::sql::physical::{Aggregate, AggregateKind, Frame};
-use crate::types::{Batch, Cell, Column};
+use crate::exec::aggregate::{AggregateState, Aggregates};
+use crate::sql::physical::{Aggregate, AggregateKind, WindowFrame};
+use crate::types::{Batch, Column, ScalarRef};
 
 /// A frame of up to this many rows is simply added up again.
 const SHORT_ROWS: usize = 8;
 
 pub struct Framed {
     pub aggregates: Aggregates,
-    frame: Frame,
+    frame: WindowFrame,
     /// Its state has a bounded size, so that there can be one for each row of a frame.
     is_small: bool,
     result: Column,
 }
 
 impl Framed {
-    pub fn new(aggregate: Aggregate, frame: Frame, seed: u64) -> Framed {
+    pub fn new(aggregate: Aggregate, frame: WindowFrame, seed: u64) -> Framed {
         use AggregateKind::{CountMin, Counted, Heavy, HyperLogLog, Kmv};
         let is_small = !matches!(aggregate.kind, Counted(_) | Heavy(_) | CountMin | HyperLogLog | Kmv);
         Framed {
@@ -40,24 +40,24 @@ impl Framed {
         partials
     }
 
-    pub fn write(&self, state: &State, out: &mut Vec<u8>) {
+    pub fn write(&self, state: &AggregateState, out: &mut Vec<u8>) {
         let mut partial = self.new_partials();
         state.write_partial(&self.aggregates, &mut partial.columns);
         partial.columns.iter().for_each(|column| column.cell(0).write(out));
     }
 
-    pub fn read<'a>(&self, cells: impl Iterator<Item = Cell<'a>>) -> State {
-        let (mut partial, mut state) = (self.new_partials(), State::new(&self.aggregates));
+    pub fn read<'a>(&self, cells: impl Iterator<Item = ScalarRef<'a>>) -> AggregateState {
+        let (mut partial, mut state) = (self.new_partials(), AggregateState::new(&self.aggregates));
         partial.columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
         state.merge(&self.aggregates, &partial.borrowed(), 0);
         state
     }
 
-    fn add(&self, state: &mut State, arguments: &[&Column], rows: Range<usize>) {
+    fn add(&self, state: &mut AggregateState, arguments: &[&Column], rows: Range<usize>) {
         rows.for_each(|row| state.add(&self.aggregates, arguments, row));
     }
 
-    fn finish(&mut self, state: &State) {
+    fn finish(&mut self, state: &AggregateState) {
         self.result.reset(self.result.ty);
         state.finish(&self.aggregates, [&mut self.result]);
     }
@@ -68,7 +68,7 @@ impl Framed {
         &mut self,
         rows: &Rows,
         arguments: &[&Column],
-        state: &mut State,
+        state: &mut AggregateState,
         behind: usize,
         out: &mut Column,
     ) -> usize {
@@ -89,7 +89,7 @@ impl Framed {
     /// A frame is cut at a pivot. The rows after that are added as they enter. For those before it, the
     /// state of every ending is worked out at once, each time that the frame's start passes the pivot.
     pub fn slide(&mut self, rows: &Rows, arguments: &[&Column], out: &mut Column) -> usize {
-        let [mut back, mut whole] = [(); 2].map(|()| State::new(&self.aggregates));
+        let [mut back, mut whole] = [(); 2].map(|()| AggregateState::new(&self.aggregates));
         let (mut endings, mut partial) = (self.new_partials(), self.new_partials());
         let (mut pivot, mut reached, mut last) = (0, 0, None);
         for frame in rows.frames(self.frame) {
@@ -107,7 +107,7 @@ impl Framed {
                         whole.add(&self.aggregates, arguments, row);
                         whole.write_partial(&self.aggregates, &mut endings.columns);
                     }
-                    [&mut whole, &mut back].into_iter().for_each(State::clear);
+                    [&mut whole, &mut back].into_iter().for_each(AggregateState::clear);
                 }
                 self.add(&mut back, arguments, std::mem::replace(&mut reached, frame.end)..frame.end);
                 partial.reset(self.aggregates.partial_types.iter().copied());

@@ -1,14 +1,14 @@
 //! One function with OVER, and what it remembers of a partition.
 
-use super::ewma::Learned;
+use super::ewma::EwmaState;
 use super::frame::Framed;
 use super::rows::Rows;
-use crate::exec::aggregate::State;
-use crate::sql::physical::{Analytic, AnalyticKind, Frame};
-use crate::types::{Cell, Column, Type, Value, float_to_word};
+use crate::exec::aggregate::AggregateState;
+use crate::sql::physical::{WindowFrame, WindowFunction, WindowFunctionKind};
+use crate::types::{Column, ScalarRef, Type, Value, float_to_word};
 
 pub struct Function {
-    kind: AnalyticKind,
+    kind: WindowFunctionKind,
     arguments: Vec<usize>,
     framed: Option<Framed>,
 }
@@ -19,21 +19,21 @@ pub struct Memory {
     count: i64,
     /// The value in the partition's first row.
     first: Option<Value>,
-    state: Option<State>,
-    learned: Learned,
+    state: Option<AggregateState>,
+    learned: EwmaState,
 }
 
 impl Memory {
     pub fn bytes(&self) -> usize {
         size_of::<Memory>()
             + self.first.as_ref().map_or(0, |first| first.cell().bytes().len())
-            + self.state.as_ref().map_or(0, State::bytes)
+            + self.state.as_ref().map_or(0, AggregateState::bytes)
     }
 }
 
 impl Function {
-    pub fn new(analytic: &Analytic, seed: u64) -> Function {
-        let framed = if let AnalyticKind::Framed(aggregate, frame) = analytic.kind {
+    pub fn new(analytic: &WindowFunction, seed: u64) -> Function {
+        let framed = if let WindowFunctionKind::Framed(aggregate, frame) = analytic.kind {
             Some(Framed::new(aggregate, frame, seed))
         } else {
             None
@@ -46,22 +46,23 @@ impl Function {
     }
 
     pub fn new_memory(&self) -> Memory {
-        Memory { state: self.cumulative().map(|framed| State::new(&framed.aggregates)), ..Memory::default() }
+        Memory { state: self.cumulative().map(|framed| AggregateState::new(&framed.aggregates)), ..Memory::default() }
     }
 
     pub fn write_memory(&self, Memory { count, first, state, learned }: &Memory, out: &mut Vec<u8>) {
         let words = [*count, learned.values as i64, learned.mean.to_bits() as i64, learned.variance.to_bits() as i64];
         words
-            .map(Cell::Word)
+            .map(ScalarRef::Word)
             .into_iter()
-            .chain([first.as_ref().map_or(Cell::Null, Value::cell)])
+            .chain([first.as_ref().map_or(ScalarRef::Null, Value::cell)])
             .for_each(|cell| cell.write(out));
         self.cumulative().zip(state.as_ref()).inspect(|(framed, state)| framed.write(state, out));
     }
 
-    pub fn read_memory<'a>(&self, cells: &mut impl Iterator<Item = Cell<'a>>) -> Memory {
-        let [count, values, mean, variance] = [(); 4].map(|()| cells.next().and_then(Cell::word).unwrap_or(0) as u64);
-        let learned = Learned { values, mean: f64::from_bits(mean), variance: f64::from_bits(variance) };
+    pub fn read_memory<'a>(&self, cells: &mut impl Iterator<Item = ScalarRef<'a>>) -> Memory {
+        let [count, values, mean, variance] =
+            [(); 4].map(|()| cells.next().and_then(ScalarRef::word).unwrap_or(0) as u64);
+        let learned = EwmaState { values, mean: f64::from_bits(mean), variance: f64::from_bits(variance) };
         // Only its cell is ever read.
         let first = cells.next().map(|cell| Value::new(Type::Integer, cell));
         Memory { count: count as i64, first, state: self.cumulative().map(|framed| framed.read(cells)), learned }
@@ -70,10 +71,12 @@ impl Function {
     /// How many rows back a loss could change an answer, given how many are in the tail.
     pub fn reach(&self, tail: i64) -> i64 {
         match self.kind {
-            AnalyticKind::Learned(learning) => learning.rows as i64,
-            AnalyticKind::Shift(_) => tail,
-            AnalyticKind::Edge { is_last: true, frame } => tail + i64::from(frame.is_range),
-            AnalyticKind::Framed(_, frame) | AnalyticKind::Edge { frame, .. } if frame.bounds[0].is_some() => {
+            WindowFunctionKind::Learned(learning) => learning.rows as i64,
+            WindowFunctionKind::Shift(_) => tail,
+            WindowFunctionKind::Edge { is_last: true, frame } => tail + i64::from(frame.is_range),
+            WindowFunctionKind::Framed(_, frame) | WindowFunctionKind::Edge { frame, .. }
+                if frame.bounds[0].is_some() =>
+            {
                 tail + i64::from(frame.is_range)
             }
             _ => i64::MAX,
@@ -91,35 +94,35 @@ impl Function {
                 return reached;
             }
             (_, Some(framed), None) => return framed.slide(rows, &arguments, out),
-            (AnalyticKind::Edge { is_last, frame }, ..) => {
+            (WindowFunctionKind::Edge { is_last, frame }, ..) => {
                 return edge(rows, arguments[0], is_last, frame, memory, out);
             }
-            (AnalyticKind::Shift(distance), ..) => {
+            (WindowFunctionKind::Shift(distance), ..) => {
                 let other = |row: usize| row.checked_add_signed(distance as isize).filter(|&other| other < len);
                 rows.new.clone().for_each(|row| {
                     out.push(other(row).map_or(arguments[1].cell(row), |other| arguments[0].cell(other)))
                 });
                 return len.saturating_sub(distance.unsigned_abs() as usize);
             }
-            (AnalyticKind::Learned(learning), ..) => {
+            (WindowFunctionKind::Learned(learning), ..) => {
                 rows.new.clone().for_each(|row| out.push(memory.learned.step(learning, arguments[0], row)))
             }
-            (AnalyticKind::Rank, ..) => {
+            (WindowFunctionKind::Rank, ..) => {
                 out.extend(rows.with_peers().map(|(_, peers)| Some(rows.place(peers.start) + 1)))
             }
-            (AnalyticKind::DenseRank, ..) => rows.with_peers().for_each(|(row, peers)| {
+            (WindowFunctionKind::DenseRank, ..) => rows.with_peers().for_each(|(row, peers)| {
                 memory.count += i64::from(row == peers.start);
-                out.push(Cell::Word(memory.count));
+                out.push(ScalarRef::Word(memory.count));
             }),
             // These three see the whole partition at once.
-            (AnalyticKind::PercentRank, ..) => out.extend(
+            (WindowFunctionKind::PercentRank, ..) => out.extend(
                 rows.with_peers().map(|(_, peers)| float_to_word(peers.start as f64 / (all - 1).max(1) as f64)),
             ),
-            (AnalyticKind::CumulativeShare, ..) => {
+            (WindowFunctionKind::CumulativeShare, ..) => {
                 out.extend(rows.with_peers().map(|(_, peers)| float_to_word(peers.end as f64 / all as f64)))
             }
-            (AnalyticKind::Tile(parts), ..) => out.extend((0..all).map(|place| Some(tile(place, all, parts)))),
-            (AnalyticKind::RowNumber | AnalyticKind::Framed(..), ..) => {
+            (WindowFunctionKind::Tile(parts), ..) => out.extend((0..all).map(|place| Some(tile(place, all, parts)))),
+            (WindowFunctionKind::RowNumber | WindowFunctionKind::Framed(..), ..) => {
                 out.extend(rows.new.clone().map(|row| Some(rows.place(row) + 1)))
             }
         }
@@ -133,13 +136,20 @@ fn tile(place: i64, rows: i64, parts: i64) -> i64 {
     1 + if place < larger * (size + 1) { place / (size + 1) } else { (place - larger) / size }
 }
 
-fn edge(rows: &Rows, values: &Column, is_last: bool, frame: Frame, memory: &mut Memory, out: &mut Column) -> usize {
+fn edge(
+    rows: &Rows,
+    values: &Column,
+    is_last: bool,
+    frame: WindowFrame,
+    memory: &mut Memory,
+    out: &mut Column,
+) -> usize {
     let is_from_start = frame.bounds[0].is_none();
     let first = &*memory.first.get_or_insert_with(|| Value::new(values.ty, values.cell(0)));
     let mut needed = 0;
     for frame in rows.frames(frame) {
         out.push(match (is_last, is_from_start) {
-            _ if frame.is_empty() => Cell::Null,
+            _ if frame.is_empty() => ScalarRef::Null,
             (true, _) => values.cell(frame.end - 1),
             (false, true) => first.cell(),
             (false, false) => values.cell(frame.start),

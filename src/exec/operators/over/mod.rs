@@ -10,15 +10,15 @@ mod rows;
 use function::{Function, Memory};
 use rows::Rows;
 
-use crate::exec::Context;
-use crate::exec::hash_table::{Held, Keyed, push_key};
-use crate::exec::memory::Shortfall;
-use crate::exec::operator::{Input, Operator, Outlook};
+use crate::exec::ExecContext;
+use crate::exec::hash_table::{KeyedState, StateSize, push_key};
+use crate::exec::memory::Eviction;
+use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::sort::compare_rows;
-use crate::exec::window::Waiting;
-use crate::sql::physical::{Analysis, SortKey, Stage, Temporal};
+use crate::exec::window::PaneBuffer;
+use crate::sql::physical::{SortKey, Stage, Temporal, WindowFunctions};
 use crate::types::time::{END, START};
-use crate::types::{Batch, Cell, Column, Quality, Type};
+use crate::types::{Batch, Column, Quality, ScalarRef, Type};
 
 /// The side under which the partitions are saved.
 const PARTITIONS: usize = 1;
@@ -39,7 +39,7 @@ struct Partition {
     rows_at_newer: i64,
 }
 
-impl Held for Partition {
+impl StateSize for Partition {
     fn heft(&self) -> u64 {
         self.heft
     }
@@ -50,7 +50,7 @@ impl Held for Partition {
 }
 
 pub struct Over {
-    waiting: Waiting,
+    waiting: PaneBuffer,
     keys: Vec<SortKey>,
     order: Vec<SortKey>,
     functions: Vec<Function>,
@@ -63,7 +63,7 @@ pub struct Over {
     closes: Temporal,
     /// The panes' own times.
     undelayed: Temporal,
-    partitions: Keyed<Partition>,
+    partitions: KeyedState<Partition>,
     swept: i64,
     /// The results of a pane, and how many of them have been emitted.
     answered: Batch,
@@ -72,7 +72,7 @@ pub struct Over {
 }
 
 impl Over {
-    pub fn new(stage: &Stage, analysis: &Analysis, context: &Context) -> Over {
+    pub fn new(stage: &Stage, analysis: &WindowFunctions, context: &ExecContext) -> Over {
         let (keys, order): (Vec<_>, _) =
             ((1..=analysis.keys).map(SortKey::ascending).collect(), analysis.order.clone());
         let full_order =
@@ -83,7 +83,7 @@ impl Over {
                 || analysis.functions.iter().any(|function| function.arguments.contains(at))
         };
         Over {
-            waiting: Waiting::new(stage.closes.clone(), full_order, stage.heft[0]),
+            waiting: PaneBuffer::new(stage.closes.clone(), full_order, stage.heft[0]),
             kept: (0..analysis.width).filter(is_read).collect(),
             heft: stage.heft[0],
             keys,
@@ -93,7 +93,7 @@ impl Over {
             expire_ns: analysis.expire_ns,
             closes: stage.closes.clone(),
             undelayed: stage.closes.undelayed(),
-            partitions: Keyed::default(),
+            partitions: KeyedState::default(),
             swept: START,
             answered: Batch::default(),
             emitted: 0,
@@ -146,11 +146,11 @@ impl Over {
     /// Puts a partition's tail and then its new rows together, with only the columns that are read of old rows filled in.
     fn extend(&self, tail: &[u8], columns: &[&Column], rows: &[u32], out: &mut Batch) {
         out.reset(self.types[0].iter().copied());
-        Cell::read_all(tail).zip(self.kept.iter().cycle()).for_each(|(cell, &at)| out.columns[at].push(cell));
+        ScalarRef::read_all(tail).zip(self.kept.iter().cycle()).for_each(|(cell, &at)| out.columns[at].push(cell));
         let old = self.kept.first().map_or(0, |&at| out.columns[at].len());
         for (at, column) in out.columns.iter_mut().enumerate() {
             if self.kept.contains(&at) || self.order.iter().any(|key| key.column == at) {
-                (column.len()..old).for_each(|_| column.push(Cell::Null));
+                (column.len()..old).for_each(|_| column.push(ScalarRef::Null));
                 column.append(columns[at], rows);
             }
         }
@@ -184,11 +184,11 @@ impl Over {
         }
     }
 
-    fn restore(&mut self, input: Input) {
+    fn restore(&mut self, input: OperatorInput) {
         let (keys, written) = input.columns[1..].split_at(self.keys.len());
         for row in input.rows.iter().map(|&row| row as usize) {
             let [rows, heft, last_end, older, newer, rows_at_newer] = input.last_words(row);
-            let mut cells = Cell::read_all(written[1].cell(row).bytes());
+            let mut cells = ScalarRef::read_all(written[1].cell(row).bytes());
             let memories = self.functions.iter().map(|function| function.read_memory(&mut cells)).collect();
             let (tail, (key, _)) = (written[0].cell(row).bytes().into(), self.partitions.find(keys, row));
             self.partitions.insert(
@@ -200,11 +200,11 @@ impl Over {
 }
 
 impl Operator for Over {
-    fn accept(&mut self, input: Input) {
+    fn accept(&mut self, input: OperatorInput) {
         if input.side == PARTITIONS { self.restore(input) } else { self.waiting.accept(input) }
     }
 
-    fn emit(&mut self, outlook: Outlook, out: &mut Batch) -> bool {
+    fn emit(&mut self, outlook: EmitContext, out: &mut Batch) -> bool {
         if self.emitted == self.answered.len {
             let mut pane = Batch::default();
             if self.waiting.emit(outlook, &mut pane) {
@@ -232,11 +232,11 @@ impl Operator for Over {
                 .iter()
                 .zip(&memories)
                 .for_each(|(function, memory)| function.write_memory(memory, &mut written));
-            saved.columns[0].push(Cell::Word(0));
+            saved.columns[0].push(ScalarRef::Word(0));
             push_key(&key, &mut saved.columns[1..]);
-            let cells = [Cell::Long(&tail), Cell::Long(&written)]
+            let cells = [ScalarRef::Long(&tail), ScalarRef::Long(&written)]
                 .into_iter()
-                .chain([rows, heft as i64, last_end, older, newer, rows_at_newer].map(Cell::Word));
+                .chain([rows, heft as i64, last_end, older, newer, rows_at_newer].map(ScalarRef::Word));
             saved.columns[1 + keys..].iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
             saved.len += 1;
         }
@@ -252,7 +252,7 @@ impl Operator for Over {
         self.bytes() + (self.bytes_per_waiting_byte() - 1) * self.waiting.bytes()
     }
 
-    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Shortfall>) {
+    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Eviction>) {
         shortfalls.extend(self.partitions.give_up(most / 2, |_| Quality::Exact));
         let room = most.saturating_sub(self.partitions.bytes() + self.answered.bytes()).max(most / 4);
         self.waiting.give_up(room / self.bytes_per_waiting_byte(), coming, shortfalls);

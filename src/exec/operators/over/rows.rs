@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::exec::sort::compare_rows;
-use crate::sql::physical::{Frame, SortKey};
+use crate::sql::physical::{SortKey, WindowFrame};
 use crate::types::Batch;
 
 pub struct Rows<'a> {
@@ -38,7 +38,7 @@ impl<'a> Rows<'a> {
     }
 
     /// Each new row's frame. Neither end ever moves back, and an empty one may start after its end.
-    pub fn frames(&self, frame: Frame) -> impl Iterator<Item = Range<usize>> {
+    pub fn frames(&self, frame: WindowFrame) -> impl Iterator<Item = Range<usize>> {
         let mut reached = [0; 2];
         self.with_peers().map(move |(row, peers)| {
             for (end, at) in reached.iter_mut().enumerate() {

@@ -1,6 +1,6 @@
 //! The aggregates: exact ones, and sketches.
 
-use super::call::Site;
+use super::call::CallBinder;
 use super::{Function, function};
 use crate::sql::binder::expression::Bound;
 use crate::sql::binder::typing;
@@ -9,7 +9,7 @@ use crate::sql::parser::ast::ExprKind;
 use crate::sql::physical::AggregateKind::{
     self, Average, Bits, Count, CountMin, Counted, Heavy, HyperLogLog, Kmv, Max, Min, Pick, Rows, Sum,
 };
-use crate::sql::physical::{Expr, Hitters, Moment, Reading};
+use crate::sql::physical::{CountsOutput, Expr, HeavyHitters, Moment};
 use crate::sql::scalar::{coarsened, packed};
 use crate::types::Type;
 use crate::types::arithmetic::Arithmetic;
@@ -24,8 +24,8 @@ pub const EXACT: &[Function] = &[
         let passes = typing::only_if(s.typed(condition, Type::Boolean)?, Expr::integer(1));
         s.aggregate(Count, vec![passes], Type::Integer)
     }),
-    function(&["sum"], "sum([DISTINCT] x)", "The exact sum of numbers or durations; NULL if it overflows", |s| total(s, Sum, Reading::Sum)),
-    function(&["avg", "mean"], "avg([DISTINCT] x)", "The mean of numbers, as a float, or of durations", |s| total(s, Average, Reading::Average)),
+    function(&["sum"], "sum([DISTINCT] x)", "The exact sum of numbers or durations; NULL if it overflows", |s| total(s, Sum, CountsOutput::Sum)),
+    function(&["avg", "mean"], "avg([DISTINCT] x)", "The mean of numbers, as a float, or of durations", |s| total(s, Average, CountsOutput::Average)),
     function(&["min", "any_value"], "min(x)", "The least value, of any type", |s| of_any(s, Min, None)),
     function(&["max"], "max(x)", "The greatest value", |s| of_any(s, Max, None)),
     function(&["bool_and"], "bool_and(condition)", "Whether it always holds", |s| of_type(s, Min, Type::Boolean)),
@@ -37,7 +37,7 @@ pub const EXACT: &[Function] = &[
     function(&["last"], "last(x [ORDER BY y])", "x in the row that came last", |s| in_order(s, true)),
     function(&["arg_max", "argmax", "max_by"], "arg_max(x, y)", "x where y is greatest and neither is NULL; among ties, the least x", |s| argument_of(s, true)),
     function(&["arg_min", "argmin", "min_by"], "arg_min(x, y)", "x where y is least", |s| argument_of(s, false)),
-    function(&["median"], "median(x)", "percentile(x, 0.5)", |s| { let [x] = s.arguments()?; interpolated(s, x, Reading::Percentile { fraction: 0.5, interpolates: true, descends: false }) }),
+    function(&["median"], "median(x)", "percentile(x, 0.5)", |s| { let [x] = s.arguments()?; interpolated(s, x, CountsOutput::Percentile { fraction: 0.5, interpolates: true, descends: false }) }),
     function(&["percentile", "percentile_cont", "quantile_cont"], "percentile(x, fraction)", "The exact percentile, between the two nearest values", |s| {
         let (x, reading) = percentile(s, true)?;
         interpolated(s, x, reading)
@@ -46,8 +46,8 @@ pub const EXACT: &[Function] = &[
         let (x, reading) = percentile(s, false)?;
         s.aggregate(Counted(reading), vec![x.clone()], x.ty())
     }),
-    function(&["mode"], "mode(x)", "The commonest value; among ties, the least", |s| of_any(s, Counted(Reading::Mode), None)),
-    function(&["entropy"], "entropy(x)", "The entropy of the values' distribution, in bits", |s| of_any(s, Counted(Reading::Entropy), Some(Type::Float))),
+    function(&["mode"], "mode(x)", "The commonest value; among ties, the least", |s| of_any(s, Counted(CountsOutput::Mode), None)),
+    function(&["entropy"], "entropy(x)", "The entropy of the values' distribution, in bits", |s| of_any(s, Counted(CountsOutput::Entropy), Some(Type::Float))),
     function(&["variance", "var_samp"], "variance(x)", "The sample variance; NULL for one row", |s| moment(s, Moment::Variance { is_sample: true })),
     function(&["var_pop"], "var_pop(x)", "The population variance", |s| moment(s, Moment::Variance { is_sample: false })),
     function(&["stddev", "stddev_samp"], "stddev(x)", "The sample standard deviation", |s| moment(s, Moment::Deviation { is_sample: true })),
@@ -70,16 +70,16 @@ pub const SKETCHES: &[Function] = &[
     }),
     function(&["top_k", "approx_top_k"], "top_k(x, k [, weight])", "The k commonest values with their counts, as text", |s| {
         let ([x, k], [weight]) = s.with_optional()?;
-        weighed(s, Heavy(Hitters::Top(s.whole(&k, Type::Integer, 1..=MAX_TOP)? as usize)), x, weight, Type::String)
+        weighed(s, Heavy(HeavyHitters::Top(s.whole(&k, Type::Integer, 1..=MAX_TOP)? as usize)), x, weight, Type::String)
     }),
     function(&["heavy_hitters"], "heavy_hitters(x, share [, weight])", "Likewise, every value that may have that share of the total", |s| {
         let ([x, share], [weight]) = s.with_optional()?;
         let share = Some(s.fraction(&share)?).filter(|&share| share >= 0.001).ok_or_else(|| s.usage().help("the share is from 0.001 to 1"))?;
-        weighed(s, Heavy(Hitters::Share(share)), x, weight, Type::String)
+        weighed(s, Heavy(HeavyHitters::Share(share)), x, weight, Type::String)
     }),
     function(&["approx_mode"], "approx_mode(x [, weight])", "Likewise, the commonest value itself", |s| {
         let ([x], [weight]) = s.with_optional()?;
-        weighed(s, Heavy(Hitters::Mode), x.clone(), weight, x.ty())
+        weighed(s, Heavy(HeavyHitters::Mode), x.clone(), weight, x.ty())
     }),
     function(&["count_min"], "count_min(x [, weight])", "A Count-Min sketch of the values, or the merge of such sketches", |s| {
         let ([x], [weight]) = s.with_optional()?;
@@ -92,15 +92,15 @@ pub const SKETCHES: &[Function] = &[
 ];
 
 /// One or more arguments as one value.
-fn combined(site: &mut Site) -> Bound {
+fn combined(site: &mut CallBinder) -> Bound {
     let mut values: Vec<Expr> = site.placed(1, usize::MAX)?.into_iter().map(|(value, _)| value).collect();
     Ok(if values.len() == 1 { values.remove(0) } else { Expr::call(packed(), values, Type::String) })
 }
 
-fn count(site: &mut Site) -> Bound {
+fn count(site: &mut CallBinder) -> Bound {
     if site.is_distinct() {
         let values = combined(site)?;
-        site.aggregate(Counted(Reading::Distinct), vec![values], Type::Integer)
+        site.aggregate(Counted(CountsOutput::Distinct), vec![values], Type::Integer)
     } else if site.call.arguments.iter().all(|argument| matches!(argument.kind, ExprKind::Star)) {
         site.aggregate(Rows, Vec::new(), Type::Integer)
     } else {
@@ -108,7 +108,7 @@ fn count(site: &mut Site) -> Bound {
     }
 }
 
-fn total(site: &mut Site, kind: AggregateKind, of_distinct: Reading) -> Bound {
+fn total(site: &mut CallBinder, kind: AggregateKind, of_distinct: CountsOutput) -> Bound {
     let [x] = site.arguments()?;
     let result = match x.ty() {
         Type::Duration => Type::Duration,
@@ -121,23 +121,23 @@ fn total(site: &mut Site, kind: AggregateKind, of_distinct: Reading) -> Bound {
 }
 
 /// With no `result`, that has the argument's type.
-fn of_any(site: &mut Site, kind: AggregateKind, result: Option<Type>) -> Bound {
+fn of_any(site: &mut CallBinder, kind: AggregateKind, result: Option<Type>) -> Bound {
     let [x] = site.arguments()?;
     site.has_used_distinct |= matches!(kind, Min | Max);
     site.aggregate(kind, vec![x.clone()], result.unwrap_or(x.ty()))
 }
 
-fn of_type(site: &mut Site, kind: AggregateKind, ty: Type) -> Bound {
+fn of_type(site: &mut CallBinder, kind: AggregateKind, ty: Type) -> Bound {
     let [x] = site.arguments()?;
     site.aggregate(kind, vec![site.typed(x, ty)?], ty)
 }
 
-fn moment(site: &mut Site, moment: Moment) -> Bound {
+fn moment(site: &mut CallBinder, moment: Moment) -> Bound {
     let [x] = site.arguments()?;
     site.aggregate(AggregateKind::Moment(moment), vec![site.number(x)?], Type::Float)
 }
 
-fn in_order(site: &mut Site, is_last: bool) -> Bound {
+fn in_order(site: &mut CallBinder, is_last: bool) -> Bound {
     let [x] = site.arguments()?;
     if site.call.over.is_some() && site.call.order_by.is_empty() && site.call.filter.is_none() {
         return super::analytic::edge(site, is_last);
@@ -148,7 +148,7 @@ fn in_order(site: &mut Site, is_last: bool) -> Bound {
     site.aggregate(Pick { wants_greatest: is_last != descends }, vec![key, x.clone()], x.ty())
 }
 
-fn argument_of(site: &mut Site, wants_greatest: bool) -> Bound {
+fn argument_of(site: &mut CallBinder, wants_greatest: bool) -> Bound {
     let [x, key] = site.arguments()?;
     site.aggregate(
         Pick { wants_greatest },
@@ -158,15 +158,15 @@ fn argument_of(site: &mut Site, wants_greatest: bool) -> Bound {
 }
 
 /// `f(x, fraction)`, or SQL's `f(fraction) WITHIN GROUP (ORDER BY x)`.
-fn percentile(site: &mut Site, interpolates: bool) -> Result<(Expr, Reading), Diagnostic> {
+fn percentile(site: &mut CallBinder, interpolates: bool) -> Result<(Expr, CountsOutput), Diagnostic> {
     let ([x, fraction], descends) = match site.ordered_by()? {
         Some((x, descends)) => (site.arguments().map(|[fraction]| [x, fraction])?, descends),
         None => (site.arguments()?, false),
     };
-    Ok((x, Reading::Percentile { fraction: site.fraction(&fraction)?, interpolates, descends }))
+    Ok((x, CountsOutput::Percentile { fraction: site.fraction(&fraction)?, interpolates, descends }))
 }
 
-fn interpolated(site: &mut Site, x: Expr, reading: Reading) -> Bound {
+fn interpolated(site: &mut CallBinder, x: Expr, reading: CountsOutput) -> Bound {
     let result = if matches!(x.ty(), Type::Duration | Type::Timestamp) {
         x.ty()
     } else {
@@ -175,7 +175,7 @@ fn interpolated(site: &mut Site, x: Expr, reading: Reading) -> Bound {
     site.aggregate(Counted(reading), vec![x], result)
 }
 
-fn weighed(site: &mut Site, kind: AggregateKind, x: Expr, weight: Option<Expr>, result: Type) -> Bound {
+fn weighed(site: &mut CallBinder, kind: AggregateKind, x: Expr, weight: Option<Expr>, result: Type) -> Bound {
     let weight = site.typed(weight.unwrap_or(Expr::integer(1)), Type::Integer)?;
     site.aggregate(kind, vec![x, weight], result)
 }

@@ -6,14 +6,13 @@ use crate::sql::binder::typing;
 use crate::sql::logical::{AggregateCall, OverCall};
 use crate::sql::parser::ast::{self, Call};
 use crate::sql::parser::{Diagnostic, Span};
-use crate::sql::physical::{Aggregate, AggregateKind, AnalyticKind, Expr, Frame, position_or_push};
+use crate::sql::physical::{Aggregate, AggregateKind, Expr, WindowFrame, WindowFunctionKind, position_or_push};
 use crate::types::{Type, word_to_float};
 
 /// The most rows that a frame or a `lag` may reach back or ahead.
 pub const MAX_FRAME_ROWS: i64 = 1_000_000;
 
-// @rename Site CallBinder
-pub struct Site<'s, 'a> {
+pub struct CallBinder<'s, 'a> {
     pub binder: &'s mut Binder<'a>,
     pub call: &'s Call,
     pub function: &'static Function,
@@ -24,7 +23,7 @@ pub struct Site<'s, 'a> {
     pub has_used_distinct: bool,
 }
 
-impl<'s, 'a: 's> Site<'s, 'a> {
+impl<'s, 'a: 's> CallBinder<'s, 'a> {
     pub fn name(&self) -> &'static str {
         self.function.names[0]
     }
@@ -140,7 +139,7 @@ impl<'s, 'a: 's> Site<'s, 'a> {
         };
         if self.call.over.is_some() {
             let frame = self.frame()?;
-            return self.analytic(AnalyticKind::Framed(aggregate, frame), arguments, result);
+            return self.analytic(WindowFunctionKind::Framed(aggregate, frame), arguments, result);
         }
         let place = position_or_push(&mut self.binder.gathered.aggregates, AggregateCall { aggregate, arguments });
         Ok(Expr::column(stand_in::AGGREGATES + place, result))
@@ -172,10 +171,10 @@ impl<'s, 'a: 's> Site<'s, 'a> {
     }
 
     /// Without one, it reaches from the partition's start to the row's last peer.
-    pub fn frame(&mut self) -> Result<Frame, Diagnostic> {
+    pub fn frame(&mut self) -> Result<WindowFrame, Diagnostic> {
         let order = self.order()?;
         let Some(frame) = self.overs()?.into_iter().find_map(|over| over.frame.as_ref()) else {
-            return Ok(Frame { is_range: true, bounds: [None, (!order.is_empty()).then_some(0)] });
+            return Ok(WindowFrame { is_range: true, bounds: [None, (!order.is_empty()).then_some(0)] });
         };
         let error = |message: &str| Diagnostic::at(frame.span, message);
         let distance = |expr: &ast::Expr| {
@@ -207,11 +206,11 @@ impl<'s, 'a: 's> Site<'s, 'a> {
         };
         match [bound(0)?, bound(1)?] {
             [Some(start), Some(end)] if start > end => Err(error("this frame ends before it begins")),
-            bounds => Ok(Frame { is_range: frame.is_range, bounds }),
+            bounds => Ok(WindowFrame { is_range: frame.is_range, bounds }),
         }
     }
 
-    pub fn analytic(&mut self, kind: AnalyticKind, arguments: Vec<Expr>, result: Type) -> Bound {
+    pub fn analytic(&mut self, kind: WindowFunctionKind, arguments: Vec<Expr>, result: Type) -> Bound {
         let keys = self
             .overs()?
             .into_iter()
@@ -222,7 +221,7 @@ impl<'s, 'a: 's> Site<'s, 'a> {
         let call = OverCall { name: self.name(), kind, result, arguments, partition, order: self.order()? };
         if call.exprs().flat_map(Expr::columns).any(|index| index >= stand_in::OVERS) {
             return Err(super::nested_over(self.span));
-        } else if call.order.is_empty() && matches!(kind, AnalyticKind::Learned(_)) {
+        } else if call.order.is_empty() && matches!(kind, WindowFunctionKind::Learned(_)) {
             return Err(Diagnostic::at(self.span, format!("{} needs an order to learn in", self.name()))
                 .help("add `ORDER BY tb` to its OVER"));
         }

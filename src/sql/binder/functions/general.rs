@@ -2,11 +2,11 @@
 
 use regex::bytes::Regex;
 
-use super::call::Site;
+use super::call::CallBinder;
 use super::{Function, function};
 use crate::sql::binder::expression::Bound;
 use crate::sql::binder::typing;
-use crate::sql::lookup::Fact;
+use crate::sql::lookup::GeoIpField;
 use crate::sql::parser::{Diagnostic, Span, interval};
 use crate::sql::physical::{Expr, Op};
 use crate::sql::scalar;
@@ -94,13 +94,13 @@ pub const TIMES: &[Function] = &[
 
 #[rustfmt::skip]
 pub const ADDRESSES: &[Function] = &[
-    function(&["asn"], "asn(a)", "The number of its autonomous system, by --geoip", |s| geography(s, Fact::Asn, Type::Integer)),
-    function(&["as_name"], "as_name(a)", "That system's name", |s| geography(s, Fact::AsName, Type::String)),
-    function(&["country"], "country(a)", "The two letters of its country", |s| geography(s, Fact::Country, Type::String)),
+    function(&["asn"], "asn(a)", "The number of its autonomous system, by --geoip", |s| geography(s, GeoIpField::Asn, Type::Integer)),
+    function(&["as_name"], "as_name(a)", "That system's name", |s| geography(s, GeoIpField::AsName, Type::String)),
+    function(&["country"], "country(a)", "The two letters of its country", |s| geography(s, GeoIpField::Country, Type::String)),
 ];
 
 /// Takes a text, a pattern, and `least` to `most` arguments in all before any options.
-fn with_regex(site: &mut Site, least: usize, most: usize) -> Result<(Vec<Expr>, Regex, String), Diagnostic> {
+fn with_regex(site: &mut CallBinder, least: usize, most: usize) -> Result<(Vec<Expr>, Regex, String), Diagnostic> {
     let (mut arguments, spans): (Vec<_>, Vec<_>) = site.placed(least, most + 1)?.into_iter().unzip();
     arguments[0] = site.typed(arguments[0].clone(), Type::String)?;
     let options = arguments.get(most).map_or(Ok(String::new()), |options| site.text(options))?;
@@ -131,15 +131,15 @@ pub fn like(parts: Vec<(Expr, Span)>, ignores_case: bool) -> Bound {
     Ok(Expr::call(pattern::matches(if ignores_case { "ilike" } else { "like" }, regex), arguments, Type::Boolean))
 }
 
-fn epoch(site: &Site, time: Expr, unit: i64) -> Bound {
+fn epoch(site: &CallBinder, time: Expr, unit: i64) -> Bound {
     let time = if time.ty() == Type::Duration { time } else { site.typed(time, Type::Timestamp)? };
     Ok(Expr::apply(Op::Arithmetic(Arithmetic::FloorDivide), vec![time, Expr::integer(unit)], Type::Integer))
 }
 
-fn geography(site: &mut Site, fact: Fact, result: Type) -> Bound {
+fn geography(site: &mut CallBinder, fact: GeoIpField, result: Type) -> Bound {
     let ([address], databases) = (site.arguments()?, &site.binder.globals.geography);
     if !databases.has(fact) {
-        let example = if fact == Fact::Country { "GeoLite2-Country.mmdb" } else { "GeoLite2-ASN.mmdb" };
+        let example = if fact == GeoIpField::Country { "GeoLite2-Country.mmdb" } else { "GeoLite2-ASN.mmdb" };
         let error = Diagnostic::at(site.span, format!("{} needs a database that has it", site.name()));
         return Err(error.help(format!("name one in MaxMind's format, as in `--geoip {example}`")));
     }

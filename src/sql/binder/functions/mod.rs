@@ -9,14 +9,14 @@ mod call;
 mod general;
 mod window;
 
-use call::Site;
+use call::CallBinder;
 
 use super::expression::{Binder, Bound, Clause};
 use super::typing;
 use crate::sql::parser::ast::Call;
 use crate::sql::parser::{Diagnostic, Span, type_named};
 use crate::sql::physical::Expr;
-use crate::sql::scalar::{SCALARS, Scalar};
+use crate::sql::scalar::{SCALARS, ScalarFunction};
 use crate::types::Type;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,14 +32,14 @@ struct Function {
     names: &'static [&'static str],
     usage: &'static str,
     doc: &'static str,
-    bind: fn(&mut Site) -> Bound,
+    bind: fn(&mut CallBinder) -> Bound,
 }
 
 const fn function(
     names: &'static [&'static str],
     usage: &'static str,
     doc: &'static str,
-    bind: fn(&mut Site) -> Bound,
+    bind: fn(&mut CallBinder) -> Bound,
 ) -> Function {
     Function { names, usage, doc, bind }
 }
@@ -86,7 +86,7 @@ pub fn bind(binder: &mut Binder, call: &Call, span: Span, clause: Clause) -> Bou
         .iter()
         .find_map(|&(_, class, all)| Some((class, all.iter().find(|function| is_called(function.names))?)));
     let class = found.map_or(Class::Plain, |(class, _)| class);
-    let scalars: Vec<&Scalar> =
+    let scalars: Vec<&ScalarFunction> =
         SCALARS.iter().flat_map(|(_, all)| *all).filter(|scalar| is_called(scalar.names)).collect();
     // Gigascope writes a cast as a call.
     let cast = type_named(&call.name).filter(|_| call.arguments.len() == 1 && !call.name.is("prefix"));
@@ -104,7 +104,7 @@ pub fn bind(binder: &mut Binder, call: &Call, span: Span, clause: Clause) -> Bou
             return Err(nested_over(span));
         }
         let mut site =
-            Site { binder, call, function, span, clause: inner, has_used_order: false, has_used_distinct: false };
+            CallBinder { binder, call, function, span, clause: inner, has_used_order: false, has_used_distinct: false };
         let bound = (function.bind)(&mut site)?;
         site.binder.is_in_over &= call.over.is_none();
         return site.check_all_used().map(|()| bound);
@@ -122,7 +122,7 @@ fn nested_over(span: Span) -> Diagnostic {
 
 /// Gigascope's casts cut a fraction off, where SQL's round.
 fn truncated(value: Expr, to: Type, span: Span) -> Bound {
-    let trunc: Vec<&Scalar> =
+    let trunc: Vec<&ScalarFunction> =
         SCALARS.iter().flat_map(|(_, all)| *all).filter(|scalar| scalar.names[0] == "trunc").collect();
     if (value.ty(), to) == (Type::Float, Type::Integer) { typing::call(&trunc, vec![value], span) } else { Ok(value) }
 }

@@ -1,6 +1,6 @@
 //! The functions that make windows, and those that speak of a group's own.
 
-use super::call::Site;
+use super::call::CallBinder;
 use super::{Function, function};
 use crate::sql::binder::expression::{Bound, Clause, stand_in};
 use crate::sql::binder::typing;
@@ -64,12 +64,12 @@ pub const ALL: &[Function] = &[
     function(&["margin"], "margin(count(*)), margin(sum(x))", "Half the width of the 95% interval of a count or sum of packets; 0 when exact", margin),
 ];
 
-fn duration(site: &Site, expr: &Expr) -> Result<i64, Diagnostic> {
+fn duration(site: &CallBinder, expr: &Expr) -> Result<i64, Diagnostic> {
     site.whole(expr, Type::Duration, 1..=LONGEST_NS)
 }
 
 /// The rows' time, which may be given first, and then `N` arguments.
-fn timed<const N: usize>(site: &mut Site) -> Result<(Expr, [Expr; N]), Diagnostic> {
+fn timed<const N: usize>(site: &mut CallBinder) -> Result<(Expr, [Expr; N]), Diagnostic> {
     let mut all = site.placed(N, N + 1)?;
     let time = match (all.len() > N).then(|| all.remove(0).0) {
         Some(time) if time.ty() == Type::Timestamp => Some(time),
@@ -83,7 +83,7 @@ fn timed<const N: usize>(site: &mut Site) -> Result<(Expr, [Expr; N]), Diagnosti
     Ok((time, std::array::from_fn(|at| all[at].0.clone())))
 }
 
-fn windowing(site: &mut Site, kind: WindowKind, inputs: Vec<Expr>) -> Bound {
+fn windowing(site: &mut CallBinder, kind: WindowKind, inputs: Vec<Expr>) -> Bound {
     match &site.binder.gathered.windowing {
         Some(known) if (known.kind, &known.inputs) == (kind, &inputs) && site.clause != Clause::Argument => {}
         Some(_) if site.clause == Clause::GroupBy => {
@@ -99,12 +99,12 @@ fn windowing(site: &mut Site, kind: WindowKind, inputs: Vec<Expr>) -> Bound {
     Ok(Expr::column(stand_in::WINDOW_KEY, Type::Timestamp))
 }
 
-fn fact(site: &mut Site, index: usize, ty: Type) -> Bound {
+fn fact(site: &mut CallBinder, index: usize, ty: Type) -> Bound {
     let ((), []) = (site.of_group()?, site.arguments()?);
     Ok(Expr::column(index, ty))
 }
 
-fn grouping(site: &mut Site) -> Bound {
+fn grouping(site: &mut CallBinder) -> Bound {
     site.of_group()?;
     site.placed(1, 62)?.into_iter().try_fold(Expr::integer(0), |bits, (key, span)| {
         let place = site.binder.gathered.keys.iter().position(|(_, known)| *known == key);
@@ -121,7 +121,7 @@ fn grouping(site: &mut Site) -> Bound {
     })
 }
 
-fn sample_rate(site: &mut Site) -> Bound {
+fn sample_rate(site: &mut CallBinder) -> Bound {
     let ((), []) = (site.of_group()?, site.arguments()?);
     let (kind, argument, result) = (AggregateKind::Kept, Type::Integer, Type::Float);
     let aggregate = Aggregate { name: "sample_rate", kind, argument, result, is_running: false, is_natural: false };
@@ -130,7 +130,7 @@ fn sample_rate(site: &mut Site) -> Bound {
     Ok(Expr::column(stand_in::AGGREGATES + place, Type::Float))
 }
 
-fn margin(site: &mut Site) -> Bound {
+fn margin(site: &mut CallBinder) -> Bound {
     site.of_group()?;
     let [estimate] = site.arguments()?;
     let calls = &site.binder.gathered.aggregates;

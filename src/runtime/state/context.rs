@@ -1,0 +1,83 @@
+//! Bundles the state that the threads of a run share.
+
+use std::sync::Arc;
+
+use super::overload_events::{Cause, OverloadEvents};
+use super::packet_tap::PacketTap;
+use super::recent_results::RecentResults;
+use super::run_handle::RunHandle;
+use crate::exec::EvictionStats;
+use crate::metrics::{MetricsRegistry, TrafficStats};
+use crate::runtime::settings::Settings;
+use crate::types::time::Interval;
+
+/// The shared parts of one run. Code that needs only one part takes that part instead of the whole context.
+pub struct RunContext {
+    pub handle: Arc<RunHandle>,
+    pub overload: OverloadEvents,
+    pub metrics: MetricsRegistry,
+    pub recent_results: Arc<RecentResults>,
+    /// Whether rows and alerts are recorded in `recent_results`.
+    pub keeps_recent_results: bool,
+    pub traffic: TrafficStats,
+    pub packet_tap: PacketTap,
+    /// For an ad hoc query, the run whose packets it reads.
+    parent: Option<Arc<RunContext>>,
+}
+
+impl RunContext {
+    /// The calling thread becomes the supervisor.
+    pub fn new(settings: &Settings) -> Arc<RunContext> {
+        RunContext::with_parent(settings, None)
+    }
+
+    pub fn for_ad_hoc_query(settings: &Settings, parent: &Arc<RunContext>) -> Arc<RunContext> {
+        crate::log::mute_thread();
+        RunContext::with_parent(settings, Some(parent.clone()))
+    }
+
+    fn with_parent(settings: &Settings, parent: Option<Arc<RunContext>>) -> Arc<RunContext> {
+        let is_ad_hoc = parent.is_some();
+        let metrics = MetricsRegistry::new(&settings.cores, &settings.account);
+        let keeps_recent_results = settings.has_pulse || is_ad_hoc;
+        if keeps_recent_results {
+            metrics.watch();
+        }
+        Arc::new(RunContext {
+            handle: Arc::new(RunHandle::new(is_ad_hoc)),
+            overload: OverloadEvents::default(),
+            metrics,
+            recent_results: Arc::new(RecentResults::new(is_ad_hoc)),
+            keeps_recent_results,
+            traffic: TrafficStats::default(),
+            packet_tap: PacketTap::new(settings.workers()),
+            parent,
+        })
+    }
+
+    /// Waits for the supervisor's next tick, then ends an ad hoc query whose result table is full.
+    pub fn tick(&self) {
+        self.handle.tick();
+        if self.handle.is_ad_hoc && self.recent_results.pages().is_full {
+            self.handle.abandon();
+        }
+    }
+
+    /// The metrics of the run that captures the packets, which for an ad hoc query is its parent.
+    pub fn capture_metrics(&self) -> &MetricsRegistry {
+        &self.parent.as_deref().unwrap_or(self).metrics
+    }
+
+    /// Counts what a shard has had to give up. `now` is read if it has summarised.
+    pub fn note_relief(&self, relief: EvictionStats, now: impl FnOnce() -> i64) {
+        if relief.has_summarised {
+            self.overload.note(Cause::Memory, Interval::closing(now()));
+        }
+        if relief != EvictionStats::default() {
+            self.metrics.edit(|stats| {
+                stats.rows.given_up += relief.given_up;
+                stats.rows.withheld += relief.withheld;
+            });
+        }
+    }
+}
