@@ -1,38 +1,72 @@
-//! Splits a little-endian pcap file of Ethernet frames among some taps: by source address, or a packet to each in turn.
+//! Splits a little-endian pcap file of Ethernet frames into several files, as if several taps had shared the traffic.
+//!
+//! Mode `source` sends all packets of one source address to the same file. Mode `turns` distributes them round-robin.
 
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 
-/// Empty unless it is an IP packet.
-fn source(frame: &[u8]) -> &[u8] {
-    let mut at = 12;
-    while let Some([0x81, 0] | [0x88, 0xa8]) = frame.get(at..at + 2) {
-        at += 4;
+const FILE_HEADER_BYTES: usize = 24;
+const RECORD_HEADER_BYTES: usize = 16;
+
+const ETHERTYPE_IPV4: u16 = 0x0800;
+const ETHERTYPE_IPV6: u16 = 0x86dd;
+const ETHERTYPE_VLAN: u16 = 0x8100;
+const ETHERTYPE_QINQ: u16 = 0x88a8;
+
+/// Returns the bytes of the frame's source IP address, or `None` if the frame has none.
+fn source_address(frame: &[u8]) -> Option<&[u8]> {
+    // Skip the two MAC addresses.
+    let mut rest = frame.get(12..)?;
+    loop {
+        let (ethertype, payload) = rest.split_first_chunk()?;
+        match u16::from_be_bytes(*ethertype) {
+            ETHERTYPE_VLAN | ETHERTYPE_QINQ => rest = payload.get(2..)?,
+            ETHERTYPE_IPV4 => return payload.get(12..16),
+            ETHERTYPE_IPV6 => return payload.get(8..24),
+            _ => return None,
+        }
     }
-    let range = match frame.get(at..at + 2) {
-        Some([8, 0]) => at + 14..at + 18,
-        Some([0x86, 0xdd]) => at + 10..at + 26,
-        _ => 0..0,
-    };
-    frame.get(range).unwrap_or_default()
+}
+
+/// The sum of the bytes of the frame's source address, or 0 if the frame has none.
+fn source_hash(frame: &[u8]) -> usize {
+    source_address(frame).unwrap_or_default().iter().map(|&byte| usize::from(byte)).sum()
 }
 
 fn main() -> io::Result<()> {
-    let arguments = Vec::from_iter(std::env::args().skip(1));
-    let [way, input, outputs @ ..] = &arguments[..] else {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let [mode, input_path, output_paths @ ..] = &arguments[..] else {
         return Err(io::Error::other("usage: split_capture source|turns IN.pcap OUT.pcap..."));
     };
-    let (mut input, mut head, mut frame) = (BufReader::with_capacity(1 << 20, File::open(input)?), [0; 24], Vec::new());
-    input.read_exact(&mut head)?;
-    let create =
-        |path| File::create(path).map(BufWriter::new).and_then(|mut file| file.write_all(&head).map(|()| file));
-    let (mut taps, mut record, mut turn) = (outputs.iter().map(create).collect::<io::Result<Vec<_>>>()?, [0; 16], 0);
-    while input.read_exact(&mut record).is_ok() {
-        frame.resize(u32::from_le_bytes([record[8], record[9], record[10], record[11]]) as usize, 0);
-        input.read_exact(&mut frame)?;
-        turn = if way == "source" { source(&frame).iter().map(|&byte| usize::from(byte)).sum() } else { turn + 1 };
-        let tap = &mut taps[turn % outputs.len()];
-        tap.write_all(&record).and_then(|()| tap.write_all(&frame))?;
+
+    let mut input = BufReader::with_capacity(1 << 20, File::open(input_path)?);
+    let mut file_header = [0; FILE_HEADER_BYTES];
+    input.read_exact(&mut file_header)?;
+
+    let mut outputs = Vec::new();
+    for path in output_paths {
+        let mut output = BufWriter::new(File::create(path)?);
+        output.write_all(&file_header)?;
+        outputs.push(output);
     }
-    taps.iter_mut().try_for_each(Write::flush)
+
+    let mut record_header = [0; RECORD_HEADER_BYTES];
+    let mut frame = Vec::new();
+    let mut frames_read = 0;
+    while input.read_exact(&mut record_header).is_ok() {
+        let captured_length =
+            u32::from_le_bytes([record_header[8], record_header[9], record_header[10], record_header[11]]);
+        frame.resize(captured_length as usize, 0);
+        input.read_exact(&mut frame)?;
+        frames_read += 1;
+
+        let key = if mode == "source" { source_hash(&frame) } else { frames_read };
+        let output = &mut outputs[key % output_paths.len()];
+        output.write_all(&record_header)?;
+        output.write_all(&frame)?;
+    }
+    for output in &mut outputs {
+        output.flush()?;
+    }
+    Ok(())
 }

@@ -1,99 +1,130 @@
-//! Runs the transcripts in `tests/cases/` and in the manual.
+//! Runs the shell transcripts and example queries in `tests/cases/` and in the manual.
 //!
-//! In a `console` block, a line that begins with `$ ` is a shell command, continued by lines that
-//! begin with `> `. The lines after it are what it prints, standard error last, with `[exit N]` if it
-//! fails. `WIREQL_BLESS=1` rewrites them. The commands of one file share a folder that holds `demo.pcap`.
-//! A `sql` block is run on that too, and must succeed.
+//! In a `console` block, a line that starts with `$ ` is a shell command, and lines that start with `> ` continue it.
+//! The lines that follow are the command's standard output, then its standard error, then `[exit N]` if it fails.
+//! Set `WIREQL_BLESS=1` to replace the expected output with the actual output.
+//!
+//! The commands of one page run in the same directory, which contains `demo.pcap`. Each `sql` block is run as a query
+//! over that capture, and must succeed.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::command::{BINARY, Folder};
-use crate::traffic::{demo, pcap};
+use crate::traffic::{demo_traffic, pcap};
 
-fn output_of(script: &str, folder: &Folder) -> String {
+fn demo_dir() -> Folder {
+    Folder::with("demo.pcap", pcap(&demo_traffic()))
+}
+
+/// Runs a shell command with `wireql` on `PATH`, and returns its output in the format of a transcript.
+fn run_command(script: &str, dir: &Folder) -> String {
     let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
-    let mut command = Command::new("sh");
-    let output = command
+    let output = Command::new("sh")
         .args(["-c", script])
-        .current_dir(folder.path(""))
+        .current_dir(dir.path(""))
         .env("PATH", path)
         .env_remove("COLUMNS")
         .stdin(Stdio::null())
         .output()
         .unwrap();
-    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    // The summary's time and workers are the only things that differ between runs.
-    let lines = text.lines().filter(|line| !(line.starts_with("wireql: ") && line.contains(" s on ")));
-    let exit = (!output.status.success()).then(|| format!("[exit {}]", output.status.code().unwrap_or(-1)));
-    lines.chain(exit.as_deref()).map(|line| format!("{}\n", line.trim_end())).collect()
+    let mut transcript = String::new();
+    for line in String::from_utf8([output.stdout, output.stderr].concat()).unwrap().lines() {
+        // Omit the summary line, whose elapsed time and worker count differ between runs.
+        let is_summary = line.starts_with("wireql: ") && line.contains(" s on ");
+        if !is_summary {
+            transcript += &format!("{}\n", line.trim_end());
+        }
+    }
+    if !output.status.success() {
+        transcript += &format!("[exit {}]\n", output.status.code().unwrap_or(-1));
+    }
+    transcript
 }
 
-/// The page as it would be with every command's true output.
+/// Runs the commands of a page, and returns the page with their actual output in place of the expected output.
 fn replay(page: &str) -> String {
-    let folder = Folder::with("demo.pcap", pcap(&demo()));
-    folder.shell("ln -s . target");
-    let (mut lines, mut replayed, mut is_transcript) = (page.lines().peekable(), String::new(), false);
+    let dir = demo_dir();
+    // Some pages refer to the capture as `target/demo.pcap`.
+    dir.shell("ln -s . target");
+    let mut replayed = String::new();
+    let mut is_in_transcript = false;
+    let mut lines = page.lines().peekable();
     while let Some(line) = lines.next() {
         if line.starts_with("```") {
-            is_transcript = line == "```console";
-        } else if is_transcript {
-            let Some(mut script) = line.strip_prefix("$ ").map(String::from) else { continue };
+            is_in_transcript = line == "```console";
             replayed += &format!("{line}\n");
-            while let Some(more) = lines.next_if(|line| line.starts_with("> ")) {
-                replayed += &format!("{more}\n");
-                script += &format!("\n{}", &more[2..]);
+        } else if !is_in_transcript {
+            replayed += &format!("{line}\n");
+        } else if let Some(first_line) = line.strip_prefix("$ ") {
+            let mut script = first_line.to_owned();
+            replayed += &format!("{line}\n");
+            while let Some(continuation) = lines.next_if(|line| line.starts_with("> ")) {
+                replayed += &format!("{continuation}\n");
+                script += &format!("\n{}", &continuation[2..]);
             }
-            replayed += &output_of(&script, &folder);
-            continue;
+            replayed += &run_command(&script, &dir);
         }
-        replayed += &format!("{line}\n");
     }
     replayed
 }
 
-fn check(pages: Vec<PathBuf>) {
-    let mut commands = 0;
-    for path in pages {
+fn sql_blocks(page: &str) -> impl Iterator<Item = &str> {
+    page.split("```sql\n").skip(1).filter_map(|rest| rest.split("```").next())
+}
+
+/// Panics with the lines around the first difference, if the page differs from its replay.
+fn assert_page_matches(path: &Path, page: &str, replayed: &str) {
+    if page == replayed {
+        return;
+    }
+    let equal_lines = page.lines().zip(replayed.lines()).take_while(|(a, b)| a == b).count();
+    let excerpt = |text: &str| text.lines().skip(equal_lines.saturating_sub(3)).take(12).collect::<Vec<_>>().join("\n");
+    panic!(
+        "{}:{} expects\n{}\n\nbut the actual output is\n{}",
+        path.display(),
+        equal_lines + 1,
+        excerpt(page),
+        excerpt(replayed)
+    );
+}
+
+fn check_pages(paths: Vec<PathBuf>) {
+    let mut command_count = 0;
+    for path in paths {
         let page = std::fs::read_to_string(&path).unwrap();
         let replayed = replay(&page);
-        for query in page.split("```sql\n").skip(1).filter_map(|rest| rest.split("```").next()) {
-            Folder::with("demo.pcap", pcap(&demo())).run("query -r demo.pcap", &[query]);
+        for query in sql_blocks(&page) {
+            demo_dir().run("query -r demo.pcap", &[query]);
         }
-        commands += replayed.matches("\n$ ").count();
+        command_count += replayed.matches("\n$ ").count();
         if std::env::var_os("WIREQL_BLESS").is_some() {
             std::fs::write(&path, &replayed).unwrap();
-        } else if page != replayed {
-            let line = page.lines().zip(replayed.lines()).take_while(|(a, b)| a == b).count();
-            let around = |text: &str| text.lines().skip(line.saturating_sub(3)).take(12).collect::<Vec<_>>().join("\n");
-            panic!(
-                "{}:{} has\n{}\n\nbut the command gives\n{}",
-                path.display(),
-                line + 1,
-                around(&page),
-                around(&replayed)
-            );
+        } else {
+            assert_page_matches(&path, &page, &replayed);
         }
     }
-    assert!(commands > 0);
+    assert!(command_count > 0, "the pages contain no commands");
 }
 
-fn pages_in(folder: &str) -> Vec<PathBuf> {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join(folder)
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.extension() != Some("png".as_ref()))
-        .collect()
+fn repository_path(relative_path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative_path)
 }
 
-#[test]
-fn the_cases_hold() {
-    check(pages_in("tests/cases"));
+/// Lists the files of a directory of the repository, except images.
+fn pages_in(dir: &str) -> Vec<PathBuf> {
+    let paths = repository_path(dir).read_dir().unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension() != Some("png".as_ref())).collect()
 }
 
 #[test]
-fn the_manual_shows_what_the_commands_print() {
-    check([pages_in("docs"), vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("README.md")]].concat());
+fn case_transcripts_match_the_actual_output() {
+    check_pages(pages_in("tests/cases"));
+}
+
+#[test]
+fn manual_examples_match_the_actual_output() {
+    let mut pages = pages_in("docs");
+    pages.push(repository_path("README.md"));
+    check_pages(pages);
 }

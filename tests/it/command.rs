@@ -1,4 +1,4 @@
-//! Runs `wireql` in a folder of its own.
+//! Runs the `wireql` binary in a temporary directory and collects its output.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
@@ -10,45 +10,44 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_wireql");
-/// Only a test that has already failed waits this long.
+
+/// The limit on any single wait. It can be generous, because only a failing test reaches it.
+// @rename PATIENCE TIMEOUT
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Says why a test cannot run here. In CI everything can, so there it fails.
+/// Reports why the current test cannot run on this machine. CI can run every test, so a skip there is a failure.
 pub fn skip(reason: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     assert!(std::env::var_os("CI").is_none(), "{test} cannot be skipped in CI: {reason}");
-    // Written directly, because the test harness hides what `eprintln!` prints.
+    // The test harness captures `eprintln!`, so write to standard error directly.
     std::io::stderr().write_all(format!("skipped {test}: {reason}\n").as_bytes()).unwrap();
 }
 
-/// Skips the test if the program is missing.
+/// Returns whether the program is on `PATH`, and reports the test as skipped if it is not.
 pub fn has_program(name: &str) -> bool {
-    let is_found = std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|folder| folder.join(name).is_file());
+    let path = std::env::var_os("PATH").unwrap();
+    let is_found = std::env::split_paths(&path).any(|dir| dir.join(name).is_file());
     if !is_found {
         skip(&format!("{name} is not installed"));
     }
     is_found
 }
 
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+/// Polls `condition` until it is true. Panics with `description` after `TIMEOUT`.
+pub fn wait_until(description: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "timed out waiting for {description}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
+/// A temporary directory that holds a test's files and is the working directory of its commands.
+// @rename Folder TestDir
 pub struct Folder {
     directory: TempDir,
-    /// For the `wireql` that it starts.
+    /// Extra environment variables for every `wireql` process started in this directory.
     pub environment: Vec<(&'static str, PathBuf)>,
-}
-
-pub struct Done {
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-    pub stats: Value,
 }
 
 impl Folder {
@@ -56,10 +55,12 @@ impl Folder {
         Folder { directory: TempDir::new().unwrap(), environment: Vec::new() }
     }
 
+    /// Creates a directory that contains one file.
+    // @rename with with_file
     pub fn with(name: &str, content: impl AsRef<[u8]>) -> Folder {
-        let folder = Folder::new();
-        folder.write(name, content);
-        folder
+        let dir = Folder::new();
+        dir.write(name, content);
+        dir
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -70,75 +71,91 @@ impl Folder {
         std::fs::write(self.path(name), content).unwrap();
     }
 
-    /// The whole lines of JSON in a file that may be growing.
+    /// Parses the complete lines of a JSON Lines file. The file may be missing or still being written.
+    // @rename lines json_lines
     pub fn lines(&self, name: &str) -> Vec<Value> {
         let text = std::fs::read_to_string(self.path(name)).unwrap_or_default();
-        let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-        whole.map(|line| serde_json::from_str(line).unwrap()).collect()
+        let complete_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        complete_lines.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
+    /// Waits until a JSON Lines file has at least `count` lines, and returns all of its lines.
+    // @rename await_lines wait_for_json_lines
     pub fn await_lines(&self, name: &str, count: usize) -> Vec<Value> {
         wait_until(&format!("{count} lines in {name}"), || self.lines(name).len() >= count);
         self.lines(name)
     }
 
-    /// Starts `wireql` with the words of `flags` and then `arguments`, and asks for its counters.
+    /// Starts `wireql` with `--stats`. `flags` is split at whitespace, and `arguments` follow it unsplit.
     pub fn start(&self, flags: &str, arguments: &[&str]) -> Running {
         self.start_with(Command::new(BINARY), "stats.json", flags, arguments)
     }
 
-    /// Likewise through a command that ends in the binary, and with the counters in a file of this name.
-    pub fn start_with(&self, mut command: Command, stats: &str, flags: &str, arguments: &[&str]) -> Running {
+    /// Like `start`, but runs `command`, whose last word must be the binary, and writes `--stats` to `stats_file`.
+    // @rename start_with start_command
+    pub fn start_with(&self, mut command: Command, stats_file: &str, flags: &str, arguments: &[&str]) -> Running {
         command
             .current_dir(self.directory.path())
             .args(flags.split_whitespace())
             .args(arguments)
             .envs(self.environment.clone())
-            .args(["--stats", stats]);
-        let mut process =
-            Process(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
-        let (stdout, stderr) =
-            (Lines::of(process.0.stdout.take().unwrap()), Lines::of(process.0.stderr.take().unwrap()));
-        Running { process, stdout, stderr, stats: self.path(stats) }
+            .args(["--stats", stats_file])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut process = Process(command.spawn().unwrap());
+        let stdout = LineReader::spawn(process.0.stdout.take().unwrap());
+        let stderr = LineReader::spawn(process.0.stderr.take().unwrap());
+        Running { process, stdout, stderr, stats_path: self.path(stats_file) }
     }
 
-    /// What a script that must succeed prints.
+    /// Runs `wireql` to completion and asserts that it succeeded.
+    pub fn run(&self, flags: &str, arguments: &[&str]) -> Done {
+        self.start(flags, arguments).finish().succeeded()
+    }
+
+    /// Runs a shell script, asserts that it succeeded, and returns its standard output.
     pub fn shell(&self, script: &str) -> Vec<u8> {
         let output = Command::new("sh").args(["-ec", script]).current_dir(self.directory.path()).output().unwrap();
         assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
         output.stdout
     }
 
-    /// The rows of a query over the capture `in`, which must be the same however that is read.
-    pub fn csv(&self, query: &str) -> (Vec<String>, Done) {
+    /// Runs a query over the capture file `in` under three tunings, and asserts that the results are identical.
+    pub fn query_csv(&self, query: &str) -> CsvResult {
         let tunings = [
             "--threads 1",
             "--threads 3 --chunk-size 2000 --batch-size 7 --partitioning key",
             "--threads 2 --chunk-size 9000",
         ];
-        let [done, others @ ..] =
+        let [output, others @ ..] =
             tunings.map(|tuning| self.run(&format!("query -r in --format csv {tuning}"), &[query]));
-        assert!(
-            others.iter().all(|other| other.stdout == done.stdout && other.stats["streams"] == done.stats["streams"]),
-            "{query}"
-        );
-        (done.stdout.lines().skip(1).map(String::from).collect(), done)
-    }
-
-    /// Runs it to a successful end.
-    pub fn run(&self, flags: &str, arguments: &[&str]) -> Done {
-        self.start(flags, arguments).finish().succeeded()
+        for other in others {
+            assert!(other.stdout == output.stdout, "the rows differ between tunings: {query}");
+            assert_eq!(other.stats["streams"], output.stats["streams"], "{query}");
+        }
+        let rows = output.stdout.lines().skip(1).map(String::from).collect();
+        CsvResult { rows, output }
     }
 }
 
-/// A child that does not outlive its test.
+/// The result of `TestDir::query_csv`.
+pub struct CsvResult {
+    /// The lines of CSV, without the header.
+    pub rows: Vec<String>,
+    /// The output of the single-threaded run.
+    pub output: Done,
+}
+
+/// A child process that is killed on drop, so that it cannot outlive its test.
+// @rename Process ChildGuard
 pub struct Process(pub Child);
 
 impl Process {
+    /// Sends the named signal, such as `TERM`.
     pub fn signal(&self, name: &str) {
-        assert!(
-            Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.0.id())]).status().unwrap().success()
-        );
+        let script = format!("kill -s {name} {}", self.0.id());
+        assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success());
     }
 }
 
@@ -149,99 +166,144 @@ impl Drop for Process {
     }
 }
 
-pub struct Lines {
+/// Reads a child's output line by line. A background thread drains the pipe, so the child never blocks on it.
+pub struct LineReader {
     receiver: Receiver<String>,
+    /// The lines that the test has read so far.
+    // @rename seen text_so_far
     pub seen: String,
 }
 
-impl Lines {
-    fn of(stream: impl Read + Send + 'static) -> Lines {
+impl LineReader {
+    fn spawn(stream: impl Read + Send + 'static) -> LineReader {
         let (sender, receiver) = channel();
         std::thread::spawn(move || {
-            BufReader::new(stream).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+            for line in BufReader::new(stream).lines().map_while(Result::ok) {
+                if sender.send(line).is_err() {
+                    break;
+                }
+            }
         });
-        Lines { receiver, seen: String::new() }
+        LineReader { receiver, seen: String::new() }
     }
 
+    /// Waits for the next line. Panics after `TIMEOUT`, or if the stream ends.
+    // @rename next next_line
     pub fn next(&mut self) -> String {
-        let line =
-            self.receiver.recv_timeout(PATIENCE).unwrap_or_else(|_| panic!("no line came after:\n{}", self.seen));
+        let Ok(line) = self.receiver.recv_timeout(PATIENCE) else {
+            panic!("expected another line after:\n{}", self.seen);
+        };
         self.seen += &format!("{line}\n");
         line
     }
 
+    /// Reads up to and including the next line that contains `text`.
     pub fn wait_for(&mut self, text: &str) {
         while !self.next().contains(text) {}
     }
 
-    fn all(self) -> String {
-        self.receiver.iter().fold(self.seen, |text, line| text + &line + "\n")
+    /// Reads to the end of the stream and returns all of its text, including the lines already read.
+    fn into_text(self) -> String {
+        let mut text = self.seen;
+        for line in self.receiver {
+            text.push_str(&line);
+            text.push('\n');
+        }
+        text
     }
 }
 
+/// A `wireql` process that has been started and not yet waited for.
+// @rename Running RunningCommand
 pub struct Running {
     pub process: Process,
-    pub stdout: Lines,
-    pub stderr: Lines,
-    stats: PathBuf,
+    pub stdout: LineReader,
+    pub stderr: LineReader,
+    stats_path: PathBuf,
 }
 
 impl Running {
-    /// The one that it made for its console.
+    /// The access token that the process generated for its console. The line that logs it must have been read.
+    // @rename token console_token
     pub fn token(&self) -> &str {
-        self.stderr.seen.split_once("#token=").unwrap().1.lines().next().unwrap()
+        let (_, rest) = self.stderr.seen.split_once("#token=").unwrap();
+        rest.lines().next().unwrap()
     }
 
+    /// Closes standard input and waits for the process to exit, with any exit code.
     pub fn finish(mut self) -> Done {
         drop(self.process.0.stdin.take());
-        wait_until("wireql to end", || self.process.0.try_wait().unwrap().is_some());
-        let stats =
-            std::fs::read(self.stats).map_or(Value::Null, |bytes| serde_json::from_slice(&bytes).unwrap_or_default());
+        wait_until("wireql to exit", || self.process.0.try_wait().unwrap().is_some());
+        let stats = match std::fs::read(self.stats_path) {
+            Ok(bytes) => serde_json::from_slice(&bytes).unwrap_or_default(),
+            Err(_) => Value::Null,
+        };
         Done {
             code: self.process.0.wait().unwrap().code(),
-            stdout: self.stdout.all(),
-            stderr: self.stderr.all(),
+            stdout: self.stdout.into_text(),
+            stderr: self.stderr.into_text(),
             stats,
         }
     }
 
+    /// Sends a signal and waits for the process to exit, with any exit code.
+    // @rename end_by finish_with_signal
     pub fn end_by(mut self, signal: &str) -> Done {
         self.process.signal(signal);
-        // Standard input stays open until the process has gone, so that only the signal can end it.
-        let _input = self.process.0.stdin.take();
+        // Keep standard input open until the process has exited, so that only the signal can end the run.
+        let _stdin = self.process.0.stdin.take();
         self.finish()
     }
 
+    /// Sends a signal and asserts that the process exits successfully.
     pub fn stop(self, signal: &str) -> Done {
         self.end_by(signal).succeeded()
     }
 }
 
+/// The exit code and output of a finished `wireql` process.
+// @rename Done RunOutput
+pub struct Done {
+    /// `None` if a signal killed the process.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+    /// The contents of the `--stats` file, or null if the process wrote none.
+    pub stats: Value,
+}
+
 impl Done {
-    /// Checks the exit code, and that every packet is accounted for.
+    /// Asserts that the exit code is 0 and that the counters account for every packet.
+    // @rename succeeded assert_success
     pub fn succeeded(self) -> Done {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
         let [seen, dropped, shed, late, processed] =
-            ["seen", "dropped", "shed", "late", "processed"].map(|fate| self.packets(fate));
+            ["seen", "dropped", "shed", "late", "processed"].map(|counter| self.packets(counter));
         assert_eq!(seen, dropped + shed + late + processed, "{}", self.stats);
         assert_eq!(self.by_worker().iter().sum::<u64>(), processed);
         assert!(self.packets("undecoded") <= processed);
         self
     }
 
-    pub fn packets(&self, fate: &str) -> u64 {
-        self.stats["packets"][fate].as_u64().unwrap()
+    /// A packet counter from `--stats`, such as `seen` or `late`.
+    pub fn packets(&self, counter: &str) -> u64 {
+        self.stats["packets"][counter].as_u64().unwrap()
     }
 
+    /// The number of packets that each worker processed.
+    // @rename by_worker packets_per_worker
     pub fn by_worker(&self) -> Vec<u64> {
-        self.stats["workers"].as_array().unwrap().iter().map(|worker| worker["packets"].as_u64().unwrap()).collect()
+        let workers = self.stats["workers"].as_array().unwrap();
+        workers.iter().map(|worker| worker["packets"].as_u64().unwrap()).collect()
     }
 
+    /// Parses standard output as JSON Lines.
     pub fn rows(&self) -> Vec<Value> {
         self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// The sum of a column over the rows that have it.
+    /// The sum of an integer column over the rows that have it.
+    // @rename total column_sum
     pub fn total(&self, column: &str) -> u64 {
         self.rows().iter().filter_map(|row| row[column].as_u64()).sum()
     }

@@ -1,15 +1,20 @@
-//! The least of HTTP/1.1, for both ends of a test.
+//! A minimal HTTP client for testing the console, and a request parser for mock webhook servers.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
 use crate::command::PATIENCE;
 
-/// The head of a request, and its body.
+const CONSOLE_ADDRESS: &str = "127.0.0.1:9477";
+
+/// Reads one request and returns its head and body, or `None` if the connection closes first.
 pub fn read_request(stream: impl Read) -> Option<(String, String)> {
-    let (mut reader, mut head) = (BufReader::new(stream), String::new());
+    let mut reader = BufReader::new(stream);
+    let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
-        reader.read_line(&mut head).ok().filter(|&bytes| bytes > 0)?;
+        if reader.read_line(&mut head).ok()? == 0 {
+            return None;
+        }
     }
     let length = head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     let mut body = vec![0; length.unwrap_or(0)];
@@ -17,26 +22,38 @@ pub fn read_request(stream: impl Read) -> Option<(String, String)> {
     Some((head, String::from_utf8(body).unwrap()))
 }
 
-/// Sends a request to port 9477, with a Host unless `headers` has one. Gives the status, the head and the body.
-pub fn ask(line: &str, headers: &[&str], body: &str) -> (u16, String, String) {
-    let mut stream = TcpStream::connect("127.0.0.1:9477").unwrap();
+/// Sends a request such as `GET /metrics` to the console, adding a `Host` header unless `headers` has one.
+/// Returns the response's status code, its head in lower case, and its body.
+// @rename ask send_request
+pub fn ask(method_and_path: &str, headers: &[&str], body: &str) -> (u16, String, String) {
+    let mut request = format!("{method_and_path} HTTP/1.0\r\n");
+    for header in headers {
+        request += &format!("{header}\r\n");
+    }
+    if !headers.iter().any(|header| header.starts_with("Host:")) {
+        request += &format!("Host: {CONSOLE_ADDRESS}\r\n");
+    }
+    request += &format!("Content-Length: {}\r\n\r\n{body}", body.len());
+
+    let mut stream = TcpStream::connect(CONSOLE_ADDRESS).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    let host = (!headers.iter().any(|header| header.starts_with("Host:"))).then_some("Host: 127.0.0.1:9477");
-    let headers: String = headers.iter().copied().chain(host).map(|header| format!("{header}\r\n")).collect();
-    let request = format!("{line} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
     stream.write_all(request.as_bytes()).unwrap();
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).unwrap();
-    let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-    (head[9..12].parse().unwrap(), head.to_lowercase(), body.into())
+    let mut response = String::new();
+    stream.read_to_string(&mut response).unwrap();
+
+    let (head, body) = response.split_once("\r\n\r\n").unwrap();
+    let status = head["HTTP/1.0 ".len()..][..3].parse().unwrap();
+    (status, head.to_lowercase(), body.into())
 }
 
+/// Sends a GET request to the console, and returns the status code and body.
 pub fn get(path: &str) -> (u16, String) {
     let (status, _, body) = ask(&format!("GET {path}"), &[], "");
     (status, body)
 }
 
-/// The value of a series, such as `wireql_packets_total{fate="late"}`.
+/// The current value of a Prometheus series, such as `wireql_packets_total{fate="late"}`.
 pub fn metric(series: &str) -> Option<f64> {
-    get("/metrics").1.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    let (_, body) = get("/metrics");
+    body.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }

@@ -1,4 +1,4 @@
-//! A real rsyslog in the test's own namespace, which writes each message's fields as a line of JSON.
+//! Runs a real rsyslog in the test's network namespace. The daemon writes each message's fields as a line of JSON.
 
 use std::process::{Command, Stdio};
 
@@ -7,9 +7,10 @@ use serde_json::Value;
 use crate::command::{Folder, Process, has_program, skip, wait_until};
 use crate::namespace::Namespace;
 
-const CONF: &str = r#"
-global(DefaultNetstreamDriverCAFile="FOLDER/ca.pem" DefaultNetstreamDriverCertFile="FOLDER/server.pem"
-       DefaultNetstreamDriverKeyFile="FOLDER/server.key" maxMessageSize="64k")
+/// The daemon's config file. `TEST_DIR` is replaced by the path of its directory.
+const CONFIG_TEMPLATE: &str = r#"
+global(DefaultNetstreamDriverCAFile="TEST_DIR/ca.pem" DefaultNetstreamDriverCertFile="TEST_DIR/server.pem"
+       DefaultNetstreamDriverKeyFile="TEST_DIR/server.key" maxMessageSize="64k")
 main_queue(queue.workerThreads="1")
 module(load="imudp")
 module(load="imptcp")
@@ -19,7 +20,7 @@ module(load="mmpstrucdata")
 input(type="imudp" address="127.0.0.1" port="514")
 input(type="imptcp" address="127.0.0.1" port="514")
 input(type="imtcp" address="127.0.0.1" port="6514")
-input(type="imuxsock" Socket="FOLDER/log")
+input(type="imuxsock" Socket="TEST_DIR/log")
 template(name="fields" type="list" option.jsonf="on") {
     property(outname="app" name="programname" format="jsonf")
     property(outname="id" name="msgid" format="jsonf")
@@ -30,10 +31,11 @@ template(name="fields" type="list" option.jsonf="on") {
     property(outname="text" name="msg" format="jsonf")
 }
 action(type="mmpstrucdata" sd_name.lowercase="off")
-if $programname == "wireql" then action(type="omfile" file="FOLDER/messages" template="fields")
+if $programname == "wireql" then action(type="omfile" file="TEST_DIR/messages" template="fields")
 "#;
 
-/// Two authorities, of which the first signs for the server at 127.0.0.1 and for a client.
+/// A shell script that creates two certificate authorities, `ca` and `other`. It then uses `ca` to sign the
+/// certificates `server` and `client`, both for 127.0.0.1.
 pub const CERTIFICATES: &str = "
 make() { name=$1; shift; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=$name -keyout $name.key -out $name.pem \"$@\"; }
 make ca; make other
@@ -41,37 +43,53 @@ for name in server client; do
     make $name -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1
 done";
 
+/// An rsyslog daemon that listens on UDP and TCP port 514, TLS port 6514, and the Unix socket `log`.
 pub struct Rsyslog {
+    /// Holds the daemon's config file, certificates, Unix socket and output.
+    // @rename folder dir
     pub folder: Folder,
+    /// `None` while the daemon is stopped.
     process: Option<Process>,
 }
 
+/// Returns whether the daemon has bound all of its ports in this thread's network namespace.
+fn are_ports_bound() -> bool {
+    let has_socket = |protocol: &str, entry: &str| {
+        std::fs::read_to_string(format!("/proc/thread-self/net/{protocol}")).unwrap().contains(entry)
+    };
+    // The tables are in hexadecimal: 0202 is port 514, 1972 is port 6514, and state 0A is LISTEN.
+    has_socket("udp", ":0202 ")
+        && has_socket("tcp", ":0202 00000000:0000 0A")
+        && has_socket("tcp", ":1972 00000000:0000 0A")
+}
+
 impl Rsyslog {
+    /// Starts the daemon, or returns `None` if rsyslog or OpenSSL is not installed.
     pub fn start(_: &Namespace) -> Option<Rsyslog> {
-        let mut rsyslog = Rsyslog { folder: has_program("openssl").then(Folder::new)?, process: None };
-        rsyslog.folder.shell(CERTIFICATES);
-        rsyslog.folder.write("conf", CONF.replace("FOLDER", rsyslog.folder.path("").to_str().unwrap()));
+        if !has_program("openssl") {
+            return None;
+        }
+        let dir = Folder::new();
+        dir.shell(CERTIFICATES);
+        dir.write("conf", CONFIG_TEMPLATE.replace("TEST_DIR", dir.path("").to_str().unwrap()));
+        let mut rsyslog = Rsyslog { folder: dir, process: None };
         rsyslog.resume().then_some(rsyslog)
     }
 
+    /// Starts the stopped daemon and waits until it is listening. Returns false if rsyslog is not installed.
     pub fn resume(&mut self) -> bool {
-        let folder = &self.folder;
-        let start = |program: &str| {
+        let dir = &self.folder;
+        let spawn = |program: &str| {
             let mut command = Command::new(program);
-            command.arg("-n").arg("-f").arg(folder.path("conf")).arg("-i").arg(folder.path("pid"));
+            command.arg("-n").arg("-f").arg(dir.path("conf")).arg("-i").arg(dir.path("pid"));
             command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()
         };
-        let Ok(child) = start("rsyslogd").or_else(|_| start("/usr/sbin/rsyslogd")) else {
+        let Ok(child) = spawn("rsyslogd").or_else(|_| spawn("/usr/sbin/rsyslogd")) else {
             skip("rsyslog is not installed");
             return false;
         };
         self.process = Some(Process(child));
-        let has = |table: &str, words: &str| {
-            std::fs::read_to_string(format!("/proc/thread-self/net/{table}")).unwrap().contains(words)
-        };
-        let is_bound =
-            || has("udp", ":0202 ") && has("tcp", ":0202 00000000:0000 0A") && has("tcp", ":1972 00000000:0000 0A");
-        wait_until("rsyslog to listen", || is_bound() && folder.path("log").exists());
+        wait_until("rsyslog to listen", || are_ports_bound() && dir.path("log").exists());
         true
     }
 
@@ -81,22 +99,23 @@ impl Rsyslog {
         process.0.wait().unwrap();
     }
 
-    /// The fields of at least so many messages, with their structured data unpacked.
+    /// Waits for at least `count` messages and returns them all. The `data` field holds the parsed structured data.
     pub fn messages(&self, count: usize) -> Vec<Value> {
-        let read = || std::fs::read_to_string(self.folder.path("messages")).unwrap_or_default();
-        wait_until("rsyslog to write", || read().matches('\n').count() >= count);
-        let unpack = |line: &str| {
+        let read_output = || std::fs::read_to_string(self.folder.path("messages")).unwrap_or_default();
+        wait_until("rsyslog to write the messages", || read_output().matches('\n').count() >= count);
+        let parse_message = |line: &str| {
             let mut message: Value = serde_json::from_str(line).unwrap();
             message["data"] = serde_json::from_str(message["data"].as_str().unwrap()).unwrap_or_default();
             message
         };
-        read().split_inclusive('\n').filter(|line| line.ends_with('\n')).map(unpack).collect()
+        read_output().split_inclusive('\n').filter(|line| line.ends_with('\n')).map(parse_message).collect()
     }
 
-    /// The options of a URL that trusts this authority, and shows the client's certificate.
-    pub fn trusting(&self, authority: &str) -> String {
+    /// The query string of a `tls://` URL that trusts the authority in `ca_file` and presents the client certificate.
+    // @rename trusting tls_options
+    pub fn trusting(&self, ca_file: &str) -> String {
         let [ca, cert, key] =
-            [authority, "client.pem", "client.key"].map(|name| self.folder.path(name).display().to_string());
+            [ca_file, "client.pem", "client.key"].map(|name| self.folder.path(name).display().to_string());
         format!("ca={ca}&cert={cert}&key={key}")
     }
 }

@@ -1,91 +1,124 @@
-//! The aggregates, each from its textbook formula.
+//! Computes each aggregate directly from its textbook formula.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use super::Row;
-use super::expr::Value::{Boolean, Float, Integer, Null};
+use super::expr::Value::{Float, Integer, Null};
 use super::expr::{Expr, Value};
 
+/// A call of an aggregate function.
 #[derive(Clone, Debug, Default)]
 pub struct Aggregate {
-    /// Its text, with `{}` for each argument.
-    pub form: &'static str,
+    /// The GSQL text of the call, with `{}` in place of each argument. It also identifies the function.
+    pub template: &'static str,
     pub arguments: Vec<Expr>,
+    /// The condition of a `FILTER (WHERE ...)` clause.
     pub filter: Option<Expr>,
+    /// True if the call is wrapped in `running(...)`.
     pub is_running: bool,
 }
 
 impl fmt::Display for Aggregate {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let filter = self.filter.as_ref().map_or(String::new(), |filter| format!(" FILTER (WHERE {filter})"));
-        let call = format!("{}{filter}", Expr::Form(self.form, self.arguments.clone()));
+        let mut call = Expr::Template(self.template, self.arguments.clone()).to_string();
+        if let Some(filter) = &self.filter {
+            call += &format!(" FILTER (WHERE {filter})");
+        }
         if self.is_running { write!(f, "running({call})") } else { f.write_str(&call) }
     }
 }
 
+/// One row's input to an aggregate.
+struct Input {
+    value: Value,
+    /// The key by which `first`, `last` and `arg_max` choose a row. It is a constant for the other aggregates.
+    key: Value,
+}
+
 impl Aggregate {
-    pub fn of(&self, rows: &[Row]) -> Value {
-        let rows = rows.iter().filter(|row| self.filter.as_ref().is_none_or(|filter| filter.of(row) == Boolean(true)));
-        let argument = |at: usize, row: &Row| self.arguments.get(at).map_or(Integer(1), |argument| argument.of(row));
-        // Each row's value, and what it is chosen by.
-        let pairs = rows.map(|row| match self.form {
-            "first({})" | "last({})" => (argument(0, row), Integer(row.packet.unwrap()[1])),
-            _ => (argument(0, row), argument(1, row)),
-        });
-        let pairs = pairs.filter(|(_, key)| *key != Null);
-        let pick = |pairs: Vec<(Value, Value)>, descends| {
-            pairs.into_iter().min_by(|a, b| a.1.order(b.1, descends).then(a.0.order(b.0, false)))
+    pub fn evaluate(&self, rows: &[Row]) -> Value {
+        let inputs = rows
+            .iter()
+            .filter(|row| self.filter.as_ref().is_none_or(|filter| filter.is_true(row)))
+            .map(|row| self.input(row))
+            .filter(|input| input.key != Null);
+        let has_value = |input: &Input| input.value != Null;
+        match self.template {
+            "first({})" | "first({} ORDER BY {})" => first_value_by_key(inputs, Value::ascending),
+            "last({})" => first_value_by_key(inputs, Value::descending),
+            "arg_max({}, {})" => first_value_by_key(inputs.filter(has_value), Value::descending),
+            template => aggregate_values(template, inputs.filter(has_value).map(|input| input.value).collect()),
+        }
+    }
+
+    fn input(&self, row: &Row) -> Input {
+        let argument = |index: usize| self.arguments.get(index).map_or(Integer(1), |argument| argument.evaluate(row));
+        let key = match self.template {
+            "first({})" | "last({})" => Integer(row.packet.unwrap().index),
+            _ => argument(1),
         };
-        let values = pairs.clone().filter(|(value, _)| *value != Null);
-        let picked = match self.form {
-            "first({})" | "first({} ORDER BY {})" => pick(pairs.collect(), false),
-            "last({})" => pick(pairs.collect(), true),
-            "arg_max({}, {})" => pick(values.collect(), true),
-            form => return of_values(form, values.map(|(value, _)| value).collect()),
-        };
-        picked.map_or(Null, |(value, _)| value)
+        Input { value: argument(0), key }
     }
 }
 
-fn of_values(form: &str, mut values: Vec<Value>) -> Value {
-    values.sort_by(|a, b| a.order(*b, false));
-    if form.contains("DISTINCT") || form.contains("distinct") {
+/// Returns the value whose key sorts first. The smallest value wins a tie.
+fn first_value_by_key(inputs: impl Iterator<Item = Input>, key_order: fn(Value, Value) -> Ordering) -> Value {
+    let first = inputs.min_by(|a, b| key_order(a.key, b.key).then(a.value.ascending(b.value)));
+    first.map_or(Null, |input| input.value)
+}
+
+/// Computes an aggregate whose result does not depend on the order of the rows. No value may be NULL.
+///
+/// The approximate aggregates are computed exactly, because the engine's sketches are exact on inputs this small.
+fn aggregate_values(template: &str, mut values: Vec<Value>) -> Value {
+    values.sort_by(|a, b| a.ascending(*b));
+    if template.contains("DISTINCT") || template.contains("distinct") {
         values.dedup();
     }
-    let (count, n) = (values.len(), values.len() as f64);
-    let whole = || values.iter().map(|value| i128::from(value.whole())).sum::<i128>();
-    let real = || values.iter().map(|value| value.float()).sum::<f64>() + 0.0;
-    let bits = |fold: fn(i64, i64) -> i64| Integer(values.iter().map(|value| value.whole()).reduce(fold).unwrap());
-    let mean = || real() / n;
-    let moment = |power: i32| {
+    let count = values.len();
+    let n = count as f64;
+    let integer_sum = || values.iter().map(|value| i128::from(value.as_integer())).sum::<i128>();
+    // Adding zero turns -0.0 into 0.0.
+    let float_sum = || values.iter().map(|value| value.as_float()).sum::<f64>() + 0.0;
+    let reduce = |op: fn(i64, i64) -> i64| Integer(values.iter().map(|value| value.as_integer()).reduce(op).unwrap());
+    let mean = || float_sum() / n;
+    let central_moment = |power: i32| {
         let mean = mean();
-        values.iter().map(|value| (value.float() - mean).powi(power)).sum::<f64>() / n
+        values.iter().map(|value| (value.as_float() - mean).powi(power)).sum::<f64>() / n
     };
-    let alike = || values.chunk_by(|a, b| a == b);
-    let number = |x: f64| if x.is_finite() { Float(x) } else { Null };
-    match (form.split('(').next().unwrap(), values.first()) {
+    let equal_runs = || values.chunk_by(|a, b| a == b);
+
+    let function = template.split('(').next().unwrap();
+    match (function, values.first()) {
         ("count" | "approx_count_distinct", _) => Integer(count as i64),
-        ("entropy", _) => Float(alike().map(|run| run.len() as f64 / n).map(|share| -share * share.log2()).sum()),
+        ("entropy", _) => Float(equal_runs().map(|run| run.len() as f64 / n).map(|p| -p * p.log2()).sum()),
         (_, None) => Null,
-        ("sum", Some(Integer(_))) => whole().try_into().map_or(Null, Integer),
-        ("sum", _) => Float(real()),
-        ("avg", Some(Integer(_))) => Float(whole() as f64 / n),
+        ("sum", Some(Integer(_))) => integer_sum().try_into().map_or(Null, Integer),
+        ("sum", _) => Float(float_sum()),
+        ("avg", Some(Integer(_))) => Float(integer_sum() as f64 / n),
         ("avg", _) => Float(mean()),
         ("min", _) => values[0],
         ("max", _) => values[count - 1],
-        ("bit_or", _) => bits(|a, b| a | b),
-        ("bit_and", _) => bits(|a, b| a & b),
-        ("bit_xor", _) => bits(|a, b| a ^ b),
-        ("mode" | "approx_mode", _) => alike().rev().max_by_key(|run| run.len()).unwrap()[0],
-        ("median", _) => Float((values[(count - 1) / 2].float() + values[count / 2].float()) / 2.0),
+        ("bit_or", _) => reduce(|a, b| a | b),
+        ("bit_and", _) => reduce(|a, b| a & b),
+        ("bit_xor", _) => reduce(|a, b| a ^ b),
+        // `max_by_key` returns the last maximum, so reversing makes the smallest value win a tie.
+        ("mode" | "approx_mode", _) => equal_runs().rev().max_by_key(|run| run.len()).unwrap()[0],
+        ("median", _) => Float((values[(count - 1) / 2].as_float() + values[count / 2].as_float()) / 2.0),
+        // The random queries always use the fraction 0.7.
         ("percentile_disc", _) => values[(7 * count).div_ceil(10) - 1],
-        ("variance", _) => number(moment(2) * n / (n - 1.0)),
-        ("stddev_pop", _) => number(moment(2).sqrt()),
-        ("skewness", _) => number(moment(3) / moment(2).powf(1.5) * (n * (n - 1.0)).sqrt() / (n - 2.0)),
+        ("variance", _) => Value::finite_or_null(central_moment(2) * n / (n - 1.0)),
+        ("stddev_pop", _) => Value::finite_or_null(central_moment(2).sqrt()),
+        ("skewness", _) => {
+            let population_skewness = central_moment(3) / central_moment(2).powf(1.5);
+            Value::finite_or_null(population_skewness * (n * (n - 1.0)).sqrt() / (n - 2.0))
+        }
         ("kurtosis", _) if count < 4 => Null,
         ("kurtosis", _) => {
-            number(((n + 1.0) * moment(4) / moment(2).powi(2) - 3.0 * (n - 1.0)) * (n - 1.0) / ((n - 2.0) * (n - 3.0)))
+            let excess = (n + 1.0) * central_moment(4) / central_moment(2).powi(2) - 3.0 * (n - 1.0);
+            Value::finite_or_null(excess * (n - 1.0) / ((n - 2.0) * (n - 3.0)))
         }
-        _ => panic!("no aggregate {form}"),
+        _ => panic!("unknown aggregate {template}"),
     }
 }

@@ -1,4 +1,4 @@
-//! Values, and expressions over one row or one group.
+//! Defines values and expressions, and evaluates an expression for one row or one group.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -8,7 +8,7 @@ use super::Row;
 use super::aggregate::Aggregate;
 use crate::traffic::SECOND;
 
-/// The derived order has IPv4 before IPv6, and NULL last.
+/// A GSQL value. The derived order puts IPv4 before IPv6, and NULL last.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Value {
     Boolean(bool),
@@ -21,28 +21,40 @@ pub enum Value {
 use Value::{Address, Boolean, Float, Integer, Null};
 
 impl Value {
-    pub fn whole(self) -> i64 {
-        let Integer(n) = self else { panic!("{self:?} is no integer") };
+    pub fn finite_or_null(x: f64) -> Value {
+        if x.is_finite() { Float(x) } else { Null }
+    }
+
+    pub fn is_true(self) -> bool {
+        self == Boolean(true)
+    }
+
+    pub fn as_integer(self) -> i64 {
+        let Integer(n) = self else { panic!("{self:?} is not an integer") };
         n
     }
 
-    /// NULL comes last either way.
-    pub fn order(self, other: Value, descends: bool) -> Ordering {
-        let order = self.partial_cmp(&other).unwrap();
-        if descends && self != Null && other != Null { order.reverse() } else { order }
-    }
-
-    pub fn float(self) -> f64 {
+    pub fn as_float(self) -> f64 {
         match self {
             Integer(n) => n as f64,
             Float(x) => x,
-            _ => panic!("{self:?} is no number"),
+            _ => panic!("{self:?} is not a number"),
         }
     }
 
-    pub fn json(self) -> serde_json::Value {
+    /// Compares two values for an ascending sort, with NULL last.
+    pub fn ascending(self, other: Value) -> Ordering {
+        self.partial_cmp(&other).unwrap()
+    }
+
+    /// Compares two values for a descending sort, also with NULL last.
+    pub fn descending(self, other: Value) -> Ordering {
+        if self == Null || other == Null { self.ascending(other) } else { other.ascending(self) }
+    }
+
+    pub fn to_json(self) -> serde_json::Value {
         match self {
-            Boolean(truth) => truth.into(),
+            Boolean(boolean) => boolean.into(),
             Integer(n) => n.into(),
             Float(x) => x.into(),
             Address(address) => address.to_string().into(),
@@ -51,27 +63,51 @@ impl Value {
     }
 }
 
+/// A GSQL expression. `Display` prints it as GSQL.
 #[derive(Clone, Debug)]
 pub enum Expr {
     Column(String),
     Literal(Value),
     Binary(&'static str, Box<Expr>, Box<Expr>),
-    /// Its text, with `{}` for each operand, and the operands.
-    Form(&'static str, Vec<Expr>),
+    /// Any other operator or scalar function: its GSQL text with `{}` in place of each operand, and the operands.
+    Template(&'static str, Vec<Expr>),
     Aggregate(Box<Aggregate>),
 }
 
-pub const IS_NEAR: &str = "({} IN (127.0.0.0/29, 2001:db8::/124))";
-/// It makes a float that was rounded along the way fit to be compared and used.
-pub const ROUGHLY: &str = "CAST(floor({} * 7.654321 + 0.31337) AS integer)";
+/// The template that tests whether an address belongs to one of the lowest-numbered hosts.
+pub const IN_PREFIXES: &str = "({} IN (127.0.0.0/29, 2001:db8::/124))";
 
-/// What an aggregate is taken over.
+/// The template that converts a float to an integer, to hide rounding errors that depend on the order of evaluation.
+/// The arbitrary constants keep common values, such as integers, away from the steps of `floor`.
+pub const QUANTISE: &str = "CAST(floor({} * 7.654321 + 0.31337) AS integer)";
+
+/// `expr AS name`, in a SELECT list or in GROUP BY.
+#[derive(Clone, Debug)]
+pub struct NamedExpr {
+    pub expr: Expr,
+    pub name: String,
+}
+
+impl NamedExpr {
+    pub fn new(expr: Expr, name: impl Into<String>) -> NamedExpr {
+        NamedExpr { expr, name: name.into() }
+    }
+}
+
+impl fmt::Display for NamedExpr {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} AS {}", self.expr, self.name)
+    }
+}
+
+/// The input of the aggregates of one group in one window.
 #[derive(Clone, Default)]
 pub struct Group {
     pub rows: Vec<Row>,
-    /// Those of all the windows of a running group.
-    pub running: Vec<Row>,
-    pub seconds: f64,
+    /// The group's rows in this window and all earlier windows, for `running()`.
+    pub running_rows: Vec<Row>,
+    /// The duration that `rate()` divides by.
+    pub duration_secs: f64,
 }
 
 impl fmt::Display for Expr {
@@ -79,107 +115,106 @@ impl fmt::Display for Expr {
         match self {
             Expr::Column(name) => f.write_str(name),
             Expr::Literal(Address(address)) => write!(f, "{address}"),
-            Expr::Literal(value) => write!(f, "{}", value.json()),
+            Expr::Literal(value) => write!(f, "{}", value.to_json()),
             Expr::Binary(op, a, b) => write!(f, "({a} {op} {b})"),
-            Expr::Form(form, operands) => f.write_str(
-                &operands.iter().fold(form.to_string(), |text, operand| text.replacen("{}", &operand.to_string(), 1)),
-            ),
+            Expr::Template(template, operands) => {
+                let mut text = template.to_string();
+                for operand in operands {
+                    text = text.replacen("{}", &operand.to_string(), 1);
+                }
+                f.write_str(&text)
+            }
             Expr::Aggregate(aggregate) => aggregate.fmt(f),
         }
     }
 }
 
-fn binary(op: &str, a: Value, b: Value) -> Value {
-    let ordered = |wanted: fn(Ordering) -> bool| match (a, b) {
-        (Float(_), _) | (_, Float(_)) => Boolean(wanted(a.float().partial_cmp(&b.float()).unwrap())),
-        _ => Boolean(wanted(a.partial_cmp(&b).unwrap())),
+impl Expr {
+    /// Evaluates an expression that has no aggregate.
+    pub fn evaluate(&self, row: &Row) -> Value {
+        self.evaluate_in_group(row, &Group::default())
+    }
+
+    pub fn is_true(&self, row: &Row) -> bool {
+        self.evaluate(row).is_true()
+    }
+
+    /// Evaluates the expression, reading columns from `row` and computing aggregates over `group`.
+    pub fn evaluate_in_group(&self, row: &Row, group: &Group) -> Value {
+        let evaluate = |operand: &Expr| operand.evaluate_in_group(row, group);
+        match self {
+            Expr::Column(name) => row.values[name],
+            Expr::Literal(value) => *value,
+            Expr::Binary(op, a, b) => apply_binary(op, evaluate(a), evaluate(b)),
+            Expr::Template(template, operands) => {
+                let values: Vec<Value> = operands.iter().map(evaluate).collect();
+                apply_template(template, &values, group)
+            }
+            Expr::Aggregate(aggregate) if aggregate.is_running => aggregate.evaluate(&group.running_rows),
+            Expr::Aggregate(aggregate) => aggregate.evaluate(&group.rows),
+        }
+    }
+}
+
+/// Applies a binary operator with SQL's three-valued logic. Overflow and division by zero produce NULL.
+fn apply_binary(op: &str, a: Value, b: Value) -> Value {
+    let comparison = |test: fn(Ordering) -> bool| match (a, b) {
+        (Float(_), _) | (_, Float(_)) => Boolean(test(a.as_float().partial_cmp(&b.as_float()).unwrap())),
+        _ => Boolean(test(a.ascending(b))),
     };
-    let arithmetic = |whole: fn(i64, i64) -> Option<i64>, real: fn(f64, f64) -> f64| match (a, b) {
-        (Integer(a), Integer(b)) => whole(a, b).map_or(Null, Integer),
-        _ => Some(real(a.float(), b.float()) + 0.0).filter(|x| x.is_finite()).map_or(Null, Float),
+    let arithmetic = |integer_op: fn(i64, i64) -> Option<i64>, float_op: fn(f64, f64) -> f64| match (a, b) {
+        (Integer(a), Integer(b)) => integer_op(a, b).map_or(Null, Integer),
+        // Adding zero turns -0.0 into 0.0.
+        _ => Value::finite_or_null(float_op(a.as_float(), b.as_float()) + 0.0),
     };
     match op {
         "AND" if a == Boolean(false) || b == Boolean(false) => Boolean(false),
         "OR" if a == Boolean(true) || b == Boolean(true) => Boolean(true),
         _ if a == Null || b == Null => Null,
         "AND" | "OR" => a,
-        "=" => ordered(Ordering::is_eq),
-        "<>" => ordered(Ordering::is_ne),
-        "<" => ordered(Ordering::is_lt),
-        ">=" => ordered(Ordering::is_ge),
+        "=" => comparison(Ordering::is_eq),
+        "<>" => comparison(Ordering::is_ne),
+        "<" => comparison(Ordering::is_lt),
+        ">=" => comparison(Ordering::is_ge),
         "+" => arithmetic(i64::checked_add, |a, b| a + b),
         "-" => arithmetic(i64::checked_sub, |a, b| a - b),
         "*" => arithmetic(i64::checked_mul, |a, b| a * b),
         "/" => arithmetic(i64::checked_div, |a, b| a / b),
         "%" => arithmetic(i64::checked_rem, |a, b| a % b),
         "&" => arithmetic(|a, b| Some(a & b), |_, _| unreachable!()),
-        _ => panic!("no operator {op}"),
+        _ => panic!("unknown operator {op}"),
     }
 }
 
-fn form(form: &str, values: &[Value], group: &Group) -> Value {
-    let present = values.iter().copied().filter(|value| *value != Null);
-    match (form, values) {
+/// Applies the operator or function of an `Expr::Template` to the values of its operands.
+fn apply_template(template: &str, values: &[Value], group: &Group) -> Value {
+    let mut non_null = values.iter().copied().filter(|value| *value != Null);
+    match (template, values) {
         ("({} IS NULL)", [a]) => Boolean(*a == Null),
         ("({} IS DISTINCT FROM {})", [a, b]) => Boolean(a != b),
-        ("CASE WHEN {} THEN {} ELSE {} END", &[when, a, b]) => {
-            if when == Boolean(true) {
-                a
-            } else {
-                b
-            }
+        ("CASE WHEN {} THEN {} ELSE {} END", &[Boolean(true), then, _]) => then,
+        ("CASE WHEN {} THEN {} ELSE {} END", &[_, _, otherwise]) => otherwise,
+        ("CASE {} WHEN {} THEN {} END", &[a, b, then]) if a == b && a != Null => then,
+        ("CASE {} WHEN {} THEN {} END", [_, _, _]) => Null,
+        ("nullif({}, {})", [a, b]) if a == b => Null,
+        ("nullif({}, {})", &[a, _]) => a,
+        ("coalesce({}, {})", _) => non_null.next().unwrap_or(Null),
+        ("greatest({}, {})", _) => non_null.max_by(|a, b| a.ascending(*b)).unwrap_or(Null),
+        ("({} BETWEEN {} AND {})", &[a, low, high]) => {
+            apply_binary("AND", apply_binary(">=", a, low), apply_binary(">=", high, a))
         }
-        ("CASE {} WHEN {} THEN {} END", &[a, b, then]) => {
-            if a == b && a != Null {
-                then
-            } else {
-                Null
-            }
-        }
-        ("nullif({}, {})", &[a, b]) => {
-            if a == b {
-                Null
-            } else {
-                a
-            }
-        }
-        ("coalesce({}, {})", _) => present.into_iter().next().unwrap_or(Null),
-        ("greatest({}, {})", _) => present.max_by(|a, b| a.order(*b, false)).unwrap_or(Null),
-        ("({} BETWEEN {} AND {})", &[a, low, high]) => binary("AND", binary(">=", a, low), binary(">=", high, a)),
-        ("({} IN ({}, {}))", &[a, b, c]) => binary("OR", binary("=", a, b), binary("=", a, c)),
+        ("({} IN ({}, {}))", &[a, b, c]) => apply_binary("OR", apply_binary("=", a, b), apply_binary("=", a, c)),
+        // The remaining templates have one operand, and return NULL if it is NULL.
         (_, [Null]) => Null,
         ("(NOT {})", &[a]) => Boolean(a == Boolean(false)),
         ("abs({})", &[Integer(n)]) => n.checked_abs().map_or(Null, Integer),
         ("epoch({})", &[Integer(ns)]) => Integer(ns.div_euclid(SECOND)),
-        ("rate({})", &[a]) => binary("/", a, Float(group.seconds)),
+        ("rate({})", &[a]) => apply_binary("/", a, Float(group.duration_secs)),
         ("length(CAST({} AS string))", [Address(address)]) => Integer(address.to_string().len() as i64),
         ("(CAST({} AS string) LIKE '%1_')", [Integer(n)]) => Boolean(n.to_string().chars().rev().nth(1) == Some('1')),
-        (IS_NEAR, [Address(IpAddr::V4(v4))]) => Boolean(v4.to_bits() >> 3 == 0x7f00_0000 >> 3),
-        (IS_NEAR, [Address(IpAddr::V6(v6))]) => Boolean(v6.to_bits() >> 4 == 0x2001_0db8 << 92),
-        (ROUGHLY, [a]) => Integer((a.float() * 7.654321 + 0.31337).floor() as i64),
-        _ => panic!("no {form} of {values:?}"),
-    }
-}
-
-impl Expr {
-    /// Its value for a row, which may stand for a group of others.
-    pub fn evaluate(&self, row: &Row, group: &Group) -> Value {
-        match self {
-            Expr::Column(name) => row.values[name],
-            Expr::Literal(value) => *value,
-            Expr::Binary(op, a, b) => binary(op, a.evaluate(row, group), b.evaluate(row, group)),
-            Expr::Form(text, operands) => {
-                form(text, &operands.iter().map(|operand| operand.evaluate(row, group)).collect::<Vec<_>>(), group)
-            }
-            Expr::Aggregate(aggregate) => aggregate.of(if aggregate.is_running { &group.running } else { &group.rows }),
-        }
-    }
-
-    pub fn of(&self, row: &Row) -> Value {
-        self.evaluate(row, &Group::default())
-    }
-
-    pub fn holds(&self, row: &Row, group: &Group) -> bool {
-        self.evaluate(row, group) == Boolean(true)
+        (IN_PREFIXES, [Address(IpAddr::V4(v4))]) => Boolean(v4.to_bits() >> 3 == 0x7f00_0000 >> 3),
+        (IN_PREFIXES, [Address(IpAddr::V6(v6))]) => Boolean(v6.to_bits() >> 4 == 0x2001_0db8 << 92),
+        (QUANTISE, [a]) => Integer((a.as_float() * 7.654321 + 0.31337).floor() as i64),
+        _ => panic!("cannot apply {template} to {values:?}"),
     }
 }

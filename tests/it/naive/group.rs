@@ -1,228 +1,323 @@
-//! GROUP BY, with every kind of window.
+//! Evaluates GROUP BY, with every kind of window.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use super::expr::Value::{Integer, Null};
-use super::expr::{Expr, Group};
-use super::{Clock, END, Query, Row, listed};
+use super::expr::{Expr, Group, NamedExpr};
+use super::{END_OF_INPUT, Interval, Query, Row, TimeColumn, comma_separated};
 use crate::traffic::SECOND;
 
-const MOST_EMPTY_WINDOWS: i64 = 10_000;
+/// The maximum number of consecutive empty windows that WITH FILL emits for a group without keys.
+const MAX_EMPTY_WINDOWS: i64 = 10_000;
 
-/// The window's key is called `w`. Times are in nanoseconds.
+/// The kind of window of an aggregation. The window's group key is always named `w`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Window {
-    /// By the clock's own value, if there is one.
+    /// One window for each value of the query's time column. Without a time column, the window is the whole input.
     #[default]
     Tumbling,
-    /// Likewise, and tested each second.
+    /// A tumbling window that tests HAVING every second, and emits a group as soon as the test passes.
     Early,
-    Hop(i64, i64),
-    Session(i64),
+    Hop {
+        size_ns: i64,
+        step_ns: i64,
+    },
+    Session {
+        gap_ns: i64,
+    },
+    /// A window of this many rows.
     Rows(usize),
 }
 
+/// The GROUP BY clause and the clauses that depend on it.
 #[derive(Clone, Debug, Default)]
 pub struct Grouping {
     pub window: Window,
-    /// What the input tells time by, unless it has the packets' own.
-    pub time: Option<Clock>,
-    pub keys: Vec<(Expr, String)>,
-    /// `ROLLUP` or `CUBE`, of all the keys.
+    /// The time column of the input, or `None` if the input is a packet stream and has exact timestamps.
+    pub input_time_column: Option<TimeColumn>,
+    pub keys: Vec<NamedExpr>,
+    /// `ROLLUP` or `CUBE`, applied to all of the keys.
     pub subtotals: Option<&'static str>,
-    pub fills: bool,
+    pub with_fill: bool,
     pub having: Option<Expr>,
-    pub closing: Option<Expr>,
+    pub closing_when: Option<Expr>,
+}
+
+/// One group of one window, before the SELECT list is evaluated.
+pub(super) struct GroupRow {
+    /// The values of the group keys and of `w`.
+    pub row: Row,
+    pub group: Group,
+}
+
+impl GroupRow {
+    fn satisfies(&self, condition: &Expr) -> bool {
+        condition.evaluate_in_group(&self.row, &self.group).is_true()
+    }
 }
 
 impl Grouping {
-    pub fn write(&self, clock: Option<&Clock>, f: &mut fmt::Formatter) -> fmt::Result {
+    /// Writes the clauses as GSQL.
+    pub fn write(&self, time_column: Option<&TimeColumn>, f: &mut fmt::Formatter) -> fmt::Result {
         let window = match self.window {
-            Window::Hop(size, step) => Some(format!("hop({size}ns, {step}ns) AS w")),
-            Window::Session(gap) => Some(format!("session({gap}ns) AS w")),
+            Window::Hop { size_ns, step_ns } => Some(format!("hop({size_ns}ns, {step_ns}ns) AS w")),
+            Window::Session { gap_ns } => Some(format!("session({gap_ns}ns) AS w")),
             Window::Rows(count) => Some(format!("rows({count}) AS w")),
-            _ => clock.map(|clock| format!("{} AS w", clock.column)),
+            Window::Tumbling | Window::Early => time_column.map(|column| format!("{} AS w", column.expr)),
         };
-        let keys = self.subtotals.map_or(listed(&self.keys), |word| format!("{word}({})", listed(&self.keys)));
-        let all: Vec<String> = window.into_iter().chain((!self.keys.is_empty()).then_some(keys)).collect();
-        if !all.is_empty() {
-            write!(f, " GROUP BY {}{}", all.join(", "), if self.fills { " WITH FILL" } else { "" })?;
+        let mut items = Vec::from_iter(window);
+        if !self.keys.is_empty() {
+            let keys = comma_separated(&self.keys);
+            items.push(match self.subtotals {
+                Some(keyword) => format!("{keyword}({keys})"),
+                None => keys,
+            });
         }
-        self.having.iter().try_for_each(|having| write!(f, " HAVING {having}"))?;
-        self.closing.iter().try_for_each(|closing| write!(f, " CLOSING_WHEN {closing}"))
+        if !items.is_empty() {
+            write!(f, " GROUP BY {}{}", items.join(", "), if self.with_fill { " WITH FILL" } else { "" })?;
+        }
+        if let Some(condition) = &self.having {
+            write!(f, " HAVING {condition}")?;
+        }
+        if let Some(condition) = &self.closing_when {
+            write!(f, " CLOSING_WHEN {condition}")?;
+        }
+        Ok(())
     }
 
-    /// Which keys each grouping set has, as bits.
-    fn sets(&self) -> Vec<u32> {
-        let all = (1 << self.keys.len()) - 1;
-        (0..=all)
-            .filter(|set| *set == all || self.subtotals.is_some_and(|word| word == "CUBE" || set & (set + 1) == 0))
-            .collect()
+    /// Groups the rows by key and window, and returns the groups that pass HAVING.
+    pub(super) fn evaluate(&self, query: &Query, rows: &[Row], observed: Interval) -> Vec<GroupRow> {
+        let mut groups = Vec::new();
+        for key_mask in self.grouping_sets() {
+            let is_keyless = key_mask == 0;
+            // Values contain floats and so are not `Ord`. The map is keyed by their debug text instead.
+            let mut rows_by_key: BTreeMap<String, (Row, Vec<Row>)> = BTreeMap::new();
+            let mut add = |row: Option<&Row>| {
+                let key = self.group_key(key_mask, row);
+                let (_, key_rows) = rows_by_key.entry(format!("{:?}", key.values)).or_insert((key, Vec::new()));
+                key_rows.extend(row.cloned());
+            };
+            for row in rows {
+                add(Some(row));
+            }
+            if is_keyless {
+                // The group without keys exists even if it has no rows.
+                add(None);
+            }
+            for (key, key_rows) in rows_by_key.into_values() {
+                let assigner = WindowAssigner { query, grouping: self, key, is_keyless, observed };
+                groups.extend(assigner.assign(key_rows));
+            }
+        }
+        if let Some(condition) = &self.having {
+            groups.retain(|group| group.satisfies(condition));
+        }
+        groups
     }
 
-    fn time_of(&self, row: &Row) -> i64 {
-        self.time.as_ref().map_or_else(|| row.packet.unwrap()[2], |clock| clock.value(row) * clock.period * SECOND)
+    /// Returns the grouping sets as bit masks, in which bit `i` is set if the set includes key `i`.
+    fn grouping_sets(&self) -> Vec<u32> {
+        let all_keys = (1 << self.keys.len()) - 1;
+        let is_prefix = |mask: &u32| mask & (mask + 1) == 0;
+        match self.subtotals {
+            None => vec![all_keys],
+            Some("CUBE") => (0..=all_keys).collect(),
+            Some(_) => (0..=all_keys).filter(is_prefix).collect(),
+        }
+    }
+
+    /// Evaluates the keys of one grouping set. Keys outside the set are NULL.
+    fn group_key(&self, key_mask: u32, row: Option<&Row>) -> Row {
+        let mut values = BTreeMap::new();
+        for (index, key) in self.keys.iter().enumerate() {
+            let value = match row {
+                Some(row) if key_mask >> index & 1 == 1 => key.expr.evaluate(row),
+                _ => Null,
+            };
+            values.insert(key.name.clone(), value);
+        }
+        Row { values, packet: None, window_end: END_OF_INPUT }
+    }
+
+    /// The time of an input row: a packet's timestamp, or else the start of the row's window.
+    fn row_time(&self, row: &Row) -> i64 {
+        match &self.input_time_column {
+            Some(column) => column.window_number(row) * column.period_secs * SECOND,
+            None => row.packet.unwrap().time,
+        }
     }
 }
 
-/// One key's rows, as they are cut into windows.
-struct Cutter<'a> {
+/// Divides the rows of one group key into windows.
+struct WindowAssigner<'a> {
     query: &'a Query,
     grouping: &'a Grouping,
     key: Row,
+    /// True for the grouping set that has no keys.
     is_keyless: bool,
-    observed: [i64; 2],
+    /// The interval that the capture covers.
+    observed: Interval,
 }
 
-pub fn groups(query: &Query, grouping: &Grouping, rows: &[Row], observed: [i64; 2]) -> Vec<(Row, Group)> {
-    let mut groups = Vec::new();
-    for set in grouping.sets() {
-        let key_of = |row: Option<&Row>| {
-            let value = |(at, (key, name)): (usize, &(Expr, String))| {
-                (name.clone(), row.filter(|_| set >> at & 1 == 1).map_or(Null, |row| key.of(row)))
-            };
-            Row { values: grouping.keys.iter().enumerate().map(value).collect(), packet: None, end: END }
-        };
-        let mut by_key: BTreeMap<String, (Row, Vec<Row>)> = BTreeMap::new();
-        for row in rows.iter().map(Some).chain((set == 0).then_some(None)) {
-            let key = key_of(row);
-            by_key.entry(format!("{:?}", key.values)).or_insert((key, Vec::new())).1.extend(row.cloned());
-        }
-        groups.extend(
-            by_key
-                .into_values()
-                .flat_map(|(key, rows)| Cutter { query, grouping, key, is_keyless: set == 0, observed }.cut(rows)),
-        );
-    }
-    groups.retain(|(row, group)| grouping.having.as_ref().is_none_or(|having| having.holds(row, group)));
-    groups
-}
-
-impl Cutter<'_> {
-    fn group(&self, window: i64, [from, to]: [i64; 2], rows: Vec<Row>) -> (Row, Group) {
-        let mut row = Row {
-            end: to.saturating_add(self.query.windows.first().map_or(0, |clock| clock.lag * SECOND)),
-            ..self.key.clone()
-        };
-        row.values.insert("w".into(), Integer(window));
-        let covered = to.min(self.observed[1]) - from.max(self.observed[0]);
-        (
-            row,
-            Group {
-                rows,
-                running: Vec::new(),
-                seconds: if covered < 0 { to - from } else { covered } as f64 / SECOND as f64,
-            },
-        )
-    }
-
-    fn cut(&self, mut rows: Vec<Row>) -> Vec<(Row, Group)> {
-        let (grouping, clock) = (self.grouping, self.query.windows.first());
-        let pane = match grouping.window {
-            Window::Hop(size, step) => {
-                (1..=step / SECOND).map(|n| n * SECOND).rfind(|n| size % n == 0 && step % n == 0)
-            }
-            Window::Session(gap) => Some(gap.min(SECOND)),
-            Window::Rows(_) => Some(SECOND),
-            _ => None,
-        };
-        rows.retain(|row| match pane {
-            Some(pane) => row.packet.is_none_or(|[horizon, _, time]| (time / pane + 1) * pane > horizon),
-            None => clock.is_none_or(|clock| clock.admits(row)),
-        });
-        match (grouping.window, clock) {
-            (Window::Session(gap), _) => self.runs(rows, gap, usize::MAX),
-            (Window::Rows(count), _) => self.runs(rows, self.query.expire * SECOND, count),
-            (Window::Hop(size, step), _) => {
-                let starts = |time: i64| {
-                    (0..=size / step)
-                        .map(move |back| (time.div_euclid(step) - back) * step)
-                        .filter(move |start| time < start + size)
+impl WindowAssigner<'_> {
+    fn assign(&self, mut rows: Vec<Row>) -> Vec<GroupRow> {
+        rows.retain(|row| self.is_on_time(row));
+        match (self.grouping.window, self.query.time_columns.first()) {
+            (Window::Session { gap_ns }, _) => self.sessions(rows, gap_ns, usize::MAX),
+            (Window::Rows(count), _) => self.sessions(rows, self.query.expire_secs * SECOND, count),
+            (Window::Hop { size_ns, step_ns }, _) => {
+                let window_starts = |row: &Row| {
+                    let time = self.grouping.row_time(row);
+                    let candidates = (0..=size_ns / step_ns).map(|back| (time.div_euclid(step_ns) - back) * step_ns);
+                    candidates.filter(|start| time < start + size_ns).collect()
                 };
-                self.windows(rows, step, |row| starts(grouping.time_of(row)).collect(), |start| [start, start + size])
+                self.fixed_windows(rows, step_ns, window_starts, |start| Interval { start, end: start + size_ns })
             }
-            (_, Some(clock)) => self.windows(
-                rows,
-                1,
-                |row| vec![clock.value(row)],
-                |value| [value, value + 1].map(|n| n * clock.period * SECOND),
-            ),
-            (_, None) => vec![self.group(0, [i64::MIN, END], rows)],
+            (_, Some(column)) => {
+                let period_ns = column.period_secs * SECOND;
+                let interval = |number| Interval { start: number * period_ns, end: (number + 1) * period_ns };
+                self.fixed_windows(rows, 1, |row| vec![column.window_number(row)], interval)
+            }
+            (_, None) => vec![self.new_group(0, Interval { start: i64::MIN, end: END_OF_INPUT }, rows)],
         }
     }
 
-    fn runs(&self, mut rows: Vec<Row>, gap: i64, count: usize) -> Vec<(Row, Group)> {
-        let time = |row: &Row| self.grouping.time_of(row);
-        rows.sort_by_key(|row| (time(row), row.packet.map(|[_, ordinal, _]| ordinal)));
-        let runs = rows.chunk_by(|a, b| time(b) - time(a) <= gap).flat_map(|run| run.chunks(count));
-        runs.map(|run| self.group(time(&run[0]), [time(&run[0]), time(&run[run.len() - 1])], run.into())).collect()
+    /// Returns false for a late packet. The engine builds hop, session and row windows from panes, so for those
+    /// windows a packet is late once its pane has closed.
+    fn is_on_time(&self, row: &Row) -> bool {
+        let pane_ns = match self.grouping.window {
+            // The greatest common divisor of the size and the step.
+            Window::Hop { size_ns, step_ns } => {
+                (1..=step_ns / SECOND).map(|n| n * SECOND).rfind(|pane| size_ns % pane == 0 && step_ns % pane == 0)
+            }
+            Window::Session { gap_ns } => Some(gap_ns.min(SECOND)),
+            Window::Rows(_) => Some(SECOND),
+            Window::Tumbling | Window::Early => None,
+        };
+        match pane_ns {
+            Some(pane_ns) => row.packet.is_none_or(|packet| (packet.time / pane_ns + 1) * pane_ns > packet.watermark),
+            None => self.query.time_columns.first().is_none_or(|column| column.is_on_time(row)),
+        }
     }
 
-    fn windows(
+    /// Builds the group of one window. `window` is the value of the key `w`.
+    fn new_group(&self, window: i64, interval: Interval, rows: Vec<Row>) -> GroupRow {
+        let lag_ns = self.query.time_columns.first().map_or(0, |column| column.lag_secs * SECOND);
+        let mut row = Row { window_end: interval.end.saturating_add(lag_ns), ..self.key.clone() };
+        row.values.insert("w".into(), Integer(window));
+
+        // `rate()` divides by the part of the window that the capture covers, or by all of it if they do not overlap.
+        let overlap_ns = interval.end.min(self.observed.end) - interval.start.max(self.observed.start);
+        let duration_ns = if overlap_ns < 0 { interval.end - interval.start } else { overlap_ns };
+        let group = Group { rows, running_rows: Vec::new(), duration_secs: duration_ns as f64 / SECOND as f64 };
+        GroupRow { row, group }
+    }
+
+    /// Starts a new window after any gap longer than `gap_ns`, and after every `max_rows` rows.
+    fn sessions(&self, mut rows: Vec<Row>, gap_ns: i64, max_rows: usize) -> Vec<GroupRow> {
+        let time = |row: &Row| self.grouping.row_time(row);
+        rows.sort_by_key(|row| (time(row), row.packet.map(|packet| packet.index)));
+        let mut groups = Vec::new();
+        for session in rows.chunk_by(|a, b| time(b) - time(a) <= gap_ns) {
+            for window in session.chunks(max_rows) {
+                let interval = Interval { start: time(&window[0]), end: time(&window[window.len() - 1]) };
+                groups.push(self.new_group(interval.start, interval, window.into()));
+            }
+        }
+        groups
+    }
+
+    /// Assigns rows to tumbling or hopping windows, which are identified by their value of `w`.
+    ///
+    /// Consecutive windows differ by `step`. `windows_of` lists the windows of a row, and `interval_of` returns the
+    /// interval of a window.
+    fn fixed_windows(
         &self,
         rows: Vec<Row>,
         step: i64,
-        of_row: impl Fn(&Row) -> Vec<i64>,
-        span: impl Fn(i64) -> [i64; 2],
-    ) -> Vec<(Row, Group)> {
+        windows_of: impl Fn(&Row) -> Vec<i64>,
+        interval_of: impl Fn(i64) -> Interval,
+    ) -> Vec<GroupRow> {
         let mut windows: BTreeMap<i64, Vec<Row>> = BTreeMap::new();
-        rows.iter().for_each(|row| {
-            of_row(row).into_iter().for_each(|window| windows.entry(window).or_default().push(row.clone()))
-        });
-        if self.grouping.fills {
-            return self.running(windows, step, span);
+        for row in &rows {
+            for window in windows_of(row) {
+                windows.entry(window).or_default().push(row.clone());
+            }
         }
-        let give = |(window, rows): (i64, Vec<Row>)| match self.grouping.window {
-            Window::Early => self.earliest(window, span(window)[0], rows),
-            _ => Some(self.group(window, span(window), rows)),
-        };
-        windows.into_iter().filter_map(give).collect()
+        if self.grouping.with_fill {
+            return self.filled_windows(windows, step, interval_of);
+        }
+        let mut groups = Vec::new();
+        for (window, rows) in windows {
+            if self.grouping.window == Window::Early {
+                groups.extend(self.early_group(window, interval_of(window).start, rows));
+            } else {
+                groups.push(self.new_group(window, interval_of(window), rows));
+            }
+        }
+        groups
     }
 
-    fn earliest(&self, window: i64, start: i64, mut rows: Vec<Row>) -> Option<(Row, Group)> {
-        let second = |row: &Row| {
-            self.grouping.time_of(row).max(row.packet.map_or(i64::MIN, |[horizon, ..]| horizon)).div_euclid(SECOND)
+    /// Returns the group as it stands at the end of the first second in which it passes HAVING.
+    fn early_group(&self, window: i64, start: i64, mut rows: Vec<Row>) -> Option<GroupRow> {
+        // A packet whose own second has already been tested counts towards the second of its watermark.
+        let second_of = |row: &Row| {
+            let watermark = row.packet.map_or(i64::MIN, |packet| packet.watermark);
+            self.grouping.row_time(row).max(watermark).div_euclid(SECOND)
         };
-        rows.sort_by_key(second);
-        let ends = (1..=rows.len()).filter(|&end| rows.get(end).map(second) != Some(second(&rows[end - 1])));
-        let seconds = self.grouping.time.as_ref().map_or(1, |clock| clock.period);
-        let mut so_far = ends
-            .map(|end| self.group(window, [start, (second(&rows[end - 1]) + seconds) * SECOND], rows[..end].into()));
-        so_far.find(|(row, group)| self.grouping.having.as_ref().unwrap().holds(row, group))
+        rows.sort_by_key(second_of);
+        let input_period_secs = self.grouping.input_time_column.as_ref().map_or(1, |column| column.period_secs);
+        let mut rows_so_far = Vec::new();
+        for new_rows in rows.chunk_by(|a, b| second_of(a) == second_of(b)) {
+            rows_so_far.extend_from_slice(new_rows);
+            let end = (second_of(&new_rows[0]) + input_period_secs) * SECOND;
+            let group = self.new_group(window, Interval { start, end }, rows_so_far.clone());
+            if group.satisfies(self.grouping.having.as_ref().unwrap()) {
+                return Some(group);
+            }
+        }
+        None
     }
 
-    fn running(
+    /// Evaluates WITH FILL: the group continues through empty windows until it expires or CLOSING_WHEN is true.
+    fn filled_windows(
         &self,
         mut windows: BTreeMap<i64, Vec<Row>>,
         step: i64,
-        span: impl Fn(i64) -> [i64; 2],
-    ) -> Vec<(Row, Group)> {
-        let (length, is_lasting) = (span(step)[1] - span(0)[1], self.is_keyless && self.grouping.closing.is_none());
-        let most_empty =
-            if self.is_keyless { MOST_EMPTY_WINDOWS } else { (self.query.expire * SECOND / length).max(1) };
-        if is_lasting {
-            // The first window that ends after the input's start.
-            windows.entry(((self.observed[0] - span(0)[1]).div_euclid(length) + 1) * step).or_default();
+        interval_of: impl Fn(i64) -> Interval,
+    ) -> Vec<GroupRow> {
+        let step_ns = interval_of(step).end - interval_of(0).end;
+        let max_empty_windows =
+            if self.is_keyless { MAX_EMPTY_WINDOWS } else { (self.query.expire_secs * SECOND / step_ns).max(1) };
+        // A persistent group exists from the start of the input, and never resets its running aggregates.
+        let is_persistent = self.is_keyless && self.grouping.closing_when.is_none();
+        if is_persistent {
+            let first_window = ((self.observed.start - interval_of(0).end).div_euclid(step_ns) + 1) * step;
+            windows.entry(first_window).or_default();
         }
-        let (mut given, mut running, mut empties) = (Vec::new(), Vec::new(), 0);
+
+        let mut groups = Vec::new();
+        let mut running_rows = Vec::new();
+        let mut empty_windows = 0;
         while let Some((window, rows)) = windows.pop_first() {
-            if rows.is_empty() && span(window)[0] > self.observed[1] {
+            if rows.is_empty() && interval_of(window).start > self.observed.end {
                 continue;
             }
-            empties = if rows.is_empty() { empties + 1 } else { 0 };
-            running.extend(rows.clone());
-            let (row, mut group) = self.group(window, span(window), rows);
-            group.running = running.clone();
-            if empties < most_empty
-                && !self.grouping.closing.as_ref().is_some_and(|closing| closing.holds(&row, &group))
-            {
+            empty_windows = if rows.is_empty() { empty_windows + 1 } else { 0 };
+            running_rows.extend(rows.clone());
+            let mut group_row = self.new_group(window, interval_of(window), rows);
+            group_row.group.running_rows = running_rows.clone();
+
+            let is_closed = empty_windows >= max_empty_windows
+                || self.grouping.closing_when.as_ref().is_some_and(|condition| group_row.satisfies(condition));
+            if !is_closed {
                 windows.entry(window + step).or_default();
-            } else if !is_lasting {
-                running.clear();
+            } else if !is_persistent {
+                running_rows.clear();
             }
-            given.push((row, group));
+            groups.push(group_row);
         }
-        given
+        groups
     }
 }

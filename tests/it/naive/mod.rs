@@ -1,288 +1,343 @@
-//! A naive evaluator: every row in memory, one at a time, with nested loops for joins.
+//! A naive query evaluator, which is the oracle for the engine.
 //!
-//! It shares no code with the engine, not even the parser: its queries are trees that can print themselves.
+//! The evaluator keeps every row in memory, processes one row at a time, and joins with nested loops. It shares no code
+//! with the engine, not even the parser: a query is a tree, which is evaluated directly and also printed as GSQL.
 
 pub mod aggregate;
 pub mod expr;
 pub mod group;
+pub mod join;
 pub mod over;
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::traffic::{ICMP, Packet, SECOND, TCP, UDP};
+use crate::traffic::{ICMP, Packet, SECOND, SYN, TCP, UDP};
 use expr::Value::{Address, Boolean, Integer, Null};
-use expr::{Expr, Group, Value};
-use group::{Grouping, Window};
-use over::{Function, Over};
+use expr::{Expr, Group, NamedExpr, Value};
+use group::{GroupRow, Grouping, Window};
+use join::{Join, JoinKind};
+use over::{Over, WindowFunction};
 
-/// The end of the window that is the whole input.
-const END: i64 = i64::MAX;
+/// The window end of a row that has no window, and so is emitted at the end of the input.
+const END_OF_INPUT: i64 = i64::MAX;
+
+/// The rows of each stream and of each query evaluated so far, by name.
+type Relations = BTreeMap<String, Vec<Row>>;
 
 #[derive(Clone, Default)]
 pub struct Row {
     values: BTreeMap<String, Value>,
-    /// A packet's horizon, ordinal and time.
-    packet: Option<[i64; 3]>,
+    /// Set while the row still corresponds to a single packet.
+    packet: Option<Arrival>,
+    /// The end of the row's window, in nanoseconds. Rows are emitted in this order.
+    window_end: i64,
+}
+
+/// When a packet arrived. Times are in nanoseconds.
+#[derive(Clone, Copy)]
+struct Arrival {
+    /// The input clock minus the allowed lateness. The packet is late for any window that ends at or before this time.
+    watermark: i64,
+    /// The packet's position in the capture.
+    index: i64,
+    time: i64,
+}
+
+/// An interval of time, in nanoseconds.
+#[derive(Clone, Copy)]
+struct Interval {
+    start: i64,
     end: i64,
 }
 
-/// How a column tells time: the window of value v ends at second (v + 1) * period + lag.
+/// An expression that numbers windows of time. Window `n` ends at second `(n + 1) * period_secs + lag_secs`.
 #[derive(Clone, Debug)]
-pub struct Clock {
-    pub column: Expr,
-    pub period: i64,
-    pub lag: i64,
+pub struct TimeColumn {
+    pub expr: Expr,
+    pub period_secs: i64,
+    pub lag_secs: i64,
 }
 
-impl Clock {
-    fn value(&self, row: &Row) -> i64 {
-        self.column.of(row).whole()
+impl TimeColumn {
+    fn window_number(&self, row: &Row) -> i64 {
+        self.expr.evaluate(row).as_integer()
     }
 
-    fn end(&self, row: &Row) -> i64 {
-        ((self.value(row) + 1) * self.period + self.lag) * SECOND
+    fn window_end(&self, row: &Row) -> i64 {
+        ((self.window_number(row) + 1) * self.period_secs + self.lag_secs) * SECOND
     }
 
-    fn admits(&self, row: &Row) -> bool {
-        row.packet.is_none_or(|[horizon, ..]| self.end(row) > horizon)
+    /// Returns whether the row's window was still open when the row arrived. Only a packet can be late.
+    fn is_on_time(&self, row: &Row) -> bool {
+        row.packet.is_none_or(|packet| self.window_end(row) > packet.watermark)
     }
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Join {
-    /// `INNER`, `LEFT`, `RIGHT`, `FULL` or `FILTER`.
-    pub kind: &'static str,
-    /// The least and the most that the right's clock may be over the left's.
-    pub band: [i64; 2],
-    pub is_of_packets: bool,
-    pub has_exact_times: bool,
-    /// They include the bound on time, except in a FILTER_JOIN.
-    pub on: Vec<Expr>,
-    /// The names of the columns of each side, to fill with NULL.
-    pub names: [Vec<String>; 2],
+/// One item of an ORDER BY clause.
+#[derive(Clone, Debug)]
+pub struct SortKey {
+    pub expr: Expr,
+    pub is_descending: bool,
 }
 
+impl SortKey {
+    fn compare(&self, a: &Row, b: &Row) -> Ordering {
+        let compare = if self.is_descending { Value::descending } else { Value::ascending };
+        compare(self.expr.evaluate(a), self.expr.evaluate(b))
+    }
+}
+
+impl fmt::Display for SortKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}", self.expr, if self.is_descending { " DESC" } else { "" })
+    }
+}
+
+/// A GSQL query. `Display` prints it as a `QUERY` statement.
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     pub name: String,
-    /// In seconds.
-    pub expire: i64,
-    /// One input, or two called `a` and `b`.
+    /// The query's `expire` option.
+    pub expire_secs: i64,
+    /// One input, or the two sides of a join, which have the aliases `a` and `b`.
     pub from: Vec<String>,
     pub join: Option<Join>,
-    /// The window of an aggregation, of OVER, or of each side of a join, over the input's columns.
-    pub windows: Vec<Clock>,
+    /// The window of the aggregation, of OVER, or of each side of the join, in terms of the input's columns.
+    pub time_columns: Vec<TimeColumn>,
+    /// The conjuncts of the WHERE clause.
     pub conditions: Vec<Expr>,
     pub grouping: Option<Grouping>,
-    pub overs: Vec<(Over, Vec<Function>)>,
+    /// Each OVER clause, with the functions that use it.
+    pub overs: Vec<(Over, Vec<WindowFunction>)>,
     pub is_distinct: bool,
-    pub select: Vec<(Expr, String)>,
+    pub select: Vec<NamedExpr>,
+    /// The second term of a UNION ALL.
     pub union: Option<Box<Query>>,
-    /// A column of `select`, and whether it descends.
-    pub order_by: Option<(String, bool)>,
+    /// Refers to a column of `select` by name.
+    pub order_by: Option<SortKey>,
+    /// The maximum number of rows in each window.
     pub limit: Option<usize>,
-    /// When its rows leave is not worked out here, so only which rows there are can be compared.
+    /// True if the evaluator does not model when the engine emits these rows, so that their order cannot be compared.
     pub is_unordered: bool,
 }
 
-fn listed(list: &[(Expr, String)]) -> String {
-    list.iter().map(|(expr, name)| format!("{expr} AS {name}")).collect::<Vec<_>>().join(", ")
+fn comma_separated(items: &[impl fmt::Display]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
-fn all_of(word: &str, conditions: &[Expr]) -> String {
-    conditions
-        .iter()
-        .enumerate()
-        .map(|(at, condition)| format!(" {} {condition}", if at == 0 { word } else { "AND" }))
-        .collect()
+/// Writes a clause such as ` WHERE a AND b`, or nothing if there are no conditions.
+fn write_conditions(f: &mut fmt::Formatter, keyword: &str, conditions: &[Expr]) -> fmt::Result {
+    for (index, condition) in conditions.iter().enumerate() {
+        write!(f, " {} {condition}", if index == 0 { keyword } else { "AND" })?;
+    }
+    Ok(())
 }
 
 impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let is_early = self.grouping.as_ref().is_some_and(|grouping| grouping.window == Window::Early);
-        write!(f, "QUERY {} (expire = {}s, early = {is_early}): ", self.name, self.expire.max(1))?;
+        write!(f, "QUERY {} (expire = {}s, early = {is_early}): ", self.name, self.expire_secs.max(1))?;
         self.write_select(f)?;
-        self.order_by
-            .iter()
-            .try_for_each(|(name, descends)| write!(f, " ORDER BY {name}{}", if *descends { " DESC" } else { "" }))?;
-        self.limit.iter().try_for_each(|limit| write!(f, " LIMIT {limit}"))?;
+        if let Some(key) = &self.order_by {
+            write!(f, " ORDER BY {key}")?;
+        }
+        if let Some(limit) = self.limit {
+            write!(f, " LIMIT {limit}")?;
+        }
         writeln!(f, ";")
     }
 }
 
 impl Query {
     fn write_select(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "SELECT {}{} ", if self.is_distinct { "DISTINCT " } else { "" }, listed(&self.select))?;
+        write!(f, "SELECT {}{} ", if self.is_distinct { "DISTINCT " } else { "" }, comma_separated(&self.select))?;
         match (&self.join, &self.from[..]) {
-            (Some(Join { kind: "FILTER", band, on, .. }), [a, b]) => {
-                write!(
-                    f,
-                    "FILTER_JOIN({}, {}) FROM {a} a, {b} b{}",
-                    self.windows[0].column,
-                    -band[0],
-                    all_of("WHERE", &[&on[..], &self.conditions].concat())
-                )
+            (Some(join), [left, right]) if join.kind == JoinKind::Filter => {
+                write!(f, "FILTER_JOIN({}, {}) FROM {left} a, {right} b", self.time_columns[0].expr, -join.min_offset)?;
+                write_conditions(f, "WHERE", &[&join.on[..], &self.conditions].concat())?;
             }
-            (Some(join), [a, b]) => write!(
-                f,
-                "FROM {a} a {} JOIN {b} b{}{}",
-                join.kind,
-                all_of("ON", &join.on),
-                all_of("WHERE", &self.conditions)
-            ),
-            _ => write!(f, "FROM {}{}", self.from[0], all_of("WHERE", &self.conditions)),
-        }?;
-        self.grouping.iter().try_for_each(|grouping| grouping.write(self.windows.first(), f))?;
-        self.union.iter().try_for_each(|other| f.write_str(" UNION ALL ").and_then(|()| other.write_select(f)))
-    }
-
-    fn join(&self, join: &Join, inputs: [&[Row]; 2]) -> Vec<Row> {
-        let [left, right] = [0, 1].map(|side| {
-            let renamed = |row: &Row| {
-                row.values.iter().map(|(name, value)| (format!("{}.{name}", ["a", "b"][side]), *value)).collect()
-            };
-            let rows = inputs[side]
-                .iter()
-                .map(|row| Row { values: renamed(row), ..row.clone() })
-                .filter(|row| self.windows[side].admits(row));
-            rows.map(|row| (self.windows[side].value(&row), Row { end: self.windows[side].end(&row), ..row }))
-                .collect::<Vec<_>>()
-        });
-        let (mut joined, mut matched) = (Vec::new(), [vec![false; left.len()], vec![false; right.len()]]);
-        for (at, (own, a)) in left.iter().enumerate() {
-            for (other_at, (_, b)) in right
-                .iter()
-                .enumerate()
-                .filter(|(_, (other, _))| (join.band[0]..=join.band[1]).contains(&(other - own)))
-            {
-                let pair = Row {
-                    values: a.values.clone().into_iter().chain(b.values.clone()).collect(),
-                    packet: None,
-                    end: a.end.max(b.end),
-                };
-                let is_later = |by: usize| b.packet.unwrap()[by] > a.packet.unwrap()[by];
-                let is_spare = join.kind == "FILTER"
-                    && (matched[0][at] || (join.is_of_packets && is_later(1)) || (join.has_exact_times && is_later(2)));
-                if !is_spare && join.on.iter().all(|condition| condition.of(&pair) == Boolean(true)) {
-                    (matched[0][at], matched[1][other_at]) = (true, true);
-                    joined.push(pair);
-                }
+            (Some(join), [left, right]) => {
+                write!(f, "FROM {left} a {} JOIN {right} b", join.kind.keyword())?;
+                write_conditions(f, "ON", &join.on)?;
+                write_conditions(f, "WHERE", &self.conditions)?;
+            }
+            _ => {
+                write!(f, "FROM {}", self.from[0])?;
+                write_conditions(f, "WHERE", &self.conditions)?;
             }
         }
-        for (side, rows) in [left, right]
-            .into_iter()
-            .enumerate()
-            .filter(|(side, _)| [["LEFT", "RIGHT"][*side], "FULL"].contains(&join.kind))
-        {
-            for ((_, mut row), _) in rows.into_iter().zip(&matched[side]).filter(|(_, matched)| !**matched) {
-                row.values.extend(join.names[1 - side].iter().map(|name| (name.clone(), Null)));
-                joined.push(Row { packet: None, ..row });
-            }
+        if let Some(grouping) = &self.grouping {
+            grouping.write(self.time_columns.first(), f)?;
         }
-        joined
+        if let Some(second_term) = &self.union {
+            f.write_str(" UNION ALL ")?;
+            second_term.write_select(f)?;
+        }
+        Ok(())
     }
 
-    fn compare(&self, a: &Row, b: &Row) -> Ordering {
-        let first = self.order_by.iter().map(|(name, descends)| (name, *descends));
-        let by = |(name, descends): (&String, bool)| a.values[name].order(b.values[name], descends);
-        first.chain(self.select.iter().map(|(_, name)| (name, false))).map(by).fold(a.end.cmp(&b.end), Ordering::then)
+    /// The order of output rows: by window, then by ORDER BY, then by every column from left to right.
+    fn compare_rows(&self, a: &Row, b: &Row) -> Ordering {
+        let mut ordering = a.window_end.cmp(&b.window_end);
+        if let Some(key) = &self.order_by {
+            ordering = ordering.then(key.compare(a, b));
+        }
+        for NamedExpr { name, .. } in &self.select {
+            ordering = ordering.then(a.values[name].ascending(b.values[name]));
+        }
+        ordering
     }
 
-    /// Its rows, in the order in which they are printed.
-    fn evaluate(&self, tables: &BTreeMap<String, Vec<Row>>, observed: [i64; 2]) -> Vec<Row> {
+    /// Evaluates the SELECT list for one row or group.
+    fn project(&self, GroupRow { row, group }: GroupRow) -> Row {
+        let evaluate = |column: &NamedExpr| (column.name.clone(), column.expr.evaluate_in_group(&row, &group));
+        let keeps_packet_order = self.order_by.is_none() && !self.is_distinct;
+        Row {
+            values: self.select.iter().map(evaluate).collect(),
+            packet: if keeps_packet_order { row.packet } else { None },
+            window_end: if self.is_distinct { 0 } else { row.window_end },
+        }
+    }
+
+    /// Returns the query's rows in output order. `observed` is the interval that the capture covers.
+    fn evaluate(&self, relations: &Relations, observed: Interval) -> Vec<Row> {
         let mut rows = match &self.join {
-            Some(join) => self.join(join, [0, 1].map(|side| &tables[&self.from[side]][..])),
-            None => tables[&self.from[0]].clone(),
+            Some(join) => join.evaluate(&self.time_columns, &relations[&self.from[0]], &relations[&self.from[1]]),
+            None => relations[&self.from[0]].clone(),
         };
-        rows.retain(|row| self.conditions.iter().all(|condition| condition.of(row) == Boolean(true)));
+        rows.retain(|row| self.conditions.iter().all(|condition| condition.is_true(row)));
         if self.is_distinct || !self.overs.is_empty() {
-            rows.retain(|row| self.windows.iter().all(|clock| clock.admits(row)));
+            rows.retain(|row| self.time_columns.iter().all(|column| column.is_on_time(row)));
         }
-        rows = self.overs.iter().fold(rows, |rows, (over, functions)| over.apply(self, functions, rows));
+        for (over, functions) in &self.overs {
+            rows = over.apply(self, functions, rows);
+        }
         let groups = match &self.grouping {
-            Some(grouping) => group::groups(self, grouping, &rows, observed),
-            None => rows.into_iter().map(|row| (row, Group::default())).collect(),
+            Some(grouping) => grouping.evaluate(self, &rows, observed),
+            None => rows.into_iter().map(|row| GroupRow { row, group: Group::default() }).collect(),
         };
-        let project = |(row, group): (Row, Group)| Row {
-            values: self.select.iter().map(|(expr, name)| (name.clone(), expr.evaluate(&row, &group))).collect(),
-            packet: row.packet.filter(|_| self.order_by.is_none() && !self.is_distinct),
-            end: if self.is_distinct { 0 } else { row.end },
-        };
-        let mut rows: Vec<Row> = groups.into_iter().map(project).collect();
-        rows.extend(self.union.iter().flat_map(|other| other.evaluate(tables, observed)));
-        if rows.iter().all(|row| row.packet.is_none()) {
-            rows.sort_by(|a, b| self.compare(a, b));
+
+        let mut rows: Vec<Row> = groups.into_iter().map(|group| self.project(group)).collect();
+        if let Some(second_term) = &self.union {
+            rows.extend(second_term.evaluate(relations, observed));
         }
-        rows.dedup_by(|a, b| self.is_distinct && a.values == b.values);
-        rows.chunk_by(|a, b| a.end == b.end)
-            .flat_map(|window| window.iter().take(self.limit.unwrap_or(usize::MAX)))
-            .cloned()
-            .collect()
+        // Packets stay in arrival order. All other rows are sorted.
+        if rows.iter().all(|row| row.packet.is_none()) {
+            rows.sort_by(|a, b| self.compare_rows(a, b));
+        }
+        if self.is_distinct {
+            rows.dedup_by(|a, b| a.values == b.values);
+        }
+        let limit = self.limit.unwrap_or(usize::MAX);
+        let windows = rows.chunk_by(|a, b| a.window_end == b.window_end);
+        windows.flat_map(|window| window.iter().take(limit)).cloned().collect()
     }
 }
 
-fn fields(packet: &Packet) -> BTreeMap<String, Value> {
-    let ip = packet.addresses.is_some();
-    let has = |protocols: &[u8]| ip && !packet.is_later_fragment && protocols.contains(&packet.protocol);
-    let number = |is_there: bool, n: i64| if is_there { Integer(n) } else { Null };
+/// The columns of the packet streams that the random queries use.
+fn packet_fields(packet: &Packet) -> BTreeMap<String, Value> {
+    let is_ip = packet.addresses.is_some();
+    let has_header = |protocols: &[u8]| is_ip && !packet.is_later_fragment && protocols.contains(&packet.protocol);
+    let integer_if = |is_present: bool, value: i64| if is_present { Integer(value) } else { Null };
     let fields = [
         ("time", Integer(packet.time / SECOND)),
         ("len", Integer(packet.frame().len() as i64)),
         ("vlan", packet.tags.first().map_or(Null, |&tag| Integer(tag.into()))),
         ("srcIP", packet.addresses.map_or(Null, |(source, _)| Address(source))),
         ("destIP", packet.addresses.map_or(Null, |(_, destination)| Address(destination))),
-        ("protocol", number(ip, packet.protocol.into())),
-        ("ttl", number(ip, packet.ttl.into())),
-        ("srcPort", number(has(&[TCP, UDP]), packet.ports.0.into())),
-        ("destPort", number(has(&[TCP, UDP]), packet.ports.1.into())),
-        ("flags", number(has(&[TCP]), packet.flags.into())),
-        ("icmp_type", number(has(&[ICMP]), 8)),
-        ("syn", if has(&[TCP]) { Boolean(packet.flags & 2 != 0) } else { Null }),
+        ("protocol", integer_if(is_ip, packet.protocol.into())),
+        ("ttl", integer_if(is_ip, packet.ttl.into())),
+        ("srcPort", integer_if(has_header(&[TCP, UDP]), packet.ports.0.into())),
+        ("destPort", integer_if(has_header(&[TCP, UDP]), packet.ports.1.into())),
+        ("flags", integer_if(has_header(&[TCP]), packet.flags.into())),
+        ("icmp_type", integer_if(has_header(&[ICMP]), 8)),
+        ("syn", if has_header(&[TCP]) { Boolean(packet.flags & SYN != 0) } else { Null }),
     ];
     fields.map(|(name, value)| (name.into(), value)).into()
 }
 
-/// The JSON lines of the queries named in `printed`. Each query may read those before it.
-pub fn run(queries: &[Query], printed: &[&str], packets: &[Packet], lateness: i64) -> Vec<serde_json::Value> {
-    let mut clock = i64::MIN;
-    let row = |(ordinal, packet): (usize, &Packet)| {
-        clock = clock.max(ordinal.checked_sub(1).map_or(i64::MIN, |before| packets[before].time.min(packet.time)));
-        Row {
-            values: fields(packet),
-            packet: Some([clock.saturating_sub(lateness), ordinal as i64, packet.time]),
-            end: END,
+/// Returns a row for each packet, and the interval that the capture covers.
+fn read_packets(packets: &[Packet], lateness_ns: i64) -> (Vec<Row>, Interval) {
+    let mut input_clock = i64::MIN;
+    let mut rows = Vec::new();
+    for (index, packet) in packets.iter().enumerate() {
+        // The clock advances only to a time that two consecutive packets have reached, so one outlier cannot move it.
+        if index > 0 {
+            input_clock = input_clock.max(packets[index - 1].time.min(packet.time));
         }
-    };
-    let all: Vec<Row> = packets.iter().enumerate().map(row).collect();
-    let observed = [packets[0].time.min(packets[1].time), clock.max(packets[packets.len() - 1].time)];
-    let having = |field: &str| all.iter().filter(|row| row.values[field] != Null).cloned().collect::<Vec<_>>();
-    let udp = having("srcPort").into_iter().filter(|row| row.values["flags"] == Null).collect();
-    let streams = [
-        ("PKT", having("time")),
-        ("IP", having("srcIP")),
-        ("TCP", having("flags")),
-        ("UDP", udp),
-        ("ICMP", having("icmp_type")),
-    ];
-    let mut tables: BTreeMap<String, Vec<Row>> = streams.map(|(name, rows)| (name.into(), rows)).into();
-
-    let mut lines = Vec::new();
-    for query in queries {
-        let mut rows = query.evaluate(&tables, observed);
-        for row in rows.iter().filter(|_| printed.contains(&query.name.as_str())) {
-            let place = row.packet.map_or((row.end, None), |[horizon, ordinal, _]| (horizon, Some(ordinal)));
-            let values = row.values.iter().map(|(name, value)| (name.clone(), value.json()));
-            lines.push((place, &query.name, values.chain([("query".into(), query.name.clone().into())]).collect()));
-        }
-        // To a query that reads it, an order matters only with a limit, and the first packets are one window.
-        match query.limit {
-            Some(_) => rows.iter_mut().for_each(|row| row.packet = None),
-            None => rows = Query { order_by: None, ..query.clone() }.evaluate(&tables, observed),
-        }
-        tables.insert(query.name.clone(), rows);
+        let arrival =
+            Arrival { watermark: input_clock.saturating_sub(lateness_ns), index: index as i64, time: packet.time };
+        rows.push(Row { values: packet_fields(packet), packet: Some(arrival), window_end: END_OF_INPUT });
     }
-    lines.sort_by_key(|(place, name, _)| (*place, *name));
-    lines.into_iter().map(|(.., line)| serde_json::Value::Object(line)).collect()
+    let start = packets[0].time.min(packets[1].time);
+    let end = input_clock.max(packets[packets.len() - 1].time);
+    (rows, Interval { start, end })
+}
+
+/// Builds the packet streams. A packet's stream can be inferred from which of its fields are not NULL.
+fn packet_streams(rows: &[Row]) -> Relations {
+    let rows_with = |field: &str| rows.iter().filter(|row| row.values[field] != Null).cloned().collect::<Vec<_>>();
+    let udp = rows_with("srcPort").into_iter().filter(|row| row.values["flags"] == Null).collect();
+    let streams = [
+        ("PKT", rows_with("time")),
+        ("IP", rows_with("srcIP")),
+        ("TCP", rows_with("flags")),
+        ("UDP", udp),
+        ("ICMP", rows_with("icmp_type")),
+    ];
+    streams.map(|(name, rows)| (name.into(), rows)).into()
+}
+
+/// The position of a row in the merged output of all queries. The derived order compares the fields from first to last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct OutputPosition<'a> {
+    /// The watermark at which the engine emits the row.
+    watermark: i64,
+    /// `None` for the row of a window, which precedes the packets that have the same watermark.
+    packet_index: Option<i64>,
+    query: &'a str,
+}
+
+impl Row {
+    fn output_position<'a>(&self, query: &'a str) -> OutputPosition<'a> {
+        match self.packet {
+            Some(packet) => OutputPosition { watermark: packet.watermark, packet_index: Some(packet.index), query },
+            None => OutputPosition { watermark: self.window_end, packet_index: None, query },
+        }
+    }
+
+    fn to_json(&self, query: &str) -> serde_json::Value {
+        let mut object: serde_json::Map<_, _> =
+            self.values.iter().map(|(name, value)| (name.clone(), value.to_json())).collect();
+        object.insert("query".into(), query.into());
+        object.into()
+    }
+}
+
+/// Returns the JSON rows that the engine should print for the queries named in `printed`.
+/// A query may read any query that comes before it in `queries`.
+pub fn run(queries: &[Query], printed: &[&str], packets: &[Packet], lateness_ns: i64) -> Vec<serde_json::Value> {
+    let (packet_rows, observed) = read_packets(packets, lateness_ns);
+    let mut relations = packet_streams(&packet_rows);
+    let mut output = Vec::new();
+    for query in queries {
+        let mut rows = query.evaluate(&relations, observed);
+        if printed.contains(&query.name.as_str()) {
+            output.extend(rows.iter().map(|row| (row.output_position(&query.name), row.to_json(&query.name))));
+        }
+        if query.limit.is_some() {
+            // A downstream query sees the packets that pass a LIMIT as the rows of a single window.
+            for row in &mut rows {
+                row.packet = None;
+            }
+        } else {
+            // Without a LIMIT, ORDER BY has no effect on downstream queries.
+            rows = Query { order_by: None, ..query.clone() }.evaluate(&relations, observed);
+        }
+        relations.insert(query.name.clone(), rows);
+    }
+    output.sort_by_key(|(position, _)| *position);
+    output.into_iter().map(|(_, row)| row).collect()
 }
