@@ -12,6 +12,3 @@ pub use api::StatusSnapshot;
 pub use auth::AccessControl;
 pub use routes::ConsoleState;
 pub use server::Server;
-
-
-

@@ -10,6 +10,3 @@ mod traffic_checks;
 
 pub use examine::{examine_file, examine_interface};
 pub use home::Home;
-
-
-

@@ -14,4 +14,3 @@ mod tests;
 
 pub use binder::functions::entries as functions;
 pub use compile::{CompileOptions, compile};
-

@@ -66,7 +66,7 @@ fn unauthorised_cross_origin_and_invalid_requests_are_rejected() {
     let Some(net) = Namespace::enter() else { return };
     let dir = dir_with_token();
     let wireql = start_live(&net, &dir, "");
-    let status = |line: &str, headers: &[&str]| ask(line, headers, "").0;
+    let status = |line: &str, headers: &[&str]| ask(line, headers, "").status;
     assert_eq!(status("POST /api/ask", &[]), 401);
     assert_eq!(status("POST /api/ask", &["Authorization: Bearer 0123456789abcdeg"]), 401);
 
@@ -84,7 +84,7 @@ fn unauthorised_cross_origin_and_invalid_requests_are_rejected() {
     for line in ["GET /api/ask", "GET /api/captures/../token", "GET /api/rows/9"] {
         assert_eq!(status(line, &[]), 404, "{line}");
     }
-    assert!(ask("GET /", &[], "").1.contains("content-security-policy: default-src 'none'"));
+    assert!(ask("GET /", &[], "").head.contains("content-security-policy: default-src 'none'"));
 
     // A body may have at most 64 KiB, and the headers at most 16 KiB.
     assert_eq!(open_stream("POST /api/ask", &" ".repeat((64 << 10) + 1)).0, 413);
@@ -94,8 +94,8 @@ fn unauthorised_cross_origin_and_invalid_requests_are_rejected() {
     for query in
         ["ALERT a: SELECT srcIP FROM IP", "TABLE t (word) FROM 'token'; SELECT srcIP FROM IP WHERE interface IN t"]
     {
-        let (status, _, body) = ask("POST /api/ask", &[AUTH_HEADER], query);
-        assert!(status == 400 && body.contains("question cannot"), "{body}");
+        let response = ask("POST /api/ask", &[AUTH_HEADER], query);
+        assert!(response.status == 400 && response.body.contains("question cannot"), "{}", response.body);
     }
     wireql.stop("TERM");
 }

@@ -22,10 +22,17 @@ pub fn read_request(stream: impl Read) -> Option<(String, String)> {
     Some((head, String::from_utf8(body).unwrap()))
 }
 
+/// A response from the console.
+pub struct Response {
+    pub status: u16,
+    /// The status line and the headers, in lower case.
+    pub head: String,
+    pub body: String,
+}
+
 /// Sends a request such as `GET /metrics` to the console, adding a `Host` header unless `headers` has one.
-/// Returns the response's status code, its head in lower case, and its body.
 // @rename ask send_request
-pub fn ask(method_and_path: &str, headers: &[&str], body: &str) -> (u16, String, String) {
+pub fn ask(method_and_path: &str, headers: &[&str], body: &str) -> Response {
     let mut request = format!("{method_and_path} HTTP/1.0\r\n");
     for header in headers {
         request += &format!("{header}\r\n");
@@ -43,12 +50,12 @@ pub fn ask(method_and_path: &str, headers: &[&str], body: &str) -> (u16, String,
 
     let (head, body) = response.split_once("\r\n\r\n").unwrap();
     let status = head["HTTP/1.0 ".len()..][..3].parse().unwrap();
-    (status, head.to_lowercase(), body.into())
+    Response { status, head: head.to_lowercase(), body: body.into() }
 }
 
 /// Sends a GET request to the console, and returns the status code and body.
 pub fn get(path: &str) -> (u16, String) {
-    let (status, _, body) = ask(&format!("GET {path}"), &[], "");
+    let Response { status, body, .. } = ask(&format!("GET {path}"), &[], "");
     (status, body)
 }
 

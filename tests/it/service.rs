@@ -111,7 +111,7 @@ fn metrics_and_health_check_track_the_run_and_pass_promtool() {
 fn reading_requires_the_token_unless_listening_on_loopback() {
     let Some(net) = Namespace::enter() else { return };
     let dir = Folder::with("q.gsql", COUNT);
-    let status = |headers: &[&str]| ask("GET /metrics", headers, "").0;
+    let status = |headers: &[&str]| ask("GET /metrics", headers, "").status;
     let wireql = net.listen(&dir, "run q.gsql -i tap --listen localhost:9477", &[]);
     assert_eq!(status(&[]), 200);
     assert_eq!(status(&["Host: localhost:9477"]), 200);

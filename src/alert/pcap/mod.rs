@@ -5,4 +5,3 @@ mod recorder;
 
 pub use file::{PcapDirectory, Slab, is_exhibit};
 pub use recorder::{RecorderFeed, RecorderHandle};
-

@@ -9,4 +9,3 @@ mod transport;
 pub use delivery::{DeliveryStats, Syslog};
 pub use message::{FACILITIES, MessageStyle};
 pub use receiver::SyslogReceiver;
-

@@ -9,4 +9,3 @@ mod values;
 pub use file::{complete, reread};
 pub use options::Options;
 pub use values::{Address, Assignment, FlowAddress, Period};
-

@@ -8,4 +8,3 @@ pub mod sinks;
 pub mod source;
 
 pub use settings::settings;
-

@@ -14,4 +14,3 @@ pub use commit::Commit;
 pub use log_state::{LogState, Verdict};
 pub use peers::Peers;
 pub use process::{AggregatorSettings, follow, lead};
-

@@ -5,4 +5,3 @@ mod sender;
 
 pub use encoder::FrameEncoder;
 pub use sender::{Backlog, FrameSender};
-

@@ -5,4 +5,3 @@ mod program;
 
 pub use kernel::EvalContext;
 pub use program::{Condition, Operand, Program, select};
-

@@ -4,4 +4,3 @@ mod completeness;
 mod shard;
 
 pub use shard::{EvictionStats, Shard};
-

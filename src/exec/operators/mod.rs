@@ -9,4 +9,3 @@ pub use connections::Connections;
 pub use join::Join;
 pub use over::Over;
 pub use top_n::TopN;
-

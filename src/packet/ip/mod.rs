@@ -8,4 +8,3 @@ pub mod tunnel;
 
 pub use transport::flag;
 pub use tunnel::MAX_TUNNELS;
-

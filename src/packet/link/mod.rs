@@ -8,4 +8,3 @@ pub mod pseudo_header;
 pub mod wlan;
 
 pub use link_type::{Interface, LinkType};
-

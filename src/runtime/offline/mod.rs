@@ -7,4 +7,3 @@ mod worker;
 
 pub use limits::Limits;
 pub use run::run_file;
-

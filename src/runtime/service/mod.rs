@@ -6,4 +6,3 @@ mod systemd;
 
 pub use heap_trimmer::HeapTrimmer;
 pub use systemd::Systemd;
-

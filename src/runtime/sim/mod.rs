@@ -5,4 +5,3 @@ mod harness;
 mod simulation;
 
 pub use harness::{compile, dissect};
-

@@ -2,5 +2,3 @@
 
 mod json;
 mod text;
-
-

@@ -16,6 +16,3 @@ pub use diagnostic::{Diagnostic, SourceText, Span, did_you_mean};
 pub use expression::{MAX_DEPTH, parse_expression};
 pub use select::MAX_GROUPING_SETS;
 pub use statement::parse;
-
-
-
