@@ -18,13 +18,11 @@ mod state;
 
 pub use adhoc_query::AdHocQuery;
 pub use checkpoints::Checkpoints;
-pub use ingest::Partitioning;
 pub use input_clock::{Extent, InputClock};
 pub use live::{Interfaces, Live, OtherSockets, run_live};
 pub use offline::{Limits, run_file};
 pub use output::{ActionMode, AlertDispatcher, Merger, Sinks, Uplink, finish_run};
-pub use settings::Settings;
-pub use shedding::Budget;
+pub use settings::{Budget, Partitioning, Settings};
 #[cfg(any(test, fuzzing))]
 pub use sim::{compile, dissect};
 pub use state::{MAX_ANSWERS, MAX_QUESTIONS, RunContext};

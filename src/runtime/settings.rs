@@ -3,14 +3,42 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::ingest::Partitioning;
-use super::shedding::Budget;
 use crate::capture::{Deduplicator, KernelFilter, Preprocessor, Steering};
 use crate::exec::{ExecContext, MemoryPool, PacketNeeds, Profiler};
 use crate::packet::schema::field;
 use crate::packet::{PushdownPredicate, netflow};
 use crate::sql::optimizer::Role;
 use crate::sql::physical::{Kind, Plan, Stage};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Budget {
+    PacketsPerSecond(f64),
+    BitsPerSecond(f64),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Partitioning {
+    /// By key at first, and then whichever way the traffic favours.
+    #[default]
+    Auto,
+    Key,
+    /// By key, but the packets of a key that is too heavy for one worker go to the least loaded.
+    PartialKey,
+    RoundRobin,
+}
+
+impl Partitioning {
+    pub const NAMES: [(&str, Partitioning); 4] = [
+        ("auto", Partitioning::Auto),
+        ("key", Partitioning::Key),
+        ("partial-key", Partitioning::PartialKey),
+        ("round-robin", Partitioning::RoundRobin),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Partitioning::NAMES[self as usize].0
+    }
+}
 
 #[derive(Clone)]
 pub struct Settings {

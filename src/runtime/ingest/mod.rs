@@ -6,5 +6,5 @@ mod reassembly;
 mod record_decoder;
 
 pub use decoder::{Burst, Decoder, Sampled, WorkerBatch};
-pub use partitioning::{Chooser, Partitioning};
+pub use partitioning::Chooser;
 pub use reassembly::{Reassembled, StreamReassembly};

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_utils::CachePadded;
 
 use crate::exec::Reduction;
+use crate::runtime::settings::Partitioning;
 
 /// An automatic run keeps to the planned key for this many packets.
 const PACKETS_BY_KEY: u64 = 1 << 18;
@@ -13,30 +14,6 @@ const PACKETS_BY_KEY: u64 = 1 << 18;
 const ROWS_TO_JUDGE: u64 = 1 << 21;
 /// With fewer rows than this for each group, it costs less to send packets to their key's worker than to have the groups in all.
 const MIN_ROWS_PER_GROUP: u64 = 4;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Partitioning {
-    /// By key at first, and then whichever way the traffic favours.
-    #[default]
-    Auto,
-    Key,
-    /// By key, but the packets of a key that is too heavy for one worker go to the least loaded.
-    PartialKey,
-    RoundRobin,
-}
-
-impl Partitioning {
-    pub const NAMES: [(&str, Partitioning); 4] = [
-        ("auto", Partitioning::Auto),
-        ("key", Partitioning::Key),
-        ("partial-key", Partitioning::PartialKey),
-        ("round-robin", Partitioning::RoundRobin),
-    ];
-
-    pub fn name(self) -> &'static str {
-        Partitioning::NAMES[self as usize].0
-    }
-}
 
 /// Chooses the way for each chunk of a file.
 pub struct Chooser {

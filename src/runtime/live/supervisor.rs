@@ -13,10 +13,9 @@ use crate::capture::{BLOCK_TIMEOUT, KernelFilter, Steering};
 use crate::exec::Destination;
 use crate::metrics::Readings;
 use crate::packet::Source;
-use crate::runtime::ingest::Partitioning;
 use crate::runtime::rings::Rings;
 use crate::runtime::service::{HeapTrimmer, Systemd};
-use crate::runtime::settings::Settings;
+use crate::runtime::settings::{Partitioning, Settings};
 use crate::sql::physical::Plan;
 use crate::types::time::SECOND;
 

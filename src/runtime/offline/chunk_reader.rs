@@ -15,10 +15,10 @@ use crate::capture::{
 use crate::exec::Watermark;
 use crate::packet::Frames;
 use crate::packet::schema::field;
-use crate::runtime::ingest::{Chooser, Partitioning, Reassembled, StreamReassembly};
+use crate::runtime::ingest::{Chooser, Reassembled, StreamReassembly};
 use crate::runtime::input_clock::{Extent, InputClock, ordinals_by_time};
 use crate::runtime::rings::Rings;
-use crate::runtime::settings::Settings;
+use crate::runtime::settings::{Partitioning, Settings};
 use crate::runtime::shedding::{Run, Shedder, times_pressed};
 use crate::runtime::state::{Cause, RunContext};
 use crate::sql::optimizer::Role;

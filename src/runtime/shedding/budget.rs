@@ -6,6 +6,7 @@
 
 use crate::packet::Frame;
 use crate::runtime::input_clock::InputClock;
+use crate::runtime::settings::Budget;
 use crate::sql::optimizer::MAX_WEIGHT;
 use crate::types::time::{Interval, SECOND, START};
 
@@ -16,12 +17,6 @@ const SLICES_PER_SECOND: i128 = (SECOND / SLICE_NS) as i128;
 const UNIT: u64 = 1 << 32;
 /// So many frames are taken at once, if nothing changes among them.
 const BLOCK: usize = 64;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Budget {
-    PacketsPerSecond(f64),
-    BitsPerSecond(f64),
-}
 
 /// The packets before `end`, and after the run before it, are under one pressure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

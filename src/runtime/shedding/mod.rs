@@ -5,5 +5,5 @@ mod controller;
 #[cfg(test)]
 mod controller_tests;
 
-pub use budget::{Budget, Run, SLICE_NS, Shedder, times_pressed};
+pub use budget::{Run, SLICE_NS, Shedder, times_pressed};
 pub use controller::{Effort, Fills, ShedController};

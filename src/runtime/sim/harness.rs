@@ -3,9 +3,9 @@
 use crate::exec::{BatchPool, MemoryPool};
 use crate::metrics::WorkerCounters;
 use crate::packet::{Frame, Frames, netflow};
-use crate::runtime::ingest::{Burst, Decoder, Partitioning, Reassembled, StreamReassembly, WorkerBatch};
+use crate::runtime::ingest::{Burst, Decoder, Reassembled, StreamReassembly, WorkerBatch};
 use crate::runtime::input_clock::{Extent, InputClock};
-use crate::runtime::settings::Settings;
+use crate::runtime::settings::{Partitioning, Settings};
 use crate::runtime::shedding::Run;
 use crate::sql;
 use crate::sql::parser::SourceText;
