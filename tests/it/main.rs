@@ -11,6 +11,7 @@ mod checkpoints;
 #[cfg(all(target_os = "linux", feature = "cluster"))]
 mod cluster;
 mod command;
+mod compatibility;
 mod connections;
 #[cfg(target_os = "linux")]
 mod console;

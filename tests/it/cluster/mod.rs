@@ -2,7 +2,7 @@
 
 mod answers;
 mod faults;
-mod nats;
+pub mod nats;
 mod refusals;
 
 use std::cell::Cell;
