@@ -17,8 +17,8 @@ use commands::{alerts, check, cluster, doctor, explain, fields, manual, query, r
 use config::Options;
 
 use crate::log;
-use crate::sql::optimizer::Role;
 use crate::sql::parser::{Diagnostic, SourceText};
+use crate::sql::physical::Role;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,7 +6,7 @@ use tracing::{info, warn};
 use super::config::Options;
 use crate::metrics::{MERGED, Stats};
 use crate::packet::Anomaly;
-use crate::sql::optimizer::Role;
+use crate::sql::physical::Role;
 use crate::types::plural;
 use crate::types::time::{DAY, format_duration, whole_seconds_over};
 

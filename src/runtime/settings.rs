@@ -7,8 +7,7 @@ use crate::capture::{Deduplicator, KernelFilter, Preprocessor, Steering};
 use crate::exec::{ExecContext, MemoryPool, PacketNeeds, Profiler};
 use crate::packet::schema::field;
 use crate::packet::{PushdownPredicate, netflow};
-use crate::sql::optimizer::Role;
-use crate::sql::physical::{Kind, Plan, Stage};
+use crate::sql::physical::{Kind, Plan, Role, Stage};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Budget {

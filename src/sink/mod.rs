@@ -11,8 +11,7 @@ pub use log_file::{LogFile, Rotation};
 pub use packet_writer::PacketWriter;
 pub use queue::{Items, SinkQueue, WhenFull};
 
-use crate::sql::optimizer::Role;
-use crate::sql::physical::{Output, Plan};
+use crate::sql::physical::{Output, Plan, Role};
 use crate::types::{Batch, ScalarRef, Type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use super::binder::{Globals, QueryOptions, Scope, Streams, made_unique, names_read};
 use super::logical::{Feed, Graph, Owner, Planned, WindowAssigner, query};
 use super::lookup::GeoIp;
-use super::optimizer::{Role, Shedding, eviction_weight, key_lineage, partition, roles, sharing};
+use super::optimizer::{eviction_weight, key_lineage, partition, roles, sharing};
 use super::parser;
 use super::parser::ast::{Name, Query, Statement};
 use super::parser::{Diagnostic, SourceText};
 use super::physical::{
-    AlertOptions, ConnectionTracking, Operation, Order, Output, Plan, ProtectedAddresses, SYSLOG, Stage,
+    AlertOptions, ConnectionTracking, Operation, Order, Output, Plan, ProtectedAddresses, Role, SYSLOG, Shedding, Stage,
 };
 use crate::packet::{self, STREAMS, Stream};
 

@@ -56,7 +56,7 @@ pub fn checked(options: &Options) -> Result<Checked, Failure> {
         warn!("without --decap, `{}` is always NULL", FIELDS[at].name);
     }
     if !options.syslog.is_empty()
-        && plan.tier != crate::sql::optimizer::Role::Sensor
+        && plan.tier != crate::sql::physical::Role::Sensor
         && plan.outputs.iter().all(|output| output.severity.is_none())
     {
         warn!("--syslog sends alerts and not rows, and the queries have no ALERT");

@@ -13,8 +13,7 @@ use crate::cli::{Failure, print};
 use crate::exec::Costs;
 use crate::runtime::{self, RunContext, Settings};
 use crate::sink::append;
-use crate::sql::optimizer::Role;
-use crate::sql::physical::{Origin, Plan};
+use crate::sql::physical::{Origin, Plan, Role};
 
 pub fn explain(options: &Options) -> Result<(), Failure> {
     let is_of_cluster = !options.sensors.is_empty() || options.split_by.is_some();

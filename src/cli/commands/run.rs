@@ -15,8 +15,7 @@ use crate::cli::{Failure, summary};
 use crate::metrics::Stats;
 use crate::runtime::{self, Interfaces, Live, RunContext};
 use crate::sink::OutputFormat;
-use crate::sql::optimizer::Role;
-use crate::sql::physical::Plan;
+use crate::sql::physical::{Plan, Role};
 use crate::types::plural;
 
 enum Opened {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::options::Options;
-use crate::sql::optimizer::Role;
+use crate::sql::physical::Role;
 
 impl Options {
     /// These options, with those of the settings file wherever no flag was given.

@@ -10,7 +10,7 @@ use super::values::{
     Address, Addresses, Assignment, BackendName, Bounded, Cores, ExporterRate, FacilityName, FlowAddress, FormatName,
     Lateness, Name, PartitioningName, Period, Rate, Size, Url, params,
 };
-use crate::sql::optimizer::Role;
+use crate::sql::physical::Role;
 
 const SOURCE: &str = "Packets";
 const FLOWS: &str = "Flow exports and connections";

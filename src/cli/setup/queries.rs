@@ -7,9 +7,8 @@ use tracing::warn;
 use crate::cli::config::Options;
 use crate::cli::{Failure, shipped, text_file};
 use crate::sink::OutputFormat;
-use crate::sql::optimizer::Role;
 use crate::sql::parser::SourceText;
-use crate::sql::physical::{ConnectionTracking, Plan};
+use crate::sql::physical::{ConnectionTracking, Plan, Role};
 use crate::sql::{self, CompileOptions};
 
 pub fn compile(options: &Options) -> Result<Plan, Failure> {

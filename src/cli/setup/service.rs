@@ -123,5 +123,5 @@ pub fn checkpoints(options: &Options) -> Result<Option<Checkpoints>, Failure> {
         Checkpoints::open(folder, period_ns, options.seed.as_ref().map(|seed| seed.0))
             .map_err(|error| sinks::unusable_state(folder, error))
     };
-    options.own_state().filter(|_| options.tier == crate::sql::optimizer::Role::Whole).map(open).transpose()
+    options.own_state().filter(|_| options.tier == crate::sql::physical::Role::Whole).map(open).transpose()
 }

@@ -9,7 +9,7 @@ use crate::cli::config::Options;
 use crate::exec::MemoryPool;
 use crate::packet::netflow;
 use crate::runtime::{Settings, cores};
-use crate::sql::optimizer::Role;
+use crate::sql::physical::Role;
 use crate::types::hash;
 use crate::types::time::{DAY, END, SECOND};
 

@@ -15,8 +15,7 @@ use crate::cli::Failure;
 use crate::cli::config::Options;
 use crate::runtime::{AlertDispatcher, RunContext, Sinks};
 use crate::sink::{LogFile, OutputFormat, Rotation, WhenFull};
-use crate::sql::optimizer::Role;
-use crate::sql::physical::Plan;
+use crate::sql::physical::{Plan, Role};
 
 /// The enterprise number that RFC 5612 sets aside for examples.
 const DEFAULT_ENTERPRISE: u64 = 32473;

@@ -7,8 +7,7 @@ use crate::capture::{ANY, CaptureFile, CaptureSocket, ExportSocket, InputWarning
 use crate::cli::Failure;
 use crate::cli::config::{FlowAddress, Options};
 use crate::runtime::{Partitioning, RunContext, Settings};
-use crate::sql::optimizer::Role;
-use crate::sql::physical::Plan;
+use crate::sql::physical::{Plan, Role};
 
 const DEFAULT_BUFFER_BYTES: usize = 32 << 20;
 

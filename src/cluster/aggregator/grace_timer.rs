@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use super::log_state::{LogState, SensorState};
 use crate::cluster::log::{Probe, Seal};
-use crate::sql::optimizer::WindowBoundaries;
+use crate::sql::physical::WindowBoundaries;
 use crate::types::time::{SECOND, START};
 
 /// A live sensor that goes on sending, and yet is behind, is waited for so many times as long.

@@ -8,8 +8,7 @@ use super::sender::Backlog;
 use crate::cluster::log::{End, FrameContent, Listed, MAX_BATCHES, PIECE_BYTES, SensorFrame, entry, rows};
 use crate::exec::Watermark;
 use crate::runtime::{RunContext, Settings, Uplink};
-use crate::sql::optimizer::WindowBoundaries;
-use crate::sql::physical::Plan;
+use crate::sql::physical::{Plan, WindowBoundaries};
 use crate::types::time::{END, Interval, START, wall_clock};
 use crate::types::{Batch, Loss, Losses, hash};
 

@@ -13,8 +13,7 @@ use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::profiler::Work;
 use crate::exec::{ExecContext, build};
 use crate::packet::Source;
-use crate::sql::optimizer::Role;
-use crate::sql::physical::{Edge, Expr, Operation, Plan, Stage, Target, Temporal};
+use crate::sql::physical::{Edge, Expr, Operation, Plan, Role, Stage, Target, Temporal};
 use crate::types::time::{END, Interval};
 use crate::types::{Batch, Column, Loss, Losses, ScalarRef, Type};
 

@@ -8,7 +8,7 @@ use crate::exec::ExecContext;
 use crate::exec::aggregate::{Aggregates, Aggregation};
 use crate::exec::expr::{Operand, Program};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
-use crate::sql::optimizer;
+use crate::sql::physical;
 use crate::sql::physical::{Grouping, KeyShape, Plan, Trigger};
 use crate::types::{Batch, Column, Type, keep_if, simd};
 
@@ -40,7 +40,7 @@ pub struct SharedAggregation {
 impl SharedAggregation {
     pub fn new(
         plan: &Plan,
-        family: &optimizer::SharedAggregationPlan,
+        family: &physical::SharedAggregationPlan,
         program: &mut Program,
         context: &ExecContext,
     ) -> SharedAggregation {
@@ -63,17 +63,17 @@ impl SharedAggregation {
         for (at, table) in family.tables.iter().enumerate().rev() {
             table.parent.into_iter().for_each(|parent| classes[parent] |= classes[at]);
         }
-        let table = |(at, table): (usize, &optimizer::SharedTable)| {
+        let table = |(at, table): (usize, &physical::SharedTable)| {
             let class_column = 1 + table.keys.len();
             let states = |states: Range<usize>| states.map(move |state| class_column + 1 + state);
-            let member = |member: &optimizer::Member| {
+            let member = |member: &physical::Member| {
                 let own_states = std::iter::once(0..1)
                     .chain(member.aggregates.iter().map(|&at| layout.partial_columns(at)))
                     .flat_map(states);
                 let columns = [0].into_iter().chain(member.keys.iter().map(|key| 1 + key)).chain(own_states).collect();
                 (member.edge, Taker { classes: 1 << member.class, columns })
             };
-            let child = |(number, child): (usize, &optimizer::SharedTable)| {
+            let child = |(number, child): (usize, &physical::SharedTable)| {
                 let keys = child.keys.iter().filter_map(|key| Some(1 + table.keys.iter().position(|own| own == key)?));
                 let columns = [0]
                     .into_iter()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::exec::expr::{EvalContext, Operand, Program, select};
 use crate::packet::schema::field;
-use crate::sql::optimizer::KeyLineage;
+use crate::sql::physical::KeyLineage;
 use crate::types::Batch;
 use crate::types::hash::mark_of_part;
 use crate::types::time::Interval;

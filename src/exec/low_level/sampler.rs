@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::exec::expr::{EvalContext, Operand, Program};
 use crate::packet::schema::field;
 use crate::packet::{Source, layer};
-use crate::sql::optimizer::{SamplingClass, Shedding};
+use crate::sql::physical::{SamplingClass, Shedding};
 use crate::types::time::Interval;
 use crate::types::{Batch, Column, Completeness, hash, keep_if};
 

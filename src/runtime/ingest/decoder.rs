@@ -14,8 +14,7 @@ use crate::packet::{FIELDS, Frames, Source, layer};
 use crate::runtime::input_clock::{Extent, InputClock};
 use crate::runtime::settings::Settings;
 use crate::runtime::shedding::{Run, SLICE_NS};
-use crate::sql::optimizer::Shedding;
-use crate::sql::physical::Plan;
+use crate::sql::physical::{Plan, Shedding};
 use crate::types::time::{END, Interval};
 use crate::types::{Batch, Completeness, Loss, Losses, ScalarRef, Type, hash, keep_if};
 

@@ -24,8 +24,7 @@ use crate::runtime::output::{Merger, Sinks, finish_run};
 use crate::runtime::rings::{Idle, Outbox, Rings};
 use crate::runtime::settings::Settings;
 use crate::runtime::state::{RunContext, join_all};
-use crate::sql::optimizer::Role;
-use crate::sql::physical::{Plan, Stage};
+use crate::sql::physical::{Plan, Role, Stage};
 use crate::types::time::{END, Interval, START};
 
 /// The state machines of one plan, which run in stints from one pause to the next.

@@ -18,8 +18,7 @@ use crate::metrics::Ticker;
 use crate::runtime::rings::{Idle, Rings};
 use crate::runtime::state::RunContext;
 use crate::sink::{OutputRow, RowProvenance};
-use crate::sql::optimizer::Role;
-use crate::sql::physical::{Order, Plan, Target};
+use crate::sql::physical::{Order, Plan, Role, Target};
 use crate::types::{Batch, Quality};
 
 /// A batch of selected packets, whose last three columns are their horizon, ordinal and time.

@@ -7,7 +7,7 @@
 use crate::packet::Frame;
 use crate::runtime::input_clock::InputClock;
 use crate::runtime::settings::Budget;
-use crate::sql::optimizer::MAX_WEIGHT;
+use crate::sql::physical::MAX_WEIGHT;
 use crate::types::time::{Interval, SECOND, START};
 
 /// The pressure is chosen anew for each slice of capture time.

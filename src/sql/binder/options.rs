@@ -1,10 +1,9 @@
 //! The options in brackets after a query's name.
 
 use super::scope::Globals;
-use crate::sql::optimizer::Priority;
 use crate::sql::parser::ast::{Expr, ExprKind, Name, Query};
 use crate::sql::parser::{Diagnostic, Span};
-use crate::sql::physical::{AlertOptions, SEVERITIES, WARNING};
+use crate::sql::physical::{AlertOptions, Priority, SEVERITIES, WARNING};
 use crate::types::time::{END, SECOND};
 use crate::types::{Type, keyword};
 

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Write};
 
 use crate::packet::schema::field;
-use crate::sql::optimizer::{Priority, Role};
 use crate::sql::physical::{
-    Edge, Expr, JoinKind, Operation, Order, Origin, Plan, SEVERITIES, SortKey, Stage, Target, Temporal, Trigger,
-    UNLIMITED, column_name,
+    Edge, Expr, JoinKind, Operation, Order, Origin, Plan, Priority, Role, SEVERITIES, SortKey, Stage, Target, Temporal,
+    Trigger, UNLIMITED, column_name,
 };
 use crate::types::Quality;
 use crate::types::time::{END, format_duration};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::packet::Source;
 use crate::packet::schema::field;
-use crate::sql::physical::{Edge, Expr, Operation, Origin, Stage, TRACKED, Target, connection_columns};
+use crate::sql::physical::{Edge, Expr, KeyLineage, Operation, Origin, Stage, TRACKED, Target, connection_columns};
 
 /// A plan with more ways from the packets to one alert has only these followed.
 const MAX_STEPS: usize = 4096;
@@ -12,15 +12,6 @@ const MAX_KEY_SIZE: usize = 256;
 
 /// Parts of a key, each with its place in it.
 type Parts = Vec<(usize, Expr)>;
-
-/// One way by which packets count for an alert.
-#[derive(Clone, PartialEq)]
-pub struct KeyLineage {
-    pub layers: u16,
-    pub filter: Vec<Expr>,
-    /// The parts of the key that follow from one packet.
-    pub parts: Parts,
-}
 
 /// `key` has places among the output's columns. There is no trail if none of them follows from a packet.
 pub fn follow(stages: &[Stage], edges: &[Edge], output: usize, key: &[usize]) -> Vec<KeyLineage> {

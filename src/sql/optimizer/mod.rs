@@ -8,7 +8,8 @@ pub mod roles;
 pub mod sharing;
 mod shedding;
 
-pub use key_lineage::KeyLineage;
-pub use roles::{Role, WindowBoundaries};
-pub use sharing::{Member, SharedAggregationPlan, SharedTable};
-pub use shedding::{MAX_WEIGHT, Priority, SamplingClass, Shedding};
+#[allow(unused_imports, reason = "these types belong to `physical`, and new code imports them from there")]
+pub use super::physical::{
+    KeyLineage, MAX_WEIGHT, Member, Priority, Role, SamplingClass, SharedAggregationPlan, SharedTable, Shedding,
+    WindowBoundaries,
+};

@@ -4,10 +4,10 @@
 //! each of their filters that a packet passes. A coarser grouping is fed from a finer one's partials, if
 //! that takes all of its packets anyway. Only the workers know of this, so no stage's state depends on it.
 
-use super::shedding::Shedding;
 use crate::packet::{Source, layer};
 use crate::sql::physical::{
-    Aggregate, AggregateKind, Edge, Expr, KeyShape, Operation, Origin, Stage, Target, position_or_push,
+    Aggregate, AggregateKind, Edge, Expr, KeyShape, Member, Operation, Origin, SharedAggregationPlan, SharedTable,
+    Shedding, Stage, Target, position_or_push,
 };
 use crate::types::Type;
 
@@ -16,35 +16,6 @@ const MAX_CLASSES: usize = 60;
 const MAX_AGGREGATES: usize = 8;
 /// Keys of so few bits add few groups, so a finer table can take them on for a coarser one: up to twice that in all.
 const SMALL_KEY_BITS: u8 = 8;
-
-/// A table of packets, and those that are derived from it.
-#[derive(Clone, Default)]
-pub struct SharedAggregationPlan {
-    /// For each bit of the class, an edge that has that filter.
-    pub classes: Vec<usize>,
-    pub aggregates: Vec<(Aggregate, Vec<Expr>)>,
-    /// Each comes after its parent.
-    pub tables: Vec<SharedTable>,
-}
-
-#[derive(Clone, Default)]
-pub struct SharedTable {
-    pub parent: Option<usize>,
-    pub keys: Vec<(Expr, KeyShape)>,
-    pub members: Vec<Member>,
-    /// How many of the keys are its members' own.
-    own_keys: usize,
-}
-
-/// An edge whose partials come from a shared table.
-#[derive(Clone)]
-pub struct Member {
-    pub edge: usize,
-    pub class: usize,
-    /// The places of its keys among the table's, and of its aggregates among the family's.
-    pub keys: Vec<usize>,
-    pub aggregates: Vec<usize>,
-}
 
 struct Candidate<'a> {
     number: usize,
@@ -149,10 +120,6 @@ fn arrange(candidates: Vec<Candidate>, edges: &[Edge]) -> Vec<SharedAggregationP
 }
 
 impl SharedAggregationPlan {
-    pub fn members(&self) -> impl Iterator<Item = &Member> {
-        self.tables.iter().flat_map(|table| &table.members)
-    }
-
     /// Gives its class, and the places of its aggregates.
     fn enrol(&mut self, candidate: &Candidate, edges: &[Edge]) -> (usize, Vec<usize>) {
         let class =

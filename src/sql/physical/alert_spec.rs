@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::key_lineage::KeyLineage;
 use super::operation::{Grouping, Operation, Trigger};
 use super::plan::{Origin, Plan, Target};
 use super::temporal::Temporal;
-use crate::sql::optimizer::KeyLineage;
 use crate::sql::parser::ast::Name;
 use crate::sql::parser::{Diagnostic, Span};
 use crate::types::Type;

@@ -2,7 +2,7 @@
 
 use super::alert_spec::{LifeCycle, MessagePart, Receivers};
 use super::plan::SortKey;
-use crate::sql::optimizer::Priority;
+use super::shedding::Priority;
 use crate::types::Type;
 
 /// Its edge carries `columns`, then what its order needs.
