@@ -1,176 +1,303 @@
-//! Stages' state apart from any table or plan, and the form in which it outlasts the process.
+//! The saved state of stages, and the checkpoint format in which it survives a restart.
 //!
-//! A checkpoint is [`MAGIC`], a CRC-32 of the rest, and cells in their portable form, of which the first is the version.
-//! The layout of each operator's batches and the fingerprints are part of that version.
+//! An operator saves its state as ordinary batches, which do not depend on its hash tables or on the number of
+//! shards. To restore the state, the batches are routed by the stage's shard key and passed to a new operator as
+//! input. Each batch is tagged with a [`side`], which identifies the part of the state that the batch holds.
+//!
+//! # Checkpoint format
+//!
+//! A checkpoint is [`MAGIC`], a little-endian CRC-32 of the body, and the body. The body is a sequence of scalars in
+//! the encoding of [`ScalarRef::write`]. Below, `[x]` is a count followed by that many `x`, and an interval is two
+//! times in nanoseconds.
+//!
+//! ```text
+//! body   = VERSION, seed, observed interval, [stage]
+//! stage  = fingerprint, input start, [index of a sampling key], [downtime interval], [loss], [batch]
+//! loss   = interval, index into QUALITIES, packets 1-in-N, keys 1-in-N, whether rows are hidden
+//! batch  = interval, side, row count, weight, [column]
+//! column = index into TYPES, [scalar]
+//! ```
+//!
+//! The stage fingerprints, the [`side`] numbers and the layout of each operator's saved batches are part of the
+//! format too. A change to any of them needs a new [`VERSION`].
 
 use crate::types::time::Interval;
 use crate::types::{Batch, Column, Completeness, Loss, Losses, Quality, ScalarRef, Type};
 
-const MAGIC: &[u8] = b"wireqlcp";
-const VERSION: i64 = 1;
+/// The tags of saved batches. These numbers are stored in checkpoints and must not change.
+///
+/// A side is the number of an operator's input. Rows that an operator has not processed yet are saved under the side
+/// on which they arrived, which is 0, or 1 for the right input of a join. Any other state is saved under a side that
+/// no edge uses. Each kind of operator numbers those sides independently.
+pub(super) mod side {
+    /// The only input of an operator that is not a join.
+    pub const INPUT: usize = 0;
 
-/// The places in these lists are stored.
-const QUALITIES: [Quality; 3] = [Quality::Exact, Quality::Estimated, Quality::LowerBound];
-const TYPES: [Type; 10] = {
-    use Type::*;
-    [Boolean, Integer, Float, String, Address, Prefix, Timestamp, Duration, SetSketch, FrequencySketch]
-};
+    /// Aggregation: the finished panes that a later hopping window still needs.
+    pub const HOPPING_PANES: usize = 1;
+    /// Aggregation: the per-key state of sessions, count windows, early firing or running groups.
+    pub const TRIGGER_STATE: usize = 2;
 
-/// One stage's state from one shard.
-pub struct SavedState {
-    pub(super) fingerprint: u64,
-    pub(super) batches: Vec<(usize, Batch)>,
-    pub(super) losses: Losses,
-    pub(super) sample_key: Vec<usize>,
-    pub(super) since: i64,
-    /// The times in which no process was running, if it has outlasted one.
-    pub(super) gaps: Vec<Interval>,
+    /// `OVER`: the partitions that continue from pane to pane.
+    pub const OVER_PARTITIONS: usize = 1;
+
+    /// Join: the left rows that have been joined and can still match. The right rows have the next number.
+    pub const JOINED_ROWS: usize = 2;
+
+    /// Connection tracking: the open connections, and the result rows that have not been emitted.
+    pub const CONNECTIONS: usize = 1;
+    /// Connection tracking: the packets that are waiting to be put in order.
+    pub const PENDING_PACKETS: usize = 2;
 }
 
+const MAGIC: &[u8] = b"wireqlcp";
+const VERSION: i64 = 1;
+const CHECKSUM_BYTES: usize = 4;
+
+/// A quality is stored as its index in this list.
+const QUALITIES: [Quality; 3] = [Quality::Exact, Quality::Estimated, Quality::LowerBound];
+
+/// A column's type is stored as its index in this list.
+const TYPES: [Type; 10] = [
+    Type::Boolean,
+    Type::Integer,
+    Type::Float,
+    Type::String,
+    Type::Address,
+    Type::Prefix,
+    Type::Timestamp,
+    Type::Duration,
+    Type::SetSketch,
+    Type::FrequencySketch,
+];
+
+/// The state that one shard held for one stage.
+pub struct SavedState {
+    /// The stage's fingerprint. The state is restored only into a stage with the same fingerprint.
+    pub(super) fingerprint: u64,
+    /// The operator's state. Each batch comes with its [`side`].
+    pub(super) batches: Vec<(usize, Batch)>,
+    /// The losses that can still affect the stage's results.
+    pub(super) losses: Losses,
+    /// The indexes of the key columns by which the stage was sampled under load.
+    pub(super) sample_key: Vec<usize>,
+    /// The stage has received no input from before this time.
+    pub(super) input_start: i64,
+    /// The intervals in which no process was running, oldest first. Empty unless the state has survived a restart.
+    pub(super) downtimes: Vec<Interval>,
+}
+
+/// The saved state of all persistent stages at one moment.
 pub struct Checkpoint {
-    /// Sketches and samples mean nothing under another.
+    /// The hash seed of the run. The saved sketches and samples are meaningless under any other seed.
     pub seed: u64,
-    /// From when the process ran, to when the last packet in it came.
+    /// From the start of the process to the time of the last packet that the state includes.
     pub observed: Interval,
+    /// One entry for each stage in each shard.
     pub stages: Vec<SavedState>,
 }
 
+/// Why a checkpoint cannot be read. The caller's message names the file.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CheckpointError {
     #[error("it is damaged")]
-    Damaged,
+    Corrupt,
     #[error("it has version {0}, and this wireql reads {VERSION}")]
+    // @rename Newer UnsupportedVersion
     Newer(i64),
 }
 
-fn checksum(bytes: &[u8]) -> [u8; 4] {
+impl Checkpoint {
+    /// Encodes the checkpoint.
+    // @rename write to_bytes
+    pub fn write(&self) -> Vec<u8> {
+        let mut writer = CheckpointWriter { bytes: [MAGIC, &[0; CHECKSUM_BYTES]].concat() };
+        writer.words([VERSION, self.seed as i64]);
+        writer.interval(self.observed);
+        writer.list(&self.stages, CheckpointWriter::saved_state);
+
+        let (stored_checksum, body) = writer.bytes[MAGIC.len()..].split_at_mut(CHECKSUM_BYTES);
+        stored_checksum.copy_from_slice(&checksum(body));
+        writer.bytes
+    }
+
+    /// Verifies and decodes a checkpoint.
+    // @rename read from_bytes
+    pub fn read(bytes: &[u8]) -> Result<Checkpoint, CheckpointError> {
+        let after_magic = bytes.strip_prefix(MAGIC).ok_or(CheckpointError::Corrupt)?;
+        let (stored_checksum, body) = after_magic.split_first_chunk().ok_or(CheckpointError::Corrupt)?;
+        if *stored_checksum != checksum(body) {
+            return Err(CheckpointError::Corrupt);
+        }
+
+        let mut reader = CheckpointReader { scalars: ScalarRef::read_all(body) };
+        let version = reader.word().ok_or(CheckpointError::Corrupt)?;
+        if version != VERSION {
+            return Err(CheckpointError::Newer(version));
+        }
+        reader.checkpoint().ok_or(CheckpointError::Corrupt)
+    }
+
+    /// Returns the state for a process that starts at `now`. The time since the checkpoint is recorded as downtime.
+    // @rename resumed into_resumed_state
+    pub fn resumed(mut self, now: i64) -> Vec<SavedState> {
+        for saved in &mut self.stages {
+            if saved.downtimes.is_empty() {
+                // This is the first restart. The time before the stage first ran was not observed either.
+                saved.downtimes.push(Interval { from: i64::MIN, to: saved.input_start.max(self.observed.from) });
+            }
+            saved.downtimes.push(Interval { from: self.observed.to, to: now });
+        }
+        self.stages
+    }
+}
+
+fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
     let mut crc = flate2::Crc::new();
     crc.update(bytes);
     crc.sum().to_le_bytes()
 }
 
-fn words<const N: usize>(words: [i64; N], out: &mut Vec<u8>) {
-    words.into_iter().for_each(|word| ScalarRef::Word(word).write(out));
+/// Returns the index under which an entry of [`QUALITIES`] or [`TYPES`] is stored.
+fn stored_index<T: PartialEq>(list: &[T], item: T) -> i64 {
+    list.iter().position(|entry| *entry == item).unwrap_or(0) as i64
 }
 
-fn list<T>(items: impl IntoIterator<Item = T>, out: &mut Vec<u8>, write: impl Fn(T, &mut Vec<u8>)) {
-    let items: Vec<T> = items.into_iter().collect();
-    words([items.len() as i64], out);
-    items.into_iter().for_each(|item| write(item, out));
+/// Encodes the parts of a checkpoint. Each method appends the part that it is named after.
+struct CheckpointWriter {
+    bytes: Vec<u8>,
 }
 
-fn place<T: PartialEq>(among: &[T], item: T) -> i64 {
-    among.iter().position(|known| *known == item).unwrap_or(0) as i64
+impl CheckpointWriter {
+    fn word(&mut self, word: i64) {
+        ScalarRef::Word(word).write(&mut self.bytes);
+    }
+
+    fn words<const N: usize>(&mut self, words: [i64; N]) {
+        for word in words {
+            self.word(word);
+        }
+    }
+
+    fn list<T>(&mut self, items: impl IntoIterator<Item = T>, write_item: impl Fn(&mut Self, T)) {
+        let items: Vec<T> = items.into_iter().collect();
+        self.word(items.len() as i64);
+        for item in items {
+            write_item(self, item);
+        }
+    }
+
+    fn interval(&mut self, interval: Interval) {
+        self.words([interval.from, interval.to]);
+    }
+
+    fn column(&mut self, column: &Column) {
+        self.words([stored_index(&TYPES, column.ty), column.len() as i64]);
+        for row in 0..column.len() {
+            column.cell(row).write(&mut self.bytes);
+        }
+    }
+
+    fn batch(&mut self, side: usize, batch: &Batch) {
+        self.interval(batch.times);
+        self.words([side as i64, batch.len as i64, batch.weight as i64]);
+        self.list(&batch.columns, Self::column);
+    }
+
+    fn loss(&mut self, loss: Loss) {
+        let completeness = loss.grade;
+        self.interval(loss.times);
+        self.words([
+            stored_index(&QUALITIES, completeness.quality),
+            completeness.one_in.into(),
+            completeness.keys_one_in.into(),
+            completeness.hides_rows.into(),
+        ]);
+    }
+
+    fn saved_state(&mut self, saved: &SavedState) {
+        self.words([saved.fingerprint as i64, saved.input_start]);
+        self.list(&saved.sample_key, |writer, &index| writer.word(index as i64));
+        self.list(saved.downtimes.iter().copied(), Self::interval);
+        self.list(saved.losses.iter(), Self::loss);
+        self.list(&saved.batches, |writer, (side, batch)| writer.batch(*side, batch));
+    }
 }
 
-struct Reader<I>(I);
+/// Decodes the parts of a checkpoint. Each method returns `None` if its part is truncated or malformed.
+struct CheckpointReader<I> {
+    scalars: I,
+}
 
-impl<'a, I: Iterator<Item = ScalarRef<'a>>> Reader<I> {
+impl<'a, I: Iterator<Item = ScalarRef<'a>>> CheckpointReader<I> {
+    fn word(&mut self) -> Option<i64> {
+        self.scalars.next()?.word()
+    }
+
     fn words<const N: usize>(&mut self) -> Option<[i64; N]> {
         let mut words = [0; N];
-        words.iter_mut().try_for_each(|word| self.0.next()?.word().map(|read| *word = read))?;
+        for word in &mut words {
+            *word = self.word()?;
+        }
         Some(words)
     }
 
-    fn list<T>(&mut self, read: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
-        let [count] = self.words()?;
-        (0..count).map(|_| read(self)).collect()
+    fn list<T>(&mut self, read_item: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        let count = self.word()?;
+        (0..count).map(|_| read_item(self)).collect()
     }
 
     fn interval(&mut self) -> Option<Interval> {
-        self.words().map(|[from, to]| Interval { from, to })
+        let [from, to] = self.words()?;
+        Some(Interval { from, to })
     }
 
     fn column(&mut self) -> Option<Column> {
-        let [ty, cells] = self.words()?;
-        let mut column = Column::new(*TYPES.get(ty as usize)?);
-        (0..cells).try_for_each(|_| self.0.next().map(|cell| column.push(cell))).map(|()| column)
+        let [type_index, len] = self.words()?;
+        let mut column = Column::new(*TYPES.get(type_index as usize)?);
+        for _ in 0..len {
+            column.push(self.scalars.next()?);
+        }
+        Some(column)
     }
 
+    /// Reads a batch, and returns it with its side.
     fn batch(&mut self) -> Option<(usize, Batch)> {
-        let (times, [side, len, weight], columns) = (self.interval()?, self.words()?, self.list(Self::column)?);
+        let times = self.interval()?;
+        let [side, len, weight] = self.words()?;
+        let columns = self.list(Self::column)?;
         Some((side as usize, Batch { len: len as usize, columns, times, weight: weight as u64, ..Batch::default() }))
     }
 
     fn loss(&mut self) -> Option<Loss> {
-        let (times, [quality, one_in, keys_one_in, hides_rows]) = (self.interval()?, self.words()?);
-        let (quality, hides_rows) = (*QUALITIES.get(quality as usize)?, hides_rows != 0);
-        Some(Loss {
-            times,
-            grade: Completeness { quality, one_in: one_in as u32, keys_one_in: keys_one_in as u32, hides_rows },
-        })
-    }
-
-    fn saved(&mut self) -> Option<SavedState> {
-        let ([fingerprint, since], mut losses) = (self.words()?, Losses::default());
-        let sample_key = self.list(|reader| reader.words().map(|[at]| at as usize))?;
-        let gaps = self.list(Self::interval)?;
-        self.list(Self::loss)?.into_iter().for_each(|loss| losses.add(loss));
-        Some(SavedState {
-            fingerprint: fingerprint as u64,
-            batches: self.list(Self::batch)?,
-            losses,
-            sample_key,
-            since,
-            gaps,
-        })
-    }
-}
-
-impl SavedState {
-    fn write(&self, out: &mut Vec<u8>) {
-        words([self.fingerprint as i64, self.since], out);
-        list(&self.sample_key, out, |&at, out| words([at as i64], out));
-        list(&self.gaps, out, |gap, out| words([gap.from, gap.to], out));
-        list(self.losses.iter(), out, |Loss { times, grade }, out| {
-            words([times.from, times.to, place(&QUALITIES, grade.quality)], out);
-            words([grade.one_in.into(), grade.keys_one_in.into(), grade.hides_rows.into()], out);
-        });
-        list(&self.batches, out, |(side, batch), out| {
-            words([batch.times.from, batch.times.to, *side as i64, batch.len as i64, batch.weight as i64], out);
-            list(&batch.columns, out, |column, out| {
-                words([place(&TYPES, column.ty), column.len() as i64], out);
-                (0..column.len()).for_each(|row| column.cell(row).write(out));
-            });
-        });
-    }
-}
-
-impl Checkpoint {
-    pub fn write(&self) -> Vec<u8> {
-        let mut out = [MAGIC, &[0; 4]].concat();
-        words([VERSION, self.seed as i64, self.observed.from, self.observed.to], &mut out);
-        list(&self.stages, &mut out, SavedState::write);
-        let (head, body) = out[MAGIC.len()..].split_at_mut(4);
-        head.copy_from_slice(&checksum(body));
-        out
-    }
-
-    pub fn read(bytes: &[u8]) -> Result<Checkpoint, CheckpointError> {
-        let checked = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
-        let (_, body) = checked.filter(|(sum, body)| **sum == checksum(body)).ok_or(CheckpointError::Damaged)?;
-        let mut reader = Reader(ScalarRef::read_all(body));
-        match reader.words() {
-            Some([VERSION]) => {}
-            version => {
-                return Err(version.map_or(CheckpointError::Damaged, |[version]| CheckpointError::Newer(version)));
-            }
-        }
-        let mut read = || {
-            let ([seed], observed) = (reader.words()?, reader.interval()?);
-            Some(Checkpoint { seed: seed as u64, observed, stages: reader.list(Reader::saved)? })
+        let times = self.interval()?;
+        let [quality_index, one_in, keys_one_in, hides_rows] = self.words()?;
+        let completeness = Completeness {
+            quality: *QUALITIES.get(quality_index as usize)?,
+            one_in: one_in as u32,
+            keys_one_in: keys_one_in as u32,
+            hides_rows: hides_rows != 0,
         };
-        read().ok_or(CheckpointError::Damaged)
+        Some(Loss { times, grade: completeness })
     }
 
-    /// Its state for a process that begins at `now`, with the time since it was written as a gap.
-    pub fn resumed(mut self, now: i64) -> Vec<SavedState> {
-        for saved in &mut self.stages {
-            if saved.gaps.is_empty() {
-                saved.gaps.push(Interval { from: i64::MIN, to: saved.since.max(self.observed.from) });
-            }
-            saved.gaps.push(Interval { from: self.observed.to, to: now });
+    fn saved_state(&mut self) -> Option<SavedState> {
+        let [fingerprint, input_start] = self.words()?;
+        let sample_key = self.list(|reader| reader.word().map(|index| index as usize))?;
+        let downtimes = self.list(Self::interval)?;
+        let mut losses = Losses::default();
+        for loss in self.list(Self::loss)? {
+            losses.add(loss);
         }
-        self.stages
+        let batches = self.list(Self::batch)?;
+        Some(SavedState { fingerprint: fingerprint as u64, batches, losses, sample_key, input_start, downtimes })
+    }
+
+    /// Reads the rest of the body, after the version.
+    fn checkpoint(&mut self) -> Option<Checkpoint> {
+        let seed = self.word()? as u64;
+        let observed = self.interval()?;
+        let stages = self.list(Self::saved_state)?;
+        Some(Checkpoint { seed, observed, stages })
     }
 }

@@ -1,17 +1,25 @@
-//! What only the state machines can show: that state survives a change of plans, is given back, and is sieved.
+//! Tests that drive the low level and the shards directly, without threads or captures.
+//!
+//! They cover what is hard to observe from outside: that state survives resharding, that idle keys are freed, which
+//! rows a loss marks, and that a runtime filter drops packets in the worker.
+
+use std::ops::Range;
 
 use super::*;
 use crate::packet::schema::field;
-use crate::packet::{FIELDS, layer};
+use crate::packet::{FIELDS, Source, layer};
 use crate::sql;
 use crate::sql::parser::SourceText;
 use crate::sql::physical::Plan;
 use crate::types::time::{END, Interval, SECOND};
 use crate::types::{Batch, Loss, Type, hash};
 
-const START: i64 = 1_000 * SECOND;
+/// The time of the first packet. The tests count their seconds from here.
+const INPUT_START: i64 = 1_000 * SECOND;
+const PACKETS_PER_SECOND: i64 = 10;
 
-/// One of each operator and of each large state. A session and a running group may stay open across any moment.
+/// Queries that cover every operator and every kind of large aggregate state. The sessions and the running groups can
+/// be open at any moment at which the state is saved.
 const QUERIES: [&str; 14] = [
     "SELECT tb, srcIP, count(DISTINCT len), stddev(len), arg_max(ttl, len), bit_and(ttl), approx_count_distinct(len), top_k(ttl, 2), frequency(count_min(ttl), 1) FROM PKT GROUP BY time/7 AS tb, srcIP",
     "SELECT t, srcIP, rate(sum(len)), median(len) FROM PKT GROUP BY hop(9s, 3s) AS t, srcIP",
@@ -30,21 +38,21 @@ const QUERIES: [&str; 14] = [
 ];
 
 fn compile(text: &str) -> Plan {
-    sql::compile(&[SourceText { origin: "test".into(), stem: "test".into(), text: text.into() }], &Default::default())
-        .ok()
-        .unwrap()
+    let source = SourceText { origin: "test".into(), stem: "test".into(), text: text.into() };
+    sql::compile(&[source], &Default::default()).ok().unwrap()
 }
 
-fn context(shards: usize) -> ExecContext {
-    let (account, plenty) = (MemoryPool::new(usize::MAX), 1 << 20);
+/// Returns a context with no memory limit. Its batches and partial tables are tiny, so that they fill up often.
+fn exec_context(shards: usize) -> ExecContext {
+    const AMPLE_BYTES: usize = 1 << 20;
     ExecContext {
         shards,
         batch_rows: 5,
         table_groups: 9,
-        table_bytes: plenty,
-        stage_bytes: plenty,
+        table_bytes: AMPLE_BYTES,
+        stage_bytes: AMPLE_BYTES,
         seed: 0,
-        account,
+        account: MemoryPool::new(usize::MAX),
         may_summarise: false,
         mirror_weight: 1,
         reserved_bytes: 0,
@@ -52,167 +60,202 @@ fn context(shards: usize) -> ExecContext {
     }
 }
 
-/// The ten packets of one second, from these sources.
-fn packets(second: i64, sources: std::ops::Range<i64>) -> Batch {
-    let (mut batch, from) = (Batch::default(), START + second * SECOND);
+/// Returns the packets of one second. They are evenly spaced, and their other fields are pseudo-random but repeatable.
+fn packets_of_second(second: i64, source_addresses: Range<i64>) -> Batch {
+    let from = INPUT_START + second * SECOND;
+    let mut batch = Batch::default();
     batch.reset([Type::Integer; field::COLUMNS].into_iter());
-    (batch.len, batch.times) = (10, Interval { from, to: from + SECOND });
-    for (at, column) in batch.columns.iter_mut().enumerate() {
+    batch.len = PACKETS_PER_SECOND as usize;
+    batch.times = Interval { from, to: from + SECOND };
+    for (index, column) in batch.columns.iter_mut().enumerate() {
         let value = |row: i64| {
-            let (time, draw) = (from + row * SECOND / 10, |below: i64| {
-                hash::bucket(hash::stir(hash::start(at as u64), (10 * second + row) as u64), below as usize) as i64
-            });
-            Some(match (at, FIELDS.get(at).and_then(|field| field.time_unit)) {
-                (_, Some(unit)) => time / unit,
+            let time = from + row * SECOND / PACKETS_PER_SECOND;
+            let packet_number = PACKETS_PER_SECOND * second + row;
+            let random = hash::stir(hash::start(index as u64), packet_number as u64);
+            let random_below = |limit: i64| hash::bucket(random, limit as usize) as i64;
+            Some(match (index, FIELDS.get(index).and_then(|field| field.time_unit)) {
+                (_, Some(unit_ns)) => time / unit_ns,
                 (field::ORDINAL | field::HORIZON, _) => time,
                 (field::LAYERS, _) => layer::FRAME.into(),
-                (field::SOURCE_ADDRESS, _) => sources.start + draw(sources.end - sources.start),
-                (field::LEN, _) => draw(100),
-                _ => draw(4),
+                (field::SOURCE_ADDRESS, _) => {
+                    source_addresses.start + random_below(source_addresses.end - source_addresses.start)
+                }
+                (field::LEN, _) => random_below(100),
+                _ => random_below(4),
             })
         };
-        column.fill(FIELDS.get(at).map_or(Type::Integer, |field| field.ty), (0..10).map(value));
+        column.fill(FIELDS.get(index).map_or(Type::Integer, |field| field.ty), (0..PACKETS_PER_SECOND).map(value));
     }
     batch
 }
 
-/// A worker and its shards, run in turn on one thread.
-struct Machine<'p> {
-    workers: Vec<LowLevel>,
-    shards: Vec<Shard<'p>>,
-    dock: OutputBuffer,
-    shipped_rows: usize,
-    /// Each with its window's end first and its quality last.
-    rows: Vec<String>,
+/// Formats a result row as the second at which its window ends, its values and its quality, separated by spaces.
+fn format_row(batch: &Batch, row: usize) -> String {
+    let end_second = batch.times.to.saturating_sub(INPUT_START) / SECOND;
+    let values: String =
+        batch.columns.iter().map(|column| format!("{} ", column.cell(row).display(column.ty))).collect();
+    format!("{end_second} {values}{}", batch.grade.quality.name())
 }
 
-impl<'p> Machine<'p> {
-    fn new(plan: &'p Plan, context: &ExecContext) -> Machine<'p> {
-        let (workers, shards) =
-            (0..context.shards).map(|n| (LowLevel::new(plan, n, context), Shard::new(plan, n, context))).unzip();
-        Machine { workers, shards, dock: OutputBuffer::new(BatchPool::new(1)), shipped_rows: 0, rows: Vec::new() }
+/// The workers and shards of a plan, run in turn on one thread. All packets go to the first worker.
+struct TestEngine<'p> {
+    workers: Vec<LowLevel>,
+    shards: Vec<Shard<'p>>,
+    output: OutputBuffer,
+    /// The number of rows that the workers have sent.
+    rows_from_workers: usize,
+    /// The results so far, as [`format_row`] writes them.
+    results: Vec<String>,
+}
+
+impl<'p> TestEngine<'p> {
+    fn new(plan: &'p Plan, context: &ExecContext) -> TestEngine<'p> {
+        TestEngine {
+            workers: (0..context.shards).map(|index| LowLevel::new(plan, index, context)).collect(),
+            shards: (0..context.shards).map(|index| Shard::new(plan, index, context)).collect(),
+            output: OutputBuffer::new(BatchPool::new(1)),
+            rows_from_workers: 0,
+            results: Vec::new(),
+        }
     }
 
-    fn advance(&mut self, watermark: i64, is_last: bool) {
-        let mark = Watermark {
-            watermark,
-            ordinal: watermark,
-            is_last,
-            observed: Interval { from: START, to: if watermark == END { START + 60 * SECOND } else { END } },
-        };
-        for worker in &mut self.workers {
-            worker.advance(mark, || 0);
-            while worker.step(&mut self.dock) {}
+    /// Pushes the packets of some seconds. `source_addresses` returns the addresses that are active in a second.
+    ///
+    /// The watermark stays one second behind the packets, so that some panes are always open.
+    fn run(&mut self, seconds: Range<i64>, source_addresses: impl Fn(i64) -> Range<i64>) {
+        for second in seconds {
+            let packets = packets_of_second(second, source_addresses(second));
+            self.workers[0].push(Source::Frames, &packets, 1, &mut self.output);
+            self.advance(INPUT_START + second * SECOND, false);
         }
-        let sizes = self
-            .dock
-            .outgoing
-            .iter()
-            .map(|(_, message)| if let Message::Rows { batch, .. } = message { batch.len } else { 0 });
-        self.shipped_rows += sizes.sum::<usize>();
-        while !self.dock.outgoing.is_empty() || self.shards.iter_mut().any(|shard| shard.step(&mut self.dock)) {
-            for (destination, message) in std::mem::take(&mut self.dock.outgoing) {
-                match (destination, message) {
-                    (Destination::Shard(shard), message) => self.shards[shard].receive(message, &mut self.dock),
-                    (_, Message::Rows { batch, .. }) => self.rows.extend((0..batch.len).map(|row| {
-                        let cells =
-                            batch.columns.iter().map(|column| format!("{} ", column.cell(row).display(column.ty)));
-                        format!(
-                            "{} {}{}",
-                            batch.times.to.saturating_sub(START) / SECOND,
-                            cells.collect::<String>(),
-                            batch.grade.quality.name()
-                        )
-                    })),
-                    _ => {}
+    }
+
+    /// Advances the watermark of all workers to `time`, and runs the workers and shards until they are idle.
+    fn advance(&mut self, time: i64, is_last: bool) {
+        let input_end = if time == END { INPUT_START + 60 * SECOND } else { END };
+        let observed = Interval { from: INPUT_START, to: input_end };
+        let watermark = Watermark { watermark: time, ordinal: time, is_last, observed };
+        for worker in &mut self.workers {
+            worker.advance(watermark, || 0);
+            while worker.step(&mut self.output) {}
+        }
+        for (_, message) in &self.output.outgoing {
+            if let Message::Rows { batch, .. } = message {
+                self.rows_from_workers += batch.len;
+            }
+        }
+        while !self.output.outgoing.is_empty() || self.shards.iter_mut().any(|shard| shard.step(&mut self.output)) {
+            self.deliver_messages();
+        }
+    }
+
+    /// Passes each outgoing message to its shard, or adds its rows to the results.
+    fn deliver_messages(&mut self) {
+        for (destination, message) in std::mem::take(&mut self.output.outgoing) {
+            match (destination, message) {
+                (Destination::Shard(index), message) => self.shards[index].receive(message, &mut self.output),
+                (_, Message::Rows { batch, .. }) => {
+                    self.results.extend((0..batch.len).map(|row| format_row(&batch, row)))
                 }
+                _ => {}
             }
         }
     }
 
-    /// The watermark stays a second behind, so that some panes are always open.
-    fn run(&mut self, seconds: std::ops::Range<i64>, sources: impl Fn(i64) -> std::ops::Range<i64>) {
-        for second in seconds {
-            self.workers[0].push(crate::packet::Source::Frames, &packets(second, sources(second)), 1, &mut self.dock);
-            self.advance(START + second * SECOND, false);
-        }
-    }
-
+    /// Ends the input, and returns all results in sorted order.
     fn finish(mut self) -> Vec<String> {
         self.advance(END, true);
-        self.rows.sort();
-        self.rows
+        self.results.sort();
+        self.results
     }
 }
 
 #[test]
-fn every_operator_goes_on_after_its_state_is_saved_and_sharded_anew() {
-    for (text, plan) in QUERIES.map(|text| (text, compile(text))) {
-        let mut whole = Machine::new(&plan, &context(1));
-        whole.run(0..60, |_| 0..9);
-        let (expected, mut machine) = (whole.finish(), Machine::new(&plan, &context(2)));
-        assert!(expected.len() > 10, "{text}");
-        for (from, to, shards) in [(0, 13, 3), (13, 14, 1), (14, 14, 2), (14, 31, 1), (31, 60, 2)] {
-            machine.run(from..to, |_| 0..9);
-            machine.advance(START + (to - 1) * SECOND, true);
-            let saved: Vec<SavedState> = machine.shards.into_iter().flat_map(Shard::save).collect();
-            machine = Machine { rows: machine.rows, ..Machine::new(&plan, &context(shards)) };
-            Shard::restore(&mut machine.shards, &saved, START + to * SECOND);
+fn saving_and_resharding_state_does_not_change_any_operators_results() {
+    for query in QUERIES {
+        let plan = compile(query);
+        let mut uninterrupted = TestEngine::new(&plan, &exec_context(1));
+        uninterrupted.run(0..60, |_| 0..9);
+        let expected = uninterrupted.finish();
+        assert!(expected.len() > 10, "{query}");
+
+        let mut engine = TestEngine::new(&plan, &exec_context(2));
+        for (seconds, next_shard_count) in [(0..13, 3), (13..14, 1), (14..14, 2), (14..31, 1), (31..60, 2)] {
+            let now = INPUT_START + seconds.end * SECOND;
+            engine.run(seconds, |_| 0..9);
+            engine.advance(now - SECOND, true);
+            let saved: Vec<SavedState> = engine.shards.into_iter().flat_map(Shard::save).collect();
+            engine = TestEngine { results: engine.results, ..TestEngine::new(&plan, &exec_context(next_shard_count)) };
+            Shard::restore(&mut engine.shards, &saved, now);
         }
-        assert_eq!(machine.finish(), expected, "{text}");
+        assert_eq!(engine.finish(), expected, "{query}");
     }
 }
 
 #[test]
-fn no_operator_keeps_the_keys_that_have_gone_quiet() {
-    for text in QUERIES
-        .map(|text| if text.starts_with("SELECT") { format!("QUERY q (expire = 8s): {text}") } else { text.into() })
-    {
-        let plan = compile(&text);
-        let peaks = [200, 2000].map(|seconds| {
-            let context = context(1);
-            Machine::new(&plan, &context).run(0..seconds, |second| 9 * second..9 * second + 9);
+fn every_operator_frees_the_state_of_idle_keys() {
+    for query in QUERIES {
+        let query = if query.starts_with("SELECT") { format!("QUERY q (expire = 8s): {query}") } else { query.into() };
+        let plan = compile(&query);
+        // Every second has new source addresses, so a leak would make the peak grow with the length of the run.
+        let [short_peak, long_peak] = [200, 2000].map(|seconds| {
+            let context = exec_context(1);
+            TestEngine::new(&plan, &context).run(0..seconds, |second| 9 * second..9 * second + 9);
             context.account.peak()
         });
-        assert!(peaks[1] < peaks[0] * 3 / 2, "{text}: {peaks:?}");
+        assert!(long_peak < short_peak * 3 / 2, "{query}: the peak grew from {short_peak} to {long_peak} bytes");
     }
 }
 
-#[test]
-fn a_loss_marks_the_rows_that_draw_on_it_and_no_others() {
-    let marked = |text: &str| {
-        let plan = compile(text);
-        let mut machine = Machine::new(&plan, &context(1));
-        machine.run(0..20, |_| 0..1);
-        machine.workers[0].lose(Loss::of(Interval::closing(START + 21 * SECOND)));
-        machine.run(20..60, |_| 0..1);
-        let end = |row: &String| row.split(' ').next().unwrap().parse::<i64>().unwrap();
-        let ends: Vec<i64> = machine.finish().iter().filter(|row| row.ends_with("lower_bound")).map(end).collect();
-        [ends.iter().min().copied().unwrap(), ends.iter().max().copied().unwrap()]
-    };
-    assert_eq!(marked("SELECT count(*) FROM PKT GROUP BY hop(10s, 2s)"), [22, 30]);
-    assert_eq!(marked("SELECT count(*) FROM PKT GROUP BY session(2s)"), [62, 62]);
-    assert_eq!(marked("SELECT count(*) FROM PKT GROUP BY time WITH FILL"), [21, 21]);
-    assert_eq!(marked("SELECT running(count(*)) FROM PKT GROUP BY time/5 HAVING window_seconds() > 0"), [25, 60]);
-    assert_eq!(
-        marked("QUERY q (early = 1s): SELECT count(*) FROM PKT GROUP BY time/20 HAVING count(*) > 70"),
-        [28, 28]
-    );
-    assert_eq!(marked("SELECT lag(count(*)) OVER (ORDER BY time) FROM PKT GROUP BY time"), [21, 22]);
-    let [first, last] = marked("SELECT baseline(count(*), 5) OVER (ORDER BY time) FROM PKT GROUP BY time");
-    assert!(first == 21 && (26..=31).contains(&last), "{last}");
-    assert_eq!(marked("SELECT a.len FROM PKT a LEFT JOIN PKT b ON abs(a.time - b.time) <= 3"), [21, 27]);
-    assert_eq!(marked("SELECT lag(count(*)) OVER (ORDER BY time) FROM PKT WHERE time >= 1030 GROUP BY time"), [31, 31]);
-    assert_eq!(marked("SELECT a.len FROM PKT a JOIN PKT b ON b.time BETWEEN a.time AND a.time + 3"), [21, 24]);
+/// Runs a query for 60 s with a loss just before 21 s. Returns the seconds at which the first and the last window that
+/// is marked `lower_bound` end.
+fn marked_window_ends(query: &str) -> [i64; 2] {
+    let plan = compile(query);
+    let mut engine = TestEngine::new(&plan, &exec_context(1));
+    engine.run(0..20, |_| 0..1);
+    engine.workers[0].lose(Loss::of(Interval::closing(INPUT_START + 21 * SECOND)));
+    engine.run(20..60, |_| 0..1);
+
+    let end_second = |row: &String| row.split(' ').next().unwrap().parse::<i64>().unwrap();
+    let ends: Vec<i64> = engine.finish().iter().filter(|row| row.ends_with("lower_bound")).map(end_second).collect();
+    [ends.iter().min().copied().unwrap(), ends.iter().max().copied().unwrap()]
 }
 
 #[test]
-fn a_filter_join_stops_packets_before_the_rings() {
+fn a_loss_marks_only_the_rows_that_depend_on_the_lost_input() {
+    let cases = [
+        ("SELECT count(*) FROM PKT GROUP BY hop(10s, 2s)", [22, 30]),
+        ("SELECT count(*) FROM PKT GROUP BY session(2s)", [62, 62]),
+        ("SELECT count(*) FROM PKT GROUP BY time WITH FILL", [21, 21]),
+        ("SELECT running(count(*)) FROM PKT GROUP BY time/5 HAVING window_seconds() > 0", [25, 60]),
+        ("QUERY q (early = 1s): SELECT count(*) FROM PKT GROUP BY time/20 HAVING count(*) > 70", [28, 28]),
+        ("SELECT lag(count(*)) OVER (ORDER BY time) FROM PKT GROUP BY time", [21, 22]),
+        ("SELECT a.len FROM PKT a LEFT JOIN PKT b ON abs(a.time - b.time) <= 3", [21, 27]),
+        ("SELECT lag(count(*)) OVER (ORDER BY time) FROM PKT WHERE time >= 1030 GROUP BY time", [31, 31]),
+        ("SELECT a.len FROM PKT a JOIN PKT b ON b.time BETWEEN a.time AND a.time + 3", [21, 24]),
+    ];
+    for (query, expected) in cases {
+        assert_eq!(marked_window_ends(query), expected, "{query}");
+    }
+
+    // A partition's history start is approximate, so the mark lasts for between one and two spans of the baseline.
+    let [first, last] = marked_window_ends("SELECT baseline(count(*), 5) OVER (ORDER BY time) FROM PKT GROUP BY time");
+    assert!(first == 21 && (26..=31).contains(&last), "the marked windows end from {first} s to {last} s");
+}
+
+#[test]
+fn a_filter_join_drops_packets_in_the_worker() {
     let plan = compile("SELECT a.len FILTER_JOIN(time, 1) FROM PKT a, PKT b WHERE a.srcIP = b.srcIP AND b.len = 0");
-    let [sieved, whole] = [true, false].map(|is_partitioned| {
-        let mut machine = Machine::new(&plan, &ExecContext { is_partitioned, ..context(2) });
-        machine.run(0..60, |_| 0..9);
-        (machine.shipped_rows, machine.finish())
-    });
-    assert!(sieved.0 * 5 < whole.0 && sieved.1 == whole.1 && !whole.1.is_empty(), "{} of {}", sieved.0, whole.0);
+    // With several workers, the runtime filter is used only if packets are partitioned by key.
+    let run = |is_partitioned: bool| {
+        let mut engine = TestEngine::new(&plan, &ExecContext { is_partitioned, ..exec_context(2) });
+        engine.run(0..60, |_| 0..9);
+        (engine.rows_from_workers, engine.finish())
+    };
+    let (sent_with_filter, results_with_filter) = run(true);
+    let (sent_without_filter, results_without_filter) = run(false);
+
+    assert!(sent_with_filter * 5 < sent_without_filter, "sent {sent_with_filter} of {sent_without_filter} rows");
+    assert_eq!(results_with_filter, results_without_filter);
+    assert!(!results_without_filter.is_empty());
 }

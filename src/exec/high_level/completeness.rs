@@ -1,65 +1,113 @@
-//! Gives a stage's results their grades, and holds back those that sampling has made false.
+//! Labels a stage's result rows with their completeness, and removes the rows that sampling has made wrong.
+//!
+//! The [parent module](super) shows how losses determine the completeness. Two kinds of row would be misleading even
+//! with a label, and are removed:
+//!
+//! - **Partly sampled keys.** Suppose that a session spans a time when all keys were kept and a time when one key in 4
+//!   was kept. A key outside the 1-in-4 sample has only some of its packets. Its row is removed, and each remaining row
+//!   gets a weight of 4. The remaining keys are complete, because a smaller sample is a subset of every larger sample.
+//! - **Unmatched rows of an outer join,** if rows were left out in a way that does not depend on the join key. The
+//!   match may have been among those rows, so the unmatched row is *withheld*.
 
-use crate::exec::low_level::{draw_of_key, keeps};
+use crate::exec::low_level::{keeps, key_sample_hash};
 use crate::sql::physical::{Operation, Stage};
 use crate::types::{Batch, Completeness, Losses, keep_if};
 
+/// Computes the completeness of one stage's results.
 pub struct CompletenessTracker {
-    /// How many columns the stage's results have.
-    width: usize,
-    /// The places of the keys by which it is sampled.
-    key: Vec<usize>,
-    /// In an outer join, where the right side begins.
-    right: Option<usize>,
+    /// The number of the stage's own result columns. A further column, if there is one, is the history start.
+    result_width: usize,
+    /// The indexes of the key columns by which the stage is sampled.
+    sample_key: Vec<usize>,
+    /// For an outer join, the index of the right side's first column. `None` for any other stage.
+    outer_join_right_start: Option<usize>,
     seed: u64,
-    /// Rows of an outer join whose match may only have been left out.
-    pub withheld: u64,
+    /// The number of unmatched rows withheld since the last call of [`Self::take_withheld_rows`].
+    withheld_rows: u64,
 }
 
 impl CompletenessTracker {
-    pub fn new(stage: &Stage, key: &[usize], seed: u64) -> CompletenessTracker {
-        let right = match &stage.operation {
-            Operation::Join(joining) if joining.kind.keeps(0) || joining.kind.keeps(1) => Some(joining.left_width),
+    pub fn new(stage: &Stage, sample_key: &[usize], seed: u64) -> CompletenessTracker {
+        let outer_join_right_start = match &stage.operation {
+            Operation::Join(join) if join.kind.keeps(0) || join.kind.keeps(1) => Some(join.left_width),
             _ => None,
         };
-        CompletenessTracker { width: stage.columns.len(), key: key.into(), right, seed, withheld: 0 }
+        CompletenessTracker {
+            result_width: stage.columns.len(),
+            sample_key: sample_key.into(),
+            outer_join_right_start,
+            seed,
+            withheld_rows: 0,
+        }
     }
 
-    /// Passes on the results in batches of one grade, some of which may be empty. Each comes with whether
-    /// it is worse than its window, through its rows' history.
-    pub fn grade(&mut self, results: &mut Batch, losses: &Losses, mut send: impl FnMut(&Batch, bool)) {
-        let end = results.times.to;
-        let own = losses.grade_at(end);
-        let since = results.columns.get(self.width).filter(|_| losses.len() > 0);
-        if since.is_none() && own.keys_one_in == 1 && !(own.hides_rows && self.right.is_some()) {
-            results.grade = own;
+    /// Splits `results` into batches whose rows have the same completeness, and passes each batch to `send`.
+    ///
+    /// A batch may be empty, if all of its rows were removed. The second argument of `send` is true if the batch is
+    /// less complete than its window, because of a loss earlier in its rows' history.
+    pub fn label(&mut self, results: &mut Batch, losses: &Losses, mut send: impl FnMut(&Batch, bool)) {
+        let window_end = results.times.to;
+        let window_completeness = losses.grade_at(window_end);
+        let history_starts = if losses.len() > 0 { results.columns.get(self.result_width) } else { None };
+
+        // Usually all rows have the window's completeness and none is removed, so the batch is passed on as it is.
+        let may_withhold = window_completeness.hides_rows && self.outer_join_right_start.is_some();
+        if history_starts.is_none() && window_completeness.keys_one_in == 1 && !may_withhold {
+            results.grade = window_completeness;
             return send(results, false);
         }
-        let grade_of = |row| since.map_or(own, |since| losses.grade_since(since.words[row], end).worst(own));
-        let mut graded: Vec<(Completeness, u32)> = (0..results.len).map(|row| (grade_of(row), row as u32)).collect();
-        graded.sort_unstable();
-        for same in graded.chunk_by(|a, b| a.0 == b.0) {
-            let (grade, mut rows, mut part) = (same[0].0, same.iter().map(|(_, row)| *row).collect(), Batch::default());
-            self.thin(results, grade, &mut rows);
-            part.gather(&results.borrowed(), &rows);
-            send(&Batch { grade, times: results.times, weight: grade.keys_one_in.into(), ..part }, grade != own);
+
+        let row_completeness = |row: usize| match history_starts {
+            Some(starts) => losses.grade_since(starts.words[row], window_end).worst(window_completeness),
+            None => window_completeness,
+        };
+        let mut labelled_rows: Vec<(Completeness, u32)> =
+            (0..results.len).map(|row| (row_completeness(row), row as u32)).collect();
+        labelled_rows.sort_unstable();
+
+        for group in labelled_rows.chunk_by(|(a, _), (b, _)| a == b) {
+            let (completeness, _) = group[0];
+            let mut rows = group.iter().map(|(_, row)| *row).collect();
+            self.remove_unreliable_rows(results, completeness, &mut rows);
+
+            let mut batch = Batch::default();
+            batch.gather(&results.borrowed(), &rows);
+            batch.grade = completeness;
+            batch.times = results.times;
+            batch.weight = completeness.keys_one_in.into();
+            send(&batch, completeness != window_completeness);
         }
     }
 
-    fn thin(&mut self, results: &Batch, grade: Completeness, rows: &mut Vec<u32>) {
-        let lacks = |side: usize, row: u32| results.columns[side].is_null(row as usize);
-        // A key that was sampled out at any moment of its row's time is not whole.
-        if grade.keys_one_in > 1 {
-            let keeps = keeps(grade.keys_one_in.into());
+    /// Removes from `rows` the rows of partly sampled keys, and the unmatched rows that must be withheld.
+    fn remove_unreliable_rows(&mut self, results: &Batch, completeness: Completeness, rows: &mut Vec<u32>) {
+        const LEFT_START: usize = 0;
+        // A side's first column is its pane, which is NULL only if an outer join found no row on that side.
+        let is_side_missing = |side_start: usize, row: u32| results.columns[side_start].is_null(row as usize);
+
+        if completeness.keys_one_in > 1 {
+            let is_in_sample = keeps(completeness.keys_one_in.into());
             keep_if(rows, |row| {
-                let side = self.right.filter(|_| lacks(0, row)).unwrap_or(0);
-                keeps(draw_of_key(self.seed, self.key.iter().map(|at| &results.columns[side + at]), row))
+                let side_start = match self.outer_join_right_start {
+                    Some(right_start) if is_side_missing(LEFT_START, row) => right_start,
+                    _ => LEFT_START,
+                };
+                let key = self.sample_key.iter().map(|index| &results.columns[side_start + index]);
+                is_in_sample(key_sample_hash(self.seed, key, row))
             });
         }
-        if let Some(right) = self.right.filter(|_| grade.hides_rows) {
-            let before = rows.len();
-            keep_if(rows, |row| !lacks(0, row) && !lacks(right, row));
-            self.withheld += (before - rows.len()) as u64;
+
+        if completeness.hides_rows
+            && let Some(right_start) = self.outer_join_right_start
+        {
+            let old_len = rows.len();
+            keep_if(rows, |row| !is_side_missing(LEFT_START, row) && !is_side_missing(right_start, row));
+            self.withheld_rows += (old_len - rows.len()) as u64;
         }
+    }
+
+    /// Returns the number of unmatched rows that have been withheld since the last call.
+    pub fn take_withheld_rows(&mut self) -> u64 {
+        std::mem::take(&mut self.withheld_rows)
     }
 }

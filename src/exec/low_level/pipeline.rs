@@ -1,329 +1,204 @@
-//! The low level of one worker: batches of packets in, partial aggregates and watermarks out.
+//! The low level of one worker: takes batches of packets, and sends rows, partial aggregates and watermarks.
 //!
-//! It is the packets' [`EdgeSender`], with what only packets have: streams, lateness, and a time from
-//! which their windows follow with no arithmetic for each row.
+//! [`LowLevel`] wraps the [`EdgeSender`] of the packet streams, and adds what only packets need: load shedding,
+//! prorating, lateness, and window assignment that needs no arithmetic for each row.
 
 use std::collections::BTreeSet;
 
-use super::prorate;
-use super::prorate::Prorate;
-use super::sampler::{Sampler, Shed};
+use super::needs::PacketNeeds;
+use super::prorate::{Prorate, is_prorated};
+use super::sampler::{Sampler, ShedCounters};
+use super::timing::{LateCounters, PacketTiming};
 use crate::exec::ExecContext;
 use crate::exec::aggregate::Reduction;
-use crate::exec::exchange::{EdgeSelector, EdgeSender, MAX_WAITING_LOSSES, Selection, Timing, Windows};
+use crate::exec::exchange::{EdgeSelector, EdgeSender};
 use crate::exec::message::{OutputBuffer, Watermark};
-use crate::packet::schema::field;
-use crate::packet::{Anomaly, AnomalyCounters, Source, layer};
-use crate::sql::physical::{Edge, Expr, Op, Operation, Origin, Plan, Target, Temporal};
-use crate::types::arithmetic::{Arithmetic, Comparison};
-use crate::types::time::{END, Interval, START};
-use crate::types::{Batch, Loss, Type};
+use crate::packet::Source;
+use crate::sql::physical::{Edge, Operation, Plan};
+use crate::types::time::{Interval, START};
+use crate::types::{Batch, Loss};
 
-/// What the low level needs of the decoder.
+/// The low level of one worker.
 ///
-/// Beyond `columns`, a batch must have the time if its packets [straddle](Self::straddles) a window's
-/// end, and the time, horizon and layers if any of them is behind its horizon. Under pressure it must
-/// have the draw and the layers, unless all edges are shed alike.
-pub struct PacketNeeds {
-    /// Only frames with one of these layers can matter to any query.
-    pub layers: u16,
-    pub columns: BTreeSet<usize>,
-    windows: Vec<Temporal>,
-}
-
-impl PacketNeeds {
-    pub fn of(plan: &Plan) -> PacketNeeds {
-        PacketNeeds::of_source(plan, Source::Frames)
-    }
-
-    pub fn of_source(plan: &Plan, source: Source) -> PacketNeeds {
-        let mut needs = PacketNeeds { layers: 0, columns: BTreeSet::new(), windows: Vec::new() };
-        let own = plan.edges.iter().filter(|edge| edge.source() == Some(source));
-        needs.layers = own.fold(0, |layers, edge| layers | stream_layers(edge));
-        for (_, edge) in plan.edges_from(None) {
-            if edge.source() == Some(source) {
-                needs.columns.extend(needs.inputs(plan, edge));
-            }
-            if !needs.windows.contains(&edge.window) {
-                needs.windows.push(edge.window.clone());
-            }
-        }
-        needs
-    }
-
-    /// The first end of any window after this time.
-    fn next_end(&self, time: i64) -> i64 {
-        self.windows.iter().map(|window| window.end_at(time)).min().unwrap_or(END)
-    }
-
-    pub fn straddles(&self, times: Interval) -> bool {
-        self.next_end(times.from) < times.to
-    }
-
-    fn selection(&self, plan: &Plan, edge: &Edge) -> Selection {
-        let (mut filter, mut columns) = (edge.filter.clone(), edge.columns.clone());
-        if is_spread(plan, edge) {
-            filter = filter.iter().map(prorate::of_whole_record).collect();
-        }
-        let layers = stream_layers(edge);
-        let takes_all =
-            layers == self.layers || layers == layer::FRAME || (layers == layer::IP && self.layers & layer::FRAME == 0);
-        if !takes_all {
-            let operands = vec![Expr::column(field::LAYERS, Type::Integer), Expr::integer(layers.into())];
-            let shared = Expr::apply(Op::Arithmetic(Arithmetic::And), operands, Type::Integer);
-            filter.insert(0, Expr::test(Op::Compare(Comparison::NotEqual), [shared, Expr::integer(0)]));
-        }
-        if let Target::Stage { stage, .. } = edge.target
-            && edge.combines
-            && matches!(plan.stages[stage].operation, Operation::Aggregate(_))
-        {
-            // The window follows from the time, so its column is a stand-in that is never read or filled.
-            columns[0] = Expr::column(field::UNUSED, Type::Integer);
-        }
-        Selection { filter, columns }
-    }
-
-    /// The columns that an edge reads, and that spreading its records does.
-    fn inputs(&self, plan: &Plan, edge: &Edge) -> impl Iterator<Item = usize> + use<> {
-        let is_spread = is_spread(plan, edge);
-        self.selection(plan, edge).inputs().into_iter().chain(prorate::NEEDS.into_iter().filter(move |_| is_spread))
-    }
-}
-
-/// Only an aggregation's windows cut a flow record. Anything else takes it whole, at its end.
-fn is_spread(plan: &Plan, edge: &Edge) -> bool {
-    let is_aggregated = edge.target.stage().is_some_and(|stage| plan.stages[stage].operation.merges());
-    edge.source() == Some(Source::Flows) && is_aggregated && !edge.window.is_never()
-}
-
-fn stream_layers(edge: &Edge) -> u16 {
-    if let Origin::Packets(stream) = edge.origin { stream.layers } else { 0 }
-}
-
-/// The packets that came after their window had ended.
-#[derive(Default)]
-pub struct Late {
-    /// Those that at least one query wanted and refused, and how many of them are also undecoded.
-    pub packets: u64,
-    pub undecoded: u64,
-    pub by_edge: Vec<u64>,
-    /// The rows of other sources, once for each edge that refused them.
-    pub others: AnomalyCounters,
-    /// The least lateness that would have admitted them all, beyond the one in force.
-    pub excess_ns: i64,
-}
-
+/// The worker calls [`push`](Self::push) for each batch, and [`advance`](Self::advance) when its watermark moves. It
+/// then calls [`step`](Self::step) to send the partials of the closed windows, followed by the watermark.
 pub struct LowLevel {
-    outlet: EdgeSender,
+    sender: EdgeSender,
     sampler: Sampler,
     needs: PacketNeeds,
-    spreads: Vec<Prorate>,
+    /// One entry for each distinct window by which flow records are aggregated.
+    prorates: Vec<Prorate>,
+    /// The indexes of the edges that read flow records.
     flow_edges: Vec<usize>,
     batch_rows: usize,
-    /// Selected packets or connections are waiting on every step of progress, and not only on a window's end.
-    has_selection: bool,
-    /// Every edge is of frames, so none need be asked whether a batch is for it.
-    is_unmixed: bool,
-    mark: Watermark,
-    stamp: u64,
-    next_end: i64,
-    pub late: Late,
+    /// Whether every new watermark is published, and not only a watermark that ends a window. Outputs of selected
+    /// packets and connection tracking need this, because they wait for the watermark to put packets in order.
+    publishes_every_watermark: bool,
+    /// Whether all edges read frames, so that a batch's source does not have to be compared with each edge's source.
+    reads_only_frames: bool,
+    /// The latest watermark, which may not have been published yet.
+    watermark: Watermark,
+    /// When the watermark last passed the end of a window, by the runtime's clock. It is used to measure latency.
+    closed_at_ns: u64,
+    /// The earliest end of any edge's window after the published watermark.
+    next_window_end: i64,
+    pub late: LateCounters,
 }
 
 impl LowLevel {
     pub fn new(plan: &Plan, worker: usize, context: &ExecContext) -> LowLevel {
         let needs = PacketNeeds::of(plan);
-        let mut columns = vec![BTreeSet::new(); plan.shedding.classes.len()];
-        for (edge, class) in
-            plan.edges.iter().zip(&plan.shedding.passages).filter_map(|(edge, passage)| Some((edge, passage.class?)))
-        {
-            columns[class].extend(needs.inputs(plan, edge));
-        }
-        let mut outlet = EdgeSender::new(plan, None, worker, context, |edge| needs.selection(plan, edge));
-        let mut spreads: Vec<Prorate> = Vec::new();
-        for (number, edge) in plan.edges_from(None).filter(|(_, edge)| is_spread(plan, edge)) {
-            let at = spreads.iter().position(|known| known.window == edge.window).unwrap_or(spreads.len());
-            spreads.extend(
-                (at == spreads.len()).then(|| Prorate { window: edge.window.clone(), columns: BTreeSet::new() }),
-            );
-            spreads[at].columns.extend(needs.selection(plan, edge).inputs());
-            outlet.set_spread(number, at);
-        }
-        let keeps_order = |edge: &Edge| {
-            edge.target.stage().is_none_or(|stage| matches!(plan.stages[stage].operation, Operation::Connections(_)))
+        let mut sender = EdgeSender::new(plan, None, worker, context, |edge| needs.selection(plan, edge));
+        let prorates = plan_prorates(plan, &needs, &mut sender);
+        let sampler = Sampler::new(&plan.shedding, columns_by_class(plan, &needs), context.seed, context.mirror_weight);
+
+        let flow_edges = plan.edges_from(None).filter(|(_, edge)| edge.source() == Some(Source::Flows));
+        let needs_packet_order = |edge: &Edge| match edge.target.stage() {
+            Some(stage_index) => matches!(plan.stages[stage_index].operation, Operation::Connections(_)),
+            None => true,
         };
         LowLevel {
-            spreads,
-            flow_edges: plan
-                .edges_from(None)
-                .filter(|(_, edge)| edge.source() == Some(Source::Flows))
-                .map(|(number, _)| number)
-                .collect(),
-            batch_rows: context.batch_rows,
-            sampler: Sampler::new(&plan.shedding, columns, context.seed, context.mirror_weight),
-            outlet,
+            sender,
+            sampler,
             needs,
-            has_selection: plan.edges_from(None).any(|(_, edge)| keeps_order(edge)),
-            is_unmixed: plan.edges.iter().filter_map(Edge::source).all(|source| source == Source::Frames),
-            mark: Watermark::FIRST,
-            stamp: 0,
-            next_end: START,
-            late: Late { by_edge: vec![0; plan.edges.len()], ..Late::default() },
+            prorates,
+            flow_edges: flow_edges.map(|(edge_index, _)| edge_index).collect(),
+            batch_rows: context.batch_rows,
+            publishes_every_watermark: plan.edges_from(None).any(|(_, edge)| needs_packet_order(edge)),
+            reads_only_frames: plan.edges.iter().filter_map(Edge::source).all(|source| source == Source::Frames),
+            watermark: Watermark::FIRST,
+            closed_at_ns: 0,
+            next_window_end: START,
+            late: LateCounters { by_edge: vec![0; plan.edges.len()], ..LateCounters::default() },
         }
     }
 
-    /// Under a `pressure` of more than 1, the batch has been sampled by the weight that all edges have in common.
-    pub fn push(&mut self, source: Source, batch: &Batch, pressure: u64, dock: &mut OutputBuffer) {
-        let mut refused = BTreeSet::new();
-        let mut push = |class, batch: &Batch, places: Option<&[u32]>| {
-            let takers = EdgeSelector { source: Some(source).filter(|_| !self.is_unmixed), class, spread: None };
-            let mut push = |takers, batch: &Batch| {
-                let (late, refused, has_stragglers) = (&mut self.late, &mut refused, has_stragglers(batch));
-                let mut timing = PacketTiming { batch, source, places, late, refused, has_stragglers };
-                self.outlet.push(batch, takers, Interval::ALWAYS, &mut timing, dock);
+    /// Passes a batch to every edge that reads its source.
+    ///
+    /// If `shed_factor` is more than 1, the caller has already sampled the batch at the rate that all edges have in
+    /// common. Any further sampling for individual classes of edges is done here.
+    pub fn push(&mut self, source: Source, batch: &Batch, shed_factor: u64, output: &mut OutputBuffer) {
+        let source_filter = if self.reads_only_frames { None } else { Some(source) };
+        let mut counted_late_rows = BTreeSet::new();
+
+        // Passes rows to the edges of one sampling class, or to all edges if `class` is `None`.
+        let mut push_to_class = |class: Option<usize>, batch: &Batch, original_rows: Option<&[u32]>| {
+            let mut push_to_edges = |edges: EdgeSelector, batch: &Batch| {
+                let mut timing =
+                    PacketTiming::new(batch, source, original_rows, &mut counted_late_rows, &mut self.late);
+                self.sender.push(batch, edges, Interval::ALWAYS, &mut timing, output);
             };
-            push(takers, batch);
-            for (at, spread) in self.spreads.iter().enumerate().filter(|_| source == Source::Flows) {
-                spread.cut(batch, self.batch_rows, |pieces| push(EdgeSelector { spread: Some(at), ..takers }, pieces));
+            let unprorated_edges = EdgeSelector { source: source_filter, class, spread: None };
+            push_to_edges(unprorated_edges, batch);
+            if source == Source::Flows {
+                for (prorate_index, prorate) in self.prorates.iter().enumerate() {
+                    let prorated_edges = EdgeSelector { spread: Some(prorate_index), ..unprorated_edges };
+                    prorate.split(batch, self.batch_rows, |pieces| push_to_edges(prorated_edges, pieces));
+                }
             }
         };
-        if self.sampler.is_needed(pressure) {
-            self.sampler
-                .split(source, batch, pressure, |class, sample, places| push(Some(class), sample, Some(places)));
+
+        if self.sampler.is_needed(shed_factor) {
+            self.sampler.sample_by_class(source, batch, shed_factor, |class, sample, original_rows| {
+                push_to_class(Some(class), sample, Some(original_rows));
+            });
         } else {
-            push(None, batch, None);
+            push_to_class(None, batch, None);
         }
     }
 
-    /// Notes a loss that concerns only the flow records.
-    pub fn lose_flows(&mut self, loss: Loss) {
-        self.flow_edges.iter().for_each(|&edge| self.outlet.lose_on(edge, loss));
-    }
-
-    pub fn press(&mut self, pressure: Loss) {
-        self.outlet.press(pressure);
-    }
-
-    pub fn shed(&self) -> &Shed {
-        &self.sampler.shed
-    }
-
+    /// Records a loss of input that affects all queries. It is sent with the next watermark.
+    // @rename lose record_loss
     pub fn lose(&mut self, loss: Loss) {
-        self.outlet.lose(loss);
+        self.sender.lose(loss);
     }
 
-    /// Notes that every packet before `mark` has been pushed. `stamp` is read if that ends a window.
-    pub fn advance(&mut self, mark: Watermark, stamp: impl FnOnce() -> u64) {
-        if self.mark.watermark <= self.next_end && self.next_end <= mark.watermark {
-            self.stamp = stamp();
+    /// Records a loss that affects only the queries of flow records.
+    // @rename lose_flows record_flow_loss
+    pub fn lose_flows(&mut self, loss: Loss) {
+        for &edge_index in &self.flow_edges {
+            self.sender.lose_on(edge_index, loss);
         }
-        self.mark = mark;
     }
 
-    /// Sends one batch of partials upward, or else the progress that is due. False if there is neither.
-    pub fn step(&mut self, dock: &mut OutputBuffer) -> bool {
-        if self.outlet.drain(self.mark, dock) {
+    /// Records an interval in which load was shed. The 1-in-N rate of its completeness is the shed factor.
+    // @rename press record_shed_interval
+    pub fn press(&mut self, shedding: Loss) {
+        self.sender.press(shedding);
+    }
+
+    /// Records that every packet before `watermark` has been pushed.
+    ///
+    /// `read_clock` is called only if the watermark ends a window.
+    pub fn advance(&mut self, watermark: Watermark, read_clock: impl FnOnce() -> u64) {
+        if self.watermark.watermark <= self.next_window_end && self.next_window_end <= watermark.watermark {
+            self.closed_at_ns = read_clock();
+        }
+        self.watermark = watermark;
+    }
+
+    /// Sends one batch of partials or, if there is none, publishes the watermark. Returns false if nothing is due.
+    pub fn step(&mut self, output: &mut OutputBuffer) -> bool {
+        if self.sender.drain(self.watermark, output) {
             return true;
         }
-        // Progress that closes nothing would only wake other threads.
-        let is_wanted = self.mark.is_last || self.mark.watermark >= self.next_end || self.has_selection;
-        let is_due = (is_wanted && self.mark != self.outlet.published()) || self.outlet.has_losses_due();
+        // A watermark that closes nothing would only wake other threads.
+        let is_useful = self.watermark.is_last
+            || self.watermark.watermark >= self.next_window_end
+            || self.publishes_every_watermark;
+        let is_due = (is_useful && self.watermark != self.sender.published()) || self.sender.has_losses_due();
         if is_due {
-            self.outlet.publish(self.mark, self.stamp, dock);
-            self.next_end = self.needs.next_end(self.mark.watermark);
+            self.sender.publish(self.watermark, self.closed_at_ns, output);
+            self.next_window_end = self.needs.next_window_end(self.watermark.watermark);
         }
         is_due
     }
 
-    /// Whether its tables must be drained even into a full ring, to keep within their bound.
+    /// Returns whether the partial tables must be drained, even into a full ring, to stay within their size limit.
+    // @rename is_overdue is_backlogged
     pub fn is_overdue(&self) -> bool {
-        self.outlet.is_overdue()
+        self.sender.is_overdue()
     }
 
-    pub fn reduction(&self) -> Reduction {
-        self.outlet.reduction()
-    }
-
+    /// Returns whether the last watermark has been published.
     pub fn is_done(&self) -> bool {
-        self.outlet.published().is_last
+        self.sender.published().is_last
+    }
+
+    /// Returns the counts of the packets that were shed after they had been decoded.
+    // @rename shed shed_counters
+    pub fn shed(&self) -> &ShedCounters {
+        self.sampler.counters()
+    }
+
+    /// Returns how many rows the partial aggregations have received, and how many groups they have made of them.
+    pub fn reduction(&self) -> Reduction {
+        self.sender.reduction()
     }
 }
 
-/// Whether any packet is behind its horizon. Without one, no edge need look for late packets.
-fn has_stragglers(batch: &Batch) -> bool {
-    let [times, horizons] = [field::TIME_NS, field::HORIZON].map(|at| &batch.columns[at].words);
-    times.iter().zip(horizons).fold(false, |any, (time, horizon)| any | (time < horizon))
-}
-
-struct PacketTiming<'a> {
-    batch: &'a Batch,
-    has_stragglers: bool,
-    source: Source,
-    late: &'a mut Late,
-    /// If it is a sample, where each row was in the whole batch.
-    places: Option<&'a [u32]>,
-    /// The rows of the whole batch that some edge has refused.
-    refused: &'a mut BTreeSet<usize>,
-}
-
-impl Timing for PacketTiming<'_> {
-    fn admit(&mut self, edge: usize, windows: &Windows, rows: &mut Vec<u32>, losses: &mut Vec<(usize, Loss)>) {
-        let window = windows.admits.as_ref().unwrap_or(&windows.filed);
-        let [times, horizons, layers] =
-            [field::TIME_NS, field::HORIZON, field::LAYERS].map(|at| &self.batch.columns[at].words);
-        if window.is_never() || !self.has_stragglers || layers.is_empty() {
-            return;
+/// Returns, for each sampling class, the columns that the edges of the class read.
+fn columns_by_class(plan: &Plan, needs: &PacketNeeds) -> Vec<BTreeSet<usize>> {
+    let mut columns = vec![BTreeSet::new(); plan.shedding.classes.len()];
+    for (edge, sampling) in plan.edges.iter().zip(&plan.shedding.passages) {
+        if let Some(class) = sampling.class {
+            columns[class].extend(needs.input_columns(plan, edge));
         }
-        rows.retain(|&row| {
-            let (row, horizon) = (row as usize, horizons[row as usize]);
-            if times[row] >= horizon {
-                return true;
-            }
-            let end = window.end_at(times[row]);
-            if end > horizon {
-                return true;
-            }
-            self.late.by_edge[edge] += 1;
-            // Its own window may have left, but those that are built on it and still open can be marked.
-            let is_marked =
-                |(known, loss): &(usize, Loss)| *known == edge && loss.times.to == end && loss.times.from <= horizon;
-            if !losses.iter().rev().take(MAX_WAITING_LOSSES).any(is_marked) {
-                losses.push((edge, Loss::of(Interval { from: horizon, to: end })));
-            }
-            if self.source != Source::Frames {
-                self.late.others.add(self.source, Anomaly::Late, 1);
-                return false;
-            }
-            self.late.excess_ns = self.late.excess_ns.max(horizon - end + 1);
-            if self.refused.insert(self.places.map_or(row, |places| places[row] as usize)) {
-                self.late.packets += 1;
-                self.late.undecoded += u64::from(layers[row] as u16 & layer::UNDECODED != 0);
-            }
-            false
+    }
+    columns
+}
+
+/// Creates a [`Prorate`] for each distinct window of the prorated edges, and registers each edge's choice with
+/// `sender`.
+fn plan_prorates(plan: &Plan, needs: &PacketNeeds, sender: &mut EdgeSender) -> Vec<Prorate> {
+    let mut prorates: Vec<Prorate> = Vec::new();
+    for (edge_index, edge) in plan.edges_from(None).filter(|(_, edge)| is_prorated(plan, edge)) {
+        let prorate_index = prorates.iter().position(|prorate| prorate.window == edge.window).unwrap_or_else(|| {
+            prorates.push(Prorate { window: edge.window.clone(), columns: BTreeSet::new() });
+            prorates.len() - 1
         });
+        prorates[prorate_index].columns.extend(needs.selection(plan, edge).inputs());
+        sender.set_spread(edge_index, prorate_index);
     }
-
-    fn has_late(&self, windows: &Windows) -> bool {
-        let [times, horizons] = [field::TIME_NS, field::HORIZON].map(|at| &self.batch.columns[at].words);
-        let is_late = |(&time, &horizon): (&i64, &i64)| time < horizon && windows.filed.end_at(time) <= horizon;
-        self.has_stragglers && times.iter().zip(horizons).any(is_late)
-    }
-
-    fn by_window(&self, windows: &Windows, mut rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
-        let (Interval { from, to }, window) = (self.batch.times, &windows.filed);
-        let [times, horizons] = [field::TIME_NS, field::HORIZON].map(|at| &self.batch.columns[at].words);
-        // A packet that is late only for its pane goes into the earliest that is still open.
-        let is_moved = windows.admits.is_some() && self.has_stragglers;
-        if to <= window.end_at(from) && !is_moved {
-            return visit(Some(window.value_at(from)), rows);
-        }
-        let time = |row: u32| times[row as usize].max(if is_moved { horizons[row as usize] } else { START });
-        while let Some(&first) = rows.first() {
-            let value = window.value_at(time(first));
-            let span = window.end_of(value.saturating_sub(1))..window.end_of(value);
-            let length = 1 + rows[1..].iter().take_while(|&&row| span.contains(&time(row))).count();
-            visit(Some(value), &rows[..length]);
-            rows = &rows[length..];
-        }
-    }
+    prorates
 }

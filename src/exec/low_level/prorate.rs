@@ -1,113 +1,193 @@
-//! Spreads flow records over their durations, so that a long one is no spike.
+//! Prorates flow records over their durations, so that a long flow does not appear as a spike when it is exported.
 //!
-//! A record is cut only where an aggregation's windows end. Its pieces add up to it exactly, and only the last is final.
+//! A record is split into *pieces* at the ends of an aggregation's windows. The pieces add up to the record exactly,
+//! and only the last piece is final. For example, with windows of one minute, a record of 100 packets and 10,000 bytes
+//! that lasts from 50 s to 130 s has three pieces:
+//!
+//! ```text
+//! window    time of the piece  packets  bytes  final
+//! 0..60     just before 60 s        12  1,200  no
+//! 60..120   just before 120 s       75  7,500  no
+//! 120..180  130 s                   13  1,300  yes
+//! ```
 
 use std::collections::BTreeSet;
 
+use super::timing::TIMING_COLUMNS;
+use crate::packet::Source;
 use crate::packet::schema::field::{self, BYTES, LEN, PACKETS, TIME_NS};
 use crate::packet::schema::record_field::{IS_FINAL, START_TIME, WHOLE_BYTES, WHOLE_LEN, WHOLE_PACKETS};
-use crate::sql::physical::{Expr, Temporal};
+use crate::sql::physical::{Edge, Expr, Plan, Temporal};
 use crate::types::time::Interval;
-use crate::types::{Batch, Type};
+use crate::types::{Batch, Column, Type};
 
-/// A record that spans more windows than this has pieces in only some of them.
+/// Bounds the work for one record. A record that spans more windows than this has pieces in only some of them.
 const MAX_PIECES: i64 = 512;
 
-/// What a batch of records must have to be spread.
-pub const NEEDS: [usize; 3] = [START_TIME, PACKETS, BYTES];
+/// The columns that a batch of records must have to be prorated.
+pub const REQUIRED_COLUMNS: [usize; 3] = [START_TIME, PACKETS, BYTES];
 
-/// A condition on a record's size holds of the record, however it is cut.
-pub fn of_whole_record(condition: &Expr) -> Expr {
-    condition.substitute(&|at| {
-        let whole = match at {
+/// Returns whether an edge's records are prorated, which is so if it leads from flow records to a windowed aggregation.
+/// Any other edge receives each record in one piece, at the record's end time.
+pub fn is_prorated(plan: &Plan, edge: &Edge) -> bool {
+    let is_aggregated = edge.target.stage().is_some_and(|stage_index| plan.stages[stage_index].operation.merges());
+    edge.source() == Some(Source::Flows) && is_aggregated && !edge.window.is_never()
+}
+
+/// Rewrites a condition to test the size of the original record instead of the size of a piece.
+///
+/// `WHERE bytes > 5000` then selects either all pieces of a record or none of them.
+pub fn apply_to_original_record(condition: &Expr) -> Expr {
+    condition.substitute(&|index| {
+        let original_index = match index {
             PACKETS => WHOLE_PACKETS,
             BYTES => WHOLE_BYTES,
             LEN => WHOLE_LEN,
             other => other,
         };
-        Expr::column(whole, field::type_of(at))
+        Expr::column(original_index, field::type_of(index))
     })
 }
 
-struct Piece {
-    /// The end of its window.
-    window: i64,
+/// The part of a flow record that falls in one window.
+///
+/// A record is divided into `total_units` equal units, and the piece has the units `start_unit..end_unit`.
+struct RecordPiece {
+    window_end: i64,
+    /// The record's row in its batch.
     row: u32,
+    /// The piece's event time: the last instant of its window, or the record's end time for the last piece.
     time: i64,
-    /// The record's progress before it and after it, of which the whole is the third.
-    shares: [u64; 3],
+    start_unit: u64,
+    end_unit: u64,
+    total_units: u64,
 }
 
-/// The edges that have one kind of window.
+impl RecordPiece {
+    /// Returns the piece's share of one of the record's counters.
+    ///
+    /// The share is the difference of two rounded running totals, so the shares of all pieces add up to `counter`.
+    #[inline]
+    fn share_of(&self, counter: i64) -> i64 {
+        if self.end_unit - self.start_unit == self.total_units {
+            return counter;
+        }
+        let total_at = |unit: u64| (i128::from(counter) * i128::from(unit) / i128::from(self.total_units)) as i64;
+        total_at(self.end_unit) - total_at(self.start_unit)
+    }
+
+    #[inline]
+    fn is_last(&self) -> bool {
+        self.end_unit == self.total_units
+    }
+}
+
+/// Prorates flow records for all the edges that have the same window.
 pub struct Prorate {
     pub window: Temporal,
+    /// The columns that those edges read.
     pub columns: BTreeSet<usize>,
 }
 
 impl Prorate {
-    /// Passes on the pieces, with those of one window together.
-    pub fn cut(&self, records: &Batch, batch_rows: usize, mut take: impl FnMut(&Batch)) {
-        if records.times.to <= self.window.end_at(records.times.from) {
-            return take(records);
+    /// Splits the records into pieces, and passes them to `consume` in batches of up to `batch_rows`, in window order.
+    pub fn split(&self, records: &Batch, batch_rows: usize, mut consume: impl FnMut(&Batch)) {
+        let is_in_one_window = records.times.to <= self.window.end_at(records.times.from);
+        if is_in_one_window {
+            return consume(records);
         }
-        let (mut pieces, mut batch) = (self.pieces(records), Batch::default());
-        pieces.sort_by_key(|piece| piece.window);
-        for pieces in pieces.chunks(batch_rows) {
-            let rows: Vec<u32> = pieces.iter().map(|piece| piece.row).collect();
-            batch.reset(records.columns.iter().map(|column| column.ty));
-            for &at in self.columns.iter().chain(&[TIME_NS, field::HORIZON, field::LAYERS]) {
-                let (whole, column) = (&records.columns[at], &mut batch.columns[at]);
-                let part = |&Piece { row, shares: [before, after, all], .. }: &Piece| {
-                    let upto = |share: u64| {
-                        (i128::from(whole.words[row as usize]) * i128::from(share) / i128::from(all)) as i64
-                    };
-                    if after - before == all { whole.words[row as usize] } else { upto(after) - upto(before) }
-                };
-                match at {
-                    _ if whole.len() == 0 || column.len() > 0 => {}
-                    PACKETS | BYTES | LEN => column.words.extend(pieces.iter().map(part)),
-                    IS_FINAL => column.fill(
-                        Type::Boolean,
-                        pieces.iter().map(|piece| Some((piece.shares[1] == piece.shares[2]).into())),
-                    ),
-                    ..LEN => column.extend(pieces.iter().map(|piece| field::of_time(at, piece.time))),
-                    _ => column.append(whole, &rows),
-                }
-            }
-            let span = |all: Interval, piece: &Piece| Interval {
-                from: all.from.min(piece.time),
-                to: all.to.max(piece.time + 1),
-            };
-            batch.times = pieces.iter().fold(Interval { from: i64::MAX, to: 0 }, span);
-            (batch.len, batch.weight, batch.grade) = (rows.len(), records.weight, records.grade);
-            take(&batch);
+        let mut pieces = self.compute_pieces(records);
+        pieces.sort_by_key(|piece| piece.window_end);
+        let mut batch = Batch::default();
+        for chunk in pieces.chunks(batch_rows) {
+            self.write_pieces(records, chunk, &mut batch);
+            consume(&batch);
         }
     }
 
-    fn pieces(&self, records: &Batch) -> Vec<Piece> {
-        let [starts, ends, packets] = [START_TIME, TIME_NS, PACKETS].map(|at| &records.columns[at].words);
-        let (mut pieces, mut known) = (Vec::with_capacity(records.len), 0..0);
-        let mut end_at = |time: i64| {
-            if !known.contains(&time) {
-                known = self.window.start_at(time)..self.window.end_at(time);
+    /// Returns the pieces of all records, record by record.
+    fn compute_pieces(&self, records: &Batch) -> Vec<RecordPiece> {
+        let start_times = &records.columns[START_TIME].words;
+        let end_times = &records.columns[TIME_NS].words;
+        let packet_counts = &records.columns[PACKETS].words;
+
+        // Consecutive lookups are often in the same window, so the latest window is cached.
+        let mut cached_window = 0..0;
+        let mut window_end_at = |time: i64| {
+            if !cached_window.contains(&time) {
+                cached_window = self.window.start_at(time)..self.window.end_at(time);
             }
-            known.end
+            cached_window.end
         };
-        for (row, ((&start, &end), &packets)) in (0..).zip(starts.iter().zip(ends).zip(packets)) {
-            // Bytes go with whole packets, where the exporter counts those.
-            let (length, mut at, mut before) = (end - start, start, 0);
-            let all = if packets > 0 { packets } else { length.max(1) } as u64;
-            while let window = end_at(at)
-                && window <= end
+
+        let mut pieces = Vec::with_capacity(records.len);
+        for (row, ((&start, &end), &packets)) in (0..).zip(start_times.iter().zip(end_times).zip(packet_counts)) {
+            let duration_ns = end - start;
+            // The unit is a packet, so that bytes stay with their packets. If the exporter does not count packets, the
+            // unit is a nanosecond.
+            let total_units = if packets > 0 { packets } else { duration_ns.max(1) } as u64;
+            let mut position = start;
+            let mut start_unit = 0;
+            while let window_end = window_end_at(position)
+                && window_end <= end
             {
-                let after = (u128::from(all) * (window - start) as u128 / (length + 1) as u128) as u64;
-                if after > before {
-                    pieces.push(Piece { window, row, time: window - 1, shares: [before, after, all] });
+                let elapsed_ns = (window_end - start) as u128;
+                let end_unit = (u128::from(total_units) * elapsed_ns / (duration_ns + 1) as u128) as u64;
+                if end_unit > start_unit {
+                    pieces.push(RecordPiece {
+                        window_end,
+                        row,
+                        time: window_end - 1,
+                        start_unit,
+                        end_unit,
+                        total_units,
+                    });
                 }
-                (at, before) = (window.max(at.saturating_add(length / MAX_PIECES)).min(end), after);
+                // Move to the next window, or skip windows if the record would have too many pieces.
+                position = window_end.max(position.saturating_add(duration_ns / MAX_PIECES)).min(end);
+                start_unit = end_unit;
             }
-            pieces.push(Piece { window: end_at(end), row, time: end, shares: [before, all, all] });
+            let window_end = window_end_at(end);
+            pieces.push(RecordPiece { window_end, row, time: end, start_unit, end_unit: total_units, total_units });
         }
         pieces
+    }
+
+    /// Fills `out` with one row for each piece.
+    fn write_pieces(&self, records: &Batch, pieces: &[RecordPiece], out: &mut Batch) {
+        let rows: Vec<u32> = pieces.iter().map(|piece| piece.row).collect();
+        out.reset(records.columns.iter().map(|column| column.ty));
+        for &index in self.columns.iter().chain(&TIMING_COLUMNS) {
+            let source = &records.columns[index];
+            let column = &mut out.columns[index];
+            // Skip a column that was not decoded, or that has been written already.
+            if source.len() > 0 && column.len() == 0 {
+                write_column(index, source, pieces, &rows, column);
+            }
+        }
+
+        let mut times = Interval { from: i64::MAX, to: 0 };
+        for piece in pieces {
+            times.from = times.from.min(piece.time);
+            times.to = times.to.max(piece.time + 1);
+        }
+        out.times = times;
+        out.len = rows.len();
+        out.weight = records.weight;
+        out.grade = records.grade;
+    }
+}
+
+/// Writes the pieces' values of one field. `source` is the field's column in the records, and `rows` has each piece's
+/// row.
+fn write_column(field_index: usize, source: &Column, pieces: &[RecordPiece], rows: &[u32], out: &mut Column) {
+    match field_index {
+        PACKETS | BYTES | LEN => {
+            out.words.extend(pieces.iter().map(|piece| piece.share_of(source.words[piece.row as usize])));
+        }
+        IS_FINAL => out.fill(Type::Boolean, pieces.iter().map(|piece| Some(piece.is_last().into()))),
+        // The fields before `LEN` are the time in various units.
+        ..LEN => out.extend(pieces.iter().map(|piece| field::of_time(field_index, piece.time))),
+        _ => out.append(source, rows),
     }
 }

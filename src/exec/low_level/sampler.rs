@@ -1,7 +1,12 @@
-//! Under load, gives each class of the packets' edges its own sample of a batch.
+//! Sheds load by taking a separate sample of each batch for each sampling class.
+//!
+//! A sampling class is a set of edges that keep the same packets. Classes differ in priority and cost, and so in their
+//! sampling rates. A class samples either individual packets or entire keys. In both cases a row has a 64-bit *sample
+//! hash*, and a 1-in-N sample keeps the rows whose hash is in the lowest Nth of the range.
 
 use std::collections::BTreeSet;
 
+use super::timing::TIMING_COLUMNS;
 use crate::exec::expr::{EvalContext, Operand, Program};
 use crate::packet::schema::field;
 use crate::packet::{Source, layer};
@@ -9,92 +14,168 @@ use crate::sql::physical::{SamplingClass, Shedding};
 use crate::types::time::Interval;
 use crate::types::{Batch, Column, Completeness, hash, keep_if};
 
-/// Whether a draw is among the one in `weight` that are kept. What one weight keeps, every lesser one does.
+/// Returns a predicate that is true for the sample hashes in a sample of one in `weight`.
+///
+/// Samples are nested: a hash that is kept at one weight is also kept at every lower weight.
 #[inline(always)]
+// @rename keeps sample_predicate
 pub fn keeps(weight: u64) -> impl Fn(u64) -> bool {
-    let most = u64::MAX / weight;
-    move |draw| draw <= most
+    let max_hash = u64::MAX / weight;
+    move |sample_hash| sample_hash <= max_hash
 }
 
-/// A key's draw is the same in every window and every query, whatever the order of its parts.
+/// Returns the sample hash of a row's key.
+///
+/// The hash is the same in every window and in every query, and does not depend on the order of the key's columns.
 #[inline]
-pub fn draw_of_key<'a>(seed: u64, key: impl Iterator<Item = &'a Column>, row: u32) -> u64 {
-    let start = hash::start(seed.rotate_left(32) ^ 1);
-    hash::finish(key.fold(0, |sum: u64, part| sum.wrapping_add(hash::of_cell(start, part.cell_by_value(row as usize)))))
+pub fn key_sample_hash<'a>(seed: u64, key: impl Iterator<Item = &'a Column>, row: u32) -> u64 {
+    let hash_start = hash::start(seed.rotate_left(32) ^ 1);
+    let column_hash = |column: &Column| hash::of_cell(hash_start, column.cell_by_value(row as usize));
+    hash::finish(key.map(column_hash).fold(0, u64::wrapping_add))
 }
 
-/// The packets that were left out after their fields had been read.
+/// Counts the packets that were shed after they had been decoded.
 #[derive(Default)]
-pub struct Shed {
-    /// For every class, and how many of those are also undecoded.
+pub struct ShedCounters {
+    /// The packets that no class kept.
     pub packets: u64,
+    /// How many of `packets` were also undecoded.
     pub undecoded: u64,
+    /// The rows that each class did not keep, by the index of the class.
     pub by_class: Vec<u64>,
 }
 
+impl ShedCounters {
+    /// Counts the packets of a batch of frames that no class kept.
+    fn count_unkept_packets(&mut self, batch: &Batch, is_kept: &[bool]) {
+        for (&is_kept, &layers) in is_kept.iter().zip(&batch.columns[field::LAYERS].words) {
+            if !is_kept {
+                self.packets += 1;
+                self.undecoded += u64::from(layers as u16 & layer::UNDECODED != 0);
+            }
+        }
+    }
+}
+
+/// Takes the sample of one class.
+struct ClassSampler {
+    /// Computes the columns of the key.
+    program: Program,
+    /// The key by which the class is sampled. If it is empty, individual packets are sampled.
+    key: Vec<Operand>,
+    /// The columns that the edges of the class read.
+    columns: BTreeSet<usize>,
+}
+
+impl ClassSampler {
+    fn new(class: &SamplingClass, columns: BTreeSet<usize>) -> ClassSampler {
+        let mut program = Program::default();
+        let key = program.add_all(&class.key);
+        ClassSampler { program, key, columns }
+    }
+
+    /// Returns the rows of `batch` that are in a sample of one in `weight`. `inputs` are the columns of `batch`.
+    fn select_rows(&mut self, batch: &Batch, inputs: &[&Column], weight: u64, seed: u64) -> Vec<u32> {
+        let mut rows = batch.rows();
+        let is_in_sample = keeps(weight);
+        if self.key.is_empty() {
+            keep_if(&mut rows, |row| is_in_sample(batch.columns[field::DRAW].words[row as usize] as u64));
+        } else if weight > 1 {
+            self.program.run(inputs, EvalContext::of(batch, Interval::ALWAYS));
+            let key: Vec<&Column> = self.key.iter().map(|&operand| self.program.column(inputs, operand)).collect();
+            keep_if(&mut rows, |row| is_in_sample(key_sample_hash(seed, key.iter().copied(), row)));
+        }
+        rows
+    }
+
+    /// Replaces the rows of `sample` with some rows of `inputs`. The columns that the class does not need stay empty.
+    fn copy_rows(&self, inputs: &[&Column], rows: &[u32], sample: &mut Batch) {
+        sample.reset(inputs.iter().map(|column| column.ty));
+        for (index, input) in inputs.iter().enumerate() {
+            if input.len() > 0 && (self.columns.contains(&index) || TIMING_COLUMNS.contains(&index)) {
+                sample.columns[index].append(input, rows);
+            }
+        }
+        sample.len = rows.len();
+    }
+}
+
+/// Takes the samples of all classes.
 pub struct Sampler {
     shedding: Shedding,
-    /// Each class's key with what computes it, and the columns that its edges read.
-    classes: Vec<(Vec<Operand>, Program, BTreeSet<usize>)>,
+    /// One entry for each of the plan's sampling classes.
+    classes: Vec<ClassSampler>,
     seed: u64,
+    /// The mirror port passes on one packet in this many.
     mirror_weight: u64,
+    /// Scratch space for the current sample.
     sample: Batch,
-    pub shed: Shed,
+    counters: ShedCounters,
 }
 
 impl Sampler {
-    pub fn new(shedding: &Shedding, columns: Vec<BTreeSet<usize>>, seed: u64, mirror_weight: u64) -> Sampler {
-        let of_class = |(class, columns): (&SamplingClass, _)| {
-            let mut program = Program::default();
-            (program.add_all(&class.key), program, columns)
-        };
-        let classes = shedding.classes.iter().zip(columns).map(of_class).collect();
-        let shed = Shed { by_class: vec![0; shedding.classes.len()], ..Shed::default() };
-        Sampler { shedding: shedding.clone(), classes, seed, mirror_weight, sample: Batch::default(), shed }
+    /// `columns_by_class` has, for each class, the columns that the edges of the class read.
+    pub fn new(shedding: &Shedding, columns_by_class: Vec<BTreeSet<usize>>, seed: u64, mirror_weight: u64) -> Sampler {
+        let classes = shedding.classes.iter().zip(columns_by_class);
+        Sampler {
+            shedding: shedding.clone(),
+            classes: classes.map(|(class, columns)| ClassSampler::new(class, columns)).collect(),
+            seed,
+            mirror_weight,
+            sample: Batch::default(),
+            counters: ShedCounters { by_class: vec![0; shedding.classes.len()], ..ShedCounters::default() },
+        }
     }
 
-    pub fn is_needed(&self, pressure: u64) -> bool {
-        pressure > 1 && !self.shedding.is_uniform()
+    pub fn counters(&self) -> &ShedCounters {
+        &self.counters
     }
 
-    /// Passes each class's number to `take`, with its sample and the rows of `batch` that this has.
-    pub fn split(&mut self, source: Source, batch: &Batch, pressure: u64, mut take: impl FnMut(usize, &Batch, &[u32])) {
-        let (inputs, mut is_kept) = (batch.borrowed(), vec![false; batch.len]);
+    /// Returns whether the classes need samples of their own, beyond the common sample that the decoder takes.
+    pub fn is_needed(&self, shed_factor: u64) -> bool {
+        shed_factor > 1 && !self.shedding.is_uniform()
+    }
+
+    /// Samples `batch` for each class that reads `source`.
+    ///
+    /// For each sample that is not empty, `consume` receives the index of the class, the sample, and the index that
+    /// each of the sample's rows has in `batch`.
+    pub fn sample_by_class(
+        &mut self,
+        source: Source,
+        batch: &Batch,
+        shed_factor: u64,
+        mut consume: impl FnMut(usize, &Batch, &[u32]),
+    ) {
+        let inputs = batch.borrowed();
+        let mut is_kept_by_any_class = vec![false; batch.len];
+        // A mirror port's sampling does not apply to the traffic that flow records describe.
         let mirror_weight = if source == Source::Flows { 1 } else { self.mirror_weight };
-        let classes = self.classes.iter_mut().zip(self.shedding.weights(pressure)).enumerate();
-        for (class, ((key, program, columns), weight)) in
-            classes.filter(|(at, _)| self.shedding.classes[*at].source == source)
-        {
-            let (mut rows, keeps) = (batch.rows(), keeps(weight));
-            if key.is_empty() {
-                keep_if(&mut rows, |row| keeps(batch.columns[field::DRAW].words[row as usize] as u64));
-            } else if weight > 1 {
-                program.run(&inputs, EvalContext::of(batch, Interval::ALWAYS));
-                let parts: Vec<&Column> = key.iter().map(|&part| program.column(&inputs, part)).collect();
-                keep_if(&mut rows, |row| keeps(draw_of_key(self.seed, parts.iter().copied(), row)));
+
+        let weights = self.shedding.weights(shed_factor);
+        for (class_index, (class, weight)) in self.classes.iter_mut().zip(weights).enumerate() {
+            if self.shedding.classes[class_index].source != source {
+                continue;
             }
-            self.shed.by_class[class] += (batch.len - rows.len()) as u64;
-            rows.iter().for_each(|&row| is_kept[row as usize] = true);
+            let rows = class.select_rows(batch, &inputs, weight, self.seed);
+            self.counters.by_class[class_index] += (batch.len - rows.len()) as u64;
+            for &row in &rows {
+                is_kept_by_any_class[row as usize] = true;
+            }
+
             let sample = &mut self.sample;
-            sample.reset(inputs.iter().map(|column| column.ty));
-            let is_read =
-                |at: &usize| columns.contains(at) || [field::TIME_NS, field::HORIZON, field::LAYERS].contains(at);
-            for at in (0..inputs.len()).filter(|&at| inputs[at].len() > 0).filter(is_read) {
-                sample.columns[at].append(inputs[at], &rows);
-            }
-            (sample.len, sample.times) = (rows.len(), batch.times);
-            sample.weight = mirror_weight * if key.is_empty() { weight } else { 1 };
+            class.copy_rows(&inputs, &rows, sample);
+            sample.times = batch.times;
+            // A sampled key keeps all of its packets, so its packets are not scaled up.
+            sample.weight = mirror_weight * if class.key.is_empty() { weight } else { 1 };
             sample.grade = Completeness::of_packets(mirror_weight * weight).worst(batch.grade);
             if sample.len > 0 {
-                take(class, sample, &rows);
+                consume(class_index, sample, &rows);
             }
         }
-        if source != Source::Frames {
-            return;
-        }
-        for (_, &layers) in is_kept.iter().zip(&batch.columns[field::LAYERS].words).filter(|(is_kept, _)| !**is_kept) {
-            self.shed.packets += 1;
-            self.shed.undecoded += u64::from(layers as u16 & layer::UNDECODED != 0);
+
+        if source == Source::Frames {
+            self.counters.count_unkept_packets(batch, &is_kept_by_any_class);
         }
     }
 }

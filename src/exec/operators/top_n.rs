@@ -1,4 +1,8 @@
-//! ORDER BY with LIMIT: keeps the first rows of each window, in memory proportional to the limit.
+//! `ORDER BY` with `LIMIT`: keeps the first rows of each window, in memory proportional to the limit.
+//!
+//! The input, the results and the saved state all have the same columns. There is no pane column: the window that a
+//! row belongs to follows from the time of its batch. Rows are emitted in no particular order, because the output
+//! sorts them.
 
 use std::collections::BTreeMap;
 
@@ -9,91 +13,126 @@ use crate::sql::physical::{SortKey, Temporal};
 use crate::types::Batch;
 use crate::types::time::Interval;
 
-struct Window {
+/// Identifies a window. Windows are emitted in the order of their ids.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct TopNWindowId {
+    /// The time at which the window's rows are due.
+    end: i64,
+    /// The value of the window column, or 0 if there is no such column.
+    value: i64,
+}
+
+/// The rows that may still be among the first rows of one window.
+struct Candidates {
     rows: Batch,
+    /// The query's limit, unless eviction has lowered it for this window.
     limit: usize,
 }
 
+/// The top-N operator. It runs both as a stage and as the combiner of an edge into that stage.
 pub struct TopN {
     order: Vec<SortKey>,
     limit: usize,
-    closes: Temporal,
+    /// Maps a time to the end of the window that contains it.
+    window_ends: Temporal,
     batch_rows: usize,
-    /// The column that tells apart the windows that end at once.
-    window: Option<usize>,
-    /// By their ends, and then by that.
-    open: BTreeMap<(i64, i64), Window>,
-    bytes: usize,
-    /// As a combiner, it sends its windows on early when they hold more than this.
-    most_bytes: usize,
-    leaving: Batch,
-    emitted: usize,
+    /// The column that distinguishes windows that are due at the same time, if there can be any.
+    window_column: Option<usize>,
+    open: BTreeMap<TopNWindowId, Candidates>,
+    /// The total size of the rows in `open`.
+    open_bytes: usize,
+    /// A combiner emits its oldest windows before they end while `open_bytes` exceeds this. A stage has no such limit.
+    max_open_bytes: usize,
+    /// The results of the window that is being emitted.
+    results: Batch,
+    /// The number of rows of `results` that have been emitted.
+    emitted_rows: usize,
 }
 
 impl TopN {
-    pub fn new(order: Vec<SortKey>, limit: u64, window: Option<usize>, closes: Temporal, batch_rows: usize) -> TopN {
+    pub fn new(
+        order: Vec<SortKey>,
+        limit: u64,
+        window_column: Option<usize>,
+        window_ends: Temporal,
+        batch_rows: usize,
+    ) -> TopN {
         TopN {
             order,
             limit: limit.try_into().unwrap_or(usize::MAX),
-            closes,
-            window,
+            window_ends,
             batch_rows,
+            window_column,
             open: BTreeMap::new(),
-            bytes: 0,
-            most_bytes: usize::MAX,
-            leaving: Batch::default(),
-            emitted: 0,
+            open_bytes: 0,
+            max_open_bytes: usize::MAX,
+            results: Batch::default(),
+            emitted_rows: 0,
         }
     }
 
-    pub fn within(self, most_bytes: usize) -> TopN {
-        TopN { most_bytes, ..self }
+    /// Turns the operator into a combiner, which emits windows early to stay within `max_open_bytes`.
+    // @rename within with_byte_limit
+    pub fn within(self, max_open_bytes: usize) -> TopN {
+        TopN { max_open_bytes, ..self }
+    }
+
+    /// Replaces `results` with the first rows of the oldest window. Returns false if that window is not due.
+    fn close_oldest_window(&mut self, watermark: i64) -> bool {
+        self.results = Batch::default();
+        self.emitted_rows = 0;
+
+        let Some(oldest) = self.open.first_entry() else { return false };
+        let is_due = oldest.key().end <= watermark || self.open_bytes > self.max_open_bytes;
+        if !is_due {
+            return false;
+        }
+        let (id, Candidates { mut rows, limit }) = oldest.remove_entry();
+        self.open_bytes -= rows.bytes();
+        keep_first_rows(&mut rows, &self.order, limit);
+        self.results = Batch { times: Interval::closing(id.end), ..rows };
+        true
     }
 }
 
-/// Keeps the first `limit` rows, in no particular order: the output sorts them.
-fn cut(batch: &mut Batch, order: &[SortKey], limit: usize) {
+/// Reduces `batch` to the `limit` rows that come first in `order`, without sorting them.
+fn keep_first_rows(batch: &mut Batch, order: &[SortKey], limit: usize) {
     if batch.len > limit {
         let mut rows = batch.rows();
         rows.select_nth_unstable_by(limit, |&a, &b| compare_rows(batch, order, a, b));
-        let all = std::mem::take(batch);
-        batch.gather(&all.borrowed(), &rows[..limit]);
+        let original = std::mem::take(batch);
+        batch.gather(&original.borrowed(), &rows[..limit]);
     }
 }
 
 impl Operator for TopN {
     fn accept(&mut self, input: OperatorInput) {
-        let window = |row: &u32| self.window.map_or(0, |at| input.columns[at].words[*row as usize]);
-        for rows in input.rows.chunk_by(|a, b| window(a) == window(b)) {
-            let key = (self.closes.end_at(input.times.from), window(&rows[0]));
-            let Window { rows: batch, limit } =
-                self.open.entry(key).or_insert_with(|| Window { rows: Batch::default(), limit: self.limit });
-            self.bytes -= batch.bytes();
-            batch.append(input.columns, rows);
-            // Waiting for twice the limit makes the cost of cutting constant for each row.
-            if batch.len > limit.saturating_mul(2).max(self.batch_rows) {
-                cut(batch, &self.order, *limit);
+        let window_value = |row: u32| self.window_column.map_or(0, |index| input.columns[index].words[row as usize]);
+        for rows in input.rows.chunk_by(|&a, &b| window_value(a) == window_value(b)) {
+            let id = TopNWindowId { end: self.window_ends.end_at(input.times.from), value: window_value(rows[0]) };
+            let candidates =
+                self.open.entry(id).or_insert_with(|| Candidates { rows: Batch::default(), limit: self.limit });
+            self.open_bytes -= candidates.rows.bytes();
+            candidates.rows.append(input.columns, rows);
+            // Selection takes linear time, so waiting for twice the limit makes its cost per row constant.
+            if candidates.rows.len > candidates.limit.saturating_mul(2).max(self.batch_rows) {
+                keep_first_rows(&mut candidates.rows, &self.order, candidates.limit);
             }
-            self.bytes += batch.bytes();
+            self.open_bytes += candidates.rows.bytes();
         }
     }
 
-    fn emit(&mut self, EmitContext { watermark, .. }: EmitContext, out: &mut Batch) -> bool {
-        while self.emitted == self.leaving.len {
-            let due =
-                self.open.first_entry().filter(|entry| entry.key().0 <= watermark || self.bytes > self.most_bytes);
-            (self.leaving, self.emitted) = (Batch::default(), 0);
-            let Some(((end, _), Window { mut rows, limit })) = due.map(|entry| entry.remove_entry()) else {
+    fn emit(&mut self, context: EmitContext, out: &mut Batch) -> bool {
+        while self.emitted_rows == self.results.len {
+            if !self.close_oldest_window(context.watermark) {
                 return false;
-            };
-            self.bytes -= rows.bytes();
-            cut(&mut rows, &self.order, limit);
-            self.leaving = Batch { times: Interval::closing(end), ..rows };
+            }
         }
-        let rows: Vec<u32> = (self.emitted..self.leaving.len).take(self.batch_rows).map(|row| row as u32).collect();
-        self.emitted += rows.len();
-        out.gather(&self.leaving.borrowed(), &rows);
-        out.times = self.leaving.times;
+        let rows: Vec<u32> =
+            (self.emitted_rows..self.results.len).take(self.batch_rows).map(|row| row as u32).collect();
+        self.emitted_rows += rows.len();
+        out.gather(&self.results.borrowed(), &rows);
+        out.times = self.results.times;
         true
     }
 
@@ -102,31 +141,37 @@ impl Operator for TopN {
     }
 
     fn bytes(&self) -> usize {
-        self.bytes + self.leaving.bytes()
+        self.open_bytes + self.results.bytes()
     }
 
-    /// Its rows grow by doubling.
-    fn peak_bytes(&self, _coming: usize) -> usize {
-        self.bytes() + self.bytes
+    /// The open windows count twice, because their columns grow by doubling.
+    fn peak_bytes(&self, _incoming_rows: usize) -> usize {
+        self.bytes() + self.open_bytes
     }
 
-    /// A window's limit is lowered for good, so that the rows that it gives are still the first.
-    fn give_up(&mut self, most: usize, _coming: usize, shortfalls: &mut Vec<Eviction>) {
-        let sizes =
-            self.open.iter().filter(|(_, window)| window.rows.len > 1).map(|(key, window)| (window.rows.bytes(), *key));
-        for key in largest_first(sizes) {
-            let Some(Window { rows, limit }) = self.open.get_mut(&key).filter(|_| self.bytes > most / 8 * 3) else {
+    /// Halves the largest windows. A halved window keeps its lower limit until it ends, so the rows that it emits are
+    /// still the first rows, only fewer of them.
+    fn give_up(&mut self, max_bytes: usize, _incoming_rows: usize, evictions: &mut Vec<Eviction>) {
+        // The peak is twice the size, so this leaves the peak at three quarters of the maximum.
+        let target_bytes = max_bytes / 8 * 3;
+        let halvable = self.open.iter().filter(|(_, candidates)| candidates.rows.len > 1);
+        for id in largest_first(halvable.map(|(id, candidates)| (candidates.rows.bytes(), *id))) {
+            if self.open_bytes <= target_bytes {
                 return;
-            };
-            let (before, half) = (rows.len, rows.len / 2);
-            shortfalls.extend((half < *limit).then(|| Eviction::lost(Part::Ending(key.0), before - half)));
-            (*limit, self.bytes) = (half.min(*limit), self.bytes - rows.bytes());
-            cut(rows, &self.order, *limit);
-            self.bytes += rows.bytes();
+            }
+            let Some(Candidates { rows, limit }) = self.open.get_mut(&id) else { return };
+            let half = rows.len / 2;
+            if half < *limit {
+                evictions.push(Eviction::lost(Part::Ending(id.end), rows.len - half));
+                *limit = half;
+            }
+            self.open_bytes -= rows.bytes();
+            keep_first_rows(rows, &self.order, *limit);
+            self.open_bytes += rows.bytes();
         }
     }
 
     fn is_overdue(&self) -> bool {
-        self.bytes / 2 > self.most_bytes
+        self.open_bytes / 2 > self.max_open_bytes
     }
 }

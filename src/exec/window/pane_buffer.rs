@@ -1,36 +1,44 @@
-//! Rows that wait under their pane until it has ended, for the operators that must see them in order.
+//! Buffers rows until their pane ends, for the operators that must process rows in order.
+//!
+//! Column 0 of the input is the pane. The emitted batches and the saved batches have the same columns as the input.
 
 use std::collections::BTreeMap;
 
 use crate::exec::memory::{Eviction, Part, aim, halve, largest_first};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
+use crate::exec::saved_state::side;
 use crate::exec::sort::sort_rows;
 use crate::sql::physical::{SortKey, Temporal};
 use crate::types::Batch;
 use crate::types::time::Interval;
 
+/// The rows of the panes that have not been processed yet.
 pub struct PaneBuffer {
-    closes: Temporal,
+    /// Maps a pane's value to the time at which the pane ends.
+    pane_ends: Temporal,
+    /// The order in which a pane's rows are returned. If it is empty, they are returned in order of arrival.
     order: Vec<SortKey>,
-    /// The column that shows which rows to keep when not all can be.
-    heft: Option<usize>,
+    /// The column that holds each row's eviction weight. Without one, eviction keeps the rows that arrived first.
+    weight_column: Option<usize>,
+    /// The rows of each pane, by the pane's value.
     panes: BTreeMap<i64, Batch>,
+    /// The total size of `panes`.
     bytes: usize,
 }
 
 impl PaneBuffer {
-    /// With no `order`, a pane's rows leave as they came.
-    pub fn new(closes: Temporal, order: Vec<SortKey>, heft: Option<usize>) -> PaneBuffer {
-        PaneBuffer { closes, order, heft, panes: BTreeMap::new(), bytes: 0 }
+    pub fn new(pane_ends: Temporal, order: Vec<SortKey>, weight_column: Option<usize>) -> PaneBuffer {
+        PaneBuffer { pane_ends, order, weight_column, panes: BTreeMap::new(), bytes: 0 }
     }
 
-    pub fn first(&self) -> Option<i64> {
-        self.panes.first_key_value().map(|(value, _)| *value)
+    /// Returns the value of the earliest pane that has rows.
+    pub fn first_pane(&self) -> Option<i64> {
+        self.panes.first_key_value().map(|(pane, _)| *pane)
     }
 
-    /// A pane's rows, in order.
-    pub fn take(&mut self, value: i64) -> Batch {
-        let rows = self.panes.remove(&value).unwrap_or_default();
+    /// Removes a pane and returns its rows in order. If the pane has no rows, the batch has no columns.
+    pub fn take_pane(&mut self, pane: i64) -> Batch {
+        let rows = self.panes.remove(&pane).unwrap_or_default();
         self.bytes -= rows.bytes();
         if self.order.is_empty() || rows.len == 0 {
             return rows;
@@ -41,43 +49,52 @@ impl PaneBuffer {
     }
 }
 
-/// It emits a whole pane at a time.
 impl Operator for PaneBuffer {
     fn accept(&mut self, input: OperatorInput) {
-        input.by_window(|value, rows| {
-            let pane = self.panes.entry(value).or_default();
-            self.bytes -= pane.bytes();
-            pane.append(input.columns, rows);
-            self.bytes += pane.bytes();
+        input.by_window(|pane, rows| {
+            let buffered = self.panes.entry(pane).or_default();
+            self.bytes -= buffered.bytes();
+            buffered.append(input.columns, rows);
+            self.bytes += buffered.bytes();
         });
     }
 
-    fn emit(&mut self, outlook: EmitContext, out: &mut Batch) -> bool {
-        let first = self.first().map(|value| (value, self.closes.end_of(value)));
-        let Some((value, end)) = first.filter(|(_, end)| *end <= outlook.watermark) else { return false };
-        *out = Batch { times: Interval::closing(end), ..self.take(value) };
+    /// Emits a complete pane as one batch, however many rows it has.
+    fn emit(&mut self, context: EmitContext, out: &mut Batch) -> bool {
+        let Some(pane) = self.first_pane() else { return false };
+        let end = self.pane_ends.end_of(pane);
+        if end > context.watermark {
+            return false;
+        }
+        *out = Batch { times: Interval::closing(end), ..self.take_pane(pane) };
         true
     }
 
     fn save(&mut self) -> Vec<(usize, Batch)> {
         self.bytes = 0;
-        std::mem::take(&mut self.panes).into_values().map(|rows| (0, rows)).collect()
+        std::mem::take(&mut self.panes).into_values().map(|rows| (side::INPUT, rows)).collect()
     }
 
     fn bytes(&self) -> usize {
         self.bytes
     }
 
-    fn give_up(&mut self, most: usize, _coming: usize, shortfalls: &mut Vec<Eviction>) {
-        let aim = aim(most, self.panes.len());
-        while self.bytes > most {
-            for value in largest_first(self.panes.iter().map(|(value, pane)| (pane.bytes(), *value))) {
-                let Some(mut pane) = (self.bytes > aim).then(|| self.panes.remove(&value)).flatten() else { return };
-                self.bytes -= pane.bytes();
-                shortfalls.push(Eviction::lost(Part::Pane(value), halve(&mut pane, self.heft)));
-                if pane.len > 0 {
-                    self.bytes += pane.bytes();
-                    self.panes.insert(value, pane);
+    /// Halves the largest panes until the buffer fits.
+    fn give_up(&mut self, max_bytes: usize, _incoming_rows: usize, evictions: &mut Vec<Eviction>) {
+        let target_bytes = aim(max_bytes, self.panes.len());
+        while self.bytes > max_bytes {
+            let pane_sizes = self.panes.iter().map(|(pane, rows)| (rows.bytes(), *pane));
+            for pane in largest_first(pane_sizes) {
+                if self.bytes <= target_bytes {
+                    return;
+                }
+                let Some(mut rows) = self.panes.remove(&pane) else { return };
+                self.bytes -= rows.bytes();
+                let evicted_rows = halve(&mut rows, self.weight_column);
+                evictions.push(Eviction::lost(Part::Pane(pane), evicted_rows));
+                if rows.len > 0 {
+                    self.bytes += rows.bytes();
+                    self.panes.insert(pane, rows);
                 }
             }
         }

@@ -1,23 +1,50 @@
-//! Sessions and counts of rows: runs of one key's rows, which a silence or their number ends.
+//! Session windows and count windows.
+//!
+//! A session is a sequence of one key's rows, and ends when the key is inactive for longer than the session gap. A
+//! count window is implemented as a session that also ends when it reaches a number of rows.
+//!
+//! A pane is never longer than the gap, so no session can end between two rows of one pane. The pane's partial
+//! aggregate for a key can therefore be merged into the key's session as a unit. The planner appends two aggregates,
+//! the minimum and the maximum of the time, which give the first and last time of each partial. Count windows can end
+//! at any row, so they receive the pane's rows in order of time instead of partials.
+//!
+//! Each key has one timer, which is moved lazily. For example, with a gap of 30 s, a row at 100 s sets the timer for
+//! the pane at 130 s. Another row at 120 s leaves the timer alone. When the timer fires, the session is found to have
+//! been extended, and the timer is set again for 150 s.
+//!
+//! The value of a pane is its start time in nanoseconds. The window column of the results holds the pane in which the
+//! session ended.
+//!
+//! ```text
+//! count window input  pane | keys... | arguments of each aggregate..., of which the last is the time | arrival
+//! results             pane | keys... | result of each aggregate... | history start
+//! saved               0    | keys... | row count | state of each aggregate... | first time | last time
+//! ```
 
 use std::collections::BTreeMap;
 
-use super::{Layout, WindowOperator};
-use crate::exec::aggregate::AggregateState;
+use super::layout::WindowLayout;
+use super::paned_aggregation::WindowOperator;
+use crate::exec::aggregate::{AggregateState, Aggregates};
 use crate::exec::hash_table::{KeyedState, StateKey, StateSize};
 use crate::exec::memory::Eviction;
 use crate::exec::operator::{EmitContext, OperatorInput};
 use crate::types::Batch;
 use crate::types::time::Interval;
 
-/// A key's present run, which is empty just after a count was reached.
-struct Run {
+/// The number of integers at the end of a saved row.
+const SAVED_TRAILER_LEN: usize = 2;
+
+/// A key's current session. It has no rows just after the key has filled a count window.
+struct Session {
     state: AggregateState,
-    first: i64,
-    last: i64,
+    /// The time of the session's first row.
+    first_time: i64,
+    /// The time of the key's latest row.
+    last_time: i64,
 }
 
-impl StateSize for Run {
+impl StateSize for Session {
     fn heft(&self) -> u64 {
         self.state.rows()
     }
@@ -27,129 +54,151 @@ impl StateSize for Run {
     }
 }
 
-pub struct Runs {
-    layout: Layout,
-    gap: i64,
+/// The window operator for `session(gap)` and `rows(n)`.
+pub(super) struct SessionWindows {
+    layout: WindowLayout,
+    /// A session ends after an inactivity of more than this. For count windows it is the query's `expire` option.
+    gap_ns: i64,
     pane_ns: i64,
-    /// With a count, the panes hold rows in order of time, and not partials.
-    count: Option<u64>,
-    open: KeyedState<Run>,
-    /// Each key, under a pane in which its run may end. If it has gone on by then, it is listed anew.
-    endings: BTreeMap<i64, Vec<StateKey>>,
-    /// The runs that have ended in `pane`, and are yet to be emitted.
-    ended: Vec<(StateKey, Run)>,
-    pane: i64,
+    /// The size of a count window, or `None` for session windows.
+    max_rows: Option<u64>,
+    open: KeyedState<Session>,
+    /// Each open key, under the pane in which its timer fires.
+    timers: BTreeMap<i64, Vec<StateKey>>,
+    /// The sessions that ended in `current_pane` and have not been emitted yet.
+    ended: Vec<(StateKey, Session)>,
+    current_pane: i64,
 }
 
-impl Runs {
-    pub(super) fn new(layout: Layout, gap: i64, pane_ns: i64, count: Option<u64>) -> Runs {
-        Runs {
+impl SessionWindows {
+    pub(super) fn new(layout: WindowLayout, gap_ns: i64, pane_ns: i64, max_rows: Option<u64>) -> SessionWindows {
+        SessionWindows {
             layout,
-            gap,
+            gap_ns,
             pane_ns,
-            count,
+            max_rows,
             open: KeyedState::default(),
-            endings: BTreeMap::new(),
+            timers: BTreeMap::new(),
             ended: Vec::new(),
-            pane: 0,
+            current_pane: 0,
         }
     }
 
-    /// The pane in which a silence after this time ends a run.
-    fn ending(&self, last: i64) -> i64 {
-        let time = last.saturating_add(self.gap);
-        time.saturating_sub(time.rem_euclid(self.pane_ns))
+    /// Returns the pane in which a session times out if it has no rows after `last_time`.
+    fn timeout_pane(&self, last_time: i64) -> i64 {
+        let timeout = last_time.saturating_add(self.gap_ns);
+        timeout.saturating_sub(timeout.rem_euclid(self.pane_ns))
     }
 
-    /// Adds to a key's run what `add` puts into its state, which spans these times.
-    fn extend(&mut self, key: StateKey, [first, last]: [i64; 2], add: impl FnOnce(&mut AggregateState, &Layout)) {
-        let (ending, layout) = (self.ending(last), &self.layout);
-        let empty = || Run { state: AggregateState::new(&layout.aggregates), first, last };
-        let new = || {
-            self.endings.entry(ending).or_default().push(key.clone());
-            empty()
+    /// Adds rows that span `first_time..=last_time` to a key's session. `add_rows` updates the aggregates.
+    ///
+    /// If the rows come after a gap, the session ends and they start a new one. If they fill a count window, the
+    /// window ends with them.
+    fn extend_session(
+        &mut self,
+        key: StateKey,
+        first_time: i64,
+        last_time: i64,
+        add_rows: impl FnOnce(&mut AggregateState, &Aggregates),
+    ) {
+        let timeout_pane = self.timeout_pane(last_time);
+        let aggregates = &self.layout.aggregates;
+        let empty_session = || Session { state: AggregateState::new(aggregates), first_time, last_time };
+        let open_key = || {
+            self.timers.entry(timeout_pane).or_default().push(key.clone());
+            empty_session()
         };
-        self.open.change(&key, new, |run| {
-            if run.state.rows() == 0 {
-                run.first = first;
-            } else if first.saturating_sub(run.last) > self.gap {
-                self.ended.push((key.clone(), std::mem::replace(run, empty())));
+        self.open.change(&key, open_key, |session| {
+            if session.state.rows() == 0 {
+                session.first_time = first_time;
+            } else if first_time.saturating_sub(session.last_time) > self.gap_ns {
+                self.ended.push((key.clone(), std::mem::replace(session, empty_session())));
             }
-            add(&mut run.state, layout);
-            run.last = last;
-            if self.count == Some(run.state.rows()) {
-                self.ended.push((key.clone(), std::mem::replace(run, empty())));
+            add_rows(&mut session.state, aggregates);
+            session.last_time = last_time;
+            if self.max_rows == Some(session.state.rows()) {
+                self.ended.push((key.clone(), std::mem::replace(session, empty_session())));
             }
         });
     }
 
-    /// Ends the runs that fall silent in the next pane that lists any. False if that is not due.
-    fn end_silent(&mut self, outlook: EmitContext, next_pane: Option<i64>) -> bool {
-        let first =
-            self.endings.first_entry().filter(|first| self.layout.due(*first.key(), outlook, next_pane).is_some());
-        let Some((pane, keys)) = first.map(|first| first.remove_entry()) else { return false };
+    /// Fires the timers of the earliest pane that has any. Returns false if no timer is due.
+    fn fire_next_timers(&mut self, context: EmitContext, next_pane: Option<i64>) -> bool {
+        let Some(earliest) = self.timers.first_entry() else { return false };
+        if self.layout.end_if_due(*earliest.key(), context, next_pane).is_none() {
+            return false;
+        }
+        let (pane, keys) = earliest.remove_entry();
         for key in keys {
-            match self.open.get(&key).map(|run| self.ending(run.last)) {
-                Some(later) if later > pane => self.endings.entry(later).or_default().push(key),
-                _ => self.ended.extend(self.open.remove(&key).filter(|run| run.state.rows() > 0).map(|run| (key, run))),
+            let Some(session) = self.open.get(&key) else { continue };
+            let timeout_pane = self.timeout_pane(session.last_time);
+            if timeout_pane > pane {
+                self.timers.entry(timeout_pane).or_default().push(key);
+            } else if let Some(session) = self.open.remove(&key)
+                && session.state.rows() > 0
+            {
+                self.ended.push((key, session));
             }
         }
-        self.pane = pane;
+        self.current_pane = pane;
         true
     }
 }
 
-impl WindowOperator for Runs {
-    fn absorb(&mut self, pane: i64, partials: &Batch) {
-        let columns = partials.borrowed();
-        let (keys, rest) = self.layout.split(&columns);
-        self.pane = pane;
-        for row in 0..partials.len {
+impl WindowOperator for SessionWindows {
+    fn add_pane(&mut self, pane: i64, batch: &Batch) {
+        let columns = batch.borrowed();
+        let (keys, values) = self.layout.split_keys(&columns);
+        self.current_pane = pane;
+        for row in 0..batch.len {
             let (key, _) = self.open.find(keys, row);
-            if self.count.is_some() {
-                // The last aggregate's argument is the time, and only the row's arrival follows it.
-                let time = rest[rest.len() - 2].words[row];
-                self.extend(key, [time; 2], |state, layout| state.add(&layout.aggregates, rest, row));
+            if self.max_rows.is_some() {
+                // The values are the aggregates' arguments. The last two columns are the time and the arrival.
+                let time = values[values.len() - 2].words[row];
+                self.extend_session(key, time, time, |state, aggregates| state.add(aggregates, values, row));
             } else {
-                let times = self.layout.aggregates.last_extremes(rest, row);
-                self.extend(key, times, |state, layout| state.merge(&layout.aggregates, rest, row));
+                let [first_time, last_time] = self.layout.aggregates.last_extremes(values, row);
+                self.extend_session(key, first_time, last_time, |state, aggregates| {
+                    state.merge(aggregates, values, row);
+                });
             }
         }
     }
 
-    fn emit(&mut self, outlook: EmitContext, next_pane: Option<i64>, out: &mut Batch) -> bool {
+    fn emit(&mut self, context: EmitContext, next_pane: Option<i64>, out: &mut Batch) -> bool {
         while self.ended.is_empty() {
-            if !self.end_silent(outlook, next_pane) {
+            if !self.fire_next_timers(context, next_pane) {
                 self.ended.shrink_to(self.layout.batch_rows);
                 return false;
             }
         }
-        self.layout.begin_results(out);
-        out.times = Interval::closing(self.layout.closes.end_of(self.pane));
-        for (key, run) in self.ended.drain(self.ended.len().saturating_sub(self.layout.batch_rows)..) {
-            // A row that was lost in the gap before it would have been part of it.
-            let results = self.layout.push_row(self.pane, &key, &[run.first.saturating_sub(self.gap)], out);
-            run.state.finish(&self.layout.aggregates, results);
+        self.layout.reset_results(out);
+        out.times = Interval::closing(self.layout.window_ends.end_of(self.current_pane));
+        let batch_start = self.ended.len().saturating_sub(self.layout.batch_rows);
+        for (key, session) in self.ended.drain(batch_start..) {
+            // A row that was lost within one gap before the session would have been part of the session.
+            let history_start = session.first_time.saturating_sub(self.gap_ns);
+            let results = self.layout.push_result(self.current_pane, &key, history_start, out);
+            session.state.finish(&self.layout.aggregates, results);
         }
         true
     }
 
     fn save(&mut self) -> Vec<Batch> {
-        let mut saved = self.layout.saved(2);
-        for (key, run) in self.open.drain().filter(|(_, run)| run.state.rows() > 0) {
-            run.state.write_partial(
-                &self.layout.aggregates,
-                self.layout.push_row(0, &key, &[run.first, run.last], &mut saved),
-            );
+        let mut saved = self.layout.new_saved_batch(SAVED_TRAILER_LEN);
+        for (key, session) in self.open.drain().filter(|(_, session)| session.state.rows() > 0) {
+            let partials = self.layout.push_saved(&key, &[session.first_time, session.last_time], &mut saved);
+            session.state.write_partial(&self.layout.aggregates, partials);
         }
         vec![saved]
     }
 
     fn restore(&mut self, input: OperatorInput) {
-        let (keys, rest) = self.layout.split(input.columns);
+        let (keys, partials) = self.layout.split_keys(input.columns);
         for row in input.rows.iter().map(|&row| row as usize) {
             let (key, _) = self.open.find(keys, row);
-            self.extend(key, input.last_words(row), |state, layout| state.merge(&layout.aggregates, rest, row));
+            let [first_time, last_time] = input.last_words(row);
+            self.extend_session(key, first_time, last_time, |state, aggregates| state.merge(aggregates, partials, row));
         }
     }
 
@@ -157,11 +206,14 @@ impl WindowOperator for Runs {
         self.open.bytes()
     }
 
-    fn give_up(&mut self, most: usize, shortfalls: &mut Vec<Eviction>) {
-        if let Some(shortfall) = self.open.give_up(most, |run| run.state.shrink(&self.layout.aggregates)) {
-            self.endings.values_mut().for_each(|keys| keys.retain(|key| self.open.get(key).is_some()));
-            self.endings.values_mut().for_each(Vec::shrink_to_fit);
-            shortfalls.push(shortfall);
+    fn evict(&mut self, max_bytes: usize, evictions: &mut Vec<Eviction>) {
+        let shrink = |session: &mut Session| session.state.shrink(&self.layout.aggregates);
+        let Some(eviction) = self.open.give_up(max_bytes, shrink) else { return };
+        // The timers of the evicted sessions would keep their keys in memory.
+        for keys in self.timers.values_mut() {
+            keys.retain(|key| self.open.get(key).is_some());
+            keys.shrink_to_fit();
         }
+        evictions.push(eviction);
     }
 }

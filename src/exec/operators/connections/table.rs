@@ -1,80 +1,102 @@
-//! The connections that are open, each under a number that lasts as long as it does.
+//! The table of open connections: a slab of entries, and a hash index into the slab.
+//!
+//! A connection's id is its index in the slab. The id stays the same while the connection is open, so timers can refer
+//! to it. The id is reused after the connection has been removed.
 
-use super::state::{Connection, Key, Packet};
+use super::connection::Connection;
+use super::packet::{ConnectionKey, TrackedPacket};
 use crate::exec::hash_table::HashIndex;
 use crate::types::simd;
 
-/// The timer of a place that is free.
-const FREE: i64 = i64::MIN;
-/// With its slots in the directory and its timer.
-pub const CONNECTION_BYTES: usize = size_of::<(Key, Connection)>() + 40;
+/// The value of [`Connection::timer`] that marks a free entry. No real timer has this value.
+const FREE_ENTRY: i64 = i64::MIN;
+const CACHE_LINE_BYTES: usize = 64;
 
-#[derive(Default)]
-pub struct Open {
-    directory: HashIndex,
-    hasher: ahash::RandomState,
-    places: Vec<(Key, Connection)>,
-    free: Vec<u32>,
+/// The estimated memory use of one connection: its entry, plus its slots in the index and its timer.
+pub const BYTES_PER_CONNECTION: usize = size_of::<ConnectionEntry>() + 40;
+
+/// An open connection and its key.
+#[derive(Clone, Copy)]
+pub struct ConnectionEntry {
+    pub key: ConnectionKey,
+    pub connection: Connection,
 }
 
-impl Open {
-    /// Gives the hashes of some packets' keys, and begins to fetch their connections.
-    pub fn look_ahead(&self, packets: &[Packet], hashes: &mut Vec<u64>) {
+/// The open connections of one shard.
+#[derive(Default)]
+pub struct ConnectionTable {
+    index: HashIndex,
+    /// The hash has a random key, so that a sender cannot choose 5-tuples that collide.
+    hasher: ahash::RandomState,
+    entries: Vec<ConnectionEntry>,
+    free_ids: Vec<u32>,
+}
+
+impl ConnectionTable {
+    /// Fills `hashes` with the hashes of the packets' keys, and starts to load their connections into the CPU cache.
+    pub fn hash_and_prefetch(&self, packets: &[TrackedPacket], hashes: &mut Vec<u64>) {
         hashes.clear();
         hashes.extend(packets.iter().map(|packet| self.hasher.hash_one(packet.key)));
-        hashes.iter().for_each(|&hash| self.directory.prefetch(hash));
-        for number in hashes.iter().filter_map(|&hash| self.directory.find(hash, |_| true)) {
-            let place = self.places.as_ptr().wrapping_add(number as usize).cast::<u8>();
-            [0, 64, size_of::<(Key, Connection)>() - 1]
-                .into_iter()
-                .for_each(|offset| simd::prefetch(place.wrapping_add(offset)));
+        for &hash in hashes.iter() {
+            self.index.prefetch(hash);
+        }
+        // Comparing keys would wait for the entry to load, so the first entry with a matching hash is prefetched.
+        for id in hashes.iter().filter_map(|&hash| self.index.find(hash, |_| true)) {
+            let entry = self.entries.as_ptr().wrapping_add(id as usize).cast::<u8>();
+            // An entry may span three cache lines.
+            for offset in [0, CACHE_LINE_BYTES, size_of::<ConnectionEntry>() - 1] {
+                simd::prefetch(entry.wrapping_add(offset));
+            }
         }
     }
 
+    /// Returns the id of the connection with `key`. `hash` must come from [`Self::hash_and_prefetch`].
     #[inline]
-    pub fn find(&self, hash: u64, key: &Key) -> Option<u32> {
-        self.directory.find(hash, |number| self.places[number as usize].0 == *key)
+    pub fn find(&self, hash: u64, key: &ConnectionKey) -> Option<u32> {
+        self.index.find(hash, |id| self.entries[id as usize].key == *key)
     }
 
-    pub fn add(&mut self, key: Key, connection: Connection) -> u32 {
-        let number = self.free.pop().unwrap_or(self.places.len() as u32);
-        match self.places.get_mut(number as usize) {
-            Some(place) => *place = (key, connection),
-            None => self.places.push((key, connection)),
+    /// Adds a connection whose key is not in the table, and returns its id.
+    pub fn insert(&mut self, key: ConnectionKey, connection: Connection) -> u32 {
+        let id = self.free_ids.pop().unwrap_or(self.entries.len() as u32);
+        match self.entries.get_mut(id as usize) {
+            Some(entry) => *entry = ConnectionEntry { key, connection },
+            None => self.entries.push(ConnectionEntry { key, connection }),
         }
-        self.directory.insert(self.hasher.hash_one(key), number);
-        number
+        self.index.insert(self.hasher.hash_one(key), id);
+        id
     }
 
-    /// One that has been removed has a timer that matches none.
+    /// Returns the entry with an id. If the connection has been removed, its `timer` matches no second.
     #[inline]
-    pub fn at(&mut self, number: u32) -> &mut (Key, Connection) {
-        &mut self.places[number as usize]
+    pub fn entry_mut(&mut self, id: u32) -> &mut ConnectionEntry {
+        &mut self.entries[id as usize]
     }
 
-    pub fn remove(&mut self, number: u32) {
-        let (key, connection) = &mut self.places[number as usize];
-        connection.timer = FREE;
-        self.directory.remove(self.hasher.hash_one(*key), number);
-        self.free.push(number);
+    pub fn remove(&mut self, id: u32) {
+        let entry = &mut self.entries[id as usize];
+        entry.connection.timer = FREE_ENTRY;
+        self.index.remove(self.hasher.hash_one(entry.key), id);
+        self.free_ids.push(id);
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &(Key, Connection)> {
-        self.places.iter().filter(|(_, connection)| connection.timer != FREE)
+    /// Iterates over the open connections.
+    pub fn iter(&self) -> impl Iterator<Item = &ConnectionEntry> {
+        self.entries.iter().filter(|entry| entry.connection.timer != FREE_ENTRY)
     }
 
     pub fn len(&self) -> usize {
-        self.directory.len()
+        self.index.len()
     }
 
-    /// How many it can have before it grows.
+    /// Returns how many connections the slab can hold before it grows.
     pub fn capacity(&self) -> usize {
-        self.places.capacity()
+        self.entries.capacity()
     }
 
     pub fn bytes(&self) -> usize {
-        self.directory.bytes()
-            + self.capacity() * size_of::<(Key, Connection)>()
-            + self.free.capacity() * size_of::<u32>()
+        self.index.bytes()
+            + self.capacity() * size_of::<ConnectionEntry>()
+            + self.free_ids.capacity() * size_of::<u32>()
     }
 }

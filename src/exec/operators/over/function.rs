@@ -1,161 +1,220 @@
-//! One function with OVER, and what it remembers of a partition.
+//! Evaluates one window function over a partition, and defines the state that it keeps between panes.
 
 use super::ewma::EwmaState;
-use super::frame::Framed;
-use super::rows::Rows;
+use super::frame_aggregate::FrameAggregate;
+use super::partition_rows::PartitionRows;
 use crate::exec::aggregate::AggregateState;
 use crate::sql::physical::{WindowFrame, WindowFunction, WindowFunctionKind};
 use crate::types::{Column, ScalarRef, Type, Value, float_to_word};
 
-pub struct Function {
-    kind: WindowFunctionKind,
-    arguments: Vec<usize>,
-    framed: Option<Framed>,
-}
-
+/// The state that one function keeps for one partition. Each kind of function uses at most two of the fields.
 #[derive(Default)]
-pub struct Memory {
-    /// The ranks given so far, or the rows that `state` has yet to take.
-    count: i64,
-    /// The value in the partition's first row.
-    first: Option<Value>,
-    state: Option<AggregateState>,
-    learned: EwmaState,
+pub struct FunctionState {
+    /// For `dense_rank`, the latest rank. For a cumulative aggregate, the number of rows at the end of the tail that
+    /// `aggregate` does not cover yet.
+    counter: i64,
+    /// For `first_value` and `last_value`, the argument's value in the partition's first row.
+    first_value: Option<Value>,
+    /// For a cumulative aggregate, its state so far.
+    aggregate: Option<AggregateState>,
+    ewma: EwmaState,
 }
 
-impl Memory {
+impl FunctionState {
     pub fn bytes(&self) -> usize {
-        size_of::<Memory>()
-            + self.first.as_ref().map_or(0, |first| first.cell().bytes().len())
-            + self.state.as_ref().map_or(0, AggregateState::bytes)
+        size_of::<FunctionState>()
+            + self.first_value.as_ref().map_or(0, |value| value.cell().bytes().len())
+            + self.aggregate.as_ref().map_or(0, AggregateState::bytes)
     }
 }
 
-impl Function {
-    pub fn new(analytic: &WindowFunction, seed: u64) -> Function {
-        let framed = if let WindowFunctionKind::Framed(aggregate, frame) = analytic.kind {
-            Some(Framed::new(aggregate, frame, seed))
-        } else {
-            None
+/// Evaluates one window function. All partitions share the evaluator, and each has its own [`FunctionState`].
+pub struct FunctionEvaluator {
+    kind: WindowFunctionKind,
+    /// The indexes of the input columns that hold the function's arguments.
+    argument_columns: Vec<usize>,
+    /// Present if the function is an aggregate.
+    frame_aggregate: Option<FrameAggregate>,
+}
+
+impl FunctionEvaluator {
+    pub fn new(function: &WindowFunction, seed: u64) -> FunctionEvaluator {
+        let frame_aggregate = match function.kind {
+            WindowFunctionKind::Framed(aggregate, frame) => Some(FrameAggregate::new(aggregate, frame, seed)),
+            _ => None,
         };
-        Function { kind: analytic.kind, arguments: analytic.arguments.clone(), framed }
+        FunctionEvaluator { kind: function.kind, argument_columns: function.arguments.clone(), frame_aggregate }
     }
 
-    fn cumulative(&self) -> Option<&Framed> {
-        self.framed.as_ref().filter(|framed| framed.is_cumulative())
+    /// Returns the aggregate if its frame starts at the beginning of the partition.
+    fn cumulative_aggregate(&self) -> Option<&FrameAggregate> {
+        self.frame_aggregate.as_ref().filter(|aggregate| aggregate.is_cumulative())
     }
 
-    pub fn new_memory(&self) -> Memory {
-        Memory { state: self.cumulative().map(|framed| AggregateState::new(&framed.aggregates)), ..Memory::default() }
+    /// Returns the state for a partition that has had no rows.
+    pub fn new_state(&self) -> FunctionState {
+        let aggregate = self.cumulative_aggregate().map(FrameAggregate::new_state);
+        FunctionState { aggregate, ..FunctionState::default() }
     }
 
-    pub fn write_memory(&self, Memory { count, first, state, learned }: &Memory, out: &mut Vec<u8>) {
-        let words = [*count, learned.values as i64, learned.mean.to_bits() as i64, learned.variance.to_bits() as i64];
-        words
-            .map(ScalarRef::Word)
-            .into_iter()
-            .chain([first.as_ref().map_or(ScalarRef::Null, Value::cell)])
-            .for_each(|cell| cell.write(out));
-        self.cumulative().zip(state.as_ref()).inspect(|(framed, state)| framed.write(state, out));
+    /// Appends a state to `out` as encoded scalars. The layout is stored in checkpoints:
+    ///
+    /// ```text
+    /// counter | EWMA count | EWMA mean | EWMA variance | first value | partial aggregate... (only if cumulative)
+    /// ```
+    pub fn write_state(&self, state: &FunctionState, out: &mut Vec<u8>) {
+        let EwmaState { count, mean, variance } = state.ewma;
+        for word in [state.counter, count as i64, mean.to_bits() as i64, variance.to_bits() as i64] {
+            ScalarRef::Word(word).write(out);
+        }
+        state.first_value.as_ref().map_or(ScalarRef::Null, Value::cell).write(out);
+        if let Some(aggregate) = self.cumulative_aggregate()
+            && let Some(aggregate_state) = &state.aggregate
+        {
+            aggregate.write_state(aggregate_state, out);
+        }
     }
 
-    pub fn read_memory<'a>(&self, cells: &mut impl Iterator<Item = ScalarRef<'a>>) -> Memory {
-        let [count, values, mean, variance] =
-            [(); 4].map(|()| cells.next().and_then(ScalarRef::word).unwrap_or(0) as u64);
-        let learned = EwmaState { values, mean: f64::from_bits(mean), variance: f64::from_bits(variance) };
-        // Only its cell is ever read.
-        let first = cells.next().map(|cell| Value::new(Type::Integer, cell));
-        Memory { count: count as i64, first, state: self.cumulative().map(|framed| framed.read(cells)), learned }
+    /// Reads a state that [`Self::write_state`] wrote, and leaves `scalars` at the start of the next state.
+    pub fn read_state<'a>(&self, scalars: &mut impl Iterator<Item = ScalarRef<'a>>) -> FunctionState {
+        let mut next_word = || scalars.next().and_then(ScalarRef::word).unwrap_or(0);
+        let counter = next_word();
+        let count = next_word() as u64;
+        let mean = f64::from_bits(next_word() as u64);
+        let variance = f64::from_bits(next_word() as u64);
+        // The value's type is not saved. Any type will do, because only the scalar is ever read.
+        let first_value = scalars.next().map(|scalar| Value::new(Type::Integer, scalar));
+        let aggregate = self.cumulative_aggregate().map(|aggregate| aggregate.read_state(scalars));
+        FunctionState { counter, first_value, aggregate, ewma: EwmaState { count, mean, variance } }
     }
 
-    /// How many rows back a loss could change an answer, given how many are in the tail.
-    pub fn reach(&self, tail: i64) -> i64 {
+    /// Returns how many rows back a lost row could still change a result, given the number of rows in the tail.
+    /// `i64::MAX` means that results depend on the entire partition.
+    pub fn lookback_rows(&self, tail_rows: i64) -> i64 {
+        // For a RANGE frame, a row that was lost between the tail and the row before the tail could be in the frame.
+        let frame_rows = |frame: WindowFrame| tail_rows + i64::from(frame.is_range);
         match self.kind {
-            WindowFunctionKind::Learned(learning) => learning.rows as i64,
-            WindowFunctionKind::Shift(_) => tail,
-            WindowFunctionKind::Edge { is_last: true, frame } => tail + i64::from(frame.is_range),
+            WindowFunctionKind::Learned(ewma) => ewma.rows as i64,
+            WindowFunctionKind::Shift(_) => tail_rows,
+            WindowFunctionKind::Edge { is_last: true, frame } => frame_rows(frame),
             WindowFunctionKind::Framed(_, frame) | WindowFunctionKind::Edge { frame, .. }
                 if frame.bounds[0].is_some() =>
             {
-                tail + i64::from(frame.is_range)
+                frame_rows(frame)
             }
             _ => i64::MAX,
         }
     }
 
-    /// Appends the answer for each new row. Gives the first row that later ones may still need.
-    pub fn answer(&mut self, rows: &Rows, memory: &mut Memory, out: &mut Column) -> usize {
-        let arguments: Vec<&Column> = self.arguments.iter().map(|&at| &rows.batch.columns[at]).collect();
-        let (len, all) = (rows.batch.len, rows.new.len() as i64);
-        match (self.kind, &mut self.framed, &mut memory.state) {
-            (_, Some(framed), Some(state)) => {
-                let reached = framed.accumulate(rows, &arguments, state, memory.count as usize, out);
-                memory.count = (len - reached) as i64;
-                return reached;
+    /// Appends the result for each new row to `out`. Returns the first row that must stay in the partition's tail.
+    pub fn evaluate(&mut self, rows: &PartitionRows, state: &mut FunctionState, out: &mut Column) -> usize {
+        let arguments: Vec<&Column> = self.argument_columns.iter().map(|&index| &rows.batch.columns[index]).collect();
+        let len = rows.batch.len;
+
+        if let Some(aggregate) = &mut self.frame_aggregate {
+            let Some(cumulative_state) = &mut state.aggregate else {
+                return aggregate.evaluate_sliding(rows, &arguments, out);
+            };
+            let pending_rows = state.counter as usize;
+            let first_pending = aggregate.evaluate_cumulative(rows, &arguments, cumulative_state, pending_rows, out);
+            state.counter = (len - first_pending) as i64;
+            return first_pending;
+        }
+
+        // Only `percent_rank`, `cume_dist` and `ntile` use this count. Their partitions never span panes, so the new
+        // rows are the entire partition.
+        let row_count = rows.new_rows.len() as i64;
+        match self.kind {
+            WindowFunctionKind::Edge { is_last, frame } => {
+                return first_or_last_value(rows, arguments[0], is_last, frame, state, out);
             }
-            (_, Some(framed), None) => return framed.slide(rows, &arguments, out),
-            (WindowFunctionKind::Edge { is_last, frame }, ..) => {
-                return edge(rows, arguments[0], is_last, frame, memory, out);
+            WindowFunctionKind::Shift(offset) => return lag_or_lead(rows, &arguments, offset, out),
+            WindowFunctionKind::Learned(ewma) => {
+                for row in rows.new_rows.clone() {
+                    out.push(state.ewma.evaluate(ewma, arguments[0], row));
+                }
             }
-            (WindowFunctionKind::Shift(distance), ..) => {
-                let other = |row: usize| row.checked_add_signed(distance as isize).filter(|&other| other < len);
-                rows.new.clone().for_each(|row| {
-                    out.push(other(row).map_or(arguments[1].cell(row), |other| arguments[0].cell(other)))
-                });
-                return len.saturating_sub(distance.unsigned_abs() as usize);
+            // `Framed` never gets here, because aggregates are handled above.
+            WindowFunctionKind::RowNumber | WindowFunctionKind::Framed(..) => {
+                out.extend(rows.new_rows.clone().map(|row| Some(rows.row_number(row))));
             }
-            (WindowFunctionKind::Learned(learning), ..) => {
-                rows.new.clone().for_each(|row| out.push(memory.learned.step(learning, arguments[0], row)))
+            WindowFunctionKind::Rank => {
+                out.extend(rows.with_peers().map(|(_, peers)| Some(rows.row_number(peers.start))));
             }
-            (WindowFunctionKind::Rank, ..) => {
-                out.extend(rows.with_peers().map(|(_, peers)| Some(rows.place(peers.start) + 1)))
+            WindowFunctionKind::DenseRank => {
+                for (row, peers) in rows.with_peers() {
+                    state.counter += i64::from(row == peers.start);
+                    out.push(ScalarRef::Word(state.counter));
+                }
             }
-            (WindowFunctionKind::DenseRank, ..) => rows.with_peers().for_each(|(row, peers)| {
-                memory.count += i64::from(row == peers.start);
-                out.push(ScalarRef::Word(memory.count));
-            }),
-            // These three see the whole partition at once.
-            (WindowFunctionKind::PercentRank, ..) => out.extend(
-                rows.with_peers().map(|(_, peers)| float_to_word(peers.start as f64 / (all - 1).max(1) as f64)),
-            ),
-            (WindowFunctionKind::CumulativeShare, ..) => {
-                out.extend(rows.with_peers().map(|(_, peers)| float_to_word(peers.end as f64 / all as f64)))
+            WindowFunctionKind::PercentRank => {
+                let other_rows = (row_count - 1).max(1) as f64;
+                out.extend(rows.with_peers().map(|(_, peers)| float_to_word(peers.start as f64 / other_rows)));
             }
-            (WindowFunctionKind::Tile(parts), ..) => out.extend((0..all).map(|place| Some(tile(place, all, parts)))),
-            (WindowFunctionKind::RowNumber | WindowFunctionKind::Framed(..), ..) => {
-                out.extend(rows.new.clone().map(|row| Some(rows.place(row) + 1)))
+            WindowFunctionKind::CumulativeShare => {
+                out.extend(rows.with_peers().map(|(_, peers)| float_to_word(peers.end as f64 / row_count as f64)));
+            }
+            WindowFunctionKind::Tile(buckets) => {
+                out.extend((0..row_count).map(|position| Some(ntile(position, row_count, buckets))));
             }
         }
+        // The functions that get here need no tail.
         len
     }
 }
 
-/// The first parts have a row more than the others.
-fn tile(place: i64, rows: i64, parts: i64) -> i64 {
-    let (size, larger) = (rows / parts, rows % parts);
-    1 + if place < larger * (size + 1) { place / (size + 1) } else { (place - larger) / size }
+/// Returns the bucket, counting from 1, of the row at `position`, counting from 0.
+///
+/// If the rows do not divide evenly, the first buckets have one more row. Ten rows in four buckets are 3, 3, 2 and 2.
+fn ntile(position: i64, row_count: i64, buckets: i64) -> i64 {
+    let small_size = row_count / buckets;
+    let large_size = small_size + 1;
+    let large_buckets = row_count % buckets;
+    if position < large_buckets * large_size {
+        1 + position / large_size
+    } else {
+        1 + (position - large_buckets) / small_size
+    }
 }
 
-fn edge(
-    rows: &Rows,
+/// Evaluates `lag` (a negative offset) or `lead`, and returns the first row that must stay in the tail.
+///
+/// The arguments are the value, and the default for a row that has no row at that offset.
+fn lag_or_lead(rows: &PartitionRows, arguments: &[&Column], offset: i64, out: &mut Column) -> usize {
+    let len = rows.batch.len;
+    for row in rows.new_rows.clone() {
+        out.push(match row.checked_add_signed(offset as isize) {
+            Some(other_row) if other_row < len => arguments[0].cell(other_row),
+            _ => arguments[1].cell(row),
+        });
+    }
+    len.saturating_sub(offset.unsigned_abs() as usize)
+}
+
+/// Evaluates `first_value` or `last_value`, and returns the first row that must stay in the tail.
+fn first_or_last_value(
+    rows: &PartitionRows,
     values: &Column,
     is_last: bool,
     frame: WindowFrame,
-    memory: &mut Memory,
+    state: &mut FunctionState,
     out: &mut Column,
 ) -> usize {
-    let is_from_start = frame.bounds[0].is_none();
-    let first = &*memory.first.get_or_insert_with(|| Value::new(values.ty, values.cell(0)));
-    let mut needed = 0;
+    let is_cumulative = frame.bounds[0].is_none();
+    let partition_first = &*state.first_value.get_or_insert_with(|| Value::new(values.ty, values.cell(0)));
+    let mut tail_start = 0;
     for frame in rows.frames(frame) {
-        out.push(match (is_last, is_from_start) {
-            _ if frame.is_empty() => ScalarRef::Null,
-            (true, _) => values.cell(frame.end - 1),
-            (false, true) => first.cell(),
-            (false, false) => values.cell(frame.start),
+        out.push(if frame.is_empty() {
+            ScalarRef::Null
+        } else if is_last {
+            values.cell(frame.end - 1)
+        } else if is_cumulative {
+            partition_first.cell()
+        } else {
+            values.cell(frame.start)
         });
-        // A frame's last row tells that it is not empty.
-        needed = if is_from_start { frame.end.saturating_sub(1) } else { frame.start };
+        // A cumulative frame keeps only its last row, which shows later rows that their frames are not empty.
+        tail_start = if is_cumulative { frame.end.saturating_sub(1) } else { frame.start };
     }
-    needed
+    tail_start
 }

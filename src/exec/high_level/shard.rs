@@ -1,0 +1,211 @@
+//! One shard of the high level: routes messages to the stages, runs the stages in order, and divides memory among them.
+
+use super::stage_state::{StageInput, StageState, new_sender};
+use crate::exec::ExecContext;
+use crate::exec::message::{Destination, Frontier, Message, OutputBuffer, Progress};
+use crate::exec::operator::OperatorInput;
+use crate::exec::profiler::Work;
+use crate::sql::physical::{Edge, Plan, Target};
+use crate::types::time::Interval;
+use crate::types::{Batch, Completeness, Loss};
+
+/// The state of every stage for one slice of the stage's keys.
+pub struct Shard<'p> {
+    pub(super) plan: &'p Plan,
+    /// The shard's index among all shards.
+    pub(super) index: usize,
+    pub(super) context: ExecContext,
+    /// One entry for each of the plan's stages, in the same order.
+    pub(super) stages: Vec<StageState>,
+    /// The stages before this index have no work until their inputs make progress.
+    first_busy_stage: usize,
+    /// Scratch space for a stage's results.
+    results: Batch,
+    eviction_stats: EvictionStats,
+}
+
+/// Counts the rows that a shard has left out of its results.
+#[derive(Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct EvictionStats {
+    /// Whether any state was evicted, or made approximate, to stay within the memory limit.
+    // @rename has_summarised has_evicted
+    pub has_summarised: bool,
+    /// The number of groups and rows that were evicted.
+    // @rename given_up evicted_rows
+    pub given_up: u64,
+    /// The number of unmatched rows that outer joins did not emit, because their match may have been shed or evicted.
+    // @rename withheld withheld_rows
+    pub withheld: u64,
+}
+
+impl<'p> Shard<'p> {
+    /// Creates the shard with the given index, with no state.
+    pub fn new(plan: &'p Plan, index: usize, context: &ExecContext) -> Shard<'p> {
+        let stages = (0..plan.stages.len()).map(|stage_index| StageState::new(plan, stage_index, index, context));
+        let mut shard = Shard {
+            plan,
+            index,
+            context: context.clone(),
+            stages: stages.collect(),
+            first_busy_stage: 0,
+            results: Batch::default(),
+            eviction_stats: EvictionStats::default(),
+        };
+        shard.reset_inputs();
+        shard
+    }
+
+    /// Sets the watermark of every edge into a stage to its initial value.
+    fn reset_inputs(&mut self) {
+        for state in &mut self.stages {
+            state.inputs.clear();
+        }
+        for (edge_index, edge) in self.plan.edges.iter().enumerate() {
+            if let Target::Stage { stage, .. } = edge.target {
+                let producers = if edge.is_local { 1 } else { self.context.shards };
+                self.stages[stage].inputs.push(StageInput { edge_index, frontier: Frontier::new(producers) });
+            }
+        }
+        self.first_busy_stage = 0;
+    }
+
+    /// Prepares a shard that [is done](Self::is_done) for more input under the same plan. The state is kept.
+    pub fn resume(&mut self) {
+        for (stage_index, state) in self.stages.iter_mut().enumerate() {
+            state.sender = new_sender(self.plan, stage_index, self.index, &self.context);
+        }
+        self.reset_inputs();
+    }
+
+    /// Takes in a message. This never produces a message, so a shard can empty its ring even if other rings are full.
+    pub fn receive(&mut self, message: Message, output: &mut OutputBuffer) {
+        match message {
+            Message::Rows { edge, batch, .. } => {
+                self.receive_rows(&self.plan.edges[edge], &batch, output);
+                output.spares.give(batch);
+            }
+            Message::Progress(progress) => self.receive_progress(&progress),
+        }
+    }
+
+    /// Passes a batch to the edge's target stage, after making room for the batch if eviction is allowed.
+    fn receive_rows(&mut self, edge: &Edge, batch: &Batch, output: &mut OutputBuffer) {
+        let Target::Stage { stage: target, side } = edge.target else { return };
+        output.meter.turn_to(Work::Stage(target));
+        if self.context.may_summarise {
+            if self.context.account.is_over() {
+                // Check all stages, because an idle stage may be holding memory that the others are entitled to.
+                for stage_index in 0..self.stages.len() {
+                    self.enforce_memory_budget(stage_index, if stage_index == target { batch.len } else { 0 });
+                }
+            } else {
+                self.enforce_memory_budget(target, batch.len);
+            }
+        }
+        self.stages[target].accept(OperatorInput::of(side, batch, &batch.borrowed(), &batch.rows(), batch.is_partial));
+    }
+
+    /// Records the losses in a progress message, and advances the watermarks of the edges from its origin.
+    fn receive_progress(&mut self, progress: &Progress) {
+        let plan = self.plan;
+        let shard_index = self.index;
+        let is_relevant = |edge: &Edge| {
+            let feeds_running_stage = edge.target.stage().is_some_and(|stage_index| plan.runs(stage_index));
+            // A local edge has only one producer, which is this shard.
+            feeds_running_stage && (!edge.is_local || progress.producer == shard_index)
+        };
+
+        for (edge_index, loss) in progress.by_edge(plan, self.context.mirror_weight) {
+            if is_relevant(&plan.edges[edge_index]) {
+                self.record_edge_loss(edge_index, loss);
+            }
+        }
+
+        for (edge_index, edge) in plan.edges_from(progress.origin).filter(|(_, edge)| is_relevant(edge)) {
+            let Target::Stage { stage: target, .. } = edge.target else { continue };
+            let state = &mut self.stages[target];
+            let input_index = state.inputs.partition_point(|input| input.edge_index < edge_index);
+            let producer = if edge.is_local { 0 } else { progress.producer };
+            state.inputs[input_index].frontier.advance(producer, progress.mark);
+            state.closed_at_ns = state.closed_at_ns.max(progress.stamp);
+            self.first_busy_stage = self.first_busy_stage.min(target);
+        }
+    }
+
+    /// Records a loss on an edge, extended to cover every window of the target stage that the lost rows belonged to.
+    pub(super) fn record_edge_loss(&mut self, edge_index: usize, loss: Loss) {
+        let edge = &self.plan.edges[edge_index];
+        let Some(target) = edge.target.stage() else { return };
+        if loss.grade == Completeness::EXACT {
+            return;
+        }
+        let stage = &self.plan.stages[target];
+        let last_pane = edge.window.value_at(loss.times.to.saturating_sub(1));
+        let times = Interval { from: loss.times.from, to: stage.reach(last_pane) };
+        // Sampled input gives estimates only if the target can scale its results. Otherwise they are lower bounds.
+        let completeness = self.plan.shedding.passages[edge_index].pass(loss.grade);
+        self.stages[target].record_loss(stage, Loss { times, grade: completeness });
+    }
+
+    /// Does one batch of the work that is due, in the earliest stage that has any. Returns false if there is none.
+    pub fn step(&mut self, output: &mut OutputBuffer) -> bool {
+        while let Some(state) = self.stages.get_mut(self.first_busy_stage) {
+            let stage_index = self.first_busy_stage;
+            if self.plan.runs(stage_index)
+                && state.step(stage_index, &self.plan.stages[stage_index], &mut self.results, output)
+            {
+                self.eviction_stats.withheld += state.completeness.take_withheld_rows();
+                if self.context.may_summarise {
+                    self.enforce_memory_budget(stage_index, 0);
+                }
+                self.receive_own_messages(output);
+                return true;
+            }
+            self.first_busy_stage += 1;
+        }
+        false
+    }
+
+    /// Delivers the messages that this shard has addressed to itself, so that they do not cross a ring.
+    fn receive_own_messages(&mut self, output: &mut OutputBuffer) {
+        let this_shard = Destination::Shard(self.index);
+        let messages: Vec<_> = output.outgoing.extract_if(.., |(destination, _)| *destination == this_shard).collect();
+        for (_, message) in messages {
+            self.receive(message, output);
+        }
+    }
+
+    /// Returns whether every stage that runs in this process has published its last watermark.
+    pub fn is_done(&self) -> bool {
+        self.stages.iter().enumerate().all(|(index, state)| state.sender.published().is_last || !self.plan.runs(index))
+    }
+
+    /// Returns how many bytes a stage may hold at present.
+    ///
+    /// A stage may grow into free memory, and must shrink by the excess when the pool is over its limit. But a stage is
+    /// always allowed its guaranteed share, so that a flood in one query does not blind the other queries.
+    fn memory_budget(&self, stage_index: usize) -> usize {
+        let limit = self.context.account.limit();
+        let committed = self.context.account.used() + self.context.reserved_bytes;
+        // The free memory is divided, because the other shards may be about to use it too.
+        let free_share = limit.saturating_sub(committed) / self.context.shards;
+        let excess = committed.saturating_sub(limit);
+        (self.stages[stage_index].operator.bytes() + free_share).saturating_sub(excess).max(self.context.stage_bytes)
+    }
+
+    /// Evicts from a stage if `incoming_rows` more rows could take it over its memory budget.
+    fn enforce_memory_budget(&mut self, stage_index: usize, incoming_rows: usize) {
+        let max_bytes = self.memory_budget(stage_index);
+        let stage = &self.plan.stages[stage_index];
+        for eviction in self.stages[stage_index].evict_to_fit(stage, max_bytes, incoming_rows) {
+            self.eviction_stats.has_summarised = true;
+            self.eviction_stats.given_up += eviction.rows as u64;
+        }
+    }
+
+    /// Returns the counts of evicted and withheld rows since the last call.
+    // @rename take_relief take_eviction_stats
+    pub fn take_relief(&mut self) -> EvictionStats {
+        std::mem::take(&mut self.eviction_stats)
+    }
+}

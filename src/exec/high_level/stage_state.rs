@@ -1,0 +1,214 @@
+//! One stage in one shard: its operator, the watermarks of its inputs, its losses and its outgoing edges.
+
+use super::completeness::CompletenessTracker;
+use crate::exec::exchange::{EdgeSelector, EdgeSender, Selection};
+use crate::exec::memory::{Eviction, FEW_PANES, MemoryReservation, Part};
+use crate::exec::message::{Frontier, OutputBuffer, Watermark};
+use crate::exec::operator::{EmitContext, Operator, OperatorInput};
+use crate::exec::profiler::Work;
+use crate::exec::{ExecContext, build};
+use crate::sql::physical::{Edge, Grouping, Operation, Plan, Stage, Trigger};
+use crate::types::time::{END, Interval, LATEST, START};
+use crate::types::{Batch, Completeness, Loss, Losses};
+
+/// An edge into a stage, and the watermarks of the edge's producers.
+pub struct StageInput {
+    pub edge_index: usize,
+    pub frontier: Frontier,
+}
+
+/// Everything that one shard holds for one stage.
+pub struct StageState {
+    pub operator: Box<dyn Operator>,
+    /// The edges into the stage, in order of their indexes.
+    pub inputs: Vec<StageInput>,
+    /// The losses that can still affect the stage's results, extended to the ends of the stage's own windows.
+    pub losses: Losses,
+    /// The stage has received no input from before this time.
+    pub input_start: i64,
+    /// The intervals in which no process was running, oldest first. Empty unless the state came from a checkpoint.
+    pub downtimes: Vec<Interval>,
+    pub completeness: CompletenessTracker,
+    /// When the low level passed the input's watermark, by the runtime's clock. It is passed on to measure latency.
+    pub closed_at_ns: u64,
+    pub sender: EdgeSender,
+    /// The operator's share of the memory pool.
+    reservation: MemoryReservation,
+    /// The operator's size when an eviction last freed nothing, or 0. Eviction is not tried again until the operator
+    /// has grown by a quarter.
+    unevictable_bytes: usize,
+}
+
+/// Creates the sender for the edges that leave a stage.
+pub fn new_sender(plan: &Plan, stage_index: usize, shard_index: usize, context: &ExecContext) -> EdgeSender {
+    let as_planned = |edge: &Edge| Selection { filter: edge.filter.clone(), columns: edge.columns.clone() };
+    EdgeSender::new(plan, Some(stage_index), shard_index, context, as_planned)
+}
+
+impl StageState {
+    /// Creates an empty stage. The caller must fill in `inputs`.
+    pub fn new(plan: &Plan, stage_index: usize, shard_index: usize, context: &ExecContext) -> StageState {
+        let stage = &plan.stages[stage_index];
+        StageState {
+            operator: build::build(stage, shard_index, context),
+            inputs: Vec::new(),
+            losses: Losses::default(),
+            input_start: START,
+            downtimes: Vec::new(),
+            completeness: CompletenessTracker::new(stage, &plan.shedding.keys[stage_index], context.seed),
+            closed_at_ns: 0,
+            sender: new_sender(plan, stage_index, shard_index, context),
+            reservation: MemoryReservation::new(&context.account),
+            unevictable_bytes: 0,
+        }
+    }
+
+    /// Passes rows to the operator, and updates the memory reservation.
+    pub fn accept(&mut self, input: OperatorInput) {
+        if !input.rows.is_empty() {
+            self.operator.accept(input);
+            self.reservation.set(self.operator.bytes());
+        }
+    }
+
+    /// Records a loss for this stage's results, and queues it for the stages and outputs that follow.
+    pub fn record_loss(&mut self, stage: &Stage, loss: Loss) {
+        // Record the loss even if its interval is empty or reversed. It then marks no window of its own, but the
+        // history of a later row may span it.
+        self.losses.add(loss);
+        // A group that was lost entirely is missing from the results for as long as it would have lived.
+        let missing_rows = Interval { from: loss.times.from, to: stage.last_missed(loss) };
+        self.sender.lose(Loss { times: missing_rows, ..loss });
+    }
+
+    /// Does one batch of the work that is due. Returns false if there is none. `results` is scratch space.
+    ///
+    /// The work is to send what the combiners have evicted, else to emit a batch of results, else to send what the
+    /// combiners hold for closed windows, and finally to publish the watermark.
+    pub fn step(&mut self, stage_index: usize, stage: &Stage, results: &mut Batch, output: &mut OutputBuffer) -> bool {
+        // Evicted partials are sent first, which keeps the combiners within their size limit.
+        if self.sender.drain(self.sender.published(), output) {
+            return true;
+        }
+        output.meter.turn_to(Work::Stage(stage_index));
+
+        let input_watermark = self.input_watermark();
+        // Ordinals apply only to packets, so they are not passed on.
+        let output_watermark = Watermark {
+            ordinal: END,
+            observed: input_watermark.observed.within(Interval { from: self.input_start, to: END }),
+            ..input_watermark
+        };
+        let context = EmitContext {
+            watermark: output_watermark.watermark,
+            ordinal: input_watermark.ordinal,
+            observed: self.observed_without_downtime(stage, output_watermark.watermark, output_watermark.observed),
+            losses: &self.losses,
+        };
+        let has_results = self.operator.emit(context, results);
+        self.reservation.set(self.operator.bytes());
+
+        if has_results {
+            self.send_results(stage, results, output_watermark.observed, output);
+        } else if output_watermark == self.sender.published() && !self.sender.has_losses_due() {
+            return false;
+        } else if !self.sender.drain(output_watermark, output) {
+            self.sender.publish(output_watermark, self.closed_at_ns, output);
+            self.losses.forget_through(output_watermark.watermark);
+        }
+        true
+    }
+
+    /// Returns the minimum watermark of all inputs.
+    fn input_watermark(&self) -> Watermark {
+        Watermark::least(self.inputs.iter().map(|input| input.frontier.mark()))
+    }
+
+    /// Labels a batch of results with its completeness, and sends it along the stage's edges.
+    fn send_results(&mut self, stage: &Stage, results: &mut Batch, observed: Interval, output: &mut OutputBuffer) {
+        let observed = self.observed_without_downtime(stage, results.times.to, observed);
+
+        // A window that lies entirely in a downtime is unobserved rather than empty, so it must not be filled.
+        let fills_empty_windows =
+            matches!(&stage.operation, Operation::Aggregate(Grouping { life: Trigger::Running { .. }, .. }));
+        if fills_empty_windows && !self.downtimes.is_empty() && observed.from >= results.times.to {
+            return;
+        }
+
+        self.completeness.label(results, &self.losses, |batch, is_worse_than_window| {
+            if is_worse_than_window {
+                // The loss is in these rows' history, so later stages do not know that it affects this window.
+                self.sender.lose(Loss { times: batch.times, grade: batch.grade });
+            }
+            if batch.len > 0 {
+                self.sender.push(batch, EdgeSelector::default(), observed, &mut (), output);
+            }
+        });
+    }
+
+    /// Returns the interval that `rate()` divides by, for the window that ends at `window_end`.
+    ///
+    /// This is `observed`, unless the window began before the latest restart. In that case the interval starts at the
+    /// window's start plus the downtime within the window. For example, if no process ran from 20 s to 35 s, the window
+    /// `0..60` is observed from 15 s, which gives it the correct length of 45 s.
+    fn observed_without_downtime(&self, stage: &Stage, window_end: i64, observed: Interval) -> Interval {
+        let Some(last_downtime) = self.downtimes.last() else { return observed };
+        let window_start = stage.window_start(window_end.min(LATEST));
+        if window_start >= last_downtime.to {
+            return observed;
+        }
+        let overlap_ns =
+            |downtime: &Interval| downtime.to.min(window_end).saturating_sub(downtime.from.max(window_start)).max(0);
+        let from = self.downtimes.iter().map(overlap_ns).fold(window_start, i64::saturating_add);
+        Interval { from, to: observed.to }
+    }
+
+    /// Evicts state if the operator could exceed `max_bytes` when it receives `incoming_rows` more rows.
+    ///
+    /// Returns the evictions, which have been recorded as losses.
+    pub fn evict_to_fit(&mut self, stage: &Stage, max_bytes: usize, incoming_rows: usize) -> Vec<Eviction> {
+        let mut evictions = Vec::new();
+        if self.operator.peak_bytes(incoming_rows) <= max_bytes {
+            self.unevictable_bytes = 0;
+            return evictions;
+        }
+        if self.operator.bytes() < self.unevictable_bytes / 4 * 5 {
+            return evictions;
+        }
+
+        self.operator.give_up(max_bytes, incoming_rows, &mut evictions);
+        self.reservation.set(self.operator.bytes());
+        self.unevictable_bytes = if evictions.is_empty() { self.operator.bytes() } else { 0 };
+
+        let mut losses: Vec<Loss> = evictions.iter().map(|eviction| self.eviction_loss(stage, eviction)).collect();
+        if losses.len() > FEW_PANES {
+            // A separate loss for each of thousands of windows would take more memory than the windows did.
+            losses = Vec::from_iter(losses.into_iter().reduce(Loss::spanning));
+        }
+        for loss in losses {
+            self.record_loss(stage, loss);
+        }
+        evictions
+    }
+
+    /// Returns the loss that marks every window that an eviction affects.
+    fn eviction_loss(&self, stage: &Stage, eviction: &Eviction) -> Loss {
+        let pane_ends = match &stage.operation {
+            Operation::Aggregate(grouping) => &grouping.pane,
+            _ => &stage.closes,
+        };
+        let times = match eviction.part {
+            // From the pane's last instant to the end of the last window that includes the pane.
+            Part::Pane(pane) => Interval { from: pane_ends.end_of(pane).saturating_sub(1), to: stage.reach(pane) },
+            Part::Ending(window_end) => Interval::closing(window_end),
+            // From the last published watermark to the end of the current pane.
+            Part::History => Interval {
+                from: self.sender.published().watermark,
+                to: pane_ends.end_at(self.input_watermark().watermark),
+            },
+        };
+        let completeness =
+            Completeness { quality: eviction.quality, hides_rows: eviction.rows > 0, ..Completeness::EXACT };
+        Loss { times, grade: completeness }
+    }
+}

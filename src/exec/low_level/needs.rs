@@ -1,0 +1,113 @@
+//! Works out which frames and which columns the low level needs from the decoder.
+
+use std::collections::BTreeSet;
+
+use super::prorate;
+use crate::exec::exchange::Selection;
+use crate::packet::schema::field;
+use crate::packet::{Source, layer};
+use crate::sql::physical::{Edge, Expr, Op, Operation, Origin, Plan, Target, Temporal};
+use crate::types::Type;
+use crate::types::arithmetic::{Arithmetic, Comparison};
+use crate::types::time::{END, Interval};
+
+/// The frames and columns that the decoder must provide for a plan.
+///
+/// In some situations a batch needs columns beyond `columns`:
+///
+/// - the time, if the batch [straddles the end of a window](Self::straddles_window_end);
+/// - the time, the arrival watermark and the layers, if any packet's time is before its arrival watermark;
+/// - the sample hash and the layers, if load is being shed and the edges do not all take the same sample.
+pub struct PacketNeeds {
+    /// A mask of [`layer`] bits. A frame that has none of these layers is irrelevant to every query.
+    pub layers: u16,
+    /// The indexes of the fields that the edges read.
+    pub columns: BTreeSet<usize>,
+    /// The distinct windows of the low level's edges, for all sources.
+    windows: Vec<Temporal>,
+}
+
+impl PacketNeeds {
+    /// Returns the needs of the edges that read captured frames.
+    // @rename of for_frames
+    pub fn of(plan: &Plan) -> PacketNeeds {
+        PacketNeeds::of_source(plan, Source::Frames)
+    }
+
+    /// Returns the needs of the edges that read one source, such as DNS messages or flow records.
+    // @rename of_source for_source
+    pub fn of_source(plan: &Plan, source: Source) -> PacketNeeds {
+        let source_edges = plan.edges.iter().filter(|edge| edge.source() == Some(source));
+        let layers = source_edges.fold(0, |layers, edge| layers | stream_layers(edge));
+        let mut needs = PacketNeeds { layers, columns: BTreeSet::new(), windows: Vec::new() };
+        for (_, edge) in plan.edges_from(None) {
+            if edge.source() == Some(source) {
+                needs.columns.extend(needs.input_columns(plan, edge));
+            }
+            if !needs.windows.contains(&edge.window) {
+                needs.windows.push(edge.window.clone());
+            }
+        }
+        needs
+    }
+
+    /// Returns the earliest end of any edge's window after `time`.
+    pub(super) fn next_window_end(&self, time: i64) -> i64 {
+        self.windows.iter().map(|window| window.end_at(time)).min().unwrap_or(END)
+    }
+
+    /// Returns whether any edge's window ends within `times`, so that the packets are not all in the same windows.
+    // @rename straddles straddles_window_end
+    pub fn straddles(&self, times: Interval) -> bool {
+        self.next_window_end(times.from) < times.to
+    }
+
+    /// Returns the filter and the projection that the low level evaluates for an edge.
+    pub(super) fn selection(&self, plan: &Plan, edge: &Edge) -> Selection {
+        let mut filter = edge.filter.clone();
+        if prorate::is_prorated(plan, edge) {
+            filter = filter.iter().map(prorate::apply_to_original_record).collect();
+        }
+        let layers = stream_layers(edge);
+        if !self.are_all_frames_in(layers) {
+            filter.insert(0, has_any_layer(layers));
+        }
+
+        let mut columns = edge.columns.clone();
+        if let Target::Stage { stage, .. } = edge.target
+            && edge.combines
+            && matches!(plan.stages[stage].operation, Operation::Aggregate(_))
+        {
+            // The window is computed from the time for each run of rows. Its column is a placeholder, which is never
+            // filled or read.
+            columns[0] = Expr::column(field::UNUSED, Type::Integer);
+        }
+        Selection { filter, columns }
+    }
+
+    /// Returns whether every frame that the decoder passes on belongs to a stream with these layers.
+    fn are_all_frames_in(&self, layers: u16) -> bool {
+        layers == self.layers || layers == layer::FRAME || (layers == layer::IP && self.layers & layer::FRAME == 0)
+    }
+
+    /// Returns the columns that are needed to evaluate an edge and to prorate its records. There may be duplicates.
+    pub(super) fn input_columns(&self, plan: &Plan, edge: &Edge) -> Vec<usize> {
+        let mut columns = self.selection(plan, edge).inputs();
+        if prorate::is_prorated(plan, edge) {
+            columns.extend(prorate::REQUIRED_COLUMNS);
+        }
+        columns
+    }
+}
+
+/// Returns the mask of layers that defines an edge's stream, or 0 if the edge comes from a stage.
+fn stream_layers(edge: &Edge) -> u16 {
+    if let Origin::Packets(stream) = edge.origin { stream.layers } else { 0 }
+}
+
+/// Returns the condition `LAYERS & layers != 0`.
+fn has_any_layer(layers: u16) -> Expr {
+    let operands = vec![Expr::column(field::LAYERS, Type::Integer), Expr::integer(layers.into())];
+    let common_layers = Expr::apply(Op::Arithmetic(Arithmetic::And), operands, Type::Integer);
+    Expr::test(Op::Compare(Comparison::NotEqual), [common_layers, Expr::integer(0)])
+}

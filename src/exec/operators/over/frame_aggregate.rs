@@ -1,0 +1,176 @@
+//! Computes an aggregate over each row's frame.
+//!
+//! The cost per row does not grow with the size of the frame, unless the aggregate's state does. A frame that starts
+//! at the beginning of the partition is simply accumulated. For a sliding frame, aggregates such as `min` cannot
+//! subtract the rows that leave, so the two-stacks algorithm is used instead.
+//!
+//! That algorithm splits the frame at a *pivot*. For the rows before the pivot, the state of every suffix is computed
+//! in one backward pass. The rows after the pivot are added to a single state as they enter the frame. A frame's
+//! result is then the merge of two states. For example, with a frame of 10 rows:
+//!
+//! ```text
+//! frame 0..10    set the pivot to 10, and compute the suffixes 9..10, 8..10, ..., 0..10
+//! frame 1..11    merge the suffix 1..10 with the rows 10..11
+//! frame 9..19    merge the suffix 9..10 with the rows 10..19
+//! frame 10..20   the start has reached the pivot: set the pivot to 20, and compute new suffixes
+//! ```
+
+use std::ops::Range;
+
+use super::partition_rows::PartitionRows;
+use crate::exec::aggregate::{AggregateState, Aggregates};
+use crate::sql::physical::{Aggregate, AggregateKind, WindowFrame};
+use crate::types::{Batch, Column, ScalarRef};
+
+/// A sliding frame of up to this many rows is aggregated from scratch for each row.
+const MAX_SHORT_FRAME_ROWS: usize = 8;
+
+/// An aggregate function with a window frame.
+pub struct FrameAggregate {
+    /// A list of exactly one aggregate.
+    aggregates: Aggregates,
+    frame: WindowFrame,
+    /// Whether the aggregate's state has a small, bounded size, so that a state can be kept for each row of a frame.
+    has_small_state: bool,
+    /// One value: the result for the latest frame. Consecutive rows with the same frame reuse it.
+    last_result: Column,
+}
+
+impl FrameAggregate {
+    pub fn new(aggregate: Aggregate, frame: WindowFrame, seed: u64) -> FrameAggregate {
+        use AggregateKind::{CountMin, Counted, Heavy, HyperLogLog, Kmv};
+        FrameAggregate {
+            aggregates: Aggregates::new(&[aggregate], seed),
+            frame,
+            has_small_state: !matches!(aggregate.kind, Counted(_) | Heavy(_) | CountMin | HyperLogLog | Kmv),
+            last_result: Column::new(aggregate.result),
+        }
+    }
+
+    /// Returns whether the frame starts at `UNBOUNDED PRECEDING`.
+    pub fn is_cumulative(&self) -> bool {
+        self.frame.bounds[0].is_none()
+    }
+
+    /// Returns the aggregate's state for no rows.
+    pub fn new_state(&self) -> AggregateState {
+        AggregateState::new(&self.aggregates)
+    }
+
+    /// Appends a state to `out`, as the encoded scalars of a partial aggregate.
+    pub fn write_state(&self, state: &AggregateState, out: &mut Vec<u8>) {
+        let mut partial = self.new_partials();
+        state.write_partial(&self.aggregates, &mut partial.columns);
+        for column in &partial.columns {
+            column.cell(0).write(out);
+        }
+    }
+
+    /// Reads a state that [`Self::write_state`] wrote, and consumes only the scalars of that state.
+    pub fn read_state<'a>(&self, scalars: impl Iterator<Item = ScalarRef<'a>>) -> AggregateState {
+        let mut partial = self.new_partials();
+        for (column, scalar) in partial.columns.iter_mut().zip(scalars) {
+            column.push(scalar);
+        }
+        let mut state = self.new_state();
+        state.merge(&self.aggregates, &partial.borrowed(), 0);
+        state
+    }
+
+    /// Appends the result for each new row, for a frame that starts at the beginning of the partition.
+    ///
+    /// `state` covers all earlier rows of the partition except the last `pending_rows`, which no frame has reached yet.
+    /// Returns the first row that `state` does not cover afterwards.
+    pub fn evaluate_cumulative(
+        &mut self,
+        rows: &PartitionRows,
+        arguments: &[&Column],
+        state: &mut AggregateState,
+        pending_rows: usize,
+        out: &mut Column,
+    ) -> usize {
+        let mut next_row = rows.new_rows.start.saturating_sub(pending_rows);
+        for (index, frame) in rows.frames(self.frame).enumerate() {
+            if index == 0 || frame.end > next_row {
+                self.add_rows(state, arguments, next_row..frame.end);
+                next_row = next_row.max(frame.end);
+                self.set_last_result(state);
+            }
+            out.push(self.last_result.cell(0));
+        }
+        next_row
+    }
+
+    /// Appends the result for each new row, for a frame whose start moves. Returns the start of the last frame.
+    pub fn evaluate_sliding(&mut self, rows: &PartitionRows, arguments: &[&Column], out: &mut Column) -> usize {
+        let mut frame_state = self.new_state();
+        let mut previous_frame = None;
+
+        // Row `i` of `suffixes` is the state of the last `i + 1` rows before the pivot.
+        let mut pivot = 0;
+        let mut suffixes = self.new_partials();
+        // `after_pivot` is the state of the rows `pivot..next_row`. States are merged in the form of partials.
+        let mut next_row = 0;
+        let mut after_pivot = self.new_state();
+        let mut after_pivot_partial = self.new_partials();
+
+        for frame in rows.frames(self.frame) {
+            if previous_frame.as_ref() == Some(&frame) {
+                out.push(self.last_result.cell(0));
+                continue;
+            }
+            previous_frame = Some(frame.clone());
+            frame_state.clear();
+            if !self.has_small_state || frame.len() <= MAX_SHORT_FRAME_ROWS || rows.new_rows.len() == 1 {
+                self.add_rows(&mut frame_state, arguments, frame);
+            } else {
+                if frame.start >= pivot {
+                    pivot = frame.end;
+                    next_row = frame.end;
+                    suffixes = self.compute_suffixes(&mut frame_state, arguments, frame.clone());
+                    after_pivot.clear();
+                }
+                self.add_rows(&mut after_pivot, arguments, next_row..frame.end);
+                next_row = frame.end;
+                after_pivot_partial.reset(self.aggregates.partial_types.iter().copied());
+                after_pivot.write_partial(&self.aggregates, &mut after_pivot_partial.columns);
+
+                frame_state.merge(&self.aggregates, &suffixes.borrowed(), pivot - 1 - frame.start);
+                frame_state.merge(&self.aggregates, &after_pivot_partial.borrowed(), 0);
+            }
+            self.set_last_result(&frame_state);
+            out.push(self.last_result.cell(0));
+        }
+        previous_frame.map_or(0, |frame| frame.start)
+    }
+
+    /// Returns the partial aggregate of every suffix of `rows`, shortest first. `scratch` must be empty, and is left
+    /// so.
+    fn compute_suffixes(&self, scratch: &mut AggregateState, arguments: &[&Column], rows: Range<usize>) -> Batch {
+        let mut suffixes = self.new_partials();
+        for row in rows.rev() {
+            scratch.add(&self.aggregates, arguments, row);
+            scratch.write_partial(&self.aggregates, &mut suffixes.columns);
+        }
+        scratch.clear();
+        suffixes
+    }
+
+    /// Returns an empty batch with the columns of a partial aggregate.
+    fn new_partials(&self) -> Batch {
+        let mut partials = Batch::default();
+        partials.reset(self.aggregates.partial_types.iter().copied());
+        partials
+    }
+
+    fn add_rows(&self, state: &mut AggregateState, arguments: &[&Column], rows: Range<usize>) {
+        for row in rows {
+            state.add(&self.aggregates, arguments, row);
+        }
+    }
+
+    fn set_last_result(&mut self, state: &AggregateState) {
+        self.last_result.reset(self.last_result.ty);
+        state.finish(&self.aggregates, [&mut self.last_result]);
+    }
+}
