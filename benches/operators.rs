@@ -1,21 +1,17 @@
 //! Microbenchmarks of decoding, group update and join, each on one thread.
 
-#[path = "../tests/it/traffic.rs"]
-#[allow(dead_code)]
-mod traffic;
-
 use std::hint::black_box;
 
 use criterion::{BatchSize, Criterion, Throughput, criterion_group, criterion_main};
-use traffic::{Packet, Random, START};
 use wireql::bench::{BATCH_ROWS, Decode, Workload};
+use wireql_traffic::packets::{self, Packet, Random, START};
 
 /// Generates TCP frames from `sources` distinct addresses, a fifth of which are IPv6.
 fn tcp_frames(batches: usize, sources: u64) -> Vec<Vec<u8>> {
     let mut random = Random(1);
     let frame = |_| {
         let source = random.below(sources) as u32;
-        let address = if source.is_multiple_of(5) { traffic::host6 } else { traffic::host };
+        let address = if source.is_multiple_of(5) { packets::host6 } else { packets::host };
         Packet::tcp(START, address(source), address(source % 100)).frame()
     };
     (0..batches * BATCH_ROWS).map(frame).collect()

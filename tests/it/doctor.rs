@@ -1,8 +1,9 @@
 //! Tests `wireql doctor` on capture files. Each problem must produce its own finding and fix, and healthy traffic none.
 
-use crate::command::Folder;
-use crate::traffic::{LINKTYPE_ETHERNET, Packet, SECOND, START, SYN, host, pcap, pcapng};
-use crate::wrapping::{behind, capture, vxlan};
+use wireql_traffic::encapsulation::{behind, capture, vxlan};
+use wireql_traffic::packets::{LINKTYPE_ETHERNET, Packet, SECOND, START, SYN, host, pcap, pcapng};
+
+use crate::support::command::Folder;
 
 const ETHERTYPE_MACSEC: [u8; 2] = [0x88, 0xe5];
 

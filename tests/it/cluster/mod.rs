@@ -1,21 +1,21 @@
 //! The harness for cluster tests, which run sensors, aggregators and a real NATS server in a network namespace.
 
-mod answers;
-mod faults;
+mod equivalence;
+mod failures;
 pub mod nats;
-mod refusals;
+mod rejection;
 
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::io::Write;
 use std::process::Command;
 
-use serde_json::Value;
-
-use crate::command::{BINARY, Done, Folder, Running, wait_until};
-use crate::namespace::Namespace;
-use crate::traffic::{Packet, pcap};
 use nats::Nats;
+use serde_json::Value;
+use wireql_traffic::packets::{Packet, pcap};
+
+use crate::support::command::{BINARY, Done, Folder, Running, wait_until};
+use crate::support::namespace::Namespace;
 
 // @rename PCAP_HEAD_BYTES PCAP_HEADER_BYTES
 const PCAP_HEAD_BYTES: usize = 24;

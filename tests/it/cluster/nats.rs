@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 
 use async_nats::jetstream::{self, Context, stream};
 
-use crate::command::{Folder, Process, has_program, wait_until};
-use crate::namespace::Namespace;
+use crate::support::command::{Folder, Process, has_program, wait_until};
+use crate::support::namespace::Namespace;
 
 /// A `nats-server` process that is killed when this value is dropped.
 pub struct Nats {

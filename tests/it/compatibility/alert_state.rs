@@ -7,12 +7,12 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use serde_json::Value;
+use wireql_traffic::packets::{ICMP, Packet, UDP, host, host6};
 
 use super::fixtures::{assert_same_as_released, fixture, sorted, stored_text, wireql};
 use super::live_run::{send_and_wait, set_clock_in_2023, start_live};
-use crate::command::{Folder, PATIENCE, Running, wait_until};
-use crate::namespace::Namespace;
-use crate::traffic::{ICMP, Packet, UDP, host, host6};
+use crate::support::command::{Folder, PATIENCE, Running, wait_until};
+use crate::support::namespace::Namespace;
 
 const SYSLOG_ADDRESS: &str = "127.0.0.1:514";
 /// A value for the queries' `quiet` parameter with which no key clears.

@@ -5,12 +5,12 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use serde_json::Value;
+use wireql_traffic::packets::{ICMP, Packet, Random, UDP, host, host6};
 
 use super::fixtures::{assert_same_as_released, fixture, sorted, stored_text};
 use super::live_run::{send_and_wait, set_clock_in_2023, start_live};
-use crate::command::Folder;
-use crate::namespace::Namespace;
-use crate::traffic::{ICMP, Packet, Random, UDP, host, host6};
+use crate::support::command::Folder;
+use crate::support::namespace::Namespace;
 
 const RUN: &str = "run q.gsql --state state";
 

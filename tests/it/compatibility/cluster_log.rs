@@ -6,6 +6,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use serde_json::Value;
+use wireql_traffic::packets::{Packet, SECOND, START, pcap, planted};
 
 use super::alert_state::without_time;
 use super::checkpoints::traffic_round;
@@ -13,9 +14,8 @@ use super::fixtures::{assert_same_as_released, fixture, run, sorted, start, stor
 use super::live_run::{send_and_wait, set_clock_in_2023, start_live};
 use super::names::Names;
 use crate::cluster::nats::{Entries, Nats};
-use crate::command::{Folder, Running, wait_until};
-use crate::namespace::Namespace;
-use crate::traffic::{Packet, SECOND, START, pcap, planted};
+use crate::support::command::{Folder, Running, wait_until};
+use crate::support::namespace::Namespace;
 
 const PCAP_HEADER_BYTES: usize = 24;
 /// The sensors of both stored logs.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
-use crate::command::{BINARY, Done, Folder, Running};
+use crate::support::command::{BINARY, Done, Folder, Running};
 
 const RELEASE: &str = "0.1.0";
 const RELEASED_BINARY_VARIABLE: &str = "WIREQL_RELEASED_BINARY";

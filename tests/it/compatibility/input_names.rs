@@ -4,10 +4,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Output;
 
+use wireql_traffic::packets::pcap;
+
 use super::fixtures::wireql;
 use super::names::{Names, assert_accepts_released};
-use crate::command::Folder;
-use crate::traffic::pcap;
+use crate::support::command::Folder;
 
 const STREAMS: [&str; 14] =
     ["PKT", "IP", "IPV4", "IPV6", "TCP", "UDP", "ICMP", "CONN", "DNS", "TLS", "HTTP", "FLOW", "TRAFFIC", "STATS"];

@@ -3,11 +3,12 @@
 use std::net::TcpStream;
 use std::path::PathBuf;
 
+use wireql_traffic::packets::Packet;
+
 use super::fixtures::start;
-use crate::command::{Folder, Running, wait_until};
-use crate::http::metric;
-use crate::namespace::Namespace;
-use crate::traffic::Packet;
+use crate::support::command::{Folder, Running, wait_until};
+use crate::support::http::metric;
+use crate::support::namespace::Namespace;
 
 pub fn wait_for_console() {
     wait_until("the console", || TcpStream::connect("127.0.0.1:9477").is_ok());

@@ -15,3 +15,6 @@ mod live_run;
 mod names;
 #[cfg(target_os = "linux")]
 mod output_names;
+
+
+

@@ -5,18 +5,18 @@ use std::net::TcpStream;
 use std::os::unix::net::UnixDatagram;
 
 use serde_json::Value;
+use wireql_traffic::packets::{Packet, SECOND, START, host, pcap, planted};
+use wireql_traffic::payloads::{
+    DNS_QUERY, Flow, IPFIX, NETFLOW9, client_hello, data_set, dns_message, export_packet, flow_datagram, netflow5,
+    template_sets, udp_packet,
+};
 
 use super::fixtures::{run, start, stored_text};
 use super::live_run::{send_and_wait, start_live, wait_for_console};
 use super::names::Names;
-use crate::command::{Folder, PATIENCE, wait_until};
-use crate::http::{Response, ask, get};
-use crate::namespace::Namespace;
-use crate::traffic::{Packet, SECOND, START, host, pcap, planted};
-use crate::wire::{
-    DNS_QUERY, Flow, IPFIX, NETFLOW9, client_hello, data_set, dns_message, export_packet, flow_datagram, netflow5,
-    template_sets, udp_packet,
-};
+use crate::support::command::{Folder, PATIENCE, wait_until};
+use crate::support::http::{Response, ask, get};
+use crate::support::namespace::Namespace;
 
 const TOKEN: &str = "a-token-for-the-tests";
 /// Replays the capture that [`replay_directory`] writes.

@@ -1,0 +1,244 @@
+//! Tests the shipped detectors with `wireql test`. Each must fire on an attack and not on similar benign traffic.
+
+use std::net::IpAddr;
+use std::ops::Range;
+use std::process::Command;
+
+use wireql_traffic::packets::{ACK, FIN, ICMP, Packet, RST, SECOND, START, SYN, TCP, UDP, host, host6, pcap, planted};
+use wireql_traffic::payloads::{
+    DNS_ANSWER, DNS_AUTHORITATIVE_ANSWER, DNS_NXDOMAIN, DNS_QUERY, client_hello, dns_message, udp_packet,
+};
+
+use crate::support::command::{BINARY, Folder};
+
+/// The variant of a detector's traffic to generate.
+#[derive(Clone, Copy)]
+struct Scenario {
+    /// Maps a host number to an IPv4 or an IPv6 address.
+    address: fn(u32) -> IpAddr,
+    is_attack: bool,
+}
+
+impl Scenario {
+    /// Returns `attack` in an attack scenario, and `benign` otherwise.
+    fn choose<T>(self, attack: T, benign: T) -> T {
+        if self.is_attack { attack } else { benign }
+    }
+
+    fn host(self, number: u32) -> IpAddr {
+        (self.address)(number)
+    }
+
+    /// A TCP ACK between two numbered hosts.
+    fn tcp(self, source: u32, destination: u32) -> Packet {
+        Packet::tcp(0, self.host(source), self.host(destination))
+    }
+
+    fn syn(self, source: u32, destination: u32, destination_port: u16) -> Packet {
+        Packet { flags: SYN, ports: (4000, destination_port), ..self.tcp(source, destination) }
+    }
+
+    /// A DNS response from the server at host 7.
+    fn dns_response(self, client: u32, flags: u16, answers: &[IpAddr]) -> Packet {
+        udp_packet(self.host(7), self.host(client), (53, 4000), dns_message(flags, "a.example", answers))
+    }
+}
+
+/// Generates `rate` evenly spaced packets a second during `seconds`. `packet` builds each from its number.
+fn at_rate(seconds: Range<i64>, rate: i64, packet: impl Fn(u32) -> Packet) -> Vec<Packet> {
+    let numbers = seconds.start * rate..seconds.end * rate;
+    numbers.map(|n| Packet { time: START + n * SECOND / rate, ..packet(n as u32) }).collect()
+}
+
+/// Runs `wireql test` on a case file with this content, and returns the exit code and standard output.
+fn run_case(dir: &Folder, case: &str) -> (Option<i32>, String) {
+    dir.write("case.toml", case);
+    let output = Command::new(BINARY).arg("test").arg(dir.path("case.toml")).output().unwrap();
+    (output.status.code(), String::from_utf8_lossy(&output.stdout).into())
+}
+
+/// Asserts that a detector raises the expected alert on the attack and none on benign traffic, over IPv4 and IPv6.
+///
+/// `config` is added to the case file. In `expected_fields`, `@7` and `@9` stand for the addresses of those hosts.
+fn check_detector(name: &str, config: &str, expected_fields: &str, traffic: impl Fn(Scenario) -> Vec<Packet>) {
+    for address in [host, host6] {
+        for is_attack in [true, false] {
+            let mut packets = traffic(Scenario { address, is_attack });
+            packets.sort_by_key(|packet| packet.time);
+            let dir = Folder::with("in", pcap(&packets));
+            dir.write("home", "127.0.0.0/24\n2001:db8::/120");
+            dir.write("list", "127.0.3.0/24\n2001:db8::300/120");
+            dir.write("customers", "prefix,name,max_pps,max_mbps\n127.0.0.7,Shop,50,0\n2001:db8::7,Shop,50,0");
+
+            let mut fields = expected_fields.to_owned();
+            for number in [7, 9] {
+                fields = fields.replace(&format!("@{number}"), &format!("'{}'", address(number)));
+            }
+            let expect = if is_attack { format!("{{ {fields} }}") } else { String::new() };
+            let (code, stdout) =
+                run_case(&dir, &format!("queries = '{name}'\nread = 'in'\nexpect = [{expect}]\n{config}"));
+            assert_eq!(code, Some(0), "{name} on {}, attack {is_attack}: {stdout}", address(0));
+        }
+    }
+}
+
+#[test]
+fn flood_detectors_fire_only_above_their_thresholds() {
+    check_detector("heavy_flows", "", "srcIP = @9", |scenario| {
+        at_rate(0..scenario.choose(120, 60), 20, |_| scenario.tcp(9, 7))
+    });
+    check_detector("host_flood", "table.customers = 'customers'", "destIP = @7, customer = 'Shop'", |scenario| {
+        at_rate(0..10, 80, |n| scenario.tcp(n, scenario.choose(7, 8)))
+    });
+    check_detector("host_flood", "param.host_pps = 50\ntable.home = 'home'", "destIP = @7", |scenario| {
+        at_rate(0..10, 80, |n| scenario.tcp(n, scenario.choose(7, 777)))
+    });
+    check_detector("carpet_bombing", "param.subnet_pps = 200", "hosts = 100", |scenario| {
+        at_rate(0..20, 300, |n| scenario.tcp(999, n % scenario.choose(100, 3)))
+    });
+    check_detector("syn_flood", "", "destIP = @7", |scenario| {
+        let syns_in_five = scenario.choose(4, 2);
+        at_rate(0..5, 16_000, |n| Packet { flags: if n % 5 < syns_in_five { SYN } else { ACK }, ..scenario.tcp(n, 7) })
+    });
+    check_detector("reflection", "param.reflection_mbps = 2", "destIP = @7, srcPort = 123", |scenario| {
+        let reflectors = scenario.choose(50, 2);
+        at_rate(0..5, 400, |n| Packet {
+            protocol: UDP,
+            ports: (123, 4000),
+            payload: vec![0; 1200],
+            ..scenario.tcp(1000 + n % reflectors, 7)
+        })
+    });
+    check_detector("icmp_flood", "", "destIP = @7", |scenario| {
+        at_rate(0..5, 6000, |_| Packet { protocol: scenario.choose(ICMP, TCP), ..scenario.tcp(9, 7) })
+    });
+    check_detector("fragment_flood", "", "destIP = @7", |scenario| {
+        at_rate(0..5, 6000, |_| Packet { is_later_fragment: scenario.is_attack, ..scenario.tcp(9, 7) })
+    });
+}
+
+/// Follows each SYN with the rest of a connection attempt. In benign traffic every handshake completes.
+/// In an attack, each attempt is unanswered, left half open, or reset in place of the final ACK.
+fn connection_attempts(scenario: Scenario, syns: Vec<Packet>) -> Vec<Packet> {
+    let mut packets = Vec::new();
+    for (n, syn) in syns.into_iter().enumerate() {
+        let later_packets = [
+            Packet { flags: SYN | ACK, ..syn.clone().reversed() },
+            Packet { flags: scenario.choose(RST, ACK), ..syn.clone() },
+            Packet { flags: RST, ..syn.clone() },
+            // This reset arrives late enough to be tracked as a separate connection.
+            Packet { flags: RST | ACK, time: syn.time + 5 * SECOND, ..syn.clone().reversed() },
+        ];
+        let count = scenario.choose([0, 1, 1, 2][n % 4], later_packets.len());
+        packets.push(syn);
+        packets.extend(later_packets.into_iter().take(count));
+    }
+    packets
+}
+
+#[test]
+fn other_detectors_distinguish_attacks_from_similar_traffic() {
+    check_detector("address_scan", "", "srcIP = @9, destPort = 22", |scenario| {
+        connection_attempts(scenario, at_rate(0..30, 10, |n| scenario.syn(9, 1000 + n, 22)))
+    });
+    check_detector("port_scan", "", "srcIP = @9, destIP = @7", |scenario| {
+        connection_attempts(scenario, at_rate(0..30, 10, |n| scenario.syn(9, 7, n as u16)))
+    });
+    check_detector("ssh_guessing", "", "srcIP = @9, attempts = 31", |scenario| {
+        let session = |syn: Packet| {
+            let data = |bytes| Packet { flags: FIN | ACK, payload: vec![0; bytes], ..syn.clone() };
+            [syn.clone(), data(2000), data(scenario.choose(3000, 30_000)).reversed()]
+        };
+        let syns = at_rate(0..60, 1, |n| Packet { ports: (4000 + n as u16, 22), ..scenario.syn(9, 7, 22) });
+        syns.into_iter().flat_map(session).collect()
+    });
+    check_detector("spoofing", "table.home = 'home'", "packets = 300", |scenario| {
+        at_rate(0..30, 10, |n| scenario.tcp(scenario.choose(5000 + n, 9), 999))
+    });
+    check_detector("blocklist_contact", "table.blocklist = 'list'", "srcIP = @9", |scenario| {
+        at_rate(0..3, 1, |_| Packet { flags: scenario.choose(SYN, RST | ACK), ..scenario.tcp(9, 0x301) })
+    });
+    check_detector("sudden_change", "param.least_change_pps = 10", "protocol = 6, usual = 2", |scenario| {
+        let baseline = at_rate(0..2400, 2, |_| scenario.tcp(9, 7));
+        let change = at_rate(2400..2520, scenario.choose(40, 3), |_| scenario.tcp(9, 7));
+        [baseline, change].concat()
+    });
+    check_detector("blind_sensor", "", "packets = 0", |scenario| {
+        let before_silence = at_rate(0..10, 1, |_| scenario.tcp(9, 7));
+        let after_silence = at_rate(scenario.choose(420..430, 180..190), 1, |_| scenario.tcp(9, 7));
+        let broadcasts = at_rate(0..190, 1, |_| Packet::tcp(0, host(9), host(255)));
+        [before_silence, after_silence, broadcasts].concat()
+    });
+}
+
+#[test]
+fn dns_detectors_distinguish_attacks_from_similar_traffic() {
+    check_detector("dns_tunnel", "", "srcIP = @9, domain = 'example.co.uk'", |scenario| {
+        at_rate(0..30, 10, |n| {
+            // A tunnel has many long names under one domain. The benign names are as long, but each has its own domain.
+            let name = scenario.choose(format!("{n:060}.t.example.co.uk"), format!("{:060}.example{n}.co.uk", 0));
+            udp_packet(scenario.host(9), scenario.host(7), (4000, 53), dns_message(DNS_QUERY, &name, &[]))
+        })
+    });
+    check_detector("nxdomain_burst", "", "destIP = @9, failures = 900", |scenario| {
+        at_rate(0..30, 30, |n| {
+            let flags = if scenario.is_attack || n % 3 == 0 { DNS_NXDOMAIN } else { DNS_ANSWER };
+            scenario.dns_response(9, flags, &[])
+        })
+    });
+    check_detector("open_resolver", "table.home = 'home'", "srcIP = @7", |scenario| {
+        let answers = |client, flags| at_rate(0..5, 1, |_| scenario.dns_response(client, flags, &[scenario.host(1)]));
+        let to_inside = answers(9, DNS_ANSWER);
+        let to_outside = answers(999, scenario.choose(DNS_ANSWER, DNS_AUTHORITATIVE_ANSWER));
+        [to_inside, to_outside].concat()
+    });
+}
+
+#[test]
+fn top_server_names_counts_only_tls_hellos_and_http_requests() {
+    let segment = |n: u32, payload: Vec<u8>| Packet {
+        ports: (4000 + n as u16, 443),
+        payload,
+        ..Packet::tcp(0, host(n % 2), host(7))
+    };
+    let request = |name: &str| format!("GET / HTTP/1.1\r\nHost: {name}\r\n\r\n").into_bytes();
+    let with_names = at_rate(0..6, 1, |n| match n {
+        0 => segment(n, request("b.example")),
+        1 | 2 => segment(n, request("a.example")),
+        _ => segment(n, client_hello("a.example", 0, 999)),
+    });
+    let without_names = at_rate(0..6, 1, |n| segment(n, b"a.example".into()));
+    for (packets, expected_ending) in [(with_names, ",a.example,5,2\n"), (without_names, "clients\n")] {
+        let dir = Folder::with("in", pcap(&packets));
+        let output = dir.run("run top_server_names -r in --format csv --param server_names=1", &[]);
+        assert!(output.stdout.ends_with(expected_ending), "{}", output.stdout);
+    }
+}
+
+#[test]
+fn all_detectors_run_together_and_the_top_lists_show_the_heaviest_hosts() {
+    let dir = Folder::with("in", pcap(&planted()));
+    let rows = dir.run("run detectors -r in --param talkers=1 --param destinations=1", &[]).rows();
+    let sources_of = |query: &str| {
+        rows.iter().filter(|row| row["query"] == query).map(|row| row["srcIP"].as_str().unwrap()).collect::<Vec<_>>()
+    };
+    assert_eq!(sources_of("top_talkers")[1..3], ["127.0.0.77", "127.0.0.66"]);
+    assert_eq!(sources_of("persistent_heavy_flow"), ["127.0.0.66"]);
+    let destinations = rows.iter().filter(|row| row["query"] == "top_destinations");
+    let heaviest = destinations.max_by_key(|row| row["packets"].as_u64()).unwrap();
+    assert_eq!(heaviest["destIP"], "127.0.0.99");
+    assert_eq!(heaviest["packets"], 4500);
+    assert_eq!(rows.len(), 9);
+}
+
+#[test]
+fn test_command_fails_on_a_missing_or_unexpected_alert() {
+    let dir = Folder::with("in", pcap(&planted()));
+    let (code, stdout) = run_case(&dir, "queries = 'heavy_flows'\nread = 'in'\nexpect = [{ srcIP = '127.0.0.77' }]");
+    assert_eq!(code, Some(1), "{stdout}");
+    assert!(stdout.contains("missing: {\"srcIP\":\"127.0.0.77\"}"), "{stdout}");
+    assert!(stdout.contains("unexpected: {\"alert\""), "{stdout}");
+
+    let (code, stdout) = run_case(&dir, "queries = 'heavy_flows'\nread = 'in'");
+    assert!(code == Some(1) && stdout.contains("what to `expect`"), "{stdout}");
+}

@@ -1,0 +1,13 @@
+//! The alert life cycle, its notifications, and the shipped detectors.
+
+#[cfg(target_os = "linux")]
+mod actions;
+mod detectors;
+mod life_cycle;
+mod pcaps;
+#[cfg(target_os = "linux")]
+mod syslog_delivery;
+#[cfg(target_os = "linux")]
+mod syslog_format;
+
+

@@ -1,0 +1,87 @@
+//! Tests config files: the examples in `configs/`, a config key for every flag, and the precedence of flags.
+
+use std::process::Command;
+
+use wireql_traffic::packets::{pcap, planted};
+
+use crate::support::command::{BINARY, Folder};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+fn assert_config_is_valid(config: &std::path::Path) {
+    let output = Command::new(BINARY).args(["check", "-c"]).arg(config).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[test]
+fn example_configs_are_valid() {
+    let examples: Vec<_> =
+        std::fs::read_dir(format!("{ROOT}/configs")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(examples.len() >= 2);
+    for example in &examples {
+        assert_config_is_valid(example);
+    }
+}
+
+/// Uncomments a line of the example if it is a disabled config key. Unlike prose, such a line has no space after `#`.
+fn uncomment(line: &str) -> &str {
+    line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line)
+}
+
+/// Returns the long flags in a help text, except for `--help` and `--config`, which have no config key.
+fn configurable_flags(help: &str) -> Vec<&str> {
+    help.lines()
+        .filter(|line| line.trim().starts_with('-'))
+        .filter_map(|line| line.split("--").nth(1)?.split(' ').next())
+        .filter(|flag| !["help", "config"].contains(flag))
+        .collect()
+}
+
+#[test]
+fn full_example_has_a_valid_config_key_for_every_flag() {
+    let example = std::fs::read_to_string(format!("{ROOT}/configs/wireql.toml")).unwrap();
+    let mut lines: Vec<&str> = example.lines().map(uncomment).collect();
+    let help = String::from_utf8(Command::new(BINARY).args(["run", "--help"]).output().unwrap().stdout).unwrap();
+    let flags = configurable_flags(&help);
+    assert!(flags.len() > 20, "{help}");
+    for flag in flags {
+        let has_key = lines.iter().any(|line| line.starts_with(&format!("{flag} = ")) || *line == format!("[{flag}]"));
+        assert!(has_key, "the example has no config key for --{flag}");
+    }
+
+    // Some keys cannot be enabled here. `read` conflicts with live capture, `prefilter` conflicts with tunnel
+    // decapsulation, and the cores, the user and the TLS certificate depend on the machine.
+    let excluded_keys = ["read", "cores", "prefilter", "user", "tls-"];
+    lines.retain(|line| !excluded_keys.iter().any(|key| line.starts_with(key)));
+    // `write` requires a query that selects packets.
+    let config = lines
+        .join("\n")
+        .replace("[\"detectors\"]", "[\"detectors\", \"few.gsql\"]")
+        .replace("select = [", "select = [\"few\", ");
+    let dir = Folder::with("all.toml", config);
+    dir.write("few.gsql", "SELECT len FROM ICMP WHERE srcIP IN customers");
+    dir.write("customers.csv", "192.0.2.0/24,one,0,0");
+    for name in ["home.csv", "never.csv"] {
+        dir.write(name, "192.0.2.0/24");
+    }
+    dir.write("token", "sixteen-characters");
+    dir.write("ca.pem", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n");
+    for name in ["GeoLite2-ASN.mmdb", "GeoLite2-Country.mmdb"] {
+        dir.write(name, crate::engine::lookup_tables::database(&[]));
+    }
+    assert_config_is_valid(&dir.path("all.toml"));
+}
+
+#[test]
+fn flags_override_the_config_file_and_its_paths_are_relative_to_it() {
+    let config_dir = Folder::with("in.pcap", pcap(&planted()));
+    config_dir
+        .write("q.gsql", "PARAM low = 1; PARAM high = 2; SELECT $low AS low, $high AS high, count(*) AS n FROM PKT");
+    config_dir.write(
+        "w.toml",
+        "queries = 'q.gsql'\nread = 'in.pcap'\nformat = 'csv'\nthreads = 3\ncount = 9\n[param]\nlow = 10\nhigh = 20",
+    );
+    let output = Folder::new().run("run --count 5 --param high=30 -c", &[config_dir.path("w.toml").to_str().unwrap()]);
+    assert_eq!(output.stdout, "low,high,n\n10,30,5\n");
+    assert_eq!(output.by_worker().len(), 3);
+}

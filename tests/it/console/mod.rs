@@ -1,0 +1,8 @@
+//! The web console and its API.
+
+#[cfg(target_os = "linux")]
+mod api;
+#[cfg(target_os = "linux")]
+mod web_ui;
+
+

@@ -1,0 +1,9 @@
+//! Sharing, shedding, the memory limit and lookup tables.
+
+mod budget;
+pub mod lookup_tables;
+mod low_level;
+mod memory_limit;
+mod shedding_strategies;
+
+

@@ -1,0 +1,6 @@
+//! Output files.
+
+mod pcap_writer;
+mod rotation;
+
+

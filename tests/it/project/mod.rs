@@ -1,0 +1,6 @@
+//! Checks of the repository itself: the manual and the module structure.
+
+mod layers;
+mod transcripts;
+
+
