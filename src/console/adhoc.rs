@@ -58,7 +58,7 @@ pub async fn ask(site: Arc<ConsoleState>, text: String) -> Reply {
         match sql::compile(&sources, request) {
             Err(wrong) => drop(accepted.send(Err(wrong.json(&sources)))),
             Ok(plan) => {
-                let question = AdHocQuery::new(plan, (&site.control, settings), files, *memory, ticket);
+                let question = AdHocQuery::new(plan, &site.control, settings, files, *memory, ticket);
                 let _ = accepted.send(Ok(CancelGuard(question.control.clone())));
                 question.control.handle.abandon_after(*time);
                 let _ = ended.send(question.run().unwrap_or_else(|error| Stats::failed(error.to_string())));

@@ -1,4 +1,8 @@
-//! A question from the console: a run of its own on one thread of the lowest priority, with its own memory.
+//! Runs an ad hoc query from the console.
+//!
+//! An ad hoc query is a separate run with one worker and its own memory pool, so it cannot take memory from the
+//! standing queries. If the parent run reads captures, the query reads the same files again. If the parent is live,
+//! the query receives copies of the parent's frames through the packet tap.
 
 use std::io;
 use std::path::PathBuf;
@@ -19,85 +23,93 @@ use crate::packet::Source;
 use crate::sink::{OutputFormat, WhenFull};
 use crate::sql::physical::Plan;
 
-/// By then the supervisor has widened the kernel's filter, and the frames that were cut have passed.
-const WIDENING: Duration = Duration::from_millis(400);
-/// Small batches keep within a small limit, and let a question be ended soon.
-const BATCH_ROWS: usize = 1024;
+/// How long a query waits after it requests unfiltered capture. In this time the parent's supervisor removes the
+/// kernel filter, and the workers read the frames that the filter had already truncated.
+const FILTER_REMOVAL_DELAY: Duration = Duration::from_millis(400);
+/// Small batches fit in a small memory limit, and let a cancelled query stop promptly.
+const MAX_BATCH_ROWS: usize = 1024;
 
+/// An ad hoc query that is ready to run.
 pub struct AdHocQuery {
+    /// The query's own context, through which the console reads its rows and cancels it.
+    // @rename control context
     pub control: Arc<RunContext>,
     plan: Plan,
     settings: Settings,
-    /// The captures to read again, unless the run is live.
+    /// The captures to read again. The list is empty if the parent run is live.
     files: Vec<PathBuf>,
-    needs_all: bool,
-    ticket: TapPermit,
+    /// Whether the parent's kernel filter may drop or truncate frames that this query needs.
+    needs_unfiltered_capture: bool,
+    permit: TapPermit,
 }
 
 impl AdHocQuery {
+    /// Prepares a query. Call this on the thread that will run the query, which becomes the query's supervisor.
     pub fn new(
         mut plan: Plan,
-        (run, of_run): (&Arc<RunContext>, &Settings),
+        parent: &Arc<RunContext>,
+        parent_settings: &Settings,
         files: &[PathBuf],
-        memory: usize,
-        ticket: TapPermit,
+        memory_bytes: usize,
+        permit: TapPermit,
     ) -> AdHocQuery {
-        plan.outputs.iter_mut().for_each(|output| output.is_printed = false);
+        // The console reads the rows from the query's recent results. None may reach standard output.
+        for output in &mut plan.outputs {
+            output.is_printed = false;
+        }
         let mut settings = Settings {
-            cores: of_run.cores[..1].into(),
-            account: MemoryPool::new(memory),
-            batch_rows: of_run.batch_rows.min(BATCH_ROWS),
+            cores: parent_settings.cores[..1].into(),
+            account: MemoryPool::new(memory_bytes),
+            batch_rows: parent_settings.batch_rows.min(MAX_BATCH_ROWS),
             may_summarise: true,
             sheds: true,
             budget: None,
             is_metered: false,
             has_pulse: false,
-            receives_flows: of_run.receives_flows && plan.reads(Source::Flows),
-            ..of_run.clone()
+            receives_flows: parent_settings.receives_flows && plan.reads(Source::Flows),
+            ..parent_settings.clone()
         };
         if files.is_empty() {
-            // The run has done all that to the frames already.
-            (settings.intake, settings.dedup_ns) = (Arc::new(Preprocessor::default()), None);
-            (settings.count, settings.duration_ns) = (None, None);
+            // The parent has already applied these settings to the frames in the tap.
+            settings.intake = Arc::new(Preprocessor::default());
+            settings.dedup_ns = None;
+            settings.count = None;
+            settings.duration_ns = None;
         }
-        let needs_all = of_run.prefilters || !of_run.screen(&plan).cuts_bodies;
+        let needs_unfiltered_capture = parent_settings.prefilters || !parent_settings.screen(&plan).cuts_bodies;
         AdHocQuery {
-            control: RunContext::for_ad_hoc_query(&settings, run),
+            control: RunContext::for_ad_hoc_query(&settings, parent),
             plan,
             settings,
             files: files.into(),
-            needs_all,
-            ticket,
+            needs_unfiltered_capture,
+            permit,
         }
     }
 
+    /// Runs the query until its input ends, it reaches a limit, or it is cancelled.
     pub fn run(self) -> io::Result<Stats> {
-        let AdHocQuery { control, plan, settings, files, needs_all, ticket } = self;
-        let alerting = AlertDispatcher::new(
+        let AdHocQuery { control: context, plan, settings, files, needs_unfiltered_capture, permit } = self;
+        let alerts = AlertDispatcher::new(
             AlertTracker::default(),
             (Syslog::none(), ActionMode::Off),
             None,
             None,
             WhenFull::Wait,
         )?;
-        let sinks = Sinks::new(OutputFormat::JsonLines, alerting, None, None, WhenFull::Wait, control.clone())?;
+        let sinks = Sinks::new(OutputFormat::JsonLines, alerts, None, None, WhenFull::Wait, context.clone())?;
         if !files.is_empty() {
-            let (remarks, _remarked) = mpsc::channel();
-            let file = inputs::open(&files, settings.intake.filter.as_ref(), &remarks);
-            return Ok(run_file(
-                &plan,
-                file.map_err(|error| io::Error::other(error.to_string()))?,
-                &remarks,
-                &settings,
-                sinks,
-                &control,
-            ));
+            // The parent run has already reported any warnings about these files.
+            let (warnings, _ignored_warnings) = mpsc::channel();
+            let file = inputs::open(&files, settings.intake.filter.as_ref(), &warnings)
+                .map_err(|error| io::Error::other(error.to_string()))?;
+            return Ok(run_file(&plan, file, &warnings, &settings, sinks, &context));
         }
-        if needs_all {
-            ticket.ask_for_all();
-            std::thread::sleep(WIDENING);
+        if needs_unfiltered_capture {
+            permit.request_unfiltered_capture();
+            std::thread::sleep(FILTER_REMOVAL_DELAY);
         }
-        let live = Live { interfaces: Interfaces::none(), others: ticket.open(), checkpoints: None };
-        Ok(run_live(plan, live, |_| None, &settings, sinks, &control))
+        let inputs = Live { interfaces: Interfaces::none(), others: permit.open_sockets(), checkpoints: None };
+        Ok(run_live(plan, inputs, |_| None, &settings, sinks, &context))
     }
 }

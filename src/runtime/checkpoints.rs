@@ -1,70 +1,102 @@
-//! The file in `--state` that holds baselines and long windows, and the thread that writes it.
+//! Reads and writes the checkpoint: the file in `--state` that carries baselines and long windows across a restart.
+//!
+//! The documentation of [`crate::runtime::live`] explains how a run takes a consistent copy of its state.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
+use std::{fs, io};
 
 use tracing::warn;
 
-use super::state::RunContext;
+use super::state::RunHandle;
 use crate::exec::{Checkpoint, CheckpointError, SavedState};
+use crate::metrics::MetricsRegistry;
 use crate::storage::replace_file;
 use crate::types::time::{Interval, SECOND, wall_clock};
 
-const FILE: &str = "checkpoint";
-/// Checkpoints are taken this long after a multiple of their period, when no usual window is closing.
-const OFFSET_NS: i64 = 37 * SECOND + SECOND / 2;
+const FILE_NAME: &str = "checkpoint";
+/// Checkpoints are taken this long after a multiple of their period. No common window length ends at 37.5 s past the
+/// minute, so the pause does not coincide with the work of closing a window.
+const SCHEDULE_OFFSET_NS: i64 = 37 * SECOND + SECOND / 2;
 
+/// The checkpoint file of a run, and the schedule on which it is written.
+// @rename Checkpoints CheckpointStore
 pub struct Checkpoints {
     path: PathBuf,
     period_ns: i64,
-    /// What the last process left, until it is taken up.
+    /// The checkpoint that the previous process left, until the run restores it.
+    // @rename found previous
     pub found: Option<Checkpoint>,
 }
 
 impl Checkpoints {
-    /// One that cannot serve is set aside, as detection must not wait for it. One of a later version is an error.
-    pub fn open(folder: &Path, period_ns: i64, seed: Option<u64>) -> io::Result<Checkpoints> {
-        let path = folder.join(FILE);
-        let found = match std::fs::read(&path).map(|bytes| Checkpoint::read(&bytes)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                return Ok(Checkpoints { path, period_ns, found: None });
-            }
-            Ok(Err(newer @ CheckpointError::Newer(_))) => {
-                return Err(io::Error::other(format!("{}: {newer}", path.display())));
-            }
-            Ok(Ok(found)) if seed.is_some_and(|seed| seed != found.seed) => {
-                Err("it was made with another --seed".into())
-            }
-            Ok(Ok(found)) if found.observed.to > wall_clock() => {
-                Err("the clock has gone back since it was made".into())
-            }
-            read => read?.map_err(|damage| damage.to_string()),
-        };
-        if let Err(reason) = &found {
-            let aside = path.with_extension("unused");
-            std::fs::rename(&path, &aside)?;
-            warn!("baselines start anew, and the checkpoint is now {}: {reason}", aside.display());
-        }
-        Ok(Checkpoints { path, period_ns, found: found.ok() })
+    /// Loads the checkpoint in `directory`, if there is one. `seed` is the value of `--seed`, if that was given.
+    ///
+    /// An unusable checkpoint is renamed and the run starts with empty state, because detection must not wait for an
+    /// operator. A checkpoint from a later version of wireql is an error.
+    pub fn open(directory: &Path, period_ns: i64, seed: Option<u64>) -> io::Result<Checkpoints> {
+        let path = directory.join(FILE_NAME);
+        let previous = load(&path, seed)?;
+        Ok(Checkpoints { path, period_ns, found: previous })
     }
 
-    pub(super) fn next_after(&self, time: i64) -> i64 {
-        ((time - OFFSET_NS).div_euclid(self.period_ns) + 1).saturating_mul(self.period_ns).saturating_add(OFFSET_NS)
+    /// Returns the time of the first scheduled checkpoint after `time`.
+    pub(super) fn next_due_after(&self, time: i64) -> i64 {
+        let next_period = (time - SCHEDULE_OFFSET_NS).div_euclid(self.period_ns) + 1;
+        next_period.saturating_mul(self.period_ns).saturating_add(SCHEDULE_OFFSET_NS)
     }
 
-    /// Writes what the shards send, once they all have.
-    pub(super) fn write(&self, parts: Receiver<Vec<SavedState>>, seed: u64, observed: Interval, control: &RunContext) {
-        let stages = parts.into_iter().flatten().collect();
-        if control.handle.failure().is_some() {
+    /// Collects a snapshot from every shard, then replaces the file. This is the body of the `checkpoint` thread.
+    ///
+    /// The call blocks until every sender of `snapshots` has been dropped, and then on the disk.
+    pub(super) fn write(
+        &self,
+        snapshots: Receiver<Vec<SavedState>>,
+        seed: u64,
+        observed: Interval,
+        handle: &RunHandle,
+        metrics: &MetricsRegistry,
+    ) {
+        let stages = snapshots.into_iter().flatten().collect();
+        // After a failure a shard's snapshot may be missing, and the previous checkpoint is better than a partial one.
+        if handle.has_failed() {
             return;
         }
         match replace_file(&self.path, &Checkpoint { seed, observed, stages }.write()) {
-            Ok(_) => control.metrics.edit(|stats| stats.checkpoints.written += 1),
+            Ok(_) => metrics.edit(|stats| stats.checkpoints.written += 1),
             Err(error) => {
-                control.metrics.edit(|stats| stats.checkpoints.failed += 1);
-                warn!("cannot write {}, so a restart would find the last: {error}", self.path.display());
+                metrics.edit(|stats| stats.checkpoints.failed += 1);
+                warn!("cannot write {}: {error}; a restart would load the previous checkpoint", self.path.display());
             }
         }
     }
+}
+
+/// Returns the checkpoint at `path`, or `None` if the file is missing or unusable. An unusable file is renamed.
+fn load(path: &Path, seed: Option<u64>) -> io::Result<Option<Checkpoint>> {
+    let decoded = match fs::read(path) {
+        Ok(bytes) => Checkpoint::read(&bytes),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(error),
+    };
+    let reason = match decoded {
+        Err(error @ CheckpointError::Newer(_)) => {
+            return Err(io::Error::other(format!("{}: {error}", path.display())));
+        }
+        Err(error) => error.to_string(),
+        Ok(checkpoint) if seed.is_some_and(|seed| seed != checkpoint.seed) => {
+            "it was written with a different --seed".into()
+        }
+        Ok(checkpoint) if checkpoint.observed.to > wall_clock() => {
+            "the clock has been set back since it was written".into()
+        }
+        Ok(checkpoint) => return Ok(Some(checkpoint)),
+    };
+    let renamed = path.with_extension("unused");
+    fs::rename(path, &renamed)?;
+    warn!(
+        "cannot use the checkpoint: {reason}; it was renamed to {}, and baselines and long windows start empty",
+        renamed.display()
+    );
+    Ok(None)
 }

@@ -1,26 +1,31 @@
-//! The cores that workers may use, pinning to them, and giving way on them.
+//! Lists the CPU cores that the process may use, pins threads to them, and lowers the priority of threads.
 
 use core_affinity::CoreId;
 use tracing::warn;
 
-/// The cores that this process may run on. Ask before any thread is pinned.
+/// Returns the cores that this process may run on.
+///
+/// Call this before any thread is pinned, because the result is the affinity of the calling thread.
 pub fn allowed() -> Vec<usize> {
     let cores: Vec<usize> = core_affinity::get_core_ids().unwrap_or_default().iter().map(|core| core.id).collect();
     if cores.is_empty() { vec![0] } else { cores }
 }
 
-pub(super) fn pin(core: usize) {
+/// Pins the calling thread to `core`, or logs a warning if the system refuses.
+pub(super) fn pin_current_thread(core: usize) {
     if !core_affinity::set_for_current(CoreId { id: core }) {
-        warn!("a worker could not be pinned to core {core}, and runs on any");
+        warn!("cannot pin a worker to core {core}, so it may run on any core");
     }
 }
 
-/// For the calling thread, and those that it starts.
+/// Gives the lowest scheduling priority to the calling thread, and to the threads that it starts afterwards.
+///
+/// This does nothing outside Linux, where the same system call would slow down the whole process.
 #[allow(unsafe_code)]
+// @rename yield_to_all set_lowest_priority
 pub fn yield_to_all() {
-    // Elsewhere this would slow the whole process.
     #[cfg(target_os = "linux")]
-    // SAFETY: the call takes no pointer. It cannot be refused, since it asks for less.
+    // SAFETY: the call takes no pointer. Its result is ignored because lowering a priority needs no privilege.
     unsafe {
         libc::setpriority(libc::PRIO_PROCESS, 0, 19);
     }

@@ -1,78 +1,106 @@
-//! The input clock: the running maximum of the smaller of each two consecutive packet times.
+//! The input clock, which measures how far an input has advanced in packet time.
 //!
-//! One wild timestamp therefore does not move it.
+//! The clock is the running maximum of the smaller of each two consecutive packet times. It therefore takes two
+//! packets in a row to move the clock, and a single timestamp from the far future cannot close every open window:
+//!
+//! ```text
+//! packet time   10   11   9999   12   13
+//! input clock    -   10     11   12   12
+//! ```
+//!
+//! The *arrival watermark* is the input clock minus `--lateness`. A packet is late if its window ends at or before the
+//! arrival watermark at which the packet arrived.
 
 use crate::packet::Frame;
 use crate::types::time::{END, START};
 
+/// The input clock of one file or socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct InputClock {
+    /// The value of the clock, which never decreases.
     pub now: i64,
+    /// The time of the most recent packet, which counts once the next packet confirms it.
     previous: i64,
 }
 
 impl InputClock {
+    /// The clock before any packet.
+    // @rename NEW INITIAL
     pub const NEW: InputClock = InputClock { now: START, previous: START };
 
+    /// Advances the clock over one packet.
     #[inline(always)]
     pub fn observe(&mut self, time: i64) {
         self.now = self.now.max(self.previous.min(time));
         self.previous = time;
     }
 
-    /// Observes a whole run of packets at once.
+    /// Advances the clock over a sequence of packets, with the same result as observing each packet in turn.
+    // @rename pass observe_extent
     pub fn pass(&mut self, extent: &Extent) {
         if !extent.is_empty() {
             self.observe(extent.first);
-            *self = InputClock { now: self.now.max(extent.clock.now), previous: extent.clock.previous };
+            self.now = self.now.max(extent.clock.now);
+            self.previous = extent.clock.previous;
         }
     }
 
-    /// Where the input ends if no more comes.
+    /// Returns the time at which the input ends if no more packets arrive. The last packet counts without confirmation.
+    // @rename reached end_time
     pub fn reached(self) -> i64 {
         self.now.max(self.previous)
     }
 
-    /// The time by which windows have ended.
+    /// Returns the arrival watermark: every window that ends by this time is closed to further packets.
     #[inline(always)]
+    // @rename horizon arrival_watermark
     pub fn horizon(self, lateness_ns: i64) -> i64 {
         self.now.saturating_sub(lateness_ns)
     }
 }
 
-/// Ordinals by which the packets of several inputs merge: their times, raised as far as keeps each input in its own order.
-pub fn ordinals_by_time(frames: &[Frame], lateness_ns: i64, next: &mut i64, ordinals: &mut Vec<i64>) {
+/// Replaces `ordinals` with one ordinal for each frame, by which the packets of several inputs can be merged.
+///
+/// A frame's ordinal is its time, raised as far as needed to keep the ordinals of this input strictly increasing. For
+/// example, the times 10, 10, 9, 15 become 10, 11, 12, 15. `next_ordinal` is the lowest ordinal that is still unused,
+/// and carries over from one call to the next.
+pub fn ordinals_by_time(frames: &[Frame], lateness_ns: i64, next_ordinal: &mut i64, ordinals: &mut Vec<i64>) {
     ordinals.clear();
-    for (at, frame) in frames.iter().enumerate() {
-        let is_wild = frames.get(at + 1).is_some_and(|after| after.time < frame.time.saturating_sub(lateness_ns));
-        let own = if is_wild { *next } else { frame.time.max(*next) };
-        ordinals.push(own);
-        *next = own + 1;
+    for (index, frame) in frames.iter().enumerate() {
+        // The time of a frame that is far ahead of its successor is ignored, as it would raise every later ordinal.
+        let is_outlier = frames.get(index + 1).is_some_and(|next| next.time < frame.time.saturating_sub(lateness_ns));
+        let ordinal = if is_outlier { *next_ordinal } else { frame.time.max(*next_ordinal) };
+        ordinals.push(ordinal);
+        *next_ordinal = ordinal + 1;
     }
 }
 
-/// What a run of packets does to any clock, so that runs can be measured side by side.
+/// A summary of the times in a sequence of packets, which is enough to advance any [`InputClock`] over the sequence.
+///
+/// Workers can therefore summarise their chunks of a file in parallel, and apply the summaries in order afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// @rename Extent TimeExtent
 pub struct Extent {
+    /// The time of the first packet in input order.
     first: i64,
+    /// The minimum packet time, or [`END`] if there are no packets.
     pub earliest: i64,
+    /// The maximum packet time, or [`START`] if there are no packets.
     pub latest: i64,
-    /// A new clock after just these packets.
+    /// The state of a new clock that has observed only these packets.
     clock: InputClock,
 }
 
 impl Extent {
+    // @rename of from_frames
     pub fn of(frames: &[Frame]) -> Extent {
         let first = frames.first().map_or(START, |frame| frame.time);
-        if let [.., before, last] = frames
+        // Frames are usually in order of time, and then the two ends of the list determine the result.
+        if let [.., second_last, last] = frames
             && frames.is_sorted_by_key(|frame| frame.time)
         {
-            return Extent {
-                first,
-                earliest: first,
-                latest: last.time,
-                clock: InputClock { now: before.time, previous: last.time },
-            };
+            let clock = InputClock { now: second_last.time, previous: last.time };
+            return Extent { first, earliest: first, latest: last.time, clock };
         }
         let mut extent = Extent { first, earliest: END, latest: START, clock: InputClock::NEW };
         for frame in frames {
@@ -87,7 +115,8 @@ impl Extent {
         self.earliest > self.latest
     }
 
-    /// This run followed by another.
+    /// Returns the extent of these packets followed by the packets of `next`.
+    // @rename then followed_by
     pub fn then(mut self, next: &Extent) -> Extent {
         if self.is_empty() {
             return *next;
@@ -103,22 +132,28 @@ mod tests {
 
     use super::*;
 
-    fn frames(times: &[i64]) -> Vec<Frame> {
-        times.iter().map(|&time| Frame::at(time)).collect()
+    fn extent_of_times(times: &[i64]) -> Extent {
+        let frames: Vec<Frame> = times.iter().map(|&time| Frame::at(time)).collect();
+        Extent::of(&frames)
     }
 
     #[test]
-    fn one_wild_time_does_not_move_it() {
+    fn single_outlier_does_not_move_the_clock() {
         let mut clock = InputClock::NEW;
-        clock.pass(&Extent::of(&frames(&[10, 11, 9_999, 12, 13])));
+        clock.pass(&extent_of_times(&[10, 11, 9_999, 12, 13]));
         assert_eq!(clock.now, 12);
     }
 
     proptest! {
         #[test]
-        fn runs_join_as_their_packets_do(runs in prop::collection::vec(prop::collection::vec(0..50i64, 0..4), 0..5)) {
-            let joined = runs.iter().fold(Extent::of(&[]), |extent, run| extent.then(&Extent::of(&frames(run))));
-            prop_assert_eq!(joined, Extent::of(&frames(&runs.concat())));
+        fn combined_extents_equal_the_extent_of_all_packets(
+            sequences in prop::collection::vec(prop::collection::vec(0..50i64, 0..4), 0..5),
+        ) {
+            let mut combined = extent_of_times(&[]);
+            for times in &sequences {
+                combined = combined.then(&extent_of_times(times));
+            }
+            prop_assert_eq!(combined, extent_of_times(&sequences.concat()));
         }
     }
 }

@@ -1,4 +1,31 @@
-//! Threads, pinning, rings, watermarks, budgets and counters: all that drives the state machines.
+//! Runs a plan: owns the threads, sockets and clocks that drive the operators in [`crate::exec`].
+//!
+//! There are two entry points. [`run_file`] reads captures, and waits whenever a later step is behind. [`run_live`]
+//! reads interfaces, and cannot wait: it sheds or drops what it cannot process, and marks the affected rows. Both move
+//! data along the same path:
+//!
+//! ```text
+//! frames -> ingest -> low level -> rings -> shards -> rings -> merger -> sinks
+//!           \__ in each worker __/                             \_ output _/
+//! ```
+//!
+//! The documentation of [`live`] lists the threads of a live run and what each may block on.
+//!
+//! # Modules
+//!
+//! The modules are listed from the top layer down. A module imports only from the rows below its own.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `adhoc_query`, `sim` | Run a query from the console; run the live code in virtual time, for tests |
+//! | `live`, `offline` | Run a plan over interfaces; run a plan over captures |
+//! | `ingest`, `output` | Turn frames into batches; put result rows in order and deliver them |
+//! | `checkpoints`, `service` | Read and write the checkpoint file; handle signals, systemd and the heap |
+//! | `shedding`, `state` | Choose the shed factor; hold the state that a run's threads share |
+//! | `settings` | Hold the configuration of a run |
+//! | `cores`, `input_clock`, `rings`, `sockets` | Provide the building blocks that depend on nothing else here |
+//!
+//! All times of packets and windows are nanoseconds since 1970, unless a name says otherwise.
 
 mod adhoc_query;
 mod checkpoints;
@@ -14,15 +41,17 @@ mod settings;
 mod shedding;
 #[cfg(any(test, fuzzing))]
 mod sim;
+mod sockets;
 mod state;
 
 pub use adhoc_query::AdHocQuery;
 pub use checkpoints::Checkpoints;
 pub use input_clock::{Extent, InputClock};
-pub use live::{Interfaces, Live, OtherSockets, run_live};
+pub use live::{Interfaces, Live, run_live};
 pub use offline::{Limits, run_file};
 pub use output::{ActionMode, AlertDispatcher, Merger, Sinks, Uplink, finish_run};
 pub use settings::{Budget, Partitioning, Settings};
 #[cfg(any(test, fuzzing))]
 pub use sim::{compile, dissect};
+pub use sockets::{ExtraSocket, SocketKind};
 pub use state::{MAX_ANSWERS, MAX_QUESTIONS, RunContext};

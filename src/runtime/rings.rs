@@ -1,7 +1,9 @@
-//! The lock-free rings into each shard and into the output, and how threads wait on them.
+//! The lock-free rings that carry messages to each shard and to the output thread, and the way threads wait on them.
 //!
-//! Nobody blocks on a full ring. What does not fit waits in the sender's [`Outbox`], and the sender
-//! makes no more while it goes on emptying its own ring. So full rings cannot deadlock.
+//! A push to a full ring never blocks. A message that does not fit stays in the sender's [`Outbox`]. The sender then
+//! stops producing messages, but continues to empty its own ring. Two shards that send to each other therefore cannot
+//! deadlock, even when both rings are full. A live worker cannot stop producing, so it discards rows instead: see
+//! [`Outbox::discard_excess`].
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,61 +14,98 @@ use crossbeam_utils::sync::{Parker, Unparker};
 use crate::exec::{BatchPool, Destination, Message, OutputBuffer};
 use crate::types::Batch;
 
-const RING_MESSAGES: usize = 256;
-const SPARES_PER_SHARD: usize = 64;
+/// The number of messages that a ring holds.
+const RING_CAPACITY: usize = 256;
+const POOLED_BATCHES_PER_SHARD: usize = 64;
+/// A blocked sender first sleeps this long. The sleep then doubles up to [`MAX_BACKOFF_DOUBLINGS`] times, to 25.6 ms.
+const MIN_BACKOFF_MICROS: u64 = 50;
+const MAX_BACKOFF_DOUBLINGS: u32 = 9;
 
-struct Ring {
+/// A bounded queue with many senders and one receiver.
+struct MessageRing {
     queue: ArrayQueue<Message>,
-    bell: Unparker,
+    /// Wakes the receiver's thread.
+    unparker: Unparker,
 }
 
+impl MessageRing {
+    fn new(receiver: &Idle) -> MessageRing {
+        MessageRing { queue: ArrayQueue::new(RING_CAPACITY), unparker: receiver.parker.unparker().clone() }
+    }
+}
+
+/// All the rings of a run.
 pub struct Rings {
-    /// Each shard's, and then the output's.
-    rings: Vec<Ring>,
+    /// One ring for each shard, followed by the ring of the output thread.
+    rings: Vec<MessageRing>,
+    /// Receivers return emptied batches here, for senders to reuse.
+    // @rename spares batch_pool
     pub spares: BatchPool,
 }
 
 impl Rings {
-    /// Also gives what each shard's thread waits with, and what the output's does.
+    /// Returns the rings, a waiter for each shard's thread, and the waiter for the output thread.
     pub fn new(shards: usize) -> (Rings, Vec<Idle>, Idle) {
-        let (idles, output): (Vec<_>, _) = ((0..shards).map(|_| Idle::default()).collect(), Idle::default());
-        let ring = |idle: &Idle| Ring { queue: ArrayQueue::new(RING_MESSAGES), bell: idle.parker.unparker().clone() };
-        let rings = idles.iter().chain([&output]).map(ring).collect();
-        (Rings { rings, spares: BatchPool::new(SPARES_PER_SHARD * shards) }, idles, output)
+        let shard_waiters: Vec<Idle> = (0..shards).map(|_| Idle::default()).collect();
+        let output_waiter = Idle::default();
+        let rings = Rings {
+            rings: shard_waiters.iter().chain([&output_waiter]).map(MessageRing::new).collect(),
+            spares: BatchPool::new(POOLED_BATCHES_PER_SHARD * shards),
+        };
+        (rings, shard_waiters, output_waiter)
     }
 
-    fn ring(&self, destination: Destination) -> &Ring {
-        &self.rings[if let Destination::Shard(shard) = destination { shard } else { self.rings.len() - 1 }]
+    fn ring(&self, destination: Destination) -> &MessageRing {
+        let index = match destination {
+            Destination::Shard(shard) => shard,
+            Destination::Output => self.rings.len() - 1,
+        };
+        &self.rings[index]
     }
 
-    /// Passes on the waiting messages, but at most a ring's worth. False if there were none.
-    pub fn receive(&self, destination: Destination, take: impl FnMut(Message)) -> bool {
+    /// Passes the waiting messages to `consume`, and returns whether there were any.
+    ///
+    /// One call takes at most [`RING_CAPACITY`] messages, so fast senders cannot keep the receiver here for ever.
+    pub fn receive(&self, destination: Destination, mut consume: impl FnMut(Message)) -> bool {
         let queue = &self.ring(destination).queue;
-        std::iter::from_fn(|| queue.pop()).take(RING_MESSAGES).map(take).count() > 0
+        let mut has_received = false;
+        for message in std::iter::from_fn(|| queue.pop()).take(RING_CAPACITY) {
+            consume(message);
+            has_received = true;
+        }
+        has_received
     }
 
-    /// From 0 to 1.
+    /// Returns how full a ring is, from 0 to 1.
     pub fn fill(&self, destination: Destination) -> f64 {
-        self.ring(destination).queue.len() as f64 / RING_MESSAGES as f64
+        self.ring(destination).queue.len() as f64 / RING_CAPACITY as f64
     }
 
+    /// Wakes the thread that reads a ring.
     pub fn wake(&self, destination: Destination) {
-        self.ring(destination).bell.unpark();
+        self.ring(destination).unparker.unpark();
     }
 
     pub fn wake_shards(&self) {
-        self.rings[..self.rings.len() - 1].iter().for_each(|ring| ring.bell.unpark());
+        for ring in &self.rings[..self.rings.len() - 1] {
+            ring.unparker.unpark();
+        }
     }
 
     pub fn wake_all(&self) {
-        self.rings.iter().for_each(|ring| ring.bell.unpark());
+        for ring in &self.rings {
+            ring.unparker.unpark();
+        }
     }
 }
 
-/// One sender's messages on their way into the rings, in order.
+/// Holds one sender's messages, in order, until the rings have room for them.
 pub struct Outbox<'r> {
     rings: &'r Rings,
+    /// The buffer into which the sender's operators write.
+    // @rename dock output
     pub dock: OutputBuffer,
+    /// The first message that did not fit in its ring, and all later messages, whatever their destinations.
     backlog: VecDeque<(Destination, Message)>,
 }
 
@@ -75,7 +114,7 @@ impl<'r> Outbox<'r> {
         Outbox { rings, dock: OutputBuffer::new(rings.spares.clone()), backlog: VecDeque::new() }
     }
 
-    /// Moves what is on the dock into the rings, as far as they have room. True if nothing is left.
+    /// Moves messages into the rings until one does not fit. Returns true if every message has been sent.
     pub fn flush(&mut self) -> bool {
         self.backlog.extend(self.dock.outgoing.drain(..));
         while let Some((destination, message)) = self.backlog.pop_front() {
@@ -84,49 +123,62 @@ impl<'r> Outbox<'r> {
                 self.backlog.push_front((destination, message));
                 return false;
             }
-            ring.bell.unpark();
+            ring.unparker.unpark();
         }
         true
     }
 
-    /// How near it is to giving up rows, from 0 to 1.
+    /// Returns the length of the backlog as a fraction of a ring. [`Outbox::discard_excess`] discards rows above 1.
     pub fn fill(&self) -> f64 {
-        self.backlog.len() as f64 / RING_MESSAGES as f64
+        self.backlog.len() as f64 / RING_CAPACITY as f64
     }
 
-    /// For a sender that cannot wait: gives up the newest rows beyond a ring's worth, but never progress.
-    /// `discards` is given each batch with its edge, and may still keep it.
-    pub fn discard_excess(&mut self, mut discards: impl FnMut(usize, &Batch) -> bool) {
-        for (destination, message) in self.backlog.split_off(self.backlog.len().min(RING_MESSAGES)) {
+    /// Discards the rows that are beyond the first [`RING_CAPACITY`] messages of the backlog. This bounds the memory
+    /// of a sender that cannot wait.
+    ///
+    /// `confirm_discard` receives each such batch with the index of its edge, and returns false to keep the batch.
+    /// Progress messages are always kept, because they carry the watermarks and the record of what was lost.
+    pub fn discard_excess(&mut self, mut confirm_discard: impl FnMut(usize, &Batch) -> bool) {
+        let excess = self.backlog.split_off(self.backlog.len().min(RING_CAPACITY));
+        for (destination, message) in excess {
             match message {
-                Message::Rows { edge, batch, .. } if discards(edge, &batch) => {}
+                Message::Rows { edge, batch, .. } if confirm_discard(edge, &batch) => {}
                 kept => self.backlog.push_back((destination, kept)),
             }
         }
     }
 }
 
-/// How a thread with nothing to do waits.
+/// Lets the thread that reads a ring wait when it has no work: first by spinning, then by parking.
 #[derive(Default)]
+// @rename Idle IdleWaiter
 pub struct Idle {
     parker: Parker,
-    /// Rounds of looking for work before sleeping, where a wake-up would cost more than the wait.
+    /// The number of waits that only spin. Spinning pays where work arrives sooner than a parked thread could wake.
+    // @rename spins max_spins
     pub spins: u32,
-    rounds: u32,
+    /// The number of waits since the thread last had work.
+    idle_rounds: u32,
 }
 
 impl Idle {
+    /// Records that the thread has found work, so that the next wait starts from the shortest delay.
     pub fn reset(&mut self) {
-        self.rounds = 0;
+        self.idle_rounds = 0;
     }
 
-    /// Waits for its bell. No bell rings when a ring has room again, so a blocked sender looks
-    /// from time to time, ever less often.
+    /// Waits until a message arrives or another thread wakes this one.
+    ///
+    /// `is_blocked` means that the caller has messages for a full ring. Nothing wakes a sender when a ring has room
+    /// again, so a blocked caller polls with exponential backoff.
     pub fn wait(&mut self, is_blocked: bool) {
-        self.rounds = self.rounds.saturating_add(1);
-        match self.rounds.checked_sub(self.spins + 1) {
+        self.idle_rounds = self.idle_rounds.saturating_add(1);
+        match self.idle_rounds.checked_sub(self.spins + 1) {
             None => std::hint::spin_loop(),
-            Some(sleeps) if is_blocked => self.parker.park_timeout(Duration::from_micros(50 << sleeps.min(9))),
+            Some(earlier_sleeps) if is_blocked => {
+                let backoff_micros = MIN_BACKOFF_MICROS << earlier_sleeps.min(MAX_BACKOFF_DOUBLINGS);
+                self.parker.park_timeout(Duration::from_micros(backoff_micros));
+            }
             Some(_) => self.parker.park(),
         }
     }
@@ -138,10 +190,10 @@ mod tests {
     use crate::exec::{Progress, Watermark};
 
     #[test]
-    fn a_full_ring_loses_rows_but_never_progress() {
+    fn full_ring_loses_rows_but_never_progress() {
         let (rings, ..) = Rings::new(1);
         let mut outbox = Outbox::new(&rings);
-        let rows = |edge| Message::Rows { edge, producer: 0, batch: Batch { len: 10, ..Batch::default() } };
+        let ten_rows = |edge| Message::Rows { edge, producer: 0, batch: Batch { len: 10, ..Batch::default() } };
         let progress = Progress {
             origin: None,
             producer: 0,
@@ -151,23 +203,26 @@ mod tests {
             edge_losses: Vec::new(),
             stamp: 0,
         };
-        let messages = (0..2 * RING_MESSAGES + 3).map(rows).chain([Message::Progress(progress)]);
+        // The batches fill the ring and the backlog, and three are left over.
+        let messages = (0..2 * RING_CAPACITY + 3).map(ten_rows).chain([Message::Progress(progress)]);
         outbox.dock.outgoing.extend(messages.map(|message| (Destination::Output, message)));
         assert!(!outbox.flush());
-        let mut lost = 0;
+        let mut discarded_rows = 0;
         outbox.discard_excess(|_, batch| {
-            lost += batch.len;
+            discarded_rows += batch.len;
             true
         });
-        assert_eq!(lost, 30);
+        assert_eq!(discarded_rows, 30);
 
         let mut received = Vec::new();
         while rings.receive(Destination::Output, |message| received.push(message)) {
             outbox.flush();
         }
         assert!(matches!(received.pop(), Some(Message::Progress(_))));
-        let edges =
-            received.iter().map(|message| if let Message::Rows { edge, .. } = message { *edge } else { usize::MAX });
-        assert!(edges.eq(0..2 * RING_MESSAGES));
+        let edges = received.iter().map(|message| match message {
+            Message::Rows { edge, .. } => *edge,
+            Message::Progress(_) => usize::MAX,
+        });
+        assert!(edges.eq(0..2 * RING_CAPACITY));
     }
 }

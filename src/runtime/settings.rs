@@ -1,4 +1,4 @@
-//! How a run is to go, and what follows from that for its sockets and operators.
+//! The configuration of a run, and the settings for its sockets and operators that follow from it.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,24 +9,31 @@ use crate::packet::schema::field;
 use crate::packet::{PushdownPredicate, netflow};
 use crate::sql::physical::{Kind, Plan, Role, Stage};
 
+/// The value of `--budget`: the traffic rate above which the run sheds load.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Budget {
     PacketsPerSecond(f64),
     BitsPerSecond(f64),
 }
 
+/// The value of `--partitioning`: how packets are distributed among the workers.
+///
+/// The choice affects only speed, because partial results are routed to the shards by key in any case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Partitioning {
-    /// By key at first, and then whichever way the traffic favours.
+    /// Starts as `Key`, and switches to the method that suits the traffic.
     #[default]
     Auto,
+    /// Sends all packets with the same partition key to the same worker.
     Key,
-    /// By key, but the packets of a key that is too heavy for one worker go to the least loaded.
+    /// Works like `Key`, but sends the packets of a key that is too heavy for one worker to the least loaded workers.
     PartialKey,
+    /// Ignores the key.
     RoundRobin,
 }
 
 impl Partitioning {
+    /// The name of each method on the command line and in `--stats`, in the order of the variants.
     pub const NAMES: [(&str, Partitioning); 4] = [
         ("auto", Partitioning::Auto),
         ("key", Partitioning::Key),
@@ -35,80 +42,115 @@ impl Partitioning {
     ];
 
     pub fn name(self) -> &'static str {
-        Partitioning::NAMES[self as usize].0
+        let (name, _) = Partitioning::NAMES[self as usize];
+        name
     }
 }
 
+/// The configuration of a run, with every default resolved. A reload changes the plan, but not the settings.
 #[derive(Clone)]
 pub struct Settings {
-    /// Each worker's core.
+    /// The core of each worker. A core appears more than once if there are more workers than cores.
     pub cores: Vec<usize>,
+    /// Applies `--filter` and `--decap` to the frames.
+    // @rename intake preprocessor
     pub intake: Arc<Preprocessor>,
-    /// Whether the kernel is to turn away the packets that no query wants.
+    /// Whether the kernel should drop the packets that no query can match (`--prefilter`).
+    // @rename prefilters uses_prefilter
     pub prefilters: bool,
-    /// How soon after a packet its copies come, if they are to be dropped.
+    /// A copy of a packet that arrives within this time is dropped as a duplicate. `None` turns deduplication off.
+    // @rename dedup_ns dedup_window_ns
     pub dedup_ns: Option<i64>,
-    /// The source passes on one packet in this many.
+    /// The mirror port forwards one packet in this many (`--mirror-sampling`).
     pub mirror_weight: u64,
+    /// How long a window stays open after its end, for packets that arrive out of order (`--lateness`).
     pub lateness_ns: i64,
+    // @rename flow_rules flow_settings
     pub flow_rules: netflow::FlowSettings,
-    /// Whether exports come to a socket.
+    /// Whether the run receives flow exports on a `--flows` socket.
     pub receives_flows: bool,
     pub budget: Option<Budget>,
-    /// Whether live workers shed when they cannot keep up.
+    /// Whether live workers shed load when they cannot keep up. Shedding for the `budget` does not depend on this.
+    // @rename sheds sheds_on_overload
     pub sheds: bool,
-    /// Whether a file's results may be summarised to keep within the account's limit.
+    /// Whether a run over a file may evict its lightest keys at the memory limit, instead of failing. A live run
+    /// always may.
+    // @rename may_summarise may_evict
     pub may_summarise: bool,
+    /// The input ends after this many packets (`--count`).
+    // @rename count max_packets
     pub count: Option<u64>,
+    /// The input ends after this time (`--duration`): packet time for a file, and real time for a live run.
     pub duration_ns: Option<i64>,
+    /// The key of the hashes that partition and sample packets (`--seed`).
     pub seed: u64,
     pub partitioning: Partitioning,
+    /// The maximum number of rows in a batch.
     pub batch_rows: usize,
+    /// The maximum number of groups in a partial aggregation table.
     pub table_groups: usize,
+    /// The size of the chunks in which workers read a file.
     pub chunk_bytes: usize,
+    /// Accounts for all query state against the memory limit.
+    // @rename account memory_pool
     pub account: Arc<MemoryPool>,
-    /// Whether the threads measure what each query costs.
+    /// Whether the threads measure the time that each query takes.
+    // @rename is_metered is_profiled
     pub is_metered: bool,
-    /// Whether the workers keep the traffic's history and its top talkers.
+    /// Whether the workers record the traffic history and the top talkers, which the console and `wireql top` show.
+    // @rename has_pulse keeps_traffic_stats
     pub has_pulse: bool,
+    /// The name of this sensor, as queries see it.
     pub sensor: Option<String>,
 }
 
 impl Settings {
+    /// Returns the number of workers, which is also the number of shards.
     pub fn workers(&self) -> usize {
         self.cores.len()
     }
 
-    /// As little of the frames as a plan can do with.
+    /// Returns the strictest kernel filter that still captures everything that `plan` needs.
+    // @rename screen kernel_filter
     pub fn screen(&self, plan: &Plan) -> KernelFilter {
         let columns = PacketNeeds::of(plan).columns;
-        let is_read_deeper = self.intake.filter.is_some() || self.intake.opens_tunnels || self.dedup_ns.is_some();
-        KernelFilter {
-            cuts_bodies: !is_read_deeper
-                && !plan.captures()
-                && !plan.reassembles()
-                && !field::OF_BODIES.iter().any(|column| columns.contains(column)),
-            wanted: self.prefilters.then(|| PushdownPredicate::by(plan)),
-        }
+        let preprocessing_reads_payload =
+            self.intake.filter.is_some() || self.intake.opens_tunnels || self.dedup_ns.is_some();
+        let needs_payload = preprocessing_reads_payload
+            || plan.captures()
+            || plan.reassembles()
+            || field::OF_BODIES.iter().any(|column| columns.contains(column));
+        KernelFilter { cuts_bodies: !needs_payload, wanted: self.prefilters.then(|| PushdownPredicate::by(plan)) }
     }
 
+    /// Returns the kernel steering that matches the partition key of `plan`, before any rebalancing.
     pub fn steering(plan: &Plan) -> Steering {
         let uses_destination = *plan.partition.key.kind() == Kind::Column(field::DESTINATION_ADDRESS);
         Steering { uses_destination, spills: Vec::new() }
     }
 
+    /// Creates the profiler for one thread. The profiler does nothing unless profiling is on.
+    // @rename meter new_profiler
     pub(super) fn meter(&self, plan: &Plan) -> Profiler {
         let started = Instant::now();
         let clock = Box::new(move || started.elapsed().as_nanos() as u64);
         if self.is_metered { Profiler::new(clock, plan.edges.len(), plan.stages.len()) } else { Profiler::default() }
     }
 
-    /// How far a live run's windows wait for flows to be exported.
-    pub(super) fn live_lag_ns(&self) -> i64 {
+    /// Creates a deduplicator, if deduplication is on.
+    // @rename duplicates new_deduplicator
+    pub(super) fn duplicates(&self) -> Option<Deduplicator> {
+        self.dedup_ns.map(|window_ns| Deduplicator::new(window_ns, self.seed))
+    }
+
+    /// Returns how much longer the windows of a live run stay open, so that routers have time to export their flows.
+    pub(super) fn live_flow_lag_ns(&self) -> i64 {
         if self.receives_flows { self.flow_rules.timeout_ns } else { 0 }
     }
 
-    /// Live, an automatic run keeps to the key if that brings the copies of a packet together.
+    /// Returns the partitioning of a live run.
+    ///
+    /// With deduplication, `Auto` means `Key`, so that all copies of a packet reach the same worker.
     pub(super) fn live_partitioning(&self) -> Partitioning {
         if self.partitioning == Partitioning::Auto && self.dedup_ns.is_some() {
             Partitioning::Key
@@ -117,11 +159,12 @@ impl Settings {
         }
     }
 
-    pub(super) fn duplicates(&self) -> Option<Deduplicator> {
-        self.dedup_ns.map(|window_ns| Deduplicator::new(window_ns, self.seed))
-    }
-
-    /// An automatic run keeps to the key if a sieve depends on that, or if each worker's groups would be shipped.
+    /// Returns the partitioning of a run over a file.
+    ///
+    /// `Auto` means `Key` in two cases. A runtime filter works only if all packets of a key reach the same worker. And
+    /// a sensor ships each worker's groups separately, so a key that is spread over workers would be shipped many
+    /// times.
+    // @rename partitioning_for file_partitioning
     pub(super) fn partitioning_for(&self, plan: &Plan) -> Partitioning {
         if self.partitioning == Partitioning::Auto
             && (plan.tier == Role::Sensor || plan.stages.iter().any(Stage::is_sieved))
@@ -132,17 +175,25 @@ impl Settings {
         }
     }
 
+    /// Returns the context for the operators of `plan`, which includes their shares of the memory limit.
+    ///
+    /// - At most a third of the limit goes to the partial aggregation tables, which can always flush their groups.
+    /// - A third is guaranteed to the stages, in equal shares.
+    /// - A stage may grow beyond its share into free memory. It must leave room for the shares of the other stages, and
+    ///   for a margin of a sixteenth of the limit.
+    // @rename context exec_context
     pub fn context(&self, plan: &Plan, is_live: bool) -> ExecContext {
-        // A third of the memory at most goes to the partial tables, which can always evict, and a third is promised to the stages.
-        let (limit, stages) = (self.account.limit(), plan.stages.len().max(1));
-        let combiners = plan.edges.iter().filter(|edge| edge.combines).count().max(1) * self.workers();
+        let limit_bytes = self.account.limit();
+        let third_bytes = limit_bytes / 3;
+        let stages = plan.stages.len().max(1);
+        let partial_tables = plan.edges.iter().filter(|edge| edge.combines).count().max(1) * self.workers();
         ExecContext {
             shards: self.workers(),
             batch_rows: self.batch_rows,
             table_groups: self.table_groups,
-            table_bytes: limit / 3 / combiners,
-            stage_bytes: limit / 3 / (stages * self.workers()),
-            reserved_bytes: limit / 3 / stages * (stages - 1) + limit / 16,
+            table_bytes: third_bytes / partial_tables,
+            stage_bytes: third_bytes / (stages * self.workers()),
+            reserved_bytes: third_bytes / stages * (stages - 1) + limit_bytes / 16,
             seed: self.seed,
             account: self.account.clone(),
             may_summarise: is_live || self.may_summarise,

@@ -36,7 +36,8 @@ pub fn run_and(options: &Options, started: impl FnOnce(&Arc<RunContext>)) -> Res
     let (listener, exports) = (service::bind(options)?, source::bind_exports(options)?);
     let open_interfaces = || {
         let opener = SocketOpener { deputy, ..source::opener(options, &settings, Some(&plan)) };
-        Interfaces::open(opener, &options.interface).map_err(|(name, error)| source::cannot_capture(&name, &error))
+        Interfaces::open(opener, &options.interface)
+            .map_err(|failure| source::cannot_capture(&failure.interface, &failure.error))
     };
     let interfaces = options.is_live().then(open_interfaces).transpose()?;
     service::drop_privileges(identity, options)?;

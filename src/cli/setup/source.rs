@@ -3,10 +3,10 @@
 use std::sync::mpsc::Sender;
 
 use crate::capture::file::inputs;
-use crate::capture::{ANY, CaptureFile, CaptureSocket, ExportSocket, InputWarning, OpenError, SocketOpener};
+use crate::capture::{ANY, CaptureFile, ExportSocket, InputWarning, OpenError, SocketOpener};
 use crate::cli::Failure;
 use crate::cli::config::{FlowAddress, Options};
-use crate::runtime::{Partitioning, RunContext, Settings};
+use crate::runtime::{ExtraSocket, Partitioning, RunContext, Settings, SocketKind};
 use crate::sql::physical::{Plan, Role};
 
 const DEFAULT_BUFFER_BYTES: usize = 32 << 20;
@@ -67,10 +67,10 @@ fn buffer_bytes(options: &Options) -> usize {
     options.buffer.as_ref().map_or(DEFAULT_BUFFER_BYTES, |size| size.0)
 }
 
-pub fn bind_exports(options: &Options) -> Result<crate::runtime::OtherSockets, Failure> {
+pub fn bind_exports(options: &Options) -> Result<Vec<ExtraSocket>, Failure> {
     let bind = |&FlowAddress(address)| {
         ExportSocket::bind(address, buffer_bytes(options))
-            .map(|socket| (Box::new(socket) as Box<dyn CaptureSocket>, true))
+            .map(|socket| ExtraSocket { socket: Box::new(socket), kind: SocketKind::FlowExports })
             .map_err(|error| Failure::usage(format_args!("cannot receive --flows on {address}: {error}")))
     };
     options.flows.iter().filter(|_| options.receives_flows()).map(bind).collect()

@@ -1,11 +1,14 @@
-//! The interfaces of a live run, watched for links that go down, go away, or lose frames themselves.
+//! The interfaces of a live run, as the supervisor sees them.
+//!
+//! The workers own the sockets. The supervisor keeps the handles with which it changes the kernel's filter and
+//! steering, and detects links that go down, are deleted, or lose frames before the frames reach a socket.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use tracing::{info, warn};
 
-use super::shared::LiveShared;
+use super::shared::{LiveShared, ReplacementSocket};
 use crate::capture::{
     CaptureSocket, KernelConfigurator, KernelFilter, LinkError, LinkHealth, LinkMonitor, OpenError, OpenedInterface,
     SocketOpener, Steering,
@@ -13,182 +16,232 @@ use crate::capture::{
 use crate::metrics::InterfaceStats;
 use crate::types::time::Interval;
 
-#[derive(Default)]
-struct Watched {
-    stats: InterfaceStats,
-    /// Until the workers take them.
-    sockets: Vec<Box<dyn CaptureSocket>>,
-    monitor: Option<Box<dyn LinkMonitor>>,
-    tuner: Option<Box<dyn KernelConfigurator>>,
-    /// What is wrong, and since when something has been.
-    trouble: Option<(LinkError, Instant)>,
-    has_told_of_refusal: bool,
-}
-
 /// The open interfaces, and the means to open them again.
 pub struct Interfaces {
+    /// The opener also holds the current filter and steering, so that a reopened interface gets them too.
     opener: SocketOpener,
-    watched: Vec<Watched>,
+    interfaces: Vec<MonitoredInterface>,
+}
+
+/// The failure to open one of the interfaces.
+pub struct InterfaceOpenError {
+    pub interface: String,
+    pub error: OpenError,
 }
 
 impl Interfaces {
-    pub fn none() -> Interfaces {
-        Interfaces { opener: SocketOpener::default(), watched: Vec::new() }
+    /// Returns an empty set, for an ad hoc query.
+    pub(in crate::runtime) fn none() -> Interfaces {
+        Interfaces { opener: SocketOpener::default(), interfaces: Vec::new() }
     }
 
-    /// The error comes with the name of its interface.
-    pub fn open(opener: SocketOpener, names: &[String]) -> Result<Interfaces, (String, OpenError)> {
-        let open = |name: &String| {
-            let mut watched =
-                Watched { stats: InterfaceStats { name: name.clone(), ..Default::default() }, ..Default::default() };
-            watched.adopt(opener.open(name).map_err(|error| (name.clone(), error))?, &opener.screen);
-            Ok(watched)
-        };
-        let watched = names.iter().map(open).collect::<Result<_, _>>()?;
-        Ok(Interfaces { opener, watched })
+    /// Opens the workers' sockets on each of the named interfaces.
+    pub fn open(opener: SocketOpener, names: &[String]) -> Result<Interfaces, InterfaceOpenError> {
+        let mut interfaces = Vec::new();
+        for name in names {
+            let opened = opener.open(name).map_err(|error| InterfaceOpenError { interface: name.clone(), error })?;
+            let mut interface = MonitoredInterface::new(name);
+            interface.attach(opened, &opener.screen);
+            interfaces.push(interface);
+        }
+        Ok(Interfaces { opener, interfaces })
     }
 
-    pub fn len(&self) -> usize {
-        self.watched.len()
+    pub(super) fn len(&self) -> usize {
+        self.interfaces.len()
     }
 
-    /// Whether the kernel chooses each frame's worker as it is told to.
-    pub fn are_steered(&self) -> bool {
-        self.watched.iter().all(|watched| watched.tuner.is_some())
+    /// Returns whether our steering program chooses the worker for the frames of every interface.
+    pub(super) fn are_steered(&self) -> bool {
+        self.interfaces.iter().all(|interface| interface.configurator.is_some())
     }
 
-    pub fn present_screen(&self) -> &KernelFilter {
+    pub(super) fn kernel_filter(&self) -> &KernelFilter {
         &self.opener.screen
     }
 
-    /// False if that is the screen already.
-    pub fn screen(&mut self, screen: KernelFilter) -> bool {
-        if screen == self.opener.screen {
+    /// Installs `filter` on every interface that supports a filter. Returns false if it is already the current filter.
+    pub(super) fn set_kernel_filter(&mut self, filter: KernelFilter) -> bool {
+        if filter == self.opener.screen {
             return false;
         }
-        for watched in &self.watched {
-            match watched.tuner.as_ref().map(|tuner| tuner.screen(&screen)) {
-                Some(Ok(is_screened)) => watched.note_screen(is_screened, &screen),
-                Some(Err(error)) => warn!("{} keeps its old filter: {error}", watched.stats.name),
-                None => {}
+        for interface in &self.interfaces {
+            let Some(configurator) = &interface.configurator else { continue };
+            match configurator.screen(&filter) {
+                Ok(is_prefilter_installed) => interface.warn_if_prefilter_ignored(is_prefilter_installed, &filter),
+                Err(error) => {
+                    warn!("cannot change the kernel filter on {}, so the old one stays: {error}", interface.stats.name);
+                }
             }
         }
-        self.opener.screen = screen;
+        self.opener.screen = filter;
         true
     }
 
-    pub fn steering(&self) -> &Steering {
+    pub(super) fn steering(&self) -> &Steering {
         &self.opener.steering
     }
 
-    pub fn steer(&mut self, steering: Steering) {
-        if steering != self.opener.steering {
-            // Steering is for speed only, so the old way will do if the new is refused.
-            self.watched
-                .iter()
-                .filter_map(|watched| watched.tuner.as_ref())
-                .for_each(|tuner| _ = tuner.steer(&steering));
-            self.opener.steering = steering;
+    /// Installs `steering` on every interface that supports steering.
+    pub(super) fn set_steering(&mut self, steering: Steering) {
+        if steering == self.opener.steering {
+            return;
         }
+        for configurator in self.interfaces.iter().filter_map(|interface| interface.configurator.as_ref()) {
+            // Steering affects only speed, so the old steering is good enough if the kernel refuses the new.
+            let _ = configurator.steer(&steering);
+        }
+        self.opener.steering = steering;
     }
 
-    /// The next worker's socket on each interface, where one is left.
-    pub fn deal(&mut self) -> impl Iterator<Item = Option<Box<dyn CaptureSocket>>> {
-        self.watched.iter_mut().map(|watched| (!watched.sockets.is_empty()).then(|| watched.sockets.remove(0)))
+    /// Takes one socket from each interface. The item is `None` for an interface that has fewer sockets than there are
+    /// workers, once its sockets are used up.
+    pub(super) fn take_sockets_for_next_worker(&mut self) -> impl Iterator<Item = Option<Box<dyn CaptureSocket>>> {
+        self.interfaces.iter_mut().map(|interface| {
+            let sockets = &mut interface.unassigned_sockets;
+            (!sockets.is_empty()).then(|| sockets.remove(0))
+        })
     }
 
-    /// Reports what has happened since the last check, which was at `since`.
-    pub fn check(&mut self, crew: &LiveShared, since: i64) {
-        let mut has_missed = false;
-        for (number, watched) in self.watched.iter_mut().enumerate() {
-            let mut health = watched.monitor.as_mut().map(|monitor| monitor.check()).unwrap_or_default();
-            if crew.orphaned[number].load(SeqCst) {
+    /// Checks every link, and reopens the interfaces that have been recreated. If any link may have missed frames, the
+    /// whole time since `last_check_time` is queued as an outage.
+    pub(super) fn check_links(&mut self, shared: &LiveShared, last_check_time: i64) {
+        let mut has_missed_frames = false;
+        for (index, interface) in self.interfaces.iter_mut().enumerate() {
+            let mut health = interface.monitor.as_mut().map(|monitor| monitor.check()).unwrap_or_default();
+            if shared.is_orphaned[index].load(SeqCst) {
                 health.trouble = Some(LinkError::Gone);
             }
-            if crew.is_count_reached() {
+            // The input has ended, so the state of the links no longer affects the results.
+            if shared.is_count_reached() {
                 return;
             }
-            if health.lost > 0 && crew.settings.has_pulse {
-                crew.control.traffic.note_dropped(health.lost, crew.wall.now());
+            if health.lost > 0 && shared.settings.has_pulse {
+                shared.run.traffic.note_dropped(health.lost, shared.wall_clock.now());
             }
-            has_missed |= watched.note(&health);
-            if health.trouble == Some(LinkError::Gone) && watched.reopen(&self.opener) {
-                crew.orphaned[number].store(false, SeqCst);
-                let sockets = crew.replacements.iter().zip(watched.sockets.drain(..));
-                sockets.for_each(|(queue, socket)| queue.push((number, socket)));
-                info!("{} was made anew, and is being captured again", watched.stats.name);
+            has_missed_frames |= interface.record_health(&health);
+
+            if health.trouble == Some(LinkError::Gone) && interface.try_reopen(&self.opener) {
+                shared.is_orphaned[index].store(false, SeqCst);
+                for (queue, socket) in shared.replacement_sockets.iter().zip(interface.unassigned_sockets.drain(..)) {
+                    queue.push(ReplacementSocket { interface: index, socket });
+                }
+                info!("{} was recreated, and is being captured again", interface.stats.name);
             }
         }
-        if has_missed {
-            let now = crew.wall.now();
-            crew.outages.push(Interval { from: since.min(now), to: now + 1 });
+        if has_missed_frames {
+            let now = shared.wall_clock.now();
+            shared.outages.push(Interval { from: last_check_time.min(now), to: now + 1 });
         }
     }
 
-    pub fn stats(&self) -> Vec<InterfaceStats> {
-        let trouble = |watched: &Watched| watched.trouble.map(|(trouble, _)| trouble.words());
-        self.watched
+    pub(super) fn stats(&self) -> Vec<InterfaceStats> {
+        self.interfaces
             .iter()
-            .map(|watched| InterfaceStats { trouble: trouble(watched), ..watched.stats.clone() })
+            .map(|interface| InterfaceStats {
+                trouble: interface.outage.map(|outage| outage.error.words()),
+                ..interface.stats.clone()
+            })
             .collect()
     }
 }
 
-impl Watched {
-    fn adopt(
-        &mut self,
-        OpenedInterface { sockets, tuner, is_screened, monitor }: OpenedInterface,
-        screen: &KernelFilter,
-    ) {
-        self.tuner = tuner;
-        self.note_screen(is_screened, screen);
-        let name = &self.stats.name;
-        let warn = |error| warn!("outages of {name} and its own losses cannot be noticed: {error}");
-        (self.sockets, self.monitor, self.trouble) = (sockets, monitor.map_err(warn).ok(), None);
-        self.has_told_of_refusal = false;
+/// A period in which a link cannot capture.
+#[derive(Clone, Copy)]
+struct LinkOutage {
+    /// The latest error. The error can change during an outage, as when a link goes down and is then deleted.
+    error: LinkError,
+    started: Instant,
+}
+
+/// The supervisor's state for one interface.
+#[derive(Default)]
+struct MonitoredInterface {
+    stats: InterfaceStats,
+    /// The newly opened sockets that no worker has taken yet.
+    unassigned_sockets: Vec<Box<dyn CaptureSocket>>,
+    /// `None` if the state of the link cannot be read.
+    monitor: Option<Box<dyn LinkMonitor>>,
+    /// `None` if the capture backend supports neither our kernel filter nor our steering.
+    configurator: Option<Box<dyn KernelConfigurator>>,
+    outage: Option<LinkOutage>,
+    has_logged_reopen_error: bool,
+}
+
+impl MonitoredInterface {
+    fn new(name: &str) -> MonitoredInterface {
+        MonitoredInterface { stats: InterfaceStats { name: name.into(), ..Default::default() }, ..Default::default() }
     }
 
-    fn note_screen(&self, is_screened: bool, screen: &KernelFilter) {
-        if screen.wanted.is_some() && !is_screened {
-            let reason = if self.tuner.is_some() { "it is too long for the kernel" } else { "it needs AF_PACKET" };
+    /// Takes over the sockets and handles of a newly opened interface. `filter` is the filter that it was opened with.
+    fn attach(&mut self, opened: OpenedInterface, filter: &KernelFilter) {
+        self.configurator = opened.tuner;
+        self.warn_if_prefilter_ignored(opened.is_screened, filter);
+        if let Err(error) = &opened.monitor {
+            warn!(
+                "cannot monitor {}, so its outages and its own packet losses will go unnoticed: {error}",
+                self.stats.name
+            );
+        }
+        self.unassigned_sockets = opened.sockets;
+        self.monitor = opened.monitor.ok();
+        self.outage = None;
+        self.has_logged_reopen_error = false;
+    }
+
+    fn warn_if_prefilter_ignored(&self, is_prefilter_installed: bool, filter: &KernelFilter) {
+        if filter.wanted.is_some() && !is_prefilter_installed {
+            let reason =
+                if self.configurator.is_some() { "it is too long for the kernel" } else { "it needs AF_PACKET" };
             warn!("--prefilter has no effect on {}: {reason}", self.stats.name);
         }
     }
 
-    /// One that cannot be opened yet is tried again at the next check.
-    fn reopen(&mut self, opener: &SocketOpener) -> bool {
-        match opener.open(&self.stats.name).map(|opened| self.adopt(opened, &opener.screen)) {
-            Ok(()) => return true,
-            Err(OpenError::Unknown(_) | OpenError::Down) => {}
-            Err(_) if std::mem::replace(&mut self.has_told_of_refusal, true) => {}
-            Err(error) => warn!("cannot capture on {} yet: {error}", self.stats.name),
+    /// Tries to open a deleted interface again, and returns whether that succeeded. The next check retries a failure.
+    fn try_reopen(&mut self, opener: &SocketOpener) -> bool {
+        match opener.open(&self.stats.name) {
+            Ok(opened) => {
+                self.attach(opened, &opener.screen);
+                true
+            }
+            // These errors are expected until the interface exists and is up.
+            Err(OpenError::Unknown(_) | OpenError::Down) => false,
+            Err(error) => {
+                if !self.has_logged_reopen_error {
+                    self.has_logged_reopen_error = true;
+                    warn!("cannot capture on {} yet: {error}", self.stats.name);
+                }
+                false
+            }
         }
-        false
     }
 
-    /// True if frames may have been missed.
-    fn note(&mut self, health: &LinkHealth) -> bool {
-        let (name, before) = (&self.stats.name, self.trouble);
-        match (before, health.trouble) {
-            (_, Some(trouble)) if before.is_none_or(|(known, _)| known != trouble) => {
-                warn!("{name} {}; capture resumes when it is back", trouble.words());
-                self.trouble = Some((trouble, before.map_or_else(Instant::now, |(_, since)| since)));
+    /// Logs and counts the result of one check. Returns whether frames may have been missed since the previous check.
+    fn record_health(&mut self, health: &LinkHealth) -> bool {
+        let name = &self.stats.name;
+        let previous_outage = self.outage;
+        match (previous_outage, health.trouble) {
+            (_, Some(error)) if previous_outage.is_none_or(|outage| outage.error != error) => {
+                warn!("{name} {}; capture resumes when it is back", error.words());
+                let started = previous_outage.map_or_else(Instant::now, |outage| outage.started);
+                self.outage = Some(LinkOutage { error, started });
             }
-            (Some((_, since)), None) => {
-                info!("{name} is up again, after {:.1} s", since.elapsed().as_secs_f64());
-                self.trouble = None;
+            (Some(outage), None) => {
+                info!("{name} is up again, after {:.1} s", outage.started.elapsed().as_secs_f64());
+                self.outage = None;
             }
-            (None, None) if health.has_flapped => {
-                warn!("{name} was down for a moment, and is up again")
-            }
+            (None, None) if health.has_flapped => warn!("{name} was down for a moment, and is up again"),
             _ => {}
         }
         if health.lost > 0 && self.stats.lost == 0 {
             warn!("{name} is losing packets before they can be captured");
         }
-        let was_down = health.trouble.is_some() || health.has_flapped;
         self.stats.lost += health.lost;
-        self.stats.outages += u64::from(was_down && before.is_none());
-        was_down || before.is_some() || health.lost > 0
+
+        let has_been_down = health.trouble.is_some() || health.has_flapped;
+        if has_been_down && previous_outage.is_none() {
+            self.stats.outages += 1;
+        }
+        has_been_down || previous_outage.is_some() || health.lost > 0
     }
 }

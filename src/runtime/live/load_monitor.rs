@@ -1,47 +1,56 @@
-//! Measures a live worker for its [`ShedController`].
+//! Collects a live worker's measurements, and passes them to its [`ShedController`].
 
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::shared::LiveShared;
-use crate::runtime::shedding::{Effort, Fills, ShedController};
+use crate::runtime::shedding::{BufferFills, ShedController, WorkerEffort};
 use crate::runtime::state::Cause;
 use crate::types::time::Interval;
 
+/// The shed controller of one worker, with the measurements for its next update.
 pub struct LoadMonitor {
     controller: ShedController,
-    /// Since the controller last looked.
-    pub effort: Effort,
-    shard_efforts: Vec<u64>,
+    /// The work since the controller's last update. The worker adds to this as it runs.
+    pub effort: WorkerEffort,
+    /// The total busy time of each shard at the controller's last update.
+    previous_shard_busy_ns: Vec<u64>,
 }
 
 impl LoadMonitor {
-    pub fn new(crew: &LiveShared) -> LoadMonitor {
+    pub fn new(shared: &LiveShared) -> LoadMonitor {
         LoadMonitor {
-            controller: ShedController::new(crew.control.handle.stamp()),
-            effort: Effort::default(),
-            shard_efforts: vec![0; crew.shard_efforts.len()],
+            controller: ShedController::new(shared.run.handle.stamp()),
+            effort: WorkerEffort::default(),
+            previous_shard_busy_ns: vec![0; shared.shard_busy_ns.len()],
         }
     }
 
-    pub fn pressure(&self) -> u64 {
-        self.controller.pressure()
+    pub fn shed_factor(&self) -> u64 {
+        self.controller.shed_factor()
     }
 
-    /// Lets the controller look, if it is time.
-    pub fn review(&mut self, crew: &LiveShared, fills: impl FnOnce() -> Fills) {
-        let now = crew.control.handle.stamp();
-        if crew.settings.sheds && self.controller.is_due(now) {
-            let totals = crew.shard_efforts.iter().map(|total| total.load(SeqCst));
-            let shard_ns =
-                totals.zip(&mut self.shard_efforts).map(|(total, known)| total - std::mem::replace(known, total)).max();
-            self.controller.look(
-                now,
-                Effort { shard_ns: shard_ns.unwrap_or(0), ..std::mem::take(&mut self.effort) },
-                fills(),
-            );
-            if self.pressure() > 1 {
-                crew.control.overload.note(Cause::Load, Interval::closing(crew.wall.now()));
-            }
+    /// Updates the shed factor, if shedding is on and an update is due. `measure_fills` is called only in that case.
+    pub fn update_if_due(&mut self, shared: &LiveShared, measure_fills: impl FnOnce() -> BufferFills) {
+        let now_ns = shared.run.handle.stamp();
+        if !shared.settings.sheds || !self.controller.is_update_due(now_ns) {
+            return;
         }
+        let mut effort = std::mem::take(&mut self.effort);
+        effort.shard_ns = self.take_busiest_shard_ns(shared);
+        self.controller.update(now_ns, effort, measure_fills());
+        if self.shed_factor() > 1 {
+            shared.run.overload.note(Cause::Load, Interval::closing(shared.wall_clock.now()));
+        }
+    }
+
+    /// Returns the time for which the busiest shard has worked since the last call.
+    fn take_busiest_shard_ns(&mut self, shared: &LiveShared) -> u64 {
+        let mut busiest_ns = 0;
+        for (total_ns, previous_ns) in shared.shard_busy_ns.iter().zip(&mut self.previous_shard_busy_ns) {
+            let total_ns = total_ns.load(SeqCst);
+            busiest_ns = busiest_ns.max(total_ns - *previous_ns);
+            *previous_ns = total_ns;
+        }
+        busiest_ns
     }
 }

@@ -1,4 +1,4 @@
-//! The part of a live worker that lasts for one plan: from a block of frames to the rings.
+//! The path of a block of frames through a live worker: preprocessing, decoding, the low level, and the rings.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -14,159 +14,204 @@ use crate::runtime::ingest::{Burst, Decoder, Reassembled, WorkerBatch};
 use crate::runtime::input_clock::{Extent, InputClock};
 use crate::runtime::rings::{Outbox, Rings};
 use crate::runtime::shedding::Run;
+use crate::runtime::sockets::SocketKind;
 use crate::sql::physical::Plan;
 use crate::threads::Unpoisoned;
 use crate::types::Loss;
 use crate::types::time::Interval;
 
-/// Batches that each partial table may send for every block read: more than a block can add to it.
-const STEPS_PER_BLOCK: usize = 8;
+/// The number of batches that each edge of the low level may send in one round. This is more than one block of frames
+/// can add to a partial table, so the tables drain faster than they fill.
+const MAX_STEPS_PER_EDGE: usize = 8;
+/// The number of emptied batches that the decoder keeps for reuse.
+const POOLED_BATCHES: usize = 8;
+/// While a ring is full, the worker tries again after this time.
+const FULL_RING_RETRY: Duration = Duration::from_millis(1);
+/// The worker's index is placed above this many bits of a packet's sampling number, so that no two workers sample by
+/// the same sequence of hashes.
+const PACKET_NUMBER_BITS: u32 = 52;
 
-pub struct Pipeline<'a> {
-    pub crew: &'a LiveShared<'a>,
+/// The part of a live worker that lasts for one epoch.
+pub struct WorkerPipeline<'a> {
+    pub shared: &'a LiveShared<'a>,
     pub plan: &'a Plan,
     pub rings: &'a Rings,
-    duplicates: Option<&'a Mutex<Deduplicator>>,
+    /// The index of the worker.
+    pub worker: usize,
+    deduplicator: Option<&'a Mutex<Deduplicator>>,
     decoder: Decoder,
-    spares: BatchPool,
-    runs: Vec<Run>,
-    pub found: Reassembled,
-    pulse: Option<TrafficCounter>,
-    pub low: LowLevel,
+    /// Returns the decoder's batches to it after the low level has consumed them.
+    batch_pool: BatchPool,
+    /// The shed factors of the current block.
+    shed_spans: Vec<Run>,
+    /// The messages and flow records of the current block. The input fills this before [`WorkerPipeline::process`].
+    pub reassembled: Reassembled,
+    traffic: Option<TrafficCounter>,
+    pub low_level: LowLevel,
     pub outbox: Outbox<'a>,
-    steps_per_block: usize,
+    max_steps_per_round: usize,
 }
 
-impl<'a> Pipeline<'a> {
+impl<'a> WorkerPipeline<'a> {
+    /// Creates the pipeline of `worker`. `counters` holds the worker's totals from earlier epochs.
     pub fn new(
-        crew: &'a LiveShared<'a>,
+        shared: &'a LiveShared<'a>,
         plan: &'a Plan,
         context: &ExecContext,
         rings: &'a Rings,
         worker: usize,
-        tally: &WorkerCounters,
-    ) -> Pipeline<'a> {
-        let spares = BatchPool::new(STEPS_PER_BLOCK);
-        let mut pipeline = Pipeline {
-            crew,
+        counters: &WorkerCounters,
+    ) -> WorkerPipeline<'a> {
+        let settings = shared.settings;
+        let is_live = true;
+        let batch_pool = BatchPool::new(POOLED_BATCHES);
+        let mut pipeline = WorkerPipeline {
+            shared,
             plan,
             rings,
-            duplicates: crew.duplicates.get(worker).or(crew.duplicates.first()),
-            decoder: Decoder::new(plan, crew.settings, spares.clone(), true),
-            spares,
-            runs: Vec::new(),
-            found: Reassembled::default(),
-            pulse: crew.settings.has_pulse.then(|| TrafficCounter::new(true, [tally.shed, tally.dropped])),
-            low: LowLevel::new(plan, worker, context),
+            worker,
+            deduplicator: shared.deduplicator(worker),
+            decoder: Decoder::new(plan, settings, batch_pool.clone(), is_live),
+            batch_pool,
+            shed_spans: Vec::new(),
+            reassembled: Reassembled::default(),
+            traffic: settings.has_pulse.then(|| TrafficCounter::new(is_live, [counters.shed, counters.dropped])),
+            low_level: LowLevel::new(plan, worker, context),
             outbox: Outbox::new(rings),
-            steps_per_block: STEPS_PER_BLOCK * plan.edges_from(None).count(),
+            max_steps_per_round: MAX_STEPS_PER_EDGE * plan.edges_from(None).count(),
         };
-        pipeline.outbox.dock.meter = crew.settings.meter(plan);
+        pipeline.outbox.dock.meter = settings.meter(plan);
         pipeline
     }
 
-    /// Sends all that is left, as far as the rings have room. True if that was all.
-    pub fn send_last(&mut self) -> bool {
+    /// Applies `--filter`, `--decap` and `--dedup`. Only the frames that remain count as seen.
+    pub fn preprocess(&mut self, frames: &mut Vec<Frame>, buffer: &[u8], counters: &mut WorkerCounters) {
+        self.shared.settings.intake.apply(frames, 0, buffer);
+        if let Some(deduplicator) = self.deduplicator {
+            let mut deduplicator = deduplicator.lock().unpoisoned();
+            frames.retain(|frame| !deduplicator.is_copy(frame, buffer));
+            counters.duplicates += std::mem::take(&mut deduplicator.dropped);
+        }
+    }
+
+    /// Corrects the frames whose times are in the future, which were stamped before the clock was set back.
+    ///
+    /// Such a frame would advance the input clock, and make the frames behind it late. It is given the time of the
+    /// input clock instead, which puts it in a window that the step has already marked as incomplete. `poll_time` is
+    /// the wall-clock time just before the frames were read.
+    pub fn retime_future_frames(&self, frames: &mut [Frame], clock: InputClock, poll_time: i64) {
+        if frames.iter().any(|frame| frame.time > poll_time) {
+            // A frame may simply have arrived after `poll_time`, so the wall clock is read again.
+            let now = self.shared.wall_clock.now();
+            let corrected_time = clock.now.max(self.shared.observed.load().from).min(now);
+            for frame in frames.iter_mut().filter(|frame| frame.time > now) {
+                frame.time = corrected_time;
+            }
+        }
+    }
+
+    /// Samples and decodes a block of frames, pushes the batches into the low level, and advances `clock` over the
+    /// block.
+    pub fn process(
+        &mut self,
+        frames: Frames,
+        kind: SocketKind,
+        clock: &mut InputClock,
+        shed_factor: u64,
+        counters: &mut WorkerCounters,
+    ) {
+        self.shared.assign_shed_factors(frames.list, *clock, shed_factor, &mut self.shed_spans);
+        let extent = Extent::of(frames.list);
+        let burst = Burst {
+            frames,
+            extent,
+            clock: *clock,
+            first_number: ((self.worker as u64) << PACKET_NUMBER_BITS) | counters.seen,
+            runs: &self.shed_spans,
+            found: &self.reassembled,
+            sensor: self.shared.settings.sensor.as_deref(),
+            is_of_exports: kind == SocketKind::FlowExports,
+        };
+        // The kernel has already partitioned the frames, so the whole block belongs to this worker.
+        let mut worker_batches = [WorkerBatch::default()];
+        let sampled = self.decoder.decode(&burst, &mut worker_batches, counters);
+        if counters.merged > 0 {
+            self.shared.offload_warning.call_once(|| warn!("some packets were {MERGED}"));
+        }
+        if let Some(traffic) = &mut self.traffic {
+            traffic.take(frames, [extent.earliest, extent.latest]);
+        }
+        clock.pass(&extent);
+
+        let [worker_batch] = worker_batches;
+        let had_late_packets = self.low_level.late.packets > 0;
+        worker_batch.aggregate(counters, &sampled, &mut self.low_level, &mut self.outbox.dock, &self.batch_pool);
+        if let Some(traffic) = &mut self.traffic
+            && !extent.is_empty()
+        {
+            traffic.note_lost(counters.lost(&self.low_level), extent.latest);
+        }
+        if !had_late_packets && self.low_level.late.packets > 0 {
+            warn!("worker {} is receiving packets after their window has closed; see --lateness", self.worker);
+        }
+    }
+
+    /// Records that packets may be missing from `times`, so that the rows of those times become lower bounds.
+    pub fn record_loss(&mut self, times: Interval) {
+        self.low_level.lose(Loss::of(times));
+    }
+
+    /// Sends a limited number of the batches that are ready, so that a large closing window never holds up capture.
+    ///
+    /// Returns how long the worker may sleep before the next call, or `None` if more batches are ready now.
+    pub fn send_ready(&mut self, counters: &mut WorkerCounters) -> Option<Duration> {
+        let mut steps = 0;
+        loop {
+            let is_flushed = self.outbox.flush();
+            // A loss must be recorded before the next step, which may publish the watermark that closes its window.
+            self.discard_excess_rows(counters);
+            // A table that is over its bound is drained regardless, even if its rows then have to be discarded.
+            let is_over_quota = !is_flushed || steps >= self.max_steps_per_round;
+            if is_over_quota && !self.low_level.is_overdue() {
+                return if is_flushed { None } else { Some(FULL_RING_RETRY) };
+            }
+            if !self.low_level.step(&mut self.outbox.dock) {
+                return Some(Duration::MAX);
+            }
+            steps += 1;
+        }
+    }
+
+    /// Bounds the outbox by discarding its newest rows, and records the loss. Rows of `STATS` are always kept.
+    fn discard_excess_rows(&mut self, counters: &mut WorkerCounters) {
+        self.outbox.discard_excess(|edge, batch| {
+            let may_discard = self.plan.edges[edge].source() != Some(Source::Monitor);
+            if may_discard {
+                counters.discarded_rows += batch.len as u64;
+                self.low_level.lose(Loss::of(batch.times));
+            }
+            may_discard
+        });
+    }
+
+    /// Sends the low level's remaining batches at the end of an epoch, and discards nothing. Returns true when all have
+    /// been sent, and false if a ring is full.
+    pub fn send_remaining(&mut self) -> bool {
         while self.outbox.flush() {
-            if !self.low.step(&mut self.outbox.dock) {
+            if !self.low_level.step(&mut self.outbox.dock) {
                 return true;
             }
         }
         false
     }
 
-    pub fn lose(&mut self, times: Interval) {
-        self.low.lose(Loss::of(times));
-    }
-
-    pub fn post(&mut self, tally: &WorkerCounters, is_last: bool) {
-        let control = self.crew.control;
-        control.metrics.post_costs(&mut self.outbox.dock.meter.costs, is_last);
-        if let Some(pulse) = &mut self.pulse {
-            pulse.note_lost(tally.lost(&self.low), self.crew.wall.now());
-            pulse.post(&control.traffic, is_last);
-        }
-    }
-
-    /// Leaves the frames that count as seen. `unread` is from their tap's clock to the wall clock, before they were read.
-    pub fn prepare(&mut self, frames: &mut Vec<Frame>, buffer: &[u8], unread: Interval, tally: &mut WorkerCounters) {
-        self.crew.settings.intake.apply(frames, 0, buffer);
-        if let Some(duplicates) = self.duplicates {
-            let mut duplicates = duplicates.lock().unpoisoned();
-            frames.retain(|frame| !duplicates.is_copy(frame, buffer));
-            tally.duplicates += std::mem::take(&mut duplicates.dropped);
-        }
-        // A frame from the future was stamped before the clock was set back. It is filed before those that wait
-        // behind it, which it would otherwise make late, and so in a window that the step has marked.
-        if frames.iter().any(|frame| frame.time > unread.to) {
-            let now = self.crew.wall.now();
-            let filed = unread.from.max(self.crew.observed.load().from).min(now);
-            frames.iter_mut().filter(|frame| frame.time > now).for_each(|frame| frame.time = filed);
-        }
-    }
-
-    pub fn take(
-        &mut self,
-        (frames, is_of_exports): (Frames, bool),
-        clock: &mut InputClock,
-        (worker, pressure): (usize, u64),
-        tally: &mut WorkerCounters,
-    ) {
-        let list = frames.list;
-        self.crew.weigh(list, *clock, pressure, &mut self.runs);
-        // The worker's number in the high bits keeps its draws apart from the others'.
-        let (extent, first_number) = (Extent::of(list), (worker as u64) << 52 | tally.seen);
-        let stretch = Burst {
-            frames,
-            extent,
-            clock: *clock,
-            first_number,
-            runs: &self.runs,
-            found: &self.found,
-            sensor: self.crew.settings.sensor.as_deref(),
-            is_of_exports,
-        };
-        let mut shares = [WorkerBatch::default()];
-        let sampled = self.decoder.decode(&stretch, &mut shares, tally);
-        if tally.merged > 0 {
-            self.crew.told_of_offloads.call_once(|| warn!("some packets were {MERGED}"));
-        }
-        self.pulse.iter_mut().for_each(|pulse| pulse.take(frames, [extent.earliest, extent.latest]));
-        clock.pass(&extent);
-        let [share] = shares;
-        let was_punctual = self.low.late.packets == 0;
-        share.aggregate(tally, &sampled, &mut self.low, &mut self.outbox.dock, &self.spares);
-        self.pulse
-            .iter_mut()
-            .filter(|_| !extent.is_empty())
-            .for_each(|pulse| pulse.note_lost(tally.lost(&self.low), extent.latest));
-        if was_punctual && self.low.late.packets > 0 {
-            warn!("worker {worker} is getting packets whose window has closed; see --lateness");
-        }
-    }
-
-    /// Sends a little of what is due, so that a closing window never holds up capture.
-    /// Gives how long the worker could sleep, or `None` if more is ready to go.
-    pub fn pump(&mut self, tally: &mut WorkerCounters) -> Option<Duration> {
-        let mut steps = 0;
-        loop {
-            let has_room = self.outbox.flush();
-            // A loss is noted before the next step, which may publish the watermark that it belongs to.
-            self.outbox.discard_excess(|edge, batch| {
-                let may_go = self.plan.edges[edge].source() != Some(Source::Monitor);
-                if may_go {
-                    tally.discarded_rows += batch.len as u64;
-                    self.low.lose(Loss::of(batch.times));
-                }
-                may_go
-            });
-            if (!has_room || steps >= self.steps_per_block) && !self.low.is_overdue() {
-                return (!has_room).then_some(Duration::from_millis(1));
-            }
-            if !self.low.step(&mut self.outbox.dock) {
-                return Some(Duration::MAX);
-            }
-            steps += 1;
+    /// Publishes the profile and the traffic statistics. The call waits for their locks only if `is_last` is set.
+    pub fn publish_metrics(&mut self, counters: &WorkerCounters, is_last: bool) {
+        let run = self.shared.run;
+        run.metrics.post_costs(&mut self.outbox.dock.meter.costs, is_last);
+        if let Some(traffic) = &mut self.traffic {
+            traffic.note_lost(counters.lost(&self.low_level), self.shared.wall_clock.now());
+            traffic.post(&run.traffic, is_last);
         }
     }
 }

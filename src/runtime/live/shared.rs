@@ -1,4 +1,4 @@
-//! What the live workers and their supervisor share, whatever the plan.
+//! The state that the workers, the shards and the supervisor share for the whole of a live run.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
@@ -9,7 +9,7 @@ use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
 use tracing::warn;
 
-use super::wall_clock::{Step, WallClock};
+use super::wall_clock::{ClockStep, WallClock};
 use crate::alert::RecorderFeed;
 use crate::capture::{CaptureSocket, Deduplicator};
 use crate::metrics::Reading;
@@ -21,149 +21,206 @@ use crate::runtime::state::{Cause, RunContext};
 use crate::threads::Unpoisoned;
 use crate::types::time::{END, Interval, SECOND, START};
 
+/// The supervisor's command to the workers. Every command except `Capture` ends the epoch: the workers send all their
+/// partial aggregates to the shards, and exit.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Command {
+pub enum WorkerCommand {
+    /// Keep reading the sockets.
     Capture,
-    /// Send everything upward and leave the sockets as they are, for a new plan or a checkpoint.
+    /// Leave the sockets and the windows open, for a reload or a checkpoint.
     Pause,
-    /// Likewise, after reading all that the kernel holds, because the last checkpoint is to be taken.
+    /// Read all that the kernel holds, but leave the windows open for the final checkpoint.
     Drain,
-    /// Pause, and close every window, because the clock has gone back to before them.
+    /// Leave the sockets open but close the windows, because the clock has been set back to before them.
     StartOver,
+    /// Read all that the kernel holds, and close every window.
     Stop,
 }
 
+/// A new socket for an interface that was deleted and created again.
+pub struct ReplacementSocket {
+    /// The index of the interface among the worker's inputs.
+    pub interface: usize,
+    pub socket: Box<dyn CaptureSocket>,
+}
+
+/// The state that the threads of a live run share, whatever the plan.
 pub struct LiveShared<'a> {
     pub settings: &'a Settings,
-    pub control: &'a RunContext,
-    pub order: AtomicCell<Command>,
-    pub wall: WallClock,
-    /// One for all, so that a single heavy source can use the whole budget. It is locked once a block.
-    shedder: Option<Mutex<Shedder>>,
-    /// One for each worker, as copies are steered alike. Where they are not, as in different tunnels, all share one.
-    pub duplicates: Vec<Mutex<Deduplicator>>,
-    /// The frames that each worker has been sent.
-    pub loads: Vec<CachePadded<AtomicU64>>,
-    /// The nanoseconds that each shard has worked.
-    pub shard_efforts: Vec<CachePadded<AtomicU64>>,
-    /// What is left of `--count`.
-    remaining: Option<AtomicU64>,
-    /// For each interface, whether its sockets are of no more use.
-    pub orphaned: Vec<AtomicBool>,
-    /// For each worker, new sockets with the numbers of their interfaces.
-    pub replacements: Vec<SegQueue<(usize, Box<dyn CaptureSocket>)>>,
-    /// The times in which frames were missed before they reached a socket. The first worker passes them on.
+    pub run: &'a RunContext,
+    pub wall_clock: WallClock,
+
+    // The supervisor writes these fields, and the workers read them.
+    pub command: AtomicCell<WorkerCommand>,
+    /// The queue of new sockets for each worker.
+    pub replacement_sockets: Vec<SegQueue<ReplacementSocket>>,
+    /// The intervals in which frames were lost before they reached a socket. Worker 0 reports them as losses.
     pub outages: SegQueue<Interval>,
-    /// Every outage before this time is known, so no later window may close yet.
-    pub vouched: AtomicI64,
-    /// From when the capture began, or began anew, to when it was told to end.
+    /// Every outage before this time has been added to `outages`. A window that ends later may not close yet.
+    pub link_watermark: AtomicI64,
+    /// The times that the capture covers. The interval starts with the capture, or with the last step back of the
+    /// clock, and its end is [`END`] until the input ends. Flow records can move its start back.
     pub observed: AtomicCell<Interval>,
-    pub told_of_offloads: Once,
+    /// The next rows of the `STATS` stream, for worker 0.
+    pub stats_readings: ArrayQueue<Vec<Reading>>,
+
+    // The other threads write these fields, to report to the supervisor or to each other.
+    /// The total number of frames that each worker has seen, for the rebalancer.
+    pub frames_seen: Vec<CachePadded<AtomicU64>>,
+    /// The total time for which each shard has worked, for the workers' shed controllers.
+    pub shard_busy_ns: Vec<CachePadded<AtomicU64>>,
+    /// For each interface, whether the device has been deleted, so that its sockets can never receive again.
+    pub is_orphaned: Vec<AtomicBool>,
+    /// True from the start of the `checkpoint` thread until it has written the file.
     pub is_writing_checkpoint: AtomicBool,
-    /// The rows of `STATS`, for the first worker.
-    pub readings: ArrayQueue<Vec<Reading>>,
-    pub feed: Option<Arc<RecorderFeed>>,
+
+    // The workers share these fields among themselves.
+    /// All workers share one budget, so that a single heavy source can use all of it. A worker takes the lock once for
+    /// each block of frames.
+    budget_shedder: Option<Mutex<Shedder>>,
+    /// One deduplicator for each worker, if steering sends all copies of a packet to the same worker. Otherwise, as
+    /// when copies may come through different tunnels, all workers share one. The list is empty without `--dedup`.
+    deduplicators: Vec<Mutex<Deduplicator>>,
+    /// The number of packets that `--count` still allows.
+    packets_remaining: Option<AtomicU64>,
+    /// Ensures that the warning about packets merged by a NIC offload is logged only once.
+    pub offload_warning: Once,
+    /// Receives copies of the frames, for alert pcaps.
+    pub recorder_feed: Option<Arc<RecorderFeed>>,
 }
 
 impl<'a> LiveShared<'a> {
+    /// Creates the shared state. `is_steered` means that our steering program chooses the worker on every interface.
     pub fn new(
         settings: &'a Settings,
-        control: &'a RunContext,
-        interfaces: usize,
+        run: &'a RunContext,
+        interface_count: usize,
         is_steered: bool,
-        feed: Option<Arc<RecorderFeed>>,
+        recorder_feed: Option<Arc<RecorderFeed>>,
     ) -> LiveShared<'a> {
-        let is_by_key = is_steered && settings.live_partitioning() == Partitioning::Key;
-        let tables = if is_by_key && !settings.intake.opens_tunnels { settings.workers() } else { 1 };
-        let wall = WallClock::new();
+        let workers = settings.workers();
+        let copies_reach_same_worker =
+            is_steered && settings.live_partitioning() == Partitioning::Key && !settings.intake.opens_tunnels;
+        let deduplicator_count = if copies_reach_same_worker { workers } else { 1 };
+        let wall_clock = WallClock::new();
+        let started = wall_clock.now();
         LiveShared {
-            observed: AtomicCell::new(Interval { from: wall.now(), to: END }),
             settings,
-            control,
-            order: AtomicCell::new(Command::Capture),
-            wall,
-            shedder: settings.budget.map(|budget| Mutex::new(Shedder::new(budget))),
-            duplicates: (0..tables).filter_map(|_| settings.duplicates()).map(Mutex::new).collect(),
-            loads: settings.cores.iter().map(|_| Default::default()).collect(),
-            shard_efforts: settings.cores.iter().map(|_| Default::default()).collect(),
-            remaining: settings.count.map(AtomicU64::new),
-            orphaned: (0..interfaces).map(|_| Default::default()).collect(),
-            replacements: settings.cores.iter().map(|_| Default::default()).collect(),
+            run,
+            wall_clock,
+            command: AtomicCell::new(WorkerCommand::Capture),
+            replacement_sockets: (0..workers).map(|_| SegQueue::new()).collect(),
             outages: SegQueue::new(),
-            told_of_offloads: Once::new(),
+            link_watermark: AtomicI64::new(START),
+            observed: AtomicCell::new(Interval { from: started, to: END }),
+            stats_readings: ArrayQueue::new(1),
+            frames_seen: (0..workers).map(|_| CachePadded::default()).collect(),
+            shard_busy_ns: (0..workers).map(|_| CachePadded::default()).collect(),
+            is_orphaned: (0..interface_count).map(|_| AtomicBool::new(false)).collect(),
             is_writing_checkpoint: AtomicBool::new(false),
-            readings: ArrayQueue::new(1),
-            feed,
-            vouched: AtomicI64::new(START),
+            budget_shedder: settings.budget.map(|budget| Mutex::new(Shedder::new(budget))),
+            deduplicators: (0..deduplicator_count).filter_map(|_| settings.duplicates()).map(Mutex::new).collect(),
+            packets_remaining: settings.count.map(AtomicU64::new),
+            offload_warning: Once::new(),
+            recorder_feed,
         }
     }
 
-    /// Reports the clock's steps, and gives the first that went back.
-    pub fn note_steps(&self) -> Option<Step> {
-        let steps = self.wall.take_steps();
-        for &Step { from, to } in &steps {
-            let (seconds, way) = ((to - from).abs() as f64 / SECOND as f64, if to < from { "back" } else { "forward" });
-            warn!("the clock was stepped {way} by {seconds:.1} s, so the windows around now are partial");
-            self.control.metrics.edit(|stats| stats.clock_steps += 1);
-            if from < to {
-                self.outages.push(Interval { from, to: to + 1 });
+    /// Returns the deduplicator that `worker` must use, if deduplication is on.
+    pub fn deduplicator(&self, worker: usize) -> Option<&Mutex<Deduplicator>> {
+        self.deduplicators.get(worker).or(self.deduplicators.first())
+    }
+
+    /// Logs and counts the clock's steps since the last call, and returns the first backward step.
+    ///
+    /// The times that a forward step skips become an outage.
+    pub fn report_clock_steps(&self) -> Option<ClockStep> {
+        let steps = self.wall_clock.take_steps();
+        for step in &steps {
+            let seconds = (step.to - step.from).abs() as f64 / SECOND as f64;
+            let direction = if step.is_backward() { "back" } else { "forward" };
+            warn!("the clock was stepped {direction} by {seconds:.1} s, so the windows around the step are incomplete");
+            self.run.metrics.edit(|stats| stats.clock_steps += 1);
+            if step.from < step.to {
+                self.outages.push(Interval { from: step.from, to: step.to + 1 });
             }
         }
-        steps.into_iter().find(|step| step.to < step.from)
+        steps.into_iter().find(ClockStep::is_backward)
     }
 
-    /// Forgets the times from before the clock was set back.
+    /// Discards every time that was recorded before the clock was set back. Call this between epochs, after the
+    /// [`WorkerCommand::StartOver`] barrier.
     pub fn start_over(&self) {
-        if let Some((shedder, budget)) = self.shedder.as_ref().zip(self.settings.budget) {
+        if let Some((shedder, budget)) = self.budget_shedder.as_ref().zip(self.settings.budget) {
             *shedder.lock().unpoisoned() = Shedder::new(budget);
         }
-        self.control.overload.pass(END);
-        self.vouched.store(START, SeqCst);
-        self.wall.start_over();
-        self.observed.store(Interval { from: self.wall.windows_time(), to: END });
-        self.control.handle.set_end_of_input(END);
-        self.outages.push(Interval { from: START, to: self.wall.now() + 1 });
+        self.run.overload.pass(END);
+        self.link_watermark.store(START, SeqCst);
+        self.wall_clock.acknowledge_step_back();
+        self.observed.store(Interval { from: self.wall_clock.window_time(), to: END });
+        self.run.handle.set_end_of_input(END);
+        self.outages.push(Interval { from: START, to: self.wall_clock.now() + 1 });
     }
 
-    /// Flows that are exported early on began before the run did. With an interface too, they are the lesser part of its traffic.
-    pub fn reach_back(&self, since: i64) {
-        if self.orphaned.is_empty() {
-            let _ = self.observed.fetch_update(|own| (since < own.from).then_some(Interval { from: since, ..own }));
+    /// Moves the start of the observed times back to `flow_start`, because the first flows that a run receives began
+    /// before the run did.
+    ///
+    /// This does nothing if the run also has an interface. The flows are then taken to be the smaller part of the
+    /// traffic.
+    pub fn extend_observed_back_to(&self, flow_start: i64) {
+        let has_interfaces = !self.is_orphaned.is_empty();
+        if !has_interfaces {
+            let _ = self.observed.fetch_update(|observed| {
+                (flow_start < observed.from).then_some(Interval { from: flow_start, ..observed })
+            });
         }
     }
 
+    /// Records that the input ends at `time`.
     pub fn end_input(&self, time: i64) {
-        self.control.handle.set_end_of_input(time);
+        self.run.handle.set_end_of_input(time);
         self.observed.store(Interval { to: time, ..self.observed.load() });
     }
 
-    /// The pressure is the budget's or the worker's own, whichever is more.
-    pub fn weigh(&self, frames: &[Frame], clock: InputClock, own_pressure: u64, runs: &mut Vec<Run>) {
-        runs.clear();
-        match &self.shedder {
-            Some(shedder) => shedder.lock().unpoisoned().weigh(frames, clock, runs),
-            None => runs.push(Run { end: frames.len(), pressure: 1 }),
+    /// Replaces `spans` with the shed factors of `frames`. Each frame's factor is the higher of the budget's factor and
+    /// `worker_shed_factor`. `clock` is the input clock before the first frame.
+    pub fn assign_shed_factors(
+        &self,
+        frames: &[Frame],
+        clock: InputClock,
+        worker_shed_factor: u64,
+        spans: &mut Vec<Run>,
+    ) {
+        spans.clear();
+        match &self.budget_shedder {
+            Some(shedder) => shedder.lock().unpoisoned().weigh(frames, clock, spans),
+            None => spans.push(Run { end: frames.len(), pressure: 1 }),
         }
-        // The frames may have waited a while, and it is the wall clock that ends an episode.
-        if runs.iter().any(|run| run.pressure > 1) {
-            self.control.overload.note(Cause::Budget, Interval::closing(self.wall.now()));
+        // The supervisor ends episodes by the wall clock. The frames may have waited in the kernel, so a report with
+        // their times could look old enough to end the episode at once.
+        if spans.iter().any(|span| span.pressure > 1) {
+            self.run.overload.note(Cause::Budget, Interval::closing(self.wall_clock.now()));
         }
-        runs.iter_mut().for_each(|run| run.pressure = run.pressure.max(own_pressure));
+        for span in spans {
+            span.pressure = span.pressure.max(worker_shed_factor);
+        }
     }
 
+    /// Returns whether the workers have read all the packets that `--count` allows.
     pub fn is_count_reached(&self) -> bool {
-        self.remaining.as_ref().is_some_and(|remaining| remaining.load(SeqCst) == 0)
+        self.packets_remaining.as_ref().is_some_and(|remaining| remaining.load(SeqCst) == 0)
     }
 
-    /// The frames that `--count` still has room for.
-    pub fn within_count<'f>(&self, frames: &'f [Frame]) -> &'f [Frame] {
-        let Some(remaining) = &self.remaining else { return frames };
+    /// Charges `frames` against `--count`, and returns the frames that fit. Reaching the count stops the run.
+    pub fn limit_to_count<'f>(&self, frames: &'f [Frame]) -> &'f [Frame] {
+        let Some(remaining) = &self.packets_remaining else { return frames };
         let offered = frames.len() as u64;
-        let (Ok(left) | Err(left)) = remaining.fetch_update(SeqCst, SeqCst, |left| Some(left.saturating_sub(offered)));
-        if left <= offered {
-            self.control.handle.request_stop();
+        let (Ok(allowed) | Err(allowed)) =
+            remaining.fetch_update(SeqCst, SeqCst, |allowed| Some(allowed.saturating_sub(offered)));
+        if allowed <= offered {
+            self.run.handle.request_stop();
         }
-        &frames[..left.min(offered) as usize]
+        &frames[..allowed.min(offered) as usize]
     }
 }

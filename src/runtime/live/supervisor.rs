@@ -1,4 +1,4 @@
-//! The thread that watches the interfaces, the clock and the signals in a live run, and gives the orders.
+//! The supervisor of a live run, which watches the links, the clock and the signals, and decides when an epoch ends.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
@@ -8,210 +8,268 @@ use tracing::info;
 
 use super::interfaces::Interfaces;
 use super::rebalancer::Rebalancer;
-use super::shared::{Command, LiveShared};
+use super::shared::{LiveShared, WorkerCommand};
 use crate::capture::{BLOCK_TIMEOUT, KernelFilter, Steering};
 use crate::exec::Destination;
-use crate::metrics::Readings;
+use crate::metrics::{Reading, Readings};
 use crate::packet::Source;
 use crate::runtime::rings::Rings;
-use crate::runtime::service::{HeapTrimmer, Systemd};
+use crate::runtime::service::{HeapTrimmer, SystemdNotifier};
 use crate::runtime::settings::{Partitioning, Settings};
 use crate::sql::physical::Plan;
 use crate::types::time::SECOND;
 
-/// The interfaces are checked at least this often, and more often if windows would have to wait for it.
-const LONGEST_CHECK_NS: i64 = SECOND / 2;
+/// The maximum time between two checks of the links. A window cannot close before the check that follows its end, so a
+/// run with a short `--lateness` checks more often.
+const MAX_LINK_CHECK_PERIOD_NS: i64 = SECOND / 2;
 
-/// An automatic run relieves no worker that has fewer frames a second than this.
-const MIN_SPILLED_RATE: f64 = 50_000.0;
+/// With automatic partitioning, no frames are moved away from a worker that receives fewer than this.
+const MIN_FRAMES_PER_SECOND_TO_REBALANCE: f64 = 50_000.0;
 
-pub struct Supervisor<'a> {
-    crew: &'a LiveShared<'a>,
-    interfaces: Interfaces,
-    deadline: Option<Duration>,
-    /// When the interfaces were last checked, by either clock.
-    checked: (i64, Instant),
-    spreader: Rebalancer,
-    refund: HeapTrimmer,
-    /// With the second in which they were last taken.
-    readings: (Readings, i64),
-    systemd: Systemd,
-    /// The kernel passes all of every frame, for a question's sake.
-    is_widened: bool,
-}
-
-/// Why the workers must break off.
+/// The reason why an epoch ends.
 pub enum StopReason {
+    /// The queries were reloaded, and this is the new plan.
     Reload(Box<Plan>),
     Checkpoint,
     ClockSetBack,
+    /// The run was stopped, reached its `--duration`, or failed.
     End,
 }
 
 impl StopReason {
-    pub fn order(&self) -> Command {
+    /// Returns the command that makes the workers end the epoch for this reason.
+    pub fn command(&self) -> WorkerCommand {
         match self {
-            StopReason::Reload(_) | StopReason::Checkpoint => Command::Pause,
-            StopReason::ClockSetBack => Command::StartOver,
-            StopReason::End => Command::Stop,
+            StopReason::Reload(_) | StopReason::Checkpoint => WorkerCommand::Pause,
+            StopReason::ClockSetBack => WorkerCommand::StartOver,
+            StopReason::End => WorkerCommand::Stop,
         }
     }
 }
 
+/// The state of the supervising thread, which lasts for the whole run.
+pub struct Supervisor<'a> {
+    shared: &'a LiveShared<'a>,
+    interfaces: Interfaces,
+    /// The end of `--duration`, as a time since the run started.
+    deadline: Option<Duration>,
+    /// The time of the last check of the links, on the wall clock and on the monotonic clock.
+    last_check_time: i64,
+    last_check_instant: Instant,
+    rebalancer: Rebalancer,
+    heap_trimmer: HeapTrimmer,
+    /// The previous value of each metric, from which the `STATS` stream computes the increases.
+    stats_baseline: Readings,
+    /// The wall-clock second in which [`Supervisor::run_each_second`] last ran.
+    last_second: i64,
+    systemd: SystemdNotifier,
+    /// Whether the kernel filter has been removed for an ad hoc query.
+    is_capture_unfiltered: bool,
+}
+
 impl<'a> Supervisor<'a> {
-    pub fn new(crew: &'a LiveShared<'a>, interfaces: Interfaces) -> Supervisor<'a> {
-        let LiveShared { settings, control, .. } = crew;
+    /// Creates the supervisor, and notifies systemd that the service is ready.
+    pub fn new(shared: &'a LiveShared<'a>, interfaces: Interfaces) -> Supervisor<'a> {
+        let settings = shared.settings;
+        let handle = &shared.run.handle;
         let mut supervisor = Supervisor {
-            crew,
+            shared,
             interfaces,
-            deadline: settings.duration_ns.map(|ns| control.handle.elapsed() + Duration::from_nanos(ns as u64)),
-            checked: (crew.wall.now(), Instant::now()),
-            spreader: Rebalancer::new(settings.workers()),
-            refund: HeapTrimmer::for_a_long_run(),
-            readings: (Readings::default(), crew.wall.now() / SECOND),
-            systemd: Systemd::new(!control.handle.is_ad_hoc),
-            is_widened: false,
+            deadline: settings.duration_ns.map(|ns| handle.elapsed() + Duration::from_nanos(ns as u64)),
+            last_check_time: shared.wall_clock.now(),
+            last_check_instant: Instant::now(),
+            rebalancer: Rebalancer::new(settings.workers()),
+            heap_trimmer: HeapTrimmer::for_live_run(),
+            stats_baseline: Readings::default(),
+            last_second: shared.wall_clock.now() / SECOND,
+            systemd: SystemdNotifier::new(!handle.is_ad_hoc),
+            is_capture_unfiltered: false,
         };
-        if control.handle.is_ad_hoc {
-            supervisor.readings.0.take(&control.capture_metrics().stats());
+        if handle.is_ad_hoc {
+            // The query reads its parent's metrics, and its first increases must not include the parent's whole past.
+            supervisor.read_metrics();
         }
-        supervisor.post();
-        supervisor.systemd.ready("capturing");
+        supervisor.publish_interface_stats();
+        supervisor.systemd.notify_ready("capturing");
         supervisor
     }
 
-    /// Watches over the capture until the workers need a new order.
-    pub fn watch(
+    /// Supervises the capture, one tick at a time, until the epoch must end. The caller then commands the workers.
+    ///
+    /// `checkpoint_due` is the time of the next checkpoint. `reload` returns the new plan, or `None` if it has an
+    /// error.
+    pub fn supervise(
         &mut self,
         plan: &Plan,
         rings: &Rings,
-        checkpoint_at: i64,
+        checkpoint_due: i64,
         reload: impl Fn() -> Option<Plan>,
     ) -> StopReason {
-        let (crew, control) = (self.crew, self.crew.control);
-        let period = Duration::from_nanos((crew.settings.lateness_ns / 4).min(LONGEST_CHECK_NS) as u64);
+        let shared = self.shared;
+        let run = shared.run;
+        let check_period = Duration::from_nanos((shared.settings.lateness_ns / 4).min(MAX_LINK_CHECK_PERIOD_NS) as u64);
         loop {
-            let is_over = control.handle.is_stop_requested()
-                || control.handle.failure().is_some()
-                || self.deadline.is_some_and(|end| control.handle.elapsed() >= end);
-            // Read before the steps are, so that none can lie between.
-            let now = crew.wall.now();
-            if let Some(step) = crew.note_steps() {
-                crew.end_input(step.from);
+            let is_ending = self.is_run_ending();
+            // The time is read before the steps, so that every step up to `now` is among the reported steps.
+            let now = shared.wall_clock.now();
+            if let Some(step_back) = shared.report_clock_steps() {
+                shared.end_input(step_back.from);
                 return StopReason::ClockSetBack;
             }
-            if is_over || self.checked.1.elapsed() >= period {
-                self.interfaces.check(crew, self.checked.0);
-                crew.vouched.store(now, SeqCst);
-                if !is_over {
-                    self.spread(plan);
-                }
-                self.checked = (now, Instant::now());
-                self.post();
+
+            if is_ending || self.last_check_instant.elapsed() >= check_period {
+                self.check_links(plan, now, is_ending);
             }
-            if is_over {
-                crew.end_input(now);
-                self.systemd.stopping();
+            if is_ending {
+                shared.end_input(now);
+                self.systemd.notify_stopping();
                 return StopReason::End;
             }
-            // Workers that paused now would wait for the disk.
-            let may_pause = !crew.is_writing_checkpoint.load(SeqCst);
-            if let Some(next) =
-                (may_pause && control.handle.take_reload_request()).then(|| self.try_reload(&reload)).flatten()
-            {
-                if !plan.reads(Source::Monitor) {
-                    // The first increases of a new plan are counted from here.
-                    self.readings.0.take(&control.capture_metrics().stats());
+
+            // A barrier joins the checkpoint thread, so pausing during a write would make capture wait for the disk.
+            if !shared.is_writing_checkpoint.load(SeqCst) {
+                if run.handle.take_reload_request()
+                    && let Some(next_plan) = self.begin_reload(plan, &reload)
+                {
+                    return StopReason::Reload(Box::new(next_plan));
                 }
-                self.widen_for(&next);
-                return StopReason::Reload(next.into());
-            }
-            if may_pause && now >= checkpoint_at {
-                return StopReason::Checkpoint;
-            }
-            if std::mem::replace(&mut self.readings.1, now / SECOND) != now / SECOND {
-                // An idle shard would otherwise look stuck.
-                rings.wake_shards();
-                if plan.reads(Source::Monitor) && crew.readings.is_empty() {
-                    let _ = crew.readings.push(self.readings.0.take(&control.capture_metrics().stats()));
+                if now >= checkpoint_due {
+                    return StopReason::Checkpoint;
                 }
             }
-            self.follow_questions(plan);
-            control.overload.pass(now);
+
+            if now / SECOND != self.last_second {
+                self.last_second = now / SECOND;
+                self.run_each_second(plan, rings);
+            }
+            self.update_filter_for_ad_hoc_queries(plan);
+            run.overload.pass(now);
+            // The output thread also has periodic work: overload notices, operators' requests and its metrics.
             rings.wake(Destination::Output);
-            self.refund.consider(&crew.settings.account);
-            self.systemd.reassure(&control.metrics);
-            control.tick();
+            self.heap_trimmer.consider(&shared.settings.account);
+            self.systemd.ping_watchdog(&run.metrics);
+            run.tick();
         }
     }
 
-    fn follow_questions(&mut self, plan: &Plan) {
-        let needs_all = self.crew.control.packet_tap.needs_all();
-        if std::mem::replace(&mut self.is_widened, needs_all) != needs_all {
-            self.screen_for(plan);
+    fn is_run_ending(&self) -> bool {
+        let handle = &self.shared.run.handle;
+        handle.is_stop_requested()
+            || handle.has_failed()
+            || self.deadline.is_some_and(|deadline| handle.elapsed() >= deadline)
+    }
+
+    /// Queues the outages since the last check, and then advances the link watermark to `now`.
+    fn check_links(&mut self, plan: &Plan, now: i64, is_ending: bool) {
+        self.interfaces.check_links(self.shared, self.last_check_time);
+        self.shared.link_watermark.store(now, SeqCst);
+        if !is_ending {
+            self.rebalance(plan);
+        }
+        self.last_check_time = now;
+        self.last_check_instant = Instant::now();
+        self.publish_interface_stats();
+    }
+
+    fn run_each_second(&mut self, plan: &Plan, rings: &Rings) {
+        // A parked shard reports nothing to the metrics registry, and would be taken for a stuck thread.
+        rings.wake_shards();
+        if plan.reads(Source::Monitor) && self.shared.stats_readings.is_empty() {
+            let readings = self.read_metrics();
+            let _ = self.shared.stats_readings.push(readings);
         }
     }
 
-    fn screen_for(&mut self, plan: &Plan) {
-        self.interfaces.screen(if self.is_widened { KernelFilter::default() } else { self.crew.settings.screen(plan) });
+    /// Returns the rows for the `STATS` stream. The increases of the next call are measured from this call.
+    fn read_metrics(&mut self) -> Vec<Reading> {
+        self.stats_baseline.take(&self.shared.run.capture_metrics().stats())
     }
 
-    fn post(&self) {
-        let own = (self.interfaces.stats(), self.partitioning());
-        self.crew.control.metrics.edit(|stats| (stats.interfaces, stats.partitioning) = own);
+    fn publish_interface_stats(&self) {
+        let interfaces = self.interfaces.stats();
+        let partitioning = self.partitioning_name();
+        self.shared.run.metrics.edit(|stats| {
+            stats.interfaces = interfaces;
+            stats.partitioning = partitioning;
+        });
     }
 
-    fn try_reload(&self, reload: impl Fn() -> Option<Plan>) -> Option<Plan> {
-        self.systemd.reloading();
-        reload().or_else(|| {
-            self.crew.control.metrics.edit(|stats| stats.refused_reloads += 1);
-            self.systemd.ready("capturing with the old queries, as the new ones were refused");
-            None
-        })
+    /// Performs the steps of a reload that come before the barrier. Returns the new plan, unless it was refused.
+    fn begin_reload(&mut self, plan: &Plan, reload: impl Fn() -> Option<Plan>) -> Option<Plan> {
+        self.systemd.notify_reloading();
+        let Some(next_plan) = reload() else {
+            self.shared.run.metrics.edit(|stats| stats.refused_reloads += 1);
+            self.systemd.notify_ready("capturing with the old queries, as the new ones were refused");
+            return None;
+        };
+        if !plan.reads(Source::Monitor) {
+            // The baseline is stale, and the new plan may read `STATS`.
+            self.read_metrics();
+        }
+        // The new plan must not receive frames that were filtered or truncated for the old plan. The filter is
+        // therefore removed, for long enough that the old plan reads all such frames.
+        if *self.interfaces.kernel_filter() != self.shared.settings.screen(&next_plan)
+            && self.interfaces.set_kernel_filter(KernelFilter::default())
+        {
+            thread::sleep(3 * BLOCK_TIMEOUT);
+        }
+        Some(next_plan)
     }
 
-    /// Tunes the kernel to a plan that has been reloaded.
-    pub fn adopt(&mut self, plan: &Plan) {
-        self.screen_for(plan);
-        let spills = self.interfaces.steering().spills.clone();
-        self.interfaces.steer(Steering { spills, ..Settings::steering(plan) });
+    /// Configures the kernel for the new plan after the barrier, and reports that the reload has succeeded.
+    pub fn finish_reload(&mut self, plan: &Plan) {
+        self.install_kernel_filter(plan);
+        let reassignments = self.interfaces.steering().spills.clone();
+        self.interfaces.set_steering(Steering { spills: reassignments, ..Settings::steering(plan) });
         let mut version = 0;
-        self.crew.control.metrics.edit(|stats| {
+        self.shared.run.metrics.edit(|stats| {
             stats.plan_version += 1;
             version = stats.plan_version;
         });
         info!("reloaded the queries, as version {version}");
-        self.systemd.ready("capturing");
+        self.systemd.notify_ready("capturing");
     }
 
-    /// The next plan must not be left with frames that were cut or turned away for this one, so all come whole for a moment.
-    fn widen_for(&mut self, next: &Plan) {
-        if *self.interfaces.present_screen() != self.crew.settings.screen(next)
-            && self.interfaces.screen(KernelFilter::default())
-        {
-            thread::sleep(3 * BLOCK_TIMEOUT);
+    /// Removes the kernel filter while an ad hoc query needs complete frames, and restores the filter afterwards.
+    fn update_filter_for_ad_hoc_queries(&mut self, plan: &Plan) {
+        let needs_unfiltered_capture = self.shared.run.packet_tap.needs_unfiltered_capture();
+        if needs_unfiltered_capture != self.is_capture_unfiltered {
+            self.is_capture_unfiltered = needs_unfiltered_capture;
+            self.install_kernel_filter(plan);
         }
     }
 
-    /// Evens out the workers' loads since the last check.
-    fn spread(&mut self, plan: &Plan) {
-        let least_frames = match self.crew.settings.live_partitioning() {
+    fn install_kernel_filter(&mut self, plan: &Plan) {
+        let filter =
+            if self.is_capture_unfiltered { KernelFilter::default() } else { self.shared.settings.screen(plan) };
+        self.interfaces.set_kernel_filter(filter);
+    }
+
+    /// Adjusts the kernel's steering to even out the loads that the workers have had since the last check.
+    fn rebalance(&mut self, plan: &Plan) {
+        let min_frames = match self.shared.settings.live_partitioning() {
+            // Reassembly needs all the packets of a flow in one worker. No load reaches this threshold, so any
+            // reassignments from an earlier plan are removed.
             _ if plan.reassembles() => f64::INFINITY,
-            Partitioning::Auto => MIN_SPILLED_RATE * self.checked.1.elapsed().as_secs_f64(),
+            Partitioning::Auto => MIN_FRAMES_PER_SECOND_TO_REBALANCE * self.last_check_instant.elapsed().as_secs_f64(),
             Partitioning::PartialKey => 0.0,
             Partitioning::Key | Partitioning::RoundRobin => return,
         };
-        let counts = self.crew.loads.iter().map(|load| load.load(SeqCst)).collect();
-        let spills = self.spreader.judge(counts, least_frames).to_vec();
-        self.interfaces.steer(Steering { spills, ..*self.interfaces.steering() });
+        let frame_totals = self.shared.frames_seen.iter().map(|total| total.load(SeqCst)).collect();
+        let reassignments = self.rebalancer.update(frame_totals, min_frames).to_vec();
+        self.interfaces.set_steering(Steering { spills: reassignments, ..*self.interfaces.steering() });
     }
 
-    fn partitioning(&self) -> &'static str {
-        match self.crew.settings.live_partitioning() {
-            _ if !self.interfaces.are_steered() => "source",
+    /// Returns the name that `--stats` reports for the partitioning that is in effect.
+    fn partitioning_name(&self) -> &'static str {
+        if !self.interfaces.are_steered() {
+            // The capture backend chooses the worker itself.
+            return "source";
+        }
+        match self.shared.settings.live_partitioning() {
             Partitioning::Auto if self.interfaces.steering().spills.is_empty() => Partitioning::Key.name(),
             Partitioning::Auto => Partitioning::PartialKey.name(),
-            asked => asked.name(),
+            configured => configured.name(),
         }
     }
 }

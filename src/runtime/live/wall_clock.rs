@@ -1,6 +1,7 @@
-//! The real-time clock, by which the kernel stamps frames, and which can be stepped.
+//! Reads the real-time clock, by which the kernel stamps frames, and detects when that clock is stepped.
 //!
-//! NTP slews the monotonic clock with it, so the two drift apart only by a step or a suspend.
+//! NTP's gradual adjustments apply equally to the real-time clock and the monotonic clock. The offset between the two
+//! clocks therefore changes only when the real-time clock is stepped, or when the machine is suspended.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
@@ -8,65 +9,91 @@ use std::time::Instant;
 use crate::threads::Unpoisoned;
 use crate::types::time::{MILLISECOND, START, wall_clock};
 
-/// ntpd steps the clock from 128 ms on, and slews it below that.
+/// The minimum change in the offset that counts as a step. ntpd steps the clock for an error of 128 ms or more, and
+/// corrects a smaller error gradually.
 const MIN_STEP_NS: i64 = 100 * MILLISECOND;
+/// A pair of clock readings is repeated if it took this long or longer.
+const MAX_READ_NS: i64 = MIN_STEP_NS / 10;
+
+/// The values of the two clocks in a simulation.
+#[cfg(test)]
+#[derive(Clone, Copy)]
+pub struct VirtualTime {
+    pub real_ns: i64,
+    pub monotonic_ns: i64,
+}
 
 #[cfg(test)]
 thread_local! {
-    /// A simulation's real and monotonic time.
-    pub static VIRTUAL: std::cell::Cell<Option<[i64; 2]>> = const { std::cell::Cell::new(None) };
+    /// While this is set, a [`WallClock`] reads it in place of the system's clocks.
+    pub static VIRTUAL_TIME: std::cell::Cell<Option<VirtualTime>> = const { std::cell::Cell::new(None) };
 }
 
-/// The clock read `from`, and then at once `to`.
+/// A jump of the real-time clock from one time to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Step {
+pub struct ClockStep {
     pub from: i64,
     pub to: i64,
 }
 
+impl ClockStep {
+    pub fn is_backward(&self) -> bool {
+        self.to < self.from
+    }
+}
+
+/// The current time, with what a worker needs to know about recent steps.
 #[derive(Clone, Copy)]
-pub struct Reading {
+pub struct ClockReading {
     pub now: i64,
-    /// Where the last step led.
-    pub since: i64,
-    /// It has gone back, and the windows of its old times are still open.
+    /// The time just after the most recent step, or [`START`] if there has been no step.
+    pub last_step_time: i64,
+    /// Whether the clock has been set back, and the windows from before the step are still open.
     pub is_set_back: bool,
 }
 
-struct State {
-    /// The real time at which the monotonic clock began.
-    offset: i64,
-    last: Reading,
-    steps: Vec<Step>,
+/// The wall clock of a live run.
+///
+/// All threads read the time through one instance, under a lock. No thread can then see a time from after a step before
+/// the step has been recorded.
+pub struct WallClock {
+    /// The origin of the monotonic times.
+    created: Instant,
+    state: Mutex<WallClockState>,
 }
 
-/// All threads read this one, so that none can know a new time before its step is on record.
-pub struct WallClock {
-    began: Instant,
-    state: Mutex<State>,
+struct WallClockState {
+    /// The real time minus the monotonic time, at the last reading.
+    offset_ns: i64,
+    last_reading: ClockReading,
+    /// The steps that the supervisor has not taken yet.
+    pending_steps: Vec<ClockStep>,
 }
 
 impl WallClock {
     pub fn new() -> WallClock {
-        let last = Reading { now: START, since: START, is_set_back: false };
-        WallClock { began: Instant::now(), state: Mutex::new(State { offset: 0, last, steps: Vec::new() }) }
+        let state = WallClockState {
+            offset_ns: 0,
+            last_reading: ClockReading { now: START, last_step_time: START, is_set_back: false },
+            pending_steps: Vec::new(),
+        };
+        WallClock { created: Instant::now(), state: Mutex::new(state) }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unpoisoned()
-    }
-
-    pub fn read(&self) -> Reading {
-        let (mut state, monotonic) = (self.lock(), || self.began.elapsed().as_nanos() as i64);
+    /// Reads the clock, and records a step if there has been one since the last reading by any thread.
+    pub fn read(&self) -> ClockReading {
+        let mut state = self.lock();
         #[cfg(test)]
-        if let Some([now, monotonic]) = VIRTUAL.get() {
-            return state.observe(now, monotonic);
+        if let Some(time) = VIRTUAL_TIME.get() {
+            return state.observe(time.real_ns, time.monotonic_ns);
         }
         loop {
-            // A thread that is put to sleep between the readings would see a step that never was.
-            let (before, now, after) = (monotonic(), wall_clock(), monotonic());
-            if after - before < MIN_STEP_NS / 10 {
-                return state.observe(now, before);
+            let monotonic_before = self.monotonic_ns();
+            let now = wall_clock();
+            let monotonic_after = self.monotonic_ns();
+            // If the thread was descheduled between the readings, the delay would look like a step.
+            if monotonic_after - monotonic_before < MAX_READ_NS {
+                return state.observe(now, monotonic_before);
             }
         }
     }
@@ -75,32 +102,49 @@ impl WallClock {
         self.read().now
     }
 
-    pub fn take_steps(&self) -> Vec<Step> {
-        std::mem::take(&mut self.lock().steps)
+    /// Returns the steps since the last call, oldest first.
+    pub fn take_steps(&self) -> Vec<ClockStep> {
+        std::mem::take(&mut self.lock().pending_steps)
     }
 
-    /// The time as the open windows have it: where it stood when it was set back, until they have been closed.
-    pub fn windows_time(&self) -> i64 {
+    /// Returns the current time on the timeline of the open windows.
+    ///
+    /// This is the same as [`WallClock::now`], unless a backward step is pending. The windows then still belong to the
+    /// old timeline, and the result is the time just before that step.
+    pub fn window_time(&self) -> i64 {
         let now = self.now();
-        self.lock().steps.iter().find(|step| step.to < step.from).map_or(now, |step| step.from)
+        self.lock().pending_steps.iter().find(|step| step.is_backward()).map_or(now, |step| step.from)
     }
 
-    /// Notes that the windows from before the steps that were taken have been closed.
-    pub fn start_over(&self) {
+    /// Records that the windows from before the steps already taken have been closed, so the workers may read again.
+    /// The clock remains set back if another backward step is pending.
+    pub fn acknowledge_step_back(&self) {
         let mut state = self.lock();
-        state.last.is_set_back = state.steps.iter().any(|step| step.to < step.from);
+        state.last_reading.is_set_back = state.pending_steps.iter().any(ClockStep::is_backward);
+    }
+
+    fn monotonic_ns(&self) -> i64 {
+        self.created.elapsed().as_nanos() as i64
+    }
+
+    fn lock(&self) -> MutexGuard<'_, WallClockState> {
+        self.state.lock().unpoisoned()
     }
 }
 
-impl State {
-    fn observe(&mut self, now: i64, monotonic: i64) -> Reading {
-        let expected = monotonic + std::mem::replace(&mut self.offset, now - monotonic);
-        if self.last.now != START && (now - expected).abs() >= MIN_STEP_NS {
-            self.steps.push(Step { from: expected, to: now });
-            self.last.since = now;
-            self.last.is_set_back |= now < expected;
+impl WallClockState {
+    /// Records a pair of simultaneous readings of the two clocks.
+    fn observe(&mut self, now: i64, monotonic_ns: i64) -> ClockReading {
+        let expected = monotonic_ns + self.offset_ns;
+        self.offset_ns = now - monotonic_ns;
+        let is_first_reading = self.last_reading.now == START;
+        if !is_first_reading && (now - expected).abs() >= MIN_STEP_NS {
+            let step = ClockStep { from: expected, to: now };
+            self.pending_steps.push(step);
+            self.last_reading.last_step_time = now;
+            self.last_reading.is_set_back |= step.is_backward();
         }
-        self.last.now = now;
-        self.last
+        self.last_reading.now = now;
+        self.last_reading
     }
 }

@@ -1,305 +1,285 @@
-//! A worker on live interfaces. It never waits for anyone: what cannot go on is dropped and marked.
+//! The loop of a `worker-N` thread, which reads its sockets, runs the low level, and sends the results to the shards.
+//!
+//! While it captures, a worker never waits for another thread to catch up. Data that cannot be passed on is dropped,
+//! and the loss is recorded so that the affected rows are marked.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
 use std::time::{Duration, Instant};
 
-use tracing::warn;
-
+use super::input::{MAX_DELIVERY_DELAY, WorkerInput};
 use super::load_monitor::LoadMonitor;
-use super::pipeline::Pipeline;
-use super::shared::{Command, LiveShared};
-use crate::capture::{BLOCK_TIMEOUT, CaptureSocket, SocketCounters, wait_readable};
+use super::pipeline::WorkerPipeline;
+use super::shared::{LiveShared, ReplacementSocket, WorkerCommand};
+use crate::capture::{CaptureSocket, wait_readable};
 use crate::exec::{Destination, ExecContext, PacketNeeds, Watermark, Work};
 use crate::metrics::{Load, Ticker, WorkerCounters, stats_stream};
-use crate::packet::{Frames, Source};
-use crate::runtime::ingest::StreamReassembly;
-use crate::runtime::input_clock::InputClock;
+use crate::packet::Source;
 use crate::runtime::rings::Rings;
-use crate::runtime::shedding::Fills;
+use crate::runtime::shedding::BufferFills;
 use crate::sql::physical::Plan;
 use crate::types::time::{END, Interval, LATEST, START};
 
-/// How often an idle worker wakes to say that time has passed.
-const HEARTBEAT: Duration = Duration::from_millis(100);
-/// Nothing wakes the worker of a question when frames have come.
-const RELAY_POLL: Duration = Duration::from_millis(5);
-/// A frame that was captured this long ago has been handed over by the kernel.
-const HANDOVER: Duration = BLOCK_TIMEOUT.saturating_mul(2);
-const HANDOVER_NS: i64 = HANDOVER.as_nanos() as i64;
-/// How long a stopping worker reads on from a socket that never runs dry.
-const LONGEST_DRAIN: Duration = Duration::from_secs(1);
+/// An idle worker wakes this often to advance its watermark.
+const HEARTBEAT_PERIOD: Duration = Duration::from_millis(100);
+/// The worker of an ad hoc query wakes this often, because the packet tap cannot wake it when frames arrive.
+const TAP_POLL_PERIOD: Duration = Duration::from_millis(5);
+/// After the clock is set back, a worker checks this often for the supervisor's command.
+const COMMAND_POLL_PERIOD: Duration = Duration::from_millis(1);
+/// At the end of an epoch, a worker checks this often for room in a full ring.
+const FINAL_FLUSH_POLL_PERIOD: Duration = Duration::from_micros(200);
+/// A stopping worker reads for at most this long from a socket that never becomes empty.
+const MAX_DRAIN_TIME: Duration = Duration::from_secs(1);
 
-/// One interface, as one worker sees it.
-struct Tap {
-    socket: Option<Box<dyn CaptureSocket>>,
-    clock: InputClock,
-    /// When its drops were last read.
-    checked: i64,
-    is_orphaned: bool,
-    /// It is a socket of `--flows`, and no interface.
-    is_of_exports: bool,
-    extractor: StreamReassembly,
-}
-
-/// The part of a worker that outlives a plan.
+/// The part of a worker that lasts for the whole run. The part that lasts for one epoch is [`WorkerPipeline`].
 pub struct LiveWorker {
-    number: usize,
-    taps: Vec<Tap>,
-    governor: LoadMonitor,
-    tally: WorkerCounters,
-    pace: Ticker,
+    index: usize,
+    /// The interfaces in their configured order, followed by the extra sockets.
+    inputs: Vec<WorkerInput>,
+    load_monitor: LoadMonitor,
+    counters: WorkerCounters,
+    metrics_ticker: Ticker,
 }
 
 impl LiveWorker {
-    /// The sockets are those of the interfaces and then any others, each with whether it is of exports.
-    pub fn new(
-        number: usize,
-        sockets: impl Iterator<Item = (Option<Box<dyn CaptureSocket>>, bool)>,
-        crew: &LiveShared,
-    ) -> LiveWorker {
-        let tap = |(socket, is_of_exports)| Tap {
-            socket,
-            clock: InputClock::NEW,
-            checked: crew.wall.now(),
-            is_orphaned: false,
-            is_of_exports,
-            extractor: StreamReassembly::new(crew.settings),
-        };
+    pub fn new(index: usize, inputs: Vec<WorkerInput>, shared: &LiveShared) -> LiveWorker {
         LiveWorker {
-            number,
-            taps: sockets.map(tap).collect(),
-            governor: LoadMonitor::new(crew),
-            tally: WorkerCounters::default(),
-            pace: Ticker::new(),
+            index,
+            inputs,
+            load_monitor: LoadMonitor::new(shared),
+            counters: WorkerCounters::default(),
+            metrics_ticker: Ticker::new(),
         }
     }
 
-    /// Captures under one plan, until it is ordered to pause or stop.
-    pub fn run(&mut self, crew: &LiveShared, plan: &Plan, context: &ExecContext, rings: &Rings) {
-        let mut pipeline = self.begin(crew, plan, context, rings);
-        let heartbeat = if crew.control.handle.is_ad_hoc { RELAY_POLL } else { HEARTBEAT };
-        while crew.order.load() == Command::Capture && crew.control.handle.failure().is_none() {
-            if crew.wall.read().is_set_back {
-                // The frames of the new times wait in the kernel until the old windows have closed.
-                crew.control.handle.wake_supervisor();
-                std::thread::sleep(Duration::from_millis(1));
+    /// Captures until the supervisor gives another command, and then performs the worker's part of the barrier.
+    pub fn run_epoch(&mut self, shared: &LiveShared, plan: &Plan, context: &ExecContext, rings: &Rings) {
+        let handle = &shared.run.handle;
+        let mut pipeline = self.begin_epoch(shared, plan, context, rings);
+        let max_sleep = if handle.is_ad_hoc { TAP_POLL_PERIOD } else { HEARTBEAT_PERIOD };
+        while shared.command.load() == WorkerCommand::Capture && !handle.has_failed() {
+            if shared.wall_clock.read().is_set_back {
+                // Frames with the new times would all be late, so they stay in the kernel until the old windows close.
+                handle.wake_supervisor();
+                thread::sleep(COMMAND_POLL_PERIOD);
                 continue;
             }
-            self.accept_replacements(&mut pipeline);
-            self.take_readings(&mut pipeline);
-            self.round(&mut pipeline, heartbeat);
+            self.accept_replacement_sockets(&mut pipeline);
+            self.push_stats_rows(&mut pipeline);
+            self.run_round(&mut pipeline, max_sleep);
         }
-        let order = crew.order.load();
-        if matches!(order, Command::Drain | Command::Stop) {
-            self.accept_replacements(&mut pipeline);
+
+        let command = shared.command.load();
+        if matches!(command, WorkerCommand::Drain | WorkerCommand::Stop) {
+            self.accept_replacement_sockets(&mut pipeline);
             self.drain_sockets(&mut pipeline);
         }
-        self.end(&mut pipeline, order);
-        while crew.control.handle.failure().is_none() && !pipeline.send_last() {
-            std::thread::sleep(Duration::from_micros(200));
+        self.set_last_watermark(&mut pipeline, command);
+        while !handle.has_failed() && !pipeline.send_remaining() {
+            thread::sleep(FINAL_FLUSH_POLL_PERIOD);
         }
-        self.account_for(&mut pipeline);
+        self.publish_epoch_metrics(&mut pipeline);
     }
 
-    pub fn begin<'a>(
+    /// Configures the inputs for `plan`, and creates the pipeline for a new epoch.
+    pub fn begin_epoch<'a>(
         &mut self,
-        crew: &'a LiveShared<'a>,
+        shared: &'a LiveShared<'a>,
         plan: &'a Plan,
         context: &ExecContext,
         rings: &'a Rings,
-    ) -> Pipeline<'a> {
-        self.taps.iter_mut().for_each(|tap| tap.extractor.adopt(plan, crew.settings, true));
-        Pipeline::new(crew, plan, context, rings, self.number, &self.tally)
-    }
-
-    /// Gives the low level its last mark under this plan.
-    pub fn end(&mut self, pipeline: &mut Pipeline, order: Command) {
-        let crew = pipeline.crew;
-        let last = match order {
-            Command::Stop => {
-                self.taps.iter_mut().for_each(|tap| tap.extractor.finish(&mut self.tally.mishaps));
-                Watermark::FINAL
-            }
-            Command::StartOver => {
-                let reached = self.mark(pipeline).ordinal;
-                pipeline.lose(Interval { from: reached, to: LATEST });
-                self.taps.iter_mut().for_each(|tap| (tap.clock, tap.checked) = (InputClock::NEW, crew.wall.now()));
-                // Only the window that is the whole input stays open.
-                Watermark { watermark: END - 1, ..Watermark::FINAL }
-            }
-            _ => Watermark { is_last: true, ..self.mark(pipeline) },
-        };
-        pipeline.low.advance(Watermark { observed: crew.observed.load(), ..last }, || crew.control.handle.stamp());
-    }
-
-    pub fn account_for(&mut self, pipeline: &mut Pipeline) {
-        let Pipeline { crew, plan, .. } = *pipeline;
-        pipeline.post(&self.tally, true);
-        self.tally = self.tally.with(plan, &pipeline.low);
-        crew.control.metrics.post(self.number, self.tally.clone(), true);
-    }
-
-    /// The time up to which it has had every packet.
-    pub fn reached(&self) -> i64 {
-        self.taps.iter().map(|tap| tap.clock.now).min().unwrap_or(START)
-    }
-
-    fn take_readings(&mut self, pipeline: &mut Pipeline) {
-        let crew = pipeline.crew;
-        let Some(readings) = (self.number == 0).then(|| crew.readings.pop()).flatten() else { return };
-        if pipeline.plan.reads(Source::Monitor) {
-            let columns = PacketNeeds::of_source(pipeline.plan, Source::Monitor).columns;
-            let (time, horizon) = (crew.wall.now().max(self.reached()), self.mark(pipeline).watermark);
-            let batch = stats_stream::batch(&readings, &columns, crew.settings.sensor.as_deref(), time, horizon);
-            pipeline.low.push(Source::Monitor, &batch, 1, &mut pipeline.outbox.dock);
+    ) -> WorkerPipeline<'a> {
+        let is_live = true;
+        for input in &mut self.inputs {
+            input.reassembly.adopt(plan, shared.settings, is_live);
         }
+        WorkerPipeline::new(shared, plan, context, rings, self.index, &self.counters)
     }
 
-    /// Reads a block from each socket and sends on what is due, or sleeps if there is nothing to do.
-    /// False if every socket was empty.
-    pub fn round(&mut self, pipeline: &mut Pipeline, longest_sleep: Duration) -> bool {
-        let (mut has_read, woken) = (false, Instant::now());
-        for (at, tap) in self.taps.iter_mut().enumerate() {
-            if tap.poll(self.number, pipeline, &mut self.governor, &mut self.tally) {
-                has_read = true;
-            } else if self.number == 0
-                && !tap.is_orphaned
-                && tap.socket.as_ref().is_some_and(|socket| socket.is_orphaned())
-            {
-                tap.is_orphaned = true;
-                pipeline.crew.orphaned[at].store(true, SeqCst);
-            }
+    /// Reads one block from each socket, and sends on what is ready. If there was no work, sleeps until a frame arrives
+    /// or `max_sleep` has passed. Returns whether any socket had a block.
+    pub fn run_round(&mut self, pipeline: &mut WorkerPipeline, max_sleep: Duration) -> bool {
+        let shared = pipeline.shared;
+        let round_started = Instant::now();
+        let has_read = self.poll_inputs(pipeline);
+        shared.frames_seen[self.index].store(self.counters.seen, SeqCst);
+
+        let watermark = self.compute_watermark(pipeline);
+        pipeline.low_level.advance(watermark, || shared.run.handle.stamp());
+        let send_started = Instant::now();
+        let allowed_sleep = pipeline.send_ready(&mut self.counters);
+        self.load_monitor.effort.query_ns += send_started.elapsed().as_nanos() as u64;
+
+        self.load_monitor.update_if_due(shared, || BufferFills {
+            capture: capture_fill(&self.inputs),
+            outbox: pipeline.outbox.fill(),
+        });
+        self.counters.load.busy_ns += round_started.elapsed().as_nanos() as u64;
+        if self.metrics_ticker.is_due(&shared.run.metrics) {
+            self.publish_interim_metrics(pipeline);
         }
-        pipeline.crew.loads[self.number].store(self.tally.seen, SeqCst);
-        let mark = self.mark(pipeline);
-        pipeline.low.advance(mark, || pipeline.crew.control.handle.stamp());
-        let (began, sleep) = (Instant::now(), pipeline.pump(&mut self.tally));
-        self.governor.effort.query_ns += began.elapsed().as_nanos() as u64;
-        let sockets = self.taps.iter().filter_map(|tap| tap.socket.as_ref());
-        let fills = || Fills {
-            capture: sockets.clone().map(|socket| socket.fill()).fold(0.0, f64::max),
-            shards: pipeline.outbox.fill(),
-        };
-        self.governor.review(pipeline.crew, fills);
-        let (board, busy_ns) =
-            (&pipeline.crew.control.metrics, self.tally.load.busy_ns + woken.elapsed().as_nanos() as u64);
-        self.tally.load.busy_ns = busy_ns;
-        if self.pace.is_due(board) {
-            let (pressure, shard_fill) =
-                (self.governor.pressure(), pipeline.rings.fill(Destination::Shard(self.number)));
-            self.tally.load = Load { busy_ns, pressure, capture_fill: fills().capture, shard_fill };
-            board.post(self.number, self.tally.with(pipeline.plan, &pipeline.low), false);
-            pipeline.post(&self.tally, false);
-        }
+
         pipeline.outbox.dock.meter.turn_to(Work::Waiting);
-        if let Some(sleep) = sleep.filter(|_| !has_read) {
-            wait_readable(sockets.flat_map(|socket| socket.descriptors()), sleep.min(longest_sleep));
+        if !has_read && let Some(allowed_sleep) = allowed_sleep {
+            let descriptors = sockets(&self.inputs).flat_map(|socket| socket.descriptors());
+            wait_readable(descriptors, allowed_sleep.min(max_sleep));
         }
         has_read
     }
 
-    /// How far it has come. The first worker also speaks for the interfaces themselves.
-    fn mark(&self, pipeline: &mut Pipeline) -> Watermark {
-        let (crew, mut vouched) = (pipeline.crew, END);
-        if self.number == 0 {
-            vouched = crew.vouched.load(SeqCst);
-            while let Some(times) = crew.outages.pop() {
-                pipeline.lose(times);
-                crew.control.packet_tap.lose(0, 1);
+    /// Gives the low level its last watermark of this epoch. The watermark decides which windows `command` closes.
+    pub fn set_last_watermark(&mut self, pipeline: &mut WorkerPipeline, command: WorkerCommand) {
+        let shared = pipeline.shared;
+        let last = match command {
+            WorkerCommand::Stop => {
+                for input in &mut self.inputs {
+                    input.reassembly.finish(&mut self.counters.mishaps);
+                }
+                Watermark::FINAL
+            }
+            WorkerCommand::StartOver => {
+                // The open windows will never receive the rest of their packets.
+                let input_clock = self.compute_watermark(pipeline).ordinal;
+                pipeline.record_loss(Interval { from: input_clock, to: LATEST });
+                for input in &mut self.inputs {
+                    input.start_over(shared.wall_clock.now());
+                }
+                // This watermark closes every window except the window that spans the whole input.
+                Watermark { watermark: END - 1, ..Watermark::FINAL }
+            }
+            // The command is still `Capture` only if the run has failed.
+            WorkerCommand::Pause | WorkerCommand::Drain | WorkerCommand::Capture => {
+                Watermark { is_last: true, ..self.compute_watermark(pipeline) }
+            }
+        };
+        let last = Watermark { observed: shared.observed.load(), ..last };
+        pipeline.low_level.advance(last, || shared.run.handle.stamp());
+    }
+
+    /// Adds the counts of the epoch's low level to the worker's counters, and publishes them. Call this exactly once,
+    /// at the end of the epoch.
+    pub fn publish_epoch_metrics(&mut self, pipeline: &mut WorkerPipeline) {
+        let is_last = true;
+        pipeline.publish_metrics(&self.counters, is_last);
+        self.counters = self.counters.with(pipeline.plan, &pipeline.low_level);
+        pipeline.shared.run.metrics.post(self.index, self.counters.clone(), is_last);
+    }
+
+    /// Returns the time up to which the worker has read every packet of every input.
+    pub fn min_input_clock(&self) -> i64 {
+        self.inputs.iter().map(|input| input.clock.now).min().unwrap_or(START)
+    }
+
+    /// Returns whether this is worker 0, which also handles outages, deleted interfaces and the `STATS` stream.
+    fn is_primary(&self) -> bool {
+        self.index == 0
+    }
+
+    /// Polls every input once. Returns whether any input had a block.
+    fn poll_inputs(&mut self, pipeline: &mut WorkerPipeline) -> bool {
+        let is_primary = self.is_primary();
+        let mut has_read = false;
+        for (index, input) in self.inputs.iter_mut().enumerate() {
+            if input.poll(pipeline, &mut self.load_monitor, &mut self.counters) {
+                has_read = true;
+            } else if is_primary && input.is_newly_orphaned() {
+                // Only an interface's socket can be orphaned, and the interfaces are the first inputs.
+                pipeline.shared.is_orphaned[index].store(true, SeqCst);
             }
         }
-        let mark = |tap: &Tap| Watermark {
-            watermark: tap.extractor.lag().behind(tap.clock.horizon(crew.settings.lateness_ns)).min(vouched),
-            ordinal: tap.clock.now,
-            is_last: false,
-            observed: crew.observed.load(),
-        };
-        Watermark::least(self.taps.iter().map(mark))
+        has_read
     }
 
-    fn accept_replacements(&mut self, pipeline: &mut Pipeline) {
-        while let Some((interface, socket)) = pipeline.crew.replacements[self.number].pop() {
-            let tap = &mut self.taps[interface];
-            tap.socket.iter_mut().for_each(|old| old.close_intake());
-            while tap.poll(self.number, pipeline, &mut self.governor, &mut self.tally) {}
-            (tap.socket, tap.is_orphaned) = (Some(socket), false);
-            // Frames have been waiting in the new socket, and the heartbeat has not waited for them.
-            pipeline.lose(Interval { from: tap.checked - HANDOVER_NS, to: tap.checked + 1 });
+    /// Returns the worker's watermark, which is the minimum over its inputs.
+    ///
+    /// The primary worker also records the outages that the supervisor has found, and holds its watermark back to the
+    /// link watermark. No window can then close before the outages in that window have been recorded.
+    fn compute_watermark(&self, pipeline: &mut WorkerPipeline) -> Watermark {
+        let shared = pipeline.shared;
+        let mut link_watermark = END;
+        if self.is_primary() {
+            // The supervisor queues outages and then advances the link watermark, so the watermark must be read first.
+            link_watermark = shared.link_watermark.load(SeqCst);
+            while let Some(outage) = shared.outages.pop() {
+                pipeline.record_loss(outage);
+                // The number of missed frames is unknown, but one drop is enough to mark an ad hoc query's rows.
+                shared.run.packet_tap.record_dropped(self.index, 1);
+            }
+        }
+        Watermark::least(self.inputs.iter().map(|input| {
+            let arrival_watermark = input.clock.horizon(shared.settings.lateness_ns);
+            Watermark {
+                watermark: input.reassembly.lag().behind(arrival_watermark).min(link_watermark),
+                // In a live run, a packet's ordinal is its time.
+                ordinal: input.clock.now,
+                is_last: false,
+                observed: shared.observed.load(),
+            }
+        }))
+    }
+
+    /// Pushes the supervisor's latest metrics into the low level, as rows of the `STATS` stream.
+    fn push_stats_rows(&mut self, pipeline: &mut WorkerPipeline) {
+        let WorkerPipeline { shared, plan, .. } = *pipeline;
+        if self.is_primary()
+            && let Some(readings) = shared.stats_readings.pop()
+            && plan.reads(Source::Monitor)
+        {
+            let columns = PacketNeeds::of_source(plan, Source::Monitor).columns;
+            let time = shared.wall_clock.now().max(self.min_input_clock());
+            let arrival_watermark = self.compute_watermark(pipeline).watermark;
+            let sensor = shared.settings.sensor.as_deref();
+            let batch = stats_stream::batch(&readings, &columns, sensor, time, arrival_watermark);
+            // These rows are never shed.
+            let shed_factor = 1;
+            pipeline.low_level.push(Source::Monitor, &batch, shed_factor, &mut pipeline.outbox.dock);
         }
     }
 
-    /// Reads what the kernel had captured when the order to stop came.
-    fn drain_sockets(&mut self, pipeline: &mut Pipeline) {
-        self.taps.iter_mut().filter_map(|tap| tap.socket.as_mut()).for_each(|socket| socket.close_intake());
-        let closed = Instant::now();
+    /// Publishes the worker's counters and its load, unless that would mean waiting for a reader's lock.
+    fn publish_interim_metrics(&mut self, pipeline: &mut WorkerPipeline) {
+        self.counters.load = Load {
+            busy_ns: self.counters.load.busy_ns,
+            pressure: self.load_monitor.shed_factor(),
+            shard_fill: pipeline.rings.fill(Destination::Shard(self.index)),
+            capture_fill: capture_fill(&self.inputs),
+        };
+        let is_last = false;
+        pipeline.shared.run.metrics.post(self.index, self.counters.with(pipeline.plan, &pipeline.low_level), is_last);
+        pipeline.publish_metrics(&self.counters, is_last);
+    }
+
+    /// Switches to the sockets that the supervisor has opened for recreated interfaces.
+    fn accept_replacement_sockets(&mut self, pipeline: &mut WorkerPipeline) {
+        let queue = &pipeline.shared.replacement_sockets[self.index];
+        while let Some(ReplacementSocket { interface, socket }) = queue.pop() {
+            self.inputs[interface].replace_socket(socket, pipeline, &mut self.load_monitor, &mut self.counters);
+        }
+    }
+
+    /// Reads the frames that the kernel had captured when the command to stop arrived.
+    fn drain_sockets(&mut self, pipeline: &mut WorkerPipeline) {
+        for input in &mut self.inputs {
+            input.stop_receiving();
+        }
+        let drain_started = Instant::now();
         loop {
-            let waited = closed.elapsed();
-            let has_read = self.round(pipeline, HANDOVER.saturating_sub(waited));
-            if waited > if has_read { LONGEST_DRAIN } else { HANDOVER } {
+            // An empty socket proves nothing until the kernel has had time to deliver its last, partly filled block.
+            let elapsed = drain_started.elapsed();
+            let has_read = self.run_round(pipeline, MAX_DELIVERY_DELAY.saturating_sub(elapsed));
+            let time_limit = if has_read { MAX_DRAIN_TIME } else { MAX_DELIVERY_DELAY };
+            if elapsed > time_limit {
                 return;
             }
         }
     }
 }
 
-impl Tap {
-    /// Takes in one block if one is ready; if not, lets the wall clock move the input clock.
-    fn poll(
-        &mut self,
-        worker: usize,
-        pipeline: &mut Pipeline,
-        governor: &mut LoadMonitor,
-        tally: &mut WorkerCounters,
-    ) -> bool {
-        // Read before the socket is: a heartbeat must not overtake a frame that came meanwhile.
-        let (crew, mut has_read, mut newest) = (pipeline.crew, false, START);
-        let before = crew.wall.read();
-        if let Some(socket) = &mut self.socket {
-            let (began, pressure, effort, mut query_ns) =
-                (Instant::now(), governor.pressure(), &mut governor.effort, 0);
-            pipeline.outbox.dock.meter.turn_to(Work::Packets);
-            has_read = socket.read(&mut |list, buffer, interfaces| {
-                effort.read += list.len() as u64;
-                newest = list.last().map_or(START, |frame| frame.time);
-                if !self.is_of_exports {
-                    pipeline.prepare(list, buffer, Interval { from: self.clock.now, to: before.now }, tally);
-                }
-                let frames = Frames { list: crew.within_count(list), buffer, interfaces };
-                crew.control.packet_tap.offer(worker, self.is_of_exports, frames);
-                if self.is_of_exports {
-                    self.extractor.take_exports(&frames, self.clock, &mut pipeline.found);
-                    crew.reach_back(self.extractor.exported_since);
-                } else {
-                    crew.feed.iter().for_each(|feed| feed.offer(frames, None));
-                    self.extractor.take(&frames, self.clock, &mut pipeline.found);
-                }
-                let prepared = Instant::now();
-                pipeline.take((frames, self.is_of_exports), &mut self.clock, (worker, pressure), tally);
-                query_ns += prepared.elapsed().as_nanos() as u64;
-            });
-            let SocketCounters { arrived, dropped: drops } = socket.take_counts();
-            (effort.arrived, effort.query_ns) = (effort.arrived + arrived, effort.query_ns + query_ns);
-            effort.reading_ns += if has_read { began.elapsed().as_nanos() as u64 - query_ns } else { 0 };
-            if drops > 0 && !crew.is_count_reached() {
-                if tally.dropped == 0 {
-                    warn!("worker {worker} is not keeping up, and the kernel is dropping packets");
-                }
-                crew.control.packet_tap.lose(worker, drops);
-                tally.seen += drops;
-                tally.dropped += drops;
-                let reach = if self.is_of_exports { self.extractor.lag().ns } else { 0 };
-                pipeline
-                    .lose(Interval { from: self.checked.min(before.now).saturating_sub(reach), to: crew.wall.now() });
-            }
-            self.checked = before.now;
-        }
-        // A ring that never empties moves the clock even if the filter leaves nothing of it. And just
-        // after a step, the kernel may still hold frames with the old times.
-        let reached = if has_read { newest.min(before.now) } else { before.now }.saturating_sub(HANDOVER_NS);
-        let is_of_old_times = newest > before.now.saturating_add(HANDOVER_NS);
-        if reached >= before.since && !is_of_old_times {
-            self.clock.now = self.clock.now.max(reached);
-        }
-        has_read
-    }
+fn sockets(inputs: &[WorkerInput]) -> impl Iterator<Item = &dyn CaptureSocket> {
+    inputs.iter().filter_map(|input| input.socket.as_deref())
+}
+
+/// Returns the fill of the fullest capture ring, from 0 to 1.
+fn capture_fill(inputs: &[WorkerInput]) -> f64 {
+    sockets(inputs).map(|socket| socket.fill()).fold(0.0, f64::max)
 }

@@ -1,8 +1,8 @@
-//! Signals, systemd notifications and heap trimming.
+//! Makes the process a well-behaved service: handles signals, notifies systemd, and returns free memory to the system.
 
 mod heap_trimmer;
 mod signals;
 mod systemd;
 
 pub use heap_trimmer::HeapTrimmer;
-pub use systemd::Systemd;
+pub use systemd::SystemdNotifier;

@@ -1,4 +1,7 @@
-//! What SIGINT, SIGTERM and SIGHUP do to a run.
+//! Turns SIGINT, SIGTERM and SIGHUP into requests to a run.
+//!
+//! The first SIGINT or SIGTERM ends the input, after which the run still emits its open windows. A second exits the
+//! process at once. SIGHUP requests a reload.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,38 +13,52 @@ use tracing::info;
 
 use crate::runtime::state::RunHandle;
 
-/// Wrappers such as `timeout` send one signal twice, so a second counts only after this long.
-const REPEAT_AFTER: Duration = Duration::from_secs(1);
-
-/// An exit that takes this long is explained.
-const SLOW_EXIT: Duration = Duration::from_secs(3);
+/// Wrappers such as `timeout` send a signal twice, so a second interrupt counts only after this delay.
+const MIN_REPEAT_DELAY: Duration = Duration::from_secs(1);
+/// If the process is still running this long after an interrupt, it logs the reason.
+const SLOW_EXIT_DELAY: Duration = Duration::from_secs(3);
 
 impl RunHandle {
-    /// From now on SIGINT and SIGTERM end the input, and if `reloads`, SIGHUP asks for a reload.
-    pub fn catch_signals(self: &Arc<Self>, reloads: bool) -> io::Result<()> {
-        let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(reloads.then_some(SIGHUP)))?;
-        // One signal often ends the writer of a pipe too, and that end must not be taken for the input's own
-        // before the thread below has woken.
+    /// Starts the `signals` thread, which handles SIGINT and SIGTERM, and also SIGHUP if `allows_reload` is set.
+    pub fn catch_signals(self: &Arc<Self>, allows_reload: bool) -> io::Result<()> {
+        let signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(allows_reload.then_some(SIGHUP)))?;
+        // Ctrl-C often also kills the process that writes to our input pipe. The reader may then see the end of the
+        // pipe before the `signals` thread wakes, and must not mistake it for the true end of the input. The flag is
+        // therefore set in the signal handler itself.
         for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, self.interrupted.clone())?;
+            signal_hook::flag::register(signal, self.interrupt_flag())?;
         }
-        let (run, mut first_interrupt) = (self.clone(), None);
-        let handle = move |signal| {
-            if signal == SIGHUP {
-                run.request_reload();
-            } else if first_interrupt.is_none() {
+        let handle = self.clone();
+        thread::Builder::new().name("signals".into()).spawn(move || handle_signals(signals, &handle))?;
+        Ok(())
+    }
+}
+
+/// The body of the `signals` thread, which runs until the process exits.
+fn handle_signals(mut signals: Signals, handle: &RunHandle) {
+    let mut first_interrupt: Option<Instant> = None;
+    for signal in signals.forever() {
+        if signal == SIGHUP {
+            handle.request_reload();
+            continue;
+        }
+        match first_interrupt {
+            None => {
                 first_interrupt = Some(Instant::now());
-                run.interrupt();
-                let _ = thread::Builder::new().spawn(|| {
-                    thread::sleep(SLOW_EXIT);
-                    info!("still writing the last rows; interrupt again to leave without them");
-                });
-            } else if first_interrupt.is_some_and(|first: Instant| first.elapsed() > REPEAT_AFTER) {
-                info!("interrupted again: leaving without the rows that are still waiting");
+                handle.interrupt();
+                let _ = thread::Builder::new().spawn(explain_slow_exit);
+            }
+            Some(first) if first.elapsed() > MIN_REPEAT_DELAY => {
+                info!("interrupted again: exiting without writing the remaining rows");
                 crate::log::flush_briefly();
                 std::process::exit(1);
             }
-        };
-        thread::Builder::new().name("signals".into()).spawn(move || signals.forever().for_each(handle)).map(drop)
+            Some(_) => {}
+        }
     }
+}
+
+fn explain_slow_exit() {
+    thread::sleep(SLOW_EXIT_DELAY);
+    info!("still writing the last rows; interrupt again to exit without them");
 }

@@ -1,4 +1,4 @@
-//! What systemd is told of a live run. Without it, these do nothing.
+//! Reports the state of a live run to systemd, through the `sd_notify` protocol.
 
 use std::time::{Duration, Instant};
 
@@ -6,45 +6,60 @@ use sd_notify::NotifyState;
 
 use crate::metrics::MetricsRegistry;
 
-pub struct Systemd {
-    is_told: bool,
-    /// How often it wants to hear that all is well, and when it last did.
-    watchdog: Option<(Duration, Instant)>,
+/// The number of keep-alive messages that are sent in each watchdog timeout.
+const PINGS_PER_TIMEOUT: u32 = 4;
+
+/// Sends notifications to systemd. The methods do nothing if systemd did not start the process.
+pub struct SystemdNotifier {
+    is_enabled: bool,
+    /// `None` unless the unit sets `WatchdogSec`.
+    watchdog: Option<WatchdogTimer>,
 }
 
-impl Systemd {
-    pub fn new(is_told: bool) -> Systemd {
-        Systemd {
-            is_told,
-            watchdog: sd_notify::watchdog_enabled().filter(|_| is_told).map(|limit| (limit / 4, Instant::now())),
+struct WatchdogTimer {
+    ping_period: Duration,
+    last_ping: Instant,
+}
+
+impl SystemdNotifier {
+    /// Creates a notifier. An ad hoc query passes false, because its state is not the state of the service.
+    pub fn new(is_enabled: bool) -> SystemdNotifier {
+        let timeout = sd_notify::watchdog_enabled().filter(|_| is_enabled);
+        let watchdog = timeout
+            .map(|timeout| WatchdogTimer { ping_period: timeout / PINGS_PER_TIMEOUT, last_ping: Instant::now() });
+        SystemdNotifier { is_enabled, watchdog }
+    }
+
+    /// Reports that the start or a reload has finished. `systemctl status` shows the `status` text.
+    pub fn notify_ready(&self, status: &str) {
+        self.notify(&[NotifyState::Ready, NotifyState::Status(status)]);
+    }
+
+    pub fn notify_reloading(&self) {
+        if let Ok(now) = NotifyState::monotonic_usec_now() {
+            self.notify(&[NotifyState::Reloading, now]);
         }
     }
 
-    fn tell(&self, states: &[NotifyState]) {
-        if self.is_told {
-            let _ = sd_notify::notify(states);
-        }
+    pub fn notify_stopping(&self) {
+        self.notify(&[NotifyState::Stopping]);
     }
 
-    pub fn ready(&self, status: &str) {
-        self.tell(&[NotifyState::Ready, NotifyState::Status(status)]);
-    }
-
-    pub fn reloading(&self) {
-        NotifyState::monotonic_usec_now().into_iter().for_each(|now| self.tell(&[NotifyState::Reloading, now]));
-    }
-
-    pub fn stopping(&self) {
-        self.tell(&[NotifyState::Stopping]);
-    }
-
-    /// A thread that is stuck gets the service restarted.
-    pub fn reassure(&mut self, board: &MetricsRegistry) {
-        if let Some((_, last)) = self.watchdog.as_mut().filter(|(period, last)| last.elapsed() >= *period)
-            && board.stuck().is_empty()
+    /// Sends a keep-alive message if one is due. No message is sent while any thread is stuck, so that systemd restarts
+    /// the service.
+    pub fn ping_watchdog(&mut self, metrics: &MetricsRegistry) {
+        if let Some(watchdog) = &mut self.watchdog
+            && watchdog.last_ping.elapsed() >= watchdog.ping_period
+            && metrics.stuck().is_empty()
         {
-            *last = Instant::now();
-            self.tell(&[NotifyState::Watchdog]);
+            watchdog.last_ping = Instant::now();
+            self.notify(&[NotifyState::Watchdog]);
+        }
+    }
+
+    fn notify(&self, states: &[NotifyState]) {
+        if self.is_enabled {
+            let _ = sd_notify::notify(states);
         }
     }
 }

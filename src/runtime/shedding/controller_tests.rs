@@ -1,134 +1,170 @@
-//! The controller in virtual time, on a model of a worker whose costs are noisy.
+//! Tests the shed controller in virtual time, against a model of a worker whose costs are noisy.
 
-use super::controller::{Effort, Fills, ShedController};
+use super::controller::{BufferFills, ShedController, WorkerEffort};
 use crate::types::hash;
 
+/// The model advances in ticks of one millisecond.
 const TICK_NS: u64 = 1_000_000;
-const RING: u64 = 200_000;
-const BACKLOG_NS: f64 = 2e8;
-/// A million packets a second take one core.
-const USUAL: Costs = Costs { reading_ns: 50.0, query_ns: 950.0, shard_ns: 100.0 };
+const TICKS_PER_SECOND: u64 = 1000;
+const CAPTURE_RING_FRAMES: u64 = 200_000;
+/// The worker's outbox is full when the shard has this much work waiting.
+const FULL_OUTBOX_NS: f64 = 2e8;
+/// At these costs, a million packets a second use exactly one core.
+const TYPICAL_COSTS: PacketCosts = PacketCosts { reading_ns: 50.0, query_ns: 950.0, shard_ns: 100.0 };
 
+/// The time that one packet takes in each part of the model.
 #[derive(Clone, Copy)]
-struct Costs {
+struct PacketCosts {
     reading_ns: f64,
     query_ns: f64,
     shard_ns: f64,
 }
 
+/// The record of one simulated run. The methods take times in seconds.
 #[derive(Default)]
-struct Outcome {
-    /// For each millisecond.
-    pressures: Vec<u64>,
+struct ControllerTrace {
+    /// The shed factor at each tick.
+    shed_factors: Vec<u64>,
     dropped: u64,
     shed: u64,
-    has_discarded: bool,
+    /// Whether the shard fell so far behind that a real worker would have discarded rows.
+    has_discarded_rows: bool,
 }
 
-impl Outcome {
-    fn during(&self, from: f64, to: f64) -> &[u64] {
-        &self.pressures[(from * 1e3) as usize..(to * 1e3) as usize]
+impl ControllerTrace {
+    fn factors(&self, from: f64, to: f64) -> &[u64] {
+        &self.shed_factors[(from * 1e3) as usize..(to * 1e3) as usize]
     }
 
-    fn changes(&self, from: f64, to: f64) -> usize {
-        self.during(from, to).windows(2).filter(|pair| pair[0] != pair[1]).count()
+    fn factor_changes(&self, from: f64, to: f64) -> usize {
+        self.factors(from, to).windows(2).filter(|pair| pair[0] != pair[1]).count()
     }
 
     fn is_exact(&self, from: f64, to: f64) -> bool {
-        self.during(from, to).iter().all(|&pressure| pressure == 1)
+        self.factors(from, to).iter().all(|&factor| factor == 1)
     }
 }
 
-/// `load` gives the millions of packets a second at each moment. The last second is silent, so that the ring empties.
-fn simulate(seconds: u64, costs: Costs, seed: u64, load: impl Fn(f64) -> f64) -> Outcome {
-    let (mut controller, mut outcome, mut effort) = (ShedController::new(0), Outcome::default(), Effort::default());
-    let (mut seen, mut processed, mut waiting, mut backlog_ns) = (0, 0, 0, 0.0f64);
-    for tick in 0..(seconds + 1) * 1000 {
-        let arrived = if tick < seconds * 1000 { (load(tick as f64 / 1e3) * 1e3) as u64 } else { 0 };
-        let dropped = (waiting + arrived).saturating_sub(RING);
-        (seen, waiting, outcome.dropped) = (seen + arrived, waiting + arrived - dropped, outcome.dropped + dropped);
+/// Returns a multiplier for the worker's costs, which varies by 20% either way and changes every 100 ms.
+fn cost_noise(seed: u64, tick: u64) -> f64 {
+    0.8 + 0.4 * hash::bucket(hash::stir(hash::start(seed), tick / 100), 1000) as f64 / 1000.0
+}
 
-        // The machine's speed wanders by a fifth either way, every 100 ms.
-        let slowness = 0.8 + 0.4 * hash::bucket(hash::stir(hash::start(seed), tick / 100), 1000) as f64 / 1000.0;
-        let pressure = controller.pressure();
-        let [reading_ns, query_ns] = [costs.reading_ns, costs.query_ns / pressure as f64].map(|ns| ns * slowness);
-        let read = waiting.min((TICK_NS as f64 / (reading_ns + query_ns)) as u64);
-        (waiting, processed, outcome.shed) =
-            (waiting - read, processed + read / pressure, outcome.shed + read - read / pressure);
-        backlog_ns += (read / pressure) as f64 * costs.shard_ns;
-        let shard_ns = backlog_ns.min(TICK_NS as f64);
-        outcome.has_discarded |= backlog_ns > 4.0 * BACKLOG_NS;
-        backlog_ns -= shard_ns;
+/// Runs the model for `seconds`, plus one second without traffic so that the ring empties.
+///
+/// `mpps_at` returns the traffic rate, in millions of packets a second, at a time in seconds.
+fn simulate(seconds: u64, costs: PacketCosts, seed: u64, mpps_at: impl Fn(f64) -> f64) -> ControllerTrace {
+    let mut controller = ShedController::new(0);
+    let mut trace = ControllerTrace::default();
+    let mut effort = WorkerEffort::default();
+    let mut seen = 0;
+    let mut processed = 0;
+    let mut frames_in_ring = 0;
+    let mut shard_backlog_ns = 0.0f64;
+    for tick in 0..(seconds + 1) * TICKS_PER_SECOND {
+        // Packets arrive in the capture ring.
+        let arrived = if tick < seconds * TICKS_PER_SECOND { (mpps_at(tick as f64 / 1e3) * 1e3) as u64 } else { 0 };
+        let dropped = (frames_in_ring + arrived).saturating_sub(CAPTURE_RING_FRAMES);
+        seen += arrived;
+        frames_in_ring = frames_in_ring + arrived - dropped;
+        trace.dropped += dropped;
 
-        effort = Effort {
-            arrived: effort.arrived + arrived,
-            read: effort.read + read,
-            reading_ns: effort.reading_ns + (read as f64 * reading_ns) as u64,
-            query_ns: effort.query_ns + (read as f64 * query_ns) as u64,
-            shard_ns: effort.shard_ns + shard_ns as u64,
-        };
-        if controller.is_due((tick + 1) * TICK_NS) {
-            let fills = Fills { capture: waiting as f64 / RING as f64, shards: (backlog_ns / BACKLOG_NS).min(1.0) };
-            controller.look((tick + 1) * TICK_NS, std::mem::take(&mut effort), fills);
+        // The worker reads as many packets as it can in one tick.
+        let shed_factor = controller.shed_factor();
+        let noise = cost_noise(seed, tick);
+        let reading_ns = costs.reading_ns * noise;
+        let query_ns = costs.query_ns / shed_factor as f64 * noise;
+        let read = frames_in_ring.min((TICK_NS as f64 / (reading_ns + query_ns)) as u64);
+        let kept = read / shed_factor;
+        frames_in_ring -= read;
+        processed += kept;
+        trace.shed += read - kept;
+
+        // The shard works on its backlog for up to one tick.
+        shard_backlog_ns += kept as f64 * costs.shard_ns;
+        let shard_ns = shard_backlog_ns.min(TICK_NS as f64);
+        trace.has_discarded_rows |= shard_backlog_ns > 4.0 * FULL_OUTBOX_NS;
+        shard_backlog_ns -= shard_ns;
+
+        effort.frames_arrived += arrived;
+        effort.frames_read += read;
+        effort.reading_ns += (read as f64 * reading_ns) as u64;
+        effort.query_ns += (read as f64 * query_ns) as u64;
+        effort.shard_ns += shard_ns as u64;
+        let now_ns = (tick + 1) * TICK_NS;
+        if controller.is_update_due(now_ns) {
+            let fills = BufferFills {
+                capture: frames_in_ring as f64 / CAPTURE_RING_FRAMES as f64,
+                outbox: (shard_backlog_ns / FULL_OUTBOX_NS).min(1.0),
+            };
+            controller.update(now_ns, std::mem::take(&mut effort), fills);
         }
-        outcome.pressures.push(pressure);
+        trace.shed_factors.push(shed_factor);
     }
-    // Nothing is late in this model.
-    assert_eq!(seen, outcome.dropped + outcome.shed + processed);
-    outcome
+    // The model has no late packets, so these three outcomes account for every packet.
+    assert_eq!(seen, trace.dropped + trace.shed + processed);
+    trace
 }
 
 #[test]
-fn a_step_is_shed_before_any_drop_settles_and_is_exact_soon_after() {
-    for (seed, factor) in (0..20).zip([1.3, 2.0, 3.0, 4.0].into_iter().cycle()) {
-        let outcome = simulate(30, USUAL, seed, |time| if (5.0..20.0).contains(&time) { factor } else { 0.5 });
-        assert_eq!(outcome.dropped, 0, "at {factor}");
-        assert!(outcome.is_exact(0.0, 5.0) && outcome.is_exact(23.0, 30.0), "at {factor}");
-        assert!(outcome.changes(8.0, 20.0) <= 1, "{} changes at {factor}", outcome.changes(8.0, 20.0));
-        assert!(outcome.during(8.0, 20.0).iter().all(|&pressure| (factor..=3.0 * factor).contains(&(pressure as f64))));
+fn step_in_traffic_is_shed_at_a_stable_factor_without_drops() {
+    for (seed, mpps) in (0..20).zip([1.3, 2.0, 3.0, 4.0].into_iter().cycle()) {
+        let trace = simulate(30, TYPICAL_COSTS, seed, |time| if (5.0..20.0).contains(&time) { mpps } else { 0.5 });
+        assert_eq!(trace.dropped, 0, "at {mpps}");
+        assert!(trace.is_exact(0.0, 5.0), "at {mpps}");
+        assert!(trace.is_exact(23.0, 30.0), "at {mpps}");
+        let changes = trace.factor_changes(8.0, 20.0);
+        assert!(changes <= 1, "{changes} changes at {mpps}");
+        assert!(trace.factors(8.0, 20.0).iter().all(|&factor| (mpps..=3.0 * mpps).contains(&(factor as f64))));
     }
 }
 
 #[test]
-fn a_ramp_is_followed_up_and_down_without_turning_back() {
+fn shed_factor_follows_a_ramp_without_oscillating() {
     for seed in 0..10 {
-        let outcome = simulate(64, USUAL, seed, |time| (6.0 - (time - 30.0).abs() / 5.0).max(0.2));
-        assert_eq!(outcome.dropped, 0);
-        assert!(outcome.is_exact(0.0, 4.0) && outcome.is_exact(60.0, 64.0));
-        assert!(
-            outcome.during(8.0, 30.0).is_sorted() && outcome.during(32.0, 64.0).iter().rev().is_sorted(),
-            "seed {seed}"
-        );
+        let trace = simulate(64, TYPICAL_COSTS, seed, |time| (6.0 - (time - 30.0).abs() / 5.0).max(0.2));
+        assert_eq!(trace.dropped, 0);
+        assert!(trace.is_exact(0.0, 4.0));
+        assert!(trace.is_exact(60.0, 64.0));
+        assert!(trace.factors(8.0, 30.0).is_sorted(), "seed {seed}");
+        assert!(trace.factors(32.0, 64.0).iter().rev().is_sorted(), "seed {seed}");
     }
 }
 
 #[test]
-fn bursts_that_the_ring_holds_are_not_shed_and_longer_ones_are() {
-    let bursts = |length: f64| simulate(20, USUAL, 1, move |time| if time % 5.0 < length { 3.0 } else { 0.3 });
-    assert_eq!([bursts(0.02).shed, bursts(0.02).dropped], [0, 0]);
-    let long = bursts(0.5);
-    assert!(long.dropped == 0 && long.shed > 0 && long.is_exact(8.5, 10.0));
+fn only_bursts_that_exceed_the_ring_are_shed() {
+    let simulate_bursts = |burst_seconds: f64| {
+        simulate(20, TYPICAL_COSTS, 1, move |time| if time % 5.0 < burst_seconds { 3.0 } else { 0.3 })
+    };
+    let short = simulate_bursts(0.02);
+    assert_eq!(short.shed, 0);
+    assert_eq!(short.dropped, 0);
+
+    let long = simulate_bursts(0.5);
+    assert_eq!(long.dropped, 0);
+    assert!(long.shed > 0);
+    assert!(long.is_exact(8.5, 10.0));
 }
 
 #[test]
-fn a_load_that_just_fits_is_never_shed() {
-    assert_eq!(simulate(60, USUAL, 2, |_| 0.85).shed, 0);
+fn load_that_just_fits_is_never_shed() {
+    assert_eq!(simulate(60, TYPICAL_COSTS, 2, |_| 0.85).shed, 0);
 }
 
 #[test]
-fn a_shard_that_falls_behind_sheds_too() {
-    let costs = Costs { shard_ns: 10_000.0, ..USUAL };
-    let outcome = simulate(30, costs, 3, |time| if time < 20.0 { 0.3 } else { 0.03 });
-    assert!(!outcome.has_discarded && outcome.changes(6.0, 20.0) <= 1 && outcome.is_exact(24.0, 30.0));
-    assert!(
-        outcome.during(6.0, 20.0).iter().all(|pressure| (3..8).contains(pressure)),
-        "{:?}",
-        outcome.during(19.0, 19.01)
-    );
+fn slow_shard_causes_shedding() {
+    let costs = PacketCosts { shard_ns: 10_000.0, ..TYPICAL_COSTS };
+    let trace = simulate(30, costs, 3, |time| if time < 20.0 { 0.3 } else { 0.03 });
+    assert!(!trace.has_discarded_rows);
+    assert!(trace.factor_changes(6.0, 20.0) <= 1);
+    assert!(trace.is_exact(24.0, 30.0));
+    assert!(trace.factors(6.0, 20.0).iter().all(|factor| (3..8).contains(factor)), "{:?}", trace.factors(19.0, 19.01));
 }
 
 #[test]
-fn when_reading_alone_is_too_much_the_queries_are_not_starved_for_nothing() {
-    let outcome = simulate(10, Costs { reading_ns: 1000.0, query_ns: 200.0, shard_ns: 0.0 }, 4, |_| 2.0);
-    assert!(outcome.dropped > 0 && outcome.during(0.0, 10.0).iter().all(|&pressure| pressure < 8));
+fn queries_are_not_starved_when_reading_alone_saturates_the_core() {
+    let costs = PacketCosts { reading_ns: 1000.0, query_ns: 200.0, shard_ns: 0.0 };
+    let trace = simulate(10, costs, 4, |_| 2.0);
+    assert!(trace.dropped > 0);
+    assert!(trace.factors(0.0, 10.0).iter().all(|&factor| factor < 8));
 }

@@ -1,4 +1,13 @@
 //! Decides how much load to shed.
+//!
+//! The decision is a *shed factor*: at a factor of N the queries do 1/N of their work, and at a factor of 1 nothing is
+//! shed. The plan determines how each query samples its packets to meet the factor. Two mechanisms choose a factor:
+//!
+//! - [`Shedder`] enforces `--budget`. It depends only on the packets' times and sizes, so a file always gives the same
+//!   result.
+//! - [`ShedController`] keeps a live worker from overflowing its capture ring. It depends on measured CPU time.
+//!
+//! A live worker uses the higher of the two factors.
 
 mod budget;
 mod controller;
@@ -6,4 +15,4 @@ mod controller;
 mod controller_tests;
 
 pub use budget::{Run, SLICE_NS, Shedder, times_pressed};
-pub use controller::{Effort, Fills, ShedController};
+pub use controller::{BufferFills, ShedController, WorkerEffort};

@@ -1,4 +1,4 @@
-//! What the fuzzer and the simulation need of the runtime without a command line.
+//! Compiles queries and decodes frames without a command line, for the fuzzer and the simulation.
 
 use crate::exec::{BatchPool, MemoryPool};
 use crate::metrics::WorkerCounters;
@@ -9,20 +9,26 @@ use crate::runtime::settings::{Partitioning, Settings};
 use crate::runtime::shedding::Run;
 use crate::sql;
 use crate::sql::parser::SourceText;
+use crate::sql::parser::ast::Statement;
 use crate::sql::physical::Plan;
 use crate::types::time::SECOND;
 
-/// A table's file is left out, so that no input can name one of this machine's.
+/// Compiles `text`, and returns the plan or the rendered error.
+///
+/// Fuzzed input must not be able to read this machine's files. Text that loads a table from a file is therefore
+/// compiled as an ad hoc query, for which the compiler refuses such tables.
+// @rename compile compile_text
 pub fn compile(text: &str) -> Result<Plan, String> {
     let sources = [SourceText { origin: "fuzz".into(), stem: "fuzz".into(), text: text.into() }];
-    let reads_file =
-        |statement: &_| matches!(statement, crate::sql::parser::ast::Statement::Table { file: Some(_), .. });
-    let is_question = crate::sql::parser::parse(text, 0).is_ok_and(|all| all.iter().any(reads_file));
-    let request = sql::CompileOptions { is_question, sends_alerts: true, ..Default::default() };
-    sql::compile(&sources, &request).map_err(|error| error.render(&sources, false))
+    let loads_table_file = sql::parser::parse(text, 0).is_ok_and(|statements| {
+        statements.iter().any(|statement| matches!(statement, Statement::Table { file: Some(_), .. }))
+    });
+    let options = sql::CompileOptions { is_question: loads_table_file, sends_alerts: true, ..Default::default() };
+    sql::compile(&sources, &options).map_err(|error| error.render(&sources, false))
 }
 
-pub fn settings(workers: usize) -> Settings {
+/// Returns fixed settings that do not depend on the machine, with every optional feature off.
+pub fn test_settings(workers: usize) -> Settings {
     let lateness_ns = SECOND / 2;
     Settings {
         cores: vec![0; workers],
@@ -56,32 +62,39 @@ pub fn settings(workers: usize) -> Settings {
     }
 }
 
-/// Reads from the frames all that the plan would, and writes each value out.
-pub fn dissect(plan: &Plan, list: &[Frame], buffer: &[u8]) {
-    let (settings, mut found, mut shares) = (settings(1), Reassembled::default(), [WorkerBatch::default()]);
-    let (frames, mut extractor) = (Frames { list, buffer, interfaces: &[] }, StreamReassembly::new(&settings));
-    extractor.adopt(plan, &settings, false);
-    extractor.take(&frames, InputClock::NEW, &mut found);
-    let (extent, runs) = (Extent::of(list), &[Run { end: list.len(), pressure: 1 }]);
-    let stretch = Burst {
+/// Decodes every column that `plan` reads from the frames, and formats every value. A bug shows up as a panic.
+// @rename dissect decode_and_format
+pub fn dissect(plan: &Plan, frame_list: &[Frame], buffer: &[u8]) {
+    let settings = test_settings(1);
+    let is_live = false;
+    let frames = Frames { list: frame_list, buffer, interfaces: &[] };
+
+    let mut reassembly = StreamReassembly::new(&settings);
+    let mut reassembled = Reassembled::default();
+    reassembly.adopt(plan, &settings, is_live);
+    reassembly.take(&frames, InputClock::NEW, &mut reassembled);
+
+    let burst = Burst {
         frames,
-        extent,
+        extent: Extent::of(frame_list),
         clock: InputClock::NEW,
         first_number: 0,
-        runs,
-        found: &found,
+        runs: &[Run { end: frame_list.len(), pressure: 1 }],
+        found: &reassembled,
         sensor: None,
         is_of_exports: false,
     };
-    Decoder::new(plan, &settings, BatchPool::new(1), false).decode(
-        &stretch,
-        &mut shares,
-        &mut WorkerCounters::default(),
-    );
-    for (_, batch, _) in &shares[0].batches {
+    let mut decoder = Decoder::new(plan, &settings, BatchPool::new(1), is_live);
+    let mut worker_batches = [WorkerBatch::default()];
+    decoder.decode(&burst, &mut worker_batches, &mut WorkerCounters::default());
+
+    for (_, batch, _) in &worker_batches[0].batches {
+        // The columns that the plan does not read are empty.
         for column in batch.columns.iter().filter(|column| column.len() > 0) {
             assert_eq!(column.len(), batch.len);
-            (0..batch.len).for_each(|row| drop(column.cell(row).display(column.ty).to_string()));
+            for row in 0..batch.len {
+                drop(column.cell(row).display(column.ty).to_string());
+            }
         }
     }
 }

@@ -26,11 +26,12 @@ pub struct RunContext {
 }
 
 impl RunContext {
-    /// The calling thread becomes the supervisor.
+    /// Creates the context of the process's main run. The calling thread becomes the run's supervisor.
     pub fn new(settings: &Settings) -> Arc<RunContext> {
         RunContext::with_parent(settings, None)
     }
 
+    /// Creates the context of an ad hoc query. The calling thread becomes the query's supervisor, and stops logging.
     pub fn for_ad_hoc_query(settings: &Settings, parent: &Arc<RunContext>) -> Arc<RunContext> {
         crate::log::mute_thread();
         RunContext::with_parent(settings, Some(parent.clone()))
@@ -55,28 +56,30 @@ impl RunContext {
         })
     }
 
-    /// Waits for the supervisor's next tick, then ends an ad hoc query whose result table is full.
+    /// Waits for the supervisor's next tick, then cancels an ad hoc query that has reached its limit of rows or bytes.
+    // @rename tick wait_for_tick
     pub fn tick(&self) {
-        self.handle.tick();
+        self.handle.wait_for_tick();
         if self.handle.is_ad_hoc && self.recent_results.pages().is_full {
             self.handle.abandon();
         }
     }
 
-    /// The metrics of the run that captures the packets, which for an ad hoc query is its parent.
+    /// Returns the metrics of the run that captures the packets, which for an ad hoc query is its parent.
     pub fn capture_metrics(&self) -> &MetricsRegistry {
         &self.parent.as_deref().unwrap_or(self).metrics
     }
 
-    /// Counts what a shard has had to give up. `now` is read if it has summarised.
-    pub fn note_relief(&self, relief: EvictionStats, now: impl FnOnce() -> i64) {
-        if relief.has_summarised {
+    /// Records what a shard has evicted to stay within the memory limit. `now` is called only if the shard has evicted.
+    // @rename note_relief record_evictions
+    pub fn note_relief(&self, evictions: EvictionStats, now: impl FnOnce() -> i64) {
+        if evictions.has_summarised {
             self.overload.note(Cause::Memory, Interval::closing(now()));
         }
-        if relief != EvictionStats::default() {
+        if evictions != EvictionStats::default() {
             self.metrics.edit(|stats| {
-                stats.rows.given_up += relief.given_up;
-                stats.rows.withheld += relief.withheld;
+                stats.rows.given_up += evictions.given_up;
+                stats.rows.withheld += evictions.withheld;
             });
         }
     }

@@ -1,9 +1,18 @@
-//! The state that the threads of a run share.
+//! The state that the threads of a run share with each other and with the console.
+//!
+//! [`RunContext`] bundles the parts:
+//!
+//! - [`RunHandle`] starts threads, and carries the requests to stop, fail or reload.
+//! - [`OverloadEvents`] detects when shedding or eviction starts and stops.
+//! - [`RecentResults`] keeps recent rows and alerts for the console.
+//! - `PacketTap` copies live frames to ad hoc queries.
 
 mod context;
 mod overload_events;
 mod packet_tap;
+mod recent_alert;
 mod recent_results;
+mod result_table;
 mod run_handle;
 
 pub use context::RunContext;

@@ -1,4 +1,8 @@
-//! Tells, once each, when shedding or summarising starts and when it has stopped.
+//! Turns a stream of overload reports into one notice when an overload starts and one when it stops.
+//!
+//! Workers and shards report every time that they shed load or evict keys, which may be many times a second. Reports
+//! that follow each other closely form an *episode*. Shedding and eviction have separate episodes. The released
+//! messages and syslog names call eviction "summarising".
 
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
@@ -9,65 +13,107 @@ use crossbeam_queue::SegQueue;
 use crate::threads::Unpoisoned;
 use crate::types::time::{END, Interval, SECOND};
 
+/// The reason for an overload.
 #[derive(Clone, Copy, PartialEq, Eq)]
+// @rename Cause OverloadCause
 pub enum Cause {
+    /// Load was shed because the traffic exceeded `--budget`.
     Budget,
+    /// Load was shed because a live worker could not keep up.
     Load,
+    /// Keys were evicted because the queries' state reached the memory limit.
     Memory,
 }
 
-pub struct Notice {
+impl Cause {
+    /// Returns the time without a report after which an episode is over.
+    fn quiet_period_ns(self) -> i64 {
+        match self {
+            Cause::Budget | Cause::Load => 2 * SECOND,
+            // Memory runs short only once in each window, so the period must be longer than a typical window.
+            Cause::Memory => 120 * SECOND,
+        }
+    }
+}
+
+/// The start or the end of an episode.
+pub struct OverloadNotice {
     pub cause: Cause,
+    /// True for the start of an episode, and false for its end.
+    // @rename has_started is_start
     pub has_started: bool,
+    /// The time of the episode's first report, or of its last.
     pub time: i64,
 }
 
-/// The present episode of shedding, and that of summarising: why it began, and when it was last needed.
-type Present = [Option<(Cause, i64)>; 2];
-
-#[derive(Default)]
-pub struct OverloadEvents {
-    present: Mutex<Present>,
-    is_any: AtomicBool,
-    pub notices: SegQueue<Notice>,
+struct Episode {
+    /// The cause of the first report. A shedding episode may continue for the other cause of shedding.
+    cause: Cause,
+    last_report_time: i64,
 }
 
-impl Cause {
-    /// An episode is over after so long without need. Memory runs short only once a window.
-    fn calm_ns(self) -> i64 {
-        if self == Cause::Memory { 120 * SECOND } else { 2 * SECOND }
-    }
+#[derive(Default)]
+struct OpenEpisodes {
+    shedding: Option<Episode>,
+    eviction: Option<Episode>,
+}
+
+/// Tracks the overload episodes of a run.
+#[derive(Default)]
+pub struct OverloadEvents {
+    episodes: Mutex<OpenEpisodes>,
+    /// Lets callers skip the lock in the usual case that there is no overload.
+    has_open_episode: AtomicBool,
+    /// The notices that the output thread has yet to log and send.
+    pub notices: SegQueue<OverloadNotice>,
 }
 
 impl OverloadEvents {
+    /// Reports an overload during `times`. The report starts an episode or extends the open episode.
+    // @rename note record
     pub fn note(&self, cause: Cause, times: Interval) {
         self.pass(times.from);
-        let present = &mut self.present.lock().unpoisoned()[usize::from(cause == Cause::Memory)];
-        let (_, last) = present.get_or_insert_with(|| {
-            self.notices.push(Notice { cause, has_started: true, time: times.from });
-            (cause, times.to)
-        });
-        *last = times.to.max(*last);
-        self.is_any.store(true, SeqCst);
+        let mut episodes = self.episodes.lock().unpoisoned();
+        let slot = match cause {
+            Cause::Budget | Cause::Load => &mut episodes.shedding,
+            Cause::Memory => &mut episodes.eviction,
+        };
+        match slot {
+            Some(episode) => episode.last_report_time = episode.last_report_time.max(times.to),
+            None => {
+                self.notices.push(OverloadNotice { cause, has_started: true, time: times.from });
+                *slot = Some(Episode { cause, last_report_time: times.to });
+            }
+        }
+        self.has_open_episode.store(true, SeqCst);
     }
 
-    /// Ends those that have long not been needed by this time, or at [`END`] all.
-    pub fn pass(&self, time: i64) {
-        if !self.is_any.load(SeqCst) {
+    /// Ends the episodes whose quiet period has passed by `now`. A time of [`END`] ends every episode.
+    // @rename pass end_quiet_episodes
+    pub fn pass(&self, now: i64) {
+        if !self.has_open_episode.load(SeqCst) {
             return;
         }
-        let mut present = self.present.lock().unpoisoned();
-        let is_over =
-            |&mut (cause, last): &mut (Cause, i64)| time == END || time > last.saturating_add(cause.calm_ns());
-        for (cause, time) in present.iter_mut().filter_map(|episode| episode.take_if(is_over)) {
-            self.notices.push(Notice { cause, has_started: false, time });
+        let mut episodes = self.episodes.lock().unpoisoned();
+        let OpenEpisodes { shedding, eviction } = &mut *episodes;
+        for slot in [shedding, eviction] {
+            if let Some(Episode { cause, last_report_time }) = slot.take_if(|episode| episode.is_over(now)) {
+                self.notices.push(OverloadNotice { cause, has_started: false, time: last_report_time });
+            }
         }
-        self.is_any.store(present.iter().any(Option::is_some), SeqCst);
+        self.has_open_episode.store(episodes.shedding.is_some() || episodes.eviction.is_some(), SeqCst);
     }
 }
 
-impl Notice {
-    /// Its name in syslog, and the values of `state` and `cause` there.
+impl Episode {
+    fn is_over(&self, now: i64) -> bool {
+        now == END || now > self.last_report_time.saturating_add(self.cause.quiet_period_ns())
+    }
+}
+
+impl OverloadNotice {
+    /// Returns the name of the system event in syslog, then the values of its `state` and `cause` fields.
+    // @rename fields syslog_fields
     pub fn fields(&self) -> [&'static str; 3] {
         let state = if self.has_started { "started" } else { "stopped" };
         match self.cause {
@@ -77,13 +123,15 @@ impl Notice {
         }
     }
 
+    /// Returns the message for standard error.
+    // @rename words log_message
     pub fn words(&self) -> &'static str {
         match (self.cause, self.has_started) {
             (Cause::Budget, true) => "shedding started, as the traffic is over --budget",
             (Cause::Load, true) => "shedding started, as the traffic is more than the workers can take",
+            (Cause::Budget | Cause::Load, false) => "shedding stopped",
             (Cause::Memory, true) => "summarising started, as the queries' state would be over --memory",
             (Cause::Memory, false) => "summarising stopped",
-            (_, false) => "shedding stopped",
         }
     }
 }

@@ -1,6 +1,10 @@
-//! Passes copies of a live run's frames to the questions that are being asked of it.
+//! Copies the frames of a live run to its ad hoc queries.
 //!
-//! A question is a live run of its own, to which these queues are sockets. The workers take no lock here and never wait.
+//! The tap has a fixed number of subscriber slots. A query claims a slot with a [`TapPermit`], and reads the slot's
+//! queues through [`CaptureSocket`], just as the main run reads the kernel's sockets.
+//!
+//! A slow query cannot delay capture, because the workers take no lock here and never wait. If a queue is full, the
+//! frames are counted as dropped for that query alone.
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
@@ -12,149 +16,193 @@ use crossbeam_queue::ArrayQueue;
 use crate::alert::Slab;
 use crate::capture::{CaptureSocket, FrameConsumer, SocketCounters};
 use crate::packet::Frames;
+use crate::runtime::sockets::{ExtraSocket, SocketKind};
 
+/// The maximum number of ad hoc queries that can run at the same time.
+// @rename MAX_QUESTIONS MAX_AD_HOC_QUERIES
 pub const MAX_QUESTIONS: usize = 4;
-const LANE_SLABS: usize = 32;
+/// The number of blocks of frames that a queue holds.
+const QUEUE_CAPACITY: usize = 32;
 
-/// From one worker to one question, for its packets or for its exports.
-struct TapQueue {
-    slabs: ArrayQueue<Slab>,
-    spares: ArrayQueue<Slab>,
-    arrived: AtomicU64,
-    dropped: AtomicU64,
-}
-
-struct Subscriber {
-    is_taken: AtomicBool,
-    is_open: AtomicBool,
-    /// Its question needs what the kernel would otherwise cut off or turn away.
-    needs_all: AtomicBool,
-    lanes: Vec<[TapQueue; 2]>,
-}
-
-pub struct PacketTap([Arc<Subscriber>; MAX_QUESTIONS]);
-
-/// A question's hold on a seat.
-pub struct TapPermit(Arc<Subscriber>);
-
-struct TapSocket {
-    seat: Arc<Subscriber>,
-    worker: usize,
-    is_of_exports: bool,
+/// The workers' side of the tap.
+pub struct PacketTap {
+    subscribers: [Arc<TapSubscriber>; MAX_QUESTIONS],
 }
 
 impl PacketTap {
     pub fn new(workers: usize) -> PacketTap {
-        let lane = |_| {
-            let [slabs, spares] = [0; 2].map(|_| ArrayQueue::new(LANE_SLABS));
-            TapQueue { slabs, spares, arrived: AtomicU64::new(0), dropped: AtomicU64::new(0) }
-        };
-        PacketTap(std::array::from_fn(|_| {
-            let (is_taken, is_open, needs_all) = Default::default();
-            Arc::new(Subscriber {
-                is_taken,
-                is_open,
-                needs_all,
-                lanes: (0..workers).map(|_| [0; 2].map(lane)).collect(),
-            })
-        }))
+        PacketTap { subscribers: std::array::from_fn(|_| Arc::new(TapSubscriber::new(workers))) }
     }
 
+    /// Claims a subscriber slot, or returns `None` if every slot is in use.
+    // @rename ticket try_acquire
     pub fn ticket(&self) -> Option<TapPermit> {
-        self.0.iter().find(|seat| !seat.is_taken.swap(true, SeqCst)).cloned().map(TapPermit)
+        let subscriber = self.subscribers.iter().find(|subscriber| !subscriber.is_claimed.swap(true, SeqCst))?;
+        Some(TapPermit { subscriber: subscriber.clone() })
     }
 
-    pub fn needs_all(&self) -> bool {
-        self.0.iter().any(|seat| seat.needs_all.load(SeqCst))
+    /// Returns whether any query needs frames that the main run's kernel filter would drop or truncate.
+    pub fn needs_unfiltered_capture(&self) -> bool {
+        self.subscribers.iter().any(|subscriber| subscriber.needs_unfiltered_capture.load(SeqCst))
     }
 
-    fn lanes(&self, worker: usize, is_of_exports: bool) -> impl Iterator<Item = &TapQueue> {
-        self.0
-            .iter()
-            .filter(|seat| seat.is_open.load(SeqCst))
-            .map(move |seat| &seat.lanes[worker][usize::from(is_of_exports)])
-    }
-
-    pub fn offer(&self, worker: usize, is_of_exports: bool, frames: Frames) {
+    /// Copies a block of frames from `worker` to every query that is receiving.
+    pub fn publish(&self, worker: usize, kind: SocketKind, frames: Frames) {
         let count = frames.list.len();
-        for lane in self.lanes(worker, is_of_exports).filter(|_| count > 0) {
-            lane.arrived.fetch_add(count as u64, SeqCst);
-            if lane.slabs.is_full() {
-                lane.dropped.fetch_add(count as u64, SeqCst);
+        for queue in self.open_queues(worker, kind).filter(|_| count > 0) {
+            queue.frames_arrived.fetch_add(count as u64, SeqCst);
+            if queue.blocks.is_full() {
+                queue.frames_dropped.fetch_add(count as u64, SeqCst);
             } else {
-                let mut slab = lane.spares.pop().unwrap_or_default();
-                slab.copy(frames, 0..count);
-                let _ = lane.slabs.push(slab);
+                let mut block = queue.free_blocks.pop().unwrap_or_default();
+                block.copy(frames, 0..count);
+                // The push succeeds, because this worker is the queue's only producer.
+                let _ = queue.blocks.push(block);
             }
         }
     }
 
-    /// What the run itself has missed, its questions have too.
-    pub fn lose(&self, worker: usize, frames: u64) {
-        self.lanes(worker, false).for_each(|lane| _ = lane.dropped.fetch_add(frames, SeqCst));
+    /// Counts frames that the main run has missed as dropped for every query too.
+    pub fn record_dropped(&self, worker: usize, frames: u64) {
+        for queue in self.open_queues(worker, SocketKind::Packets) {
+            queue.frames_dropped.fetch_add(frames, SeqCst);
+        }
     }
+
+    fn open_queues(&self, worker: usize, kind: SocketKind) -> impl Iterator<Item = &TapQueue> {
+        self.subscribers
+            .iter()
+            .filter(|subscriber| subscriber.is_open.load(SeqCst))
+            .map(move |subscriber| subscriber.queue(worker, kind))
+    }
+}
+
+/// An ad hoc query's claim on a subscriber slot. Dropping the permit frees the slot.
+pub struct TapPermit {
+    subscriber: Arc<TapSubscriber>,
 }
 
 impl TapPermit {
-    pub fn ask_for_all(&self) {
-        self.0.needs_all.store(true, SeqCst);
+    /// Makes the main run's supervisor remove the kernel filter at its next tick, until this permit is dropped.
+    pub fn request_unfiltered_capture(&self) {
+        self.subscriber.needs_unfiltered_capture.store(true, SeqCst);
     }
 
-    /// Each socket comes with whether it is of exports.
-    pub fn open(&self) -> crate::runtime::live::OtherSockets {
-        self.0.empty();
-        self.0.is_open.store(true, SeqCst);
-        let socket = |worker, is_of_exports| {
-            (
-                Box::new(TapSocket { seat: self.0.clone(), worker, is_of_exports }) as Box<dyn CaptureSocket>,
-                is_of_exports,
-            )
-        };
-        (0..self.0.lanes.len()).flat_map(|worker| [socket(worker, false), socket(worker, true)]).collect()
-    }
-}
-
-impl Subscriber {
-    fn empty(&self) {
-        for lane in self.lanes.iter().flatten() {
-            while lane.slabs.pop().or_else(|| lane.spares.pop()).is_some() {}
-            [&lane.arrived, &lane.dropped].into_iter().for_each(|count| count.store(0, SeqCst));
+    /// Starts the flow of frames. Returns two sockets for each worker of the main run, one of each kind.
+    pub fn open_sockets(&self) -> Vec<ExtraSocket> {
+        // A worker may have published a block just after the slot's previous user cleared the queues.
+        self.subscriber.clear();
+        self.subscriber.is_open.store(true, SeqCst);
+        let mut sockets = Vec::new();
+        for worker in 0..self.subscriber.queues.len() {
+            for kind in [SocketKind::Packets, SocketKind::FlowExports] {
+                let socket = Box::new(TapSocket { subscriber: self.subscriber.clone(), worker, kind });
+                sockets.push(ExtraSocket { socket, kind });
+            }
         }
+        sockets
     }
 }
 
 impl Drop for TapPermit {
     fn drop(&mut self) {
-        [&self.0.is_open, &self.0.needs_all].into_iter().for_each(|flag| flag.store(false, SeqCst));
-        self.0.empty();
-        self.0.is_taken.store(false, SeqCst);
+        self.subscriber.is_open.store(false, SeqCst);
+        self.subscriber.needs_unfiltered_capture.store(false, SeqCst);
+        self.subscriber.clear();
+        // This store comes last, because another query may claim the slot immediately after it.
+        self.subscriber.is_claimed.store(false, SeqCst);
     }
 }
 
+/// The slot for one ad hoc query.
+struct TapSubscriber {
+    /// Whether a [`TapPermit`] exists for this slot.
+    is_claimed: AtomicBool,
+    /// Whether the workers should copy frames to this slot.
+    is_open: AtomicBool,
+    needs_unfiltered_capture: AtomicBool,
+    /// The queues from each worker, indexed by [`SocketKind`].
+    queues: Vec<[TapQueue; 2]>,
+}
+
+impl TapSubscriber {
+    fn new(workers: usize) -> TapSubscriber {
+        TapSubscriber {
+            is_claimed: AtomicBool::new(false),
+            is_open: AtomicBool::new(false),
+            needs_unfiltered_capture: AtomicBool::new(false),
+            queues: (0..workers).map(|_| [TapQueue::new(), TapQueue::new()]).collect(),
+        }
+    }
+
+    fn queue(&self, worker: usize, kind: SocketKind) -> &TapQueue {
+        &self.queues[worker][kind as usize]
+    }
+
+    /// Frees every block and resets the counters.
+    fn clear(&self) {
+        for queue in self.queues.iter().flatten() {
+            while queue.blocks.pop().or_else(|| queue.free_blocks.pop()).is_some() {}
+            queue.frames_arrived.store(0, SeqCst);
+            queue.frames_dropped.store(0, SeqCst);
+        }
+    }
+}
+
+/// Carries one kind of frames from one worker to one query.
+struct TapQueue {
+    blocks: ArrayQueue<Slab>,
+    /// The blocks that the query has read, for the worker to reuse.
+    free_blocks: ArrayQueue<Slab>,
+    /// The counts since the query last read them.
+    frames_arrived: AtomicU64,
+    frames_dropped: AtomicU64,
+}
+
+impl TapQueue {
+    fn new() -> TapQueue {
+        TapQueue {
+            blocks: ArrayQueue::new(QUEUE_CAPACITY),
+            free_blocks: ArrayQueue::new(QUEUE_CAPACITY),
+            frames_arrived: AtomicU64::new(0),
+            frames_dropped: AtomicU64::new(0),
+        }
+    }
+}
+
+/// The reading end of one [`TapQueue`].
+struct TapSocket {
+    subscriber: Arc<TapSubscriber>,
+    worker: usize,
+    kind: SocketKind,
+}
+
 impl TapSocket {
-    fn lane(&self) -> &TapQueue {
-        &self.seat.lanes[self.worker][usize::from(self.is_of_exports)]
+    fn queue(&self) -> &TapQueue {
+        self.subscriber.queue(self.worker, self.kind)
     }
 }
 
 impl CaptureSocket for TapSocket {
+    /// A queue has no file descriptor to wait on, so the query's worker polls it.
     fn descriptors(&self) -> Vec<RawFd> {
         Vec::new()
     }
 
-    fn read(&mut self, take: FrameConsumer) -> bool {
-        let Some(mut slab) = self.lane().slabs.pop() else { return false };
-        slab.lend(take);
-        let _ = self.lane().spares.push(slab);
+    fn read(&mut self, consume: FrameConsumer) -> bool {
+        let Some(mut block) = self.queue().blocks.pop() else { return false };
+        block.lend(consume);
+        let _ = self.queue().free_blocks.push(block);
         true
     }
 
     fn take_counts(&mut self) -> SocketCounters {
-        SocketCounters { arrived: self.lane().arrived.swap(0, SeqCst), dropped: self.lane().dropped.swap(0, SeqCst) }
+        let queue = self.queue();
+        SocketCounters { arrived: queue.frames_arrived.swap(0, SeqCst), dropped: queue.frames_dropped.swap(0, SeqCst) }
     }
 
     fn fill(&self) -> f64 {
-        self.lane().slabs.len() as f64 / LANE_SLABS as f64
+        self.queue().blocks.len() as f64 / QUEUE_CAPACITY as f64
     }
 
     fn is_orphaned(&self) -> bool {
@@ -162,6 +210,6 @@ impl CaptureSocket for TapSocket {
     }
 
     fn close_intake(&mut self) {
-        self.seat.is_open.store(false, SeqCst);
+        self.subscriber.is_open.store(false, SeqCst);
     }
 }

@@ -1,245 +1,146 @@
-//! The recent rows and alerts of a run, for the console. Whatever does not fit is left out or forgotten.
+//! Keeps the recent rows and alerts of a run in memory, for the console.
+//!
+//! The output thread writes here, and the console's thread reads. The memory is bounded in one of two ways:
+//!
+//! - The main run keeps a limited number of rows from each window, and removes the oldest rows and alerts.
+//! - An ad hoc query keeps every row until the console takes it, and is cancelled once it has produced too many.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
 
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::alert::{AlertEvent, FieldValue};
+use super::recent_alert::RecentAlert;
+use super::result_table::ResultTable;
+use crate::alert::AlertEvent;
 use crate::sink::OutputRow;
-use crate::sql::physical::{Output, Plan, SEVERITIES};
+use crate::sql::physical::Plan;
 use crate::threads::Unpoisoned;
 use crate::types::time::MILLISECOND;
 
-/// The rows of a question. It ends at either limit.
+/// The maximum number of rows that an ad hoc query returns.
+// @rename MAX_ANSWERS MAX_AD_HOC_ROWS
 pub const MAX_ANSWERS: u64 = 10_000;
+/// The maximum size of the rows that an ad hoc query returns, or that all the tables of the main run hold together.
 const MAX_BYTES: usize = 32 << 20;
-/// Of a standing query, the first rows of each window are kept, and no more in a second than it keeps in all.
-const WINDOW_ROWS: usize = 500;
-const KEPT_ROWS: usize = 2000;
-const MAX_CELL_BYTES: usize = 1024;
 const MAX_ALERTS: usize = 500;
-const MAX_POINTS: usize = 240;
 
-#[derive(Clone, Serialize)]
-pub struct Line {
-    /// The end of its window, in milliseconds.
-    time: i64,
-    quality: &'static str,
-    cells: Arc<[Value]>,
-    #[serde(skip)]
-    bytes: usize,
-}
-
-#[derive(Clone, Serialize)]
-pub struct ResultTable {
-    pub name: String,
-    columns: Vec<Value>,
-    /// All that it has given.
-    total: u64,
-    pub rows: VecDeque<Line>,
-    #[serde(skip)]
-    bytes: usize,
-    /// The present window with its rows so far, and the present second with those.
-    #[serde(skip)]
-    window: (i64, usize),
-    #[serde(skip)]
-    second: (Instant, usize),
-}
-
-#[derive(Clone, Serialize)]
-pub struct Incident {
-    pub id: String,
-    alert: String,
-    severity: &'static str,
-    /// `raised`, `cleared`, or for a message with no life `told`.
-    state: &'static str,
-    key: Vec<String>,
-    raised_at: i64,
-    updated_at: i64,
-    message: String,
-    quality: String,
-    facts: BTreeMap<&'static str, Value>,
-    values: Vec<(String, Value)>,
-    /// Each time with the numbers among its values.
-    #[serde(skip)]
-    pub points: Arc<Vec<(i64, Vec<Value>)>>,
-    #[serde(skip)]
-    pub query: Arc<str>,
-}
-
-#[derive(Default)]
-pub struct Pages {
-    /// As `GET /api/plan` gives it.
-    pub plan: Value,
-    pub sheets: Vec<ResultTable>,
-    /// The oldest first.
-    pub incidents: VecDeque<Incident>,
-    texts: BTreeMap<String, Arc<str>>,
-    told: u64,
-    /// A question has had all the rows that it may.
-    pub is_full: bool,
-    answers: (u64, usize),
-}
-
+/// The recent rows and alerts of one run.
 pub struct RecentResults {
-    is_of_question: bool,
-    pages: Mutex<Pages>,
+    is_ad_hoc: bool,
+    store: Mutex<ResultStore>,
 }
 
-fn shown(datum: &FieldValue) -> Value {
-    match (datum.json(), datum.text()) {
-        (_, text) if text.len() > MAX_CELL_BYTES => {
-            format!("{}…", &text[..text.floor_char_boundary(MAX_CELL_BYTES)]).into()
-        }
-        // A browser would round it.
-        (number, text) if number.as_i64().is_some_and(|whole| whole.unsigned_abs() > 1 << 53) => text.into(),
-        (value, _) => value,
-    }
-}
-
-fn cells(row: OutputRow) -> impl Iterator<Item = Value> {
-    row.cells().map(|(_, ty, cell)| shown(&FieldValue::of(ty, cell)))
+/// The contents of [`RecentResults`], behind its lock.
+#[derive(Default)]
+pub struct ResultStore {
+    /// The current plan, as `GET /api/plan` returns it.
+    pub plan: Value,
+    /// One table for each output of the plan, in the plan's order.
+    // @rename sheets tables
+    pub sheets: Vec<ResultTable>,
+    /// The oldest alert is first.
+    // @rename incidents alerts
+    pub incidents: VecDeque<RecentAlert>,
+    /// Whether an ad hoc query has produced more rows or bytes than it may return.
+    pub is_full: bool,
+    /// The text of each query, by name.
+    query_texts: BTreeMap<String, Arc<str>>,
+    /// The totals since the run started, including what has been removed since.
+    alerts_recorded: u64,
+    rows_recorded: u64,
+    bytes_recorded: usize,
 }
 
 impl RecentResults {
-    pub fn new(is_of_question: bool) -> RecentResults {
-        RecentResults { is_of_question, pages: Mutex::default() }
+    pub fn new(is_ad_hoc: bool) -> RecentResults {
+        RecentResults { is_ad_hoc, store: Mutex::default() }
     }
 
-    pub fn pages(&self) -> MutexGuard<'_, Pages> {
-        self.pages.lock().unpoisoned()
+    /// Locks the results. Hold the guard only briefly, because the output thread needs the lock for every row.
+    // @rename pages lock
+    pub fn pages(&self) -> MutexGuard<'_, ResultStore> {
+        self.store.lock().unpoisoned()
     }
 
-    /// A query that has the same name and columns as before keeps its rows.
+    /// Creates the tables for a new plan. A query whose name and columns have not changed keeps its rows.
+    // @rename begin set_plan
     pub fn begin(&self, plan: &Plan) {
-        let pages = &mut *self.pages();
-        let mut earlier = std::mem::take(&mut pages.sheets);
-        let sheet = |output: &Output| {
-            let columns: Vec<_> =
-                output.columns.iter().zip(&output.temporal).map(|((name, ty), is_temporal)| json!({"name": name, "type": ty.to_string(), "is_temporal": is_temporal})).collect();
-            let name = if output.sustains.is_some() { String::new() } else { output.name.clone() };
-            let same = earlier.iter().position(|old| old.name == name && old.columns == columns);
-            let new = || ResultTable {
-                name,
-                columns,
-                total: 0,
-                rows: VecDeque::new(),
-                bytes: 0,
-                window: (0, 0),
-                second: (Instant::now(), 0),
+        let mut store = self.pages();
+        let mut old_tables = std::mem::take(&mut store.sheets);
+        for output in &plan.outputs {
+            let empty = ResultTable::for_output(output);
+            let table = match old_tables.iter().position(|old| old.has_same_name_and_columns(&empty)) {
+                Some(index) => old_tables.swap_remove(index),
+                None => empty,
             };
-            same.map_or_else(new, |at| earlier.swap_remove(at))
-        };
-        (pages.sheets, pages.plan) = (plan.outputs.iter().map(sheet).collect(), plan.picture());
-        pages.texts = plan.outputs.iter().map(|output| (output.name.clone(), output.text.as_str().into())).collect();
+            store.sheets.push(table);
+        }
+        store.plan = plan.picture();
+        store.query_texts =
+            plan.outputs.iter().map(|output| (output.name.clone(), output.text.as_str().into())).collect();
     }
 
-    /// Takes a row of the output with this number.
-    pub fn note_row(&self, number: usize, row: OutputRow, time: i64) {
-        let (pages, time) = (&mut *self.pages(), time / MILLISECOND);
-        let share = MAX_BYTES / pages.sheets.len();
-        let sheet = &mut pages.sheets[number];
+    /// Records a row of the plan's output with index `output_index`, if the limits allow.
+    // @rename note_row record_row
+    pub fn note_row(&self, output_index: usize, row: OutputRow, time_ns: i64) {
+        let store = &mut *self.pages();
+        let time_ms = time_ns / MILLISECOND;
+        let max_table_bytes = MAX_BYTES / store.sheets.len();
+        let table = &mut store.sheets[output_index];
+        // The rows that evaluate an alert's CLEAR WHEN are internal.
         if row.output.sustains.is_some() {
             return;
         }
-        sheet.total += 1;
-        sheet.window = (time, if sheet.window.0 == time { sheet.window.1 + 1 } else { 1 });
-        if self.is_of_question {
-            pages.is_full |= pages.answers.0 >= MAX_ANSWERS || pages.answers.1 >= MAX_BYTES;
-        }
-        if pages.is_full || !(self.is_of_question || sheet.has_room()) {
-            return;
-        }
-        let cells: Arc<[Value]> = cells(row).collect();
-        let bytes = cells.iter().map(|cell| size_of::<Value>() + cell.as_str().map_or(0, str::len)).sum();
-        sheet.rows.push_back(Line { time, quality: row.batch.grade.quality.name(), cells, bytes });
-        (sheet.bytes, pages.answers) =
-            (sheet.bytes + bytes, (pages.answers.0 + 1, pages.answers.1.saturating_add(bytes)));
-        while !self.is_of_question && (sheet.rows.len() > KEPT_ROWS || sheet.bytes > share) {
-            sheet.bytes -= sheet.rows.pop_front().map_or(sheet.bytes, |oldest| oldest.bytes);
-        }
-    }
-
-    /// Takes the latest row of a key that has been raised.
-    pub fn note_values(&self, id: &str, row: OutputRow, time: i64) {
-        if let Some(incident) = self.pages().incidents.iter_mut().rfind(|own| own.id == id) {
-            incident.values.iter_mut().zip(cells(row)).for_each(|((_, value), cell)| *value = cell);
-            incident.quality = row.batch.grade.quality.name().into();
-            incident.add_point(time / MILLISECOND);
-        }
-    }
-
-    pub fn note_event(&self, event: &AlertEvent) {
-        let (pages, time) = (&mut *self.pages(), event.time / MILLISECOND);
-        let facts = event.facts.iter().map(|(name, fact)| (*name, shown(fact))).collect();
-        let state = match (event.fact("id"), event.state()) {
-            (None, _) => "told",
-            (_, Some("cleared")) => "cleared",
-            _ => "raised",
-        };
-        if let Some(known) = pages.incidents.iter_mut().rfind(|own| Some(own.id.as_str()) == event.fact("id")) {
-            (known.state, known.facts, known.updated_at) = (state, facts, time.max(known.updated_at));
-            return;
-        }
-        pages.told += 1;
-        let mut incident = Incident {
-            id: event.fact("id").map_or_else(|| pages.told.to_string(), String::from),
-            alert: event.name.clone(),
-            severity: SEVERITIES[event.severity][0],
-            state,
-            key: event.key.clone(),
-            raised_at: time,
-            updated_at: time,
-            message: event.sentence(MAX_CELL_BYTES),
-            quality: event.evidence.quality.clone().unwrap_or("exact".into()),
-            facts,
-            values: event.evidence.columns.iter().map(|(name, datum)| (name.clone(), shown(datum))).collect(),
-            points: Arc::default(),
-            query: pages.texts.get(&event.name).cloned().unwrap_or_default(),
-        };
-        incident.add_point(time);
-        pages.incidents.push_back(incident);
-        if pages.incidents.len() > MAX_ALERTS {
-            pages.incidents.remove(pages.incidents.iter().position(|own| !own.is_open()).unwrap_or(0));
-        }
-    }
-}
-
-impl ResultTable {
-    /// A copy, to which its rows move.
-    pub fn take(&mut self) -> ResultTable {
-        ResultTable { rows: std::mem::take(&mut self.rows), ..self.clone() }
-    }
-
-    fn has_room(&mut self) -> bool {
-        if self.window.1 > WINDOW_ROWS {
-            return false;
-        }
-        self.second = if self.second.0.elapsed().as_secs() > 0 {
-            (Instant::now(), 1)
+        table.count_row(time_ms);
+        let is_kept = if self.is_ad_hoc {
+            store.is_full |= store.rows_recorded >= MAX_ANSWERS || store.bytes_recorded >= MAX_BYTES;
+            !store.is_full
         } else {
-            (self.second.0, self.second.1 + 1)
+            table.admit_row()
         };
-        self.second.1 <= KEPT_ROWS
+        if !is_kept {
+            return;
+        }
+        let row_bytes = table.push(row, time_ms);
+        store.rows_recorded += 1;
+        store.bytes_recorded = store.bytes_recorded.saturating_add(row_bytes);
+        if !self.is_ad_hoc {
+            table.trim(max_table_bytes);
+        }
+    }
+
+    /// Records the latest row of the alert instance with this `id`.
+    // @rename note_values record_alert_row
+    pub fn note_values(&self, id: &str, row: OutputRow, time_ns: i64) {
+        if let Some(alert) = self.pages().find_alert(id) {
+            alert.apply_row(row, time_ns / MILLISECOND);
+        }
+    }
+
+    /// Records an alert event or a system event. An event updates the entry with the same id, or adds an entry.
+    // @rename note_event record_event
+    pub fn note_event(&self, event: &AlertEvent) {
+        let mut store = self.pages();
+        let instance_id = event.fact("id");
+        if let Some(alert) = instance_id.and_then(|id| store.find_alert(id)) {
+            alert.apply_event(event);
+            return;
+        }
+        store.alerts_recorded += 1;
+        let id = instance_id.map_or_else(|| store.alerts_recorded.to_string(), String::from);
+        let query = store.query_texts.get(&event.name).cloned().unwrap_or_default();
+        store.incidents.push_back(RecentAlert::new(id, event, query));
+        if store.incidents.len() > MAX_ALERTS {
+            // An open alert is removed only if all the alerts are open.
+            let oldest_closed = store.incidents.iter().position(|alert| !alert.is_open());
+            store.incidents.remove(oldest_closed.unwrap_or(0));
+        }
     }
 }
 
-impl Incident {
-    pub fn is_open(&self) -> bool {
-        self.state == "raised"
-    }
-
-    /// With too many, every other one goes, so that its beginning stays in the picture.
-    fn add_point(&mut self, time: i64) {
-        let numbers = self.values.iter().map(|(_, value)| if value.is_number() { value.clone() } else { Value::Null });
-        let points = Arc::make_mut(&mut self.points);
-        points.push((time, numbers.collect()));
-        self.updated_at = time.max(self.updated_at);
-        if points.len() > MAX_POINTS {
-            *points = points.drain(..).step_by(2).collect();
-        }
+impl ResultStore {
+    fn find_alert(&mut self, id: &str) -> Option<&mut RecentAlert> {
+        self.incidents.iter_mut().rfind(|alert| alert.id == id)
     }
 }

@@ -260,7 +260,7 @@ fn capture_resumes_on_a_recreated_interface() {
     net.ip("link del tap");
     wireql.stderr.wait_for("capture resumes when it is back");
     net.add_pair();
-    wireql.stderr.wait_for("tap was made anew");
+    wireql.stderr.wait_for("tap was recreated");
     net.send(frames(10, 10));
     await_frames(&mut wireql, 200);
     assert_eq!(wireql.stop("INT").packets("processed"), 200);

@@ -239,7 +239,7 @@ fn af_xdp_counts_drops_handles_jumbo_frames_and_resumes_on_a_recreated_interface
     net.ip("link del tap");
     wireql.stderr.wait_for("capture resumes when it is back");
     net.add_pair();
-    wireql.stderr.wait_for("tap was made anew");
+    wireql.stderr.wait_for("tap was recreated");
     net.send(frames(10, 10));
     let output = wireql.stop("INT");
     assert!(output.packets("seen") == 1101 && output.packets("dropped") > 500, "{}", output.stats);
