@@ -1,224 +1,315 @@
-//! Binds each clause of one SELECT, in the order in which their names become known.
+//! Binds all the clauses of one SELECT.
+//!
+//! The clauses are bound in the order in which they define names: ON, GROUP BY, WHERE, SELECT, and then the clauses
+//! after SELECT. GROUP BY comes before WHERE because WHERE can use its aliases, as in
+//! `WHERE tb > 5 GROUP BY time/60 AS tb`.
 
-use std::collections::HashSet;
-
-use super::expression::{Binder, Clause, Gathered, stand_in};
-use super::scope::{Input, Scope};
+use super::expression::{Binder, CollectedCalls};
+use super::functions::bind_call;
+use super::scope::{Clause, ColumnScope, FromInput, NamedExpr};
 use super::typing;
-use crate::sql::logical::Graph;
+use super::unique_names::made_unique;
+use crate::sql::logical::{GroupKey, placeholder};
 use crate::sql::parser::ast::{self, ExprKind, JoinKind, Name, Select, SelectItem};
 use crate::sql::parser::{Diagnostic, MAX_GROUPING_SETS, SourceText, Span};
 use crate::sql::physical::{Expr, Kind, SortKey, UNLIMITED, position_or_push};
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::{Type, Value};
 
-/// The most entries in SELECT, in GROUP BY and in ORDER BY.
+/// The maximum number of entries in each of SELECT, GROUP BY and ORDER BY.
 const MAX_COLUMNS: usize = 1024;
 
-/// A query's expressions, with all its names resolved.
-pub struct Clauses {
-    /// The conditions of each input's ON.
-    pub on: Vec<Vec<Expr>>,
-    pub conditions: Vec<Expr>,
-    /// Each grouping set's keys, by their places. A plain GROUP BY is one.
-    pub sets: Vec<Vec<usize>>,
+/// The clauses of a SELECT, with all names resolved and all types checked.
+pub struct BoundSelect {
+    /// For each input, the conditions from its ON and USING.
+    pub join_conditions: Vec<Vec<Expr>>,
+    /// The terms of WHERE, all of which must be true.
+    pub where_conditions: Vec<Expr>,
+    /// Each grouping set, as indexes into `collected.group_keys`. There is exactly one set unless GROUP BY has ROLLUP,
+    /// CUBE or GROUPING SETS.
+    pub grouping_sets: Vec<Vec<usize>>,
+    /// HAVING, and any terms of WHERE that can be tested only after grouping.
     pub having: Vec<Expr>,
-    pub closing: Option<Expr>,
+    pub closing_when: Option<Expr>,
     pub qualify: Option<Expr>,
-    /// SELECT's expressions and then those that only ORDER BY has.
+    /// The expressions of SELECT, followed by the expressions that appear only in ORDER BY.
     pub results: Vec<Expr>,
-    pub names: Vec<String>,
-    pub order: Vec<SortKey>,
+    /// The column name for each expression of SELECT.
+    pub result_names: Vec<String>,
+    /// The sort keys, whose columns are indexes into `results`.
+    pub order_by: Vec<SortKey>,
     pub limit: u64,
-    pub gathered: Gathered,
+    pub collected: CollectedCalls,
 }
 
-pub fn bind(graph: &Graph, select: &Select, inputs: &[Input], scope: Scope) -> Result<Clauses, Diagnostic> {
-    let too_wide = || Diagnostic::at(select.span, format!("a clause may list at most {MAX_COLUMNS} columns"));
-    let key_count = select.group_by.iter().map(|item| item.keys.len()).sum();
-    if [select.items.len(), key_count, select.order_by.len()].iter().any(|&count| count > MAX_COLUMNS) {
-        return Err(too_wide());
-    }
-    let binder = &mut Binder::new(scope.globals, graph, inputs);
-    let on = (1..=inputs.len()).map(|count| bind_on(binder, &inputs[..count])).collect::<Result<_, _>>()?;
-    // A FILTER_JOIN gives only its first input's rows.
-    binder.inputs =
-        if inputs.iter().any(|input| input.syntax.join == JoinKind::Filter) { &inputs[..1] } else { inputs };
-    (binder.select_list, binder.named_windows) = (&select.items, &select.windows);
+/// Binds `select`. `scope` must be a new scope over the inputs in its FROM clause.
+pub fn bind_select<'a>(
+    select: &'a Select,
+    scope: ColumnScope<'a>,
+    sources: &[SourceText],
+) -> Result<BoundSelect, Diagnostic> {
+    check_column_count(select, select.items.len())?;
+    check_column_count(select, select.group_by.iter().map(|item| item.keys.len()).sum())?;
+    check_column_count(select, select.order_by.len())?;
 
-    let sets = bind_groups(binder, select)?;
-    let condition = |binder: &mut Binder, expr: &Option<ast::Expr>, clause| {
-        expr.as_ref().map(|expr| binder.condition(expr, clause)).transpose()
-    };
-    let conditions = condition(binder, &select.condition, Clause::Where)?.map_or(Vec::new(), |all| all.conjuncts());
-    // Such a window is known only once rows are grouped.
-    let (mut having, conditions): (Vec<_>, _) =
-        conditions.into_iter().partition(|c| c.columns().contains(&stand_in::WINDOW_KEY));
+    let inputs = scope.inputs;
+    let mut binder = Binder::new(scope, bind_call);
+    let mut join_conditions = Vec::new();
+    for count in 1..=inputs.len() {
+        binder.scope.inputs = &inputs[..count];
+        join_conditions.push(bind_join_conditions(&mut binder)?);
+    }
+    // A FILTER_JOIN returns only the rows of its first input, so the other clauses cannot use the second input.
+    let has_filter_join = inputs.iter().any(|input| input.syntax.join == JoinKind::Filter);
+    binder.scope.inputs = if has_filter_join { &inputs[..1] } else { inputs };
+    binder.scope.select_list = &select.items;
+    binder.named_windows = &select.windows;
+
+    let grouping_sets = bind_group_by(&mut binder, select)?;
+
+    // The start of a hopping, session or count window is known only after grouping, so a term of WHERE that uses it
+    // moves to HAVING.
+    let where_clause = bind_optional_condition(&mut binder, &select.condition, Clause::Where)?;
+    let (mut having, where_conditions): (Vec<Expr>, Vec<Expr>) =
+        where_clause.iter().flat_map(Expr::conjuncts).partition(placeholder::uses_window_key);
+
     for item in &select.items {
-        bind_item(binder, item, scope.sources)?;
-        if binder.select_names.len() > MAX_COLUMNS {
-            return Err(too_wide());
-        }
+        bind_select_item(&mut binder, item, sources)?;
+        // Each `*` adds many columns.
+        check_column_count(select, binder.scope.select_aliases.len())?;
     }
-    let (names, mut results): (Vec<_>, Vec<_>) = binder.select_names.iter().cloned().unzip();
-    having.extend(condition(binder, &select.having, Clause::AfterSelect)?);
-    let closing = condition(binder, &select.closing_when, Clause::AfterSelect)?;
-    if having.iter().chain(&closing).flat_map(Expr::columns).any(|index| index >= stand_in::OVERS) {
-        let span = select.having.iter().chain(&select.closing_when).next().map_or(select.span, |clause| clause.span);
-        return Err(Diagnostic::at(span, "OVER is computed after this").help("a condition on it belongs in QUALIFY"));
+    let (result_names, mut results): (Vec<String>, Vec<Expr>) =
+        binder.scope.select_aliases.iter().map(|alias| (alias.name.clone(), alias.expr.clone())).unzip();
+
+    having.extend(bind_optional_condition(&mut binder, &select.having, Clause::AfterSelect)?);
+    let closing_when = bind_optional_condition(&mut binder, &select.closing_when, Clause::AfterSelect)?;
+    if having.iter().chain(&closing_when).any(placeholder::uses_over_call) {
+        let span = select.having.as_ref().or(select.closing_when.as_ref()).map_or(select.span, |clause| clause.span);
+        return Err(Diagnostic::at(span, "this condition cannot use OVER, because OVER is computed later")
+            .help("to filter on the result of OVER, use QUALIFY"));
     }
-    let qualify = condition(binder, &select.qualify, Clause::AfterSelect)?;
-    let mut order = Vec::new();
-    for item in &select.order_by {
-        let column = match position(&item.expr, names.len())? {
-            Some(column) => column,
-            None => position_or_push(&mut results, binder.bind(&item.expr, Clause::AfterSelect)?),
-        };
-        order.push(SortKey { column, descending: item.descending, nulls_first: item.nulls_first });
-    }
-    let limit = select
-        .limit
-        .as_ref()
-        .map_or(Ok(UNLIMITED), |limit| whole_number(binder, limit, "LIMIT takes a whole number of rows"))?;
-    let (names, gathered) = (made_unique(names), std::mem::take(&mut binder.gathered));
-    Ok(Clauses { on, conditions, sets, having, closing, qualify, results, names, order, limit, gathered })
+    let qualify = bind_optional_condition(&mut binder, &select.qualify, Clause::AfterSelect)?;
+    let order_by = bind_order_by(&mut binder, select, &mut results)?;
+    let limit = match &select.limit {
+        Some(limit) => evaluate_count(&binder, limit, "LIMIT takes a whole number of rows")?,
+        None => UNLIMITED,
+    };
+
+    Ok(BoundSelect {
+        join_conditions,
+        where_conditions,
+        grouping_sets,
+        having,
+        closing_when,
+        qualify,
+        results,
+        result_names: made_unique(result_names),
+        order_by,
+        limit,
+        collected: binder.collected,
+    })
 }
 
-fn whole_number(binder: &Binder, expr: &ast::Expr, wanted: &str) -> Result<u64, Diagnostic> {
-    let value = binder.globals.constant(expr)?;
-    let number = value.word().filter(|_| value.ty == Type::Integer).and_then(|number| u64::try_from(number).ok());
-    number.ok_or_else(|| Diagnostic::at(expr.span, wanted))
+fn check_column_count(select: &Select, count: usize) -> Result<(), Diagnostic> {
+    if count > MAX_COLUMNS {
+        return Err(Diagnostic::at(select.span, format!("a clause may list at most {MAX_COLUMNS} columns")));
+    }
+    Ok(())
 }
 
-/// The conditions that join the last of these inputs to the others.
-fn bind_on<'a>(binder: &mut Binder<'a>, inputs: &'a [Input<'a>]) -> Result<Vec<Expr>, Diagnostic> {
+fn bind_optional_condition(
+    binder: &mut Binder,
+    condition: &Option<ast::Expr>,
+    clause: Clause,
+) -> Result<Option<Expr>, Diagnostic> {
+    condition.as_ref().map(|condition| binder.bind_condition(condition, clause)).transpose()
+}
+
+/// Evaluates a constant that must be a non-negative integer. `message` is the error for any other value.
+fn evaluate_count(binder: &Binder, expr: &ast::Expr, message: &str) -> Result<u64, Diagnostic> {
+    let value = binder.evaluate_constant(expr)?;
+    match (value.ty, value.word()) {
+        (Type::Integer, Some(count @ 0..)) => Ok(count as u64),
+        _ => Err(Diagnostic::at(expr.span, message)),
+    }
+}
+
+/// Binds the conditions that join the last visible input to the inputs before it.
+fn bind_join_conditions(binder: &mut Binder) -> Result<Vec<Expr>, Diagnostic> {
+    let inputs = binder.scope.inputs;
     let syntax = inputs[inputs.len() - 1].syntax;
-    binder.inputs = inputs;
-    let mut conditions = syntax.using.iter().map(|name| binder.merge_using(name)).collect::<Result<Vec<_>, _>>()?;
+    let mut conditions = Vec::new();
+    for name in &syntax.using {
+        conditions.push(binder.bind_using(name)?);
+    }
     if let Some(on) = &syntax.on {
-        conditions.extend(binder.condition(on, Clause::Where)?.conjuncts());
+        conditions.extend(binder.bind_condition(on, Clause::Where)?.conjuncts());
     }
-    let (Some((name, range)), [left, right]) = (&syntax.range, inputs) else { return Ok(conditions) };
-    let range = whole_number(binder, range, "FILTER_JOIN looks back a whole number of its column's units")? as i64;
-    let mut column = |input: &Input, name: &Name| binder.column(Some(&input.syntax.qualifier), name, Clause::Where);
-    let mut bands = vec![([column(left, name)?, column(right, name)?], range)];
-    if left.rows.is_of_packets() && right.rows.is_of_packets() {
-        // The match must have come first, by its exact time too: that band spares a search of the whole second.
-        let exact = Name { text: "time_ns".into(), ..name.clone() };
-        let exact = column(left, &exact).and_then(|left| Ok([left, column(right, &exact)?])).ok();
-        let unit = binder.temporal(&bands[0].0[0]).map(|temporal| temporal.length());
-        bands.extend(exact.zip(unit).map(|(times, unit)| (times, unit.saturating_mul(range.saturating_add(1)))));
-        conditions.push(typing::compare(Comparison::LessOrEqual, right.ordinal(), left.ordinal(), name.span)?);
-    }
-    for ([own, other], range) in bands {
-        let range = Expr::constant(Value::from_word(
-            if own.ty() == Type::Timestamp { Type::Duration } else { Type::Integer },
-            Some(range),
-        ));
-        let earliest = typing::arithmetic(Arithmetic::Subtract, own.clone(), range, name.span)?;
-        conditions.push(typing::compare(Comparison::LessOrEqual, other.clone(), own, name.span)?);
-        conditions.push(typing::compare(Comparison::GreaterOrEqual, other, earliest, name.span)?);
+    if let (Some((time_column, look_back)), [left, right]) = (&syntax.range, inputs) {
+        conditions.extend(bind_filter_join_range(binder, [left, right], time_column, look_back)?);
     }
     Ok(conditions)
 }
 
-/// The column that a bare number in GROUP BY or ORDER BY refers to.
-fn position(expr: &ast::Expr, columns: usize) -> Result<Option<usize>, Diagnostic> {
-    let ExprKind::Literal(value) = &expr.kind else { return Ok(None) };
-    match value.word().filter(|_| value.ty == Type::Integer) {
-        Some(number) if (1..=columns as i64).contains(&number) => Ok(Some(number as usize - 1)),
-        Some(number) => Err(Diagnostic::at(expr.span, format!("SELECT has no column number {number}"))),
-        None => Ok(None),
+/// Translates `FILTER_JOIN(time_column, look_back)` into ordinary join conditions.
+///
+/// For example, `FILTER_JOIN(time, 5) FROM a, b` becomes `b.time <= a.time AND b.time >= a.time - 5`.
+fn bind_filter_join_range(
+    binder: &mut Binder,
+    [left, right]: [&FromInput; 2],
+    time_column: &Name,
+    look_back: &ast::Expr,
+) -> Result<Vec<Expr>, Diagnostic> {
+    let span = time_column.span;
+    let message = "the range of FILTER_JOIN must be a whole number, in the units of its time column";
+    let look_back = evaluate_count(binder, look_back, message)? as i64;
+    let bind_on_both_sides = |binder: &mut Binder, name: &Name| -> Result<[Expr; 2], Diagnostic> {
+        let left_column = binder.bind_name(Some(&left.syntax.qualifier), name, Clause::Where)?;
+        let right_column = binder.bind_name(Some(&right.syntax.qualifier), name, Clause::Where)?;
+        Ok([left_column, right_column])
+    };
+    let times = bind_on_both_sides(binder, time_column)?;
+    if !left.rows.reads_only_packets() || !right.rows.reads_only_packets() {
+        return Ok(look_back_conditions(times, look_back, span)?.into());
     }
+
+    // With packets on both sides, the matching packet must also have arrived first. A second band, on the exact time,
+    // lets the join skip the later packets of the same second instead of testing each of them.
+    let exact_times = bind_on_both_sides(binder, &Name { text: "time_ns".into(), span }).ok();
+    let unit_ns = binder.scope.temporal(&times[0]).map(|temporal| temporal.length());
+    let mut conditions = vec![typing::compare(Comparison::LessOrEqual, right.ordinal(), left.ordinal(), span)?];
+    conditions.extend(look_back_conditions(times, look_back, span)?);
+    if let (Some(exact_times), Some(unit_ns)) = (exact_times, unit_ns) {
+        let look_back_ns = unit_ns.saturating_mul(look_back.saturating_add(1));
+        conditions.extend(look_back_conditions(exact_times, look_back_ns, span)?);
+    }
+    Ok(conditions)
 }
 
-/// The sets are every way to take one from each entry.
-fn bind_groups(binder: &mut Binder, select: &Select) -> Result<Vec<Vec<usize>>, Diagnostic> {
-    let mut sets = vec![Vec::new()];
+/// Returns the conditions `right <= left` and `right >= left - distance`.
+fn look_back_conditions([left, right]: [Expr; 2], distance: i64, span: Span) -> Result<[Expr; 2], Diagnostic> {
+    let distance_type = if left.ty() == Type::Timestamp { Type::Duration } else { Type::Integer };
+    let distance = Expr::constant(Value::from_word(distance_type, Some(distance)));
+    let earliest = typing::arithmetic(Arithmetic::Subtract, left.clone(), distance, span)?;
+    Ok([
+        typing::compare(Comparison::LessOrEqual, right.clone(), left, span)?,
+        typing::compare(Comparison::GreaterOrEqual, right, earliest, span)?,
+    ])
+}
+
+/// If `expr` is an integer literal, as in `GROUP BY 1` or `ORDER BY 2`, returns the zero-based index in SELECT that it
+/// refers to.
+fn select_position(expr: &ast::Expr, column_count: usize) -> Result<Option<usize>, Diagnostic> {
+    let ExprKind::Literal(value) = &expr.kind else { return Ok(None) };
+    let (Type::Integer, Some(position)) = (value.ty, value.word()) else { return Ok(None) };
+    if !(1..=column_count as i64).contains(&position) {
+        return Err(Diagnostic::at(expr.span, format!("SELECT has no column number {position}")));
+    }
+    Ok(Some(position as usize - 1))
+}
+
+/// Binds the group keys and returns the grouping sets.
+///
+/// Each entry of GROUP BY has sets of its own, and the query's sets are their cross product. For example,
+/// `GROUP BY t, ROLLUP(a, b)` has the sets `(t, a, b)`, `(t, a)` and `(t)`.
+fn bind_group_by(binder: &mut Binder, select: &Select) -> Result<Vec<Vec<usize>>, Diagnostic> {
+    let mut sets: Vec<Vec<usize>> = vec![Vec::new()];
     for item in &select.group_by {
-        let places = item.keys.iter().map(|key| bind_key(binder, select, key)).collect::<Result<Vec<_>, _>>()?;
+        let key_indexes: Vec<usize> =
+            item.keys.iter().map(|key| bind_group_key(binder, select, key)).collect::<Result<_, _>>()?;
         if sets.len() * item.sets.len() > MAX_GROUPING_SETS {
-            return Err(Diagnostic::at(
-                select.span,
-                format!("a query may have at most {MAX_GROUPING_SETS} grouping sets"),
-            ));
+            let message = format!("a query may have at most {MAX_GROUPING_SETS} grouping sets");
+            return Err(Diagnostic::at(select.span, message));
         }
-        let extended =
-            |set: &Vec<usize>, own: &Vec<usize>| set.iter().copied().chain(own.iter().map(|&at| places[at])).collect();
-        sets = sets.iter().flat_map(|set| item.sets.iter().map(|own| extended(set, own))).collect();
+        let mut product = Vec::new();
+        for set in &sets {
+            for item_set in &item.sets {
+                let added_keys = item_set.iter().map(|&position| key_indexes[position]);
+                product.push(set.iter().copied().chain(added_keys).collect());
+            }
+        }
+        sets = product;
     }
     Ok(sets)
 }
 
-/// Gives its place among the keys.
-fn bind_key(binder: &mut Binder, select: &Select, item: &ast::Aliased) -> Result<usize, Diagnostic> {
-    let numbered = if item.alias.is_none() { position(&item.expr, select.items.len())? } else { None };
-    let expr = match numbered.map(|column| &select.items[column]) {
+/// Binds one group key and returns its index in [`CollectedCalls::group_keys`]. A repeated key keeps its first index.
+fn bind_group_key(binder: &mut Binder, select: &Select, item: &ast::Aliased) -> Result<usize, Diagnostic> {
+    let position = if item.alias.is_none() { select_position(&item.expr, select.items.len())? } else { None };
+    let expr = match position.map(|position| &select.items[position]) {
         None => &item.expr,
         Some(SelectItem::One(selected)) => &selected.expr,
         Some(SelectItem::All { .. }) => return Err(Diagnostic::at(item.expr.span, "GROUP BY cannot refer to `*`")),
     };
     let key = binder.bind(expr, Clause::GroupBy)?;
-    if key.columns().contains(&stand_in::WINDOW_KEY) && !matches!(key.kind(), Kind::Column(_)) {
-        return Err(Diagnostic::at(expr.span, "such a window must be a key by itself")
+    if placeholder::uses_window_key(&key) && !matches!(key.kind(), Kind::Column(_)) {
+        return Err(Diagnostic::at(expr.span, "`hop`, `session` and `rows` cannot be part of a larger group key")
             .help("write `hop(...) AS t`, and compute with `t` in SELECT"));
     }
-    let name = item.alias.as_ref().or(if let ExprKind::Column { name, .. } = &expr.kind { Some(name) } else { None });
-    let taken = |name: &Name| binder.group_names.iter().any(|(known, other)| name.is(known) && *other != key);
-    match name {
-        Some(name) if taken(name) && item.alias.is_some() => {
+
+    let name = match (&item.alias, &expr.kind) {
+        (Some(name), _) | (None, ExprKind::Column { name, .. }) => Some(name),
+        _ => None,
+    };
+    if let Some(name) = name {
+        let aliases = &mut binder.scope.group_aliases;
+        let names_another_key = aliases.iter().any(|alias| name.is(&alias.name) && alias.expr != key);
+        if !names_another_key {
+            aliases.push(NamedExpr { name: name.text.clone(), expr: key.clone() });
+        } else if item.alias.is_some() {
             return Err(Diagnostic::at(name.span, format!("two group keys are named `{}`", name.text)));
+        } else {
+            // After `GROUP BY a.srcIP, b.srcIP`, the bare name `srcIP` is still ambiguous.
+            aliases.retain(|alias| !name.is(&alias.name));
         }
-        // `a.srcIP, b.srcIP` leaves the bare name as ambiguous as it was.
-        Some(name) if taken(name) => binder.group_names.retain(|(known, _)| !name.is(known)),
-        Some(name) => binder.group_names.push((name.text.clone(), key.clone())),
-        None => {}
     }
-    let keys = &mut binder.gathered.keys;
-    Ok(keys.iter().position(|(_, known)| *known == key).unwrap_or_else(|| {
-        keys.push((name.map(|name| name.text.clone()), key));
-        keys.len() - 1
-    }))
+
+    let keys = &mut binder.collected.group_keys;
+    if let Some(index) = keys.iter().position(|existing| existing.expr == key) {
+        return Ok(index);
+    }
+    keys.push(GroupKey { name: name.map(|name| name.text.clone()), expr: key });
+    Ok(keys.len() - 1)
 }
 
-fn bind_item(binder: &mut Binder, item: &SelectItem, sources: &[SourceText]) -> Result<(), Diagnostic> {
+/// Binds one entry of SELECT, and appends its columns to [`ColumnScope::select_aliases`].
+fn bind_select_item(binder: &mut Binder, item: &SelectItem, sources: &[SourceText]) -> Result<(), Diagnostic> {
     match item {
         SelectItem::One(ast::Aliased { expr, alias }) => {
             let name = match (alias, &expr.kind) {
                 (Some(name), _) | (None, ExprKind::Column { name, .. }) => name.text.clone(),
-                _ => as_one_line(expr.span, sources),
+                _ => default_column_name(expr.span, sources),
             };
-            let bound = binder.bind(expr, Clause::Select)?;
-            binder.select_names.push((name, bound));
+            let expr = binder.bind(expr, Clause::Select)?;
+            binder.scope.select_aliases.push(NamedExpr { name, expr });
         }
         SelectItem::All { input, span } => {
-            for candidate in binder.columns_of(input.as_ref())? {
-                let name = Name { text: candidate.named.name.clone(), span: *span };
-                let bound = binder.use_column(&candidate, &name, Clause::Select);
-                binder.select_names.push((name.text, bound));
+            for column in binder.scope.visible_columns(input.as_ref())? {
+                let name = Name { text: column.schema.name.clone(), span: *span };
+                binder.record_column_use(&column.expr, &name, Clause::Select);
+                binder.scope.select_aliases.push(NamedExpr { name: name.text, expr: column.expr });
             }
         }
     }
     Ok(())
 }
 
-fn as_one_line(span: Span, sources: &[SourceText]) -> String {
+/// The name of a column that has no alias: the text of its expression, on a single line.
+fn default_column_name(span: Span, sources: &[SourceText]) -> String {
     let words = span.text(sources).split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join(" ")
 }
 
-/// Gives a repeated name a number: `srcIP`, `srcIP_2`.
-pub fn made_unique(names: Vec<String>) -> Vec<String> {
-    let mut taken: HashSet<String> = names.iter().map(|name| name.to_ascii_lowercase()).collect();
-    let mut seen = HashSet::new();
-    let unique = names.into_iter().map(|name| {
-        if seen.insert(name.to_ascii_lowercase()) {
-            return name;
-        }
-        (2..)
-            .map(|n| format!("{name}_{n}"))
-            .find(|numbered| taken.insert(numbered.to_ascii_lowercase()))
-            .unwrap_or(name)
-    });
-    unique.collect()
+/// Binds ORDER BY. `results` holds the expressions of SELECT, and any other sort expression is appended to it.
+fn bind_order_by(binder: &mut Binder, select: &Select, results: &mut Vec<Expr>) -> Result<Vec<SortKey>, Diagnostic> {
+    let selected_count = results.len();
+    let mut keys = Vec::new();
+    for item in &select.order_by {
+        let column = match select_position(&item.expr, selected_count)? {
+            Some(column) => column,
+            None => position_or_push(results, binder.bind(&item.expr, Clause::AfterSelect)?),
+        };
+        keys.push(SortKey { column, descending: item.descending, nulls_first: item.nulls_first });
+    }
+    Ok(keys)
 }

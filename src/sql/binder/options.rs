@@ -1,5 +1,6 @@
-//! The options in brackets after a query's name.
+//! Reads the options in brackets after a query's name, as in `ALERT flood (severity = critical, key = (destIP)):`.
 
+use super::constants::evaluate_constant;
 use super::scope::Globals;
 use crate::sql::parser::ast::{Expr, ExprKind, Name, Query};
 use crate::sql::parser::{Diagnostic, Span};
@@ -7,139 +8,200 @@ use crate::sql::physical::{AlertOptions, Priority, SEVERITIES, WARNING};
 use crate::types::time::{END, SECOND};
 use crate::types::{Type, keyword};
 
-const DEFAULT_EXPIRE_NS: i64 = 3600 * SECOND;
-/// Any query's, then any alert's, then `key` and those that need it.
-const NAMES: [&str; 15] = [
-    "early", "expire", "priority", "message", "severity", "to", "key", "after", "cap", "capture", "clear", "hold",
-    "life", "remind", "unless",
-];
-const QUERY_NAMES: usize = 3;
-const KEYLESS_NAMES: usize = 6;
-const USUAL_CAPTURED_PACKETS: usize = 1000;
-const MAX_CAPTURED_PACKETS: i64 = 100_000;
+/// The options of both a QUERY and an ALERT.
+const QUERY_OPTIONS: &[&str] = &["early", "expire", "priority"];
+/// The further options of an ALERT.
+const ALERT_OPTIONS: &[&str] = &["message", "severity", "to", "key"];
+/// The options of an ALERT that are valid only together with `key`.
+const KEYED_ALERT_OPTIONS: &[&str] = &["after", "cap", "capture", "clear", "hold", "life", "remind", "unless"];
 
+const DEFAULT_EXPIRE_NS: i64 = 3600 * SECOND;
+/// The period that `early = true` selects.
+const DEFAULT_EARLY_PERIOD_NS: i64 = SECOND;
+/// The number of packets that `capture = true` selects.
+const DEFAULT_CAPTURED_PACKETS: usize = 1000;
+const MAX_CAPTURED_PACKETS: i64 = 100_000;
+/// A shorter `remind` is raised to this interval.
+const MIN_REMIND_NS: i64 = SECOND;
+
+/// The options of one QUERY or ALERT.
 pub struct QueryOptions {
-    /// For an alert, an index into [`SEVERITIES`].
+    /// An index into [`SEVERITIES`] for an ALERT, and `None` for a QUERY.
     pub severity: Option<usize>,
-    pub alerting: AlertOptions,
+    pub alert: AlertOptions,
+    /// How long a key can be idle before its state is dropped.
     pub expire_ns: i64,
     pub priority: Option<Priority>,
-    /// How often HAVING is tested before the window ends.
-    pub early: Option<(i64, Span)>,
+    pub early: Option<EarlyOption>,
 }
 
-fn find_severity(word: &str) -> Option<usize> {
-    SEVERITIES.iter().position(|names| names.iter().any(|name| name.eq_ignore_ascii_case(word)))
+/// The `early` option, which makes a query test HAVING periodically before its window ends.
+#[derive(Clone, Copy)]
+pub struct EarlyOption {
+    pub period_ns: i64,
+    pub span: Span,
 }
 
 impl QueryOptions {
-    pub fn of(query: &Query, globals: &Globals) -> Result<QueryOptions, Diagnostic> {
-        let severity = query.is_alert.then_some(WARNING);
+    /// Reads and checks the options of `query`, including the period in its CLEAR WHEN clause.
+    pub fn from_query(query: &Query, globals: &Globals) -> Result<QueryOptions, Diagnostic> {
         let mut options = QueryOptions {
-            severity,
+            severity: query.is_alert.then_some(WARNING),
+            alert: AlertOptions::default(),
             expire_ns: DEFAULT_EXPIRE_NS,
-            alerting: AlertOptions::default(),
             priority: None,
             early: None,
         };
-        let duration =
-            |value: &Expr, what: &str| match globals.constant(value).map(|constant| (constant.ty, constant.word()))? {
-                (Type::Duration, Some(ns @ 1..)) => Ok(ns),
-                _ => Err(Diagnostic::at(value.span, format!("`{what}` takes a duration, such as 1h"))),
-            };
-        let known = if query.is_alert { &NAMES[..] } else { &NAMES[..QUERY_NAMES] };
         for (option, values) in &query.options {
-            let (name, alerting) = (option.text.to_ascii_lowercase(), &mut options.alerting);
-            if !known.contains(&name.as_str()) {
-                let kind = if query.is_alert { "an ALERT" } else { "a QUERY" };
-                let error = Diagnostic::at(option.span, format!("{kind} has no option `{}`", option.text));
-                return Err(error
-                    .help(format!("it has {}", known.join(", ")))
-                    .suggest(&option.text, known.iter().copied()));
-            }
-            let constant = || globals.constant(&values[0]).map(|constant| (constant.ty, constant.word()));
-            let count = || match constant()? {
-                (Type::Integer, Some(count @ 1..)) => Ok(count as u64),
-                _ => Err(Diagnostic::at(values[0].span, format!("`{name}` takes a whole number from 1"))),
-            };
-            match name.as_str() {
-                "severity" => options.severity = Some(severity_of(&values[0])?),
-                "priority" => options.priority = Some(priority_of(&values[0])?),
-                "expire" => options.expire_ns = duration(&values[0], &name)?,
-                "early" => {
-                    options.early = match constant()? {
-                        (Type::Duration, Some(ns @ 1..)) => Some((ns, option.span)),
-                        (Type::Boolean, Some(truth)) => (truth != 0).then_some((SECOND, option.span)),
-                        _ => return Err(Diagnostic::at(values[0].span, "`early` takes a duration, such as 1s")),
-                    }
-                }
-                "message" => alerting.message = Some(text_of(&values[0], globals)?),
-                "key" => alerting.key = Some(names_of(values)?),
-                "unless" => alerting.unless = names_of(values)?,
-                "to" => alerting.to = Some(names_of(values)?),
-                "capture" => {
-                    alerting.capture = match constant()? {
-                        (Type::Integer, Some(packets @ 1..=MAX_CAPTURED_PACKETS)) => {
-                            Some((packets as usize, option.span))
-                        }
-                        (Type::Boolean, Some(truth)) => (truth != 0).then_some((USUAL_CAPTURED_PACKETS, option.span)),
-                        _ => {
-                            let kinds =
-                                format!("`capture` takes true, or a number of packets up to {MAX_CAPTURED_PACKETS}");
-                            return Err(Diagnostic::at(values[0].span, kinds));
-                        }
-                    }
-                }
-                "after" => alerting.timing.after = count()?,
-                "cap" => alerting.timing.cap = count()?,
-                "clear" => alerting.timing.clear_ns = duration(&values[0], &name)?,
-                "hold" => alerting.timing.hold_ns = duration(&values[0], &name)?,
-                "life" => alerting.timing.life_ns = duration(&values[0], &name)?,
-                _ if constant()? == (Type::Boolean, Some(0)) => alerting.timing.remind_ns = END,
-                _ => alerting.timing.remind_ns = duration(&values[0], &name)?.max(SECOND),
-            }
+            check_option_name(query, option)?;
+            options.set(option, values, globals)?;
         }
-        let of_life =
-            query.options.iter().find(|(option, _)| NAMES[KEYLESS_NAMES + 1..].iter().any(|name| option.is(name)));
-        let needs_key =
-            of_life.map(|(option, _)| option.span).or(query.clearing.as_ref().map(|clearing| clearing.span));
-        if let Some(span) = needs_key.filter(|_| options.alerting.key.is_none()) {
-            return Err(
-                Diagnostic::at(span, "this is for an ALERT with a key").help("write `ALERT name (key = (destIP)):`")
-            );
+        if options.alert.key.is_none() {
+            check_nothing_needs_key(query)?;
         }
-        if let Some(clearing) = &query.clearing {
+
+        if let Some(clear_when) = &query.clearing {
             if options.early.is_some() {
-                return Err(Diagnostic::at(
-                    clearing.span,
-                    "an early alert gives only rows that raise it, so it has no CLEAR WHEN",
+                return Err(Diagnostic::at(clear_when.span, "CLEAR WHEN cannot be combined with `early`").help(
+                    "an early alert emits only the rows that raise it, so CLEAR WHEN would have no rows to test",
                 ));
             }
-            let period = clearing.period.as_ref().map(|period| duration(period, "FOR")).transpose()?;
-            options.alerting.timing.clear_ns = period.unwrap_or(options.alerting.timing.clear_ns);
+            if let Some(period) = &clear_when.period {
+                options.alert.timing.clear_ns = duration_ns(period, "FOR", globals)?;
+            }
         }
         Ok(options)
     }
+
+    /// Applies one option, whose name has been checked. Only `key`, `unless` and `to` take more than one value.
+    fn set(&mut self, option: &Name, values: &[Expr], globals: &Globals) -> Result<(), Diagnostic> {
+        let name = option.text.to_ascii_lowercase();
+        let alert = &mut self.alert;
+        match name.as_str() {
+            "early" => {
+                let period_ns = early_period_ns(&values[0], globals)?;
+                self.early = period_ns.map(|period_ns| EarlyOption { period_ns, span: option.span });
+            }
+            "expire" => self.expire_ns = duration_ns(&values[0], &name, globals)?,
+            "priority" => self.priority = Some(priority(&values[0])?),
+            "message" => alert.message = Some(message_template(&values[0], globals)?),
+            "severity" => self.severity = Some(severity(&values[0])?),
+            "to" => alert.to = Some(name_list(values)?),
+            "key" => alert.key = Some(name_list(values)?),
+            "after" => alert.timing.after = positive_count(&values[0], &name, globals)?,
+            "cap" => alert.timing.cap = positive_count(&values[0], &name, globals)?,
+            "capture" => alert.capture = captured_packets(&values[0], globals)?.map(|packets| (packets, option.span)),
+            "clear" => alert.timing.clear_ns = duration_ns(&values[0], &name, globals)?,
+            "hold" => alert.timing.hold_ns = duration_ns(&values[0], &name, globals)?,
+            "life" => alert.timing.life_ns = duration_ns(&values[0], &name, globals)?,
+            "remind" => alert.timing.remind_ns = remind_interval_ns(&values[0], globals)?,
+            "unless" => alert.unless = name_list(values)?,
+            _ => unreachable!("`{name}` is listed as an option but is not handled"),
+        }
+        Ok(())
+    }
 }
 
-fn names_of(values: &[Expr]) -> Result<Vec<Name>, Diagnostic> {
-    let name = |value: &Expr| match &value.kind {
-        ExprKind::Column { input: None, name } => Ok(name.clone()),
-        _ => Err(Diagnostic::at(value.span, "only a bare name can stand here")),
+fn check_option_name(query: &Query, option: &Name) -> Result<(), Diagnostic> {
+    let (statement, allowed) = if query.is_alert {
+        ("an ALERT", [QUERY_OPTIONS, ALERT_OPTIONS, KEYED_ALERT_OPTIONS].concat())
+    } else {
+        ("a QUERY", QUERY_OPTIONS.to_vec())
     };
-    values.iter().map(name).collect()
+    if allowed.iter().any(|name| option.is(name)) {
+        return Ok(());
+    }
+    Err(Diagnostic::at(option.span, format!("{statement} has no option `{}`", option.text))
+        .help(format!("the options are {}", allowed.join(", ")))
+        .suggest(&option.text, allowed))
 }
 
-fn text_of(value: &Expr, globals: &Globals) -> Result<Name, Diagnostic> {
-    let constant = globals.constant(value)?;
-    let text = constant
-        .text()
-        .ok_or_else(|| Diagnostic::at(value.span, "a message is a string, as in '{destIP} is flooded'"))?;
-    Ok(Name { text: text.into(), span: value.span })
+/// For a query without the `key` option, rejects the options and clauses that need a key.
+fn check_nothing_needs_key(query: &Query) -> Result<(), Diagnostic> {
+    let error = |span: Span, subject: &str| {
+        Diagnostic::at(span, format!("{subject} can be used only in an ALERT with a key"))
+            .help("add the `key` option, as in `ALERT name (key = (destIP)):`")
+    };
+    for (option, _) in &query.options {
+        if KEYED_ALERT_OPTIONS.iter().any(|name| option.is(name)) {
+            return Err(error(option.span, &format!("`{}`", option.text)));
+        }
+    }
+    match &query.clearing {
+        Some(clear_when) => Err(error(clear_when.span, "CLEAR WHEN")),
+        None => Ok(()),
+    }
 }
 
-/// A bare word or a string.
-fn word_of(value: &Expr) -> &str {
+/// Reads a positive duration. `option` is the name to use in the error message.
+fn duration_ns(value: &Expr, option: &str, globals: &Globals) -> Result<i64, Diagnostic> {
+    let constant = evaluate_constant(globals, value)?;
+    match (constant.ty, constant.word()) {
+        (Type::Duration, Some(ns @ 1..)) => Ok(ns),
+        _ => Err(Diagnostic::at(value.span, format!("`{option}` takes a duration, such as 1h"))),
+    }
+}
+
+fn positive_count(value: &Expr, option: &str, globals: &Globals) -> Result<u64, Diagnostic> {
+    let constant = evaluate_constant(globals, value)?;
+    match (constant.ty, constant.word()) {
+        (Type::Integer, Some(count @ 1..)) => Ok(count as u64),
+        _ => Err(Diagnostic::at(value.span, format!("`{option}` takes a whole number of at least 1"))),
+    }
+}
+
+/// Reads `early`, which is a duration or a boolean. Returns `None` for `false`.
+fn early_period_ns(value: &Expr, globals: &Globals) -> Result<Option<i64>, Diagnostic> {
+    let constant = evaluate_constant(globals, value)?;
+    match (constant.ty, constant.word()) {
+        (Type::Duration, Some(ns @ 1..)) => Ok(Some(ns)),
+        (Type::Boolean, Some(0)) => Ok(None),
+        (Type::Boolean, Some(_)) => Ok(Some(DEFAULT_EARLY_PERIOD_NS)),
+        _ => Err(Diagnostic::at(value.span, "`early` takes a duration, such as 1s")),
+    }
+}
+
+/// Reads `capture`, which is a number of packets or a boolean. Returns `None` for `false`.
+fn captured_packets(value: &Expr, globals: &Globals) -> Result<Option<usize>, Diagnostic> {
+    let constant = evaluate_constant(globals, value)?;
+    match (constant.ty, constant.word()) {
+        (Type::Integer, Some(packets @ 1..=MAX_CAPTURED_PACKETS)) => Ok(Some(packets as usize)),
+        (Type::Boolean, Some(0)) => Ok(None),
+        (Type::Boolean, Some(_)) => Ok(Some(DEFAULT_CAPTURED_PACKETS)),
+        _ => {
+            let message = format!("`capture` takes true, or a number of packets up to {MAX_CAPTURED_PACKETS}");
+            Err(Diagnostic::at(value.span, message))
+        }
+    }
+}
+
+/// Reads `remind`, which is a duration, or `false` for no reminders.
+fn remind_interval_ns(value: &Expr, globals: &Globals) -> Result<i64, Diagnostic> {
+    let constant = evaluate_constant(globals, value)?;
+    if (constant.ty, constant.word()) == (Type::Boolean, Some(0)) {
+        return Ok(END);
+    }
+    Ok(duration_ns(value, "remind", globals)?.max(MIN_REMIND_NS))
+}
+
+fn name_list(values: &[Expr]) -> Result<Vec<Name>, Diagnostic> {
+    let to_name = |value: &Expr| match &value.kind {
+        ExprKind::Column { input: None, name } => Ok(name.clone()),
+        _ => Err(Diagnostic::at(value.span, "expected a plain name here, not a string or an expression")),
+    };
+    values.iter().map(to_name).collect()
+}
+
+/// Reads `message`. The result keeps the span, for errors about the `{column}` references in the text.
+fn message_template(value: &Expr, globals: &Globals) -> Result<Name, Diagnostic> {
+    match evaluate_constant(globals, value)?.text() {
+        Some(text) => Ok(Name { text: text.into(), span: value.span }),
+        None => Err(Diagnostic::at(value.span, "`message` takes a string, such as '{destIP} is flooded'")),
+    }
+}
+
+/// The text of a bare word or a string literal. Any other expression has the empty text, which matches no keyword.
+fn keyword_text(value: &Expr) -> &str {
     match &value.kind {
         ExprKind::Column { input: None, name } => &name.text,
         ExprKind::Literal(value) => value.text().unwrap_or_default(),
@@ -147,14 +209,24 @@ fn word_of(value: &Expr) -> &str {
     }
 }
 
-fn priority_of(value: &Expr) -> Result<Priority, Diagnostic> {
-    let (word, names) = (word_of(value), Priority::NAMES.map(|(name, _)| name));
-    keyword::find(word, &Priority::NAMES)
-        .ok_or_else(|| Diagnostic::at(value.span, "this is not a priority").help(names.join(", ")).suggest(word, names))
+fn priority(value: &Expr) -> Result<Priority, Diagnostic> {
+    let word = keyword_text(value);
+    keyword::find(word, &Priority::NAMES).ok_or_else(|| {
+        let names = Priority::NAMES.map(|(name, _)| name);
+        Diagnostic::at(value.span, "this is not a priority")
+            .help(format!("the priorities are {}", names.join(", ")))
+            .suggest(word, names)
+    })
 }
 
-fn severity_of(value: &Expr) -> Result<usize, Diagnostic> {
-    let (word, names) = (word_of(value), SEVERITIES.map(|[name, _]| name));
-    find_severity(word)
-        .ok_or_else(|| Diagnostic::at(value.span, "this is not a severity").help(names.join(", ")).suggest(word, names))
+/// Reads `severity`, and returns an index into [`SEVERITIES`].
+fn severity(value: &Expr) -> Result<usize, Diagnostic> {
+    let word = keyword_text(value);
+    let index = SEVERITIES.iter().position(|spellings| spellings.iter().any(|name| name.eq_ignore_ascii_case(word)));
+    index.ok_or_else(|| {
+        let names = SEVERITIES.map(|[name, _]| name);
+        Diagnostic::at(value.span, "this is not a severity")
+            .help(format!("the severities are {}", names.join(", ")))
+            .suggest(word, names)
+    })
 }

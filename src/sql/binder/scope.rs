@@ -1,181 +1,386 @@
-//! What the names in a query can refer to, and the rows of each entry of its FROM.
+//! Name resolution: finds the column or alias that a name in an expression refers to.
+//!
+//! A bare name can match a column of an input, a GROUP BY alias or a SELECT alias. The clause in which the name appears
+//! decides the order of precedence:
+//!
+//! | Clause | Order of precedence |
+//! |---|---|
+//! | WHERE, and the argument of an aggregate | GROUP BY alias, column |
+//! | GROUP BY | Column, earlier GROUP BY alias, SELECT alias |
+//! | SELECT | GROUP BY alias, column, earlier SELECT alias |
+//! | HAVING, CLOSING_WHEN, QUALIFY, ORDER BY | SELECT alias, GROUP BY alias, column |
+//!
+//! A qualified name such as `a.len` always refers to a column.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::params::Params;
-use super::tables::{Loaded, Tables};
-use super::typing;
-use crate::packet::schema::field;
-use crate::sql::logical::{Graph, Named, Owner, Relation, query};
+use super::tables::{LoadedTable, TableCatalog};
+use crate::sql::logical::{GroupKey, LEFT, PlanGraph, RIGHT, Relation, SchemaColumn, placeholder};
 use crate::sql::lookup::GeoIp;
-use crate::sql::parser::ast::{self, Name, Reads, Select};
-use crate::sql::parser::{Diagnostic, SourceText, Span};
-use crate::sql::physical::{Expr, Op};
-use crate::types::arithmetic::Comparison;
-use crate::types::{Type, Value};
+use crate::sql::parser::Diagnostic;
+use crate::sql::parser::ast::{self, Name};
+use crate::sql::physical::{Expr, Kind, Temporal};
+use crate::types::Type;
 
-const MAX_JOINED: usize = 16;
+/// The "no column is named" error lists the available names only if there are at most this many.
+const MAX_LISTED_COLUMNS: usize = 12;
 
-/// All that an expression can use besides its inputs.
+/// The declarations that every query can use.
 #[derive(Default)]
 pub struct Globals {
     pub params: Params,
-    pub tables: Tables,
-    pub geography: Arc<GeoIp>,
+    pub tables: TableCatalog,
+    pub geoip: Arc<GeoIp>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Scope<'a> {
-    pub globals: &'a Globals,
-    pub sources: &'a [SourceText],
-    /// The rows of a stream, a query, or what an enclosing WITH has named.
-    pub rows_of: &'a dyn Fn(&Name) -> Result<Relation, Diagnostic>,
-}
-
-/// One entry of FROM.
-pub struct Input<'a> {
+/// One entry of FROM, with its rows.
+pub struct FromInput<'a> {
     pub syntax: &'a ast::Input,
-    /// A table has names, and no branches.
+    /// The last column is always the hidden ordinal. For a table, the relation has no branches.
     pub rows: Relation,
-    pub table: Option<Arc<Loaded>>,
-    /// The number of its first column, as all the inputs' are numbered in one run.
-    pub first: usize,
+    /// Set if the input is a TABLE.
+    pub table: Option<Arc<LoadedTable>>,
+    /// The index of the input's first column, in the numbering that covers all the inputs.
+    pub first_column: usize,
 }
 
-impl Input<'_> {
-    /// Turns an expression over its own columns into one over all the inputs'.
-    pub fn renumber(&self, expr: &Expr) -> Expr {
-        expr.substitute(&|index| Expr::column(self.first + index, self.rows.names[index].ty))
+impl FromInput<'_> {
+    /// The indexes of the input's columns, in the numbering that covers all the inputs.
+    pub fn column_range(&self) -> Range<usize> {
+        self.first_column..self.first_column + self.rows.width()
     }
 
-    /// See [`Relation::add_ordinal`].
+    /// The hidden column that sorts the input's rows in order of arrival. See [`Relation::add_ordinal`].
     pub fn ordinal(&self) -> Expr {
-        Expr::column(self.first + self.rows.names.len() - 1, Type::Integer)
+        Expr::column(self.column_range().end - 1, Type::Integer)
+    }
+
+    /// Rewrites an expression over the columns of `self.rows` to use the numbering that covers all the inputs.
+    fn to_combined_numbering(&self, expr: &Expr) -> Expr {
+        expr.substitute(&|index| Expr::column(self.first_column + index, self.rows.schema[index].ty))
     }
 }
 
-/// Every name that a query reads and does not define itself, in the order of the text.
-pub fn names_read<'a>(select: &'a Select, defined: &mut Vec<&'a Name>, read: &mut Vec<&'a Name>) {
-    let outer = defined.len();
-    for common in &select.with {
-        names_read(&common.select, defined, read);
-        defined.push(&common.name);
+/// The part of a query in which an expression appears. The clause determines which names and functions are allowed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Clause {
+    /// WHERE, ON and USING. Constants are also bound as if they were in this clause.
+    Where,
+    GroupBy,
+    Select,
+    /// HAVING, CLOSING_WHEN, QUALIFY and ORDER BY.
+    AfterSelect,
+    /// The arguments of an aggregate without OVER.
+    AggregateArgument,
+}
+
+impl Clause {
+    /// Whether the clause is evaluated once for each group, if the query has groups.
+    pub fn is_after_grouping(self) -> bool {
+        matches!(self, Clause::Select | Clause::AfterSelect)
     }
-    for input in &select.from {
-        match &input.reads {
-            Reads::Named { name, .. } if defined.iter().any(|known| name.is(&known.text)) => {}
-            Reads::Named { name, .. } => read.push(name),
-            Reads::Subquery(select) => names_read(select, defined, read),
-            Reads::Union { terms, .. } => terms.iter().for_each(|term| names_read(term, defined, read)),
+}
+
+/// An expression that GROUP BY or SELECT has given a name.
+pub struct NamedExpr {
+    pub name: String,
+    pub expr: Expr,
+}
+
+/// A pair of columns that USING has joined. Without a qualifier, the pair appears as the single column `merged`.
+pub struct UsingColumn {
+    pub left: Expr,
+    pub right: Expr,
+    pub merged: Expr,
+}
+
+/// A column of an input that a query can refer to.
+pub struct VisibleColumn<'a> {
+    /// The name or alias of the input.
+    qualifier: &'a Name,
+    pub schema: &'a SchemaColumn,
+    pub expr: Expr,
+}
+
+/// The meaning of a name.
+pub enum Resolution<'a> {
+    /// A column of an input.
+    Column(Expr),
+    /// An alias from GROUP BY or SELECT whose expression is already bound.
+    Alias(Expr),
+    /// A SELECT alias that is used in GROUP BY. SELECT is bound later, so the caller must bind the expression.
+    UnboundAlias(&'a ast::Expr),
+}
+
+/// Everything that a name can refer to in one SELECT. The lists grow as the clauses are bound.
+pub struct ColumnScope<'a> {
+    pub globals: &'a Globals,
+    graph: &'a PlanGraph,
+    /// The inputs that are currently visible. An ON condition sees only the inputs up to its own.
+    pub inputs: &'a [FromInput<'a>],
+    pub using_columns: Vec<UsingColumn>,
+    /// The SELECT list as written, so that GROUP BY can use its aliases.
+    pub select_list: &'a [ast::SelectItem],
+    pub group_aliases: Vec<NamedExpr>,
+    /// The entries of SELECT that have been bound so far.
+    pub select_aliases: Vec<NamedExpr>,
+}
+
+fn find_alias<'a>(aliases: &'a [NamedExpr], name: &Name) -> Option<&'a Expr> {
+    aliases.iter().find(|alias| name.is(&alias.name)).map(|alias| &alias.expr)
+}
+
+/// Resolving names.
+impl<'a> ColumnScope<'a> {
+    pub fn new(globals: &'a Globals, graph: &'a PlanGraph, inputs: &'a [FromInput<'a>]) -> Self {
+        ColumnScope {
+            globals,
+            graph,
+            inputs,
+            using_columns: Vec::new(),
+            select_list: &[],
+            group_aliases: Vec::new(),
+            select_aliases: Vec::new(),
         }
     }
-    defined.truncate(outer);
-}
 
-/// Plans a query's WITH, and then its inputs.
-pub fn inputs<'a>(
-    graph: &mut Graph,
-    owner: Owner,
-    select: &'a Select,
-    outer: Scope,
-) -> Result<Vec<Input<'a>>, Diagnostic> {
-    let mut commons: Vec<(&Name, Relation)> = Vec::new();
-    let find =
-        |commons: &[(&Name, Relation)], name: &Name| match commons.iter().rfind(|(known, _)| name.is(&known.text)) {
-            Some((_, rows)) => Ok(rows.clone()),
-            None => (outer.rows_of)(name),
+    /// Resolves `qualifier.name`, or a bare `name`, by the precedence in the module's documentation.
+    pub fn resolve(
+        &self,
+        qualifier: Option<&Name>,
+        name: &Name,
+        clause: Clause,
+        group_keys: &[GroupKey],
+    ) -> Result<Resolution<'a>, Diagnostic> {
+        let is_bare = qualifier.is_none();
+        let select_alias = find_alias(&self.select_aliases, name).filter(|_| is_bare && clause.is_after_grouping());
+        let group_alias = find_alias(&self.group_aliases, name).filter(|_| is_bare);
+        let preferred_alias = match clause {
+            Clause::AfterSelect => select_alias.or(group_alias),
+            Clause::GroupBy => None,
+            Clause::Where | Clause::Select | Clause::AggregateArgument => group_alias,
         };
-    for common in &select.with {
-        let rows = subquery(graph, owner, &common.select, Scope { rows_of: &|name| find(&commons, name), ..outer })?;
-        commons.push((&common.name, renamed(rows, &common.columns)?));
-    }
-    let (scope, mut inputs) = (Scope { rows_of: &|name| find(&commons, name), ..outer }, Vec::<Input>::new());
-    for syntax in &select.from {
-        let qualifier = &syntax.qualifier;
-        if inputs.len() == MAX_JOINED {
-            return Err(Diagnostic::at(qualifier.span, format!("a query may join at most {MAX_JOINED} inputs")));
-        } else if inputs.iter().any(|earlier| earlier.syntax.qualifier.is(&qualifier.text)) {
-            return Err(Diagnostic::at(qualifier.span, format!("two inputs are called `{}`", qualifier.text))
-                .help(format!("tell them apart, as in `FROM {0} a, {0} b`", qualifier.text)));
+        if let Some(expr) = preferred_alias {
+            return Ok(Resolution::Alias(expr.clone()));
         }
-        let (rows, table) = match &syntax.reads {
-            Reads::Named { interface, name } => match ((scope.rows_of)(name), scope.globals.tables.find(name)) {
-                (Err(_), Some(table)) => (table.relation(), Some(table)),
-                (rows, _) => (on_interface(rows?, interface.as_ref())?, None),
-            },
-            Reads::Subquery(select) => (subquery(graph, owner, select, scope)?, None),
-            Reads::Union { terms, merged_on } => (union(graph, owner, terms, merged_on, scope)?, None),
+
+        // In `SELECT count(*) AS packets, rate(packets)`, a column named `packets` would be an error unless the query
+        // groups by it. The alias of an aggregate therefore hides an ungrouped column of the same name.
+        let hides_ungrouped = select_alias.is_some_and(placeholder::uses_aggregate);
+        let is_grouped = |column: &VisibleColumn| {
+            let indexes = column.expr.columns();
+            group_keys.iter().any(|key| key.expr.columns().iter().any(|index| indexes.contains(index)))
         };
-        let mut rows = renamed(rows, &syntax.columns)?;
-        rows.add_ordinal();
-        let first = inputs.last().map_or(0, |last| last.first + last.rows.names.len());
-        inputs.push(Input { syntax, rows, table, first });
+        let columns = self.visible_columns(qualifier)?;
+        let mut matches = columns
+            .iter()
+            .filter(|column| column.schema.names().any(|column_name| name.is(column_name)))
+            .filter(|column| !hides_ungrouped || is_grouped(column));
+        if let Some(first) = matches.next() {
+            return match matches.next() {
+                None => Ok(Resolution::Column(first.expr.clone())),
+                Some(second) => Err(ambiguous_column_error(name, first, second)),
+            };
+        }
+
+        if let Some(expr) = group_alias.or(select_alias) {
+            return Ok(Resolution::Alias(expr.clone()));
+        }
+        if is_bare
+            && clause == Clause::GroupBy
+            && let Some(expr) = self.find_in_select_list(name)
+        {
+            return Ok(Resolution::UnboundAlias(expr));
+        }
+        Err(self.unknown_column_error(name, clause, &columns))
     }
-    Ok(inputs)
-}
 
-fn subquery(graph: &mut Graph, owner: Owner, select: &Select, scope: Scope) -> Result<Relation, Diagnostic> {
-    Ok(query::plan(graph, Owner { span: select.span, ..owner }, select, None, scope)?.rows)
-}
+    /// The columns that `qualifier.*` selects, or that `*` selects if there is no qualifier.
+    pub fn visible_columns(&self, qualifier: Option<&Name>) -> Result<Vec<VisibleColumn<'a>>, Diagnostic> {
+        let is_selected = |input: &FromInput| qualifier.is_none_or(|name| name.is(&input.syntax.qualifier.text));
+        if let Some(qualifier) = qualifier
+            && !self.inputs.iter().any(is_selected)
+        {
+            let available: Vec<&str> = self.inputs.iter().map(|input| input.syntax.qualifier.text.as_str()).collect();
+            return Err(Diagnostic::at(
+                qualifier.span,
+                format!("no input named `{}` can be used here", qualifier.text),
+            )
+            .help(format!("the inputs are: {}", available.join(", "))));
+        }
 
-fn renamed(mut rows: Relation, names: &[Name]) -> Result<Relation, Diagnostic> {
-    if let Some(extra) = names.get(rows.names.len()) {
-        return Err(Diagnostic::at(extra.span, format!("there are only {} columns to name", rows.names.len())));
-    }
-    rows.names.iter_mut().zip(names).for_each(|(named, name)| *named = Named::new(name.text.clone(), named.ty));
-    Ok(rows)
-}
-
-/// `eth0.TCP`. A pcap file names no interface, so its packets are on whichever is asked for.
-fn on_interface(mut rows: Relation, interface: Option<&Name>) -> Result<Relation, Diagnostic> {
-    let Some(interface) = interface else { return Ok(rows) };
-    if !rows.is_of_packets() {
-        return Err(Diagnostic::at(interface.span, "only a stream of packets is on an interface"));
-    }
-    let own = Expr::column(field::INTERFACE, Type::String);
-    let is_named =
-        Expr::test(Op::Compare(Comparison::Equal), [own.clone(), Expr::constant(Value::string(&interface.text))]);
-    let condition = Expr::test(Op::Or, [is_named, Expr::test(Op::IsNull, [own])]);
-    rows.branches.iter_mut().for_each(|branch| branch.filter.push(condition.clone()));
-    Ok(rows)
-}
-
-fn union(
-    graph: &mut Graph,
-    owner: Owner,
-    terms: &[Select],
-    merged_on: &[Name],
-    scope: Scope,
-) -> Result<Relation, Diagnostic> {
-    let mut all = Relation { names: Vec::new(), branches: Vec::new(), is_windowed: true };
-    let mut spans: Vec<Span> = Vec::new();
-    for (number, term) in terms.iter().enumerate() {
-        let rows = subquery(graph, owner, term, scope)?;
-        if let Some(name) = merged_on.get(number) {
-            let column = rows.names.iter().position(|named| named.names().any(|known| name.is(known)));
-            if column.and_then(|at| graph.temporal(&rows, &rows.column(at))).is_none() {
-                return Err(Diagnostic::at(
-                    name.span,
-                    format!("MERGE needs a column that grows with time, and `{}` is none", name.text),
-                ));
+        let mut columns = Vec::new();
+        for input in self.inputs.iter().filter(|input| is_selected(input)) {
+            for (index, schema) in input.column_range().zip(&input.rows.schema) {
+                if !schema.is_hidden {
+                    let expr = Expr::column(index, schema.ty);
+                    columns.push(VisibleColumn { qualifier: &input.syntax.qualifier, schema, expr });
+                }
             }
         }
-        if number == 0 {
-            all.names = rows.names.clone();
-        } else if rows.names.len() != all.names.len() {
-            return Err(Diagnostic::at(
-                term.span,
-                format!("this gives {} columns, and the first of the union {}", rows.names.len(), all.names.len()),
-            ));
+        if qualifier.is_none() {
+            for using in &self.using_columns {
+                columns.retain(|column| column.expr != using.right);
+                for column in columns.iter_mut().filter(|column| column.expr == using.left) {
+                    column.expr = using.merged.clone();
+                }
+            }
         }
-        spans.extend(rows.branches.iter().map(|_| term.span));
-        all.unite(rows, term.span)?;
+        Ok(columns)
     }
-    for (at, named) in all.names.iter_mut().enumerate() {
-        let exprs = all.branches.iter().zip(&spans).map(|(branch, &span)| (branch.columns[at].clone(), span)).collect();
-        let exprs = typing::unify(exprs, &format!("the union's column `{}`", named.name))?;
-        named.ty = exprs[0].ty();
-        all.branches.iter_mut().zip(exprs).for_each(|(branch, expr)| branch.columns[at] = expr);
+
+    /// The expression that the SELECT list names with `AS name`.
+    fn find_in_select_list(&self, name: &Name) -> Option<&'a ast::Expr> {
+        self.select_list.iter().find_map(|item| match item {
+            ast::SelectItem::One(ast::Aliased { expr, alias: Some(alias) }) if name.is(&alias.text) => Some(expr),
+            _ => None,
+        })
     }
-    Ok(all)
+
+    /// The error for a name that matches nothing, with help for its most likely cause.
+    fn unknown_column_error(&self, name: &Name, clause: Clause, columns: &[VisibleColumn]) -> Diagnostic {
+        let error = Diagnostic::at(name.span, format!("no column is named `{}`", name.text));
+        let column_names: Vec<&str> = columns.iter().flat_map(|column| column.schema.names()).collect();
+
+        if name.is("ALL") && clause == Clause::GroupBy {
+            return error.help("GROUP BY ALL is not supported; list the keys, or their positions in SELECT");
+        }
+        if self.globals.params.is_declared(name) {
+            return error.help(format!("to use the parameter, write `${}`", name.text));
+        }
+        if self.find_in_select_list(name).is_some() && clause != Clause::AfterSelect {
+            return error.help(
+                "an alias from SELECT can be used only later in the SELECT list, \
+                 and in GROUP BY, HAVING, QUALIFY and ORDER BY",
+            );
+        }
+        let has_packet_fields = column_names.contains(&"destPort");
+        if has_packet_fields
+            && self.globals.tables.find(name).is_none()
+            && let Some(help) = help_for_common_mistake(name)
+        {
+            return error.help(help);
+        }
+
+        let help = self.general_column_help(name, &column_names);
+        let aliases = self.group_aliases.iter().chain(&self.select_aliases).map(|alias| alias.name.as_str());
+        let candidates = column_names.into_iter().chain(aliases).chain(self.globals.tables.names());
+        error.help(help).suggest(&name.text, candidates)
+    }
+
+    /// The help for an unknown name that resembles no known name.
+    fn general_column_help(&self, name: &Name, column_names: &[&str]) -> String {
+        let is_quoted = name.span.end - name.span.start > name.text.len();
+        if is_quoted {
+            return "double quotes enclose a name; use single quotes for a string".into();
+        }
+        if column_names.is_empty() {
+            return "only a constant is allowed here; if this is a string, put it in single quotes".into();
+        }
+        if column_names.len() <= MAX_LISTED_COLUMNS {
+            return format!("the available columns are: {}", column_names.join(", "));
+        }
+        let table_columns: Vec<&str> = self
+            .inputs
+            .iter()
+            .filter(|input| input.table.is_some())
+            .flat_map(|input| &input.rows.schema)
+            .filter(|column| !column.is_hidden)
+            .map(|column| column.name.as_str())
+            .collect();
+        if table_columns.is_empty() {
+            "`wireql fields` lists a packet's fields".into()
+        } else {
+            format!("the columns of the joined tables are: {}", table_columns.join(", "))
+        }
+    }
+}
+
+/// Properties of the inputs and their columns.
+impl<'a> ColumnScope<'a> {
+    /// The input that has the column `index`, and the column's index within that input. `None` for a placeholder.
+    fn locate(&self, index: usize) -> Option<(&'a FromInput<'a>, usize)> {
+        let input = self.inputs.iter().find(|input| input.column_range().contains(&index))?;
+        Some((input, index - input.first_column))
+    }
+
+    /// Like [`Self::locate`], for an expression that is a plain column.
+    fn locate_expr(&self, expr: &Expr) -> Option<(&'a FromInput<'a>, usize)> {
+        let Kind::Column(index) = expr.kind() else { return None };
+        self.locate(*index)
+    }
+
+    /// The column's name, if `expr` is a plain column of an input.
+    pub fn column_name(&self, expr: &Expr) -> Option<&'a str> {
+        let (input, index) = self.locate_expr(expr)?;
+        Some(&input.rows.schema[index].name)
+    }
+
+    /// The expression with which an earlier query computes `expr`, if `expr` is a plain column of an input. Any other
+    /// expression is returned unchanged.
+    pub fn definition<'e>(&'e self, expr: &'e Expr) -> &'e Expr {
+        if let Some((input, index)) = self.locate_expr(expr)
+            && let Some(branch) = input.rows.branches.first()
+        {
+            return &branch.columns[index];
+        }
+        expr
+    }
+
+    /// How `expr` grows with time. Returns `None` unless all the columns in `expr` belong to the same input.
+    pub fn temporal(&self, expr: &Expr) -> Option<Temporal> {
+        let columns = expr.columns();
+        let (input, _) = self.locate(*columns.first()?)?;
+        if !columns.iter().all(|index| input.column_range().contains(index)) {
+            return None;
+        }
+        let within_input = expr.substitute(&|index| input.rows.column(index - input.first_column));
+        self.graph.temporal(&input.rows, &within_input)
+    }
+
+    /// The time of each row, as a timestamp. The time comes from the first input that has a temporal column and that
+    /// no outer join can fill with NULLs.
+    pub fn row_time(&self) -> Option<Expr> {
+        for (position, input) in self.inputs.iter().enumerate() {
+            let later_inputs = &self.inputs[position + 1..];
+            let can_be_null =
+                input.syntax.join.keeps(LEFT) || later_inputs.iter().any(|later| later.syntax.join.keeps(RIGHT));
+            if !can_be_null && let Some((column, temporal)) = self.graph.time_column(&input.rows) {
+                return Some(temporal.as_timestamp(input.to_combined_numbering(&column)));
+            }
+        }
+        None
+    }
+
+    /// An expression that sorts the rows in order of arrival: the ordinal if the only stream is a stream of packets,
+    /// and otherwise the row's time, if it has one.
+    pub fn arrival_order(&self) -> Expr {
+        let streams: Vec<&FromInput> = self.inputs.iter().filter(|input| input.table.is_none()).collect();
+        if let [only] = streams[..]
+            && only.rows.reads_only_packets()
+        {
+            return only.ordinal();
+        }
+        self.row_time().or(streams.first().map(|first| first.ordinal())).unwrap_or(Expr::integer(0))
+    }
+}
+
+fn ambiguous_column_error(name: &Name, first: &VisibleColumn, second: &VisibleColumn) -> Diagnostic {
+    let column = &name.text;
+    Diagnostic::at(name.span, format!("more than one input has a column `{column}`"))
+        .help(format!("write `{}.{column}` or `{}.{column}`", first.qualifier.text, second.qualifier.text))
+}
+
+/// Help for words that users know from other tools or from the built-in detectors, but that are not packet fields.
+fn help_for_common_mistake(name: &Name) -> Option<&'static str> {
+    match name.text.to_ascii_lowercase().as_str() {
+        "port" | "sport" | "dport" => Some("the ports are `srcPort` and `destPort`"),
+        "tcp" | "udp" | "icmp" => {
+            Some("test the protocol number, as in `protocol = 6`, or read the protocol's stream, as in `FROM TCP`")
+        }
+        "home" => Some("declare the table with `TABLE home (prefix);`, and pass its file with `--table home=FILE`"),
+        _ => None,
+    }
 }

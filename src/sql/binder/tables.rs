@@ -1,12 +1,16 @@
-//! The TABLEs of a plan. Looking a row up in one is an expression, so it runs in the low level and needs no stage.
+//! The TABLE declarations of all the query files, and the expressions that search a table.
+//!
+//! A table is loaded when the queries are compiled. A search is an ordinary expression that holds a reference to the
+//! table, so it runs in the low level and needs no stage. A search has two steps: one call finds the row number, and
+//! further calls read the columns of that row.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::clauses::made_unique;
-use super::typing;
-use crate::sql::logical::{Named, Relation};
+use super::typing::{self, BindResult};
+use super::unique_names::made_unique;
+use crate::sql::logical::{Relation, SchemaColumn};
 use crate::sql::lookup::{LookupIndex, LookupTable};
 use crate::sql::parser::ast::Name;
 use crate::sql::parser::{Diagnostic, SourceText, Span};
@@ -15,174 +19,221 @@ use crate::sql::scalar::ScalarCall;
 use crate::threads::Unpoisoned;
 use crate::types::{ScalarRef, Type};
 
-/// In place of the path of a table that has its DEFAULT rows.
-const BUILT_IN: &str = "<default>";
+/// Stands for the path of a table whose rows come from its DEFAULT clause.
+const DEFAULT_ROWS_PATH: &str = "<default>";
 
-#[derive(Default)]
-pub struct Tables(Vec<Arc<Loaded>>);
-
-pub struct Loaded {
-    pub name: String,
-    pub path: PathBuf,
-    table: LookupTable,
-    /// By their column, and whether they match by prefix.
-    indexes: Mutex<HashMap<(usize, bool), Arc<LookupIndex>>>,
+/// The parts of a TABLE statement.
+pub struct TableDeclaration<'a> {
+    pub name: &'a Name,
+    /// Column names that replace the names in the file's header.
+    pub columns: &'a [Name],
+    /// The path after FROM.
+    pub file: Option<&'a Name>,
+    /// The text after DEFAULT.
+    pub default_rows: Option<&'a str>,
 }
 
-impl Tables {
+#[derive(Default)]
+pub struct TableCatalog {
+    tables: Vec<Arc<LoadedTable>>,
+}
+
+/// A declared table with its rows.
+pub struct LoadedTable {
+    name: String,
+    path: PathBuf,
+    contents: LookupTable,
+    /// The indexes built so far. All searches of the same kind in the same column share an index.
+    indexes: Mutex<HashMap<IndexKey, Arc<LookupIndex>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct IndexKey {
+    column: usize,
+    /// Whether the index finds the longest prefix that contains an address, instead of an equal value.
+    is_by_prefix: bool,
+}
+
+impl TableCatalog {
+    /// Declares a table and loads its rows. The last entry for its name in `overrides`, the `--table` flags, replaces
+    /// both the file and the DEFAULT rows of the declaration.
     pub fn declare(
         &mut self,
-        (name, columns, file, default): (&Name, &[Name], Option<&Name>, Option<&str>),
+        declaration: TableDeclaration,
         overrides: &[(String, String)],
         sources: &[SourceText],
     ) -> Result<(), Diagnostic> {
-        // A file's name starts at the folder of the query file that gives it.
-        let folder = Path::new(&sources[name.span.source].origin).parent().unwrap_or(Path::new(""));
-        let given = overrides.iter().rfind(|(known, _)| name.is(known)).map(|(_, path)| PathBuf::from(path));
-        let default = default.filter(|_| given.is_none());
-        let path = given.or(file.map(|file| folder.join(&file.text))).or(default.map(|_| BUILT_IN.into())).ok_or_else(
-            || {
-                Diagnostic::at(name.span, format!("the table `{}` has no file", name.text))
-                    .help(format!("add `FROM 'file.csv'`, or give `--table {}=FILE`", name.text))
-            },
-        )?;
-        match self.find(name) {
-            // Several files may each declare what they use.
-            Some(known) if known.path == path && columns.iter().zip(&known.table.names).all(|(a, b)| a.is(b)) => {
+        let TableDeclaration { name, columns, file, default_rows } = declaration;
+        let override_path = overrides.iter().rfind(|(table, _)| name.is(table)).map(|(_, path)| PathBuf::from(path));
+        let default_rows = default_rows.filter(|_| override_path.is_none());
+        let path = if let Some(path) = override_path {
+            path
+        } else if let Some(file) = file {
+            // A relative path starts at the directory of the query file.
+            let directory = Path::new(&sources[name.span.source].origin).parent().unwrap_or(Path::new(""));
+            directory.join(&file.text)
+        } else if default_rows.is_some() {
+            PathBuf::from(DEFAULT_ROWS_PATH)
+        } else {
+            return Err(Diagnostic::at(name.span, format!("the table `{}` has no file", name.text))
+                .help(format!("add `FROM 'file.csv'`, or pass `--table {}=FILE`", name.text)));
+        };
+
+        if let Some(existing) = self.find(name) {
+            // Each query file can declare the tables that it uses, so a repeated declaration is accepted if it matches
+            // the first, or if it only supplies default rows.
+            let is_same = existing.path == path
+                && columns.iter().zip(&existing.contents.names).all(|(column, existing)| column.is(existing));
+            if is_same || default_rows.is_some() {
                 return Ok(());
             }
-            Some(_) if default.is_some() => return Ok(()),
-            Some(_) => {
-                return Err(Diagnostic::at(name.span, format!("another table is already named `{}`", name.text)));
-            }
-            None => {}
+            return Err(Diagnostic::at(name.span, format!("another table is already named `{}`", name.text)));
         }
-        let columns: Vec<String> = columns.iter().map(|column| column.text.clone()).collect();
-        let mut table = default
-            .map_or_else(|| LookupTable::read(&path, &columns), |text| LookupTable::parse(text, &columns))
-            .map_err(|reason| {
-                let error = Diagnostic::at(
-                    file.unwrap_or(name).span,
-                    format!("cannot read the table {}: {reason}", path.display()),
-                );
-                if default.is_some() || path.exists() {
-                    error
-                } else {
-                    error.help("a table is a file of CSV, or with one prefix to a line")
-                }
-            })?;
-        table.names = made_unique(table.names);
-        self.0.push(Arc::new(Loaded { name: name.text.clone(), path, table, indexes: Mutex::default() }));
+
+        let column_names: Vec<String> = columns.iter().map(|column| column.text.clone()).collect();
+        let loaded = match default_rows {
+            Some(text) => LookupTable::parse(text, &column_names),
+            None => LookupTable::read(&path, &column_names),
+        };
+        let mut contents = loaded.map_err(|reason| {
+            let span = file.unwrap_or(name).span;
+            let error = Diagnostic::at(span, format!("cannot read the table {}: {reason}", path.display()));
+            if default_rows.is_some() || path.exists() {
+                error
+            } else {
+                error.help("a table must be a CSV file, or a file with one prefix on each line")
+            }
+        })?;
+        contents.names = made_unique(contents.names);
+        self.tables.push(Arc::new(LoadedTable { name: name.text.clone(), path, contents, indexes: Mutex::default() }));
         Ok(())
     }
 
-    /// Refuses an override that no file declares, which would otherwise change nothing in silence.
-    pub fn check_declared(&self, overrides: &[(String, String)]) -> Result<(), Diagnostic> {
-        let unknown = overrides.iter().find(|(given, _)| !self.names().any(|name| name.eq_ignore_ascii_case(given)));
-        unknown.map_or(Ok(()), |(given, _)| {
-            Err(Diagnostic::general(format!("--table {given}: no TABLE has that name")).suggest(given, self.names()))
-        })
+    /// Rejects a `--table` that no file declares, because a misspelt name would otherwise be ignored silently.
+    pub fn check_overrides(&self, overrides: &[(String, String)]) -> Result<(), Diagnostic> {
+        for (name, _) in overrides {
+            if !self.names().any(|declared| declared.eq_ignore_ascii_case(name)) {
+                let error = Diagnostic::general(format!("--table {name}: no TABLE has that name"));
+                return Err(error.suggest(name, self.names()));
+            }
+        }
+        Ok(())
     }
 
-    pub fn find(&self, name: &Name) -> Option<Arc<Loaded>> {
-        self.0.iter().find(|table| name.is(&table.name)).cloned()
+    pub fn find(&self, name: &Name) -> Option<Arc<LoadedTable>> {
+        self.tables.iter().find(|table| name.is(&table.name)).cloned()
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|table| table.name.as_str())
-    }
-
-    /// An empty file may be meant, but is also what a failed export leaves.
-    pub fn warnings(&self) -> Vec<String> {
-        let empty =
-            self.0.iter().filter(|loaded| loaded.table.columns[0].len() == 0 && loaded.path != Path::new(BUILT_IN));
-        empty
-            .map(|loaded| {
-                format!("the table `{}` has no rows in {}, so nothing matches it", loaded.name, loaded.path.display())
-            })
-            .collect()
+        self.tables.iter().map(|table| table.name.as_str())
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {
-        self.0.iter().map(|table| table.path.clone()).collect()
+        self.tables.iter().map(|table| table.path.clone()).collect()
+    }
+
+    /// Returns a warning for each table whose file has no rows. An empty file can be intended, but it can also be the
+    /// result of a failed export.
+    pub fn empty_file_warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for table in &self.tables {
+            if table.contents.columns[0].len() == 0 && table.path != Path::new(DEFAULT_ROWS_PATH) {
+                let path = table.path.display();
+                warnings.push(format!("the table `{}` has no rows in {path}, so nothing matches it", table.name));
+            }
+        }
+        warnings
     }
 }
 
-impl Loaded {
+impl LoadedTable {
+    /// The table as an input of FROM. The relation has a schema but no branches, because no rows flow from a table.
     pub fn relation(&self) -> Relation {
-        let names =
-            self.table.names.iter().zip(&self.table.columns).map(|(name, column)| Named::new(name.clone(), column.ty));
-        Relation { names: names.collect(), branches: Vec::new(), is_windowed: true }
+        let LookupTable { names, columns, .. } = &self.contents;
+        let schema = names.iter().zip(columns).map(|(name, column)| SchemaColumn::new(name.clone(), column.ty));
+        Relation { schema: schema.collect(), branches: Vec::new(), is_windowed: true }
     }
 
-    fn index(&self, column: usize, value: &Expr) -> Arc<LookupIndex> {
-        let is_by_prefix = (value.ty(), self.table.columns[column].ty) == (Type::Address, Type::Prefix);
+    /// Whether searching `column` for a value of type `key_type` is a longest-prefix match.
+    fn is_prefix_search(&self, column: usize, key_type: Type) -> bool {
+        key_type == Type::Address && self.contents.columns[column].ty == Type::Prefix
+    }
+
+    /// The index for searching `column` for values of type `key_type`. The index is built on first use.
+    fn index(&self, column: usize, key_type: Type) -> Arc<LookupIndex> {
+        let is_by_prefix = self.is_prefix_search(column, key_type);
         let mut indexes = self.indexes.lock().unpoisoned();
         indexes
-            .entry((column, is_by_prefix))
-            .or_insert_with(|| Arc::new(LookupIndex::new(&self.table, column, is_by_prefix)))
+            .entry(IndexKey { column, is_by_prefix })
+            .or_insert_with(|| Arc::new(LookupIndex::new(&self.contents, column, is_by_prefix)))
             .clone()
     }
 
-    /// The number of the row whose `column` equals the value or is its longest prefix, or else NULL.
-    fn row(&self, column: usize, value: Expr) -> Expr {
-        let index = self.index(column, &value);
-        let name = format!("row of {}.{}", self.name, self.table.names[column]);
-        Expr::call(
-            ScalarCall::new(&name, move |values, out| index.find_all(values[0], out)),
-            vec![value],
-            Type::Integer,
-        )
+    /// An expression for the number of the row in which `column` equals `key`, or is the longest prefix that contains
+    /// `key`. The expression is NULL if no row matches.
+    fn find_row(&self, column: usize, key: Expr) -> Expr {
+        let index = self.index(column, key.ty());
+        let name = format!("row of {}.{}", self.name, self.contents.names[column]);
+        let search = ScalarCall::new(&name, move |arguments, out| index.find_all(arguments[0], out));
+        Expr::call(search, vec![key], Type::Integer)
     }
 
-    /// The same for a join, which can take only one row.
-    pub fn only_row(&self, column: usize, value: Expr, span: Span) -> Result<Expr, Diagnostic> {
-        if let Some([first, second]) = self.index(column, &value).conflict {
-            let (path, name) = (self.path.display(), &self.table.names[column]);
-            return Err(Diagnostic::at(
-                span,
-                format!("lines {first} and {second} of {path} have the same {name}, and differ"),
-            )
-            .help("a join takes one row of a table, so keep one of them"));
+    /// Like [`Self::find_row`], but fails if two different rows have the same key. A join needs this check, because it
+    /// returns only one row of the table for each input row.
+    pub fn find_unique_row(&self, column: usize, key: Expr, span: Span) -> BindResult {
+        if let Some([first_line, second_line]) = self.index(column, key.ty()).conflict {
+            let message = format!(
+                "lines {first_line} and {second_line} of {} have the same {} but differ in other columns",
+                self.path.display(),
+                self.contents.names[column],
+            );
+            return Err(Diagnostic::at(span, message)
+                .help("a join can match only one row of a table, so remove one of these lines"));
         }
-        Ok(self.row(column, value))
+        Ok(self.find_row(column, key))
     }
 
-    /// A column's value in the row with that number.
-    pub fn cell(self: &Arc<Self>, column: usize, row: Expr) -> Expr {
-        let (own, name) = (self.clone(), format!("{}.{}", self.name, self.table.names[column]));
-        let fetch = ScalarCall::new(&name, move |rows, out| {
-            let (rows, values) = (rows[0], &own.table.columns[column]);
+    /// An expression for the value of `column` in the row that `row_number` selects. The expression is NULL where
+    /// `row_number` is NULL.
+    pub fn value_in_row(self: &Arc<Self>, column: usize, row_number: Expr) -> Expr {
+        let table = Arc::clone(self);
+        let name = format!("{}.{}", self.name, self.contents.names[column]);
+        let fetch = ScalarCall::new(&name, move |arguments, out| {
+            let row_numbers = arguments[0];
+            let values = &table.contents.columns[column];
             if values.len() == 0 {
-                return out.repeat(values.ty, ScalarRef::Null, rows.len());
+                return out.repeat(values.ty, ScalarRef::Null, row_numbers.len());
             }
-            out.append(values, &Vec::from_iter(rows.words.iter().map(|&row| row as u32)));
-            out.take_nulls_of(rows);
+            let rows: Vec<u32> = row_numbers.words.iter().map(|&row| row as u32).collect();
+            out.append(values, &rows);
+            out.take_nulls_of(row_numbers);
         });
-        Expr::call(fetch, vec![row], self.table.columns[column].ty)
+        Expr::call(fetch, vec![row_number], self.contents.columns[column].ty)
     }
 
-    /// `value IN table`, which is the first column that the value can be in, or `value IN table.column`.
-    pub fn holds(&self, value: Expr, column: Option<&Name>, span: Span) -> Result<Expr, Diagnostic> {
+    /// Binds `value IN table.column`. For `value IN table`, `column_name` is `None`, and the first column of a suitable
+    /// type is searched. The result is NULL if `value` is NULL.
+    pub fn bind_in(&self, value: Expr, column_name: Option<&Name>, span: Span) -> BindResult {
         if value.ty() == Type::Prefix {
-            return Err(Diagnostic::at(span, "a table is searched for an address, and this is a prefix")
-                .help("take its first address with `network(...)`"));
+            return Err(Diagnostic::at(span, "cannot search a table for a prefix")
+                .help("search for an address instead; `network(...)` returns the first address of a prefix"));
         }
-        let LookupTable { names, columns, .. } = &self.table;
-        let suits =
-            |&at: &usize| columns[at].ty == value.ty() || (value.ty(), columns[at].ty) == (Type::Address, Type::Prefix);
-        let found = (0..names.len()).filter(|&at| column.is_none_or(|name| name.is(&names[at]))).find(suits);
-        let at = found.ok_or_else(|| {
-            let all: Vec<String> =
+        let LookupTable { names, columns, .. } = &self.contents;
+        let searched = (0..names.len())
+            .filter(|&column| column_name.is_none_or(|name| name.is(&names[column])))
+            .find(|&column| columns[column].ty == value.ty() || self.is_prefix_search(column, value.ty()));
+        let Some(column) = searched else {
+            let available: Vec<String> =
                 names.iter().zip(columns).map(|(name, column)| format!("{name} ({})", column.ty)).collect();
-            let which = column.map_or(String::new(), |name| format!(" `{}`", name.text));
-            Diagnostic::at(
-                span,
-                format!("the table `{}` has no column{which} that {} can be in", self.name, value.ty().described()),
-            )
-            .help(format!("it has {}", all.join(", ")))
-        })?;
-        let is_found = typing::is_not_null(self.row(at, value.clone()));
-        Ok(typing::only_if(typing::is_not_null(value), is_found))
+            let quoted_name = column_name.map_or(String::new(), |name| format!(" `{}`", name.text));
+            let message = format!(
+                "the table `{}` has no column{quoted_name} that can be searched for {}",
+                self.name,
+                value.ty().described(),
+            );
+            return Err(Diagnostic::at(span, message).help(format!("its columns are {}", available.join(", "))));
+        };
+        let is_found = typing::is_not_null(self.find_row(column, value.clone()));
+        Ok(typing::null_unless(typing::is_not_null(value), is_found))
     }
 }

@@ -1,39 +1,95 @@
-//! The type rules of the operators, and the conversions that they imply.
+//! The type rules of the operators.
+//!
+//! Each public function takes operands that are already bound, checks their types, and builds the typed expression.
+//! There are only three implicit conversions (see [`coerce`]). Any other conversion needs a CAST.
 
 use crate::sql::parser::{Diagnostic, Span};
-use crate::sql::physical::{Expr, Op, position_or_push};
+use crate::sql::physical::{Expr, Op};
 use crate::sql::scalar::{IS_SUBNET, IS_WITHIN, ScalarCall, ScalarFunction, cast, conditional};
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::{Type, Value, address, time, word_to_float};
 
-type Typed = Result<Expr, Diagnostic>;
+/// A typed expression, or the error to show to the user.
+pub type BindResult = Result<Expr, Diagnostic>;
 
-/// `expr` as it reads beside a value of type `other`: NULL takes on that type, an integer widens,
-/// and a quoted string is read as an address, a prefix or a time.
-fn adapt(expr: Expr, other: Type, span: Span) -> Typed {
-    let text = expr.value().and_then(Value::text);
-    let value = match (other, text) {
-        _ if expr.value().is_some_and(Value::is_null) => Some(Value::from_word(other, None)),
-        (Type::Address | Type::Prefix, Some(text)) => address::parse(text.trim()),
-        (Type::Timestamp, Some(text)) => time::parse_timestamp(text).map(|ns| Value::from_word(other, Some(ns))),
-        (Type::Float, _) if expr.ty() == Type::Integer => return Ok(Expr::apply(Op::ToFloat, vec![expr], other)),
+/// A typed expression and its position in the query text.
+#[derive(Clone)]
+pub struct SpannedExpr {
+    pub expr: Expr,
+    pub span: Span,
+}
+
+fn is_null_constant(expr: &Expr) -> bool {
+    expr.value().is_some_and(Value::is_null)
+}
+
+/// Converts `expr` to `target` if an implicit conversion applies, and otherwise returns it unchanged.
+///
+/// - NULL converts to any type.
+/// - An integer converts to a float.
+/// - A string constant is parsed as an address, a prefix or a timestamp. It is an error if parsing fails.
+fn coerce(expr: Expr, target: Type, span: Span) -> BindResult {
+    if is_null_constant(&expr) {
+        return Ok(Expr::null(target));
+    }
+    if target == Type::Float && expr.ty() == Type::Integer {
+        return Ok(Expr::apply(Op::ToFloat, vec![expr], target));
+    }
+    let Some(text) = expr.value().and_then(Value::text) else { return Ok(expr) };
+    let (parsed, example) = match target {
+        Type::Address | Type::Prefix => (address::parse(text.trim()), "192.0.2.1 or 10.0.0.0/8"),
+        Type::Timestamp => {
+            (time::parse_timestamp(text).map(|ns| Value::from_word(target, Some(ns))), "'2024-05-01T12:00:00Z'")
+        }
         _ => return Ok(expr),
     };
-    value.map(Expr::constant).ok_or_else(|| {
-        let example = if other == Type::Timestamp { "'2024-05-01T12:00:00Z'" } else { "192.0.2.1 or 10.0.0.0/8" };
-        Diagnostic::at(span, format!("'{}' is not {}", text.unwrap_or_default(), other.described()))
-            .help(format!("write it like {example}"))
+    parsed.map(Expr::constant).ok_or_else(|| {
+        Diagnostic::at(span, format!("'{text}' is not {}", target.described())).help(format!("write it like {example}"))
     })
 }
 
-fn adapt_both(left: Expr, right: Expr, span: Span) -> Result<(Expr, Expr), Diagnostic> {
-    let is_null = |expr: &Expr| expr.value().is_some_and(Value::is_null);
-    let left = if is_null(&right) { left } else { adapt(left, right.ty(), span)? };
-    let right = adapt(right, left.ty(), span)?;
+/// Returns `expr` as a value of type `target`, or `None` if that would need a CAST.
+pub fn try_coerce(expr: Expr, target: Type) -> Option<Expr> {
+    coerce(expr, target, Span::default()).ok().filter(|expr| expr.ty() == target)
+}
+
+/// Converts each operand of a binary operator to the other's type, where an implicit conversion applies.
+fn coerce_pair(left: Expr, right: Expr, span: Span) -> Result<(Expr, Expr), Diagnostic> {
+    // The type of a NULL constant is arbitrary, so it must not influence the other operand.
+    let left = if is_null_constant(&right) { left } else { coerce(left, right.ty(), span)? };
+    let right = coerce(right, left.ty(), span)?;
     Ok((left, right))
 }
 
-fn mismatch(span: Span, message: String, types: [Type; 2]) -> Diagnostic {
+/// Converts a non-empty list of expressions to a common type: the first of their types that they can all convert to.
+///
+/// `subject` names the construct in the error message, such as `CASE`.
+pub fn unify(operands: &[SpannedExpr], subject: &str) -> Result<Vec<Expr>, Diagnostic> {
+    let mut candidates: Vec<Type> = Vec::new();
+    for SpannedExpr { expr, .. } in operands {
+        if !is_null_constant(expr) && !candidates.contains(&expr.ty()) {
+            candidates.push(expr.ty());
+        }
+    }
+    if candidates.is_empty() {
+        candidates.push(operands[0].expr.ty());
+    }
+    for &ty in &candidates {
+        if let Some(converted) = operands.iter().map(|operand| try_coerce(operand.expr.clone(), ty)).collect() {
+            return Ok(converted);
+        }
+    }
+
+    let first_type = candidates[0];
+    let mismatched =
+        operands.iter().find(|operand| try_coerce(operand.expr.clone(), first_type).is_none()).unwrap_or(&operands[0]);
+    let message =
+        format!("{subject} cannot be both {} and {}", first_type.described(), mismatched.expr.ty().described());
+    Err(Diagnostic::at(mismatched.span, message).help("use CAST to convert the values to the same type"))
+}
+
+/// An error about two incompatible operand types, with help for the common mistakes.
+fn type_mismatch(span: Span, message: String, types: [Type; 2]) -> Diagnostic {
     let error = Diagnostic::at(span, message);
     let has = |ty| types.contains(&ty);
     if has(Type::Timestamp) && (has(Type::Integer) || has(Type::Float)) {
@@ -42,29 +98,30 @@ fn mismatch(span: Span, message: String, types: [Type; 2]) -> Diagnostic {
         error.help("test membership with IN, as in `srcIP IN 10.0.0.0/8`")
     } else if has(Type::Duration) && has(Type::Integer) {
         error.help(
-            "a duration needs a unit, as in 1s; `time` is a plain count of seconds, so a minute's window is `time/60`, or `tumble(1m)`",
+            "a duration needs a unit, as in 1s; `time` is an integer in seconds, \
+             so write a one-minute window as `time/60` or `tumble(1m)`",
         )
     } else if has(Type::String) && has(Type::Integer) {
-        error.help("a number takes no quotes, and protocols and ports are numbers, as in `protocol = 6`")
+        error.help("write numbers without quotes; protocols and ports are numbers, as in `protocol = 6`")
     } else if has(Type::Boolean) && has(Type::Integer) {
-        error.help("a boolean is a condition by itself, as in `WHERE syn AND NOT ack`")
+        error.help("use a boolean directly as a condition, as in `WHERE syn AND NOT ack`")
     } else {
         error
     }
 }
 
-pub fn arithmetic(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Typed {
+/// `left op right`, for an arithmetic or bitwise operator.
+pub fn arithmetic(op: Arithmetic, left: Expr, mut right: Expr, span: Span) -> BindResult {
     use Arithmetic::{Add, And, Divide, Multiply, Subtract};
     use Type::{Address, Duration, Float, Integer, Timestamp};
-    let types = [left.ty(), right.ty()];
-    // Gigascope's addresses are numbers, and so are its masks.
-    let right = if (left.ty(), op, right.ty()) == (Address, And, Integer) && right.value().is_some() {
-        cast(right, Address, span)?
-    } else {
-        right
-    };
-    let (left, right) = adapt_both(left, right, span)?;
-    let ty = match (left.ty(), op, right.ty()) {
+
+    let written_types = [left.ty(), right.ty()];
+    // In Gigascope an address is an integer, so its queries mask addresses with integer constants.
+    if (left.ty(), op, right.ty()) == (Address, And, Integer) && right.value().is_some() {
+        right = cast(right, Address, span)?;
+    }
+    let (left, right) = coerce_pair(left, right, span)?;
+    let result_type = match (left.ty(), op, right.ty()) {
         (Address, And, Address) => return Ok(Expr::apply(Op::Mask, vec![left, right], Address)),
         (Integer, _, Integer) | (Duration, Divide, Duration) => Integer,
         (Float, _, Float) if !op.is_bitwise() => Float,
@@ -72,189 +129,201 @@ pub fn arithmetic(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Typed 
         (Timestamp, Subtract, Timestamp) | (Duration, Add | Subtract, Duration) => Duration,
         (Duration, Multiply | Divide, Integer) | (Integer, Multiply, Duration) => Duration,
         _ => {
-            let [left, right] = types.map(Type::described);
-            return Err(mismatch(span, format!("`{}` does not apply to {left} and {right}", op.symbol()), types));
+            let [left, right] = written_types.map(Type::described);
+            let message = format!("`{}` does not apply to {left} and {right}", op.symbol());
+            return Err(type_mismatch(span, message, written_types));
         }
     };
-    Ok(Expr::apply(Op::Arithmetic(op), vec![left, right], ty))
+    Ok(Expr::apply(Op::Arithmetic(op), vec![left, right], result_type))
 }
 
-pub fn negate(operand: Expr, span: Span) -> Typed {
+/// `-operand`, computed as `0 - operand`.
+pub fn negate(operand: Expr, span: Span) -> BindResult {
     let ty = operand.ty();
     if !ty.is_number() && ty != Type::Duration {
         return Err(Diagnostic::at(span, format!("`-` does not apply to {}", ty.described())));
     }
-    arithmetic(Arithmetic::Subtract, Expr::constant(Value::from_word(ty, Some(0))), operand, span)
+    let zero = Expr::constant(Value::from_word(ty, Some(0)));
+    arithmetic(Arithmetic::Subtract, zero, operand, span)
 }
 
-/// Whether it is the result of an integer division, perhaps scaled or with a default.
-fn is_quotient(expr: &Expr) -> bool {
-    expr.ty() == Type::Integer
-        && match expr.as_arithmetic() {
-            Some((Arithmetic::Multiply, a, b)) => is_quotient(a) || is_quotient(b),
-            Some((op, ..)) => op == Arithmetic::Divide,
-            None => expr.operands_of(conditional::COALESCE).is_some_and(|operands| operands.iter().any(is_quotient)),
+/// Whether `expr` is an integer division, possibly multiplied by something or wrapped in `coalesce`.
+fn is_integer_quotient(expr: &Expr) -> bool {
+    if expr.ty() != Type::Integer {
+        return false;
+    }
+    match expr.as_arithmetic() {
+        Some((Arithmetic::Multiply, left, right)) => is_integer_quotient(left) || is_integer_quotient(right),
+        Some((op, ..)) => op == Arithmetic::Divide,
+        None => {
+            expr.operands_of(conditional::COALESCE).is_some_and(|operands| operands.iter().any(is_integer_quotient))
         }
+    }
 }
 
-/// Refuses to compare an integer quotient with a fraction, which is never what was meant.
-pub fn check_quotient(left: &Expr, right: &Expr, span: Span) -> Result<(), Diagnostic> {
-    let is_fraction = |expr: &Expr| {
-        expr.ty() == Type::Float && expr.value().and_then(Value::word).is_some_and(|x| word_to_float(x).fract() != 0.0)
-    };
-    if (is_quotient(left) && is_fraction(right)) || (is_fraction(left) && is_quotient(right)) {
-        return Err(Diagnostic::at(span, "integer division drops the fraction that this is compared with")
-            .help("put `1.0 *` before the dividend"));
+/// The value of a float constant that is not NULL.
+pub fn float_constant(expr: &Expr) -> Option<f64> {
+    expr.value().filter(|value| value.ty == Type::Float)?.word().map(word_to_float)
+}
+
+/// Rejects a comparison of an integer quotient with a fraction, such as `errors / total > 0.5`. Such a comparison is
+/// always a mistake, because the division has already discarded the fractional part.
+pub fn check_integer_division(left: &Expr, right: &Expr, span: Span) -> Result<(), Diagnostic> {
+    let is_fraction = |expr: &Expr| float_constant(expr).is_some_and(|value| value.fract() != 0.0);
+    if (is_integer_quotient(left) && is_fraction(right)) || (is_fraction(left) && is_integer_quotient(right)) {
+        return Err(Diagnostic::at(
+            span,
+            "integer division returns a whole number, but this compares it with a fraction",
+        )
+        .help("to keep the fraction, put `1.0 *` before the dividend, as in `1.0 * a / b`"));
     }
     Ok(())
 }
 
-pub fn compare(op: Comparison, left: Expr, right: Expr, span: Span) -> Typed {
-    let (left, right) = adapt_both(left, right, span)?;
-    let types = [left.ty(), right.ty()];
-    if types[0] != types[1] || types[0].is_sketch() {
-        let [left, right] = types.map(Type::described);
-        return Err(mismatch(span, format!("cannot compare {left} with {right}"), types));
+/// `left op right`, for a comparison operator.
+pub fn compare(op: Comparison, left: Expr, right: Expr, span: Span) -> BindResult {
+    let (left, right) = coerce_pair(left, right, span)?;
+    if left.ty() != right.ty() || left.ty().is_sketch() {
+        let message = format!("cannot compare {} with {}", left.ty().described(), right.ty().described());
+        return Err(type_mismatch(span, message, [left.ty(), right.ty()]));
     }
     Ok(Expr::test(Op::Compare(op), [left, right]))
 }
 
-pub fn condition(expr: Expr, span: Span) -> Typed {
-    let expr = adapt(expr, Type::Boolean, span)?;
-    match expr.ty() {
-        Type::Boolean => Ok(expr),
-        ty => Err(Diagnostic::at(span, format!("expected a condition, found {}", ty.described()))
-            .help("compare it with something, as in `flags & 2 = 2`")),
+/// Checks that `expr` is a boolean.
+pub fn condition(expr: Expr, span: Span) -> BindResult {
+    let expr = coerce(expr, Type::Boolean, span)?;
+    if expr.ty() != Type::Boolean {
+        return Err(Diagnostic::at(span, format!("expected a condition, found {}", expr.ty().described()))
+            .help("compare it with something, as in `flags & 2 = 2`"));
     }
+    Ok(expr)
 }
 
-/// `subject IN (members)`. The constants become one sorted set, however many there are. `terms` are other ways to be in it.
-pub fn membership(subject: Expr, members: Vec<(Expr, Span)>, mut terms: Vec<Expr>) -> Typed {
+/// `subject IN (members)`.
+///
+/// All the constant members become a single sorted set, so a long list does not make the expression deeper. Each other
+/// member becomes a test of its own, and the tests are combined with OR. `table_tests` are the tests for members that
+/// name a TABLE.
+pub fn in_list(subject: Expr, members: Vec<SpannedExpr>, table_tests: Vec<Expr>) -> BindResult {
+    let mut tests = table_tests;
     let mut ranges = Vec::new();
-    for (member, span) in members {
-        let member = adapt(member, subject.ty(), span)?;
-        match member.value().filter(|value| !value.is_null()) {
-            _ if (subject.ty(), member.ty()) == (Type::Prefix, Type::Prefix) => {
-                terms.push(Expr::call(IS_SUBNET.call(), vec![subject.clone(), member], Type::Boolean))
+    for SpannedExpr { expr: member, span } in members {
+        let member = coerce(member, subject.ty(), span)?;
+        let constant = member.value().filter(|value| !value.is_null());
+        match (subject.ty(), member.ty(), constant) {
+            (Type::Prefix, Type::Prefix, _) => {
+                tests.push(Expr::call(IS_SUBNET.call(), vec![subject.clone(), member], Type::Boolean));
             }
-            Some(value) if value.ty == subject.ty() => ranges.push((value.clone(), value.clone())),
-            Some(value) if (subject.ty(), value.ty) == (Type::Address, Type::Prefix) => {
-                ranges.extend(address::range(value.cell()));
+            (Type::Address, Type::Prefix, Some(prefix)) => ranges.extend(address::range(prefix.cell())),
+            (Type::Address, Type::Prefix, None) => {
+                tests.push(Expr::call(IS_WITHIN.call(), vec![subject.clone(), member], Type::Boolean));
             }
-            _ if (subject.ty(), member.ty()) == (Type::Address, Type::Prefix) => {
-                terms.push(Expr::call(IS_WITHIN.call(), vec![subject.clone(), member], Type::Boolean));
+            (subject_type, member_type, Some(value)) if subject_type == member_type => {
+                ranges.push((value.clone(), value.clone()));
             }
-            _ => terms.push(compare(Comparison::Equal, subject.clone(), member, span)?),
+            _ => tests.push(compare(Comparison::Equal, subject.clone(), member, span)?),
         }
     }
-    // Prefixes nest or lie apart, so with the wider first, each range is inside its neighbour or after it.
-    ranges.sort_by(|a, b| a.0.cell().cmp(&b.0.cell()).then(b.1.cell().cmp(&a.1.cell())));
-    ranges.dedup_by(|next, kept| next.1.cell() <= kept.1.cell());
+
+    // Two prefixes are either nested or disjoint. After sorting by start, with the wider range first, each range is
+    // therefore either inside the last range that was kept, or entirely after it.
+    ranges.sort_by(|(a_start, a_end), (b_start, b_end)| {
+        a_start.cell().cmp(&b_start.cell()).then(b_end.cell().cmp(&a_end.cell()))
+    });
+    ranges.dedup_by(|(_, next_end), (_, kept_end)| next_end.cell() <= kept_end.cell());
     if !ranges.is_empty() {
-        terms.push(Expr::test(Op::In(ranges.into()), [subject]));
+        tests.push(Expr::test(Op::In(ranges.into()), [subject]));
     }
-    Ok(if terms.len() == 1 { terms.remove(0) } else { Expr::test(Op::Or, terms) })
+    Ok(if tests.len() == 1 { tests.remove(0) } else { Expr::test(Op::Or, tests) })
+}
+
+pub fn is_null(value: Expr) -> Expr {
+    Expr::test(Op::IsNull, [value])
 }
 
 pub fn is_not_null(value: Expr) -> Expr {
-    Expr::test(Op::Not, [Expr::test(Op::IsNull, [value])])
+    Expr::test(Op::Not, [is_null(value)])
 }
 
-/// Equality in which NULL is a value like any other.
-pub fn is_same(left: Expr, right: Expr, span: Span) -> Typed {
-    let both_null = Expr::test(Op::And, [&left, &right].map(|side| Expr::test(Op::IsNull, [side.clone()])));
-    Ok(Expr::call(
-        conditional::coalesce(),
-        vec![compare(Comparison::Equal, left, right, span)?, both_null],
-        Type::Boolean,
-    ))
+/// `left IS NOT DISTINCT FROM right`: an equality in which NULL equals NULL, and the result is never NULL.
+pub fn is_not_distinct(left: Expr, right: Expr, span: Span) -> BindResult {
+    let both_null = Expr::test(Op::And, [is_null(left.clone()), is_null(right.clone())]);
+    let equal = compare(Comparison::Equal, left, right, span)?;
+    Ok(Expr::call(conditional::coalesce(), vec![equal, both_null], Type::Boolean))
 }
 
-/// The value after each condition, and if there is one more, for when none holds. They have one type.
+/// `CASE WHEN conditions[0] THEN values[0] ... END`. If there is one more value than there are conditions, the last
+/// value is the ELSE. All the values must have the same type.
 pub fn case(conditions: Vec<Expr>, mut values: Vec<Expr>) -> Expr {
     let ty = values[0].ty();
     let otherwise = values.split_off(conditions.len()).pop().unwrap_or(Expr::null(ty));
-    Expr::call(
-        conditional::case(),
-        conditions.into_iter().zip(values).flat_map(<[Expr; 2]>::from).chain([otherwise]).collect(),
-        ty,
-    )
+    let mut operands = Vec::new();
+    for (condition, value) in conditions.into_iter().zip(values) {
+        operands.extend([condition, value]);
+    }
+    operands.push(otherwise);
+    Expr::call(conditional::case(), operands, ty)
 }
 
-pub fn only_if(condition: Expr, value: Expr) -> Expr {
+/// `value` if `condition` is true, and otherwise NULL.
+pub fn null_unless(condition: Expr, value: Expr) -> Expr {
     case(vec![condition], vec![value])
 }
 
-/// `expr` as a value of this type, if it reads as one with no cast.
-pub fn fit(expr: Expr, ty: Type) -> Option<Expr> {
-    adapt(expr, ty, Span::default()).ok().filter(|expr| expr.ty() == ty)
-}
-
-/// Gives them all the first of their types that each can be read as. There is at least one.
-pub fn unify(exprs: Vec<(Expr, Span)>, what: &str) -> Result<Vec<Expr>, Diagnostic> {
-    let is_null = |expr: &Expr| expr.value().is_some_and(Value::is_null);
-    let mut types: Vec<Type> = Vec::new();
-    exprs.iter().filter(|(expr, _)| !is_null(expr)).for_each(|(expr, _)| _ = position_or_push(&mut types, expr.ty()));
-    let first = types.first().copied().unwrap_or(exprs[0].0.ty());
-    let all_as = |ty: Type| exprs.iter().map(|(expr, _)| fit(expr.clone(), ty)).collect::<Option<Vec<_>>>();
-    types.into_iter().chain([first]).find_map(all_as).ok_or_else(|| {
-        let (odd, span) = exprs.iter().find(|(expr, _)| fit(expr.clone(), first).is_none()).unwrap_or(&exprs[0]);
-        Diagnostic::at(*span, format!("{what} cannot be both {} and {}", first.described(), odd.ty().described()))
-            .help("CAST one to the other's type")
-    })
-}
-
-/// A call that gives one of its arguments.
-pub fn choose(call: ScalarCall, arguments: Vec<(Expr, Span)>) -> Typed {
+/// Calls a function that returns one of its arguments, such as `coalesce`, after converting them to a common type.
+pub fn call_unified(call: ScalarCall, arguments: &[SpannedExpr]) -> BindResult {
     let arguments = unify(arguments, &call.name)?;
     let ty = arguments[0].ty();
     Ok(Expr::call(call, arguments, ty))
 }
 
-pub fn cast(value: Expr, to: Type, span: Span) -> Typed {
-    let from = value.ty();
-    if let Some(fitted) = fit(value.clone(), to) {
-        return Ok(fitted);
+/// `CAST(value AS target)`.
+pub fn cast(value: Expr, target: Type, span: Span) -> BindResult {
+    let source = value.ty();
+    if let Some(converted) = try_coerce(value.clone(), target) {
+        return Ok(converted);
     }
-    let call = cast::between(from, to).ok_or_else(|| {
-        let error = Diagnostic::at(span, format!("{} cannot be cast to {}", from.described(), to.described()));
-        if [from, to].iter().any(|ty| matches!(ty, Type::Timestamp | Type::Duration)) {
-            error.help("`epoch`, `epoch_ms` and `to_timestamp` say in which unit, as does `n * 1s`")
-        } else {
-            error
+    let Some(call) = cast::between(source, target) else {
+        let error = Diagnostic::at(span, format!("{} cannot be cast to {}", source.described(), target.described()));
+        if [source, target].iter().any(|ty| matches!(ty, Type::Timestamp | Type::Duration)) {
+            return Err(error.help("use a conversion that has a unit: `epoch`, `epoch_ms`, `to_timestamp` or `n * 1s`"));
         }
-    })?;
-    let result = Expr::call(call, vec![value.clone()], to);
-    match (value.value(), result.value()) {
-        (Some(constant), Some(nothing)) if nothing.is_null() => {
-            Err(Diagnostic::at(span, format!("{constant} is not {}", to.described())))
-        }
-        _ => Ok(result),
+        return Err(error);
+    };
+    let result = Expr::call(call, vec![value.clone()], target);
+    // A failed cast returns NULL at run time. The cast of a constant is evaluated now, so its failure can be reported.
+    if let Some(constant) = value.value()
+        && is_null_constant(&result)
+    {
+        return Err(Diagnostic::at(span, format!("{constant} is not {}", target.described())));
     }
+    Ok(result)
 }
 
-pub fn concat(parts: Vec<Expr>, skips_nulls: bool, span: Span) -> Typed {
-    let texts = parts.into_iter().map(|part| cast(part, Type::String, span)).collect::<Result<_, _>>()?;
-    Ok(Expr::call(conditional::concat(skips_nulls), texts, Type::String))
+/// Casts the parts to strings and joins them. The `concat` function skips NULLs, and the `||` operator does not.
+pub fn concat(parts: Vec<Expr>, skips_nulls: bool, span: Span) -> BindResult {
+    let strings = parts.into_iter().map(|part| cast(part, Type::String, span)).collect::<Result<_, _>>()?;
+    Ok(Expr::call(conditional::concat(skips_nulls), strings, Type::String))
 }
 
-/// Calls the first of a function's signatures that the arguments fit.
-pub fn call(signatures: &[&ScalarFunction], arguments: Vec<Expr>, span: Span) -> Typed {
-    let fitting = signatures.iter().filter(|scalar| scalar.takes.len() == arguments.len()).find_map(|scalar| {
-        let fitted = arguments
-            .iter()
-            .zip(scalar.takes)
-            .map(|(argument, &ty)| fit(argument.clone(), ty))
-            .collect::<Option<_>>()?;
-        Some(Expr::call(scalar.call(), fitted, scalar.gives))
-    });
-    fitting.ok_or_else(|| {
-        let list = |types: Vec<Type>| format!("({})", types.iter().map(Type::to_string).collect::<Vec<_>>().join(", "));
-        let taken: Vec<String> = signatures.iter().map(|scalar| list(scalar.takes.into())).collect();
-        Diagnostic::at(
-            span,
-            format!("{} does not take {}", signatures[0].names[0], list(arguments.iter().map(Expr::ty).collect())),
-        )
-        .help(format!("it takes {}", taken.join(" or ")))
-    })
+/// Calls a scalar function, using the first of its overloads whose parameter types the arguments can convert to.
+pub fn call_overloaded(overloads: &[&ScalarFunction], arguments: Vec<Expr>, span: Span) -> BindResult {
+    for overload in overloads.iter().filter(|overload| overload.takes.len() == arguments.len()) {
+        let converted = arguments.iter().zip(overload.takes).map(|(argument, &ty)| try_coerce(argument.clone(), ty));
+        if let Some(converted) = converted.collect() {
+            return Ok(Expr::call(overload.call(), converted, overload.gives));
+        }
+    }
+
+    let argument_types: Vec<Type> = arguments.iter().map(Expr::ty).collect();
+    let accepted: Vec<String> = overloads.iter().map(|overload| format_type_list(overload.takes)).collect();
+    let message = format!("{} does not take {}", overloads[0].names[0], format_type_list(&argument_types));
+    Err(Diagnostic::at(span, message).help(format!("it takes {}", accepted.join(" or "))))
+}
+
+/// Formats types as in `(string, integer)`.
+fn format_type_list(types: &[Type]) -> String {
+    let names: Vec<String> = types.iter().map(Type::to_string).collect();
+    format!("({})", names.join(", "))
 }

@@ -1,8 +1,16 @@
 //! The graph of stages and edges while it is being built.
+//!
+//! The planner calls [`PlanGraph::add_stage`] for each operation that keeps state, and [`PlanGraph::connect_output`]
+//! for each query whose rows leave the engine. Identical stages are built only once, so queries that need the same
+//! aggregation share it.
+//!
+//! The graph also derives the properties of an expression over a [`Relation`], because these depend on the stages that
+//! the rows come from. The most important property is whether the expression is *temporal*: whether it grows with
+//! time, and can therefore define a window.
 
 use std::collections::HashMap;
 
-use super::relation::{Branch, MAX_SIZE, Named, Relation};
+use super::relation::{Branch, MAX_EXPR_NODES, Relation, SchemaColumn};
 use crate::packet::schema::field;
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{
@@ -15,253 +23,306 @@ use crate::types::arithmetic::Arithmetic;
 
 const MAX_EDGES: usize = 16_384;
 
+/// The index of a join's left input.
+pub const LEFT: usize = 0;
+/// The index of a join's right input.
+pub const RIGHT: usize = 1;
+
 #[derive(Default)]
-pub struct Graph {
+pub struct PlanGraph {
+    /// Each stage comes after the stages that it reads.
     pub stages: Vec<Stage>,
     pub edges: Vec<Edge>,
-    /// Each stage by its signature, so that identical ones are built once.
-    known: HashMap<Vec<u8>, usize>,
+    /// The index of each stage, by a signature of its operation and inputs.
+    stage_by_signature: HashMap<Vec<u8>, usize>,
 }
 
-/// The query being planned.
+/// The query for which stages are being added.
 #[derive(Clone, Copy)]
-pub struct Owner<'a> {
-    pub name: &'a str,
+pub struct StageOwner<'a> {
+    pub query_name: &'a str,
+    /// The SELECT keyword, where errors about the query as a whole are reported.
     pub span: Span,
-    /// The silence after which what it remembers of a key is forgotten.
+    /// The query's `expire` option: how long a key can be idle before its state is dropped.
     pub expire_ns: i64,
 }
 
-/// What a stage or an output takes from one of its inputs.
-pub struct Feed<'a> {
+/// One input of a stage or an output. Each branch of `rows` becomes an edge.
+pub struct EdgeSpec<'a> {
     pub rows: &'a Relation,
+    /// The values that the edges carry, as expressions over the columns of `rows`.
     pub columns: Vec<Expr>,
-    pub filing: WindowAssigner,
+    pub assigner: WindowAssigner,
 }
 
-/// The windows that a feed's rows are filed under.
+/// How the target of an edge assigns the edge's rows to windows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WindowAssigner {
-    /// Those of its first column.
+    /// The edge's first column is the pane. A packet is late if its pane has closed.
     ByPane,
-    /// Likewise, but a packet is late only for the window that is its second.
-    ByPaneWithin,
-    /// Likewise, but no packet is late.
-    NeverLate,
-    /// Those that they come in.
-    AsTheyCome,
-    /// There is only the whole input.
-    Whole,
+    /// The first column is the pane, and the second column is a longer window. A packet is late only if that window
+    /// has closed. Queries with the `early` option use this variant.
+    ByPaneWithinWindow,
+    /// The first column is the pane, and no packet is ever late.
+    ByPaneNeverLate,
+    /// A row stays in the window in which its origin emitted it.
+    ByOriginWindow,
+    /// All rows are in a single window, which closes at the end of the input.
+    WholeInput,
 }
 
-impl Graph {
-    /// Writes an expression over a relation's columns in terms of its first origin's.
-    pub fn show(&self, rows: &Relation, expr: &Expr) -> String {
-        let show = |branch: &Branch| {
-            Some(branch.resolve(expr))
-                .filter(|expr| expr.size() <= MAX_SIZE)
-                .map(|expr| self.show_at(branch.origin, &expr))
+/// Adding stages and edges.
+impl PlanGraph {
+    /// Adds a stage, unless an identical stage exists, and returns the relation that the stage emits.
+    ///
+    /// `inputs` has two entries for a join and otherwise one. `columns` describes the stage's output, and `closes`
+    /// defines when each of its windows closes.
+    pub fn add_stage(
+        &mut self,
+        owner: StageOwner,
+        operation: Operation,
+        inputs: &[EdgeSpec],
+        columns: Vec<ColumnShape>,
+        closes: Temporal,
+    ) -> Result<Relation, Diagnostic> {
+        let new_stage = self.stages.len();
+        let mut edges = Vec::new();
+        for (side, input) in inputs.iter().enumerate() {
+            edges.extend(self.make_edges(input, Target::Stage { stage: new_stage, side }, owner.span)?);
+        }
+
+        let mut signature = Signature::default();
+        signature.add(&[&operation]);
+        for edge in &edges {
+            signature.add_edge(edge, &self.stages);
+        }
+        let fingerprint = signature.fingerprint(0);
+
+        let schema = columns.iter().map(|shape| SchemaColumn::new(shape.name.clone(), shape.key.ty)).collect();
+        let stage = *self.stage_by_signature.entry(signature.into_bytes()).or_insert(new_stage);
+        if stage == new_stage {
+            self.stages.push(Stage {
+                query: owner.query_name.into(),
+                span: owner.span,
+                operation,
+                columns,
+                closes,
+                is_of_packets: inputs.iter().all(|input| input.rows.reads_only_packets()),
+                fingerprint,
+                // The optimizer fills in the remaining fields.
+                shard_key: Vec::new(),
+                is_colocated: false,
+                suits_key: false,
+                is_on_sensors: false,
+                heft: [None; 2],
+                of_counts: Vec::new(),
+            });
+            self.edges.extend(edges);
+        }
+        Ok(Relation::from_stage(stage, schema))
+    }
+
+    /// Adds the edges that carry rows to the output with index `output`.
+    pub fn connect_output(&mut self, input: &EdgeSpec, output: usize, span: Span) -> Result<(), Diagnostic> {
+        let edges = self.make_edges(input, Target::Output(output), span)?;
+        self.edges.extend(edges);
+        Ok(())
+    }
+
+    /// Returns one edge for each branch of `spec.rows`, without adding the edges to the graph.
+    fn make_edges(&self, spec: &EdgeSpec, target: Target, span: Span) -> Result<Vec<Edge>, Diagnostic> {
+        if self.edges.len() + spec.rows.branches.len() > MAX_EDGES {
+            let message = format!("the plan is too large: with this query, it has more than {MAX_EDGES} edges");
+            return Err(Diagnostic::at(span, message).help("use fewer queries, unions or grouping sets"));
+        }
+        let projected = spec.rows.project(Vec::new(), &spec.columns);
+        projected.check_size(span)?;
+        Ok(projected.branches.into_iter().map(|branch| self.make_edge(spec, branch, target)).collect())
+    }
+
+    /// Turns a branch, already projected to `spec.columns`, into an edge.
+    fn make_edge(&self, spec: &EdgeSpec, branch: Branch, target: Target) -> Edge {
+        let Branch { origin, filter, columns, .. } = branch;
+        // A column defines windows on this edge only if it is temporal in all the other branches too.
+        let windows_of_column = |index: usize| {
+            self.temporal_at_origin(origin, &columns[index])
+                .filter(|_| self.temporal(spec.rows, &spec.columns[index]).is_some())
+                .unwrap_or_else(Temporal::never)
         };
-        rows.branches.first().and_then(show).unwrap_or_default()
+        let (window, late_after) = match spec.assigner {
+            WindowAssigner::ByPane => (windows_of_column(0), None),
+            WindowAssigner::ByPaneWithinWindow => (windows_of_column(0), Some(windows_of_column(1))),
+            WindowAssigner::ByPaneNeverLate => (windows_of_column(0), Some(Temporal::never())),
+            WindowAssigner::ByOriginWindow => (Temporal::time(1), None),
+            WindowAssigner::WholeInput => (Temporal::never(), None),
+        };
+        Edge { origin, target, filter, columns, window, admits: late_after, is_local: false, combines: false }
     }
 
-    fn show_at(&self, origin: Origin, expr: &Expr) -> String {
-        expr.show(&|index| column_name(&self.stages, origin, index))
+    /// Drops the stages that no output depends on, and returns the remaining stages and edges, renumbered.
+    pub fn prune(self) -> (Vec<Stage>, Vec<Edge>) {
+        let mut is_used = vec![false; self.stages.len()];
+        let has_used_target = |edge: &Edge, is_used: &[bool]| match edge.target {
+            Target::Stage { stage, .. } => is_used[stage],
+            Target::Output(_) => true,
+        };
+        // Each edge was added after all the edges into its origin, so a single backward pass finds every used stage.
+        for edge in self.edges.iter().rev() {
+            if let Some(origin) = edge.origin.stage()
+                && has_used_target(edge, &is_used)
+            {
+                is_used[origin] = true;
+            }
+        }
+
+        let new_index = |stage: usize| is_used[..stage].iter().filter(|&&is_used| is_used).count();
+        let mut edges: Vec<Edge> = self.edges.into_iter().filter(|edge| has_used_target(edge, &is_used)).collect();
+        for edge in &mut edges {
+            if let Origin::Stage(stage) = &mut edge.origin {
+                *stage = new_index(*stage);
+            }
+            if let Target::Stage { stage, .. } = &mut edge.target {
+                *stage = new_index(*stage);
+            }
+        }
+        let stages = self.stages.into_iter().zip(&is_used).filter_map(|(stage, is_used)| is_used.then_some(stage));
+        (stages.collect(), edges)
+    }
+}
+
+/// Properties of expressions. In these methods, `expr` is an expression over the columns of `rows`.
+impl PlanGraph {
+    /// Formats `expr` as GSQL, using the column names of the first branch's origin. The result is empty if the
+    /// expression is too large.
+    pub fn format_expr(&self, rows: &Relation, expr: &Expr) -> String {
+        let Some(branch) = rows.branches.first() else { return String::new() };
+        let expanded = branch.expand(expr);
+        if expanded.size() > MAX_EXPR_NODES {
+            return String::new();
+        }
+        expanded.show(&|index| column_name(&self.stages, branch.origin, index))
     }
 
-    /// How an expression over a relation's columns grows with time, if it does so at one pace in every branch.
+    /// How `expr` grows with time. Returns `None` unless it is temporal, and grows at the same rate, in every branch.
     pub fn temporal(&self, rows: &Relation, expr: &Expr) -> Option<Temporal> {
-        self.in_all_branches(rows, expr, Temporal::either)
+        self.combine_branches(rows, expr, Temporal::either)
     }
 
-    /// When the windows of such an expression have ended in every branch.
-    pub fn closes(&self, rows: &Relation, expr: &Expr) -> Temporal {
-        self.in_all_branches(rows, expr, Temporal::both).unwrap_or_else(Temporal::never)
+    /// When each window of `expr` has closed in every branch. If `expr` is not temporal, the windows never close.
+    pub fn close_schedule(&self, rows: &Relation, expr: &Expr) -> Temporal {
+        self.combine_branches(rows, expr, Temporal::both).unwrap_or_else(Temporal::never)
     }
 
-    fn in_all_branches(
+    fn combine_branches(
         &self,
         rows: &Relation,
         expr: &Expr,
-        join: fn(&Temporal, &Temporal) -> Temporal,
+        combine: fn(&Temporal, &Temporal) -> Temporal,
     ) -> Option<Temporal> {
-        Temporal::of_all(
-            rows.branches.iter().map(|branch| self.temporal_at(branch.origin, &branch.resolve(expr), false)),
-            join,
-        )
+        let per_branch =
+            rows.branches.iter().map(|branch| self.temporal_at_origin(branch.origin, &branch.expand(expr)));
+        Temporal::of_all(per_branch, combine)
     }
 
-    /// With `may_be_absent`, the columns that an outer join may have filled with NULL count too.
-    fn temporal_at(&self, origin: Origin, expr: &Expr, may_be_absent: bool) -> Option<Temporal> {
+    /// How an expression over the columns of `origin` grows with time.
+    fn temporal_at_origin(&self, origin: Origin, expr: &Expr) -> Option<Temporal> {
+        self.infer_temporal(origin, expr, false)
+    }
+
+    /// A column from the optional side of an outer join is NULL in unmatched rows, so it is not temporal by itself.
+    /// Such a column counts only if `is_in_coalesce`, where another operand replaces the NULLs.
+    fn infer_temporal(&self, origin: Origin, expr: &Expr, is_in_coalesce: bool) -> Option<Temporal> {
+        if expr.size() > MAX_EXPR_NODES {
+            return None;
+        }
+        Temporal::of(expr, &|leaf: &Expr| match (leaf.kind(), origin) {
+            (&Kind::Column(index), Origin::Packets(_)) => field::get(index)?.time_unit.map(Temporal::time),
+            (&Kind::Column(index), Origin::Stage(stage)) => {
+                let shape = &self.stages[stage].columns[index];
+                shape.temporal.clone().filter(|_| is_in_coalesce || shape.absent.is_none())
+            }
+            _ => self.infer_coalesce_temporal(origin, leaf.operands_of(COALESCE)?),
+        })
+    }
+
+    /// How `coalesce(operands)` grows with time. After a full join, for example, `coalesce(a.tb, b.tb)` is temporal
+    /// although neither operand is.
+    fn infer_coalesce_temporal(&self, origin: Origin, operands: &[Expr]) -> Option<Temporal> {
         let shapes = origin.stage().map_or(&[][..], |stage| &self.stages[stage].columns);
-        let leaf = |leaf: &Expr| match (leaf.kind(), leaf.operands_of(COALESCE)) {
-            (&Kind::Column(index), _) if origin.stage().is_none() => field::get(index)?.time_unit.map(Temporal::time),
-            (&Kind::Column(index), _) => {
-                shapes[index].temporal.clone().filter(|_| may_be_absent || shapes[index].absent.is_none())
-            }
-            (_, Some(operands)) => {
-                // It is never NULL from the operand on that is always there, or that is of the second side.
-                let side = |operand: &Expr| operand.columns().iter().find_map(|&index| shapes.get(index)?.absent);
-                let last = operands
-                    .iter()
-                    .position(|operand| side(operand).is_none() || side(operand) != side(&operands[0]))?;
-                Temporal::of_all(
-                    operands[..=last].iter().map(|operand| self.temporal_at(origin, operand, true)),
-                    Temporal::either,
-                )
-            }
-            _ => None,
-        };
-        (expr.size() <= MAX_SIZE).then(|| Temporal::of(expr, &leaf))?
+        let optional_side = |operand: &Expr| operand.columns().iter().find_map(|&index| shapes.get(index)?.absent);
+        // The result cannot be NULL once an operand is reached that is always present, or that comes from the other
+        // side of the join than the first operand. Any later operands are never used.
+        let last_used = operands.iter().position(|operand| {
+            let side = optional_side(operand);
+            side.is_none() || side != optional_side(&operands[0])
+        })?;
+        let temporals = operands[..=last_used].iter().map(|operand| self.infer_temporal(origin, operand, true));
+        Temporal::of_all(temporals, Temporal::either)
     }
 
-    /// The relation's most exact column that grows with time. A timestamp comes before a number.
-    /// The ordinal comes last: of early rows it tells when they were given, and only some plans know it.
+    /// The relation's most precise temporal column. Between equally precise columns, a timestamp is preferred.
+    ///
+    /// The hidden ordinal is the last resort, for two reasons. For the rows of an `early` query it holds the time at
+    /// which they were emitted, and it is temporal only in some plans.
     pub fn time_column(&self, rows: &Relation) -> Option<(Expr, Temporal)> {
-        let columns = rows.columns().zip(&rows.names);
-        let temporal = columns.filter_map(|(column, named)| Some((self.temporal(rows, &column)?, column, named)));
-        temporal
-            .min_by_key(|(t, column, named)| (named.is_ordinal(), t.length(), column.ty() != Type::Timestamp))
-            .map(|(t, column, _)| (column, t))
+        let (index, temporal) = (0..rows.width())
+            .filter_map(|index| Some((index, self.temporal(rows, &rows.column(index))?)))
+            .min_by_key(|(index, temporal)| {
+                let column = &rows.schema[*index];
+                (column.is_ordinal(), temporal.length(), column.ty != Type::Timestamp)
+            })?;
+        Some((rows.column(index), temporal))
     }
 
-    /// Whether it is sure to be an integer that is never NULL or negative.
-    pub fn is_natural(&self, rows: &Relation, expr: &Expr) -> bool {
-        rows.branches.iter().all(|branch| match (branch.resolve(expr).kind(), branch.origin) {
+    /// Whether `expr` is known to be an integer that is never NULL or negative.
+    pub fn is_natural_number(&self, rows: &Relation, expr: &Expr) -> bool {
+        rows.branches.iter().all(|branch| match (branch.expand(expr).kind(), branch.origin) {
             (Kind::Column(index), Origin::Packets(_)) => field::NATURAL.contains(index),
             (Kind::Column(index), Origin::Stage(stage)) => self.stages[stage].columns[*index].is_natural,
             _ => false,
         })
     }
 
+    /// The type of `expr`, and an estimate of how many bits it needs in a hash table's key.
     pub fn key_shape(&self, rows: &Relation, expr: &Expr) -> KeyShape {
-        let bits = |branch: &Branch| {
-            usual_bits(&branch.resolve(expr), &|index| match branch.origin {
+        let bits_in_branch = |branch: &Branch| {
+            usual_bits(&branch.expand(expr), &|index| match branch.origin {
                 Origin::Packets(_) => field_bits(index),
                 Origin::Stage(stage) => self.stages[stage].columns[index].key.bits,
             })
         };
-        KeyShape { ty: expr.ty(), bits: rows.branches.iter().map(bits).max().unwrap_or(0) }
+        KeyShape { ty: expr.ty(), bits: rows.branches.iter().map(bits_in_branch).max().unwrap_or(0) }
     }
 
-    /// The shape of a column that passes through a stage, which holds it until `closes` ends its first column.
-    pub fn passed_through(&self, feed: &Feed, index: usize, name: String, closes: &Temporal) -> ColumnShape {
-        let of_branch = |branch: &Branch| {
-            let [expr, window] = [index, 0].map(|at| branch.resolve(&feed.columns[at]));
-            let temporal = self.temporal_at(branch.origin, &expr, false)?;
-            let ((base, offset), (window_base, window_offset)) = (split_offset(&expr), split_offset(&window));
-            let key = self.temporal_at(branch.origin, &window, false).unwrap_or_else(Temporal::never);
-            Some(if base == window_base {
-                temporal.delayed_to(&closes.plus(offset - window_offset))
-            } else {
-                temporal.held(&key, closes)
-            })
-        };
-        let temporal = Temporal::of_all(feed.rows.branches.iter().map(of_branch), Temporal::either);
-        ColumnShape { temporal, ..ColumnShape::new(name, self.key_shape(feed.rows, &feed.columns[index])) }
-    }
-
-    /// An edge from each of the feed's branches.
-    fn edges(&self, feed: &Feed, target: Target, span: Span) -> Result<Vec<Edge>, Diagnostic> {
-        if self.edges.len() + feed.rows.branches.len() > MAX_EDGES {
-            return Err(Diagnostic::at(
-                span,
-                format!("with this query, the plan has more than {MAX_EDGES} connections"),
-            ));
-        }
-        let is_temporal = |at: usize| self.temporal(feed.rows, &feed.columns[at]).is_some();
-        let edge = |Branch { origin, filter, columns, .. }| {
-            let window_of = |at: usize| self.temporal_at(origin, &columns[at], false).filter(|_| is_temporal(at));
-            let (window, admits) = match feed.filing {
-                WindowAssigner::ByPane => (window_of(0), None),
-                WindowAssigner::ByPaneWithin => (window_of(0), Some(window_of(1).unwrap_or_else(Temporal::never))),
-                WindowAssigner::NeverLate => (window_of(0), Some(Temporal::never())),
-                WindowAssigner::AsTheyCome => (Some(Temporal::time(1)), None),
-                WindowAssigner::Whole => (None, None),
-            };
-            let window = window.unwrap_or_else(Temporal::never);
-            Edge { origin, target, filter, columns, window, admits, is_local: false, combines: false }
-        };
-        Ok(feed.rows.project(Vec::new(), &feed.columns).checked(span)?.branches.into_iter().map(edge).collect())
-    }
-
-    pub fn connect(&mut self, feed: &Feed, output: usize, span: Span) -> Result<(), Diagnostic> {
-        self.edges(feed, Target::Output(output), span).map(|edges| self.edges.extend(edges))
-    }
-
-    /// Adds a stage, or finds its twin, and gives all its rows and columns.
-    pub fn add(
-        &mut self,
-        owner: Owner,
-        operation: Operation,
-        feeds: &[Feed],
-        columns: Vec<ColumnShape>,
-        closes: Temporal,
-    ) -> Result<Relation, Diagnostic> {
-        let (mut edges, mut signature) = (Vec::new(), Signature::default());
-        for (side, feed) in feeds.iter().enumerate() {
-            edges.extend(self.edges(feed, Target::Stage { stage: self.stages.len(), side }, owner.span)?);
-        }
-        signature.add(&[&operation]);
-        edges.iter().for_each(|edge| signature.add_edge(edge, &self.stages));
-        let names = columns.iter().map(|shape| Named::new(shape.name.clone(), shape.key.ty)).collect();
-        let fingerprint = signature.fingerprint(0);
-        let stage = *self.known.entry(signature.into_bytes()).or_insert(self.stages.len());
-        if stage == self.stages.len() {
-            let (query, span, shard_key) = (owner.name.into(), owner.span, Vec::new());
-            let is_of_packets = feeds.iter().all(|feed| feed.rows.is_of_packets());
-            self.stages.push(Stage {
-                query,
-                span,
-                operation,
-                columns,
-                closes,
-                shard_key,
-                is_of_packets,
-                is_colocated: false,
-                suits_key: false,
-                is_on_sensors: false,
-                heft: [None; 2],
-                of_counts: Vec::new(),
-                fingerprint,
-            });
-            self.edges.extend(edges);
-        }
-        Ok(Relation::of_origin(Origin::Stage(stage), names, true))
-    }
-
-    /// Drops the stages that feed no output, and numbers the rest anew.
-    pub fn prune(self) -> (Vec<Stage>, Vec<Edge>) {
-        let mut needed = vec![false; self.stages.len()];
-        let is_needed = |edge: &Edge, needed: &[bool]| match edge.target {
-            Target::Stage { stage, .. } => needed[stage],
-            Target::Output(_) => true,
-        };
-        // An edge was added after every edge into its origin, so one pass backwards reaches all.
-        for edge in self.edges.iter().rev() {
-            if let Some(origin) = edge.origin.stage().filter(|_| is_needed(edge, &needed)) {
-                needed[origin] = true;
+    /// The shape of an output column that a stage copies from column `index` of `input`.
+    ///
+    /// The stage holds each row until the row's pane (column 0) closes according to `closes`. A temporal column
+    /// therefore stays temporal, but its values arrive later downstream.
+    pub fn pass_through_shape(&self, input: &EdgeSpec, index: usize, name: String, closes: &Temporal) -> ColumnShape {
+        let temporal_in_branch = |branch: &Branch| {
+            let column = branch.expand(&input.columns[index]);
+            let pane = branch.expand(&input.columns[0]);
+            let column_temporal = self.temporal_at_origin(branch.origin, &column)?;
+            let (column_base, column_offset) = split_offset(&column);
+            let (pane_base, pane_offset) = split_offset(&pane);
+            if column_base == pane_base {
+                // The column is the pane plus a constant, so each of its values is complete when one pane closes.
+                return Some(column_temporal.delayed_to(&closes.plus(column_offset - pane_offset)));
             }
-        }
-        let renumber = |stage: &mut usize| *stage = needed[..*stage].iter().filter(|&&kept| kept).count();
-        let mut edges: Vec<Edge> = self.edges.into_iter().filter(|edge| is_needed(edge, &needed)).collect();
-        for edge in &mut edges {
-            if let Origin::Stage(stage) = &mut edge.origin {
-                renumber(stage);
-            }
-            if let Target::Stage { stage, .. } = &mut edge.target {
-                renumber(stage);
-            }
-        }
-        (self.stages.into_iter().zip(&needed).filter(|(_, kept)| **kept).map(|(stage, _)| stage).collect(), edges)
+            let pane_temporal = self.temporal_at_origin(branch.origin, &pane).unwrap_or_else(Temporal::never);
+            Some(column_temporal.held(&pane_temporal, closes))
+        };
+        let temporal = Temporal::of_all(input.rows.branches.iter().map(temporal_in_branch), Temporal::either);
+        ColumnShape { temporal, ..ColumnShape::new(name, self.key_shape(input.rows, &input.columns[index])) }
     }
 }
 
-/// An expression as something plus a constant.
+/// Splits an expression into a base and a constant offset: `tb - 1` becomes `(tb, -1)`, and `tb` becomes `(tb, 0)`.
 pub fn split_offset(expr: &Expr) -> (&Expr, i128) {
-    match expr.as_arithmetic().and_then(|(op, left, right)| Some((op, left, i128::from(right.whole()?)))) {
-        Some((Arithmetic::Add, base, offset)) => (base, offset),
-        Some((Arithmetic::Subtract, base, offset)) => (base, -offset),
+    let Some((op, base, right)) = expr.as_arithmetic() else { return (expr, 0) };
+    match (op, right.whole().map(i128::from)) {
+        (Arithmetic::Add, Some(offset)) => (base, offset),
+        (Arithmetic::Subtract, Some(offset)) => (base, -offset),
         _ => (expr, 0),
     }
 }

@@ -1,7 +1,20 @@
-//! The rows of a stream or query, as filters and projections not yet carried out.
+//! The rows of a stream or a query, held as filters and projections that have not been applied yet.
 //!
-//! Selections and unions compose here without ever becoming stages. So an aggregation over them
-//! still runs in the low level, and a column that nobody reads is never computed.
+//! Selections and unions are composed here and never become stages. As a result, an aggregation that reads them still
+//! runs in the low level, and a column that no query reads is never computed. For example, the rows of
+//!
+//! ```sql
+//! SELECT len * 8 AS bits FROM TCP WHERE syn UNION ALL SELECT len * 8 FROM UDP
+//! ```
+//!
+//! are a [`Relation`] with the schema `[bits]` and two [`Branch`]es:
+//!
+//! | `origin` | `filter` | `columns` |
+//! |---|---|---|
+//! | TCP | `[syn]` | `[len * 8]` |
+//! | UDP | `[]` | `[len * 8]` |
+//!
+//! When a stage or an output reads the relation, each branch becomes an edge of the plan.
 
 use crate::packet::Stream;
 use crate::packet::schema::field;
@@ -9,166 +22,214 @@ use crate::sql::parser::{Diagnostic, MAX_DEPTH, Span};
 use crate::sql::physical::{Expr, Op, Origin};
 use crate::types::Type;
 
-/// The most nodes in an expression, with the names that it uses written out.
-pub const MAX_SIZE: usize = 20_000;
+/// The maximum number of nodes in an expression after the aliases in it have been expanded.
+pub const MAX_EXPR_NODES: usize = 20_000;
+const MAX_EXPR_DEPTH: usize = 2 * MAX_DEPTH;
+/// The maximum number of conditions in the filter of one branch.
+const MAX_CONDITIONS: usize = 20_000;
 const MAX_BRANCHES: usize = 1024;
 
-const ORDINAL: &str = "ordinal";
+/// The name of the hidden column that [`Relation::add_ordinal`] adds.
+const ORDINAL_NAME: &str = "ordinal";
 
+/// A set of rows: the union of its branches.
 #[derive(Clone)]
 pub struct Relation {
-    pub names: Vec<Named>,
-    /// Its rows are those of all of these.
+    pub schema: Vec<SchemaColumn>,
     pub branches: Vec<Branch>,
-    /// Its rows come in windows, to each of which ORDER BY and LIMIT apply.
+    /// Whether the rows arrive in windows. If so, ORDER BY and LIMIT apply to each window separately.
     pub is_windowed: bool,
 }
 
+/// The name and type of one column of a [`Relation`].
 #[derive(Clone)]
-pub struct Named {
+pub struct SchemaColumn {
     pub name: String,
+    /// Other names of a packet field, such as `sourceIP` for `srcIP`.
     aliases: &'static [&'static str],
     pub ty: Type,
-    /// No query can name it.
+    /// Whether the column is for the planner's own use. A query cannot refer to a hidden column.
     pub is_hidden: bool,
 }
 
-/// Its expressions are over the origin's columns.
+/// The rows of a [`Relation`] that come from one stream or stage. All expressions here are over the origin's columns.
 #[derive(Clone)]
 pub struct Branch {
     pub origin: Origin,
-    /// All must hold.
+    /// The conditions that a row must all pass.
     pub filter: Vec<Expr>,
+    /// One expression for each column of the relation's schema.
     pub columns: Vec<Expr>,
-    /// The end of each row's own window, if the origin holds rows beyond that and gives several windows at once.
-    pub window: Option<Expr>,
+    /// The end of the window that each row belongs to. This is set only if the origin holds rows beyond the end of
+    /// their window, and can therefore emit the rows of several windows at once.
+    pub window_end: Option<Expr>,
 }
 
-/// Refuses an expression that has grown too large for later passes.
-pub fn within_limits(expr: Expr, span: Span) -> Result<Expr, Diagnostic> {
-    if expr.size() > MAX_SIZE || expr.depth() > 2 * MAX_DEPTH {
-        return Err(Diagnostic::at(span, "this is too large once the names in it are written out")
-            .help(format!("an expression may have {MAX_SIZE} parts, nested {} deep", 2 * MAX_DEPTH)));
+/// Fails if an expression is too large for the later passes, which walk it recursively.
+///
+/// A short text can produce a huge expression. In a chain of queries that each select `x + x AS x`, the expression
+/// doubles with every query.
+pub fn check_expr_size(expr: &Expr, span: Span) -> Result<(), Diagnostic> {
+    if expr.size() > MAX_EXPR_NODES || expr.depth() > MAX_EXPR_DEPTH {
+        let help =
+            format!("an expression can have at most {MAX_EXPR_NODES} terms, nested at most {MAX_EXPR_DEPTH} deep");
+        return Err(Diagnostic::at(span, "an expression is too large once its aliases are expanded").help(help));
     }
-    Ok(expr)
+    Ok(())
 }
 
-impl Named {
+impl SchemaColumn {
+    pub fn new(name: String, ty: Type) -> SchemaColumn {
+        SchemaColumn { name, aliases: &[], ty, is_hidden: false }
+    }
+
+    pub fn hidden(name: String, ty: Type) -> SchemaColumn {
+        SchemaColumn { is_hidden: true, ..SchemaColumn::new(name, ty) }
+    }
+
+    /// Whether this is the column that [`Relation::add_ordinal`] adds.
     pub fn is_ordinal(&self) -> bool {
-        self.is_hidden && self.name == ORDINAL
+        self.is_hidden && self.name == ORDINAL_NAME
     }
 
-    pub fn new(name: String, ty: Type) -> Named {
-        Named { name, aliases: &[], ty, is_hidden: false }
-    }
-
-    pub fn hidden(name: String, ty: Type) -> Named {
-        Named { is_hidden: true, ..Named::new(name, ty) }
-    }
-
+    /// The column's name, followed by its aliases.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(self.name.as_str()).chain(self.aliases.iter().copied())
     }
 }
 
 impl Branch {
-    /// Turns an expression over the relation's columns into one over the origin's.
-    pub fn resolve(&self, expr: &Expr) -> Expr {
+    /// Rewrites an expression over the relation's columns as an expression over the origin's columns.
+    pub fn expand(&self, expr: &Expr) -> Expr {
         expr.substitute(&|index| self.columns[index].clone())
+    }
+
+    /// Whether the rows come directly from a stream, and not from a stage.
+    pub fn reads_packets(&self) -> bool {
+        self.origin.stage().is_none()
     }
 }
 
 impl Relation {
-    pub fn of_stream(stream: &'static Stream) -> Relation {
-        let fields = || stream.columns().filter_map(|index| Some((index, field::get(index)?)));
-        let names =
-            fields().map(|(_, field)| Named { aliases: field.aliases, ..Named::new(field.name.into(), field.ty) });
-        let mut rows = Relation::of_origin(Origin::Packets(stream), names.collect(), false);
-        rows.branches[0].columns = fields().map(|(index, field)| Expr::column(index, field.ty)).collect();
-        rows
+    /// All the rows and fields of a stream.
+    pub fn from_stream(stream: &'static Stream) -> Relation {
+        let mut schema = Vec::new();
+        let mut columns = Vec::new();
+        for index in stream.columns() {
+            if let Some(field) = field::get(index) {
+                schema.push(SchemaColumn { aliases: field.aliases, ..SchemaColumn::new(field.name.into(), field.ty) });
+                columns.push(Expr::column(index, field.ty));
+            }
+        }
+        let branch = Branch { origin: Origin::Packets(stream), filter: Vec::new(), columns, window_end: None };
+        Relation { schema, branches: vec![branch], is_windowed: false }
     }
 
-    /// All of an origin's rows and columns.
-    pub fn of_origin(origin: Origin, names: Vec<Named>, is_windowed: bool) -> Relation {
-        let columns = names.iter().enumerate().map(|(index, named)| Expr::column(index, named.ty)).collect();
-        Relation { names, branches: vec![Branch { origin, filter: Vec::new(), columns, window: None }], is_windowed }
+    /// All the rows and columns that a stage emits.
+    pub fn from_stage(stage: usize, schema: Vec<SchemaColumn>) -> Relation {
+        let columns = schema.iter().enumerate().map(|(index, column)| Expr::column(index, column.ty)).collect();
+        let branch = Branch { origin: Origin::Stage(stage), filter: Vec::new(), columns, window_end: None };
+        Relation { schema, branches: vec![branch], is_windowed: true }
     }
 
+    /// The number of columns, including hidden columns.
+    pub fn width(&self) -> usize {
+        self.schema.len()
+    }
+
+    /// An expression that refers to one of the relation's columns.
     pub fn column(&self, index: usize) -> Expr {
-        Expr::column(index, self.names[index].ty)
+        Expr::column(index, self.schema[index].ty)
     }
 
     pub fn columns(&self) -> impl Iterator<Item = Expr> {
-        (0..self.names.len()).map(|index| self.column(index))
+        (0..self.width()).map(|index| self.column(index))
     }
 
-    pub fn is_of_packets(&self) -> bool {
-        self.branches.iter().all(|branch| branch.origin.stage().is_none())
+    /// Whether every branch reads a stream directly, with no stage in between.
+    pub fn reads_only_packets(&self) -> bool {
+        self.branches.iter().all(Branch::reads_packets)
     }
 
-    /// Keeps only the rows for which a condition holds.
-    pub fn keep(&mut self, condition: &Expr) {
-        self.branches.iter_mut().for_each(|branch| branch.filter.extend(branch.resolve(condition).conjuncts()));
+    /// Keeps only the rows for which `condition`, an expression over the relation's columns, is true.
+    pub fn add_filter(&mut self, condition: &Expr) {
+        for branch in &mut self.branches {
+            let conditions = branch.expand(condition).conjuncts();
+            branch.filter.extend(conditions);
+        }
     }
 
-    /// Its rows with other columns.
-    pub fn project(&self, names: Vec<Named>, exprs: &[Expr]) -> Relation {
-        let project = |branch: &Branch| Branch {
+    /// Returns the same rows with new columns, which `exprs` computes from the current columns.
+    pub fn project(&self, schema: Vec<SchemaColumn>, exprs: &[Expr]) -> Relation {
+        let project_branch = |branch: &Branch| Branch {
             origin: branch.origin,
-            window: branch.window.clone(),
             filter: branch.filter.clone(),
-            columns: exprs.iter().map(|expr| branch.resolve(expr)).collect(),
+            columns: exprs.iter().map(|expr| branch.expand(expr)).collect(),
+            window_end: branch.window_end.clone(),
         };
-        Relation { names, branches: self.branches.iter().map(project).collect(), is_windowed: self.is_windowed }
+        Relation { schema, branches: self.branches.iter().map(project_branch).collect(), is_windowed: self.is_windowed }
     }
 
-    /// Adds a hidden column, given over each origin's own columns.
-    pub fn add_hidden(&mut self, name: &str, ty: Type, of_branch: impl Fn(&Branch) -> Expr) -> Expr {
-        self.branches.iter_mut().for_each(|branch| branch.columns.push(of_branch(branch)));
-        self.names.push(Named::hidden(name.into(), ty));
-        self.column(self.names.len() - 1)
+    /// Appends a hidden column and returns a reference to it. `expr_for` returns the column's expression for a branch,
+    /// over the columns of that branch's origin.
+    fn add_hidden_column(&mut self, name: &str, ty: Type, expr_for: impl Fn(&Branch) -> Expr) -> Expr {
+        for branch in &mut self.branches {
+            let expr = expr_for(branch);
+            branch.columns.push(expr);
+        }
+        self.schema.push(SchemaColumn::hidden(name.into(), ty));
+        self.column(self.width() - 1)
     }
 
-    /// Adds one of the packets' own columns, to rows that are all packets.
-    pub fn add_field(&mut self, index: usize, ty: Type) -> Expr {
-        self.add_hidden("", ty, |_| Expr::column(index, ty))
+    /// Appends a packet field as a hidden column and returns a reference to it. Every branch must read packets.
+    pub fn add_packet_field(&mut self, field: usize, ty: Type) -> Expr {
+        self.add_hidden_column("", ty, |_| Expr::column(field, ty))
     }
 
-    /// Adds what orders its rows as they came: a packet's ordinal, or the end of a stage's window.
+    /// Appends a hidden column that sorts the rows in order of arrival, and returns a reference to it. The value is
+    /// the ordinal for a packet, and the end of the row's window for a row from a stage.
     pub fn add_ordinal(&mut self) -> Expr {
-        self.add_hidden(ORDINAL, Type::Integer, |branch| match branch.origin {
-            Origin::Packets(_) => Expr::column(field::ORDINAL, Type::Integer),
-            Origin::Stage(_) => branch.window.clone().unwrap_or(Expr::apply(Op::Closing, Vec::new(), Type::Integer)),
+        self.add_hidden_column(ORDINAL_NAME, Type::Integer, |branch| match (branch.origin, &branch.window_end) {
+            (Origin::Packets(_), _) => Expr::column(field::ORDINAL, Type::Integer),
+            (Origin::Stage(_), Some(window_end)) => window_end.clone(),
+            (Origin::Stage(_), None) => Expr::apply(Op::Closing, Vec::new(), Type::Integer),
         })
     }
 
-    /// Whether rows of several windows come at once, and [`Self::add_ordinal`] tells them apart.
+    /// Whether the rows of several windows can arrive together. If so, the column that [`Self::add_ordinal`] adds
+    /// identifies each row's window.
     pub fn mixes_windows(&self) -> bool {
-        self.is_windowed && self.branches.iter().any(|branch| branch.window.is_some())
+        self.is_windowed && self.branches.iter().any(|branch| branch.window_end.is_some())
     }
 
-    /// Notes the end of each row's window, over a stage's own columns.
-    pub fn with_window(mut self, end: Option<Expr>) -> Relation {
-        self.branches.iter_mut().for_each(|branch| branch.window = end.clone());
+    /// Sets [`Branch::window_end`] on the relation that a new stage emits.
+    pub fn with_window_end(mut self, window_end: Option<Expr>) -> Relation {
+        for branch in &mut self.branches {
+            branch.window_end = window_end.clone();
+        }
         self
     }
 
-    /// Adds the rows of another, whose columns have the same types.
-    pub fn unite(&mut self, other: Relation, span: Span) -> Result<(), Diagnostic> {
+    /// Adds the rows of `other`, which must have the same number of columns.
+    pub fn append(&mut self, other: Relation, span: Span) -> Result<(), Diagnostic> {
         self.branches.extend(other.branches);
         self.is_windowed &= other.is_windowed;
         if self.branches.len() > MAX_BRANCHES {
-            return Err(Diagnostic::at(span, format!("this unites more than {MAX_BRANCHES} selections")));
+            return Err(Diagnostic::at(span, format!("a union can combine at most {MAX_BRANCHES} SELECTs")));
         }
         Ok(())
     }
 
-    pub fn checked(self, span: Span) -> Result<Relation, Diagnostic> {
-        let mut exprs = self.branches.iter().flat_map(|branch| branch.filter.iter().chain(&branch.columns));
-        exprs.try_for_each(|expr| within_limits(expr.clone(), span).map(drop))?;
-        if self.branches.iter().any(|branch| branch.filter.len() > MAX_SIZE) {
-            return Err(Diagnostic::at(span, format!("this has more than {MAX_SIZE} conditions")));
+    /// Fails if an expression or a filter has grown too large.
+    pub fn check_size(&self, span: Span) -> Result<(), Diagnostic> {
+        for branch in &self.branches {
+            for expr in branch.filter.iter().chain(&branch.columns) {
+                check_expr_size(expr, span)?;
+            }
         }
-        Ok(self)
+        if self.branches.iter().any(|branch| branch.filter.len() > MAX_CONDITIONS) {
+            return Err(Diagnostic::at(span, format!("this query has more than {MAX_CONDITIONS} conditions")));
+        }
+        Ok(())
     }
 }

@@ -95,7 +95,7 @@ fn unauthorised_cross_origin_and_invalid_requests_are_rejected() {
         ["ALERT a: SELECT srcIP FROM IP", "TABLE t (word) FROM 'token'; SELECT srcIP FROM IP WHERE interface IN t"]
     {
         let response = ask("POST /api/ask", &[AUTH_HEADER], query);
-        assert!(response.status == 400 && response.body.contains("question cannot"), "{}", response.body);
+        assert!(response.status == 400 && response.body.contains("ad hoc query cannot"), "{}", response.body);
     }
     wireql.stop("TERM");
 }

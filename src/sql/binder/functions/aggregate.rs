@@ -1,181 +1,330 @@
-//! The aggregates: exact ones, and sketches.
+//! The exact aggregates.
 
-use super::call::CallBinder;
-use super::{Function, function};
-use crate::sql::binder::expression::Bound;
-use crate::sql::binder::typing;
+use super::call::{CallBinder, Function};
+use super::over::{self, FirstOrLast};
+use crate::sql::binder::typing::{self, BindResult};
 use crate::sql::parser::Diagnostic;
 use crate::sql::parser::ast::ExprKind;
-use crate::sql::physical::AggregateKind::{
-    self, Average, Bits, Count, CountMin, Counted, Heavy, HyperLogLog, Kmv, Max, Min, Pick, Rows, Sum,
-};
-use crate::sql::physical::{CountsOutput, Expr, HeavyHitters, Moment};
-use crate::sql::scalar::{coarsened, packed};
+use crate::sql::physical::{AggregateKind, CountsOutput, Expr, Moment};
+use crate::sql::scalar::packed;
 use crate::types::Type;
 use crate::types::arithmetic::Arithmetic;
 
-const MAX_TOP: i64 = 1000;
-
-#[rustfmt::skip]
-pub const EXACT: &[Function] = &[
-    function(&["count"], "count(*), count([DISTINCT] x, ...)", "The rows; those in which x is not NULL; or its distinct values. Of several, those with NULLs count", count),
-    function(&["count_if", "countif"], "count_if(condition)", "The rows in which it holds", |s| {
-        let [condition] = s.arguments()?;
-        let passes = typing::only_if(s.typed(condition, Type::Boolean)?, Expr::integer(1));
-        s.aggregate(Count, vec![passes], Type::Integer)
-    }),
-    function(&["sum"], "sum([DISTINCT] x)", "The exact sum of numbers or durations; NULL if it overflows", |s| total(s, Sum, CountsOutput::Sum)),
-    function(&["avg", "mean"], "avg([DISTINCT] x)", "The mean of numbers, as a float, or of durations", |s| total(s, Average, CountsOutput::Average)),
-    function(&["min", "any_value"], "min(x)", "The least value, of any type", |s| of_any(s, Min, None)),
-    function(&["max"], "max(x)", "The greatest value", |s| of_any(s, Max, None)),
-    function(&["bool_and"], "bool_and(condition)", "Whether it always holds", |s| of_type(s, Min, Type::Boolean)),
-    function(&["bool_or"], "bool_or(condition)", "Whether it ever does", |s| of_type(s, Max, Type::Boolean)),
-    function(&["bit_or", "or_aggr"], "bit_or(n)", "The bits that any value has", |s| of_type(s, Bits(Arithmetic::Or), Type::Integer)),
-    function(&["bit_and", "and_aggr"], "bit_and(n)", "The bits that all have", |s| of_type(s, Bits(Arithmetic::And), Type::Integer)),
-    function(&["bit_xor", "xor_aggr"], "bit_xor(n)", "The bits that an odd number have", |s| of_type(s, Bits(Arithmetic::Xor), Type::Integer)),
-    function(&["first"], "first(x [ORDER BY y])", "x in the row that came first, even if it is NULL", |s| in_order(s, false)),
-    function(&["last"], "last(x [ORDER BY y])", "x in the row that came last", |s| in_order(s, true)),
-    function(&["arg_max", "argmax", "max_by"], "arg_max(x, y)", "x where y is greatest and neither is NULL; among ties, the least x", |s| argument_of(s, true)),
-    function(&["arg_min", "argmin", "min_by"], "arg_min(x, y)", "x where y is least", |s| argument_of(s, false)),
-    function(&["median"], "median(x)", "percentile(x, 0.5)", |s| { let [x] = s.arguments()?; interpolated(s, x, CountsOutput::Percentile { fraction: 0.5, interpolates: true, descends: false }) }),
-    function(&["percentile", "percentile_cont", "quantile_cont"], "percentile(x, fraction)", "The exact percentile, between the two nearest values", |s| {
-        let (x, reading) = percentile(s, true)?;
-        interpolated(s, x, reading)
-    }),
-    function(&["percentile_disc", "quantile_disc", "quantile"], "percentile_disc(x, fraction)", "The least value that has that share of all at or below it", |s| {
-        let (x, reading) = percentile(s, false)?;
-        s.aggregate(Counted(reading), vec![x.clone()], x.ty())
-    }),
-    function(&["mode"], "mode(x)", "The commonest value; among ties, the least", |s| of_any(s, Counted(CountsOutput::Mode), None)),
-    function(&["entropy"], "entropy(x)", "The entropy of the values' distribution, in bits", |s| of_any(s, Counted(CountsOutput::Entropy), Some(Type::Float))),
-    function(&["variance", "var_samp"], "variance(x)", "The sample variance; NULL for one row", |s| moment(s, Moment::Variance { is_sample: true })),
-    function(&["var_pop"], "var_pop(x)", "The population variance", |s| moment(s, Moment::Variance { is_sample: false })),
-    function(&["stddev", "stddev_samp"], "stddev(x)", "The sample standard deviation", |s| moment(s, Moment::Deviation { is_sample: true })),
-    function(&["stddev_pop"], "stddev_pop(x)", "The population standard deviation", |s| moment(s, Moment::Deviation { is_sample: false })),
-    function(&["skewness"], "skewness(x)", "The sample skewness; NULL for under 3 rows or no spread", |s| moment(s, Moment::Skewness)),
-    function(&["kurtosis"], "kurtosis(x)", "The sample excess kurtosis; NULL for under 4 rows or no spread", |s| moment(s, Moment::Kurtosis { is_sample: true })),
-    function(&["kurtosis_pop"], "kurtosis_pop(x)", "The population excess kurtosis", |s| moment(s, Moment::Kurtosis { is_sample: false })),
+pub const FUNCTIONS: &[Function] = &[
+    Function {
+        names: &["count"],
+        usage: "count(*), count([DISTINCT] x, ...)",
+        doc: "Number of rows, of non-NULL x, or of distinct x. Distinct combinations of columns may contain NULL",
+        bind: bind_count,
+    },
+    Function {
+        names: &["count_if", "countif"],
+        usage: "count_if(condition)",
+        doc: "Number of rows in which the condition is true",
+        bind: bind_count_if,
+    },
+    Function {
+        names: &["sum"],
+        usage: "sum([DISTINCT] x)",
+        doc: "Exact sum of numbers or durations, or NULL if the sum overflows",
+        bind: |call| bind_sum_or_avg(call, AggregateKind::Sum, CountsOutput::Sum),
+    },
+    Function {
+        names: &["avg", "mean"],
+        usage: "avg([DISTINCT] x)",
+        doc: "Mean of numbers (as a float) or of durations",
+        bind: |call| bind_sum_or_avg(call, AggregateKind::Average, CountsOutput::Average),
+    },
+    Function {
+        names: &["min", "any_value"],
+        usage: "min(x)",
+        doc: "Smallest value of x, which can have any type",
+        bind: |call| bind_min_or_max(call, AggregateKind::Min),
+    },
+    Function {
+        names: &["max"],
+        usage: "max(x)",
+        doc: "Largest value of x, which can have any type",
+        bind: |call| bind_min_or_max(call, AggregateKind::Max),
+    },
+    Function {
+        names: &["bool_and"],
+        usage: "bool_and(condition)",
+        doc: "True if the condition is true in every row",
+        bind: |call| bind_with_type(call, AggregateKind::Min, Type::Boolean),
+    },
+    Function {
+        names: &["bool_or"],
+        usage: "bool_or(condition)",
+        doc: "True if the condition is true in at least one row",
+        bind: |call| bind_with_type(call, AggregateKind::Max, Type::Boolean),
+    },
+    Function {
+        names: &["bit_or", "or_aggr"],
+        usage: "bit_or(n)",
+        doc: "Bitwise OR of all the values",
+        bind: |call| bind_with_type(call, AggregateKind::Bits(Arithmetic::Or), Type::Integer),
+    },
+    Function {
+        names: &["bit_and", "and_aggr"],
+        usage: "bit_and(n)",
+        doc: "Bitwise AND of all the values",
+        bind: |call| bind_with_type(call, AggregateKind::Bits(Arithmetic::And), Type::Integer),
+    },
+    Function {
+        names: &["bit_xor", "xor_aggr"],
+        usage: "bit_xor(n)",
+        doc: "Bitwise XOR of all the values",
+        bind: |call| bind_with_type(call, AggregateKind::Bits(Arithmetic::Xor), Type::Integer),
+    },
+    Function {
+        names: &["first"],
+        usage: "first(x [ORDER BY y])",
+        doc: "Value of x in the first row to arrive, or the first in order of y. The value can be NULL",
+        bind: |call| bind_first_or_last(call, FirstOrLast::First),
+    },
+    Function {
+        names: &["last"],
+        usage: "last(x [ORDER BY y])",
+        doc: "Value of x in the last row to arrive, or the last in order of y. The value can be NULL",
+        bind: |call| bind_first_or_last(call, FirstOrLast::Last),
+    },
+    Function {
+        names: &["arg_max", "argmax", "max_by"],
+        usage: "arg_max(x, y)",
+        doc: "Value of x in the row with the largest y. Skips rows where either is NULL. Ties use the smallest x",
+        bind: |call| bind_arg_extreme(call, AggregateKind::Pick { wants_greatest: true }),
+    },
+    Function {
+        names: &["arg_min", "argmin", "min_by"],
+        usage: "arg_min(x, y)",
+        doc: "Value of x in the row with the smallest y. NULLs and ties are treated as in arg_max",
+        bind: |call| bind_arg_extreme(call, AggregateKind::Pick { wants_greatest: false }),
+    },
+    Function {
+        names: &["median"],
+        usage: "median(x)",
+        doc: "Middle value, the same as percentile(x, 0.5)",
+        bind: bind_median,
+    },
+    Function {
+        names: &["percentile", "percentile_cont", "quantile_cont"],
+        usage: "percentile(x, fraction)",
+        doc: "Exact percentile, interpolated between the two nearest values. The fraction is from 0 to 1",
+        bind: bind_percentile,
+    },
+    Function {
+        names: &["percentile_disc", "quantile_disc", "quantile"],
+        usage: "percentile_disc(x, fraction)",
+        doc: "Smallest x such that at least this fraction of the values are less than or equal to it",
+        bind: bind_percentile_disc,
+    },
+    Function {
+        names: &["mode"],
+        usage: "mode(x)",
+        doc: "Most frequent value. If several values tie, the smallest is returned",
+        bind: bind_mode,
+    },
+    Function {
+        names: &["entropy"],
+        usage: "entropy(x)",
+        doc: "Shannon entropy of the distribution of the values, in bits",
+        bind: bind_entropy,
+    },
+    Function {
+        names: &["variance", "var_samp"],
+        usage: "variance(x)",
+        doc: "Sample variance, or NULL if there is only one value",
+        bind: |call| bind_moment(call, Moment::Variance { is_sample: true }),
+    },
+    Function {
+        names: &["var_pop"],
+        usage: "var_pop(x)",
+        doc: "Population variance",
+        bind: |call| bind_moment(call, Moment::Variance { is_sample: false }),
+    },
+    Function {
+        names: &["stddev", "stddev_samp"],
+        usage: "stddev(x)",
+        doc: "Sample standard deviation",
+        bind: |call| bind_moment(call, Moment::Deviation { is_sample: true }),
+    },
+    Function {
+        names: &["stddev_pop"],
+        usage: "stddev_pop(x)",
+        doc: "Population standard deviation",
+        bind: |call| bind_moment(call, Moment::Deviation { is_sample: false }),
+    },
+    Function {
+        names: &["skewness"],
+        usage: "skewness(x)",
+        doc: "Sample skewness, or NULL if there are fewer than 3 values or all the values are equal",
+        bind: |call| bind_moment(call, Moment::Skewness),
+    },
+    Function {
+        names: &["kurtosis"],
+        usage: "kurtosis(x)",
+        doc: "Sample excess kurtosis, or NULL if there are fewer than 4 values or all the values are equal",
+        bind: |call| bind_moment(call, Moment::Kurtosis { is_sample: true }),
+    },
+    Function {
+        names: &["kurtosis_pop"],
+        usage: "kurtosis_pop(x)",
+        doc: "Population excess kurtosis",
+        bind: |call| bind_moment(call, Moment::Kurtosis { is_sample: false }),
+    },
 ];
 
-#[rustfmt::skip]
-pub const SKETCHES: &[Function] = &[
-    function(&["approx_count_distinct"], "approx_count_distinct(x, ...)", "The distinct values, by HyperLogLog", |s| {
-        let values = combined(s)?;
-        s.aggregate(HyperLogLog, vec![values], Type::Integer)
-    }),
-    function(&["approx_percentile", "approx_quantile"], "approx_percentile(x, fraction)", "percentile_disc to within 1%, as a float", |s| {
-        let (x, reading) = percentile(s, false)?;
-        let coarse = Expr::call(coarsened(), vec![s.typed(x, Type::Float)?], Type::Float);
-        s.aggregate(Counted(reading), vec![coarse], Type::Float)
-    }),
-    function(&["top_k", "approx_top_k"], "top_k(x, k [, weight])", "The k commonest values with their counts, as text", |s| {
-        let ([x, k], [weight]) = s.with_optional()?;
-        weighed(s, Heavy(HeavyHitters::Top(s.whole(&k, Type::Integer, 1..=MAX_TOP)? as usize)), x, weight, Type::String)
-    }),
-    function(&["heavy_hitters"], "heavy_hitters(x, share [, weight])", "Likewise, every value that may have that share of the total", |s| {
-        let ([x, share], [weight]) = s.with_optional()?;
-        let share = Some(s.fraction(&share)?).filter(|&share| share >= 0.001).ok_or_else(|| s.usage().help("the share is from 0.001 to 1"))?;
-        weighed(s, Heavy(HeavyHitters::Share(share)), x, weight, Type::String)
-    }),
-    function(&["approx_mode"], "approx_mode(x [, weight])", "Likewise, the commonest value itself", |s| {
-        let ([x], [weight]) = s.with_optional()?;
-        weighed(s, Heavy(HeavyHitters::Mode), x.clone(), weight, x.ty())
-    }),
-    function(&["count_min"], "count_min(x [, weight])", "A Count-Min sketch of the values, or the merge of such sketches", |s| {
-        let ([x], [weight]) = s.with_optional()?;
-        weighed(s, CountMin, x, weight, Type::FrequencySketch)
-    }),
-    function(&["kmv"], "kmv(x, ...)", "A sketch of the set of values, or the merge of such sketches", |s| {
-        let values = combined(s)?;
-        s.aggregate(Kmv, vec![values], Type::SetSketch)
-    }),
-];
-
-/// One or more arguments as one value.
-fn combined(site: &mut CallBinder) -> Bound {
-    let mut values: Vec<Expr> = site.placed(1, usize::MAX)?.into_iter().map(|(value, _)| value).collect();
+/// Binds one or more arguments as a single value, so that a combination of several columns can be counted.
+pub fn bind_packed_arguments(call: &mut CallBinder) -> BindResult {
+    let mut values: Vec<Expr> = call.variadic_arguments()?.into_iter().map(|argument| argument.expr).collect();
     Ok(if values.len() == 1 { values.remove(0) } else { Expr::call(packed(), values, Type::String) })
 }
 
-fn count(site: &mut CallBinder) -> Bound {
-    if site.is_distinct() {
-        let values = combined(site)?;
-        site.aggregate(Counted(CountsOutput::Distinct), vec![values], Type::Integer)
-    } else if site.call.arguments.iter().all(|argument| matches!(argument.kind, ExprKind::Star)) {
-        site.aggregate(Rows, Vec::new(), Type::Integer)
+fn bind_count(call: &mut CallBinder) -> BindResult {
+    if call.accept_distinct() {
+        let value = bind_packed_arguments(call)?;
+        call.add_aggregate(AggregateKind::Counted(CountsOutput::Distinct), vec![value], Type::Integer)
+    } else if call.syntax.arguments.iter().all(|argument| matches!(argument.kind, ExprKind::Star)) {
+        call.add_aggregate(AggregateKind::Rows, Vec::new(), Type::Integer)
     } else {
-        of_any(site, Count, Some(Type::Integer))
+        let [value] = call.arguments()?;
+        call.add_aggregate(AggregateKind::Count, vec![value], Type::Integer)
     }
 }
 
-fn total(site: &mut CallBinder, kind: AggregateKind, of_distinct: CountsOutput) -> Bound {
-    let [x] = site.arguments()?;
-    let result = match x.ty() {
+fn bind_count_if(call: &mut CallBinder) -> BindResult {
+    let [condition] = call.arguments()?;
+    let one_if_true = typing::null_unless(call.expect_type(condition, Type::Boolean)?, Expr::integer(1));
+    call.add_aggregate(AggregateKind::Count, vec![one_if_true], Type::Integer)
+}
+
+/// With DISTINCT, the aggregate keeps a count for each value, and computes `distinct_output` from those counts.
+fn bind_sum_or_avg(call: &mut CallBinder, kind: AggregateKind, distinct_output: CountsOutput) -> BindResult {
+    let [value] = call.arguments()?;
+    let result_type = match value.ty() {
         Type::Duration => Type::Duration,
-        Type::Integer | Type::Boolean if kind == Sum => Type::Integer,
+        Type::Integer | Type::Boolean if kind == AggregateKind::Sum => Type::Integer,
         Type::Integer | Type::Boolean | Type::Float => Type::Float,
-        _ => return Err(site.needs("a number", &x)),
+        _ => return Err(call.type_error("a number", &value)),
     };
-    let kind = if site.is_distinct() { Counted(of_distinct) } else { kind };
-    site.aggregate(kind, vec![x], result)
+    let kind = if call.accept_distinct() { AggregateKind::Counted(distinct_output) } else { kind };
+    call.add_aggregate(kind, vec![value], result_type)
 }
 
-/// With no `result`, that has the argument's type.
-fn of_any(site: &mut CallBinder, kind: AggregateKind, result: Option<Type>) -> Bound {
-    let [x] = site.arguments()?;
-    site.has_used_distinct |= matches!(kind, Min | Max);
-    site.aggregate(kind, vec![x.clone()], result.unwrap_or(x.ty()))
+fn bind_min_or_max(call: &mut CallBinder, kind: AggregateKind) -> BindResult {
+    let [value] = call.arguments()?;
+    // SQL allows DISTINCT here, although it cannot change the result.
+    call.accept_distinct();
+    let result_type = value.ty();
+    call.add_aggregate(kind, vec![value], result_type)
 }
 
-fn of_type(site: &mut CallBinder, kind: AggregateKind, ty: Type) -> Bound {
-    let [x] = site.arguments()?;
-    site.aggregate(kind, vec![site.typed(x, ty)?], ty)
+/// Binds an aggregate whose argument and result both have type `ty`.
+fn bind_with_type(call: &mut CallBinder, kind: AggregateKind, ty: Type) -> BindResult {
+    let [value] = call.arguments()?;
+    let value = call.expect_type(value, ty)?;
+    call.add_aggregate(kind, vec![value], ty)
 }
 
-fn moment(site: &mut CallBinder, moment: Moment) -> Bound {
-    let [x] = site.arguments()?;
-    site.aggregate(AggregateKind::Moment(moment), vec![site.number(x)?], Type::Float)
-}
-
-fn in_order(site: &mut CallBinder, is_last: bool) -> Bound {
-    let [x] = site.arguments()?;
-    if site.call.over.is_some() && site.call.order_by.is_empty() && site.call.filter.is_none() {
-        return super::analytic::edge(site, is_last);
-    } else if site.call.over.is_some() && site.call.order_by.is_empty() {
-        return Err(site.usage().help("with both FILTER and OVER, give it an ORDER BY of its own"));
+/// Binds `first(x)` or `last(x)`, which select `x` in the row with the smallest or largest sort key.
+fn bind_first_or_last(call: &mut CallBinder, which: FirstOrLast) -> BindResult {
+    let [value] = call.arguments()?;
+    if call.syntax.over.is_some() && call.syntax.order_by.is_empty() {
+        if call.syntax.filter.is_some() {
+            let help =
+                format!("with both FILTER and OVER, the call needs its own ORDER BY: `{}(x ORDER BY y)`", call.name());
+            return Err(call.usage_error().help(help));
+        }
+        // The OVER clause defines the order, so the call means `first_value` or `last_value`.
+        return over::bind_frame_edge(call, which);
     }
-    let (key, descends) = site.ordered_by()?.unwrap_or_else(|| (site.binder.arrival(), false));
-    site.aggregate(Pick { wants_greatest: is_last != descends }, vec![key, x.clone()], x.ty())
-}
-
-fn argument_of(site: &mut CallBinder, wants_greatest: bool) -> Bound {
-    let [x, key] = site.arguments()?;
-    site.aggregate(
-        Pick { wants_greatest },
-        vec![typing::only_if(typing::is_not_null(x.clone()), key), x.clone()],
-        x.ty(),
-    )
-}
-
-/// `f(x, fraction)`, or SQL's `f(fraction) WITHIN GROUP (ORDER BY x)`.
-fn percentile(site: &mut CallBinder, interpolates: bool) -> Result<(Expr, CountsOutput), Diagnostic> {
-    let ([x, fraction], descends) = match site.ordered_by()? {
-        Some((x, descends)) => (site.arguments().map(|[fraction]| [x, fraction])?, descends),
-        None => (site.arguments()?, false),
+    let (sort_key, descending) = match call.accept_order_by()? {
+        Some(key) => (key.expr, key.descending),
+        None => (call.binder.scope.arrival_order(), false),
     };
-    Ok((x, CountsOutput::Percentile { fraction: site.fraction(&fraction)?, interpolates, descends }))
+    let kind = AggregateKind::Pick { wants_greatest: (which == FirstOrLast::Last) != descending };
+    let result_type = value.ty();
+    call.add_aggregate(kind, vec![sort_key, value], result_type)
 }
 
-fn interpolated(site: &mut CallBinder, x: Expr, reading: CountsOutput) -> Bound {
-    let result = if matches!(x.ty(), Type::Duration | Type::Timestamp) {
-        x.ty()
-    } else {
-        site.number(x.clone()).map(|_| Type::Float)?
+/// Binds `arg_max` or `arg_min`.
+fn bind_arg_extreme(call: &mut CallBinder, kind: AggregateKind) -> BindResult {
+    let [value, key] = call.arguments()?;
+    // The aggregate skips rows whose key is NULL. To skip NULL values too, the key is made NULL in those rows.
+    let key = typing::null_unless(typing::is_not_null(value.clone()), key);
+    let result_type = value.ty();
+    call.add_aggregate(kind, vec![key, value], result_type)
+}
+
+/// The arguments of a percentile function.
+pub struct PercentileArguments {
+    pub value: Expr,
+    fraction: f64,
+    /// Whether the fraction is measured from the largest value, as with `WITHIN GROUP (ORDER BY x DESC)`.
+    descending: bool,
+}
+
+impl PercentileArguments {
+    /// Binds `f(x, fraction)`, or the standard SQL form `f(fraction) WITHIN GROUP (ORDER BY x)`.
+    pub fn bind(call: &mut CallBinder) -> Result<PercentileArguments, Diagnostic> {
+        if let Some(key) = call.accept_order_by()? {
+            let [fraction] = call.arguments()?;
+            let fraction = call.expect_fraction(&fraction)?;
+            return Ok(PercentileArguments { value: key.expr, fraction, descending: key.descending });
+        }
+        let [value, fraction] = call.arguments()?;
+        Ok(PercentileArguments { value, fraction: call.expect_fraction(&fraction)?, descending: false })
+    }
+
+    /// The aggregate that returns one of the input values.
+    pub fn discrete_kind(&self) -> AggregateKind {
+        let output =
+            CountsOutput::Percentile { fraction: self.fraction, interpolates: false, descends: self.descending };
+        AggregateKind::Counted(output)
+    }
+}
+
+fn bind_median(call: &mut CallBinder) -> BindResult {
+    let [value] = call.arguments()?;
+    add_interpolated_percentile(call, PercentileArguments { value, fraction: 0.5, descending: false })
+}
+
+fn bind_percentile(call: &mut CallBinder) -> BindResult {
+    let arguments = PercentileArguments::bind(call)?;
+    add_interpolated_percentile(call, arguments)
+}
+
+fn add_interpolated_percentile(call: &mut CallBinder, arguments: PercentileArguments) -> BindResult {
+    let PercentileArguments { value, fraction, descending } = arguments;
+    let result_type = match value.ty() {
+        ty @ (Type::Duration | Type::Timestamp) => ty,
+        ty if ty.is_number() => Type::Float,
+        _ => return Err(call.type_error("a number", &value)),
     };
-    site.aggregate(Counted(reading), vec![x], result)
+    let output = CountsOutput::Percentile { fraction, interpolates: true, descends: descending };
+    call.add_aggregate(AggregateKind::Counted(output), vec![value], result_type)
 }
 
-fn weighed(site: &mut CallBinder, kind: AggregateKind, x: Expr, weight: Option<Expr>, result: Type) -> Bound {
-    let weight = site.typed(weight.unwrap_or(Expr::integer(1)), Type::Integer)?;
-    site.aggregate(kind, vec![x, weight], result)
+fn bind_percentile_disc(call: &mut CallBinder) -> BindResult {
+    let arguments = PercentileArguments::bind(call)?;
+    let result_type = arguments.value.ty();
+    call.add_aggregate(arguments.discrete_kind(), vec![arguments.value], result_type)
+}
+
+fn bind_mode(call: &mut CallBinder) -> BindResult {
+    let [value] = call.arguments()?;
+    let result_type = value.ty();
+    call.add_aggregate(AggregateKind::Counted(CountsOutput::Mode), vec![value], result_type)
+}
+
+fn bind_entropy(call: &mut CallBinder) -> BindResult {
+    let [value] = call.arguments()?;
+    call.add_aggregate(AggregateKind::Counted(CountsOutput::Entropy), vec![value], Type::Float)
+}
+
+fn bind_moment(call: &mut CallBinder, moment: Moment) -> BindResult {
+    let [value] = call.arguments()?;
+    let value = call.expect_number(value)?;
+    call.add_aggregate(AggregateKind::Moment(moment), vec![value], Type::Float)
 }

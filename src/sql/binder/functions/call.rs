@@ -1,230 +1,354 @@
-//! One call while it is being bound: its arguments, and the ways in which it can enter the query.
+//! The definition of a function, and the interface through which it binds a call.
 
-use super::Function;
-use crate::sql::binder::expression::{Binder, Bound, Clause, stand_in};
-use crate::sql::binder::typing;
-use crate::sql::logical::{AggregateCall, OverCall};
+use std::ops::RangeInclusive;
+
+use crate::sql::binder::expression::Binder;
+use crate::sql::binder::scope::Clause;
+use crate::sql::binder::typing::{self, BindResult, SpannedExpr};
+use crate::sql::logical::{AggregateCall, OrderKey, OverCall, placeholder};
 use crate::sql::parser::ast::{self, Call};
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{Aggregate, AggregateKind, Expr, WindowFrame, WindowFunctionKind, position_or_push};
-use crate::types::{Type, word_to_float};
+use crate::types::time::DAY;
+use crate::types::{Type, Value};
 
-/// The most rows that a frame or a `lag` may reach back or ahead.
+/// The maximum distance in rows for a frame, `lag` or `lead`.
 pub const MAX_FRAME_ROWS: i64 = 1_000_000;
+/// The maximum size, step or gap of a window.
+const MAX_WINDOW_DAYS: i64 = 366;
 
-pub struct CallBinder<'s, 'a> {
-    pub binder: &'s mut Binder<'a>,
-    pub call: &'s Call,
-    pub function: &'static Function,
-    pub span: Span,
-    /// The clause in which its arguments are bound.
-    pub clause: Clause,
-    pub has_used_order: bool,
-    pub has_used_distinct: bool,
+pub struct Function {
+    /// The main name, followed by the aliases.
+    pub names: &'static [&'static str],
+    /// The form of a call, for `wireql fields` and for error messages.
+    pub usage: &'static str,
+    /// The description in `wireql fields`.
+    pub doc: &'static str,
+    /// Checks the arguments of a call and returns the expression for its result.
+    pub bind: fn(&mut CallBinder) -> BindResult,
 }
 
-impl<'s, 'a: 's> CallBinder<'s, 'a> {
+/// One call while it is being bound.
+///
+/// A function first binds its arguments with [`Self::arguments`] or a similar method, and checks them with the
+/// `expect_` methods. A scalar function then builds an expression directly. Other functions return the placeholder from
+/// [`Self::add_aggregate`] or [`Self::add_over_call`].
+pub struct CallBinder<'c, 'a> {
+    pub binder: &'c mut Binder<'a>,
+    function: &'static Function,
+    pub syntax: &'c Call,
+    pub span: Span,
+    /// The clause in which the arguments are bound.
+    pub clause: Clause,
+    /// Whether the function has handled DISTINCT. It is an error if the call has a modifier that is not handled.
+    has_handled_distinct: bool,
+    /// Whether the function has handled the ORDER BY inside the call's brackets.
+    has_handled_order_by: bool,
+}
+
+pub fn nested_over_error(span: Span) -> Diagnostic {
+    Diagnostic::at(span, "a function with OVER cannot use the result of another function with OVER")
+        .help("select the inner result in this query, and apply the outer function in a second query")
+}
+
+/// Arguments and modifiers.
+impl<'c, 'a> CallBinder<'c, 'a> {
+    pub fn new(
+        binder: &'c mut Binder<'a>,
+        function: &'static Function,
+        syntax: &'c Call,
+        span: Span,
+        clause: Clause,
+    ) -> Self {
+        CallBinder { binder, function, syntax, span, clause, has_handled_distinct: false, has_handled_order_by: false }
+    }
+
+    /// The function's main name, even if the call uses an alias.
     pub fn name(&self) -> &'static str {
         self.function.names[0]
     }
 
-    pub fn usage(&self) -> Diagnostic {
+    /// The general error for wrong arguments. Its help shows the function's usage.
+    pub fn usage_error(&self) -> Diagnostic {
         Diagnostic::at(self.span, format!("wrong arguments to {}", self.name()))
             .help(format!("write {}", self.function.usage))
     }
 
-    /// From `least` to `most` of them, each with its place.
-    pub fn placed(&mut self, least: usize, most: usize) -> Result<Vec<(Expr, Span)>, Diagnostic> {
-        let is_right = (least..=most).contains(&self.call.arguments.len());
-        if is_right { self.binder.all(&self.call.arguments, self.clause) } else { Err(self.usage()) }
+    /// Like [`Self::usage_error`], for an argument that is not the constant which `expected` describes.
+    fn constant_error(&self, expected: &str) -> Diagnostic {
+        self.usage_error().help(format!("write {}, with {expected}", self.function.usage))
     }
 
-    /// `N` arguments, and then up to `M` more.
-    pub fn with_optional<const N: usize, const M: usize>(
+    pub fn type_error(&self, expected: &str, found: &Expr) -> Diagnostic {
+        Diagnostic::at(self.span, format!("{} needs {expected}, not {}", self.name(), found.ty().described()))
+    }
+
+    /// Binds the arguments, whose number must be within `count`.
+    pub fn argument_list(&mut self, count: RangeInclusive<usize>) -> Result<Vec<SpannedExpr>, Diagnostic> {
+        if !count.contains(&self.syntax.arguments.len()) {
+            return Err(self.usage_error());
+        }
+        self.binder.bind_spanned(&self.syntax.arguments, self.clause)
+    }
+
+    /// Binds one or more arguments.
+    pub fn variadic_arguments(&mut self) -> Result<Vec<SpannedExpr>, Diagnostic> {
+        self.argument_list(1..=usize::MAX)
+    }
+
+    /// Binds exactly `N` arguments. `N` is usually inferred from a pattern, as in `let [x, y] = call.arguments()?`.
+    pub fn arguments<const N: usize>(&mut self) -> Result<[Expr; N], Diagnostic> {
+        let (required, []) = self.arguments_with_optional()?;
+        Ok(required)
+    }
+
+    /// Binds `N` required arguments, followed by up to `M` optional arguments.
+    pub fn arguments_with_optional<const N: usize, const M: usize>(
         &mut self,
     ) -> Result<([Expr; N], [Option<Expr>; M]), Diagnostic> {
-        let all = self.placed(N, N + M)?;
-        Ok((
-            std::array::from_fn(|at| all[at].0.clone()),
-            std::array::from_fn(|at| all.get(N + at).map(|(expr, _)| expr.clone())),
-        ))
+        let arguments = self.argument_list(N..=N + M)?;
+        let required = std::array::from_fn(|index| arguments[index].expr.clone());
+        let optional = std::array::from_fn(|index| arguments.get(N + index).map(|argument| argument.expr.clone()));
+        Ok((required, optional))
     }
 
-    pub fn arguments<const N: usize>(&mut self) -> Result<[Expr; N], Diagnostic> {
-        self.with_optional::<N, 0>().map(|(arguments, _)| arguments)
+    /// Converts an argument to type `ty`, or fails if that would need a CAST.
+    pub fn expect_type(&self, argument: Expr, ty: Type) -> BindResult {
+        typing::try_coerce(argument.clone(), ty).ok_or_else(|| self.type_error(&ty.described(), &argument))
     }
 
-    pub fn needs(&self, wanted: &str, found: &Expr) -> Diagnostic {
-        Diagnostic::at(self.span, format!("{} needs {wanted}, not {}", self.name(), found.ty().described()))
+    /// Checks that an argument is an integer or a float.
+    pub fn expect_number(&self, argument: Expr) -> BindResult {
+        if argument.ty().is_number() { Ok(argument) } else { Err(self.type_error("a number", &argument)) }
     }
 
-    pub fn typed(&self, expr: Expr, ty: Type) -> Bound {
-        typing::fit(expr.clone(), ty).ok_or_else(|| self.needs(&ty.described(), &expr))
-    }
-
-    pub fn number(&self, expr: Expr) -> Bound {
-        if expr.ty().is_number() { Ok(expr) } else { Err(self.needs("a number", &expr)) }
-    }
-
-    /// A constant of this type within these bounds.
-    pub fn whole(&self, expr: &Expr, ty: Type, range: std::ops::RangeInclusive<i64>) -> Result<i64, Diagnostic> {
-        let wanted = || match ty {
-            Type::Duration => "a constant duration such as 10s, of at most 366d".into(),
-            _ => format!("a constant from {} to {}", range.start(), range.end()),
-        };
-        let found = expr.whole().filter(|n| expr.ty() == ty && range.contains(n));
-        found.ok_or_else(|| self.usage().help(format!("write {}, with {}", self.function.usage, wanted())))
-    }
-
-    pub fn fraction(&self, expr: &Expr) -> Result<f64, Diagnostic> {
-        let value = typing::fit(expr.clone(), Type::Float).and_then(|expr| expr.value()?.word()).map(word_to_float);
-        let help = || format!("write {}, with a constant from 0 to 1", self.function.usage);
-        value.filter(|x| (0.0..=1.0).contains(x)).ok_or_else(|| self.usage().help(help()))
-    }
-
-    pub fn text(&self, expr: &Expr) -> Result<String, Diagnostic> {
-        let text = expr.value().and_then(|value| value.text()).map(String::from);
-        text.ok_or_else(|| self.usage().help(format!("write {}, with text in quotes", self.function.usage)))
-    }
-
-    /// The one key of its own ORDER BY or WITHIN GROUP, and whether that descends.
-    pub fn ordered_by(&mut self) -> Result<Option<(Expr, bool)>, Diagnostic> {
-        let [only] = &self.call.order_by[..] else { return Ok(None) };
-        self.has_used_order = true;
-        Ok(Some((self.binder.bind(&only.expr, self.clause)?, only.descending)))
-    }
-
-    pub fn is_distinct(&mut self) -> bool {
-        self.has_used_distinct = true;
-        self.call.is_distinct
-    }
-
-    pub fn check_all_used(&self) -> Result<(), Diagnostic> {
-        let unused = match self.call {
-            Call { is_distinct: true, .. } if !self.has_used_distinct => "DISTINCT",
-            Call { order_by, .. } if !order_by.is_empty() && !self.has_used_order => "this ORDER BY",
-            _ => return Ok(()),
-        };
-        Err(Diagnostic::at(self.span, format!("{} does not take {unused}", self.name())))
-    }
-
-    /// Refuses a call that speaks of a group where there is none.
-    pub fn of_group(&mut self) -> Result<(), Diagnostic> {
-        if !matches!(self.clause, Clause::Select | Clause::AfterSelect) {
-            let error = Diagnostic::at(self.span, format!("{} cannot be used here", self.name()));
-            return Err(error.help("it speaks of a group, so it belongs in SELECT or HAVING, outside any aggregate"));
+    /// The value of an argument that must be an integer constant within `range`.
+    pub fn expect_integer(&self, argument: &Expr, range: RangeInclusive<i64>) -> Result<i64, Diagnostic> {
+        match argument.whole() {
+            Some(value) if argument.ty() == Type::Integer && range.contains(&value) => Ok(value),
+            _ => Err(self.constant_error(&format!("a constant from {} to {}", range.start(), range.end()))),
         }
-        self.binder.gathered.needs_groups = Some(self.span);
+    }
+
+    /// The value, in nanoseconds, of an argument that must be a constant duration suitable for a window.
+    pub fn expect_duration_ns(&self, argument: &Expr) -> Result<i64, Diagnostic> {
+        match argument.whole() {
+            Some(ns) if argument.ty() == Type::Duration && (1..=MAX_WINDOW_DAYS * DAY).contains(&ns) => Ok(ns),
+            _ => Err(self.constant_error(&format!("a constant duration such as 10s, of at most {MAX_WINDOW_DAYS}d"))),
+        }
+    }
+
+    /// The value of an argument that must be a constant from 0 to 1.
+    pub fn expect_fraction(&self, argument: &Expr) -> Result<f64, Diagnostic> {
+        typing::try_coerce(argument.clone(), Type::Float)
+            .and_then(|float| typing::float_constant(&float))
+            .filter(|value| (0.0..=1.0).contains(value))
+            .ok_or_else(|| self.constant_error("a constant from 0 to 1"))
+    }
+
+    /// The value of an argument that must be a string constant.
+    pub fn expect_string(&self, argument: &Expr) -> Result<String, Diagnostic> {
+        let text = argument.value().and_then(Value::text);
+        text.map(String::from).ok_or_else(|| self.constant_error("a constant string in quotes"))
+    }
+
+    /// Marks DISTINCT as handled, and returns whether the call has it.
+    pub fn accept_distinct(&mut self) -> bool {
+        self.has_handled_distinct = true;
+        self.syntax.is_distinct
+    }
+
+    /// If the call has an ORDER BY or WITHIN GROUP with exactly one key, marks it as handled and binds the key.
+    pub fn accept_order_by(&mut self) -> Result<Option<OrderKey>, Diagnostic> {
+        let [item] = &self.syntax.order_by[..] else { return Ok(None) };
+        self.has_handled_order_by = true;
+        self.bind_order_key(item).map(Some)
+    }
+
+    fn bind_order_key(&mut self, item: &ast::OrderItem) -> Result<OrderKey, Diagnostic> {
+        let expr = self.binder.bind(&item.expr, self.clause)?;
+        Ok(OrderKey { expr, descending: item.descending, nulls_first: item.nulls_first })
+    }
+
+    /// Fails if the call has a DISTINCT or an ORDER BY that the function has not handled.
+    pub fn check_modifiers_were_used(&self) -> Result<(), Diagnostic> {
+        let modifier = if self.syntax.is_distinct && !self.has_handled_distinct {
+            "DISTINCT"
+        } else if !self.syntax.order_by.is_empty() && !self.has_handled_order_by {
+            "this ORDER BY"
+        } else {
+            return Ok(());
+        };
+        Err(Diagnostic::at(self.span, format!("{} does not take {modifier}", self.name())))
+    }
+}
+
+/// Groups and aggregates.
+impl CallBinder<'_, '_> {
+    /// For a function that describes a group, checks that the clause is evaluated after grouping. The planner checks
+    /// later that the query has groups.
+    pub fn require_group(&mut self) -> Result<(), Diagnostic> {
+        if !self.clause.is_after_grouping() {
+            return Err(Diagnostic::at(self.span, format!("{} cannot be used here", self.name()))
+                .help("this function describes a group, so use it in SELECT or HAVING, outside any aggregate"));
+        }
+        self.binder.collected.group_function_span = Some(self.span);
         Ok(())
     }
 
-    /// Enters it as an aggregate, of the group or with OVER of a frame.
-    pub fn aggregate(&mut self, mut kind: AggregateKind, mut arguments: Vec<Expr>, result: Type) -> Bound {
-        if let Some(filter) = &self.call.filter {
-            // A row that the filter turns away has NULL for its first argument.
-            let passes = self.binder.condition(filter, self.clause)?;
+    /// Adds the call to the query as an aggregate, applying its FILTER and OVER clauses, and returns its placeholder.
+    pub fn add_aggregate(
+        &mut self,
+        mut kind: AggregateKind,
+        mut arguments: Vec<Expr>,
+        result_type: Type,
+    ) -> BindResult {
+        if let Some(filter) = &self.syntax.filter {
+            // An aggregate skips a row whose first argument is NULL, so FILTER sets that argument to NULL in the rows
+            // that it rejects. `count(*)` has no argument, and becomes `count(1)` for this purpose.
+            let passes_filter = self.binder.bind_condition(filter, self.clause)?;
             if kind == AggregateKind::Rows {
-                (kind, arguments) = (AggregateKind::Count, vec![Expr::integer(1)]);
+                kind = AggregateKind::Count;
+                arguments = vec![Expr::integer(1)];
             }
-            arguments[0] = typing::only_if(passes, arguments[0].clone());
+            arguments[0] = typing::null_unless(passes_filter, arguments[0].clone());
         }
-        let argument = arguments.first().map_or(Type::Integer, Expr::ty);
         let aggregate = Aggregate {
             name: self.name(),
             kind,
-            argument,
-            result,
-            is_running: self.binder.is_running,
+            argument: arguments.first().map_or(Type::Integer, Expr::ty),
+            result: result_type,
+            is_running: self.binder.is_in_running,
             is_natural: false,
         };
-        if self.call.over.is_some() {
+        if self.syntax.over.is_some() {
             let frame = self.frame()?;
-            return self.analytic(WindowFunctionKind::Framed(aggregate, frame), arguments, result);
+            return self.add_over_call(WindowFunctionKind::Framed(aggregate, frame), arguments, result_type);
         }
-        let place = position_or_push(&mut self.binder.gathered.aggregates, AggregateCall { aggregate, arguments });
-        Ok(Expr::column(stand_in::AGGREGATES + place, result))
+        Ok(self.collect_aggregate(AggregateCall { aggregate, arguments }))
     }
 
-    /// Its OVER, and then the named windows that that builds on.
-    fn overs(&self) -> Result<Vec<&'s ast::Over>, Diagnostic> {
-        let (mut overs, mut named): (Vec<&ast::Over>, _) = (self.call.over.iter().collect(), self.binder.named_windows);
-        while let Some(name) = overs.last().and_then(|over| over.base.as_ref()) {
-            let at = named.iter().rposition(|(known, _)| name.is(&known.text));
-            let at = at.ok_or_else(|| Diagnostic::at(name.span, format!("WINDOW defines no `{}`", name.text)))?;
-            overs.push(&named[at].1);
-            named = &named[..at];
+    /// Adds an aggregate to the query, unless the query has it already, and returns its placeholder.
+    pub fn collect_aggregate(&mut self, call: AggregateCall) -> Expr {
+        let result_type = call.aggregate.result;
+        let index = position_or_push(&mut self.binder.collected.aggregates, call);
+        Expr::column(placeholder::FIRST_AGGREGATE + index, result_type)
+    }
+
+    /// The aggregate that `column` is the placeholder for, if any.
+    pub fn aggregate_for_column(&self, column: usize) -> Option<&AggregateCall> {
+        self.binder.collected.aggregates.get(column.checked_sub(placeholder::FIRST_AGGREGATE)?)
+    }
+}
+
+/// The OVER clause.
+impl<'c, 'a: 'c> CallBinder<'c, 'a> {
+    /// Adds the call to the query as a call with OVER, and returns its placeholder.
+    pub fn add_over_call(&mut self, kind: WindowFunctionKind, arguments: Vec<Expr>, result_type: Type) -> BindResult {
+        let partition_by = self.over_partition_by()?;
+        let order_by = self.over_order_by()?;
+        let call = OverCall { name: self.name(), kind, result_type, arguments, partition_by, order_by };
+        // An alias from SELECT can bring in the result of another call with OVER.
+        if call.exprs().any(placeholder::uses_over_call) {
+            return Err(nested_over_error(self.span));
         }
-        Ok(overs)
+        if call.order_by.is_empty() && matches!(kind, WindowFunctionKind::Learned(_)) {
+            return Err(Diagnostic::at(self.span, format!("{} needs an ORDER BY in its OVER clause", self.name()))
+                .help("sort the rows by time, as in `OVER (ORDER BY tb)`"));
+        }
+        let index = position_or_push(&mut self.binder.collected.over_calls, call);
+        Ok(Expr::column(placeholder::FIRST_OVER_CALL + index, result_type))
     }
 
-    fn order(&mut self) -> Result<Vec<(Expr, bool, bool)>, Diagnostic> {
-        let items = self
-            .overs()?
-            .into_iter()
-            .map(|over| &over.order_by[..])
-            .find(|items| !items.is_empty())
-            .unwrap_or_default();
-        items
-            .iter()
-            .map(|item| Ok((self.binder.bind(&item.expr, self.clause)?, item.descending, item.nulls_first)))
-            .collect()
+    /// The call's OVER clause, followed by the chain of named windows that it is based on. PARTITION BY, ORDER BY and
+    /// the frame each come from the first entry that has them.
+    fn over_chain(&self) -> Result<Vec<&'c ast::Over>, Diagnostic> {
+        let mut chain: Vec<&ast::Over> = self.syntax.over.iter().collect();
+        let mut candidates = self.binder.named_windows;
+        while let Some(base) = chain.last().and_then(|over| over.base.as_ref()) {
+            let Some(index) = candidates.iter().rposition(|(name, _)| base.is(&name.text)) else {
+                return Err(Diagnostic::at(base.span, format!("no window is named `{}`", base.text))
+                    .help(format!("define it with `WINDOW {} AS (...)`, before any window that uses it", base.text)));
+            };
+            let (_, definition) = &candidates[index];
+            chain.push(definition);
+            // A named window can be based only on an earlier window, so the chain cannot loop.
+            candidates = &candidates[..index];
+        }
+        Ok(chain)
     }
 
-    /// Without one, it reaches from the partition's start to the row's last peer.
+    fn over_partition_by(&mut self) -> Result<Vec<Expr>, Diagnostic> {
+        match self.over_chain()?.into_iter().find(|over| !over.partition_by.is_empty()) {
+            Some(over) => self.binder.bind_list(&over.partition_by, self.clause),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    fn over_order_by(&mut self) -> Result<Vec<OrderKey>, Diagnostic> {
+        match self.over_chain()?.into_iter().find(|over| !over.order_by.is_empty()) {
+            Some(over) => over.order_by.iter().map(|item| self.bind_order_key(item)).collect(),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// The frame of the call's OVER clause.
+    ///
+    /// As in SQL, the default frame runs from the start of the partition to the last row that ties with the current
+    /// row. Without ORDER BY, the default frame is the whole partition.
     pub fn frame(&mut self) -> Result<WindowFrame, Diagnostic> {
-        let order = self.order()?;
-        let Some(frame) = self.overs()?.into_iter().find_map(|over| over.frame.as_ref()) else {
-            return Ok(WindowFrame { is_range: true, bounds: [None, (!order.is_empty()).then_some(0)] });
+        let order_by = self.over_order_by()?;
+        let Some(frame) = self.over_chain()?.into_iter().find_map(|over| over.frame.as_ref()) else {
+            let end = if order_by.is_empty() { None } else { Some(0) };
+            return Ok(WindowFrame { is_range: true, bounds: [None, end] });
         };
-        let error = |message: &str| Diagnostic::at(frame.span, message);
-        let distance = |expr: &ast::Expr| {
-            let value = self.binder.globals.constant(expr)?;
-            let (ty, most) = match (frame.is_range, &order[..]) {
-                (false, _) => (Type::Integer, MAX_FRAME_ROWS),
-                (true, [(key, ..)]) if key.ty() == Type::Integer => (Type::Integer, i64::MAX),
-                (true, [(key, ..)]) if matches!(key.ty(), Type::Timestamp | Type::Duration) => {
-                    (Type::Duration, i64::MAX)
-                }
-                _ => return Err(error("RANGE with a distance needs an ORDER BY of one integer or timestamp")),
-            };
-            let wanted = if frame.is_range {
-                format!("{} that is not negative", ty.described())
-            } else {
-                format!("0 to {most} rows")
-            };
-            value
-                .word()
-                .filter(|n| value.ty == ty && (0..=most).contains(n))
-                .ok_or_else(|| Diagnostic::at(expr.span, format!("expected {wanted}")))
+
+        // Each bound becomes an offset from the current row, or `None` if it is unbounded.
+        let reversed_error = || Diagnostic::at(frame.span, "this frame ends before it begins");
+        let offset_of = |bound: &ast::Bound| match bound {
+            ast::Bound::Current => Ok(0),
+            ast::Bound::Preceding(Some(expr)) => self.frame_distance(frame, expr, &order_by).map(|distance| -distance),
+            ast::Bound::Following(Some(expr)) => self.frame_distance(frame, expr, &order_by),
+            ast::Bound::Preceding(None) | ast::Bound::Following(None) => Err(reversed_error()),
         };
-        let bound = |end: usize| match (&frame.bounds[end], end) {
-            (ast::Bound::Current, _) => Ok(Some(0)),
-            (ast::Bound::Preceding(None), 0) | (ast::Bound::Following(None), 1) => Ok(None),
-            (ast::Bound::Preceding(Some(expr)), _) => distance(expr).map(|n| Some(-n)),
-            (ast::Bound::Following(Some(expr)), _) => distance(expr).map(Some),
-            _ => Err(error("this frame ends before it begins")),
+        let start = match &frame.bounds[0] {
+            ast::Bound::Preceding(None) => None,
+            bound => Some(offset_of(bound)?),
         };
-        match [bound(0)?, bound(1)?] {
-            [Some(start), Some(end)] if start > end => Err(error("this frame ends before it begins")),
-            bounds => Ok(WindowFrame { is_range: frame.is_range, bounds }),
+        let end = match &frame.bounds[1] {
+            ast::Bound::Following(None) => None,
+            bound => Some(offset_of(bound)?),
+        };
+        if let (Some(start), Some(end)) = (start, end)
+            && start > end
+        {
+            return Err(reversed_error());
         }
+        Ok(WindowFrame { is_range: frame.is_range, bounds: [start, end] })
     }
 
-    pub fn analytic(&mut self, kind: WindowFunctionKind, arguments: Vec<Expr>, result: Type) -> Bound {
-        let keys = self
-            .overs()?
-            .into_iter()
-            .map(|over| &over.partition_by[..])
-            .find(|keys| !keys.is_empty())
-            .unwrap_or_default();
-        let partition = self.binder.all(keys, self.clause)?.into_iter().map(|(key, _)| key).collect();
-        let call = OverCall { name: self.name(), kind, result, arguments, partition, order: self.order()? };
-        if call.exprs().flat_map(Expr::columns).any(|index| index >= stand_in::OVERS) {
-            return Err(super::nested_over(self.span));
-        } else if call.order.is_empty() && matches!(kind, WindowFunctionKind::Learned(_)) {
-            return Err(Diagnostic::at(self.span, format!("{} needs an order to learn in", self.name()))
-                .help("add `ORDER BY tb` to its OVER"));
+    /// Evaluates the `n` in `n PRECEDING` or `n FOLLOWING`. The result is in rows for ROWS, and in the units of the
+    /// sort key for RANGE.
+    fn frame_distance(&self, frame: &ast::Frame, expr: &ast::Expr, order_by: &[OrderKey]) -> Result<i64, Diagnostic> {
+        let value = self.binder.evaluate_constant(expr)?;
+        if !frame.is_range {
+            return match (value.ty, value.word()) {
+                (Type::Integer, Some(rows @ 0..=MAX_FRAME_ROWS)) => Ok(rows),
+                _ => Err(Diagnostic::at(expr.span, format!("expected 0 to {MAX_FRAME_ROWS} rows"))),
+            };
         }
-        Ok(Expr::column(stand_in::OVERS + position_or_push(&mut self.binder.gathered.overs, call), result))
+        let distance_type = match order_by {
+            [key] if key.expr.ty() == Type::Integer => Type::Integer,
+            [key] if matches!(key.expr.ty(), Type::Timestamp | Type::Duration) => Type::Duration,
+            _ => {
+                let message =
+                    "RANGE with a distance needs an ORDER BY with a single integer, timestamp or duration key";
+                return Err(Diagnostic::at(frame.span, message));
+            }
+        };
+        match value.word() {
+            Some(distance @ 0..) if value.ty == distance_type => Ok(distance),
+            _ => Err(Diagnostic::at(expr.span, format!("expected {} that is not negative", distance_type.described()))),
+        }
     }
 }

@@ -1,151 +1,275 @@
-//! The functions of one row that take any type, or are made from a constant.
+//! The scalar functions that accept several types, or that need a constant argument or a GeoIP database.
 
 use regex::bytes::Regex;
 
-use super::call::CallBinder;
-use super::{Function, function};
-use crate::sql::binder::expression::Bound;
-use crate::sql::binder::typing;
+use super::call::{CallBinder, Function};
+use crate::sql::binder::patterns::compile_regex;
+use crate::sql::binder::typing::{self, BindResult};
 use crate::sql::lookup::GeoIpField;
-use crate::sql::parser::{Diagnostic, Span, interval};
+use crate::sql::parser::{Diagnostic, interval};
 use crate::sql::physical::{Expr, Op};
-use crate::sql::scalar;
-use crate::sql::scalar::{SCALARS, conditional, pattern};
+use crate::sql::scalar::{self, SCALARS, ScalarFunction, conditional, pattern};
 use crate::types::Type;
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::time::{DAY, MILLISECOND, SECOND};
 
-#[rustfmt::skip]
 pub const ANY_TYPE: &[Function] = &[
-    function(&["coalesce", "ifnull"], "coalesce(x, ...)", "The first that is not NULL", |s| typing::choose(conditional::coalesce(), s.placed(1, usize::MAX)?)),
-    function(&["nullif"], "nullif(x, y)", "x, or NULL if it equals y", |s| {
-        let [x, y] = s.arguments()?;
-        Ok(typing::case(vec![typing::compare(Comparison::Equal, x.clone(), y, s.span)?], vec![Expr::null(x.ty()), x]))
-    }),
-    function(&["if"], "if(condition, x, y)", "x if it holds, and otherwise y", |s| {
-        let mut all = s.placed(3, 3)?;
-        let (condition, span) = all.remove(0);
-        Ok(typing::case(vec![typing::condition(condition, span)?], typing::unify(all, "if")?))
-    }),
-    function(&["least"], "least(x, ...)", "The least that is not NULL", |s| typing::choose(conditional::least(), s.placed(1, usize::MAX)?)),
-    function(&["greatest"], "greatest(x, ...)", "The greatest that is not NULL", |s| typing::choose(conditional::greatest(), s.placed(1, usize::MAX)?)),
+    Function {
+        names: &["coalesce", "ifnull"],
+        usage: "coalesce(x, ...)",
+        doc: "First argument that is not NULL",
+        bind: |call| typing::call_unified(conditional::coalesce(), &call.variadic_arguments()?),
+    },
+    Function { names: &["nullif"], usage: "nullif(x, y)", doc: "NULL if x equals y, otherwise x", bind: bind_nullif },
+    Function {
+        names: &["if"],
+        usage: "if(condition, x, y)",
+        doc: "x if the condition is true, otherwise y",
+        bind: bind_if,
+    },
+    Function {
+        names: &["least"],
+        usage: "least(x, ...)",
+        doc: "Smallest argument, ignoring NULLs",
+        bind: |call| typing::call_unified(conditional::least(), &call.variadic_arguments()?),
+    },
+    Function {
+        names: &["greatest"],
+        usage: "greatest(x, ...)",
+        doc: "Largest argument, ignoring NULLs",
+        bind: |call| typing::call_unified(conditional::greatest(), &call.variadic_arguments()?),
+    },
 ];
 
-#[rustfmt::skip]
-pub const SKETCHES: &[Function] = &[
-    function(&["frequency"], "frequency(s, x)", "How often x came, by a count_min sketch", |s| {
-        let [sketch, x] = s.arguments()?;
-        Ok(Expr::call(scalar::frequency(), vec![s.typed(sketch, Type::FrequencySketch)?, x], Type::Integer))
-    }),
-];
-
-#[rustfmt::skip]
 pub const STRINGS: &[Function] = &[
-    function(&["concat"], "concat(x, ...)", "The values as text, joined; NULLs are left out", |s| {
-        typing::concat(s.placed(1, usize::MAX)?.into_iter().map(|(x, _)| x).collect(), true, s.span)
-    }),
-    function(&["regexp_matches", "regexp_like", "str_regex_match"], "regexp_matches(s, pattern [, options])", "Whether the pattern is found in it", |s| {
-        let (arguments, regex, _) = with_regex(s, 2, 2)?;
-        Ok(Expr::call(pattern::matches("regexp_matches", regex), arguments, Type::Boolean))
-    }),
-    function(&["regexp_extract", "str_extract_regex"], "regexp_extract(s, pattern [, group [, options]])", "The first match, or that group of it; '' if there is none", |s| {
-        let (arguments, regex, _) = with_regex(s, 2, 3)?;
-        let group = arguments.get(2).map_or(Ok(0), |group| s.whole(group, Type::Integer, 0..=regex.captures_len() as i64 - 1))?;
-        Ok(Expr::call(pattern::extract(regex, group as usize), arguments, Type::String))
-    }),
-    function(&["regexp_replace"], "regexp_replace(s, pattern, new [, options])", r"With the first match replaced, or with 'g' all; \1 is a group", |s| {
-        let (arguments, regex, options) = with_regex(s, 3, 3)?;
-        Ok(Expr::call(pattern::replace(regex, &s.text(&arguments[2])?, options.contains('g')), arguments, Type::String))
-    }),
+    Function {
+        names: &["concat"],
+        usage: "concat(x, ...)",
+        doc: "The arguments converted to strings and joined together, ignoring NULLs",
+        bind: bind_concat,
+    },
+    Function {
+        names: &["regexp_matches", "regexp_like", "str_regex_match"],
+        usage: "regexp_matches(s, pattern [, options])",
+        doc: "True if the regular expression matches any part of s",
+        bind: bind_regexp_matches,
+    },
+    Function {
+        names: &["regexp_extract", "str_extract_regex"],
+        usage: "regexp_extract(s, pattern [, group [, options]])",
+        doc: "First match in s, or the numbered capture group of that match. Returns '' if there is no match",
+        bind: bind_regexp_extract,
+    },
+    Function {
+        names: &["regexp_replace"],
+        usage: "regexp_replace(s, pattern, new [, options])",
+        doc: r"s with the first match replaced by new, or every match with option 'g'. In new, \1 is group 1",
+        bind: bind_regexp_replace,
+    },
 ];
 
-#[rustfmt::skip]
 pub const TIMES: &[Function] = &[
-    function(&["epoch"], "epoch(t)", "A timestamp's Unix second, or a duration's whole seconds", |s| { let [t] = s.arguments()?; epoch(s, t, SECOND) }),
-    function(&["epoch_ms"], "epoch_ms(t)", "Likewise in milliseconds", |s| { let [t] = s.arguments()?; epoch(s, t, MILLISECOND) }),
-    function(&["epoch_ns"], "epoch_ns(t)", "Likewise in nanoseconds", |s| { let [t] = s.arguments()?; epoch(s, t, 1) }),
-    function(&["to_timestamp"], "to_timestamp(seconds)", "The timestamp of a Unix time", |s| {
-        let [seconds] = s.arguments()?;
-        let ns = typing::cast(typing::arithmetic(Arithmetic::Multiply, s.number(seconds)?, Expr::integer(SECOND), s.span)?, Type::Integer, s.span)?;
-        Ok(Expr::apply(Op::Arithmetic(Arithmetic::Multiply), vec![ns, Expr::integer(1)], Type::Timestamp))
-    }),
-    function(&["date_trunc"], "date_trunc(unit, t)", "The start of its 'millisecond', 'second', 'minute', 'hour', 'day' or 'week'", |s| {
-        let [unit, t] = s.arguments()?;
-        let (unit, t) = (s.text(&unit)?, s.typed(t, Type::Timestamp)?);
-        // Weeks begin on Monday, and 1970 on a Thursday.
-        let week = || unit.eq_ignore_ascii_case("week").then(|| t.later_by(3 * DAY).floored_to(7 * DAY).later_by(-3 * DAY));
-        interval(&format!("1{unit}")).map(|ns| t.floored_to(ns)).or_else(week).ok_or_else(|| s.usage().help(s.function.doc))
-    }),
-    function(&["time_bucket"], "time_bucket(size, t)", "tumble(t, size)", |s| {
-        let [size, t] = s.arguments()?;
-        Ok(s.typed(t, Type::Timestamp)?.floored_to(s.whole(&size, Type::Duration, 1..=366 * DAY)?))
-    }),
-    function(&["date_part"], "date_part(part, t), extract(part FROM t)", "epoch(t), year(t) and so on, by name", |s| {
-        let [part, t] = s.arguments()?;
-        let part = s.text(&part)?.to_ascii_lowercase();
-        let named = SCALARS.iter().flat_map(|(_, all)| *all).filter(|f| f.takes == [Type::Timestamp] && f.names.contains(&&part[..]));
-        match named.collect::<Vec<_>>() {
-            _ if part == "epoch" => epoch(s, t, SECOND),
-            none if none.is_empty() => Err(s.usage().help("the parts are epoch, year, month, day, hour, minute, second, dow and doy")),
-            found => typing::call(&found, vec![t], s.span),
-        }
-    }),
+    Function {
+        names: &["epoch"],
+        usage: "epoch(t)",
+        doc: "Unix time of a timestamp, or length of a duration, in whole seconds",
+        bind: |call| bind_epoch(call, SECOND),
+    },
+    Function {
+        names: &["epoch_ms"],
+        usage: "epoch_ms(t)",
+        doc: "Unix time of a timestamp, or length of a duration, in whole milliseconds",
+        bind: |call| bind_epoch(call, MILLISECOND),
+    },
+    Function {
+        names: &["epoch_ns"],
+        usage: "epoch_ns(t)",
+        doc: "Unix time of a timestamp, or length of a duration, in nanoseconds",
+        bind: |call| bind_epoch(call, 1),
+    },
+    Function {
+        names: &["to_timestamp"],
+        usage: "to_timestamp(seconds)",
+        doc: "Timestamp for a Unix time in seconds",
+        bind: bind_to_timestamp,
+    },
+    Function {
+        names: &["date_trunc"],
+        usage: "date_trunc(unit, t)",
+        doc: "t rounded down to the start of its 'millisecond', 'second', 'minute', 'hour', 'day' or 'week'",
+        bind: bind_date_trunc,
+    },
+    Function {
+        names: &["time_bucket"],
+        usage: "time_bucket(size, t)",
+        doc: "t rounded down to a multiple of size, the same as tumble(t, size)",
+        bind: bind_time_bucket,
+    },
+    Function {
+        names: &["date_part"],
+        usage: "date_part(part, t), extract(part FROM t)",
+        doc: "The named part of t. For example, date_part('year', t) is year(t), and 'epoch' selects epoch(t)",
+        bind: bind_date_part,
+    },
 ];
 
-#[rustfmt::skip]
 pub const ADDRESSES: &[Function] = &[
-    function(&["asn"], "asn(a)", "The number of its autonomous system, by --geoip", |s| geography(s, GeoIpField::Asn, Type::Integer)),
-    function(&["as_name"], "as_name(a)", "That system's name", |s| geography(s, GeoIpField::AsName, Type::String)),
-    function(&["country"], "country(a)", "The two letters of its country", |s| geography(s, GeoIpField::Country, Type::String)),
+    Function {
+        names: &["asn"],
+        usage: "asn(a)",
+        doc: "Number of the autonomous system that the address belongs to. Needs --geoip",
+        bind: |call| bind_geoip(call, GeoIpField::Asn, Type::Integer),
+    },
+    Function {
+        names: &["as_name"],
+        usage: "as_name(a)",
+        doc: "Name of the autonomous system that the address belongs to. Needs --geoip",
+        bind: |call| bind_geoip(call, GeoIpField::AsName, Type::String),
+    },
+    Function {
+        names: &["country"],
+        usage: "country(a)",
+        doc: "Two-letter code of the address's country. Needs --geoip",
+        bind: |call| bind_geoip(call, GeoIpField::Country, Type::String),
+    },
 ];
 
-/// Takes a text, a pattern, and `least` to `most` arguments in all before any options.
-fn with_regex(site: &mut CallBinder, least: usize, most: usize) -> Result<(Vec<Expr>, Regex, String), Diagnostic> {
-    let (mut arguments, spans): (Vec<_>, Vec<_>) = site.placed(least, most + 1)?.into_iter().unzip();
-    arguments[0] = site.typed(arguments[0].clone(), Type::String)?;
-    let options = arguments.get(most).map_or(Ok(String::new()), |options| site.text(options))?;
-    Ok((arguments.clone(), compiled(&site.text(&arguments[1])?, &options, spans[1])?, options))
+fn bind_nullif(call: &mut CallBinder) -> BindResult {
+    let [value, other] = call.arguments()?;
+    let is_equal = typing::compare(Comparison::Equal, value.clone(), other, call.span)?;
+    Ok(typing::case(vec![is_equal], vec![Expr::null(value.ty()), value]))
 }
 
-fn compiled(text: &str, options: &str, span: Span) -> Result<Regex, Diagnostic> {
-    pattern::compile(text, options)
-        .map_err(|reason| Diagnostic::at(span, format!("this pattern cannot be used: {reason}")))
+fn bind_if(call: &mut CallBinder) -> BindResult {
+    let arguments = call.argument_list(3..=3)?;
+    let condition = typing::condition(arguments[0].expr.clone(), arguments[0].span)?;
+    Ok(typing::case(vec![condition], typing::unify(&arguments[1..], "if")?))
 }
 
-/// Takes the subject, the pattern and any escape character.
-pub fn like(parts: Vec<(Expr, Span)>, ignores_case: bool) -> Bound {
-    let text = |(expr, span): &(Expr, Span)| {
-        expr.value().and_then(|value| value.text()).map(String::from).ok_or_else(|| {
-            Diagnostic::at(*span, "LIKE takes text in quotes here").help("`contains` and `starts_with` take any string")
-        })
-    };
-    let escape = parts.get(2).map(text).transpose()?.and_then(|escape| escape.chars().next());
-    let regex =
-        compiled(&pattern::of_like(&text(&parts[1])?, escape), if ignores_case { "i" } else { "" }, parts[1].1)?;
-    let (mut arguments, spans): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
-    let found = arguments[0].ty().described();
-    arguments[0] = typing::fit(arguments[0].clone(), Type::String).ok_or_else(|| {
-        Diagnostic::at(spans[0], format!("LIKE needs a string, not {found}"))
-            .help("write `CAST(x AS string)`, or for addresses `x IN 10.0.0.0/8`")
-    })?;
-    Ok(Expr::call(pattern::matches(if ignores_case { "ilike" } else { "like" }, regex), arguments, Type::Boolean))
+fn bind_concat(call: &mut CallBinder) -> BindResult {
+    let parts = call.variadic_arguments()?.into_iter().map(|argument| argument.expr).collect();
+    let skips_nulls = true;
+    typing::concat(parts, skips_nulls, call.span)
 }
 
-fn epoch(site: &CallBinder, time: Expr, unit: i64) -> Bound {
-    let time = if time.ty() == Type::Duration { time } else { site.typed(time, Type::Timestamp)? };
-    Ok(Expr::apply(Op::Arithmetic(Arithmetic::FloorDivide), vec![time, Expr::integer(unit)], Type::Integer))
+/// The arguments of a `regexp_` function, with the pattern compiled.
+struct RegexArguments {
+    /// All the arguments. The constants remain operands, because calls are compared by their name and operands.
+    operands: Vec<Expr>,
+    regex: Regex,
+    options: String,
 }
 
-fn geography(site: &mut CallBinder, fact: GeoIpField, result: Type) -> Bound {
-    let ([address], databases) = (site.arguments()?, &site.binder.globals.geography);
-    if !databases.has(fact) {
-        let example = if fact == GeoIpField::Country { "GeoLite2-Country.mmdb" } else { "GeoLite2-ASN.mmdb" };
-        let error = Diagnostic::at(site.span, format!("{} needs a database that has it", site.name()));
-        return Err(error.help(format!("name one in MaxMind's format, as in `--geoip {example}`")));
+impl RegexArguments {
+    /// Binds at least `min_count` arguments, starting with a string and a pattern. The last possible argument, at
+    /// `options_index`, holds the option letters.
+    fn bind(call: &mut CallBinder, min_count: usize, options_index: usize) -> Result<RegexArguments, Diagnostic> {
+        let arguments = call.argument_list(min_count..=options_index + 1)?;
+        let pattern_span = arguments[1].span;
+        let mut operands: Vec<Expr> = arguments.into_iter().map(|argument| argument.expr).collect();
+        operands[0] = call.expect_type(operands[0].clone(), Type::String)?;
+        let options = match operands.get(options_index) {
+            Some(options) => call.expect_string(options)?,
+            None => String::new(),
+        };
+        let regex = compile_regex(&call.expect_string(&operands[1])?, &options, pattern_span)?;
+        Ok(RegexArguments { operands, regex, options })
     }
-    Ok(Expr::call(
-        scalar::geography(site.name(), fact, databases.clone()),
-        vec![site.typed(address, Type::Address)?],
-        result,
-    ))
+}
+
+fn bind_regexp_matches(call: &mut CallBinder) -> BindResult {
+    let RegexArguments { operands, regex, .. } = RegexArguments::bind(call, 2, 2)?;
+    Ok(Expr::call(pattern::matches("regexp_matches", regex), operands, Type::Boolean))
+}
+
+fn bind_regexp_extract(call: &mut CallBinder) -> BindResult {
+    let RegexArguments { operands, regex, .. } = RegexArguments::bind(call, 2, 3)?;
+    // Group 0 is the whole match.
+    let group = match operands.get(2) {
+        Some(group) => call.expect_integer(group, 0..=regex.captures_len() as i64 - 1)? as usize,
+        None => 0,
+    };
+    Ok(Expr::call(pattern::extract(regex, group), operands, Type::String))
+}
+
+fn bind_regexp_replace(call: &mut CallBinder) -> BindResult {
+    let RegexArguments { operands, regex, options } = RegexArguments::bind(call, 3, 3)?;
+    let replacement = call.expect_string(&operands[2])?;
+    let replaces_all = options.contains('g');
+    Ok(Expr::call(pattern::replace(regex, &replacement, replaces_all), operands, Type::String))
+}
+
+fn bind_epoch(call: &mut CallBinder, unit_ns: i64) -> BindResult {
+    let [time] = call.arguments()?;
+    to_whole_units(call, time, unit_ns)
+}
+
+/// Converts a timestamp or a duration to an integer in units of `unit_ns`, rounding down.
+fn to_whole_units(call: &CallBinder, time: Expr, unit_ns: i64) -> BindResult {
+    let time = if time.ty() == Type::Duration { time } else { call.expect_type(time, Type::Timestamp)? };
+    Ok(Expr::apply(Op::Arithmetic(Arithmetic::FloorDivide), vec![time, Expr::integer(unit_ns)], Type::Integer))
+}
+
+fn bind_to_timestamp(call: &mut CallBinder) -> BindResult {
+    let [seconds] = call.arguments()?;
+    let ns = typing::arithmetic(Arithmetic::Multiply, call.expect_number(seconds)?, Expr::integer(SECOND), call.span)?;
+    let ns = typing::cast(ns, Type::Integer, call.span)?;
+    // Multiplying by 1 changes only the type. Because the result is plain arithmetic, a temporal column stays temporal.
+    Ok(Expr::apply(Op::Arithmetic(Arithmetic::Multiply), vec![ns, Expr::integer(1)], Type::Timestamp))
+}
+
+fn bind_date_trunc(call: &mut CallBinder) -> BindResult {
+    let [unit, time] = call.arguments()?;
+    let unit = call.expect_string(&unit)?;
+    let time = call.expect_type(time, Type::Timestamp)?;
+    if let Some(unit_ns) = interval(&format!("1{unit}")) {
+        Ok(time.floored_to(unit_ns))
+    } else if unit.eq_ignore_ascii_case("week") {
+        // A week starts on Monday, and the Unix epoch was a Thursday, three days into a week.
+        Ok(time.later_by(3 * DAY).floored_to(7 * DAY).later_by(-3 * DAY))
+    } else {
+        Err(call.usage_error().help("the units are 'millisecond', 'second', 'minute', 'hour', 'day' and 'week'"))
+    }
+}
+
+fn bind_time_bucket(call: &mut CallBinder) -> BindResult {
+    let [size, time] = call.arguments()?;
+    let time = call.expect_type(time, Type::Timestamp)?;
+    Ok(time.floored_to(call.expect_duration_ns(&size)?))
+}
+
+/// Binds `date_part(part, t)` as a call of the scalar function that has the part's name, such as `year(t)`.
+fn bind_date_part(call: &mut CallBinder) -> BindResult {
+    let [part, time] = call.arguments()?;
+    let part = call.expect_string(&part)?.to_ascii_lowercase();
+    if part == "epoch" {
+        return to_whole_units(call, time, SECOND);
+    }
+    let overloads: Vec<&ScalarFunction> = SCALARS
+        .iter()
+        .flat_map(|&(_, scalars)| scalars)
+        .filter(|scalar| scalar.takes == [Type::Timestamp] && scalar.names.contains(&part.as_str()))
+        .collect();
+    if overloads.is_empty() {
+        return Err(call
+            .usage_error()
+            .help("the parts are epoch, year, month, day, hour, minute, second, dow and doy"));
+    }
+    typing::call_overloaded(&overloads, vec![time], call.span)
+}
+
+fn bind_geoip(call: &mut CallBinder, field: GeoIpField, result_type: Type) -> BindResult {
+    let [address] = call.arguments()?;
+    let databases = &call.binder.scope.globals.geoip;
+    if !databases.has(field) {
+        let (contents, example) = if field == GeoIpField::Country {
+            ("countries", "GeoLite2-Country.mmdb")
+        } else {
+            ("autonomous systems", "GeoLite2-ASN.mmdb")
+        };
+        return Err(Diagnostic::at(call.span, format!("{} needs a database of {contents}", call.name()))
+            .help(format!("pass a database in MaxMind's format, as in `--geoip {example}`")));
+    }
+    let address = call.expect_type(address, Type::Address)?;
+    Ok(Expr::call(scalar::geography(call.name(), field, databases.clone()), vec![address], result_type))
 }

@@ -1,160 +1,255 @@
-//! The functions that make windows, and those that speak of a group's own.
+//! The functions that define windows, and the functions that describe a group or its window.
 
-use super::call::CallBinder;
-use super::{Function, function};
-use crate::sql::binder::expression::{Bound, Clause, stand_in};
-use crate::sql::binder::typing;
-use crate::sql::logical::{AggregateCall, WindowKind, Windowing};
+use super::call::{CallBinder, Function};
+use crate::sql::binder::scope::Clause;
+use crate::sql::binder::typing::{self, BindResult, SpannedExpr};
+use crate::sql::logical::{AggregateCall, WindowCall, WindowKind, placeholder};
 use crate::sql::parser::Diagnostic;
-use crate::sql::physical::{Aggregate, AggregateKind, Expr, Hop, Kind, Margined, Op, position_or_push};
+use crate::sql::physical::{Aggregate, AggregateKind, Expr, Hop, Kind, Margined, Op};
 use crate::types::Type;
 use crate::types::arithmetic::Arithmetic;
-use crate::types::time::DAY;
 
-const LONGEST_NS: i64 = 366 * DAY;
-/// The most windows that one row may be in.
-const MAX_OVERLAP: i64 = 10_000;
+/// The maximum `size / step` of `hop`, which is the number of windows that each row belongs to.
+const MAX_HOP_OVERLAP: i64 = 10_000;
+/// The maximum `n` of `rows(n)`.
+const MAX_COUNT_WINDOW_ROWS: i64 = 1_000_000_000_000;
+/// The maximum number of arguments to `grouping`. Each argument takes one bit of an integer.
+const MAX_GROUPING_ARGUMENTS: usize = 62;
 
-#[rustfmt::skip]
-pub const ALL: &[Function] = &[
-    function(&["tumble"], "tumble([t,] size)", "The start of the row's window of that size", |s| {
-        let (time, [size]) = timed(s)?;
-        Ok(time.floored_to(duration(s, &size)?))
-    }),
-    function(&["hop"], "hop([t,] size, step)", "In GROUP BY: windows of that size, one from each multiple of the step", |s| {
-        let (time, [size, step]) = timed(s)?;
-        let (size, step) = (duration(s, &size)?, duration(s, &step)?);
-        if size / step > MAX_OVERLAP {
-            return Err(s.usage().help(format!("the size may be at most {MAX_OVERLAP} steps")));
-        }
-        windowing(s, WindowKind::Hop(Hop { size, step }), vec![time])
-    }),
-    function(&["session"], "session([t,] gap)", "In GROUP BY: each key's rows up to a longer silence", |s| {
-        let (time, [gap]) = timed(s)?;
-        windowing(s, WindowKind::Session(duration(s, &gap)?), vec![time])
-    }),
-    function(&["rows"], "rows([t,] n)", "In GROUP BY: each key's rows, n at a time", |s| {
-        let (time, [count]) = timed(s)?;
-        let count = s.whole(&count, Type::Integer, 1..=1_000_000_000_000)?;
-        windowing(s, WindowKind::Rows(count as u64), vec![time, s.binder.arrival()])
-    }),
-    function(&["window_start"], "window_start()", "The start of the group's window, as a timestamp", |s| fact(s, stand_in::WINDOW_START, Type::Timestamp)),
-    function(&["window_end"], "window_end()", "Its end; for a session or a count of rows, the last row's time", |s| fact(s, stand_in::WINDOW_END, Type::Timestamp)),
-    function(&["window_seconds"], "window_seconds()", "How much of it the input covered", |s| fact(s, stand_in::WINDOW_SECONDS, Type::Float)),
-    function(&["rate"], "rate(x)", "x for each second of that", |s| {
-        s.of_group()?;
-        let [x] = s.arguments()?;
-        typing::arithmetic(Arithmetic::Divide, s.number(x)?, Expr::column(stand_in::WINDOW_SECONDS, Type::Float), s.span)
-    }),
-    function(&["running"], "running(x)", "x, with its aggregates taken over all the windows of a running group", |s| {
-        s.of_group()?;
-        let outer = std::mem::replace(&mut s.binder.is_running, true);
-        let [x] = s.arguments()?;
-        s.binder.is_running = outer;
-        let known = |index: usize| s.binder.gathered.aggregates.get(index.checked_sub(stand_in::AGGREGATES)?);
-        let of_one_window = x.columns().into_iter().filter_map(known).any(|call| !call.aggregate.is_running);
-        if of_one_window { Err(s.usage().help("write the aggregate itself inside it, as in `running(sum(len))`")) } else { Ok(x) }
-    }),
-    function(&["grouping", "grouping_id"], "grouping(key, ...)", "A bit for each key, set where the grouping set leaves it out", grouping),
-    function(&["quality"], "quality()", "How complete the row is: 'exact', 'estimated' or 'lower_bound'", |s| {
-        let ((), []) = (s.of_group()?, s.arguments()?);
-        Ok(Expr::apply(Op::Quality, Vec::new(), Type::String))
-    }),
-    function(&["sample_rate"], "sample_rate()", "The share of the packets that were used; 1 with no sampling", sample_rate),
-    function(&["margin"], "margin(count(*)), margin(sum(x))", "Half the width of the 95% interval of a count or sum of packets; 0 when exact", margin),
+pub const FUNCTIONS: &[Function] = &[
+    Function {
+        names: &["tumble"],
+        usage: "tumble([t,] size)",
+        doc: "Start of the row's window, when time is divided into consecutive windows of this size",
+        bind: bind_tumble,
+    },
+    Function {
+        names: &["hop"],
+        usage: "hop([t,] size, step)",
+        doc: "In GROUP BY: overlapping windows of this size. A window starts at every multiple of the step",
+        bind: bind_hop,
+    },
+    Function {
+        names: &["session"],
+        usage: "session([t,] gap)",
+        doc: "In GROUP BY: a window for each key, which ends when the key has no rows for longer than the gap",
+        bind: bind_session,
+    },
+    Function {
+        names: &["rows"],
+        usage: "rows([t,] n)",
+        doc: "In GROUP BY: a window for every n rows of each key",
+        bind: bind_rows,
+    },
+    Function {
+        names: &["window_start"],
+        usage: "window_start()",
+        doc: "Start of the group's window, as a timestamp",
+        bind: |call| bind_window_property(call, placeholder::WINDOW_START, Type::Timestamp),
+    },
+    Function {
+        names: &["window_end"],
+        usage: "window_end()",
+        doc: "End of the group's window. For a session or count window, this is the time of the last row",
+        bind: |call| bind_window_property(call, placeholder::WINDOW_END, Type::Timestamp),
+    },
+    Function {
+        names: &["window_seconds"],
+        usage: "window_seconds()",
+        doc: "Number of seconds of the group's window that the input covered",
+        bind: |call| bind_window_property(call, placeholder::WINDOW_SECONDS, Type::Float),
+    },
+    Function {
+        names: &["rate"],
+        usage: "rate(x)",
+        doc: "x per second, computed as x / window_seconds()",
+        bind: bind_rate,
+    },
+    Function {
+        names: &["running"],
+        usage: "running(x)",
+        doc: "Value of x when the aggregates in it cover all of the group's windows so far",
+        bind: bind_running,
+    },
+    Function {
+        names: &["grouping", "grouping_id"],
+        usage: "grouping(key, ...)",
+        doc: "1 if the row's grouping set omits the key, otherwise 0. Several keys return one bit each",
+        bind: bind_grouping,
+    },
+    Function {
+        names: &["quality"],
+        usage: "quality()",
+        doc: "Completeness of the row: 'exact', 'estimated' or 'lower_bound'",
+        bind: bind_quality,
+    },
+    Function {
+        names: &["sample_rate"],
+        usage: "sample_rate()",
+        doc: "Fraction of the group's packets that were used, which is 1 if there was no sampling",
+        bind: bind_sample_rate,
+    },
+    Function {
+        names: &["margin"],
+        usage: "margin(count(*)), margin(sum(x))",
+        doc: "Margin of error, at 95% confidence, of a count or sum of sampled packets. 0 if the result is exact",
+        bind: bind_margin,
+    },
 ];
 
-fn duration(site: &CallBinder, expr: &Expr) -> Result<i64, Diagnostic> {
-    site.whole(expr, Type::Duration, 1..=LONGEST_NS)
-}
-
-/// The rows' time, which may be given first, and then `N` arguments.
-fn timed<const N: usize>(site: &mut CallBinder) -> Result<(Expr, [Expr; N]), Diagnostic> {
-    let mut all = site.placed(N, N + 1)?;
-    let time = match (all.len() > N).then(|| all.remove(0).0) {
+/// Binds the arguments of a function such as `hop([t,] size, step)`: an optional time column, and then `N` more.
+///
+/// Returns the time as a timestamp, and the other arguments. By default, the time is the input's most precise temporal
+/// column.
+fn bind_time_and_arguments<const N: usize>(call: &mut CallBinder) -> Result<(Expr, [Expr; N]), Diagnostic> {
+    let mut arguments = call.argument_list(N..=N + 1)?;
+    let explicit_time = (arguments.len() > N).then(|| arguments.remove(0).expr);
+    let scope = &call.binder.scope;
+    let time = match explicit_time {
         Some(time) if time.ty() == Type::Timestamp => Some(time),
-        Some(time) => site.binder.temporal(&time).map(|temporal| temporal.as_timestamp(time)),
-        None => site.binder.time(),
+        Some(time) => scope.temporal(&time).map(|temporal| temporal.as_timestamp(time)),
+        None => scope.row_time(),
     };
-    let time = time.ok_or_else(|| {
-        Diagnostic::at(site.span, format!("{} needs a column that grows with time", site.name()))
-            .help(format!("select one in the query that this reads, or give it first, as in `{}(t, ...)`", site.name()))
-    })?;
-    Ok((time, std::array::from_fn(|at| all[at].0.clone())))
+    let Some(time) = time else {
+        let name = call.name();
+        return Err(Diagnostic::at(call.span, format!("{name} needs a column that grows with time")).help(format!(
+            "select a time column in the input query, or pass it as the first argument, as in `{name}(t, ...)`"
+        )));
+    };
+    Ok((time, std::array::from_fn(|index| arguments[index].expr.clone())))
 }
 
-fn windowing(site: &mut CallBinder, kind: WindowKind, inputs: Vec<Expr>) -> Bound {
-    match &site.binder.gathered.windowing {
-        Some(known) if (known.kind, &known.inputs) == (kind, &inputs) && site.clause != Clause::Argument => {}
-        Some(_) if site.clause == Clause::GroupBy => {
-            return Err(Diagnostic::at(site.span, "a query can have only one hop, session or count of rows"));
-        }
-        None if site.clause == Clause::GroupBy => {
-            site.binder.gathered.windowing = Some(Windowing { kind, inputs, span: site.span })
+fn bind_tumble(call: &mut CallBinder) -> BindResult {
+    let (time, [size]) = bind_time_and_arguments(call)?;
+    Ok(time.floored_to(call.expect_duration_ns(&size)?))
+}
+
+fn bind_hop(call: &mut CallBinder) -> BindResult {
+    let (time, [size, step]) = bind_time_and_arguments(call)?;
+    let size = call.expect_duration_ns(&size)?;
+    let step = call.expect_duration_ns(&step)?;
+    if size / step > MAX_HOP_OVERLAP {
+        return Err(call.usage_error().help(format!("the size can be at most {MAX_HOP_OVERLAP} times the step")));
+    }
+    let kind = WindowKind::Hop(Hop { size, step });
+    set_window(call, WindowCall { kind, time, arrival_order: None, span: call.span })
+}
+
+fn bind_session(call: &mut CallBinder) -> BindResult {
+    let (time, [gap]) = bind_time_and_arguments(call)?;
+    let kind = WindowKind::Session { gap_ns: call.expect_duration_ns(&gap)? };
+    set_window(call, WindowCall { kind, time, arrival_order: None, span: call.span })
+}
+
+fn bind_rows(call: &mut CallBinder) -> BindResult {
+    let (time, [rows]) = bind_time_and_arguments(call)?;
+    let kind = WindowKind::Count { rows: call.expect_integer(&rows, 1..=MAX_COUNT_WINDOW_ROWS)? as u64 };
+    let arrival_order = Some(call.binder.scope.arrival_order());
+    set_window(call, WindowCall { kind, time, arrival_order, span: call.span })
+}
+
+/// Makes `window` the query's window, and returns the placeholder for its group key.
+///
+/// Only GROUP BY can define the window. Other clauses can repeat the same call to refer to the key.
+fn set_window(call: &mut CallBinder, window: WindowCall) -> BindResult {
+    match (&call.binder.collected.window, call.clause) {
+        (Some(existing), clause) if existing.is_same_window(&window) && clause != Clause::AggregateArgument => {}
+        (None, Clause::GroupBy) => call.binder.collected.window = Some(window),
+        (Some(_), Clause::GroupBy) => {
+            return Err(Diagnostic::at(call.span, "a query can have only one `hop`, `session` or `rows` window"));
         }
         _ => {
-            return Err(Diagnostic::at(site.span, format!("{} makes windows, so it belongs in GROUP BY", site.name())));
+            let message = format!("{} defines the query's windows, so it belongs in GROUP BY", call.name());
+            return Err(Diagnostic::at(call.span, message));
         }
     }
-    Ok(Expr::column(stand_in::WINDOW_KEY, Type::Timestamp))
+    Ok(Expr::column(placeholder::WINDOW_KEY, Type::Timestamp))
 }
 
-fn fact(site: &mut CallBinder, index: usize, ty: Type) -> Bound {
-    let ((), []) = (site.of_group()?, site.arguments()?);
-    Ok(Expr::column(index, ty))
+/// Binds a function without arguments whose result is the placeholder `column`.
+fn bind_window_property(call: &mut CallBinder, column: usize, ty: Type) -> BindResult {
+    call.require_group()?;
+    let [] = call.arguments()?;
+    Ok(Expr::column(column, ty))
 }
 
-fn grouping(site: &mut CallBinder) -> Bound {
-    site.of_group()?;
-    site.placed(1, 62)?.into_iter().try_fold(Expr::integer(0), |bits, (key, span)| {
-        let place = site.binder.gathered.keys.iter().position(|(_, known)| *known == key);
-        let flag = Expr::column(
-            stand_in::ROLLED_UP + place.ok_or_else(|| Diagnostic::at(span, "this is no group key"))?,
-            Type::Integer,
-        );
-        typing::arithmetic(
-            Arithmetic::Or,
-            typing::arithmetic(Arithmetic::ShiftLeft, bits, Expr::integer(1), span)?,
-            flag,
-            span,
-        )
-    })
+fn bind_rate(call: &mut CallBinder) -> BindResult {
+    call.require_group()?;
+    let [value] = call.arguments()?;
+    let seconds = Expr::column(placeholder::WINDOW_SECONDS, Type::Float);
+    typing::arithmetic(Arithmetic::Divide, call.expect_number(value)?, seconds, call.span)
 }
 
-fn sample_rate(site: &mut CallBinder) -> Bound {
-    let ((), []) = (site.of_group()?, site.arguments()?);
-    let (kind, argument, result) = (AggregateKind::Kept, Type::Integer, Type::Float);
-    let aggregate = Aggregate { name: "sample_rate", kind, argument, result, is_running: false, is_natural: false };
-    let place =
-        position_or_push(&mut site.binder.gathered.aggregates, AggregateCall { aggregate, arguments: Vec::new() });
-    Ok(Expr::column(stand_in::AGGREGATES + place, Type::Float))
+fn bind_running(call: &mut CallBinder) -> BindResult {
+    call.require_group()?;
+    let was_in_running = std::mem::replace(&mut call.binder.is_in_running, true);
+    let [value] = call.arguments()?;
+    call.binder.is_in_running = was_in_running;
+
+    // In `SELECT sum(len) AS bytes, running(bytes)`, the alias is already bound to an aggregate over a single window.
+    let mut aggregates = value.columns().into_iter().filter_map(|column| call.aggregate_for_column(column));
+    if aggregates.any(|inner| !inner.aggregate.is_running) {
+        return Err(call.usage_error().help("write the aggregate itself, not its alias, as in `running(sum(len))`"));
+    }
+    Ok(value)
 }
 
-fn margin(site: &mut CallBinder) -> Bound {
-    site.of_group()?;
-    let [estimate] = site.arguments()?;
-    let calls = &site.binder.gathered.aggregates;
-    let call = if let Kind::Column(index) = estimate.kind() {
-        index.checked_sub(stand_in::AGGREGATES).and_then(|at| calls.get(at))
-    } else {
-        None
+/// Binds `grouping(a, b, ...)`. The last argument's flag is the lowest bit of the result.
+fn bind_grouping(call: &mut CallBinder) -> BindResult {
+    call.require_group()?;
+    let mut bits = Expr::integer(0);
+    for SpannedExpr { expr, span } in call.argument_list(1..=MAX_GROUPING_ARGUMENTS)? {
+        let Some(key_index) = call.binder.collected.group_keys.iter().position(|key| key.expr == expr) else {
+            return Err(Diagnostic::at(span, "each argument of grouping must be a key in GROUP BY"));
+        };
+        let flag = Expr::column(placeholder::FIRST_GROUPING_FLAG + key_index, Type::Integer);
+        let shifted = typing::arithmetic(Arithmetic::ShiftLeft, bits, Expr::integer(1), span)?;
+        bits = typing::arithmetic(Arithmetic::Or, shifted, flag, span)?;
+    }
+    Ok(bits)
+}
+
+fn bind_quality(call: &mut CallBinder) -> BindResult {
+    call.require_group()?;
+    let [] = call.arguments()?;
+    Ok(Expr::apply(Op::Quality, Vec::new(), Type::String))
+}
+
+fn bind_sample_rate(call: &mut CallBinder) -> BindResult {
+    call.require_group()?;
+    let [] = call.arguments()?;
+    let aggregate = Aggregate {
+        name: "sample_rate",
+        kind: AggregateKind::Kept,
+        argument: Type::Integer,
+        result: Type::Float,
+        is_running: false,
+        is_natural: false,
     };
-    let AggregateCall { aggregate, arguments } = call.ok_or_else(|| site.usage())?;
-    // What each row adds to the estimate.
-    let summand = match (aggregate.kind, arguments.first().cloned()) {
-        (AggregateKind::Rows, _) => Expr::integer(1),
-        (AggregateKind::Count, Some(x)) => typing::is_not_null(x),
-        (AggregateKind::Sum, Some(x)) if x.ty() != Type::Duration => x,
-        _ => return Err(site.usage()),
+    Ok(call.collect_aggregate(AggregateCall { aggregate, arguments: Vec::new() }))
+}
+
+/// Binds `margin(estimate)` as a further aggregate, whose argument is the amount that each row adds to the estimate.
+fn bind_margin(call: &mut CallBinder) -> BindResult {
+    call.require_group()?;
+    let [estimate] = call.arguments()?;
+    let estimate = match estimate.kind() {
+        Kind::Column(column) => call.aggregate_for_column(*column),
+        _ => None,
+    };
+    let Some(estimate) = estimate else { return Err(call.usage_error()) };
+    let (margin_of, summand) = match (estimate.aggregate.kind, estimate.arguments.first()) {
+        (AggregateKind::Rows, _) => (Margined::Count, Expr::integer(1)),
+        (AggregateKind::Count, Some(value)) => (Margined::Count, typing::is_not_null(value.clone())),
+        (AggregateKind::Sum, Some(value)) if value.ty() != Type::Duration => (Margined::Sum, value.clone()),
+        _ => return Err(call.usage_error()),
     };
     let aggregate = Aggregate {
         name: "margin",
-        kind: AggregateKind::Margin(if aggregate.kind == AggregateKind::Sum { Margined::Sum } else { Margined::Count }),
+        kind: AggregateKind::Margin(margin_of),
         argument: summand.ty(),
         result: Type::Float,
-        ..*aggregate
+        ..estimate.aggregate
     };
-    let place =
-        position_or_push(&mut site.binder.gathered.aggregates, AggregateCall { aggregate, arguments: vec![summand] });
-    Ok(Expr::column(stand_in::AGGREGATES + place, Type::Float))
+    Ok(call.collect_aggregate(AggregateCall { aggregate, arguments: vec![summand] }))
 }

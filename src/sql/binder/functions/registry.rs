@@ -1,0 +1,163 @@
+//! The list of all functions: lookup by name, the rules for where a call can appear, and the reference documentation.
+
+use super::call::{CallBinder, Function, nested_over_error};
+use super::{aggregate, general, over, sketch, window};
+use crate::sql::binder::expression::Binder;
+use crate::sql::binder::scope::Clause;
+use crate::sql::binder::typing::{self, BindResult};
+use crate::sql::parser::ast::Call;
+use crate::sql::parser::{Diagnostic, Span, type_named};
+use crate::sql::scalar::{SCALARS, ScalarFunction};
+use crate::types::Type;
+
+/// Determines the clauses in which a function can appear, and the modifiers that it accepts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FunctionClass {
+    /// Accepts no DISTINCT, FILTER, ORDER BY or OVER.
+    Plain,
+    /// Aggregates a group, or with OVER a frame.
+    Aggregate,
+    /// Requires OVER.
+    OverOnly,
+}
+
+/// Functions of one class that `wireql fields` lists under the same heading.
+struct FunctionGroup {
+    heading: &'static str,
+    class: FunctionClass,
+    functions: &'static [Function],
+}
+
+/// The order here is the order of the headings in `wireql fields`.
+static GROUPS: [FunctionGroup; 9] = [
+    FunctionGroup { heading: "Windows", class: FunctionClass::Plain, functions: window::FUNCTIONS },
+    FunctionGroup { heading: "Aggregates", class: FunctionClass::Aggregate, functions: aggregate::FUNCTIONS },
+    FunctionGroup { heading: "Sketches", class: FunctionClass::Aggregate, functions: sketch::AGGREGATES },
+    FunctionGroup { heading: "With OVER", class: FunctionClass::OverOnly, functions: over::FUNCTIONS },
+    FunctionGroup { heading: "Any type", class: FunctionClass::Plain, functions: general::ANY_TYPE },
+    FunctionGroup { heading: "Sketches", class: FunctionClass::Plain, functions: sketch::READERS },
+    FunctionGroup { heading: "Strings", class: FunctionClass::Plain, functions: general::STRINGS },
+    FunctionGroup { heading: "Times", class: FunctionClass::Plain, functions: general::TIMES },
+    FunctionGroup { heading: "Addresses", class: FunctionClass::Plain, functions: general::ADDRESSES },
+];
+
+/// A function's entry in `wireql fields` and in `docs/reference.md`.
+pub struct FunctionDoc {
+    pub heading: &'static str,
+    /// The main name, followed by the aliases.
+    pub names: &'static [&'static str],
+    pub usage: &'static str,
+    pub doc: &'static str,
+}
+
+/// The documentation of every function, including the scalar functions. Entries with the same heading are adjacent.
+// @rename functions function_docs
+pub fn functions() -> Vec<FunctionDoc> {
+    let mut docs = Vec::new();
+    for group in &GROUPS {
+        for &Function { names, usage, doc, .. } in group.functions {
+            docs.push(FunctionDoc { heading: group.heading, names, usage, doc });
+        }
+    }
+    for &(heading, scalars) in &SCALARS {
+        // Only the first overload of a scalar function is documented.
+        for scalar in scalars.iter().filter(|scalar| !scalar.doc.is_empty()) {
+            docs.push(FunctionDoc { heading, names: scalar.names, usage: scalar.usage, doc: scalar.doc });
+        }
+    }
+    docs.sort_by_key(|doc| GROUPS.iter().position(|group| group.heading == doc.heading).unwrap_or(usize::MAX));
+    docs
+}
+
+/// Binds a call of any function. The name is looked up among the functions of this module, then among the type names,
+/// and then among the scalar functions.
+pub fn bind_call(binder: &mut Binder, call: &Call, span: Span, clause: Clause) -> BindResult {
+    let has_called_name = |names: &[&str]| names.iter().any(|name| call.name.is(name));
+    for group in &GROUPS {
+        if let Some(function) = group.functions.iter().find(|function| has_called_name(function.names)) {
+            check_call_is_allowed(call, group.class, span, clause)?;
+            return bind_function(binder, function, group.class, call, span, clause);
+        }
+    }
+
+    // Gigascope writes a cast as a call, as in `FLOAT(len)`. `prefix` names both a type and a function, and a call
+    // refers to the function.
+    let cast_type = type_named(&call.name).filter(|_| call.arguments.len() == 1 && !call.name.is("prefix"));
+    let overloads: Vec<&ScalarFunction> = scalar_functions().filter(|scalar| has_called_name(scalar.names)).collect();
+    if cast_type.is_none() && overloads.is_empty() {
+        return Err(Diagnostic::at(call.name.span, format!("no function is named `{}`", call.name.text))
+            .help("`wireql fields` lists the functions")
+            .suggest(&call.name.text, functions().iter().flat_map(|doc| doc.names).copied()));
+    }
+    check_call_is_allowed(call, FunctionClass::Plain, span, clause)?;
+    let mut arguments = binder.bind_list(&call.arguments, clause)?;
+    let Some(cast_type) = cast_type else { return typing::call_overloaded(&overloads, arguments, span) };
+
+    let mut value = arguments.remove(0);
+    if value.ty() == Type::Float && cast_type == Type::Integer {
+        // Gigascope's cast truncates a float, whereas SQL's CAST rounds it.
+        let trunc: Vec<&ScalarFunction> = scalar_functions().filter(|scalar| scalar.names[0] == "trunc").collect();
+        value = typing::call_overloaded(&trunc, vec![value], span)?;
+    }
+    typing::cast(value, cast_type, span)
+}
+
+fn scalar_functions() -> impl Iterator<Item = &'static ScalarFunction> {
+    SCALARS.iter().flat_map(|&(_, scalars)| scalars)
+}
+
+fn bind_function(
+    binder: &mut Binder,
+    function: &'static Function,
+    class: FunctionClass,
+    call: &Call,
+    span: Span,
+    clause: Clause,
+) -> BindResult {
+    let has_over = call.over.is_some();
+    if has_over {
+        // This check also stops the endless recursion of `WINDOW w AS (ORDER BY rank() OVER w)`.
+        if binder.is_in_over {
+            return Err(nested_over_error(span));
+        }
+        binder.is_in_over = true;
+    }
+    let argument_clause =
+        if class == FunctionClass::Aggregate && !has_over { Clause::AggregateArgument } else { clause };
+    let mut call_binder = CallBinder::new(binder, function, call, span, argument_clause);
+    let result = (function.bind)(&mut call_binder)?;
+    call_binder.check_modifiers_were_used()?;
+    if has_over {
+        binder.is_in_over = false;
+    }
+    Ok(result)
+}
+
+/// Checks that a function of this class accepts the call's modifiers, and can appear in `clause`.
+fn check_call_is_allowed(call: &Call, class: FunctionClass, span: Span, clause: Clause) -> Result<(), Diagnostic> {
+    let has_over = call.over.is_some();
+    let has_aggregate_modifier = call.is_distinct || call.filter.is_some() || !call.order_by.is_empty();
+    let (problem, help) = match (class, clause) {
+        (FunctionClass::Plain, _) if has_aggregate_modifier || has_over => {
+            ("is not an aggregate", "DISTINCT, FILTER, ORDER BY and OVER can be used only with aggregates")
+        }
+        (FunctionClass::Plain, _) => return Ok(()),
+        (FunctionClass::OverOnly, _) if has_aggregate_modifier => {
+            ("does not take DISTINCT, FILTER or ORDER BY", "to sort the rows, put ORDER BY inside OVER (...)")
+        }
+        (FunctionClass::OverOnly, _) if !has_over => {
+            ("needs OVER", "add an OVER clause, such as `OVER (PARTITION BY destIP ORDER BY tb)`")
+        }
+        (_, Clause::Where) if has_over => ("cannot be used here", "to filter on the result of OVER, use QUALIFY"),
+        (_, Clause::Where) => ("cannot be used here", "to filter on an aggregate, use HAVING"),
+        (_, Clause::GroupBy) => {
+            ("cannot be used in GROUP BY", "select it in this query, and group by it in a second query")
+        }
+        (_, Clause::AggregateArgument) => {
+            ("cannot be used inside an aggregate", "select it in this query, and aggregate it in a second query")
+        }
+        (_, Clause::Select | Clause::AfterSelect) => return Ok(()),
+    };
+    let name = call.name.text.to_ascii_lowercase();
+    Err(Diagnostic::at(span, format!("{name} {problem}")).help(help))
+}

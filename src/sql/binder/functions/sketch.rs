@@ -1,0 +1,129 @@
+//! The approximate aggregates, which use a bounded amount of memory for each group. See `docs/sketches.md`.
+
+use super::aggregate::{PercentileArguments, bind_packed_arguments};
+use super::call::{CallBinder, Function};
+use crate::sql::binder::typing::BindResult;
+use crate::sql::physical::{AggregateKind, Expr, HeavyHitters};
+use crate::sql::scalar;
+use crate::types::Type;
+
+/// The maximum `k` of `top_k`. The sketch's size is proportional to `k`.
+const MAX_TOP_K: i64 = 1000;
+/// The minimum `share` of `heavy_hitters`. The sketch's size is inversely proportional to the share.
+const MIN_HEAVY_HITTER_SHARE: f64 = 0.001;
+
+pub const AGGREGATES: &[Function] = &[
+    Function {
+        names: &["approx_count_distinct"],
+        usage: "approx_count_distinct(x, ...)",
+        doc: "Estimated number of distinct values or combinations, using HyperLogLog",
+        bind: bind_approx_count_distinct,
+    },
+    Function {
+        names: &["approx_percentile", "approx_quantile"],
+        usage: "approx_percentile(x, fraction)",
+        doc: "Estimate of percentile_disc(x, fraction) that is within 1% of the true value, as a float",
+        bind: bind_approx_percentile,
+    },
+    Function {
+        names: &["top_k", "approx_top_k"],
+        usage: "top_k(x, k [, weight])",
+        doc: "The k most frequent values and their estimated counts, as a string such as 'a=30, b=20'",
+        bind: bind_top_k,
+    },
+    Function {
+        names: &["heavy_hitters"],
+        usage: "heavy_hitters(x, share [, weight])",
+        doc: "Every value that may make up at least this share (0.001 to 1) of the total, in the format of top_k",
+        bind: bind_heavy_hitters,
+    },
+    Function {
+        names: &["approx_mode"],
+        usage: "approx_mode(x [, weight])",
+        doc: "Estimate of the most frequent value",
+        bind: bind_approx_mode,
+    },
+    Function {
+        names: &["count_min"],
+        usage: "count_min(x [, weight])",
+        doc: "Count-Min sketch of the values, for use with frequency(). If x is such a sketch, merges the sketches",
+        bind: bind_count_min,
+    },
+    Function {
+        names: &["kmv"],
+        usage: "kmv(x, ...)",
+        doc: "Sketch of the set of distinct values. If x is such a sketch, merges the sketches",
+        bind: bind_kmv,
+    },
+];
+
+/// The scalar functions that read a sketch and also take a value of any type.
+pub const READERS: &[Function] = &[Function {
+    names: &["frequency"],
+    usage: "frequency(s, x)",
+    doc: "Estimated number of times that x occurred, according to the count_min sketch s",
+    bind: bind_frequency,
+}];
+
+fn bind_approx_count_distinct(call: &mut CallBinder) -> BindResult {
+    let value = bind_packed_arguments(call)?;
+    call.add_aggregate(AggregateKind::HyperLogLog, vec![value], Type::Integer)
+}
+
+/// Computes an exact percentile of rounded values. Rounding limits the number of distinct values to count.
+fn bind_approx_percentile(call: &mut CallBinder) -> BindResult {
+    let arguments = PercentileArguments::bind(call)?;
+    let kind = arguments.discrete_kind();
+    let value = call.expect_type(arguments.value, Type::Float)?;
+    let rounded = Expr::call(scalar::coarsened(), vec![value], Type::Float);
+    call.add_aggregate(kind, vec![rounded], Type::Float)
+}
+
+fn bind_top_k(call: &mut CallBinder) -> BindResult {
+    let ([value, k], [weight]) = call.arguments_with_optional()?;
+    let k = call.expect_integer(&k, 1..=MAX_TOP_K)? as usize;
+    add_weighted(call, AggregateKind::Heavy(HeavyHitters::Top(k)), value, weight, Type::String)
+}
+
+fn bind_heavy_hitters(call: &mut CallBinder) -> BindResult {
+    let ([value, share], [weight]) = call.arguments_with_optional()?;
+    let share = call.expect_fraction(&share)?;
+    if share < MIN_HEAVY_HITTER_SHARE {
+        return Err(call.usage_error().help(format!("the share must be from {MIN_HEAVY_HITTER_SHARE} to 1")));
+    }
+    add_weighted(call, AggregateKind::Heavy(HeavyHitters::Share(share)), value, weight, Type::String)
+}
+
+fn bind_approx_mode(call: &mut CallBinder) -> BindResult {
+    let ([value], [weight]) = call.arguments_with_optional()?;
+    let result_type = value.ty();
+    add_weighted(call, AggregateKind::Heavy(HeavyHitters::Mode), value, weight, result_type)
+}
+
+fn bind_count_min(call: &mut CallBinder) -> BindResult {
+    let ([value], [weight]) = call.arguments_with_optional()?;
+    add_weighted(call, AggregateKind::CountMin, value, weight, Type::FrequencySketch)
+}
+
+fn bind_kmv(call: &mut CallBinder) -> BindResult {
+    let value = bind_packed_arguments(call)?;
+    call.add_aggregate(AggregateKind::Kmv, vec![value], Type::SetSketch)
+}
+
+/// Adds an aggregate in which each row counts `weight` times, or once if there is no weight.
+fn add_weighted(
+    call: &mut CallBinder,
+    kind: AggregateKind,
+    value: Expr,
+    weight: Option<Expr>,
+    result_type: Type,
+) -> BindResult {
+    let weight = call.expect_type(weight.unwrap_or(Expr::integer(1)), Type::Integer)?;
+    call.add_aggregate(kind, vec![value, weight], result_type)
+}
+
+fn bind_frequency(call: &mut CallBinder) -> BindResult {
+    let [sketch, value] = call.arguments()?;
+    let sketch = call.expect_type(sketch, Type::FrequencySketch)?;
+    Ok(Expr::call(scalar::frequency(), vec![sketch, value], Type::Integer))
+}

@@ -1,0 +1,60 @@
+//! Checks that valid queries also suit the run: that their actions exist, and that their windows close.
+
+use super::options::CompileOptions;
+use crate::sql::parser::Diagnostic;
+use crate::sql::physical::{AlertOptions, Operation, Role, SYSLOG, Stage};
+
+/// Returns a warning for each action or pcap that an alert requests and this run does not provide. If the run really
+/// executes actions, an unknown action is an error instead.
+pub fn check_alert_destinations(
+    alert_name: &str,
+    alert: &AlertOptions,
+    options: &CompileOptions,
+) -> Result<Vec<String>, Diagnostic> {
+    let receivers = || options.actions.iter().map(String::as_str).chain([SYSLOG]);
+    let mut warnings = Vec::new();
+    for name in alert.to.iter().flatten() {
+        if receivers().any(|receiver| name.is(receiver)) {
+            continue;
+        }
+        let message = format!("no --webhook or --program is named `{}`", name.text);
+        if options.acts {
+            let help = format!("add `--program {}=COMMAND`, or test the queries with --dry-run", name.text);
+            return Err(Diagnostic::at(name.span, message).help(help).suggest(&name.text, receivers()));
+        }
+        warnings.push(format!("{message}, which a live run of {alert_name} would need"));
+    }
+
+    if alert.capture.is_some() && options.is_live && !options.saves_captures {
+        let reason = if options.tier == Role::Whole {
+            "neither --captures nor --state is set"
+        } else {
+            "the `capture` option is not supported in a cluster"
+        };
+        warnings.push(format!("{alert_name} will not save any packets, because {reason}"));
+    }
+    Ok(warnings)
+}
+
+/// For an input that never ends, rejects a stage that waits for the end of the input to emit rows or to free its state.
+pub fn check_stage_has_windows(stage: &Stage, options: &CompileOptions) -> Result<(), Diagnostic> {
+    if !stage.needs_end() {
+        return Ok(());
+    }
+    let (consequence, fix) = if stage.fires_without_window() {
+        ("it would keep every group for ever", "add `time/300 AS tb` to its GROUP BY")
+    } else {
+        let fix = match stage.operation {
+            Operation::Over(_) => {
+                "in OVER, add a time column to PARTITION BY, or start ORDER BY with a time column and use no later rows"
+            }
+            Operation::Top { .. } => "remove its ORDER BY and LIMIT, or group its rows by `time/60 AS tb`",
+            _ => "add `time/60 AS tb` to its GROUP BY",
+        };
+        ("it would never return a row", fix)
+    };
+    // An ad hoc query has no command-line flags.
+    let alternative = if options.is_question { "" } else { ", or limit the run with --duration or --count" };
+    Err(Diagnostic::at(stage.span, format!("this query has no window, so on a live capture {consequence}"))
+        .help(format!("{fix}{alternative}")))
+}

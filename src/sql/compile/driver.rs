@@ -1,0 +1,160 @@
+//! Runs the steps of the compiler in order, from query text to a finished plan.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::catalog::{NamedInput, QueryCatalog, QueryId};
+use super::checks::{check_alert_destinations, check_stage_has_windows};
+use super::options::CompileOptions;
+use super::outputs::{PlannedQuery, connect_outputs};
+use crate::packet::Source;
+use crate::sql::binder::{Globals, QueryOptions, TableDeclaration, declare_param, evaluate_constant};
+use crate::sql::logical::{PlanGraph, StageOwner};
+use crate::sql::lookup::GeoIp;
+use crate::sql::optimizer::{eviction_weight, partition, roles, sharing};
+use crate::sql::parser::ast::{Name, Query, Statement};
+use crate::sql::parser::{self, Diagnostic, SourceText};
+use crate::sql::physical::{Plan, ProtectedAddresses, Shedding};
+use crate::sql::planner::{RelationScope, StreamRelations, plan_select};
+
+/// Compiles all the queries in `sources` into one plan, or returns the first error.
+///
+/// This reads the files of the tables, the GeoIP databases and `--never-act-on`.
+pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan, Diagnostic> {
+    let (globals, queries) = read_statements(sources, options)?;
+    let catalog = QueryCatalog::new(queries, sources, &globals)?;
+
+    let mut graph = PlanGraph::default();
+    let planned = plan_queries(&mut graph, &catalog, &globals, sources, options)?;
+    let mut warnings = globals.tables.empty_file_warnings();
+    for id in catalog.ids() {
+        warnings.extend(check_alert_destinations(&catalog.names[id], &planned[&id].options.alert, options)?);
+    }
+    let outputs = connect_outputs(&mut graph, &catalog, &planned, sources, options)?;
+
+    // Only the stages that an output depends on are checked and optimised.
+    let (mut stages, mut edges) = graph.prune();
+    if options.is_endless {
+        for stage in &stages {
+            check_stage_has_windows(stage, options)?;
+        }
+    }
+    let partition =
+        partition::choose(&mut stages, &mut edges, options.split_by.as_deref()).map_err(Diagnostic::general)?;
+    if options.split_by.is_some() {
+        roles::move_to_sensors(&mut stages, &mut edges);
+    }
+    eviction_weight::find(&mut stages, &edges);
+    let shedding = Shedding::of(&stages, &edges, &outputs);
+    let shared_aggregations = sharing::find(&stages, &edges, &shedding);
+
+    let protected = match &options.never_act_on {
+        Some(path) => ProtectedAddresses::read(path).map_err(Diagnostic::general)?,
+        None => ProtectedAddresses::default(),
+    };
+    if !options.is_live && edges.iter().any(|edge| edge.source() == Some(Source::Monitor)) {
+        warnings.push("STATS has rows only in a live run".into());
+    }
+    let mut files = globals.tables.paths();
+    files.extend(options.geoip.iter().chain(&options.never_act_on).cloned());
+
+    Ok(Plan {
+        stages,
+        edges,
+        outputs,
+        partition,
+        tier: options.tier,
+        families: shared_aggregations,
+        shedding,
+        files,
+        warnings,
+        sends_alerts: options.sends_alerts,
+        protected: Arc::new(protected),
+    })
+}
+
+/// Parses the sources and applies their PARAM and TABLE statements. Returns those declarations, and the queries.
+fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(Globals, Vec<Query>), Diagnostic> {
+    let geoip = GeoIp::open(&options.geoip).map_err(Diagnostic::general)?;
+    let mut globals = Globals { geoip: Arc::new(geoip), ..Globals::default() };
+    let mut queries = Vec::new();
+    for (source_index, source) in sources.iter().enumerate() {
+        for statement in parser::parse(&source.text, source_index)? {
+            if options.is_question {
+                check_allowed_in_ad_hoc_query(&statement)?;
+            }
+            match statement {
+                Statement::Param { name, value } => {
+                    let default = evaluate_constant(&globals, &value)?;
+                    declare_param(&mut globals, name, default.ty, Some(default), &options.params)?;
+                }
+                Statement::TypedParam { name, ty } => declare_param(&mut globals, name, ty, None, &options.params)?,
+                Statement::Table { name, columns, file, default } => {
+                    let declaration = TableDeclaration {
+                        name: &name,
+                        columns: &columns,
+                        file: file.as_ref(),
+                        default_rows: default.as_deref(),
+                    };
+                    globals.tables.declare(declaration, &options.tables, sources)?;
+                }
+                Statement::Query(query) => queries.push(*query),
+            }
+        }
+    }
+    globals.params.check_overrides(&options.params)?;
+    globals.tables.check_overrides(&options.tables)?;
+    Ok((globals, queries))
+}
+
+/// A user of the console must not be able to read the host's files or to trigger notifications and actions.
+fn check_allowed_in_ad_hoc_query(statement: &Statement) -> Result<(), Diagnostic> {
+    match statement {
+        Statement::Table { file: Some(file), .. } => {
+            Err(Diagnostic::at(file.span, "an ad hoc query cannot read a file")
+                .help("write the table's rows after DEFAULT instead"))
+        }
+        Statement::Query(query) if query.is_alert => {
+            let span = query.name.as_ref().map_or(query.span, |name| query.span.to(name.span));
+            Err(Diagnostic::at(span, "an ad hoc query cannot raise an alert")
+                .help("to see the rows, write QUERY instead of ALERT"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Adds the stages of every query to the graph. Each query is planned after the queries that it reads.
+fn plan_queries(
+    graph: &mut PlanGraph,
+    catalog: &QueryCatalog,
+    globals: &Globals,
+    sources: &[SourceText],
+    options: &CompileOptions,
+) -> Result<HashMap<QueryId, PlannedQuery>, Diagnostic> {
+    let streams = StreamRelations::new(graph, options.tracking, catalog.queries[0].select.span)?;
+    let mut planned: HashMap<QueryId, PlannedQuery> = HashMap::new();
+    for id in catalog.dependency_order()? {
+        let query = &catalog.queries[id];
+        let mut query_options = QueryOptions::from_query(query, globals)?;
+        if query_options.priority.is_none() {
+            // A query inherits the highest priority among the queries that it reads.
+            query_options.priority =
+                catalog.queries_read_by(id).filter_map(|read| planned[&read].options.priority).max();
+        }
+
+        let find_relation = |name: &Name| match catalog.resolve(id, name)? {
+            NamedInput::Stream(stream) => Ok(streams.relation(stream)),
+            NamedInput::Query(read) => Ok(planned[&read].select.rows.clone()),
+        };
+        let scope = RelationScope { globals, sources, find_relation: &find_relation };
+        let owner =
+            StageOwner { query_name: &catalog.names[id], span: query.select.span, expire_ns: query_options.expire_ns };
+        let select = plan_select(graph, owner, &query.select, query_options.early, scope)?;
+        let not_cleared = match &query.clearing {
+            Some(clear_when) => Some(plan_select(graph, owner, &clear_when.unclear, None, scope)?),
+            None => None,
+        };
+        planned.insert(id, PlannedQuery { select, options: query_options, not_cleared });
+    }
+    Ok(planned)
+}

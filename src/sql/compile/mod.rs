@@ -1,0 +1,14 @@
+//! Compiles a set of query files into a single plan.
+//!
+//! [`compile`], in [`driver`], runs the steps in order. [`catalog`] names the queries and finds the dependencies
+//! between them, [`outputs`] decides whose rows leave the engine, and [`checks`] tests the queries against the kind of
+//! run that the [`CompileOptions`] describe.
+
+mod catalog;
+mod checks;
+mod driver;
+mod options;
+mod outputs;
+
+pub use driver::compile;
+pub use options::CompileOptions;

@@ -1,0 +1,47 @@
+//! The settings of a run that affect how its queries are compiled.
+
+use std::path::PathBuf;
+
+use crate::sql::physical::{ConnectionTracking, Role};
+
+/// The inputs of the compiler other than the query text. Most come from flags or from the config file.
+#[derive(Clone, Default)]
+pub struct CompileOptions {
+    /// The name and value of each `--param`.
+    pub params: Vec<(String, String)>,
+    /// The name and path of each `--table`. The path replaces the file in the TABLE statement.
+    pub tables: Vec<(String, String)>,
+    /// The `--geoip` databases.
+    pub geoip: Vec<PathBuf>,
+    /// The names of the queries to print. If this is empty, each query that no other query reads is printed.
+    pub select: Vec<String>,
+    /// Whether alerts are delivered other than as printed rows. If so, every ALERT runs, even if it is not printed.
+    pub sends_alerts: bool,
+    /// Whether the input never ends. If so, every stage must have windows that close.
+    pub is_endless: bool,
+    /// Whether `-w` saves the packets of the printed selection.
+    pub saves_packets: bool,
+    /// Whether there is a directory for the pcaps of alerts with the `capture` option.
+    // @rename saves_captures saves_alert_pcaps
+    pub saves_captures: bool,
+    /// The names of the configured webhooks and programs.
+    // @rename actions action_names
+    pub actions: Vec<String>,
+    /// Whether actions are really run. If so, an unknown name in an alert's `to` is an error instead of a warning.
+    // @rename acts runs_actions
+    pub acts: bool,
+    /// The file of addresses that no action can be run on, from `--never-act-on`.
+    pub never_act_on: Option<PathBuf>,
+    /// Whether the input is captured live, instead of being read from files.
+    pub is_live: bool,
+    /// The timeouts of the CONN stream.
+    pub tracking: ConnectionTracking,
+    /// Whether the text is an ad hoc query from the console, which can neither read a file nor raise an alert.
+    // @rename is_question is_ad_hoc
+    pub is_question: bool,
+    /// This process's role in a cluster.
+    // @rename tier role
+    pub tier: Role,
+    /// The key by which a cluster's network taps divide the traffic among the sensors.
+    pub split_by: Option<String>,
+}

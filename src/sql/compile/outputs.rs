@@ -1,0 +1,198 @@
+//! Decides which queries' rows leave the engine, and connects those queries to the plan's outputs.
+//!
+//! A query gets an output if it is printed, or if it is an alert and the run delivers alerts. An alert with CLEAR WHEN
+//! gets a second output for the rows that keep it open. Any other query exists only for the queries that read it.
+
+use std::collections::HashMap;
+
+use super::catalog::{QueryCatalog, QueryId};
+use super::options::CompileOptions;
+use crate::sql::binder::QueryOptions;
+use crate::sql::logical::{EdgeSpec, PlanGraph, WindowAssigner};
+use crate::sql::optimizer::key_lineage;
+use crate::sql::parser::{Diagnostic, SourceText, Span};
+use crate::sql::physical::{Order, Output};
+use crate::sql::planner::PlannedSelect;
+
+/// A QUERY or ALERT whose stages are in the graph.
+pub struct PlannedQuery {
+    pub select: PlannedSelect,
+    pub options: QueryOptions,
+    /// For an alert with CLEAR WHEN, the rows for which that condition is not true. These rows keep the alert open.
+    pub not_cleared: Option<PlannedSelect>,
+}
+
+/// Adds the edges to the outputs, and returns the outputs in order of name.
+pub fn connect_outputs(
+    graph: &mut PlanGraph,
+    catalog: &QueryCatalog,
+    planned: &HashMap<QueryId, PlannedQuery>,
+    sources: &[SourceText],
+    options: &CompileOptions,
+) -> Result<Vec<Output>, Diagnostic> {
+    let is_printed = find_printed_queries(catalog, &options.select)?;
+    let mut ids: Vec<QueryId> = catalog.ids().collect();
+    ids.sort_by_key(|&id| catalog.names[id].to_ascii_lowercase());
+    for &id in &ids {
+        check_inhibiting_alerts(catalog, planned, id)?;
+    }
+
+    let mut outputs = Vec::new();
+    for id in ids {
+        let query = &planned[&id];
+        // Describing the output checks the alert's `message` and `key`, so it is done even for a query that is dropped.
+        let mut output = describe_output(graph, catalog, id, query, sources)?;
+        let is_delivered_alert = options.sends_alerts && query.options.severity.is_some();
+        if is_printed[id] || is_delivered_alert {
+            output.is_printed = is_printed[id];
+            output.is_saved = is_printed[id] && options.saves_packets && matches!(output.order, Order::Packets { .. });
+            add_query_outputs(graph, &mut outputs, query, output, catalog.queries[id].select.span, options)?;
+        }
+    }
+
+    if !options.sends_alerts {
+        for output in &mut outputs {
+            output.life_cycle = None;
+        }
+    }
+    if options.saves_packets {
+        check_one_output_is_saved(&outputs)?;
+    }
+    Ok(outputs)
+}
+
+/// For each query, whether its rows are printed. `selected` has the names from `--select`.
+fn find_printed_queries(catalog: &QueryCatalog, selected: &[String]) -> Result<Vec<bool>, Diagnostic> {
+    // By default, a query is printed unless another query reads it.
+    let mut is_printed = vec![selected.is_empty(); catalog.queries.len()];
+    for read_query in catalog.ids().flat_map(|reader| catalog.queries_read_by(reader)) {
+        is_printed[read_query] = false;
+    }
+    for name in selected {
+        let Some(id) = catalog.find(name) else {
+            return Err(Diagnostic::general(format!("--select {name}: no query has that name"))
+                .help(format!("the queries are {}", catalog.names.join(", ")))
+                .suggest(name, catalog.names.iter().map(String::as_str)));
+        };
+        is_printed[id] = true;
+    }
+    Ok(is_printed)
+}
+
+/// Checks that each name in the `unless` option of query `id` is another alert, which has a key and does not in turn
+/// list `id` in its own `unless`.
+fn check_inhibiting_alerts(
+    catalog: &QueryCatalog,
+    planned: &HashMap<QueryId, PlannedQuery>,
+    id: QueryId,
+) -> Result<(), Diagnostic> {
+    for name in &planned[&id].options.alert.unless {
+        let inhibitor =
+            catalog.find(&name.text).filter(|&other| other != id).map(|other| &planned[&other].options.alert);
+        let Some(inhibitor) = inhibitor.filter(|alert| alert.key.is_some()) else {
+            return Err(Diagnostic::at(name.span, format!("no other ALERT with a key is named `{}`", name.text)));
+        };
+        if inhibitor.unless.iter().any(|other_name| catalog.find(&other_name.text) == Some(id)) {
+            return Err(Diagnostic::at(name.span, "these two alerts would suppress each other")
+                .help("remove the name from the `unless` option of one of the alerts"));
+        }
+    }
+    Ok(())
+}
+
+/// Builds the output for a query. The caller sets whether it is printed and saved.
+fn describe_output(
+    graph: &PlanGraph,
+    catalog: &QueryCatalog,
+    id: QueryId,
+    query: &PlannedQuery,
+    sources: &[SourceText],
+) -> Result<Output, Diagnostic> {
+    let rows = &query.select.output_rows;
+    let visible = rows.schema.iter().filter(|column| !column.is_hidden);
+    let columns: Vec<_> = visible.map(|column| (column.name.clone(), column.ty)).collect();
+    let alert = &query.options.alert;
+    Ok(Output {
+        name: catalog.names[id].clone(),
+        text: catalog.queries[id].span.text(sources).into(),
+        temporal: rows.columns().take(columns.len()).map(|column| graph.temporal(rows, &column).is_some()).collect(),
+        order: query.select.order.clone(),
+        is_printed: false,
+        is_saved: false,
+        severity: query.options.severity,
+        priority: query.options.priority.unwrap_or_default(),
+        sentence: alert.sentence(&columns)?,
+        life_cycle: alert.life_cycle(&columns)?,
+        sustains: None,
+        audience: alert.audience(),
+        columns,
+    })
+}
+
+/// Appends `output` to `outputs`, followed by the output for the query's CLEAR WHEN if it needs one.
+fn add_query_outputs(
+    graph: &mut PlanGraph,
+    outputs: &mut Vec<Output>,
+    query: &PlannedQuery,
+    output: Output,
+    span: Span,
+    options: &CompileOptions,
+) -> Result<(), Diagnostic> {
+    let index = outputs.len();
+    add_output(graph, outputs, &query.select, output, span)?;
+
+    if options.sends_alerts
+        && let Some(not_cleared) = &query.not_cleared
+    {
+        let output = Output {
+            order: not_cleared.order.clone(),
+            sustains: Some(index),
+            is_printed: false,
+            is_saved: false,
+            severity: None,
+            life_cycle: None,
+            ..outputs[index].clone()
+        };
+        add_output(graph, outputs, not_cleared, output, span)?;
+    }
+
+    // To save the packets of a raised key, the engine must know which packet fields the key is computed from.
+    if let Some(rule) = &mut outputs[index].life_cycle
+        && let Some((max_packets, capture_span)) = query.options.alert.capture
+    {
+        rule.trails = key_lineage::follow(&graph.stages, &graph.edges, index, &rule.key);
+        if rule.trails.is_empty() {
+            return Err(Diagnostic::at(capture_span, "no part of this alert's key comes from a packet's fields")
+                .help("`capture` saves the packets that match the key, so add a column such as destIP to `key`"));
+        }
+        rule.captured_packets = options.saves_captures.then_some(max_packets);
+    }
+    Ok(())
+}
+
+/// Appends `output` to `outputs`, and adds the edges that carry the rows of `select` to it.
+fn add_output(
+    graph: &mut PlanGraph,
+    outputs: &mut Vec<Output>,
+    select: &PlannedSelect,
+    output: Output,
+    span: Span,
+) -> Result<(), Diagnostic> {
+    let rows = select.rows_for_output(output.is_saved);
+    let input = EdgeSpec { rows: &rows, columns: rows.columns().collect(), assigner: WindowAssigner::WholeInput };
+    graph.connect_output(&input, outputs.len(), span)?;
+    outputs.push(output);
+    Ok(())
+}
+
+/// Checks that exactly one output can supply the packets for `-w`.
+fn check_one_output_is_saved(outputs: &[Output]) -> Result<(), Diagnostic> {
+    let saved: Vec<&str> = outputs.iter().filter(|output| output.is_saved).map(|output| output.name.as_str()).collect();
+    match saved.len() {
+        0 => Err(Diagnostic::general("-w saves the packets of a selection, but no printed query is a selection")
+            .help("a selection has no GROUP BY, ORDER BY or join, as in `SELECT * FROM UDP WHERE destPort = 53`")),
+        1 => Ok(()),
+        _ => Err(Diagnostic::general("-w saves the packets of one selection, but several selections are printed")
+            .help(format!("use --select to choose one of {}", saved.join(", ")))),
+    }
+}

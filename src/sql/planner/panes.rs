@@ -1,0 +1,164 @@
+//! Chooses the panes and windows of an aggregation stage.
+//!
+//! A *pane* is the slice of time in which rows are first aggregated. The stage then combines panes into windows:
+//!
+//! | Window | Pane |
+//! |---|---|
+//! | Tumbling, such as `time/60` | The window itself. |
+//! | Tumbling, with `early = 1s` | The `early` period. The window becomes the first group key. |
+//! | `hop(60s, 25s)` | The greatest common divisor of the size and the step, here 5 s. |
+//! | `session(gap)` | One second, or the gap if that is shorter. |
+//! | `rows(n)` | One second. |
+//! | None | A single pane, the constant 0, which closes at the end of the input. |
+
+use crate::sql::logical::{AggregateCall, PlanGraph, Relation, WindowCall, WindowKind};
+use crate::sql::parser::{Diagnostic, Span};
+use crate::sql::physical::{Aggregate, AggregateKind, Expr, Hop, Temporal, position_or_push};
+use crate::types::Type;
+use crate::types::time::{SECOND, format_duration};
+
+/// A query's `early` option, with the time column that it applies to.
+pub struct EarlyFiring {
+    pub period_ns: i64,
+    pub span: Span,
+    /// The time of each input row, as a timestamp. `None` if the input has no temporal column.
+    pub row_time: Option<Expr>,
+}
+
+/// The columns and timing of an aggregation stage.
+pub struct PaneLayout {
+    /// The pane, followed by the group keys, as expressions over the input's columns.
+    pub key_columns: Vec<Expr>,
+    /// The query's aggregates, followed by any that the window needs for itself.
+    pub aggregates: Vec<AggregateCall>,
+    /// When the stage emits each window.
+    pub closes: Temporal,
+    /// The value of `hop`, `session` or `rows`. This and the next two fields are over the stage's output columns.
+    pub window_key: Expr,
+    /// The start of a group's window, or the constant NULL if the window is the whole input.
+    pub window_start: Expr,
+    /// The end of a group's window, or the constant NULL if the window is the whole input.
+    pub window_end: Expr,
+}
+
+/// The length of a pane for a hopping, session or count window.
+pub fn pane_length_ns(kind: WindowKind) -> i64 {
+    match kind {
+        WindowKind::Hop(Hop { size, step }) => greatest_common_divisor(size, step),
+        WindowKind::Session { gap_ns } => gap_ns.min(SECOND),
+        WindowKind::Count { .. } => SECOND,
+    }
+}
+
+fn greatest_common_divisor(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+}
+
+impl PaneLayout {
+    /// The layout for tumbling windows, or for the whole input if none of `keys` is temporal.
+    pub fn for_temporal_key(
+        graph: &PlanGraph,
+        rows: &Relation,
+        keys: &[&Expr],
+        aggregates: &[AggregateCall],
+        early: Option<&EarlyFiring>,
+    ) -> Result<PaneLayout, Diagnostic> {
+        // Any temporal key could close the groups. The key with the shortest windows closes them soonest.
+        let finest = keys
+            .iter()
+            .filter_map(|&key| Some((key, graph.temporal(rows, key)?)))
+            .min_by_key(|(_, temporal)| temporal.length());
+
+        let window = finest.as_ref().map_or(Expr::integer(0), |&(key, _)| key.clone());
+        // With `early`, a shorter pane is inserted before the window below.
+        let window_column = Expr::column(if early.is_some() { 1 } else { 0 }, window.ty());
+        let mut key_columns = vec![window];
+        for &key in keys {
+            position_or_push(&mut key_columns, key.clone());
+        }
+
+        let mut window_start = Expr::null(Type::Timestamp);
+        let mut window_end = Expr::null(Type::Timestamp);
+        if let Some((_, temporal)) = &finest {
+            window_start = temporal.start_of(window_column);
+            window_end = window_start.later_by(temporal.regular().length());
+        }
+
+        if let Some(early) = early {
+            let Some(row_time) = &early.row_time else {
+                return Err(Diagnostic::at(early.span, "`early` needs an input with a time column"));
+            };
+            if let Some((_, temporal)) = &finest
+                && !temporal.ends_on_multiples_of(early.period_ns)
+            {
+                let length = format_duration(temporal.length());
+                let message = format!("the `early` period must divide the window evenly, and the window is {length}");
+                return Err(Diagnostic::at(early.span, message));
+            }
+            key_columns.insert(0, row_time.floored_to(early.period_ns));
+            // An early row ends with its pane. If the input rows are themselves windows, a pane's rows can cover more
+            // time than the period.
+            let covered_ns = graph.close_schedule(rows, row_time).length().max(early.period_ns);
+            window_end = Expr::column(0, Type::Timestamp).later_by(covered_ns);
+        }
+
+        Ok(PaneLayout {
+            closes: graph.close_schedule(rows, &key_columns[0]),
+            key_columns,
+            aggregates: aggregates.to_vec(),
+            window_key: Expr::null(Type::Timestamp),
+            window_start,
+            window_end,
+        })
+    }
+
+    /// The layout for a hopping, session or count window. `keys` are the other group keys.
+    pub fn for_window_call(
+        graph: &PlanGraph,
+        rows: &Relation,
+        keys: &[&Expr],
+        aggregates: &[AggregateCall],
+        window: &WindowCall,
+    ) -> Result<PaneLayout, Diagnostic> {
+        let mut key_columns = vec![window.time.floored_to(pane_length_ns(window.kind))];
+        key_columns.extend(keys.iter().map(|&key| key.clone()));
+        let mut aggregates = aggregates.to_vec();
+
+        let closes;
+        let window_start;
+        let window_end;
+        if let WindowKind::Hop(Hop { size, step }) = window.kind {
+            // A window can be emitted once the earliest window that contains the current time starts after it.
+            let earliest_window = window.time.later_by(step - size).floored_to(step);
+            closes = graph.close_schedule(rows, &earliest_window);
+            // The stage emits the window's start in column 0, in place of the pane.
+            window_start = Expr::column(0, Type::Timestamp);
+            window_end = window_start.later_by(size);
+        } else {
+            // A session or count window runs from its first row to its last, so two more aggregates track those times.
+            closes = graph.close_schedule(rows, &key_columns[0]);
+            let first_extra_column = key_columns.len() + aggregates.len();
+            aggregates.push(time_aggregate("min", AggregateKind::Min, &window.time));
+            aggregates.push(time_aggregate("max", AggregateKind::Max, &window.time));
+            window_start = Expr::column(first_extra_column, Type::Timestamp);
+            window_end = Expr::column(first_extra_column + 1, Type::Timestamp);
+        }
+
+        if closes.is_never() {
+            return Err(Diagnostic::at(window.span, "this window needs a time column that grows as the rows arrive"));
+        }
+        Ok(PaneLayout { key_columns, aggregates, closes, window_key: window_start.clone(), window_start, window_end })
+    }
+}
+
+fn time_aggregate(name: &'static str, kind: AggregateKind, time: &Expr) -> AggregateCall {
+    let aggregate = Aggregate {
+        name,
+        kind,
+        argument: Type::Timestamp,
+        result: Type::Timestamp,
+        is_running: false,
+        is_natural: false,
+    };
+    AggregateCall { aggregate, arguments: vec![time.clone()] }
+}
