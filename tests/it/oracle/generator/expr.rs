@@ -18,7 +18,7 @@ pub fn binary(a: Expr, op: &'static str, b: Expr) -> Expr {
     Expr::Binary(op, a.into(), b.into())
 }
 
-pub(super) fn aggregate(template: &'static str, arguments: impl Into<Vec<Expr>>) -> Expr {
+pub fn aggregate(template: &'static str, arguments: impl Into<Vec<Expr>>) -> Expr {
     Expr::Aggregate(Aggregate { template, arguments: arguments.into(), ..Aggregate::default() }.into())
 }
 
