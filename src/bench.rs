@@ -13,7 +13,9 @@ use crate::sql::{CompileOptions, compile};
 use crate::types::time::{Interval, SECOND};
 use crate::types::{Batch, Type};
 
+/// The number of frames in each batch of a workload.
 pub const BATCH_ROWS: usize = 1024;
+const POOLED_BATCHES: usize = 8;
 /// All frames have this time, so they fall into one window.
 const FRAME_TIME: i64 = 1_700_000_000 * SECOND;
 
@@ -22,8 +24,8 @@ fn compile_query(query: &str) -> Plan {
     compile(&[source], &CompileOptions::default()).expect("the benchmark's query is valid")
 }
 
-/// A context for one shard, with limits so high that nothing is evicted.
-fn context() -> ExecContext {
+/// Returns a context for one shard, with limits so high that nothing is flushed or evicted.
+fn unlimited_context() -> ExecContext {
     ExecContext {
         shards: 1,
         batch_rows: BATCH_ROWS,
@@ -40,13 +42,14 @@ fn context() -> ExecContext {
 }
 
 fn output_buffer() -> OutputBuffer {
-    OutputBuffer::new(BatchPool::new(8))
+    OutputBuffer::new(BatchPool::new(POOLED_BATCHES))
 }
 
 /// Decodes one batch of Ethernet frames into the columns that a query reads.
 pub struct Decode {
     needs: PacketNeeds,
     records: Vec<CaptureRecord>,
+    /// The bytes of all the frames, which `records` refer to.
     buffer: Vec<u8>,
     frames: Vec<Frame>,
     batch: Batch,
@@ -74,6 +77,7 @@ impl Decode {
         Decode { needs: PacketNeeds::of(plan), records, buffer, frames: Vec::new(), batch: Batch::default() }
     }
 
+    /// Decodes the headers of every frame, and then reads the fields that the query uses into the batch.
     pub fn run(&mut self) {
         self.frames.clear();
         for &record in &self.records {
@@ -113,14 +117,14 @@ impl Workload {
 
     /// Returns a function that pushes all the batches into one low level, whose tables persist between calls.
     pub fn group_update(&self) -> impl FnMut() {
-        let mut low_level = LowLevel::new(&self.plan, 0, &context());
+        let mut low_level = LowLevel::new(&self.plan, 0, &unlimited_context());
         let mut output = output_buffer();
         move || self.push_batches(&mut low_level, &mut output)
     }
 
     /// Runs the low level to the end of the input.
     pub fn run_low_level(&self) -> ShardInput {
-        let mut low_level = LowLevel::new(&self.plan, 0, &context());
+        let mut low_level = LowLevel::new(&self.plan, 0, &unlimited_context());
         let mut output = output_buffer();
         self.push_batches(&mut low_level, &mut output);
         low_level.advance(Watermark::FINAL, || 0);
@@ -130,7 +134,7 @@ impl Workload {
 
     /// Runs the high level to the end of the input, and returns the number of messages that it emitted.
     pub fn run_high_level(&self, input: ShardInput) -> usize {
-        let mut shard = Shard::new(&self.plan, 0, &context());
+        let mut shard = Shard::new(&self.plan, 0, &unlimited_context());
         let mut output = output_buffer();
         for (_, message) in input.0 {
             shard.receive(message, &mut output);

@@ -1,44 +1,63 @@
-//! Builds the operator that runs a stage.
+//! Chooses and builds the operator that runs a stage of the plan.
 
 use super::aggregate::{Aggregates, Aggregation};
+use super::context::ExecContext;
 use super::operator::Operator;
 use super::operators::{Connections, Join, Over, TopN};
-use super::{ExecContext, window};
+use super::window;
 use crate::sql::physical::{Expr, Operation, Plan, Stage};
 use crate::types::Type;
 
+/// Builds the operator that computes a stage's final results in one shard.
+// @rename build build_operator
 pub fn build(stage: &Stage, shard: usize, context: &ExecContext) -> Box<dyn Operator> {
     match &stage.operation {
         Operation::Aggregate(grouping) => window::build(stage, grouping, shard, context),
-        Operation::Join(joining) => Box::new(Join::new(stage, joining, context)),
+        Operation::Join(spec) => Box::new(Join::new(stage, spec, context)),
         Operation::Connections(tracking) => Box::new(Connections::new(stage, *tracking, context)),
-        Operation::Over(analysis) => Box::new(Over::new(stage, analysis, context)),
+        Operation::Over(functions) => Box::new(Over::new(stage, functions, context)),
         Operation::Top { order, limit, window } => {
             Box::new(TopN::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows))
         }
     }
 }
 
-/// The operator that works ahead of the rings within a bound, and gives partial results.
-pub fn build_combiner(stage: &Stage, context: &ExecContext) -> Box<dyn Operator> {
+/// Builds the operator that a sender runs on a stage's input to reduce the number of rows that cross the rings.
+///
+/// A partial operator has a fixed memory limit. When it reaches the limit it emits partials early, so it loses nothing.
+pub fn build_partial_operator(stage: &Stage, context: &ExecContext) -> Box<dyn Operator> {
     match &stage.operation {
-        Operation::Aggregate(grouping) => Box::new(Aggregation::combiner(stage.columns[0].key.ty, grouping, context)),
-        Operation::Top { order, limit, window } => Box::new(
-            TopN::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows)
-                .within(context.table_bytes / 2),
-        ),
+        Operation::Aggregate(grouping) => {
+            let window_type = stage.columns[0].key.ty;
+            Box::new(Aggregation::new_partial(window_type, grouping, context))
+        }
+        Operation::Top { order, limit, window } => {
+            let top_n = TopN::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows);
+            Box::new(top_n.within(context.table_bytes / 2))
+        }
         _ => build(stage, 0, context),
     }
 }
 
-/// The types of the rows on an edge, or of its combiner's. `None` if it has no such rows.
-pub fn types_on(plan: &Plan, edge: usize, is_partial: bool) -> Option<Vec<Type>> {
-    let edge = plan.edges.get(edge).filter(|edge| edge.combines || !is_partial)?;
-    let own = edge.columns.iter().map(Expr::ty);
-    Some(match edge.target.stage().map(|stage| &plan.stages[stage].operation) {
+/// Returns the column types of the batches on an edge: of its partials if `is_partial` is set, or else of its plain
+/// rows.
+///
+/// Returns `None` if the plan has no such edge, or if `is_partial` is set and the edge carries no partials.
+// @rename types_on edge_column_types
+pub fn types_on(plan: &Plan, edge_id: usize, is_partial: bool) -> Option<Vec<Type>> {
+    let edge = plan.edges.get(edge_id)?;
+    if is_partial && !edge.combines {
+        return None;
+    }
+    let input_types = edge.columns.iter().map(Expr::ty);
+    let operation = edge.target.stage().map(|stage| &plan.stages[stage].operation);
+    match operation {
         Some(Operation::Aggregate(grouping)) if is_partial => {
-            own.take(1 + grouping.keys.len()).chain(Aggregates::new(&grouping.aggregates, 0).partial_types).collect()
+            let pane_and_key_types = input_types.take(1 + grouping.keys.len());
+            // The layout of the states does not depend on the seed.
+            let state_types = Aggregates::new(&grouping.aggregates, 0).partial_types;
+            Some(pane_and_key_types.chain(state_types).collect())
         }
-        _ => own.collect(),
-    })
+        _ => Some(input_types.collect()),
+    }
 }

@@ -1,4 +1,7 @@
-//! What travels between workers, shards and the output: batches, and progress in time.
+//! The messages that travel between workers, shards and the output: batches of rows, and progress in event time.
+//!
+//! A *producer* is one worker or one shard. Each producer sends its rows first and then a [`Progress`] whose
+//! [`Watermark`] covers them. A receiver combines the watermarks of all its producers in a [`Frontier`].
 
 use std::sync::Arc;
 
@@ -10,28 +13,35 @@ use crate::sql::physical::Plan;
 use crate::types::time::{END, Interval, START};
 use crate::types::{Batch, Completeness, Loss, Losses};
 
-/// A producer's promise about all that it will still send.
+/// A batch that has grown larger than this is freed and not pooled.
+const MAX_POOLED_BATCH_BYTES: usize = 1 << 20;
+
+/// A producer's guarantee that it has sent everything before some point in its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Watermark {
-    /// Every window that ends by this time is complete.
+    /// Every window that ends at or before this event time, in nanoseconds, is complete.
+    // @rename watermark time
     pub watermark: i64,
-    /// Every selected packet with a lesser ordinal has been sent.
+    /// Every selected packet with a smaller ordinal has been sent.
     pub ordinal: i64,
-    /// Nothing more follows under this plan.
+    /// The producer will send nothing more under this plan.
     pub is_last: bool,
-    /// The times that the input covers, as far as its ends are known.
+    /// The span of event time that the input covers. An end that is not yet known is unbounded.
     pub observed: Interval,
 }
 
 impl Watermark {
+    /// The watermark of a producer that has not yet reported any progress.
     pub const FIRST: Watermark =
         Watermark { watermark: START, ordinal: START, is_last: false, observed: Interval::ALWAYS };
-    /// The end of input, which is just the last watermark.
+
+    /// The watermark that marks the end of the input and closes every window.
     pub const FINAL: Watermark = Watermark { watermark: END, ordinal: END, is_last: true, observed: Interval::ALWAYS };
 
-    /// What holds of several producers together.
-    pub fn least(marks: impl IntoIterator<Item = Watermark>) -> Watermark {
-        marks.into_iter().fold(Watermark::FINAL, |a, b| Watermark {
+    /// Returns the strongest guarantee that holds for all the given producers together.
+    // @rename least minimum
+    pub fn least(watermarks: impl IntoIterator<Item = Watermark>) -> Watermark {
+        watermarks.into_iter().fold(Watermark::FINAL, |a, b| Watermark {
             watermark: a.watermark.min(b.watermark),
             ordinal: a.ordinal.min(b.ordinal),
             is_last: a.is_last && b.is_last,
@@ -40,78 +50,108 @@ impl Watermark {
     }
 }
 
+/// A producer's new watermark, with everything that it has lost or shed since its previous `Progress`.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Progress {
-    /// The stage whose rows it speaks of, or `None` for the packets.
+    /// The stage whose output this message describes, or `None` for the packet streams.
     pub origin: Option<usize>,
+    /// The index of the worker or shard that sent the message.
     pub producer: usize,
+    // @rename mark watermark
     pub mark: Watermark,
-    /// What was lost since this producer's last progress.
+    /// The losses that affect every edge from the origin.
     pub losses: Losses,
-    /// When a worker was under pressure, which is each one's `one_in`. What that does differs by edge.
+    /// The intervals in which the worker shed load. The `one_in` of each interval is the shed factor, from which each
+    /// edge derives its own sampling rate.
+    // @rename pressures shed_intervals
     pub pressures: Losses,
-    /// The losses that concern only one edge, with its number.
+    /// The losses that affect only one edge, as pairs of an edge id and a loss.
     pub edge_losses: Vec<(usize, Loss)>,
-    /// When the low level passed the watermark, by the runtime's clock. It is only carried along.
+    /// The reading of the runtime's clock when the low level's watermark last passed the end of a window. The engine
+    /// only forwards this value, which the runtime uses to measure latency.
+    // @rename stamp closed_at_ns
     pub stamp: u64,
 }
 
 impl Progress {
-    /// What its losses and pressures mean for each edge from its origin.
+    /// Expands the losses and the shed intervals into pairs of an edge id and that edge's loss.
+    ///
+    /// `mirror_weight` is the N of a packet source that delivers only 1 packet in N.
+    // @rename by_edge losses_by_edge
     pub fn by_edge(&self, plan: &Plan, mirror_weight: u64) -> Vec<(usize, Loss)> {
-        let mut all = self.edge_losses.clone();
-        for Loss { times, grade } in self.pressures.iter() {
-            let weights = plan.shedding.weights(grade.one_in.into());
-            for (number, passage) in plan.shedding.passages.iter().enumerate() {
-                let Some(weight) = passage.class.map(|class| weights[class]).filter(|&weight| weight > 1) else {
-                    continue;
-                };
-                let one_in = Completeness::of_packets(weight * mirror_weight).one_in;
-                all.push((number, Loss { times, grade: Completeness { one_in, ..passage.sampled(weight) } }));
+        let mut edge_losses = self.edge_losses.clone();
+
+        for shed in self.pressures.iter() {
+            let class_weights = plan.shedding.weights(shed.grade.one_in.into());
+            for (edge_id, sampling) in plan.shedding.passages.iter().enumerate() {
+                let Some(class) = sampling.class else { continue };
+                let weight = class_weights[class];
+                if weight > 1 {
+                    let one_in = Completeness::of_packets(weight * mirror_weight).one_in;
+                    let completeness = Completeness { one_in, ..sampling.sampled(weight) };
+                    edge_losses.push((edge_id, Loss { times: shed.times, grade: completeness }));
+                }
             }
         }
+
         for loss in self.losses.iter() {
-            let edges = plan.edges_from(self.origin).filter(|(_, edge)| edge.source() != Some(Source::Monitor));
-            all.extend(edges.map(|(number, _)| (number, loss)));
+            for (edge_id, edge) in plan.edges_from(self.origin) {
+                // The monitor's rows about itself are not made from packets, so no packet loss affects them.
+                if edge.source() != Some(Source::Monitor) {
+                    edge_losses.push((edge_id, loss));
+                }
+            }
         }
-        all
+        edge_losses
     }
 }
 
+/// The unit of traffic on the rings between workers, shards and the output.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Message {
-    Rows { edge: usize, producer: usize, batch: Batch },
+    /// A batch that the worker or shard `producer` sends along the edge with the id `edge`.
+    Rows {
+        edge: usize,
+        producer: usize,
+        batch: Batch,
+    },
     Progress(Progress),
 }
 
-/// The progress of one stream: the least of its producers'.
+/// Tracks the watermark of a stream that has several producers, which is the minimum of their watermarks.
 pub struct Frontier {
-    marks: Vec<Watermark>,
-    least: Watermark,
+    by_producer: Vec<Watermark>,
+    minimum: Watermark,
 }
 
 impl Frontier {
     pub fn new(producers: usize) -> Frontier {
-        Frontier { marks: vec![Watermark::FIRST; producers], least: Watermark::FIRST }
+        Frontier { by_producer: vec![Watermark::FIRST; producers], minimum: Watermark::FIRST }
     }
 
-    pub fn advance(&mut self, producer: usize, mark: Watermark) {
-        self.marks[producer] = mark;
-        self.least = Watermark::least(self.marks.iter().copied());
+    /// Records the latest watermark of one producer.
+    pub fn advance(&mut self, producer: usize, watermark: Watermark) {
+        self.by_producer[producer] = watermark;
+        self.minimum = Watermark::least(self.by_producer.iter().copied());
     }
 
+    // @rename mark watermark
     pub fn mark(&self) -> Watermark {
-        self.least
+        self.minimum
     }
 }
 
+/// The receiver of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Destination {
     Shard(usize),
+    /// The merger, which puts the results of all shards in order.
     Output,
 }
 
-/// The way back for emptied batches.
+/// A bounded pool through which receivers return used batches to senders, so that the allocations are reused.
+///
+/// Clones share one pool, and any thread may use it.
 #[derive(Clone)]
 pub struct BatchPool(Arc<ArrayQueue<Batch>>);
 
@@ -120,27 +160,35 @@ impl BatchPool {
         BatchPool(Arc::new(ArrayQueue::new(capacity)))
     }
 
+    /// Returns a pooled batch, or a new batch if the pool is empty. The caller must overwrite any rows that it
+    /// contains.
     pub fn take(&self) -> Batch {
         self.0.pop().unwrap_or_default()
     }
 
+    /// Returns a batch to the pool. The batch is freed if it is very large or if the pool is full.
+    // @rename give recycle
     pub fn give(&self, batch: Batch) {
-        const LARGEST_KEPT_BYTES: usize = 1 << 20;
-        if batch.bytes() <= LARGEST_KEPT_BYTES {
+        if batch.bytes() <= MAX_POOLED_BATCH_BYTES {
             let _ = self.0.push(batch);
         }
     }
 }
 
-/// Where a state machine leaves its messages for the runtime to carry.
+/// Collects the messages that a low level or a shard produces, until the runtime delivers them.
+///
+/// The buffer also carries the two resources of the calling thread that the engine uses while it produces messages.
 pub struct OutputBuffer {
     pub outgoing: Vec<(Destination, Message)>,
+    // @rename spares batch_pool
     pub spares: BatchPool,
+    // @rename meter profiler
     pub meter: Profiler,
 }
 
 impl OutputBuffer {
-    pub fn new(spares: BatchPool) -> OutputBuffer {
-        OutputBuffer { outgoing: Vec::new(), spares, meter: Profiler::default() }
+    /// Creates an empty buffer with profiling turned off.
+    pub fn new(batch_pool: BatchPool) -> OutputBuffer {
+        OutputBuffer { outgoing: Vec::new(), spares: batch_pool, meter: Profiler::default() }
     }
 }

@@ -1,10 +1,53 @@
-//! Expression kernels, group tables, aggregates, windows, OVER and joins.
+//! The execution engine, which runs a physical plan on batches of rows.
 //!
-//! Everything here is a state machine that is handed batches and watermarks. Nothing owns a thread,
-//! a socket or a clock, so a file, a live capture and a test all run the same code.
+//! Every type here is a state machine that receives batches and watermarks and leaves [`Message`]s in an
+//! [`OutputBuffer`]. No type owns a thread, a socket or a clock, so a capture file, a live capture and a test all run
+//! the same code.
+//!
+//! # The two levels
+//!
+//! Each worker has a [`LowLevel`], which filters and projects the packets and aggregates them partially, in tables of
+//! bounded size. The low level sends each remaining row to the [`Shard`] that owns the row's key. A shard holds one
+//! [`Operator`](operator::Operator) for each stage of the plan. When the watermark passes the end of a window, the
+//! operator emits that window's rows, which go to the next stage or to an output.
+//!
+//! # Batch layouts
+//!
+//! Columns are identified by position. A *pane* is the interval of time under which an operator files an input row. For
+//! a tumbling window, the pane is the window itself.
+//!
+//! | Operator    | Input columns                          | Result columns                                 |
+//! |-------------|----------------------------------------|------------------------------------------------|
+//! | Aggregation | pane, keys, each aggregate's arguments | window, keys, one column for each aggregate    |
+//! | Join        | pane, keys, band value if any, others  | the left side's columns, then the right side's |
+//! | OVER        | pane, partition keys, others           | the input columns, then one for each function  |
+//! | Connections | second, flow hash, packet fields       | second, flow hash, the fields of `CONN`        |
+//! | Top N       | any                                    | the input columns                              |
+//!
+//! The sender on an edge may run the target's operator first, and send *partials* in place of input rows. An
+//! aggregation's partial is the pane, the keys, the row count, and then the state of each aggregate (see `aggregate`).
+//! The partials of a top N are a subset of its input rows.
+//!
+//! # Modules
+//!
+//! A module imports only from the rows below its own.
+//!
+//! | Modules                                     | Contents                                                       |
+//! |---------------------------------------------|----------------------------------------------------------------|
+//! | `high_level`                                | The shard, which runs the stages                               |
+//! | `low_level`                                 | A worker's sampling, late packets and flow record proration    |
+//! | `exchange`                                  | Filtering, partial aggregation and routing on the plan's edges |
+//! | `build`                                     | The choice of an operator for a stage                          |
+//! | `operators`                                 | Joins, OVER, connections and top N                             |
+//! | `window`                                    | Windows that span several panes                                |
+//! | `aggregate`                                 | Aggregate states and GROUP BY                                  |
+//! | `expr`, `hash_table`                        | Expression evaluation, and the tables that hold state by key   |
+//! | `context`, `message`, `operator`            | The settings, messages and trait that all of the above share   |
+//! | `memory`, `profiler`, `saved_state`, `sort` | Memory and CPU accounting, the checkpoint format, and sorting  |
 
 mod aggregate;
 mod build;
+mod context;
 mod exchange;
 mod expr;
 mod hash_table;
@@ -21,37 +64,14 @@ mod sort;
 mod tests;
 mod window;
 
-use std::sync::Arc;
-
-pub use aggregate::Reduction;
 pub use build::types_on;
+pub use context::ExecContext;
 pub use exchange::Router;
 pub use high_level::{EvictionStats, Shard};
 pub use low_level::{LowLevel, PacketMatcher, PacketNeeds, keeps};
 pub use memory::{MemoryPool, MemoryReservation};
 pub use message::{BatchPool, Destination, Frontier, Message, OutputBuffer, Progress, Watermark};
+pub use operator::Reduction;
 pub use profiler::{Costs, Profiler, Work};
 pub use saved_state::{Checkpoint, CheckpointError, SavedState};
 pub use sort::sort_rows;
-
-/// What all the state machines of one run have in common.
-#[derive(Clone)]
-pub struct ExecContext {
-    /// The number of workers, and of shards.
-    pub shards: usize,
-    pub batch_rows: usize,
-    /// The most groups that one partial aggregation holds before it evicts, and the most bytes.
-    pub table_groups: usize,
-    pub table_bytes: usize,
-    /// What one stage can count on in one shard, and what it must leave free for the others if it takes more.
-    pub stage_bytes: usize,
-    pub reserved_bytes: usize,
-    pub seed: u64,
-    pub account: Arc<MemoryPool>,
-    /// Near the memory limit, a stage with more than its share gives up its lightest keys; otherwise the run must stop.
-    pub may_summarise: bool,
-    /// The source passes on one packet in this many.
-    pub mirror_weight: u64,
-    /// Each packet comes to the worker that its key names, in order. The kernel's steering does not promise that.
-    pub is_partitioned: bool,
-}

@@ -1,105 +1,157 @@
-//! What the stateful operators have in common.
+//! The [`Operator`] trait, which every stateful operator implements, and the arguments of its methods.
+//!
+//! An operator is driven from outside. The caller passes rows to `accept` as they arrive, and calls `emit` repeatedly
+//! whenever the watermark advances. The documentation of `exec` lists the column layout of each operator.
 
-use super::aggregate::Reduction;
 use super::memory::Eviction;
 use crate::types::time::{END, Interval};
 use crate::types::{Batch, Column, Losses};
 
-/// Some rows of a batch, laid out as the stage's [`Operation`] says.
+/// A selection of rows for an operator to accept.
 #[derive(Clone, Copy)]
 pub struct OperatorInput<'a> {
+    /// The input that the rows belong to. A join's left input is 0 and its right input is 1. Other operators take their
+    /// input on side 0, and may use further sides to tell apart the kinds of state that they save.
     pub side: usize,
     pub columns: &'a [&'a Column],
-    /// In ascending order.
+    /// The indices in `columns` of the selected rows, in ascending order.
     pub rows: &'a [u32],
+    /// The number of rows that each row represents. The weight is 1 unless the rows are a sample.
     pub weight: u64,
+    /// The `times` of the batch that the rows come from.
     pub times: Interval,
-    /// The window of all the rows, where the sender knows it; the first column is then not read.
+    /// The window of all the rows, if the sender already knows it. The first column is then not read.
     pub window: Option<i64>,
-    /// The rows are what this operator gives as a combiner, or saves.
+    /// Whether the rows are partials or saved state, and not ordinary input rows.
     pub is_partial: bool,
 }
 
 impl<'a> OperatorInput<'a> {
-    /// Some rows of `columns`, which are those of `batch` or were computed from it.
+    /// Selects `rows` of `columns`, which either belong to `batch` or were computed from it.
+    // @rename of new
     pub fn of(side: usize, batch: &Batch, columns: &'a [&'a Column], rows: &'a [u32], is_partial: bool) -> Self {
         OperatorInput { side, columns, rows, weight: batch.weight, times: batch.times, window: None, is_partial }
     }
 
-    /// A row's words in the last `N` columns.
+    /// Returns a row's words in the last `N` columns, or zeros if there are fewer than `N` columns.
+    // @rename last_words trailing_words
     pub fn last_words<const N: usize>(&self, row: usize) -> [i64; N] {
-        self.columns.last_chunk().map_or([0; N], |columns| columns.map(|column| column.words[row]))
+        match self.columns.last_chunk() {
+            Some(columns) => columns.map(|column| column.words[row]),
+            None => [0; N],
+        }
     }
 
-    /// Visits each run of rows that share a window.
+    /// Calls `visit(window, rows)` for each run of consecutive rows that have the same window.
+    // @rename by_window for_each_window
     pub fn by_window(&self, mut visit: impl FnMut(i64, &[u32])) {
         if let Some(window) = self.window {
-            return visit(window, self.rows);
+            visit(window, self.rows);
+            return;
         }
-        let window = |row: &u32| self.columns[0].words[*row as usize];
-        self.rows.chunk_by(|a, b| window(a) == window(b)).for_each(|rows| visit(window(&rows[0]), rows));
+        let window_of = |row: u32| self.columns[0].words[row as usize];
+        for run in self.rows.chunk_by(|&a, &b| window_of(a) == window_of(b)) {
+            visit(window_of(run[0]), run);
+        }
     }
 }
 
-/// How far the input has come, and what is known of it.
+/// The progress and the completeness of an operator's input, which determine the rows that the operator may emit.
 #[derive(Clone, Copy)]
 pub struct EmitContext<'a> {
+    /// Every window that ends at or before this event time is complete.
     pub watermark: i64,
-    /// Every packet before this one has come, for an operator that the workers keep told.
+    /// Every packet with a smaller ordinal has arrived. The workers keep this value current only for an operator that
+    /// needs its packets in order.
     pub ordinal: i64,
+    /// The span of event time that the input covers.
     pub observed: Interval,
+    /// The intervals in which the input was sampled or is missing rows.
     pub losses: &'a Losses,
 }
 
 impl EmitContext<'_> {
-    /// For an operator that only sorts rows into windows.
+    /// Returns a context with no losses, for an operator that depends on nothing but the watermark.
+    // @rename at from_watermark
     pub fn at(watermark: i64) -> Self {
         EmitContext { watermark, ordinal: END, observed: Interval::ALWAYS, losses: Losses::NONE }
     }
 }
 
+/// Cumulative counts that show how much partial aggregation reduces the number of rows.
+#[derive(Clone, Copy, Default)]
+pub struct Reduction {
+    /// The rows that were offered, including the rows for which partial aggregation was skipped.
+    pub rows: u64,
+    /// The groups that were created.
+    pub groups: u64,
+}
+
+/// A state machine that computes one stage of the plan.
+///
+/// A *final* operator runs in a shard and emits the stage's results. A *partial* operator runs in the sender of an
+/// edge, within a fixed memory limit, and emits partials for the final operator to merge.
 pub trait Operator: Send {
+    /// Adds rows to the operator's state.
     fn accept(&mut self, input: OperatorInput);
 
-    /// Fills `out` with the next rows of a window that has ended by the watermark, or that a combiner
-    /// has had to evict. False if there are none.
+    /// Replaces the content of `out` with the next batch that is ready. Returns false if no batch is ready.
     ///
-    /// Rows that draw on earlier windows have a column beyond the stage's own: the time from which they do.
-    fn emit(&mut self, outlook: EmitContext, out: &mut Batch) -> bool;
+    /// A window's rows are ready when the window ends at or before the watermark. A partial operator also emits the
+    /// rows that it has flushed to stay within its limit.
+    ///
+    /// Rows that depend on earlier windows have one more column than the stage declares. That last column holds the
+    /// time at which each row's history begins, which determines the losses that affect the row.
+    fn emit(&mut self, context: EmitContext, out: &mut Batch) -> bool;
 
-    /// Gives up all its state, as partial input with its side.
+    /// Removes all the state, and returns it as pairs of a side and a batch.
+    ///
+    /// To restore the state, pass each batch to [`Self::accept`] of a new operator, with that side and with
+    /// `is_partial`.
     fn save(&mut self) -> Vec<(usize, Batch)>;
 
+    /// Returns the memory that the operator holds.
     fn bytes(&self) -> usize;
 
-    /// The most that it may hold, if this many more rows come, before it has emitted what it has.
-    fn peak_bytes(&self, _coming: usize) -> usize {
+    /// Returns the maximum memory that the operator may need to accept `incoming_rows` more rows and then emit its
+    /// state.
+    fn peak_bytes(&self, _incoming_rows: usize) -> usize {
         self.bytes()
     }
 
-    /// Gives up the lightest of its state, until that peak is within `most` or nothing more can go.
-    fn give_up(&mut self, most: usize, coming: usize, shortfalls: &mut Vec<Eviction>);
+    /// Evicts the lightest state until [`Self::peak_bytes`] is at most `max_bytes`, or until nothing more can be
+    /// evicted. Appends a record of what was evicted to `evictions`.
+    // @rename give_up evict
+    fn give_up(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>);
 
-    /// Whether a combiner wants these rows to go past it, as it has lately been reducing nothing.
-    fn steps_aside(&mut self, _rows: usize) -> bool {
+    /// Returns whether the next `row_count` rows should bypass this partial operator, because it has recently failed to
+    /// reduce its input. If the result is true, the operator counts those rows as skipped.
+    // @rename steps_aside skip_partial_aggregation
+    fn steps_aside(&mut self, _row_count: usize) -> bool {
         false
     }
 
+    /// Returns how much this partial operator has reduced its input so far.
     fn reduction(&self) -> Reduction {
         Reduction::default()
     }
 
-    /// Whether evicted state is piling up faster than it is taken away.
+    /// Returns whether this partial operator is flushing state faster than its caller takes it with [`Self::emit`].
+    // @rename is_overdue is_backlogged
     fn is_overdue(&self) -> bool {
         false
     }
 }
 
-/// Everything that an operator emits at the end of input.
+/// Emits everything that an operator holds, as at the end of the input. The result has the form of [`Operator::save`],
+/// with every batch on side 0.
 pub fn emit_all(operator: &mut dyn Operator) -> Vec<(usize, Batch)> {
-    let next = || {
+    let mut batches = Vec::new();
+    loop {
         let mut batch = Batch::default();
-        operator.emit(EmitContext::at(END), &mut batch).then_some((0, batch))
-    };
-    std::iter::from_fn(next).collect()
+        if !operator.emit(EmitContext::at(END), &mut batch) {
+            return batches;
+        }
+        batches.push((0, batch));
+    }
 }

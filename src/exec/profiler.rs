@@ -1,84 +1,121 @@
-//! Shares out a thread's time among the edges and stages that it works for. It is off unless it is given a clock.
+//! Attributes a thread's time to the edges and stages of the plan, for `wireql explain` and the console.
 
-/// Nanoseconds spent.
+use std::mem;
+
+/// The time that has been spent on each part of a plan.
 #[derive(Clone, Default)]
+// @rename Costs PlanCosts
 pub struct Costs {
-    /// On reading and decoding packets, for all the queries.
+    /// The time spent reading and decoding packets, which all queries share.
+    // @rename packets packets_ns
     pub packets: f64,
+    /// The time spent on each edge, by edge id.
+    // @rename edges edges_ns
     pub edges: Vec<f64>,
+    /// The time spent on each stage, by stage id.
+    // @rename stages stages_ns
     pub stages: Vec<f64>,
-    /// Not a time: the rows that each edge has carried.
+    /// The number of rows that each edge has carried, by edge id.
+    // @rename rows edge_rows
     pub rows: Vec<f64>,
 }
 
 impl Costs {
-    /// Adds those of the same plan, and leaves them at 0.
+    /// Adds the costs in `other`, which must be for the same plan, and resets `other` to zero.
+    // @rename take_from drain_from
     pub fn take_from(&mut self, other: &mut Costs) {
-        self.packets += std::mem::take(&mut other.packets);
-        for (all, more) in [
-            (&mut self.edges, &mut other.edges),
-            (&mut self.stages, &mut other.stages),
-            (&mut self.rows, &mut other.rows),
-        ] {
-            all.resize(all.len().max(more.len()), 0.0);
-            all.iter_mut().zip(more).for_each(|(sum, more)| *sum += std::mem::take(more));
-        }
+        self.packets += mem::take(&mut other.packets);
+        add_and_reset(&mut self.edges, &mut other.edges);
+        add_and_reset(&mut self.stages, &mut other.stages);
+        add_and_reset(&mut self.rows, &mut other.rows);
     }
 }
 
+/// Adds each of `amounts` to the total at the same index, and sets the amount to zero.
+fn add_and_reset(totals: &mut Vec<f64>, amounts: &mut [f64]) {
+    totals.resize(totals.len().max(amounts.len()), 0.0);
+    for (total, amount) in totals.iter_mut().zip(amounts) {
+        *total += mem::take(amount);
+    }
+}
+
+/// The part of the plan that a thread is working on.
 #[derive(Clone, Copy)]
+// @rename Work Activity
 pub enum Work<'a> {
+    /// The thread is idle. The time is not counted.
     Waiting,
+    /// The thread is reading and decoding packets.
     Packets,
-    /// They pay equal shares.
+    /// The thread is working for all the edges with these ids. The time is divided equally among them.
     Edges(&'a [usize]),
+    /// The thread is running the operator of the stage with this id.
     Stage(usize),
 }
 
+/// A function that reads a monotonic clock, in nanoseconds.
 pub type Stopwatch = Box<dyn Fn() -> u64 + Send>;
 
+/// Measures the time that one thread spends on each [`Activity`]. The default profiler has no clock and measures
+/// nothing.
 #[derive(Default)]
 pub struct Profiler {
     clock: Option<Stopwatch>,
-    since: u64,
-    /// The present work, but for its edges.
-    work: Option<Work<'static>>,
-    edges: Vec<usize>,
+    /// The reading of the clock when the current activity began.
+    started_ns: u64,
+    /// The current activity, if it is `Packets` or `Stage`.
+    current: Option<Work<'static>>,
+    /// The edge ids of the current activity, if it is `Edges`. The ids are copied because the activity borrows them.
+    current_edges: Vec<usize>,
     pub costs: Costs,
 }
 
 impl Profiler {
-    pub fn new(clock: Stopwatch, edges: usize, stages: usize) -> Profiler {
-        let costs = Costs { packets: 0.0, edges: vec![0.0; edges], stages: vec![0.0; stages], rows: vec![0.0; edges] };
+    pub fn new(clock: Stopwatch, edge_count: usize, stage_count: usize) -> Profiler {
+        let costs = Costs {
+            packets: 0.0,
+            edges: vec![0.0; edge_count],
+            stages: vec![0.0; stage_count],
+            rows: vec![0.0; edge_count],
+        };
         Profiler { clock: Some(clock), costs, ..Profiler::default() }
     }
 
-    /// The time from now on is spent on this.
+    /// Ends the current activity, and attributes the time until the next call to `activity`.
     #[inline]
-    pub fn turn_to(&mut self, work: Work) {
+    // @rename turn_to switch_to
+    pub fn turn_to(&mut self, activity: Work) {
         if let Some(clock) = &self.clock {
-            self.settle(clock(), work);
+            self.record_switch(clock(), activity);
         }
     }
 
-    pub fn count(&mut self, edge: usize, rows: usize) {
-        self.costs.rows.get_mut(edge).into_iter().for_each(|sum| *sum += rows as f64);
+    /// Counts rows that were sent along an edge.
+    pub fn count_rows(&mut self, edge_id: usize, row_count: usize) {
+        if let Some(total) = self.costs.rows.get_mut(edge_id) {
+            *total += row_count as f64;
+        }
     }
 
-    fn settle(&mut self, now: u64, next: Work) {
-        let spent = (now - std::mem::replace(&mut self.since, now)) as f64;
-        let share = spent / self.edges.len() as f64;
-        self.edges.drain(..).for_each(|edge| self.costs.edges[edge] += share);
-        match self.work.take() {
-            Some(Work::Packets) => self.costs.packets += spent,
-            Some(Work::Stage(stage)) => self.costs.stages[stage] += spent,
+    fn record_switch(&mut self, now_ns: u64, next: Work) {
+        let elapsed_ns = (now_ns - self.started_ns) as f64;
+        self.started_ns = now_ns;
+
+        let ns_per_edge = elapsed_ns / self.current_edges.len() as f64;
+        for edge_id in self.current_edges.drain(..) {
+            self.costs.edges[edge_id] += ns_per_edge;
+        }
+        match self.current.take() {
+            Some(Work::Packets) => self.costs.packets += elapsed_ns,
+            Some(Work::Stage(stage_id)) => self.costs.stages[stage_id] += elapsed_ns,
             _ => {}
         }
+
         match next {
             Work::Waiting => {}
-            Work::Packets => self.work = Some(Work::Packets),
-            Work::Edges(edges) => self.edges.extend(edges),
-            Work::Stage(stage) => self.work = Some(Work::Stage(stage)),
+            Work::Packets => self.current = Some(Work::Packets),
+            Work::Edges(edge_ids) => self.current_edges.extend(edge_ids),
+            Work::Stage(stage_id) => self.current = Some(Work::Stage(stage_id)),
         }
     }
 }

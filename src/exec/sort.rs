@@ -1,30 +1,36 @@
-//! The order of rows.
+//! Compares and sorts the rows of a batch by a list of sort keys, as ORDER BY does.
 
 use std::cmp::Ordering;
 
 use crate::sql::physical::SortKey;
 use crate::types::{Batch, ScalarRef};
 
-pub fn compare_rows(batch: &Batch, keys: &[SortKey], a: u32, b: u32) -> Ordering {
-    let by_key = |key: &SortKey| {
+/// Compares two rows of a batch by the first key on which they differ.
+pub fn compare_rows(batch: &Batch, keys: &[SortKey], left_row: u32, right_row: u32) -> Ordering {
+    for key in keys {
         let column = &batch.columns[key.column];
-        let (a, b) = (column.cell(a as usize), column.cell(b as usize));
-        // A cell's own order has NULL last, and DESC does not move it.
-        let reversed = if a == ScalarRef::Null || b == ScalarRef::Null { key.nulls_first } else { key.descending };
-        if reversed { b.cmp(&a) } else { a.cmp(&b) }
-    };
-    keys.iter().map(by_key).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+        let left = column.cell(left_row as usize);
+        let right = column.cell(right_row as usize);
+        // `ScalarRef` orders NULL last. Only NULLS FIRST changes that position, and DESC does not.
+        let has_null = left == ScalarRef::Null || right == ScalarRef::Null;
+        let is_reversed = if has_null { key.nulls_first } else { key.descending };
+        let ordering = if is_reversed { right.cmp(&left) } else { left.cmp(&right) };
+        if ordering.is_ne() {
+            return ordering;
+        }
+    }
+    Ordering::Equal
 }
 
-/// The numbers of a batch's rows, in order.
+/// Returns the row indices of a batch in sorted order. The sort is not stable.
 pub fn sort_rows(batch: &Batch, keys: &[SortKey]) -> Vec<u32> {
-    // A key with one value, such as the window, decides nothing.
+    // A key that has the same value in every row, as the window usually does, cannot affect the order.
     let varies = |key: &SortKey| {
         let column = &batch.columns[key.column];
         (1..batch.len).any(|row| column.cell(row) != column.cell(0))
     };
-    let keys: Vec<SortKey> = keys.iter().copied().filter(varies).collect();
+    let varying_keys: Vec<SortKey> = keys.iter().copied().filter(varies).collect();
     let mut rows = batch.rows();
-    rows.sort_unstable_by(|&a, &b| compare_rows(batch, &keys, a, b));
+    rows.sort_unstable_by(|&a, &b| compare_rows(batch, &varying_keys, a, b));
     rows
 }

@@ -1,245 +1,333 @@
-//! The state of one aggregate, for all groups: update it, write it as a partial, merge one, finish.
+//! The accumulator, which computes one aggregate function for all the groups of a table.
 //!
-//! Every state starts as zeros and merges in any order. A group's first word counts its rows, so an
-//! accumulator's own first word counts only its NULL arguments, and a batch with none never touches it.
+//! An accumulator holds no state itself. It knows which words of a group's state belong to its aggregate, and has four
+//! main operations on them: `update` adds input rows, `write_partial` writes them as columns, `merge` adds such
+//! columns, and `finish` computes the results.
+//!
+//! Every state starts as zeros, and states can be merged in any order. Word 0 of a group already counts its rows, so an
+//! accumulator counts only the rows whose argument is NULL. A batch with no NULLs never touches that count.
 
-use super::heap_state::{AggregateSpec, StateArena, margin, quotient};
+use std::ops::Range;
+
+use super::heap_result::{divide_sum, finish_heap_state, margin_of_error};
+use super::heap_state::AggregateSpec;
+use super::state_arena::{NO_HEAP_STATE, StateArena};
 use crate::exec::hash_table::Hits;
 use crate::sql::physical::{Aggregate, AggregateKind};
 use crate::types::arithmetic::Arithmetic;
 use crate::types::{Column, Quality, ScalarRef, Type, float_to_word};
 
-/// What follows the count of NULLs.
+/// The representation of an aggregate's state.
+///
+/// The words that each variant describes are the *value words*. They follow one word that counts NULL arguments, unless
+/// the variant says otherwise or the argument is known never to be NULL.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
-    /// Nothing, and no count of NULLs either. Nor has any other form, if its argument is never NULL.
-    Rows,
-    Count,
-    /// 128 bits, so that overflow is judged only at the end.
-    Sum,
-    /// Of numbers with no sign, 64 bits that stop at their most.
-    NaturalSum,
-    /// How many rows came, whatever their weights.
-    Kept,
-    /// What sampling has added to the variance of a sum of integers, in 128 bits that stop at their most.
-    Variance,
-    /// Words that are folded into one, each first exclusive-ored with `flip` so that 0 changes nothing.
-    Folded {
-        fold: Fold,
-        flip: u64,
-    },
-    /// The number of an entry in an [`StateArena`].
-    Summary,
+enum StateKind {
+    /// `count(*)`, which has no words at all, because its result is the group's row count.
+    RowCount,
+    /// `count(x)`, which has no value words. Its result is the row count minus the count of NULLs.
+    NonNullCount,
+    /// Two words with a 128-bit sum of integers, so that overflow has to be checked only in the final result.
+    SignedSum,
+    /// One word with a saturating sum of integers that are never negative.
+    UnsignedSum,
+    /// One word with the number of rows that were received, ignoring their sampling weights. NULLs are not counted.
+    UnweightedCount,
+    /// Two words with the variance that sampling adds to a sum of integers, as a saturating 128-bit integer. NULLs are
+    /// not counted.
+    SamplingVariance,
+    /// One word into which the values are combined with `op`.
+    ///
+    /// Each value is first XORed with `flip`, which is chosen so that the initial state of 0 is the identity of `op`.
+    /// The result is XORed with `flip` again.
+    Fold { op: FoldOp, flip: u64 },
+    /// One word with the id of a heap state in a [`StateArena`].
+    Heap,
 }
 
+impl StateKind {
+    fn for_aggregate(aggregate: &Aggregate) -> StateKind {
+        use AggregateKind::{Average, Bits, Count, Kept, Margin, Max, Min, Rows, Sum};
+        let is_inline = !aggregate.argument.may_be_long();
+        let is_float = aggregate.argument == Type::Float;
+        match aggregate.kind {
+            Rows => StateKind::RowCount,
+            Count => StateKind::NonNullCount,
+            Kept => StateKind::UnweightedCount,
+            Margin(_) if !is_float => StateKind::SamplingVariance,
+            Sum | Average if aggregate.is_natural => StateKind::UnsignedSum,
+            Sum | Average if !is_float => StateKind::SignedSum,
+            // Flipping all bits but the sign maps `i64::MAX` to 0 and `i64::MIN` to `u64::MAX`, which reverses the
+            // order.
+            Min if is_inline => StateKind::Fold { op: FoldOp::UnsignedMax, flip: i64::MAX as u64 },
+            // Flipping the sign maps `i64::MIN` to 0 and `i64::MAX` to `u64::MAX`, which keeps the order.
+            Max if is_inline => StateKind::Fold { op: FoldOp::UnsignedMax, flip: i64::MIN as u64 },
+            // By De Morgan's law, an AND is the complement of the OR of the complements.
+            Bits(Arithmetic::And) => StateKind::Fold { op: FoldOp::Or, flip: u64::MAX },
+            Bits(Arithmetic::Or) => StateKind::Fold { op: FoldOp::Or, flip: 0 },
+            Bits(_) => StateKind::Fold { op: FoldOp::Xor, flip: 0 },
+            _ => StateKind::Heap,
+        }
+    }
+}
+
+/// An associative and commutative operation on words whose identity is 0.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fold {
-    Greatest,
+enum FoldOp {
+    UnsignedMax,
     Or,
     Xor,
 }
 
-pub struct Accumulator {
-    recipe: AggregateSpec,
-    form: Form,
-    /// Where its words begin in a group's state, and its columns among a partial's states.
-    offset: usize,
-    /// Where they begin after any count of NULLs.
-    at: usize,
+impl FoldOp {
+    /// Combines `word_of(row)` into the word at `offset` of each row's state.
+    #[inline(always)]
+    fn fold_rows(self, probed: &mut Hits, offset: usize, word_of: impl Fn(usize) -> u64) {
+        match self {
+            FoldOp::UnsignedMax => probed.each(offset, |row, [folded]| *folded = word_of(row).max(*folded)),
+            FoldOp::Or => probed.each(offset, |row, [folded]| *folded |= word_of(row)),
+            FoldOp::Xor => probed.each(offset, |row, [folded]| *folded ^= word_of(row)),
+        }
+    }
+}
+
+/// Reads a 128-bit integer that is stored with its low word first.
+#[inline(always)]
+fn read_i128([low, high]: [u64; 2]) -> i128 {
+    (i128::from(high as i64) << 64) | i128::from(low)
 }
 
 #[inline(always)]
-fn wide(words: [u64; 2]) -> i128 {
-    i128::from(words[1] as i64) << 64 | i128::from(words[0])
-}
-
-#[inline(always)]
-fn add_wide(words: &mut [u64; 2], term: i128) {
-    let sum = wide(*words).wrapping_add(term);
+fn wrapping_add_i128(words: &mut [u64; 2], term: i128) {
+    let sum = read_i128(*words).wrapping_add(term);
     *words = [sum as u64, (sum >> 64) as u64];
 }
 
+/// Adds `term` and stops at `i128::MAX`. Neither the stored value nor the term may be negative.
 #[inline(always)]
-fn add_saturating(words: &mut [u64; 2], term: i128) {
-    add_wide(words, term.min(i128::MAX - wide(*words)));
+fn saturating_add_i128(words: &mut [u64; 2], term: i128) {
+    wrapping_add_i128(words, term.min(i128::MAX - read_i128(*words)));
 }
 
-impl Fold {
-    #[inline(always)]
-    fn each(self, hits: &mut Hits, at: usize, word: impl Fn(usize) -> u64) {
-        match self {
-            Fold::Greatest => hits.each(at, |row, [all]| *all = word(row).max(*all)),
-            Fold::Or => hits.each(at, |row, [all]| *all |= word(row)),
-            Fold::Xor => hits.each(at, |row, [all]| *all ^= word(row)),
-        }
-    }
+/// Computes one aggregate function over states that are stored elsewhere.
+///
+/// A partial has one state column for each state word, so both offsets below also index a partial's state columns.
+pub struct Accumulator {
+    spec: AggregateSpec,
+    state_kind: StateKind,
+    /// The index in a group's state of this accumulator's first word, which is the count of NULLs if there is one.
+    offset: usize,
+    /// The index in a group's state of this accumulator's first value word.
+    value_offset: usize,
 }
 
 impl Accumulator {
+    /// Creates an accumulator whose words begin at `offset` of each state. `hash_start` seeds the hashes in sketches.
     pub fn new(aggregate: Aggregate, offset: usize, hash_start: u64) -> Accumulator {
-        use AggregateKind::{Average, Bits, Count, Kept, Margin, Max, Min, Rows, Sum};
-        let is_word = !aggregate.argument.may_be_long();
-        let form = match aggregate.kind {
-            Rows => Form::Rows,
-            Count => Form::Count,
-            Kept => Form::Kept,
-            Margin(_) if aggregate.argument != Type::Float => Form::Variance,
-            Sum | Average if aggregate.is_natural => Form::NaturalSum,
-            Sum | Average if aggregate.argument != Type::Float => Form::Sum,
-            Min if is_word => Form::Folded { fold: Fold::Greatest, flip: i64::MAX as u64 },
-            Max if is_word => Form::Folded { fold: Fold::Greatest, flip: i64::MIN as u64 },
-            Bits(Arithmetic::And) => Form::Folded { fold: Fold::Or, flip: u64::MAX },
-            Bits(Arithmetic::Or) => Form::Folded { fold: Fold::Or, flip: 0 },
-            Bits(_) => Form::Folded { fold: Fold::Xor, flip: 0 },
-            _ => Form::Summary,
-        };
-        let at =
-            offset + usize::from(!matches!(form, Form::Rows | Form::Kept | Form::Variance) && !aggregate.is_natural);
-        Accumulator { recipe: AggregateSpec { aggregate, hash_start }, form, offset, at }
+        let state_kind = StateKind::for_aggregate(&aggregate);
+        let ignores_nulls =
+            matches!(state_kind, StateKind::RowCount | StateKind::UnweightedCount | StateKind::SamplingVariance);
+        let counts_nulls = !ignores_nulls && !aggregate.is_natural;
+        Accumulator {
+            spec: AggregateSpec { aggregate, hash_start },
+            state_kind,
+            offset,
+            value_offset: offset + usize::from(counts_nulls),
+        }
     }
 
     pub fn aggregate(&self) -> &Aggregate {
-        &self.recipe.aggregate
+        &self.spec.aggregate
     }
 
     fn counts_nulls(&self) -> bool {
-        self.at > self.offset
+        self.value_offset > self.offset
     }
 
-    pub fn columns(&self) -> std::ops::Range<usize> {
+    /// Returns the indices of this accumulator's columns among a partial's state columns.
+    pub fn partial_columns(&self) -> Range<usize> {
         self.offset..self.offset + self.partial_types().len()
     }
 
-    /// The types of its partial's columns, one for each word of state.
+    /// Returns the types of this accumulator's columns in a partial, one for each word of its state.
     pub fn partial_types(&self) -> &'static [Type] {
-        let with_nulls: &[Type] = match self.form {
-            Form::Rows | Form::Count => &[Type::Integer],
-            Form::Sum | Form::Variance => &[Type::Integer; 3],
-            Form::NaturalSum | Form::Kept | Form::Folded { .. } => &[Type::Integer; 2],
-            Form::Summary => &[Type::Integer, Type::String],
+        let types_with_null_count: &[Type] = match self.state_kind {
+            StateKind::RowCount | StateKind::NonNullCount => &[Type::Integer],
+            StateKind::UnsignedSum | StateKind::UnweightedCount | StateKind::Fold { .. } => &[Type::Integer; 2],
+            StateKind::SignedSum | StateKind::SamplingVariance => &[Type::Integer; 3],
+            StateKind::Heap => &[Type::Integer, Type::String],
         };
-        &with_nulls[usize::from(!self.counts_nulls())..]
+        if self.counts_nulls() { types_with_null_count } else { &types_with_null_count[1..] }
     }
 
-    pub fn update(&self, hits: &mut Hits, arguments: &[&Column], weight: u64, overflow: &mut StateArena) {
-        if self.form == Form::Kept {
-            return hits.each(self.at, |_, [kept]| *kept += 1);
+    /// Adds input rows, each of which represents `weight` rows. `arguments` are this aggregate's argument columns.
+    ///
+    /// The word of a NULL is 0, so the sums do not have to test for NULL.
+    pub fn update(&self, probed: &mut Hits, arguments: &[&Column], weight: u64, arena: &mut StateArena) {
+        let value_offset = self.value_offset;
+        if self.state_kind == StateKind::UnweightedCount {
+            probed.each(value_offset, |_, [count]| *count += 1);
+            return;
         }
-        let Some(first) = arguments.first() else { return };
-        let (values, at, recipe) = (&first.words[..], self.at, &self.recipe);
-        if first.has_nulls() && self.counts_nulls() {
-            hits.each(self.offset, |row, [nulls]| *nulls += u64::from(first.nulls[row]) * weight);
+        let Some(argument) = arguments.first() else { return };
+        let values = &argument.words[..];
+        let spec = &self.spec;
+        if argument.has_nulls() && self.counts_nulls() {
+            probed.each(self.offset, |row, [null_count]| *null_count += u64::from(argument.nulls[row]) * weight);
         }
-        match self.form {
-            Form::Rows | Form::Count | Form::Kept => {}
-            Form::Variance | Form::Summary
-                if weight == 1 && matches!(recipe.aggregate.kind, AggregateKind::Margin(_)) => {}
-            Form::Variance => hits.each(at, |row, sum| {
-                add_saturating(
-                    sum,
-                    i128::from(values[row]).pow(2).saturating_mul(i128::from(weight) * i128::from(weight - 1)),
-                )
+        match self.state_kind {
+            StateKind::RowCount | StateKind::NonNullCount | StateKind::UnweightedCount => {}
+            // Rows that were not sampled add nothing to a margin of error.
+            StateKind::SamplingVariance | StateKind::Heap
+                if weight == 1 && matches!(spec.aggregate.kind, AggregateKind::Margin(_)) => {}
+            // A value x that was kept with probability 1/w adds w(w-1)x² to an unbiased estimate of the sum's variance.
+            StateKind::SamplingVariance => probed.each(value_offset, |row, variance| {
+                let weight_factor = i128::from(weight) * i128::from(weight - 1);
+                saturating_add_i128(variance, i128::from(values[row]).pow(2).saturating_mul(weight_factor));
             }),
-            Form::Sum => hits.each(at, |row, sum| add_wide(sum, i128::from(values[row]) * i128::from(weight as i64))),
-            Form::NaturalSum => {
-                hits.each(at, |row, [sum]| *sum = sum.saturating_add((values[row] as u64).saturating_mul(weight)))
+            StateKind::SignedSum => probed.each(value_offset, |row, sum| {
+                wrapping_add_i128(sum, i128::from(values[row]) * i128::from(weight as i64));
+            }),
+            StateKind::UnsignedSum => probed.each(value_offset, |row, [sum]| {
+                *sum = sum.saturating_add((values[row] as u64).saturating_mul(weight));
+            }),
+            StateKind::Fold { op, flip } => {
+                let word_of = |row: usize| if argument.is_null(row) { 0 } else { values[row] as u64 ^ flip };
+                op.fold_rows(probed, value_offset, word_of);
             }
-            Form::Folded { fold, flip } => {
-                fold.each(hits, at, |row| if first.is_null(row) { 0 } else { values[row] as u64 ^ flip })
-            }
-            Form::Summary => hits.each(at, |row, [entry]| {
-                if !first.is_null(row) {
-                    overflow.change(entry, recipe, |summary| recipe.add(summary, arguments, row, weight));
+            StateKind::Heap => probed.each(value_offset, |row, [id]| {
+                if !argument.is_null(row) {
+                    arena.upsert(id, spec, |state| spec.update(state, arguments, row, weight));
                 }
             }),
         }
     }
 
-    /// Merges partials, given the columns of all their states.
-    pub fn merge(&self, hits: &mut Hits, partials: &[&Column], overflow: &mut StateArena) {
-        let (at, recipe) = (self.at, &self.recipe);
-        let word = |column: usize, row: usize| partials[column].words[row] as u64;
+    /// Merges partials. `state_columns` are all the state columns of the partials, including other accumulators'.
+    pub fn merge(&self, probed: &mut Hits, state_columns: &[&Column], arena: &mut StateArena) {
+        let value_offset = self.value_offset;
+        let spec = &self.spec;
+        let word_at = |column: usize, row: usize| state_columns[column].words[row] as u64;
+        let i128_at = |row: usize| read_i128([word_at(value_offset, row), word_at(value_offset + 1, row)]);
         if self.counts_nulls() {
-            hits.each(self.offset, |row, [nulls]| *nulls += word(self.offset, row));
+            probed.each(self.offset, |row, [null_count]| *null_count += word_at(self.offset, row));
         }
-        match self.form {
-            Form::Rows | Form::Count => {}
-            Form::Sum => hits.each(at, |row, sum| add_wide(sum, wide([word(at, row), word(at + 1, row)]))),
-            Form::Variance => hits.each(at, |row, sum| add_saturating(sum, wide([word(at, row), word(at + 1, row)]))),
-            Form::NaturalSum | Form::Kept => hits.each(at, |row, [sum]| *sum = sum.saturating_add(word(at, row))),
-            Form::Folded { fold, .. } => fold.each(hits, at, |row| word(at, row)),
-            Form::Summary => hits.each(at, |row, [entry]| {
-                if let ScalarRef::Long(written) = partials[at].cell(row) {
-                    overflow.change(entry, recipe, |summary| recipe.merge(summary, written));
+        match self.state_kind {
+            StateKind::RowCount | StateKind::NonNullCount => {}
+            StateKind::SignedSum => probed.each(value_offset, |row, sum| wrapping_add_i128(sum, i128_at(row))),
+            StateKind::SamplingVariance => {
+                probed.each(value_offset, |row, variance| saturating_add_i128(variance, i128_at(row)));
+            }
+            StateKind::UnsignedSum | StateKind::UnweightedCount => {
+                probed.each(value_offset, |row, [sum]| *sum = sum.saturating_add(word_at(value_offset, row)));
+            }
+            // The word in a partial is already flipped.
+            StateKind::Fold { op, .. } => op.fold_rows(probed, value_offset, |row| word_at(value_offset, row)),
+            StateKind::Heap => probed.each(value_offset, |row, [id]| {
+                if let ScalarRef::Long(serialised) = state_columns[value_offset].cell(row) {
+                    arena.upsert(id, spec, |state| spec.merge(state, serialised));
                 }
             }),
         }
     }
 
-    /// The word that a partial has folded its values into.
-    pub fn folded(&self, partials: &[&Column], row: usize) -> i64 {
-        partials[self.at].words[row] ^ if let Form::Folded { flip, .. } = self.form { flip as i64 } else { 0 }
-    }
-
-    /// A sum's or a maximum's value, as a measure of how heavy its group is.
-    pub fn heft(&self, state: &[u64]) -> u64 {
-        match self.form {
-            Form::Sum => wide([state[self.at], state[self.at + 1]]).clamp(0, u64::MAX.into()) as u64,
-            Form::Folded { flip, .. } => ((state[self.at] ^ flip) as i64).max(0) as u64,
-            _ => state[self.at],
+    /// Returns the value of a minimum, a maximum or a bitwise aggregate in one row of partials.
+    pub fn folded_value(&self, state_columns: &[&Column], row: usize) -> i64 {
+        let word = state_columns[self.value_offset].words[row];
+        match self.state_kind {
+            StateKind::Fold { flip, .. } => word ^ flip as i64,
+            _ => word,
         }
     }
 
-    /// Makes a group's state small and approximate, if it is large. Gives what that leaves of its result.
-    pub fn shrink(&self, state: &[u64], overflow: &mut StateArena) -> Quality {
+    /// Returns the current value of a sum or a maximum, clamped to `u64`, to rank its group for eviction.
+    pub fn eviction_weight(&self, state: &[u64]) -> u64 {
+        let word = state[self.value_offset];
+        match self.state_kind {
+            StateKind::SignedSum => read_i128([word, state[self.value_offset + 1]]).clamp(0, u64::MAX.into()) as u64,
+            StateKind::Fold { flip, .. } => ((word ^ flip) as i64).max(0) as u64,
+            _ => word,
+        }
+    }
+
+    /// Replaces a group's heap state with a smaller approximation if it is large. Returns the quality that remains.
+    pub fn shrink(&self, state: &[u64], arena: &mut StateArena) -> Quality {
         let mut quality = Quality::Exact;
-        if self.form == Form::Summary && state[self.at] != 0 {
-            overflow.change(&mut { state[self.at] }, &self.recipe, |summary| quality = self.recipe.shrink(summary));
+        if self.state_kind == StateKind::Heap {
+            let mut id = state[self.value_offset];
+            if id != NO_HEAP_STATE {
+                arena.upsert(&mut id, &self.spec, |heap_state| quality = self.spec.shrink(heap_state));
+            }
         }
         quality
     }
 
-    /// Appends the given states to its own among the columns of a partial's states.
-    pub fn write_partial(&self, words: &[u64], states: &[usize], overflow: &StateArena, partials: &mut [Column]) {
-        let mut written = Vec::new();
-        for (at, &ty) in (self.offset..).zip(self.partial_types()) {
-            let (column, entries) = (&mut partials[at], states.iter().map(|state| words[state + at]));
+    /// Appends this accumulator's words of each state to its columns among `state_columns`.
+    ///
+    /// A heap state is written as a byte string, or as NULL if the group has none.
+    pub fn write_partial(
+        &self,
+        words: &[u64],
+        state_offsets: &[usize],
+        arena: &StateArena,
+        state_columns: &mut [Column],
+    ) {
+        let mut serialised = Vec::new();
+        for (offset, &ty) in (self.offset..).zip(self.partial_types()) {
+            let column = &mut state_columns[offset];
+            let state_words = state_offsets.iter().map(|state_offset| words[state_offset + offset]);
             if ty == Type::Integer {
-                column.extend(entries.map(|word| Some(word as i64)));
+                column.extend(state_words.map(|word| Some(word as i64)));
                 continue;
             }
-            for summary in entries.map(|entry| overflow.get(entry)) {
-                written.clear();
-                summary.inspect(|summary| self.recipe.write(summary, &mut written));
-                column.push(summary.map_or(ScalarRef::Null, |_| ScalarRef::Long(&written)));
+            for id in state_words {
+                match arena.get(id) {
+                    Some(heap_state) => {
+                        serialised.clear();
+                        self.spec.serialise(heap_state, &mut serialised);
+                        column.push(ScalarRef::Long(&serialised));
+                    }
+                    None => column.push(ScalarRef::Null),
+                }
             }
         }
     }
 
-    /// Appends the results of the given states.
-    pub fn finish(&self, words: &[u64], states: &[usize], overflow: &StateArena, out: &mut Column) {
-        let (Aggregate { kind, result, .. }, at) = (self.recipe.aggregate, self.at);
-        let count = |state: &usize| words[*state] - if self.counts_nulls() { words[state + self.offset] } else { 0 };
-        match self.form {
-            Form::Rows | Form::Count => out.extend(states.iter().map(|state| count(state).try_into().ok())),
-            Form::Sum | Form::NaturalSum => out.extend(states.iter().map(|state| {
-                let (sum, count) = (
-                    wide([words[state + at], if self.form == Form::Sum { words[state + at + 1] } else { 0 }]),
-                    count(state),
-                );
-                quotient(sum, if kind == AggregateKind::Average { count } else { 1 }, result).filter(|_| count > 0)
+    /// Appends the final result of each state to `out`. A result that overflows its type is NULL.
+    pub fn finish(&self, words: &[u64], state_offsets: &[usize], arena: &StateArena, out: &mut Column) {
+        let Aggregate { kind, result: result_type, .. } = self.spec.aggregate;
+        let value_offset = self.value_offset;
+        let states = state_offsets.iter().copied();
+        let row_count = |state: usize| words[state];
+        let value_word = |state: usize| words[state + value_offset];
+        let value_i128 = |state: usize| read_i128([value_word(state), words[state + value_offset + 1]]);
+        let non_null_count = |state: usize| {
+            let null_count = if self.counts_nulls() { words[state + self.offset] } else { 0 };
+            row_count(state) - null_count
+        };
+        match self.state_kind {
+            StateKind::RowCount | StateKind::NonNullCount => {
+                out.extend(states.map(|state| non_null_count(state).try_into().ok()));
+            }
+            StateKind::SignedSum | StateKind::UnsignedSum => out.extend(states.map(|state| {
+                let is_signed = self.state_kind == StateKind::SignedSum;
+                let sum = if is_signed { value_i128(state) } else { value_word(state).into() };
+                let count = non_null_count(state);
+                let divisor = if kind == AggregateKind::Average { count } else { 1 };
+                divide_sum(sum, divisor, result_type).filter(|_| count > 0)
             })),
-            Form::Kept => {
-                out.extend(states.iter().map(|state| float_to_word(words[state + at] as f64 / words[*state] as f64)))
+            // The result is the fraction of the group's estimated rows that were really received.
+            StateKind::UnweightedCount => {
+                out.extend(states.map(|state| float_to_word(value_word(state) as f64 / row_count(state) as f64)));
             }
-            Form::Variance => {
-                out.extend(states.iter().map(|state| margin(wide([words[state + at], words[state + at + 1]]) as f64)))
+            StateKind::SamplingVariance => out.extend(states.map(|state| margin_of_error(value_i128(state) as f64))),
+            StateKind::Fold { flip, .. } => {
+                out.extend(states.map(|state| (non_null_count(state) > 0).then(|| (value_word(state) ^ flip) as i64)));
             }
-            Form::Folded { flip, .. } => {
-                out.extend(states.iter().map(|state| (count(state) > 0).then(|| (words[state + at] ^ flip) as i64)))
-            }
-            Form::Summary => {
-                states.iter().for_each(|state| self.recipe.finish(overflow.get(words[state + at]), count(state), out))
+            StateKind::Heap => {
+                for state in states {
+                    finish_heap_state(&self.spec, arena.get(value_word(state)), non_null_count(state), out);
+                }
             }
         }
     }

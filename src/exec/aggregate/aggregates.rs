@@ -1,163 +1,219 @@
-//! All the aggregates of one stage, over the slots of a table or over a state that stands alone.
+//! All the aggregate functions of one stage, applied to the groups of a table or to a single standalone group.
+//!
+//! Several methods take the states of many groups as `words` and `state_offsets`. Each offset is the index in `words`
+//! at which one group's state begins.
 
 use std::ops::Range;
 
 use super::accumulator::Accumulator;
-use super::heap_state::StateArena;
+use super::state_arena::StateArena;
 use crate::exec::hash_table::Hits;
 use crate::sql::physical::{Aggregate, AggregateKind, Margined};
 use crate::types::{Column, Quality, Type, float_to_word, hash};
 
+/// The index of the row count, both in a group's state and among a partial's state columns.
+const ROW_COUNT: usize = 0;
+
+/// The accumulators of one stage, and the layout of the state that they share.
 pub struct Aggregates {
     accumulators: Vec<Accumulator>,
-    /// The types of a partial's states, one for each word. The first is the count of rows.
+    /// The types of a partial's state columns, one for each word of state. The first column is the row count.
     pub partial_types: Vec<Type>,
 }
 
-/// The state of a group that outlives any table.
-pub struct AggregateState {
-    words: Box<[u64]>,
-    overflow: StateArena,
-}
-
 impl Aggregates {
+    /// Lays out the states of `aggregates` in order, after the row count. `seed` seeds the hashes in sketches.
     pub fn new(aggregates: &[Aggregate], seed: u64) -> Aggregates {
+        let mut accumulators = Vec::with_capacity(aggregates.len());
         let mut partial_types = vec![Type::Integer];
-        let accumulators = aggregates.iter().map(|&aggregate| {
+        for &aggregate in aggregates {
             let accumulator = Accumulator::new(aggregate, partial_types.len(), hash::start(seed));
             partial_types.extend(accumulator.partial_types());
-            accumulator
-        });
-        Aggregates { accumulators: accumulators.collect(), partial_types }
+            accumulators.push(accumulator);
+        }
+        Aggregates { accumulators, partial_types }
     }
 
-    /// Leaves the layout as it is, and the other aggregates' states empty.
-    pub fn only(mut self, is_wanted: impl Fn(&Aggregate) -> bool) -> Aggregates {
-        self.accumulators.retain(|accumulator| is_wanted(accumulator.aggregate()));
+    /// Keeps only the aggregates that satisfy `predicate`. The layout does not change, and the words of the other
+    /// aggregates stay zero.
+    // @rename only filtered
+    pub fn only(mut self, predicate: impl Fn(&Aggregate) -> bool) -> Aggregates {
+        self.accumulators.retain(|accumulator| predicate(accumulator.aggregate()));
         self
     }
 
-    /// Where one aggregate's state is among a partial's.
-    pub fn partial_columns(&self, aggregate: usize) -> Range<usize> {
-        self.accumulators[aggregate].columns()
+    /// Returns the number of words in a group's state, including the row count.
+    pub fn state_words(&self) -> usize {
+        self.partial_types.len()
+    }
+
+    /// Returns the indices of one aggregate's columns among a partial's state columns.
+    pub fn partial_columns(&self, aggregate_index: usize) -> Range<usize> {
+        self.accumulators[aggregate_index].partial_columns()
     }
 
     pub fn result_types(&self) -> impl Iterator<Item = Type> {
         self.accumulators.iter().map(|accumulator| accumulator.aggregate().result)
     }
 
-    /// Takes every aggregate's arguments, for rows that have been counted already.
-    pub fn update(&self, hits: &mut Hits, mut arguments: &[&Column], weight: u64, overflow: &mut StateArena) {
+    /// Adds input rows whose weight the probe has already added to the row counts.
+    ///
+    /// `arguments` holds the argument columns of the first aggregate, then of the second, and so on.
+    pub fn update(&self, probed: &mut Hits, mut arguments: &[&Column], weight: u64, arena: &mut StateArena) {
         for accumulator in &self.accumulators {
-            let own = arguments.split_off(..accumulator.aggregate().kind.arguments()).unwrap_or_default();
-            accumulator.update(hits, own, weight, overflow);
+            let argument_count = accumulator.aggregate().kind.arguments();
+            let next_arguments = arguments.split_off(..argument_count).unwrap_or_default();
+            accumulator.update(probed, next_arguments, weight, arena);
         }
     }
 
-    /// Takes partials that have each been counted as one row already.
-    pub fn merge(&self, hits: &mut Hits, partials: &[&Column], overflow: &mut StateArena) {
-        hits.each(0, |row, [count]| *count = *count - 1 + partials[0].words[row] as u64);
-        self.accumulators.iter().for_each(|accumulator| accumulator.merge(hits, partials, overflow));
+    /// Merges partials, each of which the probe has already counted as one row.
+    pub fn merge(&self, probed: &mut Hits, state_columns: &[&Column], arena: &mut StateArena) {
+        // Replace the 1 that the probe added with the partial's real row count.
+        probed.each(ROW_COUNT, |row, [count]| *count = *count - 1 + state_columns[ROW_COUNT].words[row] as u64);
+        for accumulator in &self.accumulators {
+            accumulator.merge(probed, state_columns, arena);
+        }
     }
 
-    /// What a partial holds for the last two aggregates, which are a minimum and a maximum of words.
-    pub fn last_extremes(&self, partials: &[&Column], row: usize) -> [i64; 2] {
-        self.accumulators
-            .last_chunk()
-            .map_or([0; 2], |pair| pair.each_ref().map(|extreme| extreme.folded(partials, row)))
+    /// Returns the values of the last two aggregates in one row of partials. They must be a minimum and a maximum of
+    /// inline values, as the first and last time of a session are.
+    // @rename last_extremes trailing_min_max
+    pub fn last_extremes(&self, state_columns: &[&Column], row: usize) -> [i64; 2] {
+        match self.accumulators.last_chunk() {
+            Some([min, max]) => [min.folded_value(state_columns, row), max.folded_value(state_columns, row)],
+            None => [0; 2],
+        }
     }
 
-    /// How heavy a group is: by one of the aggregates, or else by its rows.
-    pub fn heft(&self, aggregate: Option<usize>, state: &[u64]) -> u64 {
-        aggregate.map_or(state[0], |at| self.accumulators[at].heft(state))
+    /// Returns a group's rank for eviction: the value of the aggregate with the given index, or else the row count.
+    pub fn eviction_weight(&self, aggregate_index: Option<usize>, state: &[u64]) -> u64 {
+        match aggregate_index {
+            Some(index) => self.accumulators[index].eviction_weight(state),
+            None => state[ROW_COUNT],
+        }
     }
 
-    /// Whether a few missing rows move every result only a little. A maximum of counts is such a result, and other extremes are not.
-    pub fn bear_gaps(&self, is_of_counts: bool) -> bool {
-        use AggregateKind::{Bits, Max, Min, Pick};
+    /// Returns whether a few missing rows can change every result only a little, so that the results are still
+    /// estimates.
+    ///
+    /// One missing row can change a minimum, a maximum, a bitwise aggregate or a picked value completely. The exception
+    /// is a maximum of counts, because only the smallest counts go missing.
+    pub fn tolerates_missing_rows(&self, is_input_counts: bool) -> bool {
         self.accumulators.iter().all(|accumulator| match accumulator.aggregate().kind {
-            Max => is_of_counts,
-            kind => !matches!(kind, Min | Bits(_) | Pick { .. }),
+            AggregateKind::Max => is_input_counts,
+            AggregateKind::Min | AggregateKind::Bits(_) | AggregateKind::Pick { .. } => false,
+            _ => true,
         })
     }
 
-    /// Makes a group's large states small, and gives what that leaves of its results.
-    pub fn shrink(&self, state: &[u64], overflow: &mut StateArena) -> Quality {
-        self.accumulators.iter().map(|accumulator| accumulator.shrink(state, overflow)).max().unwrap_or(Quality::Exact)
+    /// Replaces a group's large heap states with smaller approximations. Returns the worst quality that remains.
+    pub fn shrink(&self, state: &[u64], arena: &mut StateArena) -> Quality {
+        self.accumulators.iter().map(|accumulator| accumulator.shrink(state, arena)).max().unwrap_or(Quality::Exact)
     }
 
-    /// Adds to the margins among some results the rows that each group may lack. What those would add to a sum is not known.
-    pub fn widen_margins(&self, results: &mut [Column], lacking: &[u64]) {
+    /// Adds to each `margin()` column among `results` the maximum number of rows that each group may be missing.
+    ///
+    /// The margin of a sum becomes NULL if any row may be missing, because the values in those rows are unknown.
+    pub fn widen_margins(&self, results: &mut [Column], max_missing_rows: &[u64]) {
         for (accumulator, column) in self.accumulators.iter().zip(results) {
-            let AggregateKind::Margin(margined) = accumulator.aggregate().kind else { continue };
-            let before = column.clone();
-            let widen = |(row, &lacking): (usize, &u64)| {
-                float_to_word(before.number(row) + lacking as f64)
-                    .filter(|_| lacking == 0 || margined == Margined::Count)
+            let AggregateKind::Margin(subject) = accumulator.aggregate().kind else { continue };
+            let margins = column.clone();
+            let widen = |(row, &missing): (usize, &u64)| {
+                let is_known = missing == 0 || subject == Margined::Count;
+                if is_known { float_to_word(margins.number(row) + missing as f64) } else { None }
             };
-            column.fill(Type::Float, lacking.iter().enumerate().map(widen));
+            column.fill(Type::Float, max_missing_rows.iter().enumerate().map(widen));
         }
     }
 
-    pub fn write_partials(&self, words: &[u64], states: &[usize], overflow: &StateArena, out: &mut [Column]) {
-        out[0].extend(states.iter().map(|&state| Some(words[state] as i64)));
-        self.accumulators.iter().for_each(|accumulator| accumulator.write_partial(words, states, overflow, out));
+    /// Appends one row for each state to the state columns of a batch of partials.
+    pub fn write_partials(
+        &self,
+        words: &[u64],
+        state_offsets: &[usize],
+        arena: &StateArena,
+        state_columns: &mut [Column],
+    ) {
+        state_columns[ROW_COUNT].extend(state_offsets.iter().map(|&offset| Some(words[offset + ROW_COUNT] as i64)));
+        for accumulator in &self.accumulators {
+            accumulator.write_partial(words, state_offsets, arena, state_columns);
+        }
     }
 
+    /// Appends one row for each state to `result_columns`, which has one column for each aggregate.
     pub fn finish<'a>(
         &self,
         words: &[u64],
-        states: &[usize],
-        overflow: &StateArena,
-        out: impl IntoIterator<Item = &'a mut Column>,
+        state_offsets: &[usize],
+        arena: &StateArena,
+        result_columns: impl IntoIterator<Item = &'a mut Column>,
     ) {
-        self.accumulators
-            .iter()
-            .zip(out)
-            .for_each(|(accumulator, column)| accumulator.finish(words, states, overflow, column));
+        for (accumulator, column) in self.accumulators.iter().zip(result_columns) {
+            accumulator.finish(words, state_offsets, arena, column);
+        }
     }
 }
 
+/// The state of a single group that is not stored in a table, such as a session or an OVER frame.
+///
+/// Every method must be given [`Aggregates`] with the layout that the state was created for.
+pub struct AggregateState {
+    words: Box<[u64]>,
+    arena: StateArena,
+}
+
 impl AggregateState {
+    /// Creates the state of a group that has no rows.
     pub fn new(aggregates: &Aggregates) -> AggregateState {
-        AggregateState { words: vec![0; aggregates.partial_types.len()].into(), overflow: StateArena::default() }
+        AggregateState { words: vec![0; aggregates.state_words()].into(), arena: StateArena::default() }
     }
 
     pub fn clear(&mut self) {
         self.words.fill(0);
-        self.overflow = StateArena::default();
+        self.arena = StateArena::default();
     }
 
+    /// Returns the group's weighted row count.
+    // @rename rows row_count
     pub fn rows(&self) -> u64 {
-        self.words[0]
+        self.words[ROW_COUNT]
     }
 
+    /// Returns the memory that the state owns on the heap.
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.words) + self.overflow.bytes()
+        size_of_val(&*self.words) + self.arena.bytes()
     }
 
+    /// Replaces large heap states with smaller approximations. Returns the worst quality that remains.
     pub fn shrink(&mut self, aggregates: &Aggregates) -> Quality {
-        aggregates.shrink(&self.words, &mut self.overflow)
+        aggregates.shrink(&self.words, &mut self.arena)
     }
 
+    /// Adds one input row with a weight of 1. `arguments` holds the argument columns of every aggregate, in order.
     pub fn add(&mut self, aggregates: &Aggregates, arguments: &[&Column], row: usize) {
-        self.words[0] += 1;
-        let mut hits = Hits { rows: &[row as u32], states: &[0], words: &mut self.words };
-        aggregates.update(&mut hits, arguments, 1, &mut self.overflow);
+        // Count the row, as the probe of a table would.
+        self.words[ROW_COUNT] += 1;
+        let mut probed = Hits { rows: &[row as u32], state_offsets: &[0], words: &mut self.words };
+        aggregates.update(&mut probed, arguments, 1, &mut self.arena);
     }
 
-    pub fn merge(&mut self, aggregates: &Aggregates, partials: &[&Column], row: usize) {
-        self.words[0] += 1;
-        let mut hits = Hits { rows: &[row as u32], states: &[0], words: &mut self.words };
-        aggregates.merge(&mut hits, partials, &mut self.overflow);
+    /// Merges one row of partials.
+    pub fn merge(&mut self, aggregates: &Aggregates, state_columns: &[&Column], row: usize) {
+        // Count the row, as the probe of a table would.
+        self.words[ROW_COUNT] += 1;
+        let mut probed = Hits { rows: &[row as u32], state_offsets: &[0], words: &mut self.words };
+        aggregates.merge(&mut probed, state_columns, &mut self.arena);
     }
 
-    /// Appends to every one of a partial's columns, given all of its stage's aggregates.
-    pub fn write_partial(&self, aggregates: &Aggregates, out: &mut [Column]) {
-        aggregates.write_partials(&self.words, &[0], &self.overflow, out);
+    /// Appends this state to the state columns of a batch of partials. `aggregates` must include all the aggregates of
+    /// the stage, so that every column gets a row.
+    pub fn write_partial(&self, aggregates: &Aggregates, state_columns: &mut [Column]) {
+        aggregates.write_partials(&self.words, &[0], &self.arena, state_columns);
     }
 
-    pub fn finish<'a>(&self, aggregates: &Aggregates, out: impl IntoIterator<Item = &'a mut Column>) {
-        aggregates.finish(&self.words, &[0], &self.overflow, out);
+    /// Appends the result of each aggregate to its column.
+    pub fn finish<'a>(&self, aggregates: &Aggregates, result_columns: impl IntoIterator<Item = &'a mut Column>) {
+        aggregates.finish(&self.words, &[0], &self.arena, result_columns);
     }
 }

@@ -1,395 +1,392 @@
-//! The sending end of all the edges that leave one origin: filter, project, combine and route.
+//! The sender for all the edges that leave one origin, in one worker or shard.
+//!
+//! The owner of an [`EdgeSender`] uses it in three steps:
+//!
+//! 1. [`push`](EdgeSender::push) each batch. Rows are either sent at once or held in partial operators.
+//! 2. When the watermark advances, call [`drain`](EdgeSender::drain) until it returns false. This sends the partials of
+//!    the windows that have ended.
+//! 3. [`publish`](EdgeSender::publish) the watermark, which thus always follows the rows that it covers.
 
 use std::collections::BTreeMap;
+use std::mem;
 
-use super::router::Router;
-use super::runtime_filter::RuntimeFilter;
+use super::event_time::Timing;
+use super::out_edge::{OutEdge, Selection};
+use super::runtime_filter::{self, PROBE_SIDE, RuntimeFilter};
 use super::shared_aggregation::SharedAggregation;
-use crate::exec::aggregate::Reduction;
+use crate::exec::context::ExecContext;
 use crate::exec::expr::{EvalContext, Operand, Program, select};
 use crate::exec::memory::MemoryReservation;
 use crate::exec::message::{Destination, Message, OutputBuffer, Progress, Watermark};
-use crate::exec::operator::{EmitContext, Operator, OperatorInput};
+use crate::exec::operator::{EmitContext, Operator, Reduction};
 use crate::exec::profiler::Work;
-use crate::exec::{ExecContext, build};
 use crate::packet::Source;
-use crate::sql::physical::{Edge, Expr, Operation, Plan, Role, Stage, Target, Temporal};
+use crate::sql::physical::{Edge, Plan, Role, Target};
 use crate::types::time::{END, Interval};
-use crate::types::{Batch, Column, Loss, Losses, ScalarRef, Type};
+use crate::types::{Batch, Column, Loss, Losses};
 
-/// Losses wait for a window to end, unless this many have gathered.
+/// Losses are normally published with the next watermark. If more than this many are pending, they are published at
+/// once.
+// @rename MAX_WAITING_LOSSES MAX_PENDING_LOSSES
 pub const MAX_WAITING_LOSSES: usize = 64;
 
-/// What the packets' outlet does beyond a stage's. See [`super::LowLevel`].
-pub trait Timing {
-    /// Removes the rows that are too late for an edge, and records their loss.
-    fn admit(&mut self, _edge: usize, _windows: &Windows, _rows: &mut Vec<u32>, _losses: &mut Vec<(usize, Loss)>) {}
-
-    /// Whether [`Self::admit`] would remove any row.
-    fn has_late(&self, _windows: &Windows) -> bool {
-        false
-    }
-
-    /// Visits the rows in runs, each with its window if that is known without the first column.
-    fn by_window(&self, _windows: &Windows, rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
-        visit(None, rows);
-    }
-}
-
-impl Timing for () {}
-
-/// The edges that a batch is for: all, or those of its source, and if it is a sample those of its class.
+/// Selects the edges that a batch is meant for. The default selects every edge, and is the only selector for a stage.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct EdgeSelector {
+    /// If set, selects only the edges that read this source and have the same `proration`.
     pub source: Option<Source>,
+    /// If set, the batch is the sample for this sampling class, and only the edges of that class are selected.
+    // @rename class sampling_class
     pub class: Option<usize>,
-    /// Of flow records, the way in which they have been spread over windows, if they have.
+    /// For flow records that have been prorated over windows, the index of that proration. `None` for any other rows.
+    // @rename spread proration
     pub spread: Option<usize>,
 }
 
-/// An edge's `window` and `admits`.
-pub struct Windows {
-    pub filed: Temporal,
-    pub admits: Option<Temporal>,
-}
-
-/// The expressions that an edge evaluates.
-pub struct Selection {
-    pub filter: Vec<Expr>,
-    pub columns: Vec<Expr>,
-}
-
-impl Selection {
-    /// The columns that they read, with repeats.
-    pub fn inputs(&self) -> Vec<usize> {
-        self.filter.iter().chain(&self.columns).flat_map(Expr::columns).collect()
+impl EdgeSelector {
+    /// Returns whether an edge is selected. `edge_properties` has the source, class and proration of each edge, and may
+    /// be empty if this is the default selector.
+    fn selects(self, edge_id: usize, edge_properties: &[EdgeSelector]) -> bool {
+        let edge = || edge_properties[edge_id];
+        (self.class.is_none() || edge().class == self.class)
+            && (self.source.is_none() || (edge().source == self.source && edge().spread == self.spread))
     }
 }
 
-enum Route {
-    Only(Destination),
-    ByKey(Box<Router>),
-}
-
-struct OutEdge {
-    edge: usize,
-    /// Its rows are whole groups of a sample of keys, and stay so, and so count only once.
-    drops_weight: bool,
-    filter: Vec<Operand>,
-    columns: Vec<Operand>,
-    windows: Windows,
-    /// The stage whose sieve its rows pass, and their side.
-    sieve: Option<(usize, usize)>,
-    combiner: Option<Box<dyn Operator>>,
-    /// Its family has taken the present batch.
-    is_served: bool,
-    route: Route,
-}
-
+/// Filters, projects, partially aggregates and routes the rows of one origin, and publishes the origin's progress.
 pub struct EdgeSender {
+    /// The stage whose rows are sent, or `None` for the packet streams.
     origin: Option<usize>,
+    /// The index of the worker or shard that owns the sender.
     producer: usize,
-    /// One for all the legs, so that what they share is computed once for each batch.
+
+    /// The expressions of all the edges, so that a subexpression that they share is computed once for each batch.
     program: Program,
-    /// The edges that need each of its steps.
-    users: Vec<Vec<usize>>,
-    legs: Vec<OutEdge>,
-    /// Each edge's place among them.
-    places: Vec<usize>,
-    /// Each edge's source, and its class for shedding.
-    kinds: Vec<EdgeSelector>,
-    families: Vec<SharedAggregation>,
-    sieves: BTreeMap<usize, RuntimeFilter>,
-    /// Everyone who waits for this origin's progress.
-    listeners: Vec<Destination>,
-    /// A sensor's rows cross a network, so combining is worth it however little it saves.
-    may_step_aside: bool,
+    /// For each step of the program, the ids of the edges that need it.
+    edges_by_step: Vec<Vec<usize>>,
+    edges: Vec<OutEdge>,
+    /// The destinations of all the edges, each of which receives the origin's progress.
+    destinations: Vec<Destination>,
+    /// False on a sensor. A sensor's rows cross a network, so partial aggregation pays however little it reduces them.
+    may_skip_aggregation: bool,
+
+    // The next four fields are empty unless the origin is the packet streams.
+    /// For each edge id, the index of that edge in `edges`.
+    edge_indices: Vec<usize>,
+    /// For each edge id, the source, sampling class and proration that a selector is compared with.
+    edge_properties: Vec<EdgeSelector>,
+    shared_aggregations: Vec<SharedAggregation>,
+    /// The runtime filters, by the id of their join's stage.
+    runtime_filters: BTreeMap<usize, RuntimeFilter>,
+
+    /// The latest watermark that has been published.
     published: Watermark,
-    losses: Losses,
-    pressures: Losses,
-    edge_losses: Vec<(usize, Loss)>,
+    // The next three fields are sent with the next `Progress`, which documents them.
+    pending_losses: Losses,
+    pending_shed_intervals: Losses,
+    pending_edge_losses: Vec<(usize, Loss)>,
+
+    /// The buffer for the indices of the rows that are being sent.
     rows: Vec<u32>,
-    combined: Batch,
-    charge: MemoryReservation,
+    /// The buffer into which the partial operators emit.
+    partials: Batch,
+    reservation: MemoryReservation,
 }
 
 impl EdgeSender {
+    /// Creates the sender of one producer for the edges from `origin`, which is a stage id or `None` for the packets.
+    ///
+    /// `exprs_of` returns the expressions to evaluate for an edge.
     pub fn new(
         plan: &Plan,
         origin: Option<usize>,
         producer: usize,
         context: &ExecContext,
-        selection: impl Fn(&Edge) -> Selection,
+        exprs_of: impl Fn(&Edge) -> Selection,
     ) -> EdgeSender {
-        let (mut program, mut listeners, sieves) = (Program::default(), Vec::new(), sieves(plan, origin, context));
-        let leg = |(number, edge): (usize, &Edge)| {
-            let stage = edge.target.stage().map(|stage| &plan.stages[stage]);
-            let combiner = stage.filter(|_| edge.combines).map(|stage| build::build_combiner(stage, context));
-            let route = match stage.filter(|_| !plan.leaves(edge)) {
-                None => Route::Only(Destination::Output),
-                Some(_) if edge.is_local => Route::Only(Destination::Shard(producer)),
-                Some(stage) => Route::ByKey(Box::new(Router::new(&stage.shard_key, context.shards, context.seed))),
-            };
-            let destinations = match route {
-                Route::Only(destination) => vec![destination],
-                Route::ByKey(_) => (0..context.shards).map(Destination::Shard).collect(),
-            };
-            listeners.retain(|listener| !destinations.contains(listener));
-            listeners.extend(destinations);
-            let Selection { filter, columns } = selection(edge);
-            let (filter, columns) = (program.add_all(&filter), program.add_all(&columns));
-            let windows = Windows { filed: edge.window.clone(), admits: edge.admits.clone() };
-            let sieve = if let Target::Stage { stage, side } = edge.target {
-                sieves.contains_key(&stage).then_some((stage, side))
-            } else {
-                None
-            };
-            let drops_weight = origin.is_some() && plan.shedding.passages[number].keeps_keys;
-            OutEdge { edge: number, drops_weight, filter, columns, windows, sieve, combiner, is_served: false, route }
-        };
-        let mut legs: Vec<OutEdge> = plan.edges_from(origin).map(leg).collect();
-        // A sieve learns of a batch's keys before it judges the batch's rows.
-        legs.sort_by_key(|leg| matches!(leg.sieve, Some((_, 0))));
-        let mut places = vec![0; if origin.is_none() { plan.edges.len() } else { 0 }];
-        legs.iter().enumerate().filter(|_| origin.is_none()).for_each(|(place, leg)| places[leg.edge] = place);
-        let families = plan
-            .families
-            .iter()
-            .filter(|_| origin.is_none())
-            .map(|family| SharedAggregation::new(plan, family, &mut program, context))
-            .collect();
-        let (losses, edge_losses, rows, combined) = Default::default();
-        let charge = MemoryReservation::new(&context.account);
+        let mut program = Program::default();
+        let mut edges = Vec::new();
+        let mut destinations = Vec::new();
+        for (edge_id, edge) in plan.edges_from(origin) {
+            let out_edge = OutEdge::new(plan, edge_id, &exprs_of(edge), producer, &mut program, context);
+            let edge_destinations = out_edge.route.destinations(context.shards);
+            destinations.retain(|destination| !edge_destinations.contains(destination));
+            destinations.extend(edge_destinations);
+            edges.push(out_edge);
+        }
+
+        let mut runtime_filters = BTreeMap::new();
+        let mut edge_indices = Vec::new();
+        let mut edge_properties = Vec::new();
+        let mut shared_aggregations = Vec::new();
+        if origin.is_none() {
+            runtime_filters = runtime_filter::build_all(plan, context);
+            // A runtime filter must record the keys of a batch before it tests the rows of that batch, so the edges of
+            // its probe side go last.
+            edges.sort_by_key(|edge| {
+                matches!(edge.target, Target::Stage { stage, side: PROBE_SIDE } if runtime_filters.contains_key(&stage))
+            });
+
+            edge_indices.resize(plan.edges.len(), 0);
+            for (index, edge) in edges.iter().enumerate() {
+                edge_indices[edge.id] = index;
+            }
+            for (edge, sampling) in plan.edges.iter().zip(&plan.shedding.passages) {
+                edge_properties.push(EdgeSelector { source: edge.source(), class: sampling.class, spread: None });
+            }
+            for sharing in &plan.families {
+                shared_aggregations.push(SharedAggregation::new(plan, sharing, &mut program, context));
+            }
+        }
+
         EdgeSender {
             origin,
             producer,
-            users: program.users(legs.iter().map(|leg| (leg.edge, [&leg.filter[..], &leg.columns].concat()))),
+            edges_by_step: program.consumers_by_step(edges.iter().map(|edge| (edge.id, edge.operands()))),
             program,
-            legs,
-            places,
-            kinds: (plan.edges.iter().zip(&plan.shedding.passages).filter(|_| origin.is_none()))
-                .map(|(edge, passage)| EdgeSelector { source: edge.source(), class: passage.class, spread: None })
-                .collect(),
-            pressures: Losses::default(),
-            families,
-            sieves,
-            listeners,
-            may_step_aside: plan.tier != Role::Sensor,
+            edges,
+            destinations,
+            may_skip_aggregation: plan.tier != Role::Sensor,
+            edge_indices,
+            edge_properties,
+            shared_aggregations,
+            runtime_filters,
             published: Watermark::FIRST,
-            losses,
-            edge_losses,
-            rows,
-            combined,
-            charge,
+            pending_losses: Losses::default(),
+            pending_shed_intervals: Losses::default(),
+            pending_edge_losses: Vec::new(),
+            rows: Vec::new(),
+            partials: Batch::default(),
+            reservation: MemoryReservation::new(&context.account),
         }
     }
 
+    /// Passes a batch to each selected edge. `observed` is the span of event time that the input covers.
     pub fn push(
         &mut self,
         batch: &Batch,
-        takers: EdgeSelector,
+        selector: EdgeSelector,
         observed: Interval,
-        timing: &mut impl Timing,
-        dock: &mut OutputBuffer,
+        event_time: &mut impl Timing,
+        output: &mut OutputBuffer,
     ) {
         let inputs = batch.borrowed();
-        let EdgeSelector { source, class, spread } = takers;
-        let takes = |edge: &usize| {
-            (class.is_none() || self.kinds[*edge].class == class)
-                && (source.is_none() || (self.kinds[*edge].source, self.kinds[*edge].spread) == (source, spread))
-        };
-        self.program.run_stepwise(&inputs, EvalContext::of(batch, observed), |step| {
-            dock.meter.turn_to(Work::Edges(&self.users[step]));
-            takers == EdgeSelector::default() || self.users[step].iter().any(takes)
+        self.program.run_steps_if(&inputs, EvalContext::of(batch, observed), |step| {
+            let edge_ids = &self.edges_by_step[step];
+            output.meter.turn_to(Work::Edges(edge_ids));
+            selector == EdgeSelector::default()
+                || edge_ids.iter().any(|&id| selector.selects(id, &self.edge_properties))
         });
-        let column = |operand: &Operand| self.program.column(&inputs, *operand);
-        for family in self.families.iter_mut().filter(|family| takes(&family.edges[0])) {
-            dock.meter.turn_to(Work::Edges(&family.edges));
-            // Late packets are counted for each query, so a batch that has one goes the long way.
-            let windows = &self.legs[self.places[family.edges[0]]].windows;
-            if timing.has_late(windows) || (self.may_step_aside && family.steps_aside(batch.len)) {
+        self.push_to_shared_aggregations(batch, &inputs, selector, event_time, output);
+        self.push_to_edges(batch, &inputs, selector, event_time, output);
+        self.update_reservation();
+    }
+
+    /// Passes an evaluated batch to each shared aggregation that can take it, and marks their edges as handled.
+    fn push_to_shared_aggregations(
+        &mut self,
+        batch: &Batch,
+        inputs: &[&Column],
+        selector: EdgeSelector,
+        event_time: &impl Timing,
+        output: &mut OutputBuffer,
+    ) {
+        let column = |operand: &Operand| self.program.column(inputs, *operand);
+        for shared in &mut self.shared_aggregations {
+            // All the edges of a shared aggregation have the same source, sampling class and windows.
+            let first_edge_id = shared.edge_ids[0];
+            if !selector.selects(first_edge_id, &self.edge_properties) {
                 continue;
             }
+            output.meter.turn_to(Work::Edges(&shared.edge_ids));
+            let windows = &self.edges[self.edge_indices[first_edge_id]].windows;
+            // Late packets are counted for each query, so a batch that contains one is left to the individual edges.
+            if event_time.has_late(windows) || (self.may_skip_aggregation && shared.skip_partial_aggregation(batch.len))
+            {
+                continue;
+            }
+
             let filters: Vec<&[Operand]> =
-                family.classes.iter().map(|&edge| &self.legs[self.places[edge]].filter[..]).collect();
-            family.classify(batch.len, filters.iter().map(|filter| filter.iter().map(column)), &mut self.rows);
+                shared.filter_edge_ids.iter().map(|&id| &self.edges[self.edge_indices[id]].filter[..]).collect();
+            shared.compute_filter_masks(
+                batch.len,
+                filters.iter().map(|filter| filter.iter().map(column)),
+                &mut self.rows,
+            );
             if !self.rows.is_empty() {
-                timing.by_window(windows, &self.rows, |window, rows| family.accept(batch, column, window, rows));
+                event_time.by_window(windows, &self.rows, |window, rows| shared.accept(batch, column, window, rows));
             }
-            family.edges.iter().for_each(|&edge| self.legs[self.places[edge]].is_served = true);
+            for &id in &shared.edge_ids {
+                self.edges[self.edge_indices[id]].is_handled_by_shared_table = true;
+            }
         }
-        for leg in self.legs.iter_mut().filter(|leg| takes(&leg.edge)) {
-            if std::mem::take(&mut leg.is_served) {
+    }
+
+    /// Passes an evaluated batch to each selected edge that no shared aggregation has handled.
+    fn push_to_edges(
+        &mut self,
+        batch: &Batch,
+        inputs: &[&Column],
+        selector: EdgeSelector,
+        event_time: &mut impl Timing,
+        output: &mut OutputBuffer,
+    ) {
+        let column = |operand: &Operand| self.program.column(inputs, *operand);
+        for edge in &mut self.edges {
+            if !selector.selects(edge.id, &self.edge_properties) {
                 continue;
             }
-            dock.meter.turn_to(Work::Edges(&[leg.edge]));
-            select(batch.len, leg.filter.iter().map(column), &mut self.rows);
-            timing.admit(leg.edge, &leg.windows, &mut self.rows, &mut self.edge_losses);
+            if mem::take(&mut edge.is_handled_by_shared_table) {
+                continue;
+            }
+            output.meter.turn_to(Work::Edges(&[edge.id]));
+            select(batch.len, edge.filter.iter().map(column), &mut self.rows);
+            event_time.admit(edge.id, &edge.windows, &mut self.rows, &mut self.pending_edge_losses);
             if self.rows.is_empty() {
                 continue;
             }
-            let columns: Vec<&Column> = leg.columns.iter().map(column).collect();
-            let weight = if leg.drops_weight { 1 } else { batch.weight };
-            // The other side's sample may be yet to come, so a sieve cannot judge this one.
-            let sieve = leg.sieve.filter(|(_, side)| class.is_none() || *side != 0);
-            if let Some((sieve, side)) = sieve.and_then(|(stage, side)| Some((self.sieves.get_mut(&stage)?, side))) {
-                sieve.pass(side, &columns, &mut self.rows);
+
+            let columns: Vec<&Column> = edge.columns.iter().map(column).collect();
+            if let Target::Stage { stage, side } = edge.target
+                && let Some(runtime_filter) = self.runtime_filters.get_mut(&stage)
+            {
+                if side != PROBE_SIDE {
+                    runtime_filter.insert(&columns, &self.rows);
+                } else if selector.class.is_none() {
+                    // A sample is never filtered, because the other side's sample of the same packets may come later.
+                    runtime_filter.retain_possible_matches(&columns, &mut self.rows);
+                }
             }
-            let Some(combiner) = &mut leg.combiner else {
-                leg.route.send((leg.edge, self.producer), (batch, weight), &columns, &self.rows, dock);
-                continue;
+            edge.aggregate_or_send(batch, &columns, &self.rows, event_time, self.may_skip_aggregation, output);
+        }
+    }
+
+    /// Sends one batch of partials that has been flushed, or that belongs to a window that `watermark` closes.
+    ///
+    /// Returns false if there is no such batch. Only then may the caller publish `watermark`.
+    pub fn drain(&mut self, watermark: Watermark, output: &mut OutputBuffer) -> bool {
+        // No partial may stay behind when the plan ends, even if its window is still open.
+        let context = EmitContext::at(if watermark.is_last { END } else { watermark.watermark });
+        let has_drained = self.drain_shared_aggregations(context, output) || self.drain_edges(context, output);
+        if has_drained {
+            self.update_reservation();
+        }
+        has_drained
+    }
+
+    /// Drains one batch from the first shared aggregation that has a batch ready.
+    fn drain_shared_aggregations(&mut self, context: EmitContext, output: &mut OutputBuffer) -> bool {
+        for shared in &mut self.shared_aggregations {
+            output.meter.turn_to(Work::Edges(&shared.edge_ids));
+            let mut send = |edge_id: usize, partials: &Batch, columns: &[&Column], rows: &[u32]| {
+                self.edges[self.edge_indices[edge_id]].route.send(partials, 1, columns, rows, output);
             };
-            timing.by_window(&leg.windows, &self.rows, |window, rows| {
-                if !(self.may_step_aside && combiner.steps_aside(rows.len())) {
-                    return combiner.accept(OperatorInput {
-                        window,
-                        weight,
-                        ..OperatorInput::of(0, batch, &columns, rows, false)
-                    });
-                }
-                let (mut columns, mut values) = (columns.clone(), Column::default());
-                if let Some(window) = window {
-                    values.repeat(Type::Integer, ScalarRef::Word(window), batch.len);
-                    columns[0] = &values;
-                }
-                leg.route.send((leg.edge, self.producer), (batch, weight), &columns, rows, dock);
-            });
+            if shared.drain(context, &mut self.partials, &mut send) {
+                return true;
+            }
         }
-        self.settle();
+        false
     }
 
-    /// Sends one batch that a combiner has evicted, or holds for a window that `mark` closes.
-    /// False once there is none, which is when `mark` may be published.
-    pub fn drain(&mut self, mark: Watermark, dock: &mut OutputBuffer) -> bool {
-        let outlook = EmitContext::at(if mark.is_last { END } else { mark.watermark });
-        let batch = &mut self.combined;
-        let drains = |family: &mut SharedAggregation| {
-            dock.meter.turn_to(Work::Edges(&family.edges));
-            family.drain(outlook, batch, &mut |edge, batch, columns, rows| {
-                self.legs[self.places[edge]].route.send((edge, self.producer), (batch, 1), columns, rows, dock);
-            })
-        };
-        if self.families.iter_mut().any(drains) {
-            self.settle();
-            return true;
+    /// Sends one batch from the first edge whose partial operator has a batch ready.
+    fn drain_edges(&mut self, context: EmitContext, output: &mut OutputBuffer) -> bool {
+        let partials = &mut self.partials;
+        for edge in &mut self.edges {
+            let Some(operator) = &mut edge.partial_operator else { continue };
+            output.meter.turn_to(Work::Edges(&[edge.id]));
+            if operator.emit(context, partials) {
+                self.rows.clear();
+                self.rows.extend(0..partials.len as u32);
+                // The sampling weights have already been applied to the partials.
+                edge.route.send(partials, 1, &partials.borrowed(), &self.rows, output);
+                return true;
+            }
         }
-        let mut emits = |leg: &mut OutEdge| {
-            leg.combiner.as_mut().is_some_and(|combiner| {
-                dock.meter.turn_to(Work::Edges(&[leg.edge]));
-                combiner.emit(outlook, batch)
-            })
+        false
+    }
+
+    /// Sends `watermark` and the pending losses to every destination. [`Progress`] describes `closed_at_ns`.
+    pub fn publish(&mut self, watermark: Watermark, closed_at_ns: u64, output: &mut OutputBuffer) {
+        let progress = Progress {
+            origin: self.origin,
+            producer: self.producer,
+            mark: watermark,
+            losses: mem::take(&mut self.pending_losses),
+            pressures: mem::take(&mut self.pending_shed_intervals),
+            edge_losses: mem::take(&mut self.pending_edge_losses),
+            stamp: closed_at_ns,
         };
-        let Some(at) = self.legs.iter_mut().position(&mut emits) else { return false };
-        self.rows.clear();
-        self.rows.extend(0..batch.len as u32);
-        let leg = &mut self.legs[at];
-        leg.route.send((leg.edge, self.producer), (batch, 1), &batch.borrowed(), &self.rows, dock);
-        self.settle();
-        true
+        for &destination in &self.destinations {
+            output.outgoing.push((destination, Message::Progress(progress.clone())));
+        }
+        self.published = watermark;
+        self.update_reservation();
     }
 
-    pub fn publish(&mut self, mark: Watermark, stamp: u64, dock: &mut OutputBuffer) {
-        let (losses, edge_losses) = (std::mem::take(&mut self.losses), std::mem::take(&mut self.edge_losses));
-        let pressures = std::mem::take(&mut self.pressures);
-        let progress =
-            Progress { origin: self.origin, producer: self.producer, mark, losses, pressures, edge_losses, stamp };
-        dock.outgoing.extend(self.listeners.iter().map(|&listener| (listener, Message::Progress(progress.clone()))));
-        self.published = mark;
-        self.settle();
-    }
-
+    /// Returns the latest watermark that has been published.
     pub fn published(&self) -> Watermark {
         self.published
     }
 
-    /// Records a loss, to be passed on with the next progress.
+    /// Records a loss that affects every edge. The loss is published with the next progress.
+    // @rename lose record_loss
     pub fn lose(&mut self, loss: Loss) {
-        self.losses.add(loss);
+        self.pending_losses.add(loss);
     }
 
-    /// Likewise one of a single edge.
-    pub fn lose_on(&mut self, edge: usize, loss: Loss) {
-        self.edge_losses.push((edge, loss));
+    /// Records a loss that affects one edge. The loss is published with the next progress.
+    // @rename lose_on record_edge_loss
+    pub fn lose_on(&mut self, edge_id: usize, loss: Loss) {
+        self.pending_edge_losses.push((edge_id, loss));
     }
 
-    /// From now on an edge takes only the records that have been spread in this way.
-    pub fn set_spread(&mut self, edge: usize, spread: usize) {
-        self.kinds[edge].spread = Some(spread);
+    /// Records an interval in which the worker shed load, with the shed factor as its `one_in`. The interval is
+    /// published with the next progress.
+    // @rename press record_shed_interval
+    pub fn press(&mut self, interval: Loss) {
+        self.pending_shed_intervals.add(interval);
     }
 
-    /// Records a time under pressure, to be passed on with the next progress.
-    pub fn press(&mut self, pressure: Loss) {
-        self.pressures.add(pressure);
+    /// Makes an edge take only the flow records that have been prorated by the proration with this index.
+    // @rename set_spread set_proration
+    pub fn set_spread(&mut self, edge_id: usize, proration: usize) {
+        self.edge_properties[edge_id].spread = Some(proration);
     }
 
-    /// Whether so many losses have gathered that they must be published even with no new watermark.
+    /// Returns whether so many losses are pending that they must be published even if the watermark has not advanced.
+    // @rename has_losses_due must_publish_losses
     pub fn has_losses_due(&self) -> bool {
-        self.losses.len() + self.pressures.len() + self.edge_losses.len() > MAX_WAITING_LOSSES
+        self.pending_losses.len() + self.pending_shed_intervals.len() + self.pending_edge_losses.len()
+            > MAX_WAITING_LOSSES
     }
 
+    /// Returns whether any partial operator is flushing faster than [`Self::drain`] is called.
+    // @rename is_overdue is_backlogged
     pub fn is_overdue(&self) -> bool {
-        self.combiners().any(Operator::is_overdue)
+        self.partial_operators().any(Operator::is_overdue)
     }
 
-    fn combiners(&self) -> impl Iterator<Item = &(dyn Operator + 'static)> {
-        let shared =
-            self.families.iter().flat_map(SharedAggregation::combiners).map(|combiner| combiner as &dyn Operator);
-        self.legs.iter().filter_map(|leg| leg.combiner.as_deref()).chain(shared)
-    }
-
+    /// Returns the total reduction of all the partial operators.
     pub fn reduction(&self) -> Reduction {
-        let add =
-            |all: Reduction, own: Reduction| Reduction { rows: all.rows + own.rows, groups: all.groups + own.groups };
-        self.combiners().map(Operator::reduction).fold(Reduction::default(), add)
-    }
-
-    fn settle(&mut self) {
-        let held = self.combiners().map(Operator::bytes).chain(self.sieves.values().map(RuntimeFilter::bytes));
-        self.charge.set(self.program.bytes() + held.sum::<usize>());
-    }
-}
-
-/// The sieves of the filter joins whose two sides are packets that are sure to meet in one worker.
-fn sieves(plan: &Plan, origin: Option<usize>, context: &ExecContext) -> BTreeMap<usize, RuntimeFilter> {
-    let has_frames_alone = |stage| {
-        plan.edges.iter().all(|edge| edge.target.stage() != Some(stage) || edge.source() == Some(Source::Frames))
-    };
-    let of_stage = |(number, stage): (usize, &Stage)| {
-        let Operation::Join(joining) = &stage.operation else { return None };
-        let meet = (context.shards == 1 && has_frames_alone(number)) || (stage.is_colocated && context.is_partitioned);
-        RuntimeFilter::of(joining)
-            .filter(|_| meet && origin.is_none() && plan.runs(number))
-            .map(|sieve| (number, sieve))
-    };
-    plan.stages.iter().enumerate().filter_map(of_stage).collect()
-}
-
-impl Route {
-    /// Sends rows of `columns`, which were computed from `source`.
-    fn send(
-        &mut self,
-        (edge, producer): (usize, usize),
-        (source, weight): (&Batch, u64),
-        columns: &[&Column],
-        rows: &[u32],
-        dock: &mut OutputBuffer,
-    ) {
-        dock.meter.count(edge, rows.len());
-        let mut ship = |destination: Destination, rows: &[u32]| {
-            let mut batch = dock.spares.take();
-            batch.gather(columns, rows);
-            (batch.times, batch.weight, batch.grade) = (source.times, weight, source.grade);
-            batch.is_partial = source.is_partial;
-            dock.outgoing.push((destination, Message::Rows { edge, producer, batch }));
-        };
-        match self {
-            Route::Only(destination) => ship(*destination, rows),
-            Route::ByKey(router) => {
-                let parts = router.split(columns, source.len, rows).enumerate();
-                parts
-                    .filter(|(_, rows)| !rows.is_empty())
-                    .for_each(|(shard, rows)| ship(Destination::Shard(shard), rows));
-            }
+        let mut total = Reduction::default();
+        for reduction in self.partial_operators().map(Operator::reduction) {
+            total.rows += reduction.rows;
+            total.groups += reduction.groups;
         }
+        total
+    }
+
+    /// Iterates over the partial operators of the edges, and then over the tables of the shared aggregations.
+    fn partial_operators(&self) -> impl Iterator<Item = &(dyn Operator + 'static)> {
+        let unshared = self.edges.iter().filter_map(|edge| edge.partial_operator.as_deref());
+        let shared = self.shared_aggregations.iter().flat_map(SharedAggregation::operators);
+        unshared.chain(shared.map(|operator| operator as &dyn Operator))
+    }
+
+    /// Reports the sender's current size to the memory pool.
+    fn update_reservation(&mut self) {
+        let operator_bytes: usize = self.partial_operators().map(Operator::bytes).sum();
+        let filter_bytes: usize = self.runtime_filters.values().map(RuntimeFilter::bytes).sum();
+        self.reservation.set(self.program.bytes() + operator_bytes + filter_bytes);
     }
 }

@@ -1,10 +1,26 @@
-//! Sends rows along the plan's edges to the shard that owns their key.
+//! The sending side of the plan's edges, which delivers each row to the shard that owns its key.
+//!
+//! An *origin* is either the packet streams or one stage. Each worker has an [`EdgeSender`] for the packets, and each
+//! shard has one for every stage. The sender passes each batch through these steps, for all the edges from its origin:
+//!
+//! 1. Evaluate the filters and the projected columns of all the edges, in one shared program.
+//! 2. Select the rows that pass an edge's filter, and drop late rows (`event_time`).
+//! 3. Drop the rows that cannot match in a FILTER_JOIN (`runtime_filter`).
+//! 4. Aggregate the rows partially, in a table of the edge's own or in one that it shares (`shared_aggregation`).
+//! 5. Split the rows or the partials among the shards by the hash of their key (`route`, `router`).
+//!
+//! The runtime also uses [`Router`] to distribute packets among the workers, where `hot_keys` can split a heavy key.
 
 mod edge_sender;
+mod event_time;
 mod hot_keys;
+mod out_edge;
+mod route;
 mod router;
 mod runtime_filter;
 mod shared_aggregation;
 
-pub use edge_sender::{EdgeSelector, EdgeSender, MAX_WAITING_LOSSES, Selection, Timing, Windows};
+pub use edge_sender::{EdgeSelector, EdgeSender, MAX_WAITING_LOSSES};
+pub use event_time::{Timing, Windows};
+pub use out_edge::Selection;
 pub use router::Router;

@@ -1,4 +1,6 @@
-//! Splits rows among workers or shards by the portable hash of a key.
+//! Splits rows among partitions by the portable hash of a key. A partition is a worker or a shard.
+//!
+//! The hash depends only on the key and the seed, so every worker and every host routes a key to the same partition.
 
 use super::hot_keys::HotKeySplitter;
 use crate::exec::expr::{EvalContext, Operand, Program};
@@ -6,138 +8,168 @@ use crate::sql::physical::Expr;
 use crate::types::time::Interval;
 use crate::types::{Column, Completeness, hash, mend_negative};
 
-pub struct Router {
-    program: Program,
-    key: Vec<Operand>,
-    start: u64,
-    digests: Vec<i64>,
-    /// The digests of the key's columns before the present one.
-    earlier: Vec<i64>,
-    parts: Vec<Part>,
-    balance: Option<HotKeySplitter>,
-}
-
-/// The rows that belong to one worker or shard.
+/// The rows of one batch that were routed to one partition.
 #[derive(Clone, Default)]
-pub struct Part {
-    /// As long as any batch yet, so that a row can be written before it is known to be wanted.
-    room: Vec<u32>,
+pub struct RoutedRows {
+    /// The first `len` elements are the rows. The buffer is as long as the largest batch so far, so that a row can be
+    /// written before it is known whether the row is wanted.
+    buffer: Vec<u32>,
     len: usize,
-    /// Its rows, those that were not wanted included.
+    /// The number of rows that belong to this partition, including the unwanted rows.
+    // @rename offered total_rows
     pub offered: usize,
 }
 
-impl Part {
+impl RoutedRows {
+    /// Returns the wanted rows, in their original order.
     pub fn rows(&self) -> &[u32] {
-        &self.room[..self.len]
+        &self.buffer[..self.len]
     }
 
+    /// Appends a row if it is wanted, without a branch. An unwanted row is overwritten by the next row.
     #[inline(always)]
-    fn offer(&mut self, row: u32, is_wanted: bool) {
-        self.room[self.len] = row;
+    fn push_if(&mut self, row: u32, is_wanted: bool) {
+        self.buffer[self.len] = row;
         self.len += usize::from(is_wanted);
         self.offered += 1;
     }
 }
 
+/// Evaluates a key for each row, and assigns the row to a partition by the key's hash.
+pub struct Router {
+    program: Program,
+    /// The operands of the key's columns in `program`.
+    key: Vec<Operand>,
+    /// The initial value of every hash, which is derived from the seed.
+    hash_start: u64,
+    /// For each row of the current batch, its key reduced to one word.
+    digests: Vec<i64>,
+    /// While the digests are computed, the digests of the key columns before the current column.
+    previous_digests: Vec<i64>,
+    partitions: Vec<RoutedRows>,
+    /// Created when hot keys are first split.
+    hot_key_splitter: Option<HotKeySplitter>,
+}
+
 impl Router {
-    /// With an empty key, every row goes to the first part.
-    pub fn new(key: &[Expr], parts: usize, seed: u64) -> Router {
+    /// Creates a router. If `key` is empty, every row goes to the first partition.
+    pub fn new(key: &[Expr], partition_count: usize, seed: u64) -> Router {
         let mut program = Program::default();
-        let key = if parts > 1 { program.add_all(key) } else { Vec::new() };
+        // A single partition receives every row, so the key need not be evaluated.
+        let key = if partition_count > 1 { program.add_all(key) } else { Vec::new() };
         Router {
             program,
             key,
-            start: hash::start(seed),
+            hash_start: hash::start(seed),
             digests: Vec::new(),
-            balance: None,
-            earlier: Vec::new(),
-            parts: vec![Part::default(); parts],
+            previous_digests: Vec::new(),
+            partitions: vec![RoutedRows::default(); partition_count],
+            hot_key_splitter: None,
         }
     }
 
-    /// The given rows of `columns`, which have `len` in all, by the part that each belongs to.
+    /// Splits `rows` of `columns`, and returns the rows of each partition in turn. `len` is the length of the columns.
     pub fn split(&mut self, columns: &[&Column], len: usize, rows: &[u32]) -> impl Iterator<Item = &[u32]> + use<'_> {
         if self.key.is_empty() {
             self.keep_labels(rows, |_| true);
         } else {
-            self.digest(columns, len, Some(rows));
-            let count = self.parts.len();
-            self.scatter(rows, |hash| hash::bucket(hash, count), |_| true);
+            self.compute_digests(columns, len, Some(rows));
+            let partition_count = self.partitions.len();
+            self.scatter(rows, |hash| hash::bucket(hash, partition_count), |_| true);
         }
-        self.parts.iter().map(Part::rows)
+        self.partitions.iter().map(RoutedRows::rows)
     }
 
-    /// Splits all the rows of `columns`. The parts get each wanted one's label in place of its number.
+    /// Splits all the rows of `columns`, and drops the rows for which `is_wanted` returns false.
+    ///
+    /// Row `i` is identified by `labels[i]`, both in the result and for `is_wanted`. The decoder uses this to split
+    /// frames by a key that it has read for only some of them. If `splits_hot_keys` is set, the rows of a very frequent
+    /// key go to the least loaded partition.
     #[inline(always)]
+    // @rename split_labels split_labelled
     pub fn split_labels(
         &mut self,
         columns: &[&Column],
         labels: &[u32],
-        splits_heavy_keys: bool,
+        splits_hot_keys: bool,
         is_wanted: impl FnMut(u32) -> bool,
-    ) -> &[Part] {
-        self.digest(columns, labels.len(), None);
-        let count = self.parts.len();
-        if splits_heavy_keys {
-            let mut balance = self.balance.take().unwrap_or_else(|| HotKeySplitter::new(count));
-            balance.prepare(self.digests.iter().map(|&digest| hash::stir(self.start, digest as u64)));
-            self.scatter(labels, |hash| balance.part(hash), is_wanted);
-            balance.note(self.parts.iter().map(|part| part.offered));
-            self.balance = Some(balance);
+    ) -> &[RoutedRows] {
+        self.compute_digests(columns, labels.len(), None);
+        let partition_count = self.partitions.len();
+        if splits_hot_keys {
+            // The splitter is taken out so that `scatter` can borrow the router.
+            let mut splitter = self.hot_key_splitter.take().unwrap_or_else(|| HotKeySplitter::new(partition_count));
+            splitter.begin_batch(self.digests.iter().map(|&digest| hash::stir(self.hash_start, digest as u64)));
+            self.scatter(labels, |hash| splitter.partition_of(hash), is_wanted);
+            splitter.end_batch(self.partitions.iter().map(|partition| partition.offered));
+            self.hot_key_splitter = Some(splitter);
         } else {
-            self.scatter(labels, |hash| hash::bucket(hash, count), is_wanted);
+            self.scatter(labels, |hash| hash::bucket(hash, partition_count), is_wanted);
         }
-        &self.parts
+        &self.partitions
     }
 
-    /// Gives all the wanted labels to the first part.
+    /// Routes every label for which `is_wanted` returns true to the first partition, without evaluating the key.
     #[inline(always)]
-    pub fn keep_labels(&mut self, labels: &[u32], mut is_wanted: impl FnMut(u32) -> bool) -> &[Part] {
-        self.empty_parts(labels.len());
-        let (room, mut len) = (&mut self.parts[0].room[..], 0);
+    // @rename keep_labels route_all_to_first
+    pub fn keep_labels(&mut self, labels: &[u32], mut is_wanted: impl FnMut(u32) -> bool) -> &[RoutedRows] {
+        self.clear_partitions(labels.len());
+        // This loop does what `RoutedRows::push_if` does, but keeps the length in a register.
+        let buffer = &mut self.partitions[0].buffer[..];
+        let mut len = 0;
         for &label in labels {
-            room[len] = label;
+            buffer[len] = label;
             len += usize::from(is_wanted(label));
         }
-        (self.parts[0].len, self.parts[0].offered) = (len, labels.len());
-        &self.parts
+        self.partitions[0].len = len;
+        self.partitions[0].offered = labels.len();
+        &self.partitions
     }
 
-    fn empty_parts(&mut self, rows: usize) {
-        for part in &mut self.parts {
-            part.room.resize(part.room.len().max(rows), 0);
-            (part.len, part.offered) = (0, 0);
+    /// Empties the partitions, and gives each of them room for `row_count` rows.
+    fn clear_partitions(&mut self, row_count: usize) {
+        for partition in &mut self.partitions {
+            partition.buffer.resize(partition.buffer.len().max(row_count), 0);
+            partition.len = 0;
+            partition.offered = 0;
         }
     }
 
-    /// There is a digest for each label.
+    /// Assigns each label to the partition that `partition_of` returns for its hash. There must be a digest for each
+    /// label.
     #[inline(always)]
-    fn scatter(&mut self, labels: &[u32], part_of: impl Fn(u64) -> usize, mut is_wanted: impl FnMut(u32) -> bool) {
-        self.empty_parts(labels.len());
-        let (parts, start) = (&mut self.parts[..], self.start);
+    fn scatter(&mut self, labels: &[u32], partition_of: impl Fn(u64) -> usize, mut is_wanted: impl FnMut(u32) -> bool) {
+        self.clear_partitions(labels.len());
+        let partitions = &mut self.partitions[..];
+        let hash_start = self.hash_start;
         for (&label, &digest) in labels.iter().zip(&self.digests) {
-            parts[part_of(hash::stir(start, digest as u64))].offer(label, is_wanted(label));
+            partitions[partition_of(hash::stir(hash_start, digest as u64))].push_if(label, is_wanted(label));
         }
     }
 
-    /// Reduces the key of each of these rows, or of all, to one word.
-    fn digest(&mut self, columns: &[&Column], len: usize, rows: Option<&[u32]>) {
-        self.program.run(columns, EvalContext { len, grade: Completeness::EXACT, end: 0, observed: Interval::ALWAYS });
-        for (at, &operand) in self.key.iter().enumerate() {
+    /// Replaces `self.digests` with one word for the key of each of `rows`, or of all `len` rows if `rows` is `None`.
+    ///
+    /// The digest of an inline value is the value itself, and the digest of a byte string is its hash. The digest of
+    /// each further key column is XORed with the hash of the digest so far.
+    fn compute_digests(&mut self, columns: &[&Column], len: usize, rows: Option<&[u32]>) {
+        // A key depends only on the columns, so the other properties of the batch are arbitrary.
+        let context = EvalContext { len, completeness: Completeness::EXACT, window_end: 0, observed: Interval::ALWAYS };
+        self.program.run(columns, context);
+        for (key_index, &operand) in self.key.iter().enumerate() {
             let column = self.program.column(columns, operand);
-            std::mem::swap(&mut self.digests, &mut self.earlier);
+            std::mem::swap(&mut self.digests, &mut self.previous_digests);
             self.digests.clear();
             match rows {
                 Some(rows) => self.digests.extend(rows.iter().map(|&row| column.words[row as usize])),
                 None => self.digests.extend(&column.words),
             }
             if column.ty.may_be_long() {
-                mend_negative(&mut self.digests, |_, word| hash::stir_bytes(self.start, column.long(word)) as i64);
+                mend_negative(&mut self.digests, |_, word| hash::stir_bytes(self.hash_start, column.long(word)) as i64);
             }
-            if at > 0 {
-                let pairs = self.digests.iter_mut().zip(&self.earlier);
-                pairs.for_each(|(digest, &earlier)| *digest ^= hash::stir(self.start, earlier as u64) as i64);
+            if key_index > 0 {
+                for (digest, &previous) in self.digests.iter_mut().zip(&self.previous_digests) {
+                    *digest ^= hash::stir(self.hash_start, previous as u64) as i64;
+                }
             }
         }
     }

@@ -1,249 +1,338 @@
-//! One worker's shared partial tables, as [`optimizer::Family`] lays them out.
+//! Partial aggregation that several queries share in one worker, as a [`SharedAggregationPlan`] describes it.
 //!
-//! A table's partial is the window, its keys, the class, and the states of all the family's aggregates.
+//! Queries that have the same window and keys but different filters can share one table. The table has one more key,
+//! the *filter mask*, with a bit for each distinct filter that the packet passes. When the table is drained, each
+//! query's edge receives the partials whose mask has its bit. The shard then merges the partials that differ only in
+//! their mask.
+//!
+//! The tables form a tree. Only the root reads packets. A child has a subset of its parent's keys, and aggregates its
+//! parent's partials. For example:
+//!
+//! ```text
+//! packets -> table (srcIP, destIP, mask) -+-> edge: count(*) by srcIP, destIP            takes mask bit 0
+//!                                         +-> edge: sum(len) by srcIP, destIP, if TCP    takes mask bit 1
+//!                                         +-> table (srcIP, mask) -> edge: count(*) by srcIP
+//! ```
+//!
+//! A partial of any of the tables has these columns: the window, the table's keys, the filter mask, the row count, and
+//! then the states of the aggregates of all the queries.
 
 use std::ops::Range;
 
-use crate::exec::ExecContext;
 use crate::exec::aggregate::{Aggregates, Aggregation};
+use crate::exec::context::ExecContext;
 use crate::exec::expr::{Operand, Program};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
-use crate::sql::physical;
-use crate::sql::physical::{Grouping, KeyShape, Plan, Trigger};
+use crate::sql::physical::{Grouping, KeyShape, Member, Plan, SharedAggregationPlan, SharedTable, Trigger};
 use crate::types::{Batch, Column, Type, keep_if, simd};
 
-/// Someone who takes some rows and columns of a table's partials.
-struct Taker {
-    classes: i64,
+/// A shared table holds at most this many times as many groups as an unshared table.
+const MAX_GROUP_LIMIT_FACTOR: usize = 4;
+
+const WINDOW_COLUMN: usize = 0;
+const FIRST_KEY_COLUMN: usize = 1;
+
+/// An edge or a child table that receives some of the rows and columns of a table's partials.
+struct TableConsumer {
+    /// The id of the edge, or the index of the child table.
+    id: usize,
+    /// The consumer receives the partials whose filter mask has any of these bits.
+    filter_bits: i64,
+    /// The indices of the table's columns that make up the consumer's own partial.
     columns: Vec<usize>,
 }
 
-struct Table {
-    combiner: Aggregation,
-    class_column: usize,
-    /// Each with its edge, and each with its place among the tables.
-    members: Vec<(usize, Taker)>,
-    children: Vec<(usize, Taker)>,
+impl TableConsumer {
+    /// Describes the edge of one query that `table` serves. `layout` is the layout of the states of all the aggregates.
+    fn for_edge(member: &Member, table: &SharedTable, layout: &Aggregates) -> TableConsumer {
+        let mut columns = vec![WINDOW_COLUMN];
+        columns.extend(member.keys.iter().map(|key_index| FIRST_KEY_COLUMN + key_index));
+        // The first state column is the row count.
+        columns.extend(state_columns(table, 0..1));
+        for &aggregate_index in &member.aggregates {
+            columns.extend(state_columns(table, layout.partial_columns(aggregate_index)));
+        }
+        TableConsumer { id: member.edge, filter_bits: 1 << member.class, columns }
+    }
+
+    /// Returns the consumer's columns, and those of `rows` whose mask in `filter_masks` it needs.
+    fn select<'a>(&self, columns: &[&'a Column], filter_masks: &[i64], rows: &[u32]) -> (Vec<&'a Column>, Vec<u32>) {
+        let filter_bits = self.filter_bits;
+        let mut selected_rows = rows.to_vec();
+        keep_if(&mut selected_rows, |row| filter_masks[row as usize] & filter_bits != 0);
+        (self.columns.iter().map(|&index| columns[index]).collect(), selected_rows)
+    }
 }
 
+/// Returns the index of the filter mask among the columns of a table's partials.
+fn mask_column(table: &SharedTable) -> usize {
+    FIRST_KEY_COLUMN + table.keys.len()
+}
+
+/// Returns the indices of the columns that hold the given state words in a table's partials.
+fn state_columns(table: &SharedTable, state_words: Range<usize>) -> Range<usize> {
+    let first_state_column = mask_column(table) + 1;
+    first_state_column + state_words.start..first_state_column + state_words.end
+}
+
+/// Returns the indices of the columns of a parent's partials that make up the partials of its child.
+fn child_columns(parent: &SharedTable, child: &SharedTable, layout: &Aggregates) -> Vec<usize> {
+    let mut columns = vec![WINDOW_COLUMN];
+    for key in &child.keys {
+        if let Some(key_index) = parent.keys.iter().position(|parent_key| parent_key == key) {
+            columns.push(FIRST_KEY_COLUMN + key_index);
+        }
+    }
+    columns.push(mask_column(parent));
+    columns.extend(state_columns(parent, 0..layout.state_words()));
+    columns
+}
+
+/// Returns, for each table, the filter bits of all the edges that the table or any of its descendants serves.
+fn filter_bits_by_table(tables: &[SharedTable]) -> Vec<i64> {
+    let mut filter_bits = vec![0; tables.len()];
+    // Each table comes after its parent, so in reverse order the bits of a table are complete before its parent's turn.
+    for (index, table) in tables.iter().enumerate().rev() {
+        for member in &table.members {
+            filter_bits[index] |= 1 << member.class;
+        }
+        if let Some(parent) = table.parent {
+            filter_bits[parent] |= filter_bits[index];
+        }
+    }
+    filter_bits
+}
+
+/// One table of the tree, with the consumers of its partials.
+struct TableNode {
+    operator: Aggregation,
+    /// The index of the filter mask among the columns of the table's input and of its partials.
+    mask_column: usize,
+    edges: Vec<TableConsumer>,
+    children: Vec<TableConsumer>,
+}
+
+/// A tree of partial aggregation tables that serves several edges.
 pub struct SharedAggregation {
-    /// For each bit of the class, an edge that has that filter.
-    pub classes: Vec<usize>,
-    pub edges: Vec<usize>,
-    /// The first table's keys, and then the aggregates' arguments.
-    inputs: Vec<Operand>,
-    tables: Vec<Table>,
-    class: Column,
-    passes: Vec<i64>,
+    /// The ids of all the edges that the tables serve.
+    pub edge_ids: Vec<usize>,
+    /// For each bit of the filter mask, the id of an edge that has that filter.
+    pub filter_edge_ids: Vec<usize>,
+    /// The operands of the root table's keys, followed by the operands of the arguments of all the aggregates.
+    operands: Vec<Operand>,
+    /// The root is first, and each table comes after its parent.
+    tables: Vec<TableNode>,
+    /// The filter mask of each row of the current batch.
+    filter_masks: Column,
+    /// The buffer for the AND of a filter's conditions after the first.
+    conjunction: Vec<i64>,
 }
 
 impl SharedAggregation {
+    /// Builds the tables, and adds the expressions that the root table reads to the sender's `program`.
     pub fn new(
         plan: &Plan,
-        family: &physical::SharedAggregationPlan,
+        sharing: &SharedAggregationPlan,
         program: &mut Program,
         context: &ExecContext,
     ) -> SharedAggregation {
-        let aggregates: Vec<_> = family.aggregates.iter().map(|(aggregate, _)| *aggregate).collect();
+        let edge_ids: Vec<usize> = sharing.members().map(|member| member.edge).collect();
+        let aggregates: Vec<_> = sharing.aggregates.iter().map(|(aggregate, _)| *aggregate).collect();
         let layout = Aggregates::new(&aggregates, context.seed);
-        let edges: Vec<usize> = family.members().map(|member| member.edge).collect();
-        // The tables of its members stay idle, so it can have their room.
-        let share = (edges.len() / family.tables.len()).max(1);
-        let context = ExecContext {
-            table_bytes: context.table_bytes.saturating_mul(share),
-            table_groups: context.table_groups * share.min(4),
+        let filter_bits = filter_bits_by_table(&sharing.tables);
+        let mask_shape = KeyShape { ty: Type::Integer, bits: sharing.classes.len() as u8 };
+
+        // The edges' own tables are normally idle, so the shared tables can use their memory.
+        let edges_per_table = (edge_ids.len() / sharing.tables.len()).max(1);
+        let table_context = ExecContext {
+            table_bytes: context.table_bytes.saturating_mul(edges_per_table),
+            table_groups: context.table_groups * edges_per_table.min(MAX_GROUP_LIMIT_FACTOR),
             ..context.clone()
         };
 
-        let mut classes: Vec<i64> = family
-            .tables
-            .iter()
-            .map(|table| table.members.iter().fold(0, |bits, member| bits | 1 << member.class))
-            .collect();
-        for (at, table) in family.tables.iter().enumerate().rev() {
-            table.parent.into_iter().for_each(|parent| classes[parent] |= classes[at]);
-        }
-        let table = |(at, table): (usize, &physical::SharedTable)| {
-            let class_column = 1 + table.keys.len();
-            let states = |states: Range<usize>| states.map(move |state| class_column + 1 + state);
-            let member = |member: &physical::Member| {
-                let own_states = std::iter::once(0..1)
-                    .chain(member.aggregates.iter().map(|&at| layout.partial_columns(at)))
-                    .flat_map(states);
-                let columns = [0].into_iter().chain(member.keys.iter().map(|key| 1 + key)).chain(own_states).collect();
-                (member.edge, Taker { classes: 1 << member.class, columns })
-            };
-            let child = |(number, child): (usize, &physical::SharedTable)| {
-                let keys = child.keys.iter().filter_map(|key| Some(1 + table.keys.iter().position(|own| own == key)?));
-                let columns = [0]
-                    .into_iter()
-                    .chain(keys)
-                    .chain([class_column])
-                    .chain(states(0..layout.partial_types.len()))
-                    .collect();
-                (number, Taker { classes: classes[number], columns })
-            };
-            let keys = table
-                .keys
-                .iter()
-                .map(|(_, shape)| *shape)
-                .chain([KeyShape { ty: Type::Integer, bits: family.classes.len() as u8 }])
-                .collect();
-            let pane = plan.edges[edges[0]].window.clone();
+        let mut tables = Vec::new();
+        for (index, table) in sharing.tables.iter().enumerate() {
             let grouping = Grouping {
-                keys,
+                keys: table.keys.iter().map(|(_, shape)| *shape).chain([mask_shape]).collect(),
                 aggregates: aggregates.clone(),
                 is_scalar: false,
-                pane,
+                pane: plan.edges[edge_ids[0]].window.clone(),
                 hop: None,
                 life: Trigger::Window,
             };
-            Table {
-                combiner: Aggregation::combiner(Type::Integer, &grouping, &context).shared(),
-                class_column,
-                members: table.members.iter().map(member).collect(),
-                children: family
-                    .tables
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, child)| child.parent == Some(at))
-                    .map(child)
-                    .collect(),
+            let mut children = Vec::new();
+            for (child_index, child) in sharing.tables.iter().enumerate() {
+                if child.parent == Some(index) {
+                    let columns = child_columns(table, child, &layout);
+                    children.push(TableConsumer { id: child_index, filter_bits: filter_bits[child_index], columns });
+                }
             }
-        };
-        let tables = family.tables.iter().enumerate().map(table).collect();
-        let inputs = family.tables[0]
-            .keys
-            .iter()
-            .map(|(key, _)| key)
-            .chain(family.aggregates.iter().flat_map(|(_, arguments)| arguments));
-        let inputs = inputs.map(|expr| program.add(expr)).collect();
+            tables.push(TableNode {
+                operator: Aggregation::new_partial(Type::Integer, &grouping, &table_context).into_shared(),
+                mask_column: mask_column(table),
+                edges: table.members.iter().map(|member| TableConsumer::for_edge(member, table, &layout)).collect(),
+                children,
+            });
+        }
+
+        let root_keys = sharing.tables[0].keys.iter().map(|(key, _)| key);
+        let arguments = sharing.aggregates.iter().flat_map(|(_, arguments)| arguments);
         SharedAggregation {
-            classes: family.classes.clone(),
-            edges,
-            inputs,
+            edge_ids,
+            filter_edge_ids: sharing.classes.clone(),
+            operands: root_keys.chain(arguments).map(|expr| program.add(expr)).collect(),
             tables,
-            class: Column::default(),
-            passes: Vec::new(),
+            filter_masks: Column::default(),
+            conjunction: Vec::new(),
         }
     }
 
-    pub fn combiners(&self) -> impl Iterator<Item = &Aggregation> {
-        self.tables.iter().map(|table| &table.combiner)
+    /// Iterates over the operators of all the tables.
+    pub fn operators(&self) -> impl Iterator<Item = &Aggregation> {
+        self.tables.iter().map(|table| &table.operator)
     }
 
-    /// Whether its members should each take these rows for themselves, as its first table has been reducing nothing.
-    pub fn steps_aside(&mut self, rows: usize) -> bool {
-        self.tables[0].combiner.steps_aside(rows)
+    /// Returns whether each edge should handle the next `row_count` rows by itself, because the root table has recently
+    /// failed to reduce its input.
+    pub fn skip_partial_aggregation(&mut self, row_count: usize) -> bool {
+        self.tables[0].operator.steps_aside(row_count)
     }
 
-    /// Works out each row's class, given each filter's conditions, and leaves in `rows` those that have one.
-    pub fn classify<'a>(
+    /// Computes the filter masks of a batch of `len` rows, and replaces `rows` with the rows that pass any filter.
+    ///
+    /// `filters` yields the evaluated conditions of each filter, in the order of `filter_edge_ids`.
+    pub fn compute_filter_masks<'a>(
         &mut self,
         len: usize,
         filters: impl Iterator<Item = impl Iterator<Item = &'a Column>>,
         rows: &mut Vec<u32>,
     ) {
-        let (class, passes) = (&mut self.class.words, &mut self.passes);
-        class.clear();
-        class.resize(len, 0);
+        let masks = &mut self.filter_masks.words;
+        let conjunction = &mut self.conjunction;
+        masks.clear();
+        masks.resize(len, 0);
         simd::widened(
             #[inline(always)]
             || {
-                for (bit, mut conditions) in filters.enumerate() {
-                    // A condition's word is 1 where it is true, and otherwise 0. Most filters have one or two.
-                    let first = conditions.next().map(|first| &first.words[..]);
-                    let (Some(first), Some(mut second)) =
-                        (first, conditions.next().map(|second| &second.words[..]).or(first))
-                    else {
-                        class.iter_mut().for_each(|class| *class |= 1 << bit);
-                        continue;
-                    };
-                    if let Some(third) = conditions.next() {
-                        passes.clear();
-                        passes.extend(second.iter().zip(&third.words).map(|(a, b)| a & b));
-                        conditions
-                            .for_each(|more| passes.iter_mut().zip(&more.words).for_each(|(all, word)| *all &= word));
-                        second = passes;
-                    }
-                    let (class, first, second) = (&mut class[..len], &first[..len], &second[..len]);
-                    for row in 0..len {
-                        class[row] |= (first[row] & second[row]) << bit;
-                    }
+                for (bit, conditions) in filters.enumerate() {
+                    set_filter_bit(&mut masks[..len], bit, conditions, conjunction);
                 }
             },
         );
         rows.clear();
         rows.extend(0..len as u32);
-        if class.contains(&0) {
-            keep_if(rows, |row| class[row as usize] != 0);
+        if masks.contains(&0) {
+            keep_if(rows, |row| masks[row as usize] != 0);
         }
     }
 
-    /// Takes classified packets of one window.
+    /// Adds packets of one window to the root table. The batch's filter masks must have been computed.
+    ///
+    /// `column_of` returns the evaluated column of an operand.
     pub fn accept<'a>(
         &mut self,
         batch: &Batch,
-        column: impl Fn(&Operand) -> &'a Column,
+        column_of: impl Fn(&Operand) -> &'a Column,
         window: Option<i64>,
         rows: &[u32],
     ) {
         let root = &mut self.tables[0];
-        let (keys, arguments) = self.inputs.split_at(root.class_column - 1);
-        // The window is given, so any column can stand first.
-        let mut columns = vec![&self.class];
-        columns.extend(keys.iter().map(|key| -> &Column { column(key) }));
-        columns.push(&self.class);
-        columns.extend(arguments.iter().map(|argument| -> &Column { column(argument) }));
-        root.combiner.accept(OperatorInput { window, ..OperatorInput::of(0, batch, &columns, rows, false) });
+        let (keys, arguments) = self.operands.split_at(root.mask_column - FIRST_KEY_COLUMN);
+        // The window is passed separately, so the window column is never read and any column can take its place.
+        let mut columns = vec![&self.filter_masks];
+        columns.extend(keys.iter().map(|key| -> &Column { column_of(key) }));
+        columns.push(&self.filter_masks);
+        columns.extend(arguments.iter().map(|argument| -> &Column { column_of(argument) }));
+        root.operator.accept(OperatorInput { window, ..OperatorInput::of(0, batch, &columns, rows, false) });
     }
 
-    /// Passes one batch that a table has evicted or closed to the tables below it, and to `send` for each
-    /// member. A table closes a window only after its parent has. False if there is no such batch.
+    /// Emits one batch from the first table that has a batch ready, using `partials` as the buffer. Returns false if no
+    /// table has a batch ready.
+    ///
+    /// The batch goes to the table's children, and to `send(edge_id, partials, columns, rows)` for each of its edges.
+    /// Parents come before their children, so a table closes a window only after it has all its parent's partials.
     pub fn drain(
         &mut self,
-        outlook: EmitContext,
-        batch: &mut Batch,
+        context: EmitContext,
+        partials: &mut Batch,
         send: &mut impl FnMut(usize, &Batch, &[&Column], &[u32]),
     ) -> bool {
-        let Some(at) = self.tables.iter_mut().position(|table| table.combiner.emit(outlook, batch)) else {
+        let Some(index) = self.tables.iter_mut().position(|table| table.operator.emit(context, partials)) else {
             return false;
         };
-        hand_down(&mut self.tables[at..], at, batch, &batch.borrowed(), &batch.rows(), send);
+        distribute_partials(&mut self.tables[index..], index, partials, &partials.borrowed(), &partials.rows(), send);
         true
     }
 }
 
-/// `tables` begins with the one whose partials these are, which is number `first`.
-fn hand_down(
-    tables: &mut [Table],
-    first: usize,
+/// Sets `bit` in the mask of each row for which all the `conditions` are true. `conjunction` is a scratch buffer.
+///
+/// The word of a condition is 1 where it is true, and 0 where it is false or NULL. Most filters have one or two
+/// conditions, which are handled in a single pass.
+#[inline(always)]
+fn set_filter_bit<'a>(
+    masks: &mut [i64],
+    bit: usize,
+    mut conditions: impl Iterator<Item = &'a Column>,
+    conjunction: &mut Vec<i64>,
+) {
+    let Some(first) = conditions.next() else {
+        for mask in masks {
+            *mask |= 1 << bit;
+        }
+        return;
+    };
+    // The AND of the conditions after the first. If there are none, the first condition stands in for them.
+    let mut others = &conditions.next().unwrap_or(first).words[..];
+    if let Some(third) = conditions.next() {
+        conjunction.clear();
+        conjunction.extend(others.iter().zip(&third.words).map(|(a, b)| a & b));
+        for condition in conditions {
+            for (result, word) in conjunction.iter_mut().zip(&condition.words) {
+                *result &= word;
+            }
+        }
+        others = conjunction;
+    }
+    let first = &first.words[..masks.len()];
+    let others = &others[..masks.len()];
+    for row in 0..masks.len() {
+        masks[row] |= (first[row] & others[row]) << bit;
+    }
+}
+
+/// Passes `rows` of one table's partials to that table's edges and children.
+///
+/// `tables` is the part of the list of tables that starts with that table, whose index in the full list is
+/// `table_index`. `columns` are in the layout of that table's partials, and `batch` supplies their other properties.
+fn distribute_partials(
+    tables: &mut [TableNode],
+    table_index: usize,
     batch: &Batch,
     columns: &[&Column],
     rows: &[u32],
     send: &mut impl FnMut(usize, &Batch, &[&Column], &[u32]),
 ) {
-    let Some((table, below)) = tables.split_first_mut() else { return };
-    let classes = &columns[table.class_column].words[..];
-    let present = rows.iter().fold(0, |all, &row| all | classes[row as usize]);
-    let part = |taker: &Taker| {
-        let (mut own, wanted) = (rows.to_vec(), taker.classes);
-        keep_if(&mut own, |row| classes[row as usize] & wanted != 0);
-        (taker.columns.iter().map(|&at| columns[at]).collect::<Vec<_>>(), own)
-    };
-    for (edge, taker) in table.members.iter().filter(|(_, taker)| taker.classes & present != 0) {
-        let (columns, rows) = part(taker);
-        send(*edge, batch, &columns, &rows);
+    let Some((table, later_tables)) = tables.split_first_mut() else { return };
+    let filter_masks = &columns[table.mask_column].words[..];
+    let present_bits = rows.iter().fold(0, |bits, &row| bits | filter_masks[row as usize]);
+    let has_rows = |consumer: &&TableConsumer| consumer.filter_bits & present_bits != 0;
+
+    for edge in table.edges.iter().filter(has_rows) {
+        let (columns, rows) = edge.select(columns, filter_masks, rows);
+        send(edge.id, batch, &columns, &rows);
     }
-    for (number, taker) in table.children.iter().filter(|(_, taker)| taker.classes & present != 0) {
-        let ((columns, rows), tables) = (part(taker), &mut below[number - first - 1..]);
-        if tables[0].combiner.steps_aside(rows.len()) {
-            hand_down(tables, *number, batch, &columns, &rows, send);
+    for child in table.children.iter().filter(has_rows) {
+        let (columns, rows) = child.select(columns, filter_masks, rows);
+        let tables_from_child = &mut later_tables[child.id - table_index - 1..];
+        let operator = &mut tables_from_child[0].operator;
+        if operator.steps_aside(rows.len()) {
+            // The rows already have the layout of the child's partials, so they can go straight to its consumers.
+            distribute_partials(tables_from_child, child.id, batch, &columns, &rows, send);
         } else {
-            tables[0].combiner.accept(OperatorInput {
-                window: Some(columns[0].words[0]),
-                ..OperatorInput::of(0, batch, &columns, &rows, true)
-            });
+            // All the partials in one batch belong to the same window.
+            let window = Some(columns[WINDOW_COLUMN].words[0]);
+            operator.accept(OperatorInput { window, ..OperatorInput::of(0, batch, &columns, &rows, true) });
         }
     }
 }

@@ -1,4 +1,11 @@
-//! The operators of expressions, each as a loop over whole columns.
+//! The kernels, which implement each operator of an expression as a loop over whole columns.
+//!
+//! The kernels rely on two properties of a [`Column`]:
+//!
+//! - The word of a NULL is 0, and the word of a boolean is 0 or 1. A kernel can therefore compute every row without
+//!   testing for NULL, and apply the NULL flags afterwards.
+//! - A byte string, such as an IPv6 address, is a negative word that refers to the column's heap. A kernel first treats
+//!   every row as an inline value, in a vectorised loop, and then recomputes the few rows that are byte strings.
 
 use crate::sql::physical::Op;
 use crate::types::address::IPV6_BYTES;
@@ -8,10 +15,11 @@ use crate::types::{
     Batch, Column, Completeness, RangeTest, ScalarRef, Type, Value, float_to_word, simd, word_to_float,
 };
 
-/// Up to here, testing every range costs less than a search.
-const FEW_RANGES: usize = 16;
+/// With up to this many ranges, IN makes one vectorised pass for each range, which is faster than a binary search.
+const MAX_SCANNED_RANGES: usize = 16;
 
-/// Repeats `$body` for each listed variant, so that each copy has its operator inlined.
+/// Expands to a `match` that repeats `$body` for each listed variant, with `$op` bound to that variant as a constant.
+/// The compiler can then inline the operator into each copy of the loop.
 macro_rules! specialise {
     ($op:ident: $kind:ident [$($variant:ident),*] => $body:expr) => {
         match $op {
@@ -23,198 +31,267 @@ macro_rules! specialise {
     };
 }
 
-/// What is known of a batch besides its rows.
+/// The properties of a batch that expressions read in addition to its columns.
 #[derive(Clone, Copy)]
 pub struct EvalContext {
+    /// The number of rows.
     pub len: usize,
-    pub grade: Completeness,
-    /// The end of the window that its rows came in.
-    pub end: i64,
+    pub completeness: Completeness,
+    /// The end of the window in which the rows were emitted.
+    pub window_end: i64,
+    /// The span of event time that the input covers.
     pub observed: Interval,
 }
 
 impl EvalContext {
+    // @rename of for_batch
     pub fn of(batch: &Batch, observed: Interval) -> EvalContext {
-        EvalContext { len: batch.len, grade: batch.grade, end: batch.times.to, observed }
+        EvalContext { len: batch.len, completeness: batch.grade, window_end: batch.times.to, observed }
     }
 }
 
+/// Applies `op` to the operand columns, and replaces the content of `out` with the results, which have the type `ty`.
 pub fn apply<'a>(
     op: &Op,
     ty: Type,
     mut operands: impl Iterator<Item = &'a Column>,
-    facts: EvalContext,
+    context: EvalContext,
     out: &mut Column,
 ) {
-    let Some(a) = operands.next() else {
-        let cell = match op {
-            Op::Quality => ScalarRef::Long(facts.grade.quality.name().as_bytes()),
-            Op::SampleRate => share(1.0, facts.grade.one_in).map_or(ScalarRef::Null, ScalarRef::Word),
-            _ => ScalarRef::Word(facts.end),
-        };
-        return out.repeat(ty, cell, facts.len);
+    let Some(first) = operands.next() else {
+        out.repeat(ty, batch_property(op, context), context.len);
+        return;
     };
     match op {
-        Op::And | Op::Or => logic(*op == Op::Or, a, operands, out),
-        Op::Not => total(ty, a, a, out, |word, _| word ^ 1),
-        Op::ToFloat => binary(ty, a, a, out, |word, _| float_to_word(word as f64)),
-        Op::IsNull if a.has_nulls() => out.fill(ty, a.nulls.iter().map(|&null| Some(null.into()))),
-        Op::IsNull => out.repeat(ty, ScalarRef::Word(0), a.len()),
-        Op::In(ranges) => membership(ranges, a, out),
-        Op::Arithmetic(op) => arithmetic(*op, ty, a, operands.next().unwrap_or(a), out),
-        Op::Compare(op) => compare(*op, a, operands.next().unwrap_or(a), out),
-        Op::Mask => mask(a, operands.next().unwrap_or(a), out),
+        Op::And | Op::Or => and_or(*op == Op::Or, first, operands, out),
+        // A unary operator runs as a binary operator that ignores its second operand.
+        Op::Not => map_words(ty, first, first, out, |word, _| word ^ 1),
+        Op::ToFloat => map_words_or_null(ty, first, first, out, |word, _| float_to_word(word as f64)),
+        Op::IsNull if first.has_nulls() => out.fill(ty, first.nulls.iter().map(|&is_null| Some(is_null.into()))),
+        Op::IsNull => out.repeat(ty, ScalarRef::Word(0), first.len()),
+        Op::In(ranges) => in_ranges(ranges, first, out),
+        Op::Arithmetic(op) => arithmetic(*op, ty, first, operands.next().unwrap_or(first), out),
+        Op::Compare(op) => compare(*op, first, operands.next().unwrap_or(first), out),
+        Op::Mask => mask_addresses(first, operands.next().unwrap_or(first), out),
         Op::Seconds => {
-            binary(ty, a, operands.next().unwrap_or(a), out, |from, to| seconds(Interval { from, to }, facts.observed))
+            let window_ends = operands.next().unwrap_or(first);
+            map_words_or_null(ty, first, window_ends, out, |from, to| {
+                observed_seconds(Interval { from, to }, context.observed)
+            });
         }
-        Op::Call(call) => call.run(&std::iter::once(a).chain(operands).collect::<Vec<_>>(), ty, out),
-        Op::SampleRate => {
-            let Completeness { one_in, keys_one_in, .. } = facts.grade;
-            out.fill(
-                ty,
-                (0..a.len())
-                    .map(|row| if a.is_null(row) { share(1.0, one_in) } else { share(a.number(row), keys_one_in) }),
-            )
+        Op::Call(call) => {
+            let arguments: Vec<&Column> = std::iter::once(first).chain(operands).collect();
+            call.run(&arguments, ty, out);
         }
+        Op::SampleRate => sample_rates(ty, first, context.completeness, out),
+        // These operators never have operands.
         Op::Quality | Op::Closing => {}
     }
 }
 
-fn share(of: f64, one_in: u32) -> Option<i64> {
-    float_to_word(of / f64::from(one_in))
+/// Returns the value of an operator that has no operands, which is the same for every row of a batch.
+fn batch_property(op: &Op, context: EvalContext) -> ScalarRef<'static> {
+    match op {
+        Op::Quality => ScalarRef::Long(context.completeness.quality.name().as_bytes()),
+        Op::SampleRate => sampled_fraction(1.0, context.completeness.one_in).map_or(ScalarRef::Null, ScalarRef::Word),
+        _ => ScalarRef::Word(context.window_end),
+    }
 }
 
-/// How much of a window the input covered. One that only a stray time falls in has its own length.
-fn seconds(window: Interval, observed: Interval) -> Option<i64> {
-    let Interval { from, to } = Some(window.within(observed)).filter(|both| both.from <= both.to).unwrap_or(window);
-    float_to_word(to.checked_sub(from).filter(|&ns| ns > 0 && to < END)? as f64 / SECOND as f64)
+/// Computes `sample_rate()` from the fraction of each group's packets that sampling kept.
+///
+/// A row whose fraction is NULL gets the lowest rate that applied to the batch.
+fn sample_rates(ty: Type, kept_fractions: &Column, completeness: Completeness, out: &mut Column) {
+    let rate = |row: usize| {
+        if kept_fractions.is_null(row) {
+            sampled_fraction(1.0, completeness.one_in)
+        } else {
+            sampled_fraction(kept_fractions.number(row), completeness.keys_one_in)
+        }
+    };
+    out.fill(ty, (0..kept_fractions.len()).map(rate));
 }
 
-/// The usual test of a field, in one pass: whether its masked word is in a range, or is not.
-pub fn test(subject: &Column, RangeTest { mask, low, high, is_within }: RangeTest, out: &mut Column) {
+/// Returns, as the word of a float, what remains of `fraction` in a sample of 1 in `one_in`.
+fn sampled_fraction(fraction: f64, one_in: u32) -> Option<i64> {
+    float_to_word(fraction / f64::from(one_in))
+}
+
+/// Returns, as the word of a float, the number of seconds of `window` that the input covered.
+///
+/// A window that lies outside `observed`, which only a stray timestamp can produce, counts with its full length. The
+/// result is NULL if the span is empty or has no end.
+fn observed_seconds(window: Interval, observed: Interval) -> Option<i64> {
+    let overlap = window.within(observed);
+    let span = if overlap.from <= overlap.to { overlap } else { window };
+    let length_ns = span.to.checked_sub(span.from)?;
+    if length_ns > 0 && span.to < END { float_to_word(length_ns as f64 / SECOND as f64) } else { None }
+}
+
+/// Tests in one pass whether each word, after masking, is inside or outside a range. Most packet filters have this
+/// form.
+pub fn test_range(subject: &Column, test: RangeTest, out: &mut Column) {
+    let RangeTest { mask, low, high, is_within } = test;
     simd::widened(
         #[inline(always)]
         || {
-            let words = out.overwritten(Type::Boolean, subject.len());
-            let (values, passes) =
-                (&subject.words[..words.len()], |word: i64| ((low <= word) & (word <= high)) == is_within);
-            for row in 0..words.len() {
-                words[row] = passes(values[row] & mask).into();
+            let results = out.overwritten(Type::Boolean, subject.len());
+            let words = &subject.words[..results.len()];
+            let passes = |word: i64| ((low <= word) & (word <= high)) == is_within;
+            for row in 0..results.len() {
+                results[row] = passes(words[row] & mask).into();
             }
-            // NULL's word is 0, and most tests fail on that anyway.
+            // The word of a NULL is 0. Most tests are false for 0, and then the NULL rows already have the right word.
             if passes(0) { out.take_nulls_of(subject) } else { out.nulls.extend_from_slice(&subject.nulls) }
         },
     );
 }
 
-/// An operator that has an answer for any words, so that its loop has no branch and is vectorised.
+/// Applies a function that is defined for every pair of words, in a loop that has no branch and is vectorised.
+/// The result is NULL where either operand is NULL.
 #[inline(always)]
-fn total(ty: Type, a: &Column, b: &Column, out: &mut Column, f: impl Fn(i64, i64) -> i64) {
+fn map_words(ty: Type, left: &Column, right: &Column, out: &mut Column, function: impl Fn(i64, i64) -> i64) {
     simd::widened(
         #[inline(always)]
         || {
-            let words = out.overwritten(ty, a.len());
-            let (x, y) = (&a.words[..words.len()], &b.words[..words.len()]);
-            for row in 0..words.len() {
-                words[row] = f(x[row], y[row]);
+            let results = out.overwritten(ty, left.len());
+            // Slices of equal length let the compiler remove the bounds checks.
+            let left_words = &left.words[..results.len()];
+            let right_words = &right.words[..results.len()];
+            for row in 0..results.len() {
+                results[row] = function(left_words[row], right_words[row]);
             }
-            out.take_nulls_of(a);
-            out.take_nulls_of(b);
+            out.take_nulls_of(left);
+            out.take_nulls_of(right);
         },
     );
 }
 
+/// Applies a function that may have no result, as on overflow. The result is NULL where the function returns `None` and
+/// where either operand is NULL.
 #[inline(always)]
-fn binary(ty: Type, a: &Column, b: &Column, out: &mut Column, f: impl Fn(i64, i64) -> Option<i64>) {
-    out.fill_masked(
-        ty,
-        a.words.iter().zip(&b.words).map(|(&x, &y)| f(x, y)).map(|word| (word.unwrap_or(0), word.is_some())),
-    );
-    out.take_nulls_of(a);
-    out.take_nulls_of(b);
+fn map_words_or_null(
+    ty: Type,
+    left: &Column,
+    right: &Column,
+    out: &mut Column,
+    function: impl Fn(i64, i64) -> Option<i64>,
+) {
+    let results = left.words.iter().zip(&right.words).map(|(&x, &y)| function(x, y));
+    out.fill_masked(ty, results.map(|word| (word.unwrap_or(0), word.is_some())));
+    out.take_nulls_of(left);
+    out.take_nulls_of(right);
 }
 
-fn arithmetic(op: Arithmetic, ty: Type, a: &Column, b: &Column, out: &mut Column) {
+fn arithmetic(op: Arithmetic, ty: Type, left: &Column, right: &Column, out: &mut Column) {
     if ty == Type::Float {
-        return binary(ty, a, b, out, |x, y| float_to_word(op.on_floats(word_to_float(x), word_to_float(y))));
+        map_words_or_null(ty, left, right, out, |x, y| float_to_word(op.on_floats(word_to_float(x), word_to_float(y))));
+        return;
     }
-    specialise!(op: Arithmetic [Add, Subtract, Multiply, Divide, FloorDivide, Remainder, And, Or, Xor, ShiftLeft, ShiftRight] => match op {
-        Arithmetic::And | Arithmetic::Or | Arithmetic::Xor => total(ty, a, b, out, |x, y| op.on_integers(x, y).unwrap_or(0)),
-        _ => binary(ty, a, b, out, |x, y| op.on_integers(x, y)),
-    });
+    specialise!(
+        op: Arithmetic [Add, Subtract, Multiply, Divide, FloorDivide, Remainder, And, Or, Xor, ShiftLeft, ShiftRight]
+        => match op {
+            // A bitwise operator always has a result.
+            Arithmetic::And | Arithmetic::Or | Arithmetic::Xor => {
+                map_words(ty, left, right, out, |x, y| op.on_integers(x, y).unwrap_or(0))
+            }
+            _ => map_words_or_null(ty, left, right, out, |x, y| op.on_integers(x, y)),
+        }
+    );
 }
 
-/// Visits the rows in which either has a long value.
+/// Calls `visit` once for each row in which either column has a byte string.
 #[inline(always)]
-fn each_long(a: &Column, b: &Column, mut visit: impl FnMut(usize)) {
-    a.each_long(&mut visit);
-    b.each_long(|row| {
-        if a.words[row] >= 0 {
+fn for_each_bytes_row(left: &Column, right: &Column, mut visit: impl FnMut(usize)) {
+    left.each_long(&mut visit);
+    right.each_long(|row| {
+        // A row with a negative word on the left has already been visited.
+        if left.words[row] >= 0 {
             visit(row);
         }
     });
 }
 
-fn compare(op: Comparison, a: &Column, b: &Column, out: &mut Column) {
-    specialise!(op: Comparison [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual] =>
-        total(Type::Boolean, a, b, out, |x, y| op.holds(x, y).into()));
-    each_long(a, b, |row| out.words[row] = (!out.is_null(row) && op.holds(a.cell(row), b.cell(row))).into());
+fn compare(op: Comparison, left: &Column, right: &Column, out: &mut Column) {
+    specialise!(
+        op: Comparison [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual]
+        => map_words(Type::Boolean, left, right, out, |x, y| op.holds(x, y).into())
+    );
+    for_each_bytes_row(left, right, |row| {
+        out.words[row] = (!out.is_null(row) && op.holds(left.cell(row), right.cell(row))).into();
+    });
 }
 
-/// AND or OR, in SQL's three-valued logic: one `deciding` term settles it even beside a NULL.
-fn logic<'a>(deciding: bool, first: &'a Column, rest: impl Iterator<Item = &'a Column>, out: &mut Column) {
+/// Computes the OR of all the terms if `is_or` is set, or else their AND, in SQL's three-valued logic.
+///
+/// One *deciding* term, which is true for OR and false for AND, determines the result even if another term is NULL.
+fn and_or<'a>(is_or: bool, first: &'a Column, rest: impl Iterator<Item = &'a Column>, out: &mut Column) {
     out.reset(Type::Boolean);
     out.words.extend_from_slice(&first.words);
     out.nulls.extend_from_slice(&first.nulls);
+    let is_deciding = |word: i64, is_null: bool| !is_null & ((word != 0) == is_or);
     for term in rest {
         if term.has_nulls() || out.has_nulls() {
             out.nulls.resize(out.words.len(), false);
-            for (row, (&word, null)) in out.words.iter().zip(&mut out.nulls).enumerate() {
-                let decides = |word: i64, null: bool| !null & ((word != 0) == deciding);
-                *null =
-                    (*null | term.is_null(row)) & !decides(word, *null) & !decides(term.words[row], term.is_null(row));
+            for (row, (&word, is_null)) in out.words.iter().zip(&mut out.nulls).enumerate() {
+                let is_term_null = term.is_null(row);
+                let is_decided = is_deciding(word, *is_null) | is_deciding(term.words[row], is_term_null);
+                *is_null = (*is_null | is_term_null) & !is_decided;
             }
         }
-        // NULL's word is 0, so these give 1 exactly where the result is true.
+        // The word of a NULL is 0, so these loops produce 1 exactly where the result is true.
         let pairs = out.words.iter_mut().zip(&term.words);
-        if deciding { pairs.for_each(|(x, y)| *x |= y) } else { pairs.for_each(|(x, y)| *x &= y) }
+        if is_or {
+            for (result, word) in pairs {
+                *result |= word;
+            }
+        } else {
+            for (result, word) in pairs {
+                *result &= word;
+            }
+        }
     }
 }
 
-fn membership(ranges: &[(Value, Value)], subject: &Column, out: &mut Column) {
-    let contains = |row: usize| {
-        let after = ranges.partition_point(|(low, _)| low.cell() <= subject.cell(row));
-        i64::from(ranges[..after].last().is_some_and(|(_, high)| subject.cell(row) <= high.cell()))
+/// Tests whether each value is in any of the closed `ranges`, which are sorted and disjoint.
+fn in_ranges(ranges: &[(Value, Value)], subject: &Column, out: &mut Column) {
+    let search = |row: usize| {
+        let end = ranges.partition_point(|(low, _)| low.cell() <= subject.cell(row));
+        i64::from(ranges[..end].last().is_some_and(|(_, high)| subject.cell(row) <= high.cell()))
     };
-    // Words come before long values.
-    let of_words = ranges.iter().map_while(|(low, high)| Some([low.word()?, high.word().unwrap_or(i64::MAX)]));
-    if of_words.clone().nth(FEW_RANGES).is_some() {
-        return out.fill(Type::Boolean, (0..subject.len()).map(|row| (!subject.is_null(row)).then(|| contains(row))));
+    // Inline values sort before byte strings, so the ranges that can contain an inline value come first.
+    let inline_ranges = ranges.iter().map_while(|(low, high)| Some([low.word()?, high.word().unwrap_or(i64::MAX)]));
+    let has_many_ranges = inline_ranges.clone().nth(MAX_SCANNED_RANGES).is_some();
+    if has_many_ranges {
+        out.fill(Type::Boolean, (0..subject.len()).map(|row| (!subject.is_null(row)).then(|| search(row))));
+        return;
     }
     simd::widened(
         #[inline(always)]
         || {
             out.repeat(Type::Boolean, ScalarRef::Word(0), subject.len());
-            for [low, high] in of_words {
-                out.words
-                    .iter_mut()
-                    .zip(&subject.words)
-                    .for_each(|(found, &word)| *found |= i64::from((low <= word) & (word <= high)));
+            for [low, high] in inline_ranges {
+                for (result, &word) in out.words.iter_mut().zip(&subject.words) {
+                    *result |= i64::from((low <= word) & (word <= high));
+                }
             }
-            // A long value's word is negative, and so has been in none of those.
-            if ranges.last().is_some_and(|(_, high)| high.word().is_none()) {
-                subject.each_long(|row| out.words[row] = contains(row));
+            // The word of a byte string is negative, so it has matched none of the inline ranges.
+            let has_bytes_ranges = ranges.last().is_some_and(|(_, high)| high.word().is_none());
+            if has_bytes_ranges {
+                subject.each_long(|row| out.words[row] = search(row));
             }
             out.take_nulls_of(subject);
         },
     );
 }
 
-fn mask(a: &Column, b: &Column, out: &mut Column) {
-    total(Type::Address, a, b, out, |x, y| x & y);
-    each_long(a, b, |row| match (a.cell(row), b.cell(row)) {
-        (ScalarRef::Long(x), ScalarRef::Long(y)) => {
-            out.set(row, ScalarRef::Long(&std::array::from_fn::<_, IPV6_BYTES, _>(|at| x[at] & y[at])))
+/// Computes the bitwise AND of addresses and masks. The result is NULL where one is IPv4 and the other is IPv6.
+fn mask_addresses(addresses: &Column, masks: &Column, out: &mut Column) {
+    map_words(Type::Address, addresses, masks, out, |address, mask| address & mask);
+    for_each_bytes_row(addresses, masks, |row| match (addresses.cell(row), masks.cell(row)) {
+        (ScalarRef::Long(address), ScalarRef::Long(mask)) => {
+            let masked: [u8; IPV6_BYTES] = std::array::from_fn(|index| address[index] & mask[index]);
+            out.set(row, ScalarRef::Long(&masked));
         }
         _ => out.set(row, ScalarRef::Null),
     });

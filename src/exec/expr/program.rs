@@ -1,4 +1,13 @@
-//! Expressions compiled to steps over whole columns. A part that several share is computed once.
+//! Compiles expressions into a list of steps, each of which computes one column.
+//!
+//! A subexpression that occurs more than once becomes a single step. For example, the two expressions `len * 8` and
+//! `len * 8 + ttl` compile to three steps:
+//!
+//! ```text
+//! step 0   the constant 8
+//! step 1   len * step 0
+//! step 2   step 1 + ttl
+//! ```
 
 use std::collections::HashMap;
 
@@ -7,52 +16,67 @@ use crate::exec::operator::EmitContext;
 use crate::sql::physical::{Expr, Kind, Op};
 use crate::types::{Batch, Column, RangeTest, Type, Value, keep_if};
 
+/// Identifies the column that holds the values of an expression in a [`Program`].
 #[derive(Clone, Copy)]
 pub enum Operand {
+    /// The input column with this index.
     Input(usize),
-    Result(usize),
-}
-
-enum Step {
-    Constant(Value),
-    Test(Operand, RangeTest),
-    Apply(Op, Vec<Operand>, Type),
-}
-
-#[derive(Default)]
-pub struct Program {
-    steps: Vec<Step>,
-    /// One for each step, reused from batch to batch.
-    results: Vec<Column>,
-    known: HashMap<Expr, Operand>,
+    /// The result of the step with this index.
+    Step(usize),
 }
 
 impl Operand {
-    fn of<'a>(self, inputs: &[&'a Column], results: &'a [Column]) -> &'a Column {
+    fn resolve<'a>(self, inputs: &[&'a Column], results: &'a [Column]) -> &'a Column {
         match self {
             Operand::Input(index) => inputs[index],
-            Operand::Result(index) => &results[index],
+            Operand::Step(index) => &results[index],
         }
     }
 }
 
+/// The computation of one column. A step reads only input columns and the results of earlier steps.
+enum ProgramStep {
+    Constant(Value),
+    /// A comparison with a constant, such as `destPort = 80` or `flags & 2 != 0`, fused into a single pass.
+    RangeTest {
+        subject: Operand,
+        test: RangeTest,
+    },
+    Apply {
+        op: Op,
+        operands: Vec<Operand>,
+        result_type: Type,
+    },
+}
+
+/// A set of expressions over the same input columns, which are evaluated together a batch at a time.
+#[derive(Default)]
+pub struct Program {
+    steps: Vec<ProgramStep>,
+    /// The result of each step. The columns are reused from one batch to the next.
+    results: Vec<Column>,
+    /// The expressions that already have a step.
+    compiled: HashMap<Expr, Operand>,
+}
+
 impl Program {
+    /// Adds an expression, and returns the operand with which [`Self::column`] finds its values after a run.
     pub fn add(&mut self, expr: &Expr) -> Operand {
-        if let Some(&operand) = self.known.get(expr) {
+        if let Some(&operand) = self.compiled.get(expr) {
             return operand;
         }
         let step = match expr.kind() {
             Kind::Column(index) => return Operand::Input(*index),
-            Kind::Constant(value) => Step::Constant(value.clone()),
+            Kind::Constant(value) => ProgramStep::Constant(value.clone()),
             Kind::Apply(op, operands) => match expr.as_range_test() {
-                Some((subject, test)) => Step::Test(self.add(subject), test),
-                None => Step::Apply(op.clone(), self.add_all(operands), expr.ty()),
+                Some((subject, test)) => ProgramStep::RangeTest { subject: self.add(subject), test },
+                None => ProgramStep::Apply { op: op.clone(), operands: self.add_all(operands), result_type: expr.ty() },
             },
         };
-        let operand = Operand::Result(self.steps.len());
+        let operand = Operand::Step(self.steps.len());
         self.steps.push(step);
         self.results.push(Column::default());
-        self.known.insert(expr.clone(), operand);
+        self.compiled.insert(expr.clone(), operand);
         operand
     }
 
@@ -60,51 +84,70 @@ impl Program {
         exprs.iter().map(|expr| self.add(expr)).collect()
     }
 
-    /// Computes every expression for every row. No operator can fail, so no row need be skipped.
-    pub fn run(&mut self, inputs: &[&Column], facts: EvalContext) {
-        self.run_stepwise(inputs, facts, |_| true);
+    /// Evaluates every expression for every row.
+    ///
+    /// No operator can fail, so it is safe to evaluate an expression for rows that a filter will reject.
+    pub fn run(&mut self, inputs: &[&Column], context: EvalContext) {
+        self.run_steps_if(inputs, context, |_| true);
     }
 
-    /// Tells `begin` the number of each step as it comes to it, and skips the step if that says no.
-    pub fn run_stepwise(&mut self, inputs: &[&Column], facts: EvalContext, mut begin: impl FnMut(usize) -> bool) {
-        for (index, step) in self.steps.iter().enumerate().filter(|(index, _)| begin(*index)) {
-            let (earlier, later) = self.results.split_at_mut(index);
-            let result = &mut later[0];
+    /// Runs the steps for which `should_run` returns true. The function receives the index of each step immediately
+    /// before that step would run. A skipped step keeps its stale result.
+    pub fn run_steps_if(
+        &mut self,
+        inputs: &[&Column],
+        context: EvalContext,
+        mut should_run: impl FnMut(usize) -> bool,
+    ) {
+        for (index, step) in self.steps.iter().enumerate() {
+            if !should_run(index) {
+                continue;
+            }
+            let (earlier_results, later_results) = self.results.split_at_mut(index);
+            let result = &mut later_results[0];
             match step {
-                Step::Constant(_) if result.len() > 0 && !result.has_nulls() => {
-                    result.words.resize(facts.len, result.words[0])
+                // The column still holds the constant from the previous batch, so only its length has to change.
+                ProgramStep::Constant(_) if result.len() > 0 && !result.has_nulls() => {
+                    result.words.resize(context.len, result.words[0]);
                 }
-                Step::Test(subject, test) => kernel::test(subject.of(inputs, earlier), *test, result),
-                Step::Constant(value) => result.repeat(value.ty, value.cell(), facts.len),
-                Step::Apply(op, operands, ty) => {
-                    kernel::apply(op, *ty, operands.iter().map(|operand| operand.of(inputs, earlier)), facts, result);
+                ProgramStep::Constant(value) => result.repeat(value.ty, value.cell(), context.len),
+                ProgramStep::RangeTest { subject, test } => {
+                    kernel::test_range(subject.resolve(inputs, earlier_results), *test, result);
+                }
+                ProgramStep::Apply { op, operands, result_type } => {
+                    let columns = operands.iter().map(|operand| operand.resolve(inputs, earlier_results));
+                    kernel::apply(op, *result_type, columns, context, result);
                 }
             }
         }
     }
 
-    /// For each step, those who need it. Each user is given with the expressions that it reads.
-    pub fn users(&self, users: impl Iterator<Item = (usize, Vec<Operand>)>) -> Vec<Vec<usize>> {
-        let mut all = vec![Vec::new(); self.steps.len()];
-        for (user, mut needed) in users {
-            while let Some(operand) = needed.pop() {
-                let Operand::Result(step) = operand else { continue };
-                if all[step].last() != Some(&user) {
-                    all[step].push(user);
-                    match &self.steps[step] {
-                        Step::Constant(_) => {}
-                        Step::Test(subject, _) => needed.push(*subject),
-                        Step::Apply(_, operands, _) => needed.extend(operands),
-                    }
+    /// Returns, for each step, the ids of the consumers that depend on it directly or through other steps.
+    ///
+    /// Each item of `consumers` is an id of the caller's choice, with the operands that the consumer reads.
+    pub fn consumers_by_step(&self, consumers: impl Iterator<Item = (usize, Vec<Operand>)>) -> Vec<Vec<usize>> {
+        let mut by_step = vec![Vec::new(); self.steps.len()];
+        for (consumer, mut unvisited) in consumers {
+            while let Some(operand) = unvisited.pop() {
+                let Operand::Step(index) = operand else { continue };
+                let is_visited = by_step[index].last() == Some(&consumer);
+                if is_visited {
+                    continue;
+                }
+                by_step[index].push(consumer);
+                match &self.steps[index] {
+                    ProgramStep::Constant(_) => {}
+                    ProgramStep::RangeTest { subject, .. } => unvisited.push(*subject),
+                    ProgramStep::Apply { operands, .. } => unvisited.extend(operands),
                 }
             }
         }
-        all
+        by_step
     }
 
-    /// An expression's values in the last run.
+    /// Returns the values of an expression in the latest run, which must have had the same `inputs`.
     pub fn column<'a>(&'a self, inputs: &[&'a Column], operand: Operand) -> &'a Column {
-        operand.of(inputs, &self.results)
+        operand.resolve(inputs, &self.results)
     }
 
     pub fn bytes(&self) -> usize {
@@ -112,28 +155,35 @@ impl Program {
     }
 }
 
-/// A condition that an operator tests on its own results.
+/// A boolean expression that an operator evaluates on its own results, such as a CLOSING_WHEN clause.
 pub struct Condition {
     program: Program,
-    holds: Operand,
+    result: Operand,
+    /// The buffer for the rows that match.
     rows: Vec<u32>,
 }
 
 impl Condition {
     pub fn new(expr: &Expr) -> Condition {
         let mut program = Program::default();
-        Condition { holds: program.add(expr), program, rows: Vec::new() }
+        let result = program.add(expr);
+        Condition { program, result, rows: Vec::new() }
     }
 
-    pub fn passing(&mut self, batch: &Batch, outlook: EmitContext) -> &[u32] {
-        let (inputs, grade) = (batch.borrowed(), outlook.losses.grade_at(batch.times.to));
-        self.program.run(&inputs, EvalContext { grade, ..EvalContext::of(batch, outlook.observed) });
-        select(batch.len, [self.program.column(&inputs, self.holds)], &mut self.rows);
+    /// Returns the indices of the rows of `batch` for which the condition is true.
+    // @rename passing matching_rows
+    pub fn passing(&mut self, batch: &Batch, context: EmitContext) -> &[u32] {
+        let inputs = batch.borrowed();
+        // The shard has not yet set the batch's completeness, which functions such as `quality()` read.
+        let completeness = context.losses.grade_at(batch.times.to);
+        self.program.run(&inputs, EvalContext { completeness, ..EvalContext::of(batch, context.observed) });
+        select(batch.len, [self.program.column(&inputs, self.result)], &mut self.rows);
         &self.rows
     }
 }
 
-/// The rows for which every condition is true.
+/// Replaces `rows` with the indices in `0..len` at which every condition column is true. NULL counts as false.
+// @rename select select_rows
 pub fn select<'a>(len: usize, conditions: impl IntoIterator<Item = &'a Column>, rows: &mut Vec<u32>) {
     rows.clear();
     rows.extend(0..len as u32);

@@ -1,81 +1,113 @@
-//! Finds, by a hash, the number of something that is kept elsewhere. Unlike a general table, it can fetch ahead.
+//! A hash index over entries that are stored elsewhere, for example in a `Vec`.
+//!
+//! Unlike a general-purpose hash map, the index lets its caller prefetch the slot of a key before looking the key up.
 
 use crate::types::simd;
 
-/// So many keys are looked up together, which lets their waits for memory overlap.
+/// The number of keys that a caller should prefetch and then look up together, so that their cache misses overlap.
+// @rename BLOCK LOOKUP_BLOCK_LEN
 pub const BLOCK: usize = 32;
-const MIN_SLOTS: usize = 16;
 
-/// Open addressing, at most half full. A slot has the high half of a hash, and then its number plus one.
+const MIN_SLOTS: usize = 16;
+const FREE_SLOT: u64 = 0;
+
+/// Maps hashes to 32-bit ids, by open addressing with linear probing. The index is at most half full.
 #[derive(Default)]
 pub struct HashIndex {
+    /// The high half of a slot is the high half of the entry's hash. The low half is the entry's id plus one, so that
+    /// no occupied slot equals [`FREE_SLOT`]. The number of slots is 0 or a power of two.
     slots: Vec<u64>,
     len: usize,
 }
 
 impl HashIndex {
+    /// Returns the position at which the search for a hash starts. Only the high half of the hash matters, so the
+    /// content of a slot can be passed in place of its hash.
     #[inline(always)]
-    fn home(&self, hash: u64) -> usize {
+    fn home_position(&self, hash: u64) -> usize {
         (((hash >> 32) * self.slots.len() as u64) >> 32) as usize
     }
 
     #[inline(always)]
-    fn after(&self, at: usize) -> usize {
-        (at + 1) & (self.slots.len() - 1)
+    fn next_position(&self, position: usize) -> usize {
+        (position + 1) & (self.slots.len() - 1)
     }
 
+    /// Prefetches the first slot that [`Self::find`] will read for this hash.
     #[inline(always)]
     pub fn prefetch(&self, hash: u64) {
-        simd::prefetch(self.slots.as_ptr().wrapping_add(self.home(hash)));
+        simd::prefetch(self.slots.as_ptr().wrapping_add(self.home_position(hash)));
     }
 
-    /// The first number under a hash that passes a test.
+    /// Returns the first id that is stored under `hash` and for which `is_match` returns true.
     #[inline(always)]
-    pub fn find(&self, hash: u64, mut is_it: impl FnMut(u32) -> bool) -> Option<u32> {
-        let mut at = self.home(hash);
+    pub fn find(&self, hash: u64, mut is_match: impl FnMut(u32) -> bool) -> Option<u32> {
+        let mut position = self.home_position(hash);
         loop {
-            let slot = *self.slots.get(at).filter(|slot| **slot != 0)?;
-            if (slot ^ hash) >> 32 == 0 && is_it(slot as u32 - 1) {
-                return Some(slot as u32 - 1);
+            // `get` fails only if the index has no slots yet.
+            let slot = *self.slots.get(position)?;
+            if slot == FREE_SLOT {
+                return None;
             }
-            at = self.after(at);
+            let has_same_hash = (slot ^ hash) >> 32 == 0;
+            if has_same_hash && is_match(id_in(slot)) {
+                return Some(id_in(slot));
+            }
+            position = self.next_position(position);
         }
     }
 
-    pub fn insert(&mut self, hash: u64, number: u32) {
+    /// Adds an id that is not yet in the index.
+    pub fn insert(&mut self, hash: u64, id: u32) {
         self.len += 1;
         if 2 * self.len > self.slots.len() {
-            let larger = vec![0; (2 * self.slots.len()).max(MIN_SLOTS)];
-            std::mem::replace(&mut self.slots, larger)
-                .into_iter()
-                .filter(|slot| *slot != 0)
-                .for_each(|slot| self.place(slot));
+            self.grow();
         }
-        self.place(hash >> 32 << 32 | (u64::from(number) + 1));
+        self.store((hash >> 32 << 32) | (u64::from(id) + 1));
     }
 
-    fn place(&mut self, slot: u64) {
-        let mut at = self.home(slot);
-        while self.slots[at] != 0 {
-            at = self.after(at);
-        }
-        self.slots[at] = slot;
-    }
-
-    /// Takes out a number that is there, and moves up those that had to pass it.
-    pub fn remove(&mut self, hash: u64, number: u32) {
-        let mut hole = self.home(hash);
-        while self.slots[hole] as u32 != number + 1 {
-            hole = self.after(hole);
-        }
-        let (mut at, mask) = (self.after(hole), self.slots.len() - 1);
-        while self.slots[at] != 0 {
-            if at.wrapping_sub(self.home(self.slots[at])) & mask >= at.wrapping_sub(hole) & mask {
-                (self.slots[hole], hole) = (self.slots[at], at);
+    /// Doubles the number of slots.
+    fn grow(&mut self) {
+        let new_slots = vec![FREE_SLOT; (2 * self.slots.len()).max(MIN_SLOTS)];
+        let old_slots = std::mem::replace(&mut self.slots, new_slots);
+        for slot in old_slots {
+            if slot != FREE_SLOT {
+                self.store(slot);
             }
-            at = self.after(at);
         }
-        (self.slots[hole], self.len) = (0, self.len - 1);
+    }
+
+    /// Writes the content of a slot to the first free position at or after its home position.
+    fn store(&mut self, slot: u64) {
+        let mut position = self.home_position(slot);
+        while self.slots[position] != FREE_SLOT {
+            position = self.next_position(position);
+        }
+        self.slots[position] = slot;
+    }
+
+    /// Removes an id, which must be in the index under `hash`.
+    ///
+    /// Later entries are shifted back to close the hole, so the index needs no tombstones.
+    pub fn remove(&mut self, hash: u64, id: u32) {
+        let mut hole = self.home_position(hash);
+        while self.slots[hole] as u32 != id + 1 {
+            hole = self.next_position(hole);
+        }
+        let mask = self.slots.len() - 1;
+        let mut position = self.next_position(hole);
+        while self.slots[position] != FREE_SLOT {
+            // An entry may move into the hole only if the search for it passes the hole.
+            let distance_from_home = position.wrapping_sub(self.home_position(self.slots[position])) & mask;
+            let distance_from_hole = position.wrapping_sub(hole) & mask;
+            if distance_from_home >= distance_from_hole {
+                self.slots[hole] = self.slots[position];
+                hole = position;
+            }
+            position = self.next_position(position);
+        }
+        self.slots[hole] = FREE_SLOT;
+        self.len -= 1;
     }
 
     pub fn len(&self) -> usize {
@@ -87,22 +119,42 @@ impl HashIndex {
     }
 }
 
+/// Returns the id in an occupied slot.
+#[inline(always)]
+fn id_in(slot: u64) -> u32 {
+    slot as u32 - 1
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
 
     use super::*;
 
+    const ID_COUNT: u32 = 60;
+
+    /// Returns one of only seven hashes, some of which map to the last slot, so that the probe sequences are long and
+    /// wrap around.
+    fn colliding_hash(id: u32) -> u64 {
+        u64::MAX - (u64::from(id % 7) << 60)
+    }
+
     proptest! {
         #[test]
-        fn it_holds_just_what_was_put_in_and_not_taken_out(toggled in prop::collection::vec(0..60u32, 0..300)) {
-            // Few hashes, some at the very end, so that runs are long and wrap around.
-            let hash = |number: u32| u64::MAX - (u64::from(number % 7) << 60);
-            let (mut directory, mut held) = (HashIndex::default(), [false; 60]);
-            for number in toggled {
-                held[number as usize] ^= true;
-                if held[number as usize] { directory.insert(hash(number), number) } else { directory.remove(hash(number), number) }
-                prop_assert!((0..60).map(|n| directory.find(hash(n), |own| own == n).is_some()).eq(held));
+        fn finds_exactly_the_ids_that_were_inserted_and_not_removed(
+            toggled_ids in prop::collection::vec(0..ID_COUNT, 0..300),
+        ) {
+            let mut index = HashIndex::default();
+            let mut is_present = [false; ID_COUNT as usize];
+            for id in toggled_ids {
+                is_present[id as usize] ^= true;
+                if is_present[id as usize] {
+                    index.insert(colliding_hash(id), id);
+                } else {
+                    index.remove(colliding_hash(id), id);
+                }
+                let is_found = |id: u32| index.find(colliding_hash(id), |candidate| candidate == id).is_some();
+                prop_assert!((0..ID_COUNT).map(is_found).eq(is_present));
             }
         }
     }

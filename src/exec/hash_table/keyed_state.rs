@@ -1,44 +1,59 @@
-//! What an operator remembers of each key from one window to the next.
+//! A map for the state that an operator keeps for each key from one window to the next.
+//!
+//! The map tracks its own size in bytes, and can evict its lightest entries under memory pressure.
 
 use std::sync::Arc;
 
 use crate::exec::memory::{Eviction, Part};
 use crate::types::{Column, Map, Quality, ScalarRef};
 
-/// A key's cells, written one after another.
+/// The values of a row's key columns, serialised one after another with [`ScalarRef::write`].
 pub type StateKey = Arc<[u8]>;
 
-/// What an entry costs in the table and in any index of it, and the heads of its allocations.
-const ENTRY_BYTES: usize = 96;
+/// An estimate of the fixed cost of an entry: its slot in the map, its slot in any index that the operator keeps, and
+/// the headers of its allocations.
+const ENTRY_OVERHEAD_BYTES: usize = 96;
 
+/// The map is shrunk when its capacity exceeds this multiple of its length.
+const MAX_CAPACITY_PER_ENTRY: usize = 8;
+/// A map is treated as having at least this many entries, so that a small map is never shrunk.
+const MIN_ENTRIES_FOR_SHRINKING: usize = 128;
+
+/// The measurements that [`KeyedState`] needs of its values.
 pub trait StateSize {
-    /// What it holds beyond its own size.
+    /// Returns the memory that the value owns on the heap.
     fn bytes(&self) -> usize;
 
-    /// The lightest are given up first, and one with the most that there can be never is.
+    /// Returns the value's rank for eviction. The lowest weights are evicted first, and `u64::MAX` is never evicted.
+    // @rename heft eviction_weight
     fn heft(&self) -> u64;
 }
 
+/// A map from keys to values of type `T`. Values can be changed only through methods that keep the size up to date.
 pub struct KeyedState<T> {
     entries: Map<StateKey, T>,
+    /// The sum of [`entry_bytes`] over all entries.
     bytes: usize,
-    /// The key that was last looked for.
-    written: Vec<u8>,
+    /// The buffer in which a row's key is serialised for a lookup.
+    key_buffer: Vec<u8>,
 }
 
 impl<T> Default for KeyedState<T> {
     fn default() -> Self {
-        KeyedState { entries: Map::default(), bytes: 0, written: Vec::new() }
+        KeyedState { entries: Map::default(), bytes: 0, key_buffer: Vec::new() }
     }
 }
 
-/// Appends a key's cells to their columns.
+/// Deserialises a [`StateKey`], and appends each of its values to the corresponding column.
 pub fn push_key(key: &[u8], columns: &mut [Column]) {
-    ScalarRef::read_all(key).zip(columns).for_each(|(cell, column)| column.push(cell));
+    for (value, column) in ScalarRef::read_all(key).zip(columns) {
+        column.push(value);
+    }
 }
 
-fn cost<T: StateSize>(key: &[u8], entry: &T) -> usize {
-    ENTRY_BYTES + size_of::<T>() + key.len() + entry.bytes()
+/// Returns the total memory that is attributed to one entry.
+fn entry_bytes<T: StateSize>(key: &[u8], value: &T) -> usize {
+    ENTRY_OVERHEAD_BYTES + size_of::<T>() + key.len() + value.bytes()
 }
 
 impl<T: StateSize> KeyedState<T> {
@@ -46,39 +61,21 @@ impl<T: StateSize> KeyedState<T> {
         self.bytes
     }
 
-    pub fn keys_where(&self, is_wanted: impl Fn(&T) -> bool) -> Vec<StateKey> {
-        self.entries.iter().filter(|(_, entry)| is_wanted(entry)).map(|(key, _)| key.clone()).collect()
+    /// Returns the keys whose values satisfy `predicate`, in no particular order.
+    pub fn keys_where(&self, predicate: impl Fn(&T) -> bool) -> Vec<StateKey> {
+        self.entries.iter().filter(|(_, value)| predicate(value)).map(|(key, _)| key.clone()).collect()
     }
 
-    /// A row's key, and whether it is known.
-    pub fn find(&mut self, keys: &[&Column], row: usize) -> (StateKey, bool) {
-        self.written.clear();
-        keys.iter().for_each(|column| column.cell(row).write(&mut self.written));
-        self.entries
-            .get_key_value(&self.written[..])
-            .map_or_else(|| (self.written[..].into(), false), |(key, _)| (key.clone(), true))
-    }
-
-    /// Gets within `most` bytes if it is not: by `shrink` on every entry, and if that is not enough by dropping the lightest.
-    pub fn give_up(&mut self, most: usize, mut shrink: impl FnMut(&mut T) -> Quality) -> Option<Eviction> {
-        if self.bytes <= most {
-            return None;
+    /// Returns the key of a row, and whether the map contains that key. Only a new key is allocated.
+    // @rename find lookup_key
+    pub fn find(&mut self, key_columns: &[&Column], row: usize) -> (StateKey, bool) {
+        self.key_buffer.clear();
+        for column in key_columns {
+            column.cell(row).write(&mut self.key_buffer);
         }
-        let quality = self.entries.values_mut().map(&mut shrink).max()?;
-        let mut sizes: Vec<_> =
-            self.entries.iter().map(|(key, entry)| (entry.heft(), cost(key, entry), key.clone())).collect();
-        self.bytes = sizes.iter().map(|(_, bytes, _)| bytes).sum();
-        // It goes well below, so that it is long until the next time.
-        let (before, aim) = (self.entries.len(), most / 4 * 3);
-        sizes.sort_unstable_by_key(|(heft, ..)| *heft);
-        for (.., key) in sizes.iter().filter(|(heft, ..)| *heft < u64::MAX) {
-            if self.bytes > aim {
-                self.remove(key);
-            }
-        }
-        match before - self.entries.len() {
-            0 => (quality != Quality::Exact).then_some(Eviction { part: Part::History, quality, rows: 0 }),
-            rows => Some(Eviction::lost(Part::History, rows)),
+        match self.entries.get_key_value(&self.key_buffer[..]) {
+            Some((key, _)) => (key.clone(), true),
+            None => (self.key_buffer[..].into(), false),
         }
     }
 
@@ -86,43 +83,87 @@ impl<T: StateSize> KeyedState<T> {
         self.entries.get(key)
     }
 
-    pub fn change<R>(&mut self, key: &StateKey, new: impl FnOnce() -> T, change: impl FnOnce(&mut T) -> R) -> R {
-        let entry = self.entries.entry(key.clone()).or_insert_with(|| {
-            let entry = new();
-            self.bytes += cost(key, &entry);
-            entry
+    /// Calls `update` on the value of `key`, and returns its result. If the key is new, `create` first supplies a
+    /// value.
+    // @rename change upsert
+    pub fn change<R>(&mut self, key: &StateKey, create: impl FnOnce() -> T, update: impl FnOnce(&mut T) -> R) -> R {
+        let value = self.entries.entry(key.clone()).or_insert_with(|| {
+            let value = create();
+            self.bytes += entry_bytes(key, &value);
+            value
         });
-        self.bytes -= entry.bytes();
-        let result = change(entry);
-        self.bytes += entry.bytes();
+        self.bytes -= value.bytes();
+        let result = update(value);
+        self.bytes += value.bytes();
         result
     }
 
-    /// The key must be new.
-    pub fn insert(&mut self, key: StateKey, entry: T) {
-        self.change(&key, || entry, |_| {});
+    /// Adds an entry. The key must not be in the map.
+    pub fn insert(&mut self, key: StateKey, value: T) {
+        self.change(&key, || value, |_| {});
     }
 
     pub fn remove(&mut self, key: &[u8]) -> Option<T> {
-        let entry = self.entries.remove(key)?;
-        self.bytes -= cost(key, &entry);
-        self.give_back();
-        Some(entry)
+        let value = self.entries.remove(key)?;
+        self.bytes -= entry_bytes(key, &value);
+        self.shrink_if_sparse();
+        Some(value)
     }
 
-    pub fn retain(&mut self, is_kept: impl Fn(&T) -> bool) {
-        self.bytes -=
-            self.entries.extract_if(|_, entry| !is_kept(entry)).map(|(key, entry)| cost(&key, &entry)).sum::<usize>();
-        self.give_back();
+    /// Removes the entries whose values do not satisfy `predicate`.
+    pub fn retain(&mut self, predicate: impl Fn(&T) -> bool) {
+        for (key, value) in self.entries.extract_if(|_, value| !predicate(value)) {
+            self.bytes -= entry_bytes(&key, &value);
+        }
+        self.shrink_if_sparse();
     }
 
+    /// Removes and returns all the entries.
     pub fn drain(&mut self) -> impl Iterator<Item = (StateKey, T)> + use<T> {
         std::mem::take(self).entries.into_iter()
     }
 
-    /// A table that a burst made large shrinks again.
-    fn give_back(&mut self) {
-        if self.entries.capacity() > 8 * self.entries.len().max(128) {
+    /// Reduces the map's memory if it exceeds `max_bytes`. Returns `None` if no information was lost.
+    ///
+    /// First calls `shrink` on every value, which may approximate the value and returns the quality that remains. Then
+    /// drops the lightest entries, if the map still exceeds three quarters of `max_bytes`.
+    // @rename give_up evict
+    pub fn give_up(&mut self, max_bytes: usize, shrink: impl FnMut(&mut T) -> Quality) -> Option<Eviction> {
+        if self.bytes <= max_bytes {
+            return None;
+        }
+        let quality = self.entries.values_mut().map(shrink).max()?;
+        self.bytes = self.entries.iter().map(|(key, value)| entry_bytes(key, value)).sum();
+
+        // The target is well below the limit, so that the next eviction is not needed soon.
+        let dropped = self.drop_lightest(max_bytes / 4 * 3);
+        if dropped > 0 {
+            Some(Eviction::lost(Part::History, dropped))
+        } else if quality != Quality::Exact {
+            Some(Eviction { part: Part::History, quality, rows: 0 })
+        } else {
+            None
+        }
+    }
+
+    /// Drops entries in order of eviction weight until the map is within `target_bytes`, and returns their number.
+    fn drop_lightest(&mut self, target_bytes: usize) -> usize {
+        let mut by_weight: Vec<(u64, StateKey)> =
+            self.entries.iter().map(|(key, value)| (value.heft(), key.clone())).collect();
+        by_weight.sort_unstable_by_key(|(weight, _)| *weight);
+        let len_before = self.entries.len();
+        for (weight, key) in &by_weight {
+            if *weight == u64::MAX || self.bytes <= target_bytes {
+                break;
+            }
+            self.remove(key);
+        }
+        len_before - self.entries.len()
+    }
+
+    /// Releases the capacity that a burst of keys has left behind.
+    fn shrink_if_sparse(&mut self) {
+        if self.entries.capacity() > MAX_CAPACITY_PER_ENTRY * self.entries.len().max(MIN_ENTRIES_FOR_SHRINKING) {
             self.entries.shrink_to(2 * self.entries.len());
         }
     }

@@ -1,7 +1,16 @@
-//! An open-addressing hash table of fixed-width keys, probed a batch at a time.
+//! An open-addressing hash table with fixed-width keys, which is probed a batch at a time.
 //!
-//! A slot is a key followed by its state, so one cache miss serves both. The first word of state
-//! counts the slot's rows, and is 0 in a free slot.
+//! The table is one array of 64-bit words. Each slot holds a key followed by its state, so that one cache miss fetches
+//! both:
+//!
+//! ```text
+//! | key words ... | row count | other state words ... |
+//!                 ^ the slot's state offset
+//! ```
+//!
+//! The row count is 0 exactly when the slot is free. A free slot is all zeros, so a new key starts with a zeroed state.
+//! Collisions are resolved by linear probing, and the table is at most half full. Every *offset* in this file is an
+//! index into the array of words.
 
 use std::ops::{Deref, DerefMut};
 
@@ -11,71 +20,68 @@ use crate::types::{hash, simd};
 
 const MIN_SLOTS: usize = 16;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
-/// How many probes ahead a slot is fetched: enough to cover a trip to memory.
+/// The number of keys by which prefetching runs ahead of probing. The distance is enough to hide the latency of memory.
 const PREFETCH_DISTANCE: usize = 64;
-/// What a search gives for a key that is not there.
+/// The state offset that [`SlotTable::find`] reports for a key that is not in the table.
 pub const ABSENT: usize = usize::MAX;
 
-/// Zeroed words. Large tables go on huge pages, as random probes would otherwise thrash the TLB,
-/// and return to the system when dropped.
-enum Memory {
+/// The words of a table.
+enum SlotStorage {
     Heap(Vec<u64>),
+    /// A large table has a mapping of its own on huge pages, because random probes would otherwise thrash the TLB. The
+    /// memory of a mapping also returns to the system as soon as the table is dropped.
     Mapped(MmapMut),
 }
 
-impl Memory {
-    fn bytes_for(words: usize) -> usize {
-        let bytes = words * size_of::<u64>();
+impl SlotStorage {
+    /// Returns the size of the allocation for `word_count` words. Half a huge page or more is rounded up to whole
+    /// pages.
+    fn allocation_bytes(word_count: usize) -> usize {
+        let bytes = word_count * size_of::<u64>();
         if bytes >= HUGE_PAGE_BYTES / 2 { bytes.next_multiple_of(HUGE_PAGE_BYTES) } else { bytes }
     }
 
-    fn zeroed(words: usize) -> Memory {
-        let map = Some(Memory::bytes_for(words)).filter(|&bytes| bytes >= HUGE_PAGE_BYTES).map(MmapMut::map_anon);
-        let Some(Ok(map)) = map else { return Memory::Heap(vec![0; words]) };
-        #[cfg(target_os = "linux")]
-        let _ = map.advise(memmap2::Advice::HugePage);
-        Memory::Mapped(map)
+    /// Allocates at least `word_count` zeroed words. Falls back to the heap if the system refuses a mapping.
+    fn zeroed(word_count: usize) -> SlotStorage {
+        let bytes = SlotStorage::allocation_bytes(word_count);
+        if bytes >= HUGE_PAGE_BYTES
+            && let Ok(mapping) = MmapMut::map_anon(bytes)
+        {
+            #[cfg(target_os = "linux")]
+            let _ = mapping.advise(memmap2::Advice::HugePage);
+            return SlotStorage::Mapped(mapping);
+        }
+        SlotStorage::Heap(vec![0; word_count])
     }
 }
 
-impl Deref for Memory {
+impl Deref for SlotStorage {
     type Target = [u64];
 
     fn deref(&self) -> &[u64] {
         match self {
-            Memory::Heap(words) => words,
-            Memory::Mapped(map) => bytemuck::cast_slice(map),
+            SlotStorage::Heap(words) => words,
+            SlotStorage::Mapped(mapping) => bytemuck::cast_slice(mapping),
         }
     }
 }
 
-impl DerefMut for Memory {
+impl DerefMut for SlotStorage {
     fn deref_mut(&mut self) -> &mut [u64] {
         match self {
-            Memory::Heap(words) => words,
-            Memory::Mapped(map) => bytemuck::cast_slice_mut(map),
+            SlotStorage::Heap(words) => words,
+            SlotStorage::Mapped(mapping) => bytemuck::cast_slice_mut(mapping),
         }
     }
 }
 
-pub struct Slots {
-    memory: Memory,
-    key_words: usize,
-    slot_words: usize,
-    /// A power of two, or 0.
-    capacity: usize,
-    len: usize,
-    /// Each table has its own, so that senders cannot aim at it, and so that one table emptied into
-    /// another does not arrive in clusters.
-    seed: u64,
-    /// The next slot to be drained.
-    cursor: usize,
-}
-
-/// Runs `$body` with `$words` a constant for the common key widths.
-macro_rules! with_width {
+/// Evaluates `$body` with `$words` bound to the value of `$width`.
+///
+/// The body is repeated for each common key width with `$words` as a constant, so that the compiler unrolls the loops
+/// over the words of a key.
+macro_rules! with_constant_width {
     ($words:ident = $width:expr => $body:expr) => {
-        with_width!($words = $width => $body; 1, 2, 3, 4, 5, 6, 7)
+        with_constant_width!($words = $width => $body; 1, 2, 3, 4, 5, 6, 7)
     };
     ($words:ident = $width:expr => $body:expr; $($common:literal),*) => {
         match $width {
@@ -88,10 +94,35 @@ macro_rules! with_width {
     };
 }
 
-impl Slots {
-    pub fn new(key_words: usize, state_words: usize) -> Slots {
-        let (memory, slot_words) = (Memory::Heap(Vec::new()), key_words + state_words);
-        Slots { memory, key_words, slot_words, capacity: 0, len: 0, seed: hash::random_seed(), cursor: 0 }
+/// A hash table from packed keys of one width to states of one width.
+pub struct SlotTable {
+    storage: SlotStorage,
+    key_words: usize,
+    /// The number of words in a key and its state together.
+    slot_words: usize,
+    /// The number of slots, which is 0 or a power of two.
+    capacity: usize,
+    /// The number of occupied slots.
+    len: usize,
+    /// Each table has a random seed, so that an attacker cannot send packets whose keys collide. Different seeds also
+    /// prevent clustering when one table is drained, in hash order, into another.
+    seed: u64,
+    /// The offset of the next slot that [`Self::drain`] examines.
+    drain_offset: usize,
+}
+
+impl SlotTable {
+    /// Creates an empty table without allocating. `state_words` includes the row count.
+    pub fn new(key_words: usize, state_words: usize) -> SlotTable {
+        SlotTable {
+            storage: SlotStorage::Heap(Vec::new()),
+            key_words,
+            slot_words: key_words + state_words,
+            capacity: 0,
+            len: 0,
+            seed: hash::random_seed(),
+            drain_offset: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -103,149 +134,186 @@ impl Slots {
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.memory)
+        size_of_val(&*self.storage)
     }
 
-    /// What it would add to make room for `more` keys.
-    pub fn growth_bytes(&self, more: usize) -> usize {
-        let capacity = (2 * (self.len + more)).next_power_of_two();
+    /// Returns the number of bytes by which the table would grow to make room for `additional` keys.
+    pub fn growth_bytes(&self, additional: usize) -> usize {
+        let capacity = (2 * (self.len + additional)).next_power_of_two();
         if capacity <= self.capacity {
             0
         } else {
-            Memory::bytes_for(capacity * self.slot_words).saturating_sub(self.bytes())
+            SlotStorage::allocation_bytes(capacity * self.slot_words).saturating_sub(self.bytes())
         }
     }
 
+    /// Iterates over the states of the occupied slots.
     pub fn states(&self) -> impl Iterator<Item = &[u64]> {
-        let slots = self.memory[..self.capacity * self.slot_words].chunks_exact(self.slot_words);
+        let slots = self.storage[..self.capacity * self.slot_words].chunks_exact(self.slot_words);
         slots.map(|slot| &slot[self.key_words..]).filter(|state| state[0] != 0)
     }
 
+    /// Returns the array of words that state offsets refer to.
     pub fn words_mut(&mut self) -> &mut [u64] {
-        &mut self.memory
+        &mut self.storage
     }
 
-    /// Finds or makes each key's slot and adds `weight` to its rows. Gives where each state begins.
-    pub fn insert(&mut self, keys: &[u64], weight: u64, states: &mut Vec<usize>) {
+    /// Finds or creates the slot of each key, and adds `weight` to its row count.
+    ///
+    /// Replaces `state_offsets` with the state offset of each key. The offsets are valid until the table next grows.
+    pub fn insert(&mut self, keys: &[u64], weight: u64, state_offsets: &mut Vec<usize>) {
         self.reserve(keys.len() / self.key_words);
         simd::widened(
             #[inline(always)]
-            || with_width!(words = self.key_words => self.probe::<true>(words, keys, weight, states)),
+            || with_constant_width!(width = self.key_words => self.probe::<true>(width, keys, weight, state_offsets)),
         );
     }
 
-    /// Gives where each key's state begins, or [`ABSENT`].
-    pub fn find(&mut self, keys: &[u64], states: &mut Vec<usize>) {
+    /// Replaces `state_offsets` with the state offset of each key, or with [`ABSENT`] for a key that is not in the
+    /// table.
+    pub fn find(&mut self, keys: &[u64], state_offsets: &mut Vec<usize>) {
         if self.len == 0 {
-            states.clear();
-            return states.resize(keys.len() / self.key_words, ABSENT);
+            state_offsets.clear();
+            state_offsets.resize(keys.len() / self.key_words, ABSENT);
+            return;
         }
-        with_width!(words = self.key_words => self.probe::<false>(words, keys, 0, states));
+        with_constant_width!(width = self.key_words => self.probe::<false>(width, keys, 0, state_offsets));
     }
 
-    /// The offset of the first slot to try for a key.
+    /// Returns the offset of the slot at which the search for a key starts. The high bits of the hash choose the slot.
     #[inline(always)]
-    fn home(&self, key: &[u64]) -> usize {
+    fn home_offset(&self, key: &[u64]) -> usize {
         let hash = hash::finish(key.iter().fold(self.seed, |hash, &word| hash::stir(hash, word)));
         (hash >> (self.capacity.leading_zeros() + 1)) as usize * self.slot_words
     }
 
+    /// Implements [`Self::insert`] if `INSERT` is set, or else [`Self::find`].
+    ///
+    /// The first pass hashes all the keys. The second pass probes for each key while it prefetches the slot of a later
+    /// key, so that the cache misses overlap. `key_words` equals `self.key_words`, and is passed so that it is a
+    /// constant.
     #[inline(always)]
-    fn probe<const INSERT: bool>(&mut self, key_words: usize, keys: &[u64], weight: u64, states: &mut Vec<usize>) {
-        let count = keys.len() / key_words;
-        // The places beyond the keys spare the loop a test of whether there is a slot to fetch.
-        states.resize(count + PREFETCH_DISTANCE, 0);
-        let (places, slot_words, end) =
-            (&mut states[..count + PREFETCH_DISTANCE], self.slot_words, self.capacity * self.slot_words);
-        for at in 0..count {
-            places[at] = self.home(&keys[at * key_words..][..key_words]);
+    fn probe<const INSERT: bool>(
+        &mut self,
+        key_words: usize,
+        keys: &[u64],
+        weight: u64,
+        state_offsets: &mut Vec<usize>,
+    ) {
+        let key_count = keys.len() / key_words;
+        // The padding lets the loop prefetch without testing whether a later key exists.
+        state_offsets.resize(key_count + PREFETCH_DISTANCE, 0);
+        // Each element holds a key's home offset after the first pass, and its state offset after the second.
+        let offsets = &mut state_offsets[..key_count + PREFETCH_DISTANCE];
+        let slot_words = self.slot_words;
+        let end = self.capacity * self.slot_words;
+        for index in 0..key_count {
+            offsets[index] = self.home_offset(&keys[index * key_words..][..key_words]);
         }
-        let words = &mut self.memory[..end];
-        places[..PREFETCH_DISTANCE.min(count)].iter().for_each(|&at| prefetch(words, at, slot_words));
-        let mut added = 0;
-        for (index, key) in (0..count).zip(keys.chunks_exact(key_words)) {
-            prefetch(words, places[index + PREFETCH_DISTANCE], slot_words);
-            let mut at = places[index];
-            places[index] = loop {
-                let (stored, rows) = words[at..][..=key_words].split_at_mut(key_words);
-                let is_free = rows[0] == 0;
-                // A free slot and a match end the search alike, which leaves one branch to predict.
-                let differs = (0..key_words).fold(0, |bits, word| bits | stored[word] ^ key[word]);
-                if std::hint::select_unpredictable(is_free, 0, differs) == 0 {
+
+        let words = &mut self.storage[..end];
+        for &offset in &offsets[..PREFETCH_DISTANCE.min(key_count)] {
+            prefetch_slot(words, offset, slot_words);
+        }
+        let mut inserted = 0;
+        for (index, key) in (0..key_count).zip(keys.chunks_exact(key_words)) {
+            prefetch_slot(words, offsets[index + PREFETCH_DISTANCE], slot_words);
+            let mut offset = offsets[index];
+            offsets[index] = loop {
+                let (stored_key, row_count) = words[offset..][..=key_words].split_at_mut(key_words);
+                let is_free = row_count[0] == 0;
+                // A free slot and a matching key both end the search, and are handled by the same instructions. The
+                // processor therefore has only one branch to predict.
+                let differing_bits = (0..key_words).fold(0, |bits, word| bits | (stored_key[word] ^ key[word]));
+                if std::hint::select_unpredictable(is_free, 0, differing_bits) == 0 {
                     if INSERT {
-                        stored.copy_from_slice(key);
-                        rows[0] += weight;
-                        added += usize::from(is_free);
+                        stored_key.copy_from_slice(key);
+                        row_count[0] += weight;
+                        inserted += usize::from(is_free);
                     }
-                    break if INSERT || !is_free { at + key_words } else { ABSENT };
+                    break if INSERT || !is_free { offset + key_words } else { ABSENT };
                 }
-                at = if at + slot_words == end { 0 } else { at + slot_words };
+                offset = if offset + slot_words == end { 0 } else { offset + slot_words };
             };
         }
-        states.truncate(count);
-        self.len += added;
+        state_offsets.truncate(key_count);
+        self.len += inserted;
     }
 
-    /// Makes room for `more` keys with at least half the slots left free.
-    pub fn reserve(&mut self, more: usize) {
-        let wanted = 2 * (self.len + more);
-        if wanted <= self.capacity {
+    /// Grows the table if necessary, so that it is at most half full after `additional` more keys.
+    pub fn reserve(&mut self, additional: usize) {
+        let min_capacity = 2 * (self.len + additional);
+        if min_capacity <= self.capacity {
             return;
         }
-        let capacity = wanted.next_power_of_two().max(MIN_SLOTS);
-        self.move_to(Memory::zeroed(capacity * self.slot_words), capacity);
+        let capacity = min_capacity.next_power_of_two().max(MIN_SLOTS);
+        self.rehash_into(SlotStorage::zeroed(capacity * self.slot_words), capacity);
     }
 
-    /// Moves into the room of an empty table of the same shape, if that is larger.
-    pub fn take_room_of(&mut self, empty: Slots) {
+    /// Moves the slots into the allocation of `empty`, if that is larger. `empty` must have the same key and state
+    /// widths.
+    pub fn reuse_allocation(&mut self, empty: SlotTable) {
         if empty.capacity > self.capacity {
-            self.move_to(empty.memory, empty.capacity);
+            self.rehash_into(empty.storage, empty.capacity);
         }
     }
 
+    /// Frees every slot, and keeps the allocation.
     pub fn clear(&mut self) {
-        self.memory[..self.capacity * self.slot_words].fill(0);
+        self.storage[..self.capacity * self.slot_words].fill(0);
         self.len = 0;
     }
 
-    fn move_to(&mut self, mut grown: Memory, capacity: usize) {
-        let old_words = std::mem::replace(&mut self.capacity, capacity) * self.slot_words;
-        let (key_words, end) = (self.key_words, capacity * self.slot_words);
-        let words = &mut grown[..end];
-        // The hash's high bits choose the slot, so this writes the new table nearly in order.
-        for slot in self.memory[..old_words].chunks_exact(self.slot_words).filter(|slot| slot[key_words] != 0) {
-            let mut at = self.home(&slot[..key_words]);
-            while words[at + key_words] != 0 {
-                at = if at + slot.len() == end { 0 } else { at + slot.len() };
+    /// Moves every occupied slot into `new_storage`, which must be zeroed and have room for `new_capacity` slots.
+    fn rehash_into(&mut self, mut new_storage: SlotStorage, new_capacity: usize) {
+        let old_end = self.capacity * self.slot_words;
+        let new_end = new_capacity * self.slot_words;
+        let key_words = self.key_words;
+        // `home_offset` must use the new capacity.
+        self.capacity = new_capacity;
+
+        let new_words = &mut new_storage[..new_end];
+        // The high bits of the hash choose the slot, so this loop writes the new table almost sequentially.
+        for slot in self.storage[..old_end].chunks_exact(self.slot_words).filter(|slot| slot[key_words] != 0) {
+            let mut offset = self.home_offset(&slot[..key_words]);
+            while new_words[offset + key_words] != 0 {
+                offset = if offset + slot.len() == new_end { 0 } else { offset + slot.len() };
             }
-            words[at..at + slot.len()].copy_from_slice(slot);
+            new_words[offset..offset + slot.len()].copy_from_slice(slot);
         }
-        self.memory = grown;
+        self.storage = new_storage;
     }
 
-    /// Passes the states of up to `most` more slots to `read`, and frees them. Once draining has
-    /// begun, the table takes no key until it is empty.
-    pub fn drain(&mut self, most: usize, states: &mut Vec<usize>, read: impl FnOnce(&[u64], &[usize])) {
-        let wanted = most.min(self.len);
-        states.resize(wanted, 0);
-        let (words, first) = (&mut *self.memory, self.cursor);
-        let (mut found, mut at) = (0, first + self.key_words);
-        while found < wanted {
-            states[found] = at;
-            found += usize::from(words[at] != 0);
-            at += self.slot_words;
+    /// Removes up to `max_slots` occupied slots. Before they are freed, calls `read(words, state_offsets)` on them.
+    ///
+    /// Draining breaks the probe sequences. Once it has begun, no key may be inserted until the table is empty.
+    pub fn drain(&mut self, max_slots: usize, state_offsets: &mut Vec<usize>, read: impl FnOnce(&[u64], &[usize])) {
+        let count = max_slots.min(self.len);
+        state_offsets.resize(count, 0);
+        let words = &mut *self.storage;
+        let start = self.drain_offset;
+
+        // Every slot's offset is written, but the next slot overwrites it if the slot is free. This avoids a branch.
+        let mut found = 0;
+        let mut state_offset = start + self.key_words;
+        while found < count {
+            state_offsets[found] = state_offset;
+            found += usize::from(words[state_offset] != 0);
+            state_offset += self.slot_words;
         }
-        read(words, states);
-        self.len -= wanted;
-        words[first..at - self.key_words].fill(0);
-        self.cursor = if self.len == 0 { 0 } else { at - self.key_words };
+        read(words, state_offsets);
+
+        let end = state_offset - self.key_words;
+        words[start..end].fill(0);
+        self.len -= count;
+        self.drain_offset = if self.len == 0 { 0 } else { end };
     }
 }
 
-/// Fetches the slot at `at`, which may straddle two cache lines.
+/// Prefetches the first and the last word of the slot at `offset`, because a slot may span two cache lines.
 #[inline(always)]
-fn prefetch(words: &[u64], at: usize, slot_words: usize) {
-    let first = words.as_ptr().wrapping_add(at);
-    simd::prefetch(first);
-    simd::prefetch(first.wrapping_add(slot_words - 1));
+fn prefetch_slot(words: &[u64], offset: usize, slot_words: usize) {
+    let first_word = words.as_ptr().wrapping_add(offset);
+    simd::prefetch(first_word);
+    simd::prefetch(first_word.wrapping_add(slot_words - 1));
 }

@@ -1,56 +1,80 @@
-//! What operators give up to stay within `--memory`, and how they say so.
+//! The record of an eviction, and the eviction policies that several operators share.
+
+use std::cmp::Reverse;
 
 use crate::types::{Batch, Quality};
 
-/// The part of a stage's state that something has gone from.
+/// With more panes than this, it is too costly to handle each pane separately at every eviction.
+// @rename FEW_PANES MANY_PANES_THRESHOLD
+pub const FEW_PANES: usize = 8;
+
+/// The part of a stage's state that an eviction affected.
 #[derive(Clone, Copy)]
+// @rename Part EvictionScope
 pub enum Part {
-    /// The rows or groups filed under this value.
+    /// The rows or groups that have this value in their pane column.
     Pane(i64),
-    /// The window that ends then.
+    /// The window that ends at this time.
+    // @rename Ending WindowEnd
     Ending(i64),
-    /// What it remembers of keys from window to window.
+    /// The state that the stage keeps for each key from one window to the next.
     History,
 }
 
+/// A record of state that an operator dropped or approximated to stay within its memory limit.
 pub struct Eviction {
+    // @rename part scope
     pub part: Part,
+    /// The best quality that the affected results can still have.
     pub quality: Quality,
-    /// The groups or rows that have gone. With none, some large states are now approximate.
+    /// The number of groups or rows that were dropped. The number is 0 if large states were only made approximate.
     pub rows: usize,
 }
 
 impl Eviction {
-    pub fn lost(part: Part, rows: usize) -> Eviction {
-        Eviction { part, quality: Quality::LowerBound, rows }
+    /// Returns the record of `rows` groups or rows whose loss turns the affected results into lower bounds.
+    // @rename lost dropped
+    pub fn lost(scope: Part, rows: usize) -> Eviction {
+        Eviction { part: scope, quality: Quality::LowerBound, rows }
     }
 }
 
-/// Keeps the half of a batch with the most in a column, or else the first half. Gives how many rows have gone.
-pub fn halve(batch: &mut Batch, heft: Option<usize>) -> usize {
-    let (all, mut rows) = (std::mem::take(batch), Vec::new());
-    rows.extend(0..all.len as u32);
-    if let Some(heft) = heft.filter(|_| all.len > 0) {
-        rows.select_nth_unstable_by_key(all.len / 2, |&row| std::cmp::Reverse(all.columns[heft].words[row as usize]));
+/// Drops half of the rows of a batch, rounded up, and returns the number of dropped rows.
+///
+/// Keeps the rows with the largest values in `weight_column`, or the first rows if there is no such column. The rows
+/// that remain keep their order.
+// @rename halve keep_heavier_half
+pub fn halve(batch: &mut Batch, weight_column: Option<usize>) -> usize {
+    let original = std::mem::take(batch);
+    let kept_count = original.len / 2;
+    let mut rows = original.rows();
+    if let Some(weight_column) = weight_column
+        && original.len > 0
+    {
+        let weights = &original.columns[weight_column].words;
+        rows.select_nth_unstable_by_key(kept_count, |&row| Reverse(weights[row as usize]));
     }
-    rows.truncate(all.len / 2);
+    rows.truncate(kept_count);
     rows.sort_unstable();
-    batch.gather(&all.borrowed(), &rows);
-    all.len - batch.len
+    batch.gather(&original.borrowed(), &rows);
+    original.len - batch.len
 }
 
-/// With more, it is costly to look through them all.
-pub const FEW_PANES: usize = 8;
-
-/// What to get down to. Among many panes that is well below the most, so that it is long until the next search.
-pub fn aim(most: usize, panes: usize) -> usize {
-    if panes > FEW_PANES { most / 4 * 3 } else { most }
+/// Returns the size in bytes to which an operator that has exceeded `max_bytes` should shrink.
+///
+/// An operator with many panes shrinks to three quarters of the limit, so that it need not search them again soon.
+// @rename aim eviction_target_bytes
+pub fn aim(max_bytes: usize, pane_count: usize) -> usize {
+    if pane_count > FEW_PANES { max_bytes / 4 * 3 } else { max_bytes }
 }
 
-/// Those that are at least half the size of the largest, in order of size.
+/// Chooses the panes or windows to evict from, given pairs of a size in bytes and a key.
+///
+/// Returns the keys whose size is at least half of the largest size, largest first. Ties are in key order.
+// @rename largest_first eviction_candidates
 pub fn largest_first<K: Ord>(sizes: impl Iterator<Item = (usize, K)>) -> Vec<K> {
     let mut sizes: Vec<_> = sizes.collect();
-    sizes.sort_unstable_by(|a, b| b.0.cmp(&a.0).then(a.1.cmp(&b.1)));
-    let least = sizes.first().map_or(0, |(bytes, _)| bytes / 2);
-    sizes.into_iter().take_while(|(bytes, _)| *bytes >= least).map(|(_, key)| key).collect()
+    sizes.sort_unstable_by(|(a_bytes, a_key), (b_bytes, b_key)| b_bytes.cmp(a_bytes).then(a_key.cmp(b_key)));
+    let min_bytes = sizes.first().map_or(0, |(largest_bytes, _)| largest_bytes / 2);
+    sizes.into_iter().take_while(|(bytes, _)| *bytes >= min_bytes).map(|(_, key)| key).collect()
 }

@@ -1,0 +1,37 @@
+//! The settings and the memory pool that all the workers and shards of one run share.
+
+use std::sync::Arc;
+
+use super::memory::MemoryPool;
+
+/// Everything besides the plan that is needed to build a low level, a shard or an operator.
+#[derive(Clone)]
+pub struct ExecContext {
+    /// The number of shards, which is also the number of workers.
+    pub shards: usize,
+    /// The number of rows that an operator emits at a time.
+    pub batch_rows: usize,
+    /// The maximum number of groups that one partial aggregation holds before it flushes its oldest window.
+    // @rename table_groups max_partial_groups
+    pub table_groups: usize,
+    /// The memory limit of one partial operator.
+    // @rename table_bytes max_partial_bytes
+    pub table_bytes: usize,
+    /// The memory that is guaranteed to each stage in each shard. A stage within this share never has to evict.
+    pub stage_bytes: usize,
+    /// The memory that a stage must leave free for the other stages when it grows beyond `stage_bytes`.
+    pub reserved_bytes: usize,
+    /// The seed of the portable hash, which routes rows, chooses samples and fills sketches.
+    pub seed: u64,
+    // @rename account memory_pool
+    pub account: Arc<MemoryPool>,
+    /// Whether a stage that exceeds its share near the memory limit evicts its lightest keys. If this is false, the run
+    /// must stop at the limit.
+    // @rename may_summarise may_evict
+    pub may_summarise: bool,
+    /// The N of a packet source, such as a sampling mirror port, that delivers only 1 packet in N.
+    pub mirror_weight: u64,
+    /// Whether each packet is guaranteed to arrive, in order, at the worker that owns its partition key. Steering in
+    /// the kernel does not guarantee this.
+    pub is_partitioned: bool,
+}

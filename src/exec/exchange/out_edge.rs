@@ -1,0 +1,117 @@
+//! The state that a sender keeps for one outgoing edge.
+
+use super::event_time::{Timing, Windows};
+use super::route::Route;
+use crate::exec::build::build_partial_operator;
+use crate::exec::context::ExecContext;
+use crate::exec::expr::{Operand, Program};
+use crate::exec::message::OutputBuffer;
+use crate::exec::operator::{Operator, OperatorInput};
+use crate::sql::physical::{Expr, Plan, Target};
+use crate::types::{Batch, Column, ScalarRef, Type};
+
+/// The expressions that an edge evaluates. The low level adapts the plan's expressions to the layout of packet batches.
+// @rename Selection EdgeExprs
+pub struct Selection {
+    /// The conditions that a row must all satisfy.
+    pub filter: Vec<Expr>,
+    /// The columns that are sent, in the layout that the edge's target expects.
+    pub columns: Vec<Expr>,
+}
+
+impl Selection {
+    /// Returns the indices of the input columns that the expressions read. An index may occur more than once.
+    // @rename inputs input_columns
+    pub fn inputs(&self) -> Vec<usize> {
+        self.filter.iter().chain(&self.columns).flat_map(Expr::columns).collect()
+    }
+}
+
+/// One edge of the plan, as one producer sends it.
+pub struct OutEdge {
+    /// The index of the edge in the plan.
+    pub id: usize,
+    pub target: Target,
+    /// The operands of the filter's conditions in the sender's program.
+    pub filter: Vec<Operand>,
+    /// The operands of the projected columns in the sender's program.
+    pub columns: Vec<Operand>,
+    pub windows: Windows,
+    /// The operator that reduces the rows before they are sent, if the edge has one.
+    pub partial_operator: Option<Box<dyn Operator>>,
+    pub route: Route,
+    /// True from when a shared aggregation takes the current batch for this edge until the edge's own turn comes.
+    pub is_handled_by_shared_table: bool,
+    /// Whether the rows are sent with a weight of 1. The origin's rows are then complete groups for a sample of the
+    /// keys, and the target groups by those keys too, so its results must not be scaled.
+    drops_weight: bool,
+}
+
+impl OutEdge {
+    /// Creates the edge, and adds its expressions to the sender's `program`.
+    pub fn new(
+        plan: &Plan,
+        id: usize,
+        exprs: &Selection,
+        producer: usize,
+        program: &mut Program,
+        context: &ExecContext,
+    ) -> OutEdge {
+        let edge = &plan.edges[id];
+        let partial_operator = match edge.target.stage() {
+            Some(stage_id) if edge.combines => Some(build_partial_operator(&plan.stages[stage_id], context)),
+            _ => None,
+        };
+        OutEdge {
+            id,
+            target: edge.target,
+            filter: program.add_all(&exprs.filter),
+            columns: program.add_all(&exprs.columns),
+            windows: Windows { filed: edge.window.clone(), admits: edge.admits.clone() },
+            partial_operator,
+            route: Route::new(plan, id, producer, context),
+            is_handled_by_shared_table: false,
+            drops_weight: edge.origin.stage().is_some() && plan.shedding.passages[id].keeps_keys,
+        }
+    }
+
+    /// Returns the operands of all the expressions that the edge reads.
+    pub fn operands(&self) -> Vec<Operand> {
+        [&self.filter[..], &self.columns[..]].concat()
+    }
+
+    /// Passes `rows` of the projected `columns` to the partial operator, or sends them at once if there is none.
+    ///
+    /// If `may_skip_aggregation` is set, the rows are also sent at once while partial aggregation is not worthwhile.
+    pub fn aggregate_or_send(
+        &mut self,
+        batch: &Batch,
+        columns: &[&Column],
+        rows: &[u32],
+        event_time: &impl Timing,
+        may_skip_aggregation: bool,
+        output: &mut OutputBuffer,
+    ) {
+        let weight = if self.drops_weight { 1 } else { batch.weight };
+        let Some(operator) = &mut self.partial_operator else {
+            self.route.send(batch, weight, columns, rows, output);
+            return;
+        };
+        event_time.by_window(&self.windows, rows, |window, rows| {
+            let is_skipped = may_skip_aggregation && operator.steps_aside(rows.len());
+            if !is_skipped {
+                operator.accept(OperatorInput { window, weight, ..OperatorInput::of(0, batch, columns, rows, false) });
+                return;
+            }
+            // Where the policy supplies the window, the first column is only a placeholder. The receiver reads the
+            // window from that column, so it has to be filled in.
+            let mut window_column = Column::default();
+            let mut columns = columns.to_vec();
+            if let Some(window) = window {
+                window_column.repeat(Type::Integer, ScalarRef::Word(window), batch.len);
+                columns[0] = &window_column;
+            }
+            self.route.send(batch, weight, &columns, rows, output);
+        });
+    }
+}

@@ -1,0 +1,74 @@
+//! The last step of sending: copies an edge's rows into one message for each destination.
+
+use super::router::Router;
+use crate::exec::context::ExecContext;
+use crate::exec::message::{Destination, Message, OutputBuffer};
+use crate::sql::physical::Plan;
+use crate::types::{Batch, Column};
+
+enum RouteTarget {
+    /// Every row goes to the same destination.
+    Single(Destination),
+    /// Each row goes to the shard that the hash of its shard key selects.
+    ByKey(Box<Router>),
+}
+
+/// The path that the rows of one edge take from one producer.
+pub struct Route {
+    edge_id: usize,
+    producer: usize,
+    target: RouteTarget,
+}
+
+impl Route {
+    pub fn new(plan: &Plan, edge_id: usize, producer: usize, context: &ExecContext) -> Route {
+        let edge = &plan.edges[edge_id];
+        let target = match edge.target.stage() {
+            // An edge that leaves this process, as a sensor's edges do, goes to the output even if it leads to a stage.
+            Some(stage_id) if !plan.leaves(edge) => {
+                if edge.is_local {
+                    RouteTarget::Single(Destination::Shard(producer))
+                } else {
+                    let router = Router::new(&plan.stages[stage_id].shard_key, context.shards, context.seed);
+                    RouteTarget::ByKey(Box::new(router))
+                }
+            }
+            _ => RouteTarget::Single(Destination::Output),
+        };
+        Route { edge_id, producer, target }
+    }
+
+    /// Returns every destination that the route may send rows to.
+    pub fn destinations(&self, shard_count: usize) -> Vec<Destination> {
+        match self.target {
+            RouteTarget::Single(destination) => vec![destination],
+            RouteTarget::ByKey(_) => (0..shard_count).map(Destination::Shard).collect(),
+        }
+    }
+
+    /// Sends `rows` of `columns`, which belong to `source` or were computed from it.
+    ///
+    /// The new batches have the given sampling `weight`, and take their other properties from `source`.
+    pub fn send(&mut self, source: &Batch, weight: u64, columns: &[&Column], rows: &[u32], output: &mut OutputBuffer) {
+        output.meter.count_rows(self.edge_id, rows.len());
+        let mut send_to = |destination: Destination, rows: &[u32]| {
+            let mut batch = output.spares.take();
+            batch.gather(columns, rows);
+            batch.times = source.times;
+            batch.weight = weight;
+            batch.grade = source.grade;
+            batch.is_partial = source.is_partial;
+            output.outgoing.push((destination, Message::Rows { edge: self.edge_id, producer: self.producer, batch }));
+        };
+        match &mut self.target {
+            RouteTarget::Single(destination) => send_to(*destination, rows),
+            RouteTarget::ByKey(router) => {
+                for (shard, shard_rows) in router.split(columns, source.len, rows).enumerate() {
+                    if !shard_rows.is_empty() {
+                        send_to(Destination::Shard(shard), shard_rows);
+                    }
+                }
+            }
+        }
+    }
+}
