@@ -1,8 +1,17 @@
-//! Finds messages in TCP segments, and holds those that span several until they are whole.
+//! Finds messages in TCP segments, and buffers a message that spans several segments until it is complete.
 //!
-//! It follows no connection. A segment that begins like a message starts one, so a missed SYN costs nothing, and a
-//! bulk transfer costs no state. It must see each direction's packets in order, and then gives the same
-//! messages however they are batched.
+//! The reassembler does not track connections. Any segment that looks like the beginning of a message starts one. A
+//! missed SYN therefore loses nothing, and a bulk transfer needs no buffer. In this file, a *flow* is one direction of
+//! a connection. Each segment is handled in one of these ways:
+//!
+//! - If the flow has a [`StreamBuffer`], the segment is added to the buffer, and any complete messages are emitted.
+//! - If the segment is the first after a SYN but is not the first in sequence, a buffer is created to wait for the
+//!   earlier bytes.
+//! - Otherwise, any complete messages are emitted directly from the segment. If the segment ends with the beginning of
+//!   a message, a buffer is created for that message.
+//!
+//! The reassembler must receive each flow's packets in capture order. Its output does not depend on how the packets
+//! are divided into batches.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -10,41 +19,51 @@ use std::ops::Range;
 
 use ahash::HashMap;
 
-use super::{Content, Framing, dns, http, tls};
-use crate::packet::anomaly::{Anomaly, AnomalyCounters};
-use crate::packet::byte_reader;
-use crate::packet::decode::{Frames, Packet, layer};
-use crate::packet::ip::{ipv4, ipv6, transport};
+use super::message::{Framing, MessageBytes};
+use super::stream_buffer::StreamBuffer;
+use super::{dns, http, tls};
+use crate::packet::anomaly::AnomalyCounters;
+use crate::packet::bytes::{to_ip_address, to_uint};
+use crate::packet::decode::{Frames, PacketView, Ports};
+use crate::packet::ip::transport::tcp;
+use crate::packet::ip::{dual_stack, flag};
+use crate::packet::layer;
 use crate::packet::schema::Source;
 use crate::types::hash;
 use crate::types::time::SECOND;
 
-/// The longest DNS message, with its length. Anything longer is read as far as this.
+/// The length of the longest DNS message with its length prefix. A longer message is treated as truncated.
 const MAX_MESSAGE_BYTES: usize = 65_537;
-const MAX_HELD_BYTES: usize = 32 << 20;
-/// What one unfinished message is taken to cost beside its bytes.
-const ENTRY_BYTES: usize = 256;
-/// The runs of bytes that may wait beyond a gap, and the most segments that a message may come in.
-const MAX_ISLANDS: usize = 16;
-const MAX_SEGMENTS: usize = 512;
-const PATIENCE_NS: i64 = 30 * SECOND;
-/// The slots of the two tables that forget: of connections that have just opened, and of messages just seen.
-const SLOTS: usize = 1 << 16;
-/// With fewer bytes, a segment that is not the first of its connection is too like many others to start a message.
-const MIN_TELLING_BYTES: usize = 4;
+/// The maximum memory for all unfinished messages.
+const MAX_BUFFERED_BYTES: usize = 32 << 20;
+/// The estimated memory for one unfinished message, in addition to its bytes.
+const BUFFER_OVERHEAD_BYTES: usize = 256;
+/// How long to wait for the rest of a message, and how long to remember a message in order to ignore retransmissions.
+const TIMEOUT_NS: i64 = 30 * SECOND;
+/// The number of slots in each of the two caches. A new entry overwrites any other entry in its slot.
+const CACHE_SLOTS: usize = 1 << 16;
+/// Fewer bytes than this match the beginning of a message too often by chance to be enough evidence on their own.
+const MIN_DISTINCTIVE_BYTES: usize = 4;
+/// A message is recognised as a retransmission by this many of its first bytes. Hashing only a prefix lets a
+/// retransmitted first segment match the complete message.
+const IDENTIFYING_PREFIX_BYTES: usize = 256;
 
-pub struct Message {
+/// A message that was found in a TCP stream. [`ReassembledMessages::content`] returns its bytes.
+pub struct ReassembledMessage {
     pub source: Source,
-    /// The frame that completed it.
+    /// The index of the frame that completed the message.
     pub row: u32,
-    bytes: Range<usize>,
-    uncut_length: Option<usize>,
+    heap_range: Range<usize>,
+    untruncated_length: Option<usize>,
 }
 
-/// In the order of their frames.
+/// The messages found in one batch of frames.
 #[derive(Default)]
+// @rename Messages ReassembledMessages
 pub struct Messages {
-    pub list: Vec<Message>,
+    /// The messages, in the order of the frames that completed them.
+    pub list: Vec<ReassembledMessage>,
+    /// The bytes of all the messages.
     heap: Vec<u8>,
 }
 
@@ -54,289 +73,368 @@ impl Messages {
         self.heap.clear();
     }
 
-    pub fn content(&self, message: &Message) -> Content<'_> {
-        Content { bytes: &self.heap[message.bytes.clone()], uncut_length: message.uncut_length }
+    /// The bytes of a message in `list`.
+    pub fn content(&self, message: &ReassembledMessage) -> MessageBytes<'_> {
+        MessageBytes { bytes: &self.heap[message.heap_range.clone()], untruncated_length: message.untruncated_length }
     }
 
-    fn add(&mut self, source: Source, row: u32, bytes: &[u8], is_cut: bool) {
-        let (first, framed) = (self.heap.len(), if source == Source::Dns { bytes.len().min(2) } else { 0 });
-        self.heap.extend_from_slice(&bytes[framed..]);
-        let uncut_length = is_cut.then(|| byte_reader::number(&bytes[..framed]) as usize);
-        self.list.push(Message { source, row, bytes: first..self.heap.len(), uncut_length });
+    /// Stores a copy of a message. The length prefix of a DNS message is removed.
+    fn push(&mut self, source: Source, row: u32, bytes: &[u8], is_truncated: bool) {
+        let prefix_bytes = if source == Source::Dns { bytes.len().min(dns::TCP_LENGTH_PREFIX_BYTES) } else { 0 };
+        let (length_prefix, message) = bytes.split_at(prefix_bytes);
+        let heap_start = self.heap.len();
+        self.heap.extend_from_slice(message);
+        let untruncated_length = is_truncated.then(|| to_uint(length_prefix) as usize);
+        self.list.push(ReassembledMessage { source, row, heap_range: heap_start..self.heap.len(), untruncated_length });
     }
 }
 
-type Key = ([IpAddr; 2], [u16; 2]);
-
-struct StreamBuffer {
-    /// What it looks like, once its first bytes have come.
-    source: Option<Source>,
-    /// The sequence number of the first byte.
-    base: u32,
-    bytes: Vec<u8>,
-    /// The bytes that have come: all before `solid`, and these runs beyond.
-    solid: usize,
-    islands: Vec<Range<usize>>,
-    segments: usize,
-    began: i64,
-    number: u64,
+/// Identifies one direction of a TCP connection.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct TcpFlowKey {
+    source: IpAddr,
+    destination: IpAddr,
+    ports: Ports,
 }
 
+/// Consecutive bytes of a flow: the payload of a TCP segment, or the contiguous bytes of a buffer.
 #[derive(Clone, Copy)]
 struct Segment<'a> {
+    /// The index and capture time of the frame that is being processed.
     row: u32,
-    time: i64,
-    /// The hash of its key.
-    flow: u64,
-    is_dns: bool,
+    time_ns: i64,
+    flow_hash: u64,
+    /// Whether DNS is wanted and the flow uses the DNS port.
+    may_be_dns: bool,
+    /// The sequence number of `payload[0]`.
     sequence: u32,
     payload: &'a [u8],
-    /// The capture lacks the end of it.
-    is_cut: bool,
+    /// Whether the bytes that follow `payload` are lost, so that there is no point in waiting for them.
+    is_truncated: bool,
 }
 
+/// The beginning of a message at the end of a [`Segment`].
+struct PartialMessage {
+    source: Source,
+    /// The offset of the message in the segment's payload.
+    offset: usize,
+}
+
+/// A cache entry for a flow whose SYN has been seen, but none of whose data.
+#[derive(Clone, Copy, Default)]
+struct RecentSyn {
+    flow_hash: u64,
+    /// The sequence number of the flow's first byte of data.
+    first_sequence: u32,
+}
+
+/// A cache entry for a message that has been emitted.
+#[derive(Clone, Copy, Default)]
+struct RecentMessage {
+    /// A hash of the message's flow, sequence number and first bytes.
+    digest: u64,
+    time_ns: i64,
+}
+
+/// An entry in the eviction queue. It is stale if the flow has no buffer, or has a buffer with another `message_id`.
+#[derive(Clone, Copy)]
+struct QueuedMessage {
+    key: TcpFlowKey,
+    message_id: u64,
+}
+
+/// Finds DNS, TLS and HTTP messages in TCP segments, using a bounded amount of memory.
 #[derive(Default)]
 pub struct Reassembler {
-    /// The kinds of message to look for.
+    /// The protocols to look for, in the order of [`Source::DERIVED`].
+    // @rename wanted sources
     pub wanted: Vec<Source>,
-    start: u64,
-    unfinished: HashMap<Key, StreamBuffer>,
-    /// In the order in which they began, with their numbers. Some may have been finished since.
-    order: VecDeque<(Key, u64)>,
-    begun: u64,
-    held_bytes: usize,
-    /// A flow's hash with its first sequence number, and a message's with its time.
-    opened: Vec<(u64, u32)>,
-    seen: Vec<(u64, i64)>,
+    /// The initial state of every flow hash.
+    hash_state: u64,
+    buffers: HashMap<TcpFlowKey, StreamBuffer>,
+    /// The buffered messages, oldest first. Finishing a message does not remove its entry.
+    eviction_queue: VecDeque<QueuedMessage>,
+    last_message_id: u64,
+    /// The memory that is allocated for the bytes in all `buffers`.
+    buffered_bytes: usize,
+    /// Indexed by flow hash.
+    recent_syns: Vec<RecentSyn>,
+    /// Indexed by message digest.
+    recent_messages: Vec<RecentMessage>,
 }
 
 impl Reassembler {
     pub fn new(seed: u64) -> Reassembler {
-        Reassembler { start: hash::start(seed), ..Reassembler::default() }
+        Reassembler { hash_state: hash::start(seed), ..Reassembler::default() }
     }
 
-    pub fn take(&mut self, frames: &Frames, out: &mut Messages, mishaps: &mut AnomalyCounters) {
-        self.opened.resize(SLOTS, (0, 0));
-        self.seen.resize(SLOTS, (0, 0));
+    /// Processes the TCP packets in a batch of frames, and appends the messages that they complete to `messages`.
+    // @rename take process
+    pub fn take(&mut self, frames: &Frames, messages: &mut Messages, anomalies: &mut AnomalyCounters) {
+        // The caches are allocated on first use, so that an unused reassembler costs nothing.
+        self.recent_syns.resize(CACHE_SLOTS, RecentSyn::default());
+        self.recent_messages.resize(CACHE_SLOTS, RecentMessage::default());
         for (row, frame) in frames.list.iter().enumerate().filter(|(_, frame)| frame.layers & layer::TCP != 0) {
-            self.take_packet(Packet { frame, buffer: frames.buffer }, row as u32, out, mishaps);
+            self.process_packet(PacketView::new(frame, frames.buffer), row as u32, messages, anomalies);
         }
     }
 
-    /// Counts the messages that the end of the input has left unfinished.
-    pub fn finish(&mut self, mishaps: &mut AnomalyCounters) {
-        self.unfinished.drain().for_each(|(_, left)| left.give_up(mishaps));
+    /// Counts every message that is still unfinished at the end of the input as incomplete.
+    pub fn finish(&mut self, anomalies: &mut AnomalyCounters) {
+        for (_, buffer) in self.buffers.drain() {
+            buffer.abandon(anomalies);
+        }
     }
 
+    /// Reads the headers of a TCP packet and processes its payload. Returns `None` if there was nothing to process.
     #[inline]
-    fn take_packet(
+    fn process_packet(
         &mut self,
-        packet: Packet,
+        packet: PacketView,
         row: u32,
-        out: &mut Messages,
-        mishaps: &mut AnomalyCounters,
+        messages: &mut Messages,
+        anomalies: &mut AnomalyCounters,
     ) -> Option<()> {
-        let ports = transport::ports(packet, layer::TCP)?;
-        let is_dns = ports.contains(&dns::PORT) && self.wanted.contains(&Source::Dns);
-        (is_dns || self.wanted != [Source::Dns]).then_some(())?;
-        let is_syn =
-            packet.transport_number::<1>(layer::TCP, transport::CONTROL_BITS)? & i64::from(transport::flag::SYN) != 0;
-        let payload = transport::payload(packet).filter(|payload| is_syn || !payload.is_empty())?;
-        let ends =
-            [packet.address([ipv4::SOURCE, ipv6::SOURCE])?, packet.address([ipv4::DESTINATION, ipv6::DESTINATION])?];
-        let of_ports = hash::stir(self.start, u64::from(ports[0]) << 16 | u64::from(ports[1]));
-        let flow = ends.iter().fold(of_ports, |flow, end| hash::stir_bytes(flow, end));
-        let sequence =
-            (packet.transport_number::<4>(layer::TCP, transport::SEQUENCE_NUMBER)? as u32).wrapping_add(is_syn.into());
-        let opened = &mut self.opened[hash::bucket(flow, SLOTS)];
-        if is_syn {
-            *opened = (flow, sequence);
+        let ports = packet.ports(layer::TCP)?;
+        let may_be_dns = ports.contains(dns::PORT) && self.wanted.contains(&Source::Dns);
+        // TLS and HTTP can use any port, so a packet can be skipped by its ports only if DNS alone is wanted.
+        if !may_be_dns && self.wanted == [Source::Dns] {
+            return None;
         }
-        (!payload.is_empty()).then_some(())?;
-        let first = (opened.0 == flow).then(|| std::mem::take(opened).1);
-        let is_cut =
-            transport::data_length(packet)? > payload.len() as i64 || packet.fragment().is_some_and(|own| own.more);
-        let segment = Segment { row, time: packet.frame.time, flow, is_dns, sequence, payload, is_cut };
-        self.take_segment(
-            ([byte_reader::address(ends[0])?, byte_reader::address(ends[1])?], ports),
-            segment,
-            first,
-            out,
-            mishaps,
-        );
+        let is_syn = packet.tcp_flags()? & i64::from(flag::SYN) != 0;
+        let payload = packet.payload().filter(|payload| is_syn || !payload.is_empty())?;
+        let source = packet.address_bytes(dual_stack::SOURCE_ADDRESS)?;
+        let destination = packet.address_bytes(dual_stack::DESTINATION_ADDRESS)?;
+        let ports_hash = hash::stir(self.hash_state, u64::from(ports.source) << 16 | u64::from(ports.destination));
+        let flow_hash = hash::stir_bytes(hash::stir_bytes(ports_hash, source), destination);
+        // A SYN occupies one sequence number, before any data.
+        let header_sequence = packet.transport_field::<4>(layer::TCP, tcp::SEQUENCE_NUMBER)? as u32;
+        let sequence = header_sequence.wrapping_add(is_syn.into());
+
+        let recent_syn = &mut self.recent_syns[hash::bucket(flow_hash, CACHE_SLOTS)];
+        if is_syn {
+            *recent_syn = RecentSyn { flow_hash, first_sequence: sequence };
+        }
+        if payload.is_empty() {
+            return None;
+        }
+        let first_sequence = (recent_syn.flow_hash == flow_hash).then(|| std::mem::take(recent_syn).first_sequence);
+
+        let is_truncated = packet.payload_length()? > payload.len() as i64
+            || packet.fragment().is_some_and(|fragment| fragment.more_fragments);
+        let key = TcpFlowKey { source: to_ip_address(source)?, destination: to_ip_address(destination)?, ports };
+        let time_ns = packet.frame.time;
+        let segment = Segment { row, time_ns, flow_hash, may_be_dns, sequence, payload, is_truncated };
+        self.process_segment(key, segment, first_sequence, messages, anomalies);
         Some(())
     }
 
-    /// `first` is the sequence number of the connection's first byte, if this is its first segment to be seen.
-    fn take_segment(
+    /// Processes a segment that has a payload.
+    ///
+    /// If this is the first such segment to arrive since the flow's SYN, `first_sequence` is the sequence number of the
+    /// flow's first byte of data.
+    fn process_segment(
         &mut self,
-        key: Key,
+        key: TcpFlowKey,
         segment: Segment,
-        first: Option<u32>,
-        out: &mut Messages,
-        mishaps: &mut AnomalyCounters,
+        first_sequence: Option<u32>,
+        messages: &mut Messages,
+        anomalies: &mut AnomalyCounters,
     ) {
-        let is_near =
-            |base: u32| (segment.sequence.wrapping_sub(base) as i32).unsigned_abs() < MAX_MESSAGE_BYTES as u32;
-        let mut known = if self.unfinished.is_empty() { None } else { self.remove(&key) };
-        // One that waits at a gap gives way to a segment that begins a message beyond it.
-        let is_superseded = |own: &StreamBuffer| {
-            segment.sequence.wrapping_sub(own.base) as i32 > own.solid as i32
-                && match self.frame(segment.payload, segment.is_dns) {
-                    // Any two bytes are a length.
-                    Some((Source::Dns, Framing::Whole(length, _))) => length == segment.payload.len(),
-                    framed => matches!(framed, Some((_, Framing::Whole(..)))),
-                }
-        };
-        let is_over = |own: &mut StreamBuffer| {
-            segment.time - own.began > PATIENCE_NS || !is_near(own.base) || first.is_some() || is_superseded(own)
-        };
-        known.take_if(is_over).into_iter().for_each(|old| old.give_up(mishaps));
-        let new = |base, number| StreamBuffer {
-            source: None,
-            base,
-            bytes: Vec::new(),
-            solid: 0,
-            islands: Vec::new(),
-            segments: 0,
-            began: segment.time,
-            number,
-        };
-        let is_ahead = |base: &u32| (1..MAX_MESSAGE_BYTES as u32).contains(&segment.sequence.wrapping_sub(*base));
-        let early = || first.filter(is_ahead).map(|base| new(base, 0)).filter(|own| !is_superseded(own));
-        let Some(mut own) = known.or_else(early) else {
-            let Some((source, used)) = self.read(segment, out) else { return };
-            let rest = Segment {
-                sequence: segment.sequence.wrapping_add(used as u32),
-                payload: &segment.payload[used..],
-                ..segment
-            };
-            if first.is_some() || used > 0 || segment.is_dns || rest.payload.len() >= MIN_TELLING_BYTES {
-                let mut own = StreamBuffer { source: Some(source), ..new(rest.sequence, 0) };
-                own.add(rest);
-                self.keep(key, own, mishaps);
+        let follows_syn = first_sequence.is_some();
+        // There are usually no buffers, and then the key need not be hashed.
+        let mut buffer = if self.buffers.is_empty() { None } else { self.remove_buffer(&key) };
+        // A buffer from before the SYN belongs to an earlier connection between the same ports.
+        if let Some(stale) = buffer.take_if(|buffer| follows_syn || self.is_stale(buffer, segment)) {
+            stale.abandon(anomalies);
+        }
+        match buffer.or_else(|| self.buffer_for_early_segment(segment, first_sequence?)) {
+            Some(buffer) => self.process_with_buffer(key, segment, buffer, messages, anomalies),
+            None => self.process_without_buffer(key, segment, follows_syn, messages, anomalies),
+        }
+    }
+
+    /// Whether the arrival of `segment` shows that the buffer's message is not going to be completed.
+    fn is_stale(&self, buffer: &StreamBuffer, segment: Segment) -> bool {
+        segment.time_ns - buffer.started_ns > TIMEOUT_NS
+            || buffer.offset_of(segment.sequence).unsigned_abs() >= MAX_MESSAGE_BYTES as u32
+            || self.is_superseded(buffer, segment)
+    }
+
+    /// Whether `segment` lies beyond a gap in the buffer and begins with a complete message. The missing bytes may
+    /// never arrive, so the later message takes priority.
+    fn is_superseded(&self, buffer: &StreamBuffer, segment: Segment) -> bool {
+        if !buffer.has_gap_before(segment.sequence) {
+            return false;
+        }
+        match self.detect_message(segment.payload, segment.may_be_dns) {
+            // Any two bytes look like a DNS length, so the message must also fill the segment exactly.
+            Some((Source::Dns, Framing::Complete { length, .. })) => length == segment.payload.len(),
+            Some((_, Framing::Complete { .. })) => true,
+            _ => false,
+        }
+    }
+
+    /// Creates an empty buffer at the start of the flow, if `segment` has overtaken the flow's first bytes.
+    fn buffer_for_early_segment(&self, segment: Segment, first_sequence: u32) -> Option<StreamBuffer> {
+        let offset = segment.sequence.wrapping_sub(first_sequence);
+        if !(1..MAX_MESSAGE_BYTES as u32).contains(&offset) {
+            return None;
+        }
+        let buffer = StreamBuffer::new(None, first_sequence, segment.time_ns);
+        (!self.is_superseded(&buffer, segment)).then_some(buffer)
+    }
+
+    /// Emits the complete messages in a segment, and starts a buffer if the segment ends in the middle of a message.
+    #[inline]
+    fn process_without_buffer(
+        &mut self,
+        key: TcpFlowKey,
+        segment: Segment,
+        follows_syn: bool,
+        messages: &mut Messages,
+        anomalies: &mut AnomalyCounters,
+    ) {
+        let Some(partial) = self.emit_messages(segment, messages) else { return };
+        let bytes = &segment.payload[partial.offset..];
+        // A very short beginning is buffered only where a message is expected: at the start of a flow, directly after
+        // another message, or on the DNS port.
+        let is_message_expected = follows_syn || partial.offset > 0 || segment.may_be_dns;
+        if is_message_expected || bytes.len() >= MIN_DISTINCTIVE_BYTES {
+            let sequence = segment.sequence.wrapping_add(partial.offset as u32);
+            let mut buffer = StreamBuffer::new(Some(partial.source), sequence, segment.time_ns);
+            buffer.insert(sequence, bytes);
+            self.store_buffer(key, buffer, anomalies);
+        }
+    }
+
+    /// Adds a segment to a buffer and emits any complete messages. Keeps the buffer if it still has a partial message.
+    fn process_with_buffer(
+        &mut self,
+        key: TcpFlowKey,
+        segment: Segment,
+        mut buffer: StreamBuffer,
+        messages: &mut Messages,
+        anomalies: &mut AnomalyCounters,
+    ) {
+        buffer.insert(segment.sequence, segment.payload);
+        let payload = buffer.contiguous();
+        let is_truncated = buffer.is_too_fragmented() || segment.is_truncated || payload.len() >= MAX_MESSAGE_BYTES;
+        if payload.is_empty() {
+            // The first bytes of the flow are still missing.
+            if is_truncated {
+                buffer.abandon(anomalies);
+            } else {
+                self.store_buffer(key, buffer, anomalies);
             }
             return;
-        };
-        let is_stuck = !own.add(segment);
-        let is_cut = is_stuck || segment.is_cut || own.solid >= MAX_MESSAGE_BYTES;
-        if own.solid == 0 {
-            return if is_cut { own.give_up(mishaps) } else { self.keep(key, own, mishaps) };
         }
-        if let Some((source, used)) =
-            self.read(Segment { sequence: own.base, payload: &own.bytes[..own.solid], is_cut, ..segment }, out)
-        {
-            own.advance(used, segment.time);
-            self.keep(key, StreamBuffer { source: Some(source), ..own }, mishaps);
+        let buffered = Segment { sequence: buffer.start_sequence(), payload, is_truncated, ..segment };
+        if let Some(partial) = self.emit_messages(buffered, messages) {
+            buffer.consume(partial.offset, segment.time_ns);
+            buffer.source = Some(partial.source);
+            self.store_buffer(key, buffer, anomalies);
         }
     }
 
-    fn frame(&self, bytes: &[u8], is_dns: bool) -> Option<(Source, Framing)> {
-        let of_kind = |source: &Source| match source {
-            Source::Dns if is_dns => dns::framing(bytes),
-            Source::Tls => tls::framing(bytes),
-            Source::Http => http::framing(bytes),
-            _ => Framing::Other,
-        };
-        // The text of the other two could pass for DNS, so that comes last.
-        self.wanted
-            .iter()
-            .rev()
-            .map(|source| (*source, of_kind(source)))
-            .find(|(_, framing)| *framing != Framing::Other)
-    }
-
-    /// Passes on the messages that some bytes begin with. If they end in a part of one, gives its kind and where it begins.
-    fn read(&mut self, segment: Segment, out: &mut Messages) -> Option<(Source, usize)> {
-        let mut used = 0;
-        loop {
-            let rest = segment.payload.get(used..).filter(|rest| !rest.is_empty())?;
-            let (source, framing) = self.frame(rest, segment.is_dns)?;
-            let place = hash::stir(segment.flow, segment.sequence.wrapping_add(used as u32).into());
-            let Framing::Whole(length, skipped) = framing else {
-                let was_seen = self.was_seen(place, rest, segment.time, segment.is_cut);
-                if segment.is_cut && !was_seen && rest.len() >= MIN_TELLING_BYTES {
-                    out.add(source, segment.row, rest, true);
-                }
-                return (!segment.is_cut && !was_seen).then_some((source, used));
+    /// Finds a wanted protocol whose message, complete or partial, is at the start of `bytes`.
+    fn detect_message(&self, bytes: &[u8], may_be_dns: bool) -> Option<(Source, Framing)> {
+        // The reverse order tries DNS last, because the start of a TLS or HTTP message can also look like DNS.
+        self.wanted.iter().rev().find_map(|&source| {
+            let framing = match source {
+                Source::Dns if may_be_dns => dns::framing(bytes),
+                Source::Tls => tls::framing(bytes),
+                Source::Http => http::framing(bytes),
+                _ => Framing::NoMatch,
             };
-            if !self.was_seen(place, &rest[..length], segment.time, true) {
-                out.add(source, segment.row, &rest[..length], false);
+            (framing != Framing::NoMatch).then_some((source, framing))
+        })
+    }
+
+    /// Emits the consecutive messages at the start of a segment, except for retransmissions.
+    ///
+    /// Returns the partial message at the end of the segment, if there is one that is worth waiting for. If the segment
+    /// is truncated, its partial message is emitted as it is.
+    fn emit_messages(&mut self, segment: Segment, messages: &mut Messages) -> Option<PartialMessage> {
+        let mut offset = 0;
+        loop {
+            let bytes = segment.payload.get(offset..).filter(|bytes| !bytes.is_empty())?;
+            let (source, framing) = self.detect_message(bytes, segment.may_be_dns)?;
+
+            let Framing::Complete { length, body_length } = framing else {
+                let digest = message_digest(segment, offset, bytes);
+                let is_new = !self.was_emitted(digest, segment.time_ns);
+                if !segment.is_truncated {
+                    return is_new.then_some(PartialMessage { source, offset });
+                }
+                self.record_emitted(digest, segment.time_ns);
+                if is_new && bytes.len() >= MIN_DISTINCTIVE_BYTES {
+                    messages.push(source, segment.row, bytes, true);
+                }
+                return None;
+            };
+
+            let message = &bytes[..length];
+            let digest = message_digest(segment, offset, message);
+            if !self.was_emitted(digest, segment.time_ns) {
+                messages.push(source, segment.row, message, false);
             }
-            used = used.saturating_add(length).saturating_add(skipped);
+            self.record_emitted(digest, segment.time_ns);
+            offset = offset.saturating_add(length).saturating_add(body_length);
         }
     }
 
-    /// Whether a message that begins so has lately been at this place in its flow, and is now only being sent again.
-    fn was_seen(&mut self, place: u64, bytes: &[u8], time: i64, is_now_seen: bool) -> bool {
-        // A first segment that is sent again must match the whole message, so only the start is hashed.
-        const TELLING_BYTES: usize = 256;
-        let mark = hash::stir_bytes(place, &bytes[..bytes.len().min(TELLING_BYTES)]);
-        let slot = &mut self.seen[hash::bucket(mark, SLOTS)];
-        let was_seen = slot.0 == mark && time - slot.1 <= PATIENCE_NS;
-        if is_now_seen {
-            *slot = (mark, time);
-        }
-        was_seen
+    /// Whether a message with this digest was emitted recently, so that another copy must be a retransmission.
+    #[inline]
+    fn was_emitted(&self, digest: u64, now_ns: i64) -> bool {
+        let recent = &self.recent_messages[hash::bucket(digest, CACHE_SLOTS)];
+        recent.digest == digest && now_ns - recent.time_ns <= TIMEOUT_NS
     }
 
-    fn remove(&mut self, key: &Key) -> Option<StreamBuffer> {
-        self.unfinished.remove(key).inspect(|own| self.held_bytes -= own.bytes.capacity())
+    #[inline]
+    fn record_emitted(&mut self, digest: u64, time_ns: i64) {
+        self.recent_messages[hash::bucket(digest, CACHE_SLOTS)] = RecentMessage { digest, time_ns };
     }
 
-    /// Makes room for it by giving up the oldest.
-    fn keep(&mut self, key: Key, mut own: StreamBuffer, mishaps: &mut AnomalyCounters) {
-        if own.number == 0 {
-            self.begun += 1;
-            own.number = self.begun;
-            self.order.push_back((key, own.number));
+    fn remove_buffer(&mut self, key: &TcpFlowKey) -> Option<StreamBuffer> {
+        let buffer = self.buffers.remove(key)?;
+        self.buffered_bytes -= buffer.allocated_bytes();
+        Some(buffer)
+    }
+
+    /// Stores a flow's buffer, and then evicts old buffers if necessary.
+    fn store_buffer(&mut self, key: TcpFlowKey, mut buffer: StreamBuffer, anomalies: &mut AnomalyCounters) {
+        if buffer.message_id == 0 {
+            self.last_message_id += 1;
+            buffer.message_id = self.last_message_id;
+            self.eviction_queue.push_back(QueuedMessage { key, message_id: buffer.message_id });
         }
-        let now = own.began;
-        self.held_bytes += own.bytes.capacity();
-        self.unfinished.insert(key, own);
-        while let Some(&(key, number)) = self.order.front() {
-            let oldest = self.unfinished.get(&key).filter(|oldest| oldest.number == number);
-            let is_full = self.held_bytes + self.order.len() * ENTRY_BYTES > MAX_HELD_BYTES;
-            match oldest {
-                Some(oldest) if !is_full && now - oldest.began <= PATIENCE_NS => break,
-                Some(_) => self.remove(&key).into_iter().for_each(|oldest| oldest.give_up(mishaps)),
-                None => {}
+        let started_ns = buffer.started_ns;
+        self.buffered_bytes += buffer.allocated_bytes();
+        self.buffers.insert(key, buffer);
+        self.evict_oldest(started_ns, anomalies);
+    }
+
+    /// Abandons messages, oldest first, until the memory limit is met and the oldest has not timed out at `now_ns`.
+    fn evict_oldest(&mut self, now_ns: i64, anomalies: &mut AnomalyCounters) {
+        while let Some(&QueuedMessage { key, message_id }) = self.eviction_queue.front() {
+            if let Some(oldest) = self.buffers.get(&key).filter(|buffer| buffer.message_id == message_id) {
+                let used_bytes = self.buffered_bytes + self.eviction_queue.len() * BUFFER_OVERHEAD_BYTES;
+                if used_bytes <= MAX_BUFFERED_BYTES && now_ns - oldest.started_ns <= TIMEOUT_NS {
+                    break;
+                }
+                if let Some(evicted) = self.remove_buffer(&key) {
+                    evicted.abandon(anomalies);
+                }
             }
-            self.order.pop_front();
+            self.eviction_queue.pop_front();
         }
     }
 }
 
-impl StreamBuffer {
-    /// False if it has had more segments or gaps than any honest message.
-    fn add(&mut self, Segment { sequence, payload, .. }: Segment) -> bool {
-        let offset = i64::from(sequence.wrapping_sub(self.base) as i32);
-        // Of bytes that come twice, the first count.
-        let skipped = (self.solid as i64 - offset).clamp(0, payload.len() as i64);
-        let (from, new) = ((offset + skipped).max(0) as usize, &payload[skipped as usize..]);
-        if !new.is_empty() {
-            self.bytes.resize(self.bytes.len().max(from + new.len()), 0);
-            self.bytes[from..from + new.len()].copy_from_slice(new);
-            self.islands.push(from..from + new.len());
-        }
-        while let Some(at) = self.islands.iter().position(|island| island.start <= self.solid) {
-            self.solid = self.solid.max(self.islands.swap_remove(at).end);
-        }
-        self.segments += 1;
-        self.islands.len() <= MAX_ISLANDS && self.segments <= MAX_SEGMENTS
-    }
-
-    /// Drops the messages that it began with, as the next has begun.
-    fn advance(&mut self, bytes: usize, time: i64) {
-        if bytes > 0 {
-            self.bytes.drain(..bytes);
-            self.islands.iter_mut().for_each(|island| *island = island.start - bytes..island.end - bytes);
-            (self.base, self.solid) = (self.base.wrapping_add(bytes as u32), self.solid - bytes);
-            (self.segments, self.began, self.number) = (0, time, 0);
-        }
-    }
-
-    fn give_up(self, mishaps: &mut AnomalyCounters) {
-        self.source.into_iter().for_each(|source| mishaps.add(source, Anomaly::Incomplete, 1));
-    }
+/// Hashes the flow, the sequence number and the first bytes of the message at `offset` in a segment.
+#[inline]
+fn message_digest(segment: Segment, offset: usize, message: &[u8]) -> u64 {
+    let position_hash = hash::stir(segment.flow_hash, segment.sequence.wrapping_add(offset as u32).into());
+    hash::stir_bytes(position_hash, &message[..message.len().min(IDENTIFYING_PREFIX_BYTES)])
 }

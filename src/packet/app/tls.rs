@@ -1,95 +1,155 @@
-//! TLS's ClientHello (RFC 8446), with its server name (RFC 6066) and ALPN (RFC 7301).
+//! The TLS ClientHello (RFC 8446), with its Server Name Indication (RFC 6066) and ALPN (RFC 7301) extensions.
+//!
+//! A ClientHello is a handshake message. The record layer can split it into several fragments, each in its own record,
+//! and TCP can split the records into segments.
 
-use super::{Content, Framing, push_name, push_text};
-use crate::packet::byte_reader;
+use super::message::{Framing, MessageBytes};
+use super::text::{push_host_name, push_text};
 use crate::packet::byte_reader::ByteReader;
-use crate::packet::schema::record_field::{ALPN, SNI};
+use crate::packet::bytes::to_uint;
+use crate::packet::schema::record_field;
 use crate::types::Column;
 
-const HANDSHAKE: u8 = 22;
-const CLIENT_HELLO: u8 = 1;
+/// A record begins with its content type (1 byte), a protocol version (2) and the length of its fragment (2).
 const RECORD_HEADER_BYTES: usize = 5;
-const MAX_RECORD_BYTES: usize = 1 << 14;
-const SERVER_NAME: u64 = 0;
-const PROTOCOLS: u64 = 16;
-const SUPPORTED_VERSIONS: u64 = 43;
-const VERSIONS: [&str; 5] = ["SSL 3.0", "1.0", "1.1", "1.2", "1.3"];
+const CONTENT_TYPE_HANDSHAKE: u8 = 22;
+const MAX_FRAGMENT_BYTES: usize = 1 << 14;
 
-#[derive(Default)]
-pub struct Hello<'a> {
-    name: Option<&'a [u8]>,
-    protocols: Option<ByteReader<'a>>,
-    /// The second byte of the highest version.
-    minor: u8,
+/// A handshake message begins with its type (1 byte) and the length of its body (3).
+const HANDSHAKE_HEADER_BYTES: usize = 4;
+const HANDSHAKE_TYPE_CLIENT_HELLO: u8 = 1;
+const RANDOM_BYTES: usize = 32;
+
+/// The first bytes of every ClientHello, where `None` matches any byte: the type, a length below 64 KiB, and the major
+/// version. The version distinguishes a ClientHello from an encrypted handshake message that begins in the same way.
+const CLIENT_HELLO_PATTERN: [Option<u8>; 5] =
+    [Some(HANDSHAKE_TYPE_CLIENT_HELLO), Some(0), None, None, Some(MAJOR_VERSION)];
+
+const EXTENSION_SERVER_NAME: u16 = 0;
+const EXTENSION_ALPN: u16 = 16;
+const EXTENSION_SUPPORTED_VERSIONS: u16 = 43;
+const NAME_TYPE_HOST_NAME: u8 = 0;
+
+/// The first byte of every version from SSL 3.0 to TLS 1.3.
+const MAJOR_VERSION: u8 = 3;
+/// The first byte of the versions that the drafts of TLS 1.3 used.
+const DRAFT_MAJOR_VERSION: u8 = 0x7f;
+const TLS_1_3_MINOR_VERSION: u8 = 4;
+/// The values of the field `version`, indexed by minor version.
+const VERSION_NAMES: [&str; 5] = ["SSL 3.0", "1.0", "1.1", "1.2", "1.3"];
+
+/// Looks for the records of a ClientHello at the start of some bytes of a TCP stream.
+pub fn framing(bytes: &[u8]) -> Framing {
+    if !bytes.iter().zip([CONTENT_TYPE_HANDSHAKE, MAJOR_VERSION]).all(|(&byte, expected)| byte == expected) {
+        return Framing::NoMatch;
+    }
+    // The first bytes of the handshake message, which may come from several records.
+    let mut head = Vec::new();
+    let mut handshake_bytes = 0;
+    let mut stream_bytes = 0;
+    for record in handshake_records(bytes) {
+        head.extend(record.fragment.iter().take(CLIENT_HELLO_PATTERN.len().saturating_sub(handshake_bytes)));
+        handshake_bytes += record.fragment.len();
+        stream_bytes += RECORD_HEADER_BYTES + record.fragment.len();
+
+        let matches_pattern = head
+            .iter()
+            .zip(CLIENT_HELLO_PATTERN)
+            .all(|(&byte, expected): (&u8, _)| expected.is_none_or(|expected| byte == expected));
+        if !matches_pattern || !(1..=MAX_FRAGMENT_BYTES).contains(&record.declared_length) {
+            return Framing::NoMatch;
+        }
+        if let Some(body_length) = head.get(1..HANDSHAKE_HEADER_BYTES).map(to_uint)
+            && handshake_bytes >= HANDSHAKE_HEADER_BYTES + body_length as usize
+        {
+            return Framing::Complete { length: stream_bytes, body_length: 0 };
+        }
+    }
+    // If a complete record header remains, that record is not a handshake record, so the message cannot be completed.
+    if bytes.len() - stream_bytes < RECORD_HEADER_BYTES { Framing::Partial } else { Framing::NoMatch }
 }
 
-/// The handshake's bytes in each record, as far as they are there.
-fn fragments(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    let mut rest = ByteReader(bytes);
+/// A record of the handshake protocol.
+struct HandshakeRecord<'a> {
+    /// The length of the fragment, according to the record's header.
+    declared_length: usize,
+    /// The part of the fragment that is present.
+    fragment: &'a [u8],
+}
+
+/// The consecutive handshake records at the start of `bytes`. The last record may be incomplete.
+fn handshake_records(bytes: &[u8]) -> impl Iterator<Item = HandshakeRecord<'_>> {
+    let mut reader = ByteReader::new(bytes);
     std::iter::from_fn(move || {
-        let &[HANDSHAKE, 3, _, high, low] = rest.take(RECORD_HEADER_BYTES)? else { return None };
-        let length = usize::from(u16::from_be_bytes([high, low]));
-        Some((length, rest.take(length.min(rest.0.len()))?))
+        let header = reader.read_bytes(RECORD_HEADER_BYTES)?;
+        let &[CONTENT_TYPE_HANDSHAKE, MAJOR_VERSION, _, length_high, length_low] = header else { return None };
+        let declared_length = usize::from(u16::from_be_bytes([length_high, length_low]));
+        Some(HandshakeRecord { declared_length, fragment: reader.read_up_to(declared_length) })
     })
 }
 
-/// A ClientHello may be cut into records, as well as into segments.
-pub fn framing(bytes: &[u8]) -> Framing {
-    if !bytes.iter().zip([HANDSHAKE, 3]).all(|(own, usual)| *own == usual) {
-        return Framing::Other;
-    }
-    let (mut head, mut got, mut used) = (Vec::new(), 0, 0);
-    for (length, fragment) in fragments(bytes) {
-        head.extend(fragment.iter().take(6usize.saturating_sub(got)));
-        (got, used) = (got + fragment.len(), used + RECORD_HEADER_BYTES + fragment.len());
-        // The version that follows tells a ClientHello from an encrypted message that begins alike.
-        let is_like = |(own, usual): (&u8, Option<u8>)| usual.is_none_or(|usual| *own == usual);
-        let is_hello = head.iter().zip([Some(CLIENT_HELLO), Some(0), None, None, Some(3)]).all(is_like);
-        if !is_hello || !(1..=MAX_RECORD_BYTES).contains(&length) {
-            return Framing::Other;
-        } else if head.get(1..4).is_some_and(|length| got >= 4 + byte_reader::number(length) as usize) {
-            return Framing::Whole(used, 0);
-        }
-    }
-    if bytes.len() - used < RECORD_HEADER_BYTES { Framing::Part } else { Framing::Other }
+/// The parts of a ClientHello that the stream `TLS` exposes.
+pub struct ClientHello<'a> {
+    server_name: Option<&'a [u8]>,
+    /// ALPN's list of protocols. Each name is preceded by a one-byte length.
+    alpn_protocols: Option<ByteReader<'a>>,
+    /// The highest version that the client offers, as an index into [`VERSION_NAMES`].
+    minor_version: u8,
 }
 
-impl<'a> Hello<'a> {
-    /// Of one that was cut, the server's name must be there.
-    pub fn read(Content { bytes, uncut_length }: Content, joined: &'a mut Vec<u8>) -> Option<Hello<'a>> {
-        joined.clear();
-        fragments(bytes).for_each(|(_, fragment)| joined.extend_from_slice(fragment));
-        let (mut rest, mut hello) = (ByteReader(joined), Hello::default());
-        let length = rest.number(4)? as usize & 0xff_ffff;
-        let mut rest = ByteReader(&rest.0[..length.min(rest.0.len())]);
-        hello.minor = (rest.number(2)? as u8).min(VERSIONS.len() as u8 - 1);
-        let (_random, _session, _ciphers, _compressions) =
-            (rest.take(32)?, rest.vector(1)?, rest.vector(2)?, rest.vector(1)?);
-        let is_sound = hello.read_extensions(rest).is_some();
-        if uncut_length.is_some() { hello.name.is_some() } else { is_sound }.then_some(hello)
+impl<'a> ClientHello<'a> {
+    /// Parses the records of a ClientHello, using `handshake_buffer` to join their fragments.
+    ///
+    /// A complete message must have valid extensions. A truncated message is accepted if it includes the server name.
+    pub fn parse(message: MessageBytes, handshake_buffer: &'a mut Vec<u8>) -> Option<ClientHello<'a>> {
+        handshake_buffer.clear();
+        for record in handshake_records(message.bytes) {
+            handshake_buffer.extend_from_slice(record.fragment);
+        }
+        let mut handshake = ByteReader::new(handshake_buffer);
+        let _handshake_type = handshake.read_u8()?;
+        let body_length = handshake.read_uint(3)? as usize;
+        let mut body = ByteReader::new(handshake.read_up_to(body_length));
+
+        let [_, legacy_minor_version] = body.read_u16()?.to_be_bytes();
+        let _random = body.read_bytes(RANDOM_BYTES)?;
+        let _session_id = body.read_length_prefixed(1)?;
+        let _cipher_suites = body.read_length_prefixed(2)?;
+        let _compression_methods = body.read_length_prefixed(1)?;
+
+        let minor_version = legacy_minor_version.min(TLS_1_3_MINOR_VERSION);
+        let mut hello = ClientHello { server_name: None, alpn_protocols: None, minor_version };
+        let has_valid_extensions = hello.read_extensions(body).is_some();
+        let is_usable = if message.is_truncated() { hello.server_name.is_some() } else { has_valid_extensions };
+        is_usable.then_some(hello)
     }
 
-    fn read_extensions(&mut self, mut rest: ByteReader<'a>) -> Option<()> {
-        if !rest.is_empty() {
-            let length = rest.number(2)? as usize;
-            rest = ByteReader(&rest.0[..length.min(rest.0.len())]);
+    /// Reads the rest of the body, and keeps what it has found even if it then returns `None` for an invalid extension.
+    fn read_extensions(&mut self, mut body: ByteReader<'a>) -> Option<()> {
+        // Before TLS 1.3, the list of extensions is optional.
+        if body.is_empty() {
+            return Some(());
         }
-        while !rest.is_empty() {
-            match (rest.number(2)?, rest.vector(2)?) {
-                (SERVER_NAME, mut data) if !data.is_empty() => {
-                    let mut names = data.vector(2)?;
-                    let (kind, name) = (names.number(1)?, names.vector(2)?);
-                    self.name = self.name.or(Some(name.0).filter(|name| kind == 0 && !name.is_empty()));
+        let list_length = body.read_u16()?;
+        let mut extensions = ByteReader::new(body.read_up_to(list_length.into()));
+        while !extensions.is_empty() {
+            let extension_type = extensions.read_u16()?;
+            let mut data = extensions.read_length_prefixed(2)?;
+            match extension_type {
+                EXTENSION_SERVER_NAME if !data.is_empty() => {
+                    let mut names = data.read_length_prefixed(2)?;
+                    let name_type = names.read_u8()?;
+                    let name = names.read_length_prefixed(2)?.remaining();
+                    if name_type == NAME_TYPE_HOST_NAME && !name.is_empty() {
+                        self.server_name.get_or_insert(name);
+                    }
                 }
-                (PROTOCOLS, mut data) => self.protocols = Some(data.vector(2)?),
-                (SUPPORTED_VERSIONS, mut data) => {
-                    let known = |version: &[u8; 2]| match *version {
-                        [3, minor @ ..5] => Some(minor),
-                        // A draft of 1.3.
-                        [0x7f, _] => Some(4),
-                        _ => None,
-                    };
-                    self.minor = data.vector(1)?.0.as_chunks().0.iter().filter_map(known).max().unwrap_or(self.minor);
+                EXTENSION_ALPN => self.alpn_protocols = Some(data.read_length_prefixed(2)?),
+                EXTENSION_SUPPORTED_VERSIONS => {
+                    let (versions, _) = data.read_length_prefixed(1)?.remaining().as_chunks();
+                    if let Some(highest) = versions.iter().filter_map(known_minor_version).max() {
+                        self.minor_version = highest;
+                    }
                 }
                 _ => {}
             }
@@ -97,16 +157,31 @@ impl<'a> Hello<'a> {
         Some(())
     }
 
-    pub fn push(&self, field: usize, column: &mut Column) {
-        match (field, self.name) {
-            (SNI, Some(name)) => push_name(name, &[], column),
-            (SNI, None) => push_text(None, column),
-            (ALPN, _) => {
-                let list =
-                    |mut rest: ByteReader| Vec::from_iter(std::iter::from_fn(|| Some(rest.vector(1)?.0))).join(&b',');
-                push_text(self.protocols.map(list).as_deref(), column);
-            }
-            _ => push_text(Some(VERSIONS[usize::from(self.minor)].as_bytes()), column),
+    /// Appends the value of the record field with column index `field`.
+    pub fn push_field(&self, field: usize, column: &mut Column) {
+        match field {
+            record_field::SNI => match self.server_name {
+                Some(name) => push_host_name(name, &[], column),
+                None => push_text(None, column),
+            },
+            record_field::ALPN => push_text(self.alpn_protocols.map(join_protocol_names).as_deref(), column),
+            // `TLS_VERSION` is the only other field of the stream.
+            _ => push_text(Some(VERSION_NAMES[usize::from(self.minor_version)].as_bytes()), column),
         }
     }
+}
+
+/// The minor version of an entry in the `supported_versions` extension. Unknown entries, such as GREASE, have none.
+fn known_minor_version(version: &[u8; 2]) -> Option<u8> {
+    match *version {
+        [MAJOR_VERSION, minor @ ..=TLS_1_3_MINOR_VERSION] => Some(minor),
+        [DRAFT_MAJOR_VERSION, _] => Some(TLS_1_3_MINOR_VERSION),
+        _ => None,
+    }
+}
+
+/// Joins the names in an ALPN list with commas.
+fn join_protocol_names(mut list: ByteReader) -> Vec<u8> {
+    let names: Vec<&[u8]> = std::iter::from_fn(|| Some(list.read_length_prefixed(1)?.remaining())).collect();
+    names.join(&b',')
 }

@@ -1,87 +1,100 @@
-//! A frame with what its path has added or changed left out: for filters, and to recognise its copies.
+//! Hashes a frame so that `--dedup` can recognise copies of the same packet.
+//!
+//! A mirror port can copy a packet at several points on its path. The copies differ in their link headers, their TTL
+//! and a few other fields. The digest therefore hashes the fields that never change separately from those that can.
 
-use super::encapsulation::Encapsulation;
-use super::frame::{Frame, Packet, layer};
+use super::frame::Frame;
+use super::view::PacketView;
+use crate::packet::ip::transport::tcp;
 use crate::packet::ip::{ipv4, ipv6};
-use crate::packet::link::{LinkType, ethernet};
+use crate::packet::layer;
 use crate::types::hash;
 
-/// How much of a cut packet identifies it, since copies with more tags have less of it captured.
-/// Under a shorter snap length than the usual, it is as far as a TCP header would reach.
-const CUT_PACKET_BYTES: usize = 72;
-const USUAL_SNAP_BYTES: u32 = 96;
-const TCP_BYTES: usize = 20;
-/// Reserved, so no filter asks for it.
-const NO_ETHERTYPE: u16 = 0xffff;
+/// Every IP header field that a router or switch changes lies within this many bytes, in both IP versions.
+const MUTABLE_PREFIX_BYTES: usize = ipv4::SOURCE;
 
-/// The hashes by which a mirror's copies of one packet are known.
+/// The smallest snap length in common use.
+const USUAL_SNAP_BYTES: u32 = 96;
+/// The number of bytes that are hashed in a packet that was truncated at `USUAL_SNAP_BYTES` or more.
+const TRUNCATED_PACKET_BYTES: usize = 72;
+
+/// The two hashes of a frame.
 #[derive(Clone, Copy, Default)]
 pub struct PacketDigest {
-    /// Of what no switch or router changes.
+    /// A hash of the bytes that no switch or router changes. All copies of a packet have the same value.
     pub packet: u64,
-    /// Of the rest: the link headers, the hop count and the like.
+    /// A hash of the link headers and of the start of the IP header, which includes the TTL. Copies that were taken at
+    /// different points on the path usually have different values.
     pub path: u32,
 }
 
 impl Frame {
-    /// Its bytes as they would be on plain Ethernet, with no tag, label or PPPoE header. They are built
-    /// in `room` if need be. It must not have been decapsulated.
-    #[inline]
-    pub fn as_plain_ethernet<'a>(&self, buffer: &'a [u8], room: &'a mut Vec<u8>) -> &'a [u8] {
-        let packet = Packet { frame: self, buffer };
-        if self.link == LinkType::Ethernet && usize::from(self.network) == ethernet::HEADER_BYTES {
-            return packet.bytes();
-        }
-        let envelope = Encapsulation::of(packet);
-        let (ethertype, start) = match self.layers & layer::IP {
-            layer::IPV4 => (ethernet::IPV4, self.network.into()),
-            layer::IPV6 => (ethernet::IPV6, self.network.into()),
-            _ => envelope.untagged.unwrap_or((NO_ETHERTYPE, 0)),
-        };
-        room.clear();
-        room.extend([envelope.destination, envelope.source].map(Option::unwrap_or_default).as_flattened());
-        room.extend(ethertype.to_be_bytes());
-        room.extend(packet.bytes().get(start..).unwrap_or_default());
-        room
-    }
+    /// Computes the frame's digest. `hash_state` is the initial state of both hashes.
+    // @rename likeness digest
+    pub fn likeness(&self, buffer: &[u8], hash_state: u64) -> PacketDigest {
+        let packet = PacketView::new(self, buffer);
+        let (link_headers, body) = split_off_link_headers(packet);
+        let body = &body[..body.len().min(max_hashed_bytes(packet))];
+        let (prefix, rest) = body.split_at(body.len().min(MUTABLE_PREFIX_BYTES));
+        let masked_prefix = mask_mutable_fields(prefix, self.layers);
 
-    pub fn likeness(&self, buffer: &[u8], start: u64) -> PacketDigest {
-        let packet = Packet { frame: self, buffer };
-        let (bytes, mut head) = (packet.bytes(), [0; ipv4::SOURCE]);
-        let (from, length) = match packet.total_length() {
-            Some(total) => (self.network.into(), total as usize),
-            None => {
-                // With no length to go by, zeros at the end are taken for the link's padding.
-                let from = Encapsulation::of(packet).untagged.map_or(0, |(_, at)| at);
-                (from, bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| (last + 1).saturating_sub(from)))
-            }
-        };
-        let (link, body) = bytes.split_at(from.min(bytes.len()));
-        let most = match self.caplen {
-            whole if whole >= self.len => usize::MAX,
-            USUAL_SNAP_BYTES.. => CUT_PACKET_BYTES,
-            _ => packet.header_length().map_or(usize::MAX, |headers| headers as usize + TCP_BYTES),
-        };
-        let body = &body[..body.len().min(length).min(most)];
-        let (first, rest) = body.split_at(body.len().min(head.len()));
-        head[..first.len()].copy_from_slice(first);
-        match self.layers & layer::IP {
-            layer::IPV4 => {
-                for at in [ipv4::TYPE_OF_SERVICE, ipv4::TIME_TO_LIVE, ipv4::CHECKSUM, ipv4::CHECKSUM + 1] {
-                    head[at] = 0;
-                }
-            }
-            // The traffic class lies across the first two bytes.
-            layer::IPV6 => (head[0], head[1], head[ipv6::HOP_LIMIT]) = (0, head[1] & 0x0f, 0),
-            _ => {}
-        }
-        let [packet, path] =
-            [[&head[..], rest], [link, first]].map(|parts| parts.into_iter().fold(start, hash::stir_bytes));
-        PacketDigest { packet, path: path as u32 }
+        let hash_both = |first, second| hash::stir_bytes(hash::stir_bytes(hash_state, first), second);
+        PacketDigest { packet: hash_both(&masked_prefix, rest), path: hash_both(link_headers, prefix) as u32 }
     }
+}
 
-    /// The name of the encapsulation that kept it from being decoded, where that is known.
-    pub fn opaque_encapsulation(&self, buffer: &[u8]) -> Option<&'static str> {
-        Encapsulation::of(Packet { frame: self, buffer }).opaque
+/// Splits the captured bytes into the link headers and the packet that they carry. Link-layer padding is dropped.
+#[inline]
+fn split_off_link_headers<'a>(packet: PacketView<'_, 'a>) -> (&'a [u8], &'a [u8]) {
+    let bytes = packet.bytes();
+    let (body_offset, body_length) = match packet.total_length() {
+        Some(total_length) => (packet.frame.network_offset.into(), total_length as usize),
+        None => {
+            // Without an IP length, any zeros at the end of the frame are assumed to be padding.
+            let offset = packet.encapsulation().untagged_payload.map_or(0, |payload| payload.offset);
+            let end = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+            (offset, end.saturating_sub(offset))
+        }
+    };
+    let (link_headers, body) = bytes.split_at(body_offset.min(bytes.len()));
+    (link_headers, &body[..body.len().min(body_length)])
+}
+
+/// The maximum number of bytes to hash after the link headers.
+///
+/// With the same snap length, a copy that has more VLAN tags has less of its packet captured. Truncated copies can have
+/// the same hash only if the hash stops at a point that all of them reach.
+#[inline]
+fn max_hashed_bytes(packet: PacketView) -> usize {
+    if packet.frame.is_fully_captured() {
+        usize::MAX
+    } else if packet.frame.caplen >= USUAL_SNAP_BYTES {
+        TRUNCATED_PACKET_BYTES
+    } else {
+        // With an unusually short snap length, stop where a TCP header would end.
+        packet.ip_header_length().map_or(usize::MAX, |length| length as usize + tcp::HEADER_BYTES)
     }
+}
+
+/// Copies the start of a packet, with zeros in place of the IP header fields that can change along the path.
+#[inline]
+fn mask_mutable_fields(prefix: &[u8], layers: u16) -> [u8; MUTABLE_PREFIX_BYTES] {
+    let mut masked = [0; MUTABLE_PREFIX_BYTES];
+    masked[..prefix.len()].copy_from_slice(prefix);
+    match layers & layer::IP {
+        layer::IPV4 => {
+            for offset in [ipv4::TYPE_OF_SERVICE, ipv4::TIME_TO_LIVE, ipv4::HEADER_CHECKSUM, ipv4::HEADER_CHECKSUM + 1]
+            {
+                masked[offset] = 0;
+            }
+        }
+        layer::IPV6 => {
+            // The Traffic Class is the low half of the first byte and the high half of the second.
+            masked[ipv6::VERSION_AND_TRAFFIC_CLASS] = 0;
+            masked[ipv6::VERSION_AND_TRAFFIC_CLASS + 1] &= 0x0f;
+            masked[ipv6::HOP_LIMIT] = 0;
+        }
+        _ => {}
+    }
+    masked
 }

@@ -1,16 +1,20 @@
-//! Finds the headers of a frame, on a fast path for common frames and one header at a time for the rest.
+//! Finds the headers of a captured frame, and reads their fields.
+//!
+//! A capture source describes each frame with a [`CaptureRecord`]. [`Frame::decode`] turns the record into a [`Frame`],
+//! which adds the offsets of the IP and transport headers. The frame's bytes stay in the source's buffer, and a
+//! [`PacketView`] pairs a frame with that buffer to read header fields.
+//!
+//! There are two decoders. The [`fast_path`] handles the common frames with very few branches. Every other frame goes
+//! to the general decoder in `decoder.rs`, which parses one header at a time. For any frame that the fast path accepts,
+//! both decoders must produce the same `Frame`.
 
+mod decoder;
 mod digest;
-mod encapsulation;
-#[cfg(test)]
-mod encapsulation_tests;
 pub mod fast_path;
 mod frame;
-mod simple_frame;
-#[cfg(test)]
-mod tests;
+mod plain_ethernet;
+mod view;
 
 pub use digest::PacketDigest;
-pub use encapsulation::{Encapsulation, Header, MAC_BYTES, Step, array, byte, half, mac_text, word};
-pub use frame::{CaptureRecord, Carried, DecodeError, Frame, Frames, JUMBO_BYTES, Packet, big_endian, layer};
-pub use simple_frame::{Position, SimpleFrame};
+pub use frame::{CaptureRecord, Frame, Frames};
+pub use view::{PacketView, Ports};

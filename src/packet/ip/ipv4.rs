@@ -1,79 +1,84 @@
-//! IPv4 (RFC 791).
+//! The IPv4 header (RFC 791).
+//!
+//! Each function takes the captured bytes of a packet, from the first byte of its IP header.
 
-use etherparse::{IpNumber, Ipv4HeaderSlice, err};
+use etherparse::err::ipv4::HeaderSliceError;
+use etherparse::{IpNumber, Ipv4HeaderSlice};
 
-use crate::packet::decode::{Carried, DecodeError, array};
+use super::authentication;
+use super::payload::{Fragment, IpPayload};
+use crate::packet::bytes::{u8_at, u16_at};
+use crate::packet::error::DecodeError;
 
+// The offsets of the header's fields.
+const VERSION_AND_IHL: usize = 0;
 pub const TYPE_OF_SERVICE: usize = 1;
 pub const TOTAL_LENGTH: usize = 2;
 pub const IDENTIFICATION: usize = 4;
+// @rename FRAGMENT FLAGS_AND_FRAGMENT_OFFSET
 pub const FRAGMENT: usize = 6;
 pub const TIME_TO_LIVE: usize = 8;
 pub const PROTOCOL: usize = 9;
-pub const CHECKSUM: usize = 10;
+pub const HEADER_CHECKSUM: usize = 10;
+// @rename SOURCE SOURCE_ADDRESS
 pub const SOURCE: usize = 12;
+// @rename DESTINATION DESTINATION_ADDRESS
 pub const DESTINATION: usize = 16;
+
+/// The length of a header without options.
 pub const HEADER_BYTES: usize = 20;
 
+/// The value of the Version field, which is the high four bits of the first byte.
+pub const VERSION: u8 = 4;
+/// The Internet Header Length, in 32-bit words, is the low four bits of the first byte.
+const IHL_MASK: u8 = 0x0f;
+/// The first byte of a header without options: version 4, and an IHL of 5.
+pub const FIRST_BYTE_WITHOUT_OPTIONS: u8 = 0x45;
+
+// The parts of the 16 bits that hold the flags and the fragment offset.
+// @rename OFFSET_MASK FRAGMENT_OFFSET_MASK
 pub const OFFSET_MASK: u16 = 0x1fff;
 pub const MORE_FRAGMENTS: u16 = 0x2000;
 
-/// What a header of either IP version says of fragmentation.
-#[derive(Clone, Copy, Default)]
-pub struct Fragment {
-    /// In bytes.
-    pub offset: u16,
-    pub more: bool,
-    pub id: Option<u32>,
-}
-
-impl Fragment {
-    /// Whether there is more to the packet than this.
-    pub fn is_part(self) -> bool {
-        self.more || self.offset != 0
-    }
-}
-
+/// The source and destination addresses, if both were captured.
 #[inline(always)]
-pub fn addresses(ip: &[u8]) -> Option<[[u8; 4]; 2]> {
-    ip.get(SOURCE..)?.first_chunk::<8>().copied().map(bytemuck::cast)
+pub fn addresses(packet: &[u8]) -> Option<[[u8; 4]; 2]> {
+    packet.get(SOURCE..)?.first_chunk::<8>().copied().map(bytemuck::cast)
 }
 
-pub fn fragment(ip: &[u8]) -> Option<Fragment> {
-    let half = |at: usize| ip.get(at..)?.first_chunk().copied().map(u16::from_be_bytes);
-    let bits = half(FRAGMENT)?;
-    let id = half(IDENTIFICATION).map(u32::from);
-    Some(Fragment { offset: (bits & OFFSET_MASK) * 8, more: bits & MORE_FRAGMENTS != 0, id })
+/// The fragmentation fields, if they were captured.
+pub fn fragment(packet: &[u8]) -> Option<Fragment> {
+    let flags_and_offset = u16_at(packet, FRAGMENT).ok()?;
+    Some(Fragment {
+        offset_bytes: (flags_and_offset & OFFSET_MASK) * Fragment::OFFSET_UNIT_BYTES,
+        more_fragments: flags_and_offset & MORE_FRAGMENTS != 0,
+        identification: u16_at(packet, IDENTIFICATION).ok().map(u32::from),
+    })
 }
 
-pub fn carried(ip: &[u8]) -> Result<Carried, DecodeError> {
-    let header = match Ipv4HeaderSlice::from_slice(ip) {
+/// Finds the data that follows the header, its options and any Authentication Headers.
+pub fn find_payload(packet: &[u8]) -> Result<IpPayload, DecodeError> {
+    let header = match Ipv4HeaderSlice::from_slice(packet) {
         Ok(header) => header,
-        Err(err::ipv4::HeaderSliceError::Content(_)) => return Err(DecodeError::Malformed),
-        Err(err::ipv4::HeaderSliceError::Len(_)) => return cut_short(ip),
+        Err(HeaderSliceError::Content(_)) => return Err(DecodeError::Malformed),
+        Err(HeaderSliceError::Len(_)) => return find_payload_of_truncated(packet),
     };
     let is_later_fragment = header.fragments_offset().value() != 0;
-    let (mut protocol, mut offset) = (header.protocol(), header.slice().len());
+    let mut protocol = header.protocol();
+    let mut offset = header.slice().len();
     while protocol == IpNumber::AUTHENTICATION_HEADER && !is_later_fragment {
-        (protocol, offset) = skip_authentication(ip, offset)?;
+        (protocol, offset) = authentication::skip_header(packet, offset)?;
     }
-    Ok(Carried { protocol: protocol.0, offset, is_later_fragment })
+    Ok(IpPayload { protocol: protocol.0, offset, is_later_fragment })
 }
 
-/// A header that the snap length cut still names its protocol, if it got that far.
-fn cut_short(ip: &[u8]) -> Result<Carried, DecodeError> {
-    let protocol = *ip.get(PROTOCOL).ok_or(DecodeError::CutShort)?;
-    let offset = usize::from(ip[0] & 0xf) * 4;
-    if offset < HEADER_BYTES {
+/// Handles a header that was not captured in full. The protocol is still known if the Protocol field was captured.
+fn find_payload_of_truncated(packet: &[u8]) -> Result<IpPayload, DecodeError> {
+    let protocol = u8_at(packet, PROTOCOL)?;
+    let header_bytes = usize::from(packet[VERSION_AND_IHL] & IHL_MASK) * 4;
+    if header_bytes < HEADER_BYTES {
         return Err(DecodeError::Malformed);
     }
-    Ok(Carried { protocol, offset, is_later_fragment: fragment(ip).is_some_and(|fragment| fragment.offset != 0) })
-}
-
-/// The protocol and offset after the authentication header (RFC 4302) at `offset`.
-pub fn skip_authentication(ip: &[u8], offset: usize) -> Result<(IpNumber, usize), DecodeError> {
-    match array(ip, offset)? {
-        [_, 0] => Err(DecodeError::Malformed),
-        [next, words] => Ok((IpNumber(next), offset + (usize::from(words) + 2) * 4)),
-    }
+    let is_later_fragment = fragment(packet).is_some_and(|fragment| fragment.offset_bytes != 0);
+    Ok(IpPayload { protocol, offset: header_bytes, is_later_fragment })
 }

@@ -1,46 +1,69 @@
-//! IPv6 and its extension headers (RFC 8200).
+//! The IPv6 header and its extension headers (RFC 8200).
 
 use etherparse::{IpNumber, Ipv6FragmentHeaderSlice};
 
-use super::ipv4::{Fragment, skip_authentication};
-use crate::packet::decode::{Carried, DecodeError, array, byte};
+use super::authentication;
+use super::payload::{Fragment, IpPayload};
+use crate::packet::bytes::{array_at, u8_at};
+use crate::packet::error::DecodeError;
 
+// The offsets of the header's fields.
+/// The first 16 bits hold the Version (4 bits), the Traffic Class (8 bits) and the start of the Flow Label.
+pub const VERSION_AND_TRAFFIC_CLASS: usize = 0;
 pub const PAYLOAD_LENGTH: usize = 4;
 pub const NEXT_HEADER: usize = 6;
 pub const HOP_LIMIT: usize = 7;
+// @rename SOURCE SOURCE_ADDRESS
 pub const SOURCE: usize = 8;
+// @rename DESTINATION DESTINATION_ADDRESS
 pub const DESTINATION: usize = 24;
+
+/// The length of the fixed header.
 pub const HEADER_BYTES: usize = 40;
 
-pub const NO_NEXT_HEADER: u8 = 59;
+/// The value of the Version field, which is the high four bits of the first byte.
+pub const VERSION: u8 = 6;
 
-/// Follows the chain of headers. It ends early in a later fragment, whose data is no header.
-/// Only the bytes that make the chain are read, so a header that the snap length cut still leads on.
-pub fn walk(ip: &[u8]) -> Result<(Carried, Fragment), DecodeError> {
-    let (mut next, mut offset) = (IpNumber(byte(ip, NEXT_HEADER)?), HEADER_BYTES);
+/// The result of following a packet's chain of extension headers.
+pub struct HeaderChain {
+    pub payload: IpPayload,
+    pub fragment: Fragment,
+}
+
+/// Follows the chain of extension headers, given the captured bytes from the start of the IPv6 header.
+///
+/// In a fragment other than the first, the chain ends at the Fragment header, because the bytes after it are data.
+/// Only the bytes that link the chain are read, so the protocol can be known even if the last header is truncated.
+pub fn follow_header_chain(packet: &[u8]) -> Result<HeaderChain, DecodeError> {
+    let mut protocol = IpNumber(u8_at(packet, NEXT_HEADER)?);
+    let mut offset = HEADER_BYTES;
     let mut fragment = Fragment::default();
-    while fragment.offset == 0 {
-        (next, offset) = match next {
+    while fragment.offset_bytes == 0 {
+        match protocol {
             IpNumber::IPV6_HEADER_HOP_BY_HOP
             | IpNumber::IPV6_ROUTE_HEADER
             | IpNumber::IPV6_DESTINATION_OPTIONS
             | IpNumber::SHIM6 => {
-                let [next, units] = array(ip, offset)?;
-                (IpNumber(next), offset + (usize::from(units) + 1) * 8)
+                let [next_header, hdr_ext_len] = array_at(packet, offset)?;
+                protocol = IpNumber(next_header);
+                // Hdr Ext Len is in units of 8 bytes, and does not count the first 8 bytes.
+                offset += (usize::from(hdr_ext_len) + 1) * 8;
             }
             IpNumber::IPV6_FRAGMENTATION_HEADER => {
-                let rest = ip.get(offset..).unwrap_or_default();
-                let header = Ipv6FragmentHeaderSlice::from_slice(rest).map_err(|_| DecodeError::CutShort)?;
+                let bytes = packet.get(offset..).unwrap_or_default();
+                let header = Ipv6FragmentHeaderSlice::from_slice(bytes).map_err(|_| DecodeError::CutShort)?;
                 fragment = Fragment {
-                    offset: header.fragment_offset().value() * 8,
-                    more: header.more_fragments(),
-                    id: Some(header.identification()),
+                    offset_bytes: header.fragment_offset().value() * Fragment::OFFSET_UNIT_BYTES,
+                    more_fragments: header.more_fragments(),
+                    identification: Some(header.identification()),
                 };
-                (header.next_header(), offset + header.slice().len())
+                protocol = header.next_header();
+                offset += header.slice().len();
             }
-            IpNumber::AUTHENTICATION_HEADER => skip_authentication(ip, offset)?,
+            IpNumber::AUTHENTICATION_HEADER => (protocol, offset) = authentication::skip_header(packet, offset)?,
             _ => break,
-        };
+        }
     }
-    Ok((Carried { protocol: next.0, offset, is_later_fragment: fragment.offset != 0 }, fragment))
+    let payload = IpPayload { protocol: protocol.0, offset, is_later_fragment: fragment.offset_bytes != 0 };
+    Ok(HeaderChain { payload, fragment })
 }

@@ -1,64 +1,86 @@
-//! TCP (RFC 9293), UDP (RFC 768), ICMP (RFC 792 and 4443), and SCTP's ports (RFC 9260).
+//! The headers of TCP (RFC 9293), UDP (RFC 768), ICMP (RFC 792 and RFC 4443) and SCTP (RFC 9260).
 
-use crate::packet::decode::{Packet, layer};
+use super::protocol;
+use crate::packet::layer;
 
+// The offsets of the ports, which are the same in TCP, UDP and SCTP.
 pub const SOURCE_PORT: usize = 0;
 pub const DESTINATION_PORT: usize = 2;
-pub const UDP_LENGTH: usize = 4;
-pub const SEQUENCE_NUMBER: usize = 4;
-pub const ACKNOWLEDGMENT_NUMBER: usize = 8;
-const DATA_OFFSET: usize = 12;
-pub const CONTROL_BITS: usize = 13;
-pub const WINDOW: usize = 14;
-pub const ICMP_TYPE: usize = 0;
-pub const ICMP_CODE: usize = 1;
 
-/// The bits of TCP's flags.
+/// The first port above the well-known ports. Clients do not choose a lower source port.
+pub const MIN_UNPRIVILEGED_PORT: u16 = 1024;
+
+/// A packet counts as having a transport header only if at least this many bytes of the header are present.
+pub const MIN_HEADER_BYTES: usize = 2;
+
+/// The offsets of TCP's fields.
+pub mod tcp {
+    pub const SEQUENCE_NUMBER: usize = 4;
+    pub const ACKNOWLEDGMENT_NUMBER: usize = 8;
+    /// The high four bits of this byte are the length of the header in 32-bit words.
+    pub const DATA_OFFSET: usize = 12;
+    pub const CONTROL_BITS: usize = 13;
+    pub const WINDOW: usize = 14;
+
+    /// The length of a header without options.
+    pub const HEADER_BYTES: usize = 20;
+}
+
+/// The bits of TCP's Control Bits field.
 pub mod flag {
     pub const FIN: u8 = 0x01;
     pub const SYN: u8 = 0x02;
     pub const RST: u8 = 0x04;
+    pub const PSH: u8 = 0x08;
     pub const ACK: u8 = 0x10;
+    pub const URG: u8 = 0x20;
 }
 
-/// With fewer bytes than this, a packet does not count as having its transport header.
-pub const MIN_BYTES: usize = 2;
+/// The offsets of UDP's fields.
+pub mod udp {
+    /// The length of the datagram, including the UDP header.
+    pub const LENGTH: usize = 4;
 
-/// A table and not a `match`, so that the fast path does not branch on the protocol.
-static KINDS: [(u16, u8); 256] = {
-    let mut kinds = [(0, 0); 256];
-    kinds[1] = (layer::ICMP, 8);
-    kinds[6] = (layer::TCP, 20);
-    kinds[17] = (layer::UDP, 8);
-    kinds[58] = (layer::ICMP, 8);
-    kinds[132] = (layer::SCTP, 12);
-    kinds
-};
-
-/// A protocol's layer bit and the length of its header's fixed part; zeros for any other protocol.
-#[inline(always)]
-pub const fn kind(protocol: u8) -> (u16, u8) {
-    KINDS[protocol as usize]
+    pub const HEADER_BYTES: usize = 8;
 }
 
-fn header_length(packet: Packet) -> Option<i64> {
-    if packet.has(layer::TCP) {
-        packet.transport_number::<1>(layer::TCP, DATA_OFFSET).map(|byte| (byte >> 4) * 4).filter(|&bytes| bytes >= 20)
-    } else {
-        packet.has(layer::UDP | layer::ICMP | layer::SCTP).then(|| kind(packet.frame.protocol).1.into())
+/// The offsets of the fields of ICMP and ICMPv6.
+pub mod icmp {
+    pub const TYPE: usize = 0;
+    pub const CODE: usize = 1;
+
+    pub const HEADER_BYTES: usize = 8;
+}
+
+const SCTP_COMMON_HEADER_BYTES: usize = 12;
+
+/// The properties of a transport protocol. Both fields are 0 for a protocol that is not decoded.
+#[derive(Clone, Copy)]
+pub struct TransportInfo {
+    /// The protocol's [`layer`] bit.
+    pub layer: u16,
+    /// The length of the header without options.
+    pub header_bytes: u8,
+}
+
+impl TransportInfo {
+    #[inline(always)]
+    pub const fn for_protocol(protocol: u8) -> TransportInfo {
+        BY_PROTOCOL[protocol as usize]
+    }
+
+    const fn new(layer: u16, header_bytes: usize) -> TransportInfo {
+        TransportInfo { layer, header_bytes: header_bytes as u8 }
     }
 }
 
-/// The source's and the destination's, if the packet has one of these layers.
-#[inline(always)]
-pub fn ports(packet: Packet, layers: u16) -> Option<[u16; 2]> {
-    packet.transport_number::<4>(layers, SOURCE_PORT).map(|both| [(both >> 16) as u16, both as u16])
-}
-
-pub fn data_length(packet: Packet) -> Option<i64> {
-    Some((packet.total_length()? - packet.header_length()? - header_length(packet)?).max(0))
-}
-
-pub fn payload<'a>(packet: Packet<'_, 'a>) -> Option<&'a [u8]> {
-    packet.segment().get(header_length(packet)? as usize..)
-}
+/// Indexed by protocol number. This is a table and not a `match`, so that a look-up does not branch on the protocol.
+static BY_PROTOCOL: [TransportInfo; 256] = {
+    let mut table = [TransportInfo::new(0, 0); 256];
+    table[protocol::ICMP as usize] = TransportInfo::new(layer::ICMP, icmp::HEADER_BYTES);
+    table[protocol::TCP as usize] = TransportInfo::new(layer::TCP, tcp::HEADER_BYTES);
+    table[protocol::UDP as usize] = TransportInfo::new(layer::UDP, udp::HEADER_BYTES);
+    table[protocol::ICMPV6 as usize] = TransportInfo::new(layer::ICMP, icmp::HEADER_BYTES);
+    table[protocol::SCTP as usize] = TransportInfo::new(layer::SCTP, SCTP_COMMON_HEADER_BYTES);
+    table
+};

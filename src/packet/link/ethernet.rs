@@ -1,29 +1,41 @@
-//! Ethernet, its VLAN tags (IEEE 802.1Q), and LLC with SNAP (IEEE 802.2, RFC 1042).
+//! Ethernet, VLAN tags (IEEE 802.1Q), and LLC with SNAP (IEEE 802.2, RFC 1042).
 
-use crate::packet::decode::{Encapsulation, Header, MAC_BYTES, Step, array, byte, half};
+use super::encapsulation::{Encapsulation, HeaderKind, HeaderResult, ParsedHeader, UntaggedPayload};
+use crate::packet::bytes::{array_at, u8_at, u16_at};
 
-pub const ETHERTYPE: usize = 2 * MAC_BYTES;
-pub const HEADER_BYTES: usize = ETHERTYPE + 2;
+// The offsets of the Ethernet header's fields.
+const DESTINATION_ADDRESS: usize = 0;
+const SOURCE_ADDRESS: usize = 6;
+pub const ETHERTYPE: usize = 12;
+
+pub const HEADER_BYTES: usize = 14;
+/// The number of bytes that a VLAN tag adds to a frame.
 pub const TAG_BYTES: usize = 4;
 
+// EtherTypes.
 pub const IPV4: u16 = 0x0800;
 pub const ARP: u16 = 0x0806;
 pub const IPV6: u16 = 0x86dd;
 pub const VLAN: u16 = 0x8100;
-/// 802.1Q, 802.1ad, and the pre-standard type for an outer tag.
+/// The types that announce a VLAN tag: 802.1Q, 802.1ad, and the type that outer tags had before 802.1ad.
+// @rename TAGS VLAN_TAG_TYPES
 pub const TAGS: [u16; 3] = [VLAN, 0x88a8, 0x9100];
-/// Unicast and multicast.
+/// MPLS unicast and multicast.
+// @rename MPLS MPLS_TYPES
 pub const MPLS: [u16; 2] = [0x8847, 0x8848];
 const PPPOE_DISCOVERY: u16 = 0x8863;
 pub const PPPOE_SESSION: u16 = 0x8864;
-pub const BRIDGED: u16 = 0x6558;
+/// A complete Ethernet frame follows. GRE and Geneve use this type.
+const TRANSPARENT_ETHERNET_BRIDGING: u16 = 0x6558;
 const PPP: u16 = 0x880b;
+/// LLC in a frame that is too long for an 802.3 length.
 const JUMBO_LLC: u16 = 0x8870;
-/// Below this, the type field is an 802.3 length.
+/// A lower value in the EtherType field is the length of an 802.3 frame, whose data begins with LLC.
 pub const MIN_ETHERTYPE: u16 = 0x0600;
 
-/// These hide IP packets, so they are reported and not passed over as other protocols are.
-const OPAQUE: [(u16, &str); 9] = [
+/// Encapsulations that can carry IP but have no parser. Unlike other unknown EtherTypes, they are decode errors, so
+/// that the operator learns that IP traffic is being missed.
+const UNSUPPORTED_ENCAPSULATIONS: [(u16, &str); 9] = [
     (0x22f3, "TRILL"),
     (0x88e5, "MACsec"),
     (0x88e7, "802.1ah backbone bridging"),
@@ -35,61 +47,98 @@ const OPAQUE: [(u16, &str); 9] = [
     (0xd28b, "Arista timestamps"),
 ];
 
-const SNAP: u8 = 0xaa;
-const IP_SAP: u8 = 0x06;
-const UNNUMBERED_INFORMATION: u8 = 0x03;
+/// A VLAN tag. The offsets count from the end of the EtherType that announced the tag.
+mod tag {
+    pub const CONTROL_INFORMATION: usize = 0;
+    pub const INNER_ETHERTYPE: usize = 2;
+
+    pub const VLAN_ID_MASK: u16 = 0x0fff;
+}
+
+/// The LLC header and its SNAP extension.
+pub(super) mod llc {
+    // The offsets of the fields.
+    pub const DSAP: usize = 0;
+    pub const SSAP: usize = 1;
+    pub const CONTROL: usize = 2;
+    pub const SNAP_OUI: usize = 3;
+    pub const SNAP_ETHERTYPE: usize = 6;
+
+    pub const HEADER_BYTES: usize = 3;
+    pub const HEADER_WITH_SNAP_BYTES: usize = 8;
+
+    pub const SAP_SNAP: u8 = 0xaa;
+    pub const SAP_IP: u8 = 0x06;
+    /// The value of the Control field in a connectionless data frame.
+    pub const UNNUMBERED_INFORMATION: u8 = 0x03;
+
+    // The OUIs after which the SNAP header has an EtherType.
+    pub const OUI_RFC_1042: [u8; 3] = [0, 0, 0];
+    pub const OUI_802_1H_BRIDGE_TUNNEL: [u8; 3] = [0, 0, 0xf8];
+}
 
 #[inline]
-pub fn header(bytes: &[u8], envelope: &mut Encapsulation) -> Step {
-    if envelope.destination.is_none() {
-        (envelope.destination, envelope.source) = (array(bytes, 0).ok(), array(bytes, MAC_BYTES).ok());
+pub fn parse_header(bytes: &[u8], encapsulation: &mut Encapsulation) -> HeaderResult {
+    if encapsulation.destination_mac.is_none() {
+        encapsulation.destination_mac = array_at(bytes, DESTINATION_ADDRESS).ok();
+        encapsulation.source_mac = array_at(bytes, SOURCE_ADDRESS).ok();
     }
-    let ethertype = half(bytes, ETHERTYPE)?;
+    let ethertype = u16_at(bytes, ETHERTYPE)?;
+    // Cisco ISL has no EtherType. An ISL frame is an 802.3 frame that is sent to one of two multicast prefixes.
     if ethertype < MIN_ETHERTYPE && matches!(bytes, [0x01 | 0x03, 0x00, 0x0c, 0x00, 0x00, ..]) {
-        return Ok((0, Header::Opaque("Cisco ISL")));
+        return Ok(ParsedHeader::new(0, HeaderKind::Unsupported("Cisco ISL")));
     }
-    typed(ethertype, HEADER_BYTES, envelope)
+    follow_ethertype(ethertype, HEADER_BYTES, encapsulation)
 }
 
 #[inline]
-pub fn tag(bytes: &[u8], envelope: &mut Encapsulation) -> Step {
-    let id = half(bytes, 0)? & 0xfff;
-    if let Some(free) = envelope.vlans.iter_mut().find(|vlan| vlan.is_none()) {
-        *free = Some(id);
+pub fn parse_vlan_tag(bytes: &[u8], encapsulation: &mut Encapsulation) -> HeaderResult {
+    let vlan_id = u16_at(bytes, tag::CONTROL_INFORMATION)? & tag::VLAN_ID_MASK;
+    if let Some(unused) = encapsulation.vlan_ids.iter_mut().find(|id| id.is_none()) {
+        *unused = Some(vlan_id);
     }
-    typed(half(bytes, 2)?, TAG_BYTES, envelope)
+    follow_ethertype(u16_at(bytes, tag::INNER_ETHERTYPE)?, TAG_BYTES, encapsulation)
 }
 
-pub fn llc(bytes: &[u8], envelope: &mut Encapsulation) -> Step {
-    match [byte(bytes, 0)?, byte(bytes, 1)?] {
-        // The second is the code under which a bridge tunnels Ethernet's types (802.1H).
-        [SNAP, SNAP] if matches!(array(bytes, 3)?, [0, 0, 0 | 0xf8]) => typed(half(bytes, 6)?, 8, envelope),
-        [IP_SAP, _] if byte(bytes, 2)? == UNNUMBERED_INFORMATION => Ok((3, Header::Ip)),
-        _ => Ok((0, Header::Other)),
+pub fn parse_llc(bytes: &[u8], encapsulation: &mut Encapsulation) -> HeaderResult {
+    let has_ethertype = |oui: [u8; 3]| matches!(oui, llc::OUI_RFC_1042 | llc::OUI_802_1H_BRIDGE_TUNNEL);
+    match (u8_at(bytes, llc::DSAP)?, u8_at(bytes, llc::SSAP)?) {
+        (llc::SAP_SNAP, llc::SAP_SNAP) if has_ethertype(array_at(bytes, llc::SNAP_OUI)?) => {
+            follow_ethertype(u16_at(bytes, llc::SNAP_ETHERTYPE)?, llc::HEADER_WITH_SNAP_BYTES, encapsulation)
+        }
+        (llc::SAP_IP, _) if u8_at(bytes, llc::CONTROL)? == llc::UNNUMBERED_INFORMATION => {
+            Ok(ParsedHeader::new(llc::HEADER_BYTES, HeaderKind::Ip))
+        }
+        _ => Ok(ParsedHeader::new(0, HeaderKind::NotIp)),
     }
 }
 
-/// The step past a header of `length` bytes that names this ethertype.
+/// Finishes parsing a header of `header_bytes` bytes that identifies its payload by an EtherType or an 802.3 length.
 #[inline]
-pub fn typed(ethertype: u16, length: usize, envelope: &mut Encapsulation) -> Step {
-    let next = header_of(ethertype);
-    if next != Header::Tag {
-        envelope.untagged.get_or_insert((ethertype, envelope.at + length));
-        envelope.ethertype = envelope.ethertype.or((ethertype >= MIN_ETHERTYPE).then_some(ethertype));
+pub fn follow_ethertype(ethertype: u16, header_bytes: usize, encapsulation: &mut Encapsulation) -> HeaderResult {
+    let next = header_kind(ethertype);
+    if next != HeaderKind::VlanTag {
+        let payload = UntaggedPayload { type_or_length: ethertype, offset: encapsulation.offset + header_bytes };
+        encapsulation.untagged_payload.get_or_insert(payload);
+        encapsulation.ethertype = encapsulation.ethertype.or((ethertype >= MIN_ETHERTYPE).then_some(ethertype));
     }
-    Ok((length, next))
+    Ok(ParsedHeader::new(header_bytes, next))
 }
 
+/// The kind of header that an EtherType or an 802.3 length announces.
 #[inline]
-pub fn header_of(ethertype: u16) -> Header {
+pub fn header_kind(ethertype: u16) -> HeaderKind {
     match ethertype {
-        IPV4 | IPV6 => Header::Ip,
-        _ if TAGS.contains(&ethertype) => Header::Tag,
-        _ if MPLS.contains(&ethertype) => Header::Mpls,
-        PPPOE_DISCOVERY | PPPOE_SESSION => Header::Pppoe,
-        PPP => Header::FramedPpp,
-        BRIDGED => Header::Ethernet,
-        ..MIN_ETHERTYPE | JUMBO_LLC => Header::Llc,
-        _ => OPAQUE.iter().find(|(known, _)| *known == ethertype).map_or(Header::Other, |o| Header::Opaque(o.1)),
+        IPV4 | IPV6 => HeaderKind::Ip,
+        _ if TAGS.contains(&ethertype) => HeaderKind::VlanTag,
+        _ if MPLS.contains(&ethertype) => HeaderKind::Mpls,
+        PPPOE_DISCOVERY | PPPOE_SESSION => HeaderKind::Pppoe,
+        PPP => HeaderKind::FramedPpp,
+        TRANSPARENT_ETHERNET_BRIDGING => HeaderKind::Ethernet,
+        ..MIN_ETHERTYPE | JUMBO_LLC => HeaderKind::Llc,
+        _ => UNSUPPORTED_ENCAPSULATIONS
+            .iter()
+            .find(|(unsupported, _)| *unsupported == ethertype)
+            .map_or(HeaderKind::NotIp, |(_, name)| HeaderKind::Unsupported(name)),
     }
 }

@@ -1,46 +1,91 @@
-//! MPLS label stacks (RFC 3032), over IP or over an Ethernet pseudowire (RFC 4448).
+//! MPLS label stacks (RFC 3032) that carry IP or an Ethernet pseudowire (RFC 4448).
 
+use super::encapsulation::{Encapsulation, HeaderKind, HeaderResult, ParsedHeader};
 use super::ethernet::{self, ARP, ETHERTYPE, MIN_ETHERTYPE, TAGS};
-use crate::packet::decode::{Encapsulation, Header, JUMBO_BYTES, Step, byte, half, word};
-use crate::packet::ip::{ipv4, ipv6};
+use crate::packet::bytes::{u8_at, u16_at, u32_at};
+use crate::packet::ip::{MAX_JUMBO_BYTES, ipv4, ipv6};
 
+/// The length of a label stack entry: Label (20 bits), Traffic Class (3), Bottom of Stack (1) and TTL (8).
 pub const ENTRY_BYTES: usize = 4;
-pub const CONTROL_WORD_BYTES: usize = 4;
-/// What a link and a tap may add after a packet.
-const MAX_PADDING: usize = 64;
+const LABEL_SHIFT: u32 = 12;
 const BOTTOM_OF_STACK: u32 = 0x100;
 
-pub fn label(bytes: &[u8], envelope: &mut Encapsulation) -> Step {
-    let entry = word(bytes, 0)?;
-    envelope.mpls_label.get_or_insert(entry >> 12);
+/// The length of the optional control word between the label stack and a pseudowire's Ethernet frame.
+pub const CONTROL_WORD_BYTES: usize = 4;
+// The first four bits of a control word, and of an Associated Channel Header (RFC 4385).
+const CONTROL_WORD_NIBBLE: u8 = 0;
+const ASSOCIATED_CHANNEL_NIBBLE: u8 = 1;
+/// The first 16 bits of an Associated Channel Header.
+const ASSOCIATED_CHANNEL_START: u16 = 0x1000;
+
+/// The maximum number of bytes that padding and a tap's trailer are assumed to add after an IP packet.
+const MAX_TRAILER_BYTES: usize = 64;
+
+/// Parses one entry of a label stack.
+pub fn parse_entry(bytes: &[u8], encapsulation: &mut Encapsulation) -> HeaderResult {
+    let entry = u32_at(bytes, 0)?;
+    encapsulation.mpls_label.get_or_insert(entry >> LABEL_SHIFT);
     if entry & BOTTOM_OF_STACK == 0 {
-        return Ok((ENTRY_BYTES, Header::Mpls));
+        return Ok(ParsedHeader::new(ENTRY_BYTES, HeaderKind::Mpls));
     }
-    // Nothing names what the stack carries, so it is told by its looks, as routers tell it (RFC 4928).
-    let carried = &bytes[ENTRY_BYTES..];
-    let type_at = |start: usize| half(carried, start + ETHERTYPE);
-    let is_ethernet = |start: usize| {
-        type_at(start).is_ok_and(|t| t == ARP || (t >= MIN_ETHERTYPE && ethernet::header_of(t) != Header::Other))
-    };
-    // A hardware address may begin as an IP header does, but then the length that follows is absurd.
-    let has_length = |at: usize, header: usize| {
-        half(carried, at).is_ok_and(|length| {
-            (1..=JUMBO_BYTES).contains(&length.into()) && usize::from(length) + header + MAX_PADDING >= carried.len()
-        })
-    };
-    let first = byte(carried, 0)?;
-    Ok(match first >> 4 {
-        4 if !is_ethernet(0) || (first >= 0x45 && has_length(ipv4::TOTAL_LENGTH, 0)) => (ENTRY_BYTES, Header::Ip),
-        6 if !is_ethernet(0) || has_length(ipv6::PAYLOAD_LENGTH, ipv6::HEADER_BYTES) => (ENTRY_BYTES, Header::Ip),
-        // The associated channel, which is the routers' own.
-        1 if half(carried, 0)? == 0x1000 => (ENTRY_BYTES, Header::Other),
-        // A tag is as long as a control word.
-        0 if is_ethernet(CONTROL_WORD_BYTES) && !TAGS.contains(&type_at(0)?) => {
-            (ENTRY_BYTES + CONTROL_WORD_BYTES, Header::Ethernet)
+    guess_payload(&bytes[ENTRY_BYTES..])
+}
+
+/// Finishes parsing the last entry of a stack, given the bytes that follow the entry.
+///
+/// MPLS has no field that identifies the payload, so this function guesses from the first four bits, as routers do
+/// (RFC 4928). Those bits alone are not enough, because a pseudowire without a control word begins with a MAC address,
+/// which can have any value.
+fn guess_payload(payload: &[u8]) -> HeaderResult {
+    let followed_by = |next| Ok(ParsedHeader::new(ENTRY_BYTES, next));
+    let ethernet_after_control_word = Ok(ParsedHeader::new(ENTRY_BYTES + CONTROL_WORD_BYTES, HeaderKind::Ethernet));
+
+    let first_byte = u8_at(payload, 0)?;
+    match first_byte >> 4 {
+        // If the bytes could be either IP or Ethernet, the IP length decides. In a MAC address it is rarely plausible.
+        ipv4::VERSION
+            if !looks_like_ethernet(payload, 0)
+                || (first_byte >= ipv4::FIRST_BYTE_WITHOUT_OPTIONS
+                    && has_plausible_length(payload, ipv4::TOTAL_LENGTH, 0)) =>
+        {
+            followed_by(HeaderKind::Ip)
         }
-        _ if is_ethernet(0) => (ENTRY_BYTES, Header::Ethernet),
-        // With a control word of all zeros it is Ethernet still, of some other protocol.
-        0 if word(carried, 0)? == 0 => (ENTRY_BYTES + CONTROL_WORD_BYTES, Header::Ethernet),
-        _ => type_at(CONTROL_WORD_BYTES).map(|_| (ENTRY_BYTES, Header::Opaque("a pseudowire that is not Ethernet")))?,
+        ipv6::VERSION
+            if !looks_like_ethernet(payload, 0)
+                || has_plausible_length(payload, ipv6::PAYLOAD_LENGTH, ipv6::HEADER_BYTES) =>
+        {
+            followed_by(HeaderKind::Ip)
+        }
+        // The associated channel carries the routers' own management messages.
+        ASSOCIATED_CHANNEL_NIBBLE if u16_at(payload, 0)? == ASSOCIATED_CHANNEL_START => followed_by(HeaderKind::NotIp),
+        // A VLAN tag and a control word both move the EtherType by 4 bytes, so a tagged frame must be ruled out.
+        CONTROL_WORD_NIBBLE
+            if looks_like_ethernet(payload, CONTROL_WORD_BYTES) && !TAGS.contains(&u16_at(payload, ETHERTYPE)?) =>
+        {
+            ethernet_after_control_word
+        }
+        _ if looks_like_ethernet(payload, 0) => followed_by(HeaderKind::Ethernet),
+        // A control word of all zeros indicates Ethernet, even if the EtherType is unfamiliar.
+        CONTROL_WORD_NIBBLE if u32_at(payload, 0)? == 0 => ethernet_after_control_word,
+        _ => {
+            // If the later of the two possible EtherTypes is missing, report truncation and not an unknown payload.
+            u16_at(payload, CONTROL_WORD_BYTES + ETHERTYPE)?;
+            followed_by(HeaderKind::Unsupported("a pseudowire that is not Ethernet"))
+        }
+    }
+}
+
+/// Whether an Ethernet header at `offset` would have a familiar EtherType.
+fn looks_like_ethernet(payload: &[u8], offset: usize) -> bool {
+    u16_at(payload, offset + ETHERTYPE).is_ok_and(|ethertype| {
+        ethertype == ARP || (ethertype >= MIN_ETHERTYPE && ethernet::header_kind(ethertype) != HeaderKind::NotIp)
+    })
+}
+
+/// Whether the 16 bits at `length_offset` could be the length of an IP packet that fills the payload.
+/// `uncounted_bytes` is the part of the IP header that the length field does not include.
+fn has_plausible_length(payload: &[u8], length_offset: usize, uncounted_bytes: usize) -> bool {
+    u16_at(payload, length_offset).map(usize::from).is_ok_and(|length| {
+        (1..=MAX_JUMBO_BYTES).contains(&length) && length + uncounted_bytes + MAX_TRAILER_BYTES >= payload.len()
     })
 }

@@ -1,81 +1,147 @@
-//! IEEE 802.11 data frames, and the radiotap header that may come before them.
+//! IEEE 802.11 data frames, and the radiotap header that can precede them.
 
-use crate::packet::decode::{DecodeError, Encapsulation, Header, MAC_BYTES, Step, array, byte};
+use super::encapsulation::{Encapsulation, HeaderKind, HeaderResult, ParsedHeader};
+use super::ethernet::llc;
+use super::mac::MAC_BYTES;
+use crate::packet::bytes::{array_at, u8_at};
+use crate::packet::error::DecodeError;
 
-const RADIOTAP_FIXED_BYTES: usize = 8;
-const HAS_TIMER: u32 = 1;
-const HAS_FLAGS: u32 = 1 << 1;
-const HAS_ANOTHER_BITMAP: u32 = 1 << 31;
-const TIMER_BYTES: usize = 8;
-const PADS_HEADER: u8 = 0x20;
+/// The radiotap header. Its integers are little-endian.
+mod radiotap {
+    // The offsets of the fixed fields.
+    pub const VERSION: usize = 0;
+    pub const LENGTH: usize = 2;
+    /// The first of the bitmaps that list which optional fields are present.
+    pub const PRESENT: usize = 4;
 
-// The first byte of the frame control field.
-const VERSION_AND_TYPE: u8 = 0x0f;
-const DATA: u8 = 0x08;
-const NO_BODY: u8 = 0x40;
-const QOS: u8 = 0x80;
-// The second.
+    pub const FIXED_BYTES: usize = 8;
+    pub const BITMAP_BYTES: usize = 4;
+    /// The length of the TSFT (timer) field, and also its alignment.
+    pub const TSFT_BYTES: usize = 8;
+
+    // The bits of a bitmap.
+    pub const HAS_TSFT: u32 = 1;
+    pub const HAS_FLAGS: u32 = 1 << 1;
+    pub const HAS_ANOTHER_BITMAP: u32 = 1 << 31;
+
+    /// The bit of the Flags field that indicates padding between the 802.11 header and its payload.
+    pub const FLAG_DATA_PAD: u8 = 0x20;
+}
+
+// The offsets of the 802.11 header's fields.
+const FRAME_CONTROL: usize = 0;
+const ADDRESS_1: usize = 4;
+const ADDRESS_2: usize = 10;
+const ADDRESS_3: usize = 16;
+const SEQUENCE_CONTROL: usize = 22;
+const ADDRESS_4: usize = 24;
+
+/// The length of a header with three addresses and no optional fields.
+const BASE_HEADER_BYTES: usize = 24;
+const QOS_CONTROL_BYTES: usize = 2;
+const HT_CONTROL_BYTES: usize = 4;
+const A_MSDU_SUBFRAME_HEADER_BYTES: usize = 14;
+/// The length of a Mesh Control field without extension addresses.
+const MESH_CONTROL_BYTES: usize = 6;
+/// A driver that pads the header pads it to a multiple of this length.
+const PADDED_ALIGNMENT: usize = 4;
+
+// The first byte of Frame Control: the protocol version, the type and the subtype.
+const VERSION_AND_TYPE_MASK: u8 = 0x0f;
+const VERSION_0_DATA: u8 = 0x08;
+const SUBTYPE_NO_DATA: u8 = 0x40;
+const SUBTYPE_QOS: u8 = 0x80;
+
+// The second byte of Frame Control: the flags.
 const TO_DS: u8 = 0x01;
 const FROM_DS: u8 = 0x02;
-const PROTECTED: u8 = 0x40;
-const HT_CONTROL: u8 = 0x80;
+const PROTECTED_FRAME: u8 = 0x40;
+const HAS_HT_CONTROL: u8 = 0x80;
 
-const ADDRESSES: [usize; 4] = [4, 10, 16, 24];
-const SEQUENCE_CONTROL: usize = 22;
-const FIXED_BYTES: usize = 24;
-const AGGREGATE: u8 = 0x80;
-const SUBFRAME_HEADER_BYTES: usize = 14;
+// Bits in the first bytes of Sequence Control, QoS Control and Mesh Control.
+const FRAGMENT_NUMBER_MASK: u8 = 0x0f;
+const A_MSDU_PRESENT: u8 = 0x80;
+const ADDRESS_EXTENSION_MODE_MASK: u8 = 0x03;
 
-pub fn radiotap(bytes: &[u8]) -> Step {
-    let length = usize::from(u16::from_le_bytes(array(bytes, 2)?));
-    if bytes[0] != 0 || length < RADIOTAP_FIXED_BYTES {
+/// Parses a radiotap header. The only optional field that matters is the flag for a padded 802.11 header.
+pub fn parse_radiotap(bytes: &[u8]) -> HeaderResult {
+    let length = usize::from(u16::from_le_bytes(array_at(bytes, radiotap::LENGTH)?));
+    if bytes[radiotap::VERSION] != 0 || length < radiotap::FIXED_BYTES {
         return Err(DecodeError::Malformed);
     }
     let header = bytes.get(..length).ok_or(DecodeError::CutShort)?;
-    let bitmap = |at: usize| array(header, at).map_or(0, u32::from_le_bytes);
-    let (present, mut at) = (bitmap(4), RADIOTAP_FIXED_BYTES);
-    while bitmap(at - 4) & HAS_ANOTHER_BITMAP != 0 {
-        at += 4;
+    let bitmap_at = |offset: usize| array_at(header, offset).map_or(0, u32::from_le_bytes);
+    let present = bitmap_at(radiotap::PRESENT);
+
+    // The optional fields follow the last bitmap. Only TSFT can come before Flags.
+    let mut flags_offset = radiotap::FIXED_BYTES;
+    while bitmap_at(flags_offset - radiotap::BITMAP_BYTES) & radiotap::HAS_ANOTHER_BITMAP != 0 {
+        flags_offset += radiotap::BITMAP_BYTES;
     }
-    if present & HAS_TIMER != 0 {
-        at = at.next_multiple_of(TIMER_BYTES) + TIMER_BYTES;
+    if present & radiotap::HAS_TSFT != 0 {
+        flags_offset = flags_offset.next_multiple_of(radiotap::TSFT_BYTES) + radiotap::TSFT_BYTES;
     }
-    let is_padded = present & HAS_FLAGS != 0 && byte(header, at).is_ok_and(|flags| flags & PADS_HEADER != 0);
-    Ok((length, Header::Wlan { is_padded }))
+    let is_padded = present & radiotap::HAS_FLAGS != 0
+        && u8_at(header, flags_offset).is_ok_and(|flags| flags & radiotap::FLAG_DATA_PAD != 0);
+    Ok(ParsedHeader::new(length, HeaderKind::Wlan { is_padded }))
 }
 
-pub fn header(bytes: &[u8], is_padded: bool, envelope: &mut Encapsulation) -> Step {
-    // A radio may report a frame that it could not receive, with no bytes.
-    let Ok([kind, flags]) = array(bytes, 0) else { return Ok((0, Header::Other)) };
-    if kind & VERSION_AND_TYPE != DATA {
-        return Ok((0, Header::Other));
+/// Parses an 802.11 header. Only an unencrypted data frame leads to a further header.
+pub fn parse_header(bytes: &[u8], is_padded: bool, encapsulation: &mut Encapsulation) -> HeaderResult {
+    const NOT_IP: HeaderResult = Ok(ParsedHeader::new(0, HeaderKind::NotIp));
+
+    // A radio can report a frame that it failed to receive. Such a frame has no bytes, which is not an error.
+    let Ok([frame_type, flags]) = array_at(bytes, FRAME_CONTROL) else { return NOT_IP };
+    if frame_type & VERSION_AND_TYPE_MASK != VERSION_0_DATA {
+        return NOT_IP;
     }
-    let (destination, source, mut length) = match (flags & TO_DS != 0, flags & FROM_DS != 0) {
-        (false, false) => (0, 1, FIXED_BYTES),
-        (false, true) => (0, 2, FIXED_BYTES),
-        (true, false) => (2, 1, FIXED_BYTES),
-        (true, true) => (2, 3, FIXED_BYTES + MAC_BYTES),
+
+    // The meaning of each address depends on whether the frame goes to or comes from the distribution system.
+    let (destination_offset, source_offset, mut length) = match (flags & TO_DS != 0, flags & FROM_DS != 0) {
+        (false, false) => (ADDRESS_1, ADDRESS_2, BASE_HEADER_BYTES),
+        (false, true) => (ADDRESS_1, ADDRESS_3, BASE_HEADER_BYTES),
+        (true, false) => (ADDRESS_3, ADDRESS_2, BASE_HEADER_BYTES),
+        (true, true) => (ADDRESS_3, ADDRESS_4, BASE_HEADER_BYTES + MAC_BYTES),
     };
-    [envelope.destination, envelope.source] = [destination, source].map(|at| array(bytes, ADDRESSES[at]).ok());
-    if kind & NO_BODY != 0 {
-        return Ok((0, Header::Other));
-    } else if flags & PROTECTED != 0 {
+    encapsulation.destination_mac = array_at(bytes, destination_offset).ok();
+    encapsulation.source_mac = array_at(bytes, source_offset).ok();
+
+    if frame_type & SUBTYPE_NO_DATA != 0 {
+        return NOT_IP;
+    }
+    if flags & PROTECTED_FRAME != 0 {
         return Err(DecodeError::Encrypted);
-    } else if byte(bytes, SEQUENCE_CONTROL)? & 0xf != 0 {
-        return Ok((0, Header::Opaque("802.11 fragments")));
     }
-    let mut is_aggregate = false;
-    if kind & QOS != 0 {
-        is_aggregate = byte(bytes, length)? & AGGREGATE != 0;
-        length += if flags & HT_CONTROL != 0 { 6 } else { 2 };
+    if u8_at(bytes, SEQUENCE_CONTROL)? & FRAGMENT_NUMBER_MASK != 0 {
+        return Ok(ParsedHeader::new(0, HeaderKind::Unsupported("802.11 fragments")));
     }
-    length = length.next_multiple_of(if is_padded { 4 } else { 1 });
-    if is_aggregate {
-        // A frame is one row, so its first subframe speaks for it.
-        length += SUBFRAME_HEADER_BYTES;
+
+    let mut is_a_msdu = false;
+    if frame_type & SUBTYPE_QOS != 0 {
+        is_a_msdu = u8_at(bytes, length)? & A_MSDU_PRESENT != 0;
+        length += QOS_CONTROL_BYTES;
+        if flags & HAS_HT_CONTROL != 0 {
+            length += HT_CONTROL_BYTES;
+        }
     }
-    // Nothing says for sure that a mesh control field follows, or a driver's padding, so LLC is looked for.
-    let mesh = byte(bytes, length).map_or(0, |flags| 6 + usize::from(flags & 3) * MAC_BYTES);
-    let is_snap = |at: &usize| array(bytes, *at) == Ok([0xaa, 0xaa, 0x03]);
-    Ok(([length, length.next_multiple_of(4), length + mesh].into_iter().find(is_snap).unwrap_or(length), Header::Llc))
+    if is_padded {
+        length = length.next_multiple_of(PADDED_ALIGNMENT);
+    }
+    if is_a_msdu {
+        // An A-MSDU aggregates several packets. A frame produces one row, so only the first packet is decoded.
+        length += A_MSDU_SUBFRAME_HEADER_BYTES;
+    }
+    Ok(ParsedHeader::new(find_llc(bytes, length), HeaderKind::Llc))
+}
+
+/// The offset of the LLC header that follows an 802.11 header of `header_bytes` bytes.
+///
+/// No flag reliably indicates a driver's padding or a Mesh Control field, so this function looks for the start of a
+/// SNAP header at each possible offset. If there is none, the LLC header is assumed to follow immediately.
+fn find_llc(bytes: &[u8], header_bytes: usize) -> usize {
+    const SNAP_START: [u8; 3] = [llc::SAP_SNAP, llc::SAP_SNAP, llc::UNNUMBERED_INFORMATION];
+    let mesh_control_bytes = u8_at(bytes, header_bytes)
+        .map_or(0, |mesh_flags| MESH_CONTROL_BYTES + usize::from(mesh_flags & ADDRESS_EXTENSION_MODE_MASK) * MAC_BYTES);
+    let candidates = [header_bytes, header_bytes.next_multiple_of(PADDED_ALIGNMENT), header_bytes + mesh_control_bytes];
+    candidates.into_iter().find(|&offset| array_at(bytes, offset) == Ok(SNAP_START)).unwrap_or(header_bytes)
 }

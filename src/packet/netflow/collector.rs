@@ -1,299 +1,174 @@
-//! Takes datagrams in order, keeps what each exporter has said of itself, and gives records in our time and scale.
+//! Recognises export datagrams among frames, and passes each to the parser for its format.
 
 use std::net::IpAddr;
-use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use ahash::HashMap;
 
-use super::element::{Slot, Values};
-use super::record::FlowRecord;
-use super::sets::{self, Template};
-use super::{Format, netflow5, sflow};
+use super::context::{DatagramContext, Exports};
+use super::exporter::{Exporter, MAX_TOTAL_TEMPLATE_BYTES};
+use super::format::ExportFormat;
+use super::record::RecordOrigin;
+use super::settings::FlowSettings;
+use super::{ipfix, netflow5, sflow};
 use crate::packet::anomaly::{Anomaly, AnomalyCounters};
-use crate::packet::decode::{Frames, Packet, layer};
-use crate::packet::ip::transport;
+use crate::packet::decode::{Frames, PacketView};
+use crate::packet::ip::transport::{MIN_UNPRIVILEGED_PORT, udp};
+use crate::packet::layer;
 use crate::packet::schema::Source;
-use crate::types::time::{MILLISECOND, SECOND};
+use crate::types::time::SECOND;
 
-/// In a capture, what is sent to one of these is taken for an export even if it is damaged.
+/// The destination ports that are commonly used for flow exports.
 const USUAL_PORTS: [u16; 6] = [2055, 2056, 4739, 6343, 9995, 9996];
 const MAX_EXPORTERS: usize = 4096;
-/// The most templates of one exporter, and likewise its sampling rates and its domains. At that, it starts afresh.
-const MAX_ENTRIES: usize = 1024;
-const MAX_TEMPLATE_BYTES: usize = 32 << 20;
-/// An exporter that has been silent for so long gives up its room to another.
-const FORGOTTEN_AFTER_NS: i64 = 3600 * SECOND;
-/// A flow that ends less far in the future than this is only rounded.
-const MAX_LEAD_NS: i64 = 5 * SECOND;
+/// When the collector is full, an exporter that has sent nothing for this long is removed.
+const EXPORTER_IDLE_TIMEOUT_NS: i64 = 3600 * SECOND;
+/// The minimum time between two searches for idle exporters.
+const IDLE_SWEEP_INTERVAL_NS: u64 = 60 * SECOND as u64;
 
-#[derive(Clone, Default)]
-pub struct FlowSettings {
-    /// With none, any exporter is allowed.
-    pub allowed: Vec<RangeInclusive<IpAddr>>,
-    /// The last that holds an exporter gives its rate.
-    pub rates: Vec<(RangeInclusive<IpAddr>, u32)>,
-    /// Beside the usual ones.
-    pub ports: Vec<u16>,
-    /// How long after its start a flow is exported at the latest.
-    pub timeout_ns: i64,
-    /// How much later still it can be counted.
-    pub lateness_ns: i64,
-}
-
-/// What some frames have brought.
+/// Decodes export datagrams into flow records. It must receive each exporter's datagrams in order, because a template
+/// has to be seen before the records that use it.
 #[derive(Default)]
-pub struct Exports {
-    pub records: Vec<FlowRecord>,
-    /// The frames that were exports: the first, and those of which something could not be read or scaled.
-    pub first: Option<u32>,
-    pub wanting: Vec<u32>,
-}
-
-/// One of an exporter's streams: its format, its UDP port and its own number.
-pub(super) type Domain = (Format, u16, u32);
-
-/// What a sampling rate holds for.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Scope {
-    Sampler(u64),
-    Interface(u64),
-    All,
-}
-
-#[derive(Default)]
-pub(super) struct Exporter {
-    heard: i64,
-    /// The collector had no room for it, so it is forgotten after each datagram.
-    is_passing: bool,
-    pub templates: HashMap<(Domain, u16), Arc<Template>>,
-    /// Routers often give their options in one domain and their flows in others, so each is also filed under none.
-    rates: HashMap<(Option<Domain>, Scope), f64>,
-    pub boots: HashMap<Domain, u64>,
-    /// The next sequence number.
-    sequences: HashMap<Domain, u32>,
-}
-
-/// One datagram, while it is read.
-pub(super) struct Arrival<'a> {
-    pub time: i64,
-    pub port: u16,
-    row: u32,
-    origin: (Format, IpAddr),
-    given_rate: Option<f64>,
-    rules: &'a FlowSettings,
-    template_bytes: &'a mut usize,
-    out: &'a mut Exports,
-    mishaps: &'a mut AnomalyCounters,
-}
-
-#[derive(Default)]
+// @rename Collector FlowCollector
 pub struct Collector {
+    // @rename rules settings
     pub rules: FlowSettings,
+    /// The state of each exporter, by the source address of its datagrams.
     exporters: HashMap<IpAddr, Exporter>,
-    template_bytes: usize,
-    weeded: i64,
+    /// The memory that the templates of all exporters use.
+    total_template_bytes: usize,
+    last_idle_sweep_ns: i64,
+}
+
+/// A datagram that has been accepted as a valid export from an allowed address.
+struct ExportDatagram<'a> {
+    bytes: &'a [u8],
+    origin: RecordOrigin,
+    source_port: u16,
+    arrival_ns: i64,
 }
 
 impl Collector {
-    pub fn new(rules: FlowSettings) -> Collector {
-        Collector { rules, ..Collector::default() }
+    pub fn new(settings: FlowSettings) -> Collector {
+        Collector { rules: settings, ..Collector::default() }
     }
 
-    /// Unless `are_all_exports`, a datagram is one by its port, or by being a sound one.
-    pub fn take(&mut self, frames: &Frames, are_all_exports: bool, out: &mut Exports, mishaps: &mut AnomalyCounters) {
-        for (row, frame) in frames.list.iter().enumerate().filter(|(_, frame)| frame.layers & layer::UDP != 0) {
-            self.take_packet(Packet { frame, buffer: frames.buffer }, row as u32, are_all_exports, out, mishaps);
-        }
-    }
-
-    #[inline]
-    fn take_packet(
+    /// Decodes the exports in a batch of frames, and appends their records to `exports`.
+    ///
+    /// If `are_all_exports` is true, the frames came from a `--flows` socket, so every datagram is meant as an export.
+    /// Otherwise, the frames are captured traffic. A datagram then counts as an export only if it begins with a known
+    /// version, and either is sent to an export port or is a valid export between two unprivileged ports.
+    // @rename take process
+    pub fn take(
         &mut self,
-        packet: Packet,
-        row: u32,
-        is_export: bool,
-        out: &mut Exports,
-        mishaps: &mut AnomalyCounters,
-    ) -> Option<()> {
-        let datagram = transport::payload(packet)?;
-        let format = Format::of(datagram);
-        (is_export || format.is_some()).then_some(())?;
-        let [port, destination] = transport::ports(packet, layer::UDP)?;
-        let is_whole = packet.transport_number::<2>(layer::UDP, transport::UDP_LENGTH)? <= 8 + datagram.len() as i64;
-        let sound = format.filter(|&format| match format {
-            _ if !is_whole => false,
-            Format::Netflow5 => netflow5::is_sound(datagram),
-            Format::Sflow => sflow::is_sound(datagram),
-            _ => sets::is_sound(format, datagram),
-        });
-        let is_on_port = is_export || USUAL_PORTS.contains(&destination) || self.rules.ports.contains(&destination);
-        // Anyone can choose the first bytes of a DNS query or of its answer.
-        (is_on_port || (sound.is_some() && port.min(destination) >= 1024)).then_some(())?;
-        let [source, _] = packet.frame.addresses(packet.buffer)?;
-        let note = |mishaps: &mut AnomalyCounters, mishap| {
-            mishaps.add(Source::Flows, mishap, 1);
-            None
-        };
-        if !self.rules.allowed.is_empty() && !self.rules.allowed.iter().any(|range| range.contains(&source)) {
-            return note(mishaps, Anomaly::NotAllowed);
-        }
-        let Some(format) = sound else {
-            return note(mishaps, if is_whole { Anomaly::Malformed } else { Anomaly::Incomplete });
-        };
-        out.first.get_or_insert(row);
-
-        let (time, before, mut passing) =
-            (packet.frame.time, out.records.len(), Exporter { is_passing: true, ..Exporter::default() });
-        let exporter =
-            if self.has_room_for(source, time) { self.exporters.entry(source).or_default() } else { &mut passing };
-        exporter.heard = time;
-        let (rules, template_bytes) = (&self.rules, &mut self.template_bytes);
-        let arrived = &mut Arrival {
-            time,
-            port,
-            row,
-            origin: (format, source),
-            given_rate: None,
-            rules,
-            template_bytes,
-            out,
-            mishaps,
-        };
-        arrived.speak_for(source);
-        let read = match format {
-            Format::Netflow5 => netflow5::read(datagram, exporter, arrived),
-            Format::Sflow => sflow::read(datagram, exporter, arrived),
-            _ => sets::read(format, datagram, exporter, arrived),
-        };
-        if read.is_none() {
-            arrived.out.records.truncate(before);
-            arrived.lose(Anomaly::Malformed);
-        }
-        Some(())
-    }
-
-    /// A flood of forged exporters cannot push out one that is still sending.
-    fn has_room_for(&mut self, source: IpAddr, now: i64) -> bool {
-        let is_full = self.exporters.len() >= MAX_EXPORTERS || self.template_bytes >= MAX_TEMPLATE_BYTES;
-        if is_full && now.abs_diff(self.weeded) > 60 * SECOND as u64 {
-            self.weeded = now;
-            let silent = self.exporters.extract_if(|_, exporter| now - exporter.heard > FORGOTTEN_AFTER_NS);
-            self.template_bytes -= silent.map(|(_, exporter)| exporter.template_bytes()).sum::<usize>();
-        }
-        self.exporters.len() < MAX_EXPORTERS || self.exporters.contains_key(&source)
-    }
-}
-
-fn insert_bounded<K: std::hash::Hash + Eq, V>(map: &mut HashMap<K, V>, key: K, value: V) -> Option<V> {
-    if map.len() >= MAX_ENTRIES && !map.contains_key(&key) {
-        map.clear();
-    }
-    map.insert(key, value)
-}
-
-impl Exporter {
-    fn template_bytes(&self) -> usize {
-        self.templates.values().map(|template| template.bytes()).sum()
-    }
-
-    pub fn learn(&mut self, key: (Domain, u16), template: Template, arrived: &mut Arrival) {
-        *arrived.template_bytes -= self.templates.remove(&key).map_or(0, |old| old.bytes());
-        if self.templates.len() >= MAX_ENTRIES {
-            *arrived.template_bytes -= self.template_bytes();
-            self.templates.clear();
-        }
-        if self.is_passing || *arrived.template_bytes >= MAX_TEMPLATE_BYTES {
-            return arrived.mishaps.add(Source::Flows, Anomaly::NoRoom, 1);
-        }
-        *arrived.template_bytes += template.bytes();
-        self.templates.insert(key, Arc::new(template));
-    }
-
-    /// A selector is the id of a sampler and the index of an interface.
-    pub fn take_options(&mut self, domain: Domain, [sampler, interface]: [Option<u64>; 2], values: &Values) {
-        values
-            .get(Slot::BootMillisecond)
-            .into_iter()
-            .for_each(|boot| _ = insert_bounded(&mut self.boots, domain, boot));
-        let Some(rate) = values.sampling() else { return };
-        // Records need not name their sampler, so the last one that was described also stands for all.
-        let scope = sampler.map(Scope::Sampler).or(interface.map(Scope::Interface));
-        for scope in scope.into_iter().chain([Scope::All]) {
-            [Some(domain), None]
-                .into_iter()
-                .for_each(|domain| _ = insert_bounded(&mut self.rates, (domain, scope), rate));
-        }
-    }
-
-    pub fn rate(&self, domain: Domain, [sampler, interface]: [Option<u64>; 2]) -> Option<f64> {
-        let scopes = sampler.map(Scope::Sampler).into_iter().chain(interface.map(Scope::Interface)).chain([Scope::All]);
-        scopes.flat_map(|scope| [(Some(domain), scope), (None, scope)]).find_map(|key| self.rates.get(&key).copied())
-    }
-
-    /// Notes a datagram's sequence number, and by how much the next should be greater if that is known.
-    pub fn follow(&mut self, domain: Domain, sequence: u32, step: Option<u32>, arrived: &mut Arrival) {
-        let expected = match step {
-            Some(step) => insert_bounded(&mut self.sequences, domain, sequence.wrapping_add(step)),
-            None => self.sequences.remove(&domain),
-        };
-        // A number that goes back is a restart, or a datagram out of order.
-        if expected.is_some_and(|expected| sequence.wrapping_sub(expected) as i32 > 0) {
-            arrived.mishaps.add(Source::Flows, Anomaly::Missed, 1);
-        }
-    }
-}
-
-impl Arrival<'_> {
-    pub fn speak_for(&mut self, exporter: IpAddr) {
-        let given = self.rules.rates.iter().rfind(|(range, _)| range.contains(&exporter));
-        (self.origin.1, self.given_rate) = (exporter, given.map(|(_, rate)| f64::from(*rate)).or(self.given_rate));
-    }
-
-    /// Some of its records are lost.
-    pub fn lose(&mut self, mishap: Anomaly) {
-        self.mishaps.add(Source::Flows, mishap, 1);
-        self.note_wanting();
-    }
-
-    fn note_wanting(&mut self) {
-        if self.out.wanting.last() != Some(&self.row) {
-            self.out.wanting.push(self.row);
-        }
-    }
-
-    /// From the milliseconds since the exporter started, which wrap after 49 days. They do not depend on its clock's being right.
-    pub fn times_by_uptime(&self, values: &Values, uptime: Option<u32>) -> [i64; 2] {
-        let last = values.get(Slot::LastUptime).or(values.get(Slot::FirstUptime)).unwrap_or(uptime.unwrap_or(0).into());
-        let between = |later: u64, earlier: u64| i64::from(later.wrapping_sub(earlier) as i32) * MILLISECOND;
-        let end = self.time - uptime.map_or(0, |uptime| between(uptime.into(), last));
-        [end - between(last, values.get(Slot::FirstUptime).unwrap_or(last)), end]
-    }
-
-    pub fn add(&mut self, values: &Values, [start, end]: [i64; 2], rate: Option<f64>) {
-        let (mut length, age) = (end.saturating_sub(start).max(0), self.time.saturating_sub(end));
-        let is_astray =
-            age < -MAX_LEAD_NS || age > self.rules.timeout_ns.saturating_add(self.rules.lateness_ns) || end < 0;
-        if is_astray {
-            length = length.min(self.rules.timeout_ns);
-            self.mishaps.add(Source::Flows, Anomaly::Moved, 1);
-        }
-        let (end, rate) = (if is_astray { self.time } else { end.min(self.time) }, self.given_rate.or(rate));
-        if rate.is_none() {
-            self.mishaps.add(Source::Flows, Anomaly::UnknownSampling, 1);
-            // One that names a sampler is known to be a sample.
-            if values.get(Slot::Sampler) > Some(0) {
-                self.note_wanting();
+        frames: &Frames,
+        are_all_exports: bool,
+        exports: &mut Exports,
+        anomalies: &mut AnomalyCounters,
+    ) {
+        for (row, frame) in frames.list.iter().enumerate().filter(|(_, frame)| frame.layers & layer::UDP != 0) {
+            match self.recognise(PacketView::new(frame, frames.buffer), row as u32, are_all_exports) {
+                Some(Ok(datagram)) => self.decode(datagram, exports, anomalies),
+                Some(Err(anomaly)) => anomalies.add(Source::Flows, anomaly, 1),
+                None => {}
             }
         }
-        for values in [values].into_iter().chain(FlowRecord::reversed(values).as_ref()) {
-            self.out.records.push(FlowRecord::new(
-                self.row,
-                self.origin,
-                [(end - length).max(0), end],
-                values,
-                rate.unwrap_or(1.0),
-            ));
+    }
+
+    /// Returns `None` if a UDP packet is not an export, and an anomaly if it is an export that must be rejected.
+    #[inline]
+    fn recognise<'a>(
+        &self,
+        packet: PacketView<'_, 'a>,
+        row: u32,
+        is_known_export: bool,
+    ) -> Option<Result<ExportDatagram<'a>, Anomaly>> {
+        let bytes = packet.payload()?;
+        let format = ExportFormat::detect(bytes);
+        if format.is_none() && !is_known_export {
+            return None;
         }
+        let ports = packet.ports(layer::UDP)?;
+        let udp_length = packet.transport_field::<2>(layer::UDP, udp::LENGTH)?;
+        let is_complete = udp_length <= (udp::HEADER_BYTES + bytes.len()) as i64;
+        let valid_format = format.filter(|&format| is_complete && is_valid(format, bytes));
+
+        let is_sent_as_export = is_known_export
+            || USUAL_PORTS.contains(&ports.destination)
+            || self.rules.ports.contains(&ports.destination);
+        // Well-known ports are excluded, because anyone can make a DNS query or response begin like an export.
+        let has_unprivileged_ports = ports.source.min(ports.destination) >= MIN_UNPRIVILEGED_PORT;
+        let looks_like_export = valid_format.is_some() && has_unprivileged_ports;
+        if !is_sent_as_export && !looks_like_export {
+            return None;
+        }
+
+        let [source, _] = packet.frame.addresses(packet.buffer)?;
+        Some(match valid_format {
+            _ if !self.rules.allows(source) => Err(Anomaly::NotAllowed),
+            None if is_complete => Err(Anomaly::Malformed),
+            None => Err(Anomaly::Incomplete),
+            Some(format) => Ok(ExportDatagram {
+                bytes,
+                origin: RecordOrigin { row, format, exporter: source },
+                source_port: ports.source,
+                arrival_ns: packet.frame.time,
+            }),
+        })
+    }
+
+    /// Parses a datagram. If any part of it is malformed, none of its flow records are kept.
+    fn decode(&mut self, datagram: ExportDatagram, exports: &mut Exports, anomalies: &mut AnomalyCounters) {
+        let ExportDatagram { bytes, origin, source_port, arrival_ns } = datagram;
+        exports.first.get_or_insert(origin.row);
+        let earlier_records = exports.records.len();
+
+        self.remove_idle_exporters_if_full(arrival_ns);
+        let mut temporary = Exporter::temporary();
+        let has_room = self.exporters.len() < MAX_EXPORTERS || self.exporters.contains_key(&origin.exporter);
+        let exporter = if has_room { self.exporters.entry(origin.exporter).or_default() } else { &mut temporary };
+        exporter.last_seen_ns = arrival_ns;
+
+        let mut context = DatagramContext {
+            arrival_ns,
+            source_port,
+            origin,
+            configured_rate: self.rules.sampling_rate_for(origin.exporter),
+            settings: &self.rules,
+            total_template_bytes: &mut self.total_template_bytes,
+            exports,
+            anomalies,
+        };
+        let parsed = match origin.format {
+            ExportFormat::Netflow5 => netflow5::parse(bytes, exporter, &mut context),
+            ExportFormat::Netflow9 | ExportFormat::Ipfix => ipfix::parse(origin.format, bytes, exporter, &mut context),
+            ExportFormat::Sflow => sflow::parse(bytes, exporter, &mut context),
+        };
+        if parsed.is_none() {
+            context.exports.records.truncate(earlier_records);
+            context.count_lost_records(Anomaly::Malformed);
+        }
+    }
+
+    /// Frees space when a limit has been reached. Only idle exporters are removed, so that a flood of forged source
+    /// addresses cannot evict an exporter that is still sending.
+    fn remove_idle_exporters_if_full(&mut self, now_ns: i64) {
+        let is_full = self.exporters.len() >= MAX_EXPORTERS || self.total_template_bytes >= MAX_TOTAL_TEMPLATE_BYTES;
+        if !is_full || now_ns.abs_diff(self.last_idle_sweep_ns) <= IDLE_SWEEP_INTERVAL_NS {
+            return;
+        }
+        self.last_idle_sweep_ns = now_ns;
+        let idle = self.exporters.extract_if(|_, exporter| now_ns - exporter.last_seen_ns > EXPORTER_IDLE_TIMEOUT_NS);
+        for (_, exporter) in idle {
+            self.total_template_bytes -= exporter.template_bytes();
+        }
+    }
+}
+
+/// Whether the lengths in a datagram are consistent with its format. This check needs no state.
+fn is_valid(format: ExportFormat, datagram: &[u8]) -> bool {
+    match format {
+        ExportFormat::Netflow5 => netflow5::is_valid(datagram),
+        ExportFormat::Netflow9 | ExportFormat::Ipfix => ipfix::is_valid(format, datagram),
+        ExportFormat::Sflow => sflow::is_valid(datagram),
     }
 }

@@ -1,191 +1,321 @@
-//! The information elements that are read (IANA's IPFIX registry, whose first 127 are NetFlow v9's), and one record's values.
+//! The information elements that wireql reads from flow records, and the values of those elements in one record.
+//!
+//! Element ids come from IANA's IPFIX registry, in which the first 127 ids are those of NetFlow v9. The parsers of
+//! NetFlow v5 and sFlow convert their fixed fields to the same elements.
 
 use std::net::IpAddr;
 
-use crate::packet::byte_reader;
+use crate::packet::bytes::{to_ip_address, to_uint};
 
-/// The enterprise number under which a biflow's other direction is given (RFC 5103).
-const REVERSE: u32 = 29_305;
+/// The enterprise number of the elements that IANA assigns.
+pub const IANA_ENTERPRISE: u32 = 0;
+/// The enterprise number that marks an IANA element as describing the reverse direction of a biflow (RFC 5103).
+const REVERSE_ENTERPRISE: u32 = 29_305;
 
+/// The meaning of a value in a flow record. Several element ids can have the same meaning.
+///
+/// The variants are array indexes, and must stay in their three groups. The first variants of the second and third
+/// groups define the lengths of the arrays.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Slot {
-    // Those that a record keeps as they are.
+pub enum Element {
+    // Group 1: integers that a `FlowRecord` stores.
     Protocol,
     SourcePort,
     DestinationPort,
-    Flags,
+    TcpFlags,
     TypeOfService,
     IcmpType,
     IcmpCode,
     Vlan,
     Ttl,
-    InInterface,
-    OutInterface,
+    IngressInterface,
+    EgressInterface,
     SourceAs,
     DestinationAs,
     SourceMac,
     DestinationMac,
     IsFragment,
-    // Those from which its counts, times and sampling are worked out.
+
+    // Group 2: integers from which a record's counts, times and other fields are calculated.
     Packets,
+    /// The number of bytes in the IP packets.
     Bytes,
+    /// The number of bytes in the link-layer frames.
     FrameBytes,
-    OtherPackets,
-    OtherBytes,
-    /// Running totals and payload, for a record that has nothing better.
-    LastResortPackets,
-    LastResortBytes,
-    ReverseLastResortPackets,
-    ReverseLastResortBytes,
+    /// A count taken as the traffic left the exporter. It is used if `Packets` is missing or 0.
+    PostPackets,
+    PostBytes,
+    /// A running total, which is used only if the record has no count since the previous export.
+    FallbackPackets,
+    /// A running total or a count of payload bytes, which is used only if the record has no better count.
+    FallbackBytes,
+    ReverseFallbackPackets,
+    ReverseFallbackBytes,
     ReversePackets,
     ReverseBytes,
-    ReverseFlags,
+    ReverseTcpFlags,
+    /// The ICMP type in the high byte, and the code in the low byte.
     IcmpTypeAndCode,
     FragmentOffset,
     FragmentFlags,
-    FirstUptime,
-    LastUptime,
-    FirstSecond,
-    LastSecond,
-    FirstMillisecond,
-    LastMillisecond,
-    FirstNtp,
-    LastNtp,
-    FirstMicrosecondsAgo,
-    LastMicrosecondsAgo,
-    BootMillisecond,
-    Milliseconds,
-    Sampler,
-    OneIn,
-    Taken,
-    Skipped,
-    Population,
-    // The addresses.
-    Source,
-    Destination,
-    NextHop,
+    /// The exporter's uptime in milliseconds at the flow's first packet.
+    StartUptime,
+    EndUptime,
+    /// The Unix time of the flow's first packet.
+    StartSeconds,
+    EndSeconds,
+    StartMilliseconds,
+    EndMilliseconds,
+    /// The time of the flow's first packet as a 64-bit NTP timestamp.
+    StartNtp,
+    EndNtp,
+    /// The number of microseconds from the flow's first packet to the export time in the datagram's header.
+    StartDeltaMicroseconds,
+    EndDeltaMicroseconds,
+    /// The Unix time at which the exporter started, and from which its uptime is counted.
+    BootMilliseconds,
+    DurationMilliseconds,
+    SamplerId,
+    /// The N of 1-in-N sampling.
+    SamplingInterval,
+    /// The number of packets that the sampler selects in each round.
+    SampledPackets,
+    /// The number of packets that the sampler skips in each round.
+    SkippedPackets,
+    /// The total number of packets in each round.
+    SamplingPopulation,
+
+    // Group 3: addresses.
+    SourceAddress,
+    DestinationAddress,
+    NextHopAddress,
 }
 
-pub const KEPT: usize = Slot::Packets as usize;
-const NUMBERS: usize = Slot::Source as usize;
+/// The number of elements in group 1.
+pub const STORED_ELEMENTS: usize = Element::Packets as usize;
+/// The number of elements in groups 1 and 2.
+const INTEGER_ELEMENTS: usize = Element::SourceAddress as usize;
+const ADDRESS_ELEMENTS: usize = 3;
 
-impl Slot {
-    pub fn of(element: u16, enterprise: u32) -> Option<Slot> {
-        use Slot::*;
-        Some(match (enterprise, element) {
-            (REVERSE, 1) => ReverseBytes,
-            (REVERSE, 2) | (0, 299) => ReversePackets,
-            (REVERSE, 85) | (0, 232) => ReverseLastResortBytes,
-            (REVERSE, 86) => ReverseLastResortPackets,
-            (REVERSE, 6) => ReverseFlags,
-            (1.., _) => return None,
-            (_, 1) => Bytes,
-            (_, 2 | 298) => Packets,
-            (_, 23) => OtherBytes,
-            (_, 24) => OtherPackets,
-            (_, 85 | 231) => LastResortBytes,
-            (_, 86) => LastResortPackets,
-            (_, 352) => FrameBytes,
-            (_, 4) => Protocol,
-            (_, 5) => TypeOfService,
-            (_, 6) => Flags,
-            (_, 7 | 180 | 182) => SourcePort,
-            (_, 11 | 181 | 183) => DestinationPort,
-            (_, 8 | 27) => Source,
-            (_, 12 | 28) => Destination,
-            (_, 15 | 62) => NextHop,
-            (_, 10) => InInterface,
-            (_, 14) => OutInterface,
-            (_, 16) => SourceAs,
-            (_, 17) => DestinationAs,
-            (_, 21) => LastUptime,
-            (_, 22) => FirstUptime,
-            (_, 32 | 139) => IcmpTypeAndCode,
-            (_, 176 | 178) => IcmpType,
-            (_, 177 | 179) => IcmpCode,
-            (_, 34 | 50) => OneIn,
-            (_, 48 | 302) => Sampler,
-            (_, 305 | 309) => Taken,
-            (_, 306) => Skipped,
-            (_, 310) => Population,
-            (_, 52 | 192) => Ttl,
-            (_, 56) => SourceMac,
-            (_, 80) => DestinationMac,
-            (_, 58 | 243) => Vlan,
-            (_, 88) => FragmentOffset,
-            (_, 197) => FragmentFlags,
-            (_, 150) => FirstSecond,
-            (_, 151) => LastSecond,
-            (_, 152) => FirstMillisecond,
-            (_, 153 | 323) => LastMillisecond,
-            (_, 154 | 156) => FirstNtp,
-            (_, 155 | 157) => LastNtp,
-            (_, 158) => FirstMicrosecondsAgo,
-            (_, 159) => LastMicrosecondsAgo,
-            (_, 160) => BootMillisecond,
-            (_, 161) => Milliseconds,
+/// The value of a stored element that the record does not have.
+pub const ABSENT: i64 = -1;
+
+// `ElementValues::present` has one bit for each integer.
+const _: () = assert!(INTEGER_ELEMENTS <= u64::BITS as usize);
+
+impl Element {
+    /// The meaning of an element id, or `None` if wireql does not use the element.
+    pub fn from_id(id: u16, enterprise: u32) -> Option<Element> {
+        match enterprise {
+            IANA_ENTERPRISE => Element::from_iana_id(id),
+            REVERSE_ENTERPRISE => Element::from_reverse_id(id),
+            _ => None,
+        }
+    }
+
+    /// Each comment gives the names in IANA's registry.
+    #[rustfmt::skip]
+    fn from_iana_id(id: u16) -> Option<Element> {
+        Some(match id {
+            // Counts.
+            1 => Element::Bytes,                        // octetDeltaCount
+            2 | 298 => Element::Packets,                // packetDeltaCount, initiatorPackets
+            23 => Element::PostBytes,                   // postOctetDeltaCount
+            24 => Element::PostPackets,                 // postPacketDeltaCount
+            85 | 231 => Element::FallbackBytes,         // octetTotalCount, initiatorOctets
+            86 => Element::FallbackPackets,             // packetTotalCount
+            232 => Element::ReverseFallbackBytes,       // responderOctets
+            299 => Element::ReversePackets,             // responderPackets
+            352 => Element::FrameBytes,                 // layer2OctetDeltaCount
+
+            // The link layer.
+            56 => Element::SourceMac,                   // sourceMacAddress
+            80 => Element::DestinationMac,              // destinationMacAddress
+            58 | 243 => Element::Vlan,                  // vlanId, dot1qVlanId
+
+            // IP.
+            4 => Element::Protocol,                     // protocolIdentifier
+            5 => Element::TypeOfService,                // ipClassOfService
+            8 | 27 => Element::SourceAddress,           // sourceIPv4Address, sourceIPv6Address
+            12 | 28 => Element::DestinationAddress,     // destinationIPv4Address, destinationIPv6Address
+            52 | 192 => Element::Ttl,                   // minimumTTL, ipTTL
+            88 => Element::FragmentOffset,              // fragmentOffset
+            197 => Element::FragmentFlags,              // fragmentFlags
+
+            // The transport layer.
+            6 => Element::TcpFlags,                     // tcpControlBits
+            7 | 180 | 182 => Element::SourcePort,       // sourceTransportPort, udpSourcePort, tcpSourcePort
+            11 | 181 | 183 => Element::DestinationPort, // the same three for the destination
+            32 | 139 => Element::IcmpTypeAndCode,       // icmpTypeCodeIPv4, icmpTypeCodeIPv6
+            176 | 178 => Element::IcmpType,             // icmpTypeIPv4, icmpTypeIPv6
+            177 | 179 => Element::IcmpCode,             // icmpCodeIPv4, icmpCodeIPv6
+
+            // Routing.
+            10 => Element::IngressInterface,            // ingressInterface
+            14 => Element::EgressInterface,             // egressInterface
+            15 | 62 => Element::NextHopAddress,         // ipNextHopIPv4Address, ipNextHopIPv6Address
+            16 => Element::SourceAs,                    // bgpSourceAsNumber
+            17 => Element::DestinationAs,               // bgpDestinationAsNumber
+
+            // Sampling.
+            34 | 50 => Element::SamplingInterval,       // samplingInterval, samplerRandomInterval
+            48 | 302 => Element::SamplerId,             // samplerId, selectorId
+            305 | 309 => Element::SampledPackets,       // samplingPacketInterval, samplingSize
+            306 => Element::SkippedPackets,             // samplingPacketSpace
+            310 => Element::SamplingPopulation,         // samplingPopulation
+
+            // Times.
+            21 => Element::EndUptime,                   // flowEndSysUpTime
+            22 => Element::StartUptime,                 // flowStartSysUpTime
+            150 => Element::StartSeconds,               // flowStartSeconds
+            151 => Element::EndSeconds,                 // flowEndSeconds
+            152 => Element::StartMilliseconds,          // flowStartMilliseconds
+            153 | 323 => Element::EndMilliseconds,      // flowEndMilliseconds, observationTimeMilliseconds
+            154 | 156 => Element::StartNtp,             // flowStartMicroseconds, flowStartNanoseconds
+            155 | 157 => Element::EndNtp,               // flowEndMicroseconds, flowEndNanoseconds
+            158 => Element::StartDeltaMicroseconds,     // flowStartDeltaMicroseconds
+            159 => Element::EndDeltaMicroseconds,       // flowEndDeltaMicroseconds
+            160 => Element::BootMilliseconds,           // systemInitTimeMilliseconds
+            161 => Element::DurationMilliseconds,       // flowDurationMilliseconds
+
             _ => return None,
         })
     }
+
+    fn from_reverse_id(id: u16) -> Option<Element> {
+        Some(match id {
+            1 => Element::ReverseBytes,            // octetDeltaCount
+            2 => Element::ReversePackets,          // packetDeltaCount
+            6 => Element::ReverseTcpFlags,         // tcpControlBits
+            85 => Element::ReverseFallbackBytes,   // octetTotalCount
+            86 => Element::ReverseFallbackPackets, // packetTotalCount
+            _ => return None,
+        })
+    }
+
+    /// The element's index among the addresses, or `None` if it is an integer.
+    #[inline(always)]
+    fn address_index(self) -> Option<usize> {
+        (self as usize).checked_sub(INTEGER_ELEMENTS)
+    }
 }
 
+/// The values of the elements in one record. A parser reuses one instance for many records.
 #[derive(Clone)]
-pub struct Values {
-    /// A bit for each of the numbers that is there.
+pub struct ElementValues {
+    /// Bit `i` is set if `integers[i]` has a value. Clearing the bits is cheaper than clearing the array.
     present: u64,
-    numbers: [u64; NUMBERS],
-    pub addresses: [Option<IpAddr>; 3],
+    integers: [u64; INTEGER_ELEMENTS],
+    addresses: [Option<IpAddr>; ADDRESS_ELEMENTS],
 }
 
-impl Values {
-    pub const NONE: Values = Values { present: 0, numbers: [0; NUMBERS], addresses: [None; 3] };
+impl ElementValues {
+    pub const EMPTY: ElementValues =
+        ElementValues { present: 0, integers: [0; INTEGER_ELEMENTS], addresses: [None; ADDRESS_ELEMENTS] };
 
     pub fn clear(&mut self) {
-        (self.present, self.addresses) = (0, [None; 3]);
+        self.present = 0;
+        self.addresses = [None; ADDRESS_ELEMENTS];
     }
 
+    /// The value of an integer element.
     #[inline(always)]
-    pub fn get(&self, slot: Slot) -> Option<u64> {
-        (self.present >> slot as u32 & 1 == 1).then(|| self.numbers[slot as usize])
+    pub fn get(&self, element: Element) -> Option<u64> {
+        (self.present >> element as u32 & 1 == 1).then(|| self.integers[element as usize])
     }
 
+    /// Sets an integer element. If `value` is `None`, the element is left unchanged.
     #[inline(always)]
-    pub fn set(&mut self, slot: Slot, number: impl Into<Option<u64>>) {
-        if let Some(number) = number.into() {
-            (self.numbers[slot as usize], self.present) = (number, self.present | 1 << slot as u32);
+    pub fn set(&mut self, element: Element, value: impl Into<Option<u64>>) {
+        if let Some(value) = value.into() {
+            self.integers[element as usize] = value;
+            self.present |= 1 << element as u32;
         }
     }
 
-    /// A template may have an element for each IP version or protocol, and fill the one that does not apply with zeros.
+    /// The value of an address element. Panics if the element is an integer.
     #[inline(always)]
-    pub fn read(&mut self, slot: Slot, bytes: &[u8]) {
-        if let Some(own) = (slot as usize).checked_sub(NUMBERS).map(|at| &mut self.addresses[at]) {
-            let read = byte_reader::address(bytes);
-            *own = if own.is_none() || read.is_some_and(|read| !read.is_unspecified()) { read } else { *own };
-        } else if (1..=8).contains(&bytes.len()) && self.get(slot).unwrap_or(0) == 0 {
-            self.set(slot, byte_reader::number(bytes));
+    pub fn address(&self, element: Element) -> Option<IpAddr> {
+        self.addresses[element as usize - INTEGER_ELEMENTS]
+    }
+
+    /// Sets or clears an address element. Panics if the element is an integer.
+    #[inline(always)]
+    pub fn set_address(&mut self, element: Element, address: Option<IpAddr>) {
+        self.addresses[element as usize - INTEGER_ELEMENTS] = address;
+    }
+
+    /// Sets an element of either kind from its bytes in a record. A value of an impossible length is ignored.
+    ///
+    /// A template can have one field for each IP version or protocol, such as both `udpSourcePort` and `tcpSourcePort`.
+    /// The exporter fills the field that does not apply with zeros, so a zero never replaces an earlier value.
+    #[inline(always)]
+    pub fn set_from_bytes(&mut self, element: Element, bytes: &[u8]) {
+        if let Some(index) = element.address_index() {
+            let current = &mut self.addresses[index];
+            let address = to_ip_address(bytes);
+            if current.is_none() || address.is_some_and(|address| !address.is_unspecified()) {
+                *current = address;
+            }
+        } else if (1..=8).contains(&bytes.len()) && self.get(element).unwrap_or(0) == 0 {
+            self.set(element, to_uint(bytes));
         }
     }
 
-    /// The first numbers, each -1 if it is not there.
+    /// The values of the elements in group 1, with [`ABSENT`] for each missing value.
     #[inline]
-    pub fn kept(&self) -> [i64; KEPT] {
-        std::array::from_fn(|at| if self.present >> at & 1 == 1 { self.numbers[at] as i64 } else { -1 })
+    pub fn stored_integers(&self) -> [i64; STORED_ELEMENTS] {
+        std::array::from_fn(|index| if self.present >> index & 1 == 1 { self.integers[index] as i64 } else { ABSENT })
     }
 
-    /// One packet in how many was taken, if it says.
-    pub fn sampling(&self) -> Option<f64> {
-        self.stated_sampling().or(self.get(Slot::OneIn).map(|_| 1.0))
+    /// The N of 1-in-N sampling that these values specify. A sampling interval of 0 does not specify a rate.
+    pub fn explicit_sampling_rate(&self) -> Option<f64> {
+        let interval = self.get(Element::SamplingInterval).filter(|&interval| interval > 0);
+        let rate = interval.map(|interval| interval as f64).or_else(|| self.sampling_rate_from_packet_counts())?;
+        Some(rate.clamp(1.0, u32::MAX.into()))
     }
 
-    /// An interval of 0 states nothing.
-    pub fn stated_sampling(&self) -> Option<f64> {
-        let of_selector = || {
-            let taken = self.get(Slot::Taken).filter(|&taken| taken > 0)? as f64;
-            let all = self.get(Slot::Population).map(|all| all as f64);
-            Some(all.or(self.get(Slot::Skipped).map(|skipped| taken + skipped as f64))? / taken)
+    /// Like [`Self::explicit_sampling_rate`], except that a sampling interval of 0 means that there is no sampling.
+    pub fn sampling_rate(&self) -> Option<f64> {
+        self.explicit_sampling_rate().or(self.get(Element::SamplingInterval).map(|_| 1.0))
+    }
+
+    /// The rate of a sampler that is described as "select k out of n" or as "select k, and then skip m".
+    fn sampling_rate_from_packet_counts(&self) -> Option<f64> {
+        let sampled = self.get(Element::SampledPackets).filter(|&sampled| sampled > 0)? as f64;
+        let population = match self.get(Element::SamplingPopulation) {
+            Some(population) => population as f64,
+            None => sampled + self.get(Element::SkippedPackets)? as f64,
         };
-        let one_in = self.get(Slot::OneIn).map(|one_in| one_in as f64);
-        one_in.filter(|&one_in| one_in > 0.0).or_else(of_selector).map(|rate| rate.clamp(1.0, u32::MAX.into()))
+        Some(population / sampled)
+    }
+
+    /// If these values describe a biflow that has traffic in the reverse direction, the values for that direction.
+    pub fn reverse_direction(&self) -> Option<ElementValues> {
+        const SWAPPED_PAIRS: [(Element, Element); 4] = [
+            (Element::SourcePort, Element::DestinationPort),
+            (Element::IngressInterface, Element::EgressInterface),
+            (Element::SourceAs, Element::DestinationAs),
+            (Element::SourceMac, Element::DestinationMac),
+        ];
+        let packets = self.get(Element::ReversePackets).or(self.get(Element::ReverseFallbackPackets));
+        let bytes = self.get(Element::ReverseBytes).or(self.get(Element::ReverseFallbackBytes));
+        if packets.unwrap_or(0) == 0 && bytes.unwrap_or(0) == 0 {
+            return None;
+        }
+
+        let mut reverse = ElementValues::EMPTY;
+        reverse.set_address(Element::SourceAddress, self.address(Element::DestinationAddress));
+        reverse.set_address(Element::DestinationAddress, self.address(Element::SourceAddress));
+        for (first, second) in SWAPPED_PAIRS {
+            reverse.set(first, self.get(second));
+            reverse.set(second, self.get(first));
+        }
+        reverse.set(Element::Packets, packets);
+        reverse.set(Element::Bytes, bytes);
+        reverse.set(Element::TcpFlags, self.get(Element::ReverseTcpFlags));
+        reverse.set(Element::Protocol, self.get(Element::Protocol));
+        reverse.set(Element::Vlan, self.get(Element::Vlan));
+        Some(reverse)
     }
 }

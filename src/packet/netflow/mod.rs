@@ -1,38 +1,32 @@
-//! Routers' flow exports: NetFlow v5 and v9, IPFIX and sFlow v5.
+//! Decodes the flow records that routers export as NetFlow v5, NetFlow v9, IPFIX or sFlow v5.
 //!
-//! Records go straight into one flat form, with no allocation for a record or a field, and an exporter's state is bounded.
+//! An export datagram passes through these steps:
+//!
+//! 1. The [`FlowCollector`] checks that the datagram is a valid export from an allowed address, and looks up the state
+//!    of its exporter (`exporter.rs`): templates, sampling rates and sequence numbers.
+//! 2. The parser for the datagram's format (`netflow5.rs`, `ipfix.rs` or `sflow.rs`) reads each record into
+//!    `ElementValues`, a flat form that all formats share.
+//! 3. `DatagramContext::emit_record` checks the record's times against its arrival time, and applies the sampling rate.
+//!    The result is a [`FlowRecord`].
+//! 4. [`FlowRecord::read_column`] fills a column from a slice of records.
+//!
+//! Nothing is allocated for an individual record or field. Exports are not authenticated, so all state that a sender
+//! can create has a limit.
 
 mod collector;
+mod context;
 mod element;
+mod exporter;
+mod format;
+mod ipfix;
 mod netflow5;
 mod record;
-mod sets;
+mod settings;
 mod sflow;
+mod template;
+mod times;
 
-pub use collector::{Collector, Exports, FlowSettings};
+pub use collector::Collector;
+pub use context::Exports;
 pub use record::FlowRecord;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Format {
-    Netflow5,
-    Netflow9,
-    Ipfix,
-    Sflow,
-}
-
-impl Format {
-    /// By the version with which a datagram begins.
-    fn of(datagram: &[u8]) -> Option<Format> {
-        match datagram.first_chunk::<4>()? {
-            [0, 5, ..] => Some(Format::Netflow5),
-            [0, 9, ..] => Some(Format::Netflow9),
-            [0, 10, ..] => Some(Format::Ipfix),
-            [0, 0, 0, 5] => Some(Format::Sflow),
-            _ => None,
-        }
-    }
-
-    fn name(self) -> &'static str {
-        ["netflow5", "netflow9", "ipfix", "sflow"][self as usize]
-    }
-}
+pub use settings::FlowSettings;

@@ -1,145 +1,264 @@
-//! sFlow version 5. Each flow sample is one packet, of which the agent gives the first bytes or a few fields.
+//! sFlow version 5.
+//!
+//! A datagram contains *samples*, and a flow sample contains *records*. Each flow sample describes one packet, by its
+//! first bytes or by a few of its header fields, and becomes one flow record. Counter samples are ignored.
+//!
+//! Each function that returns an `Option` returns `None` if the datagram is malformed.
 
 use std::net::IpAddr;
 
-use super::Format;
-use super::collector::{Arrival, Exporter};
-use super::element::{Slot, Values};
-use crate::packet::byte_reader;
+use super::context::DatagramContext;
+use super::element::{Element, ElementValues};
+use super::exporter::{Exporter, ObservationDomain};
+use super::format::ExportFormat;
+use super::times::FlowTimes;
 use crate::packet::byte_reader::ByteReader;
-use crate::packet::decode::{CaptureRecord, Encapsulation, Frame, Packet, layer};
-use crate::packet::ip::{ipv4, ipv6, transport};
-use crate::packet::link::LinkType;
-use crate::packet::schema::field;
+use crate::packet::bytes::{to_ip_address, to_uint};
+use crate::packet::decode::{CaptureRecord, Frame, PacketView};
+use crate::packet::ip::dual_stack;
+use crate::packet::ip::transport::icmp;
+use crate::packet::layer;
+use crate::packet::link::{LinkType, MacAddress};
 
+// The types of sample.
 const FLOW_SAMPLE: u32 = 1;
-const EXPANDED_FLOW_SAMPLE: u32 = 3;
-const RAW_HEADER: u32 = 1;
-const IPV4_FIELDS: u32 = 3;
-const IPV6_FIELDS: u32 = 4;
-const SWITCH: u32 = 1001;
-const ROUTER: u32 = 1002;
-const GATEWAY: u32 = 1003;
+const FLOW_SAMPLE_EXPANDED: u32 = 3;
 
-fn address(rest: &mut ByteReader) -> Option<Option<IpAddr>> {
-    let length = *[0, 4, 16].get(rest.word()? as usize)?;
-    rest.take(length).map(byte_reader::address)
+// The types of record in a flow sample.
+const SAMPLED_HEADER: u32 = 1;
+const SAMPLED_IPV4: u32 = 3;
+const SAMPLED_IPV6: u32 = 4;
+const EXTENDED_SWITCH: u32 = 1001;
+const EXTENDED_ROUTER: u32 = 1002;
+const EXTENDED_GATEWAY: u32 = 1003;
+
+// The types of address.
+const ADDRESS_UNKNOWN: u32 = 0;
+const ADDRESS_IPV4: u32 = 1;
+const ADDRESS_IPV6: u32 = 2;
+
+// The protocols of a sampled header.
+const HEADER_ETHERNET: u32 = 1;
+const HEADER_IPV4: u32 = 11;
+const HEADER_IPV6: u32 = 12;
+
+/// The format of an interface field that holds one interface's index. The other formats indicate a discarded packet, or
+/// a packet that was sent to several interfaces.
+const SINGLE_INTERFACE: u32 = 0;
+
+/// The header of a datagram.
+struct SflowHeader {
+    agent: Option<IpAddr>,
+    sub_agent_id: u32,
+    sequence: u32,
+    sample_count: u32,
 }
 
-/// A kind, and that many bytes.
-fn part<'a>(rest: &mut ByteReader<'a>) -> Option<(u32, ByteReader<'a>)> {
-    Some((rest.word()?, rest.vector(4)?))
+impl SflowHeader {
+    fn read(reader: &mut ByteReader) -> Option<SflowHeader> {
+        let _version = reader.read_u32()?;
+        let agent = read_address(reader)?;
+        let sub_agent_id = reader.read_u32()?;
+        let sequence = reader.read_u32()?;
+        let _uptime = reader.read_u32()?;
+        let sample_count = reader.read_u32()?;
+        Some(SflowHeader { agent, sub_agent_id, sequence, sample_count })
+    }
 }
 
-/// The agent, its sub-agent and sequence number, and the samples with their number.
-fn header(datagram: &[u8]) -> Option<(Option<IpAddr>, [u32; 2], u32, ByteReader<'_>)> {
-    let mut rest = ByteReader(datagram.get(4..)?);
-    let (agent, numbers, _uptime) = (address(&mut rest)?, [rest.word()?, rest.word()?], rest.word()?);
-    Some((agent, numbers, rest.word()?, rest))
+/// The contents of a flow sample.
+struct FlowSample {
+    values: ElementValues,
+    /// The N of 1-in-N sampling, or 0 if the agent does not report it.
+    sampling_rate: u32,
 }
 
-pub fn is_sound(datagram: &[u8]) -> bool {
-    header(datagram).is_some_and(|(agent, _, count, mut rest)| {
-        (agent.is_some() || count > 0)
-            && (0..count).all(|_| part(&mut rest).is_some())
-            && rest.0.iter().all(|&byte| byte == 0)
-    })
+/// Whether the datagram has a valid header, and its samples fill it exactly, apart from any zeros at the end.
+pub fn is_valid(datagram: &[u8]) -> bool {
+    let mut reader = ByteReader::new(datagram);
+    let Some(header) = SflowHeader::read(&mut reader) else { return false };
+    // A header with neither an agent address nor samples is mostly zeros, and is too likely to match by chance.
+    (header.agent.is_some() || header.sample_count > 0)
+        && (0..header.sample_count).all(|_| read_typed_block(&mut reader).is_some())
+        && reader.is_only_padding()
 }
 
-pub fn read(datagram: &[u8], exporter: &mut Exporter, arrived: &mut Arrival) -> Option<()> {
-    let (agent, [sub_agent, sequence], count, mut rest) = header(datagram)?;
-    agent.filter(|agent| !agent.is_unspecified()).into_iter().for_each(|agent| arrived.speak_for(agent));
-    exporter.follow((Format::Sflow, arrived.port, sub_agent), sequence, Some(1), arrived);
-    for _ in 0..count {
-        if let (kind @ (FLOW_SAMPLE | EXPANDED_FLOW_SAMPLE), sample) = part(&mut rest)? {
-            let (values, rate) = read_sample(sample, kind == EXPANDED_FLOW_SAMPLE)?;
-            arrived.add(&values, [arrived.time; 2], Some(rate.into()).filter(|_| rate > 0));
+/// Emits one flow record for each flow sample in a datagram.
+pub fn parse(datagram: &[u8], exporter: &mut Exporter, context: &mut DatagramContext) -> Option<()> {
+    let mut reader = ByteReader::new(datagram);
+    let header = SflowHeader::read(&mut reader)?;
+    if let Some(agent) = header.agent.filter(|agent| !agent.is_unspecified()) {
+        context.set_exporter(agent);
+    }
+    let domain =
+        ObservationDomain { format: ExportFormat::Sflow, source_port: context.source_port, id: header.sub_agent_id };
+    exporter.check_sequence(domain, header.sequence, Some(1), context);
+
+    // Samples have no timestamps, because an agent sends them almost immediately.
+    let times = FlowTimes { start: context.arrival_ns, end: context.arrival_ns };
+    for _ in 0..header.sample_count {
+        let (sample_type, contents) = read_typed_block(&mut reader)?;
+        if matches!(sample_type, FLOW_SAMPLE | FLOW_SAMPLE_EXPANDED) {
+            let sample = read_flow_sample(contents, sample_type == FLOW_SAMPLE_EXPANDED)?;
+            let sampling_rate = (sample.sampling_rate > 0).then_some(sample.sampling_rate.into());
+            context.emit_record(&sample.values, times, sampling_rate);
         }
     }
     Some(())
 }
 
-fn read_sample(mut rest: ByteReader, is_expanded: bool) -> Option<(Values, u32)> {
-    let mut values = Values::NONE;
-    let (_source, rate, _pool_and_drops) = (rest.take(if is_expanded { 12 } else { 8 })?, rest.word()?, rest.take(8)?);
-    for slot in [Slot::InInterface, Slot::OutInterface] {
-        // Any other form stands for a discarded packet, or for several interfaces.
-        let (form, index) =
-            if is_expanded { (rest.word()?, rest.word()?) } else { rest.word().map(|both| (both >> 30, both))? };
-        values.set(slot, (form == 0 && index != 0).then_some(index.into()));
+/// Reads a sample or a record, and returns its type and its contents.
+fn read_typed_block<'a>(reader: &mut ByteReader<'a>) -> Option<(u32, ByteReader<'a>)> {
+    Some((reader.read_u32()?, reader.read_length_prefixed(4)?))
+}
+
+/// Reads an address and its type. The inner `Option` is `None` for the valid type "unknown", which has no bytes.
+fn read_address(reader: &mut ByteReader) -> Option<Option<IpAddr>> {
+    let length = match reader.read_u32()? {
+        ADDRESS_UNKNOWN => 0,
+        ADDRESS_IPV4 => 4,
+        ADDRESS_IPV6 => 16,
+        _ => return None,
+    };
+    reader.read_bytes(length).map(to_ip_address)
+}
+
+/// Reads a flow sample. The expanded form has wider fields for the data source and the interfaces.
+fn read_flow_sample(mut sample: ByteReader, is_expanded: bool) -> Option<FlowSample> {
+    let _sequence_number = sample.read_u32()?;
+    let _source_id = sample.read_bytes(if is_expanded { 8 } else { 4 })?;
+    let sampling_rate = sample.read_u32()?;
+    let _sample_pool_and_drops = sample.read_bytes(8)?;
+
+    let mut values = ElementValues::EMPTY;
+    for element in [Element::IngressInterface, Element::EgressInterface] {
+        // In the compact form, the format is the two high bits of the value.
+        let first_word = sample.read_u32()?;
+        let format = if is_expanded { first_word } else { first_word >> 30 };
+        let index = if is_expanded { sample.read_u32()? } else { first_word };
+        // An index of 0 means that the interface is unknown.
+        if format == SINGLE_INTERFACE && index != 0 {
+            values.set(element, u64::from(index));
+        }
     }
-    values.set(Slot::Packets, 1);
-    for _ in 0..rest.word()? {
-        match part(&mut rest)? {
-            (RAW_HEADER, record) => read_raw_header(record, &mut values)?,
-            (kind @ (IPV4_FIELDS | IPV6_FIELDS), mut record) if values.addresses[0].is_none() => {
-                let length = if kind == IPV4_FIELDS { 4 } else { 16 };
-                use Slot::*;
-                for slot in [Bytes, Protocol, Source, Destination, SourcePort, DestinationPort, Flags, TypeOfService] {
-                    values.read(slot, record.take(if matches!(slot, Source | Destination) { length } else { 4 })?);
-                }
+    values.set(Element::Packets, 1);
+
+    let record_count = sample.read_u32()?;
+    for _ in 0..record_count {
+        let (record_type, mut record) = read_typed_block(&mut sample)?;
+        match record_type {
+            SAMPLED_HEADER => read_sampled_header(record, &mut values)?,
+            // These records are ignored if an earlier record has already described the packet.
+            SAMPLED_IPV4 | SAMPLED_IPV6 if values.address(Element::SourceAddress).is_none() => {
+                let address_bytes = if record_type == SAMPLED_IPV4 { 4 } else { 16 };
+                read_sampled_ip(record, address_bytes, &mut values)?;
             }
-            (SWITCH, mut record) => {
-                values.set(Slot::Vlan, values.get(Slot::Vlan).or(record.number(4).filter(|id| (1..4095).contains(id))))
+            EXTENDED_SWITCH => {
+                // A tag in the sampled header takes priority. The VLAN ids 0 and 4095 are reserved.
+                let source_vlan = record.read_uint(4).filter(|id| (1..4095).contains(id));
+                values.set(Element::Vlan, values.get(Element::Vlan).or(source_vlan));
             }
-            (ROUTER, mut record) => values.addresses[2] = address(&mut record)?,
-            (GATEWAY, record) => read_gateway(record, &mut values)?,
+            EXTENDED_ROUTER => values.set_address(Element::NextHopAddress, read_address(&mut record)?),
+            EXTENDED_GATEWAY => read_extended_gateway(record, &mut values)?,
             _ => {}
         }
     }
-    Some((values, rate))
+    Some(FlowSample { values, sampling_rate })
 }
 
-fn read_gateway(mut rest: ByteReader, values: &mut Values) -> Option<()> {
-    let (_next_hop, mut last, source, _peer) = (address(&mut rest)?, rest.word()?, rest.word()?, rest.word()?);
-    // The destination is at the end of the path, or with none in the router's own system.
-    for _ in 0..rest.word()? {
-        let (_kind, length) = (rest.word()?, rest.word()?);
-        (0..length).try_for_each(|_| rest.word().map(|next| last = next))?;
+/// Reads a `sampled_ipv4` or `sampled_ipv6` record, which lists a few fields of the packet.
+fn read_sampled_ip(mut record: ByteReader, address_bytes: usize, values: &mut ElementValues) -> Option<()> {
+    let layout = [
+        (Element::Bytes, 4),
+        (Element::Protocol, 4),
+        (Element::SourceAddress, address_bytes),
+        (Element::DestinationAddress, address_bytes),
+        (Element::SourcePort, 4),
+        (Element::DestinationPort, 4),
+        (Element::TcpFlags, 4),
+        (Element::TypeOfService, 4),
+    ];
+    for (element, length) in layout {
+        values.set_from_bytes(element, record.read_bytes(length)?);
     }
-    values.set(Slot::SourceAs, u64::from(source));
-    values.set(Slot::DestinationAs, u64::from(last));
     Some(())
 }
 
-fn read_raw_header(mut rest: ByteReader, values: &mut Values) -> Option<()> {
-    let (protocol, length, stripped, buffer) = (rest.word()?, rest.word()?, rest.word()?, rest.vector(4)?.0);
-    values.set(Slot::FrameBytes, u64::from(length));
-    let link = match protocol {
-        1 => LinkType::Ethernet,
-        11 | 12 => LinkType::Ip,
+/// Reads the source and destination AS numbers from an `extended_gateway` record.
+fn read_extended_gateway(mut record: ByteReader, values: &mut ElementValues) -> Option<()> {
+    let _next_hop = read_address(&mut record)?;
+    let router_as = record.read_u32()?;
+    let source_as = record.read_u32()?;
+    let _source_peer_as = record.read_u32()?;
+
+    // The destination is the last AS in the path. If the path is empty, the destination is in the router's own AS.
+    let mut destination_as = router_as;
+    let segment_count = record.read_u32()?;
+    for _ in 0..segment_count {
+        let _segment_type = record.read_u32()?;
+        let as_count = record.read_u32()?;
+        for _ in 0..as_count {
+            destination_as = record.read_u32()?;
+        }
+    }
+    values.set(Element::SourceAs, u64::from(source_as));
+    values.set(Element::DestinationAs, u64::from(destination_as));
+    Some(())
+}
+
+/// Reads a `sampled_header` record, and decodes the bytes in it like a captured frame.
+fn read_sampled_header(mut record: ByteReader, values: &mut ElementValues) -> Option<()> {
+    let header_protocol = record.read_u32()?;
+    let frame_length = record.read_u32()?;
+    // The number of bytes that the agent removed from the frame, such as the frame check sequence.
+    let stripped_bytes = record.read_u32()?;
+    let header = record.read_length_prefixed(4)?.remaining();
+    values.set(Element::FrameBytes, u64::from(frame_length));
+
+    let link = match header_protocol {
+        HEADER_ETHERNET => LinkType::Ethernet,
+        HEADER_IPV4 | HEADER_IPV6 => LinkType::Ip,
         _ => return Some(()),
     };
-    let record = CaptureRecord {
-        caplen: buffer.len() as u32,
-        len: length.saturating_sub(stripped),
+    let capture = CaptureRecord {
+        caplen: header.len() as u32,
+        len: frame_length.saturating_sub(stripped_bytes),
         link,
         ..CaptureRecord::default()
     };
-    let packet = Packet { frame: &Frame::opened(record, buffer), buffer };
-    let envelope = Encapsulation::of(packet);
-    let mac = |mac: Option<[u8; 6]>| mac.map(|mac| byte_reader::number(&mac) as i64);
-    let ports = transport::ports(packet, layer::PORTS).map(|ports| ports.map(i64::from));
-    let numbers = [
-        (Slot::SourceMac, mac(envelope.source)),
-        (Slot::DestinationMac, mac(envelope.destination)),
-        (Slot::Vlan, envelope.vlans[0].map(i64::from)),
-        (Slot::Bytes, packet.total_length()),
-        (Slot::Protocol, packet.has(layer::PROTOCOL).then_some(packet.frame.protocol.into())),
-        (Slot::Ttl, packet.ip_number::<1>([ipv4::TIME_TO_LIVE, ipv6::HOP_LIMIT])),
-        (Slot::TypeOfService, field::dscp(packet).map(|dscp| dscp << 2)),
-        (Slot::IsFragment, packet.fragment().map(|fragment| fragment.is_part().into())),
-        (Slot::SourcePort, ports.map(|[source, _]| source)),
-        (Slot::DestinationPort, ports.map(|[_, destination]| destination)),
-        (Slot::Flags, packet.transport_number::<1>(layer::TCP, transport::CONTROL_BITS)),
-        (Slot::IcmpTypeAndCode, packet.transport_number::<2>(layer::ICMP, transport::ICMP_TYPE)),
-    ];
-    numbers.into_iter().for_each(|(slot, number)| values.set(slot, number.map(|number| number as u64)));
-    let ends = [[ipv4::SOURCE, ipv6::SOURCE], [ipv4::DESTINATION, ipv6::DESTINATION]];
-    values
-        .addresses
-        .iter_mut()
-        .zip(ends)
-        .for_each(|(own, end)| *own = packet.address(end).and_then(byte_reader::address).or(*own));
+    let frame = Frame::decode_general(capture, header);
+    copy_packet_fields(PacketView::new(&frame, header), values);
     Some(())
+}
+
+/// Sets the elements for the fields that a packet has, and leaves the other elements unchanged.
+fn copy_packet_fields(packet: PacketView, values: &mut ElementValues) {
+    let encapsulation = packet.encapsulation();
+    let mac_to_integer = |mac: MacAddress| to_uint(&mac) as i64;
+    let ports = packet.ports(layer::PORTS);
+    let integers = [
+        (Element::SourceMac, encapsulation.source_mac.map(mac_to_integer)),
+        (Element::DestinationMac, encapsulation.destination_mac.map(mac_to_integer)),
+        (Element::Vlan, encapsulation.vlan_ids[0].map(i64::from)),
+        (Element::Bytes, packet.total_length()),
+        (Element::Protocol, packet.protocol()),
+        (Element::Ttl, packet.ip_field::<1>(dual_stack::HOP_LIMIT)),
+        (Element::TypeOfService, packet.dscp().map(|dscp| dscp << 2)),
+        (Element::IsFragment, packet.fragment().map(|fragment| fragment.is_fragmented().into())),
+        (Element::SourcePort, ports.map(|ports| ports.source.into())),
+        (Element::DestinationPort, ports.map(|ports| ports.destination.into())),
+        (Element::TcpFlags, packet.tcp_flags()),
+        (Element::IcmpTypeAndCode, packet.transport_field::<2>(layer::ICMP, icmp::TYPE)),
+    ];
+    for (element, value) in integers {
+        values.set(element, value.map(|value| value as u64));
+    }
+    for (element, offsets) in [
+        (Element::SourceAddress, dual_stack::SOURCE_ADDRESS),
+        (Element::DestinationAddress, dual_stack::DESTINATION_ADDRESS),
+    ] {
+        if let Some(address) = packet.address(offsets) {
+            values.set_address(element, Some(address));
+        }
+    }
 }

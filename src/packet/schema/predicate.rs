@@ -1,13 +1,16 @@
-//! A predicate on packets that is simple enough to be pushed down to a filter in the kernel.
+//! A condition on packets that is simple enough to be pushed down to a filter in the kernel.
 
 use crate::types::RangeTest;
 
+/// A condition on a frame's layers and packet fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PushdownPredicate {
+    /// Every term is true. With no terms, every frame matches.
     All(Vec<PushdownPredicate>),
+    /// At least one term is true. With no terms, no frame matches.
     Any(Vec<PushdownPredicate>),
-    /// The frame has one of these layers.
+    /// The frame has at least one of these `layer` bits.
     Layers(u16),
-    /// The field is not NULL, and passes.
+    /// The field with this column index is not NULL and passes the test.
     Field(usize, RangeTest),
 }

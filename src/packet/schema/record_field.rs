@@ -1,81 +1,105 @@
-//! The fields that packets do not have, of the streams whose rows are something else.
+//! The fields that packets do not have. They belong to the streams `STATS`, `DNS`, `TLS`, `HTTP`, `CONN` and `FLOW`.
 //!
-//! In a batch their columns follow those of the packets. Whatever makes the rows fills them.
+//! In a batch, these columns follow the hidden columns. The code that produces a stream's rows fills them.
 
-use super::field::{Field, PACKET_COLUMNS};
+use super::definition::Field;
+use super::hidden_column::PACKET_COLUMNS;
 use crate::types::Type;
 
+/// Defines `RECORD_FIELDS`, and a constant with the column index of each field. Each entry has the form
+/// `CONSTANT: "name", Type, usual width in bits, "description";`.
 macro_rules! record_fields {
-    ($($place:ident: $name:literal, $ty:ident, $bits:literal, $doc:literal;)*) => {
+    ($($constant:ident: $name:literal, $ty:ident, $usual_bits:literal, $doc:literal;)*) => {
+        /// Numbers the entries from 0.
         #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
-        enum Place { $($place),* }
+        enum RecordFieldIndex { $($constant),* }
 
-        $(pub const $place: usize = PACKET_COLUMNS + Place::$place as usize;)*
+        $(pub const $constant: usize = PACKET_COLUMNS + RecordFieldIndex::$constant as usize;)*
 
-        pub static RECORD_FIELDS: [Field; [$($name),*].len()] = [$(Field::of_records($name, Type::$ty, $bits, $doc)),*];
+        pub static RECORD_FIELDS: [Field; [$($name),*].len()] =
+            [$(Field::without_reader($name, Type::$ty, $usual_bits, $doc)),*];
     };
 }
 
 record_fields! {
-    METRIC: "metric", String, 0, "A metric's name, as /metrics has it";
-    LABEL: "label", String, 0, "The value of its label, if it has one: a fate, a worker, a query or a receiver";
-    VALUE: "value", Float, 64, "Its value now";
-    INCREASE: "increase", Float, 64, "How much that is above its value in the row before";
+    // STATS.
+    METRIC: "metric", String, 0, "The name of the metric, as it appears in /metrics";
+    LABEL: "label", String, 0,
+        "The value of the metric's label, if it has a label: a packet fate, a worker, a query or a receiver";
+    VALUE: "value", Float, 64, "The current value of the metric";
+    INCREASE: "increase", Float, 64, "The change in the value since the previous row for this metric and label";
 
-    QNAME: "qname", String, 0, "The first question's name, in lower case and with no final dot; the root is `.`";
-    QTYPE: "qtype", Integer, 16, "Its type: A 1, NS 2, CNAME 5, NULL 10, PTR 12, MX 15, TXT 16, AAAA 28, ANY 255";
-    QCLASS: "qclass", Integer, 16, "Its class";
-    QUERY_ID: "query_id", Integer, 16, "The number that pairs a response with its query";
-    IS_RESPONSE: "is_response", Boolean, 1, "The QR flag";
-    OPCODE: "opcode", Integer, 4, "0 for a query, 4 for NOTIFY, 5 for UPDATE";
-    RCODE: "rcode", Integer, 12, "A response's code, with EDNS's high bits: 0 no error, 2 SERVFAIL, 3 NXDOMAIN, 5 REFUSED";
-    AUTHORITATIVE: "authoritative", Boolean, 1, "The AA flag";
-    TRUNCATED: "truncated", Boolean, 1, "The TC flag";
-    RECURSION_DESIRED: "recursion_desired", Boolean, 1, "The RD flag";
-    RECURSION_AVAILABLE: "recursion_available", Boolean, 1, "The RA flag";
-    DNS_FLAGS: "dns_flags", Integer, 16, "All 16 bits of flags and codes";
-    ANSWER_COUNT: "answer_count", Integer, 8, "The records in the answer section";
-    AUTHORITY_COUNT: "authority_count", Integer, 8, "Those in the authority section";
-    ADDITIONAL_COUNT: "additional_count", Integer, 8, "Those in the additional section";
-    ANSWER_IP: "answer_ip", Address, 32, "The first address among the answers";
-    ANSWER_IPS: "answer_ips", String, 0, "All of them, with commas between";
-    ANSWER_TTL: "answer_ttl", Integer, 32, "The least time to live among the answers, in seconds";
-    MESSAGE_LENGTH: "message_length", Integer, 16, "The message's bytes";
+    // DNS.
+    QNAME: "qname", String, 0, "The name in the first question, in lower case and without a final dot; the root is '.'";
+    QTYPE: "qtype", Integer, 16,
+        "The type in the first question: A 1, NS 2, CNAME 5, NULL 10, PTR 12, MX 15, TXT 16, AAAA 28, ANY 255";
+    QCLASS: "qclass", Integer, 16, "The class in the first question, such as 1 for IN";
+    QUERY_ID: "query_id", Integer, 16, "The transaction ID, which matches a response to its query";
+    IS_RESPONSE: "is_response", Boolean, 1, "True for a response, and false for a query (the QR flag)";
+    OPCODE: "opcode", Integer, 4, "The kind of message: 0 for a standard query, 4 for NOTIFY, 5 for UPDATE";
+    RCODE: "rcode", Integer, 12,
+        "The response code, with any EDNS extension: NOERROR 0, SERVFAIL 2, NXDOMAIN 3, REFUSED 5; NULL in a query";
+    AUTHORITATIVE: "authoritative", Boolean, 1, "The AA (authoritative answer) flag";
+    TRUNCATED: "truncated", Boolean, 1, "The TC (truncated) flag";
+    RECURSION_DESIRED: "recursion_desired", Boolean, 1, "The RD (recursion desired) flag";
+    RECURSION_AVAILABLE: "recursion_available", Boolean, 1, "The RA (recursion available) flag";
+    DNS_FLAGS: "dns_flags", Integer, 16,
+        "The 16 bits of the header that hold the flags, the opcode and the response code";
+    ANSWER_COUNT: "answer_count", Integer, 8, "The number of records in the answer section";
+    AUTHORITY_COUNT: "authority_count", Integer, 8, "The number of records in the authority section";
+    ADDITIONAL_COUNT: "additional_count", Integer, 8, "The number of records in the additional section";
+    ANSWER_IP: "answer_ip", Address, 32, "The address in the first A or AAAA record of the answer section";
+    ANSWER_IPS: "answer_ips", String, 0,
+        "The addresses in all A and AAAA records of the answer section, separated by commas";
+    ANSWER_TTL: "answer_ttl", Integer, 32, "The lowest TTL in the answer section, in seconds";
+    MESSAGE_LENGTH: "message_length", Integer, 16, "The length of the DNS message in bytes";
 
-    SNI: "sni", String, 0, "The server's name, in lower case and with no final dot";
-    ALPN: "alpn", String, 0, "The protocols that are offered, with commas between, as in 'h2,http/1.1'";
-    TLS_VERSION: "version", String, 0, "The highest that is offered: '1.0' to '1.3', or 'SSL 3.0'";
+    // TLS.
+    SNI: "sni", String, 0, "The server name that the client requests, in lower case and without a final dot";
+    ALPN: "alpn", String, 0,
+        "The application protocols that the client offers, separated by commas, such as 'h2,http/1.1'";
+    TLS_VERSION: "version", String, 0, "The highest version that the client offers: '1.0' to '1.3', or 'SSL 3.0'";
 
-    METHOD: "method", String, 0, "As in 'GET'";
-    HOST: "host", String, 0, "The Host header, in lower case and with no final dot; it keeps any port";
-    PATH: "path", String, 0, "The request's target as it was sent, with any query";
+    // HTTP.
+    METHOD: "method", String, 0, "The request method, such as 'GET'";
+    HOST: "host", String, 0, "The Host header, including any port, in lower case and without a final dot";
+    PATH: "path", String, 0, "The request target exactly as it was sent, including any query string";
     USER_AGENT: "user_agent", String, 0, "The User-Agent header";
     REFERER: "referer", String, 0, "The Referer header";
     CONTENT_LENGTH: "content_length", Integer, 32, "The Content-Length header";
-    HTTP_VERSION: "version", String, 0, "'1.0' or '1.1'";
+    HTTP_VERSION: "version", String, 0, "The HTTP version: '1.0' or '1.1'";
 
-    START_TIME: "start_time", Timestamp, 64, "When its first packet came";
-    DURATION: "duration", Duration, 64, "From then to its last packet so far";
-    IS_FINAL: "is_final", Boolean, 1, "Whether this is its last row; each has just one";
-    OUTCOME: "outcome", String, 0, "'established', 'refused', 'unanswered' or 'reset'";
-    HANDSHAKE: "handshake", Duration, 64, "From the last SYN to the opener's ACK, if both were seen";
-    SRC_PACKETS: "src_packets", Integer, 32, "The packets from the opener since its last row";
-    DEST_PACKETS: "dest_packets", Integer, 32, "Those to the opener";
-    SRC_BYTES: "src_bytes", Integer, 32, "The IP bytes from the opener since its last row";
-    DEST_BYTES: "dest_bytes", Integer, 32, "Those to the opener";
-    SRC_FLAGS: "src_flags", Integer, 8, "Every TCP flag that the opener has sent";
-    DEST_FLAGS: "dest_flags", Integer, 8, "Every one that it has been sent";
+    // CONN and FLOW.
+    START_TIME: "start_time", Timestamp, 64, "The time of the first packet of the connection or flow";
+    DURATION: "duration", Duration, 64, "The time from start_time to the latest packet";
+    IS_FINAL: "is_final", Boolean, 1, "True in exactly one row of each connection or flow record: the last";
 
-    EXPORTER: "exporter", Address, 32, "The router that sent the record; in sFlow, the agent";
-    IN_IFACE: "in_iface", Integer, 16, "Its SNMP index of the interface by which the flow came";
-    OUT_IFACE: "out_iface", Integer, 16, "And of that by which it left";
-    NEXT_HOP: "next_hop", Address, 32, "The next router";
-    SRC_AS: "src_as", Integer, 32, "The source's autonomous system, as the exporter has it";
-    DEST_AS: "dest_as", Integer, 32, "The destination's";
-    SAMPLING: "sampling", Integer, 16, "The counts have been multiplied by this";
-    EXPORT_FORMAT: "export_format", String, 0, "'netflow5', 'netflow9', 'ipfix' or 'sflow'";
+    // CONN. Each `DEST_` counter must directly follow its `SRC_` counter, because the pair is indexed by direction.
+    OUTCOME: "outcome", String, 0, "How the server responded: 'established', 'refused', 'unanswered' or 'reset'";
+    HANDSHAKE: "handshake", Duration, 64, "The time from the client's last SYN to its ACK, if both were captured";
+    SRC_PACKETS: "src_packets", Integer, 32,
+        "The number of packets from the client since the connection's previous row";
+    DEST_PACKETS: "dest_packets", Integer, 32,
+        "The number of packets from the server since the connection's previous row";
+    SRC_BYTES: "src_bytes", Integer, 32, "The number of IP bytes from the client since the connection's previous row";
+    DEST_BYTES: "dest_bytes", Integer, 32, "The number of IP bytes from the server since the connection's previous row";
+    SRC_FLAGS: "src_flags", Integer, 8, "All TCP flags that the client has sent, as a bit mask";
+    DEST_FLAGS: "dest_flags", Integer, 8, "All TCP flags that the server has sent, as a bit mask";
 
-    WHOLE_PACKETS: "packets", Integer, 32, "In no stream: what a filter sees of a record that is being spread";
-    WHOLE_BYTES: "bytes", Integer, 32, "Likewise";
-    WHOLE_LEN: "len", Integer, 32, "Likewise";
+    // FLOW.
+    EXPORTER: "exporter", Address, 32, "The address of the router that sent the record; for sFlow, the agent address";
+    IN_IFACE: "in_iface", Integer, 16, "The SNMP index of the interface on which the flow entered the exporter";
+    OUT_IFACE: "out_iface", Integer, 16, "The SNMP index of the interface on which the flow left the exporter";
+    NEXT_HOP: "next_hop", Address, 32, "The address of the next-hop router";
+    SRC_AS: "src_as", Integer, 32, "The autonomous system number of the source, according to the exporter";
+    DEST_AS: "dest_as", Integer, 32, "The autonomous system number of the destination, according to the exporter";
+    SAMPLING: "sampling", Integer, 16,
+        "The N of 1-in-N sampling; packets, bytes and len have already been multiplied by N";
+    EXPORT_FORMAT: "export_format", String, 0, "The format of the export: 'netflow5', 'netflow9', 'ipfix' or 'sflow'";
+
+    // No stream lists these columns. When a flow record is prorated over several windows, they keep the counts of the
+    // whole record, and `WHERE` reads them in place of the counts of the piece.
+    WHOLE_PACKETS: "packets", Integer, 32, "The number of packets in the whole flow record";
+    WHOLE_BYTES: "bytes", Integer, 32, "The number of IP bytes in the whole flow record";
+    WHOLE_LEN: "len", Integer, 32, "The number of frame bytes in the whole flow record";
 }

@@ -1,130 +1,292 @@
-//! The streams that a query can read.
+//! The streams that a query can read, and the fields that each stream has.
 
-use super::field::{self, *};
-use super::record_field::*;
-use crate::packet::decode::layer;
+use super::packet_field::FIELDS;
+use super::{field, record_field};
+use crate::packet::layer;
 
-/// What makes a stream's rows. A batch has those of just one.
+/// The producer of a stream's rows. All rows in a batch have the same source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
+    /// Captured frames.
     Frames,
     Dns,
     Tls,
     Http,
+    /// Flow records from NetFlow, IPFIX or sFlow.
     Flows,
-    /// The monitor itself, whose rows are never shed and lack nothing when packets are lost.
+    /// wireql's own metrics. These rows are never shed, and packet loss does not make them incomplete.
     Monitor,
 }
 
 impl Source {
-    /// Those whose rows are found in packets.
+    /// The sources whose rows are extracted from the payloads of packets.
     pub const DERIVED: [Source; 4] = [Source::Dns, Source::Tls, Source::Http, Source::Flows];
 
+    /// The first stream in [`STREAMS`] that has this source.
     pub fn stream(self) -> &'static Stream {
         STREAMS.iter().find(|stream| stream.source == self).unwrap_or(&STREAMS[0])
     }
 
-    /// The layers of the captured packets that carry its messages, if it has any.
+    /// For DNS, TLS and HTTP, the [`layer`] bits of the packets that can carry the messages. Otherwise 0.
+    // @rename carriers carrier_layers
     pub fn carriers(self) -> u16 {
         match self {
             Source::Dns => layer::TCP | layer::UDP,
             Source::Tls | Source::Http => layer::TCP,
-            _ => 0,
+            Source::Frames | Source::Flows | Source::Monitor => 0,
         }
     }
 }
 
+/// Lists of column indexes. A stream's columns are given in groups, so that streams can share a group.
+type ColumnGroups = &'static [&'static [usize]];
+
+/// A stream that a query can name in `FROM`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stream {
+    /// Stage fingerprints depend on the name, so it must not change.
     pub name: &'static str,
     pub source: Source,
-    /// A frame belongs if it has any of these.
+    /// A frame belongs to the stream if it has at least one of these [`layer`] bits.
     pub layers: u16,
-    /// The columns that follow the times, after all of a packet's fields if it has those.
-    has_all_fields: bool,
-    fields: &'static [&'static [usize]],
+    /// If true, the stream starts with every packet field. If false, it starts with only the time fields.
+    has_all_packet_fields: bool,
+    /// The columns that follow those first fields.
+    extra_column_groups: ColumnGroups,
+    /// The description for operators, in `wireql fields` and `docs/reference.md`.
     pub doc: &'static str,
 }
 
-const fn of_frames(name: &'static str, layers: u16, doc: &'static str) -> Stream {
-    Stream { name, source: Source::Frames, layers, has_all_fields: true, fields: &[], doc }
+impl Stream {
+    /// Defines a stream of the frames that have any of the given layers.
+    const fn for_frames(name: &'static str, layers: u16, doc: &'static str) -> Stream {
+        Stream { name, source: Source::Frames, layers, has_all_packet_fields: true, extra_column_groups: &[], doc }
+    }
+
+    /// Defines a stream whose rows are not frames.
+    const fn for_records(name: &'static str, source: Source, columns: ColumnGroups, doc: &'static str) -> Stream {
+        Stream { name, source, layers: layer::FRAME, has_all_packet_fields: false, extra_column_groups: columns, doc }
+    }
+
+    /// The column indexes of all the stream's fields, in the order of `SELECT *`.
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        // The time fields are the columns before `len`.
+        let leading_columns = if self.has_all_packet_fields { FIELDS.len() } else { field::LEN };
+        (0..leading_columns).chain(self.own_columns())
+    }
+
+    /// The column indexes of the stream's fields, apart from the leading time fields or the leading packet fields.
+    // @rename own_columns extra_columns
+    pub fn own_columns(&self) -> impl Iterator<Item = usize> {
+        self.extra_column_groups.iter().copied().flatten().copied()
+    }
+
+    /// Whether the stream has every field in [`FIELDS`].
+    // @rename has_all_fields has_all_packet_fields
+    pub fn has_all_fields(&self) -> bool {
+        self.has_all_packet_fields
+    }
 }
 
-const fn of_records(
-    name: &'static str,
-    source: Source,
-    fields: &'static [&'static [usize]],
-    doc: &'static str,
-) -> Stream {
-    Stream { name, source, layers: layer::FRAME, has_all_fields: false, fields, doc }
-}
-
-const ENDS: &[usize] = &[IP_VERSION, SOURCE_ADDRESS, DESTINATION_ADDRESS, PROTOCOL, SOURCE_PORT, DESTINATION_PORT];
-/// Those of the packet that completes a message.
-const CARRIER: &[usize] = &[LEN, PACKETS, BYTES, SENSOR, INTERFACE, SOURCE_MAC, DESTINATION_MAC, VLAN, TTL];
-const OF_EXPORTERS: &[usize] = &[EXPORTER, IN_IFACE, OUT_IFACE, NEXT_HOP, SRC_AS, DEST_AS];
-
-/// The planner makes the rows of these two, from those of others.
+// The names of the two streams that the planner builds from other streams.
 pub const CONN: &str = "CONN";
 pub const TRAFFIC: &str = "TRAFFIC";
 
-#[rustfmt::skip]
+/// Every stream that a query can name.
 pub static STREAMS: [Stream; 14] = [
-    of_frames("PKT", layer::FRAME, "Every frame"),
-    of_frames("IP", layer::IP, "Frames with an IP header of either version"),
-    of_frames("IPV4", layer::IPV4, "Frames with an IPv4 header"),
-    of_frames("IPV6", layer::IPV6, "Frames with an IPv6 header"),
-    of_frames("TCP", layer::TCP, "Packets with a TCP header, so no later fragments"),
-    of_frames("UDP", layer::UDP, "Packets with a UDP header"),
-    of_frames("ICMP", layer::ICMP, "Packets with an ICMP or ICMPv6 header"),
-    of_records(CONN, Source::Frames, &[ENDS, &[PACKETS, BYTES, START_TIME, DURATION, IS_FINAL, OUTCOME, HANDSHAKE,
-        SRC_PACKETS, DEST_PACKETS, SRC_BYTES, DEST_BYTES, SRC_FLAGS, DEST_FLAGS]], "TCP and UDP connections; srcIP is the opener"),
-    of_records("DNS", Source::Dns, &[CARRIER, ENDS, &[QNAME, QTYPE, QCLASS, QUERY_ID, IS_RESPONSE, OPCODE, RCODE, AUTHORITATIVE, TRUNCATED,
-        RECURSION_DESIRED, RECURSION_AVAILABLE, DNS_FLAGS, ANSWER_COUNT, AUTHORITY_COUNT, ADDITIONAL_COUNT, ANSWER_IP, ANSWER_IPS,
-        ANSWER_TTL, MESSAGE_LENGTH]], "DNS messages, over UDP and TCP"),
-    of_records("TLS", Source::Tls, &[CARRIER, ENDS, &[SNI, ALPN, TLS_VERSION]], "ClientHellos over TCP, on any port"),
-    of_records("HTTP", Source::Http, &[CARRIER, ENDS, &[METHOD, HOST, PATH, USER_AGENT, REFERER, CONTENT_LENGTH, HTTP_VERSION]],
-        "HTTP/1 requests, on any port"),
-    of_records("FLOW", Source::Flows, &[&[LEN, PACKETS, BYTES, SENSOR, SOURCE_MAC, DESTINATION_MAC, VLAN, TTL], ENDS,
-        &[IS_FRAGMENT, DSCP, FLAGS, FIN, FIN + 1, FIN + 2, FIN + 3, FIN + 4, URG, ICMP_TYPE, ICMP_CODE], OF_EXPORTERS,
-        &[SAMPLING, EXPORT_FORMAT, START_TIME, DURATION, IS_FINAL]], "NetFlow, IPFIX and sFlow records"),
-    Stream { fields: &[OF_EXPORTERS], ..of_frames(TRAFFIC, layer::IP, "IP and FLOW together; a field that a row lacks is NULL") },
-    of_records("STATS", Source::Monitor, &[&[SENSOR, METRIC, LABEL, VALUE, INCREASE]], "Live, each of the monitor's metrics once a second"),
+    Stream::for_frames("PKT", layer::FRAME, "Every captured frame"),
+    Stream::for_frames("IP", layer::IP, "IPv4 and IPv6 packets"),
+    Stream::for_frames("IPV4", layer::IPV4, "IPv4 packets"),
+    Stream::for_frames("IPV6", layer::IPV6, "IPv6 packets"),
+    Stream::for_frames("TCP", layer::TCP, "Packets with a TCP header, which excludes fragments after the first"),
+    Stream::for_frames("UDP", layer::UDP, "Packets with a UDP header"),
+    Stream::for_frames("ICMP", layer::ICMP, "Packets with an ICMP or ICMPv6 header"),
+    Stream::for_records(
+        CONN,
+        Source::Frames,
+        &[ENDPOINTS, CONNECTION],
+        "TCP and UDP connections; srcIP is the client, which opened the connection",
+    ),
+    Stream::for_records(
+        "DNS",
+        Source::Dns,
+        &[CARRIER_PACKET, ENDPOINTS, DNS_MESSAGE],
+        "DNS queries and responses, over UDP and TCP",
+    ),
+    Stream::for_records(
+        "TLS",
+        Source::Tls,
+        &[CARRIER_PACKET, ENDPOINTS, CLIENT_HELLO],
+        "TLS ClientHello messages over TCP, on any port",
+    ),
+    Stream::for_records(
+        "HTTP",
+        Source::Http,
+        &[CARRIER_PACKET, ENDPOINTS, HTTP_REQUEST],
+        "HTTP/1 requests, on any port",
+    ),
+    Stream::for_records(
+        "FLOW",
+        Source::Flows,
+        &[FLOW_COUNTS_AND_LINK, ENDPOINTS, FLOW_HEADERS, FLOW_ROUTING, FLOW_METADATA],
+        "Flow records from NetFlow, IPFIX and sFlow exports",
+    ),
+    Stream {
+        extra_column_groups: &[FLOW_ROUTING],
+        ..Stream::for_frames(TRAFFIC, layer::IP, "The rows of IP and FLOW together; a field that a row lacks is NULL")
+    },
+    Stream::for_records(
+        "STATS",
+        Source::Monitor,
+        &[MONITOR_METRIC],
+        "wireql's own metrics, with one row for each metric every second; only in a live run",
+    ),
 ];
 
-/// What CONN is made of, and the flows of TRAFFIC. No query can name these.
-pub static TCP_AND_UDP: Stream = of_frames("TCP and UDP", layer::TCP | layer::UDP, "");
-pub static EXPORTED_TRAFFIC: Stream = of_records("FLOW, for TRAFFIC", Source::Flows, &[], "");
+/// The packets from which `CONN` is built. Queries cannot name this stream.
+pub static TCP_AND_UDP: Stream = Stream::for_frames("TCP and UDP", layer::TCP | layer::UDP, "");
+/// The flow records in `TRAFFIC`. Queries cannot name this stream.
+pub static EXPORTED_TRAFFIC: Stream = Stream::for_records("FLOW, for TRAFFIC", Source::Flows, &[], "");
 
-impl Stream {
-    /// The places of its fields in a batch.
-    pub fn columns(&self) -> impl Iterator<Item = usize> {
-        (0..if self.has_all_fields { FIELDS.len() } else { field::LEN }).chain(self.own_columns())
-    }
+/// The IP version and the 5-tuple.
+const ENDPOINTS: &[usize] = &[
+    field::IP_VERSION,
+    field::SOURCE_ADDRESS,
+    field::DESTINATION_ADDRESS,
+    field::PROTOCOL,
+    field::SOURCE_PORT,
+    field::DESTINATION_PORT,
+];
 
-    /// Those beyond the times, or beyond all of a packet's.
-    pub fn own_columns(&self) -> impl Iterator<Item = usize> {
-        self.fields.iter().copied().flatten().copied()
-    }
+/// The fields that a message takes from the packet that completes it.
+const CARRIER_PACKET: &[usize] = &[
+    field::LEN,
+    field::PACKETS,
+    field::BYTES,
+    field::SENSOR,
+    field::INTERFACE,
+    field::SOURCE_MAC,
+    field::DESTINATION_MAC,
+    field::VLAN,
+    field::TTL,
+];
 
-    pub fn has_all_fields(&self) -> bool {
-        self.has_all_fields
-    }
-}
+const CONNECTION: &[usize] = &[
+    field::PACKETS,
+    field::BYTES,
+    record_field::START_TIME,
+    record_field::DURATION,
+    record_field::IS_FINAL,
+    record_field::OUTCOME,
+    record_field::HANDSHAKE,
+    record_field::SRC_PACKETS,
+    record_field::DEST_PACKETS,
+    record_field::SRC_BYTES,
+    record_field::DEST_BYTES,
+    record_field::SRC_FLAGS,
+    record_field::DEST_FLAGS,
+];
+
+const DNS_MESSAGE: &[usize] = &[
+    record_field::QNAME,
+    record_field::QTYPE,
+    record_field::QCLASS,
+    record_field::QUERY_ID,
+    record_field::IS_RESPONSE,
+    record_field::OPCODE,
+    record_field::RCODE,
+    record_field::AUTHORITATIVE,
+    record_field::TRUNCATED,
+    record_field::RECURSION_DESIRED,
+    record_field::RECURSION_AVAILABLE,
+    record_field::DNS_FLAGS,
+    record_field::ANSWER_COUNT,
+    record_field::AUTHORITY_COUNT,
+    record_field::ADDITIONAL_COUNT,
+    record_field::ANSWER_IP,
+    record_field::ANSWER_IPS,
+    record_field::ANSWER_TTL,
+    record_field::MESSAGE_LENGTH,
+];
+
+const CLIENT_HELLO: &[usize] = &[record_field::SNI, record_field::ALPN, record_field::TLS_VERSION];
+
+const HTTP_REQUEST: &[usize] = &[
+    record_field::METHOD,
+    record_field::HOST,
+    record_field::PATH,
+    record_field::USER_AGENT,
+    record_field::REFERER,
+    record_field::CONTENT_LENGTH,
+    record_field::HTTP_VERSION,
+];
+
+const FLOW_COUNTS_AND_LINK: &[usize] = &[
+    field::LEN,
+    field::PACKETS,
+    field::BYTES,
+    field::SENSOR,
+    field::SOURCE_MAC,
+    field::DESTINATION_MAC,
+    field::VLAN,
+    field::TTL,
+];
+
+const FLOW_HEADERS: &[usize] = &[
+    field::IS_FRAGMENT,
+    field::DSCP,
+    field::FLAGS,
+    field::FIN,
+    field::SYN,
+    field::RST,
+    field::PSH,
+    field::ACK,
+    field::URG,
+    field::ICMP_TYPE,
+    field::ICMP_CODE,
+];
+
+const FLOW_ROUTING: &[usize] = &[
+    record_field::EXPORTER,
+    record_field::IN_IFACE,
+    record_field::OUT_IFACE,
+    record_field::NEXT_HOP,
+    record_field::SRC_AS,
+    record_field::DEST_AS,
+];
+
+const FLOW_METADATA: &[usize] = &[
+    record_field::SAMPLING,
+    record_field::EXPORT_FORMAT,
+    record_field::START_TIME,
+    record_field::DURATION,
+    record_field::IS_FINAL,
+];
+
+const MONITOR_METRIC: &[usize] =
+    &[field::SENSOR, record_field::METRIC, record_field::LABEL, record_field::VALUE, record_field::INCREASE];
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// The names of the packet fields among a stream's extra columns, separated by spaces.
+    fn packet_field_names(stream_name: &str) -> String {
+        let stream = STREAMS.iter().find(|stream| stream.name == stream_name).unwrap();
+        let names: Vec<&str> = stream.own_columns().filter_map(|column| Some(FIELDS.get(column)?.name)).collect();
+        names.join(" ")
+    }
+
     #[test]
-    fn the_numbered_fields_have_the_names_that_their_constants_promise() {
-        let names = |name: &str| {
-            let columns = STREAMS.iter().find(|stream| stream.name == name).unwrap().own_columns();
-            columns.filter_map(|at| Some(FIELDS.get(at)?.name)).collect::<Vec<_>>().join(" ")
-        };
-        let ends = "ipversion srcIP destIP protocol srcPort destPort";
-        assert_eq!(names("TLS"), format!("len packets bytes sensor iface srcMAC destMAC vlan ttl {ends}"));
-        assert!(names("FLOW").ends_with("is_fragment dscp flags fin syn rst psh ack urg icmp_type icmp_code"));
-        assert_eq!(FIELDS[SEQUENCE_NUMBER].name, "sequence_number");
+    fn record_streams_list_the_intended_packet_fields() {
+        let endpoints = "ipversion srcIP destIP protocol srcPort destPort";
+        assert_eq!(
+            packet_field_names("TLS"),
+            format!("len packets bytes sensor iface srcMAC destMAC vlan ttl {endpoints}")
+        );
+        assert!(
+            packet_field_names("FLOW").ends_with("is_fragment dscp flags fin syn rst psh ack urg icmp_type icmp_code")
+        );
+        assert_eq!(FIELDS[field::SEQUENCE_NUMBER].name, "sequence_number");
     }
 }

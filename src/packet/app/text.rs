@@ -1,0 +1,21 @@
+//! Appends the text fields of messages to columns.
+
+use crate::types::{Column, ScalarRef};
+
+/// Appends a string, or NULL for `None`.
+pub fn push_text(text: Option<&[u8]>, column: &mut Column) {
+    column.push(text.map_or(ScalarRef::Null, ScalarRef::Long));
+}
+
+/// Appends a host name without its final dot, followed by `suffix`, all in lower case. The root name `.` is kept.
+pub fn push_host_name(name: &[u8], suffix: &[u8], column: &mut Column) {
+    let name = name.strip_suffix(b".").filter(|name| !name.is_empty()).unwrap_or(name);
+    let heap_start = column.heap.len();
+    if suffix.is_empty() {
+        column.push(ScalarRef::Long(name));
+    } else {
+        column.push(ScalarRef::Long(&[name, suffix].concat()));
+    }
+    // Converting the column's copy in place avoids a temporary string.
+    column.heap[heap_start..].make_ascii_lowercase();
+}

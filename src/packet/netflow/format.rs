@@ -1,0 +1,33 @@
+//! The supported formats of flow export.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ExportFormat {
+    Netflow5,
+    Netflow9,
+    Ipfix,
+    Sflow,
+}
+
+impl ExportFormat {
+    /// Identifies the format from the version at the start of a datagram. sFlow's version has 32 bits, and the others
+    /// have 16.
+    pub fn detect(datagram: &[u8]) -> Option<ExportFormat> {
+        match datagram.first_chunk::<4>()? {
+            [0, 5, ..] => Some(ExportFormat::Netflow5),
+            [0, 9, ..] => Some(ExportFormat::Netflow9),
+            [0, 10, ..] => Some(ExportFormat::Ipfix),
+            [0, 0, 0, 5] => Some(ExportFormat::Sflow),
+            _ => None,
+        }
+    }
+
+    /// The value of the field `export_format`.
+    pub fn name(self) -> &'static str {
+        match self {
+            ExportFormat::Netflow5 => "netflow5",
+            ExportFormat::Netflow9 => "netflow9",
+            ExportFormat::Ipfix => "ipfix",
+            ExportFormat::Sflow => "sflow",
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The loops that fill a column from a batch of frames.
+//!
+//! Each function takes the frames, the indexes of the frames to read (`rows`), and the column to overwrite.
+
+use crate::packet::bytes::to_word;
+use crate::packet::decode::{Frames, PacketView};
+use crate::packet::ip::ipv4;
+use crate::packet::link::Interface;
+use crate::packet::{layer, tunnel};
+use crate::types::address::IPV6_BYTES;
+use crate::types::{Column, ScalarRef, Type, mend_negative, simd};
+
+/// Fills a column of a type whose values fit in 64 bits. `read` returns `None` for NULL.
+#[inline(always)]
+pub fn read_words(
+    frames: &Frames,
+    rows: &[u32],
+    column: &mut Column,
+    ty: Type,
+    read: impl Fn(PacketView) -> Option<i64>,
+) {
+    // A local copy lets the compiler keep the slices in registers while it writes to the column.
+    let frames = *frames;
+    let words = rows.iter().map(|&row| read(frames.view(row)));
+    column.fill_masked(ty, words.map(|word| (word.unwrap_or(0), word.is_some())));
+}
+
+/// Fills a column of strings. `read` returns `None` for NULL.
+pub fn read_strings<'a, S: AsRef<[u8]>>(
+    frames: &Frames<'a>,
+    rows: &[u32],
+    column: &mut Column,
+    read: impl Fn(PacketView<'a, 'a>) -> Option<S>,
+) {
+    column.reset(Type::String);
+    for &row in rows {
+        let text = read(frames.view(row));
+        column.push(text.as_ref().map_or(ScalarRef::Null, |text| ScalarRef::Long(text.as_ref())));
+    }
+}
+
+pub fn read_interface_name(frames: &Frames, rows: &[u32], column: &mut Column) {
+    read_strings(frames, rows, column, |packet| interface_of(frames, packet)?.name.as_ref());
+}
+
+/// The interface on which a frame was captured.
+pub fn interface_of<'a>(frames: &Frames<'a>, packet: PacketView) -> Option<&'a Interface> {
+    frames.interfaces.get(usize::from(packet.frame.interface))
+}
+
+/// Fills a column with the source or destination address, given its offsets in the IPv4 and IPv6 headers.
+pub fn read_address<const IPV4_OFFSET: usize, const IPV6_OFFSET: usize>(
+    frames: &Frames,
+    rows: &[u32],
+    column: &mut Column,
+) {
+    simd::widened(
+        #[inline(always)]
+        || read_address_in_two_passes::<IPV4_OFFSET, IPV6_OFFSET>(*frames, rows, column),
+    );
+}
+
+/// Reads addresses in two passes, to avoid a branch on the IP version of each packet.
+///
+/// The first pass treats every row as IPv4, and writes -1 where the frame has no copy of its IPv4 addresses. The second
+/// pass visits only those rows, and replaces each -1 with an IPv6 address, an IPv4 address or NULL.
+#[inline(always)]
+fn read_address_in_two_passes<const IPV4_OFFSET: usize, const IPV6_OFFSET: usize>(
+    frames: Frames,
+    rows: &[u32],
+    column: &mut Column,
+) {
+    column.reset(Type::Address);
+    let Column { words, nulls, heap, .. } = column;
+    words.extend(rows.iter().map(|&row| {
+        let frame = &frames.list[row as usize];
+        let address = &frame.ipv4_addresses[usize::from(IPV4_OFFSET == ipv4::DESTINATION)];
+        let all_ones_if_absent = -i64::from(frame.layers & layer::IPV4_ADDRESSES == 0);
+        to_word(address) | all_ones_if_absent
+    }));
+    mend_negative(
+        words,
+        #[inline(always)]
+        |index, _| {
+            let packet = frames.view(rows[index]);
+            if let Some(address) = packet.ip_bytes::<IPV6_BYTES>(IPV6_OFFSET).filter(|_| packet.has(layer::IPV6)) {
+                heap.extend_from_slice(address);
+                return Column::long_word(heap.len() - IPV6_BYTES, IPV6_BYTES);
+            }
+            // An IPv4 header that was truncated inside its destination address still has a source address.
+            if let Some(address) = packet.ip_bytes::<4>(IPV4_OFFSET).filter(|_| packet.has(layer::IPV4)) {
+                return to_word(address);
+            }
+            nulls.resize(rows.len(), false);
+            nulls[index] = true;
+            0
+        },
+    );
+}
+
+/// Like [`read_address`], for the outermost IP header of a decapsulated frame. Other frames have NULL.
+pub fn read_outer_address<const IPV4_OFFSET: usize, const IPV6_OFFSET: usize>(
+    frames: &Frames,
+    rows: &[u32],
+    column: &mut Column,
+) {
+    column.reset(Type::Address);
+    for &row in rows {
+        let address = tunnel::outer_frame(frames.view(row))
+            .and_then(|outer| PacketView::new(&outer, frames.buffer).address_bytes([IPV4_OFFSET, IPV6_OFFSET]));
+        column.push(match address {
+            Some(bytes) if bytes.len() == IPV6_BYTES => ScalarRef::Long(bytes),
+            Some(&[a, b, c, d]) => ScalarRef::Word(to_word(&[a, b, c, d])),
+            _ => ScalarRef::Null,
+        });
+    }
+}

@@ -1,0 +1,5 @@
+//! Tests of frame decoding, from captured bytes to the values of fields.
+
+mod encapsulations;
+mod fields;
+mod support;
