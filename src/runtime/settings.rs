@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use crate::capture::{Deduplicator, KernelFilter, Preprocessor, Steering};
 use crate::exec::{ExecContext, MemoryPool, PacketNeeds, Profiler};
+use crate::packet::netflow;
 use crate::packet::schema::field;
-use crate::packet::{PushdownPredicate, netflow};
+use crate::sql::optimizer::pushdown::pushdown_predicate;
 use crate::sql::physical::{Kind, Plan, Role, Stage};
 
 /// The value of `--budget`: the traffic rate above which the run sheds load.
@@ -120,7 +121,7 @@ impl Settings {
             || plan.captures()
             || plan.reassembles()
             || field::OF_BODIES.iter().any(|column| columns.contains(column));
-        KernelFilter { cuts_bodies: !needs_payload, wanted: self.prefilters.then(|| PushdownPredicate::by(plan)) }
+        KernelFilter { cuts_bodies: !needs_payload, wanted: self.prefilters.then(|| pushdown_predicate(plan)) }
     }
 
     /// Returns the kernel steering that matches the partition key of `plan`, before any rebalancing.

@@ -28,3 +28,4 @@ mod tests;
 
 pub use binder::functions::functions;
 pub use compile::{CompileOptions, compile};
+pub use explain::plan_to_json;

@@ -137,7 +137,7 @@ impl SharedAggregation {
         context: &ExecContext,
     ) -> SharedAggregation {
         let edge_ids: Vec<usize> = sharing.members().map(|member| member.edge).collect();
-        let aggregates: Vec<_> = sharing.aggregates.iter().map(|(aggregate, _)| *aggregate).collect();
+        let aggregates: Vec<_> = sharing.aggregates.iter().map(|shared| shared.aggregate).collect();
         let layout = Aggregates::new(&aggregates, context.seed);
         let filter_bits = filter_bits_by_table(&sharing.tables);
         let mask_shape = KeyShape { ty: Type::Integer, bits: sharing.classes.len() as u8 };
@@ -153,7 +153,7 @@ impl SharedAggregation {
         let mut tables = Vec::new();
         for (index, table) in sharing.tables.iter().enumerate() {
             let grouping = Grouping {
-                keys: table.keys.iter().map(|(_, shape)| *shape).chain([mask_shape]).collect(),
+                keys: table.keys.iter().map(|key| key.shape).chain([mask_shape]).collect(),
                 aggregates: aggregates.clone(),
                 is_scalar: false,
                 pane: plan.edges[edge_ids[0]].window.clone(),
@@ -175,8 +175,8 @@ impl SharedAggregation {
             });
         }
 
-        let root_keys = sharing.tables[0].keys.iter().map(|(key, _)| key);
-        let arguments = sharing.aggregates.iter().flat_map(|(_, arguments)| arguments);
+        let root_keys = sharing.tables[0].keys.iter().map(|key| &key.expr);
+        let arguments = sharing.aggregates.iter().flat_map(|shared| &shared.arguments);
         SharedAggregation {
             edge_ids,
             filter_edge_ids: sharing.classes.clone(),

@@ -52,10 +52,8 @@ impl PacketMatcher {
         let mut paths = Vec::new();
         for lineage in lineages {
             let filter = lineage.filter.iter().map(&mut compile).collect();
-            let key_parts = lineage
-                .parts
-                .iter()
-                .map(|(position, expr)| MatchedKeyPart { position: *position, value: compile(expr) });
+            let key_parts =
+                lineage.parts.iter().map(|part| MatchedKeyPart { position: part.position, value: compile(&part.expr) });
             paths.push(MatchPath { layers: lineage.layers, filter, key_parts: key_parts.collect() });
         }
         PacketMatcher { program, paths, columns }

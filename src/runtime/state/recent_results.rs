@@ -15,6 +15,7 @@ use super::result_table::ResultTable;
 use crate::alert::AlertEvent;
 use crate::sink::OutputRow;
 use crate::sql::physical::Plan;
+use crate::sql::plan_to_json;
 use crate::threads::Unpoisoned;
 use crate::types::time::MILLISECOND;
 
@@ -76,7 +77,7 @@ impl RecentResults {
             };
             store.sheets.push(table);
         }
-        store.plan = plan.picture();
+        store.plan = plan_to_json(plan);
         store.query_texts =
             plan.outputs.iter().map(|output| (output.name.clone(), output.text.as_str().into())).collect();
     }

@@ -11,10 +11,10 @@ use crate::packet::Source;
 use crate::sql::binder::{Globals, QueryOptions, TableDeclaration, declare_param, evaluate_constant};
 use crate::sql::logical::{PlanGraph, StageOwner};
 use crate::sql::lookup::GeoIp;
-use crate::sql::optimizer::{eviction_weight, partition, roles, sharing};
+use crate::sql::optimizer::{eviction_weight, partition, roles, sharing, shedding};
 use crate::sql::parser::ast::{Name, Query, Statement};
 use crate::sql::parser::{self, Diagnostic, SourceText};
-use crate::sql::physical::{Plan, ProtectedAddresses, Shedding};
+use crate::sql::physical::{Plan, ProtectedAddresses};
 use crate::sql::planner::{RelationScope, StreamRelations, plan_select};
 
 /// Compiles all the queries in `sources` into one plan, or returns the first error.
@@ -45,7 +45,7 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
         roles::move_to_sensors(&mut stages, &mut edges);
     }
     eviction_weight::find(&mut stages, &edges);
-    let shedding = Shedding::of(&stages, &edges, &outputs);
+    let shedding = shedding::plan_shedding(&stages, &edges, &outputs);
     let shared_aggregations = sharing::find(&stages, &edges, &shedding);
 
     let protected = match &options.never_act_on {

@@ -1,37 +1,47 @@
-//! A plan as the console draws it.
+//! Describes a plan as JSON, from which the console draws its diagram.
 
 use serde_json::{Value, json};
 
-use crate::sql::physical::{Origin, Plan, SEVERITIES, Target};
+use super::phrases::{describe_operation, describe_source};
+use crate::sql::physical::{Edge, Origin, Output, Plan, SEVERITIES, Target};
 
-impl Plan {
-    /// Stages and edges are in the order of their costs.
-    pub fn picture(&self) -> Value {
-        let stages = (0..self.stages.len()).map(|at| json!({"query": self.stages[at].query, "work": self.work_of(at)}));
-        let edges = self.edges.iter().map(|edge| {
-            json!({
-                "from": match edge.origin {
-                    Origin::Packets(stream) => json!({"stream": stream.name}),
-                    Origin::Stage(stage) => json!({"stage": stage}),
-                },
-                "to": match edge.target {
-                    Target::Stage { stage, .. } => json!({"stage": stage}),
-                    Target::Output(output) => json!({"output": self.outputs[output].sustains.unwrap_or(output)}),
-                },
-                "source": self.source(edge),
-                "combines": edge.combines,
-                "crosses_ring": !edge.is_local,
-            })
-        });
-        let outputs = self.outputs.iter().map(|output| {
-            let severity = output.severity.map(|severity| SEVERITIES[severity][0]);
-            output.sustains.is_none().then(|| json!({"name": output.name, "severity": severity, "text": output.text}))
-        });
-        json!({
-            "partition": self.partition.name,
-            "stages": Vec::from_iter(stages),
-            "edges": Vec::from_iter(edges),
-            "outputs": Vec::from_iter(outputs),
-        })
+/// Returns the graph of a plan.
+///
+/// The stages, edges and outputs have the same indexes as in the plan, so the console can match them with their
+/// measured costs. The hidden output of an alert's CLEAR WHEN is `null`, and its edges point to the alert.
+pub fn plan_to_json(plan: &Plan) -> Value {
+    let stages: Vec<Value> = (0..plan.stages.len()).map(|stage| stage_to_json(plan, stage)).collect();
+    let edges: Vec<Value> = plan.edges.iter().map(|edge| edge_to_json(plan, edge)).collect();
+    let outputs: Vec<Value> = plan.outputs.iter().map(output_to_json).collect();
+    json!({"partition": plan.partition.name, "stages": stages, "edges": edges, "outputs": outputs})
+}
+
+fn stage_to_json(plan: &Plan, stage: usize) -> Value {
+    json!({"query": plan.stages[stage].query, "work": describe_operation(plan, stage)})
+}
+
+fn edge_to_json(plan: &Plan, edge: &Edge) -> Value {
+    let from = match edge.origin {
+        Origin::Packets(stream) => json!({"stream": stream.name}),
+        Origin::Stage(stage) => json!({"stage": stage}),
+    };
+    let to = match edge.target {
+        Target::Stage { stage, .. } => json!({"stage": stage}),
+        Target::Output(output) => json!({"output": plan.outputs[output].sustains.unwrap_or(output)}),
+    };
+    json!({
+        "from": from,
+        "to": to,
+        "source": describe_source(plan, edge),
+        "combines": edge.combines,
+        "crosses_ring": !edge.is_local,
+    })
+}
+
+fn output_to_json(output: &Output) -> Value {
+    if output.sustains.is_some() {
+        return Value::Null;
     }
+    let severity = output.severity.map(|severity| SEVERITIES[severity][0]);
+    json!({"name": output.name, "severity": severity, "text": output.text})
 }

@@ -1,41 +1,61 @@
-//! Finds what tells each stage's heavy keys from its light ones, for when it can keep only some.
+//! Finds the value that distinguishes a stage's heavy keys from its light keys, which are evicted first.
 //!
-//! Among packets that is a key's number of rows. Later it is a count or a sum that an earlier stage gave.
+//! In a stage that reads packets, the weight of a key is its number of rows. In a later stage that number means little,
+//! because one row may stand for a million packets. This pass therefore follows *count columns* through the plan, and
+//! uses the first count that a stage has. A count column holds one of these:
+//!
+//! - the result of `count()`
+//! - an integer `sum()` over a stream, such as `sum(len)`
+//! - the `sum()` or `max()` of another count column
 
-use crate::sql::physical::{AggregateKind, Edge, Kind, Operation, Stage, Target};
+use crate::sql::physical::{AggregateKind, Edge, Expr, Kind, Operation, Stage, Target};
 use crate::types::Type;
 
-/// Fills in [`Stage::heft`].
+/// Sets [`Stage::eviction_weight`] and [`Stage::reaggregates_counts`].
+// @rename find assign_eviction_weights
 pub fn find(stages: &mut [Stage], edges: &[Edge]) {
-    // For each stage, which columns of each side's input are such counts, and which of its results.
-    let mut inputs: Vec<[Vec<bool>; 2]> = vec![Default::default(); stages.len()];
-    let mut results: Vec<Vec<bool>> = vec![Vec::new(); stages.len()];
+    // For each stage, which columns are count columns: in the input of each side, and in the results.
+    let mut input_counts: Vec<[Vec<bool>; 2]> = vec![Default::default(); stages.len()];
+    let mut result_counts: Vec<Vec<bool>> = vec![Vec::new(); stages.len()];
     for edge in edges {
-        let Target::Stage { stage: number, side } = edge.target else { continue };
-        let of_origin = edge.origin.stage().map_or(&[][..], |origin| &results[origin]);
-        let is_count = |kind: &Kind| matches!(kind, Kind::Column(at) if of_origin.get(*at) == Some(&true));
-        inputs[number][side] = edge.columns.iter().map(|column| is_count(column.kind())).collect();
-        let (stage, sides) = (&mut stages[number], &inputs[number]);
-        let Operation::Aggregate(grouping) = &stage.operation else {
-            stage.heft = sides.each_ref().map(|columns| columns.iter().position(|&is_count| is_count));
-            results[number] = sides.concat();
-            continue;
-        };
-        let (mut own, mut argument) = (vec![false; 1 + grouping.keys.len()], 1 + grouping.keys.len());
-        stage.of_counts.clear();
-        for (at, aggregate) in grouping.aggregates.iter().enumerate() {
-            let is_of_counts = matches!(aggregate.kind, AggregateKind::Sum | AggregateKind::Max) && sides[0][argument];
-            stage.heft[0] = stage.heft[0].or(is_of_counts.then_some(at));
-            stage.of_counts.push(is_of_counts);
-            let adds = matches!(aggregate.kind, AggregateKind::Rows | AggregateKind::Count | AggregateKind::Sum);
-            own.push(
-                is_of_counts
-                    || (adds
-                        && aggregate.result == Type::Integer
-                        && edge.origin.stage().is_none_or(|_| aggregate.kind != AggregateKind::Sum)),
-            );
-            argument += aggregate.kind.arguments();
-        }
-        results[number] = own;
+        let Target::Stage { stage: target, side } = edge.target else { continue };
+        let origin_counts = edge.origin.stage().map_or(&[][..], |origin| &result_counts[origin]);
+        let is_count =
+            |column: &Expr| matches!(column.kind(), Kind::Column(index) if origin_counts.get(*index) == Some(&true));
+        input_counts[target][side] = edge.columns.iter().map(is_count).collect();
+
+        let reads_stream = edge.origin.stage().is_none();
+        result_counts[target] = annotate_stage(&mut stages[target], &input_counts[target], reads_stream);
     }
+}
+
+/// Annotates one stage, given which columns of each side's input are counts. Returns which result columns are counts.
+fn annotate_stage(stage: &mut Stage, input_counts: &[Vec<bool>; 2], reads_stream: bool) -> Vec<bool> {
+    let Operation::Aggregate(grouping) = &stage.operation else {
+        stage.heft = input_counts.each_ref().map(|columns| columns.iter().position(|&is_count| is_count));
+        return input_counts.concat();
+    };
+
+    let pane_and_keys = 1 + grouping.keys.len();
+    let mut result_counts = vec![false; pane_and_keys];
+    let mut argument_column = pane_and_keys;
+    stage.of_counts.clear();
+    for (index, aggregate) in grouping.aggregates.iter().enumerate() {
+        let reaggregates_count =
+            matches!(aggregate.kind, AggregateKind::Sum | AggregateKind::Max) && input_counts[0][argument_column];
+        if reaggregates_count && stage.heft[0].is_none() {
+            stage.heft[0] = Some(index);
+        }
+        stage.of_counts.push(reaggregates_count);
+
+        let creates_count = aggregate.result == Type::Integer
+            && match aggregate.kind {
+                AggregateKind::Rows | AggregateKind::Count => true,
+                AggregateKind::Sum => reads_stream,
+                _ => false,
+            };
+        result_counts.push(reaggregates_count || creates_count);
+        argument_column += aggregate.kind.arguments();
+    }
+    result_counts
 }

@@ -1,73 +1,153 @@
-//! Follows an alert's key back through the plan, to tell which packets are that key's.
+//! Traces the key of an alert back through the plan, to find which packets belong to a raised key.
+//!
+//! The search starts with the key's columns at the alert's output, and walks the edges backwards. At each stage it
+//! rewrites the parts of the key in terms of the stage's input, and drops the parts that the stage computes, such as
+//! aggregates. Whatever reaches a stream is a function of a single packet.
+//!
+//! For example, take `key = (destIP, n)` on `SELECT destIP, count(*) AS n FROM TCP WHERE syn GROUP BY time, destIP`.
+//! The lineage is the TCP packets with `syn` whose `destIP` equals part 0 of the key. Part 1 is dropped.
 
 use std::collections::HashSet;
 
-use crate::packet::Source;
 use crate::packet::schema::field;
-use crate::sql::physical::{Edge, Expr, KeyLineage, Operation, Origin, Stage, TRACKED, Target, connection_columns};
+use crate::packet::{Source, Stream};
+use crate::sql::physical::{
+    Edge, Expr, KeyLineage, KeyPart, Operation, Origin, Stage, TRACKED, Target, connection_columns, position_or_push,
+};
 
-/// A plan with more ways from the packets to one alert has only these followed.
+/// The search stops after this many steps, because the number of paths through a plan can be exponential.
 const MAX_STEPS: usize = 4096;
-const MAX_KEY_SIZE: usize = 256;
+/// A part of the key is dropped when its expression has more nodes than this.
+const MAX_PART_SIZE: usize = 256;
 
-/// Parts of a key, each with its place in it.
-type Parts = Vec<(usize, Expr)>;
+/// The connection-tracking stage has a pane and a key before its fields, both in its input and in its results.
+const FIRST_CONNECTION_FIELD: usize = 2;
+/// The input fields of that stage start with two addresses and two ports, which the protocol then follows.
+const ENDPOINT_FIELDS: usize = 4;
+const FIVE_TUPLE_FIELDS: usize = 5;
 
-/// `key` has places among the output's columns. There is no trail if none of them follows from a packet.
-pub fn follow(stages: &[Stage], edges: &[Edge], output: usize, key: &[usize]) -> Vec<KeyLineage> {
-    let of_output = |(number, edge): (usize, &Edge)| {
-        let parts = key.iter().map(|&at| edge.columns[at].clone()).enumerate();
-        (edge.target == Target::Output(output)).then(|| (number, parts.collect()))
-    };
-    let mut waiting: Vec<(usize, Parts)> = edges.iter().enumerate().filter_map(of_output).collect();
-    let (mut trails, mut seen) = (Vec::new(), HashSet::new());
-    while let Some((number, mut parts)) = waiting.pop().filter(|_| seen.len() < MAX_STEPS) {
-        if !seen.insert((number, parts.clone())) {
+/// A state of the search: an edge, and the parts of the key as expressions over that edge's origin.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct SearchStep {
+    edge: usize,
+    parts: Vec<KeyPart>,
+}
+
+/// The direction of a packet relative to the connection that it belongs to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PacketDirection {
+    Forward,
+    Reverse,
+}
+
+/// Returns the distinct lineages of an alert's key. `key_columns` holds indexes of the columns of `output`.
+///
+/// The result is empty if no part of the key can be computed from a packet.
+// @rename follow trace_alert_key
+pub fn follow(stages: &[Stage], edges: &[Edge], output: usize, key_columns: &[usize]) -> Vec<KeyLineage> {
+    let mut pending = Vec::new();
+    for (edge_index, edge) in edges.iter().enumerate() {
+        if edge.target == Target::Output(output) {
+            let parts = key_columns
+                .iter()
+                .enumerate()
+                .map(|(position, &column)| KeyPart { position, expr: edge.columns[column].clone() })
+                .collect();
+            pending.push(SearchStep { edge: edge_index, parts });
+        }
+    }
+
+    let mut lineages = Vec::new();
+    let mut visited = HashSet::new();
+    while visited.len() < MAX_STEPS
+        && let Some(step) = pending.pop()
+    {
+        if !visited.insert(step.clone()) {
             continue;
         }
-        match edges[number].origin {
-            Origin::Stage(stage) => {
-                let inputs = edges.iter().enumerate().filter(|(_, edge)| edge.target.stage() == Some(stage));
-                // A connection's packets go both ways.
-                let ways = if matches!(stages[stage].operation, Operation::Connections(_)) { 2 } else { 1 };
-                for (number, edge) in inputs {
-                    waiting.extend((0..ways).map(|way| (number, before(&stages[stage], edge, &parts, way))));
-                }
-            }
+        let edge = &edges[step.edge];
+        match edge.origin {
+            Origin::Stage(stage) => pending.extend(steps_into_stage(stages, edges, stage, &step.parts)),
             Origin::Packets(stream) => {
-                let is_of_fields = |expr: &Expr| expr.columns().iter().all(|&index| index < field::LAYERS);
-                parts.retain(|(_, part)| is_of_fields(part));
-                let filter = edges[number].filter.iter().filter(|condition| is_of_fields(condition)).cloned();
-                let layers = if stream.source == Source::Frames { stream.layers } else { stream.source.carriers() };
-                if layers != 0 && parts.is_empty() == key.is_empty() {
-                    crate::sql::physical::position_or_push(
-                        &mut trails,
-                        KeyLineage { layers, filter: filter.collect(), parts },
-                    );
+                let lineage = lineage_at_stream(stream, edge, step.parts);
+                let is_captured = lineage.layers != 0;
+                // A lineage without key parts matches the packets of every key, which is right only for an empty key.
+                if is_captured && (key_columns.is_empty() || !lineage.parts.is_empty()) {
+                    position_or_push(&mut lineages, lineage);
                 }
             }
         }
     }
-    trails
+    lineages
 }
 
-/// Those of some parts over a stage's results that pass through it from this edge, over the edge's origin.
-fn before(stage: &Stage, edge: &Edge, parts: &Parts, way: usize) -> Parts {
-    let Target::Stage { side, .. } = edge.target else { return Vec::new() };
-    let is_key = |at: usize| (1..=stage.operation.key_count()).contains(&at);
-    let place = |at: usize| match &stage.operation {
-        Operation::Aggregate(_) => is_key(at).then_some(at),
-        Operation::Join(joining) => {
-            let (own_side, at) = at.checked_sub(joining.left_width).map_or((0, at), |at| (1, at));
-            (own_side == side || is_key(at)).then_some(at)
+/// Returns the steps that continue the search on each edge into a stage. `parts` refers to the stage's results.
+fn steps_into_stage(stages: &[Stage], edges: &[Edge], stage_index: usize, parts: &[KeyPart]) -> Vec<SearchStep> {
+    let operation = &stages[stage_index].operation;
+    let directions: &[PacketDirection] = match operation {
+        Operation::Connections(_) => &[PacketDirection::Forward, PacketDirection::Reverse],
+        _ => &[PacketDirection::Forward],
+    };
+    let mut steps = Vec::new();
+    for (edge_index, edge) in edges.iter().enumerate() {
+        if edge.target.stage() == Some(stage_index) {
+            for &direction in directions {
+                steps.push(SearchStep { edge: edge_index, parts: rewrite_parts(operation, edge, parts, direction) });
+            }
+        }
+    }
+    steps
+}
+
+/// Builds the lineage for an edge that starts at a stream, from the parts and conditions that use only visible fields.
+fn lineage_at_stream(stream: &Stream, edge: &Edge, mut parts: Vec<KeyPart>) -> KeyLineage {
+    // The hidden columns, such as the ordinal, start at `field::LAYERS`.
+    let reads_only_fields = |expr: &Expr| expr.columns().iter().all(|&index| index < field::LAYERS);
+    parts.retain(|part| reads_only_fields(&part.expr));
+    KeyLineage {
+        layers: if stream.source == Source::Frames { stream.layers } else { stream.source.carriers() },
+        filter: edge.filter.iter().filter(|condition| reads_only_fields(condition)).cloned().collect(),
+        parts,
+    }
+}
+
+/// Rewrites parts over the results of `operation` as parts over the origin of `edge`, which is one of its inputs. A
+/// part is dropped if it uses a column that does not come from that edge.
+fn rewrite_parts(operation: &Operation, edge: &Edge, parts: &[KeyPart], direction: PacketDirection) -> Vec<KeyPart> {
+    let input_of = |result_column: usize| input_column(operation, edge, result_column, direction);
+    let mut rewritten = Vec::new();
+    for KeyPart { position, expr } in parts {
+        if expr.size() <= MAX_PART_SIZE && expr.columns().into_iter().all(|column| input_of(column).is_some()) {
+            let over_origin = expr.substitute(&|column| edge.columns[input_of(column).unwrap_or(0)].clone());
+            rewritten.push(KeyPart { position: *position, expr: over_origin });
+        }
+    }
+    rewritten
+}
+
+/// Returns the index of the column of `edge` that has the same value as a result column of `operation`, if any has.
+fn input_column(operation: &Operation, edge: &Edge, result_column: usize, direction: PacketDirection) -> Option<usize> {
+    let is_key = |column: usize| operation.key_columns().contains(&column);
+    match operation {
+        Operation::Aggregate(_) => is_key(result_column).then_some(result_column),
+        Operation::Join(join) => {
+            let (column_side, column) = match result_column.checked_sub(join.left_width) {
+                Some(right_column) => (1, right_column),
+                None => (0, result_column),
+            };
+            let is_from_edge = matches!(edge.target, Target::Stage { side, .. } if side == column_side);
+            // A join key has the same value on both sides.
+            (is_from_edge || is_key(column)).then_some(column)
         }
         Operation::Connections(_) => {
-            let field = connection_columns().nth(at.checked_sub(2)?)?;
-            TRACKED[..5].iter().position(|&own| own == field).map(|at| 2 + if at < 4 { at ^ way } else { at })
+            let result_field = connection_columns().nth(result_column.checked_sub(FIRST_CONNECTION_FIELD)?)?;
+            let mut position = TRACKED[..FIVE_TUPLE_FIELDS].iter().position(|&field| field == result_field)?;
+            if direction == PacketDirection::Reverse && position < ENDPOINT_FIELDS {
+                // Swap source and destination, which are adjacent.
+                position ^= 1;
+            }
+            Some(FIRST_CONNECTION_FIELD + position)
         }
-        _ => (at < edge.columns.len()).then_some(at),
-    };
-    let passes = |part: &Expr| part.size() <= MAX_KEY_SIZE && part.columns().into_iter().all(|at| place(at).is_some());
-    let moved = |part: &Expr| part.substitute(&|at| edge.columns[place(at).unwrap_or(0)].clone());
-    parts.iter().filter(|(_, part)| passes(part)).map(|(at, part)| (*at, moved(part))).collect()
+        Operation::Over(_) | Operation::Top { .. } => (result_column < edge.columns.len()).then_some(result_column),
+    }
 }

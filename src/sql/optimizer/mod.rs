@@ -1,12 +1,28 @@
-//! Passes that annotate the plan: partitioning, sharing, shedding and cluster roles.
+//! The passes that turn a finished graph of stages and edges into a plan that can run in parallel and under overload.
+//!
+//! No pass adds or removes a stage or an edge, or changes a stage's fingerprint. Each pass only sets annotations, whose
+//! types are defined in [`crate::sql::physical`]. The compiler runs these passes in order:
+//!
+//! 1. [`partition`] chooses the key by which packets are distributed over the workers. From that key follow the shard
+//!    key of each stage, and the edges that have to cross a ring.
+//! 2. [`roles`] moves stages to the sensors of a cluster, if `--split-by` names the key by which the traffic is split.
+//! 3. [`eviction_weight`] finds the value that ranks each stage's keys when memory runs out.
+//! 4. [`shedding`] decides how each query is sampled under load. It uses the counts that the previous pass found.
+//! 5. [`sharing`] finds the aggregations that can share a partial table. Only edges that are sampled alike can share.
+//!
+//! Two further analyses trace the plan back to the packets:
+//!
+//! - [`key_lineage`] finds the packets that belong to the key of an alert, for the alert's pcap.
+//! - [`pushdown`] derives a filter that lets the kernel drop the packets that no query reads.
 
 pub mod eviction_weight;
+mod inputs;
 pub mod key_lineage;
 pub mod partition;
-mod pushdown;
+pub mod pushdown;
 pub mod roles;
 pub mod sharing;
-mod shedding;
+pub mod shedding;
 
 #[allow(unused_imports, reason = "these types belong to `physical`, and new code imports them from there")]
 pub use super::physical::{

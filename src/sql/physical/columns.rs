@@ -1,42 +1,59 @@
-//! The names, widths and layouts of the columns that stages take and emit.
+//! The names and typical widths of columns, and the layout of the connection-tracking stage.
 
+use super::edge::Origin;
 use super::expr::{Expr, Kind};
-use super::plan::{Origin, Stage};
+use super::stage::Stage;
 use crate::packet::schema::field;
 use crate::packet::{CONN, STREAMS, Stream};
 use crate::types::Type;
 use crate::types::arithmetic::Arithmetic;
 
-/// The name of one of an origin's columns.
+/// Returns the name of the column of `origin` that has this index. `stages` may be empty if the origin is a stream.
 pub fn column_name(stages: &[Stage], origin: Origin, index: usize) -> String {
-    match (origin, index) {
-        (Origin::Stage(stage), _) => stages[stage].columns[index].name.clone(),
-        (_, field::ORDINAL) => "ordinal".into(),
-        (_, field::HORIZON) => "horizon".into(),
-        (_, field::CAPTURED) => "frame".into(),
-        (_, field::LINK_NUMBER) => "link".into(),
-        _ => field::get(index).map_or("", |field| field.name).into(),
+    match origin {
+        Origin::Stage(stage) => stages[stage].columns[index].name.clone(),
+        Origin::Packets(_) => stream_column_name(index).into(),
     }
 }
 
-/// How many bits a usual value of `expr` takes, given the same for its columns.
-pub fn usual_bits(expr: &Expr, column: &impl Fn(usize) -> u8) -> u8 {
-    let width = |n: i64| (64 - n.leading_zeros()) as u8;
-    match (expr.kind(), expr.ty(), expr.as_arithmetic()) {
-        (Kind::Column(index), ..) => column(*index),
-        (_, Type::Integer, Some((op, left, right))) => {
-            let left = usual_bits(left, column);
-            match (op, right.whole().filter(|&n| n > 0)) {
-                (Arithmetic::And | Arithmetic::Remainder, Some(n)) => left.min(width(n)),
-                (Arithmetic::Divide, Some(n)) => left.saturating_sub(width(n) - 1).max(1),
-                (Arithmetic::ShiftRight, Some(n)) => left.saturating_sub(n.min(64) as u8).max(1),
-                _ => left.max(32),
-            }
-        }
-        (_, ty, _) => bits_of_type(ty),
+/// Returns the name of a field, or of one of the hidden columns that every stream has.
+///
+/// These names are hashed into stage fingerprints, so they are part of a stored format and must not change.
+pub fn stream_column_name(index: usize) -> &'static str {
+    match index {
+        field::ORDINAL => "ordinal",
+        field::HORIZON => "horizon",
+        field::CAPTURED => "frame",
+        field::LINK_NUMBER => "link",
+        _ => field::get(index).map_or("", |field| field.name),
     }
 }
 
+/// Estimates how many bits a typical value of `expr` needs. `column_bits` provides the estimate for each column.
+///
+/// For example, `destPort` needs 16 bits, `destPort / 256` needs 8 and `destPort & 15` needs 4.
+// @rename usual_bits typical_bits
+pub fn usual_bits(expr: &Expr, column_bits: &impl Fn(usize) -> u8) -> u8 {
+    if let Kind::Column(index) = expr.kind() {
+        return column_bits(*index);
+    }
+    let (Type::Integer, Some((op, left, right))) = (expr.ty(), expr.as_arithmetic()) else {
+        return bits_of_type(expr.ty());
+    };
+    let bit_length = |value: i64| (i64::BITS - value.leading_zeros()) as u8;
+    let left_bits = usual_bits(left, column_bits);
+    let positive_constant = right.whole().filter(|&constant| constant > 0);
+    match (op, positive_constant) {
+        (Arithmetic::And | Arithmetic::Remainder, Some(bound)) => left_bits.min(bit_length(bound)),
+        (Arithmetic::Divide, Some(divisor)) => left_bits.saturating_sub(bit_length(divisor) - 1).max(1),
+        (Arithmetic::ShiftRight, Some(shift)) => left_bits.saturating_sub(shift.min(64) as u8).max(1),
+        _ => left_bits.max(bits_of_type(Type::Integer)),
+    }
+}
+
+/// Estimates how many bits a typical value needs when only its type is known. A typical address is an IPv4 address.
+/// The result is 0 for the types whose values are always byte strings.
+// @rename bits_of_type typical_type_bits
 pub fn bits_of_type(ty: Type) -> u8 {
     match ty {
         Type::String | Type::SetSketch | Type::FrequencySketch => 0,
@@ -47,29 +64,33 @@ pub fn bits_of_type(ty: Type) -> u8 {
     }
 }
 
+/// Returns how many bits a typical value of a stream's column needs. A hidden column counts as 64 bits.
+// @rename field_bits typical_field_bits
 pub fn field_bits(index: usize) -> u8 {
     field::get(index).map_or(64, |field| field.bits)
 }
 
-/// The packets' columns that the stage takes after its pane and its key.
-pub const TRACKED: [usize; 11] = {
-    use field::*;
-    [
-        SOURCE_ADDRESS,
-        DESTINATION_ADDRESS,
-        SOURCE_PORT,
-        DESTINATION_PORT,
-        PROTOCOL,
-        BYTES,
-        FLAGS,
-        SEQUENCE_NUMBER,
-        TIME_NS,
-        HORIZON,
-        ORDINAL,
-    ]
-};
+/// The packet fields that the connection-tracking stage takes, after its pane and its key.
+///
+/// The order matters. The first five fields identify a connection, and each source field is directly followed by the
+/// corresponding destination field.
+// @rename TRACKED CONNECTION_INPUT_FIELDS
+pub const TRACKED: [usize; 11] = [
+    field::SOURCE_ADDRESS,
+    field::DESTINATION_ADDRESS,
+    field::SOURCE_PORT,
+    field::DESTINATION_PORT,
+    field::PROTOCOL,
+    field::BYTES,
+    field::FLAGS,
+    field::SEQUENCE_NUMBER,
+    field::TIME_NS,
+    field::HORIZON,
+    field::ORDINAL,
+];
 
-/// The columns that it gives after those two.
+/// Returns the fields that the connection-tracking stage emits after its pane and its key, which are those of `CONN`.
+// @rename connection_columns connection_output_fields
 pub fn connection_columns() -> impl Iterator<Item = usize> {
     STREAMS.iter().filter(|stream| stream.name == CONN).flat_map(Stream::columns)
 }

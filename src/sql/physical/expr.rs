@@ -1,5 +1,10 @@
 //! Typed expressions over the columns of one input.
+//!
+//! An [`Expr`] is an immutable tree whose subtrees are shared, so it is cheap to clone. Each node caches its hash, size
+//! and depth, because the planner compares and substitutes expressions constantly. The binder has already checked the
+//! types and inserted the conversions, so nothing in this file can fail on a type.
 
+use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -8,53 +13,69 @@ use crate::sql::scalar::conditional::CASE;
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::{Column, RangeTest, Type, Value, float_to_word, word_to_float};
 
+/// An operator that is applied to the operands of an expression.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
-    /// On words, or on floats if that is the result's type.
+    /// Floating-point arithmetic if the result is a float, and otherwise integer arithmetic on the operands' words.
     Arithmetic(Arithmetic),
     Compare(Comparison),
+    /// The conjunction of one or more operands.
     And,
+    /// The disjunction of one or more operands.
     Or,
     Not,
     IsNull,
+    /// Converts an integer to a float.
     ToFloat,
-    /// An address and a mask.
+    /// The bitwise AND of an address and a netmask.
     Mask,
-    /// Membership in closed ranges, which are sorted and disjoint.
+    /// Tests whether the operand lies in one of these inclusive ranges, which are sorted and do not overlap.
     In(Arc<[(Value, Value)]>),
-    /// The name of the input's quality.
+    /// `quality()`: the name of the quality of the input rows. It has no operands.
     Quality,
-    /// The share of the packets that the input's rows were made from: given what was kept of each, or else at the least.
+    /// `sample_rate()`: the fraction of the packets from which the input rows were computed.
+    ///
+    /// The optional operand is the fraction that was measured for each row. Without it, the result is the lowest rate
+    /// that applied to any of the rows.
     SampleRate,
-    /// The end of the window that the input's rows came in.
+    /// The end of the window in which the input rows were emitted. It has no operands.
+    // @rename Closing WindowEnd
     Closing,
-    /// How many seconds of the time between two timestamps the input covered.
+    /// How many seconds of the interval between two timestamps the input covered. Rates are divided by this value.
+    // @rename Seconds ObservedSeconds
     Seconds,
+    /// A call of a scalar function.
     Call(ScalarCall),
 }
 
+/// The root of an expression.
 #[derive(Debug, PartialEq, Eq, Hash)]
+// @rename Kind ExprNode
 pub enum Kind {
+    /// The input column with this index.
     Column(usize),
     Constant(Value),
+    /// An operator and its operands.
     Apply(Op, Vec<Expr>),
 }
 
+/// A typed expression. Two expressions are equal if they have the same structure.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Expr(Arc<Node>);
+pub struct Expr(Arc<ExprData>);
 
 #[derive(Debug, PartialEq, Eq)]
-struct Node {
-    /// First, so that unequal trees are told apart without a walk.
+struct ExprData {
+    /// The hash of `node`. This field comes first so that the derived comparison rejects unequal trees without walking
+    /// them.
     hash: u64,
     ty: Type,
     size: usize,
     depth: usize,
-    kind: Kind,
+    node: Kind,
 }
 
-impl std::fmt::Debug for Expr {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+impl fmt::Debug for Expr {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} {}", self.ty(), self.show(&|index| format!("#{index}")))
     }
 }
@@ -65,14 +86,15 @@ impl Hash for Expr {
     }
 }
 
+/// Building expressions.
 impl Expr {
-    fn new(ty: Type, kind: Kind) -> Expr {
+    fn new(ty: Type, node: Kind) -> Expr {
         let mut hasher = DefaultHasher::new();
-        kind.hash(&mut hasher);
-        let operands = if let Kind::Apply(_, operands) = &kind { operands.as_slice() } else { &[] };
-        let size = operands.iter().fold(1, |size: usize, operand| size.saturating_add(operand.size()));
+        node.hash(&mut hasher);
+        let operands = if let Kind::Apply(_, operands) = &node { operands.as_slice() } else { &[] };
+        let size = operands.iter().map(Expr::size).fold(1, usize::saturating_add);
         let depth = 1 + operands.iter().map(Expr::depth).max().unwrap_or(0);
-        Expr(Arc::new(Node { hash: hasher.finish(), ty, size, depth, kind }))
+        Expr(Arc::new(ExprData { hash: hasher.finish(), ty, size, depth, node }))
     }
 
     pub fn column(index: usize, ty: Type) -> Expr {
@@ -83,8 +105,8 @@ impl Expr {
         Expr::new(value.ty, Kind::Constant(value))
     }
 
-    pub fn integer(n: i64) -> Expr {
-        Expr::constant(Value::integer(n))
+    pub fn integer(value: i64) -> Expr {
+        Expr::constant(Value::integer(value))
     }
 
     pub fn null(ty: Type) -> Expr {
@@ -95,81 +117,115 @@ impl Expr {
         Expr::apply(Op::Call(call), operands, ty)
     }
 
-    /// A timestamp with a constant added.
-    pub fn later_by(&self, ns: i64) -> Expr {
-        if ns == 0 { self.clone() } else { self.with(Arithmetic::Add, Value::duration(ns), Type::Timestamp) }
-    }
-
-    /// The last multiple of `ns` at or before a timestamp.
-    pub fn floored_to(&self, ns: i64) -> Expr {
-        self.with(Arithmetic::FloorDivide, Value::duration(ns), Type::Integer).with(
-            Arithmetic::Multiply,
-            Value::duration(ns),
-            Type::Timestamp,
-        )
-    }
-
-    /// Arithmetic with a constant on its word, whatever the types.
-    pub fn with(&self, op: Arithmetic, constant: Value, ty: Type) -> Expr {
-        Expr::apply(Op::Arithmetic(op), vec![self.clone(), Expr::constant(constant)], ty)
-    }
-
-    /// Applies an operator. Arithmetic and calls on constants are done at once, so that `time/(5*60)` is a window.
+    /// Applies an operator whose result has the type `ty`.
+    ///
+    /// Arithmetic and calls on constants are evaluated immediately. This turns `time/(5*60)` into `time/300`, which the
+    /// planner can recognise as a window.
     pub fn apply(op: Op, operands: Vec<Expr>, ty: Type) -> Expr {
-        let values: Option<Vec<_>> = operands.iter().map(|operand| operand.value().map(Value::word)).collect();
-        let word = match (&op, values.as_deref()) {
-            (Op::ToFloat, Some(&[a])) => a.and_then(|a| float_to_word(a as f64)),
-            (Op::Arithmetic(op), Some(&[a, b])) => a.zip(b).and_then(|(a, b)| match ty {
-                Type::Float => float_to_word(op.on_floats(word_to_float(a), word_to_float(b))),
-                _ => op.on_integers(a, b),
-            }),
-            (Op::Call(call), Some(_)) => {
-                let column = |value: &Value| {
-                    let mut column = Column::new(value.ty);
-                    column.push(value.cell());
-                    column
-                };
-                let (columns, mut result) =
-                    (operands.iter().filter_map(Expr::value).map(column).collect::<Vec<_>>(), Column::default());
-                call.run(&columns.iter().collect::<Vec<_>>(), ty, &mut result);
-                return Expr::constant(Value::new(ty, result.cell(0)));
-            }
-            _ => return Expr::new(ty, Kind::Apply(op, operands)),
-        };
-        Expr::constant(Value::from_word(ty, word))
+        match fold_constants(&op, &operands, ty) {
+            Some(value) => Expr::constant(value),
+            None => Expr::new(ty, Kind::Apply(op, operands)),
+        }
     }
 
-    /// Applies an operator that gives a boolean.
+    /// Applies an operator whose result is a boolean.
+    // @rename test predicate
     pub fn test(op: Op, operands: impl Into<Vec<Expr>>) -> Expr {
         Expr::apply(op, operands.into(), Type::Boolean)
     }
 
+    /// Builds `self op constant` with the result type `ty`. The arithmetic is done on the operands' words, so their
+    /// types need not match.
+    // @rename with with_arithmetic
+    pub fn with(&self, op: Arithmetic, constant: Value, ty: Type) -> Expr {
+        Expr::apply(Op::Arithmetic(op), vec![self.clone(), Expr::constant(constant)], ty)
+    }
+
+    /// Adds `offset_ns` to this timestamp.
+    // @rename later_by plus_ns
+    pub fn later_by(&self, offset_ns: i64) -> Expr {
+        if offset_ns == 0 {
+            return self.clone();
+        }
+        self.with(Arithmetic::Add, Value::duration(offset_ns), Type::Timestamp)
+    }
+
+    /// Rounds this timestamp down to a multiple of `period_ns`.
+    // @rename floored_to floor_to_ns
+    pub fn floored_to(&self, period_ns: i64) -> Expr {
+        let periods = self.with(Arithmetic::FloorDivide, Value::duration(period_ns), Type::Integer);
+        periods.with(Arithmetic::Multiply, Value::duration(period_ns), Type::Timestamp)
+    }
+}
+
+/// Evaluates a conversion, an arithmetic operator or a call if all its operands are constants.
+fn fold_constants(op: &Op, operands: &[Expr], ty: Type) -> Option<Value> {
+    let constants: Vec<&Value> = operands.iter().map(Expr::value).collect::<Option<_>>()?;
+    match (op, constants.as_slice()) {
+        (Op::ToFloat, [integer]) => {
+            let word = integer.word().and_then(|integer| float_to_word(integer as f64));
+            Some(Value::from_word(ty, word))
+        }
+        (Op::Arithmetic(op), [left, right]) => {
+            let word = left.word().zip(right.word()).and_then(|(left, right)| match ty {
+                Type::Float => float_to_word(op.on_floats(word_to_float(left), word_to_float(right))),
+                _ => op.on_integers(left, right),
+            });
+            Some(Value::from_word(ty, word))
+        }
+        (Op::Call(call), arguments) => Some(evaluate_call(call, arguments, ty)),
+        _ => None,
+    }
+}
+
+/// Calls a scalar function on constants. Scalar functions work on columns, so each argument becomes a one-row column.
+fn evaluate_call(call: &ScalarCall, arguments: &[&Value], ty: Type) -> Value {
+    let mut columns = Vec::new();
+    for argument in arguments {
+        let mut column = Column::new(argument.ty);
+        column.push(argument.cell());
+        columns.push(column);
+    }
+    let mut result = Column::default();
+    call.run(&columns.iter().collect::<Vec<_>>(), ty, &mut result);
+    Value::new(ty, result.cell(0))
+}
+
+/// Inspecting expressions.
+impl Expr {
     pub fn ty(&self) -> Type {
         self.0.ty
     }
 
+    // @rename kind node
     pub fn kind(&self) -> &Kind {
-        &self.0.kind
+        &self.0.node
     }
 
-    /// The number of nodes, were shared parts written out.
+    /// Returns the number of nodes in the tree. A shared subtree counts once for each use, so the size can grow
+    /// exponentially with the length of the query.
     pub fn size(&self) -> usize {
         self.0.size
     }
 
+    /// Returns the height of the tree, which is 1 for a column or a constant.
     pub fn depth(&self) -> usize {
         self.0.depth
     }
 
+    // @rename value as_constant
     pub fn value(&self) -> Option<&Value> {
         if let Kind::Constant(value) = self.kind() { Some(value) } else { None }
     }
 
-    /// The word of a constant that is no float.
+    /// If the expression is a constant that is stored as an integer, returns that integer. This includes durations and
+    /// timestamps, but not floats or NULL.
+    // @rename whole as_integer_constant
     pub fn whole(&self) -> Option<i64> {
         self.value().filter(|value| value.ty != Type::Float)?.word()
     }
 
+    /// If the expression is arithmetic, returns the operator and its left and right operands.
     pub fn as_arithmetic(&self) -> Option<(Arithmetic, &Expr, &Expr)> {
         match self.kind() {
             Kind::Apply(Op::Arithmetic(op), operands) => Some((*op, operands.first()?, operands.get(1)?)),
@@ -177,27 +233,43 @@ impl Expr {
         }
     }
 
-    /// Reads a comparison of a word, perhaps masked, with a constant.
+    /// If the expression compares an inline value with a constant, returns the value and the equivalent [`RangeTest`].
+    ///
+    /// The value may be masked with a constant. For example, `flags & 18 = 2` is a test of `flags` with the mask 18 and
+    /// the range `2..=2`, and `len > 100` tests that `len` is outside `i64::MIN..=100`.
     pub fn as_range_test(&self) -> Option<(&Expr, RangeTest)> {
         let Kind::Apply(Op::Compare(op), operands) = self.kind() else { return None };
-        let is_turned = operands[0].value().is_some();
+        let is_constant_first = operands[0].value().is_some();
         let (subject, constant) =
-            (&operands[usize::from(is_turned)], operands[usize::from(!is_turned)].value()?.word()?);
-        let (subject, mask) = match subject.as_arithmetic() {
-            Some((Arithmetic::And, masked, mask)) if mask.whole().is_some() => (masked, mask.whole()?),
-            _ => (subject, -1),
-        };
-        let (low, high, is_within) = match (op, is_turned) {
-            (Comparison::Equal | Comparison::NotEqual, _) => (constant, constant, *op == Comparison::Equal),
+            if is_constant_first { (&operands[1], &operands[0]) } else { (&operands[0], &operands[1]) };
+        let constant = constant.value()?.word()?;
+        let (subject, mask) = subject.split_mask();
+        if subject.ty().may_be_long() {
+            return None;
+        }
+        let (low, high, is_within) = match (op, is_constant_first) {
+            (Comparison::Equal, _) => (constant, constant, true),
+            (Comparison::NotEqual, _) => (constant, constant, false),
             (Comparison::LessOrEqual, false) | (Comparison::GreaterOrEqual, true) => (i64::MIN, constant, true),
             (Comparison::Greater, false) | (Comparison::Less, true) => (i64::MIN, constant, false),
             (Comparison::GreaterOrEqual, false) | (Comparison::LessOrEqual, true) => (constant, i64::MAX, true),
             (Comparison::Less, false) | (Comparison::Greater, true) => (constant, i64::MAX, false),
         };
-        (!subject.ty().may_be_long()).then_some((subject, RangeTest { mask, low, high, is_within }))
+        Some((subject, RangeTest { mask, low, high, is_within }))
     }
 
-    /// Its operands, if it is a call of this name.
+    /// Splits `x & constant` into `x` and the constant. Any other expression has a mask with every bit set.
+    fn split_mask(&self) -> (&Expr, i64) {
+        if let Some((Arithmetic::And, masked, mask)) = self.as_arithmetic()
+            && let Some(mask) = mask.whole()
+        {
+            return (masked, mask);
+        }
+        (self, !0)
+    }
+
+    /// If the expression is a call of the scalar function `name`, returns its arguments.
+    // @rename operands_of as_call_of
     pub fn operands_of(&self, name: &str) -> Option<&[Expr]> {
         match self.kind() {
             Kind::Apply(Op::Call(call), operands) if *call.name == *name => Some(operands),
@@ -205,7 +277,7 @@ impl Expr {
         }
     }
 
-    /// The columns that it reads, with repeats.
+    /// Returns the indexes of the columns that the expression reads. A column appears once for each use.
     pub fn columns(&self) -> Vec<usize> {
         match self.kind() {
             Kind::Column(index) => vec![*index],
@@ -214,89 +286,103 @@ impl Expr {
         }
     }
 
-    /// The terms that must all be true for it to be.
+    /// Splits nested ANDs into the conditions that must all be true.
     pub fn conjuncts(&self) -> Vec<Expr> {
         match self.kind() {
             Kind::Apply(Op::And, terms) => terms.iter().flat_map(Expr::conjuncts).collect(),
             _ => vec![self.clone()],
         }
     }
+}
 
-    /// Replaces each column by an expression.
-    pub fn substitute(&self, column: &impl Fn(usize) -> Expr) -> Expr {
+/// Rewriting expressions.
+impl Expr {
+    /// Replaces each column with the expression that `replacement` returns for the column's index.
+    pub fn substitute(&self, replacement: &impl Fn(usize) -> Expr) -> Expr {
         match self.kind() {
-            Kind::Column(index) => column(*index),
+            Kind::Column(index) => replacement(*index),
             Kind::Constant(_) => self.clone(),
             Kind::Apply(op, operands) => {
-                Expr::apply(op.clone(), operands.iter().map(|operand| operand.substitute(column)).collect(), self.ty())
+                let operands = operands.iter().map(|operand| operand.substitute(replacement)).collect();
+                Expr::apply(op.clone(), operands, self.ty())
             }
         }
     }
 
-    /// Rewrites it as a function of known expressions, each paired with what stands for it.
-    /// The error is a column that none of them accounts for.
+    /// Rewrites the expression as a function of some known expressions, such as the keys of a GROUP BY.
+    ///
+    /// Each pair in `known` is an expression and its replacement. For example, with the pair `(time/60, #0)`, the
+    /// expression `time/60 * 60` becomes `#0 * 60`. The error is the index of a column that is used outside all the
+    /// known expressions.
     pub fn in_terms_of(&self, known: &[(Expr, Expr)]) -> Result<Expr, usize> {
-        if let Some((_, stand_in)) = known.iter().find(|(expr, _)| expr == self && self.value().is_none()) {
-            return Ok(stand_in.clone());
-        }
+        let replacement = || known.iter().find(|(expr, _)| expr == self).map(|(_, replacement)| replacement.clone());
         match self.kind() {
-            Kind::Column(index) => Err(*index),
+            // A constant stays a constant, even if it equals a known expression.
             Kind::Constant(_) => Ok(self.clone()),
+            Kind::Column(index) => replacement().ok_or(*index),
             Kind::Apply(op, operands) => {
+                if let Some(replacement) = replacement() {
+                    return Ok(replacement);
+                }
                 let operands = operands.iter().map(|operand| operand.in_terms_of(known)).collect::<Result<_, _>>()?;
                 Ok(Expr::apply(op.clone(), operands, self.ty()))
             }
         }
     }
+}
 
-    /// Writes it as GSQL, given its columns' names.
-    pub fn show(&self, name: &impl Fn(usize) -> String) -> String {
+/// Printing expressions.
+impl Expr {
+    /// Writes the expression in GSQL syntax. `column_name` returns the name of the column with a given index.
+    // @rename show to_gsql
+    pub fn show(&self, column_name: &impl Fn(usize) -> String) -> String {
         let (op, operands) = match self.kind() {
-            Kind::Column(index) => return name(*index),
+            Kind::Column(index) => return column_name(*index),
             Kind::Constant(value) => return value.to_string(),
             Kind::Apply(op, operands) => (op, operands),
         };
-        let bracketed = |operand: &Expr| match operand.kind() {
-            Kind::Apply(Op::Call(_), _) => operand.show(name),
-            Kind::Apply(..) => format!("({})", operand.show(name)),
-            _ => operand.show(name),
-        };
-        let joined = |word: &str| operands.iter().map(bracketed).collect::<Vec<_>>().join(&format!(" {word} "));
-        let shown = || operands.iter().map(|operand| operand.show(name)).collect::<Vec<_>>();
+        let terms = || operands.iter().map(|operand| operand.to_gsql_operand(column_name)).collect::<Vec<_>>();
+        let arguments = || operands.iter().map(|operand| operand.show(column_name)).collect::<Vec<_>>();
+        let infix = |symbol: &str| terms().join(&format!(" {symbol} "));
+        let only_operand = || operands[0].to_gsql_operand(column_name);
         match op {
-            Op::Arithmetic(op) => joined(op.symbol()),
-            Op::Compare(op) => joined(op.symbol()),
-            Op::And => joined("AND"),
-            Op::Or => joined("OR"),
-            Op::Mask => joined("&"),
-            Op::Not => format!("NOT {}", joined("")),
-            Op::IsNull => format!("{} IS NULL", joined("")),
-            Op::ToFloat => format!("1.0 * {}", joined("")),
+            Op::Arithmetic(op) => infix(op.symbol()),
+            Op::Compare(op) => infix(op.symbol()),
+            Op::And => infix("AND"),
+            Op::Or => infix("OR"),
+            Op::Mask => infix("&"),
+            Op::Not => format!("NOT {}", only_operand()),
+            Op::IsNull => format!("{} IS NULL", only_operand()),
+            Op::ToFloat => format!("1.0 * {}", only_operand()),
+            Op::In(ranges) => format!("{} IN ({})", only_operand(), format_ranges(ranges)),
             Op::Quality => "quality()".into(),
             Op::SampleRate => "sample_rate()".into(),
             Op::Closing => "window".into(),
-            Op::Seconds => format!("seconds({})", shown().join(", ")),
-            Op::Call(call) if *call.name == *CASE => {
-                let shown = shown();
-                let (pairs, otherwise) = shown.as_chunks::<2>();
-                let branches: String = pairs.iter().map(|[when, then]| format!("WHEN {when} THEN {then} ")).collect();
-                format!("CASE {branches}ELSE {} END", otherwise.concat())
-            }
-            Op::Call(call) => format!("{}({})", call.name, shown().join(", ")),
-            Op::In(ranges) => {
-                let range = |(low, high): &(Value, Value)| {
-                    if low == high { low.to_string() } else { format!("{low} to {high}") }
-                };
-                format!("{} IN ({})", joined(""), ranges.iter().map(range).collect::<Vec<_>>().join(", "))
-            }
+            Op::Seconds => format!("seconds({})", arguments().join(", ")),
+            Op::Call(call) if *call.name == *CASE => format_case(&arguments()),
+            Op::Call(call) => format!("{}({})", call.name, arguments().join(", ")),
+        }
+    }
+
+    /// Writes the expression as the operand of an operator, in parentheses if it is an operator itself.
+    fn to_gsql_operand(&self, column_name: &impl Fn(usize) -> String) -> String {
+        let text = self.show(column_name);
+        match self.kind() {
+            Kind::Column(_) | Kind::Constant(_) | Kind::Apply(Op::Call(_), _) => text,
+            Kind::Apply(..) => format!("({text})"),
         }
     }
 }
 
-/// The place of `item` in `list`, at whose end it is put if it is new.
-pub fn position_or_push<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
-    list.iter().position(|known| *known == item).unwrap_or_else(|| {
-        list.push(item);
-        list.len() - 1
-    })
+/// Writes a CASE, whose arguments are pairs of a condition and a result, followed by the ELSE result.
+fn format_case(arguments: &[String]) -> String {
+    let (pairs, otherwise) = arguments.as_chunks::<2>();
+    let branches: String = pairs.iter().map(|[condition, result]| format!("WHEN {condition} THEN {result} ")).collect();
+    format!("CASE {branches}ELSE {} END", otherwise.concat())
+}
+
+fn format_ranges(ranges: &[(Value, Value)]) -> String {
+    let format_range =
+        |(low, high): &(Value, Value)| if low == high { low.to_string() } else { format!("{low} to {high}") };
+    ranges.iter().map(format_range).collect::<Vec<_>>().join(", ")
 }

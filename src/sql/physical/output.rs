@@ -1,57 +1,59 @@
-//! The queries whose rows leave the engine, their order and their severity.
+//! Outputs, which are the queries whose rows leave the engine.
 
-use super::alert_spec::{LifeCycle, MessagePart, Receivers};
-use super::plan::SortKey;
+use super::alert::{LifeCycle, MessagePart, Receivers};
+use super::operation::SortKey;
 use super::shedding::Priority;
 use crate::types::Type;
 
-/// Its edge carries `columns`, then what its order needs.
+/// A query whose rows are printed, saved as packets or turned into alerts.
+///
+/// An edge into an output delivers these columns, in this order:
+///
+/// 1. The selected `columns`.
+/// 2. If `saves_packets` is set, the packet's captured bytes, its original length, its link type and its interface.
+/// 3. The hidden columns that the [`OutputOrder`] needs.
 #[derive(Clone)]
 pub struct Output {
     pub name: String,
-    /// Its statement, as it was written.
+    /// The query's statement, as the user wrote it.
+    // @rename text statement
     pub text: String,
+    /// The name and the type of each selected column.
     pub columns: Vec<(String, Type)>,
-    /// For each of those, whether it grows with time.
+    /// For each selected column, whether it grows with time.
+    // @rename temporal is_temporal
     pub temporal: Vec<bool>,
     pub order: Order,
+    /// Whether the rows are printed. An alert that is not printed is still an output if alerts are being sent.
     pub is_printed: bool,
-    /// Its packets go to a file, so after `columns` its edge carries their bytes, length, link type and interface.
+    /// Whether the selected packets are written to a capture file (`-w`).
+    // @rename is_saved saves_packets
     pub is_saved: bool,
-    /// For an alert, an index into [`SEVERITIES`].
+    /// For an alert, an index into [`SEVERITIES`](super::SEVERITIES). `None` for an ordinary query.
     pub severity: Option<usize>,
     pub priority: Priority,
-    /// An alert's own sentence, if it has one.
+    /// The parsed `message` option of an alert. It is empty if the alert has no such option.
+    // @rename sentence message
     pub sentence: Vec<MessagePart>,
+    // @rename audience receivers
     pub audience: Receivers,
+    /// The rules for raising and clearing, if the output is an alert with a `key` and alerts are being sent.
     pub life_cycle: Option<LifeCycle>,
-    /// Its rows are only those that fail the CLEAR WHEN of the alert with this number.
+    /// If set, this is the hidden companion of the alert with that output index. Its rows are the rows that fail the
+    /// alert's CLEAR WHEN condition, and each of them keeps its key open.
+    // @rename sustains keeps_alert_open
     pub sustains: Option<usize>,
 }
 
+/// The order in which the rows of an output are emitted.
 #[derive(Clone)]
+// @rename Order OutputOrder
 pub enum Order {
-    /// By window, and within one by these keys.
+    /// Window by window, and within a window by these keys.
+    // @rename Windows ByWindow
     Windows(Vec<SortKey>),
-    /// As the packets came. The edge's last three columns are their horizon, ordinal and time.
+    /// In the order in which the packets arrived, up to `limit` rows in total. The last three columns of the edge are
+    /// the packet's arrival watermark, its ordinal and its time in nanoseconds.
+    // @rename Packets ByArrival
     Packets { limit: u64 },
 }
-
-/// Syslog's severities in its own order, each with its other spelling.
-pub const SEVERITIES: [[&str; 2]; 8] = [
-    ["emergency", "emerg"],
-    ["alert", "alert"],
-    ["critical", "crit"],
-    ["error", "err"],
-    ["warning", "warn"],
-    ["notice", "notice"],
-    ["info", "informational"],
-    ["debug", "debug"],
-];
-
-pub const ERROR: usize = 3;
-pub const WARNING: usize = 4;
-pub const NOTICE: usize = 5;
-
-/// The limit of a query that has none.
-pub const UNLIMITED: u64 = u64::MAX;

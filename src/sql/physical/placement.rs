@@ -1,140 +1,165 @@
-//! Where the parts of a plan run in a cluster, and what a restart needs.
+//! A plan in a cluster: which process runs each stage, which edges cross the network, and what a restart needs.
+//!
+//! The sensors run the low level and the stages that have [`Stage::is_on_sensors`] set. The aggregators run the other
+//! stages. An edge from the sensors' part to the aggregators' part is *shipped*: its rows travel through the cluster
+//! log.
+//!
+//! An aggregator that restarts recovers each stage in one of two ways. It rebuilds short-lived state by replaying the
+//! end of the log, and it restores long-lived state from a snapshot.
 
-use std::fmt;
-
+use super::edge::{Edge, Target};
 use super::operation::Operation;
-use super::plan::{Edge, Plan, Stage, Target};
+use super::plan::Plan;
 use super::role::Role;
 use super::signature::Signature;
+use super::stage::Stage;
 use super::temporal::Temporal;
+use super::unique_list::position_or_push;
 use crate::types::Loss;
 use crate::types::time::{END, Interval, SECOND, START};
 
-/// The times at which some window of the low level ends, in whole seconds. A cluster closes its windows at these.
-pub struct WindowBoundaries(Vec<Temporal>);
+/// The times at which any window of the low level ends, rounded down to whole seconds. A cluster closes its windows
+/// only at these times.
+pub struct WindowBoundaries {
+    windows: Vec<Temporal>,
+}
 
 impl WindowBoundaries {
-    /// The last of them that is no later.
+    /// Returns the latest boundary at or before `time`, or [`START`] if there is none. [`END`] is returned unchanged.
     pub fn floor(&self, time: i64) -> i64 {
         if time == START || time == END {
             return time;
         }
-        let last = self.0.iter().map(|window| window.start_at(time)).max().filter(|&last| last > START);
-        last.map_or(START, |last| last.saturating_sub(last.rem_euclid(SECOND)))
+        match self.windows.iter().map(|window| window.start_at(time)).max() {
+            None | Some(START) => START,
+            Some(boundary) => boundary.saturating_sub(boundary.rem_euclid(SECOND)),
+        }
     }
 }
 
 impl Plan {
+    /// Whether this process runs the stage with this index.
+    // @rename runs runs_stage
     pub fn runs(&self, stage: usize) -> bool {
-        self.tier == Role::Whole || self.stages[stage].is_on_sensors == (self.tier == Role::Sensor)
+        match self.tier {
+            Role::Whole => true,
+            Role::Sensor => self.stages[stage].is_on_sensors,
+            Role::Aggregator => !self.stages[stage].is_on_sensors,
+        }
     }
 
-    /// Whether its rows go from the sensors to the aggregators.
+    /// Whether the rows of an edge travel from the sensors to the aggregators.
     pub fn is_shipped(&self, edge: &Edge) -> bool {
         let is_on_sensors = |stage: usize| self.stages[stage].is_on_sensors;
         edge.origin.stage().is_none_or(is_on_sensors) && !edge.target.stage().is_some_and(is_on_sensors)
     }
 
+    /// Returns the edges that lead from the sensors to the aggregators, each with its index.
+    // @rename shipped shipped_edges
     pub fn shipped(&self) -> impl Iterator<Item = (usize, &Edge)> {
         self.edges.iter().enumerate().filter(|(_, edge)| self.is_shipped(edge))
     }
 
-    /// Whether its rows leave this process's engine.
+    /// Whether the rows of an edge leave the engine of this process. On a sensor such rows go to the cluster log, and
+    /// in any other role they go to an output.
+    // @rename leaves leaves_engine
     pub fn leaves(&self, edge: &Edge) -> bool {
         if self.tier == Role::Sensor { self.is_shipped(edge) } else { edge.target.stage().is_none() }
     }
 
+    /// Returns the times at which a cluster that runs this plan closes its windows.
+    // @rename beat window_boundaries
     pub fn beat(&self) -> WindowBoundaries {
-        let window =
-            |edge: &Edge| if edge.target.stage().is_none() { Temporal::time(SECOND) } else { edge.window.clone() };
         let mut windows = Vec::new();
-        self.edges_from(None)
-            .for_each(|(_, edge)| _ = crate::sql::physical::position_or_push(&mut windows, window(edge)));
-        WindowBoundaries(windows)
+        for (_, edge) in self.edges_from(None) {
+            let window = match edge.target {
+                Target::Stage { .. } => edge.window.clone(),
+                // A selection has no windows, so its rows are released once a second.
+                Target::Output(_) => Temporal::time(SECOND),
+            };
+            position_or_push(&mut windows, window);
+        }
+        WindowBoundaries { windows }
     }
 
-    /// For each stage, whether a snapshot has its state: it reaches too far back for a replay, or is fed by one that does.
+    /// Returns, for each stage, whether the aggregators store its state in their snapshots.
+    ///
+    /// A stage is stored if its state depends on rows that are too old to replay, or if it reads a stored stage.
+    // @rename kept_stages snapshot_stages
     pub fn kept_stages(&self) -> Vec<bool> {
-        let reaches_far =
+        let is_too_old_to_replay =
             |stage: &Stage| stage.is_lasting() || stage.window_ns() == END || stage.operation.has_history();
-        let mut kept: Vec<bool> = self.stages.iter().map(|stage| !stage.is_on_sensors && reaches_far(stage)).collect();
+        let mut is_in_snapshot: Vec<bool> =
+            self.stages.iter().map(|stage| !stage.is_on_sensors && is_too_old_to_replay(stage)).collect();
         for edge in &self.edges {
-            if let Some((origin, target)) = edge.origin.stage().zip(edge.target.stage()) {
-                kept[target] |= kept[origin];
+            if let (Some(origin), Some(target)) = (edge.origin.stage(), edge.target.stage()) {
+                is_in_snapshot[target] |= is_in_snapshot[origin];
             }
         }
-        kept
+        is_in_snapshot
     }
 
-    /// The end of the last window that rows can reach, of each stage and of each output. They came on the shipped
-    /// edges before the times that `until` gives, and do not enter the stages that are `skipped`.
-    pub fn last_touched(&self, until: impl Fn(usize) -> Option<i64>, skipped: &[bool]) -> [Vec<Option<i64>>; 2] {
-        let (mut stages, mut outputs) = (vec![None; self.stages.len()], vec![None; self.outputs.len()]);
-        for (number, edge) in self.edges.iter().enumerate() {
-            let came =
-                if self.is_shipped(edge) { until(number) } else { edge.origin.stage().and_then(|at| stages[at]) };
-            let Some(time) = came else { continue };
+    /// Follows a set of rows through the plan, and returns the end of the last window that they can affect in each
+    /// stage and in each output. The result is `[stages, outputs]`, with `None` where the rows do not arrive.
+    ///
+    /// `shipped_until` takes the index of a shipped edge, and returns the time before which all the rows on that edge
+    /// lie, or `None` if the edge has no rows. The rows do not enter a stage that is marked in `skipped_stages`.
+    // @rename last_touched last_affected_windows
+    pub fn last_touched(
+        &self,
+        shipped_until: impl Fn(usize) -> Option<i64>,
+        skipped_stages: &[bool],
+    ) -> [Vec<Option<i64>>; 2] {
+        let mut stage_ends = vec![None; self.stages.len()];
+        let mut output_ends = vec![None; self.outputs.len()];
+        for (edge_index, edge) in self.edges.iter().enumerate() {
+            let rows_until = if self.is_shipped(edge) {
+                shipped_until(edge_index)
+            } else {
+                edge.origin.stage().and_then(|origin| stage_ends[origin])
+            };
+            let Some(rows_until) = rows_until else { continue };
             match edge.target {
-                Target::Output(output) => outputs[output] = outputs[output].max(Some(time)),
-                Target::Stage { stage, .. } if skipped.get(stage) == Some(&true) => {}
-                Target::Stage { stage: at, .. } => {
-                    let (stage, value) = (&self.stages[at], edge.window.value_at(time.saturating_sub(1)));
-                    let last = match &stage.operation {
-                        Operation::Over(analysis) if analysis.expire_ns.is_some() => END,
-                        _ => stage.last_missed(Loss::of(Interval::closing(stage.reach(value)))),
-                    };
-                    stages[at] = stages[at].max(Some(last));
+                Target::Output(output) => output_ends[output] = output_ends[output].max(Some(rows_until)),
+                Target::Stage { stage, .. } if skipped_stages.get(stage) == Some(&true) => {}
+                Target::Stage { stage, .. } => {
+                    let last_pane = edge.window.value_at(rows_until.saturating_sub(1));
+                    let end = last_affected_window_end(&self.stages[stage], last_pane);
+                    stage_ends[stage] = stage_ends[stage].max(Some(end));
                 }
             }
         }
-        [stages, outputs]
+        [stage_ends, output_ends]
     }
 
-    /// The same on two hosts only if the rows of the one mean the same to the other.
+    /// Returns a hash that is equal on two hosts only if they interpret each other's rows in the same way.
+    ///
+    /// The cluster log stores this hash, so the values that are hashed and their order must not change.
     pub fn digest(&self, seed: u64) -> u64 {
         let mut signature = Signature::default();
-        self.stages.iter().for_each(|stage| signature.add(&[&stage.fingerprint, &stage.is_on_sensors]));
+        for stage in &self.stages {
+            signature.add(&[&stage.fingerprint, &stage.is_on_sensors]);
+        }
         for edge in &self.edges {
             match edge.target {
+                // The fingerprint of the stage already covers what this edge computes.
                 Target::Stage { stage, side } => signature.add(&[&stage, &side, &edge.combines]),
-                Target::Output(at) => {
-                    signature.add(&[&self.outputs[at].name.as_str(), &edge.combines]);
+                Target::Output(output) => {
+                    signature.add(&[&self.outputs[output].name.as_str(), &edge.combines]);
                     signature.add_edge(edge, &self.stages);
                 }
             }
         }
         signature.fingerprint(seed)
     }
+}
 
-    /// What runs where and what is shipped, for `wireql explain`.
-    pub fn write_placement(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let kept = self.kept_stages();
-        let list = |f: &mut fmt::Formatter, label: &str, is_listed: &dyn Fn(usize) -> bool| {
-            let titles =
-                Vec::from_iter((0..self.stages.len()).filter(|&at| is_listed(at)).map(|at| self.stage_title(at)));
-            writeln!(f, "  {label:<23}{}", if titles.is_empty() { "no stage".into() } else { titles.join(", ") })
-        };
-        writeln!(f, "\nOn many hosts")?;
-        list(f, "sensors run", &|at| self.stages[at].is_on_sensors)?;
-        list(f, "aggregators replay", &|at| !self.stages[at].is_on_sensors && !kept[at])?;
-        list(f, "aggregators snapshot", &|at| kept[at])?;
-        for (_, edge) in self.shipped() {
-            let traffic = match edge.target.stage().map(|stage| &self.stages[stage].operation) {
-                Some(Operation::Top { limit, .. }) if edge.combines => {
-                    format!("{limit} rows a window from each worker")
-                }
-                Some(_) if edge.combines => "a row for each group that it sees in a window".into(),
-                _ if edge.origin.stage().is_some() => "each of those rows".into(),
-                _ => "a row for EVERY packet or message that matches".into(),
-            };
-            writeln!(f, "  each sensor ships to {}", self.query_of(edge))?;
-            writeln!(
-                f,
-                "      from      {}\n      traffic   {traffic}, of {} fields",
-                self.source(edge),
-                edge.columns.len()
-            )?;
-        }
-        Ok(())
+/// Returns the end of the last window of `stage` that an input row in `pane` can affect. A row affects the same
+/// windows that its loss would affect.
+fn last_affected_window_end(stage: &Stage, pane: i64) -> i64 {
+    match &stage.operation {
+        // A partition that continues from pane to pane can remember a row for ever.
+        Operation::Over(over) if over.expire_ns.is_some() => END,
+        _ => stage.last_missed(Loss::of(Interval::closing(stage.reach(pane)))),
     }
 }

@@ -1,39 +1,83 @@
-//! Aggregations of packets that share their partial tables.
+//! The layout of the partial tables that several low-level aggregations share within a worker.
+//!
+//! Aggregations that have the same window and the same keys can count each packet once, in one table, even if their
+//! filters differ. The shared table has one extra key, the *filter mask*, with a bit for each filter that the packet
+//! passes. Each aggregation then takes the groups whose mask has its bit set.
+//!
+//! A table with fewer keys can in turn be fed from the partials of a table with more keys, instead of from packets:
+//!
+//! ```text
+//! packets ──▶ table 0, by (srcIP, destIP) ──▶ table 1, by (srcIP)
+//!                  │                               │
+//!                  ▼                               ▼
+//!             its members' edges              its members' edges
+//! ```
+//!
+//! Each member edge delivers the same partials as it would with a table of its own, so sharing is invisible to the
+//! stages and does not affect their saved state.
 
 use super::expr::Expr;
-use super::operation::Aggregate;
-use super::plan::KeyShape;
+use super::operation::{Aggregate, KeyShape};
 
-/// A table of packets, and those that are derived from it.
+/// A tree of shared tables. The root table is fed by packets, and each other table by the partials of its parent.
 #[derive(Clone, Default)]
 pub struct SharedAggregationPlan {
-    /// For each bit of the class, an edge that has that filter.
+    /// For each bit of the filter mask, the index of an edge that has the corresponding filter.
+    // @rename classes filter_edges
     pub classes: Vec<usize>,
-    pub aggregates: Vec<(Aggregate, Vec<Expr>)>,
-    /// Each comes after its parent.
+    /// The distinct aggregates of all the members. Every table computes all of them.
+    pub aggregates: Vec<SharedAggregate>,
+    /// The tables, starting with the root. Each table comes after its parent.
     pub tables: Vec<SharedTable>,
 }
 
+/// One table of a [`SharedAggregationPlan`].
 #[derive(Clone, Default)]
 pub struct SharedTable {
+    /// The index of the table that feeds this table, or `None` for the root.
     pub parent: Option<usize>,
-    pub keys: Vec<(Expr, KeyShape)>,
+    /// The keys of the table's members, followed by any further keys that its descendants need.
+    pub keys: Vec<SharedKey>,
+    /// How many of `keys` belong to the table's own members.
+    pub member_key_count: usize,
     pub members: Vec<Member>,
-    /// How many of the keys are its members' own.
-    pub own_keys: usize,
 }
 
-/// An edge whose partials come from a shared table.
+/// A key of a shared table.
+#[derive(Clone, PartialEq)]
+pub struct SharedKey {
+    /// The key's value, over the fields of a packet.
+    pub expr: Expr,
+    pub shape: KeyShape,
+}
+
+/// An aggregate that the shared tables compute.
+#[derive(Clone, PartialEq)]
+pub struct SharedAggregate {
+    pub aggregate: Aggregate,
+    /// The aggregate's arguments, over the fields of a packet.
+    pub arguments: Vec<Expr>,
+}
+
+/// An edge that takes its partials from a shared table.
 #[derive(Clone)]
+// @rename Member SharedTableMember
 pub struct Member {
+    /// The index of the edge in the plan.
     pub edge: usize,
+    /// The bit of the filter mask that stands for the edge's filter.
+    // @rename class filter_bit
     pub class: usize,
-    /// The places of its keys among the table's, and of its aggregates among the family's.
+    /// For each of the edge's keys, its index in [`SharedTable::keys`].
+    // @rename keys key_indexes
     pub keys: Vec<usize>,
+    /// For each of the edge's aggregates, its index in [`SharedAggregationPlan::aggregates`].
+    // @rename aggregates aggregate_indexes
     pub aggregates: Vec<usize>,
 }
 
 impl SharedAggregationPlan {
+    /// Returns the members of all the tables.
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.tables.iter().flat_map(|table| &table.members)
     }

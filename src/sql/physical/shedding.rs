@@ -1,4 +1,10 @@
-//! How each query is sampled under load.
+//! How each query is sampled when wireql sheds load, and what the sampling does to the completeness of its rows.
+//!
+//! The runtime chooses one *shed factor* N, which means that the queries must do 1/N of their usual work. The
+//! [`SheddingPlan`] turns that factor into a *weight* for each [`SamplingClass`]: a class with weight W keeps one
+//! packet in W, or one key in W. Classes of a lower priority, and costly classes, get higher weights.
+//!
+//! `sql::optimizer::shedding` builds the plan, and `docs/overload.md` describes the behaviour for users.
 
 use std::collections::BTreeSet;
 
@@ -6,11 +12,17 @@ use super::expr::Expr;
 use crate::packet::Source;
 use crate::types::{Completeness, Quality};
 
-/// Low enough that no weighted sum can overflow its 128 bits.
+/// The maximum sampling weight. It is low enough that a weighted sum cannot overflow its 128 bits.
+// @rename MAX_WEIGHT MAX_SAMPLING_WEIGHT
 pub const MAX_WEIGHT: u64 = 1 << 20;
-/// A class that should keep nearly all is left exact, as the next whole weight would halve it.
+/// A class whose ideal weight is below this value stays exact. Weights are whole numbers, so rounding the weight up
+/// would discard half the packets of a class that should keep nearly all of them.
 const MIN_WEIGHT_TO_SHED: f64 = 1.1;
+/// The upper bound and the number of steps of the search in [`SheddingPlan::find_base_weight`].
+const MAX_BASE_WEIGHT: f64 = 1e15;
+const BISECTION_STEPS: usize = 32;
 
+/// The `priority` option of a query. Queries of a lower priority shed load first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     Low,
@@ -21,91 +33,171 @@ pub enum Priority {
 }
 
 impl Priority {
+    /// The spelling of each priority in GSQL, in the order of the variants.
     pub const NAMES: [(&str, Priority); 4] = [
         ("low", Priority::Low),
         ("normal", Priority::Normal),
         ("high", Priority::High),
         ("critical", Priority::Critical),
     ];
+
+    pub fn name(self) -> &'static str {
+        let (name, _) = Priority::NAMES[self as usize];
+        name
+    }
 }
 
-/// Edges from the packets that keep the same ones.
+/// A set of low-level edges that are sampled together, and therefore keep the same packets.
 #[derive(Clone, PartialEq)]
 pub struct SamplingClass {
     pub source: Source,
     pub priority: Priority,
+    /// Whether the edges are expensive for each packet. Within one priority, costly classes shed load first.
     pub is_costly: bool,
-    /// What is hashed. With none, each packet has its own draw.
+    /// The expressions whose hash decides whether a packet is kept, so that all the packets of a key are kept or shed
+    /// together. If there are none, each packet is sampled independently.
     pub key: Vec<Expr>,
 }
 
-/// What sampling means for one edge.
-#[derive(Clone, Default)]
+/// The figures that determine how much of the shedding one class bears.
+#[derive(Clone, Copy)]
+pub struct ClassLoad {
+    /// The estimated cost of one packet for all the edges of the class. The unit is the cost of a plain count.
+    pub cost: f64,
+    /// How many times less heavily the class is sampled than the class that sheds first, which has the value 1.
+    pub priority_weight: f64,
+}
+
+/// Whether the results of a stage are still estimates, and not just lower bounds, when its input lacks some rows.
+#[derive(Clone, Copy)]
+pub struct MissingRowTolerance {
+    /// The tolerance when the rows are missing because packets or keys were sampled.
+    pub after_sampling: bool,
+    /// The tolerance when the rows are missing because an earlier stage evicted its lightest keys.
+    pub after_eviction: bool,
+}
+
+impl MissingRowTolerance {
+    pub const ALWAYS: MissingRowTolerance = MissingRowTolerance { after_sampling: true, after_eviction: true };
+    pub const NEVER: MissingRowTolerance = MissingRowTolerance { after_sampling: false, after_eviction: false };
+}
+
+/// How one edge is sampled, and how sampling affects the edge's target.
+#[derive(Clone)]
 pub struct EdgeSampling {
+    /// The index of the edge's class in [`SheddingPlan::classes`]. It is `None` for the edges that are never sampled
+    /// themselves: those that start at a stage, and those that read `STATS`.
     pub class: Option<usize>,
-    /// Its target has whole keys of the same sample as its origin, and so applies no weight.
+    /// Whether the target is sampled by the same keys as the edge's rows. Every group that the target has is then
+    /// complete, so the target applies no weight.
+    // @rename keeps_keys keeps_complete_keys
     pub keeps_keys: bool,
-    /// Its target counts or scales rows in a way that makes up for a sample of them.
-    pub scales: bool,
-    /// Its target gives estimates still, if some of its rows are estimates and others missing.
-    pub bears_gaps: [bool; 2],
-    /// The outputs that its rows go to make.
+    /// Whether the target can compensate for a sample of its input by applying the rows' weights.
+    pub can_scale: bool,
+    pub tolerates_missing_rows: MissingRowTolerance,
+    /// The indexes of the outputs that depend on the edge's rows.
     pub outputs: BTreeSet<usize>,
 }
 
-#[derive(Clone, Default)]
-pub struct Shedding {
-    pub classes: Vec<SamplingClass>,
-    /// For each class, its cost, and how much longer than the first to give way it holds out.
-    pub stakes: Vec<[f64; 2]>,
-    pub passages: Vec<EdgeSampling>,
-    /// For each stage, the places of the keys by which it is sampled.
-    pub keys: Vec<Vec<usize>>,
-}
-
-impl Shedding {
-    /// Each class keeps one in so many, for all of them together to do one part in `pressure` of their work.
-    pub fn weights(&self, pressure: u64) -> Vec<u64> {
-        if pressure == 1 || self.stakes.iter().all(|&[_, patience]| patience == 1.0) {
-            return vec![pressure; self.classes.len()];
-        }
-        let work =
-            |level: f64| self.stakes.iter().map(|[cost, patience]| cost / (level / patience).max(1.0)).sum::<f64>();
-        let (allowed, mut low, mut high) = (work(1.0) / pressure as f64, 1.0, 1e15f64);
-        for _ in 0..32 {
-            let middle = (low * high).sqrt();
-            if work(middle) > allowed { low = middle } else { high = middle }
-        }
-        let whole = |weight: f64| if weight < MIN_WEIGHT_TO_SHED { 1 } else { (weight.ceil() as u64).min(MAX_WEIGHT) };
-        self.stakes.iter().map(|[_, patience]| whole(low / patience)).collect()
-    }
-
-    /// The weight at which packets can be sampled for all classes, before any field is read.
-    pub fn common_weight(&self, pressure: u64) -> u64 {
-        let is_by_key = self.classes.iter().any(|class| !class.key.is_empty());
-        self.weights(pressure).into_iter().min().filter(|_| !is_by_key).unwrap_or(1)
-    }
-
-    /// Whether that is all the sampling there is.
-    pub fn is_uniform(&self) -> bool {
-        matches!(&self.classes[..], [only] if only.key.is_empty())
-    }
-}
-
 impl EdgeSampling {
-    /// What it means for the target that its class keeps one in `weight`.
+    /// Returns the completeness of this edge's rows when its class is sampled with `weight`.
+    // @rename sampled completeness_at_weight
     pub fn sampled(&self, weight: u64) -> Completeness {
         if self.keeps_keys { Completeness::of_keys(weight) } else { Completeness::of_packets(weight) }
     }
 
-    /// The grade that rows of this grade give the target's.
-    pub fn pass(&self, mut grade: Completeness) -> Completeness {
-        let loses_keys = grade.keys_one_in > 1 && !self.keeps_keys;
-        let is_weighted = loses_keys || (grade.hides_rows && self.class.is_some());
-        if (is_weighted && !self.scales) || (grade.hides_rows && !self.bears_gaps[usize::from(grade.one_in == 1)]) {
-            grade.quality = Quality::LowerBound;
+    /// Returns the completeness of the target's results, given the completeness of the rows on this edge.
+    // @rename pass propagate
+    pub fn pass(&self, input: Completeness) -> Completeness {
+        // When the target regroups a sample of keys by other keys, it sees an ordinary sample of rows.
+        let regroups_sampled_keys = input.keys_one_in > 1 && !self.keeps_keys;
+        let needs_scaling = regroups_sampled_keys || (input.hides_rows && self.class.is_some());
+        let tolerates_missing_rows = if input.one_in == 1 {
+            self.tolerates_missing_rows.after_eviction
+        } else {
+            self.tolerates_missing_rows.after_sampling
+        };
+
+        let mut result = input;
+        if (needs_scaling && !self.can_scale) || (input.hides_rows && !tolerates_missing_rows) {
+            result.quality = Quality::LowerBound;
         }
-        if loses_keys { Completeness { keys_one_in: 1, hides_rows: true, ..grade } } else { grade }
+        if regroups_sampled_keys {
+            result.keys_one_in = 1;
+            result.hides_rows = true;
+        }
+        result
     }
 }
 
+/// The sampling policy of a plan.
+#[derive(Clone, Default)]
+// @rename Shedding SheddingPlan
+pub struct Shedding {
+    pub classes: Vec<SamplingClass>,
+    /// The load of each class, in the order of `classes`.
+    pub class_loads: Vec<ClassLoad>,
+    /// The sampling of each edge, in the order of [`Plan::edges`](super::Plan::edges).
+    // @rename passages edges
+    pub passages: Vec<EdgeSampling>,
+    /// For each stage, the indexes of the key columns by which it is sampled. The list is empty for a stage that is not
+    /// sampled by key.
+    // @rename keys stage_keys
+    pub keys: Vec<Vec<usize>>,
+}
+
+impl Shedding {
+    /// Returns the weight of each class, such that all the classes together do 1/`shed_factor` of their usual work.
+    ///
+    /// For example, take a `normal` class and a `critical` class of equal cost, whose priority weights are 1 and 16. At
+    /// a shed factor of 4, the ideal weights are 34 and 2.125, because (1/34 + 1/2.125) / 2 = 1/4. Each weight is then
+    /// rounded up to a whole number.
+    // @rename weights class_weights
+    pub fn weights(&self, shed_factor: u64) -> Vec<u64> {
+        if shed_factor == 1 || self.class_loads.iter().all(|load| load.priority_weight == 1.0) {
+            return vec![shed_factor; self.classes.len()];
+        }
+        let base_weight = self.find_base_weight(shed_factor);
+        let round_up =
+            |weight: f64| if weight < MIN_WEIGHT_TO_SHED { 1 } else { (weight.ceil() as u64).min(MAX_WEIGHT) };
+        self.class_loads.iter().map(|load| round_up(base_weight / load.priority_weight)).collect()
+    }
+
+    /// Finds the ideal weight of the class that sheds first, by bisection on a logarithmic scale.
+    fn find_base_weight(&self, shed_factor: u64) -> f64 {
+        let allowed_work = self.work_at(1.0) / shed_factor as f64;
+        let mut low = 1.0;
+        let mut high = MAX_BASE_WEIGHT;
+        for _ in 0..BISECTION_STEPS {
+            let middle = (low * high).sqrt();
+            if self.work_at(middle) > allowed_work {
+                low = middle;
+            } else {
+                high = middle;
+            }
+        }
+        low
+    }
+
+    /// Returns the total cost of a packet when the class that sheds first has the weight `base_weight`.
+    fn work_at(&self, base_weight: f64) -> f64 {
+        self.class_loads.iter().map(|load| load.cost / (base_weight / load.priority_weight).max(1.0)).sum()
+    }
+
+    /// Returns the weight at which packets can be sampled for all the classes at once, before any field is decoded.
+    ///
+    /// This is the lowest weight of any class. If a class is sampled by key, the result is 1, because the key of a
+    /// packet is not known at that point.
+    pub fn common_weight(&self, shed_factor: u64) -> u64 {
+        if self.classes.iter().any(|class| !class.key.is_empty()) {
+            return 1;
+        }
+        self.weights(shed_factor).into_iter().min().unwrap_or(1)
+    }
+
+    /// Whether there is a single class and it is sampled by packet, so that [`Self::common_weight`] does all the
+    /// sampling.
+    pub fn is_uniform(&self) -> bool {
+        matches!(&self.classes[..], [class] if class.key.is_empty())
+    }
+}

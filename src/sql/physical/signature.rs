@@ -1,41 +1,75 @@
-//! What a stage or an edge computes, as bytes. Stages with one signature are built once, and its hash is their fingerprint.
+//! Encodes what a stage or an edge computes as a string of bytes, called its signature.
 //!
-//! Checkpoints and the cluster's log store fingerprints, so the words and their order here are a stored format. Names that
-//! the user chose and guesses that decide only speed are left out. A new field is written only where it is not its default.
+//! The planner builds stages that have the same signature only once. The hash of a stage's signature is its
+//! [`fingerprint`](Stage::fingerprint), which matches saved state to the stages of a new plan.
+//!
+//! # Warning: the encoding is a stored format
+//!
+//! Checkpoints and the cluster log store fingerprints, so **the output of this file must stay identical, bit for bit**.
+//! If a fingerprint changes, an upgrade discards the saved state of that stage, and the hosts of a cluster that run
+//! different versions no longer agree on the plan.
+//!
+//! - Do not change a string literal, even where it differs from the name of its variant, as `"run"` and `"learned"` do.
+//! - Do not reorder or remove the parts of a value.
+//! - Encode a new field only when it differs from its default, so that existing stages keep their fingerprints.
+//! - The names of types, streams, fields and scalar functions, the symbols of operators and the byte encoding of
+//!   [`ScalarRef`] are all included in signatures, so they must not change either.
+//!
+//! An integration test compares the current fingerprints with the released ones in `tests/stored/fingerprints-1`.
+//!
+//! A signature omits the names that the user chose and the estimates that affect only speed. Renaming a query or a
+//! column therefore preserves its state.
 
+use super::columns::stream_column_name;
+use super::edge::{Edge, Origin, Target};
 use super::expr::{Expr, Kind, Op};
-use super::operation::*;
-use super::plan::{Edge, KeyShape, Origin, SortKey, Stage, Target};
-use crate::sql::physical::column_name;
+use super::operation::{
+    Aggregate, AggregateKind, Band, ConnectionTracking, CountsOutput, Ewma, EwmaOutput, Grouping, HeavyHitters, Hop,
+    JoinKind, JoinSpec, KeyShape, Margined, Moment, Operation, SortKey, Trigger, WindowFrame, WindowFunction,
+    WindowFunctionKind, WindowFunctions,
+};
+use super::stage::Stage;
+use super::temporal::{Temporal, TemporalNode};
 use crate::types::{ScalarRef, Type, Value, hash};
 
+/// A signature that is being built.
 #[derive(Default)]
 pub struct Signature {
     bytes: Vec<u8>,
-    /// What the present expression reads, where that is an edge's origin.
-    origin: Option<Origin>,
+    /// True while the expressions of an edge that starts at a stream are being encoded.
+    columns_are_fields: bool,
 }
 
-pub trait Signed {
-    fn sign(&self, out: &mut Signature);
+/// A value that can be appended to a [`Signature`].
+pub trait SignaturePart {
+    fn encode(&self, signature: &mut Signature);
 }
 
 impl Signature {
-    pub fn add(&mut self, parts: &[&dyn Signed]) {
-        parts.iter().for_each(|part| part.sign(self));
+    /// Appends the parts in order.
+    pub fn add(&mut self, parts: &[&dyn SignaturePart]) {
+        for part in parts {
+            part.encode(self);
+        }
     }
 
+    /// Appends what an edge computes. A stage at the edge's origin is represented by its fingerprint, so the signature
+    /// covers everything upstream.
     pub fn add_edge(&mut self, edge: &Edge, stages: &[Stage]) {
         match edge.origin {
             Origin::Packets(stream) => self.add(&[&"stream", &stream.name]),
             Origin::Stage(stage) => self.add(&[&"stage", &stages[stage].fingerprint]),
         }
-        let side = if let Target::Stage { side, .. } = edge.target { side } else { 0 };
-        self.origin = Some(edge.origin);
+        let side = match edge.target {
+            Target::Stage { side, .. } => side,
+            Target::Output(_) => 0,
+        };
+        self.columns_are_fields = matches!(edge.origin, Origin::Packets(_));
         self.add(&[&side, &edge.columns, &edge.filter, &edge.window.is_never()]);
-        self.origin = None;
+        self.columns_are_fields = false;
     }
 
+    /// Returns the hash of the signature. The hash is the same on every platform.
     pub fn fingerprint(&self, seed: u64) -> u64 {
         hash::finish(hash::stir_bytes(hash::start(seed), &self.bytes))
     }
@@ -45,42 +79,48 @@ impl Signature {
     }
 }
 
-/// Each type with a pattern for its values, and the parts that stand for one. No pattern of a struct may end in `..`.
-macro_rules! signed {
+/// Implements [`SignaturePart`] from a table of the form `Type { pattern => [parts], ... }`. A value that matches a
+/// pattern is encoded as the listed parts, in order.
+///
+/// Do not end the pattern of a struct with `..`. Listing every field ensures that a new field fails to compile until
+/// someone has decided how to encode it.
+macro_rules! signature_parts {
     ($($type:ty { $($pattern:pat => [$($part:expr),*]),* $(,)? })*) => {
-        $(impl Signed for $type {
-            fn sign(&self, out: &mut Signature) {
+        $(impl SignaturePart for $type {
+            fn encode(&self, signature: &mut Signature) {
                 match self {
-                    $($pattern => out.add(&[$(&$part),*])),*
+                    $($pattern => signature.add(&[$(&$part),*])),*
                 }
             }
         })*
     };
 }
 
-signed! {
+// The types of the plan.
+signature_parts! {
     Operation {
-        Self::Aggregate(Grouping { keys, aggregates, is_scalar, pane, hop, life }) =>
-            ["aggregate", keys, aggregates, is_scalar, pane, hop, life],
+        Self::Aggregate(Grouping { keys, aggregates, is_scalar, pane, hop, life: trigger }) =>
+            ["aggregate", keys, aggregates, is_scalar, pane, hop, trigger],
         Self::Join(JoinSpec { kind, keys, band, condition, left_width }) =>
             ["join", kind, keys, band, condition, left_width],
-        Self::Over(WindowFunctions { keys, order, functions, width, expire_ns }) =>
-            ["over", keys, order, functions, width, expire_ns],
+        Self::Over(WindowFunctions { keys: key_count, order, functions, width: input_width, expire_ns }) =>
+            ["over", key_count, order, functions, input_width, expire_ns],
         Self::Connections(ConnectionTracking { active_ns, idle_ns }) => ["connections", active_ns, idle_ns],
-        Self::Top { order, limit, window } => ["top", order, limit, window],
+        Self::Top { order, limit, window: window_column } => ["top", order, limit, window_column],
     }
     KeyShape { Self { ty, bits: _ } => [ty] }
     SortKey { Self { column, descending, nulls_first } => [column, descending, nulls_first] }
-    Hop { Self { size, step } => [size, step] }
+    Hop { Self { size: size_ns, step: step_ns } => [size_ns, step_ns] }
     Trigger {
         Self::Window => ["window"],
-        Self::Run { gap, pane_ns, rows } => ["run", gap, pane_ns, rows],
+        Self::Run { gap: gap_ns, pane_ns, rows: max_rows } => ["run", gap_ns, pane_ns, max_rows],
         Self::Early { condition, window } => ["early", condition, window],
-        Self::Running { closing, most_empty, grid } => ["running", closing, most_empty, grid],
+        Self::Running { closing: closing_condition, most_empty: max_empty_windows, grid } =>
+            ["running", closing_condition, max_empty_windows, grid],
     }
     Aggregate {
-        Self { name: _, kind, argument, result, is_running, is_natural } =>
-            [kind, argument, result, is_running, is_natural],
+        Self { name: _, kind, argument: argument_type, result: result_type, is_running, is_natural } =>
+            [kind, argument_type, result_type, is_running, is_natural],
     }
     AggregateKind {
         Self::Rows => ["rows"],
@@ -93,7 +133,7 @@ signed! {
         Self::Margin(Margined::Sum) => ["margin of sum"],
         Self::Kept => ["kept"],
         Self::Bits(op) => ["bits", op.symbol()],
-        Self::Pick { wants_greatest } => ["pick", wants_greatest],
+        Self::Pick { wants_greatest: is_max } => ["pick", is_max],
         Self::Moment(Moment::Variance { is_sample }) => ["variance", is_sample],
         Self::Moment(Moment::Deviation { is_sample }) => ["deviation", is_sample],
         Self::Moment(Moment::Skewness) => ["skewness"],
@@ -103,8 +143,8 @@ signed! {
         Self::Counted(CountsOutput::Average) => ["distinct average"],
         Self::Counted(CountsOutput::Entropy) => ["entropy"],
         Self::Counted(CountsOutput::Mode) => ["mode"],
-        Self::Counted(CountsOutput::Percentile { fraction, interpolates, descends }) =>
-            ["percentile", fraction, interpolates, descends],
+        Self::Counted(CountsOutput::Percentile { fraction, interpolates, descends: descending }) =>
+            ["percentile", fraction, interpolates, descending],
         Self::Heavy(HeavyHitters::Top(count)) => ["heavy top", count],
         Self::Heavy(HeavyHitters::Share(share)) => ["heavy share", share],
         Self::Heavy(HeavyHitters::Mode) => ["heavy mode"],
@@ -119,7 +159,10 @@ signed! {
         Self::Full => ["full"],
         Self::Filter => ["filter"],
     }
-    Band { Self { least, most, kept_panes: [left, right] } => [least, most, left, right] }
+    Band {
+        Self { least: min_difference, most: max_difference, kept_panes: [left_panes, right_panes] } =>
+            [min_difference, max_difference, left_panes, right_panes],
+    }
     WindowFunction { Self { kind, arguments } => [kind, arguments] }
     WindowFunctionKind {
         Self::RowNumber => ["row number"],
@@ -128,16 +171,16 @@ signed! {
         Self::PercentRank => ["percent rank"],
         Self::CumulativeShare => ["cumulative share"],
         Self::Tile(count) => ["tile", count],
-        Self::Shift(distance) => ["shift", distance],
+        Self::Shift(offset) => ["shift", offset],
         Self::Framed(aggregate, frame) => ["framed", aggregate, frame],
         Self::Edge { is_last, frame } => ["edge", is_last, frame],
-        Self::Learned(Ewma { gives, alpha, rows }) => ["learned", gives, alpha, rows],
+        Self::Learned(Ewma { gives: output, alpha, rows: warm_up_rows }) => ["learned", output, alpha, warm_up_rows],
     }
-    WindowFrame { Self { is_range, bounds: [from, to] } => [is_range, from, to] }
+    WindowFrame { Self { is_range, bounds: [start, end] } => [is_range, start, end] }
     EwmaOutput {
         Self::Average => ["average"],
         Self::Baseline => ["baseline"],
-        Self::Score(least_deviation) => ["score", least_deviation],
+        Self::Score(min_deviation) => ["score", min_deviation],
         Self::IsWarmingUp => ["warming up"],
     }
     Op {
@@ -156,6 +199,23 @@ signed! {
         Self::Seconds => ["seconds"],
         Self::Call(call) => ["call", &*call.name],
     }
+    Temporal { temporal => [temporal.node()] }
+    TemporalNode {
+        Self::WholeInput => ["never"],
+        Self::EventTime => ["time"],
+        Self::Add(inner, term) => ["add", inner, term],
+        Self::Multiply(inner, factor) => ["multiply", inner, factor],
+        Self::Divide(inner, divisor) => ["divide", inner, divisor],
+        Self::FloorDivide(inner, divisor) => ["floor divide", inner, divisor],
+        Self::Both(first, second) => ["both", first, second],
+        Self::Either(first, second) => ["either", first, second],
+        Self::Delayed { column, timing } => ["delayed", column, timing],
+        Self::Held { column, pane, release } => ["held", column, pane, release],
+    }
+}
+
+// The primitive types, which all reduce to a `ScalarRef`.
+signature_parts! {
     (Value, Value) { (low, high) => [low.cell(), high.cell()] }
     Type { ty => [ty.to_string().as_str()] }
     str { text => [ScalarRef::Long(text.as_bytes())] }
@@ -167,48 +227,52 @@ signed! {
     bool { is_true => [i64::from(*is_true)] }
 }
 
-impl Signed for Expr {
-    fn sign(&self, out: &mut Signature) {
-        self.ty().sign(out);
-        match (self.kind(), out.origin) {
-            // A field's number may change when another is added.
-            (Kind::Column(index), Some(origin @ Origin::Packets(_))) => {
-                out.add(&[&"field", &column_name(&[], origin, *index).as_str()])
+impl SignaturePart for Expr {
+    fn encode(&self, signature: &mut Signature) {
+        self.ty().encode(signature);
+        match self.kind() {
+            // A field is encoded by its name, because its index can change when a release adds another field.
+            Kind::Column(index) if signature.columns_are_fields => {
+                signature.add(&[&"field", &stream_column_name(*index)])
             }
-            (Kind::Column(index), _) => out.add(&[&"column", index]),
-            (Kind::Constant(value), _) => out.add(&[&"constant", &value.cell()]),
-            (Kind::Apply(op, operands), _) => out.add(&[op, operands]),
+            Kind::Column(index) => signature.add(&[&"column", index]),
+            Kind::Constant(value) => signature.add(&[&"constant", &value.cell()]),
+            Kind::Apply(op, operands) => signature.add(&[op, operands]),
         }
     }
 }
 
-impl Signed for ScalarRef<'_> {
-    fn sign(&self, out: &mut Signature) {
-        self.write(&mut out.bytes);
+impl SignaturePart for ScalarRef<'_> {
+    fn encode(&self, signature: &mut Signature) {
+        self.write(&mut signature.bytes);
     }
 }
 
-impl<T: Signed> Signed for [T] {
-    fn sign(&self, out: &mut Signature) {
-        self.len().sign(out);
-        self.iter().for_each(|item| item.sign(out));
+/// A list is encoded as its length, followed by its items.
+impl<T: SignaturePart> SignaturePart for [T] {
+    fn encode(&self, signature: &mut Signature) {
+        self.len().encode(signature);
+        for item in self {
+            item.encode(signature);
+        }
     }
 }
 
-impl<T: Signed> Signed for Vec<T> {
-    fn sign(&self, out: &mut Signature) {
-        self[..].sign(out);
+impl<T: SignaturePart> SignaturePart for Vec<T> {
+    fn encode(&self, signature: &mut Signature) {
+        self.as_slice().encode(signature);
     }
 }
 
-impl<T: Signed> Signed for Option<T> {
-    fn sign(&self, out: &mut Signature) {
-        self.as_slice().sign(out);
+/// An option is encoded as a list of zero items or one item.
+impl<T: SignaturePart> SignaturePart for Option<T> {
+    fn encode(&self, signature: &mut Signature) {
+        self.as_slice().encode(signature);
     }
 }
 
-impl<T: Signed + ?Sized> Signed for &T {
-    fn sign(&self, out: &mut Signature) {
-        (**self).sign(out);
+impl<T: SignaturePart + ?Sized> SignaturePart for &T {
+    fn encode(&self, signature: &mut Signature) {
+        (**self).encode(signature);
     }
 }

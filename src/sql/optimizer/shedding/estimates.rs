@@ -1,0 +1,84 @@
+//! Decides whether a stage's results are still estimates when its input is incomplete, or only lower bounds.
+//!
+//! The table "The quality of sampled results" in `docs/overload.md` lists the same rules for users.
+
+use super::keys::needs_complete_groups;
+use crate::sql::physical::{AggregateKind, CountsOutput, Edge, Expr, Kind, MissingRowTolerance, Op, Operation, Stage};
+use crate::types::RangeTest;
+
+/// Whether applying the sampling weights turns every result of the operation into an estimate.
+pub fn can_scale(operation: &Operation) -> bool {
+    let Operation::Aggregate(grouping) = operation else { return false };
+    let reads_stream = true;
+    !needs_complete_groups(operation, reads_stream)
+        && grouping.aggregates.iter().all(|aggregate| is_estimable_from_sample(aggregate.kind))
+}
+
+/// Whether an aggregate of a weighted sample estimates the aggregate of all the rows. That is not true of extremes or
+/// distinct counts, for example, which describe only the sample.
+fn is_estimable_from_sample(kind: AggregateKind) -> bool {
+    use AggregateKind::{Average, Count, CountMin, Counted, Heavy, Kept, Margin, Moment, Rows, Sum};
+    match kind {
+        Rows | Count | Sum | Average | Margin(_) | Kept | Moment(_) | Heavy(_) | CountMin => true,
+        Counted(output) => matches!(output, CountsOutput::Mode | CountsOutput::Percentile { .. }),
+        _ => false,
+    }
+}
+
+/// Determines whether the results of `stage` are still estimates when small groups are missing from the rows of `edge`.
+///
+/// The maximum of some counts is unaffected, because the heaviest groups are present. The sum of some counts is an
+/// estimate after sampling, because the scaled counts compensate for the missing groups. After eviction nothing
+/// compensates, so that sum is too low.
+pub fn missing_row_tolerance(stage: &Stage, edge: &Edge) -> MissingRowTolerance {
+    if edge.origin.stage().is_none() {
+        return MissingRowTolerance::ALWAYS;
+    }
+    match &stage.operation {
+        Operation::Aggregate(grouping) => {
+            let mut tolerance = MissingRowTolerance::ALWAYS;
+            for (aggregate, &reaggregates_count) in grouping.aggregates.iter().zip(&stage.of_counts) {
+                match aggregate.kind {
+                    // These two only describe the sampling.
+                    AggregateKind::Margin(_) | AggregateKind::Kept => {}
+                    AggregateKind::Max if reaggregates_count => {}
+                    _ if reaggregates_count => tolerance.after_eviction = false,
+                    _ => return MissingRowTolerance::NEVER,
+                }
+            }
+            tolerance
+        }
+        // An outer join cannot distinguish a row that is missing from a row that never existed.
+        Operation::Join(join) if join.kind.keeps(0) || join.kind.keeps(1) => MissingRowTolerance::NEVER,
+        Operation::Join(_) | Operation::Over(_) | Operation::Connections(_) | Operation::Top { .. } => {
+            MissingRowTolerance::ALWAYS
+        }
+    }
+}
+
+/// Returns, for each stage, whether any consumer filters the stage's results for an aggregate that is 0 or NULL. In a
+/// sample, that can happen by chance.
+pub fn find_zero_count_tests(stages: &[Stage], edges: &[Edge]) -> Vec<bool> {
+    let mut has_test = vec![false; stages.len()];
+    for edge in edges {
+        if let Some(origin) = edge.origin.stage() {
+            has_test[origin] |= edge.filter.iter().any(|condition| tests_for_zero_count(&stages[origin], condition));
+        }
+    }
+    has_test
+}
+
+/// Whether a condition on the results of `stage` includes a term such as `n = 0`, `n < 1` or `n IS NULL`.
+fn tests_for_zero_count(stage: &Stage, condition: &Expr) -> bool {
+    let is_aggregate =
+        |expr: &Expr| matches!(expr.kind(), Kind::Column(column) if *column > stage.operation.key_count());
+    if let Some((subject, RangeTest { low, high, is_within, .. })) = condition.as_range_test() {
+        let accepts = |count: i64| (low..=high).contains(&count) == is_within;
+        return is_aggregate(subject) && accepts(0) && !accepts(1);
+    }
+    match condition.kind() {
+        Kind::Apply(Op::IsNull, operands) => is_aggregate(&operands[0]),
+        Kind::Apply(Op::And | Op::Or, terms) => terms.iter().any(|term| tests_for_zero_count(stage, term)),
+        _ => false,
+    }
+}

@@ -1,0 +1,17 @@
+//! The parts of a plan that concern alerts.
+//!
+//! The binder collects the options of an ALERT statement in [`AlertOptions`]. Once the alert's columns are known, the
+//! compiler resolves those options into the [`Receivers`], the [`MessagePart`]s and the [`LifeCycle`] of its output.
+//! The top-level `alert` module acts on them at run time.
+
+mod key_lineage;
+mod life_cycle;
+mod options;
+mod protected;
+mod severity;
+
+pub use key_lineage::{KeyLineage, KeyPart};
+pub use life_cycle::LifeCycle;
+pub use options::{AlertOptions, MessagePart, Receivers, SYSLOG};
+pub use protected::ProtectedAddresses;
+pub use severity::{ERROR, NOTICE, SEVERITIES, WARNING};

@@ -1,0 +1,117 @@
+//! The options of an ALERT statement, and their resolution against the columns that the alert selects.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::life_cycle::{LifeCycle, Timing};
+use crate::sql::parser::ast::Name;
+use crate::sql::parser::{Diagnostic, Span};
+use crate::types::Type;
+
+/// The name in the `to` option that stands for every `--syslog` receiver.
+// @rename SYSLOG SYSLOG_RECEIVER
+pub const SYSLOG: &str = "syslog";
+
+/// The options of an alert, with the names of columns and of other alerts not yet resolved.
+///
+/// Each field except `timing` is named after its option in GSQL.
+#[derive(Clone, Default)]
+pub struct AlertOptions {
+    /// The columns that identify an incident. An alert without this option has no life cycle.
+    pub key: Option<Vec<Name>>,
+    /// The alerts that inhibit this alert.
+    pub unless: Vec<Name>,
+    /// The template of the alert's message, with its location in the query.
+    pub message: Option<Name>,
+    /// The receivers of the alert. Without this option, the alert goes only to syslog.
+    pub to: Option<Vec<Name>>,
+    /// The maximum number of packets to save for each raised key, and the location of the option.
+    pub capture: Option<(usize, Span)>,
+    pub timing: Timing,
+}
+
+/// The receivers that are notified of an alert. The default is syslog alone.
+///
+/// This type is saved with open alerts, so the names and the order of its fields are part of a stored format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Receivers {
+    pub skips_syslog: bool,
+    /// The names of webhooks and programs, in lower case, sorted and without duplicates.
+    pub actions: Vec<String>,
+}
+
+/// A part of the template of an alert's message.
+#[derive(Clone)]
+pub enum MessagePart {
+    Text(String),
+    /// The value of the output's column with this index.
+    Column(usize),
+}
+
+impl AlertOptions {
+    /// Builds the alert's life cycle, given the columns that it selects. Returns `None` if the alert has no `key`.
+    ///
+    /// The fields for the alert pcap are left empty, because they can be computed only from the finished graph.
+    pub fn life_cycle(&self, columns: &[(String, Type)]) -> Result<Option<LifeCycle>, Diagnostic> {
+        let Some(key_names) = &self.key else { return Ok(None) };
+        let key_columns = key_names.iter().map(|name| find_column(name, columns)).collect::<Result<_, _>>()?;
+        Ok(Some(LifeCycle {
+            key: key_columns,
+            timing: self.timing,
+            unless: self.unless.iter().map(|name| name.text.clone()).collect(),
+            captured_packets: None,
+            trails: Vec::new(),
+        }))
+    }
+
+    /// Returns the receivers that the `to` option names.
+    // @rename audience receivers
+    pub fn audience(&self) -> Receivers {
+        let Some(names) = &self.to else { return Receivers::default() };
+        let actions: BTreeSet<String> =
+            names.iter().filter(|name| !name.is(SYSLOG)).map(|name| name.text.to_ascii_lowercase()).collect();
+        Receivers { skips_syslog: !names.iter().any(|name| name.is(SYSLOG)), actions: actions.into_iter().collect() }
+    }
+
+    /// Parses the `message` option, given the columns that the alert selects. Without that option, the result is empty.
+    ///
+    /// In the template, `{name}` stands for the value of a column, and `{{` and `}}` stand for literal braces.
+    // @rename sentence parse_message
+    pub fn sentence(&self, columns: &[(String, Type)]) -> Result<Vec<MessagePart>, Diagnostic> {
+        let Some(template) = &self.message else { return Ok(Vec::new()) };
+        let span = template.span;
+        if template.text.contains(char::is_control) {
+            return Err(Diagnostic::at(span, "a message must be one line of printable text"));
+        }
+        let literal = |text: &str| MessagePart::Text(text.replace("}}", "}"));
+
+        let mut parts = Vec::new();
+        let mut rest = template.text.as_str();
+        while let Some((before_brace, after_brace)) = rest.split_once('{') {
+            parts.push(literal(before_brace));
+            if let Some(after_escape) = after_brace.strip_prefix('{') {
+                parts.push(MessagePart::Text("{".into()));
+                rest = after_escape;
+            } else if let Some((name, after_placeholder)) = after_brace.split_once('}') {
+                let name = Name { text: name.trim().into(), span };
+                parts.push(MessagePart::Column(find_column(&name, columns)?));
+                rest = after_placeholder;
+            } else {
+                return Err(Diagnostic::at(span, "a `{` in this message is not closed").help("write `{{` for a brace"));
+            }
+        }
+        parts.push(literal(rest));
+        Ok(parts)
+    }
+}
+
+/// Returns the index of the selected column that has this name.
+fn find_column(name: &Name, columns: &[(String, Type)]) -> Result<usize, Diagnostic> {
+    let column_names = || columns.iter().map(|(column_name, _)| column_name.as_str());
+    column_names().position(|column_name| name.is(column_name)).ok_or_else(|| {
+        Diagnostic::at(name.span, format!("this alert selects no column named `{}`", name.text))
+            .help(format!("its columns are {}", column_names().collect::<Vec<_>>().join(", ")))
+            .suggest(&name.text, column_names())
+    })
+}

@@ -1,0 +1,61 @@
+//! The addresses in the `--never-act-on` file, for which an alert calls no webhook and runs no program.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use crate::sql::lookup::LookupTable;
+use crate::types::address;
+
+/// A set of IPv4 and IPv6 addresses that actions must never target. The default set is empty.
+#[derive(Default)]
+pub struct ProtectedAddresses {
+    /// Sorted ranges that do not overlap.
+    ranges: Vec<AddressRange>,
+}
+
+/// The addresses from `first` to `last`, inclusive.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct AddressRange {
+    first: IpAddr,
+    last: IpAddr,
+}
+
+impl ProtectedAddresses {
+    /// Reads a file in the format of a lookup table, whose first column holds addresses and prefixes.
+    // @rename read from_file
+    pub fn read(path: &Path) -> Result<ProtectedAddresses, String> {
+        let error = |reason: &str| format!("cannot use --never-act-on {}: {reason}", path.display());
+        let table = LookupTable::read(path, &[]).map_err(|reason| error(&reason))?;
+        let column = &table.columns[0];
+        let mut ranges = Vec::new();
+        for row in 0..column.len() {
+            let (first, last) = address::span(column.ty, column.cell(row))
+                .ok_or_else(|| error("each row must begin with an address or a prefix"))?;
+            ranges.push(AddressRange { first, last });
+        }
+        // An empty file may be the result of a failed export, which must not silently remove the protection.
+        if ranges.is_empty() {
+            return Err(error("it has no rows"));
+        }
+        ranges.sort();
+        // Merge each range into the previous range if the two overlap.
+        ranges.dedup_by(|next, previous| {
+            let overlaps = next.first <= previous.last;
+            if overlaps {
+                previous.last = previous.last.max(next.last);
+            }
+            overlaps
+        });
+        Ok(ProtectedAddresses { ranges })
+    }
+
+    /// Whether the address or prefix in `text` includes a protected address. Returns `None` if the text is neither an
+    /// address nor a prefix.
+    // @rename meets overlaps
+    pub fn meets(&self, text: &str) -> Option<bool> {
+        let value = address::parse(text)?;
+        let (first, last) = address::span(value.ty, value.cell())?;
+        let first_candidate = self.ranges.partition_point(|range| range.last < first);
+        Some(self.ranges.get(first_candidate).is_some_and(|range| range.first <= last))
+    }
+}

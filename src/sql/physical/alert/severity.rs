@@ -1,0 +1,21 @@
+//! The severities of alerts. A severity is represented by its syslog code, which is an index into [`SEVERITIES`].
+
+/// The severities of syslog, from most to least severe. Each entry is the name that wireql prints, followed by an
+/// alternative spelling that a query may use.
+pub const SEVERITIES: [[&str; 2]; 8] = [
+    ["emergency", "emerg"],
+    ["alert", "alert"],
+    ["critical", "crit"],
+    ["error", "err"],
+    ["warning", "warn"],
+    ["notice", "notice"],
+    ["info", "informational"],
+    ["debug", "debug"],
+];
+
+// @rename ERROR SEVERITY_ERROR
+pub const ERROR: usize = 3;
+// @rename WARNING SEVERITY_WARNING
+pub const WARNING: usize = 4;
+// @rename NOTICE SEVERITY_NOTICE
+pub const NOTICE: usize = 5;
