@@ -24,8 +24,3 @@ pub mod roles;
 pub mod sharing;
 pub mod shedding;
 
-#[allow(unused_imports, reason = "these types belong to `physical`, and new code imports them from there")]
-pub use super::physical::{
-    KeyLineage, MAX_WEIGHT, Member, Priority, Role, SamplingClass, SharedAggregationPlan, SharedTable, Shedding,
-    WindowBoundaries,
-};
