@@ -23,4 +23,3 @@ pub mod pushdown;
 pub mod roles;
 pub mod sharing;
 pub mod shedding;
-
