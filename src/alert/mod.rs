@@ -11,7 +11,7 @@ mod tracker;
 
 pub use action::{Action, Notifier, RetryPolicy, web_agent};
 pub use event::{AlertEvent, FieldValue};
-pub use pcap::{PcapDirectory, RecorderFeed, RecorderHandle, Slab, is_exhibit};
+pub use pcap::{KeyMatcher, PcapDirectory, RecorderFeed, RecorderHandle, Slab, is_exhibit};
 pub use rule::RuleSnapshot;
 pub use store::{AlertStore, OperatorRequest, Silence};
 pub use syslog::{DeliveryStats, FACILITIES, MessageStyle, Syslog, SyslogReceiver};

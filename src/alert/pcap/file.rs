@@ -9,7 +9,6 @@ use std::{fs, io};
 
 use tracing::warn;
 
-use crate::capture::FrameConsumer;
 use crate::packet::{Frame, Frames, Interface};
 use crate::storage::{PcapngWriter, replace_file};
 use crate::types::time::SECOND;
@@ -47,7 +46,7 @@ impl Slab {
         Frames { list: &self.list, buffer: &self.buffer, interfaces: &self.interfaces }
     }
 
-    pub fn lend(&mut self, take: FrameConsumer) {
+    pub fn lend(&mut self, take: impl FnOnce(&mut Vec<Frame>, &[u8], &[Interface])) {
         take(&mut self.list, &self.buffer, &self.interfaces);
     }
 

@@ -12,12 +12,12 @@ use std::time::Duration;
 use crossbeam_queue::ArrayQueue;
 
 use super::file::{AlertPcap, PcapDirectory, Slab};
+use super::matcher::KeyMatcher;
 use crate::alert::event::AlertEvent;
-use crate::exec::PacketMatcher;
 use crate::packet::Frames;
 use crate::packet::schema::field;
 use crate::sink::WhenFull;
-use crate::sql::physical::Plan;
+use crate::sql::physical::{KeyLineage, Plan};
 use crate::threads::joined;
 use crate::types::time::{START, wall_clock};
 use crate::types::{Batch, Type};
@@ -32,7 +32,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 enum RecorderMessage {
     /// Each alert's name and most packets.
-    Plan(Vec<(String, usize, PacketMatcher)>),
+    Plan(Vec<(String, usize, Box<dyn KeyMatcher>)>),
     /// With the number of its chunk, if it is from a file.
     Frames(Slab, Option<u64>),
     Raise {
@@ -64,7 +64,7 @@ pub struct RecorderHandle {
 /// One alert's recent packets, each with its mark.
 struct Watch {
     most_packets: usize,
-    tracer: PacketMatcher,
+    tracer: Box<dyn KeyMatcher>,
     history: VecDeque<(Slab, Vec<u64>)>,
     bytes: usize,
     open: VecDeque<AlertPcap>,
@@ -113,10 +113,10 @@ impl RecorderHandle {
         Ok(RecorderHandle { feed, counts, thread: Some(thread) })
     }
 
-    pub fn begin(&self, plan: &Plan) {
+    pub fn begin(&self, plan: &Plan, compile_matcher: impl Fn(&[KeyLineage]) -> Box<dyn KeyMatcher>) {
         let watched = plan.outputs.iter().filter_map(|output| {
             let rule = output.life_cycle.as_ref()?;
-            Some((output.name.clone(), rule.captured_packets?, PacketMatcher::new(&rule.trails)))
+            Some((output.name.clone(), rule.captured_packets?, compile_matcher(&rule.trails)))
         });
         let watched: Vec<_> = watched.collect();
         self.feed.is_wanted.store(!watched.is_empty(), SeqCst);
@@ -168,7 +168,7 @@ impl PcapRecorder {
     }
 
     /// An alert of the same name keeps its history and its open captures.
-    fn adopt(&mut self, watched: Vec<(String, usize, PacketMatcher)>) {
+    fn adopt(&mut self, watched: Vec<(String, usize, Box<dyn KeyMatcher>)>) {
         let mut earlier = std::mem::take(&mut self.watches);
         for (name, most_packets, tracer) in watched {
             let (history, bytes, open) =
@@ -183,12 +183,12 @@ impl PcapRecorder {
         self.batch.reset([Type::Integer; field::PACKET_COLUMNS].into_iter());
         self.batch.len = rows.len();
         for watch in self.watches.values_mut().filter(|_| !rows.is_empty()) {
-            for &at in &watch.tracer.columns {
+            for &at in watch.tracer.required_columns() {
                 if self.batch.columns[at].len() == 0 {
                     field::read(at, &frames, &rows, &mut self.batch.columns[at]);
                 }
             }
-            let (counted, marks): (Vec<u32>, Vec<u64>) = watch.tracer.trace(&self.batch).into_iter().unzip();
+            let (counted, marks): (Vec<u32>, Vec<u64>) = watch.tracer.hash_packets(&self.batch).into_iter().unzip();
             let mut slab = Slab::default();
             slab.copy(frames, counted.iter().map(|&row| row as usize));
             watch.open.iter_mut().for_each(|exhibit| exhibit.take(&slab, &marks));
@@ -202,7 +202,7 @@ impl PcapRecorder {
 
     fn raise(&mut self, alert: &str, file: String, time: i64, parts: &[u64]) {
         let Some(watch) = self.watches.get_mut(alert) else { return };
-        let mut exhibit = AlertPcap::new(file, time, watch.tracer.marks_of(parts), watch.most_packets);
+        let mut exhibit = AlertPcap::new(file, time, watch.tracer.hash_key(parts), watch.most_packets);
         watch.history.iter().for_each(|(slab, marks)| exhibit.take(slab, marks));
         watch.open.push_back(exhibit);
         if watch.open.len() > MAX_OPEN {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
+use super::key_matcher::compile_matcher;
 use crate::alert::{Action, AlertEvent, AlertTracker, DeliveryStats, RecorderHandle, Syslog};
 use crate::metrics::{AlertStats, Outcomes};
 use crate::runtime::state::RecentResults;
@@ -85,7 +86,7 @@ impl AlertDispatcher {
             journal.begin(plan);
             self.desk.open_events().for_each(|raise| journal.note_event(&raise));
         }
-        self.recorder.iter().for_each(|recorder| recorder.begin(plan));
+        self.recorder.iter().for_each(|recorder| recorder.begin(plan, compile_matcher));
     }
 
     /// Takes a row of the output with this number.

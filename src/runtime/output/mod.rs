@@ -2,6 +2,7 @@
 
 mod alert_dispatch;
 mod finish;
+mod key_matcher;
 mod merger;
 mod provenance;
 mod sinks;

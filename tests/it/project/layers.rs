@@ -23,7 +23,8 @@ const LAYERS: &[&[&str]] = &[
 ];
 
 /// Imports that would point down, but would tie together two modules that must stay independent.
-const FORBIDDEN: &[(&str, &str)] = &[("capture", "sql"), ("sink", "capture"), ("sink", "exec")];
+const FORBIDDEN: &[(&str, &str)] =
+    &[("alert", "capture"), ("alert", "exec"), ("capture", "sql"), ("sink", "capture"), ("sink", "exec")];
 
 /// A path from the crate's root, such as `["exec", "window", "hop"]`.
 type ModulePath = Vec<String>;
