@@ -4,12 +4,12 @@ use std::path::Path;
 
 use super::Failure;
 use crate::sql::parser::SourceText;
-use crate::types::text::{self, TextError};
+use crate::storage::text_file::{self, TextError};
 
 const MAX_MIB: u64 = 4;
 
 pub fn read(path: &Path) -> Result<SourceText, Failure> {
-    let text = text::read(path, MAX_MIB).map_err(|error| {
+    let text = text_file::read(path, MAX_MIB).map_err(|error| {
         let hint = if matches!(error, TextError::Binary) { "; a capture goes after -r" } else { "" };
         Failure::usage(format_args!("cannot read {}: {error}{hint}", path.display()))
     })?;

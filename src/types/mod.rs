@@ -11,7 +11,6 @@ mod plural;
 mod quality;
 mod range_test;
 pub mod simd;
-pub mod text;
 pub mod time;
 mod value;
 

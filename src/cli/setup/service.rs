@@ -14,8 +14,8 @@ use crate::cli::config::Options;
 use crate::console::{AccessControl, AdHocSettings, ConsoleState, Server};
 use crate::runtime::{Checkpoints, RunContext, Settings};
 use crate::sql::CompileOptions;
+use crate::storage::text_file;
 use crate::tls;
-use crate::types::text;
 use crate::types::time::SECOND;
 
 const DEFAULT_CHECKPOINT_NS: i64 = 300 * SECOND;
@@ -57,7 +57,7 @@ pub fn check_secrets(options: &Options) -> Result<(), Failure> {
 
 pub fn read_token(path: &Path) -> Result<String, Failure> {
     let wrong = |reason: String| Failure::usage(format_args!("cannot use --token-file {}: {reason}", path.display()));
-    let token = text::read(path, 1).map_err(|error| wrong(error.to_string()))?.trim().to_owned();
+    let token = text_file::read(path, 1).map_err(|error| wrong(error.to_string()))?.trim().to_owned();
     let is_sound = token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic());
     if is_sound {
         Ok(token)

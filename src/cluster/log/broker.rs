@@ -10,8 +10,8 @@ use async_nats::{ConnectErrorKind, ConnectOptions, ServerAddr, jetstream};
 use futures_util::StreamExt;
 use rustls::ClientConfig;
 
+use crate::storage::text_file;
 use crate::tls;
-use crate::types::text;
 
 pub const RETRY_AFTER: Duration = Duration::from_millis(250);
 /// For an answer; a large message has a second more for each [`SLOWEST_BYTES`].
@@ -109,7 +109,8 @@ impl Broker {
             parsed => parsed.map_err(|error| format!("--nats {url}: {error}")),
         };
         let secret = credentials.map(|path| {
-            text::read(path, 1).map_err(|error| format!("cannot use --nats-credentials {}: {error}", path.display()))
+            text_file::read(path, 1)
+                .map_err(|error| format!("cannot use --nats-credentials {}: {error}", path.display()))
         });
         let needs_tls = ca.is_some() || identity.is_some() || urls.iter().any(|url| url.starts_with("tls:"));
         let broker = Broker {

@@ -12,7 +12,8 @@ use std::path::Path;
 pub use geoip::{GeoIp, GeoIpField};
 pub use index::LookupIndex;
 
-use crate::types::{Column, text};
+use crate::storage::text_file;
+use crate::types::Column;
 
 const MAX_MIB: u64 = 512;
 
@@ -26,7 +27,7 @@ pub struct LookupTable {
 impl LookupTable {
     /// `names`, if there are any, replace those of the file. An error names the line and the cause.
     pub fn read(path: &Path, names: &[String]) -> Result<LookupTable, String> {
-        LookupTable::parse(&text::read(path, MAX_MIB).map_err(|error| error.to_string())?, names)
+        LookupTable::parse(&text_file::read(path, MAX_MIB).map_err(|error| error.to_string())?, names)
     }
 
     pub fn parse(text: &str, given: &[String]) -> Result<LookupTable, String> {
