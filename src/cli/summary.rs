@@ -1,104 +1,180 @@
-//! The few lines that close a run: what was done, and everything that was not.
+//! Reports the outcome of a run: a one-line summary, a warning for each kind of loss, and the `--stats` file.
+
+use std::fs::File;
+use std::io::{self, Write};
 
 use indicatif::{HumanBytes, HumanCount};
 use tracing::{info, warn};
 
 use super::config::Options;
+use super::failure::Failure;
 use crate::metrics::{MERGED, Stats};
 use crate::packet::Anomaly;
+use crate::sink::append;
 use crate::sql::physical::Role;
 use crate::types::plural;
 use crate::types::time::{DAY, format_duration, whole_seconds_over};
 
-pub fn report(stats: &Stats, options: &Options) {
-    let (Stats { packets, rows, .. }, cluster) = (stats, stats.cluster.clone().unwrap_or_default());
-    if !options.quiet {
-        let (seen, workers) = (plural(packets.seen, "packet"), plural(stats.workers.len() as u64, "worker"));
-        let sent = stats
-            .syslog
-            .iter()
-            .chain(&stats.actions)
-            .map(|line| format!("; {} sent to {}", plural(line.sent, "message"), line.receiver));
-        let raised = &stats.alerts.raised;
-        let raised = (!raised.is_empty()).then(|| format!("; {} raised", plural(raised.values().sum(), "alert")));
-        let (given, sent) = (plural(rows.total, "row"), raised.into_iter().chain(sent).collect::<String>());
-        let others = [(packets.duplicates, "duplicate", "dropped"), (rows.saved, "packet", "saved")];
-        let others = others.iter().filter(|(count, ..)| *count > 0);
-        let others: String = others.map(|(count, thing, fate)| format!("; {} {fate}", plural(*count, thing))).collect();
-        let shipped = format!("{} in {}", plural(cluster.rows, "partial row"), HumanBytes(cluster.bytes));
-        let (read, given) = match options.tier {
-            Role::Whole => (seen, given),
-            Role::Sensor => (seen, format!("{shipped} shipped")),
-            Role::Aggregator => (format!("{shipped} read"), given),
-        };
-        info!("{read} in {:.2} s on {workers}; {given}{sent}{others}", stats.seconds);
+/// Logs the summary and the warnings, and writes the counters to `stats_file`.
+///
+/// Returns an error if the run failed or the counters could not be written.
+pub fn report(stats: &Stats, stats_file: Option<File>, options: &Options) -> Result<(), Failure> {
+    // When the reader of the rows closes the pipe, as `head` does, the run ends without any message.
+    if !stats.is_pipe_closed {
+        if !options.quiet {
+            info!("{}", summary_line(stats, options.role));
+        }
+        warn_about_packets(stats);
+        warn_about_anomalies(stats);
+        warn_about_rows(stats, options.role);
+        warn_about_alerts(stats);
     }
-    let of_packets = |count: u64, fate: &str| {
+    let write_result = stats_file.map_or(Ok(()), |file| write_stats(file, stats));
+    if let Some(reason) = &stats.failure {
+        return Err(Failure::runtime(reason));
+    }
+    write_result.map_err(|error| Failure::runtime(format_args!("cannot write the --stats file: {error}")))
+}
+
+fn write_stats(mut file: File, stats: &Stats) -> io::Result<()> {
+    let json = serde_json::to_string_pretty(stats)? + "\n";
+    file.write_all(json.as_bytes())
+}
+
+/// Returns a line such as `8,757 packets in 0.02 s on 2 workers; 1 row; 1 alert raised`.
+fn summary_line(stats: &Stats, role: Role) -> String {
+    let cluster = stats.cluster.clone().unwrap_or_default();
+    let packets = plural(stats.packets.seen, "packet");
+    let rows = plural(stats.rows.total, "row");
+    let partial_rows = format!("{} in {}", plural(cluster.rows, "partial row"), HumanBytes(cluster.bytes));
+    let (input, output) = match role {
+        Role::Whole => (packets, rows),
+        Role::Sensor => (packets, format!("{partial_rows} shipped")),
+        Role::Aggregator => (format!("{partial_rows} read"), rows),
+    };
+    let workers = plural(stats.workers.len() as u64, "worker");
+
+    let mut line = format!("{input} in {:.2} s on {workers}; {output}", stats.seconds);
+    if !stats.alerts.raised.is_empty() {
+        append!(&mut line, "; {} raised", plural(stats.alerts.raised.values().sum(), "alert"));
+    }
+    for delivery in stats.syslog.iter().chain(&stats.actions) {
+        append!(&mut line, "; {} sent to {}", plural(delivery.sent, "message"), delivery.receiver);
+    }
+    if stats.packets.duplicates > 0 {
+        append!(&mut line, "; {} dropped", plural(stats.packets.duplicates, "duplicate"));
+    }
+    if stats.rows.saved > 0 {
+        append!(&mut line, "; {} saved", plural(stats.rows.saved, "packet"));
+    }
+    line
+}
+
+/// Logs a warning such as `3 rows not printed`, unless `count` is zero. `noun` is in the singular.
+fn warn_if_any(count: u64, noun: &str, outcome: &str) {
+    if count > 0 {
+        warn!("{} {outcome}", plural(count, noun));
+    }
+}
+
+/// Warns about the packets that the queries did not see, each kind with its share of all packets.
+fn warn_about_packets(stats: &Stats) {
+    let packets = &stats.packets;
+    let warn_with_share = |count: u64, outcome: &str| {
         if count > 0 {
             let percent = 100.0 * count as f64 / packets.seen as f64;
-            warn!("{} ({percent:.2}%) {fate}", plural(count, "packet"));
+            warn!("{} ({percent:.2}%) {outcome}", plural(count, "packet"));
         }
     };
-    let of_others = |count: u64, thing: &str, fate: &str| {
-        if count > 0 {
-            warn!("{} {fate}", plural(count, thing));
-        }
-    };
-    let needed = match stats.lateness_needed_ns {
-        DAY.. if !stats.is_live => "all".into(),
-        needed => format_duration(whole_seconds_over(needed)),
-    };
-    let reasons = stats.undecoded_by_reason.iter().filter(|(_, count)| **count > 0);
-    let reasons: Vec<String> =
-        reasons.map(|(reason, &count)| format!("{} {}", HumanCount(count), reason.replace('_', " "))).collect();
 
     if stats.failure.is_none() {
-        of_packets(
+        warn_with_share(
             packets.dropped - stats.lost_by_interfaces(),
             "dropped by the kernel; try more --threads, a larger --buffer, or a --budget",
         );
     }
     for interface in &stats.interfaces {
-        of_packets(interface.lost, &format!("lost by {0} itself; try `wireql doctor -i {0}`", interface.name));
-        of_others(interface.outages, "outage", &format!("on {}, during which nothing was captured", interface.name));
+        let name = &interface.name;
+        warn_with_share(interface.lost, &format!("lost by {name} itself; try `wireql doctor -i {name}`"));
+        warn_if_any(interface.outages, "outage", &format!("on {name}, during which nothing was captured"));
     }
     if !stats.is_live {
-        // Live, this was said at the first.
-        of_packets(packets.merged, MERGED);
+        // A live run has already logged this warning, when it saw the first merged packet.
+        warn_with_share(packets.merged, MERGED);
     }
-    of_packets(packets.shed, if stats.is_live { "shed under load" } else { "shed to keep within --budget" });
-    of_packets(packets.late, &format!("late, and not counted; --lateness {needed} would admit them"));
-    of_packets(packets.undecoded, &format!("not decoded: {}", reasons.join(", ")));
+    warn_with_share(packets.shed, if stats.is_live { "shed under load" } else { "shed to keep within --budget" });
+    warn_with_share(
+        packets.late,
+        &format!("late, and not counted; --lateness {} would admit them", suggested_lateness(stats)),
+    );
+    warn_with_share(packets.undecoded, &format!("not decoded: {}", undecoded_reasons(stats)));
+}
+
+/// Returns the value of `--lateness` that would have admitted every late packet.
+fn suggested_lateness(stats: &Stats) -> String {
+    if stats.lateness_needed_ns >= DAY && !stats.is_live {
+        "all".into()
+    } else {
+        format_duration(whole_seconds_over(stats.lateness_needed_ns))
+    }
+}
+
+/// Lists the reasons that packets were not decoded, each with its count.
+fn undecoded_reasons(stats: &Stats) -> String {
+    let reasons: Vec<String> = stats
+        .undecoded_by_reason
+        .iter()
+        .filter(|(_, count)| **count > 0)
+        .map(|(reason, &count)| format!("{} {}", HumanCount(count), reason.replace('_', " ")))
+        .collect();
+    reasons.join(", ")
+}
+
+/// Warns about the input that the parsers of streams such as DNS and FLOW could not use.
+fn warn_about_anomalies(stats: &Stats) {
     for (stream, counts) in &stats.streams {
-        for (_, name, thing, fate) in Anomaly::ALL {
-            of_others(counts.get(name).copied().unwrap_or(0), &format!("{stream} {thing}"), fate);
+        for (_, name, noun, outcome) in Anomaly::ALL {
+            warn_if_any(counts.get(name).copied().unwrap_or(0), &format!("{stream} {noun}"), outcome);
         }
     }
-    of_others(rows.discarded, "partial row", "discarded at a full ring");
-    let fate = if options.tier == Role::Sensor {
-        "dropped at a full --spool"
-    } else {
-        "dropped, as they came after a seal or came twice"
-    };
-    of_others(cluster.dropped_rows, "partial row", fate);
-    of_others(cluster.refused_frames, "frame", "refused");
-    of_others(rows.given_up, "light group", "given up to keep within --memory");
-    of_others(rows.withheld, "row", "of an outer join withheld, as the match may only have been left out");
-    of_others(rows.estimated, "row", "estimated from a sample or a summary");
-    of_others(rows.lower_bound, "row", "only a lower bound");
-    of_others(rows.unprinted, "row", "not printed, because the output was too slow or its disk was full");
-    of_others(rows.unsaved, "packet", "not saved, because the file of -w was too slow");
-    of_others(stats.alerts.held_back, "key", "held back by an alert's cap, or its limit of 50,000 keys");
-    of_others(stats.alerts.unlogged, "alert", "not written to the --events file");
-    of_others(stats.alerts.withheld, "alert", "kept from actions by --never-act-on");
-    of_others(stats.alerts.captures.failed, "capture", "not saved");
-    of_others(stats.alerts.uncaptured, "packet", "too fast to be kept for the alerts' captures");
-    for line in stats.syslog.iter().chain(&stats.actions) {
-        of_others(line.failed + line.overflowed, "alert", &format!("not delivered to {}", line.receiver));
-        of_others(
-            line.spooled,
+}
+
+/// Warns about results that are missing or inexact.
+fn warn_about_rows(stats: &Stats, role: Role) {
+    let rows = &stats.rows;
+    warn_if_any(rows.discarded, "partial row", "discarded because a ring between threads was full");
+    if let Some(cluster) = &stats.cluster {
+        let outcome = if role == Role::Sensor {
+            "dropped at a full --spool"
+        } else {
+            "dropped for arriving twice, or after the window was sealed"
+        };
+        warn_if_any(cluster.dropped_rows, "partial row", outcome);
+        warn_if_any(cluster.refused_frames, "frame", "refused");
+    }
+    warn_if_any(rows.given_up, "light group", "evicted to keep within --memory");
+    warn_if_any(rows.withheld, "row", "of an outer join withheld, because the match may have been shed or evicted");
+    warn_if_any(rows.estimated, "row", "estimated from a sample or a summary");
+    warn_if_any(rows.lower_bound, "row", "marked as a lower bound");
+    warn_if_any(rows.unprinted, "row", "not printed, because the output was too slow or its disk was full");
+    warn_if_any(rows.unsaved, "packet", "not saved, because writing to the -w file was too slow");
+}
+
+/// Warns about alerts that were not raised, recorded or delivered.
+fn warn_about_alerts(stats: &Stats) {
+    let alerts = &stats.alerts;
+    warn_if_any(alerts.held_back, "key", "rate-limited by an alert's `cap` option or by its limit of 50,000 keys");
+    warn_if_any(alerts.unlogged, "alert", "not written to the --events file");
+    warn_if_any(alerts.withheld, "alert", "not sent to actions, because of --never-act-on");
+    warn_if_any(alerts.captures.failed, "capture", "not saved");
+    warn_if_any(alerts.uncaptured, "packet", "arrived too fast to be recorded for the alerts' captures");
+    for delivery in stats.syslog.iter().chain(&stats.actions) {
+        let receiver = &delivery.receiver;
+        warn_if_any(delivery.failed + delivery.overflowed, "alert", &format!("not delivered to {receiver}"));
+        warn_if_any(
+            delivery.spooled,
             "alert",
-            &format!("left in the spool for {}, to be sent by the next run", line.receiver),
+            &format!("left in the spool for {receiver}, to be sent by the next run"),
         );
     }
 }

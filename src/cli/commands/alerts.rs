@@ -1,110 +1,103 @@
-//! `wireql alerts`: lists, clears and silences the alerts of a service, through its `--state` folder.
+//! `wireql alerts`: lists, clears and silences the alerts of a service.
+//!
+//! The command reads the open alerts from the service's state directory, and writes requests into that directory for
+//! the service to apply. No connection to the service is needed.
 
-use std::path::PathBuf;
+use std::io;
 
 use crate::alert::{AlertStore, OperatorRequest, Silence};
-use crate::cli::config::{self, Options, Period};
+use crate::cli::arguments::{AlertsArguments, AlertsCommand};
+use crate::cli::config::{self, Options};
+use crate::cli::failure::Failure;
 use crate::cli::setup::queries;
-use crate::cli::{Failure, print};
-use crate::log::suppressed;
+use crate::cli::stdout::print;
+use crate::log;
 use crate::sink::append;
 use crate::sql::parser::did_you_mean;
 use crate::types::address;
 use crate::types::time::{LATEST, timestamp, wall_clock};
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Option<Action>,
-    /// The service's --state folder
-    #[arg(long, value_name = "FOLDER", global = true)]
-    state: Option<PathBuf>,
-    /// Take that from the service's settings file
-    #[arg(short, long, value_name = "FILE", global = true)]
-    config: Option<PathBuf>,
-}
-
-#[derive(clap::Subcommand)]
-enum Action {
-    /// Show the open alerts and the silences (the default)
-    List,
-    /// Clear an open alert; it is raised anew if its key is still in the results
-    Clear { id: String },
-    /// Raise and recall nothing of an alert for a while, or only of its keys with these values
-    Silence {
-        alert: String,
-        values: Vec<String>,
-        /// How long, as in 2h
-        #[arg(long = "for", value_name = "TIME", default_value = "1h")]
-        period: Period,
-    },
-    /// End a silence, given as it was made
-    Unsilence { alert: String, values: Vec<String> },
-}
-
-pub fn alerts(Arguments { action, state, config }: Arguments) -> Result<(), Failure> {
-    let options = config::complete(Options { state, config, ..Options::default() })?;
-    let folder = options
-        .state
-        .clone()
-        .ok_or_else(|| Failure::usage("name the service's state with --state FOLDER or -c FILE"))?;
-    let unusable = |error| Failure::running(format_args!("cannot use the state in {}: {error}", folder.display()));
-    let (store, now) = (AlertStore::at(&folder).map_err(unusable)?, wall_clock());
-    let stored = store.load().map_err(unusable)?;
-    // An address is compared as it is printed.
-    let as_printed = |value: String| address::parse(&value).map_or(value, |own| own.cell().display(own.ty).to_string());
-    let silence = |alert: String, values: Vec<String>, until| {
-        OperatorRequest::Silence(Silence {
-            alert: alert.to_ascii_lowercase(),
-            values: values.into_iter().map(as_printed).collect(),
-            until,
-        })
+pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Result<(), Failure> {
+    let options = config::load(Options { state, config, ..Options::default() })?;
+    let Some(directory) = &options.state else {
+        return Err(Failure::usage("name the service's state directory with --state DIRECTORY or -c FILE"));
     };
-    let request = match action.unwrap_or(Action::List) {
-        Action::List => {
+    let state_failure =
+        |error: io::Error| Failure::runtime(format_args!("cannot use the state in {}: {error}", directory.display()));
+    let store = AlertStore::at(directory).map_err(state_failure)?;
+    let now_ns = wall_clock();
+    let stored = store.load().map_err(state_failure)?;
+    let submit = |request: OperatorRequest| store.leave(&request, now_ns).map_err(state_failure);
+
+    match command.unwrap_or(AlertsCommand::List) {
+        AlertsCommand::List => {
             let mut text = String::new();
             for open in &stored.open {
-                let (id, raised) = (open.case.id(&open.alert, &open.key), timestamp(open.case.raised.unwrap_or(0)));
-                let values: String = open
-                    .case
-                    .evidence
-                    .columns
-                    .iter()
-                    .map(|(name, value)| format!(" {name}={}", value.in_words()))
-                    .collect();
-                append!(&mut text, "{id}  {}  since {raised:.0} {values}\n", open.alert);
+                let id = open.case.id(&open.alert, &open.key);
+                let raised_at = timestamp(open.case.raised.unwrap_or(0));
+                append!(&mut text, "{id}  {}  since {raised_at:.0} ", open.alert);
+                for (name, value) in open.case.evidence.columns.iter() {
+                    append!(&mut text, " {name}={}", value.in_words());
+                }
+                text.push('\n');
             }
-            for Silence { alert, values, until } in stored.silences.iter().filter(|silence| silence.until > now) {
-                append!(&mut text, "silenced          {alert}  until {:.0}  {}\n", timestamp(*until), values.join(" "));
+            text.extend(stored.silences.iter().filter(|silence| silence.until > now_ns).map(format_silence));
+            print(if text.is_empty() { "no alert is open\n" } else { &text })
+        }
+        AlertsCommand::Clear { id } => {
+            if !stored.open.iter().any(|open| open.case.id(&open.alert, &open.key) == id) {
+                return Err(Failure::usage(format_args!("no open alert has the id {id}; `wireql alerts` lists them")));
             }
-            return print(if text.is_empty() { "no alert is open\n".into() } else { text });
+            submit(OperatorRequest::Clear { id })
         }
-        Action::Clear { id } if stored.open.iter().any(|open| open.case.id(&open.alert, &open.key) == id) => {
-            OperatorRequest::Clear { id }
+        AlertsCommand::Silence { alert, values, period } => {
+            check_alert_exists(&alert, &options)?;
+            let until_ns = now_ns.saturating_add(period.ns).min(LATEST);
+            submit(silence_request(&alert, values, until_ns))?;
+            print(format_args!("{alert} is silenced until {:.0}\n", timestamp(until_ns)))
         }
-        Action::Clear { id } => {
-            return Err(Failure::usage(format_args!("no open alert has the id {id}; `wireql alerts` lists them")));
-        }
-        Action::Silence { alert, values, period } => {
-            check_name(&alert, &options)?;
-            let until = now.saturating_add(period.0).min(LATEST);
-            let told = format!("{alert} is silenced until {:.0}\n", timestamp(until));
-            return store.leave(&silence(alert, values, until), now).map_err(unusable).and_then(|()| print(told));
-        }
-        Action::Unsilence { alert, values } => silence(alert, values, 0),
-    };
-    store.leave(&request, now).map_err(unusable)
+        // A silence is ended by replacing it with a silence that has already expired.
+        AlertsCommand::Unsilence { alert, values } => submit(silence_request(&alert, values, 0)),
+    }
 }
 
-/// Only a settings file says which alerts there are. Queries that are wrong just now must not stand in the way of a silence.
-fn check_name(name: &str, options: &Options) -> Result<(), Failure> {
-    // A plan keeps its life cycles only where alerts would go somewhere.
-    let options = &Options { dry_run: true, ..options.clone() };
-    let Ok(plan) = suppressed(|| queries::compile(options)) else { return Ok(()) };
-    let names = Vec::from_iter(plan.outputs.iter().filter(|own| own.life_cycle.is_some()).map(|own| own.name.as_str()));
-    if options.queries.is_empty() || names.iter().any(|own| own.eq_ignore_ascii_case(name)) {
+/// Formats a silence as a line of the list, aligned with the lines of the open alerts.
+fn format_silence(silence: &Silence) -> String {
+    format!(
+        "silenced          {}  until {:.0}  {}\n",
+        silence.alert,
+        timestamp(silence.until),
+        silence.values.join(" ")
+    )
+}
+
+fn silence_request(alert: &str, values: Vec<String>, until_ns: i64) -> OperatorRequest {
+    let values = values.into_iter().map(normalise_address).collect();
+    OperatorRequest::Silence(Silence { alert: alert.to_ascii_lowercase(), values, until: until_ns })
+}
+
+/// Rewrites an address or prefix in the form that wireql prints, because the service compares a silence's values with
+/// a key's values as text. Any other value is returned unchanged.
+fn normalise_address(text: String) -> String {
+    match address::parse(&text) {
+        Some(value) => value.cell().display(value.ty).to_string(),
+        None => text,
+    }
+}
+
+/// Rejects a name that is not the name of an alert with a key.
+///
+/// The check needs the queries from the service's config file, and is skipped without them or if the
+/// queries do not compile, because an error in a query file must not prevent an operator from silencing an alert.
+fn check_alert_exists(name: &str, options: &Options) -> Result<(), Failure> {
+    // A plan keeps the life cycles of its alerts only if the alerts have a destination. A dry run counts as one.
+    let options = Options { dry_run: true, ..options.clone() };
+    let Ok(plan) = log::suppressed(|| queries::compile(&options)) else { return Ok(()) };
+    let alert_names: Vec<&str> =
+        plan.outputs.iter().filter(|output| output.life_cycle.is_some()).map(|output| output.name.as_str()).collect();
+    if options.queries.is_empty() || alert_names.iter().any(|known| known.eq_ignore_ascii_case(name)) {
         return Ok(());
     }
-    let hint = did_you_mean(name, names).unwrap_or_else(|| "`wireql check` names the queries".into());
+    let hint = did_you_mean(name, alert_names).unwrap_or_else(|| "`wireql check` lists the queries".into());
     Err(Failure::usage(format_args!("no alert with a key is named `{name}`; {hint}")))
 }

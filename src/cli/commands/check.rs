@@ -1,4 +1,5 @@
-//! `wireql check`, which is all that `run` verifies before it opens anything.
+//! `wireql check`: validates the options and the queries as `wireql run` does, and looks for problems that a run would
+//! find only later.
 
 use std::collections::BTreeSet;
 
@@ -6,74 +7,62 @@ use tracing::warn;
 
 use crate::capture::{ANY, Device, Identity};
 use crate::cli::config::Options;
-use crate::cli::setup::{actions, queries, service, settings, source};
-use crate::cli::{Failure, print};
-use crate::exec::PacketNeeds;
-use crate::log::suppressed;
-use crate::packet::schema::field;
-use crate::packet::{FIELDS, Source};
-use crate::runtime::{Partitioning, Settings};
+use crate::cli::failure::Failure;
+use crate::cli::setup::validation::validate;
+use crate::cli::setup::{queries, service};
+use crate::cli::stdout::print;
+use crate::log;
 use crate::sql::physical::Plan;
 
-pub struct Checked {
-    pub plan: Plan,
-    pub settings: Settings,
-}
-
 pub fn check(options: &Options) -> Result<(), Failure> {
-    let plan = checked(options)?.plan;
-    service::check_secrets(options)?;
-    if options.read.is_empty() && !options.is_live() && options.duration.is_none() && options.count.is_none() {
-        for name in BTreeSet::from_iter(plan.stages.iter().filter(|stage| stage.needs_end()).map(|stage| &stage.query))
-        {
-            warn!("{name} has no window, so it needs a file, --duration or --count");
-        }
-    }
-    let devices = Device::all();
-    for name in options.interface.iter().filter(|name| *name != ANY && devices.iter().all(|own| own.name != **name)) {
-        warn!("there is no interface named {name} now; `wireql doctor` lists them");
-    }
-    // A reload reads them as the user, and so does the systemd unit from the start.
-    match options.user.as_deref().filter(|_| options.is_live()).map(|name| (name, Identity::of(name))) {
-        Some((_, Ok(identity))) if identity.assume(&[]).is_ok() => drop(suppressed(|| queries::compile(options))?),
-        Some((name, Err(error))) => warn!("cannot run as --user {name}: {error}"),
-        _ => {}
-    }
+    let plan = validate(options)?.plan;
+    service::validate_console_secrets(options)?;
+    warn_about_unbounded_queries(options, &plan);
+    warn_about_missing_interfaces(options);
+    compile_as_service_user(options)?;
+
+    // The outputs that the compiler adds for CLEAR WHEN are internal, and are not listed.
     let names: Vec<&str> =
         plan.outputs.iter().filter(|output| output.sustains.is_none()).map(|output| output.name.as_str()).collect();
-    print(format_args!("ok: the queries give {}\n", names.join(", ")))
+    print(format_args!("ok: the queries produce {}\n", names.join(", ")))
 }
 
-pub fn checked(options: &Options) -> Result<Checked, Failure> {
-    source::check(options)?;
-    service::check(options)?;
-    actions::errands(options)?;
-    let plan = queries::compile(options)?;
-    let settings = settings::settings(options)?;
-    // `SELECT *` has them all, and is no sign of a forgotten flag.
-    let used = PacketNeeds::of(&plan).columns;
-    if let Some(&at) = used.range(field::OF_TUNNELS).next().filter(|_| !options.decap && used.len() < FIELDS.len()) {
-        warn!("without --decap, `{}` is always NULL", FIELDS[at].name);
+/// If the options name no source, warns about the queries that could not run on an endless live capture.
+fn warn_about_unbounded_queries(options: &Options, plan: &Plan) {
+    let has_source = !options.read.is_empty() || options.is_live();
+    let has_limit = options.duration.is_some() || options.count.is_some();
+    if has_source || has_limit {
+        return;
     }
-    if !options.syslog.is_empty()
-        && plan.tier != crate::sql::physical::Role::Sensor
-        && plan.outputs.iter().all(|output| output.severity.is_none())
-    {
-        warn!("--syslog sends alerts and not rows, and the queries have no ALERT");
+    let names: BTreeSet<_> = plan.stages.iter().filter(|stage| stage.needs_end()).map(|stage| &stage.query).collect();
+    for name in names {
+        warn!("{name} has no window, so it needs a file, --duration or --count");
     }
-    if (options.rotate_size.is_some() || options.rotate_every.is_some())
-        && options.output.is_none()
-        && options.events.is_none()
-    {
-        warn!("only the files of --output and --events are rotated, and there is neither");
+}
+
+fn warn_about_missing_interfaces(options: &Options) {
+    let devices = Device::all();
+    for name in &options.interface {
+        if name != ANY && !devices.iter().any(|device| device.name == *name) {
+            warn!("there is no interface named {name} now; `wireql doctor` lists them");
+        }
     }
-    match (options.receives_flows(), plan.reads(Source::Flows)) {
-        (false, _) if options.is_live() && plan.names_flows() => warn!("live, FLOW has rows only with --flows"),
-        (true, false) => warn!("--flows is for FLOW and TRAFFIC, and the queries read neither"),
-        _ => {}
+}
+
+/// Switches to `--user`, if this process is allowed to, and compiles the queries again.
+///
+/// This step finds query files and tables that the user cannot read. A reload reads the files as that user, and so does
+/// the systemd unit from the start.
+fn compile_as_service_user(options: &Options) -> Result<(), Failure> {
+    let Some(name) = options.user.as_deref().filter(|_| options.is_live()) else { return Ok(()) };
+    match Identity::of(name) {
+        Ok(user) => {
+            if user.assume(&[]).is_ok() {
+                // The first compilation has already logged the warnings.
+                log::suppressed(|| queries::compile(options))?;
+            }
+        }
+        Err(error) => warn!("cannot run as --user {name}: {error}"),
     }
-    if options.is_live() && plan.reassembles() && settings.partitioning == Partitioning::RoundRobin {
-        return Err(Failure::usage("--partitioning round-robin would part the segments of a DNS, TLS or HTTP message"));
-    }
-    Ok(Checked { plan, settings })
+    Ok(())
 }

@@ -1,135 +1,156 @@
-//! `wireql sensor` and `wireql aggregate`.
+//! The parts of the commands that need the `cluster` feature: a sensor's connection to the log, and `wireql aggregate`.
+//!
+//! `cluster_disabled.rs` has the same public functions, for a build without the feature.
 
 use std::sync::Arc;
 use std::time::Duration;
+use std::{panic, process};
 
-use indicatif::{HumanBytes, HumanCount};
 use tracing::{error, warn};
 
-use super::check::{Checked, checked};
-use super::run;
-use crate::cli::Failure;
-use crate::cli::config::Options;
-use crate::cli::setup::{service, sinks};
+use crate::cli::config::{Options, Period};
+use crate::cli::failure::Failure;
+use crate::cli::setup::service::BoundConsole;
+use crate::cli::setup::validation::{ValidatedRun, validate};
+use crate::cli::setup::{settings, sinks};
+use crate::cli::summary;
 use crate::cluster::{self, AggregatorSettings, Backlog, Broker, FrameEncoder, FrameSender, Peers};
-use crate::metrics::Stats;
+use crate::log;
 use crate::runtime::{RunContext, Settings, Sinks, finish_run};
 use crate::sql::physical::Plan;
 use crate::types::time::SECOND;
 
-const DEFAULT_BROKER: &str = "nats://127.0.0.1:4222";
-const DEFAULT_NAME: &str = "wireql";
+const DEFAULT_NATS_URL: &str = "nats://127.0.0.1:4222";
+const DEFAULT_CLUSTER_NAME: &str = "wireql";
 const DEFAULT_SPOOL_BYTES: usize = 256 << 20;
 const DEFAULT_GRACE_NS: i64 = 15 * SECOND;
-const DEFAULT_COMMIT_NS: i64 = 10 * SECOND;
-const DEFAULT_STUCK_NS: i64 = 60 * SECOND;
+const DEFAULT_COMMIT_INTERVAL: Duration = Duration::from_secs(10);
+const DEFAULT_STUCK_AFTER: Duration = Duration::from_secs(60);
 
+/// Returns the configuration for connecting to the cluster's log on NATS.
 pub fn broker(options: &Options) -> Result<Broker, Failure> {
-    let urls = if options.nats.is_empty() { &[DEFAULT_BROKER.into()][..] } else { &options.nats };
     if options.nats_cert.is_some() != options.nats_key.is_some() {
-        return Err(Failure::usage("--nats-cert and --nats-key go together"));
+        return Err(Failure::usage("--nats-cert and --nats-key must be given together"));
     }
-    let tls = (options.nats_ca.as_deref(), options.nats_cert.as_deref().zip(options.nats_key.as_deref()));
-    let name = options.cluster.as_ref().map_or(DEFAULT_NAME, |name| &name.0);
+    let default_urls = [DEFAULT_NATS_URL.to_owned()];
+    let urls: &[String] = if options.nats.is_empty() { &default_urls } else { &options.nats };
+    let name = options.cluster.as_ref().map_or(DEFAULT_CLUSTER_NAME, |name| &name.0);
+    let certificate_and_key = options.nats_cert.as_deref().zip(options.nats_key.as_deref());
+    let tls = (options.nats_ca.as_deref(), certificate_and_key);
     Broker::new(urls, name, options.nats_credentials.as_deref(), tls).map_err(Failure::usage)
 }
 
-/// Sends what leaves a sensor's engine to the log, or with none only counts it.
-pub fn attach(
-    broker: Option<Broker>,
-    options: &Options,
-    (plan, settings): (&Plan, &Settings),
-    sinks: &mut Sinks,
-    control: &Arc<RunContext>,
-) -> Result<FrameSender, Failure> {
-    let (is_live, name) = (options.is_live() && broker.is_some(), settings.sensor.as_deref().unwrap_or_default());
-    let (log, bytes) = (
-        broker.as_ref().map_or("", |own| &own.name),
-        options.spool.as_ref().map_or(DEFAULT_SPOOL_BYTES, |size| size.0),
-    );
-    let backlog =
-        Backlog::open(&format!("{log} {name}"), options.own_state(), bytes, control).map_err(Failure::usage)?;
-    sinks.uplink = Some(Box::new(FrameEncoder::new(plan, settings, is_live, backlog.clone(), control.clone())));
-    FrameSender::start(broker, (name, plan.digest(settings.seed)), is_live, backlog).map_err(Failure::running)
-}
-
-pub fn sensor(options: &Options) -> Result<(), Failure> {
-    let name = crate::cli::setup::settings(options)?.sensor.unwrap_or_default();
-    if !options.sensors.is_empty() && options.sensors.iter().all(|listed| listed.0 != name) {
+/// Checks the options that only a sensor has.
+pub fn validate_sensor(options: &Options) -> Result<(), Failure> {
+    let name = settings::from_options(options)?.sensor.unwrap_or_default();
+    if !options.sensors.is_empty() && !options.sensors.iter().any(|listed| listed.0 == name) {
         return Err(Failure::usage(format_args!("this sensor, {name}, is not among --sensors; name it with --sensor")));
     }
     if options.is_live() && options.seed.is_none() {
-        warn!("with no --seed, a sender can know which keys are sampled and which aggregator gets them");
+        warn!("without --seed, an attacker can predict which keys are sampled and which aggregator receives them");
     }
-    run::run(options)
+    Ok(())
 }
 
-/// What a sensor has shipped for a capture, in words.
-pub fn traffic(stats: &Stats, file_bytes: Option<u64>) -> String {
-    let (own, packets) = (stats.cluster.clone().unwrap_or_default(), stats.packets.seen.max(1) as f64);
-    let share = file_bytes
-        .map_or(String::new(), |all| format!(", and {:.2}% of the file", 100.0 * own.bytes as f64 / all.max(1) as f64));
-    format!(
-        "\nFor this capture a sensor ships {} rows in {}: {:.2} bytes a packet{share}\n",
-        HumanCount(own.rows),
-        HumanBytes(own.bytes),
-        own.bytes as f64 / packets
-    )
+/// Makes `sinks` encode a sensor's partial rows into frames, and starts the thread that appends the frames to the log.
+///
+/// Without a broker, as in `wireql explain`, the frames are only counted.
+pub fn attach_uplink(
+    broker: Option<Broker>,
+    options: &Options,
+    plan: &Plan,
+    settings: &Settings,
+    sinks: &mut Sinks,
+    run: &Arc<RunContext>,
+) -> Result<FrameSender, Failure> {
+    let is_live = options.is_live() && broker.is_some();
+    let sensor_name = settings.sensor.as_deref().unwrap_or_default();
+    let cluster_name = broker.as_ref().map_or("", |broker| &broker.name);
+    let spool_name = format!("{cluster_name} {sensor_name}");
+    let spool_bytes = options.spool.map_or(DEFAULT_SPOOL_BYTES, |size| size.bytes);
+    let backlog = Backlog::open(&spool_name, options.state_directory(), spool_bytes, run).map_err(Failure::usage)?;
+
+    sinks.uplink = Some(Box::new(FrameEncoder::new(plan, settings, is_live, backlog.clone(), run.clone())));
+    FrameSender::start(broker, (sensor_name, plan.digest(settings.seed)), is_live, backlog).map_err(Failure::runtime)
 }
 
-fn terms(options: &Options) -> Result<AggregatorSettings, Failure> {
-    let mut sensors = Vec::from_iter(options.sensors.iter().map(|name| name.0.clone()));
+/// Runs `wireql aggregate`. Aggregator 0 is the leader, which reads the log and owns the outputs and the console.
+pub fn aggregate(options: &Options) -> Result<(), Failure> {
+    let ValidatedRun { plan, settings } = validate(options)?;
+    let aggregator = aggregator_settings(options)?;
+    exit_on_lost_peer();
+    log::start_writer_thread().map_err(Failure::runtime)?;
+    let run = RunContext::new(&settings);
+    run.handle.catch_signals(false).map_err(Failure::runtime)?;
+    let stats_file = sinks::create_stats_file(options, &plan)?;
+
+    let is_leader = aggregator.peers.own == 0;
+    if !is_leader {
+        cluster::follow(&plan, &settings, &aggregator, &run).map_err(Failure::runtime)?;
+        // Only the leader prints the summary line.
+        return summary::report(&run.metrics.stats(), stats_file, &Options { quiet: true, ..options.clone() });
+    }
+
+    let console = BoundConsole::bind(options)?;
+    let mut sinks = sinks::open(options, &plan, &run)?;
+    if let Some(console) = console {
+        console.serve(options, &settings, &run)?;
+    }
+    if let Err(reason) = cluster::lead(&plan, &settings, &aggregator, &mut sinks, &run) {
+        run.handle.fail(reason);
+    }
+    let stats = finish_run(sinks, &settings, &run);
+    summary::report(&stats, stats_file, options)
+}
+
+fn aggregator_settings(options: &Options) -> Result<AggregatorSettings, Failure> {
+    let mut sensors: Vec<String> = options.sensors.iter().map(|name| name.0.clone()).collect();
     sensors.sort();
     sensors.dedup();
-    let (addresses, own) =
-        (Vec::from_iter(options.peers.iter().map(|address| address.0)), options.peer.as_ref().map(|own| own.0));
-    let wrong = match own {
-        _ if sensors.is_empty() => "name the sensors that windows wait for, as in --sensors east,west".into(),
-        None if addresses.len() > 1 => "say with --peer which of the --peers this one is, counting from 0".into(),
-        Some(own) if own as usize >= addresses.len().max(1) => {
-            format!("--peer {own} is not among the {} --peers, which count from 0", addresses.len())
-        }
-        _ => String::new(),
-    };
-    let time =
-        |period: &Option<crate::cli::config::Period>, usual: i64| period.as_ref().map_or(usual, |period| period.0);
-    let duration = |period, usual| Duration::from_nanos(time(period, usual) as u64);
-    wrong.is_empty().then_some(()).ok_or_else(|| Failure::usage(wrong))?;
+    if sensors.is_empty() {
+        return Err(Failure::usage("name the sensors that windows wait for, as in --sensors east,west"));
+    }
+    let peers = peers(options)?;
     Ok(AggregatorSettings {
         broker: broker(options)?,
-        peers: Peers { addresses, own: own.unwrap_or(0) as usize },
+        peers,
         sensors,
-        grace_ns: time(&options.grace, DEFAULT_GRACE_NS),
-        commit_every: duration(&options.checkpoint, DEFAULT_COMMIT_NS),
-        stuck_after: duration(&options.stuck_after, DEFAULT_STUCK_NS),
+        grace_ns: options.grace.map_or(DEFAULT_GRACE_NS, |period| period.ns),
+        commit_every: options.checkpoint.map_or(DEFAULT_COMMIT_INTERVAL, Period::to_duration),
+        stuck_after: options.stuck_after.map_or(DEFAULT_STUCK_AFTER, Period::to_duration),
         is_from_start: options.from_start,
-        has_spools_on_disk: options.own_state().is_some(),
+        has_spools_on_disk: options.state_directory().is_some(),
     })
 }
 
-pub fn aggregate(options: &Options) -> Result<(), Failure> {
-    let (Checked { plan, settings }, terms) = (checked(options)?, terms(options)?);
-    // timely tells of a lost peer by panicking in a thread of its own.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| match panic.payload_as_str() {
-        Some(words) if words.starts_with("timely communication error") => {
-            error!("another aggregator has gone; start them all again, and they go on from their last commit");
-            crate::log::flush_briefly();
-            std::process::exit(1);
-        }
-        _ => report(panic),
-    }));
-    crate::log::start_writer_thread().map_err(Failure::running)?;
-    let control = RunContext::new(&settings);
-    control.handle.catch_signals(false).map_err(Failure::running)?;
-    let stats_file = options.stats.as_deref().map(|path| sinks::create("--stats", path, options, &plan)).transpose()?;
-    if terms.peers.own > 0 {
-        cluster::follow(&plan, &settings, &terms, &control).map_err(Failure::running)?;
-        return run::report(&control.metrics.stats(), stats_file, &Options { quiet: true, ..options.clone() });
+/// Returns the addresses of all aggregators and this aggregator's index. A single aggregator needs neither option.
+fn peers(options: &Options) -> Result<Peers, Failure> {
+    let addresses: Vec<_> = options.peers.iter().map(|address| address.0).collect();
+    let index = match options.peer {
+        Some(peer) => peer.value as usize,
+        None if addresses.len() <= 1 => 0,
+        None => return Err(Failure::usage("set --peer to this aggregator's position in --peers, counting from 0")),
+    };
+    if index >= addresses.len().max(1) {
+        return Err(Failure::usage(format_args!(
+            "--peer {index} is not among the {} --peers, which count from 0",
+            addresses.len()
+        )));
     }
-    let (listener, mut sinks) = (service::bind(options)?, sinks::open(options, &plan, &control)?);
-    listener.map(|listener| service::serve(listener, options, &settings, &control)).transpose()?;
-    cluster::lead(&plan, &settings, &terms, &mut sinks, &control).unwrap_or_else(|reason| control.handle.fail(reason));
-    let stats = finish_run(sinks, &settings, &control);
-    run::report(&stats, stats_file, options)
+    Ok(Peers { addresses, own: index })
+}
+
+/// Turns the loss of another aggregator into an error message and exit code 1.
+///
+/// timely reports a lost connection only by panicking in one of its own threads, so a panic hook has to recognise it.
+fn exit_on_lost_peer() {
+    let previous_hook = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        if panic.payload_as_str().is_some_and(|message| message.starts_with("timely communication error")) {
+            error!("another aggregator has gone; restart all aggregators, and they will resume from their last commit");
+            log::flush_briefly();
+            process::exit(1);
+        }
+        previous_hook(panic);
+    }));
 }

@@ -1,46 +1,43 @@
-//! What stands for `cluster.rs` in a build without that feature.
+//! Replaces `cluster.rs` in a build without the `cluster` feature. Every function returns the same usage error.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use crate::cli::Failure;
 use crate::cli::config::Options;
-use crate::metrics::Stats;
+use crate::cli::failure::Failure;
 use crate::runtime::{RunContext, Settings, Sinks};
 use crate::sql::physical::Plan;
 
-pub struct FrameSender(Infallible);
+/// Stands in for the cluster's `FrameSender`. No value of this type can exist.
+pub struct DisabledFrameSender(Infallible);
 
-impl FrameSender {
+impl DisabledFrameSender {
     pub fn finish(self) {}
 }
 
-fn refuse<T>() -> Result<T, Failure> {
+fn unsupported<T>() -> Result<T, Failure> {
     Err(Failure::usage("this wireql runs on one host only; build it with `--features cluster`"))
 }
 
-pub fn broker(_: &Options) -> Result<Infallible, Failure> {
-    refuse()
+pub fn broker(_options: &Options) -> Result<Infallible, Failure> {
+    unsupported()
 }
 
-pub fn attach(
-    _: Option<Infallible>,
-    _: &Options,
-    _: (&Plan, &Settings),
-    _: &mut Sinks,
-    _: &Arc<RunContext>,
-) -> Result<FrameSender, Failure> {
-    refuse()
+pub fn validate_sensor(_options: &Options) -> Result<(), Failure> {
+    unsupported()
 }
 
-pub fn sensor(_: &Options) -> Result<(), Failure> {
-    refuse()
+pub fn attach_uplink(
+    _broker: Option<Infallible>,
+    _options: &Options,
+    _plan: &Plan,
+    _settings: &Settings,
+    _sinks: &mut Sinks,
+    _run: &Arc<RunContext>,
+) -> Result<DisabledFrameSender, Failure> {
+    unsupported()
 }
 
-pub fn traffic(_: &Stats, _: Option<u64>) -> String {
-    String::new()
-}
-
-pub fn aggregate(_: &Options) -> Result<(), Failure> {
-    refuse()
+pub fn aggregate(_options: &Options) -> Result<(), Failure> {
+    unsupported()
 }

@@ -1,4 +1,4 @@
-//! `wireql doctor`: examines a source under the options of a run, or with none lists the interfaces.
+//! `wireql doctor`: examines a packet source with the options of a run. Without a source, lists the interfaces.
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
@@ -7,71 +7,53 @@ use indicatif::HumanCount;
 
 use crate::capture::{Device, SocketOpener};
 use crate::cli::config::Options;
+use crate::cli::failure::Failure;
 use crate::cli::setup::{settings, source};
-use crate::cli::{Failure, print};
+use crate::cli::stdout::print;
 use crate::doctor::{Home, examine_file, examine_interface};
 use crate::runtime::RunContext;
 use crate::sink::append;
 
-const OWN_OPTIONS: [&str; 16] = [
-    "config",
-    "read",
-    "interface",
-    "table",
-    "filter",
-    "decap",
-    "dedup",
-    "dedup_window",
-    "duration",
-    "count",
-    "lateness",
-    "capture",
-    "promiscuous",
-    "threads",
-    "cores",
-    "buffer",
-];
-
-/// The other options are still taken, so that `doctor` can stand in for `run` in a command.
-pub fn hide_others(option: clap::Arg) -> clap::Arg {
-    let is_own = OWN_OPTIONS.contains(&option.get_id().as_str());
-    option.hide(!is_own)
-}
-
 pub fn doctor(options: &Options) -> Result<(), Failure> {
-    source::check(options)?;
+    source::validate(options)?;
     if options.read.is_empty() && options.interface.is_empty() {
-        return print(interface_list());
+        return print(format_interface_list());
     }
-    let settings = settings::settings(options)?;
-    let home =
-        options.table.iter().map(|assignment| &assignment.0).rfind(|(name, _)| name.eq_ignore_ascii_case(Home::TABLE));
-    let home = home.map(|(_, path)| Home::read(Path::new(path))).transpose().map_err(Failure::usage)?;
-    let (control, remarks) = (RunContext::new(&settings), mpsc::channel());
-    let reports = if options.is_live() {
-        control.handle.catch_signals(false).map_err(Failure::running)?;
-        let opener = SocketOpener { intake: Arc::default(), ..source::opener(options, &settings, None) };
-        let examine = |name: &String| {
-            examine_interface(name, &opener, &settings, home.as_ref(), &control)
-                .map_err(|error| source::cannot_capture(name, &error))
-        };
-        options.interface.iter().map(examine).collect::<Result<_, _>>()?
+    let settings = settings::from_options(options)?;
+    let home = read_home_table(options)?;
+    let run = RunContext::new(&settings);
+
+    let mut reports = Vec::new();
+    if options.is_live() {
+        run.handle.catch_signals(false).map_err(Failure::runtime)?;
+        // The sockets get no filter, so that the doctor also sees the packets that `--filter` rejects.
+        let opener = SocketOpener { intake: Arc::default(), ..source::socket_opener(options, &settings, None) };
+        for name in &options.interface {
+            let report = examine_interface(name, &opener, &settings, home.as_ref(), &run)
+                .map_err(|error| source::capture_failure(name, &error))?;
+            reports.push(report);
+        }
     } else {
-        vec![examine_file(
-            source::open_files(options, &settings, &control, &remarks.0)?,
-            remarks,
-            &settings,
-            home.as_ref(),
-        )]
-    };
-    print(reports.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))?;
-    match reports.iter().any(|report| report.has_failed()) {
-        true => Err(Failure::running("not all of the traffic could be examined")),
-        false => Ok(()),
+        let (warning_sender, warning_receiver) = mpsc::channel();
+        let file = source::open_files(options, &settings, &run, &warning_sender)?;
+        reports.push(examine_file(file, (warning_sender, warning_receiver), &settings, home.as_ref()));
     }
+
+    let texts: Vec<String> = reports.iter().map(ToString::to_string).collect();
+    print(texts.join("\n"))?;
+    if reports.iter().any(|report| report.has_failed()) {
+        return Err(Failure::runtime("not all of the traffic could be examined"));
+    }
+    Ok(())
 }
 
-fn interface_list() -> String {
+/// Reads the user's own prefixes from `--table home=FILE`. If the table is given more than once, the last file is used.
+fn read_home_table(options: &Options) -> Result<Option<Home>, Failure> {
+    let Some(table) = options.table.iter().rfind(|table| table.has_name(Home::TABLE)) else { return Ok(None) };
+    Home::read(Path::new(&table.value)).map(Some).map_err(Failure::usage)
+}
+
+fn format_interface_list() -> String {
     let mut text = format!("{:<16}{:<12}{:>6}{:>18}\n", "interface", "link", "MTU", "packets received");
     for device in Device::all() {
         let link = if !device.is_up {
@@ -81,13 +63,8 @@ fn interface_list() -> String {
         } else {
             "no carrier"
         };
-        append!(
-            &mut text,
-            "{:<16}{link:<12}{:>6}{:>18}\n",
-            device.name,
-            device.mtu,
-            HumanCount(device.received).to_string()
-        );
+        let received = HumanCount(device.received).to_string();
+        append!(&mut text, "{:<16}{link:<12}{:>6}{received:>18}\n", device.name, device.mtu);
     }
     text + "\nExamine one with `wireql doctor -i NAME`, or a capture with `wireql doctor -r FILE`.\n"
 }

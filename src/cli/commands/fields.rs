@@ -1,44 +1,72 @@
-//! `wireql fields`: the streams, fields and functions, from their definitions.
+//! `wireql fields`: lists the streams, fields and functions, from the definitions that the compiler uses.
 
-use crate::cli::{Failure, print};
+use crate::cli::failure::Failure;
+use crate::cli::stdout::print;
 use crate::packet::schema::field::{self, Field};
 use crate::packet::{FIELDS, STREAMS};
 use crate::sink::append;
 use crate::sql;
 
+const FIELD_NAMES_PER_LINE: usize = 10;
+
 pub fn fields() -> Result<(), Failure> {
-    let text = &mut String::from("Streams\n");
-    for stream in &STREAMS {
-        append!(text, "  {:<9}{}\n", stream.name, stream.doc);
-    }
-    text.push_str("\nFields, each NULL in a packet that lacks it\n");
-    FIELDS.iter().for_each(|field| describe(field, text));
-    for stream in STREAMS.iter().filter(|stream| stream.own_columns().next().is_some()) {
-        let (shared, own): (Vec<_>, Vec<_>) = stream.own_columns().partition(|&at| at < FIELDS.len());
-        append!(
-            text,
-            "\nFields of {}, beside {}\n",
-            stream.name,
-            if stream.has_all_fields() { "all of those" } else { "the times" }
-        );
-        for shared in shared.chunks(10) {
-            append!(text, "  {}\n", shared.iter().map(|&at| FIELDS[at].name).collect::<Vec<_>>().join(", "));
-        }
-        own.into_iter().filter_map(field::get).for_each(|field| describe(field, text));
-    }
-    for functions in sql::functions().chunk_by(|a, b| a.heading == b.heading) {
-        append!(text, "\nFunctions: {}\n", functions[0].heading);
-        for function in functions {
-            append!(text, "  {:<46}  {}{}\n", function.usage, function.doc, also(&function.names[1..]));
-        }
-    }
+    let mut text = String::new();
+    append_streams(&mut text);
+    append_packet_fields(&mut text);
+    append_stream_fields(&mut text);
+    append_functions(&mut text);
     print(text)
 }
 
-fn describe(field: &Field, text: &mut String) {
-    append!(text, "  {:<21}{:<11}{}{}\n", field.name, field.ty, field.doc, also(field.aliases));
+fn append_streams(text: &mut String) {
+    text.push_str("Streams\n");
+    for stream in &STREAMS {
+        append!(text, "  {:<9}{}\n", stream.name, stream.doc);
+    }
 }
 
-fn also(aliases: &[&str]) -> String {
+fn append_packet_fields(text: &mut String) {
+    text.push_str("\nPacket fields (NULL if the packet does not have the field)\n");
+    for field in FIELDS.iter() {
+        append_field(text, field);
+    }
+}
+
+/// Appends a section for each stream whose fields differ from a packet's.
+fn append_stream_fields(text: &mut String) {
+    for stream in &STREAMS {
+        if stream.own_columns().next().is_none() {
+            continue;
+        }
+        let inherited = if stream.has_all_fields() { "all packet fields" } else { "the time fields" };
+        append!(text, "\nFields of {}, in addition to {inherited}\n", stream.name);
+
+        // The packet fields have been described above, so only their names are repeated.
+        let (packet_columns, record_columns): (Vec<_>, Vec<_>) =
+            stream.own_columns().partition(|&column| column < FIELDS.len());
+        for columns in packet_columns.chunks(FIELD_NAMES_PER_LINE) {
+            let names: Vec<&str> = columns.iter().map(|&column| FIELDS[column].name).collect();
+            append!(text, "  {}\n", names.join(", "));
+        }
+        for field in record_columns.into_iter().filter_map(field::get) {
+            append_field(text, field);
+        }
+    }
+}
+
+fn append_functions(text: &mut String) {
+    for section in sql::functions().chunk_by(|a, b| a.heading == b.heading) {
+        append!(text, "\nFunctions: {}\n", section[0].heading);
+        for function in section {
+            append!(text, "  {:<46}  {}{}\n", function.usage, function.doc, format_aliases(&function.names[1..]));
+        }
+    }
+}
+
+fn append_field(text: &mut String, field: &Field) {
+    append!(text, "  {:<21}{:<11}{}{}\n", field.name, field.ty, field.doc, format_aliases(field.aliases));
+}
+
+fn format_aliases(aliases: &[&str]) -> String {
     if aliases.is_empty() { String::new() } else { format!(" (also {})", aliases.join(", ")) }
 }

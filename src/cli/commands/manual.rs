@@ -1,47 +1,61 @@
-//! `wireql man` and `wireql completions`, both made from the definition of the command line.
+//! `wireql man` and `wireql completions`, which generate their output from the definition of the command line.
 
 use std::path::Path;
+use std::{fs, io};
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use clap_mangen::Man;
 
-use crate::cli::{Arguments, Failure, print};
+use crate::cli::arguments::Arguments;
+use crate::cli::failure::Failure;
+use crate::cli::stdout::print;
 
-const ENDING: &str = "\
+/// The sections at the end of every man page, in roff.
+const CLOSING_SECTIONS: &str = "\
 .SH EXIT STATUS
-0 on success, 1 if a run or a case failed, and 2 if what was asked is wrong.
+0 on success, 1 if a run or a test case failed, and 2 for a usage error, such as an invalid flag, config key or query.
 .SH FILES
 .TP
 /etc/wireql/wireql.toml
-The service's settings.
+The config file of the service.
 .TP
 /var/lib/wireql
-Its open alerts, unsent messages and baselines.
+The state directory of the service, which holds its open alerts, unsent messages and baselines.
 .SH SEE ALSO
 The manual, which begins at /usr/share/doc/wireql/README.md.
 ";
 
-pub fn write_pages(folder: &Path) -> Result<(), Failure> {
+/// Writes a man page for `wireql` and for each of its subcommands.
+pub fn write_man_pages(directory: &Path) -> Result<(), Failure> {
     let mut command = Arguments::command().disable_help_subcommand(true);
     command.build();
-    let written = std::fs::create_dir_all(folder).and_then(|()| write_page(&command, folder));
-    written.map_err(|error| Failure::running(format_args!("cannot write to {}: {error}", folder.display())))
+    fs::create_dir_all(directory)
+        .and_then(|()| write_pages_recursively(&command, directory))
+        .map_err(|error| Failure::runtime(format_args!("cannot write to {}: {error}", directory.display())))
 }
 
-fn write_page(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
-    let (page, mut text) = (clap_mangen::Man::new(command.clone().after_help(None::<&str>)), Vec::new());
-    let page = page.source(concat!("wireql ", env!("CARGO_PKG_VERSION")));
-    page.render(&mut text)?;
-    if let Some(examples) = command.get_after_help().map(ToString::to_string) {
-        text.extend(
-            format!(".SH EXAMPLES\n.nf{}\n.fi\n", examples.trim_start_matches("Examples:").replace('-', "\\-")).bytes(),
-        );
+fn write_pages_recursively(command: &clap::Command, directory: &Path) -> io::Result<()> {
+    // The text after the help holds examples. It is removed here and added below as a section that is not reflowed.
+    let page = Man::new(command.clone().after_help(None::<&str>)).source(concat!("wireql ", env!("CARGO_PKG_VERSION")));
+    let mut roff = Vec::new();
+    page.render(&mut roff)?;
+    if let Some(after_help) = command.get_after_help() {
+        let examples = after_help.to_string().trim_start_matches("Examples:").replace('-', "\\-");
+        roff.extend(format!(".SH EXAMPLES\n.nf{examples}\n.fi\n").bytes());
     }
-    std::fs::write(folder.join(page.get_filename()), [&text, ENDING.as_bytes()].concat())?;
-    command.get_subcommands().try_for_each(|own| write_page(own, folder))
+    roff.extend(CLOSING_SECTIONS.bytes());
+    fs::write(directory.join(page.get_filename()), roff)?;
+
+    for subcommand in command.get_subcommands() {
+        write_pages_recursively(subcommand, directory)?;
+    }
+    Ok(())
 }
 
+/// Prints the completion script for `shell`.
 pub fn completions(shell: Shell) -> Result<(), Failure> {
+    // The script is buffered because `generate` panics on a write error, such as a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "wireql", &mut script);
     print(String::from_utf8_lossy(&script))

@@ -1,4 +1,4 @@
-//! One module for each subcommand.
+//! The subcommands. `query`, `sensor`, `test` and `top` adjust the options and then call `run`.
 
 pub mod alerts;
 pub mod check;
@@ -12,9 +12,10 @@ pub mod fields;
 pub mod manual;
 pub mod query;
 pub mod run;
+pub mod sensor;
+pub mod sets;
 pub mod test;
 pub mod top;
 
 #[cfg(not(feature = "cluster"))]
 pub use cluster_disabled as cluster;
-pub use test::Fields;

@@ -1,129 +1,158 @@
-//! `wireql run`: checks everything, opens the source and the sinks, runs, and reports.
+//! `wireql run`: validates the options, opens the source and the sinks, runs the queries, and reports the outcome.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 
 use tracing::{info, warn};
 
-use super::check::{Checked, checked};
 use super::cluster;
-use crate::capture::{CaptureFile, PcapFilter, SocketOpener};
+use crate::capture::{CaptureFile, InputWarning, PcapFilter, PrivsepHelper, SocketOpener};
 use crate::cli::config::{self, Options};
-use crate::cli::setup::{queries, service, sinks, source};
-use crate::cli::{Failure, summary};
-use crate::metrics::Stats;
-use crate::runtime::{self, Interfaces, Live, RunContext};
+use crate::cli::failure::Failure;
+use crate::cli::setup::service::{self, BoundConsole};
+use crate::cli::setup::validation::{ValidatedRun, validate};
+use crate::cli::setup::{queries, sinks, source};
+use crate::cli::summary;
+use crate::log;
+use crate::runtime::{self, Interfaces, Live, RunContext, Settings};
 use crate::sink::OutputFormat;
 use crate::sql::physical::{Plan, Role};
 use crate::types::plural;
 
-enum Opened {
+/// The packet source, open and ready to read.
+enum OpenSource {
     File(CaptureFile),
     Live(Interfaces),
 }
 
 pub fn run(options: &Options) -> Result<(), Failure> {
-    run_and(options, |_| {})
+    run_with_hook(options, |_| {})
 }
 
-/// Calls `started` once everything is open.
-pub fn run_and(options: &Options, started: impl FnOnce(&Arc<RunContext>)) -> Result<(), Failure> {
-    // First, so that the opener process has a copy of no table.
-    let (identity, deputy) = service::appoint_deputy(options)?.unzip();
-    let Checked { plan, mut settings } = checked(options)?;
-    let broker = (options.tier == Role::Sensor).then(|| cluster::broker(options)).transpose()?;
-    let (listener, exports) = (service::bind(options)?, source::bind_exports(options)?);
-    let open_interfaces = || {
-        let opener = SocketOpener { deputy, ..source::opener(options, &settings, Some(&plan)) };
-        Interfaces::open(opener, &options.interface)
-            .map_err(|failure| source::cannot_capture(&failure.interface, &failure.error))
-    };
-    let interfaces = options.is_live().then(open_interfaces).transpose()?;
-    service::drop_privileges(identity, options)?;
-    crate::log::start_writer_thread().map_err(Failure::running)?;
+/// Runs the queries. Calls `on_ready` when every input and output is open, before the first packet is processed.
+///
+/// The order of the steps matters. Everything that needs privileges is opened first. The outputs are opened after the
+/// privileges have been dropped, so that their files belong to `--user`.
+pub fn run_with_hook(options: &Options, on_ready: impl FnOnce(&Arc<RunContext>)) -> Result<(), Failure> {
+    // The helper is forked before the queries are compiled, so that it holds no copy of their lookup tables.
+    let (user, privsep_helper) = service::start_privsep_helper(options)?.unzip();
+    let ValidatedRun { plan, mut settings } = validate(options)?;
 
-    let (control, (remarks, remarked)) = (RunContext::new(&settings), mpsc::channel());
-    control.handle.catch_signals(options.is_live() && options.text.is_none()).map_err(Failure::running)?;
+    // These steps may need privileges.
+    let broker = if options.role == Role::Sensor { Some(cluster::broker(options)?) } else { None };
+    let console = BoundConsole::bind(options)?;
+    let flow_sockets = source::bind_flow_sockets(options)?;
+    let interfaces =
+        if options.is_live() { Some(open_interfaces(options, &settings, &plan, privsep_helper)?) } else { None };
+    if let Some(user) = &user {
+        service::drop_privileges(user, options)?;
+    }
+
+    log::start_writer_thread().map_err(Failure::runtime)?;
+    let run = RunContext::new(&settings);
+    let reloads_on_sighup = options.is_live() && options.query_text.is_none();
+    run.handle.catch_signals(reloads_on_sighup).map_err(Failure::runtime)?;
+
+    let (warning_sender, warning_receiver) = mpsc::channel();
     let source = match interfaces {
-        Some(interfaces) => Opened::Live(interfaces),
-        None => Opened::File(source::open_files(options, &settings, &control, &remarks)?),
+        Some(interfaces) => OpenSource::Live(interfaces),
+        None => OpenSource::File(source::open_files(options, &settings, &run, &warning_sender)?),
     };
-    let tell_remarks = || remarked.try_iter().for_each(|remark| warn!("{remark}"));
-    tell_remarks();
-    let mut sinks = sinks::open(options, &plan, &control)?;
-    let attach = |broker| cluster::attach(Some(broker), options, (&plan, &settings), &mut sinks, &control);
-    let sender = broker.map(attach).transpose()?;
-    let checkpoints = service::checkpoints(options)?;
-    settings.seed = checkpoints.as_ref().and_then(|own| own.found.as_ref()).map_or(settings.seed, |found| found.seed);
-    let stats_file = options.stats.as_deref().map(|path| sinks::create("--stats", path, options, &plan)).transpose()?;
-    let serves = listener.map(|listener| service::serve(listener, options, &settings, &control)).transpose()?.is_some();
-    started(&control);
+    log_input_warnings(&warning_receiver);
+
+    let mut sinks = sinks::open(options, &plan, &run)?;
+    let frame_sender = match broker {
+        Some(broker) => Some(cluster::attach_uplink(Some(broker), options, &plan, &settings, &mut sinks, &run)?),
+        None => None,
+    };
+    let checkpoints = service::open_checkpoints(options)?;
+    if let Some(restored) = checkpoints.as_ref().and_then(|checkpoints| checkpoints.found.as_ref()) {
+        // The restored state was hashed with the seed of the run that saved it.
+        settings.seed = restored.seed;
+    }
+    let stats_file = sinks::create_stats_file(options, &plan)?;
+    let has_console = console.is_some();
+    if let Some(console) = console {
+        console.serve(options, &settings, &run)?;
+    }
+    on_ready(&run);
 
     let mut stats = match source {
-        Opened::File(file) => runtime::run_file(&plan, file, &remarks, &settings, sinks, &control),
-        Opened::Live(interfaces) => {
+        OpenSource::File(file) => runtime::run_file(&plan, file, &warning_sender, &settings, sinks, &run),
+        OpenSource::Live(interfaces) => {
             if !options.quiet {
                 let workers = plural(settings.cores.len() as u64, "worker");
                 info!("listening on {} with {workers}", source::describe(options));
             }
-            runtime::run_live(
-                plan,
-                Live { interfaces, others: exports, checkpoints },
-                |old| reload(options, old),
-                &settings,
-                sinks,
-                &control,
-            )
+            let live = Live { interfaces, others: flow_sockets, checkpoints };
+            runtime::run_live(plan, live, |current| reload(options, current), &settings, sinks, &run)
         }
     };
-    if let Some(sender) = sender {
-        sender.finish();
-        (stats.cluster, stats.failure) =
-            (control.metrics.stats().cluster, stats.failure.or(control.handle.failure().map(String::from)));
+    if let Some(frame_sender) = frame_sender {
+        // Sending the last frames changes the cluster's counters, and can fail.
+        frame_sender.finish();
+        stats.cluster = run.metrics.stats().cluster;
+        stats.failure = stats.failure.or(run.handle.failure().map(String::from));
     }
+
     if !stats.is_pipe_closed {
-        tell_remarks();
+        log_input_warnings(&warning_receiver);
         if let Some(reason) = settings.intake.filter.as_ref().and_then(PcapFilter::misfit) {
-            warn!("--filter does not apply to some of the links, whose packets were left out: {reason}");
+            warn!("--filter does not apply to some of the link types, so their packets were skipped: {reason}");
         }
     }
-    let reported = report(&stats, stats_file, options);
-    if serves && !options.is_live() && !stats.is_pipe_closed {
-        control.metrics.end(&stats);
+    let result = summary::report(&stats, stats_file, options);
+    if has_console && !options.is_live() && !stats.is_pipe_closed {
+        run.metrics.end(&stats);
         info!("the capture has ended, and the console stays up until you interrupt it");
-        control.handle.await_interrupt();
+        run.handle.await_interrupt();
     }
-    reported
+    result
 }
 
-/// Gives the summary and writes the counters, and fails if the run has.
-pub fn report(stats: &Stats, file: Option<File>, options: &Options) -> Result<(), Failure> {
-    if !stats.is_pipe_closed {
-        summary::report(stats, options);
+fn open_interfaces(
+    options: &Options,
+    settings: &Settings,
+    plan: &Plan,
+    privsep_helper: Option<PrivsepHelper>,
+) -> Result<Interfaces, Failure> {
+    let opener = SocketOpener { deputy: privsep_helper, ..source::socket_opener(options, settings, Some(plan)) };
+    Interfaces::open(opener, &options.interface)
+        .map_err(|failure| source::capture_failure(&failure.interface, &failure.error))
+}
+
+/// Logs the warnings about capture files that have arrived so far.
+fn log_input_warnings(warnings: &Receiver<InputWarning>) {
+    for warning in warnings.try_iter() {
+        warn!("{warning}");
     }
-    let written = file.map_or(Ok(()), |file| write_stats(file, stats));
-    let unwritten = written.err().map(|error| format!("cannot write the --stats file: {error}"));
-    stats.failure.clone().or(unwritten).map_or(Ok(()), |reason| Err(Failure::running(reason)))
 }
 
-fn write_stats(mut file: File, stats: &Stats) -> io::Result<()> {
-    file.write_all((serde_json::to_string_pretty(stats)? + "\n").as_bytes())
-}
-
-/// Compiles the query files again. If they are wrong, it says why and the old plan stays.
-fn reload(options: &Options, old: &Plan) -> Option<Plan> {
-    let columns = |plan: &Plan| plan.printed().map(|output| output.columns.clone()).collect::<Vec<_>>();
-    let plan = config::reread(options).and_then(|options| queries::compile(&options)).and_then(|plan| {
-        match sinks::format(options) {
-            OutputFormat::Csv if columns(&plan) != columns(old) => {
-                Err(Failure::usage("the new columns do not match the CSV header"))
-            }
-            _ if plan.tier == Role::Sensor && plan.digest(0) != old.digest(0) => Err(Failure::usage(
-                "a sensor reloads only its tables; new queries need a restart of the sensors and the aggregators",
-            )),
-            _ => Ok(plan),
+/// Returns the plan that replaces `current` after a SIGHUP. On an error, logs the error and returns `None`, so that
+/// the current plan keeps running.
+fn reload(options: &Options, current: &Plan) -> Option<Plan> {
+    match recompile(options, current) {
+        Ok(plan) => Some(plan),
+        Err(failure) => {
+            failure.log();
+            warn!("not reloaded; the old queries keep running");
+            None
         }
-    });
-    plan.inspect_err(Failure::show).inspect_err(|_| warn!("not reloaded; the old queries go on")).ok()
+    }
+}
+
+/// Reads and compiles the queries again, and checks that the new plan can replace `current` without a restart.
+fn recompile(options: &Options, current: &Plan) -> Result<Plan, Failure> {
+    let plan = queries::compile(&config::reload(options)?)?;
+    let printed_columns = |plan: &Plan| plan.printed().map(|output| output.columns.clone()).collect::<Vec<_>>();
+    if sinks::output_format(options) == OutputFormat::Csv && printed_columns(&plan) != printed_columns(current) {
+        return Err(Failure::usage("the new columns do not match the CSV header"));
+    }
+    // A reload cannot change the seed, so any seed serves for comparing the two plans.
+    if plan.tier == Role::Sensor && plan.digest(0) != current.digest(0) {
+        return Err(Failure::usage(
+            "a sensor reloads only its tables; new queries need a restart of the sensors and the aggregators",
+        ));
+    }
+    Ok(plan)
 }

@@ -1,113 +1,111 @@
-//! `wireql top`, on an interface of its own or on a service's `--listen`.
+//! `wireql top`: shows live traffic in the terminal, either from its own capture or from the console of a service.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::run;
-use crate::alert;
-use crate::cli::config::{self, Address, Options};
+use crate::cli::arguments::TopArguments;
+use crate::cli::config::{self, Options, SocketAddress};
+use crate::cli::failure::Failure;
 use crate::cli::setup::service;
-use crate::cli::{Failure, top};
+use crate::cli::top;
 use crate::console::StatusSnapshot;
 use crate::runtime::RunContext;
+use crate::{alert, log};
 
-const TIMEOUT: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// Capture on this interface; may be repeated
-    #[arg(short, long, value_name = "NAME", conflicts_with_all = ["url", "config"])]
-    interface: Vec<String>,
-    /// Keep only the packets that match this tcpdump filter
-    #[arg(long, value_name = "EXPR", requires = "interface")]
-    filter: Option<String>,
-    /// Take addresses from inside tunnels
-    #[arg(long, requires = "interface")]
-    decap: bool,
-    /// Or watch the service whose --listen is this port, address or URL
-    url: Option<String>,
-    /// Or take that from the service's settings file
-    #[arg(short, long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The service's token, unless it is on loopback
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// Trust these authorities for https, in place of the system's
-    #[arg(long, value_name = "FILE")]
-    ca: Option<PathBuf>,
-}
+/// A run needs a query, although the screen shows only the traffic statistics. The rows of this query are not printed.
+const PLACEHOLDER_QUERY: &str = "SELECT count(*) FROM PKT GROUP BY time";
 
-pub fn top(arguments: Arguments) -> Result<(), Failure> {
+pub fn top(arguments: TopArguments) -> Result<(), Failure> {
     if !io::stdout().is_terminal() {
-        return Err(Failure::usage("top needs a terminal; `wireql run top_talkers` gives rows"));
+        return Err(Failure::usage("top needs a terminal; to print rows instead, use `wireql run top_talkers`"));
     }
-    if arguments.interface.is_empty() { watch(arguments) } else { capture(arguments) }
+    if arguments.interface.is_empty() { watch_service(arguments) } else { watch_interfaces(arguments) }
 }
 
-fn capture(Arguments { interface, filter, decap, .. }: Arguments) -> Result<(), Failure> {
-    let (source, text) = (interface.join(", "), Some("SELECT count(*) FROM PKT GROUP BY time".into()));
+/// Captures on this thread, and draws the screen on a second thread.
+fn watch_interfaces(TopArguments { interface, filter, decap, .. }: TopArguments) -> Result<(), Failure> {
+    let source = interface.join(", ");
     let options = Options {
         interface,
         filter,
         decap,
-        text,
+        query_text: Some(PLACEHOLDER_QUERY.into()),
         quiet: true,
-        prints_nothing: true,
-        has_pulse: true,
+        suppresses_rows: true,
+        collects_traffic_stats: true,
         ..Options::default()
     };
-    let mut screen = None;
-    let start = |control: &Arc<RunContext>| {
-        let control = control.clone();
-        screen = Some(std::thread::Builder::new().name("screen".into()).spawn(move || {
-            let look = || Ok(StatusSnapshot::of(&control, &control.metrics.stats(), &source));
-            let shown = crate::log::suppressed(|| {
-                top::show(look().unwrap_or_default(), look, || control.handle.is_stop_requested())
-            });
-            control.handle.request_stop();
-            shown
-        }));
+    let mut screen_thread = None;
+    let run_result = run::run_with_hook(&options, |run| screen_thread = Some(spawn_screen(run.clone(), source)));
+    // The screen thread is joined even if the run failed, so that it restores the terminal before an error is printed.
+    let screen_result = match screen_thread {
+        Some(Ok(thread)) => thread.join().unwrap_or(Ok(())),
+        Some(Err(spawn_error)) => Err(spawn_error),
+        None => Ok(()),
     };
-    let ran = run::run_and(&options, start);
-    let shown =
-        screen.map_or(Ok(()), |started| started.and_then(|screen: JoinHandle<_>| screen.join().unwrap_or(Ok(()))));
-    ran.and(shown.map_err(Failure::running))
+    run_result?;
+    screen_result.map_err(Failure::runtime)
 }
 
-fn watch(Arguments { url, config, token_file, ca, .. }: Arguments) -> Result<(), Failure> {
-    let options = config::complete(Options { config, token_file, ..Options::default() })?;
-    let of_address =
-        |Address(address)| format!("http{}://{address}", if options.tls_cert.is_some() { "s" } else { "" });
-    let url = match url {
-        Some(url) if url.contains("://") => url,
-        Some(address) => of_address(address.parse().map_err(Failure::usage)?),
-        None => options.listen.clone().map(of_address).ok_or_else(|| {
+/// Starts the thread that draws the screen. The thread ends when the run stops, and stops the run when the user quits.
+fn spawn_screen(run: Arc<RunContext>, source: String) -> io::Result<JoinHandle<io::Result<()>>> {
+    thread::Builder::new().name("screen".into()).spawn(move || {
+        let snapshot = || StatusSnapshot::of(&run, &run.metrics.stats(), &source);
+        // Log messages would overwrite the screen.
+        let result = log::suppressed(|| top::show(snapshot(), || Ok(snapshot()), || run.handle.is_stop_requested()));
+        run.handle.request_stop();
+        result
+    })
+}
+
+/// Polls the console of a running service.
+fn watch_service(TopArguments { url, config, token_file, ca, .. }: TopArguments) -> Result<(), Failure> {
+    let options = config::load(Options { config, token_file, ..Options::default() })?;
+    let url = service_url(url, &options)?;
+    let agent = alert::web_agent(ca.as_deref()).map_err(Failure::usage)?;
+    let token = match &options.token_file {
+        Some(path) => service::read_token(path)?,
+        None => String::new(),
+    };
+    let fetch = || fetch_snapshot(&agent, &url, &token);
+    let initial = fetch().map_err(|reason| Failure::runtime(format_args!("cannot watch {url}: {reason}")))?;
+    top::show(initial, fetch, || false).map_err(Failure::runtime)
+}
+
+/// Returns the URL of the service's console. `argument` is a URL, an address or a port. Without an argument, the
+/// address comes from the `listen` key of the config file.
+fn service_url(argument: Option<String>, options: &Options) -> Result<String, Failure> {
+    let SocketAddress(address) = match argument {
+        Some(url) if url.contains("://") => return Ok(url),
+        Some(address) => address.parse().map_err(Failure::usage)?,
+        None => options.listen.ok_or_else(|| {
             Failure::usage("name an interface with -i, or a service by its --listen address or by -c FILE")
         })?,
     };
-    let agent = alert::web_agent(ca.as_deref()).map_err(Failure::usage)?;
-    let token = options.token_file.as_deref().map(service::read_token).transpose()?.unwrap_or_default();
-    let look = || {
-        let request = agent
-            .get(format!("{}/api/state", url.trim_end_matches('/')))
-            .header("authorization", format!("Bearer {token}"));
-        let mut answer = request
-            .config()
-            .timeout_global(Some(TIMEOUT))
-            .proxy(None)
-            .build()
-            .call()
-            .map_err(|error| error.to_string())?;
-        match answer.status().as_u16() {
-            200 => serde_json::from_reader(io::BufReader::new(answer.body_mut().as_reader()))
-                .map_err(|error| error.to_string()),
-            401 => Err("it needs its --token-file".into()),
-            status => Err(format!("it answered {status}")),
+    let scheme = if options.tls_cert.is_some() { "https" } else { "http" };
+    Ok(format!("{scheme}://{address}"))
+}
+
+fn fetch_snapshot(agent: &ureq::Agent, url: &str, token: &str) -> Result<StatusSnapshot, String> {
+    let request = agent
+        .get(format!("{}/api/state", url.trim_end_matches('/')))
+        .header("authorization", format!("Bearer {token}"))
+        .config()
+        .timeout_global(Some(REQUEST_TIMEOUT))
+        .proxy(None)
+        .build();
+    let mut response = request.call().map_err(|error| error.to_string())?;
+    match response.status().as_u16() {
+        200 => {
+            let body = io::BufReader::new(response.body_mut().as_reader());
+            serde_json::from_reader(body).map_err(|error| error.to_string())
         }
-    };
-    let first = look().map_err(|reason| Failure::running(format_args!("cannot watch {url}: {reason}")))?;
-    top::show(first, look, || false).map_err(Failure::running)
+        401 => Err("the service needs a valid token; pass it with --token-file".into()),
+        status => Err(format!("the service returned HTTP status {status}")),
+    }
 }

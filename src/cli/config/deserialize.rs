@@ -1,28 +1,38 @@
-//! Reads the values of the settings file as their flags would be read.
+//! Deserialises config values with the parsers of their flags, so that a key accepts everything that its flag accepts.
+//!
+//! The adapters of `serde_with` do not fit here. `DisplayFromStr` rejects numbers, and `OneOrMany` buffers the value,
+//! so its errors cannot point at the invalid item of a list.
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
 
+use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Visitor};
 
-/// So `threads = 4` and `threads = "4"` are the same.
-pub fn as_flag<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(deserializer: D) -> Result<T, D::Error> {
-    deserializer.deserialize_any(AsFlag(PhantomData))
+/// Converts a TOML value to the text of a flag, and parses that text.
+///
+/// For example, `threads = 4` is parsed as `4`, and `cores = [2, "4-7"]` is parsed as `2,4-7`.
+pub fn parse_as_flag<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: FromStr<Err: fmt::Display>,
+{
+    deserializer.deserialize_any(FlagVisitor(PhantomData))
 }
 
-struct AsFlag<T>(PhantomData<T>);
+/// A TOML value, converted to the text that a flag would have.
+pub struct FlagText(pub String);
 
-/// The text of any plain TOML value.
-pub struct Plain(pub String);
-
-impl<'de> Deserialize<'de> for Plain {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Plain, D::Error> {
-        as_flag(deserializer).map(Plain)
+impl<'de> Deserialize<'de> for FlagText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<FlagText, D::Error> {
+        parse_as_flag(deserializer).map(FlagText)
     }
 }
 
-impl<'de, T: FromStr<Err: fmt::Display>> Visitor<'de> for AsFlag<T> {
+struct FlagVisitor<T>(PhantomData<T>);
+
+impl<'de, T: FromStr<Err: fmt::Display>> Visitor<'de> for FlagVisitor<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -46,23 +56,25 @@ impl<'de, T: FromStr<Err: fmt::Display>> Visitor<'de> for AsFlag<T> {
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<T, E> {
+        // The debug format keeps the decimal point of `2.0`, so the value is not mistaken for an integer.
         self.visit_str(&format!("{value:?}"))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<T, A::Error> {
-        let items = Vec::<Plain>::deserialize(de::value::SeqAccessDeserializer::new(items))?;
-        self.visit_str(&items.into_iter().map(|item| item.0).collect::<Vec<_>>().join(","))
+        let items = Vec::<FlagText>::deserialize(SeqAccessDeserializer::new(items))?;
+        let texts: Vec<String> = items.into_iter().map(|FlagText(text)| text).collect();
+        self.visit_str(&texts.join(","))
     }
 }
 
-/// Reads the key of a flag that may be repeated: a list, or one value by itself.
-pub fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
-    deserializer.deserialize_any(List(PhantomData))
+/// Deserialises the config key of a flag that may be repeated. The value is either a list or a single item.
+pub fn one_or_many<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    deserializer.deserialize_any(OneOrManyVisitor(PhantomData))
 }
 
-struct List<T>(PhantomData<T>);
+struct OneOrManyVisitor<T>(PhantomData<T>);
 
-impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrManyVisitor<T> {
     type Value = Vec<T>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -78,6 +90,6 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
-        Vec::deserialize(de::value::SeqAccessDeserializer::new(items))
+        Vec::deserialize(SeqAccessDeserializer::new(items))
     }
 }

@@ -1,114 +1,207 @@
-//! Reads the TOML settings file.
+//! Reads the TOML config file and merges it with the flags.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::path::{self, Path};
 
+use merge2::Merge;
 use tracing::warn;
 
-use super::options::Options;
-use super::values::{Assignment, Url};
-use crate::cli::{Failure, shipped, text_file};
+use super::options::{ConfigOrigin, Options};
+use super::values::SyslogUrl;
+use crate::cli::failure::Failure;
+use crate::cli::{builtin_sets, text_file};
 use crate::sql::parser::{Diagnostic, SourceText, Span};
 
-/// The settings that a reload takes anew.
-const RELOADED: [&str; 3] = ["queries", "param", "table"];
+/// The config keys that a reload applies. A change to any other key needs a restart.
+const RELOADABLE_KEYS: [&str; 3] = ["queries", "param", "table"];
 
-/// Fills in the options that the flags leave open from the file that `--config` names.
-pub fn complete(flags: Options) -> Result<Options, Failure> {
+/// Merges the flags with the config file that `--config` names. Without `--config`, returns the flags unchanged.
+pub fn load(flags: Options) -> Result<Options, Failure> {
     let Some(path) = &flags.config else { return Ok(flags) };
     let source = text_file::read(path)?;
-    let mut fixed: toml::Table = toml::from_str(&source.text).unwrap_or_default();
-    fixed.retain(|key, _| !RELOADED.contains(&key));
-    let mut file: Options = toml::from_str(&source.text).map_err(|error| explain(&error, source))?;
-    let known = <Options as clap::Args>::augment_args(clap::Command::new(""));
-    let is_setting = |name: &&String| known.get_arguments().any(|flag| flag.get_long() == Some(name));
-    // That is the last heading of the packaged file, so whatever is appended lands under it.
-    if let Some(name) = file.program.iter().map(|program| &program.0.0).find(is_setting) {
-        return Err(Failure::usage(format_args!(
-            "{}: `{name}` is a setting, but stands under [program]; move it above the first heading",
-            path.display()
-        )));
-    }
 
-    // A service has no working folder worth the name, so paths are taken from the file's own.
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let anchor = |path: &mut PathBuf| *path = folder.join(&path);
-    file.read
-        .iter_mut()
-        .chain(&mut file.write)
-        .filter(|path| *path != Path::new("-"))
-        .chain(&mut file.stats)
-        .chain(&mut file.events)
-        .chain(&mut file.state)
-        .chain(&mut file.geoip)
-        .chain(
-            [
-                &mut file.output,
-                &mut file.captures,
-                &mut file.never_act_on,
-                &mut file.webhook_ca,
-                &mut file.token_file,
-                &mut file.tls_cert,
-                &mut file.tls_key,
-                &mut file.nats_credentials,
-                &mut file.nats_ca,
-                &mut file.nats_cert,
-                &mut file.nats_key,
-            ]
-            .into_iter()
-            .flatten(),
-        )
-        .chain(
-            file.syslog
-                .iter_mut()
-                .flat_map(|Url(receiver)| [&mut receiver.ca, &mut receiver.cert, &mut receiver.key])
-                .flatten(),
-        )
-        .for_each(anchor);
-    let tables = file.table.iter_mut().map(|Assignment((_, path))| path);
-    for path in file.queries.iter_mut().filter(|query| shipped::sources(query).is_empty()).chain(tables) {
-        *path = folder.join(&path).to_string_lossy().into_owned();
-    }
-    for Assignment((_, command)) in
-        file.program.iter_mut().filter(|program| program.0.1.starts_with("./") || program.0.1.starts_with("../"))
-    {
-        let folder = std::path::absolute(path).unwrap_or_default().with_file_name("");
-        command.insert_str(0, &shlex::try_quote(&folder.to_string_lossy()).unwrap_or_default());
-    }
-    Ok(Options { origin: Some((flags.clone(), fixed).into()), ..flags.over(file) })
+    // A syntax error is ignored here, because the next parse of the same text reports it.
+    let mut restart_keys: toml::Table = toml::from_str(&source.text).unwrap_or_default();
+    restart_keys.retain(|key, _| !RELOADABLE_KEYS.contains(&key));
+
+    let mut file: Options = toml::from_str(&source.text).map_err(|error| parse_failure(&error, source))?;
+    check_misplaced_keys(&file, path)?;
+    resolve_paths(&mut file, path);
+    resolve_programs(&mut file, path);
+
+    let origin = ConfigOrigin { flags: flags.clone(), restart_keys };
+    Ok(Options { origin: Some(Box::new(origin)), ..merge(flags, file) })
 }
 
-/// The options of a reload. A file that only the user who started the run could read changes nothing.
-pub fn reread(options: &Options) -> Result<Options, Failure> {
-    let Some(((flags, fixed), path)) = options.origin.as_deref().zip(options.config.as_ref()) else {
+/// Reads the config file again, and returns `options` with the new values of the [`RELOADABLE_KEYS`].
+///
+/// A file that cannot be opened is not an error, because the run may have dropped the privileges with which it first
+/// read the file. The options then stay unchanged.
+pub fn reload(options: &Options) -> Result<Options, Failure> {
+    let (Some(origin), Some(path)) = (&options.origin, &options.config) else {
         return Ok(options.clone());
     };
-    if let Err(error) = std::fs::File::open(path) {
-        warn!("cannot read {} again, so its settings stay as they were: {error}", path.display());
+    if let Err(error) = File::open(path) {
+        warn!("cannot read {} again, so the current options stay in effect: {error}", path.display());
         return Ok(options.clone());
     }
-    let Options { queries, param, table, origin, .. } = complete(flags.clone())?;
-    let now = origin.map(|origin| origin.1).unwrap_or_default();
-    let keys = BTreeSet::from_iter(fixed.keys().chain(now.keys()).map(String::as_str));
-    let changed = Vec::from_iter(keys.into_iter().filter(|key| fixed.get(*key) != now.get(*key)));
+    let Options { queries, param, table, origin: new_origin, .. } = load(origin.flags.clone())?;
+    let new_restart_keys = new_origin.map(|origin| origin.restart_keys).unwrap_or_default();
+    let changed = changed_keys(&origin.restart_keys, &new_restart_keys);
     if !changed.is_empty() {
         warn!("only a restart applies the change to {} in {}", changed.join(", "), path.display());
     }
     Ok(Options { queries, param, table, ..options.clone() })
 }
 
-fn explain(error: &toml::de::Error, source: SourceText) -> Failure {
+/// Returns the keys that were added, removed or changed, in alphabetical order.
+fn changed_keys<'a>(old: &'a toml::Table, new: &'a toml::Table) -> Vec<&'a str> {
+    let keys: BTreeSet<&str> = old.keys().chain(new.keys()).map(String::as_str).collect();
+    keys.into_iter().filter(|key| old.get(*key) != new.get(*key)).collect()
+}
+
+/// Merges each option by the strategy that [`Options`] declares for it.
+fn merge(mut flags: Options, mut file: Options) -> Options {
+    if !flags.read.is_empty() || !flags.interface.is_empty() {
+        // A packet source on the command line replaces the file's source, even if the two are of different kinds.
+        file.read.clear();
+        file.interface.clear();
+    }
+    flags.merge(&mut file);
+    flags
+}
+
+/// Rejects a program that has the name of a config key.
+///
+/// `[program]` is the last heading of the packaged config file, so TOML puts any key that a user appends to the file
+/// into that table. Without this check, such a key would silently define a program.
+fn check_misplaced_keys(file: &Options, config_path: &Path) -> Result<(), Failure> {
+    let command = <Options as clap::Args>::augment_args(clap::Command::new(""));
+    let is_config_key = |name: &str| command.get_arguments().any(|flag| flag.get_long() == Some(name));
+    match file.program.iter().find(|program| is_config_key(&program.name)) {
+        Some(program) => Err(Failure::usage(format_args!(
+            "{}: the config key `{}` is under the heading [program]; move it above the first heading",
+            config_path.display(),
+            program.name
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// Resolves the file's relative paths from the directory that contains the file. The working directory is not used,
+/// because a service has no meaningful working directory.
+fn resolve_paths(file: &mut Options, config_path: &Path) {
+    let directory = config_path.parent().unwrap_or(Path::new(""));
+
+    // For these two options, `-` means standard input or standard output.
+    for path in file.read.iter_mut().chain(&mut file.write) {
+        if *path != Path::new("-") {
+            *path = directory.join(&path);
+        }
+    }
+
+    let mut optional_paths = vec![
+        &mut file.stats,
+        &mut file.events,
+        &mut file.state,
+        &mut file.output,
+        &mut file.captures,
+        &mut file.never_act_on,
+        &mut file.webhook_ca,
+        &mut file.token_file,
+        &mut file.tls_cert,
+        &mut file.tls_key,
+        &mut file.nats_credentials,
+        &mut file.nats_ca,
+        &mut file.nats_cert,
+        &mut file.nats_key,
+    ];
+    for SyslogUrl(receiver) in &mut file.syslog {
+        optional_paths.extend([&mut receiver.ca, &mut receiver.cert, &mut receiver.key]);
+    }
+    for path in optional_paths.into_iter().flatten().chain(&mut file.geoip) {
+        *path = directory.join(&path);
+    }
+
+    let query_files = file.queries.iter_mut().filter(|name| builtin_sets::sources(name).is_empty());
+    let table_files = file.table.iter_mut().map(|table| &mut table.value);
+    for path in query_files.chain(table_files) {
+        *path = directory.join(&path).to_string_lossy().into_owned();
+    }
+}
+
+/// Puts the config file's directory in front of each program command that starts with `./` or `../`.
+fn resolve_programs(file: &mut Options, config_path: &Path) {
+    for program in &mut file.program {
+        let command = &mut program.value;
+        if command.starts_with("./") || command.starts_with("../") {
+            // The empty file name leaves a trailing slash. The directory is quoted because the command is later split
+            // into words.
+            let directory = path::absolute(config_path).unwrap_or_default().with_file_name("");
+            command.insert_str(0, &shlex::try_quote(&directory.to_string_lossy()).unwrap_or_default());
+        }
+    }
+}
+
+/// Converts a TOML error into a message that shows the offending line. For an unknown key, the message suggests the
+/// most similar valid key.
+fn parse_failure(error: &toml::de::Error, source: SourceText) -> Failure {
     let range = error.span().filter(|range| source.text.get(range.clone()).is_some()).unwrap_or(0..0);
     let span = Span { source: 0, start: range.start, end: range.end };
-    let diagnostic =
-        match error.message().strip_prefix("unknown field `").and_then(|rest| rest.split_once("`, expected")) {
-            Some((key, known)) => {
-                let keys = known.split('`').skip(1).step_by(2);
-                Diagnostic::at(span, format!("no setting is named `{key}`"))
-                    .help("each setting has the name of its flag; `wireql run --help` lists them")
-                    .suggest(key, keys)
-            }
-            None => Diagnostic::at(span, error.message()),
-        };
-    Failure::in_text(&diagnostic, &[source])
+
+    // serde's message has the form "unknown field `treads`, expected one of `queries`, `expect`, ...".
+    let unknown_field = error.message().strip_prefix("unknown field `").and_then(|rest| rest.split_once("`, expected"));
+    let diagnostic = match unknown_field {
+        Some((key, expected)) => {
+            let valid_keys = expected.split('`').skip(1).step_by(2);
+            Diagnostic::at(span, format!("no config key is named `{key}`"))
+                .help("each config key has the name of a flag; `wireql run --help` lists the flags")
+                .suggest(key, valid_keys)
+        }
+        None => Diagnostic::at(span, error.message()),
+    };
+    Failure::from_diagnostic(&diagnostic, &[source])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Options {
+        toml::from_str(text).unwrap()
+    }
+
+    #[test]
+    fn a_flag_overrides_its_config_key_and_other_keys_are_kept() {
+        let flags = parse("filter = 'udp'\nselect = 'a'\nshed = false\nquiet = true");
+        let file = parse("filter = 'tcp'\nselect = ['b', 'c']\nshed = true\nuser = 'wireql'\nnats = 'n'\ndecap = true");
+        let merged = merge(flags, file);
+        assert_eq!(merged.filter.as_deref(), Some("udp"));
+        assert_eq!(merged.select, ["a"]);
+        assert_eq!(merged.shed, Some(false));
+        assert!(merged.quiet);
+
+        assert_eq!(merged.user.as_deref(), Some("wireql"));
+        assert_eq!(merged.nats, ["n"]);
+        assert!(merged.decap);
+    }
+
+    #[test]
+    fn assignments_from_flags_follow_those_from_the_file() {
+        let merged = merge(parse("[param]\nlow = 1"), parse("[param]\nhigh = 2\nlow = 3"));
+        let params: Vec<String> = merged.param.iter().map(|param| format!("{}={}", param.name, param.value)).collect();
+        assert_eq!(params, ["high=2", "low=3", "low=1"]);
+    }
+
+    #[test]
+    fn a_packet_source_flag_replaces_a_source_of_either_kind() {
+        let merged = merge(parse("read = 'in.pcap'"), parse("interface = 'eth0'"));
+        assert_eq!(merged.read, [Path::new("in.pcap")]);
+        assert!(merged.interface.is_empty());
+
+        let merged = merge(parse("interface = 'eth0'"), parse("read = 'in.pcap'"));
+        assert_eq!(merged.interface, ["eth0"]);
+        assert!(merged.read.is_empty());
+    }
 }

@@ -1,11 +1,15 @@
-//! Command-line options and the config file.
+//! The options of a run, which come from the command line and from the config file.
+//!
+//! [`Options`] declares each option once, as both a flag and a config key. [`load`] reads the config file and merges
+//! it with the flags, and [`reload`] reads the file again during a run.
 
 mod deserialize;
 mod file;
 mod merge;
 mod options;
+mod run_mode;
 mod values;
 
-pub use file::{complete, reread};
+pub use file::{load, reload};
 pub use options::Options;
-pub use values::{Address, Assignment, FlowAddress, Period};
+pub use values::{Assignment, CoreList, FlowAddress, FormatName, MessageFields, NatsName, Period, SocketAddress};

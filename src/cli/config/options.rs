@@ -1,204 +1,250 @@
-//! The options. One definition serves both the flags and the keys of the settings file.
+//! Declares every option of a run.
+//!
+//! Each field of [`Options`] defines three things:
+//!
+//! - **The flag** (`#[arg]`). The field's name is the flag, and its doc comment is the text in `--help` and in the man
+//!   pages. Keep the comment to one paragraph.
+//! - **The config key** (`#[serde]`), which has the same name as the flag.
+//! - **How the flag and the key are merged** (`#[merge]`). By default, a flag that was given overrides the key. With
+//!   `prepend`, the file's values are kept and come first, so that a flag overrides only the entry with its name.
+//!
+//! An option that was not set stays empty here, and `cli::setup` supplies its default. A new option also needs a line
+//! in `configs/wireql.toml`. If its value is a path, add it to `resolve_paths` in `file.rs`.
 
 use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
+use merge2::Merge;
+use merge2::vec::prepend;
 use serde::Deserialize;
 
-use super::deserialize::list;
+use super::deserialize::one_or_many;
+use super::merge::prefer_flag;
 use super::values::{
-    Address, Addresses, Assignment, BackendName, Bounded, Cores, ExporterRate, FacilityName, FlowAddress, FormatName,
-    Lateness, Name, PartitioningName, Period, Rate, Size, Url, params,
+    AddressRange, Assignment, BackendName, Bounded, ByteSize, CoreList, ExporterSampling, FacilityName, FlowAddress,
+    FormatName, Lateness, MessageFields, NatsName, PartitioningName, Period, SocketAddress, SyslogUrl, TrafficRate,
+    assignment_table,
 };
 use crate::sql::physical::Role;
 
-const SOURCE: &str = "Packets";
+// The headings in `--help`.
+const PACKETS: &str = "Packets";
 const FLOWS: &str = "Flow exports and connections";
 const OUTPUT: &str = "Rows and alerts";
-const ACTIONS: &str = "Actions, which a replay never takes";
+const ACTIONS: &str = "Actions (never taken during a replay)";
 const SERVICE: &str = "Service";
-const CLUSTER: &str = "Many hosts, for `wireql sensor` and `wireql aggregate`";
+const CLUSTER: &str = "Cluster (for `wireql sensor` and `wireql aggregate`)";
 const LOAD: &str = "Load";
-const TUNING: &str = "Tuning, which never changes an answer";
+const TUNING: &str = "Tuning (affects performance, never results)";
 
-#[derive(Clone, Default, clap::Args, Deserialize)]
+/// The maximum of a size that has no practical limit.
+const UNLIMITED: usize = usize::MAX >> 1;
+
+/// The inputs from which a run's options were merged. A reload needs them to repeat the merge.
+#[derive(Clone)]
+pub struct ConfigOrigin {
+    /// The options from the command line alone.
+    pub flags: Options,
+    /// The config keys that a reload cannot apply, with their values in the file.
+    pub restart_keys: toml::Table,
+}
+
+/// The options of a run: the flags, the contents of a config file, or the two merged.
+#[derive(Clone, Default, clap::Args, Deserialize, Merge)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[merge(strategy = prefer_flag)]
 pub struct Options {
+    /// Query files, directories and built-in sets. On the command line, these are positional arguments.
     #[arg(skip)]
-    #[serde(deserialize_with = "list")]
+    #[serde(deserialize_with = "one_or_many")]
     pub queries: Vec<String>,
 
-    /// The text of `wireql query`, which stands in for any query files.
+    /// The query of `wireql query`, which replaces `queries`.
     #[arg(skip)]
     #[serde(skip)]
-    pub text: Option<String>,
+    #[merge(skip)]
+    pub query_text: Option<String>,
 
-    /// The messages that a case of `wireql test` must give.
+    /// The alert messages that a case of `wireql test` must produce.
     #[arg(skip)]
-    pub expect: Option<Vec<crate::cli::commands::Fields>>,
+    pub expect: Option<Vec<MessageFields>>,
 
-    #[arg(skip)]
-    #[serde(skip)]
-    pub prints_nothing: bool,
-
-    /// For `wireql top`.
+    /// Whether the run prints no rows, as on a sensor and in `wireql test` and `wireql top`.
     #[arg(skip)]
     #[serde(skip)]
-    pub has_pulse: bool,
+    #[merge(skip)]
+    pub suppresses_rows: bool,
 
+    /// Whether the run collects traffic statistics even without a console, as in `wireql top`.
     #[arg(skip)]
     #[serde(skip)]
-    pub tier: Role,
+    #[merge(skip)]
+    pub collects_traffic_stats: bool,
 
-    /// With a settings file: the flags alone, and those of its settings that a reload cannot change.
+    /// Whether this process is a sensor, an aggregator or a single host. The subcommand decides the role.
     #[arg(skip)]
     #[serde(skip)]
-    pub origin: Option<Box<(Options, toml::Table)>>,
+    #[merge(skip)]
+    pub role: Role,
 
-    /// Take settings from this TOML file; a flag wins over its key
+    /// Set if the options were merged with a config file.
+    #[arg(skip)]
+    #[serde(skip)]
+    #[merge(skip)]
+    pub origin: Option<Box<ConfigOrigin>>,
+
+    /// Read options from this TOML config file. A flag overrides the config key of the same name
     #[arg(short, long, value_name = "FILE")]
     #[serde(skip)]
+    #[merge(skip)]
     pub config: Option<PathBuf>,
 
-    /// Set a PARAM of the queries; may be repeated
+    /// Set a PARAM of the queries. May be repeated
     #[arg(long, value_name = "NAME=VALUE")]
-    #[serde(deserialize_with = "params")]
+    #[serde(deserialize_with = "assignment_table")]
+    #[merge(strategy = prepend)]
     pub param: Vec<Assignment>,
 
-    /// Read a TABLE of the queries from this file; may be repeated
+    /// Load a TABLE of the queries from this file. May be repeated
     #[arg(long, value_name = "NAME=FILE")]
-    #[serde(deserialize_with = "params")]
+    #[serde(deserialize_with = "assignment_table")]
+    #[merge(strategy = prepend)]
     pub table: Vec<Assignment>,
 
-    /// Take asn(), as_name() and country() from this MaxMind-format file; may be repeated
+    /// Use this MaxMind-format database for asn(), as_name() and country(). May be repeated
     #[arg(long, value_name = "FILE")]
-    #[serde(deserialize_with = "list")]
+    #[serde(deserialize_with = "one_or_many")]
     pub geoip: Vec<PathBuf>,
 
-    /// Read this capture or folder of captures; `-` is standard input; repeat it to merge by time
-    #[arg(short, long, value_name = "FILE", help_heading = SOURCE)]
-    #[serde(deserialize_with = "list")]
+    /// Read a capture file, a directory of capture files, or `-` for standard input. If repeated, the inputs are merged
+    /// in time order
+    #[arg(short, long, value_name = "FILE", help_heading = PACKETS)]
+    #[serde(deserialize_with = "one_or_many")]
     pub read: Vec<PathBuf>,
 
-    /// Capture on this interface, or on `any`; may be repeated
-    #[arg(short, long, value_name = "NAME", help_heading = SOURCE)]
-    #[serde(deserialize_with = "list")]
+    /// Capture on this interface, or on all interfaces with `any`. May be repeated
+    #[arg(short, long, value_name = "NAME", help_heading = PACKETS)]
+    #[serde(deserialize_with = "one_or_many")]
     pub interface: Vec<String>,
 
     /// Keep only the packets that match this tcpdump filter
-    #[arg(long, value_name = "EXPR", help_heading = SOURCE)]
+    #[arg(long, value_name = "EXPR", help_heading = PACKETS)]
     pub filter: Option<String>,
 
-    /// Live, have the kernel turn away packets that no query wants; they are then not counted as seen
-    #[arg(long, help_heading = SOURCE)]
+    /// On a live capture, let the kernel discard the packets that no query needs. Discarded packets are not counted as
+    /// seen
+    #[arg(long, help_heading = PACKETS)]
     pub prefilter: bool,
 
-    /// Take addresses, protocols and ports from inside tunnels
-    #[arg(long, help_heading = SOURCE)]
+    /// Decapsulate tunnels, so that queries see the inner addresses, protocols and ports
+    #[arg(long, help_heading = PACKETS)]
     pub decap: bool,
 
-    /// Drop the copies that a mirror port makes of a packet
-    #[arg(long, help_heading = SOURCE)]
+    /// Drop the duplicate packets that a mirror port produces
+    #[arg(long, help_heading = PACKETS)]
     pub dedup: bool,
 
-    /// How soon after a packet its copies come; implies --dedup [default: 10ms]
-    #[arg(long, value_name = "TIME", help_heading = SOURCE)]
+    /// The maximum time between a packet and its duplicate. Implies --dedup [default: 10ms]
+    #[arg(long, value_name = "TIME", help_heading = PACKETS)]
     pub dedup_window: Option<Period>,
 
-    /// The mirror passes on 1 packet in N, so scale counts and sums by N
-    #[arg(long, value_name = "N", help_heading = SOURCE)]
+    /// Multiply counts and sums by N, for a mirror that forwards only 1 packet in N
+    #[arg(long, value_name = "N", help_heading = PACKETS)]
     pub mirror_sampling: Option<Bounded<1, 65_536>>,
 
-    /// Stop after this long, as in 30s; on a file, in capture time
-    #[arg(long, value_name = "TIME", help_heading = SOURCE)]
+    /// Stop after this much time, such as 30s. On a file, the time is measured by the packets' timestamps
+    #[arg(long, value_name = "TIME", help_heading = PACKETS)]
     pub duration: Option<Period>,
 
     /// Stop after this many packets
-    #[arg(long, value_name = "N", help_heading = SOURCE)]
+    #[arg(long, value_name = "N", help_heading = PACKETS)]
     pub count: Option<Bounded<1, { i64::MAX as u64 }>>,
 
-    /// How far behind a packet may be and still count, or `all` on a file [default: 2s]
-    #[arg(long, value_name = "TIME", help_heading = SOURCE)]
+    /// How late a packet may be and still be counted in its window. On a file, `all` removes the limit [default: 2s]
+    #[arg(long, value_name = "TIME", help_heading = PACKETS)]
     pub lateness: Option<Lateness>,
 
-    /// How to capture: auto, af_packet, libpcap, or af_xdp, which takes the frames from the host [default: auto]
-    #[arg(long, value_name = "METHOD", help_heading = SOURCE)]
+    /// The capture method: auto, af_packet, libpcap or af_xdp. With af_xdp, the host's own network stack does not
+    /// receive the frames [default: auto]
+    #[arg(long, value_name = "METHOD", help_heading = PACKETS)]
     pub capture: Option<BackendName>,
 
-    /// Whether to capture frames addressed to other hosts [default: true]
-    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), help_heading = SOURCE)]
+    /// Whether to capture frames that are addressed to other hosts [default: true]
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), help_heading = PACKETS)]
     pub promiscuous: Option<bool>,
 
-    /// Receive NetFlow, IPFIX and sFlow on this UDP port, or address and port; may be repeated
+    /// Receive NetFlow, IPFIX and sFlow on this UDP port, or address and port. May be repeated
     #[arg(long, value_name = "ADDR", help_heading = FLOWS)]
-    #[serde(deserialize_with = "list")]
+    #[serde(deserialize_with = "one_or_many")]
     pub flows: Vec<FlowAddress>,
 
-    /// The exporters' active timeout, for which windows wait [default: 1m, or 5m on a file]
+    /// The active timeout of the exporters. Windows wait this long for flow records [default: 1m, or 5m on a file]
     #[arg(long, value_name = "TIME", help_heading = FLOWS)]
     pub flow_timeout: Option<Lateness>,
 
-    /// Take exports only from this address or prefix; may be repeated
+    /// Accept flow exports only from this address or prefix. May be repeated
     #[arg(long, value_name = "PREFIX", help_heading = FLOWS)]
-    #[serde(deserialize_with = "list")]
-    pub flow_allow: Vec<Addresses>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub flow_allow: Vec<AddressRange>,
 
-    /// These exporters, or all, take 1 packet in N, whatever they say; may be repeated
+    /// Assume that the exporters in PREFIX, or all exporters, sample 1 packet in N, whatever rate they report. May be
+    /// repeated
     #[arg(long, value_name = "[PREFIX=]N", help_heading = FLOWS)]
-    #[serde(deserialize_with = "list")]
-    pub flow_sampling: Vec<ExporterRate>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub flow_sampling: Vec<ExporterSampling>,
 
-    /// How often a connection that goes on gives a row [default: 1m]
+    /// How often a long-lived connection produces a row [default: 1m]
     #[arg(long, value_name = "TIME", help_heading = FLOWS)]
     pub conn_active: Option<Period>,
 
-    /// The silence that ends an open TCP connection [default: 5m]
+    /// End an open TCP connection after this long without a packet [default: 5m]
     #[arg(long, value_name = "TIME", help_heading = FLOWS)]
     pub conn_idle: Option<Period>,
 
-    /// Print this query's rows; may be repeated [default: those that no query reads]
+    /// Print the rows of this query. May be repeated [default: every query that is not the input of another query]
     #[arg(long, value_name = "NAME", help_heading = OUTPUT)]
-    #[serde(deserialize_with = "list")]
+    #[serde(deserialize_with = "one_or_many")]
     pub select: Vec<String>,
 
-    /// table, csv or jsonl [default: table on a terminal, otherwise jsonl]
+    /// The output format: table, csv or jsonl [default: table on a terminal, otherwise jsonl]
     #[arg(long, value_name = "FORMAT", help_heading = OUTPUT)]
     pub format: Option<FormatName>,
 
-    /// Write the rows to this file, and not to standard output; a live run appends
+    /// Write the rows to this file instead of standard output. A live run appends to the file
     #[arg(short, long, value_name = "FILE", help_heading = OUTPUT)]
     pub output: Option<PathBuf>,
 
-    /// Begin a new file of --output or --events at this size
+    /// Rotate the --output and --events files when they reach this size
     #[arg(long, value_name = "SIZE", help_heading = OUTPUT)]
-    pub rotate_size: Option<Size<1024, { usize::MAX >> 1 }>>,
+    pub rotate_size: Option<ByteSize<1024, UNLIMITED>>,
 
-    /// Begin one at each multiple of this time, as in 1h
+    /// Rotate the --output and --events files at each multiple of this interval, such as 1h
     #[arg(long, value_name = "TIME", help_heading = OUTPUT)]
     pub rotate_every: Option<Period>,
 
-    /// How many older files of each to keep [default: 10]
+    /// The number of old files to keep for each rotated file [default: 10]
     #[arg(long, value_name = "N", help_heading = OUTPUT)]
     pub rotate_keep: Option<Bounded<0, 1_000_000>>,
 
-    /// Save the packets that a selection matches, as pcapng; `-` is standard output
+    /// Save the packets that a query selects to this pcapng file, or to standard output with `-`
     #[arg(short, long, value_name = "FILE", help_heading = OUTPUT)]
     pub write: Option<PathBuf>,
 
-    /// Send alerts to udp://, tcp:// or tls://HOST:PORT, or unix:///dev/log; may be repeated
+    /// Send alerts to udp://HOST:PORT, tcp://HOST:PORT, tls://HOST:PORT or unix:///dev/log. May be repeated
     #[arg(long, value_name = "URL", help_heading = OUTPUT)]
-    #[serde(deserialize_with = "list")]
-    pub syslog: Vec<Url>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub syslog: Vec<SyslogUrl>,
 
-    /// How much may wait for each syslog receiver [default: 32MiB], and for a sensor's log [default: 256MiB]
+    /// The maximum size of each queue of unsent messages [default: 32MiB for a syslog receiver or an action, 256MiB for
+    /// a sensor's partial rows]
     #[arg(long, value_name = "SIZE", help_heading = OUTPUT)]
-    pub spool: Option<Size<{ 256 << 10 }, { 4 << 30 }>>,
+    pub spool: Option<ByteSize<{ 256 << 10 }, { 4 << 30 }>>,
 
-    /// The alerts' syslog facility [default: local0]
+    /// The syslog facility of alerts [default: local0]
     #[arg(long, value_name = "NAME", help_heading = OUTPUT)]
     pub syslog_facility: Option<FacilityName>,
 
-    /// The enterprise number in the alerts' SD-ID [default: 32473, the one for examples]
+    /// The enterprise number in the syslog structured-data ID [default: 32473, the number reserved for examples]
     #[arg(long, value_name = "N", help_heading = OUTPUT)]
     pub syslog_enterprise: Option<Bounded<1, { u32::MAX as u64 }>>,
 
@@ -206,153 +252,162 @@ pub struct Options {
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     pub events: Option<PathBuf>,
 
-    /// Save the packets of alerts that ask for it here [default: captures, in --state]
-    #[arg(long, value_name = "FOLDER", help_heading = OUTPUT)]
+    /// The directory for the packets saved by alerts that have the `capture` option [default: `captures` in the state
+    /// directory]
+    #[arg(long, value_name = "DIRECTORY", help_heading = OUTPUT)]
     pub captures: Option<PathBuf>,
 
-    /// Beyond this, the oldest of those are deleted [default: 1GiB]
+    /// The maximum size of the captures directory. Beyond this size, the oldest captures are deleted [default: 1GiB]
     #[arg(long, value_name = "SIZE", help_heading = OUTPUT)]
-    pub captures_size: Option<Size<{ 8 << 20 }, { usize::MAX >> 1 }>>,
+    pub captures_size: Option<ByteSize<{ 8 << 20 }, UNLIMITED>>,
 
-    /// Write the counters to this file as JSON on exit
+    /// On exit, write the counters to this file as JSON
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     pub stats: Option<PathBuf>,
 
-    /// Leave out the summary; warnings and errors still show
+    /// Do not print the summary. Warnings and errors are still printed
     #[arg(short, long, help_heading = OUTPUT)]
     pub quiet: bool,
 
-    /// POST the alerts that name it in `to` to this URL; may be repeated
+    /// POST to this URL for each alert that lists NAME in its `to` option. May be repeated
     #[arg(long, value_name = "NAME=URL", help_heading = ACTIONS)]
-    #[serde(deserialize_with = "params")]
+    #[serde(deserialize_with = "assignment_table")]
+    #[merge(strategy = prepend)]
     pub webhook: Vec<Assignment>,
 
-    /// Send a header with them, as in 'chat=Authorization: Bearer x'; may be repeated
+    /// Add an HTTP header to the webhook NAME, such as 'chat=Authorization: Bearer x'. May be repeated
     #[arg(long, value_name = "NAME=HEADER", help_heading = ACTIONS)]
-    #[serde(deserialize_with = "params")]
+    #[serde(deserialize_with = "assignment_table")]
+    #[merge(strategy = prepend)]
     pub webhook_header: Vec<Assignment>,
 
-    /// Trust these authorities for https, in place of the system's
+    /// Verify webhooks against these certificate authorities instead of the system's
     #[arg(long, value_name = "FILE", help_heading = ACTIONS)]
     pub webhook_ca: Option<PathBuf>,
 
-    /// Run this, with no shell, for the alerts that name it in `to`; may be repeated
+    /// Run this command, without a shell, for each alert that lists NAME in its `to` option. May be repeated
     #[arg(long, value_name = "NAME=COMMAND", help_heading = ACTIONS)]
-    #[serde(deserialize_with = "params")]
+    #[serde(deserialize_with = "assignment_table")]
+    #[merge(strategy = prepend)]
     pub program: Vec<Assignment>,
 
-    /// A table of addresses and prefixes for which no action is taken
+    /// A file of addresses and prefixes for which no action is ever taken
     #[arg(long, value_name = "FILE", help_heading = ACTIONS)]
     pub never_act_on: Option<PathBuf>,
 
-    /// How long one attempt may take [default: 10s]
+    /// The time limit for one attempt at an action [default: 10s]
     #[arg(long, value_name = "TIME", help_heading = ACTIONS)]
     pub action_timeout: Option<Period>,
 
-    /// How often a failed one is tried again [default: 5]
+    /// The number of times that a failed action is retried [default: 5]
     #[arg(long, value_name = "N", help_heading = ACTIONS)]
     pub action_retries: Option<Bounded<0, 1000>>,
 
-    /// How many of each action may run at once [default: 4]
+    /// The maximum number of concurrent runs of each action [default: 4]
     #[arg(long, value_name = "N", help_heading = ACTIONS)]
     pub action_limit: Option<Bounded<1, 64>>,
 
-    /// Take no action, and say what each would get
+    /// Take no action, and log what each action would have received
     #[arg(long, help_heading = ACTIONS)]
     pub dry_run: bool,
 
-    /// Keep a live run's open alerts, unsent messages and baselines in this folder, so that they outlast a restart
-    #[arg(long, value_name = "FOLDER", help_heading = SERVICE)]
+    /// The directory where a live run keeps its open alerts, unsent messages and baselines across restarts
+    #[arg(long, value_name = "DIRECTORY", help_heading = SERVICE)]
     pub state: Option<PathBuf>,
 
-    /// How often baselines and long windows are written there [default: 5m], or aggregators commit [default: 10s]
+    /// How often baselines and long windows are saved in the state directory, or how often aggregators commit [default:
+    /// 5m, or 10s for aggregators]
     #[arg(long, value_name = "TIME", help_heading = SERVICE)]
     pub checkpoint: Option<Period>,
 
-    /// Live, become this user and drop every privilege
+    /// On a live capture, switch to this user and drop all privileges
     #[arg(long, value_name = "NAME", help_heading = SERVICE)]
     pub user: Option<String>,
 
-    /// Serve the console, /metrics and /healthz here; with only a port, on loopback
+    /// Serve the console, /metrics and /healthz on this address. A port by itself listens on loopback
     #[arg(long, value_name = "ADDR", help_heading = SERVICE)]
-    pub listen: Option<Address>,
+    pub listen: Option<SocketAddress>,
 
-    /// The token for questions, and beyond loopback for reading [default: a new one, shown at the start]
+    /// Read the console's access token from this file. Ad hoc queries always need the token. On a non-loopback address,
+    /// viewing data needs it too [default: a new token, logged at startup]
     #[arg(long, value_name = "FILE", help_heading = SERVICE)]
     pub token_file: Option<PathBuf>,
 
-    /// Serve over TLS, with this chain of certificates in PEM form
+    /// Serve HTTPS with this certificate chain, in PEM format
     #[arg(long, value_name = "FILE", help_heading = SERVICE)]
     pub tls_cert: Option<PathBuf>,
 
-    /// And this key
+    /// The private key of the HTTPS certificate, in PEM format
     #[arg(long, value_name = "FILE", help_heading = SERVICE)]
     pub tls_key: Option<PathBuf>,
 
-    /// The limit on the state of each question from the console [default: 256MiB]
+    /// The memory limit for each ad hoc query from the console [default: 256MiB]
     #[arg(long, value_name = "SIZE", help_heading = SERVICE)]
-    pub ask_memory: Option<Size<{ 8 << 20 }, { usize::MAX >> 1 }>>,
+    pub ask_memory: Option<ByteSize<{ 8 << 20 }, UNLIMITED>>,
 
-    /// How long one may run [default: 10m]
+    /// The time limit for each ad hoc query from the console [default: 10m]
     #[arg(long, value_name = "TIME", help_heading = SERVICE)]
     pub ask_time: Option<Period>,
 
-    /// The NATS server with the log; may be repeated [default: nats://127.0.0.1:4222]
+    /// The NATS server that holds the cluster's log. May be repeated [default: nats://127.0.0.1:4222]
     #[arg(long, value_name = "URL", help_heading = CLUSTER)]
-    #[serde(deserialize_with = "list")]
+    #[serde(deserialize_with = "one_or_many")]
     pub nats: Vec<String>,
 
-    /// A .creds file, or one with an NKey seed, a token, or USER:PASSWORD
+    /// A .creds file, or a file that contains an NKey seed, a token or USER:PASSWORD
     #[arg(long, value_name = "FILE", help_heading = CLUSTER)]
     pub nats_credentials: Option<PathBuf>,
 
-    /// Use TLS, and trust these authorities in place of the system's
+    /// Connect to NATS over TLS, and trust these certificate authorities instead of the system's
     #[arg(long, value_name = "FILE", help_heading = CLUSTER)]
     pub nats_ca: Option<PathBuf>,
 
-    /// Show the server this certificate
+    /// The client certificate to present to the NATS server
     #[arg(long, value_name = "FILE", help_heading = CLUSTER)]
     pub nats_cert: Option<PathBuf>,
 
-    /// And use this key
+    /// The private key of the client certificate
     #[arg(long, value_name = "FILE", help_heading = CLUSTER)]
     pub nats_key: Option<PathBuf>,
 
-    /// The log's name, which is that of its stream [default: wireql]
+    /// The name of the cluster's log, which is also the name of its NATS stream [default: wireql]
     #[arg(long, value_name = "NAME", help_heading = CLUSTER)]
-    pub cluster: Option<Name>,
+    pub cluster: Option<NatsName>,
 
-    /// This sensor's name, and the value of the field `sensor` [default: the host's, or NULL on one host]
+    /// The name of this sensor, which is the value of the field `sensor` [default: the host name, or NULL outside a
+    /// cluster]
     #[arg(long, value_name = "NAME", help_heading = CLUSTER)]
-    pub sensor: Option<Name>,
+    pub sensor: Option<NatsName>,
 
-    /// The sensors that windows wait for, as in east,west
+    /// The sensors that each window waits for, such as east,west
     #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = CLUSTER)]
-    #[serde(deserialize_with = "list")]
-    pub sensors: Vec<Name>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub sensors: Vec<NatsName>,
 
-    /// The taps split traffic by this key, as in srcIP, so sensors can run whole stages
+    /// The key by which the taps divide the traffic among the sensors, such as srcIP. Sensors can then run complete
+    /// stages
     #[arg(long, value_name = "KEY", help_heading = CLUSTER)]
     pub split_by: Option<String>,
 
-    /// How long a window waits for a silent sensor [default: 15s]
+    /// How long a window waits for a sensor that has gone silent [default: 15s]
     #[arg(long, value_name = "TIME", help_heading = CLUSTER)]
     pub grace: Option<Period>,
 
-    /// Every aggregator's address, in order; with only a port, on loopback [default: just this one]
+    /// The addresses of all aggregators, in order. A port by itself means loopback [default: this is the only
+    /// aggregator]
     #[arg(long, value_name = "ADDRS", value_delimiter = ',', help_heading = CLUSTER)]
-    #[serde(deserialize_with = "list")]
-    pub peers: Vec<Address>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub peers: Vec<SocketAddress>,
 
-    /// Which of those this one is; number 0 reads the log and gives the rows
+    /// This aggregator's position in the list of peers, from 0. Aggregator 0 reads the log and writes the rows
     #[arg(long, value_name = "N", help_heading = CLUSTER)]
     pub peer: Option<Bounded<0, 255>>,
 
-    /// An aggregator ends when they have made no progress for this long [default: 1m]
+    /// Exit if the aggregators make no progress for this long [default: 1m]
     #[arg(long, value_name = "TIME", help_heading = CLUSTER)]
     pub stuck_after: Option<Period>,
 
-    /// Read the log from its start to its present end, and neither write to it nor take an action
+    /// Replay the log from its start to its current end, without writing to the log or taking any action
     #[arg(long, help_heading = CLUSTER)]
     pub from_start: bool,
 
@@ -360,43 +415,45 @@ pub struct Options {
     #[arg(long, value_name = "N", help_heading = LOAD)]
     pub threads: Option<Bounded<1, 256>>,
 
-    /// The cores to pin the workers to, as in 2,4-7 [default: all that the process may use]
+    /// The cores to pin the workers to, such as 2,4-7 [default: every core that the process may use]
     #[arg(long, value_name = "LIST", help_heading = LOAD)]
-    pub cores: Option<Cores>,
+    pub cores: Option<CoreList>,
 
-    /// Sample above this many packets a second, or bits, as in 50000 or 2Gbps
+    /// Sample the packets when the traffic exceeds this rate, in packets a second (50000) or bits a second (2Gbps)
     #[arg(long, value_name = "RATE", help_heading = LOAD)]
-    pub budget: Option<Rate>,
+    pub budget: Option<TrafficRate>,
 
-    /// Whether to shed when the workers cannot keep up with an interface [default: true]
+    /// Whether to shed load when the workers cannot keep up with an interface [default: true]
     #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), help_heading = LOAD)]
     pub shed: Option<bool>,
 
-    /// The limit on query state, as in 512MiB, within which the heavy keys are kept [default: half the memory]
+    /// The memory limit for query state, such as 512MiB. At the limit, the lightest keys are evicted [default: half of
+    /// the memory]
     #[arg(long, value_name = "SIZE", help_heading = LOAD)]
-    pub memory: Option<Size<{ 1 << 20 }, { usize::MAX >> 1 }>>,
+    pub memory: Option<ByteSize<{ 1 << 20 }, UNLIMITED>>,
 
-    /// The key of the hashes that sample and partition [default: 0 on a file, random live]
+    /// The seed of the hash functions that sample and partition packets [default: random on a live capture, 0 on a file
+    /// or in a cluster]
     #[arg(long, value_name = "N", help_heading = LOAD)]
     pub seed: Option<Bounded<0, { u64::MAX }>>,
 
-    /// How packets are spread over the workers: auto, key, partial-key or round-robin [default: auto]
-    #[arg(long, value_name = "WAY", help_heading = TUNING)]
+    /// How packets are distributed among the workers: auto, key, partial-key or round-robin [default: auto]
+    #[arg(long, value_name = "METHOD", help_heading = TUNING)]
     pub partitioning: Option<PartitioningName>,
 
     /// The size of each worker's capture ring in the kernel [default: 32MiB]
     #[arg(long, value_name = "SIZE", help_heading = TUNING)]
-    pub buffer: Option<Size<{ 512 << 10 }, { 2 << 30 }>>,
+    pub buffer: Option<ByteSize<{ 512 << 10 }, { 2 << 30 }>>,
 
-    /// The rows in a batch [default: 4096, or fewer under a small --memory]
+    /// The number of rows in a batch [default: 4096, or fewer with a small memory limit]
     #[arg(long, value_name = "N", help_heading = TUNING)]
     pub batch_size: Option<Bounded<1, 65_536>>,
 
-    /// The groups that a worker's partial table holds before it evicts [default: 262144]
+    /// The number of groups that a worker's pre-aggregation table holds before it evicts any [default: 262144]
     #[arg(long, value_name = "N", help_heading = TUNING)]
     pub table_size: Option<Bounded<1, { 1 << 30 }>>,
 
-    /// How much of a file a worker reads at once [default: 256KiB for each worker, up to 1MiB]
+    /// How much of a capture file a worker reads at a time [default: 256KiB times the number of workers, up to 1MiB]
     #[arg(long, value_name = "SIZE", help_heading = TUNING)]
-    pub chunk_size: Option<Size<64, { 16 << 20 }>>,
+    pub chunk_size: Option<ByteSize<64, { 16 << 20 }>>,
 }

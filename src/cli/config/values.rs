@@ -1,14 +1,16 @@
-//! The kinds of value that options take. Each reads the same from a flag and from the settings file.
+//! The types of option values. Each type has one parser, which serves both the flag and the config key.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::time::Duration;
 
+use indicatif::HumanBytes;
 use serde::{Deserialize, Deserializer};
 use syslog_fmt::Facility;
 
-use super::deserialize::{Plain, as_flag};
+use super::deserialize::{FlagText, parse_as_flag};
 use crate::alert::{FACILITIES, SyslogReceiver};
 use crate::capture::Backend;
 use crate::runtime::{Budget, Partitioning};
@@ -16,169 +18,371 @@ use crate::sink::OutputFormat;
 use crate::types::time::{END, parse_duration};
 use crate::types::{address, keyword};
 
-/// Defines a wrapper of one value, and how it is read.
-macro_rules! value {
-    ($(#[$doc:meta])* $name:ident $(<$($bound:ident: $kind:ty),*>)? ($inner:ty), $read:expr) => {
-        $(#[$doc])*
-        #[derive(Clone)]
-        pub struct $name$(<$(const $bound: $kind),*>)?(pub $inner);
-
-        impl$(<$(const $bound: $kind),*>)? FromStr for $name$(<$($bound),*>)? {
+/// Implements `FromStr` (for clap) and `Deserialize` (for the config file) with the type's `parse` function.
+/// `parse` receives the text without leading and trailing white space.
+macro_rules! impl_option_value {
+    ($name:ident $(<$(const $bound:ident: $bound_type:ty),*>)?) => {
+        impl$(<$(const $bound: $bound_type),*>)? FromStr for $name$(<$($bound),*>)? {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                let read: fn(&str) -> Result<$inner, String> = $read;
-                read(text.trim()).map(Self)
+                Self::parse(text.trim())
             }
         }
 
-        impl<'de $($(, const $bound: $kind)*)?> Deserialize<'de> for $name$(<$($bound),*>)? {
+        impl<'de $($(, const $bound: $bound_type)*)?> Deserialize<'de> for $name$(<$($bound),*>)? {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                as_flag(deserializer)
+                parse_as_flag(deserializer)
             }
         }
     };
 }
 
-value!(Bounded<LEAST: u64, MOST: u64>(u64), |text| {
-    let number = text.parse().ok().filter(|number| (LEAST..=MOST).contains(number));
-    number.ok_or_else(|| format!("expected a whole number from {LEAST} to {MOST}"))
-});
+/// An integer from `MIN` to `MAX`, inclusive.
+#[derive(Clone, Copy)]
+pub struct Bounded<const MIN: u64, const MAX: u64> {
+    pub value: u64,
+}
 
-value!(
-    /// In bytes.
-    Size<LEAST: usize, MOST: usize>(usize),
-    |text| match scaled(text.strip_suffix(['B', 'b']).unwrap_or(text)).ok_or("expected a size, as in 512MiB or 2GB")? {
-        bytes if bytes < LEAST as f64 => Err(format!("the least is {}", indicatif::HumanBytes(LEAST as u64))),
-        bytes if bytes > MOST as f64 => Err(format!("the most is {}", indicatif::HumanBytes(MOST as u64))),
-        bytes => Ok(bytes as usize),
+impl<const MIN: u64, const MAX: u64> Bounded<MIN, MAX> {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(value) if (MIN..=MAX).contains(&value) => Ok(Bounded { value }),
+            _ => Err(format!("expected a whole number from {MIN} to {MAX}")),
+        }
     }
-);
+}
 
-value!(Rate(Budget), |text| {
-    let lower = text.to_ascii_lowercase();
-    let budget = match lower.strip_suffix("bps").or(lower.strip_suffix("bit/s")) {
-        // `MBps` is bytes to some and a slip to others.
-        Some(_) if text.ends_with("Bps") => None,
-        Some(bits) => scaled(bits).filter(|&rate| rate >= 1.0).map(Budget::BitsPerSecond),
-        None => scaled(lower.strip_suffix("pps").unwrap_or(&lower))
-            .filter(|&rate| rate >= 1.0)
-            .map(Budget::PacketsPerSecond),
+impl_option_value!(Bounded<const MIN: u64, const MAX: u64>);
+
+/// A size from `MIN` to `MAX` bytes, such as `512MiB`, `1.5G` or `1e9`.
+#[derive(Clone, Copy)]
+pub struct ByteSize<const MIN: usize, const MAX: usize> {
+    pub bytes: usize,
+}
+
+impl<const MIN: usize, const MAX: usize> ByteSize<MIN, MAX> {
+    fn parse(text: &str) -> Result<Self, String> {
+        let number = text.strip_suffix(['B', 'b']).unwrap_or(text);
+        let bytes = parse_scaled(number).ok_or("expected a size, as in 512MiB or 2GB")?;
+        if bytes < MIN as f64 {
+            Err(format!("the minimum is {}", HumanBytes(MIN as u64)))
+        } else if bytes > MAX as f64 {
+            Err(format!("the maximum is {}", HumanBytes(MAX as u64)))
+        } else {
+            Ok(ByteSize { bytes: bytes as usize })
+        }
+    }
+}
+
+impl_option_value!(ByteSize<const MIN: usize, const MAX: usize>);
+
+/// A traffic rate in packets a second (`50000`, `2Mpps`) or in bits a second (`2Gbps`, `2Gbit/s`).
+#[derive(Clone, Copy)]
+pub struct TrafficRate(pub Budget);
+
+impl TrafficRate {
+    fn parse(text: &str) -> Result<Self, String> {
+        let parse_rate = |number: &str| parse_scaled(number).filter(|&rate| rate >= 1.0);
+        let lowercase = text.to_ascii_lowercase();
+        let budget = if text.ends_with("Bps") {
+            // `MBps` is ambiguous: it can mean bytes a second, or be a misspelling of `Mbps`.
+            None
+        } else if let Some(bits) = lowercase.strip_suffix("bps").or(lowercase.strip_suffix("bit/s")) {
+            parse_rate(bits).map(Budget::BitsPerSecond)
+        } else {
+            let packets = lowercase.strip_suffix("pps").unwrap_or(&lowercase);
+            parse_rate(packets).map(Budget::PacketsPerSecond)
+        };
+        let budget = budget.ok_or("expected packets a second, as in 50000 or 2Mpps, or bits, as in 2Gbps")?;
+        Ok(TrafficRate(budget))
+    }
+}
+
+impl_option_value!(TrafficRate);
+
+/// Parses a number with an optional suffix, in any case. `k`, `M`, `G` and `T` are powers of 1000, and `Ki`, `Mi`,
+/// `Gi` and `Ti` are powers of 1024.
+fn parse_scaled(text: &str) -> Option<f64> {
+    let text = text.to_ascii_lowercase();
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let suffix = &text[number.len()..];
+    let (multiplier, base) = match suffix.strip_suffix('i') {
+        Some(multiplier) => (multiplier, 1024f64),
+        None => (suffix, 1000f64),
     };
-    budget.ok_or_else(|| "expected packets a second, as in 50000 or 2Mpps, or bits, as in 2Gbps".into())
-});
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == multiplier)?;
+    let value = number.trim().parse::<f64>().ok()? * base.powi(power as i32);
+    value.is_finite().then_some(value)
+}
 
-value!(
-    /// In nanoseconds.
-    Period(i64),
-    |text| parse_duration(text).filter(|&ns| ns > 0).ok_or_else(|| "expected a time with its unit, as in 500ms, 30s, 5m or 1h".into())
-);
+/// A positive length of time, such as `30s`.
+#[derive(Clone, Copy)]
+pub struct Period {
+    pub ns: i64,
+}
 
-value!(
-    /// In nanoseconds.
-    Lateness(i64),
-    |text| match text {
-        "0" => Ok(0),
-        _ if text.eq_ignore_ascii_case("all") => Ok(END),
-        _ => parse_duration(text).ok_or_else(|| "expected a time with its unit, as in 2s, or `all`".into()),
+impl Period {
+    fn parse(text: &str) -> Result<Self, String> {
+        match parse_duration(text) {
+            Some(ns) if ns > 0 => Ok(Period { ns }),
+            _ => Err("expected a time with its unit, as in 500ms, 30s, 5m or 1h".into()),
+        }
     }
-);
 
-value!(Cores(Vec<usize>), |text| {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        let [first, last] = [first, last].map(|core| core.trim().parse::<u16>().ok().map(usize::from));
-        Some(first?..=last?).filter(|range| !range.is_empty())
-    };
-    let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
-    Ok(ranges.ok_or("expected core numbers and ranges, as in 2,4-7")?.into_iter().flatten().collect())
-});
-
-value!(Assignment((String, String)), |text| {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Ok((name.trim().trim_start_matches('$').into(), value.trim().into()))
-});
-
-value!(
-    /// With only a port, it is on loopback.
-    Address(SocketAddr),
-    |text| {
-        let port = text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':').parse::<u16>();
-        let address = port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse());
-        address.map_err(|_| "expected a port, or an address and a port, as in 9477, 192.0.2.1:9477 or [::]:9477".into())
+    pub fn to_duration(self) -> Duration {
+        Duration::from_nanos(self.ns as u64)
     }
-);
+}
 
-value!(
-    /// With only a port, it is on every address.
-    FlowAddress(SocketAddr),
-    |text| match text.trim_start_matches(':').parse::<u16>() {
-        Ok(port) if !text.starts_with("::") => Ok((Ipv6Addr::UNSPECIFIED, port).into()),
-        _ => text.trim_start_matches("udp://").parse().map(|Address(address)| address),
+impl_option_value!(Period);
+
+/// How long a window waits for late input. Unlike a [`Period`], the value may be `0` or `all`.
+#[derive(Clone, Copy)]
+pub struct Lateness {
+    /// [`END`] stands for `all`.
+    pub ns: i64,
+}
+
+impl Lateness {
+    fn parse(text: &str) -> Result<Self, String> {
+        let ns = if text == "0" {
+            0
+        } else if text.eq_ignore_ascii_case("all") {
+            END
+        } else {
+            parse_duration(text).ok_or("expected a time with its unit, as in 2s, or `all`")?
+        };
+        Ok(Lateness { ns })
     }
-);
+}
 
-value!(
-    /// It can be a word of a NATS subject.
-    Name(String),
-    |text| {
-        let is_sound = (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        is_sound.then(|| text.into()).ok_or_else(|| "a name has up to 64 letters, digits, `-` and `_`".into())
+impl_option_value!(Lateness);
+
+/// A list of cores and ranges of cores, such as `2,4-7`.
+#[derive(Clone)]
+pub struct CoreList(pub Vec<usize>);
+
+impl CoreList {
+    fn parse(text: &str) -> Result<Self, String> {
+        let mut cores = Vec::new();
+        for item in text.split(',') {
+            cores.extend(parse_core_range(item).ok_or("expected core numbers and ranges, as in 2,4-7")?);
+        }
+        Ok(CoreList(cores))
     }
-);
+}
 
-value!(Addresses(RangeInclusive<IpAddr>), |text| {
-    let span = address::parse(text).and_then(|value| address::span(value.ty, value.cell()));
-    span.map(|(first, last)| first..=last).ok_or_else(|| format!("`{text}` is no address or prefix"))
-});
+impl_option_value!(CoreList);
 
-value!(ExporterRate((RangeInclusive<IpAddr>, u32)), |text| {
-    let (exporters, rate) = text.rsplit_once('=').unwrap_or(("", text));
-    let all = Addresses(Ipv4Addr::UNSPECIFIED.into()..=Ipv6Addr::from_bits(u128::MAX).into());
-    let (Addresses(exporters), Bounded::<1, { u32::MAX as u64 }>(rate)) =
-        (if exporters.is_empty() { all } else { exporters.parse()? }, rate.parse()?);
-    Ok((exporters, rate as u32))
-});
+/// Parses `4-7` or a single core number. A reversed range is invalid.
+fn parse_core_range(text: &str) -> Option<RangeInclusive<usize>> {
+    let parse_core = |number: &str| number.trim().parse::<u16>().ok().map(usize::from);
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = parse_core(first)?..=parse_core(last)?;
+    (!range.is_empty()).then_some(range)
+}
 
-value!(Url(SyslogReceiver), str::parse);
+/// The `NAME=VALUE` of a flag such as `--param`. A `$` before the name is ignored.
+#[derive(Clone)]
+pub struct Assignment {
+    pub name: String,
+    pub value: String,
+}
 
-value!(FormatName(OutputFormat), |text| one_of(
-    text,
-    &[("table", OutputFormat::Table), ("csv", OutputFormat::Csv), ("jsonl", OutputFormat::JsonLines)]
-));
+impl Assignment {
+    pub fn to_pair(&self) -> (String, String) {
+        (self.name.clone(), self.value.clone())
+    }
 
-value!(FacilityName(Facility), |text| one_of(text, &FACILITIES));
+    /// Compares names without regard to case.
+    pub fn has_name(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name)
+    }
+}
 
-value!(PartitioningName(Partitioning), |text| one_of(text, &Partitioning::NAMES));
+impl FromStr for Assignment {
+    type Err = String;
 
-value!(BackendName(Backend), |text| {
-    one_of(
-        text,
-        &[
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+        Ok(Assignment { name: name.trim().trim_start_matches('$').into(), value: value.trim().into() })
+    }
+}
+
+/// Deserialises a TOML table of names and values, such as `[param]`.
+pub fn assignment_table<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Assignment>, D::Error> {
+    let table = BTreeMap::<String, FlagText>::deserialize(deserializer)?;
+    Ok(table.into_iter().map(|(name, FlagText(value))| Assignment { name, value }).collect())
+}
+
+/// An IP address and a port. A port by itself means that port on the loopback address.
+#[derive(Clone, Copy)]
+pub struct SocketAddress(pub SocketAddr);
+
+impl SocketAddress {
+    fn parse(text: &str) -> Result<Self, String> {
+        let port = text.strip_prefix("localhost").unwrap_or(text).trim_start_matches(':');
+        if let Ok(port) = port.parse::<u16>() {
+            return Ok(SocketAddress((Ipv4Addr::LOCALHOST, port).into()));
+        }
+        text.parse()
+            .map(SocketAddress)
+            .map_err(|_| "expected a port, or an address and a port, as in 9477, 192.0.2.1:9477 or [::]:9477".into())
+    }
+}
+
+impl_option_value!(SocketAddress);
+
+/// The UDP address on which flow exports arrive. A port by itself means that port on every address.
+#[derive(Clone, Copy)]
+pub struct FlowAddress(pub SocketAddr);
+
+impl FlowAddress {
+    fn parse(text: &str) -> Result<Self, String> {
+        if !text.starts_with("::")
+            && let Ok(port) = text.trim_start_matches(':').parse::<u16>()
+        {
+            return Ok(FlowAddress((Ipv6Addr::UNSPECIFIED, port).into()));
+        }
+        let SocketAddress(address) = text.trim_start_matches("udp://").parse()?;
+        Ok(FlowAddress(address))
+    }
+}
+
+impl_option_value!(FlowAddress);
+
+/// An address or a prefix, as the range of addresses that it covers.
+#[derive(Clone)]
+pub struct AddressRange(pub RangeInclusive<IpAddr>);
+
+impl AddressRange {
+    /// Every IPv4 and IPv6 address. `IpAddr` orders all IPv4 addresses before all IPv6 addresses.
+    const ALL: AddressRange =
+        AddressRange(IpAddr::V4(Ipv4Addr::UNSPECIFIED)..=IpAddr::V6(Ipv6Addr::from_bits(u128::MAX)));
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let (first, last) = address::parse(text)
+            .and_then(|value| address::span(value.ty, value.cell()))
+            .ok_or_else(|| format!("`{text}` is not an address or prefix"))?;
+        Ok(AddressRange(first..=last))
+    }
+}
+
+impl_option_value!(AddressRange);
+
+/// The `[PREFIX=]N` of `--flow-sampling`. Without a prefix, the rate applies to every exporter.
+#[derive(Clone)]
+pub struct ExporterSampling {
+    pub exporters: RangeInclusive<IpAddr>,
+    /// The exporters sample 1 packet in this many.
+    pub rate: u32,
+}
+
+impl ExporterSampling {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (prefix, rate) = text.rsplit_once('=').unwrap_or(("", text));
+        let AddressRange(exporters) = if prefix.is_empty() { AddressRange::ALL } else { prefix.parse()? };
+        let rate: Bounded<1, { u32::MAX as u64 }> = rate.parse()?;
+        Ok(ExporterSampling { exporters, rate: rate.value as u32 })
+    }
+}
+
+impl_option_value!(ExporterSampling);
+
+/// The name of a cluster or of a sensor. The name must be valid as one token of a NATS subject.
+#[derive(Clone)]
+pub struct NatsName(pub String);
+
+impl NatsName {
+    pub const MAX_LEN: usize = 64;
+
+    pub fn is_valid_char(c: char) -> bool {
+        c.is_ascii_alphanumeric() || matches!(c, '-' | '_')
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if (1..=Self::MAX_LEN).contains(&text.len()) && text.chars().all(Self::is_valid_char) {
+            Ok(NatsName(text.into()))
+        } else {
+            Err(format!("expected a name of up to {} letters, digits, `-` and `_`", Self::MAX_LEN))
+        }
+    }
+}
+
+impl_option_value!(NatsName);
+
+/// The value of `--syslog`.
+#[derive(Clone)]
+pub struct SyslogUrl(pub SyslogReceiver);
+
+impl SyslogUrl {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map(SyslogUrl)
+    }
+}
+
+impl_option_value!(SyslogUrl);
+
+/// The value of `--format`.
+#[derive(Clone, Copy)]
+pub struct FormatName(pub OutputFormat);
+
+impl FormatName {
+    fn parse(text: &str) -> Result<Self, String> {
+        let formats = [("table", OutputFormat::Table), ("csv", OutputFormat::Csv), ("jsonl", OutputFormat::JsonLines)];
+        parse_choice(text, &formats).map(FormatName)
+    }
+}
+
+impl_option_value!(FormatName);
+
+/// The value of `--syslog-facility`.
+#[derive(Clone, Copy)]
+pub struct FacilityName(pub Facility);
+
+impl FacilityName {
+    fn parse(text: &str) -> Result<Self, String> {
+        parse_choice(text, &FACILITIES).map(FacilityName)
+    }
+}
+
+impl_option_value!(FacilityName);
+
+/// The value of `--partitioning`.
+#[derive(Clone, Copy)]
+pub struct PartitioningName(pub Partitioning);
+
+impl PartitioningName {
+    fn parse(text: &str) -> Result<Self, String> {
+        parse_choice(text, &Partitioning::NAMES).map(PartitioningName)
+    }
+}
+
+impl_option_value!(PartitioningName);
+
+/// The value of `--capture`.
+#[derive(Clone, Copy)]
+pub struct BackendName(pub Backend);
+
+impl BackendName {
+    fn parse(text: &str) -> Result<Self, String> {
+        let backends = [
             ("auto", Backend::Auto),
             ("af_packet", Backend::AfPacket),
             ("af_xdp", Backend::AfXdp),
             ("libpcap", Backend::Libpcap),
-        ],
-    )
-});
+        ];
+        parse_choice(text, &backends).map(BackendName)
+    }
+}
 
-fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+impl_option_value!(BackendName);
+
+/// Looks up a keyword without regard to case. The error lists the valid keywords.
+fn parse_choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     keyword::find(text, choices).ok_or_else(|| format!("expected one of {}", keyword::names(choices)))
 }
 
-/// A number with an optional `k`, `M`, `G` or `T`, which an `i` makes a power of 1024.
-fn scaled(text: &str) -> Option<f64> {
-    let text = text.to_ascii_lowercase();
-    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let (prefix, base) =
-        text[number.len()..].strip_suffix('i').map_or((&text[number.len()..], 1000f64), |prefix| (prefix, 1024.0));
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix)?;
-    Some(number.trim().parse::<f64>().ok()? * base.powi(power as i32)).filter(|value| value.is_finite())
-}
-
-/// Reads a table of names and values, such as `[param]`.
-pub fn params<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Assignment>, D::Error> {
-    let table = BTreeMap::<String, Plain>::deserialize(deserializer)?;
-    Ok(table.into_iter().map(|(name, value)| Assignment((name, value.0))).collect())
-}
+/// The fields of an alert message by name, as in the `--events` file and in the `expect` key of a test case.
+pub type MessageFields = serde_json::Map<String, serde_json::Value>;

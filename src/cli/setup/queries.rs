@@ -1,56 +1,45 @@
-//! Finds the query texts that the options name, and compiles them.
+//! Finds the queries that the options name, and compiles them into a plan.
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use tracing::warn;
 
-use crate::cli::config::Options;
-use crate::cli::{Failure, shipped, text_file};
+use crate::cli::config::{Assignment, FormatName, Options};
+use crate::cli::failure::Failure;
+use crate::cli::{builtin_sets, text_file};
 use crate::sink::OutputFormat;
 use crate::sql::parser::SourceText;
 use crate::sql::physical::{ConnectionTracking, Plan, Role};
 use crate::sql::{self, CompileOptions};
 
+/// The built-in set that runs if the user starts a console and names no query.
+const DEFAULT_CONSOLE_SET: &str = "top_talkers";
+
+/// Compiles the queries, logs the compiler's warnings, and adapts the plan's outputs to this run.
 pub fn compile(options: &Options) -> Result<Plan, Failure> {
-    let sources = sources(options)?;
-    let actions: Vec<String> =
-        options.webhook.iter().chain(&options.program).map(|action| action.0.0.clone()).collect();
-    let request = CompileOptions {
-        params: options.param.iter().map(|assignment| assignment.0.clone()).collect(),
-        tables: options.table.iter().map(|assignment| assignment.0.clone()).collect(),
-        geoip: options.geoip.clone(),
-        select: options.select.clone(),
-        sends_alerts: options.tier != Role::Whole
-            || !options.syslog.is_empty()
-            || options.events.is_some()
-            || options.own_state().is_some()
-            || options.captures.is_some()
-            || options.listen.is_some()
-            || options.dry_run
-            || (options.acts() && !actions.is_empty()),
-        saves_captures: options.captures_folder().is_some(),
-        actions,
-        acts: options.acts() && options.tier != Role::Sensor,
-        tier: options.tier,
-        split_by: options.split_by.clone().filter(|_| options.tier != Role::Whole),
-        never_act_on: options.never_act_on.clone(),
-        is_live: options.is_live() || options.tier == Role::Aggregator,
-        tracking: tracking(options),
-        is_question: false,
-        saves_packets: options.write.is_some(),
-        is_endless: options.is_live() && options.duration.is_none() && options.count.is_none(),
-    };
-    let mut plan = sql::compile(&sources, &request).map_err(|diagnostic| Failure::in_text(&diagnostic, &sources))?;
-    plan.warnings.iter().filter(|_| options.tier != Role::Sensor).for_each(|warning| warn!("{warning}"));
-    plan.outputs
-        .iter_mut()
-        .for_each(|output| output.is_printed &= !options.writes_to_stdout() && !options.prints_nothing);
-    for rule in plan.outputs.iter_mut().filter_map(|output| output.life_cycle.as_mut()) {
-        // The alert is raised where there are no packets.
-        rule.captured_packets.take_if(|_| options.tier != Role::Whole);
+    let sources = read_sources(options)?;
+    let mut plan = sql::compile(&sources, &compile_options(options))
+        .map_err(|diagnostic| Failure::from_diagnostic(&diagnostic, &sources))?;
+    if options.role != Role::Sensor {
+        for warning in &plan.warnings {
+            warn!("{warning}");
+        }
     }
+
+    let prints_rows = !options.writes_packets_to_stdout() && !options.suppresses_rows;
+    for output in &mut plan.outputs {
+        output.is_printed &= prints_rows;
+        // In a cluster, alerts are raised by an aggregator, which has no packets to save.
+        if options.role != Role::Whole
+            && let Some(life_cycle) = &mut output.life_cycle
+        {
+            life_cycle.captured_packets = None;
+        }
+    }
+
     let printed: Vec<&str> = plan.printed().map(|output| output.name.as_str()).collect();
-    if printed.len() > 1 && options.format.as_ref().is_some_and(|format| format.0 == OutputFormat::Csv) {
+    if printed.len() > 1 && matches!(options.format, Some(FormatName(OutputFormat::Csv))) {
         return Err(Failure::usage(format_args!(
             "CSV holds the rows of one query; choose with --select among {}",
             printed.join(", ")
@@ -59,74 +48,122 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
     Ok(plan)
 }
 
-pub fn tracking(options: &Options) -> ConnectionTracking {
-    let usual = ConnectionTracking::default();
-    ConnectionTracking {
-        active_ns: options.conn_active.as_ref().map_or(usual.active_ns, |period| period.0),
-        idle_ns: options.conn_idle.as_ref().map_or(usual.idle_ns, |period| period.0),
+fn compile_options(options: &Options) -> CompileOptions {
+    let is_cluster = options.role != Role::Whole;
+    let actions: Vec<String> =
+        options.webhook.iter().chain(&options.program).map(|action| action.name.clone()).collect();
+    // If alerts have any destination, every alert must run, including the alerts whose rows are not printed.
+    let sends_alerts = is_cluster
+        || !options.syslog.is_empty()
+        || options.events.is_some()
+        || options.state_directory().is_some()
+        || options.captures.is_some()
+        || options.listen.is_some()
+        || options.dry_run
+        || (options.takes_actions() && !actions.is_empty());
+    CompileOptions {
+        params: options.param.iter().map(Assignment::to_pair).collect(),
+        tables: options.table.iter().map(Assignment::to_pair).collect(),
+        geoip: options.geoip.clone(),
+        select: options.select.clone(),
+        sends_alerts,
+        saves_captures: options.captures_directory().is_some(),
+        actions,
+        acts: options.takes_actions() && options.role != Role::Sensor,
+        tier: options.role,
+        split_by: options.split_by.clone().filter(|_| is_cluster),
+        never_act_on: options.never_act_on.clone(),
+        is_live: options.is_live() || options.role == Role::Aggregator,
+        tracking: connection_tracking(options),
+        is_question: false,
+        saves_packets: options.write.is_some(),
+        is_endless: options.is_live() && options.duration.is_none() && options.count.is_none(),
     }
 }
 
-fn sources(options: &Options) -> Result<Vec<SourceText>, Failure> {
-    if let Some(text) = &options.text {
+/// Returns the timeouts of the CONN stream.
+pub fn connection_tracking(options: &Options) -> ConnectionTracking {
+    let defaults = ConnectionTracking::default();
+    ConnectionTracking {
+        active_ns: options.conn_active.map_or(defaults.active_ns, |period| period.ns),
+        idle_ns: options.conn_idle.map_or(defaults.idle_ns, |period| period.ns),
+    }
+}
+
+/// Returns the text of every query file and built-in set that the options name, in the order given.
+///
+/// A built-in set takes precedence over a file whose path is the set's name. However, if `detectors` is named, a file
+/// such as `syn_flood.gsql` replaces the member of `detectors` that has the same stem. This rule lets a user customise
+/// one detector and keep the others.
+fn read_sources(options: &Options) -> Result<Vec<SourceText>, Failure> {
+    if let Some(text) = &options.query_text {
         return Ok(vec![SourceText { origin: "<query>".into(), stem: "query".into(), text: text.clone() }]);
     }
-    if options.queries.is_empty() && options.listen.is_some() {
-        // The console is worth having with no query of the user's.
-        return Ok(shipped::sources("top_talkers"));
-    } else if options.queries.is_empty() {
-        return Err(Failure::usage("name a query file or a shipped set, as in `wireql run heavy_flows -r FILE`"));
+    if options.queries.is_empty() {
+        // The console is useful even if the user has no query to run.
+        if options.listen.is_some() {
+            return Ok(builtin_sets::sources(DEFAULT_CONSOLE_SET));
+        }
+        return Err(Failure::usage("name a query file or a built-in set, as in `wireql run heavy_flows -r FILE`"));
     }
-    let (mut sources, mut replaceable) = (Vec::new(), 0..0);
+
+    let mut sources = Vec::new();
+    // The indexes in `sources` of the members of `detectors`.
+    let mut detectors = 0..0;
     for name in &options.queries {
-        let path = Path::new(name);
-        let built_in = shipped::sources(name);
-        if !built_in.is_empty() {
-            replaceable =
-                if name == shipped::ALL { sources.len()..sources.len() + built_in.len() } else { replaceable };
-            sources.extend(built_in);
-        } else if path.is_dir() {
-            sources.extend(
-                files_in(path, "gsql")?.iter().map(|file| text_file::read(file)).collect::<Result<Vec<_>, _>>()?,
-            );
-        } else if path.try_exists().is_ok_and(|exists| !exists) {
-            return Err(missing(name));
-        } else {
-            sources.push(text_file::read(path)?);
+        let start = sources.len();
+        sources.extend(read_named(name)?);
+        if name == builtin_sets::ALL {
+            detectors = start..sources.len();
         }
     }
-    // A file with the name of one of the detectors takes its place.
-    let others = sources[..replaceable.start].iter().chain(&sources[replaceable.end..]);
-    let replaced = Vec::from_iter(others.map(|source| source.stem.clone()));
-    sources.extract_if(replaceable, |source| replaced.contains(&source.stem)).for_each(drop);
+    let other_sources = sources[..detectors.start].iter().chain(&sources[detectors.end..]);
+    let other_stems: Vec<String> = other_sources.map(|source| source.stem.clone()).collect();
+    sources.extract_if(detectors, |detector| other_stems.contains(&detector.stem)).for_each(drop);
     Ok(sources)
 }
 
-/// Those with this ending, in order of name.
-pub fn files_in(folder: &Path, ending: &str) -> Result<Vec<PathBuf>, Failure> {
-    let entries =
-        folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>());
+/// Reads one item of `QUERIES`: a built-in set, a directory of query files, or a query file.
+fn read_named(name: &str) -> Result<Vec<SourceText>, Failure> {
+    let builtin = builtin_sets::sources(name);
+    let path = Path::new(name);
+    if !builtin.is_empty() {
+        Ok(builtin)
+    } else if path.is_dir() {
+        files_with_extension(path, "gsql")?.iter().map(|file| text_file::read(file)).collect()
+    } else if matches!(path.try_exists(), Ok(false)) {
+        Err(not_found(name))
+    } else {
+        Ok(vec![text_file::read(path)?])
+    }
+}
+
+/// Lists the files in `directory` that have this extension, sorted by name. Finding no such file is an error.
+pub fn files_with_extension(directory: &Path, extension: &str) -> Result<Vec<PathBuf>, Failure> {
+    let list = || -> io::Result<Vec<PathBuf>> { directory.read_dir()?.map(|entry| Ok(entry?.path())).collect() };
     let mut files =
-        entries.map_err(|error| Failure::usage(format_args!("cannot read {}: {error}", folder.display())))?;
-    // Editors and archivers leave hidden companions with the same ending.
+        list().map_err(|error| Failure::usage(format_args!("cannot read {}: {error}", directory.display())))?;
+    // Editors and archivers create hidden files with the same extension, such as `._flood.gsql`.
     let is_hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    files.retain(|file| {
-        !is_hidden(file) && file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(ending))
-    });
+    let has_extension = |file: &Path| file.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension));
+    files.retain(|file| !is_hidden(file) && has_extension(file));
     if files.is_empty() {
-        return Err(Failure::usage(format_args!("there is no .{ending} file in {}", folder.display())));
+        return Err(Failure::usage(format_args!("there is no .{extension} file in {}", directory.display())));
     }
     files.sort();
     Ok(files)
 }
 
-fn missing(name: &str) -> Failure {
-    let hint = if name.trim_start().get(..7).is_some_and(|start| start.eq_ignore_ascii_case("select ")) {
+/// Returns the error for a name that is neither a file nor a built-in set, with a guess at what the user meant.
+fn not_found(name: &str) -> Failure {
+    const SELECT: &str = "select ";
+    let is_query_text = name.trim_start().get(..SELECT.len()).is_some_and(|start| start.eq_ignore_ascii_case(SELECT));
+    let hint = if is_query_text {
         "to run a query's text, use `wireql query`".into()
     } else if Path::new(&format!("{name}.gsql")).exists() {
         format!("did you mean `{name}.gsql`?")
     } else {
-        shipped::hint(name)
+        builtin_sets::hint_for_unknown(name)
     };
-    Failure::usage(format_args!("no query file or shipped set is named `{name}`; {hint}"))
+    Failure::usage(format_args!("no query file or built-in set is named `{name}`; {hint}"))
 }

@@ -1,4 +1,4 @@
-//! What a run needs to be a service: its user, its listener and its checkpoints.
+//! Sets up the parts of a run that a service needs: the unprivileged user, the console and the checkpoints.
 
 use std::io;
 use std::path::Path;
@@ -9,119 +9,151 @@ use tracing::{info, warn};
 
 use super::{queries, sinks, source};
 use crate::capture::{Identity, PrivsepHelper};
-use crate::cli::Failure;
-use crate::cli::config::Options;
+use crate::cli::config::{Options, Period, SocketAddress};
+use crate::cli::failure::Failure;
 use crate::console::{AccessControl, AdHocSettings, ConsoleState, Server};
 use crate::runtime::{Checkpoints, RunContext, Settings};
 use crate::sql::CompileOptions;
+use crate::sql::physical::Role;
 use crate::storage::text_file;
 use crate::tls;
 use crate::types::time::SECOND;
 
-const DEFAULT_CHECKPOINT_NS: i64 = 300 * SECOND;
-const DEFAULT_ASK_BYTES: usize = 256 << 20;
-const DEFAULT_ASK_TIME: Duration = Duration::from_secs(600);
+const DEFAULT_CHECKPOINT_PERIOD_NS: i64 = 300 * SECOND;
+const MIN_CHECKPOINT_PERIOD_NS: i64 = SECOND;
+const DEFAULT_AD_HOC_MEMORY_BYTES: usize = 256 << 20;
+const DEFAULT_AD_HOC_TIME_LIMIT: Duration = Duration::from_secs(600);
 const MIN_TOKEN_BYTES: usize = 16;
+const MAX_TOKEN_FILE_MIB: u64 = 1;
 
-fn cannot_become(options: &Options, error: io::Error) -> Failure {
-    Failure::usage(format_args!("cannot run as --user {}: {error}", options.user.as_deref().unwrap_or_default()))
-}
-
-/// Starts the opener process, if a live run has a user. No thread may have been started.
-pub fn appoint_deputy(options: &Options) -> Result<Option<(Identity, PrivsepHelper)>, Failure> {
-    let Some(name) = options.user.as_deref().filter(|_| options.is_live()) else { return Ok(None) };
-    let backend = options.capture.as_ref().map(|backend| backend.0).unwrap_or_default();
-    let appoint =
-        |identity| PrivsepHelper::start(&identity, &options.interface, backend).map(|deputy| Some((identity, deputy)));
-    Identity::of(name).and_then(appoint).map_err(|error| cannot_become(options, error))
-}
-
-pub fn drop_privileges(identity: Option<Identity>, options: &Options) -> Result<(), Failure> {
-    identity.map_or(Ok(()), |identity| identity.assume(&[])).map_err(|error| cannot_become(options, error))
-}
-
-pub fn check(options: &Options) -> Result<(), Failure> {
-    let is_paired = options.tls_cert.is_some() == options.tls_key.is_some();
-    if is_paired { Ok(()) } else { Err(Failure::usage("--tls-cert and --tls-key go together")) }
-}
-
-/// Reads what [`bind`] would.
-pub fn check_secrets(options: &Options) -> Result<(), Failure> {
-    if options.listen.is_some() {
-        options.token_file.as_deref().map(read_token).transpose()?;
-        let pair = options.tls_cert.as_deref().zip(options.tls_key.as_deref());
-        pair.map(|(certificate, key)| tls::server(certificate, key)).transpose().map_err(Failure::usage)?;
+/// Checks that the console's options are consistent.
+pub fn validate(options: &Options) -> Result<(), Failure> {
+    if options.tls_cert.is_some() != options.tls_key.is_some() {
+        return Err(Failure::usage("--tls-cert and --tls-key must be given together"));
     }
     Ok(())
 }
 
+/// For a live run with `--user`, looks up the user and forks the privilege-separation helper, which can still open
+/// capture sockets after this process has dropped its privileges.
+///
+/// Because this function forks, it must be called before any thread is started.
+pub fn start_privsep_helper(options: &Options) -> Result<Option<(Identity, PrivsepHelper)>, Failure> {
+    let Some(name) = options.user.as_deref().filter(|_| options.is_live()) else { return Ok(None) };
+    let user = Identity::of(name).map_err(|error| user_failure(options, error))?;
+    let helper = PrivsepHelper::start(&user, &options.interface, source::backend(options))
+        .map_err(|error| user_failure(options, error))?;
+    Ok(Some((user, helper)))
+}
+
+/// Switches permanently to `user`, and keeps no capabilities.
+pub fn drop_privileges(user: &Identity, options: &Options) -> Result<(), Failure> {
+    user.assume(&[]).map_err(|error| user_failure(options, error))
+}
+
+fn user_failure(options: &Options, error: io::Error) -> Failure {
+    Failure::usage(format_args!("cannot run as --user {}: {error}", options.user.as_deref().unwrap_or_default()))
+}
+
+/// Checks that the console's token, certificate and key can be loaded, without binding the console's port.
+pub fn validate_console_secrets(options: &Options) -> Result<(), Failure> {
+    if options.listen.is_none() {
+        return Ok(());
+    }
+    if let Some(path) = &options.token_file {
+        read_token(path)?;
+    }
+    if let Some((certificate, key)) = tls_certificate_and_key(options) {
+        tls::server(certificate, key).map_err(Failure::usage)?;
+    }
+    Ok(())
+}
+
+fn tls_certificate_and_key(options: &Options) -> Option<(&Path, &Path)> {
+    options.tls_cert.as_deref().zip(options.tls_key.as_deref())
+}
+
+/// Reads the console's access token, which must be a single word of printable ASCII.
 pub fn read_token(path: &Path) -> Result<String, Failure> {
-    let wrong = |reason: String| Failure::usage(format_args!("cannot use --token-file {}: {reason}", path.display()));
-    let token = text_file::read(path, 1).map_err(|error| wrong(error.to_string()))?.trim().to_owned();
-    let is_sound = token.len() >= MIN_TOKEN_BYTES && token.bytes().all(|byte| byte.is_ascii_graphic());
-    if is_sound {
-        Ok(token)
-    } else {
-        Err(wrong(format!("a token is one word of at least {MIN_TOKEN_BYTES} characters")))
+    let failure = |reason: String| Failure::usage(format_args!("cannot use --token-file {}: {reason}", path.display()));
+    let contents = text_file::read(path, MAX_TOKEN_FILE_MIB).map_err(|error| failure(error.to_string()))?;
+    let token = contents.trim();
+    if token.len() < MIN_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(failure(format!("a token is one word of at least {MIN_TOKEN_BYTES} characters")));
+    }
+    Ok(token.to_owned())
+}
+
+/// A console whose port is bound, but which does not serve requests yet.
+///
+/// Binding is a separate step because it may need privileges, for a low port or for a key file that only root can read.
+pub struct BoundConsole {
+    server: Server,
+    access: AccessControl,
+}
+
+impl BoundConsole {
+    /// Loads the console's secrets and binds the `--listen` address. Returns `None` without `--listen`.
+    pub fn bind(options: &Options) -> Result<Option<BoundConsole>, Failure> {
+        let Some(SocketAddress(address)) = options.listen else { return Ok(None) };
+        let token = match &options.token_file {
+            Some(path) => read_token(path)?,
+            None => AccessControl::new_token().map_err(Failure::runtime)?,
+        };
+        let server = Server::bind(address, tls_certificate_and_key(options))
+            .map_err(|error| Failure::usage(format_args!("cannot --listen on {address}: {error}")))?;
+        let access = AccessControl { token, is_on_loopback: address.ip().is_loopback() };
+        Ok(Some(BoundConsole { server, access }))
+    }
+
+    /// Starts serving requests in the background, and logs the console's URL.
+    pub fn serve(self, options: &Options, settings: &Settings, run: &Arc<RunContext>) -> Result<(), Failure> {
+        let BoundConsole { server, access } = self;
+        if !access.is_on_loopback && options.tls_cert.is_none() {
+            warn!("without --tls-cert, the console's token and its data cross the network in the clear");
+        }
+        let is_token_generated = options.token_file.is_none();
+        let token_fragment = if is_token_generated { format!("#token={}", access.token) } else { String::new() };
+        let state = ConsoleState {
+            control: run.clone(),
+            guard: access,
+            source: source::describe(options),
+            captures: options.captures_directory(),
+            asking: ad_hoc_settings(options, settings),
+        };
+        let url = server.start(state).map_err(Failure::runtime)?;
+        // A generated token is logged even with `--quiet`, because the user has no other way to learn it.
+        if is_token_generated || !options.quiet {
+            info!("the console is at {url}{token_fragment}");
+        }
+        Ok(())
     }
 }
 
-pub fn bind(options: &Options) -> Result<Option<(Server, AccessControl)>, Failure> {
-    let Some(address) = options.listen.as_ref().map(|address| address.0) else { return Ok(None) };
-    let token = options
-        .token_file
-        .as_deref()
-        .map_or_else(|| AccessControl::new_token().map_err(Failure::running), read_token)?;
-    let server = Server::bind(address, options.tls_cert.as_deref().zip(options.tls_key.as_deref()))
-        .map_err(|error| Failure::usage(format_args!("cannot --listen on {address}: {error}")))?;
-    Ok(Some((server, AccessControl { token, is_on_loopback: address.ip().is_loopback() })))
-}
-
-pub fn serve(
-    (server, guard): (Server, AccessControl),
-    options: &Options,
-    settings: &Settings,
-    control: &Arc<RunContext>,
-) -> Result<(), Failure> {
-    let is_live = options.is_live();
-    let asking = AdHocSettings {
+fn ad_hoc_settings(options: &Options, settings: &Settings) -> AdHocSettings {
+    AdHocSettings {
         request: CompileOptions {
             geoip: options.geoip.clone(),
-            is_endless: is_live,
-            is_live,
+            is_endless: options.is_live(),
+            is_live: options.is_live(),
             is_question: true,
-            tracking: queries::tracking(options),
+            tracking: queries::connection_tracking(options),
             ..CompileOptions::default()
         },
         settings: settings.clone(),
         files: options.read.clone(),
-        memory: options.ask_memory.as_ref().map_or(DEFAULT_ASK_BYTES, |size| size.0),
-        time: options.ask_time.as_ref().map_or(DEFAULT_ASK_TIME, |period| Duration::from_nanos(period.0 as u64)),
-    };
-    if !guard.is_on_loopback && options.tls_cert.is_none() {
-        warn!("without --tls-cert, the console's token and its data cross the network in the clear");
+        memory: options.ask_memory.map_or(DEFAULT_AD_HOC_MEMORY_BYTES, |size| size.bytes),
+        time: options.ask_time.map_or(DEFAULT_AD_HOC_TIME_LIMIT, Period::to_duration),
     }
-    // A token that was made here can be learned in no other way.
-    let made = options.token_file.is_none().then(|| format!("#token={}", guard.token));
-    let site = ConsoleState {
-        control: control.clone(),
-        guard,
-        source: source::describe(options),
-        captures: options.captures_folder(),
-        asking,
-    };
-    let url = server.start(site).map_err(Failure::running)?;
-    if made.is_some() || !options.quiet {
-        info!("the console is at {url}{}", made.unwrap_or_default());
-    }
-    Ok(())
 }
 
-pub fn checkpoints(options: &Options) -> Result<Option<Checkpoints>, Failure> {
-    let period_ns = options.checkpoint.as_ref().map_or(DEFAULT_CHECKPOINT_NS, |period| period.0.max(SECOND));
-    let open = |folder| {
-        Checkpoints::open(folder, period_ns, options.seed.as_ref().map(|seed| seed.0))
-            .map_err(|error| sinks::unusable_state(folder, error))
-    };
-    options.own_state().filter(|_| options.tier == crate::sql::physical::Role::Whole).map(open).transpose()
+/// Opens the checkpoints in the state directory. Only a run on a single host has checkpoints, because a cluster
+/// recovers its state from its log.
+pub fn open_checkpoints(options: &Options) -> Result<Option<Checkpoints>, Failure> {
+    let Some(directory) = options.state_directory().filter(|_| options.role == Role::Whole) else { return Ok(None) };
+    let period_ns =
+        options.checkpoint.map_or(DEFAULT_CHECKPOINT_PERIOD_NS, |period| period.ns.max(MIN_CHECKPOINT_PERIOD_NS));
+    let checkpoints = Checkpoints::open(directory, period_ns, options.seed.map(|seed| seed.value))
+        .map_err(|error| sinks::state_failure(directory, error))?;
+    Ok(Some(checkpoints))
 }

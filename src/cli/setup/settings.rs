@@ -1,13 +1,14 @@
-//! Turns the options into the runtime's settings, with defaults that suit this machine.
+//! Converts the options into the runtime's [`Settings`], with defaults that suit this machine.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::{fs, thread};
 
 use crate::capture::{Deduplicator, PcapFilter, Preprocessor};
-use crate::cli::Failure;
-use crate::cli::config::Options;
+use crate::cli::config::{CoreList, NatsName, Options};
+use crate::cli::failure::Failure;
 use crate::exec::MemoryPool;
-use crate::packet::netflow;
+use crate::packet::netflow::FlowSettings;
 use crate::runtime::{Settings, cores};
 use crate::sql::physical::Role;
 use crate::types::hash;
@@ -15,95 +16,127 @@ use crate::types::time::{DAY, END, SECOND};
 
 const MAX_WORKERS: usize = 256;
 const DEFAULT_LATENESS_NS: i64 = 2 * SECOND;
-/// Waiting delays a live run's alerts, and costs a file only memory.
-const LIVE_FLOW_TIMEOUT_NS: i64 = 60 * SECOND;
-const FILE_FLOW_TIMEOUT_NS: i64 = 300 * SECOND;
-const DEFAULT_BATCH_ROWS: usize = 4096;
-/// Batches fill the rings and set the least size of a table, so under a small limit they are smaller.
-const MEMORY_PER_BATCH_ROW: usize = 16 << 10;
-const MIN_BATCH_ROWS: usize = 64;
 const DEFAULT_TABLE_GROUPS: usize = 1 << 18;
-/// A chunk should stay in a core's cache, and yet give each worker a whole batch.
-const CHUNK_BYTES_PER_WORKER: usize = 256 << 10;
-const MAX_CHUNK_BYTES: usize = 1 << 20;
-/// What a chunk evicts from the partial tables waits until its end.
-const MEMORY_PER_CHUNK_BYTE: usize = 64;
-/// Assumed where the system does not say.
+
+// A long wait for flow records delays the alerts of a live run. On a file, a long wait costs only memory.
+const DEFAULT_LIVE_FLOW_TIMEOUT_NS: i64 = 60 * SECOND;
+const DEFAULT_FILE_FLOW_TIMEOUT_NS: i64 = 300 * SECOND;
+
+/// The size of the machine's memory if the operating system does not report it.
 const FALLBACK_MEMORY_BYTES: usize = 4 << 30;
 
-pub fn settings(options: &Options) -> Result<Settings, Failure> {
+/// Computes the settings. Fails if an option is invalid for this machine or for this kind of run.
+pub fn from_options(options: &Options) -> Result<Settings, Failure> {
     let cores = worker_cores(options)?;
-    let lateness_ns = options.lateness.as_ref().map_or(DEFAULT_LATENESS_NS, |lateness| lateness.0);
+    let workers = cores.len();
+    let lateness_ns = options.lateness.map_or(DEFAULT_LATENESS_NS, |lateness| lateness.ns);
     if lateness_ns == END && options.is_live() {
         return Err(Failure::usage("--lateness all is for files: on an interface no window would ever close"));
     }
-    let default_seed = if options.is_live() && options.tier == Role::Whole { hash::random_seed() } else { 0 };
-    let memory = options.memory.as_ref().map_or_else(|| memory_bytes() / 2, |size| size.0);
-    let default_batch_rows = (memory / cores.len() / MEMORY_PER_BATCH_ROW).clamp(MIN_BATCH_ROWS, DEFAULT_BATCH_ROWS);
-    let default_chunk_bytes =
-        (CHUNK_BYTES_PER_WORKER * cores.len()).min(MAX_CHUNK_BYTES).min(memory / MEMORY_PER_CHUNK_BYTE);
-    let compile = |text: &str| {
-        PcapFilter::compile(text).map_err(|error| Failure::usage(format_args!("--filter `{text}`: {error}")))
-    };
-    let filter = options.filter.as_deref().map(compile).transpose()?;
-    let usual_timeout_ns = if options.is_live() { LIVE_FLOW_TIMEOUT_NS } else { FILE_FLOW_TIMEOUT_NS };
-    let flow_rules = netflow::FlowSettings {
-        allowed: options.flow_allow.iter().map(|allowed| allowed.0.clone()).collect(),
-        rates: options.flow_sampling.iter().map(|rate| rate.0.clone()).collect(),
-        ports: options.flows.iter().map(|address| address.0.port()).collect(),
-        timeout_ns: options.flow_timeout.as_ref().map_or(usual_timeout_ns, |timeout| timeout.0),
-        lateness_ns,
-    };
-    if flow_rules.timeout_ns > DAY {
-        return Err(Failure::usage("--flow-timeout is at most 24h"));
-    }
+    let filter = options.filter.as_deref().map(compile_filter).transpose()?;
+    let flow_settings = flow_settings(options, lateness_ns)?;
+    let memory_bytes = options.memory.map_or_else(|| total_memory_bytes() / 2, |size| size.bytes);
+
     Ok(Settings {
-        flow_rules,
+        flow_rules: flow_settings,
         receives_flows: options.receives_flows(),
         cores,
         intake: Arc::new(Preprocessor { filter, opens_tunnels: options.decap }),
-        sensor: options
-            .sensor
-            .as_ref()
-            .map(|name| name.0.clone())
-            .or_else(|| (options.tier == Role::Sensor).then(host_name)),
+        sensor: sensor_name(options),
         prefilters: options.prefilter,
         is_metered: options.listen.is_some(),
-        has_pulse: options.listen.is_some() || options.has_pulse,
-        dedup_ns: options
-            .dedup_window
-            .as_ref()
-            .map(|period| period.0)
-            .or(options.dedup.then_some(Deduplicator::USUAL_WINDOW_NS)),
-        mirror_weight: options.mirror_sampling.as_ref().map_or(1, |n| n.0),
+        has_pulse: options.listen.is_some() || options.collects_traffic_stats,
+        dedup_ns: dedup_window_ns(options),
+        mirror_weight: options.mirror_sampling.map_or(1, |rate| rate.value),
         lateness_ns,
-        budget: options.budget.as_ref().map(|rate| rate.0),
+        budget: options.budget.map(|rate| rate.0),
         sheds: options.shed.unwrap_or(true),
         may_summarise: options.memory.is_some(),
-        count: options.count.as_ref().map(|count| count.0),
-        duration_ns: options.duration.as_ref().map(|period| period.0),
-        seed: options.seed.as_ref().map_or(default_seed, |seed| seed.0),
-        partitioning: options.partitioning.as_ref().map(|way| way.0).unwrap_or_default(),
-        batch_rows: options.batch_size.as_ref().map_or(default_batch_rows, |rows| rows.0 as usize),
-        table_groups: options.table_size.as_ref().map_or(DEFAULT_TABLE_GROUPS, |groups| groups.0 as usize),
-        chunk_bytes: options.chunk_size.as_ref().map_or(default_chunk_bytes, |size| size.0),
-        account: MemoryPool::new(memory),
+        count: options.count.map(|count| count.value),
+        duration_ns: options.duration.map(|period| period.ns),
+        seed: options.seed.map_or_else(|| default_seed(options), |seed| seed.value),
+        partitioning: options.partitioning.map(|name| name.0).unwrap_or_default(),
+        batch_rows: options.batch_size.map_or(default_batch_rows(memory_bytes, workers), |rows| rows.value as usize),
+        table_groups: options.table_size.map_or(DEFAULT_TABLE_GROUPS, |groups| groups.value as usize),
+        chunk_bytes: options.chunk_size.map_or(default_chunk_bytes(memory_bytes, workers), |size| size.bytes),
+        account: MemoryPool::new(memory_bytes),
     })
 }
 
-/// Its first label, as far as that can be a sensor's name.
-fn host_name() -> String {
-    let name = gethostname::gethostname().to_string_lossy().into_owned();
-    name.chars().take_while(|own| own.is_ascii_alphanumeric() || matches!(own, '-' | '_')).take(64).collect()
+fn compile_filter(expression: &str) -> Result<PcapFilter, Failure> {
+    PcapFilter::compile(expression).map_err(|error| Failure::usage(format_args!("--filter `{expression}`: {error}")))
 }
 
-/// Each worker's core. More workers than cores take them in turn.
+fn flow_settings(options: &Options, lateness_ns: i64) -> Result<FlowSettings, Failure> {
+    let default_timeout_ns =
+        if options.is_live() { DEFAULT_LIVE_FLOW_TIMEOUT_NS } else { DEFAULT_FILE_FLOW_TIMEOUT_NS };
+    let timeout_ns = options.flow_timeout.map_or(default_timeout_ns, |timeout| timeout.ns);
+    if timeout_ns > DAY {
+        return Err(Failure::usage("--flow-timeout is at most 24h"));
+    }
+    Ok(FlowSettings {
+        allowed: options.flow_allow.iter().map(|range| range.0.clone()).collect(),
+        rates: options.flow_sampling.iter().map(|sampling| (sampling.exporters.clone(), sampling.rate)).collect(),
+        ports: options.flows.iter().map(|address| address.0.port()).collect(),
+        timeout_ns,
+        lateness_ns,
+    })
+}
+
+/// Returns the deduplication window, or `None` if duplicates are kept.
+fn dedup_window_ns(options: &Options) -> Option<i64> {
+    match options.dedup_window {
+        Some(window) => Some(window.ns),
+        None => options.dedup.then_some(Deduplicator::USUAL_WINDOW_NS),
+    }
+}
+
+/// A live run gets a random seed, so that an attacker cannot predict which keys are sampled. The seed is fixed on a
+/// file, so that results are reproducible, and in a cluster, where all hosts must hash alike.
+fn default_seed(options: &Options) -> u64 {
+    if options.is_live() && options.role == Role::Whole { hash::random_seed() } else { 0 }
+}
+
+/// Batches fill the rings and determine the minimum size of a table, so a small memory limit needs small batches.
+fn default_batch_rows(memory_bytes: usize, workers: usize) -> usize {
+    const MIN_ROWS: usize = 64;
+    const MAX_ROWS: usize = 4096;
+    /// A batch has one row for each this many bytes in a worker's share of the memory limit.
+    const MEMORY_BYTES_PER_ROW: usize = 16 << 10;
+    (memory_bytes / workers / MEMORY_BYTES_PER_ROW).clamp(MIN_ROWS, MAX_ROWS)
+}
+
+/// A chunk of a capture file should be large enough to give each worker a full batch, and small enough to stay in a
+/// core's cache.
+fn default_chunk_bytes(memory_bytes: usize, workers: usize) -> usize {
+    const BYTES_PER_WORKER: usize = 256 << 10;
+    const MAX_BYTES: usize = 1 << 20;
+    /// The rows that a chunk evicts from the partial tables stay in memory until the chunk ends, so the memory limit
+    /// must be this many times larger than a chunk.
+    const MEMORY_BYTES_PER_CHUNK_BYTE: usize = 64;
+    (BYTES_PER_WORKER * workers).min(MAX_BYTES).min(memory_bytes / MEMORY_BYTES_PER_CHUNK_BYTE)
+}
+
+/// Returns the value of the field `sensor`. A sensor without `--sensor` uses the start of its host name, up to the
+/// first character that a name cannot contain. That is normally the first label.
+fn sensor_name(options: &Options) -> Option<String> {
+    match &options.sensor {
+        Some(NatsName(name)) => Some(name.clone()),
+        None if options.role == Role::Sensor => {
+            let host_name = gethostname::gethostname().to_string_lossy().into_owned();
+            Some(host_name.chars().take_while(|&c| NatsName::is_valid_char(c)).take(NatsName::MAX_LEN).collect())
+        }
+        None => None,
+    }
+}
+
+/// Returns the core of each worker. If there are more workers than cores, the cores are assigned round-robin.
 fn worker_cores(options: &Options) -> Result<Vec<usize>, Failure> {
     let allowed = cores::allowed();
     let (cores, default_workers) = match &options.cores {
-        Some(chosen) => (&chosen.0, chosen.0.len()),
-        // A container may see every core and have a quota of only a few.
-        None => (&allowed, std::thread::available_parallelism().map_or(1, usize::from).min(allowed.len())),
+        Some(CoreList(chosen)) => (chosen, chosen.len()),
+        // A container may be allowed to run on every core, but have a CPU quota of only a few.
+        None => (&allowed, thread::available_parallelism().map_or(1, usize::from).min(allowed.len())),
     };
     if let Some(core) = cores.iter().find(|core| !allowed.contains(core)) {
         let allowed: Vec<String> = allowed.iter().map(usize::to_string).collect();
@@ -112,24 +145,29 @@ fn worker_cores(options: &Options) -> Result<Vec<usize>, Failure> {
             allowed.join(",")
         )));
     }
-    let workers = options.threads.as_ref().map_or(default_workers.min(MAX_WORKERS), |threads| threads.0 as usize);
+    let workers = options.threads.map_or(default_workers.min(MAX_WORKERS), |threads| threads.value as usize);
     Ok(cores.iter().copied().cycle().take(workers).collect())
 }
 
-/// The machine's memory, or the tightest limit of this process's control groups if that is less.
-fn memory_bytes() -> usize {
-    let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
-    let meminfo = read(Path::new("/proc/meminfo"));
-    let total =
-        meminfo.strip_prefix("MemTotal:").and_then(|rest| rest.split_whitespace().next()?.parse::<usize>().ok());
-    let groups = read(Path::new("/proc/self/cgroup"));
-    let own =
-        Path::new("/sys/fs/cgroup").join(groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default());
-    let files = own
-        .ancestors()
-        .map(|group| group.join("memory.max"))
-        .chain(["/sys/fs/cgroup/memory/memory.limit_in_bytes".into()]);
-    files
-        .filter_map(|file| read(&file).trim().parse().ok())
-        .fold(total.map_or(FALLBACK_MEMORY_BYTES, |kib| kib << 10), usize::min)
+/// Returns the size of the machine's memory, or the limit of this process's control group if that is lower.
+fn total_memory_bytes() -> usize {
+    let physical_bytes = physical_memory_bytes().unwrap_or(FALLBACK_MEMORY_BYTES);
+    physical_bytes.min(cgroup_memory_limit_bytes().unwrap_or(usize::MAX))
+}
+
+fn physical_memory_bytes() -> Option<usize> {
+    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
+    let kib: usize = meminfo.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse().ok()?;
+    Some(kib << 10)
+}
+
+/// Returns the lowest memory limit of this process's cgroup v2 group, that group's ancestors, and cgroup v1.
+fn cgroup_memory_limit_bytes() -> Option<usize> {
+    let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let group_path = memberships.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let group = Path::new("/sys/fs/cgroup").join(group_path);
+    let v2_files = group.ancestors().map(|ancestor| ancestor.join("memory.max"));
+    let v1_file = "/sys/fs/cgroup/memory/memory.limit_in_bytes".into();
+    // A v2 group without a limit has the value `max`, which does not parse and is skipped.
+    v2_files.chain([v1_file]).filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
 }

@@ -1,4 +1,4 @@
-//! Checks and opens where rows and alerts go.
+//! Opens the destinations of rows, alerts and saved packets.
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -11,116 +11,172 @@ use syslog_fmt::Facility;
 use super::actions;
 use crate::alert::{AlertStore, AlertTracker, MessageStyle, PcapDirectory, RecorderHandle, Syslog};
 use crate::capture::file::inputs;
-use crate::cli::Failure;
-use crate::cli::config::Options;
+use crate::cli::config::{FormatName, Options};
+use crate::cli::failure::Failure;
 use crate::runtime::{AlertDispatcher, RunContext, Sinks};
 use crate::sink::{LogFile, OutputFormat, Rotation, WhenFull};
-use crate::sql::physical::{Plan, Role};
+use crate::sql::physical::Plan;
+use crate::storage;
 
-/// The enterprise number that RFC 5612 sets aside for examples.
+/// The enterprise number that RFC 5612 reserves for examples.
 const DEFAULT_ENTERPRISE: u64 = 32473;
 const DEFAULT_SPOOL_BYTES: usize = 32 << 20;
 const DEFAULT_CAPTURES_BYTES: usize = 1 << 30;
-const DEFAULT_KEPT_FILES: u64 = 10;
+const DEFAULT_ROTATED_FILES: u64 = 10;
 
-pub fn format(options: &Options) -> OutputFormat {
-    let is_on_terminal = options.output.is_none() && io::stdout().is_terminal();
-    options
-        .format
-        .as_ref()
-        .map_or(if is_on_terminal { OutputFormat::Table } else { OutputFormat::JsonLines }, |format| format.0)
+/// Opens every output of the run, and starts the threads that write to them.
+pub fn open(options: &Options, plan: &Plan, run: &Arc<RunContext>) -> Result<Sinks, Failure> {
+    // A live capture cannot pause, so it drops what a slow output cannot accept. A file or the cluster's log can wait.
+    let when_full = if options.is_live() { WhenFull::Refuse } else { WhenFull::Wait };
+    let format = output_format(options);
+    let spool_bytes = options.spool.map_or(DEFAULT_SPOOL_BYTES, |size| size.bytes);
+
+    let tracker = open_alert_tracker(options)?;
+    let syslog = connect_syslog(options, spool_bytes)?;
+    let actions = actions::start(options, spool_bytes)?;
+    let packet_file = open_packet_file(options, plan)?;
+    let events_file = open_events_file(options, plan)?;
+    let row_file = open_row_file(format, options, plan)?;
+    let recorder = start_pcap_recorder(options, when_full)?;
+
+    let dispatcher =
+        AlertDispatcher::new(tracker, (syslog, actions), recorder, events_file, when_full).map_err(Failure::runtime)?;
+    Sinks::new(format, dispatcher, row_file, packet_file, when_full, run.clone()).map_err(Failure::runtime)
 }
 
-pub fn unusable_state(folder: &Path, error: io::Error) -> Failure {
-    let is_denied = error.kind() == io::ErrorKind::PermissionDenied;
-    let hint =
-        if is_denied { "; the folder and all in it must belong to the run's user, as after `chown -R`" } else { "" };
-    Failure::usage(format_args!("cannot use --state {}: {error}{hint}", folder.display()))
+/// Returns the format of the rows. The default is a table on a terminal, and JSON Lines everywhere else.
+pub fn output_format(options: &Options) -> OutputFormat {
+    match options.format {
+        Some(FormatName(format)) => format,
+        None if options.output.is_none() && io::stdout().is_terminal() => OutputFormat::Table,
+        None => OutputFormat::JsonLines,
+    }
 }
 
-pub fn open(options: &Options, plan: &Plan, control: &Arc<RunContext>) -> Result<Sinks, Failure> {
-    let (when_full, format) = (if options.is_live() { WhenFull::Refuse } else { WhenFull::Wait }, format(options));
-    // An aggregator's input can wait for its rows to be taken, but a receiver that is away must not hold up the others.
-    let (state, is_lasting) =
-        (options.own_state(), options.is_live() || (options.tier == Role::Aggregator && !options.from_start));
-    let when_away = if is_lasting { WhenFull::Refuse } else { WhenFull::Wait };
-    let open_desk = |folder| {
-        AlertStore::own(folder).and_then(AlertTracker::with_store).map_err(|error| unusable_state(folder, error))
+/// Creates the alert tracker. With a state directory, the tracker resumes the open alerts of the previous run.
+fn open_alert_tracker(options: &Options) -> Result<AlertTracker, Failure> {
+    let Some(directory) = options.state_directory() else { return Ok(AlertTracker::default()) };
+    AlertStore::own(directory).and_then(AlertTracker::with_store).map_err(|error| state_failure(directory, error))
+}
+
+/// Returns the error for a state directory that cannot be used.
+pub fn state_failure(directory: &Path, error: io::Error) -> Failure {
+    let hint = if error.kind() == io::ErrorKind::PermissionDenied {
+        "; the directory and its contents must belong to the user that wireql runs as (use `chown -R`)"
+    } else {
+        ""
     };
-    let desk = state.map(open_desk).transpose()?.unwrap_or_default();
+    Failure::usage(format_args!("cannot use --state {}: {error}{hint}", directory.display()))
+}
 
-    let facility = options.syslog_facility.as_ref().map_or(Facility::Local0, |facility| facility.0);
-    let enterprise = options.syslog_enterprise.as_ref().map_or(DEFAULT_ENTERPRISE, |number| number.0) as u32;
+fn connect_syslog(options: &Options, spool_bytes: usize) -> Result<Syslog, Failure> {
+    // An aggregator can pause its input for a slow reader of rows. It does not pause for an unreachable receiver,
+    // because that would delay the alerts for all other receivers.
+    let when_full = if options.is_real_time() { WhenFull::Refuse } else { WhenFull::Wait };
+    let facility = options.syslog_facility.map_or(Facility::Local0, |name| name.0);
+    let enterprise = options.syslog_enterprise.map_or(DEFAULT_ENTERPRISE, |number| number.value) as u32;
     let receivers: Vec<_> = options.syslog.iter().map(|url| url.0.clone()).collect();
-    let spool_bytes = options.spool.as_ref().map_or(DEFAULT_SPOOL_BYTES, |size| size.0);
-    let syslog = Syslog::connect(&receivers, MessageStyle::new(facility, enterprise), when_away, state, spool_bytes);
-    let told = (syslog.map_err(Failure::usage)?, actions::start(options, spool_bytes)?);
-
-    let saved_to = match &options.write {
-        None => None,
-        Some(path) if !options.writes_to_stdout() => Some(create("-w", path, options, plan)?),
-        Some(_) if io::stdout().is_terminal() => {
-            return Err(Failure::usage("-w - writes a capture, which is not for a terminal"));
-        }
-        Some(_) => Some(io::stdout().as_fd().try_clone_to_owned().map_err(Failure::running)?.into()),
-    };
-    let log =
-        options.events.as_deref().map(|path| open_log("--events", path, String::new(), options, plan)).transpose()?;
-    let open_rows = |path| {
-        if !is_lasting {
-            create("--output", path, options, plan)?;
-        }
-        open_log("--output", path, format.header(plan), options, plan)
-    };
-    let rows_to = options.output.as_deref().map(open_rows).transpose()?;
-    let alerting =
-        AlertDispatcher::new(desk, told, recorder(options, when_full)?, log, when_full).map_err(Failure::running)?;
-    Sinks::new(format, alerting, rows_to, saved_to, when_full, control.clone()).map_err(Failure::running)
+    let style = MessageStyle::new(facility, enterprise);
+    Syslog::connect(&receivers, style, when_full, options.state_directory(), spool_bytes).map_err(Failure::usage)
 }
 
-fn recorder(options: &Options, when_full: WhenFull) -> Result<Option<RecorderHandle>, Failure> {
-    let Some(folder) = options.captures_folder() else { return Ok(None) };
-    let most_bytes = options.captures_size.as_ref().map_or(DEFAULT_CAPTURES_BYTES, |size| size.0);
-    let started =
-        PcapDirectory::open(&folder, most_bytes as u64).and_then(|exhibits| RecorderHandle::start(exhibits, when_full));
-    started.map(Some).map_err(|error| unwritable("--captures", &folder, error))
+/// Opens the destination of `-w`.
+fn open_packet_file(options: &Options, plan: &Plan) -> Result<Option<File>, Failure> {
+    let Some(path) = &options.write else { return Ok(None) };
+    if !options.writes_packets_to_stdout() {
+        return create_file("-w", path, options, plan).map(Some);
+    }
+    if io::stdout().is_terminal() {
+        return Err(Failure::usage("-w - writes binary data, so redirect standard output to a file or a pipe"));
+    }
+    let stdout = io::stdout().as_fd().try_clone_to_owned().map_err(Failure::runtime)?;
+    Ok(Some(File::from(stdout)))
 }
 
-fn unwritable(flag: &str, path: &Path, error: io::Error) -> Failure {
+fn open_events_file(options: &Options, plan: &Plan) -> Result<Option<LogFile>, Failure> {
+    let Some(path) = &options.events else { return Ok(None) };
+    open_log_file("--events", path, String::new(), options, plan).map(Some)
+}
+
+/// Opens the `--output` file. A replay replaces the contents of the file, and any other run appends to it.
+fn open_row_file(format: OutputFormat, options: &Options, plan: &Plan) -> Result<Option<LogFile>, Failure> {
+    let Some(path) = &options.output else { return Ok(None) };
+    if !options.is_real_time() {
+        create_file("--output", path, options, plan)?;
+    }
+    open_log_file("--output", path, format.header(plan), options, plan).map(Some)
+}
+
+/// Creates the `--stats` file, which is written when the run ends.
+pub fn create_stats_file(options: &Options, plan: &Plan) -> Result<Option<File>, Failure> {
+    let Some(path) = &options.stats else { return Ok(None) };
+    create_file("--stats", path, options, plan).map(Some)
+}
+
+/// Starts the thread that writes alert pcaps, if the run has a directory for them.
+fn start_pcap_recorder(options: &Options, when_full: WhenFull) -> Result<Option<RecorderHandle>, Failure> {
+    let Some(path) = options.captures_directory() else { return Ok(None) };
+    let max_bytes = options.captures_size.map_or(DEFAULT_CAPTURES_BYTES, |size| size.bytes);
+    let recorder = PcapDirectory::open(&path, max_bytes as u64)
+        .and_then(|directory| RecorderHandle::start(directory, when_full))
+        .map_err(|error| write_failure("--captures", &path, error))?;
+    Ok(Some(recorder))
+}
+
+/// Opens a file that is appended to and rotated. Each new file starts with `header`.
+fn open_log_file(flag: &str, path: &Path, header: String, options: &Options, plan: &Plan) -> Result<LogFile, Failure> {
+    check_not_in_use(flag, path, options, plan)?;
+    let rotation = Rotation {
+        most_bytes: options.rotate_size.map(|size| size.bytes as u64),
+        period_ns: options.rotate_every.map(|period| period.ns),
+        kept: options.rotate_keep.map_or(DEFAULT_ROTATED_FILES, |files| files.value) as usize,
+    };
+    LogFile::open(path, header, rotation).map_err(|error| write_failure(flag, path, error))
+}
+
+/// Creates or truncates an output file. Files are created before the run starts, so that a wrong path is reported
+/// before any result can be lost.
+fn create_file(flag: &str, path: &Path, options: &Options, plan: &Plan) -> Result<File, Failure> {
+    check_not_in_use(flag, path, options, plan)?;
+    File::create(path).map_err(|error| write_failure(flag, path, error))
+}
+
+fn write_failure(flag: &str, path: &Path, error: io::Error) -> Failure {
     Failure::usage(format_args!("cannot write {flag} {}: {error}", path.display()))
 }
 
-fn open_log(flag: &str, path: &Path, header: String, options: &Options, plan: &Plan) -> Result<LogFile, Failure> {
-    check_apart(flag, path, options, plan)?;
-    let rotation = Rotation {
-        most_bytes: options.rotate_size.as_ref().map(|size| size.0 as u64),
-        period_ns: options.rotate_every.as_ref().map(|period| period.0),
-        kept: options.rotate_keep.as_ref().map_or(DEFAULT_KEPT_FILES, |files| files.0) as usize,
+/// Rejects an output path that refers to an input of the run, or to the file of another output flag.
+///
+/// Files are compared by device and inode, so links and different spellings of a path are detected. Only regular files
+/// are compared, which lets several outputs share `/dev/null`.
+fn check_not_in_use(flag: &str, path: &Path, options: &Options, plan: &Plan) -> Result<(), Failure> {
+    let file_id = |path: &Path| {
+        let metadata = path.metadata().ok()?;
+        metadata.is_file().then(|| storage::identity(&metadata))
     };
-    LogFile::open(path, header, rotation).map_err(|error| unwritable(flag, path, error))
-}
+    let Some(output_id) = file_id(path) else { return Ok(()) };
+    let is_same_file = |other: &Path| file_id(other) == Some(output_id);
 
-/// Made before the run, so that a wrong path does not show only when what it was to hold is lost.
-pub fn create(flag: &str, path: &Path, options: &Options, plan: &Plan) -> Result<File, Failure> {
-    check_apart(flag, path, options, plan)?;
-    File::create(path).map_err(|error| unwritable(flag, path, error))
-}
-
-/// Refuses a file that is also an input, or another output.
-fn check_apart(flag: &str, path: &Path, options: &Options, plan: &Plan) -> Result<(), Failure> {
-    let identity =
-        |path: &Path| path.metadata().ok().filter(|found| found.is_file()).as_ref().map(crate::storage::identity);
-    let own @ Some(_) = identity(path) else { return Ok(()) };
-    let captures = inputs::list(&options.read).unwrap_or_default().into_iter().map(|(path, _)| path);
-    let captures = captures.map(|path| if path == Path::new("-") { "/dev/stdin".into() } else { path });
-    let mut inputs = captures
-        .chain(options.config.clone())
-        .chain(options.queries.iter().map(PathBuf::from))
-        .chain(plan.files.clone());
-    if inputs.any(|input| identity(&input) == own) {
+    if input_paths(options, plan).iter().any(|input| is_same_file(input)) {
         return Err(Failure::usage(format_args!("{flag} {} would overwrite an input", path.display())));
     }
     let outputs = [("-w", &options.write), ("--events", &options.events), ("--output", &options.output)];
-    let same = outputs.iter().find(|(other, path)| *other != flag && path.as_deref().and_then(identity) == own);
-    same.map_or(Ok(()), |(other, _)| Err(Failure::usage(format_args!("{flag} and {other} name the same file"))))
+    for (other_flag, other_path) in outputs {
+        if other_flag != flag && other_path.as_deref().is_some_and(is_same_file) {
+            return Err(Failure::usage(format_args!("{flag} and {other_flag} name the same file")));
+        }
+    }
+    Ok(())
+}
+
+/// Returns the paths of the capture files, the config file, the query files, and the files that the plan has loaded.
+fn input_paths(options: &Options, plan: &Plan) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for (capture, _) in inputs::list(&options.read).unwrap_or_default() {
+        paths.push(if capture == Path::new("-") { "/dev/stdin".into() } else { capture });
+    }
+    paths.extend(options.config.clone());
+    paths.extend(options.queries.iter().map(PathBuf::from));
+    paths.extend(plan.files.clone());
+    paths
 }

@@ -1,85 +1,108 @@
-//! Checks and opens where the packets come from.
+//! Validates and opens the packet source: capture files, interfaces, or UDP ports for flow exports.
 
 use std::sync::mpsc::Sender;
 
 use crate::capture::file::inputs;
-use crate::capture::{ANY, CaptureFile, ExportSocket, InputWarning, OpenError, SocketOpener};
-use crate::cli::Failure;
+use crate::capture::{ANY, Backend, CaptureFile, ExportSocket, InputWarning, OpenError, SocketOpener};
 use crate::cli::config::{FlowAddress, Options};
+use crate::cli::failure::Failure;
 use crate::runtime::{ExtraSocket, Partitioning, RunContext, Settings, SocketKind};
 use crate::sql::physical::{Plan, Role};
 
 const DEFAULT_BUFFER_BYTES: usize = 32 << 20;
 
-pub fn check(options: &Options) -> Result<(), Failure> {
-    let names = &options.interface;
-    let repeated = names.iter().enumerate().find(|(at, name)| names[..*at].contains(name));
-    let wrong: String = if !names.is_empty() && !options.read.is_empty() {
-        "packets come from a file (-r) or from interfaces (-i), not both".into()
-    } else if let Some((_, name)) = repeated {
-        format!("-i {name} is given twice, which would count its packets twice")
-    } else if names.len() > 1 && names.iter().any(|name| name == ANY) {
-        format!("-i {ANY} has the packets of every interface, so another -i would count some twice")
-    } else if options.read.iter().filter(|path| *path == "-").count() > 1 {
-        "-r - is given twice, and standard input can be read only once".into()
-    } else if options.write.is_some() && options.tier != Role::Whole {
-        "-w is for one host".into()
-    } else if options.prefilter && options.decap {
-        "--prefilter cannot see into tunnels, so it does not go with --decap".into()
-    } else if options.prefilter && (options.dedup || options.dedup_window.is_some()) {
-        "--prefilter could turn away a packet and pass its copy, so it does not go with --dedup".into()
-    } else {
-        return Ok(());
-    };
-    Err(Failure::usage(wrong))
+/// Rejects combinations of source options that cannot work or would count packets twice.
+pub fn validate(options: &Options) -> Result<(), Failure> {
+    let interfaces = &options.interface;
+    if !interfaces.is_empty() && !options.read.is_empty() {
+        return Err(Failure::usage("packets come from a file (-r) or from interfaces (-i), not both"));
+    }
+    for (index, name) in interfaces.iter().enumerate() {
+        if interfaces[..index].contains(name) {
+            return Err(Failure::usage(format_args!("-i {name} is given twice, which would count its packets twice")));
+        }
+    }
+    if interfaces.len() > 1 && interfaces.iter().any(|name| name == ANY) {
+        return Err(Failure::usage(format_args!(
+            "-i {ANY} captures on every interface, so another -i would count some packets twice"
+        )));
+    }
+    if options.read.iter().filter(|path| *path == "-").count() > 1 {
+        return Err(Failure::usage("-r - is given twice, and standard input can be read only once"));
+    }
+    if options.write.is_some() && options.role != Role::Whole {
+        return Err(Failure::usage("-w cannot be used in a cluster"));
+    }
+    if options.prefilter && options.decap {
+        return Err(Failure::usage("--prefilter cannot be used with --decap, because it cannot see into tunnels"));
+    }
+    if options.prefilter && (options.dedup || options.dedup_window.is_some()) {
+        return Err(Failure::usage(
+            "--prefilter cannot be used with --dedup, because it could discard a packet and keep its duplicate",
+        ));
+    }
+    Ok(())
 }
 
-/// A pipe may be long in giving its header. If a signal comes first, the capture is an empty one.
+/// Opens the inputs of `--read` as one capture.
+///
+/// Reading the header from a pipe can block indefinitely. If a signal stops the run during that wait, the result is an
+/// empty capture.
 pub fn open_files(
     options: &Options,
     settings: &Settings,
-    control: &RunContext,
-    remarks: &Sender<InputWarning>,
+    run: &RunContext,
+    warnings: &Sender<InputWarning>,
 ) -> Result<CaptureFile, Failure> {
     if options.read.is_empty() {
-        return Err(Failure::usage("say where the packets come from: -r FILE, -i INTERFACE or --flows PORT"));
+        return Err(Failure::usage("specify a packet source: -r FILE, -i INTERFACE or --flows PORT"));
     }
-    let (paths, intake, remarks) = (options.read.clone(), settings.intake.clone(), remarks.clone());
-    let opened = control.handle.unless_stopped(move || inputs::open(&paths, intake.filter.as_ref(), &remarks));
-    match opened.map_err(Failure::running)? {
+    let paths = options.read.clone();
+    let preprocessor = settings.intake.clone();
+    let warnings = warnings.clone();
+    let open = move || inputs::open(&paths, preprocessor.filter.as_ref(), &warnings);
+    match run.handle.unless_stopped(open).map_err(Failure::runtime)? {
         Some(Ok(file)) => Ok(file),
-        // The signal may have ended the pipe's writer too.
-        Some(Err(error)) if !control.handle.is_stop_requested() => Err(Failure::usage(error)),
-        _ => Ok(CaptureFile::empty()),
+        Some(Err(error)) if !run.handle.is_stop_requested() => Err(Failure::usage(error)),
+        // An error after a stop request is ignored, because the same signal may have ended the writer of the pipe.
+        Some(Err(_)) | None => Ok(CaptureFile::empty()),
     }
 }
 
-/// Where the packets come from, in words.
+/// Describes the source for the log and the console, as in `eth0, udp://[::]:2055`.
 pub fn describe(options: &Options) -> String {
-    let ports = options.flows.iter().filter(|_| options.receives_flows()).map(|address| format!("udp://{}", address.0));
-    let files =
-        options.read.iter().map(|path| path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned());
-    let sensors = options.sensors.iter().filter(|_| options.tier == Role::Aggregator).map(|name| name.0.clone());
-    options.interface.iter().cloned().chain(ports).chain(files).chain(sensors).collect::<Vec<_>>().join(", ")
+    let mut names = options.interface.clone();
+    if options.receives_flows() {
+        names.extend(options.flows.iter().map(|FlowAddress(address)| format!("udp://{address}")));
+    }
+    for path in &options.read {
+        names.push(path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned());
+    }
+    if options.role == Role::Aggregator {
+        names.extend(options.sensors.iter().map(|name| name.0.clone()));
+    }
+    names.join(", ")
 }
 
-fn buffer_bytes(options: &Options) -> usize {
-    options.buffer.as_ref().map_or(DEFAULT_BUFFER_BYTES, |size| size.0)
+/// Binds a UDP socket for each `--flows` address, if the run receives flow exports.
+pub fn bind_flow_sockets(options: &Options) -> Result<Vec<ExtraSocket>, Failure> {
+    let mut sockets = Vec::new();
+    if !options.receives_flows() {
+        return Ok(sockets);
+    }
+    for &FlowAddress(address) in &options.flows {
+        let socket = ExportSocket::bind(address, buffer_bytes(options))
+            .map_err(|error| Failure::usage(format_args!("cannot receive --flows on {address}: {error}")))?;
+        sockets.push(ExtraSocket { socket: Box::new(socket), kind: SocketKind::FlowExports });
+    }
+    Ok(sockets)
 }
 
-pub fn bind_exports(options: &Options) -> Result<Vec<ExtraSocket>, Failure> {
-    let bind = |&FlowAddress(address)| {
-        ExportSocket::bind(address, buffer_bytes(options))
-            .map(|socket| ExtraSocket { socket: Box::new(socket), kind: SocketKind::FlowExports })
-            .map_err(|error| Failure::usage(format_args!("cannot receive --flows on {address}: {error}")))
-    };
-    options.flows.iter().filter(|_| options.receives_flows()).map(bind).collect()
-}
-
-/// With no plan, frames are captured whole.
-pub fn opener(options: &Options, settings: &Settings, plan: Option<&Plan>) -> SocketOpener {
+/// Returns the configuration for opening capture sockets. A plan lets the kernel truncate, filter and steer frames to
+/// suit the queries. Without a plan, complete frames are captured.
+pub fn socket_opener(options: &Options, settings: &Settings, plan: Option<&Plan>) -> SocketOpener {
     SocketOpener {
-        backend: options.capture.as_ref().map(|backend| backend.0).unwrap_or_default(),
+        backend: backend(options),
         workers: settings.cores.len(),
         intake: settings.intake.clone(),
         is_promiscuous: options.promiscuous.unwrap_or(true),
@@ -92,10 +115,21 @@ pub fn opener(options: &Options, settings: &Settings, plan: Option<&Plan>) -> So
     }
 }
 
-pub fn cannot_capture(name: &str, error: &OpenError) -> Failure {
-    let message = format!("cannot capture on {name}: {error}");
+/// Returns the capture method that `--capture` selects.
+pub fn backend(options: &Options) -> Backend {
+    options.capture.map(|name| name.0).unwrap_or_default()
+}
+
+fn buffer_bytes(options: &Options) -> usize {
+    options.buffer.map_or(DEFAULT_BUFFER_BYTES, |size| size.bytes)
+}
+
+/// Returns the error for an interface that cannot be opened. The exit code depends on whether the cause is in the
+/// options or in the state of the host.
+pub fn capture_failure(interface: &str, error: &OpenError) -> Failure {
+    let message = format!("cannot capture on {interface}: {error}");
     match error {
         OpenError::Unknown(_) | OpenError::Unsupported(_) | OpenError::Filter(_) => Failure::usage(message),
-        OpenError::Permission | OpenError::Down | OpenError::Other(_) => Failure::running(message),
+        OpenError::Permission | OpenError::Down | OpenError::Other(_) => Failure::runtime(message),
     }
 }

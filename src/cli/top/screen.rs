@@ -1,94 +1,160 @@
-//! Draws one glance.
+//! Draws a status snapshot. From top to bottom, the screen has a header, a chart of the traffic rate, a table of top
+//! talkers, and a line that lists the keys.
 
 use ratatui::Frame;
-use ratatui::layout::{Constraint, Layout};
+use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Stylize;
-use ratatui::text::Line;
+use ratatui::text::{Line, Span, Text};
 use ratatui::widgets::{Block, Cell, Row, Sparkline, Table};
 
 use crate::console::StatusSnapshot;
 use crate::metrics::Talker;
 
+/// How far the chart of a live run lags behind the clock. The workers may not have published all of the previous
+/// second's counts yet.
+const LIVE_LAG_MS: i64 = 1500;
+/// The width of the largest talker's bar.
+const MAX_BAR_WIDTH: f64 = 20.0;
+/// The width of the longest IPv4 address.
+const MIN_ADDRESS_WIDTH: usize = 15;
+
+/// The state of the display that is not part of a snapshot.
 #[derive(Default)]
-pub struct View {
-    /// In place of bits.
+pub struct ViewState {
+    /// Whether the chart and the ranking use packets instead of bits.
     pub shows_packets: bool,
     pub is_paused: bool,
-    pub trouble: Option<String>,
+    /// The reason that the latest attempt to fetch a snapshot failed.
+    pub fetch_error: Option<String>,
 }
 
-/// As in `12.3 M`.
-fn scaled(number: f64) -> String {
-    let power = (number.max(1.0).log10() as usize / 3).min(4);
-    format!("{:.*} {}", usize::from(power > 0), number / 1000f64.powi(power as i32), ["", "k", "M", "G", "T"][power])
+/// The traffic in one bin of the history. Every field is a rate per second.
+#[derive(Clone, Copy, Default)]
+struct BinRates {
+    /// All packets, including the dropped packets.
+    packets: f64,
+    bits: f64,
+    shed: f64,
+    dropped: f64,
 }
 
-/// Packets, bits, shed and dropped, each a second, for each of the last so many whole bins.
-fn rates(glance: &StatusSnapshot, count: usize) -> Vec<[f64; 4]> {
-    let (bins, step) = (&glance.traffic.bins, glance.traffic.step.max(1));
-    // The second before this one may not all have been posted yet.
-    let last = if glance.is_live { (glance.now - 1500) / 1000 } else { bins.last().map_or(0, |bin| bin.0) };
-    let at = |second: i64| {
-        let bin = bins.binary_search_by_key(&second, |bin| bin.0).map_or((0, 0, 0, 0, 0), |at| bins[at]);
-        [bin.1 + bin.4, 8 * bin.2, bin.3, bin.4].map(|count| count as f64 / step as f64)
-    };
-    (0..count as i64).rev().map(|back| at(last - back * step)).collect()
-}
-
-pub fn draw(frame: &mut Frame, glance: &StatusSnapshot, view: &View) {
+pub fn draw(frame: &mut Frame, snapshot: &StatusSnapshot, view: &ViewState) {
     let heights = [Constraint::Length(2), Constraint::Length(8), Constraint::Fill(1), Constraint::Length(1)];
-    let [head, chart, table, foot] = Layout::vertical(heights).areas(frame.area());
-    let rates = rates(glance, usize::from(chart.width.saturating_sub(2)));
-    let [packets, bits, shed, dropped] = rates.last().copied().unwrap_or_default();
-    let total =
-        |fate: &str| glance.metrics.get("wireql_packets_total").and_then(|own| own.get(fate)).copied().unwrap_or(0.0);
-    let loss = |name: &str, rate: f64| {
-        let text = format!("   {name} {}/s ({} in all)", scaled(rate).trim_end(), scaled(total(name)).trim_end());
-        if total(name) > 0.0 { text.red() } else { text.dim() }
+    let [header_area, chart_area, table_area, footer_area] = Layout::vertical(heights).areas(frame.area());
+    // The chart has one bin for each column between its left and right borders.
+    let history = recent_rates(snapshot, usize::from(chart_area.width.saturating_sub(2)));
+
+    draw_header(frame, header_area, snapshot, history.last().copied().unwrap_or_default(), view);
+    draw_chart(frame, chart_area, &history, view);
+    draw_talkers(frame, table_area, snapshot, view);
+    let space_action = if view.is_paused { "resume" } else { "pause" };
+    frame.render_widget(format!(" q quit   p packets or bits   space {space_action}").dim(), footer_area);
+}
+
+/// Returns the rates of the last `bin_count` complete bins, oldest first.
+fn recent_rates(snapshot: &StatusSnapshot, bin_count: usize) -> Vec<BinRates> {
+    let bins = &snapshot.traffic.bins;
+    let bin_seconds = snapshot.traffic.step.max(1);
+    let last_start = if snapshot.is_live {
+        (snapshot.now - LIVE_LAG_MS) / 1000
+    } else {
+        bins.last().map_or(0, |&(start, ..)| start)
     };
-    let title = [
+    let rates_at = |second: i64| {
+        // The history omits the bins that had no traffic.
+        let Ok(index) = bins.binary_search_by_key(&second, |&(start, ..)| start) else { return BinRates::default() };
+        let (_, packets, bytes, shed, dropped) = bins[index];
+        let per_second = |count: u64| count as f64 / bin_seconds as f64;
+        BinRates {
+            packets: per_second(packets + dropped),
+            bits: per_second(8 * bytes),
+            shed: per_second(shed),
+            dropped: per_second(dropped),
+        }
+    };
+    (0..bin_count as i64).rev().map(|age| rates_at(last_start - age * bin_seconds)).collect()
+}
+
+fn draw_header(frame: &mut Frame, area: Rect, snapshot: &StatusSnapshot, current: BinRates, view: &ViewState) {
+    let title = Line::from_iter([
         " wireql ".bold().reversed(),
-        format!(" {} ", glance.source.escape_debug()).into(),
-        view.trouble.clone().unwrap_or_default().red(),
-    ];
-    let now = [
-        format!(" {}packets/s   {}bit/s", scaled(packets), scaled(bits)).bold(),
-        loss("shed", shed),
-        loss("dropped", dropped),
-    ];
-    frame.render_widget(ratatui::text::Text::from_iter([Line::from_iter(title), Line::from_iter(now)]), head);
+        format!(" {} ", snapshot.source.escape_debug()).into(),
+        view.fetch_error.clone().unwrap_or_default().red(),
+    ]);
+    let rates = Line::from_iter([
+        format!(" {}packets/s   {}bit/s", format_si(current.packets), format_si(current.bits)).bold(),
+        loss_span(snapshot, "shed", current.shed),
+        loss_span(snapshot, "dropped", current.dropped),
+    ]);
+    frame.render_widget(Text::from_iter([title, rates]), area);
+}
 
-    let (unit, shown) = if view.shows_packets { ("packets", 0) } else { ("bit", 1) };
-    let peak = rates.iter().map(|own| own[shown]).fold(0.0, f64::max);
-    let block = Block::bordered().dim().title(format!(" peak {}{unit}/s ", scaled(peak)));
-    frame
-        .render_widget(Sparkline::default().data(rates.iter().map(|own| own[shown] as u64)).cyan().block(block), chart);
+/// Formats the current rate and the total of one kind of loss, in red if there has been any such loss. `label` is a
+/// label value of the metric `wireql_packets_total`.
+fn loss_span(snapshot: &StatusSnapshot, label: &str, rate: f64) -> Span<'static> {
+    let total =
+        snapshot.metrics.get("wireql_packets_total").and_then(|series| series.get(label)).copied().unwrap_or(0.0);
+    let text = format!("   {label} {}/s ({} in all)", format_si(rate).trim_end(), format_si(total).trim_end());
+    if total > 0.0 { text.red() } else { text.dim() }
+}
 
-    let size = |talker: &Talker| if view.shows_packets { talker.packets } else { talker.bytes };
-    let mut talkers: Vec<&Talker> = glance.traffic.talkers.iter().collect();
-    talkers.sort_by(|a, b| size(b).total_cmp(&size(a)));
-    let right = |text: String| Cell::from(Line::from(text).right_aligned());
-    let row = |own: &&Talker| {
-        let margin = if own.margin > 0.0 { format!("±{:.0}%", 100.0 * own.margin / own.bytes) } else { String::new() };
-        let bar = "━".repeat((20.0 * size(own) / size(talkers[0])).ceil() as usize).cyan();
-        let ends = [own.source, own.destination].map(|end| Cell::from(end.to_string()));
-        Row::new(
-            ends.into_iter()
-                .chain([scaled(own.packets), scaled(own.bytes) + "B", margin].map(right))
-                .chain([bar.into()]),
-        )
-    };
-    let width = talkers
+fn draw_chart(frame: &mut Frame, area: Rect, history: &[BinRates], view: &ViewState) {
+    let unit = if view.shows_packets { "packets" } else { "bit" };
+    let values = history.iter().map(|rates| if view.shows_packets { rates.packets } else { rates.bits });
+    let peak = values.clone().fold(0.0, f64::max);
+    let block = Block::bordered().dim().title(format!(" peak {}{unit}/s ", format_si(peak)));
+    frame.render_widget(Sparkline::default().data(values.map(|value| value as u64)).cyan().block(block), area);
+}
+
+fn draw_talkers(frame: &mut Frame, area: Rect, snapshot: &StatusSnapshot, view: &ViewState) {
+    let volume = |talker: &Talker| if view.shows_packets { talker.packets } else { talker.bytes };
+    let mut talkers: Vec<&Talker> = snapshot.traffic.talkers.iter().collect();
+    talkers.sort_by(|a, b| volume(b).total_cmp(&volume(a)));
+    let rows = talkers.iter().map(|talker| {
+        let bar_width = (MAX_BAR_WIDTH * volume(talker) / volume(talkers[0])).ceil() as usize;
+        talker_row(talker, bar_width)
+    });
+
+    let address_width = talkers
         .iter()
-        .flat_map(|own| [own.source, own.destination])
-        .map(|end| end.to_string().len())
-        .fold(15, usize::max);
-    let widths =
-        [width as u16, width as u16, 9, 10, 6].map(Constraint::Length).into_iter().chain([Constraint::Fill(1)]);
+        .flat_map(|talker| [talker.source, talker.destination])
+        .map(|address| address.to_string().len())
+        .fold(MIN_ADDRESS_WIDTH, usize::max) as u16;
+    let widths = [
+        Constraint::Length(address_width), // source
+        Constraint::Length(address_width), // destination
+        Constraint::Length(9),             // packets
+        Constraint::Length(10),            // bytes
+        Constraint::Length(6),             // margin of error
+        Constraint::Fill(1),               // bar
+    ];
     let header =
-        Row::new(["source".into(), "destination".into(), right("packets".into()), right("bytes".into())]).bold();
-    let block = Block::bordered().title(if glance.is_live { " top talkers, last minute " } else { " top talkers " });
-    frame.render_widget(Table::new(talkers.iter().map(row), widths).header(header).block(block), table);
-    let pause = if view.is_paused { "resume" } else { "pause" };
-    frame.render_widget(format!(" q quit   p packets or bits   space {pause}").dim(), foot);
+        Row::new([Cell::from("source"), Cell::from("destination"), right_aligned("packets"), right_aligned("bytes")]);
+    let block = Block::bordered().title(if snapshot.is_live { " top talkers, last minute " } else { " top talkers " });
+    frame.render_widget(Table::new(rows, widths).header(header.bold()).block(block), area);
+}
+
+fn talker_row(talker: &Talker, bar_width: usize) -> Row<'static> {
+    let margin =
+        if talker.margin > 0.0 { format!("±{:.0}%", 100.0 * talker.margin / talker.bytes) } else { String::new() };
+    Row::new([
+        Cell::from(talker.source.to_string()),
+        Cell::from(talker.destination.to_string()),
+        right_aligned(format_si(talker.packets)),
+        right_aligned(format_si(talker.bytes) + "B"),
+        right_aligned(margin),
+        Cell::from("━".repeat(bar_width).cyan()),
+    ])
+}
+
+fn right_aligned(text: impl Into<String>) -> Cell<'static> {
+    Cell::from(Line::from(text.into()).right_aligned())
+}
+
+/// Formats a number with an SI prefix, ready for a unit to be appended: `12.3 M`, or `950 ` below one thousand.
+fn format_si(number: f64) -> String {
+    const PREFIXES: [&str; 5] = ["", "k", "M", "G", "T"];
+    let power = (number.max(1.0).log10() as usize / 3).min(PREFIXES.len() - 1);
+    let decimals = usize::from(power > 0);
+    format!("{:.decimals$} {}", number / 1000f64.powi(power as i32), PREFIXES[power])
 }

@@ -1,0 +1,71 @@
+//! Properties of a run that follow from several options together, such as whether the run is live.
+
+use std::path::{Path, PathBuf};
+
+use super::options::Options;
+use crate::sql::physical::Role;
+
+impl Options {
+    /// Sets the role to sensor or aggregator, and removes the options that apply only to the other role. Sensors and
+    /// aggregators can therefore share one config file.
+    pub fn with_cluster_role(mut self, role: Role) -> Options {
+        self.role = role;
+        if role == Role::Sensor {
+            self.output = None;
+            self.events = None;
+            self.webhook.clear();
+            self.webhook_header.clear();
+            self.program.clear();
+            self.suppresses_rows = true;
+        } else {
+            self.read.clear();
+            self.interface.clear();
+            self.flows.clear();
+        }
+        self
+    }
+
+    /// Returns whether this process captures from an interface or receives flow exports.
+    pub fn is_live(&self) -> bool {
+        !self.interface.is_empty() || self.receives_flows()
+    }
+
+    /// Returns whether this process follows current traffic, either directly or through the cluster's log. The other
+    /// runs are replays of a capture file or of the log.
+    pub fn is_real_time(&self) -> bool {
+        self.is_live() || (self.role == Role::Aggregator && !self.from_start)
+    }
+
+    /// Returns whether the run listens for flow exports. With `--read`, `--flows` only names the ports that carry the
+    /// exports in the capture file.
+    pub fn receives_flows(&self) -> bool {
+        !self.flows.is_empty() && self.read.is_empty()
+    }
+
+    /// Returns whether the run calls webhooks and runs programs.
+    pub fn takes_actions(&self) -> bool {
+        self.is_real_time() && !self.dry_run
+    }
+
+    /// Returns whether standard output carries packets (`-w -`) instead of rows.
+    pub fn writes_packets_to_stdout(&self) -> bool {
+        self.write.as_ref().is_some_and(|path| path == "-")
+    }
+
+    /// Returns the `--state` directory, if this run may use it.
+    ///
+    /// A replay or a dry run must not change the state of the service. If such a run cleared an open alert, the
+    /// service would never take the action for that clear.
+    pub fn state_directory(&self) -> Option<&Path> {
+        self.state.as_deref().filter(|_| self.takes_actions())
+    }
+
+    /// Returns the directory for alert pcaps. A cluster has none, because its aggregators raise the alerts and only
+    /// its sensors see the packets.
+    pub fn captures_directory(&self) -> Option<PathBuf> {
+        if self.role != Role::Whole {
+            return None;
+        }
+        self.captures.clone().or_else(|| self.state_directory().map(|state| state.join("captures")))
+    }
+}

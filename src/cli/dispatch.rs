@@ -1,0 +1,65 @@
+//! The entry point, which parses the command line and calls the subcommand.
+
+use std::panic;
+use std::process::{self, ExitCode};
+
+use clap::Parser;
+
+use super::arguments::{Arguments, CliCommand, RunArguments};
+use super::commands::{alerts, check, cluster, doctor, explain, fields, manual, query, run, sensor, sets, test, top};
+use super::config::{self, Options};
+use super::failure::Failure;
+use crate::log;
+use crate::sql::physical::Role;
+
+/// Runs the `wireql` command with this process's arguments.
+pub fn main() -> ExitCode {
+    abort_on_panic();
+    log::init();
+    let exit_code = match execute(Arguments::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            failure.log();
+            ExitCode::from(failure.exit_code)
+        }
+    };
+    log::flush();
+    exit_code
+}
+
+/// Makes a panic in any thread end the process. Otherwise the remaining threads would wait for that thread for ever.
+fn abort_on_panic() {
+    let default_hook = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        log::flush_briefly();
+        default_hook(panic);
+        process::abort();
+    }));
+}
+
+fn execute(command: CliCommand) -> Result<(), Failure> {
+    match command {
+        CliCommand::Run(arguments) => run::run(&load_options(arguments)?),
+        CliCommand::Query { text, options } => query::query(text, options),
+        CliCommand::Sensor(arguments) => sensor::sensor(&load_options(arguments)?.with_cluster_role(Role::Sensor)),
+        CliCommand::Aggregate(arguments) => {
+            cluster::aggregate(&load_options(arguments)?.with_cluster_role(Role::Aggregator))
+        }
+        CliCommand::Top(arguments) => top::top(arguments),
+        CliCommand::Check(arguments) => check::check(&load_options(arguments)?),
+        CliCommand::Explain(arguments) => explain::explain(&load_options(arguments)?),
+        CliCommand::Doctor(flags) => doctor::doctor(&config::load(flags)?),
+        CliCommand::Test { cases } => test::test(&cases),
+        CliCommand::List => sets::list(),
+        CliCommand::Show { name } => sets::show(&name),
+        CliCommand::Alerts(arguments) => alerts::alerts(arguments),
+        CliCommand::Fields => fields::fields(),
+        CliCommand::Completions { shell } => manual::completions(shell),
+        CliCommand::Man { directory } => manual::write_man_pages(&directory),
+    }
+}
+
+/// Merges the positional queries and the flags with the config file.
+fn load_options(arguments: RunArguments) -> Result<Options, Failure> {
+    config::load(Options { queries: arguments.queries, ..arguments.options })
+}

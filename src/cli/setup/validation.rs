@@ -1,0 +1,73 @@
+//! Checks the options and the queries before a run opens any input or output.
+
+use tracing::warn;
+
+use super::{actions, queries, service, settings, source};
+use crate::cli::config::Options;
+use crate::cli::failure::Failure;
+use crate::exec::PacketNeeds;
+use crate::packet::schema::field;
+use crate::packet::{FIELDS, Source};
+use crate::runtime::{Partitioning, Settings};
+use crate::sql::physical::{Plan, Role};
+
+/// The compiled queries and the runtime's settings, for options that have passed validation.
+pub struct ValidatedRun {
+    pub plan: Plan,
+    pub settings: Settings,
+}
+
+/// Rejects invalid options and queries, and warns about those that are valid but probably a mistake.
+pub fn validate(options: &Options) -> Result<ValidatedRun, Failure> {
+    source::validate(options)?;
+    service::validate(options)?;
+    actions::notifiers(options)?;
+    let plan = queries::compile(options)?;
+    let settings = settings::from_options(options)?;
+
+    warn_about_tunnel_fields(options, &plan);
+    warn_about_unused_outputs(options, &plan);
+    warn_about_flows(options, &plan);
+    if options.is_live() && plan.reassembles() && settings.partitioning == Partitioning::RoundRobin {
+        return Err(Failure::usage(
+            "--partitioning round-robin would send the segments of a DNS, TLS or HTTP message to different workers",
+        ));
+    }
+    Ok(ValidatedRun { plan, settings })
+}
+
+/// Warns if a query uses a field that has a value only with `--decap`.
+fn warn_about_tunnel_fields(options: &Options, plan: &Plan) {
+    let used_columns = PacketNeeds::of(plan).columns;
+    // `SELECT *` uses every field, so it does not suggest that the user forgot the flag.
+    let uses_every_field = used_columns.len() >= FIELDS.len();
+    if !options.decap
+        && !uses_every_field
+        && let Some(&column) = used_columns.range(field::OF_TUNNELS).next()
+    {
+        warn!("without --decap, `{}` is always NULL", FIELDS[column].name);
+    }
+}
+
+/// Warns about output options that have no effect.
+fn warn_about_unused_outputs(options: &Options, plan: &Plan) {
+    let has_alerts = plan.outputs.iter().any(|output| output.severity.is_some());
+    if !options.syslog.is_empty() && plan.tier != Role::Sensor && !has_alerts {
+        warn!("--syslog sends alerts and not rows, and the queries have no ALERT");
+    }
+    let rotates = options.rotate_size.is_some() || options.rotate_every.is_some();
+    if rotates && options.output.is_none() && options.events.is_none() {
+        warn!("the rotation options have no effect without --output or --events");
+    }
+}
+
+/// Warns if the run receives flow exports that no query reads, or the reverse.
+fn warn_about_flows(options: &Options, plan: &Plan) {
+    if options.receives_flows() {
+        if !plan.reads(Source::Flows) {
+            warn!("--flows has no effect, because no query reads FLOW or TRAFFIC");
+        }
+    } else if options.is_live() && plan.names_flows() {
+        warn!("on a live capture, FLOW has rows only with --flows");
+    }
+}
