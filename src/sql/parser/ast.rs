@@ -1,153 +1,217 @@
-//! The syntax tree.
+//! The syntax tree of GSQL.
+//!
+//! The node names follow those of the `sqlparser` crate where the two grammars agree. The parser has already expanded
+//! some shorthand. For example, a UNION is a `SELECT *` from a union, `x NOT IN (...)` is a `Not` around an `InList`,
+//! and a ROLLUP is a list of grouping sets.
 
 use super::diagnostic::{Diagnostic, Span};
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::{Type, Value};
 
+const MAX_NAME_BYTES: usize = 255;
+
+/// An identifier and its position. The type also holds a quoted string whose position is needed, such as a file name.
 #[derive(Clone, Debug)]
+// @rename Name Ident
 pub struct Name {
+    /// The text as it was written, without any quotes.
     pub text: String,
     pub span: Span,
 }
 
-const MAX_NAME_BYTES: usize = 255;
-
 impl Name {
-    pub fn checked(self) -> Result<Name, Diagnostic> {
+    /// Rejects a name that is empty, is too long or contains a control character.
+    pub fn validate(&self) -> Result<(), Diagnostic> {
         if self.text.is_empty() || self.text.len() > MAX_NAME_BYTES || self.text.contains(char::is_control) {
-            return Err(Diagnostic::at(self.span, format!("a name has 1 to {MAX_NAME_BYTES} bytes of printable text")));
+            let message = format!("a name must be 1 to {MAX_NAME_BYTES} bytes long, with no control characters");
+            return Err(Diagnostic::at(self.span, message));
         }
-        Ok(self)
+        Ok(())
     }
 
+    /// Whether the name equals `other`, ignoring ASCII case.
+    // @rename is matches
     pub fn is(&self, other: &str) -> bool {
         self.text.eq_ignore_ascii_case(other)
     }
 }
 
+/// A top-level statement of a query file.
 #[derive(Clone, Debug)]
 pub enum Statement {
+    /// `PARAM name = value`, where `value` is the default.
     Param {
         name: Name,
         value: Expr,
     },
-    /// Gigascope's, which has no default.
+    /// An entry of Gigascope's `PARAM { name type; }` block. The parameter has no default.
     TypedParam {
         name: Name,
         ty: Type,
     },
+    /// `TABLE name (columns) FROM 'file'`, or `TABLE name (columns) DEFAULT 'line', ...`.
     Table {
         name: Name,
         columns: Vec<Name>,
         file: Option<Name>,
-        /// Its lines, if it is given no file.
+        /// The lines after DEFAULT, joined into the text of a table file.
         default: Option<String>,
     },
     Query(Box<Query>),
 }
 
+/// A QUERY statement, an ALERT statement or a bare SELECT.
 #[derive(Clone, Debug)]
 pub struct Query {
     /// `None` for a bare SELECT.
     pub name: Option<Name>,
     pub is_alert: bool,
-    /// Each with its value, or those in its brackets.
     pub options: Vec<(Name, Vec<Expr>)>,
     pub select: Select,
+    // @rename clearing clear_when
     pub clearing: Option<Clearing>,
     /// The whole statement.
     pub span: Span,
 }
 
-/// CLEAR WHEN.
+/// The `CLEAR WHEN condition [FOR period]` clause of an alert.
 #[derive(Clone, Debug)]
+// @rename Clearing ClearWhen
 pub struct Clearing {
+    /// The two keywords.
     pub span: Span,
-    /// The alert's query, with the failure of that condition in place of its own.
+    /// A query for the rows that keep an alert open. This is a copy of the alert's query, in which the condition that
+    /// raises the alert is replaced by `condition IS NOT TRUE`.
+    // @rename unclear not_cleared
     pub unclear: Select,
     pub period: Option<Expr>,
 }
 
+/// A SELECT with all its clauses, including WITH, ORDER BY and LIMIT.
 #[derive(Clone, Debug, Default)]
 pub struct Select {
     /// The SELECT keyword.
     pub span: Span,
     pub with: Vec<Common>,
     pub is_distinct: bool,
+    // @rename items projection
     pub items: Vec<SelectItem>,
     pub from: Vec<Input>,
+    // @rename condition where_clause
     pub condition: Option<Expr>,
     pub group_by: Vec<GroupItem>,
-    /// WITH FILL.
+    /// The position of WITH FILL, if the query has it.
+    // @rename fill with_fill
     pub fill: Option<Span>,
     pub having: Option<Expr>,
     pub closing_when: Option<Expr>,
+    // @rename windows named_windows
     pub windows: Vec<(Name, Over)>,
     pub qualify: Option<Expr>,
     pub order_by: Vec<OrderItem>,
     pub limit: Option<Expr>,
 }
 
-/// A query that WITH names.
+impl Select {
+    /// Builds `SELECT * FROM item`.
+    pub fn wildcard_from(item: Input) -> Select {
+        let span = item.qualifier.span;
+        Select { span, items: vec![SelectItem::All { input: None, span }], from: vec![item], ..Select::default() }
+    }
+
+    /// Builds a `SELECT *` from the UNION ALL of `terms`. `merged_on` is empty unless the union is a MERGE.
+    pub fn union_all(terms: Vec<Select>, merged_on: Vec<Name>) -> Select {
+        let span = terms.first().map(|term| term.span).unwrap_or_default();
+        let qualifier = Name { text: "the union".into(), span };
+        Select::wildcard_from(Input::new(Reads::Union { terms, merged_on }, qualifier))
+    }
+}
+
+/// A common table expression: `name (columns) AS (select)` in a WITH clause.
 #[derive(Clone, Debug)]
+// @rename Common Cte
 pub struct Common {
     pub name: Name,
+    /// New names for the first columns of `select`.
     pub columns: Vec<Name>,
     pub select: Select,
 }
 
-/// A plain key, or a ROLLUP, a CUBE or GROUPING SETS.
-#[derive(Clone, Debug)]
-pub struct GroupItem {
-    pub keys: Vec<Aliased>,
-    /// Each set has the places of its keys.
-    pub sets: Vec<Vec<usize>>,
-}
-
+/// An entry of the SELECT list.
 #[derive(Clone, Debug)]
 pub enum SelectItem {
-    /// `*`, or `input.*`.
+    /// `*` or `qualifier.*`.
+    // @rename All Wildcard
     All {
         input: Option<Name>,
         span: Span,
     },
+    // @rename One Expr
     One(Aliased),
 }
 
+/// `expr [AS alias]`, in the SELECT list or in GROUP BY.
 #[derive(Clone, Debug)]
+// @rename Aliased ExprWithAlias
 pub struct Aliased {
     pub expr: Expr,
     pub alias: Option<Name>,
 }
 
-/// One entry of FROM, and how it is joined to those before it.
+/// An entry of FROM, together with the join that connects it to the entries before it.
 #[derive(Clone, Debug)]
+// @rename Input FromItem
 pub struct Input {
+    // @rename reads table_factor
     pub reads: Reads,
-    /// Its alias, or else its own name.
+    /// The name that qualifies the entry's columns: its alias, or otherwise the name of the stream, query or table.
     pub qualifier: Name,
-    /// New names for its first columns.
+    /// New names for the first columns, as in `FROM q AS alias (a, b)`.
+    // @rename columns column_aliases
     pub columns: Vec<Name>,
+    /// `Inner` for the first entry, and for an entry after a comma or CROSS JOIN.
+    // @rename join join_kind
     pub join: JoinKind,
     pub on: Option<Expr>,
     pub using: Vec<Name>,
-    /// As in Gigascope, a condition on either input alone removes its rows before an outer join.
+    /// Set for a join in Gigascope's syntax, where a condition on only one input removes that input's rows before the
+    /// join. In a standard outer join, the rows of a preserved side would be returned as unmatched instead.
+    // @rename filters_first filters_before_join
     pub filters_first: bool,
-    /// A FILTER_JOIN's time column, and how far back it looks.
+    // @rename range filter_join_range
     pub range: Option<(Name, Expr)>,
 }
 
+impl Input {
+    /// An entry with no column aliases and no join condition.
+    pub fn new(table_factor: Reads, qualifier: Name) -> Input {
+        Input {
+            reads: table_factor,
+            qualifier,
+            columns: Vec::new(),
+            join: JoinKind::Inner,
+            on: None,
+            using: Vec::new(),
+            filters_first: false,
+            range: None,
+        }
+    }
+}
+
+/// The source of the rows of an entry of FROM.
 #[derive(Clone, Debug)]
+// @rename Reads TableFactor
 pub enum Reads {
-    /// A stream, a query or a table.
+    /// A stream, a query or a table. `eth0.TCP` has an interface.
     Named {
         interface: Option<Name>,
         name: Name,
     },
     Subquery(Box<Select>),
-    /// With each term's time column, if it was written as a MERGE.
+    /// UNION ALL, or Gigascope's MERGE.
     Union {
         terms: Vec<Select>,
+        /// For a MERGE, the time column of each term. Empty for a UNION.
         merged_on: Vec<Name>,
     },
 }
@@ -158,72 +222,93 @@ pub enum JoinKind {
     Left,
     Right,
     Full,
-    /// Each row of the left that has a match, once.
+    /// Gigascope's FILTER_JOIN, a semi-join. Each left row that has a match is returned once.
     Filter,
 }
 
 impl JoinKind {
-    /// Whether the rows of this side that match nothing are given too.
+    /// Whether the join also returns the unmatched rows of `side`, which is 0 for the left and 1 for the right.
+    // @rename keeps keeps_unmatched
     pub fn keeps(self, side: usize) -> bool {
         self == JoinKind::Full || self == [JoinKind::Left, JoinKind::Right][side]
     }
 }
 
-impl Input {
-    pub fn new(reads: Reads, qualifier: Name) -> Input {
-        let (columns, on, using, filters_first, range) = Default::default();
-        Input { reads, qualifier, columns, join: JoinKind::Inner, on, using, filters_first, range }
-    }
+/// An entry of GROUP BY, expanded into grouping sets.
+///
+/// For example, `ROLLUP (a, b)` has the keys `[a, b]` and the sets `[[0, 1], [0], []]`. A plain key has the single
+/// set `[0]`.
+#[derive(Clone, Debug)]
+// @rename GroupItem GroupByItem
+pub struct GroupItem {
+    pub keys: Vec<Aliased>,
+    /// Each grouping set, as indexes into `keys`.
+    pub sets: Vec<Vec<usize>>,
 }
 
+/// An entry of ORDER BY.
 #[derive(Clone, Debug)]
+// @rename OrderItem OrderByExpr
+pub struct OrderItem {
+    pub expr: Expr,
+    pub descending: bool,
+    /// NULLs sort last by default, in either direction.
+    pub nulls_first: bool,
+}
+
+/// A call of a scalar function, an aggregate or a window function.
+#[derive(Clone, Debug)]
+// @rename Call FunctionCall
 pub struct Call {
     pub name: Name,
     pub arguments: Vec<Expr>,
     pub is_distinct: bool,
-    /// Inside its brackets, or after WITHIN GROUP.
+    /// The ORDER BY that follows the arguments, or that is in WITHIN GROUP.
     pub order_by: Vec<OrderItem>,
     pub filter: Option<Expr>,
     pub over: Option<Over>,
 }
 
 impl Call {
-    pub fn plain(name: Name, arguments: Vec<Expr>) -> Call {
+    /// A call without DISTINCT, ORDER BY, FILTER or OVER.
+    pub fn new(name: Name, arguments: Vec<Expr>) -> Call {
         Call { name, arguments, is_distinct: false, order_by: Vec::new(), filter: None, over: None }
     }
 }
 
+/// The window after OVER, or in the WINDOW clause.
 #[derive(Clone, Debug, Default)]
+// @rename Over WindowSpec
 pub struct Over {
-    /// A window of the WINDOW clause, which has what this one leaves out.
+    /// The name of a window in the WINDOW clause, which supplies the parts that this window omits.
+    // @rename base base_window
     pub base: Option<Name>,
     pub partition_by: Vec<Expr>,
     pub order_by: Vec<OrderItem>,
     pub frame: Option<Frame>,
 }
 
+/// The ROWS or RANGE clause of a window.
 #[derive(Clone, Debug)]
+// @rename Frame WindowFrame
 pub struct Frame {
+    /// True for RANGE, and false for ROWS.
     pub is_range: bool,
     pub bounds: [Bound; 2],
     pub span: Span,
 }
 
-/// With no distance, it is UNBOUNDED.
+/// The start or the end of a window frame. A distance of `None` stands for UNBOUNDED.
 #[derive(Clone, Debug)]
+// @rename Bound WindowFrameBound
 pub enum Bound {
     Preceding(Option<Box<Expr>>),
+    // @rename Current CurrentRow
     Current,
     Following(Option<Box<Expr>>),
 }
 
-#[derive(Clone, Debug)]
-pub struct OrderItem {
-    pub expr: Expr,
-    pub descending: bool,
-    pub nulls_first: bool,
-}
-
+/// An expression and its position.
 #[derive(Clone, Debug)]
 pub struct Expr {
     pub kind: ExprKind,
@@ -233,37 +318,54 @@ pub struct Expr {
 #[derive(Clone, Debug)]
 pub enum ExprKind {
     Literal(Value),
+    /// `$name`.
     Param(Name),
+    /// `name` or `qualifier.name`. The binder decides whether the name is a column, an alias or a table.
     Column {
         input: Option<Name>,
         name: Name,
     },
     /// The `*` of `count(*)`.
+    // @rename Star Wildcard
     Star,
     Call(Box<Call>),
     Cast(Box<Expr>, Type),
+    /// `CASE [operand] WHEN ... THEN ... [ELSE else_result] END`.
     Case {
         subject: Option<Box<Expr>>,
+        /// The WHEN expression and the THEN expression of each branch.
         branches: Vec<[Expr; 2]>,
         otherwise: Option<Box<Expr>>,
     },
+    /// `a || b`.
     Concat(Box<[Expr; 2]>),
-    /// The subject, the pattern, and any escape character.
+    /// LIKE, or ILIKE if `ignores_case`.
     Like {
+        /// The string, the pattern and, if there is an ESCAPE clause, the escape character.
         parts: Vec<Expr>,
         ignores_case: bool,
     },
-    /// IS NOT DISTINCT FROM.
+    /// `a IS NOT DISTINCT FROM b`, which also represents `a IS TRUE` and `a IS FALSE`.
+    // @rename IsSame IsNotDistinctFrom
     IsSame(Box<[Expr; 2]>),
+    /// `-a`.
     Negate(Box<Expr>),
+    /// `~a`.
+    // @rename Complement BitwiseNot
     Complement(Box<Expr>),
+    /// `NOT a` or `!a`.
     Not(Box<Expr>),
     IsNull(Box<Expr>),
+    /// An arithmetic or bitwise operator with two operands.
     Arithmetic(Arithmetic, Box<[Expr; 2]>),
     Compare(Comparison, Box<[Expr; 2]>),
-    /// The value, and its lower and upper bound.
+    /// `value BETWEEN low AND high`, with the operands in that order.
     Between(Box<[Expr; 3]>),
+    /// `value IN (members)`. A prefix or a table without parentheses is a list of one member.
+    // @rename In InList
     In(Box<Expr>, Vec<Expr>),
+    /// All the terms of `a AND b AND ...`.
     And(Vec<Expr>),
+    /// All the terms of `a OR b OR ...`.
     Or(Vec<Expr>),
 }

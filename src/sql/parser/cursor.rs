@@ -1,233 +1,280 @@
-//! The cursor over tokens that the statement and expression parsers share.
+//! The parser's state, and the operations on tokens that all parts of the grammar share.
+//!
+//! The method names follow a convention:
+//!
+//! | Method | If the tokens match | Otherwise |
+//! |---|---|---|
+//! | `peek_...` | Returns true, and does not advance | Returns false |
+//! | `consume...` | Advances, and returns true | Returns false |
+//! | `expect`, `parse_...` | Advances, and returns what it parsed | Returns a syntax error |
+//! | `parse_optional_...` | Advances, and returns what it parsed | Returns `None` or an empty list |
+//!
+//! A parameter named `expected` describes a token for the error message, as in "expected a column name, found `,`".
 
 use super::ast::Name;
-use super::diagnostic::{Diagnostic, Span, nearest};
-use super::lexer::{Kind, Token, tokenize};
+use super::diagnostic::{Diagnostic, Span};
+use super::keywords::{RESERVED_FOR_ALIAS, UNSUPPORTED, intended_keyword, is_reserved};
+use super::lexer::{Token, TokenKind, tokenize};
 
-pub type Parsed<T> = Result<T, Diagnostic>;
+pub type ParseResult<T> = Result<T, Diagnostic>;
 
-/// Words that cannot be a bare name, because the grammar would be ambiguous.
-const RESERVED: [&str; 17] = [
-    "SELECT", "FROM", "WHERE", "GROUP", "HAVING", "ORDER", "LIMIT", "JOIN", "ON", "AS", "AND", "OR", "NOT", "IN", "IS",
-    "BETWEEN", "NULL",
-];
+/// An error message quotes at most this many characters of a token.
+const MAX_QUOTED_CHARS: usize = 40;
 
-/// Words that are names anywhere but as an alias without AS, where they begin something else.
-const NOT_AN_ALIAS: [&str; 16] = [
-    "QUERY",
-    "ALERT",
-    "PARAM",
-    "TABLE",
-    "DEFINE",
-    "INNER",
-    "LEFT",
-    "RIGHT",
-    "FULL",
-    "CROSS",
-    "USING",
-    "UNION",
-    "WITH",
-    "QUALIFY",
-    "CLOSING_WHEN",
-    "DISTINCT",
-];
-
-/// What GSQL lacks and deserves a better answer than "unexpected", each with the nearest that it has.
-const UNSUPPORTED: [(&str, &str); 13] = [
-    ("SUPERGROUP", "aggregate the groups in a second query, or with OVER (PARTITION BY ...)"),
-    ("CLEANING_WHEN", "top_k and heavy_hitters keep the largest groups in bounded memory, and --budget samples"),
-    ("CLEANING_BY", "top_k and heavy_hitters keep the largest groups in bounded memory, and HAVING drops groups"),
-    ("TIMEVAL", "write a duration such as 1500ms, or a time such as TIMESTAMP '2024-05-01T12:00:00Z'"),
-    ("INTERSECT", "join the two on their window and their columns"),
-    ("EXCEPT", "LEFT JOIN the two on their window and their columns, and keep the rows where the second IS NULL"),
-    ("NATURAL", "name the columns with USING"),
-    ("EXISTS", "join on a window, or use FILTER_JOIN"),
-    ("SEMI", "FILTER_JOIN gives each row that has a match, once"),
-    ("ANTI", "LEFT JOIN the two, and keep the rows where the second IS NULL"),
-    ("ASOF", "join on a band of time, and keep the nearest with QUALIFY"),
-    ("GROUPS", "a frame counts ROWS, or a RANGE of ORDER BY's key"),
-    ("CLEAR", "an alert is one message for each row"),
-];
-
+/// A recursive-descent parser for one source text.
 pub struct Parser<'a> {
     text: &'a str,
+    /// All the tokens of `text`. The last token is `End`.
     tokens: Vec<Token>,
-    at: usize,
-    /// The last token that was taken for an alias without AS.
-    bare_alias: Option<usize>,
-    /// How many expressions enclose the one being read.
-    pub depth: usize,
-    /// And how many queries.
-    pub nesting: usize,
-    /// The options in the DEFINE block of the query being read.
-    pub defined: Vec<(Name, Name)>,
+    /// The index of the current token, which is the first that has not been consumed. It never moves past `End`.
+    position: usize,
+    /// The index of the most recent token that was parsed as an alias without AS.
+    last_implicit_alias: Option<usize>,
+    /// The depth of the expression that is being parsed.
+    pub expression_depth: usize,
+    /// The depth of the query that is being parsed.
+    pub query_depth: usize,
+    /// The entries of the DEFINE block that precedes the current query.
+    pub definitions: Vec<Definition>,
 }
 
-fn is_among(word: &str, words: &[&str]) -> bool {
-    words.iter().any(|candidate| word.eq_ignore_ascii_case(candidate))
+/// A `name value;` entry in Gigascope's DEFINE block.
+pub struct Definition {
+    pub name: Name,
+    pub value: Name,
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(text: &'a str, source: usize) -> Parsed<Self> {
+    pub fn new(text: &'a str, source_index: usize) -> ParseResult<Self> {
         Ok(Parser {
             text,
-            tokens: tokenize(text, source)?,
-            at: 0,
-            bare_alias: None,
-            depth: 0,
-            nesting: 0,
-            defined: Vec::new(),
+            tokens: tokenize(text, source_index)?,
+            position: 0,
+            last_implicit_alias: None,
+            expression_depth: 0,
+            query_depth: 0,
+            definitions: Vec::new(),
         })
     }
 
-    pub fn peek(&self, ahead: usize) -> &Kind {
-        &self.tokens[(self.at + ahead).min(self.tokens.len() - 1)].kind
+    /// The current token.
+    pub fn peek(&self) -> &TokenKind {
+        self.peek_nth(0)
     }
 
-    pub fn span(&self) -> Span {
-        self.tokens[self.at].span
+    /// The token `n` positions after the current token, or `End` if the text has too few tokens.
+    pub fn peek_nth(&self, n: usize) -> &TokenKind {
+        &self.tokens[(self.position + n).min(self.tokens.len() - 1)].kind
     }
 
-    pub fn previous_span(&self) -> Span {
-        self.tokens[self.at.saturating_sub(1)].span
+    pub fn is_at_end(&self) -> bool {
+        *self.peek() == TokenKind::End
     }
 
-    pub fn advance(&mut self) {
-        self.at = (self.at + 1).min(self.tokens.len() - 1);
+    /// Whether the current token is the keyword or symbol `text`.
+    pub fn peek_is(&self, text: &str) -> bool {
+        self.peek_nth_is(0, text)
     }
 
-    /// Passes over some tokens, and gives their place.
-    pub fn take(&mut self, count: usize) -> Span {
-        let start = self.span();
-        (0..count).for_each(|_| self.advance());
-        start.to(self.previous_span())
-    }
-
-    /// If the cursor is at a bracket, how far ahead the token after its partner is.
-    pub fn after_brackets(&self) -> Option<usize> {
-        let mut open = 0;
-        let closes = |&ahead: &usize| {
-            open += i32::from(self.sees_at(ahead, "(")) - i32::from(self.sees_at(ahead, ")"));
-            open == 0
-        };
-        (0..self.tokens.len() - self.at).find(closes).filter(|&ahead| ahead > 0).map(|ahead| ahead + 1)
-    }
-
-    pub fn sees_string(&self, ahead: usize) -> bool {
-        matches!(self.peek(ahead), Kind::Literal(value) if value.text().is_some())
-    }
-
-    /// A string's text and place.
-    pub fn string(&mut self, what: &str) -> Parsed<Name> {
-        let text = if let Kind::Literal(value) = self.peek(0) { value.text().map(String::from) } else { None };
-        Ok(Name { text: text.ok_or_else(|| self.unexpected(what))?, span: self.take(1) })
-    }
-
-    /// Whether the token `ahead` of the cursor is this keyword or symbol.
-    pub fn sees_at(&self, ahead: usize, wanted: &str) -> bool {
-        match self.peek(ahead) {
-            Kind::Word(word) => word.eq_ignore_ascii_case(wanted),
-            Kind::Symbol(symbol) => *symbol == wanted,
+    /// Whether the token `n` positions ahead is the keyword or symbol `text`. Keywords are case-insensitive.
+    pub fn peek_nth_is(&self, n: usize, text: &str) -> bool {
+        match self.peek_nth(n) {
+            TokenKind::Word(word) => word.eq_ignore_ascii_case(text),
+            TokenKind::Symbol(symbol) => *symbol == text,
             _ => false,
         }
     }
 
-    pub fn sees(&self, wanted: &str) -> bool {
-        self.sees_at(0, wanted)
+    pub fn peek_is_any(&self, alternatives: &[&str]) -> bool {
+        self.peek_nth_is_any(0, alternatives)
     }
 
-    pub fn eat(&mut self, wanted: &str) -> bool {
-        let seen = self.sees(wanted);
-        if seen {
+    pub fn peek_nth_is_any(&self, n: usize, alternatives: &[&str]) -> bool {
+        alternatives.iter().any(|text| self.peek_nth_is(n, text))
+    }
+
+    /// Whether the next tokens are these keywords or symbols, in this order.
+    pub fn peek_is_sequence(&self, sequence: &[&str]) -> bool {
+        sequence.iter().enumerate().all(|(n, text)| self.peek_nth_is(n, text))
+    }
+
+    pub fn peek_nth_is_string(&self, n: usize) -> bool {
+        matches!(self.peek_nth(n), TokenKind::Literal(value) if value.text().is_some())
+    }
+
+    /// Whether the current token is a quoted name, or a word that is not reserved.
+    pub fn peek_is_name(&self) -> bool {
+        match self.peek() {
+            TokenKind::Word(word) => !is_reserved(word),
+            TokenKind::QuotedName(_) => true,
+            _ => false,
+        }
+    }
+
+    /// If the current token is `(`, returns the `n` for which `peek_nth(n)` is the token after the matching `)`.
+    pub fn offset_after_parentheses(&self) -> Option<usize> {
+        let mut depth = 0;
+        for n in 0..self.tokens.len() - self.position {
+            depth += i32::from(self.peek_nth_is(n, "(")) - i32::from(self.peek_nth_is(n, ")"));
+            if depth == 0 {
+                return (n > 0).then_some(n + 1);
+            }
+        }
+        None
+    }
+
+    pub fn current_span(&self) -> Span {
+        self.tokens[self.position].span
+    }
+
+    /// The span of the last token that was consumed.
+    pub fn previous_span(&self) -> Span {
+        self.tokens[self.position.saturating_sub(1)].span
+    }
+
+    /// The span from `start` to the end of the last token that was consumed.
+    pub fn span_since(&self, start: Span) -> Span {
+        start.to(self.previous_span())
+    }
+
+    pub fn advance(&mut self) {
+        self.position = (self.position + 1).min(self.tokens.len() - 1);
+    }
+
+    /// Consumes `count` tokens, and returns their span.
+    pub fn advance_by(&mut self, count: usize) -> Span {
+        let start = self.current_span();
+        for _ in 0..count {
             self.advance();
         }
-        seen
+        self.span_since(start)
     }
 
-    pub fn expect(&mut self, wanted: &str) -> Parsed<()> {
-        if self.eat(wanted) { Ok(()) } else { Err(self.unexpected(&format!("`{wanted}`"))) }
+    /// Consumes the current token if it is the keyword or symbol `text`.
+    pub fn consume(&mut self, text: &str) -> bool {
+        self.consume_sequence(&[text])
     }
 
-    pub fn sees_name(&self) -> bool {
-        match self.peek(0) {
-            Kind::Word(word) => !is_among(word, &RESERVED),
-            kind => matches!(kind, Kind::Quoted(_)),
+    /// Consumes the next tokens if all of them match `sequence`.
+    pub fn consume_sequence(&mut self, sequence: &[&str]) -> bool {
+        let is_match = self.peek_is_sequence(sequence);
+        if is_match {
+            self.advance_by(sequence.len());
+        }
+        is_match
+    }
+
+    /// Consumes the keyword or symbol `text`, which must be the current token.
+    pub fn expect(&mut self, text: &str) -> ParseResult<()> {
+        if self.consume(text) { Ok(()) } else { Err(self.syntax_error(&format!("`{text}`"))) }
+    }
+
+    /// Parses a string literal.
+    pub fn parse_string(&mut self, expected: &str) -> ParseResult<Name> {
+        if let TokenKind::Literal(value) = self.peek()
+            && let Some(text) = value.text()
+        {
+            return Ok(Name { text: text.to_owned(), span: self.advance_by(1) });
+        }
+        Err(self.syntax_error(expected))
+    }
+
+    /// Parses a quoted name, or a word that is not reserved.
+    pub fn parse_name(&mut self, expected: &str) -> ParseResult<Name> {
+        if self.peek_is_name() { self.parse_name_or_keyword(expected) } else { Err(self.syntax_error(expected)) }
+    }
+
+    /// Parses a name in a position where even a reserved word is unambiguous, such as after the `.` in `t.order`.
+    pub fn parse_name_or_keyword(&mut self, expected: &str) -> ParseResult<Name> {
+        match self.peek() {
+            TokenKind::Word(text) | TokenKind::QuotedName(text) => {
+                Ok(Name { text: text.clone(), span: self.advance_by(1) })
+            }
+            _ => Err(self.syntax_error(expected)),
         }
     }
 
-    pub fn name(&mut self, what: &str) -> Parsed<Name> {
-        if self.sees_name() { self.any_word(what) } else { Err(self.unexpected(what)) }
-    }
-
-    /// A name in a place where even a reserved word can be nothing else.
-    pub fn any_word(&mut self, what: &str) -> Parsed<Name> {
-        let (Kind::Word(text) | Kind::Quoted(text)) = self.peek(0) else { return Err(self.unexpected(what)) };
-        let name = Name { text: text.clone(), span: self.span() };
-        self.advance();
-        Ok(name)
-    }
-
-    pub fn alias(&mut self) -> Parsed<Option<Name>> {
-        let begins_more = NOT_AN_ALIAS.iter().any(|word| self.sees(word))
-            || self.unsupported().is_some()
-            || self.sees_gigascope_join()
-            || (self.sees("CLEAR") && self.sees_at(1, "WHEN"))
-            || (self.sees("WINDOW") && self.sees_at(2, "AS"));
-        if self.sees_name() && !begins_more {
-            self.bare_alias = Some(self.at);
-        } else if !self.eat("AS") {
+    /// Parses `AS name`, or a name on its own unless that word starts the next clause.
+    pub fn parse_optional_alias(&mut self) -> ParseResult<Option<Name>> {
+        let starts_next_clause = self.peek_is_any(&RESERVED_FOR_ALIAS)
+            || self.unsupported_keyword_error().is_some()
+            || self.peek_is_gigascope_join()
+            || self.peek_is_sequence(&["CLEAR", "WHEN"])
+            || (self.peek_is("WINDOW") && self.peek_nth_is(2, "AS"));
+        if self.peek_is_name() && !starts_next_clause {
+            self.last_implicit_alias = Some(self.position);
+        } else if !self.consume("AS") {
             return Ok(None);
         }
-        self.name("a name").map(Some)
+        self.parse_name("an alias").map(Some)
     }
 
-    /// One or more of something, between commas.
-    pub fn list<T>(&mut self, mut one: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
-        let mut items = vec![one(self)?];
-        while self.eat(",") {
-            items.push(one(self)?);
+    /// Parses one or more items that are separated by commas.
+    pub fn parse_comma_separated<T>(
+        &mut self,
+        mut parse_item: impl FnMut(&mut Self) -> ParseResult<T>,
+    ) -> ParseResult<Vec<T>> {
+        let mut items = vec![parse_item(self)?];
+        while self.consume(",") {
+            items.push(parse_item(self)?);
         }
         Ok(items)
     }
 
-    /// The same, in brackets.
-    pub fn bracketed<T>(&mut self, one: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+    /// Parses `(item, ...)`.
+    pub fn parse_parenthesised_list<T>(
+        &mut self,
+        parse_item: impl FnMut(&mut Self) -> ParseResult<T>,
+    ) -> ParseResult<Vec<T>> {
         self.expect("(")?;
-        let items = self.list(one)?;
-        self.expect(")").map(|()| items)
+        let items = self.parse_comma_separated(parse_item)?;
+        self.expect(")")?;
+        Ok(items)
     }
 
-    /// Refuses the word at the cursor if it begins SQL that GSQL lacks.
-    pub fn unsupported(&self) -> Option<Diagnostic> {
-        let (word, nearest) = UNSUPPORTED.iter().find(|(word, _)| self.sees(word))?;
-        Some(Diagnostic::at(self.span(), format!("{word} is not supported")).help(*nearest))
-    }
-
-    pub fn unexpected(&self, wanted: &str) -> Diagnostic {
-        if let Some(error) = self.unsupported() {
+    /// The error for a current token that does not fit the grammar. The message is "expected ..., found ...", unless a
+    /// more specific cause is likely.
+    pub fn syntax_error(&self, expected: &str) -> Diagnostic {
+        if let Some(error) = self.unsupported_keyword_error() {
             return error;
         }
-        let span = self.span();
-        if self.sees("#") {
+        let span = self.current_span();
+        if self.peek_is("#") {
             return Diagnostic::at(span, "unexpected `#`").help("a comment starts with `--`");
         }
-        let found = match self.peek(0) {
-            Kind::End => "the end of the text".into(),
-            _ => format!("`{}`", self.text[span.start..span.end].chars().take(40).collect::<String>()),
-        };
-        // A misspelt keyword is taken for an alias, so the trouble may show one token late.
-        let first = self.bare_alias.filter(|alias| alias + 1 == self.at).unwrap_or(self.at);
-        for token in &self.tokens[first..=self.at] {
-            let keywords = RESERVED.iter().chain(&NOT_AN_ALIAS).copied().filter(|keyword| keyword.len() > 3);
-            if let Kind::Word(word) = &token.kind
-                && let Some(keyword) = nearest(word, keywords)
-                && !word.eq_ignore_ascii_case(keyword)
-                && word.len().abs_diff(keyword.len()) <= 1
-            {
-                return Diagnostic::at(token.span, format!("unexpected `{word}`"))
-                    .help(format!("did you mean `{keyword}`?"));
-            }
+        if let Some(error) = self.misspelt_keyword_error() {
+            return error;
         }
-        Diagnostic::at(span, format!("expected {wanted}, found {found}"))
+        let found = if self.is_at_end() {
+            "the end of the text".to_owned()
+        } else {
+            let token_text: String = self.text[span.start..span.end].chars().take(MAX_QUOTED_CHARS).collect();
+            format!("`{token_text}`")
+        };
+        Diagnostic::at(span, format!("expected {expected}, found {found}"))
+    }
+
+    /// If the current token starts syntax that GSQL does not support, returns an error that names an alternative.
+    pub fn unsupported_keyword_error(&self) -> Option<Diagnostic> {
+        let span = self.current_span();
+        if self.peek_is("CLEAR") {
+            let help = "write `CLEAR WHEN condition` as the last clause of an ALERT";
+            return Some(Diagnostic::at(span, "CLEAR is not supported here").help(help));
+        }
+        let (keyword, help) = UNSUPPORTED.into_iter().find(|(keyword, _)| self.peek_is(keyword))?;
+        Some(Diagnostic::at(span, format!("{keyword} is not supported")).help(help))
+    }
+
+    /// Returns an error if the current token, or an alias directly before it, looks like a misspelt keyword.
+    ///
+    /// A misspelt keyword is often a valid alias. In `SELECT len FORM TCP`, `FORM` is parsed as the alias of `len`, and
+    /// the parser fails only at `TCP`.
+    fn misspelt_keyword_error(&self) -> Option<Diagnostic> {
+        let first = self.last_implicit_alias.filter(|alias| alias + 1 == self.position).unwrap_or(self.position);
+        self.tokens[first..=self.position].iter().find_map(|token| {
+            let TokenKind::Word(word) = &token.kind else { return None };
+            let keyword = intended_keyword(word)?;
+            Some(Diagnostic::at(token.span, format!("unexpected `{word}`")).help(format!("did you mean `{keyword}`?")))
+        })
     }
 }

@@ -1,24 +1,34 @@
-//! Query text, places in it, and errors that point at those places.
+//! Source texts, positions in them, and the error messages that point to those positions.
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
+/// A candidate is not suggested for a name whose length differs from its own by more than this many bytes.
+const MAX_LENGTH_DIFFERENCE: usize = 16;
+/// The minimum length, in bytes, at which the start of a name counts as an abbreviation of it.
+const MIN_ABBREVIATION_LENGTH: usize = 3;
+
+/// The contents of a query file, or other text that an error can point into.
 pub struct SourceText {
-    /// What an error calls it: a path, or a stand-in such as `<query>`.
+    /// The name that error messages show: a path, or a placeholder such as `<query>`.
     pub origin: String,
-    /// What a bare SELECT in it is named.
+    /// The name that a bare SELECT in this text gets. For a file, this is the file name without its extension.
+    // @rename stem default_query_name
     pub stem: String,
     pub text: String,
 }
 
-/// Bytes `start..end` of the source numbered `source`.
+/// The bytes `start..end` of a source text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
+    /// The index of the text among all the [`SourceText`]s that are compiled together.
+    // @rename source source_index
     pub source: usize,
     pub start: usize,
     pub end: usize,
 }
 
 impl Span {
+    /// The span from the start of `self` to the end of `last`.
     pub fn to(self, last: Span) -> Span {
         Span { end: last.end, ..self }
     }
@@ -28,6 +38,7 @@ impl Span {
     }
 }
 
+/// An error message, with an optional position in a source text and an optional line of advice.
 #[derive(Debug)]
 pub struct Diagnostic {
     message: String,
@@ -36,62 +47,83 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
+    /// An error that points to `span`.
+    // @rename at new
     pub fn at(span: Span, message: impl Into<String>) -> Self {
         Diagnostic { message: message.into(), span: Some(span), help: None }
     }
 
-    /// An error in no one place of the text.
+    /// An error that has no position in the text, such as an error in a command-line flag.
+    // @rename general without_span
     pub fn general(message: impl Into<String>) -> Self {
         Diagnostic { message: message.into(), span: None, help: None }
     }
 
+    /// Sets the advice that is printed after `help:`.
+    // @rename help with_help
     pub fn help(self, help: impl Into<String>) -> Self {
         Diagnostic { help: Some(help.into()), ..self }
     }
 
-    /// Suggests the candidate nearest to `name`, if any is near; otherwise earlier help stands.
+    /// Replaces the advice with "did you mean ...?" if one of the candidates is similar to `name`.
+    // @rename suggest with_suggestion
     pub fn suggest<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
         Diagnostic { help: did_you_mean(name, candidates).or(self.help), ..self }
     }
 
-    /// Its place is in UTF-16 units, as a browser counts them.
+    /// The error as the console's API returns it. `place` holds the start and the end of the span in UTF-16 code units,
+    /// because JavaScript indexes strings in those units.
+    // @rename json to_json
     pub fn json(&self, sources: &[SourceText]) -> serde_json::Value {
-        let place = self
-            .span
-            .map(|span| [span.start, span.end].map(|at| sources[span.source].text[..at].encode_utf16().count()));
-        serde_json::json!({"error": self.message, "help": self.help, "place": place, "rendered": self.render(sources, false)})
+        let utf16_range = self.span.map(|span| {
+            let text = &sources[span.source].text;
+            [span.start, span.end].map(|offset| text[..offset].encode_utf16().count())
+        });
+        serde_json::json!({
+            "error": self.message,
+            "help": self.help,
+            "place": utf16_range,
+            "rendered": self.render(sources, false),
+        })
     }
 
-    pub fn render(&self, sources: &[SourceText], colour: bool) -> String {
+    /// Formats the error in the style of `rustc`, with the source line and carets under the span.
+    pub fn render(&self, sources: &[SourceText], use_colour: bool) -> String {
         let snippet = self.span.map(|span| {
             let source = &sources[span.source];
-            let caret = AnnotationKind::Primary.span(span.start..span.end);
-            Snippet::source(&source.text).path(&source.origin).annotation(caret)
+            let carets = AnnotationKind::Primary.span(span.start..span.end);
+            Snippet::source(&source.text).path(&source.origin).annotation(carets)
         });
         let report = Level::ERROR
             .primary_title(&self.message)
             .elements(snippet)
             .elements(self.help.iter().map(|help| Level::HELP.message(help)));
-        if colour { Renderer::styled() } else { Renderer::plain() }.render(&[report])
+        let renderer = if use_colour { Renderer::styled() } else { Renderer::plain() };
+        renderer.render(&[report])
     }
 }
 
-/// The candidate that `name` most likely misspells.
-pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+/// Returns the candidate that `name` is most likely a misspelling of, ignoring case.
+///
+/// A candidate qualifies if it is within one edit for every three bytes of `name`, or if either string is an
+/// abbreviation of the other. The first candidate with the fewest edits is returned.
+pub fn closest_match<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
-    let allowed = (name.len() / 3).max(1);
-    let near = candidates.into_iter().filter_map(|candidate| {
-        let lower = candidate.to_lowercase();
-        if name.len().abs_diff(lower.len()) > 16 {
+    let max_distance = (name.len() / 3).max(1);
+    let similar = candidates.into_iter().filter_map(|candidate| {
+        let lowercase = candidate.to_lowercase();
+        if name.len().abs_diff(lowercase.len()) > MAX_LENGTH_DIFFERENCE {
             return None;
         }
-        let distance = strsim::osa_distance(&name, &lower);
-        let abbreviated = name.len().min(lower.len()) >= 3 && (lower.starts_with(&name) || name.starts_with(&lower));
-        (distance <= allowed || abbreviated).then_some((distance, candidate))
+        let distance = strsim::osa_distance(&name, &lowercase);
+        let is_abbreviation = name.len().min(lowercase.len()) >= MIN_ABBREVIATION_LENGTH
+            && (lowercase.starts_with(&name) || name.starts_with(&lowercase));
+        (distance <= max_distance || is_abbreviation).then_some((distance, candidate))
     });
-    near.min_by_key(|(distance, _)| *distance).map(|(_, candidate)| candidate)
+    similar.min_by_key(|(distance, _)| *distance).map(|(_, candidate)| candidate)
 }
 
+/// Returns "did you mean ...?" with the candidate that is closest to `name`, or `None` if no candidate is similar.
 pub fn did_you_mean<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
-    nearest(name, candidates).map(|candidate| format!("did you mean `{candidate}`?"))
+    closest_match(name, candidates).map(|candidate| format!("did you mean `{candidate}`?"))
 }

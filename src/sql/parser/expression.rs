@@ -1,37 +1,60 @@
-//! Parses expressions, by precedence climbing.
+//! Parses expressions by precedence climbing.
+//!
+//! [`Precedence`] lists the operators. All binary operators associate to the left.
 
 use super::ast::{Expr, ExprKind, Name};
-use super::cursor::{Parsed, Parser};
+use super::cursor::{ParseResult, Parser};
 use super::diagnostic::{Diagnostic, Span};
-use super::lexer::Kind;
+use super::lexer::TokenKind;
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::{Type, Value};
 
-/// How deep an expression may nest. Every pass over a tree recurses, so this bounds the stack.
+/// The maximum depth of an expression. Every pass over the tree is recursive, so this limit prevents a stack overflow.
+// @rename MAX_DEPTH MAX_PARSED_EXPR_DEPTH
 pub const MAX_DEPTH: usize = 200;
 
-// Binding powers, from loosest to tightest.
-const OR: u8 = 1;
-const AND: u8 = 2;
-const NOT: u8 = 3;
-const COMPARE: u8 = 4;
-const CONCAT: u8 = 5;
-const UNARY: u8 = 11;
+/// How tightly an operator binds, from the loosest to the tightest.
+///
+/// Unlike in C, the bitwise operators bind more tightly than the comparisons, so `flags & 2 = 2` needs no parentheses.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Precedence {
+    /// Lower than every operator.
+    Lowest,
+    Or,
+    And,
+    Not,
+    /// `=`, `<>`, `<`, `<=`, `>`, `>=`, IS, IN, BETWEEN, LIKE and ILIKE.
+    Comparison,
+    /// `|` and `||`.
+    BitOrAndConcat,
+    /// `^`.
+    BitXor,
+    /// `&`.
+    BitAnd,
+    /// `<<` and `>>`.
+    Shift,
+    /// `+` and `-`.
+    Additive,
+    /// `*`, `/` and `%`.
+    Multiplicative,
+    /// The prefix operators `-`, `+`, `~` and `!`.
+    Unary,
+}
 
-const ARITHMETIC: [(Arithmetic, u8); 10] = [
-    (Arithmetic::Or, 5),
-    (Arithmetic::Xor, 6),
-    (Arithmetic::And, 7),
-    (Arithmetic::ShiftLeft, 8),
-    (Arithmetic::ShiftRight, 8),
-    (Arithmetic::Add, 9),
-    (Arithmetic::Subtract, 9),
-    (Arithmetic::Multiply, 10),
-    (Arithmetic::Divide, 10),
-    (Arithmetic::Remainder, 10),
+const ARITHMETIC_OPERATORS: [(Arithmetic, Precedence); 10] = [
+    (Arithmetic::Or, Precedence::BitOrAndConcat),
+    (Arithmetic::Xor, Precedence::BitXor),
+    (Arithmetic::And, Precedence::BitAnd),
+    (Arithmetic::ShiftLeft, Precedence::Shift),
+    (Arithmetic::ShiftRight, Precedence::Shift),
+    (Arithmetic::Add, Precedence::Additive),
+    (Arithmetic::Subtract, Precedence::Additive),
+    (Arithmetic::Multiply, Precedence::Multiplicative),
+    (Arithmetic::Divide, Precedence::Multiplicative),
+    (Arithmetic::Remainder, Precedence::Multiplicative),
 ];
 
-const COMPARISONS: [(&str, Comparison); 8] = [
+const COMPARISON_OPERATORS: [(&str, Comparison); 8] = [
     ("=", Comparison::Equal),
     ("==", Comparison::Equal),
     ("<>", Comparison::NotEqual),
@@ -42,200 +65,229 @@ const COMPARISONS: [(&str, Comparison); 8] = [
     (">=", Comparison::GreaterOrEqual),
 ];
 
-/// Parses a text that is one expression and nothing more.
-pub fn parse_expression(text: &str, source: usize) -> Parsed<Expr> {
-    let mut parser = Parser::new(text, source)?;
-    let expr = parser.expression()?;
-    if *parser.peek(0) == Kind::End { Ok(expr) } else { Err(parser.unexpected("the end of the value")) }
+/// The keywords that start a predicate when they follow an operand. NOT is the start of NOT IN, NOT LIKE and so on.
+const PREDICATE_KEYWORDS: [&str; 6] = ["IS", "IN", "BETWEEN", "LIKE", "ILIKE", "NOT"];
+
+/// Parses a text that consists of exactly one expression, such as the value of a `--param` flag.
+pub fn parse_expression(text: &str, source_index: usize) -> ParseResult<Expr> {
+    let mut parser = Parser::new(text, source_index)?;
+    let expr = parser.parse_expr()?;
+    if parser.is_at_end() { Ok(expr) } else { Err(parser.syntax_error("the end of the value")) }
 }
 
 impl Parser<'_> {
-    pub fn expression(&mut self) -> Parsed<Expr> {
-        self.tighter_than(0)
+    pub fn parse_expr(&mut self) -> ParseResult<Expr> {
+        self.parse_subexpr(Precedence::Lowest)
     }
 
-    /// An expression whose operators all bind tighter than `power`.
-    fn tighter_than(&mut self, power: u8) -> Parsed<Expr> {
-        let outer_depth = self.depth;
-        self.descend()?;
-        let mut left = self.operand()?;
-        while self.infix_power() > power {
-            // A chain such as `a + b + c` deepens the tree just as brackets do.
-            self.descend()?;
-            left = self.infix(left)?;
+    /// Parses an operand of a comparison or a predicate. Parsing stops before a keyword such as IN or AND.
+    pub fn parse_comparison_operand(&mut self) -> ParseResult<Expr> {
+        self.parse_subexpr(Precedence::Comparison)
+    }
+
+    /// Parses an expression, and stops at the first operator that does not bind more tightly than `outer`.
+    ///
+    /// For example, the right operand of the first `+` in `a + b * c + d` is parsed with `Additive`. That call consumes
+    /// `b * c`, and leaves `+ d` to the loop of its caller.
+    fn parse_subexpr(&mut self, outer: Precedence) -> ParseResult<Expr> {
+        let outer_depth = self.expression_depth;
+        self.increase_expression_depth()?;
+        let mut left = self.parse_prefix()?;
+        while self.peek_infix_precedence() > outer {
+            // A chain such as `a + b + c` makes the tree deeper, even though the parser does not recurse for it.
+            self.increase_expression_depth()?;
+            left = self.parse_infix(left)?;
         }
-        self.depth = outer_depth;
+        self.expression_depth = outer_depth;
         Ok(left)
     }
 
-    fn descend(&mut self) -> Parsed<()> {
-        self.depth += 1;
-        if self.depth > MAX_DEPTH {
-            return Err(Diagnostic::at(self.span(), format!("this expression nests more than {MAX_DEPTH} deep")));
+    fn increase_expression_depth(&mut self) -> ParseResult<()> {
+        self.expression_depth += 1;
+        if self.expression_depth > MAX_DEPTH {
+            let message = format!("this expression nests more than {MAX_DEPTH} deep");
+            let help = "each pair of parentheses adds a level, and so does each operator in a chain such as a + b + c";
+            return Err(Diagnostic::at(self.current_span(), message).help(help));
         }
         Ok(())
     }
 
-    fn finish(&self, start: Span, kind: ExprKind) -> Expr {
-        Expr { kind, span: start.to(self.previous_span()) }
+    /// An expression that extends from `start` to the last token that was consumed.
+    fn finish_expr(&self, start: Span, kind: ExprKind) -> Expr {
+        Expr { kind, span: self.span_since(start) }
     }
 
-    fn arithmetic(&self) -> Option<(Arithmetic, u8)> {
-        ARITHMETIC.into_iter().find(|(op, _)| self.sees(op.symbol()))
+    fn peek_arithmetic_operator(&self) -> Option<(Arithmetic, Precedence)> {
+        ARITHMETIC_OPERATORS.into_iter().find(|(operator, _)| self.peek_is(operator.symbol()))
     }
 
-    fn comparison(&self) -> Option<Comparison> {
-        COMPARISONS.into_iter().find(|(symbol, _)| self.sees(symbol)).map(|(_, op)| op)
+    fn peek_comparison_operator(&self) -> Option<Comparison> {
+        COMPARISON_OPERATORS.into_iter().find(|(symbol, _)| self.peek_is(symbol)).map(|(_, operator)| operator)
     }
 
-    /// The power of the operator at the cursor, or 0 if there is none.
-    fn infix_power(&self) -> u8 {
-        if self.sees("OR") {
-            OR
-        } else if self.sees("AND") {
-            AND
-        } else if self.comparison().is_some()
-            || ["IS", "IN", "BETWEEN", "LIKE", "ILIKE", "NOT"].iter().any(|word| self.sees(word))
-        {
-            COMPARE
-        } else if self.sees("||") {
-            CONCAT
+    /// The precedence of the current token, or `Lowest` if the token is not an infix operator.
+    fn peek_infix_precedence(&self) -> Precedence {
+        if self.peek_is("OR") {
+            Precedence::Or
+        } else if self.peek_is("AND") {
+            Precedence::And
+        } else if self.peek_comparison_operator().is_some() || self.peek_is_any(&PREDICATE_KEYWORDS) {
+            Precedence::Comparison
+        } else if self.peek_is("||") {
+            Precedence::BitOrAndConcat
         } else {
-            self.arithmetic().map_or(0, |(_, power)| power)
+            self.peek_arithmetic_operator().map_or(Precedence::Lowest, |(_, precedence)| precedence)
         }
     }
 
-    fn infix(&mut self, left: Expr) -> Parsed<Expr> {
+    /// Parses the infix operator at the current token, and its right operand.
+    fn parse_infix(&mut self, left: Expr) -> ParseResult<Expr> {
         let start = left.span;
-        let kind = if self.sees("OR") {
-            ExprKind::Or(self.chain(left, "OR", OR)?)
-        } else if self.sees("AND") {
-            ExprKind::And(self.chain(left, "AND", AND)?)
-        } else if self.eat("||") {
-            ExprKind::Concat(Box::new([left, self.tighter_than(CONCAT)?]))
-        } else if let Some((op, power)) = self.arithmetic() {
+        let kind = if self.peek_is("OR") {
+            ExprKind::Or(self.parse_logical_chain(left, "OR", Precedence::Or)?)
+        } else if self.peek_is("AND") {
+            ExprKind::And(self.parse_logical_chain(left, "AND", Precedence::And)?)
+        } else if self.consume("||") {
+            ExprKind::Concat(Box::new([left, self.parse_subexpr(Precedence::BitOrAndConcat)?]))
+        } else if let Some((operator, precedence)) = self.peek_arithmetic_operator() {
             self.advance();
-            ExprKind::Arithmetic(op, Box::new([left, self.tighter_than(power)?]))
-        } else if let Some(op) = self.comparison() {
+            ExprKind::Arithmetic(operator, Box::new([left, self.parse_subexpr(precedence)?]))
+        } else if let Some(operator) = self.peek_comparison_operator() {
             self.advance();
-            ExprKind::Compare(op, Box::new([left, self.tighter_than(COMPARE)?]))
+            ExprKind::Compare(operator, Box::new([left, self.parse_comparison_operand()?]))
         } else {
-            return self.predicate(left);
+            return self.parse_predicate(left);
         };
-        Ok(self.finish(start, kind))
+        Ok(self.finish_expr(start, kind))
     }
 
-    /// Reads `a OR b OR c` as one node, so that a long generated list does not nest.
-    fn chain(&mut self, first: Expr, keyword: &str, power: u8) -> Parsed<Vec<Expr>> {
+    /// Parses `a OR b OR c` into one flat list, so that a long generated condition does not reach the depth limit.
+    fn parse_logical_chain(&mut self, first: Expr, keyword: &str, precedence: Precedence) -> ParseResult<Vec<Expr>> {
         let mut terms = vec![first];
-        while self.eat(keyword) {
-            terms.push(self.tighter_than(power)?);
+        while self.consume(keyword) {
+            terms.push(self.parse_subexpr(precedence)?);
         }
         Ok(terms)
     }
 
-    /// IS, IN, BETWEEN or LIKE, each with an optional NOT.
-    fn predicate(&mut self, left: Expr) -> Parsed<Expr> {
+    /// Parses `IS [NOT] ...`, `[NOT] BETWEEN ...`, `[NOT] IN ...` or `[NOT] LIKE ...` after the operand `left`.
+    fn parse_predicate(&mut self, left: Expr) -> ParseResult<Expr> {
         let start = left.span;
-        let is = self.eat("IS");
-        let mut negated = self.eat("NOT");
-        let kind = if is && self.eat("DISTINCT") {
-            self.expect("FROM")?;
-            negated = !negated;
-            ExprKind::IsSame(Box::new([left, self.tighter_than(COMPARE)?]))
-        } else if is && (self.sees("TRUE") || self.sees("FALSE")) {
-            ExprKind::IsSame(Box::new([left, self.operand()?]))
-        } else if is {
-            self.expect("NULL")?;
-            ExprKind::IsNull(Box::new(left))
-        } else if self.eat("BETWEEN") {
-            let low = self.tighter_than(COMPARE)?;
+        let starts_with_is = self.consume("IS");
+        let mut is_negated = self.consume("NOT");
+        let kind = if starts_with_is {
+            if self.consume("DISTINCT") {
+                self.expect("FROM")?;
+                // The tree has a node only for IS NOT DISTINCT FROM, so IS DISTINCT FROM is the negated form.
+                is_negated = !is_negated;
+                ExprKind::IsSame(Box::new([left, self.parse_comparison_operand()?]))
+            } else if self.peek_is_any(&["TRUE", "FALSE"]) {
+                ExprKind::IsSame(Box::new([left, self.parse_prefix()?]))
+            } else {
+                self.expect("NULL")?;
+                ExprKind::IsNull(Box::new(left))
+            }
+        } else if self.consume("BETWEEN") {
+            let low = self.parse_comparison_operand()?;
             self.expect("AND")?;
-            ExprKind::Between(Box::new([left, low, self.tighter_than(COMPARE)?]))
-        } else if self.eat("IN") {
-            ExprKind::In(Box::new(left), self.members()?)
-        } else if self.sees("LIKE") || self.sees("ILIKE") {
-            let ignores_case = self.sees("ILIKE");
-            self.advance();
-            let mut parts = vec![left, self.tighter_than(COMPARE)?];
-            parts.extend(self.eat("ESCAPE").then(|| self.operand()).transpose()?);
-            ExprKind::Like { parts, ignores_case }
+            let high = self.parse_comparison_operand()?;
+            ExprKind::Between(Box::new([left, low, high]))
+        } else if self.consume("IN") {
+            ExprKind::In(Box::new(left), self.parse_in_list()?)
+        } else if self.peek_is_any(&["LIKE", "ILIKE"]) {
+            self.parse_like(left)?
         } else {
-            return Err(self.unexpected("IN, BETWEEN or LIKE"));
+            return Err(self.syntax_error("IN, BETWEEN or LIKE"));
         };
-        let expr = self.finish(start, kind);
-        Ok(if negated { self.finish(start, ExprKind::Not(Box::new(expr))) } else { expr })
+        let predicate = self.finish_expr(start, kind);
+        Ok(if is_negated { self.finish_expr(start, ExprKind::Not(Box::new(predicate))) } else { predicate })
     }
 
-    fn members(&mut self) -> Parsed<Vec<Expr>> {
-        if self.eat("[") {
-            let members = self.list(Self::expression)?;
-            self.expect("]").map(|()| members)
-        } else if self.sees("(") {
-            self.bracketed(Self::expression)
+    /// Parses what follows IN: `(a, b)`, Gigascope's `[a, b]`, or a single member such as a prefix or a table.
+    fn parse_in_list(&mut self) -> ParseResult<Vec<Expr>> {
+        if self.consume("[") {
+            let members = self.parse_comma_separated(Self::parse_expr)?;
+            self.expect("]")?;
+            Ok(members)
+        } else if self.peek_is("(") {
+            self.parse_parenthesised_list(Self::parse_expr)
         } else {
-            Ok(vec![self.tighter_than(COMPARE)?])
+            Ok(vec![self.parse_comparison_operand()?])
         }
     }
 
-    /// The arguments of `position(part IN text)`, with the text first.
-    pub fn position(&mut self) -> Parsed<Vec<Expr>> {
-        let part = self.tighter_than(COMPARE)?;
-        self.expect("IN")?;
-        Ok(vec![self.expression()?, part])
+    /// Parses `LIKE pattern [ESCAPE character]`, or the same with ILIKE.
+    fn parse_like(&mut self, left: Expr) -> ParseResult<ExprKind> {
+        let ignores_case = self.peek_is("ILIKE");
+        self.advance();
+        let mut parts = vec![left, self.parse_comparison_operand()?];
+        if self.consume("ESCAPE") {
+            parts.push(self.parse_prefix()?);
+        }
+        Ok(ExprKind::Like { parts, ignores_case })
     }
 
-    fn operand(&mut self) -> Parsed<Expr> {
-        let start = self.span();
-        let kind = if self.eat("NOT") {
-            ExprKind::Not(Box::new(self.tighter_than(NOT)?))
-        } else if self.eat("!") {
-            ExprKind::Not(Box::new(self.tighter_than(UNARY)?))
-        } else if self.eat("-") {
-            ExprKind::Negate(Box::new(self.tighter_than(UNARY)?))
-        } else if self.eat("~") {
-            ExprKind::Complement(Box::new(self.tighter_than(UNARY)?))
-        } else if self.eat("+") {
-            self.tighter_than(UNARY)?.kind
-        } else if self.eat("(") {
-            let inner = self.expression()?;
+    /// Parses a prefix operator with its operand, an expression in parentheses, or a primary expression.
+    fn parse_prefix(&mut self) -> ParseResult<Expr> {
+        let start = self.current_span();
+        let kind = if self.consume("NOT") {
+            ExprKind::Not(Box::new(self.parse_subexpr(Precedence::Not)?))
+        } else if self.consume("!") {
+            ExprKind::Not(Box::new(self.parse_subexpr(Precedence::Unary)?))
+        } else if self.consume("-") {
+            ExprKind::Negate(Box::new(self.parse_subexpr(Precedence::Unary)?))
+        } else if self.consume("~") {
+            ExprKind::Complement(Box::new(self.parse_subexpr(Precedence::Unary)?))
+        } else if self.consume("+") {
+            self.parse_subexpr(Precedence::Unary)?.kind
+        } else if self.consume("(") {
+            let inner = self.parse_expr()?;
             self.expect(")")?;
             inner.kind
-        } else if let Some(kind) = self.constant() {
+        } else if let Some(constant) = self.peek_constant() {
             self.advance();
-            kind
+            constant
         } else {
-            self.reference()?
+            self.parse_column_or_call()?
         };
-        Ok(self.finish(start, kind))
+        Ok(self.finish_expr(start, kind))
     }
 
-    fn constant(&self) -> Option<ExprKind> {
-        Some(match self.peek(0) {
-            Kind::Literal(value) => ExprKind::Literal(value.clone()),
-            Kind::Param(name) => ExprKind::Param(Name { text: name.clone(), span: self.span() }),
-            _ if self.sees("NULL") => ExprKind::Literal(Value::from_word(Type::Integer, None)),
-            _ if self.sees("TRUE") => ExprKind::Literal(Value::boolean(true)),
-            _ if self.sees("FALSE") => ExprKind::Literal(Value::boolean(false)),
+    /// If the current token is a literal or a parameter, returns its node.
+    fn peek_constant(&self) -> Option<ExprKind> {
+        Some(match self.peek() {
+            TokenKind::Literal(value) => ExprKind::Literal(value.clone()),
+            TokenKind::Param(name) => ExprKind::Param(Name { text: name.clone(), span: self.current_span() }),
+            // Every value has a type, so NULL starts as an integer. The binder converts it to the type that is needed.
+            _ if self.peek_is("NULL") => ExprKind::Literal(Value::from_word(Type::Integer, None)),
+            _ if self.peek_is("TRUE") => ExprKind::Literal(Value::boolean(true)),
+            _ if self.peek_is("FALSE") => ExprKind::Literal(Value::boolean(false)),
             _ => return None,
         })
     }
 
-    /// A column or a call.
-    fn reference(&mut self) -> Parsed<ExprKind> {
-        if self.sees("SELECT") {
-            return Err(Diagnostic::at(self.span(), "a subquery can stand only in FROM or WITH")
-                .help("join it on a window, or for a fixed list write `x IN table`"));
-        } else if let Some(error) = self.unsupported().filter(|_| self.sees_at(1, "(") || self.sees_string(1)) {
-            return Err(error);
-        } else if let Some(kind) = self.special_form()? {
-            return Ok(kind);
+    /// Parses a column, a function call or a special form such as CASE.
+    fn parse_column_or_call(&mut self) -> ParseResult<ExprKind> {
+        if self.peek_is("SELECT") {
+            return Err(Diagnostic::at(self.current_span(), "a subquery is allowed only in FROM or WITH").help(
+                "JOIN the subquery on its window; to test against a fixed list, use a TABLE, as in `x IN name`",
+            ));
         }
-        let name = self.name("an expression")?;
-        if self.eat(".") {
-            Ok(ExprKind::Column { input: Some(name), name: self.any_word("a column")? })
-        } else if self.sees("(") || self.sees("[") {
-            self.call(name)
+        // An unsupported keyword is a valid column name, unless it is used as in `EXISTS (...)` or `TIMEVAL'1.5'`.
+        if (self.peek_nth_is(1, "(") || self.peek_nth_is_string(1))
+            && let Some(error) = self.unsupported_keyword_error()
+        {
+            return Err(error);
+        }
+        if let Some(special_form) = self.parse_optional_special_form()? {
+            return Ok(special_form);
+        }
+
+        let name = self.parse_name("an expression")?;
+        if self.consume(".") {
+            Ok(ExprKind::Column { input: Some(name), name: self.parse_name_or_keyword("a column name")? })
+        } else if self.peek_is_any(&["(", "["]) {
+            self.parse_function_call(name)
         } else {
             Ok(ExprKind::Column { input: None, name })
         }

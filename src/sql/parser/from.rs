@@ -1,62 +1,89 @@
-//! Parses FROM, with its joins, and WHERE.
+//! Parses the FROM clause and its joins.
 
-use super::ast::{Expr, Input, JoinKind, Name, Reads};
-use super::cursor::{Parsed, Parser};
+use super::ast::{Input, JoinKind, Name, Reads};
+use super::cursor::{ParseResult, Parser};
 use super::diagnostic::Diagnostic;
 
+const OUTER_JOINS: [(&str, JoinKind); 3] =
+    [("LEFT", JoinKind::Left), ("RIGHT", JoinKind::Right), ("FULL", JoinKind::Full)];
+
 impl Parser<'_> {
-    pub fn inputs_and_where(&mut self) -> Parsed<(Vec<Input>, Option<Expr>)> {
-        if let Some(parsed) = self.gigascope_join()? {
-            return Ok(parsed);
-        }
+    /// Parses FROM. Joins associate to the left, so the result is a flat list.
+    pub fn parse_from(&mut self) -> ParseResult<Vec<Input>> {
         self.expect("FROM")?;
-        let mut inputs = vec![self.input()?];
+        let mut items = vec![self.parse_from_item()?];
         loop {
-            let is_cross = self.sees("CROSS");
-            let join = [("LEFT", JoinKind::Left), ("RIGHT", JoinKind::Right), ("FULL", JoinKind::Full)]
-                .into_iter()
-                .find(|(word, _)| self.eat(word));
-            if join.is_some() {
-                self.eat("OUTER");
-            } else if self.eat(",") {
-                inputs.push(self.input()?);
-                continue;
-            } else if !(self.eat("INNER") || self.eat("CROSS") || self.sees("JOIN")) {
-                return Ok((inputs, self.clause("WHERE")?));
+            if self.consume(",") {
+                items.push(self.parse_from_item()?);
+            } else if self.consume("CROSS") {
+                self.expect("JOIN")?;
+                items.push(self.parse_from_item()?);
+            } else if let Some(join_kind) = self.consume_join_kind() {
+                items.push(self.parse_join(join_kind)?);
+            } else {
+                return Ok(items);
             }
-            self.expect("JOIN")?;
-            let mut input = Input { join: join.map_or(JoinKind::Inner, |(_, kind)| kind), ..self.input()? };
-            if !is_cross && self.eat("USING") {
-                input.using = self.bracketed(|parser| parser.name("a column's name"))?;
-            } else if !is_cross {
-                self.expect("ON")?;
-                input.on = Some(self.expression()?);
-            }
-            inputs.push(input);
         }
     }
 
-    pub fn input(&mut self) -> Parsed<Input> {
-        let span = self.span();
-        let (reads, own_name) = if self.sees("(") {
-            (
-                Reads::Subquery(Box::new(self.subquery()?)),
-                Name { text: format!("the subquery at {}", span.start), span },
-            )
-        } else if self.sees("[") || (self.sees_at(1, ".") && self.sees_at(3, ".")) {
-            return Err(Diagnostic::at(span, "interface sets and hosts are not supported")
-                .help("give -i for each interface, and write `FROM TCP` or `FROM eth0.TCP`"));
+    /// If a join with a condition starts here, consumes any keywords before JOIN and returns the kind of join.
+    fn consume_join_kind(&mut self) -> Option<JoinKind> {
+        for (keyword, join_kind) in OUTER_JOINS {
+            if self.consume(keyword) {
+                self.consume("OUTER");
+                return Some(join_kind);
+            }
+        }
+        (self.consume("INNER") || self.peek_is("JOIN")).then_some(JoinKind::Inner)
+    }
+
+    /// Parses `JOIN item ON condition` or `JOIN item USING (columns)`.
+    fn parse_join(&mut self, join_kind: JoinKind) -> ParseResult<Input> {
+        self.expect("JOIN")?;
+        let mut item = self.parse_from_item()?;
+        item.join = join_kind;
+        if self.consume("USING") {
+            item.using = self.parse_column_names()?;
         } else {
-            let mut name = self.name("a stream or query")?;
-            let interface = self
-                .eat(".")
-                .then(|| self.name("a stream"))
-                .transpose()?
-                .map(|stream| std::mem::replace(&mut name, stream));
-            (Reads::Named { interface, name: name.clone() }, name)
-        };
-        let alias = self.alias()?;
-        let columns = if alias.is_some() { self.column_names()? } else { Vec::new() };
-        Ok(Input { columns, ..Input::new(reads, alias.unwrap_or(own_name)) })
+            self.expect("ON")?;
+            item.on = Some(self.parse_expr()?);
+        }
+        Ok(item)
+    }
+
+    /// Parses a stream, query, table or subquery, followed by an optional `[AS] alias [(columns)]`.
+    pub fn parse_from_item(&mut self) -> ParseResult<Input> {
+        let mut item = if self.peek_is("(") { self.parse_derived_table()? } else { self.parse_named_input()? };
+        if let Some(alias) = self.parse_optional_alias()? {
+            item.qualifier = alias;
+            item.columns = self.parse_optional_column_names()?;
+        }
+        Ok(item)
+    }
+
+    /// Parses a subquery in FROM. Its default qualifier includes its byte offset, so that two subqueries without
+    /// aliases have different names.
+    fn parse_derived_table(&mut self) -> ParseResult<Input> {
+        let span = self.current_span();
+        let subquery = self.parse_subquery()?;
+        let qualifier = Name { text: format!("the subquery at {}", span.start), span };
+        Ok(Input::new(Reads::Subquery(Box::new(subquery)), qualifier))
+    }
+
+    /// Parses `name` or `interface.stream`.
+    fn parse_named_input(&mut self) -> ParseResult<Input> {
+        // Gigascope also has `[interface_set].stream` and `host.interface.stream`.
+        if self.peek_is("[") || (self.peek_nth_is(1, ".") && self.peek_nth_is(3, ".")) {
+            return Err(Diagnostic::at(self.current_span(), "interface sets and hosts are not supported").help(
+                "pass -i for each interface, and write `FROM TCP` to read them all or `FROM eth0.TCP` to read one",
+            ));
+        }
+        let mut name = self.parse_name("a stream or query")?;
+        let mut interface = None;
+        if self.consume(".") {
+            interface = Some(name);
+            name = self.parse_name("a stream name")?;
+        }
+        Ok(Input::new(Reads::Named { interface, name: name.clone() }, name))
     }
 }

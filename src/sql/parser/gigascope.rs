@@ -1,12 +1,21 @@
-//! Parses Gigascope's own spellings into the tree that the usual ones give.
+//! Parses the syntax that comes from Gigascope, and translates it to the same nodes as standard SQL.
+//!
+//! | Gigascope | Meaning |
+//! |---|---|
+//! | `DEFINE { query_name q; }` | `QUERY q:` |
+//! | `PARAM { port uint; }` | A parameter with a type and no default |
+//! | `MERGE a.t : b.t FROM a, b` | `SELECT * FROM a UNION ALL SELECT * FROM b` |
+//! | `LEFT_OUTER_JOIN FROM a, b WHERE condition` | `FROM a LEFT JOIN b ON condition` |
+//! | `HEX'7f'`, `IP_VAL'10.0.0.1'` | `0x7f`, `10.0.0.1` |
+//! | `#name` | The value of `name` in the DEFINE block, as a string |
 
-use super::ast::{Expr, ExprKind, Input, JoinKind, Name, Select, Statement};
-use super::cursor::{Parsed, Parser};
+use super::ast::{Expr, ExprKind, JoinKind, Name, Select, Statement};
+use super::cursor::{Definition, ParseResult, Parser};
 use super::diagnostic::Diagnostic;
-use super::lexer::Kind;
+use super::lexer::TokenKind;
 use crate::types::{Type, Value, address};
 
-const JOINS: [(&str, JoinKind); 5] = [
+const JOIN_KEYWORDS: [(&str, JoinKind); 5] = [
     ("INNER_JOIN", JoinKind::Inner),
     ("OUTER_JOIN", JoinKind::Full),
     ("LEFT_OUTER_JOIN", JoinKind::Left),
@@ -15,108 +24,158 @@ const JOINS: [(&str, JoinKind); 5] = [
 ];
 
 impl Parser<'_> {
-    pub fn sees_gigascope_join(&self) -> bool {
-        JOINS.iter().any(|(word, _)| self.sees(word))
-    }
-
-    /// The DEFINE and PARAM blocks before a query. Gives the query's name, if they have one.
-    pub fn gigascope_blocks(&mut self, statements: &mut Vec<Statement>) -> Parsed<Option<Name>> {
-        self.defined.clear();
-        while self.sees_at(1, "{") && (self.sees("DEFINE") || self.sees("PARAM")) {
-            let is_param = self.sees("PARAM");
-            self.take(2);
-            while !self.eat("}") {
-                let name = self.any_word("a name, or `}`")?;
-                if is_param {
-                    statements.push(Statement::TypedParam { name, ty: self.type_name()? });
+    /// Parses any DEFINE and PARAM blocks before a query, and appends the parameters to `statements`. Returns the
+    /// `query_name` from DEFINE, if there is one.
+    pub fn parse_gigascope_blocks(&mut self, statements: &mut Vec<Statement>) -> ParseResult<Option<Name>> {
+        self.definitions.clear();
+        while self.peek_is_any(&["DEFINE", "PARAM"]) && self.peek_nth_is(1, "{") {
+            let is_param_block = self.peek_is("PARAM");
+            self.advance_by(2);
+            while !self.consume("}") {
+                let name = self.parse_name_or_keyword("a name or `}`")?;
+                if is_param_block {
+                    statements.push(Statement::TypedParam { name, ty: self.parse_type()? });
                 } else {
-                    let value = match self.peek(0) {
-                        Kind::Literal(value) if value.ty != Type::String => {
-                            Name { text: value.to_string(), span: self.take(1) }
-                        }
-                        Kind::Literal(_) => self.string("a value")?,
-                        _ => self.any_word("a value in quotes")?,
-                    };
-                    self.defined.push((name, value));
+                    let value = self.parse_definition_value()?;
+                    self.definitions.push(Definition { name, value });
                 }
-                if !self.sees("}") {
+                // The semicolon after the last entry is optional.
+                if !self.peek_is("}") {
                     self.expect(";")?;
                 }
             }
         }
-        let name = self.defined.iter().find(|(option, _)| option.is("query_name")).map(|(_, name)| name.clone());
-        name.map(Name::checked).transpose()
+
+        let Some(query_name) = self.defined_value("query_name") else { return Ok(None) };
+        // The name can be written as a string, which the lexer has not checked.
+        query_name.validate()?;
+        Ok(Some(query_name.clone()))
     }
 
-    /// `MERGE a.t : b.t FROM a, b`. Rows always leave in order of time, so SLACK has nothing to do.
-    pub fn merge(&mut self) -> Parsed<Select> {
-        let (span, mut merged_on) = (self.take(1), Vec::new());
-        while merged_on.is_empty() || self.eat(":") {
-            let first = self.name("a time column")?;
-            merged_on.push(if self.eat(".") { self.name("a time column")? } else { first });
-        }
-        self.clause("SLACK")?;
-        self.expect("FROM")?;
-        let terms: Vec<Select> = self.list(Self::input)?.into_iter().map(Select::of_all).collect();
-        if terms.len() != merged_on.len() {
-            return Err(Diagnostic::at(
-                span,
-                "MERGE takes one time column for each input, as in `MERGE a.t : b.t FROM a, b`",
-            ));
-        }
-        Ok(Select { span, ..Select::of_union(terms, merged_on) })
-    }
-
-    /// A kind of join, FROM, and WHERE, which is the join's own condition.
-    pub fn gigascope_join(&mut self) -> Parsed<Option<(Vec<Input>, Option<Expr>)>> {
-        let span = self.span();
-        let Some((word, join)) = JOINS.into_iter().find(|(word, _)| self.eat(word)) else { return Ok(None) };
-        let mut range = None;
-        if join == JoinKind::Filter {
-            self.expect("(")?;
-            let first = self.name("a time column")?;
-            let column = if self.eat(".") { self.name("a time column")? } else { first };
-            self.expect(",")?;
-            range = Some((column, self.expression()?));
-            self.expect(")")?;
-        }
-        self.expect("FROM")?;
-        let (mut inputs, condition) = (self.list(Self::input)?, self.clause("WHERE")?);
-        match &mut inputs[..] {
-            _ if join == JoinKind::Inner => return Ok(Some((inputs, condition))),
-            [_, second] => {
-                (second.join, second.on, second.range, second.filters_first) = (join, condition, range, true)
+    /// Parses the value of a DEFINE entry, which can be any literal or word, and returns it as text.
+    fn parse_definition_value(&mut self) -> ParseResult<Name> {
+        match self.peek() {
+            TokenKind::Literal(value) if value.ty != Type::String => {
+                Ok(Name { text: value.to_string(), span: self.advance_by(1) })
             }
-            _ => return Err(Diagnostic::at(span, format!("{word} takes two inputs"))),
+            TokenKind::Literal(_) => self.parse_string("a value"),
+            _ => self.parse_name_or_keyword("a value in single quotes"),
         }
-        Ok(Some((inputs, None)))
     }
 
-    /// `HEX'7f'`, `IP_VAL'10.0.0.1'` and their kin, or `#name` for a value from DEFINE.
-    pub fn gigascope_literal(&mut self) -> Parsed<Option<ExprKind>> {
-        let span = self.span();
-        if self.eat("#") {
-            let unknown =
-                || Diagnostic::at(span, "`#` takes a name from this query's DEFINE").help("a comment starts with `--`");
-            let name = self.any_word("a name").map_err(|_| unknown())?;
-            let (_, value) = self.defined.iter().find(|(known, _)| name.is(&known.text)).ok_or_else(unknown)?;
-            return Ok(Some(ExprKind::Literal(Value::string(&value.text))));
+    fn defined_value(&self, name: &str) -> Option<&Name> {
+        self.definitions.iter().find(|definition| definition.name.is(name)).map(|definition| &definition.value)
+    }
+
+    /// Parses `MERGE a.t : b.t [SLACK n] FROM a, b`.
+    pub fn parse_merge(&mut self) -> ParseResult<Select> {
+        let span = self.advance_by(1);
+        let mut time_columns = vec![self.parse_time_column()?];
+        while self.consume(":") {
+            time_columns.push(self.parse_time_column()?);
         }
-        let is_hex = self.sees("HEX") || self.sees("LHEX");
-        if !(is_hex || self.sees("IP_VAL") || self.sees("IPV6_VAL")) || !self.sees_string(1) {
-            return Ok(None);
+        // SLACK is accepted and ignored, because rows are always emitted in time order.
+        self.parse_optional_clause("SLACK")?;
+        self.expect("FROM")?;
+        let inputs = self.parse_comma_separated(Self::parse_from_item)?;
+        if inputs.len() != time_columns.len() {
+            let message = "MERGE takes one time column for each input, as in `MERGE a.t : b.t FROM a, b`";
+            return Err(Diagnostic::at(span, message));
         }
-        self.advance();
-        let Name { text, span } = self.string("a value")?;
-        let (value, wanted) = match is_hex {
-            true => (
-                u64::from_str_radix(text.trim_start_matches("0x"), 16).ok().map(|n| Value::integer(n as i64)),
-                "hexadecimal number of 64 bits",
-            ),
-            false => (address::parse(text.trim()), "valid address"),
+        let terms = inputs.into_iter().map(Select::wildcard_from).collect();
+        Ok(Select { span, ..Select::union_all(terms, time_columns) })
+    }
+
+    /// Parses `column` or `qualifier.column`, and discards the qualifier.
+    fn parse_time_column(&mut self) -> ParseResult<Name> {
+        let first = self.parse_name("a time column")?;
+        if self.consume(".") { self.parse_name("a time column") } else { Ok(first) }
+    }
+
+    pub fn peek_is_gigascope_join(&self) -> bool {
+        self.peek_join_keyword().is_some()
+    }
+
+    fn peek_join_keyword(&self) -> Option<(&'static str, JoinKind)> {
+        JOIN_KEYWORDS.into_iter().find(|(keyword, _)| self.peek_is(keyword))
+    }
+
+    /// Parses `join_keyword FROM inputs [WHERE condition]` into `select`.
+    ///
+    /// In this syntax, WHERE is the join condition. For every kind except an inner join, it therefore becomes ON.
+    pub fn parse_gigascope_join(&mut self, select: &mut Select) -> ParseResult<()> {
+        let Some((keyword, join_kind)) = self.peek_join_keyword() else { return Err(self.syntax_error("a join")) };
+        let span = self.advance_by(1);
+        let range = if join_kind == JoinKind::Filter { Some(self.parse_filter_join_range()?) } else { None };
+        self.expect("FROM")?;
+        select.from = self.parse_comma_separated(Self::parse_from_item)?;
+        let condition = self.parse_optional_clause("WHERE")?;
+        if join_kind == JoinKind::Inner {
+            select.condition = condition;
+            return Ok(());
+        }
+
+        let [_, right] = &mut select.from[..] else {
+            return Err(Diagnostic::at(span, format!("{keyword} needs exactly two inputs in FROM")));
         };
-        value
-            .map(|value| Some(ExprKind::Literal(value)))
-            .ok_or_else(|| Diagnostic::at(span, format!("this is no {wanted}")))
+        right.join = join_kind;
+        right.on = condition;
+        right.range = range;
+        right.filters_first = true;
+        Ok(())
+    }
+
+    /// Parses `(time_column, look_back)` after FILTER_JOIN.
+    fn parse_filter_join_range(&mut self) -> ParseResult<(Name, Expr)> {
+        self.expect("(")?;
+        let time_column = self.parse_time_column()?;
+        self.expect(",")?;
+        let look_back = self.parse_expr()?;
+        self.expect(")")?;
+        Ok((time_column, look_back))
+    }
+
+    /// Parses `#name`, `HEX'7f'`, `LHEX'7f'`, `IP_VAL'10.0.0.1'` or `IPV6_VAL'::1'`.
+    pub fn parse_optional_gigascope_literal(&mut self) -> ParseResult<Option<ExprKind>> {
+        let value = if self.peek_is("#") {
+            self.parse_definition_reference()?
+        } else if self.peek_is_any(&["HEX", "LHEX"]) && self.peek_nth_is_string(1) {
+            self.parse_hex_literal()?
+        } else if self.peek_is_any(&["IP_VAL", "IPV6_VAL"]) && self.peek_nth_is_string(1) {
+            self.parse_address_literal()?
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(ExprKind::Literal(value)))
+    }
+
+    /// Parses `#name`.
+    fn parse_definition_reference(&mut self) -> ParseResult<Value> {
+        let span = self.advance_by(1);
+        if let Ok(name) = self.parse_name_or_keyword("a name")
+            && let Some(value) = self.defined_value(&name.text)
+        {
+            return Ok(Value::string(&value.text));
+        }
+        // The most likely cause is a comment in the style of the shell.
+        Err(Diagnostic::at(span, "`#` must be followed by a name from this query's DEFINE block")
+            .help("a comment starts with `--`"))
+    }
+
+    /// Parses `HEX'7f'`. A value whose top bit is set becomes a negative integer.
+    fn parse_hex_literal(&mut self) -> ParseResult<Value> {
+        self.advance();
+        let digits = self.parse_string("hexadecimal digits")?;
+        match u64::from_str_radix(digits.text.trim_start_matches("0x"), 16) {
+            Ok(bits) => Ok(Value::integer(bits as i64)),
+            Err(_) => Err(Diagnostic::at(digits.span, "this is not a hexadecimal number that fits in 64 bits")),
+        }
+    }
+
+    /// Parses `IP_VAL'10.0.0.1'`.
+    fn parse_address_literal(&mut self) -> ParseResult<Value> {
+        self.advance();
+        let string = self.parse_string("an address")?;
+        address::parse(string.text.trim()).ok_or_else(|| Diagnostic::at(string.span, "this is not a valid address"))
     }
 }

@@ -1,9 +1,13 @@
 //! Splits query text into tokens.
+//!
+//! Besides SQL's usual literals, GSQL has unquoted addresses (`192.0.2.1`, `2001:db8::1`), prefixes (`10.0.0.0/8`) and
+//! durations (`500ms`). The lexer converts each literal to its [`Value`].
 
 use super::ast::Name;
 use super::diagnostic::{Diagnostic, Span};
 use crate::types::{Type, Value, address, time};
 
+/// The only literal that includes its minus sign, because its digits alone do not fit in an `i64`.
 const MIN_INTEGER: &str = "-9223372036854775808";
 
 /// Longer symbols come first, so that `<=` is not read as `<`.
@@ -12,207 +16,270 @@ const SYMBOLS: [&str; 32] = [
     "/", "%", "&", "|", "^", "~", "=", "<", ">", "!", "#",
 ];
 
+/// Gigascope's suffixes for the width of an integer, as in `60UL`. They are ignored, because every integer has 64 bits.
+const INTEGER_SUFFIXES: [&str; 6] = ["ULL", "ull", "UL", "ul", "LL", "ll"];
+
+/// How far the lexer looks ahead for an address. No address is this long. Without a limit, a long run of short tokens
+/// such as `a.a.a.a` would be scanned again for each token.
+const MAX_ADDRESS_LOOKAHEAD_BYTES: usize = 64;
+
+const BYTE_ORDER_MARK: char = '\u{feff}';
+const ZERO_WIDTH_SPACE: char = '\u{200b}';
+
 #[derive(Clone, Debug, PartialEq)]
-pub enum Kind {
-    /// A name or a keyword: only the parser can tell.
+pub enum TokenKind {
+    /// A name or a keyword. The parser decides which from the context.
     Word(String),
     /// A name in double quotes, which is never a keyword.
-    Quoted(String),
+    QuotedName(String),
+    /// `$name`, without the `$`.
     Param(String),
+    /// A number, string, duration, address or prefix.
     Literal(Value),
+    /// An entry of [`SYMBOLS`].
     Symbol(&'static str),
+    /// The end of the text.
     End,
 }
 
 #[derive(Clone, Debug)]
 pub struct Token {
-    pub kind: Kind,
+    pub kind: TokenKind,
     pub span: Span,
 }
 
-/// The tokens of a text. The last one is always `End`.
-pub fn tokenize(text: &str, source: usize) -> Result<Vec<Token>, Diagnostic> {
-    let mut lexer = Lexer { text, source, at: 0 };
+/// Returns the tokens of `text`. The last token is always `End`.
+pub fn tokenize(text: &str, source_index: usize) -> Result<Vec<Token>, Diagnostic> {
+    let mut lexer = Lexer { text, source_index, offset: 0 };
     let mut tokens = Vec::new();
     loop {
-        let after_last = lexer.span(0);
-        lexer.skip_blanks()?;
-        if lexer.rest().is_empty() {
-            tokens.push(Token { kind: Kind::End, span: after_last });
+        // `End` is placed directly after the last token, so that an error does not point past trailing comments.
+        let after_last_token = lexer.span(0);
+        lexer.skip_whitespace_and_comments()?;
+        if lexer.remaining().is_empty() {
+            tokens.push(Token { kind: TokenKind::End, span: after_last_token });
             return Ok(tokens);
         }
-        let (kind, length) = lexer.token()?;
-        tokens.push(Token { kind, span: lexer.span(length) });
-        lexer.at += length;
+        let token = lexer.scan_token()?;
+        lexer.offset = token.span.end;
+        tokens.push(token);
     }
 }
 
+/// A position in the text. The `scan_` methods read the token at this position without advancing.
 struct Lexer<'a> {
     text: &'a str,
-    source: usize,
-    at: usize,
-}
-
-/// A token and its length in bytes.
-type Lexed = Result<(Kind, usize), Diagnostic>;
-
-fn is_word_part(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
-}
-
-/// The length of the longest start of `text` whose characters all pass.
-fn run(text: &str, passes: impl Fn(char) -> bool) -> usize {
-    text.find(|c| !passes(c)).unwrap_or(text.len())
+    source_index: usize,
+    /// The byte offset of the first character that has not been consumed.
+    offset: usize,
 }
 
 impl Lexer<'_> {
-    fn rest(&self) -> &str {
-        &self.text[self.at..]
+    fn remaining(&self) -> &str {
+        &self.text[self.offset..]
     }
 
+    /// The span of the next `length` bytes.
     fn span(&self, length: usize) -> Span {
-        Span { source: self.source, start: self.at, end: self.at + length }
+        Span { source: self.source_index, start: self.offset, end: self.offset + length }
     }
 
+    /// A token that covers the next `length` bytes.
+    fn token(&self, kind: TokenKind, length: usize) -> Token {
+        Token { kind, span: self.span(length) }
+    }
+
+    /// An error that points to the next `length` bytes.
     fn error(&self, length: usize, message: impl Into<String>) -> Diagnostic {
         Diagnostic::at(self.span(length), message)
     }
 
-    fn skip_blanks(&mut self) -> Result<(), Diagnostic> {
+    fn skip_whitespace_and_comments(&mut self) -> Result<(), Diagnostic> {
         loop {
-            // Byte-order marks and zero-width spaces come along with joined files and pasted text.
-            self.at += run(self.rest(), |c| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
-            let rest = self.rest();
-            if rest.starts_with("--") || rest.starts_with("//") {
-                self.at += run(rest, |c| c != '\n' && c != '\r');
-            } else if let Some(body) = rest.strip_prefix("/*") {
-                self.at += 4 + body.find("*/").ok_or_else(|| self.error(2, "this comment has no closing `*/`"))?;
+            self.offset += length_while(self.remaining(), is_blank);
+            let remaining = self.remaining();
+            if remaining.starts_with("--") || remaining.starts_with("//") {
+                self.offset += length_while(remaining, |c| c != '\n' && c != '\r');
+            } else if let Some(body) = remaining.strip_prefix("/*") {
+                let Some(body_length) = body.find("*/") else {
+                    return Err(self.error("/*".len(), "this comment has no closing `*/`"));
+                };
+                self.offset += "/*".len() + body_length + "*/".len();
             } else {
                 return Ok(());
             }
         }
     }
 
-    fn token(&self) -> Lexed {
-        let rest = self.rest();
-        let first = rest.chars().next().unwrap_or_default();
+    fn scan_token(&self) -> Result<Token, Diagnostic> {
+        // Addresses come first, because an address can start like a number (`10.0.0.1`) or like a word (`fe80::1`).
         if let Some(length) = self.address_length() {
-            return self.address(length);
+            return self.scan_address(length);
         }
+        let remaining = self.remaining();
+        let first = remaining.chars().next().unwrap_or_default();
         match first {
-            // Its digits alone would not fit.
-            '-' if rest.starts_with(MIN_INTEGER)
-                && !rest[MIN_INTEGER.len()..].starts_with(|c| is_word_part(c) || c == '.') =>
-            {
-                Ok((Kind::Literal(Value::integer(i64::MIN)), MIN_INTEGER.len()))
+            '-' if starts_with_min_integer(remaining) => {
+                Ok(self.token(TokenKind::Literal(Value::integer(i64::MIN)), MIN_INTEGER.len()))
             }
-            '0'..='9' => self.number(),
-            '.' if rest[1..].starts_with(|c: char| c.is_ascii_digit()) => self.number(),
-            '\'' => self.quoted('\'').map(|(text, length)| (Kind::Literal(Value::string(&text)), length)),
-            '"' => self.quoted('"').and_then(|(text, length)| Ok((Kind::Quoted(self.name(&text, length)?), length))),
-            '$' if rest[1..].starts_with('(') => Err(self
+            '0'..='9' => self.scan_number(),
+            '.' if remaining[1..].starts_with(|c: char| c.is_ascii_digit()) => self.scan_number(),
+            '\'' => {
+                let string = self.scan_quoted('\'')?;
+                Ok(Token { kind: TokenKind::Literal(Value::string(&string.text)), span: string.span })
+            }
+            '"' => name_token(self.scan_quoted('"')?, TokenKind::QuotedName),
+            '$' if remaining[1..].starts_with('(') => Err(self
                 .error(1, "superaggregates are not supported")
-                .help("aggregate in a second query, or with OVER (PARTITION BY ...)")),
+                .help("aggregate the groups in a second query, or with OVER (PARTITION BY ...)")),
             '$' => {
-                let length = 1 + run(&rest[1..], is_word_part);
-                Ok((Kind::Param(self.name(&rest[1..length], length)?), length))
+                let length = 1 + length_while(&remaining[1..], is_word_char);
+                name_token(Name { text: remaining[1..length].into(), span: self.span(length) }, TokenKind::Param)
             }
-            _ if is_word_part(first) => {
-                let length = run(rest, is_word_part);
-                Ok((Kind::Word(self.name(&rest[..length], length)?), length))
+            _ if is_word_char(first) => {
+                let length = length_while(remaining, is_word_char);
+                name_token(Name { text: remaining[..length].into(), span: self.span(length) }, TokenKind::Word)
             }
-            _ => match SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
-                Some(symbol) => Ok((Kind::Symbol(symbol), symbol.len())),
-                None => Err(self.stray(first)),
+            _ => match SYMBOLS.iter().find(|symbol| remaining.starts_with(**symbol)) {
+                Some(symbol) => Ok(self.token(TokenKind::Symbol(symbol), symbol.len())),
+                None => Err(self.unexpected_character_error(first)),
             },
         }
     }
 
-    fn stray(&self, c: char) -> Diagnostic {
-        let error = self.error(c.len_utf8(), format!("unexpected character {c:?}"));
-        match c {
-            '‘' | '’' | '“' | '”' | '`' => error.help("a string takes plain quotes, as in 'text'"),
-            '@' => error.help("an interface's properties are not supported; `iface` is its name"),
+    fn unexpected_character_error(&self, character: char) -> Diagnostic {
+        let error = self.error(character.len_utf8(), format!("unexpected character {character:?}"));
+        match character {
+            '‘' | '’' | '“' | '”' | '`' => {
+                error.help("use straight single quotes for a string, as in 'text', or double quotes for a name")
+            }
+            // Gigascope reads a property of the interface with `@name`.
+            '@' => error.help("interface properties are not supported; the `iface` field has the interface's name"),
             _ => error,
         }
     }
 
-    fn name(&self, name: &str, length: usize) -> Result<String, Diagnostic> {
-        Name { text: name.into(), span: self.span(length) }.checked().map(|name| name.text)
-    }
-
-    /// The text between two quotes, in which a doubled quote stands for one.
-    fn quoted(&self, quote: char) -> Result<(String, usize), Diagnostic> {
+    /// Scans the text between two `quote` characters. Inside it, two quotes in a row stand for one quote.
+    fn scan_quoted(&self, quote: char) -> Result<Name, Diagnostic> {
         let mut text = String::new();
-        let mut rest = &self.rest()[1..];
+        let mut unscanned = &self.remaining()[1..];
         loop {
-            let (part, after) = rest.split_once(quote).ok_or_else(|| self.error(1, "this quote is never closed"))?;
+            let Some((part, after_quote)) = unscanned.split_once(quote) else {
+                return Err(self.error(1, "this quote is never closed"));
+            };
             text.push_str(part);
-            let Some(more) = after.strip_prefix(quote) else {
-                return Ok((text, self.rest().len() - after.len()));
+            let Some(after_second_quote) = after_quote.strip_prefix(quote) else {
+                return Ok(Name { text, span: self.span(self.remaining().len() - after_quote.len()) });
             };
             text.push(quote);
-            rest = more;
+            unscanned = after_second_quote;
         }
     }
 
-    /// The length of what is shaped like an address or prefix, valid or not.
+    /// If the next token has the shape of an address or a prefix, returns its length. The token need not be valid, so
+    /// that a mistyped address such as `10.0.0.256` is reported as an address.
     fn address_length(&self) -> Option<usize> {
-        let rest = self.rest();
-        // No address is this long, and the cap keeps a run of short tokens from being rescanned.
-        let length = rest.bytes().take(64).take_while(|b| b.is_ascii_hexdigit() || matches!(b, b':' | b'.')).count();
-        let count = |mark: char| rest[..length].matches(mark).count();
-        let dotted = count('.') >= 2 && rest.starts_with(|c: char| c.is_ascii_digit());
-        if !dotted && count(':') < 2 {
+        let remaining = self.remaining();
+        let mut length = remaining
+            .bytes()
+            .take(MAX_ADDRESS_LOOKAHEAD_BYTES)
+            .take_while(|byte| byte.is_ascii_hexdigit() || matches!(byte, b':' | b'.'))
+            .count();
+        let candidate = &remaining[..length];
+        let is_like_ipv4 = candidate.matches('.').count() >= 2 && candidate.starts_with(|c: char| c.is_ascii_digit());
+        let is_like_ipv6 = candidate.matches(':').count() >= 2;
+        if !is_like_ipv4 && !is_like_ipv6 {
             return None;
         }
-        let length = length + run(&rest[length..], is_word_part);
-        let digits = rest[length..].strip_prefix('/').map_or(0, |after| run(after, |c| c.is_ascii_digit()));
-        Some(if digits > 0 { length + 1 + digits } else { length })
-    }
 
-    fn address(&self, length: usize) -> Lexed {
-        let text = &self.rest()[..length];
-        let value = address::parse(text).ok_or_else(|| {
-            let is_cast = text
-                .split_once("::")
-                .is_some_and(|(_, after)| after.contains(|c: char| c.is_alphabetic() && !c.is_ascii_hexdigit()));
-            let help = if is_cast {
-                "a cast is written `CAST(x AS float)`"
-            } else {
-                "they look like 192.0.2.1, 2001:db8::1 and 10.0.0.0/8"
-            };
-            self.error(length, format!("`{text}` is not an address or prefix")).help(help)
-        })?;
-        Ok((Kind::Literal(value), length))
-    }
-
-    fn number(&self) -> Lexed {
-        let rest = self.rest();
-        let mut length = run(rest, |c| is_word_part(c) || c == '.');
-        let hex = rest.starts_with("0x") || rest.starts_with("0X");
-        if !hex && rest[..length].ends_with(['e', 'E']) && rest[length..].starts_with(['+', '-']) {
-            length += 1 + run(&rest[length + 1..], is_word_part);
+        // Letters directly after the address belong to the same token, and make it invalid.
+        length += length_while(&remaining[length..], is_word_char);
+        if let Some(after_slash) = remaining[length..].strip_prefix('/') {
+            let digit_count = length_while(after_slash, |c| c.is_ascii_digit());
+            if digit_count > 0 {
+                length += 1 + digit_count;
+            }
         }
-        let text = rest[..length].replace('_', "");
-        // Gigascope's marks of width.
-        let digits = ["ULL", "UL", "LL"]
-            .iter()
-            .find_map(|mark| text.strip_suffix(mark).or(text.strip_suffix(&mark.to_lowercase())))
-            .unwrap_or(&text);
-        let value = if hex {
-            i64::from_str_radix(&text[2..], 16).ok().map(Value::integer)
-        } else if digits.bytes().all(|b| b.is_ascii_digit()) {
-            digits.parse().ok().map(Value::integer)
-        } else if let Ok(float) = text.parse() {
-            Some(Value::float(float)).filter(|value| !value.is_null())
-        } else {
-            time::parse_duration(&text).map(|ns| Value::from_word(Type::Duration, Some(ns)))
-        };
-        let value = value.ok_or_else(|| {
-            self.error(length, format!("`{}` is not a number or duration that fits in 64 bits", &rest[..length]))
-                .help("they look like 42, 0x12, 1.5, 1e3, 500ms, 10s, 5m and 1h")
-        })?;
-        Ok((Kind::Literal(value), length))
+        Some(length)
     }
+
+    fn scan_address(&self, length: usize) -> Result<Token, Diagnostic> {
+        let text = &self.remaining()[..length];
+        if let Some(value) = address::parse(text) {
+            return Ok(self.token(TokenKind::Literal(value), length));
+        }
+        // PostgreSQL's `x::float` has the shape of an IPv6 address, but has letters that are not hexadecimal digits.
+        let is_postgres_cast = text
+            .split_once("::")
+            .is_some_and(|(_, after)| after.contains(|c: char| c.is_alphabetic() && !c.is_ascii_hexdigit()));
+        let help = if is_postgres_cast {
+            "`::` casts are not supported; write `CAST(x AS float)`"
+        } else {
+            "write an address as in 192.0.2.1 or 2001:db8::1, and a prefix as in 10.0.0.0/8"
+        };
+        Err(self.error(length, format!("`{text}` is not an address or prefix")).help(help))
+    }
+
+    /// Scans an integer, a float or a duration. Underscores between the digits are ignored.
+    fn scan_number(&self) -> Result<Token, Diagnostic> {
+        let remaining = self.remaining();
+        let mut length = length_while(remaining, |c| is_word_char(c) || c == '.');
+        let is_hex = remaining.starts_with("0x") || remaining.starts_with("0X");
+        // The sign in `1e-3` is part of the number, but the sign in `0x1e-3` is a subtraction.
+        if !is_hex && remaining[..length].ends_with(['e', 'E']) && remaining[length..].starts_with(['+', '-']) {
+            length += 1 + length_while(&remaining[length + 1..], is_word_char);
+        }
+
+        let written = &remaining[..length];
+        let text = written.replace('_', "");
+        let value = if is_hex {
+            i64::from_str_radix(&text["0x".len()..], 16).ok().map(Value::integer)
+        } else {
+            parse_decimal_or_duration(&text)
+        };
+        match value {
+            Some(value) => Ok(self.token(TokenKind::Literal(value), length)),
+            None => Err(self
+                .error(length, format!("`{written}` is not a number or duration that fits in 64 bits"))
+                .help("write a number as in 42, 0x12, 1.5 or 1e3, and a duration as in 500ms, 10s, 5m or 1h")),
+        }
+    }
+}
+
+/// Validates a name, and wraps its text in a token.
+fn name_token(name: Name, make_kind: fn(String) -> TokenKind) -> Result<Token, Diagnostic> {
+    name.validate()?;
+    Ok(Token { kind: make_kind(name.text), span: name.span })
+}
+
+/// Returns `None` if the text is malformed or its value is out of range.
+fn parse_decimal_or_duration(text: &str) -> Option<Value> {
+    let digits = INTEGER_SUFFIXES.iter().find_map(|suffix| text.strip_suffix(suffix)).unwrap_or(text);
+    if digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        digits.parse().ok().map(Value::integer)
+    } else if let Ok(float) = text.parse() {
+        // A float that is too large parses as infinity, which `Value::float` turns into NULL.
+        Some(Value::float(float)).filter(|value| !value.is_null())
+    } else {
+        time::parse_duration(text).map(|ns| Value::from_word(Type::Duration, Some(ns)))
+    }
+}
+
+fn starts_with_min_integer(text: &str) -> bool {
+    text.strip_prefix(MIN_INTEGER).is_some_and(|after| !after.starts_with(|c| is_word_char(c) || c == '.'))
+}
+
+/// Byte-order marks and zero-width spaces count as whitespace, because they turn up in concatenated files and in
+/// pasted text.
+fn is_blank(c: char) -> bool {
+    c.is_whitespace() || matches!(c, BYTE_ORDER_MARK | ZERO_WIDTH_SPACE)
+}
+
+fn is_word_char(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// The length in bytes of the longest prefix of `text` whose characters all satisfy `predicate`.
+fn length_while(text: &str, predicate: impl Fn(char) -> bool) -> usize {
+    text.find(|c| !predicate(c)).unwrap_or(text.len())
 }

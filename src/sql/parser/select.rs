@@ -1,218 +1,191 @@
-//! Parses a query: WITH, SELECT with its clauses, and UNION.
+//! Parses a query: WITH, SELECT and its clauses, UNION, ORDER BY and LIMIT.
 
-use super::ast::{Aliased, Common, Expr, GroupItem, Input, Name, OrderItem, Reads, Select, SelectItem};
-use super::cursor::{Parsed, Parser};
+use super::ast::{Aliased, Common, Expr, Name, OrderItem, Select, SelectItem};
+use super::cursor::{ParseResult, Parser};
 use super::diagnostic::Diagnostic;
-use super::lexer::Kind;
 
-/// How deep queries may stand within each other. Planning recurses, so this bounds the stack.
-const MAX_NESTING: usize = 64;
-pub const MAX_GROUPING_SETS: usize = 256;
+/// The maximum depth of nested queries. The planner is recursive, so this limit prevents a stack overflow.
+const MAX_QUERY_DEPTH: usize = 64;
 
 impl Parser<'_> {
-    pub fn sees_select(&self, ahead: usize) -> bool {
-        let ahead = (ahead..ahead + MAX_NESTING).find(|&at| !self.sees_at(at, "(")).unwrap_or(ahead);
-        ["SELECT", "WITH", "MERGE"].iter().any(|word| self.sees_at(ahead, word))
+    /// Whether a query starts at the current token, possibly inside parentheses.
+    pub fn peek_is_query(&self) -> bool {
+        let after_parentheses = (0..MAX_QUERY_DEPTH).find(|&n| !self.peek_nth_is(n, "(")).unwrap_or(0);
+        self.peek_nth_is_any(after_parentheses, &["SELECT", "WITH", "MERGE"])
     }
 
-    fn nest(&mut self) -> Parsed<()> {
-        self.nesting += 1;
-        if self.nesting > MAX_NESTING {
-            return Err(Diagnostic::at(self.span(), format!("queries nest more than {MAX_NESTING} deep here")));
+    /// Parses `[WITH ...] term [UNION term ...] [ORDER BY ...] [LIMIT n]`.
+    pub fn parse_query(&mut self) -> ParseResult<Select> {
+        let outer_depth = self.query_depth;
+        self.increase_query_depth()?;
+        let with = if self.consume("WITH") { self.parse_comma_separated(Self::parse_cte)? } else { Vec::new() };
+        let is_parenthesised = self.peek_is("(");
+        let mut terms = self.parse_union_terms()?;
+        let order_by = self.parse_optional_order_by()?;
+        let limit = self.parse_optional_clause("LIMIT")?;
+        if limit.is_some() && self.peek_is("OFFSET") {
+            return Err(Diagnostic::at(self.current_span(), "OFFSET is not supported")
+                .help("to skip the first n rows, write `QUALIFY row_number() OVER (...) > n`"));
+        }
+        self.query_depth = outer_depth;
+
+        // A query in parentheses can have its own WITH, ORDER BY and LIMIT. Clauses outside the parentheses must not
+        // overwrite them, so the query is wrapped in a union of one term.
+        let has_outer_clauses = !with.is_empty() || !order_by.is_empty() || limit.is_some();
+        let body = if terms.len() > 1 || (is_parenthesised && has_outer_clauses) {
+            Select::union_all(terms, Vec::new())
+        } else {
+            terms.remove(0)
+        };
+        Ok(if has_outer_clauses { Select { with, order_by, limit, ..body } } else { body })
+    }
+
+    /// Parses `(query)`.
+    pub fn parse_subquery(&mut self) -> ParseResult<Select> {
+        self.expect("(")?;
+        let select = self.parse_query()?;
+        self.expect(")")?;
+        Ok(select)
+    }
+
+    fn increase_query_depth(&mut self) -> ParseResult<()> {
+        self.query_depth += 1;
+        if self.query_depth > MAX_QUERY_DEPTH {
+            let message = format!("queries are nested more than {MAX_QUERY_DEPTH} levels deep here");
+            return Err(Diagnostic::at(self.current_span(), message));
         }
         Ok(())
     }
 
-    pub fn query(&mut self) -> Parsed<Select> {
-        let outer_nesting = self.nesting;
-        self.nest()?;
-        let with = if self.eat("WITH") { self.list(Self::common)? } else { Vec::new() };
-        let is_bracketed = self.sees("(");
-        let mut terms = vec![self.term()?];
-        while self.eat("UNION") {
-            let is_distinct = self.eat("DISTINCT") || !self.eat("ALL");
-            terms.push(self.term()?);
+    /// Parses `name [(columns)] AS (query)` in a WITH clause.
+    fn parse_cte(&mut self) -> ParseResult<Common> {
+        // In `WITH recursive AS (...)`, the word is the query's name.
+        if self.peek_is("RECURSIVE") && !self.peek_nth_is(1, "AS") {
+            return Err(Diagnostic::at(self.current_span(), "WITH RECURSIVE is not supported")
+                .help("to carry a value from one window to the next, use OVER or running()"));
+        }
+        let name = self.parse_name("a query name")?;
+        let columns = self.parse_optional_column_names()?;
+        self.expect("AS")?;
+        Ok(Common { name, columns, select: self.parse_subquery()? })
+    }
+
+    /// Parses one or more terms that are separated by UNION, and returns the terms of the equivalent UNION ALL.
+    ///
+    /// A UNION without ALL removes the duplicates from all the terms up to that point, so those terms are folded into a
+    /// single SELECT DISTINCT. For example, `a UNION b UNION ALL c` has two terms: the distinct rows of `a` and `b`,
+    /// and `c`.
+    fn parse_union_terms(&mut self) -> ParseResult<Vec<Select>> {
+        let mut terms = vec![self.parse_term()?];
+        while self.consume("UNION") {
+            let is_distinct = self.consume("DISTINCT") || !self.consume("ALL");
+            terms.push(self.parse_term()?);
             if is_distinct {
-                self.nest()?;
-                terms = vec![Select { is_distinct, ..Select::of_union(terms, Vec::new()) }];
+                self.increase_query_depth()?;
+                terms = vec![Select { is_distinct, ..Select::union_all(terms, Vec::new()) }];
             }
         }
-        let (order_by, limit) = (self.by_clause("ORDER", Self::order_item)?, self.clause("LIMIT")?);
-        if limit.is_some() && self.sees("OFFSET") {
-            return Err(Diagnostic::at(self.span(), "OFFSET is not supported")
-                .help("write `QUALIFY row_number() OVER (...) > n`"));
+        Ok(terms)
+    }
+
+    fn parse_term(&mut self) -> ParseResult<Select> {
+        if self.peek_is("(") {
+            self.parse_subquery()
+        } else if self.peek_is("MERGE") {
+            self.parse_merge()
+        } else {
+            self.parse_select()
         }
-        self.nesting = outer_nesting;
-        // What stands in brackets has its own ORDER BY, LIMIT and WITH.
-        let has_more = !with.is_empty() || !order_by.is_empty() || limit.is_some();
-        Ok(match terms.pop_if(|_| !(is_bracketed && has_more)) {
-            Some(only) if terms.is_empty() && is_bracketed => only,
-            Some(only) if terms.is_empty() => Select { with, order_by, limit, ..only },
-            last => Select {
-                with,
-                order_by,
-                limit,
-                ..Select::of_union(terms.into_iter().chain(last).collect(), Vec::new())
-            },
-        })
     }
 
-    fn common(&mut self) -> Parsed<Common> {
-        if self.sees("RECURSIVE") && !self.sees_at(1, "AS") {
-            return Err(Diagnostic::at(self.span(), "WITH RECURSIVE is not supported")
-                .help("OVER and running() carry values from window to window"));
-        }
-        let (name, columns) = (self.name("a name")?, self.column_names()?);
-        self.expect("AS")?;
-        Ok(Common { name, columns, select: self.subquery()? })
-    }
-
-    pub fn subquery(&mut self) -> Parsed<Select> {
-        self.expect("(")?;
-        let select = self.query()?;
-        self.expect(")").map(|()| select)
-    }
-
-    /// The names in brackets that may follow that of a table or a subquery.
-    pub fn column_names(&mut self) -> Parsed<Vec<Name>> {
-        if self.sees("(") { self.bracketed(|parser| parser.name("a column's name")) } else { Ok(Vec::new()) }
-    }
-
-    fn term(&mut self) -> Parsed<Select> {
-        if self.sees("(") {
-            return self.subquery();
-        } else if self.sees("MERGE") {
-            return self.merge();
-        }
-        let span = self.span();
+    /// Parses the clauses from SELECT to QUALIFY. ORDER BY and LIMIT are left to `parse_query`, because they apply to a
+    /// whole union.
+    fn parse_select(&mut self) -> ParseResult<Select> {
+        let mut select = Select { span: self.current_span(), ..Select::default() };
         self.expect("SELECT")?;
-        let is_distinct = self.eat("DISTINCT");
-        let items = self.list(Self::select_item)?;
-        let (from, condition) = self.inputs_and_where()?;
-        let group_by = self.by_clause("GROUP", Self::group_item)?;
-        let fill = (self.sees("WITH") && self.sees_at(1, "FILL")).then(|| self.take(2));
-        let (having, closing_when) = (self.clause("HAVING")?, self.clause("CLOSING_WHEN")?);
-        let windows = if self.eat("WINDOW") { self.list(Self::named_window)? } else { Vec::new() };
-        let qualify = self.clause("QUALIFY")?;
-        Ok(Select {
-            span,
-            is_distinct,
-            items,
-            from,
-            condition,
-            group_by,
-            fill,
-            having,
-            closing_when,
-            windows,
-            qualify,
-            ..Select::default()
-        })
+        select.is_distinct = self.consume("DISTINCT");
+        select.items = self.parse_comma_separated(Self::parse_select_item)?;
+        if self.peek_is_gigascope_join() {
+            self.parse_gigascope_join(&mut select)?;
+        } else {
+            select.from = self.parse_from()?;
+            select.condition = self.parse_optional_clause("WHERE")?;
+        }
+        select.group_by = self.parse_optional_by_clause("GROUP", Self::parse_group_by_item)?;
+        if self.peek_is_sequence(&["WITH", "FILL"]) {
+            select.fill = Some(self.advance_by(2));
+        }
+        select.having = self.parse_optional_clause("HAVING")?;
+        select.closing_when = self.parse_optional_clause("CLOSING_WHEN")?;
+        if self.consume("WINDOW") {
+            select.windows = self.parse_comma_separated(Self::parse_named_window)?;
+        }
+        select.qualify = self.parse_optional_clause("QUALIFY")?;
+        Ok(select)
     }
 
-    pub fn clause(&mut self, keyword: &str) -> Parsed<Option<Expr>> {
-        self.eat(keyword).then(|| self.expression()).transpose()
+    /// Parses `*`, `qualifier.*` or `expr [AS alias]`.
+    fn parse_select_item(&mut self) -> ParseResult<SelectItem> {
+        let start = self.current_span();
+        let mut qualifier = None;
+        if self.peek_nth_is(1, ".") && self.peek_nth_is(2, "*") {
+            qualifier = Some(self.parse_name("a name")?);
+            self.expect(".")?;
+        }
+        if self.consume("*") {
+            return Ok(SelectItem::All { input: qualifier, span: self.span_since(start) });
+        }
+        self.parse_expr_with_alias().map(SelectItem::One)
     }
 
-    pub fn by_clause<T>(&mut self, keyword: &str, one: fn(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
-        if !self.eat(keyword) {
+    pub fn parse_expr_with_alias(&mut self) -> ParseResult<Aliased> {
+        let expr = self.parse_expr()?;
+        let alias = self.parse_optional_alias()?;
+        Ok(Aliased { expr, alias })
+    }
+
+    /// Parses `(column, ...)`.
+    pub fn parse_column_names(&mut self) -> ParseResult<Vec<Name>> {
+        self.parse_parenthesised_list(|parser| parser.parse_name("a column name"))
+    }
+
+    pub fn parse_optional_column_names(&mut self) -> ParseResult<Vec<Name>> {
+        if self.peek_is("(") { self.parse_column_names() } else { Ok(Vec::new()) }
+    }
+
+    /// Parses `keyword expr`, as in `HAVING n > 10`.
+    pub fn parse_optional_clause(&mut self, keyword: &str) -> ParseResult<Option<Expr>> {
+        if self.consume(keyword) { self.parse_expr().map(Some) } else { Ok(None) }
+    }
+
+    /// Parses `keyword BY item, ...`, as in `GROUP BY tb, srcIP`.
+    pub fn parse_optional_by_clause<T>(
+        &mut self,
+        keyword: &str,
+        parse_item: fn(&mut Self) -> ParseResult<T>,
+    ) -> ParseResult<Vec<T>> {
+        if !self.consume(keyword) {
             return Ok(Vec::new());
         }
         self.expect("BY")?;
-        self.list(one)
+        self.parse_comma_separated(parse_item)
     }
 
-    fn select_item(&mut self) -> Parsed<SelectItem> {
-        let span = self.span();
-        let mut input = None;
-        if self.sees_at(1, ".") && self.sees_at(2, "*") {
-            input = Some(self.name("a name")?);
-            self.advance();
-        }
-        if self.eat("*") {
-            return Ok(SelectItem::All { input, span: span.to(self.previous_span()) });
-        }
-        self.aliased().map(SelectItem::One)
+    pub fn parse_optional_order_by(&mut self) -> ParseResult<Vec<OrderItem>> {
+        self.parse_optional_by_clause("ORDER", Self::parse_order_by_expr)
     }
 
-    fn aliased(&mut self) -> Parsed<Aliased> {
-        Ok(Aliased { expr: self.expression()?, alias: self.alias()? })
-    }
-
-    fn group_item(&mut self) -> Parsed<GroupItem> {
-        let span = self.span();
-        let too_many = || Diagnostic::at(span, format!("a query may have at most {MAX_GROUPING_SETS} grouping sets"));
-        let is = |word: &str| self.sees(word) && self.sees_at(1, "(");
-        let (is_rollup, is_cube) = (is("ROLLUP"), is("CUBE"));
-        let words = if self.sees("GROUPING") && self.sees_at(1, "SETS") {
-            2
-        } else {
-            usize::from(is_rollup || is_cube || is("GROUPING_SETS"))
-        };
-        if words == 0 {
-            return self.group_unit().map(|keys| GroupItem { sets: vec![(0..keys.len()).collect()], keys });
-        }
-        self.take(words);
-        let (mut keys, mut units) = (Vec::new(), Vec::new());
-        for unit in self.bracketed(Self::group_unit)? {
-            units.push((keys.len()..keys.len() + unit.len()).collect::<Vec<_>>());
-            keys.extend(unit);
-        }
-        let sets: Vec<Vec<usize>> = match units.len() {
-            MAX_GROUPING_SETS.. => return Err(too_many()),
-            count if is_cube && count > MAX_GROUPING_SETS.ilog2() as usize => return Err(too_many()),
-            count if is_cube => {
-                let chosen = |bits: usize| {
-                    (0..count).filter(|at| bits >> at & 1 == 1).flat_map(|at| units[at].clone()).collect()
-                };
-                (0..1 << count).rev().map(chosen).collect()
-            }
-            count if is_rollup => (0..=count).rev().map(|kept| units[..kept].concat()).collect(),
-            _ => units,
-        };
-        Ok(GroupItem { keys, sets })
-    }
-
-    /// A key, or in brackets any number of keys that come and go together.
-    fn group_unit(&mut self) -> Parsed<Vec<Aliased>> {
-        if self.sees("(") && self.sees_at(1, ")") {
-            self.take(2);
-            return Ok(Vec::new());
-        }
-        let ends_unit = |after: usize| {
-            [",", ")", ";", "HAVING", "ORDER", "LIMIT"].iter().any(|next| self.sees_at(after, next))
-                || *self.peek(after) == Kind::End
-        };
-        if self.after_brackets().is_some_and(ends_unit) {
-            self.bracketed(Self::aliased)
-        } else {
-            Ok(vec![self.aliased()?])
-        }
-    }
-
-    pub fn order_item(&mut self) -> Parsed<OrderItem> {
-        let expr = self.expression()?;
-        let descending = !self.eat("ASC") && self.eat("DESC");
+    /// Parses `expr [ASC | DESC] [NULLS FIRST | NULLS LAST]`.
+    fn parse_order_by_expr(&mut self) -> ParseResult<OrderItem> {
+        let expr = self.parse_expr()?;
+        let descending = !self.consume("ASC") && self.consume("DESC");
         let mut nulls_first = false;
-        if self.eat("NULLS") {
-            nulls_first = self.eat("FIRST");
-            if !nulls_first && !self.eat("LAST") {
-                return Err(self.unexpected("FIRST or LAST"));
+        if self.consume("NULLS") {
+            nulls_first = self.consume("FIRST");
+            if !nulls_first && !self.consume("LAST") {
+                return Err(self.syntax_error("FIRST or LAST"));
             }
         }
         Ok(OrderItem { expr, descending, nulls_first })
-    }
-}
-
-impl Select {
-    /// `SELECT *` of all the terms' rows.
-    pub fn of_union(terms: Vec<Select>, merged_on: Vec<Name>) -> Select {
-        let span = terms.first().map(|term| term.span).unwrap_or_default();
-        Select::of_all(Input::new(Reads::Union { terms, merged_on }, Name { text: "the union".into(), span }))
-    }
-
-    pub fn of_all(input: Input) -> Select {
-        let span = input.qualifier.span;
-        Select { span, items: vec![SelectItem::All { input: None, span }], from: vec![input], ..Select::default() }
     }
 }

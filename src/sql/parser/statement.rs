@@ -1,107 +1,149 @@
-//! Parses statements: PARAM, TABLE, QUERY, ALERT and a bare SELECT.
+//! Parses the statements of a file: PARAM, TABLE, QUERY, ALERT and a bare SELECT.
 
 use super::ast::{Clearing, Expr, ExprKind, Name, Query, Select, Statement};
-use super::cursor::{Parsed, Parser};
+use super::cursor::{ParseResult, Parser};
 use super::diagnostic::Diagnostic;
-use super::lexer::Kind;
-use crate::types::{Type, Value};
+use crate::types::Value;
 
-/// The statements of the text of source number `source`.
-pub fn parse(text: &str, source: usize) -> Parsed<Vec<Statement>> {
-    let mut parser = Parser::new(text, source)?;
+/// The options whose value can be a list in parentheses. For any other option, a parenthesis starts an expression.
+const LIST_OPTIONS: [&str; 3] = ["key", "to", "unless"];
+
+/// Parses all the statements of a source text. `source_index` is stored in each span, to identify the text.
+pub fn parse(text: &str, source_index: usize) -> ParseResult<Vec<Statement>> {
+    let mut parser = Parser::new(text, source_index)?;
     let mut statements = Vec::new();
-    while *parser.peek(0) != Kind::End {
-        if parser.eat(";") {
+    while !parser.is_at_end() {
+        if parser.consume(";") {
             continue;
         }
-        let defined_name = parser.gigascope_blocks(&mut statements)?;
-        if defined_name.is_none() && (parser.sees(";") || *parser.peek(0) == Kind::End) {
-            continue;
-        }
-        statements.push(parser.statement(defined_name)?);
-        if *parser.peek(0) != Kind::End && !parser.eat(";") {
-            return Err(parser.unexpected("`;` or the next clause"));
+        let statement = match parser.parse_gigascope_blocks(&mut statements)? {
+            Some(query_name) => parser.parse_defined_query(query_name)?,
+            // A block that does not name a query can stand alone.
+            None if parser.peek_is(";") || parser.is_at_end() => continue,
+            None => parser.parse_statement()?,
+        };
+        statements.push(statement);
+        if !parser.is_at_end() && !parser.consume(";") {
+            return Err(parser.syntax_error("`;` or the next clause"));
         }
     }
     Ok(statements)
 }
 
 impl Parser<'_> {
-    /// `name` is what a DEFINE block has called the query that must follow it.
-    fn statement(&mut self, mut name: Option<Name>) -> Parsed<Statement> {
-        let (is_alert, mut options, first) = (self.sees("ALERT"), Vec::new(), self.span());
-        if name.is_none() && self.eat("PARAM") {
-            let (name, value) = self.assignment()?;
-            return Ok(Statement::Param { name, value });
-        } else if name.is_none() && self.eat("TABLE") {
-            return self.table();
-        } else if name.is_none() && (self.eat("QUERY") || self.eat("ALERT")) {
-            name = Some(self.name("a name")?);
-            if self.sees("(") {
-                options = self.bracketed(Self::option)?;
-            }
-            self.expect(":")?;
-        } else if !self.sees_select(0) {
-            return Err(self.unexpected(if name.is_none() {
-                "QUERY, ALERT, PARAM, TABLE or SELECT"
-            } else {
-                "SELECT or MERGE"
-            }));
+    fn parse_statement(&mut self) -> ParseResult<Statement> {
+        if self.consume("PARAM") {
+            self.parse_param()
+        } else if self.consume("TABLE") {
+            self.parse_table()
+        } else if self.peek_is_any(&["QUERY", "ALERT"]) {
+            Ok(Statement::Query(Box::new(self.parse_named_query()?)))
+        } else if self.peek_is_query() {
+            Ok(Statement::Query(Box::new(self.parse_query_body()?)))
+        } else {
+            Err(self.syntax_error("QUERY, ALERT, PARAM, TABLE or SELECT"))
         }
-        let select = self.query()?;
-        let clearing = (self.sees("CLEAR") && self.sees_at(1, "WHEN")).then(|| self.clearing(&select)).transpose()?;
-        Ok(Statement::Query(Box::new(Query {
-            name,
-            is_alert,
-            options,
-            select,
-            clearing,
-            span: first.to(self.previous_span()),
-        })))
     }
 
-    fn option(&mut self) -> Parsed<(Name, Vec<Expr>)> {
-        let name = self.any_word("a name")?;
+    /// Parses `name = value` after PARAM.
+    fn parse_param(&mut self) -> ParseResult<Statement> {
+        let name = self.parse_name_or_keyword("a parameter name")?;
         self.expect("=")?;
-        let takes_list = ["key", "to", "unless"].iter().any(|known| name.is(known));
-        if takes_list && self.sees("(") && self.sees_at(1, ")") {
-            self.take(2);
-            return Ok((name, Vec::new()));
+        Ok(Statement::Param { name, value: self.parse_expr()? })
+    }
+
+    /// Parses `name [(columns)] [FROM 'file' | DEFAULT 'line', ...]` after TABLE.
+    fn parse_table(&mut self) -> ParseResult<Statement> {
+        let name = self.parse_name("a table name")?;
+        let columns = self.parse_optional_column_names()?;
+        let mut file = None;
+        let mut default_rows = None;
+        if self.consume("FROM") {
+            file = Some(self.parse_string("a file name in single quotes")?);
+        } else if self.consume("DEFAULT") {
+            let lines = self.parse_comma_separated(|parser| parser.parse_string("a table row in single quotes"))?;
+            default_rows = Some(lines.into_iter().map(|line| line.text + "\n").collect());
         }
-        Ok((
-            name,
-            if takes_list && self.sees("(") { self.bracketed(Self::expression)? } else { vec![self.expression()?] },
-        ))
+        Ok(Statement::Table { name, columns, file, default: default_rows })
     }
 
-    fn clearing(&mut self, select: &Select) -> Parsed<Clearing> {
-        let (span, condition) = (self.take(2), self.expression()?);
-        let at = |kind| Expr { kind, span: condition.span };
-        let truth = at(ExprKind::Literal(Value::from_word(Type::Boolean, Some(1))));
-        let fails = at(ExprKind::Not(Box::new(at(ExprKind::IsSame(Box::new([condition.clone(), truth]))))));
-        let mut unclear = Select { order_by: Vec::new(), limit: None, ..select.clone() };
-        let of_rows = unclear.condition.as_mut().filter(|_| select.from.len() == 1 && select.group_by.is_empty());
-        let replaced = unclear.qualify.as_mut().or(unclear.having.as_mut()).or(of_rows).ok_or_else(|| {
-            Diagnostic::at(span, "CLEAR WHEN takes the place of the condition that raises the alert, and there is none")
-                .help("that is its QUALIFY, its HAVING, or the WHERE of a query with one input and no GROUP BY")
-        })?;
-        *replaced = fails;
-        Ok(Clearing { span, unclear, period: self.clause("FOR")? })
+    /// Parses `QUERY name [(options)]: query`, or the same with ALERT.
+    fn parse_named_query(&mut self) -> ParseResult<Query> {
+        let is_alert = self.peek_is("ALERT");
+        let start = self.advance_by(1);
+        let name = self.parse_name(if is_alert { "an alert name" } else { "a query name" })?;
+        let options = if self.peek_is("(") { self.parse_parenthesised_list(Self::parse_option)? } else { Vec::new() };
+        self.expect(":")?;
+        let body = self.parse_query_body()?;
+        Ok(Query { name: Some(name), is_alert, options, span: self.span_since(start), ..body })
     }
 
-    fn assignment(&mut self) -> Parsed<(Name, Expr)> {
-        let name = self.any_word("a name")?;
+    /// Parses the query that must follow a DEFINE block with a `query_name`.
+    fn parse_defined_query(&mut self, name: Name) -> ParseResult<Statement> {
+        if !self.peek_is_query() {
+            return Err(self.syntax_error("SELECT or MERGE"));
+        }
+        Ok(Statement::Query(Box::new(Query { name: Some(name), ..self.parse_query_body()? })))
+    }
+
+    /// Parses a query and its optional CLEAR WHEN clause. The result has no name and no options.
+    fn parse_query_body(&mut self) -> ParseResult<Query> {
+        let start = self.current_span();
+        let select = self.parse_query()?;
+        let clear_when = self.parse_optional_clear_when(&select)?;
+        let span = self.span_since(start);
+        Ok(Query { name: None, is_alert: false, options: Vec::new(), select, clearing: clear_when, span })
+    }
+
+    /// Parses `name = value` or `name = (value, ...)`.
+    fn parse_option(&mut self) -> ParseResult<(Name, Vec<Expr>)> {
+        let name = self.parse_name_or_keyword("an option name")?;
         self.expect("=")?;
-        Ok((name, self.expression()?))
+        let is_list = LIST_OPTIONS.iter().any(|option| name.is(option)) && self.peek_is("(");
+        let values = if !is_list {
+            vec![self.parse_expr()?]
+        } else if self.consume_sequence(&["(", ")"]) {
+            Vec::new()
+        } else {
+            self.parse_parenthesised_list(Self::parse_expr)?
+        };
+        Ok((name, values))
     }
 
-    fn table(&mut self) -> Parsed<Statement> {
-        let (name, columns) = (self.name("a name")?, self.column_names()?);
-        let file = self.eat("FROM").then(|| self.string("a file's name in quotes")).transpose()?;
-        let has_default = file.is_none() && self.eat("DEFAULT");
-        let lines =
-            has_default.then(|| self.list(|parser| parser.string("a line of the table, in quotes"))).transpose()?;
-        let default = lines.map(|lines| lines.into_iter().map(|line| line.text + "\n").collect());
-        Ok(Statement::Table { name, columns, file, default })
+    /// Parses `CLEAR WHEN condition [FOR period]` after the query `select`.
+    fn parse_optional_clear_when(&mut self, select: &Select) -> ParseResult<Option<Clearing>> {
+        if !self.peek_is_sequence(&["CLEAR", "WHEN"]) {
+            return Ok(None);
+        }
+        let span = self.advance_by(2);
+        let clear_condition = self.parse_expr()?;
+
+        // ORDER BY and LIMIT are dropped, so that a key does not clear merely because other keys outrank it.
+        let mut not_cleared = Select { order_by: Vec::new(), limit: None, ..select.clone() };
+        let Some(condition) = raising_condition(&mut not_cleared) else {
+            return Err(Diagnostic::at(
+                span,
+                "CLEAR WHEN needs a condition that raises the alert, but this query has none",
+            )
+            .help("add HAVING or QUALIFY; a query with one input and no GROUP BY can also use WHERE"));
+        };
+        *condition = is_not_true(clear_condition);
+        Ok(Some(Clearing { span, unclear: not_cleared, period: self.parse_optional_clause("FOR")? }))
     }
+}
+
+/// The condition that decides whether an alert is raised. This is QUALIFY, or otherwise HAVING, or otherwise the WHERE
+/// of a query that has one input and no GROUP BY.
+fn raising_condition(select: &mut Select) -> Option<&mut Expr> {
+    let is_simple_filter = select.from.len() == 1 && select.group_by.is_empty();
+    let where_clause = select.condition.as_mut().filter(|_| is_simple_filter);
+    select.qualify.as_mut().or(select.having.as_mut()).or(where_clause)
+}
+
+/// Builds `condition IS NOT TRUE`, which holds if the condition is false or NULL.
+fn is_not_true(condition: Expr) -> Expr {
+    let span = condition.span;
+    let true_literal = Expr { kind: ExprKind::Literal(Value::boolean(true)), span };
+    let is_true = Expr { kind: ExprKind::IsSame(Box::new([condition, true_literal])), span };
+    Expr { kind: ExprKind::Not(Box::new(is_true)), span }
 }
