@@ -1,46 +1,75 @@
-//! The functions of addresses and prefixes.
+//! The functions of IP addresses and prefixes.
+//!
+//! A column stores an IPv4 address or prefix inline in its word, and an IPv6 address or prefix as bytes in its heap.
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::row_loops::{cells, to_word};
-use super::{ScalarCall, ScalarFunction, scalar};
+use super::function::{ScalarCall, ScalarFunction, overload};
+use super::row_loops::{map_to_word, non_null_values};
 use crate::sql::lookup::{GeoIp, GeoIpField};
 use crate::types::Type::{Address, Boolean, Integer, Prefix};
 use crate::types::address::{self, bounds, split_prefix, to_ip, with_prefix};
 use crate::types::{Column, ScalarRef};
 
-/// `address IN prefix`, where the prefix is no constant.
-pub const IS_WITHIN: ScalarFunction = scalar(&["is_within"], &[Address, Prefix], Boolean, |a, out| {
-    to_word(a, out, |[address, prefix]| {
-        let ((network, length), address) = (split_prefix(prefix)?, to_ip(address)?);
-        Some(bounds(address, length).is_some_and(|(first, _)| first == network).into())
+pub const FUNCTIONS: &[ScalarFunction] = &[
+    overload(&["prefix"], &[Address, Integer, Integer], Prefix, enclosing_prefix).with_doc(
+        "prefix(a, v4_bits [, v6_bits])",
+        "Prefix of the given length that contains the address. NULL for an IPv6 address if v6_bits is omitted",
+    ),
+    overload(&["prefix"], &[Address, Integer], Prefix, enclosing_prefix),
+    overload(&["network"], &[Prefix], Address, network_address).with_doc("network(p)", "First address of the prefix"),
+    overload(&["masklen", "prefix_length"], &[Prefix], Integer, |args, out| {
+        map_to_word(args, out, |[prefix]| split_prefix(prefix).map(|(_, length)| length.into()))
     })
-});
-
-/// `prefix IN prefix`.
-pub const IS_SUBNET: ScalarFunction = scalar(&["is_subnet"], &[Prefix, Prefix], Boolean, |a, out| {
-    to_word(a, out, |[inner, outer]| {
-        let ((address, own_length), (network, length)) = (split_prefix(inner)?, split_prefix(outer)?);
-        Some((own_length >= length && bounds(address, length).is_some_and(|(first, _)| first == network)).into())
+    .with_doc("masklen(p)", "Length of the prefix in bits, such as 24 for 192.0.2.0/24"),
+    overload(&["family"], &[Address], Integer, |args, out| {
+        map_to_word(args, out, |[address]| Some(if address.word().is_some() { 4 } else { 6 }))
     })
-});
-
-#[rustfmt::skip]
-pub const ALL: &[ScalarFunction] = &[
-    scalar(&["prefix"], &[Address, Integer, Integer], Prefix, enclosing)
-        .doc("prefix(a, v4_bits [, v6_bits])", "The enclosing prefix; with one length, NULL for IPv6"),
-    scalar(&["prefix"], &[Address, Integer], Prefix, enclosing),
-    scalar(&["network"], &[Prefix], Address, network).doc("network(p)", "A prefix's first address"),
-    scalar(&["masklen", "prefix_length"], &[Prefix], Integer, |a, out| to_word(a, out, |[p]| Some(split_prefix(p)?.1.into())))
-        .doc("masklen(p)", "A prefix's length"),
-    scalar(&["family"], &[Address], Integer, |a, out| to_word(a, out, |[a]| Some(if a.word().is_some() { 4 } else { 6 })))
-        .doc("family(a)", "4 or 6"),
-    scalar(&["is_private"], &[Address], Boolean, |a, out| to_word(a, out, |[a]| Some(is_private(to_ip(a)?).into())))
-        .doc("is_private(a)", "Whether it is in 10/8, 172.16/12, 192.168/16 or fc00::/7"),
-    scalar(&["is_multicast"], &[Address], Boolean, |a, out| to_word(a, out, |[a]| Some(to_ip(a)?.is_multicast().into())))
-        .doc("is_multicast(a)", "Whether it is in 224/4 or ff00::/8"),
+    .with_doc("family(a)", "4 for an IPv4 address, or 6 for an IPv6 address"),
+    overload(&["is_private"], &[Address], Boolean, |args, out| {
+        map_to_word(args, out, |[address]| Some(is_private(to_ip(address)?).into()))
+    })
+    .with_doc("is_private(a)", "True if the address is in 10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16 or fc00::/7"),
+    overload(&["is_multicast"], &[Address], Boolean, |args, out| {
+        map_to_word(args, out, |[address]| Some(to_ip(address)?.is_multicast().into()))
+    })
+    .with_doc("is_multicast(a)", "True if the address is in 224.0.0.0/4 or ff00::/8"),
 ];
+
+/// Implements `address IN prefix` for a prefix that is not a constant. A query cannot call the function by name.
+pub const IS_WITHIN: ScalarFunction = overload(&["is_within"], &[Address, Prefix], Boolean, |args, out| {
+    map_to_word(args, out, |[address, prefix]| {
+        let (network, length) = split_prefix(prefix)?;
+        Some(prefix_contains(network, length, to_ip(address)?).into())
+    })
+});
+
+/// Implements `prefix IN prefix`. A query cannot call the function by name.
+pub const IS_SUBNET: ScalarFunction = overload(&["is_subnet"], &[Prefix, Prefix], Boolean, |args, out| {
+    map_to_word(args, out, |[inner, outer]| {
+        let (inner_network, inner_length) = split_prefix(inner)?;
+        let (outer_network, outer_length) = split_prefix(outer)?;
+        Some((inner_length >= outer_length && prefix_contains(outer_network, outer_length, inner_network)).into())
+    })
+});
+
+/// A call that looks up `field` for each address in the `--geoip` databases.
+// @rename geography geoip_lookup
+pub fn geography(name: &str, field: GeoIpField, databases: Arc<GeoIp>) -> ScalarCall {
+    ScalarCall::new(name, move |args, out| {
+        for row in 0..args[0].len() {
+            let address = non_null_values(args, row).and_then(|[address]| to_ip(address));
+            out.push(address.map_or(ScalarRef::Null, |address| databases.lookup(field, address)));
+        }
+    })
+}
+
+/// Whether `address` is in the prefix `network/length`.
+#[inline]
+fn prefix_contains(network: IpAddr, length: u8, address: IpAddr) -> bool {
+    bounds(address, length).is_some_and(|(first, _)| first == network)
+}
 
 fn is_private(address: IpAddr) -> bool {
     match address {
@@ -49,37 +78,47 @@ fn is_private(address: IpAddr) -> bool {
     }
 }
 
-fn enclosing(arguments: &[&Column], out: &mut Column) {
-    let [addresses, lengths, ..] = arguments else { return };
-    let of_ipv4 = |(&word, &length): (&i64, &i64)| {
-        let prefix = || with_prefix(to_ip(ScalarRef::Word(word))?, length.try_into().ok()?, |prefix| prefix.word())?;
-        prefix().map_or((0, false), |prefix| (prefix, true))
-    };
-    out.fill_masked(out.ty, addresses.words.iter().zip(&lengths.words).map(of_ipv4));
+/// The kernel of `prefix(address, v4_bits [, v6_bits])`. A length that is out of range returns NULL.
+///
+/// For speed, a first pass treats every row as IPv4. A second pass then overwrites the IPv6 rows.
+fn enclosing_prefix(args: &[&Column], out: &mut Column) {
+    let [addresses, v4_lengths, ..] = args else { return };
+    let v6_lengths = args.get(2);
+
+    let ipv4_results = addresses
+        .words
+        .iter()
+        .zip(&v4_lengths.words)
+        .map(|(&address, &length)| ipv4_prefix_word(address, length).map_or((0, false), |prefix| (prefix, true)));
+    out.fill_masked(out.ty, ipv4_results);
     out.take_nulls_of(addresses);
-    out.take_nulls_of(lengths);
+    out.take_nulls_of(v4_lengths);
+
     addresses.each_long(|row| {
-        let length = arguments.get(2).and_then(|lengths| lengths.cell(row).word()?.try_into().ok());
-        let address = to_ip(addresses.cell(row)).zip(length);
-        if address.and_then(|(address, length)| with_prefix(address, length, |prefix| out.set(row, prefix))).is_none() {
+        let length = v6_lengths.and_then(|lengths| lengths.cell(row).word()?.try_into().ok());
+        let stored = match (to_ip(addresses.cell(row)), length) {
+            (Some(address), Some(length)) => with_prefix(address, length, |prefix| out.set(row, prefix)),
+            _ => None,
+        };
+        if stored.is_none() {
             out.set(row, ScalarRef::Null);
         }
     });
 }
 
-fn network(arguments: &[&Column], out: &mut Column) {
-    for row in 0..arguments[0].len() {
-        let first = split_prefix(arguments[0].cell(row)).map(|(first, _)| address::from_ip(first));
-        out.push(first.as_ref().map_or(ScalarRef::Null, |first| first.cell()));
-    }
+/// The word of the prefix that has `length` bits and contains an IPv4 address.
+#[inline]
+fn ipv4_prefix_word(address_word: i64, length: i64) -> Option<i64> {
+    with_prefix(to_ip(ScalarRef::Word(address_word))?, length.try_into().ok()?, |prefix| prefix.word())?
 }
 
-/// Looks a fact about each address up in the user's databases.
-pub fn geography(name: &str, fact: GeoIpField, databases: Arc<GeoIp>) -> ScalarCall {
-    ScalarCall::new(name, move |arguments, out| {
-        for row in 0..arguments[0].len() {
-            let address = cells(arguments, row).and_then(|[address]| to_ip(address));
-            out.push(address.map_or(ScalarRef::Null, |address| databases.look_up(fact, address)));
+/// The kernel of `network(prefix)`.
+fn network_address(args: &[&Column], out: &mut Column) {
+    let prefixes = args[0];
+    for row in 0..prefixes.len() {
+        match split_prefix(prefixes.cell(row)) {
+            Some((network, _)) => out.push(address::from_ip(network).cell()),
+            None => out.push(ScalarRef::Null),
         }
-    })
+    }
 }

@@ -1,49 +1,81 @@
-//! Conversions between types. A value that has no counterpart becomes NULL.
+//! The conversions that CAST performs. A value that cannot be converted becomes NULL.
 
 use std::io::Write;
 
-use super::row_loops::{to_text, to_word, words};
-use super::{Kernel, ScalarCall};
-use crate::types::{Column, ScalarRef, Type, Value, address, float_to_word, parse_truth, time, word_to_float};
+use super::function::{Kernel, ScalarCall};
+use super::row_loops::{map_to_string, map_to_word, map_words};
+use crate::types::{Column, ScalarRef, Type, address, float_to_word, parse_truth, time, word_to_float};
 
-/// `None` if the one type has no conversion to the other.
+/// Returns the call that converts values of type `from` to type `to`, or `None` if there is no such conversion.
+// @rename between conversion
 pub fn between(from: Type, to: Type) -> Option<ScalarCall> {
     use Type::{Address, Boolean, Float, Integer, Prefix, String};
-    let run: Kernel = match (from, to) {
+    let kernel: Kernel = match (from, to) {
         _ if from.is_sketch() || to.is_sketch() => return None,
-        (_, String) => |a, out| to_text(a, out, |[x], text| write!(text, "{}", x.display(a[0].ty)).ok()),
-        (String, _) => from_text,
-        (Float, Integer) => |a, out| words(a, out, |[x]| whole(word_to_float(x).round_ties_even())),
-        (Integer | Boolean, Float) => |a, out| words(a, out, |[x]| float_to_word(x as f64)),
-        (Integer | Float, Boolean) => |a, out| words(a, out, |[x]| Some((x != 0).into())),
-        // An IPv4 address is a word, and an IPv6 address is none.
-        (Boolean | Address, Integer) => |a, out| to_word(a, out, |[x]| x.word()),
-        (Integer, Address) => |a, out| words(a, out, |[x]| u32::try_from(x).ok().map(i64::from)),
-        (Address, Prefix) => |a, out| (0..a[0].len()).for_each(|row| address::push_as_prefix(a[0].cell(row), out)),
+        (_, String) => format_values,
+        (String, _) => parse_strings,
+        (Float, Integer) => |args, out| map_words(args, out, |[x]| checked_integer(word_to_float(x).round_ties_even())),
+        (Integer | Boolean, Float) => |args, out| map_words(args, out, |[n]| float_to_word(n as f64)),
+        // The word of a float is 0 only for 0.0.
+        (Integer | Float, Boolean) => |args, out| map_words(args, out, |[word]| Some((word != 0).into())),
+        // The word of an IPv4 address is its 32-bit value. An IPv6 address is not stored inline, so it becomes NULL.
+        (Boolean | Address, Integer) => |args, out| map_to_word(args, out, |[value]| value.word()),
+        (Integer, Address) => |args, out| map_words(args, out, |[n]| u32::try_from(n).ok().map(i64::from)),
+        (Address, Prefix) => addresses_to_host_prefixes,
         _ => return None,
     };
-    Some(ScalarCall::new(&format!("to_{to}"), run))
+    Some(ScalarCall::new(&format!("to_{to}"), kernel))
 }
 
-fn whole(x: f64) -> Option<i64> {
-    (-(2f64.powi(63))..2f64.powi(63)).contains(&x).then_some(x as i64)
+/// Converts a float that has already been rounded. Returns `None` if the value is outside the range of an `i64`.
+fn checked_integer(rounded: f64) -> Option<i64> {
+    let limit = 2f64.powi(63);
+    (-limit..limit).contains(&rounded).then_some(rounded as i64)
 }
 
-fn from_text(arguments: &[&Column], out: &mut Column) {
-    for row in 0..arguments[0].len() {
-        let text = str::from_utf8(arguments[0].cell(row).bytes()).unwrap_or_default().trim();
-        let word = match out.ty {
-            Type::Integer => text.parse().ok().or_else(|| whole(text.parse::<f64>().ok()?.round())),
-            Type::Float => text.parse().ok().and_then(float_to_word),
-            Type::Boolean => parse_truth(text),
-            Type::Timestamp => time::parse_timestamp(text),
-            Type::Duration => time::parse_duration(text),
-            _ => None,
-        };
-        match address::parse(text).filter(|_| out.ty.may_be_long()).unwrap_or(Value::from_word(out.ty, word)) {
-            value if value.ty == out.ty => out.push(value.cell()),
-            value if value.ty == Type::Address => address::push_as_prefix(value.cell(), out),
-            _ => out.push(ScalarRef::Null),
+fn format_values(args: &[&Column], out: &mut Column) {
+    let ty = args[0].ty;
+    map_to_string(args, out, |[value], buffer| write!(buffer, "{}", value.display(ty)).ok());
+}
+
+/// Converts each address to a /32 or a /128.
+fn addresses_to_host_prefixes(args: &[&Column], out: &mut Column) {
+    let addresses = args[0];
+    for row in 0..addresses.len() {
+        address::push_as_prefix(addresses.cell(row), out);
+    }
+}
+
+/// Parses each string as a value of the output column's type, ignoring whitespace around it.
+fn parse_strings(args: &[&Column], out: &mut Column) {
+    let strings = args[0];
+    for row in 0..strings.len() {
+        // NULL and invalid UTF-8 are treated as the empty string, which is not a valid value of any type.
+        let text = str::from_utf8(strings.cell(row).bytes()).unwrap_or_default().trim();
+        match out.ty {
+            Type::Address | Type::Prefix => push_parsed_address(text, out),
+            ty => out.push(parse_word(text, ty).map_or(ScalarRef::Null, ScalarRef::Word)),
         }
+    }
+}
+
+/// Parses a value of a type that is always stored inline.
+fn parse_word(text: &str, ty: Type) -> Option<i64> {
+    match ty {
+        Type::Integer => text.parse().ok().or_else(|| checked_integer(text.parse::<f64>().ok()?.round())),
+        Type::Float => text.parse().ok().and_then(float_to_word),
+        Type::Boolean => parse_truth(text),
+        Type::Timestamp => time::parse_timestamp(text),
+        Type::Duration => time::parse_duration(text),
+        _ => None,
+    }
+}
+
+/// Appends to a column of addresses or prefixes. An address is accepted as a prefix, but a prefix is not an address.
+fn push_parsed_address(text: &str, out: &mut Column) {
+    match address::parse(text) {
+        Some(value) if value.ty == out.ty => out.push(value.cell()),
+        Some(value) if value.ty == Type::Address => address::push_as_prefix(value.cell(), out),
+        _ => out.push(ScalarRef::Null),
     }
 }

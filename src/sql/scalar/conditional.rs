@@ -1,73 +1,59 @@
-//! The functions that choose among their arguments, which have one type, and that look at NULLs.
+//! CASE, `coalesce`, `least`, `greatest` and concatenation.
+//!
+//! These functions take any number of arguments, and can return a value even if an argument is NULL. The binder has
+//! already converted the values that a function chooses from to a single type.
 
 use std::hint::select_unpredictable;
 
-use super::ScalarCall;
-use super::row_loops::MAX_TEXT_BYTES;
+use super::function::ScalarCall;
+use super::row_loops::MAX_STRING_BYTES;
 use crate::types::{Column, ScalarRef, simd};
 
+/// The name of the call that [`case`] returns.
 pub const CASE: &str = "case";
+/// The name of the call that [`coalesce`] returns.
 pub const COALESCE: &str = "coalesce";
 
-fn choose(name: &str, chosen: for<'a> fn(&[&'a Column], usize) -> ScalarRef<'a>) -> ScalarCall {
-    ScalarCall::new(name, move |arguments, out| {
-        (0..arguments[0].len()).for_each(|row| out.push(chosen(arguments, row)))
-    })
-}
-
-/// Takes pairs of a condition and a value, and then the value for when none holds.
+/// Implements CASE. The arguments are `condition, result, condition, result, ..., else_result`.
 pub fn case() -> ScalarCall {
-    ScalarCall::new(CASE, |arguments, out| {
-        let (pairs, [otherwise]) = arguments.as_chunks::<2>() else { return };
+    ScalarCall::new(CASE, |args, out| {
+        let (branches, [else_result]) = args.as_chunks::<2>() else { return };
+        // A NULL has the word 0, so a NULL condition counts as false.
         if out.ty.may_be_long() {
-            let chosen =
-                |row: usize| pairs.iter().find(|[when, _]| when.words[row] != 0).map_or(otherwise, |[_, then]| then);
-            return (0..otherwise.len()).for_each(|row| out.push(chosen(row).cell(row)));
+            for row in 0..else_result.len() {
+                let branch = branches.iter().find(|[condition, _]| condition.words[row] != 0);
+                let result = branch.map_or(else_result, |[_, result]| result);
+                out.push(result.cell(row));
+            }
+            return;
         }
-        // From the last to the first, with no branch on a condition.
-        out.words.clone_from(&otherwise.words);
-        out.nulls.clone_from(&otherwise.nulls);
-        pairs.iter().rev().for_each(|[when, then]| overlay(then, when.words.iter().map(|&holds| holds != 0), out));
+
+        // Inline values need no jump for each row. Start with the ELSE column, and apply the branches from the last to
+        // the first, so that the first true condition determines the result.
+        out.words.clone_from(&else_result.words);
+        out.nulls.clone_from(&else_result.nulls);
+        for [condition, result] in branches.iter().rev() {
+            copy_selected_rows(result, condition.words.iter().map(|&word| word != 0), out);
+        }
     })
 }
 
-/// Copies some rows of a column of words over another's.
-#[inline(always)]
-fn overlay(values: &Column, taken: impl Iterator<Item = bool> + Clone, out: &mut Column) {
-    simd::widened(
-        #[inline(always)]
-        || {
-            let words = out.words.iter_mut().zip(&values.words).zip(taken.clone());
-            words.for_each(|((word, &value), is_taken)| *word = select_unpredictable(is_taken, value, *word));
-            if values.has_nulls() {
-                out.nulls.resize(out.words.len(), false);
-                let nulls = out.nulls.iter_mut().zip(&values.nulls).zip(taken);
-                nulls.for_each(|((null, &value), is_taken)| *null = select_unpredictable(is_taken, value, *null));
-            } else {
-                out.nulls.iter_mut().zip(taken).for_each(|(null, is_taken)| *null &= !is_taken);
-            }
-            // Later kernels are faster for knowing that there is none.
-            if !out.nulls.iter().fold(false, |any, null| any | null) {
-                out.nulls.clear();
-            }
-        },
-    );
-}
-
-fn present<'a>(arguments: &[&'a Column], row: usize) -> impl Iterator<Item = ScalarRef<'a>> {
-    arguments.iter().filter(move |column| !column.is_null(row)).map(move |column| column.cell(row))
-}
-
+/// Returns the first argument that is not NULL.
 pub fn coalesce() -> ScalarCall {
-    ScalarCall::new(COALESCE, |arguments, out| {
-        let rows = arguments[0].len();
+    ScalarCall::new(COALESCE, |args, out| {
+        let row_count = args[0].len();
         if out.ty.may_be_long() {
-            return (0..rows).for_each(|row| out.push(present(arguments, row).next().unwrap_or(ScalarRef::Null)));
+            for row in 0..row_count {
+                out.push(values_ignoring_nulls(args, row).next().unwrap_or(ScalarRef::Null));
+            }
+            return;
         }
-        out.repeat(out.ty, ScalarRef::Null, rows);
-        for values in arguments.iter().rev() {
+
+        // As in `case`, inline values are applied from the last argument to the first.
+        out.repeat(out.ty, ScalarRef::Null, row_count);
+        for values in args.iter().rev() {
             if values.has_nulls() {
-                overlay(values, values.nulls.iter().map(|null| !null), out);
+                copy_selected_rows(values, values.nulls.iter().map(|is_null| !is_null), out);
             } else {
                 out.words.clone_from(&values.words);
                 out.nulls.clear();
@@ -76,24 +62,74 @@ pub fn coalesce() -> ScalarCall {
     })
 }
 
+/// Returns the smallest argument that is not NULL.
 pub fn least() -> ScalarCall {
-    choose("least", |arguments, row| present(arguments, row).min().unwrap_or(ScalarRef::Null))
+    row_by_row("least", |args, row| values_ignoring_nulls(args, row).min().unwrap_or(ScalarRef::Null))
 }
 
+/// Returns the largest argument that is not NULL.
 pub fn greatest() -> ScalarCall {
-    choose("greatest", |arguments, row| present(arguments, row).max().unwrap_or(ScalarRef::Null))
+    row_by_row("greatest", |args, row| values_ignoring_nulls(args, row).max().unwrap_or(ScalarRef::Null))
 }
 
-/// Joins strings. If it `skips_nulls` they count as empty, and otherwise make the result NULL.
+/// Joins strings. With `skips_nulls` the call is `concat`, which ignores NULL arguments. Otherwise the call is `||`,
+/// which returns NULL if any argument is NULL.
 pub fn concat(skips_nulls: bool) -> ScalarCall {
-    ScalarCall::new(if skips_nulls { "concat" } else { "||" }, move |arguments, out| {
-        let mut text = Vec::new();
-        for row in 0..arguments[0].len() {
-            let is_null = (!skips_nulls && arguments.iter().any(|column| column.is_null(row)))
-                || present(arguments, row).map(|cell| cell.bytes().len()).sum::<usize>() > MAX_TEXT_BYTES;
-            text.clear();
-            present(arguments, row).filter(|_| !is_null).for_each(|cell| text.extend(cell.bytes()));
-            out.push(if is_null { ScalarRef::Null } else { ScalarRef::Long(&text) });
+    let name = if skips_nulls { "concat" } else { "||" };
+    ScalarCall::new(name, move |args, out| {
+        let mut buffer = Vec::new();
+        for row in 0..args[0].len() {
+            let parts = || values_ignoring_nulls(args, row).map(ScalarRef::bytes);
+            let propagates_null = !skips_nulls && args.iter().any(|column| column.is_null(row));
+            if propagates_null || parts().map(<[u8]>::len).sum::<usize>() > MAX_STRING_BYTES {
+                out.push(ScalarRef::Null);
+                continue;
+            }
+            buffer.clear();
+            for part in parts() {
+                buffer.extend(part);
+            }
+            out.push(ScalarRef::Long(&buffer));
         }
     })
+}
+
+/// A call whose result in each row is the value that `choose` returns for that row.
+fn row_by_row(name: &str, choose: for<'a> fn(&[&'a Column], usize) -> ScalarRef<'a>) -> ScalarCall {
+    ScalarCall::new(name, move |args, out| {
+        for row in 0..args[0].len() {
+            out.push(choose(args, row));
+        }
+    })
+}
+
+/// The values of the arguments that are not NULL in `row`.
+fn values_ignoring_nulls<'a>(args: &[&'a Column], row: usize) -> impl Iterator<Item = ScalarRef<'a>> {
+    args.iter().filter(move |column| !column.is_null(row)).map(move |column| column.cell(row))
+}
+
+/// Copies the rows for which `selection` is true from `source` to `out`. Both columns must hold only inline values.
+///
+/// The loops have no branches, so that the compiler vectorises them.
+#[inline(always)]
+fn copy_selected_rows(source: &Column, selection: impl Iterator<Item = bool> + Clone, out: &mut Column) {
+    simd::widened(
+        #[inline(always)]
+        || {
+            let words = out.words.iter_mut().zip(&source.words).zip(selection.clone());
+            words.for_each(|((old, &new), is_selected)| *old = select_unpredictable(is_selected, new, *old));
+            if source.has_nulls() {
+                out.nulls.resize(out.words.len(), false);
+                let nulls = out.nulls.iter_mut().zip(&source.nulls).zip(selection);
+                nulls.for_each(|((old, &new), is_selected)| *old = select_unpredictable(is_selected, new, *old));
+            } else {
+                out.nulls.iter_mut().zip(selection).for_each(|(is_null, is_selected)| *is_null &= !is_selected);
+            }
+            // Drop the NULL mask if no row is NULL, because later kernels are faster without it.
+            let has_nulls = out.nulls.iter().fold(false, |any, is_null| any | is_null);
+            if !has_nulls {
+                out.nulls.clear();
+            }
+        },
+    );
 }

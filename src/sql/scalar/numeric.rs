@@ -1,54 +1,83 @@
-//! The functions of numbers.
+//! The mathematical functions. A result that overflows, or is infinite or NaN, becomes NULL.
 
-use super::row_loops::{floats, words};
-use super::{ScalarFunction, scalar};
+use super::function::{ScalarFunction, overload};
+use super::row_loops::{map_floats, map_words};
 use crate::types::Type::{Duration, Float, Integer};
-use crate::types::{float_to_word, word_to_float};
+use crate::types::{Column, float_to_word, word_to_float};
 
-#[rustfmt::skip]
-pub const ALL: &[ScalarFunction] = &[
-    scalar(&["abs"], &[Integer], Integer, |a, out| words(a, out, |[x]| x.checked_abs()))
-        .doc("abs(x)", "The magnitude of a number or a duration"),
-    scalar(&["abs"], &[Duration], Duration, |a, out| words(a, out, |[x]| x.checked_abs())),
-    scalar(&["abs"], &[Float], Float, |a, out| floats(a, out, |[x]| x.abs())),
-    // A float's word has its sign.
-    scalar(&["sign"], &[Float], Integer, |a, out| words(a, out, |[x]| Some(x.signum()))).doc("sign(x)", "-1, 0 or 1"),
-    scalar(&["round"], &[Integer], Integer, |a, out| words(a, out, |[x]| Some(x)))
-        .doc("round(x [, digits])", "The nearest number with so many decimals, halves away from 0"),
-    scalar(&["round"], &[Float], Float, |a, out| floats(a, out, |[x]| x.round())),
-    scalar(&["round"], &[Integer, Integer], Integer, |a, out| words(a, out, |[x, digits]| round_integer(x, digits))),
-    scalar(&["round"], &[Float, Integer], Float, |a, out| words(a, out, |[x, digits]| float_to_word(round(word_to_float(x), digits)))),
-    scalar(&["floor"], &[Integer], Integer, |a, out| words(a, out, |[x]| Some(x))).doc("floor(x)", "Rounded down"),
-    scalar(&["floor"], &[Float], Float, |a, out| floats(a, out, |[x]| x.floor())),
-    scalar(&["ceil", "ceiling"], &[Integer], Integer, |a, out| words(a, out, |[x]| Some(x))).doc("ceil(x)", "Rounded up"),
-    scalar(&["ceil", "ceiling"], &[Float], Float, |a, out| floats(a, out, |[x]| x.ceil())),
-    scalar(&["trunc"], &[Integer], Integer, |a, out| words(a, out, |[x]| Some(x))).doc("trunc(x)", "Rounded towards 0"),
-    scalar(&["trunc"], &[Float], Float, |a, out| floats(a, out, |[x]| x.trunc())),
-    scalar(&["mod"], &[Integer, Integer], Integer, |a, out| words(a, out, |[x, y]| (y != 0).then(|| x.wrapping_rem(y))))
-        .doc("mod(x, y)", "x % y"),
-    scalar(&["mod"], &[Float, Float], Float, |a, out| floats(a, out, |[x, y]| x % y)),
-    scalar(&["sqrt"], &[Float], Float, |a, out| floats(a, out, |[x]| x.sqrt())).doc("sqrt(x)", "The square root"),
-    scalar(&["cbrt"], &[Float], Float, |a, out| floats(a, out, |[x]| x.cbrt())).doc("cbrt(x)", "The cube root"),
-    scalar(&["pow", "power"], &[Float, Float], Float, |a, out| floats(a, out, |[x, y]| x.powf(y))).doc("pow(x, y)", "x to the power y"),
-    scalar(&["exp"], &[Float], Float, |a, out| floats(a, out, |[x]| x.exp())).doc("exp(x)", "e to the power x"),
-    scalar(&["ln"], &[Float], Float, |a, out| floats(a, out, |[x]| x.ln())).doc("ln(x)", "The natural logarithm"),
-    scalar(&["log2"], &[Float], Float, |a, out| floats(a, out, |[x]| x.log2())).doc("log2(x)", "The logarithm to base 2"),
-    scalar(&["log", "log10"], &[Float], Float, |a, out| floats(a, out, |[x]| x.log10()))
-        .doc("log([base,] x)", "The logarithm, to base 10 unless one is given"),
-    scalar(&["log"], &[Float, Float], Float, |a, out| floats(a, out, |[base, x]| x.log10() / base.log10())),
-    scalar(&["sin"], &[Float], Float, |a, out| floats(a, out, |[x]| x.sin())).doc("sin(x)", "The sine, of radians"),
-    scalar(&["cos"], &[Float], Float, |a, out| floats(a, out, |[x]| x.cos())).doc("cos(x)", "The cosine"),
-    scalar(&["bit_count"], &[Integer], Integer, |a, out| words(a, out, |[x]| Some(x.count_ones().into())))
-        .doc("bit_count(n)", "How many of its 64 bits are set"),
+/// Rounding an `i64` to this many digits before the decimal point always returns 0.
+const MAX_INTEGER_DIGITS: i64 = 20;
+
+pub const FUNCTIONS: &[ScalarFunction] = &[
+    overload(&["abs"], &[Integer], Integer, |args, out| map_words(args, out, |[x]| x.checked_abs()))
+        .with_doc("abs(x)", "Absolute value of a number or a duration"),
+    overload(&["abs"], &[Duration], Duration, |args, out| map_words(args, out, |[x]| x.checked_abs())),
+    overload(&["abs"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.abs())),
+    // The word of a float has the same sign as the float, so it does not need to be decoded.
+    overload(&["sign"], &[Float], Integer, |args, out| map_words(args, out, |[word]| Some(word.signum())))
+        .with_doc("sign(x)", "-1 if x is negative, 0 if x is zero, or 1 if x is positive"),
+    overload(&["round"], &[Integer], Integer, identity).with_doc(
+        "round(x [, digits])",
+        "x rounded to the given number of decimal places (default 0). Halves are rounded away from zero",
+    ),
+    overload(&["round"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.round())),
+    overload(&["round"], &[Integer, Integer], Integer, |args, out| {
+        map_words(args, out, |[x, digits]| round_integer(x, digits))
+    }),
+    overload(&["round"], &[Float, Integer], Float, |args, out| {
+        map_words(args, out, |[word, digits]| float_to_word(round_float(word_to_float(word), digits)))
+    }),
+    overload(&["floor"], &[Integer], Integer, identity).with_doc("floor(x)", "x rounded down to a whole number"),
+    overload(&["floor"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.floor())),
+    overload(&["ceil", "ceiling"], &[Integer], Integer, identity).with_doc("ceil(x)", "x rounded up to a whole number"),
+    overload(&["ceil", "ceiling"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.ceil())),
+    overload(&["trunc"], &[Integer], Integer, identity)
+        .with_doc("trunc(x)", "x rounded towards zero to a whole number"),
+    overload(&["trunc"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.trunc())),
+    overload(&["mod"], &[Integer, Integer], Integer, |args, out| {
+        map_words(args, out, |[x, y]| (y != 0).then(|| x.wrapping_rem(y)))
+    })
+    .with_doc("mod(x, y)", "Remainder of x divided by y, the same as x % y"),
+    overload(&["mod"], &[Float, Float], Float, |args, out| map_floats(args, out, |[x, y]| x % y)),
+    overload(&["sqrt"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.sqrt()))
+        .with_doc("sqrt(x)", "Square root of x"),
+    overload(&["cbrt"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.cbrt()))
+        .with_doc("cbrt(x)", "Cube root of x"),
+    overload(&["pow", "power"], &[Float, Float], Float, |args, out| map_floats(args, out, |[x, y]| x.powf(y)))
+        .with_doc("pow(x, y)", "x raised to the power y"),
+    overload(&["exp"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.exp()))
+        .with_doc("exp(x)", "e raised to the power x"),
+    overload(&["ln"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.ln()))
+        .with_doc("ln(x)", "Natural logarithm of x"),
+    overload(&["log2"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.log2()))
+        .with_doc("log2(x)", "Base-2 logarithm of x"),
+    overload(&["log", "log10"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.log10()))
+        .with_doc("log([base,] x)", "Logarithm of x to the given base (default 10)"),
+    overload(&["log"], &[Float, Float], Float, |args, out| map_floats(args, out, |[base, x]| x.log10() / base.log10())),
+    overload(&["sin"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.sin()))
+        .with_doc("sin(x)", "Sine of x, which is in radians"),
+    overload(&["cos"], &[Float], Float, |args, out| map_floats(args, out, |[x]| x.cos()))
+        .with_doc("cos(x)", "Cosine of x, which is in radians"),
+    overload(&["bit_count"], &[Integer], Integer, |args, out| map_words(args, out, |[n]| Some(n.count_ones().into())))
+        .with_doc("bit_count(n)", "Number of bits that are set in the 64-bit integer n"),
 ];
 
-fn round(x: f64, digits: i64) -> f64 {
-    let scale = 10f64.powi(digits.unsigned_abs().min(308) as i32);
+/// The kernel for rounding an integer to a whole number. Having an integer overload keeps the result an integer.
+fn identity(args: &[&Column], out: &mut Column) {
+    map_words(args, out, |[x]| Some(x));
+}
+
+/// Rounds to `digits` decimal places. A negative count rounds to tens, hundreds and so on. If scaling `x` overflows,
+/// `x` is returned unchanged.
+fn round_float(x: f64, digits: i64) -> f64 {
+    let scale = 10f64.powi(digits.unsigned_abs().min(f64::MAX_10_EXP as u64) as i32);
     let rounded = if digits < 0 { (x / scale).round() * scale } else { (x * scale).round() / scale };
     if rounded.is_finite() { rounded } else { x }
 }
 
+/// Rounds to a multiple of 10^-`digits`, so only a negative count changes `x`. For example, `round(1250, -2)` is 1300.
 fn round_integer(x: i64, digits: i64) -> Option<i64> {
-    let scale = 10i128.pow(digits.clamp(-20, 0).unsigned_abs() as u32);
-    ((i128::from(x) + scale / 2 * i128::from(x.signum())) / scale * scale).try_into().ok()
+    let scale = 10i128.pow(digits.clamp(-MAX_INTEGER_DIGITS, 0).unsigned_abs() as u32);
+    let half_away_from_zero = scale / 2 * i128::from(x.signum());
+    ((i128::from(x) + half_away_from_zero) / scale * scale).try_into().ok()
 }

@@ -1,68 +1,110 @@
-//! LIKE and regular expressions. Matching takes time in proportion to the text, whatever the pattern.
+//! LIKE and the `regexp_` functions.
+//!
+//! The `regex` crate does not backtrack, so the time for a match is linear in the length of the string for every
+//! pattern. A pattern must be a constant, and is compiled once. The kernels here therefore read only their first
+//! argument, which is the string. The other arguments are the constants that the call was built from.
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::ScalarCall;
-use super::row_loops::{MAX_TEXT_BYTES, test, to_part, to_text};
+use super::function::ScalarCall;
+use super::row_loops::{MAX_STRING_BYTES, map_strings_to_bool, map_to_string, map_to_substring};
 
-/// `options` are letters: `i` ignores case, and `s` lets `.` match a line's end.
+/// The letters that are valid in the `options` argument of a `regexp_` function.
+const OPTION_LETTERS: &str = "cisg";
+
+/// Compiles a regular expression. The error is a one-line reason. `options` can contain these letters:
+///
+/// | Letter | Effect |
+/// |---|---|
+/// | `c` | None, because matching is case-sensitive by default. The letter does not override `i`. |
+/// | `i` | Ignores case. |
+/// | `s` | Lets `.` match a newline. |
+/// | `g` | None here. The binder passes it to [`replace`], which then replaces every match. |
 pub fn compile(pattern: &str, options: &str) -> Result<Regex, String> {
-    if let Some(unknown) = options.chars().find(|letter| !"icsg".contains(*letter)) {
-        return Err(format!("`{unknown}` is no option; they are i, s and g"));
+    if let Some(unknown) = options.chars().find(|letter| !OPTION_LETTERS.contains(*letter)) {
+        return Err(format!(
+            "unknown option `{unknown}`; the options are c (case-sensitive), i (ignore case), \
+             s (`.` matches a newline) and g (replace every match)"
+        ));
     }
-    let built = RegexBuilder::new(pattern)
+    RegexBuilder::new(pattern)
         .case_insensitive(options.contains('i'))
         .dot_matches_new_line(options.contains('s'))
-        .build();
-    // The last line has the reason, and those before it draw the place.
-    built.map_err(|error| error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned())
+        .build()
+        .map_err(|error| {
+            // The last line of the crate's message is the reason. The lines before it repeat the pattern with carets.
+            let message = error.to_string();
+            message.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
+        })
 }
 
-/// The regular expression that means what a LIKE pattern does.
+/// Translates a LIKE pattern to a regular expression that must match the whole string.
+// @rename of_like like_to_regex
 pub fn of_like(pattern: &str, escape: Option<char>) -> String {
-    let (mut regex, mut characters) = (String::from(r"\A"), pattern.chars());
-    while let Some(c) = characters.next() {
-        match c {
-            _ if Some(c) == escape => regex += &regex::escape(&characters.next().unwrap_or(c).to_string()),
-            // Any bytes, since a payload need not be text.
+    let mut regex = String::from(r"\A");
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            _ if Some(character) == escape => {
+                // An escape character at the end of the pattern matches itself.
+                let escaped = characters.next().unwrap_or(character);
+                regex += &regex::escape(&escaped.to_string());
+            }
+            // `%` matches any bytes, because a payload need not be valid UTF-8.
             '%' => regex += "(?s-u:.*)",
             '_' => regex += "(?s:.)",
-            _ => regex += &regex::escape(&c.to_string()),
+            _ => regex += &regex::escape(&character.to_string()),
         }
     }
     regex + r"\z"
 }
 
-/// Each of these reads its first argument. The others are the constants that it was made from.
+/// A call that tests whether `regex` matches any part of the string.
 pub fn matches(name: &str, regex: Regex) -> ScalarCall {
-    ScalarCall::new(name, move |arguments, out| {
-        test(arguments, out, |[text]| regex.is_match(text));
-    })
+    ScalarCall::new(name, move |args, out| map_strings_to_bool(args, out, |[text]| regex.is_match(text)))
 }
 
+/// A call that returns capture group `group` of the first match, or the empty string if that group did not match.
 pub fn extract(regex: Regex, group: usize) -> ScalarCall {
-    ScalarCall::new("regexp_extract", move |arguments, out| {
-        to_part(arguments, out, |[text]| {
-            Some(regex.captures(text.bytes()).and_then(|found| found.get(group)).map_or(&[], |part| part.as_bytes()))
+    ScalarCall::new("regexp_extract", move |args, out| {
+        map_to_substring(args, out, |[text]| {
+            let group_match = regex.captures(text.bytes()).and_then(|captures| captures.get(group));
+            Some(group_match.map_or(&[], |group_match| group_match.as_bytes()))
         });
     })
 }
 
-/// In the replacement, `\1` is the first group.
-pub fn replace(regex: Regex, replacement: &str, is_global: bool) -> ScalarCall {
-    let mut template = replacement.replace('$', "$$").replace(r"\\", "\0");
-    (0..10).for_each(|group| template = template.replace(&format!(r"\{group}"), &format!("${{{group}}}")));
-    let template = template.replace('\0', r"\");
-    ScalarCall::new("regexp_replace", move |arguments, out| {
-        to_text(arguments, out, |[text], result| {
-            let (text, mut copied) = (text.bytes(), 0);
-            for found in regex.captures_iter(text).take(if is_global { usize::MAX } else { 1 }) {
-                let whole = found.get(0).filter(|_| result.len() <= MAX_TEXT_BYTES)?;
-                result.extend(&text[std::mem::replace(&mut copied, whole.end())..whole.start()]);
-                found.expand(template.as_bytes(), result);
+/// A call that replaces the first match, or every match if `replaces_all`. In `replacement`, `\1` stands for group 1.
+pub fn replace(regex: Regex, replacement: &str, replaces_all: bool) -> ScalarCall {
+    let template = replacement_template(replacement);
+    let max_replacements = if replaces_all { usize::MAX } else { 1 };
+    ScalarCall::new("regexp_replace", move |args, out| {
+        map_to_string(args, out, |[text], buffer| {
+            let text = text.bytes();
+            let mut previous_end = 0;
+            for captures in regex.captures_iter(text).take(max_replacements) {
+                if buffer.len() > MAX_STRING_BYTES {
+                    return None;
+                }
+                let whole_match = captures.get(0)?;
+                buffer.extend(&text[previous_end..whole_match.start()]);
+                captures.expand(template.as_bytes(), buffer);
+                previous_end = whole_match.end();
             }
-            result.extend(&text[copied..]);
+            buffer.extend(&text[previous_end..]);
             Some(())
         });
     })
+}
+
+/// Translates SQL's replacement syntax to the syntax of the `regex` crate. `\0` to `\9` become `${0}` to `${9}`, `\\`
+/// becomes one backslash, and `$` is escaped.
+fn replacement_template(replacement: &str) -> String {
+    // An escaped backslash is hidden while the groups are translated, so that `\\1` is not read as group 1.
+    const BACKSLASH_PLACEHOLDER: &str = "\0";
+    let mut template = replacement.replace('$', "$$").replace(r"\\", BACKSLASH_PLACEHOLDER);
+    for group in 0..=9 {
+        template = template.replace(&format!(r"\{group}"), &format!("${{{group}}}"));
+    }
+    template.replace(BACKSLASH_PLACEHOLDER, r"\")
 }

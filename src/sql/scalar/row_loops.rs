@@ -1,63 +1,82 @@
-//! The loops that make a kernel of a function of one row. A NULL argument gives NULL.
+//! The loops that turn a closure for one row into a kernel for whole columns.
+//!
+//! Each loop passes the first `N` arguments of a row to the closure as an array. If any of them is NULL, the closure is
+//! not called and the result is NULL. The result is also NULL if the closure returns `None`.
+//!
+//! | Loop | The closure receives | The closure returns |
+//! |---|---|---|
+//! | [`map_words`] | Words, such as integers and durations | A word |
+//! | [`map_floats`] | Floats | A float |
+//! | [`map_strings_to_bool`] | Byte strings | A boolean |
+//! | [`map_to_word`] | Values of any type | A word |
+//! | [`map_to_string`] | Values of any type | A new string, written to a buffer |
+//! | [`map_to_substring`] | Values of any type | A slice of an argument |
 
 use crate::types::{Column, ScalarRef, float_to_word, word_to_float};
 
-/// A longer string is NULL, so that a nest of functions cannot grow one without end.
-pub const MAX_TEXT_BYTES: usize = 1 << 20;
+/// A function returns NULL instead of a longer string. Without a limit, nested calls of `replace` could grow a string
+/// exponentially.
+pub const MAX_STRING_BYTES: usize = 1 << 20;
 
+/// The values of the first `N` arguments in `row`, or `None` if any of them is NULL.
 #[inline(always)]
-pub fn cells<'a, const N: usize>(arguments: &[&'a Column], row: usize) -> Option<[ScalarRef<'a>; N]> {
-    let cells = std::array::from_fn(|at| arguments[at].cell(row));
-    cells.iter().all(|cell| !matches!(cell, ScalarRef::Null)).then_some(cells)
+pub fn non_null_values<'a, const N: usize>(args: &[&'a Column], row: usize) -> Option<[ScalarRef<'a>; N]> {
+    let values = std::array::from_fn(|index| args[index].cell(row));
+    values.iter().all(|value| !matches!(value, ScalarRef::Null)).then_some(values)
 }
 
 #[inline(always)]
-pub fn to_word<const N: usize>(
-    arguments: &[&Column],
+pub fn map_to_word<const N: usize>(
+    args: &[&Column],
     out: &mut Column,
-    mut f: impl FnMut([ScalarRef; N]) -> Option<i64>,
+    mut compute: impl FnMut([ScalarRef; N]) -> Option<i64>,
 ) {
-    (0..arguments[0].len())
-        .for_each(|row| out.push(cells(arguments, row).and_then(&mut f).map_or(ScalarRef::Null, ScalarRef::Word)));
-}
-
-#[inline(always)]
-pub fn words<const N: usize>(arguments: &[&Column], out: &mut Column, f: impl Fn([i64; N]) -> Option<i64>) {
-    to_word(arguments, out, |cells: [ScalarRef; N]| f(cells.map(|cell| cell.word().unwrap_or(0))));
-}
-
-#[inline(always)]
-pub fn floats<const N: usize>(arguments: &[&Column], out: &mut Column, f: impl Fn([f64; N]) -> f64) {
-    words(arguments, out, |words: [i64; N]| float_to_word(f(words.map(word_to_float))));
-}
-
-#[inline(always)]
-pub fn test<const N: usize>(arguments: &[&Column], out: &mut Column, f: impl Fn([&[u8]; N]) -> bool) {
-    to_word(arguments, out, |cells: [ScalarRef; N]| Some(f(cells.map(ScalarRef::bytes)).into()));
-}
-
-/// `f` appends the result to an empty vector.
-#[inline(always)]
-pub fn to_text<const N: usize>(
-    arguments: &[&Column],
-    out: &mut Column,
-    f: impl Fn([ScalarRef; N], &mut Vec<u8>) -> Option<()>,
-) {
-    let mut text = Vec::new();
-    for row in 0..arguments[0].len() {
-        text.clear();
-        let is_made = cells(arguments, row).and_then(|cells| f(cells, &mut text)).is_some();
-        out.push(if is_made && text.len() <= MAX_TEXT_BYTES { ScalarRef::Long(&text) } else { ScalarRef::Null });
+    for row in 0..args[0].len() {
+        let result = non_null_values(args, row).and_then(&mut compute);
+        out.push(result.map_or(ScalarRef::Null, ScalarRef::Word));
     }
 }
 
-/// The result is a part of an argument.
 #[inline(always)]
-pub fn to_part<'a, const N: usize>(
-    arguments: &[&'a Column],
+pub fn map_words<const N: usize>(args: &[&Column], out: &mut Column, compute: impl Fn([i64; N]) -> Option<i64>) {
+    map_to_word(args, out, |values: [ScalarRef; N]| compute(values.map(|value| value.word().unwrap_or(0))));
+}
+
+/// A result that is infinite or NaN becomes NULL.
+#[inline(always)]
+pub fn map_floats<const N: usize>(args: &[&Column], out: &mut Column, compute: impl Fn([f64; N]) -> f64) {
+    map_words(args, out, |words: [i64; N]| float_to_word(compute(words.map(word_to_float))));
+}
+
+#[inline(always)]
+pub fn map_strings_to_bool<const N: usize>(args: &[&Column], out: &mut Column, predicate: impl Fn([&[u8]; N]) -> bool) {
+    map_to_word(args, out, |values: [ScalarRef; N]| Some(predicate(values.map(ScalarRef::bytes)).into()));
+}
+
+/// `write_result` appends its result to an empty buffer. A result longer than [`MAX_STRING_BYTES`] becomes NULL.
+#[inline(always)]
+pub fn map_to_string<const N: usize>(
+    args: &[&Column],
     out: &mut Column,
-    f: impl Fn([ScalarRef<'a>; N]) -> Option<&'a [u8]>,
+    write_result: impl Fn([ScalarRef; N], &mut Vec<u8>) -> Option<()>,
 ) {
-    (0..arguments[0].len())
-        .for_each(|row| out.push(cells(arguments, row).and_then(&f).map_or(ScalarRef::Null, ScalarRef::Long)));
+    let mut buffer = Vec::new();
+    for row in 0..args[0].len() {
+        buffer.clear();
+        let has_result = non_null_values(args, row).and_then(|values| write_result(values, &mut buffer)).is_some();
+        let is_valid = has_result && buffer.len() <= MAX_STRING_BYTES;
+        out.push(if is_valid { ScalarRef::Long(&buffer) } else { ScalarRef::Null });
+    }
+}
+
+#[inline(always)]
+pub fn map_to_substring<'a, const N: usize>(
+    args: &[&'a Column],
+    out: &mut Column,
+    compute: impl Fn([ScalarRef<'a>; N]) -> Option<&'a [u8]>,
+) {
+    for row in 0..args[0].len() {
+        let result = non_null_values(args, row).and_then(&compute);
+        out.push(result.map_or(ScalarRef::Null, ScalarRef::Long));
+    }
 }

@@ -1,54 +1,74 @@
-//! The functions that read sketches, and those that prepare values for them.
+//! The functions that read a sketch, and the internal functions that prepare values for a sketch.
 
-use super::row_loops::{floats, to_word};
-use super::{ScalarCall, ScalarFunction, scalar};
+use super::function::{ScalarCall, ScalarFunction, overload};
+use super::row_loops::{map_floats, map_to_word};
 use crate::sketch::{CountMin, Kmv, coarsen};
 use crate::types::Type::{Float, Integer, SetSketch};
 use crate::types::{Column, ScalarRef, float_to_word};
 
-#[rustfmt::skip]
-pub const ALL: &[ScalarFunction] = &[
-    scalar(&["cardinality"], &[SetSketch], Integer, |a, out| to_word(a, out, |[set]| Some(Kmv::read(set.bytes()).cardinality().round() as i64)))
-        .doc("cardinality(s)", "The distinct values in a kmv sketch"),
-    scalar(&["jaccard"], &[SetSketch, SetSketch], Float, |a, out| compare(a, out, |_, share| float_to_word(share)))
-        .doc("jaccard(s1, s2)", "The share of the values in either set that are in both"),
-    scalar(&["overlap"], &[SetSketch, SetSketch], Integer, |a, out| compare(a, out, |size, share| Some((size * share).round() as i64)))
-        .doc("overlap(s1, s2)", "How many values are in both sets"),
-    scalar(&["union_size"], &[SetSketch, SetSketch], Integer, |a, out| compare(a, out, |size, _| Some(size.round() as i64)))
-        .doc("union_size(s1, s2)", "How many are in either"),
+pub const FUNCTIONS: &[ScalarFunction] = &[
+    overload(&["cardinality"], &[SetSketch], Integer, |args, out| {
+        map_to_word(args, out, |[sketch]| Some(Kmv::read(sketch.bytes()).cardinality().round() as i64))
+    })
+    .with_doc("cardinality(s)", "Estimated number of distinct values in the kmv sketch s"),
+    overload(&["jaccard"], &[SetSketch, SetSketch], Float, |args, out| {
+        compare_sets(args, out, |_, jaccard| float_to_word(jaccard))
+    })
+    .with_doc(
+        "jaccard(s1, s2)",
+        "Similarity of two kmv sketches, from 0 to 1: their overlap divided by their union_size",
+    ),
+    overload(&["overlap"], &[SetSketch, SetSketch], Integer, |args, out| {
+        compare_sets(args, out, |union_size, jaccard| Some((union_size * jaccard).round() as i64))
+    })
+    .with_doc("overlap(s1, s2)", "Estimated number of distinct values that are in both kmv sketches"),
+    overload(&["union_size"], &[SetSketch, SetSketch], Integer, |args, out| {
+        compare_sets(args, out, |union_size, _| Some(union_size.round() as i64))
+    })
+    .with_doc("union_size(s1, s2)", "Estimated number of distinct values that are in at least one of two kmv sketches"),
 ];
 
-fn compare(arguments: &[&Column], out: &mut Column, result: fn(f64, f64) -> Option<i64>) {
-    to_word(arguments, out, |[a, b]| {
-        let (size, share) = Kmv::compare(a.bytes(), b.bytes());
-        result(size, share)
+/// Compares two KMV sketches in each row. `compute` receives the size of their union and their Jaccard index.
+fn compare_sets(args: &[&Column], out: &mut Column, compute: fn(f64, f64) -> Option<i64>) {
+    map_to_word(args, out, |[first, second]| {
+        let (union_size, jaccard) = Kmv::compare(first.bytes(), second.bytes());
+        compute(union_size, jaccard)
     });
 }
 
+/// Implements `frequency(sketch, value)`, the estimated count of a value in a count-min sketch.
 pub fn frequency() -> ScalarCall {
-    ScalarCall::new("frequency", |arguments, out| {
-        let (sketches, values) = (arguments[0], arguments[1]);
-        let of_row = |row| {
-            CountMin::frequency(sketches.cell(row).bytes(), values.cell_by_value(row)).filter(|_| !values.is_null(row))
-        };
-        (0..values.len()).for_each(|row| {
-            out.push(of_row(row).and_then(|count| count.try_into().ok()).map_or(ScalarRef::Null, ScalarRef::Word))
-        });
+    ScalarCall::new("frequency", |args, out| {
+        let sketches = args[0];
+        let values = args[1];
+        for row in 0..values.len() {
+            let count = CountMin::frequency(sketches.cell(row).bytes(), values.cell_by_value(row))
+                .filter(|_| !values.is_null(row))
+                .and_then(|count| i64::try_from(count).ok());
+            out.push(count.map_or(ScalarRef::Null, ScalarRef::Word));
+        }
     })
 }
 
+/// A call that rounds a float to 7 significant bits. An approximate quantile counts the rounded values, which limits
+/// the number of distinct values that it stores.
+// @rename coarsened round_for_quantiles
 pub fn coarsened() -> ScalarCall {
-    ScalarCall::new("coarse", |arguments, out| floats(arguments, out, |[x]| coarsen(x)))
+    ScalarCall::new("coarse", |args, out| map_floats(args, out, |[x]| coarsen(x)))
 }
 
-/// Several values as one string, so that their combinations can be counted.
+/// A call that encodes all its arguments as one byte string, so that an aggregate can count distinct combinations of
+/// them, as in `count(DISTINCT srcIP, destPort)`.
+// @rename packed pack_values
 pub fn packed() -> ScalarCall {
-    ScalarCall::new("pack", |arguments, out| {
-        let mut bytes = Vec::new();
-        for row in 0..arguments[0].len() {
-            bytes.clear();
-            arguments.iter().for_each(|column| column.cell(row).write(&mut bytes));
-            out.push(ScalarRef::Long(&bytes));
+    ScalarCall::new("pack", |args, out| {
+        let mut buffer = Vec::new();
+        for row in 0..args[0].len() {
+            buffer.clear();
+            for column in args {
+                column.cell(row).write(&mut buffer);
+            }
+            out.push(ScalarRef::Long(&buffer));
         }
     })
 }

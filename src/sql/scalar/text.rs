@@ -1,170 +1,354 @@
-//! The functions of strings. A string is any bytes; those that are not UTF-8 count as a character each.
+//! The string functions.
+//!
+//! A string can hold any bytes, because it often comes from a packet. Functions that count characters decode the string
+//! as UTF-8, and count each invalid byte as one character.
+//!
+//! A helper that builds a new string appends it to `buffer`, and returns `None` if the result is NULL.
 
 use std::io::Write;
 
 use memchr::memmem;
 
-use super::row_loops::{MAX_TEXT_BYTES, test, to_part, to_text, to_word};
-use super::{ScalarFunction, scalar};
+use super::function::{ScalarFunction, overload};
+use super::row_loops::{MAX_STRING_BYTES, map_strings_to_bool, map_to_string, map_to_substring, map_to_word};
 use crate::types::Type::{Boolean, Float, Integer, String};
-use crate::types::{ScalarRef, float_to_word};
+use crate::types::float_to_word;
 
-#[rustfmt::skip]
-pub const ALL: &[ScalarFunction] = &[
-    scalar(&["length", "char_length"], &[String], Integer, |a, out| to_word(a, out, |[s]| Some(length(s.bytes()))))
-        .doc("length(s)", "The characters"),
-    scalar(&["octet_length", "strlen"], &[String], Integer, |a, out| to_word(a, out, |[s]| Some(s.bytes().len() as i64)))
-        .doc("octet_length(s)", "The bytes"),
-    scalar(&["lower"], &[String], String, |a, out| to_text(a, out, |[s], text| recase(s.bytes(), str::to_lowercase, text)))
-        .doc("lower(s)", "In lower case"),
-    scalar(&["upper"], &[String], String, |a, out| to_text(a, out, |[s], text| recase(s.bytes(), str::to_uppercase, text)))
-        .doc("upper(s)", "In upper case"),
-    scalar(&["trim"], &[String], String, |a, out| to_part(a, out, |[s]| Some(trim(s.bytes(), b" ", [true, true]))))
-        .doc("trim(s [, characters])", "Without spaces, or those characters, at either end"),
-    scalar(&["trim"], &[String, String], String, |a, out| to_part(a, out, |[s, set]| Some(trim(s.bytes(), set.bytes(), [true, true])))),
-    scalar(&["ltrim"], &[String], String, |a, out| to_part(a, out, |[s]| Some(trim(s.bytes(), b" ", [true, false]))))
-        .doc("ltrim(s [, characters])", "Likewise at the start"),
-    scalar(&["ltrim"], &[String, String], String, |a, out| to_part(a, out, |[s, set]| Some(trim(s.bytes(), set.bytes(), [true, false])))),
-    scalar(&["rtrim"], &[String], String, |a, out| to_part(a, out, |[s]| Some(trim(s.bytes(), b" ", [false, true]))))
-        .doc("rtrim(s [, characters])", "Likewise at the end"),
-    scalar(&["rtrim"], &[String, String], String, |a, out| to_part(a, out, |[s, set]| Some(trim(s.bytes(), set.bytes(), [false, true])))),
-    scalar(&["substr", "substring"], &[String, Integer], String, |a, out| to_part(a, out, |[s, start]| Some(substring(s.bytes(), start.word()?, i64::MAX))))
-        .doc("substr(s, start [, length])", "Characters counted from 1, or if start is negative from the end"),
-    scalar(&["substr", "substring"], &[String, Integer, Integer], String, |a, out| to_part(a, out, |[s, start, n]| Some(substring(s.bytes(), start.word()?, n.word()?)))),
-    scalar(&["left"], &[String, Integer], String, |a, out| to_part(a, out, |[s, n]| Some(split_at(s.bytes(), n.word()?).0)))
-        .doc("left(s, n)", "The first n characters, or all but the last -n"),
-    scalar(&["right"], &[String, Integer], String, |a, out| to_part(a, out, |[s, n]| Some(match n.word()? { 0 => &[], n => split_at(s.bytes(), n.saturating_neg()).1 })))
-        .doc("right(s, n)", "The last n characters, or all but the first -n"),
-    scalar(&["split_part"], &[String, String, Integer], String, |a, out| to_part(a, out, |[s, mark, n]| Some(split_part(s.bytes(), mark.bytes(), n.word()?))))
-        .doc("split_part(s, separator, n)", "Part n, counted from 1 or from -1 at the end; '' if there is none"),
-    scalar(&["registered_domain"], &[String], String, |a, out| to_text(a, out, |[name], text| registered_domain(name.bytes(), text)))
-        .doc("registered_domain(name)", "A public suffix and the label before it, as example.co.uk of www.example.co.uk:8080; else NULL"),
-    scalar(&["strpos", "instr"], &[String, String], Integer, |a, out| to_word(a, out, |[s, part]| Some(memmem::find(s.bytes(), part.bytes()).map_or(0, |at| length(&s.bytes()[..at]) + 1))))
-        .doc("strpos(s, part)", "Where the part first begins, counted from 1; 0 if nowhere"),
-    scalar(&["contains", "str_exists_substr"], &[String, String], Boolean, |a, out| test(a, out, |[s, part]| memmem::find(s, part).is_some()))
-        .doc("contains(s, part)", "Whether the part is in it"),
-    scalar(&["starts_with", "str_match_start"], &[String, String], Boolean, |a, out| test(a, out, |[s, part]| s.starts_with(part)))
-        .doc("starts_with(s, part)", "Whether it begins so"),
-    scalar(&["ends_with"], &[String, String], Boolean, |a, out| test(a, out, |[s, part]| s.ends_with(part)))
-        .doc("ends_with(s, part)", "Whether it ends so"),
-    scalar(&["str_match_offset"], &[Integer, String, String], Boolean, |a, out| to_word(a, out, |[at, part, s]| Some(after(s, at).is_some_and(|s| s.starts_with(part.bytes())).into())))
-        .doc("str_match_offset(offset, part, s)", "Whether the part is at that byte offset"),
-    scalar(&["replace"], &[String, String, String], String, |a, out| to_text(a, out, |[s, old, new], text| replace(s.bytes(), old.bytes(), new.bytes(), text)))
-        .doc("replace(s, old, new)", "With every old replaced"),
-    scalar(&["reverse"], &[String], String, |a, out| to_text(a, out, |[s], text| characters(s.bytes()).collect::<Vec<_>>().iter().try_rfold((), |(), c| text.write_all(c).ok())))
-        .doc("reverse(s)", "Its characters backwards"),
-    scalar(&["lpad"], &[String, Integer, String], String, |a, out| to_text(a, out, |[s, n, fill], text| pad(s.bytes(), n.word()?, fill.bytes(), true, text)))
-        .doc("lpad(s, n, fill)", "Cut or filled at its start to n characters"),
-    scalar(&["rpad"], &[String, Integer, String], String, |a, out| to_text(a, out, |[s, n, fill], text| pad(s.bytes(), n.word()?, fill.bytes(), false, text)))
-        .doc("rpad(s, n, fill)", "Likewise at its end"),
-    scalar(&["hex", "to_hex"], &[String], String, |a, out| to_text(a, out, |[s], text| s.bytes().iter().try_for_each(|byte| write!(text, "{byte:02X}")).ok()))
-        .doc("hex(x)", "A string's bytes, or an integer, in hexadecimal"),
-    scalar(&["hex", "to_hex"], &[Integer], String, |a, out| to_text(a, out, |[n], text| write!(text, "{:X}", n.word()?).ok())),
-    scalar(&["unhex", "from_hex"], &[String], String, |a, out| to_text(a, out, |[s], text| unhex(s.bytes(), text)))
-        .doc("unhex(s)", "The bytes that pairs of hexadecimal digits spell"),
-    scalar(&["get_byte"], &[String, Integer], Integer, |a, out| to_word(a, out, |[s, at]| after(s, at)?.first().map(|&byte| byte.into())))
-        .doc("get_byte(s, offset)", "The byte at an offset counted from 0"),
-    scalar(&["byte_entropy"], &[String], Float, |a, out| to_word(a, out, |[s]| float_to_word(entropy(s.bytes()))))
-        .doc("byte_entropy(s)", "The entropy of its bytes, from 0 to 8 bits"),
+pub const FUNCTIONS: &[ScalarFunction] = &[
+    overload(&["length", "char_length"], &[String], Integer, |args, out| {
+        map_to_word(args, out, |[text]| Some(char_count(text.bytes())))
+    })
+    .with_doc("length(s)", "Number of characters in s"),
+    overload(&["octet_length", "strlen"], &[String], Integer, |args, out| {
+        map_to_word(args, out, |[text]| Some(text.bytes().len() as i64))
+    })
+    .with_doc("octet_length(s)", "Number of bytes in s"),
+    overload(&["lower"], &[String], String, |args, out| {
+        map_to_string(args, out, |[text], buffer| convert_case(text.bytes(), str::to_lowercase, buffer))
+    })
+    .with_doc("lower(s)", "s converted to lower case"),
+    overload(&["upper"], &[String], String, |args, out| {
+        map_to_string(args, out, |[text], buffer| convert_case(text.bytes(), str::to_uppercase, buffer))
+    })
+    .with_doc("upper(s)", "s converted to upper case"),
+    overload(&["trim"], &[String], String, |args, out| {
+        map_to_substring(args, out, |[text]| Some(trim(text.bytes(), b" ", TrimSide::Both)))
+    })
+    .with_doc("trim(s [, characters])", "s with spaces, or any of the given characters, removed from both ends"),
+    overload(&["trim"], &[String, String], String, |args, out| {
+        map_to_substring(args, out, |[text, unwanted]| Some(trim(text.bytes(), unwanted.bytes(), TrimSide::Both)))
+    }),
+    overload(&["ltrim"], &[String], String, |args, out| {
+        map_to_substring(args, out, |[text]| Some(trim(text.bytes(), b" ", TrimSide::Start)))
+    })
+    .with_doc("ltrim(s [, characters])", "s with spaces, or any of the given characters, removed from the start"),
+    overload(&["ltrim"], &[String, String], String, |args, out| {
+        map_to_substring(args, out, |[text, unwanted]| Some(trim(text.bytes(), unwanted.bytes(), TrimSide::Start)))
+    }),
+    overload(&["rtrim"], &[String], String, |args, out| {
+        map_to_substring(args, out, |[text]| Some(trim(text.bytes(), b" ", TrimSide::End)))
+    })
+    .with_doc("rtrim(s [, characters])", "s with spaces, or any of the given characters, removed from the end"),
+    overload(&["rtrim"], &[String, String], String, |args, out| {
+        map_to_substring(args, out, |[text, unwanted]| Some(trim(text.bytes(), unwanted.bytes(), TrimSide::End)))
+    }),
+    overload(&["substr", "substring"], &[String, Integer], String, |args, out| {
+        map_to_substring(args, out, |[text, start]| Some(substring(text.bytes(), start.word()?, i64::MAX)))
+    })
+    .with_doc(
+        "substr(s, start [, length])",
+        "Part of s that begins at character start, counting from 1. A negative start counts from the end",
+    ),
+    overload(&["substr", "substring"], &[String, Integer, Integer], String, |args, out| {
+        map_to_substring(args, out, |[text, start, count]| Some(substring(text.bytes(), start.word()?, count.word()?)))
+    }),
+    overload(&["left"], &[String, Integer], String, |args, out| {
+        map_to_substring(args, out, |[text, count]| Some(left(text.bytes(), count.word()?)))
+    })
+    .with_doc("left(s, n)", "First n characters of s. If n is negative, all except the last -n characters"),
+    overload(&["right"], &[String, Integer], String, |args, out| {
+        map_to_substring(args, out, |[text, count]| Some(right(text.bytes(), count.word()?)))
+    })
+    .with_doc("right(s, n)", "Last n characters of s. If n is negative, all except the first -n characters"),
+    overload(&["split_part"], &[String, String, Integer], String, |args, out| {
+        map_to_substring(args, out, |[text, separator, n]| Some(split_part(text.bytes(), separator.bytes(), n.word()?)))
+    })
+    .with_doc(
+        "split_part(s, separator, n)",
+        "Part n of s, split at each separator. 1 is the first part and -1 the last. Returns '' if there is no part n",
+    ),
+    overload(&["registered_domain"], &[String], String, |args, out| {
+        map_to_string(args, out, |[host], buffer| registered_domain(host.bytes(), buffer))
+    })
+    .with_doc(
+        "registered_domain(name)",
+        "Public suffix plus one label, such as example.co.uk for www.example.co.uk:8080. NULL if there is none",
+    ),
+    overload(&["strpos", "instr"], &[String, String], Integer, |args, out| {
+        map_to_word(args, out, |[text, part]| Some(char_position(text.bytes(), part.bytes())))
+    })
+    .with_doc("strpos(s, part)", "Position of the first occurrence of part in s, counting from 1, or 0 if not found"),
+    overload(&["contains", "str_exists_substr"], &[String, String], Boolean, |args, out| {
+        map_strings_to_bool(args, out, |[text, part]| memmem::find(text, part).is_some())
+    })
+    .with_doc("contains(s, part)", "True if s contains part"),
+    overload(&["starts_with", "str_match_start"], &[String, String], Boolean, |args, out| {
+        map_strings_to_bool(args, out, |[text, part]| text.starts_with(part))
+    })
+    .with_doc("starts_with(s, part)", "True if s starts with part"),
+    overload(&["ends_with"], &[String, String], Boolean, |args, out| {
+        map_strings_to_bool(args, out, |[text, part]| text.ends_with(part))
+    })
+    .with_doc("ends_with(s, part)", "True if s ends with part"),
+    overload(&["str_match_offset"], &[Integer, String, String], Boolean, |args, out| {
+        map_to_word(args, out, |[offset, part, text]| {
+            let tail = skip_bytes(text.bytes(), offset.word()?);
+            Some(tail.is_some_and(|tail| tail.starts_with(part.bytes())).into())
+        })
+    })
+    .with_doc("str_match_offset(offset, part, s)", "True if part occurs in s at the byte offset, counting from 0"),
+    overload(&["replace"], &[String, String, String], String, |args, out| {
+        map_to_string(args, out, |[text, old, new], buffer| replace(text.bytes(), old.bytes(), new.bytes(), buffer))
+    })
+    .with_doc("replace(s, old, new)", "s with every occurrence of old replaced by new"),
+    overload(&["reverse"], &[String], String, |args, out| {
+        map_to_string(args, out, |[text], buffer| reverse(text.bytes(), buffer))
+    })
+    .with_doc("reverse(s)", "The characters of s in reverse order"),
+    overload(&["lpad"], &[String, Integer, String], String, |args, out| {
+        map_to_string(args, out, |[text, width, fill], buffer| {
+            pad(text.bytes(), width.word()?, fill.bytes(), PadSide::Start, buffer)
+        })
+    })
+    .with_doc("lpad(s, n, fill)", "s padded on the left with fill to n characters. A longer s is truncated to n"),
+    overload(&["rpad"], &[String, Integer, String], String, |args, out| {
+        map_to_string(args, out, |[text, width, fill], buffer| {
+            pad(text.bytes(), width.word()?, fill.bytes(), PadSide::End, buffer)
+        })
+    })
+    .with_doc("rpad(s, n, fill)", "s padded on the right with fill to n characters. A longer s is truncated to n"),
+    overload(&["hex", "to_hex"], &[String], String, |args, out| {
+        map_to_string(args, out, |[text], buffer| encode_hex(text.bytes(), buffer))
+    })
+    .with_doc("hex(x)", "An integer, or the bytes of a string, in upper-case hexadecimal"),
+    overload(&["hex", "to_hex"], &[Integer], String, |args, out| {
+        map_to_string(args, out, |[n], buffer| write!(buffer, "{:X}", n.word()?).ok())
+    }),
+    overload(&["unhex", "from_hex"], &[String], String, |args, out| {
+        map_to_string(args, out, |[digits], buffer| decode_hex(digits.bytes(), buffer))
+    })
+    .with_doc("unhex(s)", "Bytes decoded from the pairs of hexadecimal digits in s. NULL if s is not valid"),
+    overload(&["get_byte"], &[String, Integer], Integer, |args, out| {
+        map_to_word(args, out, |[text, offset]| {
+            skip_bytes(text.bytes(), offset.word()?)?.first().map(|&byte| byte.into())
+        })
+    })
+    .with_doc("get_byte(s, offset)", "Value of the byte at the offset, counting from 0. NULL if s is too short"),
+    overload(&["byte_entropy"], &[String], Float, |args, out| {
+        map_to_word(args, out, |[text]| float_to_word(byte_entropy(text.bytes())))
+    })
+    .with_doc("byte_entropy(s)", "Shannon entropy of the bytes of s, from 0 to 8 bits per byte"),
 ];
 
+#[derive(Clone, Copy)]
+enum TrimSide {
+    Start,
+    End,
+    Both,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PadSide {
+    Start,
+    End,
+}
+
+/// The bytes of each character of `text`.
 fn characters(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.utf8_chunks().flat_map(|chunk| {
         let valid = chunk.valid();
-        valid
-            .char_indices()
-            .map(move |(at, c)| &valid.as_bytes()[at..at + c.len_utf8()])
-            .chain(chunk.invalid().chunks(1))
+        let valid_characters =
+            valid.char_indices().map(move |(offset, c)| &valid.as_bytes()[offset..offset + c.len_utf8()]);
+        valid_characters.chain(chunk.invalid().chunks(1))
     })
 }
 
-fn length(text: &[u8]) -> i64 {
-    (if text.is_ascii() { text.len() } else { characters(text).count() }) as i64
+fn char_count(text: &[u8]) -> i64 {
+    let count = if text.is_ascii() { text.len() } else { characters(text).count() };
+    count as i64
 }
 
-fn after<'a>(text: ScalarRef<'a>, offset: ScalarRef) -> Option<&'a [u8]> {
-    text.bytes().get(usize::try_from(offset.word()?).ok()?..)
+/// The position of the first occurrence of `part`, in characters from 1. Returns 0 if `text` does not contain `part`.
+fn char_position(text: &[u8], part: &[u8]) -> i64 {
+    memmem::find(text, part).map_or(0, |offset| char_count(&text[..offset]) + 1)
 }
 
-/// Splits after `n` characters, or before the last `-n`.
-fn split_at(text: &[u8], n: i64) -> (&[u8], &[u8]) {
-    let n = if n < 0 { (length(text) + n).max(0) } else { n };
-    text.split_at(characters(text).take(n as usize).map(<[u8]>::len).sum())
+/// The bytes from `offset` onwards, or `None` if the offset is negative or beyond the end.
+fn skip_bytes(text: &[u8], offset: i64) -> Option<&[u8]> {
+    text.get(usize::try_from(offset).ok()?..)
 }
 
-fn substring(text: &[u8], start: i64, count: i64) -> &[u8] {
-    let first = if start < 0 { length(text) + start } else { start - 1 };
-    let other = first.saturating_add(count);
-    split_at(split_at(text, first.max(other).max(0)).0, first.min(other).max(0)).1
+/// The first `count` characters. A negative count returns all except the last `-count` characters.
+fn left(text: &[u8], count: i64) -> &[u8] {
+    let count = if count < 0 { (char_count(text) + count).max(0) } else { count };
+    let byte_count: usize = characters(text).take(count as usize).map(<[u8]>::len).sum();
+    &text[..byte_count]
 }
 
-fn recase(text: &[u8], change: fn(&str) -> std::string::String, out: &mut Vec<u8>) -> Option<()> {
-    text.utf8_chunks()
-        .try_for_each(|chunk| out.write_all(change(chunk.valid()).as_bytes()).and(out.write_all(chunk.invalid())))
-        .ok()
-}
-
-fn trim<'a>(text: &'a [u8], set: &[u8], [from_start, from_end]: [bool; 2]) -> &'a [u8] {
-    let (mut at, mut first, mut end) = (0, None, 0);
-    for character in characters(text) {
-        if characters(set).all(|trimmed| trimmed != character) {
-            (first, end) = (first.or(Some(at)), at + character.len());
-        }
-        at += character.len();
+/// The last `count` characters. A negative count returns all except the first `-count` characters.
+fn right(text: &[u8], count: i64) -> &[u8] {
+    if count == 0 {
+        return &[];
     }
-    first.map_or(&[], |first| &text[if from_start { first } else { 0 }..if from_end { end } else { at }])
+    let skipped = left(text, count.saturating_neg());
+    &text[skipped.len()..]
 }
 
-fn parts<'a>(text: &'a [u8], separator: &[u8]) -> impl Iterator<Item = &'a [u8]> {
-    let mut start = 0;
-    let ends = memmem::find_iter(text, separator).filter(|_| !separator.is_empty()).chain([text.len()]);
-    ends.map(move |end| &text[std::mem::replace(&mut start, end + separator.len())..end])
+/// Returns `count` characters from position `start`, where 1 is the first character and -1 is the last.
+///
+/// A negative count selects the characters before `start`. Positions outside the string are ignored, so
+/// `substr('abc', 0, 2)` is `'a'`.
+fn substring(text: &[u8], start: i64, count: i64) -> &[u8] {
+    let anchor = if start < 0 { char_count(text) + start } else { start - 1 };
+    let other_end = anchor.saturating_add(count);
+    let start_index = anchor.min(other_end).max(0);
+    let end_index = anchor.max(other_end).max(0);
+    let up_to_end = left(text, end_index);
+    let skipped = left(up_to_end, start_index);
+    &up_to_end[skipped.len()..]
 }
 
-fn split_part<'a>(text: &'a [u8], separator: &[u8], n: i64) -> &'a [u8] {
-    let index = if n < 0 { parts(text, separator).count() as i64 + n } else { n - 1 };
-    usize::try_from(index).ok().and_then(|index| parts(text, separator).nth(index)).unwrap_or_default()
+/// Applies `convert` to the valid UTF-8 in `text`, and copies invalid bytes unchanged.
+fn convert_case(text: &[u8], convert: fn(&str) -> std::string::String, buffer: &mut Vec<u8>) -> Option<()> {
+    for chunk in text.utf8_chunks() {
+        buffer.extend(convert(chunk.valid()).as_bytes());
+        buffer.extend(chunk.invalid());
+    }
+    Some(())
 }
 
-fn replace(text: &[u8], old: &[u8], new: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    parts(text, old).enumerate().try_for_each(|(number, part)| {
-        out.extend(if number > 0 { new } else { &[] }.iter().chain(part));
-        (out.len() <= MAX_TEXT_BYTES).then_some(())
+/// Removes the characters that occur in `unwanted` from one or both ends of `text`.
+fn trim<'a>(text: &'a [u8], unwanted: &[u8], side: TrimSide) -> &'a [u8] {
+    // Find the byte range from the first character that is kept to the last.
+    let mut kept_start = None;
+    let mut kept_end = 0;
+    let mut offset = 0;
+    for character in characters(text) {
+        if characters(unwanted).all(|candidate| candidate != character) {
+            kept_start.get_or_insert(offset);
+            kept_end = offset + character.len();
+        }
+        offset += character.len();
+    }
+    let Some(kept_start) = kept_start else { return &[] };
+    match side {
+        TrimSide::Start => &text[kept_start..],
+        TrimSide::End => &text[..kept_end],
+        TrimSide::Both => &text[kept_start..kept_end],
+    }
+}
+
+/// Splits `text` at each occurrence of `separator`. An empty separator does not split the text.
+fn split<'a>(text: &'a [u8], separator: &[u8]) -> impl Iterator<Item = &'a [u8]> {
+    let part_ends = memmem::find_iter(text, separator).filter(|_| !separator.is_empty()).chain([text.len()]);
+    let mut part_start = 0;
+    part_ends.map(move |part_end| {
+        let part = &text[part_start..part_end];
+        part_start = part_end + separator.len();
+        part
     })
 }
 
-fn pad(text: &[u8], width: i64, fill: &[u8], at_start: bool, out: &mut Vec<u8>) -> Option<()> {
-    let kept = split_at(text, Some(width.max(0)).filter(|&width| width <= MAX_TEXT_BYTES as i64)?).0;
-    let fill: Vec<_> = characters(fill).collect();
-    let padding: Vec<u8> =
-        fill.iter().cycle().take((width.max(0) - length(kept)) as usize).copied().flatten().copied().collect();
-    out.write_all(&if at_start { [&padding, kept] } else { [kept, &padding] }.concat()).ok()
+/// Part `n` of `text`, where 1 is the first part and -1 is the last. The result is empty if there is no such part.
+fn split_part<'a>(text: &'a [u8], separator: &[u8], n: i64) -> &'a [u8] {
+    let index = if n < 0 { split(text, separator).count() as i64 + n } else { n - 1 };
+    usize::try_from(index).ok().and_then(|index| split(text, separator).nth(index)).unwrap_or_default()
 }
 
-fn unhex(digits: &[u8], out: &mut Vec<u8>) -> Option<()> {
+fn replace(text: &[u8], old: &[u8], new: &[u8], buffer: &mut Vec<u8>) -> Option<()> {
+    for (index, part) in split(text, old).enumerate() {
+        if index > 0 {
+            buffer.extend(new);
+        }
+        buffer.extend(part);
+        // Stop early, because the complete result could be far larger than the limit.
+        if buffer.len() > MAX_STRING_BYTES {
+            return None;
+        }
+    }
+    Some(())
+}
+
+fn reverse(text: &[u8], buffer: &mut Vec<u8>) -> Option<()> {
+    let forwards: Vec<&[u8]> = characters(text).collect();
+    for &character in forwards.iter().rev() {
+        buffer.extend(character);
+    }
+    Some(())
+}
+
+/// Truncates `text` to `width` characters, or extends it by repeating `fill`. An empty `fill` adds nothing.
+fn pad(text: &[u8], width: i64, fill: &[u8], side: PadSide, buffer: &mut Vec<u8>) -> Option<()> {
+    let width = width.max(0);
+    if width > MAX_STRING_BYTES as i64 {
+        return None;
+    }
+    let text = left(text, width);
+    let padding_width = (width - char_count(text)) as usize;
+    let fill_characters: Vec<&[u8]> = characters(fill).collect();
+
+    if side == PadSide::End {
+        buffer.extend(text);
+    }
+    for &character in fill_characters.iter().cycle().take(padding_width) {
+        buffer.extend(character);
+    }
+    if side == PadSide::Start {
+        buffer.extend(text);
+    }
+    Some(())
+}
+
+fn encode_hex(bytes: &[u8], buffer: &mut Vec<u8>) -> Option<()> {
+    for byte in bytes {
+        write!(buffer, "{byte:02X}").ok()?;
+    }
+    Some(())
+}
+
+/// Returns `None` if the number of digits is odd, or if a character is not a hexadecimal digit.
+fn decode_hex(digits: &[u8], buffer: &mut Vec<u8>) -> Option<()> {
     let (pairs, []) = digits.as_chunks::<2>() else { return None };
-    let value = |digit: u8| char::from(digit).to_digit(16);
-    pairs.iter().try_for_each(|&[high, low]| out.write_all(&[(value(high)? << 4 | value(low)?) as u8]).ok())
+    let digit_value = |digit: u8| char::from(digit).to_digit(16);
+    for &[high, low] in pairs {
+        buffer.push(((digit_value(high)? << 4) | digit_value(low)?) as u8);
+    }
+    Some(())
 }
 
-fn entropy(bytes: &[u8]) -> f64 {
-    let (mut counts, total) = ([0u32; 256], bytes.len() as f64);
-    bytes.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
-    counts
-        .into_iter()
-        .filter(|&count| count > 0)
-        .map(f64::from)
-        .map(|count| count / total * (total / count).log2())
-        .sum()
+/// The Shannon entropy of the byte values, in bits per byte.
+fn byte_entropy(bytes: &[u8]) -> f64 {
+    let mut counts = [0u32; 256];
+    for &byte in bytes {
+        counts[usize::from(byte)] += 1;
+    }
+    let total = bytes.len() as f64;
+    let nonzero_counts = counts.into_iter().filter(|&count| count > 0).map(f64::from);
+    nonzero_counts.map(|count| count / total * (total / count).log2()).sum()
 }
 
-fn registered_domain(name: &[u8], text: &mut Vec<u8>) -> Option<()> {
-    let name = name.split(|&byte| byte == b':').next()?;
-    let name = name.strip_suffix(b".").unwrap_or(name);
-    // No top-level domain is a number, and the end of an IPv4 address is.
-    name.rsplit(|&byte| byte == b'.').next().filter(|last| !last.iter().all(u8::is_ascii_digit))?;
-    text.extend(name.iter().map(u8::to_ascii_lowercase));
-    let length = psl::domain(text)?.as_bytes().len();
-    text.drain(..text.len() - length);
+/// Writes the registered domain of `host` in lower case, according to the Public Suffix List. The host can have a port,
+/// as in an HTTP Host header, or a trailing dot.
+fn registered_domain(host: &[u8], buffer: &mut Vec<u8>) -> Option<()> {
+    let without_port = host.split(|&byte| byte == b':').next()?;
+    let name = without_port.strip_suffix(b".").unwrap_or(without_port);
+    // No top-level domain is numeric, so this check rejects an IPv4 address.
+    let last_label = name.rsplit(|&byte| byte == b'.').next()?;
+    if last_label.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    buffer.extend(name.iter().map(u8::to_ascii_lowercase));
+    let domain_length = psl::domain(buffer)?.as_bytes().len();
+    buffer.drain(..buffer.len() - domain_length);
     Some(())
 }

@@ -1,34 +1,48 @@
-//! The functions of timestamps that read the calendar, which is always UTC's.
-
-use std::io::Write;
+//! The functions that convert a timestamp to a calendar date or a time of day. They always use UTC.
 
 use jiff::civil::DateTime;
+use jiff::tz::Offset;
 
-use super::row_loops::{to_text, words};
-use super::{ScalarFunction, scalar};
+use super::function::{ScalarFunction, overload};
+use super::row_loops::{map_to_string, map_words};
 use crate::types::Type::{Integer, String, Timestamp};
 use crate::types::{Column, time};
 
-#[rustfmt::skip]
-pub const ALL: &[ScalarFunction] = &[
-    scalar(&["year"], &[Timestamp], Integer, |a, out| part(a, out, |t| t.year().into())).doc("year(t)", "The year"),
-    scalar(&["month"], &[Timestamp], Integer, |a, out| part(a, out, |t| t.month().into())).doc("month(t)", "1 to 12"),
-    scalar(&["day"], &[Timestamp], Integer, |a, out| part(a, out, |t| t.day().into())).doc("day(t)", "1 to 31"),
-    scalar(&["hour"], &[Timestamp], Integer, |a, out| part(a, out, |t| t.hour().into())).doc("hour(t)", "0 to 23"),
-    scalar(&["minute"], &[Timestamp], Integer, |a, out| part(a, out, |t| t.minute().into())).doc("minute(t)", "0 to 59"),
-    scalar(&["second"], &[Timestamp], Integer, |a, out| part(a, out, |t| t.second().into())).doc("second(t)", "0 to 59"),
-    scalar(&["dayofweek", "dow"], &[Timestamp], Integer, |a, out| part(a, out, |t| t.weekday() as i64 % 7))
-        .doc("dayofweek(t)", "0 for Sunday to 6 for Saturday"),
-    scalar(&["dayofyear", "doy"], &[Timestamp], Integer, |a, out| part(a, out, |t| t.day_of_year().into())).doc("dayofyear(t)", "1 to 366"),
-    scalar(&["strftime"], &[Timestamp, String], String, strftime).doc("strftime(t, format)", "As text, by a format such as '%Y-%m-%d %H:%M'"),
+pub const FUNCTIONS: &[ScalarFunction] = &[
+    overload(&["year"], &[Timestamp], Integer, |args, out| date_part(args, out, |t| t.year().into()))
+        .with_doc("year(t)", "Year of t, in UTC"),
+    overload(&["month"], &[Timestamp], Integer, |args, out| date_part(args, out, |t| t.month().into()))
+        .with_doc("month(t)", "Month of the year in UTC, from 1 to 12"),
+    overload(&["day"], &[Timestamp], Integer, |args, out| date_part(args, out, |t| t.day().into()))
+        .with_doc("day(t)", "Day of the month in UTC, from 1 to 31"),
+    overload(&["hour"], &[Timestamp], Integer, |args, out| date_part(args, out, |t| t.hour().into()))
+        .with_doc("hour(t)", "Hour of the day in UTC, from 0 to 23"),
+    overload(&["minute"], &[Timestamp], Integer, |args, out| date_part(args, out, |t| t.minute().into()))
+        .with_doc("minute(t)", "Minute of the hour, from 0 to 59"),
+    overload(&["second"], &[Timestamp], Integer, |args, out| date_part(args, out, |t| t.second().into()))
+        .with_doc("second(t)", "Second of the minute, from 0 to 59"),
+    overload(&["dayofweek", "dow"], &[Timestamp], Integer, |args, out| {
+        date_part(args, out, |t| t.weekday().to_sunday_zero_offset().into())
+    })
+    .with_doc("dayofweek(t)", "Day of the week in UTC, from 0 (Sunday) to 6 (Saturday)"),
+    overload(&["dayofyear", "doy"], &[Timestamp], Integer, |args, out| {
+        date_part(args, out, |t| t.day_of_year().into())
+    })
+    .with_doc("dayofyear(t)", "Day of the year in UTC, from 1 to 366"),
+    overload(&["strftime"], &[Timestamp, String], String, strftime)
+        .with_doc("strftime(t, format)", "t in UTC as a string, using a format such as '%Y-%m-%d %H:%M'"),
 ];
 
-fn part(arguments: &[&Column], out: &mut Column, of: fn(DateTime) -> i64) {
-    words(arguments, out, |[ns]| Some(of(jiff::tz::Offset::UTC.to_datetime(time::timestamp(ns)))));
+/// Converts each timestamp to a date and time, and returns the part that `extract` selects.
+fn date_part(args: &[&Column], out: &mut Column, extract: fn(DateTime) -> i64) {
+    map_words(args, out, |[time_ns]| Some(extract(Offset::UTC.to_datetime(time::timestamp(time_ns)))));
 }
 
-fn strftime(arguments: &[&Column], out: &mut Column) {
-    to_text(arguments, out, |[ns, format], text| {
-        text.write_all(jiff::fmt::strtime::format(format.bytes(), time::timestamp(ns.word()?)).ok()?.as_bytes()).ok()
+/// The kernel of `strftime`. An invalid format returns NULL.
+fn strftime(args: &[&Column], out: &mut Column) {
+    map_to_string(args, out, |[time_ns, format], buffer| {
+        let formatted = jiff::fmt::strtime::format(format.bytes(), time::timestamp(time_ns.word()?)).ok()?;
+        buffer.extend(formatted.as_bytes());
+        Some(())
     });
 }

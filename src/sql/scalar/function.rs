@@ -1,0 +1,97 @@
+//! The types that describe a scalar function and a call of it.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use crate::types::{Column, Type};
+
+/// Computes a function for every row. A kernel receives a column for each argument, and an empty output column that
+/// already has the return type.
+pub type Kernel = fn(&[&Column], &mut Column);
+
+/// A [`Kernel`] that can capture state, such as a compiled regular expression or the index of a table.
+type DynKernel = dyn Fn(&[&Column], &mut Column) + Send + Sync;
+
+/// One overload of a scalar function.
+pub struct ScalarFunction {
+    /// The main name, followed by the aliases.
+    pub names: &'static [&'static str],
+    // @rename takes parameter_types
+    pub takes: &'static [Type],
+    // @rename gives return_type
+    pub gives: Type,
+    /// The syntax of a call, such as `round(x [, digits])`. Empty except in the first overload of a function.
+    pub usage: &'static str,
+    /// The description in `wireql fields`. Empty except in the first overload of a function.
+    pub doc: &'static str,
+    kernel: Kernel,
+}
+
+/// Defines one overload of a function, without documentation.
+pub const fn overload(
+    names: &'static [&'static str],
+    parameter_types: &'static [Type],
+    return_type: Type,
+    kernel: Kernel,
+) -> ScalarFunction {
+    ScalarFunction { names, takes: parameter_types, gives: return_type, usage: "", doc: "", kernel }
+}
+
+impl ScalarFunction {
+    /// Adds the documentation, which describes all the overloads of the function.
+    pub const fn with_doc(self, usage: &'static str, doc: &'static str) -> ScalarFunction {
+        ScalarFunction { usage, doc, ..self }
+    }
+
+    /// A call of this overload. The call has the main name, even if the query used an alias.
+    // @rename call to_call
+    pub fn call(&self) -> ScalarCall {
+        ScalarCall::new(self.names[0], self.kernel)
+    }
+}
+
+/// A named kernel, which is the operator of a call expression in a plan.
+///
+/// Calls are compared and hashed by name alone, so two expressions with the same name and operands are treated as the
+/// same computation. Any state that the kernel captures must therefore be determined by the name or the operands.
+#[derive(Clone)]
+pub struct ScalarCall {
+    /// The name appears in `wireql explain` and in stage fingerprints, so a released name must not change.
+    pub name: Arc<str>,
+    kernel: Arc<DynKernel>,
+}
+
+impl ScalarCall {
+    pub fn new(name: &str, kernel: impl Fn(&[&Column], &mut Column) + Send + Sync + 'static) -> ScalarCall {
+        ScalarCall { name: name.into(), kernel: Arc::new(kernel) }
+    }
+
+    /// Replaces the contents of `out` with the result for each row. There must be at least one argument, because the
+    /// kernel takes the number of rows from it.
+    // @rename run evaluate
+    pub fn run(&self, args: &[&Column], return_type: Type, out: &mut Column) {
+        out.reset(return_type);
+        (self.kernel)(args, out);
+    }
+}
+
+impl PartialEq for ScalarCall {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for ScalarCall {}
+
+impl Hash for ScalarCall {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl fmt::Debug for ScalarCall {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
