@@ -1,134 +1,226 @@
-//! Finds a value's row in a column: an equal value's, or for an address the longest prefix's.
+//! An index on one column of a table, which finds the row for a key.
+//!
+//! An *exact* index is a hash map. A *prefix* index finds the longest prefix that contains an address. It flattens the
+//! prefixes into disjoint ranges that cover the whole address space, so a lookup is one binary search. For example,
+//! 10.0.0.0/8 in row 0 and 10.1.0.0/16 in row 1 become:
+//!
+//! | Start of the range | Row |
+//! |---|---|
+//! | 0.0.0.0 | none |
+//! | 10.0.0.0 | 0 |
+//! | 10.1.0.0 | 1 |
+//! | 10.2.0.0 | 0 |
+//! | 11.0.0.0 | none |
+//!
+//! For IPv4, a table that is indexed by the first 16 bits of the address narrows the search to the ranges in one /16.
 
+use std::cmp::Reverse;
 use std::net::IpAddr;
 
-use super::LookupTable;
+use super::table::LookupTable;
 use crate::types::address::{bounds, split_prefix};
 use crate::types::{Column, Map, ScalarRef, Type};
 
+/// The row of a range that no prefix covers.
 const NO_ROW: u32 = u32::MAX;
-/// The first bits of an IPv4 address go straight to a short run of ranges.
-const DIRECT_BITS: u32 = 16;
-/// Up to here, to search them all costs less than to fetch that run's place.
-const FEW_RANGES: usize = 16;
 
-/// Prefixes flattened into ranges that cover all addresses: each range's first address and its row.
-#[derive(Default)]
-struct Ranges<A> {
-    starts: Vec<A>,
-    rows: Vec<u32>,
-}
+/// The number of leading bits of an IPv4 address that select its bucket.
+const BUCKET_BITS: u32 = 16;
+const BUCKET_SHIFT: u32 = u32::BITS - BUCKET_BITS;
 
+/// With at most this many ranges, searching all of them is faster than loading the bounds of a bucket.
+const MAX_RANGES_WITHOUT_BUCKETS: usize = 16;
+
+/// An exact index or a prefix index. If several rows have the same key, the index returns the first of them.
 #[derive(Default)]
 pub struct LookupIndex {
+    /// True for a prefix index, which uses the ranges. An exact index uses the hash maps.
     is_by_prefix: bool,
-    v4: Ranges<u32>,
-    /// For each value of those bits, how many ranges start before it.
-    direct: Vec<u32>,
-    v6: Ranges<u128>,
-    words: Map<i64, u32>,
-    longs: Map<Box<[u8]>, u32>,
-    /// The lines of two rows that have one key and differ, if there are such.
+    v4_ranges: AddressRanges<u32>,
+    /// For each bucket, the number of IPv4 ranges that start before it. An extra entry ends the last bucket.
+    v4_bucket_offsets: Vec<u32>,
+    v6_ranges: AddressRanges<u128>,
+    rows_by_word: Map<i64, u32>,
+    rows_by_bytes: Map<Box<[u8]>, u32>,
+    /// The line numbers of two rows that have the same key but differ in another column, if there are such rows.
+    // @rename conflict conflicting_lines
     pub conflict: Option<[u32; 2]>,
 }
 
-/// Prefixes nest or lie apart, so a stack holds those that are open at any address.
-fn flatten(
-    mut prefixes: Vec<(u128, u128, u32)>,
-    last_address: u128,
-    mut repeated: impl FnMut(u32, u32),
-) -> Ranges<u128> {
-    prefixes.sort_unstable_by_key(|&(first, last, row)| (first, std::cmp::Reverse(last), row));
-    prefixes.dedup_by(|next, kept| {
-        let is_same = (next.0, next.1) == (kept.0, kept.1);
-        is_same.then(|| repeated(kept.2, next.2)).is_some()
-    });
-    let (mut ranges, mut open) = (Ranges { starts: vec![0], rows: vec![NO_ROW] }, Vec::<(u128, u32)>::new());
-    let mut begin = |start: u128, row: u32| {
-        if ranges.starts.pop_if(|last| *last == start).is_some() {
-            ranges.rows.pop();
-        }
-        ranges.starts.push(start);
-        ranges.rows.push(row);
-    };
-    for prefix in prefixes.into_iter().map(Some).chain([None]) {
-        while let Some((last, _)) = open.pop_if(|(last, _)| *last < prefix.map_or(last_address, |(first, ..)| first)) {
-            begin(last + 1, open.last().map_or(NO_ROW, |(_, row)| *row));
-        }
-        if let Some((first, last, row)) = prefix {
-            begin(first, row);
-            open.push((last, row));
-        }
-    }
-    ranges
-}
-
 impl LookupIndex {
-    /// With `is_by_prefix` the column holds prefixes, and it is addresses that are looked up.
+    /// Indexes `column` of `table`. With `is_by_prefix`, the column must hold prefixes, and the keys of a lookup are
+    /// addresses. Rows with a NULL key are not indexed.
     pub fn new(table: &LookupTable, column: usize, is_by_prefix: bool) -> LookupIndex {
-        let (keys, mut index, mut conflict) =
-            (&table.columns[column], LookupIndex { is_by_prefix, ..LookupIndex::default() }, None);
-        let mut repeated = |a: u32, b: u32| {
-            if table.columns.iter().any(|column| column.cell(a as usize) != column.cell(b as usize)) {
-                conflict.get_or_insert([a, b].map(|row| table.lines[row as usize]));
+        let mut index = LookupIndex { is_by_prefix, ..LookupIndex::default() };
+        let mut conflicting_lines = None;
+        let mut check_duplicate = |first_row: u32, second_row: u32| {
+            let rows = [first_row as usize, second_row as usize];
+            if table.columns.iter().any(|column| column.cell(rows[0]) != column.cell(rows[1])) {
+                conflicting_lines.get_or_insert(rows.map(|row| table.line_numbers[row]));
             }
         };
-        let [mut v4, mut v6] = [Vec::new(), Vec::new()];
-        for (row, key) in (0..keys.len()).map(|row| (row as u32, keys.cell(row))) {
-            match (key, split_prefix(key).filter(|_| is_by_prefix).and_then(|(first, length)| bounds(first, length))) {
-                (_, Some((IpAddr::V4(first), IpAddr::V4(last)))) => {
-                    v4.push((first.to_bits().into(), last.to_bits().into(), row))
-                }
-                (_, Some((IpAddr::V6(first), IpAddr::V6(last)))) => v6.push((first.to_bits(), last.to_bits(), row)),
-                (ScalarRef::Word(word), _) => repeated(*index.words.entry(word).or_insert(row), row),
-                (ScalarRef::Long(bytes), _) => repeated(*index.longs.entry(bytes.into()).or_insert(row), row),
-                (ScalarRef::Null, _) => {}
-            }
-        }
         if is_by_prefix {
-            let Ranges { starts, rows } = flatten(v4, u32::MAX.into(), &mut repeated);
-            let before = |bits: u128| starts.partition_point(|&start| start < bits << (32 - DIRECT_BITS)) as u32;
-            index.direct = (0..=1 << DIRECT_BITS).map(before).collect();
-            index.v4 = Ranges { starts: starts.iter().map(|&start| start as u32).collect(), rows };
-            index.v6 = flatten(v6, u128::MAX, &mut repeated);
+            index.insert_prefixes(&table.columns[column], &mut check_duplicate);
+        } else {
+            index.insert_exact_keys(&table.columns[column], &mut check_duplicate);
         }
-        LookupIndex { conflict, ..index }
+        index.conflict = conflicting_lines;
+        index
     }
 
-    /// Gives each value's row, or NULL.
-    pub fn find_all(&self, values: &Column, out: &mut Column) {
-        let found = |row: u32| (row.into(), row != NO_ROW);
+    /// Fills the hash maps. `on_duplicate` receives the first row that has a key, and a later row with the same key.
+    fn insert_exact_keys(&mut self, keys: &Column, mut on_duplicate: impl FnMut(u32, u32)) {
+        for row in 0..keys.len() as u32 {
+            let first_row = match keys.cell(row as usize) {
+                ScalarRef::Word(word) => *self.rows_by_word.entry(word).or_insert(row),
+                ScalarRef::Long(bytes) => *self.rows_by_bytes.entry(bytes.into()).or_insert(row),
+                ScalarRef::Null => continue,
+            };
+            if first_row != row {
+                on_duplicate(first_row, row);
+            }
+        }
+    }
+
+    /// Builds the ranges. `on_duplicate` receives the first row that has a prefix, and a later row that repeats it.
+    fn insert_prefixes(&mut self, prefixes: &Column, mut on_duplicate: impl FnMut(u32, u32)) {
+        let mut v4_prefixes = Vec::new();
+        let mut v6_prefixes = Vec::new();
+        for row in 0..prefixes.len() as u32 {
+            match split_prefix(prefixes.cell(row as usize)).and_then(|(network, length)| bounds(network, length)) {
+                Some((IpAddr::V4(first), IpAddr::V4(last))) => {
+                    v4_prefixes.push(PrefixRow { first: first.to_bits().into(), last: last.to_bits().into(), row });
+                }
+                Some((IpAddr::V6(first), IpAddr::V6(last))) => {
+                    v6_prefixes.push(PrefixRow { first: first.to_bits(), last: last.to_bits(), row });
+                }
+                _ => {}
+            }
+        }
+
+        let AddressRanges { starts, rows } = flatten(v4_prefixes, u32::MAX.into(), &mut on_duplicate);
+        let ranges_before = |bucket: u128| starts.partition_point(|&start| start < (bucket << BUCKET_SHIFT)) as u32;
+        self.v4_bucket_offsets = (0..=1 << BUCKET_BITS).map(ranges_before).collect();
+        self.v4_ranges = AddressRanges { starts: starts.iter().map(|&start| start as u32).collect(), rows };
+        self.v6_ranges = flatten(v6_prefixes, u128::MAX, &mut on_duplicate);
+    }
+
+    /// Fills `out` with the row for each key, or with NULL where there is no match.
+    // @rename find_all find_rows
+    pub fn find_all(&self, keys: &Column, out: &mut Column) {
+        let with_validity = |row: u32| (i64::from(row), row != NO_ROW);
         if self.is_by_prefix {
-            out.fill_masked(Type::Integer, values.words.iter().map(|&word| found(self.row_of_ipv4(word as u32))));
-            let cell = |row: Option<u32>| row.map_or(ScalarRef::Null, |row| ScalarRef::Word(row.into()));
-            values.each_long(|at| out.set(at, cell(self.find(values.cell(at)))));
-            out.take_nulls_of(values);
+            // For speed, a first pass treats every key as IPv4. The IPv6 keys and the NULLs are then corrected.
+            let ipv4_rows = keys.words.iter().map(|&word| with_validity(self.find_ipv4(word as u32)));
+            out.fill_masked(Type::Integer, ipv4_rows);
+            keys.each_long(|position| {
+                let row = self.find(keys.cell(position));
+                out.set(position, row.map_or(ScalarRef::Null, |row| ScalarRef::Word(row.into())));
+            });
+            out.take_nulls_of(keys);
         } else {
-            let rows = (0..values.len()).map(|at| found(self.find(values.cell(at)).unwrap_or(NO_ROW)));
+            let rows = (0..keys.len()).map(|position| with_validity(self.find(keys.cell(position)).unwrap_or(NO_ROW)));
             out.fill_masked(Type::Integer, rows);
         }
     }
 
+    /// Returns the row that matches `key`. NULL matches no row.
     #[inline]
-    pub fn find(&self, value: ScalarRef) -> Option<u32> {
-        let row = match (value, self.is_by_prefix) {
-            (ScalarRef::Null, _) => NO_ROW,
-            (ScalarRef::Word(word), false) => *self.words.get(&word)?,
-            (ScalarRef::Long(bytes), false) => *self.longs.get(bytes)?,
-            (ScalarRef::Word(word), true) => self.row_of_ipv4(word as u32),
-            (ScalarRef::Long(bytes), true) => {
-                let address = u128::from_be_bytes(*bytes.first_chunk()?);
-                self.v6.rows[self.v6.starts.partition_point(|&start| start <= address) - 1]
-            }
+    pub fn find(&self, key: ScalarRef) -> Option<u32> {
+        let row = match key {
+            ScalarRef::Null => NO_ROW,
+            ScalarRef::Word(word) if self.is_by_prefix => self.find_ipv4(word as u32),
+            ScalarRef::Long(bytes) if self.is_by_prefix => self.find_ipv6(u128::from_be_bytes(*bytes.first_chunk()?)),
+            ScalarRef::Word(word) => *self.rows_by_word.get(&word)?,
+            ScalarRef::Long(bytes) => *self.rows_by_bytes.get(bytes)?,
         };
         (row != NO_ROW).then_some(row)
     }
 
+    /// Returns the row of the last range that starts at or before `address`, which can be [`NO_ROW`].
     #[inline(always)]
-    fn row_of_ipv4(&self, address: u32) -> u32 {
-        let Ranges { starts, rows } = &self.v4;
-        let run = |next: usize| self.direct[(address >> (32 - DIRECT_BITS)) as usize + next] as usize;
-        let (from, to) = if starts.len() <= FEW_RANGES { (0, starts.len()) } else { (run(0), run(1)) };
-        rows[from + starts[from..to].partition_point(|&start| start <= address) - 1]
+    fn find_ipv4(&self, address: u32) -> u32 {
+        let AddressRanges { starts, rows } = &self.v4_ranges;
+        let candidates = if starts.len() <= MAX_RANGES_WITHOUT_BUCKETS {
+            0..starts.len()
+        } else {
+            let bucket = (address >> BUCKET_SHIFT) as usize;
+            self.v4_bucket_offsets[bucket] as usize..self.v4_bucket_offsets[bucket + 1] as usize
+        };
+        // If no candidate starts early enough, the result is the range before them, which extends into the bucket.
+        rows[candidates.start + starts[candidates].partition_point(|&start| start <= address) - 1]
     }
+
+    /// Returns the row of the last range that starts at or before `address`, which can be [`NO_ROW`].
+    #[inline(always)]
+    fn find_ipv6(&self, address: u128) -> u32 {
+        let AddressRanges { starts, rows } = &self.v6_ranges;
+        rows[starts.partition_point(|&start| start <= address) - 1]
+    }
+}
+
+/// The first and the last address of the prefix in a row. IPv4 addresses are widened to share the code with IPv6.
+struct PrefixRow {
+    first: u128,
+    last: u128,
+    row: u32,
+}
+
+/// Disjoint ranges that cover the whole address space. Each range ends where the next one starts.
+#[derive(Default)]
+struct AddressRanges<A> {
+    /// The first address of each range, in ascending order. The first range starts at 0.
+    starts: Vec<A>,
+    /// For each range, the row of the longest prefix that covers it, or [`NO_ROW`].
+    rows: Vec<u32>,
+}
+
+impl AddressRanges<u128> {
+    /// Appends a range. If the previous range has the same start, it would be empty, so it is replaced.
+    fn start_range(&mut self, start: u128, row: u32) {
+        if self.starts.last() == Some(&start) {
+            self.starts.pop();
+            self.rows.pop();
+        }
+        self.starts.push(start);
+        self.rows.push(row);
+    }
+
+    /// Pops the prefixes that end before `address`. The addresses after each of them belong to its enclosing prefix.
+    fn close_prefixes_before(&mut self, address: u128, open_prefixes: &mut Vec<PrefixRow>) {
+        while let Some(closed) = open_prefixes.pop_if(|prefix| prefix.last < address) {
+            let enclosing_row = open_prefixes.last().map_or(NO_ROW, |prefix| prefix.row);
+            self.start_range(closed.last + 1, enclosing_row);
+        }
+    }
+}
+
+/// Converts prefixes to ranges that cover the addresses from 0 to `max_address`.
+///
+/// Two prefixes are either nested or disjoint. A sweep in address order can therefore keep the prefixes that contain
+/// the current address on a stack, with the longest on top.
+fn flatten(
+    mut prefixes: Vec<PrefixRow>,
+    max_address: u128,
+    mut on_duplicate: impl FnMut(u32, u32),
+) -> AddressRanges<u128> {
+    // A prefix sorts before the prefixes that it contains.
+    prefixes.sort_unstable_by_key(|prefix| (prefix.first, Reverse(prefix.last), prefix.row));
+    prefixes.dedup_by(|next, kept| {
+        let is_duplicate = next.first == kept.first && next.last == kept.last;
+        if is_duplicate {
+            on_duplicate(kept.row, next.row);
+        }
+        is_duplicate
+    });
+
+    let mut ranges = AddressRanges { starts: vec![0], rows: vec![NO_ROW] };
+    let mut open_prefixes = Vec::new();
+    for prefix in prefixes {
+        ranges.close_prefixes_before(prefix.first, &mut open_prefixes);
+        ranges.start_range(prefix.first, prefix.row);
+        open_prefixes.push(prefix);
+    }
+    ranges.close_prefixes_before(max_address, &mut open_prefixes);
+    ranges
 }

@@ -1,179 +1,185 @@
-//! Finds the rows in a file as people save it, among its title, comments and blank lines.
+//! Finds the header and the data rows of a table file.
+//!
+//! A file can have a title, a header, both or neither:
+//!
+//! ```text
+//! Customers, as of March     a title, which is ignored
+//!
+//! Prefix;Name;Max PPS        the header, which names the columns Prefix, Name and Max_PPS
+//! 10.1.0.0/16;Acme;50000     the first data row
+//! ```
 
-use super::column_types::{is_missing, is_number_like, looks_like_address};
+use super::cell_text::{is_missing_value, looks_like_address, looks_like_number, trim_blanks};
+use super::records::{comment_text, detect_delimiter, for_each_record};
 
-const DELIMITERS: [char; 4] = ['\t', ';', ',', '|'];
-/// The delimiter and the header are looked for in this many lines.
-const SAMPLE_LINES: usize = 200;
-const MAX_COLUMNS: usize = 256;
+/// The header is searched for in this many lines at the start of the file.
+const HEADER_SAMPLE_LINES: usize = 2000;
 
-pub struct Layout {
+/// A cell with more words than this suggests a title, not a column name.
+const MAX_WORDS_IN_NAME: usize = 2;
+
+/// A table file after it has been split into cells, but before the cells have types.
+pub struct TableLayout {
+    /// The column names. Empty if the file has no header.
     pub header: Vec<String>,
-    pub rows: Rows,
+    pub rows: TextRows,
     pub delimiter: char,
 }
 
-/// The text of every cell, trimmed, with none of the empty ones at the end of a row.
-#[derive(Default)]
-pub struct Rows {
-    text: String,
-    cell_ends: Vec<usize>,
-    row_ends: Vec<usize>,
-    pub lines: Vec<u32>,
-    pub width: usize,
+impl TableLayout {
+    pub fn detect(text: &str) -> Result<TableLayout, String> {
+        let delimiter = detect_delimiter(text);
+        // Without a header, the default record has the line number 0, so every line is data.
+        let header_record = find_header(&sample_records(text, delimiter)).cloned().unwrap_or_default();
+
+        let mut rows = TextRows::default();
+        for_each_record(text, delimiter, |line_number, cells| {
+            // The header occurs again in a file that was concatenated from several exports.
+            let is_repeated_header = cells == header_record.cells;
+            if line_number > header_record.line_number && !is_repeated_header {
+                rows.push(line_number, cells);
+            }
+        })?;
+
+        let mut header = header_record.cells;
+        if header.is_empty() && rows.max_width > 1 {
+            header = header_in_comment(text, &rows, delimiter).unwrap_or_default();
+        }
+        Ok(TableLayout { header: header.iter().map(|cell| to_column_name(cell)).collect(), rows, delimiter })
+    }
 }
 
-impl Rows {
-    fn first_cell(&self, row: usize) -> usize {
-        row.checked_sub(1).map_or(0, |before| self.row_ends[before])
+/// The cells of the data rows. All the cells share one string, because a table can have millions of them.
+#[derive(Default)]
+pub struct TextRows {
+    /// The text of every cell, concatenated.
+    text: String,
+    /// For each cell, the offset in `text` at which it ends.
+    cell_ends: Vec<usize>,
+    /// For each row, the index in `cell_ends` after its last cell.
+    row_ends: Vec<usize>,
+    /// For each row, its line in the file.
+    pub line_numbers: Vec<u32>,
+    /// The number of cells in the widest row.
+    pub max_width: usize,
+}
+
+impl TextRows {
+    pub fn len(&self) -> usize {
+        self.row_ends.len()
     }
 
-    pub fn cells_in(&self, row: usize) -> usize {
-        self.row_ends[row] - self.first_cell(row)
+    pub fn is_empty(&self) -> bool {
+        self.row_ends.is_empty()
     }
 
-    pub fn cell(&self, row: usize, column: usize) -> &str {
-        let at = self.first_cell(row) + column;
-        if column >= self.cells_in(row) {
+    /// The number of cells in `row`, not counting empty cells at its end.
+    pub fn width(&self, row: usize) -> usize {
+        self.row_ends[row] - self.first_cell_index(row)
+    }
+
+    /// The text of `column` in each row. The text is empty for a row that is too short to have this column.
+    pub fn column_cells(&self, column: usize) -> impl Iterator<Item = &str> {
+        (0..self.len()).map(move |row| self.cell(row, column))
+    }
+
+    fn cell(&self, row: usize, column: usize) -> &str {
+        if column >= self.width(row) {
             return "";
         }
-        &self.text[at.checked_sub(1).map_or(0, |before| self.cell_ends[before])..self.cell_ends[at]]
+        let index = self.first_cell_index(row) + column;
+        let start = if index == 0 { 0 } else { self.cell_ends[index - 1] };
+        &self.text[start..self.cell_ends[index]]
     }
 
-    fn push(&mut self, line: u32, cells: &[impl AsRef<str>]) {
+    fn first_cell_index(&self, row: usize) -> usize {
+        if row == 0 { 0 } else { self.row_ends[row - 1] }
+    }
+
+    fn push(&mut self, line_number: u32, cells: &[&str]) {
         for cell in cells {
-            self.text += cell.as_ref();
+            self.text += cell;
             self.cell_ends.push(self.text.len());
         }
         self.row_ends.push(self.cell_ends.len());
-        self.lines.push(line);
-        self.width = self.width.max(cells.len());
+        self.line_numbers.push(line_number);
+        self.max_width = self.max_width.max(cells.len());
     }
 }
 
-fn trimmed(text: &str) -> &str {
-    text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}'))
+/// A record near the start of the file, which can be a title, the header or data.
+#[derive(Clone, Default)]
+struct SampleRecord {
+    line_number: u32,
+    cells: Vec<String>,
 }
 
-fn comment(line: &str) -> Option<&str> {
-    ["#", "//", "-- ", "; ", "```"].iter().find_map(|mark| trimmed(line).strip_prefix(mark))
+impl SampleRecord {
+    fn has_cell(&self, predicate: fn(&str) -> bool) -> bool {
+        self.cells.iter().any(|cell| predicate(cell))
+    }
+
+    /// A record cannot be the header if it has a number, or a placeholder such as `n/a`.
+    fn could_be_header(&self) -> bool {
+        !self.has_cell(looks_like_number) && !self.has_cell(|cell| !cell.is_empty() && is_missing_value(cell))
+    }
+
+    /// A record can be a title if it is narrower than the data, if it contains a phrase, or if the next line holds no
+    /// record. In a table of one column, two words already count as a phrase.
+    fn could_be_title(&self, data_width: usize, all_records: &[SampleRecord]) -> bool {
+        let max_words = data_width.min(MAX_WORDS_IN_NAME);
+        let has_phrase = self.cells.iter().any(|cell| cell.split_whitespace().count() > max_words);
+        self.cells.len() < data_width
+            || has_phrase
+            || !all_records.iter().any(|record| record.line_number == self.line_number + 1)
+    }
 }
 
-/// A line without its comment. Only an address or a number can have one after it: a name may hold a `#`.
-fn content(line: &str) -> &str {
-    let mut start = 0;
-    let remark = line.split(DELIMITERS).find_map(|cell| {
-        let own_start = start;
-        start += cell.len() + 1;
-        let before = cell.split_once('#')?.0;
-        let is_value = looks_like_address(trimmed(before))
-            || (is_number_like(trimmed(before)) && before.ends_with(char::is_whitespace));
-        is_value.then(|| &line[..own_start + before.trim_end().len()])
+fn sample_records(text: &str, delimiter: char) -> Vec<SampleRecord> {
+    let sample: String = text.split_inclusive('\n').take(HEADER_SAMPLE_LINES).collect();
+    let mut records = Vec::new();
+    // Errors are ignored, because the sample can end inside a quoted value. Reading the whole file reports real errors.
+    let _ = for_each_record(&sample, delimiter, |line_number, cells| {
+        records.push(SampleRecord { line_number, cells: cells.iter().map(|&cell| cell.into()).collect() });
     });
-    if comment(line).is_some() || line.starts_with("sep=") { "" } else { remark.unwrap_or(line) }
+    records
 }
 
-/// The one that the most lines have, outside quotes.
-fn delimiter(text: &str) -> char {
-    let sample = || text.lines().map(content).filter(|line| !trimmed(line).is_empty()).take(SAMPLE_LINES);
-    let has = |line: &str, delimiter: char| trimmed(line).split('"').step_by(2).any(|part| part.contains(delimiter));
-    let lines_with = |delimiter: &char| sample().filter(|line| has(line, *delimiter)).count();
-    DELIMITERS.into_iter().rev().max_by_key(lines_with).filter(|best| lines_with(best) > 0).unwrap_or(',')
+/// Returns the record that names the columns. The records before it are a title, and the records after it are data.
+fn find_header(records: &[SampleRecord]) -> Option<&SampleRecord> {
+    // The first record with an address is taken to be data. In a file without addresses, a number is used instead.
+    let first_with = |predicate| records.iter().position(|record| record.has_cell(predicate));
+    let Some(data_index) = first_with(looks_like_address).or_else(|| first_with(looks_like_number)) else {
+        // The sample has only text, so the header is the first of the widest records.
+        let max_width = records.iter().map(|record| record.cells.len()).max()?;
+        return records.iter().find(|record| record.cells.len() == max_width);
+    };
+    let data_width = records[data_index].cells.len();
+    let before_data = &records[..data_index];
+    let candidates = || before_data.iter().filter(|record| record.could_be_header());
+
+    // Data rows that have only text can come before that record, so prefer the earliest candidate that is not a title.
+    if let Some(header) = candidates().find(|record| !record.could_be_title(data_width, records)) {
+        return Some(header);
+    }
+    // Every candidate could be a title. Choose the one closest to the data that has enough cells, or at least two.
+    candidates()
+        .rfind(|record| record.cells.len() >= data_width)
+        .or_else(|| candidates().rfind(|record| record.cells.len() > 1))
+        // A title of one cell with no header below it is returned as the header, so that it is not read as data.
+        .or_else(|| before_data.last().filter(|record| record.cells.len() == 1))
 }
 
-/// Passes on each record that is not blank, with its line.
-fn records(text: &str, delimiter: char, mut take: impl FnMut(u32, &[&str])) -> Result<(), String> {
-    // Comments become blank, and the reader would count no blank line, so each gets a space.
-    let mut plain = String::with_capacity(text.len() + 1);
-    let mut is_quoted = false;
-    for line in text.lines() {
-        let line = if is_quoted { line } else { content(line) };
-        let mut rest = line;
-        // A quote opens a value only at its start, so stray spaces before one must go.
-        while let Some((before, after)) = rest.split_once('"') {
-            let kept = before.trim_end_matches(' ');
-            let opens = !is_quoted && (kept.ends_with(delimiter) || (kept.is_empty() && rest.len() == line.len()));
-            let is_doubled = !is_quoted && before.is_empty() && plain.ends_with('"');
-            plain += if opens { kept } else { before };
-            plain.push('"');
-            (is_quoted, rest) = (opens || is_doubled, after);
-        }
-        plain += rest;
-        plain += if is_quoted { "\n" } else { " \n" };
-    }
-    let mut reader = csv::ReaderBuilder::new()
-        .has_headers(false)
-        .flexible(true)
-        .delimiter(delimiter as u8)
-        .from_reader(plain.as_bytes());
-    let (mut record, mut line) = (csv::StringRecord::new(), 0);
-    while reader.read_record(&mut record).map_err(|error| error.to_string())? {
-        line = record.position().map_or(0, |position| position.line() as u32);
-        let mut cells: Vec<&str> = record.iter().map(trimmed).collect();
-        while cells.pop_if(|cell| cell.is_empty()).is_some() {}
-        if cells.len() > MAX_COLUMNS {
-            return Err(format!("line {line} has more than {MAX_COLUMNS} values"));
-        } else if !cells.is_empty() {
-            take(line, &cells);
-        }
-    }
-    if is_quoted { Err(format!("line {line} has a quote that is never closed")) } else { Ok(()) }
+/// Reads a header that is written as a comment, as in `# prefix,name`. The comment must be the last one before the
+/// first row, and must have a name for every column. `rows` must not be empty.
+fn header_in_comment(text: &str, rows: &TextRows, delimiter: char) -> Option<Vec<String>> {
+    let lines_before_data = rows.line_numbers[0] as usize - 1;
+    let comment = text.lines().take(lines_before_data).filter_map(comment_text).last()?;
+    let names: Vec<String> = comment.split(delimiter).map(|name| trim_blanks(name).into()).collect();
+    (names.len() == rows.max_width).then_some(names)
 }
 
-pub fn of(text: &str) -> Result<Layout, String> {
-    let delimiter = delimiter(text);
-    let sample: String = text.split_inclusive('\n').take(10 * SAMPLE_LINES).collect();
-    let mut leading: Vec<(u32, Vec<String>)> = Vec::new();
-    // The sample may end inside a quote.
-    let _ = records(&sample, delimiter, |line, cells| {
-        leading.push((line, cells.iter().map(|&cell| cell.into()).collect()))
-    });
-    let (header_line, mut header) = header(&leading).cloned().unwrap_or_default();
-
-    let mut rows = Rows::default();
-    records(text, delimiter, |line, cells| {
-        // Files that were joined repeat their header.
-        if line > header_line && cells != header {
-            rows.push(line, cells);
-        }
-    })?;
-    if header.is_empty() && rows.width > 1 {
-        let before = text.lines().take(rows.lines[0] as usize - 1).filter_map(comment).last();
-        let names: Vec<String> =
-            before.into_iter().flat_map(|line| line.split(delimiter)).map(|name| trimmed(name).into()).collect();
-        header = if names.len() == rows.width { names } else { Vec::new() };
-    }
-    // `Max PPS` is the column `max_pps`.
-    let as_name = |name: &String| {
-        name.split(|c: char| c.is_whitespace() || c == '-' || c.is_control()).collect::<Vec<_>>().join("_")
-    };
-    Ok(Layout { header: header.iter().map(as_name).collect(), rows, delimiter })
-}
-
-/// The record of names before the data. What comes before it is a title.
-fn header(records: &[(u32, Vec<String>)]) -> Option<&(u32, Vec<String>)> {
-    let has = |cells: &[String], test: fn(&str) -> bool| cells.iter().any(|cell| test(cell));
-    let first_with = |test| records.iter().position(|(_, cells)| has(cells, test));
-    let (before, width) = match first_with(looks_like_address).or(first_with(is_number_like)) {
-        Some(first) => (&records[..first], records[first].1.len()),
-        // With only text, the first of the widest is the header.
-        None => return records.iter().rev().max_by_key(|(_, cells)| cells.len()),
-    };
-    let names = || {
-        before.iter().rev().filter(|(_, cells)| {
-            !has(cells, is_number_like) && !has(cells, |cell| !cell.is_empty() && is_missing(cell))
-        })
-    };
-    // Rows of text may come before the first number, so the first record that cannot be a title is the header.
-    let is_title = |(line, cells): &(u32, Vec<String>)| {
-        let is_phrase = cells.iter().any(|cell| cell.split_whitespace().count() > width.min(2));
-        cells.len() < width || is_phrase || !records.iter().any(|(next, _)| *next == line + 1)
-    };
-    if let Some(first) = names().rev().find(|record| !is_title(record)) {
-        return Some(first);
-    }
-    let as_wide =
-        names().find(|(_, cells)| cells.len() >= width).or_else(|| names().find(|(_, cells)| cells.len() > 1));
-    // A title with no header under it takes the header's place, and gives no names.
-    as_wide.or(before.last().filter(|(_, cells)| cells.len() == 1))
+/// Makes a header cell usable as a name in a query. For example, `Max PPS` becomes `Max_PPS`.
+fn to_column_name(cell: &str) -> String {
+    cell.replace(|c: char| c.is_whitespace() || c == '-' || c.is_control(), "_")
 }
