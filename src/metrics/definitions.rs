@@ -1,102 +1,416 @@
-//! The counters as metrics. This one list serves both `/metrics` and the `STATS` stream.
+//! Defines every metric: its name, its help text, its label, and how its values follow from the [`Stats`].
+//!
+//! This one list serves `/metrics`, the `STATS` stream and the console. The names and labels are released, so they must
+//! not change. Every metric also has a row in `docs/metrics.md`.
 
-use super::stats::{ClusterStats, InterfaceStats, Quantiles, QueryStats, Stats, WorkerStats};
+use super::latency::LatencyQuantiles;
+use super::stats::{ClusterStats, InterfaceStats, QueryStats, STREAM_ROWS_KEY, Stats, WorkerStats};
 use crate::alert::DeliveryStats;
 
+const NS_PER_SECOND: f64 = 1e9;
+
+/// The series of one metric, each as the value of the label and the current value of the series.
+type SeriesList = Vec<(String, f64)>;
+
+/// One metric, with its current values.
 #[derive(Debug)]
 pub struct Metric {
-    /// A counter's ends in `_total`.
+    /// A metric whose name ends in `_total` is a counter, and any other metric is a gauge.
     pub name: &'static str,
     pub help: &'static str,
-    /// The name of its one label, or else empty.
-    pub label: &'static str,
-    /// Each value, after that of its label.
-    pub series: Vec<(String, f64)>,
+    /// A metric has at most one label.
+    pub label_name: Option<&'static str>,
+    /// A metric without a label has one series, whose label value is empty. A metric that does not apply to the run has
+    /// no series.
+    pub series: SeriesList,
 }
 
-type Series = Vec<(String, f64)>;
+impl Metric {
+    fn labelled(name: &'static str, help: &'static str, label_name: &'static str, series: SeriesList) -> Metric {
+        Metric { name, help, label_name: Some(label_name), series }
+    }
 
-fn counts<L: ToString>(counts: impl IntoIterator<Item = (L, u64)>) -> Series {
-    counts.into_iter().map(|(label, count)| (label.to_string(), count as f64)).collect()
+    fn unlabelled(name: &'static str, help: &'static str, series: SeriesList) -> Metric {
+        Metric { name, help, label_name: None, series }
+    }
 }
 
-fn seconds(Quantiles { p50, p99, max, .. }: &Quantiles) -> Series {
-    [("50", p50), ("99", p99), ("100", max)].map(|(label, ns)| (label.into(), *ns as f64 / 1e9)).into()
+/// Returns one series for each pair of a label value and a count.
+fn counts<L: ToString>(counts: impl IntoIterator<Item = (L, u64)>) -> SeriesList {
+    counts.into_iter().map(|(label_value, count)| (label_value.to_string(), count as f64)).collect()
 }
 
-/// The pages that this process has in memory, where the system tells.
+/// Returns the only series of a metric without a label.
+fn single(count: u64) -> SeriesList {
+    counts([("", count)])
+}
+
+/// Returns all metrics with their values in `stats`, always in the same order.
+// @rename metrics list_metrics
+pub fn metrics(stats: &Stats) -> Vec<Metric> {
+    let groups = [
+        packet_metrics(stats),
+        interface_metrics(stats),
+        worker_metrics(stats),
+        query_metrics(stats),
+        memory_and_latency_metrics(stats),
+        alert_metrics(stats),
+        delivery_metrics(stats),
+        reload_and_checkpoint_metrics(stats),
+        cluster_metrics(stats),
+        process_metrics(stats),
+    ];
+    groups.into_iter().flatten().collect()
+}
+
+fn packet_metrics(stats: &Stats) -> Vec<Metric> {
+    let packets = &stats.packets;
+    let anomalies = stats.streams.iter().flat_map(|(stream, counters)| {
+        let anomalies = counters.iter().filter(|(name, _)| **name != STREAM_ROWS_KEY);
+        anomalies.map(move |(name, count)| (format!("{}_{name}", stream.to_lowercase()), *count))
+    });
+    vec![
+        Metric::labelled(
+            "wireql_packets_total",
+            "Packets by outcome. The four series add up to all packets seen",
+            "fate",
+            counts([
+                ("dropped", packets.dropped),
+                ("shed", packets.shed),
+                ("late", packets.late),
+                ("processed", packets.processed),
+            ]),
+        ),
+        Metric::labelled(
+            "wireql_undecoded_packets_total",
+            "Packets whose headers could not be decoded",
+            "reason",
+            counts(stats.undecoded_by_reason.clone()),
+        ),
+        Metric::unlabelled(
+            "wireql_duplicate_packets_total",
+            "Duplicate packets that --dedup dropped",
+            single(packets.duplicates),
+        ),
+        Metric::labelled(
+            "wireql_stream_rows_total",
+            "DNS, TLS and HTTP messages and flow records that were decoded",
+            "stream",
+            counts(stats.streams.iter().map(|(stream, counters)| (stream, counters[STREAM_ROWS_KEY]))),
+        ),
+        Metric::labelled(
+            "wireql_stream_mishaps_total",
+            "Problems in decoding messages and flow records, such as dns_malformed",
+            "kind",
+            counts(anomalies),
+        ),
+    ]
+}
+
+fn interface_metrics(stats: &Stats) -> Vec<Metric> {
+    let per_interface = |name, help, value: fn(&InterfaceStats) -> u64| {
+        let series = counts(stats.interfaces.iter().map(|interface| (&interface.name, value(interface))));
+        Metric::labelled(name, help, "interface", series)
+    };
+    vec![
+        per_interface("wireql_interface_up", "1 while wireql is capturing on the interface", |interface| {
+            interface.trouble.is_none().into()
+        }),
+        per_interface(
+            "wireql_interface_lost_packets_total",
+            "Packets that the interface lost before they reached a capture socket. These packets also count as dropped",
+            |interface| interface.lost,
+        ),
+        per_interface(
+            "wireql_interface_outages_total",
+            "The number of times that the link went down or the interface disappeared",
+            |interface| interface.outages,
+        ),
+    ]
+}
+
+fn worker_metrics(stats: &Stats) -> Vec<Metric> {
+    let per_worker = |name, help, value: fn(&WorkerStats) -> f64| {
+        let series = stats.workers.iter().enumerate().map(|(index, worker)| (index.to_string(), value(worker)));
+        Metric::labelled(name, help, "worker", series.collect())
+    };
+    vec![
+        per_worker("wireql_worker_packets_total", "Packets that the worker aggregated", |worker| worker.packets as f64),
+        per_worker(
+            "wireql_worker_dropped_packets_total",
+            "Packets dropped because the worker's capture ring was full",
+            |worker| worker.dropped as f64,
+        ),
+        per_worker(
+            "wireql_worker_busy_seconds_total",
+            "The time that the worker spent working. Live runs only",
+            |worker| worker.load.busy_ns as f64 / NS_PER_SECOND,
+        ),
+        per_worker(
+            "wireql_worker_pressure",
+            "The worker's shed factor. 1 means no shedding. 4 means that the worker samples packets so as to do a \
+             quarter of the query work",
+            |worker| worker.load.pressure.max(1) as f64,
+        ),
+        per_worker(
+            "wireql_capture_ring_fill_ratio",
+            "The fill level of the worker's fullest capture ring in the kernel, from 0 to 1",
+            |worker| worker.load.capture_fill,
+        ),
+        per_worker(
+            "wireql_shard_ring_fill_ratio",
+            "The fill level of the ring into the worker's shard, from 0 to 1",
+            |worker| worker.load.shard_fill,
+        ),
+    ]
+}
+
+fn query_metrics(stats: &Stats) -> Vec<Metric> {
+    let per_query = |name, help, value: fn(&QueryStats) -> u64| {
+        let series = counts(stats.queries.iter().map(|(query_name, query)| (query_name, value(query))));
+        Metric::labelled(name, help, "query", series)
+    };
+    let rows = &stats.rows;
+    let exact_rows = rows.total.saturating_sub(rows.estimated + rows.lower_bound);
+    vec![
+        per_query("wireql_query_rows_total", "Rows that the query emitted", |query| query.rows),
+        per_query("wireql_query_shed_packets_total", "Packets that the query skipped because of shedding", |query| {
+            query.shed
+        }),
+        per_query(
+            "wireql_query_late_packets_total",
+            "Packets that arrived after the query had closed their window",
+            |query| query.late,
+        ),
+        Metric::labelled(
+            "wireql_rows_total",
+            "Rows emitted by all queries, by quality",
+            "quality",
+            counts([("exact", exact_rows), ("estimated", rows.estimated), ("lower_bound", rows.lower_bound)]),
+        ),
+        Metric::labelled(
+            "wireql_lost_rows_total",
+            "Rows and groups that were lost. The reasons are the row counters of --stats",
+            "reason",
+            counts([
+                ("discarded", rows.discarded),
+                ("given_up", rows.given_up),
+                ("withheld", rows.withheld),
+                ("unprinted", rows.unprinted),
+                ("unsaved", rows.unsaved),
+            ]),
+        ),
+    ]
+}
+
+fn memory_and_latency_metrics(stats: &Stats) -> Vec<Metric> {
+    let memory = &stats.memory_bytes;
+    let query_state = [("used", memory.used as u64), ("peak", memory.peak as u64), ("limit", memory.limit as u64)];
+    let resident = resident_bytes().map(|bytes| ("resident", bytes));
+    vec![
+        Metric::labelled(
+            "wireql_memory_bytes",
+            "The kinds used, peak and limit refer to the state that queries hold. The kind resident is the memory of \
+             the whole process",
+            "kind",
+            counts(query_state.into_iter().chain(resident)),
+        ),
+        Metric::labelled(
+            "wireql_batch_latency_seconds",
+            "The time that a worker takes to process one batch of packets, over the last one to two minutes",
+            "percentile",
+            percentiles_in_seconds(&stats.recent_latency_ns.batch),
+        ),
+        Metric::labelled(
+            "wireql_window_close_latency_seconds",
+            "The time from the closing of a window to the output of its rows, over the last one to two minutes",
+            "percentile",
+            percentiles_in_seconds(&stats.recent_latency_ns.window_close),
+        ),
+    ]
+}
+
+fn percentiles_in_seconds(quantiles: &LatencyQuantiles) -> SeriesList {
+    let percentiles = [("50", quantiles.p50), ("99", quantiles.p99), ("100", quantiles.max)];
+    percentiles.map(|(percentile, latency_ns)| (percentile.into(), latency_ns as f64 / NS_PER_SECOND)).into()
+}
+
+/// Returns the resident set size of this process, or `None` on a system without `/proc`.
 fn resident_bytes() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    line.split_whitespace().next()?.parse::<u64>().ok().map(|kib| kib << 10)
+    let value = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    let kib: u64 = value.split_whitespace().next()?.parse().ok()?;
+    Some(kib << 10)
 }
 
-#[rustfmt::skip]
-pub fn metrics(stats: &Stats) -> Vec<Metric> {
-    let Stats { packets, rows, alerts, memory_bytes: memory, recent_latency_ns: latency, .. } = stats;
-    let one = |count: u64| counts([("", count)]);
-    let workers = |read: fn(&WorkerStats) -> f64| stats.workers.iter().enumerate().map(|(at, own)| (at.to_string(), read(own))).collect();
-    let queries = |read: fn(&QueryStats) -> u64| counts(stats.queries.iter().map(|(name, own)| (name, read(own))));
-    let interfaces = |read: fn(&InterfaceStats) -> u64| counts(stats.interfaces.iter().map(|own| (&own.name, read(own))));
-    let receivers = |read: fn(&DeliveryStats) -> u64| counts(stats.syslog.iter().chain(&stats.actions).map(|own| (&own.receiver, read(own))));
-    let cluster = |read: fn(&ClusterStats) -> Series| stats.cluster.as_ref().map(read).unwrap_or_default();
-    let mishaps = stats.streams.iter().flat_map(|(stream, own)| {
-        own.iter().filter(|(name, _)| **name != "rows").map(move |(name, count)| (format!("{}_{name}", stream.to_lowercase()), *count))
-    });
-    let all: Vec<(&str, &str, Series, &str)> = vec![
-        ("wireql_packets_total", "fate",
-            counts([("dropped", packets.dropped), ("shed", packets.shed), ("late", packets.late), ("processed", packets.processed)]),
-            "Packets by what became of them; together, all that were seen"),
-        ("wireql_undecoded_packets_total", "reason", counts(stats.undecoded_by_reason.clone()), "Packets whose headers could not be read"),
-        ("wireql_duplicate_packets_total", "", one(packets.duplicates), "Copies that --dedup dropped"),
-        ("wireql_stream_rows_total", "stream", counts(stats.streams.iter().map(|(name, own)| (name, own["rows"]))), "Messages and flow records that were read"),
-        ("wireql_stream_mishaps_total", "kind", counts(mishaps), "What went wrong with others, as in dns_malformed"),
-        ("wireql_interface_up", "interface", interfaces(|own| own.trouble.is_none().into()), "1 while it is being captured"),
-        ("wireql_interface_lost_packets_total", "interface", interfaces(|own| own.lost), "The dropped packets that never reached a socket"),
-        ("wireql_interface_outages_total", "interface", interfaces(|own| own.outages), "Times that its link went down or away"),
-        ("wireql_worker_packets_total", "worker", workers(|own| own.packets as f64), "Packets that it aggregated"),
-        ("wireql_worker_dropped_packets_total", "worker", workers(|own| own.dropped as f64), "Packets for which its capture ring had no room"),
-        ("wireql_worker_busy_seconds_total", "worker", workers(|own| own.load.busy_ns as f64 / 1e9), "Time that it worked, live"),
-        ("wireql_worker_pressure", "worker", workers(|own| own.load.pressure.max(1) as f64), "It sheds to do one part in so many of its work"),
-        ("wireql_capture_ring_fill_ratio", "worker", workers(|own| own.load.capture_fill), "How full its fullest ring in the kernel is"),
-        ("wireql_shard_ring_fill_ratio", "worker", workers(|own| own.load.shard_fill), "How full the ring into its shard is"),
-        ("wireql_query_rows_total", "query", queries(|own| own.rows), "Rows that it gave"),
-        ("wireql_query_shed_packets_total", "query", queries(|own| own.shed), "Packets that were shed for it"),
-        ("wireql_query_late_packets_total", "query", queries(|own| own.late), "Packets that came after its window had ended"),
-        ("wireql_rows_total", "quality",
-            counts([("exact", rows.total.saturating_sub(rows.estimated + rows.lower_bound)), ("estimated", rows.estimated), ("lower_bound", rows.lower_bound)]),
-            "Rows of all queries"),
-        ("wireql_lost_rows_total", "reason",
-            counts([("discarded", rows.discarded), ("given_up", rows.given_up), ("withheld", rows.withheld), ("unprinted", rows.unprinted), ("unsaved", rows.unsaved)]),
-            "Rows and groups that were lost, by the names of --stats"),
-        ("wireql_memory_bytes", "kind",
-            counts([("used", memory.used as u64), ("peak", memory.peak as u64), ("limit", memory.limit as u64)].into_iter().chain(resident_bytes().map(|bytes| ("resident", bytes)))),
-            "The queries' state and its limit, and the whole process"),
-        ("wireql_batch_latency_seconds", "percentile", seconds(&latency.batch), "A batch's time in the low level, in the last minute or two"),
-        ("wireql_window_close_latency_seconds", "percentile", seconds(&latency.window_close), "From a window's closing to its rows' leaving, likewise"),
-        ("wireql_raised_alerts_total", "alert", counts(alerts.raised.clone()), "Its raises, or its rows if it has no key"),
-        ("wireql_open_alerts", "alert", counts(alerts.open.clone()), "Its keys that are raised"),
-        ("wireql_held_back_keys_total", "", one(alerts.held_back), "Keys that a cap kept from being raised at once"),
-        ("wireql_withheld_actions_total", "", one(alerts.withheld), "Messages kept from actions by --never-act-on"),
-        ("wireql_unlogged_alerts_total", "", one(alerts.unlogged), "Messages that did not reach the file of --events"),
-        ("wireql_captures_total", "outcome", counts([("written", alerts.captures.written), ("failed", alerts.captures.failed)]), "Alerts' captures"),
-        ("wireql_uncaptured_packets_total", "", one(alerts.uncaptured), "Packets that came too fast to be kept for those"),
-        ("wireql_delivered_messages_total", "receiver", receivers(|own| own.sent), "Messages that a syslog receiver or an action has had"),
-        ("wireql_failed_messages_total", "receiver", receivers(|own| own.failed), "Messages that it refused, or that ran out of retries"),
-        ("wireql_overflowed_messages_total", "receiver", receivers(|own| own.overflowed), "Messages for which its spool had no room"),
-        ("wireql_waiting_messages", "receiver", receivers(|own| own.waiting), "Messages in its spool"),
-        ("wireql_reloads_total", "outcome", counts([("done", stats.plan_version - 1), ("refused", stats.refused_reloads)]), "Reloads of the queries"),
-        ("wireql_checkpoints_total", "outcome", counts([("written", stats.checkpoints.written), ("failed", stats.checkpoints.failed)]), "Checkpoints"),
-        ("wireql_cluster_frames_total", "fate", cluster(|own| counts([("logged", own.frames), ("repeated", own.repeated_frames), ("refused", own.refused_frames)])), "Frames that a sensor has sent, or the aggregators read"),
-        ("wireql_cluster_bytes_total", "", cluster(|own| counts([("", own.bytes)])), "Their bytes"),
-        ("wireql_cluster_rows_total", "fate", cluster(|own| counts([("shipped", own.rows), ("dropped", own.dropped_rows)])), "Partial rows; those dropped found the spool full, or their window closed"),
-        ("wireql_cluster_waiting_frames", "", cluster(|own| counts([("", own.waiting_frames)])), "Frames in a sensor's spool"),
-        ("wireql_cluster_entries_total", "kind", cluster(|own| counts([("seal", own.seals), ("commit", own.commits)])), "The aggregators' own entries in the log"),
-        ("wireql_cluster_log_up", "", cluster(|own| counts([("", own.trouble.is_none().into())])), "1 while the log can be used"),
-        ("wireql_cluster_sensor_missing", "sensor", cluster(|own| counts(own.missing.iter().map(|(name, is)| (name, (*is).into())))), "1 if the last window closed without it"),
-        ("wireql_clock_steps_total", "", one(stats.clock_steps), "Steps of the system's clock"),
-        ("wireql_uptime_seconds", "", vec![(String::new(), stats.seconds)], "Time since the start"),
-        ("wireql_build_info", "version", counts([(env!("CARGO_PKG_VERSION"), 1)]), "Always 1"),
-    ];
-    all.into_iter().map(|(name, label, series, help)| Metric { name, help, label, series }).collect()
+fn alert_metrics(stats: &Stats) -> Vec<Metric> {
+    let alerts = &stats.alerts;
+    vec![
+        Metric::labelled(
+            "wireql_raised_alerts_total",
+            "The number of times that the alert raised a key. For an alert without a key, the number of rows",
+            "alert",
+            counts(alerts.raised.clone()),
+        ),
+        Metric::labelled(
+            "wireql_open_alerts",
+            "The alert's keys that have been raised and not yet cleared",
+            "alert",
+            counts(alerts.open.clone()),
+        ),
+        Metric::unlabelled(
+            "wireql_held_back_keys_total",
+            "Keys that were not raised at once because of a rate limit",
+            single(alerts.held_back),
+        ),
+        Metric::unlabelled(
+            "wireql_withheld_actions_total",
+            "Messages that were not sent to actions because of --never-act-on",
+            single(alerts.withheld),
+        ),
+        Metric::unlabelled(
+            "wireql_unlogged_alerts_total",
+            "Messages that could not be written to the --events file",
+            single(alerts.unlogged),
+        ),
+        Metric::labelled(
+            "wireql_captures_total",
+            "Packet captures of alerts",
+            "outcome",
+            counts([("written", alerts.captures.written), ("failed", alerts.captures.failed)]),
+        ),
+        Metric::unlabelled(
+            "wireql_uncaptured_packets_total",
+            "Packets that arrived too fast to be kept for the packet captures of alerts",
+            single(alerts.uncaptured),
+        ),
+    ]
+}
+
+/// Returns the metrics of the syslog receivers and the actions.
+fn delivery_metrics(stats: &Stats) -> Vec<Metric> {
+    let per_receiver = |name, help, value: fn(&DeliveryStats) -> u64| {
+        let deliveries = stats.syslog.iter().chain(&stats.actions);
+        Metric::labelled(
+            name,
+            help,
+            "receiver",
+            counts(deliveries.map(|delivery| (&delivery.receiver, value(delivery)))),
+        )
+    };
+    vec![
+        per_receiver(
+            "wireql_delivered_messages_total",
+            "Messages delivered to the receiver, which is a syslog receiver or an action",
+            |delivery| delivery.sent,
+        ),
+        per_receiver(
+            "wireql_failed_messages_total",
+            "Messages that the receiver refused, or whose retries all failed",
+            |delivery| delivery.failed,
+        ),
+        per_receiver(
+            "wireql_overflowed_messages_total",
+            "Messages dropped because the receiver's spool was full",
+            |delivery| delivery.overflowed,
+        ),
+        per_receiver("wireql_waiting_messages", "Messages waiting in the receiver's spool", |delivery| {
+            delivery.waiting
+        }),
+    ]
+}
+
+fn reload_and_checkpoint_metrics(stats: &Stats) -> Vec<Metric> {
+    let successful_reloads = stats.plan_version - 1;
+    vec![
+        Metric::labelled(
+            "wireql_reloads_total",
+            "Reloads of the queries",
+            "outcome",
+            counts([("done", successful_reloads), ("refused", stats.refused_reloads)]),
+        ),
+        Metric::labelled(
+            "wireql_checkpoints_total",
+            "Checkpoints of query state",
+            "outcome",
+            counts([("written", stats.checkpoints.written), ("failed", stats.checkpoints.failed)]),
+        ),
+    ]
+}
+
+/// Returns the metrics of a sensor or an aggregator. In any other process they have no series.
+fn cluster_metrics(stats: &Stats) -> Vec<Metric> {
+    let if_in_cluster =
+        |series: fn(&ClusterStats) -> SeriesList| stats.cluster.as_ref().map(series).unwrap_or_default();
+    vec![
+        Metric::labelled(
+            "wireql_cluster_frames_total",
+            "Frames, which are the log entries of sensors. On a sensor, frames sent. On the aggregators, frames read",
+            "fate",
+            if_in_cluster(|cluster| {
+                counts([
+                    ("logged", cluster.frames),
+                    ("repeated", cluster.repeated_frames),
+                    ("refused", cluster.refused_frames),
+                ])
+            }),
+        ),
+        Metric::unlabelled(
+            "wireql_cluster_bytes_total",
+            "The total size of the frames sent or read",
+            if_in_cluster(|cluster| single(cluster.bytes)),
+        ),
+        Metric::labelled(
+            "wireql_cluster_rows_total",
+            "Rows of partial results. A row is dropped if the sensor's spool is full or the row's window has already \
+             closed",
+            "fate",
+            if_in_cluster(|cluster| counts([("shipped", cluster.rows), ("dropped", cluster.dropped_rows)])),
+        ),
+        Metric::unlabelled(
+            "wireql_cluster_waiting_frames",
+            "Frames waiting in the sensor's spool",
+            if_in_cluster(|cluster| single(cluster.waiting_frames)),
+        ),
+        Metric::labelled(
+            "wireql_cluster_entries_total",
+            "Entries that the aggregators wrote to the log",
+            "kind",
+            if_in_cluster(|cluster| counts([("seal", cluster.seals), ("commit", cluster.commits)])),
+        ),
+        Metric::unlabelled(
+            "wireql_cluster_log_up",
+            "1 while the log is available",
+            if_in_cluster(|cluster| single(cluster.trouble.is_none().into())),
+        ),
+        Metric::labelled(
+            "wireql_cluster_sensor_missing",
+            "1 if the latest window closed without this sensor's data",
+            "sensor",
+            if_in_cluster(|cluster| {
+                counts(cluster.missing.iter().map(|(name, &is_missing)| (name, is_missing.into())))
+            }),
+        ),
+    ]
+}
+
+fn process_metrics(stats: &Stats) -> Vec<Metric> {
+    vec![
+        Metric::unlabelled(
+            "wireql_clock_steps_total",
+            "The number of times that the system clock was stepped",
+            single(stats.clock_steps),
+        ),
+        Metric::unlabelled(
+            "wireql_uptime_seconds",
+            "The time since wireql started",
+            vec![(String::new(), stats.seconds)],
+        ),
+        Metric::labelled(
+            "wireql_build_info",
+            "Always 1. The label has the version of wireql",
+            "version",
+            counts([(env!("CARGO_PKG_VERSION"), 1)]),
+        ),
+    ]
 }

@@ -1,6 +1,20 @@
-//! Counters and statistics, for `--stats`, `/metrics`, the `STATS` stream and the console.
+//! Collects the counters of a run, and presents them for `--stats`, `/metrics`, the `STATS` stream and the console.
+//!
+//! Counting a packet takes no lock and no atomic operation. Each worker counts in its own [`WorkerCounters`], and
+//! publishes a copy to the run's [`MetricsRegistry`] about four times a second. The registry sums the latest
+//! copies into a [`Stats`] for each reader.
+//!
+//! ```text
+//! WorkerCounters -+-> MetricsRegistry -> Stats -+-> --stats and the run summary
+//! output thread  -+                             +-> list_metrics -+-> /metrics, by `prometheus`
+//! rare events    -+                                               +-> STATS, by `stats_stream`
+//! ```
+//!
+//! The traffic history and the top talkers take a separate path, from each worker's [`TrafficCounter`] to the run's
+//! [`TrafficStats`].
 
 mod definitions;
+mod latency;
 pub mod prometheus;
 mod registry;
 mod stats;
@@ -9,8 +23,9 @@ mod traffic;
 mod worker_counters;
 
 pub use definitions::metrics;
+pub use latency::LatencyHistogram;
 pub use registry::{MetricsRegistry, Ticker};
-pub use stats::{AlertStats, ClusterStats, InterfaceStats, MERGED, Outcomes, PacketStats, Stats};
+pub use stats::{AlertStats, ClusterStats, InterfaceStats, Load, MERGED, PacketStats, Stats, WriteOutcomes};
 pub use stats_stream::{Reading, Readings};
-pub use traffic::{History, Talker, TrafficCounter, TrafficStats};
-pub use worker_counters::{Latencies, Load, WorkerCounters};
+pub use traffic::{History, LostPackets, Talker, TrafficCounter, TrafficStats};
+pub use worker_counters::WorkerCounters;

@@ -1,4 +1,4 @@
-//! The metrics in Prometheus's text format.
+//! Formats the metrics in the Prometheus text format, for `/metrics`.
 
 use std::fmt;
 
@@ -14,34 +14,51 @@ use super::stats::Stats;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-#[derive(Debug)]
-struct Snapshot(Vec<Metric>);
+/// Returns the body of a response to `/metrics`.
+// @rename text encode_text
+pub fn text(stats: &Stats) -> String {
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(SnapshotCollector { metrics: metrics(stats) }));
+    let mut body = String::new();
+    // Writing to a `String` cannot fail.
+    let _ = prometheus_text::encode(&mut body, &registry);
+    body
+}
 
-impl Collector for Snapshot {
+/// Passes metrics whose values are already known to the encoder of `prometheus_client`.
+#[derive(Debug)]
+struct SnapshotCollector {
+    metrics: Vec<Metric>,
+}
+
+impl Collector for SnapshotCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        for metric in self.0.iter().filter(|metric| !metric.series.is_empty()) {
-            let counter = metric.name.strip_suffix("_total");
-            let kind = if counter.is_some() { MetricType::Counter } else { MetricType::Gauge };
-            let write = |value: f64, encoder: MetricEncoder| match counter {
-                Some(_) => ConstCounter::new(value).encode(encoder),
-                None => ConstGauge::new(value).encode(encoder),
-            };
-            let mut family = encoder.encode_descriptor(counter.unwrap_or(metric.name), metric.help, None, kind)?;
-            if metric.label.is_empty() {
-                write(metric.series[0].1, family)?;
-                continue;
-            }
-            for (label, value) in &metric.series {
-                write(*value, family.encode_family(&[(metric.label, label.as_str())])?)?;
-            }
+        for metric in self.metrics.iter().filter(|metric| !metric.series.is_empty()) {
+            encode_metric(metric, &mut encoder)?;
         }
         Ok(())
     }
 }
 
-pub fn text(stats: &Stats) -> String {
-    let (mut registry, mut text) = (Registry::default(), String::new());
-    registry.register_collector(Box::new(Snapshot(metrics(stats))));
-    let _ = prometheus_text::encode(&mut text, &registry);
-    text
+/// Writes the help text, the type and the series of a metric that has at least one series.
+fn encode_metric(metric: &Metric, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    // The encoder adds the suffix to the name of a counter itself.
+    let (base_name, metric_type) = match metric.name.strip_suffix("_total") {
+        Some(base_name) => (base_name, MetricType::Counter),
+        None => (metric.name, MetricType::Gauge),
+    };
+    let encode_value = |value: f64, encoder: MetricEncoder| match metric_type {
+        MetricType::Counter => ConstCounter::new(value).encode(encoder),
+        _ => ConstGauge::new(value).encode(encoder),
+    };
+
+    let mut metric_encoder = encoder.encode_descriptor(base_name, metric.help, None, metric_type)?;
+    let Some(label_name) = metric.label_name else {
+        let (_, value) = metric.series[0];
+        return encode_value(value, metric_encoder);
+    };
+    for (label_value, value) in &metric.series {
+        encode_value(*value, metric_encoder.encode_family(&[(label_name, label_value.as_str())])?)?;
+    }
+    Ok(())
 }

@@ -1,4 +1,6 @@
-//! Where the threads post their counters now and then, so that a run can be looked at while it goes on.
+//! The registry to which a run's threads publish their counters, so that the run can be observed while it continues.
+//!
+//! Publishing also serves as a heartbeat. A thread that has published nothing for [`STUCK_AFTER`] is reported as stuck.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -7,166 +9,251 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
-use super::stats::{ClusterStats, Latency, MemoryStats, Stats};
-use super::worker_counters::{Latencies, WorkerCounters};
+use super::latency::{LatencyHistogram, RunLatencies};
+use super::stats::{ClusterStats, MemoryStats, Stats};
+use super::worker_counters::{WorkerCounters, sum_worker_counters};
 use crate::exec::{Costs, MemoryPool};
 use crate::threads::Unpoisoned;
 
-const POST_EVERY: Duration = Duration::from_millis(250);
-/// A thread that has posted nothing for this long is stuck.
-const SILENCE: Duration = Duration::from_secs(30);
-/// Recent latencies are those of one to two of these.
-const RECENT: Duration = Duration::from_secs(60);
+/// How often each thread publishes its counters.
+const PUBLISH_INTERVAL: Duration = Duration::from_millis(250);
+/// A thread that has published nothing for this long is stuck.
+const STUCK_AFTER: Duration = Duration::from_secs(30);
+/// The recent latencies cover between one and two of these periods.
+const RECENT_LATENCY_PERIOD: Duration = Duration::from_secs(60);
 
+/// Everything that the threads have published.
 #[derive(Clone)]
-struct Posted {
-    /// All but what the workers count.
+struct Published {
+    /// All statistics except those that the workers count.
     stats: Stats,
-    tallies: Vec<Arc<WorkerCounters>>,
-    /// When each worker last posted, then the output, and then each shard.
-    times: Vec<Instant>,
+    /// The latest copy of each worker's counters. The `Arc` lets a reader sum them without holding the lock.
+    worker_counters: Vec<Arc<WorkerCounters>>,
+    /// When each worker last published.
+    worker_heartbeats: Vec<Instant>,
+    output_heartbeat: Instant,
+    shard_heartbeats: Vec<Instant>,
 }
 
+/// Two earlier copies of the latency histograms. The recent latencies are the current histograms minus the older copy.
+struct LatencyBaselines {
+    older: RunLatencies,
+    newer: RunLatencies,
+    newer_taken_at: Instant,
+}
+
+impl LatencyBaselines {
+    /// Returns the recent part of `current`. Once in each period, `current` also becomes the newer baseline.
+    fn recent_part(&mut self, mut current: RunLatencies) -> RunLatencies {
+        if self.newer_taken_at.elapsed() >= RECENT_LATENCY_PERIOD {
+            self.older = std::mem::replace(&mut self.newer, current.clone());
+            self.newer_taken_at = Instant::now();
+        }
+        current.subtract(&self.older);
+        current
+    }
+}
+
+/// Holds the latest counters of all threads of one run.
 pub struct MetricsRegistry {
-    is_watched: AtomicBool,
-    posted: Mutex<Posted>,
-    /// The latencies as they stood at two earlier moments, and when the second was.
-    earlier: Mutex<([[Latencies; 2]; 2], Instant)>,
-    /// Of the present plan.
+    /// Whether the threads publish periodically. If they do not, each publishes only once, when it exits.
+    publishes_periodically: AtomicBool,
+    published: Mutex<Published>,
+    latency_baselines: Mutex<LatencyBaselines>,
+    /// The profile of the current plan.
     costs: Mutex<Costs>,
+    /// The core of each worker.
     cores: Vec<usize>,
-    account: Arc<MemoryPool>,
+    memory_pool: Arc<MemoryPool>,
     started: Instant,
 }
 
-/// Tells one thread when to post.
-pub struct Ticker(Instant);
-
-impl Ticker {
-    pub fn new() -> Ticker {
-        Ticker(Instant::now())
-    }
-
-    pub fn is_due(&mut self, board: &MetricsRegistry) -> bool {
-        let is_due = board.is_watched.load(SeqCst) && self.0.elapsed() >= POST_EVERY;
-        if is_due {
-            self.0 = Instant::now();
-        }
-        is_due
-    }
-}
-
 impl MetricsRegistry {
-    pub fn new(cores: &[usize], account: &Arc<MemoryPool>) -> MetricsRegistry {
-        let (started, workers) = (Instant::now(), cores.len());
-        let stats = Stats { plan_version: 1, ..Stats::default() };
+    /// Creates the registry of a run that has one worker and one shard for each entry of `cores`.
+    pub fn new(cores: &[usize], memory_pool: &Arc<MemoryPool>) -> MetricsRegistry {
+        let started = Instant::now();
+        let workers = cores.len();
         MetricsRegistry {
-            is_watched: AtomicBool::new(false),
-            posted: Mutex::new(Posted {
-                stats,
-                tallies: vec![Arc::default(); workers],
-                times: vec![started; 2 * workers + 1],
+            publishes_periodically: AtomicBool::new(false),
+            published: Mutex::new(Published {
+                stats: Stats { plan_version: 1, ..Stats::default() },
+                worker_counters: vec![Arc::default(); workers],
+                worker_heartbeats: vec![started; workers],
+                output_heartbeat: started,
+                shard_heartbeats: vec![started; workers],
             }),
-            earlier: Mutex::new((Default::default(), started)),
+            latency_baselines: Mutex::new(LatencyBaselines {
+                older: RunLatencies::default(),
+                newer: RunLatencies::default(),
+                newer_taken_at: started,
+            }),
             costs: Mutex::default(),
             cores: cores.to_vec(),
-            account: account.clone(),
+            memory_pool: memory_pool.clone(),
             started,
         }
     }
 
-    /// Until this is called, the threads post only as they end.
+    /// Makes the threads publish their counters periodically. Until this is called, they publish only when they exit.
+    // @rename watch enable_periodic_publishing
     pub fn watch(&self) {
-        self.is_watched.store(true, SeqCst);
+        self.publishes_periodically.store(true, SeqCst);
     }
 
-    fn lock(&self) -> MutexGuard<'_, Posted> {
-        self.posted.lock().unpoisoned()
+    fn lock(&self) -> MutexGuard<'_, Published> {
+        self.published.lock().unpoisoned()
     }
 
-    pub fn edit(&self, edit: impl FnOnce(&mut Stats)) {
-        edit(&mut self.lock().stats);
+    /// Changes the statistics that the workers do not count. This waits for a lock, so use it only for rare events.
+    // @rename edit update
+    pub fn edit(&self, update: impl FnOnce(&mut Stats)) {
+        update(&mut self.lock().stats);
     }
 
-    /// A worker that is not at its end never waits for a reader.
-    pub fn post(&self, worker: usize, tally: WorkerCounters, is_last: bool) {
-        if let Some(mut posted) = if is_last { Some(self.lock()) } else { self.posted.try_lock().ok() } {
-            (posted.tallies[worker], posted.times[worker]) = (Arc::new(tally), Instant::now());
+    /// Replaces the registry's copy of a worker's counters.
+    ///
+    /// A running worker must never wait for a reader. If the registry is locked, the call therefore does nothing,
+    /// unless `is_last` is set.
+    // @rename post publish_worker
+    pub fn post(&self, worker: usize, counters: WorkerCounters, is_last: bool) {
+        let published = if is_last { Some(self.lock()) } else { self.published.try_lock().ok() };
+        if let Some(mut published) = published {
+            published.worker_counters[worker] = Arc::new(counters);
+            published.worker_heartbeats[worker] = Instant::now();
         }
     }
 
-    /// Takes what a thread has measured since it last posted.
+    /// Changes the statistics that the output thread counts, and records that the thread is alive.
+    pub fn publish_output(&self, update: impl FnOnce(&mut Stats)) {
+        let mut published = self.lock();
+        update(&mut published.stats);
+        published.output_heartbeat = Instant::now();
+    }
+
+    /// Records that the thread of a shard is alive.
+    // @rename note_shard_alive record_shard_heartbeat
+    pub fn note_shard_alive(&self, shard: usize) {
+        let now = Instant::now();
+        self.lock().shard_heartbeats[shard] = now;
+    }
+
+    /// Moves a thread's measurements from `costs` into the profile of the plan.
+    ///
+    /// If the profile is locked, the measurements stay in `costs` for the next call, unless `is_last` is set.
+    // @rename post_costs publish_costs
     pub fn post_costs(&self, costs: &mut Costs, is_last: bool) {
-        if let Some(mut all) = if is_last { self.costs.lock().ok() } else { self.costs.try_lock().ok() } {
-            all.take_from(costs);
+        let total = if is_last { self.costs.lock().ok() } else { self.costs.try_lock().ok() };
+        if let Some(mut total) = total {
+            total.take_from(costs);
         }
     }
 
-    pub fn forget_costs(&self) {
+    /// Clears the profile, because a new plan has different edges and stages.
+    pub fn reset_costs(&self) {
         *self.costs.lock().unpoisoned() = Costs::default();
     }
 
+    /// Returns the profile of the current plan, summed over all threads.
     pub fn costs(&self) -> Costs {
         self.costs.lock().unpoisoned().clone()
     }
 
-    pub fn post_output(&self, edit: impl FnOnce(&mut Stats)) {
-        let mut posted = self.lock();
-        edit(&mut posted.stats);
-        posted.times[self.cores.len()] = Instant::now();
+    /// Changes the cluster's statistics. The first call creates them, which makes the cluster's metrics appear.
+    // @rename count_cluster update_cluster
+    pub fn count_cluster(&self, update: impl FnOnce(&mut ClusterStats)) {
+        self.edit(|stats| update(stats.cluster.get_or_insert_default()));
     }
 
-    pub fn note_shard_alive(&self, shard: usize) {
-        self.lock().times[self.cores.len() + 1 + shard] = Instant::now();
-    }
-
-    pub fn count_cluster(&self, count: impl FnOnce(&mut ClusterStats)) {
-        self.edit(|stats| count(stats.cluster.get_or_insert_default()));
-    }
-
-    /// Notes why a cluster's log cannot be used, or that it can. Only a change from the one to the other is told.
-    pub fn note_log(&self, trouble: Option<String>) {
-        let mut had_trouble = false;
-        self.count_cluster(|stats| had_trouble = std::mem::replace(&mut stats.trouble, trouble.clone()).is_some());
-        match (had_trouble, trouble) {
-            (false, Some(trouble)) => warn!("{trouble}; trying on"),
-            (true, None) => info!("the log can be used again"),
+    /// Records why the cluster's log is unavailable, or with `None` that it is available. A message is logged only when
+    /// the availability changes.
+    // @rename note_log set_cluster_log_error
+    pub fn note_log(&self, error: Option<String>) {
+        let mut was_unavailable = false;
+        self.count_cluster(|cluster| {
+            was_unavailable = cluster.trouble.is_some();
+            cluster.trouble.clone_from(&error);
+        });
+        match error {
+            Some(error) if !was_unavailable => warn!("{error}; retrying"),
+            None if was_unavailable => info!("the log can be used again"),
             _ => {}
         }
     }
 
-    /// The names of the threads that have stopped posting.
+    /// Returns the names of the threads that have stopped publishing, such as `worker 0` or `the output`. The result is
+    /// meaningful only in a live run.
+    // @rename stuck stuck_threads
     pub fn stuck(&self) -> Vec<String> {
-        let name = |at: usize| match at.checked_sub(self.cores.len()) {
-            None => format!("worker {at}"),
-            Some(0) => "the output".into(),
-            Some(next) => format!("shard {}", next - 1),
-        };
-        let posted = self.lock();
-        (0..posted.times.len()).filter(|&at| posted.times[at].elapsed() > SILENCE).map(name).collect()
-    }
-
-    /// From now on the counters stand still.
-    pub fn end(&self, last: &Stats) {
-        self.edit(|stats| (stats.has_ended, stats.seconds, stats.failure) = (true, last.seconds, last.failure.clone()));
-    }
-
-    /// The sum of all that has been posted.
-    pub fn stats(&self) -> Stats {
-        let Posted { mut stats, tallies, .. } = self.lock().clone();
-        let mut latencies = [Latencies::default(), stats.close_latency.clone()];
-        tallies.iter().for_each(|tally| latencies[0].0 += &tally.batch_latency.0);
-        stats.add(tallies.iter().map(|tally| &**tally).zip(self.cores.iter().copied()));
-        stats.latency_ns = Latency::of(&latencies);
-
-        let ([older, newer], since) = &mut *self.earlier.lock().unpoisoned();
-        if since.elapsed() >= RECENT {
-            (*older, *since) = (std::mem::replace(newer, latencies.clone()), Instant::now());
+        let is_stuck = |heartbeat: &Instant| heartbeat.elapsed() > STUCK_AFTER;
+        let published = self.lock();
+        let mut names = Vec::new();
+        for (worker, heartbeat) in published.worker_heartbeats.iter().enumerate() {
+            if is_stuck(heartbeat) {
+                names.push(format!("worker {worker}"));
+            }
         }
-        latencies.iter_mut().zip(older).for_each(|(own, older)| _ = own.0.subtract(&older.0));
-        stats.recent_latency_ns = Latency::of(&latencies);
-        let account = &self.account;
-        stats.memory_bytes = MemoryStats { limit: account.limit(), peak: account.peak(), used: account.used() };
-        Stats { seconds: if stats.has_ended { stats.seconds } else { self.started.elapsed().as_secs_f64() }, ..stats }
+        if is_stuck(&published.output_heartbeat) {
+            names.push("the output".into());
+        }
+        for (shard, heartbeat) in published.shard_heartbeats.iter().enumerate() {
+            if is_stuck(heartbeat) {
+                names.push(format!("shard {shard}"));
+            }
+        }
+        names
+    }
+
+    /// Records that the run is over, for a console that continues to serve its results. The run's duration stops
+    /// growing.
+    // @rename end mark_ended
+    pub fn end(&self, final_stats: &Stats) {
+        self.edit(|stats| {
+            stats.has_ended = true;
+            stats.seconds = final_stats.seconds;
+            stats.failure.clone_from(&final_stats.failure);
+        });
+    }
+
+    /// Returns the sum of everything that has been published.
+    pub fn stats(&self) -> Stats {
+        let Published { mut stats, worker_counters, .. } = self.lock().clone();
+        sum_worker_counters(&mut stats, worker_counters.iter().map(Arc::as_ref).zip(self.cores.iter().copied()));
+
+        let mut latencies =
+            RunLatencies { batch: LatencyHistogram::default(), window_close: stats.close_latency.clone() };
+        for counters in &worker_counters {
+            latencies.batch += &counters.batch_latency;
+        }
+        stats.latency_ns = latencies.to_stats();
+        let mut baselines = self.latency_baselines.lock().unpoisoned();
+        stats.recent_latency_ns = baselines.recent_part(latencies).to_stats();
+
+        let memory_pool = &self.memory_pool;
+        stats.memory_bytes =
+            MemoryStats { limit: memory_pool.limit(), peak: memory_pool.peak(), used: memory_pool.used() };
+        if !stats.has_ended {
+            stats.seconds = self.started.elapsed().as_secs_f64();
+        }
+        stats
+    }
+}
+
+/// Times the periodic publishing of one thread.
+pub struct Ticker {
+    last_tick: Instant,
+}
+
+impl Ticker {
+    pub fn new() -> Ticker {
+        Ticker { last_tick: Instant::now() }
+    }
+
+    /// Returns whether the thread should publish its counters now. If so, the next interval starts.
+    pub fn is_due(&mut self, registry: &MetricsRegistry) -> bool {
+        let is_due = registry.publishes_periodically.load(SeqCst) && self.last_tick.elapsed() >= PUBLISH_INTERVAL;
+        if is_due {
+            self.last_tick = Instant::now();
+        }
+        is_due
     }
 }

@@ -1,137 +1,240 @@
-//! The sum of the workers' counters, for `--stats` and the summary.
+//! The statistics of a run, as `--stats` writes them and the run summary prints them.
+//!
+//! The serialised field names in this file are released as the keys of `--stats` and of the console's API, so they must
+//! not change. `docs/completeness.md` describes them for operators. Fields marked `#[serde(skip)]` are internal.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::worker_counters::{Latencies, Load, WorkerCounters};
+use super::latency::{LatencyHistogram, LatencyStats};
 use crate::alert::DeliveryStats;
-use crate::packet::{Anomaly, DecodeError};
+use crate::packet::DecodeError;
 
-/// What is to be said of packets that an offload has merged.
-pub const MERGED: &str = "merged from several by an offload, so packet counts read low; `wireql doctor` has the fix";
+/// The end of the warning about packets that a receive offload has merged. It follows words such as "some packets
+/// were".
+// @rename MERGED MERGED_PACKETS_WARNING
+pub const MERGED: &str = "merged by a receive offload, so packet counts read low; run `wireql doctor` for the fix";
 
-/// seen = dropped + shed + late + processed, and `undecoded` is a part of `processed`.
-/// Duplicates are dropped before they count as seen.
+/// The key in [`Stats::streams`] under which a stream's decoded rows are counted. All other keys are anomalies.
+pub(super) const STREAM_ROWS_KEY: &str = "rows";
+
+/// A snapshot of all the statistics of a run.
+#[derive(Clone, Default, Serialize)]
+pub struct Stats {
+    pub packets: PacketStats,
+    /// The packets whose headers could not be decoded, by the name of the [`DecodeError`]. Unlike
+    /// [`PacketStats::undecoded`], these counts include packets that were then late, or shed by the low level.
+    pub undecoded_by_reason: BTreeMap<&'static str, u64>,
+    /// For each stream of messages or flow records that has had any input: the number of rows, and the number of
+    /// anomalies of each kind that has occurred.
+    pub streams: BTreeMap<&'static str, BTreeMap<&'static str, u64>>,
+    #[serde(skip)]
+    pub is_live: bool,
+    /// The capture interfaces of a live run.
+    pub interfaces: Vec<InterfaceStats>,
+    /// The number of times that the system clock was stepped.
+    pub clock_steps: u64,
+    /// The name of the plan's partition key.
+    pub partition: String,
+    /// How packets were being distributed among the workers at the end of the run, as a value of `--partitioning`.
+    pub partitioning: &'static str,
+    pub workers: Vec<WorkerStats>,
+    /// The counters of each query, by the query's name.
+    pub queries: BTreeMap<String, QueryStats>,
+    pub rows: RowStats,
+    pub alerts: AlertStats,
+    /// One entry for each syslog receiver.
+    pub syslog: Vec<DeliveryStats>,
+    /// One entry for each action.
+    pub actions: Vec<DeliveryStats>,
+    /// The latencies over the entire run.
+    pub latency_ns: LatencyStats,
+    pub memory_bytes: MemoryStats,
+    /// The first plan has version 1, and each successful reload adds 1.
+    pub plan_version: u64,
+    pub refused_reloads: u64,
+    pub checkpoints: WriteOutcomes,
+    /// This is `None` except on a sensor or an aggregator.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterStats>,
+    /// The real time for which the run has lasted.
+    pub seconds: f64,
+    /// The latencies over the last one to two minutes.
+    #[serde(skip)]
+    pub recent_latency_ns: LatencyStats,
+    /// The output thread's histogram of the time from the closing of a window to the output of its rows.
+    #[serde(skip)]
+    pub close_latency: LatencyHistogram,
+    /// The smallest `--lateness` that would have admitted every late packet. Until the run has finished, this is only
+    /// the amount by which that value exceeds the configured lateness.
+    #[serde(skip)]
+    pub lateness_needed_ns: i64,
+    /// Whether the run is over, and the process only continues to serve the console.
+    #[serde(skip)]
+    pub has_ended: bool,
+    /// Whether the reader of the output has closed its pipe.
+    #[serde(skip)]
+    pub is_pipe_closed: bool,
+    /// The reason why the run failed.
+    #[serde(skip)]
+    pub failure: Option<String>,
+}
+
+impl Stats {
+    /// Returns the statistics of a run that failed before it could count anything.
+    // @rename failed from_failure
+    pub fn failed(reason: String) -> Stats {
+        Stats { failure: Some(reason), ..Stats::default() }
+    }
+
+    /// Returns the number of dropped packets that never reached a capture socket.
+    pub fn lost_by_interfaces(&self) -> u64 {
+        self.interfaces.iter().map(|interface| interface.lost).sum()
+    }
+
+    /// Returns whether some packets were not shed, and every such packet failed to decode with `error`.
+    pub fn are_all_undecoded_for(&self, error: DecodeError) -> bool {
+        let PacketStats { seen, shed, .. } = self.packets;
+        seen > shed && self.undecoded_by_reason.get(error.name()) == Some(&(seen - shed))
+    }
+}
+
+/// The packets of a run, by outcome. Every packet has exactly one outcome, so
+/// `seen = dropped + shed + late + processed`.
 #[derive(Clone, Default, Serialize)]
 pub struct PacketStats {
+    /// The packets that passed the filters and `--dedup`, plus those that were dropped before they could be filtered.
     pub seen: u64,
+    /// The packets that the interface or the kernel dropped, or that were abandoned because the run failed.
     pub dropped: u64,
+    /// The packets that every query skipped because of shedding.
     pub shed: u64,
+    /// The packets that at least one query would have used, but that came too late for that query.
     pub late: u64,
+    /// All other packets, whether or not any query used them.
     pub processed: u64,
+    /// The packets whose headers could not be decoded. They are included in `processed`.
     pub undecoded: u64,
+    /// The packets that `--dedup` dropped. They are not included in `seen`.
     pub duplicates: u64,
-    /// Made of several by an offload.
+    /// The packets that a receive offload had merged from several packets on the wire.
     pub merged: u64,
 }
 
+/// The state of one capture interface.
 #[derive(Clone, Default, Serialize)]
 pub struct InterfaceStats {
     pub name: String,
-    /// The part of the dropped packets that never reached a socket.
+    /// The packets that the interface lost before they reached a capture socket. They also count as dropped.
     pub lost: u64,
-    /// How often its link went down or away.
+    /// The number of times that the link went down or the interface disappeared.
     pub outages: u64,
-    /// What is wrong with it now.
+    /// Why the interface cannot be captured at present. The text completes a sentence that starts with its name.
     #[serde(skip)]
+    // @rename trouble error
     pub trouble: Option<&'static str>,
 }
 
+/// The statistics of one worker.
 #[derive(Clone, Serialize)]
 pub struct WorkerStats {
+    /// The core to which the worker is assigned.
     pub core: usize,
+    /// The worker's part of [`PacketStats::processed`].
     pub packets: u64,
+    /// The packets that were dropped because the worker's capture ring was full.
     #[serde(skip)]
     pub dropped: u64,
     #[serde(skip)]
     pub load: Load,
 }
 
+/// How heavily a live worker is loaded. On a file, every field is 0.
+#[derive(Clone, Copy, Default)]
+// @rename Load WorkerLoad
+pub struct Load {
+    /// The total time that the worker has spent working.
+    pub busy_ns: u64,
+    /// The current shed factor. Both 0 and 1 mean that nothing is shed.
+    // @rename pressure shed_factor
+    pub pressure: u64,
+    /// The fill level of the worker's fullest capture ring in the kernel, from 0 to 1.
+    pub capture_fill: f64,
+    /// The fill level of the ring into the worker's shard, from 0 to 1.
+    pub shard_fill: f64,
+}
+
+/// The counters of one query.
 #[derive(Clone, Default, Serialize)]
 pub struct QueryStats {
+    /// The rows that the query emitted.
     pub rows: u64,
+    /// The packets that the query skipped because of shedding.
     pub shed: u64,
+    /// The packets that arrived after the query had closed their window.
     pub late: u64,
 }
 
+/// The rows that all queries have emitted, and the rows that were lost.
 #[derive(Clone, Default, Serialize)]
 pub struct RowStats {
+    /// All output rows.
     pub total: u64,
+    /// The output rows whose quality is `estimated`.
     pub estimated: u64,
+    /// The output rows whose quality is `lower_bound`.
     pub lower_bound: u64,
-    /// On their way between the levels, at a full ring.
+    /// The rows of partial results that a live worker discarded because the ring into a shard was full.
     pub discarded: u64,
-    /// Groups and rows that went to keep within the memory limit.
+    /// The groups and rows that were evicted to stay within the memory limit.
     pub given_up: u64,
-    /// By outer joins, as their matches may only have been left out.
+    /// The unmatched rows that an outer join did not emit, because their match may have been shed or evicted.
     pub withheld: u64,
+    /// The output rows that were dropped because their reader or the disk was too slow, or the disk was full.
     pub unprinted: u64,
-    /// By `-w`.
+    /// The packets that `-w` saved.
     pub saved: u64,
+    /// The packets that `-w` dropped because its file could not be written fast enough.
     pub unsaved: u64,
 }
 
+/// The counters of the alerts.
 #[derive(Clone, Default, Serialize)]
 pub struct AlertStats {
-    /// Keys that a cap kept from being raised at once.
+    /// The keys that were not raised at once because of a rate limit.
     pub held_back: u64,
-    /// Messages that did not reach the file of `--events`.
+    /// The messages that could not be written to the `--events` file.
     pub unlogged: u64,
-    /// Messages that were kept from actions, as their address is one never to act on.
+    /// The messages that were not sent to actions because of `--never-act-on`.
     pub withheld: u64,
-    pub captures: Outcomes,
-    /// Packets that came too fast to be kept for those.
+    /// The alert pcaps.
+    pub captures: WriteOutcomes,
+    /// The packets that arrived too fast to be kept for the alert pcaps.
     pub uncaptured: u64,
-    /// How often each alert has raised a key, or without one has had a row.
+    /// The number of times that each alert raised a key. For an alert without a key, this is the number of rows.
     pub raised: BTreeMap<String, u64>,
-    /// The keys of each alert that are raised now.
+    /// The number of keys of each alert that have been raised and not yet cleared.
     pub open: BTreeMap<String, u64>,
 }
 
-/// Of some kind of file.
+/// How many files of one kind were written, and how many could not be written.
 #[derive(Clone, Default, Serialize)]
-pub struct Outcomes {
+pub struct WriteOutcomes {
     pub written: u64,
     pub failed: u64,
 }
 
-impl Outcomes {
-    pub fn of([written, failed]: &[AtomicU64; 2]) -> Outcomes {
-        Outcomes { written: written.load(SeqCst), failed: failed.load(SeqCst) }
+impl WriteOutcomes {
+    /// Reads the two counters that another thread maintains.
+    pub fn load([written, failed]: &[AtomicU64; 2]) -> WriteOutcomes {
+        WriteOutcomes { written: written.load(SeqCst), failed: failed.load(SeqCst) }
     }
 }
 
-#[derive(Clone, Default, Serialize)]
-pub struct Quantiles {
-    pub count: u64,
-    pub p50: u64,
-    pub p99: u64,
-    pub max: u64,
-}
-
-impl From<&Histogram<u64>> for Quantiles {
-    fn from(histogram: &Histogram<u64>) -> Quantiles {
-        let [p50, p99] = [0.5, 0.99].map(|quantile| histogram.value_at_quantile(quantile));
-        Quantiles { count: histogram.len(), p50, p99, max: histogram.max() }
-    }
-}
-
-#[derive(Clone, Default, Serialize)]
-pub struct Latency {
-    pub batch: Quantiles,
-    pub window_close: Quantiles,
-}
-
-impl Latency {
-    pub fn of([batch, window_close]: &[Latencies; 2]) -> Latency {
-        Latency { batch: (&batch.0).into(), window_close: (&window_close.0).into() }
-    }
-}
-
+/// The size of the state that the queries hold, in bytes.
 #[derive(Clone, Default, Serialize)]
 pub struct MemoryStats {
     pub limit: usize,
@@ -140,127 +243,34 @@ pub struct MemoryStats {
     pub used: usize,
 }
 
-/// Of a sensor, or of the first aggregator.
+/// The counters of a sensor, or of the first aggregator of a cluster.
+///
+/// Here a *frame* is a log entry that a sensor has written, not a captured packet.
 #[derive(Clone, Default, Serialize)]
 pub struct ClusterStats {
-    /// Those that the log has taken from it, or that it has taken from the log.
+    /// On a sensor, the frames that the log has accepted. On an aggregator, the frames that were read from the log.
     pub frames: u64,
+    /// The total size of `frames`.
     pub bytes: u64,
+    /// The rows of partial results that were shipped.
     pub rows: u64,
-    /// At a sensor's full spool, or as they came after their window had closed or from a file's second reading.
+    /// On a sensor, the rows that were dropped because the spool was full. On an aggregator, the rows that arrived
+    /// after their window had closed, or that came from a second reading of a file.
     pub dropped_rows: u64,
+    /// The frames that are waiting in a sensor's spool.
     pub waiting_frames: u64,
+    /// The frames that an aggregator ignored because it had already read them.
     pub repeated_frames: u64,
+    /// The frames that an aggregator could not use.
     pub refused_frames: u64,
+    /// The seal entries that the aggregators wrote to the log.
     pub seals: u64,
+    /// The commit entries that the aggregators wrote to the log.
     pub commits: u64,
-    /// Whether each sensor was missing from the last window.
+    /// Whether the latest window closed without each sensor's data, by the sensor's name.
     pub missing: BTreeMap<String, bool>,
-    /// Why the log cannot be used just now.
+    /// Why the log is unavailable at present.
     #[serde(skip)]
+    // @rename trouble log_error
     pub trouble: Option<String>,
-}
-
-#[derive(Clone, Default, Serialize)]
-pub struct Stats {
-    pub packets: PacketStats,
-    pub undecoded_by_reason: BTreeMap<&'static str, u64>,
-    /// For each stream of messages or records that has had any, its rows and its mishaps.
-    pub streams: BTreeMap<&'static str, BTreeMap<&'static str, u64>>,
-    #[serde(skip)]
-    pub is_live: bool,
-    pub interfaces: Vec<InterfaceStats>,
-    pub clock_steps: u64,
-    pub partition: String,
-    /// The way in which packets were being spread at the end.
-    pub partitioning: &'static str,
-    pub workers: Vec<WorkerStats>,
-    pub queries: BTreeMap<String, QueryStats>,
-    pub rows: RowStats,
-    pub alerts: AlertStats,
-    pub syslog: Vec<DeliveryStats>,
-    pub actions: Vec<DeliveryStats>,
-    pub latency_ns: Latency,
-    pub memory_bytes: MemoryStats,
-    pub plan_version: u64,
-    pub refused_reloads: u64,
-    pub checkpoints: Outcomes,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cluster: Option<ClusterStats>,
-    pub seconds: f64,
-    #[serde(skip)]
-    pub recent_latency_ns: Latency,
-    #[serde(skip)]
-    pub close_latency: Latencies,
-    /// The least `--lateness` that would have admitted every late packet.
-    #[serde(skip)]
-    pub lateness_needed_ns: i64,
-    #[serde(skip)]
-    pub has_ended: bool,
-    /// Whoever was reading the rows has gone.
-    #[serde(skip)]
-    pub is_pipe_closed: bool,
-    #[serde(skip)]
-    pub failure: Option<String>,
-}
-
-impl Stats {
-    pub fn failed(reason: String) -> Stats {
-        Stats { failure: Some(reason), ..Stats::default() }
-    }
-
-    /// Adds the workers' counters, each with its core.
-    pub fn add<'a>(&mut self, tallies: impl Iterator<Item = (&'a WorkerCounters, usize)>) {
-        (self.packets.seen, self.packets.dropped) = (self.lost_by_interfaces(), self.lost_by_interfaces());
-        let mut unprocessed_faults = 0;
-        for (tally, core) in tallies {
-            self.add_worker(tally, core);
-            self.lateness_needed_ns = self.lateness_needed_ns.max(tally.late_excess_ns);
-            unprocessed_faults += tally.unprocessed_faults;
-        }
-        self.packets.undecoded = self.undecoded_by_reason.values().sum::<u64>().saturating_sub(unprocessed_faults);
-    }
-
-    pub fn lost_by_interfaces(&self) -> u64 {
-        self.interfaces.iter().map(|interface| interface.lost).sum()
-    }
-
-    pub fn are_all_undecoded_for(&self, fault: DecodeError) -> bool {
-        let PacketStats { seen, shed, .. } = self.packets;
-        seen > shed && self.undecoded_by_reason.get(fault.name()) == Some(&(seen - shed))
-    }
-
-    fn add_worker(&mut self, tally: &WorkerCounters, core: usize) {
-        let packets = &mut self.packets;
-        packets.seen += tally.seen;
-        packets.dropped += tally.dropped;
-        packets.shed += tally.shed;
-        packets.late += tally.late;
-        packets.duplicates += tally.duplicates;
-        packets.merged += tally.merged;
-        packets.processed += tally.received - tally.late;
-        self.workers.push(WorkerStats {
-            core,
-            packets: tally.received - tally.late,
-            dropped: tally.dropped,
-            load: tally.load,
-        });
-        self.rows.discarded += tally.discarded_rows;
-        for (fault, count) in DecodeError::ALL.iter().zip(tally.faults) {
-            *self.undecoded_by_reason.entry(fault.name()).or_default() += count;
-        }
-        for (stream, rows, counts) in tally.mishaps.by_stream() {
-            let own = Anomaly::ALL
-                .iter()
-                .map(|(_, name, ..)| *name)
-                .zip(counts.iter().copied())
-                .filter(|(_, count)| *count > 0);
-            own.chain([("rows", rows)])
-                .for_each(|(name, count)| *self.streams.entry(stream).or_default().entry(name).or_default() += count);
-        }
-        for (name, own) in &tally.by_query {
-            let query = self.queries.entry(name.clone()).or_default();
-            (query.late, query.shed) = (query.late + own.late, query.shed + own.shed);
-        }
-    }
 }

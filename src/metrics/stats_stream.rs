@@ -1,4 +1,7 @@
-//! The rows of `STATS`: each metric's series, once a second.
+//! Makes the rows of the `STATS` stream, which has one row per second for each series of each metric.
+//!
+//! The supervisor of a live run takes the rows with a [`StatsSampler`]. Worker 0 converts them to a batch, and pushes
+//! the batch into its low level.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,57 +12,75 @@ use crate::packet::schema::record_field::{INCREASE, LABEL, METRIC, VALUE};
 use crate::types::time::Interval;
 use crate::types::{Batch, ScalarRef, Type, float_to_word};
 
+/// One row of `STATS`: the value of one series at one time.
+// @rename Reading StatsRow
 pub struct Reading {
     metric: &'static str,
+    /// The value of the metric's label. This is empty for a metric without a label, and a query then sees `NULL`.
     label: String,
     value: f64,
+    /// The change since the previous row of the same series. In the first row of a series, this equals `value`.
     increase: f64,
 }
 
-/// Remembers each series' last value.
+/// Turns successive snapshots of the statistics into rows.
 #[derive(Default)]
-pub struct Readings(HashMap<(&'static str, String), f64>);
+// @rename Readings StatsSampler
+pub struct Readings {
+    /// The value of each series in the previous snapshot, by the name of its metric and the value of its label.
+    previous_values: HashMap<(&'static str, String), f64>,
+}
 
 impl Readings {
+    /// Returns one row for each series, and remembers the values for the next call.
+    // @rename take sample
     pub fn take(&mut self, stats: &Stats) -> Vec<Reading> {
-        let (before, mut readings) = (std::mem::take(&mut self.0), Vec::new());
+        let previous_values = std::mem::take(&mut self.previous_values);
+        let mut rows = Vec::new();
         for metric in metrics(stats) {
             for (label, value) in metric.series {
-                let key = (metric.name, label.clone());
-                readings.push(Reading {
-                    metric: metric.name,
-                    label,
-                    value,
-                    increase: value - before.get(&key).unwrap_or(&0.0),
-                });
-                self.0.insert(key, value);
+                let series_key = (metric.name, label.clone());
+                let increase = value - previous_values.get(&series_key).unwrap_or(&0.0);
+                rows.push(Reading { metric: metric.name, label, value, increase });
+                self.previous_values.insert(series_key, value);
             }
         }
-        readings
+        rows
     }
 }
 
-/// A batch of them with these columns, all of one time, at which the input's horizon is as given.
-pub fn batch(readings: &[Reading], columns: &BTreeSet<usize>, sensor: Option<&str>, time: i64, horizon: i64) -> Batch {
-    let mut batch = Batch::default();
-    batch.reset([Type::Integer; field::COLUMNS].into_iter());
-    (batch.len, batch.times) = (readings.len(), Interval { from: time, to: time + 1 });
-    let float = |number: f64| float_to_word(number).map_or(ScalarRef::Null, ScalarRef::Word);
-    for &at in columns {
-        let column = &mut batch.columns[at];
-        column.reset(field::type_of(at));
-        for reading in readings {
-            column.push(match at {
-                METRIC => ScalarRef::Long(reading.metric.as_bytes()),
-                LABEL if !reading.label.is_empty() => ScalarRef::Long(reading.label.as_bytes()),
+/// Converts `rows` to a batch in which only the columns of `fields` are filled. All rows get the same `time` and the
+/// same `arrival_watermark`.
+// @rename batch to_batch
+pub fn batch(
+    rows: &[Reading],
+    fields: &BTreeSet<usize>,
+    sensor: Option<&str>,
+    time: i64,
+    arrival_watermark: i64,
+) -> Batch {
+    let mut stats_batch = Batch::default();
+    stats_batch.reset([Type::Integer; field::COLUMNS].into_iter());
+    stats_batch.len = rows.len();
+    stats_batch.times = Interval { from: time, to: time + 1 };
+    let float_scalar = |value: f64| float_to_word(value).map_or(ScalarRef::Null, ScalarRef::Word);
+    for &field_index in fields {
+        let column = &mut stats_batch.columns[field_index];
+        column.reset(field::type_of(field_index));
+        for row in rows {
+            column.push(match field_index {
+                METRIC => ScalarRef::Long(row.metric.as_bytes()),
+                LABEL if !row.label.is_empty() => ScalarRef::Long(row.label.as_bytes()),
+                VALUE => float_scalar(row.value),
+                INCREASE => float_scalar(row.increase),
                 field::SENSOR => sensor.map_or(ScalarRef::Null, |name| ScalarRef::Long(name.as_bytes())),
-                VALUE => float(reading.value),
-                INCREASE => float(reading.increase),
+                // As for a live packet, the time serves as the ordinal.
                 field::ORDINAL => ScalarRef::Word(time),
-                field::HORIZON => ScalarRef::Word(horizon),
-                _ => field::of_time(at, time).map_or(ScalarRef::Null, ScalarRef::Word),
+                field::HORIZON => ScalarRef::Word(arrival_watermark),
+                // Any other field is either derived from the time, or `NULL`.
+                _ => field::of_time(field_index, time).map_or(ScalarRef::Null, ScalarRef::Word),
             });
         }
     }
-    batch
+    stats_batch
 }

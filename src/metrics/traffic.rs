@@ -1,7 +1,17 @@
-//! The traffic over time and its top talkers, whatever the queries are. Totals are exact, and talkers come from a small sample.
+//! Records the traffic over time and its top talkers, independently of the queries. The console and `wireql top` show
+//! both.
+//!
+//! Each worker counts in its own [`TrafficCounter`], and periodically adds its counts to the run's [`TrafficStats`].
+//!
+//! - The **history** is exact. It has one bin for each second, up to [`MAX_BINS`]. A live run then drops its oldest
+//!   bins. A run over a file doubles the width of the bins instead, so that they always cover the entire file.
+//! - The **top talkers** are estimated from a small sample of the frames. A live run groups them into slices of 10 s,
+//!   and reports the last minute. A run over a file has a single slice.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::ops::AddAssign;
 use std::sync::Mutex;
 use std::time::Instant;
 
@@ -13,188 +23,332 @@ use crate::threads::Unpoisoned;
 use crate::types::hash;
 use crate::types::time::SECOND;
 
-/// Live, that many seconds are kept. A file's bins grow until there are no more.
+/// The maximum number of bins in the history.
 const MAX_BINS: usize = 900;
-/// Live, the talkers are those of the last so many slices of time.
-const SLICE_SECONDS: i64 = 10;
-const SLICES: i64 = 6;
-const MAX_PAIRS: usize = 4096;
-const SHOWN_PAIRS: usize = 20;
-/// What one worker samples at first, then in each second of its own time, and at the least of any block.
-const BURST: f64 = 8000.0;
-const SAMPLES_PER_SECOND: f64 = 5000.0;
-const MIN_SAMPLES: usize = 4;
+const TALKER_SLICE_SECONDS: i64 = 10;
+/// A live run reports the talkers of this many slices.
+const RECENT_TALKER_SLICES: i64 = 6;
+/// When a slice has more address pairs than this, only the heaviest [`PAIRS_AFTER_PRUNING`] are kept.
+const MAX_PAIRS_PER_SLICE: usize = 4096;
+const PAIRS_AFTER_PRUNING: usize = MAX_PAIRS_PER_SLICE / 4;
+/// The number of talkers that are reported.
+const TOP_TALKERS: usize = 20;
+/// A token bucket limits how many frames each worker samples. The bucket starts full, with this many tokens.
+const MAX_SAMPLE_TOKENS: f64 = 8000.0;
+/// The rate at which the bucket is refilled, in real time.
+const SAMPLE_TOKENS_PER_SECOND: f64 = 5000.0;
+/// About this many frames of each burst are sampled even if the bucket is empty.
+const MIN_SAMPLES_PER_BURST: usize = 4;
+/// A 95% confidence interval extends this many standard deviations to each side of the estimate.
+const Z_SCORE_95: f64 = 1.96;
 
-/// The packets that were read and their bytes on the wire; those of them that were shed; and those that were dropped unread.
-type Bin = [u64; 4];
-
-/// Packets, bytes, and the variance that sampling gives the bytes.
-type Pairs = HashMap<[IpAddr; 2], [f64; 3]>;
-
-#[derive(Default)]
-struct Counts {
-    bins: BTreeMap<i64, Bin>,
-    pairs: BTreeMap<i64, Pairs>,
+/// The traffic in one interval of the history.
+#[derive(Clone, Copy, Default)]
+struct TrafficBin {
+    /// The packets that were read.
+    packets: u64,
+    /// The length of those packets on the wire.
+    bytes: u64,
+    /// How many of `packets` were shed.
+    shed: u64,
+    /// The packets that were dropped before they could be read.
+    dropped: u64,
 }
 
-/// One worker's counts since it last passed them on.
+impl AddAssign for TrafficBin {
+    fn add_assign(&mut self, other: TrafficBin) {
+        self.packets += other.packets;
+        self.bytes += other.bytes;
+        self.shed += other.shed;
+        self.dropped += other.dropped;
+    }
+}
+
+/// A source address and a destination address, in that order.
+type AddressPair = [IpAddr; 2];
+
+/// The traffic of one address pair, estimated from a sample.
+#[derive(Clone, Copy, Default)]
+struct PairEstimate {
+    packets: f64,
+    bytes: f64,
+    /// The variance of `bytes` that is due to sampling.
+    bytes_variance: f64,
+}
+
+impl PairEstimate {
+    /// Returns the contribution of one frame of `length` bytes in a sample of one in `weight`.
+    fn from_sampled_frame(length: f64, weight: f64) -> PairEstimate {
+        PairEstimate {
+            packets: weight,
+            bytes: weight * length,
+            bytes_variance: weight * (weight - 1.0) * length * length,
+        }
+    }
+}
+
+impl AddAssign for PairEstimate {
+    fn add_assign(&mut self, other: PairEstimate) {
+        self.packets += other.packets;
+        self.bytes += other.bytes;
+        self.bytes_variance += other.bytes_variance;
+    }
+}
+
+type PairEstimates = HashMap<AddressPair, PairEstimate>;
+
+/// Returns the `count` pairs with the most bytes, heaviest first. Ties are ordered by address.
+fn heaviest_pairs(estimates: PairEstimates, count: usize) -> Vec<(AddressPair, PairEstimate)> {
+    fn heaviest_first(
+        (left_pair, left): &(AddressPair, PairEstimate),
+        (right_pair, right): &(AddressPair, PairEstimate),
+    ) -> Ordering {
+        right.bytes.total_cmp(&left.bytes).then(left_pair.cmp(right_pair))
+    }
+
+    let mut pairs: Vec<_> = estimates.into_iter().collect();
+    if pairs.len() > count {
+        pairs.select_nth_unstable_by(count, heaviest_first);
+        pairs.truncate(count);
+    }
+    pairs.sort_by(heaviest_first);
+    pairs
+}
+
+/// The packets that one worker has shed and dropped since the run started.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct LostPackets {
+    pub shed: u64,
+    pub dropped: u64,
+}
+
+/// The traffic that one worker has counted since it last published.
 pub struct TrafficCounter {
-    counts: Counts,
+    /// The bins, by seconds since 1970.
+    bins: BTreeMap<i64, TrafficBin>,
+    /// The sampled address pairs, by the index of their slice.
+    talker_slices: BTreeMap<i64, PairEstimates>,
     is_live: bool,
-    allowance: (f64, Instant),
-    draw: u64,
-    /// What it had shed and dropped when it last looked.
-    lost: [u64; 2],
+    sample_tokens: f64,
+    tokens_refilled_at: Instant,
+    /// A counter that is hashed to choose each sampled frame.
+    random_state: u64,
+    /// The worker's totals at the previous call of [`TrafficCounter::record_lost`].
+    lost: LostPackets,
 }
 
-#[derive(Default)]
-pub struct TrafficStats(Mutex<(Counts, u32)>);
+impl TrafficCounter {
+    /// Creates a counter for a worker that has already lost `lost_before`. Those packets are not counted again.
+    pub fn new(is_live: bool, lost_before: LostPackets) -> TrafficCounter {
+        TrafficCounter {
+            bins: BTreeMap::new(),
+            talker_slices: BTreeMap::new(),
+            is_live,
+            sample_tokens: MAX_SAMPLE_TOKENS,
+            tokens_refilled_at: Instant::now(),
+            random_state: hash::random_seed(),
+            lost: lost_before,
+        }
+    }
 
+    /// Counts a burst of frames whose times range from `earliest_time` to `latest_time`.
+    pub fn record_frames(&mut self, frames: Frames, earliest_time: i64, latest_time: i64) {
+        if frames.list.is_empty() {
+            return;
+        }
+        if earliest_time / SECOND == latest_time / SECOND {
+            self.add_to_bin(frames.list);
+        } else {
+            for same_second in frames.list.chunk_by(|a, b| a.time / SECOND == b.time / SECOND) {
+                self.add_to_bin(same_second);
+            }
+        }
+        self.sample_talkers(frames, latest_time);
+    }
+
+    /// Counts one or more frames that are all from the same second.
+    fn add_to_bin(&mut self, frames: &[Frame]) {
+        let bin = self.bins.entry(frames[0].time / SECOND).or_default();
+        bin.packets += frames.len() as u64;
+        bin.bytes += frames.iter().map(|frame| u64::from(frame.len)).sum::<u64>();
+    }
+
+    /// Adds a sample of a burst to the estimates of the address pairs.
+    fn sample_talkers(&mut self, frames: Frames, latest_time: i64) {
+        let stride = self.choose_stride(frames.list.len());
+        let slice = if self.is_live { latest_time / SECOND / TALKER_SLICE_SECONDS } else { 0 };
+        let estimates = self.talker_slices.entry(slice).or_default();
+        // One frame is chosen at random from each stride, because a fixed offset could coincide with a periodic pattern
+        // in the traffic.
+        for stride_start in (0..frames.list.len()).step_by(stride) {
+            self.random_state = self.random_state.wrapping_add(1);
+            let offset = hash::bucket(hash::stir(hash::start(self.random_state), 1), stride);
+            if let Some(frame) = frames.list.get(stride_start + offset)
+                && let Some(pair) = frame.addresses(frames.buffer)
+            {
+                *estimates.entry(pair).or_default() +=
+                    PairEstimate::from_sampled_frame(frame.len.into(), stride as f64);
+            }
+        }
+    }
+
+    /// Returns the N of a 1-in-N sample of `frame_count` frames, and takes the tokens for that sample. One burst uses
+    /// at most half of the tokens.
+    fn choose_stride(&mut self, frame_count: usize) -> usize {
+        let now = Instant::now();
+        let new_tokens = (now - self.tokens_refilled_at).as_secs_f64() * SAMPLE_TOKENS_PER_SECOND;
+        let tokens = (self.sample_tokens + new_tokens).min(MAX_SAMPLE_TOKENS);
+        let max_samples = (tokens as usize / 2).max(MIN_SAMPLES_PER_BURST);
+        let stride = frame_count.div_ceil(max_samples);
+        self.sample_tokens = (tokens - (frame_count / stride) as f64).max(0.0);
+        self.tokens_refilled_at = now;
+        stride
+    }
+
+    /// Counts the packets that the worker has lost since the previous call in the bin of `time`.
+    // @rename note_lost record_lost
+    pub fn note_lost(&mut self, totals: LostPackets, time: i64) {
+        let previous = std::mem::replace(&mut self.lost, totals);
+        if totals != previous {
+            let bin = self.bins.entry(time / SECOND).or_default();
+            bin.shed += totals.shed.saturating_sub(previous.shed);
+            bin.dropped += totals.dropped - previous.dropped;
+        }
+    }
+
+    /// Moves this worker's counts into `stats`.
+    ///
+    /// A running worker must never wait for a reader. If `stats` is locked, the counts therefore stay here for the next
+    /// call, unless `is_last` is set.
+    // @rename post publish
+    pub fn post(&mut self, stats: &TrafficStats, is_last: bool) {
+        let totals = if is_last { stats.totals.lock().ok() } else { stats.totals.try_lock().ok() };
+        let Some(mut totals) = totals else { return };
+        totals.add_bins(std::mem::take(&mut self.bins), self.is_live);
+        for (slice, estimates) in std::mem::take(&mut self.talker_slices) {
+            totals.add_talkers(slice, estimates);
+        }
+    }
+}
+
+/// The traffic of all workers.
+#[derive(Default)]
+struct TrafficTotals {
+    /// The bins, by their first second divided by their width.
+    bins: BTreeMap<i64, TrafficBin>,
+    /// Each bin is `1 << bin_width_log2` seconds wide. In a live run this is always 0.
+    bin_width_log2: u32,
+    /// The sampled address pairs, by the index of their slice.
+    talker_slices: BTreeMap<i64, PairEstimates>,
+}
+
+impl TrafficTotals {
+    /// Adds a worker's bins of one second each, and then reduces the number of bins to the maximum.
+    fn add_bins(&mut self, bins_by_second: BTreeMap<i64, TrafficBin>, is_live: bool) {
+        for (second, bin) in bins_by_second {
+            *self.bins.entry(second >> self.bin_width_log2).or_default() += bin;
+        }
+        while self.bins.len() > MAX_BINS {
+            if is_live {
+                self.bins.pop_first();
+            } else {
+                self.double_bin_width();
+            }
+        }
+    }
+
+    fn double_bin_width(&mut self) {
+        for (index, bin) in std::mem::take(&mut self.bins) {
+            *self.bins.entry(index >> 1).or_default() += bin;
+        }
+        self.bin_width_log2 += 1;
+    }
+
+    /// Adds a worker's estimates to a slice, and removes the slices that are too far from that slice.
+    fn add_talkers(&mut self, slice: i64, new_estimates: PairEstimates) {
+        let estimates = self.talker_slices.entry(slice).or_default();
+        for (pair, estimate) in new_estimates {
+            *estimates.entry(pair).or_default() += estimate;
+        }
+        if estimates.len() > MAX_PAIRS_PER_SLICE {
+            *estimates = heaviest_pairs(std::mem::take(estimates), PAIRS_AFTER_PRUNING).into_iter().collect();
+        }
+        // Slices far in the future are removed too, because setting the clock back leaves such slices behind.
+        self.talker_slices.retain(|other_slice, _| (other_slice - slice).abs() <= RECENT_TALKER_SLICES);
+    }
+}
+
+/// The traffic history and the top talkers of a run. All threads share one instance.
+#[derive(Default)]
+pub struct TrafficStats {
+    totals: Mutex<TrafficTotals>,
+}
+
+impl TrafficStats {
+    /// Counts packets that an interface lost before they reached any worker. Only a live run may call this.
+    // @rename note_dropped record_dropped
+    pub fn note_dropped(&self, packets: u64, time: i64) {
+        self.totals.lock().unpoisoned().bins.entry(time / SECOND).or_default().dropped += packets;
+    }
+
+    /// Returns the history and the top talkers.
+    ///
+    /// A live run passes the current time as `now`, and gets only recent data. A run over a file passes `None`.
+    pub fn history(&self, now: Option<i64>) -> History {
+        let totals = self.totals.lock().unpoisoned();
+        let is_recent = |second: i64, max_age_seconds: i64| {
+            now.is_none_or(|now| (0..max_age_seconds).contains(&(now / SECOND - second)))
+        };
+
+        let mut bins = Vec::new();
+        for (index, bin) in &totals.bins {
+            let first_second = index << totals.bin_width_log2;
+            if is_recent(first_second, MAX_BINS as i64) {
+                bins.push((first_second, bin.packets, bin.bytes, bin.shed, bin.dropped));
+            }
+        }
+
+        let mut recent_estimates = PairEstimates::default();
+        for (slice, estimates) in &totals.talker_slices {
+            if is_recent(slice * TALKER_SLICE_SECONDS, RECENT_TALKER_SLICES * TALKER_SLICE_SECONDS) {
+                for (&pair, &estimate) in estimates {
+                    *recent_estimates.entry(pair).or_default() += estimate;
+                }
+            }
+        }
+        let top_pairs = heaviest_pairs(recent_estimates, TOP_TALKERS);
+        let talkers = top_pairs.into_iter().map(|(pair, estimate)| Talker::new(pair, estimate)).collect();
+        History { step: 1 << totals.bin_width_log2, bins, talkers }
+    }
+}
+
+/// The traffic as the console's API reports it. The field names and the layout of `bins` are released.
 #[derive(Default, Serialize, Deserialize)]
+// @rename History TrafficHistory
 pub struct History {
-    /// The seconds in a bin.
+    /// The width of a bin, in seconds.
     pub step: i64,
-    /// Each one's first second, then its packets, bytes, shed and dropped. One that is missing was empty.
+    /// The bins in order of time, each as `(first second, packets, bytes, shed packets, dropped packets)`. Bins without
+    /// traffic are left out.
     pub bins: Vec<(i64, u64, u64, u64, u64)>,
+    /// The address pairs with the most bytes, heaviest first.
     pub talkers: Vec<Talker>,
 }
 
+/// The estimated traffic from one address to another. The field names are released.
 #[derive(Serialize, Deserialize)]
 pub struct Talker {
     pub source: IpAddr,
     pub destination: IpAddr,
     pub packets: f64,
     pub bytes: f64,
-    /// Half the width of the bytes' 95% interval.
+    /// Half the width of the 95% confidence interval of `bytes`.
     pub margin: f64,
 }
 
-fn add<T: Copy + std::ops::AddAssign, const N: usize>(sum: &mut [T; N], more: [T; N]) {
-    sum.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
-}
-
-fn heaviest(pairs: Pairs, count: usize) -> Vec<([IpAddr; 2], [f64; 3])> {
-    let mut all: Vec<_> = pairs.into_iter().collect();
-    let order =
-        |a: &([IpAddr; 2], [f64; 3]), b: &([IpAddr; 2], [f64; 3])| b.1[1].total_cmp(&a.1[1]).then(a.0.cmp(&b.0));
-    if all.len() > count {
-        all.select_nth_unstable_by(count, order);
-        all.truncate(count);
-    }
-    all.sort_by(order);
-    all
-}
-
-impl TrafficCounter {
-    /// `lost` is what the worker has shed and dropped before.
-    pub fn new(is_live: bool, lost: [u64; 2]) -> TrafficCounter {
-        TrafficCounter {
-            counts: Counts::default(),
-            is_live,
-            allowance: (BURST, Instant::now()),
-            draw: hash::random_seed(),
-            lost,
-        }
-    }
-
-    /// `times` are the earliest and the latest of the frames'.
-    pub fn take(&mut self, frames: Frames, times: [i64; 2]) {
-        let bytes = |frames: &[Frame]| frames.iter().map(|frame| u64::from(frame.len)).sum();
-        let mut count = |same: &[Frame]| {
-            add(self.counts.bins.entry(same[0].time / SECOND).or_default(), [same.len() as u64, bytes(same), 0, 0])
-        };
-        match frames.list {
-            [] => return,
-            list if times[0] / SECOND == times[1] / SECOND => count(list),
-            list => list.chunk_by(|a, b| a.time / SECOND == b.time / SECOND).for_each(count),
-        }
-        let (now, (allowed, since)) = (Instant::now(), self.allowance);
-        let allowed = (allowed + (now - since).as_secs_f64() * SAMPLES_PER_SECOND).min(BURST);
-        let stride = frames.list.len().div_ceil((allowed as usize / 2).max(MIN_SAMPLES));
-        self.allowance = ((allowed - (frames.list.len() / stride) as f64).max(0.0), now);
-        let pairs =
-            self.counts.pairs.entry(if self.is_live { times[1] / SECOND / SLICE_SECONDS } else { 0 }).or_default();
-        // One frame is drawn from each stride, as a fixed one could keep step with the traffic.
-        for first in (0..frames.list.len()).step_by(stride) {
-            self.draw = self.draw.wrapping_add(1);
-            let frame = frames.list.get(first + hash::bucket(hash::stir(hash::start(self.draw), 1), stride));
-            if let Some((ends, frame)) = frame.and_then(|frame| Some((frame.addresses(frames.buffer)?, frame))) {
-                let (weight, len) = (stride as f64, f64::from(frame.len));
-                add(pairs.entry(ends).or_default(), [weight, weight * len, weight * (weight - 1.0) * len * len]);
-            }
-        }
-    }
-
-    /// Takes all that the worker has shed and dropped. What is new of that is put down to this time.
-    pub fn note_lost(&mut self, totals: [u64; 2], time: i64) {
-        let [shed, dropped] = std::mem::replace(&mut self.lost, totals);
-        if totals != [shed, dropped] {
-            add(
-                self.counts.bins.entry(time / SECOND).or_default(),
-                [0, 0, totals[0].saturating_sub(shed), totals[1] - dropped],
-            );
-        }
-    }
-
-    /// A worker that is not at its end never waits for a reader.
-    pub fn post(&mut self, traffic: &TrafficStats, is_last: bool) {
-        let Some(mut all) = (if is_last { traffic.0.lock().ok() } else { traffic.0.try_lock().ok() }) else { return };
-        let ((all, halvings), own) = (&mut *all, std::mem::take(&mut self.counts));
-        for (second, bin) in own.bins {
-            add(all.bins.entry(second >> *halvings).or_default(), bin);
-        }
-        while all.bins.len() > MAX_BINS {
-            if self.is_live {
-                all.bins.pop_first();
-            } else {
-                std::mem::take(&mut all.bins)
-                    .into_iter()
-                    .for_each(|(at, bin)| add(all.bins.entry(at >> 1).or_default(), bin));
-                *halvings += 1;
-            }
-        }
-        for (slice, own) in own.pairs {
-            let pairs = all.pairs.entry(slice).or_default();
-            own.into_iter().for_each(|(ends, counts)| add(pairs.entry(ends).or_default(), counts));
-            if pairs.len() > MAX_PAIRS {
-                *pairs = heaviest(std::mem::take(pairs), MAX_PAIRS / 4).into_iter().collect();
-            }
-            all.pairs.retain(|other, _| (other - slice).abs() <= SLICES);
-        }
-    }
-}
-
-impl TrafficStats {
-    pub fn note_dropped(&self, packets: u64, time: i64) {
-        let (all, _) = &mut *self.0.lock().unpoisoned();
-        add(all.bins.entry(time / SECOND).or_default(), [0, 0, 0, packets]);
-    }
-
-    /// Live, as of this time.
-    pub fn history(&self, now: Option<i64>) -> History {
-        let (all, halvings) = &*self.0.lock().unpoisoned();
-        let is_recent =
-            |second: i64, seconds: i64| now.is_none_or(|now| (0..seconds).contains(&(now / SECOND - second)));
-        let bins = all
-            .bins
-            .iter()
-            .map(|(at, &[packets, bytes, shed, dropped])| (at << halvings, packets, bytes, shed, dropped));
-        let mut pairs = Pairs::default();
-        for (_, own) in all.pairs.iter().filter(|(slice, _)| is_recent(*slice * SLICE_SECONDS, SLICES * SLICE_SECONDS))
-        {
-            own.iter().for_each(|(ends, counts)| add(pairs.entry(*ends).or_default(), *counts));
-        }
-        let talker = |([source, destination], [packets, bytes, variance]): ([IpAddr; 2], [f64; 3])| Talker {
-            source,
-            destination,
-            packets,
-            bytes,
-            margin: (1.96 * variance.sqrt()).round(),
-        };
-        History {
-            step: 1 << halvings,
-            bins: bins.filter(|bin| is_recent(bin.0, MAX_BINS as i64)).collect(),
-            talkers: heaviest(pairs, SHOWN_PAIRS).into_iter().map(talker).collect(),
-        }
+impl Talker {
+    fn new([source, destination]: AddressPair, estimate: PairEstimate) -> Talker {
+        let margin = (Z_SCORE_95 * estimate.bytes_variance.sqrt()).round();
+        Talker { source, destination, packets: estimate.packets, bytes: estimate.bytes, margin }
     }
 }

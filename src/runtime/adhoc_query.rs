@@ -90,13 +90,8 @@ impl AdHocQuery {
     /// Runs the query until its input ends, it reaches a limit, or it is cancelled.
     pub fn run(self) -> io::Result<Stats> {
         let AdHocQuery { control: context, plan, settings, files, needs_unfiltered_capture, permit } = self;
-        let alerts = AlertDispatcher::new(
-            AlertTracker::default(),
-            (Syslog::none(), ActionMode::Off),
-            None,
-            None,
-            WhenFull::Wait,
-        )?;
+        let alerts =
+            AlertDispatcher::new(AlertTracker::default(), Syslog::none(), ActionMode::Off, None, None, WhenFull::Wait)?;
         let sinks = Sinks::new(OutputFormat::JsonLines, alerts, None, None, WhenFull::Wait, context.clone())?;
         if !files.is_empty() {
             // The parent run has already reported any warnings about these files.

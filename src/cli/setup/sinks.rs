@@ -40,7 +40,7 @@ pub fn open(options: &Options, plan: &Plan, run: &Arc<RunContext>) -> Result<Sin
     let recorder = start_pcap_recorder(options, when_full)?;
 
     let dispatcher =
-        AlertDispatcher::new(tracker, (syslog, actions), recorder, events_file, when_full).map_err(Failure::runtime)?;
+        AlertDispatcher::new(tracker, syslog, actions, recorder, events_file, when_full).map_err(Failure::runtime)?;
     Sinks::new(format, dispatcher, row_file, packet_file, when_full, run.clone()).map_err(Failure::runtime)
 }
 

@@ -1,317 +1,292 @@
-//! Turns frames into batches of packets: sheds, partitions, and reads only the fields in use.
+//! Turns frames into batches of packets: samples them, partitions them, and reads only the fields that are in use.
 //!
-//! Each field is read straight into the batch of the worker that owns the packet, so the exchange
-//! between workers copies nothing.
+//! Each field is read directly into the batch of the worker that owns the packet, so passing packets between workers
+//! copies nothing.
+//!
+//! # Shed factors and weights
+//!
+//! The *shed factor* is the factor by which the query work must be reduced. Each sampling class of the plan converts it
+//! to a *weight* of its own, and keeps one packet in that many. The decoder takes the *common sample*, which contains
+//! the samples of all classes, before it reads any field. The low level then samples further for each class.
+//!
+//! For example, if two classes have the weights 4 and 16, the decoder keeps one frame in 4, and the low level keeps a
+//! quarter of those for the second class. If any class samples by key, the decoder keeps every frame.
 
-use std::time::Instant;
+use std::ops::Range;
 
-use super::reassembly::Reassembled;
-use super::record_decoder::{Kept, RecordDecoder};
-use crate::exec::{BatchPool, LowLevel, OutputBuffer, PacketNeeds, Router, keeps};
+use super::burst::Burst;
+use super::field_reader::{FieldReader, sample_hash};
+use super::record_decoder::{FrameSample, RecordDecoder, record_flow_losses};
+use super::worker_batch::{BurstLosses, DecodedBatch, WorkerBatch, slice_end};
+use crate::exec::{BatchPool, PacketNeeds, Router, keeps};
 use crate::metrics::WorkerCounters;
 use crate::packet::schema::field;
-use crate::packet::{FIELDS, Frames, Source, layer};
-use crate::runtime::input_clock::{Extent, InputClock};
+use crate::packet::{FIELDS, Frame, Source, layer};
 use crate::runtime::settings::Settings;
-use crate::runtime::shedding::{Run, SLICE_NS};
+use crate::runtime::shedding::Run;
 use crate::sql::physical::{Plan, Shedding};
 use crate::types::time::{END, Interval};
-use crate::types::{Batch, Completeness, Loss, Losses, ScalarRef, Type, hash, keep_if};
+use crate::types::{Batch, Completeness, Loss, Losses, Type, keep_if};
 
-/// Frames that follow each other in the input, with what is known of their place in it.
-pub struct Burst<'a> {
-    pub frames: Frames<'a>,
-    pub extent: Extent,
-    /// The input clock before the first.
-    pub clock: InputClock,
-    /// A number for the first, from which the others count on. Sampling chooses by it.
-    pub first_number: u64,
-    pub runs: &'a [Run],
-    pub found: &'a Reassembled,
-    pub sensor: Option<&'a str>,
-    /// The frames only stand for datagrams that came to `--flows`, and are no packets to any query.
-    pub is_of_exports: bool,
-}
-
-/// One worker's share of a stretch.
-#[derive(Default)]
-pub struct WorkerBatch {
-    /// Each with the pressure that it is under.
-    pub batches: Vec<(Source, Batch, u64)>,
-    /// Its packets, those that no query reads included.
-    pub packets: u64,
-}
-
-impl WorkerBatch {
-    /// Pushes a worker's share of the packets through its low level, counting and timing them.
-    pub fn aggregate(
-        self,
-        tally: &mut WorkerCounters,
-        sampled: &Sampled,
-        low: &mut LowLevel,
-        dock: &mut OutputBuffer,
-        spares: &BatchPool,
-    ) {
-        tally.received += self.packets;
-        sampled.losses.iter().for_each(|loss| low.lose(loss));
-        sampled.of_flows.iter().for_each(|loss| low.lose_flows(loss));
-        sampled.pressures.iter().for_each(|pressure| low.press(pressure));
-        for (source, batch, pressure) in self.batches {
-            let start = Instant::now();
-            low.push(source, &batch, pressure, dock);
-            tally.batch_latency.0.saturating_record(start.elapsed().as_nanos() as u64);
-            spares.give(batch);
-        }
-    }
-}
-
-/// What was done to a stretch: by the mirror, under pressure, and by exporters.
-#[derive(Default)]
-pub struct Sampled {
-    pub losses: Losses,
-    pub pressures: Losses,
-    pub of_flows: Losses,
-}
-
+/// Decodes bursts for one plan. Each worker has its own decoder.
+// @rename Decoder BurstDecoder
 pub struct Decoder {
     shedding: Shedding,
     needs: PacketNeeds,
+    /// Assigns each frame to a worker by the hash of its partition key.
     router: Router,
-    deriver: RecordDecoder,
+    /// Whether the packets of a key that is too heavy for one worker are spread over several workers.
     pub splits_heavy_keys: bool,
+    /// The fields from which the partition key is computed.
     key_fields: Vec<usize>,
-    keys: Batch,
-    spares: BatchPool,
+    /// Scratch space for the values of `key_fields`.
+    key_columns: Batch,
+    field_reader: FieldReader,
+    record_decoder: RecordDecoder,
+    batch_pool: BatchPool,
     lateness_ns: i64,
-    sampling_start: u64,
+    /// The mirror port forwards one packet in this many.
     mirror_weight: u64,
     batch_rows: usize,
-    /// Live packets have no place in one input, so their time orders them.
-    is_live: bool,
-    kept: Vec<u32>,
-    horizons: Vec<i64>,
+    /// The rows that are in the common sample, among the frames that are being decoded.
+    sampled_rows: Vec<u32>,
 }
 
 impl Decoder {
-    pub fn new(plan: &Plan, settings: &Settings, spares: BatchPool, is_live: bool) -> Decoder {
-        // Live, the kernel has partitioned the packets already.
-        let parts = if is_live { 1 } else { settings.workers() };
-        let mut keys = Batch::default();
-        keys.reset([Type::Integer; field::PACKET_COLUMNS].into_iter());
-        let (kept, horizons) = Default::default();
+    pub fn new(plan: &Plan, settings: &Settings, batch_pool: BatchPool, is_live: bool) -> Decoder {
+        // On a live input, the kernel has already partitioned the packets.
+        let partitions = if is_live { 1 } else { settings.workers() };
+        let mut key_columns = Batch::default();
+        key_columns.reset([Type::Integer; field::PACKET_COLUMNS].into_iter());
         Decoder {
             shedding: plan.shedding.clone(),
             needs: PacketNeeds::of(plan),
-            router: Router::new(std::slice::from_ref(&plan.partition.key), parts, settings.seed),
+            router: Router::new(std::slice::from_ref(&plan.partition.key), partitions, settings.seed),
             splits_heavy_keys: false,
             key_fields: plan.partition.key.columns(),
-            keys,
-            deriver: RecordDecoder::new(plan, spares.clone(), settings.batch_rows),
-            spares,
+            key_columns,
+            field_reader: FieldReader::new(settings, is_live),
+            record_decoder: RecordDecoder::new(plan, batch_pool.clone(), settings.batch_rows),
+            batch_pool,
             lateness_ns: settings.lateness_ns,
-            sampling_start: hash::start(!settings.seed),
             mirror_weight: settings.mirror_weight,
             batch_rows: settings.batch_rows,
-            is_live,
-            kept,
-            horizons,
+            sampled_rows: Vec::new(),
         }
     }
 
-    /// Adds a stretch's packets to each worker's share, and gives the times that were sampled.
-    pub fn decode(&mut self, stretch: &Burst, shares: &mut [WorkerBatch], tally: &mut WorkerCounters) -> Sampled {
-        let mut sampled = Sampled::default();
-        if self.mirror_weight > 1 {
-            sampled.losses.add(Loss {
-                times: Interval { from: 0, to: END },
-                grade: Completeness::of_packets(self.mirror_weight),
-            });
-        }
-        tally.mishaps += &stretch.found.mishaps;
-        if stretch.extent.is_empty() {
-            return sampled;
-        }
-        tally.seen += stretch.frames.list.len() as u64;
-        let (columns, derives) = (self.prepare(stretch), self.deriver.may_have_rows(stretch));
-        if derives {
-            RecordDecoder::note_grades(stretch, &self.horizons, &mut sampled.of_flows);
-        }
-        let mut start = 0;
-        for &Run { end, pressure } in stretch.runs {
-            let weight = if pressure > 1 { self.shedding.common_weight(pressure) } else { 1 };
-            if pressure > 1 {
-                self.note_pressed(stretch, start..end, pressure, &mut sampled.pressures);
-            }
-            while start < end {
-                let stop = end.min(start + self.batch_rows * shares.len() * weight as usize);
-                self.sample(stretch, start..stop, weight);
-                tally.shed += (stop - start - self.kept.len()) as u64;
-                self.partition(stretch, &columns, [weight * self.mirror_weight, pressure], shares, tally);
-                if derives {
-                    let read = |at, rows: &[u32], batch: &mut Batch| {
-                        stretch.read(at, rows, &self.horizons, (self.is_live, self.sampling_start), batch)
-                    };
-                    let kept = Kept {
-                        stretch,
-                        rows: &self.kept,
-                        weight,
-                        mirror_weight: self.mirror_weight,
-                        pressure,
-                        read: &read,
-                    };
-                    self.deriver.derive(
-                        &kept,
-                        &mut shares[stretch.first_number as usize % shares.len()],
-                        &mut tally.mishaps,
-                    );
-                }
-                start = stop;
-            }
-        }
-        sampled
-    }
-
-    /// The columns that this stretch must have. It also works out the horizons, if any will be read.
-    fn prepare(&mut self, stretch: &Burst) -> Vec<usize> {
-        let mut columns = self.needs.columns.clone();
-        let mut clock = stretch.clock;
-        clock.pass(&stretch.extent);
-        if stretch.extent.earliest < clock.horizon(self.lateness_ns) {
-            columns.extend([field::TIME_NS, field::HORIZON, field::LAYERS]);
-        } else if self.needs.straddles(stretch.times()) {
-            columns.insert(field::TIME_NS);
-        }
-        if !self.shedding.is_uniform() && stretch.runs.iter().any(|run| run.pressure > 1) {
-            columns.extend([field::DRAW, field::LAYERS]);
-        }
-        self.horizons.clear();
-        if columns.contains(&field::HORIZON) || self.deriver.may_have_rows(stretch) {
-            clock = stretch.clock;
-            self.horizons.extend(stretch.frames.list.iter().map(|frame| {
-                clock.observe(frame.time);
-                clock.horizon(self.lateness_ns)
-            }));
-        }
-        columns.into_iter().collect()
-    }
-
-    /// Each packet marks the rest of its slice, and never a window that had ended when it came.
-    /// So the marks are the same however the input was cut.
-    fn note_pressed(&self, stretch: &Burst, range: std::ops::Range<usize>, pressure: u64, pressures: &mut Losses) {
-        let mut marked = 0..0;
-        // A flow record that is shed would have counted for the time that it lasted.
-        let lag = stretch.found.lag;
-        let exported = stretch.found.exports.records.iter().filter(|record| range.contains(&(record.row as usize)));
-        for (record, &horizon) in exported.filter_map(|record| Some((record, self.horizons.get(record.row as usize)?)))
-        {
-            let from = record.start.max(lag.behind(horizon));
-            pressures.add(Loss {
-                times: Interval { from, to: (record.end.max(from) / SLICE_NS + 1) * SLICE_NS },
-                grade: Completeness::of_packets(pressure),
-            });
-        }
-        for (at, frame) in range.clone().zip(&stretch.frames.list[range]) {
-            // There are no horizons if no frame is behind its own.
-            let from = self.horizons.get(at).map_or(frame.time, |&horizon| frame.time.max(horizon));
-            if !marked.contains(&from) {
-                marked = from..(from / SLICE_NS + 1) * SLICE_NS;
-                pressures
-                    .add(Loss { times: Interval { from, to: marked.end }, grade: Completeness::of_packets(pressure) });
-            }
-        }
-    }
-
-    /// Keeps one frame in `weight`.
-    fn sample(&mut self, stretch: &Burst, range: std::ops::Range<usize>, weight: u64) {
-        let (start, keeps) = (self.sampling_start, keeps(weight));
-        self.kept.clear();
-        self.kept.extend(range.start as u32..range.end as u32);
-        if weight > 1 {
-            keep_if(&mut self.kept, |row| keeps(stretch.draw(start, row)));
-        }
-    }
-
-    fn partition(
+    /// Adds the burst's packets, messages and flow records to `worker_batches`, and returns the times that were
+    /// sampled.
+    ///
+    /// `worker_batches` has either one entry for each worker, or a single entry that receives everything.
+    pub fn decode(
         &mut self,
-        stretch: &Burst,
-        columns: &[usize],
-        [weight, pressure]: [u64; 2],
-        shares: &mut [WorkerBatch],
-        tally: &mut WorkerCounters,
+        burst: &Burst,
+        worker_batches: &mut [WorkerBatch],
+        counters: &mut WorkerCounters,
+    ) -> BurstLosses {
+        let mut losses = BurstLosses::default();
+        if self.mirror_weight > 1 {
+            losses.mirror_sampling.add(sampling_loss(0..END, self.mirror_weight));
+        }
+        counters.mishaps += &burst.found.anomalies;
+        if burst.extent.is_empty() {
+            return losses;
+        }
+        counters.seen += burst.frames.list.len() as u64;
+
+        let fields = self.fields_to_read(burst);
+        let may_have_records = self.record_decoder.may_have_rows(burst);
+        self.field_reader.arrival_watermarks.clear();
+        if may_have_records || fields.contains(&field::HORIZON) {
+            self.compute_arrival_watermarks(burst);
+        }
+        if may_have_records {
+            record_flow_losses(burst, &self.field_reader.arrival_watermarks, &mut losses.flows);
+        }
+
+        let mut start = 0;
+        for &Run { end: span_end, pressure: shed_factor } in burst.runs {
+            let weight = if shed_factor > 1 { self.shedding.common_weight(shed_factor) } else { 1 };
+            if shed_factor > 1 {
+                self.record_shed_flow_intervals(burst, start..span_end, shed_factor, &mut losses.shed_intervals);
+                self.record_shed_packet_intervals(burst, start..span_end, shed_factor, &mut losses.shed_intervals);
+            }
+            while start < span_end {
+                // After sampling and partitioning, this many frames leave about one full batch for each worker.
+                let end = span_end.min(start + self.batch_rows * worker_batches.len() * weight as usize);
+                self.take_common_sample(burst, start..end, weight);
+                counters.shed += (end - start - self.sampled_rows.len()) as u64;
+
+                self.decode_packets(burst, &fields, weight, shed_factor, worker_batches, counters);
+                if may_have_records {
+                    self.decode_records(burst, weight, shed_factor, worker_batches, counters);
+                }
+                start = end;
+            }
+        }
+        losses
+    }
+
+    /// Returns the fields that the batches of this burst need, in ascending order. [`PacketNeeds`] explains the cases.
+    fn fields_to_read(&self, burst: &Burst) -> Vec<usize> {
+        let mut fields = self.needs.columns.clone();
+        let mut clock_after = burst.clock;
+        clock_after.pass(&burst.extent);
+        let may_have_stragglers = burst.extent.earliest < clock_after.horizon(self.lateness_ns);
+        if may_have_stragglers {
+            fields.extend([field::TIME_NS, field::HORIZON, field::LAYERS]);
+        } else if self.needs.straddles(burst.times()) {
+            fields.insert(field::TIME_NS);
+        }
+        if !self.shedding.is_uniform() && burst.runs.iter().any(|span| span.pressure > 1) {
+            fields.extend([field::DRAW, field::LAYERS]);
+        }
+        fields.into_iter().collect()
+    }
+
+    /// Replays the input clock over the burst, to find the arrival watermark of each frame.
+    fn compute_arrival_watermarks(&mut self, burst: &Burst) {
+        let mut clock = burst.clock;
+        self.field_reader.arrival_watermarks.extend(burst.frames.list.iter().map(|frame| {
+            clock.observe(frame.time);
+            clock.horizon(self.lateness_ns)
+        }));
+    }
+
+    /// Marks the times that the flow records in `rows` cover as sampled, because a record that is shed would have
+    /// counted towards its entire duration. Windows that had closed when the record arrived are not marked.
+    fn record_shed_flow_intervals(&self, burst: &Burst, rows: Range<usize>, shed_factor: u64, intervals: &mut Losses) {
+        let flow_lag = burst.found.flow_lag;
+        for record in burst.found.exports.records.iter().filter(|record| rows.contains(&(record.row as usize))) {
+            if let Some(&arrival_watermark) = self.field_reader.arrival_watermarks.get(record.row as usize) {
+                let from = record.start.max(flow_lag.delay(arrival_watermark));
+                intervals.add(sampling_loss(from..slice_end(record.end.max(from)), shed_factor));
+            }
+        }
+    }
+
+    /// Marks the times of the frames in `rows` as sampled.
+    ///
+    /// Each frame marks the rest of its slice, but never a window that had closed when the frame arrived. The marked
+    /// times are therefore the same however the input is divided into bursts.
+    fn record_shed_packet_intervals(
+        &self,
+        burst: &Burst,
+        rows: Range<usize>,
+        shed_factor: u64,
+        intervals: &mut Losses,
     ) {
-        let (frames, needed, mut all_layers) =
-            (stretch.frames.list, if stretch.is_of_exports { 0 } else { self.needs.layers }, 0);
-        let mut is_wanted = |row: u32| {
-            all_layers |= frames[row as usize].layers;
-            frames[row as usize].layers & needed != 0
+        let arrival_watermarks = &self.field_reader.arrival_watermarks;
+        let mut last_marked = 0..0;
+        for (row, frame) in rows.clone().zip(&burst.frames.list[rows]) {
+            // If the arrival watermarks were not computed, no frame's time is before its arrival watermark.
+            let from = arrival_watermarks.get(row).map_or(frame.time, |&watermark| frame.time.max(watermark));
+            if !last_marked.contains(&from) {
+                last_marked = from..slice_end(from);
+                intervals.add(sampling_loss(last_marked.clone(), shed_factor));
+            }
+        }
+    }
+
+    /// Replaces `sampled_rows` with a sample of one in `weight` of `rows`.
+    fn take_common_sample(&mut self, burst: &Burst, rows: Range<usize>, weight: u64) {
+        let hash_start = self.field_reader.sample_hash_start;
+        let is_in_sample = keeps(weight);
+        self.sampled_rows.clear();
+        self.sampled_rows.extend(rows.start as u32..rows.end as u32);
+        if weight > 1 {
+            keep_if(&mut self.sampled_rows, |row| is_in_sample(sample_hash(burst, hash_start, row)));
+        }
+    }
+
+    /// Partitions the sampled frames, and reads `fields` into a new batch for each worker that has any relevant frames.
+    /// `weight` is that of the common sample.
+    fn decode_packets(
+        &mut self,
+        burst: &Burst,
+        fields: &[usize],
+        weight: u64,
+        shed_factor: u64,
+        worker_batches: &mut [WorkerBatch],
+        counters: &mut WorkerCounters,
+    ) {
+        let frames = burst.frames.list;
+        let relevant_layers = if burst.is_of_exports { 0 } else { self.needs.layers };
+        // The pass that partitions the frames also collects their layers, so the rare frames that must be counted below
+        // need a second pass only when there are any.
+        let mut layers_seen = 0;
+        let mut is_relevant = |row: u32| {
+            layers_seen |= frames[row as usize].layers;
+            frames[row as usize].layers & relevant_layers != 0
         };
-        let parts = if shares.len() == 1 {
-            self.router.keep_labels(&self.kept, is_wanted)
+        let partitions = if worker_batches.len() == 1 {
+            self.router.keep_labels(&self.sampled_rows, is_relevant)
         } else {
-            self.key_fields
-                .iter()
-                .for_each(|&at| (FIELDS[at].read)(&stretch.frames, &self.kept, &mut self.keys.columns[at]));
-            self.router.split_labels(&self.keys.borrowed(), &self.kept, self.splits_heavy_keys, &mut is_wanted)
+            for &field_index in &self.key_fields {
+                let column = &mut self.key_columns.columns[field_index];
+                (FIELDS[field_index].read)(&burst.frames, &self.sampled_rows, column);
+            }
+            let key_columns = self.key_columns.borrowed();
+            self.router.split_labels(&key_columns, &self.sampled_rows, self.splits_heavy_keys, &mut is_relevant)
         };
-        if all_layers & (layer::UNDECODED | layer::MERGED) != 0 {
-            for frame in self.kept.iter().map(|&row| &frames[row as usize]) {
-                frame.fault.into_iter().for_each(|fault| tally.faults[fault as usize] += 1);
-                tally.merged += u64::from(frame.layers & layer::MERGED != 0);
-            }
+        if layers_seen & (layer::UNDECODED | layer::MERGED) != 0 {
+            count_undecoded_and_merged(frames, &self.sampled_rows, counters);
         }
-        for (share, part) in shares.iter_mut().zip(parts) {
-            share.packets += part.offered as u64;
-            let rows = part.rows();
+
+        for (worker_batch, partition) in worker_batches.iter_mut().zip(partitions) {
+            worker_batch.packets += partition.offered as u64;
+            let rows = partition.rows();
             if !rows.is_empty() {
-                let mut batch = self.spares.take();
+                let mut batch = self.batch_pool.take();
                 batch.reset([Type::Integer; field::PACKET_COLUMNS].into_iter());
-                (batch.len, batch.times, batch.weight) = (rows.len(), stretch.times(), weight);
-                batch.grade = Completeness::of_packets(weight);
-                columns.iter().for_each(|&at| {
-                    stretch.read(at, rows, &self.horizons, (self.is_live, self.sampling_start), &mut batch)
-                });
-                share.batches.push((Source::Frames, batch, pressure));
+                batch.len = rows.len();
+                batch.times = burst.times();
+                batch.weight = weight * self.mirror_weight;
+                batch.grade = Completeness::of_packets(batch.weight);
+                for &field_index in fields {
+                    self.field_reader.read(burst, field_index, rows, &mut batch);
+                }
+                worker_batch.batches.push(DecodedBatch { source: Source::Frames, batch, shed_factor });
             }
         }
+    }
+
+    /// Makes batches of the messages and flow records that the sampled frames carry.
+    ///
+    /// These rows are not partitioned by key. They all go to one worker, chosen by the burst's first packet number.
+    fn decode_records(
+        &mut self,
+        burst: &Burst,
+        weight: u64,
+        shed_factor: u64,
+        worker_batches: &mut [WorkerBatch],
+        counters: &mut WorkerCounters,
+    ) {
+        let sample = FrameSample {
+            burst,
+            rows: &self.sampled_rows,
+            weight,
+            mirror_weight: self.mirror_weight,
+            shed_factor,
+            field_reader: &self.field_reader,
+        };
+        let worker = burst.first_number as usize % worker_batches.len();
+        self.record_decoder.decode(&sample, &mut worker_batches[worker], &mut counters.mishaps);
     }
 }
 
-impl Burst<'_> {
-    pub fn times(&self) -> Interval {
-        Interval { from: self.extent.earliest, to: self.extent.latest + 1 }
-    }
+/// Returns the loss of keeping one packet in `one_in` during `times`.
+fn sampling_loss(times: Range<i64>, one_in: u64) -> Loss {
+    Loss { times: Interval { from: times.start, to: times.end }, grade: Completeness::of_packets(one_in) }
+}
 
-    /// The hash of a frame's number.
-    #[inline(always)]
-    fn draw(&self, start: u64, row: u32) -> u64 {
-        hash::finish(hash::stir(hash::stir(start, self.first_number + u64::from(row)), start))
-    }
-
-    fn read(
-        &self,
-        at: usize,
-        rows: &[u32],
-        horizons: &[i64],
-        (is_live, sampling_start): (bool, u64),
-        batch: &mut Batch,
-    ) {
-        let column = &mut batch.columns[at];
-        match at {
-            field::DRAW => column.words.extend(rows.iter().map(|&row| self.draw(sampling_start, row) as i64)),
-            field::HORIZON => column.words.extend(rows.iter().map(|&row| horizons[row as usize])),
-            field::SENSOR => column.repeat(
-                Type::String,
-                self.sensor.map_or(ScalarRef::Null, |name| ScalarRef::Long(name.as_bytes())),
-                rows.len(),
-            ),
-            field::ORDINAL if !self.found.ordinals.is_empty() => {
-                column.words.extend(rows.iter().map(|&row| self.found.ordinals[row as usize]))
-            }
-            field::ORDINAL if is_live => {
-                column.words.extend(rows.iter().map(|&row| self.frames.list[row as usize].time))
-            }
-            field::ORDINAL => column.words.extend(rows.iter().map(|&row| self.first_number as i64 + i64::from(row))),
-            _ => field::read(at, &self.frames, rows, column),
+/// Counts the frames in `rows` that could not be decoded, and the frames that a receive offload has merged.
+fn count_undecoded_and_merged(frames: &[Frame], rows: &[u32], counters: &mut WorkerCounters) {
+    for frame in rows.iter().map(|&row| &frames[row as usize]) {
+        if let Some(error) = frame.fault {
+            counters.decode_errors[error as usize] += 1;
         }
+        counters.merged += u64::from(frame.layers & layer::MERGED != 0);
     }
 }

@@ -1,10 +1,29 @@
-//! Turns captured frames into batches of rows.
+//! Turns captured frames into the batches of rows that the low level consumes. Files and live inputs share this code.
+//!
+//! The unit of work is a [`Burst`]: the frames of one chunk of a file, or of one block from a socket. A burst passes
+//! through three steps:
+//!
+//! 1. [`StreamReassembly`] does the part that needs the frames in input order. It finds the DNS, TLS and HTTP messages
+//!    in TCP streams and the records in flow exports, and stores them in a [`Reassembled`].
+//! 2. [`Decoder`] samples the frames if load is being shed, partitions them among the workers, and reads the fields
+//!    that the plan uses. It makes one [`WorkerBatch`] for each worker, and reports the sampling in [`BurstLosses`].
+//! 3. The worker that owns a `WorkerBatch` pushes it into its low level.
+//!
+//! On a file, [`PartitioningPolicy`] chooses how step 2 partitions each chunk. On a live input, the kernel has already
+//! partitioned the frames, and the same thread does all three steps.
+//!
+//! In this module, a *row* of a burst is the index of a frame in that burst.
 
+mod burst;
 mod decoder;
+mod field_reader;
 mod partitioning;
 mod reassembly;
 mod record_decoder;
+mod worker_batch;
 
-pub use decoder::{Burst, Decoder, Sampled, WorkerBatch};
-pub use partitioning::Chooser;
+pub use burst::Burst;
+pub use decoder::Decoder;
+pub use partitioning::PartitioningPolicy;
 pub use reassembly::{Reassembled, StreamReassembly};
+pub use worker_batch::{BurstLosses, WorkerBatch};

@@ -1,4 +1,11 @@
-//! How packets are spread over the workers. It decides only speed: partial results are routed by key in any case.
+//! Chooses how the packets of a file are distributed among the workers.
+//!
+//! The choice affects only speed, because partial results are routed to the shards by key in any case. With
+//! `--partitioning auto` and more than one worker, a run goes through up to three phases:
+//!
+//! 1. `Key`, for the first [`INITIAL_PACKETS_BY_KEY`] packets.
+//! 2. `RoundRobin`, in which no packet moves between workers, but every worker may hold a copy of every group.
+//! 3. `PartialKey`, for the rest of the run, if the workers turn out to have few rows for each group.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,40 +15,59 @@ use crossbeam_utils::CachePadded;
 use crate::exec::Reduction;
 use crate::runtime::settings::Partitioning;
 
-/// An automatic run keeps to the planned key for this many packets.
-const PACKETS_BY_KEY: u64 = 1 << 18;
-/// By this many rows for each worker, a table has met the keys that it will go on meeting.
-const ROWS_TO_JUDGE: u64 = 1 << 21;
-/// With fewer rows than this for each group, it costs less to send packets to their key's worker than to have the groups in all.
+/// An automatic run partitions this many packets by the plan's partition key.
+const INITIAL_PACKETS_BY_KEY: u64 = 1 << 18;
+/// The number of rows per group is judged only after this many rows for each worker. By then, a partial table has seen
+/// the keys that will keep recurring.
+const MIN_ROWS_TO_JUDGE: u64 = 1 << 21;
+/// With fewer rows per group than this, sending each packet to the worker of its key costs less than keeping the groups
+/// in every worker.
 const MIN_ROWS_PER_GROUP: u64 = 4;
 
-/// Chooses the way for each chunk of a file.
-pub struct Chooser {
-    asked: Partitioning,
-    /// Each worker's rows and groups.
-    reductions: Vec<CachePadded<[AtomicU64; 2]>>,
+/// The latest [`Reduction`] of one worker's partial aggregations.
+#[derive(Default)]
+struct SharedReduction {
+    rows: AtomicU64,
+    groups: AtomicU64,
 }
 
-impl Chooser {
-    pub fn new(asked: Partitioning, workers: usize) -> Chooser {
-        Chooser { asked, reductions: (0..workers).map(|_| CachePadded::default()).collect() }
+/// Chooses the partitioning for each chunk of a file. All workers share one policy.
+pub struct PartitioningPolicy {
+    configured: Partitioning,
+    /// One entry for each worker.
+    reductions: Vec<CachePadded<SharedReduction>>,
+}
+
+impl PartitioningPolicy {
+    pub fn new(configured: Partitioning, workers: usize) -> PartitioningPolicy {
+        PartitioningPolicy { configured, reductions: (0..workers).map(|_| CachePadded::default()).collect() }
     }
 
-    pub fn note(&self, worker: usize, Reduction { rows, groups }: Reduction) {
-        self.reductions[worker].iter().zip([rows, groups]).for_each(|(counter, count)| counter.store(count, Relaxed));
+    /// Records how many rows a worker has aggregated so far, and into how many groups.
+    pub fn record_reduction(&self, worker: usize, reduction: Reduction) {
+        let shared = &self.reductions[worker];
+        shared.rows.store(reduction.rows, Relaxed);
+        shared.groups.store(reduction.groups, Relaxed);
     }
 
-    /// The way to go on after this many packets, given the way so far.
-    pub fn next(&self, present: Partitioning, packets: u64) -> Partitioning {
-        let total = |at: usize| self.reductions.iter().map(|counts| counts[at].load(Relaxed)).sum::<u64>();
-        let reduces_little =
-            || total(0) > ROWS_TO_JUDGE * self.reductions.len() as u64 && total(0) < MIN_ROWS_PER_GROUP * total(1);
-        match (self.asked, present) {
-            (Partitioning::Auto, _) if packets < PACKETS_BY_KEY || self.reductions.len() == 1 => Partitioning::Key,
-            (Partitioning::Auto, Partitioning::PartialKey) => present,
-            (Partitioning::Auto, _) if reduces_little() => Partitioning::PartialKey,
-            (Partitioning::Auto, _) => Partitioning::RoundRobin,
-            (asked, _) => asked,
+    /// Returns the partitioning for the next chunk, given that of the previous chunk and the number of packets so far.
+    /// The result is never `Auto`.
+    pub fn choose(&self, previous: Partitioning, packets: u64) -> Partitioning {
+        if self.configured != Partitioning::Auto {
+            self.configured
+        } else if packets < INITIAL_PACKETS_BY_KEY || self.reductions.len() == 1 {
+            Partitioning::Key
+        } else if previous == Partitioning::PartialKey || self.has_few_rows_per_group() {
+            Partitioning::PartialKey
+        } else {
+            Partitioning::RoundRobin
         }
+    }
+
+    fn has_few_rows_per_group(&self) -> bool {
+        let total_rows = || self.reductions.iter().map(|reduction| reduction.rows.load(Relaxed)).sum::<u64>();
+        let total_groups = || self.reductions.iter().map(|reduction| reduction.groups.load(Relaxed)).sum::<u64>();
+        let workers = self.reductions.len() as u64;
+        total_rows() > MIN_ROWS_TO_JUDGE * workers && total_rows() < MIN_ROWS_PER_GROUP * total_groups()
     }
 }

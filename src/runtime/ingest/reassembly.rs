@@ -1,4 +1,8 @@
-//! The part of finding messages and flow records that needs the packets in order: reassembly, and exporters' templates.
+//! Does the part of finding messages and flow records that needs the frames in input order.
+//!
+//! A message over TCP may span several frames, and a flow export can be read only with a template from an earlier
+//! export. [`StreamReassembly`] holds both kinds of state for one input. It also decides how long windows wait for flow
+//! records: see [`FlowLag`].
 
 use crate::packet::{AnomalyCounters, Collector, Exports, Frames, Messages, Reassembler, Source};
 use crate::runtime::input_clock::InputClock;
@@ -6,30 +10,41 @@ use crate::runtime::settings::Settings;
 use crate::sql::physical::Plan;
 use crate::types::time::{END, START};
 
-/// How far the flows' watermark is behind the packets'.
+/// How far the watermark is held back so that routers have time to export their flows.
+///
+/// For example, take a lag of 60 s that begins when the arrival watermark is at 100 s. The delayed watermark stays at
+/// 100 s until the arrival watermark reaches 160 s, and follows 60 s behind it from then on.
 #[derive(Clone, Copy)]
-pub struct Lag {
+pub struct FlowLag {
+    /// The length of the lag, which is `--flow-timeout`.
+    // @rename ns duration_ns
     pub ns: i64,
-    /// The watermark when it began to lag, which cannot be taken back.
-    pub floor: i64,
+    /// The arrival watermark when the lag began. A watermark never moves back, so the delayed watermark starts here.
+    min_watermark: i64,
 }
 
-impl Lag {
-    pub const NONE: Lag = Lag { ns: 0, floor: START };
+impl FlowLag {
+    const NONE: FlowLag = FlowLag { ns: 0, min_watermark: START };
 
-    pub fn behind(self, horizon: i64) -> i64 {
-        horizon.saturating_sub(self.ns).max(self.floor)
+    /// Converts an arrival watermark of packets to the watermark that applies to flow records.
+    pub fn delay(self, arrival_watermark: i64) -> i64 {
+        arrival_watermark.saturating_sub(self.ns).max(self.min_watermark)
     }
 }
 
-/// What one stretch of frames has brought.
+/// The results of processing one burst in input order. The buffers are reused from one burst to the next.
 pub struct Reassembled {
+    /// The DNS, TLS and HTTP messages over TCP that the burst has completed, in the order of their last frames.
     pub messages: Messages,
+    /// The flow records in the burst, in the order of their frames.
     pub exports: Exports,
-    pub mishaps: AnomalyCounters,
-    /// On a sensor that reads a file, each frame's.
+    /// The problems that were found in the burst's messages and exports.
+    pub anomalies: AnomalyCounters,
+    /// The ordinal of each frame, on a sensor that reads a file and bases its ordinals on time. Otherwise this is
+    /// empty.
     pub ordinals: Vec<i64>,
-    pub lag: Lag,
+    /// The lag that is in force at the end of the burst.
+    pub flow_lag: FlowLag,
 }
 
 impl Default for Reassembled {
@@ -37,99 +52,136 @@ impl Default for Reassembled {
         Reassembled {
             messages: Messages::default(),
             exports: Exports::default(),
-            mishaps: AnomalyCounters::default(),
+            anomalies: AnomalyCounters::default(),
             ordinals: Vec::new(),
-            lag: Lag::NONE,
+            flow_lag: FlowLag::NONE,
         }
     }
 }
 
 impl Reassembled {
+    /// Removes the messages, flow records and anomalies of the previous burst.
     fn clear(&mut self) {
         self.messages.clear();
-        let Exports { records, first, wanting } = &mut self.exports;
-        (_, _, *first, self.mishaps) = (records.clear(), wanting.clear(), None, AnomalyCounters::default());
+        self.exports.records.clear();
+        self.exports.wanting.clear();
+        self.exports.first = None;
+        self.anomalies = AnomalyCounters::default();
     }
 }
 
+/// The TCP reassembly state and the flow exporters' templates of one input.
 pub struct StreamReassembly {
-    reassembler: Reassembler,
-    collector: Collector,
-    /// Whether exports are looked for among captured packets. Live they are not, as anyone can send one past a mirror.
-    seeks_exports: bool,
-    /// None until there may be flows.
-    lag: Option<Lag>,
-    /// When the earliest flow began, which may be before the input did.
+    tcp_reassembler: Reassembler,
+    flow_collector: Collector,
+    /// Whether captured packets are searched for flow exports. A live run never searches them, because anyone could
+    /// send a forged export past the mirror port.
+    reads_captured_exports: bool,
+    /// This is `None` while the watermark does not wait for flow records.
+    flow_lag: Option<FlowLag>,
+    /// The earliest time that a flow record has covered, or [`END`] if there has been no record. This time may be
+    /// before the first packet of the input.
+    // @rename exported_since earliest_flow_time
     pub exported_since: i64,
 }
 
 impl StreamReassembly {
+    /// Creates a state that looks for nothing until [`StreamReassembly::set_plan`] is called.
     pub fn new(settings: &Settings) -> StreamReassembly {
-        let collector = Collector::new(settings.flow_rules.clone());
         StreamReassembly {
-            reassembler: Reassembler::new(settings.seed),
-            collector,
-            seeks_exports: false,
-            lag: None,
+            tcp_reassembler: Reassembler::new(settings.seed),
+            flow_collector: Collector::new(settings.flow_rules.clone()),
+            reads_captured_exports: false,
+            flow_lag: None,
             exported_since: END,
         }
     }
 
-    /// On a file, a plan that reads flows only as a part of TRAFFIC does not wait for them until it has met an export.
+    /// Selects the kinds of message and record that `plan` reads. Incomplete messages and templates are kept.
+    ///
+    /// A live run waits for flow records if it has a `--flows` socket. A run over a file waits from the start if the
+    /// plan reads `FLOW` by name. If the plan reads flows only through `TRAFFIC`, the wait begins at the first export.
+    // @rename adopt set_plan
     pub fn adopt(&mut self, plan: &Plan, settings: &Settings, is_live: bool) {
-        self.reassembler.wanted =
-            Source::DERIVED.into_iter().filter(|own| own.carriers() != 0 && plan.reads(*own)).collect();
-        self.seeks_exports = !is_live && plan.reads(Source::Flows);
-        let lags = if is_live { settings.receives_flows } else { plan.names_flows() };
-        self.lag = lags.then_some(Lag { ns: settings.flow_rules.timeout_ns, floor: START });
+        let needs_reassembly = |source: &Source| source.carriers() != 0 && plan.reads(*source);
+        self.tcp_reassembler.wanted = Source::DERIVED.into_iter().filter(needs_reassembly).collect();
+        self.reads_captured_exports = !is_live && plan.reads(Source::Flows);
+        let waits_for_flows = if is_live { settings.receives_flows } else { plan.names_flows() };
+        self.flow_lag = waits_for_flows.then_some(FlowLag { ns: settings.flow_rules.timeout_ns, min_watermark: START });
     }
 
-    pub fn lag(&self) -> Lag {
-        self.lag.unwrap_or(Lag::NONE)
+    // @rename lag flow_lag
+    pub fn lag(&self) -> FlowLag {
+        self.flow_lag.unwrap_or(FlowLag::NONE)
     }
 
-    /// Takes captured frames, given the clock before them.
-    pub fn take(&mut self, frames: &Frames, clock: InputClock, found: &mut Reassembled) {
-        found.clear();
-        if !self.reassembler.wanted.is_empty() {
-            self.reassembler.take(frames, &mut found.messages, &mut found.mishaps);
+    /// Replaces the contents of `reassembled` with the messages and flow records in a burst of captured frames.
+    // @rename take process_captured
+    pub fn take(&mut self, frames: &Frames, clock_before: InputClock, reassembled: &mut Reassembled) {
+        reassembled.clear();
+        if !self.tcp_reassembler.wanted.is_empty() {
+            self.tcp_reassembler.take(frames, &mut reassembled.messages, &mut reassembled.anomalies);
         }
-        if self.seeks_exports {
-            self.collector.take(frames, false, &mut found.exports, &mut found.mishaps);
+        if self.reads_captured_exports {
+            let is_from_flow_socket = false;
+            self.flow_collector.take(frames, is_from_flow_socket, &mut reassembled.exports, &mut reassembled.anomalies);
         }
-        if let Some(first) = found.exports.first.filter(|_| self.lag.is_none()) {
-            let (rules, mut clock) = (&self.collector.rules, clock);
-            frames.list[..=first as usize].iter().for_each(|frame| clock.observe(frame.time));
-            self.lag = Some(Lag { ns: rules.timeout_ns, floor: clock.horizon(rules.lateness_ns) });
+        if self.flow_lag.is_none()
+            && let Some(first_export) = reassembled.exports.first
+        {
+            self.start_flow_lag(frames, clock_before, first_export as usize);
         }
-        self.reach_back(frames, clock, &found.exports);
-        found.lag = self.lag();
+        self.update_earliest_flow_time(frames, clock_before, &reassembled.exports);
+        reassembled.flow_lag = self.lag();
     }
 
-    /// Takes what has come to the socket of `--flows`.
-    pub fn take_exports(&mut self, frames: &Frames, clock: InputClock, found: &mut Reassembled) {
-        found.clear();
-        self.collector.take(frames, true, &mut found.exports, &mut found.mishaps);
-        self.reach_back(frames, clock, &found.exports);
-        found.lag = self.lag();
+    /// Replaces the contents of `reassembled` with the flow records in a burst from a `--flows` socket.
+    // @rename take_exports process_exports
+    pub fn take_exports(&mut self, frames: &Frames, clock_before: InputClock, reassembled: &mut Reassembled) {
+        reassembled.clear();
+        let is_from_flow_socket = true;
+        self.flow_collector.take(frames, is_from_flow_socket, &mut reassembled.exports, &mut reassembled.anomalies);
+        self.update_earliest_flow_time(frames, clock_before, &reassembled.exports);
+        reassembled.flow_lag = self.lag();
     }
 
-    /// No record reaches into a window that may have closed, so how the frames were batched does not show.
-    fn reach_back(&mut self, frames: &Frames, mut clock: InputClock, exports: &Exports) {
-        let (lag, mut passed) = (self.lag(), 0);
+    /// Starts to hold the watermark back, from its value when the frame at `export_row` arrived. `clock` is the input
+    /// clock before `frames`.
+    fn start_flow_lag(&mut self, frames: &Frames, mut clock: InputClock, export_row: usize) {
+        for frame in &frames.list[..=export_row] {
+            clock.observe(frame.time);
+        }
+        let flow_settings = &self.flow_collector.rules;
+        let min_watermark = clock.horizon(flow_settings.lateness_ns);
+        self.flow_lag = Some(FlowLag { ns: flow_settings.timeout_ns, min_watermark });
+    }
+
+    /// Moves the earliest flow time back to the start of the earliest record in `exports`. `clock` is the input clock
+    /// before `frames`.
+    ///
+    /// A record never extends the time into a window that may have closed before the record arrived. The result is
+    /// therefore the same however the input is divided into bursts.
+    fn update_earliest_flow_time(&mut self, frames: &Frames, mut clock: InputClock, exports: &Exports) {
+        let flow_lag = self.lag();
+        let mut observed_frames = 0;
         for record in &exports.records {
-            if self.exported_since <= lag.behind(clock.now) {
+            // The clock only advances, so once this holds, no later record can lower the time.
+            if self.exported_since <= flow_lag.delay(clock.now) {
                 return;
             }
-            let (row, time) = (record.row as usize, frames.list[record.row as usize].time);
-            frames.list[std::mem::replace(&mut passed, row + 1)..=row]
-                .iter()
-                .for_each(|frame| clock.observe(frame.time));
-            self.exported_since = self.exported_since.min(record.start.max(lag.behind(clock.now.max(time))));
+            let row = record.row as usize;
+            let export_time = frames.list[row].time;
+            for frame in &frames.list[observed_frames..=row] {
+                clock.observe(frame.time);
+            }
+            observed_frames = row + 1;
+            let open_since = flow_lag.delay(clock.now.max(export_time));
+            self.exported_since = self.exported_since.min(record.start.max(open_since));
         }
     }
 
-    pub fn finish(&mut self, mishaps: &mut AnomalyCounters) {
-        self.reassembler.finish(mishaps);
+    /// Counts the messages that are still incomplete at the end of the input.
+    pub fn finish(&mut self, anomalies: &mut AnomalyCounters) {
+        self.tcp_reassembler.finish(anomalies);
     }
 }

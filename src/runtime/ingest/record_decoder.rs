@@ -1,8 +1,11 @@
-//! Makes batches of the rows that are found in packets: DNS, TLS and HTTP messages, and flow records.
+//! Makes batches of the rows that packets carry: DNS, TLS and HTTP messages, and flow records.
 //!
-//! Such a row has the ordinal and the draw of the frame that brought it, and so is kept or shed with that.
+//! Each such row has a *carrier*, which is the frame that brought or completed it. The row takes its ordinal and its
+//! sample hash from its carrier, so it is kept or shed together with that frame.
 
-use super::decoder::{Burst, WorkerBatch};
+use super::burst::Burst;
+use super::field_reader::FieldReader;
+use super::worker_batch::{DecodedBatch, WorkerBatch, slice_end};
 use crate::exec::{BatchPool, PacketNeeds};
 use crate::packet::app::{Dissector, dns_datagram};
 use crate::packet::netflow::FlowRecord;
@@ -13,157 +16,236 @@ use crate::sql::physical::Plan;
 use crate::types::time::Interval;
 use crate::types::{Batch, Completeness, Loss, Losses, Quality, Type};
 
-/// What tells the low level when a row came and whether to keep it.
-const TIMING: [usize; 4] = [field::TIME_NS, field::HORIZON, field::LAYERS, field::DRAW];
+/// The fields that the low level needs to assign a row to a window, to detect that it is late, and to sample it.
+const ALWAYS_READ_FIELDS: [usize; 4] = [field::TIME_NS, field::HORIZON, field::LAYERS, field::DRAW];
 
-/// Some of a stretch's frames, all under one pressure.
-pub struct Kept<'a> {
-    pub stretch: &'a Burst<'a>,
+/// The frames that the common sample has kept from a part of a burst. They all have the same shed factor.
+pub struct FrameSample<'a> {
+    pub burst: &'a Burst<'a>,
+    /// The indexes of the kept frames in the burst, in ascending order.
     pub rows: &'a [u32],
+    /// The sample has one frame in this many.
     pub weight: u64,
-    /// It does not apply to flows, whose exporters say how they sample.
+    /// The mirror port forwards one packet in this many. This does not apply to flow records, whose exporters report
+    /// their own sampling rates.
     pub mirror_weight: u64,
-    pub pressure: u64,
-    /// Fills a column from the frames with these numbers.
-    pub read: &'a dyn Fn(usize, &[u32], &mut Batch),
+    pub shed_factor: u64,
+    pub field_reader: &'a FieldReader,
 }
 
+impl FrameSample<'_> {
+    /// Fills the columns of `fields` with one value for each frame in `carriers`. A frame may be listed several times.
+    fn read_carrier_fields(&self, fields: &[usize], carriers: &[u32], batch: &mut Batch) {
+        for &field_index in fields {
+            self.field_reader.read(self.burst, field_index, carriers, batch);
+        }
+    }
+}
+
+/// The fields that the plan needs from one source.
+struct SourceFields {
+    source: Source,
+    /// The fields that are read from each row's carrier.
+    carrier_fields: Vec<usize>,
+    /// The fields that are read from the message or the flow record itself.
+    record_fields: Vec<usize>,
+}
+
+impl SourceFields {
+    fn new(plan: &Plan, source: Source) -> SourceFields {
+        let mut fields = PacketNeeds::of_source(plan, source).columns;
+        fields.extend(ALWAYS_READ_FIELDS);
+        let is_carrier_field = |index: &usize| match source {
+            // A flow record has addresses, ports and times of its own, which replace those of the export packet.
+            Source::Flows => (field::SENSOR..field::PACKET_COLUMNS).contains(index) || *index == field::INTERFACE,
+            _ => *index < field::PACKET_COLUMNS,
+        };
+        let (carrier_fields, record_fields) = fields.into_iter().partition(is_carrier_field);
+        SourceFields { source, carrier_fields, record_fields }
+    }
+
+    /// Returns an empty batch in which the columns of `record_fields` have their types.
+    fn new_batch(&self, batch_pool: &BatchPool) -> Batch {
+        let mut batch = batch_pool.take();
+        batch.reset([Type::Integer; field::COLUMNS].into_iter());
+        for &field_index in &self.record_fields {
+            batch.columns[field_index].reset(field::type_of(field_index));
+        }
+        batch
+    }
+}
+
+/// Decodes the messages and flow records that a plan reads.
 pub struct RecordDecoder {
-    /// Each source that is read, with the columns that it takes from the frames and those that are its own.
-    sources: Vec<(Source, [Vec<usize>; 2])>,
+    /// One entry for each source that the plan reads.
+    sources: Vec<SourceFields>,
     dissector: Dissector,
-    spares: BatchPool,
+    batch_pool: BatchPool,
     batch_rows: usize,
 }
 
-/// The counts of a sampled record have been scaled, and its other fields are true of the packets that were taken.
-fn grade_of(record: &FlowRecord) -> Completeness {
-    let quality = if record.sampling > 1 { Quality::Estimated } else { Quality::Exact };
+impl RecordDecoder {
+    pub fn new(plan: &Plan, batch_pool: BatchPool, batch_rows: usize) -> RecordDecoder {
+        let sources = Source::DERIVED.into_iter().filter(|&source| plan.reads(source));
+        let sources = sources.map(|source| SourceFields::new(plan, source)).collect();
+        RecordDecoder { sources, dissector: Dissector::default(), batch_pool, batch_rows }
+    }
+
+    /// Returns false if the burst certainly has no rows for any source that the plan reads.
+    pub fn may_have_rows(&self, burst: &Burst) -> bool {
+        self.sources.iter().any(|fields| match fields.source {
+            // DNS over UDP needs no reassembly, so nothing has looked for it yet.
+            Source::Dns => true,
+            Source::Flows => burst.found.exports.first.is_some(),
+            _ => !burst.found.messages.list.is_empty(),
+        })
+    }
+
+    /// Adds batches of the rows that `sample` carries to `output`. The rows and any malformed messages are counted in
+    /// `anomalies`.
+    pub fn decode(&mut self, sample: &FrameSample, output: &mut WorkerBatch, anomalies: &mut AnomalyCounters) {
+        for source_index in 0..self.sources.len() {
+            let source = self.sources[source_index].source;
+            let first_new_batch = output.batches.len();
+            if source == Source::Flows {
+                self.decode_flow_records(source_index, sample, output);
+            } else {
+                self.decode_messages(source_index, sample, output, anomalies);
+            }
+            let new_rows = output.batches[first_new_batch..].iter().map(|decoded| decoded.batch.len).sum();
+            anomalies.add_rows(source, new_rows);
+        }
+    }
+
+    /// Makes one batch of the DNS, TLS or HTTP messages that `sample` carries, in the order of their carriers.
+    fn decode_messages(
+        &mut self,
+        source_index: usize,
+        sample: &FrameSample,
+        output: &mut WorkerBatch,
+        anomalies: &mut AnomalyCounters,
+    ) {
+        let fields = &self.sources[source_index];
+        let source = fields.source;
+        let mut batch = fields.new_batch(&self.batch_pool);
+        let mut carriers = Vec::new();
+        let mut add_message =
+            |row, content| match self.dissector.dissect(source, content, &fields.record_fields, &mut batch.columns) {
+                Ok(()) => carriers.push(row),
+                Err(anomaly) => anomalies.add(source, anomaly, 1),
+            };
+
+        // The reassembled TCP messages and the sampled frames are both sorted by row, so they are merged in one pass.
+        let messages = &sample.burst.found.messages;
+        let first_message = messages.list.partition_point(|message| Some(&message.row) < sample.rows.first());
+        let mut tcp_messages =
+            messages.list[first_message..].iter().filter(|message| message.source == source).peekable();
+        for &row in sample.rows {
+            while let Some(message) = tcp_messages.next_if(|message| message.row <= row) {
+                // A message with an earlier row is skipped, because its carrier was shed.
+                if message.row == row {
+                    add_message(row, messages.content(message));
+                }
+            }
+            if source == Source::Dns
+                && let Some(content) = dns_datagram(&sample.burst.frames, row)
+            {
+                add_message(row, content);
+            }
+        }
+        if carriers.is_empty() {
+            self.batch_pool.give(batch);
+            return;
+        }
+
+        sample.read_carrier_fields(&fields.carrier_fields, &carriers, &mut batch);
+        batch.len = carriers.len();
+        batch.times = sample.burst.times();
+        batch.weight = sample.weight * sample.mirror_weight;
+        batch.grade = Completeness::of_packets(batch.weight);
+        output.batches.push(DecodedBatch { source, batch, shed_factor: sample.shed_factor });
+    }
+
+    /// Makes batches of the flow records that `sample` carries.
+    ///
+    /// A batch has one completeness for all its rows, so sampled and unsampled records never share a batch.
+    fn decode_flow_records(&self, source_index: usize, sample: &FrameSample, output: &mut WorkerBatch) {
+        let fields = &self.sources[source_index];
+        let records = carried_flow_records(sample);
+        for similar_records in records.chunk_by(|a, b| is_sampled_by_exporter(a) == is_sampled_by_exporter(b)) {
+            for batch_records in similar_records.chunks(self.batch_rows) {
+                let batch = self.flow_batch(fields, sample, batch_records);
+                output.batches.push(DecodedBatch { source: Source::Flows, batch, shed_factor: sample.shed_factor });
+            }
+        }
+    }
+
+    /// Returns a batch with one row for each of `records`.
+    fn flow_batch(&self, fields: &SourceFields, sample: &FrameSample, records: &[&FlowRecord]) -> Batch {
+        let mut batch = fields.new_batch(&self.batch_pool);
+        let carriers: Vec<u32> = records.iter().map(|record| record.row).collect();
+        sample.read_carrier_fields(&fields.carrier_fields, &carriers, &mut batch);
+        for &field_index in &fields.record_fields {
+            FlowRecord::read(field_index, records, &mut batch.columns[field_index]);
+        }
+        // Windows stay open for flow records for longer than for packets.
+        let flow_lag = sample.burst.found.flow_lag;
+        for arrival_watermark in &mut batch.columns[field::HORIZON].words {
+            *arrival_watermark = flow_lag.delay(*arrival_watermark);
+        }
+
+        batch.len = records.len();
+        batch.weight = sample.weight;
+        batch.times = records.iter().fold(Interval { from: i64::MAX, to: 0 }, |times, record| Interval {
+            from: times.from.min(record.start),
+            to: times.to.max(record.end + 1),
+        });
+        batch.grade = records
+            .iter()
+            .fold(Completeness::of_packets(sample.weight), |worst, record| worst.worst(flow_completeness(record)));
+        batch
+    }
+}
+
+/// Returns the flow records whose carriers are in `sample`, in order.
+fn carried_flow_records<'a>(sample: &FrameSample<'a>) -> Vec<&'a FlowRecord> {
+    let records = &sample.burst.found.exports.records;
+    let (Some(&first_row), Some(&last_row)) = (sample.rows.first(), sample.rows.last()) else { return Vec::new() };
+    let start = records.partition_point(|record| record.row < first_row);
+    let end = records.partition_point(|record| record.row <= last_row);
+    let by_carrier = records[start..end].chunk_by(|a, b| a.row == b.row);
+    by_carrier.filter(|export| sample.rows.binary_search(&export[0].row).is_ok()).flatten().collect()
+}
+
+fn is_sampled_by_exporter(record: &FlowRecord) -> bool {
+    record.sampling > 1
+}
+
+/// Returns the completeness of a flow record. If the exporter sampled, the record's counts have already been scaled up,
+/// and its other fields are true of the packets in the sample.
+fn flow_completeness(record: &FlowRecord) -> Completeness {
+    let quality = if is_sampled_by_exporter(record) { Quality::Estimated } else { Quality::Exact };
     Completeness { quality, one_in: record.sampling, ..Completeness::EXACT }
 }
 
-impl RecordDecoder {
-    pub fn new(plan: &Plan, spares: BatchPool, batch_rows: usize) -> RecordDecoder {
-        let of_source = |source: Source| {
-            let mut columns = PacketNeeds::of_source(plan, source).columns;
-            columns.extend(TIMING);
-            let is_of_frames = |at: &usize| match source {
-                Source::Flows => (field::SENSOR..field::PACKET_COLUMNS).contains(at) || *at == field::INTERFACE,
-                _ => *at < field::PACKET_COLUMNS,
-            };
-            (source, <[Vec<usize>; 2]>::from(columns.into_iter().partition::<Vec<_>, _>(is_of_frames)))
-        };
-        let sources = Source::DERIVED.into_iter().filter(|source| plan.reads(*source)).map(of_source).collect();
-        RecordDecoder { sources, dissector: Dissector::default(), spares, batch_rows }
+/// Adds to `losses` the times for which the burst's flow records are estimates, or for which records are missing.
+///
+/// Each loss is widened to entire slices, but never includes a window that had closed when the export arrived.
+pub fn record_flow_losses(burst: &Burst, arrival_watermarks: &[i64], losses: &mut Losses) {
+    let exports = &burst.found.exports;
+    let flow_lag = burst.found.flow_lag;
+    let mut add_loss = |carrier: u32, start: i64, end: i64, completeness: Completeness| {
+        let slice_start = start - start.rem_euclid(SLICE_NS);
+        let from = slice_start.max(flow_lag.delay(arrival_watermarks[carrier as usize]));
+        losses.add(Loss { times: Interval { from, to: slice_end(end.max(from)) }, grade: completeness });
+    };
+    for record in exports.records.iter().filter(|record| is_sampled_by_exporter(record)) {
+        add_loss(record.row, record.start, record.end, flow_completeness(record));
     }
-
-    pub fn may_have_rows(&self, stretch: &Burst) -> bool {
-        let has_rows = |(source, _): &(Source, _)| match source {
-            Source::Dns => true,
-            Source::Flows => stretch.found.exports.first.is_some(),
-            _ => !stretch.found.messages.list.is_empty(),
-        };
-        self.sources.iter().any(has_rows)
-    }
-
-    /// Notes the times for which the flows are estimates or lack records. No window that had ended is among them.
-    pub fn note_grades(stretch: &Burst, horizons: &[i64], losses: &mut Losses) {
-        let found = stretch.found;
-        let mut note = |row: u32, start: i64, end: i64, grade: Completeness| {
-            let from = (start - start.rem_euclid(SLICE_NS)).max(found.lag.behind(horizons[row as usize]));
-            losses.add(Loss { times: Interval { from, to: (end.max(from) / SLICE_NS + 1) * SLICE_NS }, grade });
-        };
-        let sampled = found.exports.records.iter().filter(|record| record.sampling > 1);
-        sampled.for_each(|record| note(record.row, record.start, record.end, grade_of(record)));
-        for &row in &found.exports.wanting {
-            let time = stretch.frames.list[row as usize].time;
-            note(
-                row,
-                time - found.lag.ns.min(time),
-                time,
-                Completeness { quality: Quality::LowerBound, ..Completeness::EXACT },
-            );
-        }
-    }
-
-    pub fn derive(&mut self, kept: &Kept, share: &mut WorkerBatch, mishaps: &mut AnomalyCounters) {
-        for at in 0..self.sources.len() {
-            let (source, first) = (self.sources[at].0, share.batches.len());
-            if source == Source::Flows {
-                self.of_records(at, kept, share)
-            } else {
-                self.of_messages(at, kept, share, mishaps)
-            }
-            mishaps.add_rows(source, share.batches[first..].iter().map(|(_, batch, _)| batch.len).sum());
-        }
-    }
-
-    fn empty_batch(&self, own_columns: &[usize]) -> Batch {
-        let mut batch = self.spares.take();
-        batch.reset([Type::Integer; field::COLUMNS].into_iter());
-        own_columns.iter().for_each(|&at| batch.columns[at].reset(field::type_of(at)));
-        batch
-    }
-
-    fn of_messages(&mut self, at: usize, kept: &Kept, share: &mut WorkerBatch, mishaps: &mut AnomalyCounters) {
-        let (&(source, [ref of_frames, ref own]), Burst { frames, found, .. }) = (&self.sources[at], kept.stretch);
-        let (mut batch, mut carriers) = (self.empty_batch(own), Vec::new());
-        let mut take = |row, content| match self.dissector.dissect(source, content, own, &mut batch.columns) {
-            Ok(()) => carriers.push(row),
-            Err(mishap) => mishaps.add(source, mishap, 1),
-        };
-        let first = found.messages.list.partition_point(|message| Some(&message.row) < kept.rows.first());
-        let mut over_tcp = found.messages.list[first..].iter().filter(|message| message.source == source).peekable();
-        for &row in kept.rows {
-            while let Some(message) = over_tcp.next_if(|message| message.row <= row) {
-                if message.row == row {
-                    take(row, found.messages.content(message));
-                }
-            }
-            (source == Source::Dns)
-                .then(|| dns_datagram(frames, row))
-                .flatten()
-                .into_iter()
-                .for_each(|content| take(row, content));
-        }
-        if carriers.is_empty() {
-            return self.spares.give(batch);
-        }
-        of_frames.iter().for_each(|&at| (kept.read)(at, &carriers, &mut batch));
-        (batch.len, batch.times, batch.weight) =
-            (carriers.len(), kept.stretch.times(), kept.weight * kept.mirror_weight);
-        batch.grade = Completeness::of_packets(batch.weight);
-        share.batches.push((source, batch, kept.pressure));
-    }
-
-    fn of_records(&self, at: usize, kept: &Kept, share: &mut WorkerBatch) {
-        let ([of_frames, own], found) = (&self.sources[at].1, kept.stretch.found);
-        let all = &found.exports.records;
-        let [first, end] = [kept.rows.first().copied(), kept.rows.last().map(|last| last + 1)]
-            .map(|row| all.partition_point(|record| Some(record.row) < row));
-        let of_frames_kept = all[first..end]
-            .chunk_by(|a, b| a.row == b.row)
-            .filter(|same| kept.rows.binary_search(&same[0].row).is_ok());
-        let records: Vec<&FlowRecord> = of_frames_kept.flatten().collect();
-        for records in records
-            .chunk_by(|a, b| (a.sampling > 1) == (b.sampling > 1))
-            .flat_map(|alike| alike.chunks(self.batch_rows))
-        {
-            let (mut batch, carriers) =
-                (self.empty_batch(own), Vec::from_iter(records.iter().map(|record| record.row)));
-            of_frames.iter().for_each(|&at| (kept.read)(at, &carriers, &mut batch));
-            own.iter().for_each(|&at| FlowRecord::read(at, records, &mut batch.columns[at]));
-            batch.columns[field::HORIZON].words.iter_mut().for_each(|horizon| *horizon = found.lag.behind(*horizon));
-            let span = |all: Interval, own: &&FlowRecord| Interval {
-                from: all.from.min(own.start),
-                to: all.to.max(own.end + 1),
-            };
-            batch.times = records.iter().fold(Interval { from: i64::MAX, to: 0 }, span);
-            (batch.len, batch.weight) = (records.len(), kept.weight);
-            batch.grade = records
-                .iter()
-                .fold(Completeness::of_packets(kept.weight), |grade, record| grade.worst(grade_of(record)));
-            share.batches.push((Source::Flows, batch, kept.pressure));
-        }
+    // An export that could not be read or scaled may have described flows from as far back as the flow timeout.
+    for &carrier in &exports.wanting {
+        let time = burst.frames.list[carrier as usize].time;
+        let lower_bound = Completeness { quality: Quality::LowerBound, ..Completeness::EXACT };
+        add_loss(carrier, time - flow_lag.ns.min(time), time, lower_bound);
     }
 }

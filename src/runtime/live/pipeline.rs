@@ -8,7 +8,7 @@ use tracing::warn;
 use super::shared::LiveShared;
 use crate::capture::Deduplicator;
 use crate::exec::{BatchPool, ExecContext, LowLevel};
-use crate::metrics::{MERGED, TrafficCounter, WorkerCounters};
+use crate::metrics::{LostPackets, MERGED, TrafficCounter, WorkerCounters};
 use crate::packet::{Frame, Frames, Source};
 use crate::runtime::ingest::{Burst, Decoder, Reassembled, WorkerBatch};
 use crate::runtime::input_clock::{Extent, InputClock};
@@ -65,6 +65,7 @@ impl<'a> WorkerPipeline<'a> {
         let settings = shared.settings;
         let is_live = true;
         let batch_pool = BatchPool::new(POOLED_BATCHES);
+        let lost_before = LostPackets { shed: counters.shed, dropped: counters.dropped };
         let mut pipeline = WorkerPipeline {
             shared,
             plan,
@@ -75,7 +76,7 @@ impl<'a> WorkerPipeline<'a> {
             batch_pool,
             shed_spans: Vec::new(),
             reassembled: Reassembled::default(),
-            traffic: settings.has_pulse.then(|| TrafficCounter::new(is_live, [counters.shed, counters.dropped])),
+            traffic: settings.has_pulse.then(|| TrafficCounter::new(is_live, lost_before)),
             low_level: LowLevel::new(plan, worker, context),
             outbox: Outbox::new(rings),
             max_steps_per_round: MAX_STEPS_PER_EDGE * plan.edges_from(None).count(),
@@ -139,7 +140,7 @@ impl<'a> WorkerPipeline<'a> {
             self.shared.offload_warning.call_once(|| warn!("some packets were {MERGED}"));
         }
         if let Some(traffic) = &mut self.traffic {
-            traffic.take(frames, [extent.earliest, extent.latest]);
+            traffic.record_frames(frames, extent.earliest, extent.latest);
         }
         clock.pass(&extent);
 

@@ -209,7 +209,7 @@ impl LiveWorker {
         Watermark::least(self.inputs.iter().map(|input| {
             let arrival_watermark = input.clock.horizon(shared.settings.lateness_ns);
             Watermark {
-                watermark: input.reassembly.lag().behind(arrival_watermark).min(link_watermark),
+                watermark: input.reassembly.lag().delay(arrival_watermark).min(link_watermark),
                 // In a live run, a packet's ordinal is its time.
                 ordinal: input.clock.now,
                 is_last: false,

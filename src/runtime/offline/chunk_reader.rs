@@ -1,317 +1,290 @@
-//! Hands a capture's chunks to the workers, and passes on from each to the next what only order can tell.
+//! Assigns the chunks of a capture to the workers, and passes the [`Handover`] from each chunk to the next.
+//!
+//! This file holds the synchronisation between the workers. The [parent module](super) describes it step by step.
 
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::sync::mpsc::TryRecvError;
 use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
 
-use super::limits::Limits;
-use crate::capture::{
-    ByteSource, CaptureFormat, CaptureInput, Chunk, ChunkCursor, Deduplicator, ReadError, RegularFile,
-};
+use super::handover::{ChunkWorkspace, FinalFrames, Handover};
+use super::stream_reader::{StreamChunks, spawn_stream_reader};
+use crate::capture::{CaptureFormat, CaptureInput, Chunk, ChunkCursor, ReadError, RegularFile};
 use crate::exec::Watermark;
-use crate::packet::Frames;
-use crate::packet::schema::field;
-use crate::runtime::ingest::{Chooser, Reassembled, StreamReassembly};
-use crate::runtime::input_clock::{Extent, InputClock, ordinals_by_time};
+use crate::runtime::ingest::PartitioningPolicy;
+use crate::runtime::input_clock::{Extent, InputClock};
 use crate::runtime::rings::Rings;
 use crate::runtime::settings::{Partitioning, Settings};
-use crate::runtime::shedding::{Run, Shedder, times_pressed};
-use crate::runtime::state::{Cause, RunContext};
-use crate::sql::physical::{Edge, Plan, Role};
-use crate::storage::uninterrupted;
+use crate::runtime::shedding::times_pressed;
+use crate::runtime::state::{Cause, OverloadEvents, RunHandle};
+use crate::sql::physical::Plan;
 use crate::threads::Unpoisoned;
-use crate::types::time::{END, Interval, START};
 
-/// How far the chunks being read may run ahead of the slowest worker.
-const LEAD_BYTES: usize = 32 << 20;
-/// All the windows of the lead stay open until that worker has caught up.
-const MEMORY_PER_LEAD_BYTE: usize = 8;
-const MAX_LEAD_CHUNKS: usize = 256;
-const READS_AHEAD: usize = 16;
+/// How far reading may run ahead of the slowest worker.
+const MAX_READ_AHEAD_BYTES: usize = 32 << 20;
+const MAX_READ_AHEAD_CHUNKS: usize = 256;
+/// The read-ahead is also at most the memory limit divided by this number, because every window in the chunks that were
+/// read ahead stays open until the slowest worker has caught up.
+const MEMORY_PER_READ_AHEAD_BYTE: usize = 8;
+/// This minimum overrides the three limits above.
+const MIN_READ_AHEAD_CHUNKS_PER_WORKER: usize = 2;
 
-enum Supply {
+/// Where the bytes of the chunks come from.
+enum ChunkSource {
+    /// Each worker loads its own chunks, at offsets that follow from their indexes.
     Seekable(RegularFile),
-    /// What one thread has read, unpacked or merged beside the workers.
-    Stream(Mutex<Receiver<io::Result<Vec<u8>>>>),
+    /// The `stream` thread reads the chunks. The lock lets a worker take a chunk and its index in one step.
+    Stream(Mutex<StreamChunks>),
 }
 
-/// What each chunk hands to the next.
-pub struct Handover {
-    pub cursor: ChunkCursor,
-    clock: InputClock,
-    shedder: Option<Shedder>,
-    packets: u64,
-    /// On a sensor that ships packets, the least ordinal that the next can have.
-    next_ordinal: Option<i64>,
-    pub duplicates: Option<Deduplicator>,
-    limits: Limits,
-    extractor: StreamReassembly,
-    latest: i64,
-    /// The lesser of the first two times, which is where the clock starts.
-    began: i64,
-    pub ending: Option<ReadError>,
-    pub partitioning: Partitioning,
+/// The position of a chunk in the input.
+struct ChunkPosition {
+    index: u64,
+    is_last: bool,
 }
 
-/// A chunk that a worker has read, and decoded on a guess.
-pub struct Claim {
+/// A chunk that a worker has loaded and speculatively parsed, and that is waiting for its turn.
+pub struct ClaimedChunk {
+    /// The index of the chunk in the input, from 0.
     pub index: u64,
     is_last: bool,
-    speculated: Extent,
+    /// The times of the speculated frames. Computing them in advance keeps that work out of the sequential step.
+    speculated_extent: Extent,
 }
 
-/// A chunk's place in the input.
-pub struct Placed {
+/// The facts about a chunk that depend on all the chunks before it.
+pub struct ResolvedChunk {
+    /// The times of the chunk's frames.
     pub extent: Extent,
+    /// The input clock before the chunk's first frame.
     pub clock_before: InputClock,
+    /// The number of packets in all earlier chunks.
     pub first_ordinal: u64,
-    pub mark: Watermark,
+    /// The watermark after the chunk's last frame.
+    pub watermark: Watermark,
+    /// How to distribute the chunk's packets. This is never [`Partitioning::Auto`].
     pub partitioning: Partitioning,
 }
 
-pub struct Reader<'a> {
-    source: Supply,
+/// The input of a run over a file. All workers share one reader.
+pub struct ChunkReader<'a> {
+    source: ChunkSource,
     settings: &'a Settings,
-    control: &'a RunContext,
-    pub lead: u64,
-    pub chooser: Chooser,
-    next: CachePadded<AtomicU64>,
-    turn: CachePadded<AtomicU64>,
+    handle: &'a RunHandle,
+    overload: &'a OverloadEvents,
+    /// The read-ahead limit: the maximum number of chunks that have been claimed, but not consumed by every worker.
+    pub read_ahead_chunks: u64,
+    pub partitioning_policy: PartitioningPolicy,
+    /// The index of the next chunk to be claimed.
+    next_to_claim: CachePadded<AtomicU64>,
+    /// The index of the chunk whose turn it is.
+    next_to_resolve: CachePadded<AtomicU64>,
+    /// Whether a resolved chunk has ended the input. The turn of any chunk that was claimed after it never comes.
     has_ended: AtomicBool,
-    /// How many chunks each worker has had its share of.
-    consumed: Vec<CachePadded<AtomicU64>>,
-    /// A worker has found the lead used up, and wants to be woken.
-    is_held_back: AtomicBool,
+    /// The number of chunks that each worker has consumed.
+    consumed_chunks: Vec<CachePadded<AtomicU64>>,
+    /// Whether a worker has reached the read-ahead limit, and must be woken when a chunk is consumed.
+    is_wakeup_requested: AtomicBool,
     handover: Mutex<Handover>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ChunkReader<'a> {
+    /// Creates the reader. For a stream this starts the `stream` thread, which wakes the workers through `rings`.
     pub fn new(
-        (input, cursor): (CaptureInput, ChunkCursor),
-        settings: &'a Settings,
-        control: &'a RunContext,
-        rings: &Arc<Rings>,
+        input: CaptureInput,
+        cursor: ChunkCursor,
         plan: &Plan,
-    ) -> io::Result<Reader<'a>> {
+        settings: &'a Settings,
+        handle: &'a RunHandle,
+        overload: &'a OverloadEvents,
+        rings: &Arc<Rings>,
+    ) -> io::Result<ChunkReader<'a>> {
         let source = match input {
             CaptureInput::Seekable(mut file) => {
                 file.map();
-                Supply::Seekable(file)
+                ChunkSource::Seekable(file)
             }
             CaptureInput::Stream(bytes) => {
-                Supply::Stream(Mutex::new(read_stream(bytes, settings.chunk_bytes, rings.clone())?))
+                ChunkSource::Stream(Mutex::new(spawn_stream_reader(bytes, settings.chunk_bytes, rings.clone())?))
             }
         };
-        let orders_packets =
-            |(_, edge): (usize, &Edge)| edge.columns.iter().any(|own| own.columns().contains(&field::ORDINAL));
-        let (shedder, mut extractor) = (settings.budget.map(Shedder::new), StreamReassembly::new(settings));
-        extractor.adopt(plan, settings, false);
-        Ok(Reader {
+        Ok(ChunkReader {
             source,
             settings,
-            control,
-            lead: (LEAD_BYTES.min(settings.account.limit() / MEMORY_PER_LEAD_BYTE) / settings.chunk_bytes)
-                .min(MAX_LEAD_CHUNKS)
-                .max(2 * settings.workers()) as u64,
-            chooser: Chooser::new(settings.partitioning_for(plan), settings.workers()),
-            next: CachePadded::default(),
-            turn: CachePadded::default(),
+            handle,
+            overload,
+            read_ahead_chunks: read_ahead_chunks(settings),
+            partitioning_policy: PartitioningPolicy::new(settings.partitioning_for(plan), settings.workers()),
+            next_to_claim: CachePadded::default(),
+            next_to_resolve: CachePadded::default(),
             has_ended: AtomicBool::new(false),
-            consumed: (0..settings.workers()).map(|_| CachePadded::default()).collect(),
-            is_held_back: AtomicBool::new(false),
-            handover: Mutex::new(Handover {
-                cursor,
-                clock: InputClock::NEW,
-                shedder,
-                packets: 0,
-                next_ordinal: (plan.tier == Role::Sensor && plan.edges_from(None).any(orders_packets)).then_some(START),
-                duplicates: settings.duplicates(),
-                limits: Limits::new(settings),
-                extractor,
-                latest: 0,
-                began: END,
-                ending: None,
-                partitioning: Partitioning::Key,
-            }),
+            consumed_chunks: (0..settings.workers()).map(|_| CachePadded::default()).collect(),
+            is_wakeup_requested: AtomicBool::new(false),
+            handover: Mutex::new(Handover::new(cursor, plan, settings)),
         })
     }
 
+    /// Returns the format of the file as of the latest resolved chunk.
     pub fn format(&self) -> CaptureFormat {
         self.handover.lock().unpoisoned().cursor.format.clone()
     }
 
-    /// How far the input has come.
-    pub fn time(&self) -> i64 {
+    /// Returns the packet time that the resolved chunks have reached, or 0 before the first packet.
+    pub fn input_time(&self) -> i64 {
         self.handover.lock().unpoisoned().clock.reached().max(0)
     }
 
-    pub fn finish(self) -> Handover {
-        let mut handover = self.handover.into_inner().unpoisoned();
-        if let Supply::Seekable(file) = &self.source
-            && let Some(error) = file.doubt().filter(|_| !matches!(handover.ending, Some(ReadError::Failed { .. })))
-        {
-            handover.ending = Some(handover.cursor.failure(error));
-        }
-        handover
-    }
-
-    fn is_within_lead(&self, index: u64) -> bool {
-        let is_within = || self.consumed.iter().all(|consumed| index < consumed.load(SeqCst) + self.lead);
-        is_within() || {
-            // Asking first and looking again leaves no moment in which a wake-up could be missed.
-            self.is_held_back.store(true, SeqCst);
-            is_within()
-        }
-    }
-
-    /// Notes that a worker has had its share of this many chunks. True if another was waiting for that.
-    pub fn note_consumed(&self, worker: usize, chunks: u64) -> bool {
-        self.consumed[worker].store(chunks, SeqCst);
-        self.is_held_back.load(SeqCst) && self.is_held_back.swap(false, SeqCst)
-    }
-
-    /// Reads the next chunk, if there is one to be had now, and decodes it on a guess.
-    pub fn claim(&self, chunk: &mut Chunk, format: &CaptureFormat) -> Option<Claim> {
+    /// Loads the next chunk into `workspace`, and parses its frames speculatively.
+    ///
+    /// Returns `None` if the input has ended, the read-ahead limit has been reached, or a stream has no data yet.
+    pub fn claim(&self, workspace: &mut ChunkWorkspace) -> Option<ClaimedChunk> {
         if self.has_ended.load(SeqCst) {
             return None;
         }
-        let (index, is_last) = match &self.source {
-            Supply::Seekable(file) => {
-                let chunks = file.chunks(self.settings.chunk_bytes);
-                let take = |index| (index < chunks && self.is_within_lead(index)).then_some(index + 1);
-                let index = self.next.fetch_update(SeqCst, SeqCst, take).ok()?;
-                file.load(index, self.settings.chunk_bytes, chunk);
-                (index, index + 1 == chunks)
-            }
-            Supply::Stream(reads) => self.claim_from_stream(reads, chunk)?,
+        let ChunkWorkspace { chunk, format, .. } = workspace;
+        let ChunkPosition { index, is_last } = match &self.source {
+            ChunkSource::Seekable(file) => self.load_from_file(file, chunk)?,
+            ChunkSource::Stream(stream) => self.load_from_stream(stream, chunk)?,
         };
-        let mut speculated = Extent::of(chunk.speculate(format, &self.settings.intake));
-        if let Supply::Seekable(file) = &self.source
+        let mut speculated_extent = Extent::of(chunk.speculate(format, &self.settings.intake));
+        if let ChunkSource::Seekable(file) = &self.source
             && chunk.is_in_doubt()
         {
+            // The file's mapping has faulted, so some of the bytes may have read as zeros. From now on `load` uses
+            // ordinary reads, which return either the true bytes or an error.
             file.load(index, self.settings.chunk_bytes, chunk);
-            speculated = Extent::of(chunk.speculate(format, &self.settings.intake));
+            speculated_extent = Extent::of(chunk.speculate(format, &self.settings.intake));
         }
-        Some(Claim { index, is_last, speculated })
+        Some(ClaimedChunk { index, is_last, speculated_extent })
     }
 
-    fn claim_from_stream(
-        &self,
-        reads: &Mutex<Receiver<io::Result<Vec<u8>>>>,
-        chunk: &mut Chunk,
-    ) -> Option<(u64, bool)> {
-        let reads = reads.lock().unpoisoned();
-        if !self.is_within_lead(self.next.load(SeqCst)) {
+    fn load_from_file(&self, file: &RegularFile, chunk: &mut Chunk) -> Option<ChunkPosition> {
+        let chunk_count = file.chunks(self.settings.chunk_bytes);
+        let try_claim = |index| (index < chunk_count && self.is_within_read_ahead(index)).then_some(index + 1);
+        let index = self.next_to_claim.fetch_update(SeqCst, SeqCst, try_claim).ok()?;
+        file.load(index, self.settings.chunk_bytes, chunk);
+        Some(ChunkPosition { index, is_last: index + 1 == chunk_count })
+    }
+
+    /// The last chunk of a stream is empty. It stands for the end of the stream, a read error or a stop.
+    fn load_from_stream(&self, stream: &Mutex<StreamChunks>, chunk: &mut Chunk) -> Option<ChunkPosition> {
+        let stream = stream.lock().unpoisoned();
+        if !self.is_within_read_ahead(self.next_to_claim.load(SeqCst)) {
             return None;
         }
-        let (bytes, error) = match reads.try_recv() {
+        let (bytes, error) = match stream.try_recv() {
             Ok(Ok(bytes)) => (bytes, None),
             Ok(Err(error)) => (Vec::new(), Some(error)),
-            Err(TryRecvError::Empty) if !self.control.handle.is_stop_requested() => return None,
+            Err(TryRecvError::Empty) if !self.handle.is_stop_requested() => return None,
             Err(_) => (Vec::new(), None),
         };
-        let index = self.next.fetch_add(1, SeqCst);
-        drop(reads);
+        let index = self.next_to_claim.fetch_add(1, SeqCst);
+        drop(stream);
+
         chunk.load(bytes.len(), |buffer| {
             buffer.copy_from_slice(&bytes);
             (bytes.len(), error)
         });
-        Some((index, bytes.is_empty()))
+        Some(ChunkPosition { index, is_last: bytes.is_empty() })
     }
 
-    pub fn is_turn_of(&self, claim: &Claim) -> bool {
-        self.turn.load(SeqCst) == claim.index
+    /// Returns whether the read-ahead limit allows a chunk to be claimed. If it does not, a wake-up is requested.
+    fn is_within_read_ahead(&self, chunk_index: u64) -> bool {
+        let is_within_limit =
+            || self.consumed_chunks.iter().all(|consumed| chunk_index < consumed.load(SeqCst) + self.read_ahead_chunks);
+        if is_within_limit() {
+            return true;
+        }
+        // The request is stored before the second check, and `record_consumed` stores its count before it loads the
+        // request. So either the second check sees the new count, or the other worker sees the request.
+        self.is_wakeup_requested.store(true, SeqCst);
+        is_within_limit()
     }
 
-    /// Settles a chunk whose turn it is, and hands over to the next. All else waits on this, so it
-    /// looks at single frames only for a budget, a limit, `--dedup`, reassembly or flow exports.
-    pub fn settle(
-        &self,
-        claim: &Claim,
-        chunk: &mut Chunk,
-        format: &mut CaptureFormat,
-        runs: &mut Vec<Run>,
-        found: &mut Reassembled,
-    ) -> Placed {
-        let state = &mut *self.handover.lock().unpoisoned();
-        let (new_frames, error) = chunk.resolve(&mut state.cursor, &self.settings.intake);
-        format.clone_from(&state.cursor.format);
-        let mut extent = Extent::of(&chunk.frames[..new_frames]);
-        if new_frames < chunk.frames.len() {
-            extent = extent.then(&claim.speculated);
-        }
-        let frames = chunk.frames.len();
-        let (list, buffer) = chunk.frames_and_buffer();
-        let is_at_limit = state.limits.cut(list, buffer, &extent, state.duplicates.as_mut());
-        if chunk.frames.len() < frames {
-            extent = Extent::of(&chunk.frames);
-        }
-        let frames = Frames { list: &chunk.frames, buffer: chunk.buffer(), interfaces: format.interfaces() };
-        state.extractor.take(&frames, state.clock, found);
-        if let Some(next) = &mut state.next_ordinal {
-            ordinals_by_time(&chunk.frames, self.settings.lateness_ns, next, &mut found.ordinals);
-        }
-        runs.clear();
-        match &mut state.shedder {
-            Some(shedder) => shedder.weigh(&chunk.frames, state.clock, runs),
-            None => runs.push(Run { end: chunk.frames.len(), pressure: 1 }),
-        }
-        let (clock_before, first_ordinal) = (state.clock, state.packets);
-        let opening = chunk.frames.iter().take(2usize.saturating_sub(state.packets as usize));
-        state.began = opening.fold(state.began, |began, frame| began.min(frame.time));
-        state.partitioning = self.chooser.next(state.partitioning, state.packets);
-        state.clock.pass(&extent);
-        times_pressed(&chunk.frames, runs).for_each(|times| self.control.overload.note(Cause::Budget, times));
-        self.control.overload.pass(state.clock.now);
-        state.packets += chunk.frames.len() as u64;
-        state.latest = state.latest.max(extent.latest);
+    /// Records how many chunks `worker` has consumed in total. Returns true if the caller must wake the other workers,
+    /// because one of them is waiting at the read-ahead limit.
+    pub fn record_consumed(&self, worker: usize, total_chunks: u64) -> bool {
+        self.consumed_chunks[worker].store(total_chunks, SeqCst);
+        // The load avoids a write to a shared cache line in the usual case that no worker is waiting.
+        self.is_wakeup_requested.load(SeqCst) && self.is_wakeup_requested.swap(false, SeqCst)
+    }
 
-        let is_stopped = is_at_limit || self.control.handle.is_stop_requested();
-        let from = state.extractor.exported_since.min(state.began);
-        let mut mark = Watermark {
-            watermark: found.lag.behind(state.clock.horizon(self.settings.lateness_ns)),
-            ordinal: state.next_ordinal.unwrap_or(state.packets as i64),
-            is_last: false,
-            observed: if state.packets < 2 { Interval::ALWAYS } else { Interval { from, to: END } },
-        };
-        if is_stopped || claim.is_last || error.is_some() {
-            if error.is_some() && !is_at_limit {
-                self.control.handle.note_damage();
-            }
-            state.ending = error.filter(|_| !is_at_limit).or_else(|| state.cursor.at_end().filter(|_| !is_stopped));
-            self.control.handle.set_end_of_input(state.latest);
-            state.extractor.finish(&mut found.mishaps);
-            self.has_ended.store(true, SeqCst);
-            mark = Watermark { observed: Interval { from, to: state.clock.reached() }, ..Watermark::FINAL };
+    /// Returns whether every chunk before `claimed` has been resolved, and none of them has ended the input.
+    pub fn is_turn_of(&self, claimed: &ClaimedChunk) -> bool {
+        self.next_to_resolve.load(SeqCst) == claimed.index
+    }
+
+    /// Resolves the chunk whose turn it is, and then passes the turn to the next chunk or ends the input.
+    ///
+    /// Every later chunk waits for this call, so it avoids work for each frame. Only `--budget`, `--count`,
+    /// `--duration`, `--dedup`, reassembly, flow exports and a sensor's ordinals need such work.
+    pub fn resolve(&self, claimed: &ClaimedChunk, workspace: &mut ChunkWorkspace) -> ResolvedChunk {
+        let mut handover = self.handover.lock().unpoisoned();
+        let clock_before = handover.clock;
+        let first_ordinal = handover.packets;
+
+        let FinalFrames { extent, is_at_limit, read_error } =
+            handover.finalise_frames(workspace, &claimed.speculated_extent, &self.settings.intake);
+        handover.process_frames(workspace, &extent);
+        handover.partitioning = self.partitioning_policy.choose(handover.partitioning, first_ordinal);
+        for times in times_pressed(&workspace.chunk.frames, &workspace.shed_spans) {
+            self.overload.note(Cause::Budget, times);
+        }
+        self.overload.pass(handover.clock.now);
+
+        let is_stopped = is_at_limit || self.handle.is_stop_requested();
+        let watermark = if is_stopped || claimed.is_last || read_error.is_some() {
+            // An error that lies beyond `--count` or `--duration` is not part of the input.
+            let read_error = read_error.filter(|_| !is_at_limit);
+            self.end_input(&mut handover, workspace, read_error, is_stopped);
+            handover.final_watermark()
         } else {
-            self.turn.store(claim.index + 1, SeqCst);
+            self.next_to_resolve.store(claimed.index + 1, SeqCst);
+            handover.watermark(&workspace.reassembled)
+        };
+        ResolvedChunk { extent, clock_before, first_ordinal, watermark, partitioning: handover.partitioning }
+    }
+
+    /// Ends the input after the chunk in `workspace`. `is_stopped` means that a limit or a stop has ended it early.
+    fn end_input(
+        &self,
+        handover: &mut Handover,
+        workspace: &mut ChunkWorkspace,
+        read_error: Option<ReadError>,
+        is_stopped: bool,
+    ) {
+        if read_error.is_some() {
+            self.handle.note_damage();
         }
-        Placed { extent, clock_before, first_ordinal, mark, partitioning: state.partitioning }
+        // An incomplete last record is an error only if the file itself ends there.
+        handover.read_error = read_error.or_else(|| handover.cursor.at_end().filter(|_| !is_stopped));
+        self.handle.set_end_of_input(handover.latest_time);
+        handover.reassembly.finish(&mut workspace.reassembled.anomalies);
+        self.has_ended.store(true, SeqCst);
+    }
+
+    /// Returns the final state of the input, after the workers have exited.
+    ///
+    /// If a mapped file shrank or faulted during the run, that error replaces any corruption that was found, because
+    /// the corrupt bytes may never have been in the file.
+    pub fn finish(self) -> Handover {
+        let mut handover = self.handover.into_inner().unpoisoned();
+        if let ChunkSource::Seekable(file) = &self.source
+            && let Some(error) = file.doubt()
+            && !matches!(handover.read_error, Some(ReadError::Failed { .. }))
+        {
+            handover.read_error = Some(handover.cursor.failure(error));
+        }
+        handover
     }
 }
 
-/// Starts the thread that reads a stream. It is left behind at exit, as it may be waiting on a pipe for ever.
-fn read_stream(
-    mut bytes: ByteSource,
-    chunk_bytes: usize,
-    rings: Arc<Rings>,
-) -> io::Result<Receiver<io::Result<Vec<u8>>>> {
-    let (sender, receiver) = mpsc::sync_channel(READS_AHEAD);
-    std::thread::Builder::new().name("stream".into()).spawn(move || {
-        let mut buffer = vec![0; chunk_bytes];
-        loop {
-            let read = uninterrupted(|| bytes.read(&mut buffer)).map(|length| buffer[..length].to_vec());
-            let is_last = !read.as_ref().is_ok_and(|bytes| !bytes.is_empty());
-            let is_heard = sender.send(read).is_ok();
-            rings.wake_shards();
-            if is_last || !is_heard {
-                return;
-            }
-        }
-    })?;
-    Ok(receiver)
+/// Returns the read-ahead limit, in chunks.
+fn read_ahead_chunks(settings: &Settings) -> u64 {
+    let max_bytes = MAX_READ_AHEAD_BYTES.min(settings.account.limit() / MEMORY_PER_READ_AHEAD_BYTE);
+    let max_chunks = (max_bytes / settings.chunk_bytes).min(MAX_READ_AHEAD_CHUNKS);
+    max_chunks.max(MIN_READ_AHEAD_CHUNKS_PER_WORKER * settings.workers()) as u64
 }

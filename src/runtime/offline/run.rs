@@ -1,124 +1,149 @@
-//! Runs a plan over a capture file, a pipe, or a merge of several.
+//! Starts and supervises the threads of a run over a file, and reports how the input ended.
 
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::Duration;
 
-use crossbeam_queue::ArrayQueue;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::chunk_reader::{Handover, Reader};
+use super::chunk_reader::ChunkReader;
+use super::handover::Handover;
 use super::worker::{FileShared, FileWorker};
-use crate::capture::{CaptureFile, CaptureInput, InputWarning, ReadError};
-use crate::exec::BatchPool;
+use crate::capture::{CaptureFile, CaptureFormat, CaptureInput, InputWarning, ReadError};
 use crate::metrics::Stats;
 use crate::packet::{DecodeError, LinkType};
 use crate::runtime::output::{Merger, Sinks, finish_run};
-use crate::runtime::rings::{Idle, Rings};
+use crate::runtime::rings::Rings;
 use crate::runtime::service::HeapTrimmer;
 use crate::runtime::settings::Settings;
-use crate::runtime::state::{RunContext, join_all};
+use crate::runtime::state::{RunContext, RunHandle, join_all};
 use crate::sql::physical::Plan;
 use crate::types::time::START;
 
-/// A run that is over sooner than this shows no progress bar.
-const BAR_AFTER: Duration = Duration::from_millis(300);
-/// About the time that another worker takes to read a chunk.
-const SPINS: u32 = 2000;
-const MAX_SPARES: usize = 8192;
+/// A run that ends within this time shows no progress bar.
+const PROGRESS_BAR_DELAY: Duration = Duration::from_millis(300);
+/// An idle worker spins this many times before it sleeps, which is about as long as another worker takes to read a
+/// chunk.
+const MAX_IDLE_SPINS: u32 = 2000;
 
+/// Runs `plan` until `file` ends or the run is stopped, and returns the final statistics.
+///
+/// A failure is returned in [`Stats::failure`]. Problems that do not fail the run, such as a truncated last record, are
+/// sent to `warnings`.
 pub fn run_file(
     plan: &Plan,
     file: CaptureFile,
-    remarks: &Sender<InputWarning>,
+    warnings: &Sender<InputWarning>,
     settings: &Settings,
     mut sinks: Sinks,
-    control: &RunContext,
+    run: &RunContext,
 ) -> Stats {
     let CaptureFile { name, input, cursor, size, progress } = file;
-    let is_stream = matches!(input, CaptureInput::Stream(_));
-    let (rings, idles, merger_idle) = Rings::new(settings.workers());
+    let handle = &*run.handle;
+    let max_spins = max_idle_spins(&input, &settings.cores);
+    let (rings, worker_waiters, output_waiter) = Rings::new(settings.workers());
     let rings = Arc::new(rings);
-    let reader = match Reader::new((input, cursor), settings, control, &rings, plan) {
+    let reader = match ChunkReader::new(input, cursor, plan, settings, handle, &run.overload, &rings) {
         Ok(reader) => reader,
-        Err(error) => {
-            return Stats { failure: Some(format!("cannot read {name}: {error}")), ..control.metrics.stats() };
-        }
+        Err(error) => return Stats { failure: Some(format!("cannot read {name}: {error}")), ..run.metrics.stats() },
     };
-    let team = FileShared {
-        plan,
-        settings,
-        context: settings.context(plan, false),
-        control,
-        reader: &reader,
-        rings: &rings,
-        inboxes: settings.cores.iter().map(|_| ArrayQueue::new(reader.lead as usize)).collect(),
-        feed: sinks.feed(),
-        packet_spares: BatchPool::new((8 * settings.workers().pow(2)).min(MAX_SPARES)),
-    };
-    // Spinning helps only while the worker that is waited for has a core of its own.
-    let shares_cores = (1..settings.workers()).any(|at| settings.cores[..at].contains(&settings.cores[at]));
-    let spins = if shares_cores || is_stream { 0 } else { SPINS };
+    let shared = FileShared::new(plan, settings, run, &reader, &rings, sinks.feed());
 
-    let bar = sinks.progress_bar();
+    let progress_bar = sinks.progress_bar();
     thread::scope(|scope| {
-        let (mut merger, rings) = (Merger::new(plan, &team.context, &mut sinks, control, START), &rings);
-        let merger = control.handle.spawn(scope, "output".into(), move || merger.run(rings, merger_idle));
-        let start = |(number, mut idle): (usize, Idle)| {
-            let team = &team;
-            idle.spins = spins;
-            control.handle.spawn(scope, format!("worker-{number}"), move || {
-                control.handle.pin(settings.cores[number]);
-                FileWorker::new(team, number).run(idle)
-            })
-        };
-        let workers: Vec<_> = idles.into_iter().enumerate().map(start).collect();
-        let mut refund = HeapTrimmer::default();
-        while !control.handle.take_ending() {
-            refund.consider(&settings.account);
-            control.tick();
-            // A stop is news to a worker that sleeps on an idle pipe.
+        let shared = &shared;
+        let mut merger = Merger::new(plan, &shared.context, &mut sinks, run, START);
+        let output_thread = handle.spawn(scope, "output".into(), move || merger.run(shared.rings, output_waiter));
+        let mut worker_threads = Vec::new();
+        for (index, mut waiter) in worker_waiters.into_iter().enumerate() {
+            waiter.spins = max_spins;
+            worker_threads.push(handle.spawn(scope, format!("worker-{index}"), move || {
+                handle.pin(settings.cores[index]);
+                FileWorker::new(shared, index).run(waiter)
+            }));
+        }
+
+        let mut heap_trimmer = HeapTrimmer::default();
+        while !handle.take_ending() {
+            heap_trimmer.consider(&settings.account);
+            run.tick();
+            // A worker that sleeps on an idle pipe must wake up to notice a stop.
             rings.wake_all();
-            if let Some(size) = size.filter(|_| control.handle.elapsed() > BAR_AFTER && !control.handle.is_ad_hoc) {
-                show_progress(&bar, progress.bytes(), size);
+            if let Some(size) = size
+                && handle.elapsed() > PROGRESS_BAR_DELAY
+                && !handle.is_ad_hoc
+            {
+                show_progress(&progress_bar, progress.bytes(), size);
             }
         }
         rings.wake_all();
-        join_all([merger]);
-        join_all(workers);
+        join_all([output_thread]);
+        join_all(worker_threads);
     });
-    bar.finish_and_clear();
-    drop(team);
+    progress_bar.finish_and_clear();
+    drop(shared);
 
-    let mut stats = finish_run(sinks, settings, control);
-    let Handover { cursor, ending, duplicates, partitioning, .. } = reader.finish();
-    stats.partitioning = partitioning.name();
-    stats.packets.duplicates = duplicates.map_or(0, |duplicates| duplicates.dropped);
-    // Once every LIMIT is met, how much further the workers had read is chance, and must not decide the exit code.
-    if let Err(error) = InputWarning::at_end(&name, &cursor, ending.filter(|_| !control.handle.is_satisfied()), remarks)
-    {
-        let whose = if matches!(error, ReadError::InMember { .. }) { String::new() } else { format!("{name}: ") };
-        stats.failure = Some(format!("{whose}{error}; the results cover the packets before it"));
-    }
-    let unknown =
-        cursor.format.interfaces().iter().find(|known| LinkType::from_number(known.link_number) == LinkType::Unknown);
-    if let Some(interface) = unknown.filter(|_| stats.are_all_undecoded_for(DecodeError::UnknownLink)) {
-        let (number, supported) = (interface.link_number, LinkType::SUPPORTED);
-        let reason = format!("{name}: its link type, {number}, is not supported; the supported ones are {supported}");
-        stats.failure.get_or_insert(reason);
-    }
+    let mut stats = finish_run(sinks, settings, run);
+    report_end_of_input(&name, reader.finish(), handle, warnings, &mut stats);
     stats
 }
 
-fn show_progress(bar: &ProgressBar, offset: u64, size: u64) {
+/// Returns how many times an idle worker spins before it sleeps.
+///
+/// Spinning helps only if the awaited work comes soon: from a regular file, and from a worker with a core of its own.
+fn max_idle_spins(input: &CaptureInput, cores: &[usize]) -> u32 {
+    let is_stream = matches!(input, CaptureInput::Stream(_));
+    let workers_share_cores = (1..cores.len()).any(|worker| cores[..worker].contains(&cores[worker]));
+    if workers_share_cores || is_stream { 0 } else { MAX_IDLE_SPINS }
+}
+
+/// Updates the progress bar. The first call makes the bar visible.
+fn show_progress(bar: &ProgressBar, bytes_read: u64, total_bytes: u64) {
     if bar.length().is_none() {
         let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%  {bytes}/{total_bytes}  {eta} left");
         bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        bar.set_length(size);
+        bar.set_length(total_bytes);
         // This target draws nothing unless standard error is a terminal.
         bar.set_draw_target(ProgressDrawTarget::stderr());
         crate::log::write_above(bar);
     }
-    bar.set_position(offset);
+    bar.set_position(bytes_read);
+}
+
+/// Adds the reader's counters and any failure of the input to `stats`, and sends the warnings about the input.
+fn report_end_of_input(
+    file_name: &str,
+    handover: Handover,
+    handle: &RunHandle,
+    warnings: &Sender<InputWarning>,
+    stats: &mut Stats,
+) {
+    let Handover { cursor, read_error, deduplicator, partitioning, .. } = handover;
+    stats.partitioning = partitioning.name();
+    stats.packets.duplicates = deduplicator.map_or(0, |deduplicator| deduplicator.dropped);
+
+    // Once every `LIMIT` has been reached, it is a matter of timing whether the workers read far enough to find an
+    // error. Such an error must not decide the exit code.
+    let read_error = read_error.filter(|_| !handle.is_satisfied());
+    if let Err(error) = InputWarning::at_end(file_name, &cursor, read_error, warnings) {
+        // An error in one of several merged files already includes the name of that file.
+        let prefix = if matches!(error, ReadError::InMember { .. }) { String::new() } else { format!("{file_name}: ") };
+        stats.failure = Some(format!("{prefix}{error}; the results cover the packets before it"));
+    }
+
+    if let Some(link_number) = first_unknown_link_type(&cursor.format)
+        && stats.are_all_undecoded_for(DecodeError::UnknownLink)
+    {
+        let supported = LinkType::SUPPORTED;
+        stats.failure.get_or_insert(format!(
+            "{file_name}: its link type, {link_number}, is not supported; the supported ones are {supported}"
+        ));
+    }
+}
+
+/// Returns the number of the first link type among the file's interfaces that wireql cannot decode.
+fn first_unknown_link_type(format: &CaptureFormat) -> Option<u16> {
+    let mut link_numbers = format.interfaces().iter().map(|interface| interface.link_number);
+    link_numbers.find(|&number| LinkType::from_number(number) == LinkType::Unknown)
 }

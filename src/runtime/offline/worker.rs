@@ -1,198 +1,289 @@
-//! A worker on a file. In turn it reads chunks, aggregates its share of everyone's, and runs a shard.
+//! The loop of a `worker-N` thread on a file, which alternates between reading chunks, its low level and its shard.
+//!
+//! The step numbers in this file refer to the hand-over that the [parent module](super) describes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crossbeam_queue::ArrayQueue;
 
-use super::chunk_reader::{Claim, Reader};
+use super::chunk_reader::{ChunkReader, ClaimedChunk, ResolvedChunk};
+use super::handover::ChunkWorkspace;
 use crate::alert::RecorderFeed;
-use crate::capture::{CaptureFormat, Chunk};
 use crate::exec::{BatchPool, Destination, ExecContext, LowLevel, Shard, Watermark, Work};
-use crate::metrics::{Ticker, TrafficCounter, WorkerCounters};
-use crate::packet::Frames;
-use crate::runtime::ingest::{Burst, Decoder, Reassembled, Sampled, WorkerBatch};
+use crate::metrics::{LostPackets, Ticker, TrafficCounter, WorkerCounters};
+use crate::runtime::ingest::{Burst, BurstLosses, Decoder, WorkerBatch};
 use crate::runtime::rings::{Idle, Outbox, Rings};
 use crate::runtime::settings::{Partitioning, Settings};
-use crate::runtime::shedding::Run;
 use crate::runtime::state::RunContext;
 use crate::sql::physical::Plan;
 
-/// One worker's share of one chunk. Every worker gets one for every chunk, if only for its mark.
+/// Every worker sends batches to every worker, so the pool of emptied batches grows with the square of their number.
+const POOLED_BATCHES_PER_WORKER_PAIR: usize = 8;
+const MAX_POOLED_BATCHES: usize = 8192;
+const BYTES_PER_MIB: f64 = (1 << 20) as f64;
+
+/// One worker's part of one chunk. Every worker gets a message for every chunk, if only for the watermark.
 pub struct ChunkMessage {
-    chunk: u64,
-    share: WorkerBatch,
-    sampled: Sampled,
-    mark: Watermark,
+    chunk_index: u64,
+    packets: WorkerBatch,
+    losses: BurstLosses,
+    /// The watermark that holds once this chunk and all earlier chunks have been consumed.
+    watermark: Watermark,
 }
 
-/// What the workers on one file share.
+/// The state that the workers on one file share.
 pub struct FileShared<'a> {
-    pub plan: &'a Plan,
-    pub settings: &'a Settings,
+    plan: &'a Plan,
+    settings: &'a Settings,
     pub context: ExecContext,
-    pub control: &'a RunContext,
-    pub reader: &'a Reader<'a>,
+    run: &'a RunContext,
+    reader: &'a ChunkReader<'a>,
     pub rings: &'a Rings,
-    /// Each has room for the reader's whole lead, so none is ever full.
-    pub inboxes: Vec<ArrayQueue<ChunkMessage>>,
-    pub packet_spares: BatchPool,
-    pub feed: Option<Arc<RecorderFeed>>,
+    /// One inbox for each worker. An inbox has room for as many chunks as the read-ahead limit, so it is never full.
+    inboxes: Vec<ArrayQueue<ChunkMessage>>,
+    /// Returns batches of packets to the decoders after a low level has consumed them.
+    batch_pool: BatchPool,
+    /// Receives the frames, if alert pcaps are being recorded.
+    recorder_feed: Option<Arc<RecorderFeed>>,
 }
 
+impl<'a> FileShared<'a> {
+    pub fn new(
+        plan: &'a Plan,
+        settings: &'a Settings,
+        run: &'a RunContext,
+        reader: &'a ChunkReader<'a>,
+        rings: &'a Rings,
+        recorder_feed: Option<Arc<RecorderFeed>>,
+    ) -> FileShared<'a> {
+        let is_live = false;
+        let workers = settings.workers();
+        FileShared {
+            plan,
+            settings,
+            context: settings.context(plan, is_live),
+            run,
+            reader,
+            rings,
+            inboxes: (0..workers).map(|_| ArrayQueue::new(reader.read_ahead_chunks as usize)).collect(),
+            batch_pool: BatchPool::new((POOLED_BATCHES_PER_WORKER_PAIR * workers.pow(2)).min(MAX_POOLED_BATCHES)),
+            recorder_feed,
+        }
+    }
+}
+
+/// The state of one worker thread.
 pub struct FileWorker<'a> {
-    team: &'a FileShared<'a>,
-    number: usize,
-    chunk: Chunk,
-    claim: Option<Claim>,
-    format: CaptureFormat,
-    runs: Vec<Run>,
-    found: Reassembled,
+    shared: &'a FileShared<'a>,
+    /// The index of this worker, which is also the index of its shard.
+    index: usize,
+    /// The chunk in `workspace`, while that chunk is waiting for its turn.
+    claimed: Option<ClaimedChunk>,
+    workspace: ChunkWorkspace,
     decoder: Decoder,
-    /// Parcels that came ahead of their turn. Taking them in file order makes each mark a true one.
-    early: BTreeMap<u64, ChunkMessage>,
-    consumed: u64,
-    low: LowLevel,
+    /// The messages that have been taken from the inbox but not yet consumed, by the index of their chunk.
+    reorder_buffer: BTreeMap<u64, ChunkMessage>,
+    /// The number of chunks consumed, which is also the index of the next chunk to consume.
+    consumed_chunks: u64,
+    low_level: LowLevel,
     shard: Shard<'a>,
     outbox: Outbox<'a>,
-    tally: WorkerCounters,
-    pulse: Option<TrafficCounter>,
+    counters: WorkerCounters,
+    traffic: Option<TrafficCounter>,
 }
 
 impl<'a> FileWorker<'a> {
-    pub fn new(team: &'a FileShared<'a>, number: usize) -> FileWorker<'a> {
+    pub fn new(shared: &'a FileShared<'a>, index: usize) -> FileWorker<'a> {
+        let is_live = false;
         FileWorker {
-            team,
-            number,
-            chunk: Chunk::default(),
-            claim: None,
-            format: team.reader.format(),
-            runs: Vec::new(),
-            found: Reassembled::default(),
-            decoder: Decoder::new(team.plan, team.settings, team.packet_spares.clone(), false),
-            early: BTreeMap::new(),
-            consumed: 0,
-            low: LowLevel::new(team.plan, number, &team.context),
-            shard: Shard::new(team.plan, number, &team.context),
-            outbox: Outbox::new(team.rings),
-            tally: WorkerCounters::default(),
-            pulse: team.settings.has_pulse.then(|| TrafficCounter::new(false, [0; 2])),
+            shared,
+            index,
+            claimed: None,
+            workspace: ChunkWorkspace::new(shared.reader.format()),
+            decoder: Decoder::new(shared.plan, shared.settings, shared.batch_pool.clone(), is_live),
+            reorder_buffer: BTreeMap::new(),
+            consumed_chunks: 0,
+            low_level: LowLevel::new(shared.plan, index, &shared.context),
+            shard: Shard::new(shared.plan, index, &shared.context),
+            outbox: Outbox::new(shared.rings),
+            counters: WorkerCounters::default(),
+            traffic: shared.settings.has_pulse.then(|| TrafficCounter::new(is_live, LostPackets::default())),
         }
     }
 
-    pub fn run(mut self, mut idle: Idle) {
-        let (team, mut pace) = (self.team, Ticker::new());
-        self.outbox.dock.meter = team.settings.meter(team.plan);
-        while team.control.handle.failure().is_none() {
-            // These two come first and never wait, because other workers wait on them.
-            let mut is_busy = self.dispatch();
-            is_busy |= team
-                .rings
-                .receive(Destination::Shard(self.number), |message| self.shard.receive(message, &mut self.outbox.dock));
-            let has_room = self.outbox.flush();
-            if has_room && self.low.is_done() && self.shard.is_done() {
+    /// Runs until the low level and the shard have sent their last messages, or the run fails.
+    pub fn run(mut self, mut waiter: Idle) {
+        let FileShared { plan, settings, run, rings, .. } = *self.shared;
+        let mut metrics_ticker = Ticker::new();
+        self.outbox.dock.meter = settings.meter(plan);
+        while !run.handle.has_failed() {
+            // Other workers wait for these two steps, so they come first, and run even if the outbox is blocked.
+            let mut is_busy = self.resolve_and_distribute();
+            is_busy |= self.receive_shard_messages();
+
+            let is_flushed = self.outbox.flush();
+            if is_flushed && self.low_level.is_done() && self.shard.is_done() {
                 break;
             }
-            // Work that frees memory goes before work that takes more.
-            let dock = &mut self.outbox.dock;
-            is_busy |= has_room && (self.shard.step(dock) || self.low.step(dock) || self.consume() || self.claim());
-            team.control.note_relief(self.shard.take_relief(), || team.reader.time());
-            if pace.is_due(&team.control.metrics) {
-                self.post(false);
+            is_busy |= is_flushed && self.step();
+
+            self.record_evictions();
+            if metrics_ticker.is_due(&run.metrics) {
+                let is_last = false;
+                self.publish_metrics(is_last);
             }
-            if !team.control.overload.notices.is_empty() {
-                team.rings.wake(Destination::Output);
+            if !run.overload.notices.is_empty() {
+                rings.wake(Destination::Output);
             }
-            if team.context.account.is_over() && !team.context.may_summarise {
-                team.control.handle.fail(format!(
-                    "the queries' state has passed the default limit of {:.1} MiB; give --memory, within which the heavy keys are kept, or use shorter windows",
-                    team.context.account.limit() as f64 / f64::from(1 << 20)
-                ));
-            }
+            self.enforce_memory_limit();
+
             self.outbox.dock.meter.turn_to(Work::Waiting);
-            if is_busy { idle.reset() } else { idle.wait(!has_room) }
+            if is_busy { waiter.reset() } else { waiter.wait(!is_flushed) }
         }
-        team.control.note_relief(self.shard.take_relief(), || team.reader.time());
-        self.post(true);
+        self.record_evictions();
+        let is_last = true;
+        self.publish_metrics(is_last);
     }
 
-    fn post(&mut self, is_last: bool) {
-        let FileShared { control, plan, .. } = self.team;
-        control.metrics.post(self.number, self.tally.with(plan, &self.low), is_last);
-        control.metrics.post_costs(&mut self.outbox.dock.meter.costs, is_last);
-        self.pulse.iter_mut().for_each(|pulse| pulse.post(&control.traffic, is_last));
+    /// Passes the messages in this worker's ring to its shard. Returns whether there were any.
+    fn receive_shard_messages(&mut self) -> bool {
+        let destination = Destination::Shard(self.index);
+        self.shared.rings.receive(destination, |message| self.shard.receive(message, &mut self.outbox.dock))
     }
 
-    fn claim(&mut self) -> bool {
-        if self.claim.is_some() {
+    /// Does one piece of work, and prefers work that frees memory to work that uses more. Returns false if there was
+    /// nothing to do.
+    fn step(&mut self) -> bool {
+        self.shard.step(&mut self.outbox.dock)
+            || self.low_level.step(&mut self.outbox.dock)
+            || self.consume_next_chunk()
+            || self.claim_chunk()
+    }
+
+    /// Steps 1 and 2: claims and speculatively parses the next chunk. Returns whether a new chunk was claimed.
+    fn claim_chunk(&mut self) -> bool {
+        if self.claimed.is_some() {
             return false;
         }
         self.outbox.dock.meter.turn_to(Work::Packets);
-        self.claim = self.team.reader.claim(&mut self.chunk, &self.format);
-        self.claim.is_some()
+        self.claimed = self.shared.reader.claim(&mut self.workspace);
+        self.claimed.is_some()
     }
 
-    /// If its chunk's turn has come, settles it and sends each worker its share.
-    fn dispatch(&mut self) -> bool {
-        let team = self.team;
-        let Some(claim) = self.claim.take_if(|claim| team.reader.is_turn_of(claim)) else { return false };
+    /// Steps 3 to 6: resolves the claimed chunk, and sends each worker its packets. Returns false if no chunk is
+    /// claimed, or if the chunk's turn has not come.
+    fn resolve_and_distribute(&mut self) -> bool {
+        let FileShared { reader, rings, .. } = *self.shared;
+        let Some(claimed) = self.claimed.take_if(|claimed| reader.is_turn_of(claimed)) else { return false };
         self.outbox.dock.meter.turn_to(Work::Packets);
-        let placed = team.reader.settle(&claim, &mut self.chunk, &mut self.format, &mut self.runs, &mut self.found);
-        team.rings.wake_shards();
+        let resolved = reader.resolve(&claimed, &mut self.workspace);
+        // The worker that holds the next chunk may be asleep.
+        rings.wake_shards();
 
-        let frames =
-            Frames { list: &self.chunk.frames, buffer: self.chunk.buffer(), interfaces: self.format.interfaces() };
-        team.feed.iter().for_each(|feed| feed.offer(frames, Some(claim.index)));
-        let stretch = Burst {
-            frames,
-            extent: placed.extent,
-            clock: placed.clock_before,
-            first_number: placed.first_ordinal,
-            runs: &self.runs,
-            found: &self.found,
-            sensor: team.settings.sensor.as_deref(),
+        if let Some(feed) = &self.shared.recorder_feed {
+            feed.offer(self.workspace.frames(), Some(claimed.index));
+        }
+        let mut worker_batches: Vec<WorkerBatch> = self.shared.inboxes.iter().map(|_| WorkerBatch::default()).collect();
+        let losses = self.decode_chunk(&resolved, &mut worker_batches);
+        if let Some(traffic) = &mut self.traffic {
+            let extent = &resolved.extent;
+            traffic.record_frames(self.workspace.frames(), extent.earliest, extent.latest);
+            traffic.note_lost(self.counters.lost(&self.low_level), extent.latest.max(0));
+        }
+        self.send_to_workers(claimed.index, worker_batches, losses, resolved.watermark);
+        true
+    }
+
+    /// Reads the fields of the resolved chunk into `worker_batches`, which has one entry for each worker.
+    fn decode_chunk(&mut self, resolved: &ResolvedChunk, worker_batches: &mut [WorkerBatch]) -> BurstLosses {
+        let burst = Burst {
+            frames: self.workspace.frames(),
+            extent: resolved.extent,
+            clock: resolved.clock_before,
+            first_number: resolved.first_ordinal,
+            runs: &self.workspace.shed_spans,
+            found: &self.workspace.reassembled,
+            sensor: self.shared.settings.sensor.as_deref(),
             is_of_exports: false,
         };
-        let mut shares: Vec<WorkerBatch> = team.inboxes.iter().map(|_| WorkerBatch::default()).collect();
-        let mut sampled = match placed.partitioning {
-            Partitioning::RoundRobin => {
-                self.decoder.decode(&stretch, &mut shares[self.number..=self.number], &mut self.tally)
-            }
+        let receivers = match resolved.partitioning {
+            // Each worker keeps all the packets of the chunks that it has read.
+            Partitioning::RoundRobin => &mut worker_batches[self.index..=self.index],
             partitioning => {
                 self.decoder.splits_heavy_keys = partitioning == Partitioning::PartialKey;
-                self.decoder.decode(&stretch, &mut shares, &mut self.tally)
+                worker_batches
             }
         };
-        if let Some(pulse) = &mut self.pulse {
-            pulse.take(frames, [placed.extent.earliest, placed.extent.latest]);
-            pulse.note_lost(self.tally.lost(&self.low), placed.extent.latest.max(0));
-        }
-        for (worker, share) in shares.into_iter().enumerate() {
-            // Each worker's progress reaches every shard, so one of them can tell of the sampling for all.
-            let parcel =
-                ChunkMessage { chunk: claim.index, share, sampled: std::mem::take(&mut sampled), mark: placed.mark };
-            if team.inboxes[worker].push(parcel).is_err() {
-                team.control
-                    .handle
-                    .fail("a worker was sent more chunks than the lead allows; please report this".into());
+        self.decoder.decode(&burst, receivers, &mut self.counters)
+    }
+
+    /// Puts a message in the inbox of every worker, including this one.
+    fn send_to_workers(
+        &self,
+        chunk_index: u64,
+        worker_batches: Vec<WorkerBatch>,
+        mut losses: BurstLosses,
+        watermark: Watermark,
+    ) {
+        for (worker, packets) in worker_batches.into_iter().enumerate() {
+            // Only the first worker gets the losses. That is enough, because its progress reaches every shard.
+            let message = ChunkMessage { chunk_index, packets, losses: std::mem::take(&mut losses), watermark };
+            if self.shared.inboxes[worker].push(message).is_err() {
+                let reason = "a worker was sent more chunks than the read-ahead limit allows; please report this bug";
+                self.shared.run.handle.fail(reason.into());
             }
-            team.rings.wake(Destination::Shard(worker));
+            self.shared.rings.wake(Destination::Shard(worker));
+        }
+    }
+
+    /// Step 7: pushes this worker's packets of the next chunk into the low level. Returns false if the message for that
+    /// chunk has not arrived.
+    fn consume_next_chunk(&mut self) -> bool {
+        let shared = self.shared;
+        while let Some(message) = shared.inboxes[self.index].pop() {
+            self.reorder_buffer.insert(message.chunk_index, message);
+        }
+        let Some(message) = self.reorder_buffer.remove(&self.consumed_chunks) else { return false };
+
+        let ChunkMessage { packets, losses, watermark, .. } = message;
+        packets.aggregate(&mut self.counters, &losses, &mut self.low_level, &mut self.outbox.dock, &shared.batch_pool);
+        self.low_level.advance(watermark, || shared.run.handle.stamp());
+        shared.reader.partitioning_policy.record_reduction(self.index, self.low_level.reduction());
+
+        self.consumed_chunks += 1;
+        let is_worker_waiting = shared.reader.record_consumed(self.index, self.consumed_chunks);
+        if is_worker_waiting {
+            shared.rings.wake_shards();
         }
         true
     }
 
-    /// Aggregates its share of the next chunk, if that has come.
-    fn consume(&mut self) -> bool {
-        let team = self.team;
-        self.early.extend(std::iter::from_fn(|| team.inboxes[self.number].pop()).map(|parcel| (parcel.chunk, parcel)));
-        let Some(ChunkMessage { share, sampled, mark, .. }) = self.early.remove(&self.consumed) else { return false };
-        share.aggregate(&mut self.tally, &sampled, &mut self.low, &mut self.outbox.dock, &team.packet_spares);
-        self.low.advance(mark, || team.control.handle.stamp());
-        team.reader.chooser.note(self.number, self.low.reduction());
-        self.consumed += 1;
-        if team.reader.note_consumed(self.number, self.consumed) {
-            team.rings.wake_shards();
+    fn record_evictions(&mut self) {
+        let FileShared { run, reader, .. } = *self.shared;
+        run.note_relief(self.shard.take_relief(), || reader.input_time());
+    }
+
+    /// Fails the run if the queries' state is over the memory limit and the run is not allowed to evict.
+    fn enforce_memory_limit(&self) {
+        let context = &self.shared.context;
+        if context.account.is_over() && !context.may_summarise {
+            let limit_mib = context.account.limit() as f64 / BYTES_PER_MIB;
+            self.shared.run.handle.fail(format!(
+                "the queries' state has exceeded the default limit of {limit_mib:.1} MiB; give --memory to set a limit \
+                 at which wireql evicts the lightest keys instead of failing, or use shorter windows"
+            ));
         }
-        true
+    }
+
+    /// Publishes the counters, the profile and the traffic statistics. The call waits for their locks only if `is_last`
+    /// is set.
+    fn publish_metrics(&mut self, is_last: bool) {
+        let FileShared { run, plan, .. } = *self.shared;
+        run.metrics.post(self.index, self.counters.with(plan, &self.low_level), is_last);
+        run.metrics.post_costs(&mut self.outbox.dock.meter.costs, is_last);
+        if let Some(traffic) = &mut self.traffic {
+            traffic.post(&run.traffic, is_last);
+        }
     }
 }

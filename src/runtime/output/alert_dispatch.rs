@@ -1,6 +1,10 @@
-//! The way of an alert's rows to those who are told of it.
+//! Connects the rows of alerts to the [`AlertTracker`], and the tracker's events to their receivers.
+//!
+//! The tracker decides when an alert is raised or cleared. The dispatcher sends each resulting event to syslog, the
+//! actions, the console, the alert pcap recorder and the `--events` file. System events take the same path.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,141 +14,129 @@ use tracing::{info, warn};
 
 use super::key_matcher::compile_matcher;
 use crate::alert::{Action, AlertEvent, AlertTracker, DeliveryStats, RecorderHandle, Syslog};
-use crate::metrics::{AlertStats, Outcomes};
+use crate::metrics::{AlertStats, WriteOutcomes};
 use crate::runtime::state::RecentResults;
 use crate::sink::{Items, LogFile, OutputRow, SinkQueue, WhenFull};
 use crate::sql::physical::Plan;
 use crate::types::time::wall_clock;
 
-const QUEUED_LINES: usize = 65_536;
-const REQUEST_PERIOD: Duration = Duration::from_millis(200);
+/// The number of lines that can wait to be written to the `--events` file.
+const EVENT_LOG_QUEUE_CAPACITY: usize = 65_536;
+/// How often the dispatcher checks for operators' requests and for failures of actions.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// What becomes of the messages that name a webhook or a program.
+/// What happens to an event that is addressed to an action, which is a webhook or a program.
 pub enum ActionMode {
+    /// The event is not sent.
     Off,
-    /// Each is only mentioned on standard error.
+    /// The event is only logged on standard error (`--dry-run`).
+    // @rename Dry DryRun
     Dry,
+    /// The event is sent to the action with the matching name.
     On(Vec<Action>),
 }
 
-pub struct AlertDispatcher {
-    pub desk: AlertTracker,
-    syslog: Syslog,
-    acting: ActionMode,
-    pub recorder: Option<RecorderHandle>,
-    /// The file of `--events`, and the lines that did not reach it.
-    log: Option<SinkQueue<String, ()>>,
-    unlogged: Arc<AtomicU64>,
-    /// Only where the console may look.
-    pub journal: Option<Arc<RecentResults>>,
-    /// The rows are from files, for which no action is taken.
-    pub is_replay: bool,
-    raised: BTreeMap<String, u64>,
-    withheld: u64,
-    looked: Instant,
+/// The counters of the alerts and of their delivery.
+pub(super) struct DispatchStats {
+    pub alerts: AlertStats,
+    /// One entry for each syslog receiver.
+    pub syslog: Vec<DeliveryStats>,
+    /// One entry for each action.
+    pub actions: Vec<DeliveryStats>,
 }
 
-/// The counters of the alerts, of the syslog receivers and of the actions.
-pub type Report = (AlertStats, Vec<DeliveryStats>, Vec<DeliveryStats>);
+/// Owns the alerts' state and all their receivers.
+pub struct AlertDispatcher {
+    // @rename desk tracker
+    pub desk: AlertTracker,
+    syslog: Syslog,
+    action_mode: ActionMode,
+    /// Records the alert pcaps, if they are enabled.
+    pub(super) recorder: Option<RecorderHandle>,
+    /// The queue of the `--events` file.
+    event_log: Option<SinkQueue<String, ()>>,
+    /// The lines that did not reach the `--events` file, because the queue was full or the write failed.
+    unlogged_events: Arc<AtomicU64>,
+    /// This is `None` if no console can read the results.
+    pub(super) recent_results: Option<Arc<RecentResults>>,
+    /// Whether all of an aggregator's sensors are reading files. No action is taken for such recorded traffic.
+    pub is_replay: bool,
+    /// How often each alert has been raised, by the alert's name.
+    raise_counts: BTreeMap<String, u64>,
+    /// The events that were not sent to actions because of `--never-act-on`.
+    withheld_events: u64,
+    last_poll: Instant,
+}
 
 impl AlertDispatcher {
+    /// Creates a dispatcher. With an `events_file`, this starts the `events` thread, which writes that file.
     pub fn new(
-        desk: AlertTracker,
-        (syslog, acting): (Syslog, ActionMode),
+        tracker: AlertTracker,
+        syslog: Syslog,
+        action_mode: ActionMode,
         recorder: Option<RecorderHandle>,
-        log: Option<LogFile>,
+        events_file: Option<LogFile>,
         when_full: WhenFull,
-    ) -> std::io::Result<AlertDispatcher> {
-        let unlogged = log.as_ref().map(|file| file.unwritten.clone()).unwrap_or_default();
-        let start = |mut file: LogFile| {
-            let write = move |lines: Items<String>| lines.for_each(|line| file.write(&line));
-            SinkQueue::start("events", QUEUED_LINES, when_full, write)
-        };
-        let log = log.map(start).transpose()?;
+    ) -> io::Result<AlertDispatcher> {
+        let unlogged_events = events_file.as_ref().map(|file| file.unwritten.clone()).unwrap_or_default();
+        let event_log = events_file.map(|file| start_event_log(file, when_full)).transpose()?;
         Ok(AlertDispatcher {
-            desk,
+            desk: tracker,
             syslog,
-            acting,
+            action_mode,
             recorder,
-            log,
-            unlogged,
-            journal: None,
+            event_log,
+            unlogged_events,
+            recent_results: None,
             is_replay: false,
-            raised: BTreeMap::new(),
-            withheld: 0,
-            looked: Instant::now(),
+            raise_counts: BTreeMap::new(),
+            withheld_events: 0,
+            last_poll: Instant::now(),
         })
     }
 
-    pub fn begin(&mut self, plan: &Plan, now: i64) {
+    /// Switches to the alerts of `plan`, which takes over at the time `now`.
+    pub(super) fn set_plan(&mut self, plan: &Plan, now: i64) {
         self.desk.begin(plan, now);
-        // A counter that first appears at 1 shows no increase.
-        for alert in plan.outputs.iter().filter(|output| plan.sends_alerts && output.severity.is_some()) {
-            self.raised.entry(alert.name.clone()).or_default();
+        // Each counter is published from 0, because Prometheus sees no increase in a counter that first appears at 1.
+        if plan.sends_alerts {
+            for alert in plan.outputs.iter().filter(|output| output.severity.is_some()) {
+                self.raise_counts.entry(alert.name.clone()).or_default();
+            }
         }
-        if let Some(journal) = &self.journal {
-            journal.begin(plan);
-            self.desk.open_events().for_each(|raise| journal.note_event(&raise));
+        if let Some(recent_results) = &self.recent_results {
+            recent_results.begin(plan);
+            for raise_event in self.desk.open_events() {
+                recent_results.note_event(&raise_event);
+            }
         }
-        self.recorder.iter().for_each(|recorder| recorder.begin(plan, compile_matcher));
+        if let Some(recorder) = &self.recorder {
+            recorder.begin(plan, compile_matcher);
+        }
     }
 
-    /// Takes a row of the output with this number.
-    pub fn observe(&mut self, number: usize, row: OutputRow, time: i64) {
-        if let Some(journal) = &self.journal {
-            journal.note_row(number, row, time);
-            self.desk.id_of(number, row).into_iter().for_each(|id| journal.note_values(&id, row, time));
+    /// Passes a row of any output to the console's recent results and to the tracker.
+    pub(super) fn observe(&mut self, output_index: usize, row: OutputRow, time: i64) {
+        if let Some(recent_results) = &self.recent_results {
+            recent_results.note_row(output_index, row, time);
+            if let Some(alert_id) = self.desk.id_of(output_index, row) {
+                recent_results.note_values(&alert_id, row, time);
+            }
         }
         if self.desk.is_heard() {
-            self.desk.observe(number, row, time);
+            self.desk.observe(output_index, row, time);
+            // An alert without a life cycle makes one event for each row, and the event is sent at once.
             if row.output.severity.is_some() && row.output.life_cycle.is_none() {
                 self.flush();
             }
         }
     }
 
-    fn actions(&self) -> &[Action] {
-        if let ActionMode::On(actions) = &self.acting { actions } else { &[] }
-    }
-
-    pub fn tell(&mut self, event: &AlertEvent) {
-        if !event.audience.skips_syslog {
-            self.syslog.send(event);
-        }
-        for name in &event.audience.actions {
-            match (&self.acting, self.actions().iter().find(|action| action.is_named(name))) {
-                (ActionMode::Off, _) => {}
-                (ActionMode::Dry, _) => info!("dry run: {name} would get: {}", event.sentence(usize::MAX)),
-                _ if self.is_replay => {}
-                (_, Some(action)) => action.send(event),
-                (_, None) => {
-                    warn!("the action {name} is gone, and misses: {}", event.sentence(usize::MAX))
-                }
-            }
-        }
-        self.journal.iter().for_each(|journal| journal.note_event(event));
-        self.withheld += u64::from(event.fact("withheld").is_some());
-        self.recorder.iter().for_each(|recorder| recorder.hear(event));
-        if self.log.as_ref().is_some_and(|log| !log.push(event.json() + "\n")) {
-            self.unlogged.fetch_add(1, SeqCst);
-        }
-    }
-
-    /// Sends what the desk has ready.
-    pub fn flush(&mut self) {
-        let mut desk = std::mem::take(&mut self.desk);
-        desk.send(|event| {
-            if let (None | Some("raised"), Some(count)) = (event.state(), self.raised.get_mut(&event.name)) {
-                *count += 1;
-            }
-            self.tell(event);
-        });
-        self.desk = desk;
-    }
-
-    /// Every row up to this time has been observed.
-    pub fn advance(&mut self, now: i64) {
+    /// Raises the alerts that the observed rows call for, and runs the timers up to `now`. Every row up to that time
+    /// must have been observed.
+    pub(super) fn advance(&mut self, now: i64) {
         if self.desk.has_lives() {
+            // The tracker saves raises before it sends them, and clears afterwards, so the two are sent separately.
             self.desk.raise();
             self.flush();
             self.desk.run_timers(now);
@@ -152,58 +144,147 @@ impl AlertDispatcher {
         }
     }
 
-    /// Sees to what operators have asked for, and to what the actions have to say.
-    pub fn look_around(&mut self) {
-        if self.looked.elapsed() >= REQUEST_PERIOD {
-            self.looked = Instant::now();
+    /// Applies operators' requests, such as silences, and reports failures of actions. The call does nothing until
+    /// [`POLL_INTERVAL`] has passed since the previous poll.
+    pub(super) fn poll(&mut self) {
+        if self.last_poll.elapsed() >= POLL_INTERVAL {
+            self.last_poll = Instant::now();
             self.desk.take_requests(wall_clock());
             self.flush();
-            self.pass_on_news();
+            self.report_action_failures();
         }
     }
 
-    fn pass_on_news(&mut self) {
-        while let Some(news) = self.actions().iter().find_map(Action::take_news) {
-            self.tell(&news);
+    /// Sends the events that the tracker has ready.
+    pub(super) fn flush(&mut self) {
+        // The tracker is moved out for the call, because the closure borrows the rest of `self`.
+        let mut tracker = std::mem::take(&mut self.desk);
+        tracker.send(|event| {
+            // The event of an alert without a life cycle has no state, and counts as a raise.
+            let is_raise = matches!(event.state(), None | Some("raised"));
+            if is_raise && let Some(count) = self.raise_counts.get_mut(&event.name) {
+                *count += 1;
+            }
+            self.tell(event);
+        });
+        self.desk = tracker;
+    }
+
+    /// Sends an alert event or a system event to all its receivers.
+    // @rename tell notify
+    pub fn tell(&mut self, event: &AlertEvent) {
+        if !event.audience.skips_syslog {
+            self.syslog.send(event);
+        }
+        for action_name in &event.audience.actions {
+            self.send_to_action(action_name, event);
+        }
+        if let Some(recent_results) = &self.recent_results {
+            recent_results.note_event(event);
+        }
+        self.withheld_events += u64::from(event.fact("withheld").is_some());
+        if let Some(recorder) = &self.recorder {
+            recorder.hear(event);
+        }
+        if let Some(event_log) = &self.event_log {
+            let is_queued = event_log.push(event.json() + "\n");
+            if !is_queued {
+                self.unlogged_events.fetch_add(1, SeqCst);
+            }
         }
     }
 
-    pub fn settle(&self) -> bool {
-        self.log.as_ref().is_none_or(SinkQueue::settle) && self.unlogged.load(SeqCst) == 0
+    fn send_to_action(&self, name: &str, event: &AlertEvent) {
+        let full_message = || event.sentence(usize::MAX);
+        match &self.action_mode {
+            ActionMode::Off => {}
+            ActionMode::Dry => info!("dry run: {name} would get: {}", full_message()),
+            ActionMode::On(_) if self.is_replay => {}
+            ActionMode::On(actions) => match actions.iter().find(|action| action.is_named(name)) {
+                Some(action) => action.send(event),
+                // An alert that was raised before a restart can name an action that has since been removed.
+                None => warn!("the action {name} is no longer configured, so it will not get: {}", full_message()),
+            },
+        }
     }
 
-    /// Whether a receiver or an action has yet to get some message.
+    /// Sends the system events with which the actions report their failures.
+    fn report_action_failures(&mut self) {
+        while let Some(failure_event) = self.actions().iter().find_map(Action::take_news) {
+            self.tell(&failure_event);
+        }
+    }
+
+    fn actions(&self) -> &[Action] {
+        match &self.action_mode {
+            ActionMode::On(actions) => actions,
+            ActionMode::Off | ActionMode::Dry => &[],
+        }
+    }
+
+    /// Waits until the events so far have been written to the `--events` file. Returns false if any could not be.
+    pub(super) fn wait_until_logged(&self) -> bool {
+        self.event_log.as_ref().is_none_or(SinkQueue::settle) && self.unlogged_events.load(SeqCst) == 0
+    }
+
+    /// Returns whether any message is still waiting for a syslog receiver or an action.
+    // @rename has_waiting has_undelivered_messages
     pub fn has_waiting(&self) -> bool {
-        let mut all = self.syslog.deliveries().into_iter().chain(self.actions().iter().map(Action::delivery));
-        all.any(|delivery| delivery.waiting > 0)
+        let mut deliveries = self.syslog.deliveries().into_iter().chain(self.actions().iter().map(Action::delivery));
+        deliveries.any(|delivery| delivery.waiting > 0)
     }
 
-    pub fn report(&self) -> Report {
+    pub(super) fn stats(&self) -> DispatchStats {
+        let recorder = self.recorder.as_ref();
         let alerts = AlertStats {
-            raised: self.raised.clone(),
+            raised: self.raise_counts.clone(),
             open: self.desk.open_keys(),
             held_back: self.desk.held_back(),
-            withheld: self.withheld,
-            unlogged: self.unlogged.load(SeqCst),
-            captures: self.recorder.as_ref().map(|recorder| Outcomes::of(&recorder.counts)).unwrap_or_default(),
-            uncaptured: self.recorder.as_ref().map_or(0, |recorder| recorder.feed.missed.load(SeqCst)),
+            withheld: self.withheld_events,
+            unlogged: self.unlogged_events.load(SeqCst),
+            captures: recorder.map(|recorder| WriteOutcomes::load(&recorder.counts)).unwrap_or_default(),
+            uncaptured: recorder.map_or(0, |recorder| recorder.feed.missed.load(SeqCst)),
         };
-        (alerts, self.syslog.deliveries(), self.actions().iter().map(Action::delivery).collect())
+        let syslog = self.syslog.deliveries();
+        let actions = self.actions().iter().map(Action::delivery).collect();
+        DispatchStats { alerts, syslog, actions }
     }
 
-    pub fn finish(mut self) -> Report {
+    /// Sends the last events, stops the threads of all receivers, and returns the final counters.
+    ///
+    /// The actions are stopped first, so that their failures can still reach syslog and the `--events` file.
+    pub(super) fn finish(mut self) -> DispatchStats {
         self.desk.finish();
         self.flush();
-        let actions = match &mut self.acting {
-            ActionMode::On(actions) => {
-                actions.iter().for_each(Action::wind_down);
-                actions.iter_mut().map(Action::finish).collect()
-            }
-            _ => Vec::new(),
-        };
-        self.pass_on_news();
-        self.recorder.iter_mut().for_each(RecorderHandle::finish);
-        self.log.take().into_iter().for_each(SinkQueue::finish);
-        (self.report().0, self.syslog.finish(), actions)
+        let actions = self.finish_actions();
+        self.report_action_failures();
+        if let Some(recorder) = &mut self.recorder {
+            recorder.finish();
+        }
+        if let Some(event_log) = self.event_log.take() {
+            event_log.finish();
+        }
+        let alerts = self.stats().alerts;
+        let syslog = self.syslog.finish();
+        DispatchStats { alerts, syslog, actions }
     }
+
+    /// Stops the actions, and returns their final counters.
+    fn finish_actions(&mut self) -> Vec<DeliveryStats> {
+        let ActionMode::On(actions) = &mut self.action_mode else { return Vec::new() };
+        // Every action starts to shut down before any is waited for, so that their timeouts run concurrently.
+        for action in actions.iter() {
+            action.wind_down();
+        }
+        actions.iter_mut().map(Action::finish).collect()
+    }
+}
+
+/// Starts the `events` thread, which writes the `--events` file.
+fn start_event_log(mut file: LogFile, when_full: WhenFull) -> io::Result<SinkQueue<String, ()>> {
+    SinkQueue::start("events", EVENT_LOG_QUEUE_CAPACITY, when_full, move |lines: Items<String>| {
+        for line in lines {
+            file.write(&line);
+        }
+    })
 }

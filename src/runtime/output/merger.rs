@@ -1,14 +1,25 @@
-//! Merges the rows of all shards and workers into their one order, and passes them to the sinks.
+//! Merges the rows of all shards and workers into one order, and passes them to the sinks.
 //!
-//! The order is that of a monitor that took one packet at a time: a window's rows leave when the
-//! watermark reaches its end, and a selected packet's row leaves as the packet comes.
+//! The order is the one that a single thread would produce if it processed one packet at a time. A window's rows are
+//! emitted when the watermark reaches the window's end, and a selected packet's row is emitted when the packet arrives.
+//! The order therefore does not depend on the number of workers or on their timing.
+//!
+//! To reproduce that order, the merger compares the end of each window with the arrival watermark of each selected
+//! packet. For example, with a window that ends at 10 s and a `--lateness` of 1 s:
+//!
+//! ```text
+//! packet, input clock 10.7 s    arrival watermark  9.7 s    emitted first
+//! window that ends at 10 s                                  emitted second
+//! packet, input clock 11.2 s    arrival watermark 10.2 s    emitted third
+//! ```
+//!
+//! Windows with the same end are emitted in the order of their outputs.
 
-use std::cmp::Ordering;
-use std::collections::binary_heap::PeekMut;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::provenance::{Provenance, id_in_window};
+use super::packet_queue::{PacketArrival, PacketQueue, QueuedBatch};
+use super::provenance::{ProvenanceTracker, window_row_id};
 use super::sinks::Sinks;
 use crate::exec::{
     BatchPool, Destination, ExecContext, Frontier, MemoryPool, MemoryReservation, Message, Progress, Watermark,
@@ -21,321 +32,370 @@ use crate::sink::{OutputRow, RowProvenance};
 use crate::sql::physical::{Order, Plan, Role, Target};
 use crate::types::{Batch, Quality};
 
-/// A batch of selected packets, whose last three columns are their horizon, ordinal and time.
-struct Selected {
-    /// The next row's ordinal, and what settles ties: its edge, its worker, and the batch's arrival.
-    place: (i64, usize, usize, u64),
-    output: usize,
-    batch: Batch,
-    next: usize,
+/// Identifies one window of one output. Windows are emitted in the order of these keys.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct OutputWindowKey {
+    end: i64,
+    output_index: usize,
 }
 
-fn stamps(batch: &Batch, row: usize) -> [i64; 3] {
-    batch.columns.last_chunk().map_or([0; 3], |columns| columns.each_ref().map(|column| column.words[row]))
-}
-
-/// The earliest is the greatest, and so the top of a heap.
-impl Ord for Selected {
-    fn cmp(&self, other: &Self) -> Ordering {
-        other.place.cmp(&self.place)
-    }
-}
-
-impl PartialOrd for Selected {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Selected {
-    fn eq(&self, other: &Self) -> bool {
-        self.place == other.place
-    }
-}
-
-impl Eq for Selected {}
-
+/// Buffers the result rows of one plan until they can be emitted in order.
+// @rename Merger OutputMerger
 pub struct Merger<'a> {
     plan: &'a Plan,
     pub sinks: &'a mut Sinks,
-    control: &'a RunContext,
-    /// Only on an aggregator.
-    pub provenance: Option<Provenance>,
-    /// It is going over what an earlier process has told of.
-    is_mute: bool,
+    run: &'a RunContext,
+    /// This is `None` except on an aggregator.
+    pub provenance: Option<ProvenanceTracker>,
+    /// True while an aggregator replays the log after a restart. Rows are then dropped, because the previous process
+    /// has already emitted them.
+    is_muted: bool,
+    /// The mirror port forwards one packet in this many.
     mirror_weight: u64,
-    /// The progress of each origin that feeds an output.
+    /// How long after their end flows may still be exported. The data for this last part of the input is incomplete.
+    flow_lag_ns: i64,
+
+    /// The watermarks of the producers of each origin that feeds an output. The key is the index of a stage, or `None`
+    /// for the low level.
     frontiers: BTreeMap<Option<usize>, Frontier>,
+    /// The number of producers of each origin.
     shards: usize,
-    /// When the input ends, so much of it may be yet to be exported.
-    lag_ns: i64,
-    /// By their end, and then their output.
-    windows: BTreeMap<(i64, usize), Batch>,
-    selected: BinaryHeap<Selected>,
-    arrivals: u64,
-    /// How many more rows each output may give.
+    /// The watermark up to which rows have been emitted.
+    emitted_watermark: Watermark,
+
+    /// The rows of the windows that have not been emitted, unsorted.
+    windows: BTreeMap<OutputWindowKey, Batch>,
+    /// The end of the most recently emitted window.
+    last_window_end: Option<i64>,
+    selected_packets: PacketQueue,
+    /// How many more rows each output may emit before it reaches its `LIMIT`. Only outputs of selected packets are
+    /// limited here, and the others have `u64::MAX`.
+    // @rename allowances rows_until_limit
     pub allowances: Vec<u64>,
-    released: Watermark,
-    last_end: Option<i64>,
-    /// When the low level last ended a window, and the last such time that has been measured from.
-    stamp: u64,
-    measured_stamp: u64,
-    held_bytes: usize,
-    /// Over the memory limit, a window that has more than this takes no more rows. A join can give far more than it holds.
-    most_window_bytes: Option<usize>,
-    account: Arc<MemoryPool>,
-    charge: MemoryReservation,
+
+    /// When a low level last closed a window, in nanoseconds since the run started.
+    window_closed_at_ns: u64,
+    /// The value of `window_closed_at_ns` for which the latency was last recorded.
+    measured_closed_at_ns: u64,
+
+    /// The size of the rows in `windows` and `selected_packets`.
+    buffered_bytes: usize,
+    /// While the run is over its memory limit, a window that is larger than this accepts no more rows. A limit is
+    /// needed here because a join can emit far more than it stores. This is `None` if the run may not evict.
+    max_window_bytes: Option<usize>,
+    memory_pool: Arc<MemoryPool>,
+    reservation: MemoryReservation,
 }
 
 impl<'a> Merger<'a> {
-    /// `now` is when the plan takes over. On a file it is the start of time.
+    /// Creates the merger of `plan`, and switches the sinks and the metrics over to that plan.
+    ///
+    /// `now` is the time at which the plan takes over. On a file, pass [`START`](crate::types::time::START).
     pub fn new(
         plan: &'a Plan,
         context: &ExecContext,
         sinks: &'a mut Sinks,
-        control: &'a RunContext,
+        run: &'a RunContext,
         now: i64,
     ) -> Merger<'a> {
-        sinks.begin(plan, now);
-        control.metrics.forget_costs();
-        control.metrics.edit(|stats| stats.partition.clone_from(&plan.partition.name));
-        let feeding = plan.edges.iter().filter(|edge| plan.leaves(edge));
-        let allowance = |order: &Order| if let Order::Packets { limit } = order { *limit } else { u64::MAX };
+        sinks.set_plan(plan, now);
+        run.metrics.reset_costs();
+        run.metrics.edit(|stats| stats.partition.clone_from(&plan.partition.name));
+        let output_edges = plan.edges.iter().filter(|edge| plan.leaves(edge));
+        let row_limit = |order: &Order| match order {
+            Order::Packets { limit } => *limit,
+            Order::Windows(_) => u64::MAX,
+        };
         Merger {
             plan,
             sinks,
-            control,
-            provenance: (plan.tier == Role::Aggregator).then(Provenance::default),
-            is_mute: false,
+            run,
+            provenance: (plan.tier == Role::Aggregator).then(ProvenanceTracker::default),
+            is_muted: false,
             mirror_weight: context.mirror_weight,
-            frontiers: feeding.map(|edge| (edge.origin.stage(), Frontier::new(context.shards))).collect(),
+            flow_lag_ns: 0,
+            frontiers: output_edges.map(|edge| (edge.origin.stage(), Frontier::new(context.shards))).collect(),
             shards: context.shards,
-            lag_ns: 0,
+            emitted_watermark: Watermark::FIRST,
             windows: BTreeMap::new(),
-            selected: BinaryHeap::new(),
-            arrivals: 0,
-            allowances: plan.outputs.iter().map(|output| allowance(&output.order)).collect(),
-            released: Watermark::FIRST,
-            last_end: None,
-            stamp: 0,
-            measured_stamp: 0,
-            held_bytes: 0,
-            most_window_bytes: context.may_summarise.then_some(context.account.limit() / 2),
-            account: context.account.clone(),
-            charge: MemoryReservation::new(&context.account),
+            last_window_end: None,
+            selected_packets: PacketQueue::default(),
+            allowances: plan.outputs.iter().map(|output| row_limit(&output.order)).collect(),
+            window_closed_at_ns: 0,
+            measured_closed_at_ns: 0,
+            buffered_bytes: 0,
+            max_window_bytes: context.may_summarise.then_some(context.account.limit() / 2),
+            memory_pool: context.account.clone(),
+            reservation: MemoryReservation::new(&context.account),
         }
     }
 
-    pub fn lagging(self, lag_ns: i64) -> Merger<'a> {
-        Merger { lag_ns, ..self }
+    /// Keeps the alerts' timers from running during the last `flow_lag_ns` of the input, whose flows may not all have
+    /// been exported.
+    // @rename lagging with_flow_lag
+    pub fn lagging(self, flow_lag_ns: i64) -> Merger<'a> {
+        Merger { flow_lag_ns, ..self }
     }
 
-    /// Runs until every producer has said its last. It can then be run again, if they go on.
-    pub fn run(&mut self, rings: &Rings, mut idle: Idle) {
-        let mut pace = Ticker::new();
-        self.frontiers.values_mut().for_each(|frontier| *frontier = Frontier::new(self.shards));
-        self.released = Watermark::FIRST;
-        while !self.is_done() && self.control.handle.failure().is_none() {
-            if !rings.receive(Destination::Output, |message| self.receive(message, &rings.spares)) {
-                idle.wait(false);
+    /// The loop of the `output` thread. Returns when every producer has sent its last watermark, or the run fails.
+    ///
+    /// A live run calls this again for each epoch. The rows that are still buffered carry over.
+    pub fn run(&mut self, rings: &Rings, mut waiter: Idle) {
+        let mut metrics_ticker = Ticker::new();
+        for frontier in self.frontiers.values_mut() {
+            *frontier = Frontier::new(self.shards);
+        }
+        self.emitted_watermark = Watermark::FIRST;
+        while !self.is_done() && !self.run.handle.has_failed() {
+            let has_received = rings.receive(Destination::Output, |message| self.receive(message, &rings.spares));
+            if !has_received {
+                let is_blocked = false;
+                waiter.wait(is_blocked);
             }
-            self.tend(&rings.spares, &mut pace);
+            self.tend(&rings.spares, &mut metrics_ticker);
         }
         self.post();
-        self.control.handle.note_output_done();
+        self.run.handle.note_output_done();
     }
 
+    /// Returns whether everything up to the last watermark of every producer has been emitted.
     pub fn is_done(&self) -> bool {
-        self.released.is_last
+        self.emitted_watermark.is_last
     }
 
-    /// Does all that follows from the messages that it has had.
-    pub fn tend(&mut self, spares: &BatchPool, pace: &mut Ticker) {
-        self.sinks.announce(&self.control.overload);
-        if self.is_mute {
-            let watermark = self.mark().watermark;
-            let past = self.windows.extract_if(.., |(end, _), _| *end <= watermark);
-            self.held_bytes -= past.map(|(_, window)| window.bytes()).sum::<usize>();
-        } else {
-            self.sinks.alerting.look_around();
-            self.release(spares);
+    /// Buffers a batch of rows, or records a producer's progress. Rows are emitted only by [`Merger::step`].
+    pub fn receive(&mut self, message: Message, batch_pool: &BatchPool) {
+        match message {
+            Message::Progress(progress) => self.receive_progress(progress),
+            Message::Rows { edge, producer, batch } => self.receive_rows(edge, producer, batch, batch_pool),
         }
-        self.charge.set(self.held_bytes);
-        if pace.is_due(&self.control.metrics) {
+    }
+
+    fn receive_progress(&mut self, progress: Progress) {
+        for (edge_index, loss) in progress.by_edge(self.plan, self.mirror_weight) {
+            let edge = &self.plan.edges[edge_index];
+            match (&mut self.sinks.uplink, edge.target) {
+                (Some(uplink), _) if self.plan.is_shipped(edge) => uplink.lose(edge_index, loss),
+                // The loss may have removed all of an alert's rows, so their absence must not clear the alert.
+                (None, Target::Output(output_index)) if loss.grade.quality == Quality::LowerBound => {
+                    self.sinks.alerting.desk.doubt(output_index, loss.times);
+                }
+                _ => {}
+            }
+        }
+        if let Some(frontier) = self.frontiers.get_mut(&progress.origin) {
+            frontier.advance(progress.producer, progress.mark);
+        }
+        self.window_closed_at_ns = self.window_closed_at_ns.max(progress.stamp);
+    }
+
+    fn receive_rows(&mut self, edge_index: usize, producer: usize, batch: Batch, batch_pool: &BatchPool) {
+        if let Some(uplink) = &mut self.sinks.uplink {
+            uplink.take(edge_index, &batch);
+            batch_pool.give(batch);
+            return;
+        }
+        let Target::Output(output_index) = self.plan.edges[edge_index].target else { return };
+        match self.plan.outputs[output_index].order {
+            Order::Packets { .. } => {
+                self.buffered_bytes += batch.bytes();
+                self.selected_packets.push(edge_index, output_index, producer, batch);
+            }
+            Order::Windows(_) => {
+                self.append_to_window(output_index, &batch);
+                batch_pool.give(batch);
+            }
+        }
+    }
+
+    /// Copies a batch into its window. If memory is short, the rows are dropped and the window becomes a lower bound.
+    fn append_to_window(&mut self, output_index: usize, batch: &Batch) {
+        let window = self.windows.entry(OutputWindowKey { end: batch.times.to, output_index }).or_default();
+        if self.max_window_bytes.is_some_and(|max_bytes| window.bytes() > max_bytes && self.memory_pool.is_over()) {
+            window.grade.quality = Quality::LowerBound;
+            self.run.metrics.edit(|stats| stats.rows.given_up += batch.len as u64);
+            return;
+        }
+        self.buffered_bytes -= window.bytes();
+        window.append(&batch.borrowed(), &batch.rows());
+        window.grade = window.grade.worst(batch.grade);
+        self.buffered_bytes += window.bytes();
+    }
+
+    /// Emits the rows that the messages so far allow, and does the periodic work of the output thread.
+    // @rename tend step
+    pub fn tend(&mut self, batch_pool: &BatchPool, metrics_ticker: &mut Ticker) {
+        self.sinks.report_overload(&self.run.overload);
+        if self.is_muted {
+            self.discard_closed_windows();
+        } else {
+            self.sinks.alerting.poll();
+            self.emit_ready_rows(batch_pool);
+        }
+        self.reservation.set(self.buffered_bytes);
+        if metrics_ticker.is_due(&self.run.metrics) {
             self.post();
         }
     }
 
+    // @rename post publish_metrics
     pub fn post(&mut self) {
-        self.sinks.post(self.plan, self.control);
+        self.sinks.publish_metrics(self.plan, &self.run.metrics);
     }
 
+    /// Drops rows instead of emitting them, until [`Merger::unmute`] is called.
     pub fn mute(&mut self) {
-        self.is_mute = true;
+        self.is_muted = true;
     }
 
-    /// Selected packets go only now, all at once: at any other pace, one could go that the earlier process still held.
-    pub fn unmute(&mut self, spares: &BatchPool) {
-        self.tend(spares, &mut Ticker::new());
-        while self.next_packet(self.mark()).is_some() {
-            self.release_packet(0, spares);
+    /// Drops all rows up to the current watermark, and then resumes emitting.
+    ///
+    /// Selected packets are dropped only here, all at once. If they were dropped at earlier watermarks of the replay,
+    /// that could remove a packet that the previous process still had in its buffer.
+    pub fn unmute(&mut self, batch_pool: &BatchPool) {
+        self.tend(batch_pool, &mut Ticker::new());
+        while self.next_ready_packet(self.watermark()).is_some() {
+            // The merger is still muted, so the row is not sent, and its time does not matter.
+            self.emit_next_packet(0, batch_pool);
         }
-        self.is_mute = false;
+        self.is_muted = false;
     }
 
-    fn mark(&self) -> Watermark {
+    fn discard_closed_windows(&mut self) {
+        let closed_until = self.watermark().watermark;
+        let closed_windows = self.windows.extract_if(.., |key, _| key.end <= closed_until);
+        self.buffered_bytes -= closed_windows.map(|(_, window)| window.bytes()).sum::<usize>();
+    }
+
+    /// Returns the minimum of the watermarks of all producers.
+    fn watermark(&self) -> Watermark {
         Watermark::least(self.frontiers.values().map(Frontier::mark))
     }
 
-    /// The stamps of the first selected packet, if the mark lets it go.
-    fn next_packet(&self, mark: Watermark) -> Option<[i64; 3]> {
-        let head = self.selected.peek().map(|selected| stamps(&selected.batch, selected.next));
-        head.filter(|&[horizon, ordinal, _]| mark.is_last || (ordinal < mark.ordinal && horizon <= mark.watermark))
+    /// Returns the end of the earliest buffered window, if `watermark` has closed that window.
+    fn next_ready_window_end(&self, watermark: Watermark) -> Option<i64> {
+        let (key, _) = self.windows.first_key_value()?;
+        (key.end <= watermark.watermark).then_some(key.end)
     }
 
-    pub fn receive(&mut self, message: Message, spares: &BatchPool) {
-        match message {
-            Message::Progress(progress) => {
-                for (number, loss) in progress.by_edge(self.plan, self.mirror_weight) {
-                    let edge = &self.plan.edges[number];
-                    match (&mut self.sinks.uplink, edge.target) {
-                        (Some(uplink), _) if self.plan.is_shipped(edge) => uplink.lose(number, loss),
-                        (None, Target::Output(output)) if loss.grade.quality == Quality::LowerBound => {
-                            self.sinks.alerting.desk.doubt(output, loss.times)
-                        }
-                        _ => {}
-                    }
-                }
-                let Progress { origin, producer, mark, stamp, .. } = progress;
-                self.frontiers.entry(origin).and_modify(|frontier| frontier.advance(producer, mark));
-                self.stamp = self.stamp.max(stamp);
-            }
-            Message::Rows { edge, batch, .. } if self.sinks.uplink.is_some() => {
-                self.sinks.uplink.iter_mut().for_each(|uplink| uplink.take(edge, &batch));
-                spares.give(batch);
-            }
-            Message::Rows { edge, producer, batch } => {
-                let Target::Output(output) = self.plan.edges[edge].target else { return };
-                match self.plan.outputs[output].order {
-                    Order::Packets { .. } => self.hold_packets((edge, output), producer, batch),
-                    Order::Windows(_) => {
-                        self.hold_window(output, &batch);
-                        spares.give(batch);
-                    }
-                }
-            }
-        }
+    /// Returns the earliest buffered packet, if `watermark` shows that no earlier packet or window can still arrive.
+    fn next_ready_packet(&self, watermark: Watermark) -> Option<PacketArrival> {
+        let packet = self.selected_packets.peek()?.next_arrival();
+        let is_ready = watermark.is_last
+            || (packet.ordinal < watermark.ordinal && packet.arrival_watermark <= watermark.watermark);
+        is_ready.then_some(packet)
     }
 
-    fn hold_window(&mut self, output: usize, batch: &Batch) {
-        let window = self.windows.entry((batch.times.to, output)).or_default();
-        if self.most_window_bytes.is_some_and(|most| window.bytes() > most && self.account.is_over()) {
-            window.grade.quality = Quality::LowerBound;
-            self.control.metrics.edit(|stats| stats.rows.given_up += batch.len as u64);
-            return;
-        }
-        self.held_bytes -= window.bytes();
-        window.append(&batch.borrowed(), &batch.rows());
-        window.grade = window.grade.worst(batch.grade);
-        self.held_bytes += window.bytes();
-    }
-
-    fn hold_packets(&mut self, (edge, output): (usize, usize), worker: usize, batch: Batch) {
-        self.held_bytes += batch.bytes();
-        self.arrivals += 1;
-        let [_, ordinal, _] = stamps(&batch, 0);
-        self.selected.push(Selected { place: (ordinal, edge, worker, self.arrivals), output, batch, next: 0 });
-    }
-
-    /// Lets go of every row that nothing still to come could precede.
-    fn release(&mut self, spares: &BatchPool) {
-        let mark = self.mark();
+    /// Emits every row that no future row could precede, and runs the alerts' timers in between.
+    fn emit_ready_rows(&mut self, batch_pool: &BatchPool) {
+        let watermark = self.watermark();
         if let Some(uplink) = &mut self.sinks.uplink {
-            uplink.reach(mark);
-            self.released = mark;
+            uplink.reach(watermark);
+            self.emitted_watermark = watermark;
         }
-        if mark == self.released {
+        if watermark == self.emitted_watermark {
             return;
         }
         loop {
-            let end = self.windows.first_key_value().map(|((end, _), _)| *end).filter(|&end| end <= mark.watermark);
-            let head = self.next_packet(mark);
-            // A window that the input's end cut short clears nothing. All windows of one end come before its timers run.
-            let reached = [end, head.map(|[horizon, ..]| horizon.saturating_add(1))]
-                .into_iter()
-                .flatten()
-                .min()
-                .map_or(mark.watermark, |next| next - 1);
-            if end.is_none() || end != self.last_end {
-                self.sinks.alerting.advance(reached.min(mark.observed.to.saturating_sub(self.lag_ns)));
+            let window_end = self.next_ready_window_end(watermark);
+            let packet = self.next_ready_packet(watermark);
+            // The alerts must observe all windows with the same end before they are evaluated for that time.
+            if window_end.is_none() || window_end != self.last_window_end {
+                self.advance_alerts(watermark, window_end, packet);
             }
-            match (end, head) {
+            match (window_end, packet) {
                 (None, None) => break,
-                (Some(end), Some([horizon, ..])) if end <= horizon => self.release_window(),
-                (_, Some([.., time])) => self.release_packet(time, spares),
-                (Some(_), None) => self.release_window(),
+                (Some(end), Some(packet)) if end <= packet.arrival_watermark => self.emit_next_window(),
+                (_, Some(packet)) => self.emit_next_packet(packet.time, batch_pool),
+                (Some(_), None) => self.emit_next_window(),
             }
         }
         self.sinks.flush();
-        if mark.watermark > self.released.watermark && self.stamp > self.measured_stamp {
-            self.sinks.close_latency.0.saturating_record(self.control.handle.stamp().saturating_sub(self.stamp));
-            self.measured_stamp = self.stamp;
-        }
+        self.record_close_latency(watermark);
         if self.allowances.iter().all(|&rows| rows == 0) {
-            self.control.handle.note_satisfied();
+            self.run.handle.note_satisfied();
         }
-        self.released = mark;
+        self.emitted_watermark = watermark;
     }
 
-    fn release_window(&mut self) {
-        let Some(((end, number), mut batch)) = self.windows.pop_first() else { return };
-        self.last_end = Some(end);
-        let output = &self.plan.outputs[number];
-        let Order::Windows(keys) = &output.order else { return };
-        // A window that the end of input cut short is an event of that time, and not of the future.
-        let time = end.min(self.control.handle.end_of_input());
+    /// Advances the alerts to the latest time for which all rows have been emitted. The arguments are the next window
+    /// and the next packet that are ready.
+    fn advance_alerts(&mut self, watermark: Watermark, window_end: Option<i64>, packet: Option<PacketArrival>) {
+        // A packet comes after the windows that end at its arrival watermark, and before any that end later.
+        let packet_position = packet.map(|packet| packet.arrival_watermark.saturating_add(1));
+        let next_position = [window_end, packet_position].into_iter().flatten().min();
+        let emitted_until = next_position.map_or(watermark.watermark, |position| position - 1);
+        // A window that the end of the input has truncated must not clear an alert.
+        let observed_until = watermark.observed.to.saturating_sub(self.flow_lag_ns);
+        self.sinks.alerting.advance(emitted_until.min(observed_until));
+    }
+
+    /// Records the time from a low level's closing of a window until now, once for each such closing.
+    fn record_close_latency(&mut self, watermark: Watermark) {
+        let has_advanced = watermark.watermark > self.emitted_watermark.watermark;
+        if has_advanced && self.window_closed_at_ns > self.measured_closed_at_ns {
+            let latency_ns = self.run.handle.stamp().saturating_sub(self.window_closed_at_ns);
+            self.sinks.close_latency.record_ns(latency_ns);
+            self.measured_closed_at_ns = self.window_closed_at_ns;
+        }
+    }
+
+    /// Sorts the rows of the earliest buffered window, and sends them to the sinks.
+    fn emit_next_window(&mut self) {
+        let Some((key, mut batch)) = self.windows.pop_first() else { return };
+        self.last_window_end = Some(key.end);
+        let output = &self.plan.outputs[key.output_index];
+        let Order::Windows(sort_keys) = &output.order else { return };
+        // If the input ends within a window, the window's events get the time of that end, not a time in the future.
+        let time = key.end.min(self.run.handle.end_of_input());
+
         self.sinks.preview(output, &batch);
-        let mut note = self.provenance.as_ref().map(|provenance| {
-            // No stage here has graded the rows that sensors have finished.
-            let is_finished = || self.plan.shipped().any(|(_, edge)| edge.target == Target::Output(number));
-            let may_lack = batch.grade.quality == Quality::LowerBound || is_finished();
-            let missing = if may_lack { provenance.missing(self.plan, number, end) } else { Vec::new() };
-            if !missing.is_empty() {
-                batch.grade.quality = Quality::LowerBound;
+        let mut provenance = self.window_provenance(key, &mut batch);
+        for (position, row_index) in (0..).zip(sort_rows(&batch, sort_keys)) {
+            if let Some(provenance) = &mut provenance {
+                provenance.id = window_row_id(&output.name, key.end, position);
             }
-            RowProvenance { id: 0, missing }
-        });
-        for (place, index) in (0..).zip(sort_rows(&batch, keys)) {
-            note.iter_mut().for_each(|note| note.id = id_in_window(&output.name, end, place));
-            self.sinks.send(
-                number,
-                OutputRow { output, batch: &batch, index: index as usize, note: note.as_ref() },
-                time,
-            );
+            let row = OutputRow { output, batch: &batch, index: row_index as usize, note: provenance.as_ref() };
+            self.sinks.send(key.output_index, row, time);
         }
-        self.held_bytes -= batch.bytes();
+        self.buffered_bytes -= batch.bytes();
     }
 
-    fn release_packet(&mut self, time: i64, spares: &BatchPool) {
-        let Some(mut first) = self.selected.peek_mut() else { return };
-        let number = first.output;
-        let row = OutputRow { output: &self.plan.outputs[number], batch: &first.batch, index: first.next, note: None };
-        let (ordinal, _, sensor, _) = first.place;
-        let note = self
-            .provenance
-            .as_mut()
-            .map(|own| RowProvenance { id: own.id_of_packet(number, row, sensor, ordinal), missing: Vec::new() });
-        if let Some(left) = self.allowances[number].checked_sub(1).filter(|_| !self.is_mute) {
-            self.allowances[number] = left;
-            self.sinks.send(number, OutputRow { note: note.as_ref(), ..row }, time);
+    /// On an aggregator, returns the provenance that the rows of a window share, with an id of 0. If a sensor is
+    /// missing from the window, `window` is marked as a lower bound.
+    fn window_provenance(&self, key: OutputWindowKey, window: &mut Batch) -> Option<RowProvenance> {
+        let tracker = self.provenance.as_ref()?;
+        // A stage of the aggregator marks a window that lacks a sensor. But rows that the sensors have computed in full
+        // pass through no such stage, so their quality shows nothing.
+        let may_lack_sensors = window.grade.quality == Quality::LowerBound
+            || self.plan.shipped().any(|(_, edge)| edge.target == Target::Output(key.output_index));
+        let missing =
+            if may_lack_sensors { tracker.missing_sensors(self.plan, key.output_index, key.end) } else { Vec::new() };
+        if !missing.is_empty() {
+            window.grade.quality = Quality::LowerBound;
         }
-        first.next += 1;
-        if first.next < first.batch.len {
-            first.place.0 = stamps(&first.batch, first.next)[1];
-        } else {
-            let batch = PeekMut::pop(first).batch;
-            self.held_bytes -= batch.bytes();
-            spares.give(batch);
+        Some(RowProvenance { id: 0, missing })
+    }
+
+    /// Removes the earliest buffered packet, and sends its row to the sinks unless the merger is muted or the output
+    /// has reached its `LIMIT`.
+    fn emit_next_packet(&mut self, time: i64, batch_pool: &BatchPool) {
+        let Some(&QueuedBatch { key, output_index, ref batch, next_row }) = self.selected_packets.peek() else {
+            return;
+        };
+        let row = OutputRow { output: &self.plan.outputs[output_index], batch, index: next_row, note: None };
+        // The id is computed even for a row that is not sent, because it affects the ids of identical rows after it.
+        let provenance = self.provenance.as_mut().map(|tracker| RowProvenance {
+            id: tracker.packet_row_id(output_index, row, key.producer, key.ordinal),
+            missing: Vec::new(),
+        });
+        if self.allowances[output_index] > 0 && !self.is_muted {
+            self.allowances[output_index] -= 1;
+            self.sinks.send(output_index, OutputRow { note: provenance.as_ref(), ..row }, time);
+        }
+        if let Some(finished_batch) = self.selected_packets.pop_row() {
+            self.buffered_bytes -= finished_batch.bytes();
+            batch_pool.give(finished_batch);
         }
     }
 }

@@ -1,9 +1,23 @@
-//! Merges the shards' results and passes them to the sinks.
+//! Puts the result rows of all shards and workers in order, and delivers them.
+//!
+//! ```text
+//! rings -> Merger -+-> Sinks -+-> standard output or --output, written by the `rows` thread
+//!                  |          +-> the -w file, written by the `saver` thread
+//!                  |          +-> AlertDispatcher -> syslog, actions, --events, alert pcaps, the console
+//!                  +-> Uplink, on a sensor
+//! ```
+//!
+//! - [`Merger`] holds each row until the watermark shows that no earlier row can still arrive.
+//! - [`Sinks`] formats the rows, and queues them for the threads that write them.
+//! - [`AlertDispatcher`] turns the rows of alerts into events, and sends the events to their receivers.
+//! - On a sensor, an [`Uplink`] receives the rows instead, unsorted, and ships them to the aggregators.
+//! - [`finish_run`] waits for all of these at the end of a run, and returns the final statistics.
 
 mod alert_dispatch;
 mod finish;
 mod key_matcher;
 mod merger;
+mod packet_queue;
 mod provenance;
 mod sinks;
 mod uplink;

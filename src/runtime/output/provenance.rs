@@ -1,4 +1,7 @@
-//! What an aggregator says of each row: an id that a repeat shares, and the sensors that it lacks.
+//! Computes what an aggregator adds to each row: an id, and the sensors whose data the row lacks.
+//!
+//! After a restart, an aggregator may emit a row for a second time. The id depends only on the row's position in the
+//! output, or on its values, so the repeat has the same id and a consumer can discard it.
 
 use std::collections::BTreeMap;
 
@@ -7,34 +10,56 @@ use crate::sql::physical::Plan;
 use crate::types::hash;
 use crate::types::time::Interval;
 
+/// The most recent row of an output of selected packets.
 #[derive(Default)]
-pub struct Provenance {
-    /// Each sensor's name, and the times from which its rows are missing.
+struct LastPacketRow {
+    hash: u64,
+    /// How many rows directly before this row had the same hash.
+    repeats: u64,
+}
+
+/// The state from which an aggregator computes the provenance of its rows.
+#[derive(Default)]
+pub struct ProvenanceTracker {
+    /// The name of each sensor, and the intervals for which its data is missing. The entries are in the order of the
+    /// sensors' indexes.
+    // @rename sensors sensor_absences
     pub sensors: Vec<(String, Vec<Interval>)>,
-    /// For each output of selected packets, the last row's hash and how often it has come in a row.
-    last: BTreeMap<usize, (u64, u64)>,
+    /// One entry for each output of selected packets that has had a row, by the index of the output.
+    last_packet_rows: BTreeMap<usize, LastPacketRow>,
 }
 
-/// The id of the row in this place of an output's window.
-pub fn id_in_window(output: &str, end: i64, place: u64) -> u64 {
-    let start = hash::stir(hash::stir_bytes(hash::start(0), output.as_bytes()), end as u64);
-    hash::finish(hash::stir(hash::stir(start, place), 1))
+/// Returns the id of the row at `position` in the sorted rows of an output's window.
+pub fn window_row_id(output_name: &str, window_end: i64, position: u64) -> u64 {
+    let window_hash = hash::stir(hash::stir_bytes(hash::start(0), output_name.as_bytes()), window_end as u64);
+    hash::finish(hash::stir(hash::stir(window_hash, position), 1))
 }
 
-impl Provenance {
-    pub fn id_of_packet(&mut self, number: usize, row: OutputRow, sensor: usize, ordinal: i64) -> u64 {
-        let name = self.sensors.get(sensor).map_or("", |(name, _)| name);
-        let start = hash::stir_bytes(id_in_window(&row.output.name, ordinal, 0), name.as_bytes());
-        let own = row.cells().fold(start, |sum, (.., cell)| hash::of_cell(sum, cell));
-        let last = self.last.entry(number).or_default();
-        *last = (own, if last.0 == own { last.1 + 1 } else { 0 });
-        hash::finish(hash::stir(own, last.1))
+impl ProvenanceTracker {
+    /// Returns the id of a selected packet's row, from its output, sensor, ordinal and values.
+    ///
+    /// One packet can produce several identical rows. They are numbered, so that their ids differ.
+    pub fn packet_row_id(&mut self, output_index: usize, row: OutputRow, sensor_index: usize, ordinal: i64) -> u64 {
+        let sensor_name = self.sensors.get(sensor_index).map_or("", |(name, _)| name);
+        let packet_hash = hash::stir_bytes(window_row_id(&row.output.name, ordinal, 0), sensor_name.as_bytes());
+        let row_hash = row.cells().fold(packet_hash, |state, (.., value)| hash::of_cell(state, value));
+
+        let last_row = self.last_packet_rows.entry(output_index).or_default();
+        let repeats = if last_row.hash == row_hash { last_row.repeats + 1 } else { 0 };
+        *last_row = LastPacketRow { hash: row_hash, repeats };
+        hash::finish(hash::stir(row_hash, repeats))
     }
 
-    /// The sensors whose missing rows could have been part of an output's window.
-    pub fn missing(&self, plan: &Plan, output: usize, end: i64) -> Vec<String> {
-        let touches = |times: &Interval| plan.last_touched(|_| Some(times.to), &[])[1][output] >= Some(end);
-        let is_missing = |absences: &[Interval]| absences.iter().rfind(|times| times.from < end).is_some_and(touches);
+    /// Returns the names of the sensors whose missing data could have contributed to a window of an output.
+    pub fn missing_sensors(&self, plan: &Plan, output_index: usize, window_end: i64) -> Vec<String> {
+        let reaches_window = |absence: &Interval| {
+            let [_, last_window_by_output] = plan.last_touched(|_| Some(absence.to), &[]);
+            last_window_by_output[output_index] >= Some(window_end)
+        };
+        // Of the absences that began before the window ended, the latest reaches furthest.
+        let is_missing = |absences: &[Interval]| {
+            absences.iter().rfind(|absence| absence.from < window_end).is_some_and(reaches_window)
+        };
         self.sensors.iter().filter(|(_, absences)| is_missing(absences)).map(|(name, _)| name.clone()).collect()
     }
 }

@@ -1,4 +1,7 @@
-//! Where rows go: standard output or a file, the alerts' receivers and the file of `-w`, each behind its own queue.
+//! Sends result rows to their destinations: standard output or a file, the alerts' receivers, and the `-w` file.
+//!
+//! Each destination has its own queue and thread, so a slow destination does not delay the others until its queue is
+//! full. A run over a file then waits for the queue. A live run drops the rows instead, and counts them.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,165 +13,170 @@ use std::sync::atomic::Ordering::SeqCst;
 use indicatif::ProgressBar;
 use tracing::{info, warn};
 
-use super::alert_dispatch::{AlertDispatcher, Report};
+use super::alert_dispatch::{AlertDispatcher, DispatchStats};
 use super::uplink::Uplink;
 use crate::alert::{AlertEvent, FieldValue, RecorderFeed};
-use crate::metrics::Latencies;
+use crate::metrics::{LatencyHistogram, MetricsRegistry};
 use crate::packet::Source;
-use crate::runtime::state::{OverloadEvents, RunContext};
+use crate::runtime::state::{OverloadEvents, RunContext, RunHandle};
 use crate::sink::{Items, LogFile, OutputFormat, OutputRow, PacketWriter, Printer, SinkQueue, WhenFull};
 use crate::sql::physical::{Edge, NOTICE, Output, Plan, Target, WARNING};
 use crate::types::time::END;
 use crate::types::{Batch, Quality};
 
-/// Text goes to standard output in pieces of about this size, of which this many may wait.
-const PIECE_BYTES: usize = 64 << 10;
-const FILE_PIECES: usize = 16;
-const LIVE_PIECES: usize = 2048;
+/// Text and saved packets are buffered, and a buffer is queued for its thread when it reaches this size.
+const FLUSH_THRESHOLD_BYTES: usize = 64 << 10;
+/// The number of buffers that a queue holds in a run that waits when the queue is full.
+const BLOCKING_QUEUE_CAPACITY: usize = 16;
+/// The number of buffers that a queue holds in a run that drops rows when the queue is full.
+const DROPPING_QUEUE_CAPACITY: usize = 2048;
 
+/// The queue of formatted rows. Its thread returns the first error in writing to standard output.
+type TextQueue = SinkQueue<String, io::Result<()>>;
+
+/// The destinations of a run's rows. The sinks last for the whole run, across reloads of the plan.
 pub struct Sinks {
     format: OutputFormat,
     printer: Box<dyn Printer>,
-    rows_to: SinkQueue<String, io::Result<()>>,
+    text_queue: TextQueue,
+    /// Formatted rows that have not been queued yet.
+    text_buffer: String,
+    /// The number of rows in `text_buffer`.
+    buffered_rows: u64,
+    /// Whether the output still needs a header, which is written for the first plan only.
+    needs_header: bool,
+    progress_bar: ProgressBar,
+    /// Writes the `-w` file.
+    packet_writer: Option<PacketWriter>,
+    // @rename alerting alerts
     pub alerting: AlertDispatcher,
-    /// On a sensor, it takes all the rows.
+    /// On a sensor, the merger passes all rows to this uplink instead of [`Sinks::send`].
     pub uplink: Option<Box<dyn Uplink>>,
-    saver: Option<PacketWriter>,
-    bar: ProgressBar,
-    has_begun: bool,
-    piece: String,
-    piece_rows: u64,
-    /// By the present plan's outputs.
-    rows_now: Vec<u64>,
-    totals: Totals,
-    pub close_latency: Latencies,
-}
-
-#[derive(Default)]
-struct Totals {
-    rows: BTreeMap<String, u64>,
-    estimated_rows: u64,
-    lower_bound_rows: u64,
-    /// Dropped because the reader or the disk was too slow, and because the disk was full.
-    unprinted_rows: u64,
-    unwritten: Arc<AtomicU64>,
+    /// The rows of each output of the current plan that have not yet been added to `counters`.
+    unpublished_rows: Vec<u64>,
+    counters: OutputCounters,
+    /// The time from the closing of a window to the output of its rows.
+    pub(super) close_latency: LatencyHistogram,
 }
 
 impl Sinks {
+    /// Starts the threads that write the rows and the saved packets.
+    ///
+    /// Rows go to `output_file`, or to standard output if it is `None`. `packet_file` is the `-w` file.
     pub fn new(
         format: OutputFormat,
-        mut alerting: AlertDispatcher,
-        file: Option<LogFile>,
-        saved_to: Option<File>,
+        mut alerts: AlertDispatcher,
+        output_file: Option<LogFile>,
+        packet_file: Option<File>,
         when_full: WhenFull,
-        control: Arc<RunContext>,
+        run: Arc<RunContext>,
     ) -> io::Result<Sinks> {
-        alerting.journal = control.keeps_recent_results.then(|| control.recent_results.clone());
-        let bar = ProgressBar::hidden();
-        let own_bar = bar.clone();
-        let capacity = if when_full == WhenFull::Wait { FILE_PIECES } else { LIVE_PIECES };
-        let start_saver = |mut file: File| {
-            let control = control.clone();
-            let write = move |mut pieces: Items<Vec<u8>>| {
-                pieces.try_for_each(|piece| file.write_all(&piece)).inspect_err(|_| control.handle.request_stop())
-            };
-            SinkQueue::start("saver", capacity, when_full, write).map(PacketWriter::new)
-        };
-        let saver = saved_to.map(start_saver).transpose()?;
-        let totals = Totals {
-            unwritten: file.as_ref().map(|file| file.unwritten.clone()).unwrap_or_default(),
-            ..Totals::default()
-        };
-        // A file has its own header.
-        let has_begun = file.is_some();
-        let rows_to =
-            SinkQueue::start("rows", capacity, when_full, move |mut pieces: Items<String>| {
-                if let Some(mut file) = file {
-                    pieces.for_each(|piece| file.write(&piece));
-                    return Ok(());
-                }
-                let mut stdout = io::stdout();
-                let mut write = |piece: String| stdout.write_all(piece.as_bytes()).and_then(|()| stdout.flush());
-                // A visible bar stands aside for the rows; a hidden one must not be locked while a write waits.
-                let written = pieces.try_for_each(|piece| {
-                    if own_bar.is_hidden() { write(piece) } else { own_bar.suspend(|| write(piece)) }
-                });
-                written.inspect_err(|_| control.handle.request_stop())
-            })?;
-        let (piece, rows_now) = Default::default();
-        let (printer, close_latency) = (format.printer(), Latencies::default());
+        alerts.recent_results = run.keeps_recent_results.then(|| run.recent_results.clone());
+        let progress_bar = ProgressBar::hidden();
+        let packet_writer =
+            packet_file.map(|file| start_packet_writer(file, when_full, run.handle.clone())).transpose()?;
+        let unwritten_rows = output_file.as_ref().map(|file| file.unwritten.clone()).unwrap_or_default();
+        // A `LogFile` writes its own header.
+        let needs_header = output_file.is_none();
+        let text_queue = start_text_writer(output_file, when_full, progress_bar.clone(), run.handle.clone())?;
         Ok(Sinks {
             format,
-            printer,
-            rows_to,
-            alerting,
+            printer: format.printer(),
+            text_queue,
+            text_buffer: String::new(),
+            buffered_rows: 0,
+            needs_header,
+            progress_bar,
+            packet_writer,
+            alerting: alerts,
             uplink: None,
-            saver,
-            bar,
-            has_begun,
-            piece,
-            piece_rows: 0,
-            rows_now,
-            totals,
-            close_latency,
+            unpublished_rows: Vec::new(),
+            counters: OutputCounters { unwritten_rows, ..OutputCounters::default() },
+            close_latency: LatencyHistogram::default(),
         })
     }
 
-    /// A bar that stays out of the rows' way. It is hidden until it is given somewhere to draw.
+    /// Returns a progress bar that is never drawn in the middle of the rows. It is hidden until it gets a draw target.
     pub fn progress_bar(&self) -> ProgressBar {
-        self.bar.clone()
+        self.progress_bar.clone()
     }
 
-    pub fn begin(&mut self, plan: &Plan, now: i64) {
-        self.alerting.begin(plan, now);
-        self.rows_now = vec![0; plan.outputs.len()];
-        self.printer.reset();
-        if let Some(saver) = &mut self.saver {
-            let is_saved = |edge: &&Edge| matches!(edge.target, Target::Output(at) if plan.outputs[at].is_saved);
-            saver.shares_frames = plan.edges.iter().filter(is_saved).any(|edge| edge.source() != Some(Source::Frames));
-        }
-        if !std::mem::replace(&mut self.has_begun, true) {
-            self.piece = self.format.header(plan);
-        }
-        self.flush();
-    }
-
-    /// What the workers give their frames to, if captures can be saved.
+    /// Returns the feed to which the workers must offer their frames, if alert pcaps are being recorded.
+    // @rename feed recorder_feed
     pub fn feed(&self) -> Option<Arc<RecorderFeed>> {
         self.alerting.recorder.as_ref().map(|recorder| recorder.feed.clone())
     }
 
-    pub fn preview(&mut self, output: &Output, window: &Batch) {
+    /// Prepares for the rows of `plan`, which takes over at the time `now`.
+    pub(super) fn set_plan(&mut self, plan: &Plan, now: i64) {
+        self.alerting.set_plan(plan, now);
+        self.unpublished_rows = vec![0; plan.outputs.len()];
+        self.printer.reset();
+        if let Some(packet_writer) = &mut self.packet_writer {
+            // One frame can carry several messages or flow records, but must be saved only once.
+            let is_saved = |edge: &&Edge| matches!(edge.target, Target::Output(index) if plan.outputs[index].is_saved);
+            let mut saved_edges = plan.edges.iter().filter(is_saved);
+            packet_writer.shares_frames = saved_edges.any(|edge| edge.source() != Some(Source::Frames));
+        }
+        if self.needs_header {
+            self.needs_header = false;
+            self.text_buffer = self.format.header(plan);
+        }
+        self.flush();
+    }
+
+    /// Shows the printer all rows of a window before the first is sent, so that a table can size its columns.
+    pub(super) fn preview(&mut self, output: &Output, window: &Batch) {
         if output.is_printed {
             self.printer.preview(output, window);
         }
     }
 
-    /// Sends a row of the output with this number, for an event at `time`.
-    pub fn send(&mut self, number: usize, row: OutputRow, time: i64) {
-        self.alerting.observe(number, row, time);
+    /// Sends one row to all its destinations. `time` is the time of the row's packet or the end of its window.
+    pub(super) fn send(&mut self, output_index: usize, row: OutputRow, time: i64) {
+        self.alerting.observe(output_index, row, time);
+        // The rows of an alert's `CLEAR WHEN` only keep the alert open, and are not results.
         if row.output.sustains.is_some() {
             return;
         }
-        self.rows_now[number] += 1;
-        self.note_quality(row);
-        if let Some(saver) = self.saver.as_mut().filter(|_| row.output.is_saved)
-            && saver.save(row, time) >= PIECE_BYTES
+        self.unpublished_rows[output_index] += 1;
+        self.count_inexact_row(row);
+        if row.output.is_saved
+            && let Some(packet_writer) = &mut self.packet_writer
         {
-            saver.flush();
+            let buffered_bytes = packet_writer.save(row, time);
+            if buffered_bytes >= FLUSH_THRESHOLD_BYTES {
+                packet_writer.flush();
+            }
         }
         if row.output.is_printed {
-            self.printer.print(row, &mut self.piece);
-            self.piece_rows += 1;
-            if self.piece.len() >= PIECE_BYTES {
+            self.printer.print(row, &mut self.text_buffer);
+            self.buffered_rows += 1;
+            if self.text_buffer.len() >= FLUSH_THRESHOLD_BYTES {
                 self.flush();
             }
         }
     }
 
-    /// Tells standard error and syslog of what has started and stopped.
-    pub fn announce(&mut self, episodes: &OverloadEvents) {
-        while let Some(notice) = episodes.notices.pop() {
+    /// Counts a row if it is not exact. Tables and CSV have no column for a row's quality, so in those formats the
+    /// first row of each quality also logs a warning.
+    fn count_inexact_row(&mut self, row: OutputRow) {
+        let (count, description) = match row.batch.grade.quality {
+            Quality::Exact => return,
+            Quality::Estimated => (&mut self.counters.estimated_rows, "estimated from a sample or a summary"),
+            Quality::LowerBound => {
+                (&mut self.counters.lower_bound_rows, "a lower bound, as some packets are missing from them")
+            }
+        };
+        *count += 1;
+        if *count == 1 && self.format != OutputFormat::JsonLines {
+            warn!("rows of {} are now {description}", row.output.name);
+        }
+    }
+
+    /// Logs each new start or end of an overload, and sends it to the alerts' receivers as a system event.
+    pub(super) fn report_overload(&mut self, overload: &OverloadEvents) {
+        while let Some(notice) = overload.notices.pop() {
             let [name, state, cause] = notice.fields();
             if notice.has_started {
                 warn!("{}", notice.words());
@@ -176,75 +184,145 @@ impl Sinks {
                 info!("{}", notice.words());
             }
             let severity = if notice.has_started { WARNING } else { NOTICE };
-            let news =
-                AlertEvent::news(name, severity, notice.time, vec![("cause", FieldValue::Word(cause.into()))], None);
-            self.alerting.tell(&AlertEvent { facts: vec![("state", FieldValue::Word(state.into()))], ..news });
+            let columns = vec![("cause", FieldValue::Word(cause.into()))];
+            let mut event = AlertEvent::news(name, severity, notice.time, columns, None);
+            event.facts = vec![("state", FieldValue::Word(state.into()))];
+            self.alerting.tell(&event);
         }
     }
 
-    /// A table or CSV has no place for a row's quality, so the first that is not exact is announced.
-    fn note_quality(&mut self, row: OutputRow) {
-        let (count, meaning) = match row.batch.grade.quality {
-            Quality::Exact => return,
-            Quality::Estimated => (&mut self.totals.estimated_rows, "estimated from a sample or a summary"),
-            Quality::LowerBound => {
-                (&mut self.totals.lower_bound_rows, "a lower bound, as some packets are missing from them")
-            }
-        };
-        *count += 1;
-        if *count == 1 && self.format != OutputFormat::JsonLines {
-            warn!("rows of {} are now {meaning}", row.output.name);
-        }
-    }
-
-    pub fn flush(&mut self) {
+    /// Queues all buffered rows, packets and alert events for their threads, without waiting for them to be written.
+    pub(super) fn flush(&mut self) {
         self.alerting.flush();
-        self.saver.iter_mut().for_each(PacketWriter::flush);
-        let rows = std::mem::take(&mut self.piece_rows);
-        if !self.piece.is_empty() && !self.rows_to.push(std::mem::take(&mut self.piece)) {
-            if self.totals.unprinted_rows == 0 {
-                warn!("the output is not being taken fast enough, so rows are being dropped");
+        if let Some(packet_writer) = &mut self.packet_writer {
+            packet_writer.flush();
+        }
+        let rows = std::mem::take(&mut self.buffered_rows);
+        if self.text_buffer.is_empty() {
+            return;
+        }
+        let is_queued = self.text_queue.push(std::mem::take(&mut self.text_buffer));
+        if !is_queued {
+            if self.counters.dropped_rows == 0 {
+                warn!("the output's reader or disk is too slow, so rows are being dropped");
             }
-            self.totals.unprinted_rows += rows;
+            self.counters.dropped_rows += rows;
         }
     }
 
-    /// Waits until the rows and the events so far have been written. False if they cannot be.
+    /// Waits until the rows and the `--events` lines so far have been written. Returns false if any could not be.
+    // @rename settle wait_until_written
     pub fn settle(&mut self) -> bool {
         self.flush();
-        self.rows_to.settle() && self.totals.unwritten.load(SeqCst) == 0 && self.alerting.settle()
+        self.text_queue.settle() && self.counters.unwritten_rows.load(SeqCst) == 0 && self.alerting.wait_until_logged()
     }
 
-    pub fn post(&mut self, plan: &Plan, control: &RunContext) {
-        for (output, rows) in plan.outputs.iter().zip(&mut self.rows_now) {
-            *self.totals.rows.entry(output.name.clone()).or_default() += std::mem::take(rows);
+    /// Publishes the counters of the rows and the alerts. `plan` must be the current plan.
+    pub(super) fn publish_metrics(&mut self, plan: &Plan, metrics: &MetricsRegistry) {
+        for (output, rows) in plan.outputs.iter().zip(&mut self.unpublished_rows) {
+            *self.counters.rows_by_query.entry(output.name.clone()).or_default() += std::mem::take(rows);
         }
-        self.totals.post(&self.close_latency, self.saver.as_ref(), self.alerting.report(), control);
+        self.counters.publish(&self.close_latency, self.packet_writer.as_ref(), self.alerting.stats(), metrics);
     }
 
-    /// Waits until all that is queued has been written.
-    pub fn finish(mut self, control: &RunContext) -> io::Result<()> {
-        control.overload.pass(END);
-        self.announce(&control.overload);
-        let cannot = |what: &'static str| {
-            move |error: io::Error| io::Error::new(error.kind(), format!("cannot write {what}: {error}"))
-        };
-        let of_rows = self.rows_to.finish().map_err(cannot("the rows"));
-        self.totals.post(&self.close_latency, self.saver.as_ref(), self.alerting.finish(), control);
-        self.saver.map_or(Ok(()), PacketWriter::finish).map_err(cannot("the packets of -w")).and(of_rows)
+    /// Ends any open overload, waits until everything in the queues has been written, and publishes the final counters.
+    ///
+    /// If both the `-w` file and the rows have failed, the error of the `-w` file is returned.
+    pub(super) fn finish(mut self, overload: &OverloadEvents, metrics: &MetricsRegistry) -> io::Result<()> {
+        overload.pass(END);
+        self.report_overload(overload);
+        let rows_result = self.text_queue.finish().map_err(|error| write_error("the rows", error));
+        self.counters.publish(&self.close_latency, self.packet_writer.as_ref(), self.alerting.finish(), metrics);
+        if let Some(packet_writer) = self.packet_writer {
+            packet_writer.finish().map_err(|error| write_error("the -w file", error))?;
+        }
+        rows_result
     }
 }
 
-impl Totals {
-    fn post(&self, close_latency: &Latencies, saver: Option<&PacketWriter>, report: Report, control: &RunContext) {
-        control.metrics.post_output(|stats| {
-            let rows = &mut stats.rows;
-            (rows.total, rows.estimated, rows.lower_bound) =
-                (self.rows.values().sum(), self.estimated_rows, self.lower_bound_rows);
-            rows.unprinted = self.unprinted_rows + self.unwritten.load(SeqCst);
-            (rows.saved, rows.unsaved) = saver.map_or((0, 0), |saver| (saver.saved, saver.unsaved));
-            self.rows.iter().for_each(|(name, rows)| stats.queries.entry(name.clone()).or_default().rows = *rows);
-            ((stats.alerts, stats.syslog, stats.actions), stats.close_latency) = (report, close_latency.clone());
+/// The row counters of a run, over all its plans.
+#[derive(Default)]
+struct OutputCounters {
+    rows_by_query: BTreeMap<String, u64>,
+    estimated_rows: u64,
+    lower_bound_rows: u64,
+    /// The rows that did not fit in the queue, because the reader or the disk was too slow.
+    dropped_rows: u64,
+    /// The rows that could not be written to the `--output` file, as when the disk is full. The `rows` thread counts
+    /// them.
+    unwritten_rows: Arc<AtomicU64>,
+}
+
+impl OutputCounters {
+    /// Writes these counters and the other statistics of the output thread to `metrics`.
+    fn publish(
+        &self,
+        close_latency: &LatencyHistogram,
+        packet_writer: Option<&PacketWriter>,
+        dispatch: DispatchStats,
+        metrics: &MetricsRegistry,
+    ) {
+        metrics.publish_output(|stats| {
+            stats.rows.total = self.rows_by_query.values().sum();
+            stats.rows.estimated = self.estimated_rows;
+            stats.rows.lower_bound = self.lower_bound_rows;
+            stats.rows.unprinted = self.dropped_rows + self.unwritten_rows.load(SeqCst);
+            stats.rows.saved = packet_writer.map_or(0, |writer| writer.saved);
+            stats.rows.unsaved = packet_writer.map_or(0, |writer| writer.unsaved);
+            for (name, &rows) in &self.rows_by_query {
+                stats.queries.entry(name.clone()).or_default().rows = rows;
+            }
+            stats.alerts = dispatch.alerts;
+            stats.syslog = dispatch.syslog;
+            stats.actions = dispatch.actions;
+            stats.close_latency = close_latency.clone();
         });
     }
+}
+
+fn queue_capacity(when_full: WhenFull) -> usize {
+    if when_full == WhenFull::Wait { BLOCKING_QUEUE_CAPACITY } else { DROPPING_QUEUE_CAPACITY }
+}
+
+/// Starts the `saver` thread, which writes the `-w` file. A write error stops the run.
+fn start_packet_writer(mut file: File, when_full: WhenFull, handle: Arc<RunHandle>) -> io::Result<PacketWriter> {
+    let write_buffers = move |mut buffers: Items<Vec<u8>>| {
+        buffers.try_for_each(|buffer| file.write_all(&buffer)).inspect_err(|_| handle.request_stop())
+    };
+    SinkQueue::start("saver", queue_capacity(when_full), when_full, write_buffers).map(PacketWriter::new)
+}
+
+/// Starts the `rows` thread, which writes the formatted rows to `file`, or to standard output if there is no file.
+///
+/// An error on standard output stops the run. A file counts the rows that it cannot write, and the run continues.
+fn start_text_writer(
+    file: Option<LogFile>,
+    when_full: WhenFull,
+    progress_bar: ProgressBar,
+    handle: Arc<RunHandle>,
+) -> io::Result<TextQueue> {
+    SinkQueue::start("rows", queue_capacity(when_full), when_full, move |buffers: Items<String>| match file {
+        Some(mut file) => {
+            for text in buffers {
+                file.write(&text);
+            }
+            Ok(())
+        }
+        None => write_to_stdout(buffers, &progress_bar, &handle),
+    })
+}
+
+fn write_to_stdout(mut buffers: Items<String>, progress_bar: &ProgressBar, handle: &RunHandle) -> io::Result<()> {
+    let mut stdout = io::stdout();
+    let mut write = |text: String| stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+    // A visible bar is removed from the terminal during each write. `suspend` holds the bar's lock for as long as the
+    // write blocks, so it is not used for a hidden bar.
+    let result = buffers
+        .try_for_each(|text| if progress_bar.is_hidden() { write(text) } else { progress_bar.suspend(|| write(text)) });
+    result.inspect_err(|_| handle.request_stop())
+}
+
+/// Adds the destination to the message of a write error, and keeps the error's kind.
+fn write_error(destination: &str, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot write {destination}: {error}"))
 }

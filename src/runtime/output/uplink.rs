@@ -1,13 +1,21 @@
-//! Where a sensor's rows go in place of the sinks.
+//! The interface through which a sensor ships its rows to the aggregators.
 
 use crate::exec::Watermark;
 use crate::types::{Batch, Loss};
 
+/// Receives the rows, losses and watermarks of a sensor, in place of the local sinks.
 pub trait Uplink: Send {
-    fn take(&mut self, edge: usize, batch: &Batch);
+    /// Ships a batch of rows on one of the plan's edges.
+    // @rename take ship_batch
+    fn take(&mut self, edge_index: usize, batch: &Batch);
 
-    fn lose(&mut self, edge: usize, loss: Loss);
+    /// Records a loss that affects the rows of one edge.
+    // @rename lose record_loss
+    fn lose(&mut self, edge_index: usize, loss: Loss);
 
-    /// All before the mark has been given. It is called again now and then, even with the same one.
-    fn reach(&mut self, mark: Watermark);
+    /// Reports that all rows and losses before `watermark` have been passed on.
+    ///
+    /// The merger calls this periodically, even if the watermark has not changed.
+    // @rename reach advance_watermark
+    fn reach(&mut self, watermark: Watermark);
 }

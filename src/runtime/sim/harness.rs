@@ -88,7 +88,7 @@ pub fn dissect(plan: &Plan, frame_list: &[Frame], buffer: &[u8]) {
     let mut worker_batches = [WorkerBatch::default()];
     decoder.decode(&burst, &mut worker_batches, &mut WorkerCounters::default());
 
-    for (_, batch, _) in &worker_batches[0].batches {
+    for batch in worker_batches[0].batches.iter().map(|decoded| &decoded.batch) {
         // The columns that the plan does not read are empty.
         for column in batch.columns.iter().filter(|column| column.len() > 0) {
             assert_eq!(column.len(), batch.len);

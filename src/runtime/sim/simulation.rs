@@ -166,7 +166,7 @@ fn open_sinks(directory: &Path, run: &Arc<RunContext>) -> Sinks {
     let rows = open_file(ROWS_FILE);
     let events = open_file(EVENTS_FILE);
     let alerts =
-        AlertDispatcher::new(AlertTracker::default(), (syslog, ActionMode::Off), None, events, WhenFull::Wait).unwrap();
+        AlertDispatcher::new(AlertTracker::default(), syslog, ActionMode::Off, None, events, WhenFull::Wait).unwrap();
     Sinks::new(OutputFormat::JsonLines, alerts, rows, None, WhenFull::Wait, run.clone()).unwrap()
 }
 

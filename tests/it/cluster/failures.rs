@@ -167,7 +167,7 @@ fn broker_outage_does_not_cause_a_seal() {
     wait_until("the grace period to start", || nats.count("outage", "probe") > 0);
     nats.stop();
     feed_more(&mut sensors[1], &packets_during(15..35));
-    sensors[1].stderr.wait_for("trying on");
+    sensors[1].stderr.wait_for("; retrying");
     // The outage outlasts the grace period, and the frozen sensor reconnects last. If the grace period kept running
     // during the outage, the aggregators would write a seal before the sensor could send its frames.
     sensors[1].process.signal("STOP");

@@ -59,5 +59,5 @@ fn tshark_reads_times_lengths_and_interfaces_from_mixed_link_types() {
 #[cfg(target_os = "linux")]
 fn full_disk_fails_the_run() {
     let output = Folder::with("in", pcap(&planted())).start("query -r in -w /dev/full", &[DNS_QUERY]).finish();
-    assert!(output.code == Some(1) && output.stderr.contains("cannot write the packets of -w"), "{}", output.stderr);
+    assert!(output.code == Some(1) && output.stderr.contains("cannot write the -w file"), "{}", output.stderr);
 }

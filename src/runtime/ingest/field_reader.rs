@@ -1,0 +1,59 @@
+//! Fills the columns of a batch from the frames of a burst.
+//!
+//! Most fields come from a frame's bytes, and [`field::read`] reads them. This file adds the four fields that depend on
+//! the frame's context: the sample hash, the arrival watermark, the sensor's name and the ordinal.
+
+use super::burst::Burst;
+use crate::packet::schema::field;
+use crate::runtime::settings::Settings;
+use crate::types::{Batch, ScalarRef, Type, hash};
+
+/// Reads the fields of frames into columns.
+pub struct FieldReader {
+    /// A live packet has no position in a single input, so its time serves as its ordinal.
+    is_live: bool,
+    /// The initial state of the sample hash. It differs from that of the partitioning hash.
+    pub sample_hash_start: u64,
+    /// The arrival watermark of each frame of the current burst. This is empty if nothing needs them for this burst.
+    pub arrival_watermarks: Vec<i64>,
+}
+
+impl FieldReader {
+    pub fn new(settings: &Settings, is_live: bool) -> FieldReader {
+        FieldReader { is_live, sample_hash_start: hash::start(!settings.seed), arrival_watermarks: Vec::new() }
+    }
+
+    /// Fills the column of the field `field_index` with one value for each frame in `rows`.
+    pub fn read(&self, burst: &Burst, field_index: usize, rows: &[u32], batch: &mut Batch) {
+        let column = &mut batch.columns[field_index];
+        match field_index {
+            field::DRAW => {
+                let hash_start = self.sample_hash_start;
+                column.words.extend(rows.iter().map(|&row| sample_hash(burst, hash_start, row) as i64));
+            }
+            field::HORIZON => {
+                let arrival_watermarks = &self.arrival_watermarks[..];
+                column.words.extend(rows.iter().map(|&row| arrival_watermarks[row as usize]));
+            }
+            field::SENSOR => {
+                let name = burst.sensor.map_or(ScalarRef::Null, |name| ScalarRef::Long(name.as_bytes()));
+                column.repeat(Type::String, name, rows.len());
+            }
+            field::ORDINAL if !burst.found.ordinals.is_empty() => {
+                column.words.extend(rows.iter().map(|&row| burst.found.ordinals[row as usize]));
+            }
+            field::ORDINAL if self.is_live => {
+                column.words.extend(rows.iter().map(|&row| burst.frames.list[row as usize].time));
+            }
+            field::ORDINAL => column.words.extend(rows.iter().map(|&row| burst.first_number as i64 + i64::from(row))),
+            _ => field::read(field_index, &burst.frames, rows, column),
+        }
+    }
+}
+
+/// Returns the sample hash of a frame. The hash depends on the frame's packet number, and not on its contents.
+#[inline(always)]
+pub fn sample_hash(burst: &Burst, hash_start: u64, row: u32) -> u64 {
+    let packet_number = burst.first_number + u64::from(row);
+    hash::finish(hash::stir(hash::stir(hash_start, packet_number), hash_start))
+}
