@@ -145,8 +145,8 @@ fn bind_join_conditions(binder: &mut Binder) -> Result<Vec<Expr>, Diagnostic> {
     if let Some(on) = &syntax.on {
         conditions.extend(binder.bind_condition(on, Clause::Where)?.conjuncts());
     }
-    if let (Some((time_column, look_back)), [left, right]) = (&syntax.range, inputs) {
-        conditions.extend(bind_filter_join_range(binder, [left, right], time_column, look_back)?);
+    if let (Some(range), [left, right]) = (&syntax.range, inputs) {
+        conditions.extend(bind_filter_join_range(binder, [left, right], &range.time_column, &range.look_back)?);
     }
     Ok(conditions)
 }
@@ -283,8 +283,8 @@ fn bind_select_item(binder: &mut Binder, item: &SelectItem, sources: &[SourceTex
             let expr = binder.bind(expr, Clause::Select)?;
             binder.scope.select_aliases.push(NamedExpr { name, expr });
         }
-        SelectItem::All { input, span } => {
-            for column in binder.scope.visible_columns(input.as_ref())? {
+        SelectItem::All { qualifier, span } => {
+            for column in binder.scope.visible_columns(qualifier.as_ref())? {
                 let name = Name { text: column.schema.name.clone(), span: *span };
                 binder.record_column_use(&column.expr, &name, Clause::Select);
                 binder.scope.select_aliases.push(NamedExpr { name: name.text, expr: column.expr });

@@ -25,7 +25,7 @@ pub struct Binder<'a> {
     pub scope: ColumnScope<'a>,
     bind_call: BindCallFn,
     /// The definitions in the WINDOW clause.
-    pub named_windows: &'a [(Name, ast::Over)],
+    pub named_windows: &'a [ast::NamedWindow],
     /// Whether the current expression is inside `running(...)`.
     pub is_in_running: bool,
     /// Whether the current expression is part of a call with OVER.
@@ -81,7 +81,7 @@ impl<'a> Binder<'a> {
         let result = match &expr.kind {
             ExprKind::Literal(value) => Ok(Expr::constant(value.clone())),
             ExprKind::Param(name) => self.scope.globals.params.get(name).map(Expr::constant),
-            ExprKind::Column { input, name } => self.bind_name(input.as_ref(), name, clause),
+            ExprKind::Column { qualifier, name } => self.bind_name(qualifier.as_ref(), name, clause),
             ExprKind::Star => Err(Diagnostic::at(span, "`*` is allowed as an argument only in `count(*)`")),
             ExprKind::Call(call) => (self.bind_call)(self, call, span, clause),
             ExprKind::Cast(operand, ty) => {
@@ -110,11 +110,11 @@ impl<'a> Binder<'a> {
             }
             ExprKind::Between(operands) => self.bind_between(operands, span, clause),
             ExprKind::In(subject, members) => self.bind_in(subject, members, clause),
-            ExprKind::Like { parts, ignores_case } => {
-                self.bind_spanned(parts, clause).and_then(|operands| patterns::like(operands, *ignores_case))
+            ExprKind::Like { operands, ignores_case } => {
+                self.bind_spanned(operands, clause).and_then(|operands| patterns::like(operands, *ignores_case))
             }
-            ExprKind::Case { subject, branches, otherwise } => {
-                self.bind_case(subject.as_deref(), branches, otherwise.as_deref(), clause)
+            ExprKind::Case { operand, branches, else_result } => {
+                self.bind_case(operand.as_deref(), branches, else_result.as_deref(), clause)
             }
         };
         let bound = result?;
@@ -244,14 +244,14 @@ impl<'a> Binder<'a> {
     fn bind_case(
         &mut self,
         subject: Option<&ast::Expr>,
-        branches: &[[ast::Expr; 2]],
+        branches: &[ast::CaseWhen],
         otherwise: Option<&ast::Expr>,
         clause: Clause,
     ) -> BindResult {
         let subject = subject.map(|subject| self.bind(subject, clause)).transpose()?;
         let mut conditions = Vec::new();
         let mut values = Vec::new();
-        for [when, then] in branches {
+        for ast::CaseWhen { condition: when, result: then } in branches {
             conditions.push(match &subject {
                 Some(subject) => self.bind_comparison(Comparison::Equal, subject.clone(), when, when.span, clause)?,
                 None => self.bind_condition(when, clause)?,
@@ -276,8 +276,8 @@ impl<'a> Binder<'a> {
                 // A name refers to a table only if it does not resolve to a column or an alias.
                 Err(error) => {
                     let (table_name, column_name) = match &member.kind {
-                        ExprKind::Column { input: Some(table), name } => (table, Some(name)),
-                        ExprKind::Column { input: None, name } => (name, None),
+                        ExprKind::Column { qualifier: Some(table), name } => (table, Some(name)),
+                        ExprKind::Column { qualifier: None, name } => (name, None),
                         _ => return Err(error),
                     };
                     let table = self.scope.globals.tables.find(table_name).ok_or(error)?;

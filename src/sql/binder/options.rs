@@ -52,9 +52,9 @@ impl QueryOptions {
             priority: None,
             early: None,
         };
-        for (option, values) in &query.options {
-            check_option_name(query, option)?;
-            options.set(option, values, globals)?;
+        for option in &query.options {
+            check_option_name(query, &option.name)?;
+            options.set(&option.name, &option.values, globals)?;
         }
         if options.alert.key.is_none() {
             check_nothing_needs_key(query)?;
@@ -122,9 +122,9 @@ fn check_nothing_needs_key(query: &Query) -> Result<(), Diagnostic> {
         Diagnostic::at(span, format!("{subject} can be used only in an ALERT with a key"))
             .help("add the `key` option, as in `ALERT name (key = (destIP)):`")
     };
-    for (option, _) in &query.options {
-        if KEYED_ALERT_OPTIONS.iter().any(|name| option.is(name)) {
-            return Err(error(option.span, &format!("`{}`", option.text)));
+    for option in &query.options {
+        if KEYED_ALERT_OPTIONS.iter().any(|name| option.name.is(name)) {
+            return Err(error(option.name.span, &format!("`{}`", option.name.text)));
         }
     }
     match &query.clearing {
@@ -186,7 +186,7 @@ fn remind_interval_ns(value: &Expr, globals: &Globals) -> Result<i64, Diagnostic
 
 fn name_list(values: &[Expr]) -> Result<Vec<Name>, Diagnostic> {
     let to_name = |value: &Expr| match &value.kind {
-        ExprKind::Column { input: None, name } => Ok(name.clone()),
+        ExprKind::Column { qualifier: None, name } => Ok(name.clone()),
         _ => Err(Diagnostic::at(value.span, "expected a plain name here, not a string or an expression")),
     };
     values.iter().map(to_name).collect()
@@ -203,7 +203,7 @@ fn message_template(value: &Expr, globals: &Globals) -> Result<Name, Diagnostic>
 /// The text of a bare word or a string literal. Any other expression has the empty text, which matches no keyword.
 fn keyword_text(value: &Expr) -> &str {
     match &value.kind {
-        ExprKind::Column { input: None, name } => &name.text,
+        ExprKind::Column { qualifier: None, name } => &name.text,
         ExprKind::Literal(value) => value.text().unwrap_or_default(),
         _ => "",
     }

@@ -89,12 +89,12 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
                     declare_param(&mut globals, name, default.ty, Some(default), &options.params)?;
                 }
                 Statement::TypedParam { name, ty } => declare_param(&mut globals, name, ty, None, &options.params)?,
-                Statement::Table { name, columns, file, default } => {
+                Statement::Table { name, columns, file, default_rows } => {
                     let declaration = TableDeclaration {
                         name: &name,
                         columns: &columns,
                         file: file.as_ref(),
-                        default_rows: default.as_deref(),
+                        default_rows: default_rows.as_deref(),
                     };
                     globals.tables.declare(declaration, &options.tables, sources)?;
                 }

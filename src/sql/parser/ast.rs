@@ -55,7 +55,7 @@ pub enum Statement {
         columns: Vec<Name>,
         file: Option<Name>,
         /// The lines after DEFAULT, joined into the text of a table file.
-        default: Option<String>,
+        default_rows: Option<String>,
     },
     Query(Box<Query>),
 }
@@ -66,12 +66,20 @@ pub struct Query {
     /// `None` for a bare SELECT.
     pub name: Option<Name>,
     pub is_alert: bool,
-    pub options: Vec<(Name, Vec<Expr>)>,
+    pub options: Vec<OptionAssignment>,
     pub select: Select,
     // @rename clearing clear_when
     pub clearing: Option<Clearing>,
     /// The whole statement.
     pub span: Span,
+}
+
+/// `name = value` or `name = (value, ...)`, in the parentheses after the name of a query or an alert.
+#[derive(Clone, Debug)]
+pub struct OptionAssignment {
+    pub name: Name,
+    /// Exactly one value, unless the option takes a list.
+    pub values: Vec<Expr>,
 }
 
 /// The `CLEAR WHEN condition [FOR period]` clause of an alert.
@@ -106,7 +114,7 @@ pub struct Select {
     pub having: Option<Expr>,
     pub closing_when: Option<Expr>,
     // @rename windows named_windows
-    pub windows: Vec<(Name, Over)>,
+    pub windows: Vec<NamedWindow>,
     pub qualify: Option<Expr>,
     pub order_by: Vec<OrderItem>,
     pub limit: Option<Expr>,
@@ -116,7 +124,7 @@ impl Select {
     /// Builds `SELECT * FROM item`.
     pub fn wildcard_from(item: Input) -> Select {
         let span = item.qualifier.span;
-        Select { span, items: vec![SelectItem::All { input: None, span }], from: vec![item], ..Select::default() }
+        Select { span, items: vec![SelectItem::All { qualifier: None, span }], from: vec![item], ..Select::default() }
     }
 
     /// Builds a `SELECT *` from the UNION ALL of `terms`. `merged_on` is empty unless the union is a MERGE.
@@ -143,7 +151,7 @@ pub enum SelectItem {
     /// `*` or `qualifier.*`.
     // @rename All Wildcard
     All {
-        input: Option<Name>,
+        qualifier: Option<Name>,
         span: Span,
     },
     // @rename One Expr
@@ -179,7 +187,7 @@ pub struct Input {
     // @rename filters_first filters_before_join
     pub filters_first: bool,
     // @rename range filter_join_range
-    pub range: Option<(Name, Expr)>,
+    pub range: Option<FilterJoinRange>,
 }
 
 impl Input {
@@ -196,6 +204,14 @@ impl Input {
             range: None,
         }
     }
+}
+
+/// The arguments of Gigascope's `FILTER_JOIN(time_column, look_back)`.
+#[derive(Clone, Debug)]
+pub struct FilterJoinRange {
+    pub time_column: Name,
+    /// How much older than the left row a matching right row can be, in the units of the time column.
+    pub look_back: Expr,
 }
 
 /// The source of the rows of an entry of FROM.
@@ -276,6 +292,13 @@ impl Call {
     }
 }
 
+/// `name AS (window)` in the WINDOW clause.
+#[derive(Clone, Debug)]
+pub struct NamedWindow {
+    pub name: Name,
+    pub window: Over,
+}
+
 /// The window after OVER, or in the WINDOW clause.
 #[derive(Clone, Debug, Default)]
 // @rename Over WindowSpec
@@ -294,7 +317,8 @@ pub struct Over {
 pub struct Frame {
     /// True for RANGE, and false for ROWS.
     pub is_range: bool,
-    pub bounds: [Bound; 2],
+    pub start_bound: Bound,
+    pub end_bound: Bound,
     pub span: Span,
 }
 
@@ -322,7 +346,7 @@ pub enum ExprKind {
     Param(Name),
     /// `name` or `qualifier.name`. The binder decides whether the name is a column, an alias or a table.
     Column {
-        input: Option<Name>,
+        qualifier: Option<Name>,
         name: Name,
     },
     /// The `*` of `count(*)`.
@@ -332,17 +356,16 @@ pub enum ExprKind {
     Cast(Box<Expr>, Type),
     /// `CASE [operand] WHEN ... THEN ... [ELSE else_result] END`.
     Case {
-        subject: Option<Box<Expr>>,
-        /// The WHEN expression and the THEN expression of each branch.
-        branches: Vec<[Expr; 2]>,
-        otherwise: Option<Box<Expr>>,
+        operand: Option<Box<Expr>>,
+        branches: Vec<CaseWhen>,
+        else_result: Option<Box<Expr>>,
     },
     /// `a || b`.
     Concat(Box<[Expr; 2]>),
     /// LIKE, or ILIKE if `ignores_case`.
     Like {
         /// The string, the pattern and, if there is an ESCAPE clause, the escape character.
-        parts: Vec<Expr>,
+        operands: Vec<Expr>,
         ignores_case: bool,
     },
     /// `a IS NOT DISTINCT FROM b`, which also represents `a IS TRUE` and `a IS FALSE`.
@@ -368,4 +391,12 @@ pub enum ExprKind {
     And(Vec<Expr>),
     /// All the terms of `a OR b OR ...`.
     Or(Vec<Expr>),
+}
+
+/// `WHEN condition THEN result` in a CASE expression.
+#[derive(Clone, Debug)]
+pub struct CaseWhen {
+    /// If the CASE has an operand, this is the value that the operand is compared with.
+    pub condition: Expr,
+    pub result: Expr,
 }

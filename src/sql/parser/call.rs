@@ -1,6 +1,6 @@
 //! Parses function calls, including the modifiers of aggregates and the windows of OVER and the WINDOW clause.
 
-use super::ast::{Bound, Call, Expr, ExprKind, Frame, Name, Over};
+use super::ast::{Bound, Call, Expr, ExprKind, Frame, Name, NamedWindow, Over};
 use super::cursor::{ParseResult, Parser};
 
 impl Parser<'_> {
@@ -64,10 +64,10 @@ impl Parser<'_> {
     }
 
     /// Parses `name AS (window)` in the WINDOW clause.
-    pub fn parse_named_window(&mut self) -> ParseResult<(Name, Over)> {
+    pub fn parse_named_window(&mut self) -> ParseResult<NamedWindow> {
         let name = self.parse_name("a window name")?;
         self.expect("AS")?;
-        Ok((name, self.parse_window_spec()?))
+        Ok(NamedWindow { name, window: self.parse_window_spec()? })
     }
 
     /// Parses `([base_window] [PARTITION BY ...] [ORDER BY ...] [frame])`.
@@ -97,7 +97,7 @@ impl Parser<'_> {
         } else {
             Bound::Current
         };
-        Ok(Some(Frame { is_range, bounds: [start_bound, end_bound], span: self.span_since(keyword_span) }))
+        Ok(Some(Frame { is_range, start_bound, end_bound, span: self.span_since(keyword_span) }))
     }
 
     /// Parses `CURRENT ROW`, or a distance or UNBOUNDED followed by PRECEDING or FOLLOWING.

@@ -220,11 +220,11 @@ impl Parser<'_> {
     fn parse_like(&mut self, left: Expr) -> ParseResult<ExprKind> {
         let ignores_case = self.peek_is("ILIKE");
         self.advance();
-        let mut parts = vec![left, self.parse_comparison_operand()?];
+        let mut operands = vec![left, self.parse_comparison_operand()?];
         if self.consume("ESCAPE") {
-            parts.push(self.parse_prefix()?);
+            operands.push(self.parse_prefix()?);
         }
-        Ok(ExprKind::Like { parts, ignores_case })
+        Ok(ExprKind::Like { operands, ignores_case })
     }
 
     /// Parses a prefix operator with its operand, an expression in parentheses, or a primary expression.
@@ -285,11 +285,11 @@ impl Parser<'_> {
 
         let name = self.parse_name("an expression")?;
         if self.consume(".") {
-            Ok(ExprKind::Column { input: Some(name), name: self.parse_name_or_keyword("a column name")? })
+            Ok(ExprKind::Column { qualifier: Some(name), name: self.parse_name_or_keyword("a column name")? })
         } else if self.peek_is_any(&["(", "["]) {
             self.parse_function_call(name)
         } else {
-            Ok(ExprKind::Column { input: None, name })
+            Ok(ExprKind::Column { qualifier: None, name })
         }
     }
 }

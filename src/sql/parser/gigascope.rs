@@ -9,7 +9,7 @@
 //! | `HEX'7f'`, `IP_VAL'10.0.0.1'` | `0x7f`, `10.0.0.1` |
 //! | `#name` | The value of `name` in the DEFINE block, as a string |
 
-use super::ast::{Expr, ExprKind, JoinKind, Name, Select, Statement};
+use super::ast::{ExprKind, FilterJoinRange, JoinKind, Name, Select, Statement};
 use super::cursor::{Definition, ParseResult, Parser};
 use super::diagnostic::Diagnostic;
 use super::lexer::TokenKind;
@@ -126,13 +126,13 @@ impl Parser<'_> {
     }
 
     /// Parses `(time_column, look_back)` after FILTER_JOIN.
-    fn parse_filter_join_range(&mut self) -> ParseResult<(Name, Expr)> {
+    fn parse_filter_join_range(&mut self) -> ParseResult<FilterJoinRange> {
         self.expect("(")?;
         let time_column = self.parse_time_column()?;
         self.expect(",")?;
         let look_back = self.parse_expr()?;
         self.expect(")")?;
-        Ok((time_column, look_back))
+        Ok(FilterJoinRange { time_column, look_back })
     }
 
     /// Parses `#name`, `HEX'7f'`, `LHEX'7f'`, `IP_VAL'10.0.0.1'` or `IPV6_VAL'::1'`.

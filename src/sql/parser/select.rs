@@ -133,7 +133,7 @@ impl Parser<'_> {
             self.expect(".")?;
         }
         if self.consume("*") {
-            return Ok(SelectItem::All { input: qualifier, span: self.span_since(start) });
+            return Ok(SelectItem::All { qualifier, span: self.span_since(start) });
         }
         self.parse_expr_with_alias().map(SelectItem::One)
     }

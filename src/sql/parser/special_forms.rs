@@ -1,6 +1,6 @@
 //! Parses the expressions that start with a keyword (CASE, CAST, EXTRACT, TIMESTAMP and INTERVAL), and type names.
 
-use super::ast::{Call, Expr, ExprKind, Name};
+use super::ast::{Call, CaseWhen, Expr, ExprKind, Name};
 use super::cursor::{ParseResult, Parser};
 use super::diagnostic::Diagnostic;
 use super::lexer::TokenKind;
@@ -94,11 +94,11 @@ impl Parser<'_> {
             let condition = self.parse_expr()?;
             self.expect("THEN")?;
             let result = self.parse_expr()?;
-            branches.push([condition, result]);
+            branches.push(CaseWhen { condition, result });
         }
         let else_result = self.parse_optional_clause("ELSE")?.map(Box::new);
         self.expect("END")?;
-        Ok(ExprKind::Case { subject: operand, branches, otherwise: else_result })
+        Ok(ExprKind::Case { operand, branches, else_result })
     }
 
     /// Parses `value AS type)` after `CAST(`. TRY_CAST is the same, because every cast returns NULL on failure.

@@ -1,6 +1,6 @@
 //! Parses the statements of a file: PARAM, TABLE, QUERY, ALERT and a bare SELECT.
 
-use super::ast::{Clearing, Expr, ExprKind, Name, Query, Select, Statement};
+use super::ast::{Clearing, Expr, ExprKind, Name, OptionAssignment, Query, Select, Statement};
 use super::cursor::{ParseResult, Parser};
 use super::diagnostic::Diagnostic;
 use crate::types::Value;
@@ -64,7 +64,7 @@ impl Parser<'_> {
             let lines = self.parse_comma_separated(|parser| parser.parse_string("a table row in single quotes"))?;
             default_rows = Some(lines.into_iter().map(|line| line.text + "\n").collect());
         }
-        Ok(Statement::Table { name, columns, file, default: default_rows })
+        Ok(Statement::Table { name, columns, file, default_rows })
     }
 
     /// Parses `QUERY name [(options)]: query`, or the same with ALERT.
@@ -96,7 +96,7 @@ impl Parser<'_> {
     }
 
     /// Parses `name = value` or `name = (value, ...)`.
-    fn parse_option(&mut self) -> ParseResult<(Name, Vec<Expr>)> {
+    fn parse_option(&mut self) -> ParseResult<OptionAssignment> {
         let name = self.parse_name_or_keyword("an option name")?;
         self.expect("=")?;
         let is_list = LIST_OPTIONS.iter().any(|option| name.is(option)) && self.peek_is("(");
@@ -107,7 +107,7 @@ impl Parser<'_> {
         } else {
             self.parse_parenthesised_list(Self::parse_expr)?
         };
-        Ok((name, values))
+        Ok(OptionAssignment { name, values })
     }
 
     /// Parses `CLEAR WHEN condition [FOR period]` after the query `select`.

@@ -3,12 +3,18 @@
 use super::function::ScalarFunction;
 use super::{address, numeric, sketches, text, time};
 
-/// The functions, grouped by their heading in `wireql fields`.
+/// Scalar functions that `wireql fields` lists under the same heading.
+pub struct ScalarGroup {
+    pub heading: &'static str,
+    pub functions: &'static [ScalarFunction],
+}
+
+/// Every overload of every function. The overloads of one function are in the order in which the binder tries them.
 // @rename SCALARS SCALAR_GROUPS
-pub static SCALARS: [(&str, &[ScalarFunction]); 5] = [
-    ("Numbers", numeric::FUNCTIONS),
-    ("Strings", text::FUNCTIONS),
-    ("Times", time::FUNCTIONS),
-    ("Addresses", address::FUNCTIONS),
-    ("Sketches", sketches::FUNCTIONS),
+pub static SCALARS: [ScalarGroup; 5] = [
+    ScalarGroup { heading: "Numbers", functions: numeric::FUNCTIONS },
+    ScalarGroup { heading: "Strings", functions: text::FUNCTIONS },
+    ScalarGroup { heading: "Times", functions: time::FUNCTIONS },
+    ScalarGroup { heading: "Addresses", functions: address::FUNCTIONS },
+    ScalarGroup { heading: "Sketches", functions: sketches::FUNCTIONS },
 ];

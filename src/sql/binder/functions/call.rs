@@ -266,12 +266,11 @@ impl<'c, 'a: 'c> CallBinder<'c, 'a> {
         let mut chain: Vec<&ast::Over> = self.syntax.over.iter().collect();
         let mut candidates = self.binder.named_windows;
         while let Some(base) = chain.last().and_then(|over| over.base.as_ref()) {
-            let Some(index) = candidates.iter().rposition(|(name, _)| base.is(&name.text)) else {
+            let Some(index) = candidates.iter().rposition(|candidate| base.is(&candidate.name.text)) else {
                 return Err(Diagnostic::at(base.span, format!("no window is named `{}`", base.text))
                     .help(format!("define it with `WINDOW {} AS (...)`, before any window that uses it", base.text)));
             };
-            let (_, definition) = &candidates[index];
-            chain.push(definition);
+            chain.push(&candidates[index].window);
             // A named window can be based only on an earlier window, so the chain cannot loop.
             candidates = &candidates[..index];
         }
@@ -311,11 +310,11 @@ impl<'c, 'a: 'c> CallBinder<'c, 'a> {
             ast::Bound::Following(Some(expr)) => self.frame_distance(frame, expr, &order_by),
             ast::Bound::Preceding(None) | ast::Bound::Following(None) => Err(reversed_error()),
         };
-        let start = match &frame.bounds[0] {
+        let start = match &frame.start_bound {
             ast::Bound::Preceding(None) => None,
             bound => Some(offset_of(bound)?),
         };
-        let end = match &frame.bounds[1] {
+        let end = match &frame.end_bound {
             ast::Bound::Following(None) => None,
             bound => Some(offset_of(bound)?),
         };

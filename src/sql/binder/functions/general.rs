@@ -247,7 +247,7 @@ fn bind_date_part(call: &mut CallBinder) -> BindResult {
     }
     let overloads: Vec<&ScalarFunction> = SCALARS
         .iter()
-        .flat_map(|&(_, scalars)| scalars)
+        .flat_map(|group| group.functions)
         .filter(|scalar| scalar.takes == [Type::Timestamp] && scalar.names.contains(&part.as_str()))
         .collect();
     if overloads.is_empty() {

@@ -59,10 +59,15 @@ pub fn functions() -> Vec<FunctionDoc> {
             docs.push(FunctionDoc { heading: group.heading, names, usage, doc });
         }
     }
-    for &(heading, scalars) in &SCALARS {
+    for group in &SCALARS {
         // Only the first overload of a scalar function is documented.
-        for scalar in scalars.iter().filter(|scalar| !scalar.doc.is_empty()) {
-            docs.push(FunctionDoc { heading, names: scalar.names, usage: scalar.usage, doc: scalar.doc });
+        for scalar in group.functions.iter().filter(|scalar| !scalar.doc.is_empty()) {
+            docs.push(FunctionDoc {
+                heading: group.heading,
+                names: scalar.names,
+                usage: scalar.usage,
+                doc: scalar.doc,
+            });
         }
     }
     docs.sort_by_key(|doc| GROUPS.iter().position(|group| group.heading == doc.heading).unwrap_or(usize::MAX));
@@ -103,7 +108,7 @@ pub fn bind_call(binder: &mut Binder, call: &Call, span: Span, clause: Clause) -
 }
 
 fn scalar_functions() -> impl Iterator<Item = &'static ScalarFunction> {
-    SCALARS.iter().flat_map(|&(_, scalars)| scalars)
+    SCALARS.iter().flat_map(|group| group.functions)
 }
 
 fn bind_function(
