@@ -74,9 +74,8 @@ impl Parser<'_> {
     fn parse_named_input(&mut self) -> ParseResult<Input> {
         // Gigascope also has `[interface_set].stream` and `host.interface.stream`.
         if self.peek_is("[") || (self.peek_nth_is(1, ".") && self.peek_nth_is(3, ".")) {
-            return Err(Diagnostic::at(self.current_span(), "interface sets and hosts are not supported").help(
-                "pass -i for each interface, and write `FROM TCP` to read them all or `FROM eth0.TCP` to read one",
-            ));
+            return Err(Diagnostic::at(self.current_span(), "interface sets and hosts are not supported")
+                .help("pass -i for each interface; `FROM TCP` reads them all, and `FROM eth0.TCP` reads one"));
         }
         let mut name = self.parse_name("a stream or query")?;
         let mut interface = None;

@@ -121,11 +121,9 @@ impl Parser<'_> {
         // ORDER BY and LIMIT are dropped, so that a key does not clear merely because other keys outrank it.
         let mut not_cleared = Select { order_by: Vec::new(), limit: None, ..select.clone() };
         let Some(condition) = raising_condition(&mut not_cleared) else {
-            return Err(Diagnostic::at(
-                span,
-                "CLEAR WHEN needs a condition that raises the alert, but this query has none",
-            )
-            .help("add HAVING or QUALIFY; a query with one input and no GROUP BY can also use WHERE"));
+            let message = "CLEAR WHEN needs a condition that raises the alert, but this query has none";
+            let help = "add HAVING or QUALIFY; a query with one input and no GROUP BY can also use WHERE";
+            return Err(Diagnostic::at(span, message).help(help));
         };
         *condition = is_not_true(clear_condition);
         Ok(Some(Clearing { span, unclear: not_cleared, period: self.parse_optional_clause("FOR")? }))
