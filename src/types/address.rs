@@ -1,15 +1,21 @@
-//! Addresses and prefixes as values.
+//! Converts IP addresses and prefixes to and from values.
 //!
-//! An IPv4 address is a word, and an IPv6 address 16 long bytes. A prefix is its address followed
-//! by one byte of length.
+//! | | IPv4 (an inline word) | IPv6 (bytes) |
+//! |---|---|---|
+//! | Address | The 32 bits of the address | The 16 bytes of the address |
+//! | Prefix | The address shifted left by 8 bits, plus the length | The address, then the length in 1 byte |
+//!
+//! For example, 192.0.2.0/24 is the word `0xc0_00_02_00_18`. The host bits of a prefix are always zero.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::column::Column;
 use super::value::{ScalarRef, Type, Value};
 
 pub const IPV6_BYTES: usize = 16;
+
+/// The number of low bits that hold the length in the word of an IPv4 prefix.
+const PREFIX_LENGTH_BITS: u32 = 8;
 
 pub fn from_ip(address: IpAddr) -> Value {
     match address {
@@ -18,6 +24,17 @@ pub fn from_ip(address: IpAddr) -> Value {
     }
 }
 
+/// Converts a value of the type address to an IP address. Returns `None` for NULL.
+#[inline]
+pub fn to_ip(value: ScalarRef) -> Option<IpAddr> {
+    match value {
+        ScalarRef::Word(word) => Some(Ipv4Addr::from_bits(word as u32).into()),
+        ScalarRef::Long(bytes) => Some((*bytes.first_chunk::<IPV6_BYTES>()?).into()),
+        ScalarRef::Null => None,
+    }
+}
+
+/// Appends an address to a column of addresses. `None` is NULL.
 #[inline]
 pub fn push(address: Option<IpAddr>, out: &mut Column) {
     match address {
@@ -27,90 +44,91 @@ pub fn push(address: Option<IpAddr>, out: &mut Column) {
     }
 }
 
-/// The first and the last of an address, which is just one, or of a prefix.
-pub fn span(ty: Type, cell: ScalarRef) -> Option<(IpAddr, IpAddr)> {
-    match ty {
-        Type::Address => to_ip(cell).map(|own| (own, own)),
-        Type::Prefix => split_prefix(cell).and_then(|(first, length)| bounds(first, length)),
-        _ => None,
-    }
+/// Appends an address to a column of prefixes, as a /32 or a /128.
+pub fn push_as_prefix(address: ScalarRef, out: &mut Column) {
+    let Some(address) = to_ip(address) else { return out.push(ScalarRef::Null) };
+    let full_length = if address.is_ipv4() { 32 } else { 128 };
+    with_prefix(address, full_length, |prefix| out.push(prefix));
 }
 
-/// Reads an address, or a prefix if there is a `/`. A prefix's host bits are cleared.
+/// Parses an address, or a prefix if the text contains a `/`. The host bits of a prefix are cleared.
+///
+/// The length of a prefix may be written as a netmask: `192.0.2.7/24` and `192.0.2.0/255.255.255.0` are the same.
 pub fn parse(text: &str) -> Option<Value> {
     let Some((address, length)) = text.split_once('/') else {
         return text.parse().ok().map(from_ip);
     };
-    // A netmask may stand for the length.
-    let of_mask = || length.parse().map(Ipv4Addr::to_bits).ok().filter(|mask| mask.leading_ones() == mask.count_ones());
-    let length = length.parse().ok().or_else(|| Some(of_mask()?.count_ones() as u8))?;
-    with_prefix(address.parse().ok()?, length, |cell| Value::new(Type::Prefix, cell))
+    let length = length.parse().ok().or_else(|| parse_netmask(length))?;
+    with_prefix(address.parse().ok()?, length, |prefix| Value::new(Type::Prefix, prefix))
 }
 
-/// Passes on the prefix of this length that holds an address, if there is one.
+/// Returns the prefix length that a netmask such as `255.255.255.0` stands for.
+fn parse_netmask(text: &str) -> Option<u8> {
+    let mask = text.parse::<Ipv4Addr>().ok()?.to_bits();
+    let is_contiguous = mask.leading_ones() == mask.count_ones();
+    is_contiguous.then_some(mask.count_ones() as u8)
+}
+
+/// Calls `use_prefix` with the prefix of `length` bits that contains `address`, and returns its result. Returns `None`
+/// if the length is too great for the address family.
+///
+/// The prefix is passed to a closure so that the bytes of an IPv6 prefix can stay on the stack.
 #[inline]
-pub fn with_prefix<T>(address: IpAddr, length: u8, take: impl FnOnce(ScalarRef) -> T) -> Option<T> {
-    Some(match bounds(address, length)?.0 {
-        IpAddr::V4(v4) => take(ScalarRef::Word(i64::from(v4.to_bits()) << 8 | i64::from(length))),
+pub fn with_prefix<T>(address: IpAddr, length: u8, use_prefix: impl FnOnce(ScalarRef) -> T) -> Option<T> {
+    let (network, _) = bounds(address, length)?;
+    Some(match network {
+        IpAddr::V4(v4) => {
+            use_prefix(ScalarRef::Word(i64::from(v4.to_bits()) << PREFIX_LENGTH_BITS | i64::from(length)))
+        }
         IpAddr::V6(v6) => {
             let mut bytes = [length; IPV6_BYTES + 1];
             bytes[..IPV6_BYTES].copy_from_slice(&v6.octets());
-            take(ScalarRef::Long(&bytes))
+            use_prefix(ScalarRef::Long(&bytes))
         }
     })
 }
 
-/// The first and last address of a prefix.
-pub fn range(prefix: ScalarRef) -> Option<(Value, Value)> {
-    let (address, length) = split_prefix(prefix)?;
-    bounds(address, length).map(|(first, last)| (from_ip(first), from_ip(last)))
-}
-
-#[inline]
-pub fn bounds(address: IpAddr, length: u8) -> Option<(IpAddr, IpAddr)> {
-    match address {
-        IpAddr::V4(v4) if length <= 32 => {
-            let host = Ipv4Addr::from_bits(u32::MAX.unbounded_shr(length.into()));
-            Some(((v4 & !host).into(), (v4 | host).into()))
-        }
-        IpAddr::V6(v6) if length <= 128 => {
-            let host = Ipv6Addr::from_bits(u128::MAX.unbounded_shr(length.into()));
-            Some(((v6 & !host).into(), (v6 | host).into()))
-        }
-        _ => None,
-    }
-}
-
-#[inline]
-pub fn to_ip(cell: ScalarRef) -> Option<IpAddr> {
-    match cell {
-        ScalarRef::Word(word) => Some(Ipv4Addr::from_bits(word as u32).into()),
-        ScalarRef::Long(bytes) => Some((*bytes.first_chunk::<IPV6_BYTES>()?).into()),
-        ScalarRef::Null => None,
-    }
-}
-
+/// Splits a value of the type prefix into its network address and its length. Returns `None` for NULL.
 pub fn split_prefix(prefix: ScalarRef) -> Option<(IpAddr, u8)> {
     match prefix {
-        ScalarRef::Word(word) => Some((to_ip(ScalarRef::Word(word >> 8))?, word as u8)),
+        ScalarRef::Word(word) => Some((to_ip(ScalarRef::Word(word >> PREFIX_LENGTH_BITS))?, word as u8)),
         ScalarRef::Long(bytes) => Some((to_ip(prefix)?, *bytes.last()?)),
         ScalarRef::Null => None,
     }
 }
 
-pub fn write(f: &mut fmt::Formatter, ty: Type, cell: ScalarRef) -> fmt::Result {
-    if ty == Type::Prefix {
-        split_prefix(cell).map_or(Ok(()), |(address, length)| write!(f, "{address}/{length}"))
-    } else {
-        to_ip(cell).map_or(Ok(()), |address| write!(f, "{address}"))
+/// Returns the first and the last address of the prefix of `length` bits that contains `address`. Returns `None` if the
+/// length is too great for the address family.
+#[inline]
+// @rename bounds prefix_bounds
+pub fn bounds(address: IpAddr, length: u8) -> Option<(IpAddr, IpAddr)> {
+    match address {
+        IpAddr::V4(v4) if length <= 32 => {
+            let host_mask = Ipv4Addr::from_bits(u32::MAX.unbounded_shr(length.into()));
+            Some(((v4 & !host_mask).into(), (v4 | host_mask).into()))
+        }
+        IpAddr::V6(v6) if length <= 128 => {
+            let host_mask = Ipv6Addr::from_bits(u128::MAX.unbounded_shr(length.into()));
+            Some(((v6 & !host_mask).into(), (v6 | host_mask).into()))
+        }
+        _ => None,
     }
 }
 
-/// Pushes an address as the prefix that holds only it.
-pub fn push_as_prefix(address: ScalarRef, out: &mut Column) {
-    let pushed =
-        to_ip(address).and_then(|ip| with_prefix(ip, if ip.is_ipv4() { 32 } else { 128 }, |cell| out.push(cell)));
-    if pushed.is_none() {
-        out.push(ScalarRef::Null);
+/// Returns the first and the last address of a prefix, as values.
+// @rename range prefix_bounds_as_values
+pub fn range(prefix: ScalarRef) -> Option<(Value, Value)> {
+    let (first, last) = span(Type::Prefix, prefix)?;
+    Some((from_ip(first), from_ip(last)))
+}
+
+/// Returns the first and the last address that a prefix or a single address covers. Returns `None` for NULL and for
+/// other types.
+// @rename span covered_range
+pub fn span(ty: Type, value: ScalarRef) -> Option<(IpAddr, IpAddr)> {
+    match ty {
+        Type::Address => to_ip(value).map(|address| (address, address)),
+        Type::Prefix => split_prefix(value).and_then(|(network, length)| bounds(network, length)),
+        _ => None,
     }
 }

@@ -1,5 +1,8 @@
-//! The arithmetic operators' meaning, shared by constant folding and the batch kernels.
+//! The semantics of GSQL's arithmetic, bitwise and comparison operators.
+//!
+//! Constant folding and the batch kernels both use these definitions, so they always compute the same results.
 
+/// A binary arithmetic or bitwise operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Arithmetic {
     Add,
@@ -12,13 +15,16 @@ pub enum Arithmetic {
     Xor,
     ShiftLeft,
     ShiftRight,
-    /// Towards minus infinity, by a positive divisor. It has no spelling, and makes windows.
+    /// Division by a positive divisor, rounded towards minus infinity. GSQL has no syntax for this operator. The
+    /// planner uses it to compute the window that a time falls in.
     FloorDivide,
 }
 
 impl Arithmetic {
-    /// `None` is NULL: overflow and division by zero never wrap or trap.
+    /// Applies the operator to two integers. Returns `None`, which means NULL, on overflow, on division by zero and for
+    /// a negative shift. The result never wraps around, and the function never panics.
     #[inline(always)]
+    // @rename on_integers apply_to_integers
     pub fn on_integers(self, a: i64, b: i64) -> Option<i64> {
         match self {
             Self::Add => a.checked_add(b),
@@ -26,6 +32,7 @@ impl Arithmetic {
             Self::Multiply => a.checked_mul(b),
             Self::Divide => a.checked_div(b),
             Self::FloorDivide => a.checked_div_euclid(b),
+            // `checked_rem` would reject `i64::MIN % -1`, whose result is 0.
             Self::Remainder => (b != 0).then(|| a.wrapping_rem(b)),
             Self::And => Some(a & b),
             Self::Or => Some(a | b),
@@ -36,8 +43,10 @@ impl Arithmetic {
         }
     }
 
-    /// The bitwise operators give NaN, which is NULL; the type rules keep floats away from them.
+    /// Applies the operator to two floats. The operators that are defined only for integers return NaN, which becomes
+    /// NULL, but the type checker never lets a float reach them.
     #[inline(always)]
+    // @rename on_floats apply_to_floats
     pub fn on_floats(self, a: f64, b: f64) -> f64 {
         match self {
             Self::Add => a + b,
@@ -53,6 +62,7 @@ impl Arithmetic {
         matches!(self, Self::And | Self::Or | Self::Xor | Self::ShiftLeft | Self::ShiftRight)
     }
 
+    /// Returns the operator as it is printed in an expression.
     pub fn symbol(self) -> &'static str {
         match self {
             Self::Add => "+",
@@ -70,6 +80,7 @@ impl Arithmetic {
     }
 }
 
+/// A comparison operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Comparison {
     Equal,
@@ -81,6 +92,7 @@ pub enum Comparison {
 }
 
 impl Comparison {
+    /// Returns whether the comparison of `a` with `b` is true.
     #[inline(always)]
     pub fn holds<T: Ord>(self, a: T, b: T) -> bool {
         match self {
@@ -93,6 +105,7 @@ impl Comparison {
         }
     }
 
+    /// Returns the operator as it is printed in an expression.
     pub fn symbol(self) -> &'static str {
         match self {
             Self::Equal => "=",

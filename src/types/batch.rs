@@ -1,20 +1,27 @@
-//! A batch of rows, held as columns: the unit of all work and of all traffic between threads.
+//! A batch of rows, stored as columns. Operators process batches, and threads exchange them.
+//!
+//! A subset of a batch's rows is passed around as a list of `u32` row indexes, so that a filter does not have to copy
+//! the columns.
 
 use super::column::Column;
 use super::quality::Completeness;
 use super::time::Interval;
 use super::value::Type;
 
+/// Some rows, and the metadata that applies to all of them.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Batch {
+    /// The number of rows. It is stored separately because a batch may have no columns.
     pub len: usize,
     pub columns: Vec<Column>,
-    /// When the rows came to be: the times of its packets, or the closing of its window.
+    /// The event time of the rows. For rows from packets, this covers the packets' timestamps. For the results of a
+    /// window, this is the window's last nanosecond.
     pub times: Interval,
-    /// How many rows each one stands for, under sampling.
+    /// The number of original rows that each row represents. It is N in a sample of 1 in N, and otherwise 1.
     pub weight: u64,
+    // @rename grade completeness
     pub grade: Completeness,
-    /// Its rows are what a combiner gives, and not what it takes.
+    /// Whether the rows have already been pre-aggregated, and so are partial results and not raw input.
     pub is_partial: bool,
 }
 
@@ -32,50 +39,67 @@ impl Default for Batch {
 }
 
 impl Batch {
-    /// Empties the batch and gives it columns of these types, keeping its memory.
+    /// Empties the batch and gives it columns of these types, reusing its buffers. All metadata except `times` returns
+    /// to its default.
     pub fn reset(&mut self, types: impl ExactSizeIterator<Item = Type>) {
         self.columns.resize_with(types.len(), Column::default);
-        self.columns.iter_mut().zip(types).for_each(|(column, ty)| column.reset(ty));
-        (self.len, self.weight, self.grade, self.is_partial) = (0, 1, Completeness::EXACT, false);
+        for (column, ty) in self.columns.iter_mut().zip(types) {
+            column.reset(ty);
+        }
+        self.len = 0;
+        self.weight = 1;
+        self.grade = Completeness::EXACT;
+        self.is_partial = false;
     }
 
-    /// Appends the given rows of `columns`. An empty batch takes on their types.
-    pub fn append(&mut self, columns: &[&Column], rows: &[u32]) {
+    /// Appends the given rows of `sources`. An empty batch is first [reset](Self::reset) to the types of `sources`.
+    pub fn append(&mut self, sources: &[&Column], rows: &[u32]) {
         if self.len == 0 {
-            self.reset(columns.iter().map(|column| column.ty));
+            self.reset(sources.iter().map(|source| source.ty));
         }
-        self.columns.iter_mut().zip(columns).for_each(|(column, source)| column.append(source, rows));
+        for (column, source) in self.columns.iter_mut().zip(sources) {
+            column.append(source, rows);
+        }
         self.len += rows.len();
     }
 
-    /// Replaces the rows with the given rows of `columns`.
-    pub fn gather(&mut self, columns: &[&Column], rows: &[u32]) {
+    /// Resets the batch, and fills it with the given rows of `sources`.
+    pub fn gather(&mut self, sources: &[&Column], rows: &[u32]) {
         self.len = 0;
-        self.append(columns, rows);
+        self.append(sources, rows);
     }
 
+    /// Returns a reference to each column, which is the form in which kernels and operators take their input.
+    // @rename borrowed column_refs
     pub fn borrowed(&self) -> Vec<&Column> {
         self.columns.iter().collect()
     }
 
-    /// The numbers of all its rows.
+    /// Returns the indexes of all rows.
+    // @rename rows all_rows
     pub fn rows(&self) -> Vec<u32> {
         (0..self.len as u32).collect()
     }
 
+    /// Returns the memory that the columns occupy, including their unused capacity.
+    // @rename bytes allocated_bytes
     pub fn bytes(&self) -> usize {
         self.columns.iter().map(|column| size_of::<Column>() + column.bytes()).sum()
     }
 }
 
-/// Keeps the rows that pass. Unlike `retain` it does not branch on the answer, which is often random.
+/// Keeps the row indexes for which `predicate` is true, in their original order.
+///
+/// Unlike [`Vec::retain`], this does not branch on the predicate's result, which is often unpredictable.
 #[inline(always)]
-pub fn keep_if(rows: &mut Vec<u32>, mut passes: impl FnMut(u32) -> bool) {
-    let (list, mut kept) = (&mut rows[..], 0);
-    for at in 0..list.len() {
-        let row = list[at];
-        list[kept] = row;
-        kept += usize::from(passes(row));
+pub fn keep_if(rows: &mut Vec<u32>, mut predicate: impl FnMut(u32) -> bool) {
+    let slice = &mut rows[..];
+    let mut kept = 0;
+    for index in 0..slice.len() {
+        let row = slice[index];
+        // Every row is written. A rejected row does not advance `kept`, so the next row overwrites it.
+        slice[kept] = row;
+        kept += usize::from(predicate(row));
     }
     rows.truncate(kept);
 }

@@ -1,61 +1,79 @@
-//! A column of values of one type.
+//! A column: the values of one field for all the rows of a batch.
+//!
+//! # Layout
+//!
+//! A column has one `i64` *word* for each row. Most values are stored inline, in the word itself. Strings, IPv6
+//! addresses, IPv6 prefixes and sketches are stored in the column's `heap`, and their word is a *heap word* that refers
+//! to them. This is an address column with four rows:
+//!
+//! ```text
+//! row  value        nulls  words                           heap
+//!  0   192.0.2.1    false  0xc000_0201
+//!  1   2001:db8::1  false  (offset 0, length 16)  ------>  20 01 0d b8 ... 00 01
+//!  2   NULL         true   0
+//!  3   2001:db8::2  false  (offset 16, length 16) ------>  20 01 0d b8 ... 00 02
+//! ```
+//!
+//! A heap word has its sign bit set:
+//!
+//! ```text
+//!  63  62                      24 23              0
+//! +---+--------------------------+-----------------+
+//! | 1 |   offset in the heap     | length in bytes |
+//! +---+--------------------------+-----------------+
+//! ```
+//!
+//! The inline values of a type that [may hold bytes](Type::may_hold_bytes) are never negative, so the sign
+//! distinguishes the two cases. In the other types, a negative word is an ordinary value. Several rows may refer to the
+//! same bytes.
+//!
+//! This layout lets a kernel process every row as a plain integer in a vectorised loop, and then correct the few rows
+//! that have a heap word.
+
+use std::ops::Range;
 
 use super::value::{ScalarRef, Type, word_to_float};
 
+/// The width of a heap word's length field.
 const LENGTH_BITS: u32 = 24;
-/// In place of a length, this says that the length is in the word before the bytes.
-const HUGE: usize = (1 << LENGTH_BITS) - 1;
+const LENGTH_MASK: usize = (1 << LENGTH_BITS) - 1;
+/// The length field of a value that is too long for the field. The real length is stored in the heap, in the 8 bytes
+/// before the value.
+const OVERSIZED_LENGTH: usize = LENGTH_MASK;
+const SIGN_BIT: u64 = 1 << 63;
 
+/// The number of words whose signs are collected in one `u64`.
+const BLOCK_LEN: usize = 64;
+
+/// A sequence of values of one type. The module's documentation describes the layout.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Column {
     pub ty: Type,
-    /// One word a row. NULL's word is 0, so sums and filters need not look at `nulls`. In a type
-    /// that may be long, a negative word refers to `heap`.
+    /// One word for each row. The word of a NULL is 0, so sums and filters do not need to read `nulls`.
     pub words: Vec<i64>,
-    /// Empty while no row is NULL.
+    /// Whether each row is NULL. The vector stays empty until a row is NULL, and from then on is as long as `words`.
     pub nulls: Vec<bool>,
+    /// The bytes that the heap words refer to.
     pub heap: Vec<u8>,
 }
 
+// Reading.
 impl Column {
     pub fn new(ty: Type) -> Column {
         Column { ty, ..Column::default() }
-    }
-
-    /// A number's value, whether it is an integer or a float.
-    #[inline]
-    pub fn number(&self, row: usize) -> f64 {
-        if self.ty == Type::Float { word_to_float(self.words[row]) } else { self.words[row] as f64 }
-    }
-
-    /// Its cell, but a whole float as the integer that it equals, so that the two hash alike.
-    #[inline]
-    pub fn cell_by_value(&self, row: usize) -> ScalarRef<'_> {
-        let is_whole =
-            self.ty == Type::Float && !self.is_null(row) && self.number(row) == self.number(row) as i64 as f64;
-        if is_whole && self.number(row) < i64::MAX as f64 {
-            ScalarRef::Word(self.number(row) as i64)
-        } else {
-            self.cell(row)
-        }
-    }
-
-    /// Empties the column and keeps its memory.
-    pub fn reset(&mut self, ty: Type) {
-        self.ty = ty;
-        self.words.clear();
-        self.nulls.clear();
-        self.heap.clear();
     }
 
     pub fn len(&self) -> usize {
         self.words.len()
     }
 
+    /// Returns the size of the column's buffers, including their unused capacity.
+    // @rename bytes allocated_bytes
     pub fn bytes(&self) -> usize {
         self.words.capacity() * size_of::<i64>() + self.nulls.capacity() + self.heap.capacity()
     }
 
+    /// Returns false only if no row is NULL.
     #[inline]
     pub fn has_nulls(&self) -> bool {
         !self.nulls.is_empty()
@@ -63,10 +81,12 @@ impl Column {
 
     #[inline]
     pub fn is_null(&self, row: usize) -> bool {
-        self.nulls.get(row).is_some_and(|&null| null)
+        self.nulls.get(row).is_some_and(|&is_null| is_null)
     }
 
+    /// Returns the value of a row.
     #[inline]
+    // @rename cell scalar
     pub fn cell(&self, row: usize) -> ScalarRef<'_> {
         let word = self.words[row];
         if self.is_null(row) {
@@ -78,125 +98,195 @@ impl Column {
         }
     }
 
-    /// The bytes that a negative word refers to.
+    /// Returns the value of a row in a form in which equal numbers hash alike: a float such as 3.0 becomes the
+    /// integer 3. All other values are returned unchanged.
     #[inline]
+    // @rename cell_by_value canonical_scalar
+    pub fn cell_by_value(&self, row: usize) -> ScalarRef<'_> {
+        if self.ty == Type::Float && !self.is_null(row) {
+            let float = self.number(row);
+            // The cast saturates, so 2^63 passes the first test although it is not an `i64`.
+            if float == float as i64 as f64 && float < i64::MAX as f64 {
+                return ScalarRef::Word(float as i64);
+            }
+        }
+        self.cell(row)
+    }
+
+    /// Returns the value of a row of an integer or float column as a float. A NULL is returned as 0.
+    #[inline]
+    // @rename number f64_at
+    pub fn number(&self, row: usize) -> f64 {
+        if self.ty == Type::Float { word_to_float(self.words[row]) } else { self.words[row] as f64 }
+    }
+
+    /// Calls `visit` with the index of each row that has a heap word.
+    #[inline(always)]
+    // @rename each_long for_each_heap_row
+    pub fn each_long(&self, mut visit: impl FnMut(usize)) {
+        for (block, words) in self.words.chunks(BLOCK_LEN).enumerate().take_while(|_| self.ty.may_be_long()) {
+            let mut negative = sign_bits(words);
+            while negative != 0 {
+                visit(block * BLOCK_LEN + pop_lowest_bit(&mut negative));
+            }
+        }
+    }
+}
+
+// Heap words.
+impl Column {
+    /// Returns the heap word that refers to `length` bytes at `offset` in the heap.
+    #[inline]
+    // @rename long_word heap_word
+    pub fn long_word(offset: usize, length: usize) -> i64 {
+        i64::MIN | (offset << LENGTH_BITS | length) as i64
+    }
+
+    /// Returns the bytes that a heap word refers to.
+    #[inline]
+    // @rename long heap_slice
     pub fn long(&self, word: i64) -> &[u8] {
         let offset = ((word & i64::MAX) >> LENGTH_BITS) as usize;
-        let length = match word as usize & HUGE {
-            HUGE => self.heap[..offset].last_chunk().map_or(0, |length| u64::from_le_bytes(*length) as usize),
+        let length = match word as usize & LENGTH_MASK {
+            OVERSIZED_LENGTH => {
+                self.heap[..offset].last_chunk().map_or(0, |length| u64::from_le_bytes(*length) as usize)
+            }
             length => length,
         };
         &self.heap[offset..offset + length]
     }
 
-    /// The bytes that a word refers to in a heap of values of this length, if it is negative.
+    /// Returns the `N` bytes that a heap word refers to, or `None` if the word is inline.
+    ///
+    /// This is a fast path for values of a known length, such as IPv6 addresses. It ignores the word's length field.
     #[inline(always)]
+    // @rename long_of heap_array
     pub fn long_of<const N: usize>(heap: &[u8], word: i64) -> Option<&[u8; N]> {
-        heap.get(usize::try_from((word as u64 ^ 1 << 63) >> LENGTH_BITS).ok()?..)?.first_chunk()
+        // Flipping the sign bit turns an inline word into an offset beyond any heap, so the bounds check rejects it.
+        let offset = usize::try_from((word as u64 ^ SIGN_BIT) >> LENGTH_BITS).ok()?;
+        heap.get(offset..)?.first_chunk()
     }
 
-    /// The word that refers to `length` bytes at `offset` of the heap.
+    /// Appends `bytes` to `heap`, and returns their heap word.
     #[inline]
-    pub fn long_word(offset: usize, length: usize) -> i64 {
-        i64::MIN | (offset << LENGTH_BITS | length) as i64
-    }
-
-    #[inline]
-    fn store(heap: &mut Vec<u8>, bytes: &[u8]) -> i64 {
-        if bytes.len() >= HUGE {
+    fn store_in_heap(heap: &mut Vec<u8>, bytes: &[u8]) -> i64 {
+        if bytes.len() >= OVERSIZED_LENGTH {
             heap.extend((bytes.len() as u64).to_le_bytes());
         }
-        let word = Self::long_word(heap.len(), bytes.len().min(HUGE));
+        let word = Self::long_word(heap.len(), bytes.len().min(OVERSIZED_LENGTH));
         heap.extend_from_slice(bytes);
         word
     }
 
+    /// Returns the word for a value, after copying the value to the heap if it is not inline.
     #[inline]
-    fn word_for(&mut self, cell: ScalarRef) -> i64 {
-        match cell {
+    fn store(&mut self, value: ScalarRef) -> i64 {
+        match value {
             ScalarRef::Word(word) => word,
-            ScalarRef::Long(bytes) => Self::store(&mut self.heap, bytes),
+            ScalarRef::Long(bytes) => Self::store_in_heap(&mut self.heap, bytes),
             ScalarRef::Null => 0,
         }
     }
+}
+
+// Writing.
+impl Column {
+    /// Removes all rows and sets the type. The buffers keep their capacity.
+    pub fn reset(&mut self, ty: Type) {
+        self.ty = ty;
+        self.words.clear();
+        self.nulls.clear();
+        self.heap.clear();
+    }
 
     #[inline]
-    pub fn push(&mut self, cell: ScalarRef) {
-        if cell == ScalarRef::Null || self.has_nulls() {
+    pub fn push(&mut self, value: ScalarRef) {
+        if value == ScalarRef::Null || self.has_nulls() {
             self.nulls.resize(self.len(), false);
-            self.nulls.push(cell == ScalarRef::Null);
+            self.nulls.push(value == ScalarRef::Null);
         }
-        let word = self.word_for(cell);
+        let word = self.store(value);
         self.words.push(word);
     }
 
-    /// Pushes the last row's value again, with no copy of its bytes.
+    /// Appends the value of the last row again, without copying its bytes. An empty column stays empty.
     #[inline]
+    // @rename push_again repeat_last
     pub fn push_again(&mut self) {
         self.words.extend(self.words.last().copied());
         self.nulls.extend(self.nulls.last().copied());
     }
 
+    /// Overwrites the value of a row. The bytes of the old value stay in the heap until the column is reset.
     #[inline]
-    pub fn set(&mut self, row: usize, cell: ScalarRef) {
-        if cell == ScalarRef::Null || self.has_nulls() {
+    pub fn set(&mut self, row: usize, value: ScalarRef) {
+        if value == ScalarRef::Null || self.has_nulls() {
             self.nulls.resize(self.len(), false);
-            self.nulls[row] = cell == ScalarRef::Null;
+            self.nulls[row] = value == ScalarRef::Null;
         }
-        self.words[row] = self.word_for(cell);
+        self.words[row] = self.store(value);
     }
 
-    /// Visits the rows that have long values. A kernel can thus treat all as words, and then put these few right.
-    #[inline(always)]
-    pub fn each_long(&self, mut visit: impl FnMut(usize)) {
-        for (block, words) in self.words.chunks(64).enumerate().take_while(|_| self.ty.may_be_long()) {
-            let mut negative = signs(words);
-            while negative != 0 {
-                visit(block * 64 + take_bit(&mut negative));
-            }
-        }
-    }
-
-    /// Replaces the content.
+    /// Replaces all rows with the given words. `None` is NULL.
     #[inline(always)]
     pub fn fill(&mut self, ty: Type, values: impl Iterator<Item = Option<i64>> + Clone) {
         self.reset(ty);
         self.extend(values);
     }
 
-    /// The values are read a second time only if the column then has a NULL.
+    /// Appends the given words. `None` is NULL.
+    ///
+    /// If the column then has a NULL, `values` is iterated a second time to fill `nulls`.
     #[inline(always)]
     pub fn extend(&mut self, values: impl Iterator<Item = Option<i64>> + Clone) {
-        let (first, mut any_null) = (self.len(), self.has_nulls());
+        let old_len = self.len();
+        let mut has_nulls = self.has_nulls();
         self.words.extend(values.clone().map(|value| {
-            any_null |= value.is_none();
+            has_nulls |= value.is_none();
             value.unwrap_or(0)
         }));
-        if any_null {
-            self.nulls.resize(first, false);
+        if has_nulls {
+            self.nulls.resize(old_len, false);
             self.nulls.extend(values.map(|value| value.is_none()));
         }
     }
 
-    /// Replaces the content with words, each with whether it is there. It suits a column that often has NULLs.
+    /// Replaces all rows with the given `(word, is_present)` pairs. A row that is not present is NULL.
+    ///
+    /// This makes a single pass without branches, so it suits a column that often has NULLs better than [`Self::fill`].
     #[inline(always)]
     pub fn fill_masked(&mut self, ty: Type, values: impl ExactSizeIterator<Item = (i64, bool)>) {
         self.ty = ty;
         self.heap.clear();
         self.words.resize(values.len(), 0);
         self.nulls.resize(values.len(), false);
-        let mut are_all_there = true;
-        for ((word, null), (value, is_there)) in self.words.iter_mut().zip(&mut self.nulls).zip(values) {
-            (*word, *null) = (value & -i64::from(is_there), !is_there);
-            are_all_there &= is_there;
+        let mut are_all_present = true;
+        for ((word, is_null), (value, is_present)) in self.words.iter_mut().zip(&mut self.nulls).zip(values) {
+            // The mask is all ones for a present value and zero for a NULL.
+            *word = value & -i64::from(is_present);
+            *is_null = !is_present;
+            are_all_present &= is_present;
         }
-        if are_all_there {
+        if are_all_present {
             self.nulls.clear();
         }
     }
 
-    /// Makes it `len` words with no NULL, for the caller to overwrite.
+    /// Replaces all rows with `len` copies of one value.
+    // @rename repeat fill_constant
+    pub fn repeat(&mut self, ty: Type, value: ScalarRef, len: usize) {
+        self.reset(ty);
+        if len > 0 {
+            self.push(value);
+            self.words.resize(len, self.words[0]);
+            self.nulls.resize(if value == ScalarRef::Null { len } else { 0 }, true);
+        }
+    }
+
+    /// Resizes the column to `len` rows without NULLs, and returns their words. The words may hold stale values, so the
+    /// caller must overwrite all of them.
     #[inline(always)]
+    // @rename overwritten resize_for_overwrite
     pub fn overwritten(&mut self, ty: Type, len: usize) -> &mut [i64] {
         self.ty = ty;
         self.nulls.clear();
@@ -205,95 +295,96 @@ impl Column {
         &mut self.words[..len]
     }
 
-    /// Makes NULL every row that is NULL in another column of the same length.
+    /// Sets to NULL every row that is NULL in `other`, which must have the same length.
     #[inline(always)]
+    // @rename take_nulls_of propagate_nulls_from
     pub fn take_nulls_of(&mut self, other: &Column) {
         if other.has_nulls() {
-            let others = &other.nulls[..];
-            // Each loop has items of one width, and so is vectorised well.
+            let other_nulls = &other.nulls[..];
+            // The flags and the words are updated in separate loops, because a loop vectorises best when all the items
+            // that it writes have the same width.
             if self.has_nulls() {
-                self.nulls.iter_mut().zip(others).for_each(|(null, other)| *null |= other);
+                self.nulls.iter_mut().zip(other_nulls).for_each(|(is_null, is_other_null)| *is_null |= is_other_null);
             } else {
-                self.nulls.extend_from_slice(others);
+                self.nulls.extend_from_slice(other_nulls);
             }
-            self.words.iter_mut().zip(others).for_each(|(word, &null)| *word &= i64::from(null) - 1);
+            // The mask is zero for a NULL and all ones otherwise.
+            self.words.iter_mut().zip(other_nulls).for_each(|(word, &is_null)| *word &= i64::from(is_null) - 1);
         }
     }
 
-    /// Replaces the content with `len` copies of one value.
-    pub fn repeat(&mut self, ty: Type, cell: ScalarRef, len: usize) {
-        self.reset(ty);
-        if len > 0 {
-            self.push(cell);
-            self.words.resize(len, self.words[0]);
-            self.nulls.resize(if cell == ScalarRef::Null { len } else { 0 }, true);
-        }
-    }
-
-    /// Appends the given rows of another column of this type.
+    /// Appends the given rows of `source`, which must have the same type.
     pub fn append(&mut self, source: &Column, rows: &[u32]) {
-        let first = self.len();
-        let words = &source.words[..];
-        match consecutive(rows) {
-            Some(run) => self.words.extend_from_slice(&words[run]),
-            None => self.words.extend(rows.iter().map(|&row| words[row as usize])),
+        let old_len = self.len();
+        let source_words = &source.words[..];
+        match as_contiguous_range(rows) {
+            Some(range) => self.words.extend_from_slice(&source_words[range]),
+            None => self.words.extend(rows.iter().map(|&row| source_words[row as usize])),
         }
+
         if source.has_nulls() {
-            self.nulls.resize(first, false);
+            self.nulls.resize(old_len, false);
             self.nulls.extend(rows.iter().map(|&row| source.nulls[row as usize]));
         } else if self.has_nulls() {
             self.nulls.resize(self.len(), false);
         }
+
+        // The copied heap words still refer to the heap of `source`, so their bytes must be copied too.
         if !source.heap.is_empty() {
-            // A join repeats one row for each of its partners, and a sketch in it is large.
-            let mut last = (0, 0);
-            mend_negative(&mut self.words[first..], |_, word| {
-                if word != last.0 {
-                    last = (word, Self::store(&mut self.heap, source.long(word)));
+            // Repeats of a value share one copy. A join repeats a row for each match, and the row may hold a large
+            // sketch.
+            let mut last_source_word = 0;
+            let mut last_new_word = 0;
+            mend_negative(&mut self.words[old_len..], |_, source_word| {
+                if source_word != last_source_word {
+                    last_new_word = Self::store_in_heap(&mut self.heap, source.long(source_word));
+                    last_source_word = source_word;
                 }
-                last.1
+                last_new_word
             });
         }
     }
 }
 
-/// The rows as a range, if each is the one after the last.
-#[inline(always)]
-fn consecutive(rows: &[u32]) -> Option<std::ops::Range<usize>> {
-    let (&first, &last) = rows.first().zip(rows.last())?;
-    let is_run = last.wrapping_sub(first) as usize == rows.len() - 1
-        && rows.iter().zip(first..).fold(true, |all, (&row, expected)| all & (row == expected));
-    is_run.then_some(first as usize..last as usize + 1)
-}
-
-/// A bit for each of up to 64 words, set where it is negative.
-#[inline(always)]
-fn signs(words: &[i64]) -> u64 {
-    let signs =
-        |words: &[i64]| words.iter().enumerate().fold(0u64, |bits, (at, &word)| bits | u64::from(word < 0) << at);
-    // A length that is known lets the loop be unrolled into vector instructions.
-    words.first_chunk::<64>().map_or_else(|| signs(words), |all| signs(all))
-}
-
-/// Clears the lowest bit that is set, and gives its place.
-#[inline(always)]
-fn take_bit(bits: &mut u64) -> usize {
-    let at = bits.trailing_zeros() as usize;
-    *bits &= *bits - 1;
-    at
-}
-
-/// Replaces each negative word, given its place and itself.
+/// Replaces each negative word with `replace(index, word)`.
 ///
-/// Such words are the few long values among many short ones. They are found 64 at a time with no
-/// branch on each, since that branch would be mispredicted.
+/// The negative words are normally a few heap words among many inline values. They are located 64 at a time from a mask
+/// of sign bits, because a branch on each word would often be mispredicted.
 #[inline(always)]
-pub fn mend_negative(words: &mut [i64], mut mend: impl FnMut(usize, i64) -> i64) {
-    for (block, words) in words.chunks_mut(64).enumerate() {
-        let mut negative = signs(words);
+// @rename mend_negative replace_negative_words
+pub fn mend_negative(words: &mut [i64], mut replace: impl FnMut(usize, i64) -> i64) {
+    for (block, words) in words.chunks_mut(BLOCK_LEN).enumerate() {
+        let mut negative = sign_bits(words);
         while negative != 0 {
-            let at = take_bit(&mut negative);
-            words[at] = mend(block * 64 + at, words[at]);
+            let index = pop_lowest_bit(&mut negative);
+            words[index] = replace(block * BLOCK_LEN + index, words[index]);
         }
     }
+}
+
+/// Returns the row indexes as a range if they are consecutive and ascending, such as `[4, 5, 6]`.
+#[inline(always)]
+fn as_contiguous_range(rows: &[u32]) -> Option<Range<usize>> {
+    let (&first, &last) = rows.first().zip(rows.last())?;
+    // Unlike `all`, `fold` has no early exit, and so can be vectorised.
+    let is_contiguous = last.wrapping_sub(first) as usize == rows.len() - 1
+        && rows.iter().zip(first..).fold(true, |all_match, (&row, expected)| all_match & (row == expected));
+    is_contiguous.then_some(first as usize..last as usize + 1)
+}
+
+/// Returns a mask in which bit `i` is set if `words[i]` is negative. There must be at most 64 words.
+#[inline(always)]
+fn sign_bits(words: &[i64]) -> u64 {
+    let collect_signs =
+        |words: &[i64]| words.iter().enumerate().fold(0u64, |bits, (index, &word)| bits | u64::from(word < 0) << index);
+    // A full block has a length that is known at compile time, so its loop is unrolled into vector instructions.
+    words.first_chunk::<BLOCK_LEN>().map_or_else(|| collect_signs(words), |full_block| collect_signs(full_block))
+}
+
+/// Clears the lowest set bit, and returns its position.
+#[inline(always)]
+fn pop_lowest_bit(bits: &mut u64) -> usize {
+    let position = bits.trailing_zeros() as usize;
+    *bits &= *bits - 1;
+    position
 }

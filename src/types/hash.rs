@@ -1,70 +1,90 @@
-//! The portable hash, version 1: the same on every host and in every run for one seed.
+//! The portable hash function, version 1. For a given seed, it returns the same hash on every host and in every run.
 //!
-//! It partitions rows, chooses sampled packets and fingerprints stages. Changing it changes which
-//! packets a budget sheds and where state lives, so a change is a new version.
+//! The hash partitions rows among shards, selects the packets of a sample, and fingerprints stages. Any change to it
+//! changes which packets a budget sheds and which shard owns saved state, and so needs a new version number.
+//!
+//! A hash is computed in three steps:
+//!
+//! 1. [`initial_state`] derives a state from the seed.
+//! 2. [`mix`] and [`mix_bytes`] add data to the state.
+//! 3. [`finish`] or [`bucket`] turns the state into a result.
+//!
+//! [`hash_scalar`] performs the last two steps for a single value, and mixes more thoroughly.
 
 use super::value::ScalarRef;
 
-const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
-const FINISHER: u64 = 0xd6e8_feb8_6659_fd93;
+/// 2^64 divided by the golden ratio.
+const MIX_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
+const FINISH_MULTIPLIER: u64 = 0xd6e8_feb8_6659_fd93;
 
-/// Stirs one word into a running hash.
+/// Returns the state from which hashes with this seed start.
+// @rename start initial_state
+pub fn start(seed: u64) -> u64 {
+    stir(FINISH_MULTIPLIER, seed)
+}
+
+/// Mixes one word into a hash state, by a 128-bit multiplication whose two halves are then combined.
 #[inline(always)]
-pub fn stir(hash: u64, word: u64) -> u64 {
-    let product = u128::from(hash ^ word) * u128::from(MULTIPLIER);
+// @rename stir mix
+pub fn stir(state: u64, word: u64) -> u64 {
+    let product = u128::from(state ^ word) * u128::from(MIX_MULTIPLIER);
     product as u64 ^ (product >> 64) as u64
 }
 
-/// Moves the entropy of a running hash into its high bits, which are the ones to use.
+/// Mixes a byte string into a hash state, eight bytes at a time. Any remaining bytes are mixed in one by one.
+#[inline]
+// @rename stir_bytes mix_bytes
+pub fn stir_bytes(state: u64, bytes: &[u8]) -> u64 {
+    let (words, remainder) = bytes.as_chunks::<8>();
+    let state = words.iter().fold(state, |state, word| stir(state, u64::from_le_bytes(*word)));
+    remainder.iter().fold(state, |state, &byte| stir(state, u64::from(byte) + 1))
+}
+
+/// Turns a hash state into a hash. Only the high bits of the result are well distributed, so use those.
 #[inline(always)]
-pub fn finish(hash: u64) -> u64 {
-    hash.wrapping_mul(FINISHER)
+pub fn finish(state: u64) -> u64 {
+    state.wrapping_mul(FINISH_MULTIPLIER)
 }
 
-#[inline]
-pub fn stir_bytes(hash: u64, bytes: &[u8]) -> u64 {
-    let (words, rest) = bytes.as_chunks::<8>();
-    let hash = words.iter().fold(hash, |hash, word| stir(hash, u64::from_le_bytes(*word)));
-    rest.iter().fold(hash, |hash, &byte| stir(hash, u64::from(byte) + 1))
+/// Maps a hash state uniformly onto `0..bucket_count`.
+#[inline(always)]
+pub fn bucket(state: u64, bucket_count: usize) -> usize {
+    // The high 32 bits are treated as a fraction of 1 and multiplied by the count, which avoids a division.
+    (((finish(state) >> 32) * bucket_count as u64) >> 32) as usize
 }
 
-/// A hash of one value in which every bit is good, as sketches need.
+/// Hashes one value, starting from `state`. All 64 bits of the result are well distributed, as the sketches require.
 #[inline]
-pub fn of_cell(start: u64, cell: ScalarRef) -> u64 {
-    let hash = match cell {
-        ScalarRef::Word(word) => stir(start, word as u64),
-        cell => stir(stir_bytes(!start, cell.bytes()), cell.bytes().len() as u64),
+// @rename of_cell hash_scalar
+pub fn of_cell(state: u64, value: ScalarRef) -> u64 {
+    let mixed = match value {
+        ScalarRef::Word(word) => stir(state, word as u64),
+        // NULL hashes like an empty string.
+        _ => stir(stir_bytes(!state, value.bytes()), value.bytes().len() as u64),
     };
-    stir(stir(hash, start), FINISHER)
+    stir(stir(mixed, state), FINISH_MULTIPLIER)
 }
 
-/// The running hash to start from.
-pub fn start(seed: u64) -> u64 {
-    stir(FINISHER, seed)
-}
-
-/// Maps a running hash evenly onto `0..buckets`.
-#[inline(always)]
-pub fn bucket(hash: u64, buckets: usize) -> usize {
-    (((finish(hash) >> 32) * buckets as u64) >> 32) as usize
+/// Hashes the value at `position` in an alert's key.
+///
+/// A key's hash is the sum of the hashes of the parts that can be traced to packet fields. The alert rule and the
+/// packet matcher both compute that sum, which is how the packets that belong to an alert are found.
+// @rename mark_of_part hash_key_part
+pub fn mark_of_part(position: usize, value: ScalarRef) -> u64 {
+    of_cell(start(position as u64), value)
 }
 
 #[cfg(test)]
 thread_local! {
-    /// Stands for every random one, so that a simulation repeats.
+    /// If set, [`random_seed`] returns this value on this thread, so that a simulation is reproducible.
     pub static FIXED_SEED: std::cell::Cell<Option<u64>> = const { std::cell::Cell::new(None) };
 }
 
-/// A number that no sender can guess.
+/// Returns a seed that the sender of the packets cannot predict.
 pub fn random_seed() -> u64 {
     #[cfg(test)]
     if let Some(seed) = FIXED_SEED.get() {
         return seed;
     }
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)
-}
-
-/// The hash of the part of a key at this place. A mark is the sum of some.
-pub fn mark_of_part(place: usize, cell: ScalarRef) -> u64 {
-    of_cell(start(place as u64), cell)
 }

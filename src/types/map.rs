@@ -1,4 +1,12 @@
 //! The hash map for keys that come from packets.
 
-/// A table whose hash has a key that is random for each process. With no key of its own, it is small enough to be in every group.
-pub type Map<K, V> = std::collections::HashMap<K, V, std::hash::BuildHasherDefault<ahash::AHasher>>;
+use std::collections::HashMap;
+use std::hash::BuildHasherDefault;
+
+/// A hash map whose hash function is seeded randomly once for each process, so that the sender of the packets cannot
+/// choose keys that collide.
+///
+/// Unlike the standard map, it stores no seed of its own. That keeps it small enough to have one in every group of an
+/// aggregation.
+// @rename Map SeededHashMap
+pub type Map<K, V> = HashMap<K, V, BuildHasherDefault<ahash::AHasher>>;

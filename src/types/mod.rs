@@ -1,9 +1,28 @@
-//! Types, values, addresses, columns and batches: the vocabulary of every other layer.
+//! The data model that all other layers share: types, values, columns, batches, time and completeness.
+//!
+//! Rows travel through the engine in a [`Batch`], which holds one [`Column`] for each field. A column stores one `i64`,
+//! called a *word*, for each row, whatever its [`Type`]. A value that does not fit in a word, such as a string, is
+//! stored as bytes that the word refers to. A single value is a [`ScalarRef`] when borrowed and a [`Value`] when owned.
+//!
+//! A batch also carries its [`Completeness`], which records whether sampling or packet loss has affected its rows.
+//!
+//! | Module | Contents |
+//! |---|---|
+//! | `value`, `display` | Types, single values, how each type is represented, and how values are printed |
+//! | `column`, `batch` | Columnar storage |
+//! | [`address`] | IP addresses and prefixes |
+//! | [`time`] | Timestamps, durations, intervals and the special watermarks |
+//! | `quality` | The completeness of rows, and the record of losses from which it is computed |
+//! | [`arithmetic`], `range_test` | The semantics of operators and of range predicates |
+//! | [`hash`], `map` | The portable hash function, and a hash map for keys that come from packets |
+//! | [`simd`] | Processor features for tight loops |
+//! | [`keyword`], `plural` | Parsing of keyword options, and counts in messages |
 
 pub mod address;
 pub mod arithmetic;
 mod batch;
 mod column;
+mod display;
 pub mod hash;
 pub mod keyword;
 mod map;

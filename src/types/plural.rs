@@ -1,6 +1,7 @@
-//! Counts with their noun, for messages.
+//! Formats a count with its noun, for messages.
 
-/// As in `1 packet` and `1,200 packets`.
-pub fn plural(count: u64, thing: &str) -> String {
-    format!("{} {thing}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+/// Returns, for example, `1 packet` or `1,200 packets`. The noun must form its plural with a plain `s`.
+pub fn plural(count: u64, noun: &str) -> String {
+    let suffix = if count == 1 { "" } else { "s" };
+    format!("{} {noun}{suffix}", indicatif::HumanCount(count))
 }

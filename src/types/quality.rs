@@ -1,18 +1,29 @@
-//! How complete a row is, and the record of when packets were shed or lost.
+//! How complete result rows are, and the record of sampling and loss from which that is computed.
+//!
+//! When packets are sampled or lost, a [`Loss`] records the affected interval of event time. Each stage keeps its
+//! losses in a [`Losses`]. When a window closes, the window's rows get the worst [`Completeness`] of the losses that
+//! overlap it.
+//!
+//! The types of this module are stored in the cluster log, both as JSON and as postcard. The serialised names and the
+//! order of their fields and variants must therefore not change.
 
-use super::time::{END, Interval};
+use std::cmp::Reverse;
 
-/// Ordered from best to worst.
+use super::time::{CLOCK_STEPPED_BACK, Interval};
+
+/// How far a row's values can be trusted. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Quality {
+    /// No input was sampled or lost.
     Exact,
-    /// Packets were sampled, and counts and sums are scaled to match; or light keys were given up.
+    /// Either packets were sampled, and counts and sums are scaled up to compensate, or the lightest keys were evicted.
     Estimated,
-    /// Packets were lost in a way that no scaling corrects.
+    /// Packets were lost in a way that scaling cannot correct.
     LowerBound,
 }
 
 impl Quality {
+    /// Returns the name that appears in the output.
     pub fn name(self) -> &'static str {
         match self {
             Quality::Exact => "exact",
@@ -22,15 +33,18 @@ impl Quality {
     }
 }
 
-/// What has been done to some rows' input. Of two grades, the worse in each respect holds.
+/// How sampling and loss have affected the input from which some rows were computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Completeness {
     pub quality: Quality,
-    /// One packet in so many was kept, at the worst moment.
+    /// The N of the heaviest 1-in-N sampling that was applied, whether by packet or by key. It is 1 without sampling.
     pub one_in: u32,
-    /// Likewise of the keys, all of whose packets were then kept.
+    /// The N of the heaviest 1-in-N sampling by key. Such a sample keeps all the packets of the keys that it selects.
     pub keys_one_in: u32,
-    /// Rows were left out on purpose and not by that hash, so a missing one means nothing.
+    /// Whether rows were deliberately dropped by something other than the hash of their key, such as sampling by packet
+    /// or eviction. The absence of a row then proves nothing.
+    #[serde(rename = "hides_rows")]
+    // @rename hides_rows may_omit_rows
     pub hides_rows: bool,
 }
 
@@ -38,16 +52,21 @@ impl Completeness {
     pub const EXACT: Completeness =
         Completeness { quality: Quality::Exact, one_in: 1, keys_one_in: 1, hides_rows: false };
 
+    /// Returns the completeness of a sample of 1 in `weight` packets, each chosen independently.
+    // @rename of_packets for_packet_sample
     pub fn of_packets(weight: u64) -> Completeness {
         Completeness { keys_one_in: 1, hides_rows: weight > 1, ..Completeness::of_keys(weight) }
     }
 
+    /// Returns the completeness of a sample that has all the packets of 1 in `weight` keys.
+    // @rename of_keys for_key_sample
     pub fn of_keys(weight: u64) -> Completeness {
-        let (quality, one_in) =
-            (if weight > 1 { Quality::Estimated } else { Quality::Exact }, weight.try_into().unwrap_or(u32::MAX));
+        let quality = if weight > 1 { Quality::Estimated } else { Quality::Exact };
+        let one_in = weight.try_into().unwrap_or(u32::MAX);
         Completeness { quality, one_in, keys_one_in: one_in, hides_rows: false }
     }
 
+    /// Combines two values by taking the worse of each field.
     pub fn worst(self, other: Completeness) -> Completeness {
         Completeness {
             quality: self.quality.max(other.quality),
@@ -56,32 +75,54 @@ impl Completeness {
             hides_rows: self.hides_rows | other.hides_rows,
         }
     }
+
+    /// Returns whether no field of `self` is better than the same field of `other`.
+    fn is_as_bad_as(self, other: Completeness) -> bool {
+        self.worst(other) == self
+    }
 }
 
-/// The rows that come to be during `times` are no better than `grade`.
-///
-/// `times` may be empty, and still grow into later windows: a late packet is known of only from
-/// `from`, when its own window had ended at `to`.
+/// A record that the rows with an event time in `times` are at best as complete as `completeness`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Loss {
+    /// The affected event times.
+    ///
+    /// The interval may be empty or reversed. For a late packet, `to` is the end of the packet's own window, and `from`
+    /// is the later time at which the packet was noticed. Such a loss comes too late for that window. But a stage with
+    /// longer windows extends `to`, and the loss may then affect a window that is still open.
     pub times: Interval,
+    #[serde(rename = "grade")]
+    // @rename grade completeness
     pub grade: Completeness,
 }
 
 impl Loss {
-    /// One that covers both.
-    pub fn spanning(self, other: Loss) -> Loss {
-        let times = Interval { from: self.times.from.min(other.times.from), to: self.times.to.max(other.times.to) };
-        Loss { times, grade: self.grade.worst(other.grade) }
-    }
-
-    /// Packets or rows are gone, and nothing can make up for them.
+    /// Returns a loss of packets or rows that no scaling can compensate for. It makes results lower bounds.
+    // @rename of unrecoverable
     pub fn of(times: Interval) -> Loss {
         Loss { times, grade: Completeness { quality: Quality::LowerBound, ..Completeness::EXACT } }
     }
+
+    /// Returns one loss that covers both losses and the time between them, with the worse completeness.
+    // @rename spanning merge
+    pub fn spanning(self, other: Loss) -> Loss {
+        Loss { times: self.times.hull(other.times), grade: self.grade.worst(other.grade) }
+    }
+
+    /// Returns whether `other` can be merged into this loss without changing the completeness of any time.
+    fn can_absorb(&self, other: Loss) -> bool {
+        let Interval { from, to } = self.times;
+        let touches = from <= other.times.to && other.times.from <= to;
+        let contains = from <= other.times.from && other.times.to <= to;
+        (touches && self.grade == other.grade) || (contains && self.grade.is_as_bad_as(other.grade))
+    }
 }
 
-/// A set of losses in which neighbours of one kind are joined.
+/// How many of the most recent losses [`Losses::add`] tries to merge a new loss into. Losses arrive nearly in time
+/// order, and a missed merge costs only memory.
+const MAX_MERGE_CANDIDATES: usize = 8;
+
+/// A set of losses. Adjacent or overlapping losses with the same completeness are usually merged into one.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Losses(Vec<Loss>);
 
@@ -89,44 +130,53 @@ impl Losses {
     pub const NONE: &Losses = &Losses(Vec::new());
 
     pub fn add(&mut self, loss: Loss) {
-        // Losses arrive nearly in order, and a join that is missed costs only space.
-        let absorbs = |old: &&mut Loss| {
-            let (Interval { from, to }, is_as_bad) = (old.times, old.grade.worst(loss.grade) == old.grade);
-            (old.grade == loss.grade && from <= loss.times.to && loss.times.from <= to)
-                || (is_as_bad && from <= loss.times.from && loss.times.to <= to)
-        };
-        match self.0.iter_mut().rev().take(8).find(absorbs) {
-            Some(Loss { times, .. }) => {
-                *times = Interval { from: times.from.min(loss.times.from), to: times.to.max(loss.times.to) }
-            }
+        let mut recent = self.0.iter_mut().rev().take(MAX_MERGE_CANDIDATES);
+        match recent.find(|existing| existing.can_absorb(loss)) {
+            Some(existing) => existing.times = existing.times.hull(loss.times),
             None => self.0.push(loss),
         }
     }
 
-    /// The grade of the rows of the window that ends at `end`.
-    pub fn grade_at(&self, end: i64) -> Completeness {
-        self.grade_since(end.saturating_sub(1), end)
+    /// Returns the completeness of the rows of the window that ends at `window_end`.
+    ///
+    /// Only the window's last nanosecond is tested, so the losses must already have been extended to the end of the
+    /// last window that they affect.
+    // @rename grade_at completeness_at
+    pub fn grade_at(&self, window_end: i64) -> Completeness {
+        self.grade_since(window_end.saturating_sub(1), window_end)
     }
 
-    /// The grade of a row that draws on all the windows from `since` to the one that ends at `end`.
-    pub fn grade_since(&self, since: i64, end: i64) -> Completeness {
-        let spoiling = self.iter().filter(|loss| loss.times.from < end && since < loss.times.to);
-        spoiling.fold(Completeness::EXACT, |grade, loss| grade.worst(loss.grade))
+    /// Returns the completeness of a row that depends on all the input from `since` to `window_end`, as the row of a
+    /// session does.
+    // @rename grade_since completeness_between
+    pub fn grade_since(&self, since: i64, window_end: i64) -> Completeness {
+        let overlapping = self.iter().filter(|loss| loss.times.from < window_end && since < loss.times.to);
+        overlapping.fold(Completeness::EXACT, |completeness, loss| completeness.worst(loss.grade))
     }
 
-    /// Drops what can touch no window that is still open, but for each loss that is in some way worse than all after it.
+    /// Removes the losses that are no longer needed once all windows up to `watermark` have closed.
+    ///
+    /// A loss that has ended can still affect a row whose history reaches back to it. But that history then includes
+    /// all later losses too. An ended loss is therefore kept only if it is worse, in some field, than all the ended
+    /// losses after it. For example, 1-in-4 sampling that was followed by 1-in-8 sampling is removed, but 1-in-8
+    /// sampling that was followed by 1-in-4 sampling is kept.
+    // @rename forget_through prune
     pub fn forget_through(&mut self, watermark: i64) {
-        let mut past: Vec<Loss> =
-            self.0.extract_if(.., |loss| loss.times.from.max(loss.times.to) <= watermark).collect();
-        past.sort_by_key(|loss| std::cmp::Reverse(loss.times.to));
-        let mut later = Completeness::EXACT;
-        // Once the clock has gone back, the old times must not spoil the new.
-        past.retain(|loss| {
-            let before = later;
-            later = before.worst(loss.grade);
-            later != before && watermark < END - 1
+        let has_ended = |loss: &mut Loss| loss.times.from.max(loss.times.to) <= watermark;
+        let mut ended: Vec<Loss> = self.0.extract_if(.., has_ended).collect();
+        // After the clock has stepped back, the same times occur again, and the old losses must not apply to them.
+        if watermark >= CLOCK_STEPPED_BACK {
+            return;
+        }
+
+        ended.sort_by_key(|loss| Reverse(loss.times.to));
+        let mut worst_of_later = Completeness::EXACT;
+        ended.retain(|loss| {
+            let is_redundant = worst_of_later.is_as_bad_as(loss.grade);
+            worst_of_later = worst_of_later.worst(loss.grade);
+            !is_redundant
         });
-        self.0.splice(..0, past.into_iter().rev());
+        self.0.splice(..0, ended.into_iter().rev());
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Loss> + '_ {

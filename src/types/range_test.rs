@@ -1,10 +1,14 @@
-//! A range test on an integer, the form of predicate that both the engine and the kernel filter can run.
+//! A range predicate on an integer. Both the query engine and the kernel's packet filter can evaluate this form.
 
-/// Whether a word, with this mask, is from `low` to `high`; or whether it is not.
+/// The predicate `low <= (word & mask) <= high`, or its negation.
+///
+/// For example, `destPort < 1024` is a range with all mask bits set, and `flags & 2 = 2` has the mask 2 and the range
+/// from 2 to 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RangeTest {
     pub mask: i64,
     pub low: i64,
     pub high: i64,
+    /// True if the predicate holds inside the range, and false if it holds outside the range.
     pub is_within: bool,
 }

@@ -1,9 +1,14 @@
-//! What tight loops need of the processor: wider instructions chosen at run time, prefetch, and bare stores.
+//! Processor-specific support for tight loops: run-time selection of vector instructions, prefetching, and a faster way
+//! to fill a vector.
 
 #![allow(unsafe_code)]
 
-/// Runs `body`, compiled a second time for AVX2 and BMI2. Only what is inlined into it gains, so mark it `inline(always)`.
+/// Runs `body` with AVX2, BMI1 and BMI2 instructions if the processor has them.
+///
+/// On x86-64, `body` is compiled twice: once for the baseline instruction set and once with those extensions. Only code
+/// that is inlined here is compiled twice, so mark `body` and the functions that it calls `#[inline(always)]`.
 #[inline(always)]
+// @rename widened dispatch
 pub fn widened<R>(body: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
@@ -12,37 +17,42 @@ pub fn widened<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
         if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("bmi2") {
-            // SAFETY: the processor has just said that it has them.
+            // SAFETY: the condition has checked that the processor supports all three extensions.
             return unsafe { with_avx2(body) };
         }
     }
     body()
 }
 
-/// Asks for the cache line at an address, which need not be valid.
+/// Starts loading the cache line that contains `_address`. The address does not need to be valid.
+///
+/// This does nothing on architectures other than x86-64 and AArch64.
 #[inline(always)]
 pub fn prefetch<T>(_address: *const T) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch is only a hint. It reads nothing, and faults on no address.
+    // SAFETY: a prefetch is only a hint. It has no visible effect, and does not fault on an invalid address.
     unsafe {
         std::arch::x86_64::_mm_prefetch(_address.cast(), std::arch::x86_64::_MM_HINT_T0);
     }
     #[cfg(target_arch = "aarch64")]
-    // SAFETY: as above.
+    // SAFETY: a prefetch is only a hint. It has no visible effect, and does not fault on an invalid address.
     unsafe {
         std::arch::asm!("prfm pstl1keep, [{0}]", in(reg) _address, options(nostack, readonly, preserves_flags));
     }
 }
 
-/// Appends what `next` gives, for as long as it does and the list has room. Unlike `push`, it keeps the length in a register.
+/// Appends the items that `next` returns, until it returns `None` or the vector's capacity is used up.
+///
+/// This is faster than a loop of [`Vec::push`], because the length stays in a register until the end.
 #[inline(always)]
-pub fn fill_spare<T>(list: &mut Vec<T>, mut next: impl FnMut() -> Option<T>) {
-    let mut len = list.len();
-    for place in list.spare_capacity_mut() {
+// @rename fill_spare fill_spare_capacity
+pub fn fill_spare<T>(items: &mut Vec<T>, mut next: impl FnMut() -> Option<T>) {
+    let mut len = items.len();
+    for slot in items.spare_capacity_mut() {
         let Some(item) = next() else { break };
-        place.write(item);
+        slot.write(item);
         len += 1;
     }
-    // SAFETY: every place up to there has just been written.
-    unsafe { list.set_len(len) };
+    // SAFETY: `len` is within the capacity, and the loop has initialised every slot from the old length up to `len`.
+    unsafe { items.set_len(len) };
 }

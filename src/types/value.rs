@@ -1,15 +1,28 @@
-//! Types and single values.
+//! The data types of GSQL, and the representation of a single value.
 //!
-//! A value is one signed 64-bit *word* whose integer order is the value's own order, or a *long*
-//! run of bytes (a string, an IPv6 address or prefix). Comparing, sorting, hashing and grouping
-//! therefore never need to know a type.
+//! A value that is not NULL is either *inline*, in one signed 64-bit *word*, or a string of *bytes*:
+//!
+//! | Type | Inline word | Bytes |
+//! |---|---|---|
+//! | Boolean | 0 or 1 | |
+//! | Integer | The integer | |
+//! | Float | The result of [`float_to_word`] | |
+//! | Timestamp | Nanoseconds since 1970 | |
+//! | Duration | Nanoseconds | |
+//! | Address | An IPv4 address | An IPv6 address (16 bytes) |
+//! | Prefix | An IPv4 address and a length | An IPv6 address and a length (17 bytes) |
+//! | String | | The text, which need not be valid UTF-8 |
+//! | The sketches | | The encoded sketch |
+//!
+//! Words are chosen so that comparing them as integers gives the order of their values. Code that compares, sorts,
+//! hashes or groups values therefore never needs to know their type.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::{address, time};
-
-/// The order of these is stored in a cluster's log.
+/// The type of a column or an expression.
+///
+/// The cluster log stores a type as the position of its variant, so the variants must not be reordered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Type {
     Boolean,
@@ -21,12 +34,15 @@ pub enum Type {
     Prefix,
     Timestamp,
     Duration,
-    /// What `kmv` gives, and what `count_min` gives.
+    /// The result of the `kmv` aggregate.
     SetSketch,
+    /// The result of the `count_min` aggregate.
     FrequencySketch,
 }
 
 impl Type {
+    /// Returns whether a value of this type can be a [`ScalarRef::Bytes`].
+    // @rename may_be_long may_hold_bytes
     pub fn may_be_long(self) -> bool {
         matches!(self, Type::String | Type::Address | Type::Prefix) || self.is_sketch()
     }
@@ -39,7 +55,8 @@ impl Type {
         matches!(self, Type::Integer | Type::Float)
     }
 
-    /// The name with its article, for messages.
+    /// Returns the type's name with an indefinite article, such as "an integer", for use in messages.
+    // @rename described with_article
     pub fn described(self) -> String {
         let article = if matches!(self, Type::Integer | Type::Address) { "an" } else { "a" };
         format!("{article} {self}")
@@ -63,193 +80,191 @@ impl fmt::Display for Type {
     }
 }
 
-/// A borrowed value. The derived order puts IPv4 before IPv6, and NULL last.
+/// A borrowed value, without its type.
+///
+/// The order of the variants is the sort order: IPv4 (inline) sorts before IPv6 (bytes), and NULL sorts last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ScalarRef<'a> {
+    /// A value that fits in one word.
+    // @rename Word Inline
     Word(i64),
+    /// A string, an IPv6 address, an IPv6 prefix or a sketch.
+    // @rename Long Bytes
     Long(&'a [u8]),
     Null,
 }
 
-impl<'a> ScalarRef<'a> {
-    /// The value as text, with nothing that a terminal or a log would act on. NULL is empty.
-    pub fn display(self, ty: Type) -> impl fmt::Display + 'a {
-        Shown(ty, self)
-    }
+// The first byte of an encoded value.
+const NULL_TAG: u8 = 0;
+const INLINE_TAG: u8 = 1;
+const BYTES_TAG: u8 = 2;
 
+impl<'a> ScalarRef<'a> {
+    /// Returns the word of an inline value, or `None` for any other value.
     #[inline]
+    // @rename word as_word
     pub fn word(self) -> Option<i64> {
         if let ScalarRef::Word(word) = self { Some(word) } else { None }
     }
 
-    /// The bytes of a long value. Any other has none.
+    /// Returns the bytes of the value. The slice is empty for an inline value and for NULL.
     #[inline]
+    // @rename bytes as_bytes
     pub fn bytes(self) -> &'a [u8] {
         if let ScalarRef::Long(bytes) = self { bytes } else { &[] }
     }
 
-    /// Appends its portable form, which tells where it ends.
+    /// Appends the value to `out` in a portable, self-delimiting encoding, which checkpoints also store.
+    ///
+    /// | Value | Encoding |
+    /// |---|---|
+    /// | NULL | The byte 0 |
+    /// | Inline | The byte 1, then the word as 8 little-endian bytes |
+    /// | Bytes | The byte 2, then the length as 8 little-endian bytes, then the bytes |
     #[inline]
+    // @rename write encode
     pub fn write(self, out: &mut Vec<u8>) {
         let (tag, word) = match self {
-            ScalarRef::Null => return out.push(0),
-            ScalarRef::Word(word) => (1, word),
-            ScalarRef::Long(bytes) => (2, bytes.len() as i64),
+            ScalarRef::Null => return out.push(NULL_TAG),
+            ScalarRef::Word(word) => (INLINE_TAG, word),
+            ScalarRef::Long(bytes) => (BYTES_TAG, bytes.len() as i64),
         };
         out.push(tag);
         out.extend(word.to_le_bytes());
         out.extend(self.bytes());
     }
 
-    /// The cells that were written one after another.
-    pub fn read_all(mut written: &'a [u8]) -> impl Iterator<Item = ScalarRef<'a>> {
+    /// Iterates over a sequence of values that [`Self::encode`] wrote. The iteration ends early at a truncated value.
+    // @rename read_all decode_all
+    pub fn read_all(mut encoded: &'a [u8]) -> impl Iterator<Item = ScalarRef<'a>> {
         std::iter::from_fn(move || {
-            let tag = *written.split_off_first()?;
-            if tag == 0 {
+            let tag = *encoded.split_off_first()?;
+            if tag == NULL_TAG {
                 return Some(ScalarRef::Null);
             }
-            let word = i64::from_le_bytes(*written.split_off(..8)?.first_chunk()?);
-            Some(if tag == 1 { ScalarRef::Word(word) } else { ScalarRef::Long(written.split_off(..word as usize)?) })
+            let word = i64::from_le_bytes(*encoded.split_off(..8)?.first_chunk()?);
+            if tag == INLINE_TAG {
+                return Some(ScalarRef::Word(word));
+            }
+            let length = word as usize;
+            Some(ScalarRef::Long(encoded.split_off(..length)?))
         })
     }
 }
 
-struct Shown<'a>(Type, ScalarRef<'a>);
-
-impl fmt::Display for Shown<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match (self.0, self.1) {
-            (_, ScalarRef::Null) => Ok(()),
-            (Type::Address | Type::Prefix, cell) => address::write(f, self.0, cell),
-            (Type::SetSketch | Type::FrequencySketch, _) => write!(f, "<{}>", self.0),
-            (_, ScalarRef::Long(bytes)) => write_inert(f, bytes),
-            (Type::Boolean, ScalarRef::Word(word)) => write!(f, "{}", word != 0),
-            (Type::Float, ScalarRef::Word(word)) => write!(f, "{:?}", word_to_float(word)),
-            (Type::Timestamp, ScalarRef::Word(ns)) => write!(f, "{}", time::timestamp(ns)),
-            (Type::Duration, ScalarRef::Word(ns)) => f.write_str(&time::format_duration(ns)),
-            (Type::Integer | Type::String, ScalarRef::Word(word)) => write!(f, "{word}"),
-        }
-    }
-}
-
-/// Spells out as `\xNN` the bytes of controls, line separators, direction marks and invalid UTF-8.
-fn write_inert(f: &mut fmt::Formatter, bytes: &[u8]) -> fmt::Result {
-    let escape = |f: &mut fmt::Formatter, bytes: &[u8]| bytes.iter().try_for_each(|b| write!(f, "\\x{b:02x}"));
-    for chunk in bytes.utf8_chunks() {
-        for c in chunk.valid().chars() {
-            if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-                escape(f, c.encode_utf8(&mut [0; 4]).as_bytes())?;
-            } else {
-                fmt::Write::write_char(f, c)?;
-            }
-        }
-        escape(f, chunk.invalid())?;
-    }
-    Ok(())
-}
-
-/// The word that sorts as `x` does. Infinities and NaN are NULL, and the two zeros are one.
+/// Converts a float to a word, such that words compare as integers in the same order as their floats.
+///
+/// Returns `None`, which means NULL, for NaN and the infinities. Both 0.0 and -0.0 become the word 0.
 #[inline]
-pub fn float_to_word(x: f64) -> Option<i64> {
-    x.is_finite().then(|| flip_negative((x + 0.0).to_bits() as i64))
+pub fn float_to_word(float: f64) -> Option<i64> {
+    // Adding 0.0 turns -0.0 into 0.0, and changes no other float.
+    float.is_finite().then(|| invert_if_negative((float + 0.0).to_bits() as i64))
 }
 
+/// The inverse of [`float_to_word`].
 #[inline]
 pub fn word_to_float(word: i64) -> f64 {
-    f64::from_bits(flip_negative(word) as u64)
+    f64::from_bits(invert_if_negative(word) as u64)
 }
 
+/// Inverts all bits except the sign if the sign is set.
+///
+/// A float is stored as a sign and a magnitude, so the bits of negative floats sort backwards. Inverting the magnitude
+/// corrects the order. The function is its own inverse.
 #[inline]
-fn flip_negative(bits: i64) -> i64 {
+fn invert_if_negative(bits: i64) -> i64 {
     bits ^ (bits >> 63 & i64::MAX)
 }
 
-/// The word of `true` or `false`, in any case.
+/// Parses `true` or `false`, ignoring case, and returns the boolean's word.
+// @rename parse_truth parse_boolean
 pub fn parse_truth(text: &str) -> Option<i64> {
-    ["false", "true"].iter().position(|word| text.eq_ignore_ascii_case(word)).map(|at| at as i64)
+    if text.eq_ignore_ascii_case("false") {
+        Some(0)
+    } else if text.eq_ignore_ascii_case("true") {
+        Some(1)
+    } else {
+        None
+    }
 }
 
-/// An owned value with its type.
+/// An owned value with its type, such as a constant in a query. Cloning it does not copy its bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Value {
     pub ty: Type,
-    stored: Stored,
+    scalar: OwnedScalar,
 }
 
+/// The owned counterpart of [`ScalarRef`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Stored {
-    Word(i64),
-    Long(Arc<[u8]>),
+enum OwnedScalar {
+    Inline(i64),
+    Bytes(Arc<[u8]>),
     Null,
 }
 
 impl Value {
-    pub fn new(ty: Type, cell: ScalarRef) -> Self {
-        let stored = match cell {
-            ScalarRef::Word(word) => Stored::Word(word),
-            ScalarRef::Long(bytes) => Stored::Long(bytes.into()),
-            ScalarRef::Null => Stored::Null,
+    pub fn new(ty: Type, scalar: ScalarRef) -> Self {
+        let scalar = match scalar {
+            ScalarRef::Word(word) => OwnedScalar::Inline(word),
+            ScalarRef::Long(bytes) => OwnedScalar::Bytes(bytes.into()),
+            ScalarRef::Null => OwnedScalar::Null,
         };
-        Value { ty, stored }
+        Value { ty, scalar }
     }
 
+    /// Creates an inline value, or NULL if `word` is `None`.
     pub fn from_word(ty: Type, word: Option<i64>) -> Self {
         Value::new(ty, word.map_or(ScalarRef::Null, ScalarRef::Word))
     }
 
-    pub fn integer(n: i64) -> Self {
-        Value::from_word(Type::Integer, Some(n))
+    pub fn integer(integer: i64) -> Self {
+        Value::from_word(Type::Integer, Some(integer))
     }
 
-    pub fn boolean(truth: bool) -> Self {
-        Value::from_word(Type::Boolean, Some(truth.into()))
+    pub fn boolean(boolean: bool) -> Self {
+        Value::from_word(Type::Boolean, Some(boolean.into()))
     }
 
     pub fn duration(ns: i64) -> Self {
         Value::from_word(Type::Duration, Some(ns))
     }
 
-    pub fn float(x: f64) -> Self {
-        Value::from_word(Type::Float, float_to_word(x))
+    /// Creates a float, or NULL if `float` is not finite.
+    pub fn float(float: f64) -> Self {
+        Value::from_word(Type::Float, float_to_word(float))
     }
 
     pub fn string(text: &str) -> Self {
         Value::new(Type::String, ScalarRef::Long(text.as_bytes()))
     }
 
+    // @rename cell as_scalar
     pub fn cell(&self) -> ScalarRef<'_> {
-        match &self.stored {
-            Stored::Word(word) => ScalarRef::Word(*word),
-            Stored::Long(bytes) => ScalarRef::Long(bytes),
-            Stored::Null => ScalarRef::Null,
+        match &self.scalar {
+            OwnedScalar::Inline(word) => ScalarRef::Word(*word),
+            OwnedScalar::Bytes(bytes) => ScalarRef::Long(bytes),
+            OwnedScalar::Null => ScalarRef::Null,
         }
     }
 
+    /// Returns the word of an inline value, or `None` for any other value.
+    // @rename word as_word
     pub fn word(&self) -> Option<i64> {
-        if let Stored::Word(word) = self.stored { Some(word) } else { None }
+        if let OwnedScalar::Inline(word) = self.scalar { Some(word) } else { None }
     }
 
+    /// Returns the text if the value is a string of valid UTF-8.
+    // @rename text as_str
     pub fn text(&self) -> Option<&str> {
-        match (self.ty, &self.stored) {
-            (Type::String, Stored::Long(bytes)) => std::str::from_utf8(bytes).ok(),
+        match (self.ty, &self.scalar) {
+            (Type::String, OwnedScalar::Bytes(bytes)) => std::str::from_utf8(bytes).ok(),
             _ => None,
         }
     }
 
     pub fn is_null(&self) -> bool {
-        self.stored == Stored::Null
-    }
-}
-
-/// Written as a query would write it.
-impl fmt::Display for Value {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let shown = self.cell().display(self.ty);
-        match self.ty {
-            _ if self.is_null() => f.write_str("NULL"),
-            Type::String | Type::Timestamp => write!(f, "'{}'", shown.to_string().replace('\'', "''")),
-            _ => shown.fmt(f),
-        }
+        self.scalar == OwnedScalar::Null
     }
 }
 
@@ -260,16 +275,10 @@ mod tests {
     #[test]
     fn float_words_sort_as_floats() {
         let floats = [f64::MIN, -1.5, -f64::MIN_POSITIVE, 0.0, 5e-324, 2.0, f64::MAX];
-        let words = floats.map(|x| float_to_word(x).unwrap());
+        let words = floats.map(|float| float_to_word(float).unwrap());
         assert!(words.is_sorted_by(|a, b| a < b));
         assert_eq!(words.map(word_to_float), floats);
         assert_eq!(float_to_word(-0.0), Some(0));
         assert_eq!(float_to_word(f64::NAN), None);
-    }
-
-    #[test]
-    fn text_is_inert() {
-        let shown = ScalarRef::Long(b"a\n\x1b[2J\xff\xc3\xa9\xe2\x80\xae").display(Type::String).to_string();
-        assert_eq!(shown, r"a\x0a\x1b[2J\xffé\xe2\x80\xae");
     }
 }
