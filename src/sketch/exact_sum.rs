@@ -1,93 +1,127 @@
-//! A sum of floats with no rounding until the end, so that it is the same in any order.
+//! An exact sum of floats, which is rounded only once, at the end. The result is the same in any order of addition.
+//!
+//! Every finite float is an integer multiple of 2^-1074, the smallest positive float. The sum is kept as such an
+//! integer, in base 2^32. The 53-bit mantissa of a float covers at most three adjacent digits, so adding a float takes
+//! three integer additions. Only the range of digits that has been touched is stored.
 
 const DIGIT_BITS: usize = 32;
 const DIGIT_MASK: i128 = (1 << DIGIT_BITS) - 1;
-/// The power of two of the least float's only bit.
+
+// The layout of an `f64`.
+const FRACTION_BITS: u32 = 52;
+const FRACTION_MASK: u64 = (1 << FRACTION_BITS) - 1;
+const EXPONENT_MASK: u64 = 0x7ff;
+const EXPONENT_BIAS: i32 = 1023;
+/// The smallest positive float is 2 to this power.
 const MIN_EXPONENT: i32 = -1074;
 
-/// A fixed-point number that spans only the magnitudes it has met.
+/// A sum as a fixed-point number, in units of 2^-1074.
 #[derive(Clone, Default)]
 pub struct ExactSum {
-    /// The place of `digits[0]`, counted in digits from the least float.
-    lowest: usize,
-    /// Least first. Each has 95 bits of room for carries, which wait until the end.
+    /// The position of `digits[0]` in the whole number. All the digits below it are zero.
+    first_position: usize,
+    /// The digits, least significant first. A digit is signed and has 95 spare bits, so carries do not need to be
+    /// propagated until the sum is rounded.
     digits: Vec<i128>,
 }
 
 impl ExactSum {
-    /// Adds a finite `x`, `times` times.
-    pub fn add(&mut self, x: f64, times: u64) {
-        if x == 0.0 {
+    /// Adds `value`, which must be finite, `weight` times.
+    pub fn add(&mut self, value: f64, weight: u64) {
+        if value == 0.0 {
             return;
         }
-        let (exponent, fraction) = ((x.to_bits() >> 52 & 0x7ff) as usize, x.to_bits() & ((1 << 52) - 1));
-        let (bit, mantissa) = if exponent == 0 { (0, fraction) } else { (exponent - 1, fraction | 1 << 52) };
-        let shifted = i128::from(mantissa) << (bit % DIGIT_BITS);
-        let factor = if x < 0.0 { -i128::from(times) } else { times.into() };
-        self.add_digits(
-            bit / DIGIT_BITS,
-            [0, 1, 2].map(|at| (shifted >> (at * DIGIT_BITS) & DIGIT_MASK) * factor).into_iter(),
-        );
+        let biased_exponent = (value.to_bits() >> FRACTION_BITS & EXPONENT_MASK) as usize;
+        let fraction = value.to_bits() & FRACTION_MASK;
+        // The magnitude is `mantissa << shift` units. A subnormal float has no implicit leading 1.
+        let is_subnormal = biased_exponent == 0;
+        let mantissa = if is_subnormal { fraction } else { fraction | 1 << FRACTION_BITS };
+        let shift = biased_exponent.saturating_sub(1);
+
+        let aligned_mantissa = i128::from(mantissa) << (shift % DIGIT_BITS);
+        let signed_weight = if value < 0.0 { -i128::from(weight) } else { weight.into() };
+        let digits = [0, 1, 2].map(|index| (aligned_mantissa >> (index * DIGIT_BITS) & DIGIT_MASK) * signed_weight);
+        self.add_digits(shift / DIGIT_BITS, digits.into_iter());
     }
 
-    fn add_digits(&mut self, place: usize, digits: impl ExactSizeIterator<Item = i128>) {
+    /// Adds a number whose first digit is at `position`, extending the stored range of digits as needed.
+    fn add_digits(&mut self, position: usize, digits: impl ExactSizeIterator<Item = i128>) {
         if self.digits.is_empty() {
-            self.lowest = place;
-        } else if place < self.lowest {
-            self.digits.splice(..0, std::iter::repeat_n(0, self.lowest - place));
-            self.lowest = place;
+            self.first_position = position;
+        } else if position < self.first_position {
+            self.digits.splice(..0, std::iter::repeat_n(0, self.first_position - position));
+            self.first_position = position;
         }
-        let first = place - self.lowest;
-        self.digits.resize(self.digits.len().max(first + digits.len()), 0);
-        self.digits[first..].iter_mut().zip(digits).for_each(|(sum, digit)| *sum += digit);
+        let offset = position - self.first_position;
+        self.digits.resize(self.digits.len().max(offset + digits.len()), 0);
+        self.digits[offset..].iter_mut().zip(digits).for_each(|(sum, digit)| *sum += digit);
     }
 
-    /// Its portable form: the lowest place in one byte, then each digit in 16.
-    pub fn write(&self, bytes: &mut Vec<u8>) {
-        bytes.push(self.lowest as u8);
-        bytes.extend(self.digits.iter().flat_map(|digit| digit.to_le_bytes()));
+    /// Appends the position of the first digit to `out` as one byte, and then each digit as 16 little-endian bytes.
+    // @rename write encode
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.push(self.first_position as u8);
+        out.extend(self.digits.iter().flat_map(|digit| digit.to_le_bytes()));
     }
 
-    /// Adds a sum that was written.
-    pub fn merge(&mut self, bytes: &[u8]) {
-        if let Some((&place, digits)) = bytes.split_first().filter(|(_, digits)| !digits.is_empty()) {
-            self.add_digits(place.into(), digits.as_chunks().0.iter().map(|digit| i128::from_le_bytes(*digit)));
+    /// Adds an encoded sum.
+    // @rename merge merge_encoded
+    pub fn merge(&mut self, encoded: &[u8]) {
+        if let Some((&position, digit_bytes)) = encoded.split_first()
+            && !digit_bytes.is_empty()
+        {
+            let (digits, _) = digit_bytes.as_chunks();
+            self.add_digits(position.into(), digits.iter().map(|digit| i128::from_le_bytes(*digit)));
         }
     }
 
+    // @rename bytes allocated_bytes
     pub fn bytes(&self) -> usize {
         self.digits.capacity() * size_of::<i128>()
     }
 
-    /// The nearest float, which is infinite if the sum is beyond them all.
+    /// Returns the float that is nearest to the sum. The result is infinite if the sum is too large for a float.
+    // @rename round to_f64
     pub fn round(&self) -> f64 {
-        let (mut digits, carry) = self.carried(1);
-        let sign = if carry < 0 { -1.0 } else { 1.0 };
-        if carry < 0 {
-            digits = self.carried(-1).0;
-        }
-        let Some(top) = digits.iter().rposition(|&digit| digit != 0) else { return 0.0 };
-        // Four digits hold at least 97 bits. Of the rest, rounding needs only whether any is set.
-        let (below, kept) = digits[..=top].split_at(top.saturating_sub(3));
-        let leading = kept.iter().rev().fold(0u128, |sum, &digit| sum << DIGIT_BITS | u128::from(digit));
-        let rounded = (leading | u128::from(below.iter().any(|&digit| digit != 0))) as f64;
-        // The scale itself may be beyond the floats, but its halves are not.
-        let exponent = MIN_EXPONENT + ((self.lowest + below.len()) * DIGIT_BITS) as i32;
-        let power = |exponent: i32| f64::from_bits(((exponent + 1023) as u64) << 52);
-        sign * rounded * power(exponent / 2) * power(exponent - exponent / 2)
+        /// Four digits, of which the first is not zero, have at least 97 bits. That is more than a float can hold.
+        const SIGNIFICANT_DIGITS: usize = 4;
+
+        let (sign, magnitude) = match self.propagate_carries(1) {
+            Some(digits) => (1.0, digits),
+            None => (-1.0, self.propagate_carries(-1).unwrap_or_default()),
+        };
+        let Some(top) = magnitude.iter().rposition(|&digit| digit != 0) else { return 0.0 };
+        let (low_digits, high_digits) = magnitude[..=top].split_at(top.saturating_sub(SIGNIFICANT_DIGITS - 1));
+        let high_bits = high_digits.iter().rev().fold(0u128, |bits, &digit| bits << DIGIT_BITS | u128::from(digit));
+        // The low digits matter only for breaking a tie, so one "sticky" bit that records whether any is set suffices.
+        let sticky_bit = u128::from(low_digits.iter().any(|&digit| digit != 0));
+        let rounded = (high_bits | sticky_bit) as f64;
+
+        // The scale 2^exponent may be outside the range of normal floats, so it is applied in two halves.
+        let exponent = MIN_EXPONENT + ((self.first_position + low_digits.len()) * DIGIT_BITS) as i32;
+        sign * rounded * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2)
     }
 
-    /// The digits of `sign` times the sum with all carries made, and the carry out, which is -1 if
-    /// that is negative.
-    fn carried(&self, sign: i128) -> (Vec<u32>, i128) {
+    /// Multiplies the sum by `sign`, which is 1 or -1, and returns the product as 32-bit digits with all carries
+    /// propagated. Returns `None` if the product is negative.
+    fn propagate_carries(&self, sign: i128) -> Option<Vec<u32>> {
+        // Four more digits are enough to absorb the 128-bit carry out of the last stored digit.
+        const CARRY_DIGITS: [i128; 4] = [0; 4];
+
+        let mut digits = Vec::with_capacity(self.digits.len() + CARRY_DIGITS.len());
         let mut carry = 0;
-        let digits = self.digits.iter().chain(&[0; 4]).map(|digit| {
+        for digit in self.digits.iter().chain(&CARRY_DIGITS) {
             let total = sign * digit + carry;
+            digits.push(total as u32);
             carry = total >> DIGIT_BITS;
-            total as u32
-        });
-        (digits.collect(), carry)
+        }
+        (carry >= 0).then_some(digits)
     }
+}
+
+/// Returns 2^`exponent`, which must be in the range of normal floats.
+fn power_of_two(exponent: i32) -> f64 {
+    f64::from_bits(((exponent + EXPONENT_BIAS) as u64) << FRACTION_BITS)
 }
 
 #[cfg(test)]
@@ -96,28 +130,30 @@ mod tests {
 
     use super::*;
 
-    fn sum(terms: &[f64]) -> ExactSum {
+    fn sum_of(terms: &[f64]) -> ExactSum {
         let mut sum = ExactSum::default();
-        terms.iter().for_each(|&x| sum.add(x, 1));
+        for &term in terms {
+            sum.add(term, 1);
+        }
         sum
     }
 
     #[test]
-    fn nothing_is_lost_between_large_terms() {
-        assert_eq!(sum(&[1e308, 1e308, 5e-324, -1e308, -1e308]).round(), 5e-324);
-        assert_eq!(sum(&[0.1; 10]).round(), 1.0);
-        assert_eq!(sum(&[-2f64.powi(53), -1.0, -1e-200]).round(), -2f64.powi(53) - 2.0);
-        assert_eq!(sum(&[f64::MAX, f64::MAX]).round(), f64::INFINITY);
+    fn small_terms_are_not_lost_beside_large_terms() {
+        assert_eq!(sum_of(&[1e308, 1e308, 5e-324, -1e308, -1e308]).round(), 5e-324);
+        assert_eq!(sum_of(&[0.1; 10]).round(), 1.0);
+        assert_eq!(sum_of(&[-2f64.powi(53), -1.0, -1e-200]).round(), -2f64.powi(53) - 2.0);
+        assert_eq!(sum_of(&[f64::MAX, f64::MAX]).round(), f64::INFINITY);
     }
 
     proptest! {
-        /// One float addition is correctly rounded, so it is an oracle for two terms.
+        /// A single float addition is correctly rounded, so it is an oracle for a sum in which all other terms cancel.
         #[test]
-        fn agrees_with_one_addition_through_a_merge(a: f64, b: f64, noise: f64) {
-            let mut written = Vec::new();
-            sum(&[noise, b]).write(&mut written);
-            let mut total = sum(&[a, -noise]);
-            total.merge(&written);
+        fn merged_sum_equals_a_single_float_addition(a: f64, b: f64, noise: f64) {
+            let mut encoded = Vec::new();
+            sum_of(&[noise, b]).write(&mut encoded);
+            let mut total = sum_of(&[a, -noise]);
+            total.merge(&encoded);
             prop_assert_eq!(total.round(), a + b);
         }
     }

@@ -1,103 +1,166 @@
-//! HyperLogLog: how many distinct values there were, to within about 1.2%, in at most 8 KiB.
+//! HyperLogLog, which estimates the number of distinct values with a standard error of about 1.2%, in at most 8 KiB.
 //!
-//! A small set is a sorted list of 4 bytes a value, and is all but exact.
+//! The first 13 bits of a value's hash select one of 8,192 registers. The *rank* of the remaining bits is their number
+//! of leading zeros plus one. Each register keeps the highest rank that it has seen. A rank of `r` occurs about once in
+//! 2^r hashes, so the registers show how many distinct hashes there were.
+//!
+//! Most groups have few values, so a sketch starts in a sparse form: a sorted list with a 4-byte *entry* for each
+//! distinct value. The length of the list is an almost exact count. An entry keeps enough of the hash to update the
+//! registers later:
+//!
+//! ```text
+//!  31            19 18            6 5                            0
+//! +----------------+---------------+------------------------------+
+//! | register index | next 13 bits  | rank of the other 38 bits    |
+//! +----------------+---------------+------------------------------+
+//!  \_ the first 26 bits of the hash _/
+//! ```
 
+use std::f64::consts::LN_2;
+
+/// The number of hash bits that select a register.
 const INDEX_BITS: u32 = 13;
-const REGISTERS: usize = 1 << INDEX_BITS;
-/// Up to here the list is at most half the size of the registers.
-const MAX_LISTED: usize = REGISTERS / 8;
-/// A rank is at most one more than this, so the estimate holds far beyond any count of packets.
-const RANK_BITS: usize = 64 - INDEX_BITS as usize;
-const FINE_BITS: u32 = 26;
+const REGISTER_COUNT: usize = 1 << INDEX_BITS;
+/// The highest possible rank. It is high enough for the estimate to hold far beyond any realistic number of packets.
+const MAX_RANK: usize = 64 - INDEX_BITS as usize + 1;
 
+/// The number of hash bits that an entry stores literally.
+const ENTRY_HASH_BITS: u32 = 26;
+const ENTRY_RANK_BITS: u32 = 32 - ENTRY_HASH_BITS;
+const ENTRY_RANK_MASK: u32 = (1 << ENTRY_RANK_BITS) - 1;
+/// The maximum length of the sparse list. At this length, the list is half the size of the registers.
+const MAX_SPARSE_ENTRIES: usize = REGISTER_COUNT / 8;
+
+/// A HyperLogLog sketch. The module's documentation describes its two forms.
 pub enum HyperLogLog {
-    /// Each is the first 26 bits of a hash, and then the rank of the rest in 6.
-    Listed(Vec<u32>),
+    /// Distinct entries in ascending order.
+    Sparse(Vec<u32>),
+    /// The highest rank for each register, or 0 if no hash has selected the register.
     Dense(Box<[u8]>),
 }
 
 impl Default for HyperLogLog {
     fn default() -> Self {
-        HyperLogLog::Listed(Vec::new())
+        HyperLogLog::Sparse(Vec::new())
     }
 }
 
 impl HyperLogLog {
+    /// Counts the value that has this hash.
     #[inline]
     pub fn add(&mut self, hash: u64) {
-        let rank = (hash << FINE_BITS).leading_zeros().min(64 - FINE_BITS) + 1;
-        self.add_entry(((hash >> (64 - FINE_BITS)) as u32) << (32 - FINE_BITS) | rank);
+        let leading_bits = (hash >> (64 - ENTRY_HASH_BITS)) as u32;
+        let rank_of_rest = (hash << ENTRY_HASH_BITS).leading_zeros().min(64 - ENTRY_HASH_BITS) + 1;
+        self.add_entry(leading_bits << ENTRY_RANK_BITS | rank_of_rest);
     }
 
     #[inline]
     fn add_entry(&mut self, entry: u32) {
         match self {
             HyperLogLog::Dense(registers) => {
-                let between = FINE_BITS - INDEX_BITS;
+                // The rank counts the zeros that follow the index. If the entry's middle bits are all zero, the count
+                // continues with the rank that the entry stores.
+                const MIDDLE_BITS: u32 = ENTRY_HASH_BITS - INDEX_BITS;
                 let rank = match (entry << INDEX_BITS).leading_zeros() {
-                    zeros if zeros < between => zeros + 1,
-                    _ => between + (entry & 0x3f),
+                    zeros if zeros < MIDDLE_BITS => zeros + 1,
+                    _ => MIDDLE_BITS + (entry & ENTRY_RANK_MASK),
                 };
                 let register = &mut registers[(entry >> (32 - INDEX_BITS)) as usize];
                 *register = (*register).max(rank as u8);
             }
-            HyperLogLog::Listed(entries) => {
-                if let Err(at) = entries.binary_search(&entry) {
-                    entries.insert(at, entry);
-                    if entries.len() > MAX_LISTED {
-                        self.condense();
+            HyperLogLog::Sparse(entries) => {
+                if let Err(position) = entries.binary_search(&entry) {
+                    entries.insert(position, entry);
+                    if entries.len() > MAX_SPARSE_ENTRIES {
+                        self.make_dense();
                     }
                 }
             }
         }
     }
 
-    fn condense(&mut self) {
-        if let HyperLogLog::Listed(entries) = self {
+    /// Converts the sketch to its dense form, unless it is dense already.
+    fn make_dense(&mut self) {
+        if let HyperLogLog::Sparse(entries) = self {
             let entries = std::mem::take(entries);
-            *self = HyperLogLog::Dense(vec![0; REGISTERS].into());
-            entries.into_iter().for_each(|entry| self.add_entry(entry));
+            *self = HyperLogLog::Dense(vec![0; REGISTER_COUNT].into());
+            for entry in entries {
+                self.add_entry(entry);
+            }
         }
     }
 
-    /// The two forms are told apart by their length.
+    /// Appends the entries or the registers to `out`. No tag is needed, because the sparse form is always shorter.
+    // @rename write encode
     pub fn write(&self, out: &mut Vec<u8>) {
         match self {
-            HyperLogLog::Listed(entries) => entries.iter().for_each(|entry| out.extend(entry.to_le_bytes())),
+            HyperLogLog::Sparse(entries) => {
+                for entry in entries {
+                    out.extend(entry.to_le_bytes());
+                }
+            }
             HyperLogLog::Dense(registers) => out.extend(registers),
         }
     }
 
-    pub fn merge(&mut self, written: &[u8]) {
-        if written.len() != REGISTERS {
-            return written.as_chunks().0.iter().for_each(|entry| self.add_entry(u32::from_le_bytes(*entry)));
+    /// Adds the values of an encoded sketch.
+    // @rename merge merge_encoded
+    pub fn merge(&mut self, encoded: &[u8]) {
+        let is_sparse = encoded.len() != REGISTER_COUNT;
+        if is_sparse {
+            let (entries, _) = encoded.as_chunks();
+            for entry in entries {
+                self.add_entry(u32::from_le_bytes(*entry));
+            }
+            return;
         }
-        self.condense();
+        self.make_dense();
         if let HyperLogLog::Dense(registers) = self {
-            registers.iter_mut().zip(written).for_each(|(own, &other)| *own = other.max(*own));
+            registers.iter_mut().zip(encoded).for_each(|(register, &other)| *register = other.max(*register));
         }
     }
 
-    /// By Ertl's estimator, which needs no correction of bias at any size.
+    /// Returns the estimated number of distinct values.
     pub fn estimate(&self) -> u64 {
-        let registers = match self {
-            HyperLogLog::Listed(entries) => return entries.len() as u64,
-            HyperLogLog::Dense(registers) => registers,
-        };
-        let (mut histogram, m) = ([0u32; RANK_BITS + 2], REGISTERS as f64);
-        registers.iter().for_each(|&rank| histogram[usize::from(rank).min(RANK_BITS + 1)] += 1);
-        let ranked = histogram[1..].iter().rev().fold(0.0, |sum, &count| (sum + f64::from(count)) / 2.0);
-        // What the empty registers stand for is a series in their share, whose terms soon vanish.
-        let mut share = f64::from(histogram[0]) / m;
-        let mut empty = share;
-        for doubling in 0..32 {
-            share *= share;
-            empty += share * f64::from(1u32 << doubling);
+        match self {
+            HyperLogLog::Sparse(entries) => entries.len() as u64,
+            HyperLogLog::Dense(registers) => estimate_from_registers(registers),
         }
-        (m * m / (2.0 * std::f64::consts::LN_2) / (ranked + m * empty)).round() as u64
     }
 
+    // @rename bytes allocated_bytes
     pub fn bytes(&self) -> usize {
-        if let HyperLogLog::Listed(entries) = self { entries.capacity() * size_of::<u32>() } else { REGISTERS }
+        match self {
+            HyperLogLog::Sparse(entries) => entries.capacity() * size_of::<u32>(),
+            HyperLogLog::Dense(_) => REGISTER_COUNT,
+        }
     }
+}
+
+/// Applies Ertl's estimator, which needs no bias correction at any size.
+///
+/// With `m` registers, the estimate is `m² / (2 ln 2) / (S + m × sigma(E))`. `S` is the sum of 2^-rank over the
+/// registers that are in use, and `E` is the fraction of the registers that are empty.
+fn estimate_from_registers(registers: &[u8]) -> u64 {
+    let mut registers_by_rank = [0u32; MAX_RANK + 1];
+    for &rank in registers {
+        registers_by_rank[usize::from(rank).min(MAX_RANK)] += 1;
+    }
+    let m = REGISTER_COUNT as f64;
+    // This is Horner's method: the count for rank `r` is halved `r` times.
+    let used_sum = registers_by_rank[1..].iter().rev().fold(0.0, |sum, &count| (sum + f64::from(count)) / 2.0);
+    let empty_fraction = f64::from(registers_by_rank[0]) / m;
+    (m * m / (2.0 * LN_2) / (used_sum + m * sigma(empty_fraction))).round() as u64
+}
+
+/// Returns the series `x + x² + 2x⁴ + 4x⁸ + ...`, which accounts for the empty registers. Its terms vanish quickly.
+fn sigma(x: f64) -> f64 {
+    const TERMS: u32 = 32;
+    let mut sum = x;
+    let mut power = x;
+    for term in 0..TERMS {
+        power *= power;
+        sum += power * f64::from(1u32 << term);
+    }
+    sum
 }

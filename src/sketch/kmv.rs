@@ -1,54 +1,79 @@
-//! K minimum values: the least hashes of a set, which are a fair sample of it that other sets share.
+//! The K minimum values (KMV) sketch, which estimates the size of a set and the overlap between two sets.
+//!
+//! The sketch keeps the `K` smallest hashes of the set's values. Hashes are uniformly distributed, so the more values a
+//! set has, the closer to zero these hashes are. They are also a uniform sample of the set. All sets that use the same
+//! hash seed are sampled by the same rule, so their samples can be compared.
 
-use super::{words, write_words};
+use super::encoding::{decode_words, encode_words};
 
+/// The maximum number of hashes that a sketch keeps.
 const K: usize = 2048;
 
-/// Sorted and distinct.
+/// A KMV sketch.
 #[derive(Default)]
-pub struct Kmv(Vec<u64>);
+pub struct Kmv {
+    /// The smallest distinct hashes, in ascending order.
+    hashes: Vec<u64>,
+}
 
 impl Kmv {
-    pub fn read(written: &[u8]) -> Kmv {
-        Kmv(words(written).collect())
+    // @rename read decode
+    pub fn read(encoded: &[u8]) -> Kmv {
+        Kmv { hashes: decode_words(encoded).collect() }
     }
 
+    /// Adds the value that has this hash.
     #[inline]
     pub fn add(&mut self, hash: u64) {
-        if self.0.get(K - 1).is_none_or(|&last| hash < last)
-            && let Err(at) = self.0.binary_search(&hash)
-        {
-            self.0.truncate(K - 1);
-            self.0.insert(at, hash);
+        let is_small_enough = self.hashes.get(K - 1).is_none_or(|&largest| hash < largest);
+        if is_small_enough && let Err(position) = self.hashes.binary_search(&hash) {
+            self.hashes.truncate(K - 1);
+            self.hashes.insert(position, hash);
         }
     }
 
+    /// Appends the hashes to `out`.
+    // @rename write encode
     pub fn write(&self, out: &mut Vec<u8>) {
-        write_words(self.0.iter().copied(), out);
+        encode_words(&self.hashes, out);
     }
 
-    pub fn merge(&mut self, written: &[u8]) {
-        self.0.extend(words(written));
-        // This sort finds the two runs and merges them.
-        self.0.sort();
-        self.0.dedup();
-        self.0.truncate(K);
+    /// Adds the values of an encoded sketch.
+    // @rename merge merge_encoded
+    pub fn merge(&mut self, encoded: &[u8]) {
+        self.hashes.extend(decode_words(encoded));
+        // The stable sort detects the two sorted runs and merges them in linear time.
+        self.hashes.sort();
+        self.hashes.dedup();
+        self.hashes.truncate(K);
     }
 
-    /// Exact below K values.
+    /// Estimates the number of distinct values. The result is exact if there are fewer than `K`.
     pub fn cardinality(&self) -> f64 {
-        self.0.get(K - 1).map_or(self.0.len() as f64, |&last| (K - 1) as f64 * u64::MAX as f64 / last as f64)
+        match self.hashes.get(K - 1) {
+            // `K - 1` hashes lie below the largest, so the whole range of hashes holds proportionally more.
+            Some(&largest) => (K - 1) as f64 * u64::MAX as f64 / largest as f64,
+            None => self.hashes.len() as f64,
+        }
     }
 
-    /// The size of the union of two written sets, and the share of it that is in both.
-    pub fn compare(a: &[u8], b: &[u8]) -> (f64, f64) {
-        let (mut union, sets) = (Kmv::read(a), [a, b].map(Kmv::read));
-        union.merge(b);
-        let common = union.0.iter().filter(|hash| sets.iter().all(|set| set.0.binary_search(hash).is_ok())).count();
-        (union.cardinality(), common as f64 / union.0.len() as f64)
+    /// Estimates the size of the union of two encoded sets, and the fraction of the union that is in both sets.
+    pub fn compare(encoded_a: &[u8], encoded_b: &[u8]) -> (f64, f64) {
+        let a = Kmv::read(encoded_a);
+        let b = Kmv::read(encoded_b);
+        let mut union = Kmv::read(encoded_a);
+        union.merge(encoded_b);
+        // A hash that is among the smallest of the union is also among the smallest of each set that contains it.
+        let shared = union.hashes.iter().filter(|&&hash| a.contains(hash) && b.contains(hash)).count();
+        (union.cardinality(), shared as f64 / union.hashes.len() as f64)
     }
 
+    fn contains(&self, hash: u64) -> bool {
+        self.hashes.binary_search(&hash).is_ok()
+    }
+
+    // @rename bytes allocated_bytes
     pub fn bytes(&self) -> usize {
-        self.0.capacity() * size_of::<u64>()
+        self.hashes.capacity() * size_of::<u64>()
     }
 }

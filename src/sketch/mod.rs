@@ -1,28 +1,41 @@
-//! The states of aggregates that are larger than a few words: exact ones, and sketches.
+//! The states of the aggregates that need more than a few words: approximate sketches, and large exact states.
 //!
-//! Each can be written as bytes and merged. Except for the heavy hitters of [`SocketCounters`], the result
-//! depends only on the values that went in, and not on their order or on how they were split up.
+//! | Type | Computes | Exact? |
+//! |---|---|---|
+//! | [`HyperLogLog`] | The number of distinct values | No |
+//! | [`Kmv`] | The size of a set, and its overlap with another set | For small sets |
+//! | [`CountMin`] | How often a given value occurred | For few distinct values |
+//! | [`ValueCounts`] | Distinct values, percentiles, the most frequent values, entropy | Unless it is reduced |
+//! | [`ExactSum`] | The sum of floats | Yes |
+//! | [`Moments`] | Variance, skewness and kurtosis | Yes |
+//!
+//! All the types have the same four operations:
+//!
+//! - `add` counts a value.
+//! - `encode` writes the state as bytes. Partial aggregates travel between threads and hosts in this form, and
+//!   checkpoints store it, so the encodings must not change.
+//! - `merge_encoded` adds an encoded state to this state.
+//! - `allocated_bytes` returns the heap memory in use, for the memory limit.
+//!
+//! A result depends only on the values that were added, and not on their order or on how they were divided among
+//! partial states. A query therefore returns the same rows with any number of workers. The exception is a
+//! [`ValueCounts`] that has been pruned to its heavy hitters or otherwise reduced.
+//!
+//! `docs/sketches.md` states the error bounds for users, and `tests.rs` measures them.
 
 mod count_min;
-mod counts;
+mod encoding;
 mod exact_sum;
 mod hyperloglog;
 mod kmv;
 mod moments;
 #[cfg(test)]
 mod tests;
+mod value_counts;
 
 pub use count_min::CountMin;
-pub use counts::{Counts, coarsen};
 pub use exact_sum::ExactSum;
 pub use hyperloglog::HyperLogLog;
 pub use kmv::Kmv;
 pub use moments::Moments;
-
-fn words(bytes: &[u8]) -> impl ExactSizeIterator<Item = u64> {
-    bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))
-}
-
-fn write_words(words: impl IntoIterator<Item = u64>, out: &mut Vec<u8>) {
-    words.into_iter().for_each(|word| out.extend(word.to_le_bytes()));
-}
+pub use value_counts::{Counts, coarsen};

@@ -1,149 +1,252 @@
-//! The sums of the powers of some numbers, with no rounding.
+//! Exact sums of the powers of some numbers, from which their variance, skewness and kurtosis are computed.
 //!
-//! Variance and its kin follow from them by exact arithmetic, so they are the same in any order
-//! and lose nothing when the spread is tiny beside the mean.
+//! The textbook formula for the variance subtracts two nearly equal sums. In floating point, that loses all precision
+//! when the spread is tiny compared with the mean, as it is for timestamps. Here the sums and the subtraction are exact
+//! integer arithmetic, and only the final steps are rounded. The results are also the same in any order of addition.
+//!
+//! Big integers are slow, so there is a fast path. An integer that is close to the first value, the *pivot*, is summed
+//! as its distance from the pivot, whose powers fit in an `i128`.
 
 use num_bigint::BigInt;
 use num_traits::{Float, ToPrimitive, Zero};
 
 use crate::types::ScalarRef;
 
-/// The sums of powers 0 to 4, of numbers that are taken as multiples of 2^exponent.
-#[derive(Clone, Default)]
-struct Exact {
-    exponent: i64,
-    sums: [BigInt; 5],
-}
+/// The number of sums, which are of the powers 0 to 4. The sum of power 0 is the number of values.
+const POWER_COUNT: usize = 5;
 
+/// On the fast path, the highest power of a distance has at most this many bits.
+const MAX_FAST_TERM_BITS: usize = 80;
+/// On the fast path, the sum of the weights has at most this many bits. With the bits of a term, that fits in an
+/// `i128`.
+const MAX_FAST_WEIGHT_BITS: u32 = 46;
+/// A whole float whose magnitude is below this is added as an integer.
+const MAX_FLOAT_AS_INTEGER: f64 = 1e18;
+
+/// The state of a variance, skewness or kurtosis aggregate.
 pub struct Moments {
-    /// The highest power that is wanted: 2, 3 or 4.
-    order: usize,
-    /// Integers near the first are summed as their distances from it, which fit in 128 bits.
+    /// The highest power that is summed: 2 for the variance, 3 for the skewness and 4 for the kurtosis.
+    highest_power: usize,
+    /// The first integer that was added on the fast path.
     pivot: i64,
-    near: [i128; 5],
-    rest: Option<Box<Exact>>,
-}
-
-impl Exact {
-    fn add(&mut self, mut other: Exact) {
-        if self.sums[0].is_zero() {
-            self.exponent = other.exponent;
-        }
-        let least = self.exponent.min(other.exponent);
-        for sums in [&mut *self, &mut other].into_iter().filter(|sums| sums.exponent > least) {
-            (0..).zip(&mut sums.sums).for_each(|(power, sum)| *sum <<= power * (sums.exponent - least));
-            sums.exponent = least;
-        }
-        self.sums.iter_mut().zip(other.sums).for_each(|(sum, term)| *sum += term);
-    }
-}
-
-/// The sums of the powers of `x + shift`, given those of `x`, by the binomial theorem.
-fn shifted(mut sums: [BigInt; 5], shift: &BigInt) -> [BigInt; 5] {
-    for lowest in 1..sums.len() {
-        for power in (lowest..sums.len()).rev() {
-            sums[power] += &sums[power - 1] * shift;
-        }
-    }
-    sums
-}
-
-/// A number as a float and a power of two, since it may be beyond the floats.
-fn split(number: &BigInt) -> (f64, i64) {
-    let dropped = number.bits().saturating_sub(100);
-    let kept = (number.magnitude() >> dropped).to_f64().unwrap_or(f64::NAN);
-    (if *number < BigInt::ZERO { -kept } else { kept }, dropped as i64)
-}
-
-fn scaled(x: f64, exponent: i64) -> f64 {
-    let third = |n: i64| 2f64.powi(((exponent + n).div_euclid(3)).clamp(-1100, 1100) as i32);
-    x * third(0) * third(1) * third(2)
+    /// For each power `p`, the sum of `(value - pivot)^p` over the values that took the fast path.
+    fast_sums: [i128; POWER_COUNT],
+    /// The sums for all other values, and for merged states.
+    slow_sums: Option<Box<PowerSums>>,
 }
 
 impl Moments {
-    pub fn new(order: usize) -> Moments {
-        Moments { order, pivot: 0, near: [0; 5], rest: None }
+    pub fn new(highest_power: usize) -> Moments {
+        Moments { highest_power, pivot: 0, fast_sums: [0; POWER_COUNT], slow_sums: None }
     }
 
+    /// Adds `weight` occurrences of an integer.
     #[inline]
-    pub fn add_integer(&mut self, x: i64, weight: u64) {
-        if self.near[0] == 0 {
-            self.pivot = x;
+    pub fn add_integer(&mut self, value: i64, weight: u64) {
+        let fast_count = self.fast_sums[0];
+        if fast_count == 0 {
+            self.pivot = value;
         }
-        // Each term is below 2^80 times its weight, which leaves 47 bits for the sum of the weights.
-        let distance = i128::from(x) - i128::from(self.pivot);
-        if distance.unsigned_abs() >> (80 / self.order) != 0 || (self.near[0] + i128::from(weight)) >> 46 != 0 {
-            return self.add_exactly(x.into(), 0, weight);
+        let distance = i128::from(value) - i128::from(self.pivot);
+        let could_overflow = distance.unsigned_abs() >> (MAX_FAST_TERM_BITS / self.highest_power) != 0
+            || (fast_count + i128::from(weight)) >> MAX_FAST_WEIGHT_BITS != 0;
+        if could_overflow {
+            return self.add_slow(value.into(), 0, weight);
         }
         let mut term = i128::from(weight);
-        self.near[0] += term;
-        for sum in &mut self.near[1..=self.order] {
+        self.fast_sums[0] += term;
+        for sum in &mut self.fast_sums[1..=self.highest_power] {
             term *= distance;
             *sum += term;
         }
     }
 
-    pub fn add_float(&mut self, x: f64, weight: u64) {
-        if x.fract() == 0.0 && x.abs() < 1e18 {
-            return self.add_integer(x as i64, weight);
+    /// Adds `weight` occurrences of a finite float.
+    pub fn add_float(&mut self, value: f64, weight: u64) {
+        if value.fract() == 0.0 && value.abs() < MAX_FLOAT_AS_INTEGER {
+            return self.add_integer(value as i64, weight);
         }
-        let (mantissa, exponent, sign) = x.integer_decode();
-        self.add_exactly(BigInt::from(mantissa) * sign, exponent.into(), weight);
+        let (mantissa, exponent, sign) = value.integer_decode();
+        self.add_slow(BigInt::from(mantissa) * sign, exponent.into(), weight);
     }
 
-    fn add_exactly(&mut self, x: BigInt, exponent: i64, weight: u64) {
-        let mut sums: [BigInt; 5] = Default::default();
+    /// Adds `weight` occurrences of the value `mantissa × 2^exponent`.
+    fn add_slow(&mut self, mantissa: BigInt, exponent: i64, weight: u64) {
+        let mut sums: [BigInt; POWER_COUNT] = Default::default();
         sums[0] = weight.into();
-        (1..=self.order).for_each(|power| sums[power] = &sums[power - 1] * &x);
-        self.rest.get_or_insert_default().add(Exact { exponent, sums });
+        for power in 1..=self.highest_power {
+            sums[power] = &sums[power - 1] * &mantissa;
+        }
+        self.slow_sums.get_or_insert_default().add(PowerSums { exponent, sums });
     }
 
-    fn all(&self) -> Exact {
-        let mut sums = shifted(self.near.map(BigInt::from), &self.pivot.into());
-        sums[self.order + 1..].fill(BigInt::ZERO);
-        let mut all = Exact { exponent: 0, sums };
-        self.rest.iter().for_each(|rest| all.add((**rest).clone()));
-        all
+    /// Returns the sums over all the values, from both paths.
+    fn combined_sums(&self) -> PowerSums {
+        let mut sums = translate(self.fast_sums.map(BigInt::from), &self.pivot.into());
+        // The higher powers were not summed, so their translated sums are meaningless.
+        sums[self.highest_power + 1..].fill(BigInt::ZERO);
+        let mut combined = PowerSums { exponent: 0, sums };
+        if let Some(slow_sums) = self.slow_sums.as_deref() {
+            combined.add(slow_sums.clone());
+        }
+        combined
     }
 
+    /// Appends a sequence of encoded scalars to `out`: the exponent, and then each sum in little-endian two's
+    /// complement.
+    // @rename write encode
     pub fn write(&self, out: &mut Vec<u8>) {
-        let Exact { exponent, sums } = self.all();
+        let PowerSums { exponent, sums } = self.combined_sums();
         ScalarRef::Word(exponent).write(out);
-        sums[..=self.order].iter().for_each(|sum| ScalarRef::Long(&sum.to_signed_bytes_le()).write(out));
+        for sum in &sums[..=self.highest_power] {
+            ScalarRef::Long(&sum.to_signed_bytes_le()).write(out);
+        }
     }
 
-    pub fn merge(&mut self, written: &[u8]) {
-        let mut cells = ScalarRef::read_all(written);
-        let exponent = cells.next().and_then(ScalarRef::word).unwrap_or(0);
-        let sums = std::array::from_fn(|_| BigInt::from_signed_bytes_le(cells.next().map_or(&[], ScalarRef::bytes)));
-        self.rest.get_or_insert_default().add(Exact { exponent, sums });
+    /// Adds the values of an encoded state.
+    // @rename merge merge_encoded
+    pub fn merge(&mut self, encoded: &[u8]) {
+        let mut scalars = ScalarRef::read_all(encoded);
+        let exponent = scalars.next().and_then(ScalarRef::word).unwrap_or(0);
+        // The powers that were not encoded are zero.
+        let sums = std::array::from_fn(|_| BigInt::from_signed_bytes_le(scalars.next().map_or(&[], ScalarRef::bytes)));
+        self.slow_sums.get_or_insert_default().add(PowerSums { exponent, sums });
     }
 
-    /// The count, and the population's variance, skewness and kurtosis (which is 3 for a normal one).
+    /// Returns the count, and the population's variance, skewness and kurtosis.
+    // @rename describe statistics
     pub fn describe(&self) -> [f64; 4] {
-        let Exact { mut exponent, mut sums } = self.all();
-        // One scale for equal sums, however they were come by, so that they round alike.
-        let spare =
-            (1..).zip(&sums[1..]).filter_map(|(power, sum)| Some(sum.trailing_zeros()? / power)).min().unwrap_or(0);
-        (0..).zip(&mut sums).for_each(|(power, sum)| *sum >>= power * spare);
-        exponent += spare as i64;
-        // These are the sums of the powers of n times each number's distance from the mean.
-        let (count, total) = (sums[0].clone(), sums[1].clone());
-        (0..).zip(&mut sums).for_each(|(power, sum)| *sum *= count.pow(power));
-        let [_, _, (second, second_at), (third, third_at), (fourth, fourth_at)] =
-            shifted(sums, &-total).map(|sum| split(&sum));
+        let mut combined = self.combined_sums();
+        combined.normalize();
+        let PowerSums { exponent, mut sums } = combined;
+
+        // The mean is a fraction, but `n × (value - mean)` is the integer `n × value - total`. Compute the sums of the
+        // powers of that integer. The sum for power `p` is n^(p + 1) times the central moment of order `p`.
+        let count = sums[0].clone();
+        let total = sums[1].clone();
+        for (power, sum) in (0..).zip(&mut sums) {
+            *sum *= count.pow(power);
+        }
+        let [_, _, second, third, fourth] = translate(sums, &-total).map(|sum| WideFloat::from_integer(&sum));
+        // The skewness needs the square root of the second sum.
+        let second = second.with_even_exponent();
+
         let n = count.to_f64().unwrap_or(f64::NAN);
-        let (second, second_at) = if second_at % 2 == 0 { (second, second_at) } else { (second * 2.0, second_at - 1) };
-        [
-            n,
-            scaled(second / (n * n * n), second_at + 2 * exponent),
-            scaled(third * n.sqrt() / (second * second.sqrt()), third_at - second_at / 2 * 3),
-            scaled(fourth * n / (second * second), fourth_at - 2 * second_at),
-        ]
+        let variance = WideFloat { mantissa: second.mantissa / (n * n * n), exponent: second.exponent + 2 * exponent };
+        let skewness = WideFloat {
+            mantissa: third.mantissa * n.sqrt() / (second.mantissa * second.mantissa.sqrt()),
+            exponent: third.exponent - second.exponent / 2 * 3,
+        };
+        let kurtosis = WideFloat {
+            mantissa: fourth.mantissa * n / (second.mantissa * second.mantissa),
+            exponent: fourth.exponent - 2 * second.exponent,
+        };
+        [n, variance.to_f64(), skewness.to_f64(), kurtosis.to_f64()]
     }
 
+    // @rename bytes allocated_bytes
     pub fn bytes(&self) -> usize {
-        let digits = |rest: &Exact| rest.sums.iter().map(|sum| sum.bits() as usize / 8 + 16).sum::<usize>();
-        self.rest.as_deref().map_or(0, |rest| size_of::<Exact>() + digits(rest))
+        const ALLOCATION_OVERHEAD_BYTES: usize = 16;
+        let Some(slow_sums) = &self.slow_sums else { return 0 };
+        let digit_bytes = slow_sums.sums.iter().map(|sum| sum.bits() as usize / 8 + ALLOCATION_OVERHEAD_BYTES);
+        size_of::<PowerSums>() + digit_bytes.sum::<usize>()
+    }
+}
+
+/// The exact sums of the powers of some values, each of which is an integer multiple of 2^`exponent`.
+#[derive(Clone, Default)]
+struct PowerSums {
+    exponent: i64,
+    /// For each power `p`, the sum of `(value / 2^exponent)^p`.
+    sums: [BigInt; POWER_COUNT],
+}
+
+impl PowerSums {
+    fn add(&mut self, mut other: PowerSums) {
+        let is_empty = self.sums[0].is_zero();
+        if is_empty {
+            self.exponent = other.exponent;
+        }
+        let common_exponent = self.exponent.min(other.exponent);
+        self.lower_exponent_to(common_exponent);
+        other.lower_exponent_to(common_exponent);
+        for (sum, term) in self.sums.iter_mut().zip(other.sums) {
+            *sum += term;
+        }
+    }
+
+    /// Expresses the same sums in the smaller unit 2^`exponent`.
+    fn lower_exponent_to(&mut self, exponent: i64) {
+        if self.exponent > exponent {
+            for (power, sum) in (0..).zip(&mut self.sums) {
+                *sum <<= power * (self.exponent - exponent);
+            }
+            self.exponent = exponent;
+        }
+    }
+
+    /// Raises the exponent as far as the sums stay integers.
+    ///
+    /// The exponent otherwise depends on how the values were added and merged. Equal sums must have the same
+    /// representation, so that they are rounded in the same way.
+    fn normalize(&mut self) {
+        let max_shift_of_each_sum =
+            (1..).zip(&self.sums[1..]).filter_map(|(power, sum)| Some(sum.trailing_zeros()? / power));
+        let shift = max_shift_of_each_sum.min().unwrap_or(0);
+        for (power, sum) in (0..).zip(&mut self.sums) {
+            *sum >>= power * shift;
+        }
+        self.exponent += shift as i64;
+    }
+}
+
+/// Given the sums of the powers of `x`, returns the sums of the powers of `x + offset`.
+///
+/// This applies the binomial theorem, building its coefficients by repeated addition as in Pascal's triangle. For
+/// example, the new sum of squares is `Σx² + 2·offset·Σx + offset²·n`.
+fn translate(mut sums: [BigInt; POWER_COUNT], offset: &BigInt) -> [BigInt; POWER_COUNT] {
+    for lowest_power in 1..POWER_COUNT {
+        for power in (lowest_power..POWER_COUNT).rev() {
+            sums[power] += &sums[power - 1] * offset;
+        }
+    }
+    sums
+}
+
+/// The number `mantissa × 2^exponent`. The sums can be far outside the range of an `f64`, even when the statistics
+/// that are computed from them are not.
+#[derive(Clone, Copy)]
+struct WideFloat {
+    mantissa: f64,
+    exponent: i64,
+}
+
+impl WideFloat {
+    fn from_integer(integer: &BigInt) -> WideFloat {
+        const KEPT_BITS: u64 = 100;
+        let dropped_bits = integer.bits().saturating_sub(KEPT_BITS);
+        let magnitude = (integer.magnitude() >> dropped_bits).to_f64().unwrap_or(f64::NAN);
+        let mantissa = if *integer < BigInt::ZERO { -magnitude } else { magnitude };
+        WideFloat { mantissa, exponent: dropped_bits as i64 }
+    }
+
+    /// Returns the same number with an exponent that can be halved exactly.
+    fn with_even_exponent(self) -> WideFloat {
+        if self.exponent % 2 == 0 {
+            return self;
+        }
+        WideFloat { mantissa: self.mantissa * 2.0, exponent: self.exponent - 1 }
+    }
+
+    fn to_f64(self) -> f64 {
+        /// A power of two beyond this exponent is zero or infinite as an `f64`.
+        const MAX_EXPONENT: i64 = 1100;
+        // The scale may be outside the range of an `f64` although the result is not, so it is applied in three parts.
+        // The exponents of the parts add up to `self.exponent`.
+        let scale_part = |part: i64| {
+            let exponent = (self.exponent + part).div_euclid(3).clamp(-MAX_EXPONENT, MAX_EXPONENT);
+            2f64.powi(exponent as i32)
+        };
+        self.mantissa * scale_part(0) * scale_part(1) * scale_part(2)
     }
 }

@@ -1,18 +1,25 @@
-//! Each sketch's stated error, measured over seeds, and that any split merges to the same result.
+//! Measures the error of each sketch against its documented bound, and checks that merging partial sketches produces
+//! the same result as a single sketch.
+
+use std::ops::Range;
 
 use proptest::prelude::*;
 
 use super::*;
 use crate::types::{Map, ScalarRef, float_to_word, hash, word_to_float};
 
-/// Consecutive numbers, as addresses and ports are, under a seed.
-fn hashes(seed: u64, values: std::ops::Range<i64>) -> impl Iterator<Item = u64> {
+/// The number of values that [`zipf_sample`] returns.
+const SAMPLE_LEN: i64 = 300_000;
+
+/// Hashes a range of integers. Consecutive values are realistic, because addresses and ports are often consecutive.
+fn hashes(seed: u64, values: Range<i64>) -> impl Iterator<Item = u64> {
     values.map(move |value| hash::of_cell(hash::start(seed), ScalarRef::Word(value)))
 }
 
-fn written(write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+/// Returns the bytes that `encode` writes.
+fn encoded(encode: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut bytes = Vec::new();
-    write(&mut bytes);
+    encode(&mut bytes);
     bytes
 }
 
@@ -21,141 +28,213 @@ fn root_mean_square(errors: impl ExactSizeIterator<Item = f64>) -> f64 {
     (errors.map(|error| error * error).sum::<f64>() / count).sqrt()
 }
 
-/// Value n comes about 1/n as often as the first, among a long tail. Gives the values and their true counts.
-fn zipf(seed: u64) -> (Vec<i64>, Map<i64, u64>) {
-    let values: Vec<i64> = hashes(seed, 0..300_000).map(|h| 1e6f64.powf(h as f64 / u64::MAX as f64) as i64).collect();
+/// Returns values between 1 and a million with a Zipf distribution: `n` occurs about `1/n` times as often as 1.
+fn zipf_sample(seed: u64) -> Vec<i64> {
+    hashes(seed, 0..SAMPLE_LEN).map(|hash| 1e6f64.powf(hash as f64 / u64::MAX as f64) as i64).collect()
+}
+
+fn exact_counts(values: &[i64]) -> Map<i64, u64> {
     let mut counts = Map::default();
-    values.iter().for_each(|&value| *counts.entry(value).or_default() += 1);
-    (values, counts)
+    for &value in values {
+        *counts.entry(value).or_default() += 1;
+    }
+    counts
+}
+
+fn hyperloglog_of(seed: u64, values: Range<i64>) -> HyperLogLog {
+    let mut sketch = HyperLogLog::default();
+    for hash in hashes(seed, values) {
+        sketch.add(hash);
+    }
+    sketch
+}
+
+fn encoded_hyperloglog(values: Range<i64>) -> Vec<u8> {
+    encoded(|out| hyperloglog_of(0, values).write(out))
 }
 
 #[test]
-fn hyperloglog_is_typically_within_its_error_at_every_size_and_tiny_for_a_small_set() {
-    let sketch = |seed, values| {
-        hashes(seed, values).fold(HyperLogLog::default(), |mut sketch, hash| {
-            sketch.add(hash);
-            sketch
-        })
-    };
-    for (size, most) in [(1, 0.0), (1000, 0.001), (1100, 0.012), (10_000, 0.012), (40_000, 0.014), (300_000, 0.015)] {
-        let error =
-            root_mean_square((0..40u32).map(|seed| sketch(seed.into(), 0..size).estimate() as f64 / size as f64 - 1.0));
-        assert!(error <= most, "{error} at {size}");
+fn hyperloglog_error_is_within_its_bound_at_every_size() {
+    let cases = [(1, 0.0), (1000, 0.001), (1100, 0.012), (10_000, 0.012), (40_000, 0.014), (300_000, 0.015)];
+    for (size, max_error) in cases {
+        let relative_error = |seed: u32| hyperloglog_of(seed.into(), 0..size).estimate() as f64 / size as f64 - 1.0;
+        let error = root_mean_square((0..40).map(relative_error));
+        assert!(error <= max_error, "{error} at {size}");
     }
-    assert_eq!([3, 300_000].map(|size| written(|out| sketch(0, 0..size).write(out)).len()), [12, 8192]);
+}
+
+#[test]
+fn hyperloglog_of_a_small_set_is_small() {
+    assert_eq!(encoded_hyperloglog(0..3).len(), 12);
+    assert_eq!(encoded_hyperloglog(0..300_000).len(), 8192);
+}
+
+#[test]
+fn hyperloglog_merges_sparse_and_dense_forms() {
     for (split, size) in [(5, 9), (900, 1500), (10, 9000), (8990, 9000)] {
-        let mut merged = sketch(0, 0..split);
-        merged.merge(&written(|out| sketch(0, split / 2..size).write(out)));
-        assert_eq!(written(|out| merged.write(out)), written(|out| sketch(0, 0..size).write(out)));
+        let mut merged = hyperloglog_of(0, 0..split);
+        merged.merge(&encoded_hyperloglog(split / 2..size));
+        assert_eq!(encoded(|out| merged.write(out)), encoded_hyperloglog(0..size));
     }
 }
 
+fn encoded_kmv(seed: u64, values: Range<i64>) -> Vec<u8> {
+    let mut sketch = Kmv::default();
+    for hash in hashes(seed, values) {
+        sketch.add(hash);
+    }
+    encoded(|out| sketch.write(out))
+}
+
 #[test]
-fn kmv_gives_sizes_and_overlaps_within_its_error_and_small_ones_exactly() {
-    let sketch = |seed, values| {
-        let mut sketch = Kmv::default();
-        hashes(seed, values).for_each(|hash| sketch.add(hash));
-        written(|out| sketch.write(out))
-    };
-    assert_eq!(Kmv::compare(&sketch(0, 0..750), &sketch(0, 250..1000)), (1000.0, 0.5));
-    let trials: Vec<_> =
-        (0..60).map(|seed| Kmv::compare(&sketch(seed, 0..75_000), &sketch(seed, 25_000..100_000))).collect();
+fn kmv_compares_small_sets_exactly() {
+    assert_eq!(Kmv::compare(&encoded_kmv(0, 0..750), &encoded_kmv(0, 250..1000)), (1000.0, 0.5));
+}
+
+#[test]
+fn kmv_error_is_within_its_bound() {
+    let compare = |seed| Kmv::compare(&encoded_kmv(seed, 0..75_000), &encoded_kmv(seed, 25_000..100_000));
+    let trials: Vec<_> = (0..60).map(compare).collect();
     assert!(root_mean_square(trials.iter().map(|(size, _)| size / 100_000.0 - 1.0)) < 0.027);
     assert!(root_mean_square(trials.iter().map(|(_, share)| share - 0.5)) < 0.014);
-    let mut merged = Kmv::read(&sketch(0, 0..6000));
-    merged.merge(&sketch(0, 3000..9000));
-    assert_eq!(written(|out| merged.write(out)), sketch(0, 0..9000));
 }
 
 #[test]
-fn count_min_is_never_low_and_seldom_high_by_more_than_its_bound() {
-    let (values, counts) = zipf(1);
-    let sketch = |values: &[i64]| {
-        let mut sketch = CountMin::new(7);
-        values.iter().for_each(|&value| sketch.add(ScalarRef::Word(value), 1));
-        written(|out| sketch.write(out))
-    };
-    let (whole, mut merged) = (sketch(&values), CountMin::new(7));
-    [&values[..100], &values[100..200], &values[200..]].iter().for_each(|part| merged.merge(&sketch(part)));
-    assert!(written(|out| merged.write(out)) == whole);
-    let excess = |(&value, &count): (&i64, &u64)| {
-        CountMin::frequency(&whole, ScalarRef::Word(value)).unwrap().checked_sub(count).unwrap()
-    };
-    let over = counts.iter().map(excess).filter(|&excess| excess as f64 > 0.0014 * values.len() as f64).count();
-    assert!(over * 100 < counts.len(), "{over}");
-    assert_eq!(
-        [5, 6].map(|value| CountMin::frequency(&sketch(&[5, 5, 9]), ScalarRef::Word(value))),
-        [Some(2), Some(0)]
-    );
+fn kmv_merge_equals_the_sketch_of_the_union() {
+    let mut merged = Kmv::read(&encoded_kmv(0, 0..6000));
+    merged.merge(&encoded_kmv(0, 3000..9000));
+    assert_eq!(encoded(|out| merged.write(out)), encoded_kmv(0, 0..9000));
+}
+
+const COUNT_MIN_HASH_START: u64 = 7;
+
+fn encoded_count_min(values: &[i64]) -> Vec<u8> {
+    let mut sketch = CountMin::new(COUNT_MIN_HASH_START);
+    for &value in values {
+        sketch.add(ScalarRef::Word(value), 1);
+    }
+    encoded(|out| sketch.write(out))
 }
 
 #[test]
-fn heavy_hitters_are_low_by_no_more_than_their_bound_through_any_merges() {
-    for (seed, parts) in [(1, 1), (2, 7), (3, 500)] {
-        let ((values, counts), mut merged) = (zipf(seed), Counts::default());
-        for part in values.chunks(values.len() / parts) {
+fn count_min_merges_sparse_and_dense_forms() {
+    let values = zipf_sample(1);
+    let mut merged = CountMin::new(COUNT_MIN_HASH_START);
+    for part in [&values[..100], &values[100..200], &values[200..]] {
+        merged.merge(&encoded_count_min(part));
+    }
+    assert!(encoded(|out| merged.write(out)) == encoded_count_min(&values));
+}
+
+#[test]
+fn count_min_is_never_too_low_and_rarely_exceeds_its_bound() {
+    let values = zipf_sample(1);
+    let counts = exact_counts(&values);
+    let sketch = encoded_count_min(&values);
+    let mut values_over_bound = 0;
+    for (&value, &count) in &counts {
+        let estimate = CountMin::frequency(&sketch, ScalarRef::Word(value)).unwrap();
+        assert!(estimate >= count);
+        if (estimate - count) as f64 > 0.0014 * values.len() as f64 {
+            values_over_bound += 1;
+        }
+    }
+    assert!(values_over_bound * 100 < counts.len(), "{values_over_bound}");
+}
+
+#[test]
+fn count_min_of_a_few_values_is_exact() {
+    let sketch = encoded_count_min(&[5, 5, 9]);
+    assert_eq!(CountMin::frequency(&sketch, ScalarRef::Word(5)), Some(2));
+    assert_eq!(CountMin::frequency(&sketch, ScalarRef::Word(6)), Some(0));
+}
+
+#[test]
+fn heavy_hitter_counts_stay_within_their_bound_through_merges() {
+    const CAPACITY: usize = 1000;
+    const MAX_UNDERCOUNT: u64 = SAMPLE_LEN as u64 / CAPACITY as u64;
+    for (seed, part_count) in [(1, 1), (2, 7), (3, 500)] {
+        let values = zipf_sample(seed);
+        let mut merged = Counts::default();
+        for part in values.chunks(values.len() / part_count) {
             let mut sketch = Counts::default();
             for &value in part {
                 sketch.add(ScalarRef::Word(value), 1);
-                sketch.prune(1000);
+                sketch.prune(CAPACITY);
             }
-            merged.merge(&written(|out| sketch.write(out)));
-            merged.prune(1000);
+            merged.merge(&encoded(|out| sketch.write(out)));
+            merged.prune(CAPACITY);
         }
-        let kept: Map<i64, u64> = merged.iter().map(|(value, count)| (value.word().unwrap(), count)).collect();
-        assert!(kept.len() <= 2000 && merged.total == 300_000);
-        assert!(
-            counts
-                .iter()
-                .all(|(value, &count)| (count.saturating_sub(300)..=count).contains(kept.get(value).unwrap_or(&0)))
-        );
-        assert_eq!(merged.commonest()[0].0, ScalarRef::Word(1));
+
+        let estimates: Map<i64, u64> = merged.iter().map(|(value, count)| (value.word().unwrap(), count)).collect();
+        assert!(estimates.len() <= 2 * CAPACITY);
+        assert_eq!(merged.total, SAMPLE_LEN as u64);
+        for (value, count) in exact_counts(&values) {
+            let estimate = estimates.get(&value).unwrap_or(&0);
+            assert!((count.saturating_sub(MAX_UNDERCOUNT)..=count).contains(estimate));
+        }
+        let (most_frequent, _) = merged.commonest()[0];
+        assert_eq!(most_frequent, ScalarRef::Word(1));
     }
 }
 
 #[test]
-fn coarse_quantiles_are_within_one_percent_in_little_space() {
-    let (mut values, mut sketch) = (zipf(4).0, Counts::default());
-    values.iter().for_each(|&value| sketch.add(ScalarRef::Word(float_to_word(coarsen(value as f64)).unwrap()), 1));
+fn coarsened_percentiles_are_within_their_bound_and_need_few_counters() {
+    let mut values = zipf_sample(4);
+    let mut sketch = Counts::default();
+    for &value in &values {
+        sketch.add(ScalarRef::Word(float_to_word(coarsen(value as f64)).unwrap()), 1);
+    }
     values.sort();
-    for place in (0..values.len()).step_by(997) {
-        let estimate = word_to_float(sketch.ranked([place as u64])[0].word().unwrap());
-        assert!((estimate / values[place] as f64 - 1.0).abs() <= 0.008);
+    for rank in (0..values.len()).step_by(997) {
+        let [estimate] = sketch.ranked([rank as u64]);
+        let estimate = word_to_float(estimate.word().unwrap());
+        assert!((estimate / values[rank] as f64 - 1.0).abs() <= 0.008);
     }
     assert!(sketch.len() < 1000);
 }
 
-fn moments(values: &[f64]) -> Moments {
+fn moments_of(values: &[f64]) -> Moments {
     let mut moments = Moments::new(4);
-    values.iter().for_each(|&x| moments.add_float(x, 1));
+    for &value in values {
+        moments.add_float(value, 1);
+    }
     moments
 }
 
 #[test]
-fn moments_lose_nothing_to_a_large_mean() {
-    let mut far = Moments::new(4);
-    [2, 4, 4, 4, 5, 5, 7, 9].iter().for_each(|x| far.add_integer(1_700_000_000_000_000_000 + x, 1));
-    let [count, variance, skewness, kurtosis] = far.describe();
-    assert!([count, variance, kurtosis] == [8.0, 4.0, 2.78125] && (skewness - 0.65625).abs() < 1e-15);
-    assert!((moments(&[1e150, 3e150]).describe()[1] / 1e300 - 1.0).abs() < 1e-15);
-    assert_eq!(moments(&[0.1; 7]).describe()[1], 0.0);
+fn moments_are_accurate_with_a_large_mean() {
+    let mut timestamps = Moments::new(4);
+    for offset in [2, 4, 4, 4, 5, 5, 7, 9] {
+        timestamps.add_integer(1_700_000_000_000_000_000 + offset, 1);
+    }
+    let [count, variance, skewness, kurtosis] = timestamps.describe();
+    assert_eq!([count, variance, kurtosis], [8.0, 4.0, 2.78125]);
+    assert!((skewness - 0.65625).abs() < 1e-15);
+    assert!((moments_of(&[1e150, 3e150]).describe()[1] / 1e300 - 1.0).abs() < 1e-15);
+    assert_eq!(moments_of(&[0.1; 7]).describe()[1], 0.0);
+}
+
+/// Generates a mix of fractions, small whole numbers and floats of any magnitude.
+fn mixed_floats() -> impl Strategy<Value = Vec<f64>> {
+    let float = prop_oneof![-1e9..1e9f64, (0..2000).prop_map(f64::from), any::<f64>()];
+    prop::collection::vec(float, 2..20)
 }
 
 proptest! {
     #[test]
-    fn coarsening_any_float_is_within_its_error(x: f64) {
-        prop_assert!((coarsen(x) - x).abs() <= x.abs() / 128.0);
+    fn coarsen_is_within_its_bound_for_any_float(value: f64) {
+        prop_assert!((coarsen(value) - value).abs() <= value.abs() / 128.0);
     }
 
     #[test]
-    fn moments_are_the_same_bits_in_any_order_and_split(
-        mut values in prop::collection::vec(prop_oneof![-1e9..1e9f64, (0..2000).prop_map(f64::from), any::<f64>()], 2..20), split: prop::sample::Index,
-    ) {
-        let whole = moments(&values).describe();
+    fn moments_are_identical_in_any_order_and_split(mut values in mixed_floats(), split: prop::sample::Index) {
+        let expected = moments_of(&values).describe();
         values.reverse();
-        let (a, b) = values.split_at(split.index(values.len()));
-        let mut merged = moments(a);
-        merged.merge(&written(|out| moments(b).write(out)));
-        prop_assert_eq!(merged.describe().map(float_to_word), whole.map(float_to_word));
+        let (first, second) = values.split_at(split.index(values.len()));
+        let mut merged = moments_of(first);
+        merged.merge(&encoded(|out| moments_of(second).write(out)));
+        // Unlike floats, words are equal when both statistics are NaN.
+        prop_assert_eq!(merged.describe().map(float_to_word), expected.map(float_to_word));
     }
 }
