@@ -1,98 +1,131 @@
-//! The findings about a live interface.
+//! The checks that apply only to a live interface.
 
 use indicatif::HumanCount;
 
-use super::finding::{Report, share};
-use super::survey::{Kind, Survey};
+use super::report::{DoctorReport, format_share};
+use super::survey::{FrameProperty, Survey};
 use crate::capture::{Device, LinkError, OpenError};
 
-/// An Ethernet header and two tags.
-const MAX_LINK_BYTES: u32 = 22;
+/// The most that a frame can exceed the MTU by: an Ethernet header and two VLAN tags.
+const MAX_LINK_HEADER_BYTES: u32 = 22;
 
-/// Gives the error back if it is the command line's and not the interface's.
-pub fn unopened(name: &str, error: OpenError, report: &mut Report) -> Result<(), OpenError> {
+/// The maximum number of other interfaces that are suggested when an interface has no traffic.
+const MAX_SUGGESTED_INTERFACES: usize = 8;
+
+/// Reports why an interface could not be opened. If the cause is a mistake on the command line, the error is returned
+/// instead.
+pub fn report_open_error(name: &str, error: OpenError, report: &mut DoctorReport) -> Result<(), OpenError> {
     match error {
         OpenError::Permission => {
             let program = std::env::current_exe().unwrap_or_else(|_| "wireql".into());
-            let fix = format!("Run it as root, or once run `sudo setcap cap_net_raw+ep {}`.", program.display());
-            report.failure("This user has no permission to capture.", fix);
+            report.add_failure(
+                "This user does not have permission to capture packets.",
+                format!(
+                    "Run wireql as root, or grant it the permission with `sudo setcap cap_net_raw+ep {}`.",
+                    program.display()
+                ),
+            );
         }
-        OpenError::Down => report.failure(format!("{name} is down."), format!("Run `sudo ip link set {name} up`.")),
-        OpenError::Other(error) => report.failure(
-            format!("The system refuses to capture on {name}: {error}."),
-            "If memory is short, try a smaller --buffer or fewer --threads; otherwise `--capture libpcap`.",
+        OpenError::Down => report.add_failure(format!("{name} is down."), format!("Run `sudo ip link set {name} up`.")),
+        OpenError::Other(error) => report.add_failure(
+            format!("Capturing on {name} failed: {error}."),
+            "If the host is short of memory, try a smaller --buffer or fewer --threads. Otherwise try \
+             `--capture libpcap`.",
         ),
         OpenError::Unknown(_) | OpenError::Unsupported(_) | OpenError::Filter(_) => return Err(error),
     }
     Ok(())
 }
 
-pub fn link(name: &str, trouble: Option<LinkError>, has_flapped: bool, report: &mut Report) {
+/// Reports a link that is down, or that went down during the capture.
+pub fn check_link(name: &str, link_error: Option<LinkError>, has_flapped: bool, report: &mut DoctorReport) {
     let fix = "Check the cable, the transceiver and the port at the other end.";
-    match trouble {
-        Some(trouble) => report.problem(format!("{name} {}.", trouble.words()), fix),
-        None if has_flapped => report.problem(format!("The link of {name} went down and came back."), fix),
-        None => {}
+    if let Some(error) = link_error {
+        report.add_problem(format!("{name} {}.", error.words()), fix);
+    } else if has_flapped {
+        report.add_problem(format!("The link on {name} went down and came back up during the capture."), fix);
     }
 }
 
-pub fn silence(name: &str, report: &mut Report) {
-    let busy =
-        Device::all().into_iter().filter(|other| other.name != name && other.received > 0 && other.trouble().is_none());
-    let busy: Vec<String> = busy.map(|other| other.name).take(8).collect();
-    let others = if busy.is_empty() { String::new() } else { format!(" These have had traffic: {}.", busy.join(", ")) };
-    report.problem(
-        format!("No packet came on {name}."),
-        format!("Check that the switch mirrors to this port, and that it is the right interface.{others}"),
-    );
+/// Reports that a working interface received nothing, and suggests the interfaces that have received packets.
+pub fn report_no_traffic(name: &str, report: &mut DoctorReport) {
+    let active_interfaces: Vec<String> = Device::all()
+        .into_iter()
+        .filter(|device| device.name != name && device.received > 0 && device.trouble().is_none())
+        .map(|device| device.name)
+        .take(MAX_SUGGESTED_INTERFACES)
+        .collect();
+    let mut fix = String::from("Check that this is the right interface, and that the switch mirrors traffic to it.");
+    if !active_interfaces.is_empty() {
+        fix += &format!(" These interfaces have received packets: {}.", active_interfaces.join(", "));
+    }
+    report.add_problem(format!("No packets arrived on {name}."), fix);
 }
 
-pub fn traffic(device: &Device, is_promiscuous: bool, survey: &Survey, report: &mut Report) {
-    let (name, all) = (&device.name, survey.count(Kind::Any));
-    let offloads: String = device.offloads.iter().map(|offload| format!(" {offload} off")).collect();
-    let is_merging = survey.count(Kind::Merged) > 0 || survey.longest > device.mtu + MAX_LINK_BYTES;
-    // Sending offloads merge only what this host sends itself.
-    let receiving: Vec<_> = device.offloads.iter().filter(|offload| offload.ends_with("ro")).copied().collect();
-    if is_merging && !offloads.is_empty() {
-        report.problem(
-            format!(
-                "Offloads merge packets into frames of up to {} bytes, so packet counts read low.",
-                HumanCount(survey.longest.into())
-            ),
-            format!("Run `sudo ethtool -K {name}{offloads}`."),
-        );
-    } else if !receiving.is_empty() {
-        report.note(
-            format!(
-                "An offload ({}) is on. It will merge TCP's packets, and packet counts will read low.",
-                receiving.join(", ")
-            ),
-            format!("Run `sudo ethtool -K {name}{offloads}`."),
+/// Reports packets that the kernel or the interface dropped.
+pub fn check_drops(name: &str, captured: u64, kernel_drops: u64, interface_drops: u64, report: &mut DoctorReport) {
+    let total = captured + kernel_drops + interface_drops;
+    if kernel_drops > 0 {
+        report.add_problem(
+            format!("The kernel dropped {}, even though no query was running.", format_share(kernel_drops, total)),
+            "Run more --threads on cores that are otherwise idle, set a larger --buffer, or reduce the traffic with \
+             --filter.",
         );
     }
-    if all > 0 && survey.counts.get(&Kind::Foreign) == Some(&0) {
-        let fix = match is_promiscuous {
-            true => {
-                "That is right for watching this host. To watch others, set up a mirror port, and on a virtual machine let the hypervisor pass it."
-            }
-            false => "To watch other hosts, leave out `--promiscuous false`.",
+    if interface_drops > 0 {
+        report.add_problem(
+            format!("{name} itself dropped {} before wireql could capture them.", format_share(interface_drops, total)),
+            format!(
+                "Run `ip -s -s link show {name}` to see the cause. If the mirrored frames are too long, raise the MTU. \
+                 If the receive ring overflows, enlarge it with `ethtool -G {name} rx 4096`."
+            ),
+        );
+    }
+}
+
+/// Reports offloads that have merged packets, or that will merge them when TCP traffic arrives.
+pub fn check_offloads(device: &Device, survey: &Survey, report: &mut DoctorReport) {
+    if device.offloads.is_empty() {
+        return;
+    }
+    let ethtool_arguments: String = device.offloads.iter().map(|offload| format!(" {offload} off")).collect();
+    let fix = format!("Run `sudo ethtool -K {}{ethtool_arguments}`.", device.name);
+
+    let has_merged_packets =
+        survey.count(FrameProperty::Merged) > 0 || survey.max_frame_bytes > device.mtu + MAX_LINK_HEADER_BYTES;
+    // The receive offloads are `gro` and `lro`. The transmit offloads affect only the packets that this host sends, so
+    // they are reported only if they have had an effect.
+    let receive_offloads: Vec<_> = device.offloads.iter().copied().filter(|offload| offload.ends_with("ro")).collect();
+    if has_merged_packets {
+        report.add_problem(
+            format!(
+                "Offloads merge packets into frames of up to {} bytes, so packet counts are too low.",
+                HumanCount(survey.max_frame_bytes.into())
+            ),
+            fix,
+        );
+    } else if !receive_offloads.is_empty() {
+        report.add_note(
+            format!(
+                "A receive offload ({}) is on. It merges TCP packets, which will make packet counts too low.",
+                receive_offloads.join(", ")
+            ),
+            fix,
+        );
+    }
+}
+
+/// Reports an interface that has traffic, but none between other hosts.
+pub fn check_for_mirrored_traffic(survey: &Survey, is_promiscuous: bool, report: &mut DoctorReport) {
+    // The count is absent, and not 0, if the interface has no MAC address to compare with.
+    let sees_no_other_hosts = survey.counts.get(&FrameProperty::BetweenOtherHosts) == Some(&0);
+    if survey.total() > 0 && sees_no_other_hosts {
+        let fix = if is_promiscuous {
+            "No action is needed if you only want to monitor this host. To monitor other hosts, set up a mirror port. \
+             On a virtual machine, also configure the hypervisor to pass the mirrored traffic."
+        } else {
+            "To monitor other hosts, remove `--promiscuous false`."
         };
-        report.note("All the traffic is this host's own, or broadcast or multicast.", fix);
-    }
-}
-
-pub fn drops(name: &str, captured: u64, by_kernel: u64, by_interface: u64, report: &mut Report) {
-    let all = captured + by_kernel + by_interface;
-    if by_kernel > 0 {
-        report.problem(
-            format!("The kernel dropped {}, though no query was running.", share(by_kernel, all)),
-            "Use more --threads on cores that nothing else needs, a larger --buffer, or a --filter.",
-        );
-    }
-    if by_interface > 0 {
-        report.problem(
-            format!("{name} itself dropped {}, before they could be captured.", share(by_interface, all)),
-            format!("Raise its MTU if the mirrored frames are longer, or its ring with `ethtool -G {name} rx 4096`. `ip -s -s link show {name}` tells which."),
-        );
+        report.add_note("All the traffic is this host's own, or broadcast or multicast.", fix);
     }
 }

@@ -29,7 +29,7 @@ pub fn assert_findings(report: &str, expected: &[&str]) {
     for phrase in expected {
         assert!(findings.iter().any(|finding| finding.contains(phrase)), "no finding has {phrase:?}:\n{report}");
     }
-    assert_eq!(report.contains("Nothing is amiss"), expected.is_empty());
+    assert_eq!(report.contains("No problems were found"), expected.is_empty());
 }
 
 /// A pcap file of the healthy traffic, after `edit` has been called with each packet and its index.
@@ -63,7 +63,7 @@ fn traffic_outside_the_home_table_is_reported() {
     let ipv6_hosts = ["2001:db8:1::1", "2001:db8:2::9"];
     let ipv4_home = "127.0.0.0/8\n";
     let report = run_doctor(ipv6_hosts, ipv4_home).stdout;
-    assert_findings(&report, &["Neither end of 200 packets (10.0%)"]);
+    assert_findings(&report, &["200 packets (10.0%) have neither their source nor their destination"]);
     assert!(report.contains("address is 2001:db8:2::9"), "{report}");
 
     for prefix_of_one_host in ["2001:db8:1::/48", "2001:db8:2::/48"] {
@@ -121,19 +121,19 @@ fn each_capture_problem_is_reported_and_the_suggested_flag_fixes_it() {
     // Each case is a file, extra flags, and the expected findings.
     let cases: [(Vec<u8>, &str, &[&str]); 23] = [
         (pcap(&sound()), "", &[]),
-        (pcap(&[]), "", &["holds no packet"]),
-        (pcap(&sound()), "--filter udp", &["turned away all 2,000 packets"]),
+        (pcap(&[]), "", &["contains no packets"]),
+        (pcap(&sound()), "--filter udp", &["rejected all 2,000 packets"]),
         (one_direction, "", &["one-way"]),
         (duplicated.clone(), "", &["Add --dedup"]),
         (duplicated, "--dedup", &[]),
         (tunnelled.clone(), "", &["Add --decap", "127.0.0.201 alone sends 100%"]),
         (tunnelled, "--decap", &[]),
-        (encoded_pcap(96, Packet::frame), "", &["96 bytes cut 2,000 packets"]),
-        (encoded_pcap(34, Packet::frame), "", &["34 bytes cut the headers"]),
-        (encoded_pcap(40, Packet::frame), "", &["40 bytes cut the headers"]),
+        (encoded_pcap(96, Packet::frame), "", &["96 bytes truncated 2,000 packets"]),
+        (encoded_pcap(34, Packet::frame), "", &["34 bytes truncated the headers"]),
+        (encoded_pcap(40, Packet::frame), "", &["40 bytes truncated the headers"]),
         (with_large_packet(2896), "", &["gro off"]),
         // The tabs keep the filter in one argument.
-        (pcap(&sound()), "--filter src\tport\t443", &["--filter admits both"]),
+        (pcap(&sound()), "--filter src\tport\t443", &["--filter matches both"]),
         (partly_macsec, "", &["is MACsec"]),
         (with_large_packet(30_000), "", &["gro off"]),
         (single_source, "", &["127.0.0.7 alone sends 100%"]),

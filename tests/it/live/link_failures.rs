@@ -296,8 +296,8 @@ fn doctor_diagnoses_interface_problems() {
     };
     let send_healthy_traffic = || net.send(sound());
     assert_findings(&run_doctor("", &send_healthy_traffic), &[]);
-    assert_findings(&run_doctor("", &|| ()), &["No packet came on tap"]);
-    assert_findings(&run_doctor("--filter udp", &send_healthy_traffic), &["turned away all"]);
+    assert_findings(&run_doctor("", &|| ()), &["No packets arrived on tap"]);
+    assert_findings(&run_doctor("--filter udp", &send_healthy_traffic), &["rejected all"]);
     assert_findings(
         &run_doctor("", &|| net.send(sound().iter().map(vxlan))),
         &["Add --decap", "one of 2 workers gets 2,000"],

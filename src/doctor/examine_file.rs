@@ -1,0 +1,116 @@
+//! Examines a capture file.
+
+use std::sync::mpsc::{Receiver, Sender};
+
+use super::home_table::Home;
+use super::report::{DoctorReport, format_share};
+use super::survey::{FrameProperty, Survey, Surveyor};
+use super::time_checks::TimestampSurvey;
+use super::traffic_checks;
+use crate::capture::{CaptureFile, Chunk, InputWarning, Preprocessor};
+use crate::packet::Frames;
+use crate::runtime::{Extent, Limits, Settings};
+use crate::storage::uninterrupted;
+use crate::types::time::SECOND;
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+/// Reads a capture to its end, or to the limit of `--count` or `--duration`, and reports on it.
+///
+/// The channel must be the one to which the opening of `file` sends its warnings. The warnings become findings.
+pub fn examine_file(
+    file: CaptureFile,
+    (warning_sender, warning_receiver): (Sender<InputWarning>, Receiver<InputWarning>),
+    settings: &Settings,
+    home: Option<&Home>,
+) -> DoctorReport {
+    let CaptureFile { name, input, mut cursor, .. } = file;
+    let mut reader = input.into_bytes();
+    let mut chunk = Chunk::default();
+    let mut limits = Limits::new(settings);
+    let mut surveyor = Surveyor::new(settings, home, None);
+    let mut timestamps = TimestampSurvey::new(settings.lateness_ns);
+    let mut unfiltered_packets = 0;
+
+    let read_error = loop {
+        let mut bytes_read = 0;
+        chunk.load(CHUNK_BYTES, |buffer| match uninterrupted(|| reader.read(buffer)) {
+            Ok(length) => {
+                bytes_read = length;
+                (length, None)
+            }
+            Err(error) => (0, Some(error)),
+        });
+        // The filter is applied in a separate step, so that the frames that it rejects can be counted.
+        let (_, error) = chunk.resolve(&mut cursor, &Preprocessor::default());
+        let (frames, buffer) = chunk.frames_and_buffer();
+        unfiltered_packets += frames.len() as u64;
+        settings.intake.apply(frames, 0, buffer);
+
+        let extent = Extent::of(frames);
+        let has_reached_limit = limits.cut(frames, buffer, &extent, None);
+        surveyor.observe(Frames { list: frames, buffer, interfaces: cursor.format.interfaces() });
+        timestamps.observe(frames);
+
+        if has_reached_limit {
+            break None;
+        }
+        if error.is_some() || bytes_read == 0 {
+            break error.or_else(|| cursor.at_end());
+        }
+    };
+
+    let survey = surveyor.survey;
+    let mut report = DoctorReport::default();
+    report.heading = survey.heading(&name, survey.total(), timestamps.span_ns() as f64 / SECOND as f64);
+    if let Err(error) = InputWarning::at_end(&name, &cursor, read_error, &warning_sender) {
+        report.add_failure(
+            format!("Reading stopped early: {error}."),
+            "Copy the file again, or repair it with `pcapfix`.",
+        );
+    } else if unfiltered_packets == 0 {
+        report.add_problem(
+            "The capture contains no packets.",
+            "Check which interface and which filter were used to make the capture.",
+        );
+    }
+    for warning in warning_receiver.try_iter() {
+        report_warning(&warning, &mut report);
+    }
+    check_merged_packets(&survey, &mut report);
+    let filter = settings.intake.filter.as_ref();
+    traffic_checks::check_filter(filter, unfiltered_packets, survey.total(), &mut report);
+    traffic_checks::check_survey(&survey, filter.is_some(), &mut report);
+    timestamps.check(&mut report);
+    report
+}
+
+fn report_warning(warning: &InputWarning, report: &mut DoctorReport) {
+    let description = format!("{warning}.");
+    match warning {
+        InputWarning::Skipped { .. } => {
+            report.add_note(description, "No action is needed, unless you meant wireql to read that file.");
+        }
+        InputWarning::Cut { .. } => report.add_note(
+            description,
+            "No action is needed if the program that wrote the file was stopped, or is still writing it.",
+        ),
+        InputWarning::Drops { .. } => {
+            report.add_problem(description, "Capture again with a larger buffer, for example with `dumpcap -B 256`.");
+        }
+    }
+}
+
+fn check_merged_packets(survey: &Survey, report: &mut DoctorReport) {
+    let merged = survey.count(FrameProperty::Merged);
+    if merged > 0 {
+        report.add_problem(
+            format!(
+                "An offload on the capturing host merged packets into larger ones, so packet counts are too low. \
+                 This affects {}.",
+                format_share(merged, survey.total())
+            ),
+            "Before capturing, run `sudo ethtool -K INTERFACE gro off lro off tso off gso off`.",
+        );
+    }
+}
