@@ -1,133 +1,238 @@
-//! Each of our parsers behind one function of bytes, for the fuzzer and for the test that replays its inputs.
+//! The fuzz targets. Each target passes arbitrary bytes to one of wireql's parsers, and a bug shows up as a panic.
+//!
+//! `scripts/fuzz` runs the targets under a fuzzer, and the test at the end of this file replays the saved inputs. Those
+//! inputs depend on how each target interprets its bytes, so the input formats below should not change.
 
 use std::sync::LazyLock;
 
 use crate::alert::{AlertStore, AlertTracker};
 use crate::capture::{Preprocessor, read_both_ways};
 use crate::exec::Checkpoint;
+use crate::packet::flag::{ACK, SYN};
 use crate::packet::{CaptureRecord, Frame, LinkType};
 use crate::runtime::{compile, dissect};
 use crate::sql::lookup::LookupTable;
 use crate::sql::physical::Plan;
 use crate::storage::Spool;
+use crate::types::time::SECOND;
 
-/// Passes the bytes to the parser of this name.
-pub fn fuzz(target: &str, bytes: &[u8]) {
-    static PLANS: LazyLock<[Plan; 5]> = LazyLock::new(|| {
-        ["PKT", "DNS", "TLS", "HTTP", "FLOW"].map(|stream| compile(&format!("SELECT * FROM {stream}")).unwrap())
-    });
+/// Runs the target that has this name on one input. An unknown name does nothing.
+pub fn fuzz(target: &str, input: &[u8]) {
+    static PKT_PLAN: LazyLock<Plan> = LazyLock::new(|| select_all_from("PKT"));
+    static DNS_PLAN: LazyLock<Plan> = LazyLock::new(|| select_all_from("DNS"));
+    static TLS_PLAN: LazyLock<Plan> = LazyLock::new(|| select_all_from("TLS"));
+    static HTTP_PLAN: LazyLock<Plan> = LazyLock::new(|| select_all_from("HTTP"));
+    static FLOW_PLAN: LazyLock<Plan> = LazyLock::new(|| select_all_from("FLOW"));
+
     match target {
-        "captures" => capture(bytes),
-        "frames" => frame(bytes, &PLANS[0]),
-        "dns" => segments(bytes, 53, &PLANS[1]),
-        "tls" => segments(bytes, 443, &PLANS[2]),
-        "http" => segments(bytes, 80, &PLANS[3]),
-        "flows" => segments(bytes, 2055, &PLANS[4]),
-        "gsql" => drop(compile(&String::from_utf8_lossy(bytes)).map(|plan| plan.to_string())),
-        "tables" => drop(LookupTable::parse(&String::from_utf8_lossy(bytes), &[])),
-        "state" => state(bytes),
+        "captures" => fuzz_capture_file(input),
+        "frames" => fuzz_frame(input, &PKT_PLAN),
+        "dns" => fuzz_payloads(input, 53, &DNS_PLAN),
+        "tls" => fuzz_payloads(input, 443, &TLS_PLAN),
+        "http" => fuzz_payloads(input, 80, &HTTP_PLAN),
+        "flows" => fuzz_payloads(input, 2055, &FLOW_PLAN),
+        "gsql" => drop(compile(&String::from_utf8_lossy(input)).map(|plan| plan.to_string())),
+        "tables" => drop(LookupTable::parse(&String::from_utf8_lossy(input), &[])),
+        "state" => fuzz_state_file(input),
         #[cfg(feature = "cluster")]
         "cluster" => {
             static PLAN: LazyLock<Plan> =
                 LazyLock::new(|| compile(include_str!("../tests/stored/log-1.gsql")).unwrap());
-            crate::cluster::read_anything(bytes, &PLAN);
+            crate::cluster::read_anything(input, &PLAN);
         }
         _ => {}
     }
 }
 
-fn capture(bytes: &[u8]) {
-    let [chunked, by_record] = read_both_ways(&[bytes.into()]);
-    // How much a damaged compressed file gives depends on the size of the reads.
+/// Returns a plan that decodes every field of a stream.
+fn select_all_from(stream: &str) -> Plan {
+    compile(&format!("SELECT * FROM {stream}")).unwrap()
+}
+
+/// Reads the input as a capture file with both file readers, and checks that they return the same frames.
+fn fuzz_capture_file(input: &[u8]) {
+    let [chunked, by_record] = read_both_ways(&[input.into()]);
+    // Only the frames that both readers return are compared. The number of frames that can be recovered from a corrupt
+    // compressed file depends on the size of the reads.
     assert!(by_record.iter().zip(&chunked).all(|(a, b)| a == b));
 }
 
-/// The first byte chooses the link, and whether tunnels are opened.
-fn frame(bytes: &[u8], plan: &Plan) {
-    let Some((&choice, bytes)) = bytes.split_first() else { return };
-    let (link, mut frames) =
-        (LinkType::known().nth(usize::from(choice / 2) % LinkType::known().count()).unwrap(), Vec::new());
+/// Decodes the input as one frame, after a first byte of options. The lowest bit of that byte is 0 to open tunnels, and
+/// the other bits select the link type.
+fn fuzz_frame(input: &[u8], plan: &Plan) {
+    /// The frame is marked as truncated, so its headers may claim slightly more bytes than are present.
+    const UNCAPTURED_BYTES: u32 = 9;
+
+    let Some((&options, bytes)) = input.split_first() else { return };
+    let opens_tunnels = options & 1 == 0;
+    let link = LinkType::known().nth(usize::from(options >> 1) % LinkType::known().count()).unwrap();
     let caplen = bytes.len() as u32;
-    Frame::decode(CaptureRecord { time: 0, start: 0, caplen, len: caplen + 9, link, interface: 0 }, bytes, &mut frames);
-    Preprocessor { filter: None, opens_tunnels: choice % 2 == 0 }.apply(&mut frames, 0, bytes);
+    let record = CaptureRecord { time: 0, start: 0, caplen, len: caplen + UNCAPTURED_BYTES, link, interface: 0 };
+
+    let mut frames = Vec::new();
+    Frame::decode(record, bytes, &mut frames);
+    Preprocessor { filter: None, opens_tunnels }.apply(&mut frames, 0, bytes);
     dissect(plan, &frames, bytes);
 }
 
-/// Each has a byte of choices, two of length, and its payload. The choices are UDP, SYN, cut short, and a step in the sequence.
-fn segments(mut bytes: &[u8], port: u16, plan: &Plan) {
-    let (mut buffer, mut frames, mut sequence) = (Vec::new(), Vec::new(), 0u32);
-    while let Some((&[choices, high, low], rest)) = bytes.split_first_chunk() {
-        let (payload, [is_udp, is_syn, is_cut]) = (
-            &rest[..rest.len().min(usize::from(u16::from_be_bytes([high & 15, low])))],
-            [1, 2, 4].map(|bit| choices & bit != 0),
-        );
-        sequence = sequence.wrapping_add_signed(i32::from(choices as i8 >> 3) * 8);
-        let (start, length) =
-            (buffer.len(), |head: usize| ((head + payload.len() + usize::from(is_cut)) as u16).to_be_bytes());
-        let (head, protocol) = if is_udp { (8, 17) } else { (20, 6) };
-        buffer.extend(
-            [
-                &[0x45, 0][..],
-                &length(20 + head),
-                &[0, 0, 0, 0, 64, protocol, 0, 0, 127, 0, 0, 1, 127, 0, 0, 2, 15, 160],
-                &port.to_be_bytes(),
-            ]
-            .concat(),
-        );
-        let tcp =
-            [&sequence.to_be_bytes()[..], &[0, 0, 0, 0, 0x50, if is_syn { 2 } else { 16 }, 0, 0, 0, 0, 0, 0]].concat();
-        buffer.extend(if is_udp { [length(8), [0, 0]].concat() } else { tcp });
-        buffer.extend(payload);
-        let (caplen, time) =
-            ((buffer.len() - start) as u32, 1_700_000_040_000_000_000 + 1_000_000_000 * frames.len() as i64);
+/// Decodes the input as a sequence of [`FuzzedPacket`]s, which one client sends to `port`, one second apart.
+fn fuzz_payloads(mut input: &[u8], port: u16, plan: &Plan) {
+    const LINKTYPE_RAW_IP: u16 = 101;
+    const FIRST_PACKET_TIME: i64 = 1_700_000_040 * SECOND;
+
+    let mut buffer = Vec::new();
+    let mut frames = Vec::new();
+    let mut sequence = 0u32;
+    while let Some(packet) = FuzzedPacket::take_from(&mut input) {
+        sequence = sequence.wrapping_add_signed(packet.sequence_jump);
+        let start = buffer.len();
+        packet.write_ipv4(port, sequence, &mut buffer);
+        sequence = sequence.wrapping_add(packet.payload.len() as u32 + u32::from(packet.is_syn));
+
+        let caplen = (buffer.len() - start) as u32;
         let record = CaptureRecord {
-            time,
+            time: FIRST_PACKET_TIME + frames.len() as i64 * SECOND,
             start: start as u32,
             caplen,
-            len: caplen + u32::from(is_cut),
-            link: LinkType::from_number(101),
+            len: caplen + u32::from(packet.is_truncated),
+            link: LinkType::from_number(LINKTYPE_RAW_IP),
             interface: 0,
         };
         Frame::decode(record, &buffer, &mut frames);
-        (sequence, bytes) = (sequence.wrapping_add(payload.len() as u32 + u32::from(is_syn)), &rest[payload.len()..]);
     }
     dissect(plan, &frames, &buffer);
 }
 
-/// A checkpoint, a spool or the open alerts, by how it begins.
-fn state(bytes: &[u8]) {
-    static PLAN: LazyLock<Plan> =
-        LazyLock::new(|| compile("ALERT a (key = (srcIP)): SELECT srcIP FROM IP GROUP BY time, srcIP").unwrap());
-    if let Some((head, body)) = bytes.split_at_checked(12).filter(|_| bytes.starts_with(b"wireqlcp")) {
-        // With a wrong checksum, nothing would be read.
-        let mut checksum = flate2::Crc::new();
-        checksum.update(body);
-        return drop(
-            Checkpoint::read(&[&head[..8], &checksum.sum().to_le_bytes(), body].concat()).map(|own| own.resumed(0)),
-        );
+/// A TCP or UDP packet with valid headers, whose payload and a few properties come from the fuzzer.
+///
+/// In the input, a packet consists of one byte of options, two bytes whose low 12 bits are the payload's length, and
+/// the payload.
+struct FuzzedPacket<'a> {
+    /// Bit 0 of the options.
+    is_udp: bool,
+    /// Bit 1 of the options.
+    is_syn: bool,
+    /// Bit 2 of the options. The headers then claim one more byte than the packet has.
+    is_truncated: bool,
+    /// The distance from the expected TCP sequence number, which makes gaps and overlaps. It is 8 times the signed
+    /// number in bits 3 to 7 of the options.
+    sequence_jump: i32,
+    payload: &'a [u8],
+}
+
+impl<'a> FuzzedPacket<'a> {
+    /// Removes one packet from the start of `input`.
+    fn take_from(input: &mut &'a [u8]) -> Option<FuzzedPacket<'a>> {
+        let (&[options, length_high, length_low], rest) = input.split_first_chunk()?;
+        let length = usize::from(u16::from_be_bytes([length_high & 0x0f, length_low]));
+        let (payload, rest) = rest.split_at(length.min(rest.len()));
+        *input = rest;
+        Some(FuzzedPacket {
+            is_udp: options & 0b001 != 0,
+            is_syn: options & 0b010 != 0,
+            is_truncated: options & 0b100 != 0,
+            sequence_jump: i32::from(options as i8 >> 3) * 8,
+            payload,
+        })
     }
-    let folder = tempfile::tempdir().unwrap();
-    if bytes.starts_with(b"wireqlsp") {
-        drop(Spool::of("a", Some(folder.path()), 1000));
-        std::fs::write(folder.path().read_dir().unwrap().next().unwrap().unwrap().path(), bytes).unwrap();
-        return Spool::of("a", Some(folder.path()), 1000)
-            .iter_mut()
-            .for_each(|spool| (0..=spool.len()).for_each(|_| spool.pop()));
-    }
-    std::fs::write(folder.path().join("alerts.json"), bytes).unwrap();
-    if let Ok(mut desk) = AlertStore::own(folder.path()).and_then(AlertTracker::with_store) {
-        desk.begin(&PLAN, 1 << 60);
-        desk.run_timers(1 << 61);
-        desk.send(|event| drop(event.json()));
+
+    /// Appends the packet to `out`, starting with its IPv4 header.
+    fn write_ipv4(&self, destination_port: u16, sequence: u32, out: &mut Vec<u8>) {
+        const IPV4_HEADER_BYTES: usize = 20;
+        const TCP_HEADER_BYTES: usize = 20;
+        const UDP_HEADER_BYTES: usize = 8;
+        const PROTOCOL_TCP: u8 = 6;
+        const PROTOCOL_UDP: u8 = 17;
+        const SOURCE_PORT: u16 = 4000;
+
+        let protocol = if self.is_udp { PROTOCOL_UDP } else { PROTOCOL_TCP };
+        let transport_header_bytes = if self.is_udp { UDP_HEADER_BYTES } else { TCP_HEADER_BYTES };
+        let transport_bytes = transport_header_bytes + self.payload.len() + usize::from(self.is_truncated);
+
+        out.extend([0x45, 0]); // Version, header length and type of service.
+        out.extend(((IPV4_HEADER_BYTES + transport_bytes) as u16).to_be_bytes());
+        out.extend([0; 4]); // Identification and fragment offset.
+        out.extend([64, protocol, 0, 0]); // Time to live, protocol and checksum.
+        out.extend([127, 0, 0, 1]);
+        out.extend([127, 0, 0, 2]);
+
+        out.extend(SOURCE_PORT.to_be_bytes());
+        out.extend(destination_port.to_be_bytes());
+        if self.is_udp {
+            out.extend((transport_bytes as u16).to_be_bytes());
+            out.extend([0; 2]); // Checksum.
+        } else {
+            out.extend(sequence.to_be_bytes());
+            out.extend([0; 4]); // Acknowledgment number.
+            out.extend([0x50, if self.is_syn { SYN } else { ACK }]); // Header length and flags.
+            out.extend([0; 6]); // Window, checksum and urgent pointer.
+        }
+        out.extend(self.payload);
     }
 }
 
+const CHECKPOINT_MAGIC: &[u8] = b"wireqlcp";
+const CHECKPOINT_HEADER_BYTES: usize = CHECKPOINT_MAGIC.len() + size_of::<u32>();
+const SPOOL_MAGIC: &[u8] = b"wireqlsp";
+
+/// Reads the input as a checkpoint, a spool or `alerts.json`, depending on its first bytes.
+fn fuzz_state_file(input: &[u8]) {
+    if input.starts_with(CHECKPOINT_MAGIC) && input.len() >= CHECKPOINT_HEADER_BYTES {
+        fuzz_checkpoint(&input[CHECKPOINT_HEADER_BYTES..]);
+    } else if input.starts_with(SPOOL_MAGIC) {
+        fuzz_spool(input);
+    } else {
+        fuzz_alert_store(input);
+    }
+}
+
+fn fuzz_checkpoint(body: &[u8]) {
+    // The file gets a correct checksum, because otherwise its body would never be parsed.
+    let mut checksum = flate2::Crc::new();
+    checksum.update(body);
+    let file = [CHECKPOINT_MAGIC, &checksum.sum().to_le_bytes(), body].concat();
+    drop(Checkpoint::read(&file).map(|checkpoint| checkpoint.resumed(0)));
+}
+
+fn fuzz_spool(content: &[u8]) {
+    let directory = tempfile::tempdir().unwrap();
+    let open_spool = || Spool::of("a", Some(directory.path()), 1000);
+    // The spool is opened once to create its file, whose content is then replaced.
+    drop(open_spool());
+    let spool_file = directory.path().read_dir().unwrap().next().unwrap().unwrap().path();
+    std::fs::write(spool_file, content).unwrap();
+
+    if let Ok(mut spool) = open_spool() {
+        // The last iteration pops from an empty spool.
+        for _ in 0..=spool.len() {
+            spool.pop();
+        }
+    }
+}
+
+fn fuzz_alert_store(content: &[u8]) {
+    static PLAN: LazyLock<Plan> =
+        LazyLock::new(|| compile("ALERT a (key = (srcIP)): SELECT srcIP FROM IP GROUP BY time, srcIP").unwrap());
+
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join("alerts.json"), content).unwrap();
+    if let Ok(mut tracker) = AlertStore::own(directory.path()).and_then(AlertTracker::with_store) {
+        // The two times are decades apart, so that the timers of the stored alerts expire.
+        tracker.begin(&PLAN, 1 << 60);
+        tracker.run_timers(1 << 61);
+        tracker.send(|event| drop(event.json()));
+    }
+}
+
+/// Replays the files in `tests/fuzzed`. A file's name starts with the name of its target, followed by a `-`.
 #[test]
-fn the_inputs_kept_for_the_fuzzer_pass() {
-    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzzed");
-    let paths = Vec::from_iter(folder.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+fn saved_fuzzer_inputs_pass() {
+    let directory = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzzed");
+    let paths = Vec::from_iter(directory.read_dir().unwrap().map(|entry| entry.unwrap().path()));
     assert!(!paths.is_empty());
     for path in paths {
-        fuzz(path.file_name().unwrap().to_str().unwrap().split('-').next().unwrap(), &std::fs::read(&path).unwrap());
+        let file_name = path.file_name().unwrap().to_str().unwrap();
+        let target = file_name.split('-').next().unwrap();
+        fuzz(target, &std::fs::read(&path).unwrap());
     }
 }

@@ -1,10 +1,14 @@
-//! What a thread does about another's panic, which no input can cause and so is a bug.
+//! How a thread handles a panic in another thread.
+//!
+//! No input can cause a panic, so a panic is always a bug. The aim is to report the original panic, and not to bury it
+//! under further panics in the other threads.
 
 use std::sync::{LockResult, PoisonError};
 use std::thread;
 
+/// An extension of [`LockResult`] that ignores lock poisoning.
 pub trait Unpoisoned<T> {
-    /// A lock is used even if its holder panicked, so that only the first panic is reported.
+    /// Returns the guard even if another thread panicked while it held the lock.
     fn unpoisoned(self) -> T;
 }
 
@@ -14,7 +18,8 @@ impl<T> Unpoisoned<T> for LockResult<T> {
     }
 }
 
-/// What a thread has given. Its panic goes on in the one that joins it.
-pub fn joined<T>(result: thread::Result<T>) -> T {
-    result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+/// Returns the value of a thread that has been joined. If that thread panicked, its panic resumes in the caller.
+// @rename joined propagate_panic
+pub fn joined<T>(join_result: thread::Result<T>) -> T {
+    join_result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -1,4 +1,4 @@
-//! TLS settings from certificate files, for syslog, webhooks, the console and the cluster's log.
+//! Builds TLS configurations from PEM files. Syslog, webhooks, the console and the cluster log all use them.
 
 use std::io;
 use std::path::Path;
@@ -9,45 +9,68 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
-fn unreadable(path: &Path, error: impl std::fmt::Display) -> io::Error {
-    io::Error::other(format!("cannot use {}: {error}", path.display()))
+/// Returns the configuration of a server with the given certificate chain and private key. The server does not request
+/// a certificate from its clients.
+// @rename server server_config
+pub fn server(chain_file: &Path, key_file: &Path) -> io::Result<ServerConfig> {
+    let builder = ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .with_no_client_auth();
+    let key = read_private_key(key_file)?;
+    builder.with_single_cert(read_certificates(chain_file)?, key).map_err(|error| file_error(key_file, error))
 }
 
-fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
-    let all = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-        .map_err(|error| unreadable(path, error))?;
-    if all.is_empty() { Err(unreadable(path, "it has no certificate in PEM form")) } else { Ok(all) }
+/// Returns the configuration of a client that trusts the certificate authorities in `ca_file`, or those of the system
+/// if no file is given.
+///
+/// For mutual TLS, `chain_and_key_files` names the client's own certificate chain and private key.
+// @rename client client_config
+pub fn client(ca_file: Option<&Path>, chain_and_key_files: Option<(&Path, &Path)>) -> io::Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(authorities(ca_file)?);
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .with_root_certificates(roots);
+    let Some((chain_file, key_file)) = chain_and_key_files else { return Ok(builder.with_no_client_auth()) };
+    let key = read_private_key(key_file)?;
+    builder.with_client_auth_cert(read_certificates(chain_file)?, key).map_err(|error| file_error(key_file, error))
 }
 
-/// Those of a PEM file, or else the system's.
-pub fn authorities(file: Option<&Path>) -> io::Result<Vec<CertificateDer<'static>>> {
-    file.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)
+/// Returns the certificates of the authorities in `ca_file`, or those of the system if no file is given.
+// @rename authorities root_certificates
+pub fn authorities(ca_file: Option<&Path>) -> io::Result<Vec<CertificateDer<'static>>> {
+    match ca_file {
+        Some(path) => read_certificates(path),
+        None => Ok(rustls_native_certs::load_native_certs().certs),
+    }
 }
 
-/// It lacks post-quantum key exchange, but the other provider would add a large C library to every build.
+/// Returns the `ring` implementation of the cryptography.
+///
+/// `ring` has no post-quantum key exchange, but the alternative, `aws-lc-rs`, would add a large C library to every
+/// build.
 #[allow(deprecated)]
+// @rename provider crypto_provider
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// For a server with this chain of certificates.
-pub fn server(chain: &Path, key: &Path) -> io::Result<ServerConfig> {
-    let builder = ServerConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .map_err(io::Error::other)?;
-    let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
-    builder.with_no_client_auth().with_single_cert(certificates(chain)?, secret).map_err(|error| unreadable(key, error))
+/// Reads all the certificates in a PEM file. A file without any certificate is an error.
+fn read_certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
+    let certificates: Vec<_> =
+        CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(|error| file_error(path, error))?;
+    if certificates.is_empty() {
+        return Err(file_error(path, "it has no certificate in PEM form"));
+    }
+    Ok(certificates)
 }
 
-/// For a client that trusts the authorities in a file, or else the system's, and may have a certificate and its key.
-pub fn client(ca: Option<&Path>, identity: Option<(&Path, &Path)>) -> io::Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(authorities(ca)?);
-    let builder = ClientConfig::builder_with_provider(provider());
-    let builder =
-        builder.with_safe_default_protocol_versions().map_err(io::Error::other)?.with_root_certificates(roots);
-    let Some((cert, key)) = identity else { return Ok(builder.with_no_client_auth()) };
-    let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
-    builder.with_client_auth_cert(certificates(cert)?, secret).map_err(|error| unreadable(key, error))
+fn read_private_key(path: &Path) -> io::Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_file(path).map_err(|error| file_error(path, error))
+}
+
+fn file_error(path: &Path, reason: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("cannot use {}: {reason}", path.display()))
 }
