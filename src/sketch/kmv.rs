@@ -16,6 +16,15 @@ pub struct Kmv {
     hashes: Vec<u64>,
 }
 
+/// The estimated overlap between two sets.
+#[derive(Debug, PartialEq)]
+pub struct SetOverlap {
+    /// The number of distinct values that are in at least one of the sets.
+    pub union_size: f64,
+    /// The fraction of the union that is in both sets. It is NaN if both sets are empty.
+    pub jaccard: f64,
+}
+
 impl Kmv {
     // @rename read decode
     pub fn read(encoded: &[u8]) -> Kmv {
@@ -57,15 +66,15 @@ impl Kmv {
         }
     }
 
-    /// Estimates the size of the union of two encoded sets, and the fraction of the union that is in both sets.
-    pub fn compare(encoded_a: &[u8], encoded_b: &[u8]) -> (f64, f64) {
+    /// Estimates the overlap between the sets of two encoded sketches.
+    pub fn compare(encoded_a: &[u8], encoded_b: &[u8]) -> SetOverlap {
         let a = Kmv::read(encoded_a);
         let b = Kmv::read(encoded_b);
         let mut union = Kmv::read(encoded_a);
         union.merge(encoded_b);
         // A hash that is among the smallest of the union is also among the smallest of each set that contains it.
         let shared = union.hashes.iter().filter(|&&hash| a.contains(hash) && b.contains(hash)).count();
-        (union.cardinality(), shared as f64 / union.hashes.len() as f64)
+        SetOverlap { union_size: union.cardinality(), jaccard: shared as f64 / union.hashes.len() as f64 }
     }
 
     fn contains(&self, hash: u64) -> bool {

@@ -36,6 +36,6 @@ mod value_counts;
 pub use count_min::CountMin;
 pub use exact_sum::ExactSum;
 pub use hyperloglog::HyperLogLog;
-pub use kmv::Kmv;
-pub use moments::Moments;
+pub use kmv::{Kmv, SetOverlap};
+pub use moments::{Moments, PopulationStatistics};
 pub use value_counts::{Counts, coarsen};

@@ -23,6 +23,18 @@ const MAX_FAST_WEIGHT_BITS: u32 = 46;
 /// A whole float whose magnitude is below this is added as an integer.
 const MAX_FLOAT_AS_INTEGER: f64 = 1e18;
 
+/// The statistics of a population, without the corrections for a sample. A statistic that is undefined for the values,
+/// such as the skewness of equal values, is NaN.
+pub struct PopulationStatistics {
+    pub count: f64,
+    pub variance: f64,
+    /// This is meaningful only if the third powers were summed.
+    pub skewness: f64,
+    /// The plain kurtosis, which is 3 for a normal distribution. This is meaningful only if the fourth powers were
+    /// summed.
+    pub kurtosis: f64,
+}
+
 /// The state of a variance, skewness or kurtosis aggregate.
 pub struct Moments {
     /// The highest power that is summed: 2 for the variance, 3 for the skewness and 4 for the kurtosis.
@@ -113,9 +125,8 @@ impl Moments {
         self.slow_sums.get_or_insert_default().add(PowerSums { exponent, sums });
     }
 
-    /// Returns the count, and the population's variance, skewness and kurtosis.
-    // @rename describe statistics
-    pub fn describe(&self) -> [f64; 4] {
+    /// Computes the statistics of all the values that have been added.
+    pub fn statistics(&self) -> PopulationStatistics {
         let mut combined = self.combined_sums();
         combined.normalize();
         let PowerSums { exponent, mut sums } = combined;
@@ -141,7 +152,12 @@ impl Moments {
             mantissa: fourth.mantissa * n / (second.mantissa * second.mantissa),
             exponent: fourth.exponent - 2 * second.exponent,
         };
-        [n, variance.to_f64(), skewness.to_f64(), kurtosis.to_f64()]
+        PopulationStatistics {
+            count: n,
+            variance: variance.to_f64(),
+            skewness: skewness.to_f64(),
+            kurtosis: kurtosis.to_f64(),
+        }
     }
 
     // @rename bytes allocated_bytes

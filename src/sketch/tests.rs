@@ -88,15 +88,16 @@ fn encoded_kmv(seed: u64, values: Range<i64>) -> Vec<u8> {
 
 #[test]
 fn kmv_compares_small_sets_exactly() {
-    assert_eq!(Kmv::compare(&encoded_kmv(0, 0..750), &encoded_kmv(0, 250..1000)), (1000.0, 0.5));
+    let overlap = Kmv::compare(&encoded_kmv(0, 0..750), &encoded_kmv(0, 250..1000));
+    assert_eq!(overlap, SetOverlap { union_size: 1000.0, jaccard: 0.5 });
 }
 
 #[test]
 fn kmv_error_is_within_its_bound() {
     let compare = |seed| Kmv::compare(&encoded_kmv(seed, 0..75_000), &encoded_kmv(seed, 25_000..100_000));
     let trials: Vec<_> = (0..60).map(compare).collect();
-    assert!(root_mean_square(trials.iter().map(|(size, _)| size / 100_000.0 - 1.0)) < 0.027);
-    assert!(root_mean_square(trials.iter().map(|(_, share)| share - 0.5)) < 0.014);
+    assert!(root_mean_square(trials.iter().map(|overlap| overlap.union_size / 100_000.0 - 1.0)) < 0.027);
+    assert!(root_mean_square(trials.iter().map(|overlap| overlap.jaccard - 0.5)) < 0.014);
 }
 
 #[test]
@@ -208,11 +209,17 @@ fn moments_are_accurate_with_a_large_mean() {
     for offset in [2, 4, 4, 4, 5, 5, 7, 9] {
         timestamps.add_integer(1_700_000_000_000_000_000 + offset, 1);
     }
-    let [count, variance, skewness, kurtosis] = timestamps.describe();
+    let PopulationStatistics { count, variance, skewness, kurtosis } = timestamps.statistics();
     assert_eq!([count, variance, kurtosis], [8.0, 4.0, 2.78125]);
     assert!((skewness - 0.65625).abs() < 1e-15);
-    assert!((moments_of(&[1e150, 3e150]).describe()[1] / 1e300 - 1.0).abs() < 1e-15);
-    assert_eq!(moments_of(&[0.1; 7]).describe()[1], 0.0);
+    assert!((moments_of(&[1e150, 3e150]).statistics().variance / 1e300 - 1.0).abs() < 1e-15);
+    assert_eq!(moments_of(&[0.1; 7]).statistics().variance, 0.0);
+}
+
+/// Returns the statistics in a form that can be compared even if some are NaN.
+fn statistics_as_words(moments: &Moments) -> [Option<i64>; 4] {
+    let PopulationStatistics { count, variance, skewness, kurtosis } = moments.statistics();
+    [count, variance, skewness, kurtosis].map(float_to_word)
 }
 
 /// Generates a mix of fractions, small whole numbers and floats of any magnitude.
@@ -229,12 +236,11 @@ proptest! {
 
     #[test]
     fn moments_are_identical_in_any_order_and_split(mut values in mixed_floats(), split: prop::sample::Index) {
-        let expected = moments_of(&values).describe();
+        let expected = statistics_as_words(&moments_of(&values));
         values.reverse();
         let (first, second) = values.split_at(split.index(values.len()));
         let mut merged = moments_of(first);
         merged.merge(&encoded(|out| moments_of(second).write(out)));
-        // Unlike floats, words are equal when both statistics are NaN.
-        prop_assert_eq!(merged.describe().map(float_to_word), expected.map(float_to_word));
+        prop_assert_eq!(statistics_as_words(&merged), expected);
     }
 }

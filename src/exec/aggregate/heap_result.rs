@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::heap_state::{AggregateSpec, HeapState, read_key_and_value};
-use crate::sketch::{Counts, ExactSum, Moments};
+use crate::sketch::{Counts, ExactSum, Moments, PopulationStatistics};
 use crate::sql::physical::{Aggregate, AggregateKind, CountsOutput, HeavyHitters, Moment};
 use crate::types::{Column, ScalarRef, Type, float_to_word, word_to_float};
 
@@ -87,7 +87,7 @@ fn float_or_null(value: f64) -> ScalarRef<'static> {
 /// If the group has too few values for the statistic, a division by zero makes the result infinite or NaN, and so NULL.
 fn statistic(moments: &Moments, moment: Moment) -> f64 {
     // These are the population's statistics. The formulas below apply the usual corrections for a sample of size n.
-    let [n, population_variance, skewness, kurtosis] = moments.describe();
+    let PopulationStatistics { count: n, variance: population_variance, skewness, kurtosis } = moments.statistics();
     let variance = |is_sample: bool| if is_sample { population_variance * n / (n - 1.0) } else { population_variance };
     match moment {
         Moment::Variance { is_sample } => variance(is_sample),

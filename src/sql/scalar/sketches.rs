@@ -2,7 +2,7 @@
 
 use super::function::{ScalarCall, ScalarFunction, overload};
 use super::row_loops::{map_floats, map_to_word};
-use crate::sketch::{CountMin, Kmv, coarsen};
+use crate::sketch::{CountMin, Kmv, SetOverlap, coarsen};
 use crate::types::Type::{Float, Integer, SetSketch};
 use crate::types::{Column, ScalarRef, float_to_word};
 
@@ -31,7 +31,7 @@ pub const FUNCTIONS: &[ScalarFunction] = &[
 /// Compares two KMV sketches in each row. `compute` receives the size of their union and their Jaccard index.
 fn compare_sets(args: &[&Column], out: &mut Column, compute: fn(f64, f64) -> Option<i64>) {
     map_to_word(args, out, |[first, second]| {
-        let (union_size, jaccard) = Kmv::compare(first.bytes(), second.bytes());
+        let SetOverlap { union_size, jaccard } = Kmv::compare(first.bytes(), second.bytes());
         compute(union_size, jaccard)
     });
 }
