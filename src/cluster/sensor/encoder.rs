@@ -9,7 +9,7 @@ use crate::cluster::log::{End, FrameContent, Listed, MAX_BATCHES, PIECE_BYTES, S
 use crate::exec::Watermark;
 use crate::runtime::{RunContext, Settings, Uplink};
 use crate::sql::physical::{Plan, WindowBoundaries};
-use crate::types::time::{END, Interval, START, wall_clock};
+use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, START, wall_clock};
 use crate::types::{Batch, Loss, Losses, hash};
 
 const PULSE_EVERY: Duration = Duration::from_millis(500);
@@ -145,7 +145,7 @@ impl Uplink for FrameEncoder {
     }
 
     fn reach(&mut self, mark: Watermark) {
-        let was_starting_over = std::mem::replace(&mut self.is_starting_over, mark.watermark == END - 1);
+        let was_starting_over = std::mem::replace(&mut self.is_starting_over, mark.watermark == CLOCK_STEPPED_BACK);
         // A sensor that is cut short has flushed its windows, but may come back: the others must not close them for good.
         let is_leaving = self.is_starting_over || (mark.watermark == END && self.control.handle.is_cut_short());
         if is_leaving && !was_starting_over {

@@ -28,7 +28,7 @@ use crate::exec::hash_table::{KeyedState, StateKey, StateSize};
 use crate::exec::memory::Eviction;
 use crate::exec::operator::{EmitContext, OperatorInput};
 use crate::sql::physical::{Expr, Grouping, Temporal};
-use crate::types::time::{END, Interval, START};
+use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, START};
 use crate::types::{Batch, Column};
 
 /// The number of integers at the end of a saved row.
@@ -251,9 +251,8 @@ impl WindowOperator for RunningGroups {
             self.current_window = (self.has_continuing_group && next_window > window).then_some(next_window);
             self.is_firing = false;
         }
-        // A watermark of `END - 1` means that the clock has stepped back. The groups must not wait for the clock to
-        // reach their old times again.
-        if context.watermark >= END - 1 && next_pane.is_none() {
+        // If the clock has stepped back, the groups must not wait for it to reach their old times again.
+        if context.watermark >= CLOCK_STEPPED_BACK && next_pane.is_none() {
             self.groups = KeyedState::default();
         }
         false

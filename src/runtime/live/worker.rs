@@ -18,7 +18,7 @@ use crate::packet::Source;
 use crate::runtime::rings::Rings;
 use crate::runtime::shedding::BufferFills;
 use crate::sql::physical::Plan;
-use crate::types::time::{END, Interval, LATEST, START};
+use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, LATEST, START};
 
 /// An idle worker wakes this often to advance its watermark.
 const HEARTBEAT_PERIOD: Duration = Duration::from_millis(100);
@@ -145,7 +145,7 @@ impl LiveWorker {
                     input.start_over(shared.wall_clock.now());
                 }
                 // This watermark closes every window except the window that spans the whole input.
-                Watermark { watermark: END - 1, ..Watermark::FINAL }
+                Watermark { watermark: CLOCK_STEPPED_BACK, ..Watermark::FINAL }
             }
             // The command is still `Capture` only if the run has failed.
             WorkerCommand::Pause | WorkerCommand::Drain | WorkerCommand::Capture => {

@@ -12,7 +12,7 @@ use crate::exec::memory::{Eviction, Part};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::saved_state::side;
 use crate::sql::physical::{ConnectionTracking, Stage, connection_columns};
-use crate::types::time::{END, Interval, SECOND, START};
+use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, SECOND, START};
 use crate::types::{Batch, Column, ScalarRef, Type, hash};
 
 /// In saved state, an open connection is stored as a row with this time.
@@ -348,8 +348,8 @@ impl Operator for Connections {
     fn emit(&mut self, context: EmitContext, out: &mut Batch) -> bool {
         self.process_pending_packets(context.ordinal);
 
-        // A watermark of `END - 1` means that the clock has stepped back, which ends all connections too.
-        let is_input_over = context.watermark >= END - 1;
+        // All connections end at the end of the input, and also when the clock steps back.
+        let is_input_over = context.watermark >= CLOCK_STEPPED_BACK;
         let end_second = if is_input_over { END } else { context.watermark.div_euclid(SECOND) };
         // Each second's rows are emitted before the next timers fire. Otherwise, a jump in time would turn all open
         // connections into pending rows at once.

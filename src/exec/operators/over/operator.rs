@@ -10,7 +10,7 @@ use crate::exec::saved_state::side;
 use crate::exec::sort::compare_rows;
 use crate::exec::window::PaneBuffer;
 use crate::sql::physical::{SortKey, Stage, Temporal, WindowFunctions};
-use crate::types::time::{END, START};
+use crate::types::time::{CLOCK_STEPPED_BACK, END, START};
 use crate::types::{Batch, Column, Quality, ScalarRef, Type};
 
 /// The estimated factor by which buffered rows grow when their pane is evaluated. A pane is copied to be sorted.
@@ -254,9 +254,8 @@ impl Over {
             let expiry_pane = self.event_time_panes.value_at(partition.last_pane_end.saturating_add(expire_ns));
             self.pane_ends.end_of(expiry_pane) > watermark
         };
-        // A watermark of `END - 1` means that the clock has stepped back. All partitions are then removed, because
-        // their old rows would appear to be recent.
-        self.partitions.retain(|partition| watermark < END - 1 && can_continue(partition));
+        // If the clock has stepped back, all partitions are removed, because their old rows would appear to be recent.
+        self.partitions.retain(|partition| watermark < CLOCK_STEPPED_BACK && can_continue(partition));
         self.last_sweep = watermark;
     }
 
