@@ -1,39 +1,48 @@
-//! CSV, as in RFC 4180 but with plain line feeds.
+//! Prints rows as CSV. The format follows RFC 4180, except that lines end with LF instead of CRLF.
 
-use super::{OutputRow, Printer, RowProvenance, append};
+use super::macros::append;
+use super::printer::Printer;
+use super::row::{OutputRow, RowProvenance};
 use crate::sql::physical::Output;
 use crate::types::{ScalarRef, Type};
 
-pub struct Csv;
+pub struct CsvPrinter;
 
-impl Printer for Csv {
-    fn begin(&mut self, output: &Output, has_notes: bool, text: &mut String) {
-        let notes = RowProvenance::NAMES.into_iter().filter(|_| has_notes).map(String::from);
-        let names: Vec<String> = output.columns.iter().map(|(name, _)| field(name)).chain(notes).collect();
+impl Printer for CsvPrinter {
+    fn write_header(&mut self, output: &Output, has_provenance: bool, text: &mut String) {
+        let mut names: Vec<String> = output.columns.iter().map(|(name, _)| escape_field(name)).collect();
+        if has_provenance {
+            names.extend(RowProvenance::NAMES.map(String::from));
+        }
         append!(text, "{}\n", names.join(","));
     }
 
     fn print(&mut self, row: OutputRow, text: &mut String) {
-        for (at, (_, ty, cell)) in row.cells().enumerate() {
-            text.extend((at > 0).then_some(','));
-            if ty == Type::String && cell != ScalarRef::Null {
-                text.push_str(&field(&cell.display(ty).to_string()));
+        for (index, (_, ty, value)) in row.cells().enumerate() {
+            if index > 0 {
+                text.push(',');
+            }
+            if ty == Type::String && value != ScalarRef::Null {
+                text.push_str(&escape_field(&value.display(ty).to_string()));
             } else {
-                append!(text, "{}", cell.display(ty));
+                append!(text, "{}", value.display(ty));
             }
         }
-        row.note.into_iter().for_each(|note| append!(text, ",{:016x},{}", note.id, note.missing.join(" ")));
+        if let Some(provenance) = row.note {
+            append!(text, ",{:016x},{}", provenance.id, provenance.missing.join(" "));
+        }
         text.push('\n');
     }
 }
 
-/// Quotes what needs it, the empty string too, which would otherwise read as NULL.
-fn field(text: &str) -> String {
-    // A spreadsheet would run these as a formula.
-    let guard = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+/// Quotes a string if it contains a comma or a quote. The empty string is quoted too, to distinguish it from NULL.
+///
+/// A string that a spreadsheet would evaluate as a formula gets a leading apostrophe.
+fn escape_field(text: &str) -> String {
+    let prefix = if text.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
     if text.is_empty() || text.contains([',', '"']) {
-        format!("\"{guard}{}\"", text.replace('"', "\"\""))
+        format!("\"{prefix}{}\"", text.replace('"', "\"\""))
     } else {
-        format!("{guard}{text}")
+        format!("{prefix}{text}")
     }
 }

@@ -1,67 +1,88 @@
-//! JSON lines: one flat object a row.
+//! Prints each row as one flat JSON object on its own line.
+//!
+//! ```text
+//! {"query":"top_talkers","srcIP":"192.0.2.7","packets":750,"quality":"estimated"}
+//! ```
 
 use std::collections::HashMap;
 
-use super::{OutputRow, Printer, RowProvenance, append};
+use serde_json::Value;
+
+use super::macros::append;
+use super::printer::Printer;
+use super::row::{OutputRow, RowProvenance};
 use crate::sql::binder::made_unique;
 use crate::sql::physical::Output;
 use crate::types::{Quality, ScalarRef, Type};
 
 #[derive(Default)]
-pub struct JsonLines {
-    /// By the output's name: the start of its lines, and the keys of its columns, its quality and its note.
-    templates: HashMap<String, (String, Vec<String>)>,
+pub struct JsonLinesPrinter {
+    /// The template of each output that has had a row, by the output's name.
+    templates: HashMap<String, LineTemplate>,
 }
 
-fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+/// The parts of a line that are the same for every row of an output, encoded once.
+struct LineTemplate {
+    /// The start of the line, such as `{"query":"top_talkers"`.
+    prefix: String,
+    /// The text before each value, such as `,"packets":`. The keys of the output's columns are followed by the keys for
+    /// the quality, the row id and the missing sensors.
+    keys: Vec<String>,
 }
 
-fn template(output: &Output) -> (String, Vec<String>) {
-    let columns = output.columns.iter().map(|(name, _)| name.clone());
-    let keys = made_unique(
-        ["query".into()]
-            .into_iter()
-            .chain(columns)
-            .chain(["quality"].into_iter().chain(RowProvenance::NAMES).map(String::from))
-            .collect(),
-    );
-    (
-        format!("{{\"query\":{}", quoted(&output.name)),
-        keys[1..].iter().map(|key| format!(",{}:", quoted(key))).collect(),
-    )
+impl LineTemplate {
+    fn new(output: &Output) -> LineTemplate {
+        // If a name is repeated, the later key gets a suffix. A column named `query` therefore becomes `query_2`.
+        let mut names = vec!["query".to_owned()];
+        names.extend(output.columns.iter().map(|(name, _)| name.clone()));
+        names.push("quality".into());
+        names.extend(RowProvenance::NAMES.map(String::from));
+        LineTemplate {
+            prefix: format!("{{\"query\":{}", json_string(&output.name)),
+            keys: made_unique(names).iter().skip(1).map(|name| format!(",{}:", json_string(name))).collect(),
+        }
+    }
 }
 
-impl Printer for JsonLines {
+impl Printer for JsonLinesPrinter {
     fn reset(&mut self) {
         self.templates.clear();
     }
 
     fn print(&mut self, row: OutputRow, text: &mut String) {
+        // The entry API would clone the name for every row.
         if !self.templates.contains_key(&row.output.name) {
-            self.templates.insert(row.output.name.clone(), template(row.output));
+            self.templates.insert(row.output.name.clone(), LineTemplate::new(row.output));
         }
-        let (start, keys) = &self.templates[&row.output.name];
-        text.push_str(start);
-        for ((_, ty, cell), key) in row.cells().zip(keys) {
+        let template = &self.templates[&row.output.name];
+        text.push_str(&template.prefix);
+        for ((_, ty, value), key) in row.cells().zip(&template.keys) {
             text.push_str(key);
-            match (ty, cell) {
+            match (ty, value) {
                 (_, ScalarRef::Null) => text.push_str("null"),
-                (Type::Boolean | Type::Integer | Type::Float, _) => append!(text, "{}", cell.display(ty)),
-                (Type::String, _) => text.push_str(&quoted(&cell.display(ty).to_string())),
-                _ => append!(text, "\"{}\"", cell.display(ty)),
+                (Type::Boolean | Type::Integer | Type::Float, _) => append!(text, "{}", value.display(ty)),
+                (Type::String, _) => text.push_str(&json_string(&value.display(ty).to_string())),
+                // The remaining types, such as addresses and timestamps, contain nothing that needs escaping.
+                _ => append!(text, "\"{}\"", value.display(ty)),
             }
         }
-        let Some([quality, id, missing]) = keys.last_chunk() else { return };
-        if row.batch.grade.quality != Quality::Exact {
-            append!(text, "{quality}\"{}\"", row.batch.grade.quality.name());
+
+        let Some([quality_key, id_key, missing_sensors_key]) = template.keys.last_chunk() else { return };
+        let quality = row.batch.grade.quality;
+        if quality != Quality::Exact {
+            append!(text, "{quality_key}\"{}\"", quality.name());
         }
-        if let Some(note) = row.note {
-            append!(text, "{id}\"{:016x}\"", note.id);
-            if !note.missing.is_empty() {
-                append!(text, "{missing}{}", serde_json::Value::from(&note.missing[..]));
+        if let Some(provenance) = row.note {
+            append!(text, "{id_key}\"{:016x}\"", provenance.id);
+            if !provenance.missing.is_empty() {
+                append!(text, "{missing_sensors_key}{}", Value::from(provenance.missing.as_slice()));
             }
         }
         text.push_str("}\n");
     }
+}
+
+/// Returns `text` as a JSON string, with its quotes.
+fn json_string(text: &str) -> String {
+    Value::from(text).to_string()
 }

@@ -1,4 +1,10 @@
-//! A file of lines that may grow for months: it is rotated, follows a move, and takes a full disk in its stride.
+//! An append-only file of lines, for a service that runs for months.
+//!
+//! - The file is rotated by size or by time. A rotated file has a name such as `rows.csv.20231114T221520.000000Z`.
+//! - If another program, such as logrotate, moves or deletes the file, the next write creates a new file.
+//! - If the disk is full, lines are dropped and counted until there is space again. No partial line is left behind.
+//!
+//! A path that is not a regular file, such as a pipe or `/dev/stdout`, is written without rotation.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
@@ -13,135 +19,184 @@ use tracing::{info, warn};
 use crate::storage::identity;
 use crate::types::time::{timestamp, wall_clock};
 
-/// What is added to the name of a file that is set aside, which puts them in order of time.
-const STAMP: &str = ".%Y%m%dT%H%M%S%.6fZ";
+/// The format of the suffix of a rotated file. With this format, the names sort in order of time.
+const ROTATED_SUFFIX_FORMAT: &str = ".%Y%m%dT%H%M%S%.6fZ";
 
+/// When to rotate a file, and how many rotated files to keep.
 #[derive(Clone, Copy, Default)]
 pub struct Rotation {
+    /// The file is rotated before a write that would make it larger than this (`--rotate-size`).
+    // @rename most_bytes max_bytes
     pub most_bytes: Option<u64>,
-    /// A file has what is written between two multiples of this, on the wall clock.
+    /// The file is rotated at the first write after each multiple of this period on the wall clock (`--rotate-every`).
     pub period_ns: Option<i64>,
-    /// How many older files are kept.
+    /// The number of rotated files to keep (`--rotate-keep`).
+    // @rename kept max_rotated_files
     pub kept: usize,
 }
 
+/// An open file of `--output` or `--events`.
 pub struct LogFile {
     path: PathBuf,
     file: File,
-    /// What each file begins with.
+    /// The text at the start of every file, such as a CSV header. The header may be empty.
     header: String,
     rotation: Rotation,
-    written_at: i64,
-    is_failing: bool,
-    cannot_rotate: bool,
-    /// The lines that could not be written.
+    /// The time of the last write on the wall clock, which starts as the file's modification time.
+    last_write_ns: i64,
+    /// Whether the last write failed. A failure is logged once, and so is the recovery.
+    is_write_failing: bool,
+    /// Whether the last rotation failed. Consecutive failures are logged once.
+    is_rotation_failing: bool,
+    /// The number of lines that could not be written.
+    // @rename unwritten dropped_lines
     pub unwritten: Arc<AtomicU64>,
 }
 
-fn append_to(path: &Path) -> io::Result<File> {
-    File::options().create(true).append(true).open(path)
-}
-
 impl LogFile {
-    /// A file that begins with another header is set aside.
+    /// Opens a file for appending. An existing file that begins with a different header is rotated first.
     pub fn open(path: &Path, header: String, rotation: Rotation) -> io::Result<LogFile> {
-        let file = append_to(path)?;
-        let found = file.metadata()?;
-        let written_at = jiff::Timestamp::try_from(found.modified()?).map_or(0, |time| time.as_nanosecond() as i64);
-        // It is the file that is rotated, and not a link to it.
-        let path = &if path.is_symlink() && found.is_file() { fs::canonicalize(path)? } else { path.into() };
-        let unwritten = Arc::default();
+        let file = open_for_append(path)?;
+        let metadata = file.metadata()?;
+        let modified = jiff::Timestamp::try_from(metadata.modified()?);
+        // Rotation must rename the file itself, and not a symbolic link to the file.
+        let path = if path.is_symlink() && metadata.is_file() { fs::canonicalize(path)? } else { path.into() };
         let mut log = LogFile {
-            path: path.into(),
+            path,
             file,
             header,
             rotation,
-            written_at,
-            is_failing: false,
-            cannot_rotate: false,
-            unwritten,
+            last_write_ns: modified.map_or(0, |time| time.as_nanosecond() as i64),
+            is_write_failing: false,
+            is_rotation_failing: false,
+            unwritten: Arc::default(),
         };
-        // A crash may have cut the last line short, and the next must not be joined to it.
-        let mut last = *b"\n";
-        if found.is_file() && found.len() > 0 {
-            let _ = File::open(path).and_then(|file| file.read_exact_at(&mut last, found.len() - 1));
-        }
-        if last != *b"\n" {
-            let _ = log.file.write_all(b"\n");
-        }
-        if !log.header.is_empty() && found.is_file() && found.len() > 0 {
-            let mut first = Vec::new();
-            BufReader::new(File::open(path)?).read_until(b'\n', &mut first)?;
-            if first != log.header.as_bytes() {
+        if metadata.is_file() && metadata.len() > 0 {
+            log.terminate_last_line(metadata.len());
+            if !log.header.is_empty() && read_first_line(&log.path)? != log.header.as_bytes() {
                 log.rotate()?;
             }
         }
         if log.file.metadata()?.len() == 0 {
-            let header = log.header.clone();
-            log.note(&header, |log| log.append_whole(header.as_bytes()));
+            let result = append_all_or_nothing(&log.file, &log.header);
+            log.record_result(result, &log.header.clone());
         }
         Ok(log)
     }
 
-    /// Takes whole lines. A full disk costs those that come meanwhile, and leaves no half of one.
+    /// Appends complete lines. If the write fails, all of these lines are dropped and counted.
     pub fn write(&mut self, lines: &str) {
-        self.note(lines, |log| {
-            log.prepare(lines.len() as u64)?;
-            log.append_whole(lines.as_bytes())
-        });
+        let result = self.prepare_file(lines.len() as u64).and_then(|()| append_all_or_nothing(&self.file, lines));
+        self.record_result(result, lines);
     }
 
-    fn note(&mut self, lines: &str, write: impl FnOnce(&mut LogFile) -> io::Result<()>) {
-        let error = write(self).err();
-        self.unwritten.fetch_add(error.as_ref().map_or(0, |_| lines.matches('\n').count() as u64), Relaxed);
-        match (std::mem::replace(&mut self.is_failing, error.is_some()), error) {
-            (false, Some(error)) => warn!("cannot write to {}: {error}", self.path.display()),
-            (true, None) => info!("{} is being written again", self.path.display()),
-            _ => {}
+    /// Appends a newline if a crash has truncated the last line, so that the next line is not joined to that line.
+    fn terminate_last_line(&mut self, file_len: u64) {
+        let mut last_byte = [0];
+        let result = File::open(&self.path).and_then(|file| file.read_exact_at(&mut last_byte, file_len - 1));
+        if result.is_ok() && last_byte != *b"\n" {
+            let _ = self.file.write_all(b"\n");
         }
     }
 
-    fn append_whole(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let length = self.file.metadata()?.len();
-        self.file.write_all(bytes).inspect_err(|_| drop(self.file.set_len(length)))
+    /// Counts the lines of a failed write, and logs when writes begin to fail or succeed again.
+    fn record_result(&mut self, result: io::Result<()>, lines: &str) {
+        match &result {
+            Ok(()) if self.is_write_failing => info!("{} is being written again", self.path.display()),
+            Ok(()) => {}
+            Err(error) => {
+                self.unwritten.fetch_add(lines.matches('\n').count() as u64, Relaxed);
+                if !self.is_write_failing {
+                    warn!("cannot write to {}: {error}", self.path.display());
+                }
+            }
+        }
+        self.is_write_failing = result.is_err();
     }
 
-    /// Makes the open file the right one for so many more bytes.
-    fn prepare(&mut self, coming: u64) -> io::Result<()> {
-        let (own, now) = (self.file.metadata()?, wall_clock());
-        if !own.is_file() {
+    /// Reopens or rotates the file if necessary before a write of `new_bytes`, and writes the header of a new file.
+    fn prepare_file(&mut self, new_bytes: u64) -> io::Result<()> {
+        let metadata = self.file.metadata()?;
+        if !metadata.is_file() {
             return Ok(());
         }
-        let Rotation { most_bytes, period_ns, .. } = self.rotation;
-        let is_due = most_bytes.is_some_and(|most| own.len() + coming > most)
-            || period_ns.is_some_and(|period| self.written_at / period != now / period);
-        if fs::metadata(&self.path).map_or(true, |found| identity(&found) != identity(&own)) {
-            // Another program has moved it away.
-            self.file = append_to(&self.path)?;
-        } else if is_due && own.len() > self.header.len() as u64 {
-            let error = self.rotate().err();
-            if let Some(error) = error.as_ref().filter(|_| !self.cannot_rotate) {
-                warn!("cannot rotate {}, so it goes on growing: {error}", self.path.display());
-            }
-            self.cannot_rotate = error.is_some();
+        let now = wall_clock();
+        let is_at_path = fs::metadata(&self.path).is_ok_and(|at_path| identity(&at_path) == identity(&metadata));
+        let has_lines = metadata.len() > self.header.len() as u64;
+        if !is_at_path {
+            // Another program has moved or deleted the file.
+            self.file = open_for_append(&self.path)?;
+        } else if has_lines && self.is_rotation_due(metadata.len() + new_bytes, now) {
+            self.rotate_or_warn();
         }
-        self.written_at = now;
-        if self.file.metadata()?.len() == 0 { self.append_whole(self.header.clone().as_bytes()) } else { Ok(()) }
+        self.last_write_ns = now;
+        if self.file.metadata()?.len() == 0 {
+            append_all_or_nothing(&self.file, &self.header)?;
+        }
+        Ok(())
     }
 
-    fn rotate(&mut self) -> io::Result<()> {
-        let mut older = self.path.clone().into_os_string();
-        older.push(timestamp(wall_clock()).strftime(STAMP).to_string());
-        fs::rename(&self.path, older)?;
-        self.file = append_to(&self.path)?;
-        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
-        let is_older = |path: &PathBuf| {
-            let stamp = path.file_name().and_then(|own| own.to_str()?.strip_prefix(&*name));
-            stamp.is_some_and(|stamp| jiff::fmt::strtime::parse(STAMP, stamp).is_ok())
-        };
-        let folder = std::path::absolute(&self.path)?.with_file_name("");
-        let mut all: Vec<_> = fs::read_dir(folder)?.flatten().map(|entry| entry.path()).filter(is_older).collect();
-        all.sort();
-        all.iter().rev().skip(self.rotation.kept).try_for_each(fs::remove_file)
+    fn is_rotation_due(&self, len_after_write: u64, now: i64) -> bool {
+        let is_too_large = self.rotation.most_bytes.is_some_and(|max_bytes| len_after_write > max_bytes);
+        let is_new_period = self.rotation.period_ns.is_some_and(|period| self.last_write_ns / period != now / period);
+        is_too_large || is_new_period
     }
+
+    /// Rotates the file. After a failure, writing continues, because an oversized file is better than lost lines.
+    fn rotate_or_warn(&mut self) {
+        let result = self.rotate();
+        if let Err(error) = &result
+            && !self.is_rotation_failing
+        {
+            warn!("cannot rotate {}, so the file will continue to grow: {error}", self.path.display());
+        }
+        self.is_rotation_failing = result.is_err();
+    }
+
+    /// Renames the file, opens an empty file in its place, and deletes the oldest rotated files.
+    fn rotate(&mut self) -> io::Result<()> {
+        let mut rotated_path = self.path.clone().into_os_string();
+        rotated_path.push(timestamp(wall_clock()).strftime(ROTATED_SUFFIX_FORMAT).to_string());
+        fs::rename(&self.path, rotated_path)?;
+        self.file = open_for_append(&self.path)?;
+        for expired in self.rotated_files()?.iter().rev().skip(self.rotation.kept) {
+            fs::remove_file(expired)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the paths of this file's rotated files, oldest first.
+    fn rotated_files(&self) -> io::Result<Vec<PathBuf>> {
+        let base_name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        let is_rotated = |path: &PathBuf| {
+            let suffix = path.file_name().and_then(|name| name.to_str()?.strip_prefix(&*base_name));
+            suffix.is_some_and(|suffix| jiff::fmt::strtime::parse(ROTATED_SUFFIX_FORMAT, suffix).is_ok())
+        };
+        let directory = std::path::absolute(&self.path)?.with_file_name("");
+        let mut paths: Vec<PathBuf> =
+            fs::read_dir(directory)?.flatten().map(|entry| entry.path()).filter(is_rotated).collect();
+        paths.sort();
+        Ok(paths)
+    }
+}
+
+fn open_for_append(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).open(path)
+}
+
+/// Returns the first line of a file, including its newline.
+fn read_first_line(path: &Path) -> io::Result<Vec<u8>> {
+    let mut line = Vec::new();
+    BufReader::new(File::open(path)?).read_until(b'\n', &mut line)?;
+    Ok(line)
+}
+
+/// Appends `text`. If the write fails partway, truncates the file to its previous length.
+fn append_all_or_nothing(mut file: &File, text: &str) -> io::Result<()> {
+    let previous_len = file.metadata()?.len();
+    let result = file.write_all(text.as_bytes());
+    if result.is_err() {
+        let _ = file.set_len(previous_len);
+    }
+    result
 }

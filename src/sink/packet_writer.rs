@@ -1,99 +1,149 @@
-//! `-w`: the packets that a selection matches, written as pcapng.
+//! Writes the packets that a query selects to the pcapng file of `-w`.
+//!
+//! After the selected columns, a batch of a [saved](crate::sql::physical::Output::is_saved) output has these columns:
+//!
+//! | Position | Content |
+//! |---|---|
+//! | 0 | The captured bytes of the frame |
+//! | 1 | The length of the frame on the wire |
+//! | 2 | The link type |
+//! | 3 | The name of the interface, or NULL |
+//! | The last three | The packet's arrival watermark, ordinal and time |
 
 use std::io;
 
-use super::OutputRow;
 use super::queue::SinkQueue;
+use super::row::OutputRow;
 use crate::packet::Interface;
 use crate::storage::PcapngWriter;
 use crate::types::ScalarRef;
 
-type Pieces = SinkQueue<Vec<u8>, io::Result<()>>;
+const BYTES_COLUMN: usize = 0;
+const WIRE_LEN_COLUMN: usize = 1;
+const LINK_TYPE_COLUMN: usize = 2;
+const INTERFACE_NAME_COLUMN: usize = 3;
 
-/// A section ends at this many interfaces, which on `any` may come and go for ever.
+/// A new pcapng section begins after this many interfaces. A capture on `any` can see an unlimited number of
+/// interfaces over time, and the writer has to remember those of the current section.
 const MAX_INTERFACES: u32 = 1024;
 
+/// The queue of encoded buffers for the thread that writes the file.
+type FileQueue = SinkQueue<Vec<u8>, io::Result<()>>;
+
+/// An interface that the current pcapng section has described.
+struct DescribedInterface {
+    interface: Interface,
+    /// The id by which the section's packets refer to the interface.
+    id: u32,
+}
+
+/// Identifies a frame, in order to recognise further rows from the same frame.
+#[derive(Default)]
+struct FrameIdentity {
+    ordinal: i64,
+    bytes: Vec<u8>,
+}
+
+/// Encodes packets into a buffer, and passes each full buffer to the thread that writes the file.
 pub struct PacketWriter {
-    queue: Pieces,
-    writer: PcapngWriter,
-    /// The last packet's, with its number.
-    interface: Option<(Interface, u32)>,
-    piece: Vec<u8>,
-    piece_packets: u64,
-    /// Whether one frame may give several rows, and the ordinal and the bytes of the last that did.
+    queue: FileQueue,
+    encoder: PcapngWriter,
+    /// The interface of the previous packet, which is usually also that of the next packet.
+    last_interface: Option<DescribedInterface>,
+    /// The pcapng blocks that have not been queued yet.
+    buffer: Vec<u8>,
+    buffered_packets: u64,
+    /// Whether one frame can produce several rows, as when a segment holds two DNS messages. Such a frame is
+    /// saved only once.
+    // @rename shares_frames has_several_rows_per_frame
     pub shares_frames: bool,
-    last: (i64, Vec<u8>),
+    /// The last frame that was saved. This is updated only if one frame can produce several rows.
+    last_frame: FrameIdentity,
+    // @rename saved saved_packets
     pub saved: u64,
-    /// Dropped because the file could not be written fast enough.
+    /// The number of packets that were dropped because the file could not be written fast enough.
+    // @rename unsaved dropped_packets
     pub unsaved: u64,
 }
 
 impl PacketWriter {
-    pub fn new(queue: Pieces) -> PacketWriter {
-        let (writer, interface, piece, shares_frames, last) = Default::default();
-        let mut saver = PacketWriter {
+    pub fn new(queue: FileQueue) -> PacketWriter {
+        let mut encoder = PcapngWriter::default();
+        let mut buffer = Vec::new();
+        encoder.begin(&mut buffer);
+        PacketWriter {
             queue,
-            writer,
-            interface,
-            piece,
-            piece_packets: 0,
-            shares_frames,
-            last,
+            encoder,
+            last_interface: None,
+            buffer,
+            buffered_packets: 0,
+            shares_frames: false,
+            last_frame: FrameIdentity::default(),
             saved: 0,
             unsaved: 0,
-        };
-        saver.writer.begin(&mut saver.piece);
-        saver
+        }
     }
 
-    /// Takes a row of an output that [is saved](crate::sql::physical::Output::is_saved). Gives the bytes that are waiting.
+    /// Adds the packet of a row to the buffer.
+    ///
+    /// Returns the size of the buffer, so that the caller can decide when to flush, or 0 if the row was skipped.
     pub fn save(&mut self, row: OutputRow, time: i64) -> usize {
-        let cell = |at: usize| row.batch.columns[row.output.columns.len() + at].cell(row.index);
-        let (ScalarRef::Long(captured), ScalarRef::Word(len), ScalarRef::Word(link)) = (cell(0), cell(1), cell(2))
-        else {
-            return 0;
-        };
+        let packet_value = |position: usize| row.scalar(row.output.columns.len() + position);
+        let ScalarRef::Long(bytes) = packet_value(BYTES_COLUMN) else { return 0 };
+        let ScalarRef::Word(wire_len) = packet_value(WIRE_LEN_COLUMN) else { return 0 };
+        let ScalarRef::Word(link_type) = packet_value(LINK_TYPE_COLUMN) else { return 0 };
         if self.shares_frames {
-            let ordinal = row.batch.columns.last_chunk::<2>().map_or(0, |[ordinals, _]| ordinals.words[row.index]);
-            if self.last.0 == ordinal && self.last.1 == captured {
+            let ordinal = row.batch.columns.last_chunk().map_or(0, |[ordinals, _times]| ordinals.words[row.index]);
+            if self.last_frame.ordinal == ordinal && self.last_frame.bytes == bytes {
                 return 0;
             }
-            self.last = (ordinal, captured.into());
+            self.last_frame = FrameIdentity { ordinal, bytes: bytes.into() };
         }
-        let name = if let ScalarRef::Long(name) = cell(3) { Some(name) } else { None };
-        let is_known = |known: &Interface| {
-            i64::from(known.link_number) == link && known.name.as_deref().map(str::as_bytes) == name
+        let interface_name = match packet_value(INTERFACE_NAME_COLUMN) {
+            ScalarRef::Long(name) => Some(name),
+            _ => None,
         };
-        let number = match &self.interface {
-            Some((known, number)) if is_known(known) => *number,
-            last => {
-                if last.as_ref().is_some_and(|(_, number)| *number >= MAX_INTERFACES) {
-                    self.writer = PcapngWriter::default();
-                }
-                let name = name.map(|name| String::from_utf8_lossy(name).into_owned());
-                let interface = Interface { name, link_number: link as u16 };
-                let number = self.writer.number(&interface, &mut self.piece);
-                self.interface.insert((interface, number)).1
-            }
-        };
-        PcapngWriter::packet(number, time, len as u32, captured, &mut self.piece);
-        self.piece_packets += 1;
-        self.piece.len()
+        let interface_id = self.interface_id(link_type, interface_name);
+        PcapngWriter::packet(interface_id, time, wire_len as u32, bytes, &mut self.buffer);
+        self.buffered_packets += 1;
+        self.buffer.len()
     }
 
+    /// Returns the pcapng id of an interface, and describes the interface first if it is new to the section.
+    #[inline]
+    fn interface_id(&mut self, link_type: i64, name: Option<&[u8]>) -> u32 {
+        if let Some(DescribedInterface { interface, id }) = &self.last_interface {
+            if i64::from(interface.link_number) == link_type && interface.name.as_deref().map(str::as_bytes) == name {
+                return *id;
+            }
+            if *id >= MAX_INTERFACES {
+                // A new encoder begins a new section.
+                self.encoder = PcapngWriter::default();
+            }
+        }
+        let name = name.map(|name| String::from_utf8_lossy(name).into_owned());
+        let interface = Interface { name, link_number: link_type as u16 };
+        let id = self.encoder.number(&interface, &mut self.buffer);
+        self.last_interface = Some(DescribedInterface { interface, id });
+        id
+    }
+
+    /// Queues the buffer for writing. If the queue drops the buffer, its packets are counted as dropped.
     pub fn flush(&mut self) {
-        let packets = std::mem::take(&mut self.piece_packets);
-        if self.piece.is_empty() || self.queue.push(std::mem::take(&mut self.piece)) {
+        let packets = std::mem::take(&mut self.buffered_packets);
+        if self.buffer.is_empty() || self.queue.push(std::mem::take(&mut self.buffer)) {
             self.saved += packets;
         } else {
-            // The piece may have described an interface, so the next begins a section of its own.
-            (self.writer, self.interface) = Default::default();
+            // The dropped buffer may have described an interface, so the next buffer must begin a new section.
+            self.encoder = PcapngWriter::default();
+            self.last_interface = None;
             self.unsaved += packets;
         }
     }
 
+    /// Writes the remaining packets, and returns any error from writing the file.
     pub fn finish(mut self) -> io::Result<()> {
-        self.writer.end(&mut self.piece);
+        self.encoder.end(&mut self.buffer);
         self.flush();
         self.queue.finish()
     }

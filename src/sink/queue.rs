@@ -1,4 +1,4 @@
-//! A sink's own thread and the bounded queue before it, so that a slow sink holds up no other.
+//! Runs a sink on its own thread behind a bounded queue, so that a slow sink delays no other sink.
 
 use std::io;
 use std::sync::Arc;
@@ -10,79 +10,95 @@ use std::time::Duration;
 
 use crate::threads::joined;
 
+/// How often a caller that waits for the sink checks whether the sink has caught up.
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
+
+/// What a producer does when its queue is full.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WhenFull {
-    /// Right for a file, whose reading can wait.
+    /// Blocks until there is space. This suits a capture file, which can be read later.
     Wait,
-    /// Right for a live capture, which cannot.
+    /// Drops the item. This suits a live capture, which would lose packets while it waited.
+    // @rename Refuse Discard
     Refuse,
 }
 
+/// The producer's end of a queue of `T`, together with the sink's thread, which returns an `R`.
 pub struct SinkQueue<T, R> {
     sender: SyncSender<T>,
     when_full: WhenFull,
-    sink: JoinHandle<R>,
-    /// Those that are queued, and the one that the sink is at.
+    thread: JoinHandle<R>,
+    /// The number of items that are in the queue, or that the sink is processing.
     unfinished: Arc<AtomicUsize>,
 }
 
-/// The sink's end of a queue. To ask for an item is to have finished with the last.
+impl<T: Send + 'static, R: Send + 'static> SinkQueue<T, R> {
+    /// Starts a thread that runs `sink`. The queue holds up to `capacity` items.
+    pub fn start(
+        thread_name: &str,
+        capacity: usize,
+        when_full: WhenFull,
+        sink: impl FnOnce(Items<T>) -> R + Send + 'static,
+    ) -> io::Result<Self> {
+        let (sender, receiver) = mpsc::sync_channel(capacity);
+        let unfinished = Arc::new(AtomicUsize::new(0));
+        let items = Items { receiver, unfinished: unfinished.clone(), is_processing: false };
+        let thread = thread::Builder::new().name(thread_name.into()).spawn(move || sink(items))?;
+        Ok(SinkQueue { sender, when_full, thread, unfinished })
+    }
+
+    /// Queues an item. Returns false if the item was dropped because the queue was full.
+    ///
+    /// If the sink has ended early, this method still returns true, and [`SinkQueue::finish`] returns the sink's error.
+    pub fn push(&self, item: T) -> bool {
+        self.unfinished.fetch_add(1, SeqCst);
+        let Err(TrySendError::Full(item)) = self.sender.try_send(item) else { return true };
+        match self.when_full {
+            WhenFull::Wait => {
+                let _ = self.sender.send(item);
+                true
+            }
+            WhenFull::Refuse => {
+                self.unfinished.fetch_sub(1, SeqCst);
+                false
+            }
+        }
+    }
+
+    /// Waits until the sink has processed every queued item. Returns false if the sink ended before that.
+    // @rename settle wait_until_drained
+    pub fn settle(&self) -> bool {
+        while self.unfinished.load(SeqCst) > 0 && !self.thread.is_finished() {
+            thread::sleep(POLL_INTERVAL);
+        }
+        self.unfinished.load(SeqCst) == 0
+    }
+
+    /// Closes the queue, waits for the sink to process the remaining items, and returns the sink's result.
+    pub fn finish(self) -> R {
+        drop(self.sender);
+        joined(self.thread.join())
+    }
+}
+
+/// The sink's end of a queue. An item counts as processed when the sink requests the next item.
+// @rename Items QueuedItems
 pub struct Items<T> {
     receiver: Receiver<T>,
     unfinished: Arc<AtomicUsize>,
-    holds_one: bool,
+    /// Whether the last call of `next` returned an item.
+    is_processing: bool,
 }
 
 impl<T> Iterator for Items<T> {
     type Item = T;
 
     fn next(&mut self) -> Option<T> {
-        self.unfinished.fetch_sub(self.holds_one.into(), SeqCst);
+        if self.is_processing {
+            self.unfinished.fetch_sub(1, SeqCst);
+        }
         let item = self.receiver.recv().ok();
-        self.holds_one = item.is_some();
+        self.is_processing = item.is_some();
         item
-    }
-}
-
-impl<T: Send + 'static, R: Send + 'static> SinkQueue<T, R> {
-    pub fn start(
-        name: &str,
-        capacity: usize,
-        when_full: WhenFull,
-        sink: impl FnOnce(Items<T>) -> R + Send + 'static,
-    ) -> io::Result<Self> {
-        let (sender, receiver) = mpsc::sync_channel(capacity);
-        let unfinished = Arc::<AtomicUsize>::default();
-        let items = Items { receiver, unfinished: unfinished.clone(), holds_one: false };
-        let sink = thread::Builder::new().name(name.into()).spawn(move || sink(items))?;
-        Ok(SinkQueue { sender, when_full, sink, unfinished })
-    }
-
-    /// False if the queue was full and refused the item. A sink that has ended says why in its result.
-    pub fn push(&self, item: T) -> bool {
-        self.unfinished.fetch_add(1, SeqCst);
-        match self.sender.try_send(item) {
-            Err(TrySendError::Full(item)) if self.when_full == WhenFull::Wait => drop(self.sender.send(item)),
-            Err(TrySendError::Full(_)) => {
-                self.unfinished.fetch_sub(1, SeqCst);
-                return false;
-            }
-            _ => {}
-        }
-        true
-    }
-
-    /// Waits until the sink has finished with all that is queued. False if it has ended first.
-    pub fn settle(&self) -> bool {
-        while self.unfinished.load(SeqCst) > 0 && !self.sink.is_finished() {
-            thread::sleep(Duration::from_micros(200));
-        }
-        self.unfinished.load(SeqCst) == 0
-    }
-
-    /// Lets the sink take all that is queued, and gives its result.
-    pub fn finish(self) -> R {
-        drop(self.sender);
-        joined(self.sink.join())
     }
 }

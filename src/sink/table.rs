@@ -1,88 +1,117 @@
-//! Aligned columns, for a person at a terminal.
+//! Prints rows in aligned columns, for a person at a terminal.
 //!
-//! Rows cannot wait for those that follow, so a window sets the widths by its own rows, and the
-//! heading comes again when they have grown or the query has changed.
+//! Rows are printed as they are produced, so the widths cannot depend on later windows. Each window widens the columns
+//! to fit its own rows, and columns never shrink. The heading is repeated when a column has grown, or when the previous
+//! row was from a different query.
 
 use std::collections::HashMap;
 
-use super::{OutputRow, Printer, append};
+use super::macros::append;
+use super::printer::Printer;
+use super::row::OutputRow;
 use crate::sql::physical::{Order, Output};
 use crate::types::{Batch, Type};
 
-/// A longer value pushes its neighbours aside, and does not widen every row.
+/// The maximum width of a column. A longer value shifts the rest of its own row, instead of widening every row.
 const MAX_WIDTH: usize = 48;
 
 #[derive(Default)]
 pub struct TablePrinter {
-    /// By the output's name.
+    /// The widths of each output's columns in characters, by the output's name.
     widths: HashMap<String, Vec<usize>>,
-    /// The output whose heading stands above the next row.
-    headed: Option<String>,
+    /// The name of the output whose heading was printed last, or `None` if the next row needs a heading in any case.
+    current_heading: Option<String>,
     has_printed: bool,
-}
-
-/// Selected packets come one by one, so their columns start with room for usual values.
-fn first_widths(output: &Output) -> Vec<usize> {
-    let usual = |ty: Type| match (&output.order, ty) {
-        (Order::Windows(_), _) => 0,
-        (_, Type::Boolean) => 5,
-        (_, Type::Address | Type::Prefix | Type::String) => 15,
-        (_, Type::Timestamp) => 30,
-        _ => 10,
-    };
-    output.columns.iter().map(|(name, ty)| name.chars().count().max(usual(*ty))).collect()
-}
-
-fn shown(row: OutputRow) -> Vec<String> {
-    row.cells().map(|(_, ty, cell)| cell.display(ty).to_string()).collect()
-}
-
-fn line(output: &Output, widths: &[usize], cells: impl IntoIterator<Item = impl AsRef<str>>, text: &mut String) {
-    for (at, ((cell, &width), (_, ty))) in cells.into_iter().zip(widths).zip(&output.columns).enumerate() {
-        let (gap, cell, width) = (if at == 0 { "" } else { "  " }, cell.as_ref(), width.min(MAX_WIDTH));
-        if ty.is_number() { append!(text, "{gap}{cell:>width$}") } else { append!(text, "{gap}{cell:<width$}") }
-    }
-    text.truncate(text.trim_end_matches(' ').len());
-    text.push('\n');
-}
-
-impl TablePrinter {
-    /// True if any column had to grow.
-    fn widen(&mut self, output: &Output, cells: &[String]) -> bool {
-        let widths = self.widths.entry(output.name.clone()).or_insert_with(|| first_widths(output));
-        let mut grown = false;
-        for (width, cell) in widths.iter_mut().zip(cells) {
-            let wanted = cell.chars().count().min(MAX_WIDTH);
-            grown |= wanted > *width;
-            *width = wanted.max(*width);
-        }
-        grown
-    }
 }
 
 impl Printer for TablePrinter {
     fn reset(&mut self) {
-        (self.widths, self.headed) = Default::default();
+        self.widths = HashMap::new();
+        self.current_heading = None;
     }
 
     fn preview(&mut self, output: &Output, batch: &Batch) {
         for index in 0..batch.len {
-            if self.widen(output, &shown(OutputRow { output, batch, index, note: None })) {
-                self.headed = None;
+            let values = format_values(OutputRow { output, batch, index, note: None });
+            if self.widen(output, &values) {
+                self.current_heading = None;
             }
         }
     }
 
     fn print(&mut self, row: OutputRow, text: &mut String) {
-        let (output, cells) = (row.output, shown(row));
-        let has_grown = self.widen(output, &cells);
-        let widths = &self.widths[&output.name];
-        if has_grown || self.headed.as_ref() != Some(&output.name) {
-            append!(text, "{}{}\n", if self.has_printed { "\n" } else { "" }, output.name);
-            line(output, widths, output.columns.iter().map(|(name, _)| name), text);
-            line(output, widths, widths.iter().map(|&width| "-".repeat(width.min(MAX_WIDTH))), text);
-            (self.headed, self.has_printed) = (Some(output.name.clone()), true);
+        let output = row.output;
+        let values = format_values(row);
+        let has_grown = self.widen(output, &values);
+        if has_grown || self.current_heading.as_ref() != Some(&output.name) {
+            self.write_heading(output, text);
         }
-        line(output, widths, cells, text);
+        write_line(output, &self.widths[&output.name], values, text);
     }
+}
+
+impl TablePrinter {
+    /// Widens the output's columns to fit one row's values, and returns whether any column grew.
+    fn widen(&mut self, output: &Output, values: &[String]) -> bool {
+        let widths = self.widths.entry(output.name.clone()).or_insert_with(|| initial_widths(output));
+        let mut has_grown = false;
+        for (width, value) in widths.iter_mut().zip(values) {
+            let needed = value.chars().count().min(MAX_WIDTH);
+            if needed > *width {
+                *width = needed;
+                has_grown = true;
+            }
+        }
+        has_grown
+    }
+
+    /// Writes the name of the query, the names of its columns, and a line of dashes.
+    fn write_heading(&mut self, output: &Output, text: &mut String) {
+        if self.has_printed {
+            text.push('\n');
+        }
+        let widths = &self.widths[&output.name];
+        append!(text, "{}\n", output.name);
+        write_line(output, widths, output.columns.iter().map(|(name, _)| name), text);
+        write_line(output, widths, widths.iter().map(|&width| "-".repeat(width.min(MAX_WIDTH))), text);
+        self.current_heading = Some(output.name.clone());
+        self.has_printed = true;
+    }
+}
+
+/// Returns the widths of an output's columns before its first row.
+///
+/// The rows of a query on single packets cannot be previewed. Their columns start wide enough for typical values, so
+/// that the heading is not repeated for many of the first rows.
+fn initial_widths(output: &Output) -> Vec<usize> {
+    let typical_width = |ty: Type| match (&output.order, ty) {
+        (Order::Windows(_), _) => 0,
+        (_, Type::Boolean) => "false".len(),
+        (_, Type::Address | Type::Prefix | Type::String) => "255.255.255.255".len(),
+        (_, Type::Timestamp) => "2023-11-14T22:15:20.000000000Z".len(),
+        _ => "4294967295".len(),
+    };
+    output.columns.iter().map(|(name, ty)| name.chars().count().max(typical_width(*ty))).collect()
+}
+
+fn format_values(row: OutputRow) -> Vec<String> {
+    row.cells().map(|(_, ty, value)| value.display(ty).to_string()).collect()
+}
+
+/// Writes one line, without trailing spaces. Numeric columns are aligned to the right, and all others to the left.
+fn write_line(output: &Output, widths: &[usize], values: impl IntoIterator<Item = impl AsRef<str>>, text: &mut String) {
+    for (index, ((value, &width), (_, ty))) in values.into_iter().zip(widths).zip(&output.columns).enumerate() {
+        if index > 0 {
+            text.push_str("  ");
+        }
+        let value = value.as_ref();
+        let width = width.min(MAX_WIDTH);
+        if ty.is_number() {
+            append!(text, "{value:>width$}");
+        } else {
+            append!(text, "{value:<width$}");
+        }
+    }
+    text.truncate(text.trim_end_matches(' ').len());
+    text.push('\n');
 }
