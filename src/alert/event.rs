@@ -1,207 +1,176 @@
-//! One thing to tell: a row of an alert, a step in its life, or news of the monitor.
+//! One notification, with its text and its JSON form.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::sink::{OutputRow, append};
+use super::field_value::{FieldValue, NamedValue};
+use super::row::AlertRow;
+use crate::sink::append;
 use crate::sql::binder::made_unique;
-use crate::sql::physical::{MessagePart, ProtectedAddresses, Receivers, SEVERITIES};
-use crate::types::{Quality, ScalarRef, Type, time};
+use crate::sql::physical::{Receivers, SEVERITIES};
+use crate::types::Quality;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FieldValue {
-    Null,
-    /// A number or a truth value, as JSON has it.
-    Number(String),
-    /// An address, a time or the like, which needs no quotes.
-    Word(String),
-    Text(String),
-}
+/// The `state` of the first event of an alert instance.
+pub const RAISED: &str = "raised";
+/// The `state` of a reminder.
+pub const ONGOING: &str = "ongoing";
+/// The `state` of the last event of an alert instance.
+pub const CLEARED: &str = "cleared";
 
-/// What one row showed.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Evidence {
-    pub columns: Vec<(String, FieldValue)>,
-    /// Its name, unless it is exact.
-    pub quality: Option<String>,
-    /// From the alert's `message`.
-    pub sentence: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub missing_sensors: Vec<String>,
-}
+/// The alert's name is truncated to this length in the text of an event.
+const MAX_NAME_CHARS: usize = 32;
 
+/// A notification for the receivers. There are three kinds:
+///
+/// - The raise, a reminder or the clear of an alert instance.
+/// - A row of an alert that has no `key`. Such an event has no `state`.
+/// - A system event, which reports on wireql itself.
 #[derive(Clone, Debug, Default)]
 pub struct AlertEvent {
+    /// The name of the alert or of the system event.
     pub name: String,
     pub severity: usize,
     pub time: i64,
-    /// What is said of the alert itself, such as its `state`.
+    /// The fields that wireql adds to the row's columns, such as `state`, `id` and `raised_at`.
+    // @rename facts attributes
     pub facts: Vec<(&'static str, FieldValue)>,
-    pub evidence: Evidence,
+    /// The latest row of the alert, or the details of a system event.
+    // @rename evidence row
+    pub evidence: AlertRow,
+    // @rename audience receivers
     pub audience: Receivers,
-    /// The same for all events that must reach an action in order.
-    pub subject: u64,
+    /// An action receives the events with the same ordering key one at a time, and in order.
+    pub ordering_key: u64,
+    /// The key of the alert instance. The key is empty for the other kinds of event.
     pub key: Vec<String>,
-    /// The marks of its key's parts, by which its packets are found.
-    pub key_marks: Vec<u64>,
-}
-
-impl FieldValue {
-    pub fn of(ty: Type, cell: ScalarRef) -> FieldValue {
-        let text = cell.display(ty).to_string();
-        match (ty, cell) {
-            (_, ScalarRef::Null) => FieldValue::Null,
-            (Type::Boolean | Type::Integer | Type::Float, _) => FieldValue::Number(text),
-            (Type::String, _) => FieldValue::Text(text),
-            _ => FieldValue::Word(text),
-        }
-    }
-
-    pub fn time(ns: i64) -> FieldValue {
-        FieldValue::Word(format!("{:.6}", time::timestamp(ns)))
-    }
-
-    /// NULL is empty.
-    pub fn text(&self) -> &str {
-        match self {
-            FieldValue::Null => "",
-            FieldValue::Number(text) | FieldValue::Word(text) | FieldValue::Text(text) => text,
-        }
-    }
-
-    /// Text from a packet is in quotes, so that it cannot pass for part of a sentence.
-    pub fn in_words(&self) -> String {
-        match self {
-            FieldValue::Null => "NULL".into(),
-            FieldValue::Text(text) => format!("\"{}\"", escaped(text)),
-            FieldValue::Number(text) => text.strip_suffix(".0").unwrap_or(text).into(),
-            FieldValue::Word(text) => text.clone(),
-        }
-    }
-
-    pub fn json(&self) -> Value {
-        match self {
-            FieldValue::Null => Value::Null,
-            FieldValue::Number(text) => text.parse().unwrap_or_default(),
-            other => other.text().into(),
-        }
-    }
-}
-
-pub fn escaped(value: &str) -> String {
-    value.replace('\\', "\\\\").replace('"', "\\\"")
-}
-
-impl Evidence {
-    /// Whether the addresses in a key touch one never to act on; or if it has none, those of the whole row.
-    pub fn is_protected(&self, key: &[String], protected: &ProtectedAddresses) -> bool {
-        let of_key = key.iter().filter_map(|value| protected.meets(value)).max();
-        of_key.unwrap_or_else(|| self.columns.iter().any(|(_, value)| protected.meets(value.text()) == Some(true)))
-    }
-
-    pub fn of(row: OutputRow) -> Evidence {
-        let columns: Vec<_> = row.cells().map(|(name, ty, cell)| (name.to_owned(), FieldValue::of(ty, cell))).collect();
-        let piece = |piece: &MessagePart| match piece {
-            MessagePart::Text(text) => text.clone(),
-            MessagePart::Column(at) => columns[*at].1.in_words(),
-        };
-        let sentence = Some(&row.output.sentence)
-            .filter(|pieces| !pieces.is_empty())
-            .map(|pieces| pieces.iter().map(piece).collect());
-        let quality = Some(row.batch.grade.quality).filter(|&quality| quality != Quality::Exact);
-        let missing_sensors = row.note.map_or(Vec::new(), |note| note.missing.clone());
-        Evidence { columns, quality: quality.map(|quality| quality.name().into()), sentence, missing_sensors }
-    }
+    /// The hash of each part of `key`. The pcap recorder finds the instance's packets by these hashes.
+    pub key_part_hashes: Vec<u64>,
 }
 
 impl AlertEvent {
-    /// Something that the monitor has to say itself.
+    /// Creates a system event for syslog. Without a `custom_message`, the event's text lists the columns.
+    // @rename news system_event
     pub fn news(
         name: &str,
         severity: usize,
         time: i64,
         columns: Vec<(&str, FieldValue)>,
-        sentence: Option<String>,
+        custom_message: Option<String>,
     ) -> AlertEvent {
         let columns = columns.into_iter().map(|(name, value)| (name.into(), value)).collect();
-        let evidence = Evidence { columns, sentence, ..Evidence::default() };
-        AlertEvent { name: name.into(), severity, time, evidence, ..AlertEvent::default() }
+        let row = AlertRow { columns, custom_message, ..AlertRow::default() };
+        AlertEvent { name: name.into(), severity, time, evidence: row, ..AlertEvent::default() }
     }
 
+    /// Returns the value of an attribute, such as `id`.
+    // @rename fact attribute
     pub fn fact(&self, name: &str) -> Option<&str> {
-        self.facts.iter().find(|(own, _)| *own == name).map(|(_, fact)| fact.text())
+        let (_, value) = self.facts.iter().find(|(attribute, _)| *attribute == name)?;
+        Some(value.text())
     }
 
     pub fn state(&self) -> Option<&str> {
         self.fact("state")
     }
 
-    /// Takes its actions away, and says so to syslog.
-    pub fn withhold(&mut self) {
-        let actions = std::mem::take(&mut self.audience).actions;
-        self.facts.push(("withheld", FieldValue::Word(actions.join(","))));
+    pub fn is_raise(&self) -> bool {
+        self.state() == Some(RAISED)
     }
 
-    /// The facts, the quality if it is not exact, and the columns.
-    pub fn fields(&self) -> impl Iterator<Item = (&str, FieldValue)> {
-        let quality = self.evidence.quality.iter().map(|quality| ("quality", FieldValue::Word(quality.clone())));
-        let columns = self.evidence.columns.iter().map(|(name, value)| (name.as_str(), value.clone()));
-        let missing = Some(&self.evidence.missing_sensors).filter(|names| !names.is_empty());
-        let missing = missing.map(|names| ("missing_sensors", FieldValue::Word(names.join(","))));
-        self.facts.iter().cloned().chain(quality).chain(missing).chain(columns)
+    pub fn is_reminder(&self) -> bool {
+        self.state() == Some(ONGOING)
     }
 
-    /// It in words, in about `room` bytes.
-    pub fn sentence(&self, room: usize) -> String {
-        let name: String = self.name.chars().take(32).collect();
+    pub fn is_clear(&self) -> bool {
+        self.state() == Some(CLEARED)
+    }
+
+    /// Redirects the event from its actions to syslog, and lists the skipped actions in the attribute `withheld`.
+    pub fn withhold_actions(&mut self) {
+        // The default receivers are syslog alone.
+        let receivers = std::mem::take(&mut self.audience);
+        self.facts.push(("withheld", FieldValue::Word(receivers.actions.join(","))));
+    }
+
+    /// Returns the fields in the order in which messages have them: the attributes, `quality` if the row is not exact,
+    /// `missing_sensors` if there are any, and the columns.
+    pub fn fields(&self) -> Vec<NamedValue> {
+        let row = &self.evidence;
+        let mut fields: Vec<NamedValue> =
+            self.facts.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
+        if let Some(quality) = &row.quality {
+            fields.push(("quality".into(), FieldValue::Word(quality.clone())));
+        }
+        if !row.missing_sensors.is_empty() {
+            fields.push(("missing_sensors".into(), FieldValue::Word(row.missing_sensors.join(","))));
+        }
+        fields.extend_from_slice(&row.columns);
+        fields
+    }
+
+    /// Returns the event's text, such as `flood raised: destIP is 192.0.2.7, packets is 750.`
+    ///
+    /// `max_bytes` limits the list of columns or the custom message. The name at the start and the remarks at the end
+    /// are always written, so the text can be somewhat longer.
+    // @rename sentence text
+    pub fn sentence(&self, max_bytes: usize) -> String {
+        let name: String = self.name.chars().take(MAX_NAME_CHARS).collect();
         let mut text = match self.state() {
             None => format!("{name}:"),
-            Some("cleared") => format!("{name} cleared; last seen:"),
+            Some(CLEARED) => format!("{name} cleared; last seen:"),
             Some(state) => format!("{name} {state}:"),
         };
-        match &self.evidence.sentence {
-            Some(own) if text.len() + own.len() < room => append!(&mut text, " {}", own.trim_end_matches('.')),
-            _ => {
-                for (at, (name, value)) in self.evidence.columns.iter().enumerate() {
-                    let value = value.in_words();
-                    if text.len() + name.len() + value.len() + " is , ".len() > room {
-                        text.push_str(" and more");
-                        break;
-                    }
-                    append!(&mut text, "{} {name} is {value}", if at == 0 { "" } else { "," });
-                }
+        match &self.evidence.custom_message {
+            Some(message) if text.len() + message.len() < max_bytes => {
+                append!(&mut text, " {}", message.trim_end_matches('.'));
             }
+            _ => self.append_columns(&mut text, max_bytes),
         }
-        text + match self.evidence.quality.as_deref() {
+        text.push_str(match self.evidence.quality.as_deref() {
             None => ".",
             Some(quality) if quality == Quality::Estimated.name() => " (estimated from a sample or a summary).",
             Some(_) => " (a lower bound: some packets are missing).",
+        });
+        text
+    }
+
+    /// Appends `name is value` for each column, until `text` would exceed `max_bytes`.
+    fn append_columns(&self, text: &mut String, max_bytes: usize) {
+        for (index, (name, value)) in self.evidence.columns.iter().enumerate() {
+            let value = value.in_words();
+            if text.len() + name.len() + value.len() + " is , ".len() > max_bytes {
+                text.push_str(" and more");
+                return;
+            }
+            let separator = if index == 0 { "" } else { "," };
+            append!(text, "{separator} {name} is {value}");
         }
     }
 
-    /// One flat object, in which a column whose name is taken gets a number.
+    /// Returns the JSON object that `--events` writes and that actions receive.
+    // @rename json to_json
     pub fn json(&self) -> String {
-        self.json_of(
-            &self.name,
-            &self.fields().map(|(name, value)| (name.into(), value)).collect::<Vec<_>>(),
-            &self.sentence(usize::MAX),
-        )
+        self.format_json(&self.name, &self.fields(), &self.sentence(usize::MAX))
     }
 
-    pub fn json_of(&self, name: &str, fields: &[(String, FieldValue)], sentence: &str) -> String {
-        let head = [
-            ("alert", FieldValue::Text(name.into())),
-            ("time", FieldValue::time(self.time)),
-            ("severity", FieldValue::Word(SEVERITIES[self.severity][0].into())),
-            ("message", FieldValue::Text(sentence.into())),
+    /// Returns the event as a flat JSON object with the given name, fields and text, which the caller may have
+    /// shortened.
+    ///
+    /// A field whose name is already in use gets a numeric suffix, so a column named `time` becomes `time_2`.
+    pub fn format_json(&self, name: &str, fields: &[NamedValue], text: &str) -> String {
+        let [severity_name, _] = SEVERITIES[self.severity];
+        let mut members: Vec<NamedValue> = vec![
+            ("alert".into(), FieldValue::Text(name.into())),
+            ("time".into(), FieldValue::from_time(self.time)),
+            ("severity".into(), FieldValue::Word(severity_name.into())),
+            ("message".into(), FieldValue::Text(text.into())),
         ];
-        let (names, values): (Vec<String>, Vec<_>) =
-            head.into_iter().map(|(name, value)| (name.into(), value)).chain(fields.iter().cloned()).unzip();
-        let member = |(name, value): (String, FieldValue)| {
-            let object = Value::Object(Map::from_iter([(name, value.json())])).to_string();
-            object[1..object.len() - 1].to_owned()
-        };
-        format!("{{{}}}", made_unique(names).into_iter().zip(values).map(member).collect::<Vec<_>>().join(","))
+        members.extend_from_slice(fields);
+        let (names, values): (Vec<String>, Vec<FieldValue>) = members.into_iter().unzip();
+
+        // A `serde_json::Map` would sort the members by name.
+        let members: Vec<String> = std::iter::zip(made_unique(names), values)
+            .map(|(name, value)| format!("{}:{}", Value::from(name), value.json()))
+            .collect();
+        format!("{{{}}}", members.join(","))
     }
 }

@@ -1,365 +1,480 @@
-//! The life of one alert's keys: raised, ongoing, cleared. It knows only event time, so a replay lives the same.
+//! The life cycle of the instances of one alert rule.
+//!
+//! ```text
+//!             `after` consecutive         not silenced, inhibited        absent for `clear`,
+//!                   windows                   or rate-limited            or older than `life`
+//! (row) -> pending ---------> open, not raised ---------------> raised ----------------------> cleared
+//!             |                      |                          |    ^
+//!             | misses a window      | absent for `clear`       +----+ a reminder every `remind`
+//!             v                      v
+//!          forgotten              forgotten
+//! ```
+//!
+//! A rule uses only event time and never reads a clock, so a replay produces the same events as a live run.
+//!
+//! # Data gaps
+//!
+//! A *data gap* is an interval in which packets were lost, or which the input did not cover. The absence of a key
+//! during a gap does not show that the incident is over, so the `clear` timer starts again at the end of the gap.
+//!
+//! For example, take 10-second windows, `clear = 30s`, and a key whose last row is for the window that ends at 100 s.
+//! Without gaps, the key clears at 130 s. With a gap from 110 s to 120 s, the key clears at 150 s.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::{AlertEvent, Evidence, FieldValue};
+use super::event::AlertEvent;
+use super::field_value::FieldValue;
+use super::instance::{AlertInstance, AlertKey, ClearReason};
+use super::rate_limit::RateLimitWindow;
+use super::row::AlertRow;
+use super::silence::{Silence, is_silenced};
 use crate::sink::OutputRow;
 use crate::sql::physical::{Cadence, LifeCycle, NOTICE, Output, ProtectedAddresses, Receivers};
-use crate::types::hash;
 use crate::types::hash::mark_of_part;
 use crate::types::time::{END, Interval, SECOND, START};
 
-/// The cap is for each of these.
-const MINUTE: i64 = 60 * SECOND;
-/// Further keys are counted as held back, and not followed.
-const MAX_KEYS: usize = 50_000;
-/// After so many with no new row, reminders pause, so that a gap of years costs no time.
-const MAX_REMINDERS: i64 = 1000;
+/// The maximum number of instances of one rule. The rows of any further keys are counted as rate-limited.
+const MAX_INSTANCES: usize = 50_000;
+/// The minimum time between two evictions, each of which scans all instances.
+const EVICTION_INTERVAL_NS: i64 = SECOND;
 
-pub type AlertKey = Vec<String>;
-
-/// A key that is in the results, or lately was.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct AlertInstance {
-    pub evidence: Evidence,
-    /// The end of the last window that it was in.
-    pub seen: i64,
-    /// When it was told of, first and last. One that is held back or silenced is open, and yet has neither.
-    pub raised: Option<i64>,
-    told: i64,
-    streak: u64,
-    is_held_back: bool,
-    /// Those whom its raise was for, who are also to have its clear; and whether its address was one never to act on.
-    #[serde(default)]
-    audience: Receivers,
-    #[serde(default)]
-    is_protected: bool,
-    #[serde(default)]
-    is_captured: bool,
-    #[serde(skip)]
-    key_marks: Vec<u64>,
+/// The effect that a row can have on its instance.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RowEffect {
+    /// The row satisfies the alert's condition, and counts towards a raise.
+    Raise,
+    /// The row only keeps an open instance open. This is the effect of a row that fails `CLEAR WHEN`.
+    KeepOpen,
 }
 
+/// When and why an instance will end if it has no more rows.
+struct InstanceEnd {
+    time: i64,
+    reason: ClearReason,
+}
+
+/// An `ALERT` statement that has a `key`, with the state of its instances.
 pub struct AlertRule {
     pub name: String,
     pub severity: usize,
-    pub rule: LifeCycle,
-    audience: Receivers,
+    /// The rule's options, such as `key`, `after` and `clear`.
+    life_cycle: LifeCycle,
+    receivers: Receivers,
+    /// The windows of the alert's query. Instances clear only at the end of a window.
     cadence: Cadence,
-    pub cases: BTreeMap<AlertKey, AlertInstance>,
-    /// The open keys that have just had a row, and have not been told of.
-    pub candidates: Vec<AlertKey>,
-    /// The times in which a key's absence proves nothing: the end of those that have begun, and the rest.
-    unsure_until: i64,
-    doubts: Vec<Interval>,
-    /// No timer runs out before this.
-    due: i64,
-    /// When it last had to make room for keys.
-    weeded: i64,
-    /// The end of the present minute, and how many keys it has raised and held back.
-    storm: (i64, u64, u64),
-    pub held_back: u64,
+    instances: BTreeMap<AlertKey, AlertInstance>,
+    /// The keys that are open but not raised, and have had a row since the last call of
+    /// [`AlertRule::take_candidates`].
+    candidates: Vec<AlertKey>,
+    /// The latest end of the data gaps that began before the last run of the timers.
+    past_gaps_end: i64,
+    /// The data gaps that are not yet included in `past_gaps_end`.
+    data_gaps: Vec<Interval>,
+    /// No timer expires before this time, so the instances need not be scanned until then.
+    next_timer_at: i64,
+    /// When pending instances were last evicted to stay below [`MAX_INSTANCES`].
+    last_eviction_at: i64,
+    rate_limit: RateLimitWindow,
+    /// The total of [`RateLimitWindow::rate_limited`] since the rule was created.
+    pub rate_limited_total: u64,
 }
 
-/// What a life has learned from its rows. It is stored in a cluster's log.
+/// The state that a rule has built from its rows. The serialised field names are stored in the cluster log.
 #[derive(Serialize, Deserialize)]
 pub struct RuleSnapshot {
     name: String,
     severity: usize,
-    cases: Vec<(AlertKey, AlertInstance)>,
-    unsure_until: i64,
-    doubts: Vec<Interval>,
-    weeded: i64,
-    storm: (i64, u64, u64),
+    #[serde(rename = "cases")]
+    instances: Vec<(AlertKey, AlertInstance)>,
+    #[serde(rename = "unsure_until")]
+    past_gaps_end: i64,
+    #[serde(rename = "doubts")]
+    data_gaps: Vec<Interval>,
+    #[serde(rename = "weeded")]
+    last_eviction_at: i64,
+    #[serde(rename = "storm")]
+    rate_limit: RateLimitWindow,
 }
 
 impl RuleSnapshot {
-    pub fn removals(&self, now: i64) -> impl Iterator<Item = AlertEvent> {
-        let raised = self.cases.iter().filter(|(_, case)| case.raised.is_some());
-        raised.map(move |(key, case)| case.event((&self.name, self.severity.min(NOTICE)), key, now, Some("removed")))
+    /// Returns a clear for each raised instance. This is for a snapshot whose rule no longer exists.
+    pub(super) fn removal_events(&self, now: i64) -> impl Iterator<Item = AlertEvent> {
+        // The stored severity is not validated. Limiting it here makes every clear a notice.
+        let severity = self.severity.min(NOTICE);
+        self.instances
+            .iter()
+            .filter(|(_, instance)| instance.is_raised())
+            .map(move |(key, instance)| instance.event(&self.name, severity, key, now, Some(ClearReason::Removed)))
     }
 }
 
-fn hash_of(seed: u64, name: &str, key: &AlertKey) -> u64 {
-    let parts = [name].into_iter().chain(key.iter().map(String::as_str));
-    hash::finish(parts.fold(hash::start(seed), |sum, part| hash::stir(hash::stir_bytes(sum, part.as_bytes()), 1)))
-}
-
-impl AlertInstance {
-    fn is_recalled(&self, remind_ns: i64) -> bool {
-        self.raised.is_some() && self.told.saturating_sub(self.seen) / remind_ns < MAX_REMINDERS
-    }
-
-    pub fn id(&self, name: &str, key: &AlertKey) -> String {
-        format!("{:016x}", hash_of(self.raised.unwrap_or(0) as u64, name, key))
-    }
-
-    /// With a `reason`, it is cleared.
-    pub fn event(
-        &self,
-        (name, severity): (&str, usize),
-        key: &AlertKey,
-        time: i64,
-        reason: Option<&str>,
-    ) -> AlertEvent {
-        let raised = self.raised.unwrap_or(time);
-        let state = if reason.is_some() {
-            "cleared"
-        } else if time == raised {
-            "raised"
-        } else {
-            "ongoing"
-        };
-        let mut facts = vec![("state", FieldValue::Word(state.into())), ("id", FieldValue::Word(self.id(name, key)))];
-        facts.extend(reason.map(|reason| ("reason", FieldValue::Word(reason.into()))));
-        facts.extend([("raised_at", FieldValue::time(raised)), ("window_end", FieldValue::time(self.seen))]);
-        let severity = if reason.is_some() { severity.max(NOTICE) } else { severity };
-        facts.extend(self.is_captured.then(|| ("capture", FieldValue::Word(format!("{}.pcapng", self.id(name, key))))));
-        let AlertInstance { evidence, audience, key_marks, .. } = self.clone();
-        let mut event = AlertEvent {
-            name: name.into(),
-            severity,
-            time,
-            facts,
-            evidence,
-            audience,
-            subject: hash_of(0, name, key),
-            key: key.clone(),
-            key_marks,
-        };
-        if self.is_protected {
-            event.withhold();
-        }
-        event
-    }
-}
-
+/// Creating a rule, and carrying its state across reloads and restarts.
 impl AlertRule {
+    /// Creates a rule that continues `instances` from an earlier plan or process.
     pub fn new(
         output: &Output,
         severity: usize,
-        rule: LifeCycle,
+        life_cycle: LifeCycle,
         cadence: Cadence,
-        cases: BTreeMap<AlertKey, AlertInstance>,
+        instances: BTreeMap<AlertKey, AlertInstance>,
     ) -> AlertRule {
-        let (candidates, doubts) = Default::default();
         AlertRule {
             name: output.name.clone(),
-            audience: output.audience.clone(),
             severity,
-            rule,
+            life_cycle,
+            receivers: output.audience.clone(),
             cadence,
-            cases,
-            candidates,
-            unsure_until: START,
-            doubts,
-            due: START,
-            weeded: START,
-            storm: (START, 0, 0),
-            held_back: 0,
+            instances,
+            candidates: Vec::new(),
+            past_gaps_end: START,
+            data_gaps: Vec::new(),
+            next_timer_at: START,
+            last_eviction_at: START,
+            rate_limit: RateLimitWindow::INITIAL,
+            rate_limited_total: 0,
         }
     }
 
-    pub fn remember(&self) -> RuleSnapshot {
-        let AlertRule { severity, unsure_until, weeded, storm, .. } = *self;
-        let cases = self.cases.clone().into_iter().collect();
+    /// Removes and returns the instances whose keys have `key_len` values, for the rule that replaces this rule.
+    pub fn take_instances(&mut self, key_len: usize) -> impl Iterator<Item = (AlertKey, AlertInstance)> {
+        self.instances.extract_if(.., move |key, _| key.len() == key_len)
+    }
+
+    /// Adjusts the times of inherited instances to the present.
+    ///
+    /// If the clock has been set back, the inherited times are in the future, and would delay the timers. If several
+    /// reminders became due while wireql was stopped, only one should be sent.
+    pub fn clamp_instance_times(&mut self, now: i64) {
+        let one_reminder_ago = now.saturating_sub(self.life_cycle.timing.remind_ns);
+        for instance in self.instances.values_mut() {
+            instance.last_seen_at = instance.last_seen_at.min(now);
+            instance.notified_at = instance.notified_at.clamp(one_reminder_ago, now);
+        }
+    }
+
+    /// Takes over the data gaps of the rule with the same name in the previous plan.
+    ///
+    /// A reload must not restart the `clear` timers, or frequent reloads would keep every instance open. If there is no
+    /// previous rule, as after a restart, all time until `now` is a gap, and the timers do restart.
+    pub fn inherit_data_gaps(&mut self, previous: Option<&AlertRule>, now: i64) {
+        let Some(previous) = previous else {
+            self.record_data_gap(Interval { from: i64::MIN, to: now });
+            return;
+        };
+        self.past_gaps_end = previous.past_gaps_end.min(now);
+        for gap in &previous.data_gaps {
+            self.record_data_gap(Interval { from: gap.from.min(now), to: gap.to.min(now) });
+        }
+    }
+
+    pub fn snapshot(&self) -> RuleSnapshot {
         RuleSnapshot {
             name: self.name.clone(),
-            severity,
-            cases,
-            unsure_until,
-            doubts: self.doubts.clone(),
-            weeded,
-            storm,
+            severity: self.severity,
+            instances: self.instances.clone().into_iter().collect(),
+            past_gaps_end: self.past_gaps_end,
+            data_gaps: self.data_gaps.clone(),
+            last_eviction_at: self.last_eviction_at,
+            rate_limit: self.rate_limit,
         }
     }
 
-    pub fn fits(&self, memory: &RuleSnapshot) -> bool {
-        self.name == memory.name && memory.cases.iter().all(|(key, _)| key.len() == self.rule.key.len())
+    /// Returns whether the snapshot is of a rule with the same name and the same number of key columns.
+    pub fn can_restore(&self, snapshot: &RuleSnapshot) -> bool {
+        self.name == snapshot.name && snapshot.instances.iter().all(|(key, _)| key.len() == self.life_cycle.key.len())
     }
 
-    pub fn recall(&mut self, RuleSnapshot { cases, unsure_until, doubts, weeded, storm, .. }: RuleSnapshot) {
-        (self.cases, self.due) = (cases.into_iter().collect(), START);
-        (self.unsure_until, self.doubts, self.weeded, self.storm) = (unsure_until, doubts, weeded, storm);
+    pub fn restore(&mut self, snapshot: RuleSnapshot) {
+        self.instances = snapshot.instances.into_iter().collect();
+        self.past_gaps_end = snapshot.past_gaps_end;
+        self.data_gaps = snapshot.data_gaps;
+        self.last_eviction_at = snapshot.last_eviction_at;
+        self.rate_limit = snapshot.rate_limit;
+        self.next_timer_at = START;
+    }
+}
+
+/// Looking up instances.
+impl AlertRule {
+    pub fn instance(&self, key: &AlertKey) -> Option<&AlertInstance> {
+        self.instances.get(key)
     }
 
-    pub fn is_open(&self, case: &AlertInstance) -> bool {
-        case.raised.is_some() || case.streak >= self.rule.timing.after
+    pub fn raised_instances(&self) -> impl Iterator<Item = (&AlertKey, &AlertInstance)> {
+        self.instances.iter().filter(|(_, instance)| instance.is_raised())
     }
 
-    fn key_of(&self, row: OutputRow) -> AlertKey {
-        self.rule
-            .key
-            .iter()
-            .map(|&at| row.batch.columns[at].cell(row.index).display(row.output.columns[at].1).to_string())
-            .collect()
+    /// Returns the keys of the open instances, including any that are suppressed. These keys can inhibit other rules.
+    pub fn open_keys(&self) -> impl Iterator<Item = &AlertKey> {
+        self.instances.iter().filter(|(_, instance)| self.is_open(instance)).map(|(key, _)| key)
     }
 
-    /// The id under which a row's key has been raised, if it has.
-    pub fn id_of(&self, row: OutputRow) -> Option<String> {
-        let key = self.key_of(row);
-        self.cases.get(&key).filter(|case| case.raised.is_some()).map(|case| case.id(&self.name, &key))
+    /// Returns the id of the row's instance, if that instance is raised.
+    pub fn raised_id(&self, row: OutputRow) -> Option<String> {
+        let key = self.row_key(row);
+        let instance = self.instances.get(&key)?;
+        instance.is_raised().then(|| instance.id(&self.name, &key))
     }
 
-    /// Takes a row of the results, or with `is_raising` false one that only fails CLEAR WHEN.
-    pub fn observe(&mut self, row: OutputRow, time: i64, is_raising: bool, events: &mut Vec<AlertEvent>) {
-        let key = self.key_of(row);
-        if self.cases.len() >= MAX_KEYS && time >= self.weeded.saturating_add(SECOND) {
-            // Keys that have come just once must not keep out one that will be raised.
-            let after = self.rule.timing.after;
-            self.cases.retain(|_, case| case.raised.is_some() || case.streak >= after.min(2));
-            self.weeded = time;
-        }
-        let known = self.cases.get(&key);
-        if !is_raising && !known.is_some_and(|case| self.is_open(case)) {
+    /// Returns whether this rule's `unless` option names `other`.
+    pub fn is_inhibited_by(&self, other: &AlertRule) -> bool {
+        self.life_cycle.unless.iter().any(|name| name.eq_ignore_ascii_case(&other.name))
+    }
+
+    /// Returns whether the instance has satisfied `after`, whether or not a raise was sent.
+    fn is_open(&self, instance: &AlertInstance) -> bool {
+        instance.is_raised() || instance.streak >= self.life_cycle.timing.after
+    }
+
+    fn row_key(&self, row: OutputRow) -> AlertKey {
+        let format_value = |&column: &usize| {
+            let (_, ty) = row.output.columns[column];
+            row.scalar(column).display(ty).to_string()
+        };
+        self.life_cycle.key.iter().map(format_value).collect()
+    }
+}
+
+/// Observing rows, and raising instances.
+impl AlertRule {
+    /// Updates the instance of the row's key.
+    ///
+    /// An instance that is ready to be raised only becomes a candidate. Inhibition depends on the rows of other rules,
+    /// so the tracker calls [`AlertRule::raise`] later, when it has observed those rows too.
+    pub fn observe(&mut self, row: OutputRow, time: i64, effect: RowEffect, events: &mut Vec<AlertEvent>) {
+        let key = self.row_key(row);
+        self.evict_if_full(time);
+        let existing = self.instances.get(&key);
+        if effect == RowEffect::KeepOpen && !existing.is_some_and(|instance| self.is_open(instance)) {
             return;
-        } else if known.is_none() && self.cases.len() >= MAX_KEYS {
-            self.enter_minute(time, events);
-            return self.hold_back();
         }
-        let follows = |case: &&AlertInstance| self.is_open(case) || time <= self.streak_ends(case);
-        let is_new_window = |case: &AlertInstance| case.seen < time || !self.cadence.is_regular;
-        let streak = known.filter(follows).map_or(1, |case| case.streak + u64::from(is_raising && is_new_window(case)));
-        let new = || AlertInstance { seen: time, told: time, ..AlertInstance::default() };
-        let case = self.cases.entry(key.clone()).or_insert_with(new);
-        if !case.is_recalled(self.rule.timing.remind_ns) {
-            case.told = time;
+        if existing.is_none() && self.instances.len() >= MAX_INSTANCES {
+            self.advance_rate_limit(time, events);
+            self.count_rate_limited();
+            return;
         }
-        (case.evidence, case.seen, case.streak) = (Evidence::of(row), time.max(case.seen), streak);
-        if is_raising && case.raised.is_none() && streak >= self.rule.timing.after {
-            let mark = |(place, at): (usize, &usize)| mark_of_part(place, row.batch.columns[*at].cell(row.index));
-            case.key_marks = self.rule.key.iter().enumerate().map(mark).collect();
+        let streak = existing.map_or(1, |instance| self.next_streak(instance, time, effect));
+
+        let timing = self.life_cycle.timing;
+        let instance = self.instances.entry(key.clone()).or_insert_with(|| AlertInstance::first_seen_at(time));
+        if !instance.sends_reminders(timing.remind_ns) {
+            // Paused reminders resume from this row.
+            instance.notified_at = time;
+        }
+        instance.evidence = AlertRow::from_output(row);
+        instance.last_seen_at = instance.last_seen_at.max(time);
+        instance.streak = streak;
+        if effect == RowEffect::Raise && !instance.is_raised() && streak >= timing.after {
+            let key_columns = self.life_cycle.key.iter().enumerate();
+            instance.key_part_hashes =
+                key_columns.map(|(position, &column)| mark_of_part(position, row.scalar(column))).collect();
             self.candidates.push(key);
         }
-        self.due = self.due.min(self.cadence.windows.end_at(time)).min(time.saturating_add(self.rule.timing.remind_ns));
+        self.schedule_timer(self.cadence.windows.end_at(time));
+        self.schedule_timer(time.saturating_add(timing.remind_ns));
     }
 
-    /// Packets were missed in these times, or the windows that they are in were partial.
-    pub fn doubt(&mut self, times: Interval) {
-        self.doubts.push(times);
+    /// At [`MAX_INSTANCES`], evicts the pending instances that have appeared only once. A scan or a flood from spoofed
+    /// addresses could otherwise leave no room for a key that would be raised.
+    fn evict_if_full(&mut self, time: i64) {
+        if self.instances.len() >= MAX_INSTANCES && time >= self.last_eviction_at.saturating_add(EVICTION_INTERVAL_NS) {
+            // With `after = 1`, an instance that has appeared once is already open, and must stay.
+            let min_streak = self.life_cycle.timing.after.min(2);
+            self.instances.retain(|_, instance| instance.is_raised() || instance.streak >= min_streak);
+            self.last_eviction_at = time;
+        }
     }
 
-    /// A reload must not start the wait again, or frequent ones would keep every key open. After a restart it does.
-    pub fn inherit_doubts(&mut self, earlier: Option<&AlertRule>, now: i64) {
-        let Some(AlertRule { unsure_until, doubts, .. }) = earlier else {
-            return self.doubt(Interval { from: i64::MIN, to: now });
-        };
-        self.unsure_until = now.min(*unsure_until);
-        self.doubts.extend(doubts.iter().map(|doubt| Interval { from: doubt.from.min(now), to: doubt.to.min(now) }));
+    /// Returns the streak of an existing instance after a row at `time`.
+    fn next_streak(&self, instance: &AlertInstance, time: i64, effect: RowEffect) -> u64 {
+        if !self.is_open(instance) && time > self.streak_deadline(instance) {
+            return 1;
+        }
+        // With regular windows, a streak counts windows. For packets and sessions, a streak counts rows.
+        let is_new_window = instance.last_seen_at < time || !self.cadence.is_regular;
+        instance.streak + u64::from(effect == RowEffect::Raise && is_new_window)
     }
 
-    /// Raises a candidate, unless the cap has been reached.
+    /// Removes and returns the keys that are ready to be raised.
+    pub fn take_candidates(&mut self) -> Vec<AlertKey> {
+        std::mem::take(&mut self.candidates)
+    }
+
+    /// Raises a candidate, unless the rule has reached its rate limit. The raise has the time of the key's latest row.
     pub fn raise(&mut self, key: &AlertKey, protected: &ProtectedAddresses, events: &mut Vec<AlertEvent>) {
-        let Some(time) = self.cases.get(key).filter(|case| case.raised.is_none()).map(|case| case.seen) else { return };
-        self.enter_minute(time, events);
-        let Some(case) = self.cases.get_mut(key) else { return };
-        if self.storm.1 < self.rule.timing.cap {
-            (case.raised, case.told, self.storm.1) = (Some(time), time, self.storm.1 + 1);
-            (case.audience, case.is_captured) = (self.audience.clone(), self.rule.captured_packets.is_some());
-            case.is_protected = !case.audience.actions.is_empty() && case.evidence.is_protected(key, protected);
-            events.push(case.event((&self.name, self.severity), key, time, None));
-            self.due = self.due.min(time);
-        } else if !std::mem::replace(&mut case.is_held_back, true) {
-            self.hold_back();
-        }
-    }
-
-    fn hold_back(&mut self) {
-        (self.storm.2, self.held_back, self.due) = (self.storm.2 + 1, self.held_back + 1, self.due.min(self.storm.0));
-    }
-
-    /// A minute has the windows that end in it, or at its end.
-    fn enter_minute(&mut self, time: i64, events: &mut Vec<AlertEvent>) {
-        if time > self.storm.0 {
-            self.sum_up_storm(events);
-            self.storm = ((time.saturating_sub(1).div_euclid(MINUTE) + 1).saturating_mul(MINUTE), 0, 0);
-        }
-    }
-
-    pub fn sum_up_storm(&mut self, events: &mut Vec<AlertEvent>) {
-        if let count @ 1.. = std::mem::take(&mut self.storm.2) {
-            let sentence = Some(format!(
-                "{count} more were held back, as at most {} keys are raised a minute and {MAX_KEYS} followed",
-                self.rule.timing.cap
-            ));
-            let columns = vec![("held_back", FieldValue::Number(count.to_string()))];
-            let facts = vec![("state", FieldValue::Word("storm".into()))];
-            events.push(AlertEvent {
-                facts,
-                ..AlertEvent::news(&self.name, self.severity, self.storm.0, columns, sentence)
-            });
-        }
-    }
-
-    /// An early row stands for the whole of its window.
-    fn present_until(&self, case: &AlertInstance) -> i64 {
-        if self.cadence.is_regular { self.cadence.windows.end_at(case.seen.saturating_sub(1)) } else { case.seen }
-    }
-
-    fn streak_ends(&self, case: &AlertInstance) -> i64 {
-        if self.cadence.is_regular {
-            self.cadence.windows.end_at(self.present_until(case))
-        } else {
-            case.seen.saturating_add(self.rule.timing.clear_ns)
-        }
-    }
-
-    /// When it will clear if it has no more rows, and why.
-    fn ending(&self, case: &AlertInstance) -> (i64, &'static str) {
-        let timing = &self.rule.timing;
-        // It was raised after it was last seen only if the clock has been set back since.
-        let held = case.raised.map_or(START, |raised| raised.min(case.seen).saturating_add(timing.hold_ns));
-        let after =
-            |calm: i64| self.cadence.windows.end_at(calm.saturating_add(timing.clear_ns).max(held).saturating_sub(1));
-        let mut calm = self.present_until(case).max(self.unsure_until);
-        while let Some(doubt) = self.doubts.iter().find(|doubt| doubt.from < after(calm) && calm < doubt.to) {
-            calm = doubt.to;
-        }
-        let expiry = case.raised.map_or(END, |raised| raised.saturating_add(timing.life_ns));
-        (after(calm), "quiet").min((expiry, "expired"))
-    }
-
-    /// Runs the timers up to a time by which all rows have been observed. `is_quiet` says where reminders are not wanted.
-    pub fn advance(&mut self, now: i64, is_quiet: impl Fn(&str, &AlertKey, i64) -> bool, events: &mut Vec<AlertEvent>) {
-        if now >= self.due {
-            if now >= self.storm.0 {
-                self.sum_up_storm(events);
+        // A key with several rows is a candidate several times, so the instance may be raised already.
+        let time = match self.instances.get(key) {
+            Some(instance) if !instance.is_raised() => instance.last_seen_at,
+            _ => return,
+        };
+        self.advance_rate_limit(time, events);
+        let Some(instance) = self.instances.get_mut(key) else { return };
+        if self.rate_limit.raised >= self.life_cycle.timing.cap {
+            if !instance.was_rate_limited {
+                instance.was_rate_limited = true;
+                self.count_rate_limited();
             }
-            self.due = if self.storm.2 > 0 { self.storm.0 } else { END };
-            let (mut cases, remind_ns) = (std::mem::take(&mut self.cases), self.rule.timing.remind_ns);
-            cases.retain(|key, case| {
-                let (end, reason) = if self.is_open(case) { self.ending(case) } else { (self.streak_ends(case), "") };
-                let next_reminder = |case: &AlertInstance| {
-                    if case.is_recalled(remind_ns) { case.told.saturating_add(remind_ns) } else { END }
-                };
-                while next_reminder(case) <= now && next_reminder(case) < end {
-                    case.told = next_reminder(case);
-                    events.extend(
-                        (!is_quiet(&self.name, key, case.told))
-                            .then(|| case.event((&self.name, self.severity), key, case.told, None)),
-                    );
-                }
-                if end <= now {
-                    events.extend(case.raised.map(|_| case.event((&self.name, self.severity), key, end, Some(reason))));
-                } else {
-                    self.due = self.due.min(end).min(next_reminder(case));
-                }
-                end > now
-            });
-            self.cases = cases;
+            return;
         }
-        let begun = self.doubts.extract_if(.., |doubt| doubt.from < now);
-        self.unsure_until = begun.fold(self.unsure_until, |until, doubt| until.max(doubt.to));
+        self.rate_limit.raised += 1;
+        instance.raised = Some(time);
+        instance.notified_at = time;
+        instance.receivers = self.receivers.clone();
+        instance.has_pcap = self.life_cycle.captured_packets.is_some();
+        instance.is_protected = !self.receivers.actions.is_empty() && instance.evidence.is_protected(key, protected);
+        events.push(instance.event(&self.name, self.severity, key, time, None));
+        self.schedule_timer(time);
     }
 
-    /// After the clock has been set back, times from before then would be far in the future. And of the reminders
-    /// that fell due while no process ran, one will do.
-    pub fn rewind(&mut self, now: i64) {
-        self.cases.values_mut().for_each(|case| {
-            (case.seen, case.told) =
-                (case.seen.min(now), case.told.clamp(now.saturating_sub(self.rule.timing.remind_ns), now))
-        });
+    /// Starts a new rate limit window if `time` is beyond the current window.
+    fn advance_rate_limit(&mut self, time: i64, events: &mut Vec<AlertEvent>) {
+        if time > self.rate_limit.end {
+            self.report_rate_limited(events);
+            self.rate_limit = RateLimitWindow::containing(time);
+        }
+    }
+
+    fn count_rate_limited(&mut self) {
+        self.rate_limit.rate_limited += 1;
+        self.rate_limited_total += 1;
+        self.schedule_timer(self.rate_limit.end);
+    }
+
+    /// Produces an event with the state `storm` if any rate-limited instances have not been reported yet.
+    pub fn report_rate_limited(&mut self, events: &mut Vec<AlertEvent>) {
+        let count = std::mem::take(&mut self.rate_limit.rate_limited);
+        if count == 0 {
+            return;
+        }
+        let cap = self.life_cycle.timing.cap;
+        let message = format!(
+            "{count} more were held back, as at most {cap} keys are raised a minute and {MAX_INSTANCES} followed"
+        );
+        let columns = vec![("held_back", FieldValue::Number(count.to_string()))];
+        let mut event = AlertEvent::news(&self.name, self.severity, self.rate_limit.end, columns, Some(message));
+        event.facts.push(("state", FieldValue::Word("storm".into())));
+        events.push(event);
+    }
+}
+
+/// Sending reminders, and clearing instances.
+impl AlertRule {
+    /// Records that packets were lost in `gap`, or that the input covered the windows in `gap` only in part.
+    pub fn record_data_gap(&mut self, gap: Interval) {
+        self.data_gaps.push(gap);
+    }
+
+    /// Clears the raised instance with this id, if the rule has it, at an operator's request.
+    pub fn clear_by_id(&mut self, id: &str, now: i64, events: &mut Vec<AlertEvent>) {
+        let cleared =
+            self.instances.extract_if(.., |key, instance| instance.is_raised() && instance.id(&self.name, key) == id);
+        for (key, instance) in cleared {
+            events.push(instance.event(&self.name, self.severity, &key, now, Some(ClearReason::Operator)));
+        }
+    }
+
+    /// Produces the reminders and clears that are due by `now`. All rows up to `now` must have been observed.
+    pub fn run_timers(&mut self, now: i64, silences: &[Silence], events: &mut Vec<AlertEvent>) {
+        if now >= self.next_timer_at {
+            if now >= self.rate_limit.end {
+                self.report_rate_limited(events);
+            }
+            self.next_timer_at = if self.rate_limit.rate_limited > 0 { self.rate_limit.end } else { END };
+            let mut instances = std::mem::take(&mut self.instances);
+            instances.retain(|key, instance| self.run_instance_timers(key, instance, now, silences, events));
+            self.instances = instances;
+        }
+        for gap in self.data_gaps.extract_if(.., |gap| gap.from < now) {
+            self.past_gaps_end = self.past_gaps_end.max(gap.to);
+        }
+    }
+
+    /// Runs the timers of one instance, and returns whether the instance still exists at `now`.
+    fn run_instance_timers(
+        &mut self,
+        key: &AlertKey,
+        instance: &mut AlertInstance,
+        now: i64,
+        silences: &[Silence],
+        events: &mut Vec<AlertEvent>,
+    ) -> bool {
+        let end = self.instance_end(instance);
+        let remind_ns = self.life_cycle.timing.remind_ns;
+        let mut reminder_at = instance.next_reminder_at(remind_ns);
+        while reminder_at <= now && reminder_at < end.time {
+            instance.notified_at = reminder_at;
+            if !is_silenced(silences, &self.name, key, reminder_at) {
+                events.push(instance.event(&self.name, self.severity, key, reminder_at, None));
+            }
+            reminder_at = instance.next_reminder_at(remind_ns);
+        }
+        if end.time > now {
+            self.schedule_timer(end.time.min(reminder_at));
+            return true;
+        }
+        if instance.is_raised() {
+            events.push(instance.event(&self.name, self.severity, key, end.time, Some(end.reason)));
+        }
+        false
+    }
+
+    /// Ensures that the timers run again at or before `time`.
+    fn schedule_timer(&mut self, time: i64) {
+        self.next_timer_at = self.next_timer_at.min(time);
+    }
+
+    fn instance_end(&self, instance: &AlertInstance) -> InstanceEnd {
+        if !self.is_open(instance) {
+            return InstanceEnd { time: self.streak_deadline(instance), reason: ClearReason::Quiet };
+        }
+        let quiet_at = self.quiet_clear_time(instance);
+        let life_ns = self.life_cycle.timing.life_ns;
+        let expires_at = instance.raised.map_or(END, |raised_at| raised_at.saturating_add(life_ns));
+        if expires_at <= quiet_at {
+            InstanceEnd { time: expires_at, reason: ClearReason::Expired }
+        } else {
+            InstanceEnd { time: quiet_at, reason: ClearReason::Quiet }
+        }
+    }
+
+    /// Returns the first end of a window at which an open instance has satisfied both `clear` and `hold`.
+    fn quiet_clear_time(&self, instance: &AlertInstance) -> i64 {
+        let timing = &self.life_cycle.timing;
+        let hold_until = match instance.raised {
+            // The raise is later than the latest row only if the clock has been set back.
+            Some(raised_at) => raised_at.min(instance.last_seen_at).saturating_add(timing.hold_ns),
+            None => START,
+        };
+        let mut quiet_since = self.present_until(instance).max(self.past_gaps_end);
+        loop {
+            let earliest = quiet_since.saturating_add(timing.clear_ns).max(hold_until);
+            let clear_at = self.round_up_to_window_end(earliest);
+            match self.data_gaps.iter().find(|gap| gap.from < clear_at && quiet_since < gap.to) {
+                Some(gap) => quiet_since = gap.to,
+                None => return clear_at,
+            }
+        }
+    }
+
+    /// Returns the time until which the key counts as present. A row that fired early stands for its complete window.
+    fn present_until(&self, instance: &AlertInstance) -> i64 {
+        if self.cadence.is_regular { self.round_up_to_window_end(instance.last_seen_at) } else { instance.last_seen_at }
+    }
+
+    /// Returns the latest time at which another row continues the streak of a pending instance.
+    fn streak_deadline(&self, instance: &AlertInstance) -> i64 {
+        if self.cadence.is_regular {
+            // The end of the next window.
+            self.cadence.windows.end_at(self.present_until(instance))
+        } else {
+            instance.last_seen_at.saturating_add(self.life_cycle.timing.clear_ns)
+        }
+    }
+
+    /// Returns the first end of a window that is at or after `time`.
+    fn round_up_to_window_end(&self, time: i64) -> i64 {
+        self.cadence.windows.end_at(time.saturating_sub(1))
     }
 }

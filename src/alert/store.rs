@@ -1,52 +1,66 @@
-//! The folder of `--state`: the open alerts and the silences, and the requests that operators leave for the service.
+//! The files that alerts keep in the `--state` directory.
+//!
+//! | Path | Content | Written by |
+//! |---|---|---|
+//! | `alerts.json` | The raised instances and the silences | The service |
+//! | `requests/*.json` | One [`OperatorRequest`] each | `wireql alerts` |
+//! | `lock` | Nothing. The service holds a lock on this file | The service |
+//!
+//! Every JSON file has a `version` member and is replaced atomically. The serialised names of the types in this file
+//! are part of the stored format.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
-use super::rule::{AlertInstance, AlertKey};
+use super::instance::{AlertInstance, AlertKey};
+use super::silence::Silence;
 use crate::sql::physical::SEVERITIES;
 use crate::storage::replace_file;
 use crate::types::hash;
 
-const VERSION: u64 = 1;
-const FILE: &str = "alerts.json";
-const REQUESTS: &str = "requests";
+const FORMAT_VERSION: u64 = 1;
+const ALERTS_FILE: &str = "alerts.json";
+const LOCK_FILE: &str = "lock";
+const REQUESTS_DIRECTORY: &str = "requests";
 
+/// The content of `alerts.json`.
 #[derive(Default, Serialize, Deserialize)]
 pub struct StoredAlerts {
+    /// The raised instances of all rules.
     pub open: Vec<StoredAlert>,
     pub silences: Vec<Silence>,
     /// The time of the latest raise or clear.
-    #[serde(default)]
-    pub told_until: i64,
+    #[serde(rename = "told_until", default)]
+    pub notified_until: i64,
 }
 
+/// A raised instance, with the details that are needed to clear it if its rule no longer exists.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct StoredAlert {
+    /// The name of the rule.
     pub alert: String,
     pub severity: usize,
     pub key: AlertKey,
+    #[serde(rename = "case")]
+    // @rename case instance
     pub case: AlertInstance,
 }
 
-/// It covers the keys of one alert that have all of these values.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Silence {
-    pub alert: String,
-    pub values: Vec<String>,
-    pub until: i64,
-}
-
+/// A request from `wireql alerts` to the service.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OperatorRequest {
+    /// Clears the raised instance with this id.
     Clear { id: String },
+    /// Adds a silence, or replaces the silence for the same rule and values. `unsilence` sends an expired silence.
     Silence(Silence),
 }
 
+/// A JSON object with a `version` member beside the members of `T`.
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     version: u64,
@@ -54,76 +68,100 @@ struct Versioned<T> {
     content: T,
 }
 
+/// An open state directory.
 pub struct AlertStore {
-    folder: PathBuf,
-    /// Held by the one service that may write.
+    directory: PathBuf,
+    /// The locked file, if this process is the service. Closing the file releases the lock.
     _lock: Option<File>,
 }
 
-fn read<T: serde::de::DeserializeOwned>(path: &Path) -> io::Result<T> {
-    let bytes = fs::read(path)?;
-    let damaged = |error| io::Error::other(format!("{} is damaged: {error}", path.display()));
-    match serde_json::from_slice::<Versioned<serde::de::IgnoredAny>>(&bytes).map_err(damaged)?.version {
-        VERSION => Ok(serde_json::from_slice::<Versioned<T>>(&bytes).map_err(damaged)?.content),
-        version => {
-            Err(io::Error::other(format!("{} has version {version}, and this wireql reads {VERSION}", path.display())))
-        }
-    }
-}
-
-fn replace(path: &Path, content: impl Serialize) -> io::Result<()> {
-    replace_file(path, &serde_json::to_vec(&Versioned { version: VERSION, content })?).map(drop)
-}
-
 impl AlertStore {
-    /// For looking, and for leaving requests.
-    pub fn at(folder: &Path) -> io::Result<AlertStore> {
-        fs::read_dir(folder.join(REQUESTS)).map(|_| AlertStore { folder: folder.into(), _lock: None })
+    /// Opens an existing state directory without locking it, in order to list alerts or to submit requests.
+    // @rename at open_as_client
+    pub fn at(directory: &Path) -> io::Result<AlertStore> {
+        // This fails if no service has used the directory, or if this user may not read it.
+        fs::read_dir(directory.join(REQUESTS_DIRECTORY))?;
+        Ok(AlertStore { directory: directory.into(), _lock: None })
     }
 
-    pub fn own(folder: &Path) -> io::Result<AlertStore> {
-        fs::create_dir_all(folder.join(REQUESTS))?;
-        let lock = File::create(folder.join("lock"))?;
+    /// Opens and locks a state directory for the service, and creates the directory if necessary.
+    // @rename own open_exclusive
+    pub fn own(directory: &Path) -> io::Result<AlertStore> {
+        fs::create_dir_all(directory.join(REQUESTS_DIRECTORY))?;
+        let lock = File::create(directory.join(LOCK_FILE))?;
         match lock.try_lock() {
-            Err(fs::TryLockError::WouldBlock) => Err(io::Error::other("another wireql is using it")),
-            locked => Ok(locked.map(|()| AlertStore { folder: folder.into(), _lock: Some(lock) })?),
+            Ok(()) => Ok(AlertStore { directory: directory.into(), _lock: Some(lock) }),
+            Err(TryLockError::WouldBlock) => Err(io::Error::other("another wireql is using it")),
+            Err(TryLockError::Error(error)) => Err(error),
         }
     }
 
+    /// Reads `alerts.json`. A missing file is the same as a file with no alerts.
     pub fn load(&self) -> io::Result<StoredAlerts> {
-        match read::<StoredAlerts>(&self.folder.join(FILE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(StoredAlerts::default()),
-            Ok(stored) if stored.open.iter().any(|open| open.severity >= SEVERITIES.len()) => {
-                Err(io::Error::other(format!("{FILE} is damaged: it has an unknown severity")))
-            }
-            read => read,
+        let stored: StoredAlerts = match read_versioned(&self.directory.join(ALERTS_FILE)) {
+            Ok(stored) => stored,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(StoredAlerts::default()),
+            Err(error) => return Err(error),
+        };
+        if stored.open.iter().any(|alert| alert.severity >= SEVERITIES.len()) {
+            return Err(io::Error::other(format!("{ALERTS_FILE} is damaged: it has an unknown severity")));
         }
+        Ok(stored)
     }
 
     pub fn save(&self, stored: &StoredAlerts) -> io::Result<()> {
-        replace(&self.folder.join(FILE), stored)
+        write_versioned(&self.directory.join(ALERTS_FILE), stored)
     }
 
-    /// Their names put requests in order of time.
+    /// Writes a request for the service to apply.
+    // @rename leave submit_request
     pub fn leave(&self, request: &OperatorRequest, now: i64) -> io::Result<()> {
-        replace(&self.folder.join(REQUESTS).join(format!("{now:020}-{:016x}.json", hash::random_seed())), request)
+        // The names sort in order of time, and the random part separates requests that have the same time.
+        let name = format!("{now:020}-{:016x}.json", hash::random_seed());
+        write_versioned(&self.directory.join(REQUESTS_DIRECTORY).join(name), request)
     }
 
-    /// Each is given only once, even if it cannot be read.
+    /// Reads and deletes the pending requests, oldest first.
+    ///
+    /// No request is returned twice: an unreadable request is deleted too, and a request that cannot be deleted is
+    /// skipped.
     pub fn take_requests(&self) -> Vec<io::Result<OperatorRequest>> {
-        let entries =
-            fs::read_dir(self.folder.join(REQUESTS)).into_iter().flatten().flatten().map(|entry| entry.path());
-        let mut paths: Vec<_> =
-            entries.filter(|path| path.extension().is_some_and(|ending| ending == "json")).collect();
+        let Ok(entries) = fs::read_dir(self.directory.join(REQUESTS_DIRECTORY)) else { return Vec::new() };
+        let mut paths: Vec<PathBuf> = entries
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(|path| path.extension().is_some_and(|extension| extension == "json"))
+            .collect();
         paths.sort();
-        paths.iter().filter_map(|path| Some(read(path)).filter(|_| fs::remove_file(path).is_ok())).collect()
+
+        let mut requests = Vec::new();
+        for path in paths {
+            let request = read_versioned(&path);
+            if fs::remove_file(&path).is_ok() {
+                requests.push(request);
+            }
+        }
+        requests
     }
 }
 
-impl Silence {
-    pub fn covers(&self, alert: &str, key: &AlertKey, time: i64) -> bool {
-        time < self.until
-            && self.alert.eq_ignore_ascii_case(alert)
-            && self.values.iter().all(|value| key.contains(value))
+/// Reads a JSON file. The version is checked first, so that a file in a newer format is not reported as corrupt.
+fn read_versioned<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
+    let bytes = fs::read(path)?;
+    let corrupt = |error| io::Error::other(format!("{} is damaged: {error}", path.display()));
+    let Versioned::<IgnoredAny> { version, .. } = serde_json::from_slice(&bytes).map_err(corrupt)?;
+    if version != FORMAT_VERSION {
+        return Err(io::Error::other(format!(
+            "{} has version {version}, but this release of wireql reads only version {FORMAT_VERSION}",
+            path.display()
+        )));
     }
+    let Versioned { content, .. } = serde_json::from_slice(&bytes).map_err(corrupt)?;
+    Ok(content)
+}
+
+fn write_versioned(path: &Path, content: impl Serialize) -> io::Result<()> {
+    let bytes = serde_json::to_vec(&Versioned { version: FORMAT_VERSION, content })?;
+    replace_file(path, &bytes)?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Turns the rows of all alerts into events: their lives, who keeps whom quiet, and what must outlast the process.
+//! Turns the rows of all alerts into events. The tracker applies silences and inhibitions, and saves the open alerts.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,282 +6,344 @@ use std::sync::Arc;
 
 use tracing::{info, warn};
 
-use super::event::{AlertEvent, Evidence, FieldValue};
+use super::event::AlertEvent;
+use super::field_value::FieldValue;
 use super::inhibition::Inhibitions;
-use super::rule::{AlertKey, AlertRule, RuleSnapshot};
-use super::store::{AlertStore, OperatorRequest, Silence, StoredAlert, StoredAlerts};
+use super::instance::{AlertKey, ClearReason};
+use super::row::AlertRow;
+use super::rule::{AlertRule, RowEffect, RuleSnapshot};
+use super::silence::{Silence, is_silenced};
+use super::store::{AlertStore, OperatorRequest, StoredAlert, StoredAlerts};
 use crate::sink::OutputRow;
 use crate::sql::physical::{Plan, ProtectedAddresses, Target};
 use crate::types::hash;
 use crate::types::time::Interval;
 
+/// Owns the state of every alert rule. One tracker lasts for the whole run, across reloads.
+///
+/// After `begin_plan`, the caller repeats these steps as event time advances:
+///
+/// 1. `observe` each row.
+/// 2. `raise_candidates`, and then `send_events`.
+/// 3. `run_timers`, and then `send_events` again.
 #[derive(Default)]
 pub struct AlertTracker {
-    /// By the present plan's outputs.
-    lives: BTreeMap<usize, AlertRule>,
-    /// The raised keys that no plan has taken over yet.
-    waiting: Vec<StoredAlert>,
+    /// The rules of the current plan, by the index of their output.
+    rules: BTreeMap<usize, AlertRule>,
+    /// The raised instances from the store that no rule has adopted yet. The list is empty once a plan has begun.
+    unadopted: Vec<StoredAlert>,
     silences: Vec<Silence>,
-    store: Option<AlertStore>,
-    told_until: i64,
-    /// How far an earlier process had come. A checkpoint may bring back windows that it has told of.
-    told_before: Option<i64>,
-    is_heard: bool,
-    is_unsaved: bool,
-    has_failed_to_save: bool,
-    events: Vec<AlertEvent>,
+    /// The addresses of `--never-act-on`.
     protected: Arc<ProtectedAddresses>,
-    /// By the alerts of earlier plans.
-    held_back: u64,
+    /// The events that the next call of `send_events` will send.
+    pending_events: Vec<AlertEvent>,
+    /// Whether the current plan sends its alerts anywhere.
+    is_enabled: bool,
+    /// The time of the latest raise or clear.
+    notified_until: i64,
+    /// The `notified_until` of the previous process. A restored checkpoint can emit rows up to this time again, and
+    /// those rows must not raise an instance that has been cleared.
+    previously_notified_until: Option<i64>,
+    /// The number of instances that the rules of earlier plans rate-limited.
+    rate_limited_by_earlier_plans: u64,
+    /// The state directory, if the run has one.
+    store: Option<AlertStore>,
+    /// Whether the next call of `send_events` must save the state even if there are no events.
+    needs_save: bool,
+    /// Whether the last attempt to save failed. A failure is logged once, and so is the recovery.
+    is_save_failing: bool,
 }
 
 impl AlertTracker {
+    /// Creates a tracker that continues from the saved state in `store`, and saves its own state there.
     pub fn with_store(store: AlertStore) -> io::Result<AlertTracker> {
-        let StoredAlerts { open, silences, told_until } = store.load()?;
+        let stored = store.load()?;
         Ok(AlertTracker {
-            waiting: open,
-            silences,
-            told_until,
-            told_before: Some(told_until),
+            unadopted: stored.open,
+            silences: stored.silences,
+            notified_until: stored.notified_until,
+            previously_notified_until: Some(stored.notified_until),
             store: Some(store),
             ..AlertTracker::default()
         })
     }
 
-    /// Whether anything comes of the rows of the present plan's alerts.
+    /// Returns whether the current plan sends its alerts anywhere. If not, the rows need not be observed.
+    // @rename is_heard is_enabled
     pub fn is_heard(&self) -> bool {
-        self.is_heard
+        self.is_enabled
     }
 
+    /// Returns whether the current plan has an alert with a `key`.
+    // @rename has_lives has_rules
     pub fn has_lives(&self) -> bool {
-        !self.lives.is_empty()
+        !self.rules.is_empty()
     }
 
-    /// Whether keys are open from an earlier run, whose traffic since then is not known.
+    /// Returns whether an earlier process left raised instances that no plan has adopted yet. The traffic between
+    /// that process and this process is unknown.
+    // @rename has_inherited has_inherited_instances
     pub fn has_inherited(&self) -> bool {
-        !self.waiting.is_empty()
+        !self.unadopted.is_empty()
     }
 
-    /// An open key goes on under the alert of the same name. If there is none that it fits, it is cleared.
+    /// Switches to the rules of a new plan, at startup or after a reload.
+    ///
+    /// An instance continues under the new rule that has the same name and the same number of key columns. A raised
+    /// instance for which there is no such rule is cleared.
+    // @rename begin begin_plan
     pub fn begin(&mut self, plan: &Plan, now: i64) {
-        (self.protected, self.is_heard) = (plan.protected.clone(), plan.sends_alerts);
-        (self.told_until, self.told_before) = (self.told_until.min(now), self.told_before.map(|time| time.min(now)));
-        let mut earlier: BTreeMap<_, _> =
-            std::mem::take(&mut self.lives).into_values().map(|life| (life.name.clone(), life)).collect();
-        for (number, output) in plan.outputs.iter().enumerate() {
-            let Some((rule, severity)) = output.life_cycle.clone().zip(output.severity) else { continue };
-            let fits = |key: &AlertKey| key.len() == rule.key.len();
-            let stored = self
-                .waiting
-                .extract_if(.., |open| open.alert == output.name && fits(&open.key))
-                .map(|open| (open.key, open.case));
-            let kept = earlier
-                .get_mut(&output.name)
-                .into_iter()
-                .flat_map(|life| life.cases.extract_if(.., |key, _| fits(key)));
-            let cases = stored.chain(kept).collect();
-            let mut life = AlertRule::new(output, severity, rule, plan.cadence(Target::Output(number)), cases);
-            life.rewind(now);
-            life.inherit_doubts(earlier.get(&output.name), now);
-            self.lives.insert(number, life);
-        }
-        for mut life in earlier.into_values() {
-            life.sum_up_storm(&mut self.events);
-            self.held_back += life.held_back;
-            self.waiting.extend(raised(&life));
-        }
-        let removed =
-            |StoredAlert { alert, severity, key, case }| case.event((&alert, severity), &key, now, Some("removed"));
-        self.events.extend(self.waiting.drain(..).map(removed));
-    }
+        self.protected = plan.protected.clone();
+        self.is_enabled = plan.sends_alerts;
+        // These times are in the future if the clock has been set back.
+        self.notified_until = self.notified_until.min(now);
+        self.previously_notified_until = self.previously_notified_until.map(|time| time.min(now));
 
-    /// Takes a row of the output with this number.
-    pub fn observe(&mut self, number: usize, row: OutputRow, time: i64) {
-        match (self.lives.get_mut(&row.output.sustains.unwrap_or(number)), row.output.severity) {
-            (Some(life), severity) => {
-                life.observe(row, time, severity.is_some() && Some(time) > self.told_before, &mut self.events)
+        let mut previous_rules: BTreeMap<String, AlertRule> =
+            std::mem::take(&mut self.rules).into_values().map(|rule| (rule.name.clone(), rule)).collect();
+        for (output_index, output) in plan.outputs.iter().enumerate() {
+            let (Some(life_cycle), Some(severity)) = (&output.life_cycle, output.severity) else { continue };
+            let key_len = life_cycle.key.len();
+            let mut instances: BTreeMap<_, _> = self
+                .unadopted
+                .extract_if(.., |stored| stored.alert == output.name && stored.key.len() == key_len)
+                .map(|stored| (stored.key, stored.case))
+                .collect();
+            if let Some(previous) = previous_rules.get_mut(&output.name) {
+                instances.extend(previous.take_instances(key_len));
             }
-            (None, Some(severity)) => {
-                let (name, evidence) = (row.output.name.clone(), Evidence::of(row));
-                let audience = row.output.audience.clone();
-                let is_protected = !audience.actions.is_empty() && evidence.is_protected(&[], &self.protected);
-                // No row of it undoes another, so none need wait for one.
-                let subject = hash::random_seed();
-                let event = self.events.push_mut(AlertEvent {
-                    name,
-                    severity,
-                    time,
-                    facts: Vec::from_iter(
-                        row.note.map(|note| ("row_id", FieldValue::Word(format!("{:016x}", note.id)))),
-                    ),
-                    evidence,
-                    audience,
-                    subject,
-                    ..AlertEvent::default()
-                });
-                if is_protected {
-                    event.withhold();
-                }
-            }
-            (None, None) => {}
+            let cadence = plan.cadence(Target::Output(output_index));
+            let mut rule = AlertRule::new(output, severity, life_cycle.clone(), cadence, instances);
+            rule.clamp_instance_times(now);
+            rule.inherit_data_gaps(previous_rules.get(&output.name), now);
+            self.rules.insert(output_index, rule);
+        }
+
+        for mut previous in previous_rules.into_values() {
+            previous.report_rate_limited(&mut self.pending_events);
+            self.rate_limited_by_earlier_plans += previous.rate_limited_total;
+            self.unadopted.extend(to_stored_alerts(&previous));
+        }
+        for stored in self.unadopted.drain(..) {
+            let reason = Some(ClearReason::Removed);
+            self.pending_events.push(stored.case.event(&stored.alert, stored.severity, &stored.key, now, reason));
         }
     }
 
-    /// The id under which the key of a row of this output has been raised, if it has.
-    pub fn id_of(&self, number: usize, row: OutputRow) -> Option<String> {
-        self.lives.get(&row.output.sustains.unwrap_or(number))?.id_of(row)
+    /// Processes a row of the output at `output_index`. A row that does not belong to an alert is ignored.
+    pub fn observe(&mut self, output_index: usize, row: OutputRow, time: i64) {
+        if let Some(rule) = self.rules.get_mut(&rule_index(output_index, row)) {
+            // An output without a severity has the rows that fail `CLEAR WHEN`.
+            let is_alert_row = row.output.severity.is_some();
+            let is_new = self.previously_notified_until.is_none_or(|notified_until| time > notified_until);
+            let effect = if is_alert_row && is_new { RowEffect::Raise } else { RowEffect::KeepOpen };
+            rule.observe(row, time, effect, &mut self.pending_events);
+        } else if let Some(severity) = row.output.severity {
+            self.pending_events.push(keyless_event(row, severity, time, &self.protected));
+        }
     }
 
-    /// The raise of each key that is open.
+    /// Returns the id of the instance that a row belongs to, if that instance is raised.
+    // @rename id_of raised_id
+    pub fn id_of(&self, output_index: usize, row: OutputRow) -> Option<String> {
+        self.rules.get(&rule_index(output_index, row))?.raised_id(row)
+    }
+
+    /// Recreates the raise of every raised instance, with the values of its latest row.
+    // @rename open_events raise_events
     pub fn open_events(&self) -> impl Iterator<Item = AlertEvent> {
-        let raise = |StoredAlert { alert, severity, key, case }| {
-            case.event((&alert, severity), &key, case.raised.unwrap_or(0), None)
-        };
-        self.lives.values().flat_map(raised).map(raise)
+        self.rules.values().flat_map(|rule| {
+            rule.raised_instances().map(|(key, instance)| {
+                instance.event(&rule.name, rule.severity, key, instance.raised.unwrap_or(0), None)
+            })
+        })
     }
 
-    pub fn doubt(&mut self, number: usize, times: Interval) {
-        self.lives.entry(number).and_modify(|life| life.doubt(times));
+    /// Records that the output at `output_index` may be missing rows in `gap`, which delays the clears of its rule.
+    // @rename doubt record_data_gap
+    pub fn doubt(&mut self, output_index: usize, gap: Interval) {
+        if let Some(rule) = self.rules.get_mut(&output_index) {
+            rule.record_data_gap(gap);
+        }
     }
 
-    /// Raises what has been observed.
+    /// Raises the instances that the observed rows have made ready, unless they are silenced or inhibited.
+    ///
+    /// A suppressed instance becomes a candidate again with its next row.
+    // @rename raise raise_candidates
     pub fn raise(&mut self) {
-        for number in self
-            .lives
-            .iter()
-            .filter(|(_, life)| !life.candidates.is_empty())
-            .map(|(number, _)| *number)
-            .collect::<Vec<_>>()
-        {
-            let mut keys = self.lives.get_mut(&number).map_or(Vec::new(), |life| std::mem::take(&mut life.candidates));
-            let life = &self.lives[&number];
-            let named = self
-                .lives
-                .values()
-                .filter(|other| life.rule.unless.iter().any(|name| name.eq_ignore_ascii_case(&other.name)));
-            let wider = Inhibitions::of(
-                named.flat_map(|other| other.cases.iter().filter(|(_, case)| other.is_open(case)).map(|(key, _)| key)),
-            );
-            let is_silenced =
-                |key: &AlertKey, time| self.silences.iter().any(|silence| silence.covers(&life.name, key, time));
-            keys.retain(|key| {
-                life.cases.get(key).is_some_and(|case| !is_silenced(key, case.seen) && !wider.covers(key))
-            });
-            self.lives
-                .entry(number)
-                .and_modify(|life| keys.iter().for_each(|key| life.raise(key, &self.protected, &mut self.events)));
+        let mut candidates_by_rule = Vec::new();
+        for (&output_index, rule) in &mut self.rules {
+            let candidates = rule.take_candidates();
+            if !candidates.is_empty() {
+                candidates_by_rule.push((output_index, candidates));
+            }
+        }
+        for (output_index, mut candidates) in candidates_by_rule {
+            self.remove_suppressed(&self.rules[&output_index], &mut candidates);
+            let Some(rule) = self.rules.get_mut(&output_index) else { continue };
+            for key in &candidates {
+                rule.raise(key, &self.protected, &mut self.pending_events);
+            }
         }
     }
 
-    /// Runs the timers up to a time by which every window is whole and has been observed.
+    /// Removes the candidates of `rule` that are silenced or inhibited, or whose instances no longer exist.
+    fn remove_suppressed(&self, rule: &AlertRule, candidates: &mut Vec<AlertKey>) {
+        let inhibiting_rules = self.rules.values().filter(|other| rule.is_inhibited_by(other));
+        let inhibitions = Inhibitions::new(inhibiting_rules.flat_map(AlertRule::open_keys));
+        candidates.retain(|key| {
+            let Some(instance) = rule.instance(key) else { return false };
+            !is_silenced(&self.silences, &rule.name, key, instance.last_seen_at) && !inhibitions.inhibits(key)
+        });
+    }
+
+    /// Produces the reminders and clears that are due by `now`, in order of time.
+    ///
+    /// Every window that ends by `now` must be complete, and its rows must have been observed.
     pub fn run_timers(&mut self, now: i64) {
-        let first = self.events.len();
-        for life in self.lives.values_mut() {
-            life.advance(
-                now,
-                |name, key, time| self.silences.iter().any(|silence| silence.covers(name, key, time)),
-                &mut self.events,
-            );
+        let first_new_event = self.pending_events.len();
+        for rule in self.rules.values_mut() {
+            rule.run_timers(now, &self.silences, &mut self.pending_events);
         }
-        self.events[first..].sort_by_key(|event| event.time);
+        self.pending_events[first_new_event..].sort_by_key(|event| event.time);
     }
 
-    /// Does what operators have asked for since the last call.
+    /// Applies the requests that `wireql alerts` has left in the state directory since the last call.
+    // @rename take_requests apply_operator_requests
     pub fn take_requests(&mut self, now: i64) {
-        for request in self.store.iter().flat_map(AlertStore::take_requests) {
-            self.is_unsaved = true;
+        let Some(store) = &self.store else { return };
+        for request in store.take_requests() {
+            self.needs_save = true;
             match request {
                 Ok(OperatorRequest::Silence(new)) => {
-                    self.silences
-                        .retain(|old| old.until > now && (&old.alert, &old.values) != (&new.alert, &new.values));
+                    self.silences.retain(|old| old.until > now && !old.has_same_target(&new));
                     self.silences.push(new);
                 }
                 Ok(OperatorRequest::Clear { id }) => {
-                    for life in self.lives.values_mut() {
-                        let cleared = life
-                            .cases
-                            .extract_if(.., |key, case| case.raised.is_some() && case.id(&life.name, key) == id);
-                        self.events.extend(
-                            cleared.map(|(key, case)| {
-                                case.event((&life.name, life.severity), &key, now, Some("operator"))
-                            }),
-                        );
+                    for rule in self.rules.values_mut() {
+                        rule.clear_by_id(&id, now, &mut self.pending_events);
                     }
                 }
-                Err(error) => warn!("a request was ignored: {error}"),
+                Err(error) => warn!("ignoring a request from `wireql alerts`: {error}"),
             }
         }
     }
 
-    /// Passes on the events. Raises are saved before they are sent and clears after, so that a crash leaves no raise
-    /// without its clear. It must therefore be called between the two.
-    pub fn send(&mut self, send: impl FnMut(&AlertEvent)) {
-        let events = std::mem::take(&mut self.events);
-        let changes = events.iter().filter(|event| matches!(event.state(), Some("raised" | "cleared")));
-        self.told_until = changes.fold(self.told_until, |until, event| until.max(event.time));
-        if events.iter().any(|event| event.state() == Some("raised")) {
+    /// Passes the pending events to `send`, and saves the state if it has changed.
+    ///
+    /// The state is saved before a raise is sent, and after a clear is sent. A crash can therefore cause a repeated
+    /// clear, but never a raise without a clear. For this to hold, raises and clears must not be pending together, so
+    /// call this method between `raise_candidates` and `run_timers`.
+    // @rename send send_events
+    pub fn send(&mut self, mut send: impl FnMut(&AlertEvent)) {
+        let events = std::mem::take(&mut self.pending_events);
+        for event in events.iter().filter(|event| event.is_raise() || event.is_clear()) {
+            self.notified_until = self.notified_until.max(event.time);
+        }
+        if events.iter().any(AlertEvent::is_raise) {
             self.save();
         }
-        events.iter().for_each(send);
-        if self.is_unsaved || events.iter().any(|event| matches!(event.state(), Some("cleared" | "ongoing"))) {
+        for event in &events {
+            send(event);
+        }
+        if self.needs_save || events.iter().any(|event| event.is_clear() || event.is_reminder()) {
             self.save();
         }
     }
 
-    /// All that a later process needs to give the same events from the same rows.
+    /// Returns the state from which another process would produce the same events from the same rows.
+    // @rename remember snapshot
     pub fn remember(&self) -> Vec<RuleSnapshot> {
-        self.lives.values().map(AlertRule::remember).collect()
+        self.rules.values().map(AlertRule::snapshot).collect()
     }
 
-    /// Goes back to that, whatever the store has said. What no alert takes over is cleared.
-    pub fn recall(&mut self, memories: Vec<RuleSnapshot>, now: i64) {
-        self.told_before = None;
-        for memory in memories {
-            match self.lives.values_mut().find(|life| life.fits(&memory)) {
-                Some(life) => life.recall(memory),
-                None => self.events.extend(memory.removals(now)),
+    /// Restores the rules from snapshots, which take precedence over the state directory.
+    ///
+    /// If a snapshot matches no rule of the current plan, its raised instances are cleared.
+    // @rename recall restore
+    pub fn recall(&mut self, snapshots: Vec<RuleSnapshot>, now: i64) {
+        self.previously_notified_until = None;
+        for snapshot in snapshots {
+            match self.rules.values_mut().find(|rule| rule.can_restore(&snapshot)) {
+                Some(rule) => rule.restore(snapshot),
+                None => self.pending_events.extend(snapshot.removal_events(now)),
             }
         }
     }
 
-    /// Stopping clears nothing.
+    /// Prepares the last events of the run, for a final call of `send_events`. Stopping does not clear any instance.
     pub fn finish(&mut self) {
-        self.lives.values_mut().for_each(|life| life.sum_up_storm(&mut self.events));
-        self.is_unsaved = true;
+        for rule in self.rules.values_mut() {
+            rule.report_rate_limited(&mut self.pending_events);
+        }
+        self.needs_save = true;
     }
 
+    /// Returns the number of instances that have been rate-limited in this run.
+    // @rename held_back rate_limited_total
     pub fn held_back(&self) -> u64 {
-        self.held_back + self.lives.values().map(|life| life.held_back).sum::<u64>()
+        self.rate_limited_by_earlier_plans + self.rules.values().map(|rule| rule.rate_limited_total).sum::<u64>()
     }
 
-    /// How many keys of each alert are raised.
+    /// Returns the number of raised instances of each rule, by the rule's name.
+    // @rename open_keys raised_counts
     pub fn open_keys(&self) -> BTreeMap<String, u64> {
-        let count = |life: &AlertRule| life.cases.values().filter(|case| case.raised.is_some()).count() as u64;
-        self.lives.values().map(|life| (life.name.clone(), count(life))).collect()
+        self.rules.values().map(|rule| (rule.name.clone(), rule.raised_instances().count() as u64)).collect()
     }
 
+    /// Writes the raised instances and the silences to the state directory, if there is one.
     fn save(&mut self) {
-        self.is_unsaved = false;
+        self.needs_save = false;
         let Some(store) = &self.store else { return };
-        let open = self.lives.values().flat_map(raised).chain(self.waiting.iter().cloned()).collect();
-        let error =
-            store.save(&StoredAlerts { open, silences: self.silences.clone(), told_until: self.told_until }).err();
-        match (std::mem::replace(&mut self.has_failed_to_save, error.is_some()), error) {
-            (false, Some(error)) => {
-                warn!("cannot save the open alerts, which a restart would forget: {error}")
+        let result = store.save(&StoredAlerts {
+            open: self.rules.values().flat_map(to_stored_alerts).chain(self.unadopted.iter().cloned()).collect(),
+            silences: self.silences.clone(),
+            notified_until: self.notified_until,
+        });
+        match &result {
+            Err(error) if !self.is_save_failing => {
+                warn!("cannot save the open alerts, so they would be lost in a restart: {error}");
             }
-            (true, None) => info!("the open alerts are being saved again"),
+            Ok(()) if self.is_save_failing => info!("the open alerts are being saved again"),
             _ => {}
         }
+        self.is_save_failing = result.is_err();
     }
 }
 
-fn raised(life: &AlertRule) -> impl Iterator<Item = StoredAlert> {
-    let raised = life.cases.iter().filter(|(_, case)| case.raised.is_some());
-    raised.map(|(key, case)| StoredAlert {
-        alert: life.name.clone(),
-        severity: life.severity,
+/// Returns the output index of the rule that a row belongs to. The rows for `CLEAR WHEN` have a separate output.
+fn rule_index(output_index: usize, row: OutputRow) -> usize {
+    row.output.sustains.unwrap_or(output_index)
+}
+
+/// Creates the event for a row of an alert that has no `key`.
+fn keyless_event(row: OutputRow, severity: usize, time: i64, protected: &ProtectedAddresses) -> AlertEvent {
+    let mut event = AlertEvent {
+        name: row.output.name.clone(),
+        severity,
+        time,
+        evidence: AlertRow::from_output(row),
+        audience: row.output.audience.clone(),
+        // These events are independent of each other, so an action may handle them in any order.
+        ordering_key: hash::random_seed(),
+        ..AlertEvent::default()
+    };
+    if let Some(provenance) = row.note {
+        event.facts.push(("row_id", FieldValue::Word(format!("{:016x}", provenance.id))));
+    }
+    if !event.audience.actions.is_empty() && event.evidence.is_protected(&[], protected) {
+        event.withhold_actions();
+    }
+    event
+}
+
+/// Returns the raised instances of a rule in the form that the store holds.
+fn to_stored_alerts(rule: &AlertRule) -> impl Iterator<Item = StoredAlert> {
+    rule.raised_instances().map(|(key, instance)| StoredAlert {
+        alert: rule.name.clone(),
+        severity: rule.severity,
         key: key.clone(),
-        case: case.clone(),
+        case: instance.clone(),
     })
 }

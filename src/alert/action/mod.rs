@@ -1,4 +1,7 @@
-//! Webhooks and programs that alerts trigger.
+//! Actions: the webhooks and programs that an alert can name in its `to` option.
+//!
+//! A [`Notifier`] makes one attempt to deliver one message. An [`Action`] puts a spool and a pool of threads in front
+//! of a notifier, keeps the messages of each alert instance in order, and retries according to a [`RetryPolicy`].
 
 mod notifier;
 mod queue;

@@ -1,4 +1,4 @@
-//! The connection to one syslog receiver, which is made anew whenever it has failed.
+//! The connection to one syslog receiver, which is reopened after any failure.
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream, ToSocketAddrs, UdpSocket};
@@ -7,145 +7,190 @@ use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 
-use super::receiver::{SyslogReceiver, Transport};
-use super::tls::{self, TlsConnector};
+use super::receiver::{SyslogFraming, SyslogReceiver, Transport};
+use super::tls::{TlsConnector, TlsStream};
 
-/// How long a receiver that takes nothing is waited for, before the connection is made anew.
-pub const STALL: Duration = Duration::from_secs(5);
-/// A host that has vanished closes nothing, and what is written to it meanwhile is lost.
-const PROBE_AFTER: Duration = Duration::from_secs(15);
+/// How long to wait for a receiver that does not respond, before the connection counts as failed.
+pub const IO_TIMEOUT: Duration = Duration::from_secs(5);
+/// The idle time before the first TCP keepalive probe. A host that has disappeared does not close its connections, and
+/// every message that is written to such a connection is lost.
+const KEEPALIVE_IDLE_TIME: Duration = Duration::from_secs(15);
 
-enum SyslogSocket {
-    Udp(UdpSocket),
-    Tcp(TcpStream),
-    Tls(Box<tls::TlsStream>),
-    Datagram(UnixDatagram),
-    Stream(UnixStream),
-}
-
+/// A connection that opens its socket on demand.
 pub struct SyslogConnection {
     receiver: SyslogReceiver,
+    /// The TLS configuration, if the transport is TLS.
     tls: Option<TlsConnector>,
+    /// This is `None` before the first connection attempt and after a failure.
     socket: Option<SyslogSocket>,
 }
 
 impl SyslogConnection {
+    /// Loads the TLS configuration if the receiver needs it, but does not connect.
     pub fn new(receiver: &SyslogReceiver) -> io::Result<SyslogConnection> {
-        let tls = (receiver.transport == Transport::Tls).then(|| TlsConnector::of(receiver)).transpose()?;
+        let tls = if receiver.transport == Transport::Tls { Some(TlsConnector::new(receiver)?) } else { None };
         Ok(SyslogConnection { receiver: receiver.clone(), tls, socket: None })
     }
 
+    /// Closes the current socket, if any, and opens a new socket. The host name is resolved again each time.
     pub fn connect(&mut self) -> io::Result<()> {
         self.socket = None;
-        let place = self.receiver.place.as_str();
+        let address = self.receiver.address.as_str();
         self.socket = Some(match (self.receiver.transport, &self.tls) {
-            (Transport::Unix, _) => local(place)?,
-            (Transport::Udp, _) => SyslogSocket::Udp(udp(place)?),
-            (_, None) => SyslogSocket::Tcp(tcp(place)?),
-            (_, Some(tls)) => SyslogSocket::Tls(Box::new(tls.connect(tcp(place)?)?)),
+            (Transport::Unix, _) => connect_unix(address)?,
+            (Transport::Udp, _) => SyslogSocket::Udp(connect_udp(address)?),
+            (_, None) => SyslogSocket::Tcp(connect_tcp(address)?),
+            (_, Some(tls)) => SyslogSocket::Tls(Box::new(tls.connect(connect_tcp(address)?)?)),
         });
         Ok(())
     }
 
-    /// An error means that it should be sent again. Over UDP none is, and `lost` is called for each, this or an earlier, that failed.
-    pub fn send(&mut self, message: &[u8], lost: &mut impl FnMut(io::Error)) -> io::Result<()> {
+    /// Sends a message, and connects first if necessary. After an error, the caller should send the message again.
+    ///
+    /// A UDP message is never sent again. Instead, `udp_errors` gets one error for each message that is known to be
+    /// lost, which can be this message or an earlier message.
+    pub fn send(&mut self, message: &[u8], udp_errors: &mut Vec<io::Error>) -> io::Result<()> {
         let was_open = self.socket.as_mut().is_some_and(SyslogSocket::is_open);
         if !was_open {
             self.connect()?;
         }
-        let counts_octets = self.receiver.counts_octets;
-        let sent = self.socket.as_mut().map_or(Ok(()), |socket| socket.send(message, counts_octets, lost));
-        match sent.inspect_err(|_| self.socket = None) {
-            // The local daemon has restarted, which only a failure shows.
-            Err(error) if was_open && error.kind() != io::ErrorKind::WouldBlock => self.send(message, lost),
-            sent => sent,
-        }
+        let Some(socket) = &mut self.socket else { return Ok(()) };
+        let Err(error) = socket.send(message, self.receiver.framing, udp_errors) else { return Ok(()) };
+        self.socket = None;
+        // A failed write is the only sign that the local daemon has restarted, so try once more with a new socket.
+        let is_timeout = error.kind() == io::ErrorKind::WouldBlock;
+        if was_open && !is_timeout { self.send(message, udp_errors) } else { Err(error) }
     }
 }
 
+/// A connected socket.
+enum SyslogSocket {
+    Udp(UdpSocket),
+    Tcp(TcpStream),
+    Tls(Box<TlsStream>),
+    UnixDatagram(UnixDatagram),
+    UnixStream(UnixStream),
+}
+
 impl SyslogSocket {
-    /// A first write to a peer that has closed would succeed, and be lost.
+    /// Returns false if the peer has closed a TCP or TLS connection. The first write to such a connection would
+    /// succeed, and its message would be lost.
     fn is_open(&mut self) -> bool {
-        let is_quiet = |read: io::Result<usize>| {
-            read.map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |bytes| bytes > 0)
-        };
-        let room = &mut [0; 256];
         match self {
             SyslogSocket::Tcp(stream) => {
-                stream.set_nonblocking(true).is_ok()
-                    && is_quiet(stream.read(room))
-                    && stream.set_nonblocking(false).is_ok()
+                stream.set_nonblocking(true).is_ok() && is_peer_present(stream) && stream.set_nonblocking(false).is_ok()
             }
             SyslogSocket::Tls(stream) => {
                 stream.sock.set_nonblocking(true).is_ok()
-                    && is_quiet(stream.read(room))
+                    && is_peer_present(stream)
                     && stream.sock.set_nonblocking(false).is_ok()
             }
-            _ => true,
+            SyslogSocket::Udp(_) | SyslogSocket::UnixDatagram(_) | SyslogSocket::UnixStream(_) => true,
         }
     }
 
-    fn send(&mut self, message: &[u8], counts_octets: bool, lost: &mut impl FnMut(io::Error)) -> io::Result<()> {
-        let stream: &mut dyn Write = match self {
+    fn send(&mut self, message: &[u8], framing: SyslogFraming, udp_errors: &mut Vec<io::Error>) -> io::Result<()> {
+        match self {
             SyslogSocket::Udp(socket) => {
-                // A refusal comes back after its message has left, and would fail the next in its place.
-                socket.take_error().into_iter().flatten().for_each(&mut *lost);
-                let sent = socket.send(message);
-                socket.take_error().into_iter().flatten().chain(sent.err()).for_each(lost);
-                return Ok(());
+                send_udp(socket, message, udp_errors);
+                Ok(())
             }
-            SyslogSocket::Datagram(socket) => return socket.send(message).map(drop),
-            SyslogSocket::Tcp(stream) => stream,
-            SyslogSocket::Tls(stream) => stream,
-            SyslogSocket::Stream(stream) => stream,
-        };
-        let framed = if counts_octets {
-            [format!("{} ", message.len()).as_bytes(), message].concat()
-        } else {
-            [message, b"\n"].concat()
-        };
-        stream.write_all(&framed).and_then(|()| stream.flush())
+            SyslogSocket::UnixDatagram(socket) => socket.send(message).map(drop),
+            SyslogSocket::Tcp(stream) => write_framed(stream, message, framing),
+            SyslogSocket::Tls(stream) => write_framed(stream, message, framing),
+            SyslogSocket::UnixStream(stream) => write_framed(stream, message, framing),
+        }
     }
 }
 
 impl Drop for SyslogSocket {
+    /// Ends a TLS session with `close_notify`, as RFC 5425 requires, but does not wait for a stalled receiver.
     fn drop(&mut self) {
         if let SyslogSocket::Tls(stream) = self {
             stream.conn.send_close_notify();
-            let _ = stream.sock.set_nonblocking(true).and_then(|()| stream.conn.write_tls(&mut stream.sock));
+            if stream.sock.set_nonblocking(true).is_ok() {
+                let _ = stream.conn.write_tls(&mut stream.sock);
+            }
         }
     }
 }
 
-fn no_address() -> io::Error {
-    io::Error::other("the name has no address")
+/// Reads from a non-blocking stream, and returns false at the end of the stream or after an error. Any data is
+/// discarded, because syslog has no replies.
+fn is_peer_present(stream: &mut impl Read) -> bool {
+    match stream.read(&mut [0; 256]) {
+        Ok(len) => len > 0,
+        Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+    }
 }
 
-fn udp(host: &str) -> io::Result<UdpSocket> {
-    let address = host.to_socket_addrs()?.next().ok_or_else(no_address)?;
-    let any: IpAddr = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind((any, 0))?;
-    // Connected, the socket hears when nothing listens at the other end.
-    socket.connect(address).map(|()| socket)
+fn write_framed(stream: &mut impl Write, message: &[u8], framing: SyslogFraming) -> io::Result<()> {
+    let framed = match framing {
+        SyslogFraming::Lines => [message, b"\n"].concat(),
+        SyslogFraming::Octets => [format!("{} ", message.len()).as_bytes(), message].concat(),
+    };
+    stream.write_all(&framed)?;
+    stream.flush()
 }
 
-fn tcp(host: &str) -> io::Result<TcpStream> {
-    let try_next = |earlier: io::Result<_>, address| earlier.or_else(|_| TcpStream::connect_timeout(&address, STALL));
-    let stream = host.to_socket_addrs()?.fold(Err(no_address()), try_next)?;
-    stream.set_write_timeout(Some(STALL))?;
-    stream.set_read_timeout(Some(STALL))?;
-    SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER).with_interval(STALL))?;
+fn send_udp(socket: &UdpSocket, message: &[u8], errors: &mut Vec<io::Error>) {
+    // An ICMP error arrives after its message was sent. Unless the error is collected first, the kernel reports it by
+    // failing the next send, and that message is lost too.
+    if let Ok(Some(error)) = socket.take_error() {
+        errors.push(error);
+    }
+    let result = socket.send(message);
+    if let Ok(Some(error)) = socket.take_error() {
+        errors.push(error);
+    }
+    errors.extend(result.err());
+}
+
+fn no_address_error() -> io::Error {
+    io::Error::other("the host name does not resolve to any address")
+}
+
+fn connect_udp(address: &str) -> io::Result<UdpSocket> {
+    let remote = address.to_socket_addrs()?.next().ok_or_else(no_address_error)?;
+    let local: IpAddr = if remote.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((local, 0))?;
+    // Only a connected socket receives ICMP errors, such as "port unreachable".
+    socket.connect(remote)?;
+    Ok(socket)
+}
+
+fn connect_tcp(address: &str) -> io::Result<TcpStream> {
+    let stream = connect_first_reachable(address)?;
+    stream.set_write_timeout(Some(IO_TIMEOUT))?;
+    stream.set_read_timeout(Some(IO_TIMEOUT))?;
+    let keepalive = TcpKeepalive::new().with_time(KEEPALIVE_IDLE_TIME).with_interval(IO_TIMEOUT);
+    SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
     Ok(stream)
 }
 
-fn local(path: &str) -> io::Result<SyslogSocket> {
+/// Tries each IP address of a host in turn. If all attempts fail, returns the last error.
+fn connect_first_reachable(address: &str) -> io::Result<TcpStream> {
+    let mut last_error = no_address_error();
+    for remote in address.to_socket_addrs()? {
+        match TcpStream::connect_timeout(&remote, IO_TIMEOUT) {
+            Ok(stream) => return Ok(stream),
+            Err(error) => last_error = error,
+        }
+    }
+    Err(last_error)
+}
+
+/// Connects to a Unix socket. Most syslog daemons use a datagram socket, but some use a stream socket.
+fn connect_unix(path: &str) -> io::Result<SyslogSocket> {
     let socket = UnixDatagram::unbound()?;
-    socket.set_write_timeout(Some(STALL))?;
+    socket.set_write_timeout(Some(IO_TIMEOUT))?;
     match socket.connect(path) {
+        Ok(()) => Ok(SyslogSocket::UnixDatagram(socket)),
         Err(error) if error.raw_os_error() == Some(libc::EPROTOTYPE) => {
             let stream = UnixStream::connect(path)?;
-            stream.set_write_timeout(Some(STALL)).map(|()| SyslogSocket::Stream(stream))
+            stream.set_write_timeout(Some(IO_TIMEOUT))?;
+            Ok(SyslogSocket::UnixStream(stream))
         }
-        connected => connected.map(|()| SyslogSocket::Datagram(socket)),
+        Err(error) => Err(error),
     }
 }

@@ -1,11 +1,17 @@
-//! Formats alerts as syslog messages and delivers them.
+//! Formats events as syslog messages and delivers them.
+//!
+//! A [`SyslogReceiver`] is a parsed `--syslog` URL. For each event and each receiver, [`MessageStyle`] writes a message
+//! in the receiver's format, and [`Syslog`] appends the message to the receiver's spool. The receiver's own thread
+//! takes the messages from the spool and writes them to a `SyslogConnection`, so a slow receiver delays no other.
 
-mod delivery;
+mod cef;
+mod connection;
+mod fields;
 mod message;
 mod receiver;
+mod sender;
 mod tls;
-mod transport;
 
-pub use delivery::{DeliveryStats, Syslog};
 pub use message::{FACILITIES, MessageStyle};
 pub use receiver::SyslogReceiver;
+pub use sender::Syslog;

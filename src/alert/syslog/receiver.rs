@@ -1,4 +1,7 @@
-//! The URL of `--syslog`: where a receiver is, and how it wants its messages.
+//! Parses the URL of `--syslog`, which gives a receiver's address and the format of its messages.
+//!
+//! The URL has the form `SCHEME://ADDRESS[?NAME=VALUE&...]`. Paths are taken literally, because an operator types them
+//! as file names: `%20`, `+`, `#` and `..` have no special meaning, and `unix://log` is the relative path `log`.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -7,13 +10,22 @@ use std::str::FromStr;
 
 use crate::types::keyword;
 
-/// RFC 5424 says that every receiver must take the first, and should take the second.
-const MIN_BYTES: usize = 480;
-const USUAL_BYTES: usize = 2048;
-/// RFC 5426 says that no more should be sent where the path's MTU is unknown, as a lost fragment loses the message.
-const UDP_BYTES: usize = 1180;
-const RFC_3164_BYTES: usize = 1024;
-const MAX_BYTES: usize = 65_000;
+/// The default port for UDP and TCP.
+const SYSLOG_PORT: u16 = 514;
+/// The default port for TLS, from RFC 5425.
+const SYSLOG_TLS_PORT: u16 = 6514;
+
+/// The minimum of the `size` option. RFC 5424 requires every receiver to accept messages of this size.
+const MIN_MESSAGE_BYTES: usize = 480;
+/// The maximum of the `size` option.
+const MAX_MESSAGE_BYTES: usize = 65_000;
+/// The default `size`. RFC 5424 recommends that every receiver accept messages of this size.
+const DEFAULT_MESSAGE_BYTES: usize = 2048;
+/// The default `size` over UDP. RFC 5426 recommends this limit for an unknown path MTU, because the loss of one
+/// fragment loses the message.
+const DEFAULT_UDP_MESSAGE_BYTES: usize = 1180;
+/// The default `size` with an RFC 3164 header, which is the limit in that RFC.
+const DEFAULT_RFC3164_MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -23,14 +35,23 @@ pub enum Transport {
     Unix,
 }
 
+/// The URL schemes, in the order of the variants of [`Transport`].
+const SCHEMES: [(&str, Transport); 4] =
+    [("udp", Transport::Udp), ("tcp", Transport::Tcp), ("tls", Transport::Tls), ("unix", Transport::Unix)];
+
+/// The `format` option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeaderFormat {
     Rfc5424,
     Rfc3164,
-    /// That of syslog(3), which has no host.
+    /// The format of syslog(3), which is RFC 3164 without the host name. This is the default for a Unix socket.
     Local,
 }
 
+const HEADER_FORMATS: [(&str, HeaderFormat); 2] =
+    [("rfc5424", HeaderFormat::Rfc5424), ("rfc3164", HeaderFormat::Rfc3164)];
+
+/// The `body` option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BodyFormat {
     Text,
@@ -38,111 +59,255 @@ pub enum BodyFormat {
     Cef,
 }
 
+const BODY_FORMATS: [(&str, BodyFormat); 3] =
+    [("text", BodyFormat::Text), ("json", BodyFormat::Json), ("cef", BodyFormat::Cef)];
+
+/// The `framing` option: how messages are delimited on a stream (RFC 6587).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SyslogFraming {
+    /// Each message is followed by a newline.
+    Lines,
+    /// Each message is preceded by its length and a space.
+    Octets,
+}
+
+const FRAMINGS: [(&str, SyslogFraming); 2] = [("lines", SyslogFraming::Lines), ("octets", SyslogFraming::Octets)];
+
+/// A parsed `--syslog` URL.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SyslogReceiver {
     pub transport: Transport,
-    /// `host:port`, or a socket's path.
-    pub place: String,
+    /// `HOST:PORT`, or the path of a Unix socket.
+    pub address: String,
     pub header: HeaderFormat,
     pub body: BodyFormat,
-    /// On a stream, each message has its length before it, and not a line's end after it.
-    pub counts_octets: bool,
-    pub most_bytes: usize,
-    /// The authorities to trust in place of the system's, and this host's own certificate and key.
+    pub framing: SyslogFraming,
+    /// The maximum size of a message, without its framing.
+    pub max_bytes: usize,
+    /// A PEM file with the certificate authorities to trust in place of the system's.
     pub ca: Option<PathBuf>,
+    /// A PEM file with the client certificate.
     pub cert: Option<PathBuf>,
+    /// A PEM file with the private key of the client certificate.
     pub key: Option<PathBuf>,
-}
-
-const SCHEMES: [(&str, Transport); 4] =
-    [("udp", Transport::Udp), ("tcp", Transport::Tcp), ("tls", Transport::Tls), ("unix", Transport::Unix)];
-
-fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    keyword::find(value, choices).ok_or_else(|| format!("`{name}` is one of {}", keyword::names(choices)))
-}
-
-fn with_port(host: &str, usual: u16) -> Result<String, String> {
-    if let Ok(address) = host.trim_matches(['[', ']']).parse::<IpAddr>() {
-        return Ok(SocketAddr::new(address, usual).to_string());
-    }
-    match host.rsplit_once(':') {
-        None => Ok(format!("{host}:{usual}")),
-        Some((_, port)) if port.parse::<u16>().is_ok_and(|port| port != 0) => Ok(host.into()),
-        Some((_, port)) => Err(format!("`{port}` is not a port")),
-    }
 }
 
 impl FromStr for SyslogReceiver {
     type Err = String;
 
     fn from_str(url: &str) -> Result<SyslogReceiver, String> {
-        let (url, options) = url.split_once('?').unwrap_or((url, ""));
-        let known = |(scheme, place)| {
-            Some((choose("", scheme, &SCHEMES).ok()?, place)).filter(|(_, place): &(_, &str)| !place.is_empty())
+        let (base, query) = url.split_once('?').unwrap_or((url, ""));
+        let (transport, location) =
+            split_scheme(base).ok_or("write udp://HOST:PORT, tcp://HOST:PORT, tls://HOST:PORT or unix:///dev/log")?;
+        let address = match transport {
+            Transport::Udp | Transport::Tcp => network_address(location, SYSLOG_PORT)?,
+            Transport::Tls => network_address(location, SYSLOG_TLS_PORT)?,
+            Transport::Unix => location.into(),
         };
-        let (transport, place) = url
-            .split_once("://")
-            .and_then(known)
-            .ok_or("write udp://HOST:PORT, tcp://HOST:PORT, tls://HOST:PORT or unix:///dev/log")?;
-        let (is_tls, is_local) = (transport == Transport::Tls, transport == Transport::Unix);
-        let mut own = SyslogReceiver {
-            transport,
-            place: if is_local {
-                place.into()
-            } else {
-                with_port(place.trim_end_matches('/'), if is_tls { 6514 } else { 514 })?
-            },
-            header: if is_local { HeaderFormat::Local } else { HeaderFormat::Rfc5424 },
-            body: BodyFormat::Text,
-            counts_octets: is_tls,
-            most_bytes: 0,
-            ca: None,
-            cert: None,
-            key: None,
-        };
-        for option in options.split('&').filter(|option| !option.is_empty()) {
-            match option.split_once('=').ok_or_else(|| format!("expected NAME=VALUE in place of `{option}`"))? {
-                (name @ "format", value) => {
-                    own.header =
-                        choose(name, value, &[("rfc5424", HeaderFormat::Rfc5424), ("rfc3164", HeaderFormat::Rfc3164)])?
-                }
-                (name @ "body", value) => {
-                    own.body = choose(
-                        name,
-                        value,
-                        &[("text", BodyFormat::Text), ("json", BodyFormat::Json), ("cef", BodyFormat::Cef)],
-                    )?
-                }
-                (name @ "framing", value) if transport == Transport::Tcp => {
-                    own.counts_octets = choose(name, value, &[("lines", false), ("octets", true)])?
-                }
-                ("size", value) => {
-                    let bytes = value.parse().ok().filter(|bytes| (MIN_BYTES..=MAX_BYTES).contains(bytes));
-                    own.most_bytes = bytes.ok_or_else(|| format!("`size` is from {MIN_BYTES} to {MAX_BYTES}"))?;
-                }
-                ("ca", path) if is_tls => own.ca = Some(path.into()),
-                ("cert", path) if is_tls => own.cert = Some(path.into()),
-                ("key", path) if is_tls => own.key = Some(path.into()),
-                (name, _) => {
-                    return Err(format!(
-                        "it has no option `{name}`; all have format, body and size, tcp has framing, and tls has ca, cert and key"
-                    ));
-                }
-            }
-        }
-        if own.most_bytes == 0 {
-            own.most_bytes = match (own.header, transport) {
-                (HeaderFormat::Rfc3164, _) => RFC_3164_BYTES,
-                (_, Transport::Udp) => UDP_BYTES,
-                _ => USUAL_BYTES,
-            };
-        }
-        if own.cert.is_some() == own.key.is_some() { Ok(own) } else { Err("`cert` and `key` go together".into()) }
+        SyslogReceiver::with_options(transport, address, query)
     }
 }
 
+impl SyslogReceiver {
+    /// Creates a receiver from the options in a URL's query. If an option is repeated, its last value applies.
+    fn with_options(transport: Transport, address: String, query: &str) -> Result<SyslogReceiver, String> {
+        let is_tls = transport == Transport::Tls;
+        let mut header = if transport == Transport::Unix { HeaderFormat::Local } else { HeaderFormat::Rfc5424 };
+        let mut body = BodyFormat::Text;
+        let mut framing = if is_tls { SyslogFraming::Octets } else { SyslogFraming::Lines };
+        let mut size = None;
+        let mut ca = None;
+        let mut cert = None;
+        let mut key = None;
+        for option in query.split('&').filter(|option| !option.is_empty()) {
+            let (name, value) = option
+                .split_once('=')
+                .ok_or_else(|| format!("the option `{option}` has no value; write NAME=VALUE"))?;
+            match name {
+                "format" => header = parse_choice(name, value, &HEADER_FORMATS)?,
+                "body" => body = parse_choice(name, value, &BODY_FORMATS)?,
+                "size" => size = Some(parse_size(value)?),
+                "framing" if transport == Transport::Tcp => framing = parse_choice(name, value, &FRAMINGS)?,
+                "ca" if is_tls => ca = Some(value.into()),
+                "cert" if is_tls => cert = Some(value.into()),
+                "key" if is_tls => key = Some(value.into()),
+                _ => return Err(unknown_option(transport, name)),
+            }
+        }
+        if cert.is_some() != key.is_some() {
+            return Err("a client certificate needs both the `cert` option and the `key` option".into());
+        }
+        let max_bytes = size.unwrap_or(match (header, transport) {
+            (HeaderFormat::Rfc3164, _) => DEFAULT_RFC3164_MESSAGE_BYTES,
+            (_, Transport::Udp) => DEFAULT_UDP_MESSAGE_BYTES,
+            _ => DEFAULT_MESSAGE_BYTES,
+        });
+        Ok(SyslogReceiver { transport, address, header, body, framing, max_bytes, ca, cert, key })
+    }
+
+    /// Returns the host of a network receiver, without the brackets of an IPv6 address.
+    pub(super) fn host(&self) -> &str {
+        let host = self.address.rsplit_once(':').map_or("", |(host, _)| host);
+        host.trim_matches(['[', ']'])
+    }
+}
+
+/// Writes the URL with its port and without its options, as in `udp://logs.example.net:514`.
+///
+/// This text names the receiver in metrics, and its hash is the name of the receiver's spool file. If the text of a URL
+/// changed between releases, the messages in that file would never be sent.
 impl fmt::Display for SyslogReceiver {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}://{}", SCHEMES[self.transport as usize].0, self.place)
+        write!(f, "{}://{}", self.transport.scheme(), self.address)
+    }
+}
+
+impl Transport {
+    fn scheme(self) -> &'static str {
+        let (scheme, _) = SCHEMES[self as usize];
+        scheme
+    }
+}
+
+/// Splits `SCHEME://LOCATION`. Returns `None` if the scheme is unknown or the location is empty.
+fn split_scheme(url: &str) -> Option<(Transport, &str)> {
+    let (scheme, location) = url.split_once("://")?;
+    let transport = keyword::find(scheme, &SCHEMES)?;
+    (!location.is_empty()).then_some((transport, location))
+}
+
+/// Converts `HOST[:PORT][/]` to `HOST:PORT`.
+///
+/// An IP address without a port is put in canonical form, and needs no brackets. Any other text keeps its spelling.
+fn network_address(location: &str, default_port: u16) -> Result<String, String> {
+    let authority = location.trim_end_matches('/');
+    if let Ok(ip) = authority.trim_matches(['[', ']']).parse::<IpAddr>() {
+        return Ok(SocketAddr::new(ip, default_port).to_string());
+    }
+    match authority.rsplit_once(':') {
+        None => Ok(format!("{authority}:{default_port}")),
+        Some((_, port)) if port.parse::<u16>().is_ok_and(|port| port != 0) => Ok(authority.into()),
+        Some((_, port)) => Err(format!("`{port}` is not a port; write a number from 1 to 65535")),
+    }
+}
+
+fn parse_choice<T: Copy>(option: &str, value: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    keyword::find(value, choices).ok_or_else(|| format!("`{option}` must be one of {}", keyword::names(choices)))
+}
+
+fn parse_size(value: &str) -> Result<usize, String> {
+    match value.parse() {
+        Ok(bytes @ MIN_MESSAGE_BYTES..=MAX_MESSAGE_BYTES) => Ok(bytes),
+        _ => Err(format!("`size` must be a number of bytes from {MIN_MESSAGE_BYTES} to {MAX_MESSAGE_BYTES}")),
+    }
+}
+
+fn unknown_option(transport: Transport, name: &str) -> String {
+    let options = match transport {
+        Transport::Udp | Transport::Unix => "format, body and size",
+        Transport::Tcp => "format, body, size and framing",
+        Transport::Tls => "format, body, size, ca, cert and key",
+    };
+    format!("{}:// has no option `{name}`; its options are {options}", transport.scheme())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str) -> SyslogReceiver {
+        url.parse().unwrap_or_else(|error| panic!("{url}: {error}"))
+    }
+
+    /// The name of a spool file is a hash of the displayed text, so these texts are a stored format.
+    #[test]
+    fn a_receiver_is_displayed_as_in_release_0_1_0() {
+        for (url, expected) in [
+            ("udp://logs.example.net", "udp://logs.example.net:514"),
+            ("tcp://logs.example.net//", "tcp://logs.example.net:514"),
+            ("tls://logs.example.net?body=json", "tls://logs.example.net:6514"),
+            ("tls://logs.example.net:514/", "tls://logs.example.net:514"),
+            ("UDP://Logs.Example.NET", "udp://Logs.Example.NET:514"),
+            ("udp://bücher.example", "udp://bücher.example:514"),
+            ("udp://logs:0514", "udp://logs:0514"),
+            ("udp://logs:+514", "udp://logs:+514"),
+            ("udp://127.1", "udp://127.1:514"),
+            ("udp://[192.0.2.1]", "udp://192.0.2.1:514"),
+            ("udp://[2001:DB8:0::1]", "udp://[2001:db8::1]:514"),
+            ("udp://[2001:DB8:0::1]:601", "udp://[2001:DB8:0::1]:601"),
+            ("udp://[2001:db8::1]:601", "udp://[2001:db8::1]:601"),
+            ("udp://[::ffff:c000:201]", "udp://[::ffff:192.0.2.1]:514"),
+            ("udp://[fe80::1%2]:601", "udp://[fe80::1%2]:601"),
+            ("udp://2001:db8::1", "udp://[2001:db8::1]:514"),
+            // Without brackets, the last group belongs to the address.
+            ("udp://2001:db8::1:601", "udp://[2001:db8::1:601]:514"),
+            // These hosts are left for the resolver to reject.
+            ("tcp://user@logs", "tcp://user@logs:514"),
+            ("tcp://logs/path#fragment", "tcp://logs/path#fragment:514"),
+            ("UNIX:///dev/log?body=cef", "unix:///dev/log"),
+        ] {
+            assert_eq!(parse(url).to_string(), expected, "{url}");
+        }
+    }
+
+    #[test]
+    fn paths_are_taken_literally() {
+        for path in ["/dev/log", "log", "./run/../log", "/run//my log/", "/run/a%20b+c#d", "/run/100%", "run:1/é"] {
+            assert_eq!(parse(&format!("unix://{path}")).address, path);
+            assert_eq!(parse(&format!("tls://logs?ca={path}")).ca.unwrap().as_os_str(), path);
+        }
+        assert_eq!(parse("tls://logs?ca=a=b?c").ca, Some("a=b?c".into()));
+    }
+
+    #[test]
+    fn the_tls_host_has_no_port_or_brackets() {
+        assert_eq!(parse("tls://logs.example.net").host(), "logs.example.net");
+        assert_eq!(parse("tls://[2001:db8::1]:601").host(), "2001:db8::1");
+    }
+
+    #[test]
+    fn defaults_depend_on_the_transport_and_the_header() {
+        for (url, header, framing, max_bytes) in [
+            ("udp://logs", HeaderFormat::Rfc5424, SyslogFraming::Lines, 1180),
+            ("tcp://logs?", HeaderFormat::Rfc5424, SyslogFraming::Lines, 2048),
+            ("tls://logs", HeaderFormat::Rfc5424, SyslogFraming::Octets, 2048),
+            ("unix:///dev/log", HeaderFormat::Local, SyslogFraming::Lines, 2048),
+            ("udp://logs?format=rfc3164", HeaderFormat::Rfc3164, SyslogFraming::Lines, 1024),
+            ("tcp://logs?size=+480&format=rfc3164&framing=octets", HeaderFormat::Rfc3164, SyslogFraming::Octets, 480),
+        ] {
+            let receiver = parse(url);
+            assert_eq!((receiver.header, receiver.framing, receiver.max_bytes), (header, framing, max_bytes), "{url}");
+        }
+    }
+
+    #[test]
+    fn the_last_value_of_an_option_applies_in_any_case() {
+        assert_eq!(parse("udp://logs?body=cef&&body=JSON&").body, BodyFormat::Json);
+    }
+
+    #[test]
+    fn an_error_names_the_wrong_part() {
+        for (url, expected) in [
+            ("logs:514", "write udp://HOST:PORT"),
+            ("http://logs", "write udp://HOST:PORT"),
+            ("unix:/dev/log", "write udp://HOST:PORT"),
+            ("unix://?body=json", "write udp://HOST:PORT"),
+            ("udp://logs:", "`` is not a port"),
+            ("udp://logs:0", "`0` is not a port"),
+            ("udp://logs:65536", "`65536` is not a port"),
+            ("udp://logs:514/path", "`514/path` is not a port"),
+            ("udp://user:secret@logs", "is not a port"),
+            ("udp://logs?size", "the option `size` has no value"),
+            ("udp://logs?size=479", "from 480 to 65000"),
+            ("udp://logs?size=65001", "from 480 to 65000"),
+            ("udp://logs?body=%6ason", "`body` must be one of text, json, cef"),
+            ("udp://logs?BODY=json", "udp:// has no option `BODY`"),
+            ("tls://logs?framing=lines", "tls:// has no option `framing`"),
+            ("tcp://logs?ca=ca.pem", "its options are format, body, size and framing"),
+            ("tls://logs?cert=cert.pem", "needs both"),
+        ] {
+            let error = url.parse::<SyslogReceiver>().unwrap_err();
+            assert!(error.contains(expected), "{url}: {error}");
+        }
     }
 }

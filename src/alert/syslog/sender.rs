@@ -1,4 +1,10 @@
-//! Gets each message to every syslog receiver, in order, and counts what it cannot. Each has a spool and a thread of its own.
+//! Delivers each event to every syslog receiver, in order, and counts the messages that are lost.
+//!
+//! Each receiver has its own spool and its own thread. A message stays in the spool until the thread has sent it.
+//!
+//! When a spool is full, new messages are dropped and their sequence numbers are skipped. Once the spool has space
+//! again, a `wireql_loss` message reports how many were dropped, and only then are new messages accepted. The report
+//! therefore always directly follows the gap in the sequence numbers.
 
 use std::io;
 use std::path::Path;
@@ -8,10 +14,12 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
+use super::connection::{IO_TIMEOUT, SyslogConnection};
 use super::message::MessageStyle;
 use super::receiver::{SyslogReceiver, Transport};
-use super::transport::{STALL, SyslogConnection};
-use crate::alert::event::{AlertEvent, FieldValue};
+use crate::alert::delivery_stats::DeliveryStats;
+use crate::alert::event::AlertEvent;
+use crate::alert::field_value::FieldValue;
 use crate::sink::WhenFull;
 use crate::sql::physical::WARNING;
 use crate::storage::Spool;
@@ -19,56 +27,19 @@ use crate::threads::{Unpoisoned, joined};
 use crate::types::plural;
 use crate::types::time::wall_clock;
 
-const RETRY_AFTER: Duration = Duration::from_millis(500);
+/// The time between two attempts to reach a receiver.
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// How long an idle thread sleeps if nothing wakes it.
+const IDLE_WAIT: Duration = Duration::from_secs(3600);
 
-/// What became of the alerts for one receiver.
-#[derive(Clone, Debug, Default, serde::Serialize)]
-pub struct DeliveryStats {
-    pub receiver: String,
-    /// For syslog, handed to the kernel, which is all that it lets be known.
-    pub sent: u64,
-    /// Refused over UDP, out of retries, or still waiting at the end with no spool on disk.
-    pub failed: u64,
-    /// Dropped because the spool was full.
-    pub overflowed: u64,
-    /// Left on disk for the next run.
-    pub spooled: u64,
-    #[serde(skip)]
-    pub waiting: u64,
-    #[serde(skip)]
-    pub is_failing: bool,
-}
-
-impl DeliveryStats {
-    /// At the end of a run, with so many still waiting.
-    pub fn ended(mut self, waiting: u64, is_on_disk: bool) -> DeliveryStats {
-        *(if is_on_disk { &mut self.spooled } else { &mut self.failed }) += waiting;
-        self
-    }
-}
-
-struct SenderState {
-    spool: Spool,
-    delivery: DeliveryStats,
-    /// Those that have overflowed since the receiver was last told.
-    untold: u64,
-    /// Since when no message has got through.
-    failing_since: Option<Instant>,
-    ends_since: Option<Instant>,
-}
-
-struct SyslogSender {
-    receiver: SyslogReceiver,
-    style: Arc<MessageStyle>,
-    state: Mutex<SenderState>,
-    changed: Condvar,
-}
-
+/// Sends events to all `--syslog` receivers.
+// @rename Syslog SyslogClient
 pub struct Syslog {
-    lines: Vec<(Arc<SyslogSender>, JoinHandle<()>)>,
+    senders: Vec<RunningSender>,
     when_full: WhenFull,
 }
 
+/// The error for a receiver that cannot be opened at startup.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach syslog at {receiver}: {error}")]
 pub struct UnreachableReceiver {
@@ -76,96 +47,129 @@ pub struct UnreachableReceiver {
     error: io::Error,
 }
 
+/// A sender with its thread.
+struct RunningSender {
+    sender: Arc<SyslogSender>,
+    thread: JoinHandle<()>,
+}
+
+/// The spool of one receiver, which the dispatching thread fills and the receiver's thread empties.
+struct SyslogSender {
+    receiver: SyslogReceiver,
+    formatter: Arc<MessageStyle>,
+    state: Mutex<SenderState>,
+    /// Signalled when a message is added or removed, and at shutdown.
+    changed: Condvar,
+}
+
+struct SenderState {
+    spool: Spool,
+    stats: DeliveryStats,
+    /// The number of dropped messages that no `wireql_loss` message has reported yet.
+    unreported_drops: u64,
+    /// The time of the first failure since the last message that was sent.
+    failing_since: Option<Instant>,
+    is_shutting_down: bool,
+}
+
 impl Syslog {
+    /// Creates a client that discards every event.
+    // @rename none without_receivers
     pub fn none() -> Syslog {
-        Syslog { lines: Vec::new(), when_full: WhenFull::Refuse }
+        Syslog { senders: Vec::new(), when_full: WhenFull::Refuse }
     }
 
-    /// A live run waits for a receiver over TCP or TLS that is not there yet. Its spools are files in `folder`, if there is one.
+    /// Opens a spool and starts a thread for each receiver. The spools are on disk if there is a `state_directory`.
+    ///
+    /// A receiver that cannot be opened is an error, with one exception. A run that never waits for its receivers, such
+    /// as a live capture, starts without a TCP or TLS receiver, and keeps trying to connect.
     pub fn connect(
         receivers: &[SyslogReceiver],
-        style: MessageStyle,
+        formatter: MessageStyle,
         when_full: WhenFull,
-        folder: Option<&Path>,
+        state_directory: Option<&Path>,
         spool_bytes: usize,
     ) -> Result<Syslog, UnreachableReceiver> {
-        let style = Arc::new(style);
-        let start = |receiver: &SyslogReceiver| {
-            let mut connection = SyslogConnection::new(receiver)?;
-            let may_wait =
-                when_full == WhenFull::Refuse && matches!(receiver.transport, Transport::Tcp | Transport::Tls);
-            if !may_wait {
-                connection.connect()?;
-            }
-            let spool = Spool::of(&receiver.to_string(), folder, spool_bytes)?;
-            let delivery = DeliveryStats { receiver: receiver.to_string(), ..DeliveryStats::default() };
-            let state = Mutex::new(SenderState { spool, delivery, untold: 0, failing_since: None, ends_since: None });
-            let line = Arc::new(SyslogSender {
-                receiver: receiver.clone(),
-                style: style.clone(),
-                state,
-                changed: Condvar::new(),
-            });
-            let own = line.clone();
-            Ok((line, thread::Builder::new().name("syslog".into()).spawn(move || own.deliver(connection, may_wait))?))
-        };
-        let named = |(at, receiver): (usize, &SyslogReceiver)| {
-            let is_repeated = receivers[..at].iter().any(|earlier| earlier.to_string() == receiver.to_string());
-            let started = if is_repeated { Err(io::Error::other("it is named twice")) } else { start(receiver) };
-            started.map_err(|error| UnreachableReceiver { receiver: receiver.to_string(), error })
-        };
-        Ok(Syslog { lines: receivers.iter().enumerate().map(named).collect::<Result<_, _>>()?, when_full })
+        let formatter = Arc::new(formatter);
+        let mut senders = Vec::new();
+        for (index, receiver) in receivers.iter().enumerate() {
+            let name = receiver.to_string();
+            // Two receivers that differ only in their options would share a spool file.
+            let result = if receivers[..index].iter().any(|earlier| earlier.to_string() == name) {
+                Err(io::Error::other("--syslog names this receiver more than once"))
+            } else {
+                RunningSender::start(receiver, formatter.clone(), when_full, state_directory, spool_bytes)
+            };
+            senders.push(result.map_err(|error| UnreachableReceiver { receiver: name, error })?);
+        }
+        Ok(Syslog { senders, when_full })
     }
 
+    /// Adds the event to the spool of every receiver.
     pub fn send(&mut self, event: &AlertEvent) {
-        for (line, _) in &self.lines {
-            let mut state = line.lock();
-            let has_room = |state: &SenderState| state.spool.has_room(line.receiver.most_bytes);
-            // A file can wait for a receiver that is slow, though not for ever for one that has gone.
-            while self.when_full == WhenFull::Wait
-                && !has_room(&state)
-                && state.failing_since.is_none_or(|since| since.elapsed() < STALL)
-            {
-                state = line.wait(state, RETRY_AFTER);
-            }
-            if has_room(&state) && state.untold == 0 {
-                line.enqueue(&mut state, event);
-                continue;
-            }
-            // Its number is used up, so that the receiver sees the gap.
-            (state.spool.sequence, state.untold) = (state.spool.sequence + 1, state.untold + 1);
-            state.delivery.overflowed += 1;
-            if state.untold == 1 {
-                warn!("the spool for {} is full, so alerts for it are being dropped", line.receiver);
-            }
+        for RunningSender { sender, .. } in &self.senders {
+            sender.submit(event, self.when_full);
         }
     }
 
+    /// Returns the current counters of each receiver.
+    // @rename deliveries stats
     pub fn deliveries(&self) -> Vec<DeliveryStats> {
-        let of_line = |(line, _): &(Arc<SyslogSender>, _)| {
-            let state = line.lock();
-            DeliveryStats {
-                waiting: state.spool.len() as u64,
-                is_failing: state.failing_since.is_some(),
-                ..state.delivery.clone()
-            }
-        };
-        self.lines.iter().map(of_line).collect()
+        self.senders.iter().map(|running| running.sender.stats()).collect()
     }
 
+    /// Sends the remaining messages as far as possible, stops the threads, and returns the final counters.
     pub fn finish(&mut self) -> Vec<DeliveryStats> {
-        for (line, _) in &self.lines {
-            line.lock().ends_since = Some(Instant::now());
-            line.changed.notify_all();
+        // All threads are signalled before any is joined, so that their timeouts run concurrently.
+        for RunningSender { sender, .. } in &self.senders {
+            sender.lock().is_shutting_down = true;
+            sender.changed.notify_all();
         }
-        let finish = |(line, thread): (Arc<SyslogSender>, JoinHandle<()>)| {
-            joined(thread.join());
-            let state = &mut *line.lock();
-            line.tell_of_loss(state);
-            state.spool.rewrite();
-            state.delivery.clone().ended(state.spool.len() as u64, state.spool.is_on_disk())
+        self.senders.drain(..).map(RunningSender::join).collect()
+    }
+}
+
+impl RunningSender {
+    fn start(
+        receiver: &SyslogReceiver,
+        formatter: Arc<MessageStyle>,
+        when_full: WhenFull,
+        state_directory: Option<&Path>,
+        spool_bytes: usize,
+    ) -> io::Result<RunningSender> {
+        let mut connection = SyslogConnection::new(receiver)?;
+        let connects_in_background =
+            when_full == WhenFull::Refuse && matches!(receiver.transport, Transport::Tcp | Transport::Tls);
+        if !connects_in_background {
+            connection.connect()?;
+        }
+        let state = SenderState {
+            spool: Spool::of(&receiver.to_string(), state_directory, spool_bytes)?,
+            stats: DeliveryStats::new(receiver.to_string()),
+            unreported_drops: 0,
+            failing_since: None,
+            is_shutting_down: false,
         };
-        self.lines.drain(..).map(finish).collect()
+        let sender = Arc::new(SyslogSender {
+            receiver: receiver.clone(),
+            formatter,
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+        });
+        let thread = thread::Builder::new().name("syslog".into()).spawn({
+            let sender = sender.clone();
+            move || sender.run(connection, connects_in_background)
+        })?;
+        Ok(RunningSender { sender, thread })
+    }
+
+    /// Waits for the thread to end, compacts the spool file, and returns the final counters.
+    fn join(self) -> DeliveryStats {
+        joined(self.thread.join());
+        let mut state = self.sender.lock();
+        self.sender.report_drops(&mut state);
+        state.spool.rewrite();
+        state.stats.at_exit(&state.spool)
     }
 }
 
@@ -174,69 +178,130 @@ impl SyslogSender {
         self.state.lock().unpoisoned()
     }
 
-    fn wait<'a>(&self, state: MutexGuard<'a, SenderState>, most: Duration) -> MutexGuard<'a, SenderState> {
-        self.changed.wait_timeout(state, most).unpoisoned().0
+    fn wait<'a>(&self, state: MutexGuard<'a, SenderState>, timeout: Duration) -> MutexGuard<'a, SenderState> {
+        let (state, _) = self.changed.wait_timeout(state, timeout).unpoisoned();
+        state
+    }
+
+    fn stats(&self) -> DeliveryStats {
+        let state = self.lock();
+        DeliveryStats {
+            waiting: state.spool.len() as u64,
+            is_failing: state.failing_since.is_some(),
+            ..state.stats.clone()
+        }
+    }
+
+    /// Adds the event to the spool, or counts the event as dropped.
+    fn submit(&self, event: &AlertEvent, when_full: WhenFull) {
+        let has_room = |state: &SenderState| state.spool.has_room(self.receiver.max_bytes);
+        let mut state = self.lock();
+        // A replay waits for a slow receiver, but waits only for a limited time if the receiver is unreachable.
+        while when_full == WhenFull::Wait
+            && !has_room(&state)
+            && state.failing_since.is_none_or(|since| since.elapsed() < IO_TIMEOUT)
+        {
+            state = self.wait(state, RETRY_INTERVAL);
+        }
+        if has_room(&state) && state.unreported_drops == 0 {
+            self.enqueue(&mut state, event);
+            return;
+        }
+        // Skipping the sequence number shows the receiver that a message is missing.
+        state.spool.sequence += 1;
+        state.unreported_drops += 1;
+        state.stats.overflowed += 1;
+        if state.unreported_drops == 1 {
+            warn!("the spool for {} is full, so alerts for it are being dropped", self.receiver);
+        }
     }
 
     fn enqueue(&self, state: &mut SenderState, event: &AlertEvent) {
-        state.spool.push(self.style.write(event, &self.receiver, state.spool.sequence));
+        let message = self.formatter.format(event, &self.receiver, state.spool.sequence);
+        state.spool.push(message);
         self.changed.notify_all();
     }
 
-    fn tell_of_loss(&self, state: &mut SenderState) {
-        if let lost @ 1.. = std::mem::take(&mut state.untold) {
-            let sentence = Some(format!("{} did not fit in the spool", plural(lost, "message")));
-            let columns = vec![("lost", FieldValue::Number(lost.to_string()))];
-            self.enqueue(state, &AlertEvent::news("wireql_loss", WARNING, wall_clock(), columns, sentence));
+    /// Enqueues a `wireql_loss` message if any dropped messages have not been reported yet.
+    fn report_drops(&self, state: &mut SenderState) {
+        let count = std::mem::take(&mut state.unreported_drops);
+        if count > 0 {
+            let text = format!("{} did not fit in the spool", plural(count, "message"));
+            let columns = vec![("lost", FieldValue::Number(count.to_string()))];
+            self.enqueue(state, &AlertEvent::news("wireql_loss", WARNING, wall_clock(), columns, Some(text)));
         }
     }
 
-    fn deliver(&self, mut connection: SyslogConnection, mut is_unproven: bool) {
-        let mut told = Vec::new();
+    /// The body of the receiver's thread, which sends the spooled messages until shutdown.
+    ///
+    /// With `needs_first_attempt`, the thread tries to connect even if there is no message. A wrong address or
+    /// certificate is then reported at startup, instead of at the first alert.
+    fn run(&self, mut connection: SyslogConnection, mut needs_first_attempt: bool) {
+        let mut logged_error_kinds = Vec::new();
         loop {
             let mut state = self.lock();
-            while state.spool.len() == 0 && state.ends_since.is_none() && !is_unproven {
-                state = self.wait(state, Duration::from_secs(3600));
+            while state.spool.len() == 0 && !state.is_shutting_down && !needs_first_attempt {
+                state = self.wait(state, IDLE_WAIT);
             }
-            let (message, mut lost) = (state.spool.iter().next().map(Vec::from), Vec::new());
-            if message.is_none() && state.ends_since.is_some() {
+            let message = state.spool.iter().next().map(Vec::from);
+            if message.is_none() && state.is_shutting_down {
                 return;
             }
             drop(state);
-            // With nothing to send yet it connects, so that a wrong address or certificate shows at the start.
-            let outcome = match &message {
-                Some(message) => connection.send(message, &mut |error| lost.push(error)),
+
+            let mut udp_errors = Vec::new();
+            let result = match &message {
+                Some(message) => connection.send(message, &mut udp_errors),
                 None => connection.connect(),
             };
-            let mut state = self.lock();
-            is_unproven = false;
-            if let Err(error) = outcome {
-                if state.failing_since.is_none() {
-                    warn!("cannot reach {}, so alerts for it will wait: {error}", self.receiver);
-                }
-                let since = *state.failing_since.get_or_insert_with(Instant::now);
-                if state.ends_since.is_some() && (state.spool.is_on_disk() || since.elapsed() > STALL) {
+            needs_first_attempt = false;
+
+            if let Err(error) = result {
+                let should_retry = self.record_failure(&error);
+                if !should_retry {
                     return;
                 }
-                drop(state);
-                thread::sleep(RETRY_AFTER);
+                thread::sleep(RETRY_INTERVAL);
             } else if message.is_some() {
-                if state.failing_since.take().is_some() {
-                    info!("{} is taking alerts again", self.receiver);
-                }
-                state.spool.pop();
-                state.delivery.sent = (state.delivery.sent + 1).saturating_sub(lost.len() as u64);
-                state.delivery.failed += lost.len() as u64;
-                // Each kind of trouble is told once; the counters tell the rest.
-                for error in lost.into_iter().filter(|error| !told.contains(&error.kind())).collect::<Vec<_>>() {
-                    told.push(error.kind());
-                    warn!("an alert did not reach {}: {error}", self.receiver);
-                }
-                if state.spool.has_room(2 * self.receiver.most_bytes) {
-                    self.tell_of_loss(&mut state);
-                }
-                self.changed.notify_all();
+                self.record_sent(udp_errors, &mut logged_error_kinds);
             }
         }
+    }
+
+    /// Records a failure to connect or to send, and returns whether to try again.
+    fn record_failure(&self, error: &io::Error) -> bool {
+        let mut state = self.lock();
+        if state.failing_since.is_none() {
+            warn!("cannot reach {}, so alerts for it will wait: {error}", self.receiver);
+        }
+        let failing_since = *state.failing_since.get_or_insert_with(Instant::now);
+        // A spool on disk can wait for the next run. A spool in memory would be lost, which justifies a short delay.
+        !state.is_shutting_down || (!state.spool.is_on_disk() && failing_since.elapsed() <= IO_TIMEOUT)
+    }
+
+    /// Removes the message that has been sent from the spool, and updates the counters.
+    fn record_sent(&self, mut udp_errors: Vec<io::Error>, logged_error_kinds: &mut Vec<io::ErrorKind>) {
+        let mut state = self.lock();
+        if state.failing_since.take().is_some() {
+            info!("{} is accepting alerts again", self.receiver);
+        }
+        state.spool.pop();
+
+        // Each UDP error is for this message, or for an earlier message that has been counted as sent.
+        let lost = udp_errors.len() as u64;
+        state.stats.sent = (state.stats.sent + 1).saturating_sub(lost);
+        state.stats.failed += lost;
+        // Later errors of a kind that has been logged appear only in the counters.
+        udp_errors.retain(|error| !logged_error_kinds.contains(&error.kind()));
+        for error in udp_errors {
+            logged_error_kinds.push(error.kind());
+            warn!("an alert did not reach {}: {error}", self.receiver);
+        }
+
+        // The spool needs space for the report and for the next message.
+        if state.spool.has_room(2 * self.receiver.max_bytes) {
+            self.report_drops(&mut state);
+        }
+        self.changed.notify_all();
     }
 }

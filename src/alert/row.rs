@@ -1,0 +1,67 @@
+//! A copy of one result row of an alert query, which outlives the row's batch.
+
+use serde::{Deserialize, Serialize};
+
+use super::field_value::{FieldValue, NamedValue};
+use crate::sink::OutputRow;
+use crate::sql::physical::{MessagePart, ProtectedAddresses};
+use crate::types::Quality;
+
+/// The formatted values of one result row.
+///
+/// The serialised field names are stored in `alerts.json` and in the cluster log.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AlertRow {
+    pub columns: Vec<NamedValue>,
+    /// The name of the row's [`Quality`], or `None` if the row is exact.
+    pub quality: Option<String>,
+    /// The alert's `message` option with the row's values filled in, or `None` if the alert has no such option.
+    #[serde(rename = "sentence")]
+    pub custom_message: Option<String>,
+    /// In a cluster, the sensors whose data is missing from the row's window.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_sensors: Vec<String>,
+}
+
+impl AlertRow {
+    pub fn from_output(row: OutputRow) -> AlertRow {
+        let columns: Vec<NamedValue> =
+            row.cells().map(|(name, ty, scalar)| (name.to_owned(), FieldValue::of(ty, scalar))).collect();
+        let template = &row.output.sentence;
+        let custom_message = (!template.is_empty()).then(|| fill_template(template, &columns));
+        let quality = row.batch.grade.quality;
+        AlertRow {
+            columns,
+            quality: (quality != Quality::Exact).then(|| quality.name().into()),
+            custom_message,
+            missing_sensors: row.note.map(|provenance| provenance.missing.clone()).unwrap_or_default(),
+        }
+    }
+
+    /// Returns whether `--never-act-on` forbids actions for this row.
+    ///
+    /// If `key` contains an address or a prefix, only the key is checked. Otherwise, every column is checked.
+    pub fn is_protected(&self, key: &[String], protected: &ProtectedAddresses) -> bool {
+        let key_overlaps: Vec<bool> = key.iter().filter_map(|value| protected.meets(value)).collect();
+        if key_overlaps.is_empty() {
+            self.columns.iter().any(|(_, value)| protected.meets(value.text()) == Some(true))
+        } else {
+            key_overlaps.contains(&true)
+        }
+    }
+}
+
+/// Replaces each `{column}` of a `message` option with the column's value.
+fn fill_template(template: &[MessagePart], columns: &[NamedValue]) -> String {
+    let mut message = String::new();
+    for part in template {
+        match part {
+            MessagePart::Text(text) => message.push_str(text),
+            MessagePart::Column(index) => {
+                let (_, value) = &columns[*index];
+                message.push_str(&value.in_words());
+            }
+        }
+    }
+    message
+}
