@@ -2,11 +2,14 @@
 //!
 //! The URL has the form `SCHEME://ADDRESS[?NAME=VALUE&...]`. Paths are taken literally, because an operator types them
 //! as file names: `%20`, `+`, `#` and `..` have no special meaning, and `unix://log` is the relative path `log`.
+//! The `url` crate would escape and normalise such paths, so it parses only the address of a network receiver.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
+
+use url::{Position, Url};
 
 use crate::types::keyword;
 
@@ -184,11 +187,29 @@ fn network_address(location: &str, default_port: u16) -> Result<String, String> 
     if let Ok(ip) = authority.trim_matches(['[', ']']).parse::<IpAddr>() {
         return Ok(SocketAddr::new(ip, default_port).to_string());
     }
-    match authority.rsplit_once(':') {
+    let port = match parse_canonical_authority(authority) {
+        Some(url) => url.port(),
+        // The resolver accepts more than a URL does, such as the IPv6 zone in `[fe80::1%2]:514`.
+        None => match authority.rsplit_once(':') {
+            Some((_, port)) => Some(port.parse().map_err(|_| invalid_port(port))?),
+            None => None,
+        },
+    };
+    match port {
         None => Ok(format!("{authority}:{default_port}")),
-        Some((_, port)) if port.parse::<u16>().is_ok_and(|port| port != 0) => Ok(authority.into()),
-        Some((_, port)) => Err(format!("`{port}` is not a port; write a number from 1 to 65535")),
+        Some(0) => Err(invalid_port("0")),
+        Some(_) => Ok(authority.into()),
     }
+}
+
+/// Parses `HOST[:PORT]` by the URL standard. Returns `None` for any other text, or if parsing would change it.
+fn parse_canonical_authority(authority: &str) -> Option<Url> {
+    let url = Url::parse(&format!("syslog://{authority}")).ok()?;
+    (&url[Position::BeforeHost..Position::AfterPort] == authority).then_some(url)
+}
+
+fn invalid_port(port: &str) -> String {
+    format!("`{port}` is not a port; write a number from 1 to 65535")
 }
 
 fn parse_choice<T: Copy>(option: &str, value: &str, choices: &[(&str, T)]) -> Result<T, String> {
