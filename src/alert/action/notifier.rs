@@ -80,7 +80,7 @@ impl Notifier {
     pub fn check(&self) -> Result<(), String> {
         match self {
             Notifier::Program { path, .. } if !is_runnable(path) => {
-                Err(format!("{} was not found, or this user cannot execute it", path.display()))
+                Err(format!("found no program that this user can execute at {}", path.display()))
             }
             _ => Ok(()),
         }
