@@ -1,14 +1,24 @@
-//! Replacing a file in one step.
+//! Replaces a file atomically.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
-/// Whatever happens, the file is then wholly the old one or wholly the new, which is given.
+/// Replaces the file at `path` with `content`, and returns the new file, open for writing.
+///
+/// The content is written to a temporary file with the extension `.draft`, which is then renamed. After a crash or an
+/// error, `path` therefore holds either all of the old content or all of the new content.
 pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<File> {
-    let draft = path.with_extension("draft");
-    let mut file = File::create(&draft)?;
-    let written = file.write_all(content).and_then(|()| file.sync_all());
-    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all()).map(|()| file)
+    let draft_path = path.with_extension("draft");
+    let mut file = File::create(&draft_path)?;
+    let result = file.write_all(content).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&draft_path, path));
+    if let Err(error) = result {
+        let _ = fs::remove_file(&draft_path);
+        return Err(error);
+    }
+    // The rename is durable only after the directory has been synced.
+    if let Some(directory) = path.parent() {
+        File::open(directory)?.sync_all()?;
+    }
+    Ok(file)
 }

@@ -1,75 +1,95 @@
-//! Writes pcapng: one little-endian section, with times in nanoseconds.
+//! Encodes packets as pcapng, in one little-endian section with timestamps in nanoseconds.
 
 use std::collections::HashMap;
 
-use super::pcapng::{BYTE_ORDER_MAGIC, ENHANCED_PACKET, IF_NAME, IF_TSRESOL, INTERFACE_DESCRIPTION, SECTION_HEADER};
+use super::pcapng::{
+    BLOCK_FRAMING_BYTES, BYTE_ORDER_MAGIC, END_OF_OPTIONS, ENHANCED_PACKET, IF_NAME, IF_TSRESOL, INTERFACE_DESCRIPTION,
+    SECTION_HEADER,
+};
 use crate::packet::Interface;
 
+/// Major version 1 and minor version 0, as two little-endian 16-bit fields.
 const VERSION_1_0: u32 = 1;
-const NANOSECONDS: u8 = 9;
+/// The value of `if_tsresol` for a resolution of 10^-9 seconds.
+const NANOSECOND_RESOLUTION: u8 = 9;
+const NO_SNAP_LIMIT: u32 = 0;
+const LINKTYPE_ETHERNET: u16 = 1;
 
-/// Each method appends to `out`.
+/// Encodes one pcapng section. The writer does no I/O: each method appends its blocks to `out`.
 #[derive(Default)]
 pub struct PcapngWriter {
-    has_begun: bool,
-    numbers: HashMap<Interface, u32>,
+    has_section_header: bool,
+    /// The ID of each interface that has been described so far.
+    interface_ids: HashMap<Interface, u32>,
 }
 
 impl PcapngWriter {
-    /// Begins the section, unless that is done.
+    /// Writes the section header, unless it has already been written.
+    // @rename begin begin_section
     pub fn begin(&mut self, out: &mut Vec<u8>) {
-        if !std::mem::replace(&mut self.has_begun, true) {
-            // The section's length is left unknown.
-            block(SECTION_HEADER, [BYTE_ORDER_MAGIC, VERSION_1_0, u32::MAX, u32::MAX], &[], out);
+        if !self.has_section_header {
+            self.has_section_header = true;
+            // The last two words are the 64-bit length of the section. All ones means that the length is unknown.
+            write_block(SECTION_HEADER, [BYTE_ORDER_MAGIC, VERSION_1_0, u32::MAX, u32::MAX], &[], out);
         }
     }
 
-    /// An interface's number. A new one is described first.
+    /// Returns the ID of `interface` in this section. If the interface is new, writes its description first.
+    // @rename number interface_id
     pub fn number(&mut self, interface: &Interface, out: &mut Vec<u8>) -> u32 {
-        if let Some(&number) = self.numbers.get(interface) {
-            return number;
+        if let Some(&id) = self.interface_ids.get(interface) {
+            return id;
         }
         self.begin(out);
-        let (mut options, name) = (Vec::new(), interface.name.as_ref().map(|name| (IF_NAME, name.as_bytes())));
-        for (code, value) in name.into_iter().chain([(IF_TSRESOL, &[NANOSECONDS][..]), (0, &[])]) {
-            options.extend([code, value.len() as u16].map(u16::to_le_bytes).as_flattened());
-            options.extend(value);
-            options.resize(options.len().next_multiple_of(4), 0);
+        let mut options = Vec::new();
+        if let Some(name) = &interface.name {
+            write_option(IF_NAME, name.as_bytes(), &mut options);
         }
-        // A snap length of 0 is no limit.
-        block(INTERFACE_DESCRIPTION, [interface.link_number.into(), 0], &options, out);
-        let number = self.numbers.len() as u32;
-        self.numbers.insert(interface.clone(), number);
-        number
+        write_option(IF_TSRESOL, &[NANOSECOND_RESOLUTION], &mut options);
+        write_option(END_OF_OPTIONS, &[], &mut options);
+        write_block(INTERFACE_DESCRIPTION, [interface.link_number.into(), NO_SNAP_LIMIT], &options, out);
+
+        let id = self.interface_ids.len() as u32;
+        self.interface_ids.insert(interface.clone(), id);
+        id
     }
 
-    /// libpcap refuses a section that describes no interface.
+    /// Completes the section. libpcap rejects a section without an interface, so an empty section gets a placeholder.
+    // @rename end end_section
     pub fn end(&mut self, out: &mut Vec<u8>) {
-        if self.numbers.is_empty() {
-            self.number(&Interface { name: None, link_number: 1 }, out);
+        if self.interface_ids.is_empty() {
+            self.number(&Interface { name: None, link_number: LINKTYPE_ETHERNET }, out);
         }
     }
 
+    /// Writes a packet. `interface_id` must come from [`Self::interface_id`].
     #[inline]
-    pub fn packet(interface: u32, time: i64, len: u32, captured: &[u8], out: &mut Vec<u8>) {
-        block(
-            ENHANCED_PACKET,
-            [interface, (time >> 32) as u32, time as u32, captured.len() as u32, len],
-            captured,
-            out,
-        );
+    // @rename packet write_packet
+    pub fn packet(interface_id: u32, time_ns: i64, wire_len: u32, captured: &[u8], out: &mut Vec<u8>) {
+        let fields = [interface_id, (time_ns >> 32) as u32, time_ns as u32, captured.len() as u32, wire_len];
+        write_block(ENHANCED_PACKET, fields, captured, out);
     }
 }
 
+/// Appends one option to `options`, which must hold only complete options.
+fn write_option(code: u16, value: &[u8], options: &mut Vec<u8>) {
+    options.extend(code.to_le_bytes());
+    options.extend((value.len() as u16).to_le_bytes());
+    options.extend(value);
+    options.resize(options.len().next_multiple_of(4), 0);
+}
+
+/// Appends a block whose body consists of the fixed `fields`, followed by `data` and its padding.
 #[inline]
-fn block<const N: usize>(kind: u32, head: [u32; N], data: &[u8], out: &mut Vec<u8>) {
-    let padded = data.len().next_multiple_of(4);
-    let length = (12 + 4 * N + padded) as u32;
-    out.extend_from_slice([kind, length].map(u32::to_le_bytes).as_flattened());
-    out.extend_from_slice(head.map(u32::to_le_bytes).as_flattened());
-    let end = out.len() + padded;
+fn write_block<const N: usize>(block_type: u32, fields: [u32; N], data: &[u8], out: &mut Vec<u8>) {
+    let padded_len = data.len().next_multiple_of(4);
+    let block_len = (BLOCK_FRAMING_BYTES + 4 * N + padded_len) as u32;
+    out.extend_from_slice([block_type, block_len].map(u32::to_le_bytes).as_flattened());
+    out.extend_from_slice(fields.map(u32::to_le_bytes).as_flattened());
+    let body_end = out.len() + padded_len;
     out.extend_from_slice(data);
+    // Pad with a fixed-size write, and then remove the excess.
     out.extend_from_slice(&[0; 4]);
-    out.truncate(end);
-    out.extend_from_slice(&length.to_le_bytes());
+    out.truncate(body_end);
+    out.extend_from_slice(&block_len.to_le_bytes());
 }
