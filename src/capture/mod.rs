@@ -1,23 +1,39 @@
-//! Sources of frames: capture files and pipes, AF_PACKET, AF_XDP and libpcap.
+//! Sources of frames: capture files and pipes, network interfaces, and the socket for flow exports.
+//!
+//! Every source delivers decoded [`Frame`](crate::packet::Frame)s in blocks, together with the buffer that holds their
+//! bytes. Frames point into that buffer, so a source can pass on a mapped file or a kernel ring without copying it.
+//!
+//! The modules are listed from the top layer down, and a module imports only from the modules listed after it.
+//!
+//! | Module | Job | Start with |
+//! |---|---|---|
+//! | [`mod@file`] | Reads pcap and pcapng files, in parallel | [`CaptureFile`], [`Chunk`] |
+//! | [`live`] | Captures from interfaces with AF_PACKET, AF_XDP or libpcap | [`SocketOpener`], [`CaptureSocket`] |
+//! | [`privsep`] | Drops privileges, and opens sockets through a helper process | [`PrivsepHelper`] |
+//! | [`netdev`] | Reports the state and the losses of interfaces | [`NetDevice`], [`LinkMonitor`] |
+//! | [`filter`] | Filters frames, in the kernel and in user space | [`Preprocessor`], [`KernelFilter`] |
+//! | [`backend`] | Names the capture methods | [`Backend`] |
+//! | [`sys`] | Wraps system calls and libpcap | |
 
+mod backend;
 pub mod file;
 mod filter;
 mod live;
 mod netdev;
 mod privsep;
+mod sys;
 
+pub use backend::Backend;
 #[cfg(any(test, fuzzing))]
 pub use file::read_both_ways;
 pub use file::{
-    ByteSource, CaptureFile, CaptureFormat, CaptureInput, Chunk, ChunkCursor, InputWarning, ReadError, RegularFile,
+    ByteSource, CaptureFile, CaptureFormat, CaptureInput, Chunk, ChunkCursor, ChunkResolution, InputWarning, ReadError,
+    RegularFile,
 };
 pub use filter::{Deduplicator, KernelConfigurator, KernelFilter, PcapFilter, Preprocessor, Reassignment, Steering};
 pub use live::{
-    ANY, BLOCK_TIMEOUT, Backend, CaptureSocket, ExportSocket, FrameConsumer, OpenError, OpenedInterface,
-    SocketCounters, SocketOpener, wait_readable,
+    BLOCK_TIMEOUT, CaptureSocket, ExportSocket, FrameConsumer, OpenError, OpenedInterface, SocketCounters, SocketOpener,
 };
 pub use netdev::{Device, LinkError, LinkHealth, LinkMonitor};
 pub use privsep::{Identity, PrivsepHelper};
-
-/// The most bytes of a frame that are captured live, and that any pcap file may hold.
-const SNAP_BYTES: u32 = 262_144;
+pub use sys::{ANY, wait_readable};

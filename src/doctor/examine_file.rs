@@ -42,7 +42,7 @@ pub fn examine_file(
             Err(error) => (0, Some(error)),
         });
         // The filter is applied in a separate step, so that the frames that it rejects can be counted.
-        let (_, error) = chunk.resolve(&mut cursor, &Preprocessor::default());
+        let error = chunk.resolve(&mut cursor, &Preprocessor::default()).read_error;
         let (frames, buffer) = chunk.frames_and_buffer();
         unfiltered_packets += frames.len() as u64;
         settings.intake.apply(frames, 0, buffer);

@@ -4,17 +4,26 @@ use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
-/// What tells a file from all others, whatever its name.
-pub fn identity(metadata: &Metadata) -> (u64, u64) {
-    (metadata.dev(), metadata.ino())
+/// Identifies a file regardless of its path. Two links to the same file have the same ID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileId {
+    device: u64,
+    inode: u64,
 }
 
-/// Reads again if a signal came first.
+/// Returns the ID of the file that `metadata` describes.
+// @rename identity file_id
+pub fn identity(metadata: &Metadata) -> FileId {
+    FileId { device: metadata.dev(), inode: metadata.ino() }
+}
+
+/// Calls `read`, and calls it again whenever a signal interrupts it (`EINTR`).
+// @rename uninterrupted retry_on_interrupt
 pub fn uninterrupted(mut read: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
     loop {
         match read() {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            outcome => return outcome,
+            result => return result,
         }
     }
 }

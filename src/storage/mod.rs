@@ -1,4 +1,10 @@
-//! Access to files: writing files that must survive a crash or a full disk, and reading the text files of users.
+//! File handling that several parts of wireql share.
+//!
+//! - [`replace_file`] replaces a file atomically, so that a crash or a full disk cannot leave it half written.
+//! - [`Spool`] is a queue of unsent messages that survives a restart.
+//! - [`PcapngWriter`] encodes packets as pcapng, and [`pcapng`] has the constants of that format.
+//! - [`text_file`] reads the text files that users supply, in whatever encoding they have.
+//! - [`file_id`] and [`retry_on_interrupt`] are small wrappers around system calls.
 
 mod atomic_write;
 mod io;
@@ -8,6 +14,6 @@ mod spool;
 pub mod text_file;
 
 pub use atomic_write::replace_file;
-pub use io::{identity, uninterrupted};
+pub use io::{FileId, identity, uninterrupted};
 pub use pcapng_writer::PcapngWriter;
 pub use spool::Spool;

@@ -1,29 +1,19 @@
-//! Turns the files and folders of `-r` into one capture.
+//! Turns the files and directories of `-r` into a single capture.
 
 use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 
-use super::chunk::{ChunkCursor, ReadError};
-use super::merge::{self, Member, Merge};
-use super::open::{CaptureFile, FileError};
-use super::record_reader::RecordReader;
+use super::error::FileError;
+use super::merge::{MergeReader, PendingFile};
+use super::open::{CaptureFile, DescriptorUse, display_name};
 use super::regular_file::ReadProgress;
+use super::warning::InputWarning;
 use crate::capture::filter::PcapFilter;
-use crate::storage::identity;
+use crate::storage::{FileId, identity};
 
-/// What is worth telling about the files, and is no failure.
-#[derive(Debug, thiserror::Error)]
-pub enum InputWarning {
-    #[error("{name} was passed over: {reason}{}", if *others > 0 { format!("; so were {others} more") } else { "".into() })]
-    Skipped { name: String, reason: FileError, others: usize },
-    #[error("{name}: {cut}")]
-    Cut { name: String, cut: ReadError },
-    #[error("{name} records that {packets} packets were dropped while it was captured")]
-    Drops { name: String, packets: u64 },
-}
-
+/// A failure to open one of the inputs.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {name}: {error}")]
 pub struct InputError {
@@ -31,105 +21,116 @@ pub struct InputError {
     error: FileError,
 }
 
-impl InputWarning {
-    /// Sends those on a file that has been read as far as it can be. Gives back an error that is a failure.
-    pub fn at_end(
-        name: &str,
-        cursor: &ChunkCursor,
-        error: Option<ReadError>,
-        to: &Sender<InputWarning>,
-    ) -> Result<(), ReadError> {
-        if let packets @ 1.. = cursor.format.recorded_drops() {
-            let _ = to.send(InputWarning::Drops { name: name.into(), packets });
-        }
-        match error {
-            Some(cut) if cut.is_ordinary() => drop(to.send(InputWarning::Cut { name: name.into(), cut })),
-            Some(error) => return Err(error),
-            None => {}
-        }
-        Ok(())
+impl InputError {
+    fn new(path: &Path, error: FileError) -> InputError {
+        InputError { name: display_name(path), error }
     }
 }
 
-/// The files that the arguments name, and for each whether it was only found in a folder.
-pub fn list(paths: &[PathBuf]) -> Result<Vec<(PathBuf, bool)>, InputError> {
-    let (mut files, mut seen) = (Vec::new(), HashSet::new());
+/// A file to read.
+pub struct InputFile {
+    pub path: PathBuf,
+    /// Whether the file was found in a directory, as opposed to being named by the user.
+    is_from_directory: bool,
+}
+
+/// Opens the files and directories in `paths` as one capture. Several files are merged in time order.
+///
+/// Every file is opened and checked here, so that a bad file is reported before any packet is processed.
+pub fn open(
+    paths: &[PathBuf],
+    filter: Option<&PcapFilter>,
+    warnings: &Sender<InputWarning>,
+) -> Result<CaptureFile, InputError> {
+    let files = list(paths)?;
+    if let [InputFile { path, .. }] = &files[..] {
+        return open_and_check(path, filter).map_err(|error| InputError::new(path, error));
+    }
+
+    let mut pending = Vec::new();
+    let mut skipped = Vec::new();
+    // The total is unknown if any input is a pipe.
+    let mut total_size = Some(0);
+    for input in files {
+        match open_and_check(&input.path, filter) {
+            Ok(file) => {
+                total_size = total_size.zip(file.size).map(|(total, size)| total + size);
+                pending.push(PendingFile::new(input.path, file));
+            }
+            Err(error) if can_skip(&input, &error) => skipped.push(InputError::new(&input.path, error)),
+            Err(error) => return Err(InputError::new(&input.path, error)),
+        }
+    }
+
+    let other_skipped = skipped.len().saturating_sub(1);
+    let first_skipped = skipped.into_iter().next();
+    if pending.is_empty() {
+        return Err(match first_skipped {
+            Some(error) if !paths[0].is_dir() => error,
+            _ => InputError::new(&paths[0], FileError::NoCaptures),
+        });
+    }
+    if let Some(InputError { name, error }) = first_skipped {
+        let _ = warnings.send(InputWarning::Skipped { name, reason: error, others: other_skipped });
+    }
+
+    let name = format!("the merge of {} files", pending.len());
+    let progress = ReadProgress::default();
+    let merge = MergeReader::new(pending, progress.clone(), warnings.clone());
+    Ok(CaptureFile::from_pcapng_stream(name, Box::new(merge), total_size, progress))
+}
+
+fn open_and_check(path: &Path, filter: Option<&PcapFilter>) -> Result<CaptureFile, FileError> {
+    let file = CaptureFile::open(path, &ReadProgress::default(), DescriptorUse::KeepOpen)?;
+    if let Some(filter) = filter {
+        file.check_filter(filter)?;
+    }
+    Ok(file)
+}
+
+/// Returns whether one of several files can be skipped with a warning after this error.
+fn can_skip(input: &InputFile, error: &FileError) -> bool {
+    match error {
+        // The newest of a series of rotated files may not have been written yet.
+        FileError::Empty | FileError::TruncatedHeader | FileError::TruncatedCompression => true,
+        FileError::NotCapture => input.is_from_directory,
+        _ => false,
+    }
+}
+
+/// Lists the files that `paths` names. Each directory is replaced by the files in it and in its subdirectories.
+pub fn list(paths: &[PathBuf]) -> Result<Vec<InputFile>, InputError> {
+    let mut files = Vec::new();
+    let mut seen = HashSet::new();
     for path in paths {
         if path != "-" && path.is_dir() {
-            add_folder(path, &mut files, &mut seen).map_err(|error| unreadable(path, error.into()))?;
+            add_directory(path, &mut files, &mut seen).map_err(|error| InputError::new(path, error.into()))?;
         } else {
-            files.push((path.clone(), false));
+            files.push(InputFile { path: path.clone(), is_from_directory: false });
         }
     }
     Ok(files)
 }
 
-/// A link such as `current.pcap` names a file a second time, and a link to a folder may make a loop.
-fn add_folder(folder: &Path, files: &mut Vec<(PathBuf, bool)>, seen: &mut HashSet<(u64, u64)>) -> io::Result<()> {
-    if !seen.insert(identity(&folder.metadata()?)) {
+/// Appends the regular files under `directory` to `files`. Hidden files and directories are ignored.
+///
+/// `seen` ensures that each file and directory is visited only once. A link such as `current.pcap` would otherwise add
+/// its target a second time, and a link to a directory could form a loop.
+fn add_directory(directory: &Path, files: &mut Vec<InputFile>, seen: &mut HashSet<FileId>) -> io::Result<()> {
+    if !seen.insert(identity(&directory.metadata()?)) {
         return Ok(());
     }
-    let mut entries = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    let mut entries = directory.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     entries.retain(|path| path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")));
-    // So that `9` comes before `10`, where packets have the same time.
+    // The order of the files breaks ties between equal timestamps. Shorter names come first, so `9` precedes `10`.
     entries.sort_by_cached_key(|path| (path.as_os_str().len(), path.clone()));
     for path in entries {
-        match path.metadata().ok() {
-            Some(metadata) if metadata.is_dir() => add_folder(&path, files, seen)?,
-            Some(metadata) if metadata.is_file() && seen.insert(identity(&metadata)) => files.push((path, true)),
-            _ => {}
+        let Ok(metadata) = path.metadata() else { continue };
+        if metadata.is_dir() {
+            add_directory(&path, files, seen)?;
+        } else if metadata.is_file() && seen.insert(identity(&metadata)) {
+            files.push(InputFile { path, is_from_directory: true });
         }
     }
     Ok(())
-}
-
-fn unreadable(path: &Path, error: FileError) -> InputError {
-    InputError { name: CaptureFile::name_of(path), error }
-}
-
-/// Checks every file, so that a wrong one is found before any packet is read.
-pub fn open(
-    paths: &[PathBuf],
-    filter: Option<&PcapFilter>,
-    remarks: &Sender<InputWarning>,
-) -> Result<CaptureFile, InputError> {
-    let open =
-        |path: &Path| CaptureFile::open(path, &ReadProgress::default(), true).and_then(|f| f.check(filter).map(|()| f));
-    let files = list(paths)?;
-    if let [(path, _)] = &files[..] {
-        return open(path).map_err(|error| unreadable(path, error));
-    }
-    let (mut members, mut size, mut skipped) = (Vec::new(), Some(0), Vec::new());
-    for (path, is_found) in files {
-        let file = match open(&path) {
-            Ok(file) => file,
-            // The newest of some rotated files may have nothing in it yet.
-            Err(reason @ (FileError::Empty | FileError::CutHeader | FileError::CutPacked)) => {
-                skipped.push((path, reason));
-                continue;
-            }
-            Err(reason @ FileError::NotCapture) if is_found => {
-                skipped.push((path, reason));
-                continue;
-            }
-            Err(error) => return Err(unreadable(&path, error)),
-        };
-        size = size.zip(file.size).map(|(sum, size)| sum + size);
-        let stored = path.metadata().ok().filter(|_| file.size.is_some() && path != Path::new("-"));
-        let mut records = Box::new(RecordReader::new(file));
-        let first = merge::turn(&mut records).unwrap_or(merge::LAST_TURN);
-        members.push((first, stored.map_or(Member::Piped(records), |metadata| Member::Closed(path, metadata))));
-    }
-    if members.is_empty() {
-        return Err(match skipped.into_iter().next().filter(|_| !paths[0].is_dir()) {
-            Some((path, reason)) => unreadable(&path, reason),
-            None => unreadable(&paths[0], FileError::NoCaptures),
-        });
-    }
-    let others = skipped.len().saturating_sub(1);
-    if let Some((path, reason)) = skipped.into_iter().next() {
-        let _ = remarks.send(InputWarning::Skipped { name: CaptureFile::name_of(&path), reason, others });
-    }
-    let (name, progress) = (format!("the merge of {} files", members.len()), ReadProgress::default());
-    Ok(CaptureFile::of_pcapng(name, Box::new(Merge::new(members, progress.clone(), remarks.clone())), size, progress))
 }

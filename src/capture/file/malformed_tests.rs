@@ -1,4 +1,4 @@
-//! No file makes a reader panic, loop, or allocate by a length that the file itself gives.
+//! Tests that no file can make a reader panic, loop forever, or allocate as much memory as a corrupt length states.
 
 #![allow(unsafe_code)]
 
@@ -11,68 +11,83 @@ use proptest::test_runner::RngSeed;
 
 use super::compression::Compression;
 use super::differential::read_both_ways;
-use super::tests::{file, some_frames};
+use super::tests::{TestEncoder, arbitrary_frames};
 
-/// The readers' own buffers are smaller than this, and the lengths that a record may claim are not.
-const MAX_BYTES: usize = 1 << 20;
-/// lz4 and bzip2 files choose among a few block sizes, of which lz4's decoder holds two.
-const MAX_BLOCK_BYTES: usize = 17 << 20;
+/// The readers' own buffers are smaller than this limit, whereas a record's stated length can be much larger.
+const MAX_ALLOCATION_BYTES: usize = 1 << 20;
+/// The limit for lz4 and bzip2. Such a file selects one of a few block sizes, and the lz4 decoder holds two blocks.
+const MAX_BLOCK_ALLOCATION_BYTES: usize = 17 << 20;
 
 thread_local! {
-    static LARGEST: Cell<usize> = const { Cell::new(0) };
+    static LARGEST_ALLOCATION: Cell<usize> = const { Cell::new(0) };
 }
 
-struct Measuring;
+/// Records the size of each thread's largest allocation.
+struct MeasuringAllocator;
 
-// SAFETY: it passes every request on to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Measuring {
+// SAFETY: every request is passed on to the system allocator unchanged.
+unsafe impl GlobalAlloc for MeasuringAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LARGEST.set(LARGEST.get().max(layout.size()));
-        // SAFETY: the caller's promises are the same.
+        LARGEST_ALLOCATION.set(LARGEST_ALLOCATION.get().max(layout.size()));
+        // SAFETY: the caller upholds the contract of `alloc`, which is the same for `System`.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: likewise.
+        // SAFETY: the caller upholds the contract of `dealloc`, and `System` allocated the pointer.
         unsafe { System.dealloc(pointer, layout) }
     }
 }
 
 #[global_allocator]
-static ALLOCATOR: Measuring = Measuring;
+static ALLOCATOR: MeasuringAllocator = MeasuringAllocator;
 
+/// The compressions to choose from. `None` appears twice, in order to choose uncompressed files more often.
 const COMPRESSIONS: [Option<Compression>; 7] = {
     use Compression::*;
     [None, None, Some(Gzip), Some(Zstd), Some(Xz), Some(Lz4), Some(Bzip2)]
 };
 
-fn pack(bytes: &[u8], compression: Option<Compression>) -> Vec<u8> {
-    let mut packed = Vec::new();
+fn compress(bytes: &[u8], compression: Option<Compression>) -> Vec<u8> {
+    let mut out = Vec::new();
     match compression {
-        None => packed.write_all(bytes),
-        Some(Compression::Gzip) => flate2::write::GzEncoder::new(&mut packed, Default::default()).write_all(bytes),
-        Some(Compression::Zstd) => zstd::stream::copy_encode(bytes, &mut packed, 1),
-        Some(Compression::Xz) => liblzma::copy_encode(bytes, &mut packed, 0),
-        Some(Compression::Bzip2) => {
-            bzip2::write::BzEncoder::new(&mut packed, bzip2::Compression::fast()).write_all(bytes)
-        }
-        Some(Compression::Lz4) => lz4_flex::frame::FrameEncoder::new(&mut packed).auto_finish().write_all(bytes),
+        None => out.write_all(bytes),
+        Some(Compression::Gzip) => flate2::write::GzEncoder::new(&mut out, Default::default()).write_all(bytes),
+        Some(Compression::Zstd) => zstd::stream::copy_encode(bytes, &mut out, 1),
+        Some(Compression::Xz) => liblzma::copy_encode(bytes, &mut out, 0),
+        Some(Compression::Bzip2) => bzip2::write::BzEncoder::new(&mut out, bzip2::Compression::fast()).write_all(bytes),
+        Some(Compression::Lz4) => lz4_flex::frame::FrameEncoder::new(&mut out).auto_finish().write_all(bytes),
     }
     .unwrap();
-    packed
+    out
 }
 
 prop_compose! {
-    fn damaged_file()(is_pcapng: bool, is_big: bool, frames in some_frames(), compression in prop::sample::select(&COMPRESSIONS[..]),
-                      changes in prop::collection::vec((any::<(prop::sample::Index, bool)>(), prop_oneof![any::<u8>(), Just(0x7f)]), 0..4),
-                      cut in prop_oneof![Just(0), 0..60usize]) -> (Vec<u8>, Option<Compression>) {
-        let change = |mut bytes: Vec<u8>, is_packed: bool| {
-            changes.iter().filter(|((_, when), _)| *when == is_packed).for_each(|((at, _), byte)| *at.get_mut(&mut bytes) = *byte);
-            bytes
+    /// Generates a file that may be truncated, and in which a few bytes are overwritten before or after compression.
+    fn corrupt_file()(
+        is_pcapng: bool,
+        is_big_endian: bool,
+        frames in arbitrary_frames(),
+        compression in prop::sample::select(&COMPRESSIONS[..]),
+        corruptions in prop::collection::vec(
+            (any::<(prop::sample::Index, bool)>(), prop_oneof![any::<u8>(), Just(0x7f)]),
+            0..4,
+        ),
+        removed_bytes in prop_oneof![Just(0), 0..60usize],
+    ) -> (Vec<u8>, Option<Compression>) {
+        let corrupt = |bytes: &mut [u8], is_compressed: bool| {
+            for &((position, is_after_compression), byte) in &corruptions {
+                if is_after_compression == is_compressed {
+                    *position.get_mut(bytes) = byte;
+                }
+            }
         };
-        let mut packed = change(pack(&change(file(is_pcapng, is_big, &frames), false), compression), true);
-        packed.truncate(packed.len().saturating_sub(cut));
-        (packed, compression)
+        let mut content = TestEncoder { is_big_endian }.file(is_pcapng, &frames);
+        corrupt(&mut content, false);
+        let mut file = compress(&content, compression);
+        corrupt(&mut file, true);
+        file.truncate(file.len().saturating_sub(removed_bytes));
+        (file, compression)
     }
 }
 
@@ -80,40 +95,60 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 1500, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
-    fn damaged_files_are_read_alike_and_in_little_memory(files in prop::collection::vec(damaged_file(), 1..4)) {
+    fn both_readers_agree_on_corrupt_files_and_allocate_little(files in prop::collection::vec(corrupt_file(), 1..4)) {
         let (files, compressions): (Vec<_>, Vec<_>) = files.into_iter().unzip();
-        LARGEST.set(0);
-        let [chunked, by_record] = read_both_ways(&files);
-        let has_blocks = compressions.contains(&Some(Compression::Lz4)) || compressions.contains(&Some(Compression::Bzip2));
-        prop_assert!(LARGEST.get() <= if has_blocks { MAX_BLOCK_BYTES } else { MAX_BYTES }, "{} bytes", LARGEST.get());
-        prop_assert_eq!(chunked, by_record);
+        LARGEST_ALLOCATION.set(0);
+        let [from_chunks, by_record] = read_both_ways(&files);
+
+        let has_large_blocks =
+            compressions.contains(&Some(Compression::Lz4)) || compressions.contains(&Some(Compression::Bzip2));
+        let limit = if has_large_blocks { MAX_BLOCK_ALLOCATION_BYTES } else { MAX_ALLOCATION_BYTES };
+        prop_assert!(LARGEST_ALLOCATION.get() <= limit, "{} bytes", LARGEST_ALLOCATION.get());
+        prop_assert_eq!(from_chunks, by_record);
     }
 
     #[test]
-    fn a_merge_has_every_frame_in_order_of_time(
-        members in prop::collection::vec((any::<bool>(), some_frames(), prop::sample::select(&COMPRESSIONS[..3])), 2..5),
+    fn a_merge_returns_every_frame_in_time_order(
+        inputs in prop::collection::vec(
+            (any::<bool>(), arbitrary_frames(), prop::sample::select(&COMPRESSIONS[..3])),
+            2..5,
+        ),
     ) {
-        let files: Vec<_> = members.iter().map(|(is_pcapng, frames, how)| pack(&file(*is_pcapng, false, frames), *how)).collect();
-        let timed = members.iter().flat_map(|(_, frames, _)| (0..).step_by(1000).zip(frames.iter().cloned()));
-        let mut expected: Vec<(i64, Vec<u8>)> = timed.collect();
+        let encoder = TestEncoder { is_big_endian: false };
+        let mut files = Vec::new();
+        let mut expected: Vec<(i64, Vec<u8>)> = Vec::new();
+        for (is_pcapng, frames, compression) in inputs {
+            files.push(compress(&encoder.file(is_pcapng, &frames), compression));
+            expected.extend((0..).step_by(1000).zip(frames));
+        }
         expected.sort_by_key(|(time, _)| *time);
-        prop_assert_eq!(&read_both_ways(&files)[0], &expected);
+        let [from_chunks, _] = read_both_ways(&files);
+        prop_assert_eq!(from_chunks, expected);
     }
 }
 
 #[test]
-fn a_file_cannot_ask_its_decompressor_for_gigabytes() {
-    let zstd_with_a_window_of_2_gib = [0x28, 0xb5, 0x2f, 0xfd, 0, 21 << 3, 0x09, 0, 0, b'x'];
-    let mut xz = pack(b"x", Some(Compression::Xz));
-    // The dictionary size in the first block's header, and that header's checksum.
-    let header = 12..12 + usize::from(xz[12]) * 4;
-    let size = xz[header.clone()].windows(2).position(|pair| pair == [0x21, 1]).unwrap() + header.start + 2;
-    xz[size] = 38;
-    let mut checksum = flate2::Crc::new();
-    checksum.update(&xz[header.clone()]);
-    xz[header.end..][..4].copy_from_slice(&checksum.sum().to_le_bytes());
-    for (compression, packed) in [(Compression::Zstd, zstd_with_a_window_of_2_gib.to_vec()), (Compression::Xz, xz)] {
-        let error = compression.unpack(std::io::Cursor::new(packed)).unwrap().read(&mut [0]).unwrap_err();
+fn a_file_cannot_make_its_decompressor_allocate_gigabytes() {
+    let zstd_with_2_gib_window = [0x28, 0xb5, 0x2f, 0xfd, 0, 21 << 3, 0x09, 0, 0, b'x'];
+    for (compression, file) in
+        [(Compression::Zstd, zstd_with_2_gib_window.to_vec()), (Compression::Xz, xz_with_2_gib_dictionary())]
+    {
+        let error = compression.decompress(std::io::Cursor::new(file)).unwrap().read(&mut [0]).unwrap_err();
         assert!(error.to_string().contains("memory"), "{error}");
     }
+}
+
+/// Compresses one byte with xz, and then changes the dictionary size in the header of the first block.
+fn xz_with_2_gib_dictionary() -> Vec<u8> {
+    /// The ID of the LZMA2 filter and the size of its properties, which precede the dictionary size.
+    const LZMA2_FILTER: [u8; 2] = [0x21, 1];
+    let mut xz = compress(b"x", Some(Compression::Xz));
+    let block_header = 12..12 + usize::from(xz[12]) * 4;
+    let filter_offset = xz[block_header.clone()].windows(2).position(|pair| pair == LZMA2_FILTER).unwrap();
+    xz[block_header.start + filter_offset + LZMA2_FILTER.len()] = 38;
+    // The header is followed by its checksum.
+    let mut checksum = flate2::Crc::new();
+    checksum.update(&xz[block_header.clone()]);
+    xz[block_header.end..][..4].copy_from_slice(&checksum.sum().to_le_bytes());
+    xz
 }

@@ -1,7 +1,14 @@
-//! Merges captures by time into one stream of pcapng, which the workers then read as they read any.
+//! Merges several captures in time order into one pcapng stream, which the workers read like any other stream.
 //!
-//! A file is opened when the merge reaches its first packet and closed at its last, so rotated
-//! files are open one or two at a time.
+//! This is a k-way merge with a heap. A file is *pending* until the merge reaches its first packet, and is closed after
+//! its last packet. Of a series of rotated files, only one or two are therefore open at a time.
+//!
+//! # Ordering
+//!
+//! Files are compared by their *due time*: the lesser of the timestamps of their next two packets. The input clock uses
+//! the same rule. If only the next timestamp were used, a single timestamp far in the future would delay the rest of
+//! its file until all the other files had ended. For example, a file with the timestamps 10, 9000 and 11 is due at 10,
+//! at 11, and at 11 again.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,153 +17,228 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 
-use super::chunk::ReadError;
-use super::inputs::InputWarning;
-use super::open::{CaptureFile, FileError};
-use super::record_reader::RecordReader;
-use super::regular_file::{Changed, ReadProgress};
+use super::error::{FileChanged, FileError, ReadError};
+use super::open::{CaptureFile, DescriptorUse, display_name};
+use super::record_reader::{BorrowedRecord, Lookahead, RecordReader};
+use super::regular_file::ReadProgress;
+use super::warning::InputWarning;
 use crate::storage::{PcapngWriter, identity};
 
-/// Of the files whose times overlap, this many keep their descriptors between reads.
-const MAX_OPEN: usize = 8;
+/// If more files than this overlap in time, the additional files are reopened for each read.
+const MAX_OPEN_FILES: usize = 8;
 
-pub enum Member {
-    /// With what it was when its first packet was read.
-    Closed(PathBuf, Metadata),
-    /// A pipe, which cannot be opened twice.
-    Piped(Box<RecordReader>),
+/// The due time of a file that has no packets. Such a file is merged last, so that if it turns out to be corrupt, the
+/// packets of all the other files have already been delivered.
+const DUE_LAST: i64 = i64::MAX;
+
+/// An input whose first packet the merge has not yet reached.
+pub struct PendingFile {
+    first_due_ns: i64,
+    source: PendingSource,
 }
 
-struct Open {
-    records: Box<RecordReader>,
+enum PendingSource {
+    /// A regular file, which stays closed until it is due. `metadata` is from the time when it was first opened.
+    Closed { path: PathBuf, metadata: Metadata },
+    /// A pipe or standard input, which cannot be opened a second time.
+    Pipe(Box<RecordReader>),
+}
+
+impl PendingFile {
+    /// Reads the first packets of `file` to find its due time. If it is a regular file, closes it again.
+    pub fn new(path: PathBuf, file: CaptureFile) -> PendingFile {
+        let can_reopen = file.size.is_some() && path != Path::new("-");
+        let metadata = path.metadata().ok().filter(|_| can_reopen);
+        let mut reader = Box::new(RecordReader::new(file));
+        let first_due_ns = due_time(&mut reader).unwrap_or(DUE_LAST);
+        let source = match metadata {
+            Some(metadata) => PendingSource::Closed { path, metadata },
+            None => PendingSource::Pipe(reader),
+        };
+        PendingFile { first_due_ns, source }
+    }
+}
+
+/// An input that is being merged.
+struct ActiveFile {
+    reader: Box<RecordReader>,
     is_pipe: bool,
-    /// The writer's number for each of its interfaces.
-    numbers: Vec<u32>,
+    /// For each of the file's interfaces, its ID in the merged stream.
+    output_interface_ids: Vec<u32>,
 }
 
-pub struct Merge {
-    /// Each with its first packet's turn, the earliest last.
-    waiting: Vec<(i64, Member)>,
-    /// In the order in which they began, which settles ties.
-    begun: Vec<Option<Open>>,
-    turns: BinaryHeap<Reverse<(i64, usize)>>,
-    /// The file that gave the last packet, and is not among the `turns`.
+/// An active file's position in the merge order. Of two files with the same due time, the first to start comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct FileOrderKey {
+    due_ns: i64,
+    /// The file's index in [`MergeReader::active`].
+    file_index: usize,
+}
+
+/// A reader that yields the packets of several captures as one pcapng stream.
+pub struct MergeReader {
+    /// Sorted by descending due time, so that the next file to start is at the end.
+    pending: Vec<PendingFile>,
+    /// The files that have started, in the order in which they did. An entry becomes `None` when its file ends.
+    active: Vec<Option<ActiveFile>>,
+    /// The keys of all the active files except `current`.
+    heap: BinaryHeap<Reverse<FileOrderKey>>,
+    /// The index of the file that supplied the latest packet. The file stays out of the heap while it remains the
+    /// earliest, so consecutive packets from one file need no heap operations.
     current: Option<usize>,
     writer: PcapngWriter,
-    merged: io::Cursor<Vec<u8>>,
-    error: Option<io::Error>,
+    /// The encoded packets, and how much of them has been returned.
+    output: io::Cursor<Vec<u8>>,
+    /// An error to return after the packets in `output`.
+    deferred_error: Option<io::Error>,
     progress: ReadProgress,
-    remarks: Sender<InputWarning>,
+    warnings: Sender<InputWarning>,
 }
 
-/// The turn of a file that has no packet. If it is damaged, that should not cost the packets of the others.
-pub const LAST_TURN: i64 = i64::MAX;
-
-/// When the next record is due. As for the input clock it is the lesser of two times, since by its
-/// own, one wild time would hold up the rest of its file until all the others had ended.
-#[inline]
-pub fn turn(records: &mut RecordReader) -> Option<i64> {
-    records.peek().map(|(time, next)| next.map_or(time, |next| next.min(time)))
-}
-
-impl Merge {
-    pub fn new(mut waiting: Vec<(i64, Member)>, progress: ReadProgress, remarks: Sender<InputWarning>) -> Merge {
-        waiting.sort_by_key(|(turn, _)| *turn);
-        waiting.reverse();
-        let (begun, turns, writer, merged) = Default::default();
-        Merge { waiting, begun, turns, current: None, writer, merged, error: None, progress, remarks }
+impl MergeReader {
+    pub fn new(mut pending: Vec<PendingFile>, progress: ReadProgress, warnings: Sender<InputWarning>) -> MergeReader {
+        // The sort is stable, so files with the same due time start in the order in which they were listed.
+        pending.sort_by_key(|file| file.first_due_ns);
+        pending.reverse();
+        MergeReader {
+            pending,
+            active: Vec::new(),
+            heap: BinaryHeap::new(),
+            current: None,
+            writer: PcapngWriter::default(),
+            output: io::Cursor::default(),
+            deferred_error: None,
+            progress,
+            warnings,
+        }
     }
 
-    /// Writes about `bytes` of packets, or fewer rather than wait on a pipe with them in hand.
-    fn fill(&mut self, bytes: usize) -> io::Result<()> {
-        while self.merged.get_ref().len() < bytes {
-            let open = self.current.and_then(|number| self.begun[number].as_ref());
-            if open.is_some_and(|open| open.is_pipe && open.records.is_dry()) && !self.merged.get_ref().is_empty() {
+    /// Encodes packets until `output` has at least `target_bytes` bytes, or all the files have ended.
+    fn fill_output(&mut self, target_bytes: usize) -> io::Result<()> {
+        while self.output.get_ref().len() < target_bytes {
+            // Deliver the packets that are ready before waiting on a pipe.
+            if self.may_block_on_pipe() && !self.output.get_ref().is_empty() {
                 break;
             }
-            let Some(open) = self.choose()?.and_then(|number| self.begun[number].as_mut()) else { break };
-            let Some((record, buffer, interfaces)) = open.records.take() else { continue };
-            let out = self.merged.get_mut();
-            for interface in &interfaces[open.numbers.len()..] {
-                open.numbers.push(self.writer.number(interface, out));
+            let Some(file) = self.select_file()?.and_then(|index| self.active[index].as_mut()) else { break };
+            let Some(BorrowedRecord { record, bytes, interfaces }) = file.reader.next_record() else { continue };
+            let output = self.output.get_mut();
+            for new_interface in &interfaces[file.output_interface_ids.len()..] {
+                file.output_interface_ids.push(self.writer.number(new_interface, output));
             }
-            let captured = &buffer[record.start as usize..][..record.caplen as usize];
-            PcapngWriter::packet(open.numbers[usize::from(record.interface)], record.time, record.len, captured, out);
+            let interface_id = file.output_interface_ids[usize::from(record.interface)];
+            PcapngWriter::packet(interface_id, record.time, record.len, bytes, output);
         }
         Ok(())
     }
 
-    /// The file whose packet is next.
     #[inline]
-    fn choose(&mut self) -> io::Result<Option<usize>> {
+    fn may_block_on_pipe(&self) -> bool {
+        let current = self.current.and_then(|index| self.active[index].as_ref());
+        current.is_some_and(|file| file.is_pipe && file.reader.needs_read())
+    }
+
+    /// Returns the index of the file that has the next packet, and makes that file current. Starts any pending file
+    /// that has become due. Returns `None` when all the files have ended.
+    #[inline]
+    fn select_file(&mut self) -> io::Result<Option<usize>> {
         loop {
-            let own = self.current.take().map(|number| self.turn_of(number)).transpose()?.flatten();
-            let least = own.into_iter().chain(self.turns.peek().map(|top| top.0)).min();
-            let due = self.waiting.pop_if(|(first, _)| least.is_none_or(|(turn, _)| *first < turn));
-            self.turns.extend(own.filter(|_| due.is_some() || own != least).map(Reverse));
-            let Some((first, member)) = due else {
-                if own != least {
-                    self.turns.pop();
-                }
-                self.current = least.map(|(_, number)| number);
-                return Ok(self.current);
+            let current_key = match self.current.take() {
+                Some(index) => self.key_or_close(index)?,
+                None => None,
             };
-            self.begin(first, member)?;
+            let heap_key = self.heap.peek().map(|&Reverse(key)| key);
+            let earliest = current_key.into_iter().chain(heap_key).min();
+
+            let is_due = |file: &mut PendingFile| earliest.is_none_or(|key| file.first_due_ns < key.due_ns);
+            if let Some(file) = self.pending.pop_if(is_due) {
+                self.heap.extend(current_key.map(Reverse));
+                self.start_file(file)?;
+                continue;
+            }
+            if current_key != earliest {
+                // The file at the top of the heap takes over.
+                self.heap.extend(current_key.map(Reverse));
+                self.heap.pop();
+            }
+            self.current = earliest.map(|key| key.file_index);
+            return Ok(self.current);
         }
     }
 
-    fn begin(&mut self, first: i64, member: Member) -> io::Result<()> {
-        let is_pipe = matches!(member, Member::Piped(_));
-        let records = match member {
-            Member::Piped(records) => records,
-            Member::Closed(path, before) => Box::new(
-                self.reopen(&path, &before, first).map_err(|error| failure(CaptureFile::name_of(&path), &error))?,
-            ),
+    /// Returns the key of an active file. If the file has no more packets, closes it and returns `None`.
+    #[inline]
+    fn key_or_close(&mut self, file_index: usize) -> io::Result<Option<FileOrderKey>> {
+        if let Some(due_ns) = self.active[file_index].as_mut().and_then(|file| due_time(&mut file.reader)) {
+            return Ok(Some(FileOrderKey { due_ns, file_index }));
+        }
+        if let Some(file) = self.active[file_index].take() {
+            let RecordReader { name, cursor, error, .. } = *file.reader;
+            InputWarning::at_end(&name, &cursor, error, &self.warnings).map_err(|error| error_in_file(name, &error))?;
+        }
+        Ok(None)
+    }
+
+    /// Makes a pending file active and current.
+    fn start_file(&mut self, file: PendingFile) -> io::Result<()> {
+        let is_pipe = matches!(file.source, PendingSource::Pipe(_));
+        let reader = match file.source {
+            PendingSource::Pipe(reader) => reader,
+            PendingSource::Closed { path, metadata } => {
+                let reopened = self.reopen(&path, &metadata, file.first_due_ns);
+                Box::new(reopened.map_err(|error| error_in_file(display_name(&path), &error))?)
+            }
         };
-        self.current = Some(self.begun.len());
-        self.begun.push(Some(Open { records, is_pipe, numbers: Vec::new() }));
+        self.current = Some(self.active.len());
+        self.active.push(Some(ActiveFile { reader, is_pipe, output_interface_ids: Vec::new() }));
         Ok(())
     }
 
-    /// A rotation may have reused the name or the very file since it was first looked at.
-    fn reopen(&self, path: &Path, before: &Metadata, first: i64) -> Result<RecordReader, FileError> {
-        let (now, changed) = (path.metadata()?, |how| Err(io::Error::other(Changed(how)).into()));
-        if identity(&now) == identity(before) && now.len() < before.len() {
-            return changed("shrank");
+    /// Opens a pending file again, and checks that it is still the same capture.
+    ///
+    /// A program that rotates captures may have reused the file's name in the meantime, or overwritten the file in
+    /// place. The first case changes the file's ID, and the second changes its size or its first timestamps.
+    fn reopen(&self, path: &Path, original: &Metadata, first_due_ns: i64) -> Result<RecordReader, FileError> {
+        let metadata = path.metadata()?;
+        let has_same_id = identity(&metadata) == identity(original);
+        if has_same_id && metadata.len() < original.len() {
+            return Err(FileError::Io(FileChanged::Shrank.into()));
         }
-        let mut records = RecordReader::new(CaptureFile::open(path, &self.progress, self.turns.len() < MAX_OPEN)?);
-        let is_same = identity(&now) == identity(before) && (first == LAST_TURN || turn(&mut records) == Some(first));
-        if is_same { Ok(records) } else { changed("was replaced") }
-    }
-
-    /// Closes a file that has ended.
-    #[inline]
-    fn turn_of(&mut self, number: usize) -> io::Result<Option<(i64, usize)>> {
-        if let Some(turn) = self.begun[number].as_mut().and_then(|open| turn(&mut open.records)) {
-            return Ok(Some((turn, number)));
+        let descriptor_use =
+            if self.heap.len() < MAX_OPEN_FILES { DescriptorUse::KeepOpen } else { DescriptorUse::ReopenForEachRead };
+        let mut reader = RecordReader::new(CaptureFile::open(path, &self.progress, descriptor_use)?);
+        if has_same_id && (first_due_ns == DUE_LAST || due_time(&mut reader) == Some(first_due_ns)) {
+            Ok(reader)
+        } else {
+            Err(FileError::Io(FileChanged::Replaced.into()))
         }
-        let Some(RecordReader { name, cursor, error, .. }) = self.begun[number].take().map(|open| *open.records) else {
-            return Ok(None);
-        };
-        InputWarning::at_end(&name, &cursor, error, &self.remarks).map(|()| None).map_err(|error| failure(name, &error))
     }
 }
 
-fn failure(name: String, error: &dyn std::error::Error) -> io::Error {
-    io::Error::other(ReadError::InMember { name, reason: error.to_string() })
-}
-
-impl Read for Merge {
+impl Read for MergeReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.merged.position() == self.merged.get_ref().len() as u64 && self.error.is_none() {
-            self.merged.get_mut().clear();
-            self.merged.set_position(0);
-            // A little less than fits, so that the last packet seldom makes a read of its own.
-            self.error = self.fill(buffer.len() - buffer.len() / 16).err();
+        let is_output_consumed = self.output.position() == self.output.get_ref().len() as u64;
+        if is_output_consumed && self.deferred_error.is_none() {
+            self.output.get_mut().clear();
+            self.output.set_position(0);
+            // Aim for slightly less than the buffer's size, so that the last packet rarely needs a read of its own.
+            self.deferred_error = self.fill_output(buffer.len() - buffer.len() / 16).err();
         }
-        match self.merged.read(buffer)? {
-            0 => self.error.take().map_or(Ok(0), Err),
+        match self.output.read(buffer)? {
+            0 => self.deferred_error.take().map_or(Ok(0), Err),
             length => Ok(length),
         }
     }
+}
+
+/// Returns the due time of a file's next packet, or `None` if the file has no more packets.
+#[inline]
+fn due_time(reader: &mut RecordReader) -> Option<i64> {
+    let Lookahead { next_time_ns, following_time_ns } = reader.peek()?;
+    Some(following_time_ns.map_or(next_time_ns, |following| following.min(next_time_ns)))
+}
+
+/// Wraps an error in one of the merged files, so that it can pass through [`Read`] with the file's name.
+fn error_in_file(name: String, error: &dyn std::error::Error) -> io::Error {
+    io::Error::other(ReadError::InMember { name, reason: error.to_string() })
 }

@@ -1,7 +1,10 @@
-//! A file mapped into memory, which spares the copy that reading it would make.
+//! Maps a file into memory, which avoids the copy that `read` would make.
 //!
-//! To touch a page that the file has lost, or that cannot be read, raises SIGBUS. The handler here puts
-//! zeros in its place and notes the fault, after which the file is read in the plain way and gives its real error.
+//! Accessing a mapped page raises SIGBUS if the file has shrunk or the page cannot be read. The signal handler in this
+//! module replaces such a page with zeros, and records the fault. The caller then discards what it has decoded, and
+//! continues with ordinary reads, which report the real error.
+//!
+//! The handler finds the mapping through global variables, so only one file can be mapped at a time.
 
 #![allow(unsafe_code)]
 
@@ -14,78 +17,90 @@ use std::sync::{Arc, OnceLock};
 use libc::{c_int, c_void, siginfo_t};
 use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
 
-/// The addresses of the one mapping that there may be at a time, and whether a page of it has been lost.
-static START: AtomicUsize = AtomicUsize::new(0);
-static END: AtomicUsize = AtomicUsize::new(0);
+// The address range of the current mapping. Both addresses are 0 if there is no mapping.
+static MAPPING_START: AtomicUsize = AtomicUsize::new(0);
+static MAPPING_END: AtomicUsize = AtomicUsize::new(0);
+/// Whether the handler has replaced a page of the current mapping.
 static HAS_FAULTED: AtomicBool = AtomicBool::new(false);
+/// The page size, which is stored here because the handler cannot safely call `sysconf`.
 static PAGE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
-pub struct Mapping(Mmap);
+/// A read-only mapping of a file, which survives SIGBUS.
+pub struct FileMapping(Mmap);
 
-extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, _context: *mut c_void) {
-    // SAFETY: the kernel passes a valid record, and both calls are safe in a handler. The page that is
-    // replaced is part of our own mapping, which stays readable.
-    unsafe {
-        let (address, page_bytes) = ((*info).si_addr().addr(), PAGE_BYTES.load(SeqCst));
-        let (page, flags) = (
-            (*info).si_addr().wrapping_byte_sub(address % page_bytes),
-            libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_FIXED,
-        );
-        if (START.load(SeqCst)..END.load(SeqCst)).contains(&address) {
-            HAS_FAULTED.store(true, SeqCst);
-            if libc::mmap(page, page_bytes, libc::PROT_READ, flags, -1, 0) != libc::MAP_FAILED {
-                return;
-            }
+impl FileMapping {
+    /// Maps the first `size` bytes of a file. Returns `None` if that fails, or if another file is already mapped.
+    pub fn new(file: &File, size: u64) -> Option<Arc<FileMapping>> {
+        let length = usize::try_from(size).ok()?;
+        if !install_sigbus_handler() {
+            return None;
         }
-        // The fault is not ours. It comes again at once, and then ends the process as usual.
-        libc::signal(signal, libc::SIG_DFL);
-    }
-}
-
-fn is_guarded() -> bool {
-    static IS_INSTALLED: OnceLock<bool> = OnceLock::new();
-    // SAFETY: all zeros is a valid action, and the handler has the signature that SA_SIGINFO asks for.
-    *IS_INSTALLED.get_or_init(|| unsafe {
-        PAGE_BYTES.store(libc::sysconf(libc::_SC_PAGESIZE) as usize, SeqCst);
-        let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (on_fault as *const () as usize, libc::SA_SIGINFO);
-        libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut()) == 0
-    })
-}
-
-impl Mapping {
-    /// `None` where the file cannot be mapped, or another is.
-    pub fn of(file: &File, size: u64) -> Option<Arc<Mapping>> {
-        // SAFETY: another process could change the bytes. They are only ever parsed, with every access checked.
-        let map = unsafe { MmapOptions::new().len(size.try_into().ok().filter(|_| is_guarded())?).map(file) }.ok()?;
-        START.compare_exchange(0, map.as_ptr().addr(), SeqCst, SeqCst).ok()?;
+        // SAFETY: another process could change the bytes while they are mapped. The bytes are only ever parsed as
+        // untrusted input, with a bounds check on every access.
+        let map = unsafe { MmapOptions::new().len(length).map(file) }.ok()?;
+        MAPPING_START.compare_exchange(0, map.as_ptr().addr(), SeqCst, SeqCst).ok()?;
         HAS_FAULTED.store(false, SeqCst);
-        END.store(map.as_ptr_range().end.addr(), SeqCst);
-        // What is not cached yet then comes in large pages, which cost far less to map.
+        MAPPING_END.store(map.as_ptr_range().end.addr(), SeqCst);
+        // The parts of the file that are not yet cached are then read into huge pages, which are much cheaper to map.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
-        Some(Arc::new(Mapping(map)))
+        Some(Arc::new(FileMapping(map)))
     }
 
     pub fn bytes(&self) -> &[u8] {
         &self.0
     }
 
-    /// Whether some of its bytes have read as zeros.
+    /// Returns whether any page has been replaced with zeros.
     pub fn has_faulted(&self) -> bool {
         HAS_FAULTED.load(SeqCst)
     }
 
-    /// Stops these bytes from counting as the process's memory. They can still be read.
-    pub fn release(&self, bytes: Range<usize>) {
-        // SAFETY: the pages are the file's, or zeros, and come back as they were.
-        let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, bytes.start, bytes.len()) };
+    /// Removes a range from the resident memory of the process. The range can still be read afterwards.
+    pub fn release(&self, range: Range<usize>) {
+        // SAFETY: the pages are never written. Each page holds either the file's bytes or the handler's zeros, so it
+        // has the same content when it is next accessed.
+        let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) };
     }
 }
 
-impl Drop for Mapping {
+impl Drop for FileMapping {
     fn drop(&mut self) {
-        END.store(0, SeqCst);
-        START.store(0, SeqCst);
+        // The start is cleared last, because that allows another file to be mapped.
+        MAPPING_END.store(0, SeqCst);
+        MAPPING_START.store(0, SeqCst);
     }
+}
+
+/// Installs [`handle_sigbus`] on the first call. Returns whether the handler is installed.
+fn install_sigbus_handler() -> bool {
+    static IS_INSTALLED: OnceLock<bool> = OnceLock::new();
+    // SAFETY: all zeros is a valid `sigaction`, and the handler has the signature that `SA_SIGINFO` requires.
+    *IS_INSTALLED.get_or_init(|| unsafe {
+        PAGE_BYTES.store(libc::sysconf(libc::_SC_PAGESIZE) as usize, SeqCst);
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = handle_sigbus as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO;
+        libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut()) == 0
+    })
+}
+
+/// If the fault is in the mapping, maps a page of zeros there, so that the faulting access succeeds when it is retried.
+extern "C" fn handle_sigbus(signal: c_int, info: *mut siginfo_t, _context: *mut c_void) {
+    // SAFETY: the kernel passes a valid `siginfo_t`.
+    let address = unsafe { (*info).si_addr() };
+    if (MAPPING_START.load(SeqCst)..MAPPING_END.load(SeqCst)).contains(&address.addr()) {
+        HAS_FAULTED.store(true, SeqCst);
+        let page_bytes = PAGE_BYTES.load(SeqCst);
+        let page = address.wrapping_byte_sub(address.addr() % page_bytes);
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_FIXED;
+        // SAFETY: `mmap` is a plain system call, and so is safe in a signal handler. The page that it replaces belongs
+        // to our own mapping, which stays readable.
+        if unsafe { libc::mmap(page, page_bytes, libc::PROT_READ, flags, -1, 0) } != libc::MAP_FAILED {
+            return;
+        }
+    }
+    // The fault cannot be fixed. It recurs when the handler returns, and the default action then ends the process.
+    // SAFETY: `signal` is async-signal-safe.
+    unsafe { libc::signal(signal, libc::SIG_DFL) };
 }

@@ -1,9 +1,23 @@
-//! Reads capture files and pipes.
+//! Reads pcap and pcapng captures from files and pipes.
+//!
+//! [`inputs::open`] turns the arguments of `-r` into a single [`CaptureFile`]. Its bytes come from one of two sources:
+//!
+//! - An uncompressed regular file is a [`RegularFile`]. Every worker can read any part of it.
+//! - A pipe, a compressed file, or a [`merge`] of several files is a [`ByteSource`], which one thread reads in order.
+//!
+//! In both cases, the bytes are divided into [`Chunk`]s, which the workers decode in parallel. Chunk boundaries do not
+//! coincide with record boundaries. The [`chunk`] module explains how a worker decodes a chunk before it knows where
+//! the chunk's first record starts.
+//!
+//! [`record_reader`] is a second, sequential reader, which the merge uses on each of its files. Both readers parse
+//! records through [`CaptureFormat`], and track their position with a [`ChunkCursor`].
 
 mod chunk;
 mod compression;
+mod cursor;
 #[cfg(any(test, fuzzing))]
 mod differential;
+mod error;
 mod format;
 pub mod inputs;
 #[cfg(test)]
@@ -11,18 +25,19 @@ mod malformed_tests;
 mod merge;
 mod mmap;
 mod open;
-mod pcap;
-mod pcapng;
 mod record_reader;
 mod regular_file;
 #[cfg(test)]
 mod tests;
+mod warning;
 
-pub use chunk::{Chunk, ChunkCursor, ReadError};
+pub use chunk::{Chunk, ChunkResolution};
 pub use compression::ByteSource;
+pub use cursor::ChunkCursor;
 #[cfg(any(test, fuzzing))]
 pub use differential::read_both_ways;
+pub use error::ReadError;
 pub use format::CaptureFormat;
-pub use inputs::InputWarning;
 pub use open::{CaptureFile, CaptureInput};
 pub use regular_file::RegularFile;
+pub use warning::InputWarning;

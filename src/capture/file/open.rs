@@ -1,22 +1,20 @@
-//! Opens a capture file or pipe, and tells its format by its content.
+//! Opens one capture file or pipe, and detects its compression and format from its content.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use super::chunk::ChunkCursor;
 use super::compression::{ByteSource, Compression};
-use super::format::{ByteOrder, CaptureFormat};
-use super::pcap::{FILE_HEADER_BYTES, Pcap};
-use super::pcapng::Pcapng;
+use super::cursor::ChunkCursor;
+use super::error::FileError;
+use super::format::{CaptureFormat, FILE_HEADER_BYTES, Pcap, Pcapng};
 use super::regular_file::{ReadProgress, RegularFile};
 use crate::capture::filter::PcapFilter;
 use crate::packet::LinkType;
-use crate::storage::pcapng::SECTION_HEADER;
 
-/// The first bytes of what people take for captures, each with what it is and what makes a capture of it.
-const LOOKALIKES: [(&[u8], &str); 6] = [
+/// Formats that are often mistaken for pcap. Each entry has the format's first bytes, and advice for the user.
+const OTHER_FORMATS: [(&[u8], &str); 6] = [
     (b"PK\x03\x04", "a zip archive; unpack it with `unzip`"),
     (b"snoop\0", "a snoop capture; convert it with `editcap`"),
     (b"GMBU", "a Network Monitor capture; convert it with `editcap`"),
@@ -25,130 +23,139 @@ const LOOKALIKES: [(&[u8], &str); 6] = [
     (b"\xa1\xb2\xcd\x34", "a pcap file of an old Linux variant; convert it with `editcap`"),
 ];
 
-#[derive(Debug, thiserror::Error)]
-pub enum FileError {
-    #[error("{0}")]
-    Io(#[from] io::Error),
-    #[error("it is a terminal; pipe a capture in, as in `tcpdump -w - | wireql ... -r -`")]
-    Terminal,
-    #[error("it is empty")]
-    Empty,
-    #[error("it ends inside its header")]
-    CutHeader,
-    #[error("its compressed data is cut off before any of it can be unpacked")]
-    CutPacked,
-    #[error("it is not a pcap or pcapng capture")]
-    NotCapture,
-    #[error("it is {0}")]
-    Lookalike(&'static str),
-    #[error("it holds no capture file")]
-    NoCaptures,
-    #[error("its link type, {0}, is not supported; the supported ones are {supported}", supported = LinkType::SUPPORTED)]
-    UnknownLink(u16),
-    #[error("--filter does not apply to its link type: {0}")]
-    Filter(String),
-}
-
-/// The bytes that follow a file's first few.
-pub enum CaptureInput {
-    /// Any worker can read any part.
-    Seekable(RegularFile),
-    /// One thread must read it in order.
-    Stream(ByteSource),
-}
-
+/// An open capture whose header has been read. The capture may be a file, a pipe, or a merge of several of these.
 pub struct CaptureFile {
+    /// The name to use in messages.
     pub name: String,
     pub input: CaptureInput,
     pub cursor: ChunkCursor,
-    /// The bytes on disk. A pipe has none.
+    /// The size on disk in bytes, or `None` for a pipe.
     pub size: Option<u64>,
+    /// How much of `size` has been read.
     pub progress: ReadProgress,
 }
 
+/// The source of the bytes that follow a capture's header.
+pub enum CaptureInput {
+    /// An uncompressed regular file. Any worker can read any part of it.
+    Seekable(RegularFile),
+    /// Any other input. One thread must read it in order.
+    Stream(ByteSource),
+}
+
+/// When a regular file holds a file descriptor. Standard input and pipes always hold their descriptors.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DescriptorUse {
+    KeepOpen,
+    /// This is slower, but allows any number of files to be merged within the limit on open files.
+    ReopenForEachRead,
+}
+
 impl CaptureFile {
-    /// What messages call the file at `path`. A name in a folder is not ours, and may hold anything.
-    pub fn name_of(path: &Path) -> String {
-        if path == "-" { "standard input".into() } else { path.display().to_string().replace(char::is_control, "?") }
-    }
-
-    /// A capture that has no packets.
-    pub fn empty() -> CaptureFile {
-        CaptureFile::of_pcapng(String::new(), Box::new(io::empty()), None, ReadProgress::default())
-    }
-
-    pub fn of_pcapng(name: String, bytes: ByteSource, size: Option<u64>, progress: ReadProgress) -> CaptureFile {
-        let cursor = ChunkCursor { format: CaptureFormat::Pcapng(Pcapng::default()), carry: Vec::new(), offset: 0 };
-        CaptureFile { name, input: CaptureInput::Stream(bytes), cursor, size, progress }
-    }
-
-    /// Unless it `stays_open`, a regular file holds a descriptor only while it is read from.
-    pub fn open(path: &Path, progress: &ReadProgress, stays_open: bool) -> Result<CaptureFile, FileError> {
+    /// Opens the file at `path`, or standard input if the path is `-`, and reads its header.
+    pub fn open(path: &Path, progress: &ReadProgress, descriptor_use: DescriptorUse) -> Result<CaptureFile, FileError> {
         let is_stdin = path == "-";
         let mut file = if is_stdin { File::from(io::stdin().as_fd().try_clone_to_owned()?) } else { File::open(path)? };
         if file.is_terminal() {
             return Err(FileError::Terminal);
         }
-        let (metadata, mut header) = (file.metadata()?, read_header(&file)?);
-        let (mut name, mut size) = (CaptureFile::name_of(path), None);
-        let mut input = if metadata.is_file() && file.stream_position()? == header.len() as u64 {
-            let mut stored =
-                RegularFile::new((stays_open || is_stdin).then_some(file), path, &metadata, progress.clone());
-            (stored.position, size) = (header.len() as u64, Some(metadata.len()));
-            CaptureInput::Seekable(stored)
+        let metadata = file.metadata()?;
+        let mut header = read_header(&file)?;
+        let header_len = header.len() as u64;
+
+        // Standard input can be a regular file that has been partly read already. Such a file is treated as a pipe.
+        let is_seekable = metadata.is_file() && file.stream_position()? == header_len;
+        let size = is_seekable.then_some(metadata.len());
+        let mut input = if is_seekable {
+            let kept_file = (descriptor_use == DescriptorUse::KeepOpen || is_stdin).then_some(file);
+            CaptureInput::Seekable(RegularFile::new(kept_file, path, &metadata, header_len, progress.clone()))
         } else {
             CaptureInput::Stream(Box::new(file))
         };
-        if let Some(compression) = Compression::of(&header) {
-            let mut bytes = compression.unpack(io::Cursor::new(header).chain(input.into_bytes()))?;
-            header = read_header(&mut bytes)?;
-            input = CaptureInput::Stream(bytes);
-            // Byte offsets are those of the content.
+
+        let mut name = display_name(path);
+        if let Some(compression) = Compression::detect(&header) {
+            let mut decompressed = compression.decompress(io::Cursor::new(header).chain(input.into_bytes()))?;
+            header = read_header(&mut decompressed)?;
+            input = CaptureInput::Stream(decompressed);
+            // The suffix shows that the byte offsets in messages refer to the decompressed data.
             name += " (unpacked)";
         }
-        Ok(CaptureFile { name, input, cursor: recognise(header)?, size, progress: progress.clone() })
+        Ok(CaptureFile { name, input, cursor: detect_format(header)?, size, progress: progress.clone() })
     }
 
-    /// Refuses a file whose one link the filter does not suit.
-    pub fn check(&self, filter: Option<&PcapFilter>) -> Result<(), FileError> {
-        let (CaptureFormat::Pcap(pcap), Some(filter)) = (&self.cursor.format, filter) else { return Ok(()) };
-        filter.program(pcap.link()).map(drop).map_err(|error| FileError::Filter(error.into()))
+    /// Creates a capture from a stream that is known to be pcapng, and of which nothing has been read.
+    pub fn from_pcapng_stream(name: String, bytes: ByteSource, size: Option<u64>, progress: ReadProgress) -> Self {
+        let format = CaptureFormat::Pcapng(Pcapng::default());
+        let cursor = ChunkCursor { format, partial_record: Vec::new(), offset: 0 };
+        CaptureFile { name, input: CaptureInput::Stream(bytes), cursor, size, progress }
+    }
+
+    /// Creates a capture that has no packets.
+    pub fn empty() -> CaptureFile {
+        CaptureFile::from_pcapng_stream(String::new(), Box::new(io::empty()), None, ReadProgress::default())
+    }
+
+    /// Fails if this is a pcap file and `filter` is not valid for its link type.
+    ///
+    /// A pcapng file cannot be checked in advance, because it may describe a new interface at any point.
+    pub fn check_filter(&self, filter: &PcapFilter) -> Result<(), FileError> {
+        if let CaptureFormat::Pcap(pcap) = &self.cursor.format
+            && let Err(reason) = filter.program_for(pcap.link())
+        {
+            return Err(FileError::Filter(reason.into()));
+        }
+        Ok(())
     }
 }
 
 impl CaptureInput {
+    /// Converts either kind of input to a sequential reader.
+    // @rename into_bytes into_reader
     pub fn into_bytes(self) -> ByteSource {
         match self {
-            CaptureInput::Seekable(stored) => Box::new(stored),
+            CaptureInput::Seekable(file) => Box::new(file),
             CaptureInput::Stream(bytes) => bytes,
         }
     }
 }
 
-fn read_header(bytes: impl Read) -> Result<Vec<u8>, FileError> {
+/// Returns the name to use for `path` in messages.
+///
+/// The names of the files in a directory are untrusted, so control characters are replaced.
+pub fn display_name(path: &Path) -> String {
+    if path == "-" { "standard input".into() } else { path.display().to_string().replace(char::is_control, "?") }
+}
+
+/// Reads the first [`FILE_HEADER_BYTES`] bytes, or fewer if the input is shorter.
+fn read_header(reader: impl Read) -> Result<Vec<u8>, FileError> {
     let mut header = Vec::new();
-    match bytes.take(FILE_HEADER_BYTES as u64).read_to_end(&mut header) {
-        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(FileError::CutPacked),
-        read => Ok(read.map(|_| header)?),
+    match reader.take(FILE_HEADER_BYTES as u64).read_to_end(&mut header) {
+        Ok(_) => Ok(header),
+        // Only a decompressor reports the end of its input as an error.
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(FileError::TruncatedCompression),
+        Err(error) => Err(error.into()),
     }
 }
 
-/// The cursor after a file's first bytes.
-pub fn recognise(header: Vec<u8>) -> Result<ChunkCursor, FileError> {
+/// Detects the format from the first [`FILE_HEADER_BYTES`] bytes of a capture, and returns the cursor after them.
+pub fn detect_format(header: Vec<u8>) -> Result<ChunkCursor, FileError> {
     if let Some(pcap) = Pcap::from_header(&header) {
         if pcap.link() == LinkType::Unknown {
-            return Err(FileError::UnknownLink(pcap.interface.link_number));
+            return Err(FileError::UnsupportedLinkType(pcap.interface.link_number));
         }
-        return Ok(ChunkCursor { format: CaptureFormat::Pcap(pcap), carry: Vec::new(), offset: header.len() as u64 });
+        let offset = header.len() as u64;
+        return Ok(ChunkCursor { format: CaptureFormat::Pcap(pcap), partial_record: Vec::new(), offset });
     }
-    let is_pcapng = ByteOrder::default().u32(&header, 0) == Some(SECTION_HEADER);
+    let is_pcapng = Pcapng::has_magic(&header);
     if is_pcapng && header.len() == FILE_HEADER_BYTES {
-        return Ok(ChunkCursor { format: CaptureFormat::Pcapng(Pcapng::default()), carry: header, offset: 0 });
+        // pcapng has no separate file header. The bytes are the start of the first block.
+        return Ok(ChunkCursor { format: CaptureFormat::Pcapng(Pcapng::default()), partial_record: header, offset: 0 });
     }
-    Err(match LOOKALIKES.iter().find(|(magic, _)| header.starts_with(magic)) {
-        Some((_, what)) => FileError::Lookalike(what),
+    Err(match OTHER_FORMATS.iter().find(|(magic, _)| header.starts_with(magic)) {
+        Some((_, advice)) => FileError::OtherFormat(advice),
         None if header.is_empty() => FileError::Empty,
-        None if is_pcapng || Pcap::magic(&header).is_some() => FileError::CutHeader,
+        None if is_pcapng || Pcap::has_magic(&header) => FileError::TruncatedHeader,
         None => FileError::NotCapture,
     })
 }

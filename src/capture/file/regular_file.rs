@@ -1,4 +1,6 @@
-//! A regular file, read as far as it went when it was opened.
+//! Reads a regular file, either in order or as independent chunks.
+//!
+//! Only the bytes that existed when the file was opened are read, even if the file is still growing.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
@@ -9,18 +11,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::chunk::Chunk;
-use super::mmap::Mapping;
-use super::pcap::FILE_HEADER_BYTES;
-use crate::storage::{identity, uninterrupted};
+use super::error::FileChanged;
+use super::format::FILE_HEADER_BYTES;
+use super::mmap::FileMapping;
+use crate::storage::{FileId, identity, uninterrupted};
 
-/// A mapping's pages are given back in stretches of this size, one behind the one that is being read.
-const RELEASED_BYTES: usize = 8 << 20;
+/// The pages of a mapping are released in steps of this size, so that a large file does not fill resident memory.
+const RELEASE_STEP_BYTES: usize = 8 << 20;
 
-#[derive(Debug, thiserror::Error)]
-#[error("the file {0} while it was being read")]
-pub struct Changed(pub &'static str);
-
-/// How many bytes of the input's files have been read.
+/// A shared count of the bytes that have been read from the input files, before decompression.
 #[derive(Clone, Default)]
 pub struct ReadProgress(Arc<AtomicU64>);
 
@@ -28,102 +27,130 @@ impl ReadProgress {
     pub fn bytes(&self) -> u64 {
         self.0.load(Relaxed)
     }
+
+    fn add(&self, bytes: u64) {
+        self.0.fetch_add(bytes, Relaxed);
+    }
 }
 
+/// A regular file, which several threads can read at once.
 pub struct RegularFile {
-    /// With none, it is opened anew for each read.
+    /// If this is `None`, the file is opened again for each read, so that it does not hold a descriptor.
     file: Option<File>,
     path: PathBuf,
-    identity: (u64, u64),
-    pub size: u64,
-    /// Where [`Read`] goes on.
-    pub position: u64,
+    /// Used to detect that `path` has come to refer to another file.
+    id: FileId,
+    /// The size of the file when it was opened.
+    size: u64,
+    /// The offset from which the [`Read`] implementation continues.
+    position: u64,
     progress: ReadProgress,
-    mapping: Option<Arc<Mapping>>,
+    mapping: Option<Arc<FileMapping>>,
 }
 
 impl RegularFile {
-    pub fn new(file: Option<File>, path: &Path, metadata: &Metadata, progress: ReadProgress) -> RegularFile {
-        RegularFile {
-            file,
-            path: path.into(),
-            identity: identity(metadata),
-            size: metadata.len(),
-            position: 0,
-            progress,
-            mapping: None,
-        }
+    /// Creates a reader for a file whose first `position` bytes have already been read.
+    pub fn new(file: Option<File>, path: &Path, metadata: &Metadata, position: u64, progress: ReadProgress) -> Self {
+        let id = identity(metadata);
+        RegularFile { file, path: path.into(), id, size: metadata.len(), position, progress, mapping: None }
     }
 
-    /// From now on, chunks are not copied if that can be helped.
+    /// Maps the file into memory if possible, so that later chunks are loaded without copying.
+    // @rename map try_map
     pub fn map(&mut self) {
-        self.mapping = self.file.as_ref().and_then(|file| Mapping::of(file, self.size));
+        self.mapping = self.file.as_ref().and_then(|file| FileMapping::new(file, self.size));
     }
 
-    /// Why bytes that were taken from the mapping may not have been the file's.
+    /// Returns an error if the bytes that were read from the mapping may not have been the file's real content.
+    // @rename doubt mapping_error
     pub fn doubt(&self) -> Option<io::Error> {
         let mapping = self.mapping.as_ref()?;
-        // The rest of the page in which it now ends reads as zeros, with no fault.
+        // If the file has shrunk, the rest of its last page reads as zeros without causing a fault.
         if self.file.as_ref()?.metadata().is_ok_and(|metadata| metadata.len() < self.size) {
-            return Some(io::Error::other(Changed("shrank")));
+            return Some(FileChanged::Shrank.into());
         }
-        mapping.has_faulted().then(|| io::Error::other(Changed("could not be read in part, or was replaced")))
+        mapping.has_faulted().then(|| FileChanged::MappingFaulted.into())
     }
 
-    /// There is always one, if only an empty one to end the input.
+    /// Returns the number of chunks in the file. There is always at least one, because the last chunk ends the input.
+    // @rename chunks chunk_count
     pub fn chunks(&self, chunk_bytes: usize) -> u64 {
         self.size.div_ceil(chunk_bytes as u64).max(1)
     }
 
-    /// Chunks begin at multiples of their size, so that reads keep to the page cache's pages.
+    /// Loads the chunk with this index into `chunk`.
+    ///
+    /// Chunks start at multiples of `chunk_bytes`, so that reads are aligned with the pages of the page cache. The
+    /// first chunk excludes the file header, which has already been read.
+    // @rename load load_chunk
     pub fn load(&self, index: u64, chunk_bytes: usize, chunk: &mut Chunk) {
-        let [start, end] =
-            [index, index + 1].map(|index| (index * chunk_bytes as u64).min(self.size).max(FILE_HEADER_BYTES as u64));
-        if let Some(mapping) = self.mapping.as_ref().filter(|mapping| !mapping.has_faulted() && end <= self.size) {
-            let [done, reached] =
-                [start, end].map(|offset| (offset as usize / RELEASED_BYTES).saturating_sub(1) * RELEASED_BYTES);
-            if done < reached {
-                mapping.release(done.saturating_sub(RELEASED_BYTES)..reached);
-            }
-            self.progress.0.fetch_add(end - start, Relaxed);
-            return chunk.view(mapping, start as usize..end as usize);
+        let chunk_start = |index: u64| (index * chunk_bytes as u64).min(self.size).max(FILE_HEADER_BYTES as u64);
+        let start = chunk_start(index);
+        let end = chunk_start(index + 1);
+        if let Some(mapping) = &self.mapping
+            && !mapping.has_faulted()
+            && end <= self.size
+        {
+            release_earlier_pages(mapping, start as usize, end as usize);
+            self.progress.add(end - start);
+            chunk.load_mapped(mapping, start as usize..end as usize);
+        } else {
+            chunk.load((end - start) as usize, |buffer| self.fill_at(buffer, start));
         }
-        chunk.load((end - start) as usize, |buffer| {
-            let mut filled = 0;
-            while filled < buffer.len() {
-                match self.read_at(&mut buffer[filled..], start + filled as u64) {
-                    Ok(length) => filled += length,
-                    Err(error) => return (filled, Some(error)),
-                }
-            }
-            (filled, None)
-        });
     }
 
-    /// Reads at least one of some bytes that the file is known to have had.
+    /// Fills `buffer` from `offset`. Returns the number of bytes read, and the error if that is less than requested.
+    fn fill_at(&self, buffer: &mut [u8], offset: u64) -> (usize, Option<io::Error>) {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.read_at(&mut buffer[filled..], offset + filled as u64) {
+                Ok(length) => filled += length,
+                Err(error) => return (filled, Some(error)),
+            }
+        }
+        (filled, None)
+    }
+
+    /// Reads at least one byte at `offset`. The offset must be less than `self.size`, so reaching the end of the file
+    /// means that the file has shrunk.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        let reopened;
         let file = match &self.file {
             Some(file) => file,
-            None => {
-                reopened = File::open(&self.path)?;
-                if identity(&reopened.metadata()?) != self.identity {
-                    return Err(io::Error::other(Changed("was replaced")));
-                }
-                &reopened
-            }
+            None => &self.reopen()?,
         };
         let length = uninterrupted(|| file.read_at(buffer, offset))?;
-        self.progress.0.fetch_add(length as u64, Relaxed);
-        if length == 0 { Err(io::Error::other(Changed("shrank"))) } else { Ok(length) }
+        self.progress.add(length as u64);
+        if length == 0 { Err(FileChanged::Shrank.into()) } else { Ok(length) }
+    }
+
+    fn reopen(&self) -> io::Result<File> {
+        let file = File::open(&self.path)?;
+        if identity(&file.metadata()?) == self.id { Ok(file) } else { Err(FileChanged::Replaced.into()) }
     }
 }
 
 impl Read for RegularFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = self.size.saturating_sub(self.position).min(buffer.len() as u64) as usize;
-        let length = if wanted == 0 { 0 } else { self.read_at(&mut buffer[..wanted], self.position)? };
+        let max_length = self.size.saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        if max_length == 0 {
+            return Ok(0);
+        }
+        let length = self.read_at(&mut buffer[..max_length], self.position)?;
         self.position += length as u64;
         Ok(length)
+    }
+}
+
+/// Releases pages behind the chunk at `start..end`, if the chunk reaches a new multiple of [`RELEASE_STEP_BYTES`].
+///
+/// The latest step stays resident, because other workers may still be reading it. For example, the chunk that reaches
+/// 32 MiB releases the pages from 8 MiB to 24 MiB. Each step is thus released twice, which also covers any pages that a
+/// slow worker accessed after the first release.
+fn release_earlier_pages(mapping: &FileMapping, start: usize, end: usize) {
+    let release_limit = |offset: usize| (offset / RELEASE_STEP_BYTES).saturating_sub(1) * RELEASE_STEP_BYTES;
+    let old_limit = release_limit(start);
+    let new_limit = release_limit(end);
+    if old_limit < new_limit {
+        mapping.release(old_limit.saturating_sub(RELEASE_STEP_BYTES)..new_limit);
     }
 }

@@ -1,60 +1,77 @@
-//! `--dedup`: drops the copies that a mirror makes of a packet, one for each port that it crosses.
+//! Implements `--dedup`, which drops the copies that a mirror port creates.
 //!
-//! A flood may consist of identical packets, and must not vanish. So an original accounts for only
-//! a few copies, and for only one that is the same to the last byte; the next is an original again.
+//! A switch that mirrors several ports sends one copy of a packet for each mirrored port that the packet crosses.
+//!
+//! A flood can also consist of identical packets, and removing duplicates must not hide it. Each original therefore
+//! accounts for at most [`MAX_COPIES`] copies, of which at most one may be identical to it in every byte. The next
+//! matching packet counts as a new original. For example, of six identical packets, the first, third and fifth pass.
 
 use crate::packet::{Frame, PacketDigest};
 use crate::types::hash;
 use crate::types::time::MILLISECOND;
 
-/// The packets remembered. One that is pushed out early only lets its copies through.
-const SLOTS: usize = 1 << 17;
-/// A packet can be remembered in any of this many slots, so that two whose hashes meet do not push each other out.
+/// The number of originals that are remembered. If an original is evicted early, its copies are not dropped.
+const CAPACITY: usize = 1 << 17;
+/// The number of slots in a bucket. With several slots, two packets whose hashes collide do not evict each other.
 const WAYS: usize = 4;
-/// A routed packet enters and leaves the switch twice.
+const BUCKETS: usize = CAPACITY / WAYS;
+/// A routed packet enters and leaves the switch twice, so the mirror can send it four times.
 const MAX_COPIES: u8 = 3;
 
+/// A recent packet that was not dropped.
 #[derive(Clone, Copy, Default)]
-struct Original {
-    likeness: PacketDigest,
-    time: i64,
+struct OriginalPacket {
+    digest: PacketDigest,
+    time_ns: i64,
+    /// How many more copies of this packet may be dropped.
     copies_left: u8,
-    has_twin: bool,
+    /// Whether a copy that was identical in every byte has already been dropped.
+    has_exact_copy: bool,
 }
 
+/// Recognises copies of recent packets, using a set-associative cache of their digests.
 pub struct Deduplicator {
+    /// The maximum time between an original and its copy.
     window_ns: u64,
-    start: u64,
-    originals: Vec<[Original; WAYS]>,
+    /// The seeded initial state of the hash function.
+    hash_state: u64,
+    buckets: Vec<[OriginalPacket; WAYS]>,
+    /// The number of duplicates that have been found.
     pub dropped: u64,
 }
 
 impl Deduplicator {
+    /// The default of `--dedup-window`.
+    // @rename USUAL_WINDOW_NS DEFAULT_WINDOW_NS
     pub const USUAL_WINDOW_NS: i64 = 10 * MILLISECOND;
 
     pub fn new(window_ns: i64, seed: u64) -> Deduplicator {
-        let originals = vec![[Original::default(); WAYS]; SLOTS / WAYS];
-        Deduplicator { window_ns: window_ns as u64, start: hash::start(seed), originals, dropped: 0 }
+        let buckets = vec![[OriginalPacket::default(); WAYS]; BUCKETS];
+        Deduplicator { window_ns: window_ns as u64, hash_state: hash::start(seed), buckets, dropped: 0 }
     }
 
+    /// Returns whether `frame` is a copy that should be dropped. If it is not, remembers it as an original.
+    // @rename is_copy is_duplicate
     pub fn is_copy(&mut self, frame: &Frame, buffer: &[u8]) -> bool {
-        let likeness = frame.likeness(buffer, self.start);
-        let ways = &mut self.originals[hash::bucket(likeness.packet, SLOTS / WAYS)];
-        let known = ways.iter().position(|original| original.likeness.packet == likeness.packet);
-        let oldest = || (0..WAYS).min_by_key(|&way| (ways[way].copies_left > 0, ways[way].time));
-        let original = &mut ways[known.or_else(oldest).unwrap_or(0)];
-        let is_twin = original.likeness.path == likeness.path;
-        let is_copy = known.is_some()
-            && original.time.abs_diff(frame.time) <= self.window_ns
+        let digest = frame.likeness(buffer, self.hash_state);
+        let bucket = &mut self.buckets[hash::bucket(digest.packet, BUCKETS)];
+        let matching_way = bucket.iter().position(|original| original.digest.packet == digest.packet);
+        // A new packet replaces an original that can have no more copies, or else the oldest original.
+        let way_to_evict = || (0..WAYS).min_by_key(|&way| (bucket[way].copies_left > 0, bucket[way].time_ns));
+        let original = &mut bucket[matching_way.or_else(way_to_evict).unwrap_or(0)];
+
+        let is_exact_copy = original.digest.path == digest.path;
+        let is_duplicate = matching_way.is_some()
+            && original.time_ns.abs_diff(frame.time) <= self.window_ns
             && original.copies_left > 0
-            && !(is_twin && original.has_twin);
-        if is_copy {
+            && !(is_exact_copy && original.has_exact_copy);
+        if is_duplicate {
             original.copies_left -= 1;
-            original.has_twin |= is_twin;
+            original.has_exact_copy |= is_exact_copy;
             self.dropped += 1;
         } else {
-            *original = Original { likeness, time: frame.time, copies_left: MAX_COPIES, has_twin: false };
+            *original = OriginalPacket { digest, time_ns: frame.time, copies_left: MAX_COPIES, has_exact_copy: false };
         }
-        is_copy
+        is_duplicate
     }
 }

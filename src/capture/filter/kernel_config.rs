@@ -1,38 +1,55 @@
-//! What the kernel is asked to do with frames before they are read, which can change while they are.
+//! Describes how the kernel filters frames and distributes them to the workers. Both can change during a run.
 
 use std::io;
 
 use crate::packet::PushdownPredicate;
 
-/// How much of which frames is captured. The default is all of all.
+/// Selects the frames that the kernel captures, and how much of each. The default captures every frame in full.
+///
+/// The filter applies only to [simple frames](crate::packet::SimpleFrame), whose fields are at fixed offsets. All other
+/// frames are captured in full.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct KernelFilter {
-    /// Plain frames are cut after their headers.
+    /// Whether simple frames are truncated after their transport header.
+    // @rename cuts_bodies truncates_payloads
     pub cuts_bodies: bool,
-    /// Plain frames that fail this are not captured.
+    /// Simple frames that do not match this predicate are dropped. `--prefilter` sets the predicate.
+    // @rename wanted predicate
     pub wanted: Option<PushdownPredicate>,
 }
 
-/// Which worker gets a frame.
+/// Determines which worker receives each frame. A hash of one IP address selects the worker, unless a
+/// [`Reassignment`] moves the frame to another worker.
 #[derive(Clone, Default, PartialEq)]
 pub struct Steering {
-    /// By the destination address, and not by the source.
+    /// Whether the destination address is hashed instead of the source address.
     pub uses_destination: bool,
+    /// Reassignments from the same worker must be adjacent.
+    // @rename spills reassignments
     pub spills: Vec<Reassignment>,
 }
 
-/// A share of the frames whose address belongs to one worker goes to another.
+/// Moves a random fraction of one worker's frames to another worker, to even out the load.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reassignment {
+    /// The index of the worker that the address hash selects.
     pub from: usize,
+    /// The index of the worker that receives the frames instead.
     pub to: usize,
+    /// The fraction of the frames to move, from 0 to 1.
+    // @rename share fraction
     pub share: f64,
 }
 
-/// A handle on one interface's sockets, for the thread that does not read them.
+/// Reconfigures the sockets of one interface, from a thread other than the workers that read them.
 pub trait KernelConfigurator: Send {
-    /// False if the kernel would not take [`KernelFilter::wanted`], so that it was left out.
-    fn screen(&self, screen: &KernelFilter) -> io::Result<bool>;
+    /// Replaces the filter of every socket.
+    ///
+    /// Returns `false` if the kernel rejected [`KernelFilter::predicate`], so that the filter was set without it.
+    // @rename screen set_filter
+    fn screen(&self, filter: &KernelFilter) -> io::Result<bool>;
 
+    /// Changes how frames are distributed among the sockets.
+    // @rename steer set_steering
     fn steer(&self, steering: &Steering) -> io::Result<()>;
 }

@@ -1,22 +1,28 @@
-//! What is done to frames between their source and the queries, where their order does not matter.
+//! The steps between a source and the queries that treat each frame independently: `--filter` and `--decap`.
 
 use super::pcap_filter::PcapFilter;
 use crate::packet::Frame;
 
+/// Filters and decapsulates frames. The order of the frames does not matter, so all workers can share one preprocessor.
 #[derive(Default)]
 pub struct Preprocessor {
+    /// The expression of `--filter`.
     pub filter: Option<PcapFilter>,
+    /// Whether tunnel headers are removed (`--decap`).
+    // @rename opens_tunnels decapsulates
     pub opens_tunnels: bool,
 }
 
 impl Preprocessor {
-    /// Filters the frames from `first` on, and then opens their tunnels.
-    pub fn apply(&self, frames: &mut Vec<Frame>, first: usize, buffer: &[u8]) {
+    /// Filters `frames[first_index..]`, and then decapsulates the frames that remain in that range.
+    pub fn apply(&self, frames: &mut Vec<Frame>, first_index: usize, buffer: &[u8]) {
         if let Some(filter) = &self.filter {
-            filter.retain(frames, first, buffer);
+            filter.retain_matching(frames, first_index, buffer);
         }
         if self.opens_tunnels {
-            frames[first..].iter_mut().for_each(|frame| frame.decapsulate(buffer));
+            for frame in &mut frames[first_index..] {
+                frame.decapsulate(buffer);
+            }
         }
     }
 }

@@ -1,277 +1,204 @@
-//! AF_PACKET with TPACKET_V3: a ring of blocks for each worker, shared with the kernel, in one fanout group.
+//! The AF_PACKET backend, which uses TPACKET_V3 rings.
+//!
+//! Each worker has its own socket, with a ring of blocks that it shares with the kernel. The kernel fills a block with
+//! frames, and hands the block over when it is full or after [`BLOCK_TIMEOUT`]. The worker processes the frames in
+//! place, and then returns the block. A status word in each block records which side owns the block.
+//!
+//! The sockets of one interface form a fanout group, in which the kernel delivers each frame to exactly one socket.
 
 #![allow(unsafe_code)]
 
-use std::collections::HashMap;
 use std::io;
-use std::mem::offset_of;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use libc::{SOL_PACKET, c_int, sockaddr_ll, tpacket_block_desc, tpacket_hdr_v1, tpacket3_hdr};
+use libc::c_int;
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::opener::{OpenError, SocketOpener, Tapped};
-use super::packet_socket::PacketSocket;
-use super::socket::{BLOCK_TIMEOUT, CaptureSocket, FrameConsumer, SocketCounters, interface_name};
-use crate::capture::filter::{KernelConfigurator, KernelFilter, PcapFilter, Preprocessor, Steering, steering};
-use crate::packet::link::ethernet::{ETHERTYPE, IPV4, IPV6, TAG_BYTES, VLAN};
-use crate::packet::{CaptureRecord, Frame, Interface, LinkType};
-use crate::types::time::{LATEST, SECOND};
+use super::af_packet_block::{BLOCK_STATUS_OFFSET, InterfaceTable, decode_block, link_type_of_hardware};
+use super::error::OpenError;
+use super::request::{BackendSockets, OpenRequest};
+use super::socket::{BLOCK_TIMEOUT, CaptureSocket, FrameConsumer, SocketCounters};
+use crate::capture::filter::{
+    KernelConfigurator, KernelFilter, PcapFilter, Preprocessor, Steering, fanout, socket_filter,
+};
+use crate::capture::sys::{ALL_INTERFACES, BpfInstruction, PacketSocket};
+use crate::packet::link::ethernet::TAG_BYTES;
+use crate::packet::{Frame, LinkType};
 
-/// Small enough to stay in a core's cache while it is decoded, and large enough for any frame.
+/// A block is small enough to stay in a core's cache while it is decoded, and large enough for any frame.
 const BLOCK_BYTES: usize = 256 << 10;
-const BLOCK_HEADER: usize = offset_of!(tpacket_block_desc, hdr);
-/// On `any`, where interfaces may come and go for ever, their names are looked up anew beyond this many.
-const MAX_NAMES: usize = 4096;
+/// With two blocks, the kernel can fill one while the worker reads the other.
+const MIN_BLOCKS: usize = 2;
 
-/// What the kernel puts before each frame.
-#[repr(C)]
-struct FrameHeader {
-    frame: tpacket3_hdr,
-    origin: sockaddr_ll,
+/// Opens one socket for each worker, on the interface with this index or on [`ALL_INTERFACES`].
+///
+/// The sockets receive no frames until the configurator sets their filter. Otherwise, a socket that had not yet joined
+/// the fanout group would receive a copy of every frame.
+pub fn open(request: &OpenRequest, interface_index: u32) -> Result<BackendSockets, OpenError> {
+    let is_single_interface = interface_index != ALL_INTERFACES;
+    let fanout_mode = if request.is_round_robin { libc::PACKET_FANOUT_LB } else { libc::PACKET_FANOUT_CBPF };
+    let mut group = FanoutGroup {
+        sockets: Vec::new(),
+        preprocessor: request.preprocessor.clone(),
+        is_round_robin: request.is_round_robin,
+        seed: request.seed,
+    };
+    let mut rings: Vec<Box<dyn CaptureSocket>> = Vec::new();
+    let mut group_id = None;
+    for _ in 0..request.workers {
+        let interfaces = InterfaceTable::new(is_single_interface.then(|| request.interface_name.into()));
+        let ring = PacketRing::new(request.open_packet_socket()?, request.buffer_bytes, interfaces)?;
+        // Fanout has a small cost for each frame, and a single worker does not need it.
+        if request.workers > 1 {
+            group_id = Some(ring.socket.join_fanout_group(fanout_mode, group_id)?);
+        }
+        group.sockets.push(ring.socket.try_clone()?);
+        rings.push(Box::new(ring));
+    }
+
+    let first_socket = &group.sockets[0];
+    if is_single_interface {
+        let link = link_type_of_hardware(first_socket.hardware_type()?).unwrap_or(LinkType::Ip);
+        request.check_filter(link)?;
+        if request.is_promiscuous {
+            first_socket.make_promiscuous(interface_index)?;
+        }
+    }
+    Ok(BackendSockets { sockets: rings, configurator: Some(Box::new(group)) })
 }
 
-struct PacketRing {
-    socket: PacketSocket,
-    map: MmapRaw,
-    next_block: usize,
-    frames: Vec<Frame>,
-    origins: Origins,
-}
-
-/// Numbers the interfaces that frames have come from.
-#[derive(Default)]
-struct Origins {
-    /// The name that was asked for, unless that is `any`.
-    only: Option<String>,
-    interfaces: Vec<Interface>,
-    numbers: HashMap<(c_int, u16), u16>,
-    last: Option<((c_int, LinkType), u16)>,
-}
-
-/// Second handles on the sockets of one fanout group.
+/// Configures all the sockets of one interface, through duplicates of the descriptors that the workers read.
 struct FanoutGroup {
     sockets: Vec<PacketSocket>,
-    intake: Arc<Preprocessor>,
+    preprocessor: Arc<Preprocessor>,
     is_round_robin: bool,
     seed: u64,
 }
 
-/// Opens a socket for each worker on the interface with this index, or with 0 on all. They take no frame
-/// until the tuner gives them a screen: before all have joined, each would get every one.
-pub fn open(opener: &SocketOpener, name: &str, index: u32) -> Result<Tapped, OpenError> {
-    let SocketOpener { is_round_robin, seed, .. } = *opener;
-    let mut group = FanoutGroup { sockets: Vec::new(), intake: opener.intake.clone(), is_round_robin, seed };
-    let (mut rings, mut id) = (Vec::<Box<dyn CaptureSocket>>::new(), None);
-    for _ in 0..opener.workers {
-        let ring =
-            PacketRing::new(opener.packet_socket(name)?, opener.buffer_bytes, (index != 0).then(|| name.into()))?;
-        // Fanout costs the kernel a little for each frame, and one worker needs none.
-        if opener.workers > 1 {
-            let kind = if is_round_robin { libc::PACKET_FANOUT_LB } else { libc::PACKET_FANOUT_CBPF };
-            id = Some(ring.socket.join(kind, id)?);
-        }
-        group.sockets.push(PacketSocket(ring.socket.0.try_clone()?));
-        rings.push(Box::new(ring));
+impl FanoutGroup {
+    /// Attaches `filter` to every socket, together with the program of `--filter` if the kernel accepts both.
+    fn attach_filter(&self, filter: &KernelFilter) -> io::Result<()> {
+        let attach = |pcap_program: Option<&[BpfInstruction]>| {
+            let program = socket_filter::for_capture(filter, pcap_program);
+            self.sockets.iter().try_for_each(|socket| socket.set_filter(&program))
+        };
+        let pcap_program = self.preprocessor.filter.as_ref().and_then(PcapFilter::kernel_program);
+        attach(pcap_program).or_else(|_| attach(None))
     }
-    let first = &group.sockets[0];
-    if index != 0 {
-        opener.check_filter(framed_link(first.address()?.sll_hatype).unwrap_or(LinkType::Ip))?;
-    }
-    if opener.is_promiscuous && index != 0 {
-        first.make_promiscuous(index)?;
-    }
-    Ok((rings, Some(Box::new(group))))
 }
 
 impl KernelConfigurator for FanoutGroup {
-    fn screen(&self, screen: &KernelFilter) -> io::Result<bool> {
-        let filter = self.intake.filter.as_ref().and_then(PcapFilter::for_kernel);
-        let set = |screen: &KernelFilter, filter| {
-            let program = steering::intake(screen, filter);
-            self.sockets.iter().try_for_each(|socket| socket.set_filter(&program))
-        };
-        // The kernel's filters only save work, so one that it will not take can be done without.
-        if set(screen, filter).or_else(|_| set(screen, None)).is_ok() {
+    fn screen(&self, filter: &KernelFilter) -> io::Result<bool> {
+        if self.attach_filter(filter).is_ok() {
             return Ok(true);
         }
-        let screen = KernelFilter { wanted: None, ..*screen };
-        set(&screen, filter).or_else(|_| set(&screen, None)).map(|()| false)
+        // Filtering in the kernel only saves work, so a predicate that the kernel rejects can be left out.
+        self.attach_filter(&KernelFilter { wanted: None, ..*filter })?;
+        Ok(false)
     }
 
     fn steer(&self, steering: &Steering) -> io::Result<()> {
         if self.is_round_robin || self.sockets.len() == 1 {
             return Ok(());
         }
-        let program = steering::by_address(steering, self.sockets.len(), self.seed);
-        self.sockets[0].set_program(SOL_PACKET, libc::PACKET_FANOUT_DATA, &program)
+        // The program belongs to the group, so it can be set through any member.
+        self.sockets[0].set_fanout_program(&fanout::program(steering, self.sockets.len(), self.seed))
     }
 }
 
-/// The link of the kinds of hardware whose headers can be read.
-fn framed_link(hardware: u16) -> Option<LinkType> {
-    match hardware {
-        libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK => Some(LinkType::Ethernet),
-        libc::ARPHRD_IEEE80211 => Some(LinkType::Wlan),
-        libc::ARPHRD_IEEE80211_RADIOTAP => Some(LinkType::Radiotap),
-        _ => None,
-    }
+/// One worker's socket and its receive ring.
+struct PacketRing {
+    socket: PacketSocket,
+    /// The ring's blocks, each of [`BLOCK_BYTES`].
+    memory: MmapRaw,
+    /// The index of the next block to read.
+    next_block: usize,
+    /// The frames of the current block. The list is kept to reuse its allocation.
+    frames: Vec<Frame>,
+    interfaces: InterfaceTable,
 }
 
 impl PacketRing {
-    fn new(socket: PacketSocket, buffer_bytes: usize, only: Option<String>) -> io::Result<PacketRing> {
-        socket.set(SOL_PACKET, libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V3 as c_int))?;
-        socket.set(SOL_PACKET, libc::PACKET_RESERVE, &(TAG_BYTES as c_int))?;
-        let blocks = (buffer_bytes / BLOCK_BYTES).max(2);
-        let request = libc::tpacket_req3 {
+    fn new(socket: PacketSocket, buffer_bytes: usize, interfaces: InterfaceTable) -> io::Result<PacketRing> {
+        socket.set_option(libc::PACKET_VERSION, &(libc::tpacket_versions::TPACKET_V3 as c_int))?;
+        // Reserve room before each frame, in order to restore the VLAN tag that the kernel removes.
+        socket.set_option(libc::PACKET_RESERVE, &(TAG_BYTES as c_int))?;
+        let block_count = (buffer_bytes / BLOCK_BYTES).max(MIN_BLOCKS);
+        let ring_layout = libc::tpacket_req3 {
             tp_block_size: BLOCK_BYTES as u32,
-            tp_block_nr: blocks as u32,
+            tp_block_nr: block_count as u32,
             tp_frame_size: BLOCK_BYTES as u32,
-            tp_frame_nr: blocks as u32,
+            tp_frame_nr: block_count as u32,
             tp_retire_blk_tov: BLOCK_TIMEOUT.as_millis() as u32,
             tp_sizeof_priv: 0,
             tp_feature_req_word: 0,
         };
-        socket.set(SOL_PACKET, libc::PACKET_RX_RING, &request)?;
-        let map = MmapOptions::new().len(blocks * BLOCK_BYTES).map_raw(&socket.0)?;
-        Ok(PacketRing {
-            socket,
-            map,
-            next_block: 0,
-            frames: Vec::new(),
-            origins: Origins { only, ..Origins::default() },
-        })
+        socket.set_option(libc::PACKET_RX_RING, &ring_layout)?;
+        let memory = MmapOptions::new().len(block_count * BLOCK_BYTES).map_raw(&socket)?;
+        Ok(PacketRing { socket, memory, next_block: 0, frames: Vec::new(), interfaces })
     }
 
-    fn blocks(&self) -> usize {
-        self.map.len() / BLOCK_BYTES
+    fn block_count(&self) -> usize {
+        self.memory.len() / BLOCK_BYTES
     }
 
-    /// That of the block so many after the next to be read.
-    fn status(&self, ahead: usize) -> &AtomicU32 {
-        let at = (self.next_block + ahead) % self.blocks() * BLOCK_BYTES
-            + BLOCK_HEADER
-            + offset_of!(tpacket_hdr_v1, block_status);
-        // SAFETY: the word is aligned and inside the map, and the kernel too treats it as an atomic.
-        unsafe { AtomicU32::from_ptr(self.map.as_mut_ptr().add(at).cast()) }
+    /// Returns the status word of the block that is `blocks_ahead` positions after the next block to read.
+    fn block_status(&self, blocks_ahead: usize) -> &AtomicU32 {
+        let block_index = (self.next_block + blocks_ahead) % self.block_count();
+        let offset = block_index * BLOCK_BYTES + BLOCK_STATUS_OFFSET;
+        // SAFETY: the word is aligned and inside the mapping, and the kernel also accesses it atomically.
+        unsafe { AtomicU32::from_ptr(self.memory.as_mut_ptr().add(offset).cast()) }
     }
 
-    fn is_ready(&self, ahead: usize) -> bool {
-        self.status(ahead).load(Ordering::Acquire) & libc::TP_STATUS_USER != 0
+    /// Returns whether the kernel has handed over the block that is `blocks_ahead` positions after the next block.
+    fn is_block_ready(&self, blocks_ahead: usize) -> bool {
+        self.block_status(blocks_ahead).load(Ordering::Acquire) & libc::TP_STATUS_USER != 0
     }
 }
 
 impl CaptureSocket for PacketRing {
     fn descriptors(&self) -> Vec<RawFd> {
-        vec![self.socket.0.as_raw_fd()]
+        vec![self.socket.as_raw_fd()]
     }
 
-    fn read(&mut self, take: FrameConsumer) -> bool {
-        let start = self.map.as_mut_ptr().wrapping_add(self.next_block * BLOCK_BYTES);
-        if !self.is_ready(0) {
-            // Until an error is taken the socket stays readable, and waiting on it would spin.
-            let _ = self.socket.0.take_error();
+    fn read(&mut self, consume: FrameConsumer) -> bool {
+        if !self.is_block_ready(0) {
+            // While the socket has a pending error, `poll` returns at once, and the worker would spin.
+            let _ = self.socket.take_error();
             return false;
         }
-        // SAFETY: the kernel has handed the block over, and does not touch it until its status is reset.
-        let block = unsafe { std::slice::from_raw_parts_mut(start, BLOCK_BYTES) };
-        if self.origins.interfaces.len() > MAX_NAMES {
-            self.origins = Origins::default();
-        }
+        let block_start = self.memory.as_mut_ptr().wrapping_add(self.next_block * BLOCK_BYTES);
+        // SAFETY: the block is inside the mapping. The kernel has handed it over, and does not touch it again until
+        // its status is reset below, after the last use of this slice.
+        let block = unsafe { std::slice::from_raw_parts_mut(block_start, BLOCK_BYTES) };
+        self.interfaces.clear_if_too_large();
         self.frames.clear();
-        decode_block(block, &mut self.origins, &mut self.frames);
-        take(&mut self.frames, block, &self.origins.interfaces);
-        self.status(0).store(libc::TP_STATUS_KERNEL, Ordering::Release);
-        self.next_block = (self.next_block + 1) % self.blocks();
+        decode_block(block, &mut self.interfaces, &mut self.frames);
+        consume(&mut self.frames, block, self.interfaces.as_slice());
+
+        self.block_status(0).store(libc::TP_STATUS_KERNEL, Ordering::Release);
+        self.next_block = (self.next_block + 1) % self.block_count();
         true
     }
 
     fn take_counts(&mut self) -> SocketCounters {
-        let [arrived, dropped] = self.socket.take_counts();
-        SocketCounters { arrived, dropped }
+        let statistics = self.socket.take_statistics();
+        SocketCounters { arrived: statistics.accepted, dropped: statistics.dropped }
     }
 
     fn fill(&self) -> f64 {
-        (0..self.blocks()).take_while(|&ahead| self.is_ready(ahead)).count() as f64 / self.blocks() as f64
+        let ready_blocks = (0..self.block_count()).take_while(|&ahead| self.is_block_ready(ahead)).count();
+        ready_blocks as f64 / self.block_count() as f64
     }
 
     fn is_orphaned(&self) -> bool {
-        self.socket.is_orphaned()
+        self.socket.is_interface_gone()
     }
 
     fn close_intake(&mut self) {
-        // If this fails, reading still ends at the worker's own deadline.
-        let _ = self.socket.set_filter(&steering::reject_all());
+        // If this fails, the worker still stops reading at its deadline.
+        let _ = self.socket.reject_all_frames();
     }
-}
-
-impl Origins {
-    #[inline]
-    fn number(&mut self, index: c_int, link: LinkType) -> u16 {
-        match self.last {
-            Some((origin, number)) if origin == (index, link) => number,
-            _ => self.look_up(index, link),
-        }
-    }
-
-    fn look_up(&mut self, index: c_int, link: LinkType) -> u16 {
-        let number = *self.numbers.entry((index, link.number())).or_insert_with(|| {
-            let name = self.only.clone().or_else(|| interface_name(index as u32));
-            self.interfaces.push(Interface { name, link_number: link.number() });
-            (self.interfaces.len() - 1) as u16
-        });
-        self.last = Some(((index, link), number));
-        number
-    }
-}
-
-fn word(block: &[u8], at: usize) -> Option<u32> {
-    block.get(at..)?.first_chunk().copied().map(u32::from_ne_bytes)
-}
-
-fn decode_block(block: &mut [u8], origins: &mut Origins, frames: &mut Vec<Frame>) -> Option<()> {
-    const { assert!(offset_of!(FrameHeader, origin).is_multiple_of(libc::TPACKET_ALIGNMENT)) };
-    let mut at = word(block, BLOCK_HEADER + offset_of!(tpacket_hdr_v1, offset_to_first_pkt))? as usize;
-    for _ in 0..word(block, BLOCK_HEADER + offset_of!(tpacket_hdr_v1, num_pkts))? {
-        let bytes = block.get(at..at + size_of::<FrameHeader>())?;
-        // SAFETY: there are enough bytes, and the header is all integers.
-        let FrameHeader { frame, origin } = unsafe { bytes.as_ptr().cast::<FrameHeader>().read_unaligned() };
-        let (link, skipped) = match framed_link(origin.sll_hatype) {
-            Some(link) => (link, 0),
-            // On any other hardware, the kernel says where an IP header is.
-            None if matches!(u16::from_be(origin.sll_protocol), IPV4 | IPV6) => {
-                (LinkType::Ip, u32::from(frame.tp_net.saturating_sub(frame.tp_mac)))
-            }
-            None if origin.sll_hatype == libc::ARPHRD_NONE => (LinkType::Ip, 0),
-            None => (LinkType::Unknown, 0),
-        };
-        let mut record = CaptureRecord {
-            time: (i64::from(frame.tp_sec) * SECOND + i64::from(frame.tp_nsec)).min(LATEST),
-            start: at as u32 + u32::from(frame.tp_mac) + skipped,
-            caplen: frame.tp_snaplen.saturating_sub(skipped),
-            len: frame.tp_len.saturating_sub(skipped),
-            link,
-            interface: origins.number(origin.sll_ifindex, link),
-        };
-        if frame.tp_status & libc::TP_STATUS_VLAN_VALID != 0 && link == LinkType::Ethernet {
-            restore_tag(block, &frame, &mut record);
-        }
-        Frame::decode(record, block, frames);
-        at += frame.tp_next_offset as usize;
-    }
-    Some(())
-}
-
-/// Puts back the VLAN tag that the kernel took out, in the room reserved before the frame.
-fn restore_tag(block: &mut [u8], header: &tpacket3_hdr, record: &mut CaptureRecord) {
-    let start = record.start as usize - TAG_BYTES;
-    let Some(head) = block.get_mut(start..start + ETHERTYPE + TAG_BYTES) else { return };
-    let kind = if header.tp_status & libc::TP_STATUS_VLAN_TPID_VALID != 0 { header.hv1.tp_vlan_tpid } else { VLAN };
-    head.copy_within(TAG_BYTES.., 0);
-    head[ETHERTYPE..].copy_from_slice(&(u32::from(kind) << 16 | header.hv1.tp_vlan_tci & 0xffff).to_be_bytes());
-    record.start = start as u32;
-    record.caplen += TAG_BYTES as u32;
-    record.len += TAG_BYTES as u32;
 }

@@ -1,120 +1,157 @@
-//! Capture through libpcap, where AF_PACKET is not to be had. It has no fanout, so it feeds one worker.
+//! The libpcap backend, for systems and devices where AF_PACKET is not available.
+//!
+//! libpcap has no fanout, so each interface feeds only one worker.
 
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 
 use pcap::{Active, Capture};
 
-use super::opener::{ANY, OpenError, SocketOpener};
+use super::error::OpenError;
+use super::request::{BackendSockets, OpenRequest};
 use super::socket::{BLOCK_TIMEOUT, CaptureSocket, FrameConsumer, SocketCounters};
-use crate::capture::SNAP_BYTES;
+use crate::capture::sys::libpcap::error_message;
+use crate::capture::sys::{ANY, MAX_SNAP_BYTES};
 use crate::packet::{CaptureRecord, Frame, Interface, LinkType};
 use crate::types::time::{LATEST, SECOND};
 
-/// Frames are copied out of libpcap's buffer until there are this many bytes of them.
+/// One read copies frames out of libpcap's buffer until it has at least this many bytes, or no more are ready.
 const BLOCK_BYTES: usize = 256 << 10;
 
-struct Handle {
+/// A non-blocking libpcap capture handle.
+struct LibpcapSocket {
     capture: Capture<Active>,
     link: LinkType,
     interface: Interface,
+    /// The bytes of the frames of the latest read.
     buffer: Vec<u8>,
     frames: Vec<Frame>,
-    totals: [u32; 2],
-    has_dropped: bool,
-    is_closed: bool,
+    totals: LibpcapTotals,
+    /// Whether libpcap has dropped frames, and the reads have not yet caught up.
+    is_overflowing: bool,
+    /// Whether a read has failed. The failure is treated as the deletion of the interface.
+    has_failed: bool,
 }
 
-pub fn describe(error: pcap::Error) -> String {
-    match error {
-        pcap::Error::PcapError(message) => message,
-        other => other.to_string(),
-    }
+/// libpcap's counters, which are cumulative and wrap around at 32 bits.
+#[derive(Clone, Copy, Default)]
+struct LibpcapTotals {
+    received: u32,
+    dropped: u32,
 }
 
-pub fn device_names() -> Vec<String> {
-    pcap::Device::list().unwrap_or_default().into_iter().map(|device| device.name).collect()
-}
-
-pub fn open(opener: &SocketOpener, name: &str) -> Result<Box<dyn CaptureSocket>, OpenError> {
-    let activate = |capture: Capture<_>| {
-        // libpcap refuses to make its `any` device promiscuous.
-        let capture = capture.promisc(opener.is_promiscuous && name != ANY).snaplen(SNAP_BYTES as i32);
-        let buffer_bytes = opener.buffer_bytes.try_into().unwrap_or(i32::MAX);
-        capture.timeout(BLOCK_TIMEOUT.as_millis() as i32).buffer_size(buffer_bytes).open()?.setnonblock()
-    };
-    let capture = Capture::from_device(name).and_then(activate).map_err(|error| match describe(error) {
-        // The crate gives libpcap's words and not its code.
-        message if message.to_lowercase().contains("permi") => OpenError::Permission,
-        message if message.contains("not up") => OpenError::Down,
-        message => OpenError::Other(io::Error::other(message)),
-    })?;
-    let number = capture.get_datalink().0 as u16;
-    let link = LinkType::from_number(number);
+/// Opens a single socket on the requested interface.
+pub fn open(request: &OpenRequest) -> Result<BackendSockets, OpenError> {
+    let capture = activate(request).map_err(classify_error)?;
+    let link_number = capture.get_datalink().0 as u16;
+    let link = LinkType::from_number(link_number);
     if link == LinkType::Unknown {
-        return Err(OpenError::Unsupported(format!("its link type, {number}, is none of {}", LinkType::SUPPORTED)));
+        return Err(OpenError::Unsupported(format!(
+            "its link type, {link_number}, is not supported; the supported ones are {}",
+            LinkType::SUPPORTED
+        )));
     }
-    opener.check_filter(link)?;
-    Ok(Box::new(Handle {
+    request.check_filter(link)?;
+    let socket = LibpcapSocket {
         capture,
         link,
-        interface: Interface { name: Some(name.into()), link_number: number },
+        interface: Interface { name: Some(request.interface_name.into()), link_number },
         buffer: Vec::new(),
         frames: Vec::new(),
-        totals: [0; 2],
-        has_dropped: false,
-        is_closed: false,
-    }))
+        totals: LibpcapTotals::default(),
+        is_overflowing: false,
+        has_failed: false,
+    };
+    Ok(BackendSockets { sockets: vec![Box::new(socket)], configurator: None })
 }
 
-impl CaptureSocket for Handle {
+fn activate(request: &OpenRequest) -> Result<Capture<Active>, pcap::Error> {
+    Capture::from_device(request.interface_name)?
+        // libpcap's `any` device does not support promiscuous mode.
+        .promisc(request.is_promiscuous && request.interface_name != ANY)
+        .snaplen(MAX_SNAP_BYTES as i32)
+        .timeout(BLOCK_TIMEOUT.as_millis() as i32)
+        .buffer_size(request.buffer_bytes.try_into().unwrap_or(i32::MAX))
+        .open()?
+        .setnonblock()
+}
+
+/// Classifies an error by its text, because the `pcap` crate does not expose libpcap's error code.
+fn classify_error(error: pcap::Error) -> OpenError {
+    let message = error_message(error);
+    // This matches both "permission" and "not permitted".
+    if message.to_lowercase().contains("permi") {
+        OpenError::Permission
+    } else if message.contains("not up") {
+        OpenError::Down
+    } else {
+        OpenError::Other(io::Error::other(message))
+    }
+}
+
+impl CaptureSocket for LibpcapSocket {
     fn descriptors(&self) -> Vec<RawFd> {
-        // A handle that has failed may stay readable for ever.
-        if self.is_closed { Vec::new() } else { vec![self.capture.as_raw_fd()] }
+        // A handle that has failed may stay readable indefinitely, and polling it would spin.
+        if self.has_failed { Vec::new() } else { vec![self.capture.as_raw_fd()] }
     }
 
-    fn read(&mut self, take: FrameConsumer) -> bool {
+    fn read(&mut self, consume: FrameConsumer) -> bool {
         self.buffer.clear();
         self.frames.clear();
-        while self.buffer.len() < BLOCK_BYTES && !self.is_closed {
+        while self.buffer.len() < BLOCK_BYTES && !self.has_failed {
             let packet = match self.capture.next_packet() {
                 Ok(packet) => packet,
                 Err(pcap::Error::TimeoutExpired) => break,
                 Err(_) => {
-                    self.is_closed = true;
+                    self.has_failed = true;
                     break;
                 }
             };
-            let (ts, start) = (packet.header.ts, self.buffer.len() as u32);
-            let time = i128::from(ts.tv_sec) * i128::from(SECOND) + i128::from(ts.tv_usec) * 1000;
-            let (time, caplen) = (time.clamp(0, LATEST.into()) as i64, packet.data.len() as u32);
+            let record = CaptureRecord {
+                time: to_nanoseconds(packet.header.ts),
+                start: self.buffer.len() as u32,
+                caplen: packet.data.len() as u32,
+                len: packet.header.len,
+                link: self.link,
+                interface: 0,
+            };
             self.buffer.extend_from_slice(packet.data);
-            let record = CaptureRecord { time, start, caplen, len: packet.header.len, link: self.link, interface: 0 };
             Frame::decode(record, &self.buffer, &mut self.frames);
         }
-        let has_read = !self.frames.is_empty();
-        take(&mut self.frames, &self.buffer, std::slice::from_ref(&self.interface));
-        has_read
+        let has_frames = !self.frames.is_empty();
+        consume(&mut self.frames, &self.buffer, std::slice::from_ref(&self.interface));
+        has_frames
     }
 
     fn take_counts(&mut self) -> SocketCounters {
-        // libpcap's counts are cumulative, and wrap at 32 bits.
-        let totals = self.capture.stats().map_or(self.totals, |stats| [stats.received, stats.dropped]);
-        let before = std::mem::replace(&mut self.totals, totals);
-        let [arrived, dropped] = [0, 1].map(|at| totals[at].wrapping_sub(before[at]).into());
-        self.has_dropped = dropped > 0 || (self.has_dropped && self.buffer.len() >= BLOCK_BYTES);
+        let previous = self.totals;
+        if let Ok(stats) = self.capture.stats() {
+            self.totals = LibpcapTotals { received: stats.received, dropped: stats.dropped };
+        }
+        let arrived = u64::from(self.totals.received.wrapping_sub(previous.received));
+        let dropped = u64::from(self.totals.dropped.wrapping_sub(previous.dropped));
+        let was_last_read_full = self.buffer.len() >= BLOCK_BYTES;
+        self.is_overflowing = dropped > 0 || (self.is_overflowing && was_last_read_full);
         SocketCounters { arrived, dropped }
     }
 
-    /// libpcap does not say, but a ring that has overflowed counts as full until it has been emptied.
+    /// libpcap does not report how full its buffer is. The buffer counts as full from a drop until it has been drained.
     fn fill(&self) -> f64 {
-        f64::from(self.has_dropped)
+        f64::from(self.is_overflowing)
     }
 
     fn is_orphaned(&self) -> bool {
-        self.is_closed
+        self.has_failed
     }
 
-    /// Changing libpcap's filter would discard what it holds, so reading ends at the worker's deadline.
+    /// Does nothing, because changing libpcap's filter would discard its buffered frames. The worker stops reading at
+    /// its deadline instead.
     fn close_intake(&mut self) {}
+}
+
+/// Converts a timestamp to nanoseconds, clamped to the supported range of times.
+#[inline]
+fn to_nanoseconds(timestamp: libc::timeval) -> i64 {
+    let time_ns = i128::from(timestamp.tv_sec) * i128::from(SECOND) + i128::from(timestamp.tv_usec) * 1000;
+    time_ns.clamp(0, LATEST.into()) as i64
 }

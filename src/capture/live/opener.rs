@@ -1,160 +1,142 @@
-//! The one place where capture sockets are opened, and so the only one that needs privileges, its own or a [`PrivsepHelper`]'s.
+//! Opens an interface with the configured backend.
+//!
+//! All capture sockets are opened through [`SocketOpener`], so no other code needs privileges. The privileges belong
+//! either to this process or to a [`PrivsepHelper`].
 
 use std::io;
 use std::sync::Arc;
 
-#[cfg(target_os = "linux")]
-use {
-    super::packet_socket::PacketSocket,
-    crate::capture::privsep::PrivsepRequest,
-    std::os::fd::{OwnedFd, RawFd},
-};
-
+use super::error::OpenError;
 use super::libpcap;
-use super::socket::{CaptureSocket, interface_index};
+use super::request::{BackendSockets, OpenRequest};
+use super::socket::CaptureSocket;
+#[cfg(target_os = "linux")]
+use super::{af_packet, af_xdp};
+use crate::capture::backend::Backend;
 use crate::capture::filter::{KernelConfigurator, KernelFilter, Preprocessor, Steering};
 use crate::capture::netdev::LinkMonitor;
+#[cfg(target_os = "linux")]
+use crate::capture::netdev::NetlinkMonitor;
 use crate::capture::privsep::PrivsepHelper;
-use crate::packet::LinkType;
+use crate::capture::sys::capture_index;
+use crate::capture::sys::libpcap::device_names;
 
-/// The name that stands for all interfaces.
-pub const ANY: &str = "any";
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Backend {
-    /// AF_PACKET where it serves, and otherwise libpcap.
-    #[default]
-    Auto,
-    AfPacket,
-    AfXdp,
-    Libpcap,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error("there is no such interface; the interfaces are {}", .0.join(", "))]
-    Unknown(Vec<String>),
-    #[error(
-        "permission denied; run as root, or let this program capture with `sudo setcap cap_net_raw+ep {}`",
-        std::env::current_exe().unwrap_or_else(|_| "wireql".into()).display()
-    )]
-    Permission,
-    #[error("the interface is down; bring it up with `ip link set ... up`")]
-    Down,
-    #[error("{0}")]
-    Unsupported(String),
-    #[error("--filter does not apply to it: {0}")]
-    Filter(String),
-    #[error("{0}")]
-    Other(io::Error),
-}
-
-impl From<io::Error> for OpenError {
-    fn from(error: io::Error) -> Self {
-        match error.raw_os_error() {
-            Some(libc::EPERM | libc::EACCES) => OpenError::Permission,
-            Some(libc::ENETDOWN) => OpenError::Down,
-            Some(libc::EAFNOSUPPORT) => OpenError::Unsupported("this kernel has no AF_PACKET".into()),
-            _ => OpenError::Other(error),
-        }
-    }
-}
-
+/// The settings for opening interfaces. A live run keeps its opener, in order to reopen an interface that is recreated.
 #[derive(Default)]
 pub struct SocketOpener {
     pub backend: Backend,
+    /// The number of workers, which is the maximum number of sockets on each interface.
     pub workers: usize,
+    /// Only the preprocessor's `--filter` is used here. It is checked against the link type, and run in the kernel.
+    // @rename intake preprocessor
     pub intake: Arc<Preprocessor>,
     pub is_promiscuous: bool,
-    /// The size of each worker's ring in the kernel.
+    /// The size of each kernel ring. There is one ring for each worker, or with AF_XDP for each receive queue.
     pub buffer_bytes: usize,
+    /// The filter that new sockets start with.
+    // @rename screen kernel_filter
     pub screen: KernelFilter,
+    /// The steering that new sockets start with.
     pub steering: Steering,
+    /// Whether frames go to the workers in turn. If so, `steering` has no effect.
     pub is_round_robin: bool,
+    /// The seed of the hash that steers frames.
     pub seed: u64,
-    /// The process that has the privileges, unless this one has.
+    /// The process that opens the sockets. If this is `None`, the current process must have the privileges itself.
+    // @rename deputy privsep_helper
     pub deputy: Option<PrivsepHelper>,
 }
 
+/// An interface on which capture has started.
 pub struct OpenedInterface {
-    /// One for each worker; but libpcap has only one, and AF_XDP no more than there are queues.
+    /// One socket for each worker. libpcap opens only one socket, and AF_XDP at most one for each receive queue.
     pub sockets: Vec<Box<dyn CaptureSocket>>,
-    /// Only AF_PACKET has one.
+    /// Changes the kernel's filter and steering. Only AF_PACKET supports this.
+    // @rename tuner configurator
     pub tuner: Option<Box<dyn KernelConfigurator>>,
-    /// Whether the kernel has taken all of the screen.
+    /// Whether the kernel accepted the complete [`KernelFilter`], including its predicate.
+    // @rename is_screened is_filter_applied
     pub is_screened: bool,
-    /// Capture goes on without one.
+    /// The link monitor, or the reason why there is none. Capture works without a monitor.
     pub monitor: io::Result<Box<dyn LinkMonitor>>,
 }
 
-pub type Tapped = (Vec<Box<dyn CaptureSocket>>, Option<Box<dyn KernelConfigurator>>);
-
 impl SocketOpener {
+    /// Starts capturing on the named interface, or on all interfaces if the name is `any`.
     pub fn open(&self, name: &str) -> Result<OpenedInterface, OpenError> {
-        let index = interface_index(name).or((name == ANY).then_some(0));
+        // libpcap also has devices that are not network interfaces, and these have no index.
+        let index = capture_index(name);
         if index.is_none() {
-            let devices = libpcap::device_names();
+            let devices = device_names();
             if !devices.iter().any(|device| device == name) {
                 return Err(OpenError::Unknown(devices));
             }
         }
-        // First, so that it knows of all that happens to the sockets.
-        let mut monitor = index.map_or(Err(io::ErrorKind::Unsupported.into()), |index| self.open_monitor(name, index));
+        let request = self.request_for(name);
+
+        // The monitor starts before the sockets, so that it sees every outage that affects them.
+        let mut monitor = match index {
+            Some(index) => open_monitor(&request, index),
+            None => Err(io::ErrorKind::Unsupported.into()),
+        };
         if monitor.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NetworkDown) {
             return Err(OpenError::Down);
         }
-        let (sockets, tuner) = match self.open_natively(name, index, monitor.as_deref_mut().ok()) {
+
+        let opened = match self.open_without_libpcap(&request, index, monitor.as_deref_mut().ok()) {
             Err(OpenError::Unsupported(_)) if matches!(self.backend, Backend::Auto | Backend::Libpcap) => {
-                (vec![libpcap::open(self, name)?], None)
+                libpcap::open(&request)?
             }
-            opened => opened?,
+            result => result?,
         };
-        let tune =
-            |tuner: &dyn KernelConfigurator| tuner.steer(&self.steering).and_then(|()| tuner.screen(&self.screen));
-        let is_screened = tuner.as_deref().map_or(Ok(false), tune)?;
-        Ok(OpenedInterface { sockets, tuner, is_screened, monitor })
+        let BackendSockets { sockets, configurator } = opened;
+
+        // Setting the filter lets the first frames in, so the steering must be in place before it.
+        let mut is_filter_applied = false;
+        if let Some(configurator) = &configurator {
+            configurator.steer(&self.steering)?;
+            is_filter_applied = configurator.screen(&self.screen)?;
+        }
+        Ok(OpenedInterface { sockets, tuner: configurator, is_screened: is_filter_applied, monitor })
     }
 
-    fn open_natively(
-        &self,
-        name: &str,
-        index: Option<u32>,
-        monitor: Option<&mut (dyn LinkMonitor + 'static)>,
-    ) -> Result<Tapped, OpenError> {
-        match (self.backend, index) {
-            #[cfg(target_os = "linux")]
-            (Backend::Auto | Backend::AfPacket, Some(index)) => super::af_packet::open(self, name, index),
-            #[cfg(target_os = "linux")]
-            (Backend::AfXdp, Some(index)) => Ok((super::af_xdp::open(self, name, index, monitor)?, None)),
-            _ => Err(OpenError::Unsupported(format!("only libpcap can capture on {name}"))),
+    fn request_for<'a>(&'a self, interface_name: &'a str) -> OpenRequest<'a> {
+        OpenRequest {
+            interface_name,
+            workers: self.workers,
+            preprocessor: &self.intake,
+            is_promiscuous: self.is_promiscuous,
+            buffer_bytes: self.buffer_bytes,
+            is_round_robin: self.is_round_robin,
+            seed: self.seed,
+            privsep_helper: self.deputy.as_ref(),
         }
     }
 
-    pub fn check_filter(&self, link: LinkType) -> Result<(), OpenError> {
-        let misfit = self.intake.filter.as_ref().and_then(|filter| filter.program(link).err());
-        misfit.map_or(Ok(()), |reason| Err(OpenError::Filter(reason.into())))
+    /// Opens the interface with AF_PACKET or AF_XDP. Returns [`OpenError::Unsupported`] if neither applies.
+    fn open_without_libpcap(
+        &self,
+        request: &OpenRequest,
+        index: Option<u32>,
+        monitor: Option<&mut (dyn LinkMonitor + 'static)>,
+    ) -> Result<BackendSockets, OpenError> {
+        match (self.backend, index) {
+            #[cfg(target_os = "linux")]
+            (Backend::Auto | Backend::AfPacket, Some(index)) => af_packet::open(request, index),
+            #[cfg(target_os = "linux")]
+            (Backend::AfXdp, Some(index)) => af_xdp::open(request, index, monitor),
+            _ => Err(OpenError::Unsupported(format!("only libpcap can capture on {}", request.interface_name))),
+        }
     }
 }
 
 #[cfg(target_os = "linux")]
-impl SocketOpener {
-    pub fn obtain(&self, need: PrivsepRequest, name: &str, sockets: &[RawFd]) -> io::Result<OwnedFd> {
-        self.deputy.as_ref().map_or_else(|| need.meet(name, sockets), |deputy| deputy.ask(need, name, sockets))
-    }
-
-    /// It is bound, and takes no frame until it is given a filter.
-    pub fn packet_socket(&self, name: &str) -> io::Result<PacketSocket> {
-        self.obtain(PrivsepRequest::PacketSocket, name, &[]).map(|socket| PacketSocket(socket.into()))
-    }
-
-    fn open_monitor(&self, name: &str, index: u32) -> io::Result<Box<dyn LinkMonitor>> {
-        Ok(Box::new(crate::capture::netdev::Nic::open(self.packet_socket(name)?, name, index)?))
-    }
+fn open_monitor(request: &OpenRequest, index: u32) -> io::Result<Box<dyn LinkMonitor>> {
+    let probe = request.open_packet_socket()?;
+    Ok(Box::new(NetlinkMonitor::new(probe, request.interface_name, index)?))
 }
 
 #[cfg(not(target_os = "linux"))]
-impl Opener {
-    fn open_monitor(&self, _name: &str, _index: u32) -> io::Result<Box<dyn Monitor>> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
+fn open_monitor(_request: &OpenRequest, _index: u32) -> io::Result<Box<dyn LinkMonitor>> {
+    Err(io::ErrorKind::Unsupported.into())
 }

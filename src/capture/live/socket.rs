@@ -1,62 +1,46 @@
-//! One worker's share of a live interface, and waiting on several.
-
-#![allow(unsafe_code)]
+//! The trait through which a worker reads from any live source.
 
 use std::os::fd::RawFd;
 use std::time::Duration;
 
 use crate::packet::{Frame, Interface};
 
-/// The longest that a captured frame waits in the kernel for others to join it.
+/// The maximum time that the kernel holds a partly filled block of frames before it hands the block over.
 pub const BLOCK_TIMEOUT: Duration = Duration::from_millis(50);
 
-/// Takes some frames, the buffer that holds their bytes, and the interfaces that they number.
+/// A callback that receives one block of frames. Its arguments are the frames, the buffer that holds their bytes, and
+/// the list that `Frame::interface` indexes. The callback may modify the list of frames.
 pub type FrameConsumer<'a> = &'a mut dyn FnMut(&mut Vec<Frame>, &[u8], &[Interface]);
 
+/// The number of frames that reached a socket in some interval.
 pub struct SocketCounters {
-    /// The frames that have come, and those of them that the kernel had no room for.
+    /// All the frames, including the dropped frames.
     pub arrived: u64,
+    /// The frames that the kernel dropped because the socket's buffer was full.
     pub dropped: u64,
 }
 
+/// One worker's source of frames from one interface. No method blocks until frames arrive.
 pub trait CaptureSocket: Send {
+    /// Returns the descriptors to pass to `wait_readable`.
     fn descriptors(&self) -> Vec<RawFd>;
 
-    /// Passes the next block of frames to `take`. False if none is ready.
-    fn read(&mut self, take: FrameConsumer) -> bool;
+    /// Passes the next block of frames to `consume`. Returns `false` if no frames are ready.
+    fn read(&mut self, consume: FrameConsumer) -> bool;
 
-    /// Since the last call.
+    /// Returns the counts since the previous call.
+    // @rename take_counts take_counters
     fn take_counts(&mut self) -> SocketCounters;
 
-    /// How much of its ring is waiting to be read, from 0 to 1.
+    /// Returns the fraction of the socket's buffer that holds unread frames, from 0 to 1.
+    // @rename fill fill_ratio
     fn fill(&self) -> f64;
 
-    /// Whether its interface has gone, so that only a new socket could capture on one of that name.
+    /// Returns whether the interface has been deleted. A new interface with the same name needs a new socket.
+    // @rename is_orphaned is_interface_gone
     fn is_orphaned(&self) -> bool;
 
-    /// Lets no more frames in, so that those already captured can be read to their end.
+    /// Stops new frames from entering the socket, so that the worker can read the buffered frames to their end.
+    // @rename close_intake stop_receiving
     fn close_intake(&mut self);
-}
-
-/// Sleeps until one of the sockets has frames or an error, or for `timeout`.
-pub fn wait_readable(descriptors: impl Iterator<Item = RawFd>, timeout: Duration) {
-    let mut polled: Vec<_> = descriptors.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 }).collect();
-    // SAFETY: the pointer and the length are those of one live vector. A failure only ends the wait early.
-    unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as libc::nfds_t, timeout.as_millis() as libc::c_int) };
-}
-
-/// The kernel's number for an interface.
-pub fn interface_index(name: &str) -> Option<u32> {
-    let name = std::ffi::CString::new(name).ok()?;
-    // SAFETY: the name is a C string that outlives the call.
-    Some(unsafe { libc::if_nametoindex(name.as_ptr()) }).filter(|&index| index != 0)
-}
-
-#[cfg(target_os = "linux")]
-pub fn interface_name(index: u32) -> Option<String> {
-    let mut name = [0u8; libc::IFNAMSIZ];
-    // SAFETY: the buffer has the size that the call needs. If it fails, the name stays empty.
-    unsafe { libc::if_indextoname(index, name.as_mut_ptr().cast()) };
-    let name = std::ffi::CStr::from_bytes_until_nul(&name).ok().filter(|name| !name.is_empty())?;
-    Some(name.to_string_lossy().into_owned())
 }

@@ -1,70 +1,63 @@
-//! A network interface as the system describes it, and the watch on one that is being captured.
+//! A snapshot of a network interface's state and counters.
 
+/// A network interface, as the operating system describes it. The counters are cumulative.
 #[derive(Clone, Debug, Default)]
+// @rename Device NetDevice
 pub struct Device {
     pub name: String,
     pub index: u32,
+    /// The MAC address, if the interface has one.
+    // @rename address mac_address
     pub address: Option<[u8; 6]>,
     pub mtu: u32,
+    /// Whether the interface is administratively up.
     pub is_up: bool,
     pub has_carrier: bool,
+    /// The number of times that the carrier has been lost or regained.
     pub carrier_changes: u32,
+    /// The number of frames received.
     pub received: u64,
-    /// The frames that the hardware lost or refused.
+    /// The number of frames that the hardware lost or rejected.
     pub missed: u64,
-    /// Those that the driver or the host dropped, before or after a capture could see them.
+    /// The number of frames that the driver or the host dropped, either before or after a capture could see them.
     pub dropped: u64,
-    /// Those of its offloads that merge packets and are on, by their names to `ethtool -K`.
+    /// The enabled offloads that merge packets, by the names that `ethtool -K` uses.
     pub offloads: Vec<&'static str>,
 }
 
+impl Device {
+    /// Returns the reason why the interface cannot receive frames, or `None` if it can.
+    // @rename trouble link_error
+    pub fn trouble(&self) -> Option<LinkError> {
+        if !self.is_up {
+            Some(LinkError::Down)
+        } else if !self.has_carrier {
+            Some(LinkError::NoCarrier)
+        } else {
+            None
+        }
+    }
+}
+
+/// The reason why an interface cannot receive frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LinkError {
+    /// The interface has been deleted, or replaced by another interface with the same name.
     Gone,
+    /// The interface is administratively down.
     Down,
+    /// The interface is up but has no carrier, for example because its cable is unplugged.
     NoCarrier,
 }
 
 impl LinkError {
+    /// Returns the phrase that follows the interface's name in a message, as in "eth0 is down".
+    // @rename words description
     pub fn words(self) -> &'static str {
         match self {
             LinkError::Gone => "has gone",
             LinkError::Down => "is down",
             LinkError::NoCarrier => "is down, with no carrier",
         }
-    }
-}
-
-/// An interface's state now, and what has happened since it was last checked.
-#[derive(Default)]
-pub struct LinkHealth {
-    pub trouble: Option<LinkError>,
-    pub has_flapped: bool,
-    /// The frames that it lost before any capture could see them.
-    pub lost: u64,
-}
-
-pub trait LinkMonitor: Send {
-    fn check(&mut self) -> LinkHealth;
-
-    /// Takes a count of frames that the interface may report as dropped, and that the sockets report themselves.
-    fn discount(&mut self, take_count: Box<dyn FnMut() -> u64 + Send>);
-}
-
-impl Device {
-    /// It needs no privilege.
-    pub fn all() -> Vec<Device> {
-        #[cfg(target_os = "linux")]
-        if let Ok(mut netlink) = super::netlink::Netlink::new()
-            && let Ok(devices) = netlink.devices(0)
-        {
-            return devices.into_iter().map(|d| Device { offloads: netlink.offloads(&d.name), ..d }).collect();
-        }
-        let named = |name| Device { name, is_up: true, has_carrier: true, ..Device::default() };
-        crate::capture::live::device_names().into_iter().map(named).collect()
-    }
-
-    pub fn trouble(&self) -> Option<LinkError> {
-        if self.is_up { (!self.has_carrier).then_some(LinkError::NoCarrier) } else { Some(LinkError::Down) }
     }
 }

@@ -1,13 +1,19 @@
-//! Reads the state and counters of network interfaces.
+//! Reads the state and the counters of network interfaces.
+//!
+//! A [`NetDevice`] is a snapshot of one interface. A [`LinkMonitor`] compares successive snapshots during a capture,
+//! and reports outages and lost frames as a [`LinkHealth`]. Monitoring uses netlink, and so works only on Linux.
 
 mod device;
+mod list;
+mod monitor;
 #[cfg(target_os = "linux")]
 mod netlink;
 #[cfg(target_os = "linux")]
-mod nic;
+mod netlink_monitor;
 
-pub use device::{Device, LinkError, LinkHealth, LinkMonitor};
+pub use device::{Device, LinkError};
+pub use monitor::{LinkHealth, LinkMonitor};
 #[cfg(target_os = "linux")]
 pub use netlink::Netlink;
 #[cfg(target_os = "linux")]
-pub use nic::Nic;
+pub use netlink_monitor::NetlinkMonitor;

@@ -1,7 +1,9 @@
-//! Asks the kernel for its interfaces' state and counters (rtnetlink), and for their offloads and queues (ethtool).
+//! Queries the kernel for the state and counters of interfaces (rtnetlink), and their offloads and queues (ethtool).
 //!
-//! `/sys` would be simpler, but shows the namespace in which it was mounted, which need not be ours.
-//! Only five attributes are read, so no later kernel's additions can upset it.
+//! Reading `/sys` would be simpler, but `/sys` shows the network namespace in which it was mounted, which may not be
+//! the namespace of this process.
+//!
+//! The parser reads only five attributes and ignores all others, so attributes that later kernels add cannot break it.
 
 #![allow(unsafe_code)]
 
@@ -11,15 +13,29 @@ use std::os::fd::AsRawFd;
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::device::Device;
-use crate::capture::live::check;
+use crate::capture::sys::{ALL_INTERFACES, check_status};
 use crate::storage::uninterrupted;
 
-const MESSAGE_HEADER_BYTES: usize = 16;
-const LINK_HEADER_BYTES: usize = 16;
-/// The kernel fills at most 32 KiB of a dump at once.
-const ANSWER_BYTES: usize = 64 << 10;
+/// The kernel returns at most 32 KiB of a dump in one datagram.
+const RECEIVE_BUFFER_BYTES: usize = 64 << 10;
 
-// The places in `rtnl_link_stats64`.
+// The size of `nlmsghdr`, which starts every message, and the offsets of its fields.
+const MESSAGE_HEADER_BYTES: usize = 16;
+const MESSAGE_LENGTH: usize = 0;
+const MESSAGE_TYPE: usize = 4;
+const MESSAGE_FLAGS: usize = 6;
+
+// The size of `ifinfomsg`, which starts the body of a message about a link, and the offsets of its fields.
+const LINK_HEADER_BYTES: usize = 16;
+const LINK_INDEX: usize = 4;
+const LINK_FLAGS: usize = 8;
+
+// The size of `rtattr`, which starts every attribute, and the offsets of its fields.
+const ATTRIBUTE_HEADER_BYTES: usize = 4;
+const ATTRIBUTE_LENGTH: usize = 0;
+const ATTRIBUTE_TYPE: usize = 2;
+
+// Indexes of the 64-bit counters in `rtnl_link_stats64`.
 const RX_PACKETS: usize = 0;
 const RX_ERRORS: usize = 4;
 const RX_DROPPED: usize = 6;
@@ -27,113 +43,167 @@ const RX_OVER_ERRORS: usize = 11;
 const RX_FIFO_ERRORS: usize = 14;
 const RX_MISSED_ERRORS: usize = 15;
 
-/// Each offload that merges packets: its name to `ethtool -K`, the command that reads it, and its bits there.
-const OFFLOADS: [(&str, u32, u32); 4] =
-    [("gro", 0x2b, !0), ("lro", 0x25, 1 << 15), ("tso", 0x1e, !0), ("gso", 0x23, !0)];
+// Constants from `linux/ethtool.h`.
+const ETHTOOL_GTSO: u32 = 0x1e;
+const ETHTOOL_GGSO: u32 = 0x23;
+const ETHTOOL_GFLAGS: u32 = 0x25;
+const ETHTOOL_GGRO: u32 = 0x2b;
+const ETHTOOL_GCHANNELS: u32 = 0x3c;
+const ETH_FLAG_LRO: u32 = 1 << 15;
 
-const GET_CHANNELS: u32 = 0x3c;
+/// An offload, and how to find out whether it is enabled.
+struct Offload {
+    /// The name that `ethtool -K` uses.
+    name: &'static str,
+    /// The ethtool command that reads the setting.
+    command: u32,
+    /// The offload is enabled if any of these bits is set in the command's result.
+    mask: u32,
+}
 
+/// The offloads that make a capture see several packets as one.
+const MERGING_OFFLOADS: [Offload; 4] = [
+    Offload { name: "gro", command: ETHTOOL_GGRO, mask: u32::MAX },
+    Offload { name: "lro", command: ETHTOOL_GFLAGS, mask: ETH_FLAG_LRO },
+    Offload { name: "tso", command: ETHTOOL_GTSO, mask: u32::MAX },
+    Offload { name: "gso", command: ETHTOOL_GGSO, mask: u32::MAX },
+];
+
+/// An rtnetlink socket. The ethtool `ioctl` works on any socket, so it uses this socket too.
 pub struct Netlink {
     socket: Socket,
-    answer: Vec<u8>,
-}
-
-fn number<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
-    bytes.get(at..).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; N])
-}
-
-/// The messages of a datagram or the attributes of a message: each begins with its length, and is padded.
-fn items(mut bytes: &[u8], length: fn(&[u8]) -> usize) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let item = bytes.get(..length(bytes)).filter(|item| item.len() >= 4)?;
-        bytes = bytes.get(item.len().next_multiple_of(4)..).unwrap_or_default();
-        Some(item)
-    })
+    receive_buffer: Vec<u8>,
 }
 
 impl Netlink {
     pub fn new() -> io::Result<Netlink> {
         let socket = Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(Protocol::from(libc::NETLINK_ROUTE)))?;
-        Ok(Netlink { socket, answer: vec![0; ANSWER_BYTES] })
+        Ok(Netlink { socket, receive_buffer: vec![0; RECEIVE_BUFFER_BYTES] })
     }
 
-    /// The interface with this index, or with 0 all of them.
+    /// Returns the interface with this index, or every interface for [`ALL_INTERFACES`]. `offloads` is left empty.
     pub fn devices(&mut self, index: u32) -> io::Result<Vec<Device>> {
-        let flags = (libc::NLM_F_REQUEST | if index == 0 { libc::NLM_F_DUMP } else { 0 }) as u16;
-        let mut request = [0; MESSAGE_HEADER_BYTES + LINK_HEADER_BYTES];
-        let length = request.len() as u32;
-        request[..4].copy_from_slice(&length.to_ne_bytes());
-        request[4..8].copy_from_slice([libc::RTM_GETLINK, flags].map(u16::to_ne_bytes).as_flattened());
-        request[MESSAGE_HEADER_BYTES + 4..][..4].copy_from_slice(&index.to_ne_bytes());
-        self.socket.send(&request)?;
+        self.socket.send(&get_link_request(index))?;
         let mut devices = Vec::new();
-        while index == 0 || devices.is_empty() {
-            let length = uninterrupted(|| self.socket.read(&mut self.answer))?;
-            for message in items(&self.answer[..length], |bytes| u32::from_ne_bytes(number(bytes, 0)) as usize) {
+        // A dump ends with `NLMSG_DONE`, whereas the reply for one interface is a single message.
+        while index == ALL_INTERFACES || devices.is_empty() {
+            let length = uninterrupted(|| self.socket.read(&mut self.receive_buffer))?;
+            for message in messages(&self.receive_buffer[..length]) {
                 let body = message.get(MESSAGE_HEADER_BYTES..).unwrap_or_default();
-                match i32::from(u16::from_ne_bytes(number(message, 4))) {
+                match i32::from(u16::from_ne_bytes(bytes_at(message, MESSAGE_TYPE))) {
                     libc::NLMSG_DONE => return Ok(devices),
                     libc::NLMSG_ERROR => {
-                        return Err(io::Error::from_raw_os_error(-i32::from_ne_bytes(number(body, 0))));
+                        let negative_errno = i32::from_ne_bytes(bytes_at(body, 0));
+                        return Err(io::Error::from_raw_os_error(-negative_errno));
                     }
-                    _ => devices.push(device(body)),
+                    _ => devices.push(parse_link(body)),
                 }
             }
         }
         Ok(devices)
     }
 
-    /// Sends an ethtool command whose answer is `N` words, the command's own among them.
-    fn ethtool<const N: usize>(&self, name: &str, command: u32) -> io::Result<[u32; N]> {
+    /// Returns the number of receive queues of an interface, or 1 if its driver does not report the number.
+    pub fn receive_queue_count(&self, interface: &str) -> u32 {
+        // `ethtool_channels` holds the command, four maximums, and the counts of RX, TX, other and combined channels.
+        match self.ethtool(interface, ETHTOOL_GCHANNELS) {
+            Ok([_, _, _, _, _, rx_count, _, _, combined_count]) => (rx_count + combined_count).max(1),
+            Err(_) => 1,
+        }
+    }
+
+    /// Returns the names of the interface's enabled offloads that merge packets.
+    pub fn merging_offloads(&self, interface: &str) -> Vec<&'static str> {
+        let is_enabled = |offload: &&Offload| {
+            self.ethtool(interface, offload.command).is_ok_and(|[_, value]| value & offload.mask != 0)
+        };
+        MERGING_OFFLOADS.iter().filter(is_enabled).map(|offload| offload.name).collect()
+    }
+
+    /// Runs an ethtool command. `N` must be the size of the command's struct in words, including the command itself.
+    fn ethtool<const N: usize>(&self, interface: &str, command: u32) -> io::Result<[u32; N]> {
         let mut words = [0; N];
         words[0] = command;
         let mut request = libc::ifreq {
             ifr_name: [0; _],
             ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: words.as_mut_ptr().cast() },
         };
-        request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte as _);
-        // SAFETY: the kernel reads and writes just the command's answer, which the request points to.
-        check(unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) })?;
+        // The last byte of the name stays zero.
+        for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(interface.bytes()) {
+            *slot = byte as _;
+        }
+        // SAFETY: `request` points to `words`, which has the size of the struct that the kernel reads and writes for
+        // this command.
+        check_status(unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) })?;
         Ok(words)
-    }
-
-    /// A driver that does not say has one.
-    pub fn receive_queues(&self, name: &str) -> u32 {
-        self.ethtool(name, GET_CHANNELS).map_or(1, |[_, _, _, _, _, receiving, _, _, both]| (receiving + both).max(1))
-    }
-
-    /// The offloads that merge packets and are switched on.
-    pub fn offloads(&self, name: &str) -> Vec<&'static str> {
-        let is_on = |command, bits: u32| self.ethtool(name, command).is_ok_and(|[_, value]| value & bits != 0);
-        OFFLOADS.iter().filter(|&&(_, command, bits)| is_on(command, bits)).map(|(name, ..)| *name).collect()
     }
 }
 
-fn device(body: &[u8]) -> Device {
-    let flags = i32::from_ne_bytes(number(body, 8));
+/// Builds an `RTM_GETLINK` request for one interface, or for [`ALL_INTERFACES`].
+fn get_link_request(index: u32) -> [u8; MESSAGE_HEADER_BYTES + LINK_HEADER_BYTES] {
+    let dump_flag = if index == ALL_INTERFACES { libc::NLM_F_DUMP } else { 0 };
+    let flags = (libc::NLM_F_REQUEST | dump_flag) as u16;
+    let mut request = [0; MESSAGE_HEADER_BYTES + LINK_HEADER_BYTES];
+    let length = request.len() as u32;
+    request[MESSAGE_LENGTH..][..4].copy_from_slice(&length.to_ne_bytes());
+    request[MESSAGE_TYPE..][..2].copy_from_slice(&libc::RTM_GETLINK.to_ne_bytes());
+    request[MESSAGE_FLAGS..][..2].copy_from_slice(&flags.to_ne_bytes());
+    request[MESSAGE_HEADER_BYTES + LINK_INDEX..][..4].copy_from_slice(&index.to_ne_bytes());
+    request
+}
+
+/// Parses the body of a message about a link, which is an `ifinfomsg` followed by attributes.
+fn parse_link(body: &[u8]) -> Device {
+    let flags = i32::from_ne_bytes(bytes_at(body, LINK_FLAGS));
     let mut device = Device {
-        index: u32::from_ne_bytes(number(body, 4)),
+        index: u32::from_ne_bytes(bytes_at(body, LINK_INDEX)),
         is_up: flags & libc::IFF_UP != 0,
         has_carrier: flags & libc::IFF_LOWER_UP != 0,
         ..Device::default()
     };
-    let attributes = body.get(LINK_HEADER_BYTES..).unwrap_or_default();
-    for attribute in items(attributes, |bytes| u16::from_ne_bytes(number(bytes, 0)).into()) {
-        let value = &attribute[4..];
-        let counter = |place: usize| u64::from_ne_bytes(number(value, 8 * place));
-        match u16::from_ne_bytes(number(attribute, 2)) {
+    for attribute in attributes(body.get(LINK_HEADER_BYTES..).unwrap_or_default()) {
+        let value = &attribute[ATTRIBUTE_HEADER_BYTES..];
+        match u16::from_ne_bytes(bytes_at(attribute, ATTRIBUTE_TYPE)) {
             libc::IFLA_IFNAME => device.name = String::from_utf8_lossy(value).trim_end_matches('\0').into(),
-            libc::IFLA_MTU => device.mtu = u32::from_ne_bytes(number(value, 0)),
+            libc::IFLA_MTU => device.mtu = u32::from_ne_bytes(bytes_at(value, 0)),
             libc::IFLA_ADDRESS => device.address = value.try_into().ok(),
-            libc::IFLA_CARRIER_CHANGES => device.carrier_changes = u32::from_ne_bytes(number(value, 0)),
+            libc::IFLA_CARRIER_CHANGES => device.carrier_changes = u32::from_ne_bytes(bytes_at(value, 0)),
             libc::IFLA_STATS64 => {
-                // Drivers differ in which of these three they use, and some count a frame in more than one.
-                let errors = [RX_ERRORS, RX_OVER_ERRORS, RX_FIFO_ERRORS].map(counter).into_iter().fold(0, u64::max);
+                let counter = |index: usize| u64::from_ne_bytes(bytes_at(value, 8 * index));
+                // Drivers differ in which of these three counters they use, and some count a frame in several of them.
+                let errors = counter(RX_ERRORS).max(counter(RX_OVER_ERRORS)).max(counter(RX_FIFO_ERRORS));
                 device.missed = errors.saturating_add(counter(RX_MISSED_ERRORS));
-                (device.received, device.dropped) = (counter(RX_PACKETS), counter(RX_DROPPED));
+                device.received = counter(RX_PACKETS);
+                device.dropped = counter(RX_DROPPED);
             }
             _ => {}
         }
     }
     device
+}
+
+/// Splits a datagram into its messages.
+fn messages(datagram: &[u8]) -> impl Iterator<Item = &[u8]> {
+    split_padded(datagram, |message| u32::from_ne_bytes(bytes_at(message, MESSAGE_LENGTH)) as usize)
+}
+
+/// Splits the end of a message into its attributes.
+fn attributes(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    split_padded(bytes, |attribute| u16::from_ne_bytes(bytes_at(attribute, ATTRIBUTE_LENGTH)).into())
+}
+
+/// Splits `bytes` into items that each start with their length and are padded to a multiple of 4 bytes.
+///
+/// The iteration stops at an item that is truncated, or that is too short to hold even an attribute header.
+fn split_padded(mut bytes: &[u8], read_length: fn(&[u8]) -> usize) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let item = bytes.get(..read_length(bytes)).filter(|item| item.len() >= ATTRIBUTE_HEADER_BYTES)?;
+        bytes = bytes.get(item.len().next_multiple_of(4)..).unwrap_or_default();
+        Some(item)
+    })
+}
+
+/// Returns the `N` bytes at `offset`, or zeros if `bytes` is too short.
+fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
+    bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; N])
 }

@@ -1,6 +1,16 @@
-//! The opener process. It alone keeps the right to capture, and uses it only on the interfaces that it was started with.
+//! The privilege-separation helper: a child process, named `wireql-opener`, that opens capture sockets on request.
 //!
-//! A request is a byte that names a [`PrivsepRequest`], then an interface's name. The answer is an error number, or 0 and a descriptor.
+//! Only the helper keeps the capabilities to capture, and it uses them only on the interfaces that it was started with.
+//!
+//! # Protocol
+//!
+//! The two processes exchange messages over a Unix socket pair, and pass descriptors with `SCM_RIGHTS`.
+//!
+//! 1. The helper first sends [`READY`], or an error message if it failed to start.
+//! 2. A request is one byte that identifies a [`PrivsepRequest`], followed by the name of an interface. A request to
+//!    attach an XDP program also carries the AF_XDP sockets.
+//! 3. A reply is a 32-bit `errno`. If the request succeeded, the number is 0 and the reply carries the new descriptor.
+//! 4. The helper exits when the main process closes its end of the socket pair.
 
 #![allow(unsafe_code)]
 
@@ -12,139 +22,153 @@ use caps::Capability::{CAP_BPF, CAP_NET_ADMIN, CAP_NET_RAW};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::socket::{self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType};
 use nix::unistd::{self, ForkResult, Pid};
-use socket2::{Domain, Socket, Type};
 
-use super::privilege::Identity;
-use crate::capture::live::{ANY, Backend, PacketSocket, interface_index, xdp_program};
+use super::request::PrivsepRequest;
+use super::user::Identity;
+use crate::capture::backend::Backend;
 
-/// The most that the kernel passes in one message.
+/// The maximum number of descriptors that the kernel passes in one message (`SCM_MAX_FD`).
 const MAX_DESCRIPTORS: usize = 253;
+const MAX_MESSAGE_BYTES: usize = 256;
 
 const READY: &[u8] = b"ready";
 
-/// What only a privileged process can make.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum PrivsepRequest {
-    /// A bound AF_PACKET socket.
-    PacketSocket,
-    XdpSocket,
-    /// The link that leads the interface's queues to some AF_XDP sockets, and that for frames in several parts.
-    Redirect,
-    RedirectParts,
-}
-
-impl PrivsepRequest {
-    const ALL: [PrivsepRequest; 4] = [
-        PrivsepRequest::PacketSocket,
-        PrivsepRequest::XdpSocket,
-        PrivsepRequest::Redirect,
-        PrivsepRequest::RedirectParts,
-    ];
-
-    /// By this process itself.
-    pub fn meet(self, name: &str, sockets: &[RawFd]) -> io::Result<OwnedFd> {
-        let index = interface_index(name).or((name == ANY).then_some(0));
-        let index = index.ok_or(io::Error::from_raw_os_error(libc::ENODEV))?;
-        match self {
-            PrivsepRequest::PacketSocket => PacketSocket::new().and_then(|own| own.bind(index).map(|()| own.0.into())),
-            PrivsepRequest::XdpSocket => Socket::new(Domain::from(libc::AF_XDP), Type::RAW, None).map(OwnedFd::from),
-            PrivsepRequest::Redirect | PrivsepRequest::RedirectParts => {
-                xdp_program::attach(index, sockets, self == PrivsepRequest::RedirectParts)
-            }
-        }
-    }
-}
-
+/// The main process's handle to the helper. Dropping the handle stops the helper and waits for it to exit.
 pub struct PrivsepHelper {
-    line: OwnedFd,
-    process: Pid,
-}
-
-fn send(line: &OwnedFd, bytes: &[u8], descriptors: &[RawFd]) -> io::Result<()> {
-    let rights = Vec::from_iter((!descriptors.is_empty()).then_some(ControlMessage::ScmRights(descriptors)));
-    Ok(socket::sendmsg::<()>(line.as_raw_fd(), &[IoSlice::new(bytes)], &rights, MsgFlags::MSG_NOSIGNAL, None)
-        .map(drop)?)
-}
-
-/// There are no bytes once the other end has closed.
-fn receive(line: &OwnedFd) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
-    let (mut bytes, mut room) = ([0; 256], nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]));
-    let mut parts = [IoSliceMut::new(&mut bytes)];
-    let message = socket::recvmsg::<()>(line.as_raw_fd(), &mut parts, Some(&mut room), MsgFlags::MSG_CMSG_CLOEXEC)?;
-    let rights = |part| if let ControlMessageOwned::ScmRights(descriptors) = part { descriptors } else { Vec::new() };
-    // SAFETY: the kernel has just made these descriptors, and nothing else knows of them.
-    let descriptors = message.cmsgs()?.flat_map(rights).map(|new| unsafe { OwnedFd::from_raw_fd(new) }).collect();
-    let length = message.bytes;
-    Ok((bytes[..length].into(), descriptors))
+    channel: OwnedFd,
+    pid: Pid,
 }
 
 impl PrivsepHelper {
-    /// The process must have no other thread yet.
-    pub fn start(identity: &Identity, interfaces: &[String], backend: Backend) -> io::Result<PrivsepHelper> {
-        let (line, far_end) =
+    /// Forks the helper, and waits until it has switched to `user`. The calling process must have only one thread.
+    pub fn start(user: &Identity, interfaces: &[String], backend: Backend) -> io::Result<PrivsepHelper> {
+        let (parent_end, child_end) =
             socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
-        // SAFETY: with one thread, the child finds no lock held and no work half done.
+        // SAFETY: the process has only one thread, so the child cannot inherit a held lock or a half-finished update.
         match unsafe { unistd::fork() }? {
             ForkResult::Parent { child } => {
-                drop(far_end);
-                let deputy = PrivsepHelper { line, process: child };
-                match receive(&deputy.line)?.0 {
-                    word if word == READY => Ok(deputy),
-                    complaint => Err(io::Error::other(String::from_utf8_lossy(&complaint))),
-                }
+                drop(child_end);
+                let helper = PrivsepHelper { channel: parent_end, pid: child };
+                let greeting = receive(&helper.channel)?.bytes;
+                if greeting == READY { Ok(helper) } else { Err(io::Error::other(String::from_utf8_lossy(&greeting))) }
             }
             ForkResult::Child => {
-                drop(line);
-                let served = serve(&far_end, identity, interfaces, backend == Backend::AfXdp);
-                let _ = served.or_else(|error| send(&far_end, error.to_string().as_bytes(), &[]));
+                drop(parent_end);
+                let policy = RequestPolicy { interfaces, allows_xdp: backend == Backend::AfXdp };
+                if let Err(error) = run_helper(&child_end, user, &policy) {
+                    let _ = send(&child_end, error.to_string().as_bytes(), &[]);
+                }
                 std::process::exit(0)
             }
         }
     }
 
-    pub fn ask(&self, need: PrivsepRequest, name: &str, sockets: &[RawFd]) -> io::Result<OwnedFd> {
-        let gone = || io::Error::other("the opener process has ended");
-        send(&self.line, &[&[need as u8], name.as_bytes()].concat(), sockets).map_err(|_| gone())?;
-        let (answer, mut descriptors) = receive(&self.line).map_err(|_| gone())?;
-        let error = answer.first_chunk().map(|number| io::Error::from_raw_os_error(i32::from_ne_bytes(*number)));
-        descriptors.pop().ok_or_else(|| error.unwrap_or_else(gone))
+    /// Runs [`PrivsepRequest::execute`] in the helper, and returns its result.
+    pub fn execute(&self, request: PrivsepRequest, interface: &str, xdp_sockets: &[RawFd]) -> io::Result<OwnedFd> {
+        let helper_exited = || io::Error::other("the helper process that opens capture sockets has exited");
+        let encoded = [&[request as u8], interface.as_bytes()].concat();
+        send(&self.channel, &encoded, xdp_sockets).map_err(|_| helper_exited())?;
+        let mut reply = receive(&self.channel).map_err(|_| helper_exited())?;
+        if let Some(descriptor) = reply.descriptors.pop() {
+            return Ok(descriptor);
+        }
+        match reply.bytes.first_chunk() {
+            Some(&errno) => Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno))),
+            None => Err(helper_exited()),
+        }
     }
 }
 
 impl Drop for PrivsepHelper {
     fn drop(&mut self) {
-        let _ = socket::shutdown(self.line.as_raw_fd(), socket::Shutdown::Both);
-        let _ = nix::sys::wait::waitpid(self.process, None);
+        let _ = socket::shutdown(self.channel.as_raw_fd(), socket::Shutdown::Both);
+        let _ = nix::sys::wait::waitpid(self.pid, None);
     }
 }
 
-fn permitted<'a>(request: &[u8], interfaces: &'a [String], uses_xdp: bool) -> Option<(PrivsepRequest, &'a String)> {
-    let (&need, name) = request.split_first()?;
-    let need =
-        PrivsepRequest::ALL.get(usize::from(need)).filter(|need| uses_xdp || **need == PrivsepRequest::PacketSocket);
-    need.copied().zip(interfaces.iter().find(|known| known.as_bytes() == name))
+/// The requests that the helper accepts. The policy is fixed before the main process reads any packet.
+struct RequestPolicy<'a> {
+    interfaces: &'a [String],
+    allows_xdp: bool,
 }
 
-fn serve(line: &OwnedFd, identity: &Identity, interfaces: &[String], uses_xdp: bool) -> io::Result<()> {
-    // A signal to the whole group is for the main process. This one ends when that does.
+impl RequestPolicy<'_> {
+    /// Decodes a request into its operation and its interface. Returns `None` if it is malformed or not allowed.
+    fn authorise(&self, encoded: &[u8]) -> Option<(PrivsepRequest, &str)> {
+        let (&request_byte, name) = encoded.split_first()?;
+        let request = PrivsepRequest::from_byte(request_byte)?;
+        if request != PrivsepRequest::OpenPacketSocket && !self.allows_xdp {
+            return None;
+        }
+        let interface = self.interfaces.iter().find(|interface| interface.as_bytes() == name)?;
+        Some((request, interface))
+    }
+}
+
+/// The main function of the helper process.
+fn run_helper(channel: &OwnedFd, user: &Identity, policy: &RequestPolicy) -> io::Result<()> {
+    // A signal to the whole process group is meant for the main process. The helper exits when the main process does.
     SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
-    let nothing = File::options().read(true).write(true).open("/dev/null")?;
-    [unistd::dup2_stdin, unistd::dup2_stdout, unistd::dup2_stderr].iter().try_for_each(|replace| replace(&nothing))?;
+    let dev_null = File::options().read(true).write(true).open("/dev/null")?;
+    unistd::dup2_stdin(&dev_null)?;
+    unistd::dup2_stdout(&dev_null)?;
+    unistd::dup2_stderr(&dev_null)?;
     nix::sys::prctl::set_name(c"wireql-opener")?;
-    identity.assume(if uses_xdp { &[CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF] } else { &[CAP_NET_RAW] })?;
-    send(line, READY, &[])?;
+    user.assume(if policy.allows_xdp { &[CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF] } else { &[CAP_NET_RAW] })?;
+    send(channel, READY, &[])?;
+    serve_requests(channel, policy)
+}
+
+/// Answers requests until the main process closes the channel.
+fn serve_requests(channel: &OwnedFd, policy: &RequestPolicy) -> io::Result<()> {
     loop {
-        let (request, sockets) = receive(line)?;
-        if request.is_empty() {
+        let message = receive(channel)?;
+        if message.bytes.is_empty() {
             return Ok(());
         }
-        let made = match permitted(&request, interfaces, uses_xdp) {
-            Some((need, name)) => need.meet(name, &Vec::from_iter(sockets.iter().map(AsRawFd::as_raw_fd))),
+        let result = match policy.authorise(&message.bytes) {
+            Some((request, interface)) => {
+                let xdp_sockets: Vec<RawFd> = message.descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+                request.execute(interface, &xdp_sockets)
+            }
             None => Err(io::Error::from_raw_os_error(libc::EPERM)),
         };
-        let number = made.as_ref().map_or_else(|error| error.raw_os_error().unwrap_or(libc::EIO), |_| 0);
-        send(line, &number.to_ne_bytes(), &Vec::from_iter(made.as_ref().map(AsRawFd::as_raw_fd)))?;
+        match result {
+            Ok(descriptor) => send(channel, &0i32.to_ne_bytes(), &[descriptor.as_raw_fd()])?,
+            Err(error) => send(channel, &error.raw_os_error().unwrap_or(libc::EIO).to_ne_bytes(), &[])?,
+        }
     }
+}
+
+/// A message from the other process.
+struct PrivsepMessage {
+    /// This is empty if the other process has closed its end of the channel.
+    bytes: Vec<u8>,
+    descriptors: Vec<OwnedFd>,
+}
+
+fn send(channel: &OwnedFd, bytes: &[u8], descriptors: &[RawFd]) -> io::Result<()> {
+    let control: &[ControlMessage] =
+        if descriptors.is_empty() { &[] } else { &[ControlMessage::ScmRights(descriptors)] };
+    socket::sendmsg::<()>(channel.as_raw_fd(), &[IoSlice::new(bytes)], control, MsgFlags::MSG_NOSIGNAL, None)?;
+    Ok(())
+}
+
+fn receive(channel: &OwnedFd) -> io::Result<PrivsepMessage> {
+    let mut buffer = [0; MAX_MESSAGE_BYTES];
+    let mut control_buffer = nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]);
+    let mut slices = [IoSliceMut::new(&mut buffer)];
+    let received =
+        socket::recvmsg::<()>(channel.as_raw_fd(), &mut slices, Some(&mut control_buffer), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let mut descriptors = Vec::new();
+    for control in received.cmsgs()? {
+        if let ControlMessageOwned::ScmRights(raw_descriptors) = control {
+            // SAFETY: the kernel has just created these descriptors for this process, so nothing else owns them.
+            descriptors.extend(raw_descriptors.into_iter().map(|raw| unsafe { OwnedFd::from_raw_fd(raw) }));
+        }
+    }
+    let length = received.bytes;
+    Ok(PrivsepMessage { bytes: buffer[..length].into(), descriptors })
 }
 
 #[cfg(test)]
@@ -152,17 +176,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_opens_no_interface_but_its_own_and_no_xdp_unless_that_is_in_use() {
-        assert!(permitted(&[PrivsepRequest::PacketSocket as u8, b'a'], &["a".into()], false).is_some());
-        assert!(permitted(&[PrivsepRequest::Redirect as u8, b'a'], &["a".into()], true).is_some());
-        for request in [
-            &[PrivsepRequest::PacketSocket as u8, b'b'][..],
-            b"\0any",
-            b"\0",
-            &[PrivsepRequest::Redirect as u8, b'a'],
-            b"\x09a",
-        ] {
-            assert!(permitted(request, &["a".into()], false).is_none());
+    fn only_configured_interfaces_are_allowed_and_xdp_only_when_it_is_in_use() {
+        const OPEN_PACKET_SOCKET: u8 = PrivsepRequest::OpenPacketSocket as u8;
+        const ATTACH_XDP: u8 = PrivsepRequest::AttachXdp as u8;
+        let interfaces = ["a".to_owned()];
+        let with_xdp = RequestPolicy { interfaces: &interfaces, allows_xdp: true };
+        let without_xdp = RequestPolicy { interfaces: &interfaces, allows_xdp: false };
+
+        assert!(without_xdp.authorise(&[OPEN_PACKET_SOCKET, b'a']).is_some());
+        assert!(with_xdp.authorise(&[ATTACH_XDP, b'a']).is_some());
+
+        let rejected: [(&[u8], &str); 5] = [
+            (&[OPEN_PACKET_SOCKET, b'b'], "another interface"),
+            (b"\0any", "all interfaces"),
+            (b"\0", "no interface"),
+            (&[ATTACH_XDP, b'a'], "XDP"),
+            (b"\x09a", "an unknown operation"),
+        ];
+        for (request, description) in rejected {
+            assert!(without_xdp.authorise(request).is_none(), "a request for {description} was allowed");
         }
     }
 }

@@ -1,24 +1,27 @@
-//! `--user` on systems other than Linux, where it is refused.
+//! Stand-ins for systems other than Linux, where `--user` is an error.
 
 use std::io;
 
-use crate::capture::live::Backend;
+use crate::capture::backend::Backend;
 
-pub enum Identity {}
+/// This type has no values, because looking up a user always fails.
+pub enum RunAsUser {}
+
+/// This type has no values, because starting the helper needs a [`RunAsUser`].
 pub enum PrivsepHelper {}
 
-impl Identity {
-    pub fn of(_name: &str) -> io::Result<Identity> {
-        Err(io::Error::other("it needs Linux"))
+impl RunAsUser {
+    pub fn look_up(_name: &str) -> io::Result<RunAsUser> {
+        Err(io::Error::other("--user is supported only on Linux"))
     }
 
-    pub fn assume(&self, _kept: &[()]) -> io::Result<()> {
+    pub fn switch_to(&self, _keep: &[()]) -> io::Result<()> {
         match *self {}
     }
 }
 
 impl PrivsepHelper {
-    pub fn start(identity: &Identity, _interfaces: &[String], _backend: Backend) -> io::Result<PrivsepHelper> {
-        match *identity {}
+    pub fn start(user: &RunAsUser, _interfaces: &[String], _backend: Backend) -> io::Result<PrivsepHelper> {
+        match *user {}
     }
 }

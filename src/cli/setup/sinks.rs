@@ -172,8 +172,8 @@ fn check_not_in_use(flag: &str, path: &Path, options: &Options, plan: &Plan) -> 
 /// Returns the paths of the capture files, the config file, the query files, and the files that the plan has loaded.
 fn input_paths(options: &Options, plan: &Plan) -> Vec<PathBuf> {
     let mut paths = Vec::new();
-    for (capture, _) in inputs::list(&options.read).unwrap_or_default() {
-        paths.push(if capture == Path::new("-") { "/dev/stdin".into() } else { capture });
+    for capture in inputs::list(&options.read).unwrap_or_default() {
+        paths.push(if capture.path == Path::new("-") { "/dev/stdin".into() } else { capture.path });
     }
     paths.extend(options.config.clone());
     paths.extend(options.queries.iter().map(PathBuf::from));

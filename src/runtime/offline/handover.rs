@@ -1,7 +1,7 @@
 //! The state that passes from each chunk of a capture to the next, and the work that needs the frames in file order.
 
 use super::limits::Limits;
-use crate::capture::{CaptureFormat, Chunk, ChunkCursor, Deduplicator, Preprocessor, ReadError};
+use crate::capture::{CaptureFormat, Chunk, ChunkCursor, ChunkResolution, Deduplicator, Preprocessor, ReadError};
 use crate::exec::Watermark;
 use crate::packet::Frames;
 use crate::packet::schema::field;
@@ -113,7 +113,7 @@ impl Handover {
         preprocessor: &Preprocessor,
     ) -> FinalFrames {
         let chunk = &mut workspace.chunk;
-        let (new_frame_count, read_error) = chunk.resolve(&mut self.cursor, preprocessor);
+        let ChunkResolution { new_frame_count, read_error } = chunk.resolve(&mut self.cursor, preprocessor);
         workspace.format.clone_from(&self.cursor.format);
 
         // If the guess was right, only the straddling record is new, and the speculated frames follow it.

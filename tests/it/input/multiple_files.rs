@@ -91,7 +91,7 @@ fn directory_with_more_files_than_the_descriptor_limit_is_read_even_if_they_over
         assert!(dir.shell(&script) == format!("time\n{expected}").as_bytes(), "{name}");
     }
     let stderr = dir.run("query -r rotated", &[COUNT_BY_SECOND]).stderr;
-    assert!(stderr.contains("rotated/README was passed over") && stderr.contains("so were 1 more"), "{stderr}");
+    assert!(stderr.contains("rotated/README was skipped") && stderr.contains("also skipped 1 more"), "{stderr}");
 }
 
 #[test]
