@@ -1,102 +1,172 @@
-//! `POST /api/ask`: compiles a question, runs it, and sends its rows for as long as the client listens.
+//! `POST /api/ask`: compiles an ad hoc query, runs it, and streams its rows to the client.
+//!
+//! The query is compiled and run on a new thread, and collects its rows in its own recent results. The response is a
+//! stream of server-sent events: a `rows` event for each poll of those results, and a final `end` event.
+//!
+//! The stream owns the query's [`CancelGuard`]. When the client disconnects, the server drops the stream, and dropping
+//! the guard cancels the query.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hyper::StatusCode;
+use axum::body::{Body, to_bytes};
+use axum::extract::State;
+use axum::response::IntoResponse;
+use axum::response::sse::{Event, Sse};
+use futures_util::stream;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
-use super::response;
-use super::response::{Events, Reply};
-use super::routes::ConsoleState;
+use super::error::ApiError;
+use super::state::{AdHocSettings, ConsoleState};
 use crate::metrics::Stats;
-use crate::runtime::{AdHocQuery, MAX_ANSWERS, MAX_QUESTIONS, RunContext, Settings, cores};
+use crate::runtime::{AdHocQuery, MAX_ANSWERS, RunContext, cores};
 use crate::sql::parser::SourceText;
+use crate::sql::physical::Plan;
 use crate::sql::{self, CompileOptions};
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const MAX_BODY_BYTES: usize = 64 << 10;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often new rows are sent to the client.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// What questions are asked with.
-pub struct AdHocSettings {
-    pub request: CompileOptions,
-    pub settings: Settings,
-    pub files: Vec<PathBuf>,
-    pub memory: usize,
-    pub time: Duration,
+/// Handles `POST /api/ask`. The body of the request is the text of the query.
+pub async fn run_query(State(console): State<Arc<ConsoleState>>, body: Body) -> Result<impl IntoResponse, ApiError> {
+    let text = read_query_text(body).await?;
+    check_packets_are_available(&console.asking)?;
+    let query = RunningQuery::start(console, text).await?;
+    Ok(Sse::new(stream::unfold(StreamPhase::Running(query), StreamPhase::next_event)))
 }
 
-/// Ends a question, however its client has gone.
-struct CancelGuard(Arc<RunContext>);
+async fn read_query_text(body: Body) -> Result<String, ApiError> {
+    match timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await {
+        Ok(Ok(bytes)) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+        Ok(Err(_)) => Err(ApiError::BodyTooLarge),
+        Err(_) => Err(ApiError::BodyTimedOut),
+    }
+}
+
+/// Checks that a query can get packets, either from a live capture or by reading the capture files again.
+fn check_packets_are_available(ad_hoc: &AdHocSettings) -> Result<(), ApiError> {
+    if ad_hoc.files.iter().any(|path| path == "-" || !(path.is_file() || path.is_dir())) {
+        return Err(ApiError::CaptureIsPipe);
+    }
+    if ad_hoc.files.is_empty() && !ad_hoc.request.is_live {
+        return Err(ApiError::NoPackets);
+    }
+    Ok(())
+}
+
+fn compile(text: String, options: &CompileOptions) -> Result<Plan, ApiError> {
+    let sources = [SourceText { origin: "question".into(), stem: "answer".into(), text }];
+    sql::compile(&sources, options).map_err(|error| ApiError::InvalidQuery(error.json(&sources)))
+}
+
+/// Holds the context of an ad hoc query, and cancels the query when dropped.
+struct CancelGuard {
+    context: Arc<RunContext>,
+}
 
 impl Drop for CancelGuard {
     fn drop(&mut self) {
-        self.0.handle.abandon();
+        self.context.handle.abandon();
     }
 }
 
-pub async fn ask(site: Arc<ConsoleState>, text: String) -> Reply {
-    if site.asking.files.iter().any(|path| path == "-" || !(path.is_file() || path.is_dir())) {
-        return response::refusal(StatusCode::CONFLICT, "the capture came from a pipe, and cannot be read again");
-    }
-    if site.asking.files.is_empty() && !site.asking.request.is_live {
-        return response::refusal(StatusCode::CONFLICT, "an aggregator has no packets; ask a sensor's console");
-    }
-    let Some(ticket) = site.control.packet_tap.ticket() else {
-        return response::refusal(
-            StatusCode::TOO_MANY_REQUESTS,
-            &format!("{MAX_QUESTIONS} questions are running already"),
-        );
-    };
-    let ((accepted, acceptance), (ended, ending), most_time) =
-        (oneshot::channel(), oneshot::channel(), site.asking.time);
-    let work = move || {
-        cores::yield_to_all();
-        let (AdHocSettings { request, settings, files, memory, time }, sources) =
-            (&site.asking, [SourceText { origin: "question".into(), stem: "answer".into(), text }]);
-        match sql::compile(&sources, request) {
-            Err(wrong) => drop(accepted.send(Err(wrong.json(&sources)))),
-            Ok(plan) => {
-                let question = AdHocQuery::new(plan, &site.control, settings, files, *memory, ticket);
-                let _ = accepted.send(Ok(CancelGuard(question.control.clone())));
-                question.control.handle.abandon_after(*time);
-                let _ = ended.send(question.run().unwrap_or_else(|error| Stats::failed(error.to_string())));
+/// The server's handle on a query that runs on another thread.
+struct RunningQuery {
+    guard: CancelGuard,
+    /// Receives the query's statistics when the query has ended.
+    final_stats: oneshot::Receiver<Stats>,
+    started: Instant,
+    time_limit: Duration,
+}
+
+impl RunningQuery {
+    /// Starts the query's thread, and waits until the query has been compiled.
+    async fn start(console: Arc<ConsoleState>, text: String) -> Result<RunningQuery, ApiError> {
+        let permit = console.control.packet_tap.ticket().ok_or(ApiError::TooManyQueries)?;
+        let time_limit = console.asking.time;
+        let (compiled_sender, compiled) = oneshot::channel();
+        let (stats_sender, final_stats) = oneshot::channel();
+
+        // A send fails if the client has disconnected. The unsent guard is then dropped, which cancels the query.
+        let compile_and_run = move || {
+            cores::yield_to_all();
+            let ad_hoc = &console.asking;
+            match compile(text, &ad_hoc.request) {
+                Err(error) => {
+                    let _ = compiled_sender.send(Err(error));
+                }
+                Ok(plan) => {
+                    let query =
+                        AdHocQuery::new(plan, &console.control, &ad_hoc.settings, &ad_hoc.files, ad_hoc.memory, permit);
+                    let _ = compiled_sender.send(Ok(CancelGuard { context: query.control.clone() }));
+                    query.control.handle.abandon_after(time_limit);
+                    let stats = query.run().unwrap_or_else(|error| Stats::failed(error.to_string()));
+                    let _ = stats_sender.send(stats);
+                }
             }
+        };
+        std::thread::Builder::new().name("question".into()).spawn(compile_and_run).map_err(|_| ApiError::NoThread)?;
+
+        let guard = compiled.await.unwrap_or(Err(ApiError::NoThread))?;
+        Ok(RunningQuery { guard, final_stats, started: Instant::now(), time_limit })
+    }
+
+    /// Waits for one poll interval or until the query ends. Returns the data of a `rows` event and, if no more rows
+    /// will follow, the data of the `end` event.
+    async fn poll(&mut self) -> (Value, Option<Value>) {
+        let final_stats = timeout(POLL_INTERVAL, &mut self.final_stats).await.ok().map(Result::unwrap_or_default);
+        let has_ended = final_stats.is_some();
+        let context = &self.guard.context;
+
+        let mut results = context.recent_results.pages();
+        let new_rows: Vec<_> = results.sheets.iter_mut().map(|table| table.take()).collect();
+        let is_full = results.is_full;
+        drop(results);
+
+        let stats = final_stats.unwrap_or_else(|| context.metrics.stats());
+        let rows = json!({"packets": stats.packets, "sheets": new_rows});
+        let end = (has_ended || is_full).then(|| json!({"cut_short": self.stop_reason(is_full, stats.failure)}));
+        (rows, end)
+    }
+
+    /// Returns the reason why the query stopped early, or `None` if the query ran to the end of its input.
+    fn stop_reason(&self, is_full: bool, failure: Option<String>) -> Option<String> {
+        // The query's own timer starts slightly before `started`, so the comparison allows a margin.
+        let is_past_time_limit = self.started.elapsed() + POLL_INTERVAL >= self.time_limit;
+        if is_full {
+            Some(format!("it has given the most that a question may: {MAX_ANSWERS} rows, or 32 MiB"))
+        } else if failure.is_some() && is_past_time_limit {
+            Some("its time is up; see --ask-time".into())
+        } else {
+            failure
         }
-    };
-    let started = std::thread::Builder::new().name("question".into()).spawn(work);
-    match (started, acceptance.await) {
-        (Ok(_), Ok(Ok(leash))) => {
-            let (events, reply) = Events::open();
-            tokio::spawn(follow(leash, ending, events, most_time));
-            reply
-        }
-        (_, Ok(Err(wrong))) => response::json(StatusCode::BAD_REQUEST, &wrong),
-        _ => response::refusal(StatusCode::SERVICE_UNAVAILABLE, "no thread could be started"),
     }
 }
 
-async fn follow(leash: CancelGuard, mut ending: oneshot::Receiver<Stats>, mut events: Events, most_time: Duration) {
-    let (control, started) = (&leash.0, Instant::now());
-    loop {
-        let ended = tokio::time::timeout(LOOK_EVERY, &mut ending).await.ok().map(Result::unwrap_or_default);
-        let (sheets, is_full) = {
-            let mut pages = control.recent_results.pages();
-            (Vec::from_iter(pages.sheets.iter_mut().map(|sheet| sheet.take())), pages.is_full)
+/// The state of the response's event stream.
+enum StreamPhase {
+    Running(RunningQuery),
+    /// The last rows have been sent. The value is the data of the `end` event.
+    Ending(Value),
+    Closed,
+}
+
+impl StreamPhase {
+    /// Returns the next event and the phase that follows it, or `None` at the end of the stream.
+    async fn next_event(self) -> Option<(Result<Event, axum::Error>, StreamPhase)> {
+        let (name, data, next_phase) = match self {
+            // An event is sent even if it has no rows, because a failed write reveals that the client has gone.
+            StreamPhase::Running(mut query) => match query.poll().await {
+                (rows, None) => ("rows", rows, StreamPhase::Running(query)),
+                (rows, Some(end)) => ("rows", rows, StreamPhase::Ending(end)),
+            },
+            StreamPhase::Ending(end) => ("end", end, StreamPhase::Closed),
+            StreamPhase::Closed => return None,
         };
-        let stats = ended.clone().unwrap_or_else(|| control.metrics.stats());
-        // One is sent even with no rows, which shows whether the client is still there.
-        if !events.send("rows", &json!({"packets": stats.packets, "sheets": sheets})).await {
-            return;
-        }
-        let reason: Value = match ended.map(|stats| stats.failure) {
-            _ if is_full => format!("it has given the most that a question may: {MAX_ANSWERS} rows, or 32 MiB").into(),
-            Some(Some(_)) if started.elapsed() + LOOK_EVERY >= most_time => "its time is up; see --ask-time".into(),
-            Some(failure) => failure.into(),
-            None => continue,
-        };
-        events.send("end", &json!({"cut_short": reason})).await;
-        return;
+        Some((Event::default().event(name).json_data(data), next_phase))
     }
 }

@@ -1,93 +1,150 @@
-//! What the API says of the run.
+//! The handlers that read the data of the run: `/healthz`, `/metrics` and the GET routes under `/api`.
 
-use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use axum::Json;
+use axum::extract::{FromRequestParts, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
+use axum::response::sse::{Event, Sse};
+use futures_util::stream;
 use serde_json::{Value, json};
 
-use crate::metrics::{History, Stats, metrics};
-use crate::runtime::RunContext;
-use crate::types::time::{MILLISECOND, wall_clock};
+use super::error::ApiError;
+use super::state::ConsoleState;
+use super::status::{HealthReport, StatusSnapshot};
+use crate::alert::is_exhibit;
+use crate::metrics::prometheus;
 
-const LISTED_ALERTS: usize = 200;
+/// The number of recent alerts in the state object. Older alerts are included only while they are open.
+const MAX_RECENT_ALERTS: usize = 200;
+const STATE_EVENT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The part of the state that `wireql top` shows.
-#[derive(Default, Serialize, Deserialize)]
-pub struct StatusSnapshot {
-    pub source: String,
-    pub is_live: bool,
-    pub has_ended: bool,
-    /// In milliseconds.
-    pub now: i64,
-    pub traffic: History,
-    /// Each metric's values by their label.
-    pub metrics: BTreeMap<String, BTreeMap<String, f64>>,
+/// Extracts the last segment of the request's path.
+///
+/// Unlike [`axum::extract::Path`], this extractor does no percent-decoding and never rejects a request. Output indexes,
+/// alert ids and capture names need no escapes, so a segment with an escape matches nothing and gets status 404.
+pub struct LastSegment(String);
+
+impl<S: Sync> FromRequestParts<S> for LastSegment {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(request: &mut Parts, _state: &S) -> Result<LastSegment, Infallible> {
+        let segment = request.uri.path().rsplit('/').next().unwrap_or_default();
+        Ok(LastSegment(segment.into()))
+    }
 }
 
-impl StatusSnapshot {
-    pub fn of(control: &RunContext, stats: &Stats, source: &str) -> StatusSnapshot {
-        let now = wall_clock();
-        StatusSnapshot {
-            source: source.into(),
-            is_live: stats.is_live,
-            has_ended: stats.has_ended,
-            now: now / MILLISECOND,
-            traffic: control.traffic.history(Some(now).filter(|_| stats.is_live)),
-            metrics: metrics(stats)
-                .into_iter()
-                .map(|own| (own.name.into(), own.series.into_iter().collect()))
-                .collect(),
+/// `GET /healthz`: returns `ok` or `failing` to any client. A client that may read data also gets the list of problems.
+pub async fn health(State(console): State<Arc<ConsoleState>>, headers: HeaderMap) -> (StatusCode, String) {
+    let report = HealthReport::new(&console.control, &console.control.metrics.stats());
+    let (status, mut body) = if report.failures.is_empty() {
+        (StatusCode::OK, String::from("ok\n"))
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, String::from("failing\n"))
+    };
+    if console.guard.may_read(&headers) {
+        for problem in report.failures.iter().chain(&report.warnings) {
+            body.push_str(problem);
+            body.push('\n');
         }
     }
+    (status, body)
 }
 
-/// What makes it unhealthy, and then what is only worth knowing: a receiver that is away is no reason to restart the monitor.
-pub fn troubles(control: &RunContext, stats: &Stats) -> [Vec<String>; 2] {
-    let stuck =
-        control.metrics.stuck().into_iter().filter(|_| stats.is_live).map(|thread| format!("{thread} is stuck"));
-    let down = stats.interfaces.iter().filter_map(|own| Some(format!("{} {}", own.name, own.trouble?)));
-    let away =
-        stats.syslog.iter().filter(|own| own.is_failing).map(|own| format!("{} cannot be reached", own.receiver));
-    let of_cluster = stats.cluster.iter().flat_map(|own| {
-        let missing = own.missing.iter().filter(|(_, is_missing)| **is_missing);
-        missing.map(|(name, _)| format!("sensor {name} is missing")).chain(own.trouble.clone())
-    });
-    [stuck.chain(down).chain(stats.failure.clone()).collect(), away.chain(of_cluster).collect()]
+/// `GET /metrics`: returns the metrics in the Prometheus text format.
+pub async fn metrics(State(console): State<Arc<ConsoleState>>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, prometheus::CONTENT_TYPE)], prometheus::text(&console.control.metrics.stats()))
 }
 
-pub fn state(control: &RunContext, source: &str) -> Value {
-    let (stats, costs) = (control.metrics.stats(), control.metrics.costs());
-    let [troubles, warnings] = troubles(control, &stats);
-    // An open alert stays in the list, however many have come since.
-    let alerts: Vec<_> = {
-        let pages = control.recent_results.pages();
-        let listed = pages.incidents.iter().rev().enumerate().filter(|(at, own)| *at < LISTED_ALERTS || own.is_open());
-        listed.map(|(_, own)| own.clone()).collect()
-    };
-    let mut state = json!({
-        "troubles": troubles,
-        "warnings": warnings,
-        "cores": Vec::from_iter(stats.workers.iter().map(|worker| worker.core)),
-        "plan_version": stats.plan_version,
-        "costs": {"packets": costs.packets, "edges": costs.edges, "stages": costs.stages, "rows": costs.rows},
-        "alerts": alerts,
-    });
-    if let (Value::Object(state), Value::Object(glance)) =
-        (&mut state, json!(StatusSnapshot::of(control, &stats, source)))
-    {
-        state.extend(glance);
+/// `GET /api/state`: returns the state object.
+pub async fn state(State(console): State<Arc<ConsoleState>>) -> Json<Value> {
+    Json(state_object(&console))
+}
+
+/// `GET /api/events`: sends the state object at once, and then once a second until the connection closes.
+pub async fn state_events(State(console): State<Arc<ConsoleState>>) -> impl IntoResponse {
+    Sse::new(stream::unfold(Duration::ZERO, move |delay| {
+        let console = console.clone();
+        async move {
+            tokio::time::sleep(delay).await;
+            let event = Event::default().event("state").json_data(state_object(&console));
+            Some((event, STATE_EVENT_INTERVAL))
+        }
+    }))
+}
+
+/// `GET /api/plan`: returns the current query plan.
+pub async fn plan(State(console): State<Arc<ConsoleState>>) -> Json<Value> {
+    Json(console.control.recent_results.pages().plan.clone())
+}
+
+/// `GET /api/rows/N`: returns the recent rows of the plan's output with index N.
+pub async fn rows(
+    State(console): State<Arc<ConsoleState>>,
+    LastSegment(output): LastSegment,
+) -> Result<Json<Value>, ApiError> {
+    let output_index: usize = output.parse().map_err(|_| ApiError::NotFound)?;
+    // The table is copied so that the output thread does not wait for the lock while the rows are serialised.
+    let table = console.control.recent_results.pages().sheets.get(output_index).cloned().ok_or(ApiError::NotFound)?;
+    Ok(Json(json!(table)))
+}
+
+/// `GET /api/alerts/ID`: returns one alert, with the history of its values and the text of its query.
+pub async fn alert(
+    State(console): State<Arc<ConsoleState>>,
+    LastSegment(id): LastSegment,
+) -> Result<Json<Value>, ApiError> {
+    let found = console.control.recent_results.pages().incidents.iter().rfind(|alert| alert.id == id).cloned();
+    let alert = found.ok_or(ApiError::NotFound)?;
+    let mut body = json!(alert);
+    body["points"] = json!(*alert.points);
+    body["query"] = json!(&*alert.query);
+    Ok(Json(body))
+}
+
+/// `GET /api/captures/NAME`: returns the packets that were saved for an alert.
+pub async fn alert_pcap(
+    State(console): State<Arc<ConsoleState>>,
+    LastSegment(file_name): LastSegment,
+) -> Result<impl IntoResponse, ApiError> {
+    // Checking the form of the name prevents access to any other file.
+    if !is_exhibit(&file_name) {
+        return Err(ApiError::NotFound);
     }
+    let path = console.captures.as_ref().ok_or(ApiError::NotFound)?.join(file_name);
+    match tokio::task::spawn_blocking(|| std::fs::read(path)).await {
+        Ok(Ok(content)) => Ok(([(CONTENT_TYPE, "application/x-pcapng")], content)),
+        _ => Err(ApiError::NotFound),
+    }
+}
+
+/// Builds the state object, which consists of a [`StatusSnapshot`] and the fields that only the web page uses.
+fn state_object(console: &ConsoleState) -> Value {
+    let run = &console.control;
+    let stats = run.metrics.stats();
+    let costs = run.metrics.costs();
+    let health = HealthReport::new(run, &stats);
+    let cores: Vec<_> = stats.workers.iter().map(|worker| worker.core).collect();
+
+    let mut alerts = Vec::new();
+    for (newer_alerts, alert) in run.recent_results.pages().incidents.iter().rev().enumerate() {
+        if newer_alerts < MAX_RECENT_ALERTS || alert.is_open() {
+            alerts.push(alert.clone());
+        }
+    }
+
+    let mut state = json!(StatusSnapshot::of(run, &stats, &console.source));
+    state["troubles"] = json!(health.failures);
+    state["warnings"] = json!(health.warnings);
+    state["cores"] = json!(cores);
+    state["plan_version"] = json!(stats.plan_version);
+    state["costs"] =
+        json!({"packets": costs.packets, "edges": costs.edges, "stages": costs.stages, "rows": costs.rows});
+    state["alerts"] = json!(alerts);
     state
-}
-
-pub fn rows(control: &RunContext, number: &str) -> Option<Value> {
-    let sheet = control.recent_results.pages().sheets.get(number.parse::<usize>().ok()?).cloned();
-    sheet.map(|sheet| json!(sheet))
-}
-
-pub fn alert(control: &RunContext, id: &str) -> Option<Value> {
-    let incident = control.recent_results.pages().incidents.iter().rfind(|own| own.id == id).cloned()?;
-    let mut whole = json!(incident);
-    (whole["points"], whole["query"]) = (json!(*incident.points), json!(&*incident.query));
-    Some(whole)
 }

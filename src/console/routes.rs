@@ -1,131 +1,101 @@
-//! Answers one request.
+//! Maps each request to its handler, and applies the access checks and the security headers.
+//!
+//! The checks run in this order, and the first check that fails determines the response:
+//!
+//! | Check                                                      | Status on failure |
+//! |------------------------------------------------------------|-------------------|
+//! | The request does not come from another web site            | 403               |
+//! | The method is GET or HEAD, or is POST for `/api/ask`       | 405               |
+//! | The route is public, or the client has the required access | 401               |
+//! | The route exists                                           | 404               |
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
-use hyper::{Method, Request, StatusCode};
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{HeaderName, HeaderValue, Method};
+use axum::middleware::{map_request, map_request_with_state};
+use axum::routing::{get, post};
+use tower_http::set_header::SetResponseHeaderLayer;
 
-use super::adhoc::AdHocSettings;
-use super::auth::AccessControl;
-use super::response::{Events, Reply};
-use super::{adhoc, api, response};
-use crate::alert::is_exhibit;
-use crate::metrics::prometheus;
-use crate::runtime::RunContext;
+use super::error::ApiError;
+use super::state::ConsoleState;
+use super::{adhoc, api, assets};
 
-const MAX_BODY_BYTES: usize = 64 << 10;
-const BODY_TIME: Duration = Duration::from_secs(10);
-const STATE_EVERY: Duration = Duration::from_secs(1);
+const AD_HOC_PATH: &str = "/api/ask";
 
-macro_rules! files {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("page/", $name)))),*] };
-}
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'";
 
-/// They hold no data, so anyone may have them.
-const PAGE: [(&str, &str); 14] = files![
-    "index.html",
-    "console.css",
-    "icon.svg",
-    "main.js",
-    "dom.js",
-    "api.js",
-    "chart.js",
-    "sheet.js",
-    "plan.js",
-    "overview.js",
-    "alerts.js",
-    "queries.js",
-    "health.js",
-    "ask.js"
+/// The headers of every response. These headers stop a browser from caching packet data, from running the data as
+/// code, and from exposing the data to other sites.
+const SECURITY_HEADERS: [(&str, &str); 5] = [
+    ("cache-control", "no-store"),
+    ("content-security-policy", CONTENT_SECURITY_POLICY),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("referrer-policy", "same-origin"),
+    ("x-content-type-options", "nosniff"),
 ];
 
-pub struct ConsoleState {
-    pub control: Arc<RunContext>,
-    pub guard: AccessControl,
-    /// Where the packets come from, in words.
-    pub source: String,
-    pub captures: Option<PathBuf>,
-    pub asking: AdHocSettings,
+/// Builds the service that answers all requests.
+pub fn router(console: Arc<ConsoleState>) -> Router {
+    let routes = public_routes().merge(protected_routes(&console)).with_state(console.clone());
+
+    // The outer router has no routes of its own, so its layers run before any path or method is matched.
+    // The layer that is added last runs first.
+    let mut router = Router::new()
+        .fallback_service(routes)
+        .layer(map_request(reject_wrong_method))
+        .layer(map_request_with_state(console, reject_cross_site));
+    for (name, value) in SECURITY_HEADERS {
+        let layer = SetResponseHeaderLayer::overriding(HeaderName::from_static(name), HeaderValue::from_static(value));
+        router = router.layer(layer);
+    }
+    router
 }
 
-fn file_of_page(path: &str) -> Option<Reply> {
-    let wanted = Some(path.strip_prefix('/')?).filter(|name| !name.is_empty()).unwrap_or("index.html");
-    let (name, content) = PAGE.into_iter().find(|(name, _)| *name == wanted)?;
-    let content_type = match name.rsplit('.').next() {
-        Some("html") => "text/html; charset=utf-8",
-        Some("css") => "text/css; charset=utf-8",
-        Some("svg") => "image/svg+xml",
-        _ => "text/javascript; charset=utf-8",
-    };
-    Some(response::ok(content_type, content))
+/// Returns the routes that never need the token. The files of the page contain no data.
+fn public_routes() -> Router<Arc<ConsoleState>> {
+    assets::routes().route("/healthz", get(api::health))
 }
 
-impl ConsoleState {
-    pub(super) async fn respond(self: Arc<ConsoleState>, request: Request<Incoming>) -> Reply {
-        let (path, headers) = (request.uri().path(), request.headers());
-        let is_question = (request.method(), path) == (&Method::POST, "/api/ask");
-        let is_allowed = if is_question { self.guard.has_token(headers) } else { self.guard.may_read(headers) };
-        if self.guard.is_foreign(headers) {
-            response::refusal(StatusCode::FORBIDDEN, "the request's Host or Origin is not this console's")
-        } else if !is_question && ![Method::GET, Method::HEAD].contains(request.method()) {
-            response::refusal(StatusCode::METHOD_NOT_ALLOWED, "only /api/ask takes a POST, and all else a GET")
-        } else if path == "/healthz" {
-            self.health(is_allowed)
-        } else if let Some(file) = file_of_page(path) {
-            file
-        } else if !is_allowed {
-            response::refusal(StatusCode::UNAUTHORIZED, "this needs the token, as `Authorization: Bearer TOKEN`")
-        } else if is_question {
-            self.take_question(request.into_body()).await
-        } else {
-            self.read(path).await.unwrap_or_else(|| response::refusal(StatusCode::NOT_FOUND, "there is no such thing"))
-        }
-    }
+/// Returns the routes that expose the run's data. Unknown paths are protected in the same way.
+fn protected_routes(console: &Arc<ConsoleState>) -> Router<Arc<ConsoleState>> {
+    let run_query = post(adhoc::run_query).route_layer(map_request_with_state(console.clone(), require_token));
+    Router::new()
+        .route("/metrics", get(api::metrics))
+        .route("/api/state", get(api::state))
+        .route("/api/events", get(api::state_events))
+        .route("/api/plan", get(api::plan))
+        .route("/api/rows/{output}", get(api::rows))
+        .route("/api/alerts/{id}", get(api::alert))
+        .route("/api/captures/{name}", get(api::alert_pcap))
+        .route(AD_HOC_PATH, run_query.get(not_found))
+        .fallback(not_found)
+        .layer(map_request_with_state(console.clone(), require_read_access))
+}
 
-    async fn take_question(self: Arc<ConsoleState>, body: Incoming) -> Reply {
-        match tokio::time::timeout(BODY_TIME, Limited::new(body, MAX_BODY_BYTES).collect()).await {
-            Ok(Ok(body)) => adhoc::ask(self, String::from_utf8_lossy(&body.to_bytes()).into()).await,
-            Ok(Err(_)) => response::refusal(StatusCode::PAYLOAD_TOO_LARGE, "a question may have 64 KiB"),
-            Err(_) => response::refusal(StatusCode::REQUEST_TIMEOUT, "the question did not come within 10 s"),
-        }
-    }
+async fn reject_cross_site(State(console): State<Arc<ConsoleState>>, request: Request) -> Result<Request, ApiError> {
+    if console.guard.is_cross_site(request.headers()) { Err(ApiError::CrossSite) } else { Ok(request) }
+}
 
-    async fn read(self: Arc<ConsoleState>, path: &str) -> Option<Reply> {
-        let (control, json) = (&self.control, |value| response::json(StatusCode::OK, &value));
-        match path.split('/').collect::<Vec<_>>()[1..] {
-            ["metrics"] => Some(response::ok(prometheus::CONTENT_TYPE, prometheus::text(&control.metrics.stats()))),
-            ["api", "state"] => Some(json(api::state(control, &self.source))),
-            ["api", "plan"] => Some(json(control.recent_results.pages().plan.clone())),
-            ["api", "rows", number] => api::rows(control, number).map(json),
-            ["api", "alerts", id] => api::alert(control, id).map(json),
-            ["api", "captures", name] if is_exhibit(name) => {
-                let path = self.captures.as_ref()?.join(name);
-                let content = tokio::task::spawn_blocking(|| std::fs::read(path)).await.ok()?.ok()?;
-                Some(response::ok("application/x-pcapng", content))
-            }
-            ["api", "events"] => {
-                let (mut events, reply) = Events::open();
-                tokio::spawn(async move {
-                    while events.send("state", &api::state(&self.control, &self.source)).await {
-                        tokio::time::sleep(STATE_EVERY).await;
-                    }
-                });
-                Some(reply)
-            }
-            _ => None,
-        }
+async fn reject_wrong_method(request: Request) -> Result<Request, ApiError> {
+    match *request.method() {
+        Method::GET | Method::HEAD => Ok(request),
+        Method::POST if request.uri().path() == AD_HOC_PATH => Ok(request),
+        _ => Err(ApiError::MethodNotAllowed),
     }
+}
 
-    /// Anyone may have the verdict.
-    fn health(&self, gives_reasons: bool) -> Reply {
-        let reasons = api::troubles(&self.control, &self.control.metrics.stats());
-        let (status, verdict) =
-            if reasons[0].is_empty() { (StatusCode::OK, "ok") } else { (StatusCode::SERVICE_UNAVAILABLE, "failing") };
-        let reasons: String =
-            reasons.concat().into_iter().filter(|_| gives_reasons).map(|reason| reason + "\n").collect();
-        response::text(status, format!("{verdict}\n{reasons}"))
-    }
+async fn require_read_access(State(console): State<Arc<ConsoleState>>, request: Request) -> Result<Request, ApiError> {
+    if console.guard.may_read(request.headers()) { Ok(request) } else { Err(ApiError::TokenRequired) }
+}
+
+async fn require_token(State(console): State<Arc<ConsoleState>>, request: Request) -> Result<Request, ApiError> {
+    if console.guard.has_token(request.headers()) { Ok(request) } else { Err(ApiError::TokenRequired) }
+}
+
+async fn not_found() -> ApiError {
+    ApiError::NotFound
 }

@@ -1,84 +1,118 @@
-//! The HTTP server: one thread of its own, with a limit on connections and on how long each may dawdle.
+//! Accepts the console's connections, and limits their number and their duration.
+//!
+//! The accept loop drives hyper directly, because `axum::serve` has no connection limit, no header timeout and no TLS.
 
-use std::convert::Infallible;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use hyper::server::conn::http1;
-use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::routes::ConsoleState;
+use super::routes;
+use super::state::ConsoleState;
 use crate::tls;
 
+/// Further clients wait in the kernel's listen queue until a connection closes.
 const MAX_CONNECTIONS: usize = 128;
 const MAX_HEADER_BYTES: usize = 16 << 10;
-/// For the headers, and before them for TLS's handshake.
-const HEADER_TIME: Duration = Duration::from_secs(10);
-/// No connection outlasts a question's time by more, so one that never reads its answer does not keep its place.
-const GRACE: Duration = Duration::from_secs(60);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection is closed after `--ask-time` plus this margin, so a client that never reads cannot keep its slot.
+const CONNECTION_TIMEOUT_MARGIN: Duration = Duration::from_secs(60);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
+/// A bound listening socket that is not yet being served.
+// @rename Server ConsoleServer
 pub struct Server {
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
 }
 
 impl Server {
-    /// It starts no thread, so a low port can be bound and a key read before privileges are dropped.
+    /// Binds the address and reads the TLS files, if any.
+    ///
+    /// This function starts no thread, so the process can bind a low port and read its key before it drops privileges.
     pub fn bind(address: SocketAddr, certificate_and_key: Option<(&Path, &Path)>) -> io::Result<Server> {
-        let config = certificate_and_key.map(|(certificate, key)| tls::server(certificate, key)).transpose()?;
-        Ok(Server { listener: TcpListener::bind(address)?, tls: config.map(|config| Arc::new(config).into()) })
+        let tls = match certificate_and_key {
+            Some((certificate, key)) => Some(TlsAcceptor::from(Arc::new(tls::server(certificate, key)?))),
+            None => None,
+        };
+        Ok(Server { listener: TcpListener::bind(address)?, tls })
     }
 
-    /// Serves until the process ends, and gives its URL.
-    pub fn start(self, site: ConsoleState) -> io::Result<String> {
-        let url = format!("http{}://{}/", if self.tls.is_some() { "s" } else { "" }, self.listener.local_addr()?);
+    /// Starts a thread that serves requests until the process exits. Returns the URL of the console.
+    pub fn start(self, console: ConsoleState) -> io::Result<String> {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let url = format!("{scheme}://{}/", self.listener.local_addr()?);
+
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         self.listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(self.listener) })?;
-        let serve = move || runtime.block_on(accept(listener, self.tls, Arc::new(site)));
-        std::thread::Builder::new().name("http".into()).spawn(serve).map(|_| url)
+
+        let connection_timeout = console.asking.time.saturating_add(CONNECTION_TIMEOUT_MARGIN);
+        let router = routes::router(Arc::new(console));
+        let handler = ConnectionHandler { tls: self.tls, router, connection_timeout };
+        std::thread::Builder::new()
+            .name("http".into())
+            .spawn(move || runtime.block_on(accept_loop(listener, handler)))?;
+        Ok(url)
     }
 }
 
-async fn accept(listener: tokio::net::TcpListener, tls: Option<TlsAcceptor>, site: Arc<ConsoleState>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
+async fn accept_loop(listener: tokio::net::TcpListener, handler: ConnectionHandler) {
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
-            // Descriptors have run out, most likely, and trying again at once would spin.
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            // The likely cause is a lack of file descriptors, so an immediate retry would spin.
+            tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
             continue;
         };
-        let (site, tls) = (site.clone(), tls.clone());
+        let handler = handler.clone();
         tokio::spawn(async move {
-            match tls {
-                None => serve(stream, site).await,
-                Some(tls) => {
-                    if let Ok(Ok(stream)) = timeout(HEADER_TIME, tls.accept(stream)).await {
-                        serve(stream, site).await;
-                    }
-                }
-            }
-            drop(place);
+            handler.serve(stream).await;
+            drop(slot);
         });
     }
 }
 
-/// One request to a connection, so that each has the whole of its time.
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, site: Arc<ConsoleState>) {
-    let longest = site.asking.time.saturating_add(GRACE);
-    let service = service_fn(|request| {
-        let site = site.clone();
-        async move { Ok::<_, Infallible>(site.respond(request).await) }
-    });
-    let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIME).max_buf_size(MAX_HEADER_BYTES).keep_alive(false);
-    let _ = timeout(longest, server.serve_connection(TokioIo::new(stream), service)).await;
+/// Serves accepted connections. An error on a connection only closes that connection, and is not logged.
+#[derive(Clone)]
+struct ConnectionHandler {
+    tls: Option<TlsAcceptor>,
+    router: Router,
+    connection_timeout: Duration,
+}
+
+impl ConnectionHandler {
+    async fn serve(&self, stream: TcpStream) {
+        match &self.tls {
+            None => self.serve_http(stream).await,
+            Some(tls) => {
+                if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
+                    self.serve_http(stream).await;
+                }
+            }
+        }
+    }
+
+    /// Serves a single request. Keep-alive is off so that every request has the full connection timeout.
+    async fn serve_http(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEADER_TIMEOUT)
+            .max_buf_size(MAX_HEADER_BYTES)
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.router.clone()));
+        let _ = timeout(self.connection_timeout, connection).await;
+    }
 }

@@ -1,0 +1,68 @@
+//! The error responses of the console.
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use crate::runtime::MAX_QUESTIONS;
+
+/// The reason why a request failed. The response has the body `{"error": MESSAGE}`.
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("the request's Host or Origin is not this console's")]
+    CrossSite,
+    #[error("only /api/ask takes a POST, and all else a GET")]
+    MethodNotAllowed,
+    #[error("this needs the token, as `Authorization: Bearer TOKEN`")]
+    TokenRequired,
+    #[error("there is no such thing")]
+    NotFound,
+    #[error("a question may have 64 KiB")]
+    BodyTooLarge,
+    #[error("the question did not come within 10 s")]
+    BodyTimedOut,
+    #[error("the capture came from a pipe, and cannot be read again")]
+    CaptureIsPipe,
+    #[error("an aggregator has no packets; ask a sensor's console")]
+    NoPackets,
+    #[error("{MAX_QUESTIONS} questions are running already")]
+    TooManyQueries,
+    #[error("no thread could be started")]
+    NoThread,
+    /// The query did not compile. The value is the complete body, which also has a hint and the error's position.
+    #[error("{0}")]
+    InvalidQuery(Value),
+}
+
+impl ApiError {
+    fn status(&self) -> StatusCode {
+        match self {
+            ApiError::CrossSite => StatusCode::FORBIDDEN,
+            ApiError::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            ApiError::TokenRequired => StatusCode::UNAUTHORIZED,
+            ApiError::NotFound => StatusCode::NOT_FOUND,
+            ApiError::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ApiError::BodyTimedOut => StatusCode::REQUEST_TIMEOUT,
+            ApiError::CaptureIsPipe | ApiError::NoPackets => StatusCode::CONFLICT,
+            ApiError::TooManyQueries => StatusCode::TOO_MANY_REQUESTS,
+            ApiError::NoThread => StatusCode::SERVICE_UNAVAILABLE,
+            ApiError::InvalidQuery(_) => StatusCode::BAD_REQUEST,
+        }
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let status = self.status();
+        let body = match self {
+            ApiError::InvalidQuery(body) => body,
+            error => json!({"error": error.to_string()}),
+        };
+        let mut response = (status, Json(body)).into_response();
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}
