@@ -1,27 +1,44 @@
-//! The reading of a log, for the fuzzer.
+//! The fuzz target for the code that reads sensors' frames.
 
-use super::aggregator::{LogState, Verdict};
+use super::aggregator::{AcceptedChunk, FrameOutcome, LogState};
 use super::log::{SensorFrame, entry, rows};
 use crate::sql::physical::Plan;
 use crate::types::time::START;
 
-/// The bytes are frames, one after another. A body that is not compressed is taken as what one would expand to.
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+/// Decodes `bytes` as consecutive frames from two sensors, and checks that the watermark never moves backwards.
+// @rename read_anything read_arbitrary_frames
 pub fn read_anything(mut bytes: &[u8], plan: &Plan) {
-    let mut book = LogState::new(0, START);
-    book.enrol(&["s0".into(), "s1".into()], plan);
+    let mut log_state = LogState::new(0, START);
+    log_state.set_sensors(&["s0".into(), "s1".into()], plan);
     while let Ok((frame, rest)) = postcard::take_from_bytes::<SensorFrame>(bytes) {
-        let (before, seal) = (book.closed, (frame.plan % 8 == 0).then_some(frame.window));
-        if let Verdict::Rows(chunk) = book.take(usize::from(frame.sensor == "s1"), frame, plan) {
-            let body = entry::expand(&chunk.body, 1 << 20).unwrap_or(chunk.body);
-            for batch in rows::unpack(&entry::compress(&body), &chunk.listed, plan).unwrap_or_default() {
-                batch.columns.iter().for_each(|column| {
-                    (0..batch.len).for_each(|row| drop(column.cell(row).display(column.ty).to_string()))
-                });
+        let previously_closed_until = log_state.closed_until;
+        // The plan digest is not checked here, so the fuzzer uses that field to request a seal.
+        let seal_until = (frame.plan_digest % 8 == 0).then_some(frame.window_start);
+        let sensor_index = usize::from(frame.sensor == "s1");
+
+        if let FrameOutcome::Rows(chunk) = log_state.apply_frame(sensor_index, frame, plan) {
+            format_every_value(chunk, plan);
+        }
+        if let Some(until) = seal_until {
+            log_state.apply_seal(until, plan);
+        }
+        assert!(log_state.watermark().watermark >= previously_closed_until);
+        log_state.can_start_replay(plan.beat().floor(log_state.closed_until), plan, &plan.kept_stages());
+        bytes = rest;
+    }
+}
+
+/// Unpacks a chunk and formats all of its values, which panics if `unpack` has accepted an invalid column.
+fn format_every_value(chunk: AcceptedChunk, plan: &Plan) {
+    // A fuzzer rarely produces valid zstd data, so a body that is not compressed is used as the decompressed bytes.
+    let packed = entry::decompress(&chunk.body, MAX_BODY_BYTES).unwrap_or(chunk.body);
+    for batch in rows::unpack(&entry::compress(&packed), &chunk.batches, plan).unwrap_or_default() {
+        for column in &batch.columns {
+            for row in 0..batch.len {
+                let _ = column.cell(row).display(column.ty).to_string();
             }
         }
-        seal.into_iter().for_each(|until| _ = book.seal(until, plan));
-        assert!(book.mark().watermark >= before);
-        book.is_start_for(plan.beat().floor(book.closed), plan, &plan.kept_stages());
-        bytes = rest;
     }
 }

@@ -36,8 +36,8 @@ pub fn broker(options: &Options) -> Result<Broker, Failure> {
     let urls: &[String] = if options.nats.is_empty() { &default_urls } else { &options.nats };
     let name = options.cluster.as_ref().map_or(DEFAULT_CLUSTER_NAME, |name| &name.0);
     let certificate_and_key = options.nats_cert.as_deref().zip(options.nats_key.as_deref());
-    let tls = (options.nats_ca.as_deref(), certificate_and_key);
-    Broker::new(urls, name, options.nats_credentials.as_deref(), tls).map_err(Failure::usage)
+    Broker::new(urls, name, options.nats_credentials.as_deref(), options.nats_ca.as_deref(), certificate_and_key)
+        .map_err(Failure::usage)
 }
 
 /// Checks the options that only a sensor has.
@@ -71,7 +71,7 @@ pub fn attach_uplink(
     let backlog = Backlog::open(&spool_name, options.state_directory(), spool_bytes, run).map_err(Failure::usage)?;
 
     sinks.uplink = Some(Box::new(FrameEncoder::new(plan, settings, is_live, backlog.clone(), run.clone())));
-    FrameSender::start(broker, (sensor_name, plan.digest(settings.seed)), is_live, backlog).map_err(Failure::runtime)
+    FrameSender::start(broker, sensor_name, plan.digest(settings.seed), is_live, backlog).map_err(Failure::runtime)
 }
 
 /// Runs `wireql aggregate`. Aggregator 0 is the leader, which reads the log and owns the outputs and the console.

@@ -1,295 +1,370 @@
-//! What the log says: which rows count, which windows have closed, and what they lack.
+//! The state machine of the log, which decides which rows count, which windows have closed, and what they are missing.
 //!
-//! It follows from the entries and their order alone, so every reading of a log gives the same.
+//! [`LogState`] does no I/O and reads no clock. The state depends only on the entries and their order, so every reading
+//! of a log reaches the same decisions.
+//!
+//! Rows that will never count are recorded twice: as a *loss*, which makes the engine mark the affected rows as lower
+//! bounds, and as an *absence* of the sensor, which puts the sensor's name in the `missing_sensors` of those rows.
 
-use std::collections::BTreeMap;
+use std::mem;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::log::{End, FrameContent, Listed, MAX_ROWS_BYTES, SensorFrame};
+use super::sensor_state::{EdgeTimes, InputEnd, SensorState};
+use crate::cluster::log::{BatchHeader, EdgeLoss, EndFrame, FrameContent, SensorFrame};
 use crate::exec::Watermark;
 use crate::sql::physical::Plan;
 use crate::types::Loss;
 use crate::types::time::{END, Interval, LATEST, START};
 
-/// Of each sensor. Beyond these, the oldest absences are joined, and the oldest incarnations forgotten.
-const MAX_ABSENCES: usize = 16;
-const MAX_RETIRED: usize = 32;
-
-/// It is stored in each commit, as JSON.
+/// The combined effect of all log entries up to `sequence`.
+///
+/// **This type is a stored format.** Every snapshot has a copy as JSON, so the `serde` attributes pin the field names.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LogState {
-    /// Of the last entry that it has had.
+    /// The sequence number of the last entry that has been applied.
     pub sequence: u64,
-    /// Every window that ends by then has closed.
-    pub closed: i64,
+    /// Every window that ends by this time has closed.
+    #[serde(rename = "closed")]
+    pub closed_until: i64,
+    /// Every selected packet with a smaller ordinal has arrived, or is no longer waited for.
     ordinal: i64,
+    /// The earliest time at which any sensor's input starts, or `END` if no sensor has reported a start.
     observed_from: i64,
+    /// The sensors that windows wait for. The methods identify a sensor by its index in this list.
     pub sensors: Vec<SensorState>,
-    /// For each edge, a time after all its rows and losses.
-    reach: BTreeMap<usize, i64>,
-    /// Those that the engine has yet to be told of.
+    /// The extent of the accepted rows and the losses of all sensors together.
+    #[serde(rename = "reach")]
+    rows_until: EdgeTimes,
+    /// The losses that the leader has not yet sent to the workers.
     #[serde(skip)]
-    pub losses: Vec<(usize, Loss)>,
+    pub pending_losses: Vec<EdgeLoss>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct SensorState {
-    pub name: String,
-    /// All that it had for the windows that end by then has come, or been given up.
-    pub end: i64,
-    pub is_live: bool,
-    pub lag_ns: i64,
-    pub absences: Vec<Interval>,
-    /// Each with its next chunk, and the present one last.
-    incarnations: Vec<(u64, u64)>,
-    /// The log lacks some frames since its last end.
-    has_gap: bool,
-    ordinal: i64,
-    /// Where its input ended, and its latest packet.
-    ended: Option<[i64; 2]>,
-    /// For each edge, a time after all the rows that it has sent; and that as it stood when it began to read its file again.
-    reach: BTreeMap<usize, i64>,
-    repeats_until: BTreeMap<usize, i64>,
-    #[serde(skip)]
-    pieces: Vec<Vec<u8>>,
-}
-
-pub enum Verdict {
-    /// The log has had it already.
-    Repeated,
+/// The result of applying a frame.
+pub enum FrameOutcome {
+    /// An earlier entry had the same frame, so this copy is ignored.
+    Duplicate,
+    /// The frame is ignored for the given reason.
     Refused(&'static str),
-    Noted,
+    /// The frame has been applied, and there are no rows to process.
+    Applied,
+    /// The frame has been applied, and completes a chunk.
     Rows(AcceptedChunk),
 }
 
+/// A complete chunk that is still compressed, with the decision on each of its batches.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct AcceptedChunk {
-    pub sensor: usize,
+    pub sensor_index: usize,
     pub body: Vec<u8>,
-    pub listed: Vec<Listed>,
-    /// Whether each batch counts.
-    pub counts: Vec<bool>,
-}
-
-fn raise(reach: &mut BTreeMap<usize, i64>, edge: usize, time: i64) {
-    reach.entry(edge).and_modify(|known| *known = time.max(*known)).or_insert(time);
+    pub batches: Vec<BatchHeader>,
+    /// Whether the workers must process the batch at the same index in `batches`.
+    pub is_batch_accepted: Vec<bool>,
 }
 
 impl LogState {
-    pub fn new(sequence: u64, closed: i64) -> LogState {
-        let (sensors, reach, losses) = Default::default();
-        LogState { sequence, closed, ordinal: closed, observed_from: END, sensors, reach, losses }
+    /// Creates a state with no sensors, for a reader that starts after the entry `sequence`.
+    pub fn new(sequence: u64, closed_until: i64) -> LogState {
+        LogState {
+            sequence,
+            closed_until,
+            ordinal: closed_until,
+            observed_from: END,
+            sensors: Vec::new(),
+            rows_until: EdgeTimes::default(),
+            pending_losses: Vec::new(),
+        }
     }
 
-    /// From now on it waits for just these.
-    pub fn enrol(&mut self, names: &[String], plan: &Plan) {
-        let mut known = std::mem::take(&mut self.sensors);
-        let sensor = |name: &String| match known.iter().position(|own| own.name == *name) {
-            Some(at) => known.swap_remove(at),
-            None => {
-                SensorState { name: name.clone(), end: self.closed, ordinal: self.closed, ..SensorState::default() }
-            }
+    /// Returns the watermark that the workers may advance to.
+    pub fn watermark(&self) -> Watermark {
+        // The engine emits empty windows from the first start time that it receives. The true start is therefore
+        // withheld until a window has closed, because until then another sensor could still report an earlier start.
+        let is_start_known = self.closed_until != START && self.observed_from != END;
+        let observed = Interval {
+            from: if is_start_known { self.observed_from } else { self.closed_until },
+            to: self.input_end().map_or(END, |end| end.observed_until),
         };
-        self.sensors = names.iter().map(sensor).collect();
-        self.close(START, plan);
+        Watermark { watermark: self.closed_until, ordinal: self.ordinal, is_last: self.closed_until == END, observed }
     }
 
-    /// Where the input ended, and its latest packet, once all windows have closed.
-    pub fn ending(&self) -> Option<[i64; 2]> {
-        let ends = self.sensors.iter().map(|own| own.ended.unwrap_or([own.end; 2]));
-        (self.closed == END).then(|| ends.fold([START, 0], |all, own| [all[0].max(own[0]), all[1].max(own[1])]))
+    /// Returns the end of the input of all sensors together, or `None` if some window is still open.
+    pub fn input_end(&self) -> Option<InputEnd> {
+        if self.closed_until != END {
+            return None;
+        }
+        let mut latest = InputEnd { observed_until: START, last_packet_time: 0 };
+        for sensor in &self.sensors {
+            let end = sensor.input_end_so_far();
+            latest.observed_until = latest.observed_until.max(end.observed_until);
+            latest.last_packet_time = latest.last_packet_time.max(end.last_packet_time);
+        }
+        Some(latest)
     }
 
-    pub fn mark(&self) -> Watermark {
-        // Empty windows are filled from the first time that is told, so none is until all sensors have given theirs.
-        let from = if self.closed == START || self.observed_from == END { self.closed } else { self.observed_from };
-        let observed = Interval { from, to: self.ending().map_or(END, |[to, _]| to) };
-        Watermark { watermark: self.closed, ordinal: self.ordinal, is_last: self.closed == END, observed }
-    }
-
-    /// Whether a reading that starts after its entry, with it, rebuilds all that is open at `closed` and not in a snapshot.
-    pub fn is_start_for(&self, closed: i64, plan: &Plan, kept: &[bool]) -> bool {
-        // A selected packet waits for its turn as long as it could have been late.
-        let lag_ns = self.sensors.iter().map(|own| own.lag_ns).max().unwrap_or(0);
-        let until = |edge: usize| {
-            let is_selection = plan.edges[edge].source().is_some() && plan.edges[edge].target.stage().is_none();
-            Some(self.reach.get(&edge)?.saturating_add(if is_selection { lag_ns } else { 0 }))
+    /// Returns whether a replay that starts from this state rebuilds every window that is open at `closed_until`.
+    ///
+    /// Such a replay skips all the entries that this state has applied. No row or loss in those entries may therefore
+    /// affect an open window. The stages that `is_in_snapshot` marks are exempt, because a restart loads their state.
+    pub fn can_start_replay(&self, closed_until: i64, plan: &Plan, is_in_snapshot: &[bool]) -> bool {
+        let max_lag_ns = self.sensors.iter().map(|sensor| sensor.lag_ns).max().unwrap_or(0);
+        let skipped_until = |edge_index: usize| {
+            // The merger holds a selected packet back for as long as an earlier packet could still arrive late.
+            let edge = &plan.edges[edge_index];
+            let is_packet_selection = edge.source().is_some() && edge.target.stage().is_none();
+            let holding_time_ns = if is_packet_selection { max_lag_ns } else { 0 };
+            Some(self.rows_until.get(edge_index)?.saturating_add(holding_time_ns))
         };
-        let [stages, outputs] = plan.last_touched(until, kept);
-        stages.into_iter().chain(outputs).flatten().all(|last| last <= closed)
+        let [stages, outputs] = plan.last_touched(skipped_until, is_in_snapshot);
+        stages.into_iter().chain(outputs).flatten().all(|last_window_end| last_window_end <= closed_until)
     }
 
-    /// A copy of it would lack the pieces of a chunk.
-    pub fn is_amid_chunk(&self) -> bool {
-        self.sensors.iter().any(|own| !own.pieces.is_empty())
+    /// Returns whether some sensor's chunk is incomplete. A stored copy of the state would lose that chunk's pieces.
+    pub fn has_unfinished_chunk(&self) -> bool {
+        self.sensors.iter().any(|sensor| !sensor.pieces.is_empty())
     }
 
-    /// What has closed stays as it was given.
-    fn lose(&mut self, edge: usize, mut loss: Loss) {
-        loss.times.from = loss.times.from.max(self.closed);
-        // One that has no end is told again with each of its sensor's.
-        if loss.times.to < LATEST {
-            raise(&mut self.reach, edge, loss.times.to);
-        }
-        self.losses.push((edge, loss));
-    }
-
-    fn note_absence(&mut self, sensor: usize, times: Interval) {
-        let (absences, from) = (&mut self.sensors[sensor].absences, times.from.max(self.closed));
-        match absences.last_mut().filter(|last| from <= last.to) {
-            Some(last) => *last = Interval { from: last.from.min(from), to: last.to.max(times.to) },
-            None => absences.push(Interval { from, ..times }),
-        }
-        if absences.len() > MAX_ABSENCES {
-            absences[0].from = absences.remove(0).from;
-        }
-    }
-
-    /// A sensor's rows of these times will never count.
-    fn miss(&mut self, sensor: usize, times: Interval, plan: &Plan) {
-        if times.from.max(self.closed) < times.to {
-            self.note_absence(sensor, times);
-            let times = Interval { to: times.to.min(LATEST), ..times };
-            plan.shipped().for_each(|(edge, _)| self.lose(edge, Loss::of(times)));
-        }
-    }
-
-    fn close(&mut self, sealed: i64, plan: &Plan) {
-        let ended = self.sensors.iter().map(|own| own.end).min().unwrap_or(START);
-        let closed = ended.max(sealed);
-        if closed > self.closed {
-            // A file's traffic ends with it, but a tap's goes on.
-            let last = self.sensors.iter().map(|own| own.ended.map_or(own.end, |[to, _]| to)).fold(START, i64::max);
-            for at in 0..self.sensors.len() {
-                if let Some([from, _]) = self.sensors[at].ended.filter(|_| self.sensors[at].is_live) {
-                    self.miss(at, Interval { from, to: if closed == END { last } else { closed } }, plan);
-                }
-            }
-            let present = self.sensors.iter().filter(|own| own.end >= closed).map(|own| own.ordinal);
-            (self.closed, self.ordinal) = (closed, self.ordinal.max(present.min().unwrap_or(closed)).max(closed));
-        }
-    }
-
-    /// False if those windows had closed already.
-    pub fn seal(&mut self, until: i64, plan: &Plan) -> bool {
-        let is_first = until > self.closed;
-        (0..self.sensors.len()).for_each(|at| self.miss(at, Interval { from: self.sensors[at].end, to: until }, plan));
-        self.close(until, plan);
-        is_first
-    }
-
-    pub fn take(&mut self, sensor: usize, frame: SensorFrame, plan: &Plan) -> Verdict {
-        let own = &mut self.sensors[sensor];
-        match own.incarnations.iter().position(|(known, _)| *known == frame.incarnation) {
-            None if own.ended.is_some() && frame.live_since.is_none() => {
-                return Verdict::Refused("its input has ended already; give all of a sensor's files to one run");
-            }
-            None => self.welcome(sensor, &frame, plan),
-            Some(at) if frame.chunk < own.incarnations[at].1 => return Verdict::Repeated,
-            Some(at) if at + 1 == own.incarnations.len() => {}
-            Some(_) if own.end >= self.closed && own.ended.is_none() => {
-                return Verdict::Refused("another process has taken its name");
-            }
-            // That one has gone again.
-            Some(at) => {
-                own.incarnations[at..].rotate_left(1);
-                (own.has_gap, own.end, own.ended) = (true, own.end.min(self.closed), None);
-            }
-        }
-        let own = &mut self.sensors[sensor];
-        let next = own.incarnations.last_mut().map(|(_, next)| std::mem::replace(next, frame.chunk.saturating_add(1)));
-        if next != Some(frame.chunk) {
-            (own.has_gap, own.pieces) = (true, Vec::new());
-        }
-        match frame.content {
-            FrameContent::Pulse => {}
-            FrameContent::End(end) => self.take_end(sensor, end, plan),
-            FrameContent::Rows { piece, body, listed } => {
-                let is_next = piece as usize == own.pieces.len();
-                if !is_next || own.pieces.iter().map(Vec::len).sum::<usize>() > MAX_ROWS_BYTES {
-                    (own.has_gap, own.pieces) = (true, Vec::new());
-                } else if listed.is_empty() {
-                    own.pieces.push(body);
-                } else {
-                    let body = std::mem::take(&mut own.pieces)
-                        .into_iter()
-                        .chain([body])
-                        .reduce(|all, more| [all, more].concat());
-                    let counts = listed.iter().map(|batch| self.counts(sensor, frame.window, batch, plan)).collect();
-                    return Verdict::Rows(AcceptedChunk { sensor, body: body.unwrap_or_default(), listed, counts });
-                }
-            }
-        }
-        Verdict::Noted
-    }
-
-    /// A capture has missed what came while it was down. A file is read again, and what it gives twice must count once.
-    fn welcome(&mut self, sensor: usize, frame: &SensorFrame, plan: &Plan) {
-        let own = &mut self.sensors[sensor];
-        own.incarnations.drain(..own.incarnations.len().saturating_sub(MAX_RETIRED));
-        own.incarnations.push((frame.incarnation, 0));
-        (own.is_live, own.lag_ns, own.pieces) = (frame.live_since.is_some(), frame.lag_ns, Vec::new());
-        own.repeats_until = if own.is_live { BTreeMap::new() } else { own.reach.clone() };
-        if let Some(since) = frame.live_since {
-            // Its last end is in the future if its clock was set back, or if it had ended for good.
-            let (end, has_ended) = (std::mem::replace(&mut own.end, self.closed), own.ended.take().is_some());
-            let times = if has_ended {
-                Interval { from: START, to: since }
-            } else {
-                Interval { from: end.min(since), to: end.max(since) }
+    /// Replaces the list of sensors that windows wait for. A sensor that was already listed keeps its state.
+    pub fn set_sensors(&mut self, names: &[String], plan: &Plan) {
+        let mut previous = mem::take(&mut self.sensors);
+        for name in names {
+            let sensor = match previous.iter().position(|sensor| sensor.name == *name) {
+                Some(index) => previous.swap_remove(index),
+                None => SensorState::new(name.clone(), self.closed_until),
             };
-            own.ordinal = self.closed;
-            self.miss(sensor, times, plan);
-            self.observe_from(since);
+            self.sensors.push(sensor);
+        }
+        self.close_complete_windows(plan);
+    }
+
+    /// Closes the windows that end by `until`, and marks the sensors that are behind as missing from those windows.
+    /// Returns false if the windows had already closed.
+    pub fn apply_seal(&mut self, until: i64, plan: &Plan) -> bool {
+        let has_effect = until > self.closed_until;
+        for index in 0..self.sensors.len() {
+            let times = Interval { from: self.sensors[index].complete_until, to: until };
+            self.mark_missing(index, times, plan);
+        }
+        self.close_windows(until.max(self.complete_until()), plan);
+        has_effect
+    }
+
+    /// Applies a frame from the sensor at `sensor_index`. The caller must have checked the frame's plan digest.
+    pub fn apply_frame(&mut self, sensor_index: usize, frame: SensorFrame, plan: &Plan) -> FrameOutcome {
+        if let Err(outcome) = self.switch_to_incarnation(sensor_index, &frame, plan) {
+            return outcome;
+        }
+        let sensor = &mut self.sensors[sensor_index];
+        sensor.record_frame_number(frame.frame_number);
+
+        match frame.content {
+            FrameContent::Heartbeat => FrameOutcome::Applied,
+            FrameContent::End(end_frame) => {
+                self.apply_end_frame(sensor_index, end_frame, plan);
+                FrameOutcome::Applied
+            }
+            FrameContent::Rows { piece_index, body, batches } => {
+                let is_last_piece = !batches.is_empty();
+                let Some(body) = sensor.add_piece(piece_index, body, is_last_piece) else {
+                    return FrameOutcome::Applied;
+                };
+                let is_batch_accepted = batches
+                    .iter()
+                    .map(|batch| self.accept_batch(sensor_index, frame.window_start, batch, plan))
+                    .collect();
+                FrameOutcome::Rows(AcceptedChunk { sensor_index, body, batches, is_batch_accepted })
+            }
         }
     }
 
-    fn observe_from(&mut self, time: i64) {
-        self.observed_from = self.observed_from.min(time.max(self.closed));
-    }
-
-    fn take_end(&mut self, sensor: usize, end: End, plan: &Plan) {
-        let own = &mut self.sensors[sensor];
-        let unsure =
-            std::mem::take(&mut own.has_gap).then_some(Interval { from: own.end, to: end.until.max(end.reach) });
-        (own.end, own.ordinal) = (own.end.max(end.until), own.ordinal.max(end.ordinal));
-        own.ended = own.ended.or((end.until == END).then_some([end.observed.to, end.latest]));
-        unsure.into_iter().for_each(|times| self.miss(sensor, times, plan));
-        let is_shipped = |(edge, _): &(usize, Loss)| plan.edges.get(*edge).is_some_and(|edge| plan.is_shipped(edge));
-        end.losses.into_iter().filter(is_shipped).for_each(|(edge, loss)| self.lose(edge, loss));
-        if end.observed.from > START {
-            self.observe_from(end.observed.from);
-        }
-        self.close(START, plan);
-    }
-
-    fn counts(
+    /// Makes the frame's incarnation the sensor's current incarnation, or returns the outcome of ignoring the frame.
+    fn switch_to_incarnation(
         &mut self,
-        sensor: usize,
-        window: i64,
-        &Listed { edge: number, times, .. }: &Listed,
+        sensor_index: usize,
+        frame: &SensorFrame,
+        plan: &Plan,
+    ) -> Result<(), FrameOutcome> {
+        let sensor = &mut self.sensors[sensor_index];
+        let Some(position) = sensor.incarnations.iter().position(|known| known.id == frame.incarnation) else {
+            if sensor.input_end.is_some() && frame.live_since.is_none() {
+                let reason = "its input has ended already; give all of a sensor's files to one run";
+                return Err(FrameOutcome::Refused(reason));
+            }
+            sensor.add_incarnation(frame);
+            if let Some(live_since) = frame.live_since {
+                self.record_live_start(sensor_index, live_since, plan);
+            }
+            return Ok(());
+        };
+
+        if frame.frame_number < sensor.incarnations[position].next_frame_number {
+            return Err(FrameOutcome::Duplicate);
+        }
+        let is_current = position + 1 == sensor.incarnations.len();
+        if is_current {
+            return Ok(());
+        }
+
+        // The frame is from an older process that has the same name as a newer process. The newer process counts for
+        // as long as it keeps up. Once the newer process is missing or has ended, the older process takes over again.
+        if sensor.complete_until >= self.closed_until && sensor.input_end.is_none() {
+            return Err(FrameOutcome::Refused("another process has taken its name"));
+        }
+        sensor.incarnations[position..].rotate_left(1);
+        sensor.has_gap = true;
+        sensor.complete_until = sensor.complete_until.min(self.closed_until);
+        sensor.input_end = None;
+        Ok(())
+    }
+
+    /// Records that a live sensor started at `live_since`, and so missed the traffic while it was down.
+    fn record_live_start(&mut self, sensor_index: usize, live_since: i64, plan: &Plan) {
+        let sensor = &mut self.sensors[sensor_index];
+        let downtime = if sensor.input_end.is_some() {
+            // The previous incarnation ended its input, so `complete_until` is `END` and gives no starting point.
+            Interval { from: START, to: live_since }
+        } else {
+            // If the sensor's clock has stepped back, `live_since` is the earlier of the two times.
+            Interval { from: sensor.complete_until.min(live_since), to: sensor.complete_until.max(live_since) }
+        };
+        sensor.input_end = None;
+        sensor.complete_until = self.closed_until;
+        sensor.ordinal = self.closed_until;
+        self.mark_missing(sensor_index, downtime, plan);
+        self.record_input_start(live_since);
+    }
+
+    fn record_input_start(&mut self, time: i64) {
+        self.observed_from = self.observed_from.min(time.max(self.closed_until));
+    }
+
+    fn apply_end_frame(&mut self, sensor_index: usize, frame: EndFrame, plan: &Plan) {
+        let sensor = &mut self.sensors[sensor_index];
+        let previously_complete_until = sensor.complete_until;
+        sensor.complete_until = sensor.complete_until.max(frame.until);
+        sensor.ordinal = sensor.ordinal.max(frame.ordinal);
+        if frame.until == END && sensor.input_end.is_none() {
+            sensor.input_end =
+                Some(InputEnd { observed_until: frame.observed.to, last_packet_time: frame.last_packet_time });
+        }
+
+        if mem::take(&mut sensor.has_gap) {
+            // The lost frames could have had rows for any time since the sensor's previous end frame.
+            let times = Interval { from: previously_complete_until, to: frame.until.max(frame.rows_until) };
+            self.mark_missing(sensor_index, times, plan);
+        }
+        for (edge_index, loss) in frame.losses {
+            // The index comes from the log, and so may be invalid.
+            if plan.edges.get(edge_index).is_some_and(|edge| plan.is_shipped(edge)) {
+                self.record_loss(edge_index, loss);
+            }
+        }
+        if frame.observed.from > START {
+            self.record_input_start(frame.observed.from);
+        }
+        self.close_complete_windows(plan);
+    }
+
+    /// Returns whether the rows of a batch count, and records either their extent or their loss.
+    ///
+    /// `sensor_window_start` is the start of the sensor's current window when the sensor wrote the batch.
+    fn accept_batch(
+        &mut self,
+        sensor_index: usize,
+        sensor_window_start: i64,
+        batch: &BatchHeader,
         plan: &Plan,
     ) -> bool {
-        let own = &mut self.sensors[sensor];
-        let Some(edge) = plan.edges.get(number).filter(|edge| plan.is_shipped(edge)) else {
-            own.has_gap = true;
+        let sensor = &mut self.sensors[sensor_index];
+        let Some(edge) = plan.edges.get(batch.edge).filter(|edge| plan.is_shipped(edge)) else {
+            sensor.has_gap = true;
             return false;
         };
-        let is_late = window < self.closed && edge.window.end_at(times.from) <= self.closed;
-        let began = if edge.combines { edge.window.start_at(times.from) } else { times.from };
-        let is_repeat = own.repeats_until.get(&number).is_some_and(|&until| began < until);
-        if !is_late && !is_repeat {
-            raise(&mut own.reach, number, times.to);
-            raise(&mut self.reach, number, times.to);
+
+        let is_late =
+            sensor_window_start < self.closed_until && edge.window.end_at(batch.times.from) <= self.closed_until;
+        // A partial aggregate can include packets from any earlier time in its window.
+        let first_packet_time = if edge.combines { edge.window.start_at(batch.times.from) } else { batch.times.from };
+        let may_be_duplicate = sensor.duplicates_until.get(batch.edge).is_some_and(|until| first_packet_time < until);
+        if !is_late && !may_be_duplicate {
+            sensor.rows_until.extend_to(batch.edge, batch.times.to);
+            self.rows_until.extend_to(batch.edge, batch.times.to);
             return true;
         }
-        // Before its end, the rows either came the first time or are known to be missing.
-        let times = Interval { from: times.from.max(own.end).max(self.closed), ..times };
-        if times.from < times.to {
-            self.note_absence(sensor, times);
-            self.lose(number, Loss::of(times));
+
+        // Rows before `complete_until` are no new loss, because they have either arrived or been recorded as lost.
+        let lost_times =
+            Interval { from: batch.times.from.max(sensor.complete_until).max(self.closed_until), to: batch.times.to };
+        if lost_times.from < lost_times.to {
+            sensor.record_absence(lost_times);
+            self.record_loss(batch.edge, Loss::of(lost_times));
         }
         false
+    }
+
+    /// Returns the time up to which every sensor has ended its windows.
+    fn complete_until(&self) -> i64 {
+        self.sensors.iter().map(|sensor| sensor.complete_until).min().unwrap_or(START)
+    }
+
+    /// Closes the windows that every sensor has ended.
+    fn close_complete_windows(&mut self, plan: &Plan) {
+        self.close_windows(self.complete_until(), plan);
+    }
+
+    /// Closes the windows that end by `until`, unless they have already closed.
+    fn close_windows(&mut self, until: i64, plan: &Plan) {
+        if until <= self.closed_until {
+            return;
+        }
+        self.mark_stopped_live_sensors_missing(until, plan);
+        // The selected packets of a sensor that is behind are no longer waited for.
+        let up_to_date_sensors = self.sensors.iter().filter(|sensor| sensor.complete_until >= until);
+        let min_ordinal = up_to_date_sensors.map(|sensor| sensor.ordinal).min().unwrap_or(until);
+        self.ordinal = self.ordinal.max(min_ordinal).max(until);
+        self.closed_until = until;
+    }
+
+    /// Marks each live sensor whose input has ended as missing from the windows that are about to close.
+    ///
+    /// A file has no traffic after its end, but the traffic at a tap continues after the sensor stops.
+    fn mark_stopped_live_sensors_missing(&mut self, closing_until: i64, plan: &Plan) {
+        let missing_until = if closing_until == END {
+            self.sensors.iter().map(|sensor| sensor.input_end_so_far().observed_until).fold(START, i64::max)
+        } else {
+            closing_until
+        };
+        for index in 0..self.sensors.len() {
+            let sensor = &self.sensors[index];
+            if sensor.is_live
+                && let Some(input_end) = sensor.input_end
+            {
+                self.mark_missing(index, Interval { from: input_end.observed_until, to: missing_until }, plan);
+            }
+        }
+    }
+
+    /// Records that a sensor's rows for `times` will never count, on any edge. Closed windows are not affected.
+    fn mark_missing(&mut self, sensor_index: usize, times: Interval, plan: &Plan) {
+        let from = times.from.max(self.closed_until);
+        if from >= times.to {
+            return;
+        }
+        self.sensors[sensor_index].record_absence(Interval { from, to: times.to });
+        let loss = Loss::of(Interval { from, to: times.to.min(LATEST) });
+        for (edge_index, _) in plan.shipped() {
+            self.record_loss(edge_index, loss);
+        }
+    }
+
+    /// Queues a loss for the workers. The loss is limited to the open windows, because emitted rows cannot change.
+    fn record_loss(&mut self, edge_index: usize, mut loss: Loss) {
+        loss.times.from = loss.times.from.max(self.closed_until);
+        // A sensor repeats an open-ended loss in each of its end frames, so a replay need not go back for such a loss.
+        if loss.times.to < LATEST {
+            self.rows_until.extend_to(edge_index, loss.times.to);
+        }
+        self.pending_losses.push((edge_index, loss));
     }
 }

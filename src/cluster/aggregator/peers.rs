@@ -1,4 +1,7 @@
-//! Connects the aggregator processes, and hands the sockets to timely. Its own way would print among the rows, and check nothing.
+//! Connects the aggregator processes to each other, and hands the sockets to timely.
+//!
+//! Timely can open the connections itself, but it would print its progress among the rows on standard output, and it
+//! would not check that the processes are compatible.
 
 use std::any::Any;
 use std::io::{self, Read, Write};
@@ -13,120 +16,189 @@ use tracing::info;
 
 use crate::cluster::log::entry;
 use crate::runtime::RunContext;
+use crate::types::hash;
 
-const MAGIC: u64 = u64::from_le_bytes(*b"wireqlpr");
-const POLL: Duration = Duration::from_millis(50);
-const GREETING_TIME: Duration = Duration::from_secs(2);
+const HANDSHAKE_MAGIC: u64 = u64::from_le_bytes(*b"wireqlpr");
+/// The timeout for opening a connection, and again for receiving the peer's handshake.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY_DELAY: Duration = Duration::from_millis(50);
 
+/// The aggregator processes of the cluster.
 pub struct Peers {
-    /// Every process's, in order. With none there is just this one.
+    /// The address of each process, from `--peers`. The list may be empty if there is only one process.
     pub addresses: Vec<SocketAddr>,
+    /// The index of this process in `addresses`, from `--peer`.
+    // @rename own local_index
     pub own: usize,
 }
 
-/// One thread's ends of timely's channels, before it has them.
-pub enum Channels {
-    Local(ProcessBuilder),
-    Networked(TcpBuilder),
+/// The channels between the workers of this process and all other workers.
+pub struct PeerNetwork {
+    /// One element for each worker thread of this process.
+    pub channels: Vec<WorkerChannels>,
+    /// Owns timely's network threads. The guard must not be dropped until the workers have finished.
+    pub guard: Box<dyn Any>,
 }
 
-impl Channels {
-    pub fn open(self) -> Allocator {
+/// One worker's ends of timely's channels, in a form that can be moved to the worker's thread.
+pub enum WorkerChannels {
+    SingleProcess(ProcessBuilder),
+    MultiProcess(TcpBuilder),
+}
+
+impl WorkerChannels {
+    /// Opens the channels. Call this on the worker's own thread.
+    pub fn into_allocator(self) -> Allocator {
         match self {
-            Channels::Local(own) => Allocator::Process(own.build()),
-            Channels::Networked(own) => Allocator::Tcp(own.build()),
+            WorkerChannels::SingleProcess(builder) => Allocator::Process(builder.build()),
+            WorkerChannels::MultiProcess(builder) => Allocator::Tcp(builder.build()),
         }
     }
 }
-
-/// Each thread's, and what keeps timely's own threads until it is dropped.
-pub type Network = (Vec<Channels>, Box<dyn Any>);
-
-/// The magic, the sender's number, and what must be the same: the release, the plan, the processes and their threads.
-type Greeting = [u64; 6];
 
 impl Peers {
-    /// Waits for all the others. `None` if a signal comes first.
-    pub fn connect(&self, plan: u64, threads: usize, control: &RunContext) -> io::Result<Option<Network>> {
+    /// Waits until this process is connected to every other process. Returns `None` if a stop is requested first.
+    pub fn connect(&self, plan_digest: u64, threads: usize, run: &RunContext) -> io::Result<Option<PeerNetwork>> {
         let hooks = Hooks::default();
-        let local = ProcessBuilder::new_typed_vector(threads, hooks.refill.clone(), hooks.spill.clone());
+        let local_builders = ProcessBuilder::new_typed_vector(threads, hooks.refill.clone(), hooks.spill.clone());
         if self.addresses.len() < 2 {
-            return Ok(Some((local.into_iter().map(Channels::Local).collect(), Box::new(()))));
+            let channels = local_builders.into_iter().map(WorkerChannels::SingleProcess).collect();
+            return Ok(Some(PeerNetwork { channels, guard: Box::new(()) }));
         }
-        let release = crate::types::hash::stir_bytes(0, env!("CARGO_PKG_VERSION").as_bytes());
-        let greeting = [MAGIC, self.own as u64, release, plan, self.addresses.len() as u64, threads as u64];
-        let Some(sockets) = self.meet(greeting, control)? else { return Ok(None) };
+
+        let handshake = PeerHandshake {
+            peer_index: self.own as u64,
+            release_hash: hash::stir_bytes(0, env!("CARGO_PKG_VERSION").as_bytes()),
+            plan_digest,
+            peer_count: self.addresses.len() as u64,
+            threads: threads as u64,
+        };
+        let Some(sockets) = self.open_sockets(&handshake, run)? else { return Ok(None) };
         for socket in sockets.iter().flatten() {
-            socket.set_read_timeout(None).and_then(|()| socket.set_nodelay(true))?;
+            socket.set_read_timeout(None)?;
+            socket.set_nodelay(true)?;
         }
-        let (builders, guard) = initialize_networking_from_sockets(local, sockets, self.own, threads, hooks)?;
-        Ok(Some((builders.into_iter().map(Channels::Networked).collect(), Box::new(guard))))
+        let (builders, guard) = initialize_networking_from_sockets(local_builders, sockets, self.own, threads, hooks)?;
+        let channels = builders.into_iter().map(WorkerChannels::MultiProcess).collect();
+        Ok(Some(PeerNetwork { channels, guard: Box::new(guard) }))
     }
 
-    /// Each calls those before it, and is called by those after it.
-    fn meet(&self, greeting: Greeting, control: &RunContext) -> io::Result<Option<Vec<Option<TcpStream>>>> {
+    /// Returns one socket for each process, with `None` at this process's own index.
+    ///
+    /// Each process dials the processes that have a lower index, and accepts connections from the other processes.
+    fn open_sockets(&self, ours: &PeerHandshake, run: &RunContext) -> io::Result<Option<Vec<Option<TcpStream>>>> {
         let address = self.addresses[self.own];
         let listener = TcpListener::bind(address)
             .map_err(|error| io::Error::other(format!("cannot listen on {address}: {error}")))?;
         listener.set_nonblocking(true)?;
+
         let mut sockets: Vec<Option<TcpStream>> = self.addresses.iter().map(|_| None).collect();
-        let mut has_told = false;
-        while let Some(missing) = (0..sockets.len()).find(|&at| at != self.own && sockets[at].is_none()) {
-            if control.handle.is_stop_requested() {
+        let mut has_logged_wait = false;
+        while let Some(missing) = (0..sockets.len()).find(|&index| index != self.own && sockets[index].is_none()) {
+            if run.handle.is_stop_requested() {
                 return Ok(None);
             }
-            let is_caller = missing < self.own;
-            let socket = match is_caller {
-                true => TcpStream::connect_timeout(&self.addresses[missing], GREETING_TIME),
-                false => listener.accept().map(|(socket, _)| socket),
+            let dialled_index = (missing < self.own).then_some(missing);
+            let attempt = match dialled_index {
+                Some(index) => dial(self.addresses[index], ours),
+                None => accept(&listener, ours),
             };
-            match socket.and_then(|socket| Ok((greet(&socket, greeting, is_caller)?, socket))) {
-                Ok((theirs, socket)) => {
-                    let number =
-                        self.check(theirs, greeting, is_caller.then_some(missing)).map_err(io::Error::other)?;
-                    sockets[number] = Some(socket);
+            match attempt {
+                Ok((socket, theirs)) => {
+                    self.check_compatible(&theirs, ours, dialled_index).map_err(io::Error::other)?;
+                    sockets[theirs.peer_index as usize] = Some(socket);
                 }
-                Err(_) if std::mem::replace(&mut has_told, true) => std::thread::sleep(POLL),
-                Err(_) => info!("waiting for aggregator {missing}, at {}", self.addresses[missing]),
+                Err(_) if has_logged_wait => std::thread::sleep(RETRY_DELAY),
+                Err(_) => {
+                    info!("waiting for aggregator {missing}, at {}", self.addresses[missing]);
+                    has_logged_wait = true;
+                }
             }
         }
         Ok(Some(sockets))
     }
 
-    fn check(
+    /// Checks a peer's handshake. `dialled_index` is `None` if the peer opened the connection.
+    fn check_compatible(
         &self,
-        [_, number, release, plan, count, threads]: Greeting,
-        own: Greeting,
-        called: Option<usize>,
-    ) -> Result<usize, String> {
-        let (whose, at) = (format!("aggregator {number} has"), number as usize);
-        Err(if release != own[2] {
-            format!("{whose} another release of wireql")
-        } else if plan != own[3] {
-            entry::other_plan(&whose, plan, own[3])
-        } else if threads != own[5] {
-            format!("{whose} --threads {threads}, and this one {}; all need the same", own[5])
-        } else if count != own[4]
-            || called.map_or(!(self.own + 1..self.addresses.len()).contains(&at), |called| called != at)
-        {
-            format!("{whose} other --peers, or the same --peer")
+        theirs: &PeerHandshake,
+        ours: &PeerHandshake,
+        dialled_index: Option<usize>,
+    ) -> Result<(), String> {
+        let peer_index = theirs.peer_index as usize;
+        let has_expected_index = match dialled_index {
+            Some(index) => peer_index == index,
+            None => (self.own + 1..self.addresses.len()).contains(&peer_index),
+        };
+        let peer_has = format!("aggregator {} has", theirs.peer_index);
+        if theirs.release_hash != ours.release_hash {
+            Err(format!("{peer_has} a different release of wireql; all aggregators need the same release"))
+        } else if theirs.plan_digest != ours.plan_digest {
+            Err(entry::plan_mismatch_message(&peer_has, theirs.plan_digest, ours.plan_digest))
+        } else if theirs.threads != ours.threads {
+            Err(format!(
+                "{peer_has} --threads {}, but this aggregator has {}; all need the same --threads",
+                theirs.threads, ours.threads
+            ))
+        } else if theirs.peer_count != ours.peer_count || !has_expected_index {
+            Err(format!("{peer_has} a different --peers list, or the same --peer as this aggregator"))
         } else {
-            return Ok(at);
-        })
+            Ok(())
+        }
     }
 }
 
-/// The one that is called speaks first, so a caller that has given up waiting is never taken for a peer.
-fn greet(mut socket: &TcpStream, own: Greeting, is_caller: bool) -> io::Result<Greeting> {
-    let (own, mut theirs) = (own.map(u64::to_le_bytes), [[0; 8]; 6]);
+/// Opens a connection to a peer, and returns the socket and the peer's handshake.
+fn dial(address: SocketAddr, ours: &PeerHandshake) -> io::Result<(TcpStream, PeerHandshake)> {
+    let mut socket = TcpStream::connect_timeout(&address, HANDSHAKE_TIMEOUT)?;
+    prepare_for_handshake(&socket)?;
+    let mut received = EncodedHandshake::default();
+    socket.read_exact(received.as_flattened_mut())?;
+    socket.write_all(ours.encode().as_flattened())?;
+    Ok((socket, PeerHandshake::decode(received)?))
+}
+
+/// Accepts a waiting connection, and returns the socket and the peer's handshake. Fails if no connection is waiting.
+///
+/// The accepting side sends its handshake first. A connection whose dialler has already timed out therefore gets no
+/// reply, and is never mistaken for a working peer.
+fn accept(listener: &TcpListener, ours: &PeerHandshake) -> io::Result<(TcpStream, PeerHandshake)> {
+    let (mut socket, _) = listener.accept()?;
+    prepare_for_handshake(&socket)?;
+    socket.write_all(ours.encode().as_flattened())?;
+    let mut received = EncodedHandshake::default();
+    socket.read_exact(received.as_flattened_mut())?;
+    Ok((socket, PeerHandshake::decode(received)?))
+}
+
+fn prepare_for_handshake(socket: &TcpStream) -> io::Result<()> {
     socket.set_nonblocking(false)?;
-    socket.set_read_timeout(Some(GREETING_TIME))?;
-    if !is_caller {
-        socket.write_all(own.as_flattened())?;
+    socket.set_read_timeout(Some(HANDSHAKE_TIMEOUT))
+}
+
+/// The first message in each direction of a connection. Every field but `peer_index` must be equal on both sides.
+struct PeerHandshake {
+    peer_index: u64,
+    release_hash: u64,
+    plan_digest: u64,
+    peer_count: u64,
+    threads: u64,
+}
+
+/// [`HANDSHAKE_MAGIC`] and the five fields of a handshake, as little-endian words.
+type EncodedHandshake = [[u8; 8]; 6];
+
+impl PeerHandshake {
+    fn encode(&self) -> EncodedHandshake {
+        [HANDSHAKE_MAGIC, self.peer_index, self.release_hash, self.plan_digest, self.peer_count, self.threads]
+            .map(u64::to_le_bytes)
     }
-    socket.read_exact(theirs.as_flattened_mut())?;
-    if is_caller {
-        socket.write_all(own.as_flattened())?;
+
+    fn decode(encoded: EncodedHandshake) -> io::Result<PeerHandshake> {
+        let [magic, peer_index, release_hash, plan_digest, peer_count, threads] = encoded.map(u64::from_le_bytes);
+        if magic != HANDSHAKE_MAGIC {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Ok(PeerHandshake { peer_index, release_hash, plan_digest, peer_count, threads })
     }
-    Some(theirs.map(u64::from_le_bytes)).filter(|words| words[0] == MAGIC).ok_or(io::ErrorKind::InvalidData.into())
 }

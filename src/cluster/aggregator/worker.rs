@@ -1,22 +1,15 @@
-//! One timely worker: a shard of the high level, and its part in the exchange.
+//! One worker of an aggregator, which runs a shard of the high level and unpacks its share of the chunks.
 //!
-//! All workers go in step. What one sends in a tick is with its receiver when timely's frontier has passed that tick, and
-//! is then taken in an order that does not depend on who was quicker.
+//! In each [tick](super::exchange), a worker handles the messages that it has received, and then runs its shard until
+//! the shard is idle. The messages that result are delivered at the end of the next tick.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::rc::Rc;
-use std::time::Instant;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-use timely::dataflow::channels::pact::Exchange;
-use timely::dataflow::operators::{Operator, Probe};
-use timely::dataflow::{InputHandleVec, ProbeHandle};
-use timely::worker::Worker;
-
+use super::exchange::{AFTER_ALL_ENTRIES, ExchangeMessage, TickExchange};
 use super::log_state::AcceptedChunk;
-use super::peers::Channels;
-use crate::cluster::log::rows;
+use super::message::{LEADER, RestoreRequest, WorkerMessage};
+use super::peers::WorkerChannels;
+use crate::cluster::log::{EdgeLoss, rows};
 use crate::exec::{
     BatchPool, Checkpoint, Destination, EvictionStats, ExecContext, Message, OutputBuffer, Progress, Router, Shard,
     Watermark,
@@ -25,236 +18,231 @@ use crate::sql::physical::Plan;
 use crate::types::time::Interval;
 use crate::types::{Batch, Loss};
 
-const SPARES: usize = 64;
+const MAX_POOLED_BATCHES: usize = 64;
 
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Item {
-    /// To be unpacked and exchanged.
-    Chunk(AcceptedChunk),
-    /// From the log. With no mark, a chunk was damaged.
-    Advance(Option<Watermark>, Vec<(usize, Loss)>),
-    Shard(Message),
-    /// Go on after a pause, and first read these checkpoints, if there are any, as of a time.
-    Resume(Option<Restoring>),
-    Quit,
-    /// These are for the first worker.
-    Output(Message),
-    Paused(Vec<u8>),
-    Relief(EvictionStats),
-    Stop,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Restoring {
-    pub checkpoints: Vec<Vec<u8>>,
-    pub now: i64,
-    /// No replay has rebuilt the stages that are in no snapshot.
-    pub is_of_all_stages: bool,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct ExchangeMessage {
-    to: usize,
-    /// The entry that it comes of, or else [`LATER`]; its sender; and a count of the sender's.
-    order: (u64, usize, u64),
-    item: Item,
-}
-
-/// After the rows of all entries.
-pub const LATER: u64 = u64::MAX;
-
+/// A shard, with its connection to the other workers.
 pub struct AggregatorWorker<'p> {
     plan: &'p Plan,
     context: ExecContext,
-    kept: Vec<bool>,
+    /// For each stage, whether snapshots include the stage's state.
+    is_in_snapshot: Vec<bool>,
     shard: Shard<'p>,
-    pub dock: OutputBuffer,
+    output: OutputBuffer,
+    /// A router for each stage that receives rows from the sensors, by stage index.
     routers: BTreeMap<usize, Router>,
-    mark: Watermark,
+    /// The latest watermark from the leader.
+    watermark: Watermark,
     is_paused: bool,
-    pub has_quit: bool,
-    number: usize,
-    sent: u64,
-    input: InputHandleVec<u64, (u64, ExchangeMessage)>,
-    inbox: Rc<RefCell<BTreeMap<u64, Vec<ExchangeMessage>>>>,
-    probe: ProbeHandle<u64>,
-    worker: Worker,
+    has_quit: bool,
+    exchange: TickExchange,
 }
 
 impl<'p> AggregatorWorker<'p> {
-    pub fn new(channels: Channels, plan: &'p Plan, context: &ExecContext) -> AggregatorWorker<'p> {
-        let mut worker = Worker::new(timely::WorkerConfig::default(), channels.open(), Some(Instant::now()));
-        let (mut input, probe) = (InputHandleVec::new(), ProbeHandle::new());
-        let inbox: Rc<RefCell<BTreeMap<u64, Vec<ExchangeMessage>>>> = Rc::default();
-        worker.dataflow::<u64, _, _>(|scope| {
-            let (inbox, by_receiver) =
-                (inbox.clone(), Exchange::new(|(_, parcel): &(u64, ExchangeMessage)| parcel.to as u64));
-            let stream = input.to_stream(scope).unary::<timely::container::CapacityContainerBuilder<Vec<()>>, _, _, _>(
-                by_receiver,
-                "inbox",
-                |_, _| {
-                    move |input, _| {
-                        input.for_each(|_, parcels| {
-                            let inbox = &mut *inbox.borrow_mut();
-                            parcels.drain(..).for_each(|(tick, parcel)| inbox.entry(tick).or_default().push(parcel));
-                        })
-                    }
-                },
-            );
-            stream.probe_with(&probe);
-        });
-        let (number, context) = (worker.index(), context.clone());
-        let router = |stage: usize| (stage, Router::new(&plan.stages[stage].shard_key, context.shards, context.seed));
+    /// Creates a worker. Call this on the thread that will run the worker.
+    pub fn new(channels: WorkerChannels, plan: &'p Plan, context: &ExecContext) -> AggregatorWorker<'p> {
+        let exchange = TickExchange::new(channels);
+        let routers = plan
+            .shipped()
+            .filter_map(|(_, edge)| edge.target.stage())
+            .map(|stage| (stage, Router::new(&plan.stages[stage].shard_key, context.shards, context.seed)))
+            .collect();
         AggregatorWorker {
             plan,
-            kept: plan.kept_stages(),
-            shard: Shard::new(plan, number, &context),
-            dock: OutputBuffer::new(BatchPool::new(SPARES)),
-            routers: plan.shipped().filter_map(|(_, edge)| edge.target.stage()).map(router).collect(),
-            context,
-            mark: Watermark::FIRST,
+            context: context.clone(),
+            is_in_snapshot: plan.kept_stages(),
+            shard: Shard::new(plan, exchange.worker_index(), context),
+            output: OutputBuffer::new(BatchPool::new(MAX_POOLED_BATCHES)),
+            routers,
+            watermark: Watermark::FIRST,
             is_paused: false,
             has_quit: false,
-            number,
-            sent: 0,
-            input,
-            inbox,
-            probe,
-            worker,
+            exchange,
         }
     }
 
-    pub fn count(&self) -> usize {
+    /// Returns the number of workers in all processes together.
+    pub fn worker_count(&self) -> usize {
         self.context.shards
     }
 
-    pub fn send(&mut self, to: usize, entry: u64, item: Item) {
-        self.sent += 1;
-        let tick = *self.input.time();
-        self.input.send((tick, ExchangeMessage { to, order: (entry, self.number, self.sent), item }));
+    /// Returns whether the worker has received [`WorkerMessage::Quit`].
+    pub fn has_quit(&self) -> bool {
+        self.has_quit
     }
 
-    pub fn broadcast(&mut self, entry: u64, item: impl Fn() -> Item) {
-        (0..self.count()).for_each(|to| self.send(to, entry, item()));
+    pub fn batch_pool(&self) -> &BatchPool {
+        &self.output.spares
     }
 
-    /// Waits for what all have sent in this tick, and does the work that follows. Gives `pass_on` all that a leader needs.
-    pub fn tick(&mut self, mut pass_on: impl FnMut(Item, &BatchPool)) {
-        let tick = *self.input.time();
-        self.input.advance_to(tick + 1);
-        self.worker.step_or_park_while(None, || self.probe.less_equal(&tick));
-        let mut parcels = self.inbox.borrow_mut().remove(&tick).unwrap_or_default();
-        parcels.sort_unstable_by_key(|parcel| parcel.order);
-        for ExchangeMessage { order: (entry, ..), item, .. } in parcels {
-            match item {
-                Item::Chunk(chunk) => self.exchange(entry, chunk),
-                Item::Shard(message) => self.shard.receive(message, &mut self.dock),
-                Item::Resume(restoring) => self.resume(restoring),
-                Item::Quit => self.has_quit = true,
-                Item::Advance(mark, losses) => {
-                    self.mark = mark.unwrap_or(self.mark);
-                    for progress in self.as_progress(&losses) {
-                        if self.number == 0 {
-                            pass_on(Item::Output(Message::Progress(progress.clone())), &self.dock.spares);
+    /// Sends a message to one worker. `log_position` orders the message among the other messages of this tick.
+    pub fn send(&mut self, receiver: usize, log_position: u64, message: WorkerMessage) {
+        self.exchange.send(receiver, log_position, message);
+    }
+
+    /// Sends a copy of a message to every worker, including this worker.
+    pub fn broadcast(&mut self, log_position: u64, message: &WorkerMessage) {
+        for receiver in 0..self.worker_count() {
+            self.send(receiver, log_position, message.clone());
+        }
+    }
+
+    /// Runs one tick, and discards any messages for the leader.
+    pub fn tick(&mut self) {
+        self.tick_with_leader(|_, _| {});
+    }
+
+    /// Runs one tick, and passes the messages that concern the leader to `to_leader`.
+    pub fn tick_with_leader(&mut self, mut to_leader: impl FnMut(WorkerMessage, &BatchPool)) {
+        for ExchangeMessage { order, message, .. } in self.exchange.end_tick() {
+            match message {
+                WorkerMessage::Chunk(chunk) => self.distribute_chunk(order.log_position, chunk),
+                WorkerMessage::Shard(message) => self.shard.receive(message, &mut self.output),
+                WorkerMessage::Resume(restore_request) => self.resume(restore_request),
+                WorkerMessage::Quit => self.has_quit = true,
+                WorkerMessage::Advance { watermark, ref losses } => {
+                    self.watermark = watermark.unwrap_or(self.watermark);
+                    for progress in self.progress_of_sensors(losses) {
+                        // Some edges lead from the sensors directly to an output, so the leader needs the progress too.
+                        if self.exchange.worker_index() == LEADER {
+                            to_leader(WorkerMessage::Output(Message::Progress(progress.clone())), self.batch_pool());
                         }
-                        self.shard.receive(Message::Progress(progress), &mut self.dock);
+                        self.shard.receive(Message::Progress(progress), &mut self.output);
                     }
-                    pass_on(Item::Advance(mark, losses), &self.dock.spares);
+                    to_leader(message, self.batch_pool());
                 }
-                item => pass_on(item, &self.dock.spares),
+                WorkerMessage::Output(_)
+                | WorkerMessage::Paused(_)
+                | WorkerMessage::Evictions(_)
+                | WorkerMessage::StopRequested => to_leader(message, self.batch_pool()),
             }
         }
-        self.work();
-    }
-
-    /// The log's mark stands for that of every worker and shard of every sensor.
-    fn as_progress(&self, losses: &[(usize, Loss)]) -> Vec<Progress> {
-        let origins = std::collections::BTreeSet::from_iter(self.plan.shipped().map(|(_, edge)| edge.origin.stage()));
-        let of_origin = |origin| losses.iter().filter(move |(edge, _)| self.plan.edges[*edge].origin.stage() == origin);
-        let progress = |origin, producer| Progress {
-            origin,
-            producer,
-            mark: self.mark,
-            losses: Default::default(),
-            pressures: Default::default(),
-            edge_losses: of_origin(origin).filter(|_| producer == 0).copied().collect(),
-            stamp: 0,
-        };
-        origins
-            .into_iter()
-            .flat_map(|origin| (0..self.count()).map(move |producer| progress(origin, producer)))
-            .collect()
-    }
-
-    /// The one exchange that a sensor's rows go through.
-    fn exchange(&mut self, entry: u64, AcceptedChunk { sensor: producer, body, listed, counts }: AcceptedChunk) {
-        let batches = rows::unpack(&body, &listed, self.plan);
-        let counted = listed.iter().zip(counts).map(|(own, counts)| counts.then_some(own));
-        let Some(batches) = batches else {
-            let losses = Vec::from_iter(counted.flatten().map(|own| (own.edge, Loss::of(own.times))));
-            return self.broadcast(entry, || Item::Advance(None, losses.clone()));
-        };
-        for (edge, batch) in counted.zip(batches).filter_map(|(own, batch)| Some((own?.edge, batch))) {
-            let Some(router) = self.plan.edges[edge].target.stage().and_then(|stage| self.routers.get_mut(&stage))
-            else {
-                self.send(0, entry, Item::Output(Message::Rows { edge, producer, batch }));
-                continue;
-            };
-            let columns = batch.borrowed();
-            let part = |(to, rows): (usize, &[u32])| {
-                let mut part = self.dock.spares.take();
-                part.gather(&columns, rows);
-                let Batch { times, weight, grade, is_partial, .. } = batch;
-                (to, Batch { times, weight, grade, is_partial, ..part })
-            };
-            let parts =
-                router.split(&columns, batch.len, &batch.rows()).enumerate().filter(|(_, rows)| !rows.is_empty());
-            for (to, batch) in Vec::from_iter(parts.map(part)) {
-                self.send(to, entry, Item::Shard(Message::Rows { edge, producer, batch }));
-            }
+        if !self.is_paused {
+            self.run_shard();
         }
     }
 
-    fn work(&mut self) {
-        if self.is_paused {
+    /// Converts the current watermark into the progress messages that a shard expects from the low level.
+    ///
+    /// A shard waits for progress from one producer for each shard, for each origin of its rows. The log's watermark
+    /// already covers all sensors, so the watermark is repeated for every producer. Only producer 0 reports the losses.
+    fn progress_of_sensors(&self, losses: &[EdgeLoss]) -> Vec<Progress> {
+        let origins: BTreeSet<_> = self.plan.shipped().map(|(_, edge)| edge.origin.stage()).collect();
+        let mut messages = Vec::new();
+        for origin in origins {
+            let is_from_origin = |(edge, _): &EdgeLoss| self.plan.edges[*edge].origin.stage() == origin;
+            for producer in 0..self.worker_count() {
+                let edge_losses =
+                    if producer == 0 { losses.iter().copied().filter(is_from_origin).collect() } else { Vec::new() };
+                messages.push(Progress {
+                    origin,
+                    producer,
+                    mark: self.watermark,
+                    losses: Default::default(),
+                    pressures: Default::default(),
+                    edge_losses,
+                    stamp: 0,
+                });
+            }
+        }
+        messages
+    }
+
+    /// Unpacks a chunk and forwards its accepted batches. If the chunk is corrupt, those batches are reported as lost.
+    fn distribute_chunk(&mut self, log_position: u64, chunk: AcceptedChunk) {
+        let headers = chunk.batches.iter().zip(chunk.is_batch_accepted);
+        let Some(batches) = rows::unpack(&chunk.body, &chunk.batches, self.plan) else {
+            let accepted = headers.filter(|&(_, is_accepted)| is_accepted);
+            let losses = accepted.map(|(header, _)| (header.edge, Loss::of(header.times))).collect();
+            self.broadcast(log_position, &WorkerMessage::Advance { watermark: None, losses });
             return;
-        }
-        while self.shard.step(&mut self.dock) {}
-        for (destination, message) in std::mem::take(&mut self.dock.outgoing) {
-            match destination {
-                Destination::Shard(to) => self.send(to, LATER, Item::Shard(message)),
-                Destination::Output => self.send(0, LATER, Item::Output(message)),
+        };
+        for ((header, is_accepted), batch) in headers.zip(batches) {
+            if is_accepted {
+                self.route_batch(log_position, header.edge, chunk.sensor_index, batch);
             }
         }
-        let relief = self.shard.take_relief();
-        if relief != EvictionStats::default() {
-            self.send(0, LATER, Item::Relief(relief));
-        }
-        // It stays still until all have paused: its next progress would take back its last.
-        if self.mark.is_last && self.shard.is_done() {
-            self.shard.resume();
-            let stages = self.shard.snapshot(|stage| self.kept[stage]);
-            let checkpoint = Checkpoint { seed: self.context.seed, observed: Interval::ALWAYS, stages };
-            self.send(0, LATER, Item::Paused(checkpoint.write()));
-            self.is_paused = true;
+    }
+
+    /// Sends each row of a sensor's batch to the shard that owns the row's key. This is the only exchange on the way
+    /// into the high level. A batch whose edge leads to an output goes to the leader instead.
+    fn route_batch(&mut self, log_position: u64, edge: usize, sensor_index: usize, batch: Batch) {
+        let target_stage = self.plan.edges[edge].target.stage();
+        let Some(router) = target_stage.and_then(|stage| self.routers.get_mut(&stage)) else {
+            let rows = Message::Rows { edge, producer: sensor_index, batch };
+            self.exchange.send(LEADER, log_position, WorkerMessage::Output(rows));
+            return;
+        };
+
+        let columns = batch.borrowed();
+        for (shard_index, row_indexes) in router.split(&columns, batch.len, &batch.rows()).enumerate() {
+            if row_indexes.is_empty() {
+                continue;
+            }
+            let mut part = self.output.spares.take();
+            part.gather(&columns, row_indexes);
+            part.times = batch.times;
+            part.weight = batch.weight;
+            part.grade = batch.grade;
+            part.is_partial = batch.is_partial;
+            let rows = Message::Rows { edge, producer: sensor_index, batch: part };
+            self.exchange.send(shard_index, log_position, WorkerMessage::Shard(rows));
         }
     }
 
-    fn resume(&mut self, restoring: Option<Restoring>) {
-        (self.is_paused, self.mark) = (false, Watermark { is_last: false, ..self.mark });
-        let Some(Restoring { checkpoints, now, is_of_all_stages }) = restoring else { return };
-        let readable = checkpoints.iter().filter_map(|bytes| Checkpoint::read(bytes).ok());
-        let saved = Vec::from_iter(readable.filter(|own| own.seed == self.context.seed).flat_map(|own| own.stages));
-        let is_wanted = |stage: usize| is_of_all_stages || self.kept[stage];
-        Shard::restore_some(std::slice::from_mut(&mut self.shard), &saved, now, is_wanted);
+    /// Runs the shard until it is idle, and sends its output. Pauses if the shard has finished its part of a pause.
+    fn run_shard(&mut self) {
+        while self.shard.step(&mut self.output) {}
+        for (destination, message) in std::mem::take(&mut self.output.outgoing) {
+            match destination {
+                Destination::Shard(index) => self.send(index, AFTER_ALL_ENTRIES, WorkerMessage::Shard(message)),
+                Destination::Output => self.send(LEADER, AFTER_ALL_ENTRIES, WorkerMessage::Output(message)),
+            }
+        }
+        let evictions = self.shard.take_relief();
+        if evictions != EvictionStats::default() {
+            self.send(LEADER, AFTER_ALL_ENTRIES, WorkerMessage::Evictions(evictions));
+        }
+        if self.watermark.is_last && self.shard.is_done() {
+            self.pause();
+        }
     }
 
-    /// Lets timely end on all hosts together.
+    /// Sends the shard's checkpoint to the leader, and stops running the shard.
+    ///
+    /// The shard must not run again until all shards have paused. Its next progress message would have `is_last`
+    /// cleared, so a shard that was still waiting for other producers would never finish.
+    fn pause(&mut self) {
+        self.shard.resume();
+        let stages = self.shard.snapshot(|stage| self.is_in_snapshot[stage]);
+        let checkpoint = Checkpoint { seed: self.context.seed, observed: Interval::ALWAYS, stages };
+        self.send(LEADER, AFTER_ALL_ENTRIES, WorkerMessage::Paused(checkpoint.write()));
+        self.is_paused = true;
+    }
+
+    fn resume(&mut self, restore_request: Option<RestoreRequest>) {
+        self.is_paused = false;
+        self.watermark.is_last = false;
+        if let Some(request) = restore_request {
+            self.restore(request);
+        }
+    }
+
+    /// Loads this shard's keys from a snapshot. A checkpoint that is unreadable or has a different seed is skipped.
+    fn restore(&mut self, request: RestoreRequest) {
+        let mut saved_stages = Vec::new();
+        for bytes in &request.shard_checkpoints {
+            if let Ok(checkpoint) = Checkpoint::read(bytes)
+                && checkpoint.seed == self.context.seed
+            {
+                saved_stages.extend(checkpoint.stages);
+            }
+        }
+        let is_selected = |stage: usize| request.includes_all_stages || self.is_in_snapshot[stage];
+        Shard::restore_some(std::slice::from_mut(&mut self.shard), &saved_stages, request.resume_time, is_selected);
+    }
+
+    /// Waits for the workers of all processes to finish, so that no process mistakes this exit for a lost peer.
     pub fn finish(self) {
-        let AggregatorWorker { input, mut worker, .. } = self;
-        drop(input);
-        while worker.has_dataflows() {
-            worker.step_or_park(None);
-        }
+        self.exchange.close();
     }
 }

@@ -1,80 +1,127 @@
-//! Batches as they are packed into a frame's body. The layout of each operator's partials is part of the log's version.
+//! Packs batches into the body of a chunk, and unpacks and validates them.
+//!
+//! Before compression, a chunk is a sequence of [`PackedBatch`] values in postcard's encoding. **This is a stored
+//! format.** The order of the fields here, and the columns of each operator's partial results, are both covered by
+//! [`entry::FORMAT_VERSION`].
 
 use serde::{Deserialize, Serialize};
 
-use super::entry;
-use super::entry::{Listed, MAX_ROWS_BYTES};
+use super::entry::{self, BatchHeader, MAX_CHUNK_BYTES};
 use crate::exec;
 use crate::sql::physical::Plan;
 use crate::types::{Batch, Column, Completeness, ScalarRef, Type, address};
 
+/// The parts of a [`Batch`] that are not in its [`BatchHeader`].
 #[derive(Serialize, Deserialize)]
-struct Packed {
+struct PackedBatch {
     weight: u64,
-    grade: Completeness,
+    completeness: Completeness,
     is_partial: bool,
     columns: Vec<PackedColumn>,
 }
 
+/// A column whose byte strings are stored one after another, in row order.
+///
+/// The word of a byte string is `-1 - length`. For example, two rows with byte strings of 16 and 20 bytes have the
+/// words `[-17, -21]`, and `byte_strings` holds their 36 bytes.
 #[derive(Serialize, Deserialize)]
 struct PackedColumn {
     ty: Type,
     nulls: Vec<bool>,
-    /// A long value's word is -1 less its length, and its bytes are the next of `longs`.
     words: Vec<i64>,
-    longs: Vec<u8>,
+    byte_strings: Vec<u8>,
 }
 
-/// Appends a batch to those of a chunk, which are then compressed together.
-pub fn pack(batch: &Batch, out: &mut Vec<u8>) {
-    let column = |column: &Column| {
-        let (mut words, mut longs) = (column.words.clone(), Vec::new());
-        for word in words.iter_mut().filter(|word| column.ty.may_be_long() && **word < 0) {
+/// Appends a batch to an uncompressed chunk.
+pub fn pack(batch: &Batch, chunk: &mut Vec<u8>) {
+    let packed = PackedBatch {
+        weight: batch.weight,
+        completeness: batch.grade,
+        is_partial: batch.is_partial,
+        columns: batch.columns.iter().map(pack_column).collect(),
+    };
+    *chunk = postcard::to_extend(&packed, std::mem::take(chunk)).unwrap_or_default();
+}
+
+fn pack_column(column: &Column) -> PackedColumn {
+    let mut words = column.words.clone();
+    let mut byte_strings = Vec::new();
+    if column.ty.may_be_long() {
+        for word in words.iter_mut().filter(|word| **word < 0) {
             let bytes = column.long(*word);
-            longs.extend_from_slice(bytes);
+            byte_strings.extend_from_slice(bytes);
             *word = -1 - bytes.len() as i64;
         }
-        PackedColumn { ty: column.ty, nulls: column.nulls.clone(), words, longs }
-    };
-    let Batch { weight, grade, is_partial, .. } = *batch;
-    let packed = Packed { weight, grade, is_partial, columns: batch.columns.iter().map(column).collect() };
-    *out = postcard::to_extend(&packed, std::mem::take(out)).unwrap_or_default();
+    }
+    PackedColumn { ty: column.ty, nulls: column.nulls.clone(), words, byte_strings }
 }
 
-/// `None` unless the body has just the listed batches, each laid out as its edge's rows are.
-pub fn unpack(body: &[u8], listed: &[Listed], plan: &Plan) -> Option<Vec<Batch>> {
-    let bytes = entry::expand(body, MAX_ROWS_BYTES)?;
-    let mut rest = &bytes[..];
-    let next = |&Listed { edge, times, rows }: &Listed| {
-        let (Packed { weight, grade, is_partial, columns }, later) = postcard::take_from_bytes(rest).ok()?;
-        rest = later;
-        let types = exec::types_on(plan, edge, is_partial)?;
-        let is_alike = |(column, ty): (&PackedColumn, &Type)| {
-            column.words.len() == rows as usize && (column.ty == *ty || !(column.ty.may_be_long() || ty.may_be_long()))
-        };
-        let is_sound =
-            rows > 0 && weight > 0 && columns.len() == types.len() && columns.iter().zip(&types).all(is_alike);
-        let columns = is_sound.then(|| columns.iter().map(column).collect::<Option<_>>())??;
-        Some(Batch { len: rows as usize, columns, times, weight, grade, is_partial })
-    };
-    listed.iter().map(next).collect()
+/// Decompresses a chunk and returns one batch for each header.
+///
+/// Returns `None` if the chunk is corrupt, or if a batch does not have the columns that the plan gives its edge.
+pub fn unpack(compressed: &[u8], headers: &[BatchHeader], plan: &Plan) -> Option<Vec<Batch>> {
+    let chunk = entry::decompress(compressed, MAX_CHUNK_BYTES)?;
+    let mut remaining = &chunk[..];
+    let mut batches = Vec::new();
+    for header in headers {
+        let (packed, rest) = postcard::take_from_bytes(remaining).ok()?;
+        batches.push(unpack_batch(&packed, header, plan)?);
+        remaining = rest;
+    }
+    Some(batches)
 }
 
-fn column(PackedColumn { ty, nulls, words, longs }: &PackedColumn) -> Option<Column> {
-    let (mut column, mut longs) = (Column::new(*ty), &longs[..]);
-    column.words.reserve(words.len());
-    for (row, &word) in words.iter().enumerate() {
-        let cell = match word {
-            _ if nulls.get(row) == Some(&true) => ScalarRef::Null,
-            ..0 if ty.may_be_long() => ScalarRef::Long(longs.split_off(..!word as usize)?),
-            _ => ScalarRef::Word(word),
+fn unpack_batch(packed: &PackedBatch, header: &BatchHeader, plan: &Plan) -> Option<Batch> {
+    let len = header.row_count as usize;
+    let types = exec::types_on(plan, header.edge, packed.is_partial)?;
+    let has_expected_columns = packed.columns.len() == types.len()
+        && packed.columns.iter().zip(types).all(|(column, ty)| column.words.len() == len && is_readable_as(column, ty));
+    if len == 0 || packed.weight == 0 || !has_expected_columns {
+        return None;
+    }
+    Some(Batch {
+        len,
+        columns: packed.columns.iter().map(unpack_column).collect::<Option<_>>()?,
+        times: header.times,
+        weight: packed.weight,
+        grade: packed.completeness,
+        is_partial: packed.is_partial,
+    })
+}
+
+/// Types whose values are always inline are interchangeable. Any other type must match exactly, because the engine
+/// treats a negative word of such a type as a reference to a byte string.
+fn is_readable_as(column: &PackedColumn, expected: Type) -> bool {
+    column.ty == expected || !(column.ty.may_be_long() || expected.may_be_long())
+}
+
+fn unpack_column(packed: &PackedColumn) -> Option<Column> {
+    let mut column = Column::new(packed.ty);
+    column.words.reserve(packed.words.len());
+    let mut byte_strings = &packed.byte_strings[..];
+    for (row, &word) in packed.words.iter().enumerate() {
+        let value = if packed.nulls.get(row) == Some(&true) {
+            ScalarRef::Null
+        } else if word < 0 && packed.ty.may_be_long() {
+            let len = (-1 - word) as usize;
+            let bytes = byte_strings.split_off(..len)?;
+            if !is_valid_byte_length(packed.ty, len) {
+                return None;
+            }
+            ScalarRef::Long(bytes)
+        } else {
+            ScalarRef::Word(word)
         };
-        let fits = match (ty, cell) {
-            (Type::Address, ScalarRef::Long(bytes)) => bytes.len() == address::IPV6_BYTES,
-            (Type::Prefix, ScalarRef::Long(bytes)) => bytes.len() == address::IPV6_BYTES + 1,
-            _ => true,
-        };
-        fits.then(|| column.push(cell))?;
+        column.push(value);
     }
     Some(column)
+}
+
+/// An address in a byte string is an IPv6 address. A prefix has one more byte, for its length.
+fn is_valid_byte_length(ty: Type, len: usize) -> bool {
+    match ty {
+        Type::Address => len == address::IPV6_BYTES,
+        Type::Prefix => len == address::IPV6_BYTES + 1,
+        _ => true,
+    }
 }

@@ -1,166 +1,229 @@
-//! Makes a sensor's frames from the rows and the marks that leave its engine.
+//! Turns the batches, losses and watermarks that leave a sensor's engine into frames.
+//!
+//! - Batches are packed into a chunk. When the chunk is full or a window ends, the chunk is compressed and sent as one
+//!   or more rows frames.
+//! - When the watermark passes a window boundary, an end frame follows the rows and reports the losses.
+//! - Between end frames, heartbeats show that the sensor is still running.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::sender::Backlog;
-use crate::cluster::log::{End, FrameContent, Listed, MAX_BATCHES, PIECE_BYTES, SensorFrame, entry, rows};
+use super::spool::Backlog;
+use crate::cluster::log::{
+    BatchHeader, EndFrame, FrameContent, MAX_CHUNK_BATCHES, MAX_PIECE_BYTES, SensorFrame, entry, rows,
+};
 use crate::exec::Watermark;
 use crate::runtime::{RunContext, Settings, Uplink};
 use crate::sql::physical::{Plan, WindowBoundaries};
 use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, START, wall_clock};
 use crate::types::{Batch, Loss, Losses, hash};
 
-const PULSE_EVERY: Duration = Duration::from_millis(500);
-/// Beyond this, each edge's losses are joined into one.
-const MAX_LOSSES: usize = 4096;
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
+const FULL_SPOOL_POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// If more losses than this are waiting for an end frame, the losses of each edge are merged into a single loss.
+const MAX_PENDING_LOSSES: usize = 4096;
 
+/// Takes the place of the sinks on a sensor, and writes frames to the spool.
 pub struct FrameEncoder {
-    backlog: Arc<Backlog>,
-    control: Arc<RunContext>,
-    beat: WindowBoundaries,
-    /// The next frame, but for its content.
-    head: SensorFrame,
-    packed: Vec<u8>,
-    listed: Vec<Listed>,
-    losses: BTreeMap<usize, Losses>,
-    reach: i64,
-    /// When it last thought of a pulse, and the packets that had been seen by then.
-    pulsed: (Instant, u64),
-    is_starting_over: bool,
+    spool: Arc<Backlog>,
+    run: Arc<RunContext>,
+    window_boundaries: WindowBoundaries,
+    /// All the fields of the next frame. Only `content` is a placeholder.
+    next_frame: SensorFrame,
+    /// The uncompressed chunk that is being filled.
+    chunk: Vec<u8>,
+    /// One header for each batch in `chunk`.
+    chunk_batches: Vec<BatchHeader>,
+    /// The losses that the next end frame will report, by edge index.
+    pending_losses: BTreeMap<usize, Losses>,
+    /// The value of [`EndFrame::rows_until`] so far.
+    rows_until: i64,
+    last_heartbeat_check: Instant,
+    packets_at_last_heartbeat_check: u64,
+    /// Whether the latest watermark was [`CLOCK_STEPPED_BACK`]. That watermark can arrive several times in a row.
+    is_in_clock_step: bool,
 }
 
 impl FrameEncoder {
+    /// Creates the encoder, and queues a first heartbeat that announces the new incarnation.
     pub fn new(
         plan: &Plan,
         settings: &Settings,
         is_live: bool,
-        backlog: Arc<Backlog>,
-        control: Arc<RunContext>,
+        spool: Arc<Backlog>,
+        run: Arc<RunContext>,
     ) -> FrameEncoder {
-        control.metrics.watch();
-        let lag_ns = if settings.receives_flows { settings.flow_rules.timeout_ns } else { 0 };
-        let head = SensorFrame {
-            plan: plan.digest(settings.seed),
+        // Heartbeats depend on the packet counters, so the workers must publish their counters as they run.
+        run.metrics.watch();
+        let flow_timeout_ns = if settings.receives_flows { settings.flow_rules.timeout_ns } else { 0 };
+        let next_frame = SensorFrame {
+            plan_digest: plan.digest(settings.seed),
             sensor: settings.sensor.clone().unwrap_or_default(),
             incarnation: hash::random_seed(),
             live_since: is_live.then(wall_clock),
-            lag_ns: settings.lateness_ns.saturating_add(lag_ns),
-            window: START,
-            chunk: 0,
-            content: FrameContent::Pulse,
+            lag_ns: settings.lateness_ns.saturating_add(flow_timeout_ns),
+            window_start: START,
+            frame_number: 0,
+            content: FrameContent::Heartbeat,
         };
-        let (packed, listed, losses, is_starting_over) = Default::default();
-        let (beat, pulsed) = (plan.beat(), (Instant::now(), 0));
-        let mut packer = FrameEncoder {
-            backlog,
-            control,
-            beat,
-            head,
-            packed,
-            listed,
-            losses,
-            reach: START,
-            pulsed,
-            is_starting_over,
+        let mut encoder = FrameEncoder {
+            spool,
+            run,
+            window_boundaries: plan.beat(),
+            next_frame,
+            chunk: Vec::new(),
+            chunk_batches: Vec::new(),
+            pending_losses: BTreeMap::new(),
+            rows_until: START,
+            last_heartbeat_check: Instant::now(),
+            packets_at_last_heartbeat_check: 0,
+            is_in_clock_step: false,
         };
-        packer.send(FrameContent::Pulse);
-        packer
+        encoder.send_frame(FrameContent::Heartbeat);
+        encoder
     }
 
-    fn send(&mut self, content: FrameContent) {
-        let bytes = entry::encode(&SensorFrame { content, ..self.head.clone() });
-        self.backlog.push(bytes);
-        self.head.chunk += 1;
+    fn is_live(&self) -> bool {
+        self.next_frame.live_since.is_some()
     }
 
-    /// A file waits for room in the spool, and a capture never does.
-    fn has_room(&self, bytes: usize) -> bool {
-        let may_wait = || {
-            self.head.live_since.is_none()
-                && self.control.handle.failure().is_none()
-                && !self.control.handle.is_interrupted()
-        };
-        while !self.backlog.has_room(bytes) && may_wait() {
-            std::thread::sleep(Duration::from_millis(2));
+    fn send_frame(&mut self, content: FrameContent) {
+        self.spool.push(entry::encode(&SensorFrame { content, ..self.next_frame.clone() }));
+        self.next_frame.frame_number += 1;
+    }
+
+    /// Returns whether the spool has room for `bytes`.
+    ///
+    /// A sensor that reads a file waits for room, unless the run fails or is interrupted. A live sensor never waits.
+    fn wait_for_room(&self, bytes: usize) -> bool {
+        let handle = &self.run.handle;
+        while !self.spool.has_room(bytes) && !self.is_live() && !handle.has_failed() && !handle.is_interrupted() {
+            std::thread::sleep(FULL_SPOOL_POLL_INTERVAL);
         }
-        self.backlog.has_room(bytes)
+        self.spool.has_room(bytes)
     }
 
-    fn send_rows(&mut self) {
-        let mut listed = std::mem::take(&mut self.listed);
-        if listed.is_empty() {
+    /// Compresses the current chunk and sends it in pieces. If the spool is full, the rows are recorded as lost.
+    fn flush_chunk(&mut self) {
+        let mut batches = mem::take(&mut self.chunk_batches);
+        if batches.is_empty() {
             return;
         }
-        let body = entry::compress(&std::mem::take(&mut self.packed));
-        let (rows, has_room) = (listed.iter().map(|own| u64::from(own.rows)).sum::<u64>(), self.has_room(body.len()));
-        self.backlog.count(|stats| *(if has_room { &mut stats.rows } else { &mut stats.dropped_rows }) += rows);
-        if !has_room {
-            return listed.iter().for_each(|own| self.lose(own.edge, Loss::of(own.times)));
+        let compressed = entry::compress(&mem::take(&mut self.chunk));
+        let row_count: u64 = batches.iter().map(|batch| u64::from(batch.row_count)).sum();
+
+        if !self.wait_for_room(compressed.len()) {
+            self.run.metrics.count_cluster(|stats| stats.dropped_rows += row_count);
+            for batch in &batches {
+                self.lose(batch.edge, Loss::of(batch.times));
+            }
+            return;
         }
-        self.reach = listed.iter().map(|own| own.times.to).filter(|&to| to < END).fold(self.reach, i64::max);
-        let last = (body.len().max(1) - 1) / PIECE_BYTES;
-        for (piece, body) in body.chunks(PIECE_BYTES).enumerate() {
-            let listed = if piece == last { std::mem::take(&mut listed) } else { Vec::new() };
-            self.send(FrameContent::Rows { piece: piece as u32, body: body.into(), listed });
+
+        self.run.metrics.count_cluster(|stats| stats.rows += row_count);
+        for batch in batches.iter().filter(|batch| batch.times.to < END) {
+            self.rows_until = self.rows_until.max(batch.times.to);
+        }
+        let piece_count = compressed.len().div_ceil(MAX_PIECE_BYTES);
+        for (index, piece) in compressed.chunks(MAX_PIECE_BYTES).enumerate() {
+            let batches = if index + 1 == piece_count { mem::take(&mut batches) } else { Vec::new() };
+            self.send_frame(FrameContent::Rows { piece_index: index as u32, body: piece.into(), batches });
         }
     }
 
-    fn send_end(&mut self, until: i64, Watermark { ordinal, observed, .. }: Watermark) {
-        self.send_rows();
-        let losses = std::mem::take(&mut self.losses);
-        let losses = losses.iter().flat_map(|(edge, own)| own.iter().map(|loss| (*edge, loss))).collect();
-        let latest = self.control.handle.end_of_input();
-        self.send(FrameContent::End(End { until, ordinal, observed, latest, reach: self.reach, losses }));
-        self.head.window = until;
+    /// Sends the remaining rows, followed by an end frame for the windows that end by `until`.
+    fn send_end_frame(&mut self, until: i64, ordinal: i64, observed: Interval) {
+        self.flush_chunk();
+        let mut losses = Vec::new();
+        for (edge, edge_losses) in mem::take(&mut self.pending_losses) {
+            losses.extend(edge_losses.iter().map(|loss| (edge, loss)));
+        }
+        self.send_frame(FrameContent::End(EndFrame {
+            until,
+            ordinal,
+            observed,
+            last_packet_time: self.run.handle.end_of_input(),
+            rows_until: self.rows_until,
+            losses,
+        }));
+        self.next_frame.window_start = until;
     }
 
-    /// It keeps its windows from being sealed, so a file's is sent only while that is being read.
-    fn pulse(&mut self) {
-        let seen = self.control.metrics.stats().packets.seen;
-        let has_read = std::mem::replace(&mut self.pulsed, (Instant::now(), seen)).1 != seen;
-        if (has_read || self.head.live_since.is_some()) && self.backlog.is_empty() {
-            self.send(FrameContent::Pulse);
+    /// Sends the remaining rows and losses without ending any window, and then switches to a new incarnation.
+    fn start_new_incarnation(&mut self, observed: Interval) {
+        self.send_end_frame(self.next_frame.window_start, START, Interval { to: END, ..observed });
+        self.next_frame.incarnation = hash::random_seed();
+        self.next_frame.live_since = self.is_live().then(wall_clock);
+        self.next_frame.window_start = START;
+        self.next_frame.frame_number = 0;
+        self.rows_until = START;
+    }
+
+    /// Sends a heartbeat, unless other frames are waiting to be sent.
+    ///
+    /// The aggregators never seal a window while a sensor that reads a file keeps sending. Such a sensor therefore
+    /// sends a heartbeat only if it has read packets since the last check, so that a stalled pipe counts as silence.
+    fn send_heartbeat_if_active(&mut self) {
+        let packets = self.run.metrics.stats().packets.seen;
+        let has_read_packets = packets != self.packets_at_last_heartbeat_check;
+        self.last_heartbeat_check = Instant::now();
+        self.packets_at_last_heartbeat_check = packets;
+        if (has_read_packets || self.is_live()) && self.spool.is_empty() {
+            self.send_frame(FrameContent::Heartbeat);
+        }
+    }
+
+    /// Replaces the pending losses of each edge by one loss that spans them all.
+    fn merge_pending_losses(&mut self) {
+        for edge_losses in self.pending_losses.values_mut() {
+            if let Some(merged) = mem::take(edge_losses).iter().reduce(Loss::spanning) {
+                edge_losses.add(merged);
+            }
         }
     }
 }
 
 impl Uplink for FrameEncoder {
     fn take(&mut self, edge: usize, batch: &Batch) {
-        rows::pack(batch, &mut self.packed);
-        self.listed.push(Listed { edge, times: batch.times, rows: batch.len as u32 });
-        if self.packed.len() >= PIECE_BYTES || self.listed.len() == MAX_BATCHES {
-            self.send_rows();
+        rows::pack(batch, &mut self.chunk);
+        self.chunk_batches.push(BatchHeader { edge, times: batch.times, row_count: batch.len as u32 });
+        if self.chunk.len() >= MAX_PIECE_BYTES || self.chunk_batches.len() == MAX_CHUNK_BATCHES {
+            self.flush_chunk();
         }
     }
 
     fn lose(&mut self, edge: usize, loss: Loss) {
-        self.losses.entry(edge).or_default().add(loss);
-        if self.losses.values().map(Losses::len).sum::<usize>() > MAX_LOSSES.max(2 * self.losses.len()) {
-            for own in self.losses.values_mut() {
-                std::mem::take(own).iter().reduce(Loss::spanning).into_iter().for_each(|all| own.add(all));
-            }
+        self.pending_losses.entry(edge).or_default().add(loss);
+        // A merge leaves one loss for each edge, so the limit grows in a plan that has very many edges.
+        let max_losses = MAX_PENDING_LOSSES.max(2 * self.pending_losses.len());
+        if self.pending_losses.values().map(Losses::len).sum::<usize>() > max_losses {
+            self.merge_pending_losses();
         }
     }
 
-    fn reach(&mut self, mark: Watermark) {
-        let was_starting_over = std::mem::replace(&mut self.is_starting_over, mark.watermark == CLOCK_STEPPED_BACK);
-        // A sensor that is cut short has flushed its windows, but may come back: the others must not close them for good.
-        let is_leaving = self.is_starting_over || (mark.watermark == END && self.control.handle.is_cut_short());
-        if is_leaving && !was_starting_over {
-            let observed = Interval { to: END, ..mark.observed };
-            self.send_end(self.head.window, Watermark { ordinal: START, observed, ..mark });
-            (self.head.incarnation, self.head.window, self.head.chunk) = (hash::random_seed(), START, 0);
-            (self.head.live_since, self.reach) = (self.head.live_since.map(|_| wall_clock()), START);
-        } else if !is_leaving {
-            let until = self.beat.floor(mark.watermark);
-            // With no room, a later end will stand for this one too.
-            if until > self.head.window && (self.has_room(0) || until == END) {
-                self.send_end(until, mark);
-            } else if self.pulsed.0.elapsed() >= PULSE_EVERY {
-                self.pulse();
+    fn reach(&mut self, watermark: Watermark) {
+        let was_in_clock_step = self.is_in_clock_step;
+        self.is_in_clock_step = watermark.watermark == CLOCK_STEPPED_BACK;
+
+        // After a clock step, an interrupt or a corrupt file, the engine flushes its open windows. The sensor may
+        // later send more rows for those windows or for later ones, so the aggregators must not close them.
+        let is_input_cut_off = watermark.watermark == END && self.run.handle.is_cut_short();
+        if self.is_in_clock_step || is_input_cut_off {
+            if !was_in_clock_step {
+                self.start_new_incarnation(watermark.observed);
             }
+            return;
+        }
+
+        // If the spool is full, the end frame is skipped, because the next end frame covers the same windows.
+        // The final end frame has no successor, and is always sent.
+        let until = self.window_boundaries.floor(watermark.watermark);
+        if until > self.next_frame.window_start && (self.wait_for_room(0) || until == END) {
+            self.send_end_frame(until, watermark.ordinal, watermark.observed);
+        } else if self.last_heartbeat_check.elapsed() >= HEARTBEAT_INTERVAL {
+            self.send_heartbeat_if_active();
         }
     }
 }

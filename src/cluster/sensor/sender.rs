@@ -1,172 +1,154 @@
-//! A sensor's spool, and the thread that appends its frames to the log: one at a time, so that they are in order.
+//! Runs the thread that appends a sensor's frames to the log.
+//!
+//! The thread sends one frame at a time, so the frames stay in order. A frame leaves the spool only when the log has
+//! acknowledged it. If an acknowledgement is lost, the frame is sent again, and the aggregators discard the duplicate.
 
+use std::convert::Infallible;
 use std::io;
-use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Notify;
 use tracing::warn;
 
-use crate::cluster::aggregator::Commit;
-use crate::cluster::log::{Broker, COMMIT, Log, LogError, RETRY_AFTER, SENSOR, broker, entry};
-use crate::metrics::ClusterStats;
-use crate::runtime::RunContext;
-use crate::storage::Spool;
-use crate::threads::Unpoisoned;
+use super::spool::Backlog;
+use crate::cluster::log::{Broker, Commit, LogConnection, LogError, RETRY_DELAY, block_on, entry, subject};
 use crate::types::plural;
 use crate::types::time::END;
 
-/// How long a live sensor that is stopping goes on with a log that takes nothing.
-const LAST_PATIENCE: Duration = Duration::from_secs(5);
+/// A live or interrupted sensor that is stopping exits once the log has accepted no frame for this long.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-pub struct Backlog {
-    spool: Mutex<Spool>,
-    filled: Notify,
-    control: Arc<RunContext>,
-}
-
-impl Backlog {
-    /// With a folder, the frames that wait outlast the process.
-    pub fn open(
-        name: &str,
-        folder: Option<&Path>,
-        most_bytes: usize,
-        control: &Arc<RunContext>,
-    ) -> io::Result<Arc<Backlog>> {
-        let spool = Mutex::new(Spool::of(&format!("log {name}"), folder, most_bytes)?);
-        Ok(Arc::new(Backlog { spool, filled: Notify::new(), control: control.clone() }))
-    }
-
-    fn spool(&self) -> MutexGuard<'_, Spool> {
-        self.spool.lock().unpoisoned()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.spool().len() == 0
-    }
-
-    /// An empty one has room for anything.
-    pub fn has_room(&self, bytes: usize) -> bool {
-        let spool = self.spool();
-        spool.has_room(bytes) || spool.len() == 0
-    }
-
-    pub fn push(&self, frame: Vec<u8>) {
-        self.spool().push(frame);
-        self.count(|_| {});
-        self.filled.notify_one();
-    }
-
-    pub fn count(&self, count: impl FnOnce(&mut ClusterStats)) {
-        let waiting = self.spool().len() as u64;
-        self.control.metrics.count_cluster(|stats| {
-            stats.waiting_frames = waiting;
-            count(stats);
-        });
-    }
-
-    /// Waits for the first frame, and drops it once `append` has taken it.
-    async fn pass_on(&self, append: impl AsyncFnOnce(Vec<u8>) -> Result<u64, LogError>) -> Result<(), LogError> {
-        let first = || self.spool().iter().next().map(Vec::from);
-        let frame = loop {
-            match first() {
-                Some(frame) => break frame,
-                None => self.filled.notified().await,
-            }
-        };
-        let bytes = frame.len() as u64;
-        append(frame).await?;
-        self.control
-            .metrics
-            .count_cluster(|stats| (stats.frames, stats.bytes) = (stats.frames + 1, stats.bytes + bytes));
-        self.spool().pop();
-        self.count(|_| {});
-        Ok(())
-    }
-}
-
+/// The handle of the sender thread. The thread is never joined, and ends when the process exits.
 pub struct FrameSender {
-    backlog: Arc<Backlog>,
+    spool: Arc<Backlog>,
     is_live: bool,
 }
 
 impl FrameSender {
-    /// With no broker the frames are only counted. The thread is left behind at exit.
+    /// Starts the thread. If there is no broker, the thread only counts the frames, as `wireql explain` requires.
     pub fn start(
         broker: Option<Broker>,
-        (name, plan): (&str, u64),
+        sensor_name: &str,
+        plan_digest: u64,
         is_live: bool,
-        backlog: Arc<Backlog>,
+        spool: Arc<Backlog>,
     ) -> io::Result<FrameSender> {
-        let (own, subject) = (backlog.clone(), format!("{SENSOR}.{name}"));
-        let work = move || {
-            let sent = broker::block_on(async {
-                match broker {
-                    Some(broker) => send(&broker, (&subject, plan), is_live, &own).await,
-                    None => loop {
-                        let _ = own.pass_on(async |_| Ok(0)).await;
-                    },
-                }
-            });
-            own.control.handle.fail(sent.unwrap_or_else(|trouble| trouble).to_string());
+        let task = SenderTask {
+            spool: spool.clone(),
+            subject: format!("{}.{sensor_name}", subject::SENSOR),
+            plan_digest,
+            is_live,
+            has_connected: false,
         };
-        std::thread::Builder::new().name("sender".into()).spawn(work).map(|_| FrameSender { backlog, is_live })
+        std::thread::Builder::new().name("sender".into()).spawn(move || task.run(broker))?;
+        Ok(FrameSender { spool, is_live })
     }
 
-    /// Waits until the log has all the frames. A live sensor gives up on a log that takes none.
+    /// Waits until the log has acknowledged every frame, and logs a warning if some frames remain.
+    ///
+    /// A sensor that has read a file to its end waits for as long as necessary. Any other sensor waits only while the
+    /// spool keeps shrinking.
     pub fn finish(self) {
-        let (backlog, control) = (&self.backlog, &self.backlog.control);
-        let (mut waiting, mut since) = (usize::MAX, Instant::now());
-        let may_wait =
-            |since: Instant| since.elapsed() < LAST_PATIENCE || !(self.is_live || control.handle.is_interrupted());
-        while !backlog.is_empty() && control.handle.failure().is_none() && may_wait(since) {
-            std::thread::sleep(Duration::from_millis(2));
-            let now = backlog.spool().len();
-            (waiting, since) = (now, if now < waiting { Instant::now() } else { since });
+        let spool = &self.spool;
+        let handle = &spool.run().handle;
+        let mut previous_len = usize::MAX;
+        let mut last_progress = Instant::now();
+        while !spool.is_empty() && !handle.has_failed() {
+            if last_progress.elapsed() >= DRAIN_TIMEOUT && (self.is_live || handle.is_interrupted()) {
+                break;
+            }
+            std::thread::sleep(DRAIN_POLL_INTERVAL);
+            let len = spool.len();
+            if len < previous_len {
+                last_progress = Instant::now();
+            }
+            previous_len = len;
         }
-        backlog.count(|_| {});
-        let spool = backlog.spool();
-        let (frames, is_on_disk) = (spool.len() as u64, spool.is_on_disk());
-        if frames > 0 && control.handle.failure().is_none() {
-            let fate = if is_on_disk { "left in the spool, to be sent by the next run" } else { "not sent" };
-            warn!("{} {fate}", plural(frames, "frame"));
+
+        spool.publish_len();
+        let unsent_frames = spool.len() as u64;
+        if unsent_frames > 0 && !handle.has_failed() {
+            let outcome = if spool.is_on_disk() { "left in the spool, to be sent by the next run" } else { "not sent" };
+            warn!("{} {outcome}", plural(unsent_frames, "frame"));
         }
     }
 }
 
-/// Ends only with trouble that will last.
-async fn send(broker: &Broker, (subject, plan): (&str, u64), is_live: bool, backlog: &Backlog) -> LogError {
-    let mut has_connected = false;
-    loop {
-        let mut attempt = async || -> Result<std::convert::Infallible, LogError> {
-            let log = broker.connect().await?;
-            match objection(&log, plan).await? {
-                // The aggregators may be the next to get the new queries, and a capture cannot be made again.
-                Some(reason) if is_live => warn!("{reason}"),
-                Some(reason) if !has_connected => return Err(LogError::lasting(reason)),
-                _ => {}
-            }
-            has_connected = true;
-            loop {
-                backlog.pass_on(async |frame| log.append(subject, frame).await).await?;
-                backlog.control.metrics.note_log(None);
-            }
+/// The state of the sender thread.
+struct SenderTask {
+    spool: Arc<Backlog>,
+    subject: String,
+    plan_digest: u64,
+    is_live: bool,
+    /// Whether a connection has ever succeeded. After the first success, every error is retried.
+    has_connected: bool,
+}
+
+impl SenderTask {
+    /// Sends frames until a fatal error occurs, and then fails the run.
+    fn run(mut self, broker: Option<Broker>) {
+        let result = match broker {
+            Some(broker) => block_on(self.send_with_retries(&broker)),
+            None => block_on(self.discard_frames()),
         };
-        let Err(trouble) = attempt().await;
-        if trouble.is_lasting && !has_connected {
-            return trouble;
+        let Err(error) = result.flatten();
+        self.spool.run().handle.fail(error.to_string());
+    }
+
+    async fn discard_frames(&self) -> Result<Infallible, LogError> {
+        loop {
+            let frame = self.spool.wait_for_oldest().await;
+            self.spool.pop_sent(frame.len());
         }
-        backlog.control.metrics.note_log(Some(trouble.to_string()));
-        tokio::time::sleep(RETRY_AFTER).await;
+    }
+
+    /// Reconnects after each error. Returns only if a permanent error occurs before the first successful connection.
+    async fn send_with_retries(&mut self, broker: &Broker) -> Result<Infallible, LogError> {
+        loop {
+            let Err(error) = self.connect_and_send(broker).await;
+            if error.is_permanent && !self.has_connected {
+                return Err(error);
+            }
+            self.spool.run().metrics.note_log(Some(error.to_string()));
+            tokio::time::sleep(RETRY_DELAY).await;
+        }
+    }
+
+    /// Opens one connection, and sends frames over it until an error occurs.
+    async fn connect_and_send(&mut self, broker: &Broker) -> Result<Infallible, LogError> {
+        let log = broker.connect().await?;
+        if let Some(reason) = find_incompatibility(&log, self.plan_digest).await? {
+            if self.is_live {
+                // A live capture cannot be repeated, and the aggregators may be about to get the new queries too.
+                warn!("{reason}");
+            } else if !self.has_connected {
+                return Err(LogError::permanent(reason));
+            }
+        }
+        self.has_connected = true;
+
+        loop {
+            let frame = self.spool.wait_for_oldest().await;
+            let frame_bytes = frame.len();
+            log.append(&self.subject, frame).await?;
+            self.spool.pop_sent(frame_bytes);
+            self.spool.run().metrics.note_log(None);
+        }
     }
 }
 
-/// Why the aggregators would not use its frames, by their last commit.
-async fn objection(log: &Log, plan: u64) -> Result<Option<String>, LogError> {
-    Ok(log.last(COMMIT).await?.and_then(|bytes| match entry::decode::<Commit>(&bytes) {
-        Err(wrong) => Some(format!("the aggregators' last commit {wrong}")),
-        Ok(commit) if commit.closed == END => Some("this log's input has ended; name another with --cluster".into()),
-        Ok(commit) => (commit.plan != plan).then(|| entry::other_plan("the aggregators have", commit.plan, plan)),
-    }))
+/// Reads the aggregators' last commit, and returns the reason why they would not use this sensor's frames, if any.
+async fn find_incompatibility(log: &LogConnection, plan_digest: u64) -> Result<Option<String>, LogError> {
+    let Some(payload) = log.get_last(subject::COMMIT).await? else { return Ok(None) };
+    Ok(match entry::decode::<Commit>(&payload) {
+        Err(error) => Some(format!("the aggregators' last commit {error}")),
+        Ok(commit) if commit.closed_until == END => {
+            Some("the run that used this log has ended; choose a new log name with --cluster".into())
+        }
+        Ok(commit) if commit.plan_digest != plan_digest => {
+            Some(entry::plan_mismatch_message("the aggregators have", commit.plan_digest, plan_digest))
+        }
+        Ok(_) => None,
+    })
 }
