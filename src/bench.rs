@@ -20,7 +20,7 @@ const POOLED_BATCHES: usize = 8;
 const FRAME_TIME: i64 = 1_700_000_000 * SECOND;
 
 fn compile_query(query: &str) -> Plan {
-    let source = SourceText { origin: "bench".into(), stem: "bench".into(), text: query.into() };
+    let source = SourceText { origin: "bench".into(), default_query_name: "bench".into(), text: query.into() };
     compile(&[source], &CompileOptions::default()).expect("the benchmark's query is valid")
 }
 
@@ -29,12 +29,12 @@ fn unlimited_context() -> ExecContext {
     ExecContext {
         shards: 1,
         batch_rows: BATCH_ROWS,
-        table_groups: 1 << 20,
-        table_bytes: 1 << 30,
+        max_partial_groups: 1 << 20,
+        max_partial_bytes: 1 << 30,
         stage_bytes: 1 << 30,
         seed: 0,
-        account: MemoryPool::new(usize::MAX),
-        may_summarise: false,
+        memory_pool: MemoryPool::new(usize::MAX),
+        may_evict: false,
         mirror_weight: 1,
         reserved_bytes: 0,
         is_partitioned: true,
@@ -74,7 +74,7 @@ impl Decode {
             });
             buffer.extend(frame);
         }
-        Decode { needs: PacketNeeds::of(plan), records, buffer, frames: Vec::new(), batch: Batch::default() }
+        Decode { needs: PacketNeeds::for_frames(plan), records, buffer, frames: Vec::new(), batch: Batch::default() }
     }
 
     /// Decodes the headers of every frame, and then reads the fields that the query uses into the batch.
@@ -85,9 +85,9 @@ impl Decode {
         }
         self.batch.reset([Type::Integer; field::COLUMNS].into_iter());
         self.batch.len = self.frames.len();
-        self.batch.times = Interval::closing(FRAME_TIME + 1);
+        self.batch.times = Interval::at_window_end(FRAME_TIME + 1);
         let frames = Frames { list: &self.frames, buffer: &self.buffer, interfaces: &[] };
-        let rows = self.batch.rows();
+        let rows = self.batch.all_rows();
         for &column in self.needs.columns.range(..FIELDS.len()) {
             (FIELDS[column].read)(&frames, &rows, &mut self.batch.columns[column]);
         }

@@ -6,11 +6,11 @@
 use std::sync::LazyLock;
 
 use crate::alert::{AlertStore, AlertTracker};
-use crate::capture::{Preprocessor, read_both_ways};
+use crate::capture::{Preprocessor, read_with_both_readers};
 use crate::exec::Checkpoint;
 use crate::packet::flag::{ACK, SYN};
 use crate::packet::{CaptureRecord, Frame, LinkType};
-use crate::runtime::{compile, dissect};
+use crate::runtime::{compile_text, decode_and_format};
 use crate::sql::lookup::LookupTable;
 use crate::sql::physical::Plan;
 use crate::storage::Spool;
@@ -31,14 +31,14 @@ pub fn fuzz(target: &str, input: &[u8]) {
         "tls" => fuzz_payloads(input, 443, &TLS_PLAN),
         "http" => fuzz_payloads(input, 80, &HTTP_PLAN),
         "flows" => fuzz_payloads(input, 2055, &FLOW_PLAN),
-        "gsql" => drop(compile(&String::from_utf8_lossy(input)).map(|plan| plan.to_string())),
+        "gsql" => drop(compile_text(&String::from_utf8_lossy(input)).map(|plan| plan.to_string())),
         "tables" => drop(LookupTable::parse(&String::from_utf8_lossy(input), &[])),
         "state" => fuzz_state_file(input),
         #[cfg(feature = "cluster")]
         "cluster" => {
             static PLAN: LazyLock<Plan> =
-                LazyLock::new(|| compile(include_str!("../tests/stored/log-1.gsql")).unwrap());
-            crate::cluster::read_anything(input, &PLAN);
+                LazyLock::new(|| compile_text(include_str!("../tests/stored/log-1.gsql")).unwrap());
+            crate::cluster::read_arbitrary_frames(input, &PLAN);
         }
         _ => {}
     }
@@ -46,12 +46,12 @@ pub fn fuzz(target: &str, input: &[u8]) {
 
 /// Returns a plan that decodes every field of a stream.
 fn select_all_from(stream: &str) -> Plan {
-    compile(&format!("SELECT * FROM {stream}")).unwrap()
+    compile_text(&format!("SELECT * FROM {stream}")).unwrap()
 }
 
 /// Reads the input as a capture file with both file readers, and checks that they return the same frames.
 fn fuzz_capture_file(input: &[u8]) {
-    let [chunked, by_record] = read_both_ways(&[input.into()]);
+    let [chunked, by_record] = read_with_both_readers(&[input.into()]);
     // Only the frames that both readers return are compared. The number of frames that can be recovered from a corrupt
     // compressed file depends on the size of the reads.
     assert!(by_record.iter().zip(&chunked).all(|(a, b)| a == b));
@@ -71,8 +71,8 @@ fn fuzz_frame(input: &[u8], plan: &Plan) {
 
     let mut frames = Vec::new();
     Frame::decode(record, bytes, &mut frames);
-    Preprocessor { filter: None, opens_tunnels }.apply(&mut frames, 0, bytes);
-    dissect(plan, &frames, bytes);
+    Preprocessor { filter: None, decapsulates: opens_tunnels }.apply(&mut frames, 0, bytes);
+    decode_and_format(plan, &frames, bytes);
 }
 
 /// Decodes the input as a sequence of [`FuzzedPacket`]s, which one client sends to `port`, one second apart.
@@ -100,7 +100,7 @@ fn fuzz_payloads(mut input: &[u8], port: u16, plan: &Plan) {
         };
         Frame::decode(record, &buffer, &mut frames);
     }
-    dissect(plan, &frames, &buffer);
+    decode_and_format(plan, &frames, &buffer);
 }
 
 /// A TCP or UDP packet with valid headers, whose payload and a few properties come from the fuzzer.
@@ -191,12 +191,12 @@ fn fuzz_checkpoint(body: &[u8]) {
     let mut checksum = flate2::Crc::new();
     checksum.update(body);
     let file = [CHECKPOINT_MAGIC, &checksum.sum().to_le_bytes(), body].concat();
-    drop(Checkpoint::read(&file).map(|checkpoint| checkpoint.resumed(0)));
+    drop(Checkpoint::from_bytes(&file).map(|checkpoint| checkpoint.into_resumed_state(0)));
 }
 
 fn fuzz_spool(content: &[u8]) {
     let directory = tempfile::tempdir().unwrap();
-    let open_spool = || Spool::of("a", Some(directory.path()), 1000);
+    let open_spool = || Spool::for_receiver("a", Some(directory.path()), 1000);
     // The spool is opened once to create its file, whose content is then replaced.
     drop(open_spool());
     let spool_file = directory.path().read_dir().unwrap().next().unwrap().unwrap().path();
@@ -212,15 +212,15 @@ fn fuzz_spool(content: &[u8]) {
 
 fn fuzz_alert_store(content: &[u8]) {
     static PLAN: LazyLock<Plan> =
-        LazyLock::new(|| compile("ALERT a (key = (srcIP)): SELECT srcIP FROM IP GROUP BY time, srcIP").unwrap());
+        LazyLock::new(|| compile_text("ALERT a (key = (srcIP)): SELECT srcIP FROM IP GROUP BY time, srcIP").unwrap());
 
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("alerts.json"), content).unwrap();
-    if let Ok(mut tracker) = AlertStore::own(directory.path()).and_then(AlertTracker::with_store) {
+    if let Ok(mut tracker) = AlertStore::open_exclusive(directory.path()).and_then(AlertTracker::with_store) {
         // The two times are decades apart, so that the timers of the stored alerts expire.
-        tracker.begin(&PLAN, 1 << 60);
+        tracker.begin_plan(&PLAN, 1 << 60);
         tracker.run_timers(1 << 61);
-        tracker.send(|event| drop(event.json()));
+        tracker.send_events(|event| drop(event.to_json()));
     }
 }
 

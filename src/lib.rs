@@ -3,11 +3,6 @@
 //! The product is the `wireql` command, and [`main`] is the whole public interface. Start with `docs/architecture.md`.
 //! The modules are listed from the top layer down, and a module imports only from the modules listed after it.
 
-#![cfg_attr(
-    not(feature = "cluster"),
-    allow(dead_code, unused_imports, reason = "some of the engine serves only a cluster")
-)]
-
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench;

@@ -19,7 +19,6 @@ impl<T> Unpoisoned<T> for LockResult<T> {
 }
 
 /// Returns the value of a thread that has been joined. If that thread panicked, its panic resumes in the caller.
-// @rename joined propagate_panic
-pub fn joined<T>(join_result: thread::Result<T>) -> T {
+pub fn propagate_panic<T>(join_result: thread::Result<T>) -> T {
     join_result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -11,9 +11,8 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 /// Returns the configuration of a server with the given certificate chain and private key. The server does not request
 /// a certificate from its clients.
-// @rename server server_config
-pub fn server(chain_file: &Path, key_file: &Path) -> io::Result<ServerConfig> {
-    let builder = ServerConfig::builder_with_provider(provider())
+pub fn server_config(chain_file: &Path, key_file: &Path) -> io::Result<ServerConfig> {
+    let builder = ServerConfig::builder_with_provider(crypto_provider())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .with_no_client_auth();
@@ -25,11 +24,10 @@ pub fn server(chain_file: &Path, key_file: &Path) -> io::Result<ServerConfig> {
 /// if no file is given.
 ///
 /// For mutual TLS, `chain_and_key_files` names the client's own certificate chain and private key.
-// @rename client client_config
-pub fn client(ca_file: Option<&Path>, chain_and_key_files: Option<(&Path, &Path)>) -> io::Result<ClientConfig> {
+pub fn client_config(ca_file: Option<&Path>, chain_and_key_files: Option<(&Path, &Path)>) -> io::Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(authorities(ca_file)?);
-    let builder = ClientConfig::builder_with_provider(provider())
+    roots.add_parsable_certificates(root_certificates(ca_file)?);
+    let builder = ClientConfig::builder_with_provider(crypto_provider())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
         .with_root_certificates(roots);
@@ -39,8 +37,7 @@ pub fn client(ca_file: Option<&Path>, chain_and_key_files: Option<(&Path, &Path)
 }
 
 /// Returns the certificates of the authorities in `ca_file`, or those of the system if no file is given.
-// @rename authorities root_certificates
-pub fn authorities(ca_file: Option<&Path>) -> io::Result<Vec<CertificateDer<'static>>> {
+pub fn root_certificates(ca_file: Option<&Path>) -> io::Result<Vec<CertificateDer<'static>>> {
     match ca_file {
         Some(path) => read_certificates(path),
         None => Ok(rustls_native_certs::load_native_certs().certs),
@@ -52,8 +49,7 @@ pub fn authorities(ca_file: Option<&Path>) -> io::Result<Vec<CertificateDer<'sta
 /// `ring` has no post-quantum key exchange, but the alternative, `aws-lc-rs`, would add a large C library to every
 /// build.
 #[allow(deprecated)]
-// @rename provider crypto_provider
-pub fn provider() -> Arc<CryptoProvider> {
+pub fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::field_value::{FieldValue, NamedValue};
 use super::row::AlertRow;
 use crate::sink::append;
-use crate::sql::binder::made_unique;
+use crate::sql::binder::make_names_unique;
 use crate::sql::physical::{Receivers, SEVERITIES};
 use crate::types::Quality;
 
@@ -31,13 +31,10 @@ pub struct AlertEvent {
     pub severity: usize,
     pub time: i64,
     /// The fields that wireql adds to the row's columns, such as `state`, `id` and `raised_at`.
-    // @rename facts attributes
-    pub facts: Vec<(&'static str, FieldValue)>,
+    pub attributes: Vec<(&'static str, FieldValue)>,
     /// The latest row of the alert, or the details of a system event.
-    // @rename evidence row
-    pub evidence: AlertRow,
-    // @rename audience receivers
-    pub audience: Receivers,
+    pub row: AlertRow,
+    pub receivers: Receivers,
     /// An action receives the events with the same ordering key one at a time, and in order.
     pub ordering_key: u64,
     /// The key of the alert instance. The key is empty for the other kinds of event.
@@ -48,8 +45,7 @@ pub struct AlertEvent {
 
 impl AlertEvent {
     /// Creates a system event for syslog. Without a `custom_message`, the event's text lists the columns.
-    // @rename news system_event
-    pub fn news(
+    pub fn system_event(
         name: &str,
         severity: usize,
         time: i64,
@@ -58,18 +54,17 @@ impl AlertEvent {
     ) -> AlertEvent {
         let columns = columns.into_iter().map(|(name, value)| (name.into(), value)).collect();
         let row = AlertRow { columns, custom_message, ..AlertRow::default() };
-        AlertEvent { name: name.into(), severity, time, evidence: row, ..AlertEvent::default() }
+        AlertEvent { name: name.into(), severity, time, row, ..AlertEvent::default() }
     }
 
     /// Returns the value of an attribute, such as `id`.
-    // @rename fact attribute
-    pub fn fact(&self, name: &str) -> Option<&str> {
-        let (_, value) = self.facts.iter().find(|(attribute, _)| *attribute == name)?;
-        Some(value.text())
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.attributes.iter().find(|(attribute, _)| *attribute == name)?;
+        Some(value.as_str())
     }
 
     pub fn state(&self) -> Option<&str> {
-        self.fact("state")
+        self.attribute("state")
     }
 
     pub fn is_raise(&self) -> bool {
@@ -87,21 +82,21 @@ impl AlertEvent {
     /// Redirects the event from its actions to syslog, and lists the skipped actions in the attribute `withheld`.
     pub fn withhold_actions(&mut self) {
         // The default receivers are syslog alone.
-        let receivers = std::mem::take(&mut self.audience);
-        self.facts.push(("withheld", FieldValue::Word(receivers.actions.join(","))));
+        let receivers = std::mem::take(&mut self.receivers);
+        self.attributes.push(("withheld", FieldValue::Token(receivers.actions.join(","))));
     }
 
     /// Returns the fields in the order in which messages have them: the attributes, `quality` if the row is not exact,
     /// `missing_sensors` if there are any, and the columns.
     pub fn fields(&self) -> Vec<NamedValue> {
-        let row = &self.evidence;
+        let row = &self.row;
         let mut fields: Vec<NamedValue> =
-            self.facts.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
+            self.attributes.iter().map(|(name, value)| (name.to_string(), value.clone())).collect();
         if let Some(quality) = &row.quality {
-            fields.push(("quality".into(), FieldValue::Word(quality.clone())));
+            fields.push(("quality".into(), FieldValue::Token(quality.clone())));
         }
         if !row.missing_sensors.is_empty() {
-            fields.push(("missing_sensors".into(), FieldValue::Word(row.missing_sensors.join(","))));
+            fields.push(("missing_sensors".into(), FieldValue::Token(row.missing_sensors.join(","))));
         }
         fields.extend_from_slice(&row.columns);
         fields
@@ -111,21 +106,20 @@ impl AlertEvent {
     ///
     /// `max_bytes` limits the list of columns or the custom message. The name at the start and the remarks at the end
     /// are always written, so the text can be somewhat longer.
-    // @rename sentence text
-    pub fn sentence(&self, max_bytes: usize) -> String {
+    pub fn text(&self, max_bytes: usize) -> String {
         let name: String = self.name.chars().take(MAX_NAME_CHARS).collect();
         let mut text = match self.state() {
             None => format!("{name}:"),
             Some(CLEARED) => format!("{name} cleared; last seen:"),
             Some(state) => format!("{name} {state}:"),
         };
-        match &self.evidence.custom_message {
+        match &self.row.custom_message {
             Some(message) if text.len() + message.len() < max_bytes => {
                 append!(&mut text, " {}", message.trim_end_matches('.'));
             }
             _ => self.append_columns(&mut text, max_bytes),
         }
-        text.push_str(match self.evidence.quality.as_deref() {
+        text.push_str(match self.row.quality.as_deref() {
             None => ".",
             Some(quality) if quality == Quality::Estimated.name() => " (estimated from a sample or a summary).",
             Some(_) => " (a lower bound: some packets are missing).",
@@ -135,8 +129,8 @@ impl AlertEvent {
 
     /// Appends `name is value` for each column, until `text` would exceed `max_bytes`.
     fn append_columns(&self, text: &mut String, max_bytes: usize) {
-        for (index, (name, value)) in self.evidence.columns.iter().enumerate() {
-            let value = value.in_words();
+        for (index, (name, value)) in self.row.columns.iter().enumerate() {
+            let value = value.to_display_string();
             if text.len() + name.len() + value.len() + " is , ".len() > max_bytes {
                 text.push_str(" and more");
                 return;
@@ -147,9 +141,8 @@ impl AlertEvent {
     }
 
     /// Returns the JSON object that `--events` writes and that actions receive.
-    // @rename json to_json
-    pub fn json(&self) -> String {
-        self.format_json(&self.name, &self.fields(), &self.sentence(usize::MAX))
+    pub fn to_json(&self) -> String {
+        self.format_json(&self.name, &self.fields(), &self.text(usize::MAX))
     }
 
     /// Returns the event as a flat JSON object with the given name, fields and text, which the caller may have
@@ -161,15 +154,15 @@ impl AlertEvent {
         let mut members: Vec<NamedValue> = vec![
             ("alert".into(), FieldValue::Text(name.into())),
             ("time".into(), FieldValue::from_time(self.time)),
-            ("severity".into(), FieldValue::Word(severity_name.into())),
+            ("severity".into(), FieldValue::Token(severity_name.into())),
             ("message".into(), FieldValue::Text(text.into())),
         ];
         members.extend_from_slice(fields);
         let (names, values): (Vec<String>, Vec<FieldValue>) = members.into_iter().unzip();
 
         // A `serde_json::Map` would sort the members by name.
-        let members: Vec<String> = std::iter::zip(made_unique(names), values)
-            .map(|(name, value)| format!("{}:{}", Value::from(name), value.json()))
+        let members: Vec<String> = std::iter::zip(make_names_unique(names), values)
+            .map(|(name, value)| format!("{}:{}", Value::from(name), value.to_json()))
             .collect();
         format!("{{{}}}", members.join(","))
     }

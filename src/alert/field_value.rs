@@ -19,57 +19,52 @@ pub enum FieldValue {
     Number(String),
     /// A value that wireql formatted itself, such as an address or a timestamp. The value is quoted only in JSON.
     #[serde(rename = "word")]
-    // @rename Word Token
-    Word(String),
+    Token(String),
     /// Arbitrary text, which may come from a packet. The value is always quoted.
     Text(String),
 }
 
 impl FieldValue {
-    // @rename of from_scalar
-    pub fn of(ty: Type, scalar: ScalarRef) -> FieldValue {
+    pub fn from_scalar(ty: Type, scalar: ScalarRef) -> FieldValue {
         let text = scalar.display(ty).to_string();
         match (ty, scalar) {
             (_, ScalarRef::Null) => FieldValue::Null,
             (Type::Boolean | Type::Integer | Type::Float, _) => FieldValue::Number(text),
             (Type::String, _) => FieldValue::Text(text),
-            _ => FieldValue::Word(text),
+            _ => FieldValue::Token(text),
         }
     }
 
     /// Formats a time as in RFC 3339, with microseconds.
     pub fn from_time(time_ns: i64) -> FieldValue {
-        FieldValue::Word(format!("{:.6}", time::timestamp(time_ns)))
+        FieldValue::Token(format!("{:.6}", time::timestamp(time_ns)))
     }
 
     /// Returns the value without quotes or escapes. NULL is the empty string.
-    // @rename text as_str
-    pub fn text(&self) -> &str {
+    pub fn as_str(&self) -> &str {
         match self {
             FieldValue::Null => "",
-            FieldValue::Number(text) | FieldValue::Word(text) | FieldValue::Text(text) => text,
+            FieldValue::Number(text) | FieldValue::Token(text) | FieldValue::Text(text) => text,
         }
     }
 
     /// Returns the value as it appears in the text of an alert.
     ///
     /// Text is quoted, so that the content of a packet cannot be mistaken for a part of the surrounding sentence.
-    // @rename in_words to_display_string
-    pub fn in_words(&self) -> String {
+    pub fn to_display_string(&self) -> String {
         match self {
             FieldValue::Null => "NULL".into(),
             FieldValue::Text(text) => format!("\"{}\"", escape_quotes(text)),
             FieldValue::Number(text) => text.strip_suffix(".0").unwrap_or(text).into(),
-            FieldValue::Word(text) => text.clone(),
+            FieldValue::Token(text) => text.clone(),
         }
     }
 
-    // @rename json to_json
-    pub fn json(&self) -> Value {
+    pub fn to_json(&self) -> Value {
         match self {
             FieldValue::Null => Value::Null,
             FieldValue::Number(text) => text.parse().unwrap_or_default(),
-            FieldValue::Word(text) | FieldValue::Text(text) => text.as_str().into(),
+            FieldValue::Token(text) | FieldValue::Text(text) => text.as_str().into(),
         }
     }
 }

@@ -72,8 +72,8 @@ fn prefix_length(value: &str) -> Option<u8> {
 fn parse_as_prefix(text: &str) -> Option<(IpAddr, u8)> {
     let value = address::parse(text)?;
     if value.ty == Type::Prefix {
-        address::split_prefix(value.cell())
+        address::split_prefix(value.as_scalar())
     } else {
-        Some((address::to_ip(value.cell())?, u8::MAX))
+        Some((address::to_ip(value.as_scalar())?, u8::MAX))
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::event::{AlertEvent, CLEARED, ONGOING, RAISED};
 use super::field_value::FieldValue;
 use super::row::AlertRow;
-use crate::sql::physical::{NOTICE, Receivers};
+use crate::sql::physical::{Receivers, SEVERITY_NOTICE};
 use crate::types::hash;
 use crate::types::time::END;
 
@@ -48,15 +48,13 @@ impl ClearReason {
 pub struct AlertInstance {
     /// The key's latest row.
     #[serde(rename = "evidence")]
-    // @rename evidence row
-    pub evidence: AlertRow,
+    pub row: AlertRow,
     /// The time of the key's latest row, which is normally the end of the row's window.
     #[serde(rename = "seen")]
     pub(super) last_seen_at: i64,
     /// The time of the raise. This is `None` while the instance is pending, silenced, inhibited or rate-limited.
     #[serde(rename = "raised")]
-    // @rename raised raised_at
-    pub raised: Option<i64>,
+    pub raised_at: Option<i64>,
     /// The time from which the next reminder is counted. This is normally the time of the latest raise or reminder.
     #[serde(rename = "told")]
     pub(super) notified_at: i64,
@@ -86,7 +84,7 @@ impl AlertInstance {
     }
 
     pub(super) fn is_raised(&self) -> bool {
-        self.raised.is_some()
+        self.raised_at.is_some()
     }
 
     /// Returns whether the instance is raised and has not reached [`MAX_REMINDERS`] since its latest row.
@@ -103,7 +101,7 @@ impl AlertInstance {
     ///
     /// The id depends only on the rule, the key and the time of the raise, so a replay produces the same ids.
     pub fn id(&self, rule_name: &str, key: &AlertKey) -> String {
-        let seed = self.raised.unwrap_or(0) as u64;
+        let seed = self.raised_at.unwrap_or(0) as u64;
         format!("{:016x}", hash_instance(seed, rule_name, key))
     }
 
@@ -119,7 +117,7 @@ impl AlertInstance {
         time: i64,
         clear_reason: Option<ClearReason>,
     ) -> AlertEvent {
-        let raised_at = self.raised.unwrap_or(time);
+        let raised_at = self.raised_at.unwrap_or(time);
         let state = match clear_reason {
             Some(_) => CLEARED,
             None if time == raised_at => RAISED,
@@ -127,24 +125,24 @@ impl AlertInstance {
         };
         let id = self.id(rule_name, key);
 
-        let mut attributes = vec![("state", FieldValue::Word(state.into())), ("id", FieldValue::Word(id.clone()))];
+        let mut attributes = vec![("state", FieldValue::Token(state.into())), ("id", FieldValue::Token(id.clone()))];
         if let Some(reason) = clear_reason {
-            attributes.push(("reason", FieldValue::Word(reason.name().into())));
+            attributes.push(("reason", FieldValue::Token(reason.name().into())));
         }
         attributes.push(("raised_at", FieldValue::from_time(raised_at)));
         attributes.push(("window_end", FieldValue::from_time(self.last_seen_at)));
         if self.has_pcap {
-            attributes.push(("capture", FieldValue::Word(format!("{id}.pcapng"))));
+            attributes.push(("capture", FieldValue::Token(format!("{id}.pcapng"))));
         }
 
         let mut event = AlertEvent {
             name: rule_name.into(),
             // A clear is never more severe than a notice.
-            severity: if clear_reason.is_some() { severity.max(NOTICE) } else { severity },
+            severity: if clear_reason.is_some() { severity.max(SEVERITY_NOTICE) } else { severity },
             time,
-            facts: attributes,
-            evidence: self.evidence.clone(),
-            audience: self.receivers.clone(),
+            attributes,
+            row: self.row.clone(),
+            receivers: self.receivers.clone(),
             // Unlike the id, the ordering key stays the same when the key is raised again, so a second raise cannot
             // overtake the first clear.
             ordering_key: hash_instance(0, rule_name, key),
@@ -161,10 +159,10 @@ impl AlertInstance {
 /// Hashes a rule's name and a key. Ids and action spools depend on the result, so it must not change between releases.
 fn hash_instance(seed: u64, rule_name: &str, key: &AlertKey) -> u64 {
     const SEPARATOR: u64 = 1;
-    let mut state = hash::start(seed);
+    let mut state = hash::initial_state(seed);
     for part in std::iter::once(rule_name).chain(key.iter().map(String::as_str)) {
-        state = hash::stir_bytes(state, part.as_bytes());
-        state = hash::stir(state, SEPARATOR);
+        state = hash::mix_bytes(state, part.as_bytes());
+        state = hash::mix(state, SEPARATOR);
     }
     hash::finish(state)
 }

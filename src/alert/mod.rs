@@ -7,7 +7,7 @@
 //! | rule | An `ALERT` statement with a `key` option | `AlertRule` |
 //! | instance | The state of one key of a rule, such as `flood` for 192.0.2.7 | `AlertInstance` |
 //! | event | One notification, such as the raise or the clear of an instance | [`AlertEvent`] |
-//! | receiver | A destination for events | [`Syslog`], [`Action`] |
+//! | receiver | A destination for events | [`SyslogClient`], [`ActionQueue`] |
 //! | silence | An operator's request to suppress some instances for a time | [`Silence`] |
 //! | inhibition | The suppression of an instance by an open instance of another rule (`unless`) | `Inhibitions` |
 //! | rate limit | The maximum number of instances that a rule raises per minute (`cap`) | `RateLimitWindow` |
@@ -41,13 +41,14 @@ mod store;
 mod syslog;
 mod tracker;
 
-pub use action::{Action, Notifier, RetryPolicy, web_agent};
+pub use action::{ActionQueue, Notifier, RetryPolicy, http_client};
 pub use delivery_stats::DeliveryStats;
 pub use event::AlertEvent;
 pub use field_value::FieldValue;
-pub use pcap::{KeyMatcher, PcapDirectory, RecorderFeed, RecorderHandle, Slab, is_exhibit};
-pub use rule::RuleSnapshot;
+pub use pcap::{FrameBlock, KeyMatcher, PcapDirectory, RecorderFeed, RecorderHandle, is_alert_pcap_name};
 pub use silence::Silence;
 pub use store::{AlertStore, OperatorRequest};
-pub use syslog::{FACILITIES, MessageStyle, Syslog, SyslogReceiver};
+pub use syslog::{FACILITIES, SyslogClient, SyslogFormatter, SyslogReceiver};
 pub use tracker::AlertTracker;
+#[cfg(feature = "cluster")]
+pub use rule::{RuleSnapshot};

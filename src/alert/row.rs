@@ -26,15 +26,15 @@ pub struct AlertRow {
 impl AlertRow {
     pub fn from_output(row: OutputRow) -> AlertRow {
         let columns: Vec<NamedValue> =
-            row.cells().map(|(name, ty, scalar)| (name.to_owned(), FieldValue::of(ty, scalar))).collect();
-        let template = &row.output.sentence;
+            row.columns().map(|(name, ty, scalar)| (name.to_owned(), FieldValue::from_scalar(ty, scalar))).collect();
+        let template = &row.output.message;
         let custom_message = (!template.is_empty()).then(|| fill_template(template, &columns));
-        let quality = row.batch.grade.quality;
+        let quality = row.batch.completeness.quality;
         AlertRow {
             columns,
             quality: (quality != Quality::Exact).then(|| quality.name().into()),
             custom_message,
-            missing_sensors: row.note.map(|provenance| provenance.missing.clone()).unwrap_or_default(),
+            missing_sensors: row.provenance.map(|provenance| provenance.missing_sensors.clone()).unwrap_or_default(),
         }
     }
 
@@ -42,9 +42,9 @@ impl AlertRow {
     ///
     /// If `key` contains an address or a prefix, only the key is checked. Otherwise, every column is checked.
     pub fn is_protected(&self, key: &[String], protected: &ProtectedAddresses) -> bool {
-        let key_overlaps: Vec<bool> = key.iter().filter_map(|value| protected.meets(value)).collect();
+        let key_overlaps: Vec<bool> = key.iter().filter_map(|value| protected.overlaps(value)).collect();
         if key_overlaps.is_empty() {
-            self.columns.iter().any(|(_, value)| protected.meets(value.text()) == Some(true))
+            self.columns.iter().any(|(_, value)| protected.overlaps(value.as_str()) == Some(true))
         } else {
             key_overlaps.contains(&true)
         }
@@ -59,7 +59,7 @@ fn fill_template(template: &[MessagePart], columns: &[NamedValue]) -> String {
             MessagePart::Text(text) => message.push_str(text),
             MessagePart::Column(index) => {
                 let (_, value) = &columns[*index];
-                message.push_str(&value.in_words());
+                message.push_str(&value.to_display_string());
             }
         }
     }

@@ -31,8 +31,8 @@ use super::rate_limit::RateLimitWindow;
 use super::row::AlertRow;
 use super::silence::{Silence, is_silenced};
 use crate::sink::OutputRow;
-use crate::sql::physical::{Cadence, LifeCycle, NOTICE, Output, ProtectedAddresses, Receivers};
-use crate::types::hash::mark_of_part;
+use crate::sql::physical::{Cadence, LifeCycle, Output, ProtectedAddresses, Receivers, SEVERITY_NOTICE};
+use crate::types::hash::hash_key_part;
 use crate::types::time::{END, Interval, SECOND, START};
 
 /// The maximum number of instances of one rule. The rows of any further keys are counted as rate-limited.
@@ -83,6 +83,7 @@ pub struct AlertRule {
 
 /// The state that a rule has built from its rows. The serialised field names are stored in the cluster log.
 #[derive(Serialize, Deserialize)]
+#[cfg(feature = "cluster")]
 pub struct RuleSnapshot {
     name: String,
     severity: usize,
@@ -98,11 +99,12 @@ pub struct RuleSnapshot {
     rate_limit: RateLimitWindow,
 }
 
+#[cfg(feature = "cluster")]
 impl RuleSnapshot {
     /// Returns a clear for each raised instance. This is for a snapshot whose rule no longer exists.
     pub(super) fn removal_events(&self, now: i64) -> impl Iterator<Item = AlertEvent> {
         // The stored severity is not validated. Limiting it here makes every clear a notice.
-        let severity = self.severity.min(NOTICE);
+        let severity = self.severity.min(SEVERITY_NOTICE);
         self.instances
             .iter()
             .filter(|(_, instance)| instance.is_raised())
@@ -124,7 +126,7 @@ impl AlertRule {
             name: output.name.clone(),
             severity,
             life_cycle,
-            receivers: output.audience.clone(),
+            receivers: output.receivers.clone(),
             cadence,
             instances,
             candidates: Vec::new(),
@@ -169,6 +171,7 @@ impl AlertRule {
         }
     }
 
+    #[cfg(feature = "cluster")]
     pub fn snapshot(&self) -> RuleSnapshot {
         RuleSnapshot {
             name: self.name.clone(),
@@ -182,10 +185,13 @@ impl AlertRule {
     }
 
     /// Returns whether the snapshot is of a rule with the same name and the same number of key columns.
+    #[cfg(feature = "cluster")]
     pub fn can_restore(&self, snapshot: &RuleSnapshot) -> bool {
-        self.name == snapshot.name && snapshot.instances.iter().all(|(key, _)| key.len() == self.life_cycle.key.len())
+        self.name == snapshot.name
+            && snapshot.instances.iter().all(|(key, _)| key.len() == self.life_cycle.key_columns.len())
     }
 
+    #[cfg(feature = "cluster")]
     pub fn restore(&mut self, snapshot: RuleSnapshot) {
         self.instances = snapshot.instances.into_iter().collect();
         self.past_gaps_end = snapshot.past_gaps_end;
@@ -220,12 +226,12 @@ impl AlertRule {
 
     /// Returns whether this rule's `unless` option names `other`.
     pub fn is_inhibited_by(&self, other: &AlertRule) -> bool {
-        self.life_cycle.unless.iter().any(|name| name.eq_ignore_ascii_case(&other.name))
+        self.life_cycle.inhibited_by.iter().any(|name| name.eq_ignore_ascii_case(&other.name))
     }
 
     /// Returns whether the instance has satisfied `after`, whether or not a raise was sent.
     fn is_open(&self, instance: &AlertInstance) -> bool {
-        instance.is_raised() || instance.streak >= self.life_cycle.timing.after
+        instance.is_raised() || instance.streak >= self.life_cycle.timing.raise_after_windows
     }
 
     fn row_key(&self, row: OutputRow) -> AlertKey {
@@ -233,7 +239,7 @@ impl AlertRule {
             let (_, ty) = row.output.columns[column];
             row.scalar(column).display(ty).to_string()
         };
-        self.life_cycle.key.iter().map(format_value).collect()
+        self.life_cycle.key_columns.iter().map(format_value).collect()
     }
 }
 
@@ -263,16 +269,16 @@ impl AlertRule {
             // Paused reminders resume from this row.
             instance.notified_at = time;
         }
-        instance.evidence = AlertRow::from_output(row);
+        instance.row = AlertRow::from_output(row);
         instance.last_seen_at = instance.last_seen_at.max(time);
         instance.streak = streak;
-        if effect == RowEffect::Raise && !instance.is_raised() && streak >= timing.after {
-            let key_columns = self.life_cycle.key.iter().enumerate();
+        if effect == RowEffect::Raise && !instance.is_raised() && streak >= timing.raise_after_windows {
+            let key_columns = self.life_cycle.key_columns.iter().enumerate();
             instance.key_part_hashes =
-                key_columns.map(|(position, &column)| mark_of_part(position, row.scalar(column))).collect();
+                key_columns.map(|(position, &column)| hash_key_part(position, row.scalar(column))).collect();
             self.candidates.push(key);
         }
-        self.schedule_timer(self.cadence.windows.end_at(time));
+        self.schedule_timer(self.cadence.windows.window_end_at(time));
         self.schedule_timer(time.saturating_add(timing.remind_ns));
     }
 
@@ -281,7 +287,7 @@ impl AlertRule {
     fn evict_if_full(&mut self, time: i64) {
         if self.instances.len() >= MAX_INSTANCES && time >= self.last_eviction_at.saturating_add(EVICTION_INTERVAL_NS) {
             // With `after = 1`, an instance that has appeared once is already open, and must stay.
-            let min_streak = self.life_cycle.timing.after.min(2);
+            let min_streak = self.life_cycle.timing.raise_after_windows.min(2);
             self.instances.retain(|_, instance| instance.is_raised() || instance.streak >= min_streak);
             self.last_eviction_at = time;
         }
@@ -311,7 +317,7 @@ impl AlertRule {
         };
         self.advance_rate_limit(time, events);
         let Some(instance) = self.instances.get_mut(key) else { return };
-        if self.rate_limit.raised >= self.life_cycle.timing.cap {
+        if self.rate_limit.raised >= self.life_cycle.timing.max_raises_per_minute {
             if !instance.was_rate_limited {
                 instance.was_rate_limited = true;
                 self.count_rate_limited();
@@ -319,11 +325,11 @@ impl AlertRule {
             return;
         }
         self.rate_limit.raised += 1;
-        instance.raised = Some(time);
+        instance.raised_at = Some(time);
         instance.notified_at = time;
         instance.receivers = self.receivers.clone();
-        instance.has_pcap = self.life_cycle.captured_packets.is_some();
-        instance.is_protected = !self.receivers.actions.is_empty() && instance.evidence.is_protected(key, protected);
+        instance.has_pcap = self.life_cycle.max_pcap_packets.is_some();
+        instance.is_protected = !self.receivers.actions.is_empty() && instance.row.is_protected(key, protected);
         events.push(instance.event(&self.name, self.severity, key, time, None));
         self.schedule_timer(time);
     }
@@ -348,13 +354,14 @@ impl AlertRule {
         if count == 0 {
             return;
         }
-        let cap = self.life_cycle.timing.cap;
+        let cap = self.life_cycle.timing.max_raises_per_minute;
         let message = format!(
             "{count} more were held back, as at most {cap} keys are raised a minute and {MAX_INSTANCES} followed"
         );
         let columns = vec![("held_back", FieldValue::Number(count.to_string()))];
-        let mut event = AlertEvent::news(&self.name, self.severity, self.rate_limit.end, columns, Some(message));
-        event.facts.push(("state", FieldValue::Word("storm".into())));
+        let mut event =
+            AlertEvent::system_event(&self.name, self.severity, self.rate_limit.end, columns, Some(message));
+        event.attributes.push(("state", FieldValue::Token("storm".into())));
         events.push(event);
     }
 }
@@ -430,8 +437,8 @@ impl AlertRule {
             return InstanceEnd { time: self.streak_deadline(instance), reason: ClearReason::Quiet };
         }
         let quiet_at = self.quiet_clear_time(instance);
-        let life_ns = self.life_cycle.timing.life_ns;
-        let expires_at = instance.raised.map_or(END, |raised_at| raised_at.saturating_add(life_ns));
+        let life_ns = self.life_cycle.timing.max_open_ns;
+        let expires_at = instance.raised_at.map_or(END, |raised_at| raised_at.saturating_add(life_ns));
         if expires_at <= quiet_at {
             InstanceEnd { time: expires_at, reason: ClearReason::Expired }
         } else {
@@ -442,7 +449,7 @@ impl AlertRule {
     /// Returns the first end of a window at which an open instance has satisfied both `clear` and `hold`.
     fn quiet_clear_time(&self, instance: &AlertInstance) -> i64 {
         let timing = &self.life_cycle.timing;
-        let hold_until = match instance.raised {
+        let hold_until = match instance.raised_at {
             // The raise is later than the latest row only if the clock has been set back.
             Some(raised_at) => raised_at.min(instance.last_seen_at).saturating_add(timing.hold_ns),
             None => START,
@@ -467,7 +474,7 @@ impl AlertRule {
     fn streak_deadline(&self, instance: &AlertInstance) -> i64 {
         if self.cadence.is_regular {
             // The end of the next window.
-            self.cadence.windows.end_at(self.present_until(instance))
+            self.cadence.windows.window_end_at(self.present_until(instance))
         } else {
             instance.last_seen_at.saturating_add(self.life_cycle.timing.clear_ns)
         }
@@ -475,6 +482,6 @@ impl AlertRule {
 
     /// Returns the first end of a window that is at or after `time`.
     fn round_up_to_window_end(&self, time: i64) -> i64 {
-        self.cadence.windows.end_at(time.saturating_sub(1))
+        self.cadence.windows.window_end_at(time.saturating_sub(1))
     }
 }

@@ -46,8 +46,7 @@ pub struct StoredAlert {
     pub severity: usize,
     pub key: AlertKey,
     #[serde(rename = "case")]
-    // @rename case instance
-    pub case: AlertInstance,
+    pub instance: AlertInstance,
 }
 
 /// A request from `wireql alerts` to the service.
@@ -77,16 +76,14 @@ pub struct AlertStore {
 
 impl AlertStore {
     /// Opens an existing state directory without locking it, in order to list alerts or to submit requests.
-    // @rename at open_as_client
-    pub fn at(directory: &Path) -> io::Result<AlertStore> {
+    pub fn open_as_client(directory: &Path) -> io::Result<AlertStore> {
         // This fails if no service has used the directory, or if this user may not read it.
         fs::read_dir(directory.join(REQUESTS_DIRECTORY))?;
         Ok(AlertStore { directory: directory.into(), _lock: None })
     }
 
     /// Opens and locks a state directory for the service, and creates the directory if necessary.
-    // @rename own open_exclusive
-    pub fn own(directory: &Path) -> io::Result<AlertStore> {
+    pub fn open_exclusive(directory: &Path) -> io::Result<AlertStore> {
         fs::create_dir_all(directory.join(REQUESTS_DIRECTORY))?;
         let lock = File::create(directory.join(LOCK_FILE))?;
         match lock.try_lock() {
@@ -114,8 +111,7 @@ impl AlertStore {
     }
 
     /// Writes a request for the service to apply.
-    // @rename leave submit_request
-    pub fn leave(&self, request: &OperatorRequest, now: i64) -> io::Result<()> {
+    pub fn submit_request(&self, request: &OperatorRequest, now: i64) -> io::Result<()> {
         // The names sort in order of time, and the random part separates requests that have the same time.
         let name = format!("{now:020}-{:016x}.json", hash::random_seed());
         write_versioned(&self.directory.join(REQUESTS_DIRECTORY).join(name), request)

@@ -69,21 +69,18 @@ impl AlertTracker {
     }
 
     /// Returns whether the current plan sends its alerts anywhere. If not, the rows need not be observed.
-    // @rename is_heard is_enabled
-    pub fn is_heard(&self) -> bool {
+    pub fn is_enabled(&self) -> bool {
         self.is_enabled
     }
 
     /// Returns whether the current plan has an alert with a `key`.
-    // @rename has_lives has_rules
-    pub fn has_lives(&self) -> bool {
+    pub fn has_rules(&self) -> bool {
         !self.rules.is_empty()
     }
 
     /// Returns whether an earlier process left raised instances that no plan has adopted yet. The traffic between
     /// that process and this process is unknown.
-    // @rename has_inherited has_inherited_instances
-    pub fn has_inherited(&self) -> bool {
+    pub fn has_inherited_instances(&self) -> bool {
         !self.unadopted.is_empty()
     }
 
@@ -91,9 +88,8 @@ impl AlertTracker {
     ///
     /// An instance continues under the new rule that has the same name and the same number of key columns. A raised
     /// instance for which there is no such rule is cleared.
-    // @rename begin begin_plan
-    pub fn begin(&mut self, plan: &Plan, now: i64) {
-        self.protected = plan.protected.clone();
+    pub fn begin_plan(&mut self, plan: &Plan, now: i64) {
+        self.protected = plan.protected_addresses.clone();
         self.is_enabled = plan.sends_alerts;
         // These times are in the future if the clock has been set back.
         self.notified_until = self.notified_until.min(now);
@@ -103,11 +99,11 @@ impl AlertTracker {
             std::mem::take(&mut self.rules).into_values().map(|rule| (rule.name.clone(), rule)).collect();
         for (output_index, output) in plan.outputs.iter().enumerate() {
             let (Some(life_cycle), Some(severity)) = (&output.life_cycle, output.severity) else { continue };
-            let key_len = life_cycle.key.len();
+            let key_len = life_cycle.key_columns.len();
             let mut instances: BTreeMap<_, _> = self
                 .unadopted
                 .extract_if(.., |stored| stored.alert == output.name && stored.key.len() == key_len)
-                .map(|stored| (stored.key, stored.case))
+                .map(|stored| (stored.key, stored.instance))
                 .collect();
             if let Some(previous) = previous_rules.get_mut(&output.name) {
                 instances.extend(previous.take_instances(key_len));
@@ -126,7 +122,7 @@ impl AlertTracker {
         }
         for stored in self.unadopted.drain(..) {
             let reason = Some(ClearReason::Removed);
-            self.pending_events.push(stored.case.event(&stored.alert, stored.severity, &stored.key, now, reason));
+            self.pending_events.push(stored.instance.event(&stored.alert, stored.severity, &stored.key, now, reason));
         }
     }
 
@@ -144,24 +140,21 @@ impl AlertTracker {
     }
 
     /// Returns the id of the instance that a row belongs to, if that instance is raised.
-    // @rename id_of raised_id
-    pub fn id_of(&self, output_index: usize, row: OutputRow) -> Option<String> {
+    pub fn raised_id(&self, output_index: usize, row: OutputRow) -> Option<String> {
         self.rules.get(&rule_index(output_index, row))?.raised_id(row)
     }
 
     /// Recreates the raise of every raised instance, with the values of its latest row.
-    // @rename open_events raise_events
-    pub fn open_events(&self) -> impl Iterator<Item = AlertEvent> {
+    pub fn raise_events(&self) -> impl Iterator<Item = AlertEvent> {
         self.rules.values().flat_map(|rule| {
             rule.raised_instances().map(|(key, instance)| {
-                instance.event(&rule.name, rule.severity, key, instance.raised.unwrap_or(0), None)
+                instance.event(&rule.name, rule.severity, key, instance.raised_at.unwrap_or(0), None)
             })
         })
     }
 
     /// Records that the output at `output_index` may be missing rows in `gap`, which delays the clears of its rule.
-    // @rename doubt record_data_gap
-    pub fn doubt(&mut self, output_index: usize, gap: Interval) {
+    pub fn record_data_gap(&mut self, output_index: usize, gap: Interval) {
         if let Some(rule) = self.rules.get_mut(&output_index) {
             rule.record_data_gap(gap);
         }
@@ -170,8 +163,7 @@ impl AlertTracker {
     /// Raises the instances that the observed rows have made ready, unless they are silenced or inhibited.
     ///
     /// A suppressed instance becomes a candidate again with its next row.
-    // @rename raise raise_candidates
-    pub fn raise(&mut self) {
+    pub fn raise_candidates(&mut self) {
         let mut candidates_by_rule = Vec::new();
         for (&output_index, rule) in &mut self.rules {
             let candidates = rule.take_candidates();
@@ -210,8 +202,7 @@ impl AlertTracker {
     }
 
     /// Applies the requests that `wireql alerts` has left in the state directory since the last call.
-    // @rename take_requests apply_operator_requests
-    pub fn take_requests(&mut self, now: i64) {
+    pub fn apply_operator_requests(&mut self, now: i64) {
         let Some(store) = &self.store else { return };
         for request in store.take_requests() {
             self.needs_save = true;
@@ -235,8 +226,7 @@ impl AlertTracker {
     /// The state is saved before a raise is sent, and after a clear is sent. A crash can therefore cause a repeated
     /// clear, but never a raise without a clear. For this to hold, raises and clears must not be pending together, so
     /// call this method between `raise_candidates` and `run_timers`.
-    // @rename send send_events
-    pub fn send(&mut self, mut send: impl FnMut(&AlertEvent)) {
+    pub fn send_events(&mut self, mut send: impl FnMut(&AlertEvent)) {
         let events = std::mem::take(&mut self.pending_events);
         for event in events.iter().filter(|event| event.is_raise() || event.is_clear()) {
             self.notified_until = self.notified_until.max(event.time);
@@ -253,16 +243,16 @@ impl AlertTracker {
     }
 
     /// Returns the state from which another process would produce the same events from the same rows.
-    // @rename remember snapshot
-    pub fn remember(&self) -> Vec<RuleSnapshot> {
+    #[cfg(feature = "cluster")]
+    pub fn snapshot(&self) -> Vec<RuleSnapshot> {
         self.rules.values().map(AlertRule::snapshot).collect()
     }
 
     /// Restores the rules from snapshots, which take precedence over the state directory.
     ///
     /// If a snapshot matches no rule of the current plan, its raised instances are cleared.
-    // @rename recall restore
-    pub fn recall(&mut self, snapshots: Vec<RuleSnapshot>, now: i64) {
+    #[cfg(feature = "cluster")]
+    pub fn restore(&mut self, snapshots: Vec<RuleSnapshot>, now: i64) {
         self.previously_notified_until = None;
         for snapshot in snapshots {
             match self.rules.values_mut().find(|rule| rule.can_restore(&snapshot)) {
@@ -281,14 +271,12 @@ impl AlertTracker {
     }
 
     /// Returns the number of instances that have been rate-limited in this run.
-    // @rename held_back rate_limited_total
-    pub fn held_back(&self) -> u64 {
+    pub fn rate_limited_total(&self) -> u64 {
         self.rate_limited_by_earlier_plans + self.rules.values().map(|rule| rule.rate_limited_total).sum::<u64>()
     }
 
     /// Returns the number of raised instances of each rule, by the rule's name.
-    // @rename open_keys raised_counts
-    pub fn open_keys(&self) -> BTreeMap<String, u64> {
+    pub fn raised_counts(&self) -> BTreeMap<String, u64> {
         self.rules.values().map(|rule| (rule.name.clone(), rule.raised_instances().count() as u64)).collect()
     }
 
@@ -314,7 +302,7 @@ impl AlertTracker {
 
 /// Returns the output index of the rule that a row belongs to. The rows for `CLEAR WHEN` have a separate output.
 fn rule_index(output_index: usize, row: OutputRow) -> usize {
-    row.output.sustains.unwrap_or(output_index)
+    row.output.keeps_alert_open.unwrap_or(output_index)
 }
 
 /// Creates the event for a row of an alert that has no `key`.
@@ -323,16 +311,16 @@ fn keyless_event(row: OutputRow, severity: usize, time: i64, protected: &Protect
         name: row.output.name.clone(),
         severity,
         time,
-        evidence: AlertRow::from_output(row),
-        audience: row.output.audience.clone(),
+        row: AlertRow::from_output(row),
+        receivers: row.output.receivers.clone(),
         // These events are independent of each other, so an action may handle them in any order.
         ordering_key: hash::random_seed(),
         ..AlertEvent::default()
     };
-    if let Some(provenance) = row.note {
-        event.facts.push(("row_id", FieldValue::Word(format!("{:016x}", provenance.id))));
+    if let Some(provenance) = row.provenance {
+        event.attributes.push(("row_id", FieldValue::Token(format!("{:016x}", provenance.id))));
     }
-    if !event.audience.actions.is_empty() && event.evidence.is_protected(&[], protected) {
+    if !event.receivers.actions.is_empty() && event.row.is_protected(&[], protected) {
         event.withhold_actions();
     }
     event
@@ -344,6 +332,6 @@ fn to_stored_alerts(rule: &AlertRule) -> impl Iterator<Item = StoredAlert> {
         alert: rule.name.clone(),
         severity: rule.severity,
         key: key.clone(),
-        case: instance.clone(),
+        instance: instance.clone(),
     })
 }

@@ -1,6 +1,6 @@
 //! Sources of frames: capture files and pipes, network interfaces, and the socket for flow exports.
 //!
-//! Every source delivers decoded [`Frame`](crate::packet::Frame)s in blocks, together with the buffer that holds their
+//! Every source delivers decoded [`WindowFrame`](crate::packet::Frame)s in blocks, together with the buffer that holds their
 //! bytes. Frames point into that buffer, so a source can pass on a mapped file or a kernel ring without copying it.
 //!
 //! The modules are listed from the top layer down, and a module imports only from the modules listed after it.
@@ -25,7 +25,7 @@ mod sys;
 
 pub use backend::Backend;
 #[cfg(any(test, fuzzing))]
-pub use file::read_both_ways;
+pub use file::read_with_both_readers;
 pub use file::{
     ByteSource, CaptureFile, CaptureFormat, CaptureInput, Chunk, ChunkCursor, ChunkResolution, InputWarning, ReadError,
     RegularFile,
@@ -34,6 +34,6 @@ pub use filter::{Deduplicator, KernelConfigurator, KernelFilter, PcapFilter, Pre
 pub use live::{
     BLOCK_TIMEOUT, CaptureSocket, ExportSocket, FrameConsumer, OpenError, OpenedInterface, SocketCounters, SocketOpener,
 };
-pub use netdev::{Device, LinkError, LinkHealth, LinkMonitor};
-pub use privsep::{Identity, PrivsepHelper};
-pub use sys::{ANY, wait_readable};
+pub use netdev::{LinkError, LinkHealth, LinkMonitor, NetDevice};
+pub use privsep::{PrivsepHelper, RunAsUser};
+pub use sys::{ANY_INTERFACE, wait_readable};

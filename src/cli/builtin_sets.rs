@@ -18,7 +18,11 @@ impl BuiltinSet {
     }
 
     fn to_source(&self) -> SourceText {
-        SourceText { origin: format!("{}.gsql", self.name), stem: self.name.into(), text: self.text.into() }
+        SourceText {
+            origin: format!("{}.gsql", self.name),
+            default_query_name: self.name.into(),
+            text: self.text.into(),
+        }
     }
 }
 

@@ -8,12 +8,12 @@ use tracing::{info, warn};
 
 use super::config::Options;
 use super::failure::Failure;
-use crate::metrics::{MERGED, Stats};
+use crate::metrics::{MERGED_PACKETS_WARNING, Stats};
 use crate::packet::Anomaly;
 use crate::sink::append;
 use crate::sql::physical::Role;
 use crate::types::plural;
-use crate::types::time::{DAY, format_duration, whole_seconds_over};
+use crate::types::time::{DAY, format_duration, round_up_to_seconds};
 
 /// Logs the summary and the warnings, and writes the counters to `stats_file`.
 ///
@@ -48,7 +48,7 @@ fn summary_line(stats: &Stats, role: Role) -> String {
     let rows = plural(stats.rows.total, "row");
     let partial_rows = format!("{} in {}", plural(cluster.rows, "partial row"), HumanBytes(cluster.bytes));
     let (input, output) = match role {
-        Role::Whole => (packets, rows),
+        Role::Standalone => (packets, rows),
         Role::Sensor => (packets, format!("{partial_rows} shipped")),
         Role::Aggregator => (format!("{partial_rows} read"), rows),
     };
@@ -100,7 +100,7 @@ fn warn_about_packets(stats: &Stats) {
     }
     if !stats.is_live {
         // A live run has already logged this warning, when it saw the first merged packet.
-        warn_with_share(packets.merged, MERGED);
+        warn_with_share(packets.merged, MERGED_PACKETS_WARNING);
     }
     warn_with_share(packets.shed, if stats.is_live { "shed under load" } else { "shed to keep within --budget" });
     warn_with_share(
@@ -115,7 +115,7 @@ fn suggested_lateness(stats: &Stats) -> String {
     if stats.lateness_needed_ns >= DAY && !stats.is_live {
         "all".into()
     } else {
-        format_duration(whole_seconds_over(stats.lateness_needed_ns))
+        format_duration(round_up_to_seconds(stats.lateness_needed_ns))
     }
 }
 

@@ -17,5 +17,5 @@ pub fn read(path: &Path) -> Result<SourceText, Failure> {
     })?;
     // The stem becomes the name of an unnamed query and appears in the output, so it must have no control characters.
     let stem = path.file_stem().unwrap_or_default().to_string_lossy().replace(char::is_control, "_");
-    Ok(SourceText { origin: path.display().to_string(), stem, text })
+    Ok(SourceText { origin: path.display().to_string(), default_query_name: stem, text })
 }

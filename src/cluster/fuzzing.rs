@@ -8,8 +8,7 @@ use crate::types::time::START;
 const MAX_BODY_BYTES: usize = 1 << 20;
 
 /// Decodes `bytes` as consecutive frames from two sensors, and checks that the watermark never moves backwards.
-// @rename read_anything read_arbitrary_frames
-pub fn read_anything(mut bytes: &[u8], plan: &Plan) {
+pub fn read_arbitrary_frames(mut bytes: &[u8], plan: &Plan) {
     let mut log_state = LogState::new(0, START);
     log_state.set_sensors(&["s0".into(), "s1".into()], plan);
     while let Ok((frame, rest)) = postcard::take_from_bytes::<SensorFrame>(bytes) {
@@ -24,8 +23,12 @@ pub fn read_anything(mut bytes: &[u8], plan: &Plan) {
         if let Some(until) = seal_until {
             log_state.apply_seal(until, plan);
         }
-        assert!(log_state.watermark().watermark >= previously_closed_until);
-        log_state.can_start_replay(plan.beat().floor(log_state.closed_until), plan, &plan.kept_stages());
+        assert!(log_state.watermark().time >= previously_closed_until);
+        log_state.can_start_replay(
+            plan.window_boundaries().floor(log_state.closed_until),
+            plan,
+            &plan.snapshot_stages(),
+        );
         bytes = rest;
     }
 }
@@ -37,7 +40,7 @@ fn format_every_value(chunk: AcceptedChunk, plan: &Plan) {
     for batch in rows::unpack(&entry::compress(&packed), &chunk.batches, plan).unwrap_or_default() {
         for column in &batch.columns {
             for row in 0..batch.len {
-                let _ = column.cell(row).display(column.ty).to_string();
+                let _ = column.scalar(row).display(column.ty).to_string();
             }
         }
     }

@@ -66,8 +66,8 @@ mod fuzzing;
 mod log;
 mod sensor;
 
-pub use aggregator::{AggregatorSettings, Peers, follow, lead};
+pub use aggregator::{AggregatorSettings, Peers, run_follower, run_leader};
 #[cfg(any(test, fuzzing))]
-pub use fuzzing::read_anything;
+pub use fuzzing::read_arbitrary_frames;
 pub use log::Broker;
-pub use sensor::{Backlog, FrameEncoder, FrameSender};
+pub use sensor::{FrameEncoder, FrameSender, FrameSpool};

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 use super::error::ApiError;
 use super::state::{AdHocSettings, ConsoleState};
 use crate::metrics::Stats;
-use crate::runtime::{AdHocQuery, MAX_ANSWERS, RunContext, cores};
+use crate::runtime::{AdHocQuery, MAX_AD_HOC_ROWS, RunContext, cores};
 use crate::sql::parser::SourceText;
 use crate::sql::physical::Plan;
 use crate::sql::{self, CompileOptions};
@@ -34,7 +34,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Handles `POST /api/ask`. The body of the request is the text of the query.
 pub async fn run_query(State(console): State<Arc<ConsoleState>>, body: Body) -> Result<impl IntoResponse, ApiError> {
     let text = read_query_text(body).await?;
-    check_packets_are_available(&console.asking)?;
+    check_packets_are_available(&console.ad_hoc)?;
     let query = RunningQuery::start(console, text).await?;
     Ok(Sse::new(stream::unfold(StreamPhase::Running(query), StreamPhase::next_event)))
 }
@@ -52,15 +52,15 @@ fn check_packets_are_available(ad_hoc: &AdHocSettings) -> Result<(), ApiError> {
     if ad_hoc.files.iter().any(|path| path == "-" || !(path.is_file() || path.is_dir())) {
         return Err(ApiError::CaptureIsPipe);
     }
-    if ad_hoc.files.is_empty() && !ad_hoc.request.is_live {
+    if ad_hoc.files.is_empty() && !ad_hoc.compile_options.is_live {
         return Err(ApiError::NoPackets);
     }
     Ok(())
 }
 
 fn compile(text: String, options: &CompileOptions) -> Result<Plan, ApiError> {
-    let sources = [SourceText { origin: "question".into(), stem: "answer".into(), text }];
-    sql::compile(&sources, options).map_err(|error| ApiError::InvalidQuery(error.json(&sources)))
+    let sources = [SourceText { origin: "question".into(), default_query_name: "answer".into(), text }];
+    sql::compile(&sources, options).map_err(|error| ApiError::InvalidQuery(error.to_json(&sources)))
 }
 
 /// Holds the context of an ad hoc query, and cancels the query when dropped.
@@ -70,7 +70,7 @@ struct CancelGuard {
 
 impl Drop for CancelGuard {
     fn drop(&mut self) {
-        self.context.handle.abandon();
+        self.context.handle.cancel();
     }
 }
 
@@ -86,25 +86,31 @@ struct RunningQuery {
 impl RunningQuery {
     /// Starts the query's thread, and waits until the query has been compiled.
     async fn start(console: Arc<ConsoleState>, text: String) -> Result<RunningQuery, ApiError> {
-        let permit = console.control.packet_tap.ticket().ok_or(ApiError::TooManyQueries)?;
-        let time_limit = console.asking.time;
+        let permit = console.run.packet_tap.try_acquire().ok_or(ApiError::TooManyQueries)?;
+        let time_limit = console.ad_hoc.time_limit;
         let (compiled_sender, compiled) = oneshot::channel();
         let (stats_sender, final_stats) = oneshot::channel();
 
         // A send fails if the client has disconnected. The unsent guard is then dropped, which cancels the query.
         let compile_and_run = move || {
-            cores::yield_to_all();
-            let ad_hoc = &console.asking;
-            match compile(text, &ad_hoc.request) {
+            cores::set_lowest_priority();
+            let ad_hoc = &console.ad_hoc;
+            match compile(text, &ad_hoc.compile_options) {
                 Err(error) => {
                     let _ = compiled_sender.send(Err(error));
                 }
                 Ok(plan) => {
-                    let query =
-                        AdHocQuery::new(plan, &console.control, &ad_hoc.settings, &ad_hoc.files, ad_hoc.memory, permit);
-                    let _ = compiled_sender.send(Ok(CancelGuard { context: query.control.clone() }));
-                    query.control.handle.abandon_after(time_limit);
-                    let stats = query.run().unwrap_or_else(|error| Stats::failed(error.to_string()));
+                    let query = AdHocQuery::new(
+                        plan,
+                        &console.run,
+                        &ad_hoc.settings,
+                        &ad_hoc.files,
+                        ad_hoc.memory_bytes,
+                        permit,
+                    );
+                    let _ = compiled_sender.send(Ok(CancelGuard { context: query.context.clone() }));
+                    query.context.handle.cancel_after(time_limit);
+                    let stats = query.run().unwrap_or_else(|error| Stats::from_failure(error.to_string()));
                     let _ = stats_sender.send(stats);
                 }
             }
@@ -122,8 +128,8 @@ impl RunningQuery {
         let has_ended = final_stats.is_some();
         let context = &self.guard.context;
 
-        let mut results = context.recent_results.pages();
-        let new_rows: Vec<_> = results.sheets.iter_mut().map(|table| table.take()).collect();
+        let mut results = context.recent_results.lock();
+        let new_rows: Vec<_> = results.tables.iter_mut().map(|table| table.take_rows()).collect();
         let is_full = results.is_full;
         drop(results);
 
@@ -138,9 +144,9 @@ impl RunningQuery {
         // The query's own timer starts slightly before `started`, so the comparison allows a margin.
         let is_past_time_limit = self.started.elapsed() + POLL_INTERVAL >= self.time_limit;
         if is_full {
-            Some(format!("it has given the most that a question may: {MAX_ANSWERS} rows, or 32 MiB"))
+            Some(format!("the query reached the limit of {MAX_AD_HOC_ROWS} rows or 32 MiB"))
         } else if failure.is_some() && is_past_time_limit {
-            Some("its time is up; see --ask-time".into())
+            Some("the query reached its time limit; see --ask-time".into())
         } else {
             failure
         }

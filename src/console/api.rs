@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::error::ApiError;
 use super::state::ConsoleState;
 use super::status::{HealthReport, StatusSnapshot};
-use crate::alert::is_exhibit;
+use crate::alert::is_alert_pcap_name;
 use crate::metrics::prometheus;
 
 /// The number of recent alerts in the state object. Older alerts are included only while they are open.
@@ -41,13 +41,13 @@ impl<S: Sync> FromRequestParts<S> for LastSegment {
 
 /// `GET /healthz`: returns `ok` or `failing` to any client. A client that may read data also gets the list of problems.
 pub async fn health(State(console): State<Arc<ConsoleState>>, headers: HeaderMap) -> (StatusCode, String) {
-    let report = HealthReport::new(&console.control, &console.control.metrics.stats());
+    let report = HealthReport::new(&console.run, &console.run.metrics.stats());
     let (status, mut body) = if report.failures.is_empty() {
         (StatusCode::OK, String::from("ok\n"))
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, String::from("failing\n"))
     };
-    if console.guard.may_read(&headers) {
+    if console.access_control.may_read(&headers) {
         for problem in report.failures.iter().chain(&report.warnings) {
             body.push_str(problem);
             body.push('\n');
@@ -58,7 +58,7 @@ pub async fn health(State(console): State<Arc<ConsoleState>>, headers: HeaderMap
 
 /// `GET /metrics`: returns the metrics in the Prometheus text format.
 pub async fn metrics(State(console): State<Arc<ConsoleState>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, prometheus::CONTENT_TYPE)], prometheus::text(&console.control.metrics.stats()))
+    ([(CONTENT_TYPE, prometheus::CONTENT_TYPE)], prometheus::encode_text(&console.run.metrics.stats()))
 }
 
 /// `GET /api/state`: returns the state object.
@@ -80,7 +80,7 @@ pub async fn state_events(State(console): State<Arc<ConsoleState>>) -> impl Into
 
 /// `GET /api/plan`: returns the current query plan.
 pub async fn plan(State(console): State<Arc<ConsoleState>>) -> Json<Value> {
-    Json(console.control.recent_results.pages().plan.clone())
+    Json(console.run.recent_results.lock().plan.clone())
 }
 
 /// `GET /api/rows/N`: returns the recent rows of the plan's output with index N.
@@ -90,7 +90,7 @@ pub async fn rows(
 ) -> Result<Json<Value>, ApiError> {
     let output_index: usize = output.parse().map_err(|_| ApiError::NotFound)?;
     // The table is copied so that the output thread does not wait for the lock while the rows are serialised.
-    let table = console.control.recent_results.pages().sheets.get(output_index).cloned().ok_or(ApiError::NotFound)?;
+    let table = console.run.recent_results.lock().tables.get(output_index).cloned().ok_or(ApiError::NotFound)?;
     Ok(Json(json!(table)))
 }
 
@@ -99,7 +99,7 @@ pub async fn alert(
     State(console): State<Arc<ConsoleState>>,
     LastSegment(id): LastSegment,
 ) -> Result<Json<Value>, ApiError> {
-    let found = console.control.recent_results.pages().incidents.iter().rfind(|alert| alert.id == id).cloned();
+    let found = console.run.recent_results.lock().alerts.iter().rfind(|alert| alert.id == id).cloned();
     let alert = found.ok_or(ApiError::NotFound)?;
     let mut body = json!(alert);
     body["points"] = json!(*alert.points);
@@ -113,10 +113,10 @@ pub async fn alert_pcap(
     LastSegment(file_name): LastSegment,
 ) -> Result<impl IntoResponse, ApiError> {
     // Checking the form of the name prevents access to any other file.
-    if !is_exhibit(&file_name) {
+    if !is_alert_pcap_name(&file_name) {
         return Err(ApiError::NotFound);
     }
-    let path = console.captures.as_ref().ok_or(ApiError::NotFound)?.join(file_name);
+    let path = console.captures_dir.as_ref().ok_or(ApiError::NotFound)?.join(file_name);
     match tokio::task::spawn_blocking(|| std::fs::read(path)).await {
         Ok(Ok(content)) => Ok(([(CONTENT_TYPE, "application/x-pcapng")], content)),
         _ => Err(ApiError::NotFound),
@@ -125,26 +125,25 @@ pub async fn alert_pcap(
 
 /// Builds the state object, which consists of a [`StatusSnapshot`] and the fields that only the web page uses.
 fn state_object(console: &ConsoleState) -> Value {
-    let run = &console.control;
+    let run = &console.run;
     let stats = run.metrics.stats();
     let costs = run.metrics.costs();
     let health = HealthReport::new(run, &stats);
     let cores: Vec<_> = stats.workers.iter().map(|worker| worker.core).collect();
 
     let mut alerts = Vec::new();
-    for (newer_alerts, alert) in run.recent_results.pages().incidents.iter().rev().enumerate() {
+    for (newer_alerts, alert) in run.recent_results.lock().alerts.iter().rev().enumerate() {
         if newer_alerts < MAX_RECENT_ALERTS || alert.is_open() {
             alerts.push(alert.clone());
         }
     }
 
-    let mut state = json!(StatusSnapshot::of(run, &stats, &console.source));
+    let mut state = json!(StatusSnapshot::new(run, &stats, &console.source));
     state["troubles"] = json!(health.failures);
     state["warnings"] = json!(health.warnings);
     state["cores"] = json!(cores);
     state["plan_version"] = json!(stats.plan_version);
-    state["costs"] =
-        json!({"packets": costs.packets, "edges": costs.edges, "stages": costs.stages, "rows": costs.rows});
+    state["costs"] = json!({"packets": costs.packets_ns, "edges": costs.edges_ns, "stages": costs.stages_ns, "rows": costs.edge_rows});
     state["alerts"] = json!(alerts);
     state
 }

@@ -22,8 +22,7 @@ pub struct AccessControl {
 
 impl AccessControl {
     /// Returns a random token of 32 hexadecimal digits.
-    // @rename new_token generate_token
-    pub fn new_token() -> io::Result<String> {
+    pub fn generate_token() -> io::Result<String> {
         let mut bytes = [0; 16];
         getrandom::fill(&mut bytes).map_err(io::Error::other)?;
         Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))

@@ -5,30 +5,30 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use crate::runtime::MAX_QUESTIONS;
+use crate::runtime::MAX_AD_HOC_QUERIES;
 
 /// The reason why a request failed. The response has the body `{"error": MESSAGE}`.
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
-    #[error("the request's Host or Origin is not this console's")]
+    #[error("the request's Host or Origin header does not name this console")]
     CrossSite,
-    #[error("only /api/ask takes a POST, and all else a GET")]
+    #[error("use POST for /api/ask, and GET for every other path")]
     MethodNotAllowed,
-    #[error("this needs the token, as `Authorization: Bearer TOKEN`")]
+    #[error("this request needs the token; send it as `Authorization: Bearer TOKEN`")]
     TokenRequired,
-    #[error("there is no such thing")]
+    #[error("not found")]
     NotFound,
-    #[error("a question may have 64 KiB")]
+    #[error("the query is longer than the limit of 64 KiB")]
     BodyTooLarge,
-    #[error("the question did not come within 10 s")]
+    #[error("the request's body did not arrive within 10 s")]
     BodyTimedOut,
     #[error("the capture came from a pipe, and cannot be read again")]
     CaptureIsPipe,
-    #[error("an aggregator has no packets; ask a sensor's console")]
+    #[error("an aggregator has no packets; run the query on a sensor's console")]
     NoPackets,
-    #[error("{MAX_QUESTIONS} questions are running already")]
+    #[error("{MAX_AD_HOC_QUERIES} ad hoc queries are already running, which is the maximum")]
     TooManyQueries,
-    #[error("no thread could be started")]
+    #[error("cannot start a thread for the query")]
     NoThread,
     /// The query did not compile. The value is the complete body, which also has a hint and the error's position.
     #[error("{0}")]

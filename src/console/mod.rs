@@ -22,6 +22,6 @@ mod state;
 mod status;
 
 pub use auth::AccessControl;
-pub use server::Server;
+pub use server::ConsoleServer;
 pub use state::{AdHocSettings, ConsoleState};
 pub use status::StatusSnapshot;

@@ -77,7 +77,7 @@ fn protected_routes(console: &Arc<ConsoleState>) -> Router<Arc<ConsoleState>> {
 }
 
 async fn reject_cross_site(State(console): State<Arc<ConsoleState>>, request: Request) -> Result<Request, ApiError> {
-    if console.guard.is_cross_site(request.headers()) { Err(ApiError::CrossSite) } else { Ok(request) }
+    if console.access_control.is_cross_site(request.headers()) { Err(ApiError::CrossSite) } else { Ok(request) }
 }
 
 async fn reject_wrong_method(request: Request) -> Result<Request, ApiError> {
@@ -89,11 +89,11 @@ async fn reject_wrong_method(request: Request) -> Result<Request, ApiError> {
 }
 
 async fn require_read_access(State(console): State<Arc<ConsoleState>>, request: Request) -> Result<Request, ApiError> {
-    if console.guard.may_read(request.headers()) { Ok(request) } else { Err(ApiError::TokenRequired) }
+    if console.access_control.may_read(request.headers()) { Ok(request) } else { Err(ApiError::TokenRequired) }
 }
 
 async fn require_token(State(console): State<Arc<ConsoleState>>, request: Request) -> Result<Request, ApiError> {
-    if console.guard.has_token(request.headers()) { Ok(request) } else { Err(ApiError::TokenRequired) }
+    if console.access_control.has_token(request.headers()) { Ok(request) } else { Err(ApiError::TokenRequired) }
 }
 
 async fn not_found() -> ApiError {

@@ -32,22 +32,21 @@ const CONNECTION_TIMEOUT_MARGIN: Duration = Duration::from_secs(60);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// A bound listening socket that is not yet being served.
-// @rename Server ConsoleServer
-pub struct Server {
+pub struct ConsoleServer {
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
 }
 
-impl Server {
+impl ConsoleServer {
     /// Binds the address and reads the TLS files, if any.
     ///
     /// This function starts no thread, so the process can bind a low port and read its key before it drops privileges.
-    pub fn bind(address: SocketAddr, certificate_and_key: Option<(&Path, &Path)>) -> io::Result<Server> {
+    pub fn bind(address: SocketAddr, certificate_and_key: Option<(&Path, &Path)>) -> io::Result<ConsoleServer> {
         let tls = match certificate_and_key {
-            Some((certificate, key)) => Some(TlsAcceptor::from(Arc::new(tls::server(certificate, key)?))),
+            Some((certificate, key)) => Some(TlsAcceptor::from(Arc::new(tls::server_config(certificate, key)?))),
             None => None,
         };
-        Ok(Server { listener: TcpListener::bind(address)?, tls })
+        Ok(ConsoleServer { listener: TcpListener::bind(address)?, tls })
     }
 
     /// Starts a thread that serves requests until the process exits. Returns the URL of the console.
@@ -59,7 +58,7 @@ impl Server {
         self.listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(self.listener) })?;
 
-        let connection_timeout = console.asking.time.saturating_add(CONNECTION_TIMEOUT_MARGIN);
+        let connection_timeout = console.ad_hoc.time_limit.saturating_add(CONNECTION_TIMEOUT_MARGIN);
         let router = routes::router(Arc::new(console));
         let handler = ConnectionHandler { tls: self.tls, router, connection_timeout };
         std::thread::Builder::new()

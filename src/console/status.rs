@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::metrics::{History, Stats, metrics};
+use crate::metrics::{Stats, TrafficHistory, list_metrics};
 use crate::runtime::RunContext;
 use crate::types::time::{MILLISECOND, wall_clock};
 
@@ -18,14 +18,13 @@ pub struct StatusSnapshot {
     pub has_ended: bool,
     /// The wall-clock time of the snapshot, in milliseconds since 1970.
     pub now: i64,
-    pub traffic: History,
+    pub traffic: TrafficHistory,
     /// The value of each series, by metric name and then by label value.
     pub metrics: BTreeMap<String, BTreeMap<String, f64>>,
 }
 
 impl StatusSnapshot {
-    // @rename of new
-    pub fn of(run: &RunContext, stats: &Stats, source: &str) -> StatusSnapshot {
+    pub fn new(run: &RunContext, stats: &Stats, source: &str) -> StatusSnapshot {
         let now_ns = wall_clock();
         StatusSnapshot {
             source: source.into(),
@@ -33,7 +32,7 @@ impl StatusSnapshot {
             has_ended: stats.has_ended,
             now: now_ns / MILLISECOND,
             traffic: run.traffic.history(stats.is_live.then_some(now_ns)),
-            metrics: metrics(stats)
+            metrics: list_metrics(stats)
                 .into_iter()
                 .map(|metric| (metric.name.into(), metric.series.into_iter().collect()))
                 .collect(),
@@ -58,12 +57,12 @@ impl HealthReport {
 fn list_failures(run: &RunContext, stats: &Stats) -> Vec<String> {
     let mut failures = Vec::new();
     if stats.is_live {
-        for thread in run.metrics.stuck() {
+        for thread in run.metrics.stuck_threads() {
             failures.push(format!("{thread} is stuck"));
         }
     }
     for interface in &stats.interfaces {
-        if let Some(link_error) = interface.trouble {
+        if let Some(link_error) = interface.error {
             failures.push(format!("{} {link_error}", interface.name));
         }
     }
@@ -84,7 +83,7 @@ fn list_warnings(stats: &Stats) -> Vec<String> {
                 warnings.push(format!("sensor {sensor} is missing"));
             }
         }
-        warnings.extend(cluster.trouble.clone());
+        warnings.extend(cluster.log_error.clone());
     }
     warnings
 }

@@ -2,15 +2,15 @@
 
 use std::sync::mpsc::{Receiver, Sender};
 
-use super::home_table::Home;
+use super::home_table::HomeTable;
 use super::report::{DoctorReport, format_share};
 use super::survey::{FrameProperty, Survey, Surveyor};
 use super::time_checks::TimestampSurvey;
 use super::traffic_checks;
 use crate::capture::{CaptureFile, Chunk, InputWarning, Preprocessor};
 use crate::packet::Frames;
-use crate::runtime::{Extent, Limits, Settings};
-use crate::storage::uninterrupted;
+use crate::runtime::{InputLimits, Settings, TimeExtent};
+use crate::storage::retry_on_interrupt;
 use crate::types::time::SECOND;
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -22,19 +22,19 @@ pub fn examine_file(
     file: CaptureFile,
     (warning_sender, warning_receiver): (Sender<InputWarning>, Receiver<InputWarning>),
     settings: &Settings,
-    home: Option<&Home>,
+    home: Option<&HomeTable>,
 ) -> DoctorReport {
     let CaptureFile { name, input, mut cursor, .. } = file;
-    let mut reader = input.into_bytes();
+    let mut reader = input.into_reader();
     let mut chunk = Chunk::default();
-    let mut limits = Limits::new(settings);
+    let mut limits = InputLimits::new(settings);
     let mut surveyor = Surveyor::new(settings, home, None);
     let mut timestamps = TimestampSurvey::new(settings.lateness_ns);
     let mut unfiltered_packets = 0;
 
     let read_error = loop {
         let mut bytes_read = 0;
-        chunk.load(CHUNK_BYTES, |buffer| match uninterrupted(|| reader.read(buffer)) {
+        chunk.load(CHUNK_BYTES, |buffer| match retry_on_interrupt(|| reader.read(buffer)) {
             Ok(length) => {
                 bytes_read = length;
                 (length, None)
@@ -45,10 +45,10 @@ pub fn examine_file(
         let error = chunk.resolve(&mut cursor, &Preprocessor::default()).read_error;
         let (frames, buffer) = chunk.frames_and_buffer();
         unfiltered_packets += frames.len() as u64;
-        settings.intake.apply(frames, 0, buffer);
+        settings.preprocessor.apply(frames, 0, buffer);
 
-        let extent = Extent::of(frames);
-        let has_reached_limit = limits.cut(frames, buffer, &extent, None);
+        let extent = TimeExtent::from_frames(frames);
+        let has_reached_limit = limits.apply(frames, buffer, &extent, None);
         surveyor.observe(Frames { list: frames, buffer, interfaces: cursor.format.interfaces() });
         timestamps.observe(frames);
 
@@ -56,14 +56,14 @@ pub fn examine_file(
             break None;
         }
         if error.is_some() || bytes_read == 0 {
-            break error.or_else(|| cursor.at_end());
+            break error.or_else(|| cursor.end_of_file_error());
         }
     };
 
     let survey = surveyor.survey;
     let mut report = DoctorReport::default();
     report.heading = survey.heading(&name, survey.total(), timestamps.span_ns() as f64 / SECOND as f64);
-    if let Err(error) = InputWarning::at_end(&name, &cursor, read_error, &warning_sender) {
+    if let Err(error) = InputWarning::report_end_of_file(&name, &cursor, read_error, &warning_sender) {
         report.add_failure(
             format!("Reading stopped early: {error}."),
             "Copy the file again, or repair it with `pcapfix`.",
@@ -78,7 +78,7 @@ pub fn examine_file(
         report_warning(&warning, &mut report);
     }
     check_merged_packets(&survey, &mut report);
-    let filter = settings.intake.filter.as_ref();
+    let filter = settings.preprocessor.filter.as_ref();
     traffic_checks::check_filter(filter, unfiltered_packets, survey.total(), &mut report);
     traffic_checks::check_survey(&survey, filter.is_some(), &mut report);
     timestamps.check(&mut report);
@@ -91,11 +91,11 @@ fn report_warning(warning: &InputWarning, report: &mut DoctorReport) {
         InputWarning::Skipped { .. } => {
             report.add_note(description, "No action is needed, unless you meant wireql to read that file.");
         }
-        InputWarning::Cut { .. } => report.add_note(
+        InputWarning::Truncated { .. } => report.add_note(
             description,
             "No action is needed if the program that wrote the file was stopped, or is still writing it.",
         ),
-        InputWarning::Drops { .. } => {
+        InputWarning::RecordedDrops { .. } => {
             report.add_problem(description, "Capture again with a larger buffer, for example with `dumpcap -B 256`.");
         }
     }

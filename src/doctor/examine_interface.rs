@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use tracing::info;
 
-use super::home_table::Home;
+use super::home_table::HomeTable;
 use super::report::DoctorReport;
 use super::survey::{Survey, Surveyor};
 use super::{interface_checks, traffic_checks};
 use crate::capture::{
-    BLOCK_TIMEOUT, CaptureSocket, Device, OpenError, OpenedInterface, Preprocessor, SocketOpener, wait_readable,
+    BLOCK_TIMEOUT, CaptureSocket, NetDevice, OpenError, OpenedInterface, Preprocessor, SocketOpener, wait_readable,
 };
 use crate::packet::Frames;
 use crate::runtime::{RunContext, Settings};
@@ -58,11 +58,11 @@ pub fn examine_interface(
     name: &str,
     opener: &SocketOpener,
     settings: &Settings,
-    home: Option<&Home>,
+    home: Option<&HomeTable>,
     run: &RunContext,
 ) -> Result<DoctorReport, OpenError> {
     let mut report = DoctorReport::default();
-    let device = Device::all().into_iter().find(|device| device.name == name);
+    let device = NetDevice::list_all().into_iter().find(|device| device.name == name);
     let OpenedInterface { sockets, mut monitor, .. } = match opener.open(name) {
         Ok(opened) => opened,
         Err(error) => {
@@ -78,15 +78,17 @@ pub fn examine_interface(
     let packets_of_all_workers = AtomicU64::new(0);
     let should_stop = |new_packets: u64| {
         let has_reached_count = settings
-            .count
+            .max_packets
             .is_some_and(|count| packets_of_all_workers.fetch_add(new_packets, Relaxed) + new_packets >= count);
         has_reached_count || started.elapsed() >= max_duration || run.handle.is_stop_requested()
     };
     // The loopback interface has the MAC address zero, and has no other hosts whose traffic could be missing.
-    let interface_mac = device.as_ref().and_then(|device| device.address).filter(|address| *address != [0; 6]);
+    let interface_mac = device.as_ref().and_then(|device| device.mac_address).filter(|address| *address != [0; 6]);
     let worker_samples = std::thread::scope(|scope| {
         let spawn_worker = |socket| {
-            scope.spawn(|| capture(socket, Surveyor::new(settings, home, interface_mac), &settings.intake, should_stop))
+            scope.spawn(|| {
+                capture(socket, Surveyor::new(settings, home, interface_mac), &settings.preprocessor, should_stop)
+            })
         };
         let workers: Vec<_> = sockets.into_iter().map(spawn_worker).collect();
         workers.into_iter().filter_map(|worker| worker.join().ok()).collect()
@@ -107,8 +109,8 @@ pub fn examine_interface(
     let interface_drops = link_health.lost;
 
     report.heading = survey.heading(name, accepted_packets, started.elapsed().min(max_duration).as_secs_f64());
-    interface_checks::check_link(name, link_health.trouble, link_health.has_flapped, &mut report);
-    if unfiltered_packets + kernel_drops + interface_drops == 0 && link_health.trouble.is_none() {
+    interface_checks::check_link(name, link_health.error, link_health.has_flapped, &mut report);
+    if unfiltered_packets + kernel_drops + interface_drops == 0 && link_health.error.is_none() {
         interface_checks::report_no_traffic(name, &mut report);
     }
     interface_checks::check_drops(name, unfiltered_packets, kernel_drops, interface_drops, &mut report);
@@ -116,7 +118,7 @@ pub fn examine_interface(
         interface_checks::check_offloads(device, &survey, &mut report);
         interface_checks::check_for_mirrored_traffic(&survey, opener.is_promiscuous, &mut report);
     }
-    let filter = settings.intake.filter.as_ref();
+    let filter = settings.preprocessor.filter.as_ref();
     traffic_checks::check_filter(filter, unfiltered_packets, accepted_packets, &mut report);
     traffic_checks::check_survey(&survey, filter.is_some(), &mut report);
     Ok(report)
@@ -146,12 +148,12 @@ fn capture(
             accepted_packets += frames.len() as u64;
         });
         if stopped_at.is_none() && should_stop(accepted_packets - accepted_before_read) {
-            socket.close_intake();
+            socket.stop_receiving();
             stopped_at = Some(Instant::now());
         } else if !has_read {
             wait_readable(socket.descriptors().into_iter(), BLOCK_TIMEOUT);
         }
     }
-    let kernel_drops = socket.take_counts().dropped;
+    let kernel_drops = socket.take_counters().dropped;
     CaptureSample { survey: surveyor.survey, unfiltered_packets, accepted_packets, kernel_drops }
 }

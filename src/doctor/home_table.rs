@@ -10,18 +10,16 @@ use crate::sql::lookup::{LookupIndex, LookupTable};
 use crate::types::{ScalarRef, Type, address};
 
 /// An index of the prefixes or addresses in the table `home`.
-// @rename Home HomeTable
-pub struct Home {
+pub struct HomeTable {
     index: LookupIndex,
 }
 
-impl Home {
+impl HomeTable {
     /// The table's name in queries and in `--table`.
-    // @rename TABLE NAME
-    pub const TABLE: &str = "home";
+    pub const NAME: &str = "home";
 
     /// Reads the table from a file, and indexes its first column of prefixes or addresses.
-    pub fn read(path: &Path) -> Result<Home, String> {
+    pub fn read(path: &Path) -> Result<HomeTable, String> {
         let error = |reason: &str| format!("cannot read the table {}: {reason}", path.display());
         let table = LookupTable::read(path, &[]).map_err(|reason| error(&reason))?;
         let column_index = table
@@ -30,7 +28,7 @@ impl Home {
             .position(|column| matches!(column.ty, Type::Prefix | Type::Address))
             .ok_or_else(|| error("it has no column of prefixes"))?;
         let has_prefixes = table.columns[column_index].ty == Type::Prefix;
-        Ok(Home { index: LookupIndex::new(&table, column_index, has_prefixes) })
+        Ok(HomeTable { index: LookupIndex::new(&table, column_index, has_prefixes) })
     }
 
     /// Returns a packet's source and destination if both are routable addresses and neither is in the table.

@@ -4,7 +4,7 @@ use indicatif::HumanCount;
 
 use super::report::{DoctorReport, format_share};
 use super::survey::{FrameProperty, Survey};
-use crate::capture::{Device, LinkError, OpenError};
+use crate::capture::{LinkError, NetDevice, OpenError};
 
 /// The most that a frame can exceed the MTU by: an Ethernet header and two VLAN tags.
 const MAX_LINK_HEADER_BYTES: u32 = 22;
@@ -16,7 +16,7 @@ const MAX_SUGGESTED_INTERFACES: usize = 8;
 /// instead.
 pub fn report_open_error(name: &str, error: OpenError, report: &mut DoctorReport) -> Result<(), OpenError> {
     match error {
-        OpenError::Permission => {
+        OpenError::PermissionDenied => {
             let program = std::env::current_exe().unwrap_or_else(|_| "wireql".into());
             report.add_failure(
                 "This user does not have permission to capture packets.",
@@ -32,7 +32,7 @@ pub fn report_open_error(name: &str, error: OpenError, report: &mut DoctorReport
             "If the host is short of memory, try a smaller --buffer or fewer --threads. Otherwise try \
              `--capture libpcap`.",
         ),
-        OpenError::Unknown(_) | OpenError::Unsupported(_) | OpenError::Filter(_) => return Err(error),
+        OpenError::NoSuchInterface(_) | OpenError::Unsupported(_) | OpenError::Filter(_) => return Err(error),
     }
     Ok(())
 }
@@ -41,7 +41,7 @@ pub fn report_open_error(name: &str, error: OpenError, report: &mut DoctorReport
 pub fn check_link(name: &str, link_error: Option<LinkError>, has_flapped: bool, report: &mut DoctorReport) {
     let fix = "Check the cable, the transceiver and the port at the other end.";
     if let Some(error) = link_error {
-        report.add_problem(format!("{name} {}.", error.words()), fix);
+        report.add_problem(format!("{name} {}.", error.description()), fix);
     } else if has_flapped {
         report.add_problem(format!("The link on {name} went down and came back up during the capture."), fix);
     }
@@ -49,9 +49,9 @@ pub fn check_link(name: &str, link_error: Option<LinkError>, has_flapped: bool, 
 
 /// Reports that a working interface received nothing, and suggests the interfaces that have received packets.
 pub fn report_no_traffic(name: &str, report: &mut DoctorReport) {
-    let active_interfaces: Vec<String> = Device::all()
+    let active_interfaces: Vec<String> = NetDevice::list_all()
         .into_iter()
-        .filter(|device| device.name != name && device.received > 0 && device.trouble().is_none())
+        .filter(|device| device.name != name && device.received > 0 && device.link_error().is_none())
         .map(|device| device.name)
         .take(MAX_SUGGESTED_INTERFACES)
         .collect();
@@ -84,7 +84,7 @@ pub fn check_drops(name: &str, captured: u64, kernel_drops: u64, interface_drops
 }
 
 /// Reports offloads that have merged packets, or that will merge them when TCP traffic arrives.
-pub fn check_offloads(device: &Device, survey: &Survey, report: &mut DoctorReport) {
+pub fn check_offloads(device: &NetDevice, survey: &Survey, report: &mut DoctorReport) {
     if device.offloads.is_empty() {
         return;
     }

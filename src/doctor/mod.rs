@@ -20,4 +20,4 @@ mod traffic_checks;
 
 pub use examine_file::examine_file;
 pub use examine_interface::examine_interface;
-pub use home_table::Home;
+pub use home_table::HomeTable;

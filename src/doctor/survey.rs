@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::net::IpAddr;
 
-use super::home_table::Home;
+use super::home_table::HomeTable;
 use crate::capture::Deduplicator;
 use crate::exec::Router;
 use crate::packet::flag::{ACK, RST, SYN};
@@ -131,15 +131,15 @@ pub struct Surveyor<'a> {
     router: Router,
     /// The interface's MAC address, in the format of the fields `srcMAC` and `destMAC`.
     interface_mac: Option<String>,
-    home: Option<&'a Home>,
+    home: Option<&'a HomeTable>,
 }
 
 impl<'a> Surveyor<'a> {
-    pub fn new(settings: &Settings, home: Option<&'a Home>, interface_mac: Option<[u8; 6]>) -> Surveyor<'a> {
-        let new_deduplicator = || Deduplicator::new(Deduplicator::USUAL_WINDOW_NS, settings.seed);
+    pub fn new(settings: &Settings, home: Option<&'a HomeTable>, interface_mac: Option<[u8; 6]>) -> Surveyor<'a> {
+        let new_deduplicator = || Deduplicator::new(Deduplicator::DEFAULT_WINDOW_NS, settings.seed);
         Surveyor {
             survey: Survey { packets_by_worker: vec![0; settings.workers()], ..Survey::default() },
-            deduplicator: settings.dedup_ns.is_none().then(new_deduplicator),
+            deduplicator: settings.dedup_window_ns.is_none().then(new_deduplicator),
             router: Router::new(&[Expr::column(0, Type::Address)], settings.workers(), settings.seed),
             interface_mac: interface_mac.map(|address| address.map(|byte| format!("{byte:02x}")).join(":")),
             home,
@@ -173,7 +173,7 @@ impl<'a> Surveyor<'a> {
             survey.add_count(FrameProperty::Ip, 1);
         }
 
-        if let Some(error) = frame.fault {
+        if let Some(error) = frame.error {
             survey.add_count(FrameProperty::DecodeError(error.name()), 1);
         }
         if frame.link == LinkType::Unknown
@@ -181,12 +181,12 @@ impl<'a> Surveyor<'a> {
         {
             survey.add_count(FrameProperty::UnknownLinkType(interface.link_number), 1);
         }
-        if frame.fault == Some(DecodeError::UnknownEncapsulation) {
-            let name = frame.opaque_encapsulation(frames.buffer).unwrap_or("an encapsulation inside a tunnel");
+        if frame.error == Some(DecodeError::UnknownEncapsulation) {
+            let name = frame.unsupported_encapsulation(frames.buffer).unwrap_or("an encapsulation inside a tunnel");
             survey.add_count(FrameProperty::UnknownEncapsulation(name), 1);
         }
         if !has_layer(layer::TUNNELLED)
-            && let Some(name) = frame.tunnel(frames.buffer)
+            && let Some(name) = frame.tunnel_name(frames.buffer)
         {
             survey.add_count(FrameProperty::UnopenedTunnel(name), 1);
         }
@@ -203,13 +203,13 @@ impl<'a> Surveyor<'a> {
             survey.snap_length = survey.snap_length.max(frame.caplen);
             let lacks_ports = has_layer(layer::PORTS) && fields.destination_port.is_null(row);
             let lacks_flags = has_layer(layer::TCP) && fields.tcp_flags.is_null(row);
-            if lacks_ports || lacks_flags || frame.fault == Some(DecodeError::CutShort) {
+            if lacks_ports || lacks_flags || frame.error == Some(DecodeError::Truncated) {
                 survey.add_count(FrameProperty::TruncatedInHeaders, 1);
             }
         }
 
         if let Some(deduplicator) = &mut self.deduplicator
-            && deduplicator.is_copy(frame, frames.buffer)
+            && deduplicator.is_duplicate(frame, frames.buffer)
         {
             survey.add_count(FrameProperty::Duplicate, 1);
         }
@@ -218,8 +218,8 @@ impl<'a> Surveyor<'a> {
     /// Counts an IP packet towards its source address and, if it is a plain acknowledgment, towards its connection.
     fn count_source_and_connection(&mut self, fields: &PacketFields, row: usize) {
         let Survey { sources, acks_by_connection, .. } = &mut self.survey;
-        let source = fields.source.cell(row);
-        let source_hash = hash::of_cell(0, source);
+        let source = fields.source.scalar(row);
+        let source_hash = hash::hash_scalar(0, source);
         if can_track(sources, &source_hash) {
             let new_source = || SourcePackets { packets: 0, address: source.display(Type::Address).to_string() };
             sources.entry(source_hash).or_insert_with(new_source).packets += 1;
@@ -229,11 +229,11 @@ impl<'a> Surveyor<'a> {
         // there is traffic in the other direction.
         let is_plain_ack = fields.tcp_flags.words[row] as u8 & (SYN | RST | ACK) == ACK;
         if is_plain_ack {
-            let destination_hash = hash::of_cell(0, fields.destination.cell(row));
-            let sender = hash::stir(source_hash, fields.source_port.words[row] as u64);
-            let receiver = hash::stir(destination_hash, fields.destination_port.words[row] as u64);
+            let destination_hash = hash::hash_scalar(0, fields.destination.scalar(row));
+            let sender = hash::mix(source_hash, fields.source_port.words[row] as u64);
+            let receiver = hash::mix(destination_hash, fields.destination_port.words[row] as u64);
             // Sorting the two endpoints gives both directions the same key.
-            let connection = hash::stir(sender.min(receiver), sender.max(receiver));
+            let connection = hash::mix(sender.min(receiver), sender.max(receiver));
             let direction = usize::from(sender < receiver);
             if can_track(acks_by_connection, &connection) {
                 acks_by_connection.entry(connection).or_default()[direction] += 1;
@@ -243,7 +243,8 @@ impl<'a> Surveyor<'a> {
 
     fn count_if_outside_home(&mut self, fields: &PacketFields, row: usize) {
         let Some(home) = self.home else { return };
-        let Some(endpoints) = home.endpoints_if_outside(fields.source.cell(row), fields.destination.cell(row)) else {
+        let Some(endpoints) = home.endpoints_if_outside(fields.source.scalar(row), fields.destination.scalar(row))
+        else {
             return;
         };
         self.survey.add_count(FrameProperty::OutsideHome, 1);
@@ -266,8 +267,8 @@ impl<'a> Surveyor<'a> {
         let Some(interface_mac) = self.interface_mac.as_deref().map(str::as_bytes) else { return };
         let sources = read_field("srcMAC", frames, rows);
         let destinations = read_field("destMAC", frames, rows);
-        let is_between_other_hosts = |&row: &usize| match (sources.cell(row), destinations.cell(row)) {
-            (ScalarRef::Long(source), ScalarRef::Long(destination)) => {
+        let is_between_other_hosts = |&row: &usize| match (sources.scalar(row), destinations.scalar(row)) {
+            (ScalarRef::Bytes(source), ScalarRef::Bytes(destination)) => {
                 // The lowest bit of the first byte is the multicast bit, so a unicast address has an even second digit.
                 let is_unicast = b"02468ace".contains(&destination[1]);
                 is_unicast && source != interface_mac && destination != interface_mac

@@ -3,7 +3,7 @@
 use super::report::{DoctorReport, format_share};
 use crate::packet::Frame;
 use crate::runtime::InputClock;
-use crate::types::time::{DAY, START, format_duration, whole_seconds_over};
+use crate::types::time::{DAY, START, format_duration, round_up_to_seconds};
 
 /// If this many consecutive packets are late, the capturing host's clock is taken to have stepped back. Fewer late
 /// packets are merely out of order.
@@ -36,7 +36,7 @@ impl TimestampSurvey {
     pub fn new(lateness_ns: i64) -> TimestampSurvey {
         TimestampSurvey {
             lateness_ns,
-            clock: InputClock::NEW,
+            clock: InputClock::INITIAL,
             start_time: START,
             last_time: None,
             second_last_time: None,
@@ -72,7 +72,7 @@ impl TimestampSurvey {
         self.second_last_time = self.last_time;
         self.last_time = Some(time);
 
-        let is_late = time != 0 && time < self.clock.horizon(self.lateness_ns);
+        let is_late = time != 0 && time < self.clock.arrival_watermark(self.lateness_ns);
         if is_late {
             self.late_packets += 1;
             self.consecutive_late_packets += 1;
@@ -94,7 +94,7 @@ impl TimestampSurvey {
     /// Adds the findings about the timestamps to `report`.
     pub fn check(&self, report: &mut DoctorReport) {
         let late = format_share(self.late_packets, self.packets);
-        let max_delay = format_duration(whole_seconds_over(self.max_delay_ns));
+        let max_delay = format_duration(round_up_to_seconds(self.max_delay_ns));
         if self.has_clock_stepped_back {
             report.add_problem(
                 format!(

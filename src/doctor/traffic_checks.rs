@@ -3,7 +3,7 @@
 use super::report::{DoctorReport, format_share};
 use super::survey::{FrameProperty, SourcePackets, Survey};
 use crate::capture::PcapFilter;
-use crate::packet::{DecodeError, LinkType, MAX_TUNNELS};
+use crate::packet::{DecodeError, LinkType, MAX_TUNNEL_DEPTH};
 use crate::types::plural;
 
 /// One-way traffic, duplicates and traffic outside `home` are reported only if they involve at least this many packets.
@@ -30,7 +30,7 @@ pub fn check_filter(
     accepted_packets: u64,
     report: &mut DoctorReport,
 ) {
-    if let Some(reason) = filter.and_then(PcapFilter::misfit) {
+    if let Some(reason) = filter.and_then(PcapFilter::link_type_error) {
         report.add_problem(
             format!("--filter cannot be applied to some link types, so their packets are ignored: {reason}."),
             "Use a filter that does not test link-layer headers, such as a filter on IP addresses or ports.",
@@ -83,8 +83,8 @@ fn check_decoding(survey: &Survey, report: &mut DoctorReport) {
             ),
             FrameProperty::DecodeError(name) if name == DecodeError::NestedTooDeep.name() => report.add_problem(
                 format!(
-                    "Tunnels are nested more than {MAX_TUNNELS} deep in {affected}, and wireql opens only the outer \
-                     {MAX_TUNNELS}."
+                    "Tunnels are nested more than {MAX_TUNNEL_DEPTH} deep in {affected}, and wireql opens only the outer \
+                     {MAX_TUNNEL_DEPTH}."
                 ),
                 "Look for a routing loop, such as a mirror that copies its own ERSPAN traffic.",
             ),

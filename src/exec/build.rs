@@ -1,6 +1,6 @@
 //! Chooses and builds the operator that runs a stage of the plan.
 
-use super::aggregate::{Aggregates, Aggregation};
+use super::aggregate::{Aggregates, HashAggregation};
 use super::context::ExecContext;
 use super::operator::Operator;
 use super::operators::{Connections, Join, Over, TopN};
@@ -9,15 +9,14 @@ use crate::sql::physical::{Expr, Operation, Plan, Stage};
 use crate::types::Type;
 
 /// Builds the operator that computes a stage's final results in one shard.
-// @rename build build_operator
-pub fn build(stage: &Stage, shard: usize, context: &ExecContext) -> Box<dyn Operator> {
+pub fn build_operator(stage: &Stage, shard: usize, context: &ExecContext) -> Box<dyn Operator> {
     match &stage.operation {
         Operation::Aggregate(grouping) => window::build(stage, grouping, shard, context),
         Operation::Join(spec) => Box::new(Join::new(stage, spec, context)),
         Operation::Connections(tracking) => Box::new(Connections::new(stage, *tracking, context)),
         Operation::Over(functions) => Box::new(Over::new(stage, functions, context)),
-        Operation::Top { order, limit, window } => {
-            Box::new(TopN::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows))
+        Operation::TopN { order, limit, window_column: window } => {
+            Box::new(TopN::new(order.clone(), *limit, *window, stage.output_window.clone(), context.batch_rows))
         }
     }
 }
@@ -29,13 +28,13 @@ pub fn build_partial_operator(stage: &Stage, context: &ExecContext) -> Box<dyn O
     match &stage.operation {
         Operation::Aggregate(grouping) => {
             let window_type = stage.columns[0].key.ty;
-            Box::new(Aggregation::new_partial(window_type, grouping, context))
+            Box::new(HashAggregation::new_partial(window_type, grouping, context))
         }
-        Operation::Top { order, limit, window } => {
-            let top_n = TopN::new(order.clone(), *limit, *window, stage.closes.clone(), context.batch_rows);
-            Box::new(top_n.within(context.table_bytes / 2))
+        Operation::TopN { order, limit, window_column: window } => {
+            let top_n = TopN::new(order.clone(), *limit, *window, stage.output_window.clone(), context.batch_rows);
+            Box::new(top_n.with_byte_limit(context.max_partial_bytes / 2))
         }
-        _ => build(stage, 0, context),
+        _ => build_operator(stage, 0, context),
     }
 }
 
@@ -43,10 +42,10 @@ pub fn build_partial_operator(stage: &Stage, context: &ExecContext) -> Box<dyn O
 /// rows.
 ///
 /// Returns `None` if the plan has no such edge, or if `is_partial` is set and the edge carries no partials.
-// @rename types_on edge_column_types
-pub fn types_on(plan: &Plan, edge_id: usize, is_partial: bool) -> Option<Vec<Type>> {
+#[cfg(feature = "cluster")]
+pub fn edge_column_types(plan: &Plan, edge_id: usize, is_partial: bool) -> Option<Vec<Type>> {
     let edge = plan.edges.get(edge_id)?;
-    if is_partial && !edge.combines {
+    if is_partial && !edge.sends_partials {
         return None;
     }
     let input_types = edge.columns.iter().map(Expr::ty);

@@ -12,23 +12,19 @@ pub struct ExecContext {
     /// The number of rows that an operator emits at a time.
     pub batch_rows: usize,
     /// The maximum number of groups that one partial aggregation holds before it flushes its oldest window.
-    // @rename table_groups max_partial_groups
-    pub table_groups: usize,
+    pub max_partial_groups: usize,
     /// The memory limit of one partial operator.
-    // @rename table_bytes max_partial_bytes
-    pub table_bytes: usize,
+    pub max_partial_bytes: usize,
     /// The memory that is guaranteed to each stage in each shard. A stage within this share never has to evict.
     pub stage_bytes: usize,
     /// The memory that a stage must leave free for the other stages when it grows beyond `stage_bytes`.
     pub reserved_bytes: usize,
     /// The seed of the portable hash, which routes rows, chooses samples and fills sketches.
     pub seed: u64,
-    // @rename account memory_pool
-    pub account: Arc<MemoryPool>,
+    pub memory_pool: Arc<MemoryPool>,
     /// Whether a stage that exceeds its share near the memory limit evicts its lightest keys. If this is false, the run
     /// must stop at the limit.
-    // @rename may_summarise may_evict
-    pub may_summarise: bool,
+    pub may_evict: bool,
     /// The N of a packet source, such as a sampling mirror port, that delivers only 1 packet in N.
     pub mirror_weight: u64,
     /// Whether each packet is guaranteed to arrive, in order, at the worker that owns its partition key. Steering in

@@ -20,8 +20,7 @@ const MAX_POOLED_BATCH_BYTES: usize = 1 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Watermark {
     /// Every window that ends at or before this event time, in nanoseconds, is complete.
-    // @rename watermark time
-    pub watermark: i64,
+    pub time: i64,
     /// Every selected packet with a smaller ordinal has been sent.
     pub ordinal: i64,
     /// The producer will send nothing more under this plan.
@@ -32,20 +31,18 @@ pub struct Watermark {
 
 impl Watermark {
     /// The watermark of a producer that has not yet reported any progress.
-    pub const FIRST: Watermark =
-        Watermark { watermark: START, ordinal: START, is_last: false, observed: Interval::ALWAYS };
+    pub const FIRST: Watermark = Watermark { time: START, ordinal: START, is_last: false, observed: Interval::ALWAYS };
 
     /// The watermark that marks the end of the input and closes every window.
-    pub const FINAL: Watermark = Watermark { watermark: END, ordinal: END, is_last: true, observed: Interval::ALWAYS };
+    pub const FINAL: Watermark = Watermark { time: END, ordinal: END, is_last: true, observed: Interval::ALWAYS };
 
     /// Returns the strongest guarantee that holds for all the given producers together.
-    // @rename least minimum
-    pub fn least(watermarks: impl IntoIterator<Item = Watermark>) -> Watermark {
+    pub fn minimum(watermarks: impl IntoIterator<Item = Watermark>) -> Watermark {
         watermarks.into_iter().fold(Watermark::FINAL, |a, b| Watermark {
-            watermark: a.watermark.min(b.watermark),
+            time: a.time.min(b.time),
             ordinal: a.ordinal.min(b.ordinal),
             is_last: a.is_last && b.is_last,
-            observed: a.observed.within(b.observed),
+            observed: a.observed.intersection(b.observed),
         })
     }
 }
@@ -57,39 +54,35 @@ pub struct Progress {
     pub origin: Option<usize>,
     /// The index of the worker or shard that sent the message.
     pub producer: usize,
-    // @rename mark watermark
-    pub mark: Watermark,
+    pub watermark: Watermark,
     /// The losses that affect every edge from the origin.
     pub losses: Losses,
     /// The intervals in which the worker shed load. The `one_in` of each interval is the shed factor, from which each
     /// edge derives its own sampling rate.
-    // @rename pressures shed_intervals
-    pub pressures: Losses,
+    pub shed_intervals: Losses,
     /// The losses that affect only one edge, as pairs of an edge id and a loss.
     pub edge_losses: Vec<(usize, Loss)>,
     /// The reading of the runtime's clock when the low level's watermark last passed the end of a window. The engine
     /// only forwards this value, which the runtime uses to measure latency.
-    // @rename stamp closed_at_ns
-    pub stamp: u64,
+    pub closed_at_ns: u64,
 }
 
 impl Progress {
     /// Expands the losses and the shed intervals into pairs of an edge id and that edge's loss.
     ///
     /// `mirror_weight` is the N of a packet source that delivers only 1 packet in N.
-    // @rename by_edge losses_by_edge
-    pub fn by_edge(&self, plan: &Plan, mirror_weight: u64) -> Vec<(usize, Loss)> {
+    pub fn losses_by_edge(&self, plan: &Plan, mirror_weight: u64) -> Vec<(usize, Loss)> {
         let mut edge_losses = self.edge_losses.clone();
 
-        for shed in self.pressures.iter() {
-            let class_weights = plan.shedding.weights(shed.grade.one_in.into());
-            for (edge_id, sampling) in plan.shedding.passages.iter().enumerate() {
+        for shed in self.shed_intervals.iter() {
+            let class_weights = plan.shedding.class_weights(shed.completeness.one_in.into());
+            for (edge_id, sampling) in plan.shedding.edges.iter().enumerate() {
                 let Some(class) = sampling.class else { continue };
                 let weight = class_weights[class];
                 if weight > 1 {
-                    let one_in = Completeness::of_packets(weight * mirror_weight).one_in;
-                    let completeness = Completeness { one_in, ..sampling.sampled(weight) };
-                    edge_losses.push((edge_id, Loss { times: shed.times, grade: completeness }));
+                    let one_in = Completeness::for_packet_sample(weight * mirror_weight).one_in;
+                    let completeness = Completeness { one_in, ..sampling.completeness_at_weight(weight) };
+                    edge_losses.push((edge_id, Loss { times: shed.times, completeness }));
                 }
             }
         }
@@ -132,11 +125,10 @@ impl Frontier {
     /// Records the latest watermark of one producer.
     pub fn advance(&mut self, producer: usize, watermark: Watermark) {
         self.by_producer[producer] = watermark;
-        self.minimum = Watermark::least(self.by_producer.iter().copied());
+        self.minimum = Watermark::minimum(self.by_producer.iter().copied());
     }
 
-    // @rename mark watermark
-    pub fn mark(&self) -> Watermark {
+    pub fn watermark(&self) -> Watermark {
         self.minimum
     }
 }
@@ -167,9 +159,8 @@ impl BatchPool {
     }
 
     /// Returns a batch to the pool. The batch is freed if it is very large or if the pool is full.
-    // @rename give recycle
-    pub fn give(&self, batch: Batch) {
-        if batch.bytes() <= MAX_POOLED_BATCH_BYTES {
+    pub fn recycle(&self, batch: Batch) {
+        if batch.allocated_bytes() <= MAX_POOLED_BATCH_BYTES {
             let _ = self.0.push(batch);
         }
     }
@@ -180,15 +171,13 @@ impl BatchPool {
 /// The buffer also carries the two resources of the calling thread that the engine uses while it produces messages.
 pub struct OutputBuffer {
     pub outgoing: Vec<(Destination, Message)>,
-    // @rename spares batch_pool
-    pub spares: BatchPool,
-    // @rename meter profiler
-    pub meter: Profiler,
+    pub batch_pool: BatchPool,
+    pub profiler: Profiler,
 }
 
 impl OutputBuffer {
     /// Creates an empty buffer with profiling turned off.
     pub fn new(batch_pool: BatchPool) -> OutputBuffer {
-        OutputBuffer { outgoing: Vec::new(), spares: batch_pool, meter: Profiler::default() }
+        OutputBuffer { outgoing: Vec::new(), batch_pool, profiler: Profiler::default() }
     }
 }

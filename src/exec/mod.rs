@@ -64,14 +64,15 @@ mod sort;
 mod tests;
 mod window;
 
-pub use build::types_on;
 pub use context::ExecContext;
 pub use exchange::Router;
 pub use high_level::{EvictionStats, Shard};
-pub use low_level::{LowLevel, PacketMatcher, PacketNeeds, keeps};
+pub use low_level::{LowLevel, PacketMatcher, PacketNeeds, sample_predicate};
 pub use memory::{MemoryPool, MemoryReservation};
 pub use message::{BatchPool, Destination, Frontier, Message, OutputBuffer, Progress, Watermark};
 pub use operator::Reduction;
-pub use profiler::{Costs, Profiler, Work};
+pub use profiler::{Activity, PlanCosts, Profiler};
 pub use saved_state::{Checkpoint, CheckpointError, SavedState};
 pub use sort::sort_rows;
+#[cfg(feature = "cluster")]
+pub use build::{edge_column_types};

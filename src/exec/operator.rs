@@ -28,14 +28,12 @@ pub struct OperatorInput<'a> {
 
 impl<'a> OperatorInput<'a> {
     /// Selects `rows` of `columns`, which either belong to `batch` or were computed from it.
-    // @rename of new
-    pub fn of(side: usize, batch: &Batch, columns: &'a [&'a Column], rows: &'a [u32], is_partial: bool) -> Self {
+    pub fn new(side: usize, batch: &Batch, columns: &'a [&'a Column], rows: &'a [u32], is_partial: bool) -> Self {
         OperatorInput { side, columns, rows, weight: batch.weight, times: batch.times, window: None, is_partial }
     }
 
     /// Returns a row's words in the last `N` columns, or zeros if there are fewer than `N` columns.
-    // @rename last_words trailing_words
-    pub fn last_words<const N: usize>(&self, row: usize) -> [i64; N] {
+    pub fn trailing_words<const N: usize>(&self, row: usize) -> [i64; N] {
         match self.columns.last_chunk() {
             Some(columns) => columns.map(|column| column.words[row]),
             None => [0; N],
@@ -43,8 +41,7 @@ impl<'a> OperatorInput<'a> {
     }
 
     /// Calls `visit(window, rows)` for each run of consecutive rows that have the same window.
-    // @rename by_window for_each_window
-    pub fn by_window(&self, mut visit: impl FnMut(i64, &[u32])) {
+    pub fn for_each_window(&self, mut visit: impl FnMut(i64, &[u32])) {
         if let Some(window) = self.window {
             visit(window, self.rows);
             return;
@@ -72,8 +69,7 @@ pub struct EmitContext<'a> {
 
 impl EmitContext<'_> {
     /// Returns a context with no losses, for an operator that depends on nothing but the watermark.
-    // @rename at from_watermark
-    pub fn at(watermark: i64) -> Self {
+    pub fn from_watermark(watermark: i64) -> Self {
         EmitContext { watermark, ordinal: END, observed: Interval::ALWAYS, losses: Losses::NONE }
     }
 }
@@ -121,13 +117,11 @@ pub trait Operator: Send {
 
     /// Evicts the lightest state until [`Self::peak_bytes`] is at most `max_bytes`, or until nothing more can be
     /// evicted. Appends a record of what was evicted to `evictions`.
-    // @rename give_up evict
-    fn give_up(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>);
+    fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>);
 
     /// Returns whether the next `row_count` rows should bypass this partial operator, because it has recently failed to
     /// reduce its input. If the result is true, the operator counts those rows as skipped.
-    // @rename steps_aside skip_partial_aggregation
-    fn steps_aside(&mut self, _row_count: usize) -> bool {
+    fn skip_partial_aggregation(&mut self, _row_count: usize) -> bool {
         false
     }
 
@@ -137,8 +131,7 @@ pub trait Operator: Send {
     }
 
     /// Returns whether this partial operator is flushing state faster than its caller takes it with [`Self::emit`].
-    // @rename is_overdue is_backlogged
-    fn is_overdue(&self) -> bool {
+    fn is_backlogged(&self) -> bool {
         false
     }
 }
@@ -149,7 +142,7 @@ pub fn emit_all(operator: &mut dyn Operator) -> Vec<(usize, Batch)> {
     let mut batches = Vec::new();
     loop {
         let mut batch = Batch::default();
-        if !operator.emit(EmitContext::at(END), &mut batch) {
+        if !operator.emit(EmitContext::from_watermark(END), &mut batch) {
             return batches;
         }
         batches.push((0, batch));

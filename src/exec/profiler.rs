@@ -4,30 +4,24 @@ use std::mem;
 
 /// The time that has been spent on each part of a plan.
 #[derive(Clone, Default)]
-// @rename Costs PlanCosts
-pub struct Costs {
+pub struct PlanCosts {
     /// The time spent reading and decoding packets, which all queries share.
-    // @rename packets packets_ns
-    pub packets: f64,
+    pub packets_ns: f64,
     /// The time spent on each edge, by edge id.
-    // @rename edges edges_ns
-    pub edges: Vec<f64>,
+    pub edges_ns: Vec<f64>,
     /// The time spent on each stage, by stage id.
-    // @rename stages stages_ns
-    pub stages: Vec<f64>,
+    pub stages_ns: Vec<f64>,
     /// The number of rows that each edge has carried, by edge id.
-    // @rename rows edge_rows
-    pub rows: Vec<f64>,
+    pub edge_rows: Vec<f64>,
 }
 
-impl Costs {
+impl PlanCosts {
     /// Adds the costs in `other`, which must be for the same plan, and resets `other` to zero.
-    // @rename take_from drain_from
-    pub fn take_from(&mut self, other: &mut Costs) {
-        self.packets += mem::take(&mut other.packets);
-        add_and_reset(&mut self.edges, &mut other.edges);
-        add_and_reset(&mut self.stages, &mut other.stages);
-        add_and_reset(&mut self.rows, &mut other.rows);
+    pub fn drain_from(&mut self, other: &mut PlanCosts) {
+        self.packets_ns += mem::take(&mut other.packets_ns);
+        add_and_reset(&mut self.edges_ns, &mut other.edges_ns);
+        add_and_reset(&mut self.stages_ns, &mut other.stages_ns);
+        add_and_reset(&mut self.edge_rows, &mut other.edge_rows);
     }
 }
 
@@ -41,8 +35,7 @@ fn add_and_reset(totals: &mut Vec<f64>, amounts: &mut [f64]) {
 
 /// The part of the plan that a thread is working on.
 #[derive(Clone, Copy)]
-// @rename Work Activity
-pub enum Work<'a> {
+pub enum Activity<'a> {
     /// The thread is idle. The time is not counted.
     Waiting,
     /// The thread is reading and decoding packets.
@@ -64,27 +57,26 @@ pub struct Profiler {
     /// The reading of the clock when the current activity began.
     started_ns: u64,
     /// The current activity, if it is `Packets` or `Stage`.
-    current: Option<Work<'static>>,
+    current: Option<Activity<'static>>,
     /// The edge ids of the current activity, if it is `Edges`. The ids are copied because the activity borrows them.
     current_edges: Vec<usize>,
-    pub costs: Costs,
+    pub costs: PlanCosts,
 }
 
 impl Profiler {
     pub fn new(clock: Stopwatch, edge_count: usize, stage_count: usize) -> Profiler {
-        let costs = Costs {
-            packets: 0.0,
-            edges: vec![0.0; edge_count],
-            stages: vec![0.0; stage_count],
-            rows: vec![0.0; edge_count],
+        let costs = PlanCosts {
+            packets_ns: 0.0,
+            edges_ns: vec![0.0; edge_count],
+            stages_ns: vec![0.0; stage_count],
+            edge_rows: vec![0.0; edge_count],
         };
         Profiler { clock: Some(clock), costs, ..Profiler::default() }
     }
 
     /// Ends the current activity, and attributes the time until the next call to `activity`.
     #[inline]
-    // @rename turn_to switch_to
-    pub fn turn_to(&mut self, activity: Work) {
+    pub fn switch_to(&mut self, activity: Activity) {
         if let Some(clock) = &self.clock {
             self.record_switch(clock(), activity);
         }
@@ -92,30 +84,30 @@ impl Profiler {
 
     /// Counts rows that were sent along an edge.
     pub fn count_rows(&mut self, edge_id: usize, row_count: usize) {
-        if let Some(total) = self.costs.rows.get_mut(edge_id) {
+        if let Some(total) = self.costs.edge_rows.get_mut(edge_id) {
             *total += row_count as f64;
         }
     }
 
-    fn record_switch(&mut self, now_ns: u64, next: Work) {
+    fn record_switch(&mut self, now_ns: u64, next: Activity) {
         let elapsed_ns = (now_ns - self.started_ns) as f64;
         self.started_ns = now_ns;
 
         let ns_per_edge = elapsed_ns / self.current_edges.len() as f64;
         for edge_id in self.current_edges.drain(..) {
-            self.costs.edges[edge_id] += ns_per_edge;
+            self.costs.edges_ns[edge_id] += ns_per_edge;
         }
         match self.current.take() {
-            Some(Work::Packets) => self.costs.packets += elapsed_ns,
-            Some(Work::Stage(stage_id)) => self.costs.stages[stage_id] += elapsed_ns,
+            Some(Activity::Packets) => self.costs.packets_ns += elapsed_ns,
+            Some(Activity::Stage(stage_id)) => self.costs.stages_ns[stage_id] += elapsed_ns,
             _ => {}
         }
 
         match next {
-            Work::Waiting => {}
-            Work::Packets => self.current = Some(Work::Packets),
-            Work::Edges(edge_ids) => self.current_edges.extend(edge_ids),
-            Work::Stage(stage_id) => self.current = Some(Work::Stage(stage_id)),
+            Activity::Waiting => {}
+            Activity::Packets => self.current = Some(Activity::Packets),
+            Activity::Edges(edge_ids) => self.current_edges.extend(edge_ids),
+            Activity::Stage(stage_id) => self.current = Some(Activity::Stage(stage_id)),
         }
     }
 }

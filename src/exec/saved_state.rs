@@ -7,7 +7,7 @@
 //! # Checkpoint format
 //!
 //! A checkpoint is [`MAGIC`], a little-endian CRC-32 of the body, and the body. The body is a sequence of scalars in
-//! the encoding of [`ScalarRef::write`]. Below, `[x]` is a count followed by that many `x`, and an interval is two
+//! the encoding of [`ScalarRef::encode`]. Below, `[x]` is a count followed by that many `x`, and an interval is two
 //! times in nanoseconds.
 //!
 //! ```text
@@ -103,14 +103,12 @@ pub enum CheckpointError {
     #[error("it is damaged")]
     Corrupt,
     #[error("it has version {0}, and this wireql reads {VERSION}")]
-    // @rename Newer UnsupportedVersion
-    Newer(i64),
+    UnsupportedVersion(i64),
 }
 
 impl Checkpoint {
     /// Encodes the checkpoint.
-    // @rename write to_bytes
-    pub fn write(&self) -> Vec<u8> {
+    pub fn to_bytes(&self) -> Vec<u8> {
         let mut writer = CheckpointWriter { bytes: [MAGIC, &[0; CHECKSUM_BYTES]].concat() };
         writer.words([VERSION, self.seed as i64]);
         writer.interval(self.observed);
@@ -122,25 +120,23 @@ impl Checkpoint {
     }
 
     /// Verifies and decodes a checkpoint.
-    // @rename read from_bytes
-    pub fn read(bytes: &[u8]) -> Result<Checkpoint, CheckpointError> {
+    pub fn from_bytes(bytes: &[u8]) -> Result<Checkpoint, CheckpointError> {
         let after_magic = bytes.strip_prefix(MAGIC).ok_or(CheckpointError::Corrupt)?;
         let (stored_checksum, body) = after_magic.split_first_chunk().ok_or(CheckpointError::Corrupt)?;
         if *stored_checksum != checksum(body) {
             return Err(CheckpointError::Corrupt);
         }
 
-        let mut reader = CheckpointReader { scalars: ScalarRef::read_all(body) };
+        let mut reader = CheckpointReader { scalars: ScalarRef::decode_all(body) };
         let version = reader.word().ok_or(CheckpointError::Corrupt)?;
         if version != VERSION {
-            return Err(CheckpointError::Newer(version));
+            return Err(CheckpointError::UnsupportedVersion(version));
         }
         reader.checkpoint().ok_or(CheckpointError::Corrupt)
     }
 
     /// Returns the state for a process that starts at `now`. The time since the checkpoint is recorded as downtime.
-    // @rename resumed into_resumed_state
-    pub fn resumed(mut self, now: i64) -> Vec<SavedState> {
+    pub fn into_resumed_state(mut self, now: i64) -> Vec<SavedState> {
         for saved in &mut self.stages {
             if saved.downtimes.is_empty() {
                 // This is the first restart. The time before the stage first ran was not observed either.
@@ -170,7 +166,7 @@ struct CheckpointWriter {
 
 impl CheckpointWriter {
     fn word(&mut self, word: i64) {
-        ScalarRef::Word(word).write(&mut self.bytes);
+        ScalarRef::Inline(word).encode(&mut self.bytes);
     }
 
     fn words<const N: usize>(&mut self, words: [i64; N]) {
@@ -194,7 +190,7 @@ impl CheckpointWriter {
     fn column(&mut self, column: &Column) {
         self.words([stored_index(&TYPES, column.ty), column.len() as i64]);
         for row in 0..column.len() {
-            column.cell(row).write(&mut self.bytes);
+            column.scalar(row).encode(&mut self.bytes);
         }
     }
 
@@ -205,13 +201,13 @@ impl CheckpointWriter {
     }
 
     fn loss(&mut self, loss: Loss) {
-        let completeness = loss.grade;
+        let completeness = loss.completeness;
         self.interval(loss.times);
         self.words([
             stored_index(&QUALITIES, completeness.quality),
             completeness.one_in.into(),
             completeness.keys_one_in.into(),
-            completeness.hides_rows.into(),
+            completeness.may_omit_rows.into(),
         ]);
     }
 
@@ -231,7 +227,7 @@ struct CheckpointReader<I> {
 
 impl<'a, I: Iterator<Item = ScalarRef<'a>>> CheckpointReader<I> {
     fn word(&mut self) -> Option<i64> {
-        self.scalars.next()?.word()
+        self.scalars.next()?.as_word()
     }
 
     fn words<const N: usize>(&mut self) -> Option<[i64; N]> {
@@ -276,9 +272,9 @@ impl<'a, I: Iterator<Item = ScalarRef<'a>>> CheckpointReader<I> {
             quality: *QUALITIES.get(quality_index as usize)?,
             one_in: one_in as u32,
             keys_one_in: keys_one_in as u32,
-            hides_rows: hides_rows != 0,
+            may_omit_rows: hides_rows != 0,
         };
-        Some(Loss { times, grade: completeness })
+        Some(Loss { times, completeness })
     }
 
     fn saved_state(&mut self) -> Option<SavedState> {

@@ -9,8 +9,8 @@ use crate::types::{Batch, ScalarRef};
 pub fn compare_rows(batch: &Batch, keys: &[SortKey], left_row: u32, right_row: u32) -> Ordering {
     for key in keys {
         let column = &batch.columns[key.column];
-        let left = column.cell(left_row as usize);
-        let right = column.cell(right_row as usize);
+        let left = column.scalar(left_row as usize);
+        let right = column.scalar(right_row as usize);
         // `ScalarRef` orders NULL last. Only NULLS FIRST changes that position, and DESC does not.
         let has_null = left == ScalarRef::Null || right == ScalarRef::Null;
         let is_reversed = if has_null { key.nulls_first } else { key.descending };
@@ -27,10 +27,10 @@ pub fn sort_rows(batch: &Batch, keys: &[SortKey]) -> Vec<u32> {
     // A key that has the same value in every row, as the window usually does, cannot affect the order.
     let varies = |key: &SortKey| {
         let column = &batch.columns[key.column];
-        (1..batch.len).any(|row| column.cell(row) != column.cell(0))
+        (1..batch.len).any(|row| column.scalar(row) != column.scalar(0))
     };
     let varying_keys: Vec<SortKey> = keys.iter().copied().filter(varies).collect();
-    let mut rows = batch.rows();
+    let mut rows = batch.all_rows();
     rows.sort_unstable_by(|&a, &b| compare_rows(batch, &varying_keys, a, b));
     rows
 }

@@ -38,7 +38,7 @@ const QUERIES: [&str; 14] = [
 ];
 
 fn compile(text: &str) -> Plan {
-    let source = SourceText { origin: "test".into(), stem: "test".into(), text: text.into() };
+    let source = SourceText { origin: "test".into(), default_query_name: "test".into(), text: text.into() };
     sql::compile(&[source], &Default::default()).ok().unwrap()
 }
 
@@ -48,12 +48,12 @@ fn exec_context(shards: usize) -> ExecContext {
     ExecContext {
         shards,
         batch_rows: 5,
-        table_groups: 9,
-        table_bytes: AMPLE_BYTES,
+        max_partial_groups: 9,
+        max_partial_bytes: AMPLE_BYTES,
         stage_bytes: AMPLE_BYTES,
         seed: 0,
-        account: MemoryPool::new(usize::MAX),
-        may_summarise: false,
+        memory_pool: MemoryPool::new(usize::MAX),
+        may_evict: false,
         mirror_weight: 1,
         reserved_bytes: 0,
         is_partitioned: true,
@@ -71,11 +71,11 @@ fn packets_of_second(second: i64, source_addresses: Range<i64>) -> Batch {
         let value = |row: i64| {
             let time = from + row * SECOND / PACKETS_PER_SECOND;
             let packet_number = PACKETS_PER_SECOND * second + row;
-            let random = hash::stir(hash::start(index as u64), packet_number as u64);
+            let random = hash::mix(hash::initial_state(index as u64), packet_number as u64);
             let random_below = |limit: i64| hash::bucket(random, limit as usize) as i64;
-            Some(match (index, FIELDS.get(index).and_then(|field| field.time_unit)) {
+            Some(match (index, FIELDS.get(index).and_then(|field| field.time_unit_ns)) {
                 (_, Some(unit_ns)) => time / unit_ns,
-                (field::ORDINAL | field::HORIZON, _) => time,
+                (field::ORDINAL | field::ARRIVAL_WATERMARK, _) => time,
                 (field::LAYERS, _) => layer::FRAME.into(),
                 (field::SOURCE_ADDRESS, _) => {
                     source_addresses.start + random_below(source_addresses.end - source_addresses.start)
@@ -93,8 +93,8 @@ fn packets_of_second(second: i64, source_addresses: Range<i64>) -> Batch {
 fn format_row(batch: &Batch, row: usize) -> String {
     let end_second = batch.times.to.saturating_sub(INPUT_START) / SECOND;
     let values: String =
-        batch.columns.iter().map(|column| format!("{} ", column.cell(row).display(column.ty))).collect();
-    format!("{end_second} {values}{}", batch.grade.quality.name())
+        batch.columns.iter().map(|column| format!("{} ", column.scalar(row).display(column.ty))).collect();
+    format!("{end_second} {values}{}", batch.completeness.quality.name())
 }
 
 /// The workers and shards of a plan, run in turn on one thread. All packets go to the first worker.
@@ -134,7 +134,7 @@ impl<'p> TestEngine<'p> {
     fn advance(&mut self, time: i64, is_last: bool) {
         let input_end = if time == END { INPUT_START + 60 * SECOND } else { END };
         let observed = Interval { from: INPUT_START, to: input_end };
-        let watermark = Watermark { watermark: time, ordinal: time, is_last, observed };
+        let watermark = Watermark { time, ordinal: time, is_last, observed };
         for worker in &mut self.workers {
             worker.advance(watermark, || 0);
             while worker.step(&mut self.output) {}
@@ -201,7 +201,7 @@ fn every_operator_frees_the_state_of_idle_keys() {
         let [short_peak, long_peak] = [200, 2000].map(|seconds| {
             let context = exec_context(1);
             TestEngine::new(&plan, &context).run(0..seconds, |second| 9 * second..9 * second + 9);
-            context.account.peak()
+            context.memory_pool.peak()
         });
         assert!(long_peak < short_peak * 3 / 2, "{query}: the peak grew from {short_peak} to {long_peak} bytes");
     }
@@ -213,7 +213,7 @@ fn marked_window_ends(query: &str) -> [i64; 2] {
     let plan = compile(query);
     let mut engine = TestEngine::new(&plan, &exec_context(1));
     engine.run(0..20, |_| 0..1);
-    engine.workers[0].lose(Loss::of(Interval::closing(INPUT_START + 21 * SECOND)));
+    engine.workers[0].record_loss(Loss::unrecoverable(Interval::at_window_end(INPUT_START + 21 * SECOND)));
     engine.run(20..60, |_| 0..1);
 
     let end_second = |row: &String| row.split(' ').next().unwrap().parse::<i64>().unwrap();

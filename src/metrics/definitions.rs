@@ -46,8 +46,7 @@ fn single(count: u64) -> SeriesList {
 }
 
 /// Returns all metrics with their values in `stats`, always in the same order.
-// @rename metrics list_metrics
-pub fn metrics(stats: &Stats) -> Vec<Metric> {
+pub fn list_metrics(stats: &Stats) -> Vec<Metric> {
     let groups = [
         packet_metrics(stats),
         interface_metrics(stats),
@@ -114,7 +113,7 @@ fn interface_metrics(stats: &Stats) -> Vec<Metric> {
     };
     vec![
         per_interface("wireql_interface_up", "1 while wireql is capturing on the interface", |interface| {
-            interface.trouble.is_none().into()
+            interface.error.is_none().into()
         }),
         per_interface(
             "wireql_interface_lost_packets_total",
@@ -150,7 +149,7 @@ fn worker_metrics(stats: &Stats) -> Vec<Metric> {
             "wireql_worker_pressure",
             "The worker's shed factor. 1 means no shedding. 4 means that the worker samples packets so as to do a \
              quarter of the query work",
-            |worker| worker.load.pressure.max(1) as f64,
+            |worker| worker.load.shed_factor.max(1) as f64,
         ),
         per_worker(
             "wireql_capture_ring_fill_ratio",
@@ -381,7 +380,7 @@ fn cluster_metrics(stats: &Stats) -> Vec<Metric> {
         Metric::unlabelled(
             "wireql_cluster_log_up",
             "1 while the log is available",
-            if_in_cluster(|cluster| single(cluster.trouble.is_none().into())),
+            if_in_cluster(|cluster| single(cluster.log_error.is_none().into())),
         ),
         Metric::labelled(
             "wireql_cluster_sensor_missing",

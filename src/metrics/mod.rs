@@ -22,10 +22,14 @@ pub mod stats_stream;
 mod traffic;
 mod worker_counters;
 
-pub use definitions::metrics;
+pub use definitions::list_metrics;
 pub use latency::LatencyHistogram;
 pub use registry::{MetricsRegistry, Ticker};
-pub use stats::{AlertStats, ClusterStats, InterfaceStats, Load, MERGED, PacketStats, Stats, WriteOutcomes};
-pub use stats_stream::{Reading, Readings};
-pub use traffic::{History, LostPackets, Talker, TrafficCounter, TrafficStats};
+pub use stats::{
+    AlertStats, InterfaceStats, MERGED_PACKETS_WARNING, PacketStats, Stats, WorkerLoad, WriteOutcomes,
+};
+pub use stats_stream::{StatsRow, StatsSampler};
+pub use traffic::{LostPackets, Talker, TrafficCounter, TrafficHistory, TrafficStats};
 pub use worker_counters::WorkerCounters;
+#[cfg(feature = "cluster")]
+pub use stats::{ClusterStats};

@@ -9,16 +9,15 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::definitions::{Metric, metrics};
+use super::definitions::{Metric, list_metrics};
 use super::stats::Stats;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Returns the body of a response to `/metrics`.
-// @rename text encode_text
-pub fn text(stats: &Stats) -> String {
+pub fn encode_text(stats: &Stats) -> String {
     let mut registry = Registry::default();
-    registry.register_collector(Box::new(SnapshotCollector { metrics: metrics(stats) }));
+    registry.register_collector(Box::new(SnapshotCollector { metrics: list_metrics(stats) }));
     let mut body = String::new();
     // Writing to a `String` cannot fail.
     let _ = prometheus_text::encode(&mut body, &registry);

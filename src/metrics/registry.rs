@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::latency::{LatencyHistogram, RunLatencies};
 use super::stats::{ClusterStats, MemoryStats, Stats};
 use super::worker_counters::{WorkerCounters, sum_worker_counters};
-use crate::exec::{Costs, MemoryPool};
+use crate::exec::{MemoryPool, PlanCosts};
 use crate::threads::Unpoisoned;
 
 /// How often each thread publishes its counters.
@@ -61,7 +61,7 @@ pub struct MetricsRegistry {
     published: Mutex<Published>,
     latency_baselines: Mutex<LatencyBaselines>,
     /// The profile of the current plan.
-    costs: Mutex<Costs>,
+    costs: Mutex<PlanCosts>,
     /// The core of each worker.
     cores: Vec<usize>,
     memory_pool: Arc<MemoryPool>,
@@ -95,8 +95,7 @@ impl MetricsRegistry {
     }
 
     /// Makes the threads publish their counters periodically. Until this is called, they publish only when they exit.
-    // @rename watch enable_periodic_publishing
-    pub fn watch(&self) {
+    pub fn enable_periodic_publishing(&self) {
         self.publishes_periodically.store(true, SeqCst);
     }
 
@@ -105,8 +104,7 @@ impl MetricsRegistry {
     }
 
     /// Changes the statistics that the workers do not count. This waits for a lock, so use it only for rare events.
-    // @rename edit update
-    pub fn edit(&self, update: impl FnOnce(&mut Stats)) {
+    pub fn update(&self, update: impl FnOnce(&mut Stats)) {
         update(&mut self.lock().stats);
     }
 
@@ -114,8 +112,7 @@ impl MetricsRegistry {
     ///
     /// A running worker must never wait for a reader. If the registry is locked, the call therefore does nothing,
     /// unless `is_last` is set.
-    // @rename post publish_worker
-    pub fn post(&self, worker: usize, counters: WorkerCounters, is_last: bool) {
+    pub fn publish_worker(&self, worker: usize, counters: WorkerCounters, is_last: bool) {
         let published = if is_last { Some(self.lock()) } else { self.published.try_lock().ok() };
         if let Some(mut published) = published {
             published.worker_counters[worker] = Arc::new(counters);
@@ -131,8 +128,7 @@ impl MetricsRegistry {
     }
 
     /// Records that the thread of a shard is alive.
-    // @rename note_shard_alive record_shard_heartbeat
-    pub fn note_shard_alive(&self, shard: usize) {
+    pub fn record_shard_heartbeat(&self, shard: usize) {
         let now = Instant::now();
         self.lock().shard_heartbeats[shard] = now;
     }
@@ -140,38 +136,37 @@ impl MetricsRegistry {
     /// Moves a thread's measurements from `costs` into the profile of the plan.
     ///
     /// If the profile is locked, the measurements stay in `costs` for the next call, unless `is_last` is set.
-    // @rename post_costs publish_costs
-    pub fn post_costs(&self, costs: &mut Costs, is_last: bool) {
+    pub fn publish_costs(&self, costs: &mut PlanCosts, is_last: bool) {
         let total = if is_last { self.costs.lock().ok() } else { self.costs.try_lock().ok() };
         if let Some(mut total) = total {
-            total.take_from(costs);
+            total.drain_from(costs);
         }
     }
 
     /// Clears the profile, because a new plan has different edges and stages.
     pub fn reset_costs(&self) {
-        *self.costs.lock().unpoisoned() = Costs::default();
+        *self.costs.lock().unpoisoned() = PlanCosts::default();
     }
 
     /// Returns the profile of the current plan, summed over all threads.
-    pub fn costs(&self) -> Costs {
+    pub fn costs(&self) -> PlanCosts {
         self.costs.lock().unpoisoned().clone()
     }
 
     /// Changes the cluster's statistics. The first call creates them, which makes the cluster's metrics appear.
-    // @rename count_cluster update_cluster
-    pub fn count_cluster(&self, update: impl FnOnce(&mut ClusterStats)) {
-        self.edit(|stats| update(stats.cluster.get_or_insert_default()));
+    #[cfg(feature = "cluster")]
+    pub fn update_cluster(&self, update: impl FnOnce(&mut ClusterStats)) {
+        self.update(|stats| update(stats.cluster.get_or_insert_default()));
     }
 
     /// Records why the cluster's log is unavailable, or with `None` that it is available. A message is logged only when
     /// the availability changes.
-    // @rename note_log set_cluster_log_error
-    pub fn note_log(&self, error: Option<String>) {
+    #[cfg(feature = "cluster")]
+    pub fn set_cluster_log_error(&self, error: Option<String>) {
         let mut was_unavailable = false;
-        self.count_cluster(|cluster| {
-            was_unavailable = cluster.trouble.is_some();
-            cluster.trouble.clone_from(&error);
+        self.update_cluster(|cluster| {
+            was_unavailable = cluster.log_error.is_some();
+            cluster.log_error.clone_from(&error);
         });
         match error {
             Some(error) if !was_unavailable => warn!("{error}; retrying"),
@@ -182,8 +177,7 @@ impl MetricsRegistry {
 
     /// Returns the names of the threads that have stopped publishing, such as `worker 0` or `the output`. The result is
     /// meaningful only in a live run.
-    // @rename stuck stuck_threads
-    pub fn stuck(&self) -> Vec<String> {
+    pub fn stuck_threads(&self) -> Vec<String> {
         let is_stuck = |heartbeat: &Instant| heartbeat.elapsed() > STUCK_AFTER;
         let published = self.lock();
         let mut names = Vec::new();
@@ -205,9 +199,8 @@ impl MetricsRegistry {
 
     /// Records that the run is over, for a console that continues to serve its results. The run's duration stops
     /// growing.
-    // @rename end mark_ended
-    pub fn end(&self, final_stats: &Stats) {
-        self.edit(|stats| {
+    pub fn mark_ended(&self, final_stats: &Stats) {
+        self.update(|stats| {
             stats.has_ended = true;
             stats.seconds = final_stats.seconds;
             stats.failure.clone_from(&final_stats.failure);

@@ -15,8 +15,8 @@ use crate::packet::DecodeError;
 
 /// The end of the warning about packets that a receive offload has merged. It follows words such as "some packets
 /// were".
-// @rename MERGED MERGED_PACKETS_WARNING
-pub const MERGED: &str = "merged by a receive offload, so packet counts read low; run `wireql doctor` for the fix";
+pub const MERGED_PACKETS_WARNING: &str =
+    "merged by a receive offload, so packet counts read low; run `wireql doctor` for the fix";
 
 /// The key in [`Stats::streams`] under which a stream's decoded rows are counted. All other keys are anomalies.
 pub(super) const STREAM_ROWS_KEY: &str = "rows";
@@ -85,8 +85,7 @@ pub struct Stats {
 
 impl Stats {
     /// Returns the statistics of a run that failed before it could count anything.
-    // @rename failed from_failure
-    pub fn failed(reason: String) -> Stats {
+    pub fn from_failure(reason: String) -> Stats {
         Stats { failure: Some(reason), ..Stats::default() }
     }
 
@@ -134,8 +133,7 @@ pub struct InterfaceStats {
     pub outages: u64,
     /// Why the interface cannot be captured at present. The text completes a sentence that starts with its name.
     #[serde(skip)]
-    // @rename trouble error
-    pub trouble: Option<&'static str>,
+    pub error: Option<&'static str>,
 }
 
 /// The statistics of one worker.
@@ -149,18 +147,16 @@ pub struct WorkerStats {
     #[serde(skip)]
     pub dropped: u64,
     #[serde(skip)]
-    pub load: Load,
+    pub load: WorkerLoad,
 }
 
 /// How heavily a live worker is loaded. On a file, every field is 0.
 #[derive(Clone, Copy, Default)]
-// @rename Load WorkerLoad
-pub struct Load {
+pub struct WorkerLoad {
     /// The total time that the worker has spent working.
     pub busy_ns: u64,
     /// The current shed factor. Both 0 and 1 mean that nothing is shed.
-    // @rename pressure shed_factor
-    pub pressure: u64,
+    pub shed_factor: u64,
     /// The fill level of the worker's fullest capture ring in the kernel, from 0 to 1.
     pub capture_fill: f64,
     /// The fill level of the ring into the worker's shard, from 0 to 1.
@@ -271,6 +267,5 @@ pub struct ClusterStats {
     pub missing: BTreeMap<String, bool>,
     /// Why the log is unavailable at present.
     #[serde(skip)]
-    // @rename trouble log_error
-    pub trouble: Option<String>,
+    pub log_error: Option<String>,
 }

@@ -182,7 +182,7 @@ impl TrafficCounter {
         // in the traffic.
         for stride_start in (0..frames.list.len()).step_by(stride) {
             self.random_state = self.random_state.wrapping_add(1);
-            let offset = hash::bucket(hash::stir(hash::start(self.random_state), 1), stride);
+            let offset = hash::bucket(hash::mix(hash::initial_state(self.random_state), 1), stride);
             if let Some(frame) = frames.list.get(stride_start + offset)
                 && let Some(pair) = frame.addresses(frames.buffer)
             {
@@ -206,8 +206,7 @@ impl TrafficCounter {
     }
 
     /// Counts the packets that the worker has lost since the previous call in the bin of `time`.
-    // @rename note_lost record_lost
-    pub fn note_lost(&mut self, totals: LostPackets, time: i64) {
+    pub fn record_lost(&mut self, totals: LostPackets, time: i64) {
         let previous = std::mem::replace(&mut self.lost, totals);
         if totals != previous {
             let bin = self.bins.entry(time / SECOND).or_default();
@@ -220,8 +219,7 @@ impl TrafficCounter {
     ///
     /// A running worker must never wait for a reader. If `stats` is locked, the counts therefore stay here for the next
     /// call, unless `is_last` is set.
-    // @rename post publish
-    pub fn post(&mut self, stats: &TrafficStats, is_last: bool) {
+    pub fn publish(&mut self, stats: &TrafficStats, is_last: bool) {
         let totals = if is_last { stats.totals.lock().ok() } else { stats.totals.try_lock().ok() };
         let Some(mut totals) = totals else { return };
         totals.add_bins(std::mem::take(&mut self.bins), self.is_live);
@@ -286,15 +284,14 @@ pub struct TrafficStats {
 
 impl TrafficStats {
     /// Counts packets that an interface lost before they reached any worker. Only a live run may call this.
-    // @rename note_dropped record_dropped
-    pub fn note_dropped(&self, packets: u64, time: i64) {
+    pub fn record_dropped(&self, packets: u64, time: i64) {
         self.totals.lock().unpoisoned().bins.entry(time / SECOND).or_default().dropped += packets;
     }
 
     /// Returns the history and the top talkers.
     ///
     /// A live run passes the current time as `now`, and gets only recent data. A run over a file passes `None`.
-    pub fn history(&self, now: Option<i64>) -> History {
+    pub fn history(&self, now: Option<i64>) -> TrafficHistory {
         let totals = self.totals.lock().unpoisoned();
         let is_recent = |second: i64, max_age_seconds: i64| {
             now.is_none_or(|now| (0..max_age_seconds).contains(&(now / SECOND - second)))
@@ -318,14 +315,13 @@ impl TrafficStats {
         }
         let top_pairs = heaviest_pairs(recent_estimates, TOP_TALKERS);
         let talkers = top_pairs.into_iter().map(|(pair, estimate)| Talker::new(pair, estimate)).collect();
-        History { step: 1 << totals.bin_width_log2, bins, talkers }
+        TrafficHistory { step: 1 << totals.bin_width_log2, bins, talkers }
     }
 }
 
 /// The traffic as the console's API reports it. The field names and the layout of `bins` are released.
 #[derive(Default, Serialize, Deserialize)]
-// @rename History TrafficHistory
-pub struct History {
+pub struct TrafficHistory {
     /// The width of a bin, in seconds.
     pub step: i64,
     /// The bins in order of time, each as `(first second, packets, bytes, shed packets, dropped packets)`. Bins without

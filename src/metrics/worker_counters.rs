@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::latency::LatencyHistogram;
-use super::stats::{Load, QueryStats, STREAM_ROWS_KEY, Stats, WorkerStats};
+use super::stats::{QueryStats, STREAM_ROWS_KEY, Stats, WorkerLoad, WorkerStats};
 use super::traffic::LostPackets;
 use crate::exec::LowLevel;
 use crate::packet::{Anomaly, AnomalyCounters, DecodeError};
@@ -34,9 +34,8 @@ pub struct WorkerCounters {
     /// The rows of partial results that were discarded because a ring was full.
     pub discarded_rows: u64,
     /// The rows and the anomalies of the streams of messages and flow records.
-    // @rename mishaps anomalies
-    pub mishaps: AnomalyCounters,
-    pub load: Load,
+    pub anomalies: AnomalyCounters,
+    pub load: WorkerLoad,
     /// The packets that were partitioned to this worker. The packets that its low level sheds are subtracted again.
     pub received: u64,
     /// The time that the low level takes to process one batch.
@@ -66,17 +65,15 @@ struct MissedInput {
 impl WorkerCounters {
     /// Returns the worker's totals of shed and dropped packets, including those of its current low level. Where the
     /// sampling classes differ, the total is that of the class that has shed the most.
-    // @rename lost lost_packets
-    pub fn lost(&self, low_level: &LowLevel) -> LostPackets {
-        let max_shed_by_class = low_level.shed().by_class.iter().copied().max().unwrap_or(0);
+    pub fn lost_packets(&self, low_level: &LowLevel) -> LostPackets {
+        let max_shed_by_class = low_level.shed_counters().by_class.iter().copied().max().unwrap_or(0);
         LostPackets { shed: self.shed + max_shed_by_class, dropped: self.dropped }
     }
 
     /// Returns a copy of these counters with the counts of the current low level added.
     ///
     /// When the low level is replaced, the worker must continue from this copy.
-    // @rename with including_low_level
-    pub fn with(&self, plan: &Plan, low_level: &LowLevel) -> WorkerCounters {
+    pub fn including_low_level(&self, plan: &Plan, low_level: &LowLevel) -> WorkerCounters {
         let mut total = self.clone();
         total.add_low_level(plan, low_level);
         total
@@ -84,7 +81,7 @@ impl WorkerCounters {
 
     fn add_low_level(&mut self, plan: &Plan, low_level: &LowLevel) {
         let late = &low_level.late;
-        let shed = low_level.shed();
+        let shed = low_level.shed_counters();
         // The decoder's common sample applies to every sampling class.
         let shed_by_decoder = self.shed - self.shed_before_low_level;
 
@@ -92,9 +89,9 @@ impl WorkerCounters {
         self.received -= shed.packets;
         self.shed_before_low_level = self.shed;
         self.late += late.packets;
-        self.mishaps += &late.others;
+        self.anomalies += &late.records;
         self.unprocessed_decode_errors += late.undecoded + shed.undecoded;
-        self.extra_lateness_ns = self.extra_lateness_ns.max(late.excess_ns);
+        self.extra_lateness_ns = self.extra_lateness_ns.max(late.extra_lateness_ns);
 
         for (query_name, missed) in missed_input_by_query(plan, low_level) {
             let shed_by_class = missed.sampling_classes.iter().map(|&class| shed_by_decoder + shed.by_class[class]);
@@ -121,7 +118,7 @@ impl WorkerCounters {
         for (error, count) in DecodeError::ALL.iter().zip(self.decode_errors) {
             *stats.undecoded_by_reason.entry(error.name()).or_default() += count;
         }
-        for (stream_name, rows, anomaly_counts) in self.mishaps.by_stream() {
+        for (stream_name, rows, anomaly_counts) in self.anomalies.by_stream() {
             let stream = stats.streams.entry(stream_name).or_default();
             *stream.entry(STREAM_ROWS_KEY).or_default() += rows;
             for (&(_, anomaly_name, ..), &count) in Anomaly::ALL.iter().zip(anomaly_counts) {
@@ -142,9 +139,9 @@ impl WorkerCounters {
 fn missed_input_by_query<'a>(plan: &'a Plan, low_level: &LowLevel) -> BTreeMap<&'a str, MissedInput> {
     let mut missed_by_query: BTreeMap<&str, MissedInput> = BTreeMap::new();
     for (edge_index, edge) in plan.edges_from(None) {
-        let sampling = &plan.shedding.passages[edge_index];
+        let sampling = &plan.shedding.edges[edge_index];
         let output_names = sampling.outputs.iter().map(|&output_index| plan.outputs[output_index].name.as_str());
-        let query_names: BTreeSet<&str> = output_names.chain([plan.query_of(edge)]).collect();
+        let query_names: BTreeSet<&str> = output_names.chain([plan.query_name(edge)]).collect();
         for query_name in query_names {
             let missed = missed_by_query.entry(query_name).or_default();
             missed.late_packets += low_level.late.by_edge[edge_index];

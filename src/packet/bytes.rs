@@ -9,12 +9,12 @@ use super::error::DecodeError;
 
 #[inline]
 pub fn array_at<const N: usize>(bytes: &[u8], offset: usize) -> Result<[u8; N], DecodeError> {
-    bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().ok_or(DecodeError::CutShort)
+    bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().ok_or(DecodeError::Truncated)
 }
 
 #[inline]
 pub fn u8_at(bytes: &[u8], offset: usize) -> Result<u8, DecodeError> {
-    bytes.get(offset).copied().ok_or(DecodeError::CutShort)
+    bytes.get(offset).copied().ok_or(DecodeError::Truncated)
 }
 
 #[inline]

@@ -10,8 +10,7 @@ pub enum DecodeError {
     /// The frame is a protected 802.11 frame.
     Encrypted,
     /// The captured bytes end inside a header.
-    // @rename CutShort Truncated
-    CutShort,
+    Truncated,
     /// A header has an impossible value, or the frame ended inside a header on the wire.
     Malformed,
     /// The packet is inside more nested tunnels than the decoder opens.
@@ -24,7 +23,7 @@ impl DecodeError {
         DecodeError::UnknownLink,
         DecodeError::UnknownEncapsulation,
         DecodeError::Encrypted,
-        DecodeError::CutShort,
+        DecodeError::Truncated,
         DecodeError::Malformed,
         DecodeError::NestedTooDeep,
     ];
@@ -35,7 +34,7 @@ impl DecodeError {
             DecodeError::UnknownLink => "unknown_link_type",
             DecodeError::UnknownEncapsulation => "unknown_encapsulation",
             DecodeError::Encrypted => "encrypted_link",
-            DecodeError::CutShort => "header_cut_short",
+            DecodeError::Truncated => "header_cut_short",
             DecodeError::Malformed => "malformed_header",
             DecodeError::NestedTooDeep => "nested_too_deep",
         }

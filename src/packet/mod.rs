@@ -2,7 +2,7 @@
 //!
 //! Decoding a packet has two steps:
 //!
-//! 1. [`Frame::decode`] runs once for each frame. It finds the offsets of the IP and transport headers, and sets a
+//! 1. [`WindowFrame::decode`] runs once for each frame. It finds the offsets of the IP and transport headers, and sets a
 //!    [`layer`] bit for each header that is present.
 //! 2. Each entry of [`FIELDS`] that a query uses then reads its own bytes from a whole batch of frames into one
 //!    column. A field that no query uses costs nothing.
@@ -13,7 +13,7 @@
 //! |---|---|
 //! | [`ip`] | The layouts of the IPv4, IPv6 and transport headers |
 //! | [`link`] | Parsers for the headers before the IP header: Ethernet, VLAN, MPLS, PPP, 802.11 and others |
-//! | [`decode`] | [`Frame`], its fast and general decoders, and access to the fields of its headers |
+//! | [`decode`] | [`WindowFrame`], its fast and general decoders, and access to the fields of its headers |
 //! | [`tunnel`] | Finds the packet inside a tunnel, for `--decap` |
 //! | [`schema`] | The streams and fields that a query can name. Start there to add a field. |
 //! | [`app`] | DNS, TLS and HTTP messages, and the TCP reassembly that finds them |
@@ -39,14 +39,14 @@ mod tests;
 pub mod tunnel;
 
 pub use anomaly::{Anomaly, AnomalyCounters};
-pub use app::{Messages, Reassembler};
+pub use app::{ReassembledMessages, Reassembler};
 pub use decode::{CaptureRecord, Frame, Frames, PacketDigest};
 pub use error::DecodeError;
 pub use ip::flag;
 pub use link::{Interface, LinkType};
-pub use netflow::{Collector, Exports};
+pub use netflow::{FlowCollector, FlowExports};
 pub use schema::{
-    CONN, EXPORTED_TRAFFIC, FIELDS, Position, PushdownPredicate, STREAMS, SimpleFrame, Source, Stream, TCP_AND_UDP,
-    TRAFFIC,
+    CONN, EXPORTED_TRAFFIC, FIELDS, FieldLocation, PushdownPredicate, STREAMS, SimpleFrame, Source, Stream,
+    TCP_AND_UDP, TRAFFIC,
 };
-pub use tunnel::MAX_TUNNELS;
+pub use tunnel::MAX_TUNNEL_DEPTH;

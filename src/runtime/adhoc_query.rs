@@ -9,12 +9,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use super::live::{Interfaces, Live, run_live};
+use super::live::{Interfaces, LiveInputs, run_live};
 use super::offline::run_file;
 use super::output::{ActionMode, AlertDispatcher, Sinks};
 use super::settings::Settings;
 use super::state::{RunContext, TapPermit};
-use crate::alert::{AlertTracker, Syslog};
+use crate::alert::{AlertTracker, SyslogClient};
 use crate::capture::Preprocessor;
 use crate::capture::file::inputs;
 use crate::exec::MemoryPool;
@@ -32,8 +32,7 @@ const MAX_BATCH_ROWS: usize = 1024;
 /// An ad hoc query that is ready to run.
 pub struct AdHocQuery {
     /// The query's own context, through which the console reads its rows and cancels it.
-    // @rename control context
-    pub control: Arc<RunContext>,
+    pub context: Arc<RunContext>,
     plan: Plan,
     settings: Settings,
     /// The captures to read again. The list is empty if the parent run is live.
@@ -59,26 +58,27 @@ impl AdHocQuery {
         }
         let mut settings = Settings {
             cores: parent_settings.cores[..1].into(),
-            account: MemoryPool::new(memory_bytes),
+            memory_pool: MemoryPool::new(memory_bytes),
             batch_rows: parent_settings.batch_rows.min(MAX_BATCH_ROWS),
-            may_summarise: true,
-            sheds: true,
+            may_evict: true,
+            sheds_on_overload: true,
             budget: None,
-            is_metered: false,
-            has_pulse: false,
-            receives_flows: parent_settings.receives_flows && plan.reads(Source::Flows),
+            is_profiled: false,
+            keeps_traffic_stats: false,
+            receives_flows: parent_settings.receives_flows && plan.reads_source(Source::Flows),
             ..parent_settings.clone()
         };
         if files.is_empty() {
             // The parent has already applied these settings to the frames in the tap.
-            settings.intake = Arc::new(Preprocessor::default());
-            settings.dedup_ns = None;
-            settings.count = None;
+            settings.preprocessor = Arc::new(Preprocessor::default());
+            settings.dedup_window_ns = None;
+            settings.max_packets = None;
             settings.duration_ns = None;
         }
-        let needs_unfiltered_capture = parent_settings.prefilters || !parent_settings.screen(&plan).cuts_bodies;
+        let needs_unfiltered_capture =
+            parent_settings.uses_prefilter || !parent_settings.kernel_filter(&plan).truncates_payloads;
         AdHocQuery {
-            control: RunContext::for_ad_hoc_query(&settings, parent),
+            context: RunContext::for_ad_hoc_query(&settings, parent),
             plan,
             settings,
             files: files.into(),
@@ -89,14 +89,20 @@ impl AdHocQuery {
 
     /// Runs the query until its input ends, it reaches a limit, or it is cancelled.
     pub fn run(self) -> io::Result<Stats> {
-        let AdHocQuery { control: context, plan, settings, files, needs_unfiltered_capture, permit } = self;
-        let alerts =
-            AlertDispatcher::new(AlertTracker::default(), Syslog::none(), ActionMode::Off, None, None, WhenFull::Wait)?;
+        let AdHocQuery { context, plan, settings, files, needs_unfiltered_capture, permit } = self;
+        let alerts = AlertDispatcher::new(
+            AlertTracker::default(),
+            SyslogClient::without_receivers(),
+            ActionMode::Off,
+            None,
+            None,
+            WhenFull::Wait,
+        )?;
         let sinks = Sinks::new(OutputFormat::JsonLines, alerts, None, None, WhenFull::Wait, context.clone())?;
         if !files.is_empty() {
             // The parent run has already reported any warnings about these files.
             let (warnings, _ignored_warnings) = mpsc::channel();
-            let file = inputs::open(&files, settings.intake.filter.as_ref(), &warnings)
+            let file = inputs::open(&files, settings.preprocessor.filter.as_ref(), &warnings)
                 .map_err(|error| io::Error::other(error.to_string()))?;
             return Ok(run_file(&plan, file, &warnings, &settings, sinks, &context));
         }
@@ -104,7 +110,8 @@ impl AdHocQuery {
             permit.request_unfiltered_capture();
             std::thread::sleep(FILTER_REMOVAL_DELAY);
         }
-        let inputs = Live { interfaces: Interfaces::none(), others: permit.open_sockets(), checkpoints: None };
+        let inputs =
+            LiveInputs { interfaces: Interfaces::none(), extra_sockets: permit.open_sockets(), checkpoints: None };
         Ok(run_live(plan, inputs, |_| None, &settings, sinks, &context))
     }
 }

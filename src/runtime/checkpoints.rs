@@ -20,24 +20,22 @@ const FILE_NAME: &str = "checkpoint";
 const SCHEDULE_OFFSET_NS: i64 = 37 * SECOND + SECOND / 2;
 
 /// The checkpoint file of a run, and the schedule on which it is written.
-// @rename Checkpoints CheckpointStore
-pub struct Checkpoints {
+pub struct CheckpointStore {
     path: PathBuf,
     period_ns: i64,
     /// The checkpoint that the previous process left, until the run restores it.
-    // @rename found previous
-    pub found: Option<Checkpoint>,
+    pub previous: Option<Checkpoint>,
 }
 
-impl Checkpoints {
+impl CheckpointStore {
     /// Loads the checkpoint in `directory`, if there is one. `seed` is the value of `--seed`, if that was given.
     ///
     /// An unusable checkpoint is renamed and the run starts with empty state, because detection must not wait for an
     /// operator. A checkpoint from a later version of wireql is an error.
-    pub fn open(directory: &Path, period_ns: i64, seed: Option<u64>) -> io::Result<Checkpoints> {
+    pub fn open(directory: &Path, period_ns: i64, seed: Option<u64>) -> io::Result<CheckpointStore> {
         let path = directory.join(FILE_NAME);
         let previous = load(&path, seed)?;
-        Ok(Checkpoints { path, period_ns, found: previous })
+        Ok(CheckpointStore { path, period_ns, previous })
     }
 
     /// Returns the time of the first scheduled checkpoint after `time`.
@@ -62,10 +60,10 @@ impl Checkpoints {
         if handle.has_failed() {
             return;
         }
-        match replace_file(&self.path, &Checkpoint { seed, observed, stages }.write()) {
-            Ok(_) => metrics.edit(|stats| stats.checkpoints.written += 1),
+        match replace_file(&self.path, &Checkpoint { seed, observed, stages }.to_bytes()) {
+            Ok(_) => metrics.update(|stats| stats.checkpoints.written += 1),
             Err(error) => {
-                metrics.edit(|stats| stats.checkpoints.failed += 1);
+                metrics.update(|stats| stats.checkpoints.failed += 1);
                 warn!("cannot write {}: {error}; a restart would load the previous checkpoint", self.path.display());
             }
         }
@@ -75,12 +73,12 @@ impl Checkpoints {
 /// Returns the checkpoint at `path`, or `None` if the file is missing or unusable. An unusable file is renamed.
 fn load(path: &Path, seed: Option<u64>) -> io::Result<Option<Checkpoint>> {
     let decoded = match fs::read(path) {
-        Ok(bytes) => Checkpoint::read(&bytes),
+        Ok(bytes) => Checkpoint::from_bytes(&bytes),
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(error),
     };
     let reason = match decoded {
-        Err(error @ CheckpointError::Newer(_)) => {
+        Err(error @ CheckpointError::UnsupportedVersion(_)) => {
             return Err(io::Error::other(format!("{}: {error}", path.display())));
         }
         Err(error) => error.to_string(),

@@ -22,8 +22,7 @@ pub(super) fn pin_current_thread(core: usize) {
 ///
 /// This does nothing outside Linux, where the same system call would slow down the whole process.
 #[allow(unsafe_code)]
-// @rename yield_to_all set_lowest_priority
-pub fn yield_to_all() {
+pub fn set_lowest_priority() {
     #[cfg(target_os = "linux")]
     // SAFETY: the call takes no pointer. Its result is ignored because lowering a priority needs no privilege.
     unsafe {

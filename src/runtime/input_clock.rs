@@ -25,8 +25,7 @@ pub struct InputClock {
 
 impl InputClock {
     /// The clock before any packet.
-    // @rename NEW INITIAL
-    pub const NEW: InputClock = InputClock { now: START, previous: START };
+    pub const INITIAL: InputClock = InputClock { now: START, previous: START };
 
     /// Advances the clock over one packet.
     #[inline(always)]
@@ -36,8 +35,7 @@ impl InputClock {
     }
 
     /// Advances the clock over a sequence of packets, with the same result as observing each packet in turn.
-    // @rename pass observe_extent
-    pub fn pass(&mut self, extent: &Extent) {
+    pub fn observe_extent(&mut self, extent: &TimeExtent) {
         if !extent.is_empty() {
             self.observe(extent.first);
             self.now = self.now.max(extent.clock.now);
@@ -46,15 +44,13 @@ impl InputClock {
     }
 
     /// Returns the time at which the input ends if no more packets arrive. The last packet counts without confirmation.
-    // @rename reached end_time
-    pub fn reached(self) -> i64 {
+    pub fn end_time(self) -> i64 {
         self.now.max(self.previous)
     }
 
     /// Returns the arrival watermark: every window that ends by this time is closed to further packets.
     #[inline(always)]
-    // @rename horizon arrival_watermark
-    pub fn horizon(self, lateness_ns: i64) -> i64 {
+    pub fn arrival_watermark(self, lateness_ns: i64) -> i64 {
         self.now.saturating_sub(lateness_ns)
     }
 }
@@ -79,8 +75,7 @@ pub fn ordinals_by_time(frames: &[Frame], lateness_ns: i64, next_ordinal: &mut i
 ///
 /// Workers can therefore summarise their chunks of a file in parallel, and apply the summaries in order afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// @rename Extent TimeExtent
-pub struct Extent {
+pub struct TimeExtent {
     /// The time of the first packet in input order.
     first: i64,
     /// The minimum packet time, or [`END`] if there are no packets.
@@ -91,18 +86,17 @@ pub struct Extent {
     clock: InputClock,
 }
 
-impl Extent {
-    // @rename of from_frames
-    pub fn of(frames: &[Frame]) -> Extent {
+impl TimeExtent {
+    pub fn from_frames(frames: &[Frame]) -> TimeExtent {
         let first = frames.first().map_or(START, |frame| frame.time);
         // Frames are usually in order of time, and then the two ends of the list determine the result.
         if let [.., second_last, last] = frames
             && frames.is_sorted_by_key(|frame| frame.time)
         {
             let clock = InputClock { now: second_last.time, previous: last.time };
-            return Extent { first, earliest: first, latest: last.time, clock };
+            return TimeExtent { first, earliest: first, latest: last.time, clock };
         }
-        let mut extent = Extent { first, earliest: END, latest: START, clock: InputClock::NEW };
+        let mut extent = TimeExtent { first, earliest: END, latest: START, clock: InputClock::INITIAL };
         for frame in frames {
             extent.earliest = extent.earliest.min(frame.time);
             extent.latest = extent.latest.max(frame.time);
@@ -116,13 +110,12 @@ impl Extent {
     }
 
     /// Returns the extent of these packets followed by the packets of `next`.
-    // @rename then followed_by
-    pub fn then(mut self, next: &Extent) -> Extent {
+    pub fn followed_by(mut self, next: &TimeExtent) -> TimeExtent {
         if self.is_empty() {
             return *next;
         }
-        self.clock.pass(next);
-        Extent { earliest: self.earliest.min(next.earliest), latest: self.latest.max(next.latest), ..self }
+        self.clock.observe_extent(next);
+        TimeExtent { earliest: self.earliest.min(next.earliest), latest: self.latest.max(next.latest), ..self }
     }
 }
 
@@ -132,15 +125,15 @@ mod tests {
 
     use super::*;
 
-    fn extent_of_times(times: &[i64]) -> Extent {
-        let frames: Vec<Frame> = times.iter().map(|&time| Frame::at(time)).collect();
-        Extent::of(&frames)
+    fn extent_of_times(times: &[i64]) -> TimeExtent {
+        let frames: Vec<Frame> = times.iter().map(|&time| Frame::stub_at(time)).collect();
+        TimeExtent::from_frames(&frames)
     }
 
     #[test]
     fn single_outlier_does_not_move_the_clock() {
-        let mut clock = InputClock::NEW;
-        clock.pass(&extent_of_times(&[10, 11, 9_999, 12, 13]));
+        let mut clock = InputClock::INITIAL;
+        clock.observe_extent(&extent_of_times(&[10, 11, 9_999, 12, 13]));
         assert_eq!(clock.now, 12);
     }
 
@@ -151,7 +144,7 @@ mod tests {
         ) {
             let mut combined = extent_of_times(&[]);
             for times in &sequences {
-                combined = combined.then(&extent_of_times(times));
+                combined = combined.followed_by(&extent_of_times(times));
             }
             prop_assert_eq!(combined, extent_of_times(&sequences.concat()));
         }

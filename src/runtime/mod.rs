@@ -45,13 +45,15 @@ mod sockets;
 mod state;
 
 pub use adhoc_query::AdHocQuery;
-pub use checkpoints::Checkpoints;
-pub use input_clock::{Extent, InputClock};
-pub use live::{Interfaces, Live, run_live};
-pub use offline::{Limits, run_file};
-pub use output::{ActionMode, AlertDispatcher, Merger, Sinks, Uplink, finish_run};
+pub use checkpoints::CheckpointStore;
+pub use input_clock::{InputClock, TimeExtent};
+pub use live::{Interfaces, LiveInputs, run_live};
+pub use offline::{InputLimits, run_file};
+pub use output::{ActionMode, AlertDispatcher, Sinks};
 pub use settings::{Budget, Partitioning, Settings};
 #[cfg(any(test, fuzzing))]
-pub use sim::{compile, dissect};
+pub use sim::{compile_text, decode_and_format};
 pub use sockets::{ExtraSocket, SocketKind};
-pub use state::{MAX_ANSWERS, MAX_QUESTIONS, RunContext};
+pub use state::{MAX_AD_HOC_QUERIES, MAX_AD_HOC_ROWS, RunContext};
+#[cfg(feature = "cluster")]
+pub use output::{OutputMerger, Uplink, finish_run};

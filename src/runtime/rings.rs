@@ -29,7 +29,7 @@ struct MessageRing {
 }
 
 impl MessageRing {
-    fn new(receiver: &Idle) -> MessageRing {
+    fn new(receiver: &IdleWaiter) -> MessageRing {
         MessageRing { queue: ArrayQueue::new(RING_CAPACITY), unparker: receiver.parker.unparker().clone() }
     }
 }
@@ -39,18 +39,17 @@ pub struct Rings {
     /// One ring for each shard, followed by the ring of the output thread.
     rings: Vec<MessageRing>,
     /// Receivers return emptied batches here, for senders to reuse.
-    // @rename spares batch_pool
-    pub spares: BatchPool,
+    pub batch_pool: BatchPool,
 }
 
 impl Rings {
     /// Returns the rings, a waiter for each shard's thread, and the waiter for the output thread.
-    pub fn new(shards: usize) -> (Rings, Vec<Idle>, Idle) {
-        let shard_waiters: Vec<Idle> = (0..shards).map(|_| Idle::default()).collect();
-        let output_waiter = Idle::default();
+    pub fn new(shards: usize) -> (Rings, Vec<IdleWaiter>, IdleWaiter) {
+        let shard_waiters: Vec<IdleWaiter> = (0..shards).map(|_| IdleWaiter::default()).collect();
+        let output_waiter = IdleWaiter::default();
         let rings = Rings {
             rings: shard_waiters.iter().chain([&output_waiter]).map(MessageRing::new).collect(),
-            spares: BatchPool::new(POOLED_BATCHES_PER_SHARD * shards),
+            batch_pool: BatchPool::new(POOLED_BATCHES_PER_SHARD * shards),
         };
         (rings, shard_waiters, output_waiter)
     }
@@ -103,20 +102,19 @@ impl Rings {
 pub struct Outbox<'r> {
     rings: &'r Rings,
     /// The buffer into which the sender's operators write.
-    // @rename dock output
-    pub dock: OutputBuffer,
+    pub output: OutputBuffer,
     /// The first message that did not fit in its ring, and all later messages, whatever their destinations.
     backlog: VecDeque<(Destination, Message)>,
 }
 
 impl<'r> Outbox<'r> {
     pub fn new(rings: &'r Rings) -> Outbox<'r> {
-        Outbox { rings, dock: OutputBuffer::new(rings.spares.clone()), backlog: VecDeque::new() }
+        Outbox { rings, output: OutputBuffer::new(rings.batch_pool.clone()), backlog: VecDeque::new() }
     }
 
     /// Moves messages into the rings until one does not fit. Returns true if every message has been sent.
     pub fn flush(&mut self) -> bool {
-        self.backlog.extend(self.dock.outgoing.drain(..));
+        self.backlog.extend(self.output.outgoing.drain(..));
         while let Some((destination, message)) = self.backlog.pop_front() {
             let ring = self.rings.ring(destination);
             if let Err(message) = ring.queue.push(message) {
@@ -151,17 +149,15 @@ impl<'r> Outbox<'r> {
 
 /// Lets the thread that reads a ring wait when it has no work: first by spinning, then by parking.
 #[derive(Default)]
-// @rename Idle IdleWaiter
-pub struct Idle {
+pub struct IdleWaiter {
     parker: Parker,
     /// The number of waits that only spin. Spinning pays where work arrives sooner than a parked thread could wake.
-    // @rename spins max_spins
-    pub spins: u32,
+    pub max_spins: u32,
     /// The number of waits since the thread last had work.
     idle_rounds: u32,
 }
 
-impl Idle {
+impl IdleWaiter {
     /// Records that the thread has found work, so that the next wait starts from the shortest delay.
     pub fn reset(&mut self) {
         self.idle_rounds = 0;
@@ -173,7 +169,7 @@ impl Idle {
     /// again, so a blocked caller polls with exponential backoff.
     pub fn wait(&mut self, is_blocked: bool) {
         self.idle_rounds = self.idle_rounds.saturating_add(1);
-        match self.idle_rounds.checked_sub(self.spins + 1) {
+        match self.idle_rounds.checked_sub(self.max_spins + 1) {
             None => std::hint::spin_loop(),
             Some(earlier_sleeps) if is_blocked => {
                 let backoff_micros = MIN_BACKOFF_MICROS << earlier_sleeps.min(MAX_BACKOFF_DOUBLINGS);
@@ -197,15 +193,15 @@ mod tests {
         let progress = Progress {
             origin: None,
             producer: 0,
-            mark: Watermark::FINAL,
+            watermark: Watermark::FINAL,
             losses: Default::default(),
-            pressures: Default::default(),
+            shed_intervals: Default::default(),
             edge_losses: Vec::new(),
-            stamp: 0,
+            closed_at_ns: 0,
         };
         // The batches fill the ring and the backlog, and three are left over.
         let messages = (0..2 * RING_CAPACITY + 3).map(ten_rows).chain([Message::Progress(progress)]);
-        outbox.dock.outgoing.extend(messages.map(|message| (Destination::Output, message)));
+        outbox.output.outgoing.extend(messages.map(|message| (Destination::Output, message)));
         assert!(!outbox.flush());
         let mut discarded_rows = 0;
         outbox.discard_excess(|_, batch| {

@@ -8,7 +8,7 @@ use crate::exec::{ExecContext, MemoryPool, PacketNeeds, Profiler};
 use crate::packet::netflow;
 use crate::packet::schema::field;
 use crate::sql::optimizer::pushdown::pushdown_predicate;
-use crate::sql::physical::{Kind, Plan, Role, Stage};
+use crate::sql::physical::{ExprNode, Plan, Role, Stage};
 
 /// The value of `--budget`: the traffic rate above which the run sheds load.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,33 +54,26 @@ pub struct Settings {
     /// The core of each worker. A core appears more than once if there are more workers than cores.
     pub cores: Vec<usize>,
     /// Applies `--filter` and `--decap` to the frames.
-    // @rename intake preprocessor
-    pub intake: Arc<Preprocessor>,
+    pub preprocessor: Arc<Preprocessor>,
     /// Whether the kernel should drop the packets that no query can match (`--prefilter`).
-    // @rename prefilters uses_prefilter
-    pub prefilters: bool,
+    pub uses_prefilter: bool,
     /// A copy of a packet that arrives within this time is dropped as a duplicate. `None` turns deduplication off.
-    // @rename dedup_ns dedup_window_ns
-    pub dedup_ns: Option<i64>,
+    pub dedup_window_ns: Option<i64>,
     /// The mirror port forwards one packet in this many (`--mirror-sampling`).
     pub mirror_weight: u64,
     /// How long a window stays open after its end, for packets that arrive out of order (`--lateness`).
     pub lateness_ns: i64,
-    // @rename flow_rules flow_settings
-    pub flow_rules: netflow::FlowSettings,
+    pub flow_settings: netflow::FlowSettings,
     /// Whether the run receives flow exports on a `--flows` socket.
     pub receives_flows: bool,
     pub budget: Option<Budget>,
     /// Whether live workers shed load when they cannot keep up. Shedding for the `budget` does not depend on this.
-    // @rename sheds sheds_on_overload
-    pub sheds: bool,
+    pub sheds_on_overload: bool,
     /// Whether a run over a file may evict its lightest keys at the memory limit, instead of failing. A live run
     /// always may.
-    // @rename may_summarise may_evict
-    pub may_summarise: bool,
+    pub may_evict: bool,
     /// The input ends after this many packets (`--count`).
-    // @rename count max_packets
-    pub count: Option<u64>,
+    pub max_packets: Option<u64>,
     /// The input ends after this time (`--duration`): packet time for a file, and real time for a live run.
     pub duration_ns: Option<i64>,
     /// The key of the hashes that partition and sample packets (`--seed`).
@@ -93,14 +86,11 @@ pub struct Settings {
     /// The size of the chunks in which workers read a file.
     pub chunk_bytes: usize,
     /// Accounts for all query state against the memory limit.
-    // @rename account memory_pool
-    pub account: Arc<MemoryPool>,
+    pub memory_pool: Arc<MemoryPool>,
     /// Whether the threads measure the time that each query takes.
-    // @rename is_metered is_profiled
-    pub is_metered: bool,
+    pub is_profiled: bool,
     /// Whether the workers record the traffic history and the top talkers, which the console and `wireql top` show.
-    // @rename has_pulse keeps_traffic_stats
-    pub has_pulse: bool,
+    pub keeps_traffic_stats: bool,
     /// The name of this sensor, as queries see it.
     pub sensor: Option<String>,
 }
@@ -112,48 +102,48 @@ impl Settings {
     }
 
     /// Returns the strictest kernel filter that still captures everything that `plan` needs.
-    // @rename screen kernel_filter
-    pub fn screen(&self, plan: &Plan) -> KernelFilter {
-        let columns = PacketNeeds::of(plan).columns;
+    pub fn kernel_filter(&self, plan: &Plan) -> KernelFilter {
+        let columns = PacketNeeds::for_frames(plan).columns;
         let preprocessing_reads_payload =
-            self.intake.filter.is_some() || self.intake.opens_tunnels || self.dedup_ns.is_some();
+            self.preprocessor.filter.is_some() || self.preprocessor.decapsulates || self.dedup_window_ns.is_some();
         let needs_payload = preprocessing_reads_payload
-            || plan.captures()
-            || plan.reassembles()
-            || field::OF_BODIES.iter().any(|column| columns.contains(column));
-        KernelFilter { cuts_bodies: !needs_payload, wanted: self.prefilters.then(|| pushdown_predicate(plan)) }
+            || plan.saves_alert_pcaps()
+            || plan.needs_reassembly()
+            || field::NEED_WHOLE_FRAME.iter().any(|column| columns.contains(column));
+        KernelFilter {
+            truncates_payloads: !needs_payload,
+            predicate: self.uses_prefilter.then(|| pushdown_predicate(plan)),
+        }
     }
 
     /// Returns the kernel steering that matches the partition key of `plan`, before any rebalancing.
     pub fn steering(plan: &Plan) -> Steering {
-        let uses_destination = *plan.partition.key.kind() == Kind::Column(field::DESTINATION_ADDRESS);
-        Steering { uses_destination, spills: Vec::new() }
+        let uses_destination = *plan.partition.key.node() == ExprNode::Column(field::DESTINATION_ADDRESS);
+        Steering { uses_destination, reassignments: Vec::new() }
     }
 
     /// Creates the profiler for one thread. The profiler does nothing unless profiling is on.
-    // @rename meter new_profiler
-    pub(super) fn meter(&self, plan: &Plan) -> Profiler {
+    pub(super) fn new_profiler(&self, plan: &Plan) -> Profiler {
         let started = Instant::now();
         let clock = Box::new(move || started.elapsed().as_nanos() as u64);
-        if self.is_metered { Profiler::new(clock, plan.edges.len(), plan.stages.len()) } else { Profiler::default() }
+        if self.is_profiled { Profiler::new(clock, plan.edges.len(), plan.stages.len()) } else { Profiler::default() }
     }
 
     /// Creates a deduplicator, if deduplication is on.
-    // @rename duplicates new_deduplicator
-    pub(super) fn duplicates(&self) -> Option<Deduplicator> {
-        self.dedup_ns.map(|window_ns| Deduplicator::new(window_ns, self.seed))
+    pub(super) fn new_deduplicator(&self) -> Option<Deduplicator> {
+        self.dedup_window_ns.map(|window_ns| Deduplicator::new(window_ns, self.seed))
     }
 
     /// Returns how much longer the windows of a live run stay open, so that routers have time to export their flows.
     pub(super) fn live_flow_lag_ns(&self) -> i64 {
-        if self.receives_flows { self.flow_rules.timeout_ns } else { 0 }
+        if self.receives_flows { self.flow_settings.timeout_ns } else { 0 }
     }
 
     /// Returns the partitioning of a live run.
     ///
     /// With deduplication, `Auto` means `Key`, so that all copies of a packet reach the same worker.
     pub(super) fn live_partitioning(&self) -> Partitioning {
-        if self.partitioning == Partitioning::Auto && self.dedup_ns.is_some() {
+        if self.partitioning == Partitioning::Auto && self.dedup_window_ns.is_some() {
             Partitioning::Key
         } else {
             self.partitioning
@@ -165,10 +155,9 @@ impl Settings {
     /// `Auto` means `Key` in two cases. A runtime filter works only if all packets of a key reach the same worker. And
     /// a sensor ships each worker's groups separately, so a key that is spread over workers would be shipped many
     /// times.
-    // @rename partitioning_for file_partitioning
-    pub(super) fn partitioning_for(&self, plan: &Plan) -> Partitioning {
+    pub(super) fn file_partitioning(&self, plan: &Plan) -> Partitioning {
         if self.partitioning == Partitioning::Auto
-            && (plan.tier == Role::Sensor || plan.stages.iter().any(Stage::is_sieved))
+            && (plan.role == Role::Sensor || plan.stages.iter().any(Stage::has_runtime_filter))
         {
             Partitioning::Key
         } else {
@@ -182,24 +171,23 @@ impl Settings {
     /// - A third is guaranteed to the stages, in equal shares.
     /// - A stage may grow beyond its share into free memory. It must leave room for the shares of the other stages, and
     ///   for a margin of a sixteenth of the limit.
-    // @rename context exec_context
-    pub fn context(&self, plan: &Plan, is_live: bool) -> ExecContext {
-        let limit_bytes = self.account.limit();
+    pub fn exec_context(&self, plan: &Plan, is_live: bool) -> ExecContext {
+        let limit_bytes = self.memory_pool.limit();
         let third_bytes = limit_bytes / 3;
         let stages = plan.stages.len().max(1);
-        let partial_tables = plan.edges.iter().filter(|edge| edge.combines).count().max(1) * self.workers();
+        let partial_tables = plan.edges.iter().filter(|edge| edge.sends_partials).count().max(1) * self.workers();
         ExecContext {
             shards: self.workers(),
             batch_rows: self.batch_rows,
-            table_groups: self.table_groups,
-            table_bytes: third_bytes / partial_tables,
+            max_partial_groups: self.table_groups,
+            max_partial_bytes: third_bytes / partial_tables,
             stage_bytes: third_bytes / (stages * self.workers()),
             reserved_bytes: third_bytes / stages * (stages - 1) + limit_bytes / 16,
             seed: self.seed,
-            account: self.account.clone(),
-            may_summarise: is_live || self.may_summarise,
+            memory_pool: self.memory_pool.clone(),
+            may_evict: is_live || self.may_evict,
             mirror_weight: self.mirror_weight,
-            is_partitioned: !is_live && self.partitioning_for(plan) == Partitioning::Key,
+            is_partitioned: !is_live && self.file_partitioning(plan) == Partitioning::Key,
         }
     }
 }

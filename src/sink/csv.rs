@@ -12,13 +12,13 @@ impl Printer for CsvPrinter {
     fn write_header(&mut self, output: &Output, has_provenance: bool, text: &mut String) {
         let mut names: Vec<String> = output.columns.iter().map(|(name, _)| escape_field(name)).collect();
         if has_provenance {
-            names.extend(RowProvenance::NAMES.map(String::from));
+            names.extend(RowProvenance::COLUMN_NAMES.map(String::from));
         }
         append!(text, "{}\n", names.join(","));
     }
 
     fn print(&mut self, row: OutputRow, text: &mut String) {
-        for (index, (_, ty, value)) in row.cells().enumerate() {
+        for (index, (_, ty, value)) in row.columns().enumerate() {
             if index > 0 {
                 text.push(',');
             }
@@ -28,8 +28,8 @@ impl Printer for CsvPrinter {
                 append!(text, "{}", value.display(ty));
             }
         }
-        if let Some(provenance) = row.note {
-            append!(text, ",{:016x},{}", provenance.id, provenance.missing.join(" "));
+        if let Some(provenance) = row.provenance {
+            append!(text, ",{:016x},{}", provenance.id, provenance.missing_sensors.join(" "));
         }
         text.push('\n');
     }

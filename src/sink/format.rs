@@ -18,9 +18,9 @@ impl OutputFormat {
     /// Returns the text with which the output of `plan` begins. The text is empty for every format except CSV.
     pub fn header(self, plan: &Plan) -> String {
         let mut printer = self.printer();
-        let has_provenance = plan.tier == Role::Aggregator;
+        let has_provenance = plan.role == Role::Aggregator;
         let mut text = String::new();
-        for output in plan.printed() {
+        for output in plan.printed_outputs() {
             printer.write_header(output, has_provenance, &mut text);
         }
         text

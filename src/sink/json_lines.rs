@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::macros::append;
 use super::printer::Printer;
 use super::row::{OutputRow, RowProvenance};
-use crate::sql::binder::made_unique;
+use crate::sql::binder::make_names_unique;
 use crate::sql::physical::Output;
 use crate::types::{Quality, ScalarRef, Type};
 
@@ -36,10 +36,10 @@ impl LineTemplate {
         let mut names = vec!["query".to_owned()];
         names.extend(output.columns.iter().map(|(name, _)| name.clone()));
         names.push("quality".into());
-        names.extend(RowProvenance::NAMES.map(String::from));
+        names.extend(RowProvenance::COLUMN_NAMES.map(String::from));
         LineTemplate {
             prefix: format!("{{\"query\":{}", json_string(&output.name)),
-            keys: made_unique(names).iter().skip(1).map(|name| format!(",{}:", json_string(name))).collect(),
+            keys: make_names_unique(names).iter().skip(1).map(|name| format!(",{}:", json_string(name))).collect(),
         }
     }
 }
@@ -56,7 +56,7 @@ impl Printer for JsonLinesPrinter {
         }
         let template = &self.templates[&row.output.name];
         text.push_str(&template.prefix);
-        for ((_, ty, value), key) in row.cells().zip(&template.keys) {
+        for ((_, ty, value), key) in row.columns().zip(&template.keys) {
             text.push_str(key);
             match (ty, value) {
                 (_, ScalarRef::Null) => text.push_str("null"),
@@ -68,14 +68,14 @@ impl Printer for JsonLinesPrinter {
         }
 
         let Some([quality_key, id_key, missing_sensors_key]) = template.keys.last_chunk() else { return };
-        let quality = row.batch.grade.quality;
+        let quality = row.batch.completeness.quality;
         if quality != Quality::Exact {
             append!(text, "{quality_key}\"{}\"", quality.name());
         }
-        if let Some(provenance) = row.note {
+        if let Some(provenance) = row.provenance {
             append!(text, "{id_key}\"{:016x}\"", provenance.id);
-            if !provenance.missing.is_empty() {
-                append!(text, "{missing_sensors_key}{}", Value::from(provenance.missing.as_slice()));
+            if !provenance.missing_sensors.is_empty() {
+                append!(text, "{missing_sensors_key}{}", Value::from(provenance.missing_sensors.as_slice()));
             }
         }
         text.push_str("}\n");

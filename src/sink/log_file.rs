@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::{info, warn};
 
-use crate::storage::identity;
+use crate::storage::file_id;
 use crate::types::time::{timestamp, wall_clock};
 
 /// The format of the suffix of a rotated file. With this format, the names sort in order of time.
@@ -26,13 +26,11 @@ const ROTATED_SUFFIX_FORMAT: &str = ".%Y%m%dT%H%M%S%.6fZ";
 #[derive(Clone, Copy, Default)]
 pub struct Rotation {
     /// The file is rotated before a write that would make it larger than this (`--rotate-size`).
-    // @rename most_bytes max_bytes
-    pub most_bytes: Option<u64>,
+    pub max_bytes: Option<u64>,
     /// The file is rotated at the first write after each multiple of this period on the wall clock (`--rotate-every`).
     pub period_ns: Option<i64>,
     /// The number of rotated files to keep (`--rotate-keep`).
-    // @rename kept max_rotated_files
-    pub kept: usize,
+    pub max_rotated_files: usize,
 }
 
 /// An open file of `--output` or `--events`.
@@ -49,8 +47,7 @@ pub struct LogFile {
     /// Whether the last rotation failed. Consecutive failures are logged once.
     is_rotation_failing: bool,
     /// The number of lines that could not be written.
-    // @rename unwritten dropped_lines
-    pub unwritten: Arc<AtomicU64>,
+    pub dropped_lines: Arc<AtomicU64>,
 }
 
 impl LogFile {
@@ -69,7 +66,7 @@ impl LogFile {
             last_write_ns: modified.map_or(0, |time| time.as_nanosecond() as i64),
             is_write_failing: false,
             is_rotation_failing: false,
-            unwritten: Arc::default(),
+            dropped_lines: Arc::default(),
         };
         if metadata.is_file() && metadata.len() > 0 {
             log.terminate_last_line(metadata.len());
@@ -105,7 +102,7 @@ impl LogFile {
             Ok(()) if self.is_write_failing => info!("{} is being written again", self.path.display()),
             Ok(()) => {}
             Err(error) => {
-                self.unwritten.fetch_add(lines.matches('\n').count() as u64, Relaxed);
+                self.dropped_lines.fetch_add(lines.matches('\n').count() as u64, Relaxed);
                 if !self.is_write_failing {
                     warn!("cannot write to {}: {error}", self.path.display());
                 }
@@ -121,7 +118,7 @@ impl LogFile {
             return Ok(());
         }
         let now = wall_clock();
-        let is_at_path = fs::metadata(&self.path).is_ok_and(|at_path| identity(&at_path) == identity(&metadata));
+        let is_at_path = fs::metadata(&self.path).is_ok_and(|at_path| file_id(&at_path) == file_id(&metadata));
         let has_lines = metadata.len() > self.header.len() as u64;
         if !is_at_path {
             // Another program has moved or deleted the file.
@@ -137,7 +134,7 @@ impl LogFile {
     }
 
     fn is_rotation_due(&self, len_after_write: u64, now: i64) -> bool {
-        let is_too_large = self.rotation.most_bytes.is_some_and(|max_bytes| len_after_write > max_bytes);
+        let is_too_large = self.rotation.max_bytes.is_some_and(|max_bytes| len_after_write > max_bytes);
         let is_new_period = self.rotation.period_ns.is_some_and(|period| self.last_write_ns / period != now / period);
         is_too_large || is_new_period
     }
@@ -159,7 +156,7 @@ impl LogFile {
         rotated_path.push(timestamp(wall_clock()).strftime(ROTATED_SUFFIX_FORMAT).to_string());
         fs::rename(&self.path, rotated_path)?;
         self.file = open_for_append(&self.path)?;
-        for expired in self.rotated_files()?.iter().rev().skip(self.rotation.kept) {
+        for expired in self.rotated_files()?.iter().rev().skip(self.rotation.max_rotated_files) {
             fs::remove_file(expired)?;
         }
         Ok(())

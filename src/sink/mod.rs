@@ -22,5 +22,5 @@ pub use log_file::{LogFile, Rotation};
 pub(crate) use macros::append;
 pub use packet_writer::PacketWriter;
 pub use printer::Printer;
-pub use queue::{Items, SinkQueue, WhenFull};
+pub use queue::{QueuedItems, SinkQueue, WhenFull};
 pub use row::{OutputRow, RowProvenance};

@@ -55,32 +55,29 @@ pub struct PacketWriter {
     buffered_packets: u64,
     /// Whether one frame can produce several rows, as when a segment holds two DNS messages. Such a frame is
     /// saved only once.
-    // @rename shares_frames has_several_rows_per_frame
-    pub shares_frames: bool,
+    pub has_several_rows_per_frame: bool,
     /// The last frame that was saved. This is updated only if one frame can produce several rows.
     last_frame: FrameIdentity,
-    // @rename saved saved_packets
-    pub saved: u64,
+    pub saved_packets: u64,
     /// The number of packets that were dropped because the file could not be written fast enough.
-    // @rename unsaved dropped_packets
-    pub unsaved: u64,
+    pub dropped_packets: u64,
 }
 
 impl PacketWriter {
     pub fn new(queue: FileQueue) -> PacketWriter {
         let mut encoder = PcapngWriter::default();
         let mut buffer = Vec::new();
-        encoder.begin(&mut buffer);
+        encoder.begin_section(&mut buffer);
         PacketWriter {
             queue,
             encoder,
             last_interface: None,
             buffer,
             buffered_packets: 0,
-            shares_frames: false,
+            has_several_rows_per_frame: false,
             last_frame: FrameIdentity::default(),
-            saved: 0,
-            unsaved: 0,
+            saved_packets: 0,
+            dropped_packets: 0,
         }
     }
 
@@ -89,10 +86,10 @@ impl PacketWriter {
     /// Returns the size of the buffer, so that the caller can decide when to flush, or 0 if the row was skipped.
     pub fn save(&mut self, row: OutputRow, time: i64) -> usize {
         let packet_value = |position: usize| row.scalar(row.output.columns.len() + position);
-        let ScalarRef::Long(bytes) = packet_value(BYTES_COLUMN) else { return 0 };
-        let ScalarRef::Word(wire_len) = packet_value(WIRE_LEN_COLUMN) else { return 0 };
-        let ScalarRef::Word(link_type) = packet_value(LINK_TYPE_COLUMN) else { return 0 };
-        if self.shares_frames {
+        let ScalarRef::Bytes(bytes) = packet_value(BYTES_COLUMN) else { return 0 };
+        let ScalarRef::Inline(wire_len) = packet_value(WIRE_LEN_COLUMN) else { return 0 };
+        let ScalarRef::Inline(link_type) = packet_value(LINK_TYPE_COLUMN) else { return 0 };
+        if self.has_several_rows_per_frame {
             let ordinal = row.batch.columns.last_chunk().map_or(0, |[ordinals, _times]| ordinals.words[row.index]);
             if self.last_frame.ordinal == ordinal && self.last_frame.bytes == bytes {
                 return 0;
@@ -100,11 +97,11 @@ impl PacketWriter {
             self.last_frame = FrameIdentity { ordinal, bytes: bytes.into() };
         }
         let interface_name = match packet_value(INTERFACE_NAME_COLUMN) {
-            ScalarRef::Long(name) => Some(name),
+            ScalarRef::Bytes(name) => Some(name),
             _ => None,
         };
         let interface_id = self.interface_id(link_type, interface_name);
-        PcapngWriter::packet(interface_id, time, wire_len as u32, bytes, &mut self.buffer);
+        PcapngWriter::write_packet(interface_id, time, wire_len as u32, bytes, &mut self.buffer);
         self.buffered_packets += 1;
         self.buffer.len()
     }
@@ -123,7 +120,7 @@ impl PacketWriter {
         }
         let name = name.map(|name| String::from_utf8_lossy(name).into_owned());
         let interface = Interface { name, link_number: link_type as u16 };
-        let id = self.encoder.number(&interface, &mut self.buffer);
+        let id = self.encoder.interface_id(&interface, &mut self.buffer);
         self.last_interface = Some(DescribedInterface { interface, id });
         id
     }
@@ -132,18 +129,18 @@ impl PacketWriter {
     pub fn flush(&mut self) {
         let packets = std::mem::take(&mut self.buffered_packets);
         if self.buffer.is_empty() || self.queue.push(std::mem::take(&mut self.buffer)) {
-            self.saved += packets;
+            self.saved_packets += packets;
         } else {
             // The dropped buffer may have described an interface, so the next buffer must begin a new section.
             self.encoder = PcapngWriter::default();
             self.last_interface = None;
-            self.unsaved += packets;
+            self.dropped_packets += packets;
         }
     }
 
     /// Writes the remaining packets, and returns any error from writing the file.
     pub fn finish(mut self) -> io::Result<()> {
-        self.encoder.end(&mut self.buffer);
+        self.encoder.end_section(&mut self.buffer);
         self.flush();
         self.queue.finish()
     }

@@ -8,9 +8,10 @@ use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crate::threads::joined;
+use crate::threads::propagate_panic;
 
 /// How often a caller that waits for the sink checks whether the sink has caught up.
+#[cfg(feature = "cluster")]
 const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 /// What a producer does when its queue is full.
@@ -19,8 +20,7 @@ pub enum WhenFull {
     /// Blocks until there is space. This suits a capture file, which can be read later.
     Wait,
     /// Drops the item. This suits a live capture, which would lose packets while it waited.
-    // @rename Refuse Discard
-    Refuse,
+    Discard,
 }
 
 /// The producer's end of a queue of `T`, together with the sink's thread, which returns an `R`.
@@ -38,11 +38,11 @@ impl<T: Send + 'static, R: Send + 'static> SinkQueue<T, R> {
         thread_name: &str,
         capacity: usize,
         when_full: WhenFull,
-        sink: impl FnOnce(Items<T>) -> R + Send + 'static,
+        sink: impl FnOnce(QueuedItems<T>) -> R + Send + 'static,
     ) -> io::Result<Self> {
         let (sender, receiver) = mpsc::sync_channel(capacity);
         let unfinished = Arc::new(AtomicUsize::new(0));
-        let items = Items { receiver, unfinished: unfinished.clone(), is_processing: false };
+        let items = QueuedItems { receiver, unfinished: unfinished.clone(), is_processing: false };
         let thread = thread::Builder::new().name(thread_name.into()).spawn(move || sink(items))?;
         Ok(SinkQueue { sender, when_full, thread, unfinished })
     }
@@ -58,7 +58,7 @@ impl<T: Send + 'static, R: Send + 'static> SinkQueue<T, R> {
                 let _ = self.sender.send(item);
                 true
             }
-            WhenFull::Refuse => {
+            WhenFull::Discard => {
                 self.unfinished.fetch_sub(1, SeqCst);
                 false
             }
@@ -66,8 +66,8 @@ impl<T: Send + 'static, R: Send + 'static> SinkQueue<T, R> {
     }
 
     /// Waits until the sink has processed every queued item. Returns false if the sink ended before that.
-    // @rename settle wait_until_drained
-    pub fn settle(&self) -> bool {
+    #[cfg(feature = "cluster")]
+    pub fn wait_until_drained(&self) -> bool {
         while self.unfinished.load(SeqCst) > 0 && !self.thread.is_finished() {
             thread::sleep(POLL_INTERVAL);
         }
@@ -77,20 +77,19 @@ impl<T: Send + 'static, R: Send + 'static> SinkQueue<T, R> {
     /// Closes the queue, waits for the sink to process the remaining items, and returns the sink's result.
     pub fn finish(self) -> R {
         drop(self.sender);
-        joined(self.thread.join())
+        propagate_panic(self.thread.join())
     }
 }
 
 /// The sink's end of a queue. An item counts as processed when the sink requests the next item.
-// @rename Items QueuedItems
-pub struct Items<T> {
+pub struct QueuedItems<T> {
     receiver: Receiver<T>,
     unfinished: Arc<AtomicUsize>,
     /// Whether the last call of `next` returned an item.
     is_processing: bool,
 }
 
-impl<T> Iterator for Items<T> {
+impl<T> Iterator for QueuedItems<T> {
     type Item = T;
 
     fn next(&mut self) -> Option<T> {

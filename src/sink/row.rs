@@ -12,21 +12,19 @@ pub struct OutputRow<'a> {
     /// The position of the row in `batch`.
     pub index: usize,
     /// Only the rows of a cluster's aggregator have a provenance.
-    // @rename note provenance
-    pub note: Option<&'a RowProvenance>,
+    pub provenance: Option<&'a RowProvenance>,
 }
 
 impl<'a> OutputRow<'a> {
     /// Returns the name, type and value of each of the output's columns.
-    // @rename cells columns
-    pub fn cells(self) -> impl Iterator<Item = (&'a str, Type, ScalarRef<'a>)> {
+    pub fn columns(self) -> impl Iterator<Item = (&'a str, Type, ScalarRef<'a>)> {
         let columns = self.output.columns.iter().zip(&self.batch.columns);
-        columns.map(move |((name, ty), column)| (name.as_str(), *ty, column.cell(self.index)))
+        columns.map(move |((name, ty), column)| (name.as_str(), *ty, column.scalar(self.index)))
     }
 
     /// Returns the row's value in one column of the batch.
     pub fn scalar(self, column: usize) -> ScalarRef<'a> {
-        self.batch.columns[column].cell(self.index)
+        self.batch.columns[column].scalar(self.index)
     }
 }
 
@@ -35,12 +33,10 @@ pub struct RowProvenance {
     /// Identifies the row. A row that is emitted again after a crash has the same id, so a consumer can skip it.
     pub id: u64,
     /// The names of the sensors whose data is missing from the row's window.
-    // @rename missing missing_sensors
-    pub missing: Vec<String>,
+    pub missing_sensors: Vec<String>,
 }
 
 impl RowProvenance {
     /// The names under which the two fields are printed.
-    // @rename NAMES COLUMN_NAMES
-    pub const NAMES: [&str; 2] = ["row_id", "missing_sensors"];
+    pub const COLUMN_NAMES: [&str; 2] = ["row_id", "missing_sensors"];
 }

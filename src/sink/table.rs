@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use super::macros::append;
 use super::printer::Printer;
 use super::row::OutputRow;
-use crate::sql::physical::{Order, Output};
+use crate::sql::physical::{Output, OutputOrder};
 use crate::types::{Batch, Type};
 
 /// The maximum width of a column. A longer value shifts the rest of its own row, instead of widening every row.
@@ -32,7 +32,7 @@ impl Printer for TablePrinter {
 
     fn preview(&mut self, output: &Output, batch: &Batch) {
         for index in 0..batch.len {
-            let values = format_values(OutputRow { output, batch, index, note: None });
+            let values = format_values(OutputRow { output, batch, index, provenance: None });
             if self.widen(output, &values) {
                 self.current_heading = None;
             }
@@ -85,7 +85,7 @@ impl TablePrinter {
 /// that the heading is not repeated for many of the first rows.
 fn initial_widths(output: &Output) -> Vec<usize> {
     let typical_width = |ty: Type| match (&output.order, ty) {
-        (Order::Windows(_), _) => 0,
+        (OutputOrder::ByWindow(_), _) => 0,
         (_, Type::Boolean) => "false".len(),
         (_, Type::Address | Type::Prefix | Type::String) => "255.255.255.255".len(),
         (_, Type::Timestamp) => "2023-11-14T22:15:20.000000000Z".len(),
@@ -95,7 +95,7 @@ fn initial_widths(output: &Output) -> Vec<usize> {
 }
 
 fn format_values(row: OutputRow) -> Vec<String> {
-    row.cells().map(|(_, ty, value)| value.display(ty).to_string()).collect()
+    row.columns().map(|(_, ty, value)| value.display(ty).to_string()).collect()
 }
 
 /// Writes one line, without trailing spaces. Numeric columns are aligned to the right, and all others to the left.

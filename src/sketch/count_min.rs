@@ -43,7 +43,7 @@ impl CountMin {
     /// Counts `count` occurrences of a value.
     #[inline]
     pub fn add(&mut self, value: ScalarRef, count: u64) {
-        self.add_hash(hash::of_cell(self.hash_start, value), count);
+        self.add_hash(hash::hash_scalar(self.hash_start, value), count);
     }
 
     #[inline]
@@ -75,16 +75,14 @@ impl CountMin {
 
     /// Appends the hash's start state to `out`, followed by either the sparse list or the counters. No tag is needed,
     /// because the sparse list is always shorter.
-    // @rename write encode
-    pub fn write(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         encode_words(&[self.hash_start], out);
         encode_words(self.sparse.as_flattened(), out);
         encode_words(&self.counters, out);
     }
 
     /// Adds the counts of an encoded sketch, which must have the same hash start state.
-    // @rename merge merge_encoded
-    pub fn merge(&mut self, encoded: &[u8]) {
+    pub fn merge_encoded(&mut self, encoded: &[u8]) {
         let mut body = decode_words(encoded.get(size_of::<u64>()..).unwrap_or_default());
         if body.len() == COUNTER_COUNT {
             self.make_dense();
@@ -100,7 +98,7 @@ impl CountMin {
     pub fn frequency(encoded: &[u8], value: ScalarRef) -> Option<u64> {
         let (words, _) = encoded.as_chunks::<8>();
         let (hash_start, body) = words.split_first()?;
-        let hash = hash::of_cell(u64::from_le_bytes(*hash_start), value);
+        let hash = hash::hash_scalar(u64::from_le_bytes(*hash_start), value);
         if body.len() == COUNTER_COUNT {
             return counter_indexes(hash).map(|index| u64::from_le_bytes(body[index])).min();
         }
@@ -112,8 +110,7 @@ impl CountMin {
         Some(u64::from_le_bytes(count))
     }
 
-    // @rename bytes allocated_bytes
-    pub fn bytes(&self) -> usize {
+    pub fn allocated_bytes(&self) -> usize {
         self.sparse.capacity() * size_of::<[u64; 2]>() + self.counters.capacity() * size_of::<u64>()
     }
 }

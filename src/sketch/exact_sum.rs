@@ -58,15 +58,13 @@ impl ExactSum {
     }
 
     /// Appends the position of the first digit to `out` as one byte, and then each digit as 16 little-endian bytes.
-    // @rename write encode
-    pub fn write(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         out.push(self.first_position as u8);
         out.extend(self.digits.iter().flat_map(|digit| digit.to_le_bytes()));
     }
 
     /// Adds an encoded sum.
-    // @rename merge merge_encoded
-    pub fn merge(&mut self, encoded: &[u8]) {
+    pub fn merge_encoded(&mut self, encoded: &[u8]) {
         if let Some((&position, digit_bytes)) = encoded.split_first()
             && !digit_bytes.is_empty()
         {
@@ -75,14 +73,12 @@ impl ExactSum {
         }
     }
 
-    // @rename bytes allocated_bytes
-    pub fn bytes(&self) -> usize {
+    pub fn allocated_bytes(&self) -> usize {
         self.digits.capacity() * size_of::<i128>()
     }
 
     /// Returns the float that is nearest to the sum. The result is infinite if the sum is too large for a float.
-    // @rename round to_f64
-    pub fn round(&self) -> f64 {
+    pub fn to_f64(&self) -> f64 {
         /// Four digits, of which the first is not zero, have at least 97 bits. That is more than a float can hold.
         const SIGNIFICANT_DIGITS: usize = 4;
 
@@ -140,10 +136,10 @@ mod tests {
 
     #[test]
     fn small_terms_are_not_lost_beside_large_terms() {
-        assert_eq!(sum_of(&[1e308, 1e308, 5e-324, -1e308, -1e308]).round(), 5e-324);
-        assert_eq!(sum_of(&[0.1; 10]).round(), 1.0);
-        assert_eq!(sum_of(&[-2f64.powi(53), -1.0, -1e-200]).round(), -2f64.powi(53) - 2.0);
-        assert_eq!(sum_of(&[f64::MAX, f64::MAX]).round(), f64::INFINITY);
+        assert_eq!(sum_of(&[1e308, 1e308, 5e-324, -1e308, -1e308]).to_f64(), 5e-324);
+        assert_eq!(sum_of(&[0.1; 10]).to_f64(), 1.0);
+        assert_eq!(sum_of(&[-2f64.powi(53), -1.0, -1e-200]).to_f64(), -2f64.powi(53) - 2.0);
+        assert_eq!(sum_of(&[f64::MAX, f64::MAX]).to_f64(), f64::INFINITY);
     }
 
     proptest! {
@@ -151,10 +147,10 @@ mod tests {
         #[test]
         fn merged_sum_equals_a_single_float_addition(a: f64, b: f64, noise: f64) {
             let mut encoded = Vec::new();
-            sum_of(&[noise, b]).write(&mut encoded);
+            sum_of(&[noise, b]).encode(&mut encoded);
             let mut total = sum_of(&[a, -noise]);
-            total.merge(&encoded);
-            prop_assert_eq!(total.round(), a + b);
+            total.merge_encoded(&encoded);
+            prop_assert_eq!(total.to_f64(), a + b);
         }
     }
 }

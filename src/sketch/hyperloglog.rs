@@ -91,8 +91,7 @@ impl HyperLogLog {
     }
 
     /// Appends the entries or the registers to `out`. No tag is needed, because the sparse form is always shorter.
-    // @rename write encode
-    pub fn write(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         match self {
             HyperLogLog::Sparse(entries) => {
                 for entry in entries {
@@ -104,8 +103,7 @@ impl HyperLogLog {
     }
 
     /// Adds the values of an encoded sketch.
-    // @rename merge merge_encoded
-    pub fn merge(&mut self, encoded: &[u8]) {
+    pub fn merge_encoded(&mut self, encoded: &[u8]) {
         let is_sparse = encoded.len() != REGISTER_COUNT;
         if is_sparse {
             let (entries, _) = encoded.as_chunks();
@@ -128,8 +126,7 @@ impl HyperLogLog {
         }
     }
 
-    // @rename bytes allocated_bytes
-    pub fn bytes(&self) -> usize {
+    pub fn allocated_bytes(&self) -> usize {
         match self {
             HyperLogLog::Sparse(entries) => entries.capacity() * size_of::<u32>(),
             HyperLogLog::Dense(_) => REGISTER_COUNT,

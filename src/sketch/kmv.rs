@@ -26,8 +26,7 @@ pub struct SetOverlap {
 }
 
 impl Kmv {
-    // @rename read decode
-    pub fn read(encoded: &[u8]) -> Kmv {
+    pub fn decode(encoded: &[u8]) -> Kmv {
         Kmv { hashes: decode_words(encoded).collect() }
     }
 
@@ -42,14 +41,12 @@ impl Kmv {
     }
 
     /// Appends the hashes to `out`.
-    // @rename write encode
-    pub fn write(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         encode_words(&self.hashes, out);
     }
 
     /// Adds the values of an encoded sketch.
-    // @rename merge merge_encoded
-    pub fn merge(&mut self, encoded: &[u8]) {
+    pub fn merge_encoded(&mut self, encoded: &[u8]) {
         self.hashes.extend(decode_words(encoded));
         // The stable sort detects the two sorted runs and merges them in linear time.
         self.hashes.sort();
@@ -68,10 +65,10 @@ impl Kmv {
 
     /// Estimates the overlap between the sets of two encoded sketches.
     pub fn compare(encoded_a: &[u8], encoded_b: &[u8]) -> SetOverlap {
-        let a = Kmv::read(encoded_a);
-        let b = Kmv::read(encoded_b);
-        let mut union = Kmv::read(encoded_a);
-        union.merge(encoded_b);
+        let a = Kmv::decode(encoded_a);
+        let b = Kmv::decode(encoded_b);
+        let mut union = Kmv::decode(encoded_a);
+        union.merge_encoded(encoded_b);
         // A hash that is among the smallest of the union is also among the smallest of each set that contains it.
         let shared = union.hashes.iter().filter(|&&hash| a.contains(hash) && b.contains(hash)).count();
         SetOverlap { union_size: union.cardinality(), jaccard: shared as f64 / union.hashes.len() as f64 }
@@ -81,8 +78,7 @@ impl Kmv {
         self.hashes.binary_search(&hash).is_ok()
     }
 
-    // @rename bytes allocated_bytes
-    pub fn bytes(&self) -> usize {
+    pub fn allocated_bytes(&self) -> usize {
         self.hashes.capacity() * size_of::<u64>()
     }
 }

@@ -38,4 +38,4 @@ pub use exact_sum::ExactSum;
 pub use hyperloglog::HyperLogLog;
 pub use kmv::{Kmv, SetOverlap};
 pub use moments::{Moments, PopulationStatistics};
-pub use value_counts::{Counts, coarsen};
+pub use value_counts::{ValueCounts, coarsen};

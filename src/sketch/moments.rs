@@ -106,22 +106,21 @@ impl Moments {
 
     /// Appends a sequence of encoded scalars to `out`: the exponent, and then each sum in little-endian two's
     /// complement.
-    // @rename write encode
-    pub fn write(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         let PowerSums { exponent, sums } = self.combined_sums();
-        ScalarRef::Word(exponent).write(out);
+        ScalarRef::Inline(exponent).encode(out);
         for sum in &sums[..=self.highest_power] {
-            ScalarRef::Long(&sum.to_signed_bytes_le()).write(out);
+            ScalarRef::Bytes(&sum.to_signed_bytes_le()).encode(out);
         }
     }
 
     /// Adds the values of an encoded state.
-    // @rename merge merge_encoded
-    pub fn merge(&mut self, encoded: &[u8]) {
-        let mut scalars = ScalarRef::read_all(encoded);
-        let exponent = scalars.next().and_then(ScalarRef::word).unwrap_or(0);
+    pub fn merge_encoded(&mut self, encoded: &[u8]) {
+        let mut scalars = ScalarRef::decode_all(encoded);
+        let exponent = scalars.next().and_then(ScalarRef::as_word).unwrap_or(0);
         // The powers that were not encoded are zero.
-        let sums = std::array::from_fn(|_| BigInt::from_signed_bytes_le(scalars.next().map_or(&[], ScalarRef::bytes)));
+        let sums =
+            std::array::from_fn(|_| BigInt::from_signed_bytes_le(scalars.next().map_or(&[], ScalarRef::as_bytes)));
         self.slow_sums.get_or_insert_default().add(PowerSums { exponent, sums });
     }
 
@@ -160,8 +159,7 @@ impl Moments {
         }
     }
 
-    // @rename bytes allocated_bytes
-    pub fn bytes(&self) -> usize {
+    pub fn allocated_bytes(&self) -> usize {
         const ALLOCATION_OVERHEAD_BYTES: usize = 16;
         let Some(slow_sums) = &self.slow_sums else { return 0 };
         let digit_bytes = slow_sums.sums.iter().map(|sum| sum.bits() as usize / 8 + ALLOCATION_OVERHEAD_BYTES);

@@ -6,14 +6,14 @@ use std::ops::Range;
 use proptest::prelude::*;
 
 use super::*;
-use crate::types::{Map, ScalarRef, float_to_word, hash, word_to_float};
+use crate::types::{ScalarRef, SeededHashMap, float_to_word, hash, word_to_float};
 
 /// The number of values that [`zipf_sample`] returns.
 const SAMPLE_LEN: i64 = 300_000;
 
 /// Hashes a range of integers. Consecutive values are realistic, because addresses and ports are often consecutive.
 fn hashes(seed: u64, values: Range<i64>) -> impl Iterator<Item = u64> {
-    values.map(move |value| hash::of_cell(hash::start(seed), ScalarRef::Word(value)))
+    values.map(move |value| hash::hash_scalar(hash::initial_state(seed), ScalarRef::Inline(value)))
 }
 
 /// Returns the bytes that `encode` writes.
@@ -33,8 +33,8 @@ fn zipf_sample(seed: u64) -> Vec<i64> {
     hashes(seed, 0..SAMPLE_LEN).map(|hash| 1e6f64.powf(hash as f64 / u64::MAX as f64) as i64).collect()
 }
 
-fn exact_counts(values: &[i64]) -> Map<i64, u64> {
-    let mut counts = Map::default();
+fn exact_counts(values: &[i64]) -> SeededHashMap<i64, u64> {
+    let mut counts = SeededHashMap::default();
     for &value in values {
         *counts.entry(value).or_default() += 1;
     }
@@ -50,7 +50,7 @@ fn hyperloglog_of(seed: u64, values: Range<i64>) -> HyperLogLog {
 }
 
 fn encoded_hyperloglog(values: Range<i64>) -> Vec<u8> {
-    encoded(|out| hyperloglog_of(0, values).write(out))
+    encoded(|out| hyperloglog_of(0, values).encode(out))
 }
 
 #[test]
@@ -73,8 +73,8 @@ fn hyperloglog_of_a_small_set_is_small() {
 fn hyperloglog_merges_sparse_and_dense_forms() {
     for (split, size) in [(5, 9), (900, 1500), (10, 9000), (8990, 9000)] {
         let mut merged = hyperloglog_of(0, 0..split);
-        merged.merge(&encoded_hyperloglog(split / 2..size));
-        assert_eq!(encoded(|out| merged.write(out)), encoded_hyperloglog(0..size));
+        merged.merge_encoded(&encoded_hyperloglog(split / 2..size));
+        assert_eq!(encoded(|out| merged.encode(out)), encoded_hyperloglog(0..size));
     }
 }
 
@@ -83,7 +83,7 @@ fn encoded_kmv(seed: u64, values: Range<i64>) -> Vec<u8> {
     for hash in hashes(seed, values) {
         sketch.add(hash);
     }
-    encoded(|out| sketch.write(out))
+    encoded(|out| sketch.encode(out))
 }
 
 #[test]
@@ -102,9 +102,9 @@ fn kmv_error_is_within_its_bound() {
 
 #[test]
 fn kmv_merge_equals_the_sketch_of_the_union() {
-    let mut merged = Kmv::read(&encoded_kmv(0, 0..6000));
-    merged.merge(&encoded_kmv(0, 3000..9000));
-    assert_eq!(encoded(|out| merged.write(out)), encoded_kmv(0, 0..9000));
+    let mut merged = Kmv::decode(&encoded_kmv(0, 0..6000));
+    merged.merge_encoded(&encoded_kmv(0, 3000..9000));
+    assert_eq!(encoded(|out| merged.encode(out)), encoded_kmv(0, 0..9000));
 }
 
 const COUNT_MIN_HASH_START: u64 = 7;
@@ -112,9 +112,9 @@ const COUNT_MIN_HASH_START: u64 = 7;
 fn encoded_count_min(values: &[i64]) -> Vec<u8> {
     let mut sketch = CountMin::new(COUNT_MIN_HASH_START);
     for &value in values {
-        sketch.add(ScalarRef::Word(value), 1);
+        sketch.add(ScalarRef::Inline(value), 1);
     }
-    encoded(|out| sketch.write(out))
+    encoded(|out| sketch.encode(out))
 }
 
 #[test]
@@ -122,9 +122,9 @@ fn count_min_merges_sparse_and_dense_forms() {
     let values = zipf_sample(1);
     let mut merged = CountMin::new(COUNT_MIN_HASH_START);
     for part in [&values[..100], &values[100..200], &values[200..]] {
-        merged.merge(&encoded_count_min(part));
+        merged.merge_encoded(&encoded_count_min(part));
     }
-    assert!(encoded(|out| merged.write(out)) == encoded_count_min(&values));
+    assert!(encoded(|out| merged.encode(out)) == encoded_count_min(&values));
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn count_min_is_never_too_low_and_rarely_exceeds_its_bound() {
     let sketch = encoded_count_min(&values);
     let mut values_over_bound = 0;
     for (&value, &count) in &counts {
-        let estimate = CountMin::frequency(&sketch, ScalarRef::Word(value)).unwrap();
+        let estimate = CountMin::frequency(&sketch, ScalarRef::Inline(value)).unwrap();
         assert!(estimate >= count);
         if (estimate - count) as f64 > 0.0014 * values.len() as f64 {
             values_over_bound += 1;
@@ -146,8 +146,8 @@ fn count_min_is_never_too_low_and_rarely_exceeds_its_bound() {
 #[test]
 fn count_min_of_a_few_values_is_exact() {
     let sketch = encoded_count_min(&[5, 5, 9]);
-    assert_eq!(CountMin::frequency(&sketch, ScalarRef::Word(5)), Some(2));
-    assert_eq!(CountMin::frequency(&sketch, ScalarRef::Word(6)), Some(0));
+    assert_eq!(CountMin::frequency(&sketch, ScalarRef::Inline(5)), Some(2));
+    assert_eq!(CountMin::frequency(&sketch, ScalarRef::Inline(6)), Some(0));
 }
 
 #[test]
@@ -156,40 +156,41 @@ fn heavy_hitter_counts_stay_within_their_bound_through_merges() {
     const MAX_UNDERCOUNT: u64 = SAMPLE_LEN as u64 / CAPACITY as u64;
     for (seed, part_count) in [(1, 1), (2, 7), (3, 500)] {
         let values = zipf_sample(seed);
-        let mut merged = Counts::default();
+        let mut merged = ValueCounts::default();
         for part in values.chunks(values.len() / part_count) {
-            let mut sketch = Counts::default();
+            let mut sketch = ValueCounts::default();
             for &value in part {
-                sketch.add(ScalarRef::Word(value), 1);
+                sketch.add(ScalarRef::Inline(value), 1);
                 sketch.prune(CAPACITY);
             }
-            merged.merge(&encoded(|out| sketch.write(out)));
+            merged.merge_encoded(&encoded(|out| sketch.encode(out)));
             merged.prune(CAPACITY);
         }
 
-        let estimates: Map<i64, u64> = merged.iter().map(|(value, count)| (value.word().unwrap(), count)).collect();
+        let estimates: SeededHashMap<i64, u64> =
+            merged.iter().map(|(value, count)| (value.as_word().unwrap(), count)).collect();
         assert!(estimates.len() <= 2 * CAPACITY);
         assert_eq!(merged.total, SAMPLE_LEN as u64);
         for (value, count) in exact_counts(&values) {
             let estimate = estimates.get(&value).unwrap_or(&0);
             assert!((count.saturating_sub(MAX_UNDERCOUNT)..=count).contains(estimate));
         }
-        let (most_frequent, _) = merged.commonest()[0];
-        assert_eq!(most_frequent, ScalarRef::Word(1));
+        let (most_frequent, _) = merged.sorted_by_frequency()[0];
+        assert_eq!(most_frequent, ScalarRef::Inline(1));
     }
 }
 
 #[test]
 fn coarsened_percentiles_are_within_their_bound_and_need_few_counters() {
     let mut values = zipf_sample(4);
-    let mut sketch = Counts::default();
+    let mut sketch = ValueCounts::default();
     for &value in &values {
-        sketch.add(ScalarRef::Word(float_to_word(coarsen(value as f64)).unwrap()), 1);
+        sketch.add(ScalarRef::Inline(float_to_word(coarsen(value as f64)).unwrap()), 1);
     }
     values.sort();
     for rank in (0..values.len()).step_by(997) {
-        let [estimate] = sketch.ranked([rank as u64]);
-        let estimate = word_to_float(estimate.word().unwrap());
+        let [estimate] = sketch.values_at_ranks([rank as u64]);
+        let estimate = word_to_float(estimate.as_word().unwrap());
         assert!((estimate / values[rank] as f64 - 1.0).abs() <= 0.008);
     }
     assert!(sketch.len() < 1000);
@@ -240,7 +241,7 @@ proptest! {
         values.reverse();
         let (first, second) = values.split_at(split.index(values.len()));
         let mut merged = moments_of(first);
-        merged.merge(&encoded(|out| moments_of(second).write(out)));
+        merged.merge_encoded(&encoded(|out| moments_of(second).encode(out)));
         prop_assert_eq!(statistics_as_words(&merged), expected);
     }
 }

@@ -6,7 +6,7 @@
 //! - [`coarsen`] rounds values before they are counted. This is the percentile sketch, with a bounded error in value.
 //! - [`ValueCounts::reduce_to_quantiles`] merges neighbouring values, with a bounded error in rank.
 
-use crate::types::{Map, ScalarRef};
+use crate::types::{ScalarRef, SeededHashMap};
 
 /// The allocator's overhead for each byte string.
 const ALLOCATION_OVERHEAD_BYTES: usize = 16;
@@ -30,25 +30,24 @@ pub fn coarsen(value: f64) -> f64 {
 
 /// A count for each distinct value. NULL is not counted.
 #[derive(Default)]
-// @rename Counts ValueCounts
-pub struct Counts {
-    inline_counts: Map<i64, u64>,
-    bytes_counts: Map<Box<[u8]>, u64>,
+pub struct ValueCounts {
+    inline_counts: SeededHashMap<i64, u64>,
+    bytes_counts: SeededHashMap<Box<[u8]>, u64>,
     /// The heap memory of the keys of `bytes_counts`.
     key_bytes: usize,
     /// The number of occurrences that have been added, including those that have since been pruned.
     pub total: u64,
 }
 
-impl Counts {
+impl ValueCounts {
     /// Counts `occurrences` occurrences of a value.
     #[inline]
     pub fn add(&mut self, value: ScalarRef, occurrences: u64) {
         let count = match value {
             ScalarRef::Null => return,
-            ScalarRef::Word(word) => self.inline_counts.entry(word).or_default(),
+            ScalarRef::Inline(word) => self.inline_counts.entry(word).or_default(),
             // The lookup comes first, because `entry` would allocate a key even for a known value.
-            ScalarRef::Long(bytes) => match self.bytes_counts.get_mut(bytes) {
+            ScalarRef::Bytes(bytes) => match self.bytes_counts.get_mut(bytes) {
                 Some(count) => count,
                 None => {
                     self.key_bytes += bytes.len() + ALLOCATION_OVERHEAD_BYTES;
@@ -67,8 +66,8 @@ impl Counts {
 
     /// Iterates over the values and their counts, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (ScalarRef<'_>, u64)> {
-        let inline = self.inline_counts.iter().map(|(&word, &count)| (ScalarRef::Word(word), count));
-        let bytes = self.bytes_counts.iter().map(|(bytes, &count)| (ScalarRef::Long(bytes), count));
+        let inline = self.inline_counts.iter().map(|(&word, &count)| (ScalarRef::Inline(word), count));
+        let bytes = self.bytes_counts.iter().map(|(bytes, &count)| (ScalarRef::Bytes(bytes), count));
         inline.chain(bytes)
     }
 
@@ -107,10 +106,9 @@ impl Counts {
 
     /// Divides the sorted occurrences into `bucket_count` buckets of equal size, and replaces each bucket's occurrences
     /// with its middle value. No rank moves by more than the size of one bucket.
-    // @rename condense reduce_to_quantiles
-    pub fn condense(&mut self, bucket_count: usize) {
+    pub fn reduce_to_quantiles(&mut self, bucket_count: usize) {
         let bucket_size = self.total.div_ceil(bucket_count as u64).max(1);
-        let mut reduced = Counts::default();
+        let mut reduced = ValueCounts::default();
         let mut cumulative_count = 0u64;
         for (value, count) in self.sorted_by_value() {
             cumulative_count = cumulative_count.saturating_add(count);
@@ -130,21 +128,19 @@ impl Counts {
 
     /// Appends a sequence of encoded scalars to `out`: the total, the number of inline values, and then each value
     /// followed by its count.
-    // @rename write encode
-    pub fn write(&self, out: &mut Vec<u8>) {
-        ScalarRef::Word(self.total as i64).write(out);
-        ScalarRef::Word(self.inline_counts.len() as i64).write(out);
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        ScalarRef::Inline(self.total as i64).encode(out);
+        ScalarRef::Inline(self.inline_counts.len() as i64).encode(out);
         for (value, count) in self.iter() {
-            value.write(out);
-            ScalarRef::Word(count as i64).write(out);
+            value.encode(out);
+            ScalarRef::Inline(count as i64).encode(out);
         }
     }
 
     /// Adds the counts of an encoded state.
-    // @rename merge merge_encoded
-    pub fn merge(&mut self, encoded: &[u8]) {
-        let mut scalars = ScalarRef::read_all(encoded);
-        let mut next_number = || scalars.next().and_then(ScalarRef::word).unwrap_or(0) as u64;
+    pub fn merge_encoded(&mut self, encoded: &[u8]) {
+        let mut scalars = ScalarRef::decode_all(encoded);
+        let mut next_number = || scalars.next().and_then(ScalarRef::as_word).unwrap_or(0) as u64;
         // The encoded total is used in place of the sum of the counts, which lacks the pruned occurrences.
         let merged_total = self.total.saturating_add(next_number());
         // The limit prevents a corrupt length from causing a huge allocation.
@@ -153,7 +149,7 @@ impl Counts {
         // The values arrive in the hash order of the map that encoded them. Inserted in that order into a smaller map,
         // they would form long probe sequences, so the map is grown first.
         self.inline_counts.reserve(inline_len.saturating_sub(self.inline_counts.len() / 2));
-        while let Some((value, ScalarRef::Word(count))) = scalars.next().zip(scalars.next()) {
+        while let Some((value, ScalarRef::Inline(count))) = scalars.next().zip(scalars.next()) {
             self.add(value, count as u64);
         }
         self.total = merged_total;
@@ -161,8 +157,7 @@ impl Counts {
 
     /// Returns the value at each of the zero-based `ranks` in the sorted list of all occurrences. A rank beyond the end
     /// of the list yields NULL.
-    // @rename ranked values_at_ranks
-    pub fn ranked<const N: usize>(&self, ranks: [u64; N]) -> [ScalarRef<'_>; N] {
+    pub fn values_at_ranks<const N: usize>(&self, ranks: [u64; N]) -> [ScalarRef<'_>; N] {
         let entries = self.sorted_by_value();
         ranks.map(|rank| {
             let mut cumulative_count = 0u64;
@@ -177,8 +172,7 @@ impl Counts {
     }
 
     /// Returns the values and their counts, the most frequent first. Values with equal counts are in ascending order.
-    // @rename commonest sorted_by_frequency
-    pub fn commonest(&self) -> Vec<(ScalarRef<'_>, u64)> {
+    pub fn sorted_by_frequency(&self) -> Vec<(ScalarRef<'_>, u64)> {
         let mut entries: Vec<_> = self.iter().collect();
         entries
             .sort_unstable_by(|(value_a, count_a), (value_b, count_b)| count_b.cmp(count_a).then(value_a.cmp(value_b)));
@@ -202,8 +196,7 @@ impl Counts {
         counts.into_iter().map(|count| contribution(count, count)).chain(pruned_contribution).sum()
     }
 
-    // @rename bytes allocated_bytes
-    pub fn bytes(&self) -> usize {
+    pub fn allocated_bytes(&self) -> usize {
         self.inline_counts.capacity() * INLINE_ENTRY_BYTES
             + self.bytes_counts.capacity() * BYTES_ENTRY_BYTES
             + self.key_bytes

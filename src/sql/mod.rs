@@ -26,6 +26,6 @@ mod scalar;
 #[cfg(test)]
 mod tests;
 
-pub use binder::functions::functions;
+pub use binder::functions::function_docs;
 pub use compile::{CompileOptions, compile};
 pub use explain::plan_to_json;

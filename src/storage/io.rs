@@ -12,14 +12,12 @@ pub struct FileId {
 }
 
 /// Returns the ID of the file that `metadata` describes.
-// @rename identity file_id
-pub fn identity(metadata: &Metadata) -> FileId {
+pub fn file_id(metadata: &Metadata) -> FileId {
     FileId { device: metadata.dev(), inode: metadata.ino() }
 }
 
 /// Calls `read`, and calls it again whenever a signal interrupts it (`EINTR`).
-// @rename uninterrupted retry_on_interrupt
-pub fn uninterrupted(mut read: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+pub fn retry_on_interrupt(mut read: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
     loop {
         match read() {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}

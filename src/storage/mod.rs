@@ -14,6 +14,6 @@ mod spool;
 pub mod text_file;
 
 pub use atomic_write::replace_file;
-pub use io::{FileId, identity, uninterrupted};
+pub use io::{FileId, file_id, retry_on_interrupt};
 pub use pcapng_writer::PcapngWriter;
 pub use spool::Spool;

@@ -25,8 +25,7 @@ pub struct PcapngWriter {
 
 impl PcapngWriter {
     /// Writes the section header, unless it has already been written.
-    // @rename begin begin_section
-    pub fn begin(&mut self, out: &mut Vec<u8>) {
+    pub fn begin_section(&mut self, out: &mut Vec<u8>) {
         if !self.has_section_header {
             self.has_section_header = true;
             // The last two words are the 64-bit length of the section. All ones means that the length is unknown.
@@ -35,12 +34,11 @@ impl PcapngWriter {
     }
 
     /// Returns the ID of `interface` in this section. If the interface is new, writes its description first.
-    // @rename number interface_id
-    pub fn number(&mut self, interface: &Interface, out: &mut Vec<u8>) -> u32 {
+    pub fn interface_id(&mut self, interface: &Interface, out: &mut Vec<u8>) -> u32 {
         if let Some(&id) = self.interface_ids.get(interface) {
             return id;
         }
-        self.begin(out);
+        self.begin_section(out);
         let mut options = Vec::new();
         if let Some(name) = &interface.name {
             write_option(IF_NAME, name.as_bytes(), &mut options);
@@ -55,17 +53,15 @@ impl PcapngWriter {
     }
 
     /// Completes the section. libpcap rejects a section without an interface, so an empty section gets a placeholder.
-    // @rename end end_section
-    pub fn end(&mut self, out: &mut Vec<u8>) {
+    pub fn end_section(&mut self, out: &mut Vec<u8>) {
         if self.interface_ids.is_empty() {
-            self.number(&Interface { name: None, link_number: LINKTYPE_ETHERNET }, out);
+            self.interface_id(&Interface { name: None, link_number: LINKTYPE_ETHERNET }, out);
         }
     }
 
     /// Writes a packet. `interface_id` must come from [`Self::interface_id`].
     #[inline]
-    // @rename packet write_packet
-    pub fn packet(interface_id: u32, time_ns: i64, wire_len: u32, captured: &[u8], out: &mut Vec<u8>) {
+    pub fn write_packet(interface_id: u32, time_ns: i64, wire_len: u32, captured: &[u8], out: &mut Vec<u8>) {
         let fields = [interface_id, (time_ns >> 32) as u32, time_ns as u32, captured.len() as u32, wire_len];
         write_block(ENHANCED_PACKET, fields, captured, out);
     }

@@ -49,8 +49,7 @@ pub struct Spool {
     queued_bytes: usize,
     max_bytes: usize,
     /// The sequence number of the next message. The first message has the number 1.
-    // @rename sequence next_sequence
-    pub sequence: u64,
+    pub next_sequence: u64,
     /// `None` if the spool is only in memory.
     path: Option<PathBuf>,
     /// The open file, which holds every message in `queue`. This is `None` while the file cannot be written.
@@ -77,15 +76,14 @@ impl Spool {
     /// Opens the spool of the named receiver, and loads any messages that an earlier run left in it.
     ///
     /// The file in `directory` is named after a hash of `receiver`. Without a directory, the spool is only in memory.
-    // @rename of for_receiver
-    pub fn of(receiver: &str, directory: Option<&Path>, max_bytes: usize) -> io::Result<Spool> {
-        let receiver_hash = hash::finish(hash::stir_bytes(hash::start(0), receiver.as_bytes()));
+    pub fn for_receiver(receiver: &str, directory: Option<&Path>, max_bytes: usize) -> io::Result<Spool> {
+        let receiver_hash = hash::finish(hash::mix_bytes(hash::initial_state(0), receiver.as_bytes()));
         let file_name = format!("{receiver_hash:016x}.spool");
         Spool::open(directory.map(|directory| directory.join(file_name)), max_bytes)
     }
 
     fn open(path: Option<PathBuf>, max_bytes: usize) -> io::Result<Spool> {
-        let mut spool = Spool { max_bytes, sequence: 1, path: path.clone(), ..Spool::default() };
+        let mut spool = Spool { max_bytes, next_sequence: 1, path: path.clone(), ..Spool::default() };
         if let Some(path) = &path {
             match fs::read(path) {
                 Ok(content) => spool.load(path, &content)?,
@@ -93,7 +91,7 @@ impl Spool {
                 Err(error) => return Err(error),
             }
         }
-        spool.rewrite();
+        spool.rewrite_file();
         Ok(spool)
     }
 
@@ -102,14 +100,14 @@ impl Spool {
         let Some([MAGIC, VERSION, first_unsent_offset, next_sequence]) = read_u64s(content) else {
             return Err(io::Error::other(format!("{} is not a spool of version {VERSION}", path.display())));
         };
-        self.sequence = next_sequence;
+        self.next_sequence = next_sequence;
         let mut remaining = content.get(first_unsent_offset.max(HEADER_BYTES) as usize..).unwrap_or_default();
         while let Some([sequence, length]) = read_u64s(remaining)
             && let Some((message, rest)) = remaining[RECORD_HEADER_BYTES..].split_at_checked(length as usize)
         {
             self.queue.push_back(SpoolRecord { sequence, message: message.into() });
             self.queued_bytes += message.len();
-            self.sequence = sequence.saturating_add(1);
+            self.next_sequence = sequence.saturating_add(1);
             remaining = rest;
         }
         Ok(())
@@ -121,8 +119,7 @@ impl Spool {
     }
 
     /// Returns whether `bytes` more would fit within the size limit. [`Self::push`] does not enforce the limit.
-    // @rename has_room has_room_for
-    pub fn has_room(&self, bytes: usize) -> bool {
+    pub fn has_room_for(&self, bytes: usize) -> bool {
         self.queued_bytes + bytes <= self.max_bytes
     }
 
@@ -138,9 +135,9 @@ impl Spool {
 
     /// Appends a message, and assigns it the next sequence number.
     pub fn push(&mut self, message: Vec<u8>) {
-        let record = SpoolRecord { sequence: self.sequence, message };
+        let record = SpoolRecord { sequence: self.next_sequence, message };
         self.queued_bytes += record.message.len();
-        self.sequence = self.sequence.saturating_add(1);
+        self.next_sequence = self.next_sequence.saturating_add(1);
         if let Some(on_disk) = &mut self.on_disk
             && let Err(error) = on_disk.append(&record)
         {
@@ -155,14 +152,14 @@ impl Spool {
         self.queued_bytes -= record.message.len();
         match &mut self.on_disk {
             Some(on_disk) if on_disk.first_unsent_offset < self.max_bytes as u64 => {
-                if let Err(error) = on_disk.mark_sent(&record, self.sequence) {
+                if let Err(error) = on_disk.mark_sent(&record, self.next_sequence) {
                     self.fall_back_to_memory(error);
                 }
             }
             // The sent records have reached the size limit.
-            Some(_) => self.rewrite(),
+            Some(_) => self.rewrite_file(),
             // If writing the file has failed, a retry is cheapest while the queue is empty.
-            None if self.queue.is_empty() => self.rewrite(),
+            None if self.queue.is_empty() => self.rewrite_file(),
             None => {}
         }
     }
@@ -176,10 +173,9 @@ impl Spool {
     }
 
     /// Atomically replaces the file with a file that holds only the queued messages.
-    // @rename rewrite rewrite_file
-    pub fn rewrite(&mut self) {
+    pub fn rewrite_file(&mut self) {
         let Some(path) = &self.path else { return };
-        let mut content = [MAGIC, VERSION, HEADER_BYTES, self.sequence].map(u64::to_le_bytes).concat();
+        let mut content = [MAGIC, VERSION, HEADER_BYTES, self.next_sequence].map(u64::to_le_bytes).concat();
         for record in &self.queue {
             content.extend(record.encode());
         }

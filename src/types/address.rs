@@ -19,8 +19,8 @@ const PREFIX_LENGTH_BITS: u32 = 8;
 
 pub fn from_ip(address: IpAddr) -> Value {
     match address {
-        IpAddr::V4(v4) => Value::new(Type::Address, ScalarRef::Word(v4.to_bits().into())),
-        IpAddr::V6(v6) => Value::new(Type::Address, ScalarRef::Long(&v6.octets())),
+        IpAddr::V4(v4) => Value::new(Type::Address, ScalarRef::Inline(v4.to_bits().into())),
+        IpAddr::V6(v6) => Value::new(Type::Address, ScalarRef::Bytes(&v6.octets())),
     }
 }
 
@@ -28,8 +28,8 @@ pub fn from_ip(address: IpAddr) -> Value {
 #[inline]
 pub fn to_ip(value: ScalarRef) -> Option<IpAddr> {
     match value {
-        ScalarRef::Word(word) => Some(Ipv4Addr::from_bits(word as u32).into()),
-        ScalarRef::Long(bytes) => Some((*bytes.first_chunk::<IPV6_BYTES>()?).into()),
+        ScalarRef::Inline(word) => Some(Ipv4Addr::from_bits(word as u32).into()),
+        ScalarRef::Bytes(bytes) => Some((*bytes.first_chunk::<IPV6_BYTES>()?).into()),
         ScalarRef::Null => None,
     }
 }
@@ -38,8 +38,8 @@ pub fn to_ip(value: ScalarRef) -> Option<IpAddr> {
 #[inline]
 pub fn push(address: Option<IpAddr>, out: &mut Column) {
     match address {
-        Some(IpAddr::V4(v4)) => out.push(ScalarRef::Word(v4.to_bits().into())),
-        Some(IpAddr::V6(v6)) => out.push(ScalarRef::Long(&v6.octets())),
+        Some(IpAddr::V4(v4)) => out.push(ScalarRef::Inline(v4.to_bits().into())),
+        Some(IpAddr::V6(v6)) => out.push(ScalarRef::Bytes(&v6.octets())),
         None => out.push(ScalarRef::Null),
     }
 }
@@ -75,15 +75,15 @@ fn parse_netmask(text: &str) -> Option<u8> {
 /// The prefix is passed to a closure so that the bytes of an IPv6 prefix can stay on the stack.
 #[inline]
 pub fn with_prefix<T>(address: IpAddr, length: u8, use_prefix: impl FnOnce(ScalarRef) -> T) -> Option<T> {
-    let (network, _) = bounds(address, length)?;
+    let (network, _) = prefix_bounds(address, length)?;
     Some(match network {
         IpAddr::V4(v4) => {
-            use_prefix(ScalarRef::Word(i64::from(v4.to_bits()) << PREFIX_LENGTH_BITS | i64::from(length)))
+            use_prefix(ScalarRef::Inline(i64::from(v4.to_bits()) << PREFIX_LENGTH_BITS | i64::from(length)))
         }
         IpAddr::V6(v6) => {
             let mut bytes = [length; IPV6_BYTES + 1];
             bytes[..IPV6_BYTES].copy_from_slice(&v6.octets());
-            use_prefix(ScalarRef::Long(&bytes))
+            use_prefix(ScalarRef::Bytes(&bytes))
         }
     })
 }
@@ -91,8 +91,8 @@ pub fn with_prefix<T>(address: IpAddr, length: u8, use_prefix: impl FnOnce(Scala
 /// Splits a value of the type prefix into its network address and its length. Returns `None` for NULL.
 pub fn split_prefix(prefix: ScalarRef) -> Option<(IpAddr, u8)> {
     match prefix {
-        ScalarRef::Word(word) => Some((to_ip(ScalarRef::Word(word >> PREFIX_LENGTH_BITS))?, word as u8)),
-        ScalarRef::Long(bytes) => Some((to_ip(prefix)?, *bytes.last()?)),
+        ScalarRef::Inline(word) => Some((to_ip(ScalarRef::Inline(word >> PREFIX_LENGTH_BITS))?, word as u8)),
+        ScalarRef::Bytes(bytes) => Some((to_ip(prefix)?, *bytes.last()?)),
         ScalarRef::Null => None,
     }
 }
@@ -100,8 +100,7 @@ pub fn split_prefix(prefix: ScalarRef) -> Option<(IpAddr, u8)> {
 /// Returns the first and the last address of the prefix of `length` bits that contains `address`. Returns `None` if the
 /// length is too great for the address family.
 #[inline]
-// @rename bounds prefix_bounds
-pub fn bounds(address: IpAddr, length: u8) -> Option<(IpAddr, IpAddr)> {
+pub fn prefix_bounds(address: IpAddr, length: u8) -> Option<(IpAddr, IpAddr)> {
     match address {
         IpAddr::V4(v4) if length <= 32 => {
             let host_mask = Ipv4Addr::from_bits(u32::MAX.unbounded_shr(length.into()));
@@ -116,19 +115,17 @@ pub fn bounds(address: IpAddr, length: u8) -> Option<(IpAddr, IpAddr)> {
 }
 
 /// Returns the first and the last address of a prefix, as values.
-// @rename range prefix_bounds_as_values
-pub fn range(prefix: ScalarRef) -> Option<(Value, Value)> {
-    let (first, last) = span(Type::Prefix, prefix)?;
+pub fn prefix_bounds_as_values(prefix: ScalarRef) -> Option<(Value, Value)> {
+    let (first, last) = covered_range(Type::Prefix, prefix)?;
     Some((from_ip(first), from_ip(last)))
 }
 
 /// Returns the first and the last address that a prefix or a single address covers. Returns `None` for NULL and for
 /// other types.
-// @rename span covered_range
-pub fn span(ty: Type, value: ScalarRef) -> Option<(IpAddr, IpAddr)> {
+pub fn covered_range(ty: Type, value: ScalarRef) -> Option<(IpAddr, IpAddr)> {
     match ty {
         Type::Address => to_ip(value).map(|address| (address, address)),
-        Type::Prefix => split_prefix(value).and_then(|(network, length)| bounds(network, length)),
+        Type::Prefix => split_prefix(value).and_then(|(network, length)| prefix_bounds(network, length)),
         _ => None,
     }
 }

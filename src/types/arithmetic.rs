@@ -24,8 +24,7 @@ impl Arithmetic {
     /// Applies the operator to two integers. Returns `None`, which means NULL, on overflow, on division by zero and for
     /// a negative shift. The result never wraps around, and the function never panics.
     #[inline(always)]
-    // @rename on_integers apply_to_integers
-    pub fn on_integers(self, a: i64, b: i64) -> Option<i64> {
+    pub fn apply_to_integers(self, a: i64, b: i64) -> Option<i64> {
         match self {
             Self::Add => a.checked_add(b),
             Self::Subtract => a.checked_sub(b),
@@ -46,8 +45,7 @@ impl Arithmetic {
     /// Applies the operator to two floats. The operators that are defined only for integers return NaN, which becomes
     /// NULL, but the type checker never lets a float reach them.
     #[inline(always)]
-    // @rename on_floats apply_to_floats
-    pub fn on_floats(self, a: f64, b: f64) -> f64 {
+    pub fn apply_to_floats(self, a: f64, b: f64) -> f64 {
         match self {
             Self::Add => a + b,
             Self::Subtract => a - b,

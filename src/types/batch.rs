@@ -19,8 +19,7 @@ pub struct Batch {
     pub times: Interval,
     /// The number of original rows that each row represents. It is N in a sample of 1 in N, and otherwise 1.
     pub weight: u64,
-    // @rename grade completeness
-    pub grade: Completeness,
+    pub completeness: Completeness,
     /// Whether the rows have already been pre-aggregated, and so are partial results and not raw input.
     pub is_partial: bool,
 }
@@ -32,7 +31,7 @@ impl Default for Batch {
             columns: Vec::new(),
             times: Interval::default(),
             weight: 1,
-            grade: Completeness::EXACT,
+            completeness: Completeness::EXACT,
             is_partial: false,
         }
     }
@@ -48,7 +47,7 @@ impl Batch {
         }
         self.len = 0;
         self.weight = 1;
-        self.grade = Completeness::EXACT;
+        self.completeness = Completeness::EXACT;
         self.is_partial = false;
     }
 
@@ -70,21 +69,18 @@ impl Batch {
     }
 
     /// Returns a reference to each column, which is the form in which kernels and operators take their input.
-    // @rename borrowed column_refs
-    pub fn borrowed(&self) -> Vec<&Column> {
+    pub fn column_refs(&self) -> Vec<&Column> {
         self.columns.iter().collect()
     }
 
     /// Returns the indexes of all rows.
-    // @rename rows all_rows
-    pub fn rows(&self) -> Vec<u32> {
+    pub fn all_rows(&self) -> Vec<u32> {
         (0..self.len as u32).collect()
     }
 
     /// Returns the memory that the columns occupy, including their unused capacity.
-    // @rename bytes allocated_bytes
-    pub fn bytes(&self) -> usize {
-        self.columns.iter().map(|column| size_of::<Column>() + column.bytes()).sum()
+    pub fn allocated_bytes(&self) -> usize {
+        self.columns.iter().map(|column| size_of::<Column>() + column.allocated_bytes()).sum()
     }
 }
 

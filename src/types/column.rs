@@ -68,8 +68,7 @@ impl Column {
     }
 
     /// Returns the size of the column's buffers, including their unused capacity.
-    // @rename bytes allocated_bytes
-    pub fn bytes(&self) -> usize {
+    pub fn allocated_bytes(&self) -> usize {
         self.words.capacity() * size_of::<i64>() + self.nulls.capacity() + self.heap.capacity()
     }
 
@@ -86,45 +85,41 @@ impl Column {
 
     /// Returns the value of a row.
     #[inline]
-    // @rename cell scalar
-    pub fn cell(&self, row: usize) -> ScalarRef<'_> {
+    pub fn scalar(&self, row: usize) -> ScalarRef<'_> {
         let word = self.words[row];
         if self.is_null(row) {
             ScalarRef::Null
-        } else if word < 0 && self.ty.may_be_long() {
-            ScalarRef::Long(self.long(word))
+        } else if word < 0 && self.ty.may_hold_bytes() {
+            ScalarRef::Bytes(self.heap_slice(word))
         } else {
-            ScalarRef::Word(word)
+            ScalarRef::Inline(word)
         }
     }
 
     /// Returns the value of a row in a form in which equal numbers hash alike: a float such as 3.0 becomes the
     /// integer 3. All other values are returned unchanged.
     #[inline]
-    // @rename cell_by_value canonical_scalar
-    pub fn cell_by_value(&self, row: usize) -> ScalarRef<'_> {
+    pub fn canonical_scalar(&self, row: usize) -> ScalarRef<'_> {
         if self.ty == Type::Float && !self.is_null(row) {
-            let float = self.number(row);
+            let float = self.f64_at(row);
             // The cast saturates, so 2^63 passes the first test although it is not an `i64`.
             if float == float as i64 as f64 && float < i64::MAX as f64 {
-                return ScalarRef::Word(float as i64);
+                return ScalarRef::Inline(float as i64);
             }
         }
-        self.cell(row)
+        self.scalar(row)
     }
 
     /// Returns the value of a row of an integer or float column as a float. A NULL is returned as 0.
     #[inline]
-    // @rename number f64_at
-    pub fn number(&self, row: usize) -> f64 {
+    pub fn f64_at(&self, row: usize) -> f64 {
         if self.ty == Type::Float { word_to_float(self.words[row]) } else { self.words[row] as f64 }
     }
 
     /// Calls `visit` with the index of each row that has a heap word.
     #[inline(always)]
-    // @rename each_long for_each_heap_row
-    pub fn each_long(&self, mut visit: impl FnMut(usize)) {
-        for (block, words) in self.words.chunks(BLOCK_LEN).enumerate().take_while(|_| self.ty.may_be_long()) {
+    pub fn for_each_heap_row(&self, mut visit: impl FnMut(usize)) {
+        for (block, words) in self.words.chunks(BLOCK_LEN).enumerate().take_while(|_| self.ty.may_hold_bytes()) {
             let mut negative = sign_bits(words);
             while negative != 0 {
                 visit(block * BLOCK_LEN + pop_lowest_bit(&mut negative));
@@ -137,15 +132,13 @@ impl Column {
 impl Column {
     /// Returns the heap word that refers to `length` bytes at `offset` in the heap.
     #[inline]
-    // @rename long_word heap_word
-    pub fn long_word(offset: usize, length: usize) -> i64 {
+    pub fn heap_word(offset: usize, length: usize) -> i64 {
         i64::MIN | (offset << LENGTH_BITS | length) as i64
     }
 
     /// Returns the bytes that a heap word refers to.
     #[inline]
-    // @rename long heap_slice
-    pub fn long(&self, word: i64) -> &[u8] {
+    pub fn heap_slice(&self, word: i64) -> &[u8] {
         let offset = ((word & i64::MAX) >> LENGTH_BITS) as usize;
         let length = match word as usize & LENGTH_MASK {
             OVERSIZED_LENGTH => {
@@ -160,8 +153,7 @@ impl Column {
     ///
     /// This is a fast path for values of a known length, such as IPv6 addresses. It ignores the word's length field.
     #[inline(always)]
-    // @rename long_of heap_array
-    pub fn long_of<const N: usize>(heap: &[u8], word: i64) -> Option<&[u8; N]> {
+    pub fn heap_array<const N: usize>(heap: &[u8], word: i64) -> Option<&[u8; N]> {
         // Flipping the sign bit turns an inline word into an offset beyond any heap, so the bounds check rejects it.
         let offset = usize::try_from((word as u64 ^ SIGN_BIT) >> LENGTH_BITS).ok()?;
         heap.get(offset..)?.first_chunk()
@@ -173,7 +165,7 @@ impl Column {
         if bytes.len() >= OVERSIZED_LENGTH {
             heap.extend((bytes.len() as u64).to_le_bytes());
         }
-        let word = Self::long_word(heap.len(), bytes.len().min(OVERSIZED_LENGTH));
+        let word = Self::heap_word(heap.len(), bytes.len().min(OVERSIZED_LENGTH));
         heap.extend_from_slice(bytes);
         word
     }
@@ -182,8 +174,8 @@ impl Column {
     #[inline]
     fn store(&mut self, value: ScalarRef) -> i64 {
         match value {
-            ScalarRef::Word(word) => word,
-            ScalarRef::Long(bytes) => Self::store_in_heap(&mut self.heap, bytes),
+            ScalarRef::Inline(word) => word,
+            ScalarRef::Bytes(bytes) => Self::store_in_heap(&mut self.heap, bytes),
             ScalarRef::Null => 0,
         }
     }
@@ -211,8 +203,7 @@ impl Column {
 
     /// Appends the value of the last row again, without copying its bytes. An empty column stays empty.
     #[inline]
-    // @rename push_again repeat_last
-    pub fn push_again(&mut self) {
+    pub fn repeat_last(&mut self) {
         self.words.extend(self.words.last().copied());
         self.nulls.extend(self.nulls.last().copied());
     }
@@ -273,8 +264,7 @@ impl Column {
     }
 
     /// Replaces all rows with `len` copies of one value.
-    // @rename repeat fill_constant
-    pub fn repeat(&mut self, ty: Type, value: ScalarRef, len: usize) {
+    pub fn fill_constant(&mut self, ty: Type, value: ScalarRef, len: usize) {
         self.reset(ty);
         if len > 0 {
             self.push(value);
@@ -286,8 +276,7 @@ impl Column {
     /// Resizes the column to `len` rows without NULLs, and returns their words. The words may hold stale values, so the
     /// caller must overwrite all of them.
     #[inline(always)]
-    // @rename overwritten resize_for_overwrite
-    pub fn overwritten(&mut self, ty: Type, len: usize) -> &mut [i64] {
+    pub fn resize_for_overwrite(&mut self, ty: Type, len: usize) -> &mut [i64] {
         self.ty = ty;
         self.nulls.clear();
         self.heap.clear();
@@ -297,8 +286,7 @@ impl Column {
 
     /// Sets to NULL every row that is NULL in `other`, which must have the same length.
     #[inline(always)]
-    // @rename take_nulls_of propagate_nulls_from
-    pub fn take_nulls_of(&mut self, other: &Column) {
+    pub fn propagate_nulls_from(&mut self, other: &Column) {
         if other.has_nulls() {
             let other_nulls = &other.nulls[..];
             // The flags and the words are updated in separate loops, because a loop vectorises best when all the items
@@ -335,9 +323,9 @@ impl Column {
             // sketch.
             let mut last_source_word = 0;
             let mut last_new_word = 0;
-            mend_negative(&mut self.words[old_len..], |_, source_word| {
+            replace_negative_words(&mut self.words[old_len..], |_, source_word| {
                 if source_word != last_source_word {
-                    last_new_word = Self::store_in_heap(&mut self.heap, source.long(source_word));
+                    last_new_word = Self::store_in_heap(&mut self.heap, source.heap_slice(source_word));
                     last_source_word = source_word;
                 }
                 last_new_word
@@ -351,8 +339,7 @@ impl Column {
 /// The negative words are normally a few heap words among many inline values. They are located 64 at a time from a mask
 /// of sign bits, because a branch on each word would often be mispredicted.
 #[inline(always)]
-// @rename mend_negative replace_negative_words
-pub fn mend_negative(words: &mut [i64], mut replace: impl FnMut(usize, i64) -> i64) {
+pub fn replace_negative_words(words: &mut [i64], mut replace: impl FnMut(usize, i64) -> i64) {
     for (block, words) in words.chunks_mut(BLOCK_LEN).enumerate() {
         let mut negative = sign_bits(words);
         while negative != 0 {

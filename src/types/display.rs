@@ -33,13 +33,13 @@ impl fmt::Display for ScalarDisplay<'_> {
                 None => Ok(()),
             },
             (Type::SetSketch | Type::FrequencySketch, _) => write!(f, "<{}>", self.ty),
-            (_, ScalarRef::Long(bytes)) => write_escaped_text(f, bytes),
-            (Type::Boolean, ScalarRef::Word(word)) => write!(f, "{}", word != 0),
+            (_, ScalarRef::Bytes(bytes)) => write_escaped_text(f, bytes),
+            (Type::Boolean, ScalarRef::Inline(word)) => write!(f, "{}", word != 0),
             // Unlike `{}`, `{:?}` keeps the `.0` of a whole number, and uses an exponent for extreme values.
-            (Type::Float, ScalarRef::Word(word)) => write!(f, "{:?}", word_to_float(word)),
-            (Type::Timestamp, ScalarRef::Word(ns)) => write!(f, "{}", time::timestamp(ns)),
-            (Type::Duration, ScalarRef::Word(ns)) => f.write_str(&time::format_duration(ns)),
-            (Type::Integer | Type::String, ScalarRef::Word(word)) => write!(f, "{word}"),
+            (Type::Float, ScalarRef::Inline(word)) => write!(f, "{:?}", word_to_float(word)),
+            (Type::Timestamp, ScalarRef::Inline(ns)) => write!(f, "{}", time::timestamp(ns)),
+            (Type::Duration, ScalarRef::Inline(ns)) => f.write_str(&time::format_duration(ns)),
+            (Type::Integer | Type::String, ScalarRef::Inline(word)) => write!(f, "{word}"),
         }
     }
 }
@@ -50,7 +50,7 @@ impl fmt::Display for Value {
         if self.is_null() {
             return f.write_str("NULL");
         }
-        let text = self.cell().display(self.ty);
+        let text = self.as_scalar().display(self.ty);
         match self.ty {
             Type::String | Type::Timestamp => write!(f, "'{}'", text.to_string().replace('\'', "''")),
             _ => text.fmt(f),
@@ -91,7 +91,7 @@ mod tests {
 
     #[test]
     fn control_characters_and_invalid_utf8_are_escaped() {
-        let text = ScalarRef::Long(b"a\n\x1b[2J\xff\xc3\xa9\xe2\x80\xae").display(Type::String).to_string();
+        let text = ScalarRef::Bytes(b"a\n\x1b[2J\xff\xc3\xa9\xe2\x80\xae").display(Type::String).to_string();
         assert_eq!(text, r"a\x0a\x1b[2J\xffé\xe2\x80\xae");
     }
 }

@@ -18,26 +18,23 @@ const MIX_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 const FINISH_MULTIPLIER: u64 = 0xd6e8_feb8_6659_fd93;
 
 /// Returns the state from which hashes with this seed start.
-// @rename start initial_state
-pub fn start(seed: u64) -> u64 {
-    stir(FINISH_MULTIPLIER, seed)
+pub fn initial_state(seed: u64) -> u64 {
+    mix(FINISH_MULTIPLIER, seed)
 }
 
 /// Mixes one word into a hash state, by a 128-bit multiplication whose two halves are then combined.
 #[inline(always)]
-// @rename stir mix
-pub fn stir(state: u64, word: u64) -> u64 {
+pub fn mix(state: u64, word: u64) -> u64 {
     let product = u128::from(state ^ word) * u128::from(MIX_MULTIPLIER);
     product as u64 ^ (product >> 64) as u64
 }
 
 /// Mixes a byte string into a hash state, eight bytes at a time. Any remaining bytes are mixed in one by one.
 #[inline]
-// @rename stir_bytes mix_bytes
-pub fn stir_bytes(state: u64, bytes: &[u8]) -> u64 {
+pub fn mix_bytes(state: u64, bytes: &[u8]) -> u64 {
     let (words, remainder) = bytes.as_chunks::<8>();
-    let state = words.iter().fold(state, |state, word| stir(state, u64::from_le_bytes(*word)));
-    remainder.iter().fold(state, |state, &byte| stir(state, u64::from(byte) + 1))
+    let state = words.iter().fold(state, |state, word| mix(state, u64::from_le_bytes(*word)));
+    remainder.iter().fold(state, |state, &byte| mix(state, u64::from(byte) + 1))
 }
 
 /// Turns a hash state into a hash. Only the high bits of the result are well distributed, so use those.
@@ -55,23 +52,21 @@ pub fn bucket(state: u64, bucket_count: usize) -> usize {
 
 /// Hashes one value, starting from `state`. All 64 bits of the result are well distributed, as the sketches require.
 #[inline]
-// @rename of_cell hash_scalar
-pub fn of_cell(state: u64, value: ScalarRef) -> u64 {
+pub fn hash_scalar(state: u64, value: ScalarRef) -> u64 {
     let mixed = match value {
-        ScalarRef::Word(word) => stir(state, word as u64),
+        ScalarRef::Inline(word) => mix(state, word as u64),
         // NULL hashes like an empty string.
-        _ => stir(stir_bytes(!state, value.bytes()), value.bytes().len() as u64),
+        _ => mix(mix_bytes(!state, value.as_bytes()), value.as_bytes().len() as u64),
     };
-    stir(stir(mixed, state), FINISH_MULTIPLIER)
+    mix(mix(mixed, state), FINISH_MULTIPLIER)
 }
 
 /// Hashes the value at `position` in an alert's key.
 ///
 /// A key's hash is the sum of the hashes of the parts that can be traced to packet fields. The alert rule and the
 /// packet matcher both compute that sum, which is how the packets that belong to an alert are found.
-// @rename mark_of_part hash_key_part
-pub fn mark_of_part(position: usize, value: ScalarRef) -> u64 {
-    of_cell(start(position as u64), value)
+pub fn hash_key_part(position: usize, value: ScalarRef) -> u64 {
+    hash_scalar(initial_state(position as u64), value)
 }
 
 #[cfg(test)]

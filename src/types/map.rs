@@ -8,5 +8,4 @@ use std::hash::BuildHasherDefault;
 ///
 /// Unlike the standard map, it stores no seed of its own. That keeps it small enough to have one in every group of an
 /// aggregation.
-// @rename Map SeededHashMap
-pub type Map<K, V> = HashMap<K, V, BuildHasherDefault<ahash::AHasher>>;
+pub type SeededHashMap<K, V> = HashMap<K, V, BuildHasherDefault<ahash::AHasher>>;

@@ -34,9 +34,9 @@ pub mod time;
 mod value;
 
 pub use batch::{Batch, keep_if};
-pub use column::{Column, mend_negative};
-pub use map::Map;
+pub use column::{Column, replace_negative_words};
+pub use map::SeededHashMap;
 pub use plural::plural;
 pub use quality::{Completeness, Loss, Losses, Quality};
 pub use range_test::RangeTest;
-pub use value::{ScalarRef, Type, Value, float_to_word, parse_truth, word_to_float};
+pub use value::{ScalarRef, Type, Value, float_to_word, parse_boolean, word_to_float};

@@ -44,26 +44,23 @@ pub struct Completeness {
     /// Whether rows were deliberately dropped by something other than the hash of their key, such as sampling by packet
     /// or eviction. The absence of a row then proves nothing.
     #[serde(rename = "hides_rows")]
-    // @rename hides_rows may_omit_rows
-    pub hides_rows: bool,
+    pub may_omit_rows: bool,
 }
 
 impl Completeness {
     pub const EXACT: Completeness =
-        Completeness { quality: Quality::Exact, one_in: 1, keys_one_in: 1, hides_rows: false };
+        Completeness { quality: Quality::Exact, one_in: 1, keys_one_in: 1, may_omit_rows: false };
 
     /// Returns the completeness of a sample of 1 in `weight` packets, each chosen independently.
-    // @rename of_packets for_packet_sample
-    pub fn of_packets(weight: u64) -> Completeness {
-        Completeness { keys_one_in: 1, hides_rows: weight > 1, ..Completeness::of_keys(weight) }
+    pub fn for_packet_sample(weight: u64) -> Completeness {
+        Completeness { keys_one_in: 1, may_omit_rows: weight > 1, ..Completeness::for_key_sample(weight) }
     }
 
     /// Returns the completeness of a sample that has all the packets of 1 in `weight` keys.
-    // @rename of_keys for_key_sample
-    pub fn of_keys(weight: u64) -> Completeness {
+    pub fn for_key_sample(weight: u64) -> Completeness {
         let quality = if weight > 1 { Quality::Estimated } else { Quality::Exact };
         let one_in = weight.try_into().unwrap_or(u32::MAX);
-        Completeness { quality, one_in, keys_one_in: one_in, hides_rows: false }
+        Completeness { quality, one_in, keys_one_in: one_in, may_omit_rows: false }
     }
 
     /// Combines two values by taking the worse of each field.
@@ -72,7 +69,7 @@ impl Completeness {
             quality: self.quality.max(other.quality),
             one_in: self.one_in.max(other.one_in),
             keys_one_in: self.keys_one_in.max(other.keys_one_in),
-            hides_rows: self.hides_rows | other.hides_rows,
+            may_omit_rows: self.may_omit_rows | other.may_omit_rows,
         }
     }
 
@@ -92,21 +89,18 @@ pub struct Loss {
     /// longer windows extends `to`, and the loss may then affect a window that is still open.
     pub times: Interval,
     #[serde(rename = "grade")]
-    // @rename grade completeness
-    pub grade: Completeness,
+    pub completeness: Completeness,
 }
 
 impl Loss {
     /// Returns a loss of packets or rows that no scaling can compensate for. It makes results lower bounds.
-    // @rename of unrecoverable
-    pub fn of(times: Interval) -> Loss {
-        Loss { times, grade: Completeness { quality: Quality::LowerBound, ..Completeness::EXACT } }
+    pub fn unrecoverable(times: Interval) -> Loss {
+        Loss { times, completeness: Completeness { quality: Quality::LowerBound, ..Completeness::EXACT } }
     }
 
     /// Returns one loss that covers both losses and the time between them, with the worse completeness.
-    // @rename spanning merge
-    pub fn spanning(self, other: Loss) -> Loss {
-        Loss { times: self.times.hull(other.times), grade: self.grade.worst(other.grade) }
+    pub fn merge(self, other: Loss) -> Loss {
+        Loss { times: self.times.hull(other.times), completeness: self.completeness.worst(other.completeness) }
     }
 
     /// Returns whether `other` can be merged into this loss without changing the completeness of any time.
@@ -114,7 +108,8 @@ impl Loss {
         let Interval { from, to } = self.times;
         let touches = from <= other.times.to && other.times.from <= to;
         let contains = from <= other.times.from && other.times.to <= to;
-        (touches && self.grade == other.grade) || (contains && self.grade.is_as_bad_as(other.grade))
+        (touches && self.completeness == other.completeness)
+            || (contains && self.completeness.is_as_bad_as(other.completeness))
     }
 }
 
@@ -141,17 +136,15 @@ impl Losses {
     ///
     /// Only the window's last nanosecond is tested, so the losses must already have been extended to the end of the
     /// last window that they affect.
-    // @rename grade_at completeness_at
-    pub fn grade_at(&self, window_end: i64) -> Completeness {
-        self.grade_since(window_end.saturating_sub(1), window_end)
+    pub fn completeness_at(&self, window_end: i64) -> Completeness {
+        self.completeness_between(window_end.saturating_sub(1), window_end)
     }
 
     /// Returns the completeness of a row that depends on all the input from `since` to `window_end`, as the row of a
     /// session does.
-    // @rename grade_since completeness_between
-    pub fn grade_since(&self, since: i64, window_end: i64) -> Completeness {
+    pub fn completeness_between(&self, since: i64, window_end: i64) -> Completeness {
         let overlapping = self.iter().filter(|loss| loss.times.from < window_end && since < loss.times.to);
-        overlapping.fold(Completeness::EXACT, |completeness, loss| completeness.worst(loss.grade))
+        overlapping.fold(Completeness::EXACT, |completeness, loss| completeness.worst(loss.completeness))
     }
 
     /// Removes the losses that are no longer needed once all windows up to `watermark` have closed.
@@ -160,8 +153,7 @@ impl Losses {
     /// all later losses too. An ended loss is therefore kept only if it is worse, in some field, than all the ended
     /// losses after it. For example, 1-in-4 sampling that was followed by 1-in-8 sampling is removed, but 1-in-8
     /// sampling that was followed by 1-in-4 sampling is kept.
-    // @rename forget_through prune
-    pub fn forget_through(&mut self, watermark: i64) {
+    pub fn prune(&mut self, watermark: i64) {
         let has_ended = |loss: &mut Loss| loss.times.from.max(loss.times.to) <= watermark;
         let mut ended: Vec<Loss> = self.0.extract_if(.., has_ended).collect();
         // After the clock has stepped back, the same times occur again, and the old losses must not apply to them.
@@ -172,8 +164,8 @@ impl Losses {
         ended.sort_by_key(|loss| Reverse(loss.times.to));
         let mut worst_of_later = Completeness::EXACT;
         ended.retain(|loss| {
-            let is_redundant = worst_of_later.is_as_bad_as(loss.grade);
-            worst_of_later = worst_of_later.worst(loss.grade);
+            let is_redundant = worst_of_later.is_as_bad_as(loss.completeness);
+            worst_of_later = worst_of_later.worst(loss.completeness);
             !is_redundant
         });
         self.0.splice(..0, ended.into_iter().rev());

@@ -8,8 +8,7 @@
 /// On x86-64, `body` is compiled twice: once for the baseline instruction set and once with those extensions. Only code
 /// that is inlined here is compiled twice, so mark `body` and the functions that it calls `#[inline(always)]`.
 #[inline(always)]
-// @rename widened dispatch
-pub fn widened<R>(body: impl FnOnce() -> R) -> R {
+pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
         #[target_feature(enable = "avx2,bmi1,bmi2")]
@@ -45,8 +44,7 @@ pub fn prefetch<T>(_address: *const T) {
 ///
 /// This is faster than a loop of [`Vec::push`], because the length stays in a register until the end.
 #[inline(always)]
-// @rename fill_spare fill_spare_capacity
-pub fn fill_spare<T>(items: &mut Vec<T>, mut next: impl FnMut() -> Option<T>) {
+pub fn fill_spare_capacity<T>(items: &mut Vec<T>, mut next: impl FnMut() -> Option<T>) {
     let mut len = items.len();
     for slot in items.spare_capacity_mut() {
         let Some(item) = next() else { break };

@@ -10,8 +10,7 @@ pub const DAY: i64 = 86_400 * SECOND;
 ///
 /// Packet times are clamped to lie between 0 and this time, so the planner can prove that a window expression does not
 /// overflow.
-// @rename LATEST MAX_PACKET_TIME
-pub const LATEST: i64 = (1 << 32) * SECOND;
+pub const MAX_PACKET_TIME: i64 = (1 << 32) * SECOND;
 
 /// The watermark before the first packet.
 pub const START: i64 = i64::MIN;
@@ -37,14 +36,12 @@ impl Interval {
 
     /// Returns the last nanosecond of the window that ends at `window_end`. This is the event time of the window's
     /// result rows.
-    // @rename closing at_window_end
-    pub fn closing(window_end: i64) -> Self {
+    pub fn at_window_end(window_end: i64) -> Self {
         Interval { from: window_end.saturating_sub(1), to: window_end }
     }
 
     /// Returns the times that are in both intervals.
-    // @rename within intersection
-    pub fn within(self, other: Interval) -> Interval {
+    pub fn intersection(self, other: Interval) -> Interval {
         Interval { from: self.from.max(other.from), to: self.to.min(other.to) }
     }
 
@@ -88,14 +85,13 @@ pub fn format_duration(ns: i64) -> String {
 }
 
 /// Rounds a duration up to a whole number of seconds. The result is still in nanoseconds.
-// @rename whole_seconds_over round_up_to_seconds
-pub fn whole_seconds_over(ns: i64) -> i64 {
+pub fn round_up_to_seconds(ns: i64) -> i64 {
     ns.saturating_add(SECOND - 1) / SECOND * SECOND
 }
 
 /// Reads the system's real-time clock. Operators must not call this, because results may depend only on event time.
 pub fn wall_clock() -> i64 {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos().min(LATEST as u128) as i64
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos().min(MAX_PACKET_TIME as u128) as i64
 }
 
 /// Converts a time to a [`jiff::Timestamp`], which is displayed in RFC 3339 format.

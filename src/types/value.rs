@@ -42,8 +42,7 @@ pub enum Type {
 
 impl Type {
     /// Returns whether a value of this type can be a [`ScalarRef::Bytes`].
-    // @rename may_be_long may_hold_bytes
-    pub fn may_be_long(self) -> bool {
+    pub fn may_hold_bytes(self) -> bool {
         matches!(self, Type::String | Type::Address | Type::Prefix) || self.is_sketch()
     }
 
@@ -56,8 +55,7 @@ impl Type {
     }
 
     /// Returns the type's name with an indefinite article, such as "an integer", for use in messages.
-    // @rename described with_article
-    pub fn described(self) -> String {
+    pub fn with_article(self) -> String {
         let article = if matches!(self, Type::Integer | Type::Address) { "an" } else { "a" };
         format!("{article} {self}")
     }
@@ -86,11 +84,9 @@ impl fmt::Display for Type {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ScalarRef<'a> {
     /// A value that fits in one word.
-    // @rename Word Inline
-    Word(i64),
+    Inline(i64),
     /// A string, an IPv6 address, an IPv6 prefix or a sketch.
-    // @rename Long Bytes
-    Long(&'a [u8]),
+    Bytes(&'a [u8]),
     Null,
 }
 
@@ -102,16 +98,14 @@ const BYTES_TAG: u8 = 2;
 impl<'a> ScalarRef<'a> {
     /// Returns the word of an inline value, or `None` for any other value.
     #[inline]
-    // @rename word as_word
-    pub fn word(self) -> Option<i64> {
-        if let ScalarRef::Word(word) = self { Some(word) } else { None }
+    pub fn as_word(self) -> Option<i64> {
+        if let ScalarRef::Inline(word) = self { Some(word) } else { None }
     }
 
     /// Returns the bytes of the value. The slice is empty for an inline value and for NULL.
     #[inline]
-    // @rename bytes as_bytes
-    pub fn bytes(self) -> &'a [u8] {
-        if let ScalarRef::Long(bytes) = self { bytes } else { &[] }
+    pub fn as_bytes(self) -> &'a [u8] {
+        if let ScalarRef::Bytes(bytes) = self { bytes } else { &[] }
     }
 
     /// Appends the value to `out` in a portable, self-delimiting encoding, which checkpoints also store.
@@ -122,21 +116,19 @@ impl<'a> ScalarRef<'a> {
     /// | Inline | The byte 1, then the word as 8 little-endian bytes |
     /// | Bytes | The byte 2, then the length as 8 little-endian bytes, then the bytes |
     #[inline]
-    // @rename write encode
-    pub fn write(self, out: &mut Vec<u8>) {
+    pub fn encode(self, out: &mut Vec<u8>) {
         let (tag, word) = match self {
             ScalarRef::Null => return out.push(NULL_TAG),
-            ScalarRef::Word(word) => (INLINE_TAG, word),
-            ScalarRef::Long(bytes) => (BYTES_TAG, bytes.len() as i64),
+            ScalarRef::Inline(word) => (INLINE_TAG, word),
+            ScalarRef::Bytes(bytes) => (BYTES_TAG, bytes.len() as i64),
         };
         out.push(tag);
         out.extend(word.to_le_bytes());
-        out.extend(self.bytes());
+        out.extend(self.as_bytes());
     }
 
     /// Iterates over a sequence of values that [`Self::encode`] wrote. The iteration ends early at a truncated value.
-    // @rename read_all decode_all
-    pub fn read_all(mut encoded: &'a [u8]) -> impl Iterator<Item = ScalarRef<'a>> {
+    pub fn decode_all(mut encoded: &'a [u8]) -> impl Iterator<Item = ScalarRef<'a>> {
         std::iter::from_fn(move || {
             let tag = *encoded.split_off_first()?;
             if tag == NULL_TAG {
@@ -144,10 +136,10 @@ impl<'a> ScalarRef<'a> {
             }
             let word = i64::from_le_bytes(*encoded.split_off(..8)?.first_chunk()?);
             if tag == INLINE_TAG {
-                return Some(ScalarRef::Word(word));
+                return Some(ScalarRef::Inline(word));
             }
             let length = word as usize;
-            Some(ScalarRef::Long(encoded.split_off(..length)?))
+            Some(ScalarRef::Bytes(encoded.split_off(..length)?))
         })
     }
 }
@@ -177,8 +169,7 @@ fn invert_if_negative(bits: i64) -> i64 {
 }
 
 /// Parses `true` or `false`, ignoring case, and returns the boolean's word.
-// @rename parse_truth parse_boolean
-pub fn parse_truth(text: &str) -> Option<i64> {
+pub fn parse_boolean(text: &str) -> Option<i64> {
     if text.eq_ignore_ascii_case("false") {
         Some(0)
     } else if text.eq_ignore_ascii_case("true") {
@@ -206,8 +197,8 @@ enum OwnedScalar {
 impl Value {
     pub fn new(ty: Type, scalar: ScalarRef) -> Self {
         let scalar = match scalar {
-            ScalarRef::Word(word) => OwnedScalar::Inline(word),
-            ScalarRef::Long(bytes) => OwnedScalar::Bytes(bytes.into()),
+            ScalarRef::Inline(word) => OwnedScalar::Inline(word),
+            ScalarRef::Bytes(bytes) => OwnedScalar::Bytes(bytes.into()),
             ScalarRef::Null => OwnedScalar::Null,
         };
         Value { ty, scalar }
@@ -215,7 +206,7 @@ impl Value {
 
     /// Creates an inline value, or NULL if `word` is `None`.
     pub fn from_word(ty: Type, word: Option<i64>) -> Self {
-        Value::new(ty, word.map_or(ScalarRef::Null, ScalarRef::Word))
+        Value::new(ty, word.map_or(ScalarRef::Null, ScalarRef::Inline))
     }
 
     pub fn integer(integer: i64) -> Self {
@@ -236,27 +227,24 @@ impl Value {
     }
 
     pub fn string(text: &str) -> Self {
-        Value::new(Type::String, ScalarRef::Long(text.as_bytes()))
+        Value::new(Type::String, ScalarRef::Bytes(text.as_bytes()))
     }
 
-    // @rename cell as_scalar
-    pub fn cell(&self) -> ScalarRef<'_> {
+    pub fn as_scalar(&self) -> ScalarRef<'_> {
         match &self.scalar {
-            OwnedScalar::Inline(word) => ScalarRef::Word(*word),
-            OwnedScalar::Bytes(bytes) => ScalarRef::Long(bytes),
+            OwnedScalar::Inline(word) => ScalarRef::Inline(*word),
+            OwnedScalar::Bytes(bytes) => ScalarRef::Bytes(bytes),
             OwnedScalar::Null => ScalarRef::Null,
         }
     }
 
     /// Returns the word of an inline value, or `None` for any other value.
-    // @rename word as_word
-    pub fn word(&self) -> Option<i64> {
+    pub fn as_word(&self) -> Option<i64> {
         if let OwnedScalar::Inline(word) = self.scalar { Some(word) } else { None }
     }
 
     /// Returns the text if the value is a string of valid UTF-8.
-    // @rename text as_str
-    pub fn text(&self) -> Option<&str> {
+    pub fn as_str(&self) -> Option<&str> {
         match (self.ty, &self.scalar) {
             (Type::String, OwnedScalar::Bytes(bytes)) => std::str::from_utf8(bytes).ok(),
             _ => None,

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use wireql_traffic::packets::{pcap, planted};
+use wireql_traffic::packets::{heavy_flow_traffic, pcap};
 
-use crate::support::command::{BINARY, Folder};
+use crate::support::command::{BINARY, TestDir};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -58,7 +58,7 @@ fn full_example_has_a_valid_config_key_for_every_flag() {
         .join("\n")
         .replace("[\"detectors\"]", "[\"detectors\", \"few.gsql\"]")
         .replace("select = [", "select = [\"few\", ");
-    let dir = Folder::with("all.toml", config);
+    let dir = TestDir::with_file("all.toml", config);
     dir.write("few.gsql", "SELECT len FROM ICMP WHERE srcIP IN customers");
     dir.write("customers.csv", "192.0.2.0/24,one,0,0");
     for name in ["home.csv", "never.csv"] {
@@ -67,21 +67,21 @@ fn full_example_has_a_valid_config_key_for_every_flag() {
     dir.write("token", "sixteen-characters");
     dir.write("ca.pem", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n");
     for name in ["GeoLite2-ASN.mmdb", "GeoLite2-Country.mmdb"] {
-        dir.write(name, crate::engine::lookup_tables::database(&[]));
+        dir.write(name, crate::engine::lookup_tables::maxmind_database(&[]));
     }
     assert_config_is_valid(&dir.path("all.toml"));
 }
 
 #[test]
 fn flags_override_the_config_file_and_its_paths_are_relative_to_it() {
-    let config_dir = Folder::with("in.pcap", pcap(&planted()));
+    let config_dir = TestDir::with_file("in.pcap", pcap(&heavy_flow_traffic()));
     config_dir
         .write("q.gsql", "PARAM low = 1; PARAM high = 2; SELECT $low AS low, $high AS high, count(*) AS n FROM PKT");
     config_dir.write(
         "w.toml",
         "queries = 'q.gsql'\nread = 'in.pcap'\nformat = 'csv'\nthreads = 3\ncount = 9\n[param]\nlow = 10\nhigh = 20",
     );
-    let output = Folder::new().run("run --count 5 --param high=30 -c", &[config_dir.path("w.toml").to_str().unwrap()]);
+    let output = TestDir::new().run("run --count 5 --param high=30 -c", &[config_dir.path("w.toml").to_str().unwrap()]);
     assert_eq!(output.stdout, "low,high,n\n10,30,5\n");
-    assert_eq!(output.by_worker().len(), 3);
+    assert_eq!(output.packets_per_worker().len(), 3);
 }

@@ -1,15 +1,14 @@
 //! Tests `wireql doctor` on capture files. Each problem must produce its own finding and fix, and healthy traffic none.
 
-use wireql_traffic::encapsulation::{behind, capture, vxlan};
+use wireql_traffic::encapsulation::{frame_with_headers, pcap_from_frames, vxlan};
 use wireql_traffic::packets::{LINKTYPE_ETHERNET, Packet, SECOND, START, SYN, host, pcap, pcapng};
 
-use crate::support::command::Folder;
+use crate::support::command::TestDir;
 
 const ETHERTYPE_MACSEC: [u8; 2] = [0x88, 0xe5];
 
 /// 2,000 packets of connections between many hosts, with both directions present.
-// @rename sound healthy_traffic
-pub fn sound() -> Vec<Packet> {
+pub fn healthy_traffic() -> Vec<Packet> {
     let packet = |n: u32| {
         let client = host(n / 20);
         let server = host(1000 + n / 20);
@@ -34,7 +33,7 @@ pub fn assert_findings(report: &str, expected: &[&str]) {
 
 /// A pcap file of the healthy traffic, after `edit` has been called with each packet and its index.
 fn edited_pcap(edit: impl Fn(usize, &mut Packet)) -> Vec<u8> {
-    let mut packets = sound();
+    let mut packets = healthy_traffic();
     for (index, packet) in packets.iter_mut().enumerate() {
         edit(index, packet);
     }
@@ -43,7 +42,11 @@ fn edited_pcap(edit: impl Fn(usize, &mut Packet)) -> Vec<u8> {
 
 /// A pcap file of the healthy traffic, with each packet encoded by `encode` and truncated to `snap_length`.
 fn encoded_pcap(snap_length: usize, encode: impl Fn(&Packet) -> Vec<u8>) -> Vec<u8> {
-    capture(LINKTYPE_ETHERNET, snap_length, sound().iter().map(|packet| (packet.time, encode(packet))))
+    pcap_from_frames(
+        LINKTYPE_ETHERNET,
+        snap_length,
+        healthy_traffic().iter().map(|packet| (packet.time, encode(packet))),
+    )
 }
 
 #[test]
@@ -56,7 +59,7 @@ fn traffic_outside_the_home_table_is_reported() {
                 packet.flags = SYN;
             }
         });
-        let dir = Folder::with("in", file);
+        let dir = TestDir::with_file("in", file);
         dir.write("home.txt", home);
         dir.start("doctor -r in --threads 2 --table home=home.txt", &[]).finish()
     };
@@ -78,19 +81,18 @@ fn traffic_outside_the_home_table_is_reported() {
 
 #[test]
 fn each_capture_problem_is_reported_and_the_suggested_flag_fixes_it() {
-    let one_direction = pcap(&sound().into_iter().step_by(2).collect::<Vec<_>>());
-    let duplicated = pcap(&sound().into_iter().flat_map(|packet| [packet.clone(), packet]).collect::<Vec<_>>());
+    let one_direction = pcap(&healthy_traffic().into_iter().step_by(2).collect::<Vec<_>>());
+    let duplicated =
+        pcap(&healthy_traffic().into_iter().flat_map(|packet| [packet.clone(), packet]).collect::<Vec<_>>());
     let tunnelled = edited_pcap(|_, packet| *packet = vxlan(packet));
     let with_large_packet = |payload_bytes: usize| {
-        let mut packets = sound();
+        let mut packets = healthy_traffic();
         packets[5].payload = vec![0; payload_bytes];
         pcap(&packets)
     };
-    let partly_macsec =
-        encoded_pcap(
-            999,
-            |packet| if packet.time % 7 == 0 { behind(packet, &ETHERTYPE_MACSEC) } else { packet.frame() },
-        );
+    let partly_macsec = encoded_pcap(999, |packet| {
+        if packet.time % 7 == 0 { frame_with_headers(packet, &ETHERTYPE_MACSEC) } else { packet.frame() }
+    });
     let single_source = edited_pcap(|n, packet| {
         packet.addresses = Some((host(7), host(n as u32)));
         packet.flags = SYN;
@@ -112,17 +114,17 @@ fn each_capture_problem_is_reported_and_the_suggested_flag_fixes_it() {
     });
     let zero_timestamps = edited_pcap(|_, packet| packet.time = 0);
     // Overwrite the header of record 1000. The file header has 24 bytes, and each record has 190.
-    let mut corrupt = pcap(&sound());
+    let mut corrupt = pcap(&healthy_traffic());
     corrupt[24 + 1000 * 190..][..16].fill(0xff);
     // Byte 36 is the interface's link type.
-    let mut unknown_link_type = pcapng(&sound());
+    let mut unknown_link_type = pcapng(&healthy_traffic());
     unknown_link_type[36] = 187;
 
     // Each case is a file, extra flags, and the expected findings.
     let cases: [(Vec<u8>, &str, &[&str]); 23] = [
-        (pcap(&sound()), "", &[]),
+        (pcap(&healthy_traffic()), "", &[]),
         (pcap(&[]), "", &["contains no packets"]),
-        (pcap(&sound()), "--filter udp", &["rejected all 2,000 packets"]),
+        (pcap(&healthy_traffic()), "--filter udp", &["rejected all 2,000 packets"]),
         (one_direction, "", &["one-way"]),
         (duplicated.clone(), "", &["Add --dedup"]),
         (duplicated, "--dedup", &[]),
@@ -133,7 +135,7 @@ fn each_capture_problem_is_reported_and_the_suggested_flag_fixes_it() {
         (encoded_pcap(40, Packet::frame), "", &["40 bytes truncated the headers"]),
         (with_large_packet(2896), "", &["gro off"]),
         // The tabs keep the filter in one argument.
-        (pcap(&sound()), "--filter src\tport\t443", &["--filter matches both"]),
+        (pcap(&healthy_traffic()), "--filter src\tport\t443", &["--filter matches both"]),
         (partly_macsec, "", &["is MACsec"]),
         (with_large_packet(30_000), "", &["gro off"]),
         (single_source, "", &["127.0.0.7 alone sends 100%"]),
@@ -147,7 +149,7 @@ fn each_capture_problem_is_reported_and_the_suggested_flag_fixes_it() {
     ];
     for (file, flags, expected) in cases {
         let arguments: Vec<&str> = flags.split_terminator(' ').collect();
-        let output = Folder::with("in", file).start("doctor -r in --threads 2", &arguments).finish();
+        let output = TestDir::with_file("in", file).start("doctor -r in --threads 2", &arguments).finish();
         assert_findings(&output.stdout, expected);
         let expected_code = if output.stdout.contains("damaged") { 1 } else { 0 };
         assert_eq!(output.code, Some(expected_code));

@@ -15,6 +15,3 @@ mod output;
 mod project;
 mod streams;
 mod support;
-
-
-

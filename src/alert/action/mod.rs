@@ -1,10 +1,10 @@
 //! Actions: the webhooks and programs that an alert can name in its `to` option.
 //!
-//! A [`Notifier`] makes one attempt to deliver one message. An [`Action`] puts a spool and a pool of threads in front
+//! A [`Notifier`] makes one attempt to deliver one message. An [`ActionQueue`] puts a spool and a pool of threads in front
 //! of a notifier, keeps the messages of each alert instance in order, and retries according to a [`RetryPolicy`].
 
 mod notifier;
 mod queue;
 
-pub use notifier::{Notifier, web_agent};
-pub use queue::{Action, RetryPolicy};
+pub use notifier::{Notifier, http_client};
+pub use queue::{ActionQueue, RetryPolicy};

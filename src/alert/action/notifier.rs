@@ -40,12 +40,11 @@ impl DeliveryError {
 }
 
 /// Creates an HTTP client that trusts the certificate authorities in `ca_file`, or the system's if there is no file.
-// @rename web_agent http_client
-pub fn web_agent(ca_file: Option<&Path>) -> Result<ureq::Agent, String> {
-    let authorities = tls::authorities(ca_file).map_err(|error| error.to_string())?;
+pub fn http_client(ca_file: Option<&Path>) -> Result<ureq::Agent, String> {
+    let authorities = tls::root_certificates(ca_file).map_err(|error| error.to_string())?;
     let roots: Vec<_> = authorities.iter().map(|authority| Certificate::from_der(authority).to_owned()).collect();
     let tls_config = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(tls::provider())
+        .unversioned_rustls_crypto_provider(tls::crypto_provider())
         .root_certs(RootCerts::new_with_certs(&roots))
         .build();
     let config = ureq::Agent::config_builder()
@@ -66,7 +65,7 @@ impl Notifier {
         let url = parse_http_url(url).ok_or("write http://HOST/PATH or https://HOST/PATH")?;
         let headers: Option<Vec<_>> = headers.iter().map(|line| parse_header(line)).collect();
         let headers = headers.ok_or("write a header as `Name: value`")?;
-        Ok(Notifier::Webhook { agent: web_agent(ca_file)?, url, headers })
+        Ok(Notifier::Webhook { agent: http_client(ca_file)?, url, headers })
     }
 
     /// Creates a program from a command line. Spaces and quotes work as in a shell, but nothing is expanded.

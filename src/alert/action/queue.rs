@@ -26,9 +26,9 @@ use super::notifier::{DeliveryError, Notifier};
 use crate::alert::delivery_stats::DeliveryStats;
 use crate::alert::event::AlertEvent;
 use crate::alert::field_value::FieldValue;
-use crate::sql::physical::ERROR;
+use crate::sql::physical::SEVERITY_ERROR;
 use crate::storage::Spool;
-use crate::threads::{Unpoisoned, joined};
+use crate::threads::{Unpoisoned, propagate_panic};
 use crate::types::time::wall_clock;
 
 const ORDERING_KEY_BYTES: usize = size_of::<u64>();
@@ -46,13 +46,11 @@ pub struct RetryPolicy {
     /// The maximum number of attempts after the first (`--action-retries`).
     pub retries: u64,
     /// The maximum number of messages that are delivered at the same time (`--action-limit`).
-    // @rename at_once concurrency
-    pub at_once: usize,
+    pub concurrency: usize,
 }
 
 /// A running action, which accepts events and delivers them in the background.
-// @rename Action ActionQueue
-pub struct Action {
+pub struct ActionQueue {
     shared: Arc<ActionShared>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -91,7 +89,7 @@ enum MessageStatus {
     Finished,
 }
 
-impl Action {
+impl ActionQueue {
     /// Opens the action's spool and starts its threads. The spool is on disk if there is a `state_directory`.
     pub fn start(
         name: &str,
@@ -99,10 +97,10 @@ impl Action {
         policy: RetryPolicy,
         state_directory: Option<&Path>,
         spool_bytes: usize,
-    ) -> io::Result<Action> {
+    ) -> io::Result<ActionQueue> {
         // The name of the spool file is a hash of this text, so the text must not change between releases.
         let spool_name = format!("action {}", name.to_ascii_lowercase());
-        let spool = Spool::of(&spool_name, state_directory, spool_bytes)?;
+        let spool = Spool::for_receiver(&spool_name, state_directory, spool_bytes)?;
         let state = ActionState {
             statuses: vec![MessageStatus::Waiting; spool.len()].into(),
             spool,
@@ -120,11 +118,11 @@ impl Action {
             failure_events: SegQueue::new(),
         });
         let mut threads = Vec::new();
-        for _ in 0..policy.at_once {
+        for _ in 0..policy.concurrency {
             let shared = shared.clone();
             threads.push(thread::Builder::new().name("action".into()).spawn(move || shared.run())?);
         }
-        Ok(Action { shared, threads })
+        Ok(ActionQueue { shared, threads })
     }
 
     pub fn is_named(&self, name: &str) -> bool {
@@ -135,9 +133,9 @@ impl Action {
     ///
     /// A clear is never dropped, because it undoes the effect of a raise, such as a blackhole route.
     pub fn send(&self, event: &AlertEvent) {
-        let message = [&event.ordering_key.to_le_bytes()[..], event.json().as_bytes()].concat();
+        let message = [&event.ordering_key.to_le_bytes()[..], event.to_json().as_bytes()].concat();
         let mut state = self.shared.lock();
-        if state.spool.has_room(message.len()) || event.is_clear() {
+        if state.spool.has_room_for(message.len()) || event.is_clear() {
             state.spool.push(message);
             state.statuses.push_back(MessageStatus::Waiting);
             self.shared.changed.notify_all();
@@ -151,21 +149,18 @@ impl Action {
     }
 
     /// Removes and returns the oldest `wireql_action_failed` event, if there is any.
-    // @rename take_news take_failure_event
-    pub fn take_news(&self) -> Option<AlertEvent> {
+    pub fn take_failure_event(&self) -> Option<AlertEvent> {
         self.shared.failure_events.pop()
     }
 
-    // @rename delivery stats
-    pub fn delivery(&self) -> DeliveryStats {
+    pub fn stats(&self) -> DeliveryStats {
         let state = self.shared.lock();
         let unfinished = state.statuses.iter().filter(|status| **status != MessageStatus::Finished).count();
         DeliveryStats { waiting: unfinished as u64, ..state.stats.clone() }
     }
 
     /// Stops all retries. The threads continue to start waiting messages for the length of one timeout.
-    // @rename wind_down begin_shutdown
-    pub fn wind_down(&self) {
+    pub fn begin_shutdown(&self) {
         self.shared.lock().shutdown_started = Some(Instant::now());
         self.shared.changed.notify_all();
     }
@@ -175,11 +170,11 @@ impl Action {
     /// The shutdown must have begun.
     pub fn finish(&mut self) -> DeliveryStats {
         for thread in self.threads.drain(..) {
-            joined(thread.join());
+            propagate_panic(thread.join());
         }
         let state = &mut *self.shared.lock();
         state.spool.retain(state.statuses.iter().map(|status| *status != MessageStatus::Finished));
-        state.spool.rewrite();
+        state.spool.rewrite_file();
         state.stats.at_exit(&state.spool)
     }
 }
@@ -295,6 +290,12 @@ impl ActionShared {
                 columns.push((column, FieldValue::Text(value.into())));
             }
         }
-        self.failure_events.push(AlertEvent::news("wireql_action_failed", ERROR, wall_clock(), columns, Some(text)));
+        self.failure_events.push(AlertEvent::system_event(
+            "wireql_action_failed",
+            SEVERITY_ERROR,
+            wall_clock(),
+            columns,
+            Some(text),
+        ));
     }
 }

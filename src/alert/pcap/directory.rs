@@ -18,8 +18,7 @@ const ID_DIGITS: usize = 16;
 /// Returns whether a file name is that of an alert pcap, which is the instance's id followed by `.pcapng`.
 ///
 /// wireql never deletes or serves any other file in the directory.
-// @rename is_exhibit is_alert_pcap_name
-pub fn is_exhibit(file_name: &str) -> bool {
+pub fn is_alert_pcap_name(file_name: &str) -> bool {
     let Some(id) = file_name.strip_suffix(".pcapng") else { return false };
     id.len() == ID_DIGITS && id.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
@@ -45,7 +44,7 @@ impl PcapDirectory {
         fs::create_dir_all(path)?;
         let mut found = Vec::new();
         for entry in fs::read_dir(path)?.flatten() {
-            if entry.file_name().to_str().is_some_and(is_exhibit)
+            if entry.file_name().to_str().is_some_and(is_alert_pcap_name)
                 && let Ok(metadata) = entry.metadata()
                 && let Ok(modified) = metadata.modified()
             {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::frame_block::Slab;
+use super::frame_block::FrameBlock;
 use crate::packet::{Frame, Interface};
 use crate::storage::PcapngWriter;
 use crate::types::time::SECOND;
@@ -18,7 +18,7 @@ const MAX_SIDE_BYTES: usize = 2 << 20;
 
 /// Frames that one rule reads, with the key hash of each. A frame that has several key hashes is repeated for each.
 pub struct HashedFrames {
-    pub block: Slab,
+    pub block: FrameBlock,
     pub key_hashes: Vec<u64>,
 }
 
@@ -85,7 +85,7 @@ impl AlertPcap {
 
     /// Adds the frames that belong to the instance.
     pub fn collect(&mut self, hashed: &HashedFrames) {
-        let frames = hashed.block.frames();
+        let frames = hashed.block.as_frames();
         let mut previous = None;
         for (frame, key_hash) in frames.list.iter().zip(&hashed.key_hashes) {
             if !self.key_hashes.contains(key_hash) {
@@ -141,10 +141,10 @@ impl AlertPcap {
         let mut writer = PcapngWriter::default();
         let mut content = Vec::new();
         for RecordedPacket { frame, interface, bytes } in packets {
-            let interface_id = writer.number(&interface, &mut content);
-            PcapngWriter::packet(interface_id, frame.time, frame.len, &bytes, &mut content);
+            let interface_id = writer.interface_id(&interface, &mut content);
+            PcapngWriter::write_packet(interface_id, frame.time, frame.len, &bytes, &mut content);
         }
-        writer.end(&mut content);
+        writer.end_section(&mut content);
         content
     }
 }

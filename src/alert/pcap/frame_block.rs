@@ -4,17 +4,15 @@ use crate::packet::{Frame, Frames, Interface};
 
 /// Decoded frames with a copy of their bytes. This is the owned form of [`Frames`].
 #[derive(Default)]
-// @rename Slab FrameBlock
-pub struct Slab {
+pub struct FrameBlock {
     frames: Vec<Frame>,
     buffer: Vec<u8>,
     interfaces: Vec<Interface>,
 }
 
-impl Slab {
+impl FrameBlock {
     /// Replaces the content with the frames of `source` at the given `rows`. The allocations are reused.
-    // @rename copy copy_from
-    pub fn copy(&mut self, source: Frames, rows: impl Iterator<Item = usize>) {
+    pub fn copy_from(&mut self, source: Frames, rows: impl Iterator<Item = usize>) {
         self.frames.clear();
         self.buffer.clear();
         if self.interfaces != source.interfaces {
@@ -29,20 +27,17 @@ impl Slab {
         }
     }
 
-    // @rename frames as_frames
-    pub fn frames(&self) -> Frames<'_> {
+    pub fn as_frames(&self) -> Frames<'_> {
         Frames { list: &self.frames, buffer: &self.buffer, interfaces: &self.interfaces }
     }
 
     /// Passes the frames to `consume` in the same form as a capture socket does. `consume` may modify the list.
-    // @rename lend pass_to
-    pub fn lend(&mut self, consume: impl FnOnce(&mut Vec<Frame>, &[u8], &[Interface])) {
+    pub fn pass_to(&mut self, consume: impl FnOnce(&mut Vec<Frame>, &[u8], &[Interface])) {
         consume(&mut self.frames, &self.buffer, &self.interfaces);
     }
 
     /// Returns the size of the allocations, plus the size of the key hash that the recorder keeps for each frame.
-    // @rename bytes memory_bytes
-    pub fn bytes(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         self.buffer.capacity() + self.frames.capacity() * (size_of::<Frame>() + size_of::<u64>())
     }
 }

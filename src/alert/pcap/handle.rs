@@ -11,14 +11,13 @@ use super::recorder::{PcapRecorder, PcapRequest, PcapRule, RecorderFeed, Recorde
 use crate::alert::event::AlertEvent;
 use crate::sink::WhenFull;
 use crate::sql::physical::{KeyLineage, Plan};
-use crate::threads::joined;
+use crate::threads::propagate_panic;
 
 /// The alert dispatcher's handle on the recorder's thread.
 pub struct RecorderHandle {
     pub feed: Arc<RecorderFeed>,
     /// The number of pcaps that were written, and the number that could not be written.
-    // @rename counts outcomes
-    pub counts: Arc<[AtomicU64; 2]>,
+    pub outcomes: Arc<[AtomicU64; 2]>,
     /// This is `None` once the thread has been joined.
     thread: Option<JoinHandle<()>>,
 }
@@ -31,18 +30,17 @@ impl RecorderHandle {
         let outcomes = directory.outcomes.clone();
         let recorder = PcapRecorder::new(directory, feed.clone());
         let thread = thread::Builder::new().name("recorder".into()).spawn(move || recorder.run(&receiver))?;
-        Ok(RecorderHandle { feed, counts: outcomes, thread: Some(thread) })
+        Ok(RecorderHandle { feed, outcomes, thread: Some(thread) })
     }
 
     /// Switches to the rules of a new plan. `compile_matcher` is called for each rule that has the `capture` option.
-    // @rename begin begin_plan
-    pub fn begin(&self, plan: &Plan, compile_matcher: impl Fn(&[KeyLineage]) -> Box<dyn KeyMatcher>) {
+    pub fn begin_plan(&self, plan: &Plan, compile_matcher: impl Fn(&[KeyLineage]) -> Box<dyn KeyMatcher>) {
         let mut rules = Vec::new();
         for output in &plan.outputs {
             if let Some(life_cycle) = &output.life_cycle
-                && let Some(max_packets) = life_cycle.captured_packets
+                && let Some(max_packets) = life_cycle.max_pcap_packets
             {
-                let matcher = compile_matcher(&life_cycle.trails);
+                let matcher = compile_matcher(&life_cycle.key_lineages);
                 rules.push(PcapRule { name: output.name.clone(), max_packets, matcher });
             }
         }
@@ -51,10 +49,9 @@ impl RecorderHandle {
     }
 
     /// Starts a pcap if the event is a raise that has a `capture` attribute.
-    // @rename hear handle_event
-    pub fn hear(&self, event: &AlertEvent) {
+    pub fn handle_event(&self, event: &AlertEvent) {
         if event.is_raise()
-            && let Some(file_name) = event.fact("capture")
+            && let Some(file_name) = event.attribute("capture")
         {
             self.feed.send(RecorderMessage::StartPcap(PcapRequest {
                 rule_name: event.name.clone(),
@@ -69,7 +66,7 @@ impl RecorderHandle {
     pub fn finish(&mut self) {
         self.feed.send(RecorderMessage::Stop);
         if let Some(thread) = self.thread.take() {
-            joined(thread.join());
+            propagate_panic(thread.join());
         }
     }
 }

@@ -12,7 +12,7 @@ use crossbeam_queue::ArrayQueue;
 
 use super::directory::PcapDirectory;
 use super::file::{AlertPcap, HashedFrames};
-use super::frame_block::Slab;
+use super::frame_block::FrameBlock;
 use super::matcher::KeyMatcher;
 use crate::packet::Frames;
 use crate::packet::schema::field;
@@ -36,7 +36,7 @@ pub enum RecorderMessage {
     NewPlan(Vec<PcapRule>),
     /// Frames from a worker. For a capture file, `chunk_index` is the position of the frames' chunk in the input.
     Frames {
-        block: Slab,
+        block: FrameBlock,
         chunk_index: Option<u64>,
     },
     StartPcap(PcapRequest),
@@ -69,10 +69,9 @@ pub struct RecorderFeed {
     when_full: WhenFull,
     queued_blocks: AtomicUsize,
     /// Blocks that the recorder has finished with, for reuse.
-    free_blocks: ArrayQueue<Slab>,
+    free_blocks: ArrayQueue<FrameBlock>,
     /// The number of frames that were left out because the queue was full.
-    // @rename missed dropped_frames
-    pub missed: AtomicU64,
+    pub dropped_frames: AtomicU64,
 }
 
 impl RecorderFeed {
@@ -83,7 +82,7 @@ impl RecorderFeed {
             when_full,
             queued_blocks: AtomicUsize::new(0),
             free_blocks: ArrayQueue::new(MAX_QUEUED_BLOCKS),
-            missed: AtomicU64::new(0),
+            dropped_frames: AtomicU64::new(0),
         }
     }
 
@@ -95,14 +94,14 @@ impl RecorderFeed {
             return;
         }
         while self.queued_blocks.load(SeqCst) >= MAX_QUEUED_BLOCKS {
-            if self.when_full == WhenFull::Refuse {
-                self.missed.fetch_add(frames.list.len() as u64, SeqCst);
+            if self.when_full == WhenFull::Discard {
+                self.dropped_frames.fetch_add(frames.list.len() as u64, SeqCst);
                 return;
             }
             thread::sleep(QUEUE_POLL_INTERVAL);
         }
         let mut block = self.free_blocks.pop().unwrap_or_default();
-        block.copy(frames, 0..frames.list.len());
+        block.copy_from(frames, 0..frames.list.len());
         self.queued_blocks.fetch_add(1, SeqCst);
         self.send(RecorderMessage::Frames { block, chunk_index });
     }
@@ -129,13 +128,13 @@ impl PacketHistory {
     /// Appends frames, and then drops the oldest blocks until the history is within `max_bytes`.
     fn push(&mut self, hashed: HashedFrames, max_bytes: usize) {
         if !hashed.key_hashes.is_empty() {
-            self.bytes += hashed.block.bytes();
+            self.bytes += hashed.block.memory_bytes();
             self.blocks.push_back(hashed);
         }
         while self.bytes > max_bytes
             && let Some(oldest) = self.blocks.pop_front()
         {
-            self.bytes -= oldest.block.bytes();
+            self.bytes -= oldest.block.memory_bytes();
         }
     }
 }
@@ -156,7 +155,7 @@ pub struct PcapRecorder {
     /// The rules that have the `capture` option, by name.
     rules: BTreeMap<String, RuleRecording>,
     /// The blocks that have arrived before an earlier chunk, by chunk index.
-    out_of_order: BTreeMap<u64, Slab>,
+    out_of_order: BTreeMap<u64, FrameBlock>,
     next_chunk_index: u64,
     /// The packet columns of the current block. Each column is decoded when the first matcher needs it.
     batch: Batch,
@@ -214,11 +213,11 @@ impl PcapRecorder {
     ///
     /// The chunks of a capture file come from several workers. They are recorded in the order of the file, so that
     /// every run saves the same packets. Live blocks have no index, and are recorded as they arrive.
-    fn receive_block(&mut self, block: Slab, chunk_index: Option<u64>) {
+    fn receive_block(&mut self, block: FrameBlock, chunk_index: Option<u64>) {
         self.feed.queued_blocks.fetch_sub(1, SeqCst);
         self.out_of_order.insert(chunk_index.unwrap_or(self.next_chunk_index), block);
         while let Some(block) = self.out_of_order.remove(&self.next_chunk_index) {
-            self.record(block.frames());
+            self.record(block.as_frames());
             self.next_chunk_index += 1;
             let _ = self.feed.free_blocks.push(block);
         }
@@ -241,8 +240,8 @@ impl PcapRecorder {
                 }
             }
             let (rows, key_hashes): (Vec<u32>, Vec<u64>) = rule.matcher.hash_packets(&self.batch).into_iter().unzip();
-            let mut block = Slab::default();
-            block.copy(frames, rows.iter().map(|&row| row as usize));
+            let mut block = FrameBlock::default();
+            block.copy_from(frames, rows.iter().map(|&row| row as usize));
             let hashed = HashedFrames { block, key_hashes };
             for pcap in &mut rule.open_pcaps {
                 pcap.collect(&hashed);
@@ -270,7 +269,7 @@ impl PcapRecorder {
     fn save_completed_pcaps(&mut self) {
         // If an instance's traffic stops, no packet completes its pcap, so a live run also uses the wall clock.
         // A replay saves such a pcap at the end of the input.
-        let is_live = self.feed.when_full == WhenFull::Refuse;
+        let is_live = self.feed.when_full == WhenFull::Discard;
         let now = if is_live { wall_clock() } else { START };
         for rule in self.rules.values_mut() {
             for pcap in std::mem::take(&mut rule.open_pcaps) {

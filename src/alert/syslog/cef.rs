@@ -21,7 +21,7 @@ pub fn format_body(event: &AlertEvent, fields: &[NamedValue], text: &str) -> Str
     let mut body = format!("CEF:0|{APP_NAME}|{APP_NAME}|{version}|{name}|{name}|{severity}|");
     append!(&mut body, "rt={}", event.time / MILLISECOND);
 
-    let named_values = fields.iter().map(|(name, value)| (name.as_str(), value.text()));
+    let named_values = fields.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     for (name, value) in named_values.chain([("", text)]) {
         let value = value.replace('\\', "\\\\").replace('=', "\\=");
         append!(&mut body, " {}={value}", extension_key(name));

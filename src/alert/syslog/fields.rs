@@ -2,7 +2,7 @@
 
 use crate::alert::event::AlertEvent;
 use crate::alert::field_value::{FieldValue, NamedValue};
-use crate::sql::binder::made_unique;
+use crate::sql::binder::make_names_unique;
 
 /// The name by which wireql identifies itself in every format.
 pub const APP_NAME: &str = "wireql";
@@ -21,7 +21,7 @@ pub fn sanitise_name(name: &str) -> String {
 pub fn message_fields(leading: Vec<NamedValue>, event: &AlertEvent) -> Vec<NamedValue> {
     let event_fields = event.fields().into_iter().map(|(name, value)| (sanitise_name(&name), value));
     let (names, values): (Vec<_>, Vec<_>) = leading.into_iter().chain(event_fields).unzip();
-    made_unique(names).into_iter().map(shorten_before_suffix).zip(values).collect()
+    make_names_unique(names).into_iter().map(shorten_before_suffix).zip(values).collect()
 }
 
 /// Shortens a name that has become too long through a suffix such as `_2`, and keeps the suffix.
@@ -45,12 +45,12 @@ pub fn fit_message(
     fields: Vec<NamedValue>,
     render: impl Fn(&[NamedValue], &str) -> String,
 ) -> String {
-    let complete = render(&fields, &event.sentence(max_bytes));
+    let complete = render(&fields, &event.text(max_bytes));
     if complete.len() <= max_bytes {
         return complete;
     }
 
-    let shortest_text = event.sentence(0);
+    let shortest_text = event.text(0);
     let base_bytes = render(&[], &shortest_text).len();
     let mut free_bytes = max_bytes.saturating_sub(base_bytes + OMITTED_FIELDS_BYTES);
     let mut kept = Vec::new();
@@ -71,7 +71,7 @@ pub fn fit_message(
     // Escaping can lengthen the text, so its limit is halved until the message fits.
     let mut max_text_bytes = free_bytes;
     loop {
-        let message = render(&kept, &event.sentence(max_text_bytes));
+        let message = render(&kept, &event.text(max_text_bytes));
         if message.len() <= max_bytes || max_text_bytes == 0 {
             return message;
         }

@@ -43,8 +43,7 @@ pub const FACILITIES: [(&str, Facility); 14] = [
 ];
 
 /// Formats syslog messages, and holds the header values that are the same for every message of a run.
-// @rename MessageStyle SyslogFormatter
-pub struct MessageStyle {
+pub struct SyslogFormatter {
     facility: Facility,
     rfc5424: Formatter,
     /// The name of this host, or `-` if the name is not valid in a header.
@@ -53,13 +52,13 @@ pub struct MessageStyle {
     element_id: String,
 }
 
-impl MessageStyle {
-    pub fn new(facility: Facility, enterprise_number: u32) -> MessageStyle {
+impl SyslogFormatter {
+    pub fn new(facility: Facility, enterprise_number: u32) -> SyslogFormatter {
         let hostname = gethostname::gethostname().into_string().ok().filter(|name| is_valid_hostname(name));
         let process_id = std::process::id().to_string();
         let config =
             Config { facility, hostname: hostname.as_deref(), app_name: Some(APP_NAME), proc_id: Some(&process_id) };
-        MessageStyle {
+        SyslogFormatter {
             facility,
             rfc5424: config.into_formatter(),
             hostname: hostname.unwrap_or_else(|| "-".into()),
@@ -84,10 +83,10 @@ impl MessageStyle {
                 })
             }
             BodyFormat::Text => {
-                let mut leading = vec![("alert".into(), FieldValue::Word(sanitise_name(&event.name)))];
+                let mut leading = vec![("alert".into(), FieldValue::Token(sanitise_name(&event.name)))];
                 // The default text only repeats the fields, so this format has a text only for a custom message.
-                if event.evidence.custom_message.is_some() {
-                    leading.push(("message".into(), FieldValue::Text(event.sentence(max_bytes / 4))));
+                if event.row.custom_message.is_some() {
+                    leading.push(("message".into(), FieldValue::Text(event.text(max_bytes / 4))));
                 }
                 leading.push(("event_time".into(), FieldValue::from_time(event.time)));
                 leading.push(sequence_field);
@@ -134,7 +133,7 @@ impl MessageStyle {
         let mut message = Vec::new();
         // Writing to a `Vec` cannot fail.
         let _ =
-            self.rfc5424.write_with_data(&mut message, severity, timestamp.text(), body, Some(&message_id), elements);
+            self.rfc5424.write_with_data(&mut message, severity, timestamp.as_str(), body, Some(&message_id), elements);
         String::from_utf8_lossy(&message).into_owned()
     }
 
@@ -163,10 +162,10 @@ fn is_valid_hostname(name: &str) -> bool {
 
 /// Returns fields as the parameters of a structured data element.
 fn as_parameters(fields: &[NamedValue]) -> impl Iterator<Item = (&str, &str)> {
-    fields.iter().map(|(name, value)| (name.as_str(), value.text()))
+    fields.iter().map(|(name, value)| (name.as_str(), value.as_str()))
 }
 
 /// Returns fields as `name="value"` pairs, each with a space before it.
 fn format_pairs(fields: &[NamedValue]) -> String {
-    fields.iter().map(|(name, value)| format!(" {name}=\"{}\"", escape_quotes(value.text()))).collect()
+    fields.iter().map(|(name, value)| format!(" {name}=\"{}\"", escape_quotes(value.as_str()))).collect()
 }

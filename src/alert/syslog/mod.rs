@@ -1,7 +1,7 @@
 //! Formats events as syslog messages and delivers them.
 //!
-//! A [`SyslogReceiver`] is a parsed `--syslog` URL. For each event and each receiver, [`MessageStyle`] writes a message
-//! in the receiver's format, and [`Syslog`] appends the message to the receiver's spool. The receiver's own thread
+//! A [`SyslogReceiver`] is a parsed `--syslog` URL. For each event and each receiver, [`SyslogFormatter`] writes a message
+//! in the receiver's format, and [`SyslogClient`] appends the message to the receiver's spool. The receiver's own thread
 //! takes the messages from the spool and writes them to a `SyslogConnection`, so a slow receiver delays no other.
 
 mod cef;
@@ -12,6 +12,6 @@ mod receiver;
 mod sender;
 mod tls;
 
-pub use message::{FACILITIES, MessageStyle};
+pub use message::{FACILITIES, SyslogFormatter};
 pub use receiver::SyslogReceiver;
-pub use sender::Syslog;
+pub use sender::SyslogClient;

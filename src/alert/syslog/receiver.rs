@@ -2,14 +2,15 @@
 //!
 //! The URL has the form `SCHEME://ADDRESS[?NAME=VALUE&...]`. Paths are taken literally, because an operator types them
 //! as file names: `%20`, `+`, `#` and `..` have no special meaning, and `unix://log` is the relative path `log`.
-//! The `url` crate would escape and normalise such paths, so it parses only the address of a network receiver.
+//! A general URL parser would escape and normalise such paths, so the `http` crate parses only the `HOST:PORT` part.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use url::{Position, Url};
+use http::uri::Authority;
 
 use crate::types::keyword;
 
@@ -187,25 +188,21 @@ fn network_address(location: &str, default_port: u16) -> Result<String, String> 
     if let Ok(ip) = authority.trim_matches(['[', ']']).parse::<IpAddr>() {
         return Ok(SocketAddr::new(ip, default_port).to_string());
     }
-    let port = match parse_canonical_authority(authority) {
-        Some(url) => url.port(),
-        // The resolver accepts more than a URL does, such as the IPv6 zone in `[fe80::1%2]:514`.
-        None => match authority.rsplit_once(':') {
-            Some((_, port)) => Some(port.parse().map_err(|_| invalid_port(port))?),
-            None => None,
-        },
+    let port = match authority.rsplit_once(':') {
+        // An IPv6 address needs no brackets where its port cannot be mistaken for a group, as in `fe80::1%eth0:514`.
+        Some((host, port)) if host.contains(':') && !host.starts_with('[') => Some(port),
+        _ => {
+            let parsed = authority.parse::<Authority>().ok();
+            let after_host = parsed.and_then(|parsed| authority.strip_prefix(parsed.host()));
+            after_host
+                .ok_or_else(|| format!("`{authority}` is not an address; write HOST or HOST:PORT"))?
+                .strip_prefix(':')
+        }
     };
     match port {
         None => Ok(format!("{authority}:{default_port}")),
-        Some(0) => Err(invalid_port("0")),
-        Some(_) => Ok(authority.into()),
+        Some(port) => port.parse::<NonZeroU16>().map(|_| authority.into()).map_err(|_| invalid_port(port)),
     }
-}
-
-/// Parses `HOST[:PORT]` by the URL standard. Returns `None` for any other text, or if parsing would change it.
-fn parse_canonical_authority(authority: &str) -> Option<Url> {
-    let url = Url::parse(&format!("syslog://{authority}")).ok()?;
-    (&url[Position::BeforeHost..Position::AfterPort] == authority).then_some(url)
 }
 
 fn invalid_port(port: &str) -> String {
@@ -249,7 +246,6 @@ mod tests {
             ("tls://logs.example.net?body=json", "tls://logs.example.net:6514"),
             ("tls://logs.example.net:514/", "tls://logs.example.net:514"),
             ("UDP://Logs.Example.NET", "udp://Logs.Example.NET:514"),
-            ("udp://bücher.example", "udp://bücher.example:514"),
             ("udp://logs:0514", "udp://logs:0514"),
             ("udp://logs:+514", "udp://logs:+514"),
             ("udp://127.1", "udp://127.1:514"),
@@ -259,12 +255,10 @@ mod tests {
             ("udp://[2001:db8::1]:601", "udp://[2001:db8::1]:601"),
             ("udp://[::ffff:c000:201]", "udp://[::ffff:192.0.2.1]:514"),
             ("udp://[fe80::1%2]:601", "udp://[fe80::1%2]:601"),
+            ("udp://fe80::1%eth0:601", "udp://fe80::1%eth0:601"),
             ("udp://2001:db8::1", "udp://[2001:db8::1]:514"),
             // Without brackets, the last group belongs to the address.
             ("udp://2001:db8::1:601", "udp://[2001:db8::1:601]:514"),
-            // These hosts are left for the resolver to reject.
-            ("tcp://user@logs", "tcp://user@logs:514"),
-            ("tcp://logs/path#fragment", "tcp://logs/path#fragment:514"),
             ("UNIX:///dev/log?body=cef", "unix:///dev/log"),
         ] {
             assert_eq!(parse(url).to_string(), expected, "{url}");
@@ -316,8 +310,8 @@ mod tests {
             ("udp://logs:", "`` is not a port"),
             ("udp://logs:0", "`0` is not a port"),
             ("udp://logs:65536", "`65536` is not a port"),
-            ("udp://logs:514/path", "`514/path` is not a port"),
-            ("udp://user:secret@logs", "is not a port"),
+            ("udp://logs:514/path", "`logs:514/path` is not an address"),
+            ("udp://user:secret@logs", "is not an address"),
             ("udp://logs?size", "the option `size` has no value"),
             ("udp://logs?size=479", "from 480 to 65000"),
             ("udp://logs?size=65001", "from 480 to 65000"),

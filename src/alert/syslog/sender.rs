@@ -15,15 +15,15 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::connection::{IO_TIMEOUT, SyslogConnection};
-use super::message::MessageStyle;
+use super::message::SyslogFormatter;
 use super::receiver::{SyslogReceiver, Transport};
 use crate::alert::delivery_stats::DeliveryStats;
 use crate::alert::event::AlertEvent;
 use crate::alert::field_value::FieldValue;
 use crate::sink::WhenFull;
-use crate::sql::physical::WARNING;
+use crate::sql::physical::SEVERITY_WARNING;
 use crate::storage::Spool;
-use crate::threads::{Unpoisoned, joined};
+use crate::threads::{Unpoisoned, propagate_panic};
 use crate::types::plural;
 use crate::types::time::wall_clock;
 
@@ -33,8 +33,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const IDLE_WAIT: Duration = Duration::from_secs(3600);
 
 /// Sends events to all `--syslog` receivers.
-// @rename Syslog SyslogClient
-pub struct Syslog {
+pub struct SyslogClient {
     senders: Vec<RunningSender>,
     when_full: WhenFull,
 }
@@ -56,7 +55,7 @@ struct RunningSender {
 /// The spool of one receiver, which the dispatching thread fills and the receiver's thread empties.
 struct SyslogSender {
     receiver: SyslogReceiver,
-    formatter: Arc<MessageStyle>,
+    formatter: Arc<SyslogFormatter>,
     state: Mutex<SenderState>,
     /// Signalled when a message is added or removed, and at shutdown.
     changed: Condvar,
@@ -72,11 +71,10 @@ struct SenderState {
     is_shutting_down: bool,
 }
 
-impl Syslog {
+impl SyslogClient {
     /// Creates a client that discards every event.
-    // @rename none without_receivers
-    pub fn none() -> Syslog {
-        Syslog { senders: Vec::new(), when_full: WhenFull::Refuse }
+    pub fn without_receivers() -> SyslogClient {
+        SyslogClient { senders: Vec::new(), when_full: WhenFull::Discard }
     }
 
     /// Opens a spool and starts a thread for each receiver. The spools are on disk if there is a `state_directory`.
@@ -85,11 +83,11 @@ impl Syslog {
     /// as a live capture, starts without a TCP or TLS receiver, and keeps trying to connect.
     pub fn connect(
         receivers: &[SyslogReceiver],
-        formatter: MessageStyle,
+        formatter: SyslogFormatter,
         when_full: WhenFull,
         state_directory: Option<&Path>,
         spool_bytes: usize,
-    ) -> Result<Syslog, UnreachableReceiver> {
+    ) -> Result<SyslogClient, UnreachableReceiver> {
         let formatter = Arc::new(formatter);
         let mut senders = Vec::new();
         for (index, receiver) in receivers.iter().enumerate() {
@@ -102,7 +100,7 @@ impl Syslog {
             };
             senders.push(result.map_err(|error| UnreachableReceiver { receiver: name, error })?);
         }
-        Ok(Syslog { senders, when_full })
+        Ok(SyslogClient { senders, when_full })
     }
 
     /// Adds the event to the spool of every receiver.
@@ -113,8 +111,7 @@ impl Syslog {
     }
 
     /// Returns the current counters of each receiver.
-    // @rename deliveries stats
-    pub fn deliveries(&self) -> Vec<DeliveryStats> {
+    pub fn stats(&self) -> Vec<DeliveryStats> {
         self.senders.iter().map(|running| running.sender.stats()).collect()
     }
 
@@ -132,19 +129,19 @@ impl Syslog {
 impl RunningSender {
     fn start(
         receiver: &SyslogReceiver,
-        formatter: Arc<MessageStyle>,
+        formatter: Arc<SyslogFormatter>,
         when_full: WhenFull,
         state_directory: Option<&Path>,
         spool_bytes: usize,
     ) -> io::Result<RunningSender> {
         let mut connection = SyslogConnection::new(receiver)?;
         let connects_in_background =
-            when_full == WhenFull::Refuse && matches!(receiver.transport, Transport::Tcp | Transport::Tls);
+            when_full == WhenFull::Discard && matches!(receiver.transport, Transport::Tcp | Transport::Tls);
         if !connects_in_background {
             connection.connect()?;
         }
         let state = SenderState {
-            spool: Spool::of(&receiver.to_string(), state_directory, spool_bytes)?,
+            spool: Spool::for_receiver(&receiver.to_string(), state_directory, spool_bytes)?,
             stats: DeliveryStats::new(receiver.to_string()),
             unreported_drops: 0,
             failing_since: None,
@@ -165,10 +162,10 @@ impl RunningSender {
 
     /// Waits for the thread to end, compacts the spool file, and returns the final counters.
     fn join(self) -> DeliveryStats {
-        joined(self.thread.join());
+        propagate_panic(self.thread.join());
         let mut state = self.sender.lock();
         self.sender.report_drops(&mut state);
-        state.spool.rewrite();
+        state.spool.rewrite_file();
         state.stats.at_exit(&state.spool)
     }
 }
@@ -194,7 +191,7 @@ impl SyslogSender {
 
     /// Adds the event to the spool, or counts the event as dropped.
     fn submit(&self, event: &AlertEvent, when_full: WhenFull) {
-        let has_room = |state: &SenderState| state.spool.has_room(self.receiver.max_bytes);
+        let has_room = |state: &SenderState| state.spool.has_room_for(self.receiver.max_bytes);
         let mut state = self.lock();
         // A replay waits for a slow receiver, but waits only for a limited time if the receiver is unreachable.
         while when_full == WhenFull::Wait
@@ -208,7 +205,7 @@ impl SyslogSender {
             return;
         }
         // Skipping the sequence number shows the receiver that a message is missing.
-        state.spool.sequence += 1;
+        state.spool.next_sequence += 1;
         state.unreported_drops += 1;
         state.stats.overflowed += 1;
         if state.unreported_drops == 1 {
@@ -217,7 +214,7 @@ impl SyslogSender {
     }
 
     fn enqueue(&self, state: &mut SenderState, event: &AlertEvent) {
-        let message = self.formatter.format(event, &self.receiver, state.spool.sequence);
+        let message = self.formatter.format(event, &self.receiver, state.spool.next_sequence);
         state.spool.push(message);
         self.changed.notify_all();
     }
@@ -228,7 +225,10 @@ impl SyslogSender {
         if count > 0 {
             let text = format!("{} did not fit in the spool", plural(count, "message"));
             let columns = vec![("lost", FieldValue::Number(count.to_string()))];
-            self.enqueue(state, &AlertEvent::news("wireql_loss", WARNING, wall_clock(), columns, Some(text)));
+            self.enqueue(
+                state,
+                &AlertEvent::system_event("wireql_loss", SEVERITY_WARNING, wall_clock(), columns, Some(text)),
+            );
         }
     }
 
@@ -299,7 +299,7 @@ impl SyslogSender {
         }
 
         // The spool needs space for the report and for the next message.
-        if state.spool.has_room(2 * self.receiver.max_bytes) {
+        if state.spool.has_room_for(2 * self.receiver.max_bytes) {
             self.report_drops(&mut state);
         }
         self.changed.notify_all();

@@ -9,7 +9,7 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use super::receiver::SyslogReceiver;
-use crate::tls::client;
+use crate::tls::client_config;
 
 /// How long to wait after the handshake for the receiver to reject the client certificate.
 const REJECTION_TIMEOUT: Duration = Duration::from_millis(300);
@@ -27,7 +27,7 @@ impl TlsConnector {
     /// Reads the certificate files that the receiver's URL names.
     pub fn new(receiver: &SyslogReceiver) -> io::Result<TlsConnector> {
         let client_identity = receiver.cert.as_deref().zip(receiver.key.as_deref());
-        let config = client(receiver.ca.as_deref(), client_identity)?;
+        let config = client_config(receiver.ca.as_deref(), client_identity)?;
         let server_name = ServerName::try_from(receiver.host().to_owned()).map_err(io::Error::other)?;
         Ok(TlsConnector { config: Arc::new(config), server_name })
     }

@@ -120,8 +120,7 @@ impl Chunk {
 
     /// Returns whether the chunk is in a mapping in which a page has been replaced with zeros. If so, the chunk's bytes
     /// may be wrong, and the caller should load it again.
-    // @rename is_in_doubt has_mapping_faulted
-    pub fn is_in_doubt(&self) -> bool {
+    pub fn has_mapping_faulted(&self) -> bool {
         self.buffer.mapped.as_ref().is_some_and(|mapped| mapped.mapping.has_faulted())
     }
 

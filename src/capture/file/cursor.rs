@@ -29,18 +29,16 @@ impl ChunkCursor {
             return Some(ReadError::TruncatedCompression { offset });
         }
         // A merge reports a `ReadError` of its own, wrapped in an I/O error.
-        Some(error.downcast().unwrap_or_else(|error| ReadError::Failed { offset, error }))
+        Some(error.downcast().unwrap_or_else(|error| ReadError::Io { offset, error }))
     }
 
     /// Attributes an I/O error to the cursor's offset.
-    // @rename failure io_error
-    pub fn failure(&self, error: io::Error) -> ReadError {
-        ReadError::Failed { offset: self.offset, error }
+    pub fn io_error(&self, error: io::Error) -> ReadError {
+        ReadError::Io { offset: self.offset, error }
     }
 
     /// Returns the error to report if the file has no more bytes, or `None` if it ends on a record boundary.
-    // @rename at_end end_of_file_error
-    pub fn at_end(&self) -> Option<ReadError> {
+    pub fn end_of_file_error(&self) -> Option<ReadError> {
         let offset = self.offset;
         if self.partial_record.is_empty() {
             None

@@ -20,8 +20,7 @@ type TimedFrame = (i64, Vec<u8>);
 /// Writes `files` to a directory, and reads that directory twice: in chunks, and one record at a time.
 ///
 /// Returns the two lists of frames, which should be equal. Both are empty if the files cannot be opened.
-// @rename read_both_ways read_with_both_readers
-pub fn read_both_ways(files: &[Vec<u8>]) -> [Vec<TimedFrame>; 2] {
+pub fn read_with_both_readers(files: &[Vec<u8>]) -> [Vec<TimedFrame>; 2] {
     let directory = tempfile::tempdir().unwrap();
     for (index, content) in files.iter().enumerate() {
         std::fs::write(directory.path().join(index.to_string()), content).unwrap();
@@ -37,7 +36,7 @@ pub fn read_both_ways(files: &[Vec<u8>]) -> [Vec<TimedFrame>; 2] {
 
 /// Appends the frames of `file` to `frames`. Returns `false` if reading stopped at [`MAX_CHUNKS`].
 fn read_in_chunks(file: CaptureFile, frames: &mut Vec<TimedFrame>) -> bool {
-    let mut source = file.input.into_bytes();
+    let mut source = file.input.into_reader();
     let mut cursor = file.cursor;
     let mut chunk = Chunk::default();
     let preprocessor = Preprocessor::default();

@@ -42,12 +42,10 @@ pub enum ReadError {
     #[error("the file is damaged at byte {offset}: {reason}")]
     Corrupt { offset: u64, reason: &'static str },
     #[error("reading failed at byte {offset}: {error}")]
-    // @rename Failed Io
-    Failed { offset: u64, error: io::Error },
+    Io { offset: u64, error: io::Error },
     /// An error in one of several files that are being merged.
     #[error("{name}: {reason}")]
-    // @rename InMember InMergedFile
-    InMember { name: String, reason: String },
+    InMergedFile { name: String, reason: String },
 }
 
 impl ReadError {

@@ -11,7 +11,7 @@ use super::open::{CaptureFile, DescriptorUse, display_name};
 use super::regular_file::ReadProgress;
 use super::warning::InputWarning;
 use crate::capture::filter::PcapFilter;
-use crate::storage::{FileId, identity};
+use crate::storage::{FileId, file_id};
 
 /// A failure to open one of the inputs.
 #[derive(Debug, thiserror::Error)]
@@ -117,7 +117,7 @@ pub fn list(paths: &[PathBuf]) -> Result<Vec<InputFile>, InputError> {
 /// `seen` ensures that each file and directory is visited only once. A link such as `current.pcap` would otherwise add
 /// its target a second time, and a link to a directory could form a loop.
 fn add_directory(directory: &Path, files: &mut Vec<InputFile>, seen: &mut HashSet<FileId>) -> io::Result<()> {
-    if !seen.insert(identity(&directory.metadata()?)) {
+    if !seen.insert(file_id(&directory.metadata()?)) {
         return Ok(());
     }
     let mut entries = directory.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
@@ -128,7 +128,7 @@ fn add_directory(directory: &Path, files: &mut Vec<InputFile>, seen: &mut HashSe
         let Ok(metadata) = path.metadata() else { continue };
         if metadata.is_dir() {
             add_directory(&path, files, seen)?;
-        } else if metadata.is_file() && seen.insert(identity(&metadata)) {
+        } else if metadata.is_file() && seen.insert(file_id(&metadata)) {
             files.push(InputFile { path, is_from_directory: true });
         }
     }

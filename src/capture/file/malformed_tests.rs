@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::compression::Compression;
-use super::differential::read_both_ways;
+use super::differential::read_with_both_readers;
 use super::tests::{TestEncoder, arbitrary_frames};
 
 /// The readers' own buffers are smaller than this limit, whereas a record's stated length can be much larger.
@@ -98,7 +98,7 @@ proptest! {
     fn both_readers_agree_on_corrupt_files_and_allocate_little(files in prop::collection::vec(corrupt_file(), 1..4)) {
         let (files, compressions): (Vec<_>, Vec<_>) = files.into_iter().unzip();
         LARGEST_ALLOCATION.set(0);
-        let [from_chunks, by_record] = read_both_ways(&files);
+        let [from_chunks, by_record] = read_with_both_readers(&files);
 
         let has_large_blocks =
             compressions.contains(&Some(Compression::Lz4)) || compressions.contains(&Some(Compression::Bzip2));
@@ -122,7 +122,7 @@ proptest! {
             expected.extend((0..).step_by(1000).zip(frames));
         }
         expected.sort_by_key(|(time, _)| *time);
-        let [from_chunks, _] = read_both_ways(&files);
+        let [from_chunks, _] = read_with_both_readers(&files);
         prop_assert_eq!(from_chunks, expected);
     }
 }

@@ -22,7 +22,7 @@ use super::open::{CaptureFile, DescriptorUse, display_name};
 use super::record_reader::{BorrowedRecord, Lookahead, RecordReader};
 use super::regular_file::ReadProgress;
 use super::warning::InputWarning;
-use crate::storage::{PcapngWriter, identity};
+use crate::storage::{PcapngWriter, file_id};
 
 /// If more files than this overlap in time, the additional files are reopened for each read.
 const MAX_OPEN_FILES: usize = 8;
@@ -124,10 +124,10 @@ impl MergeReader {
             let Some(BorrowedRecord { record, bytes, interfaces }) = file.reader.next_record() else { continue };
             let output = self.output.get_mut();
             for new_interface in &interfaces[file.output_interface_ids.len()..] {
-                file.output_interface_ids.push(self.writer.number(new_interface, output));
+                file.output_interface_ids.push(self.writer.interface_id(new_interface, output));
             }
             let interface_id = file.output_interface_ids[usize::from(record.interface)];
-            PcapngWriter::packet(interface_id, record.time, record.len, bytes, output);
+            PcapngWriter::write_packet(interface_id, record.time, record.len, bytes, output);
         }
         Ok(())
     }
@@ -174,7 +174,8 @@ impl MergeReader {
         }
         if let Some(file) = self.active[file_index].take() {
             let RecordReader { name, cursor, error, .. } = *file.reader;
-            InputWarning::at_end(&name, &cursor, error, &self.warnings).map_err(|error| error_in_file(name, &error))?;
+            InputWarning::report_end_of_file(&name, &cursor, error, &self.warnings)
+                .map_err(|error| error_in_file(name, &error))?;
         }
         Ok(None)
     }
@@ -200,7 +201,7 @@ impl MergeReader {
     /// place. The first case changes the file's ID, and the second changes its size or its first timestamps.
     fn reopen(&self, path: &Path, original: &Metadata, first_due_ns: i64) -> Result<RecordReader, FileError> {
         let metadata = path.metadata()?;
-        let has_same_id = identity(&metadata) == identity(original);
+        let has_same_id = file_id(&metadata) == file_id(original);
         if has_same_id && metadata.len() < original.len() {
             return Err(FileError::Io(FileChanged::Shrank.into()));
         }
@@ -240,5 +241,5 @@ fn due_time(reader: &mut RecordReader) -> Option<i64> {
 
 /// Wraps an error in one of the merged files, so that it can pass through [`Read`] with the file's name.
 fn error_in_file(name: String, error: &dyn std::error::Error) -> io::Error {
-    io::Error::other(ReadError::InMember { name, reason: error.to_string() })
+    io::Error::other(ReadError::InMergedFile { name, reason: error.to_string() })
 }

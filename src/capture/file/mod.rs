@@ -35,7 +35,7 @@ pub use chunk::{Chunk, ChunkResolution};
 pub use compression::ByteSource;
 pub use cursor::ChunkCursor;
 #[cfg(any(test, fuzzing))]
-pub use differential::read_both_ways;
+pub use differential::read_with_both_readers;
 pub use error::ReadError;
 pub use format::CaptureFormat;
 pub use open::{CaptureFile, CaptureInput};

@@ -75,7 +75,7 @@ impl CaptureFile {
 
         let mut name = display_name(path);
         if let Some(compression) = Compression::detect(&header) {
-            let mut decompressed = compression.decompress(io::Cursor::new(header).chain(input.into_bytes()))?;
+            let mut decompressed = compression.decompress(io::Cursor::new(header).chain(input.into_reader()))?;
             header = read_header(&mut decompressed)?;
             input = CaptureInput::Stream(decompressed);
             // The suffix shows that the byte offsets in messages refer to the decompressed data.
@@ -111,8 +111,7 @@ impl CaptureFile {
 
 impl CaptureInput {
     /// Converts either kind of input to a sequential reader.
-    // @rename into_bytes into_reader
-    pub fn into_bytes(self) -> ByteSource {
+    pub fn into_reader(self) -> ByteSource {
         match self {
             CaptureInput::Seekable(file) => Box::new(file),
             CaptureInput::Stream(bytes) => bytes,

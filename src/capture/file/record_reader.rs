@@ -7,7 +7,7 @@ use super::cursor::ChunkCursor;
 use super::error::ReadError;
 use super::open::CaptureFile;
 use crate::packet::{CaptureRecord, Interface};
-use crate::storage::uninterrupted;
+use crate::storage::retry_on_interrupt;
 
 const READ_BYTES: usize = 64 << 10;
 const LOOKAHEAD_RECORDS: usize = 2;
@@ -52,7 +52,7 @@ impl RecordReader {
         let buffer = std::mem::take(&mut cursor.partial_record);
         RecordReader {
             name,
-            source: input.into_bytes(),
+            source: input.into_reader(),
             cursor,
             buffer,
             parsed_bytes: 0,
@@ -99,7 +99,7 @@ impl RecordReader {
         let unparsed_start = self.compact_buffer();
         let old_len = self.buffer.len();
         self.buffer.resize(old_len + READ_BYTES, 0);
-        let result = uninterrupted(|| self.source.read(&mut self.buffer[old_len..]));
+        let result = retry_on_interrupt(|| self.source.read(&mut self.buffer[old_len..]));
         let bytes_read = result.as_ref().map_or(0, |length| *length);
         self.buffer.truncate(old_len + bytes_read);
 
@@ -111,7 +111,8 @@ impl RecordReader {
         self.has_ended = walk_end.corruption.is_some() || bytes_read == 0;
         if self.has_ended {
             self.cursor.partial_record = self.buffer.split_off(walk_end.offset);
-            self.error = self.cursor.read_error(walk_end.corruption, result.err()).or_else(|| self.cursor.at_end());
+            self.error =
+                self.cursor.read_error(walk_end.corruption, result.err()).or_else(|| self.cursor.end_of_file_error());
         }
     }
 

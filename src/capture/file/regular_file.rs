@@ -14,7 +14,7 @@ use super::chunk::Chunk;
 use super::error::FileChanged;
 use super::format::FILE_HEADER_BYTES;
 use super::mmap::FileMapping;
-use crate::storage::{FileId, identity, uninterrupted};
+use crate::storage::{FileId, file_id, retry_on_interrupt};
 
 /// The pages of a mapping are released in steps of this size, so that a large file does not fill resident memory.
 const RELEASE_STEP_BYTES: usize = 8 << 20;
@@ -51,19 +51,17 @@ pub struct RegularFile {
 impl RegularFile {
     /// Creates a reader for a file whose first `position` bytes have already been read.
     pub fn new(file: Option<File>, path: &Path, metadata: &Metadata, position: u64, progress: ReadProgress) -> Self {
-        let id = identity(metadata);
+        let id = file_id(metadata);
         RegularFile { file, path: path.into(), id, size: metadata.len(), position, progress, mapping: None }
     }
 
     /// Maps the file into memory if possible, so that later chunks are loaded without copying.
-    // @rename map try_map
-    pub fn map(&mut self) {
+    pub fn try_map(&mut self) {
         self.mapping = self.file.as_ref().and_then(|file| FileMapping::new(file, self.size));
     }
 
     /// Returns an error if the bytes that were read from the mapping may not have been the file's real content.
-    // @rename doubt mapping_error
-    pub fn doubt(&self) -> Option<io::Error> {
+    pub fn mapping_error(&self) -> Option<io::Error> {
         let mapping = self.mapping.as_ref()?;
         // If the file has shrunk, the rest of its last page reads as zeros without causing a fault.
         if self.file.as_ref()?.metadata().is_ok_and(|metadata| metadata.len() < self.size) {
@@ -73,8 +71,7 @@ impl RegularFile {
     }
 
     /// Returns the number of chunks in the file. There is always at least one, because the last chunk ends the input.
-    // @rename chunks chunk_count
-    pub fn chunks(&self, chunk_bytes: usize) -> u64 {
+    pub fn chunk_count(&self, chunk_bytes: usize) -> u64 {
         self.size.div_ceil(chunk_bytes as u64).max(1)
     }
 
@@ -82,8 +79,7 @@ impl RegularFile {
     ///
     /// Chunks start at multiples of `chunk_bytes`, so that reads are aligned with the pages of the page cache. The
     /// first chunk excludes the file header, which has already been read.
-    // @rename load load_chunk
-    pub fn load(&self, index: u64, chunk_bytes: usize, chunk: &mut Chunk) {
+    pub fn load_chunk(&self, index: u64, chunk_bytes: usize, chunk: &mut Chunk) {
         let chunk_start = |index: u64| (index * chunk_bytes as u64).min(self.size).max(FILE_HEADER_BYTES as u64);
         let start = chunk_start(index);
         let end = chunk_start(index + 1);
@@ -118,14 +114,14 @@ impl RegularFile {
             Some(file) => file,
             None => &self.reopen()?,
         };
-        let length = uninterrupted(|| file.read_at(buffer, offset))?;
+        let length = retry_on_interrupt(|| file.read_at(buffer, offset))?;
         self.progress.add(length as u64);
         if length == 0 { Err(FileChanged::Shrank.into()) } else { Ok(length) }
     }
 
     fn reopen(&self) -> io::Result<File> {
         let file = File::open(&self.path)?;
-        if identity(&file.metadata()?) == self.id { Ok(file) } else { Err(FileChanged::Replaced.into()) }
+        if file_id(&file.metadata()?) == self.id { Ok(file) } else { Err(FileChanged::Replaced.into()) }
     }
 }
 

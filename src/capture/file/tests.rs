@@ -49,7 +49,7 @@ fn read_in_chunks(file: &[u8], chunk_bytes: usize, preprocessor: &Preprocessor) 
             return Some(ReadOutcome { frames, ending: error.to_string() });
         }
     }
-    Some(ReadOutcome { frames, ending: format!("at {}: {:?}", cursor.offset, cursor.at_end()) })
+    Some(ReadOutcome { frames, ending: format!("at {}: {:?}", cursor.offset, cursor.end_of_file_error()) })
 }
 
 /// Encodes the parts of capture files in one byte order.
@@ -154,7 +154,7 @@ proptest! {
 }
 
 fn decapsulating_preprocessor(has_filter: bool) -> Preprocessor {
-    Preprocessor { filter: has_filter.then(|| PcapFilter::compile("ether[3] > 99").unwrap()), opens_tunnels: true }
+    Preprocessor { filter: has_filter.then(|| PcapFilter::compile("ether[3] > 99").unwrap()), decapsulates: true }
 }
 
 #[test]

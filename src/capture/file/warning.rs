@@ -12,12 +12,10 @@ pub enum InputWarning {
     #[error("{name} was skipped: {reason}{}", describe_other_skipped(*others))]
     Skipped { name: String, reason: FileError, others: usize },
     #[error("{name}: {error}")]
-    // @rename Cut Truncated
-    Cut { name: String, error: ReadError },
+    Truncated { name: String, error: ReadError },
     /// The statistics in a pcapng file show that the capturing program lost packets.
     #[error("{name} records that {packets} packets were dropped while it was captured")]
-    // @rename Drops RecordedDrops
-    Drops { name: String, packets: u64 },
+    RecordedDrops { name: String, packets: u64 },
 }
 
 impl InputWarning {
@@ -25,8 +23,7 @@ impl InputWarning {
     ///
     /// `error` is the reason why reading stopped early, if it did. Truncation becomes a warning, and any other error is
     /// returned.
-    // @rename at_end report_end_of_file
-    pub fn at_end(
+    pub fn report_end_of_file(
         name: &str,
         cursor: &ChunkCursor,
         error: Option<ReadError>,
@@ -34,11 +31,11 @@ impl InputWarning {
     ) -> Result<(), ReadError> {
         let packets = cursor.format.recorded_drops();
         if packets > 0 {
-            let _ = warnings.send(InputWarning::Drops { name: name.into(), packets });
+            let _ = warnings.send(InputWarning::RecordedDrops { name: name.into(), packets });
         }
         match error {
             Some(error) if error.is_truncation() => {
-                let _ = warnings.send(InputWarning::Cut { name: name.into(), error });
+                let _ = warnings.send(InputWarning::Truncated { name: name.into(), error });
                 Ok(())
             }
             Some(error) => Err(error),

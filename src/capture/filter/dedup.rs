@@ -42,18 +42,16 @@ pub struct Deduplicator {
 
 impl Deduplicator {
     /// The default of `--dedup-window`.
-    // @rename USUAL_WINDOW_NS DEFAULT_WINDOW_NS
-    pub const USUAL_WINDOW_NS: i64 = 10 * MILLISECOND;
+    pub const DEFAULT_WINDOW_NS: i64 = 10 * MILLISECOND;
 
     pub fn new(window_ns: i64, seed: u64) -> Deduplicator {
         let buckets = vec![[OriginalPacket::default(); WAYS]; BUCKETS];
-        Deduplicator { window_ns: window_ns as u64, hash_state: hash::start(seed), buckets, dropped: 0 }
+        Deduplicator { window_ns: window_ns as u64, hash_state: hash::initial_state(seed), buckets, dropped: 0 }
     }
 
     /// Returns whether `frame` is a copy that should be dropped. If it is not, remembers it as an original.
-    // @rename is_copy is_duplicate
-    pub fn is_copy(&mut self, frame: &Frame, buffer: &[u8]) -> bool {
-        let digest = frame.likeness(buffer, self.hash_state);
+    pub fn is_duplicate(&mut self, frame: &Frame, buffer: &[u8]) -> bool {
+        let digest = frame.digest(buffer, self.hash_state);
         let bucket = &mut self.buckets[hash::bucket(digest.packet, BUCKETS)];
         let matching_way = bucket.iter().position(|original| original.digest.packet == digest.packet);
         // A new packet replaces an original that can have no more copies, or else the oldest original.

@@ -20,7 +20,7 @@ use super::assembler::{Assembler, Label};
 use super::kernel_config::{Reassignment, Steering};
 use crate::capture::sys::BpfInstruction;
 use crate::packet::ip::{ipv4, ipv6};
-use crate::packet::link::ethernet::{self, IPV4, IPV6, MPLS, PPPOE_SESSION, TAG_BYTES, TAGS};
+use crate::packet::link::ethernet::{self, IPV4, IPV6, MPLS_TYPES, PPPOE_SESSION, TAG_BYTES, VLAN_TAG_TYPES};
 use crate::packet::link::{mpls, ppp};
 
 // Classic BPF has no loops, so the code is repeated for each tag and each label, up to these limits.
@@ -35,8 +35,8 @@ const IPV6_ADDRESS_WORDS: u32 = 4;
 /// Generates a program that returns the index of a worker, from 0 to `workers - 1`.
 pub fn program(steering: &Steering, workers: usize, seed: u64) -> Vec<BpfInstruction> {
     let seed = seed as u32;
-    let ipv4_address_offset = if steering.uses_destination { ipv4::DESTINATION } else { ipv4::SOURCE };
-    let ipv6_address_offset = if steering.uses_destination { ipv6::DESTINATION } else { ipv6::SOURCE };
+    let ipv4_address_offset = if steering.uses_destination { ipv4::DESTINATION_ADDRESS } else { ipv4::SOURCE_ADDRESS };
+    let ipv6_address_offset = if steering.uses_destination { ipv6::DESTINATION_ADDRESS } else { ipv6::SOURCE_ADDRESS };
     let mut asm = Assembler::default();
     let mut general_path = Label::default();
     let mut hash_ipv4 = Label::default();
@@ -65,7 +65,7 @@ pub fn program(steering: &Steering, workers: usize, seed: u64) -> Vec<BpfInstruc
     asm.bind(not_ip).emit(BPF_LD | BPF_IMM, 0);
 
     asm.bind(hashed).alu(BPF_MOD, workers as u32);
-    for from_one_worker in steering.spills.chunk_by(|a, b| a.from == b.from) {
+    for from_one_worker in steering.reassignments.chunk_by(|a, b| a.from == b.from) {
         reassign(&mut asm, from_one_worker);
     }
     asm.emit(BPF_RET | BPF_A, 0);
@@ -78,7 +78,7 @@ fn find_ip_header(asm: &mut Assembler, not_ip: &mut Label) {
     let mut is_pppoe = Label::default();
     asm.load_metadata(SKF_AD_PROTOCOL).emit(BPF_LDX | BPF_IMM, 0);
     skip_vlan_tags(asm);
-    asm.jump_if(&[IPV4, IPV6], &mut found).jump_if(&[PPPOE_SESSION], &mut is_pppoe).jump_unless(&MPLS, not_ip);
+    asm.jump_if(&[IPV4, IPV6], &mut found).jump_if(&[PPPOE_SESSION], &mut is_pppoe).jump_unless(&MPLS_TYPES, not_ip);
 
     skip_mpls_labels(asm);
     // A first nibble of 0 marks the control word of a pseudowire, which is followed by an Ethernet header.
@@ -89,7 +89,7 @@ fn find_ip_header(asm: &mut Assembler, not_ip: &mut Label) {
     asm.jump(&mut found);
 
     asm.bind(is_pppoe);
-    advance(asm, ppp::PPPOE_BYTES + PPP_PROTOCOL_BYTES);
+    advance(asm, ppp::PPPOE_HEADER_BYTES + PPP_PROTOCOL_BYTES);
     asm.bind(found);
 }
 
@@ -97,7 +97,7 @@ fn find_ip_header(asm: &mut Assembler, not_ip: &mut Label) {
 fn skip_vlan_tags(asm: &mut Assembler) {
     let mut untagged = Label::default();
     for _ in 0..MAX_INNER_VLAN_TAGS {
-        asm.jump_unless(&TAGS, &mut untagged);
+        asm.jump_unless(&VLAN_TAG_TYPES, &mut untagged);
         advance(asm, TAG_BYTES);
         load_preceding_ethertype(asm);
     }
@@ -146,7 +146,7 @@ fn reassign(asm: &mut Assembler, reassignments: &[Reassignment]) {
     asm.jump_unless(&[worker as u16], &mut other_worker).load_metadata(SKF_AD_RANDOM);
     let mut cumulative_fraction = 0.0;
     for reassignment in reassignments {
-        cumulative_fraction += reassignment.share;
+        cumulative_fraction += reassignment.fraction;
         let threshold = (cumulative_fraction * f64::from(u32::MAX)) as u32;
         asm.skip_next_if_above(threshold).return_constant(reassignment.to as u32);
     }

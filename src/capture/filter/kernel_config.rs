@@ -11,11 +11,9 @@ use crate::packet::PushdownPredicate;
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct KernelFilter {
     /// Whether simple frames are truncated after their transport header.
-    // @rename cuts_bodies truncates_payloads
-    pub cuts_bodies: bool,
+    pub truncates_payloads: bool,
     /// Simple frames that do not match this predicate are dropped. `--prefilter` sets the predicate.
-    // @rename wanted predicate
-    pub wanted: Option<PushdownPredicate>,
+    pub predicate: Option<PushdownPredicate>,
 }
 
 /// Determines which worker receives each frame. A hash of one IP address selects the worker, unless a
@@ -25,8 +23,7 @@ pub struct Steering {
     /// Whether the destination address is hashed instead of the source address.
     pub uses_destination: bool,
     /// Reassignments from the same worker must be adjacent.
-    // @rename spills reassignments
-    pub spills: Vec<Reassignment>,
+    pub reassignments: Vec<Reassignment>,
 }
 
 /// Moves a random fraction of one worker's frames to another worker, to even out the load.
@@ -37,8 +34,7 @@ pub struct Reassignment {
     /// The index of the worker that receives the frames instead.
     pub to: usize,
     /// The fraction of the frames to move, from 0 to 1.
-    // @rename share fraction
-    pub share: f64,
+    pub fraction: f64,
 }
 
 /// Reconfigures the sockets of one interface, from a thread other than the workers that read them.
@@ -46,10 +42,8 @@ pub trait KernelConfigurator: Send {
     /// Replaces the filter of every socket.
     ///
     /// Returns `false` if the kernel rejected [`KernelFilter::predicate`], so that the filter was set without it.
-    // @rename screen set_filter
-    fn screen(&self, filter: &KernelFilter) -> io::Result<bool>;
+    fn set_filter(&self, filter: &KernelFilter) -> io::Result<bool>;
 
     /// Changes how frames are distributed among the sockets.
-    // @rename steer set_steering
-    fn steer(&self, steering: &Steering) -> io::Result<()>;
+    fn set_steering(&self, steering: &Steering) -> io::Result<()>;
 }

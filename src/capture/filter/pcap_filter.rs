@@ -97,8 +97,7 @@ impl PcapFilter {
     }
 
     /// If a frame was dropped because the expression does not apply to its link type, returns the reason.
-    // @rename misfit link_type_error
-    pub fn misfit(&self) -> Option<&str> {
+    pub fn link_type_error(&self) -> Option<&str> {
         self.link_type_error.get().map(String::as_str)
     }
 

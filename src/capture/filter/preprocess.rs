@@ -9,8 +9,7 @@ pub struct Preprocessor {
     /// The expression of `--filter`.
     pub filter: Option<PcapFilter>,
     /// Whether tunnel headers are removed (`--decap`).
-    // @rename opens_tunnels decapsulates
-    pub opens_tunnels: bool,
+    pub decapsulates: bool,
 }
 
 impl Preprocessor {
@@ -19,7 +18,7 @@ impl Preprocessor {
         if let Some(filter) = &self.filter {
             filter.retain_matching(frames, first_index, buffer);
         }
-        if self.opens_tunnels {
+        if self.decapsulates {
             for frame in &mut frames[first_index..] {
                 frame.decapsulate(buffer);
             }

@@ -14,7 +14,7 @@ use super::assembler::{Assembler, Label};
 use super::kernel_config::KernelFilter;
 use crate::packet::ip::{ipv4, ipv6};
 use crate::packet::link::ethernet::{self, ETHERTYPE, IPV4, IPV6, TAG_BYTES};
-use crate::packet::{Position, PushdownPredicate, SimpleFrame};
+use crate::packet::{FieldLocation, PushdownPredicate, SimpleFrame};
 use crate::types::RangeTest;
 
 /// The offset of the IP header in a simple frame.
@@ -34,7 +34,8 @@ pub fn emit_filter(asm: &mut Assembler, filter: &KernelFilter, keep_in_full: &mu
     let mut not_ipv4 = Label::default();
     load(asm, ETHERTYPE, 2).jump_unless(&[IPV4], &mut not_ipv4);
     load(asm, IP_START, 1).jump_unless(&[IPV4_WITHOUT_OPTIONS], keep_in_full);
-    load(asm, IP_START + ipv4::FRAGMENT, 2).alu(BPF_AND, (ipv4::OFFSET_MASK | ipv4::MORE_FRAGMENTS).into());
+    load(asm, IP_START + ipv4::FLAGS_AND_FRAGMENT_OFFSET, 2)
+        .alu(BPF_AND, (ipv4::FRAGMENT_OFFSET_MASK | ipv4::MORE_FRAGMENTS).into());
     asm.jump_unless(&[0], keep_in_full);
     load(asm, IP_START + ipv4::PROTOCOL, 1);
     emit_protocol_branches(asm, filter, SimpleFrame::IPV4, keep_in_full);
@@ -58,10 +59,10 @@ fn emit_protocol_branches(
         let mut reject = Label::default();
         asm.jump_unless(&[kind.protocol.into()], &mut next_kind);
         jump_if_shorter(asm, kind.header_bytes(), keep_in_full);
-        if let Some(predicate) = &filter.wanted {
+        if let Some(predicate) = &filter.predicate {
             emit_predicate(asm, predicate, kind, &mut reject);
         }
-        if filter.cuts_bodies {
+        if filter.truncates_payloads {
             asm.return_constant(kind.header_bytes() as u32);
         } else {
             asm.jump(keep_in_full);
@@ -128,12 +129,12 @@ fn constant_result(predicate: &PushdownPredicate, kind: SimpleFrame) -> Option<b
         PushdownPredicate::All(terms) => combine(terms, false),
         PushdownPredicate::Any(terms) => combine(terms, true),
         PushdownPredicate::Layers(layers) => Some(kind.layers() & layers != 0),
-        &PushdownPredicate::Field(field, RangeTest { mask, low, high, is_within }) => match kind.position(field) {
-            Position::Null => Some(false),
+        &PushdownPredicate::Field(field, RangeTest { mask, low, high, is_within }) => match kind.locate(field) {
+            FieldLocation::Null => Some(false),
             // The kernel cannot read this field, so the frame must be kept for the workers to test.
-            Position::Unknown => Some(true),
-            Position::Constant(value) => Some((low..=high).contains(&(value & mask)) == is_within),
-            Position::Bits { .. } | Position::FrameLength => {
+            FieldLocation::Unknown => Some(true),
+            FieldLocation::Constant(value) => Some((low..=high).contains(&(value & mask)) == is_within),
+            FieldLocation::Bits { .. } | FieldLocation::FrameLength => {
                 // The field is an unsigned number of at most 32 bits, so it is never in a range beyond those values.
                 let is_range_unreachable = low.max(0) > high.min(u32::MAX.into());
                 is_range_unreachable.then_some(!is_within)
@@ -144,7 +145,7 @@ fn constant_result(predicate: &PushdownPredicate, kind: SimpleFrame) -> Option<b
 
 /// Loads a field into `A`. The field must be either a part of a header or the length of the frame.
 fn load_field(asm: &mut Assembler, kind: SimpleFrame, field: usize) {
-    if let Position::Bits { offset, bytes, shift, mask } = kind.position(field) {
+    if let FieldLocation::Bits { offset, bytes, shift, mask } = kind.locate(field) {
         load(asm, offset, bytes).alu(BPF_RSH, shift).alu(BPF_AND, mask);
     } else {
         // The length on the wire includes the VLAN tag that the kernel may have removed.

@@ -12,7 +12,7 @@ use super::assembler::{Assembler, Label, RETURN_CONSTANT};
 use super::kernel_config::KernelFilter;
 use super::simple_frames;
 use crate::capture::sys::{BpfInstruction, MAX_SNAP_BYTES};
-use crate::packet::link::ethernet::{ETHERTYPE, IPV4, IPV6, MPLS, PPPOE_SESSION};
+use crate::packet::link::ethernet::{ETHERTYPE, IPV4, IPV6, MPLS_TYPES, PPPOE_SESSION};
 
 const PACKET_OUTGOING: u16 = libc::PACKET_OUTGOING as u16;
 
@@ -65,7 +65,7 @@ pub fn for_unhandled_protocols(host_has_ipv6: bool) -> Vec<BpfInstruction> {
     let mut reject = Label::default();
     asm.load_metadata(SKF_AD_PKTTYPE).jump_if(&[PACKET_OUTGOING], &mut reject);
     asm.load_metadata(SKF_AD_PROTOCOL).jump_if(handled_protocols, &mut reject);
-    asm.jump_unless(&[MPLS[0], PPPOE_SESSION], &mut accept);
+    asm.jump_unless(&[MPLS_TYPES[0], PPPOE_SESSION], &mut accept);
     asm.load_metadata(SKF_AD_VLAN_TAG_PRESENT).jump_if(&[0], &mut reject);
     // The frames are only counted, so one byte is enough.
     asm.bind(accept).return_constant(1);

@@ -90,16 +90,16 @@ impl FanoutGroup {
 }
 
 impl KernelConfigurator for FanoutGroup {
-    fn screen(&self, filter: &KernelFilter) -> io::Result<bool> {
+    fn set_filter(&self, filter: &KernelFilter) -> io::Result<bool> {
         if self.attach_filter(filter).is_ok() {
             return Ok(true);
         }
         // Filtering in the kernel only saves work, so a predicate that the kernel rejects can be left out.
-        self.attach_filter(&KernelFilter { wanted: None, ..*filter })?;
+        self.attach_filter(&KernelFilter { predicate: None, ..*filter })?;
         Ok(false)
     }
 
-    fn steer(&self, steering: &Steering) -> io::Result<()> {
+    fn set_steering(&self, steering: &Steering) -> io::Result<()> {
         if self.is_round_robin || self.sockets.len() == 1 {
             return Ok(());
         }
@@ -183,21 +183,21 @@ impl CaptureSocket for PacketRing {
         true
     }
 
-    fn take_counts(&mut self) -> SocketCounters {
+    fn take_counters(&mut self) -> SocketCounters {
         let statistics = self.socket.take_statistics();
         SocketCounters { arrived: statistics.accepted, dropped: statistics.dropped }
     }
 
-    fn fill(&self) -> f64 {
+    fn fill_ratio(&self) -> f64 {
         let ready_blocks = (0..self.block_count()).take_while(|&ahead| self.is_block_ready(ahead)).count();
         ready_blocks as f64 / self.block_count() as f64
     }
 
-    fn is_orphaned(&self) -> bool {
+    fn is_interface_gone(&self) -> bool {
         self.socket.is_interface_gone()
     }
 
-    fn close_intake(&mut self) {
+    fn stop_receiving(&mut self) {
         // If this fails, the worker still stops reading at its deadline.
         let _ = self.socket.reject_all_frames();
     }

@@ -13,7 +13,7 @@ use libc::{c_int, sockaddr_ll, tpacket_block_desc, tpacket_hdr_v1, tpacket3_hdr}
 use crate::capture::sys::interface_name;
 use crate::packet::link::ethernet::{ETHERTYPE, IPV4, IPV6, TAG_BYTES, VLAN};
 use crate::packet::{CaptureRecord, Frame, Interface, LinkType};
-use crate::types::time::{LATEST, SECOND};
+use crate::types::time::{MAX_PACKET_TIME, SECOND};
 
 // The offsets of the block header's fields, from the start of the block.
 const BLOCK_HEADER_OFFSET: usize = offset_of!(tpacket_block_desc, hdr);
@@ -56,7 +56,7 @@ pub fn decode_block(block: &mut [u8], interfaces: &mut InterfaceTable, frames: &
             None => (LinkType::Unknown, 0),
         };
         let mut record = CaptureRecord {
-            time: (i64::from(header.tp_sec) * SECOND + i64::from(header.tp_nsec)).min(LATEST),
+            time: (i64::from(header.tp_sec) * SECOND + i64::from(header.tp_nsec)).min(MAX_PACKET_TIME),
             start: offset as u32 + u32::from(header.tp_mac) + skipped_bytes,
             caplen: header.tp_snaplen.saturating_sub(skipped_bytes),
             len: header.tp_len.saturating_sub(skipped_bytes),

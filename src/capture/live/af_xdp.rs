@@ -204,23 +204,23 @@ impl CaptureSocket for WorkerQueues {
         self.last_read_segments > 0
     }
 
-    fn take_counts(&mut self) -> SocketCounters {
+    fn take_counters(&mut self) -> SocketCounters {
         let dropped: u64 = self.drop_counters.iter_mut().map(XdpDropCounter::take).sum();
         let received: u64 = self.queues.iter_mut().map(XdpQueue::take_received_count).sum();
         SocketCounters { arrived: dropped + received, dropped }
     }
 
     /// Reports the fullest queue.
-    fn fill(&self) -> f64 {
+    fn fill_ratio(&self) -> f64 {
         self.queues.iter().map(XdpQueue::fill_ratio).fold(0.0, f64::max)
     }
 
-    fn is_orphaned(&self) -> bool {
+    fn is_interface_gone(&self) -> bool {
         self.attachment.control_socket.is_interface_gone()
     }
 
     /// Detaches the XDP program, which stops the frames for all the workers on this interface.
-    fn close_intake(&mut self) {
+    fn stop_receiving(&mut self) {
         self.attachment.bpf_link.lock().unpoisoned().take();
     }
 }

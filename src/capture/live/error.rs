@@ -7,14 +7,12 @@ use std::io;
 pub enum OpenError {
     /// The interface does not exist. The list has the names of the interfaces that do.
     #[error("there is no such interface; the interfaces are {}", .0.join(", "))]
-    // @rename Unknown NoSuchInterface
-    Unknown(Vec<String>),
+    NoSuchInterface(Vec<String>),
     #[error(
         "permission denied; run as root, or let this program capture with `sudo setcap cap_net_raw+ep {}`",
         std::env::current_exe().unwrap_or_else(|_| "wireql".into()).display()
     )]
-    // @rename Permission PermissionDenied
-    Permission,
+    PermissionDenied,
     #[error("the interface is down; bring it up with `ip link set ... up`")]
     Down,
     /// The backend cannot capture on this interface or on this system. Another backend might.
@@ -30,7 +28,7 @@ pub enum OpenError {
 impl From<io::Error> for OpenError {
     fn from(error: io::Error) -> Self {
         match error.raw_os_error() {
-            Some(libc::EPERM | libc::EACCES) => OpenError::Permission,
+            Some(libc::EPERM | libc::EACCES) => OpenError::PermissionDenied,
             Some(libc::ENETDOWN) => OpenError::Down,
             Some(libc::EAFNOSUPPORT) => OpenError::Unsupported("this kernel has no AF_PACKET".into()),
             _ => OpenError::Other(error),

@@ -131,22 +131,22 @@ impl CaptureSocket for ExportSocket {
         true
     }
 
-    fn take_counts(&mut self) -> SocketCounters {
+    fn take_counters(&mut self) -> SocketCounters {
         let total_drops = self.receive_buffer_info().total_drops;
         let dropped = u64::from(total_drops.wrapping_sub(self.counted_drops));
         self.counted_drops = total_drops;
         SocketCounters { arrived: std::mem::take(&mut self.uncounted_datagrams) + dropped, dropped }
     }
 
-    fn fill(&self) -> f64 {
+    fn fill_ratio(&self) -> f64 {
         let info = self.receive_buffer_info();
         (f64::from(info.used_bytes) / f64::from(info.capacity_bytes)).min(1.0)
     }
 
-    fn is_orphaned(&self) -> bool {
+    fn is_interface_gone(&self) -> bool {
         false
     }
 
     /// Does nothing. The worker stops reading at its deadline instead.
-    fn close_intake(&mut self) {}
+    fn stop_receiving(&mut self) {}
 }

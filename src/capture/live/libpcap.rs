@@ -11,9 +11,9 @@ use super::error::OpenError;
 use super::request::{BackendSockets, OpenRequest};
 use super::socket::{BLOCK_TIMEOUT, CaptureSocket, FrameConsumer, SocketCounters};
 use crate::capture::sys::libpcap::error_message;
-use crate::capture::sys::{ANY, MAX_SNAP_BYTES};
+use crate::capture::sys::{ANY_INTERFACE, MAX_SNAP_BYTES};
 use crate::packet::{CaptureRecord, Frame, Interface, LinkType};
-use crate::types::time::{LATEST, SECOND};
+use crate::types::time::{MAX_PACKET_TIME, SECOND};
 
 /// One read copies frames out of libpcap's buffer until it has at least this many bytes, or no more are ready.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -68,7 +68,7 @@ pub fn open(request: &OpenRequest) -> Result<BackendSockets, OpenError> {
 fn activate(request: &OpenRequest) -> Result<Capture<Active>, pcap::Error> {
     Capture::from_device(request.interface_name)?
         // libpcap's `any` device does not support promiscuous mode.
-        .promisc(request.is_promiscuous && request.interface_name != ANY)
+        .promisc(request.is_promiscuous && request.interface_name != ANY_INTERFACE)
         .snaplen(MAX_SNAP_BYTES as i32)
         .timeout(BLOCK_TIMEOUT.as_millis() as i32)
         .buffer_size(request.buffer_bytes.try_into().unwrap_or(i32::MAX))
@@ -81,7 +81,7 @@ fn classify_error(error: pcap::Error) -> OpenError {
     let message = error_message(error);
     // This matches both "permission" and "not permitted".
     if message.to_lowercase().contains("permi") {
-        OpenError::Permission
+        OpenError::PermissionDenied
     } else if message.contains("not up") {
         OpenError::Down
     } else {
@@ -123,7 +123,7 @@ impl CaptureSocket for LibpcapSocket {
         has_frames
     }
 
-    fn take_counts(&mut self) -> SocketCounters {
+    fn take_counters(&mut self) -> SocketCounters {
         let previous = self.totals;
         if let Ok(stats) = self.capture.stats() {
             self.totals = LibpcapTotals { received: stats.received, dropped: stats.dropped };
@@ -136,22 +136,22 @@ impl CaptureSocket for LibpcapSocket {
     }
 
     /// libpcap does not report how full its buffer is. The buffer counts as full from a drop until it has been drained.
-    fn fill(&self) -> f64 {
+    fn fill_ratio(&self) -> f64 {
         f64::from(self.is_overflowing)
     }
 
-    fn is_orphaned(&self) -> bool {
+    fn is_interface_gone(&self) -> bool {
         self.has_failed
     }
 
     /// Does nothing, because changing libpcap's filter would discard its buffered frames. The worker stops reading at
     /// its deadline instead.
-    fn close_intake(&mut self) {}
+    fn stop_receiving(&mut self) {}
 }
 
 /// Converts a timestamp to nanoseconds, clamped to the supported range of times.
 #[inline]
 fn to_nanoseconds(timestamp: libc::timeval) -> i64 {
     let time_ns = i128::from(timestamp.tv_sec) * i128::from(SECOND) + i128::from(timestamp.tv_usec) * 1000;
-    time_ns.clamp(0, LATEST.into()) as i64
+    time_ns.clamp(0, MAX_PACKET_TIME.into()) as i64
 }

@@ -28,14 +28,12 @@ pub struct SocketOpener {
     /// The number of workers, which is the maximum number of sockets on each interface.
     pub workers: usize,
     /// Only the preprocessor's `--filter` is used here. It is checked against the link type, and run in the kernel.
-    // @rename intake preprocessor
-    pub intake: Arc<Preprocessor>,
+    pub preprocessor: Arc<Preprocessor>,
     pub is_promiscuous: bool,
     /// The size of each kernel ring. There is one ring for each worker, or with AF_XDP for each receive queue.
     pub buffer_bytes: usize,
     /// The filter that new sockets start with.
-    // @rename screen kernel_filter
-    pub screen: KernelFilter,
+    pub kernel_filter: KernelFilter,
     /// The steering that new sockets start with.
     pub steering: Steering,
     /// Whether frames go to the workers in turn. If so, `steering` has no effect.
@@ -43,8 +41,7 @@ pub struct SocketOpener {
     /// The seed of the hash that steers frames.
     pub seed: u64,
     /// The process that opens the sockets. If this is `None`, the current process must have the privileges itself.
-    // @rename deputy privsep_helper
-    pub deputy: Option<PrivsepHelper>,
+    pub privsep_helper: Option<PrivsepHelper>,
 }
 
 /// An interface on which capture has started.
@@ -52,11 +49,9 @@ pub struct OpenedInterface {
     /// One socket for each worker. libpcap opens only one socket, and AF_XDP at most one for each receive queue.
     pub sockets: Vec<Box<dyn CaptureSocket>>,
     /// Changes the kernel's filter and steering. Only AF_PACKET supports this.
-    // @rename tuner configurator
-    pub tuner: Option<Box<dyn KernelConfigurator>>,
+    pub configurator: Option<Box<dyn KernelConfigurator>>,
     /// Whether the kernel accepted the complete [`KernelFilter`], including its predicate.
-    // @rename is_screened is_filter_applied
-    pub is_screened: bool,
+    pub is_filter_applied: bool,
     /// The link monitor, or the reason why there is none. Capture works without a monitor.
     pub monitor: io::Result<Box<dyn LinkMonitor>>,
 }
@@ -69,7 +64,7 @@ impl SocketOpener {
         if index.is_none() {
             let devices = device_names();
             if !devices.iter().any(|device| device == name) {
-                return Err(OpenError::Unknown(devices));
+                return Err(OpenError::NoSuchInterface(devices));
             }
         }
         let request = self.request_for(name);
@@ -94,22 +89,22 @@ impl SocketOpener {
         // Setting the filter lets the first frames in, so the steering must be in place before it.
         let mut is_filter_applied = false;
         if let Some(configurator) = &configurator {
-            configurator.steer(&self.steering)?;
-            is_filter_applied = configurator.screen(&self.screen)?;
+            configurator.set_steering(&self.steering)?;
+            is_filter_applied = configurator.set_filter(&self.kernel_filter)?;
         }
-        Ok(OpenedInterface { sockets, tuner: configurator, is_screened: is_filter_applied, monitor })
+        Ok(OpenedInterface { sockets, configurator, is_filter_applied, monitor })
     }
 
     fn request_for<'a>(&'a self, interface_name: &'a str) -> OpenRequest<'a> {
         OpenRequest {
             interface_name,
             workers: self.workers,
-            preprocessor: &self.intake,
+            preprocessor: &self.preprocessor,
             is_promiscuous: self.is_promiscuous,
             buffer_bytes: self.buffer_bytes,
             is_round_robin: self.is_round_robin,
             seed: self.seed,
-            privsep_helper: self.deputy.as_ref(),
+            privsep_helper: self.privsep_helper.as_ref(),
         }
     }
 

@@ -29,18 +29,14 @@ pub trait CaptureSocket: Send {
     fn read(&mut self, consume: FrameConsumer) -> bool;
 
     /// Returns the counts since the previous call.
-    // @rename take_counts take_counters
-    fn take_counts(&mut self) -> SocketCounters;
+    fn take_counters(&mut self) -> SocketCounters;
 
     /// Returns the fraction of the socket's buffer that holds unread frames, from 0 to 1.
-    // @rename fill fill_ratio
-    fn fill(&self) -> f64;
+    fn fill_ratio(&self) -> f64;
 
     /// Returns whether the interface has been deleted. A new interface with the same name needs a new socket.
-    // @rename is_orphaned is_interface_gone
-    fn is_orphaned(&self) -> bool;
+    fn is_interface_gone(&self) -> bool;
 
     /// Stops new frames from entering the socket, so that the worker can read the buffered frames to their end.
-    // @rename close_intake stop_receiving
-    fn close_intake(&mut self);
+    fn stop_receiving(&mut self);
 }

@@ -2,13 +2,11 @@
 
 /// A network interface, as the operating system describes it. The counters are cumulative.
 #[derive(Clone, Debug, Default)]
-// @rename Device NetDevice
-pub struct Device {
+pub struct NetDevice {
     pub name: String,
     pub index: u32,
     /// The MAC address, if the interface has one.
-    // @rename address mac_address
-    pub address: Option<[u8; 6]>,
+    pub mac_address: Option<[u8; 6]>,
     pub mtu: u32,
     /// Whether the interface is administratively up.
     pub is_up: bool,
@@ -25,10 +23,9 @@ pub struct Device {
     pub offloads: Vec<&'static str>,
 }
 
-impl Device {
+impl NetDevice {
     /// Returns the reason why the interface cannot receive frames, or `None` if it can.
-    // @rename trouble link_error
-    pub fn trouble(&self) -> Option<LinkError> {
+    pub fn link_error(&self) -> Option<LinkError> {
         if !self.is_up {
             Some(LinkError::Down)
         } else if !self.has_carrier {
@@ -52,8 +49,7 @@ pub enum LinkError {
 
 impl LinkError {
     /// Returns the phrase that follows the interface's name in a message, as in "eth0 is down".
-    // @rename words description
-    pub fn words(self) -> &'static str {
+    pub fn description(self) -> &'static str {
         match self {
             LinkError::Gone => "has gone",
             LinkError::Down => "is down",

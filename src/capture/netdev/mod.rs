@@ -11,7 +11,7 @@ mod netlink;
 #[cfg(target_os = "linux")]
 mod netlink_monitor;
 
-pub use device::{Device, LinkError};
+pub use device::{LinkError, NetDevice};
 pub use monitor::{LinkHealth, LinkMonitor};
 #[cfg(target_os = "linux")]
 pub use netlink::Netlink;

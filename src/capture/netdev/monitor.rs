@@ -6,8 +6,7 @@ use super::device::LinkError;
 #[derive(Default)]
 pub struct LinkHealth {
     /// The reason why the interface cannot receive frames at the moment.
-    // @rename trouble error
-    pub trouble: Option<LinkError>,
+    pub error: Option<LinkError>,
     /// Whether the link went down, or its carrier changed, since the previous check. This reveals short outages.
     pub has_flapped: bool,
     /// The number of frames that the interface lost before a capture could see them.

@@ -12,9 +12,9 @@ use std::os::fd::AsRawFd;
 
 use socket2::{Domain, Protocol, Socket, Type};
 
-use super::device::Device;
+use super::device::NetDevice;
 use crate::capture::sys::{ALL_INTERFACES, check_status};
-use crate::storage::uninterrupted;
+use crate::storage::retry_on_interrupt;
 
 /// The kernel returns at most 32 KiB of a dump in one datagram.
 const RECEIVE_BUFFER_BYTES: usize = 64 << 10;
@@ -82,12 +82,12 @@ impl Netlink {
     }
 
     /// Returns the interface with this index, or every interface for [`ALL_INTERFACES`]. `offloads` is left empty.
-    pub fn devices(&mut self, index: u32) -> io::Result<Vec<Device>> {
+    pub fn devices(&mut self, index: u32) -> io::Result<Vec<NetDevice>> {
         self.socket.send(&get_link_request(index))?;
         let mut devices = Vec::new();
         // A dump ends with `NLMSG_DONE`, whereas the reply for one interface is a single message.
         while index == ALL_INTERFACES || devices.is_empty() {
-            let length = uninterrupted(|| self.socket.read(&mut self.receive_buffer))?;
+            let length = retry_on_interrupt(|| self.socket.read(&mut self.receive_buffer))?;
             for message in messages(&self.receive_buffer[..length]) {
                 let body = message.get(MESSAGE_HEADER_BYTES..).unwrap_or_default();
                 match i32::from(u16::from_ne_bytes(bytes_at(message, MESSAGE_TYPE))) {
@@ -153,20 +153,20 @@ fn get_link_request(index: u32) -> [u8; MESSAGE_HEADER_BYTES + LINK_HEADER_BYTES
 }
 
 /// Parses the body of a message about a link, which is an `ifinfomsg` followed by attributes.
-fn parse_link(body: &[u8]) -> Device {
+fn parse_link(body: &[u8]) -> NetDevice {
     let flags = i32::from_ne_bytes(bytes_at(body, LINK_FLAGS));
-    let mut device = Device {
+    let mut device = NetDevice {
         index: u32::from_ne_bytes(bytes_at(body, LINK_INDEX)),
         is_up: flags & libc::IFF_UP != 0,
         has_carrier: flags & libc::IFF_LOWER_UP != 0,
-        ..Device::default()
+        ..NetDevice::default()
     };
     for attribute in attributes(body.get(LINK_HEADER_BYTES..).unwrap_or_default()) {
         let value = &attribute[ATTRIBUTE_HEADER_BYTES..];
         match u16::from_ne_bytes(bytes_at(attribute, ATTRIBUTE_TYPE)) {
             libc::IFLA_IFNAME => device.name = String::from_utf8_lossy(value).trim_end_matches('\0').into(),
             libc::IFLA_MTU => device.mtu = u32::from_ne_bytes(bytes_at(value, 0)),
-            libc::IFLA_ADDRESS => device.address = value.try_into().ok(),
+            libc::IFLA_ADDRESS => device.mac_address = value.try_into().ok(),
             libc::IFLA_CARRIER_CHANGES => device.carrier_changes = u32::from_ne_bytes(bytes_at(value, 0)),
             libc::IFLA_STATS64 => {
                 let counter = |index: usize| u64::from_ne_bytes(bytes_at(value, 8 * index));

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 
-use super::device::{Device, LinkError};
+use super::device::{LinkError, NetDevice};
 use super::monitor::{LinkHealth, LinkMonitor};
 use super::netlink::Netlink;
 use crate::capture::filter::socket_filter;
@@ -28,7 +28,7 @@ pub struct NetlinkMonitor {
     /// The number of expected drops from the previous check that had not yet appeared in `rx_dropped`.
     pending_expected_drops: u64,
     /// The state of each interface at the previous check, by index.
-    previous: HashMap<u32, Device>,
+    previous: HashMap<u32, NetDevice>,
     /// See [`LinkMonitor::exclude_socket_drops`].
     take_socket_drops: Box<dyn FnMut() -> u64 + Send>,
 }
@@ -78,7 +78,7 @@ impl NetlinkMonitor {
 impl LinkMonitor for NetlinkMonitor {
     fn check(&mut self) -> LinkHealth {
         if self.is_interface_gone() {
-            return LinkHealth { trouble: Some(LinkError::Gone), ..LinkHealth::default() };
+            return LinkHealth { error: Some(LinkError::Gone), ..LinkHealth::default() };
         }
         // The kernel sets an error on the socket when the interface goes down.
         let has_flapped = matches!(self.probe.take_error(), Ok(Some(_)));
@@ -94,7 +94,7 @@ impl LinkMonitor for NetlinkMonitor {
         }
         health.lost += self.subtract_expected_drops(dropped);
         if self.is_single_interface() {
-            health.trouble = devices.first().and_then(Device::trouble);
+            health.error = devices.first().and_then(NetDevice::link_error);
         }
         self.previous = devices.into_iter().map(|device| (device.index, device)).collect();
         health

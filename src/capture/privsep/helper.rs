@@ -24,7 +24,7 @@ use nix::sys::socket::{self, AddressFamily, ControlMessage, ControlMessageOwned,
 use nix::unistd::{self, ForkResult, Pid};
 
 use super::request::PrivsepRequest;
-use super::user::Identity;
+use super::user::RunAsUser;
 use crate::capture::backend::Backend;
 
 /// The maximum number of descriptors that the kernel passes in one message (`SCM_MAX_FD`).
@@ -41,7 +41,7 @@ pub struct PrivsepHelper {
 
 impl PrivsepHelper {
     /// Forks the helper, and waits until it has switched to `user`. The calling process must have only one thread.
-    pub fn start(user: &Identity, interfaces: &[String], backend: Backend) -> io::Result<PrivsepHelper> {
+    pub fn start(user: &RunAsUser, interfaces: &[String], backend: Backend) -> io::Result<PrivsepHelper> {
         let (parent_end, child_end) =
             socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
         // SAFETY: the process has only one thread, so the child cannot inherit a held lock or a half-finished update.
@@ -106,7 +106,7 @@ impl RequestPolicy<'_> {
 }
 
 /// The main function of the helper process.
-fn run_helper(channel: &OwnedFd, user: &Identity, policy: &RequestPolicy) -> io::Result<()> {
+fn run_helper(channel: &OwnedFd, user: &RunAsUser, policy: &RequestPolicy) -> io::Result<()> {
     // A signal to the whole process group is meant for the main process. The helper exits when the main process does.
     SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]).thread_block()?;
     let dev_null = File::options().read(true).write(true).open("/dev/null")?;
@@ -114,7 +114,7 @@ fn run_helper(channel: &OwnedFd, user: &Identity, policy: &RequestPolicy) -> io:
     unistd::dup2_stdout(&dev_null)?;
     unistd::dup2_stderr(&dev_null)?;
     nix::sys::prctl::set_name(c"wireql-opener")?;
-    user.assume(if policy.allows_xdp { &[CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF] } else { &[CAP_NET_RAW] })?;
+    user.switch_to(if policy.allows_xdp { &[CAP_NET_RAW, CAP_NET_ADMIN, CAP_BPF] } else { &[CAP_NET_RAW] })?;
     send(channel, READY, &[])?;
     serve_requests(channel, policy)
 }

@@ -22,4 +22,4 @@ pub use request::PrivsepRequest;
 #[cfg(not(target_os = "linux"))]
 pub use unsupported::{PrivsepHelper, RunAsUser};
 #[cfg(target_os = "linux")]
-pub use user::Identity;
+pub use user::RunAsUser;

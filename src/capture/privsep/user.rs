@@ -9,15 +9,13 @@ use nix::sys::prctl;
 use nix::unistd::{self, Uid, User};
 
 /// The account that `--user` names.
-// @rename Identity RunAsUser
-pub struct Identity {
+pub struct RunAsUser {
     account: User,
 }
 
-impl Identity {
+impl RunAsUser {
     /// Looks up a user by name or, if no user has that name, by numeric ID.
-    // @rename of look_up
-    pub fn of(name: &str) -> io::Result<Self> {
+    pub fn look_up(name: &str) -> io::Result<Self> {
         let by_uid = || User::from_uid(Uid::from_raw(name.parse().ok()?)).ok()?;
         match User::from_name(name)?.or_else(by_uid) {
             Some(account) => Ok(Self { account }),
@@ -29,8 +27,7 @@ impl Identity {
     ///
     /// The process keeps the capabilities in `keep` that it currently has, and loses all others. Linux keeps
     /// capabilities for each thread, so this must be called before a second thread is started.
-    // @rename assume switch_to
-    pub fn assume(&self, keep: &[Capability]) -> io::Result<()> {
+    pub fn switch_to(&self, keep: &[Capability]) -> io::Result<()> {
         let permitted = caps::read(None, CapSet::Permitted).map_err(to_io_error)?;
         let keep: CapsHashSet = keep.iter().copied().filter(|capability| permitted.contains(capability)).collect();
         if permitted.contains(&Capability::CAP_SETPCAP) {

@@ -5,8 +5,7 @@
 use std::ffi::CString;
 
 /// The name that stands for all interfaces, as in `-i any`.
-// @rename ANY ANY_INTERFACE
-pub const ANY: &str = "any";
+pub const ANY_INTERFACE: &str = "any";
 
 /// The index that stands for all interfaces. No real interface has this index.
 pub const ALL_INTERFACES: u32 = 0;
@@ -21,7 +20,7 @@ pub fn interface_index(name: &str) -> Option<u32> {
 
 /// Returns the index to capture on for `-i name`. Unlike [`interface_index`], this also accepts `any`.
 pub fn capture_index(name: &str) -> Option<u32> {
-    interface_index(name).or((name == ANY).then_some(ALL_INTERFACES))
+    interface_index(name).or((name == ANY_INTERFACE).then_some(ALL_INTERFACES))
 }
 
 /// Returns the name of the interface with this index, or `None` if there is no such interface.

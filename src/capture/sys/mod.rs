@@ -14,7 +14,7 @@ pub mod xdp_program;
 pub use bpf_instruction::BpfInstruction;
 #[cfg(target_os = "linux")]
 pub use interface::{ALL_INTERFACES, interface_index, interface_name};
-pub use interface::{ANY, capture_index};
+pub use interface::{ANY_INTERFACE, capture_index};
 pub use libpcap::MAX_SNAP_BYTES;
 #[cfg(target_os = "linux")]
 pub use packet_socket::PacketSocket;

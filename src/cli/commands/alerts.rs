@@ -15,7 +15,7 @@ use crate::log;
 use crate::sink::append;
 use crate::sql::parser::did_you_mean;
 use crate::types::address;
-use crate::types::time::{LATEST, timestamp, wall_clock};
+use crate::types::time::{MAX_PACKET_TIME, timestamp, wall_clock};
 
 pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Result<(), Failure> {
     let options = config::load(Options { state, config, ..Options::default() })?;
@@ -24,20 +24,20 @@ pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Re
     };
     let state_failure =
         |error: io::Error| Failure::runtime(format_args!("cannot use the state in {}: {error}", directory.display()));
-    let store = AlertStore::at(directory).map_err(state_failure)?;
+    let store = AlertStore::open_as_client(directory).map_err(state_failure)?;
     let now_ns = wall_clock();
     let stored = store.load().map_err(state_failure)?;
-    let submit = |request: OperatorRequest| store.leave(&request, now_ns).map_err(state_failure);
+    let submit = |request: OperatorRequest| store.submit_request(&request, now_ns).map_err(state_failure);
 
     match command.unwrap_or(AlertsCommand::List) {
         AlertsCommand::List => {
             let mut text = String::new();
             for open in &stored.open {
-                let id = open.case.id(&open.alert, &open.key);
-                let raised_at = timestamp(open.case.raised.unwrap_or(0));
+                let id = open.instance.id(&open.alert, &open.key);
+                let raised_at = timestamp(open.instance.raised_at.unwrap_or(0));
                 append!(&mut text, "{id}  {}  since {raised_at:.0} ", open.alert);
-                for (name, value) in open.case.evidence.columns.iter() {
-                    append!(&mut text, " {name}={}", value.in_words());
+                for (name, value) in open.instance.row.columns.iter() {
+                    append!(&mut text, " {name}={}", value.to_display_string());
                 }
                 text.push('\n');
             }
@@ -45,14 +45,14 @@ pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Re
             print(if text.is_empty() { "no alert is open\n" } else { &text })
         }
         AlertsCommand::Clear { id } => {
-            if !stored.open.iter().any(|open| open.case.id(&open.alert, &open.key) == id) {
+            if !stored.open.iter().any(|open| open.instance.id(&open.alert, &open.key) == id) {
                 return Err(Failure::usage(format_args!("no open alert has the id {id}; `wireql alerts` lists them")));
             }
             submit(OperatorRequest::Clear { id })
         }
         AlertsCommand::Silence { alert, values, period } => {
             check_alert_exists(&alert, &options)?;
-            let until_ns = now_ns.saturating_add(period.ns).min(LATEST);
+            let until_ns = now_ns.saturating_add(period.ns).min(MAX_PACKET_TIME);
             submit(silence_request(&alert, values, until_ns))?;
             print(format_args!("{alert} is silenced until {:.0}\n", timestamp(until_ns)))
         }
@@ -80,7 +80,7 @@ fn silence_request(alert: &str, values: Vec<String>, until_ns: i64) -> OperatorR
 /// a key's values as text. Any other value is returned unchanged.
 fn normalise_address(text: String) -> String {
     match address::parse(&text) {
-        Some(value) => value.cell().display(value.ty).to_string(),
+        Some(value) => value.as_scalar().display(value.ty).to_string(),
         None => text,
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use tracing::warn;
 
-use crate::capture::{ANY, Device, Identity};
+use crate::capture::{ANY_INTERFACE, NetDevice, RunAsUser};
 use crate::cli::config::Options;
 use crate::cli::failure::Failure;
 use crate::cli::setup::validation::validate;
@@ -22,8 +22,12 @@ pub fn check(options: &Options) -> Result<(), Failure> {
     compile_as_service_user(options)?;
 
     // The outputs that the compiler adds for CLEAR WHEN are internal, and are not listed.
-    let names: Vec<&str> =
-        plan.outputs.iter().filter(|output| output.sustains.is_none()).map(|output| output.name.as_str()).collect();
+    let names: Vec<&str> = plan
+        .outputs
+        .iter()
+        .filter(|output| output.keeps_alert_open.is_none())
+        .map(|output| output.name.as_str())
+        .collect();
     print(format_args!("ok: the queries produce {}\n", names.join(", ")))
 }
 
@@ -34,16 +38,17 @@ fn warn_about_unbounded_queries(options: &Options, plan: &Plan) {
     if has_source || has_limit {
         return;
     }
-    let names: BTreeSet<_> = plan.stages.iter().filter(|stage| stage.needs_end()).map(|stage| &stage.query).collect();
+    let names: BTreeSet<_> =
+        plan.stages.iter().filter(|stage| stage.needs_end_of_input()).map(|stage| &stage.query).collect();
     for name in names {
         warn!("{name} has no window, so it needs a file, --duration or --count");
     }
 }
 
 fn warn_about_missing_interfaces(options: &Options) {
-    let devices = Device::all();
+    let devices = NetDevice::list_all();
     for name in &options.interface {
-        if name != ANY && !devices.iter().any(|device| device.name == *name) {
+        if name != ANY_INTERFACE && !devices.iter().any(|device| device.name == *name) {
             warn!("there is no interface named {name} now; `wireql doctor` lists them");
         }
     }
@@ -55,9 +60,9 @@ fn warn_about_missing_interfaces(options: &Options) {
 /// the systemd unit from the start.
 fn compile_as_service_user(options: &Options) -> Result<(), Failure> {
     let Some(name) = options.user.as_deref().filter(|_| options.is_live()) else { return Ok(()) };
-    match Identity::of(name) {
+    match RunAsUser::look_up(name) {
         Ok(user) => {
-            if user.assume(&[]).is_ok() {
+            if user.switch_to(&[]).is_ok() {
                 // The first compilation has already logged the warnings.
                 log::suppressed(|| queries::compile(options))?;
             }

@@ -14,7 +14,7 @@ use crate::cli::setup::service::BoundConsole;
 use crate::cli::setup::validation::{ValidatedRun, validate};
 use crate::cli::setup::{settings, sinks};
 use crate::cli::summary;
-use crate::cluster::{self, AggregatorSettings, Backlog, Broker, FrameEncoder, FrameSender, Peers};
+use crate::cluster::{self, AggregatorSettings, Broker, FrameEncoder, FrameSender, FrameSpool, Peers};
 use crate::log;
 use crate::runtime::{RunContext, Settings, Sinks, finish_run};
 use crate::sql::physical::Plan;
@@ -65,10 +65,10 @@ pub fn attach_uplink(
 ) -> Result<FrameSender, Failure> {
     let is_live = options.is_live() && broker.is_some();
     let sensor_name = settings.sensor.as_deref().unwrap_or_default();
-    let cluster_name = broker.as_ref().map_or("", |broker| &broker.name);
+    let cluster_name = broker.as_ref().map_or("", |broker| &broker.stream_name);
     let spool_name = format!("{cluster_name} {sensor_name}");
     let spool_bytes = options.spool.map_or(DEFAULT_SPOOL_BYTES, |size| size.bytes);
-    let backlog = Backlog::open(&spool_name, options.state_directory(), spool_bytes, run).map_err(Failure::usage)?;
+    let backlog = FrameSpool::open(&spool_name, options.state_directory(), spool_bytes, run).map_err(Failure::usage)?;
 
     sinks.uplink = Some(Box::new(FrameEncoder::new(plan, settings, is_live, backlog.clone(), run.clone())));
     FrameSender::start(broker, sensor_name, plan.digest(settings.seed), is_live, backlog).map_err(Failure::runtime)
@@ -84,9 +84,9 @@ pub fn aggregate(options: &Options) -> Result<(), Failure> {
     run.handle.catch_signals(false).map_err(Failure::runtime)?;
     let stats_file = sinks::create_stats_file(options, &plan)?;
 
-    let is_leader = aggregator.peers.own == 0;
+    let is_leader = aggregator.peers.local_index == 0;
     if !is_leader {
-        cluster::follow(&plan, &settings, &aggregator, &run).map_err(Failure::runtime)?;
+        cluster::run_follower(&plan, &settings, &aggregator, &run).map_err(Failure::runtime)?;
         // Only the leader prints the summary line.
         return summary::report(&run.metrics.stats(), stats_file, &Options { quiet: true, ..options.clone() });
     }
@@ -96,7 +96,7 @@ pub fn aggregate(options: &Options) -> Result<(), Failure> {
     if let Some(console) = console {
         console.serve(options, &settings, &run)?;
     }
-    if let Err(reason) = cluster::lead(&plan, &settings, &aggregator, &mut sinks, &run) {
+    if let Err(reason) = cluster::run_leader(&plan, &settings, &aggregator, &mut sinks, &run) {
         run.handle.fail(reason);
     }
     let stats = finish_run(sinks, &settings, &run);
@@ -116,7 +116,7 @@ fn aggregator_settings(options: &Options) -> Result<AggregatorSettings, Failure>
         peers,
         sensors,
         grace_ns: options.grace.map_or(DEFAULT_GRACE_NS, |period| period.ns),
-        commit_every: options.checkpoint.map_or(DEFAULT_COMMIT_INTERVAL, Period::to_duration),
+        commit_interval: options.checkpoint.map_or(DEFAULT_COMMIT_INTERVAL, Period::to_duration),
         stuck_after: options.stuck_after.map_or(DEFAULT_STUCK_AFTER, Period::to_duration),
         is_from_start: options.from_start,
         has_spools_on_disk: options.state_directory().is_some(),
@@ -137,7 +137,7 @@ fn peers(options: &Options) -> Result<Peers, Failure> {
             addresses.len()
         )));
     }
-    Ok(Peers { addresses, own: index })
+    Ok(Peers { addresses, local_index: index })
 }
 
 /// Turns the loss of another aggregator into an error message and exit code 1.

@@ -5,12 +5,12 @@ use std::sync::{Arc, mpsc};
 
 use indicatif::HumanCount;
 
-use crate::capture::{Device, SocketOpener};
+use crate::capture::{NetDevice, SocketOpener};
 use crate::cli::config::Options;
 use crate::cli::failure::Failure;
 use crate::cli::setup::{settings, source};
 use crate::cli::stdout::print;
-use crate::doctor::{Home, examine_file, examine_interface};
+use crate::doctor::{HomeTable, examine_file, examine_interface};
 use crate::runtime::RunContext;
 use crate::sink::append;
 
@@ -27,7 +27,7 @@ pub fn doctor(options: &Options) -> Result<(), Failure> {
     if options.is_live() {
         run.handle.catch_signals(false).map_err(Failure::runtime)?;
         // The sockets get no filter, so that the doctor also sees the packets that `--filter` rejects.
-        let opener = SocketOpener { intake: Arc::default(), ..source::socket_opener(options, &settings, None) };
+        let opener = SocketOpener { preprocessor: Arc::default(), ..source::socket_opener(options, &settings, None) };
         for name in &options.interface {
             let report = examine_interface(name, &opener, &settings, home.as_ref(), &run)
                 .map_err(|error| source::capture_failure(name, &error))?;
@@ -48,14 +48,14 @@ pub fn doctor(options: &Options) -> Result<(), Failure> {
 }
 
 /// Reads the user's own prefixes from `--table home=FILE`. If the table is given more than once, the last file is used.
-fn read_home_table(options: &Options) -> Result<Option<Home>, Failure> {
-    let Some(table) = options.table.iter().rfind(|table| table.has_name(Home::TABLE)) else { return Ok(None) };
-    Home::read(Path::new(&table.value)).map(Some).map_err(Failure::usage)
+fn read_home_table(options: &Options) -> Result<Option<HomeTable>, Failure> {
+    let Some(table) = options.table.iter().rfind(|table| table.has_name(HomeTable::NAME)) else { return Ok(None) };
+    HomeTable::read(Path::new(&table.value)).map(Some).map_err(Failure::usage)
 }
 
 fn format_interface_list() -> String {
     let mut text = format!("{:<16}{:<12}{:>6}{:>18}\n", "interface", "link", "MTU", "packets received");
-    for device in Device::all() {
+    for device in NetDevice::list_all() {
         let link = if !device.is_up {
             "down"
         } else if device.has_carrier {

@@ -11,7 +11,7 @@ use crate::cli::failure::Failure;
 use crate::cli::setup::validation::{ValidatedRun, validate};
 use crate::cli::setup::{sinks, source};
 use crate::cli::stdout::print;
-use crate::exec::Costs;
+use crate::exec::PlanCosts;
 use crate::metrics::Stats;
 use crate::runtime::{self, RunContext, Settings};
 use crate::sink::append;
@@ -33,7 +33,7 @@ impl LevelCosts {
 pub fn explain(options: &Options) -> Result<(), Failure> {
     // If the options describe a cluster, the plan is shown as a sensor would run it.
     let is_cluster = !options.sensors.is_empty() || options.split_by.is_some();
-    let options = Options { role: if is_cluster { Role::Sensor } else { Role::Whole }, ..options.clone() };
+    let options = Options { role: if is_cluster { Role::Sensor } else { Role::Standalone }, ..options.clone() };
     let ValidatedRun { plan, settings } = validate(&options)?;
     print(&plan)?;
     if options.read.is_empty() { Ok(()) } else { measure(&options, plan, settings) }
@@ -43,14 +43,14 @@ pub fn explain(options: &Options) -> Result<(), Failure> {
 fn measure(options: &Options, mut plan: Plan, mut settings: Settings) -> Result<(), Failure> {
     for output in &mut plan.outputs {
         output.is_printed = false;
-        output.is_saved = false;
+        output.saves_packets = false;
         output.severity = None;
     }
     plan.sends_alerts = false;
     // With a single worker, the measurements include no time spent waiting for other workers.
     settings.cores.truncate(1);
-    settings.is_metered = true;
-    settings.has_pulse = false;
+    settings.is_profiled = true;
+    settings.keeps_traffic_stats = false;
 
     let run = RunContext::new(&settings);
     let (warning_sender, _warning_receiver) = mpsc::channel();
@@ -59,7 +59,7 @@ fn measure(options: &Options, mut plan: Plan, mut settings: Settings) -> Result<
     let file_bytes = file.size;
     // The default options name no output, so none of the user's files or receivers is opened.
     let mut sinks = sinks::open(&Options::default(), &plan, &run)?;
-    let frame_sender = if plan.tier == Role::Sensor {
+    let frame_sender = if plan.role == Role::Sensor {
         Some(cluster::attach_uplink(None, options, &plan, &settings, &mut sinks, &run)?)
     } else {
         None
@@ -78,17 +78,17 @@ fn measure(options: &Options, mut plan: Plan, mut settings: Settings) -> Result<
 }
 
 /// Adds up the costs of each query's edges and stages, and returns the queries from most to least expensive.
-fn costs_by_query<'a>(plan: &'a Plan, costs: &Costs) -> Vec<(&'a str, LevelCosts)> {
+fn costs_by_query<'a>(plan: &'a Plan, costs: &PlanCosts) -> Vec<(&'a str, LevelCosts)> {
     let mut by_query: BTreeMap<&str, LevelCosts> = BTreeMap::new();
-    for (edge, cost_ns) in plan.edges.iter().zip(&costs.edges) {
-        let query = by_query.entry(plan.query_of(edge)).or_default();
+    for (edge, cost_ns) in plan.edges.iter().zip(&costs.edges_ns) {
+        let query = by_query.entry(plan.query_name(edge)).or_default();
         if matches!(edge.origin, Origin::Stage(_)) {
             query.high_level_ns += cost_ns;
         } else {
             query.low_level_ns += cost_ns;
         }
     }
-    for (stage, cost_ns) in plan.stages.iter().zip(&costs.stages) {
+    for (stage, cost_ns) in plan.stages.iter().zip(&costs.stages_ns) {
         by_query.entry(&stage.query).or_default().high_level_ns += cost_ns;
     }
     let mut sorted: Vec<_> = by_query.into_iter().collect();
@@ -97,8 +97,8 @@ fn costs_by_query<'a>(plan: &'a Plan, costs: &Costs) -> Vec<(&'a str, LevelCosts
 }
 
 /// Formats the cost per packet of decoding, of each query, and of everything together.
-fn format_cost_table(plan: &Plan, costs: &Costs, packets: u64) -> String {
-    let mut rows = vec![("(read and decode)", LevelCosts { low_level_ns: costs.packets, high_level_ns: 0.0 })];
+fn format_cost_table(plan: &Plan, costs: &PlanCosts, packets: u64) -> String {
+    let mut rows = vec![("(read and decode)", LevelCosts { low_level_ns: costs.packets_ns, high_level_ns: 0.0 })];
     rows.extend(costs_by_query(plan, costs));
     let total = LevelCosts {
         low_level_ns: rows.iter().map(|(_, cost)| cost.low_level_ns).sum(),

@@ -35,15 +35,15 @@ fn append_packet_fields(text: &mut String) {
 /// Appends a section for each stream whose fields differ from a packet's.
 fn append_stream_fields(text: &mut String) {
     for stream in &STREAMS {
-        if stream.own_columns().next().is_none() {
+        if stream.extra_columns().next().is_none() {
             continue;
         }
-        let inherited = if stream.has_all_fields() { "all packet fields" } else { "the time fields" };
+        let inherited = if stream.has_all_packet_fields() { "all packet fields" } else { "the time fields" };
         append!(text, "\nFields of {}, in addition to {inherited}\n", stream.name);
 
         // The packet fields have been described above, so only their names are repeated.
         let (packet_columns, record_columns): (Vec<_>, Vec<_>) =
-            stream.own_columns().partition(|&column| column < FIELDS.len());
+            stream.extra_columns().partition(|&column| column < FIELDS.len());
         for columns in packet_columns.chunks(FIELD_NAMES_PER_LINE) {
             let names: Vec<&str> = columns.iter().map(|&column| FIELDS[column].name).collect();
             append!(text, "  {}\n", names.join(", "));
@@ -55,7 +55,7 @@ fn append_stream_fields(text: &mut String) {
 }
 
 fn append_functions(text: &mut String) {
-    for section in sql::functions().chunk_by(|a, b| a.heading == b.heading) {
+    for section in sql::function_docs().chunk_by(|a, b| a.heading == b.heading) {
         append!(text, "\nFunctions: {}\n", section[0].heading);
         for function in section {
             append!(text, "  {:<46}  {}{}\n", function.usage, function.doc, format_aliases(&function.names[1..]));

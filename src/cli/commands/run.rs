@@ -14,7 +14,7 @@ use crate::cli::setup::validation::{ValidatedRun, validate};
 use crate::cli::setup::{queries, sinks, source};
 use crate::cli::summary;
 use crate::log;
-use crate::runtime::{self, Interfaces, Live, RunContext, Settings};
+use crate::runtime::{self, Interfaces, LiveInputs, RunContext, Settings};
 use crate::sink::OutputFormat;
 use crate::sql::physical::{Plan, Role};
 use crate::types::plural;
@@ -66,7 +66,7 @@ pub fn run_with_hook(options: &Options, on_ready: impl FnOnce(&Arc<RunContext>))
         None => None,
     };
     let checkpoints = service::open_checkpoints(options)?;
-    if let Some(restored) = checkpoints.as_ref().and_then(|checkpoints| checkpoints.found.as_ref()) {
+    if let Some(restored) = checkpoints.as_ref().and_then(|checkpoints| checkpoints.previous.as_ref()) {
         // The restored state was hashed with the seed of the run that saved it.
         settings.seed = restored.seed;
     }
@@ -84,7 +84,7 @@ pub fn run_with_hook(options: &Options, on_ready: impl FnOnce(&Arc<RunContext>))
                 let workers = plural(settings.cores.len() as u64, "worker");
                 info!("listening on {} with {workers}", source::describe(options));
             }
-            let live = Live { interfaces, others: flow_sockets, checkpoints };
+            let live = LiveInputs { interfaces, extra_sockets: flow_sockets, checkpoints };
             runtime::run_live(plan, live, |current| reload(options, current), &settings, sinks, &run)
         }
     };
@@ -97,15 +97,15 @@ pub fn run_with_hook(options: &Options, on_ready: impl FnOnce(&Arc<RunContext>))
 
     if !stats.is_pipe_closed {
         log_input_warnings(&warning_receiver);
-        if let Some(reason) = settings.intake.filter.as_ref().and_then(PcapFilter::misfit) {
+        if let Some(reason) = settings.preprocessor.filter.as_ref().and_then(PcapFilter::link_type_error) {
             warn!("--filter does not apply to some of the link types, so their packets were skipped: {reason}");
         }
     }
     let result = summary::report(&stats, stats_file, options);
     if has_console && !options.is_live() && !stats.is_pipe_closed {
-        run.metrics.end(&stats);
+        run.metrics.mark_ended(&stats);
         info!("the capture has ended, and the console stays up until you interrupt it");
-        run.handle.await_interrupt();
+        run.handle.wait_for_interrupt();
     }
     result
 }
@@ -116,7 +116,7 @@ fn open_interfaces(
     plan: &Plan,
     privsep_helper: Option<PrivsepHelper>,
 ) -> Result<Interfaces, Failure> {
-    let opener = SocketOpener { deputy: privsep_helper, ..source::socket_opener(options, settings, Some(plan)) };
+    let opener = SocketOpener { privsep_helper, ..source::socket_opener(options, settings, Some(plan)) };
     Interfaces::open(opener, &options.interface)
         .map_err(|failure| source::capture_failure(&failure.interface, &failure.error))
 }
@@ -144,12 +144,12 @@ fn reload(options: &Options, current: &Plan) -> Option<Plan> {
 /// Reads and compiles the queries again, and checks that the new plan can replace `current` without a restart.
 fn recompile(options: &Options, current: &Plan) -> Result<Plan, Failure> {
     let plan = queries::compile(&config::reload(options)?)?;
-    let printed_columns = |plan: &Plan| plan.printed().map(|output| output.columns.clone()).collect::<Vec<_>>();
+    let printed_columns = |plan: &Plan| plan.printed_outputs().map(|output| output.columns.clone()).collect::<Vec<_>>();
     if sinks::output_format(options) == OutputFormat::Csv && printed_columns(&plan) != printed_columns(current) {
         return Err(Failure::usage("the new columns do not match the CSV header"));
     }
     // A reload cannot change the seed, so any seed serves for comparing the two plans.
-    if plan.tier == Role::Sensor && plan.digest(0) != current.digest(0) {
+    if plan.role == Role::Sensor && plan.digest(0) != current.digest(0) {
         return Err(Failure::usage(
             "a sensor reloads only its tables; new queries need a restart of the sensors and the aggregators",
         ));

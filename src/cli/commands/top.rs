@@ -55,7 +55,7 @@ fn watch_interfaces(TopArguments { interface, filter, decap, .. }: TopArguments)
 /// Starts the thread that draws the screen. The thread ends when the run stops, and stops the run when the user quits.
 fn spawn_screen(run: Arc<RunContext>, source: String) -> io::Result<JoinHandle<io::Result<()>>> {
     thread::Builder::new().name("screen".into()).spawn(move || {
-        let snapshot = || StatusSnapshot::of(&run, &run.metrics.stats(), &source);
+        let snapshot = || StatusSnapshot::new(&run, &run.metrics.stats(), &source);
         // Log messages would overwrite the screen.
         let result = log::suppressed(|| top::show(snapshot(), || Ok(snapshot()), || run.handle.is_stop_requested()));
         run.handle.request_stop();
@@ -67,7 +67,7 @@ fn spawn_screen(run: Arc<RunContext>, source: String) -> io::Result<JoinHandle<i
 fn watch_service(TopArguments { url, config, token_file, ca, .. }: TopArguments) -> Result<(), Failure> {
     let options = config::load(Options { config, token_file, ..Options::default() })?;
     let url = service_url(url, &options)?;
-    let agent = alert::web_agent(ca.as_deref()).map_err(Failure::usage)?;
+    let agent = alert::http_client(ca.as_deref()).map_err(Failure::usage)?;
     let token = match &options.token_file {
         Some(path) => service::read_token(path)?,
         None => String::new(),

@@ -148,18 +148,18 @@ fn resolve_programs(file: &mut Options, config_path: &Path) {
 /// most similar valid key.
 fn parse_failure(error: &toml::de::Error, source: SourceText) -> Failure {
     let range = error.span().filter(|range| source.text.get(range.clone()).is_some()).unwrap_or(0..0);
-    let span = Span { source: 0, start: range.start, end: range.end };
+    let span = Span { source_index: 0, start: range.start, end: range.end };
 
     // serde's message has the form "unknown field `treads`, expected one of `queries`, `expect`, ...".
     let unknown_field = error.message().strip_prefix("unknown field `").and_then(|rest| rest.split_once("`, expected"));
     let diagnostic = match unknown_field {
         Some((key, expected)) => {
             let valid_keys = expected.split('`').skip(1).step_by(2);
-            Diagnostic::at(span, format!("no config key is named `{key}`"))
-                .help("each config key has the name of a flag; `wireql run --help` lists the flags")
-                .suggest(key, valid_keys)
+            Diagnostic::new(span, format!("no config key is named `{key}`"))
+                .with_help("each config key has the name of a flag; `wireql run --help` lists the flags")
+                .with_suggestion(key, valid_keys)
         }
-        None => Diagnostic::at(span, error.message()),
+        None => Diagnostic::new(span, error.message()),
     };
     Failure::from_diagnostic(&diagnostic, &[source])
 }

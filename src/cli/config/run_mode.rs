@@ -63,7 +63,7 @@ impl Options {
     /// Returns the directory for alert pcaps. A cluster has none, because its aggregators raise the alerts and only
     /// its sensors see the packets.
     pub fn captures_directory(&self) -> Option<PathBuf> {
-        if self.role != Role::Whole {
+        if self.role != Role::Standalone {
             return None;
         }
         self.captures.clone().or_else(|| self.state_directory().map(|state| state.join("captures")))

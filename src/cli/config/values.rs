@@ -263,7 +263,7 @@ impl AddressRange {
 
     fn parse(text: &str) -> Result<Self, String> {
         let (first, last) = address::parse(text)
-            .and_then(|value| address::span(value.ty, value.cell()))
+            .and_then(|value| address::covered_range(value.ty, value.as_scalar()))
             .ok_or_else(|| format!("`{text}` is not an address or prefix"))?;
         Ok(AddressRange(first..=last))
     }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::alert::{Action, Notifier, RetryPolicy};
+use crate::alert::{ActionQueue, Notifier, RetryPolicy};
 use crate::cli::config::{Assignment, Options, Period};
 use crate::cli::failure::Failure;
 use crate::runtime::ActionMode;
-use crate::sql::physical::SYSLOG;
+use crate::sql::physical::SYSLOG_RECEIVER;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_RETRIES: u64 = 5;
@@ -21,16 +21,16 @@ pub struct NamedNotifier<'a> {
 /// Starts every action, if this run takes actions. `spool_bytes` limits the unsent messages of each action.
 pub fn start(options: &Options, spool_bytes: usize) -> Result<ActionMode, Failure> {
     if !options.takes_actions() {
-        return Ok(if options.dry_run { ActionMode::Dry } else { ActionMode::Off });
+        return Ok(if options.dry_run { ActionMode::DryRun } else { ActionMode::Off });
     }
     let policy = RetryPolicy {
         timeout: options.action_timeout.map_or(DEFAULT_TIMEOUT, Period::to_duration),
         retries: options.action_retries.map_or(DEFAULT_RETRIES, |retries| retries.value),
-        at_once: options.action_limit.map_or(DEFAULT_CONCURRENCY, |limit| limit.value) as usize,
+        concurrency: options.action_limit.map_or(DEFAULT_CONCURRENCY, |limit| limit.value) as usize,
     };
     let mut actions = Vec::new();
     for NamedNotifier { name, notifier } in notifiers(options)? {
-        let action = Action::start(name, notifier, policy, options.state_directory(), spool_bytes)
+        let action = ActionQueue::start(name, notifier, policy, options.state_directory(), spool_bytes)
             .map_err(|error| Failure::usage(format_args!("cannot start the action {name}: {error}")))?;
         actions.push(action);
     }
@@ -71,7 +71,7 @@ pub fn notifiers(options: &Options) -> Result<Vec<NamedNotifier<'_>>, Failure> {
 
 /// Rejects a reserved name. If this run takes actions, also checks that the notifier is usable on this host.
 fn validate<'a>(name: &'a str, notifier: Notifier, options: &Options) -> Result<NamedNotifier<'a>, String> {
-    if name.eq_ignore_ascii_case(SYSLOG) {
+    if name.eq_ignore_ascii_case(SYSLOG_RECEIVER) {
         return Err("that name is reserved, because in an alert's `to` option it means the --syslog receivers".into());
     }
     if options.takes_actions() {

@@ -31,14 +31,14 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
     for output in &mut plan.outputs {
         output.is_printed &= prints_rows;
         // In a cluster, alerts are raised by an aggregator, which has no packets to save.
-        if options.role != Role::Whole
+        if options.role != Role::Standalone
             && let Some(life_cycle) = &mut output.life_cycle
         {
-            life_cycle.captured_packets = None;
+            life_cycle.max_pcap_packets = None;
         }
     }
 
-    let printed: Vec<&str> = plan.printed().map(|output| output.name.as_str()).collect();
+    let printed: Vec<&str> = plan.printed_outputs().map(|output| output.name.as_str()).collect();
     if printed.len() > 1 && matches!(options.format, Some(FormatName(OutputFormat::Csv))) {
         return Err(Failure::usage(format_args!(
             "CSV holds the rows of one query; choose with --select among {}",
@@ -49,7 +49,7 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
 }
 
 fn compile_options(options: &Options) -> CompileOptions {
-    let is_cluster = options.role != Role::Whole;
+    let is_cluster = options.role != Role::Standalone;
     let actions: Vec<String> =
         options.webhook.iter().chain(&options.program).map(|action| action.name.clone()).collect();
     // If alerts have any destination, every alert must run, including the alerts whose rows are not printed.
@@ -67,15 +67,15 @@ fn compile_options(options: &Options) -> CompileOptions {
         geoip: options.geoip.clone(),
         select: options.select.clone(),
         sends_alerts,
-        saves_captures: options.captures_directory().is_some(),
-        actions,
-        acts: options.takes_actions() && options.role != Role::Sensor,
-        tier: options.role,
+        saves_alert_pcaps: options.captures_directory().is_some(),
+        action_names: actions,
+        runs_actions: options.takes_actions() && options.role != Role::Sensor,
+        role: options.role,
         split_by: options.split_by.clone().filter(|_| is_cluster),
         never_act_on: options.never_act_on.clone(),
         is_live: options.is_live() || options.role == Role::Aggregator,
         tracking: connection_tracking(options),
-        is_question: false,
+        is_ad_hoc: false,
         saves_packets: options.write.is_some(),
         is_endless: options.is_live() && options.duration.is_none() && options.count.is_none(),
     }
@@ -97,7 +97,11 @@ pub fn connection_tracking(options: &Options) -> ConnectionTracking {
 /// one detector and keep the others.
 fn read_sources(options: &Options) -> Result<Vec<SourceText>, Failure> {
     if let Some(text) = &options.query_text {
-        return Ok(vec![SourceText { origin: "<query>".into(), stem: "query".into(), text: text.clone() }]);
+        return Ok(vec![SourceText {
+            origin: "<query>".into(),
+            default_query_name: "query".into(),
+            text: text.clone(),
+        }]);
     }
     if options.queries.is_empty() {
         // The console is useful even if the user has no query to run.
@@ -118,8 +122,8 @@ fn read_sources(options: &Options) -> Result<Vec<SourceText>, Failure> {
         }
     }
     let other_sources = sources[..detectors.start].iter().chain(&sources[detectors.end..]);
-    let other_stems: Vec<String> = other_sources.map(|source| source.stem.clone()).collect();
-    sources.extract_if(detectors, |detector| other_stems.contains(&detector.stem)).for_each(drop);
+    let other_stems: Vec<String> = other_sources.map(|source| source.default_query_name.clone()).collect();
+    sources.extract_if(detectors, |detector| other_stems.contains(&detector.default_query_name)).for_each(drop);
     Ok(sources)
 }
 

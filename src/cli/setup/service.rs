@@ -8,11 +8,11 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::{queries, sinks, source};
-use crate::capture::{Identity, PrivsepHelper};
+use crate::capture::{PrivsepHelper, RunAsUser};
 use crate::cli::config::{Options, Period, SocketAddress};
 use crate::cli::failure::Failure;
-use crate::console::{AccessControl, AdHocSettings, ConsoleState, Server};
-use crate::runtime::{Checkpoints, RunContext, Settings};
+use crate::console::{AccessControl, AdHocSettings, ConsoleServer, ConsoleState};
+use crate::runtime::{CheckpointStore, RunContext, Settings};
 use crate::sql::CompileOptions;
 use crate::sql::physical::Role;
 use crate::storage::text_file;
@@ -38,17 +38,17 @@ pub fn validate(options: &Options) -> Result<(), Failure> {
 /// capture sockets after this process has dropped its privileges.
 ///
 /// Because this function forks, it must be called before any thread is started.
-pub fn start_privsep_helper(options: &Options) -> Result<Option<(Identity, PrivsepHelper)>, Failure> {
+pub fn start_privsep_helper(options: &Options) -> Result<Option<(RunAsUser, PrivsepHelper)>, Failure> {
     let Some(name) = options.user.as_deref().filter(|_| options.is_live()) else { return Ok(None) };
-    let user = Identity::of(name).map_err(|error| user_failure(options, error))?;
+    let user = RunAsUser::look_up(name).map_err(|error| user_failure(options, error))?;
     let helper = PrivsepHelper::start(&user, &options.interface, source::backend(options))
         .map_err(|error| user_failure(options, error))?;
     Ok(Some((user, helper)))
 }
 
 /// Switches permanently to `user`, and keeps no capabilities.
-pub fn drop_privileges(user: &Identity, options: &Options) -> Result<(), Failure> {
-    user.assume(&[]).map_err(|error| user_failure(options, error))
+pub fn drop_privileges(user: &RunAsUser, options: &Options) -> Result<(), Failure> {
+    user.switch_to(&[]).map_err(|error| user_failure(options, error))
 }
 
 fn user_failure(options: &Options, error: io::Error) -> Failure {
@@ -64,7 +64,7 @@ pub fn validate_console_secrets(options: &Options) -> Result<(), Failure> {
         read_token(path)?;
     }
     if let Some((certificate, key)) = tls_certificate_and_key(options) {
-        tls::server(certificate, key).map_err(Failure::usage)?;
+        tls::server_config(certificate, key).map_err(Failure::usage)?;
     }
     Ok(())
 }
@@ -88,7 +88,7 @@ pub fn read_token(path: &Path) -> Result<String, Failure> {
 ///
 /// Binding is a separate step because it may need privileges, for a low port or for a key file that only root can read.
 pub struct BoundConsole {
-    server: Server,
+    server: ConsoleServer,
     access: AccessControl,
 }
 
@@ -98,9 +98,9 @@ impl BoundConsole {
         let Some(SocketAddress(address)) = options.listen else { return Ok(None) };
         let token = match &options.token_file {
             Some(path) => read_token(path)?,
-            None => AccessControl::new_token().map_err(Failure::runtime)?,
+            None => AccessControl::generate_token().map_err(Failure::runtime)?,
         };
-        let server = Server::bind(address, tls_certificate_and_key(options))
+        let server = ConsoleServer::bind(address, tls_certificate_and_key(options))
             .map_err(|error| Failure::usage(format_args!("cannot --listen on {address}: {error}")))?;
         let access = AccessControl { token, is_on_loopback: address.ip().is_loopback() };
         Ok(Some(BoundConsole { server, access }))
@@ -115,11 +115,11 @@ impl BoundConsole {
         let is_token_generated = options.token_file.is_none();
         let token_fragment = if is_token_generated { format!("#token={}", access.token) } else { String::new() };
         let state = ConsoleState {
-            control: run.clone(),
-            guard: access,
+            run: run.clone(),
+            access_control: access,
             source: source::describe(options),
-            captures: options.captures_directory(),
-            asking: ad_hoc_settings(options, settings),
+            captures_dir: options.captures_directory(),
+            ad_hoc: ad_hoc_settings(options, settings),
         };
         let url = server.start(state).map_err(Failure::runtime)?;
         // A generated token is logged even with `--quiet`, because the user has no other way to learn it.
@@ -132,28 +132,30 @@ impl BoundConsole {
 
 fn ad_hoc_settings(options: &Options, settings: &Settings) -> AdHocSettings {
     AdHocSettings {
-        request: CompileOptions {
+        compile_options: CompileOptions {
             geoip: options.geoip.clone(),
             is_endless: options.is_live(),
             is_live: options.is_live(),
-            is_question: true,
+            is_ad_hoc: true,
             tracking: queries::connection_tracking(options),
             ..CompileOptions::default()
         },
         settings: settings.clone(),
         files: options.read.clone(),
-        memory: options.ask_memory.map_or(DEFAULT_AD_HOC_MEMORY_BYTES, |size| size.bytes),
-        time: options.ask_time.map_or(DEFAULT_AD_HOC_TIME_LIMIT, Period::to_duration),
+        memory_bytes: options.ask_memory.map_or(DEFAULT_AD_HOC_MEMORY_BYTES, |size| size.bytes),
+        time_limit: options.ask_time.map_or(DEFAULT_AD_HOC_TIME_LIMIT, Period::to_duration),
     }
 }
 
 /// Opens the checkpoints in the state directory. Only a run on a single host has checkpoints, because a cluster
 /// recovers its state from its log.
-pub fn open_checkpoints(options: &Options) -> Result<Option<Checkpoints>, Failure> {
-    let Some(directory) = options.state_directory().filter(|_| options.role == Role::Whole) else { return Ok(None) };
+pub fn open_checkpoints(options: &Options) -> Result<Option<CheckpointStore>, Failure> {
+    let Some(directory) = options.state_directory().filter(|_| options.role == Role::Standalone) else {
+        return Ok(None);
+    };
     let period_ns =
         options.checkpoint.map_or(DEFAULT_CHECKPOINT_PERIOD_NS, |period| period.ns.max(MIN_CHECKPOINT_PERIOD_NS));
-    let checkpoints = Checkpoints::open(directory, period_ns, options.seed.map(|seed| seed.value))
+    let checkpoints = CheckpointStore::open(directory, period_ns, options.seed.map(|seed| seed.value))
         .map_err(|error| sinks::state_failure(directory, error))?;
     Ok(Some(checkpoints))
 }

@@ -38,28 +38,28 @@ pub fn from_options(options: &Options) -> Result<Settings, Failure> {
     let memory_bytes = options.memory.map_or_else(|| total_memory_bytes() / 2, |size| size.bytes);
 
     Ok(Settings {
-        flow_rules: flow_settings,
+        flow_settings,
         receives_flows: options.receives_flows(),
         cores,
-        intake: Arc::new(Preprocessor { filter, opens_tunnels: options.decap }),
+        preprocessor: Arc::new(Preprocessor { filter, decapsulates: options.decap }),
         sensor: sensor_name(options),
-        prefilters: options.prefilter,
-        is_metered: options.listen.is_some(),
-        has_pulse: options.listen.is_some() || options.collects_traffic_stats,
-        dedup_ns: dedup_window_ns(options),
+        uses_prefilter: options.prefilter,
+        is_profiled: options.listen.is_some(),
+        keeps_traffic_stats: options.listen.is_some() || options.collects_traffic_stats,
+        dedup_window_ns: dedup_window_ns(options),
         mirror_weight: options.mirror_sampling.map_or(1, |rate| rate.value),
         lateness_ns,
         budget: options.budget.map(|rate| rate.0),
-        sheds: options.shed.unwrap_or(true),
-        may_summarise: options.memory.is_some(),
-        count: options.count.map(|count| count.value),
+        sheds_on_overload: options.shed.unwrap_or(true),
+        may_evict: options.memory.is_some(),
+        max_packets: options.count.map(|count| count.value),
         duration_ns: options.duration.map(|period| period.ns),
         seed: options.seed.map_or_else(|| default_seed(options), |seed| seed.value),
         partitioning: options.partitioning.map(|name| name.0).unwrap_or_default(),
         batch_rows: options.batch_size.map_or(default_batch_rows(memory_bytes, workers), |rows| rows.value as usize),
         table_groups: options.table_size.map_or(DEFAULT_TABLE_GROUPS, |groups| groups.value as usize),
         chunk_bytes: options.chunk_size.map_or(default_chunk_bytes(memory_bytes, workers), |size| size.bytes),
-        account: MemoryPool::new(memory_bytes),
+        memory_pool: MemoryPool::new(memory_bytes),
     })
 }
 
@@ -75,8 +75,12 @@ fn flow_settings(options: &Options, lateness_ns: i64) -> Result<FlowSettings, Fa
         return Err(Failure::usage("--flow-timeout is at most 24h"));
     }
     Ok(FlowSettings {
-        allowed: options.flow_allow.iter().map(|range| range.0.clone()).collect(),
-        rates: options.flow_sampling.iter().map(|sampling| (sampling.exporters.clone(), sampling.rate)).collect(),
+        allowed_exporters: options.flow_allow.iter().map(|range| range.0.clone()).collect(),
+        sampling_rates: options
+            .flow_sampling
+            .iter()
+            .map(|sampling| (sampling.exporters.clone(), sampling.rate))
+            .collect(),
         ports: options.flows.iter().map(|address| address.0.port()).collect(),
         timeout_ns,
         lateness_ns,
@@ -87,14 +91,14 @@ fn flow_settings(options: &Options, lateness_ns: i64) -> Result<FlowSettings, Fa
 fn dedup_window_ns(options: &Options) -> Option<i64> {
     match options.dedup_window {
         Some(window) => Some(window.ns),
-        None => options.dedup.then_some(Deduplicator::USUAL_WINDOW_NS),
+        None => options.dedup.then_some(Deduplicator::DEFAULT_WINDOW_NS),
     }
 }
 
 /// A live run gets a random seed, so that an attacker cannot predict which keys are sampled. The seed is fixed on a
 /// file, so that results are reproducible, and in a cluster, where all hosts must hash alike.
 fn default_seed(options: &Options) -> u64 {
-    if options.is_live() && options.role == Role::Whole { hash::random_seed() } else { 0 }
+    if options.is_live() && options.role == Role::Standalone { hash::random_seed() } else { 0 }
 }
 
 /// Batches fill the rings and determine the minimum size of a table, so a small memory limit needs small batches.

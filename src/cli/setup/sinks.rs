@@ -9,7 +9,7 @@ use std::sync::Arc;
 use syslog_fmt::Facility;
 
 use super::actions;
-use crate::alert::{AlertStore, AlertTracker, MessageStyle, PcapDirectory, RecorderHandle, Syslog};
+use crate::alert::{AlertStore, AlertTracker, PcapDirectory, RecorderHandle, SyslogClient, SyslogFormatter};
 use crate::capture::file::inputs;
 use crate::cli::config::{FormatName, Options};
 use crate::cli::failure::Failure;
@@ -27,7 +27,7 @@ const DEFAULT_ROTATED_FILES: u64 = 10;
 /// Opens every output of the run, and starts the threads that write to them.
 pub fn open(options: &Options, plan: &Plan, run: &Arc<RunContext>) -> Result<Sinks, Failure> {
     // A live capture cannot pause, so it drops what a slow output cannot accept. A file or the cluster's log can wait.
-    let when_full = if options.is_live() { WhenFull::Refuse } else { WhenFull::Wait };
+    let when_full = if options.is_live() { WhenFull::Discard } else { WhenFull::Wait };
     let format = output_format(options);
     let spool_bytes = options.spool.map_or(DEFAULT_SPOOL_BYTES, |size| size.bytes);
 
@@ -56,7 +56,9 @@ pub fn output_format(options: &Options) -> OutputFormat {
 /// Creates the alert tracker. With a state directory, the tracker resumes the open alerts of the previous run.
 fn open_alert_tracker(options: &Options) -> Result<AlertTracker, Failure> {
     let Some(directory) = options.state_directory() else { return Ok(AlertTracker::default()) };
-    AlertStore::own(directory).and_then(AlertTracker::with_store).map_err(|error| state_failure(directory, error))
+    AlertStore::open_exclusive(directory)
+        .and_then(AlertTracker::with_store)
+        .map_err(|error| state_failure(directory, error))
 }
 
 /// Returns the error for a state directory that cannot be used.
@@ -69,15 +71,15 @@ pub fn state_failure(directory: &Path, error: io::Error) -> Failure {
     Failure::usage(format_args!("cannot use --state {}: {error}{hint}", directory.display()))
 }
 
-fn connect_syslog(options: &Options, spool_bytes: usize) -> Result<Syslog, Failure> {
+fn connect_syslog(options: &Options, spool_bytes: usize) -> Result<SyslogClient, Failure> {
     // An aggregator can pause its input for a slow reader of rows. It does not pause for an unreachable receiver,
     // because that would delay the alerts for all other receivers.
-    let when_full = if options.is_real_time() { WhenFull::Refuse } else { WhenFull::Wait };
+    let when_full = if options.is_real_time() { WhenFull::Discard } else { WhenFull::Wait };
     let facility = options.syslog_facility.map_or(Facility::Local0, |name| name.0);
     let enterprise = options.syslog_enterprise.map_or(DEFAULT_ENTERPRISE, |number| number.value) as u32;
     let receivers: Vec<_> = options.syslog.iter().map(|url| url.0.clone()).collect();
-    let style = MessageStyle::new(facility, enterprise);
-    Syslog::connect(&receivers, style, when_full, options.state_directory(), spool_bytes).map_err(Failure::usage)
+    let style = SyslogFormatter::new(facility, enterprise);
+    SyslogClient::connect(&receivers, style, when_full, options.state_directory(), spool_bytes).map_err(Failure::usage)
 }
 
 /// Opens the destination of `-w`.
@@ -127,9 +129,9 @@ fn start_pcap_recorder(options: &Options, when_full: WhenFull) -> Result<Option<
 fn open_log_file(flag: &str, path: &Path, header: String, options: &Options, plan: &Plan) -> Result<LogFile, Failure> {
     check_not_in_use(flag, path, options, plan)?;
     let rotation = Rotation {
-        most_bytes: options.rotate_size.map(|size| size.bytes as u64),
+        max_bytes: options.rotate_size.map(|size| size.bytes as u64),
         period_ns: options.rotate_every.map(|period| period.ns),
-        kept: options.rotate_keep.map_or(DEFAULT_ROTATED_FILES, |files| files.value) as usize,
+        max_rotated_files: options.rotate_keep.map_or(DEFAULT_ROTATED_FILES, |files| files.value) as usize,
     };
     LogFile::open(path, header, rotation).map_err(|error| write_failure(flag, path, error))
 }
@@ -152,7 +154,7 @@ fn write_failure(flag: &str, path: &Path, error: io::Error) -> Failure {
 fn check_not_in_use(flag: &str, path: &Path, options: &Options, plan: &Plan) -> Result<(), Failure> {
     let file_id = |path: &Path| {
         let metadata = path.metadata().ok()?;
-        metadata.is_file().then(|| storage::identity(&metadata))
+        metadata.is_file().then(|| storage::file_id(&metadata))
     };
     let Some(output_id) = file_id(path) else { return Ok(()) };
     let is_same_file = |other: &Path| file_id(other) == Some(output_id);
@@ -177,6 +179,6 @@ fn input_paths(options: &Options, plan: &Plan) -> Vec<PathBuf> {
     }
     paths.extend(options.config.clone());
     paths.extend(options.queries.iter().map(PathBuf::from));
-    paths.extend(plan.files.clone());
+    paths.extend(plan.lookup_files.clone());
     paths
 }

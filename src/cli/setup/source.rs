@@ -3,7 +3,7 @@
 use std::sync::mpsc::Sender;
 
 use crate::capture::file::inputs;
-use crate::capture::{ANY, Backend, CaptureFile, ExportSocket, InputWarning, OpenError, SocketOpener};
+use crate::capture::{ANY_INTERFACE, Backend, CaptureFile, ExportSocket, InputWarning, OpenError, SocketOpener};
 use crate::cli::config::{FlowAddress, Options};
 use crate::cli::failure::Failure;
 use crate::runtime::{ExtraSocket, Partitioning, RunContext, Settings, SocketKind};
@@ -22,15 +22,15 @@ pub fn validate(options: &Options) -> Result<(), Failure> {
             return Err(Failure::usage(format_args!("-i {name} is given twice, which would count its packets twice")));
         }
     }
-    if interfaces.len() > 1 && interfaces.iter().any(|name| name == ANY) {
+    if interfaces.len() > 1 && interfaces.iter().any(|name| name == ANY_INTERFACE) {
         return Err(Failure::usage(format_args!(
-            "-i {ANY} captures on every interface, so another -i would count some packets twice"
+            "-i {ANY_INTERFACE} captures on every interface, so another -i would count some packets twice"
         )));
     }
     if options.read.iter().filter(|path| *path == "-").count() > 1 {
         return Err(Failure::usage("-r - is given twice, and standard input can be read only once"));
     }
-    if options.write.is_some() && options.role != Role::Whole {
+    if options.write.is_some() && options.role != Role::Standalone {
         return Err(Failure::usage("-w cannot be used in a cluster"));
     }
     if options.prefilter && options.decap {
@@ -58,10 +58,10 @@ pub fn open_files(
         return Err(Failure::usage("specify a packet source: -r FILE, -i INTERFACE or --flows PORT"));
     }
     let paths = options.read.clone();
-    let preprocessor = settings.intake.clone();
+    let preprocessor = settings.preprocessor.clone();
     let warnings = warnings.clone();
     let open = move || inputs::open(&paths, preprocessor.filter.as_ref(), &warnings);
-    match run.handle.unless_stopped(open).map_err(Failure::runtime)? {
+    match run.handle.run_unless_stopped(open).map_err(Failure::runtime)? {
         Some(Ok(file)) => Ok(file),
         Some(Err(error)) if !run.handle.is_stop_requested() => Err(Failure::usage(error)),
         // An error after a stop request is ignored, because the same signal may have ended the writer of the pipe.
@@ -104,14 +104,14 @@ pub fn socket_opener(options: &Options, settings: &Settings, plan: Option<&Plan>
     SocketOpener {
         backend: backend(options),
         workers: settings.cores.len(),
-        intake: settings.intake.clone(),
+        preprocessor: settings.preprocessor.clone(),
         is_promiscuous: options.promiscuous.unwrap_or(true),
         buffer_bytes: buffer_bytes(options),
-        screen: plan.map(|plan| settings.screen(plan)).unwrap_or_default(),
+        kernel_filter: plan.map(|plan| settings.kernel_filter(plan)).unwrap_or_default(),
         steering: plan.map(Settings::steering).unwrap_or_default(),
         is_round_robin: settings.partitioning == Partitioning::RoundRobin,
         seed: settings.seed,
-        deputy: None,
+        privsep_helper: None,
     }
 }
 
@@ -129,7 +129,7 @@ fn buffer_bytes(options: &Options) -> usize {
 pub fn capture_failure(interface: &str, error: &OpenError) -> Failure {
     let message = format!("cannot capture on {interface}: {error}");
     match error {
-        OpenError::Unknown(_) | OpenError::Unsupported(_) | OpenError::Filter(_) => Failure::usage(message),
-        OpenError::Permission | OpenError::Down | OpenError::Other(_) => Failure::runtime(message),
+        OpenError::NoSuchInterface(_) | OpenError::Unsupported(_) | OpenError::Filter(_) => Failure::usage(message),
+        OpenError::PermissionDenied | OpenError::Down | OpenError::Other(_) => Failure::runtime(message),
     }
 }

@@ -28,7 +28,7 @@ pub fn validate(options: &Options) -> Result<ValidatedRun, Failure> {
     warn_about_tunnel_fields(options, &plan);
     warn_about_unused_outputs(options, &plan);
     warn_about_flows(options, &plan);
-    if options.is_live() && plan.reassembles() && settings.partitioning == Partitioning::RoundRobin {
+    if options.is_live() && plan.needs_reassembly() && settings.partitioning == Partitioning::RoundRobin {
         return Err(Failure::usage(
             "--partitioning round-robin would send the segments of a DNS, TLS or HTTP message to different workers",
         ));
@@ -38,12 +38,12 @@ pub fn validate(options: &Options) -> Result<ValidatedRun, Failure> {
 
 /// Warns if a query uses a field that has a value only with `--decap`.
 fn warn_about_tunnel_fields(options: &Options, plan: &Plan) {
-    let used_columns = PacketNeeds::of(plan).columns;
+    let used_columns = PacketNeeds::for_frames(plan).columns;
     // `SELECT *` uses every field, so it does not suggest that the user forgot the flag.
     let uses_every_field = used_columns.len() >= FIELDS.len();
     if !options.decap
         && !uses_every_field
-        && let Some(&column) = used_columns.range(field::OF_TUNNELS).next()
+        && let Some(&column) = used_columns.range(field::TUNNEL_FIELDS).next()
     {
         warn!("without --decap, `{}` is always NULL", FIELDS[column].name);
     }
@@ -52,7 +52,7 @@ fn warn_about_tunnel_fields(options: &Options, plan: &Plan) {
 /// Warns about output options that have no effect.
 fn warn_about_unused_outputs(options: &Options, plan: &Plan) {
     let has_alerts = plan.outputs.iter().any(|output| output.severity.is_some());
-    if !options.syslog.is_empty() && plan.tier != Role::Sensor && !has_alerts {
+    if !options.syslog.is_empty() && plan.role != Role::Sensor && !has_alerts {
         warn!("--syslog sends alerts and not rows, and the queries have no ALERT");
     }
     let rotates = options.rotate_size.is_some() || options.rotate_every.is_some();
@@ -64,10 +64,10 @@ fn warn_about_unused_outputs(options: &Options, plan: &Plan) {
 /// Warns if the run receives flow exports that no query reads, or the reverse.
 fn warn_about_flows(options: &Options, plan: &Plan) {
     if options.receives_flows() {
-        if !plan.reads(Source::Flows) {
+        if !plan.reads_source(Source::Flows) {
             warn!("--flows has no effect, because no query reads FLOW or TRAFFIC");
         }
-    } else if options.is_live() && plan.names_flows() {
+    } else if options.is_live() && plan.reads_flow_stream() {
         warn!("on a live capture, FLOW has rows only with --flows");
     }
 }

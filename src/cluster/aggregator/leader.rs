@@ -29,9 +29,9 @@ use super::worker::AggregatorWorker;
 use crate::cluster::log::{Commit, LogEntry, Probe, Seal, SensorFrame, entry, subject};
 use crate::exec::{Message, Watermark};
 use crate::metrics::{ClusterStats, Ticker};
-use crate::runtime::{Merger, RunContext};
+use crate::runtime::{OutputMerger, RunContext};
 use crate::sql::physical::Plan;
-use crate::types::time::{END, LATEST, START, wall_clock};
+use crate::types::time::{END, MAX_PACKET_TIME, START, wall_clock};
 
 /// The limits on the log entries that the leader applies in one tick.
 const MAX_TICK_BYTES_PER_WORKER: usize = 1 << 20;
@@ -64,7 +64,7 @@ pub struct Leader<'a> {
     is_in_snapshot: Vec<bool>,
     settings: &'a AggregatorSettings,
     run: &'a RunContext,
-    merger: Merger<'a>,
+    merger: OutputMerger<'a>,
 
     log_client: LogClient,
     log_state: LogState,
@@ -103,7 +103,7 @@ impl<'a> Leader<'a> {
         plan_digest: u64,
         settings: &'a AggregatorSettings,
         run: &'a RunContext,
-        merger: Merger<'a>,
+        merger: OutputMerger<'a>,
         log_client: LogClient,
         range: ReadRange,
     ) -> Leader<'a> {
@@ -112,13 +112,13 @@ impl<'a> Leader<'a> {
         Leader {
             plan,
             plan_digest,
-            is_in_snapshot: plan.kept_stages(),
+            is_in_snapshot: plan.snapshot_stages(),
             settings,
             run,
             merger,
             log_client,
             log_state: start.clone(),
-            grace_timer: GraceTimer::new(settings.grace_ns, plan.beat()),
+            grace_timer: GraceTimer::new(settings.grace_ns, plan.window_boundaries()),
             deferred_entry: None,
             final_sequence,
             replay_target,
@@ -176,7 +176,7 @@ impl<'a> Leader<'a> {
 
     /// Publishes the final metrics and waits for the last commit. Fails if a sink has lost output.
     pub fn finish(mut self) -> Result<(), String> {
-        self.merger.post();
+        self.merger.publish_metrics();
         while self.log_client.has_pending_writes() {
             std::thread::sleep(POLL_INTERVAL);
         }
@@ -195,13 +195,13 @@ impl<'a> Leader<'a> {
                 // The merger must not take a pause for the end of the input. At the end of the input, the merger
                 // releases all selected packets, although a sensor could still send an earlier packet.
                 if let Message::Progress(progress) = &mut message {
-                    progress.mark.is_last &= progress.mark.watermark == END;
+                    progress.watermark.is_last &= progress.watermark.time == END;
                 }
                 self.merger.receive(message, batch_pool);
             }
             WorkerMessage::Paused(checkpoint) => self.pause_checkpoints.get_or_insert_default().push(checkpoint),
             WorkerMessage::Evictions(evictions) => {
-                self.run.note_relief(evictions, || self.log_state.closed_until.clamp(0, LATEST));
+                self.run.record_evictions(evictions, || self.log_state.closed_until.clamp(0, MAX_PACKET_TIME));
             }
             WorkerMessage::StopRequested => self.run.handle.request_stop(),
             WorkerMessage::Advance { watermark: None, .. } => corrupt_chunks += 1,
@@ -210,8 +210,8 @@ impl<'a> Leader<'a> {
         for _ in 0..corrupt_chunks {
             self.refuse("a sensor", "the rows of one of its frames are damaged");
         }
-        self.run.overload.pass(self.log_state.closed_until);
-        self.merger.tend(worker.batch_pool(), &mut self.metrics_ticker);
+        self.run.overload.end_quiet_episodes(self.log_state.closed_until);
+        self.merger.step(worker.batch_pool(), &mut self.metrics_ticker);
     }
 
     /// Applies the entries that have arrived, up to the limits for one tick. Returns whether the position advanced.
@@ -392,16 +392,16 @@ impl<'a> Leader<'a> {
     fn share_sensor_status_with_merger(&mut self) {
         let sensors = &self.log_state.sensors;
         let absences = sensors.iter().map(|sensor| (sensor.name.clone(), sensor.absences.clone())).collect();
-        self.merger.provenance.get_or_insert_default().sensors = absences;
-        self.merger.sinks.alerting.is_replay = !sensors.iter().any(|sensor| sensor.is_live);
+        self.merger.provenance.get_or_insert_default().sensor_absences = absences;
+        self.merger.sinks.alerts.is_replay = !sensors.iter().any(|sensor| sensor.is_live);
     }
 
     /// Ends the pause at the end of a replay: unmutes the output, and restores the state from the snapshot.
     fn finish_replay(&mut self, target: RecoveryPoint, worker: &mut AggregatorWorker) {
         let ClusterSnapshot { leader: saved, shard_checkpoints } = target.snapshot;
         self.merger.unmute(worker.batch_pool());
-        self.merger.sinks.alerting.desk.recall(saved.alerts, self.log_state.closed_until.max(0));
-        for (remaining_rows, saved_rows) in self.merger.allowances.iter_mut().zip(saved.remaining_rows) {
+        self.merger.sinks.alerts.tracker.restore(saved.alerts, self.log_state.closed_until.max(0));
+        for (remaining_rows, saved_rows) in self.merger.rows_until_limit.iter_mut().zip(saved.remaining_rows) {
             *remaining_rows = saved_rows;
         }
         self.roster_history.switch_to(&self.settings.sensors, &mut self.log_state, self.plan);
@@ -416,7 +416,7 @@ impl<'a> Leader<'a> {
         if self.may_write_to_log() && self.flush_output() && !self.has_refused_every_frame() {
             self.queue_commit(shard_checkpoints);
         }
-        self.next_commit_time = Instant::now() + self.settings.commit_every;
+        self.next_commit_time = Instant::now() + self.settings.commit_interval;
         let message = if self.is_stopping { WorkerMessage::Quit } else { WorkerMessage::Resume(None) };
         worker.broadcast(AFTER_ALL_ENTRIES, &message);
     }
@@ -426,7 +426,7 @@ impl<'a> Leader<'a> {
     fn flush_output(&mut self) -> bool {
         let timeout = if self.is_stopping { FINAL_DELIVERY_TIMEOUT } else { DELIVERY_TIMEOUT };
         let started = Instant::now();
-        let is_written = self.merger.sinks.settle();
+        let is_written = self.merger.sinks.wait_until_written();
         while self.has_messages_only_in_memory() && started.elapsed() < timeout {
             std::thread::sleep(POLL_INTERVAL);
         }
@@ -439,7 +439,7 @@ impl<'a> Leader<'a> {
 
     /// Returns whether a restart would lose alert messages that have not yet been delivered.
     fn has_messages_only_in_memory(&self) -> bool {
-        !self.settings.has_spools_on_disk && self.merger.sinks.alerting.has_waiting()
+        !self.settings.has_spools_on_disk && self.merger.sinks.alerts.has_undelivered_messages()
     }
 
     /// If every frame is refused, the aggregators probably have the wrong queries. They must not commit, so that a
@@ -457,8 +457,8 @@ impl<'a> Leader<'a> {
         let leader = LeaderSnapshot {
             replay_start,
             roster_changes,
-            alerts: self.merger.sinks.alerting.desk.remember(),
-            remaining_rows: self.merger.allowances.clone(),
+            alerts: self.merger.sinks.alerts.tracker.snapshot(),
+            remaining_rows: self.merger.rows_until_limit.clone(),
         };
         let commit = Commit {
             plan_digest: self.plan_digest,
@@ -496,9 +496,12 @@ impl<'a> Leader<'a> {
 
     /// Copies the leader's counters to the metrics registry, and keeps the two fields that the log client updates.
     fn publish_stats(&self) {
-        self.run.metrics.count_cluster(|published| {
-            *published =
-                ClusterStats { commits: published.commits, trouble: published.trouble.take(), ..self.stats.clone() };
+        self.run.metrics.update_cluster(|published| {
+            *published = ClusterStats {
+                commits: published.commits,
+                log_error: published.log_error.take(),
+                ..self.stats.clone()
+            };
         });
     }
 }

@@ -40,11 +40,11 @@ impl LogSummary {
             while !run.handle.is_stop_requested() {
                 match LogSummary::try_fetch(broker, needs_commit).await {
                     Ok(summary) => {
-                        run.metrics.note_log(None);
+                        run.metrics.set_cluster_log_error(None);
                         return Ok(Some(summary));
                     }
                     Err(error) if error.is_permanent => return Err(error),
-                    Err(error) => run.metrics.note_log(Some(error.to_string())),
+                    Err(error) => run.metrics.set_cluster_log_error(Some(error.to_string())),
                 }
                 tokio::time::sleep(RETRY_DELAY).await;
             }
@@ -157,7 +157,7 @@ impl LogReader<'_> {
     /// Reads until the [`LogClient`] is dropped or the run fails, and reconnects after each error.
     async fn read_with_retries(mut self) {
         while let Err(error) = self.connect_and_read().await {
-            self.run.metrics.note_log(Some(error.to_string()));
+            self.run.metrics.set_cluster_log_error(Some(error.to_string()));
             tokio::time::sleep(RETRY_DELAY).await;
         }
     }
@@ -169,7 +169,7 @@ impl LogReader<'_> {
             self.run.handle.fail("the log has lost entries that the aggregators had already read".into());
             return Ok(());
         }
-        self.run.metrics.note_log(None);
+        self.run.metrics.set_cluster_log_error(None);
 
         // If the previous connection read nothing although entries are waiting, the next entry may be too large to
         // arrive within the normal timeout.
@@ -232,7 +232,7 @@ impl LogWriter<'_> {
     }
 
     fn report(&self, result: Result<(), LogError>) {
-        self.run.metrics.note_log(result.err().map(|error| error.to_string()));
+        self.run.metrics.set_cluster_log_error(result.err().map(|error| error.to_string()));
     }
 
     /// Takes the open connection, or opens a new connection. The caller puts it back only after a successful write.
@@ -271,7 +271,7 @@ impl LogWriter<'_> {
 
     async fn write_commit(&mut self, log: &LogConnection, recovery_point: &RecoveryPoint) -> Result<(), LogError> {
         let new_parts = recovery_point.write(log).await?;
-        self.run.metrics.count_cluster(|stats| stats.commits += 1);
+        self.run.metrics.update_cluster(|stats| stats.commits += 1);
 
         // Two snapshots are kept, because an aggregator that is starting may still be reading the previous snapshot.
         let previous_parts = mem::replace(&mut self.latest_snapshot_parts, new_parts);

@@ -15,7 +15,7 @@ use crate::cluster::log::{BatchHeader, EdgeLoss, EndFrame, FrameContent, SensorF
 use crate::exec::Watermark;
 use crate::sql::physical::Plan;
 use crate::types::Loss;
-use crate::types::time::{END, Interval, LATEST, START};
+use crate::types::time::{END, Interval, MAX_PACKET_TIME, START};
 
 /// The combined effect of all log entries up to `sequence`.
 ///
@@ -86,7 +86,7 @@ impl LogState {
             from: if is_start_known { self.observed_from } else { self.closed_until },
             to: self.input_end().map_or(END, |end| end.observed_until),
         };
-        Watermark { watermark: self.closed_until, ordinal: self.ordinal, is_last: self.closed_until == END, observed }
+        Watermark { time: self.closed_until, ordinal: self.ordinal, is_last: self.closed_until == END, observed }
     }
 
     /// Returns the end of the input of all sensors together, or `None` if some window is still open.
@@ -116,7 +116,7 @@ impl LogState {
             let holding_time_ns = if is_packet_selection { max_lag_ns } else { 0 };
             Some(self.rows_until.get(edge_index)?.saturating_add(holding_time_ns))
         };
-        let [stages, outputs] = plan.last_touched(skipped_until, is_in_snapshot);
+        let [stages, outputs] = plan.last_affected_windows(skipped_until, is_in_snapshot);
         stages.into_iter().chain(outputs).flatten().all(|last_window_end| last_window_end <= closed_until)
     }
 
@@ -283,9 +283,10 @@ impl LogState {
         };
 
         let is_late =
-            sensor_window_start < self.closed_until && edge.window.end_at(batch.times.from) <= self.closed_until;
+            sensor_window_start < self.closed_until && edge.window.window_end_at(batch.times.from) <= self.closed_until;
         // A partial aggregate can include packets from any earlier time in its window.
-        let first_packet_time = if edge.combines { edge.window.start_at(batch.times.from) } else { batch.times.from };
+        let first_packet_time =
+            if edge.sends_partials { edge.window.window_start_at(batch.times.from) } else { batch.times.from };
         let may_be_duplicate = sensor.duplicates_until.get(batch.edge).is_some_and(|until| first_packet_time < until);
         if !is_late && !may_be_duplicate {
             sensor.rows_until.extend_to(batch.edge, batch.times.to);
@@ -298,7 +299,7 @@ impl LogState {
             Interval { from: batch.times.from.max(sensor.complete_until).max(self.closed_until), to: batch.times.to };
         if lost_times.from < lost_times.to {
             sensor.record_absence(lost_times);
-            self.record_loss(batch.edge, Loss::of(lost_times));
+            self.record_loss(batch.edge, Loss::unrecoverable(lost_times));
         }
         false
     }
@@ -352,8 +353,8 @@ impl LogState {
             return;
         }
         self.sensors[sensor_index].record_absence(Interval { from, to: times.to });
-        let loss = Loss::of(Interval { from, to: times.to.min(LATEST) });
-        for (edge_index, _) in plan.shipped() {
+        let loss = Loss::unrecoverable(Interval { from, to: times.to.min(MAX_PACKET_TIME) });
+        for (edge_index, _) in plan.shipped_edges() {
             self.record_loss(edge_index, loss);
         }
     }
@@ -362,7 +363,7 @@ impl LogState {
     fn record_loss(&mut self, edge_index: usize, mut loss: Loss) {
         loss.times.from = loss.times.from.max(self.closed_until);
         // A sensor repeats an open-ended loss in each of its end frames, so a replay need not go back for such a loss.
-        if loss.times.to < LATEST {
+        if loss.times.to < MAX_PACKET_TIME {
             self.rows_until.extend_to(edge_index, loss.times.to);
         }
         self.pending_losses.push((edge_index, loss));

@@ -36,5 +36,5 @@ mod worker;
 #[cfg(any(test, fuzzing))]
 pub use log_state::{AcceptedChunk, FrameOutcome, LogState};
 pub use peers::Peers;
-pub use process::{follow, lead};
+pub use process::{run_follower, run_leader};
 pub use settings::AggregatorSettings;

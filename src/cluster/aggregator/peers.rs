@@ -28,8 +28,7 @@ pub struct Peers {
     /// The address of each process, from `--peers`. The list may be empty if there is only one process.
     pub addresses: Vec<SocketAddr>,
     /// The index of this process in `addresses`, from `--peer`.
-    // @rename own local_index
-    pub own: usize,
+    pub local_index: usize,
 }
 
 /// The channels between the workers of this process and all other workers.
@@ -67,8 +66,8 @@ impl Peers {
         }
 
         let handshake = PeerHandshake {
-            peer_index: self.own as u64,
-            release_hash: hash::stir_bytes(0, env!("CARGO_PKG_VERSION").as_bytes()),
+            peer_index: self.local_index as u64,
+            release_hash: hash::mix_bytes(0, env!("CARGO_PKG_VERSION").as_bytes()),
             plan_digest,
             peer_count: self.addresses.len() as u64,
             threads: threads as u64,
@@ -78,7 +77,8 @@ impl Peers {
             socket.set_read_timeout(None)?;
             socket.set_nodelay(true)?;
         }
-        let (builders, guard) = initialize_networking_from_sockets(local_builders, sockets, self.own, threads, hooks)?;
+        let (builders, guard) =
+            initialize_networking_from_sockets(local_builders, sockets, self.local_index, threads, hooks)?;
         let channels = builders.into_iter().map(WorkerChannels::MultiProcess).collect();
         Ok(Some(PeerNetwork { channels, guard: Box::new(guard) }))
     }
@@ -87,18 +87,20 @@ impl Peers {
     ///
     /// Each process dials the processes that have a lower index, and accepts connections from the other processes.
     fn open_sockets(&self, ours: &PeerHandshake, run: &RunContext) -> io::Result<Option<Vec<Option<TcpStream>>>> {
-        let address = self.addresses[self.own];
+        let address = self.addresses[self.local_index];
         let listener = TcpListener::bind(address)
             .map_err(|error| io::Error::other(format!("cannot listen on {address}: {error}")))?;
         listener.set_nonblocking(true)?;
 
         let mut sockets: Vec<Option<TcpStream>> = self.addresses.iter().map(|_| None).collect();
         let mut has_logged_wait = false;
-        while let Some(missing) = (0..sockets.len()).find(|&index| index != self.own && sockets[index].is_none()) {
+        while let Some(missing) =
+            (0..sockets.len()).find(|&index| index != self.local_index && sockets[index].is_none())
+        {
             if run.handle.is_stop_requested() {
                 return Ok(None);
             }
-            let dialled_index = (missing < self.own).then_some(missing);
+            let dialled_index = (missing < self.local_index).then_some(missing);
             let attempt = match dialled_index {
                 Some(index) => dial(self.addresses[index], ours),
                 None => accept(&listener, ours),
@@ -128,7 +130,7 @@ impl Peers {
         let peer_index = theirs.peer_index as usize;
         let has_expected_index = match dialled_index {
             Some(index) => peer_index == index,
-            None => (self.own + 1..self.addresses.len()).contains(&peer_index),
+            None => (self.local_index + 1..self.addresses.len()).contains(&peer_index),
         };
         let peer_has = format!("aggregator {} has", theirs.peer_index);
         if theirs.release_hash != ours.release_hash {

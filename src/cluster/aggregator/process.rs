@@ -20,30 +20,29 @@ use super::settings::AggregatorSettings;
 use super::snapshot::{ClusterSnapshot, RecoveryPoint};
 use super::worker::AggregatorWorker;
 use crate::exec::ExecContext;
-use crate::runtime::{Merger, RunContext, Settings, Sinks};
+use crate::runtime::{OutputMerger, RunContext, Settings, Sinks};
 use crate::sql::physical::Plan;
 use crate::types::time::{END, START, wall_clock};
 
 const WATCHDOG_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Runs the first aggregator process, which is the only process that uses the log and the sinks.
-// @rename lead run_leader
-pub fn lead(
+pub fn run_leader(
     plan: &Plan,
     settings: &Settings,
     aggregator: &AggregatorSettings,
     sinks: &mut Sinks,
     run: &Arc<RunContext>,
 ) -> Result<(), String> {
-    run.metrics.watch();
+    run.metrics.enable_periodic_publishing();
     // This empty update makes the cluster's metrics appear even while the log is unreachable.
-    run.metrics.count_cluster(|_| {});
+    run.metrics.update_cluster(|_| {});
 
     let needs_commit = !aggregator.is_from_start;
     let summary = LogSummary::fetch(&aggregator.broker, needs_commit, run).map_err(|error| error.to_string())?;
     let Some(LogSummary { last_commit, last_sequence }) = summary else { return Ok(()) };
     if aggregator.is_from_start && last_sequence == 0 {
-        return Err(format!("the log `{}` has no entries", aggregator.broker.name));
+        return Err(format!("the log `{}` has no entries", aggregator.broker.stream_name));
     }
     if last_commit.as_ref().is_some_and(|last| last.commit.closed_until == END) {
         info!("the run that used this log has ended, and all its rows were emitted; --from-start emits them again");
@@ -57,8 +56,8 @@ pub fn lead(
         .map_err(|error| error.to_string())?;
 
     let leader = run_workers(plan, settings, aggregator, run, |worker, context, watchdog| {
-        let takeover_time = if sinks.alerting.desk.has_inherited() { wall_clock() } else { START };
-        let mut merger = Merger::new(plan, context, sinks, run, takeover_time);
+        let takeover_time = if sinks.alerts.tracker.has_inherited_instances() { wall_clock() } else { START };
+        let mut merger = OutputMerger::new(plan, context, sinks, run, takeover_time);
         prepare_to_resume(&range, old_plan_snapshot, &mut merger, worker);
         let mut leader = Leader::new(plan, plan_digest, aggregator, run, merger, log_client, range);
         watchdog.run_until_quit(worker, |worker| leader.step(worker));
@@ -68,8 +67,7 @@ pub fn lead(
 }
 
 /// Runs an aggregator process other than the first.
-// @rename follow run_follower
-pub fn follow(
+pub fn run_follower(
     plan: &Plan,
     settings: &Settings,
     aggregator: &AggregatorSettings,
@@ -133,7 +131,7 @@ fn choose_start(
 fn prepare_to_resume(
     range: &ReadRange,
     old_plan_snapshot: Option<ClusterSnapshot>,
-    merger: &mut Merger,
+    merger: &mut OutputMerger,
     worker: &mut AggregatorWorker,
 ) {
     let resume_time = range.start.closed_until;
@@ -141,7 +139,7 @@ fn prepare_to_resume(
     if let Some(snapshot) = old_plan_snapshot {
         // The alerts and the stages that are unchanged in the new plan keep their state.
         info!("the queries have changed since the last commit, so any windows that were open are lower bounds");
-        merger.sinks.alerting.desk.recall(snapshot.leader.alerts, resume_time.max(0));
+        merger.sinks.alerts.tracker.restore(snapshot.leader.alerts, resume_time.max(0));
         request.shard_checkpoints = snapshot.shard_checkpoints;
         request.includes_all_stages = true;
     } else if range.replay_target.is_some() {
@@ -174,7 +172,7 @@ fn run_workers<'p, T>(
         peers.connect(plan.digest(settings.seed), settings.workers(), run).map_err(|error| error.to_string())?;
     let Some(PeerNetwork { channels, guard: _network_guard }) = network else { return Ok(None) };
 
-    let mut context = settings.context(plan, true);
+    let mut context = settings.exec_context(plan, true);
     context.shards *= peers.addresses.len().max(1);
     let context = &context;
     let watchdog = TickWatchdog::new(aggregator.stuck_after);
@@ -184,7 +182,7 @@ fn run_workers<'p, T>(
         let (first_channels, _) = workers.next()?;
         for (index, (channels, &core)) in (1..).zip(workers) {
             run.handle.spawn(scope, format!("worker-{index}"), move || {
-                run.handle.pin(core);
+                run.handle.pin_to_core(core);
                 let mut worker = AggregatorWorker::new(channels, plan, context);
                 while !worker.has_quit() {
                     worker.tick();

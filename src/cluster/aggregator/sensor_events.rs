@@ -6,7 +6,7 @@ use tracing::{info, warn};
 
 use crate::alert::{AlertEvent, FieldValue};
 use crate::runtime::Sinks;
-use crate::sql::physical::{NOTICE, WARNING};
+use crate::sql::physical::{SEVERITY_NOTICE, SEVERITY_WARNING};
 use crate::types::time::wall_clock;
 
 /// After this many distinct refusals, further refusals are counted but not reported.
@@ -16,14 +16,14 @@ const MAX_REPORTED_REFUSALS: usize = 1024;
 pub fn report_missing(sinks: &mut Sinks, sensor: &str) {
     let message = format!("sensor {sensor} is missing, and windows are sealed without it");
     warn!("{message}");
-    send_event(sinks, WARNING, "missing", sensor, message);
+    send_event(sinks, SEVERITY_WARNING, "missing", sensor, message);
 }
 
 /// Reports that a missing sensor has caught up.
 pub fn report_back(sinks: &mut Sinks, sensor: &str) {
     let message = format!("sensor {sensor} is back");
     info!("{message}");
-    send_event(sinks, NOTICE, "back", sensor, message);
+    send_event(sinks, SEVERITY_NOTICE, "back", sensor, message);
 }
 
 /// Reports refused log entries. A misconfigured sensor sends many frames, so each distinct message is reported once.
@@ -38,14 +38,14 @@ impl RefusalReporter {
         let message = format!("{source} is refused: {reason}");
         if self.reported.len() < MAX_REPORTED_REFUSALS && self.reported.insert(message.clone()) {
             warn!("{message}");
-            send_event(sinks, WARNING, "refused", source.trim_start_matches("sensor "), message);
+            send_event(sinks, SEVERITY_WARNING, "refused", source.trim_start_matches("sensor "), message);
         }
     }
 }
 
 fn send_event(sinks: &mut Sinks, severity: usize, state: &str, sensor: &str, message: String) {
     let columns = vec![("sensor", FieldValue::Text(sensor.into()))];
-    let mut event = AlertEvent::news("wireql_sensor", severity, wall_clock(), columns, Some(message));
-    event.facts = vec![("state", FieldValue::Word(state.into()))];
-    sinks.alerting.tell(&event);
+    let mut event = AlertEvent::system_event("wireql_sensor", severity, wall_clock(), columns, Some(message));
+    event.attributes = vec![("state", FieldValue::Token(state.into()))];
+    sinks.alerts.notify(&event);
 }

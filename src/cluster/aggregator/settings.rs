@@ -14,8 +14,7 @@ pub struct AggregatorSettings {
     /// How long an overdue window waits for a silent sensor, from `--grace`.
     pub grace_ns: i64,
     /// The minimum time between commits, from `--checkpoint`.
-    // @rename commit_every commit_interval
-    pub commit_every: Duration,
+    pub commit_interval: Duration,
     /// The process exits if its workers complete no tick for this long.
     pub stuck_after: Duration,
     /// Whether to read the log from its first entry to its current last entry, without writing to the log.

@@ -42,14 +42,14 @@ impl<'p> AggregatorWorker<'p> {
     pub fn new(channels: WorkerChannels, plan: &'p Plan, context: &ExecContext) -> AggregatorWorker<'p> {
         let exchange = TickExchange::new(channels);
         let routers = plan
-            .shipped()
+            .shipped_edges()
             .filter_map(|(_, edge)| edge.target.stage())
             .map(|stage| (stage, Router::new(&plan.stages[stage].shard_key, context.shards, context.seed)))
             .collect();
         AggregatorWorker {
             plan,
             context: context.clone(),
-            is_in_snapshot: plan.kept_stages(),
+            is_in_snapshot: plan.snapshot_stages(),
             shard: Shard::new(plan, exchange.worker_index(), context),
             output: OutputBuffer::new(BatchPool::new(MAX_POOLED_BATCHES)),
             routers,
@@ -71,7 +71,7 @@ impl<'p> AggregatorWorker<'p> {
     }
 
     pub fn batch_pool(&self) -> &BatchPool {
-        &self.output.spares
+        &self.output.batch_pool
     }
 
     /// Sends a message to one worker. `log_position` orders the message among the other messages of this tick.
@@ -126,7 +126,7 @@ impl<'p> AggregatorWorker<'p> {
     /// A shard waits for progress from one producer for each shard, for each origin of its rows. The log's watermark
     /// already covers all sensors, so the watermark is repeated for every producer. Only producer 0 reports the losses.
     fn progress_of_sensors(&self, losses: &[EdgeLoss]) -> Vec<Progress> {
-        let origins: BTreeSet<_> = self.plan.shipped().map(|(_, edge)| edge.origin.stage()).collect();
+        let origins: BTreeSet<_> = self.plan.shipped_edges().map(|(_, edge)| edge.origin.stage()).collect();
         let mut messages = Vec::new();
         for origin in origins {
             let is_from_origin = |(edge, _): &EdgeLoss| self.plan.edges[*edge].origin.stage() == origin;
@@ -136,11 +136,11 @@ impl<'p> AggregatorWorker<'p> {
                 messages.push(Progress {
                     origin,
                     producer,
-                    mark: self.watermark,
+                    watermark: self.watermark,
                     losses: Default::default(),
-                    pressures: Default::default(),
+                    shed_intervals: Default::default(),
                     edge_losses,
-                    stamp: 0,
+                    closed_at_ns: 0,
                 });
             }
         }
@@ -152,7 +152,7 @@ impl<'p> AggregatorWorker<'p> {
         let headers = chunk.batches.iter().zip(chunk.is_batch_accepted);
         let Some(batches) = rows::unpack(&chunk.body, &chunk.batches, self.plan) else {
             let accepted = headers.filter(|&(_, is_accepted)| is_accepted);
-            let losses = accepted.map(|(header, _)| (header.edge, Loss::of(header.times))).collect();
+            let losses = accepted.map(|(header, _)| (header.edge, Loss::unrecoverable(header.times))).collect();
             self.broadcast(log_position, &WorkerMessage::Advance { watermark: None, losses });
             return;
         };
@@ -173,16 +173,16 @@ impl<'p> AggregatorWorker<'p> {
             return;
         };
 
-        let columns = batch.borrowed();
-        for (shard_index, row_indexes) in router.split(&columns, batch.len, &batch.rows()).enumerate() {
+        let columns = batch.column_refs();
+        for (shard_index, row_indexes) in router.split(&columns, batch.len, &batch.all_rows()).enumerate() {
             if row_indexes.is_empty() {
                 continue;
             }
-            let mut part = self.output.spares.take();
+            let mut part = self.output.batch_pool.take();
             part.gather(&columns, row_indexes);
             part.times = batch.times;
             part.weight = batch.weight;
-            part.grade = batch.grade;
+            part.completeness = batch.completeness;
             part.is_partial = batch.is_partial;
             let rows = Message::Rows { edge, producer: sensor_index, batch: part };
             self.exchange.send(shard_index, log_position, WorkerMessage::Shard(rows));
@@ -198,7 +198,7 @@ impl<'p> AggregatorWorker<'p> {
                 Destination::Output => self.send(LEADER, AFTER_ALL_ENTRIES, WorkerMessage::Output(message)),
             }
         }
-        let evictions = self.shard.take_relief();
+        let evictions = self.shard.take_eviction_stats();
         if evictions != EvictionStats::default() {
             self.send(LEADER, AFTER_ALL_ENTRIES, WorkerMessage::Evictions(evictions));
         }
@@ -215,7 +215,7 @@ impl<'p> AggregatorWorker<'p> {
         self.shard.resume();
         let stages = self.shard.snapshot(|stage| self.is_in_snapshot[stage]);
         let checkpoint = Checkpoint { seed: self.context.seed, observed: Interval::ALWAYS, stages };
-        self.send(LEADER, AFTER_ALL_ENTRIES, WorkerMessage::Paused(checkpoint.write()));
+        self.send(LEADER, AFTER_ALL_ENTRIES, WorkerMessage::Paused(checkpoint.to_bytes()));
         self.is_paused = true;
     }
 
@@ -231,14 +231,14 @@ impl<'p> AggregatorWorker<'p> {
     fn restore(&mut self, request: RestoreRequest) {
         let mut saved_stages = Vec::new();
         for bytes in &request.shard_checkpoints {
-            if let Ok(checkpoint) = Checkpoint::read(bytes)
+            if let Ok(checkpoint) = Checkpoint::from_bytes(bytes)
                 && checkpoint.seed == self.context.seed
             {
                 saved_stages.extend(checkpoint.stages);
             }
         }
         let is_selected = |stage: usize| request.includes_all_stages || self.is_in_snapshot[stage];
-        Shard::restore_some(std::slice::from_mut(&mut self.shard), &saved_stages, request.resume_time, is_selected);
+        Shard::restore_stages(std::slice::from_mut(&mut self.shard), &saved_stages, request.resume_time, is_selected);
     }
 
     /// Waits for the workers of all processes to finish, so that no process mistakes this exit for a lost peer.

@@ -21,8 +21,7 @@ const CREDS_FILE_PREFIX: &str = "--";
 pub struct Broker {
     servers: Vec<ServerAddr>,
     /// The name of the JetStream stream, from `--cluster`.
-    // @rename name stream_name
-    pub name: String,
+    pub stream_name: String,
     /// The contents of the `--nats-credentials` file.
     credentials: Option<String>,
     tls: Option<ClientConfig>,
@@ -42,12 +41,12 @@ impl Broker {
         let needs_tls =
             ca_file.is_some() || certificate_and_key.is_some() || urls.iter().any(|url| url.starts_with("tls:"));
         let tls = if needs_tls {
-            Some(tls::client(ca_file, certificate_and_key).map_err(|error| error.to_string())?)
+            Some(tls::client_config(ca_file, certificate_and_key).map_err(|error| error.to_string())?)
         } else {
             None
         };
 
-        let broker = Broker { servers, name: stream_name.into(), credentials, tls };
+        let broker = Broker { servers, stream_name: stream_name.into(), credentials, tls };
         // Building the options reports malformed credentials at start-up.
         broker.connect_options()?;
         Ok(broker)
@@ -60,7 +59,7 @@ impl Broker {
     pub async fn connect(&self) -> Result<LogConnection, LogError> {
         let options = self.connect_options().map_err(LogError::permanent)?;
         let client = options.connect(&self.servers).await.map_err(|error| self.describe_connect_error(error))?;
-        LogConnection::open(client, &self.name).await
+        LogConnection::open(client, &self.stream_name).await
     }
 
     fn connect_options(&self) -> Result<ConnectOptions, String> {

@@ -36,7 +36,7 @@ struct PackedColumn {
 pub fn pack(batch: &Batch, chunk: &mut Vec<u8>) {
     let packed = PackedBatch {
         weight: batch.weight,
-        completeness: batch.grade,
+        completeness: batch.completeness,
         is_partial: batch.is_partial,
         columns: batch.columns.iter().map(pack_column).collect(),
     };
@@ -46,9 +46,9 @@ pub fn pack(batch: &Batch, chunk: &mut Vec<u8>) {
 fn pack_column(column: &Column) -> PackedColumn {
     let mut words = column.words.clone();
     let mut byte_strings = Vec::new();
-    if column.ty.may_be_long() {
+    if column.ty.may_hold_bytes() {
         for word in words.iter_mut().filter(|word| **word < 0) {
-            let bytes = column.long(*word);
+            let bytes = column.heap_slice(*word);
             byte_strings.extend_from_slice(bytes);
             *word = -1 - bytes.len() as i64;
         }
@@ -73,7 +73,7 @@ pub fn unpack(compressed: &[u8], headers: &[BatchHeader], plan: &Plan) -> Option
 
 fn unpack_batch(packed: &PackedBatch, header: &BatchHeader, plan: &Plan) -> Option<Batch> {
     let len = header.row_count as usize;
-    let types = exec::types_on(plan, header.edge, packed.is_partial)?;
+    let types = exec::edge_column_types(plan, header.edge, packed.is_partial)?;
     let has_expected_columns = packed.columns.len() == types.len()
         && packed.columns.iter().zip(types).all(|(column, ty)| column.words.len() == len && is_readable_as(column, ty));
     if len == 0 || packed.weight == 0 || !has_expected_columns {
@@ -84,7 +84,7 @@ fn unpack_batch(packed: &PackedBatch, header: &BatchHeader, plan: &Plan) -> Opti
         columns: packed.columns.iter().map(unpack_column).collect::<Option<_>>()?,
         times: header.times,
         weight: packed.weight,
-        grade: packed.completeness,
+        completeness: packed.completeness,
         is_partial: packed.is_partial,
     })
 }
@@ -92,7 +92,7 @@ fn unpack_batch(packed: &PackedBatch, header: &BatchHeader, plan: &Plan) -> Opti
 /// Types whose values are always inline are interchangeable. Any other type must match exactly, because the engine
 /// treats a negative word of such a type as a reference to a byte string.
 fn is_readable_as(column: &PackedColumn, expected: Type) -> bool {
-    column.ty == expected || !(column.ty.may_be_long() || expected.may_be_long())
+    column.ty == expected || !(column.ty.may_hold_bytes() || expected.may_hold_bytes())
 }
 
 fn unpack_column(packed: &PackedColumn) -> Option<Column> {
@@ -102,15 +102,15 @@ fn unpack_column(packed: &PackedColumn) -> Option<Column> {
     for (row, &word) in packed.words.iter().enumerate() {
         let value = if packed.nulls.get(row) == Some(&true) {
             ScalarRef::Null
-        } else if word < 0 && packed.ty.may_be_long() {
+        } else if word < 0 && packed.ty.may_hold_bytes() {
             let len = (-1 - word) as usize;
             let bytes = byte_strings.split_off(..len)?;
             if !is_valid_byte_length(packed.ty, len) {
                 return None;
             }
-            ScalarRef::Long(bytes)
+            ScalarRef::Bytes(bytes)
         } else {
-            ScalarRef::Word(word)
+            ScalarRef::Inline(word)
         };
         column.push(value);
     }

@@ -10,7 +10,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::spool::Backlog;
+use super::spool::FrameSpool;
 use crate::cluster::log::{
     BatchHeader, EndFrame, FrameContent, MAX_CHUNK_BATCHES, MAX_PIECE_BYTES, SensorFrame, entry, rows,
 };
@@ -27,7 +27,7 @@ const MAX_PENDING_LOSSES: usize = 4096;
 
 /// Takes the place of the sinks on a sensor, and writes frames to the spool.
 pub struct FrameEncoder {
-    spool: Arc<Backlog>,
+    spool: Arc<FrameSpool>,
     run: Arc<RunContext>,
     window_boundaries: WindowBoundaries,
     /// All the fields of the next frame. Only `content` is a placeholder.
@@ -52,12 +52,12 @@ impl FrameEncoder {
         plan: &Plan,
         settings: &Settings,
         is_live: bool,
-        spool: Arc<Backlog>,
+        spool: Arc<FrameSpool>,
         run: Arc<RunContext>,
     ) -> FrameEncoder {
         // Heartbeats depend on the packet counters, so the workers must publish their counters as they run.
-        run.metrics.watch();
-        let flow_timeout_ns = if settings.receives_flows { settings.flow_rules.timeout_ns } else { 0 };
+        run.metrics.enable_periodic_publishing();
+        let flow_timeout_ns = if settings.receives_flows { settings.flow_settings.timeout_ns } else { 0 };
         let next_frame = SensorFrame {
             plan_digest: plan.digest(settings.seed),
             sensor: settings.sensor.clone().unwrap_or_default(),
@@ -71,7 +71,7 @@ impl FrameEncoder {
         let mut encoder = FrameEncoder {
             spool,
             run,
-            window_boundaries: plan.beat(),
+            window_boundaries: plan.window_boundaries(),
             next_frame,
             chunk: Vec::new(),
             chunk_batches: Vec::new(),
@@ -115,14 +115,14 @@ impl FrameEncoder {
         let row_count: u64 = batches.iter().map(|batch| u64::from(batch.row_count)).sum();
 
         if !self.wait_for_room(compressed.len()) {
-            self.run.metrics.count_cluster(|stats| stats.dropped_rows += row_count);
+            self.run.metrics.update_cluster(|stats| stats.dropped_rows += row_count);
             for batch in &batches {
-                self.lose(batch.edge, Loss::of(batch.times));
+                self.record_loss(batch.edge, Loss::unrecoverable(batch.times));
             }
             return;
         }
 
-        self.run.metrics.count_cluster(|stats| stats.rows += row_count);
+        self.run.metrics.update_cluster(|stats| stats.rows += row_count);
         for batch in batches.iter().filter(|batch| batch.times.to < END) {
             self.rows_until = self.rows_until.max(batch.times.to);
         }
@@ -178,7 +178,7 @@ impl FrameEncoder {
     /// Replaces the pending losses of each edge by one loss that spans them all.
     fn merge_pending_losses(&mut self) {
         for edge_losses in self.pending_losses.values_mut() {
-            if let Some(merged) = mem::take(edge_losses).iter().reduce(Loss::spanning) {
+            if let Some(merged) = mem::take(edge_losses).iter().reduce(Loss::merge) {
                 edge_losses.add(merged);
             }
         }
@@ -186,7 +186,7 @@ impl FrameEncoder {
 }
 
 impl Uplink for FrameEncoder {
-    fn take(&mut self, edge: usize, batch: &Batch) {
+    fn ship_batch(&mut self, edge: usize, batch: &Batch) {
         rows::pack(batch, &mut self.chunk);
         self.chunk_batches.push(BatchHeader { edge, times: batch.times, row_count: batch.len as u32 });
         if self.chunk.len() >= MAX_PIECE_BYTES || self.chunk_batches.len() == MAX_CHUNK_BATCHES {
@@ -194,7 +194,7 @@ impl Uplink for FrameEncoder {
         }
     }
 
-    fn lose(&mut self, edge: usize, loss: Loss) {
+    fn record_loss(&mut self, edge: usize, loss: Loss) {
         self.pending_losses.entry(edge).or_default().add(loss);
         // A merge leaves one loss for each edge, so the limit grows in a plan that has very many edges.
         let max_losses = MAX_PENDING_LOSSES.max(2 * self.pending_losses.len());
@@ -203,13 +203,13 @@ impl Uplink for FrameEncoder {
         }
     }
 
-    fn reach(&mut self, watermark: Watermark) {
+    fn advance_watermark(&mut self, watermark: Watermark) {
         let was_in_clock_step = self.is_in_clock_step;
-        self.is_in_clock_step = watermark.watermark == CLOCK_STEPPED_BACK;
+        self.is_in_clock_step = watermark.time == CLOCK_STEPPED_BACK;
 
         // After a clock step, an interrupt or a corrupt file, the engine flushes its open windows. The sensor may
         // later send more rows for those windows or for later ones, so the aggregators must not close them.
-        let is_input_cut_off = watermark.watermark == END && self.run.handle.is_cut_short();
+        let is_input_cut_off = watermark.time == END && self.run.handle.is_input_incomplete();
         if self.is_in_clock_step || is_input_cut_off {
             if !was_in_clock_step {
                 self.start_new_incarnation(watermark.observed);
@@ -219,7 +219,7 @@ impl Uplink for FrameEncoder {
 
         // If the spool is full, the end frame is skipped, because the next end frame covers the same windows.
         // The final end frame has no successor, and is always sent.
-        let until = self.window_boundaries.floor(watermark.watermark);
+        let until = self.window_boundaries.floor(watermark.time);
         if until > self.next_frame.window_start && (self.wait_for_room(0) || until == END) {
             self.send_end_frame(until, watermark.ordinal, watermark.observed);
         } else if self.last_heartbeat_check.elapsed() >= HEARTBEAT_INTERVAL {

@@ -13,4 +13,4 @@ mod spool;
 
 pub use encoder::FrameEncoder;
 pub use sender::FrameSender;
-pub use spool::Backlog;
+pub use spool::FrameSpool;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use super::spool::Backlog;
+use super::spool::FrameSpool;
 use crate::cluster::log::{Broker, Commit, LogConnection, LogError, RETRY_DELAY, block_on, entry, subject};
 use crate::types::plural;
 use crate::types::time::END;
@@ -21,7 +21,7 @@ const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The handle of the sender thread. The thread is never joined, and ends when the process exits.
 pub struct FrameSender {
-    spool: Arc<Backlog>,
+    spool: Arc<FrameSpool>,
     is_live: bool,
 }
 
@@ -32,7 +32,7 @@ impl FrameSender {
         sensor_name: &str,
         plan_digest: u64,
         is_live: bool,
-        spool: Arc<Backlog>,
+        spool: Arc<FrameSpool>,
     ) -> io::Result<FrameSender> {
         let task = SenderTask {
             spool: spool.clone(),
@@ -77,7 +77,7 @@ impl FrameSender {
 
 /// The state of the sender thread.
 struct SenderTask {
-    spool: Arc<Backlog>,
+    spool: Arc<FrameSpool>,
     subject: String,
     plan_digest: u64,
     is_live: bool,
@@ -110,7 +110,7 @@ impl SenderTask {
             if error.is_permanent && !self.has_connected {
                 return Err(error);
             }
-            self.spool.run().metrics.note_log(Some(error.to_string()));
+            self.spool.run().metrics.set_cluster_log_error(Some(error.to_string()));
             tokio::time::sleep(RETRY_DELAY).await;
         }
     }
@@ -133,7 +133,7 @@ impl SenderTask {
             let frame_bytes = frame.len();
             log.append(&self.subject, frame).await?;
             self.spool.pop_sent(frame_bytes);
-            self.spool.run().metrics.note_log(None);
+            self.spool.run().metrics.set_cluster_log_error(None);
         }
     }
 }

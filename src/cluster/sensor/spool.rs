@@ -11,24 +11,23 @@ use crate::storage::Spool;
 use crate::threads::Unpoisoned;
 
 /// The queue of frames between the encoder and the sender. The queue also updates the metrics of its frames.
-// @rename Backlog FrameSpool
-pub struct Backlog {
+pub struct FrameSpool {
     frames: Mutex<Spool>,
     /// Wakes the sender when a frame is added.
     frame_added: Notify,
     run: Arc<RunContext>,
 }
 
-impl Backlog {
+impl FrameSpool {
     /// Opens the spool. If `directory` is given, the frames are kept on disk and survive a restart.
     pub fn open(
         name: &str,
         directory: Option<&Path>,
         max_bytes: usize,
         run: &Arc<RunContext>,
-    ) -> io::Result<Arc<Backlog>> {
-        let frames = Mutex::new(Spool::of(&format!("log {name}"), directory, max_bytes)?);
-        Ok(Arc::new(Backlog { frames, frame_added: Notify::new(), run: run.clone() }))
+    ) -> io::Result<Arc<FrameSpool>> {
+        let frames = Mutex::new(Spool::for_receiver(&format!("log {name}"), directory, max_bytes)?);
+        Ok(Arc::new(FrameSpool { frames, frame_added: Notify::new(), run: run.clone() }))
     }
 
     fn lock(&self) -> MutexGuard<'_, Spool> {
@@ -56,7 +55,7 @@ impl Backlog {
     /// Returns whether `bytes` more would fit. An empty spool accepts any size, so a large chunk is never stuck.
     pub fn has_room(&self, bytes: usize) -> bool {
         let frames = self.lock();
-        frames.has_room(bytes) || frames.len() == 0
+        frames.has_room_for(bytes) || frames.len() == 0
     }
 
     /// Adds a frame, even if the spool is full. The caller checks [`Self::has_room`] for a frame that can be dropped.
@@ -80,7 +79,7 @@ impl Backlog {
     /// Removes the oldest frame, whose size is `frame_bytes`, and counts that frame as sent.
     pub fn pop_sent(&self, frame_bytes: usize) {
         // The frame is counted first, so that the totals are final as soon as the spool is empty.
-        self.run.metrics.count_cluster(|stats| {
+        self.run.metrics.update_cluster(|stats| {
             stats.frames += 1;
             stats.bytes += frame_bytes as u64;
         });
@@ -91,6 +90,6 @@ impl Backlog {
     /// Updates the metric for the number of waiting frames.
     pub fn publish_len(&self) {
         let waiting_frames = self.len() as u64;
-        self.run.metrics.count_cluster(|stats| stats.waiting_frames = waiting_frames);
+        self.run.metrics.update_cluster(|stats| stats.waiting_frames = waiting_frames);
     }
 }

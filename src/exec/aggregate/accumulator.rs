@@ -12,7 +12,7 @@ use std::ops::Range;
 use super::heap_result::{divide_sum, finish_heap_state, margin_of_error};
 use super::heap_state::AggregateSpec;
 use super::state_arena::{NO_HEAP_STATE, StateArena};
-use crate::exec::hash_table::Hits;
+use crate::exec::hash_table::ProbedRows;
 use crate::sql::physical::{Aggregate, AggregateKind};
 use crate::types::arithmetic::Arithmetic;
 use crate::types::{Column, Quality, ScalarRef, Type, float_to_word};
@@ -47,13 +47,13 @@ enum StateKind {
 
 impl StateKind {
     fn for_aggregate(aggregate: &Aggregate) -> StateKind {
-        use AggregateKind::{Average, Bits, Count, Kept, Margin, Max, Min, Rows, Sum};
-        let is_inline = !aggregate.argument.may_be_long();
-        let is_float = aggregate.argument == Type::Float;
+        use AggregateKind::{Average, Bitwise, Count, CountRows, Margin, Max, Min, SampleRate, Sum};
+        let is_inline = !aggregate.argument_type.may_hold_bytes();
+        let is_float = aggregate.argument_type == Type::Float;
         match aggregate.kind {
-            Rows => StateKind::RowCount,
+            CountRows => StateKind::RowCount,
             Count => StateKind::NonNullCount,
-            Kept => StateKind::UnweightedCount,
+            SampleRate => StateKind::UnweightedCount,
             Margin(_) if !is_float => StateKind::SamplingVariance,
             Sum | Average if aggregate.is_natural => StateKind::UnsignedSum,
             Sum | Average if !is_float => StateKind::SignedSum,
@@ -63,9 +63,9 @@ impl StateKind {
             // Flipping the sign maps `i64::MIN` to 0 and `i64::MAX` to `u64::MAX`, which keeps the order.
             Max if is_inline => StateKind::Fold { op: FoldOp::UnsignedMax, flip: i64::MIN as u64 },
             // By De Morgan's law, an AND is the complement of the OR of the complements.
-            Bits(Arithmetic::And) => StateKind::Fold { op: FoldOp::Or, flip: u64::MAX },
-            Bits(Arithmetic::Or) => StateKind::Fold { op: FoldOp::Or, flip: 0 },
-            Bits(_) => StateKind::Fold { op: FoldOp::Xor, flip: 0 },
+            Bitwise(Arithmetic::And) => StateKind::Fold { op: FoldOp::Or, flip: u64::MAX },
+            Bitwise(Arithmetic::Or) => StateKind::Fold { op: FoldOp::Or, flip: 0 },
+            Bitwise(_) => StateKind::Fold { op: FoldOp::Xor, flip: 0 },
             _ => StateKind::Heap,
         }
     }
@@ -82,11 +82,11 @@ enum FoldOp {
 impl FoldOp {
     /// Combines `word_of(row)` into the word at `offset` of each row's state.
     #[inline(always)]
-    fn fold_rows(self, probed: &mut Hits, offset: usize, word_of: impl Fn(usize) -> u64) {
+    fn fold_rows(self, probed: &mut ProbedRows, offset: usize, word_of: impl Fn(usize) -> u64) {
         match self {
-            FoldOp::UnsignedMax => probed.each(offset, |row, [folded]| *folded = word_of(row).max(*folded)),
-            FoldOp::Or => probed.each(offset, |row, [folded]| *folded |= word_of(row)),
-            FoldOp::Xor => probed.each(offset, |row, [folded]| *folded ^= word_of(row)),
+            FoldOp::UnsignedMax => probed.for_each_state(offset, |row, [folded]| *folded = word_of(row).max(*folded)),
+            FoldOp::Or => probed.for_each_state(offset, |row, [folded]| *folded |= word_of(row)),
+            FoldOp::Xor => probed.for_each_state(offset, |row, [folded]| *folded ^= word_of(row)),
         }
     }
 }
@@ -163,17 +163,19 @@ impl Accumulator {
     /// Adds input rows, each of which represents `weight` rows. `arguments` are this aggregate's argument columns.
     ///
     /// The word of a NULL is 0, so the sums do not have to test for NULL.
-    pub fn update(&self, probed: &mut Hits, arguments: &[&Column], weight: u64, arena: &mut StateArena) {
+    pub fn update(&self, probed: &mut ProbedRows, arguments: &[&Column], weight: u64, arena: &mut StateArena) {
         let value_offset = self.value_offset;
         if self.state_kind == StateKind::UnweightedCount {
-            probed.each(value_offset, |_, [count]| *count += 1);
+            probed.for_each_state(value_offset, |_, [count]| *count += 1);
             return;
         }
         let Some(argument) = arguments.first() else { return };
         let values = &argument.words[..];
         let spec = &self.spec;
         if argument.has_nulls() && self.counts_nulls() {
-            probed.each(self.offset, |row, [null_count]| *null_count += u64::from(argument.nulls[row]) * weight);
+            probed.for_each_state(self.offset, |row, [null_count]| {
+                *null_count += u64::from(argument.nulls[row]) * weight
+            });
         }
         match self.state_kind {
             StateKind::RowCount | StateKind::NonNullCount | StateKind::UnweightedCount => {}
@@ -181,21 +183,21 @@ impl Accumulator {
             StateKind::SamplingVariance | StateKind::Heap
                 if weight == 1 && matches!(spec.aggregate.kind, AggregateKind::Margin(_)) => {}
             // A value x that was kept with probability 1/w adds w(w-1)x² to an unbiased estimate of the sum's variance.
-            StateKind::SamplingVariance => probed.each(value_offset, |row, variance| {
+            StateKind::SamplingVariance => probed.for_each_state(value_offset, |row, variance| {
                 let weight_factor = i128::from(weight) * i128::from(weight - 1);
                 saturating_add_i128(variance, i128::from(values[row]).pow(2).saturating_mul(weight_factor));
             }),
-            StateKind::SignedSum => probed.each(value_offset, |row, sum| {
+            StateKind::SignedSum => probed.for_each_state(value_offset, |row, sum| {
                 wrapping_add_i128(sum, i128::from(values[row]) * i128::from(weight as i64));
             }),
-            StateKind::UnsignedSum => probed.each(value_offset, |row, [sum]| {
+            StateKind::UnsignedSum => probed.for_each_state(value_offset, |row, [sum]| {
                 *sum = sum.saturating_add((values[row] as u64).saturating_mul(weight));
             }),
             StateKind::Fold { op, flip } => {
                 let word_of = |row: usize| if argument.is_null(row) { 0 } else { values[row] as u64 ^ flip };
                 op.fold_rows(probed, value_offset, word_of);
             }
-            StateKind::Heap => probed.each(value_offset, |row, [id]| {
+            StateKind::Heap => probed.for_each_state(value_offset, |row, [id]| {
                 if !argument.is_null(row) {
                     arena.upsert(id, spec, |state| spec.update(state, arguments, row, weight));
                 }
@@ -204,27 +206,29 @@ impl Accumulator {
     }
 
     /// Merges partials. `state_columns` are all the state columns of the partials, including other accumulators'.
-    pub fn merge(&self, probed: &mut Hits, state_columns: &[&Column], arena: &mut StateArena) {
+    pub fn merge(&self, probed: &mut ProbedRows, state_columns: &[&Column], arena: &mut StateArena) {
         let value_offset = self.value_offset;
         let spec = &self.spec;
         let word_at = |column: usize, row: usize| state_columns[column].words[row] as u64;
         let i128_at = |row: usize| read_i128([word_at(value_offset, row), word_at(value_offset + 1, row)]);
         if self.counts_nulls() {
-            probed.each(self.offset, |row, [null_count]| *null_count += word_at(self.offset, row));
+            probed.for_each_state(self.offset, |row, [null_count]| *null_count += word_at(self.offset, row));
         }
         match self.state_kind {
             StateKind::RowCount | StateKind::NonNullCount => {}
-            StateKind::SignedSum => probed.each(value_offset, |row, sum| wrapping_add_i128(sum, i128_at(row))),
+            StateKind::SignedSum => {
+                probed.for_each_state(value_offset, |row, sum| wrapping_add_i128(sum, i128_at(row)))
+            }
             StateKind::SamplingVariance => {
-                probed.each(value_offset, |row, variance| saturating_add_i128(variance, i128_at(row)));
+                probed.for_each_state(value_offset, |row, variance| saturating_add_i128(variance, i128_at(row)));
             }
             StateKind::UnsignedSum | StateKind::UnweightedCount => {
-                probed.each(value_offset, |row, [sum]| *sum = sum.saturating_add(word_at(value_offset, row)));
+                probed.for_each_state(value_offset, |row, [sum]| *sum = sum.saturating_add(word_at(value_offset, row)));
             }
             // The word in a partial is already flipped.
             StateKind::Fold { op, .. } => op.fold_rows(probed, value_offset, |row| word_at(value_offset, row)),
-            StateKind::Heap => probed.each(value_offset, |row, [id]| {
-                if let ScalarRef::Long(serialised) = state_columns[value_offset].cell(row) {
+            StateKind::Heap => probed.for_each_state(value_offset, |row, [id]| {
+                if let ScalarRef::Bytes(serialised) = state_columns[value_offset].scalar(row) {
                     arena.upsert(id, spec, |state| spec.merge(state, serialised));
                 }
             }),
@@ -285,7 +289,7 @@ impl Accumulator {
                     Some(heap_state) => {
                         serialised.clear();
                         self.spec.serialise(heap_state, &mut serialised);
-                        column.push(ScalarRef::Long(&serialised));
+                        column.push(ScalarRef::Bytes(&serialised));
                     }
                     None => column.push(ScalarRef::Null),
                 }
@@ -295,7 +299,7 @@ impl Accumulator {
 
     /// Appends the final result of each state to `out`. A result that overflows its type is NULL.
     pub fn finish(&self, words: &[u64], state_offsets: &[usize], arena: &StateArena, out: &mut Column) {
-        let Aggregate { kind, result: result_type, .. } = self.spec.aggregate;
+        let Aggregate { kind, result_type, .. } = self.spec.aggregate;
         let value_offset = self.value_offset;
         let states = state_offsets.iter().copied();
         let row_count = |state: usize| words[state];

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use super::accumulator::Accumulator;
 use super::state_arena::StateArena;
-use crate::exec::hash_table::Hits;
-use crate::sql::physical::{Aggregate, AggregateKind, Margined};
+use crate::exec::hash_table::ProbedRows;
+use crate::sql::physical::{Aggregate, AggregateKind, MarginOf};
 use crate::types::{Column, Quality, Type, float_to_word, hash};
 
 /// The index of the row count, both in a group's state and among a partial's state columns.
@@ -27,7 +27,7 @@ impl Aggregates {
         let mut accumulators = Vec::with_capacity(aggregates.len());
         let mut partial_types = vec![Type::Integer];
         for &aggregate in aggregates {
-            let accumulator = Accumulator::new(aggregate, partial_types.len(), hash::start(seed));
+            let accumulator = Accumulator::new(aggregate, partial_types.len(), hash::initial_state(seed));
             partial_types.extend(accumulator.partial_types());
             accumulators.push(accumulator);
         }
@@ -36,8 +36,7 @@ impl Aggregates {
 
     /// Keeps only the aggregates that satisfy `predicate`. The layout does not change, and the words of the other
     /// aggregates stay zero.
-    // @rename only filtered
-    pub fn only(mut self, predicate: impl Fn(&Aggregate) -> bool) -> Aggregates {
+    pub fn filtered(mut self, predicate: impl Fn(&Aggregate) -> bool) -> Aggregates {
         self.accumulators.retain(|accumulator| predicate(accumulator.aggregate()));
         self
     }
@@ -53,24 +52,25 @@ impl Aggregates {
     }
 
     pub fn result_types(&self) -> impl Iterator<Item = Type> {
-        self.accumulators.iter().map(|accumulator| accumulator.aggregate().result)
+        self.accumulators.iter().map(|accumulator| accumulator.aggregate().result_type)
     }
 
     /// Adds input rows whose weight the probe has already added to the row counts.
     ///
     /// `arguments` holds the argument columns of the first aggregate, then of the second, and so on.
-    pub fn update(&self, probed: &mut Hits, mut arguments: &[&Column], weight: u64, arena: &mut StateArena) {
+    pub fn update(&self, probed: &mut ProbedRows, mut arguments: &[&Column], weight: u64, arena: &mut StateArena) {
         for accumulator in &self.accumulators {
-            let argument_count = accumulator.aggregate().kind.arguments();
+            let argument_count = accumulator.aggregate().kind.argument_count();
             let next_arguments = arguments.split_off(..argument_count).unwrap_or_default();
             accumulator.update(probed, next_arguments, weight, arena);
         }
     }
 
     /// Merges partials, each of which the probe has already counted as one row.
-    pub fn merge(&self, probed: &mut Hits, state_columns: &[&Column], arena: &mut StateArena) {
+    pub fn merge(&self, probed: &mut ProbedRows, state_columns: &[&Column], arena: &mut StateArena) {
         // Replace the 1 that the probe added with the partial's real row count.
-        probed.each(ROW_COUNT, |row, [count]| *count = *count - 1 + state_columns[ROW_COUNT].words[row] as u64);
+        probed
+            .for_each_state(ROW_COUNT, |row, [count]| *count = *count - 1 + state_columns[ROW_COUNT].words[row] as u64);
         for accumulator in &self.accumulators {
             accumulator.merge(probed, state_columns, arena);
         }
@@ -78,8 +78,7 @@ impl Aggregates {
 
     /// Returns the values of the last two aggregates in one row of partials. They must be a minimum and a maximum of
     /// inline values, as the first and last time of a session are.
-    // @rename last_extremes trailing_min_max
-    pub fn last_extremes(&self, state_columns: &[&Column], row: usize) -> [i64; 2] {
+    pub fn trailing_min_max(&self, state_columns: &[&Column], row: usize) -> [i64; 2] {
         match self.accumulators.last_chunk() {
             Some([min, max]) => [min.folded_value(state_columns, row), max.folded_value(state_columns, row)],
             None => [0; 2],
@@ -102,7 +101,7 @@ impl Aggregates {
     pub fn tolerates_missing_rows(&self, is_input_counts: bool) -> bool {
         self.accumulators.iter().all(|accumulator| match accumulator.aggregate().kind {
             AggregateKind::Max => is_input_counts,
-            AggregateKind::Min | AggregateKind::Bits(_) | AggregateKind::Pick { .. } => false,
+            AggregateKind::Min | AggregateKind::Bitwise(_) | AggregateKind::ArgMinMax { .. } => false,
             _ => true,
         })
     }
@@ -120,8 +119,8 @@ impl Aggregates {
             let AggregateKind::Margin(subject) = accumulator.aggregate().kind else { continue };
             let margins = column.clone();
             let widen = |(row, &missing): (usize, &u64)| {
-                let is_known = missing == 0 || subject == Margined::Count;
-                if is_known { float_to_word(margins.number(row) + missing as f64) } else { None }
+                let is_known = missing == 0 || subject == MarginOf::Count;
+                if is_known { float_to_word(margins.f64_at(row) + missing as f64) } else { None }
             };
             column.fill(Type::Float, max_missing_rows.iter().enumerate().map(widen));
         }
@@ -175,8 +174,7 @@ impl AggregateState {
     }
 
     /// Returns the group's weighted row count.
-    // @rename rows row_count
-    pub fn rows(&self) -> u64 {
+    pub fn row_count(&self) -> u64 {
         self.words[ROW_COUNT]
     }
 
@@ -194,7 +192,7 @@ impl AggregateState {
     pub fn add(&mut self, aggregates: &Aggregates, arguments: &[&Column], row: usize) {
         // Count the row, as the probe of a table would.
         self.words[ROW_COUNT] += 1;
-        let mut probed = Hits { rows: &[row as u32], state_offsets: &[0], words: &mut self.words };
+        let mut probed = ProbedRows { rows: &[row as u32], state_offsets: &[0], words: &mut self.words };
         aggregates.update(&mut probed, arguments, 1, &mut self.arena);
     }
 
@@ -202,7 +200,7 @@ impl AggregateState {
     pub fn merge(&mut self, aggregates: &Aggregates, state_columns: &[&Column], row: usize) {
         // Count the row, as the probe of a table would.
         self.words[ROW_COUNT] += 1;
-        let mut probed = Hits { rows: &[row as u32], state_offsets: &[0], words: &mut self.words };
+        let mut probed = ProbedRows { rows: &[row as u32], state_offsets: &[0], words: &mut self.words };
         aggregates.merge(&mut probed, state_columns, &mut self.arena);
     }
 

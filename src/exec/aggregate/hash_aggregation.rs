@@ -18,7 +18,7 @@ use super::pruning::{self, Pruner, PruningPolicy};
 use super::window_table::WindowTable;
 use crate::exec::context::ExecContext;
 use crate::exec::hash_table::{GroupTable, Prober};
-use crate::exec::memory::{Eviction, FEW_PANES, Part, aim, largest_first};
+use crate::exec::memory::{Eviction, EvictionScope, MANY_PANES_THRESHOLD, eviction_candidates, eviction_target_bytes};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput, Reduction, emit_all};
 use crate::sql::physical::{Grouping, Stage, Temporal};
 use crate::types::time::{END, Interval};
@@ -65,16 +65,15 @@ impl FlushLimits {
     fn for_partial(slot_words: usize, context: &ExecContext) -> FlushLimits {
         let bytes_per_group = slot_words * size_of::<u64>() * ALLOCATED_BYTES_PER_USED_BYTE;
         FlushLimits {
-            groups: context.table_groups.min(context.table_bytes / bytes_per_group),
-            variable_bytes: (context.table_bytes / 4).min(MAX_PARTIAL_VARIABLE_BYTES),
-            windows: (context.table_bytes / BYTES_PER_OPEN_WINDOW).clamp(MIN_OPEN_WINDOWS, MAX_OPEN_WINDOWS),
+            groups: context.max_partial_groups.min(context.max_partial_bytes / bytes_per_group),
+            variable_bytes: (context.max_partial_bytes / 4).min(MAX_PARTIAL_VARIABLE_BYTES),
+            windows: (context.max_partial_bytes / BYTES_PER_OPEN_WINDOW).clamp(MIN_OPEN_WINDOWS, MAX_OPEN_WINDOWS),
         }
     }
 }
 
 /// Groups input rows or partials by window and key, and emits either partials or final results.
-// @rename Aggregation HashAggregation
-pub struct Aggregation {
+pub struct HashAggregation {
     prober: Prober,
     aggregates: Aggregates,
     /// The type of the window column.
@@ -114,7 +113,7 @@ pub struct Aggregation {
     rows_to_skip: usize,
 }
 
-impl Aggregation {
+impl HashAggregation {
     /// Creates an operator that holds each window until `window_ends` shows that it has ended.
     ///
     /// The operator emits partials if `emits_partials` is set, or else final results.
@@ -124,8 +123,8 @@ impl Aggregation {
         window_ends: Temporal,
         emits_partials: bool,
         context: &ExecContext,
-    ) -> Aggregation {
-        Aggregation {
+    ) -> HashAggregation {
+        HashAggregation {
             prober: Prober::new(&grouping.keys),
             aggregates: Aggregates::new(&grouping.aggregates, context.seed),
             window_type,
@@ -153,24 +152,22 @@ impl Aggregation {
 
     /// Creates the partial aggregation that a sender runs. It emits the partials of each pane, and emits them early
     /// whenever it exceeds the limits in `context`.
-    pub fn new_partial(window_type: Type, grouping: &Grouping, context: &ExecContext) -> Aggregation {
-        let mut aggregation = Aggregation::new(window_type, grouping, grouping.pane.clone(), true, context);
+    pub fn new_partial(window_type: Type, grouping: &Grouping, context: &ExecContext) -> HashAggregation {
+        let mut aggregation = HashAggregation::new(window_type, grouping, grouping.pane.clone(), true, context);
         let slot_words = aggregation.prober.layout.wide_key_words() + aggregation.aggregates.state_words();
         aggregation.limits = FlushLimits::for_partial(slot_words, context);
         aggregation
     }
 
     /// Sets the shard that the operator runs in. Only shard 0 emits the row for an empty input.
-    // @rename in_shard with_shard
-    pub fn in_shard(mut self, shard: usize) -> Aggregation {
+    pub fn with_shard(mut self, shard: usize) -> HashAggregation {
         self.needs_empty_input_row &= shard == 0;
         self
     }
 
     /// Configures how the operator prunes its windows under memory pressure, from the stage that it computes.
-    // @rename of_stage with_pruning_for
-    pub fn of_stage(mut self, stage: &Stage) -> Aggregation {
-        let weight_aggregate = stage.heft[0];
+    pub fn with_pruning_for(mut self, stage: &Stage) -> HashAggregation {
+        let weight_aggregate = stage.eviction_weight[0];
         // Only final results have margins that can show what pruning may have lost.
         let is_estimate = !self.emits_partials && self.aggregates.tolerates_missing_rows(weight_aggregate.is_some());
         let quality = if is_estimate { Quality::Estimated } else { Quality::LowerBound };
@@ -179,7 +176,7 @@ impl Aggregation {
     }
 
     /// Marks a partial aggregation as shared by several queries, which makes it worthwhile at a lower reduction.
-    pub fn into_shared(mut self) -> Aggregation {
+    pub fn into_shared(mut self) -> HashAggregation {
         self.max_groups_per_row = MAX_SHARED_GROUPS_PER_ROW;
         self
     }
@@ -188,11 +185,11 @@ impl Aggregation {
     fn add_rows(&mut self, window_value: i64, rows: &[u32], input: &OperatorInput) {
         let window = self.open.entry(window_value).or_insert_with(|| {
             let table = self.spare_table.take().unwrap_or_else(|| {
-                let table = self.prober.table(self.aggregates.state_words());
+                let table = self.prober.new_table(self.aggregates.state_words());
                 self.bytes += table.bytes();
                 table
             });
-            WindowTable::new(window_value, self.window_ends.end_of(window_value), table)
+            WindowTable::new(window_value, self.window_ends.end_of_value(window_value), table)
         });
         let bytes_before = window.bytes();
         let variable_bytes_before = window.variable_bytes();
@@ -270,7 +267,7 @@ impl Aggregation {
             types.extend(self.aggregates.result_types());
         }
         out.reset(types.into_iter());
-        out.times = Interval::closing(window_end);
+        out.times = Interval::at_window_end(window_end);
         out.is_partial = self.emits_partials;
         out.columns[1..].split_at_mut(self.key_count)
     }
@@ -291,14 +288,14 @@ impl Aggregation {
                 self.aggregates.widen_margins(value_columns, &max_missing);
             }
         });
-        out.columns[0].repeat(self.window_type, ScalarRef::Word(window.value), out.len);
+        out.columns[0].fill_constant(self.window_type, ScalarRef::Inline(window.value), out.len);
     }
 
     /// Writes the one row that a query with no GROUP BY returns for an empty input.
     fn write_empty_input_row(&self, out: &mut Batch) {
         let (_, result_columns) = self.reset_output(END, out);
         AggregateState::new(&self.aggregates).finish(&self.aggregates, result_columns);
-        out.columns[0].push(ScalarRef::Word(0));
+        out.columns[0].push(ScalarRef::Inline(0));
         out.len = 1;
     }
 
@@ -371,7 +368,7 @@ impl Aggregation {
     fn reduce_largest_windows(&mut self, target_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
         let reducible = self.open.values().filter(|window| pruning::is_reducible(window));
         let peak_sizes = reducible.map(|window| (window.bytes() + window.growth_bytes(incoming_rows), window.value));
-        for window_value in largest_first(peak_sizes) {
+        for window_value in eviction_candidates(peak_sizes) {
             if self.peak_bytes(incoming_rows) > target_bytes
                 && let Some(eviction) = self.reduce_window(window_value)
             {
@@ -382,19 +379,19 @@ impl Aggregation {
 
     /// Drops whole windows, oldest first, until the peak size is within `target_bytes` or only a few windows remain.
     fn drop_oldest_windows(&mut self, target_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
-        while self.open.len() > FEW_PANES && self.peak_bytes(incoming_rows) > target_bytes {
+        while self.open.len() > MANY_PANES_THRESHOLD && self.peak_bytes(incoming_rows) > target_bytes {
             if let Some(&oldest) = self.open.keys().next()
                 && let Some(window) = self.remove_open_window(oldest)
             {
-                evictions.push(Eviction::lost(Part::Pane(window.value), window.group_count));
+                evictions.push(Eviction::dropped(EvictionScope::Pane(window.value), window.group_count));
             }
         }
     }
 }
 
-impl Operator for Aggregation {
+impl Operator for HashAggregation {
     fn accept(&mut self, input: OperatorInput) {
-        input.by_window(|window_value, rows| self.add_rows(window_value, rows, &input));
+        input.for_each_window(|window_value, rows| self.add_rows(window_value, rows, &input));
         while self.exceeds_limits() {
             self.close_oldest_window();
         }
@@ -422,7 +419,7 @@ impl Operator for Aggregation {
             self.bytes += window.bytes();
             self.draining.push_front(window);
         } else if self.spare_table.is_none() && self.is_table_reusable(&window) {
-            self.spare_expires_at = self.window_ends.end_at(window.end);
+            self.spare_expires_at = self.window_ends.window_end_at(window.end);
             self.reuse_table(window.table);
         }
         true
@@ -445,12 +442,12 @@ impl Operator for Aggregation {
         self.bytes + newest_windows.map(|window| window.growth_bytes(incoming_rows)).max().unwrap_or(0)
     }
 
-    fn give_up(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
+    fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
         self.free_spare_table();
         // Draining windows cannot be pruned and will soon be gone, so the open windows keep at least half of the limit.
         let draining_bytes: usize = self.draining.iter().map(WindowTable::bytes).sum();
         let max_bytes = max_bytes.max(draining_bytes + max_bytes / 2);
-        let target_bytes = aim(max_bytes, self.open.len());
+        let target_bytes = eviction_target_bytes(max_bytes, self.open.len());
 
         while self.peak_bytes(incoming_rows) > max_bytes {
             let evictions_before = evictions.len();
@@ -465,7 +462,7 @@ impl Operator for Aggregation {
         }
     }
 
-    fn steps_aside(&mut self, row_count: usize) -> bool {
+    fn skip_partial_aggregation(&mut self, row_count: usize) -> bool {
         if self.rows_to_skip == 0 {
             return false;
         }
@@ -480,7 +477,7 @@ impl Operator for Aggregation {
 
     /// The operator is backlogged when the draining windows hold more than twice what the open windows may hold, or
     /// when their number exceeds the limit on open windows.
-    fn is_overdue(&self) -> bool {
+    fn is_backlogged(&self) -> bool {
         let draining_variable_bytes = || self.draining.iter().map(WindowTable::variable_bytes).sum::<usize>();
         self.draining_groups > self.limits.groups.saturating_mul(2)
             || self.draining.len() > self.limits.windows

@@ -3,7 +3,7 @@
 //! A [`HeapState`] does not record which aggregate it belongs to, so the operations are methods of [`AggregateSpec`].
 //! The final results are computed in `heap_result`.
 
-use crate::sketch::{CountMin, Counts, ExactSum, HyperLogLog, Kmv, Moments};
+use crate::sketch::{CountMin, ExactSum, HyperLogLog, Kmv, Moments, ValueCounts};
 use crate::sql::physical::{Aggregate, AggregateKind, CountsOutput, HeavyHitters, Moment};
 use crate::types::{Column, Quality, ScalarRef, Type, hash, word_to_float};
 
@@ -25,7 +25,7 @@ pub enum HeapState {
     /// The sums of powers from which variance, skewness and kurtosis are computed.
     Moments(Box<Moments>),
     /// The number of occurrences of each value, for DISTINCT aggregates, percentiles, entropy, modes and heavy hitters.
-    Counts(Box<Counts>),
+    Counts(Box<ValueCounts>),
     CountMin(Box<CountMin>),
     /// An approximate distinct count. An exact distinct count also turns into this state under memory pressure.
     HyperLogLog(HyperLogLog),
@@ -37,33 +37,33 @@ impl HeapState {
     #[inline]
     pub fn bytes(&self) -> usize {
         match self {
-            HeapState::Sum(sum) => sum.bytes(),
+            HeapState::Sum(sum) => sum.allocated_bytes(),
             HeapState::Extreme(serialised) => serialised.capacity(),
-            HeapState::Moments(moments) => size_of::<Moments>() + moments.bytes(),
-            HeapState::Counts(counts) => size_of::<Counts>() + counts.bytes(),
-            HeapState::CountMin(sketch) => size_of::<CountMin>() + sketch.bytes(),
-            HeapState::HyperLogLog(sketch) => sketch.bytes(),
-            HeapState::Kmv(sketch) => sketch.bytes(),
+            HeapState::Moments(moments) => size_of::<Moments>() + moments.allocated_bytes(),
+            HeapState::Counts(counts) => size_of::<ValueCounts>() + counts.allocated_bytes(),
+            HeapState::CountMin(sketch) => size_of::<CountMin>() + sketch.allocated_bytes(),
+            HeapState::HyperLogLog(sketch) => sketch.allocated_bytes(),
+            HeapState::Kmv(sketch) => sketch.allocated_bytes(),
         }
     }
 
     /// Appends the serialised content of the state, which does not identify the variant.
     pub fn serialise(&self, out: &mut Vec<u8>) {
         match self {
-            HeapState::Sum(sum) => sum.write(out),
+            HeapState::Sum(sum) => sum.encode(out),
             HeapState::Extreme(serialised) => out.extend(serialised),
-            HeapState::Moments(moments) => moments.write(out),
-            HeapState::Counts(counts) => counts.write(out),
-            HeapState::CountMin(sketch) => sketch.write(out),
-            HeapState::HyperLogLog(sketch) => sketch.write(out),
-            HeapState::Kmv(sketch) => sketch.write(out),
+            HeapState::Moments(moments) => moments.encode(out),
+            HeapState::Counts(counts) => counts.encode(out),
+            HeapState::CountMin(sketch) => sketch.encode(out),
+            HeapState::HyperLogLog(sketch) => sketch.encode(out),
+            HeapState::Kmv(sketch) => sketch.encode(out),
         }
     }
 }
 
 /// Deserialises the key and the value of a [`HeapState::Extreme`]. Both are NULL if the state is empty.
 pub fn read_key_and_value(serialised: &[u8]) -> [ScalarRef<'_>; 2] {
-    let mut scalars = ScalarRef::read_all(serialised);
+    let mut scalars = ScalarRef::decode_all(serialised);
     let key = scalars.next().unwrap_or(ScalarRef::Null);
     let value = scalars.next().unwrap_or(ScalarRef::Null);
     [key, value]
@@ -81,16 +81,16 @@ impl AggregateSpec {
     /// Creates the state of a group that has no rows.
     pub fn new_state(&self) -> HeapState {
         match self.aggregate.kind {
-            AggregateKind::Min | AggregateKind::Max | AggregateKind::Pick { .. } => HeapState::Extreme(Vec::new()),
+            AggregateKind::Min | AggregateKind::Max | AggregateKind::ArgMinMax { .. } => HeapState::Extreme(Vec::new()),
             AggregateKind::Moment(moment) => {
                 let highest_power = match moment {
-                    Moment::Variance { .. } | Moment::Deviation { .. } => 2,
+                    Moment::Variance { .. } | Moment::StandardDeviation { .. } => 2,
                     Moment::Skewness => 3,
                     Moment::Kurtosis { .. } => 4,
                 };
                 HeapState::Moments(Box::new(Moments::new(highest_power)))
             }
-            AggregateKind::Counted(_) | AggregateKind::Heavy(_) => HeapState::Counts(Box::default()),
+            AggregateKind::ValueCounts(_) | AggregateKind::FrequentValues(_) => HeapState::Counts(Box::default()),
             AggregateKind::CountMin => HeapState::CountMin(Box::new(CountMin::new(self.hash_start))),
             AggregateKind::HyperLogLog => HeapState::HyperLogLog(HyperLogLog::default()),
             AggregateKind::Kmv => HeapState::Kmv(Kmv::default()),
@@ -98,16 +98,18 @@ impl AggregateSpec {
         }
     }
 
-    /// Returns the number of distinct values that a [`HeapState::Counts`] must be able to hold. An exact aggregate has
+    /// Returns the number of distinct values that a [`HeapState::ValueCounts`] must be able to hold. An exact aggregate has
     /// no limit, and a heavy-hitter aggregate prunes its counts to this size.
     #[inline]
     pub fn counts_capacity(&self) -> usize {
         match self.aggregate.kind {
-            AggregateKind::Heavy(HeavyHitters::Top(k)) => MIN_TRACKED_VALUES.max(TRACKED_PER_REPORTED_VALUE * k),
-            AggregateKind::Heavy(HeavyHitters::Share(share)) => {
+            AggregateKind::FrequentValues(HeavyHitters::TopK(k)) => {
+                MIN_TRACKED_VALUES.max(TRACKED_PER_REPORTED_VALUE * k)
+            }
+            AggregateKind::FrequentValues(HeavyHitters::MinShare(share)) => {
                 MIN_TRACKED_VALUES.max((TRACKED_PER_REPORTED_VALUE as f64 / share) as usize)
             }
-            AggregateKind::Heavy(HeavyHitters::Mode) => MIN_TRACKED_VALUES,
+            AggregateKind::FrequentValues(HeavyHitters::Mode) => MIN_TRACKED_VALUES,
             _ => usize::MAX,
         }
     }
@@ -123,29 +125,29 @@ impl AggregateSpec {
         match state {
             // A value x that was kept with probability 1/w adds w(w-1)x² to an unbiased estimate of the sum's variance.
             HeapState::Sum(variance) if matches!(kind, AggregateKind::Margin(_)) => {
-                variance.add(argument.number(row).powi(2).min(f64::MAX), weight * (weight - 1));
+                variance.add(argument.f64_at(row).powi(2).min(f64::MAX), weight * (weight - 1));
             }
             HeapState::Sum(sum) => sum.add(word_to_float(argument.words[row]), weight),
             HeapState::Extreme(extreme) => {
-                let value = arguments.get(1).map_or(ScalarRef::Null, |values| values.cell(row));
-                self.update_extreme(extreme, argument.cell(row), value);
+                let value = arguments.get(1).map_or(ScalarRef::Null, |values| values.scalar(row));
+                self.update_extreme(extreme, argument.scalar(row), value);
             }
             HeapState::Moments(moments) if argument.ty == Type::Float => {
-                moments.add_float(argument.number(row), weight)
+                moments.add_float(argument.f64_at(row), weight)
             }
             HeapState::Moments(moments) => moments.add_integer(argument.words[row], weight),
             HeapState::Counts(_) if occurrences() == 0 => {}
             HeapState::Counts(counts) => {
-                counts.add(argument.cell(row), occurrences());
+                counts.add(argument.scalar(row), occurrences());
                 counts.prune(self.counts_capacity());
             }
             // The argument is itself a sketch of the same type, so the aggregate computes the union of the sketches.
-            HeapState::CountMin(_) | HeapState::Kmv(_) if argument.ty == self.aggregate.result => {
-                self.merge(state, argument.cell(row).bytes());
+            HeapState::CountMin(_) | HeapState::Kmv(_) if argument.ty == self.aggregate.result_type => {
+                self.merge(state, argument.scalar(row).as_bytes());
             }
-            HeapState::CountMin(sketch) => sketch.add(argument.cell_by_value(row), occurrences()),
-            HeapState::HyperLogLog(sketch) => sketch.add(hash::of_cell(self.hash_start, argument.cell(row))),
-            HeapState::Kmv(sketch) => sketch.add(hash::of_cell(self.hash_start, argument.cell_by_value(row))),
+            HeapState::CountMin(sketch) => sketch.add(argument.canonical_scalar(row), occurrences()),
+            HeapState::HyperLogLog(sketch) => sketch.add(hash::hash_scalar(self.hash_start, argument.scalar(row))),
+            HeapState::Kmv(sketch) => sketch.add(hash::hash_scalar(self.hash_start, argument.canonical_scalar(row))),
         }
     }
 
@@ -154,15 +156,14 @@ impl AggregateSpec {
     /// Among equal keys the smallest value wins, so the result does not depend on the order of the rows.
     #[inline]
     fn update_extreme(&self, extreme: &mut Vec<u8>, key: ScalarRef, value: ScalarRef) {
-        let is_maximum =
-            matches!(self.aggregate.kind, AggregateKind::Max | AggregateKind::Pick { wants_greatest: true });
+        let is_maximum = matches!(self.aggregate.kind, AggregateKind::Max | AggregateKind::ArgMinMax { is_max: true });
         let [stored_key, stored_value] = read_key_and_value(extreme);
         // `Less` means that the new key is the better one.
         let key_order = if is_maximum { stored_key.cmp(&key) } else { key.cmp(&stored_key) };
         if extreme.is_empty() || key_order.then(value.cmp(&stored_value)).is_lt() {
             extreme.clear();
-            key.write(extreme);
-            value.write(extreme);
+            key.encode(extreme);
+            value.encode(extreme);
         }
     }
 
@@ -186,23 +187,23 @@ impl AggregateSpec {
         }
         match state {
             HeapState::HyperLogLog(sketch) if self.is_exact_distinct_count() && !is_other_sketch => {
-                let mut counts = Counts::default();
-                counts.merge(serialised);
+                let mut counts = ValueCounts::default();
+                counts.merge_encoded(serialised);
                 self.add_values_to_sketch(&counts, sketch);
             }
-            HeapState::Sum(sum) => sum.merge(serialised),
+            HeapState::Sum(sum) => sum.merge_encoded(serialised),
             HeapState::Extreme(extreme) => {
                 let [key, value] = read_key_and_value(serialised);
                 self.update_extreme(extreme, key, value);
             }
-            HeapState::Moments(moments) => moments.merge(serialised),
+            HeapState::Moments(moments) => moments.merge_encoded(serialised),
             HeapState::Counts(counts) => {
-                counts.merge(serialised);
+                counts.merge_encoded(serialised);
                 counts.prune(self.counts_capacity());
             }
-            HeapState::CountMin(sketch) => sketch.merge(serialised),
-            HeapState::HyperLogLog(sketch) => sketch.merge(serialised),
-            HeapState::Kmv(sketch) => sketch.merge(serialised),
+            HeapState::CountMin(sketch) => sketch.merge_encoded(serialised),
+            HeapState::HyperLogLog(sketch) => sketch.merge_encoded(serialised),
+            HeapState::Kmv(sketch) => sketch.merge_encoded(serialised),
         }
     }
 
@@ -211,13 +212,13 @@ impl AggregateSpec {
     /// Only the exact counts of values can grow without bound, so every other state is left unchanged.
     pub fn shrink(&self, state: &mut HeapState) -> Quality {
         let HeapState::Counts(counts) = &mut *state else { return Quality::Exact };
-        let AggregateKind::Counted(output) = self.aggregate.kind else { return Quality::Exact };
+        let AggregateKind::ValueCounts(output) = self.aggregate.kind else { return Quality::Exact };
         if counts.len() <= 2 * VALUES_AFTER_SHRINKING {
             return Quality::Exact;
         }
         match output {
-            CountsOutput::Distinct => self.convert_to_hyperloglog(state),
-            CountsOutput::Percentile { .. } => counts.condense(VALUES_AFTER_SHRINKING),
+            CountsOutput::DistinctCount => self.convert_to_hyperloglog(state),
+            CountsOutput::Percentile { .. } => counts.reduce_to_quantiles(VALUES_AFTER_SHRINKING),
             _ => {
                 counts.prune(VALUES_AFTER_SHRINKING);
                 counts.shrink_to_fit();
@@ -225,13 +226,13 @@ impl AggregateSpec {
         }
         match output {
             // Nothing can estimate the sum of the distinct values that were pruned.
-            CountsOutput::Sum | CountsOutput::Average => Quality::LowerBound,
+            CountsOutput::DistinctSum | CountsOutput::DistinctAverage => Quality::LowerBound,
             _ => Quality::Estimated,
         }
     }
 
     fn is_exact_distinct_count(&self) -> bool {
-        self.aggregate.kind == AggregateKind::Counted(CountsOutput::Distinct)
+        self.aggregate.kind == AggregateKind::ValueCounts(CountsOutput::DistinctCount)
     }
 
     /// Replaces exact counts with a sketch of the same values. Any other state is left unchanged.
@@ -243,9 +244,9 @@ impl AggregateSpec {
         }
     }
 
-    fn add_values_to_sketch(&self, counts: &Counts, sketch: &mut HyperLogLog) {
+    fn add_values_to_sketch(&self, counts: &ValueCounts, sketch: &mut HyperLogLog) {
         for (value, _) in counts.iter() {
-            sketch.add(hash::of_cell(self.hash_start, value));
+            sketch.add(hash::hash_scalar(self.hash_start, value));
         }
     }
 }

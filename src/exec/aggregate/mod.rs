@@ -35,4 +35,4 @@ mod state_arena;
 mod window_table;
 
 pub use aggregates::{AggregateState, Aggregates};
-pub use hash_aggregation::Aggregation;
+pub use hash_aggregation::HashAggregation;

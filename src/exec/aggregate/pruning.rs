@@ -16,7 +16,7 @@ use super::aggregates::Aggregates;
 use super::state_arena::StateArena;
 use super::window_table::WindowTable;
 use crate::exec::hash_table::Prober;
-use crate::exec::memory::{Eviction, Part};
+use crate::exec::memory::{Eviction, EvictionScope};
 use crate::types::{Batch, Quality, Type};
 
 /// A window with fewer groups is not pruned, because dropping half of them would lose much and free little.
@@ -72,7 +72,7 @@ impl Pruner<'_> {
     /// Replaces every large heap state with an approximation. Returns `None` if no state was large enough.
     fn shrink_heap_states(&self, window: &mut WindowTable) -> Option<Eviction> {
         let quality = window.table.states().map(|state| self.aggregates.shrink(state, &mut window.arena)).max()?;
-        (quality != Quality::Exact).then_some(Eviction { part: Part::Pane(window.value), quality, rows: 0 })
+        (quality != Quality::Exact).then_some(Eviction { scope: EvictionScope::Pane(window.value), quality, rows: 0 })
     }
 
     /// Drops the lighter half of the groups. Returns `None` if the window has too few groups.
@@ -92,7 +92,7 @@ impl Pruner<'_> {
         let key_count = self.prober.layout.column_count();
         let column_types: Vec<Type> =
             self.prober.layout.types().chain(aggregates.partial_types.iter().copied()).collect();
-        let mut new_table = self.prober.table(deduction_word + 1);
+        let mut new_table = self.prober.new_table(deduction_word + 1);
         let mut new_arena = StateArena::default();
         let mut partials = Batch::default();
         while window.table.len() > 0 {
@@ -111,11 +111,11 @@ impl Pruner<'_> {
                 }
             });
 
-            let columns = partials.borrowed();
+            let columns = partials.column_refs();
             let (key_columns, state_columns) = columns.split_at(key_count);
             self.prober.insert(&mut new_table, key_columns, &surviving_rows, 1, |mut probed| {
                 aggregates.merge(&mut probed, state_columns, &mut new_arena);
-                probed.each(deduction_word, |row, [deduction]| *deduction = new_deductions[row]);
+                probed.for_each_state(deduction_word, |row, [deduction]| *deduction = new_deductions[row]);
             });
         }
 
@@ -124,7 +124,7 @@ impl Pruner<'_> {
         window.table = new_table;
         window.arena = new_arena;
         window.pruned_weight = Some(window.pruned_weight.unwrap_or(0).saturating_add(threshold));
-        Some(Eviction { part: Part::Pane(window.value), quality: self.policy.quality, rows: dropped_groups })
+        Some(Eviction { scope: EvictionScope::Pane(window.value), quality: self.policy.quality, rows: dropped_groups })
     }
 }
 

@@ -10,16 +10,16 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use super::event_time::Timing;
-use super::out_edge::{OutEdge, Selection};
+use super::event_time::EventTimePolicy;
+use super::out_edge::{EdgeExprs, OutEdge};
 use super::runtime_filter::{self, PROBE_SIDE, RuntimeFilter};
 use super::shared_aggregation::SharedAggregation;
 use crate::exec::context::ExecContext;
-use crate::exec::expr::{EvalContext, Operand, Program, select};
+use crate::exec::expr::{EvalContext, Operand, Program, select_rows};
 use crate::exec::memory::MemoryReservation;
 use crate::exec::message::{Destination, Message, OutputBuffer, Progress, Watermark};
 use crate::exec::operator::{EmitContext, Operator, Reduction};
-use crate::exec::profiler::Work;
+use crate::exec::profiler::Activity;
 use crate::packet::Source;
 use crate::sql::physical::{Edge, Plan, Role, Target};
 use crate::types::time::{END, Interval};
@@ -27,8 +27,7 @@ use crate::types::{Batch, Column, Loss, Losses};
 
 /// Losses are normally published with the next watermark. If more than this many are pending, they are published at
 /// once.
-// @rename MAX_WAITING_LOSSES MAX_PENDING_LOSSES
-pub const MAX_WAITING_LOSSES: usize = 64;
+pub const MAX_PENDING_LOSSES: usize = 64;
 
 /// Selects the edges that a batch is meant for. The default selects every edge, and is the only selector for a stage.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -36,11 +35,9 @@ pub struct EdgeSelector {
     /// If set, selects only the edges that read this source and have the same `proration`.
     pub source: Option<Source>,
     /// If set, the batch is the sample for this sampling class, and only the edges of that class are selected.
-    // @rename class sampling_class
-    pub class: Option<usize>,
+    pub sampling_class: Option<usize>,
     /// For flow records that have been prorated over windows, the index of that proration. `None` for any other rows.
-    // @rename spread proration
-    pub spread: Option<usize>,
+    pub proration: Option<usize>,
 }
 
 impl EdgeSelector {
@@ -48,8 +45,8 @@ impl EdgeSelector {
     /// be empty if this is the default selector.
     fn selects(self, edge_id: usize, edge_properties: &[EdgeSelector]) -> bool {
         let edge = || edge_properties[edge_id];
-        (self.class.is_none() || edge().class == self.class)
-            && (self.source.is_none() || (edge().source == self.source && edge().spread == self.spread))
+        (self.sampling_class.is_none() || edge().sampling_class == self.sampling_class)
+            && (self.source.is_none() || (edge().source == self.source && edge().proration == self.proration))
     }
 }
 
@@ -102,7 +99,7 @@ impl EdgeSender {
         origin: Option<usize>,
         producer: usize,
         context: &ExecContext,
-        exprs_of: impl Fn(&Edge) -> Selection,
+        exprs_of: impl Fn(&Edge) -> EdgeExprs,
     ) -> EdgeSender {
         let mut program = Program::default();
         let mut edges = Vec::new();
@@ -131,10 +128,14 @@ impl EdgeSender {
             for (index, edge) in edges.iter().enumerate() {
                 edge_indices[edge.id] = index;
             }
-            for (edge, sampling) in plan.edges.iter().zip(&plan.shedding.passages) {
-                edge_properties.push(EdgeSelector { source: edge.source(), class: sampling.class, spread: None });
+            for (edge, sampling) in plan.edges.iter().zip(&plan.shedding.edges) {
+                edge_properties.push(EdgeSelector {
+                    source: edge.source(),
+                    sampling_class: sampling.class,
+                    proration: None,
+                });
             }
-            for sharing in &plan.families {
+            for sharing in &plan.shared_aggregations {
                 shared_aggregations.push(SharedAggregation::new(plan, sharing, &mut program, context));
             }
         }
@@ -146,7 +147,7 @@ impl EdgeSender {
             program,
             edges,
             destinations,
-            may_skip_aggregation: plan.tier != Role::Sensor,
+            may_skip_aggregation: plan.role != Role::Sensor,
             edge_indices,
             edge_properties,
             shared_aggregations,
@@ -157,7 +158,7 @@ impl EdgeSender {
             pending_edge_losses: Vec::new(),
             rows: Vec::new(),
             partials: Batch::default(),
-            reservation: MemoryReservation::new(&context.account),
+            reservation: MemoryReservation::new(&context.memory_pool),
         }
     }
 
@@ -167,13 +168,13 @@ impl EdgeSender {
         batch: &Batch,
         selector: EdgeSelector,
         observed: Interval,
-        event_time: &mut impl Timing,
+        event_time: &mut impl EventTimePolicy,
         output: &mut OutputBuffer,
     ) {
-        let inputs = batch.borrowed();
-        self.program.run_steps_if(&inputs, EvalContext::of(batch, observed), |step| {
+        let inputs = batch.column_refs();
+        self.program.run_steps_if(&inputs, EvalContext::for_batch(batch, observed), |step| {
             let edge_ids = &self.edges_by_step[step];
-            output.meter.turn_to(Work::Edges(edge_ids));
+            output.profiler.switch_to(Activity::Edges(edge_ids));
             selector == EdgeSelector::default()
                 || edge_ids.iter().any(|&id| selector.selects(id, &self.edge_properties))
         });
@@ -188,7 +189,7 @@ impl EdgeSender {
         batch: &Batch,
         inputs: &[&Column],
         selector: EdgeSelector,
-        event_time: &impl Timing,
+        event_time: &impl EventTimePolicy,
         output: &mut OutputBuffer,
     ) {
         let column = |operand: &Operand| self.program.column(inputs, *operand);
@@ -198,10 +199,11 @@ impl EdgeSender {
             if !selector.selects(first_edge_id, &self.edge_properties) {
                 continue;
             }
-            output.meter.turn_to(Work::Edges(&shared.edge_ids));
+            output.profiler.switch_to(Activity::Edges(&shared.edge_ids));
             let windows = &self.edges[self.edge_indices[first_edge_id]].windows;
             // Late packets are counted for each query, so a batch that contains one is left to the individual edges.
-            if event_time.has_late(windows) || (self.may_skip_aggregation && shared.skip_partial_aggregation(batch.len))
+            if event_time.has_late_rows(windows)
+                || (self.may_skip_aggregation && shared.skip_partial_aggregation(batch.len))
             {
                 continue;
             }
@@ -214,7 +216,8 @@ impl EdgeSender {
                 &mut self.rows,
             );
             if !self.rows.is_empty() {
-                event_time.by_window(windows, &self.rows, |window, rows| shared.accept(batch, column, window, rows));
+                event_time
+                    .for_each_window(windows, &self.rows, |window, rows| shared.accept(batch, column, window, rows));
             }
             for &id in &shared.edge_ids {
                 self.edges[self.edge_indices[id]].is_handled_by_shared_table = true;
@@ -228,7 +231,7 @@ impl EdgeSender {
         batch: &Batch,
         inputs: &[&Column],
         selector: EdgeSelector,
-        event_time: &mut impl Timing,
+        event_time: &mut impl EventTimePolicy,
         output: &mut OutputBuffer,
     ) {
         let column = |operand: &Operand| self.program.column(inputs, *operand);
@@ -239,9 +242,9 @@ impl EdgeSender {
             if mem::take(&mut edge.is_handled_by_shared_table) {
                 continue;
             }
-            output.meter.turn_to(Work::Edges(&[edge.id]));
-            select(batch.len, edge.filter.iter().map(column), &mut self.rows);
-            event_time.admit(edge.id, &edge.windows, &mut self.rows, &mut self.pending_edge_losses);
+            output.profiler.switch_to(Activity::Edges(&[edge.id]));
+            select_rows(batch.len, edge.filter.iter().map(column), &mut self.rows);
+            event_time.drop_late_rows(edge.id, &edge.windows, &mut self.rows, &mut self.pending_edge_losses);
             if self.rows.is_empty() {
                 continue;
             }
@@ -252,7 +255,7 @@ impl EdgeSender {
             {
                 if side != PROBE_SIDE {
                     runtime_filter.insert(&columns, &self.rows);
-                } else if selector.class.is_none() {
+                } else if selector.sampling_class.is_none() {
                     // A sample is never filtered, because the other side's sample of the same packets may come later.
                     runtime_filter.retain_possible_matches(&columns, &mut self.rows);
                 }
@@ -266,7 +269,7 @@ impl EdgeSender {
     /// Returns false if there is no such batch. Only then may the caller publish `watermark`.
     pub fn drain(&mut self, watermark: Watermark, output: &mut OutputBuffer) -> bool {
         // No partial may stay behind when the plan ends, even if its window is still open.
-        let context = EmitContext::at(if watermark.is_last { END } else { watermark.watermark });
+        let context = EmitContext::from_watermark(if watermark.is_last { END } else { watermark.time });
         let has_drained = self.drain_shared_aggregations(context, output) || self.drain_edges(context, output);
         if has_drained {
             self.update_reservation();
@@ -277,7 +280,7 @@ impl EdgeSender {
     /// Drains one batch from the first shared aggregation that has a batch ready.
     fn drain_shared_aggregations(&mut self, context: EmitContext, output: &mut OutputBuffer) -> bool {
         for shared in &mut self.shared_aggregations {
-            output.meter.turn_to(Work::Edges(&shared.edge_ids));
+            output.profiler.switch_to(Activity::Edges(&shared.edge_ids));
             let mut send = |edge_id: usize, partials: &Batch, columns: &[&Column], rows: &[u32]| {
                 self.edges[self.edge_indices[edge_id]].route.send(partials, 1, columns, rows, output);
             };
@@ -293,12 +296,12 @@ impl EdgeSender {
         let partials = &mut self.partials;
         for edge in &mut self.edges {
             let Some(operator) = &mut edge.partial_operator else { continue };
-            output.meter.turn_to(Work::Edges(&[edge.id]));
+            output.profiler.switch_to(Activity::Edges(&[edge.id]));
             if operator.emit(context, partials) {
                 self.rows.clear();
                 self.rows.extend(0..partials.len as u32);
                 // The sampling weights have already been applied to the partials.
-                edge.route.send(partials, 1, &partials.borrowed(), &self.rows, output);
+                edge.route.send(partials, 1, &partials.column_refs(), &self.rows, output);
                 return true;
             }
         }
@@ -310,11 +313,11 @@ impl EdgeSender {
         let progress = Progress {
             origin: self.origin,
             producer: self.producer,
-            mark: watermark,
+            watermark,
             losses: mem::take(&mut self.pending_losses),
-            pressures: mem::take(&mut self.pending_shed_intervals),
+            shed_intervals: mem::take(&mut self.pending_shed_intervals),
             edge_losses: mem::take(&mut self.pending_edge_losses),
-            stamp: closed_at_ns,
+            closed_at_ns,
         };
         for &destination in &self.destinations {
             output.outgoing.push((destination, Message::Progress(progress.clone())));
@@ -329,41 +332,35 @@ impl EdgeSender {
     }
 
     /// Records a loss that affects every edge. The loss is published with the next progress.
-    // @rename lose record_loss
-    pub fn lose(&mut self, loss: Loss) {
+    pub fn record_loss(&mut self, loss: Loss) {
         self.pending_losses.add(loss);
     }
 
     /// Records a loss that affects one edge. The loss is published with the next progress.
-    // @rename lose_on record_edge_loss
-    pub fn lose_on(&mut self, edge_id: usize, loss: Loss) {
+    pub fn record_edge_loss(&mut self, edge_id: usize, loss: Loss) {
         self.pending_edge_losses.push((edge_id, loss));
     }
 
     /// Records an interval in which the worker shed load, with the shed factor as its `one_in`. The interval is
     /// published with the next progress.
-    // @rename press record_shed_interval
-    pub fn press(&mut self, interval: Loss) {
+    pub fn record_shed_interval(&mut self, interval: Loss) {
         self.pending_shed_intervals.add(interval);
     }
 
     /// Makes an edge take only the flow records that have been prorated by the proration with this index.
-    // @rename set_spread set_proration
-    pub fn set_spread(&mut self, edge_id: usize, proration: usize) {
-        self.edge_properties[edge_id].spread = Some(proration);
+    pub fn set_proration(&mut self, edge_id: usize, proration: usize) {
+        self.edge_properties[edge_id].proration = Some(proration);
     }
 
     /// Returns whether so many losses are pending that they must be published even if the watermark has not advanced.
-    // @rename has_losses_due must_publish_losses
-    pub fn has_losses_due(&self) -> bool {
+    pub fn must_publish_losses(&self) -> bool {
         self.pending_losses.len() + self.pending_shed_intervals.len() + self.pending_edge_losses.len()
-            > MAX_WAITING_LOSSES
+            > MAX_PENDING_LOSSES
     }
 
     /// Returns whether any partial operator is flushing faster than [`Self::drain`] is called.
-    // @rename is_overdue is_backlogged
-    pub fn is_overdue(&self) -> bool {
-        self.partial_operators().any(Operator::is_overdue)
+    pub fn is_backlogged(&self) -> bool {
+        self.partial_operators().any(Operator::is_backlogged)
     }
 
     /// Returns the total reduction of all the partial operators.
@@ -387,6 +384,6 @@ impl EdgeSender {
     fn update_reservation(&mut self) {
         let operator_bytes: usize = self.partial_operators().map(Operator::bytes).sum();
         let filter_bytes: usize = self.runtime_filters.values().map(RuntimeFilter::bytes).sum();
-        self.reservation.set(self.program.bytes() + operator_bytes + filter_bytes);
+        self.reservation.resize(self.program.bytes() + operator_bytes + filter_bytes);
     }
 }

@@ -7,40 +7,40 @@ use crate::sql::physical::Temporal;
 use crate::types::Loss;
 
 /// The windows that apply to the rows on one edge.
-// @rename Windows EdgeWindows
-pub struct Windows {
+pub struct EdgeWindows {
     /// The windows or panes to which the edge's target assigns the rows.
-    // @rename filed assigned
-    pub filed: Temporal,
+    pub assigned: Temporal,
     /// Longer windows that decide whether a packet is late, if the assigned windows do not decide that. A packet that
     /// is late only for its assigned window goes into the earliest assigned window that is still open.
-    // @rename admits lateness
-    pub admits: Option<Temporal>,
+    pub lateness: Option<Temporal>,
 }
 
 /// Decides which rows of one batch are late, and which window each row belongs to.
 ///
 /// The default methods suit the output of a stage, in which no row is late and the first column holds the window.
-// @rename Timing EventTimePolicy
-pub trait Timing {
+pub trait EventTimePolicy {
     /// Removes from `rows` the rows that are too late for an edge. Appends the resulting losses to `losses`, as pairs
     /// of the edge id and a loss.
-    // @rename admit drop_late_rows
-    fn admit(&mut self, _edge_id: usize, _windows: &Windows, _rows: &mut Vec<u32>, _losses: &mut Vec<(usize, Loss)>) {}
+    fn drop_late_rows(
+        &mut self,
+        _edge_id: usize,
+        _windows: &EdgeWindows,
+        _rows: &mut Vec<u32>,
+        _losses: &mut Vec<(usize, Loss)>,
+    ) {
+    }
 
     /// Returns whether any row of the batch is too late for these windows.
-    // @rename has_late has_late_rows
-    fn has_late(&self, _windows: &Windows) -> bool {
+    fn has_late_rows(&self, _windows: &EdgeWindows) -> bool {
         false
     }
 
     /// Splits `rows` into runs, and calls `visit(window, rows)` for each run. The window is `None` if it must be read
     /// from the first column, in which case the run may span several windows.
-    // @rename by_window for_each_window
-    fn by_window(&self, _windows: &Windows, rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
+    fn for_each_window(&self, _windows: &EdgeWindows, rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
         visit(None, rows);
     }
 }
 
 /// The policy for the output of a stage.
-impl Timing for () {}
+impl EventTimePolicy for () {}

@@ -20,7 +20,7 @@ mod router;
 mod runtime_filter;
 mod shared_aggregation;
 
-pub use edge_sender::{EdgeSelector, EdgeSender, MAX_WAITING_LOSSES};
-pub use event_time::{Timing, Windows};
-pub use out_edge::Selection;
+pub use edge_sender::{EdgeSelector, EdgeSender, MAX_PENDING_LOSSES};
+pub use event_time::{EdgeWindows, EventTimePolicy};
+pub use out_edge::EdgeExprs;
 pub use router::Router;

@@ -1,6 +1,6 @@
 //! The state that a sender keeps for one outgoing edge.
 
-use super::event_time::{Timing, Windows};
+use super::event_time::{EdgeWindows, EventTimePolicy};
 use super::route::Route;
 use crate::exec::build::build_partial_operator;
 use crate::exec::context::ExecContext;
@@ -11,18 +11,16 @@ use crate::sql::physical::{Expr, Plan, Target};
 use crate::types::{Batch, Column, ScalarRef, Type};
 
 /// The expressions that an edge evaluates. The low level adapts the plan's expressions to the layout of packet batches.
-// @rename Selection EdgeExprs
-pub struct Selection {
+pub struct EdgeExprs {
     /// The conditions that a row must all satisfy.
     pub filter: Vec<Expr>,
     /// The columns that are sent, in the layout that the edge's target expects.
     pub columns: Vec<Expr>,
 }
 
-impl Selection {
+impl EdgeExprs {
     /// Returns the indices of the input columns that the expressions read. An index may occur more than once.
-    // @rename inputs input_columns
-    pub fn inputs(&self) -> Vec<usize> {
+    pub fn input_columns(&self) -> Vec<usize> {
         self.filter.iter().chain(&self.columns).flat_map(Expr::columns).collect()
     }
 }
@@ -36,7 +34,7 @@ pub struct OutEdge {
     pub filter: Vec<Operand>,
     /// The operands of the projected columns in the sender's program.
     pub columns: Vec<Operand>,
-    pub windows: Windows,
+    pub windows: EdgeWindows,
     /// The operator that reduces the rows before they are sent, if the edge has one.
     pub partial_operator: Option<Box<dyn Operator>>,
     pub route: Route,
@@ -52,14 +50,14 @@ impl OutEdge {
     pub fn new(
         plan: &Plan,
         id: usize,
-        exprs: &Selection,
+        exprs: &EdgeExprs,
         producer: usize,
         program: &mut Program,
         context: &ExecContext,
     ) -> OutEdge {
         let edge = &plan.edges[id];
         let partial_operator = match edge.target.stage() {
-            Some(stage_id) if edge.combines => Some(build_partial_operator(&plan.stages[stage_id], context)),
+            Some(stage_id) if edge.sends_partials => Some(build_partial_operator(&plan.stages[stage_id], context)),
             _ => None,
         };
         OutEdge {
@@ -67,11 +65,11 @@ impl OutEdge {
             target: edge.target,
             filter: program.add_all(&exprs.filter),
             columns: program.add_all(&exprs.columns),
-            windows: Windows { filed: edge.window.clone(), admits: edge.admits.clone() },
+            windows: EdgeWindows { assigned: edge.window.clone(), lateness: edge.lateness_window.clone() },
             partial_operator,
             route: Route::new(plan, id, producer, context),
             is_handled_by_shared_table: false,
-            drops_weight: edge.origin.stage().is_some() && plan.shedding.passages[id].keeps_keys,
+            drops_weight: edge.origin.stage().is_some() && plan.shedding.edges[id].keeps_complete_keys,
         }
     }
 
@@ -88,7 +86,7 @@ impl OutEdge {
         batch: &Batch,
         columns: &[&Column],
         rows: &[u32],
-        event_time: &impl Timing,
+        event_time: &impl EventTimePolicy,
         may_skip_aggregation: bool,
         output: &mut OutputBuffer,
     ) {
@@ -97,10 +95,10 @@ impl OutEdge {
             self.route.send(batch, weight, columns, rows, output);
             return;
         };
-        event_time.by_window(&self.windows, rows, |window, rows| {
-            let is_skipped = may_skip_aggregation && operator.steps_aside(rows.len());
+        event_time.for_each_window(&self.windows, rows, |window, rows| {
+            let is_skipped = may_skip_aggregation && operator.skip_partial_aggregation(rows.len());
             if !is_skipped {
-                operator.accept(OperatorInput { window, weight, ..OperatorInput::of(0, batch, columns, rows, false) });
+                operator.accept(OperatorInput { window, weight, ..OperatorInput::new(0, batch, columns, rows, false) });
                 return;
             }
             // Where the policy supplies the window, the first column is only a placeholder. The receiver reads the
@@ -108,7 +106,7 @@ impl OutEdge {
             let mut window_column = Column::default();
             let mut columns = columns.to_vec();
             if let Some(window) = window {
-                window_column.repeat(Type::Integer, ScalarRef::Word(window), batch.len);
+                window_column.fill_constant(Type::Integer, ScalarRef::Inline(window), batch.len);
                 columns[0] = &window_column;
             }
             self.route.send(batch, weight, &columns, rows, output);

@@ -25,7 +25,7 @@ impl Route {
         let edge = &plan.edges[edge_id];
         let target = match edge.target.stage() {
             // An edge that leaves this process, as a sensor's edges do, goes to the output even if it leads to a stage.
-            Some(stage_id) if !plan.leaves(edge) => {
+            Some(stage_id) if !plan.leaves_engine(edge) => {
                 if edge.is_local {
                     RouteTarget::Single(Destination::Shard(producer))
                 } else {
@@ -50,13 +50,13 @@ impl Route {
     ///
     /// The new batches have the given sampling `weight`, and take their other properties from `source`.
     pub fn send(&mut self, source: &Batch, weight: u64, columns: &[&Column], rows: &[u32], output: &mut OutputBuffer) {
-        output.meter.count_rows(self.edge_id, rows.len());
+        output.profiler.count_rows(self.edge_id, rows.len());
         let mut send_to = |destination: Destination, rows: &[u32]| {
-            let mut batch = output.spares.take();
+            let mut batch = output.batch_pool.take();
             batch.gather(columns, rows);
             batch.times = source.times;
             batch.weight = weight;
-            batch.grade = source.grade;
+            batch.completeness = source.completeness;
             batch.is_partial = source.is_partial;
             output.outgoing.push((destination, Message::Rows { edge: self.edge_id, producer: self.producer, batch }));
         };

@@ -6,7 +6,7 @@ use super::hot_keys::HotKeySplitter;
 use crate::exec::expr::{EvalContext, Operand, Program};
 use crate::sql::physical::Expr;
 use crate::types::time::Interval;
-use crate::types::{Column, Completeness, hash, mend_negative};
+use crate::types::{Column, Completeness, hash, replace_negative_words};
 
 /// The rows of one batch that were routed to one partition.
 #[derive(Clone, Default)]
@@ -16,8 +16,7 @@ pub struct RoutedRows {
     buffer: Vec<u32>,
     len: usize,
     /// The number of rows that belong to this partition, including the unwanted rows.
-    // @rename offered total_rows
-    pub offered: usize,
+    pub total_rows: usize,
 }
 
 impl RoutedRows {
@@ -31,7 +30,7 @@ impl RoutedRows {
     fn push_if(&mut self, row: u32, is_wanted: bool) {
         self.buffer[self.len] = row;
         self.len += usize::from(is_wanted);
-        self.offered += 1;
+        self.total_rows += 1;
     }
 }
 
@@ -60,7 +59,7 @@ impl Router {
         Router {
             program,
             key,
-            hash_start: hash::start(seed),
+            hash_start: hash::initial_state(seed),
             digests: Vec::new(),
             previous_digests: Vec::new(),
             partitions: vec![RoutedRows::default(); partition_count],
@@ -71,7 +70,7 @@ impl Router {
     /// Splits `rows` of `columns`, and returns the rows of each partition in turn. `len` is the length of the columns.
     pub fn split(&mut self, columns: &[&Column], len: usize, rows: &[u32]) -> impl Iterator<Item = &[u32]> + use<'_> {
         if self.key.is_empty() {
-            self.keep_labels(rows, |_| true);
+            self.route_all_to_first(rows, |_| true);
         } else {
             self.compute_digests(columns, len, Some(rows));
             let partition_count = self.partitions.len();
@@ -86,8 +85,7 @@ impl Router {
     /// frames by a key that it has read for only some of them. If `splits_hot_keys` is set, the rows of a very frequent
     /// key go to the least loaded partition.
     #[inline(always)]
-    // @rename split_labels split_labelled
-    pub fn split_labels(
+    pub fn split_labelled(
         &mut self,
         columns: &[&Column],
         labels: &[u32],
@@ -99,9 +97,9 @@ impl Router {
         if splits_hot_keys {
             // The splitter is taken out so that `scatter` can borrow the router.
             let mut splitter = self.hot_key_splitter.take().unwrap_or_else(|| HotKeySplitter::new(partition_count));
-            splitter.begin_batch(self.digests.iter().map(|&digest| hash::stir(self.hash_start, digest as u64)));
+            splitter.begin_batch(self.digests.iter().map(|&digest| hash::mix(self.hash_start, digest as u64)));
             self.scatter(labels, |hash| splitter.partition_of(hash), is_wanted);
-            splitter.end_batch(self.partitions.iter().map(|partition| partition.offered));
+            splitter.end_batch(self.partitions.iter().map(|partition| partition.total_rows));
             self.hot_key_splitter = Some(splitter);
         } else {
             self.scatter(labels, |hash| hash::bucket(hash, partition_count), is_wanted);
@@ -111,8 +109,7 @@ impl Router {
 
     /// Routes every label for which `is_wanted` returns true to the first partition, without evaluating the key.
     #[inline(always)]
-    // @rename keep_labels route_all_to_first
-    pub fn keep_labels(&mut self, labels: &[u32], mut is_wanted: impl FnMut(u32) -> bool) -> &[RoutedRows] {
+    pub fn route_all_to_first(&mut self, labels: &[u32], mut is_wanted: impl FnMut(u32) -> bool) -> &[RoutedRows] {
         self.clear_partitions(labels.len());
         // This loop does what `RoutedRows::push_if` does, but keeps the length in a register.
         let buffer = &mut self.partitions[0].buffer[..];
@@ -122,7 +119,7 @@ impl Router {
             len += usize::from(is_wanted(label));
         }
         self.partitions[0].len = len;
-        self.partitions[0].offered = labels.len();
+        self.partitions[0].total_rows = labels.len();
         &self.partitions
     }
 
@@ -131,7 +128,7 @@ impl Router {
         for partition in &mut self.partitions {
             partition.buffer.resize(partition.buffer.len().max(row_count), 0);
             partition.len = 0;
-            partition.offered = 0;
+            partition.total_rows = 0;
         }
     }
 
@@ -143,7 +140,7 @@ impl Router {
         let partitions = &mut self.partitions[..];
         let hash_start = self.hash_start;
         for (&label, &digest) in labels.iter().zip(&self.digests) {
-            partitions[partition_of(hash::stir(hash_start, digest as u64))].push_if(label, is_wanted(label));
+            partitions[partition_of(hash::mix(hash_start, digest as u64))].push_if(label, is_wanted(label));
         }
     }
 
@@ -163,12 +160,14 @@ impl Router {
                 Some(rows) => self.digests.extend(rows.iter().map(|&row| column.words[row as usize])),
                 None => self.digests.extend(&column.words),
             }
-            if column.ty.may_be_long() {
-                mend_negative(&mut self.digests, |_, word| hash::stir_bytes(self.hash_start, column.long(word)) as i64);
+            if column.ty.may_hold_bytes() {
+                replace_negative_words(&mut self.digests, |_, word| {
+                    hash::mix_bytes(self.hash_start, column.heap_slice(word)) as i64
+                });
             }
             if key_index > 0 {
                 for (digest, &previous) in self.digests.iter_mut().zip(&self.previous_digests) {
-                    *digest ^= hash::stir(self.hash_start, previous as u64) as i64;
+                    *digest ^= hash::mix(self.hash_start, previous as u64) as i64;
                 }
             }
         }

@@ -29,7 +29,7 @@ pub fn build_all(plan: &Plan, context: &ExecContext) -> BTreeMap<usize, RuntimeF
         let reads_only_frames = input_edges.all(|edge| edge.source() == Some(Source::Frames));
         let is_colocated = (context.shards == 1 && reads_only_frames) || (stage.is_colocated && context.is_partitioned);
         if is_colocated
-            && plan.runs(stage_id)
+            && plan.runs_stage(stage_id)
             && let Some(filter) = RuntimeFilter::for_join(join)
         {
             filters.insert(stage_id, filter);
@@ -58,7 +58,7 @@ impl RuntimeFilter {
         }
         Some(RuntimeFilter {
             key_count: join.keys.len(),
-            min_difference: join.band?.least,
+            min_difference: join.band?.min_difference,
             seed: hash::random_seed(),
             latest_values: Vec::new(),
         })
@@ -107,6 +107,6 @@ impl RuntimeFilter {
 /// Returns the bucket of a row's key.
 #[inline]
 fn bucket(seed: u64, key_columns: &[&Column], row: u32) -> usize {
-    let key_hash = key_columns.iter().fold(seed, |hash, column| hash::of_cell(hash, column.cell(row as usize)));
+    let key_hash = key_columns.iter().fold(seed, |hash, column| hash::hash_scalar(hash, column.scalar(row as usize)));
     hash::bucket(key_hash, BUCKETS)
 }

@@ -19,11 +19,11 @@
 
 use std::ops::Range;
 
-use crate::exec::aggregate::{Aggregates, Aggregation};
+use crate::exec::aggregate::{Aggregates, HashAggregation};
 use crate::exec::context::ExecContext;
 use crate::exec::expr::{Operand, Program};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
-use crate::sql::physical::{Grouping, KeyShape, Member, Plan, SharedAggregationPlan, SharedTable, Trigger};
+use crate::sql::physical::{Grouping, KeyShape, Plan, SharedAggregationPlan, SharedTable, SharedTableMember, Trigger};
 use crate::types::{Batch, Column, Type, keep_if, simd};
 
 /// A shared table holds at most this many times as many groups as an unshared table.
@@ -44,15 +44,15 @@ struct TableConsumer {
 
 impl TableConsumer {
     /// Describes the edge of one query that `table` serves. `layout` is the layout of the states of all the aggregates.
-    fn for_edge(member: &Member, table: &SharedTable, layout: &Aggregates) -> TableConsumer {
+    fn for_edge(member: &SharedTableMember, table: &SharedTable, layout: &Aggregates) -> TableConsumer {
         let mut columns = vec![WINDOW_COLUMN];
-        columns.extend(member.keys.iter().map(|key_index| FIRST_KEY_COLUMN + key_index));
+        columns.extend(member.key_indexes.iter().map(|key_index| FIRST_KEY_COLUMN + key_index));
         // The first state column is the row count.
         columns.extend(state_columns(table, 0..1));
-        for &aggregate_index in &member.aggregates {
+        for &aggregate_index in &member.aggregate_indexes {
             columns.extend(state_columns(table, layout.partial_columns(aggregate_index)));
         }
-        TableConsumer { id: member.edge, filter_bits: 1 << member.class, columns }
+        TableConsumer { id: member.edge, filter_bits: 1 << member.filter_bit, columns }
     }
 
     /// Returns the consumer's columns, and those of `rows` whose mask in `filter_masks` it needs.
@@ -94,7 +94,7 @@ fn filter_bits_by_table(tables: &[SharedTable]) -> Vec<i64> {
     // Each table comes after its parent, so in reverse order the bits of a table are complete before its parent's turn.
     for (index, table) in tables.iter().enumerate().rev() {
         for member in &table.members {
-            filter_bits[index] |= 1 << member.class;
+            filter_bits[index] |= 1 << member.filter_bit;
         }
         if let Some(parent) = table.parent {
             filter_bits[parent] |= filter_bits[index];
@@ -105,7 +105,7 @@ fn filter_bits_by_table(tables: &[SharedTable]) -> Vec<i64> {
 
 /// One table of the tree, with the consumers of its partials.
 struct TableNode {
-    operator: Aggregation,
+    operator: HashAggregation,
     /// The index of the filter mask among the columns of the table's input and of its partials.
     mask_column: usize,
     edges: Vec<TableConsumer>,
@@ -140,13 +140,13 @@ impl SharedAggregation {
         let aggregates: Vec<_> = sharing.aggregates.iter().map(|shared| shared.aggregate).collect();
         let layout = Aggregates::new(&aggregates, context.seed);
         let filter_bits = filter_bits_by_table(&sharing.tables);
-        let mask_shape = KeyShape { ty: Type::Integer, bits: sharing.classes.len() as u8 };
+        let mask_shape = KeyShape { ty: Type::Integer, bits: sharing.filter_edges.len() as u8 };
 
         // The edges' own tables are normally idle, so the shared tables can use their memory.
         let edges_per_table = (edge_ids.len() / sharing.tables.len()).max(1);
         let table_context = ExecContext {
-            table_bytes: context.table_bytes.saturating_mul(edges_per_table),
-            table_groups: context.table_groups * edges_per_table.min(MAX_GROUP_LIMIT_FACTOR),
+            max_partial_bytes: context.max_partial_bytes.saturating_mul(edges_per_table),
+            max_partial_groups: context.max_partial_groups * edges_per_table.min(MAX_GROUP_LIMIT_FACTOR),
             ..context.clone()
         };
 
@@ -158,7 +158,7 @@ impl SharedAggregation {
                 is_scalar: false,
                 pane: plan.edges[edge_ids[0]].window.clone(),
                 hop: None,
-                life: Trigger::Window,
+                trigger: Trigger::WindowEnd,
             };
             let mut children = Vec::new();
             for (child_index, child) in sharing.tables.iter().enumerate() {
@@ -168,7 +168,7 @@ impl SharedAggregation {
                 }
             }
             tables.push(TableNode {
-                operator: Aggregation::new_partial(Type::Integer, &grouping, &table_context).into_shared(),
+                operator: HashAggregation::new_partial(Type::Integer, &grouping, &table_context).into_shared(),
                 mask_column: mask_column(table),
                 edges: table.members.iter().map(|member| TableConsumer::for_edge(member, table, &layout)).collect(),
                 children,
@@ -179,7 +179,7 @@ impl SharedAggregation {
         let arguments = sharing.aggregates.iter().flat_map(|shared| &shared.arguments);
         SharedAggregation {
             edge_ids,
-            filter_edge_ids: sharing.classes.clone(),
+            filter_edge_ids: sharing.filter_edges.clone(),
             operands: root_keys.chain(arguments).map(|expr| program.add(expr)).collect(),
             tables,
             filter_masks: Column::default(),
@@ -188,14 +188,14 @@ impl SharedAggregation {
     }
 
     /// Iterates over the operators of all the tables.
-    pub fn operators(&self) -> impl Iterator<Item = &Aggregation> {
+    pub fn operators(&self) -> impl Iterator<Item = &HashAggregation> {
         self.tables.iter().map(|table| &table.operator)
     }
 
     /// Returns whether each edge should handle the next `row_count` rows by itself, because the root table has recently
     /// failed to reduce its input.
     pub fn skip_partial_aggregation(&mut self, row_count: usize) -> bool {
-        self.tables[0].operator.steps_aside(row_count)
+        self.tables[0].operator.skip_partial_aggregation(row_count)
     }
 
     /// Computes the filter masks of a batch of `len` rows, and replaces `rows` with the rows that pass any filter.
@@ -211,7 +211,7 @@ impl SharedAggregation {
         let conjunction = &mut self.conjunction;
         masks.clear();
         masks.resize(len, 0);
-        simd::widened(
+        simd::dispatch(
             #[inline(always)]
             || {
                 for (bit, conditions) in filters.enumerate() {
@@ -243,7 +243,7 @@ impl SharedAggregation {
         columns.extend(keys.iter().map(|key| -> &Column { column_of(key) }));
         columns.push(&self.filter_masks);
         columns.extend(arguments.iter().map(|argument| -> &Column { column_of(argument) }));
-        root.operator.accept(OperatorInput { window, ..OperatorInput::of(0, batch, &columns, rows, false) });
+        root.operator.accept(OperatorInput { window, ..OperatorInput::new(0, batch, &columns, rows, false) });
     }
 
     /// Emits one batch from the first table that has a batch ready, using `partials` as the buffer. Returns false if no
@@ -260,7 +260,14 @@ impl SharedAggregation {
         let Some(index) = self.tables.iter_mut().position(|table| table.operator.emit(context, partials)) else {
             return false;
         };
-        distribute_partials(&mut self.tables[index..], index, partials, &partials.borrowed(), &partials.rows(), send);
+        distribute_partials(
+            &mut self.tables[index..],
+            index,
+            partials,
+            &partials.column_refs(),
+            &partials.all_rows(),
+            send,
+        );
         true
     }
 }
@@ -326,13 +333,13 @@ fn distribute_partials(
         let (columns, rows) = child.select(columns, filter_masks, rows);
         let tables_from_child = &mut later_tables[child.id - table_index - 1..];
         let operator = &mut tables_from_child[0].operator;
-        if operator.steps_aside(rows.len()) {
+        if operator.skip_partial_aggregation(rows.len()) {
             // The rows already have the layout of the child's partials, so they can go straight to its consumers.
             distribute_partials(tables_from_child, child.id, batch, &columns, &rows, send);
         } else {
             // All the partials in one batch belong to the same window.
             let window = Some(columns[WINDOW_COLUMN].words[0]);
-            operator.accept(OperatorInput { window, ..OperatorInput::of(0, batch, &columns, &rows, true) });
+            operator.accept(OperatorInput { window, ..OperatorInput::new(0, batch, &columns, &rows, true) });
         }
     }
 }

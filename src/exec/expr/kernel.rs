@@ -44,9 +44,8 @@ pub struct EvalContext {
 }
 
 impl EvalContext {
-    // @rename of for_batch
-    pub fn of(batch: &Batch, observed: Interval) -> EvalContext {
-        EvalContext { len: batch.len, completeness: batch.grade, window_end: batch.times.to, observed }
+    pub fn for_batch(batch: &Batch, observed: Interval) -> EvalContext {
+        EvalContext { len: batch.len, completeness: batch.completeness, window_end: batch.times.to, observed }
     }
 }
 
@@ -59,7 +58,7 @@ pub fn apply<'a>(
     out: &mut Column,
 ) {
     let Some(first) = operands.next() else {
-        out.repeat(ty, batch_property(op, context), context.len);
+        out.fill_constant(ty, batch_property(op, context), context.len);
         return;
     };
     match op {
@@ -68,12 +67,12 @@ pub fn apply<'a>(
         Op::Not => map_words(ty, first, first, out, |word, _| word ^ 1),
         Op::ToFloat => map_words_or_null(ty, first, first, out, |word, _| float_to_word(word as f64)),
         Op::IsNull if first.has_nulls() => out.fill(ty, first.nulls.iter().map(|&is_null| Some(is_null.into()))),
-        Op::IsNull => out.repeat(ty, ScalarRef::Word(0), first.len()),
+        Op::IsNull => out.fill_constant(ty, ScalarRef::Inline(0), first.len()),
         Op::In(ranges) => in_ranges(ranges, first, out),
         Op::Arithmetic(op) => arithmetic(*op, ty, first, operands.next().unwrap_or(first), out),
         Op::Compare(op) => compare(*op, first, operands.next().unwrap_or(first), out),
         Op::Mask => mask_addresses(first, operands.next().unwrap_or(first), out),
-        Op::Seconds => {
+        Op::ObservedSeconds => {
             let window_ends = operands.next().unwrap_or(first);
             map_words_or_null(ty, first, window_ends, out, |from, to| {
                 observed_seconds(Interval { from, to }, context.observed)
@@ -81,20 +80,20 @@ pub fn apply<'a>(
         }
         Op::Call(call) => {
             let arguments: Vec<&Column> = std::iter::once(first).chain(operands).collect();
-            call.run(&arguments, ty, out);
+            call.evaluate(&arguments, ty, out);
         }
         Op::SampleRate => sample_rates(ty, first, context.completeness, out),
         // These operators never have operands.
-        Op::Quality | Op::Closing => {}
+        Op::Quality | Op::WindowEnd => {}
     }
 }
 
 /// Returns the value of an operator that has no operands, which is the same for every row of a batch.
 fn batch_property(op: &Op, context: EvalContext) -> ScalarRef<'static> {
     match op {
-        Op::Quality => ScalarRef::Long(context.completeness.quality.name().as_bytes()),
-        Op::SampleRate => sampled_fraction(1.0, context.completeness.one_in).map_or(ScalarRef::Null, ScalarRef::Word),
-        _ => ScalarRef::Word(context.window_end),
+        Op::Quality => ScalarRef::Bytes(context.completeness.quality.name().as_bytes()),
+        Op::SampleRate => sampled_fraction(1.0, context.completeness.one_in).map_or(ScalarRef::Null, ScalarRef::Inline),
+        _ => ScalarRef::Inline(context.window_end),
     }
 }
 
@@ -106,7 +105,7 @@ fn sample_rates(ty: Type, kept_fractions: &Column, completeness: Completeness, o
         if kept_fractions.is_null(row) {
             sampled_fraction(1.0, completeness.one_in)
         } else {
-            sampled_fraction(kept_fractions.number(row), completeness.keys_one_in)
+            sampled_fraction(kept_fractions.f64_at(row), completeness.keys_one_in)
         }
     };
     out.fill(ty, (0..kept_fractions.len()).map(rate));
@@ -122,7 +121,7 @@ fn sampled_fraction(fraction: f64, one_in: u32) -> Option<i64> {
 /// A window that lies outside `observed`, which only a stray timestamp can produce, counts with its full length. The
 /// result is NULL if the span is empty or has no end.
 fn observed_seconds(window: Interval, observed: Interval) -> Option<i64> {
-    let overlap = window.within(observed);
+    let overlap = window.intersection(observed);
     let span = if overlap.from <= overlap.to { overlap } else { window };
     let length_ns = span.to.checked_sub(span.from)?;
     if length_ns > 0 && span.to < END { float_to_word(length_ns as f64 / SECOND as f64) } else { None }
@@ -132,17 +131,17 @@ fn observed_seconds(window: Interval, observed: Interval) -> Option<i64> {
 /// form.
 pub fn test_range(subject: &Column, test: RangeTest, out: &mut Column) {
     let RangeTest { mask, low, high, is_within } = test;
-    simd::widened(
+    simd::dispatch(
         #[inline(always)]
         || {
-            let results = out.overwritten(Type::Boolean, subject.len());
+            let results = out.resize_for_overwrite(Type::Boolean, subject.len());
             let words = &subject.words[..results.len()];
             let passes = |word: i64| ((low <= word) & (word <= high)) == is_within;
             for row in 0..results.len() {
                 results[row] = passes(words[row] & mask).into();
             }
             // The word of a NULL is 0. Most tests are false for 0, and then the NULL rows already have the right word.
-            if passes(0) { out.take_nulls_of(subject) } else { out.nulls.extend_from_slice(&subject.nulls) }
+            if passes(0) { out.propagate_nulls_from(subject) } else { out.nulls.extend_from_slice(&subject.nulls) }
         },
     );
 }
@@ -151,18 +150,18 @@ pub fn test_range(subject: &Column, test: RangeTest, out: &mut Column) {
 /// The result is NULL where either operand is NULL.
 #[inline(always)]
 fn map_words(ty: Type, left: &Column, right: &Column, out: &mut Column, function: impl Fn(i64, i64) -> i64) {
-    simd::widened(
+    simd::dispatch(
         #[inline(always)]
         || {
-            let results = out.overwritten(ty, left.len());
+            let results = out.resize_for_overwrite(ty, left.len());
             // Slices of equal length let the compiler remove the bounds checks.
             let left_words = &left.words[..results.len()];
             let right_words = &right.words[..results.len()];
             for row in 0..results.len() {
                 results[row] = function(left_words[row], right_words[row]);
             }
-            out.take_nulls_of(left);
-            out.take_nulls_of(right);
+            out.propagate_nulls_from(left);
+            out.propagate_nulls_from(right);
         },
     );
 }
@@ -179,13 +178,15 @@ fn map_words_or_null(
 ) {
     let results = left.words.iter().zip(&right.words).map(|(&x, &y)| function(x, y));
     out.fill_masked(ty, results.map(|word| (word.unwrap_or(0), word.is_some())));
-    out.take_nulls_of(left);
-    out.take_nulls_of(right);
+    out.propagate_nulls_from(left);
+    out.propagate_nulls_from(right);
 }
 
 fn arithmetic(op: Arithmetic, ty: Type, left: &Column, right: &Column, out: &mut Column) {
     if ty == Type::Float {
-        map_words_or_null(ty, left, right, out, |x, y| float_to_word(op.on_floats(word_to_float(x), word_to_float(y))));
+        map_words_or_null(ty, left, right, out, |x, y| {
+            float_to_word(op.apply_to_floats(word_to_float(x), word_to_float(y)))
+        });
         return;
     }
     specialise!(
@@ -193,9 +194,9 @@ fn arithmetic(op: Arithmetic, ty: Type, left: &Column, right: &Column, out: &mut
         => match op {
             // A bitwise operator always has a result.
             Arithmetic::And | Arithmetic::Or | Arithmetic::Xor => {
-                map_words(ty, left, right, out, |x, y| op.on_integers(x, y).unwrap_or(0))
+                map_words(ty, left, right, out, |x, y| op.apply_to_integers(x, y).unwrap_or(0))
             }
-            _ => map_words_or_null(ty, left, right, out, |x, y| op.on_integers(x, y)),
+            _ => map_words_or_null(ty, left, right, out, |x, y| op.apply_to_integers(x, y)),
         }
     );
 }
@@ -203,8 +204,8 @@ fn arithmetic(op: Arithmetic, ty: Type, left: &Column, right: &Column, out: &mut
 /// Calls `visit` once for each row in which either column has a byte string.
 #[inline(always)]
 fn for_each_bytes_row(left: &Column, right: &Column, mut visit: impl FnMut(usize)) {
-    left.each_long(&mut visit);
-    right.each_long(|row| {
+    left.for_each_heap_row(&mut visit);
+    right.for_each_heap_row(|row| {
         // A row with a negative word on the left has already been visited.
         if left.words[row] >= 0 {
             visit(row);
@@ -218,7 +219,7 @@ fn compare(op: Comparison, left: &Column, right: &Column, out: &mut Column) {
         => map_words(Type::Boolean, left, right, out, |x, y| op.holds(x, y).into())
     );
     for_each_bytes_row(left, right, |row| {
-        out.words[row] = (!out.is_null(row) && op.holds(left.cell(row), right.cell(row))).into();
+        out.words[row] = (!out.is_null(row) && op.holds(left.scalar(row), right.scalar(row))).into();
     });
 }
 
@@ -256,31 +257,32 @@ fn and_or<'a>(is_or: bool, first: &'a Column, rest: impl Iterator<Item = &'a Col
 /// Tests whether each value is in any of the closed `ranges`, which are sorted and disjoint.
 fn in_ranges(ranges: &[(Value, Value)], subject: &Column, out: &mut Column) {
     let search = |row: usize| {
-        let end = ranges.partition_point(|(low, _)| low.cell() <= subject.cell(row));
-        i64::from(ranges[..end].last().is_some_and(|(_, high)| subject.cell(row) <= high.cell()))
+        let end = ranges.partition_point(|(low, _)| low.as_scalar() <= subject.scalar(row));
+        i64::from(ranges[..end].last().is_some_and(|(_, high)| subject.scalar(row) <= high.as_scalar()))
     };
     // Inline values sort before byte strings, so the ranges that can contain an inline value come first.
-    let inline_ranges = ranges.iter().map_while(|(low, high)| Some([low.word()?, high.word().unwrap_or(i64::MAX)]));
+    let inline_ranges =
+        ranges.iter().map_while(|(low, high)| Some([low.as_word()?, high.as_word().unwrap_or(i64::MAX)]));
     let has_many_ranges = inline_ranges.clone().nth(MAX_SCANNED_RANGES).is_some();
     if has_many_ranges {
         out.fill(Type::Boolean, (0..subject.len()).map(|row| (!subject.is_null(row)).then(|| search(row))));
         return;
     }
-    simd::widened(
+    simd::dispatch(
         #[inline(always)]
         || {
-            out.repeat(Type::Boolean, ScalarRef::Word(0), subject.len());
+            out.fill_constant(Type::Boolean, ScalarRef::Inline(0), subject.len());
             for [low, high] in inline_ranges {
                 for (result, &word) in out.words.iter_mut().zip(&subject.words) {
                     *result |= i64::from((low <= word) & (word <= high));
                 }
             }
             // The word of a byte string is negative, so it has matched none of the inline ranges.
-            let has_bytes_ranges = ranges.last().is_some_and(|(_, high)| high.word().is_none());
+            let has_bytes_ranges = ranges.last().is_some_and(|(_, high)| high.as_word().is_none());
             if has_bytes_ranges {
-                subject.each_long(|row| out.words[row] = search(row));
+                subject.for_each_heap_row(|row| out.words[row] = search(row));
             }
-            out.take_nulls_of(subject);
+            out.propagate_nulls_from(subject);
         },
     );
 }
@@ -288,10 +290,10 @@ fn in_ranges(ranges: &[(Value, Value)], subject: &Column, out: &mut Column) {
 /// Computes the bitwise AND of addresses and masks. The result is NULL where one is IPv4 and the other is IPv6.
 fn mask_addresses(addresses: &Column, masks: &Column, out: &mut Column) {
     map_words(Type::Address, addresses, masks, out, |address, mask| address & mask);
-    for_each_bytes_row(addresses, masks, |row| match (addresses.cell(row), masks.cell(row)) {
-        (ScalarRef::Long(address), ScalarRef::Long(mask)) => {
+    for_each_bytes_row(addresses, masks, |row| match (addresses.scalar(row), masks.scalar(row)) {
+        (ScalarRef::Bytes(address), ScalarRef::Bytes(mask)) => {
             let masked: [u8; IPV6_BYTES] = std::array::from_fn(|index| address[index] & mask[index]);
-            out.set(row, ScalarRef::Long(&masked));
+            out.set(row, ScalarRef::Bytes(&masked));
         }
         _ => out.set(row, ScalarRef::Null),
     });

@@ -8,4 +8,4 @@ mod kernel;
 mod program;
 
 pub use kernel::EvalContext;
-pub use program::{Condition, Operand, Program, select};
+pub use program::{Condition, Operand, Program, select_rows};

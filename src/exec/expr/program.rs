@@ -13,7 +13,7 @@ use std::collections::HashMap;
 
 use super::kernel::{self, EvalContext};
 use crate::exec::operator::EmitContext;
-use crate::sql::physical::{Expr, Kind, Op};
+use crate::sql::physical::{Expr, ExprNode, Op};
 use crate::types::{Batch, Column, RangeTest, Type, Value, keep_if};
 
 /// Identifies the column that holds the values of an expression in a [`Program`].
@@ -65,10 +65,10 @@ impl Program {
         if let Some(&operand) = self.compiled.get(expr) {
             return operand;
         }
-        let step = match expr.kind() {
-            Kind::Column(index) => return Operand::Input(*index),
-            Kind::Constant(value) => ProgramStep::Constant(value.clone()),
-            Kind::Apply(op, operands) => match expr.as_range_test() {
+        let step = match expr.node() {
+            ExprNode::Column(index) => return Operand::Input(*index),
+            ExprNode::Constant(value) => ProgramStep::Constant(value.clone()),
+            ExprNode::Apply(op, operands) => match expr.as_range_test() {
                 Some((subject, test)) => ProgramStep::RangeTest { subject: self.add(subject), test },
                 None => ProgramStep::Apply { op: op.clone(), operands: self.add_all(operands), result_type: expr.ty() },
             },
@@ -110,7 +110,7 @@ impl Program {
                 ProgramStep::Constant(_) if result.len() > 0 && !result.has_nulls() => {
                     result.words.resize(context.len, result.words[0]);
                 }
-                ProgramStep::Constant(value) => result.repeat(value.ty, value.cell(), context.len),
+                ProgramStep::Constant(value) => result.fill_constant(value.ty, value.as_scalar(), context.len),
                 ProgramStep::RangeTest { subject, test } => {
                     kernel::test_range(subject.resolve(inputs, earlier_results), *test, result);
                 }
@@ -151,7 +151,7 @@ impl Program {
     }
 
     pub fn bytes(&self) -> usize {
-        self.results.iter().map(Column::bytes).sum()
+        self.results.iter().map(Column::allocated_bytes).sum()
     }
 }
 
@@ -171,20 +171,18 @@ impl Condition {
     }
 
     /// Returns the indices of the rows of `batch` for which the condition is true.
-    // @rename passing matching_rows
-    pub fn passing(&mut self, batch: &Batch, context: EmitContext) -> &[u32] {
-        let inputs = batch.borrowed();
+    pub fn matching_rows(&mut self, batch: &Batch, context: EmitContext) -> &[u32] {
+        let inputs = batch.column_refs();
         // The shard has not yet set the batch's completeness, which functions such as `quality()` read.
-        let completeness = context.losses.grade_at(batch.times.to);
-        self.program.run(&inputs, EvalContext { completeness, ..EvalContext::of(batch, context.observed) });
-        select(batch.len, [self.program.column(&inputs, self.result)], &mut self.rows);
+        let completeness = context.losses.completeness_at(batch.times.to);
+        self.program.run(&inputs, EvalContext { completeness, ..EvalContext::for_batch(batch, context.observed) });
+        select_rows(batch.len, [self.program.column(&inputs, self.result)], &mut self.rows);
         &self.rows
     }
 }
 
 /// Replaces `rows` with the indices in `0..len` at which every condition column is true. NULL counts as false.
-// @rename select select_rows
-pub fn select<'a>(len: usize, conditions: impl IntoIterator<Item = &'a Column>, rows: &mut Vec<u32>) {
+pub fn select_rows<'a>(len: usize, conditions: impl IntoIterator<Item = &'a Column>, rows: &mut Vec<u32>) {
     rows.clear();
     rows.extend(0..len as u32);
     for condition in conditions {

@@ -1,6 +1,6 @@
 //! Interns the strings in the keys of one table, so that a key can hold a fixed-width id in place of a string.
 
-use super::hash_index::{BLOCK, HashIndex};
+use super::hash_index::{HashIndex, LOOKUP_BLOCK_LEN};
 use crate::types::simd;
 
 /// Entries start at multiples of this many bytes, which lets a 32-bit id address 32 GiB.
@@ -27,9 +27,14 @@ impl Dictionary {
         mut strings: impl Iterator<Item = (&'a [u8], T)>,
         mut on_id: impl FnMut(u64, T),
     ) {
-        let mut block = Vec::with_capacity(BLOCK);
+        let mut block = Vec::with_capacity(LOOKUP_BLOCK_LEN);
         loop {
-            block.extend(strings.by_ref().take(BLOCK).map(|(string, tag)| (self.hasher.hash_one(string), string, tag)));
+            block.extend(
+                strings
+                    .by_ref()
+                    .take(LOOKUP_BLOCK_LEN)
+                    .map(|(string, tag)| (self.hasher.hash_one(string), string, tag)),
+            );
             if block.is_empty() {
                 return;
             }

@@ -73,8 +73,7 @@ impl GroupTable {
 }
 
 /// The result of a probe: some rows of a batch, and the location of the group state that each row belongs to.
-// @rename Hits ProbedRows
-pub struct Hits<'a> {
+pub struct ProbedRows<'a> {
     pub rows: &'a [u32],
     /// For each of `rows`, the index in `words` at which its group's state begins.
     pub state_offsets: &'a [usize],
@@ -82,11 +81,10 @@ pub struct Hits<'a> {
     pub words: &'a mut [u64],
 }
 
-impl Hits<'_> {
+impl ProbedRows<'_> {
     /// Calls `visit(row, words)` for each row, with the `N` words that begin at `offset` within its group's state.
     #[inline(always)]
-    // @rename each for_each_state
-    pub fn each<const N: usize>(&mut self, offset: usize, mut visit: impl FnMut(usize, &mut [u64; N])) {
+    pub fn for_each_state<const N: usize>(&mut self, offset: usize, mut visit: impl FnMut(usize, &mut [u64; N])) {
         for (&row, &state_offset) in self.rows.iter().zip(self.state_offsets) {
             if let Some(words) = self.words[state_offset + offset..].first_chunk_mut() {
                 visit(row as usize, words);
@@ -110,8 +108,7 @@ impl Prober {
     }
 
     /// Creates an empty table in which each group has `state_words` words of state, including the row count in word 0.
-    // @rename table new_table
-    pub fn table(&self, state_words: usize) -> GroupTable {
+    pub fn new_table(&self, state_words: usize) -> GroupTable {
         GroupTable {
             by_form: self.layout.key_words.map(|key_words| SlotTable::new(key_words, state_words)),
             dictionary: Dictionary::default(),
@@ -128,7 +125,7 @@ impl Prober {
         key_columns: &[&Column],
         rows: &[u32],
         weight: u64,
-        update: impl FnMut(Hits),
+        update: impl FnMut(ProbedRows),
     ) {
         let probe = |slots: &mut SlotTable, keys: &[u64], state_offsets: &mut Vec<usize>| {
             slots.insert(keys, weight, state_offsets);
@@ -161,16 +158,16 @@ impl Prober {
         key_columns: &[&Column],
         rows: &[u32],
         probe: impl Fn(&mut SlotTable, &[u64], &mut Vec<usize>),
-        mut visit: impl FnMut(Hits),
+        mut visit: impl FnMut(ProbedRows),
     ) {
-        simd::widened(
+        simd::dispatch(
             #[inline(always)]
             || self.layout.pack(key_columns, rows, &mut table.dictionary, &mut self.packed),
         );
         for (slots, packed) in table.by_form.iter_mut().zip(&self.packed) {
             if !packed.rows.is_empty() {
                 probe(slots, &packed.keys, &mut self.state_offsets);
-                visit(Hits { rows: &packed.rows, state_offsets: &self.state_offsets, words: slots.words_mut() });
+                visit(ProbedRows { rows: &packed.rows, state_offsets: &self.state_offsets, words: slots.words_mut() });
             }
         }
     }

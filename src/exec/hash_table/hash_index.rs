@@ -5,8 +5,7 @@
 use crate::types::simd;
 
 /// The number of keys that a caller should prefetch and then look up together, so that their cache misses overlap.
-// @rename BLOCK LOOKUP_BLOCK_LEN
-pub const BLOCK: usize = 32;
+pub const LOOKUP_BLOCK_LEN: usize = 32;
 
 const MIN_SLOTS: usize = 16;
 const FREE_SLOT: u64 = 0;

@@ -22,7 +22,7 @@
 use super::dictionary::Dictionary;
 use crate::sql::physical::KeyShape;
 use crate::types::address::IPV6_BYTES;
-use crate::types::{Column, ScalarRef, Type, mend_negative};
+use crate::types::{Column, ScalarRef, Type, replace_negative_words};
 
 /// The index of the narrow form in an array that has one element for each key form.
 pub const NARROW: usize = 0;
@@ -220,7 +220,7 @@ impl KeyLayout {
 
         // First collect the indices in `narrow` of the flagged rows. The flags themselves are left unchanged.
         wide_rows.clear();
-        mend_negative(bytemuck::cast_slice_mut(flags), |index, flag| {
+        replace_negative_words(bytemuck::cast_slice_mut(flags), |index, flag| {
             wide_rows.push(index as u32);
             flag
         });
@@ -250,25 +250,25 @@ impl KeyLayout {
             let heap = &column.heap[..];
             for (key, &row) in wide.keys.chunks_exact_mut(self.key_words[WIDE]).zip(&wide.rows) {
                 // Nearly all wide keys are wide because of an IPv6 address, so that case has a fast path.
-                if let Some(address) = Column::long_of::<IPV6_BYTES>(heap, words[row as usize])
+                if let Some(address) = Column::heap_array::<IPV6_BYTES>(heap, words[row as usize])
                     && is_address
                 {
                     [key[offset], key[offset + 1]] = bytemuck::cast(*address);
                     tag_position.set(key, BYTES_TAG);
                     continue;
                 }
-                let tag = match column.cell(row as usize) {
+                let tag = match column.scalar(row as usize) {
                     ScalarRef::Null => NULL_TAG,
-                    ScalarRef::Word(word) => {
+                    ScalarRef::Inline(word) => {
                         key[offset] = word as u64;
                         INLINE_TAG
                     }
                     // `pack_strings` writes the string's id.
-                    ScalarRef::Long(_) => BYTES_TAG,
+                    ScalarRef::Bytes(_) => BYTES_TAG,
                 };
                 tag_position.set(key, tag);
             }
-            if field.ty.may_be_long() && !is_address {
+            if field.ty.may_hold_bytes() && !is_address {
                 self.pack_strings(column, offset, dictionary, wide);
             }
         }
@@ -286,7 +286,7 @@ impl KeyLayout {
         // first row of such a run is looked up in the dictionary, and the others copy the id from the key before them.
         let repeats_previous = |&index: &usize| index > 0 && word_at(index) == word_at(index - 1);
         let run_starts = string_indices.clone().filter(|index| !repeats_previous(index));
-        let strings = run_starts.map(|index| (column.long(word_at(index)), index));
+        let strings = run_starts.map(|index| (column.heap_slice(word_at(index)), index));
         dictionary.intern_all(strings, |id, index| keys[index * key_words + offset] = id);
         for index in string_indices.filter(repeats_previous) {
             keys[index * key_words + offset] = keys[(index - 1) * key_words + offset];
@@ -330,12 +330,12 @@ fn unpack_wide_column<'a>(
         let string_id = (tag == BYTES_TAG && field.ty != Type::Address).then(|| key[offset]);
         match (tag, string_id) {
             // A string that repeats the previous row's shares its bytes.
-            (_, Some(_)) if string_id == previous_string_id => column.push_again(),
-            (_, Some(id)) => column.push(ScalarRef::Long(dictionary.get(id))),
+            (_, Some(_)) if string_id == previous_string_id => column.repeat_last(),
+            (_, Some(id)) => column.push(ScalarRef::Bytes(dictionary.get(id))),
             // A byte string with no id is an IPv6 address.
-            (BYTES_TAG, None) => column.push(ScalarRef::Long(bytemuck::cast_slice(&key[offset..offset + 2]))),
+            (BYTES_TAG, None) => column.push(ScalarRef::Bytes(bytemuck::cast_slice(&key[offset..offset + 2]))),
             (NULL_TAG, None) => column.push(ScalarRef::Null),
-            _ => column.push(ScalarRef::Word(key[offset] as i64)),
+            _ => column.push(ScalarRef::Inline(key[offset] as i64)),
         }
         previous_string_id = string_id;
     }

@@ -4,10 +4,10 @@
 
 use std::sync::Arc;
 
-use crate::exec::memory::{Eviction, Part};
-use crate::types::{Column, Map, Quality, ScalarRef};
+use crate::exec::memory::{Eviction, EvictionScope};
+use crate::types::{Column, Quality, ScalarRef, SeededHashMap};
 
-/// The values of a row's key columns, serialised one after another with [`ScalarRef::write`].
+/// The values of a row's key columns, serialised one after another with [`ScalarRef::encode`].
 pub type StateKey = Arc<[u8]>;
 
 /// An estimate of the fixed cost of an entry: its slot in the map, its slot in any index that the operator keeps, and
@@ -25,13 +25,12 @@ pub trait StateSize {
     fn bytes(&self) -> usize;
 
     /// Returns the value's rank for eviction. The lowest weights are evicted first, and `u64::MAX` is never evicted.
-    // @rename heft eviction_weight
-    fn heft(&self) -> u64;
+    fn eviction_weight(&self) -> u64;
 }
 
 /// A map from keys to values of type `T`. Values can be changed only through methods that keep the size up to date.
 pub struct KeyedState<T> {
-    entries: Map<StateKey, T>,
+    entries: SeededHashMap<StateKey, T>,
     /// The sum of [`entry_bytes`] over all entries.
     bytes: usize,
     /// The buffer in which a row's key is serialised for a lookup.
@@ -40,13 +39,13 @@ pub struct KeyedState<T> {
 
 impl<T> Default for KeyedState<T> {
     fn default() -> Self {
-        KeyedState { entries: Map::default(), bytes: 0, key_buffer: Vec::new() }
+        KeyedState { entries: SeededHashMap::default(), bytes: 0, key_buffer: Vec::new() }
     }
 }
 
 /// Deserialises a [`StateKey`], and appends each of its values to the corresponding column.
 pub fn push_key(key: &[u8], columns: &mut [Column]) {
-    for (value, column) in ScalarRef::read_all(key).zip(columns) {
+    for (value, column) in ScalarRef::decode_all(key).zip(columns) {
         column.push(value);
     }
 }
@@ -67,11 +66,10 @@ impl<T: StateSize> KeyedState<T> {
     }
 
     /// Returns the key of a row, and whether the map contains that key. Only a new key is allocated.
-    // @rename find lookup_key
-    pub fn find(&mut self, key_columns: &[&Column], row: usize) -> (StateKey, bool) {
+    pub fn lookup_key(&mut self, key_columns: &[&Column], row: usize) -> (StateKey, bool) {
         self.key_buffer.clear();
         for column in key_columns {
-            column.cell(row).write(&mut self.key_buffer);
+            column.scalar(row).encode(&mut self.key_buffer);
         }
         match self.entries.get_key_value(&self.key_buffer[..]) {
             Some((key, _)) => (key.clone(), true),
@@ -85,8 +83,7 @@ impl<T: StateSize> KeyedState<T> {
 
     /// Calls `update` on the value of `key`, and returns its result. If the key is new, `create` first supplies a
     /// value.
-    // @rename change upsert
-    pub fn change<R>(&mut self, key: &StateKey, create: impl FnOnce() -> T, update: impl FnOnce(&mut T) -> R) -> R {
+    pub fn upsert<R>(&mut self, key: &StateKey, create: impl FnOnce() -> T, update: impl FnOnce(&mut T) -> R) -> R {
         let value = self.entries.entry(key.clone()).or_insert_with(|| {
             let value = create();
             self.bytes += entry_bytes(key, &value);
@@ -100,7 +97,7 @@ impl<T: StateSize> KeyedState<T> {
 
     /// Adds an entry. The key must not be in the map.
     pub fn insert(&mut self, key: StateKey, value: T) {
-        self.change(&key, || value, |_| {});
+        self.upsert(&key, || value, |_| {});
     }
 
     pub fn remove(&mut self, key: &[u8]) -> Option<T> {
@@ -127,8 +124,7 @@ impl<T: StateSize> KeyedState<T> {
     ///
     /// First calls `shrink` on every value, which may approximate the value and returns the quality that remains. Then
     /// drops the lightest entries, if the map still exceeds three quarters of `max_bytes`.
-    // @rename give_up evict
-    pub fn give_up(&mut self, max_bytes: usize, shrink: impl FnMut(&mut T) -> Quality) -> Option<Eviction> {
+    pub fn evict(&mut self, max_bytes: usize, shrink: impl FnMut(&mut T) -> Quality) -> Option<Eviction> {
         if self.bytes <= max_bytes {
             return None;
         }
@@ -138,9 +134,9 @@ impl<T: StateSize> KeyedState<T> {
         // The target is well below the limit, so that the next eviction is not needed soon.
         let dropped = self.drop_lightest(max_bytes / 4 * 3);
         if dropped > 0 {
-            Some(Eviction::lost(Part::History, dropped))
+            Some(Eviction::dropped(EvictionScope::History, dropped))
         } else if quality != Quality::Exact {
-            Some(Eviction { part: Part::History, quality, rows: 0 })
+            Some(Eviction { scope: EvictionScope::History, quality, rows: 0 })
         } else {
             None
         }
@@ -149,7 +145,7 @@ impl<T: StateSize> KeyedState<T> {
     /// Drops entries in order of eviction weight until the map is within `target_bytes`, and returns their number.
     fn drop_lightest(&mut self, target_bytes: usize) -> usize {
         let mut by_weight: Vec<(u64, StateKey)> =
-            self.entries.iter().map(|(key, value)| (value.heft(), key.clone())).collect();
+            self.entries.iter().map(|(key, value)| (value.eviction_weight(), key.clone())).collect();
         by_weight.sort_unstable_by_key(|(weight, _)| *weight);
         let len_before = self.entries.len();
         for (weight, key) in &by_weight {

@@ -13,6 +13,6 @@ mod key;
 mod keyed_state;
 mod slots;
 
-pub use group_table::{GroupTable, Hits, Prober};
-pub use hash_index::{BLOCK, HashIndex};
+pub use group_table::{GroupTable, ProbedRows, Prober};
+pub use hash_index::{HashIndex, LOOKUP_BLOCK_LEN};
 pub use keyed_state::{KeyedState, StateKey, StateSize, push_key};

@@ -163,7 +163,7 @@ impl SlotTable {
     /// Replaces `state_offsets` with the state offset of each key. The offsets are valid until the table next grows.
     pub fn insert(&mut self, keys: &[u64], weight: u64, state_offsets: &mut Vec<usize>) {
         self.reserve(keys.len() / self.key_words);
-        simd::widened(
+        simd::dispatch(
             #[inline(always)]
             || with_constant_width!(width = self.key_words => self.probe::<true>(width, keys, weight, state_offsets)),
         );
@@ -183,7 +183,7 @@ impl SlotTable {
     /// Returns the offset of the slot at which the search for a key starts. The high bits of the hash choose the slot.
     #[inline(always)]
     fn home_offset(&self, key: &[u64]) -> usize {
-        let hash = hash::finish(key.iter().fold(self.seed, |hash, &word| hash::stir(hash, word)));
+        let hash = hash::finish(key.iter().fold(self.seed, |hash, &word| hash::mix(hash, word)));
         (hash >> (self.capacity.leading_zeros() + 1)) as usize * self.slot_words
     }
 

@@ -9,7 +9,7 @@
 //! - **Unmatched rows of an outer join,** if rows were left out in a way that does not depend on the join key. The
 //!   match may have been among those rows, so the unmatched row is *withheld*.
 
-use crate::exec::low_level::{keeps, key_sample_hash};
+use crate::exec::low_level::{key_sample_hash, sample_predicate};
 use crate::sql::physical::{Operation, Stage};
 use crate::types::{Batch, Completeness, Losses, keep_if};
 
@@ -29,7 +29,9 @@ pub struct CompletenessTracker {
 impl CompletenessTracker {
     pub fn new(stage: &Stage, sample_key: &[usize], seed: u64) -> CompletenessTracker {
         let outer_join_right_start = match &stage.operation {
-            Operation::Join(join) if join.kind.keeps(0) || join.kind.keeps(1) => Some(join.left_width),
+            Operation::Join(join) if join.kind.keeps_unmatched(0) || join.kind.keeps_unmatched(1) => {
+                Some(join.left_width)
+            }
             _ => None,
         };
         CompletenessTracker {
@@ -47,18 +49,18 @@ impl CompletenessTracker {
     /// less complete than its window, because of a loss earlier in its rows' history.
     pub fn label(&mut self, results: &mut Batch, losses: &Losses, mut send: impl FnMut(&Batch, bool)) {
         let window_end = results.times.to;
-        let window_completeness = losses.grade_at(window_end);
+        let window_completeness = losses.completeness_at(window_end);
         let history_starts = if losses.len() > 0 { results.columns.get(self.result_width) } else { None };
 
         // Usually all rows have the window's completeness and none is removed, so the batch is passed on as it is.
-        let may_withhold = window_completeness.hides_rows && self.outer_join_right_start.is_some();
+        let may_withhold = window_completeness.may_omit_rows && self.outer_join_right_start.is_some();
         if history_starts.is_none() && window_completeness.keys_one_in == 1 && !may_withhold {
-            results.grade = window_completeness;
+            results.completeness = window_completeness;
             return send(results, false);
         }
 
         let row_completeness = |row: usize| match history_starts {
-            Some(starts) => losses.grade_since(starts.words[row], window_end).worst(window_completeness),
+            Some(starts) => losses.completeness_between(starts.words[row], window_end).worst(window_completeness),
             None => window_completeness,
         };
         let mut labelled_rows: Vec<(Completeness, u32)> =
@@ -71,8 +73,8 @@ impl CompletenessTracker {
             self.remove_unreliable_rows(results, completeness, &mut rows);
 
             let mut batch = Batch::default();
-            batch.gather(&results.borrowed(), &rows);
-            batch.grade = completeness;
+            batch.gather(&results.column_refs(), &rows);
+            batch.completeness = completeness;
             batch.times = results.times;
             batch.weight = completeness.keys_one_in.into();
             send(&batch, completeness != window_completeness);
@@ -86,7 +88,7 @@ impl CompletenessTracker {
         let is_side_missing = |side_start: usize, row: u32| results.columns[side_start].is_null(row as usize);
 
         if completeness.keys_one_in > 1 {
-            let is_in_sample = keeps(completeness.keys_one_in.into());
+            let is_in_sample = sample_predicate(completeness.keys_one_in.into());
             keep_if(rows, |row| {
                 let side_start = match self.outer_join_right_start {
                     Some(right_start) if is_side_missing(LEFT_START, row) => right_start,
@@ -97,7 +99,7 @@ impl CompletenessTracker {
             });
         }
 
-        if completeness.hides_rows
+        if completeness.may_omit_rows
             && let Some(right_start) = self.outer_join_right_start
         {
             let old_len = rows.len();

@@ -4,7 +4,7 @@ use super::stage_state::{StageInput, StageState, new_sender};
 use crate::exec::ExecContext;
 use crate::exec::message::{Destination, Frontier, Message, OutputBuffer, Progress};
 use crate::exec::operator::OperatorInput;
-use crate::exec::profiler::Work;
+use crate::exec::profiler::Activity;
 use crate::sql::physical::{Edge, Plan, Target};
 use crate::types::time::Interval;
 use crate::types::{Batch, Completeness, Loss};
@@ -28,14 +28,11 @@ pub struct Shard<'p> {
 #[derive(Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct EvictionStats {
     /// Whether any state was evicted, or made approximate, to stay within the memory limit.
-    // @rename has_summarised has_evicted
-    pub has_summarised: bool,
+    pub has_evicted: bool,
     /// The number of groups and rows that were evicted.
-    // @rename given_up evicted_rows
-    pub given_up: u64,
+    pub evicted_rows: u64,
     /// The number of unmatched rows that outer joins did not emit, because their match may have been shed or evicted.
-    // @rename withheld withheld_rows
-    pub withheld: u64,
+    pub withheld_rows: u64,
 }
 
 impl<'p> Shard<'p> {
@@ -82,7 +79,7 @@ impl<'p> Shard<'p> {
         match message {
             Message::Rows { edge, batch, .. } => {
                 self.receive_rows(&self.plan.edges[edge], &batch, output);
-                output.spares.give(batch);
+                output.batch_pool.recycle(batch);
             }
             Message::Progress(progress) => self.receive_progress(&progress),
         }
@@ -91,9 +88,9 @@ impl<'p> Shard<'p> {
     /// Passes a batch to the edge's target stage, after making room for the batch if eviction is allowed.
     fn receive_rows(&mut self, edge: &Edge, batch: &Batch, output: &mut OutputBuffer) {
         let Target::Stage { stage: target, side } = edge.target else { return };
-        output.meter.turn_to(Work::Stage(target));
-        if self.context.may_summarise {
-            if self.context.account.is_over() {
+        output.profiler.switch_to(Activity::Stage(target));
+        if self.context.may_evict {
+            if self.context.memory_pool.is_over_limit() {
                 // Check all stages, because an idle stage may be holding memory that the others are entitled to.
                 for stage_index in 0..self.stages.len() {
                     self.enforce_memory_budget(stage_index, if stage_index == target { batch.len } else { 0 });
@@ -102,7 +99,13 @@ impl<'p> Shard<'p> {
                 self.enforce_memory_budget(target, batch.len);
             }
         }
-        self.stages[target].accept(OperatorInput::of(side, batch, &batch.borrowed(), &batch.rows(), batch.is_partial));
+        self.stages[target].accept(OperatorInput::new(
+            side,
+            batch,
+            &batch.column_refs(),
+            &batch.all_rows(),
+            batch.is_partial,
+        ));
     }
 
     /// Records the losses in a progress message, and advances the watermarks of the edges from its origin.
@@ -110,12 +113,12 @@ impl<'p> Shard<'p> {
         let plan = self.plan;
         let shard_index = self.index;
         let is_relevant = |edge: &Edge| {
-            let feeds_running_stage = edge.target.stage().is_some_and(|stage_index| plan.runs(stage_index));
+            let feeds_running_stage = edge.target.stage().is_some_and(|stage_index| plan.runs_stage(stage_index));
             // A local edge has only one producer, which is this shard.
             feeds_running_stage && (!edge.is_local || progress.producer == shard_index)
         };
 
-        for (edge_index, loss) in progress.by_edge(plan, self.context.mirror_weight) {
+        for (edge_index, loss) in progress.losses_by_edge(plan, self.context.mirror_weight) {
             if is_relevant(&plan.edges[edge_index]) {
                 self.record_edge_loss(edge_index, loss);
             }
@@ -126,8 +129,8 @@ impl<'p> Shard<'p> {
             let state = &mut self.stages[target];
             let input_index = state.inputs.partition_point(|input| input.edge_index < edge_index);
             let producer = if edge.is_local { 0 } else { progress.producer };
-            state.inputs[input_index].frontier.advance(producer, progress.mark);
-            state.closed_at_ns = state.closed_at_ns.max(progress.stamp);
+            state.inputs[input_index].frontier.advance(producer, progress.watermark);
+            state.closed_at_ns = state.closed_at_ns.max(progress.closed_at_ns);
             self.first_busy_stage = self.first_busy_stage.min(target);
         }
     }
@@ -136,26 +139,26 @@ impl<'p> Shard<'p> {
     pub(super) fn record_edge_loss(&mut self, edge_index: usize, loss: Loss) {
         let edge = &self.plan.edges[edge_index];
         let Some(target) = edge.target.stage() else { return };
-        if loss.grade == Completeness::EXACT {
+        if loss.completeness == Completeness::EXACT {
             return;
         }
         let stage = &self.plan.stages[target];
         let last_pane = edge.window.value_at(loss.times.to.saturating_sub(1));
-        let times = Interval { from: loss.times.from, to: stage.reach(last_pane) };
+        let times = Interval { from: loss.times.from, to: stage.last_window_end(last_pane) };
         // Sampled input gives estimates only if the target can scale its results. Otherwise they are lower bounds.
-        let completeness = self.plan.shedding.passages[edge_index].pass(loss.grade);
-        self.stages[target].record_loss(stage, Loss { times, grade: completeness });
+        let completeness = self.plan.shedding.edges[edge_index].propagate(loss.completeness);
+        self.stages[target].record_loss(stage, Loss { times, completeness });
     }
 
     /// Does one batch of the work that is due, in the earliest stage that has any. Returns false if there is none.
     pub fn step(&mut self, output: &mut OutputBuffer) -> bool {
         while let Some(state) = self.stages.get_mut(self.first_busy_stage) {
             let stage_index = self.first_busy_stage;
-            if self.plan.runs(stage_index)
+            if self.plan.runs_stage(stage_index)
                 && state.step(stage_index, &self.plan.stages[stage_index], &mut self.results, output)
             {
-                self.eviction_stats.withheld += state.completeness.take_withheld_rows();
-                if self.context.may_summarise {
+                self.eviction_stats.withheld_rows += state.completeness.take_withheld_rows();
+                if self.context.may_evict {
                     self.enforce_memory_budget(stage_index, 0);
                 }
                 self.receive_own_messages(output);
@@ -177,7 +180,10 @@ impl<'p> Shard<'p> {
 
     /// Returns whether every stage that runs in this process has published its last watermark.
     pub fn is_done(&self) -> bool {
-        self.stages.iter().enumerate().all(|(index, state)| state.sender.published().is_last || !self.plan.runs(index))
+        self.stages
+            .iter()
+            .enumerate()
+            .all(|(index, state)| state.sender.published().is_last || !self.plan.runs_stage(index))
     }
 
     /// Returns how many bytes a stage may hold at present.
@@ -185,8 +191,8 @@ impl<'p> Shard<'p> {
     /// A stage may grow into free memory, and must shrink by the excess when the pool is over its limit. But a stage is
     /// always allowed its guaranteed share, so that a flood in one query does not blind the other queries.
     fn memory_budget(&self, stage_index: usize) -> usize {
-        let limit = self.context.account.limit();
-        let committed = self.context.account.used() + self.context.reserved_bytes;
+        let limit = self.context.memory_pool.limit();
+        let committed = self.context.memory_pool.used() + self.context.reserved_bytes;
         // The free memory is divided, because the other shards may be about to use it too.
         let free_share = limit.saturating_sub(committed) / self.context.shards;
         let excess = committed.saturating_sub(limit);
@@ -198,14 +204,13 @@ impl<'p> Shard<'p> {
         let max_bytes = self.memory_budget(stage_index);
         let stage = &self.plan.stages[stage_index];
         for eviction in self.stages[stage_index].evict_to_fit(stage, max_bytes, incoming_rows) {
-            self.eviction_stats.has_summarised = true;
-            self.eviction_stats.given_up += eviction.rows as u64;
+            self.eviction_stats.has_evicted = true;
+            self.eviction_stats.evicted_rows += eviction.rows as u64;
         }
     }
 
     /// Returns the counts of evicted and withheld rows since the last call.
-    // @rename take_relief take_eviction_stats
-    pub fn take_relief(&mut self) -> EvictionStats {
+    pub fn take_eviction_stats(&mut self) -> EvictionStats {
         std::mem::take(&mut self.eviction_stats)
     }
 }

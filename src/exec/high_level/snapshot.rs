@@ -34,21 +34,20 @@ impl Shard<'_> {
     ///
     /// A stage that has no saved state has missed the packets before `now`, so its first windows are marked incomplete.
     pub fn restore(shards: &mut [Shard], saved: &[SavedState], now: i64) {
-        Shard::restore_some(shards, saved, now, |_| true);
+        Shard::restore_stages(shards, saved, now, |_| true);
     }
 
     /// Like [`Self::restore`], but only for the stages whose indexes pass `is_selected`. Their state is replaced.
     ///
     /// `shards` may be a subset of all shards. The saved rows that belong to other shards are skipped.
-    // @rename restore_some restore_stages
-    pub fn restore_some(shards: &mut [Shard], saved: &[SavedState], now: i64, is_selected: impl Fn(usize) -> bool) {
+    pub fn restore_stages(shards: &mut [Shard], saved: &[SavedState], now: i64, is_selected: impl Fn(usize) -> bool) {
         let Some(first_shard) = shards.first() else { return };
         let plan = first_shard.plan;
         let seed = first_shard.context.seed;
         let shard_count = first_shard.context.shards;
 
         for (stage_index, stage) in plan.stages.iter().enumerate() {
-            if !plan.runs(stage_index) || !is_selected(stage_index) {
+            if !plan.runs_stage(stage_index) || !is_selected(stage_index) {
                 continue;
             }
             for shard in shards.iter_mut() {
@@ -60,10 +59,10 @@ impl Shard<'_> {
                 saved.iter().filter(|saved| saved.fingerprint == stage.fingerprint).collect();
             let mut router = Router::new(&stage.shard_key, shard_count, seed);
             for (side, batch) in matching.iter().flat_map(|saved| &saved.batches).filter(|(_, batch)| batch.len > 0) {
-                let columns = batch.borrowed();
-                let rows_by_shard: Vec<&[u32]> = router.split(&columns, batch.len, &batch.rows()).collect();
+                let columns = batch.column_refs();
+                let rows_by_shard: Vec<&[u32]> = router.split(&columns, batch.len, &batch.all_rows()).collect();
                 for shard in shards.iter_mut() {
-                    let input = OperatorInput::of(*side, batch, &columns, rows_by_shard[shard.index], true);
+                    let input = OperatorInput::new(*side, batch, &columns, rows_by_shard[shard.index], true);
                     shard.stages[stage_index].accept(input);
                 }
             }
@@ -81,7 +80,7 @@ impl Shard<'_> {
             fingerprint: self.plan.stages[stage_index].fingerprint,
             batches: state.operator.save(),
             losses: std::mem::take(&mut state.losses),
-            sample_key: self.plan.shedding.keys[stage_index].clone(),
+            sample_key: self.plan.shedding.stage_keys[stage_index].clone(),
             input_start: state.input_start,
             downtimes: state.downtimes[state.downtimes.len().saturating_sub(MAX_DOWNTIMES)..].into(),
         }
@@ -92,9 +91,9 @@ impl Shard<'_> {
     fn copy_stage_state(&mut self, stage_index: usize) -> SavedState {
         let saved = self.take_stage_state(stage_index);
         let state = &mut self.stages[stage_index];
-        state.operator = build::build(&self.plan.stages[stage_index], self.index, &self.context);
+        state.operator = build::build_operator(&self.plan.stages[stage_index], self.index, &self.context);
         for (side, batch) in &saved.batches {
-            state.accept(OperatorInput::of(*side, batch, &batch.borrowed(), &batch.rows(), true));
+            state.accept(OperatorInput::new(*side, batch, &batch.column_refs(), &batch.all_rows(), true));
         }
         self.restore_losses(stage_index, &saved);
         saved
@@ -131,7 +130,7 @@ impl Shard<'_> {
         }
         if let Some(times) = missed_input {
             for edge_index in input_edges {
-                self.record_edge_loss(edge_index, Loss::of(times));
+                self.record_edge_loss(edge_index, Loss::unrecoverable(times));
             }
         }
     }
@@ -140,13 +139,17 @@ impl Shard<'_> {
     fn restore_losses(&mut self, stage_index: usize, saved: &SavedState) {
         for mut loss in saved.losses.iter() {
             // After an eviction, the estimate needs a bound on each key's missing rows, and that bound is not saved.
-            let is_eviction = loss.grade.hides_rows && loss.grade.one_in == 1;
+            let is_eviction = loss.completeness.may_omit_rows && loss.completeness.one_in == 1;
             // A sample of keys is not a valid sample if the new plan samples the stage by other columns.
             let has_other_sample_key =
-                loss.grade.keys_one_in > 1 && saved.sample_key != self.plan.shedding.keys[stage_index];
+                loss.completeness.keys_one_in > 1 && saved.sample_key != self.plan.shedding.stage_keys[stage_index];
             if is_eviction || has_other_sample_key {
-                loss.grade =
-                    Completeness { quality: Quality::LowerBound, keys_one_in: 1, hides_rows: true, ..loss.grade };
+                loss.completeness = Completeness {
+                    quality: Quality::LowerBound,
+                    keys_one_in: 1,
+                    may_omit_rows: true,
+                    ..loss.completeness
+                };
             }
             self.stages[stage_index].record_loss(&self.plan.stages[stage_index], loss);
         }

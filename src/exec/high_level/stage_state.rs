@@ -1,14 +1,14 @@
 //! One stage in one shard: its operator, the watermarks of its inputs, its losses and its outgoing edges.
 
 use super::completeness::CompletenessTracker;
-use crate::exec::exchange::{EdgeSelector, EdgeSender, Selection};
-use crate::exec::memory::{Eviction, FEW_PANES, MemoryReservation, Part};
+use crate::exec::exchange::{EdgeExprs, EdgeSelector, EdgeSender};
+use crate::exec::memory::{Eviction, EvictionScope, MANY_PANES_THRESHOLD, MemoryReservation};
 use crate::exec::message::{Frontier, OutputBuffer, Watermark};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
-use crate::exec::profiler::Work;
+use crate::exec::profiler::Activity;
 use crate::exec::{ExecContext, build};
 use crate::sql::physical::{Edge, Grouping, Operation, Plan, Stage, Trigger};
-use crate::types::time::{END, Interval, LATEST, START};
+use crate::types::time::{END, Interval, MAX_PACKET_TIME, START};
 use crate::types::{Batch, Completeness, Loss, Losses};
 
 /// An edge into a stage, and the watermarks of the edge's producers.
@@ -41,7 +41,7 @@ pub struct StageState {
 
 /// Creates the sender for the edges that leave a stage.
 pub fn new_sender(plan: &Plan, stage_index: usize, shard_index: usize, context: &ExecContext) -> EdgeSender {
-    let as_planned = |edge: &Edge| Selection { filter: edge.filter.clone(), columns: edge.columns.clone() };
+    let as_planned = |edge: &Edge| EdgeExprs { filter: edge.filter.clone(), columns: edge.columns.clone() };
     EdgeSender::new(plan, Some(stage_index), shard_index, context, as_planned)
 }
 
@@ -50,15 +50,15 @@ impl StageState {
     pub fn new(plan: &Plan, stage_index: usize, shard_index: usize, context: &ExecContext) -> StageState {
         let stage = &plan.stages[stage_index];
         StageState {
-            operator: build::build(stage, shard_index, context),
+            operator: build::build_operator(stage, shard_index, context),
             inputs: Vec::new(),
             losses: Losses::default(),
             input_start: START,
             downtimes: Vec::new(),
-            completeness: CompletenessTracker::new(stage, &plan.shedding.keys[stage_index], context.seed),
+            completeness: CompletenessTracker::new(stage, &plan.shedding.stage_keys[stage_index], context.seed),
             closed_at_ns: 0,
             sender: new_sender(plan, stage_index, shard_index, context),
-            reservation: MemoryReservation::new(&context.account),
+            reservation: MemoryReservation::new(&context.memory_pool),
             unevictable_bytes: 0,
         }
     }
@@ -67,7 +67,7 @@ impl StageState {
     pub fn accept(&mut self, input: OperatorInput) {
         if !input.rows.is_empty() {
             self.operator.accept(input);
-            self.reservation.set(self.operator.bytes());
+            self.reservation.resize(self.operator.bytes());
         }
     }
 
@@ -77,8 +77,8 @@ impl StageState {
         // history of a later row may span it.
         self.losses.add(loss);
         // A group that was lost entirely is missing from the results for as long as it would have lived.
-        let missing_rows = Interval { from: loss.times.from, to: stage.last_missed(loss) };
-        self.sender.lose(Loss { times: missing_rows, ..loss });
+        let missing_rows = Interval { from: loss.times.from, to: stage.missing_rows_until(loss) };
+        self.sender.record_loss(Loss { times: missing_rows, ..loss });
     }
 
     /// Does one batch of the work that is due. Returns false if there is none. `results` is scratch space.
@@ -90,38 +90,38 @@ impl StageState {
         if self.sender.drain(self.sender.published(), output) {
             return true;
         }
-        output.meter.turn_to(Work::Stage(stage_index));
+        output.profiler.switch_to(Activity::Stage(stage_index));
 
         let input_watermark = self.input_watermark();
         // Ordinals apply only to packets, so they are not passed on.
         let output_watermark = Watermark {
             ordinal: END,
-            observed: input_watermark.observed.within(Interval { from: self.input_start, to: END }),
+            observed: input_watermark.observed.intersection(Interval { from: self.input_start, to: END }),
             ..input_watermark
         };
         let context = EmitContext {
-            watermark: output_watermark.watermark,
+            watermark: output_watermark.time,
             ordinal: input_watermark.ordinal,
-            observed: self.observed_without_downtime(stage, output_watermark.watermark, output_watermark.observed),
+            observed: self.observed_without_downtime(stage, output_watermark.time, output_watermark.observed),
             losses: &self.losses,
         };
         let has_results = self.operator.emit(context, results);
-        self.reservation.set(self.operator.bytes());
+        self.reservation.resize(self.operator.bytes());
 
         if has_results {
             self.send_results(stage, results, output_watermark.observed, output);
-        } else if output_watermark == self.sender.published() && !self.sender.has_losses_due() {
+        } else if output_watermark == self.sender.published() && !self.sender.must_publish_losses() {
             return false;
         } else if !self.sender.drain(output_watermark, output) {
             self.sender.publish(output_watermark, self.closed_at_ns, output);
-            self.losses.forget_through(output_watermark.watermark);
+            self.losses.prune(output_watermark.time);
         }
         true
     }
 
     /// Returns the minimum watermark of all inputs.
     fn input_watermark(&self) -> Watermark {
-        Watermark::least(self.inputs.iter().map(|input| input.frontier.mark()))
+        Watermark::minimum(self.inputs.iter().map(|input| input.frontier.watermark()))
     }
 
     /// Labels a batch of results with its completeness, and sends it along the stage's edges.
@@ -130,7 +130,7 @@ impl StageState {
 
         // A window that lies entirely in a downtime is unobserved rather than empty, so it must not be filled.
         let fills_empty_windows =
-            matches!(&stage.operation, Operation::Aggregate(Grouping { life: Trigger::Running { .. }, .. }));
+            matches!(&stage.operation, Operation::Aggregate(Grouping { trigger: Trigger::Running { .. }, .. }));
         if fills_empty_windows && !self.downtimes.is_empty() && observed.from >= results.times.to {
             return;
         }
@@ -138,7 +138,7 @@ impl StageState {
         self.completeness.label(results, &self.losses, |batch, is_worse_than_window| {
             if is_worse_than_window {
                 // The loss is in these rows' history, so later stages do not know that it affects this window.
-                self.sender.lose(Loss { times: batch.times, grade: batch.grade });
+                self.sender.record_loss(Loss { times: batch.times, completeness: batch.completeness });
             }
             if batch.len > 0 {
                 self.sender.push(batch, EdgeSelector::default(), observed, &mut (), output);
@@ -153,7 +153,7 @@ impl StageState {
     /// `0..60` is observed from 15 s, which gives it the correct length of 45 s.
     fn observed_without_downtime(&self, stage: &Stage, window_end: i64, observed: Interval) -> Interval {
         let Some(last_downtime) = self.downtimes.last() else { return observed };
-        let window_start = stage.window_start(window_end.min(LATEST));
+        let window_start = stage.window_start(window_end.min(MAX_PACKET_TIME));
         if window_start >= last_downtime.to {
             return observed;
         }
@@ -176,14 +176,14 @@ impl StageState {
             return evictions;
         }
 
-        self.operator.give_up(max_bytes, incoming_rows, &mut evictions);
-        self.reservation.set(self.operator.bytes());
+        self.operator.evict(max_bytes, incoming_rows, &mut evictions);
+        self.reservation.resize(self.operator.bytes());
         self.unevictable_bytes = if evictions.is_empty() { self.operator.bytes() } else { 0 };
 
         let mut losses: Vec<Loss> = evictions.iter().map(|eviction| self.eviction_loss(stage, eviction)).collect();
-        if losses.len() > FEW_PANES {
+        if losses.len() > MANY_PANES_THRESHOLD {
             // A separate loss for each of thousands of windows would take more memory than the windows did.
-            losses = Vec::from_iter(losses.into_iter().reduce(Loss::spanning));
+            losses = Vec::from_iter(losses.into_iter().reduce(Loss::merge));
         }
         for loss in losses {
             self.record_loss(stage, loss);
@@ -195,20 +195,22 @@ impl StageState {
     fn eviction_loss(&self, stage: &Stage, eviction: &Eviction) -> Loss {
         let pane_ends = match &stage.operation {
             Operation::Aggregate(grouping) => &grouping.pane,
-            _ => &stage.closes,
+            _ => &stage.output_window,
         };
-        let times = match eviction.part {
+        let times = match eviction.scope {
             // From the pane's last instant to the end of the last window that includes the pane.
-            Part::Pane(pane) => Interval { from: pane_ends.end_of(pane).saturating_sub(1), to: stage.reach(pane) },
-            Part::Ending(window_end) => Interval::closing(window_end),
+            EvictionScope::Pane(pane) => {
+                Interval { from: pane_ends.end_of_value(pane).saturating_sub(1), to: stage.last_window_end(pane) }
+            }
+            EvictionScope::WindowEnd(window_end) => Interval::at_window_end(window_end),
             // From the last published watermark to the end of the current pane.
-            Part::History => Interval {
-                from: self.sender.published().watermark,
-                to: pane_ends.end_at(self.input_watermark().watermark),
+            EvictionScope::History => Interval {
+                from: self.sender.published().time,
+                to: pane_ends.window_end_at(self.input_watermark().time),
             },
         };
         let completeness =
-            Completeness { quality: eviction.quality, hides_rows: eviction.rows > 0, ..Completeness::EXACT };
-        Loss { times, grade: completeness }
+            Completeness { quality: eviction.quality, may_omit_rows: eviction.rows > 0, ..Completeness::EXACT };
+        Loss { times, completeness }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::prorate;
-use crate::exec::exchange::Selection;
+use crate::exec::exchange::EdgeExprs;
 use crate::packet::schema::field;
 use crate::packet::{Source, layer};
 use crate::sql::physical::{Edge, Expr, Op, Operation, Origin, Plan, Target, Temporal};
@@ -29,14 +29,12 @@ pub struct PacketNeeds {
 
 impl PacketNeeds {
     /// Returns the needs of the edges that read captured frames.
-    // @rename of for_frames
-    pub fn of(plan: &Plan) -> PacketNeeds {
-        PacketNeeds::of_source(plan, Source::Frames)
+    pub fn for_frames(plan: &Plan) -> PacketNeeds {
+        PacketNeeds::for_source(plan, Source::Frames)
     }
 
     /// Returns the needs of the edges that read one source, such as DNS messages or flow records.
-    // @rename of_source for_source
-    pub fn of_source(plan: &Plan, source: Source) -> PacketNeeds {
+    pub fn for_source(plan: &Plan, source: Source) -> PacketNeeds {
         let source_edges = plan.edges.iter().filter(|edge| edge.source() == Some(source));
         let layers = source_edges.fold(0, |layers, edge| layers | stream_layers(edge));
         let mut needs = PacketNeeds { layers, columns: BTreeSet::new(), windows: Vec::new() };
@@ -53,17 +51,16 @@ impl PacketNeeds {
 
     /// Returns the earliest end of any edge's window after `time`.
     pub(super) fn next_window_end(&self, time: i64) -> i64 {
-        self.windows.iter().map(|window| window.end_at(time)).min().unwrap_or(END)
+        self.windows.iter().map(|window| window.window_end_at(time)).min().unwrap_or(END)
     }
 
     /// Returns whether any edge's window ends within `times`, so that the packets are not all in the same windows.
-    // @rename straddles straddles_window_end
-    pub fn straddles(&self, times: Interval) -> bool {
+    pub fn straddles_window_end(&self, times: Interval) -> bool {
         self.next_window_end(times.from) < times.to
     }
 
     /// Returns the filter and the projection that the low level evaluates for an edge.
-    pub(super) fn selection(&self, plan: &Plan, edge: &Edge) -> Selection {
+    pub(super) fn selection(&self, plan: &Plan, edge: &Edge) -> EdgeExprs {
         let mut filter = edge.filter.clone();
         if prorate::is_prorated(plan, edge) {
             filter = filter.iter().map(prorate::apply_to_original_record).collect();
@@ -75,14 +72,14 @@ impl PacketNeeds {
 
         let mut columns = edge.columns.clone();
         if let Target::Stage { stage, .. } = edge.target
-            && edge.combines
+            && edge.sends_partials
             && matches!(plan.stages[stage].operation, Operation::Aggregate(_))
         {
             // The window is computed from the time for each run of rows. Its column is a placeholder, which is never
             // filled or read.
             columns[0] = Expr::column(field::UNUSED, Type::Integer);
         }
-        Selection { filter, columns }
+        EdgeExprs { filter, columns }
     }
 
     /// Returns whether every frame that the decoder passes on belongs to a stream with these layers.
@@ -92,7 +89,7 @@ impl PacketNeeds {
 
     /// Returns the columns that are needed to evaluate an edge and to prorate its records. There may be duplicates.
     pub(super) fn input_columns(&self, plan: &Plan, edge: &Edge) -> Vec<usize> {
-        let mut columns = self.selection(plan, edge).inputs();
+        let mut columns = self.selection(plan, edge).input_columns();
         if prorate::is_prorated(plan, edge) {
             columns.extend(prorate::REQUIRED_COLUMNS);
         }
@@ -102,12 +99,12 @@ impl PacketNeeds {
 
 /// Returns the mask of layers that defines an edge's stream, or 0 if the edge comes from a stage.
 fn stream_layers(edge: &Edge) -> u16 {
-    if let Origin::Packets(stream) = edge.origin { stream.layers } else { 0 }
+    if let Origin::Stream(stream) = edge.origin { stream.layers } else { 0 }
 }
 
 /// Returns the condition `LAYERS & layers != 0`.
 fn has_any_layer(layers: u16) -> Expr {
     let operands = vec![Expr::column(field::LAYERS, Type::Integer), Expr::integer(layers.into())];
     let common_layers = Expr::apply(Op::Arithmetic(Arithmetic::And), operands, Type::Integer);
-    Expr::test(Op::Compare(Comparison::NotEqual), [common_layers, Expr::integer(0)])
+    Expr::predicate(Op::Compare(Comparison::NotEqual), [common_layers, Expr::integer(0)])
 }

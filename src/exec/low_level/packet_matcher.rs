@@ -9,11 +9,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::exec::expr::{EvalContext, Operand, Program, select};
+use crate::exec::expr::{EvalContext, Operand, Program, select_rows};
 use crate::packet::schema::field;
 use crate::sql::physical::{Expr, KeyLineage};
 use crate::types::Batch;
-use crate::types::hash::mark_of_part;
+use crate::types::hash::hash_key_part;
 use crate::types::time::Interval;
 
 /// A part of an alert's key that can be computed from a packet.
@@ -52,8 +52,10 @@ impl PacketMatcher {
         let mut paths = Vec::new();
         for lineage in lineages {
             let filter = lineage.filter.iter().map(&mut compile).collect();
-            let key_parts =
-                lineage.parts.iter().map(|part| MatchedKeyPart { position: part.position, value: compile(&part.expr) });
+            let key_parts = lineage
+                .key_parts
+                .iter()
+                .map(|part| MatchedKeyPart { position: part.position, value: compile(&part.expr) });
             paths.push(MatchPath { layers: lineage.layers, filter, key_parts: key_parts.collect() });
         }
         PacketMatcher { program, paths, columns }
@@ -62,8 +64,7 @@ impl PacketMatcher {
     /// Returns the key hashes that the packets of one alert can have, one for each path.
     ///
     /// `part_hashes` has the hash of each part of the alert's key.
-    // @rename marks_of key_hashes
-    pub fn marks_of(&self, part_hashes: &[u64]) -> Vec<u64> {
+    pub fn key_hashes(&self, part_hashes: &[u64]) -> Vec<u64> {
         let part_hash = |part: &MatchedKeyPart| part_hashes.get(part.position).copied().unwrap_or(0);
         self.paths.iter().map(|path| path.key_parts.iter().map(part_hash).fold(0, u64::wrapping_add)).collect()
     }
@@ -71,20 +72,19 @@ impl PacketMatcher {
     /// Returns a `(row, key hash)` pair for each match in a batch, in order of row.
     ///
     /// A row can appear more than once, with different key hashes, if it matches several paths.
-    // @rename trace match_packets
-    pub fn trace(&mut self, batch: &Batch) -> Vec<(u32, u64)> {
-        let inputs = batch.borrowed();
-        self.program.run(&inputs, EvalContext::of(batch, Interval::ALWAYS));
+    pub fn match_packets(&mut self, batch: &Batch) -> Vec<(u32, u64)> {
+        let inputs = batch.column_refs();
+        self.program.run(&inputs, EvalContext::for_batch(batch, Interval::ALWAYS));
         let column = |operand: &Operand| self.program.column(&inputs, *operand);
 
         let mut rows = Vec::new();
         let mut matches = Vec::new();
         for path in &self.paths {
-            select(batch.len, path.filter.iter().map(column), &mut rows);
+            select_rows(batch.len, path.filter.iter().map(column), &mut rows);
             rows.retain(|&row| inputs[field::LAYERS].words[row as usize] as u16 & path.layers != 0);
             let key_hash = |row: u32| {
                 let part_hash =
-                    |part: &MatchedKeyPart| mark_of_part(part.position, column(&part.value).cell(row as usize));
+                    |part: &MatchedKeyPart| hash_key_part(part.position, column(&part.value).scalar(row as usize));
                 path.key_parts.iter().map(part_hash).fold(0, u64::wrapping_add)
             };
             matches.extend(rows.iter().map(|&row| (row, key_hash(row))));

@@ -47,7 +47,7 @@ pub struct LowLevel {
 
 impl LowLevel {
     pub fn new(plan: &Plan, worker: usize, context: &ExecContext) -> LowLevel {
-        let needs = PacketNeeds::of(plan);
+        let needs = PacketNeeds::for_frames(plan);
         let mut sender = EdgeSender::new(plan, None, worker, context, |edge| needs.selection(plan, edge));
         let prorates = plan_prorates(plan, &needs, &mut sender);
         let sampler = Sampler::new(&plan.shedding, columns_by_class(plan, &needs), context.seed, context.mirror_weight);
@@ -88,11 +88,11 @@ impl LowLevel {
                     PacketTiming::new(batch, source, original_rows, &mut counted_late_rows, &mut self.late);
                 self.sender.push(batch, edges, Interval::ALWAYS, &mut timing, output);
             };
-            let unprorated_edges = EdgeSelector { source: source_filter, class, spread: None };
+            let unprorated_edges = EdgeSelector { source: source_filter, sampling_class: class, proration: None };
             push_to_edges(unprorated_edges, batch);
             if source == Source::Flows {
                 for (prorate_index, prorate) in self.prorates.iter().enumerate() {
-                    let prorated_edges = EdgeSelector { spread: Some(prorate_index), ..unprorated_edges };
+                    let prorated_edges = EdgeSelector { proration: Some(prorate_index), ..unprorated_edges };
                     prorate.split(batch, self.batch_rows, |pieces| push_to_edges(prorated_edges, pieces));
                 }
             }
@@ -108,30 +108,27 @@ impl LowLevel {
     }
 
     /// Records a loss of input that affects all queries. It is sent with the next watermark.
-    // @rename lose record_loss
-    pub fn lose(&mut self, loss: Loss) {
-        self.sender.lose(loss);
+    pub fn record_loss(&mut self, loss: Loss) {
+        self.sender.record_loss(loss);
     }
 
     /// Records a loss that affects only the queries of flow records.
-    // @rename lose_flows record_flow_loss
-    pub fn lose_flows(&mut self, loss: Loss) {
+    pub fn record_flow_loss(&mut self, loss: Loss) {
         for &edge_index in &self.flow_edges {
-            self.sender.lose_on(edge_index, loss);
+            self.sender.record_edge_loss(edge_index, loss);
         }
     }
 
     /// Records an interval in which load was shed. The 1-in-N rate of its completeness is the shed factor.
-    // @rename press record_shed_interval
-    pub fn press(&mut self, shedding: Loss) {
-        self.sender.press(shedding);
+    pub fn record_shed_interval(&mut self, shedding: Loss) {
+        self.sender.record_shed_interval(shedding);
     }
 
     /// Records that every packet before `watermark` has been pushed.
     ///
     /// `read_clock` is called only if the watermark ends a window.
     pub fn advance(&mut self, watermark: Watermark, read_clock: impl FnOnce() -> u64) {
-        if self.watermark.watermark <= self.next_window_end && self.next_window_end <= watermark.watermark {
+        if self.watermark.time <= self.next_window_end && self.next_window_end <= watermark.time {
             self.closed_at_ns = read_clock();
         }
         self.watermark = watermark;
@@ -143,21 +140,19 @@ impl LowLevel {
             return true;
         }
         // A watermark that closes nothing would only wake other threads.
-        let is_useful = self.watermark.is_last
-            || self.watermark.watermark >= self.next_window_end
-            || self.publishes_every_watermark;
-        let is_due = (is_useful && self.watermark != self.sender.published()) || self.sender.has_losses_due();
+        let is_useful =
+            self.watermark.is_last || self.watermark.time >= self.next_window_end || self.publishes_every_watermark;
+        let is_due = (is_useful && self.watermark != self.sender.published()) || self.sender.must_publish_losses();
         if is_due {
             self.sender.publish(self.watermark, self.closed_at_ns, output);
-            self.next_window_end = self.needs.next_window_end(self.watermark.watermark);
+            self.next_window_end = self.needs.next_window_end(self.watermark.time);
         }
         is_due
     }
 
     /// Returns whether the partial tables must be drained, even into a full ring, to stay within their size limit.
-    // @rename is_overdue is_backlogged
-    pub fn is_overdue(&self) -> bool {
-        self.sender.is_overdue()
+    pub fn is_backlogged(&self) -> bool {
+        self.sender.is_backlogged()
     }
 
     /// Returns whether the last watermark has been published.
@@ -166,8 +161,7 @@ impl LowLevel {
     }
 
     /// Returns the counts of the packets that were shed after they had been decoded.
-    // @rename shed shed_counters
-    pub fn shed(&self) -> &ShedCounters {
+    pub fn shed_counters(&self) -> &ShedCounters {
         self.sampler.counters()
     }
 
@@ -180,7 +174,7 @@ impl LowLevel {
 /// Returns, for each sampling class, the columns that the edges of the class read.
 fn columns_by_class(plan: &Plan, needs: &PacketNeeds) -> Vec<BTreeSet<usize>> {
     let mut columns = vec![BTreeSet::new(); plan.shedding.classes.len()];
-    for (edge, sampling) in plan.edges.iter().zip(&plan.shedding.passages) {
+    for (edge, sampling) in plan.edges.iter().zip(&plan.shedding.edges) {
         if let Some(class) = sampling.class {
             columns[class].extend(needs.input_columns(plan, edge));
         }
@@ -197,8 +191,8 @@ fn plan_prorates(plan: &Plan, needs: &PacketNeeds, sender: &mut EdgeSender) -> V
             prorates.push(Prorate { window: edge.window.clone(), columns: BTreeSet::new() });
             prorates.len() - 1
         });
-        prorates[prorate_index].columns.extend(needs.selection(plan, edge).inputs());
-        sender.set_spread(edge_index, prorate_index);
+        prorates[prorate_index].columns.extend(needs.selection(plan, edge).input_columns());
+        sender.set_proration(edge_index, prorate_index);
     }
     prorates
 }

@@ -30,8 +30,9 @@ pub const REQUIRED_COLUMNS: [usize; 3] = [START_TIME, PACKETS, BYTES];
 /// Returns whether an edge's records are prorated, which is so if it leads from flow records to a windowed aggregation.
 /// Any other edge receives each record in one piece, at the record's end time.
 pub fn is_prorated(plan: &Plan, edge: &Edge) -> bool {
-    let is_aggregated = edge.target.stage().is_some_and(|stage_index| plan.stages[stage_index].operation.merges());
-    edge.source() == Some(Source::Flows) && is_aggregated && !edge.window.is_never()
+    let is_aggregated =
+        edge.target.stage().is_some_and(|stage_index| plan.stages[stage_index].operation.is_mergeable_aggregation());
+    edge.source() == Some(Source::Flows) && is_aggregated && !edge.window.is_whole_input()
 }
 
 /// Rewrites a condition to test the size of the original record instead of the size of a piece.
@@ -92,7 +93,7 @@ pub struct Prorate {
 impl Prorate {
     /// Splits the records into pieces, and passes them to `consume` in batches of up to `batch_rows`, in window order.
     pub fn split(&self, records: &Batch, batch_rows: usize, mut consume: impl FnMut(&Batch)) {
-        let is_in_one_window = records.times.to <= self.window.end_at(records.times.from);
+        let is_in_one_window = records.times.to <= self.window.window_end_at(records.times.from);
         if is_in_one_window {
             return consume(records);
         }
@@ -115,7 +116,7 @@ impl Prorate {
         let mut cached_window = 0..0;
         let mut window_end_at = |time: i64| {
             if !cached_window.contains(&time) {
-                cached_window = self.window.start_at(time)..self.window.end_at(time);
+                cached_window = self.window.window_start_at(time)..self.window.window_end_at(time);
             }
             cached_window.end
         };
@@ -174,7 +175,7 @@ impl Prorate {
         out.times = times;
         out.len = rows.len();
         out.weight = records.weight;
-        out.grade = records.grade;
+        out.completeness = records.completeness;
     }
 }
 
@@ -187,7 +188,7 @@ fn write_column(field_index: usize, source: &Column, pieces: &[RecordPiece], row
         }
         IS_FINAL => out.fill(Type::Boolean, pieces.iter().map(|piece| Some(piece.is_last().into()))),
         // The fields before `LEN` are the time in various units.
-        ..LEN => out.extend(pieces.iter().map(|piece| field::of_time(field_index, piece.time))),
+        ..LEN => out.extend(pieces.iter().map(|piece| field::time_value(field_index, piece.time))),
         _ => out.append(source, rows),
     }
 }

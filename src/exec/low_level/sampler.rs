@@ -10,7 +10,7 @@ use super::timing::TIMING_COLUMNS;
 use crate::exec::expr::{EvalContext, Operand, Program};
 use crate::packet::schema::field;
 use crate::packet::{Source, layer};
-use crate::sql::physical::{SamplingClass, Shedding};
+use crate::sql::physical::{SamplingClass, SheddingPlan};
 use crate::types::time::Interval;
 use crate::types::{Batch, Column, Completeness, hash, keep_if};
 
@@ -18,8 +18,7 @@ use crate::types::{Batch, Column, Completeness, hash, keep_if};
 ///
 /// Samples are nested: a hash that is kept at one weight is also kept at every lower weight.
 #[inline(always)]
-// @rename keeps sample_predicate
-pub fn keeps(weight: u64) -> impl Fn(u64) -> bool {
+pub fn sample_predicate(weight: u64) -> impl Fn(u64) -> bool {
     let max_hash = u64::MAX / weight;
     move |sample_hash| sample_hash <= max_hash
 }
@@ -29,8 +28,8 @@ pub fn keeps(weight: u64) -> impl Fn(u64) -> bool {
 /// The hash is the same in every window and in every query, and does not depend on the order of the key's columns.
 #[inline]
 pub fn key_sample_hash<'a>(seed: u64, key: impl Iterator<Item = &'a Column>, row: u32) -> u64 {
-    let hash_start = hash::start(seed.rotate_left(32) ^ 1);
-    let column_hash = |column: &Column| hash::of_cell(hash_start, column.cell_by_value(row as usize));
+    let hash_start = hash::initial_state(seed.rotate_left(32) ^ 1);
+    let column_hash = |column: &Column| hash::hash_scalar(hash_start, column.canonical_scalar(row as usize));
     hash::finish(key.map(column_hash).fold(0, u64::wrapping_add))
 }
 
@@ -76,12 +75,12 @@ impl ClassSampler {
 
     /// Returns the rows of `batch` that are in a sample of one in `weight`. `inputs` are the columns of `batch`.
     fn select_rows(&mut self, batch: &Batch, inputs: &[&Column], weight: u64, seed: u64) -> Vec<u32> {
-        let mut rows = batch.rows();
-        let is_in_sample = keeps(weight);
+        let mut rows = batch.all_rows();
+        let is_in_sample = sample_predicate(weight);
         if self.key.is_empty() {
-            keep_if(&mut rows, |row| is_in_sample(batch.columns[field::DRAW].words[row as usize] as u64));
+            keep_if(&mut rows, |row| is_in_sample(batch.columns[field::SAMPLE_HASH].words[row as usize] as u64));
         } else if weight > 1 {
-            self.program.run(inputs, EvalContext::of(batch, Interval::ALWAYS));
+            self.program.run(inputs, EvalContext::for_batch(batch, Interval::ALWAYS));
             let key: Vec<&Column> = self.key.iter().map(|&operand| self.program.column(inputs, operand)).collect();
             keep_if(&mut rows, |row| is_in_sample(key_sample_hash(seed, key.iter().copied(), row)));
         }
@@ -102,7 +101,7 @@ impl ClassSampler {
 
 /// Takes the samples of all classes.
 pub struct Sampler {
-    shedding: Shedding,
+    shedding: SheddingPlan,
     /// One entry for each of the plan's sampling classes.
     classes: Vec<ClassSampler>,
     seed: u64,
@@ -115,7 +114,12 @@ pub struct Sampler {
 
 impl Sampler {
     /// `columns_by_class` has, for each class, the columns that the edges of the class read.
-    pub fn new(shedding: &Shedding, columns_by_class: Vec<BTreeSet<usize>>, seed: u64, mirror_weight: u64) -> Sampler {
+    pub fn new(
+        shedding: &SheddingPlan,
+        columns_by_class: Vec<BTreeSet<usize>>,
+        seed: u64,
+        mirror_weight: u64,
+    ) -> Sampler {
         let classes = shedding.classes.iter().zip(columns_by_class);
         Sampler {
             shedding: shedding.clone(),
@@ -147,12 +151,12 @@ impl Sampler {
         shed_factor: u64,
         mut consume: impl FnMut(usize, &Batch, &[u32]),
     ) {
-        let inputs = batch.borrowed();
+        let inputs = batch.column_refs();
         let mut is_kept_by_any_class = vec![false; batch.len];
         // A mirror port's sampling does not apply to the traffic that flow records describe.
         let mirror_weight = if source == Source::Flows { 1 } else { self.mirror_weight };
 
-        let weights = self.shedding.weights(shed_factor);
+        let weights = self.shedding.class_weights(shed_factor);
         for (class_index, (class, weight)) in self.classes.iter_mut().zip(weights).enumerate() {
             if self.shedding.classes[class_index].source != source {
                 continue;
@@ -168,7 +172,7 @@ impl Sampler {
             sample.times = batch.times;
             // A sampled key keeps all of its packets, so its packets are not scaled up.
             sample.weight = mirror_weight * if class.key.is_empty() { weight } else { 1 };
-            sample.grade = Completeness::of_packets(mirror_weight * weight).worst(batch.grade);
+            sample.completeness = Completeness::for_packet_sample(mirror_weight * weight).worst(batch.completeness);
             if sample.len > 0 {
                 consume(class_index, sample, &rows);
             }

@@ -9,14 +9,14 @@
 
 use std::collections::BTreeSet;
 
-use crate::exec::exchange::{MAX_WAITING_LOSSES, Timing, Windows};
+use crate::exec::exchange::{EdgeWindows, EventTimePolicy, MAX_PENDING_LOSSES};
 use crate::packet::schema::field;
 use crate::packet::{Anomaly, AnomalyCounters, Source, layer};
 use crate::types::time::{Interval, START};
 use crate::types::{Batch, Loss};
 
 /// The columns that window assignment and lateness read. A copy of a batch must keep them, even if no edge reads them.
-pub const TIMING_COLUMNS: [usize; 3] = [field::TIME_NS, field::HORIZON, field::LAYERS];
+pub const TIMING_COLUMNS: [usize; 3] = [field::TIME_NS, field::ARRIVAL_WATERMARK, field::LAYERS];
 
 /// Counts the packets and records that arrived after their window had ended.
 #[derive(Default)]
@@ -28,11 +28,9 @@ pub struct LateCounters {
     /// The late rows of each edge, by the edge's index.
     pub by_edge: Vec<u64>,
     /// The late rows of sources other than frames. A row is counted once for each edge that dropped it.
-    // @rename others records
-    pub others: AnomalyCounters,
+    pub records: AnomalyCounters,
     /// How much more lateness would have been needed to admit all late packets.
-    // @rename excess_ns extra_lateness_ns
-    pub excess_ns: i64,
+    pub extra_lateness_ns: i64,
 }
 
 /// The [`EventTimePolicy`] for one batch of packets or records.
@@ -64,10 +62,10 @@ impl<'a> PacketTiming<'a> {
     fn count_late_row(&mut self, edge_index: usize, row: usize, extra_lateness_ns: i64) {
         self.late.by_edge[edge_index] += 1;
         if self.source != Source::Frames {
-            self.late.others.add(self.source, Anomaly::Late, 1);
+            self.late.records.add(self.source, Anomaly::Late, 1);
             return;
         }
-        self.late.excess_ns = self.late.excess_ns.max(extra_lateness_ns);
+        self.late.extra_lateness_ns = self.late.extra_lateness_ns.max(extra_lateness_ns);
         let original_row = self.original_rows.map_or(row, |rows| rows[row] as usize);
         if self.counted_rows.insert(original_row) {
             let layers = self.batch.columns[field::LAYERS].words[row] as u16;
@@ -80,7 +78,7 @@ impl<'a> PacketTiming<'a> {
 /// Returns whether any packet's time is before its arrival watermark.
 fn has_stragglers(batch: &Batch) -> bool {
     let times = &batch.columns[field::TIME_NS].words;
-    let arrival_watermarks = &batch.columns[field::HORIZON].words;
+    let arrival_watermarks = &batch.columns[field::ARRIVAL_WATERMARK].words;
     // Unlike `any`, this fold does not branch, so it can be vectorised.
     times.iter().zip(arrival_watermarks).fold(false, |found, (time, watermark)| found | (time < watermark))
 }
@@ -94,18 +92,24 @@ fn record_late_loss(losses: &mut Vec<(usize, Loss)>, edge_index: usize, window_e
     let covers_packet = |(loss_edge, loss): &(usize, Loss)| {
         *loss_edge == edge_index && loss.times.to == window_end && loss.times.from <= arrival_watermark
     };
-    if !losses.iter().rev().take(MAX_WAITING_LOSSES).any(covers_packet) {
-        losses.push((edge_index, Loss::of(Interval { from: arrival_watermark, to: window_end })));
+    if !losses.iter().rev().take(MAX_PENDING_LOSSES).any(covers_packet) {
+        losses.push((edge_index, Loss::unrecoverable(Interval { from: arrival_watermark, to: window_end })));
     }
 }
 
-impl Timing for PacketTiming<'_> {
-    fn admit(&mut self, edge_index: usize, windows: &Windows, rows: &mut Vec<u32>, losses: &mut Vec<(usize, Loss)>) {
-        let lateness_window = windows.admits.as_ref().unwrap_or(&windows.filed);
+impl EventTimePolicy for PacketTiming<'_> {
+    fn drop_late_rows(
+        &mut self,
+        edge_index: usize,
+        windows: &EdgeWindows,
+        rows: &mut Vec<u32>,
+        losses: &mut Vec<(usize, Loss)>,
+    ) {
+        let lateness_window = windows.lateness.as_ref().unwrap_or(&windows.assigned);
         let columns = &self.batch.columns;
         let times = &columns[field::TIME_NS].words;
-        let arrival_watermarks = &columns[field::HORIZON].words;
-        if lateness_window.is_never() || !self.has_stragglers || columns[field::LAYERS].words.is_empty() {
+        let arrival_watermarks = &columns[field::ARRIVAL_WATERMARK].words;
+        if lateness_window.is_whole_input() || !self.has_stragglers || columns[field::LAYERS].words.is_empty() {
             return;
         }
         rows.retain(|&row| {
@@ -114,7 +118,7 @@ impl Timing for PacketTiming<'_> {
             if times[row] >= arrival_watermark {
                 return true;
             }
-            let window_end = lateness_window.end_at(times[row]);
+            let window_end = lateness_window.window_end_at(times[row]);
             if window_end > arrival_watermark {
                 return true;
             }
@@ -124,24 +128,25 @@ impl Timing for PacketTiming<'_> {
         });
     }
 
-    fn has_late(&self, windows: &Windows) -> bool {
+    fn has_late_rows(&self, windows: &EdgeWindows) -> bool {
         let times = &self.batch.columns[field::TIME_NS].words;
-        let arrival_watermarks = &self.batch.columns[field::HORIZON].words;
-        let is_late = |(&time, &watermark): (&i64, &i64)| time < watermark && windows.filed.end_at(time) <= watermark;
+        let arrival_watermarks = &self.batch.columns[field::ARRIVAL_WATERMARK].words;
+        let is_late =
+            |(&time, &watermark): (&i64, &i64)| time < watermark && windows.assigned.window_end_at(time) <= watermark;
         self.has_stragglers && times.iter().zip(arrival_watermarks).any(is_late)
     }
 
-    fn by_window(&self, windows: &Windows, mut rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
-        let window = &windows.filed;
+    fn for_each_window(&self, windows: &EdgeWindows, mut rows: &[u32], mut visit: impl FnMut(Option<i64>, &[u32])) {
+        let window = &windows.assigned;
         let times = &self.batch.columns[field::TIME_NS].words;
-        let arrival_watermarks = &self.batch.columns[field::HORIZON].words;
+        let arrival_watermarks = &self.batch.columns[field::ARRIVAL_WATERMARK].words;
         // If lateness is judged by a longer window, a packet can be admitted after its own pane has ended. Such a
         // packet is moved to the earliest pane that is still open.
-        let moves_stragglers = windows.admits.is_some() && self.has_stragglers;
+        let moves_stragglers = windows.lateness.is_some() && self.has_stragglers;
 
         // Usually the entire batch is in one window, and no packet's time has to be read.
         let Interval { from, to } = self.batch.times;
-        if to <= window.end_at(from) && !moves_stragglers {
+        if to <= window.window_end_at(from) && !moves_stragglers {
             return visit(Some(window.value_at(from)), rows);
         }
 
@@ -151,7 +156,7 @@ impl Timing for PacketTiming<'_> {
         };
         while let Some(&first_row) = rows.first() {
             let value = window.value_at(effective_time(first_row));
-            let span = window.end_of(value.saturating_sub(1))..window.end_of(value);
+            let span = window.end_of_value(value.saturating_sub(1))..window.end_of_value(value);
             let run_len = 1 + rows[1..].iter().take_while(|&&row| span.contains(&effective_time(row))).count();
             visit(Some(value), &rows[..run_len]);
             rows = &rows[run_len..];

@@ -8,5 +8,7 @@
 mod eviction;
 mod pool;
 
-pub use eviction::{Eviction, FEW_PANES, Part, aim, halve, largest_first};
+pub use eviction::{
+    Eviction, EvictionScope, MANY_PANES_THRESHOLD, eviction_candidates, eviction_target_bytes, keep_heavier_half,
+};
 pub use pool::{MemoryPool, MemoryReservation};

@@ -30,8 +30,7 @@ impl MemoryPool {
         self.used.load(Relaxed)
     }
 
-    // @rename is_over is_over_limit
-    pub fn is_over(&self) -> bool {
+    pub fn is_over_limit(&self) -> bool {
         self.used() > self.limit
     }
 }
@@ -49,8 +48,7 @@ impl MemoryReservation {
     }
 
     /// Sets the size of the reservation. This always succeeds, even if the pool then exceeds its limit.
-    // @rename set resize
-    pub fn set(&mut self, bytes: usize) {
+    pub fn resize(&mut self, bytes: usize) {
         // Tables grow by doubling, so most calls change nothing and do not touch the shared counters.
         if bytes != self.bytes {
             // A decrease wraps around to a very large number, and the wrapping addition then subtracts it.
@@ -64,6 +62,6 @@ impl MemoryReservation {
 
 impl Drop for MemoryReservation {
     fn drop(&mut self) {
-        self.set(0);
+        self.resize(0);
     }
 }

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::exec::memory::{Eviction, Part, largest_first};
+use crate::exec::memory::{Eviction, EvictionScope, eviction_candidates};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput, emit_all};
 use crate::exec::sort::compare_rows;
 use crate::sql::physical::{SortKey, Temporal};
@@ -72,8 +72,7 @@ impl TopN {
     }
 
     /// Turns the operator into a combiner, which emits windows early to stay within `max_open_bytes`.
-    // @rename within with_byte_limit
-    pub fn within(self, max_open_bytes: usize) -> TopN {
+    pub fn with_byte_limit(self, max_open_bytes: usize) -> TopN {
         TopN { max_open_bytes, ..self }
     }
 
@@ -88,9 +87,9 @@ impl TopN {
             return false;
         }
         let (id, Candidates { mut rows, limit }) = oldest.remove_entry();
-        self.open_bytes -= rows.bytes();
+        self.open_bytes -= rows.allocated_bytes();
         keep_first_rows(&mut rows, &self.order, limit);
-        self.results = Batch { times: Interval::closing(id.end), ..rows };
+        self.results = Batch { times: Interval::at_window_end(id.end), ..rows };
         true
     }
 }
@@ -98,10 +97,10 @@ impl TopN {
 /// Reduces `batch` to the `limit` rows that come first in `order`, without sorting them.
 fn keep_first_rows(batch: &mut Batch, order: &[SortKey], limit: usize) {
     if batch.len > limit {
-        let mut rows = batch.rows();
+        let mut rows = batch.all_rows();
         rows.select_nth_unstable_by(limit, |&a, &b| compare_rows(batch, order, a, b));
         let original = std::mem::take(batch);
-        batch.gather(&original.borrowed(), &rows[..limit]);
+        batch.gather(&original.column_refs(), &rows[..limit]);
     }
 }
 
@@ -109,16 +108,17 @@ impl Operator for TopN {
     fn accept(&mut self, input: OperatorInput) {
         let window_value = |row: u32| self.window_column.map_or(0, |index| input.columns[index].words[row as usize]);
         for rows in input.rows.chunk_by(|&a, &b| window_value(a) == window_value(b)) {
-            let id = TopNWindowId { end: self.window_ends.end_at(input.times.from), value: window_value(rows[0]) };
+            let id =
+                TopNWindowId { end: self.window_ends.window_end_at(input.times.from), value: window_value(rows[0]) };
             let candidates =
                 self.open.entry(id).or_insert_with(|| Candidates { rows: Batch::default(), limit: self.limit });
-            self.open_bytes -= candidates.rows.bytes();
+            self.open_bytes -= candidates.rows.allocated_bytes();
             candidates.rows.append(input.columns, rows);
             // Selection takes linear time, so waiting for twice the limit makes its cost per row constant.
             if candidates.rows.len > candidates.limit.saturating_mul(2).max(self.batch_rows) {
                 keep_first_rows(&mut candidates.rows, &self.order, candidates.limit);
             }
-            self.open_bytes += candidates.rows.bytes();
+            self.open_bytes += candidates.rows.allocated_bytes();
         }
     }
 
@@ -131,7 +131,7 @@ impl Operator for TopN {
         let rows: Vec<u32> =
             (self.emitted_rows..self.results.len).take(self.batch_rows).map(|row| row as u32).collect();
         self.emitted_rows += rows.len();
-        out.gather(&self.results.borrowed(), &rows);
+        out.gather(&self.results.column_refs(), &rows);
         out.times = self.results.times;
         true
     }
@@ -141,7 +141,7 @@ impl Operator for TopN {
     }
 
     fn bytes(&self) -> usize {
-        self.open_bytes + self.results.bytes()
+        self.open_bytes + self.results.allocated_bytes()
     }
 
     /// The open windows count twice, because their columns grow by doubling.
@@ -151,27 +151,27 @@ impl Operator for TopN {
 
     /// Halves the largest windows. A halved window keeps its lower limit until it ends, so the rows that it emits are
     /// still the first rows, only fewer of them.
-    fn give_up(&mut self, max_bytes: usize, _incoming_rows: usize, evictions: &mut Vec<Eviction>) {
+    fn evict(&mut self, max_bytes: usize, _incoming_rows: usize, evictions: &mut Vec<Eviction>) {
         // The peak is twice the size, so this leaves the peak at three quarters of the maximum.
         let target_bytes = max_bytes / 8 * 3;
         let halvable = self.open.iter().filter(|(_, candidates)| candidates.rows.len > 1);
-        for id in largest_first(halvable.map(|(id, candidates)| (candidates.rows.bytes(), *id))) {
+        for id in eviction_candidates(halvable.map(|(id, candidates)| (candidates.rows.allocated_bytes(), *id))) {
             if self.open_bytes <= target_bytes {
                 return;
             }
             let Some(Candidates { rows, limit }) = self.open.get_mut(&id) else { return };
             let half = rows.len / 2;
             if half < *limit {
-                evictions.push(Eviction::lost(Part::Ending(id.end), rows.len - half));
+                evictions.push(Eviction::dropped(EvictionScope::WindowEnd(id.end), rows.len - half));
                 *limit = half;
             }
-            self.open_bytes -= rows.bytes();
+            self.open_bytes -= rows.allocated_bytes();
             keep_first_rows(rows, &self.order, *limit);
-            self.open_bytes += rows.bytes();
+            self.open_bytes += rows.allocated_bytes();
         }
     }
 
-    fn is_overdue(&self) -> bool {
+    fn is_backlogged(&self) -> bool {
         self.open_bytes / 2 > self.max_open_bytes
     }
 }

@@ -8,7 +8,7 @@ use super::paned_aggregation::PanedAggregation;
 use super::running::RunningGroups;
 use super::session::SessionWindows;
 use crate::exec::ExecContext;
-use crate::exec::aggregate::Aggregation;
+use crate::exec::aggregate::HashAggregation;
 use crate::exec::operator::Operator;
 use crate::exec::saved_state::side;
 use crate::sql::physical::{Grouping, SortKey, Stage, Temporal, Trigger};
@@ -20,30 +20,31 @@ use crate::sql::physical::{Grouping, SortKey, Stage, Temporal, Trigger};
 pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &ExecContext) -> Box<dyn Operator> {
     let new_aggregation = |window_ends: &Temporal, emits_partials: bool| {
         let window_type = stage.columns[0].key.ty;
-        Aggregation::new(window_type, grouping, window_ends.clone(), emits_partials, context).of_stage(stage)
+        HashAggregation::new(window_type, grouping, window_ends.clone(), emits_partials, context)
+            .with_pruning_for(stage)
     };
 
-    let mut panes: Box<dyn Operator> = match (&grouping.life, grouping.hop) {
+    let mut panes: Box<dyn Operator> = match (&grouping.trigger, grouping.hop) {
         // A tumbling window is a single pane, and needs no window operator.
-        (Trigger::Window, None) => return Box::new(new_aggregation(&stage.closes, false).in_shard(shard)),
-        (Trigger::Run { rows: Some(_), .. }, _) => {
+        (Trigger::WindowEnd, None) => return Box::new(new_aggregation(&stage.output_window, false).with_shard(shard)),
+        (Trigger::Session { max_rows: Some(_), .. }, _) => {
             Box::new(PaneBuffer::new(grouping.pane.clone(), count_window_order(grouping), None))
         }
         _ => Box::new(new_aggregation(&grouping.pane, true)),
     };
 
     if let Some(hop) = grouping.hop {
-        let feeds_trigger = !matches!(grouping.life, Trigger::Window);
+        let feeds_trigger = !matches!(grouping.trigger, Trigger::WindowEnd);
         let row_count_column = 1 + grouping.keys.len();
-        let merger = new_aggregation(&stage.closes, feeds_trigger);
-        let windows = HoppingWindows::new(hop, row_count_column, stage.closes.clone(), merger);
+        let merger = new_aggregation(&stage.output_window, feeds_trigger);
+        let windows = HoppingWindows::new(hop, row_count_column, stage.output_window.clone(), merger);
         panes = Box::new(PanedAggregation::new(panes, windows, side::HOPPING_PANES));
     }
 
     let new_layout = || WindowLayout::new(stage, grouping, context);
-    match &grouping.life {
-        Trigger::Window => panes,
-        Trigger::Run { gap, pane_ns, rows } => {
+    match &grouping.trigger {
+        Trigger::WindowEnd => panes,
+        Trigger::Session { gap_ns: gap, pane_ns, max_rows: rows } => {
             let sessions = SessionWindows::new(new_layout(), *gap, *pane_ns, *rows);
             Box::new(PanedAggregation::new(panes, sessions, side::TRIGGER_STATE))
         }
@@ -51,7 +52,7 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &ExecCon
             let early_firing = EarlyFiring::new(new_layout(), condition, window.clone());
             Box::new(PanedAggregation::new(panes, early_firing, side::TRIGGER_STATE))
         }
-        Trigger::Running { closing, most_empty: max_empty_windows, grid } => {
+        Trigger::Running { closing_condition: closing, max_empty_windows, grid } => {
             let groups = RunningGroups::new(
                 new_layout(),
                 grouping,
@@ -71,7 +72,7 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &ExecCon
 /// The input of a count window ends with two columns: the time, which is the last aggregate's argument, and the
 /// row's position in the order of arrival.
 fn count_window_order(grouping: &Grouping) -> Vec<SortKey> {
-    let argument_count: usize = grouping.aggregates.iter().map(|aggregate| aggregate.kind.arguments()).sum();
+    let argument_count: usize = grouping.aggregates.iter().map(|aggregate| aggregate.kind.argument_count()).sum();
     let arrival_column = 1 + grouping.keys.len() + argument_count;
     let time_column = arrival_column - 1;
     [time_column, arrival_column].into_iter().chain(1..arrival_column).map(SortKey::ascending).collect()

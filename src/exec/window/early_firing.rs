@@ -35,9 +35,9 @@ enum EarlyGroup {
 }
 
 impl StateSize for EarlyGroup {
-    fn heft(&self) -> u64 {
+    fn eviction_weight(&self) -> u64 {
         match self {
-            EarlyGroup::Accumulating(state) => state.rows(),
+            EarlyGroup::Accumulating(state) => state.row_count(),
             // A group that has fired is evicted last, because it could fire again afterwards.
             EarlyGroup::Fired => u64::MAX - 1,
         }
@@ -92,7 +92,7 @@ impl EarlyFiring {
         for row in rows.iter().map(|&row| row as usize) {
             let window = keys[0].words[row];
             let groups = self.windows.entry(window).or_default();
-            let (key, _) = groups.find(keys, row);
+            let (key, _) = groups.lookup_key(keys, row);
             let new_group = || {
                 if has_fired(row) {
                     EarlyGroup::Fired
@@ -100,7 +100,7 @@ impl EarlyFiring {
                     EarlyGroup::Accumulating(AggregateState::new(aggregates))
                 }
             };
-            let is_updated = groups.change(&key, new_group, |group| {
+            let is_updated = groups.upsert(&key, new_group, |group| {
                 let EarlyGroup::Accumulating(state) = group else { return false };
                 state.merge(aggregates, partials, row);
                 true
@@ -113,7 +113,11 @@ impl EarlyFiring {
 
     /// Returns the event time at which a real window began.
     fn real_window_start(&self, window: i64) -> i64 {
-        if self.real_window_ends.is_never() { START } else { self.event_time_windows.end_of(window.saturating_sub(1)) }
+        if self.real_window_ends.is_whole_input() {
+            START
+        } else {
+            self.event_time_windows.end_of_value(window.saturating_sub(1))
+        }
     }
 
     /// Tests up to a batch of the updated groups, and fills `out` with the rows of the groups that fire.
@@ -121,7 +125,7 @@ impl EarlyFiring {
         let layout = &self.layout;
         let mut candidates = Batch::default();
         layout.reset_results(&mut candidates);
-        candidates.times = Interval::closing(layout.window_ends.end_of(self.current_pane));
+        candidates.times = Interval::at_window_end(layout.window_ends.end_of_value(self.current_pane));
 
         let tested = self.updated.split_off(self.updated.len().saturating_sub(layout.batch_rows));
         for UpdatedGroup { window, key } in &tested {
@@ -132,24 +136,24 @@ impl EarlyFiring {
             }
         }
 
-        let firing_rows = self.condition.passing(&candidates, context);
+        let firing_rows = self.condition.matching_rows(&candidates, context);
         for &row in firing_rows {
             let UpdatedGroup { window, key } = &tested[row as usize];
             let groups = self.windows.entry(*window).or_default();
-            groups.change(key, || EarlyGroup::Fired, |group| *group = EarlyGroup::Fired);
+            groups.upsert(key, || EarlyGroup::Fired, |group| *group = EarlyGroup::Fired);
         }
-        out.gather(&candidates.borrowed(), firing_rows);
+        out.gather(&candidates.column_refs(), firing_rows);
         out.times = candidates.times;
     }
 
     /// Drops the state of each real window all of whose panes have been added.
     fn purge_ended_windows(&mut self, context: EmitContext, next_pane: Option<i64>) {
         let complete_until = match next_pane {
-            Some(pane) => self.layout.window_ends.end_of(pane).saturating_sub(1),
+            Some(pane) => self.layout.window_ends.end_of_value(pane).saturating_sub(1),
             None => context.watermark,
         };
         while let Some(oldest) = self.windows.first_entry()
-            && self.real_window_ends.end_of(*oldest.key()) <= complete_until
+            && self.real_window_ends.end_of_value(*oldest.key()) <= complete_until
         {
             oldest.remove();
         }
@@ -159,7 +163,7 @@ impl EarlyFiring {
 impl WindowOperator for EarlyFiring {
     fn add_pane(&mut self, pane: i64, partials: &Batch) {
         self.current_pane = pane;
-        self.merge_partials(&partials.borrowed(), &partials.rows(), |_| false);
+        self.merge_partials(&partials.column_refs(), &partials.all_rows(), |_| false);
     }
 
     fn emit(&mut self, context: EmitContext, next_pane: Option<i64>, out: &mut Batch) -> bool {
@@ -190,7 +194,7 @@ impl WindowOperator for EarlyFiring {
 
     fn restore(&mut self, input: OperatorInput) {
         self.merge_partials(input.columns, input.rows, |row| {
-            let [has_fired] = input.last_words(row);
+            let [has_fired] = input.trailing_words(row);
             has_fired == 1
         });
         // The restored groups were tested before they were saved.
@@ -210,7 +214,7 @@ impl WindowOperator for EarlyFiring {
             EarlyGroup::Fired => Quality::Exact,
         };
         for groups in self.windows.values_mut() {
-            evictions.extend(groups.give_up(bytes_per_window, shrink));
+            evictions.extend(groups.evict(bytes_per_window, shrink));
         }
         self.updated.retain(|UpdatedGroup { window, key }| self.windows[window].get(key).is_some());
     }

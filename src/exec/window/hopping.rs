@@ -20,8 +20,8 @@
 use std::collections::BTreeMap;
 
 use super::paned_aggregation::WindowOperator;
-use crate::exec::aggregate::Aggregation;
-use crate::exec::memory::{Eviction, Part, aim, halve, largest_first};
+use crate::exec::aggregate::HashAggregation;
+use crate::exec::memory::{Eviction, EvictionScope, eviction_candidates, eviction_target_bytes, keep_heavier_half};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::saved_state::side;
 use crate::sql::physical::{Hop, Temporal};
@@ -42,11 +42,11 @@ pub(super) struct HoppingWindows {
     /// All windows that start before this time have been merged.
     next_start: i64,
     /// Merges the panes of one window at a time, and emits the window's rows.
-    merger: Aggregation,
+    merger: HashAggregation,
 }
 
 impl HoppingWindows {
-    pub(super) fn new(hop: Hop, row_count_column: usize, window_ends: Temporal, merger: Aggregation) -> Self {
+    pub(super) fn new(hop: Hop, row_count_column: usize, window_ends: Temporal, merger: HashAggregation) -> Self {
         HoppingWindows {
             hop,
             row_count_column,
@@ -62,13 +62,13 @@ impl HoppingWindows {
     fn store_partials(&mut self, pane: i64, columns: &[&Column], rows: &[u32]) {
         let mut partials = Batch::default();
         partials.gather(columns, rows);
-        self.pane_bytes += partials.bytes();
+        self.pane_bytes += partials.allocated_bytes();
         self.panes.entry(pane).or_default().push(partials);
     }
 
     /// Returns the start of the next window that has rows, and drops the panes before that window.
     fn advance_to_next_window(&mut self) -> Option<i64> {
-        let Hop { size, step } = self.hop;
+        let Hop { size_ns: size, step_ns: step } = self.hop;
         loop {
             let oldest = self.panes.first_entry()?;
             let pane = *oldest.key();
@@ -85,29 +85,29 @@ impl HoppingWindows {
 }
 
 fn total_bytes(batches: &[Batch]) -> usize {
-    batches.iter().map(Batch::bytes).sum()
+    batches.iter().map(Batch::allocated_bytes).sum()
 }
 
 impl WindowOperator for HoppingWindows {
     fn add_pane(&mut self, pane: i64, partials: &Batch) {
-        self.store_partials(pane, &partials.borrowed(), &partials.rows());
+        self.store_partials(pane, &partials.column_refs(), &partials.all_rows());
     }
 
     fn emit(&mut self, context: EmitContext, next_pane: Option<i64>, out: &mut Batch) -> bool {
         while !self.merger.emit(context, out) {
             let Some(start) = self.advance_to_next_window() else { return false };
-            let end = start.saturating_add(self.hop.size);
+            let end = start.saturating_add(self.hop.size_ns);
             let needs_next_pane = next_pane.is_some_and(|pane| pane < end);
-            if needs_next_pane || self.window_ends.end_of(start) > context.watermark {
+            if needs_next_pane || self.window_ends.end_of_value(start) > context.watermark {
                 return false;
             }
             for partials in self.panes.range(..end).flat_map(|(_, batches)| batches) {
-                let columns = partials.borrowed();
-                let rows = partials.rows();
-                let input = OperatorInput::of(side::INPUT, partials, &columns, &rows, true);
+                let columns = partials.column_refs();
+                let rows = partials.all_rows();
+                let input = OperatorInput::new(side::INPUT, partials, &columns, &rows, true);
                 self.merger.accept(OperatorInput { window: Some(start), ..input });
             }
-            self.next_start = start.saturating_add(self.hop.step);
+            self.next_start = start.saturating_add(self.hop.step_ns);
         }
         true
     }
@@ -117,7 +117,7 @@ impl WindowOperator for HoppingWindows {
         let mut batches: Vec<Batch> = std::mem::take(&mut self.panes).into_values().flatten().collect();
         for batch in &mut batches {
             let mut next_starts = Column::default();
-            next_starts.repeat(Type::Integer, ScalarRef::Word(self.next_start), batch.len);
+            next_starts.fill_constant(Type::Integer, ScalarRef::Inline(self.next_start), batch.len);
             batch.columns.push(next_starts);
         }
         batches
@@ -137,21 +137,21 @@ impl WindowOperator for HoppingWindows {
     /// Halves the largest panes until they fit in half of `max_bytes`. The other half is left for merging them.
     fn evict(&mut self, max_bytes: usize, evictions: &mut Vec<Eviction>) {
         let max_pane_bytes = max_bytes / 2;
-        let target_bytes = aim(max_pane_bytes, self.panes.len());
+        let target_bytes = eviction_target_bytes(max_pane_bytes, self.panes.len());
         while self.pane_bytes > max_pane_bytes {
             let pane_sizes = self.panes.iter().map(|(pane, batches)| (total_bytes(batches), *pane));
-            for pane in largest_first(pane_sizes) {
+            for pane in eviction_candidates(pane_sizes) {
                 if self.pane_bytes <= target_bytes {
                     return;
                 }
                 let Some(batches) = self.panes.remove(&pane) else { return };
                 let mut partials = Batch::default();
                 for batch in batches {
-                    self.pane_bytes -= batch.bytes();
-                    partials.append(&batch.borrowed(), &batch.rows());
+                    self.pane_bytes -= batch.allocated_bytes();
+                    partials.append(&batch.column_refs(), &batch.all_rows());
                 }
-                let evicted_groups = halve(&mut partials, Some(self.row_count_column));
-                evictions.push(Eviction::lost(Part::Pane(pane), evicted_groups));
+                let evicted_groups = keep_heavier_half(&mut partials, Some(self.row_count_column));
+                evictions.push(Eviction::dropped(EvictionScope::Pane(pane), evicted_groups));
                 if partials.len > 0 {
                     self.add_pane(pane, &partials);
                 }

@@ -25,7 +25,7 @@ impl WindowLayout {
         WindowLayout {
             leading_types: stage.columns[..=grouping.keys.len()].iter().map(|column| column.key.ty).collect(),
             aggregates: Aggregates::new(&grouping.aggregates, context.seed),
-            window_ends: stage.closes.clone(),
+            window_ends: stage.output_window.clone(),
             batch_rows: context.batch_rows,
         }
     }
@@ -33,7 +33,7 @@ impl WindowLayout {
     /// Returns the end of `window` if its rows are due: the watermark has reached the end, and all of the window's
     /// panes have been added.
     pub fn end_if_due(&self, window: i64, context: EmitContext, next_pane: Option<i64>) -> Option<i64> {
-        let end = self.window_ends.end_of(window);
+        let end = self.window_ends.end_of_value(window);
         let has_all_panes = next_pane.is_none_or(|pane| window < pane);
         (end <= context.watermark && has_all_panes).then_some(end)
     }
@@ -74,12 +74,12 @@ impl WindowLayout {
     fn push_row<'a>(&self, window: i64, key: &[u8], trailer: &[i64], out: &'a mut Batch) -> &'a mut [Column] {
         out.len += 1;
         let (leading_columns, rest) = out.columns.split_at_mut(self.leading_types.len());
-        leading_columns[0].push(ScalarRef::Word(window));
+        leading_columns[0].push(ScalarRef::Inline(window));
         push_key(key, &mut leading_columns[1..]);
 
         let (aggregate_columns, trailer_columns) = rest.split_at_mut(rest.len() - trailer.len());
         for (column, &word) in trailer_columns.iter_mut().zip(trailer) {
-            column.push(ScalarRef::Word(word));
+            column.push(ScalarRef::Inline(word));
         }
         aggregate_columns
     }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::exec::memory::{Eviction, Part, aim, halve, largest_first};
+use crate::exec::memory::{Eviction, EvictionScope, eviction_candidates, eviction_target_bytes, keep_heavier_half};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::saved_state::side;
 use crate::exec::sort::sort_rows;
@@ -39,34 +39,34 @@ impl PaneBuffer {
     /// Removes a pane and returns its rows in order. If the pane has no rows, the batch has no columns.
     pub fn take_pane(&mut self, pane: i64) -> Batch {
         let rows = self.panes.remove(&pane).unwrap_or_default();
-        self.bytes -= rows.bytes();
+        self.bytes -= rows.allocated_bytes();
         if self.order.is_empty() || rows.len == 0 {
             return rows;
         }
         let mut sorted = Batch::default();
-        sorted.gather(&rows.borrowed(), &sort_rows(&rows, &self.order));
+        sorted.gather(&rows.column_refs(), &sort_rows(&rows, &self.order));
         sorted
     }
 }
 
 impl Operator for PaneBuffer {
     fn accept(&mut self, input: OperatorInput) {
-        input.by_window(|pane, rows| {
+        input.for_each_window(|pane, rows| {
             let buffered = self.panes.entry(pane).or_default();
-            self.bytes -= buffered.bytes();
+            self.bytes -= buffered.allocated_bytes();
             buffered.append(input.columns, rows);
-            self.bytes += buffered.bytes();
+            self.bytes += buffered.allocated_bytes();
         });
     }
 
     /// Emits a complete pane as one batch, however many rows it has.
     fn emit(&mut self, context: EmitContext, out: &mut Batch) -> bool {
         let Some(pane) = self.first_pane() else { return false };
-        let end = self.pane_ends.end_of(pane);
+        let end = self.pane_ends.end_of_value(pane);
         if end > context.watermark {
             return false;
         }
-        *out = Batch { times: Interval::closing(end), ..self.take_pane(pane) };
+        *out = Batch { times: Interval::at_window_end(end), ..self.take_pane(pane) };
         true
     }
 
@@ -80,20 +80,20 @@ impl Operator for PaneBuffer {
     }
 
     /// Halves the largest panes until the buffer fits.
-    fn give_up(&mut self, max_bytes: usize, _incoming_rows: usize, evictions: &mut Vec<Eviction>) {
-        let target_bytes = aim(max_bytes, self.panes.len());
+    fn evict(&mut self, max_bytes: usize, _incoming_rows: usize, evictions: &mut Vec<Eviction>) {
+        let target_bytes = eviction_target_bytes(max_bytes, self.panes.len());
         while self.bytes > max_bytes {
-            let pane_sizes = self.panes.iter().map(|(pane, rows)| (rows.bytes(), *pane));
-            for pane in largest_first(pane_sizes) {
+            let pane_sizes = self.panes.iter().map(|(pane, rows)| (rows.allocated_bytes(), *pane));
+            for pane in eviction_candidates(pane_sizes) {
                 if self.bytes <= target_bytes {
                     return;
                 }
                 let Some(mut rows) = self.panes.remove(&pane) else { return };
-                self.bytes -= rows.bytes();
-                let evicted_rows = halve(&mut rows, self.weight_column);
-                evictions.push(Eviction::lost(Part::Pane(pane), evicted_rows));
+                self.bytes -= rows.allocated_bytes();
+                let evicted_rows = keep_heavier_half(&mut rows, self.weight_column);
+                evictions.push(Eviction::dropped(EvictionScope::Pane(pane), evicted_rows));
                 if rows.len > 0 {
-                    self.bytes += rows.bytes();
+                    self.bytes += rows.allocated_bytes();
                     self.panes.insert(pane, rows);
                 }
             }

@@ -80,20 +80,22 @@ impl<W: WindowOperator> Operator for PanedAggregation<W> {
     }
 
     fn bytes(&self) -> usize {
-        self.panes.bytes() + self.windows.bytes() + self.pending_pane.bytes()
+        self.panes.bytes() + self.windows.bytes() + self.pending_pane.allocated_bytes()
     }
 
     fn peak_bytes(&self, incoming_rows: usize) -> usize {
-        BYTES_PER_PANE_BYTE * self.panes.peak_bytes(incoming_rows) + self.windows.bytes() + self.pending_pane.bytes()
+        BYTES_PER_PANE_BYTE * self.panes.peak_bytes(incoming_rows)
+            + self.windows.bytes()
+            + self.pending_pane.allocated_bytes()
     }
 
     /// The windows may keep at least half of `max_bytes`. The open panes get the rest, and at least a quarter.
-    fn give_up(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
+    fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
         let reserved_for_panes = (BYTES_PER_PANE_BYTE * self.panes.peak_bytes(incoming_rows)).min(max_bytes / 2);
         self.windows.evict(max_bytes - reserved_for_panes, evictions);
 
-        let used_bytes = self.windows.bytes() + self.pending_pane.bytes();
+        let used_bytes = self.windows.bytes() + self.pending_pane.allocated_bytes();
         let pane_budget = max_bytes.saturating_sub(used_bytes).max(max_bytes / 4);
-        self.panes.give_up(pane_budget / BYTES_PER_PANE_BYTE, incoming_rows, evictions);
+        self.panes.evict(pane_budget / BYTES_PER_PANE_BYTE, incoming_rows, evictions);
     }
 }

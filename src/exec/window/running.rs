@@ -51,8 +51,8 @@ struct RunningGroup {
 }
 
 impl StateSize for RunningGroup {
-    fn heft(&self) -> u64 {
-        if self.is_global { u64::MAX } else { self.running_state.rows() }
+    fn eviction_weight(&self) -> u64 {
+        if self.is_global { u64::MAX } else { self.running_state.row_count() }
     }
 
     fn bytes(&self) -> usize {
@@ -71,8 +71,8 @@ struct ScopedAggregates {
 impl ScopedAggregates {
     fn new(grouping: &Grouping, seed: u64) -> ScopedAggregates {
         ScopedAggregates {
-            per_window: Aggregates::new(&grouping.aggregates, seed).only(|aggregate| !aggregate.is_running),
-            running: Aggregates::new(&grouping.aggregates, seed).only(|aggregate| aggregate.is_running),
+            per_window: Aggregates::new(&grouping.aggregates, seed).filtered(|aggregate| !aggregate.is_running),
+            running: Aggregates::new(&grouping.aggregates, seed).filtered(|aggregate| aggregate.is_running),
             is_running: grouping.aggregates.iter().map(|aggregate| aggregate.is_running).collect(),
         }
     }
@@ -130,7 +130,7 @@ impl RunningGroups {
             closing_condition: closing_condition.map(Condition::new),
             max_empty_windows,
             grid,
-            overlap_ns: grouping.hop.map_or(0, |hop| hop.size - hop.step),
+            overlap_ns: grouping.hop.map_or(0, |hop| hop.size_ns - hop.step_ns),
             is_global,
             needs_global_group: is_global && shard == 0,
             groups: KeyedState::default(),
@@ -155,13 +155,13 @@ impl RunningGroups {
             history_start,
             is_global: self.is_global,
         };
-        self.groups.change(key, new_group, |group| update(group, &self.aggregates));
+        self.groups.upsert(key, new_group, |group| update(group, &self.aggregates));
         self.needs_global_group = false;
     }
 
     /// Returns the event time at which a window starts.
     fn window_start(&self, window: i64) -> i64 {
-        self.grid.end_of(window.saturating_sub(1)).saturating_sub(self.overlap_ns)
+        self.grid.end_of_value(window.saturating_sub(1)).saturating_sub(self.overlap_ns)
     }
 
     /// Creates the global group as soon as the start of the input is known, so that leading empty windows get rows.
@@ -177,7 +177,7 @@ impl RunningGroups {
     fn start_firing(&mut self, window: i64, context: EmitContext) {
         // A window that starts after the end of the input is unobserved rather than empty, so it is not filled.
         let is_after_input = self.window_start(window) > context.observed.to;
-        self.pending_keys = self.groups.keys_where(|group| !is_after_input || group.window_state.rows() > 0);
+        self.pending_keys = self.groups.keys_where(|group| !is_after_input || group.window_state.row_count() > 0);
         self.is_firing = true;
         self.has_continuing_group = false;
     }
@@ -195,13 +195,13 @@ impl RunningGroups {
         }
 
         let closed_rows: Vec<u32> = match &mut self.closing_condition {
-            Some(condition) => condition.passing(out, context).into(),
+            Some(condition) => condition.matching_rows(out, context).into(),
             None => Vec::new(),
         };
         for (row, key) in (0..).zip(&keys) {
             let mut empty_windows = 0;
             self.update_group(key, START, |group, _| {
-                empty_windows = if group.window_state.rows() == 0 { group.empty_windows + 1 } else { 0 };
+                empty_windows = if group.window_state.row_count() == 0 { group.empty_windows + 1 } else { 0 };
                 group.empty_windows = empty_windows;
                 group.window_state.clear();
             });
@@ -218,14 +218,14 @@ impl WindowOperator for RunningGroups {
     fn add_pane(&mut self, pane: i64, partials: &Batch) {
         // A key that appears to be new may have had rows that were lost. Such rows would have started its group as
         // long ago as a group can stay empty.
-        let max_idle_ns = self.grid.length().saturating_mul(self.max_empty_windows as i64);
+        let max_idle_ns = self.grid.window_ns().saturating_mul(self.max_empty_windows as i64);
         let history_start = self.window_start(pane).saturating_sub(max_idle_ns);
 
-        let columns = partials.borrowed();
+        let columns = partials.column_refs();
         let (keys, partials) = self.layout.split_keys(&columns);
         self.current_window = Some(pane);
         for row in 0..columns[0].len() {
-            let (key, _) = self.groups.find(keys, row);
+            let (key, _) = self.groups.lookup_key(keys, row);
             self.update_group(&key, history_start, |group, aggregates| {
                 group.window_state.merge(&aggregates.per_window, partials, row);
                 group.running_state.merge(&aggregates.running, partials, row);
@@ -243,11 +243,11 @@ impl WindowOperator for RunningGroups {
             }
             if !self.pending_keys.is_empty() {
                 self.layout.reset_results(out);
-                out.times = Interval::closing(end);
+                out.times = Interval::at_window_end(end);
                 self.emit_pending_groups(window, context, out);
                 return true;
             }
-            let next_window = self.grid.value_at(self.grid.end_of(window));
+            let next_window = self.grid.value_at(self.grid.end_of_value(window));
             self.current_window = (self.has_continuing_group && next_window > window).then_some(next_window);
             self.is_firing = false;
         }
@@ -272,8 +272,8 @@ impl WindowOperator for RunningGroups {
     fn restore(&mut self, input: OperatorInput) {
         let (keys, partials) = self.layout.split_keys(input.columns);
         for row in input.rows.iter().map(|&row| row as usize) {
-            let (key, _) = self.groups.find(keys, row);
-            let [empty_windows, history_start, next_window] = input.last_words(row);
+            let (key, _) = self.groups.lookup_key(keys, row);
+            let [empty_windows, history_start, next_window] = input.trailing_words(row);
             self.current_window = (next_window != NO_WINDOW).then_some(next_window);
             self.update_group(&key, history_start, |group, aggregates| {
                 group.empty_windows = empty_windows as u64;
@@ -292,7 +292,7 @@ impl WindowOperator for RunningGroups {
             let running_quality = group.running_state.shrink(&self.aggregates.running);
             window_quality.max(running_quality)
         };
-        evictions.extend(self.groups.give_up(max_bytes, shrink));
+        evictions.extend(self.groups.evict(max_bytes, shrink));
         self.pending_keys.retain(|key| self.groups.get(key).is_some());
     }
 }

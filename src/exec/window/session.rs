@@ -45,8 +45,8 @@ struct Session {
 }
 
 impl StateSize for Session {
-    fn heft(&self) -> u64 {
-        self.state.rows()
+    fn eviction_weight(&self) -> u64 {
+        self.state.row_count()
     }
 
     fn bytes(&self) -> usize {
@@ -108,15 +108,15 @@ impl SessionWindows {
             self.timers.entry(timeout_pane).or_default().push(key.clone());
             empty_session()
         };
-        self.open.change(&key, open_key, |session| {
-            if session.state.rows() == 0 {
+        self.open.upsert(&key, open_key, |session| {
+            if session.state.row_count() == 0 {
                 session.first_time = first_time;
             } else if first_time.saturating_sub(session.last_time) > self.gap_ns {
                 self.ended.push((key.clone(), std::mem::replace(session, empty_session())));
             }
             add_rows(&mut session.state, aggregates);
             session.last_time = last_time;
-            if self.max_rows == Some(session.state.rows()) {
+            if self.max_rows == Some(session.state.row_count()) {
                 self.ended.push((key.clone(), std::mem::replace(session, empty_session())));
             }
         });
@@ -135,7 +135,7 @@ impl SessionWindows {
             if timeout_pane > pane {
                 self.timers.entry(timeout_pane).or_default().push(key);
             } else if let Some(session) = self.open.remove(&key)
-                && session.state.rows() > 0
+                && session.state.row_count() > 0
             {
                 self.ended.push((key, session));
             }
@@ -147,17 +147,17 @@ impl SessionWindows {
 
 impl WindowOperator for SessionWindows {
     fn add_pane(&mut self, pane: i64, batch: &Batch) {
-        let columns = batch.borrowed();
+        let columns = batch.column_refs();
         let (keys, values) = self.layout.split_keys(&columns);
         self.current_pane = pane;
         for row in 0..batch.len {
-            let (key, _) = self.open.find(keys, row);
+            let (key, _) = self.open.lookup_key(keys, row);
             if self.max_rows.is_some() {
                 // The values are the aggregates' arguments. The last two columns are the time and the arrival.
                 let time = values[values.len() - 2].words[row];
                 self.extend_session(key, time, time, |state, aggregates| state.add(aggregates, values, row));
             } else {
-                let [first_time, last_time] = self.layout.aggregates.last_extremes(values, row);
+                let [first_time, last_time] = self.layout.aggregates.trailing_min_max(values, row);
                 self.extend_session(key, first_time, last_time, |state, aggregates| {
                     state.merge(aggregates, values, row);
                 });
@@ -173,7 +173,7 @@ impl WindowOperator for SessionWindows {
             }
         }
         self.layout.reset_results(out);
-        out.times = Interval::closing(self.layout.window_ends.end_of(self.current_pane));
+        out.times = Interval::at_window_end(self.layout.window_ends.end_of_value(self.current_pane));
         let batch_start = self.ended.len().saturating_sub(self.layout.batch_rows);
         for (key, session) in self.ended.drain(batch_start..) {
             // A row that was lost within one gap before the session would have been part of the session.
@@ -186,7 +186,7 @@ impl WindowOperator for SessionWindows {
 
     fn save(&mut self) -> Vec<Batch> {
         let mut saved = self.layout.new_saved_batch(SAVED_TRAILER_LEN);
-        for (key, session) in self.open.drain().filter(|(_, session)| session.state.rows() > 0) {
+        for (key, session) in self.open.drain().filter(|(_, session)| session.state.row_count() > 0) {
             let partials = self.layout.push_saved(&key, &[session.first_time, session.last_time], &mut saved);
             session.state.write_partial(&self.layout.aggregates, partials);
         }
@@ -196,8 +196,8 @@ impl WindowOperator for SessionWindows {
     fn restore(&mut self, input: OperatorInput) {
         let (keys, partials) = self.layout.split_keys(input.columns);
         for row in input.rows.iter().map(|&row| row as usize) {
-            let (key, _) = self.open.find(keys, row);
-            let [first_time, last_time] = input.last_words(row);
+            let (key, _) = self.open.lookup_key(keys, row);
+            let [first_time, last_time] = input.trailing_words(row);
             self.extend_session(key, first_time, last_time, |state, aggregates| state.merge(aggregates, partials, row));
         }
     }
@@ -208,7 +208,7 @@ impl WindowOperator for SessionWindows {
 
     fn evict(&mut self, max_bytes: usize, evictions: &mut Vec<Eviction>) {
         let shrink = |session: &mut Session| session.state.shrink(&self.layout.aggregates);
-        let Some(eviction) = self.open.give_up(max_bytes, shrink) else { return };
+        let Some(eviction) = self.open.evict(max_bytes, shrink) else { return };
         // The timers of the evicted sessions would keep their keys in memory.
         for keys in self.timers.values_mut() {
             keys.retain(|key| self.open.get(key).is_some());

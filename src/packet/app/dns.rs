@@ -194,7 +194,7 @@ impl<'a> DnsMessage<'a> {
             // `MESSAGE_LENGTH` is the only other field of the stream.
             _ => Some(self.length as u64),
         };
-        column.push(value.map_or(ScalarRef::Null, |value| ScalarRef::Word(value as i64)));
+        column.push(value.map_or(ScalarRef::Null, |value| ScalarRef::Inline(value as i64)));
     }
 
     /// The records of the answer section, as far as they are present.

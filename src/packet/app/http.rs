@@ -74,7 +74,9 @@ impl<'a> HttpRequest<'a> {
             record_field::PATH => push_text(Some(self.target), column),
             record_field::USER_AGENT => push_text(self.header("user-agent"), column),
             record_field::REFERER => push_text(self.header("referer"), column),
-            record_field::CONTENT_LENGTH => column.push(self.content_length().map_or(ScalarRef::Null, ScalarRef::Word)),
+            record_field::CONTENT_LENGTH => {
+                column.push(self.content_length().map_or(ScalarRef::Null, ScalarRef::Inline))
+            }
             // `HTTP_VERSION` is the only other field of the stream.
             _ => push_text(Some(self.version), column),
         }

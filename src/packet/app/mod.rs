@@ -19,4 +19,4 @@ mod tls;
 
 pub use dissector::Dissector;
 pub use dns::dns_datagram;
-pub use reassembly::{Messages, Reassembler};
+pub use reassembly::{ReassembledMessages, Reassembler};

@@ -59,15 +59,14 @@ pub struct ReassembledMessage {
 
 /// The messages found in one batch of frames.
 #[derive(Default)]
-// @rename Messages ReassembledMessages
-pub struct Messages {
+pub struct ReassembledMessages {
     /// The messages, in the order of the frames that completed them.
     pub list: Vec<ReassembledMessage>,
     /// The bytes of all the messages.
     heap: Vec<u8>,
 }
 
-impl Messages {
+impl ReassembledMessages {
     pub fn clear(&mut self) {
         self.list.clear();
         self.heap.clear();
@@ -147,8 +146,7 @@ struct QueuedMessage {
 #[derive(Default)]
 pub struct Reassembler {
     /// The protocols to look for, in the order of [`Source::DERIVED`].
-    // @rename wanted sources
-    pub wanted: Vec<Source>,
+    pub sources: Vec<Source>,
     /// The initial state of every flow hash.
     hash_state: u64,
     buffers: HashMap<TcpFlowKey, StreamBuffer>,
@@ -165,12 +163,11 @@ pub struct Reassembler {
 
 impl Reassembler {
     pub fn new(seed: u64) -> Reassembler {
-        Reassembler { hash_state: hash::start(seed), ..Reassembler::default() }
+        Reassembler { hash_state: hash::initial_state(seed), ..Reassembler::default() }
     }
 
     /// Processes the TCP packets in a batch of frames, and appends the messages that they complete to `messages`.
-    // @rename take process
-    pub fn take(&mut self, frames: &Frames, messages: &mut Messages, anomalies: &mut AnomalyCounters) {
+    pub fn process(&mut self, frames: &Frames, messages: &mut ReassembledMessages, anomalies: &mut AnomalyCounters) {
         // The caches are allocated on first use, so that an unused reassembler costs nothing.
         self.recent_syns.resize(CACHE_SLOTS, RecentSyn::default());
         self.recent_messages.resize(CACHE_SLOTS, RecentMessage::default());
@@ -192,21 +189,21 @@ impl Reassembler {
         &mut self,
         packet: PacketView,
         row: u32,
-        messages: &mut Messages,
+        messages: &mut ReassembledMessages,
         anomalies: &mut AnomalyCounters,
     ) -> Option<()> {
         let ports = packet.ports(layer::TCP)?;
-        let may_be_dns = ports.contains(dns::PORT) && self.wanted.contains(&Source::Dns);
+        let may_be_dns = ports.contains(dns::PORT) && self.sources.contains(&Source::Dns);
         // TLS and HTTP can use any port, so a packet can be skipped by its ports only if DNS alone is wanted.
-        if !may_be_dns && self.wanted == [Source::Dns] {
+        if !may_be_dns && self.sources == [Source::Dns] {
             return None;
         }
         let is_syn = packet.tcp_flags()? & i64::from(flag::SYN) != 0;
         let payload = packet.payload().filter(|payload| is_syn || !payload.is_empty())?;
         let source = packet.address_bytes(dual_stack::SOURCE_ADDRESS)?;
         let destination = packet.address_bytes(dual_stack::DESTINATION_ADDRESS)?;
-        let ports_hash = hash::stir(self.hash_state, u64::from(ports.source) << 16 | u64::from(ports.destination));
-        let flow_hash = hash::stir_bytes(hash::stir_bytes(ports_hash, source), destination);
+        let ports_hash = hash::mix(self.hash_state, u64::from(ports.source) << 16 | u64::from(ports.destination));
+        let flow_hash = hash::mix_bytes(hash::mix_bytes(ports_hash, source), destination);
         // A SYN occupies one sequence number, before any data.
         let header_sequence = packet.transport_field::<4>(layer::TCP, tcp::SEQUENCE_NUMBER)? as u32;
         let sequence = header_sequence.wrapping_add(is_syn.into());
@@ -238,7 +235,7 @@ impl Reassembler {
         key: TcpFlowKey,
         segment: Segment,
         first_sequence: Option<u32>,
-        messages: &mut Messages,
+        messages: &mut ReassembledMessages,
         anomalies: &mut AnomalyCounters,
     ) {
         let follows_syn = first_sequence.is_some();
@@ -292,7 +289,7 @@ impl Reassembler {
         key: TcpFlowKey,
         segment: Segment,
         follows_syn: bool,
-        messages: &mut Messages,
+        messages: &mut ReassembledMessages,
         anomalies: &mut AnomalyCounters,
     ) {
         let Some(partial) = self.emit_messages(segment, messages) else { return };
@@ -314,7 +311,7 @@ impl Reassembler {
         key: TcpFlowKey,
         segment: Segment,
         mut buffer: StreamBuffer,
-        messages: &mut Messages,
+        messages: &mut ReassembledMessages,
         anomalies: &mut AnomalyCounters,
     ) {
         buffer.insert(segment.sequence, segment.payload);
@@ -340,7 +337,7 @@ impl Reassembler {
     /// Finds a wanted protocol whose message, complete or partial, is at the start of `bytes`.
     fn detect_message(&self, bytes: &[u8], may_be_dns: bool) -> Option<(Source, Framing)> {
         // The reverse order tries DNS last, because the start of a TLS or HTTP message can also look like DNS.
-        self.wanted.iter().rev().find_map(|&source| {
+        self.sources.iter().rev().find_map(|&source| {
             let framing = match source {
                 Source::Dns if may_be_dns => dns::framing(bytes),
                 Source::Tls => tls::framing(bytes),
@@ -355,7 +352,7 @@ impl Reassembler {
     ///
     /// Returns the partial message at the end of the segment, if there is one that is worth waiting for. If the segment
     /// is truncated, its partial message is emitted as it is.
-    fn emit_messages(&mut self, segment: Segment, messages: &mut Messages) -> Option<PartialMessage> {
+    fn emit_messages(&mut self, segment: Segment, messages: &mut ReassembledMessages) -> Option<PartialMessage> {
         let mut offset = 0;
         loop {
             let bytes = segment.payload.get(offset..).filter(|bytes| !bytes.is_empty())?;
@@ -435,6 +432,6 @@ impl Reassembler {
 /// Hashes the flow, the sequence number and the first bytes of the message at `offset` in a segment.
 #[inline]
 fn message_digest(segment: Segment, offset: usize, message: &[u8]) -> u64 {
-    let position_hash = hash::stir(segment.flow_hash, segment.sequence.wrapping_add(offset as u32).into());
-    hash::stir_bytes(position_hash, &message[..message.len().min(IDENTIFYING_PREFIX_BYTES)])
+    let position_hash = hash::mix(segment.flow_hash, segment.sequence.wrapping_add(offset as u32).into());
+    hash::mix_bytes(position_hash, &message[..message.len().min(IDENTIFYING_PREFIX_BYTES)])
 }

@@ -4,7 +4,7 @@ use crate::types::{Column, ScalarRef};
 
 /// Appends a string, or NULL for `None`.
 pub fn push_text(text: Option<&[u8]>, column: &mut Column) {
-    column.push(text.map_or(ScalarRef::Null, ScalarRef::Long));
+    column.push(text.map_or(ScalarRef::Null, ScalarRef::Bytes));
 }
 
 /// Appends a host name without its final dot, followed by `suffix`, all in lower case. The root name `.` is kept.
@@ -12,9 +12,9 @@ pub fn push_host_name(name: &[u8], suffix: &[u8], column: &mut Column) {
     let name = name.strip_suffix(b".").filter(|name| !name.is_empty()).unwrap_or(name);
     let heap_start = column.heap.len();
     if suffix.is_empty() {
-        column.push(ScalarRef::Long(name));
+        column.push(ScalarRef::Bytes(name));
     } else {
-        column.push(ScalarRef::Long(&[name, suffix].concat()));
+        column.push(ScalarRef::Bytes(&[name, suffix].concat()));
     }
     // Converting the column's copy in place avoids a temporary string.
     column.heap[heap_start..].make_ascii_lowercase();

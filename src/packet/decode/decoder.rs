@@ -87,7 +87,7 @@ impl Frame {
         let available_bytes = PacketView::new(self, buffer).ip_payload().len();
         self.transport_bytes = available_bytes.min(info.header_bytes.into()) as u8;
         if available_bytes < transport::MIN_HEADER_BYTES {
-            return Err(DecodeError::CutShort);
+            return Err(DecodeError::Truncated);
         }
         self.layers |= info.layer;
         Ok(())

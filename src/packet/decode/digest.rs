@@ -11,7 +11,7 @@ use crate::packet::layer;
 use crate::types::hash;
 
 /// Every IP header field that a router or switch changes lies within this many bytes, in both IP versions.
-const MUTABLE_PREFIX_BYTES: usize = ipv4::SOURCE;
+const MUTABLE_PREFIX_BYTES: usize = ipv4::SOURCE_ADDRESS;
 
 /// The smallest snap length in common use.
 const USUAL_SNAP_BYTES: u32 = 96;
@@ -30,15 +30,14 @@ pub struct PacketDigest {
 
 impl Frame {
     /// Computes the frame's digest. `hash_state` is the initial state of both hashes.
-    // @rename likeness digest
-    pub fn likeness(&self, buffer: &[u8], hash_state: u64) -> PacketDigest {
+    pub fn digest(&self, buffer: &[u8], hash_state: u64) -> PacketDigest {
         let packet = PacketView::new(self, buffer);
         let (link_headers, body) = split_off_link_headers(packet);
         let body = &body[..body.len().min(max_hashed_bytes(packet))];
         let (prefix, rest) = body.split_at(body.len().min(MUTABLE_PREFIX_BYTES));
         let masked_prefix = mask_mutable_fields(prefix, self.layers);
 
-        let hash_both = |first, second| hash::stir_bytes(hash::stir_bytes(hash_state, first), second);
+        let hash_both = |first, second| hash::mix_bytes(hash::mix_bytes(hash_state, first), second);
         PacketDigest { packet: hash_both(&masked_prefix, rest), path: hash_both(link_headers, prefix) as u32 }
     }
 }

@@ -47,7 +47,7 @@ const IPV6_TYPE_MASK: u64 = 0xf0_ffff;
 const IPV6_TYPE: u64 = expected_type_word(ethernet::IPV6, ipv6::VERSION << 4);
 /// The bits of `length_word` that hold IPv4's Fragment Offset. They do not overlap `IPV4_TYPE_MASK`.
 const FRAGMENT_OFFSET_BITS: u64 =
-    (ipv4::OFFSET_MASK.swap_bytes() as u64) << (8 * (ipv4::FRAGMENT - LENGTH_WORD_OFFSET));
+    (ipv4::FRAGMENT_OFFSET_MASK.swap_bytes() as u64) << (8 * (ipv4::FLAGS_AND_FRAGMENT_OFFSET - LENGTH_WORD_OFFSET));
 
 const fn expected_type_word(ethertype: u16, first_ip_byte: u8) -> u64 {
     ethertype.swap_bytes() as u64 | (first_ip_byte as u64) << 16
@@ -150,7 +150,7 @@ pub fn decode_head(record: CaptureRecord, head: &[u8; HEAD_BYTES]) -> Option<Fra
         return None;
     }
 
-    let ipv4_addresses = select_unpredictable(is_v6, 0, load_word(network_offset + ipv4::SOURCE));
+    let ipv4_addresses = select_unpredictable(is_v6, 0, load_word(network_offset + ipv4::SOURCE_ADDRESS));
     Some(Frame {
         layers: layout.layers,
         network_offset: network_offset as u16,

@@ -34,8 +34,7 @@ pub struct Frame {
     /// The [`layer`] bits of the headers that were found.
     pub layers: u16,
     /// The error that stopped decoding. The headers before the error are still usable.
-    // @rename fault error
-    pub fault: Option<DecodeError>,
+    pub error: Option<DecodeError>,
     /// The source and destination addresses, if [`layer::IPV4_ADDRESSES`] is set. Nearly every query reads them, so the
     /// decoder copies them while the header is still in the L1 cache.
     pub ipv4_addresses: [[u8; 4]; 2],
@@ -60,8 +59,7 @@ impl Frame {
 
     /// Creates a frame of 125 bytes (1,000 bits) on the wire, of which nothing was captured.
     #[cfg(test)]
-    // @rename at stub_at
-    pub fn at(time: i64) -> Frame {
+    pub fn stub_at(time: i64) -> Frame {
         Frame::from_record(CaptureRecord { time, len: 125, ..CaptureRecord::default() })
     }
 
@@ -87,8 +85,8 @@ impl Frame {
     /// Marks the frame as not fully decoded.
     pub fn set_error(&mut self, error: DecodeError) {
         // A fully captured frame that ends inside a header is invalid. A larger snap length would not help.
-        let was_short_on_wire = error == DecodeError::CutShort && self.is_fully_captured();
-        self.fault = Some(if was_short_on_wire { DecodeError::Malformed } else { error });
+        let was_short_on_wire = error == DecodeError::Truncated && self.is_fully_captured();
+        self.error = Some(if was_short_on_wire { DecodeError::Malformed } else { error });
         self.layers |= layer::UNDECODED;
     }
 }
@@ -98,6 +96,6 @@ impl Frame {
 pub struct Frames<'a> {
     pub list: &'a [Frame],
     pub buffer: &'a [u8],
-    /// Indexed by [`Frame::interface`].
+    /// Indexed by [`WindowFrame::interface`].
     pub interfaces: &'a [Interface],
 }

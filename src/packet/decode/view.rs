@@ -63,7 +63,7 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
     // The link layer.
 
     /// Parses the frame's outermost link-layer headers again, as far as they can be read. Few queries need their
-    /// values, so a [`Frame`] does not store them.
+    /// values, so a [`WindowFrame`] does not store them.
     #[inline]
     pub fn encapsulation(self) -> Encapsulation {
         let mut encapsulation = Encapsulation::default();
@@ -231,8 +231,7 @@ impl Frame {
     }
 
     /// The name of the unsupported link-layer protocol that stopped decoding, if there was one.
-    // @rename opaque_encapsulation unsupported_encapsulation
-    pub fn opaque_encapsulation(&self, buffer: &[u8]) -> Option<&'static str> {
+    pub fn unsupported_encapsulation(&self, buffer: &[u8]) -> Option<&'static str> {
         PacketView::new(self, buffer).encapsulation().unsupported_protocol
     }
 }

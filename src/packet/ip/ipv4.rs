@@ -15,15 +15,12 @@ const VERSION_AND_IHL: usize = 0;
 pub const TYPE_OF_SERVICE: usize = 1;
 pub const TOTAL_LENGTH: usize = 2;
 pub const IDENTIFICATION: usize = 4;
-// @rename FRAGMENT FLAGS_AND_FRAGMENT_OFFSET
-pub const FRAGMENT: usize = 6;
+pub const FLAGS_AND_FRAGMENT_OFFSET: usize = 6;
 pub const TIME_TO_LIVE: usize = 8;
 pub const PROTOCOL: usize = 9;
 pub const HEADER_CHECKSUM: usize = 10;
-// @rename SOURCE SOURCE_ADDRESS
-pub const SOURCE: usize = 12;
-// @rename DESTINATION DESTINATION_ADDRESS
-pub const DESTINATION: usize = 16;
+pub const SOURCE_ADDRESS: usize = 12;
+pub const DESTINATION_ADDRESS: usize = 16;
 
 /// The length of a header without options.
 pub const HEADER_BYTES: usize = 20;
@@ -36,21 +33,20 @@ const IHL_MASK: u8 = 0x0f;
 pub const FIRST_BYTE_WITHOUT_OPTIONS: u8 = 0x45;
 
 // The parts of the 16 bits that hold the flags and the fragment offset.
-// @rename OFFSET_MASK FRAGMENT_OFFSET_MASK
-pub const OFFSET_MASK: u16 = 0x1fff;
+pub const FRAGMENT_OFFSET_MASK: u16 = 0x1fff;
 pub const MORE_FRAGMENTS: u16 = 0x2000;
 
 /// The source and destination addresses, if both were captured.
 #[inline(always)]
 pub fn addresses(packet: &[u8]) -> Option<[[u8; 4]; 2]> {
-    packet.get(SOURCE..)?.first_chunk::<8>().copied().map(bytemuck::cast)
+    packet.get(SOURCE_ADDRESS..)?.first_chunk::<8>().copied().map(bytemuck::cast)
 }
 
 /// The fragmentation fields, if they were captured.
 pub fn fragment(packet: &[u8]) -> Option<Fragment> {
-    let flags_and_offset = u16_at(packet, FRAGMENT).ok()?;
+    let flags_and_offset = u16_at(packet, FLAGS_AND_FRAGMENT_OFFSET).ok()?;
     Some(Fragment {
-        offset_bytes: (flags_and_offset & OFFSET_MASK) * Fragment::OFFSET_UNIT_BYTES,
+        offset_bytes: (flags_and_offset & FRAGMENT_OFFSET_MASK) * Fragment::OFFSET_UNIT_BYTES,
         more_fragments: flags_and_offset & MORE_FRAGMENTS != 0,
         identification: u16_at(packet, IDENTIFICATION).ok().map(u32::from),
     })

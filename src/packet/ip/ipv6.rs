@@ -13,10 +13,8 @@ pub const VERSION_AND_TRAFFIC_CLASS: usize = 0;
 pub const PAYLOAD_LENGTH: usize = 4;
 pub const NEXT_HEADER: usize = 6;
 pub const HOP_LIMIT: usize = 7;
-// @rename SOURCE SOURCE_ADDRESS
-pub const SOURCE: usize = 8;
-// @rename DESTINATION DESTINATION_ADDRESS
-pub const DESTINATION: usize = 24;
+pub const SOURCE_ADDRESS: usize = 8;
+pub const DESTINATION_ADDRESS: usize = 24;
 
 /// The length of the fixed header.
 pub const HEADER_BYTES: usize = 40;
@@ -51,7 +49,7 @@ pub fn follow_header_chain(packet: &[u8]) -> Result<HeaderChain, DecodeError> {
             }
             IpNumber::IPV6_FRAGMENTATION_HEADER => {
                 let bytes = packet.get(offset..).unwrap_or_default();
-                let header = Ipv6FragmentHeaderSlice::from_slice(bytes).map_err(|_| DecodeError::CutShort)?;
+                let header = Ipv6FragmentHeaderSlice::from_slice(bytes).map_err(|_| DecodeError::Truncated)?;
                 fragment = Fragment {
                     offset_bytes: header.fragment_offset().value() * Fragment::OFFSET_UNIT_BYTES,
                     more_fragments: header.more_fragments(),

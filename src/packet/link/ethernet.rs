@@ -18,11 +18,9 @@ pub const ARP: u16 = 0x0806;
 pub const IPV6: u16 = 0x86dd;
 pub const VLAN: u16 = 0x8100;
 /// The types that announce a VLAN tag: 802.1Q, 802.1ad, and the type that outer tags had before 802.1ad.
-// @rename TAGS VLAN_TAG_TYPES
-pub const TAGS: [u16; 3] = [VLAN, 0x88a8, 0x9100];
+pub const VLAN_TAG_TYPES: [u16; 3] = [VLAN, 0x88a8, 0x9100];
 /// MPLS unicast and multicast.
-// @rename MPLS MPLS_TYPES
-pub const MPLS: [u16; 2] = [0x8847, 0x8848];
+pub const MPLS_TYPES: [u16; 2] = [0x8847, 0x8848];
 const PPPOE_DISCOVERY: u16 = 0x8863;
 pub const PPPOE_SESSION: u16 = 0x8864;
 /// A complete Ethernet frame follows. GRE and Geneve use this type.
@@ -130,8 +128,8 @@ pub fn follow_ethertype(ethertype: u16, header_bytes: usize, encapsulation: &mut
 pub fn header_kind(ethertype: u16) -> HeaderKind {
     match ethertype {
         IPV4 | IPV6 => HeaderKind::Ip,
-        _ if TAGS.contains(&ethertype) => HeaderKind::VlanTag,
-        _ if MPLS.contains(&ethertype) => HeaderKind::Mpls,
+        _ if VLAN_TAG_TYPES.contains(&ethertype) => HeaderKind::VlanTag,
+        _ if MPLS_TYPES.contains(&ethertype) => HeaderKind::Mpls,
         PPPOE_DISCOVERY | PPPOE_SESSION => HeaderKind::Pppoe,
         PPP => HeaderKind::FramedPpp,
         TRANSPARENT_ETHERNET_BRIDGING => HeaderKind::Ethernet,

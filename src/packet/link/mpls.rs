@@ -1,7 +1,7 @@
 //! MPLS label stacks (RFC 3032) that carry IP or an Ethernet pseudowire (RFC 4448).
 
 use super::encapsulation::{Encapsulation, HeaderKind, HeaderResult, ParsedHeader};
-use super::ethernet::{self, ARP, ETHERTYPE, MIN_ETHERTYPE, TAGS};
+use super::ethernet::{self, ARP, ETHERTYPE, MIN_ETHERTYPE, VLAN_TAG_TYPES};
 use crate::packet::bytes::{u8_at, u16_at, u32_at};
 use crate::packet::ip::{MAX_JUMBO_BYTES, ipv4, ipv6};
 
@@ -60,7 +60,8 @@ fn guess_payload(payload: &[u8]) -> HeaderResult {
         ASSOCIATED_CHANNEL_NIBBLE if u16_at(payload, 0)? == ASSOCIATED_CHANNEL_START => followed_by(HeaderKind::NotIp),
         // A VLAN tag and a control word both move the EtherType by 4 bytes, so a tagged frame must be ruled out.
         CONTROL_WORD_NIBBLE
-            if looks_like_ethernet(payload, CONTROL_WORD_BYTES) && !TAGS.contains(&u16_at(payload, ETHERTYPE)?) =>
+            if looks_like_ethernet(payload, CONTROL_WORD_BYTES)
+                && !VLAN_TAG_TYPES.contains(&u16_at(payload, ETHERTYPE)?) =>
         {
             ethernet_after_control_word
         }

@@ -11,8 +11,7 @@ const ALL_STATIONS_ADDRESS: u8 = 0xff;
 // The PPPoE header.
 const PPPOE_CODE: usize = 1;
 const PPPOE_SESSION_ID: usize = 2;
-// @rename PPPOE_BYTES PPPOE_HEADER_BYTES
-pub const PPPOE_BYTES: usize = 6;
+pub const PPPOE_HEADER_BYTES: usize = 6;
 /// The code of a packet that carries PPP. All other codes belong to the discovery stage.
 const CODE_SESSION_DATA: u8 = 0;
 
@@ -74,7 +73,7 @@ pub fn parse_protocol(bytes: &[u8]) -> HeaderResult {
 pub fn parse_pppoe(bytes: &[u8], encapsulation: &mut Encapsulation) -> HeaderResult {
     encapsulation.pppoe_session.get_or_insert(u16_at(bytes, PPPOE_SESSION_ID)?);
     let next = if u8_at(bytes, PPPOE_CODE)? == CODE_SESSION_DATA { HeaderKind::Ppp } else { HeaderKind::NotIp };
-    Ok(ParsedHeader::new(PPPOE_BYTES, next))
+    Ok(ParsedHeader::new(PPPOE_HEADER_BYTES, next))
 }
 
 pub fn parse_cisco_hdlc(bytes: &[u8], encapsulation: &mut Encapsulation) -> HeaderResult {

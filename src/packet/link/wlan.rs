@@ -69,7 +69,7 @@ pub fn parse_radiotap(bytes: &[u8]) -> HeaderResult {
     if bytes[radiotap::VERSION] != 0 || length < radiotap::FIXED_BYTES {
         return Err(DecodeError::Malformed);
     }
-    let header = bytes.get(..length).ok_or(DecodeError::CutShort)?;
+    let header = bytes.get(..length).ok_or(DecodeError::Truncated)?;
     let bitmap_at = |offset: usize| array_at(header, offset).map_or(0, u32::from_le_bytes);
     let present = bitmap_at(radiotap::PRESENT);
 

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use ahash::HashMap;
 
-use super::context::{DatagramContext, Exports};
+use super::context::{DatagramContext, FlowExports};
 use super::exporter::{Exporter, MAX_TOTAL_TEMPLATE_BYTES};
 use super::format::ExportFormat;
 use super::record::RecordOrigin;
@@ -28,10 +28,8 @@ const IDLE_SWEEP_INTERVAL_NS: u64 = 60 * SECOND as u64;
 /// Decodes export datagrams into flow records. It must receive each exporter's datagrams in order, because a template
 /// has to be seen before the records that use it.
 #[derive(Default)]
-// @rename Collector FlowCollector
-pub struct Collector {
-    // @rename rules settings
-    pub rules: FlowSettings,
+pub struct FlowCollector {
+    pub settings: FlowSettings,
     /// The state of each exporter, by the source address of its datagrams.
     exporters: HashMap<IpAddr, Exporter>,
     /// The memory that the templates of all exporters use.
@@ -47,9 +45,9 @@ struct ExportDatagram<'a> {
     arrival_ns: i64,
 }
 
-impl Collector {
-    pub fn new(settings: FlowSettings) -> Collector {
-        Collector { rules: settings, ..Collector::default() }
+impl FlowCollector {
+    pub fn new(settings: FlowSettings) -> FlowCollector {
+        FlowCollector { settings, ..FlowCollector::default() }
     }
 
     /// Decodes the exports in a batch of frames, and appends their records to `exports`.
@@ -57,12 +55,11 @@ impl Collector {
     /// If `are_all_exports` is true, the frames came from a `--flows` socket, so every datagram is meant as an export.
     /// Otherwise, the frames are captured traffic. A datagram then counts as an export only if it begins with a known
     /// version, and either is sent to an export port or is a valid export between two unprivileged ports.
-    // @rename take process
-    pub fn take(
+    pub fn process(
         &mut self,
         frames: &Frames,
         are_all_exports: bool,
-        exports: &mut Exports,
+        exports: &mut FlowExports,
         anomalies: &mut AnomalyCounters,
     ) {
         for (row, frame) in frames.list.iter().enumerate().filter(|(_, frame)| frame.layers & layer::UDP != 0) {
@@ -94,7 +91,7 @@ impl Collector {
 
         let is_sent_as_export = is_known_export
             || USUAL_PORTS.contains(&ports.destination)
-            || self.rules.ports.contains(&ports.destination);
+            || self.settings.ports.contains(&ports.destination);
         // Well-known ports are excluded, because anyone can make a DNS query or response begin like an export.
         let has_unprivileged_ports = ports.source.min(ports.destination) >= MIN_UNPRIVILEGED_PORT;
         let looks_like_export = valid_format.is_some() && has_unprivileged_ports;
@@ -104,7 +101,7 @@ impl Collector {
 
         let [source, _] = packet.frame.addresses(packet.buffer)?;
         Some(match valid_format {
-            _ if !self.rules.allows(source) => Err(Anomaly::NotAllowed),
+            _ if !self.settings.allows(source) => Err(Anomaly::NotAllowed),
             None if is_complete => Err(Anomaly::Malformed),
             None => Err(Anomaly::Incomplete),
             Some(format) => Ok(ExportDatagram {
@@ -117,9 +114,9 @@ impl Collector {
     }
 
     /// Parses a datagram. If any part of it is malformed, none of its flow records are kept.
-    fn decode(&mut self, datagram: ExportDatagram, exports: &mut Exports, anomalies: &mut AnomalyCounters) {
+    fn decode(&mut self, datagram: ExportDatagram, exports: &mut FlowExports, anomalies: &mut AnomalyCounters) {
         let ExportDatagram { bytes, origin, source_port, arrival_ns } = datagram;
-        exports.first.get_or_insert(origin.row);
+        exports.first_export_row.get_or_insert(origin.row);
         let earlier_records = exports.records.len();
 
         self.remove_idle_exporters_if_full(arrival_ns);
@@ -132,8 +129,8 @@ impl Collector {
             arrival_ns,
             source_port,
             origin,
-            configured_rate: self.rules.sampling_rate_for(origin.exporter),
-            settings: &self.rules,
+            configured_rate: self.settings.sampling_rate_for(origin.exporter),
+            settings: &self.settings,
             total_template_bytes: &mut self.total_template_bytes,
             exports,
             anomalies,

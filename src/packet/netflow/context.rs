@@ -16,16 +16,13 @@ const MAX_FUTURE_END_NS: i64 = 5 * SECOND;
 
 /// The flow exports found in one batch of frames.
 #[derive(Default)]
-// @rename Exports FlowExports
-pub struct Exports {
+pub struct FlowExports {
     /// The records, in the order of the frames that carried them.
     pub records: Vec<FlowRecord>,
     /// The index of the first frame that was a valid export, even if it contained no flow records.
-    // @rename first first_export_row
-    pub first: Option<u32>,
+    pub first_export_row: Option<u32>,
     /// The indexes of the frames whose traffic is undercounted, because records could not be read or scaled.
-    // @rename wanting undercounted_rows
-    pub wanting: Vec<u32>,
+    pub undercounted_rows: Vec<u32>,
 }
 
 /// The details of the datagram that is being parsed, and the destinations for the parser's results.
@@ -39,7 +36,7 @@ pub(super) struct DatagramContext<'a> {
     pub settings: &'a FlowSettings,
     /// The memory that the templates of all exporters use.
     pub total_template_bytes: &'a mut usize,
-    pub exports: &'a mut Exports,
+    pub exports: &'a mut FlowExports,
     pub anomalies: &'a mut AnomalyCounters,
 }
 
@@ -101,8 +98,8 @@ impl DatagramContext<'_> {
     }
 
     fn mark_undercounted(&mut self) {
-        if self.exports.wanting.last() != Some(&self.origin.row) {
-            self.exports.wanting.push(self.origin.row);
+        if self.exports.undercounted_rows.last() != Some(&self.origin.row) {
+            self.exports.undercounted_rows.push(self.origin.row);
         }
     }
 }

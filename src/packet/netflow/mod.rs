@@ -26,7 +26,7 @@ mod sflow;
 mod template;
 mod times;
 
-pub use collector::Collector;
-pub use context::Exports;
+pub use collector::FlowCollector;
+pub use context::FlowExports;
 pub use record::FlowRecord;
 pub use settings::FlowSettings;

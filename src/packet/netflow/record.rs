@@ -87,8 +87,7 @@ impl FlowRecord {
     }
 
     /// Fills the column with the given index, with one value for each record. A field that flow records lack is NULL.
-    // @rename read read_column
-    pub fn read(index: usize, records: &[&FlowRecord], column: &mut Column) {
+    pub fn read_column(index: usize, records: &[&FlowRecord], column: &mut Column) {
         let ty = field::type_of(index);
         column.reset(ty);
         let filler = FlowColumnFiller { records, column, ty };
@@ -135,7 +134,7 @@ impl FlowRecord {
             record_field::IS_FINAL => filler.words(&|_| 1),
 
             // Any other column is either a time field or NULL.
-            _ => filler.words(&|record| field::of_time(index, record.end).unwrap_or(ABSENT)),
+            _ => filler.words(&|record| field::time_value(index, record.end).unwrap_or(ABSENT)),
         }
     }
 }
@@ -183,7 +182,8 @@ fn normalise_transport_fields(values: &ElementValues, integers: &mut [i64; STORE
 fn is_fragment(values: &ElementValues) -> Option<bool> {
     // `fragmentFlags` is the high byte of IPv4's 16 bits of flags and offset.
     let has_more = values.get(Element::FragmentFlags).map(|flags| flags << 8 & u64::from(ipv4::MORE_FRAGMENTS) != 0);
-    let has_offset = values.get(Element::FragmentOffset).map(|offset| offset & u64::from(ipv4::OFFSET_MASK) != 0);
+    let has_offset =
+        values.get(Element::FragmentOffset).map(|offset| offset & u64::from(ipv4::FRAGMENT_OFFSET_MASK) != 0);
     // This is a logical OR of the values that are present, because `None < Some(false) < Some(true)`.
     has_more.max(has_offset)
 }
@@ -226,14 +226,14 @@ impl FlowColumnFiller<'_> {
                 self.column.push(ScalarRef::Null);
             } else {
                 let [_, _, mac @ ..] = word.to_be_bytes();
-                self.column.push(ScalarRef::Long(&format_mac(mac)));
+                self.column.push(ScalarRef::Bytes(&format_mac(mac)));
             }
         }
     }
 
     fn format_names(self) {
         for record in self.records {
-            self.column.push(ScalarRef::Long(record.format.name().as_bytes()));
+            self.column.push(ScalarRef::Bytes(record.format.name().as_bytes()));
         }
     }
 }

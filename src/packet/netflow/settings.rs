@@ -6,12 +6,10 @@ use std::ops::RangeInclusive;
 #[derive(Clone, Default)]
 pub struct FlowSettings {
     /// The source addresses from which exports are accepted (`--flow-allow`). If empty, every address is accepted.
-    // @rename allowed allowed_exporters
-    pub allowed: Vec<RangeInclusive<IpAddr>>,
+    pub allowed_exporters: Vec<RangeInclusive<IpAddr>>,
     /// Ranges of exporter addresses, each with the N of its 1-in-N sampling (`--flow-sampling`). These rates override
     /// any rate that an exporter reports. If several ranges contain an exporter, the last applies.
-    // @rename rates sampling_rates
-    pub rates: Vec<(RangeInclusive<IpAddr>, u32)>,
+    pub sampling_rates: Vec<(RangeInclusive<IpAddr>, u32)>,
     /// The UDP ports to which exports are sent, in addition to the usual ports (`--flows`).
     pub ports: Vec<u16>,
     /// The maximum time from the start of a flow to its export (`--flow-timeout`).
@@ -22,11 +20,11 @@ pub struct FlowSettings {
 
 impl FlowSettings {
     pub(super) fn allows(&self, source: IpAddr) -> bool {
-        self.allowed.is_empty() || self.allowed.iter().any(|range| range.contains(&source))
+        self.allowed_exporters.is_empty() || self.allowed_exporters.iter().any(|range| range.contains(&source))
     }
 
     /// The sampling rate that the operator configured for an exporter.
     pub(super) fn sampling_rate_for(&self, exporter: IpAddr) -> Option<f64> {
-        self.rates.iter().rfind(|(range, _)| range.contains(&exporter)).map(|&(_, rate)| rate.into())
+        self.sampling_rates.iter().rfind(|(range, _)| range.contains(&exporter)).map(|&(_, rate)| rate.into())
     }
 }

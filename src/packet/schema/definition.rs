@@ -15,11 +15,9 @@ pub struct Field {
     pub ty: Type,
     /// The number of bits that a typical value needs in a packed group key, or 0 for a string. This affects only
     /// speed: larger values are still handled correctly.
-    // @rename bits usual_bits
-    pub bits: u8,
+    pub usual_bits: u8,
     /// If the field is the row's time, the number of nanoseconds in its unit.
-    // @rename time_unit time_unit_ns
-    pub time_unit: Option<i64>,
+    pub time_unit_ns: Option<i64>,
     /// The description for operators, in `wireql fields` and `docs/reference.md`.
     pub doc: &'static str,
     pub read: ColumnReader,
@@ -33,7 +31,7 @@ impl Field {
         doc: &'static str,
         read: ColumnReader,
     ) -> Field {
-        Field { name, aliases: &[], ty, bits: usual_bits, time_unit: None, doc, read }
+        Field { name, aliases: &[], ty, usual_bits, time_unit_ns: None, doc, read }
     }
 
     /// Defines a field that cannot be read from frames. Its reader leaves the column unchanged.
@@ -46,6 +44,6 @@ impl Field {
     }
 
     pub(super) const fn with_time_unit(self, unit_ns: i64) -> Field {
-        Field { time_unit: Some(unit_ns), ..self }
+        Field { time_unit_ns: Some(unit_ns), ..self }
     }
 }

@@ -3,7 +3,9 @@
 use std::ops::{Range, RangeInclusive};
 
 pub use super::definition::Field;
-pub use super::hidden_column::{CAPTURED, DRAW, HORIZON, LAYERS, LINK_NUMBER, ORDINAL, PACKET_COLUMNS, UNUSED};
+pub use super::hidden_column::{
+    ARRIVAL_WATERMARK, CAPTURED_BYTES, LAYERS, LINK_NUMBER, ORDINAL, PACKET_COLUMNS, SAMPLE_HASH, UNUSED,
+};
 use super::packet_field::FIELDS;
 use super::readers::{interface_of, read_strings, read_words};
 use super::record_field::RECORD_FIELDS;
@@ -43,17 +45,14 @@ const PAYLOAD: usize = index_of("payload");
 pub const SENSOR: usize = index_of("sensor");
 
 /// The fields that are never NULL or negative: `len`, `caplen` and `packets`.
-// @rename NATURAL ALWAYS_NON_NEGATIVE
-pub const NATURAL: RangeInclusive<usize> = LEN..=PACKETS;
+pub const ALWAYS_NON_NEGATIVE: RangeInclusive<usize> = LEN..=PACKETS;
 
 /// The columns whose values change if the kernel truncates frames after their headers. A live capture keeps whole
 /// frames if any query uses one of these columns.
-// @rename OF_BODIES NEED_WHOLE_FRAME
-pub const OF_BODIES: [usize; 3] = [CAPLEN, PAYLOAD, CAPTURED];
+pub const NEED_WHOLE_FRAME: [usize; 3] = [CAPLEN, PAYLOAD, CAPTURED_BYTES];
 
 /// The fields that are always NULL without `--decap`.
-// @rename OF_TUNNELS TUNNEL_FIELDS
-pub const OF_TUNNELS: Range<usize> = index_of("tunnel")..index_of("outer_destIP") + 1;
+pub const TUNNEL_FIELDS: Range<usize> = index_of("tunnel")..index_of("outer_destIP") + 1;
 
 /// The number of columns in a batch of any stream.
 pub const COLUMNS: usize = PACKET_COLUMNS + RECORD_FIELDS.len();
@@ -80,16 +79,15 @@ pub fn get(column: usize) -> Option<&'static Field> {
 pub fn type_of(column: usize) -> Type {
     match get(column) {
         Some(field) => field.ty,
-        None if column == CAPTURED => Type::String,
+        None if column == CAPTURED_BYTES => Type::String,
         None => Type::Integer,
     }
 }
 
 /// Converts a time to the unit of a time field. Returns `None` if the column is not a time field.
 #[inline]
-// @rename of_time time_value
-pub fn of_time(column: usize, time_ns: i64) -> Option<i64> {
-    Some(time_ns / FIELDS.get(column)?.time_unit?)
+pub fn time_value(column: usize, time_ns: i64) -> Option<i64> {
+    Some(time_ns / FIELDS.get(column)?.time_unit_ns?)
 }
 
 /// Fills the column with the given index from the frames in `rows`.
@@ -98,7 +96,7 @@ pub fn of_time(column: usize, time_ns: i64) -> Option<i64> {
 pub fn read(index: usize, frames: &Frames, rows: &[u32], column: &mut Column) {
     match index {
         LAYERS => read_words(frames, rows, column, Type::Integer, |packet| Some(packet.frame.layers.into())),
-        CAPTURED => read_strings(frames, rows, column, |packet| Some(packet.bytes())),
+        CAPTURED_BYTES => read_strings(frames, rows, column, |packet| Some(packet.bytes())),
         LINK_NUMBER => read_words(frames, rows, column, Type::Integer, |packet| {
             Some(interface_of(frames, packet)?.link_number.into())
         }),

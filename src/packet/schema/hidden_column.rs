@@ -7,18 +7,15 @@ pub const LAYERS: usize = FIELDS.len();
 /// The position of the packet in the input, which orders rows that have the same time.
 pub const ORDINAL: usize = LAYERS + 1;
 /// The input clock when the packet arrived, minus the allowed lateness, in nanoseconds.
-// @rename HORIZON ARRIVAL_WATERMARK
-pub const HORIZON: usize = LAYERS + 2;
+pub const ARRIVAL_WATERMARK: usize = LAYERS + 2;
 /// A column that is never filled. It is a placeholder in expressions whose value is never read.
 pub const UNUSED: usize = LAYERS + 3;
 /// The captured bytes of the frame, for saving it to a file.
-// @rename CAPTURED CAPTURED_BYTES
-pub const CAPTURED: usize = LAYERS + 4;
+pub const CAPTURED_BYTES: usize = LAYERS + 4;
 /// The `LINKTYPE_*` number of the frame's interface, for saving the frame to a file.
 pub const LINK_NUMBER: usize = LAYERS + 5;
 /// The hash that decides whether sampling keeps or sheds the packet.
-// @rename DRAW SAMPLE_HASH
-pub const DRAW: usize = LAYERS + 6;
+pub const SAMPLE_HASH: usize = LAYERS + 6;
 
 /// The number of packet fields and hidden columns together, which is also the index of the first record field.
 pub const PACKET_COLUMNS: usize = LAYERS + 7;

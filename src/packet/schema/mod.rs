@@ -68,5 +68,5 @@ mod stream;
 
 pub use packet_field::FIELDS;
 pub use predicate::PushdownPredicate;
-pub use simple_frame::{Position, SimpleFrame};
+pub use simple_frame::{FieldLocation, SimpleFrame};
 pub use stream::{CONN, EXPORTED_TRAFFIC, STREAMS, Source, Stream, TCP_AND_UDP, TRAFFIC};

@@ -89,10 +89,10 @@ pub static FIELDS: [Field; 48] = [
     inline_field!("ipversion", Integer, 3, "The IP version: 4 or 6",
         |packet| packet.has(IP).then_some(if packet.has(IPV6) { 6 } else { 4 })),
     Field::new("srcIP", Type::Address, 32, "The source IP address",
-        read_address::<{ ipv4::SOURCE }, { ipv6::SOURCE }>)
+        read_address::<{ ipv4::SOURCE_ADDRESS }, { ipv6::SOURCE_ADDRESS }>)
         .with_aliases(&["sourceIP"]),
     Field::new("destIP", Type::Address, 32, "The destination IP address",
-        read_address::<{ ipv4::DESTINATION }, { ipv6::DESTINATION }>)
+        read_address::<{ ipv4::DESTINATION_ADDRESS }, { ipv6::DESTINATION_ADDRESS }>)
         .with_aliases(&["dstIP"]),
     inline_field!("ttl", Integer, 8, "The IPv4 time to live, or the IPv6 hop limit",
         |packet| packet.ip_field::<1>(dual_stack::HOP_LIMIT)),
@@ -153,9 +153,9 @@ pub static FIELDS: [Field; 48] = [
         "With --decap, the VNI, TEID, GRE key or ERSPAN session ID of the outermost tunnel",
         |packet| outermost_tunnel(packet)?.id.map(i64::from)),
     Field::new("outer_srcIP", Type::Address, 32, "With --decap, the source IP address of the outermost tunnel",
-        read_outer_address::<{ ipv4::SOURCE }, { ipv6::SOURCE }>),
+        read_outer_address::<{ ipv4::SOURCE_ADDRESS }, { ipv6::SOURCE_ADDRESS }>),
     Field::new("outer_destIP", Type::Address, 32, "With --decap, the destination IP address of the outermost tunnel",
-        read_outer_address::<{ ipv4::DESTINATION }, { ipv6::DESTINATION }>),
+        read_outer_address::<{ ipv4::DESTINATION_ADDRESS }, { ipv6::DESTINATION_ADDRESS }>),
 
     // A frame does not record its sensor, so the runtime fills this column and does not call the reader.
     string_field!("sensor", "The name of the sensor that captured the packet; on a single host, the value of --sensor",

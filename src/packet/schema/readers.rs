@@ -8,7 +8,7 @@ use crate::packet::ip::ipv4;
 use crate::packet::link::Interface;
 use crate::packet::{layer, tunnel};
 use crate::types::address::IPV6_BYTES;
-use crate::types::{Column, ScalarRef, Type, mend_negative, simd};
+use crate::types::{Column, ScalarRef, Type, replace_negative_words, simd};
 
 /// Fills a column of a type whose values fit in 64 bits. `read` returns `None` for NULL.
 #[inline(always)]
@@ -35,7 +35,7 @@ pub fn read_strings<'a, S: AsRef<[u8]>>(
     column.reset(Type::String);
     for &row in rows {
         let text = read(frames.view(row));
-        column.push(text.as_ref().map_or(ScalarRef::Null, |text| ScalarRef::Long(text.as_ref())));
+        column.push(text.as_ref().map_or(ScalarRef::Null, |text| ScalarRef::Bytes(text.as_ref())));
     }
 }
 
@@ -54,7 +54,7 @@ pub fn read_address<const IPV4_OFFSET: usize, const IPV6_OFFSET: usize>(
     rows: &[u32],
     column: &mut Column,
 ) {
-    simd::widened(
+    simd::dispatch(
         #[inline(always)]
         || read_address_in_two_passes::<IPV4_OFFSET, IPV6_OFFSET>(*frames, rows, column),
     );
@@ -74,18 +74,18 @@ fn read_address_in_two_passes<const IPV4_OFFSET: usize, const IPV6_OFFSET: usize
     let Column { words, nulls, heap, .. } = column;
     words.extend(rows.iter().map(|&row| {
         let frame = &frames.list[row as usize];
-        let address = &frame.ipv4_addresses[usize::from(IPV4_OFFSET == ipv4::DESTINATION)];
+        let address = &frame.ipv4_addresses[usize::from(IPV4_OFFSET == ipv4::DESTINATION_ADDRESS)];
         let all_ones_if_absent = -i64::from(frame.layers & layer::IPV4_ADDRESSES == 0);
         to_word(address) | all_ones_if_absent
     }));
-    mend_negative(
+    replace_negative_words(
         words,
         #[inline(always)]
         |index, _| {
             let packet = frames.view(rows[index]);
             if let Some(address) = packet.ip_bytes::<IPV6_BYTES>(IPV6_OFFSET).filter(|_| packet.has(layer::IPV6)) {
                 heap.extend_from_slice(address);
-                return Column::long_word(heap.len() - IPV6_BYTES, IPV6_BYTES);
+                return Column::heap_word(heap.len() - IPV6_BYTES, IPV6_BYTES);
             }
             // An IPv4 header that was truncated inside its destination address still has a source address.
             if let Some(address) = packet.ip_bytes::<4>(IPV4_OFFSET).filter(|_| packet.has(layer::IPV4)) {
@@ -109,8 +109,8 @@ pub fn read_outer_address<const IPV4_OFFSET: usize, const IPV6_OFFSET: usize>(
         let address = tunnel::outer_frame(frames.view(row))
             .and_then(|outer| PacketView::new(&outer, frames.buffer).address_bytes([IPV4_OFFSET, IPV6_OFFSET]));
         column.push(match address {
-            Some(bytes) if bytes.len() == IPV6_BYTES => ScalarRef::Long(bytes),
-            Some(&[a, b, c, d]) => ScalarRef::Word(to_word(&[a, b, c, d])),
+            Some(bytes) if bytes.len() == IPV6_BYTES => ScalarRef::Bytes(bytes),
+            Some(&[a, b, c, d]) => ScalarRef::Inline(to_word(&[a, b, c, d])),
             _ => ScalarRef::Null,
         });
     }

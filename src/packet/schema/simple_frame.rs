@@ -17,8 +17,7 @@ pub struct SimpleFrame {
 /// Where the value of a field comes from in a [`SimpleFrame`].
 ///
 /// If the length in a frame's IP header is too small, the decoder may return NULL in place of the value described here.
-// @rename Position FieldLocation
-pub enum Position {
+pub enum FieldLocation {
     /// The field is NULL in every frame of this kind.
     Null,
     /// The field has this value in every frame of this kind.
@@ -55,26 +54,29 @@ impl SimpleFrame {
     }
 
     /// Locates the field that has the given column index.
-    // @rename position locate
-    pub fn position(self, column: usize) -> Position {
-        let ip_field =
-            |offset, bytes| Position::Bits { offset: ethernet::HEADER_BYTES + offset, bytes, shift: 0, mask: u32::MAX };
+    pub fn locate(self, column: usize) -> FieldLocation {
+        let ip_field = |offset, bytes| FieldLocation::Bits {
+            offset: ethernet::HEADER_BYTES + offset,
+            bytes,
+            shift: 0,
+            mask: u32::MAX,
+        };
         let transport_bits = |layers: u16, offset: usize, bytes, shift, mask| match self.layers() & layers {
-            0 => Position::Null,
-            _ => Position::Bits { offset: self.transport_offset() + offset, bytes, shift, mask },
+            0 => FieldLocation::Null,
+            _ => FieldLocation::Bits { offset: self.transport_offset() + offset, bytes, shift, mask },
         };
         let transport_field = |layers, offset, bytes| transport_bits(layers, offset, bytes, 0, u32::MAX);
         let tcp_flag = |flag: u8| transport_bits(layer::TCP, tcp::CONTROL_BITS, 1, flag.ilog2(), 1);
 
         match FIELDS.get(column).map_or("", |field| field.name) {
-            "len" => Position::FrameLength,
-            "ipversion" => Position::Constant(if self.is_v6 { 6 } else { 4 }),
-            "protocol" => Position::Constant(self.protocol.into()),
-            "offset" | "is_fragment" => Position::Constant(0),
+            "len" => FieldLocation::FrameLength,
+            "ipversion" => FieldLocation::Constant(if self.is_v6 { 6 } else { 4 }),
+            "protocol" => FieldLocation::Constant(self.protocol.into()),
+            "offset" | "is_fragment" => FieldLocation::Constant(0),
             // In a column, the word of an IPv6 address is negative, and so is outside every range of IPv4 addresses.
-            "srcIP" | "destIP" if self.is_v6 => Position::Constant(-1),
-            "srcIP" => ip_field(ipv4::SOURCE, 4),
-            "destIP" => ip_field(ipv4::DESTINATION, 4),
+            "srcIP" | "destIP" if self.is_v6 => FieldLocation::Constant(-1),
+            "srcIP" => ip_field(ipv4::SOURCE_ADDRESS, 4),
+            "destIP" => ip_field(ipv4::DESTINATION_ADDRESS, 4),
             "ttl" => ip_field(if self.is_v6 { ipv6::HOP_LIMIT } else { ipv4::TIME_TO_LIVE }, 1),
             "srcPort" => transport_field(layer::PORTS, transport::SOURCE_PORT, 2),
             "destPort" => transport_field(layer::PORTS, transport::DESTINATION_PORT, 2),
@@ -88,7 +90,7 @@ impl SimpleFrame {
             "window" => transport_field(layer::TCP, tcp::WINDOW, 2),
             "icmp_type" => transport_field(layer::ICMP, icmp::TYPE, 1),
             "icmp_code" => transport_field(layer::ICMP, icmp::CODE, 1),
-            _ => Position::Unknown,
+            _ => FieldLocation::Unknown,
         }
     }
 

@@ -28,8 +28,7 @@ impl Source {
     }
 
     /// For DNS, TLS and HTTP, the [`layer`] bits of the packets that can carry the messages. Otherwise 0.
-    // @rename carriers carrier_layers
-    pub fn carriers(self) -> u16 {
+    pub fn carrier_layers(self) -> u16 {
         match self {
             Source::Dns => layer::TCP | layer::UDP,
             Source::Tls | Source::Http => layer::TCP,
@@ -72,18 +71,16 @@ impl Stream {
     pub fn columns(&self) -> impl Iterator<Item = usize> {
         // The time fields are the columns before `len`.
         let leading_columns = if self.has_all_packet_fields { FIELDS.len() } else { field::LEN };
-        (0..leading_columns).chain(self.own_columns())
+        (0..leading_columns).chain(self.extra_columns())
     }
 
     /// The column indexes of the stream's fields, apart from the leading time fields or the leading packet fields.
-    // @rename own_columns extra_columns
-    pub fn own_columns(&self) -> impl Iterator<Item = usize> {
+    pub fn extra_columns(&self) -> impl Iterator<Item = usize> {
         self.extra_column_groups.iter().copied().flatten().copied()
     }
 
     /// Whether the stream has every field in [`FIELDS`].
-    // @rename has_all_fields has_all_packet_fields
-    pub fn has_all_fields(&self) -> bool {
+    pub fn has_all_packet_fields(&self) -> bool {
         self.has_all_packet_fields
     }
 }
@@ -273,7 +270,7 @@ mod tests {
     /// The names of the packet fields among a stream's extra columns, separated by spaces.
     fn packet_field_names(stream_name: &str) -> String {
         let stream = STREAMS.iter().find(|stream| stream.name == stream_name).unwrap();
-        let names: Vec<&str> = stream.own_columns().filter_map(|column| Some(FIELDS.get(column)?.name)).collect();
+        let names: Vec<&str> = stream.extra_columns().filter_map(|column| Some(FIELDS.get(column)?.name)).collect();
         names.join(" ")
     }
 

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::support::{FieldTexts, capture_record, decode, from_hex};
-use crate::packet::{DecodeError, Frame, LinkType, MAX_TUNNELS, layer};
+use crate::packet::{DecodeError, Frame, LinkType, MAX_TUNNEL_DEPTH, layer};
 
 /// The destination and source addresses of an Ethernet header.
 const MACS: &str = "020000000002 020000000001";
@@ -157,7 +157,7 @@ fn error_of_non_ip_frame(link_number: u16, hex: &str, uncaptured_bytes: usize) -
     let record = capture_record(LinkType::from_number(link_number), buffer.len(), buffer.len() + uncaptured_bytes);
     let frame = Frame::decode_general(record, &buffer);
     assert_eq!(frame.layers & layer::IP, 0, "{hex}");
-    frame.fault
+    frame.error
 }
 
 #[test]
@@ -166,7 +166,7 @@ fn every_link_is_decoded_and_converts_to_plain_ethernet() {
         let buffer = from_hex(&format!("{headers} {INNER}"));
         let record = capture_record(LinkType::from_number(link_number), buffer.len(), buffer.len());
         let frame = Frame::decode_general(record, &buffer);
-        assert_eq!(frame.fault, None, "{headers}");
+        assert_eq!(frame.error, None, "{headers}");
         FieldTexts::read(frame, &buffer).assert(&format!("{INNER_FIELDS} {expected_fields}"));
         assert_eq!(frame.as_plain_ethernet(&buffer, &mut Vec::new())[12..], from_hex(&format!("0800 {INNER}")));
     }
@@ -192,7 +192,7 @@ fn a_frame_that_may_hide_ip_is_an_error_but_another_protocol_is_not() {
     ] {
         assert_eq!(error_of_non_ip_frame(link_number, &hex, 0), expected, "{hex}");
     }
-    assert_eq!(error_of_non_ip_frame(1, &format!("{MACS} 8847 00010040"), 100), Some(DecodeError::CutShort));
+    assert_eq!(error_of_non_ip_frame(1, &format!("{MACS} 8847 00010040"), 100), Some(DecodeError::Truncated));
 }
 
 #[test]
@@ -200,7 +200,7 @@ fn every_tunnel_is_opened_and_keeps_its_outer_addresses() {
     for TunnelExample { outer_protocol, headers, expected_fields } in tunnel_examples() {
         let payload = format!("{headers} {INNER}");
         let (frame, fields) = decapsulate(&outer_packet(outer_protocol, UNFRAGMENTED, &payload));
-        assert_eq!(frame.fault, None, "{headers}");
+        assert_eq!(frame.error, None, "{headers}");
         fields.assert(&format!("{INNER_FIELDS} ttl=64 outer_srcIP=192.0.2.1 outer_destIP=192.0.2.2 {expected_fields}"));
 
         // Neither a first fragment nor a later fragment is opened.
@@ -229,7 +229,7 @@ fn a_control_message_is_not_opened_and_an_inner_frame_without_ip_has_no_addresse
     ] {
         let (frame, fields) = decapsulate(&outer_packet(protocol, UNFRAGMENTED, &payload));
         fields.assert(&format!("srcIP=192.0.2.1 protocol={protocol} tunnel="));
-        assert_eq!(frame.fault, None, "{payload}");
+        assert_eq!(frame.error, None, "{payload}");
     }
     let arp_in_vxlan = format!("c000 12b5 0000 0000 08000000 00002a00 {MACS} 0806 0001");
     let (_, fields) = decapsulate(&outer_packet(17, UNFRAGMENTED, &arp_in_vxlan));
@@ -241,11 +241,11 @@ fn nested_tunnels_are_opened_up_to_the_limit() {
     let nested_in_gre = |depth| {
         (0..depth).fold(INNER.to_owned(), |packet, _| outer_packet(47, UNFRAGMENTED, &format!("0000 0800 {packet}")))
     };
-    let (_, fields) = decapsulate(&nested_in_gre(MAX_TUNNELS));
+    let (_, fields) = decapsulate(&nested_in_gre(MAX_TUNNEL_DEPTH));
     fields.assert(INNER_FIELDS);
 
-    let (frame, fields) = decapsulate(&nested_in_gre(MAX_TUNNELS + 1));
-    assert_eq!(frame.fault, Some(DecodeError::NestedTooDeep));
+    let (frame, fields) = decapsulate(&nested_in_gre(MAX_TUNNEL_DEPTH + 1));
+    assert_eq!(frame.error, Some(DecodeError::NestedTooDeep));
     assert_eq!(fields.get("protocol"), "47");
 }
 
@@ -301,9 +301,9 @@ proptest! {
         let read_everything = |buffer: &[u8]| {
             let mut frame = decode(record, buffer);
             let plain_ethernet = frame.as_plain_ethernet(buffer, &mut Vec::new()).to_vec();
-            let tunnel_name = frame.tunnel(buffer);
+            let tunnel_name = frame.tunnel_name(buffer);
             frame.decapsulate(buffer);
-            let packet_hash = frame.likeness(buffer, 0).packet;
+            let packet_hash = frame.digest(buffer, 0).packet;
             (plain_ethernet, tunnel_name, packet_hash, FieldTexts::read(frame, buffer))
         };
         prop_assert_eq!(read_everything(&bytes[..record.caplen as usize]), read_everything(&bytes));

@@ -63,7 +63,7 @@ fn an_offloaded_packet_takes_its_length_from_the_frame() {
 fn index_constants_refer_to_the_intended_fields() {
     let columns = [field::TIME_NS, field::LEN, field::INTERFACE, field::SOURCE_ADDRESS, field::DESTINATION_ADDRESS];
     assert_eq!(columns.map(|column| FIELDS[column].name), ["time_ns", "len", "iface", "srcIP", "destIP"]);
-    let tunnel_fields: Vec<&str> = FIELDS[field::OF_TUNNELS].iter().map(|field| field.name).collect();
+    let tunnel_fields: Vec<&str> = FIELDS[field::TUNNEL_FIELDS].iter().map(|field| field.name).collect();
     assert_eq!(tunnel_fields, ["tunnel", "tunnel_id", "outer_srcIP", "outer_destIP"]);
 }
 

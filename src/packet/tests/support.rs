@@ -34,7 +34,7 @@ impl FieldTexts {
             let mut column = Column::default();
             (field.read)(&Frames { list: &[frame], buffer, interfaces: &[] }, &[0], &mut column);
             assert_eq!(column.ty, field.ty);
-            column.cell(0).display(field.ty).to_string()
+            column.scalar(0).display(field.ty).to_string()
         };
         FieldTexts(FIELDS.iter().map(read_field).collect())
     }

@@ -10,8 +10,7 @@ use crate::packet::layer;
 use crate::packet::link::{Encapsulation, HeaderKind};
 
 /// The maximum number of nested tunnels that are opened.
-// @rename MAX_TUNNELS MAX_TUNNEL_DEPTH
-pub const MAX_TUNNELS: usize = 8;
+pub const MAX_TUNNEL_DEPTH: usize = 8;
 
 impl Frame {
     /// Opens all nested tunnels, so that the frame's IP and transport headers are those of the innermost packet.
@@ -26,16 +25,15 @@ impl Frame {
         for depth in 0.. {
             match inner_frame(PacketView::new(self, buffer)) {
                 Ok(None) => return,
-                Ok(Some(_)) if depth == MAX_TUNNELS => return self.set_error(DecodeError::NestedTooDeep),
+                Ok(Some(_)) if depth == MAX_TUNNEL_DEPTH => return self.set_error(DecodeError::NestedTooDeep),
                 Ok(Some(inner)) => *self = inner,
                 Err(error) => return self.set_error(error),
             }
         }
     }
 
-    /// The name of the tunnel that [`Frame::decapsulate`] would open first, if it would open any.
-    // @rename tunnel tunnel_name
-    pub fn tunnel(&self, buffer: &[u8]) -> Option<&'static str> {
+    /// The name of the tunnel that [`WindowFrame::decapsulate`] would open first, if it would open any.
+    pub fn tunnel_name(&self, buffer: &[u8]) -> Option<&'static str> {
         let packet = PacketView::new(self, buffer);
         let Ok(Some(_)) = inner_frame(packet) else { return None };
         let Ok(Some(tunnel)) = parse_tunnel(packet) else { return None };
@@ -108,7 +106,7 @@ fn parse_tunnel(packet: PacketView) -> TunnelResult {
     }
     match parse(packet.ip_payload().get(udp::HEADER_BYTES..).unwrap_or_default()) {
         // A port number is only a hint. A complete datagram that is too short for the header is not a tunnel.
-        Err(DecodeError::CutShort) if packet.frame.is_fully_captured() => Ok(None),
+        Err(DecodeError::Truncated) if packet.frame.is_fully_captured() => Ok(None),
         result => Ok(result?.map(|tunnel| TunnelHeader { length: udp::HEADER_BYTES + tunnel.length, ..tunnel })),
     }
 }

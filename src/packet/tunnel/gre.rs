@@ -96,7 +96,7 @@ pub fn parse_header(bytes: &[u8]) -> TunnelResult {
         length = skip_source_route(bytes, length)?;
     }
 
-    let payload = bytes.get(length..).ok_or(DecodeError::CutShort)?;
+    let payload = bytes.get(length..).ok_or(DecodeError::Truncated)?;
     Ok(Some(match protocol_type {
         // Type I has no ERSPAN header. The absence of a GRE sequence number distinguishes it from type II.
         ERSPAN_I_OR_II if flags & SEQUENCE_NUMBER_PRESENT == 0 => {

@@ -19,4 +19,4 @@ mod gtp;
 mod header;
 mod vxlan;
 
-pub use decapsulate::{MAX_TUNNELS, outer_frame, outermost_tunnel};
+pub use decapsulate::{MAX_TUNNEL_DEPTH, outer_frame, outermost_tunnel};

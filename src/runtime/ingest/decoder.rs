@@ -18,20 +18,19 @@ use super::burst::Burst;
 use super::field_reader::{FieldReader, sample_hash};
 use super::record_decoder::{FrameSample, RecordDecoder, record_flow_losses};
 use super::worker_batch::{BurstLosses, DecodedBatch, WorkerBatch, slice_end};
-use crate::exec::{BatchPool, PacketNeeds, Router, keeps};
+use crate::exec::{BatchPool, PacketNeeds, Router, sample_predicate};
 use crate::metrics::WorkerCounters;
 use crate::packet::schema::field;
 use crate::packet::{FIELDS, Frame, Source, layer};
 use crate::runtime::settings::Settings;
-use crate::runtime::shedding::Run;
-use crate::sql::physical::{Plan, Shedding};
+use crate::runtime::shedding::ShedSpan;
+use crate::sql::physical::{Plan, SheddingPlan};
 use crate::types::time::{END, Interval};
 use crate::types::{Batch, Completeness, Loss, Losses, Type, keep_if};
 
 /// Decodes bursts for one plan. Each worker has its own decoder.
-// @rename Decoder BurstDecoder
-pub struct Decoder {
-    shedding: Shedding,
+pub struct BurstDecoder {
+    shedding: SheddingPlan,
     needs: PacketNeeds,
     /// Assigns each frame to a worker by the hash of its partition key.
     router: Router,
@@ -52,15 +51,15 @@ pub struct Decoder {
     sampled_rows: Vec<u32>,
 }
 
-impl Decoder {
-    pub fn new(plan: &Plan, settings: &Settings, batch_pool: BatchPool, is_live: bool) -> Decoder {
+impl BurstDecoder {
+    pub fn new(plan: &Plan, settings: &Settings, batch_pool: BatchPool, is_live: bool) -> BurstDecoder {
         // On a live input, the kernel has already partitioned the packets.
         let partitions = if is_live { 1 } else { settings.workers() };
         let mut key_columns = Batch::default();
         key_columns.reset([Type::Integer; field::PACKET_COLUMNS].into_iter());
-        Decoder {
+        BurstDecoder {
             shedding: plan.shedding.clone(),
-            needs: PacketNeeds::of(plan),
+            needs: PacketNeeds::for_frames(plan),
             router: Router::new(std::slice::from_ref(&plan.partition.key), partitions, settings.seed),
             splits_heavy_keys: false,
             key_fields: plan.partition.key.columns(),
@@ -89,7 +88,7 @@ impl Decoder {
         if self.mirror_weight > 1 {
             losses.mirror_sampling.add(sampling_loss(0..END, self.mirror_weight));
         }
-        counters.mishaps += &burst.found.anomalies;
+        counters.anomalies += &burst.reassembled.anomalies;
         if burst.extent.is_empty() {
             return losses;
         }
@@ -98,7 +97,7 @@ impl Decoder {
         let fields = self.fields_to_read(burst);
         let may_have_records = self.record_decoder.may_have_rows(burst);
         self.field_reader.arrival_watermarks.clear();
-        if may_have_records || fields.contains(&field::HORIZON) {
+        if may_have_records || fields.contains(&field::ARRIVAL_WATERMARK) {
             self.compute_arrival_watermarks(burst);
         }
         if may_have_records {
@@ -106,7 +105,7 @@ impl Decoder {
         }
 
         let mut start = 0;
-        for &Run { end: span_end, pressure: shed_factor } in burst.runs {
+        for &ShedSpan { end: span_end, shed_factor } in burst.shed_spans {
             let weight = if shed_factor > 1 { self.shedding.common_weight(shed_factor) } else { 1 };
             if shed_factor > 1 {
                 self.record_shed_flow_intervals(burst, start..span_end, shed_factor, &mut losses.shed_intervals);
@@ -131,34 +130,34 @@ impl Decoder {
     /// Returns the fields that the batches of this burst need, in ascending order. [`PacketNeeds`] explains the cases.
     fn fields_to_read(&self, burst: &Burst) -> Vec<usize> {
         let mut fields = self.needs.columns.clone();
-        let mut clock_after = burst.clock;
-        clock_after.pass(&burst.extent);
-        let may_have_stragglers = burst.extent.earliest < clock_after.horizon(self.lateness_ns);
+        let mut clock_after = burst.clock_before;
+        clock_after.observe_extent(&burst.extent);
+        let may_have_stragglers = burst.extent.earliest < clock_after.arrival_watermark(self.lateness_ns);
         if may_have_stragglers {
-            fields.extend([field::TIME_NS, field::HORIZON, field::LAYERS]);
-        } else if self.needs.straddles(burst.times()) {
+            fields.extend([field::TIME_NS, field::ARRIVAL_WATERMARK, field::LAYERS]);
+        } else if self.needs.straddles_window_end(burst.times()) {
             fields.insert(field::TIME_NS);
         }
-        if !self.shedding.is_uniform() && burst.runs.iter().any(|span| span.pressure > 1) {
-            fields.extend([field::DRAW, field::LAYERS]);
+        if !self.shedding.is_uniform() && burst.shed_spans.iter().any(|span| span.shed_factor > 1) {
+            fields.extend([field::SAMPLE_HASH, field::LAYERS]);
         }
         fields.into_iter().collect()
     }
 
     /// Replays the input clock over the burst, to find the arrival watermark of each frame.
     fn compute_arrival_watermarks(&mut self, burst: &Burst) {
-        let mut clock = burst.clock;
+        let mut clock = burst.clock_before;
         self.field_reader.arrival_watermarks.extend(burst.frames.list.iter().map(|frame| {
             clock.observe(frame.time);
-            clock.horizon(self.lateness_ns)
+            clock.arrival_watermark(self.lateness_ns)
         }));
     }
 
     /// Marks the times that the flow records in `rows` cover as sampled, because a record that is shed would have
     /// counted towards its entire duration. Windows that had closed when the record arrived are not marked.
     fn record_shed_flow_intervals(&self, burst: &Burst, rows: Range<usize>, shed_factor: u64, intervals: &mut Losses) {
-        let flow_lag = burst.found.flow_lag;
-        for record in burst.found.exports.records.iter().filter(|record| rows.contains(&(record.row as usize))) {
+        let flow_lag = burst.reassembled.flow_lag;
+        for record in burst.reassembled.exports.records.iter().filter(|record| rows.contains(&(record.row as usize))) {
             if let Some(&arrival_watermark) = self.field_reader.arrival_watermarks.get(record.row as usize) {
                 let from = record.start.max(flow_lag.delay(arrival_watermark));
                 intervals.add(sampling_loss(from..slice_end(record.end.max(from)), shed_factor));
@@ -192,7 +191,7 @@ impl Decoder {
     /// Replaces `sampled_rows` with a sample of one in `weight` of `rows`.
     fn take_common_sample(&mut self, burst: &Burst, rows: Range<usize>, weight: u64) {
         let hash_start = self.field_reader.sample_hash_start;
-        let is_in_sample = keeps(weight);
+        let is_in_sample = sample_predicate(weight);
         self.sampled_rows.clear();
         self.sampled_rows.extend(rows.start as u32..rows.end as u32);
         if weight > 1 {
@@ -212,7 +211,7 @@ impl Decoder {
         counters: &mut WorkerCounters,
     ) {
         let frames = burst.frames.list;
-        let relevant_layers = if burst.is_of_exports { 0 } else { self.needs.layers };
+        let relevant_layers = if burst.is_from_flow_socket { 0 } else { self.needs.layers };
         // The pass that partitions the frames also collects their layers, so the rare frames that must be counted below
         // need a second pass only when there are any.
         let mut layers_seen = 0;
@@ -221,21 +220,21 @@ impl Decoder {
             frames[row as usize].layers & relevant_layers != 0
         };
         let partitions = if worker_batches.len() == 1 {
-            self.router.keep_labels(&self.sampled_rows, is_relevant)
+            self.router.route_all_to_first(&self.sampled_rows, is_relevant)
         } else {
             for &field_index in &self.key_fields {
                 let column = &mut self.key_columns.columns[field_index];
                 (FIELDS[field_index].read)(&burst.frames, &self.sampled_rows, column);
             }
-            let key_columns = self.key_columns.borrowed();
-            self.router.split_labels(&key_columns, &self.sampled_rows, self.splits_heavy_keys, &mut is_relevant)
+            let key_columns = self.key_columns.column_refs();
+            self.router.split_labelled(&key_columns, &self.sampled_rows, self.splits_heavy_keys, &mut is_relevant)
         };
         if layers_seen & (layer::UNDECODED | layer::MERGED) != 0 {
             count_undecoded_and_merged(frames, &self.sampled_rows, counters);
         }
 
         for (worker_batch, partition) in worker_batches.iter_mut().zip(partitions) {
-            worker_batch.packets += partition.offered as u64;
+            worker_batch.packets += partition.total_rows as u64;
             let rows = partition.rows();
             if !rows.is_empty() {
                 let mut batch = self.batch_pool.take();
@@ -243,7 +242,7 @@ impl Decoder {
                 batch.len = rows.len();
                 batch.times = burst.times();
                 batch.weight = weight * self.mirror_weight;
-                batch.grade = Completeness::of_packets(batch.weight);
+                batch.completeness = Completeness::for_packet_sample(batch.weight);
                 for &field_index in fields {
                     self.field_reader.read(burst, field_index, rows, &mut batch);
                 }
@@ -271,20 +270,20 @@ impl Decoder {
             shed_factor,
             field_reader: &self.field_reader,
         };
-        let worker = burst.first_number as usize % worker_batches.len();
-        self.record_decoder.decode(&sample, &mut worker_batches[worker], &mut counters.mishaps);
+        let worker = burst.first_packet_number as usize % worker_batches.len();
+        self.record_decoder.decode(&sample, &mut worker_batches[worker], &mut counters.anomalies);
     }
 }
 
 /// Returns the loss of keeping one packet in `one_in` during `times`.
 fn sampling_loss(times: Range<i64>, one_in: u64) -> Loss {
-    Loss { times: Interval { from: times.start, to: times.end }, grade: Completeness::of_packets(one_in) }
+    Loss { times: Interval { from: times.start, to: times.end }, completeness: Completeness::for_packet_sample(one_in) }
 }
 
 /// Counts the frames in `rows` that could not be decoded, and the frames that a receive offload has merged.
 fn count_undecoded_and_merged(frames: &[Frame], rows: &[u32], counters: &mut WorkerCounters) {
     for frame in rows.iter().map(|&row| &frames[row as usize]) {
-        if let Some(error) = frame.fault {
+        if let Some(error) = frame.error {
             counters.decode_errors[error as usize] += 1;
         }
         counters.merged += u64::from(frame.layers & layer::MERGED != 0);

@@ -20,32 +20,34 @@ pub struct FieldReader {
 
 impl FieldReader {
     pub fn new(settings: &Settings, is_live: bool) -> FieldReader {
-        FieldReader { is_live, sample_hash_start: hash::start(!settings.seed), arrival_watermarks: Vec::new() }
+        FieldReader { is_live, sample_hash_start: hash::initial_state(!settings.seed), arrival_watermarks: Vec::new() }
     }
 
     /// Fills the column of the field `field_index` with one value for each frame in `rows`.
     pub fn read(&self, burst: &Burst, field_index: usize, rows: &[u32], batch: &mut Batch) {
         let column = &mut batch.columns[field_index];
         match field_index {
-            field::DRAW => {
+            field::SAMPLE_HASH => {
                 let hash_start = self.sample_hash_start;
                 column.words.extend(rows.iter().map(|&row| sample_hash(burst, hash_start, row) as i64));
             }
-            field::HORIZON => {
+            field::ARRIVAL_WATERMARK => {
                 let arrival_watermarks = &self.arrival_watermarks[..];
                 column.words.extend(rows.iter().map(|&row| arrival_watermarks[row as usize]));
             }
             field::SENSOR => {
-                let name = burst.sensor.map_or(ScalarRef::Null, |name| ScalarRef::Long(name.as_bytes()));
-                column.repeat(Type::String, name, rows.len());
+                let name = burst.sensor.map_or(ScalarRef::Null, |name| ScalarRef::Bytes(name.as_bytes()));
+                column.fill_constant(Type::String, name, rows.len());
             }
-            field::ORDINAL if !burst.found.ordinals.is_empty() => {
-                column.words.extend(rows.iter().map(|&row| burst.found.ordinals[row as usize]));
+            field::ORDINAL if !burst.reassembled.ordinals.is_empty() => {
+                column.words.extend(rows.iter().map(|&row| burst.reassembled.ordinals[row as usize]));
             }
             field::ORDINAL if self.is_live => {
                 column.words.extend(rows.iter().map(|&row| burst.frames.list[row as usize].time));
             }
-            field::ORDINAL => column.words.extend(rows.iter().map(|&row| burst.first_number as i64 + i64::from(row))),
+            field::ORDINAL => {
+                column.words.extend(rows.iter().map(|&row| burst.first_packet_number as i64 + i64::from(row)))
+            }
             _ => field::read(field_index, &burst.frames, rows, column),
         }
     }
@@ -54,6 +56,6 @@ impl FieldReader {
 /// Returns the sample hash of a frame. The hash depends on the frame's packet number, and not on its contents.
 #[inline(always)]
 pub fn sample_hash(burst: &Burst, hash_start: u64, row: u32) -> u64 {
-    let packet_number = burst.first_number + u64::from(row);
-    hash::finish(hash::stir(hash::stir(hash_start, packet_number), hash_start))
+    let packet_number = burst.first_packet_number + u64::from(row);
+    hash::finish(hash::mix(hash::mix(hash_start, packet_number), hash_start))
 }

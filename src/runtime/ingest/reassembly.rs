@@ -4,7 +4,7 @@
 //! export. [`StreamReassembly`] holds both kinds of state for one input. It also decides how long windows wait for flow
 //! records: see [`FlowLag`].
 
-use crate::packet::{AnomalyCounters, Collector, Exports, Frames, Messages, Reassembler, Source};
+use crate::packet::{AnomalyCounters, FlowCollector, FlowExports, Frames, ReassembledMessages, Reassembler, Source};
 use crate::runtime::input_clock::InputClock;
 use crate::runtime::settings::Settings;
 use crate::sql::physical::Plan;
@@ -17,27 +17,26 @@ use crate::types::time::{END, START};
 #[derive(Clone, Copy)]
 pub struct FlowLag {
     /// The length of the lag, which is `--flow-timeout`.
-    // @rename ns duration_ns
-    pub ns: i64,
+    pub duration_ns: i64,
     /// The arrival watermark when the lag began. A watermark never moves back, so the delayed watermark starts here.
     min_watermark: i64,
 }
 
 impl FlowLag {
-    const NONE: FlowLag = FlowLag { ns: 0, min_watermark: START };
+    const NONE: FlowLag = FlowLag { duration_ns: 0, min_watermark: START };
 
     /// Converts an arrival watermark of packets to the watermark that applies to flow records.
     pub fn delay(self, arrival_watermark: i64) -> i64 {
-        arrival_watermark.saturating_sub(self.ns).max(self.min_watermark)
+        arrival_watermark.saturating_sub(self.duration_ns).max(self.min_watermark)
     }
 }
 
 /// The results of processing one burst in input order. The buffers are reused from one burst to the next.
 pub struct Reassembled {
     /// The DNS, TLS and HTTP messages over TCP that the burst has completed, in the order of their last frames.
-    pub messages: Messages,
+    pub messages: ReassembledMessages,
     /// The flow records in the burst, in the order of their frames.
-    pub exports: Exports,
+    pub exports: FlowExports,
     /// The problems that were found in the burst's messages and exports.
     pub anomalies: AnomalyCounters,
     /// The ordinal of each frame, on a sensor that reads a file and bases its ordinals on time. Otherwise this is
@@ -50,8 +49,8 @@ pub struct Reassembled {
 impl Default for Reassembled {
     fn default() -> Reassembled {
         Reassembled {
-            messages: Messages::default(),
-            exports: Exports::default(),
+            messages: ReassembledMessages::default(),
+            exports: FlowExports::default(),
             anomalies: AnomalyCounters::default(),
             ordinals: Vec::new(),
             flow_lag: FlowLag::NONE,
@@ -64,8 +63,8 @@ impl Reassembled {
     fn clear(&mut self) {
         self.messages.clear();
         self.exports.records.clear();
-        self.exports.wanting.clear();
-        self.exports.first = None;
+        self.exports.undercounted_rows.clear();
+        self.exports.first_export_row = None;
         self.anomalies = AnomalyCounters::default();
     }
 }
@@ -73,7 +72,7 @@ impl Reassembled {
 /// The TCP reassembly state and the flow exporters' templates of one input.
 pub struct StreamReassembly {
     tcp_reassembler: Reassembler,
-    flow_collector: Collector,
+    flow_collector: FlowCollector,
     /// Whether captured packets are searched for flow exports. A live run never searches them, because anyone could
     /// send a forged export past the mirror port.
     reads_captured_exports: bool,
@@ -81,8 +80,7 @@ pub struct StreamReassembly {
     flow_lag: Option<FlowLag>,
     /// The earliest time that a flow record has covered, or [`END`] if there has been no record. This time may be
     /// before the first packet of the input.
-    // @rename exported_since earliest_flow_time
-    pub exported_since: i64,
+    pub earliest_flow_time: i64,
 }
 
 impl StreamReassembly {
@@ -90,10 +88,10 @@ impl StreamReassembly {
     pub fn new(settings: &Settings) -> StreamReassembly {
         StreamReassembly {
             tcp_reassembler: Reassembler::new(settings.seed),
-            flow_collector: Collector::new(settings.flow_rules.clone()),
+            flow_collector: FlowCollector::new(settings.flow_settings.clone()),
             reads_captured_exports: false,
             flow_lag: None,
-            exported_since: END,
+            earliest_flow_time: END,
         }
     }
 
@@ -101,48 +99,50 @@ impl StreamReassembly {
     ///
     /// A live run waits for flow records if it has a `--flows` socket. A run over a file waits from the start if the
     /// plan reads `FLOW` by name. If the plan reads flows only through `TRAFFIC`, the wait begins at the first export.
-    // @rename adopt set_plan
-    pub fn adopt(&mut self, plan: &Plan, settings: &Settings, is_live: bool) {
-        let needs_reassembly = |source: &Source| source.carriers() != 0 && plan.reads(*source);
-        self.tcp_reassembler.wanted = Source::DERIVED.into_iter().filter(needs_reassembly).collect();
-        self.reads_captured_exports = !is_live && plan.reads(Source::Flows);
-        let waits_for_flows = if is_live { settings.receives_flows } else { plan.names_flows() };
-        self.flow_lag = waits_for_flows.then_some(FlowLag { ns: settings.flow_rules.timeout_ns, min_watermark: START });
+    pub fn set_plan(&mut self, plan: &Plan, settings: &Settings, is_live: bool) {
+        let needs_reassembly = |source: &Source| source.carrier_layers() != 0 && plan.reads_source(*source);
+        self.tcp_reassembler.sources = Source::DERIVED.into_iter().filter(needs_reassembly).collect();
+        self.reads_captured_exports = !is_live && plan.reads_source(Source::Flows);
+        let waits_for_flows = if is_live { settings.receives_flows } else { plan.reads_flow_stream() };
+        self.flow_lag =
+            waits_for_flows.then_some(FlowLag { duration_ns: settings.flow_settings.timeout_ns, min_watermark: START });
     }
 
-    // @rename lag flow_lag
-    pub fn lag(&self) -> FlowLag {
+    pub fn flow_lag(&self) -> FlowLag {
         self.flow_lag.unwrap_or(FlowLag::NONE)
     }
 
     /// Replaces the contents of `reassembled` with the messages and flow records in a burst of captured frames.
-    // @rename take process_captured
-    pub fn take(&mut self, frames: &Frames, clock_before: InputClock, reassembled: &mut Reassembled) {
+    pub fn process_captured(&mut self, frames: &Frames, clock_before: InputClock, reassembled: &mut Reassembled) {
         reassembled.clear();
-        if !self.tcp_reassembler.wanted.is_empty() {
-            self.tcp_reassembler.take(frames, &mut reassembled.messages, &mut reassembled.anomalies);
+        if !self.tcp_reassembler.sources.is_empty() {
+            self.tcp_reassembler.process(frames, &mut reassembled.messages, &mut reassembled.anomalies);
         }
         if self.reads_captured_exports {
             let is_from_flow_socket = false;
-            self.flow_collector.take(frames, is_from_flow_socket, &mut reassembled.exports, &mut reassembled.anomalies);
+            self.flow_collector.process(
+                frames,
+                is_from_flow_socket,
+                &mut reassembled.exports,
+                &mut reassembled.anomalies,
+            );
         }
         if self.flow_lag.is_none()
-            && let Some(first_export) = reassembled.exports.first
+            && let Some(first_export) = reassembled.exports.first_export_row
         {
             self.start_flow_lag(frames, clock_before, first_export as usize);
         }
         self.update_earliest_flow_time(frames, clock_before, &reassembled.exports);
-        reassembled.flow_lag = self.lag();
+        reassembled.flow_lag = self.flow_lag();
     }
 
     /// Replaces the contents of `reassembled` with the flow records in a burst from a `--flows` socket.
-    // @rename take_exports process_exports
-    pub fn take_exports(&mut self, frames: &Frames, clock_before: InputClock, reassembled: &mut Reassembled) {
+    pub fn process_exports(&mut self, frames: &Frames, clock_before: InputClock, reassembled: &mut Reassembled) {
         reassembled.clear();
         let is_from_flow_socket = true;
-        self.flow_collector.take(frames, is_from_flow_socket, &mut reassembled.exports, &mut reassembled.anomalies);
+        self.flow_collector.process(frames, is_from_flow_socket, &mut reassembled.exports, &mut reassembled.anomalies);
         self.update_earliest_flow_time(frames, clock_before, &reassembled.exports);
-        reassembled.flow_lag = self.lag();
+        reassembled.flow_lag = self.flow_lag();
     }
 
     /// Starts to hold the watermark back, from its value when the frame at `export_row` arrived. `clock` is the input
@@ -151,9 +151,9 @@ impl StreamReassembly {
         for frame in &frames.list[..=export_row] {
             clock.observe(frame.time);
         }
-        let flow_settings = &self.flow_collector.rules;
-        let min_watermark = clock.horizon(flow_settings.lateness_ns);
-        self.flow_lag = Some(FlowLag { ns: flow_settings.timeout_ns, min_watermark });
+        let flow_settings = &self.flow_collector.settings;
+        let min_watermark = clock.arrival_watermark(flow_settings.lateness_ns);
+        self.flow_lag = Some(FlowLag { duration_ns: flow_settings.timeout_ns, min_watermark });
     }
 
     /// Moves the earliest flow time back to the start of the earliest record in `exports`. `clock` is the input clock
@@ -161,12 +161,12 @@ impl StreamReassembly {
     ///
     /// A record never extends the time into a window that may have closed before the record arrived. The result is
     /// therefore the same however the input is divided into bursts.
-    fn update_earliest_flow_time(&mut self, frames: &Frames, mut clock: InputClock, exports: &Exports) {
-        let flow_lag = self.lag();
+    fn update_earliest_flow_time(&mut self, frames: &Frames, mut clock: InputClock, exports: &FlowExports) {
+        let flow_lag = self.flow_lag();
         let mut observed_frames = 0;
         for record in &exports.records {
             // The clock only advances, so once this holds, no later record can lower the time.
-            if self.exported_since <= flow_lag.delay(clock.now) {
+            if self.earliest_flow_time <= flow_lag.delay(clock.now) {
                 return;
             }
             let row = record.row as usize;
@@ -176,7 +176,7 @@ impl StreamReassembly {
             }
             observed_frames = row + 1;
             let open_since = flow_lag.delay(clock.now.max(export_time));
-            self.exported_since = self.exported_since.min(record.start.max(open_since));
+            self.earliest_flow_time = self.earliest_flow_time.min(record.start.max(open_since));
         }
     }
 

@@ -17,7 +17,7 @@ use crate::types::time::Interval;
 use crate::types::{Batch, Completeness, Loss, Losses, Quality, Type};
 
 /// The fields that the low level needs to assign a row to a window, to detect that it is late, and to sample it.
-const ALWAYS_READ_FIELDS: [usize; 4] = [field::TIME_NS, field::HORIZON, field::LAYERS, field::DRAW];
+const ALWAYS_READ_FIELDS: [usize; 4] = [field::TIME_NS, field::ARRIVAL_WATERMARK, field::LAYERS, field::SAMPLE_HASH];
 
 /// The frames that the common sample has kept from a part of a burst. They all have the same shed factor.
 pub struct FrameSample<'a> {
@@ -53,7 +53,7 @@ struct SourceFields {
 
 impl SourceFields {
     fn new(plan: &Plan, source: Source) -> SourceFields {
-        let mut fields = PacketNeeds::of_source(plan, source).columns;
+        let mut fields = PacketNeeds::for_source(plan, source).columns;
         fields.extend(ALWAYS_READ_FIELDS);
         let is_carrier_field = |index: &usize| match source {
             // A flow record has addresses, ports and times of its own, which replace those of the export packet.
@@ -86,7 +86,7 @@ pub struct RecordDecoder {
 
 impl RecordDecoder {
     pub fn new(plan: &Plan, batch_pool: BatchPool, batch_rows: usize) -> RecordDecoder {
-        let sources = Source::DERIVED.into_iter().filter(|&source| plan.reads(source));
+        let sources = Source::DERIVED.into_iter().filter(|&source| plan.reads_source(source));
         let sources = sources.map(|source| SourceFields::new(plan, source)).collect();
         RecordDecoder { sources, dissector: Dissector::default(), batch_pool, batch_rows }
     }
@@ -96,8 +96,8 @@ impl RecordDecoder {
         self.sources.iter().any(|fields| match fields.source {
             // DNS over UDP needs no reassembly, so nothing has looked for it yet.
             Source::Dns => true,
-            Source::Flows => burst.found.exports.first.is_some(),
-            _ => !burst.found.messages.list.is_empty(),
+            Source::Flows => burst.reassembled.exports.first_export_row.is_some(),
+            _ => !burst.reassembled.messages.list.is_empty(),
         })
     }
 
@@ -136,7 +136,7 @@ impl RecordDecoder {
             };
 
         // The reassembled TCP messages and the sampled frames are both sorted by row, so they are merged in one pass.
-        let messages = &sample.burst.found.messages;
+        let messages = &sample.burst.reassembled.messages;
         let first_message = messages.list.partition_point(|message| Some(&message.row) < sample.rows.first());
         let mut tcp_messages =
             messages.list[first_message..].iter().filter(|message| message.source == source).peekable();
@@ -154,7 +154,7 @@ impl RecordDecoder {
             }
         }
         if carriers.is_empty() {
-            self.batch_pool.give(batch);
+            self.batch_pool.recycle(batch);
             return;
         }
 
@@ -162,7 +162,7 @@ impl RecordDecoder {
         batch.len = carriers.len();
         batch.times = sample.burst.times();
         batch.weight = sample.weight * sample.mirror_weight;
-        batch.grade = Completeness::of_packets(batch.weight);
+        batch.completeness = Completeness::for_packet_sample(batch.weight);
         output.batches.push(DecodedBatch { source, batch, shed_factor: sample.shed_factor });
     }
 
@@ -186,11 +186,11 @@ impl RecordDecoder {
         let carriers: Vec<u32> = records.iter().map(|record| record.row).collect();
         sample.read_carrier_fields(&fields.carrier_fields, &carriers, &mut batch);
         for &field_index in &fields.record_fields {
-            FlowRecord::read(field_index, records, &mut batch.columns[field_index]);
+            FlowRecord::read_column(field_index, records, &mut batch.columns[field_index]);
         }
         // Windows stay open for flow records for longer than for packets.
-        let flow_lag = sample.burst.found.flow_lag;
-        for arrival_watermark in &mut batch.columns[field::HORIZON].words {
+        let flow_lag = sample.burst.reassembled.flow_lag;
+        for arrival_watermark in &mut batch.columns[field::ARRIVAL_WATERMARK].words {
             *arrival_watermark = flow_lag.delay(*arrival_watermark);
         }
 
@@ -200,16 +200,16 @@ impl RecordDecoder {
             from: times.from.min(record.start),
             to: times.to.max(record.end + 1),
         });
-        batch.grade = records
-            .iter()
-            .fold(Completeness::of_packets(sample.weight), |worst, record| worst.worst(flow_completeness(record)));
+        batch.completeness = records.iter().fold(Completeness::for_packet_sample(sample.weight), |worst, record| {
+            worst.worst(flow_completeness(record))
+        });
         batch
     }
 }
 
 /// Returns the flow records whose carriers are in `sample`, in order.
 fn carried_flow_records<'a>(sample: &FrameSample<'a>) -> Vec<&'a FlowRecord> {
-    let records = &sample.burst.found.exports.records;
+    let records = &sample.burst.reassembled.exports.records;
     let (Some(&first_row), Some(&last_row)) = (sample.rows.first(), sample.rows.last()) else { return Vec::new() };
     let start = records.partition_point(|record| record.row < first_row);
     let end = records.partition_point(|record| record.row <= last_row);
@@ -232,20 +232,20 @@ fn flow_completeness(record: &FlowRecord) -> Completeness {
 ///
 /// Each loss is widened to entire slices, but never includes a window that had closed when the export arrived.
 pub fn record_flow_losses(burst: &Burst, arrival_watermarks: &[i64], losses: &mut Losses) {
-    let exports = &burst.found.exports;
-    let flow_lag = burst.found.flow_lag;
+    let exports = &burst.reassembled.exports;
+    let flow_lag = burst.reassembled.flow_lag;
     let mut add_loss = |carrier: u32, start: i64, end: i64, completeness: Completeness| {
         let slice_start = start - start.rem_euclid(SLICE_NS);
         let from = slice_start.max(flow_lag.delay(arrival_watermarks[carrier as usize]));
-        losses.add(Loss { times: Interval { from, to: slice_end(end.max(from)) }, grade: completeness });
+        losses.add(Loss { times: Interval { from, to: slice_end(end.max(from)) }, completeness });
     };
     for record in exports.records.iter().filter(|record| is_sampled_by_exporter(record)) {
         add_loss(record.row, record.start, record.end, flow_completeness(record));
     }
     // An export that could not be read or scaled may have described flows from as far back as the flow timeout.
-    for &carrier in &exports.wanting {
+    for &carrier in &exports.undercounted_rows {
         let time = burst.frames.list[carrier as usize].time;
         let lower_bound = Completeness { quality: Quality::LowerBound, ..Completeness::EXACT };
-        add_loss(carrier, time - flow_lag.ns.min(time), time, lower_bound);
+        add_loss(carrier, time - flow_lag.duration_ns.min(time), time, lower_bound);
     }
 }

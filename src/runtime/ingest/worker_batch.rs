@@ -28,8 +28,7 @@ pub struct WorkerBatch {
 impl WorkerBatch {
     /// Records `losses` in the low level, and then pushes the batches into it. The packets are counted, each push is
     /// timed, and the batches are returned to `batch_pool`.
-    // @rename aggregate push_to_low_level
-    pub fn aggregate(
+    pub fn push_to_low_level(
         self,
         counters: &mut WorkerCounters,
         losses: &BurstLosses,
@@ -39,19 +38,19 @@ impl WorkerBatch {
     ) {
         counters.received += self.packets;
         for loss in losses.mirror_sampling.iter() {
-            low_level.lose(loss);
+            low_level.record_loss(loss);
         }
         for loss in losses.flows.iter() {
-            low_level.lose_flows(loss);
+            low_level.record_flow_loss(loss);
         }
         for interval in losses.shed_intervals.iter() {
-            low_level.press(interval);
+            low_level.record_shed_interval(interval);
         }
         for DecodedBatch { source, batch, shed_factor } in self.batches {
             let started = Instant::now();
             low_level.push(source, &batch, shed_factor, output);
             counters.batch_latency.record_ns(started.elapsed().as_nanos() as u64);
-            batch_pool.give(batch);
+            batch_pool.recycle(batch);
         }
     }
 }

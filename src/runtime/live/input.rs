@@ -13,7 +13,7 @@ use super::pipeline::WorkerPipeline;
 use super::shared::LiveShared;
 use super::wall_clock::ClockReading;
 use crate::capture::{BLOCK_TIMEOUT, CaptureSocket, SocketCounters};
-use crate::exec::Work;
+use crate::exec::Activity;
 use crate::metrics::WorkerCounters;
 use crate::packet::Frames;
 use crate::runtime::ingest::StreamReassembly;
@@ -55,7 +55,7 @@ impl WorkerInput {
         WorkerInput {
             socket,
             kind,
-            clock: InputClock::NEW,
+            clock: InputClock::INITIAL,
             last_poll_time: shared.wall_clock.now(),
             reassembly: StreamReassembly::new(shared.settings),
             has_reported_orphaned: false,
@@ -93,7 +93,7 @@ impl WorkerInput {
         let mut query_ns = 0;
         let mut last_frame_time = START;
 
-        pipeline.outbox.dock.meter.turn_to(Work::Packets);
+        pipeline.outbox.output.profiler.switch_to(Activity::Packets);
         let has_read = socket.read(&mut |list, buffer, interfaces| {
             effort.frames_read += list.len() as u64;
             last_frame_time = list.last().map_or(START, |frame| frame.time);
@@ -108,11 +108,11 @@ impl WorkerInput {
                     if let Some(feed) = &shared.recorder_feed {
                         feed.offer(frames, None);
                     }
-                    self.reassembly.take(&frames, self.clock, &mut pipeline.reassembled);
+                    self.reassembly.process_captured(&frames, self.clock, &mut pipeline.reassembled);
                 }
                 SocketKind::FlowExports => {
-                    self.reassembly.take_exports(&frames, self.clock, &mut pipeline.reassembled);
-                    shared.extend_observed_back_to(self.reassembly.exported_since);
+                    self.reassembly.process_exports(&frames, self.clock, &mut pipeline.reassembled);
+                    shared.extend_observed_back_to(self.reassembly.earliest_flow_time);
                 }
             }
             let query_started = Instant::now();
@@ -120,7 +120,7 @@ impl WorkerInput {
             query_ns += query_started.elapsed().as_nanos() as u64;
         });
 
-        let SocketCounters { arrived, dropped } = socket.take_counts();
+        let SocketCounters { arrived, dropped } = socket.take_counters();
         effort.frames_arrived += arrived;
         effort.query_ns += query_ns;
         if has_read {
@@ -146,7 +146,7 @@ impl WorkerInput {
         // A lost export may have described flows from as far back as the flow timeout.
         let lookback_ns = match self.kind {
             SocketKind::Packets => 0,
-            SocketKind::FlowExports => self.reassembly.lag().ns,
+            SocketKind::FlowExports => self.reassembly.flow_lag().duration_ns,
         };
         let from = self.last_poll_time.min(poll_time).saturating_sub(lookback_ns);
         pipeline.record_loss(Interval { from, to: shared.wall_clock.now() });
@@ -169,14 +169,14 @@ impl WorkerInput {
 
     /// Resets the input's times after the wall clock has been set back to `now`.
     pub fn start_over(&mut self, now: i64) {
-        self.clock = InputClock::NEW;
+        self.clock = InputClock::INITIAL;
         self.last_poll_time = now;
     }
 
     /// Returns true the first time that the socket's interface is found to have been deleted.
     pub fn is_newly_orphaned(&mut self) -> bool {
         let is_newly_orphaned =
-            !self.has_reported_orphaned && self.socket.as_ref().is_some_and(|socket| socket.is_orphaned());
+            !self.has_reported_orphaned && self.socket.as_ref().is_some_and(|socket| socket.is_interface_gone());
         self.has_reported_orphaned |= is_newly_orphaned;
         is_newly_orphaned
     }
@@ -184,7 +184,7 @@ impl WorkerInput {
     /// Lets no more frames into the socket. The frames that it already holds can still be read.
     pub fn stop_receiving(&mut self) {
         if let Some(socket) = &mut self.socket {
-            socket.close_intake();
+            socket.stop_receiving();
         }
     }
 

@@ -41,7 +41,7 @@ impl Interfaces {
         for name in names {
             let opened = opener.open(name).map_err(|error| InterfaceOpenError { interface: name.clone(), error })?;
             let mut interface = MonitoredInterface::new(name);
-            interface.attach(opened, &opener.screen);
+            interface.attach(opened, &opener.kernel_filter);
             interfaces.push(interface);
         }
         Ok(Interfaces { opener, interfaces })
@@ -57,24 +57,24 @@ impl Interfaces {
     }
 
     pub(super) fn kernel_filter(&self) -> &KernelFilter {
-        &self.opener.screen
+        &self.opener.kernel_filter
     }
 
     /// Installs `filter` on every interface that supports a filter. Returns false if it is already the current filter.
     pub(super) fn set_kernel_filter(&mut self, filter: KernelFilter) -> bool {
-        if filter == self.opener.screen {
+        if filter == self.opener.kernel_filter {
             return false;
         }
         for interface in &self.interfaces {
             let Some(configurator) = &interface.configurator else { continue };
-            match configurator.screen(&filter) {
+            match configurator.set_filter(&filter) {
                 Ok(is_prefilter_installed) => interface.warn_if_prefilter_ignored(is_prefilter_installed, &filter),
                 Err(error) => {
                     warn!("cannot change the kernel filter on {}, so the old one stays: {error}", interface.stats.name);
                 }
             }
         }
-        self.opener.screen = filter;
+        self.opener.kernel_filter = filter;
         true
     }
 
@@ -89,7 +89,7 @@ impl Interfaces {
         }
         for configurator in self.interfaces.iter().filter_map(|interface| interface.configurator.as_ref()) {
             // Steering affects only speed, so the old steering is good enough if the kernel refuses the new.
-            let _ = configurator.steer(&steering);
+            let _ = configurator.set_steering(&steering);
         }
         self.opener.steering = steering;
     }
@@ -110,18 +110,18 @@ impl Interfaces {
         for (index, interface) in self.interfaces.iter_mut().enumerate() {
             let mut health = interface.monitor.as_mut().map(|monitor| monitor.check()).unwrap_or_default();
             if shared.is_orphaned[index].load(SeqCst) {
-                health.trouble = Some(LinkError::Gone);
+                health.error = Some(LinkError::Gone);
             }
             // The input has ended, so the state of the links no longer affects the results.
             if shared.is_count_reached() {
                 return;
             }
-            if health.lost > 0 && shared.settings.has_pulse {
-                shared.run.traffic.note_dropped(health.lost, shared.wall_clock.now());
+            if health.lost > 0 && shared.settings.keeps_traffic_stats {
+                shared.run.traffic.record_dropped(health.lost, shared.wall_clock.now());
             }
             has_missed_frames |= interface.record_health(&health);
 
-            if health.trouble == Some(LinkError::Gone) && interface.try_reopen(&self.opener) {
+            if health.error == Some(LinkError::Gone) && interface.try_reopen(&self.opener) {
                 shared.is_orphaned[index].store(false, SeqCst);
                 for (queue, socket) in shared.replacement_sockets.iter().zip(interface.unassigned_sockets.drain(..)) {
                     queue.push(ReplacementSocket { interface: index, socket });
@@ -139,7 +139,7 @@ impl Interfaces {
         self.interfaces
             .iter()
             .map(|interface| InterfaceStats {
-                trouble: interface.outage.map(|outage| outage.error.words()),
+                error: interface.outage.map(|outage| outage.error.description()),
                 ..interface.stats.clone()
             })
             .collect()
@@ -175,8 +175,8 @@ impl MonitoredInterface {
 
     /// Takes over the sockets and handles of a newly opened interface. `filter` is the filter that it was opened with.
     fn attach(&mut self, opened: OpenedInterface, filter: &KernelFilter) {
-        self.configurator = opened.tuner;
-        self.warn_if_prefilter_ignored(opened.is_screened, filter);
+        self.configurator = opened.configurator;
+        self.warn_if_prefilter_ignored(opened.is_filter_applied, filter);
         if let Err(error) = &opened.monitor {
             warn!(
                 "cannot monitor {}, so its outages and its own packet losses will go unnoticed: {error}",
@@ -190,7 +190,7 @@ impl MonitoredInterface {
     }
 
     fn warn_if_prefilter_ignored(&self, is_prefilter_installed: bool, filter: &KernelFilter) {
-        if filter.wanted.is_some() && !is_prefilter_installed {
+        if filter.predicate.is_some() && !is_prefilter_installed {
             let reason =
                 if self.configurator.is_some() { "it is too long for the kernel" } else { "it needs AF_PACKET" };
             warn!("--prefilter has no effect on {}: {reason}", self.stats.name);
@@ -201,11 +201,11 @@ impl MonitoredInterface {
     fn try_reopen(&mut self, opener: &SocketOpener) -> bool {
         match opener.open(&self.stats.name) {
             Ok(opened) => {
-                self.attach(opened, &opener.screen);
+                self.attach(opened, &opener.kernel_filter);
                 true
             }
             // These errors are expected until the interface exists and is up.
-            Err(OpenError::Unknown(_) | OpenError::Down) => false,
+            Err(OpenError::NoSuchInterface(_) | OpenError::Down) => false,
             Err(error) => {
                 if !self.has_logged_reopen_error {
                     self.has_logged_reopen_error = true;
@@ -220,9 +220,9 @@ impl MonitoredInterface {
     fn record_health(&mut self, health: &LinkHealth) -> bool {
         let name = &self.stats.name;
         let previous_outage = self.outage;
-        match (previous_outage, health.trouble) {
+        match (previous_outage, health.error) {
             (_, Some(error)) if previous_outage.is_none_or(|outage| outage.error != error) => {
-                warn!("{name} {}; capture resumes when it is back", error.words());
+                warn!("{name} {}; capture resumes when it is back", error.description());
                 let started = previous_outage.map_or_else(Instant::now, |outage| outage.started);
                 self.outage = Some(LinkOutage { error, started });
             }
@@ -238,7 +238,7 @@ impl MonitoredInterface {
         }
         self.stats.lost += health.lost;
 
-        let has_been_down = health.trouble.is_some() || health.has_flapped;
+        let has_been_down = health.error.is_some() || health.has_flapped;
         if has_been_down && previous_outage.is_none() {
             self.stats.outages += 1;
         }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::shared::LiveShared;
 use crate::runtime::shedding::{BufferFills, ShedController, WorkerEffort};
-use crate::runtime::state::Cause;
+use crate::runtime::state::OverloadCause;
 use crate::types::time::Interval;
 
 /// The shed controller of one worker, with the measurements for its next update.
@@ -19,7 +19,7 @@ pub struct LoadMonitor {
 impl LoadMonitor {
     pub fn new(shared: &LiveShared) -> LoadMonitor {
         LoadMonitor {
-            controller: ShedController::new(shared.run.handle.stamp()),
+            controller: ShedController::new(shared.run.handle.elapsed_ns()),
             effort: WorkerEffort::default(),
             previous_shard_busy_ns: vec![0; shared.shard_busy_ns.len()],
         }
@@ -31,15 +31,15 @@ impl LoadMonitor {
 
     /// Updates the shed factor, if shedding is on and an update is due. `measure_fills` is called only in that case.
     pub fn update_if_due(&mut self, shared: &LiveShared, measure_fills: impl FnOnce() -> BufferFills) {
-        let now_ns = shared.run.handle.stamp();
-        if !shared.settings.sheds || !self.controller.is_update_due(now_ns) {
+        let now_ns = shared.run.handle.elapsed_ns();
+        if !shared.settings.sheds_on_overload || !self.controller.is_update_due(now_ns) {
             return;
         }
         let mut effort = std::mem::take(&mut self.effort);
         effort.shard_ns = self.take_busiest_shard_ns(shared);
         self.controller.update(now_ns, effort, measure_fills());
         if self.shed_factor() > 1 {
-            shared.run.overload.note(Cause::Load, Interval::closing(shared.wall_clock.now()));
+            shared.run.overload.record(OverloadCause::Load, Interval::at_window_end(shared.wall_clock.now()));
         }
     }
 

@@ -75,7 +75,7 @@ mod wall_clock;
 mod worker;
 
 pub use interfaces::Interfaces;
-pub use run::{Live, run_live};
+pub use run::{LiveInputs, run_live};
 // The simulation drives these parts directly, in place of the threads.
 #[cfg(test)]
 pub use {

@@ -8,12 +8,12 @@ use tracing::warn;
 use super::shared::LiveShared;
 use crate::capture::Deduplicator;
 use crate::exec::{BatchPool, ExecContext, LowLevel};
-use crate::metrics::{LostPackets, MERGED, TrafficCounter, WorkerCounters};
+use crate::metrics::{LostPackets, MERGED_PACKETS_WARNING, TrafficCounter, WorkerCounters};
 use crate::packet::{Frame, Frames, Source};
-use crate::runtime::ingest::{Burst, Decoder, Reassembled, WorkerBatch};
-use crate::runtime::input_clock::{Extent, InputClock};
+use crate::runtime::ingest::{Burst, BurstDecoder, Reassembled, WorkerBatch};
+use crate::runtime::input_clock::{InputClock, TimeExtent};
 use crate::runtime::rings::{Outbox, Rings};
-use crate::runtime::shedding::Run;
+use crate::runtime::shedding::ShedSpan;
 use crate::runtime::sockets::SocketKind;
 use crate::sql::physical::Plan;
 use crate::threads::Unpoisoned;
@@ -39,11 +39,11 @@ pub struct WorkerPipeline<'a> {
     /// The index of the worker.
     pub worker: usize,
     deduplicator: Option<&'a Mutex<Deduplicator>>,
-    decoder: Decoder,
+    decoder: BurstDecoder,
     /// Returns the decoder's batches to it after the low level has consumed them.
     batch_pool: BatchPool,
     /// The shed factors of the current block.
-    shed_spans: Vec<Run>,
+    shed_spans: Vec<ShedSpan>,
     /// The messages and flow records of the current block. The input fills this before [`WorkerPipeline::process`].
     pub reassembled: Reassembled,
     traffic: Option<TrafficCounter>,
@@ -72,25 +72,25 @@ impl<'a> WorkerPipeline<'a> {
             rings,
             worker,
             deduplicator: shared.deduplicator(worker),
-            decoder: Decoder::new(plan, settings, batch_pool.clone(), is_live),
+            decoder: BurstDecoder::new(plan, settings, batch_pool.clone(), is_live),
             batch_pool,
             shed_spans: Vec::new(),
             reassembled: Reassembled::default(),
-            traffic: settings.has_pulse.then(|| TrafficCounter::new(is_live, lost_before)),
+            traffic: settings.keeps_traffic_stats.then(|| TrafficCounter::new(is_live, lost_before)),
             low_level: LowLevel::new(plan, worker, context),
             outbox: Outbox::new(rings),
             max_steps_per_round: MAX_STEPS_PER_EDGE * plan.edges_from(None).count(),
         };
-        pipeline.outbox.dock.meter = settings.meter(plan);
+        pipeline.outbox.output.profiler = settings.new_profiler(plan);
         pipeline
     }
 
     /// Applies `--filter`, `--decap` and `--dedup`. Only the frames that remain count as seen.
     pub fn preprocess(&mut self, frames: &mut Vec<Frame>, buffer: &[u8], counters: &mut WorkerCounters) {
-        self.shared.settings.intake.apply(frames, 0, buffer);
+        self.shared.settings.preprocessor.apply(frames, 0, buffer);
         if let Some(deduplicator) = self.deduplicator {
             let mut deduplicator = deduplicator.lock().unpoisoned();
-            frames.retain(|frame| !deduplicator.is_copy(frame, buffer));
+            frames.retain(|frame| !deduplicator.is_duplicate(frame, buffer));
             counters.duplicates += std::mem::take(&mut deduplicator.dropped);
         }
     }
@@ -122,35 +122,41 @@ impl<'a> WorkerPipeline<'a> {
         counters: &mut WorkerCounters,
     ) {
         self.shared.assign_shed_factors(frames.list, *clock, shed_factor, &mut self.shed_spans);
-        let extent = Extent::of(frames.list);
+        let extent = TimeExtent::from_frames(frames.list);
         let burst = Burst {
             frames,
             extent,
-            clock: *clock,
-            first_number: ((self.worker as u64) << PACKET_NUMBER_BITS) | counters.seen,
-            runs: &self.shed_spans,
-            found: &self.reassembled,
+            clock_before: *clock,
+            first_packet_number: ((self.worker as u64) << PACKET_NUMBER_BITS) | counters.seen,
+            shed_spans: &self.shed_spans,
+            reassembled: &self.reassembled,
             sensor: self.shared.settings.sensor.as_deref(),
-            is_of_exports: kind == SocketKind::FlowExports,
+            is_from_flow_socket: kind == SocketKind::FlowExports,
         };
         // The kernel has already partitioned the frames, so the whole block belongs to this worker.
         let mut worker_batches = [WorkerBatch::default()];
         let sampled = self.decoder.decode(&burst, &mut worker_batches, counters);
         if counters.merged > 0 {
-            self.shared.offload_warning.call_once(|| warn!("some packets were {MERGED}"));
+            self.shared.offload_warning.call_once(|| warn!("some packets were {MERGED_PACKETS_WARNING}"));
         }
         if let Some(traffic) = &mut self.traffic {
             traffic.record_frames(frames, extent.earliest, extent.latest);
         }
-        clock.pass(&extent);
+        clock.observe_extent(&extent);
 
         let [worker_batch] = worker_batches;
         let had_late_packets = self.low_level.late.packets > 0;
-        worker_batch.aggregate(counters, &sampled, &mut self.low_level, &mut self.outbox.dock, &self.batch_pool);
+        worker_batch.push_to_low_level(
+            counters,
+            &sampled,
+            &mut self.low_level,
+            &mut self.outbox.output,
+            &self.batch_pool,
+        );
         if let Some(traffic) = &mut self.traffic
             && !extent.is_empty()
         {
-            traffic.note_lost(counters.lost(&self.low_level), extent.latest);
+            traffic.record_lost(counters.lost_packets(&self.low_level), extent.latest);
         }
         if !had_late_packets && self.low_level.late.packets > 0 {
             warn!("worker {} is receiving packets after their window has closed; see --lateness", self.worker);
@@ -159,7 +165,7 @@ impl<'a> WorkerPipeline<'a> {
 
     /// Records that packets may be missing from `times`, so that the rows of those times become lower bounds.
     pub fn record_loss(&mut self, times: Interval) {
-        self.low_level.lose(Loss::of(times));
+        self.low_level.record_loss(Loss::unrecoverable(times));
     }
 
     /// Sends a limited number of the batches that are ready, so that a large closing window never holds up capture.
@@ -173,10 +179,10 @@ impl<'a> WorkerPipeline<'a> {
             self.discard_excess_rows(counters);
             // A table that is over its bound is drained regardless, even if its rows then have to be discarded.
             let is_over_quota = !is_flushed || steps >= self.max_steps_per_round;
-            if is_over_quota && !self.low_level.is_overdue() {
+            if is_over_quota && !self.low_level.is_backlogged() {
                 return if is_flushed { None } else { Some(FULL_RING_RETRY) };
             }
-            if !self.low_level.step(&mut self.outbox.dock) {
+            if !self.low_level.step(&mut self.outbox.output) {
                 return Some(Duration::MAX);
             }
             steps += 1;
@@ -189,7 +195,7 @@ impl<'a> WorkerPipeline<'a> {
             let may_discard = self.plan.edges[edge].source() != Some(Source::Monitor);
             if may_discard {
                 counters.discarded_rows += batch.len as u64;
-                self.low_level.lose(Loss::of(batch.times));
+                self.low_level.record_loss(Loss::unrecoverable(batch.times));
             }
             may_discard
         });
@@ -199,7 +205,7 @@ impl<'a> WorkerPipeline<'a> {
     /// been sent, and false if a ring is full.
     pub fn send_remaining(&mut self) -> bool {
         while self.outbox.flush() {
-            if !self.low_level.step(&mut self.outbox.dock) {
+            if !self.low_level.step(&mut self.outbox.output) {
                 return true;
             }
         }
@@ -209,10 +215,10 @@ impl<'a> WorkerPipeline<'a> {
     /// Publishes the profile and the traffic statistics. The call waits for their locks only if `is_last` is set.
     pub fn publish_metrics(&mut self, counters: &WorkerCounters, is_last: bool) {
         let run = self.shared.run;
-        run.metrics.post_costs(&mut self.outbox.dock.meter.costs, is_last);
+        run.metrics.publish_costs(&mut self.outbox.output.profiler.costs, is_last);
         if let Some(traffic) = &mut self.traffic {
-            traffic.note_lost(counters.lost(&self.low_level), self.shared.wall_clock.now());
-            traffic.post(&run.traffic, is_last);
+            traffic.record_lost(counters.lost_packets(&self.low_level), self.shared.wall_clock.now());
+            traffic.publish(&run.traffic, is_last);
         }
     }
 }

@@ -11,8 +11,8 @@ use super::shared::{LiveShared, WorkerCommand};
 use super::supervisor::{StopReason, Supervisor};
 use super::worker::LiveWorker;
 use crate::exec::{ExecContext, Shard};
-use crate::runtime::checkpoints::Checkpoints;
-use crate::runtime::output::Merger;
+use crate::runtime::checkpoints::CheckpointStore;
+use crate::runtime::output::OutputMerger;
 use crate::runtime::rings::Rings;
 use crate::runtime::state::join_all;
 use crate::sql::physical::Plan;
@@ -34,9 +34,9 @@ pub struct PlanInstance<'a> {
     pub context: ExecContext,
     pub workers: &'a mut [LiveWorker],
     pub shards: Vec<Shard<'a>>,
-    pub merger: Merger<'a>,
+    pub merger: OutputMerger<'a>,
     /// `None` if the run takes no checkpoints, or if this plan has no persistent stage.
-    pub checkpoints: Option<&'a Checkpoints>,
+    pub checkpoints: Option<&'a CheckpointStore>,
 }
 
 impl PlanInstance<'_> {
@@ -98,12 +98,12 @@ impl PlanInstance<'_> {
                     // The snapshot is taken before the shard reads its ring, so it has no row of the new epoch.
                     if let Some(sender) = snapshot_sender {
                         shard.resume();
-                        let _ = sender.send(shard.snapshot(|stage| plan.stages[stage].is_lasting()));
+                        let _ = sender.send(shard.snapshot(|stage| plan.stages[stage].needs_checkpoint()));
                     }
                     run_shard(shard, index, rings, waiter, shared, plan);
                 }));
                 threads.push(handle.spawn(scope, format!("worker-{index}"), move || {
-                    handle.pin(settings.cores[index]);
+                    handle.pin_to_core(settings.cores[index]);
                     worker.run_epoch(shared, plan, context, rings);
                 }));
             }
@@ -119,8 +119,8 @@ impl PlanInstance<'_> {
             }
 
             let reason = supervise(rings);
-            while !handle.take_ending() {
-                run.tick();
+            while !handle.take_threads_done() {
+                run.wait_for_tick();
             }
             // After a failure, a parked thread must be woken to see the flag.
             rings.wake_all();

@@ -50,7 +50,7 @@ impl Rebalancer {
                 if moved_frames > 0.0 {
                     headroom[from] += moved_frames;
                     headroom[to] -= moved_frames;
-                    self.reassignments.push(Reassignment { from, to, share: moved_frames / loads[from] });
+                    self.reassignments.push(Reassignment { from, to, fraction: moved_frames / loads[from] });
                 }
             }
         }
@@ -63,10 +63,10 @@ impl Rebalancer {
     fn undo_reassignments(&self, mut loads: Vec<f64>) -> Vec<f64> {
         for from_one_worker in self.reassignments.chunk_by(|a, b| a.from == b.from) {
             let from = from_one_worker[0].from;
-            let moved_share: f64 = from_one_worker.iter().map(|reassignment| reassignment.share).sum();
+            let moved_share: f64 = from_one_worker.iter().map(|reassignment| reassignment.fraction).sum();
             loads[from] /= 1.0 - moved_share;
             for reassignment in from_one_worker {
-                loads[reassignment.to] -= reassignment.share * loads[from];
+                loads[reassignment.to] -= reassignment.fraction * loads[from];
             }
         }
         loads
@@ -89,7 +89,7 @@ mod tests {
         fn run_period(&mut self, offered: [f64; 4]) -> [f64; 4] {
             let mut loads = offered;
             for reassignment in &self.rebalancer.reassignments {
-                let moved_frames = reassignment.share * offered[reassignment.from];
+                let moved_frames = reassignment.fraction * offered[reassignment.from];
                 loads[reassignment.from] -= moved_frames;
                 loads[reassignment.to] += moved_frames;
             }

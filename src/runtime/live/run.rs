@@ -8,8 +8,8 @@ use super::supervisor::{StopReason, Supervisor};
 use super::worker::LiveWorker;
 use crate::exec::{SavedState, Shard};
 use crate::metrics::Stats;
-use crate::runtime::checkpoints::Checkpoints;
-use crate::runtime::output::{Merger, Sinks, finish_run};
+use crate::runtime::checkpoints::CheckpointStore;
+use crate::runtime::output::{OutputMerger, Sinks, finish_run};
 use crate::runtime::settings::Settings;
 use crate::runtime::sockets::{ExtraSocket, SocketKind};
 use crate::runtime::state::RunContext;
@@ -17,12 +17,10 @@ use crate::sql::physical::{Plan, Role, Stage};
 use crate::types::time::{Interval, START};
 
 /// The sockets and files that the caller has opened for a live run.
-// @rename Live LiveInputs
-pub struct Live {
+pub struct LiveInputs {
     pub interfaces: Interfaces,
-    // @rename others extra_sockets
-    pub others: Vec<ExtraSocket>,
-    pub checkpoints: Option<Checkpoints>,
+    pub extra_sockets: Vec<ExtraSocket>,
+    pub checkpoints: Option<CheckpointStore>,
 }
 
 /// Runs `plan` until the run is stopped or fails, and returns the final statistics. The calling thread must be the
@@ -32,37 +30,38 @@ pub struct Live {
 /// current plan.
 pub fn run_live(
     mut plan: Plan,
-    inputs: Live,
+    inputs: LiveInputs,
     reload: impl Fn(&Plan) -> Option<Plan>,
     settings: &Settings,
     mut sinks: Sinks,
     run: &RunContext,
 ) -> Stats {
-    let Live { mut interfaces, others: extra_sockets, mut checkpoints } = inputs;
-    run.metrics.watch();
-    run.metrics.edit(|stats| stats.is_live = true);
-    let shared = LiveShared::new(settings, run, interfaces.len(), interfaces.are_steered(), sinks.feed());
+    let LiveInputs { mut interfaces, extra_sockets, mut checkpoints } = inputs;
+    run.metrics.enable_periodic_publishing();
+    run.metrics.update(|stats| stats.is_live = true);
+    let shared = LiveShared::new(settings, run, interfaces.len(), interfaces.are_steered(), sinks.recorder_feed());
     let mut workers = create_workers(&mut interfaces, extra_sockets, &shared);
     let mut supervisor = Supervisor::new(&shared, interfaces);
 
-    let checkpoint = checkpoints.as_mut().and_then(|checkpoints| checkpoints.found.take());
+    let checkpoint = checkpoints.as_mut().and_then(|checkpoints| checkpoints.previous.take());
     // The time before the start counts as an outage if something else continues across it: alerts that an earlier run
     // left open, or the windows of an aggregator. A checkpoint records the gap itself.
-    if (sinks.alerting.desk.has_inherited() && checkpoint.is_none()) || plan.tier == Role::Sensor {
+    if (sinks.alerts.tracker.has_inherited_instances() && checkpoint.is_none()) || plan.role == Role::Sensor {
         shared.outages.push(Interval { from: START, to: shared.wall_clock.now() + 1 });
     }
     let mut saved_state: Option<Vec<SavedState>> =
-        checkpoint.map(|checkpoint| checkpoint.resumed(shared.wall_clock.now()));
+        checkpoint.map(|checkpoint| checkpoint.into_resumed_state(shared.wall_clock.now()));
 
     loop {
         let is_live = true;
-        let context = settings.context(&plan, is_live);
+        let context = settings.exec_context(&plan, is_live);
         let mut shards: Vec<_> = (0..settings.workers()).map(|index| Shard::new(&plan, index, &context)).collect();
         let now = shared.wall_clock.window_time();
         if let Some(saved_state) = saved_state.take() {
             Shard::restore(&mut shards, &saved_state, now);
         }
-        let merger = Merger::new(&plan, &context, &mut sinks, run, now).lagging(settings.live_flow_lag_ns());
+        let merger =
+            OutputMerger::new(&plan, &context, &mut sinks, run, now).with_flow_lag(settings.live_flow_lag_ns());
         let mut instance = PlanInstance {
             shared: &shared,
             plan: &plan,
@@ -70,7 +69,7 @@ pub fn run_live(
             workers: &mut workers,
             shards,
             merger,
-            checkpoints: checkpoints.as_ref().filter(|_| plan.stages.iter().any(Stage::is_lasting)),
+            checkpoints: checkpoints.as_ref().filter(|_| plan.stages.iter().any(Stage::needs_checkpoint)),
         };
 
         let reason = instance.run(&mut supervisor, &reload);

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use super::shared::LiveShared;
-use crate::exec::{Destination, Shard, Work};
+use crate::exec::{Activity, Destination, Shard};
 use crate::metrics::Ticker;
-use crate::runtime::rings::{Idle, Outbox, Rings};
+use crate::runtime::rings::{IdleWaiter, Outbox, Rings};
 use crate::sql::physical::Plan;
 
 /// The state of a shard after one round of its loop.
@@ -23,22 +23,29 @@ pub enum ShardStatus {
 }
 
 /// Runs a shard until it has passed the barrier, or the run fails.
-pub fn run_shard(shard: &mut Shard, index: usize, rings: &Rings, mut waiter: Idle, shared: &LiveShared, plan: &Plan) {
+pub fn run_shard(
+    shard: &mut Shard,
+    index: usize,
+    rings: &Rings,
+    mut waiter: IdleWaiter,
+    shared: &LiveShared,
+    plan: &Plan,
+) {
     let run = shared.run;
     let mut outbox = Outbox::new(rings);
     let mut metrics_ticker = Ticker::new();
-    outbox.dock.meter = shared.settings.meter(plan);
+    outbox.output.profiler = shared.settings.new_profiler(plan);
     while !run.handle.has_failed() {
         if metrics_ticker.is_due(&run.metrics) {
-            run.metrics.note_shard_alive(index);
+            run.metrics.record_shard_heartbeat(index);
             let is_last = false;
-            run.metrics.post_costs(&mut outbox.dock.meter.costs, is_last);
+            run.metrics.publish_costs(&mut outbox.output.profiler.costs, is_last);
         }
         let started = Instant::now();
         let status = run_shard_round(shard, index, rings, &mut outbox);
         shared.shard_busy_ns[index].fetch_add(started.elapsed().as_nanos() as u64, SeqCst);
-        run.note_relief(shard.take_relief(), || shared.wall_clock.now());
-        outbox.dock.meter.turn_to(Work::Waiting);
+        run.record_evictions(shard.take_eviction_stats(), || shared.wall_clock.now());
+        outbox.output.profiler.switch_to(Activity::Waiting);
         match status {
             ShardStatus::Done => return,
             ShardStatus::Busy => waiter.reset(),
@@ -51,13 +58,13 @@ pub fn run_shard(shard: &mut Shard, index: usize, rings: &Rings, mut waiter: Idl
 ///
 /// The shard receives even while it cannot send, which is what keeps full rings from deadlocking.
 pub fn run_shard_round(shard: &mut Shard, index: usize, rings: &Rings, outbox: &mut Outbox) -> ShardStatus {
-    let has_received = rings.receive(Destination::Shard(index), |message| shard.receive(message, &mut outbox.dock));
+    let has_received = rings.receive(Destination::Shard(index), |message| shard.receive(message, &mut outbox.output));
     if !outbox.flush() {
         return if has_received { ShardStatus::Busy } else { ShardStatus::Blocked };
     }
     if shard.is_done() {
         return ShardStatus::Done;
     }
-    let has_produced = shard.step(&mut outbox.dock);
+    let has_produced = shard.step(&mut outbox.output);
     if has_produced || has_received { ShardStatus::Busy } else { ShardStatus::Waiting }
 }

@@ -12,12 +12,12 @@ use tracing::warn;
 use super::wall_clock::{ClockStep, WallClock};
 use crate::alert::RecorderFeed;
 use crate::capture::{CaptureSocket, Deduplicator};
-use crate::metrics::Reading;
+use crate::metrics::StatsRow;
 use crate::packet::Frame;
 use crate::runtime::input_clock::InputClock;
 use crate::runtime::settings::{Partitioning, Settings};
-use crate::runtime::shedding::{Run, Shedder};
-use crate::runtime::state::{Cause, RunContext};
+use crate::runtime::shedding::{BudgetShedder, ShedSpan};
+use crate::runtime::state::{OverloadCause, RunContext};
 use crate::threads::Unpoisoned;
 use crate::types::time::{END, Interval, SECOND, START};
 
@@ -63,7 +63,7 @@ pub struct LiveShared<'a> {
     /// clock, and its end is [`END`] until the input ends. Flow records can move its start back.
     pub observed: AtomicCell<Interval>,
     /// The next rows of the `STATS` stream, for worker 0.
-    pub stats_readings: ArrayQueue<Vec<Reading>>,
+    pub stats_readings: ArrayQueue<Vec<StatsRow>>,
 
     // The other threads write these fields, to report to the supervisor or to each other.
     /// The total number of frames that each worker has seen, for the rebalancer.
@@ -78,7 +78,7 @@ pub struct LiveShared<'a> {
     // The workers share these fields among themselves.
     /// All workers share one budget, so that a single heavy source can use all of it. A worker takes the lock once for
     /// each block of frames.
-    budget_shedder: Option<Mutex<Shedder>>,
+    budget_shedder: Option<Mutex<BudgetShedder>>,
     /// One deduplicator for each worker, if steering sends all copies of a packet to the same worker. Otherwise, as
     /// when copies may come through different tunnels, all workers share one. The list is empty without `--dedup`.
     deduplicators: Vec<Mutex<Deduplicator>>,
@@ -101,7 +101,7 @@ impl<'a> LiveShared<'a> {
     ) -> LiveShared<'a> {
         let workers = settings.workers();
         let copies_reach_same_worker =
-            is_steered && settings.live_partitioning() == Partitioning::Key && !settings.intake.opens_tunnels;
+            is_steered && settings.live_partitioning() == Partitioning::Key && !settings.preprocessor.decapsulates;
         let deduplicator_count = if copies_reach_same_worker { workers } else { 1 };
         let wall_clock = WallClock::new();
         let started = wall_clock.now();
@@ -119,9 +119,12 @@ impl<'a> LiveShared<'a> {
             shard_busy_ns: (0..workers).map(|_| CachePadded::default()).collect(),
             is_orphaned: (0..interface_count).map(|_| AtomicBool::new(false)).collect(),
             is_writing_checkpoint: AtomicBool::new(false),
-            budget_shedder: settings.budget.map(|budget| Mutex::new(Shedder::new(budget))),
-            deduplicators: (0..deduplicator_count).filter_map(|_| settings.duplicates()).map(Mutex::new).collect(),
-            packets_remaining: settings.count.map(AtomicU64::new),
+            budget_shedder: settings.budget.map(|budget| Mutex::new(BudgetShedder::new(budget))),
+            deduplicators: (0..deduplicator_count)
+                .filter_map(|_| settings.new_deduplicator())
+                .map(Mutex::new)
+                .collect(),
+            packets_remaining: settings.max_packets.map(AtomicU64::new),
             offload_warning: Once::new(),
             recorder_feed,
         }
@@ -141,7 +144,7 @@ impl<'a> LiveShared<'a> {
             let seconds = (step.to - step.from).abs() as f64 / SECOND as f64;
             let direction = if step.is_backward() { "back" } else { "forward" };
             warn!("the clock was stepped {direction} by {seconds:.1} s, so the windows around the step are incomplete");
-            self.run.metrics.edit(|stats| stats.clock_steps += 1);
+            self.run.metrics.update(|stats| stats.clock_steps += 1);
             if step.from < step.to {
                 self.outages.push(Interval { from: step.from, to: step.to + 1 });
             }
@@ -153,9 +156,9 @@ impl<'a> LiveShared<'a> {
     /// [`WorkerCommand::StartOver`] barrier.
     pub fn start_over(&self) {
         if let Some((shedder, budget)) = self.budget_shedder.as_ref().zip(self.settings.budget) {
-            *shedder.lock().unpoisoned() = Shedder::new(budget);
+            *shedder.lock().unpoisoned() = BudgetShedder::new(budget);
         }
-        self.run.overload.pass(END);
+        self.run.overload.end_quiet_episodes(END);
         self.link_watermark.store(START, SeqCst);
         self.wall_clock.acknowledge_step_back();
         self.observed.store(Interval { from: self.wall_clock.window_time(), to: END });
@@ -190,20 +193,20 @@ impl<'a> LiveShared<'a> {
         frames: &[Frame],
         clock: InputClock,
         worker_shed_factor: u64,
-        spans: &mut Vec<Run>,
+        spans: &mut Vec<ShedSpan>,
     ) {
         spans.clear();
         match &self.budget_shedder {
-            Some(shedder) => shedder.lock().unpoisoned().weigh(frames, clock, spans),
-            None => spans.push(Run { end: frames.len(), pressure: 1 }),
+            Some(shedder) => shedder.lock().unpoisoned().assign_shed_factors(frames, clock, spans),
+            None => spans.push(ShedSpan { end: frames.len(), shed_factor: 1 }),
         }
         // The supervisor ends episodes by the wall clock. The frames may have waited in the kernel, so a report with
         // their times could look old enough to end the episode at once.
-        if spans.iter().any(|span| span.pressure > 1) {
-            self.run.overload.note(Cause::Budget, Interval::closing(self.wall_clock.now()));
+        if spans.iter().any(|span| span.shed_factor > 1) {
+            self.run.overload.record(OverloadCause::Budget, Interval::at_window_end(self.wall_clock.now()));
         }
         for span in spans {
-            span.pressure = span.pressure.max(worker_shed_factor);
+            span.shed_factor = span.shed_factor.max(worker_shed_factor);
         }
     }
 

@@ -11,7 +11,7 @@ use super::rebalancer::Rebalancer;
 use super::shared::{LiveShared, WorkerCommand};
 use crate::capture::{BLOCK_TIMEOUT, KernelFilter, Steering};
 use crate::exec::Destination;
-use crate::metrics::{Reading, Readings};
+use crate::metrics::{StatsRow, StatsSampler};
 use crate::packet::Source;
 use crate::runtime::rings::Rings;
 use crate::runtime::service::{HeapTrimmer, SystemdNotifier};
@@ -59,7 +59,7 @@ pub struct Supervisor<'a> {
     rebalancer: Rebalancer,
     heap_trimmer: HeapTrimmer,
     /// The previous value of each metric, from which the `STATS` stream computes the increases.
-    stats_baseline: Readings,
+    stats_baseline: StatsSampler,
     /// The wall-clock second in which [`Supervisor::run_each_second`] last ran.
     last_second: i64,
     systemd: SystemdNotifier,
@@ -80,7 +80,7 @@ impl<'a> Supervisor<'a> {
             last_check_instant: Instant::now(),
             rebalancer: Rebalancer::new(settings.workers()),
             heap_trimmer: HeapTrimmer::for_live_run(),
-            stats_baseline: Readings::default(),
+            stats_baseline: StatsSampler::default(),
             last_second: shared.wall_clock.now() / SECOND,
             systemd: SystemdNotifier::new(!handle.is_ad_hoc),
             is_capture_unfiltered: false,
@@ -143,12 +143,12 @@ impl<'a> Supervisor<'a> {
                 self.run_each_second(plan, rings);
             }
             self.update_filter_for_ad_hoc_queries(plan);
-            run.overload.pass(now);
+            run.overload.end_quiet_episodes(now);
             // The output thread also has periodic work: overload notices, operators' requests and its metrics.
             rings.wake(Destination::Output);
-            self.heap_trimmer.consider(&shared.settings.account);
+            self.heap_trimmer.trim_if_shrunk(&shared.settings.memory_pool);
             self.systemd.ping_watchdog(&run.metrics);
-            run.tick();
+            run.wait_for_tick();
         }
     }
 
@@ -174,21 +174,21 @@ impl<'a> Supervisor<'a> {
     fn run_each_second(&mut self, plan: &Plan, rings: &Rings) {
         // A parked shard reports nothing to the metrics registry, and would be taken for a stuck thread.
         rings.wake_shards();
-        if plan.reads(Source::Monitor) && self.shared.stats_readings.is_empty() {
+        if plan.reads_source(Source::Monitor) && self.shared.stats_readings.is_empty() {
             let readings = self.read_metrics();
             let _ = self.shared.stats_readings.push(readings);
         }
     }
 
     /// Returns the rows for the `STATS` stream. The increases of the next call are measured from this call.
-    fn read_metrics(&mut self) -> Vec<Reading> {
-        self.stats_baseline.take(&self.shared.run.capture_metrics().stats())
+    fn read_metrics(&mut self) -> Vec<StatsRow> {
+        self.stats_baseline.sample(&self.shared.run.capture_metrics().stats())
     }
 
     fn publish_interface_stats(&self) {
         let interfaces = self.interfaces.stats();
         let partitioning = self.partitioning_name();
-        self.shared.run.metrics.edit(|stats| {
+        self.shared.run.metrics.update(|stats| {
             stats.interfaces = interfaces;
             stats.partitioning = partitioning;
         });
@@ -198,17 +198,17 @@ impl<'a> Supervisor<'a> {
     fn begin_reload(&mut self, plan: &Plan, reload: impl Fn() -> Option<Plan>) -> Option<Plan> {
         self.systemd.notify_reloading();
         let Some(next_plan) = reload() else {
-            self.shared.run.metrics.edit(|stats| stats.refused_reloads += 1);
+            self.shared.run.metrics.update(|stats| stats.refused_reloads += 1);
             self.systemd.notify_ready("capturing with the old queries, as the new ones were refused");
             return None;
         };
-        if !plan.reads(Source::Monitor) {
+        if !plan.reads_source(Source::Monitor) {
             // The baseline is stale, and the new plan may read `STATS`.
             self.read_metrics();
         }
         // The new plan must not receive frames that were filtered or truncated for the old plan. The filter is
         // therefore removed, for long enough that the old plan reads all such frames.
-        if *self.interfaces.kernel_filter() != self.shared.settings.screen(&next_plan)
+        if *self.interfaces.kernel_filter() != self.shared.settings.kernel_filter(&next_plan)
             && self.interfaces.set_kernel_filter(KernelFilter::default())
         {
             thread::sleep(3 * BLOCK_TIMEOUT);
@@ -219,10 +219,10 @@ impl<'a> Supervisor<'a> {
     /// Configures the kernel for the new plan after the barrier, and reports that the reload has succeeded.
     pub fn finish_reload(&mut self, plan: &Plan) {
         self.install_kernel_filter(plan);
-        let reassignments = self.interfaces.steering().spills.clone();
-        self.interfaces.set_steering(Steering { spills: reassignments, ..Settings::steering(plan) });
+        let reassignments = self.interfaces.steering().reassignments.clone();
+        self.interfaces.set_steering(Steering { reassignments, ..Settings::steering(plan) });
         let mut version = 0;
-        self.shared.run.metrics.edit(|stats| {
+        self.shared.run.metrics.update(|stats| {
             stats.plan_version += 1;
             version = stats.plan_version;
         });
@@ -241,7 +241,7 @@ impl<'a> Supervisor<'a> {
 
     fn install_kernel_filter(&mut self, plan: &Plan) {
         let filter =
-            if self.is_capture_unfiltered { KernelFilter::default() } else { self.shared.settings.screen(plan) };
+            if self.is_capture_unfiltered { KernelFilter::default() } else { self.shared.settings.kernel_filter(plan) };
         self.interfaces.set_kernel_filter(filter);
     }
 
@@ -250,14 +250,14 @@ impl<'a> Supervisor<'a> {
         let min_frames = match self.shared.settings.live_partitioning() {
             // Reassembly needs all the packets of a flow in one worker. No load reaches this threshold, so any
             // reassignments from an earlier plan are removed.
-            _ if plan.reassembles() => f64::INFINITY,
+            _ if plan.needs_reassembly() => f64::INFINITY,
             Partitioning::Auto => MIN_FRAMES_PER_SECOND_TO_REBALANCE * self.last_check_instant.elapsed().as_secs_f64(),
             Partitioning::PartialKey => 0.0,
             Partitioning::Key | Partitioning::RoundRobin => return,
         };
         let frame_totals = self.shared.frames_seen.iter().map(|total| total.load(SeqCst)).collect();
         let reassignments = self.rebalancer.update(frame_totals, min_frames).to_vec();
-        self.interfaces.set_steering(Steering { spills: reassignments, ..*self.interfaces.steering() });
+        self.interfaces.set_steering(Steering { reassignments, ..*self.interfaces.steering() });
     }
 
     /// Returns the name that `--stats` reports for the partitioning that is in effect.
@@ -267,7 +267,7 @@ impl<'a> Supervisor<'a> {
             return "source";
         }
         match self.shared.settings.live_partitioning() {
-            Partitioning::Auto if self.interfaces.steering().spills.is_empty() => Partitioning::Key.name(),
+            Partitioning::Auto if self.interfaces.steering().reassignments.is_empty() => Partitioning::Key.name(),
             Partitioning::Auto => Partitioning::PartialKey.name(),
             configured => configured.name(),
         }

@@ -12,13 +12,13 @@ use super::load_monitor::LoadMonitor;
 use super::pipeline::WorkerPipeline;
 use super::shared::{LiveShared, ReplacementSocket, WorkerCommand};
 use crate::capture::{CaptureSocket, wait_readable};
-use crate::exec::{Destination, ExecContext, PacketNeeds, Watermark, Work};
-use crate::metrics::{Load, Ticker, WorkerCounters, stats_stream};
+use crate::exec::{Activity, Destination, ExecContext, PacketNeeds, Watermark};
+use crate::metrics::{Ticker, WorkerCounters, WorkerLoad, stats_stream};
 use crate::packet::Source;
 use crate::runtime::rings::Rings;
 use crate::runtime::shedding::BufferFills;
 use crate::sql::physical::Plan;
-use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, LATEST, START};
+use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, MAX_PACKET_TIME, START};
 
 /// An idle worker wakes this often to advance its watermark.
 const HEARTBEAT_PERIOD: Duration = Duration::from_millis(100);
@@ -91,7 +91,7 @@ impl LiveWorker {
     ) -> WorkerPipeline<'a> {
         let is_live = true;
         for input in &mut self.inputs {
-            input.reassembly.adopt(plan, shared.settings, is_live);
+            input.reassembly.set_plan(plan, shared.settings, is_live);
         }
         WorkerPipeline::new(shared, plan, context, rings, self.index, &self.counters)
     }
@@ -105,7 +105,7 @@ impl LiveWorker {
         shared.frames_seen[self.index].store(self.counters.seen, SeqCst);
 
         let watermark = self.compute_watermark(pipeline);
-        pipeline.low_level.advance(watermark, || shared.run.handle.stamp());
+        pipeline.low_level.advance(watermark, || shared.run.handle.elapsed_ns());
         let send_started = Instant::now();
         let allowed_sleep = pipeline.send_ready(&mut self.counters);
         self.load_monitor.effort.query_ns += send_started.elapsed().as_nanos() as u64;
@@ -119,7 +119,7 @@ impl LiveWorker {
             self.publish_interim_metrics(pipeline);
         }
 
-        pipeline.outbox.dock.meter.turn_to(Work::Waiting);
+        pipeline.outbox.output.profiler.switch_to(Activity::Waiting);
         if !has_read && let Some(allowed_sleep) = allowed_sleep {
             let descriptors = sockets(&self.inputs).flat_map(|socket| socket.descriptors());
             wait_readable(descriptors, allowed_sleep.min(max_sleep));
@@ -133,19 +133,19 @@ impl LiveWorker {
         let last = match command {
             WorkerCommand::Stop => {
                 for input in &mut self.inputs {
-                    input.reassembly.finish(&mut self.counters.mishaps);
+                    input.reassembly.finish(&mut self.counters.anomalies);
                 }
                 Watermark::FINAL
             }
             WorkerCommand::StartOver => {
                 // The open windows will never receive the rest of their packets.
                 let input_clock = self.compute_watermark(pipeline).ordinal;
-                pipeline.record_loss(Interval { from: input_clock, to: LATEST });
+                pipeline.record_loss(Interval { from: input_clock, to: MAX_PACKET_TIME });
                 for input in &mut self.inputs {
                     input.start_over(shared.wall_clock.now());
                 }
                 // This watermark closes every window except the window that spans the whole input.
-                Watermark { watermark: CLOCK_STEPPED_BACK, ..Watermark::FINAL }
+                Watermark { time: CLOCK_STEPPED_BACK, ..Watermark::FINAL }
             }
             // The command is still `Capture` only if the run has failed.
             WorkerCommand::Pause | WorkerCommand::Drain | WorkerCommand::Capture => {
@@ -153,7 +153,7 @@ impl LiveWorker {
             }
         };
         let last = Watermark { observed: shared.observed.load(), ..last };
-        pipeline.low_level.advance(last, || shared.run.handle.stamp());
+        pipeline.low_level.advance(last, || shared.run.handle.elapsed_ns());
     }
 
     /// Adds the counts of the epoch's low level to the worker's counters, and publishes them. Call this exactly once,
@@ -161,8 +161,8 @@ impl LiveWorker {
     pub fn publish_epoch_metrics(&mut self, pipeline: &mut WorkerPipeline) {
         let is_last = true;
         pipeline.publish_metrics(&self.counters, is_last);
-        self.counters = self.counters.with(pipeline.plan, &pipeline.low_level);
-        pipeline.shared.run.metrics.post(self.index, self.counters.clone(), is_last);
+        self.counters = self.counters.including_low_level(pipeline.plan, &pipeline.low_level);
+        pipeline.shared.run.metrics.publish_worker(self.index, self.counters.clone(), is_last);
     }
 
     /// Returns the time up to which the worker has read every packet of every input.
@@ -206,10 +206,10 @@ impl LiveWorker {
                 shared.run.packet_tap.record_dropped(self.index, 1);
             }
         }
-        Watermark::least(self.inputs.iter().map(|input| {
-            let arrival_watermark = input.clock.horizon(shared.settings.lateness_ns);
+        Watermark::minimum(self.inputs.iter().map(|input| {
+            let arrival_watermark = input.clock.arrival_watermark(shared.settings.lateness_ns);
             Watermark {
-                watermark: input.reassembly.lag().delay(arrival_watermark).min(link_watermark),
+                time: input.reassembly.flow_lag().delay(arrival_watermark).min(link_watermark),
                 // In a live run, a packet's ordinal is its time.
                 ordinal: input.clock.now,
                 is_last: false,
@@ -223,29 +223,33 @@ impl LiveWorker {
         let WorkerPipeline { shared, plan, .. } = *pipeline;
         if self.is_primary()
             && let Some(readings) = shared.stats_readings.pop()
-            && plan.reads(Source::Monitor)
+            && plan.reads_source(Source::Monitor)
         {
-            let columns = PacketNeeds::of_source(plan, Source::Monitor).columns;
+            let columns = PacketNeeds::for_source(plan, Source::Monitor).columns;
             let time = shared.wall_clock.now().max(self.min_input_clock());
-            let arrival_watermark = self.compute_watermark(pipeline).watermark;
+            let arrival_watermark = self.compute_watermark(pipeline).time;
             let sensor = shared.settings.sensor.as_deref();
-            let batch = stats_stream::batch(&readings, &columns, sensor, time, arrival_watermark);
+            let batch = stats_stream::to_batch(&readings, &columns, sensor, time, arrival_watermark);
             // These rows are never shed.
             let shed_factor = 1;
-            pipeline.low_level.push(Source::Monitor, &batch, shed_factor, &mut pipeline.outbox.dock);
+            pipeline.low_level.push(Source::Monitor, &batch, shed_factor, &mut pipeline.outbox.output);
         }
     }
 
     /// Publishes the worker's counters and its load, unless that would mean waiting for a reader's lock.
     fn publish_interim_metrics(&mut self, pipeline: &mut WorkerPipeline) {
-        self.counters.load = Load {
+        self.counters.load = WorkerLoad {
             busy_ns: self.counters.load.busy_ns,
-            pressure: self.load_monitor.shed_factor(),
+            shed_factor: self.load_monitor.shed_factor(),
             shard_fill: pipeline.rings.fill(Destination::Shard(self.index)),
             capture_fill: capture_fill(&self.inputs),
         };
         let is_last = false;
-        pipeline.shared.run.metrics.post(self.index, self.counters.with(pipeline.plan, &pipeline.low_level), is_last);
+        pipeline.shared.run.metrics.publish_worker(
+            self.index,
+            self.counters.including_low_level(pipeline.plan, &pipeline.low_level),
+            is_last,
+        );
         pipeline.publish_metrics(&self.counters, is_last);
     }
 
@@ -281,5 +285,5 @@ fn sockets(inputs: &[WorkerInput]) -> impl Iterator<Item = &dyn CaptureSocket> {
 
 /// Returns the fill of the fullest capture ring, from 0 to 1.
 fn capture_fill(inputs: &[WorkerInput]) -> f64 {
-    sockets(inputs).map(|socket| socket.fill()).fold(0.0, f64::max)
+    sockets(inputs).map(|socket| socket.fill_ratio()).fold(0.0, f64::max)
 }

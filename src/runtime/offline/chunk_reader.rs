@@ -15,11 +15,11 @@ use super::stream_reader::{StreamChunks, spawn_stream_reader};
 use crate::capture::{CaptureFormat, CaptureInput, Chunk, ChunkCursor, ReadError, RegularFile};
 use crate::exec::Watermark;
 use crate::runtime::ingest::PartitioningPolicy;
-use crate::runtime::input_clock::{Extent, InputClock};
+use crate::runtime::input_clock::{InputClock, TimeExtent};
 use crate::runtime::rings::Rings;
 use crate::runtime::settings::{Partitioning, Settings};
-use crate::runtime::shedding::times_pressed;
-use crate::runtime::state::{Cause, OverloadEvents, RunHandle};
+use crate::runtime::shedding::shed_intervals;
+use crate::runtime::state::{OverloadCause, OverloadEvents, RunHandle};
 use crate::sql::physical::Plan;
 use crate::threads::Unpoisoned;
 
@@ -52,13 +52,13 @@ pub struct ClaimedChunk {
     pub index: u64,
     is_last: bool,
     /// The times of the speculated frames. Computing them in advance keeps that work out of the sequential step.
-    speculated_extent: Extent,
+    speculated_extent: TimeExtent,
 }
 
 /// The facts about a chunk that depend on all the chunks before it.
 pub struct ResolvedChunk {
     /// The times of the chunk's frames.
-    pub extent: Extent,
+    pub extent: TimeExtent,
     /// The input clock before the chunk's first frame.
     pub clock_before: InputClock,
     /// The number of packets in all earlier chunks.
@@ -104,7 +104,7 @@ impl<'a> ChunkReader<'a> {
     ) -> io::Result<ChunkReader<'a>> {
         let source = match input {
             CaptureInput::Seekable(mut file) => {
-                file.map();
+                file.try_map();
                 ChunkSource::Seekable(file)
             }
             CaptureInput::Stream(bytes) => {
@@ -117,7 +117,7 @@ impl<'a> ChunkReader<'a> {
             handle,
             overload,
             read_ahead_chunks: read_ahead_chunks(settings),
-            partitioning_policy: PartitioningPolicy::new(settings.partitioning_for(plan), settings.workers()),
+            partitioning_policy: PartitioningPolicy::new(settings.file_partitioning(plan), settings.workers()),
             next_to_claim: CachePadded::default(),
             next_to_resolve: CachePadded::default(),
             has_ended: AtomicBool::new(false),
@@ -134,7 +134,7 @@ impl<'a> ChunkReader<'a> {
 
     /// Returns the packet time that the resolved chunks have reached, or 0 before the first packet.
     pub fn input_time(&self) -> i64 {
-        self.handover.lock().unpoisoned().clock.reached().max(0)
+        self.handover.lock().unpoisoned().clock.end_time().max(0)
     }
 
     /// Loads the next chunk into `workspace`, and parses its frames speculatively.
@@ -149,23 +149,23 @@ impl<'a> ChunkReader<'a> {
             ChunkSource::Seekable(file) => self.load_from_file(file, chunk)?,
             ChunkSource::Stream(stream) => self.load_from_stream(stream, chunk)?,
         };
-        let mut speculated_extent = Extent::of(chunk.speculate(format, &self.settings.intake));
+        let mut speculated_extent = TimeExtent::from_frames(chunk.speculate(format, &self.settings.preprocessor));
         if let ChunkSource::Seekable(file) = &self.source
-            && chunk.is_in_doubt()
+            && chunk.has_mapping_faulted()
         {
             // The file's mapping has faulted, so some of the bytes may have read as zeros. From now on `load` uses
             // ordinary reads, which return either the true bytes or an error.
-            file.load(index, self.settings.chunk_bytes, chunk);
-            speculated_extent = Extent::of(chunk.speculate(format, &self.settings.intake));
+            file.load_chunk(index, self.settings.chunk_bytes, chunk);
+            speculated_extent = TimeExtent::from_frames(chunk.speculate(format, &self.settings.preprocessor));
         }
         Some(ClaimedChunk { index, is_last, speculated_extent })
     }
 
     fn load_from_file(&self, file: &RegularFile, chunk: &mut Chunk) -> Option<ChunkPosition> {
-        let chunk_count = file.chunks(self.settings.chunk_bytes);
+        let chunk_count = file.chunk_count(self.settings.chunk_bytes);
         let try_claim = |index| (index < chunk_count && self.is_within_read_ahead(index)).then_some(index + 1);
         let index = self.next_to_claim.fetch_update(SeqCst, SeqCst, try_claim).ok()?;
-        file.load(index, self.settings.chunk_bytes, chunk);
+        file.load_chunk(index, self.settings.chunk_bytes, chunk);
         Some(ChunkPosition { index, is_last: index + 1 == chunk_count })
     }
 
@@ -227,13 +227,13 @@ impl<'a> ChunkReader<'a> {
         let first_ordinal = handover.packets;
 
         let FinalFrames { extent, is_at_limit, read_error } =
-            handover.finalise_frames(workspace, &claimed.speculated_extent, &self.settings.intake);
+            handover.finalise_frames(workspace, &claimed.speculated_extent, &self.settings.preprocessor);
         handover.process_frames(workspace, &extent);
         handover.partitioning = self.partitioning_policy.choose(handover.partitioning, first_ordinal);
-        for times in times_pressed(&workspace.chunk.frames, &workspace.shed_spans) {
-            self.overload.note(Cause::Budget, times);
+        for times in shed_intervals(&workspace.chunk.frames, &workspace.shed_spans) {
+            self.overload.record(OverloadCause::Budget, times);
         }
-        self.overload.pass(handover.clock.now);
+        self.overload.end_quiet_episodes(handover.clock.now);
 
         let is_stopped = is_at_limit || self.handle.is_stop_requested();
         let watermark = if is_stopped || claimed.is_last || read_error.is_some() {
@@ -257,10 +257,10 @@ impl<'a> ChunkReader<'a> {
         is_stopped: bool,
     ) {
         if read_error.is_some() {
-            self.handle.note_damage();
+            self.handle.mark_input_corrupt();
         }
         // An incomplete last record is an error only if the file itself ends there.
-        handover.read_error = read_error.or_else(|| handover.cursor.at_end().filter(|_| !is_stopped));
+        handover.read_error = read_error.or_else(|| handover.cursor.end_of_file_error().filter(|_| !is_stopped));
         self.handle.set_end_of_input(handover.latest_time);
         handover.reassembly.finish(&mut workspace.reassembled.anomalies);
         self.has_ended.store(true, SeqCst);
@@ -273,10 +273,10 @@ impl<'a> ChunkReader<'a> {
     pub fn finish(self) -> Handover {
         let mut handover = self.handover.into_inner().unpoisoned();
         if let ChunkSource::Seekable(file) = &self.source
-            && let Some(error) = file.doubt()
-            && !matches!(handover.read_error, Some(ReadError::Failed { .. }))
+            && let Some(error) = file.mapping_error()
+            && !matches!(handover.read_error, Some(ReadError::Io { .. }))
         {
-            handover.read_error = Some(handover.cursor.failure(error));
+            handover.read_error = Some(handover.cursor.io_error(error));
         }
         handover
     }
@@ -284,7 +284,7 @@ impl<'a> ChunkReader<'a> {
 
 /// Returns the read-ahead limit, in chunks.
 fn read_ahead_chunks(settings: &Settings) -> u64 {
-    let max_bytes = MAX_READ_AHEAD_BYTES.min(settings.account.limit() / MEMORY_PER_READ_AHEAD_BYTE);
+    let max_bytes = MAX_READ_AHEAD_BYTES.min(settings.memory_pool.limit() / MEMORY_PER_READ_AHEAD_BYTE);
     let max_chunks = (max_bytes / settings.chunk_bytes).min(MAX_READ_AHEAD_CHUNKS);
     max_chunks.max(MIN_READ_AHEAD_CHUNKS_PER_WORKER * settings.workers()) as u64
 }

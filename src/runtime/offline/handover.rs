@@ -1,14 +1,14 @@
 //! The state that passes from each chunk of a capture to the next, and the work that needs the frames in file order.
 
-use super::limits::Limits;
+use super::limits::InputLimits;
 use crate::capture::{CaptureFormat, Chunk, ChunkCursor, ChunkResolution, Deduplicator, Preprocessor, ReadError};
 use crate::exec::Watermark;
 use crate::packet::Frames;
 use crate::packet::schema::field;
 use crate::runtime::ingest::{Reassembled, StreamReassembly};
-use crate::runtime::input_clock::{Extent, InputClock, ordinals_by_time};
+use crate::runtime::input_clock::{InputClock, TimeExtent, ordinals_by_time};
 use crate::runtime::settings::{Partitioning, Settings};
-use crate::runtime::shedding::{Run, Shedder};
+use crate::runtime::shedding::{BudgetShedder, ShedSpan};
 use crate::sql::physical::{Edge, Plan, Role};
 use crate::types::time::{END, Interval, START};
 
@@ -22,7 +22,7 @@ pub struct ChunkWorkspace {
     /// format is still the same when it speculates on its next chunk.
     pub format: CaptureFormat,
     /// The shed factors of the chunk's frames.
-    pub shed_spans: Vec<Run>,
+    pub shed_spans: Vec<ShedSpan>,
     /// The messages and flow records that the chunk's frames have completed.
     pub reassembled: Reassembled,
 }
@@ -41,7 +41,7 @@ impl ChunkWorkspace {
 /// The result of [`Handover::finalise_frames`].
 pub struct FinalFrames {
     /// The times of the frames that remain in the chunk.
-    pub extent: Extent,
+    pub extent: TimeExtent,
     /// Whether `--count` or `--duration` ends the input in this chunk.
     pub is_at_limit: bool,
     /// The error that follows the chunk's frames, if any.
@@ -64,11 +64,11 @@ pub struct Handover {
     start_time: i64,
     /// The maximum packet time so far.
     pub latest_time: i64,
-    limits: Limits,
+    limits: InputLimits,
     pub deduplicator: Option<Deduplicator>,
     pub reassembly: StreamReassembly,
     /// Enforces `--budget`.
-    shedder: Option<Shedder>,
+    shedder: Option<BudgetShedder>,
     /// How the packets of the latest chunk were distributed.
     pub partitioning: Partitioning,
     /// The error with which the input ended.
@@ -80,23 +80,23 @@ impl Handover {
     pub fn new(cursor: ChunkCursor, plan: &Plan, settings: &Settings) -> Handover {
         let is_live = false;
         let mut reassembly = StreamReassembly::new(settings);
-        reassembly.adopt(plan, settings, is_live);
+        reassembly.set_plan(plan, settings, is_live);
 
         let reads_ordinal = |edge: &Edge| edge.columns.iter().any(|expr| expr.columns().contains(&field::ORDINAL));
         let needs_time_ordinals =
-            plan.tier == Role::Sensor && plan.edges_from(None).any(|(_, edge)| reads_ordinal(edge));
+            plan.role == Role::Sensor && plan.edges_from(None).any(|(_, edge)| reads_ordinal(edge));
         Handover {
             cursor,
-            clock: InputClock::NEW,
+            clock: InputClock::INITIAL,
             lateness_ns: settings.lateness_ns,
             packets: 0,
             next_time_ordinal: needs_time_ordinals.then_some(START),
             start_time: END,
             latest_time: 0,
-            limits: Limits::new(settings),
-            deduplicator: settings.duplicates(),
+            limits: InputLimits::new(settings),
+            deduplicator: settings.new_deduplicator(),
             reassembly,
-            shedder: settings.budget.map(Shedder::new),
+            shedder: settings.budget.map(BudgetShedder::new),
             partitioning: Partitioning::Key,
             read_error: None,
         }
@@ -109,7 +109,7 @@ impl Handover {
     pub fn finalise_frames(
         &mut self,
         workspace: &mut ChunkWorkspace,
-        speculated_extent: &Extent,
+        speculated_extent: &TimeExtent,
         preprocessor: &Preprocessor,
     ) -> FinalFrames {
         let chunk = &mut workspace.chunk;
@@ -118,40 +118,40 @@ impl Handover {
 
         // If the guess was right, only the straddling record is new, and the speculated frames follow it.
         let parsed_frame_count = chunk.frames.len();
-        let mut extent = Extent::of(&chunk.frames[..new_frame_count]);
+        let mut extent = TimeExtent::from_frames(&chunk.frames[..new_frame_count]);
         if new_frame_count < parsed_frame_count {
-            extent = extent.then(speculated_extent);
+            extent = extent.followed_by(speculated_extent);
         }
 
         let (frames, buffer) = chunk.frames_and_buffer();
-        let is_at_limit = self.limits.cut(frames, buffer, &extent, self.deduplicator.as_mut());
+        let is_at_limit = self.limits.apply(frames, buffer, &extent, self.deduplicator.as_mut());
         if chunk.frames.len() < parsed_frame_count {
-            extent = Extent::of(&chunk.frames);
+            extent = TimeExtent::from_frames(&chunk.frames);
         }
         FinalFrames { extent, is_at_limit, read_error }
     }
 
     /// Fills in the workspace's reassembled messages and shed factors, and advances the input over the chunk's frames.
     /// `extent` is the result of [`Handover::finalise_frames`].
-    pub fn process_frames(&mut self, workspace: &mut ChunkWorkspace, extent: &Extent) {
+    pub fn process_frames(&mut self, workspace: &mut ChunkWorkspace, extent: &TimeExtent) {
         let ChunkWorkspace { chunk, format, shed_spans, reassembled } = workspace;
         let frames = Frames { list: &chunk.frames, buffer: chunk.buffer(), interfaces: format.interfaces() };
 
-        self.reassembly.take(&frames, self.clock, reassembled);
+        self.reassembly.process_captured(&frames, self.clock, reassembled);
         if let Some(next_ordinal) = &mut self.next_time_ordinal {
             ordinals_by_time(frames.list, self.lateness_ns, next_ordinal, &mut reassembled.ordinals);
         }
         shed_spans.clear();
         match &mut self.shedder {
-            Some(shedder) => shedder.weigh(frames.list, self.clock, shed_spans),
-            None => shed_spans.push(Run { end: frames.list.len(), pressure: 1 }),
+            Some(shedder) => shedder.assign_shed_factors(frames.list, self.clock, shed_spans),
+            None => shed_spans.push(ShedSpan { end: frames.list.len(), shed_factor: 1 }),
         }
 
         let packets_until_start = PACKETS_TO_START_CLOCK.saturating_sub(self.packets) as usize;
         for frame in frames.list.iter().take(packets_until_start) {
             self.start_time = self.start_time.min(frame.time);
         }
-        self.clock.pass(extent);
+        self.clock.observe_extent(extent);
         self.packets += frames.list.len() as u64;
         self.latest_time = self.latest_time.max(extent.latest);
     }
@@ -160,7 +160,7 @@ impl Handover {
     pub fn watermark(&self, reassembled: &Reassembled) -> Watermark {
         let has_clock_started = self.packets >= PACKETS_TO_START_CLOCK;
         Watermark {
-            watermark: reassembled.flow_lag.delay(self.clock.horizon(self.lateness_ns)),
+            time: reassembled.flow_lag.delay(self.clock.arrival_watermark(self.lateness_ns)),
             ordinal: self.next_time_ordinal.unwrap_or(self.packets as i64),
             is_last: false,
             observed: if has_clock_started {
@@ -173,11 +173,11 @@ impl Handover {
 
     /// Returns the watermark after the last chunk, which closes every window.
     pub fn final_watermark(&self) -> Watermark {
-        Watermark { observed: Interval { from: self.observed_from(), to: self.clock.reached() }, ..Watermark::FINAL }
+        Watermark { observed: Interval { from: self.observed_from(), to: self.clock.end_time() }, ..Watermark::FINAL }
     }
 
     /// Returns the earliest time that the input covers. A flow record can begin before the first packet.
     fn observed_from(&self) -> i64 {
-        self.reassembly.exported_since.min(self.start_time)
+        self.reassembly.earliest_flow_time.min(self.start_time)
     }
 }

@@ -12,7 +12,7 @@
 
 use crate::capture::Deduplicator;
 use crate::packet::Frame;
-use crate::runtime::input_clock::Extent;
+use crate::runtime::input_clock::TimeExtent;
 use crate::runtime::settings::Settings;
 use crate::types::time::DAY;
 
@@ -21,8 +21,7 @@ use crate::types::time::DAY;
 const MAX_START_GAP_NS: u64 = DAY as u64;
 
 /// Tracks how much more of a file may be read.
-// @rename Limits InputLimits
-pub struct Limits {
+pub struct InputLimits {
     /// The number of packets that `--count` still allows. This is also set to 0 when the duration ends.
     packets_left: u64,
     duration_ns: Option<i64>,
@@ -34,10 +33,10 @@ pub struct Limits {
     was_past_deadline: bool,
 }
 
-impl Limits {
-    pub fn new(settings: &Settings) -> Limits {
-        Limits {
-            packets_left: settings.count.unwrap_or(u64::MAX),
+impl InputLimits {
+    pub fn new(settings: &Settings) -> InputLimits {
+        InputLimits {
+            packets_left: settings.max_packets.unwrap_or(u64::MAX),
             duration_ns: settings.duration_ns,
             deadline: None,
             candidate_start: None,
@@ -50,12 +49,11 @@ impl Limits {
     ///
     /// With a `deduplicator`, this also removes duplicates. A duplicate does not count towards the limits, and a frame
     /// after the end of the input does not count as a duplicate.
-    // @rename cut apply
-    pub fn cut(
+    pub fn apply(
         &mut self,
         frames: &mut Vec<Frame>,
         buffer: &[u8],
-        extent: &Extent,
+        extent: &TimeExtent,
         mut deduplicator: Option<&mut Deduplicator>,
     ) -> bool {
         let are_all_within_duration = self.duration_ns.is_none()
@@ -65,8 +63,9 @@ impl Limits {
             frames.truncate(self.packets_left.try_into().unwrap_or(usize::MAX));
             self.packets_left -= frames.len() as u64;
         } else {
-            let mut is_duplicate =
-                |frame: &Frame| deduplicator.as_mut().is_some_and(|deduplicator| deduplicator.is_copy(frame, buffer));
+            let mut is_duplicate = |frame: &Frame| {
+                deduplicator.as_mut().is_some_and(|deduplicator| deduplicator.is_duplicate(frame, buffer))
+            };
             frames.retain(|frame| self.packets_left > 0 && !is_duplicate(frame) && self.admit_packet(frame.time));
         }
         self.packets_left == 0

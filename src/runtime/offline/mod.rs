@@ -49,5 +49,5 @@ mod run;
 mod stream_reader;
 mod worker;
 
-pub use limits::Limits;
+pub use limits::InputLimits;
 pub use run::run_file;

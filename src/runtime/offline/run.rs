@@ -13,7 +13,7 @@ use super::worker::{FileShared, FileWorker};
 use crate::capture::{CaptureFile, CaptureFormat, CaptureInput, InputWarning, ReadError};
 use crate::metrics::Stats;
 use crate::packet::{DecodeError, LinkType};
-use crate::runtime::output::{Merger, Sinks, finish_run};
+use crate::runtime::output::{OutputMerger, Sinks, finish_run};
 use crate::runtime::rings::Rings;
 use crate::runtime::service::HeapTrimmer;
 use crate::runtime::settings::Settings;
@@ -48,26 +48,26 @@ pub fn run_file(
         Ok(reader) => reader,
         Err(error) => return Stats { failure: Some(format!("cannot read {name}: {error}")), ..run.metrics.stats() },
     };
-    let shared = FileShared::new(plan, settings, run, &reader, &rings, sinks.feed());
+    let shared = FileShared::new(plan, settings, run, &reader, &rings, sinks.recorder_feed());
 
     let progress_bar = sinks.progress_bar();
     thread::scope(|scope| {
         let shared = &shared;
-        let mut merger = Merger::new(plan, &shared.context, &mut sinks, run, START);
+        let mut merger = OutputMerger::new(plan, &shared.context, &mut sinks, run, START);
         let output_thread = handle.spawn(scope, "output".into(), move || merger.run(shared.rings, output_waiter));
         let mut worker_threads = Vec::new();
         for (index, mut waiter) in worker_waiters.into_iter().enumerate() {
-            waiter.spins = max_spins;
+            waiter.max_spins = max_spins;
             worker_threads.push(handle.spawn(scope, format!("worker-{index}"), move || {
-                handle.pin(settings.cores[index]);
+                handle.pin_to_core(settings.cores[index]);
                 FileWorker::new(shared, index).run(waiter)
             }));
         }
 
         let mut heap_trimmer = HeapTrimmer::default();
-        while !handle.take_ending() {
-            heap_trimmer.consider(&settings.account);
-            run.tick();
+        while !handle.take_threads_done() {
+            heap_trimmer.trim_if_shrunk(&settings.memory_pool);
+            run.wait_for_tick();
             // A worker that sleeps on an idle pipe must wake up to notice a stop.
             rings.wake_all();
             if let Some(size) = size
@@ -125,10 +125,11 @@ fn report_end_of_input(
 
     // Once every `LIMIT` has been reached, it is a matter of timing whether the workers read far enough to find an
     // error. Such an error must not decide the exit code.
-    let read_error = read_error.filter(|_| !handle.is_satisfied());
-    if let Err(error) = InputWarning::at_end(file_name, &cursor, read_error, warnings) {
+    let read_error = read_error.filter(|_| !handle.are_limits_reached());
+    if let Err(error) = InputWarning::report_end_of_file(file_name, &cursor, read_error, warnings) {
         // An error in one of several merged files already includes the name of that file.
-        let prefix = if matches!(error, ReadError::InMember { .. }) { String::new() } else { format!("{file_name}: ") };
+        let prefix =
+            if matches!(error, ReadError::InMergedFile { .. }) { String::new() } else { format!("{file_name}: ") };
         stats.failure = Some(format!("{prefix}{error}; the results cover the packets before it"));
     }
 

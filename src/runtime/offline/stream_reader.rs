@@ -9,7 +9,7 @@ use std::{io, thread};
 
 use crate::capture::ByteSource;
 use crate::runtime::rings::Rings;
-use crate::storage::uninterrupted;
+use crate::storage::retry_on_interrupt;
 
 /// The number of chunks that can wait for a worker to claim them.
 const MAX_QUEUED_CHUNKS: usize = 16;
@@ -23,7 +23,7 @@ pub fn spawn_stream_reader(mut source: ByteSource, chunk_bytes: usize, rings: Ar
     thread::Builder::new().name("stream".into()).spawn(move || {
         let mut buffer = vec![0; chunk_bytes];
         loop {
-            let chunk = uninterrupted(|| source.read(&mut buffer)).map(|length| buffer[..length].to_vec());
+            let chunk = retry_on_interrupt(|| source.read(&mut buffer)).map(|length| buffer[..length].to_vec());
             let has_more = chunk.as_ref().is_ok_and(|bytes| !bytes.is_empty());
             let has_receiver = sender.send(chunk).is_ok();
             rings.wake_shards();

@@ -10,10 +10,10 @@ use crossbeam_queue::ArrayQueue;
 use super::chunk_reader::{ChunkReader, ClaimedChunk, ResolvedChunk};
 use super::handover::ChunkWorkspace;
 use crate::alert::RecorderFeed;
-use crate::exec::{BatchPool, Destination, ExecContext, LowLevel, Shard, Watermark, Work};
+use crate::exec::{Activity, BatchPool, Destination, ExecContext, LowLevel, Shard, Watermark};
 use crate::metrics::{LostPackets, Ticker, TrafficCounter, WorkerCounters};
-use crate::runtime::ingest::{Burst, BurstLosses, Decoder, WorkerBatch};
-use crate::runtime::rings::{Idle, Outbox, Rings};
+use crate::runtime::ingest::{Burst, BurstDecoder, BurstLosses, WorkerBatch};
+use crate::runtime::rings::{IdleWaiter, Outbox, Rings};
 use crate::runtime::settings::{Partitioning, Settings};
 use crate::runtime::state::RunContext;
 use crate::sql::physical::Plan;
@@ -62,7 +62,7 @@ impl<'a> FileShared<'a> {
         FileShared {
             plan,
             settings,
-            context: settings.context(plan, is_live),
+            context: settings.exec_context(plan, is_live),
             run,
             reader,
             rings,
@@ -81,7 +81,7 @@ pub struct FileWorker<'a> {
     /// The chunk in `workspace`, while that chunk is waiting for its turn.
     claimed: Option<ClaimedChunk>,
     workspace: ChunkWorkspace,
-    decoder: Decoder,
+    decoder: BurstDecoder,
     /// The messages that have been taken from the inbox but not yet consumed, by the index of their chunk.
     reorder_buffer: BTreeMap<u64, ChunkMessage>,
     /// The number of chunks consumed, which is also the index of the next chunk to consume.
@@ -101,22 +101,22 @@ impl<'a> FileWorker<'a> {
             index,
             claimed: None,
             workspace: ChunkWorkspace::new(shared.reader.format()),
-            decoder: Decoder::new(shared.plan, shared.settings, shared.batch_pool.clone(), is_live),
+            decoder: BurstDecoder::new(shared.plan, shared.settings, shared.batch_pool.clone(), is_live),
             reorder_buffer: BTreeMap::new(),
             consumed_chunks: 0,
             low_level: LowLevel::new(shared.plan, index, &shared.context),
             shard: Shard::new(shared.plan, index, &shared.context),
             outbox: Outbox::new(shared.rings),
             counters: WorkerCounters::default(),
-            traffic: shared.settings.has_pulse.then(|| TrafficCounter::new(is_live, LostPackets::default())),
+            traffic: shared.settings.keeps_traffic_stats.then(|| TrafficCounter::new(is_live, LostPackets::default())),
         }
     }
 
     /// Runs until the low level and the shard have sent their last messages, or the run fails.
-    pub fn run(mut self, mut waiter: Idle) {
+    pub fn run(mut self, mut waiter: IdleWaiter) {
         let FileShared { plan, settings, run, rings, .. } = *self.shared;
         let mut metrics_ticker = Ticker::new();
-        self.outbox.dock.meter = settings.meter(plan);
+        self.outbox.output.profiler = settings.new_profiler(plan);
         while !run.handle.has_failed() {
             // Other workers wait for these two steps, so they come first, and run even if the outbox is blocked.
             let mut is_busy = self.resolve_and_distribute();
@@ -138,7 +138,7 @@ impl<'a> FileWorker<'a> {
             }
             self.enforce_memory_limit();
 
-            self.outbox.dock.meter.turn_to(Work::Waiting);
+            self.outbox.output.profiler.switch_to(Activity::Waiting);
             if is_busy { waiter.reset() } else { waiter.wait(!is_flushed) }
         }
         self.record_evictions();
@@ -149,14 +149,14 @@ impl<'a> FileWorker<'a> {
     /// Passes the messages in this worker's ring to its shard. Returns whether there were any.
     fn receive_shard_messages(&mut self) -> bool {
         let destination = Destination::Shard(self.index);
-        self.shared.rings.receive(destination, |message| self.shard.receive(message, &mut self.outbox.dock))
+        self.shared.rings.receive(destination, |message| self.shard.receive(message, &mut self.outbox.output))
     }
 
     /// Does one piece of work, and prefers work that frees memory to work that uses more. Returns false if there was
     /// nothing to do.
     fn step(&mut self) -> bool {
-        self.shard.step(&mut self.outbox.dock)
-            || self.low_level.step(&mut self.outbox.dock)
+        self.shard.step(&mut self.outbox.output)
+            || self.low_level.step(&mut self.outbox.output)
             || self.consume_next_chunk()
             || self.claim_chunk()
     }
@@ -166,7 +166,7 @@ impl<'a> FileWorker<'a> {
         if self.claimed.is_some() {
             return false;
         }
-        self.outbox.dock.meter.turn_to(Work::Packets);
+        self.outbox.output.profiler.switch_to(Activity::Packets);
         self.claimed = self.shared.reader.claim(&mut self.workspace);
         self.claimed.is_some()
     }
@@ -176,7 +176,7 @@ impl<'a> FileWorker<'a> {
     fn resolve_and_distribute(&mut self) -> bool {
         let FileShared { reader, rings, .. } = *self.shared;
         let Some(claimed) = self.claimed.take_if(|claimed| reader.is_turn_of(claimed)) else { return false };
-        self.outbox.dock.meter.turn_to(Work::Packets);
+        self.outbox.output.profiler.switch_to(Activity::Packets);
         let resolved = reader.resolve(&claimed, &mut self.workspace);
         // The worker that holds the next chunk may be asleep.
         rings.wake_shards();
@@ -189,7 +189,7 @@ impl<'a> FileWorker<'a> {
         if let Some(traffic) = &mut self.traffic {
             let extent = &resolved.extent;
             traffic.record_frames(self.workspace.frames(), extent.earliest, extent.latest);
-            traffic.note_lost(self.counters.lost(&self.low_level), extent.latest.max(0));
+            traffic.record_lost(self.counters.lost_packets(&self.low_level), extent.latest.max(0));
         }
         self.send_to_workers(claimed.index, worker_batches, losses, resolved.watermark);
         true
@@ -200,12 +200,12 @@ impl<'a> FileWorker<'a> {
         let burst = Burst {
             frames: self.workspace.frames(),
             extent: resolved.extent,
-            clock: resolved.clock_before,
-            first_number: resolved.first_ordinal,
-            runs: &self.workspace.shed_spans,
-            found: &self.workspace.reassembled,
+            clock_before: resolved.clock_before,
+            first_packet_number: resolved.first_ordinal,
+            shed_spans: &self.workspace.shed_spans,
+            reassembled: &self.workspace.reassembled,
             sensor: self.shared.settings.sensor.as_deref(),
-            is_of_exports: false,
+            is_from_flow_socket: false,
         };
         let receivers = match resolved.partitioning {
             // Each worker keeps all the packets of the chunks that it has read.
@@ -247,8 +247,14 @@ impl<'a> FileWorker<'a> {
         let Some(message) = self.reorder_buffer.remove(&self.consumed_chunks) else { return false };
 
         let ChunkMessage { packets, losses, watermark, .. } = message;
-        packets.aggregate(&mut self.counters, &losses, &mut self.low_level, &mut self.outbox.dock, &shared.batch_pool);
-        self.low_level.advance(watermark, || shared.run.handle.stamp());
+        packets.push_to_low_level(
+            &mut self.counters,
+            &losses,
+            &mut self.low_level,
+            &mut self.outbox.output,
+            &shared.batch_pool,
+        );
+        self.low_level.advance(watermark, || shared.run.handle.elapsed_ns());
         shared.reader.partitioning_policy.record_reduction(self.index, self.low_level.reduction());
 
         self.consumed_chunks += 1;
@@ -261,14 +267,14 @@ impl<'a> FileWorker<'a> {
 
     fn record_evictions(&mut self) {
         let FileShared { run, reader, .. } = *self.shared;
-        run.note_relief(self.shard.take_relief(), || reader.input_time());
+        run.record_evictions(self.shard.take_eviction_stats(), || reader.input_time());
     }
 
     /// Fails the run if the queries' state is over the memory limit and the run is not allowed to evict.
     fn enforce_memory_limit(&self) {
         let context = &self.shared.context;
-        if context.account.is_over() && !context.may_summarise {
-            let limit_mib = context.account.limit() as f64 / BYTES_PER_MIB;
+        if context.memory_pool.is_over_limit() && !context.may_evict {
+            let limit_mib = context.memory_pool.limit() as f64 / BYTES_PER_MIB;
             self.shared.run.handle.fail(format!(
                 "the queries' state has exceeded the default limit of {limit_mib:.1} MiB; give --memory to set a limit \
                  at which wireql evicts the lightest keys instead of failing, or use shorter windows"
@@ -280,10 +286,10 @@ impl<'a> FileWorker<'a> {
     /// is set.
     fn publish_metrics(&mut self, is_last: bool) {
         let FileShared { run, plan, .. } = *self.shared;
-        run.metrics.post(self.index, self.counters.with(plan, &self.low_level), is_last);
-        run.metrics.post_costs(&mut self.outbox.dock.meter.costs, is_last);
+        run.metrics.publish_worker(self.index, self.counters.including_low_level(plan, &self.low_level), is_last);
+        run.metrics.publish_costs(&mut self.outbox.output.profiler.costs, is_last);
         if let Some(traffic) = &mut self.traffic {
-            traffic.post(&run.traffic, is_last);
+            traffic.publish(&run.traffic, is_last);
         }
     }
 }

@@ -13,10 +13,10 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::key_matcher::compile_matcher;
-use crate::alert::{Action, AlertEvent, AlertTracker, DeliveryStats, RecorderHandle, Syslog};
+use crate::alert::{ActionQueue, AlertEvent, AlertTracker, DeliveryStats, RecorderHandle, SyslogClient};
 use crate::metrics::{AlertStats, WriteOutcomes};
 use crate::runtime::state::RecentResults;
-use crate::sink::{Items, LogFile, OutputRow, SinkQueue, WhenFull};
+use crate::sink::{LogFile, OutputRow, QueuedItems, SinkQueue, WhenFull};
 use crate::sql::physical::Plan;
 use crate::types::time::wall_clock;
 
@@ -30,10 +30,9 @@ pub enum ActionMode {
     /// The event is not sent.
     Off,
     /// The event is only logged on standard error (`--dry-run`).
-    // @rename Dry DryRun
-    Dry,
+    DryRun,
     /// The event is sent to the action with the matching name.
-    On(Vec<Action>),
+    On(Vec<ActionQueue>),
 }
 
 /// The counters of the alerts and of their delivery.
@@ -47,9 +46,8 @@ pub(super) struct DispatchStats {
 
 /// Owns the alerts' state and all their receivers.
 pub struct AlertDispatcher {
-    // @rename desk tracker
-    pub desk: AlertTracker,
-    syslog: Syslog,
+    pub tracker: AlertTracker,
+    syslog: SyslogClient,
     action_mode: ActionMode,
     /// Records the alert pcaps, if they are enabled.
     pub(super) recorder: Option<RecorderHandle>,
@@ -72,16 +70,16 @@ impl AlertDispatcher {
     /// Creates a dispatcher. With an `events_file`, this starts the `events` thread, which writes that file.
     pub fn new(
         tracker: AlertTracker,
-        syslog: Syslog,
+        syslog: SyslogClient,
         action_mode: ActionMode,
         recorder: Option<RecorderHandle>,
         events_file: Option<LogFile>,
         when_full: WhenFull,
     ) -> io::Result<AlertDispatcher> {
-        let unlogged_events = events_file.as_ref().map(|file| file.unwritten.clone()).unwrap_or_default();
+        let unlogged_events = events_file.as_ref().map(|file| file.dropped_lines.clone()).unwrap_or_default();
         let event_log = events_file.map(|file| start_event_log(file, when_full)).transpose()?;
         Ok(AlertDispatcher {
-            desk: tracker,
+            tracker,
             syslog,
             action_mode,
             recorder,
@@ -97,7 +95,7 @@ impl AlertDispatcher {
 
     /// Switches to the alerts of `plan`, which takes over at the time `now`.
     pub(super) fn set_plan(&mut self, plan: &Plan, now: i64) {
-        self.desk.begin(plan, now);
+        self.tracker.begin_plan(plan, now);
         // Each counter is published from 0, because Prometheus sees no increase in a counter that first appears at 1.
         if plan.sends_alerts {
             for alert in plan.outputs.iter().filter(|output| output.severity.is_some()) {
@@ -105,26 +103,26 @@ impl AlertDispatcher {
             }
         }
         if let Some(recent_results) = &self.recent_results {
-            recent_results.begin(plan);
-            for raise_event in self.desk.open_events() {
-                recent_results.note_event(&raise_event);
+            recent_results.set_plan(plan);
+            for raise_event in self.tracker.raise_events() {
+                recent_results.record_event(&raise_event);
             }
         }
         if let Some(recorder) = &self.recorder {
-            recorder.begin(plan, compile_matcher);
+            recorder.begin_plan(plan, compile_matcher);
         }
     }
 
     /// Passes a row of any output to the console's recent results and to the tracker.
     pub(super) fn observe(&mut self, output_index: usize, row: OutputRow, time: i64) {
         if let Some(recent_results) = &self.recent_results {
-            recent_results.note_row(output_index, row, time);
-            if let Some(alert_id) = self.desk.id_of(output_index, row) {
-                recent_results.note_values(&alert_id, row, time);
+            recent_results.record_row(output_index, row, time);
+            if let Some(alert_id) = self.tracker.raised_id(output_index, row) {
+                recent_results.record_alert_row(&alert_id, row, time);
             }
         }
-        if self.desk.is_heard() {
-            self.desk.observe(output_index, row, time);
+        if self.tracker.is_enabled() {
+            self.tracker.observe(output_index, row, time);
             // An alert without a life cycle makes one event for each row, and the event is sent at once.
             if row.output.severity.is_some() && row.output.life_cycle.is_none() {
                 self.flush();
@@ -135,11 +133,11 @@ impl AlertDispatcher {
     /// Raises the alerts that the observed rows call for, and runs the timers up to `now`. Every row up to that time
     /// must have been observed.
     pub(super) fn advance(&mut self, now: i64) {
-        if self.desk.has_lives() {
+        if self.tracker.has_rules() {
             // The tracker saves raises before it sends them, and clears afterwards, so the two are sent separately.
-            self.desk.raise();
+            self.tracker.raise_candidates();
             self.flush();
-            self.desk.run_timers(now);
+            self.tracker.run_timers(now);
             self.flush();
         }
     }
@@ -149,7 +147,7 @@ impl AlertDispatcher {
     pub(super) fn poll(&mut self) {
         if self.last_poll.elapsed() >= POLL_INTERVAL {
             self.last_poll = Instant::now();
-            self.desk.take_requests(wall_clock());
+            self.tracker.apply_operator_requests(wall_clock());
             self.flush();
             self.report_action_failures();
         }
@@ -158,36 +156,35 @@ impl AlertDispatcher {
     /// Sends the events that the tracker has ready.
     pub(super) fn flush(&mut self) {
         // The tracker is moved out for the call, because the closure borrows the rest of `self`.
-        let mut tracker = std::mem::take(&mut self.desk);
-        tracker.send(|event| {
+        let mut tracker = std::mem::take(&mut self.tracker);
+        tracker.send_events(|event| {
             // The event of an alert without a life cycle has no state, and counts as a raise.
             let is_raise = matches!(event.state(), None | Some("raised"));
             if is_raise && let Some(count) = self.raise_counts.get_mut(&event.name) {
                 *count += 1;
             }
-            self.tell(event);
+            self.notify(event);
         });
-        self.desk = tracker;
+        self.tracker = tracker;
     }
 
     /// Sends an alert event or a system event to all its receivers.
-    // @rename tell notify
-    pub fn tell(&mut self, event: &AlertEvent) {
-        if !event.audience.skips_syslog {
+    pub fn notify(&mut self, event: &AlertEvent) {
+        if !event.receivers.skips_syslog {
             self.syslog.send(event);
         }
-        for action_name in &event.audience.actions {
+        for action_name in &event.receivers.actions {
             self.send_to_action(action_name, event);
         }
         if let Some(recent_results) = &self.recent_results {
-            recent_results.note_event(event);
+            recent_results.record_event(event);
         }
-        self.withheld_events += u64::from(event.fact("withheld").is_some());
+        self.withheld_events += u64::from(event.attribute("withheld").is_some());
         if let Some(recorder) = &self.recorder {
-            recorder.hear(event);
+            recorder.handle_event(event);
         }
         if let Some(event_log) = &self.event_log {
-            let is_queued = event_log.push(event.json() + "\n");
+            let is_queued = event_log.push(event.to_json() + "\n");
             if !is_queued {
                 self.unlogged_events.fetch_add(1, SeqCst);
             }
@@ -195,10 +192,10 @@ impl AlertDispatcher {
     }
 
     fn send_to_action(&self, name: &str, event: &AlertEvent) {
-        let full_message = || event.sentence(usize::MAX);
+        let full_message = || event.text(usize::MAX);
         match &self.action_mode {
             ActionMode::Off => {}
-            ActionMode::Dry => info!("dry run: {name} would get: {}", full_message()),
+            ActionMode::DryRun => info!("dry run: {name} would get: {}", full_message()),
             ActionMode::On(_) if self.is_replay => {}
             ActionMode::On(actions) => match actions.iter().find(|action| action.is_named(name)) {
                 Some(action) => action.send(event),
@@ -210,27 +207,28 @@ impl AlertDispatcher {
 
     /// Sends the system events with which the actions report their failures.
     fn report_action_failures(&mut self) {
-        while let Some(failure_event) = self.actions().iter().find_map(Action::take_news) {
-            self.tell(&failure_event);
+        while let Some(failure_event) = self.actions().iter().find_map(ActionQueue::take_failure_event) {
+            self.notify(&failure_event);
         }
     }
 
-    fn actions(&self) -> &[Action] {
+    fn actions(&self) -> &[ActionQueue] {
         match &self.action_mode {
             ActionMode::On(actions) => actions,
-            ActionMode::Off | ActionMode::Dry => &[],
+            ActionMode::Off | ActionMode::DryRun => &[],
         }
     }
 
     /// Waits until the events so far have been written to the `--events` file. Returns false if any could not be.
+    #[cfg(feature = "cluster")]
     pub(super) fn wait_until_logged(&self) -> bool {
-        self.event_log.as_ref().is_none_or(SinkQueue::settle) && self.unlogged_events.load(SeqCst) == 0
+        self.event_log.as_ref().is_none_or(SinkQueue::wait_until_drained) && self.unlogged_events.load(SeqCst) == 0
     }
 
     /// Returns whether any message is still waiting for a syslog receiver or an action.
-    // @rename has_waiting has_undelivered_messages
-    pub fn has_waiting(&self) -> bool {
-        let mut deliveries = self.syslog.deliveries().into_iter().chain(self.actions().iter().map(Action::delivery));
+    #[cfg(feature = "cluster")]
+    pub fn has_undelivered_messages(&self) -> bool {
+        let mut deliveries = self.syslog.stats().into_iter().chain(self.actions().iter().map(ActionQueue::stats));
         deliveries.any(|delivery| delivery.waiting > 0)
     }
 
@@ -238,15 +236,15 @@ impl AlertDispatcher {
         let recorder = self.recorder.as_ref();
         let alerts = AlertStats {
             raised: self.raise_counts.clone(),
-            open: self.desk.open_keys(),
-            held_back: self.desk.held_back(),
+            open: self.tracker.raised_counts(),
+            held_back: self.tracker.rate_limited_total(),
             withheld: self.withheld_events,
             unlogged: self.unlogged_events.load(SeqCst),
-            captures: recorder.map(|recorder| WriteOutcomes::load(&recorder.counts)).unwrap_or_default(),
-            uncaptured: recorder.map_or(0, |recorder| recorder.feed.missed.load(SeqCst)),
+            captures: recorder.map(|recorder| WriteOutcomes::load(&recorder.outcomes)).unwrap_or_default(),
+            uncaptured: recorder.map_or(0, |recorder| recorder.feed.dropped_frames.load(SeqCst)),
         };
-        let syslog = self.syslog.deliveries();
-        let actions = self.actions().iter().map(Action::delivery).collect();
+        let syslog = self.syslog.stats();
+        let actions = self.actions().iter().map(ActionQueue::stats).collect();
         DispatchStats { alerts, syslog, actions }
     }
 
@@ -254,7 +252,7 @@ impl AlertDispatcher {
     ///
     /// The actions are stopped first, so that their failures can still reach syslog and the `--events` file.
     pub(super) fn finish(mut self) -> DispatchStats {
-        self.desk.finish();
+        self.tracker.finish();
         self.flush();
         let actions = self.finish_actions();
         self.report_action_failures();
@@ -274,15 +272,15 @@ impl AlertDispatcher {
         let ActionMode::On(actions) = &mut self.action_mode else { return Vec::new() };
         // Every action starts to shut down before any is waited for, so that their timeouts run concurrently.
         for action in actions.iter() {
-            action.wind_down();
+            action.begin_shutdown();
         }
-        actions.iter_mut().map(Action::finish).collect()
+        actions.iter_mut().map(ActionQueue::finish).collect()
     }
 }
 
 /// Starts the `events` thread, which writes the `--events` file.
 fn start_event_log(mut file: LogFile, when_full: WhenFull) -> io::Result<SinkQueue<String, ()>> {
-    SinkQueue::start("events", EVENT_LOG_QUEUE_CAPACITY, when_full, move |lines: Items<String>| {
+    SinkQueue::start("events", EVENT_LOG_QUEUE_CAPACITY, when_full, move |lines: QueuedItems<String>| {
         for line in lines {
             file.write(&line);
         }

@@ -18,10 +18,10 @@ impl KeyMatcher for PacketMatcher {
     }
 
     fn hash_packets(&mut self, batch: &Batch) -> Vec<(u32, u64)> {
-        self.trace(batch)
+        self.match_packets(batch)
     }
 
     fn hash_key(&self, part_hashes: &[u64]) -> Vec<u64> {
-        self.marks_of(part_hashes)
+        self.key_hashes(part_hashes)
     }
 }

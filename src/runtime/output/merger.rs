@@ -26,10 +26,10 @@ use crate::exec::{
     sort_rows,
 };
 use crate::metrics::Ticker;
-use crate::runtime::rings::{Idle, Rings};
+use crate::runtime::rings::{IdleWaiter, Rings};
 use crate::runtime::state::RunContext;
 use crate::sink::{OutputRow, RowProvenance};
-use crate::sql::physical::{Order, Plan, Role, Target};
+use crate::sql::physical::{OutputOrder, Plan, Role, Target};
 use crate::types::{Batch, Quality};
 
 /// Identifies one window of one output. Windows are emitted in the order of these keys.
@@ -40,8 +40,7 @@ struct OutputWindowKey {
 }
 
 /// Buffers the result rows of one plan until they can be emitted in order.
-// @rename Merger OutputMerger
-pub struct Merger<'a> {
+pub struct OutputMerger<'a> {
     plan: &'a Plan,
     pub sinks: &'a mut Sinks,
     run: &'a RunContext,
@@ -70,8 +69,7 @@ pub struct Merger<'a> {
     selected_packets: PacketQueue,
     /// How many more rows each output may emit before it reaches its `LIMIT`. Only outputs of selected packets are
     /// limited here, and the others have `u64::MAX`.
-    // @rename allowances rows_until_limit
-    pub allowances: Vec<u64>,
+    pub rows_until_limit: Vec<u64>,
 
     /// When a low level last closed a window, in nanoseconds since the run started.
     window_closed_at_ns: u64,
@@ -87,7 +85,7 @@ pub struct Merger<'a> {
     reservation: MemoryReservation,
 }
 
-impl<'a> Merger<'a> {
+impl<'a> OutputMerger<'a> {
     /// Creates the merger of `plan`, and switches the sinks and the metrics over to that plan.
     ///
     /// `now` is the time at which the plan takes over. On a file, pass [`START`](crate::types::time::START).
@@ -97,20 +95,20 @@ impl<'a> Merger<'a> {
         sinks: &'a mut Sinks,
         run: &'a RunContext,
         now: i64,
-    ) -> Merger<'a> {
+    ) -> OutputMerger<'a> {
         sinks.set_plan(plan, now);
         run.metrics.reset_costs();
-        run.metrics.edit(|stats| stats.partition.clone_from(&plan.partition.name));
-        let output_edges = plan.edges.iter().filter(|edge| plan.leaves(edge));
-        let row_limit = |order: &Order| match order {
-            Order::Packets { limit } => *limit,
-            Order::Windows(_) => u64::MAX,
+        run.metrics.update(|stats| stats.partition.clone_from(&plan.partition.name));
+        let output_edges = plan.edges.iter().filter(|edge| plan.leaves_engine(edge));
+        let row_limit = |order: &OutputOrder| match order {
+            OutputOrder::ByArrival { limit } => *limit,
+            OutputOrder::ByWindow(_) => u64::MAX,
         };
-        Merger {
+        OutputMerger {
             plan,
             sinks,
             run,
-            provenance: (plan.tier == Role::Aggregator).then(ProvenanceTracker::default),
+            provenance: (plan.role == Role::Aggregator).then(ProvenanceTracker::default),
             is_muted: false,
             mirror_weight: context.mirror_weight,
             flow_lag_ns: 0,
@@ -120,42 +118,41 @@ impl<'a> Merger<'a> {
             windows: BTreeMap::new(),
             last_window_end: None,
             selected_packets: PacketQueue::default(),
-            allowances: plan.outputs.iter().map(|output| row_limit(&output.order)).collect(),
+            rows_until_limit: plan.outputs.iter().map(|output| row_limit(&output.order)).collect(),
             window_closed_at_ns: 0,
             measured_closed_at_ns: 0,
             buffered_bytes: 0,
-            max_window_bytes: context.may_summarise.then_some(context.account.limit() / 2),
-            memory_pool: context.account.clone(),
-            reservation: MemoryReservation::new(&context.account),
+            max_window_bytes: context.may_evict.then_some(context.memory_pool.limit() / 2),
+            memory_pool: context.memory_pool.clone(),
+            reservation: MemoryReservation::new(&context.memory_pool),
         }
     }
 
     /// Keeps the alerts' timers from running during the last `flow_lag_ns` of the input, whose flows may not all have
     /// been exported.
-    // @rename lagging with_flow_lag
-    pub fn lagging(self, flow_lag_ns: i64) -> Merger<'a> {
-        Merger { flow_lag_ns, ..self }
+    pub fn with_flow_lag(self, flow_lag_ns: i64) -> OutputMerger<'a> {
+        OutputMerger { flow_lag_ns, ..self }
     }
 
     /// The loop of the `output` thread. Returns when every producer has sent its last watermark, or the run fails.
     ///
     /// A live run calls this again for each epoch. The rows that are still buffered carry over.
-    pub fn run(&mut self, rings: &Rings, mut waiter: Idle) {
+    pub fn run(&mut self, rings: &Rings, mut waiter: IdleWaiter) {
         let mut metrics_ticker = Ticker::new();
         for frontier in self.frontiers.values_mut() {
             *frontier = Frontier::new(self.shards);
         }
         self.emitted_watermark = Watermark::FIRST;
         while !self.is_done() && !self.run.handle.has_failed() {
-            let has_received = rings.receive(Destination::Output, |message| self.receive(message, &rings.spares));
+            let has_received = rings.receive(Destination::Output, |message| self.receive(message, &rings.batch_pool));
             if !has_received {
                 let is_blocked = false;
                 waiter.wait(is_blocked);
             }
-            self.tend(&rings.spares, &mut metrics_ticker);
+            self.step(&rings.batch_pool, &mut metrics_ticker);
         }
-        self.post();
-        self.run.handle.note_output_done();
+        self.publish_metrics();
+        self.run.handle.mark_output_done();
     }
 
     /// Returns whether everything up to the last watermark of every producer has been emitted.
@@ -163,7 +160,7 @@ impl<'a> Merger<'a> {
         self.emitted_watermark.is_last
     }
 
-    /// Buffers a batch of rows, or records a producer's progress. Rows are emitted only by [`Merger::step`].
+    /// Buffers a batch of rows, or records a producer's progress. Rows are emitted only by [`OutputMerger::step`].
     pub fn receive(&mut self, message: Message, batch_pool: &BatchPool) {
         match message {
             Message::Progress(progress) => self.receive_progress(progress),
@@ -172,38 +169,38 @@ impl<'a> Merger<'a> {
     }
 
     fn receive_progress(&mut self, progress: Progress) {
-        for (edge_index, loss) in progress.by_edge(self.plan, self.mirror_weight) {
+        for (edge_index, loss) in progress.losses_by_edge(self.plan, self.mirror_weight) {
             let edge = &self.plan.edges[edge_index];
             match (&mut self.sinks.uplink, edge.target) {
-                (Some(uplink), _) if self.plan.is_shipped(edge) => uplink.lose(edge_index, loss),
+                (Some(uplink), _) if self.plan.is_shipped(edge) => uplink.record_loss(edge_index, loss),
                 // The loss may have removed all of an alert's rows, so their absence must not clear the alert.
-                (None, Target::Output(output_index)) if loss.grade.quality == Quality::LowerBound => {
-                    self.sinks.alerting.desk.doubt(output_index, loss.times);
+                (None, Target::Output(output_index)) if loss.completeness.quality == Quality::LowerBound => {
+                    self.sinks.alerts.tracker.record_data_gap(output_index, loss.times);
                 }
                 _ => {}
             }
         }
         if let Some(frontier) = self.frontiers.get_mut(&progress.origin) {
-            frontier.advance(progress.producer, progress.mark);
+            frontier.advance(progress.producer, progress.watermark);
         }
-        self.window_closed_at_ns = self.window_closed_at_ns.max(progress.stamp);
+        self.window_closed_at_ns = self.window_closed_at_ns.max(progress.closed_at_ns);
     }
 
     fn receive_rows(&mut self, edge_index: usize, producer: usize, batch: Batch, batch_pool: &BatchPool) {
         if let Some(uplink) = &mut self.sinks.uplink {
-            uplink.take(edge_index, &batch);
-            batch_pool.give(batch);
+            uplink.ship_batch(edge_index, &batch);
+            batch_pool.recycle(batch);
             return;
         }
         let Target::Output(output_index) = self.plan.edges[edge_index].target else { return };
         match self.plan.outputs[output_index].order {
-            Order::Packets { .. } => {
-                self.buffered_bytes += batch.bytes();
+            OutputOrder::ByArrival { .. } => {
+                self.buffered_bytes += batch.allocated_bytes();
                 self.selected_packets.push(edge_index, output_index, producer, batch);
             }
-            Order::Windows(_) => {
+            OutputOrder::ByWindow(_) => {
                 self.append_to_window(output_index, &batch);
-                batch_pool.give(batch);
+                batch_pool.recycle(batch);
             }
         }
     }
@@ -211,39 +208,41 @@ impl<'a> Merger<'a> {
     /// Copies a batch into its window. If memory is short, the rows are dropped and the window becomes a lower bound.
     fn append_to_window(&mut self, output_index: usize, batch: &Batch) {
         let window = self.windows.entry(OutputWindowKey { end: batch.times.to, output_index }).or_default();
-        if self.max_window_bytes.is_some_and(|max_bytes| window.bytes() > max_bytes && self.memory_pool.is_over()) {
-            window.grade.quality = Quality::LowerBound;
-            self.run.metrics.edit(|stats| stats.rows.given_up += batch.len as u64);
+        if self
+            .max_window_bytes
+            .is_some_and(|max_bytes| window.allocated_bytes() > max_bytes && self.memory_pool.is_over_limit())
+        {
+            window.completeness.quality = Quality::LowerBound;
+            self.run.metrics.update(|stats| stats.rows.given_up += batch.len as u64);
             return;
         }
-        self.buffered_bytes -= window.bytes();
-        window.append(&batch.borrowed(), &batch.rows());
-        window.grade = window.grade.worst(batch.grade);
-        self.buffered_bytes += window.bytes();
+        self.buffered_bytes -= window.allocated_bytes();
+        window.append(&batch.column_refs(), &batch.all_rows());
+        window.completeness = window.completeness.worst(batch.completeness);
+        self.buffered_bytes += window.allocated_bytes();
     }
 
     /// Emits the rows that the messages so far allow, and does the periodic work of the output thread.
-    // @rename tend step
-    pub fn tend(&mut self, batch_pool: &BatchPool, metrics_ticker: &mut Ticker) {
+    pub fn step(&mut self, batch_pool: &BatchPool, metrics_ticker: &mut Ticker) {
         self.sinks.report_overload(&self.run.overload);
         if self.is_muted {
             self.discard_closed_windows();
         } else {
-            self.sinks.alerting.poll();
+            self.sinks.alerts.poll();
             self.emit_ready_rows(batch_pool);
         }
-        self.reservation.set(self.buffered_bytes);
+        self.reservation.resize(self.buffered_bytes);
         if metrics_ticker.is_due(&self.run.metrics) {
-            self.post();
+            self.publish_metrics();
         }
     }
 
-    // @rename post publish_metrics
-    pub fn post(&mut self) {
+    pub fn publish_metrics(&mut self) {
         self.sinks.publish_metrics(self.plan, &self.run.metrics);
     }
 
-    /// Drops rows instead of emitting them, until [`Merger::unmute`] is called.
+    /// Drops rows instead of emitting them, until [`OutputMerger::unmute`] is called.
+    #[cfg(feature = "cluster")]
     pub fn mute(&mut self) {
         self.is_muted = true;
     }
@@ -252,8 +251,9 @@ impl<'a> Merger<'a> {
     ///
     /// Selected packets are dropped only here, all at once. If they were dropped at earlier watermarks of the replay,
     /// that could remove a packet that the previous process still had in its buffer.
+    #[cfg(feature = "cluster")]
     pub fn unmute(&mut self, batch_pool: &BatchPool) {
-        self.tend(batch_pool, &mut Ticker::new());
+        self.step(batch_pool, &mut Ticker::new());
         while self.next_ready_packet(self.watermark()).is_some() {
             // The merger is still muted, so the row is not sent, and its time does not matter.
             self.emit_next_packet(0, batch_pool);
@@ -262,27 +262,27 @@ impl<'a> Merger<'a> {
     }
 
     fn discard_closed_windows(&mut self) {
-        let closed_until = self.watermark().watermark;
+        let closed_until = self.watermark().time;
         let closed_windows = self.windows.extract_if(.., |key, _| key.end <= closed_until);
-        self.buffered_bytes -= closed_windows.map(|(_, window)| window.bytes()).sum::<usize>();
+        self.buffered_bytes -= closed_windows.map(|(_, window)| window.allocated_bytes()).sum::<usize>();
     }
 
     /// Returns the minimum of the watermarks of all producers.
     fn watermark(&self) -> Watermark {
-        Watermark::least(self.frontiers.values().map(Frontier::mark))
+        Watermark::minimum(self.frontiers.values().map(Frontier::watermark))
     }
 
     /// Returns the end of the earliest buffered window, if `watermark` has closed that window.
     fn next_ready_window_end(&self, watermark: Watermark) -> Option<i64> {
         let (key, _) = self.windows.first_key_value()?;
-        (key.end <= watermark.watermark).then_some(key.end)
+        (key.end <= watermark.time).then_some(key.end)
     }
 
     /// Returns the earliest buffered packet, if `watermark` shows that no earlier packet or window can still arrive.
     fn next_ready_packet(&self, watermark: Watermark) -> Option<PacketArrival> {
         let packet = self.selected_packets.peek()?.next_arrival();
-        let is_ready = watermark.is_last
-            || (packet.ordinal < watermark.ordinal && packet.arrival_watermark <= watermark.watermark);
+        let is_ready =
+            watermark.is_last || (packet.ordinal < watermark.ordinal && packet.arrival_watermark <= watermark.time);
         is_ready.then_some(packet)
     }
 
@@ -290,7 +290,7 @@ impl<'a> Merger<'a> {
     fn emit_ready_rows(&mut self, batch_pool: &BatchPool) {
         let watermark = self.watermark();
         if let Some(uplink) = &mut self.sinks.uplink {
-            uplink.reach(watermark);
+            uplink.advance_watermark(watermark);
             self.emitted_watermark = watermark;
         }
         if watermark == self.emitted_watermark {
@@ -312,8 +312,8 @@ impl<'a> Merger<'a> {
         }
         self.sinks.flush();
         self.record_close_latency(watermark);
-        if self.allowances.iter().all(|&rows| rows == 0) {
-            self.run.handle.note_satisfied();
+        if self.rows_until_limit.iter().all(|&rows| rows == 0) {
+            self.run.handle.mark_limits_reached();
         }
         self.emitted_watermark = watermark;
     }
@@ -324,17 +324,17 @@ impl<'a> Merger<'a> {
         // A packet comes after the windows that end at its arrival watermark, and before any that end later.
         let packet_position = packet.map(|packet| packet.arrival_watermark.saturating_add(1));
         let next_position = [window_end, packet_position].into_iter().flatten().min();
-        let emitted_until = next_position.map_or(watermark.watermark, |position| position - 1);
+        let emitted_until = next_position.map_or(watermark.time, |position| position - 1);
         // A window that the end of the input has truncated must not clear an alert.
         let observed_until = watermark.observed.to.saturating_sub(self.flow_lag_ns);
-        self.sinks.alerting.advance(emitted_until.min(observed_until));
+        self.sinks.alerts.advance(emitted_until.min(observed_until));
     }
 
     /// Records the time from a low level's closing of a window until now, once for each such closing.
     fn record_close_latency(&mut self, watermark: Watermark) {
-        let has_advanced = watermark.watermark > self.emitted_watermark.watermark;
+        let has_advanced = watermark.time > self.emitted_watermark.time;
         if has_advanced && self.window_closed_at_ns > self.measured_closed_at_ns {
-            let latency_ns = self.run.handle.stamp().saturating_sub(self.window_closed_at_ns);
+            let latency_ns = self.run.handle.elapsed_ns().saturating_sub(self.window_closed_at_ns);
             self.sinks.close_latency.record_ns(latency_ns);
             self.measured_closed_at_ns = self.window_closed_at_ns;
         }
@@ -345,7 +345,7 @@ impl<'a> Merger<'a> {
         let Some((key, mut batch)) = self.windows.pop_first() else { return };
         self.last_window_end = Some(key.end);
         let output = &self.plan.outputs[key.output_index];
-        let Order::Windows(sort_keys) = &output.order else { return };
+        let OutputOrder::ByWindow(sort_keys) = &output.order else { return };
         // If the input ends within a window, the window's events get the time of that end, not a time in the future.
         let time = key.end.min(self.run.handle.end_of_input());
 
@@ -355,10 +355,10 @@ impl<'a> Merger<'a> {
             if let Some(provenance) = &mut provenance {
                 provenance.id = window_row_id(&output.name, key.end, position);
             }
-            let row = OutputRow { output, batch: &batch, index: row_index as usize, note: provenance.as_ref() };
+            let row = OutputRow { output, batch: &batch, index: row_index as usize, provenance: provenance.as_ref() };
             self.sinks.send(key.output_index, row, time);
         }
-        self.buffered_bytes -= batch.bytes();
+        self.buffered_bytes -= batch.allocated_bytes();
     }
 
     /// On an aggregator, returns the provenance that the rows of a window share, with an id of 0. If a sensor is
@@ -367,14 +367,14 @@ impl<'a> Merger<'a> {
         let tracker = self.provenance.as_ref()?;
         // A stage of the aggregator marks a window that lacks a sensor. But rows that the sensors have computed in full
         // pass through no such stage, so their quality shows nothing.
-        let may_lack_sensors = window.grade.quality == Quality::LowerBound
-            || self.plan.shipped().any(|(_, edge)| edge.target == Target::Output(key.output_index));
+        let may_lack_sensors = window.completeness.quality == Quality::LowerBound
+            || self.plan.shipped_edges().any(|(_, edge)| edge.target == Target::Output(key.output_index));
         let missing =
             if may_lack_sensors { tracker.missing_sensors(self.plan, key.output_index, key.end) } else { Vec::new() };
         if !missing.is_empty() {
-            window.grade.quality = Quality::LowerBound;
+            window.completeness.quality = Quality::LowerBound;
         }
-        Some(RowProvenance { id: 0, missing })
+        Some(RowProvenance { id: 0, missing_sensors: missing })
     }
 
     /// Removes the earliest buffered packet, and sends its row to the sinks unless the merger is muted or the output
@@ -383,19 +383,19 @@ impl<'a> Merger<'a> {
         let Some(&QueuedBatch { key, output_index, ref batch, next_row }) = self.selected_packets.peek() else {
             return;
         };
-        let row = OutputRow { output: &self.plan.outputs[output_index], batch, index: next_row, note: None };
+        let row = OutputRow { output: &self.plan.outputs[output_index], batch, index: next_row, provenance: None };
         // The id is computed even for a row that is not sent, because it affects the ids of identical rows after it.
         let provenance = self.provenance.as_mut().map(|tracker| RowProvenance {
             id: tracker.packet_row_id(output_index, row, key.producer, key.ordinal),
-            missing: Vec::new(),
+            missing_sensors: Vec::new(),
         });
-        if self.allowances[output_index] > 0 && !self.is_muted {
-            self.allowances[output_index] -= 1;
-            self.sinks.send(output_index, OutputRow { note: provenance.as_ref(), ..row }, time);
+        if self.rows_until_limit[output_index] > 0 && !self.is_muted {
+            self.rows_until_limit[output_index] -= 1;
+            self.sinks.send(output_index, OutputRow { provenance: provenance.as_ref(), ..row }, time);
         }
         if let Some(finished_batch) = self.selected_packets.pop_row() {
-            self.buffered_bytes -= finished_batch.bytes();
-            batch_pool.give(finished_batch);
+            self.buffered_bytes -= finished_batch.allocated_bytes();
+            batch_pool.recycle(finished_batch);
         }
     }
 }

@@ -7,7 +7,7 @@
 //!                  +-> Uplink, on a sensor
 //! ```
 //!
-//! - [`Merger`] holds each row until the watermark shows that no earlier row can still arrive.
+//! - [`OutputMerger`] holds each row until the watermark shows that no earlier row can still arrive.
 //! - [`Sinks`] formats the rows, and queues them for the threads that write them.
 //! - [`AlertDispatcher`] turns the rows of alerts into events, and sends the events to their receivers.
 //! - On a sensor, an [`Uplink`] receives the rows instead, unsorted, and ships them to the aggregators.
@@ -24,6 +24,6 @@ mod uplink;
 
 pub use alert_dispatch::{ActionMode, AlertDispatcher};
 pub use finish::finish_run;
-pub use merger::Merger;
+pub use merger::OutputMerger;
 pub use sinks::Sinks;
 pub use uplink::Uplink;

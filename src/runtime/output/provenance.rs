@@ -23,16 +23,15 @@ struct LastPacketRow {
 pub struct ProvenanceTracker {
     /// The name of each sensor, and the intervals for which its data is missing. The entries are in the order of the
     /// sensors' indexes.
-    // @rename sensors sensor_absences
-    pub sensors: Vec<(String, Vec<Interval>)>,
+    pub sensor_absences: Vec<(String, Vec<Interval>)>,
     /// One entry for each output of selected packets that has had a row, by the index of the output.
     last_packet_rows: BTreeMap<usize, LastPacketRow>,
 }
 
 /// Returns the id of the row at `position` in the sorted rows of an output's window.
 pub fn window_row_id(output_name: &str, window_end: i64, position: u64) -> u64 {
-    let window_hash = hash::stir(hash::stir_bytes(hash::start(0), output_name.as_bytes()), window_end as u64);
-    hash::finish(hash::stir(hash::stir(window_hash, position), 1))
+    let window_hash = hash::mix(hash::mix_bytes(hash::initial_state(0), output_name.as_bytes()), window_end as u64);
+    hash::finish(hash::mix(hash::mix(window_hash, position), 1))
 }
 
 impl ProvenanceTracker {
@@ -40,26 +39,26 @@ impl ProvenanceTracker {
     ///
     /// One packet can produce several identical rows. They are numbered, so that their ids differ.
     pub fn packet_row_id(&mut self, output_index: usize, row: OutputRow, sensor_index: usize, ordinal: i64) -> u64 {
-        let sensor_name = self.sensors.get(sensor_index).map_or("", |(name, _)| name);
-        let packet_hash = hash::stir_bytes(window_row_id(&row.output.name, ordinal, 0), sensor_name.as_bytes());
-        let row_hash = row.cells().fold(packet_hash, |state, (.., value)| hash::of_cell(state, value));
+        let sensor_name = self.sensor_absences.get(sensor_index).map_or("", |(name, _)| name);
+        let packet_hash = hash::mix_bytes(window_row_id(&row.output.name, ordinal, 0), sensor_name.as_bytes());
+        let row_hash = row.columns().fold(packet_hash, |state, (.., value)| hash::hash_scalar(state, value));
 
         let last_row = self.last_packet_rows.entry(output_index).or_default();
         let repeats = if last_row.hash == row_hash { last_row.repeats + 1 } else { 0 };
         *last_row = LastPacketRow { hash: row_hash, repeats };
-        hash::finish(hash::stir(row_hash, repeats))
+        hash::finish(hash::mix(row_hash, repeats))
     }
 
     /// Returns the names of the sensors whose missing data could have contributed to a window of an output.
     pub fn missing_sensors(&self, plan: &Plan, output_index: usize, window_end: i64) -> Vec<String> {
         let reaches_window = |absence: &Interval| {
-            let [_, last_window_by_output] = plan.last_touched(|_| Some(absence.to), &[]);
+            let [_, last_window_by_output] = plan.last_affected_windows(|_| Some(absence.to), &[]);
             last_window_by_output[output_index] >= Some(window_end)
         };
         // Of the absences that began before the window ended, the latest reaches furthest.
         let is_missing = |absences: &[Interval]| {
             absences.iter().rfind(|absence| absence.from < window_end).is_some_and(reaches_window)
         };
-        self.sensors.iter().filter(|(_, absences)| is_missing(absences)).map(|(name, _)| name.clone()).collect()
+        self.sensor_absences.iter().filter(|(_, absences)| is_missing(absences)).map(|(name, _)| name.clone()).collect()
     }
 }

@@ -19,8 +19,8 @@ use crate::alert::{AlertEvent, FieldValue, RecorderFeed};
 use crate::metrics::{LatencyHistogram, MetricsRegistry};
 use crate::packet::Source;
 use crate::runtime::state::{OverloadEvents, RunContext, RunHandle};
-use crate::sink::{Items, LogFile, OutputFormat, OutputRow, PacketWriter, Printer, SinkQueue, WhenFull};
-use crate::sql::physical::{Edge, NOTICE, Output, Plan, Target, WARNING};
+use crate::sink::{LogFile, OutputFormat, OutputRow, PacketWriter, Printer, QueuedItems, SinkQueue, WhenFull};
+use crate::sql::physical::{Edge, Output, Plan, SEVERITY_NOTICE, SEVERITY_WARNING, Target};
 use crate::types::time::END;
 use crate::types::{Batch, Quality};
 
@@ -48,8 +48,7 @@ pub struct Sinks {
     progress_bar: ProgressBar,
     /// Writes the `-w` file.
     packet_writer: Option<PacketWriter>,
-    // @rename alerting alerts
-    pub alerting: AlertDispatcher,
+    pub alerts: AlertDispatcher,
     /// On a sensor, the merger passes all rows to this uplink instead of [`Sinks::send`].
     pub uplink: Option<Box<dyn Uplink>>,
     /// The rows of each output of the current plan that have not yet been added to `counters`.
@@ -75,7 +74,7 @@ impl Sinks {
         let progress_bar = ProgressBar::hidden();
         let packet_writer =
             packet_file.map(|file| start_packet_writer(file, when_full, run.handle.clone())).transpose()?;
-        let unwritten_rows = output_file.as_ref().map(|file| file.unwritten.clone()).unwrap_or_default();
+        let unwritten_rows = output_file.as_ref().map(|file| file.dropped_lines.clone()).unwrap_or_default();
         // A `LogFile` writes its own header.
         let needs_header = output_file.is_none();
         let text_queue = start_text_writer(output_file, when_full, progress_bar.clone(), run.handle.clone())?;
@@ -88,7 +87,7 @@ impl Sinks {
             needs_header,
             progress_bar,
             packet_writer,
-            alerting: alerts,
+            alerts,
             uplink: None,
             unpublished_rows: Vec::new(),
             counters: OutputCounters { unwritten_rows, ..OutputCounters::default() },
@@ -102,21 +101,21 @@ impl Sinks {
     }
 
     /// Returns the feed to which the workers must offer their frames, if alert pcaps are being recorded.
-    // @rename feed recorder_feed
-    pub fn feed(&self) -> Option<Arc<RecorderFeed>> {
-        self.alerting.recorder.as_ref().map(|recorder| recorder.feed.clone())
+    pub fn recorder_feed(&self) -> Option<Arc<RecorderFeed>> {
+        self.alerts.recorder.as_ref().map(|recorder| recorder.feed.clone())
     }
 
     /// Prepares for the rows of `plan`, which takes over at the time `now`.
     pub(super) fn set_plan(&mut self, plan: &Plan, now: i64) {
-        self.alerting.set_plan(plan, now);
+        self.alerts.set_plan(plan, now);
         self.unpublished_rows = vec![0; plan.outputs.len()];
         self.printer.reset();
         if let Some(packet_writer) = &mut self.packet_writer {
             // One frame can carry several messages or flow records, but must be saved only once.
-            let is_saved = |edge: &&Edge| matches!(edge.target, Target::Output(index) if plan.outputs[index].is_saved);
+            let is_saved =
+                |edge: &&Edge| matches!(edge.target, Target::Output(index) if plan.outputs[index].saves_packets);
             let mut saved_edges = plan.edges.iter().filter(is_saved);
-            packet_writer.shares_frames = saved_edges.any(|edge| edge.source() != Some(Source::Frames));
+            packet_writer.has_several_rows_per_frame = saved_edges.any(|edge| edge.source() != Some(Source::Frames));
         }
         if self.needs_header {
             self.needs_header = false;
@@ -134,14 +133,14 @@ impl Sinks {
 
     /// Sends one row to all its destinations. `time` is the time of the row's packet or the end of its window.
     pub(super) fn send(&mut self, output_index: usize, row: OutputRow, time: i64) {
-        self.alerting.observe(output_index, row, time);
+        self.alerts.observe(output_index, row, time);
         // The rows of an alert's `CLEAR WHEN` only keep the alert open, and are not results.
-        if row.output.sustains.is_some() {
+        if row.output.keeps_alert_open.is_some() {
             return;
         }
         self.unpublished_rows[output_index] += 1;
         self.count_inexact_row(row);
-        if row.output.is_saved
+        if row.output.saves_packets
             && let Some(packet_writer) = &mut self.packet_writer
         {
             let buffered_bytes = packet_writer.save(row, time);
@@ -161,7 +160,7 @@ impl Sinks {
     /// Counts a row if it is not exact. Tables and CSV have no column for a row's quality, so in those formats the
     /// first row of each quality also logs a warning.
     fn count_inexact_row(&mut self, row: OutputRow) {
-        let (count, description) = match row.batch.grade.quality {
+        let (count, description) = match row.batch.completeness.quality {
             Quality::Exact => return,
             Quality::Estimated => (&mut self.counters.estimated_rows, "estimated from a sample or a summary"),
             Quality::LowerBound => {
@@ -177,23 +176,23 @@ impl Sinks {
     /// Logs each new start or end of an overload, and sends it to the alerts' receivers as a system event.
     pub(super) fn report_overload(&mut self, overload: &OverloadEvents) {
         while let Some(notice) = overload.notices.pop() {
-            let [name, state, cause] = notice.fields();
-            if notice.has_started {
-                warn!("{}", notice.words());
+            let [name, state, cause] = notice.syslog_fields();
+            if notice.is_start {
+                warn!("{}", notice.log_message());
             } else {
-                info!("{}", notice.words());
+                info!("{}", notice.log_message());
             }
-            let severity = if notice.has_started { WARNING } else { NOTICE };
-            let columns = vec![("cause", FieldValue::Word(cause.into()))];
-            let mut event = AlertEvent::news(name, severity, notice.time, columns, None);
-            event.facts = vec![("state", FieldValue::Word(state.into()))];
-            self.alerting.tell(&event);
+            let severity = if notice.is_start { SEVERITY_WARNING } else { SEVERITY_NOTICE };
+            let columns = vec![("cause", FieldValue::Token(cause.into()))];
+            let mut event = AlertEvent::system_event(name, severity, notice.time, columns, None);
+            event.attributes = vec![("state", FieldValue::Token(state.into()))];
+            self.alerts.notify(&event);
         }
     }
 
     /// Queues all buffered rows, packets and alert events for their threads, without waiting for them to be written.
     pub(super) fn flush(&mut self) {
-        self.alerting.flush();
+        self.alerts.flush();
         if let Some(packet_writer) = &mut self.packet_writer {
             packet_writer.flush();
         }
@@ -211,10 +210,12 @@ impl Sinks {
     }
 
     /// Waits until the rows and the `--events` lines so far have been written. Returns false if any could not be.
-    // @rename settle wait_until_written
-    pub fn settle(&mut self) -> bool {
+    #[cfg(feature = "cluster")]
+    pub fn wait_until_written(&mut self) -> bool {
         self.flush();
-        self.text_queue.settle() && self.counters.unwritten_rows.load(SeqCst) == 0 && self.alerting.wait_until_logged()
+        self.text_queue.wait_until_drained()
+            && self.counters.unwritten_rows.load(SeqCst) == 0
+            && self.alerts.wait_until_logged()
     }
 
     /// Publishes the counters of the rows and the alerts. `plan` must be the current plan.
@@ -222,17 +223,17 @@ impl Sinks {
         for (output, rows) in plan.outputs.iter().zip(&mut self.unpublished_rows) {
             *self.counters.rows_by_query.entry(output.name.clone()).or_default() += std::mem::take(rows);
         }
-        self.counters.publish(&self.close_latency, self.packet_writer.as_ref(), self.alerting.stats(), metrics);
+        self.counters.publish(&self.close_latency, self.packet_writer.as_ref(), self.alerts.stats(), metrics);
     }
 
     /// Ends any open overload, waits until everything in the queues has been written, and publishes the final counters.
     ///
     /// If both the `-w` file and the rows have failed, the error of the `-w` file is returned.
     pub(super) fn finish(mut self, overload: &OverloadEvents, metrics: &MetricsRegistry) -> io::Result<()> {
-        overload.pass(END);
+        overload.end_quiet_episodes(END);
         self.report_overload(overload);
         let rows_result = self.text_queue.finish().map_err(|error| write_error("the rows", error));
-        self.counters.publish(&self.close_latency, self.packet_writer.as_ref(), self.alerting.finish(), metrics);
+        self.counters.publish(&self.close_latency, self.packet_writer.as_ref(), self.alerts.finish(), metrics);
         if let Some(packet_writer) = self.packet_writer {
             packet_writer.finish().map_err(|error| write_error("the -w file", error))?;
         }
@@ -267,8 +268,8 @@ impl OutputCounters {
             stats.rows.estimated = self.estimated_rows;
             stats.rows.lower_bound = self.lower_bound_rows;
             stats.rows.unprinted = self.dropped_rows + self.unwritten_rows.load(SeqCst);
-            stats.rows.saved = packet_writer.map_or(0, |writer| writer.saved);
-            stats.rows.unsaved = packet_writer.map_or(0, |writer| writer.unsaved);
+            stats.rows.saved = packet_writer.map_or(0, |writer| writer.saved_packets);
+            stats.rows.unsaved = packet_writer.map_or(0, |writer| writer.dropped_packets);
             for (name, &rows) in &self.rows_by_query {
                 stats.queries.entry(name.clone()).or_default().rows = rows;
             }
@@ -286,7 +287,7 @@ fn queue_capacity(when_full: WhenFull) -> usize {
 
 /// Starts the `saver` thread, which writes the `-w` file. A write error stops the run.
 fn start_packet_writer(mut file: File, when_full: WhenFull, handle: Arc<RunHandle>) -> io::Result<PacketWriter> {
-    let write_buffers = move |mut buffers: Items<Vec<u8>>| {
+    let write_buffers = move |mut buffers: QueuedItems<Vec<u8>>| {
         buffers.try_for_each(|buffer| file.write_all(&buffer)).inspect_err(|_| handle.request_stop())
     };
     SinkQueue::start("saver", queue_capacity(when_full), when_full, write_buffers).map(PacketWriter::new)
@@ -301,7 +302,7 @@ fn start_text_writer(
     progress_bar: ProgressBar,
     handle: Arc<RunHandle>,
 ) -> io::Result<TextQueue> {
-    SinkQueue::start("rows", queue_capacity(when_full), when_full, move |buffers: Items<String>| match file {
+    SinkQueue::start("rows", queue_capacity(when_full), when_full, move |buffers: QueuedItems<String>| match file {
         Some(mut file) => {
             for text in buffers {
                 file.write(&text);
@@ -312,7 +313,7 @@ fn start_text_writer(
     })
 }
 
-fn write_to_stdout(mut buffers: Items<String>, progress_bar: &ProgressBar, handle: &RunHandle) -> io::Result<()> {
+fn write_to_stdout(mut buffers: QueuedItems<String>, progress_bar: &ProgressBar, handle: &RunHandle) -> io::Result<()> {
     let mut stdout = io::stdout();
     let mut write = |text: String| stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
     // A visible bar is removed from the terminal during each write. `suspend` holds the bar's lock for as long as the

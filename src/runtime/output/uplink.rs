@@ -6,16 +6,13 @@ use crate::types::{Batch, Loss};
 /// Receives the rows, losses and watermarks of a sensor, in place of the local sinks.
 pub trait Uplink: Send {
     /// Ships a batch of rows on one of the plan's edges.
-    // @rename take ship_batch
-    fn take(&mut self, edge_index: usize, batch: &Batch);
+    fn ship_batch(&mut self, edge_index: usize, batch: &Batch);
 
     /// Records a loss that affects the rows of one edge.
-    // @rename lose record_loss
-    fn lose(&mut self, edge_index: usize, loss: Loss);
+    fn record_loss(&mut self, edge_index: usize, loss: Loss);
 
     /// Reports that all rows and losses before `watermark` have been passed on.
     ///
     /// The merger calls this periodically, even if the watermark has not changed.
-    // @rename reach advance_watermark
-    fn reach(&mut self, watermark: Watermark);
+    fn advance_watermark(&mut self, watermark: Watermark);
 }

@@ -34,8 +34,7 @@ impl HeapTrimmer {
     }
 
     /// Trims the heap if the memory in use has fallen below a quarter of its peak. Call this periodically.
-    // @rename consider trim_if_shrunk
-    pub fn consider(&mut self, memory_pool: &MemoryPool) {
+    pub fn trim_if_shrunk(&mut self, memory_pool: &MemoryPool) {
         let used_bytes = memory_pool.used();
         self.peak_bytes = self.peak_bytes.max(used_bytes);
         if used_bytes < self.peak_bytes / 4 && self.peak_bytes - used_bytes > MIN_TRIM_BYTES {

@@ -50,7 +50,7 @@ impl SystemdNotifier {
     pub fn ping_watchdog(&mut self, metrics: &MetricsRegistry) {
         if let Some(watchdog) = &mut self.watchdog
             && watchdog.last_ping.elapsed() >= watchdog.ping_period
-            && metrics.stuck().is_empty()
+            && metrics.stuck_threads().is_empty()
         {
             watchdog.last_ping = Instant::now();
             self.notify(&[NotifyState::Watchdog]);

@@ -17,7 +17,7 @@
 use crate::packet::Frame;
 use crate::runtime::input_clock::InputClock;
 use crate::runtime::settings::Budget;
-use crate::sql::physical::MAX_WEIGHT;
+use crate::sql::physical::MAX_SAMPLING_WEIGHT;
 use crate::types::time::{Interval, SECOND, START};
 
 /// The length of the slices of packet time for which a shed factor is chosen.
@@ -32,19 +32,16 @@ const FRAMES_PER_BLOCK: usize = 64;
 
 /// Consecutive frames that have the same shed factor. A span starts where the previous span ends, or at frame 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// @rename Run ShedSpan
-pub struct Run {
+pub struct ShedSpan {
     /// The index after the span's last frame.
     pub end: usize,
-    // @rename pressure shed_factor
-    pub pressure: u64,
+    pub shed_factor: u64,
 }
 
 /// The token bucket for `--budget`. A *unit* is a packet or a bit, depending on the kind of budget.
 ///
 /// All amounts are integers, so the result does not depend on how the input is divided into calls or blocks.
-// @rename Shedder BudgetShedder
-pub struct Shedder {
+pub struct BudgetShedder {
     counts_bits: bool,
     credit_per_slice: i128,
     /// The end of the current slice, or [`START`] before the first.
@@ -58,14 +55,14 @@ pub struct Shedder {
     shed_factor: u64,
 }
 
-impl Shedder {
+impl BudgetShedder {
     /// Creates a shedder with a full bucket.
-    pub fn new(budget: Budget) -> Shedder {
+    pub fn new(budget: Budget) -> BudgetShedder {
         let (Budget::PacketsPerSecond(units_per_second) | Budget::BitsPerSecond(units_per_second)) = budget;
         let credit_per_second = (units_per_second.min(MAX_UNITS_PER_SECOND) * CREDIT_PER_UNIT as f64) as i128;
         // Half of a slice's credit is used as a divisor, so it must not be zero.
         let credit_per_slice = (credit_per_second / SLICES_PER_SECOND).max(2);
-        Shedder {
+        BudgetShedder {
             counts_bits: matches!(budget, Budget::BitsPerSecond(_)),
             credit_per_slice,
             slice_end: START,
@@ -78,8 +75,7 @@ impl Shedder {
 
     /// Charges the next frames of the input, and appends their shed factors to `spans`. `clock` is the input clock
     /// before the first frame.
-    // @rename weigh assign_shed_factors
-    pub fn weigh(&mut self, frames: &[Frame], mut clock: InputClock, spans: &mut Vec<Run>) {
+    pub fn assign_shed_factors(&mut self, frames: &[Frame], mut clock: InputClock, spans: &mut Vec<ShedSpan>) {
         let counts_bits = self.counts_bits;
         let units_of = |frame: &Frame| if counts_bits { u64::from(frame.len) * 8 } else { 1 };
         let mut credit_per_unit = CREDIT_PER_UNIT / self.shed_factor;
@@ -112,14 +108,14 @@ impl Shedder {
                         self.double_shed_factor();
                     }
                     if self.shed_factor != old_factor {
-                        spans.push(Run { end: index, pressure: old_factor });
+                        spans.push(ShedSpan { end: index, shed_factor: old_factor });
                     }
                     credit_per_unit = CREDIT_PER_UNIT / self.shed_factor;
                 }
                 self.charge(units_of(frame), credit_per_unit);
             }
         }
-        spans.push(Run { end: frames.len(), pressure: self.shed_factor });
+        spans.push(ShedSpan { end: frames.len(), shed_factor: self.shed_factor });
     }
 
     #[inline(always)]
@@ -130,7 +126,7 @@ impl Shedder {
 
     /// Reacts to a burst within a slice. The factor doubles again after another half of a slice's credit is used.
     fn double_shed_factor(&mut self) {
-        self.shed_factor = (self.shed_factor * 2).min(MAX_WEIGHT);
+        self.shed_factor = (self.shed_factor * 2).min(MAX_SAMPLING_WEIGHT);
         self.credit_floor = self.credit - self.credit_per_slice / 2;
     }
 
@@ -152,7 +148,7 @@ impl Shedder {
             let expected_credit = self.offered_units * i128::from(CREDIT_PER_UNIT) / elapsed_slices.max(1);
             let allowed_credit = self.credit.max(half_slice_credit);
             let needed_factor = (expected_credit + allowed_credit - 1) / allowed_credit;
-            self.shed_factor = needed_factor.clamp(1, MAX_WEIGHT.into()) as u64;
+            self.shed_factor = needed_factor.clamp(1, MAX_SAMPLING_WEIGHT.into()) as u64;
         }
         self.credit_floor = if self.shed_factor == 1 { 0 } else { self.credit.min(0) - half_slice_credit };
         self.slice_end = slice_end;
@@ -161,12 +157,11 @@ impl Shedder {
 }
 
 /// Returns the times of the first and last frame of each span in which load is shed.
-// @rename times_pressed shed_intervals
-pub fn times_pressed<'a>(frames: &'a [Frame], spans: &'a [Run]) -> impl Iterator<Item = Interval> + 'a {
+pub fn shed_intervals<'a>(frames: &'a [Frame], spans: &'a [ShedSpan]) -> impl Iterator<Item = Interval> + 'a {
     let starts = [0].into_iter().chain(spans.iter().map(|span| span.end));
     starts
         .zip(spans)
-        .filter(|(start, span)| span.pressure > 1 && *start < span.end)
+        .filter(|(start, span)| span.shed_factor > 1 && *start < span.end)
         .map(|(start, span)| Interval { from: frames[start].time, to: frames[span.end - 1].time })
 }
 
@@ -178,20 +173,20 @@ mod tests {
     fn shed_factors(budget: Budget, rates: &[i64], frames_per_call: usize) -> Vec<u64> {
         let mut frames = Vec::new();
         for (second, &rate) in (0..).zip(rates) {
-            frames.extend((0..rate).map(|index| Frame::at(second * SECOND + index * SECOND / rate)));
+            frames.extend((0..rate).map(|index| Frame::stub_at(second * SECOND + index * SECOND / rate)));
         }
-        let mut shedder = Shedder::new(budget);
-        let mut clock = InputClock::NEW;
+        let mut shedder = BudgetShedder::new(budget);
+        let mut clock = InputClock::INITIAL;
         let mut factors = Vec::new();
         for frames in frames.chunks(frames_per_call) {
             let mut spans = Vec::new();
-            shedder.weigh(frames, clock, &mut spans);
+            shedder.assign_shed_factors(frames, clock, &mut spans);
             for frame in frames {
                 clock.observe(frame.time);
             }
             let offset = factors.len();
             for span in spans {
-                factors.resize(offset + span.end, span.pressure);
+                factors.resize(offset + span.end, span.shed_factor);
             }
         }
         factors

@@ -47,7 +47,7 @@ impl ControllerTrace {
 
 /// Returns a multiplier for the worker's costs, which varies by 20% either way and changes every 100 ms.
 fn cost_noise(seed: u64, tick: u64) -> f64 {
-    0.8 + 0.4 * hash::bucket(hash::stir(hash::start(seed), tick / 100), 1000) as f64 / 1000.0
+    0.8 + 0.4 * hash::bucket(hash::mix(hash::initial_state(seed), tick / 100), 1000) as f64 / 1000.0
 }
 
 /// Runs the model for `seconds`, plus one second without traffic so that the ring empties.

@@ -3,7 +3,7 @@
 //! The decision is a *shed factor*: at a factor of N the queries do 1/N of their work, and at a factor of 1 nothing is
 //! shed. The plan determines how each query samples its packets to meet the factor. Two mechanisms choose a factor:
 //!
-//! - [`Shedder`] enforces `--budget`. It depends only on the packets' times and sizes, so a file always gives the same
+//! - [`BudgetShedder`] enforces `--budget`. It depends only on the packets' times and sizes, so a file always gives the same
 //!   result.
 //! - [`ShedController`] keeps a live worker from overflowing its capture ring. It depends on measured CPU time.
 //!
@@ -14,5 +14,5 @@ mod controller;
 #[cfg(test)]
 mod controller_tests;
 
-pub use budget::{Run, SLICE_NS, Shedder, times_pressed};
+pub use budget::{BudgetShedder, SLICE_NS, ShedSpan, shed_intervals};
 pub use controller::{BufferFills, ShedController, WorkerEffort};

@@ -3,10 +3,10 @@
 use crate::exec::{BatchPool, MemoryPool};
 use crate::metrics::WorkerCounters;
 use crate::packet::{Frame, Frames, netflow};
-use crate::runtime::ingest::{Burst, Decoder, Reassembled, StreamReassembly, WorkerBatch};
-use crate::runtime::input_clock::{Extent, InputClock};
+use crate::runtime::ingest::{Burst, BurstDecoder, Reassembled, StreamReassembly, WorkerBatch};
+use crate::runtime::input_clock::{InputClock, TimeExtent};
 use crate::runtime::settings::{Partitioning, Settings};
-use crate::runtime::shedding::Run;
+use crate::runtime::shedding::ShedSpan;
 use crate::sql;
 use crate::sql::parser::SourceText;
 use crate::sql::parser::ast::Statement;
@@ -17,13 +17,12 @@ use crate::types::time::SECOND;
 ///
 /// Fuzzed input must not be able to read this machine's files. Text that loads a table from a file is therefore
 /// compiled as an ad hoc query, for which the compiler refuses such tables.
-// @rename compile compile_text
-pub fn compile(text: &str) -> Result<Plan, String> {
-    let sources = [SourceText { origin: "fuzz".into(), stem: "fuzz".into(), text: text.into() }];
+pub fn compile_text(text: &str) -> Result<Plan, String> {
+    let sources = [SourceText { origin: "fuzz".into(), default_query_name: "fuzz".into(), text: text.into() }];
     let loads_table_file = sql::parser::parse(text, 0).is_ok_and(|statements| {
         statements.iter().any(|statement| matches!(statement, Statement::Table { file: Some(_), .. }))
     });
-    let options = sql::CompileOptions { is_question: loads_table_file, sends_alerts: true, ..Default::default() };
+    let options = sql::CompileOptions { is_ad_hoc: loads_table_file, sends_alerts: true, ..Default::default() };
     sql::compile(&sources, &options).map_err(|error| error.render(&sources, false))
 }
 
@@ -32,59 +31,58 @@ pub fn test_settings(workers: usize) -> Settings {
     let lateness_ns = SECOND / 2;
     Settings {
         cores: vec![0; workers],
-        intake: Default::default(),
-        prefilters: false,
-        dedup_ns: None,
+        preprocessor: Default::default(),
+        uses_prefilter: false,
+        dedup_window_ns: None,
         mirror_weight: 1,
         lateness_ns,
-        flow_rules: netflow::FlowSettings {
-            allowed: Vec::new(),
-            rates: Vec::new(),
+        flow_settings: netflow::FlowSettings {
+            allowed_exporters: Vec::new(),
+            sampling_rates: Vec::new(),
             ports: Vec::new(),
             timeout_ns: 60 * SECOND,
             lateness_ns,
         },
         receives_flows: false,
         budget: None,
-        sheds: false,
-        may_summarise: true,
-        count: None,
+        sheds_on_overload: false,
+        may_evict: true,
+        max_packets: None,
         duration_ns: None,
         seed: 0,
         partitioning: Partitioning::Key,
         batch_rows: 4096,
         table_groups: 4096,
         chunk_bytes: 4096,
-        account: MemoryPool::new(1 << 30),
-        is_metered: false,
-        has_pulse: false,
+        memory_pool: MemoryPool::new(1 << 30),
+        is_profiled: false,
+        keeps_traffic_stats: false,
         sensor: None,
     }
 }
 
 /// Decodes every column that `plan` reads from the frames, and formats every value. A bug shows up as a panic.
-// @rename dissect decode_and_format
-pub fn dissect(plan: &Plan, frame_list: &[Frame], buffer: &[u8]) {
+pub fn decode_and_format(plan: &Plan, frame_list: &[Frame], buffer: &[u8]) {
     let settings = test_settings(1);
     let is_live = false;
     let frames = Frames { list: frame_list, buffer, interfaces: &[] };
 
     let mut reassembly = StreamReassembly::new(&settings);
     let mut reassembled = Reassembled::default();
-    reassembly.adopt(plan, &settings, is_live);
-    reassembly.take(&frames, InputClock::NEW, &mut reassembled);
+    reassembly.set_plan(plan, &settings, is_live);
+    reassembly.process_captured(&frames, InputClock::INITIAL, &mut reassembled);
 
     let burst = Burst {
         frames,
-        extent: Extent::of(frame_list),
-        clock: InputClock::NEW,
-        first_number: 0,
-        runs: &[Run { end: frame_list.len(), pressure: 1 }],
-        found: &reassembled,
+        extent: TimeExtent::from_frames(frame_list),
+        clock_before: InputClock::INITIAL,
+        first_packet_number: 0,
+        shed_spans: &[ShedSpan { end: frame_list.len(), shed_factor: 1 }],
+        reassembled: &reassembled,
         sensor: None,
-        is_of_exports: false,
+        is_from_flow_socket: false,
     };
-    let mut decoder = Decoder::new(plan, &settings, BatchPool::new(1), is_live);
+    let mut decoder = BurstDecoder::new(plan, &settings, BatchPool::new(1), is_live);
     let mut worker_batches = [WorkerBatch::default()];
     decoder.decode(&burst, &mut worker_batches, &mut WorkerCounters::default());
 
@@ -93,7 +91,7 @@ pub fn dissect(plan: &Plan, frame_list: &[Frame], buffer: &[u8]) {
         for column in batch.columns.iter().filter(|column| column.len() > 0) {
             assert_eq!(column.len(), batch.len);
             for row in 0..batch.len {
-                drop(column.cell(row).display(column.ty).to_string());
+                drop(column.scalar(row).display(column.ty).to_string());
             }
         }
     }

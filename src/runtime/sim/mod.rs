@@ -16,4 +16,4 @@ mod simulation;
 #[cfg(test)]
 mod world;
 
-pub use harness::{compile, dissect};
+pub use harness::{compile_text, decode_and_format};

@@ -9,16 +9,16 @@ use std::{fs, thread};
 
 use serde_json::Value;
 
-use super::harness::{compile, test_settings};
+use super::harness::{compile_text, test_settings};
 use super::invariants::{QUERIES, QUERY_TOGGLED_BY_RELOAD, SimulationOutput, check_invariants};
 use super::world::{FAULT_COMBINATIONS, InjectedFault, SimulatedThread, TRAFFIC_TICKS, WORKERS, World};
-use crate::alert::{AlertTracker, MessageStyle, Syslog};
+use crate::alert::{AlertTracker, SyslogClient, SyslogFormatter};
 use crate::exec::{Destination, SavedState, Shard};
 use crate::metrics::{Stats, Ticker};
 use crate::runtime::live::{
     LiveShared, LiveWorker, ShardStatus, WorkerCommand, WorkerInput, WorkerPipeline, run_shard_round,
 };
-use crate::runtime::output::{ActionMode, AlertDispatcher, Merger, Sinks, finish_run};
+use crate::runtime::output::{ActionMode, AlertDispatcher, OutputMerger, Sinks, finish_run};
 use crate::runtime::rings::{Outbox, Rings};
 use crate::runtime::settings::{Budget, Settings};
 use crate::runtime::sockets::SocketKind;
@@ -105,14 +105,14 @@ fn run_epoch(
     saved_state: Option<Vec<SavedState>>,
 ) -> EpochEnd {
     let is_live = true;
-    let context = shared.settings.context(plan, is_live);
+    let context = shared.settings.exec_context(plan, is_live);
     let (rings, ..) = Rings::new(WORKERS);
     let mut shards: Vec<_> = (0..WORKERS).map(|index| Shard::new(plan, index, &context)).collect();
     let now = shared.wall_clock.window_time();
     if let Some(saved_state) = saved_state {
         Shard::restore(&mut shards, &saved_state, now);
     }
-    let mut merger = Merger::new(plan, &context, sinks, shared.run, now);
+    let mut merger = OutputMerger::new(plan, &context, sinks, shared.run, now);
     let mut metrics_ticker = Ticker::new();
     let mut workers: Vec<_> = workers
         .iter_mut()
@@ -148,20 +148,20 @@ fn run_epoch(
             }
         }
         if !world.is_stalled(SimulatedThread::Output) {
-            rings.receive(Destination::Output, |message| merger.receive(message, &rings.spares));
-            merger.tend(&rings.spares, &mut metrics_ticker);
+            rings.receive(Destination::Output, |message| merger.receive(message, &rings.batch_pool));
+            merger.step(&rings.batch_pool, &mut metrics_ticker);
         }
     }
-    merger.post();
+    merger.publish_metrics();
     EpochEnd { command, saved_state: shards.into_iter().flat_map(Shard::save).collect() }
 }
 
 /// Opens sinks that write the rows and the events to files in `directory`, and send alerts to the world's receiver.
 fn open_sinks(directory: &Path, run: &Arc<RunContext>) -> Sinks {
     let receiver = format!("unix://{}?body=json", directory.join(RECEIVER_SOCKET).display()).parse().unwrap();
-    let style = MessageStyle::new(syslog_fmt::Facility::Local0, 1);
+    let style = SyslogFormatter::new(syslog_fmt::Facility::Local0, 1);
     let spool_bytes = 1 << 20;
-    let syslog = Syslog::connect(&[receiver], style, WhenFull::Refuse, None, spool_bytes).unwrap();
+    let syslog = SyslogClient::connect(&[receiver], style, WhenFull::Discard, None, spool_bytes).unwrap();
     let open_file = |name| LogFile::open(&directory.join(name), String::new(), Default::default()).ok();
     let rows = open_file(ROWS_FILE);
     let events = open_file(EVENTS_FILE);
@@ -174,7 +174,7 @@ fn open_sinks(directory: &Path, run: &Arc<RunContext>) -> Sinks {
 /// until they have finished.
 fn finish(world: &mut World, sinks: Sinks, settings: &Settings, run: &RunContext) -> Stats {
     world.start_receiver();
-    while sinks.alerting.has_waiting() {
+    while sinks.alerts.has_undelivered_messages() {
         world.read_syslog();
         thread::yield_now();
     }
@@ -204,7 +204,8 @@ fn simulate(seed: u64) -> SimulationOutput {
     let settings = Settings { batch_rows: 1, table_groups: 4, budget, seed, ..test_settings(WORKERS) };
     let run = RunContext::new(&settings);
     let mut sinks = open_sinks(directory, &run);
-    let plans = [QUERIES.into(), format!("{QUERIES}{QUERY_TOGGLED_BY_RELOAD}")].map(|text| compile(&text).unwrap());
+    let plans =
+        [QUERIES.into(), format!("{QUERIES}{QUERY_TOGGLED_BY_RELOAD}")].map(|text| compile_text(&text).unwrap());
 
     let interface_count = 1;
     let is_steered = false;
@@ -227,7 +228,7 @@ fn simulate(seed: u64) -> SimulationOutput {
             _ => break,
         }
     }
-    assert_eq!(settings.account.used(), 0, "memory is still reserved after the run");
+    assert_eq!(settings.memory_pool.used(), 0, "memory is still reserved after the run");
 
     let stats = finish(&mut world, sinks, &settings, &run);
     let output = SimulationOutput {

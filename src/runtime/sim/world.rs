@@ -129,19 +129,19 @@ impl CaptureSocket for SimulatedSocket {
         true
     }
 
-    fn take_counts(&mut self) -> SocketCounters {
+    fn take_counters(&mut self) -> SocketCounters {
         SocketCounters { arrived: 0, dropped: std::mem::take(&mut self.ring.lock().unwrap().dropped) }
     }
 
-    fn fill(&self) -> f64 {
+    fn fill_ratio(&self) -> f64 {
         self.ring.lock().unwrap().packets.len() as f64 / KERNEL_RING_FRAMES as f64
     }
 
-    fn is_orphaned(&self) -> bool {
+    fn is_interface_gone(&self) -> bool {
         false
     }
 
-    fn close_intake(&mut self) {}
+    fn stop_receiving(&mut self) {}
 }
 
 /// The state of the simulated environment.
@@ -207,7 +207,7 @@ impl World {
     /// Returns whether the traffic has ended, the workers have read all of it, and no thread has stalled recently.
     pub fn is_finished(&self) -> bool {
         self.tick > TRAFFIC_TICKS
-            && self.sockets.iter().all(|socket| socket.fill() == 0.0)
+            && self.sockets.iter().all(|socket| socket.fill_ratio() == 0.0)
             && self.stalled_until.iter().all(|&until| until + 2 < self.tick)
     }
 
@@ -270,7 +270,7 @@ impl World {
 
     fn random_below(&mut self, bound: u64) -> u64 {
         self.random_counter += 1;
-        hash::bucket(hash::stir(hash::start(self.random_counter), 1), bound as usize) as u64
+        hash::bucket(hash::mix(hash::initial_state(self.random_counter), 1), bound as usize) as u64
     }
 
     fn publish_time(&self) {

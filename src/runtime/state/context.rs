@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::overload_events::{Cause, OverloadEvents};
+use super::overload_events::{OverloadCause, OverloadEvents};
 use super::packet_tap::PacketTap;
 use super::recent_results::RecentResults;
 use super::run_handle::RunHandle;
@@ -39,10 +39,10 @@ impl RunContext {
 
     fn with_parent(settings: &Settings, parent: Option<Arc<RunContext>>) -> Arc<RunContext> {
         let is_ad_hoc = parent.is_some();
-        let metrics = MetricsRegistry::new(&settings.cores, &settings.account);
-        let keeps_recent_results = settings.has_pulse || is_ad_hoc;
+        let metrics = MetricsRegistry::new(&settings.cores, &settings.memory_pool);
+        let keeps_recent_results = settings.keeps_traffic_stats || is_ad_hoc;
         if keeps_recent_results {
-            metrics.watch();
+            metrics.enable_periodic_publishing();
         }
         Arc::new(RunContext {
             handle: Arc::new(RunHandle::new(is_ad_hoc)),
@@ -57,11 +57,10 @@ impl RunContext {
     }
 
     /// Waits for the supervisor's next tick, then cancels an ad hoc query that has reached its limit of rows or bytes.
-    // @rename tick wait_for_tick
-    pub fn tick(&self) {
+    pub fn wait_for_tick(&self) {
         self.handle.wait_for_tick();
-        if self.handle.is_ad_hoc && self.recent_results.pages().is_full {
-            self.handle.abandon();
+        if self.handle.is_ad_hoc && self.recent_results.lock().is_full {
+            self.handle.cancel();
         }
     }
 
@@ -71,15 +70,14 @@ impl RunContext {
     }
 
     /// Records what a shard has evicted to stay within the memory limit. `now` is called only if the shard has evicted.
-    // @rename note_relief record_evictions
-    pub fn note_relief(&self, evictions: EvictionStats, now: impl FnOnce() -> i64) {
-        if evictions.has_summarised {
-            self.overload.note(Cause::Memory, Interval::closing(now()));
+    pub fn record_evictions(&self, evictions: EvictionStats, now: impl FnOnce() -> i64) {
+        if evictions.has_evicted {
+            self.overload.record(OverloadCause::Memory, Interval::at_window_end(now()));
         }
         if evictions != EvictionStats::default() {
-            self.metrics.edit(|stats| {
-                stats.rows.given_up += evictions.given_up;
-                stats.rows.withheld += evictions.withheld;
+            self.metrics.update(|stats| {
+                stats.rows.given_up += evictions.evicted_rows;
+                stats.rows.withheld += evictions.withheld_rows;
             });
         }
     }

@@ -16,7 +16,7 @@ mod result_table;
 mod run_handle;
 
 pub use context::RunContext;
-pub use overload_events::{Cause, OverloadEvents};
-pub use packet_tap::{MAX_QUESTIONS, TapPermit};
-pub use recent_results::{MAX_ANSWERS, RecentResults};
+pub use overload_events::{OverloadCause, OverloadEvents};
+pub use packet_tap::{MAX_AD_HOC_QUERIES, TapPermit};
+pub use recent_results::{MAX_AD_HOC_ROWS, RecentResults};
 pub use run_handle::{RunHandle, join_all};

@@ -15,8 +15,7 @@ use crate::types::time::{END, Interval, SECOND};
 
 /// The reason for an overload.
 #[derive(Clone, Copy, PartialEq, Eq)]
-// @rename Cause OverloadCause
-pub enum Cause {
+pub enum OverloadCause {
     /// Load was shed because the traffic exceeded `--budget`.
     Budget,
     /// Load was shed because a live worker could not keep up.
@@ -25,30 +24,29 @@ pub enum Cause {
     Memory,
 }
 
-impl Cause {
+impl OverloadCause {
     /// Returns the time without a report after which an episode is over.
     fn quiet_period_ns(self) -> i64 {
         match self {
-            Cause::Budget | Cause::Load => 2 * SECOND,
+            OverloadCause::Budget | OverloadCause::Load => 2 * SECOND,
             // Memory runs short only once in each window, so the period must be longer than a typical window.
-            Cause::Memory => 120 * SECOND,
+            OverloadCause::Memory => 120 * SECOND,
         }
     }
 }
 
 /// The start or the end of an episode.
 pub struct OverloadNotice {
-    pub cause: Cause,
+    pub cause: OverloadCause,
     /// True for the start of an episode, and false for its end.
-    // @rename has_started is_start
-    pub has_started: bool,
+    pub is_start: bool,
     /// The time of the episode's first report, or of its last.
     pub time: i64,
 }
 
 struct Episode {
     /// The cause of the first report. A shedding episode may continue for the other cause of shedding.
-    cause: Cause,
+    cause: OverloadCause,
     last_report_time: i64,
 }
 
@@ -70,18 +68,17 @@ pub struct OverloadEvents {
 
 impl OverloadEvents {
     /// Reports an overload during `times`. The report starts an episode or extends the open episode.
-    // @rename note record
-    pub fn note(&self, cause: Cause, times: Interval) {
-        self.pass(times.from);
+    pub fn record(&self, cause: OverloadCause, times: Interval) {
+        self.end_quiet_episodes(times.from);
         let mut episodes = self.episodes.lock().unpoisoned();
         let slot = match cause {
-            Cause::Budget | Cause::Load => &mut episodes.shedding,
-            Cause::Memory => &mut episodes.eviction,
+            OverloadCause::Budget | OverloadCause::Load => &mut episodes.shedding,
+            OverloadCause::Memory => &mut episodes.eviction,
         };
         match slot {
             Some(episode) => episode.last_report_time = episode.last_report_time.max(times.to),
             None => {
-                self.notices.push(OverloadNotice { cause, has_started: true, time: times.from });
+                self.notices.push(OverloadNotice { cause, is_start: true, time: times.from });
                 *slot = Some(Episode { cause, last_report_time: times.to });
             }
         }
@@ -89,8 +86,7 @@ impl OverloadEvents {
     }
 
     /// Ends the episodes whose quiet period has passed by `now`. A time of [`END`] ends every episode.
-    // @rename pass end_quiet_episodes
-    pub fn pass(&self, now: i64) {
+    pub fn end_quiet_episodes(&self, now: i64) {
         if !self.has_open_episode.load(SeqCst) {
             return;
         }
@@ -98,7 +94,7 @@ impl OverloadEvents {
         let OpenEpisodes { shedding, eviction } = &mut *episodes;
         for slot in [shedding, eviction] {
             if let Some(Episode { cause, last_report_time }) = slot.take_if(|episode| episode.is_over(now)) {
-                self.notices.push(OverloadNotice { cause, has_started: false, time: last_report_time });
+                self.notices.push(OverloadNotice { cause, is_start: false, time: last_report_time });
             }
         }
         self.has_open_episode.store(episodes.shedding.is_some() || episodes.eviction.is_some(), SeqCst);
@@ -113,25 +109,23 @@ impl Episode {
 
 impl OverloadNotice {
     /// Returns the name of the system event in syslog, then the values of its `state` and `cause` fields.
-    // @rename fields syslog_fields
-    pub fn fields(&self) -> [&'static str; 3] {
-        let state = if self.has_started { "started" } else { "stopped" };
+    pub fn syslog_fields(&self) -> [&'static str; 3] {
+        let state = if self.is_start { "started" } else { "stopped" };
         match self.cause {
-            Cause::Budget => ["wireql_shedding", state, "budget"],
-            Cause::Load => ["wireql_shedding", state, "load"],
-            Cause::Memory => ["wireql_summarising", state, "memory"],
+            OverloadCause::Budget => ["wireql_shedding", state, "budget"],
+            OverloadCause::Load => ["wireql_shedding", state, "load"],
+            OverloadCause::Memory => ["wireql_summarising", state, "memory"],
         }
     }
 
     /// Returns the message for standard error.
-    // @rename words log_message
-    pub fn words(&self) -> &'static str {
-        match (self.cause, self.has_started) {
-            (Cause::Budget, true) => "shedding started, as the traffic is over --budget",
-            (Cause::Load, true) => "shedding started, as the traffic is more than the workers can take",
-            (Cause::Budget | Cause::Load, false) => "shedding stopped",
-            (Cause::Memory, true) => "summarising started, as the queries' state would be over --memory",
-            (Cause::Memory, false) => "summarising stopped",
+    pub fn log_message(&self) -> &'static str {
+        match (self.cause, self.is_start) {
+            (OverloadCause::Budget, true) => "shedding started, as the traffic is over --budget",
+            (OverloadCause::Load, true) => "shedding started, as the traffic is more than the workers can take",
+            (OverloadCause::Budget | OverloadCause::Load, false) => "shedding stopped",
+            (OverloadCause::Memory, true) => "summarising started, as the queries' state would be over --memory",
+            (OverloadCause::Memory, false) => "summarising stopped",
         }
     }
 }

@@ -13,20 +13,19 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam_queue::ArrayQueue;
 
-use crate::alert::Slab;
+use crate::alert::FrameBlock;
 use crate::capture::{CaptureSocket, FrameConsumer, SocketCounters};
 use crate::packet::Frames;
 use crate::runtime::sockets::{ExtraSocket, SocketKind};
 
 /// The maximum number of ad hoc queries that can run at the same time.
-// @rename MAX_QUESTIONS MAX_AD_HOC_QUERIES
-pub const MAX_QUESTIONS: usize = 4;
+pub const MAX_AD_HOC_QUERIES: usize = 4;
 /// The number of blocks of frames that a queue holds.
 const QUEUE_CAPACITY: usize = 32;
 
 /// The workers' side of the tap.
 pub struct PacketTap {
-    subscribers: [Arc<TapSubscriber>; MAX_QUESTIONS],
+    subscribers: [Arc<TapSubscriber>; MAX_AD_HOC_QUERIES],
 }
 
 impl PacketTap {
@@ -35,8 +34,7 @@ impl PacketTap {
     }
 
     /// Claims a subscriber slot, or returns `None` if every slot is in use.
-    // @rename ticket try_acquire
-    pub fn ticket(&self) -> Option<TapPermit> {
+    pub fn try_acquire(&self) -> Option<TapPermit> {
         let subscriber = self.subscribers.iter().find(|subscriber| !subscriber.is_claimed.swap(true, SeqCst))?;
         Some(TapPermit { subscriber: subscriber.clone() })
     }
@@ -55,7 +53,7 @@ impl PacketTap {
                 queue.frames_dropped.fetch_add(count as u64, SeqCst);
             } else {
                 let mut block = queue.free_blocks.pop().unwrap_or_default();
-                block.copy(frames, 0..count);
+                block.copy_from(frames, 0..count);
                 // The push succeeds, because this worker is the queue's only producer.
                 let _ = queue.blocks.push(block);
             }
@@ -151,9 +149,9 @@ impl TapSubscriber {
 
 /// Carries one kind of frames from one worker to one query.
 struct TapQueue {
-    blocks: ArrayQueue<Slab>,
+    blocks: ArrayQueue<FrameBlock>,
     /// The blocks that the query has read, for the worker to reuse.
-    free_blocks: ArrayQueue<Slab>,
+    free_blocks: ArrayQueue<FrameBlock>,
     /// The counts since the query last read them.
     frames_arrived: AtomicU64,
     frames_dropped: AtomicU64,
@@ -191,25 +189,25 @@ impl CaptureSocket for TapSocket {
 
     fn read(&mut self, consume: FrameConsumer) -> bool {
         let Some(mut block) = self.queue().blocks.pop() else { return false };
-        block.lend(consume);
+        block.pass_to(consume);
         let _ = self.queue().free_blocks.push(block);
         true
     }
 
-    fn take_counts(&mut self) -> SocketCounters {
+    fn take_counters(&mut self) -> SocketCounters {
         let queue = self.queue();
         SocketCounters { arrived: queue.frames_arrived.swap(0, SeqCst), dropped: queue.frames_dropped.swap(0, SeqCst) }
     }
 
-    fn fill(&self) -> f64 {
+    fn fill_ratio(&self) -> f64 {
         self.queue().blocks.len() as f64 / QUEUE_CAPACITY as f64
     }
 
-    fn is_orphaned(&self) -> bool {
+    fn is_interface_gone(&self) -> bool {
         false
     }
 
-    fn close_intake(&mut self) {
+    fn stop_receiving(&mut self) {
         self.subscriber.is_open.store(false, SeqCst);
     }
 }

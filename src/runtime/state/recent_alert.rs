@@ -27,7 +27,7 @@ enum RecentAlertState {
 
 impl RecentAlertState {
     fn from_event(event: &AlertEvent) -> RecentAlertState {
-        match (event.fact("id"), event.state()) {
+        match (event.attribute("id"), event.state()) {
             (None, _) => RecentAlertState::Notified,
             (Some(_), Some("cleared")) => RecentAlertState::Cleared,
             (Some(_), _) => RecentAlertState::Raised,
@@ -76,10 +76,10 @@ impl RecentAlert {
             key: event.key.clone(),
             raised_at_ms: time_ms,
             updated_at_ms: time_ms,
-            message: event.sentence(MAX_TEXT_BYTES),
-            quality: event.evidence.quality.clone().unwrap_or("exact".into()),
+            message: event.text(MAX_TEXT_BYTES),
+            quality: event.row.quality.clone().unwrap_or("exact".into()),
             facts: facts_to_json(event),
-            values: event.evidence.columns.iter().map(|(name, value)| (name.clone(), value_to_json(value))).collect(),
+            values: event.row.columns.iter().map(|(name, value)| (name.clone(), value_to_json(value))).collect(),
             points: Arc::default(),
             query,
         };
@@ -103,7 +103,7 @@ impl RecentAlert {
         for ((_, value), new_value) in self.values.iter_mut().zip(row_to_json(row)) {
             *value = new_value;
         }
-        self.quality = row.batch.grade.quality.name().into();
+        self.quality = row.batch.completeness.quality.name().into();
         self.add_point(time_ms);
     }
 
@@ -120,5 +120,5 @@ impl RecentAlert {
 }
 
 fn facts_to_json(event: &AlertEvent) -> BTreeMap<&'static str, Value> {
-    event.facts.iter().map(|(name, value)| (*name, value_to_json(value))).collect()
+    event.attributes.iter().map(|(name, value)| (*name, value_to_json(value))).collect()
 }

@@ -20,8 +20,7 @@ use crate::threads::Unpoisoned;
 use crate::types::time::MILLISECOND;
 
 /// The maximum number of rows that an ad hoc query returns.
-// @rename MAX_ANSWERS MAX_AD_HOC_ROWS
-pub const MAX_ANSWERS: u64 = 10_000;
+pub const MAX_AD_HOC_ROWS: u64 = 10_000;
 /// The maximum size of the rows that an ad hoc query returns, or that all the tables of the main run hold together.
 const MAX_BYTES: usize = 32 << 20;
 const MAX_ALERTS: usize = 500;
@@ -38,11 +37,9 @@ pub struct ResultStore {
     /// The current plan, as `GET /api/plan` returns it.
     pub plan: Value,
     /// One table for each output of the plan, in the plan's order.
-    // @rename sheets tables
-    pub sheets: Vec<ResultTable>,
+    pub tables: Vec<ResultTable>,
     /// The oldest alert is first.
-    // @rename incidents alerts
-    pub incidents: VecDeque<RecentAlert>,
+    pub alerts: VecDeque<RecentAlert>,
     /// Whether an ad hoc query has produced more rows or bytes than it may return.
     pub is_full: bool,
     /// The text of each query, by name.
@@ -59,43 +56,40 @@ impl RecentResults {
     }
 
     /// Locks the results. Hold the guard only briefly, because the output thread needs the lock for every row.
-    // @rename pages lock
-    pub fn pages(&self) -> MutexGuard<'_, ResultStore> {
+    pub fn lock(&self) -> MutexGuard<'_, ResultStore> {
         self.store.lock().unpoisoned()
     }
 
     /// Creates the tables for a new plan. A query whose name and columns have not changed keeps its rows.
-    // @rename begin set_plan
-    pub fn begin(&self, plan: &Plan) {
-        let mut store = self.pages();
-        let mut old_tables = std::mem::take(&mut store.sheets);
+    pub fn set_plan(&self, plan: &Plan) {
+        let mut store = self.lock();
+        let mut old_tables = std::mem::take(&mut store.tables);
         for output in &plan.outputs {
             let empty = ResultTable::for_output(output);
             let table = match old_tables.iter().position(|old| old.has_same_name_and_columns(&empty)) {
                 Some(index) => old_tables.swap_remove(index),
                 None => empty,
             };
-            store.sheets.push(table);
+            store.tables.push(table);
         }
         store.plan = plan_to_json(plan);
         store.query_texts =
-            plan.outputs.iter().map(|output| (output.name.clone(), output.text.as_str().into())).collect();
+            plan.outputs.iter().map(|output| (output.name.clone(), output.statement.as_str().into())).collect();
     }
 
     /// Records a row of the plan's output with index `output_index`, if the limits allow.
-    // @rename note_row record_row
-    pub fn note_row(&self, output_index: usize, row: OutputRow, time_ns: i64) {
-        let store = &mut *self.pages();
+    pub fn record_row(&self, output_index: usize, row: OutputRow, time_ns: i64) {
+        let store = &mut *self.lock();
         let time_ms = time_ns / MILLISECOND;
-        let max_table_bytes = MAX_BYTES / store.sheets.len();
-        let table = &mut store.sheets[output_index];
+        let max_table_bytes = MAX_BYTES / store.tables.len();
+        let table = &mut store.tables[output_index];
         // The rows that evaluate an alert's CLEAR WHEN are internal.
-        if row.output.sustains.is_some() {
+        if row.output.keeps_alert_open.is_some() {
             return;
         }
         table.count_row(time_ms);
         let is_kept = if self.is_ad_hoc {
-            store.is_full |= store.rows_recorded >= MAX_ANSWERS || store.bytes_recorded >= MAX_BYTES;
+            store.is_full |= store.rows_recorded >= MAX_AD_HOC_ROWS || store.bytes_recorded >= MAX_BYTES;
             !store.is_full
         } else {
             table.admit_row()
@@ -112,18 +106,16 @@ impl RecentResults {
     }
 
     /// Records the latest row of the alert instance with this `id`.
-    // @rename note_values record_alert_row
-    pub fn note_values(&self, id: &str, row: OutputRow, time_ns: i64) {
-        if let Some(alert) = self.pages().find_alert(id) {
+    pub fn record_alert_row(&self, id: &str, row: OutputRow, time_ns: i64) {
+        if let Some(alert) = self.lock().find_alert(id) {
             alert.apply_row(row, time_ns / MILLISECOND);
         }
     }
 
     /// Records an alert event or a system event. An event updates the entry with the same id, or adds an entry.
-    // @rename note_event record_event
-    pub fn note_event(&self, event: &AlertEvent) {
-        let mut store = self.pages();
-        let instance_id = event.fact("id");
+    pub fn record_event(&self, event: &AlertEvent) {
+        let mut store = self.lock();
+        let instance_id = event.attribute("id");
         if let Some(alert) = instance_id.and_then(|id| store.find_alert(id)) {
             alert.apply_event(event);
             return;
@@ -131,17 +123,17 @@ impl RecentResults {
         store.alerts_recorded += 1;
         let id = instance_id.map_or_else(|| store.alerts_recorded.to_string(), String::from);
         let query = store.query_texts.get(&event.name).cloned().unwrap_or_default();
-        store.incidents.push_back(RecentAlert::new(id, event, query));
-        if store.incidents.len() > MAX_ALERTS {
+        store.alerts.push_back(RecentAlert::new(id, event, query));
+        if store.alerts.len() > MAX_ALERTS {
             // An open alert is removed only if all the alerts are open.
-            let oldest_closed = store.incidents.iter().position(|alert| !alert.is_open());
-            store.incidents.remove(oldest_closed.unwrap_or(0));
+            let oldest_closed = store.alerts.iter().position(|alert| !alert.is_open());
+            store.alerts.remove(oldest_closed.unwrap_or(0));
         }
     }
 }
 
 impl ResultStore {
     fn find_alert(&mut self, id: &str) -> Option<&mut RecentAlert> {
-        self.incidents.iter_mut().rfind(|alert| alert.id == id)
+        self.alerts.iter_mut().rfind(|alert| alert.id == id)
     }
 }

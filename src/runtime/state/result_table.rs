@@ -65,11 +65,11 @@ impl ResultTable {
         let columns = output
             .columns
             .iter()
-            .zip(&output.temporal)
+            .zip(&output.is_temporal)
             .map(|((name, ty), is_temporal)| json!({"name": name, "type": ty.to_string(), "is_temporal": is_temporal}))
             .collect();
         ResultTable {
-            name: if output.sustains.is_some() { String::new() } else { output.name.clone() },
+            name: if output.keeps_alert_open.is_some() { String::new() } else { output.name.clone() },
             columns,
             total_rows: 0,
             rows: VecDeque::new(),
@@ -86,8 +86,7 @@ impl ResultTable {
     }
 
     /// Moves the rows into a copy of the table, and returns the copy.
-    // @rename take take_rows
-    pub fn take(&mut self) -> ResultTable {
+    pub fn take_rows(&mut self) -> ResultTable {
         let rows = std::mem::take(&mut self.rows);
         ResultTable { rows, ..self.clone() }
     }
@@ -119,7 +118,7 @@ impl ResultTable {
     pub(super) fn push(&mut self, row: OutputRow, time_ms: i64) -> usize {
         let cells: Arc<[Value]> = row_to_json(row).collect();
         let bytes = cells.iter().map(|cell| size_of::<Value>() + cell.as_str().map_or(0, str::len)).sum();
-        self.rows.push_back(ResultRow { time_ms, quality: row.batch.grade.quality.name(), cells, bytes });
+        self.rows.push_back(ResultRow { time_ms, quality: row.batch.completeness.quality.name(), cells, bytes });
         self.bytes += bytes;
         bytes
     }
@@ -137,8 +136,8 @@ impl ResultTable {
 
 /// Converts a value for the console. Long text is truncated, and an integer that a browser would round becomes text.
 pub fn value_to_json(value: &FieldValue) -> Value {
-    let json = value.json();
-    let text = value.text();
+    let json = value.to_json();
+    let text = value.as_str();
     if text.len() > MAX_TEXT_BYTES {
         format!("{}…", &text[..text.floor_char_boundary(MAX_TEXT_BYTES)]).into()
     } else if json.as_i64().is_some_and(|integer| integer.unsigned_abs() > MAX_EXACT_JS_INTEGER) {
@@ -150,5 +149,5 @@ pub fn value_to_json(value: &FieldValue) -> Value {
 
 /// Converts each column of a row with [`value_to_json`].
 pub fn row_to_json(row: OutputRow) -> impl Iterator<Item = Value> {
-    row.cells().map(|(_, ty, scalar)| value_to_json(&FieldValue::of(ty, scalar)))
+    row.columns().map(|(_, ty, scalar)| value_to_json(&FieldValue::from_scalar(ty, scalar)))
 }

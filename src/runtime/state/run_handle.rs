@@ -16,7 +16,7 @@ use std::thread::{self, Scope, ScopedJoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use crate::runtime::cores;
-use crate::threads::joined;
+use crate::threads::propagate_panic;
 use crate::types::time::END;
 
 /// How often the supervisor checks the clock and the reload flag.
@@ -89,26 +89,23 @@ impl RunHandle {
     }
 
     /// Ends the input because every output has reached its `LIMIT`.
-    // @rename note_satisfied mark_limits_reached
-    pub fn note_satisfied(&self) {
+    pub fn mark_limits_reached(&self) {
         self.limits_reached.store(true, SeqCst);
         self.request_stop();
     }
 
-    // @rename is_satisfied are_limits_reached
-    pub fn is_satisfied(&self) -> bool {
+    pub fn are_limits_reached(&self) -> bool {
         self.limits_reached.load(SeqCst)
     }
 
     /// Records that an error prevented the rest of the input from being read.
-    // @rename note_damage mark_input_corrupt
-    pub fn note_damage(&self) {
+    pub fn mark_input_corrupt(&self) {
         self.input_corrupt.store(true, SeqCst);
     }
 
     /// Returns whether an interrupt or corruption ended the input before its true end.
-    // @rename is_cut_short is_input_incomplete
-    pub fn is_cut_short(&self) -> bool {
+    #[cfg(feature = "cluster")]
+    pub fn is_input_incomplete(&self) -> bool {
         self.is_interrupted() || self.input_corrupt.load(SeqCst)
     }
 
@@ -137,14 +134,12 @@ impl RunHandle {
     }
 
     /// Ends an ad hoc query at once, without emitting its open windows.
-    // @rename abandon cancel
-    pub fn abandon(&self) {
+    pub fn cancel(&self) {
         self.fail("the query was cancelled".into());
     }
 
     /// Cancels an ad hoc query at the first tick after `timeout`. Only the first call has an effect.
-    // @rename abandon_after cancel_after
-    pub fn abandon_after(&self, timeout: Duration) {
+    pub fn cancel_after(&self, timeout: Duration) {
         let _ = self.deadline.set(Instant::now() + timeout);
     }
 
@@ -158,8 +153,7 @@ impl RunHandle {
     }
 
     /// Records that the output thread has passed on its last row, and is about to exit.
-    // @rename note_output_done mark_output_done
-    pub fn note_output_done(&self) {
+    pub fn mark_output_done(&self) {
         self.output_done.store(true, SeqCst);
         self.wake_supervisor();
     }
@@ -167,8 +161,7 @@ impl RunHandle {
     /// Returns whether the run's threads can be joined, because the output thread is done or the run has failed.
     ///
     /// The call clears the output thread's flag, so that a live run can use the flag again in its next epoch.
-    // @rename take_ending take_threads_done
-    pub fn take_ending(&self) -> bool {
+    pub fn take_threads_done(&self) -> bool {
         self.output_done.swap(false, SeqCst) || self.has_failed()
     }
 
@@ -177,7 +170,7 @@ impl RunHandle {
     pub(super) fn wait_for_tick(&self) {
         thread::park_timeout(TICK);
         if self.deadline.get().is_some_and(|deadline| Instant::now() >= *deadline) {
-            self.abandon();
+            self.cancel();
         }
     }
 
@@ -186,8 +179,7 @@ impl RunHandle {
     }
 
     /// Sleeps until SIGINT or SIGTERM arrives. Only the supervisor may call this.
-    // @rename await_interrupt wait_for_interrupt
-    pub fn await_interrupt(&self) {
+    pub fn wait_for_interrupt(&self) {
         while !self.is_interrupted() {
             self.wait_for_tick();
         }
@@ -197,8 +189,7 @@ impl RunHandle {
     ///
     /// Use this for a call that may block for ever, such as opening a pipe that has no writer. After a stop, the thread
     /// is left running.
-    // @rename unless_stopped run_unless_stopped
-    pub fn unless_stopped<T: Send + 'static>(
+    pub fn run_unless_stopped<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<Option<T>> {
@@ -220,8 +211,7 @@ impl RunHandle {
     }
 
     /// Returns the nanoseconds since the run started, on the monotonic clock.
-    // @rename stamp elapsed_ns
-    pub fn stamp(&self) -> u64 {
+    pub fn elapsed_ns(&self) -> u64 {
         self.elapsed().as_nanos() as u64
     }
 
@@ -249,8 +239,7 @@ impl RunHandle {
     }
 
     /// Pins the calling thread to `core`. The threads of an ad hoc query stay unpinned, so they can use any idle core.
-    // @rename pin pin_to_core
-    pub fn pin(&self, core: usize) {
+    pub fn pin_to_core(&self, core: usize) {
         if !self.is_ad_hoc {
             cores::pin_current_thread(core);
         }
@@ -260,5 +249,5 @@ impl RunHandle {
 /// Joins the threads that [`RunHandle::spawn`] was able to start, and returns their results. A thread's panic is
 /// propagated to the caller.
 pub fn join_all<'scope, T>(threads: impl IntoIterator<Item = Option<ScopedJoinHandle<'scope, T>>>) -> Vec<T> {
-    threads.into_iter().flatten().map(|thread| joined(thread.join())).collect()
+    threads.into_iter().flatten().map(|thread| propagate_panic(thread.join())).collect()
 }

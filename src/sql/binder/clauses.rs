@@ -8,11 +8,11 @@ use super::expression::{Binder, CollectedCalls};
 use super::functions::bind_call;
 use super::scope::{Clause, ColumnScope, FromInput, NamedExpr};
 use super::typing;
-use super::unique_names::made_unique;
+use super::unique_names::make_names_unique;
 use crate::sql::logical::{GroupKey, placeholder};
-use crate::sql::parser::ast::{self, ExprKind, JoinKind, Name, Select, SelectItem};
+use crate::sql::parser::ast::{self, ExprKind, Ident, JoinKind, Select, SelectItem};
 use crate::sql::parser::{Diagnostic, MAX_GROUPING_SETS, SourceText, Span};
-use crate::sql::physical::{Expr, Kind, SortKey, UNLIMITED, position_or_push};
+use crate::sql::physical::{Expr, ExprNode, NO_LIMIT, SortKey, position_or_push};
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::{Type, Value};
 
@@ -48,7 +48,7 @@ pub fn bind_select<'a>(
     scope: ColumnScope<'a>,
     sources: &[SourceText],
 ) -> Result<BoundSelect, Diagnostic> {
-    check_column_count(select, select.items.len())?;
+    check_column_count(select, select.projection.len())?;
     check_column_count(select, select.group_by.iter().map(|item| item.keys.len()).sum())?;
     check_column_count(select, select.order_by.len())?;
 
@@ -60,20 +60,20 @@ pub fn bind_select<'a>(
         join_conditions.push(bind_join_conditions(&mut binder)?);
     }
     // A FILTER_JOIN returns only the rows of its first input, so the other clauses cannot use the second input.
-    let has_filter_join = inputs.iter().any(|input| input.syntax.join == JoinKind::Filter);
+    let has_filter_join = inputs.iter().any(|input| input.syntax.join_kind == JoinKind::Filter);
     binder.scope.inputs = if has_filter_join { &inputs[..1] } else { inputs };
-    binder.scope.select_list = &select.items;
-    binder.named_windows = &select.windows;
+    binder.scope.select_list = &select.projection;
+    binder.named_windows = &select.named_windows;
 
     let grouping_sets = bind_group_by(&mut binder, select)?;
 
     // The start of a hopping, session or count window is known only after grouping, so a term of WHERE that uses it
     // moves to HAVING.
-    let where_clause = bind_optional_condition(&mut binder, &select.condition, Clause::Where)?;
+    let where_clause = bind_optional_condition(&mut binder, &select.where_clause, Clause::Where)?;
     let (mut having, where_conditions): (Vec<Expr>, Vec<Expr>) =
         where_clause.iter().flat_map(Expr::conjuncts).partition(placeholder::uses_window_key);
 
-    for item in &select.items {
+    for item in &select.projection {
         bind_select_item(&mut binder, item, sources)?;
         // Each `*` adds many columns.
         check_column_count(select, binder.scope.select_aliases.len())?;
@@ -85,14 +85,14 @@ pub fn bind_select<'a>(
     let closing_when = bind_optional_condition(&mut binder, &select.closing_when, Clause::AfterSelect)?;
     if having.iter().chain(&closing_when).any(placeholder::uses_over_call) {
         let span = select.having.as_ref().or(select.closing_when.as_ref()).map_or(select.span, |clause| clause.span);
-        return Err(Diagnostic::at(span, "this condition cannot use OVER, because OVER is computed later")
-            .help("to filter on the result of OVER, use QUALIFY"));
+        return Err(Diagnostic::new(span, "this condition cannot use OVER, because OVER is computed later")
+            .with_help("to filter on the result of OVER, use QUALIFY"));
     }
     let qualify = bind_optional_condition(&mut binder, &select.qualify, Clause::AfterSelect)?;
     let order_by = bind_order_by(&mut binder, select, &mut results)?;
     let limit = match &select.limit {
         Some(limit) => evaluate_count(&binder, limit, "LIMIT takes a whole number of rows")?,
-        None => UNLIMITED,
+        None => NO_LIMIT,
     };
 
     Ok(BoundSelect {
@@ -103,7 +103,7 @@ pub fn bind_select<'a>(
         closing_when,
         qualify,
         results,
-        result_names: made_unique(result_names),
+        result_names: make_names_unique(result_names),
         order_by,
         limit,
         collected: binder.collected,
@@ -112,7 +112,7 @@ pub fn bind_select<'a>(
 
 fn check_column_count(select: &Select, count: usize) -> Result<(), Diagnostic> {
     if count > MAX_COLUMNS {
-        return Err(Diagnostic::at(select.span, format!("a clause may list at most {MAX_COLUMNS} columns")));
+        return Err(Diagnostic::new(select.span, format!("a clause may list at most {MAX_COLUMNS} columns")));
     }
     Ok(())
 }
@@ -128,9 +128,9 @@ fn bind_optional_condition(
 /// Evaluates a constant that must be a non-negative integer. `message` is the error for any other value.
 fn evaluate_count(binder: &Binder, expr: &ast::Expr, message: &str) -> Result<u64, Diagnostic> {
     let value = binder.evaluate_constant(expr)?;
-    match (value.ty, value.word()) {
+    match (value.ty, value.as_word()) {
         (Type::Integer, Some(count @ 0..)) => Ok(count as u64),
-        _ => Err(Diagnostic::at(expr.span, message)),
+        _ => Err(Diagnostic::new(expr.span, message)),
     }
 }
 
@@ -145,7 +145,7 @@ fn bind_join_conditions(binder: &mut Binder) -> Result<Vec<Expr>, Diagnostic> {
     if let Some(on) = &syntax.on {
         conditions.extend(binder.bind_condition(on, Clause::Where)?.conjuncts());
     }
-    if let (Some(range), [left, right]) = (&syntax.range, inputs) {
+    if let (Some(range), [left, right]) = (&syntax.filter_join_range, inputs) {
         conditions.extend(bind_filter_join_range(binder, [left, right], &range.time_column, &range.look_back)?);
     }
     Ok(conditions)
@@ -157,13 +157,13 @@ fn bind_join_conditions(binder: &mut Binder) -> Result<Vec<Expr>, Diagnostic> {
 fn bind_filter_join_range(
     binder: &mut Binder,
     [left, right]: [&FromInput; 2],
-    time_column: &Name,
+    time_column: &Ident,
     look_back: &ast::Expr,
 ) -> Result<Vec<Expr>, Diagnostic> {
     let span = time_column.span;
     let message = "the range of FILTER_JOIN must be a whole number, in the units of its time column";
     let look_back = evaluate_count(binder, look_back, message)? as i64;
-    let bind_on_both_sides = |binder: &mut Binder, name: &Name| -> Result<[Expr; 2], Diagnostic> {
+    let bind_on_both_sides = |binder: &mut Binder, name: &Ident| -> Result<[Expr; 2], Diagnostic> {
         let left_column = binder.bind_name(Some(&left.syntax.qualifier), name, Clause::Where)?;
         let right_column = binder.bind_name(Some(&right.syntax.qualifier), name, Clause::Where)?;
         Ok([left_column, right_column])
@@ -175,8 +175,8 @@ fn bind_filter_join_range(
 
     // With packets on both sides, the matching packet must also have arrived first. A second band, on the exact time,
     // lets the join skip the later packets of the same second instead of testing each of them.
-    let exact_times = bind_on_both_sides(binder, &Name { text: "time_ns".into(), span }).ok();
-    let unit_ns = binder.scope.temporal(&times[0]).map(|temporal| temporal.length());
+    let exact_times = bind_on_both_sides(binder, &Ident { text: "time_ns".into(), span }).ok();
+    let unit_ns = binder.scope.temporal(&times[0]).map(|temporal| temporal.window_ns());
     let mut conditions = vec![typing::compare(Comparison::LessOrEqual, right.ordinal(), left.ordinal(), span)?];
     conditions.extend(look_back_conditions(times, look_back, span)?);
     if let (Some(exact_times), Some(unit_ns)) = (exact_times, unit_ns) {
@@ -201,9 +201,9 @@ fn look_back_conditions([left, right]: [Expr; 2], distance: i64, span: Span) -> 
 /// refers to.
 fn select_position(expr: &ast::Expr, column_count: usize) -> Result<Option<usize>, Diagnostic> {
     let ExprKind::Literal(value) = &expr.kind else { return Ok(None) };
-    let (Type::Integer, Some(position)) = (value.ty, value.word()) else { return Ok(None) };
+    let (Type::Integer, Some(position)) = (value.ty, value.as_word()) else { return Ok(None) };
     if !(1..=column_count as i64).contains(&position) {
-        return Err(Diagnostic::at(expr.span, format!("SELECT has no column number {position}")));
+        return Err(Diagnostic::new(expr.span, format!("SELECT has no column number {position}")));
     }
     Ok(Some(position as usize - 1))
 }
@@ -219,7 +219,7 @@ fn bind_group_by(binder: &mut Binder, select: &Select) -> Result<Vec<Vec<usize>>
             item.keys.iter().map(|key| bind_group_key(binder, select, key)).collect::<Result<_, _>>()?;
         if sets.len() * item.sets.len() > MAX_GROUPING_SETS {
             let message = format!("a query may have at most {MAX_GROUPING_SETS} grouping sets");
-            return Err(Diagnostic::at(select.span, message));
+            return Err(Diagnostic::new(select.span, message));
         }
         let mut product = Vec::new();
         for set in &sets {
@@ -234,17 +234,19 @@ fn bind_group_by(binder: &mut Binder, select: &Select) -> Result<Vec<Vec<usize>>
 }
 
 /// Binds one group key and returns its index in [`CollectedCalls::group_keys`]. A repeated key keeps its first index.
-fn bind_group_key(binder: &mut Binder, select: &Select, item: &ast::Aliased) -> Result<usize, Diagnostic> {
-    let position = if item.alias.is_none() { select_position(&item.expr, select.items.len())? } else { None };
-    let expr = match position.map(|position| &select.items[position]) {
+fn bind_group_key(binder: &mut Binder, select: &Select, item: &ast::ExprWithAlias) -> Result<usize, Diagnostic> {
+    let position = if item.alias.is_none() { select_position(&item.expr, select.projection.len())? } else { None };
+    let expr = match position.map(|position| &select.projection[position]) {
         None => &item.expr,
-        Some(SelectItem::One(selected)) => &selected.expr,
-        Some(SelectItem::All { .. }) => return Err(Diagnostic::at(item.expr.span, "GROUP BY cannot refer to `*`")),
+        Some(SelectItem::Expr(selected)) => &selected.expr,
+        Some(SelectItem::Wildcard { .. }) => {
+            return Err(Diagnostic::new(item.expr.span, "GROUP BY cannot refer to `*`"));
+        }
     };
     let key = binder.bind(expr, Clause::GroupBy)?;
-    if placeholder::uses_window_key(&key) && !matches!(key.kind(), Kind::Column(_)) {
-        return Err(Diagnostic::at(expr.span, "`hop`, `session` and `rows` cannot be part of a larger group key")
-            .help("write `hop(...) AS t`, and compute with `t` in SELECT"));
+    if placeholder::uses_window_key(&key) && !matches!(key.node(), ExprNode::Column(_)) {
+        return Err(Diagnostic::new(expr.span, "`hop`, `session` and `rows` cannot be part of a larger group key")
+            .with_help("write `hop(...) AS t`, and compute with `t` in SELECT"));
     }
 
     let name = match (&item.alias, &expr.kind) {
@@ -253,14 +255,14 @@ fn bind_group_key(binder: &mut Binder, select: &Select, item: &ast::Aliased) -> 
     };
     if let Some(name) = name {
         let aliases = &mut binder.scope.group_aliases;
-        let names_another_key = aliases.iter().any(|alias| name.is(&alias.name) && alias.expr != key);
+        let names_another_key = aliases.iter().any(|alias| name.matches(&alias.name) && alias.expr != key);
         if !names_another_key {
             aliases.push(NamedExpr { name: name.text.clone(), expr: key.clone() });
         } else if item.alias.is_some() {
-            return Err(Diagnostic::at(name.span, format!("two group keys are named `{}`", name.text)));
+            return Err(Diagnostic::new(name.span, format!("two group keys are named `{}`", name.text)));
         } else {
             // After `GROUP BY a.srcIP, b.srcIP`, the bare name `srcIP` is still ambiguous.
-            aliases.retain(|alias| !name.is(&alias.name));
+            aliases.retain(|alias| !name.matches(&alias.name));
         }
     }
 
@@ -275,7 +277,7 @@ fn bind_group_key(binder: &mut Binder, select: &Select, item: &ast::Aliased) -> 
 /// Binds one entry of SELECT, and appends its columns to [`ColumnScope::select_aliases`].
 fn bind_select_item(binder: &mut Binder, item: &SelectItem, sources: &[SourceText]) -> Result<(), Diagnostic> {
     match item {
-        SelectItem::One(ast::Aliased { expr, alias }) => {
+        SelectItem::Expr(ast::ExprWithAlias { expr, alias }) => {
             let name = match (alias, &expr.kind) {
                 (Some(name), _) | (None, ExprKind::Column { name, .. }) => name.text.clone(),
                 _ => default_column_name(expr.span, sources),
@@ -283,9 +285,9 @@ fn bind_select_item(binder: &mut Binder, item: &SelectItem, sources: &[SourceTex
             let expr = binder.bind(expr, Clause::Select)?;
             binder.scope.select_aliases.push(NamedExpr { name, expr });
         }
-        SelectItem::All { qualifier, span } => {
+        SelectItem::Wildcard { qualifier, span } => {
             for column in binder.scope.visible_columns(qualifier.as_ref())? {
-                let name = Name { text: column.schema.name.clone(), span: *span };
+                let name = Ident { text: column.schema.name.clone(), span: *span };
                 binder.record_column_use(&column.expr, &name, Clause::Select);
                 binder.scope.select_aliases.push(NamedExpr { name: name.text, expr: column.expr });
             }

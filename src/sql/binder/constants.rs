@@ -3,7 +3,7 @@
 use super::expression::fold_constant;
 use super::functions::bind_call;
 use super::scope::Globals;
-use crate::sql::parser::ast::{self, Name};
+use crate::sql::parser::ast::{self, Ident};
 use crate::sql::parser::{Diagnostic, parse_expression};
 use crate::types::time::parse_timestamp;
 use crate::types::{Type, Value, word_to_float};
@@ -21,20 +21,20 @@ pub fn evaluate_constant(globals: &Globals, expr: &ast::Expr) -> Result<Value, D
 /// A parameter with no value is an error only if a query uses it.
 pub fn declare_param(
     globals: &mut Globals,
-    name: Name,
+    name: Ident,
     ty: Type,
     default: Option<Value>,
     overrides: &[(String, String)],
 ) -> Result<(), Diagnostic> {
     // Gigascope declares a parameter, without a default, once for each query that uses it. That form can be repeated.
     if default.is_some() && globals.params.is_declared_in_same_file(&name) {
-        return Err(Diagnostic::at(name.span, format!("PARAM `{}` is declared twice", name.text)));
+        return Err(Diagnostic::new(name.span, format!("PARAM `{}` is declared twice", name.text)));
     }
     let mut value = default;
-    if let Some((_, text)) = overrides.iter().rfind(|(overridden, _)| name.is(overridden)) {
+    if let Some((_, text)) = overrides.iter().rfind(|(overridden, _)| name.matches(overridden)) {
         let Some(parsed) = parse_override(ty, text) else {
-            let message = format!("--param {}={text}: this parameter takes {}", name.text, ty.described());
-            return Err(Diagnostic::at(name.span, message));
+            let message = format!("--param {}={text}: this parameter takes {}", name.text, ty.with_article());
+            return Err(Diagnostic::new(name.span, message));
         };
         value = Some(parsed);
     }
@@ -51,10 +51,10 @@ fn parse_override(ty: Type, text: &str) -> Option<Value> {
         (_, Some(value)) if value.ty == ty => Some(value),
         (Type::Timestamp, _) => parse_timestamp(text).map(|ns| Value::from_word(ty, Some(ns))),
         (Type::String, _) => Some(Value::string(text)),
-        (Type::Float, Some(value)) if value.ty == Type::Integer => value.word().map(|n| Value::float(n as f64)),
+        (Type::Float, Some(value)) if value.ty == Type::Integer => value.as_word().map(|n| Value::float(n as f64)),
         // `1e6` is a float literal, but it is also a natural way to write an integer.
         (Type::Integer, Some(value)) if value.ty == Type::Float => {
-            let float = word_to_float(value.word()?);
+            let float = word_to_float(value.as_word()?);
             (float.fract() == 0.0 && float.abs() < MAX_EXACT_INTEGER).then(|| Value::integer(float as i64))
         }
         (Type::Address | Type::Prefix, Some(value)) if matches!(value.ty, Type::Address | Type::Prefix) => Some(value),

@@ -7,7 +7,7 @@ use super::patterns;
 use super::scope::{Clause, ColumnScope, Globals, Resolution, UsingColumn};
 use super::typing::{self, BindResult, SpannedExpr};
 use crate::sql::logical::{AggregateCall, GroupKey, OverCall, PlanGraph, WindowCall, check_expr_size};
-use crate::sql::parser::ast::{self, ExprKind, JoinKind, Name};
+use crate::sql::parser::ast::{self, ExprKind, Ident, JoinKind};
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{Expr, Op};
 use crate::sql::scalar::conditional;
@@ -18,7 +18,7 @@ use crate::types::arithmetic::{Arithmetic, Comparison};
 const MAC_FIELDS: [&str; 2] = ["srcMAC", "destMAC"];
 
 /// Binds a function call that appears at a span in a clause.
-pub type BindCallFn = fn(&mut Binder, &ast::Call, Span, Clause) -> BindResult;
+pub type BindCallFn = fn(&mut Binder, &ast::FunctionCall, Span, Clause) -> BindResult;
 
 /// The state for binding the expressions of one SELECT.
 pub struct Binder<'a> {
@@ -51,14 +51,17 @@ pub struct CollectedCalls {
 /// Where the text refers to a column. An error points here if the column turns out not to be a group key.
 pub struct ColumnUse {
     pub column: usize,
-    pub name: Name,
+    pub name: Ident,
 }
 
 /// Binds an expression in a scope with no columns, and returns its value.
 pub fn fold_constant(globals: &Globals, bind_call: BindCallFn, expr: &ast::Expr) -> Result<Value, Diagnostic> {
     let graph = PlanGraph::default();
     let bound = Binder::new(ColumnScope::new(globals, &graph, &[]), bind_call).bind(expr, Clause::Where)?;
-    bound.value().cloned().ok_or_else(|| Diagnostic::at(expr.span, "expected a literal, or arithmetic on literals"))
+    bound
+        .as_constant()
+        .cloned()
+        .ok_or_else(|| Diagnostic::new(expr.span, "expected a literal, or arithmetic on literals"))
 }
 
 impl<'a> Binder<'a> {
@@ -82,14 +85,14 @@ impl<'a> Binder<'a> {
             ExprKind::Literal(value) => Ok(Expr::constant(value.clone())),
             ExprKind::Param(name) => self.scope.globals.params.get(name).map(Expr::constant),
             ExprKind::Column { qualifier, name } => self.bind_name(qualifier.as_ref(), name, clause),
-            ExprKind::Star => Err(Diagnostic::at(span, "`*` is allowed as an argument only in `count(*)`")),
+            ExprKind::Wildcard => Err(Diagnostic::new(span, "`*` is allowed as an argument only in `count(*)`")),
             ExprKind::Call(call) => (self.bind_call)(self, call, span, clause),
             ExprKind::Cast(operand, ty) => {
                 self.bind(operand, clause).and_then(|operand| typing::cast(operand, *ty, span))
             }
             ExprKind::Negate(operand) => self.bind(operand, clause).and_then(|operand| typing::negate(operand, span)),
             // `~x` is `x ^ -1`.
-            ExprKind::Complement(operand) => self
+            ExprKind::BitwiseNot(operand) => self
                 .bind(operand, clause)
                 .and_then(|operand| typing::arithmetic(Arithmetic::Xor, operand, Expr::integer(-1), span)),
             ExprKind::Not(operand) => self.bind_logical(Op::Not, std::slice::from_ref(operand), clause),
@@ -102,14 +105,14 @@ impl<'a> Binder<'a> {
             ExprKind::Concat(pair) => {
                 self.bind_pair(pair, clause).and_then(|pair| typing::concat(pair.into(), false, span))
             }
-            ExprKind::IsSame(pair) => {
+            ExprKind::IsNotDistinctFrom(pair) => {
                 self.bind_pair(pair, clause).and_then(|[left, right]| typing::is_not_distinct(left, right, span))
             }
             ExprKind::Compare(op, pair) => {
                 self.bind(&pair[0], clause).and_then(|left| self.bind_comparison(*op, left, &pair[1], span, clause))
             }
             ExprKind::Between(operands) => self.bind_between(operands, span, clause),
-            ExprKind::In(subject, members) => self.bind_in(subject, members, clause),
+            ExprKind::InList(subject, members) => self.bind_in(subject, members, clause),
             ExprKind::Like { operands, ignores_case } => {
                 self.bind_spanned(operands, clause).and_then(|operands| patterns::like(operands, *ignores_case))
             }
@@ -142,7 +145,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Binds `qualifier.name`, or a bare `name`.
-    pub fn bind_name(&mut self, qualifier: Option<&Name>, name: &Name, clause: Clause) -> BindResult {
+    pub fn bind_name(&mut self, qualifier: Option<&Ident>, name: &Ident, clause: Clause) -> BindResult {
         match self.scope.resolve(qualifier, name, clause, &self.collected.group_keys)? {
             Resolution::Column(expr) => {
                 self.record_column_use(&expr, name, clause);
@@ -160,7 +163,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Records where the columns of `expr` are used, if they must be group keys in a query with groups.
-    pub fn record_column_use(&mut self, expr: &Expr, name: &Name, clause: Clause) {
+    pub fn record_column_use(&mut self, expr: &Expr, name: &Ident, clause: Clause) {
         if clause.is_after_grouping() {
             for column in expr.columns() {
                 self.collected.column_uses.push(ColumnUse { column, name: name.clone() });
@@ -169,7 +172,7 @@ impl<'a> Binder<'a> {
     }
 
     /// Binds `USING (name)`, which joins the last visible input to the inputs before it, and returns the equality.
-    pub fn bind_using(&mut self, name: &Name) -> BindResult {
+    pub fn bind_using(&mut self, name: &Ident) -> BindResult {
         let inputs = self.scope.inputs;
         let last = inputs.len() - 1;
         let joined = inputs[last].syntax;
@@ -181,7 +184,7 @@ impl<'a> Binder<'a> {
         let right = self.bind_name(Some(&joined.qualifier), name, Clause::Where)?;
 
         // The bare name refers to whichever side is present in every row of the join.
-        let merged = match joined.join {
+        let merged = match joined.join_kind {
             JoinKind::Right => right.clone(),
             JoinKind::Full => {
                 let sides = [&left, &right].map(|side| SpannedExpr { expr: side.clone(), span: name.span });
@@ -200,7 +203,7 @@ impl<'a> Binder<'a> {
     /// Binds AND, OR or NOT.
     fn bind_logical(&mut self, op: Op, terms: &[ast::Expr], clause: Clause) -> BindResult {
         let conditions = terms.iter().map(|term| self.bind_condition(term, clause)).collect::<Result<Vec<_>, _>>()?;
-        Ok(Expr::test(op, conditions))
+        Ok(Expr::predicate(op, conditions))
     }
 
     /// Binds `left op right`. The left operand is already bound, because BETWEEN and CASE use it more than once.
@@ -226,7 +229,7 @@ impl<'a> Binder<'a> {
         typing::check_integer_division(self.scope.definition(other), self.scope.definition(&value), span)?;
         if let Some(column) = self.scope.column_name(other)
             && MAC_FIELDS.iter().any(|field| field.eq_ignore_ascii_case(column))
-            && let Some(text) = value.value().and_then(Value::text)
+            && let Some(text) = value.as_constant().and_then(Value::as_str)
         {
             return Ok(Expr::constant(Value::string(&text.to_ascii_lowercase().replace('-', ":"))));
         }
@@ -237,7 +240,7 @@ impl<'a> Binder<'a> {
         let subject = self.bind(subject, clause)?;
         let at_least_low = self.bind_comparison(Comparison::GreaterOrEqual, subject.clone(), low, span, clause)?;
         let at_most_high = self.bind_comparison(Comparison::LessOrEqual, subject, high, span, clause)?;
-        Ok(Expr::test(Op::And, [at_least_low, at_most_high]))
+        Ok(Expr::predicate(Op::And, [at_least_low, at_most_high]))
     }
 
     /// Binds `CASE [subject] WHEN ... THEN ... [ELSE otherwise] END`.

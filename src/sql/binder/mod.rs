@@ -36,4 +36,4 @@ pub use expression::ColumnUse;
 pub use options::{EarlyOption, QueryOptions};
 pub use scope::{ColumnScope, FromInput, Globals};
 pub use tables::{LoadedTable, TableDeclaration};
-pub use unique_names::made_unique;
+pub use unique_names::make_names_unique;

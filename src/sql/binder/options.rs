@@ -2,9 +2,9 @@
 
 use super::constants::evaluate_constant;
 use super::scope::Globals;
-use crate::sql::parser::ast::{Expr, ExprKind, Name, Query};
+use crate::sql::parser::ast::{Expr, ExprKind, Ident, Query};
 use crate::sql::parser::{Diagnostic, Span};
-use crate::sql::physical::{AlertOptions, Priority, SEVERITIES, WARNING};
+use crate::sql::physical::{AlertOptions, Priority, SEVERITIES, SEVERITY_WARNING};
 use crate::types::time::{END, SECOND};
 use crate::types::{Type, keyword};
 
@@ -46,7 +46,7 @@ impl QueryOptions {
     /// Reads and checks the options of `query`, including the period in its CLEAR WHEN clause.
     pub fn from_query(query: &Query, globals: &Globals) -> Result<QueryOptions, Diagnostic> {
         let mut options = QueryOptions {
-            severity: query.is_alert.then_some(WARNING),
+            severity: query.is_alert.then_some(SEVERITY_WARNING),
             alert: AlertOptions::default(),
             expire_ns: DEFAULT_EXPIRE_NS,
             priority: None,
@@ -60,9 +60,9 @@ impl QueryOptions {
             check_nothing_needs_key(query)?;
         }
 
-        if let Some(clear_when) = &query.clearing {
+        if let Some(clear_when) = &query.clear_when {
             if options.early.is_some() {
-                return Err(Diagnostic::at(clear_when.span, "CLEAR WHEN cannot be combined with `early`").help(
+                return Err(Diagnostic::new(clear_when.span, "CLEAR WHEN cannot be combined with `early`").with_help(
                     "an early alert emits only the rows that raise it, so CLEAR WHEN would have no rows to test",
                 ));
             }
@@ -74,7 +74,7 @@ impl QueryOptions {
     }
 
     /// Applies one option, whose name has been checked. Only `key`, `unless` and `to` take more than one value.
-    fn set(&mut self, option: &Name, values: &[Expr], globals: &Globals) -> Result<(), Diagnostic> {
+    fn set(&mut self, option: &Ident, values: &[Expr], globals: &Globals) -> Result<(), Diagnostic> {
         let name = option.text.to_ascii_lowercase();
         let alert = &mut self.alert;
         match name.as_str() {
@@ -88,12 +88,12 @@ impl QueryOptions {
             "severity" => self.severity = Some(severity(&values[0])?),
             "to" => alert.to = Some(name_list(values)?),
             "key" => alert.key = Some(name_list(values)?),
-            "after" => alert.timing.after = positive_count(&values[0], &name, globals)?,
-            "cap" => alert.timing.cap = positive_count(&values[0], &name, globals)?,
+            "after" => alert.timing.raise_after_windows = positive_count(&values[0], &name, globals)?,
+            "cap" => alert.timing.max_raises_per_minute = positive_count(&values[0], &name, globals)?,
             "capture" => alert.capture = captured_packets(&values[0], globals)?.map(|packets| (packets, option.span)),
             "clear" => alert.timing.clear_ns = duration_ns(&values[0], &name, globals)?,
             "hold" => alert.timing.hold_ns = duration_ns(&values[0], &name, globals)?,
-            "life" => alert.timing.life_ns = duration_ns(&values[0], &name, globals)?,
+            "life" => alert.timing.max_open_ns = duration_ns(&values[0], &name, globals)?,
             "remind" => alert.timing.remind_ns = remind_interval_ns(&values[0], globals)?,
             "unless" => alert.unless = name_list(values)?,
             _ => unreachable!("`{name}` is listed as an option but is not handled"),
@@ -102,32 +102,32 @@ impl QueryOptions {
     }
 }
 
-fn check_option_name(query: &Query, option: &Name) -> Result<(), Diagnostic> {
+fn check_option_name(query: &Query, option: &Ident) -> Result<(), Diagnostic> {
     let (statement, allowed) = if query.is_alert {
         ("an ALERT", [QUERY_OPTIONS, ALERT_OPTIONS, KEYED_ALERT_OPTIONS].concat())
     } else {
         ("a QUERY", QUERY_OPTIONS.to_vec())
     };
-    if allowed.iter().any(|name| option.is(name)) {
+    if allowed.iter().any(|name| option.matches(name)) {
         return Ok(());
     }
-    Err(Diagnostic::at(option.span, format!("{statement} has no option `{}`", option.text))
-        .help(format!("the options are {}", allowed.join(", ")))
-        .suggest(&option.text, allowed))
+    Err(Diagnostic::new(option.span, format!("{statement} has no option `{}`", option.text))
+        .with_help(format!("the options are {}", allowed.join(", ")))
+        .with_suggestion(&option.text, allowed))
 }
 
 /// For a query without the `key` option, rejects the options and clauses that need a key.
 fn check_nothing_needs_key(query: &Query) -> Result<(), Diagnostic> {
     let error = |span: Span, subject: &str| {
-        Diagnostic::at(span, format!("{subject} can be used only in an ALERT with a key"))
-            .help("add the `key` option, as in `ALERT name (key = (destIP)):`")
+        Diagnostic::new(span, format!("{subject} can be used only in an ALERT with a key"))
+            .with_help("add the `key` option, as in `ALERT name (key = (destIP)):`")
     };
     for option in &query.options {
-        if KEYED_ALERT_OPTIONS.iter().any(|name| option.name.is(name)) {
+        if KEYED_ALERT_OPTIONS.iter().any(|name| option.name.matches(name)) {
             return Err(error(option.name.span, &format!("`{}`", option.name.text)));
         }
     }
-    match &query.clearing {
+    match &query.clear_when {
         Some(clear_when) => Err(error(clear_when.span, "CLEAR WHEN")),
         None => Ok(()),
     }
@@ -136,41 +136,41 @@ fn check_nothing_needs_key(query: &Query) -> Result<(), Diagnostic> {
 /// Reads a positive duration. `option` is the name to use in the error message.
 fn duration_ns(value: &Expr, option: &str, globals: &Globals) -> Result<i64, Diagnostic> {
     let constant = evaluate_constant(globals, value)?;
-    match (constant.ty, constant.word()) {
+    match (constant.ty, constant.as_word()) {
         (Type::Duration, Some(ns @ 1..)) => Ok(ns),
-        _ => Err(Diagnostic::at(value.span, format!("`{option}` takes a duration, such as 1h"))),
+        _ => Err(Diagnostic::new(value.span, format!("`{option}` takes a duration, such as 1h"))),
     }
 }
 
 fn positive_count(value: &Expr, option: &str, globals: &Globals) -> Result<u64, Diagnostic> {
     let constant = evaluate_constant(globals, value)?;
-    match (constant.ty, constant.word()) {
+    match (constant.ty, constant.as_word()) {
         (Type::Integer, Some(count @ 1..)) => Ok(count as u64),
-        _ => Err(Diagnostic::at(value.span, format!("`{option}` takes a whole number of at least 1"))),
+        _ => Err(Diagnostic::new(value.span, format!("`{option}` takes a whole number of at least 1"))),
     }
 }
 
 /// Reads `early`, which is a duration or a boolean. Returns `None` for `false`.
 fn early_period_ns(value: &Expr, globals: &Globals) -> Result<Option<i64>, Diagnostic> {
     let constant = evaluate_constant(globals, value)?;
-    match (constant.ty, constant.word()) {
+    match (constant.ty, constant.as_word()) {
         (Type::Duration, Some(ns @ 1..)) => Ok(Some(ns)),
         (Type::Boolean, Some(0)) => Ok(None),
         (Type::Boolean, Some(_)) => Ok(Some(DEFAULT_EARLY_PERIOD_NS)),
-        _ => Err(Diagnostic::at(value.span, "`early` takes a duration, such as 1s")),
+        _ => Err(Diagnostic::new(value.span, "`early` takes a duration, such as 1s")),
     }
 }
 
 /// Reads `capture`, which is a number of packets or a boolean. Returns `None` for `false`.
 fn captured_packets(value: &Expr, globals: &Globals) -> Result<Option<usize>, Diagnostic> {
     let constant = evaluate_constant(globals, value)?;
-    match (constant.ty, constant.word()) {
+    match (constant.ty, constant.as_word()) {
         (Type::Integer, Some(packets @ 1..=MAX_CAPTURED_PACKETS)) => Ok(Some(packets as usize)),
         (Type::Boolean, Some(0)) => Ok(None),
         (Type::Boolean, Some(_)) => Ok(Some(DEFAULT_CAPTURED_PACKETS)),
         _ => {
             let message = format!("`capture` takes true, or a number of packets up to {MAX_CAPTURED_PACKETS}");
-            Err(Diagnostic::at(value.span, message))
+            Err(Diagnostic::new(value.span, message))
         }
     }
 }
@@ -178,25 +178,25 @@ fn captured_packets(value: &Expr, globals: &Globals) -> Result<Option<usize>, Di
 /// Reads `remind`, which is a duration, or `false` for no reminders.
 fn remind_interval_ns(value: &Expr, globals: &Globals) -> Result<i64, Diagnostic> {
     let constant = evaluate_constant(globals, value)?;
-    if (constant.ty, constant.word()) == (Type::Boolean, Some(0)) {
+    if (constant.ty, constant.as_word()) == (Type::Boolean, Some(0)) {
         return Ok(END);
     }
     Ok(duration_ns(value, "remind", globals)?.max(MIN_REMIND_NS))
 }
 
-fn name_list(values: &[Expr]) -> Result<Vec<Name>, Diagnostic> {
+fn name_list(values: &[Expr]) -> Result<Vec<Ident>, Diagnostic> {
     let to_name = |value: &Expr| match &value.kind {
         ExprKind::Column { qualifier: None, name } => Ok(name.clone()),
-        _ => Err(Diagnostic::at(value.span, "expected a plain name here, not a string or an expression")),
+        _ => Err(Diagnostic::new(value.span, "expected a plain name here, not a string or an expression")),
     };
     values.iter().map(to_name).collect()
 }
 
 /// Reads `message`. The result keeps the span, for errors about the `{column}` references in the text.
-fn message_template(value: &Expr, globals: &Globals) -> Result<Name, Diagnostic> {
-    match evaluate_constant(globals, value)?.text() {
-        Some(text) => Ok(Name { text: text.into(), span: value.span }),
-        None => Err(Diagnostic::at(value.span, "`message` takes a string, such as '{destIP} is flooded'")),
+fn message_template(value: &Expr, globals: &Globals) -> Result<Ident, Diagnostic> {
+    match evaluate_constant(globals, value)?.as_str() {
+        Some(text) => Ok(Ident { text: text.into(), span: value.span }),
+        None => Err(Diagnostic::new(value.span, "`message` takes a string, such as '{destIP} is flooded'")),
     }
 }
 
@@ -204,7 +204,7 @@ fn message_template(value: &Expr, globals: &Globals) -> Result<Name, Diagnostic>
 fn keyword_text(value: &Expr) -> &str {
     match &value.kind {
         ExprKind::Column { qualifier: None, name } => &name.text,
-        ExprKind::Literal(value) => value.text().unwrap_or_default(),
+        ExprKind::Literal(value) => value.as_str().unwrap_or_default(),
         _ => "",
     }
 }
@@ -213,9 +213,9 @@ fn priority(value: &Expr) -> Result<Priority, Diagnostic> {
     let word = keyword_text(value);
     keyword::find(word, &Priority::NAMES).ok_or_else(|| {
         let names = Priority::NAMES.map(|(name, _)| name);
-        Diagnostic::at(value.span, "this is not a priority")
-            .help(format!("the priorities are {}", names.join(", ")))
-            .suggest(word, names)
+        Diagnostic::new(value.span, "this is not a priority")
+            .with_help(format!("the priorities are {}", names.join(", ")))
+            .with_suggestion(word, names)
     })
 }
 
@@ -225,8 +225,8 @@ fn severity(value: &Expr) -> Result<usize, Diagnostic> {
     let index = SEVERITIES.iter().position(|spellings| spellings.iter().any(|name| name.eq_ignore_ascii_case(word)));
     index.ok_or_else(|| {
         let names = SEVERITIES.map(|[name, _]| name);
-        Diagnostic::at(value.span, "this is not a severity")
-            .help(format!("the severities are {}", names.join(", ")))
-            .suggest(word, names)
+        Diagnostic::new(value.span, "this is not a severity")
+            .with_help(format!("the severities are {}", names.join(", ")))
+            .with_suggestion(word, names)
     })
 }

@@ -10,7 +10,8 @@ use crate::types::{Type, Value};
 
 /// Compiles a regular expression. `options` has a letter for each flag, such as `i` to ignore case.
 pub fn compile_regex(text: &str, options: &str, span: Span) -> Result<Regex, Diagnostic> {
-    pattern::compile(text, options).map_err(|reason| Diagnostic::at(span, format!("this pattern is invalid: {reason}")))
+    pattern::compile(text, options)
+        .map_err(|reason| Diagnostic::new(span, format!("this pattern is invalid: {reason}")))
 }
 
 /// `subject LIKE pattern [ESCAPE character]`, or ILIKE if `ignores_case`. `operands` has the parts in that order.
@@ -21,15 +22,16 @@ pub fn like(operands: Vec<SpannedExpr>, ignores_case: bool) -> BindResult {
         None => None,
     };
     let like_pattern = &operands[1];
-    let regex = compile_regex(&pattern::of_like(like_constant(like_pattern)?, escape), options, like_pattern.span)?;
+    let regex =
+        compile_regex(&pattern::like_to_regex(like_constant(like_pattern)?, escape), options, like_pattern.span)?;
 
     let subject = &operands[0];
     let Some(string) = typing::try_coerce(subject.expr.clone(), Type::String) else {
-        return Err(Diagnostic::at(
+        return Err(Diagnostic::new(
             subject.span,
-            format!("LIKE needs a string, not {}", subject.expr.ty().described()),
+            format!("LIKE needs a string, not {}", subject.expr.ty().with_article()),
         )
-        .help("write `CAST(x AS string)`, or for addresses `x IN 10.0.0.0/8`"));
+        .with_help("write `CAST(x AS string)`, or for addresses `x IN 10.0.0.0/8`"));
     };
     // The pattern stays an operand, because calls are compared by their name and operands.
     let mut arguments: Vec<Expr> = operands.into_iter().map(|operand| operand.expr).collect();
@@ -39,8 +41,8 @@ pub fn like(operands: Vec<SpannedExpr>, ignores_case: bool) -> BindResult {
 
 /// The text of LIKE's pattern or escape character.
 fn like_constant(operand: &SpannedExpr) -> Result<&str, Diagnostic> {
-    operand.expr.value().and_then(Value::text).ok_or_else(|| {
-        Diagnostic::at(operand.span, "LIKE needs a constant string in quotes here")
-            .help("to match a string that is not constant, use `contains` or `starts_with`")
+    operand.expr.as_constant().and_then(Value::as_str).ok_or_else(|| {
+        Diagnostic::new(operand.span, "LIKE needs a constant string in quotes here")
+            .with_help("to match a string that is not constant, use `contains` or `starts_with`")
     })
 }

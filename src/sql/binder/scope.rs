@@ -20,8 +20,8 @@ use super::tables::{LoadedTable, TableCatalog};
 use crate::sql::logical::{GroupKey, LEFT, PlanGraph, RIGHT, Relation, SchemaColumn, placeholder};
 use crate::sql::lookup::GeoIp;
 use crate::sql::parser::Diagnostic;
-use crate::sql::parser::ast::{self, Name};
-use crate::sql::physical::{Expr, Kind, Temporal};
+use crate::sql::parser::ast::{self, Ident};
+use crate::sql::physical::{Expr, ExprNode, Temporal};
 use crate::types::Type;
 
 /// The "no column is named" error lists the available names only if there are at most this many.
@@ -37,7 +37,7 @@ pub struct Globals {
 
 /// One entry of FROM, with its rows.
 pub struct FromInput<'a> {
-    pub syntax: &'a ast::Input,
+    pub syntax: &'a ast::FromItem,
     /// The last column is always the hidden ordinal. For a table, the relation has no branches.
     pub rows: Relation,
     /// Set if the input is a TABLE.
@@ -99,7 +99,7 @@ pub struct UsingColumn {
 /// A column of an input that a query can refer to.
 pub struct VisibleColumn<'a> {
     /// The name or alias of the input.
-    qualifier: &'a Name,
+    qualifier: &'a Ident,
     pub schema: &'a SchemaColumn,
     pub expr: Expr,
 }
@@ -128,8 +128,8 @@ pub struct ColumnScope<'a> {
     pub select_aliases: Vec<NamedExpr>,
 }
 
-fn find_alias<'a>(aliases: &'a [NamedExpr], name: &Name) -> Option<&'a Expr> {
-    aliases.iter().find(|alias| name.is(&alias.name)).map(|alias| &alias.expr)
+fn find_alias<'a>(aliases: &'a [NamedExpr], name: &Ident) -> Option<&'a Expr> {
+    aliases.iter().find(|alias| name.matches(&alias.name)).map(|alias| &alias.expr)
 }
 
 /// Resolving names.
@@ -149,8 +149,8 @@ impl<'a> ColumnScope<'a> {
     /// Resolves `qualifier.name`, or a bare `name`, by the precedence in the module's documentation.
     pub fn resolve(
         &self,
-        qualifier: Option<&Name>,
-        name: &Name,
+        qualifier: Option<&Ident>,
+        name: &Ident,
         clause: Clause,
         group_keys: &[GroupKey],
     ) -> Result<Resolution<'a>, Diagnostic> {
@@ -176,7 +176,7 @@ impl<'a> ColumnScope<'a> {
         let columns = self.visible_columns(qualifier)?;
         let mut matches = columns
             .iter()
-            .filter(|column| column.schema.names().any(|column_name| name.is(column_name)))
+            .filter(|column| column.schema.names().any(|column_name| name.matches(column_name)))
             .filter(|column| !hides_ungrouped || is_grouped(column));
         if let Some(first) = matches.next() {
             return match matches.next() {
@@ -198,17 +198,17 @@ impl<'a> ColumnScope<'a> {
     }
 
     /// The columns that `qualifier.*` selects, or that `*` selects if there is no qualifier.
-    pub fn visible_columns(&self, qualifier: Option<&Name>) -> Result<Vec<VisibleColumn<'a>>, Diagnostic> {
-        let is_selected = |input: &FromInput| qualifier.is_none_or(|name| name.is(&input.syntax.qualifier.text));
+    pub fn visible_columns(&self, qualifier: Option<&Ident>) -> Result<Vec<VisibleColumn<'a>>, Diagnostic> {
+        let is_selected = |input: &FromInput| qualifier.is_none_or(|name| name.matches(&input.syntax.qualifier.text));
         if let Some(qualifier) = qualifier
             && !self.inputs.iter().any(is_selected)
         {
             let available: Vec<&str> = self.inputs.iter().map(|input| input.syntax.qualifier.text.as_str()).collect();
-            return Err(Diagnostic::at(
+            return Err(Diagnostic::new(
                 qualifier.span,
                 format!("no input named `{}` can be used here", qualifier.text),
             )
-            .help(format!("the inputs are: {}", available.join(", "))));
+            .with_help(format!("the inputs are: {}", available.join(", "))));
         }
 
         let mut columns = Vec::new();
@@ -232,26 +232,28 @@ impl<'a> ColumnScope<'a> {
     }
 
     /// The expression that the SELECT list names with `AS name`.
-    fn find_in_select_list(&self, name: &Name) -> Option<&'a ast::Expr> {
+    fn find_in_select_list(&self, name: &Ident) -> Option<&'a ast::Expr> {
         self.select_list.iter().find_map(|item| match item {
-            ast::SelectItem::One(ast::Aliased { expr, alias: Some(alias) }) if name.is(&alias.text) => Some(expr),
+            ast::SelectItem::Expr(ast::ExprWithAlias { expr, alias: Some(alias) }) if name.matches(&alias.text) => {
+                Some(expr)
+            }
             _ => None,
         })
     }
 
     /// The error for a name that matches nothing, with help for its most likely cause.
-    fn unknown_column_error(&self, name: &Name, clause: Clause, columns: &[VisibleColumn]) -> Diagnostic {
-        let error = Diagnostic::at(name.span, format!("no column is named `{}`", name.text));
+    fn unknown_column_error(&self, name: &Ident, clause: Clause, columns: &[VisibleColumn]) -> Diagnostic {
+        let error = Diagnostic::new(name.span, format!("no column is named `{}`", name.text));
         let column_names: Vec<&str> = columns.iter().flat_map(|column| column.schema.names()).collect();
 
-        if name.is("ALL") && clause == Clause::GroupBy {
-            return error.help("GROUP BY ALL is not supported; list the keys, or their positions in SELECT");
+        if name.matches("ALL") && clause == Clause::GroupBy {
+            return error.with_help("GROUP BY ALL is not supported; list the keys, or their positions in SELECT");
         }
         if self.globals.params.is_declared(name) {
-            return error.help(format!("to use the parameter, write `${}`", name.text));
+            return error.with_help(format!("to use the parameter, write `${}`", name.text));
         }
         if self.find_in_select_list(name).is_some() && clause != Clause::AfterSelect {
-            return error.help(
+            return error.with_help(
                 "an alias from SELECT can be used only later in the SELECT list, \
                  and in GROUP BY, HAVING, QUALIFY and ORDER BY",
             );
@@ -261,17 +263,17 @@ impl<'a> ColumnScope<'a> {
             && self.globals.tables.find(name).is_none()
             && let Some(help) = help_for_common_mistake(name)
         {
-            return error.help(help);
+            return error.with_help(help);
         }
 
         let help = self.general_column_help(name, &column_names);
         let aliases = self.group_aliases.iter().chain(&self.select_aliases).map(|alias| alias.name.as_str());
         let candidates = column_names.into_iter().chain(aliases).chain(self.globals.tables.names());
-        error.help(help).suggest(&name.text, candidates)
+        error.with_help(help).with_suggestion(&name.text, candidates)
     }
 
     /// The help for an unknown name that resembles no known name.
-    fn general_column_help(&self, name: &Name, column_names: &[&str]) -> String {
+    fn general_column_help(&self, name: &Ident, column_names: &[&str]) -> String {
         let is_quoted = name.span.end - name.span.start > name.text.len();
         if is_quoted {
             return "double quotes enclose a name; use single quotes for a string".into();
@@ -308,7 +310,7 @@ impl<'a> ColumnScope<'a> {
 
     /// Like [`Self::locate`], for an expression that is a plain column.
     fn locate_expr(&self, expr: &Expr) -> Option<(&'a FromInput<'a>, usize)> {
-        let Kind::Column(index) = expr.kind() else { return None };
+        let ExprNode::Column(index) = expr.node() else { return None };
         self.locate(*index)
     }
 
@@ -345,10 +347,10 @@ impl<'a> ColumnScope<'a> {
     pub fn row_time(&self) -> Option<Expr> {
         for (position, input) in self.inputs.iter().enumerate() {
             let later_inputs = &self.inputs[position + 1..];
-            let can_be_null =
-                input.syntax.join.keeps(LEFT) || later_inputs.iter().any(|later| later.syntax.join.keeps(RIGHT));
+            let can_be_null = input.syntax.join_kind.keeps_unmatched(LEFT)
+                || later_inputs.iter().any(|later| later.syntax.join_kind.keeps_unmatched(RIGHT));
             if !can_be_null && let Some((column, temporal)) = self.graph.time_column(&input.rows) {
-                return Some(temporal.as_timestamp(input.to_combined_numbering(&column)));
+                return Some(temporal.timestamp_expr(input.to_combined_numbering(&column)));
             }
         }
         None
@@ -367,14 +369,14 @@ impl<'a> ColumnScope<'a> {
     }
 }
 
-fn ambiguous_column_error(name: &Name, first: &VisibleColumn, second: &VisibleColumn) -> Diagnostic {
+fn ambiguous_column_error(name: &Ident, first: &VisibleColumn, second: &VisibleColumn) -> Diagnostic {
     let column = &name.text;
-    Diagnostic::at(name.span, format!("more than one input has a column `{column}`"))
-        .help(format!("write `{}.{column}` or `{}.{column}`", first.qualifier.text, second.qualifier.text))
+    Diagnostic::new(name.span, format!("more than one input has a column `{column}`"))
+        .with_help(format!("write `{}.{column}` or `{}.{column}`", first.qualifier.text, second.qualifier.text))
 }
 
 /// Help for words that users know from other tools or from the built-in detectors, but that are not packet fields.
-fn help_for_common_mistake(name: &Name) -> Option<&'static str> {
+fn help_for_common_mistake(name: &Ident) -> Option<&'static str> {
     match name.text.to_ascii_lowercase().as_str() {
         "port" | "sport" | "dport" => Some("the ports are `srcPort` and `destPort`"),
         "tcp" | "udp" | "icmp" => {

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::typing::{self, BindResult};
-use super::unique_names::made_unique;
+use super::unique_names::make_names_unique;
 use crate::sql::logical::{Relation, SchemaColumn};
 use crate::sql::lookup::{LookupIndex, LookupTable};
-use crate::sql::parser::ast::Name;
+use crate::sql::parser::ast::Ident;
 use crate::sql::parser::{Diagnostic, SourceText, Span};
 use crate::sql::physical::Expr;
 use crate::sql::scalar::ScalarCall;
@@ -24,11 +24,11 @@ const DEFAULT_ROWS_PATH: &str = "<default>";
 
 /// The parts of a TABLE statement.
 pub struct TableDeclaration<'a> {
-    pub name: &'a Name,
+    pub name: &'a Ident,
     /// Column names that replace the names in the file's header.
-    pub columns: &'a [Name],
+    pub columns: &'a [Ident],
     /// The path after FROM.
-    pub file: Option<&'a Name>,
+    pub file: Option<&'a Ident>,
     /// The text after DEFAULT.
     pub default_rows: Option<&'a str>,
 }
@@ -64,30 +64,31 @@ impl TableCatalog {
         sources: &[SourceText],
     ) -> Result<(), Diagnostic> {
         let TableDeclaration { name, columns, file, default_rows } = declaration;
-        let override_path = overrides.iter().rfind(|(table, _)| name.is(table)).map(|(_, path)| PathBuf::from(path));
+        let override_path =
+            overrides.iter().rfind(|(table, _)| name.matches(table)).map(|(_, path)| PathBuf::from(path));
         let default_rows = default_rows.filter(|_| override_path.is_none());
         let path = if let Some(path) = override_path {
             path
         } else if let Some(file) = file {
             // A relative path starts at the directory of the query file.
-            let directory = Path::new(&sources[name.span.source].origin).parent().unwrap_or(Path::new(""));
+            let directory = Path::new(&sources[name.span.source_index].origin).parent().unwrap_or(Path::new(""));
             directory.join(&file.text)
         } else if default_rows.is_some() {
             PathBuf::from(DEFAULT_ROWS_PATH)
         } else {
-            return Err(Diagnostic::at(name.span, format!("the table `{}` has no file", name.text))
-                .help(format!("add `FROM 'file.csv'`, or pass `--table {}=FILE`", name.text)));
+            return Err(Diagnostic::new(name.span, format!("the table `{}` has no file", name.text))
+                .with_help(format!("add `FROM 'file.csv'`, or pass `--table {}=FILE`", name.text)));
         };
 
         if let Some(existing) = self.find(name) {
             // Each query file can declare the tables that it uses, so a repeated declaration is accepted if it matches
             // the first, or if it only supplies default rows.
             let is_same = existing.path == path
-                && columns.iter().zip(&existing.contents.names).all(|(column, existing)| column.is(existing));
+                && columns.iter().zip(&existing.contents.names).all(|(column, existing)| column.matches(existing));
             if is_same || default_rows.is_some() {
                 return Ok(());
             }
-            return Err(Diagnostic::at(name.span, format!("another table is already named `{}`", name.text)));
+            return Err(Diagnostic::new(name.span, format!("another table is already named `{}`", name.text)));
         }
 
         let column_names: Vec<String> = columns.iter().map(|column| column.text.clone()).collect();
@@ -97,14 +98,14 @@ impl TableCatalog {
         };
         let mut contents = loaded.map_err(|reason| {
             let span = file.unwrap_or(name).span;
-            let error = Diagnostic::at(span, format!("cannot read the table {}: {reason}", path.display()));
+            let error = Diagnostic::new(span, format!("cannot read the table {}: {reason}", path.display()));
             if default_rows.is_some() || path.exists() {
                 error
             } else {
-                error.help("a table must be a CSV file, or a file with one prefix on each line")
+                error.with_help("a table must be a CSV file, or a file with one prefix on each line")
             }
         })?;
-        contents.names = made_unique(contents.names);
+        contents.names = make_names_unique(contents.names);
         self.tables.push(Arc::new(LoadedTable { name: name.text.clone(), path, contents, indexes: Mutex::default() }));
         Ok(())
     }
@@ -113,15 +114,15 @@ impl TableCatalog {
     pub fn check_overrides(&self, overrides: &[(String, String)]) -> Result<(), Diagnostic> {
         for (name, _) in overrides {
             if !self.names().any(|declared| declared.eq_ignore_ascii_case(name)) {
-                let error = Diagnostic::general(format!("--table {name}: no TABLE has that name"));
-                return Err(error.suggest(name, self.names()));
+                let error = Diagnostic::without_span(format!("--table {name}: no TABLE has that name"));
+                return Err(error.with_suggestion(name, self.names()));
             }
         }
         Ok(())
     }
 
-    pub fn find(&self, name: &Name) -> Option<Arc<LoadedTable>> {
-        self.tables.iter().find(|table| name.is(&table.name)).cloned()
+    pub fn find(&self, name: &Ident) -> Option<Arc<LoadedTable>> {
+        self.tables.iter().find(|table| name.matches(&table.name)).cloned()
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -174,21 +175,21 @@ impl LoadedTable {
     fn find_row(&self, column: usize, key: Expr) -> Expr {
         let index = self.index(column, key.ty());
         let name = format!("row of {}.{}", self.name, self.contents.names[column]);
-        let search = ScalarCall::new(&name, move |arguments, out| index.find_all(arguments[0], out));
+        let search = ScalarCall::new(&name, move |arguments, out| index.find_rows(arguments[0], out));
         Expr::call(search, vec![key], Type::Integer)
     }
 
     /// Like [`Self::find_row`], but fails if two different rows have the same key. A join needs this check, because it
     /// returns only one row of the table for each input row.
     pub fn find_unique_row(&self, column: usize, key: Expr, span: Span) -> BindResult {
-        if let Some([first_line, second_line]) = self.index(column, key.ty()).conflict {
+        if let Some([first_line, second_line]) = self.index(column, key.ty()).conflicting_lines {
             let message = format!(
                 "lines {first_line} and {second_line} of {} have the same {} but differ in other columns",
                 self.path.display(),
                 self.contents.names[column],
             );
-            return Err(Diagnostic::at(span, message)
-                .help("a join can match only one row of a table, so remove one of these lines"));
+            return Err(Diagnostic::new(span, message)
+                .with_help("a join can match only one row of a table, so remove one of these lines"));
         }
         Ok(self.find_row(column, key))
     }
@@ -202,25 +203,25 @@ impl LoadedTable {
             let row_numbers = arguments[0];
             let values = &table.contents.columns[column];
             if values.len() == 0 {
-                return out.repeat(values.ty, ScalarRef::Null, row_numbers.len());
+                return out.fill_constant(values.ty, ScalarRef::Null, row_numbers.len());
             }
             let rows: Vec<u32> = row_numbers.words.iter().map(|&row| row as u32).collect();
             out.append(values, &rows);
-            out.take_nulls_of(row_numbers);
+            out.propagate_nulls_from(row_numbers);
         });
         Expr::call(fetch, vec![row_number], self.contents.columns[column].ty)
     }
 
     /// Binds `value IN table.column`. For `value IN table`, `column_name` is `None`, and the first column of a suitable
     /// type is searched. The result is NULL if `value` is NULL.
-    pub fn bind_in(&self, value: Expr, column_name: Option<&Name>, span: Span) -> BindResult {
+    pub fn bind_in(&self, value: Expr, column_name: Option<&Ident>, span: Span) -> BindResult {
         if value.ty() == Type::Prefix {
-            return Err(Diagnostic::at(span, "cannot search a table for a prefix")
-                .help("search for an address instead; `network(...)` returns the first address of a prefix"));
+            return Err(Diagnostic::new(span, "cannot search a table for a prefix")
+                .with_help("search for an address instead; `network(...)` returns the first address of a prefix"));
         }
         let LookupTable { names, columns, .. } = &self.contents;
         let searched = (0..names.len())
-            .filter(|&column| column_name.is_none_or(|name| name.is(&names[column])))
+            .filter(|&column| column_name.is_none_or(|name| name.matches(&names[column])))
             .find(|&column| columns[column].ty == value.ty() || self.is_prefix_search(column, value.ty()));
         let Some(column) = searched else {
             let available: Vec<String> =
@@ -229,9 +230,9 @@ impl LoadedTable {
             let message = format!(
                 "the table `{}` has no column{quoted_name} that can be searched for {}",
                 self.name,
-                value.ty().described(),
+                value.ty().with_article(),
             );
-            return Err(Diagnostic::at(span, message).help(format!("its columns are {}", available.join(", "))));
+            return Err(Diagnostic::new(span, message).with_help(format!("its columns are {}", available.join(", "))));
         };
         let is_found = typing::is_not_null(self.find_row(column, value.clone()));
         Ok(typing::null_unless(typing::is_not_null(value), is_found))

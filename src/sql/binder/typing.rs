@@ -20,7 +20,7 @@ pub struct SpannedExpr {
 }
 
 fn is_null_constant(expr: &Expr) -> bool {
-    expr.value().is_some_and(Value::is_null)
+    expr.as_constant().is_some_and(Value::is_null)
 }
 
 /// Converts `expr` to `target` if an implicit conversion applies, and otherwise returns it unchanged.
@@ -35,7 +35,7 @@ fn coerce(expr: Expr, target: Type, span: Span) -> BindResult {
     if target == Type::Float && expr.ty() == Type::Integer {
         return Ok(Expr::apply(Op::ToFloat, vec![expr], target));
     }
-    let Some(text) = expr.value().and_then(Value::text) else { return Ok(expr) };
+    let Some(text) = expr.as_constant().and_then(Value::as_str) else { return Ok(expr) };
     let (parsed, example) = match target {
         Type::Address | Type::Prefix => (address::parse(text.trim()), "192.0.2.1 or 10.0.0.0/8"),
         Type::Timestamp => {
@@ -44,7 +44,8 @@ fn coerce(expr: Expr, target: Type, span: Span) -> BindResult {
         _ => return Ok(expr),
     };
     parsed.map(Expr::constant).ok_or_else(|| {
-        Diagnostic::at(span, format!("'{text}' is not {}", target.described())).help(format!("write it like {example}"))
+        Diagnostic::new(span, format!("'{text}' is not {}", target.with_article()))
+            .with_help(format!("write it like {example}"))
     })
 }
 
@@ -84,27 +85,27 @@ pub fn unify(operands: &[SpannedExpr], subject: &str) -> Result<Vec<Expr>, Diagn
     let mismatched =
         operands.iter().find(|operand| try_coerce(operand.expr.clone(), first_type).is_none()).unwrap_or(&operands[0]);
     let message =
-        format!("{subject} cannot be both {} and {}", first_type.described(), mismatched.expr.ty().described());
-    Err(Diagnostic::at(mismatched.span, message).help("use CAST to convert the values to the same type"))
+        format!("{subject} cannot be both {} and {}", first_type.with_article(), mismatched.expr.ty().with_article());
+    Err(Diagnostic::new(mismatched.span, message).with_help("use CAST to convert the values to the same type"))
 }
 
 /// An error about two incompatible operand types, with help for the common mistakes.
 fn type_mismatch(span: Span, message: String, types: [Type; 2]) -> Diagnostic {
-    let error = Diagnostic::at(span, message);
+    let error = Diagnostic::new(span, message);
     let has = |ty| types.contains(&ty);
     if has(Type::Timestamp) && (has(Type::Integer) || has(Type::Float)) {
-        error.help("`timestamp` is not a number; use `time_ns`, `time_ms` or `time`, or a duration such as 10s")
+        error.with_help("`timestamp` is not a number; use `time_ns`, `time_ms` or `time`, or a duration such as 10s")
     } else if has(Type::Address) && has(Type::Prefix) {
-        error.help("test membership with IN, as in `srcIP IN 10.0.0.0/8`")
+        error.with_help("test membership with IN, as in `srcIP IN 10.0.0.0/8`")
     } else if has(Type::Duration) && has(Type::Integer) {
-        error.help(
+        error.with_help(
             "a duration needs a unit, as in 1s; `time` is an integer in seconds, \
              so write a one-minute window as `time/60` or `tumble(1m)`",
         )
     } else if has(Type::String) && has(Type::Integer) {
-        error.help("write numbers without quotes; protocols and ports are numbers, as in `protocol = 6`")
+        error.with_help("write numbers without quotes; protocols and ports are numbers, as in `protocol = 6`")
     } else if has(Type::Boolean) && has(Type::Integer) {
-        error.help("use a boolean directly as a condition, as in `WHERE syn AND NOT ack`")
+        error.with_help("use a boolean directly as a condition, as in `WHERE syn AND NOT ack`")
     } else {
         error
     }
@@ -117,7 +118,7 @@ pub fn arithmetic(op: Arithmetic, left: Expr, mut right: Expr, span: Span) -> Bi
 
     let written_types = [left.ty(), right.ty()];
     // In Gigascope an address is an integer, so its queries mask addresses with integer constants.
-    if (left.ty(), op, right.ty()) == (Address, And, Integer) && right.value().is_some() {
+    if (left.ty(), op, right.ty()) == (Address, And, Integer) && right.as_constant().is_some() {
         right = cast(right, Address, span)?;
     }
     let (left, right) = coerce_pair(left, right, span)?;
@@ -129,7 +130,7 @@ pub fn arithmetic(op: Arithmetic, left: Expr, mut right: Expr, span: Span) -> Bi
         (Timestamp, Subtract, Timestamp) | (Duration, Add | Subtract, Duration) => Duration,
         (Duration, Multiply | Divide, Integer) | (Integer, Multiply, Duration) => Duration,
         _ => {
-            let [left, right] = written_types.map(Type::described);
+            let [left, right] = written_types.map(Type::with_article);
             let message = format!("`{}` does not apply to {left} and {right}", op.symbol());
             return Err(type_mismatch(span, message, written_types));
         }
@@ -141,7 +142,7 @@ pub fn arithmetic(op: Arithmetic, left: Expr, mut right: Expr, span: Span) -> Bi
 pub fn negate(operand: Expr, span: Span) -> BindResult {
     let ty = operand.ty();
     if !ty.is_number() && ty != Type::Duration {
-        return Err(Diagnostic::at(span, format!("`-` does not apply to {}", ty.described())));
+        return Err(Diagnostic::new(span, format!("`-` does not apply to {}", ty.with_article())));
     }
     let zero = Expr::constant(Value::from_word(ty, Some(0)));
     arithmetic(Arithmetic::Subtract, zero, operand, span)
@@ -155,15 +156,13 @@ fn is_integer_quotient(expr: &Expr) -> bool {
     match expr.as_arithmetic() {
         Some((Arithmetic::Multiply, left, right)) => is_integer_quotient(left) || is_integer_quotient(right),
         Some((op, ..)) => op == Arithmetic::Divide,
-        None => {
-            expr.operands_of(conditional::COALESCE).is_some_and(|operands| operands.iter().any(is_integer_quotient))
-        }
+        None => expr.as_call_of(conditional::COALESCE).is_some_and(|operands| operands.iter().any(is_integer_quotient)),
     }
 }
 
 /// The value of a float constant that is not NULL.
 pub fn float_constant(expr: &Expr) -> Option<f64> {
-    expr.value().filter(|value| value.ty == Type::Float)?.word().map(word_to_float)
+    expr.as_constant().filter(|value| value.ty == Type::Float)?.as_word().map(word_to_float)
 }
 
 /// Rejects a comparison of an integer quotient with a fraction, such as `errors / total > 0.5`. Such a comparison is
@@ -171,11 +170,11 @@ pub fn float_constant(expr: &Expr) -> Option<f64> {
 pub fn check_integer_division(left: &Expr, right: &Expr, span: Span) -> Result<(), Diagnostic> {
     let is_fraction = |expr: &Expr| float_constant(expr).is_some_and(|value| value.fract() != 0.0);
     if (is_integer_quotient(left) && is_fraction(right)) || (is_fraction(left) && is_integer_quotient(right)) {
-        return Err(Diagnostic::at(
+        return Err(Diagnostic::new(
             span,
             "integer division returns a whole number, but this compares it with a fraction",
         )
-        .help("to keep the fraction, put `1.0 *` before the dividend, as in `1.0 * a / b`"));
+        .with_help("to keep the fraction, put `1.0 *` before the dividend, as in `1.0 * a / b`"));
     }
     Ok(())
 }
@@ -184,18 +183,18 @@ pub fn check_integer_division(left: &Expr, right: &Expr, span: Span) -> Result<(
 pub fn compare(op: Comparison, left: Expr, right: Expr, span: Span) -> BindResult {
     let (left, right) = coerce_pair(left, right, span)?;
     if left.ty() != right.ty() || left.ty().is_sketch() {
-        let message = format!("cannot compare {} with {}", left.ty().described(), right.ty().described());
+        let message = format!("cannot compare {} with {}", left.ty().with_article(), right.ty().with_article());
         return Err(type_mismatch(span, message, [left.ty(), right.ty()]));
     }
-    Ok(Expr::test(Op::Compare(op), [left, right]))
+    Ok(Expr::predicate(Op::Compare(op), [left, right]))
 }
 
 /// Checks that `expr` is a boolean.
 pub fn condition(expr: Expr, span: Span) -> BindResult {
     let expr = coerce(expr, Type::Boolean, span)?;
     if expr.ty() != Type::Boolean {
-        return Err(Diagnostic::at(span, format!("expected a condition, found {}", expr.ty().described()))
-            .help("compare it with something, as in `flags & 2 = 2`"));
+        return Err(Diagnostic::new(span, format!("expected a condition, found {}", expr.ty().with_article()))
+            .with_help("compare it with something, as in `flags & 2 = 2`"));
     }
     Ok(expr)
 }
@@ -210,14 +209,16 @@ pub fn in_list(subject: Expr, members: Vec<SpannedExpr>, table_tests: Vec<Expr>)
     let mut ranges = Vec::new();
     for SpannedExpr { expr: member, span } in members {
         let member = coerce(member, subject.ty(), span)?;
-        let constant = member.value().filter(|value| !value.is_null());
+        let constant = member.as_constant().filter(|value| !value.is_null());
         match (subject.ty(), member.ty(), constant) {
             (Type::Prefix, Type::Prefix, _) => {
-                tests.push(Expr::call(IS_SUBNET.call(), vec![subject.clone(), member], Type::Boolean));
+                tests.push(Expr::call(IS_SUBNET.to_call(), vec![subject.clone(), member], Type::Boolean));
             }
-            (Type::Address, Type::Prefix, Some(prefix)) => ranges.extend(address::range(prefix.cell())),
+            (Type::Address, Type::Prefix, Some(prefix)) => {
+                ranges.extend(address::prefix_bounds_as_values(prefix.as_scalar()))
+            }
             (Type::Address, Type::Prefix, None) => {
-                tests.push(Expr::call(IS_WITHIN.call(), vec![subject.clone(), member], Type::Boolean));
+                tests.push(Expr::call(IS_WITHIN.to_call(), vec![subject.clone(), member], Type::Boolean));
             }
             (subject_type, member_type, Some(value)) if subject_type == member_type => {
                 ranges.push((value.clone(), value.clone()));
@@ -229,26 +230,26 @@ pub fn in_list(subject: Expr, members: Vec<SpannedExpr>, table_tests: Vec<Expr>)
     // Two prefixes are either nested or disjoint. After sorting by start, with the wider range first, each range is
     // therefore either inside the last range that was kept, or entirely after it.
     ranges.sort_by(|(a_start, a_end), (b_start, b_end)| {
-        a_start.cell().cmp(&b_start.cell()).then(b_end.cell().cmp(&a_end.cell()))
+        a_start.as_scalar().cmp(&b_start.as_scalar()).then(b_end.as_scalar().cmp(&a_end.as_scalar()))
     });
-    ranges.dedup_by(|(_, next_end), (_, kept_end)| next_end.cell() <= kept_end.cell());
+    ranges.dedup_by(|(_, next_end), (_, kept_end)| next_end.as_scalar() <= kept_end.as_scalar());
     if !ranges.is_empty() {
-        tests.push(Expr::test(Op::In(ranges.into()), [subject]));
+        tests.push(Expr::predicate(Op::In(ranges.into()), [subject]));
     }
-    Ok(if tests.len() == 1 { tests.remove(0) } else { Expr::test(Op::Or, tests) })
+    Ok(if tests.len() == 1 { tests.remove(0) } else { Expr::predicate(Op::Or, tests) })
 }
 
 pub fn is_null(value: Expr) -> Expr {
-    Expr::test(Op::IsNull, [value])
+    Expr::predicate(Op::IsNull, [value])
 }
 
 pub fn is_not_null(value: Expr) -> Expr {
-    Expr::test(Op::Not, [is_null(value)])
+    Expr::predicate(Op::Not, [is_null(value)])
 }
 
 /// `left IS NOT DISTINCT FROM right`: an equality in which NULL equals NULL, and the result is never NULL.
 pub fn is_not_distinct(left: Expr, right: Expr, span: Span) -> BindResult {
-    let both_null = Expr::test(Op::And, [is_null(left.clone()), is_null(right.clone())]);
+    let both_null = Expr::predicate(Op::And, [is_null(left.clone()), is_null(right.clone())]);
     let equal = compare(Comparison::Equal, left, right, span)?;
     Ok(Expr::call(conditional::coalesce(), vec![equal, both_null], Type::Boolean))
 }
@@ -284,19 +285,22 @@ pub fn cast(value: Expr, target: Type, span: Span) -> BindResult {
     if let Some(converted) = try_coerce(value.clone(), target) {
         return Ok(converted);
     }
-    let Some(call) = cast::between(source, target) else {
-        let error = Diagnostic::at(span, format!("{} cannot be cast to {}", source.described(), target.described()));
+    let Some(call) = cast::conversion(source, target) else {
+        let error =
+            Diagnostic::new(span, format!("{} cannot be cast to {}", source.with_article(), target.with_article()));
         if [source, target].iter().any(|ty| matches!(ty, Type::Timestamp | Type::Duration)) {
-            return Err(error.help("use a conversion that has a unit: `epoch`, `epoch_ms`, `to_timestamp` or `n * 1s`"));
+            return Err(
+                error.with_help("use a conversion that has a unit: `epoch`, `epoch_ms`, `to_timestamp` or `n * 1s`")
+            );
         }
         return Err(error);
     };
     let result = Expr::call(call, vec![value.clone()], target);
     // A failed cast returns NULL at run time. The cast of a constant is evaluated now, so its failure can be reported.
-    if let Some(constant) = value.value()
+    if let Some(constant) = value.as_constant()
         && is_null_constant(&result)
     {
-        return Err(Diagnostic::at(span, format!("{constant} is not {}", target.described())));
+        return Err(Diagnostic::new(span, format!("{constant} is not {}", target.with_article())));
     }
     Ok(result)
 }
@@ -309,17 +313,18 @@ pub fn concat(parts: Vec<Expr>, skips_nulls: bool, span: Span) -> BindResult {
 
 /// Calls a scalar function, using the first of its overloads whose parameter types the arguments can convert to.
 pub fn call_overloaded(overloads: &[&ScalarFunction], arguments: Vec<Expr>, span: Span) -> BindResult {
-    for overload in overloads.iter().filter(|overload| overload.takes.len() == arguments.len()) {
-        let converted = arguments.iter().zip(overload.takes).map(|(argument, &ty)| try_coerce(argument.clone(), ty));
+    for overload in overloads.iter().filter(|overload| overload.parameter_types.len() == arguments.len()) {
+        let converted =
+            arguments.iter().zip(overload.parameter_types).map(|(argument, &ty)| try_coerce(argument.clone(), ty));
         if let Some(converted) = converted.collect() {
-            return Ok(Expr::call(overload.call(), converted, overload.gives));
+            return Ok(Expr::call(overload.to_call(), converted, overload.return_type));
         }
     }
 
     let argument_types: Vec<Type> = arguments.iter().map(Expr::ty).collect();
-    let accepted: Vec<String> = overloads.iter().map(|overload| format_type_list(overload.takes)).collect();
+    let accepted: Vec<String> = overloads.iter().map(|overload| format_type_list(overload.parameter_types)).collect();
     let message = format!("{} does not take {}", overloads[0].names[0], format_type_list(&argument_types));
-    Err(Diagnostic::at(span, message).help(format!("it takes {}", accepted.join(" or "))))
+    Err(Diagnostic::new(span, message).with_help(format!("it takes {}", accepted.join(" or "))))
 }
 
 /// Formats types as in `(string, integer)`.

@@ -6,8 +6,7 @@ use std::collections::HashSet;
 ///
 /// Names are compared without regard to case. The first occurrence keeps its name, and a generated name never
 /// collides with a name elsewhere in the list.
-// @rename made_unique make_names_unique
-pub fn made_unique(names: Vec<String>) -> Vec<String> {
+pub fn make_names_unique(names: Vec<String>) -> Vec<String> {
     let mut taken: HashSet<String> = names.iter().map(|name| name.to_ascii_lowercase()).collect();
     let mut seen = HashSet::new();
     let mut unique = Vec::with_capacity(names.len());

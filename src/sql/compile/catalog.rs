@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 
 use crate::packet::{STREAMS, Stream};
-use crate::sql::binder::{Globals, made_unique};
-use crate::sql::parser::ast::{Name, Query};
+use crate::sql::binder::{Globals, make_names_unique};
+use crate::sql::parser::ast::{Ident, Query};
 use crate::sql::parser::{Diagnostic, SourceText, Span};
 use crate::sql::planner::external_inputs;
 
@@ -44,10 +44,10 @@ impl QueryCatalog {
     pub fn new(mut queries: Vec<Query>, sources: &[SourceText], globals: &Globals) -> Result<QueryCatalog, Diagnostic> {
         if queries.is_empty() {
             let origins: Vec<&str> = sources.iter().map(|source| source.origin.as_str()).collect();
-            return Err(Diagnostic::general(format!("there is no query in {}", origins.join(", "))));
+            return Err(Diagnostic::without_span(format!("there is no query in {}", origins.join(", "))));
         }
         if let Some(query) = queries.get(MAX_QUERIES) {
-            return Err(Diagnostic::at(query.select.span, format!("there may be at most {MAX_QUERIES} queries")));
+            return Err(Diagnostic::new(query.select.span, format!("there may be at most {MAX_QUERIES} queries")));
         }
 
         // The named queries go first, so that a bare SELECT is renamed if its name collides. The sort is stable.
@@ -74,8 +74,8 @@ impl QueryCatalog {
         self.dependencies[reader].iter().map(|dependency| dependency.query)
     }
 
-    fn is_table(&self, name: &Name) -> bool {
-        self.table_names.iter().any(|table| name.is(table))
+    fn is_table(&self, name: &Ident) -> bool {
+        self.table_names.iter().any(|table| name.matches(table))
     }
 
     fn find_dependencies(&self, reader: QueryId) -> Result<Vec<Dependency>, Diagnostic> {
@@ -91,14 +91,14 @@ impl QueryCatalog {
     }
 
     /// Resolves a name in the FROM clause of `reader`. Fails for a table's name, which hides a stream of the same name.
-    pub fn resolve(&self, reader: QueryId, name: &Name) -> Result<NamedInput, Diagnostic> {
-        let stream = STREAMS.iter().find(|stream| name.is(stream.name)).filter(|_| !self.is_table(name));
+    pub fn resolve(&self, reader: QueryId, name: &Ident) -> Result<NamedInput, Diagnostic> {
+        let stream = STREAMS.iter().find(|stream| name.matches(stream.name)).filter(|_| !self.is_table(name));
         match (stream, self.find(&name.text)) {
             // The stream takes precedence in `QUERY dns: SELECT ... FROM DNS`, and over a bare SELECT in `dns.gsql`. In
             // any other case, the reference is ambiguous.
             (Some(_), Some(query)) if query != reader && self.queries[query].name.is_some() => {
-                Err(Diagnostic::at(name.span, format!("`{}` is both a stream and a query", name.text))
-                    .help("rename the query"))
+                Err(Diagnostic::new(name.span, format!("`{}` is both a stream and a query", name.text))
+                    .with_help("rename the query"))
             }
             (Some(stream), _) => Ok(NamedInput::Stream(stream)),
             (None, Some(query)) => Ok(NamedInput::Query(query)),
@@ -106,9 +106,9 @@ impl QueryCatalog {
                 let streams: Vec<&str> = STREAMS.iter().map(|stream| stream.name).collect();
                 let other_queries = self.names.iter().filter(|other| **other != self.names[reader]);
                 let user_defined = other_queries.chain(&self.table_names).map(String::as_str);
-                Err(Diagnostic::at(name.span, format!("no stream or query is named `{}`", name.text))
-                    .help(format!("the streams are {}", streams.join(", ")))
-                    .suggest(&name.text, streams.iter().copied().chain(user_defined)))
+                Err(Diagnostic::new(name.span, format!("no stream or query is named `{}`", name.text))
+                    .with_help(format!("the streams are {}", streams.join(", ")))
+                    .with_suggestion(&name.text, streams.iter().copied().chain(user_defined)))
             }
         }
     }
@@ -135,7 +135,7 @@ impl QueryCatalog {
                     let cycle: Vec<&str> =
                         path[cycle_start..].iter().chain([&next.query]).map(|&id| self.names[id].as_str()).collect();
                     return Err(
-                        Diagnostic::at(next.span, "a query cannot read its own rows").help(cycle.join(" reads "))
+                        Diagnostic::new(next.span, "a query cannot read its own rows").with_help(cycle.join(" reads "))
                     );
                 }
                 path.push(next.query);
@@ -152,20 +152,20 @@ fn assign_names(queries: &[Query], table_names: &[String], sources: &[SourceText
     for query in queries {
         all_names.push(match &query.name {
             Some(name) => name.text.clone(),
-            None => sources[query.select.span.source].stem.clone(),
+            None => sources[query.select.span.source_index].default_query_name.clone(),
         });
     }
-    let names = made_unique(all_names).split_off(table_names.len());
+    let names = make_names_unique(all_names).split_off(table_names.len());
 
     for (query, assigned) in queries.iter().zip(&names) {
         if let Some(name) = &query.name
             && name.text != *assigned
         {
-            return Err(Diagnostic::at(
+            return Err(Diagnostic::new(
                 name.span,
                 format!("another query or a table is already named `{}`", name.text),
             )
-            .help(
+            .with_help(
                 "all query files share one namespace; to replace a built-in set from `detectors`, \
                      give your file the same name as that set",
             ));

@@ -2,7 +2,7 @@
 
 use super::options::CompileOptions;
 use crate::sql::parser::Diagnostic;
-use crate::sql::physical::{AlertOptions, Operation, Role, SYSLOG, Stage};
+use crate::sql::physical::{AlertOptions, Operation, Role, SYSLOG_RECEIVER, Stage};
 
 /// Returns a warning for each action or pcap that an alert requests and this run does not provide. If the run really
 /// executes actions, an unknown action is an error instead.
@@ -11,22 +11,22 @@ pub fn check_alert_destinations(
     alert: &AlertOptions,
     options: &CompileOptions,
 ) -> Result<Vec<String>, Diagnostic> {
-    let receivers = || options.actions.iter().map(String::as_str).chain([SYSLOG]);
+    let receivers = || options.action_names.iter().map(String::as_str).chain([SYSLOG_RECEIVER]);
     let mut warnings = Vec::new();
     for name in alert.to.iter().flatten() {
-        if receivers().any(|receiver| name.is(receiver)) {
+        if receivers().any(|receiver| name.matches(receiver)) {
             continue;
         }
         let message = format!("no --webhook or --program is named `{}`", name.text);
-        if options.acts {
+        if options.runs_actions {
             let help = format!("add `--program {}=COMMAND`, or test the queries with --dry-run", name.text);
-            return Err(Diagnostic::at(name.span, message).help(help).suggest(&name.text, receivers()));
+            return Err(Diagnostic::new(name.span, message).with_help(help).with_suggestion(&name.text, receivers()));
         }
         warnings.push(format!("{message}, which a live run of {alert_name} would need"));
     }
 
-    if alert.capture.is_some() && options.is_live && !options.saves_captures {
-        let reason = if options.tier == Role::Whole {
+    if alert.capture.is_some() && options.is_live && !options.saves_alert_pcaps {
+        let reason = if options.role == Role::Standalone {
             "neither --captures nor --state is set"
         } else {
             "the `capture` option is not supported in a cluster"
@@ -38,23 +38,23 @@ pub fn check_alert_destinations(
 
 /// For an input that never ends, rejects a stage that waits for the end of the input to emit rows or to free its state.
 pub fn check_stage_has_windows(stage: &Stage, options: &CompileOptions) -> Result<(), Diagnostic> {
-    if !stage.needs_end() {
+    if !stage.needs_end_of_input() {
         return Ok(());
     }
-    let (consequence, fix) = if stage.fires_without_window() {
+    let (consequence, fix) = if stage.fires_early_without_window() {
         ("it would keep every group for ever", "add `time/300 AS tb` to its GROUP BY")
     } else {
         let fix = match stage.operation {
             Operation::Over(_) => {
                 "in OVER, add a time column to PARTITION BY, or start ORDER BY with a time column and use no later rows"
             }
-            Operation::Top { .. } => "remove its ORDER BY and LIMIT, or group its rows by `time/60 AS tb`",
+            Operation::TopN { .. } => "remove its ORDER BY and LIMIT, or group its rows by `time/60 AS tb`",
             _ => "add `time/60 AS tb` to its GROUP BY",
         };
         ("it would never return a row", fix)
     };
     // An ad hoc query has no command-line flags.
-    let alternative = if options.is_question { "" } else { ", or limit the run with --duration or --count" };
-    Err(Diagnostic::at(stage.span, format!("this query has no window, so on a live capture {consequence}"))
-        .help(format!("{fix}{alternative}")))
+    let alternative = if options.is_ad_hoc { "" } else { ", or limit the run with --duration or --count" };
+    Err(Diagnostic::new(stage.span, format!("this query has no window, so on a live capture {consequence}"))
+        .with_help(format!("{fix}{alternative}")))
 }

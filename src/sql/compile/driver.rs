@@ -12,7 +12,7 @@ use crate::sql::binder::{Globals, QueryOptions, TableDeclaration, declare_param,
 use crate::sql::logical::{PlanGraph, StageOwner};
 use crate::sql::lookup::GeoIp;
 use crate::sql::optimizer::{eviction_weight, partition, roles, sharing, shedding};
-use crate::sql::parser::ast::{Name, Query, Statement};
+use crate::sql::parser::ast::{Ident, Query, Statement};
 use crate::sql::parser::{self, Diagnostic, SourceText};
 use crate::sql::physical::{Plan, ProtectedAddresses};
 use crate::sql::planner::{RelationScope, StreamRelations, plan_select};
@@ -39,17 +39,17 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
             check_stage_has_windows(stage, options)?;
         }
     }
-    let partition =
-        partition::choose(&mut stages, &mut edges, options.split_by.as_deref()).map_err(Diagnostic::general)?;
+    let partition = partition::choose_partition_key(&mut stages, &mut edges, options.split_by.as_deref())
+        .map_err(Diagnostic::without_span)?;
     if options.split_by.is_some() {
         roles::move_to_sensors(&mut stages, &mut edges);
     }
-    eviction_weight::find(&mut stages, &edges);
+    eviction_weight::assign_eviction_weights(&mut stages, &edges);
     let shedding = shedding::plan_shedding(&stages, &edges, &outputs);
-    let shared_aggregations = sharing::find(&stages, &edges, &shedding);
+    let shared_aggregations = sharing::find_shared_aggregations(&stages, &edges, &shedding);
 
     let protected = match &options.never_act_on {
-        Some(path) => ProtectedAddresses::read(path).map_err(Diagnostic::general)?,
+        Some(path) => ProtectedAddresses::from_file(path).map_err(Diagnostic::without_span)?,
         None => ProtectedAddresses::default(),
     };
     if !options.is_live && edges.iter().any(|edge| edge.source() == Some(Source::Monitor)) {
@@ -63,24 +63,24 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
         edges,
         outputs,
         partition,
-        tier: options.tier,
-        families: shared_aggregations,
+        role: options.role,
+        shared_aggregations,
         shedding,
-        files,
+        lookup_files: files,
         warnings,
         sends_alerts: options.sends_alerts,
-        protected: Arc::new(protected),
+        protected_addresses: Arc::new(protected),
     })
 }
 
 /// Parses the sources and applies their PARAM and TABLE statements. Returns those declarations, and the queries.
 fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(Globals, Vec<Query>), Diagnostic> {
-    let geoip = GeoIp::open(&options.geoip).map_err(Diagnostic::general)?;
+    let geoip = GeoIp::open(&options.geoip).map_err(Diagnostic::without_span)?;
     let mut globals = Globals { geoip: Arc::new(geoip), ..Globals::default() };
     let mut queries = Vec::new();
     for (source_index, source) in sources.iter().enumerate() {
         for statement in parser::parse(&source.text, source_index)? {
-            if options.is_question {
+            if options.is_ad_hoc {
                 check_allowed_in_ad_hoc_query(&statement)?;
             }
             match statement {
@@ -111,13 +111,13 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
 fn check_allowed_in_ad_hoc_query(statement: &Statement) -> Result<(), Diagnostic> {
     match statement {
         Statement::Table { file: Some(file), .. } => {
-            Err(Diagnostic::at(file.span, "an ad hoc query cannot read a file")
-                .help("write the table's rows after DEFAULT instead"))
+            Err(Diagnostic::new(file.span, "an ad hoc query cannot read a file")
+                .with_help("write the table's rows after DEFAULT instead"))
         }
         Statement::Query(query) if query.is_alert => {
             let span = query.name.as_ref().map_or(query.span, |name| query.span.to(name.span));
-            Err(Diagnostic::at(span, "an ad hoc query cannot raise an alert")
-                .help("to see the rows, write QUERY instead of ALERT"))
+            Err(Diagnostic::new(span, "an ad hoc query cannot raise an alert")
+                .with_help("to see the rows, write QUERY instead of ALERT"))
         }
         _ => Ok(()),
     }
@@ -142,7 +142,7 @@ fn plan_queries(
                 catalog.queries_read_by(id).filter_map(|read| planned[&read].options.priority).max();
         }
 
-        let find_relation = |name: &Name| match catalog.resolve(id, name)? {
+        let find_relation = |name: &Ident| match catalog.resolve(id, name)? {
             NamedInput::Stream(stream) => Ok(streams.relation(stream)),
             NamedInput::Query(read) => Ok(planned[&read].select.rows.clone()),
         };
@@ -150,8 +150,8 @@ fn plan_queries(
         let owner =
             StageOwner { query_name: &catalog.names[id], span: query.select.span, expire_ns: query_options.expire_ns };
         let select = plan_select(graph, owner, &query.select, query_options.early, scope)?;
-        let not_cleared = match &query.clearing {
-            Some(clear_when) => Some(plan_select(graph, owner, &clear_when.unclear, None, scope)?),
+        let not_cleared = match &query.clear_when {
+            Some(clear_when) => Some(plan_select(graph, owner, &clear_when.not_cleared, None, scope)?),
             None => None,
         };
         planned.insert(id, PlannedQuery { select, options: query_options, not_cleared });

@@ -22,14 +22,11 @@ pub struct CompileOptions {
     /// Whether `-w` saves the packets of the printed selection.
     pub saves_packets: bool,
     /// Whether there is a directory for the pcaps of alerts with the `capture` option.
-    // @rename saves_captures saves_alert_pcaps
-    pub saves_captures: bool,
+    pub saves_alert_pcaps: bool,
     /// The names of the configured webhooks and programs.
-    // @rename actions action_names
-    pub actions: Vec<String>,
+    pub action_names: Vec<String>,
     /// Whether actions are really run. If so, an unknown name in an alert's `to` is an error instead of a warning.
-    // @rename acts runs_actions
-    pub acts: bool,
+    pub runs_actions: bool,
     /// The file of addresses that no action can be run on, from `--never-act-on`.
     pub never_act_on: Option<PathBuf>,
     /// Whether the input is captured live, instead of being read from files.
@@ -37,11 +34,9 @@ pub struct CompileOptions {
     /// The timeouts of the CONN stream.
     pub tracking: ConnectionTracking,
     /// Whether the text is an ad hoc query from the console, which can neither read a file nor raise an alert.
-    // @rename is_question is_ad_hoc
-    pub is_question: bool,
+    pub is_ad_hoc: bool,
     /// This process's role in a cluster.
-    // @rename tier role
-    pub tier: Role,
+    pub role: Role,
     /// The key by which a cluster's network taps divide the traffic among the sensors.
     pub split_by: Option<String>,
 }

@@ -11,7 +11,7 @@ use crate::sql::binder::QueryOptions;
 use crate::sql::logical::{EdgeSpec, PlanGraph, WindowAssigner};
 use crate::sql::optimizer::key_lineage;
 use crate::sql::parser::{Diagnostic, SourceText, Span};
-use crate::sql::physical::{Order, Output};
+use crate::sql::physical::{Output, OutputOrder};
 use crate::sql::planner::PlannedSelect;
 
 /// A QUERY or ALERT whose stages are in the graph.
@@ -45,7 +45,8 @@ pub fn connect_outputs(
         let is_delivered_alert = options.sends_alerts && query.options.severity.is_some();
         if is_printed[id] || is_delivered_alert {
             output.is_printed = is_printed[id];
-            output.is_saved = is_printed[id] && options.saves_packets && matches!(output.order, Order::Packets { .. });
+            output.saves_packets =
+                is_printed[id] && options.saves_packets && matches!(output.order, OutputOrder::ByArrival { .. });
             add_query_outputs(graph, &mut outputs, query, output, catalog.queries[id].select.span, options)?;
         }
     }
@@ -70,9 +71,9 @@ fn find_printed_queries(catalog: &QueryCatalog, selected: &[String]) -> Result<V
     }
     for name in selected {
         let Some(id) = catalog.find(name) else {
-            return Err(Diagnostic::general(format!("--select {name}: no query has that name"))
-                .help(format!("the queries are {}", catalog.names.join(", ")))
-                .suggest(name, catalog.names.iter().map(String::as_str)));
+            return Err(Diagnostic::without_span(format!("--select {name}: no query has that name"))
+                .with_help(format!("the queries are {}", catalog.names.join(", ")))
+                .with_suggestion(name, catalog.names.iter().map(String::as_str)));
         };
         is_printed[id] = true;
     }
@@ -90,11 +91,11 @@ fn check_inhibiting_alerts(
         let inhibitor =
             catalog.find(&name.text).filter(|&other| other != id).map(|other| &planned[&other].options.alert);
         let Some(inhibitor) = inhibitor.filter(|alert| alert.key.is_some()) else {
-            return Err(Diagnostic::at(name.span, format!("no other ALERT with a key is named `{}`", name.text)));
+            return Err(Diagnostic::new(name.span, format!("no other ALERT with a key is named `{}`", name.text)));
         };
         if inhibitor.unless.iter().any(|other_name| catalog.find(&other_name.text) == Some(id)) {
-            return Err(Diagnostic::at(name.span, "these two alerts would suppress each other")
-                .help("remove the name from the `unless` option of one of the alerts"));
+            return Err(Diagnostic::new(name.span, "these two alerts would suppress each other")
+                .with_help("remove the name from the `unless` option of one of the alerts"));
         }
     }
     Ok(())
@@ -114,17 +115,17 @@ fn describe_output(
     let alert = &query.options.alert;
     Ok(Output {
         name: catalog.names[id].clone(),
-        text: catalog.queries[id].span.text(sources).into(),
-        temporal: rows.columns().take(columns.len()).map(|column| graph.temporal(rows, &column).is_some()).collect(),
+        statement: catalog.queries[id].span.text(sources).into(),
+        is_temporal: rows.columns().take(columns.len()).map(|column| graph.temporal(rows, &column).is_some()).collect(),
         order: query.select.order.clone(),
         is_printed: false,
-        is_saved: false,
+        saves_packets: false,
         severity: query.options.severity,
         priority: query.options.priority.unwrap_or_default(),
-        sentence: alert.sentence(&columns)?,
+        message: alert.parse_message(&columns)?,
         life_cycle: alert.life_cycle(&columns)?,
-        sustains: None,
-        audience: alert.audience(),
+        keeps_alert_open: None,
+        receivers: alert.receivers(),
         columns,
     })
 }
@@ -146,9 +147,9 @@ fn add_query_outputs(
     {
         let output = Output {
             order: not_cleared.order.clone(),
-            sustains: Some(index),
+            keeps_alert_open: Some(index),
             is_printed: false,
-            is_saved: false,
+            saves_packets: false,
             severity: None,
             life_cycle: None,
             ..outputs[index].clone()
@@ -160,12 +161,12 @@ fn add_query_outputs(
     if let Some(rule) = &mut outputs[index].life_cycle
         && let Some((max_packets, capture_span)) = query.options.alert.capture
     {
-        rule.trails = key_lineage::follow(&graph.stages, &graph.edges, index, &rule.key);
-        if rule.trails.is_empty() {
-            return Err(Diagnostic::at(capture_span, "no part of this alert's key comes from a packet's fields")
-                .help("`capture` saves the packets that match the key, so add a column such as destIP to `key`"));
+        rule.key_lineages = key_lineage::trace_alert_key(&graph.stages, &graph.edges, index, &rule.key_columns);
+        if rule.key_lineages.is_empty() {
+            return Err(Diagnostic::new(capture_span, "no part of this alert's key comes from a packet's fields")
+                .with_help("`capture` saves the packets that match the key, so add a column such as destIP to `key`"));
         }
-        rule.captured_packets = options.saves_captures.then_some(max_packets);
+        rule.max_pcap_packets = options.saves_alert_pcaps.then_some(max_packets);
     }
     Ok(())
 }
@@ -178,7 +179,7 @@ fn add_output(
     output: Output,
     span: Span,
 ) -> Result<(), Diagnostic> {
-    let rows = select.rows_for_output(output.is_saved);
+    let rows = select.rows_for_output(output.saves_packets);
     let input = EdgeSpec { rows: &rows, columns: rows.columns().collect(), assigner: WindowAssigner::WholeInput };
     graph.connect_output(&input, outputs.len(), span)?;
     outputs.push(output);
@@ -187,12 +188,13 @@ fn add_output(
 
 /// Checks that exactly one output can supply the packets for `-w`.
 fn check_one_output_is_saved(outputs: &[Output]) -> Result<(), Diagnostic> {
-    let saved: Vec<&str> = outputs.iter().filter(|output| output.is_saved).map(|output| output.name.as_str()).collect();
+    let saved: Vec<&str> =
+        outputs.iter().filter(|output| output.saves_packets).map(|output| output.name.as_str()).collect();
     match saved.len() {
-        0 => Err(Diagnostic::general("-w saves the packets of a selection, but no printed query is a selection")
-            .help("a selection has no GROUP BY, ORDER BY or join, as in `SELECT * FROM UDP WHERE destPort = 53`")),
+        0 => Err(Diagnostic::without_span("-w saves the packets of a selection, but no printed query is a selection")
+            .with_help("a selection has no GROUP BY, ORDER BY or join, as in `SELECT * FROM UDP WHERE destPort = 53`")),
         1 => Ok(()),
-        _ => Err(Diagnostic::general("-w saves the packets of one selection, but several selections are printed")
-            .help(format!("use --select to choose one of {}", saved.join(", ")))),
+        _ => Err(Diagnostic::without_span("-w saves the packets of one selection, but several selections are printed")
+            .with_help(format!("use --select to choose one of {}", saved.join(", ")))),
     }
 }

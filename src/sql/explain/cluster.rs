@@ -6,15 +6,15 @@ use super::phrases::{comma_separated, describe_source, stage_title, write_proper
 use crate::sql::physical::{Edge, Operation, Plan};
 
 pub fn write_placement(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {
-    let is_in_snapshot = plan.kept_stages();
+    let is_in_snapshot = plan.snapshot_stages();
     let is_on_sensors = |stage: usize| plan.stages[stage].is_on_sensors;
 
     writeln!(f, "\nOn many hosts")?;
     write_stage_list(f, plan, "sensors run", is_on_sensors)?;
     write_stage_list(f, plan, "aggregators replay", |stage| !is_on_sensors(stage) && !is_in_snapshot[stage])?;
     write_stage_list(f, plan, "aggregators snapshot", |stage| is_in_snapshot[stage])?;
-    for (_, edge) in plan.shipped() {
-        writeln!(f, "  each sensor ships to {}", plan.query_of(edge))?;
+    for (_, edge) in plan.shipped_edges() {
+        writeln!(f, "  each sensor ships to {}", plan.query_name(edge))?;
         write_property(f, "from", &describe_source(plan, edge))?;
         write_property(f, "traffic", &format!("{}, of {} fields", describe_volume(plan, edge), edge.columns.len()))?;
     }
@@ -36,8 +36,8 @@ fn write_stage_list(
 /// Describes how many rows a sensor sends on a shipped edge.
 fn describe_volume(plan: &Plan, edge: &Edge) -> String {
     match edge.target.stage().map(|stage| &plan.stages[stage].operation) {
-        Some(Operation::Top { limit, .. }) if edge.combines => format!("{limit} rows a window from each worker"),
-        Some(_) if edge.combines => "a row for each group that it sees in a window".into(),
+        Some(Operation::TopN { limit, .. }) if edge.sends_partials => format!("{limit} rows a window from each worker"),
+        Some(_) if edge.sends_partials => "a row for each group that it sees in a window".into(),
         _ if edge.origin.stage().is_some() => "each of those rows".into(),
         _ => "a row for EVERY packet or message that matches".into(),
     }

@@ -7,7 +7,7 @@ use super::phrases::{
     describe_window_length, edges_into, format_stage_expr, stage_title, write_grouping, write_property,
 };
 use crate::sql::physical::{
-    ConnectionTracking, Edge, JoinSpec, Operation, Origin, Plan, SortKey, Stage, UNLIMITED, WindowFunctions,
+    ConnectionTracking, Edge, JoinSpec, NO_LIMIT, Operation, Origin, Plan, SortKey, Stage, WindowFunctions,
 };
 use crate::types::time::format_duration;
 
@@ -36,10 +36,11 @@ fn write_stage(f: &mut fmt::Formatter, plan: &Plan, stage_index: usize) -> fmt::
         Operation::Join(join) => write_join(f, stage, join)?,
         Operation::Over(over) => write_over(f, stage, over)?,
         Operation::Connections(tracking) => write_connections(f, tracking)?,
-        Operation::Top { order, limit, .. } => write_top_n(f, stage, order, *limit)?,
+        Operation::TopN { order, limit, .. } => write_top_n(f, stage, order, *limit)?,
     }
 
-    let temporal_columns = stage.columns.iter().filter(|column| column.temporal.is_some() && column.absent.is_none());
+    let temporal_columns =
+        stage.columns.iter().filter(|column| column.temporal.is_some() && column.optional_side.is_none());
     write_property(f, "temporal", &comma_separated(temporal_columns.map(|column| column.name.as_str())))?;
     let sharding = if stage.shard_key.is_empty() { "no".into() } else { format!("by {}", describe_shard_key(stage)) };
     write_property(f, "sharded", &sharding)?;
@@ -49,9 +50,9 @@ fn write_stage(f: &mut fmt::Formatter, plan: &Plan, stage_index: usize) -> fmt::
 /// Describes how the rows of an edge reach `stage`, which is the edge's target.
 fn describe_route(stage: &Stage, edge: &Edge) -> String {
     match edge.origin {
-        Origin::Packets(_) => "through the low level".into(),
+        Origin::Stream(_) => "through the low level".into(),
         Origin::Stage(_) if edge.is_local => "in the same shard".into(),
-        Origin::Stage(_) if edge.combines => format!("as partial results over {}", describe_rings(stage)),
+        Origin::Stage(_) if edge.sends_partials => format!("as partial results over {}", describe_rings(stage)),
         Origin::Stage(_) => format!("over {}", describe_rings(stage)),
     }
 }
@@ -64,9 +65,9 @@ fn write_join(f: &mut fmt::Formatter, stage: &Stage, join: &JoinSpec) -> fmt::Re
     if let Some(band) = join.band {
         let band_column = 1 + join.keys.len();
         let difference = format!("{} - {}", right_name(band_column), left_name(band_column));
-        write_property(f, "band", &format!("{difference} from {} to {}", band.least, band.most))?;
+        write_property(f, "band", &format!("{difference} from {} to {}", band.min_difference, band.max_difference))?;
     } else {
-        write_property(f, "window", &format!("{} ({})", equality(0), describe_window_length(&stage.closes)))?;
+        write_property(f, "window", &format!("{} ({})", equality(0), describe_window_length(&stage.output_window)))?;
     }
     write_property(f, "keys", &comma_separated(stage.operation.key_columns().map(equality)))?;
     if let Some(condition) = &join.condition {
@@ -79,10 +80,10 @@ fn write_over(f: &mut fmt::Formatter, stage: &Stage, over: &WindowFunctions) -> 
     let column_name = |column: usize| stage.columns[column].name.clone();
     write_property(f, "keys", &comma_separated(stage.operation.key_columns().map(column_name)))?;
     write_property(f, "order", &describe_order(&over.order, column_name))?;
-    write_property(f, "computes", &comma_separated((over.width..stage.columns.len()).map(column_name)))?;
+    write_property(f, "computes", &comma_separated((over.input_width..stage.columns.len()).map(column_name)))?;
     let retention = match over.expire_ns {
         Some(expire_ns) => format!("each partition until {} of silence", format_duration(expire_ns)),
-        None => format!("one window ({})", describe_window_length(&stage.closes)),
+        None => format!("one window ({})", describe_window_length(&stage.output_window)),
     };
     write_property(f, "keeps", &retention)
 }
@@ -95,7 +96,7 @@ fn write_connections(f: &mut fmt::Formatter, tracking: &ConnectionTracking) -> f
 
 fn write_top_n(f: &mut fmt::Formatter, stage: &Stage, order: &[SortKey], limit: u64) -> fmt::Result {
     write_property(f, "order", &describe_order(order, |column| stage.columns[column].name.clone()))?;
-    if limit != UNLIMITED {
+    if limit != NO_LIMIT {
         write_property(f, "limit", &format!("{limit} rows a window"))?;
     }
     Ok(())

@@ -22,26 +22,26 @@ fn stage_to_json(plan: &Plan, stage: usize) -> Value {
 
 fn edge_to_json(plan: &Plan, edge: &Edge) -> Value {
     let from = match edge.origin {
-        Origin::Packets(stream) => json!({"stream": stream.name}),
+        Origin::Stream(stream) => json!({"stream": stream.name}),
         Origin::Stage(stage) => json!({"stage": stage}),
     };
     let to = match edge.target {
         Target::Stage { stage, .. } => json!({"stage": stage}),
-        Target::Output(output) => json!({"output": plan.outputs[output].sustains.unwrap_or(output)}),
+        Target::Output(output) => json!({"output": plan.outputs[output].keeps_alert_open.unwrap_or(output)}),
     };
     json!({
         "from": from,
         "to": to,
         "source": describe_source(plan, edge),
-        "combines": edge.combines,
+        "combines": edge.sends_partials,
         "crosses_ring": !edge.is_local,
     })
 }
 
 fn output_to_json(output: &Output) -> Value {
-    if output.sustains.is_some() {
+    if output.keeps_alert_open.is_some() {
         return Value::Null;
     }
     let severity = output.severity.map(|severity| SEVERITIES[severity][0]);
-    json!({"name": output.name, "severity": severity, "text": output.text})
+    json!({"name": output.name, "severity": severity, "text": output.statement})
 }

@@ -46,7 +46,7 @@ struct ConditionUse<'a> {
 fn write_shared_conditions(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {
     let mut uses: Vec<ConditionUse> = Vec::new();
     for (_, edge) in plan.edges_from(None) {
-        let query = plan.query_of(edge);
+        let query = plan.query_name(edge);
         for condition in &edge.filter {
             if let Some(existing) = uses.iter_mut().find(|existing| existing.condition == condition) {
                 existing.queries.insert(query);
@@ -67,9 +67,9 @@ fn write_shared_conditions(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {
 /// Lists the shared partial tables, which are numbered from 1 across all the shared aggregations.
 fn write_shared_tables(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {
     let mut root_number = 1;
-    for shared in &plan.families {
-        let first_edge = &plan.edges[shared.classes[0]];
-        let filter_count = shared.classes.len();
+    for shared in &plan.shared_aggregations {
+        let first_edge = &plan.edges[shared.filter_edges[0]];
+        let filter_count = shared.filter_edges.len();
         for (table_index, table) in shared.tables.iter().enumerate() {
             writeln!(f, "  shared table {}", root_number + table_index)?;
             let source = match table.parent {
@@ -80,7 +80,7 @@ fn write_shared_tables(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {
             write_property(f, "from", &source)?;
             let keys = table.keys.iter().map(|key| format_edge_expr(plan, first_edge, &key.expr));
             write_property(f, "keys", &comma_separated(keys))?;
-            let queries = table.members.iter().map(|member| plan.query_of(&plan.edges[member.edge]));
+            let queries = table.members.iter().map(|member| plan.query_name(&plan.edges[member.edge]));
             write_property(f, "serves", &comma_separated(queries))?;
         }
         root_number += shared.tables.len();
@@ -92,15 +92,15 @@ fn write_shared_tables(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {
 fn write_edge(f: &mut fmt::Formatter, plan: &Plan, edge_index: usize, edge: &Edge) -> fmt::Result {
     let shedding = describe_shedding(plan, edge_index);
     let Some(stage_index) = edge.target.stage() else {
-        writeln!(f, "  {}: selection", plan.query_of(edge))?;
+        writeln!(f, "  {}: selection", plan.query_name(edge))?;
         write_property(f, "from", &describe_source(plan, edge))?;
         return write_property(f, "sheds", &shedding);
     };
     let stage = &plan.stages[stage_index];
     let work = match stage.operation {
-        Operation::Aggregate(_) if edge.combines => "partial aggregation",
-        Operation::Top { .. } if edge.combines => "partial limit",
-        _ if stage.is_sieved() => "selection, sieved by the keys seen",
+        Operation::Aggregate(_) if edge.sends_partials => "partial aggregation",
+        Operation::TopN { .. } if edge.sends_partials => "partial limit",
+        _ if stage.has_runtime_filter() => "selection, sieved by the keys seen",
         _ => "selection",
     };
     writeln!(f, "  {}: {work}", stage.query)?;
@@ -115,16 +115,16 @@ fn write_edge(f: &mut fmt::Formatter, plan: &Plan, edge_index: usize, edge: &Edg
 /// Describes how an edge is sampled under load, and its priority.
 fn describe_shedding(plan: &Plan, edge_index: usize) -> String {
     let edge = &plan.edges[edge_index];
-    let sampling = &plan.shedding.passages[edge_index];
+    let sampling = &plan.shedding.edges[edge_index];
     let Some(class_index) = sampling.class else { return "nothing".into() };
     let class = &plan.shedding.classes[class_index];
 
-    let method = if sampling.keeps_keys {
+    let method = if sampling.keeps_complete_keys {
         let keys = class.key.iter().map(|key| format_edge_expr(plan, edge, key));
         format!("whole groups, by a hash of {}", comma_separated(keys))
     } else if edge.target.stage().is_none() {
         "packets".into()
-    } else if sampling.pass(sampling.sampled(EXAMPLE_WEIGHT)).quality == Quality::LowerBound {
+    } else if sampling.propagate(sampling.completeness_at_weight(EXAMPLE_WEIGHT)).quality == Quality::LowerBound {
         "packets, which leaves a lower bound".into()
     } else {
         "packets, and weighs the rest".into()

@@ -29,24 +29,24 @@ pub fn edges_into(plan: &Plan, stage: usize) -> Vec<&Edge> {
 
 /// Writes an expression over the columns of an edge's origin as GSQL.
 pub fn format_edge_expr(plan: &Plan, edge: &Edge, expr: &Expr) -> String {
-    expr.show(&|column| column_name(&plan.stages, edge.origin, column))
+    expr.to_gsql(&|column| column_name(&plan.stages, edge.origin, column))
 }
 
 /// Writes an expression over the result columns of a stage as GSQL.
 pub fn format_stage_expr(stage: &Stage, expr: &Expr) -> String {
-    expr.show(&|column| stage.columns[column].name.clone())
+    expr.to_gsql(&|column| stage.columns[column].name.clone())
 }
 
 /// Describes where the rows of an edge come from and which conditions they pass, such as `TCP where syn`.
 pub fn describe_source(plan: &Plan, edge: &Edge) -> String {
     let origin = match edge.origin {
-        Origin::Packets(stream) => stream.name.to_owned(),
+        Origin::Stream(stream) => stream.name.to_owned(),
         Origin::Stage(stage) => stage_title(plan, stage),
     };
     let filter = match edge.filter.as_slice() {
         [] => return origin,
         [condition] => condition.clone(),
-        conditions => Expr::test(Op::And, conditions),
+        conditions => Expr::predicate(Op::And, conditions),
     };
     format!("{origin} where {}", format_edge_expr(plan, edge, &filter))
 }
@@ -55,7 +55,7 @@ pub fn describe_source(plan: &Plan, edge: &Edge) -> String {
 pub fn describe_operation(plan: &Plan, stage: usize) -> &'static str {
     let inputs = edges_into(plan, stage);
     match &plan.stages[stage].operation {
-        Operation::Aggregate(_) if inputs[0].combines => "final aggregation",
+        Operation::Aggregate(_) if inputs[0].sends_partials => "final aggregation",
         Operation::Aggregate(_) => "aggregation",
         Operation::Join(join) => match join.kind {
             JoinKind::Inner if inputs.iter().all(|edge| edge.origin == inputs[0].origin) => "self-join",
@@ -67,7 +67,7 @@ pub fn describe_operation(plan: &Plan, stage: usize) -> &'static str {
         },
         Operation::Over(_) => "over",
         Operation::Connections(_) => "connections",
-        Operation::Top { .. } => "order and limit",
+        Operation::TopN { .. } => "order and limit",
     }
 }
 
@@ -85,7 +85,7 @@ pub fn describe_rings(stage: &Stage) -> String {
 }
 
 pub fn describe_window_length(windows: &Temporal) -> String {
-    match windows.length() {
+    match windows.window_ns() {
         END => "the whole input".into(),
         length_ns => format_duration(length_ns),
     }
@@ -113,23 +113,27 @@ pub fn write_grouping(
     };
 
     let pane_length = describe_window_length(&grouping.pane);
-    let window = match (grouping.hop, &grouping.life) {
+    let window = match (grouping.hop, &grouping.trigger) {
         (Some(hop), _) => {
-            format!("{} every {}, from panes of {pane_length}", format_duration(hop.size), format_duration(hop.step))
+            format!(
+                "{} every {}, from panes of {pane_length}",
+                format_duration(hop.size_ns),
+                format_duration(hop.step_ns)
+            )
         }
-        (_, Trigger::Run { rows: Some(row_count), .. }) => format!("{row_count} rows"),
-        (_, Trigger::Run { gap: gap_ns, .. }) => {
+        (_, Trigger::Session { max_rows: Some(row_count), .. }) => format!("{row_count} rows"),
+        (_, Trigger::Session { gap_ns, .. }) => {
             format!("sessions with a gap of {}, from panes of {pane_length}", format_duration(*gap_ns))
         }
         (_, Trigger::Early { condition, .. }) => {
             format!("panes of {pane_length}, until {}", format_stage_expr(stage, condition))
         }
-        _ if stage.closes.is_never() => pane_length,
+        _ if stage.output_window.is_whole_input() => pane_length,
         _ => format!("{} ({pane_length})", describe_key(0)),
     };
     write_property(f, "window", &window)?;
 
-    if let Trigger::Running { closing: closing_condition, most_empty: max_empty_windows, .. } = &grouping.life {
+    if let Trigger::Running { closing_condition, max_empty_windows, .. } = &grouping.trigger {
         let until = match closing_condition {
             Some(condition) => {
                 format!("until {}, or {max_empty_windows} empty windows", format_stage_expr(stage, condition))

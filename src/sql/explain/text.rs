@@ -7,7 +7,7 @@ use super::cluster::write_placement;
 use super::high_level::write_high_level;
 use super::low_level::write_low_level;
 use super::phrases::{comma_separated, describe_order, describe_source, format_edge_expr, write_property};
-use crate::sql::physical::{Edge, Order, Output, Plan, Role, SEVERITIES, Target};
+use crate::sql::physical::{Edge, Output, OutputOrder, Plan, Role, SEVERITIES, Target};
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -15,7 +15,7 @@ impl fmt::Display for Plan {
         write_low_level(f, self)?;
         write_high_level(f, self)?;
         write_outputs(f, self)?;
-        if self.tier != Role::Whole {
+        if self.role != Role::Standalone {
             write_placement(f, self)?;
         }
         Ok(())
@@ -36,7 +36,7 @@ fn write_outputs(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {
 fn write_output(f: &mut fmt::Formatter, plan: &Plan, output: &Output, edges: &[Edge]) -> fmt::Result {
     let kind = match output.severity {
         Some(severity) => format!("alert, severity {}", SEVERITIES[severity][0]),
-        None if output.sustains.is_some() => "rows that keep it from clearing".into(),
+        None if output.keeps_alert_open.is_some() => "rows that keep it from clearing".into(),
         None => "rows".into(),
     };
     writeln!(f, "  {}: {kind}{}", output.name, if output.is_printed { "" } else { ", not printed" })?;
@@ -51,7 +51,9 @@ fn write_output(f: &mut fmt::Formatter, plan: &Plan, output: &Output, edges: &[E
         None => format_edge_expr(plan, &edges[0], &edges[0].columns[column]),
     };
     match &output.order {
-        Order::Windows(keys) => write_property(f, "order", &format!("window, {}", describe_order(keys, column_name))),
-        Order::Packets { .. } => write_property(f, "order", "as the packets came"),
+        OutputOrder::ByWindow(keys) => {
+            write_property(f, "order", &format!("window, {}", describe_order(keys, column_name)))
+        }
+        OutputOrder::ByArrival { .. } => write_property(f, "order", "as the packets came"),
     }
 }

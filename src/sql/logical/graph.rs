@@ -14,8 +14,8 @@ use super::relation::{Branch, MAX_EXPR_NODES, Relation, SchemaColumn};
 use crate::packet::schema::field;
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{
-    ColumnShape, Edge, Expr, KeyShape, Kind, Operation, Origin, Signature, Stage, Target, Temporal, column_name,
-    field_bits, usual_bits,
+    ColumnShape, Edge, Expr, ExprNode, KeyShape, Operation, Origin, Signature, Stage, Target, Temporal, column_name,
+    typical_bits, typical_field_bits,
 };
 use crate::sql::scalar::conditional::COALESCE;
 use crate::types::Type;
@@ -106,16 +106,16 @@ impl PlanGraph {
                 span: owner.span,
                 operation,
                 columns,
-                closes,
-                is_of_packets: inputs.iter().all(|input| input.rows.reads_only_packets()),
+                output_window: closes,
+                reads_only_streams: inputs.iter().all(|input| input.rows.reads_only_packets()),
                 fingerprint,
                 // The optimizer fills in the remaining fields.
                 shard_key: Vec::new(),
                 is_colocated: false,
-                suits_key: false,
+                is_partition_compatible: false,
                 is_on_sensors: false,
-                heft: [None; 2],
-                of_counts: Vec::new(),
+                eviction_weight: [None; 2],
+                reaggregates_counts: Vec::new(),
             });
             self.edges.extend(edges);
         }
@@ -133,7 +133,7 @@ impl PlanGraph {
     fn make_edges(&self, spec: &EdgeSpec, target: Target, span: Span) -> Result<Vec<Edge>, Diagnostic> {
         if self.edges.len() + spec.rows.branches.len() > MAX_EDGES {
             let message = format!("the plan is too large: with this query, it has more than {MAX_EDGES} edges");
-            return Err(Diagnostic::at(span, message).help("use fewer queries, unions or grouping sets"));
+            return Err(Diagnostic::new(span, message).with_help("use fewer queries, unions or grouping sets"));
         }
         let projected = spec.rows.project(Vec::new(), &spec.columns);
         projected.check_size(span)?;
@@ -147,16 +147,25 @@ impl PlanGraph {
         let windows_of_column = |index: usize| {
             self.temporal_at_origin(origin, &columns[index])
                 .filter(|_| self.temporal(spec.rows, &spec.columns[index]).is_some())
-                .unwrap_or_else(Temporal::never)
+                .unwrap_or_else(Temporal::whole_input)
         };
         let (window, late_after) = match spec.assigner {
             WindowAssigner::ByPane => (windows_of_column(0), None),
             WindowAssigner::ByPaneWithinWindow => (windows_of_column(0), Some(windows_of_column(1))),
-            WindowAssigner::ByPaneNeverLate => (windows_of_column(0), Some(Temporal::never())),
-            WindowAssigner::ByOriginWindow => (Temporal::time(1), None),
-            WindowAssigner::WholeInput => (Temporal::never(), None),
+            WindowAssigner::ByPaneNeverLate => (windows_of_column(0), Some(Temporal::whole_input())),
+            WindowAssigner::ByOriginWindow => (Temporal::event_time(1), None),
+            WindowAssigner::WholeInput => (Temporal::whole_input(), None),
         };
-        Edge { origin, target, filter, columns, window, admits: late_after, is_local: false, combines: false }
+        Edge {
+            origin,
+            target,
+            filter,
+            columns,
+            window,
+            lateness_window: late_after,
+            is_local: false,
+            sends_partials: false,
+        }
     }
 
     /// Drops the stages that no output depends on, and returns the remaining stages and edges, renumbered.
@@ -200,7 +209,7 @@ impl PlanGraph {
         if expanded.size() > MAX_EXPR_NODES {
             return String::new();
         }
-        expanded.show(&|index| column_name(&self.stages, branch.origin, index))
+        expanded.to_gsql(&|index| column_name(&self.stages, branch.origin, index))
     }
 
     /// How `expr` grows with time. Returns `None` unless it is temporal, and grows at the same rate, in every branch.
@@ -210,7 +219,7 @@ impl PlanGraph {
 
     /// When each window of `expr` has closed in every branch. If `expr` is not temporal, the windows never close.
     pub fn close_schedule(&self, rows: &Relation, expr: &Expr) -> Temporal {
-        self.combine_branches(rows, expr, Temporal::both).unwrap_or_else(Temporal::never)
+        self.combine_branches(rows, expr, Temporal::both).unwrap_or_else(Temporal::whole_input)
     }
 
     fn combine_branches(
@@ -221,7 +230,7 @@ impl PlanGraph {
     ) -> Option<Temporal> {
         let per_branch =
             rows.branches.iter().map(|branch| self.temporal_at_origin(branch.origin, &branch.expand(expr)));
-        Temporal::of_all(per_branch, combine)
+        Temporal::combine_all(per_branch, combine)
     }
 
     /// How an expression over the columns of `origin` grows with time.
@@ -235,13 +244,13 @@ impl PlanGraph {
         if expr.size() > MAX_EXPR_NODES {
             return None;
         }
-        Temporal::of(expr, &|leaf: &Expr| match (leaf.kind(), origin) {
-            (&Kind::Column(index), Origin::Packets(_)) => field::get(index)?.time_unit.map(Temporal::time),
-            (&Kind::Column(index), Origin::Stage(stage)) => {
+        Temporal::from_expr(expr, &|leaf: &Expr| match (leaf.node(), origin) {
+            (&ExprNode::Column(index), Origin::Stream(_)) => field::get(index)?.time_unit_ns.map(Temporal::event_time),
+            (&ExprNode::Column(index), Origin::Stage(stage)) => {
                 let shape = &self.stages[stage].columns[index];
-                shape.temporal.clone().filter(|_| is_in_coalesce || shape.absent.is_none())
+                shape.temporal.clone().filter(|_| is_in_coalesce || shape.optional_side.is_none())
             }
-            _ => self.infer_coalesce_temporal(origin, leaf.operands_of(COALESCE)?),
+            _ => self.infer_coalesce_temporal(origin, leaf.as_call_of(COALESCE)?),
         })
     }
 
@@ -249,7 +258,8 @@ impl PlanGraph {
     /// although neither operand is.
     fn infer_coalesce_temporal(&self, origin: Origin, operands: &[Expr]) -> Option<Temporal> {
         let shapes = origin.stage().map_or(&[][..], |stage| &self.stages[stage].columns);
-        let optional_side = |operand: &Expr| operand.columns().iter().find_map(|&index| shapes.get(index)?.absent);
+        let optional_side =
+            |operand: &Expr| operand.columns().iter().find_map(|&index| shapes.get(index)?.optional_side);
         // The result cannot be NULL once an operand is reached that is always present, or that comes from the other
         // side of the join than the first operand. Any later operands are never used.
         let last_used = operands.iter().position(|operand| {
@@ -257,7 +267,7 @@ impl PlanGraph {
             side.is_none() || side != optional_side(&operands[0])
         })?;
         let temporals = operands[..=last_used].iter().map(|operand| self.infer_temporal(origin, operand, true));
-        Temporal::of_all(temporals, Temporal::either)
+        Temporal::combine_all(temporals, Temporal::either)
     }
 
     /// The relation's most precise temporal column. Between equally precise columns, a timestamp is preferred.
@@ -269,16 +279,16 @@ impl PlanGraph {
             .filter_map(|index| Some((index, self.temporal(rows, &rows.column(index))?)))
             .min_by_key(|(index, temporal)| {
                 let column = &rows.schema[*index];
-                (column.is_ordinal(), temporal.length(), column.ty != Type::Timestamp)
+                (column.is_ordinal(), temporal.window_ns(), column.ty != Type::Timestamp)
             })?;
         Some((rows.column(index), temporal))
     }
 
     /// Whether `expr` is known to be an integer that is never NULL or negative.
     pub fn is_natural_number(&self, rows: &Relation, expr: &Expr) -> bool {
-        rows.branches.iter().all(|branch| match (branch.expand(expr).kind(), branch.origin) {
-            (Kind::Column(index), Origin::Packets(_)) => field::NATURAL.contains(index),
-            (Kind::Column(index), Origin::Stage(stage)) => self.stages[stage].columns[*index].is_natural,
+        rows.branches.iter().all(|branch| match (branch.expand(expr).node(), branch.origin) {
+            (ExprNode::Column(index), Origin::Stream(_)) => field::ALWAYS_NON_NEGATIVE.contains(index),
+            (ExprNode::Column(index), Origin::Stage(stage)) => self.stages[stage].columns[*index].is_natural,
             _ => false,
         })
     }
@@ -286,8 +296,8 @@ impl PlanGraph {
     /// The type of `expr`, and an estimate of how many bits it needs in a hash table's key.
     pub fn key_shape(&self, rows: &Relation, expr: &Expr) -> KeyShape {
         let bits_in_branch = |branch: &Branch| {
-            usual_bits(&branch.expand(expr), &|index| match branch.origin {
-                Origin::Packets(_) => field_bits(index),
+            typical_bits(&branch.expand(expr), &|index| match branch.origin {
+                Origin::Stream(_) => typical_field_bits(index),
                 Origin::Stage(stage) => self.stages[stage].columns[index].key.bits,
             })
         };
@@ -309,10 +319,10 @@ impl PlanGraph {
                 // The column is the pane plus a constant, so each of its values is complete when one pane closes.
                 return Some(column_temporal.delayed_to(&closes.plus(column_offset - pane_offset)));
             }
-            let pane_temporal = self.temporal_at_origin(branch.origin, &pane).unwrap_or_else(Temporal::never);
-            Some(column_temporal.held(&pane_temporal, closes))
+            let pane_temporal = self.temporal_at_origin(branch.origin, &pane).unwrap_or_else(Temporal::whole_input);
+            Some(column_temporal.held_by_stage(&pane_temporal, closes))
         };
-        let temporal = Temporal::of_all(input.rows.branches.iter().map(temporal_in_branch), Temporal::either);
+        let temporal = Temporal::combine_all(input.rows.branches.iter().map(temporal_in_branch), Temporal::either);
         ColumnShape { temporal, ..ColumnShape::new(name, self.key_shape(input.rows, &input.columns[index])) }
     }
 }
@@ -320,7 +330,7 @@ impl PlanGraph {
 /// Splits an expression into a base and a constant offset: `tb - 1` becomes `(tb, -1)`, and `tb` becomes `(tb, 0)`.
 pub fn split_offset(expr: &Expr) -> (&Expr, i128) {
     let Some((op, base, right)) = expr.as_arithmetic() else { return (expr, 0) };
-    match (op, right.whole().map(i128::from)) {
+    match (op, right.as_integer_constant().map(i128::from)) {
         (Arithmetic::Add, Some(offset)) => (base, offset),
         (Arithmetic::Subtract, Some(offset)) => (base, -offset),
         _ => (expr, 0),

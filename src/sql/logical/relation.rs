@@ -18,13 +18,13 @@
 
 use crate::packet::Stream;
 use crate::packet::schema::field;
-use crate::sql::parser::{Diagnostic, MAX_DEPTH, Span};
+use crate::sql::parser::{Diagnostic, MAX_PARSED_EXPR_DEPTH, Span};
 use crate::sql::physical::{Expr, Op, Origin};
 use crate::types::Type;
 
 /// The maximum number of nodes in an expression after the aliases in it have been expanded.
 pub const MAX_EXPR_NODES: usize = 20_000;
-const MAX_EXPR_DEPTH: usize = 2 * MAX_DEPTH;
+const MAX_EXPR_DEPTH: usize = 2 * MAX_PARSED_EXPR_DEPTH;
 /// The maximum number of conditions in the filter of one branch.
 const MAX_CONDITIONS: usize = 20_000;
 const MAX_BRANCHES: usize = 1024;
@@ -73,7 +73,7 @@ pub fn check_expr_size(expr: &Expr, span: Span) -> Result<(), Diagnostic> {
     if expr.size() > MAX_EXPR_NODES || expr.depth() > MAX_EXPR_DEPTH {
         let help =
             format!("an expression can have at most {MAX_EXPR_NODES} terms, nested at most {MAX_EXPR_DEPTH} deep");
-        return Err(Diagnostic::at(span, "an expression is too large once its aliases are expanded").help(help));
+        return Err(Diagnostic::new(span, "an expression is too large once its aliases are expanded").with_help(help));
     }
     Ok(())
 }
@@ -121,7 +121,7 @@ impl Relation {
                 columns.push(Expr::column(index, field.ty));
             }
         }
-        let branch = Branch { origin: Origin::Packets(stream), filter: Vec::new(), columns, window_end: None };
+        let branch = Branch { origin: Origin::Stream(stream), filter: Vec::new(), columns, window_end: None };
         Relation { schema, branches: vec![branch], is_windowed: false }
     }
 
@@ -190,9 +190,9 @@ impl Relation {
     /// the ordinal for a packet, and the end of the row's window for a row from a stage.
     pub fn add_ordinal(&mut self) -> Expr {
         self.add_hidden_column(ORDINAL_NAME, Type::Integer, |branch| match (branch.origin, &branch.window_end) {
-            (Origin::Packets(_), _) => Expr::column(field::ORDINAL, Type::Integer),
+            (Origin::Stream(_), _) => Expr::column(field::ORDINAL, Type::Integer),
             (Origin::Stage(_), Some(window_end)) => window_end.clone(),
-            (Origin::Stage(_), None) => Expr::apply(Op::Closing, Vec::new(), Type::Integer),
+            (Origin::Stage(_), None) => Expr::apply(Op::WindowEnd, Vec::new(), Type::Integer),
         })
     }
 
@@ -215,7 +215,7 @@ impl Relation {
         self.branches.extend(other.branches);
         self.is_windowed &= other.is_windowed;
         if self.branches.len() > MAX_BRANCHES {
-            return Err(Diagnostic::at(span, format!("a union can combine at most {MAX_BRANCHES} SELECTs")));
+            return Err(Diagnostic::new(span, format!("a union can combine at most {MAX_BRANCHES} SELECTs")));
         }
         Ok(())
     }
@@ -228,7 +228,7 @@ impl Relation {
             }
         }
         if self.branches.iter().any(|branch| branch.filter.len() > MAX_CONDITIONS) {
-            return Err(Diagnostic::at(span, format!("this query has more than {MAX_CONDITIONS} conditions")));
+            return Err(Diagnostic::new(span, format!("this query has more than {MAX_CONDITIONS} conditions")));
         }
         Ok(())
     }

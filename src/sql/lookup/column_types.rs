@@ -5,7 +5,7 @@
 
 use super::cell_text::{is_missing_value, looks_like_address, looks_like_number, normalise_number};
 use super::layout::TextRows;
-use crate::types::{Column, ScalarRef, Type, address, float_to_word, parse_truth};
+use crate::types::{Column, ScalarRef, Type, address, float_to_word, parse_boolean};
 
 /// The type is inferred from this many cells at the top of the column, not counting missing values.
 const SAMPLE_CELLS: usize = 1000;
@@ -44,7 +44,7 @@ fn infer_type(rows: &TextRows, index: usize) -> Type {
         if values().any(|text| text.contains('/')) { Type::Prefix } else { Type::Address }
     } else if at_least_half(looks_like_number) {
         Type::Float
-    } else if at_least_half(|text| parse_truth(text).is_some()) {
+    } else if at_least_half(|text| parse_boolean(text).is_some()) {
         Type::Boolean
     } else {
         Type::String
@@ -53,7 +53,7 @@ fn infer_type(rows: &TextRows, index: usize) -> Type {
 
 /// The start of a cell for an error message, with control characters escaped.
 fn printable_excerpt(text: &str) -> String {
-    let escaped = ScalarRef::Long(text.as_bytes()).display(Type::String).to_string();
+    let escaped = ScalarRef::Bytes(text.as_bytes()).display(Type::String).to_string();
     escaped.chars().take(MAX_QUOTED_CHARS).collect()
 }
 
@@ -84,10 +84,10 @@ impl ColumnParser {
             Type::Address | Type::Prefix => self.push_address(text)?,
             Type::Float => self.push_number(text)?,
             Type::Boolean => {
-                let word = parse_truth(text).ok_or("is not true or false, but this column holds booleans")?;
-                self.column.push(ScalarRef::Word(word));
+                let word = parse_boolean(text).ok_or("is not true or false, but this column holds booleans")?;
+                self.column.push(ScalarRef::Inline(word));
             }
-            _ => self.column.push(ScalarRef::Long(text.as_bytes())),
+            _ => self.column.push(ScalarRef::Bytes(text.as_bytes())),
         }
         Ok(())
     }
@@ -107,9 +107,9 @@ impl ColumnParser {
             .or_else(|| address::parse(&without_spaces()))
             .ok_or("is not an address or a prefix; this column needs values such as 192.0.2.1 or 2001:db8::/32")?;
         if value.ty == self.column.ty {
-            self.column.push(value.cell());
+            self.column.push(value.as_scalar());
         } else {
-            address::push_as_prefix(value.cell(), &mut self.column);
+            address::push_as_prefix(value.as_scalar(), &mut self.column);
         }
         Ok(())
     }
@@ -120,13 +120,13 @@ impl ColumnParser {
             Ok(float) if float.is_finite() => float,
             _ => return Err("is not a number, but this column holds numbers".into()),
         };
-        self.column.push(float_to_word(float).map_or(ScalarRef::Null, ScalarRef::Word));
+        self.column.push(float_to_word(float).map_or(ScalarRef::Null, ScalarRef::Inline));
 
         // A spreadsheet can write the integer 1000 as `1000.0` or `1E+03`.
         let is_exact_integer = float.fract() == 0.0 && float.abs() < EXACT_INTEGER_LIMIT;
         let integer = normalised.parse::<i64>().ok().or(is_exact_integer.then_some(float as i64));
         match (&mut self.integers, integer) {
-            (Some(integers), Some(integer)) => integers.push(ScalarRef::Word(integer)),
+            (Some(integers), Some(integer)) => integers.push(ScalarRef::Inline(integer)),
             _ => self.integers = None,
         }
         Ok(())

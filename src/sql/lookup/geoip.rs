@@ -49,12 +49,12 @@ impl GeoIpField {
         self.paths().iter().find_map(|path| {
             let decode_text = || record.decode_path::<&str>(path).ok().flatten();
             if self != GeoIpField::Asn {
-                return decode_text().map(|text| ScalarRef::Long(text.as_bytes()));
+                return decode_text().map(|text| ScalarRef::Bytes(text.as_bytes()));
             }
             // IPinfo stores the number as a string such as "AS64496".
             let number = record.decode_path::<u32>(path).ok().flatten();
             let number = number.or_else(|| decode_text()?.trim_start_matches("AS").parse().ok())?;
-            Some(ScalarRef::Word(number.into()))
+            Some(ScalarRef::Inline(number.into()))
         })
     }
 }
@@ -73,8 +73,7 @@ impl GeoIp {
 
     /// Whether any database has `field`, judging by its first records. Without this check, a query that uses the wrong
     /// kind of database would silently return NULL for every address.
-    // @rename has has_field
-    pub fn has(&self, field: GeoIpField) -> bool {
+    pub fn has_field(&self, field: GeoIpField) -> bool {
         self.databases.iter().any(|database| {
             let Ok(records) = database.networks(Default::default()) else { return false };
             let sample = records.take(SAMPLE_RECORDS).map_while(Result::ok);

@@ -18,8 +18,8 @@ use std::cmp::Reverse;
 use std::net::IpAddr;
 
 use super::table::LookupTable;
-use crate::types::address::{bounds, split_prefix};
-use crate::types::{Column, Map, ScalarRef, Type};
+use crate::types::address::{prefix_bounds, split_prefix};
+use crate::types::{Column, ScalarRef, SeededHashMap, Type};
 
 /// The row of a range that no prefix covers.
 const NO_ROW: u32 = u32::MAX;
@@ -40,11 +40,10 @@ pub struct LookupIndex {
     /// For each bucket, the number of IPv4 ranges that start before it. An extra entry ends the last bucket.
     v4_bucket_offsets: Vec<u32>,
     v6_ranges: AddressRanges<u128>,
-    rows_by_word: Map<i64, u32>,
-    rows_by_bytes: Map<Box<[u8]>, u32>,
+    rows_by_word: SeededHashMap<i64, u32>,
+    rows_by_bytes: SeededHashMap<Box<[u8]>, u32>,
     /// The line numbers of two rows that have the same key but differ in another column, if there are such rows.
-    // @rename conflict conflicting_lines
-    pub conflict: Option<[u32; 2]>,
+    pub conflicting_lines: Option<[u32; 2]>,
 }
 
 impl LookupIndex {
@@ -55,7 +54,7 @@ impl LookupIndex {
         let mut conflicting_lines = None;
         let mut check_duplicate = |first_row: u32, second_row: u32| {
             let rows = [first_row as usize, second_row as usize];
-            if table.columns.iter().any(|column| column.cell(rows[0]) != column.cell(rows[1])) {
+            if table.columns.iter().any(|column| column.scalar(rows[0]) != column.scalar(rows[1])) {
                 conflicting_lines.get_or_insert(rows.map(|row| table.line_numbers[row]));
             }
         };
@@ -64,16 +63,16 @@ impl LookupIndex {
         } else {
             index.insert_exact_keys(&table.columns[column], &mut check_duplicate);
         }
-        index.conflict = conflicting_lines;
+        index.conflicting_lines = conflicting_lines;
         index
     }
 
     /// Fills the hash maps. `on_duplicate` receives the first row that has a key, and a later row with the same key.
     fn insert_exact_keys(&mut self, keys: &Column, mut on_duplicate: impl FnMut(u32, u32)) {
         for row in 0..keys.len() as u32 {
-            let first_row = match keys.cell(row as usize) {
-                ScalarRef::Word(word) => *self.rows_by_word.entry(word).or_insert(row),
-                ScalarRef::Long(bytes) => *self.rows_by_bytes.entry(bytes.into()).or_insert(row),
+            let first_row = match keys.scalar(row as usize) {
+                ScalarRef::Inline(word) => *self.rows_by_word.entry(word).or_insert(row),
+                ScalarRef::Bytes(bytes) => *self.rows_by_bytes.entry(bytes.into()).or_insert(row),
                 ScalarRef::Null => continue,
             };
             if first_row != row {
@@ -87,7 +86,9 @@ impl LookupIndex {
         let mut v4_prefixes = Vec::new();
         let mut v6_prefixes = Vec::new();
         for row in 0..prefixes.len() as u32 {
-            match split_prefix(prefixes.cell(row as usize)).and_then(|(network, length)| bounds(network, length)) {
+            match split_prefix(prefixes.scalar(row as usize))
+                .and_then(|(network, length)| prefix_bounds(network, length))
+            {
                 Some((IpAddr::V4(first), IpAddr::V4(last))) => {
                     v4_prefixes.push(PrefixRow { first: first.to_bits().into(), last: last.to_bits().into(), row });
                 }
@@ -106,20 +107,20 @@ impl LookupIndex {
     }
 
     /// Fills `out` with the row for each key, or with NULL where there is no match.
-    // @rename find_all find_rows
-    pub fn find_all(&self, keys: &Column, out: &mut Column) {
+    pub fn find_rows(&self, keys: &Column, out: &mut Column) {
         let with_validity = |row: u32| (i64::from(row), row != NO_ROW);
         if self.is_by_prefix {
             // For speed, a first pass treats every key as IPv4. The IPv6 keys and the NULLs are then corrected.
             let ipv4_rows = keys.words.iter().map(|&word| with_validity(self.find_ipv4(word as u32)));
             out.fill_masked(Type::Integer, ipv4_rows);
-            keys.each_long(|position| {
-                let row = self.find(keys.cell(position));
-                out.set(position, row.map_or(ScalarRef::Null, |row| ScalarRef::Word(row.into())));
+            keys.for_each_heap_row(|position| {
+                let row = self.find(keys.scalar(position));
+                out.set(position, row.map_or(ScalarRef::Null, |row| ScalarRef::Inline(row.into())));
             });
-            out.take_nulls_of(keys);
+            out.propagate_nulls_from(keys);
         } else {
-            let rows = (0..keys.len()).map(|position| with_validity(self.find(keys.cell(position)).unwrap_or(NO_ROW)));
+            let rows =
+                (0..keys.len()).map(|position| with_validity(self.find(keys.scalar(position)).unwrap_or(NO_ROW)));
             out.fill_masked(Type::Integer, rows);
         }
     }
@@ -129,10 +130,10 @@ impl LookupIndex {
     pub fn find(&self, key: ScalarRef) -> Option<u32> {
         let row = match key {
             ScalarRef::Null => NO_ROW,
-            ScalarRef::Word(word) if self.is_by_prefix => self.find_ipv4(word as u32),
-            ScalarRef::Long(bytes) if self.is_by_prefix => self.find_ipv6(u128::from_be_bytes(*bytes.first_chunk()?)),
-            ScalarRef::Word(word) => *self.rows_by_word.get(&word)?,
-            ScalarRef::Long(bytes) => *self.rows_by_bytes.get(bytes)?,
+            ScalarRef::Inline(word) if self.is_by_prefix => self.find_ipv4(word as u32),
+            ScalarRef::Bytes(bytes) if self.is_by_prefix => self.find_ipv6(u128::from_be_bytes(*bytes.first_chunk()?)),
+            ScalarRef::Inline(word) => *self.rows_by_word.get(&word)?,
+            ScalarRef::Bytes(bytes) => *self.rows_by_bytes.get(bytes)?,
         };
         (row != NO_ROW).then_some(row)
     }

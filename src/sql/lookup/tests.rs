@@ -21,7 +21,7 @@ fn parse_and_format(text: &str) -> Result<String, String> {
     let mut lines = vec![header.join("|")];
     for row in 0..table.line_numbers.len() {
         let values: Vec<String> =
-            columns.iter().map(|column| column.cell(row).display(column.ty).to_string()).collect();
+            columns.iter().map(|column| column.scalar(row).display(column.ty).to_string()).collect();
         lines.push(values.join("|"));
     }
     Ok(lines.join("\n"))
@@ -95,7 +95,7 @@ fn an_error_includes_its_line_number() {
 
 #[test]
 fn rows_with_the_same_key_conflict_only_if_they_differ() {
-    let conflicting_lines = |text| prefix_index(text).conflict;
+    let conflicting_lines = |text| prefix_index(text).conflicting_lines;
     assert_eq!(conflicting_lines("net,n\n10.0.0.0/8,1\n10.0.0.0/9,2\n10.0.0.1/8,1"), None);
     assert_eq!(conflicting_lines("net,n\n10.0.0.0/8,1\n10.0.0.0/9,2\n10.0.0.1/8,3"), Some([2, 4]));
 }
@@ -150,7 +150,7 @@ proptest! {
 
             let filler = if is_at_end_of_range { 255 } else { 0 };
             let probe = address::parse(&address_text(first_byte, filler, is_v6)).unwrap();
-            prop_assert_eq!(index.find(probe.cell()), expected_row);
+            prop_assert_eq!(index.find(probe.as_scalar()), expected_row);
         }
         prop_assert_eq!(index.find(ScalarRef::Null), None);
     }

@@ -8,20 +8,18 @@
 //! - an integer `sum()` over a stream, such as `sum(len)`
 //! - the `sum()` or `max()` of another count column
 
-use crate::sql::physical::{AggregateKind, Edge, Expr, Kind, Operation, Stage, Target};
+use crate::sql::physical::{AggregateKind, Edge, Expr, ExprNode, Operation, Stage, Target};
 use crate::types::Type;
 
 /// Sets [`Stage::eviction_weight`] and [`Stage::reaggregates_counts`].
-// @rename find assign_eviction_weights
-pub fn find(stages: &mut [Stage], edges: &[Edge]) {
+pub fn assign_eviction_weights(stages: &mut [Stage], edges: &[Edge]) {
     // For each stage, which columns are count columns: in the input of each side, and in the results.
     let mut input_counts: Vec<[Vec<bool>; 2]> = vec![Default::default(); stages.len()];
     let mut result_counts: Vec<Vec<bool>> = vec![Vec::new(); stages.len()];
     for edge in edges {
         let Target::Stage { stage: target, side } = edge.target else { continue };
         let origin_counts = edge.origin.stage().map_or(&[][..], |origin| &result_counts[origin]);
-        let is_count =
-            |column: &Expr| matches!(column.kind(), Kind::Column(index) if origin_counts.get(*index) == Some(&true));
+        let is_count = |column: &Expr| matches!(column.node(), ExprNode::Column(index) if origin_counts.get(*index) == Some(&true));
         input_counts[target][side] = edge.columns.iter().map(is_count).collect();
 
         let reads_stream = edge.origin.stage().is_none();
@@ -32,30 +30,30 @@ pub fn find(stages: &mut [Stage], edges: &[Edge]) {
 /// Annotates one stage, given which columns of each side's input are counts. Returns which result columns are counts.
 fn annotate_stage(stage: &mut Stage, input_counts: &[Vec<bool>; 2], reads_stream: bool) -> Vec<bool> {
     let Operation::Aggregate(grouping) = &stage.operation else {
-        stage.heft = input_counts.each_ref().map(|columns| columns.iter().position(|&is_count| is_count));
+        stage.eviction_weight = input_counts.each_ref().map(|columns| columns.iter().position(|&is_count| is_count));
         return input_counts.concat();
     };
 
     let pane_and_keys = 1 + grouping.keys.len();
     let mut result_counts = vec![false; pane_and_keys];
     let mut argument_column = pane_and_keys;
-    stage.of_counts.clear();
+    stage.reaggregates_counts.clear();
     for (index, aggregate) in grouping.aggregates.iter().enumerate() {
         let reaggregates_count =
             matches!(aggregate.kind, AggregateKind::Sum | AggregateKind::Max) && input_counts[0][argument_column];
-        if reaggregates_count && stage.heft[0].is_none() {
-            stage.heft[0] = Some(index);
+        if reaggregates_count && stage.eviction_weight[0].is_none() {
+            stage.eviction_weight[0] = Some(index);
         }
-        stage.of_counts.push(reaggregates_count);
+        stage.reaggregates_counts.push(reaggregates_count);
 
-        let creates_count = aggregate.result == Type::Integer
+        let creates_count = aggregate.result_type == Type::Integer
             && match aggregate.kind {
-                AggregateKind::Rows | AggregateKind::Count => true,
+                AggregateKind::CountRows | AggregateKind::Count => true,
                 AggregateKind::Sum => reads_stream,
                 _ => false,
             };
         result_counts.push(reaggregates_count || creates_count);
-        argument_column += aggregate.kind.arguments();
+        argument_column += aggregate.kind.argument_count();
     }
     result_counts
 }

@@ -12,7 +12,8 @@ use std::collections::HashSet;
 use crate::packet::schema::field;
 use crate::packet::{Source, Stream};
 use crate::sql::physical::{
-    Edge, Expr, KeyLineage, KeyPart, Operation, Origin, Stage, TRACKED, Target, connection_columns, position_or_push,
+    CONNECTION_INPUT_FIELDS, Edge, Expr, KeyLineage, KeyPart, Operation, Origin, Stage, Target,
+    connection_output_fields, position_or_push,
 };
 
 /// The search stops after this many steps, because the number of paths through a plan can be exponential.
@@ -43,8 +44,7 @@ enum PacketDirection {
 /// Returns the distinct lineages of an alert's key. `key_columns` holds indexes of the columns of `output`.
 ///
 /// The result is empty if no part of the key can be computed from a packet.
-// @rename follow trace_alert_key
-pub fn follow(stages: &[Stage], edges: &[Edge], output: usize, key_columns: &[usize]) -> Vec<KeyLineage> {
+pub fn trace_alert_key(stages: &[Stage], edges: &[Edge], output: usize, key_columns: &[usize]) -> Vec<KeyLineage> {
     let mut pending = Vec::new();
     for (edge_index, edge) in edges.iter().enumerate() {
         if edge.target == Target::Output(output) {
@@ -68,11 +68,11 @@ pub fn follow(stages: &[Stage], edges: &[Edge], output: usize, key_columns: &[us
         let edge = &edges[step.edge];
         match edge.origin {
             Origin::Stage(stage) => pending.extend(steps_into_stage(stages, edges, stage, &step.parts)),
-            Origin::Packets(stream) => {
+            Origin::Stream(stream) => {
                 let lineage = lineage_at_stream(stream, edge, step.parts);
                 let is_captured = lineage.layers != 0;
                 // A lineage without key parts matches the packets of every key, which is right only for an empty key.
-                if is_captured && (key_columns.is_empty() || !lineage.parts.is_empty()) {
+                if is_captured && (key_columns.is_empty() || !lineage.key_parts.is_empty()) {
                     position_or_push(&mut lineages, lineage);
                 }
             }
@@ -105,9 +105,9 @@ fn lineage_at_stream(stream: &Stream, edge: &Edge, mut parts: Vec<KeyPart>) -> K
     let reads_only_fields = |expr: &Expr| expr.columns().iter().all(|&index| index < field::LAYERS);
     parts.retain(|part| reads_only_fields(&part.expr));
     KeyLineage {
-        layers: if stream.source == Source::Frames { stream.layers } else { stream.source.carriers() },
+        layers: if stream.source == Source::Frames { stream.layers } else { stream.source.carrier_layers() },
         filter: edge.filter.iter().filter(|condition| reads_only_fields(condition)).cloned().collect(),
-        parts,
+        key_parts: parts,
     }
 }
 
@@ -140,14 +140,15 @@ fn input_column(operation: &Operation, edge: &Edge, result_column: usize, direct
             (is_from_edge || is_key(column)).then_some(column)
         }
         Operation::Connections(_) => {
-            let result_field = connection_columns().nth(result_column.checked_sub(FIRST_CONNECTION_FIELD)?)?;
-            let mut position = TRACKED[..FIVE_TUPLE_FIELDS].iter().position(|&field| field == result_field)?;
+            let result_field = connection_output_fields().nth(result_column.checked_sub(FIRST_CONNECTION_FIELD)?)?;
+            let mut position =
+                CONNECTION_INPUT_FIELDS[..FIVE_TUPLE_FIELDS].iter().position(|&field| field == result_field)?;
             if direction == PacketDirection::Reverse && position < ENDPOINT_FIELDS {
                 // Swap source and destination, which are adjacent.
                 position ^= 1;
             }
             Some(FIRST_CONNECTION_FIELD + position)
         }
-        Operation::Over(_) | Operation::Top { .. } => (result_column < edge.columns.len()).then_some(result_column),
+        Operation::Over(_) | Operation::TopN { .. } => (result_column < edge.columns.len()).then_some(result_column),
     }
 }

@@ -20,7 +20,8 @@ use super::inputs::edges_by_target;
 use crate::packet::schema::field;
 use crate::packet::{STREAMS, Source};
 use crate::sql::physical::{
-    Edge, Expr, JoinSpec, Operation, Origin, Partition, Stage, column_name, field_bits, position_or_push, usual_bits,
+    Edge, Expr, JoinSpec, Operation, Origin, PartitionKey, Stage, column_name, position_or_push, typical_bits,
+    typical_field_bits,
 };
 use crate::types::Type;
 
@@ -56,8 +57,11 @@ struct StagePlacement {
 /// Chooses the partition key. Sets each stage's shard key and compatibility, and how the rows of each edge travel.
 ///
 /// `split_by` is the value of `--split-by`, which overrides the choice. It is an error if that is not a candidate.
-// @rename choose choose_partition_key
-pub fn choose(stages: &mut [Stage], edges: &mut [Edge], split_by: Option<&str>) -> Result<Partition, String> {
+pub fn choose_partition_key(
+    stages: &mut [Stage],
+    edges: &mut [Edge],
+    split_by: Option<&str>,
+) -> Result<PartitionKey, String> {
     let graph = StageGraph::new(stages, edges);
     let mut candidates: Vec<KeyCandidate> = graph
         .candidate_keys()
@@ -81,7 +85,7 @@ pub fn choose(stages: &mut [Stage], edges: &mut [Edge], split_by: Option<&str>) 
 
     annotate_edges(stages, edges, &chosen.placements);
     annotate_stages(stages, edges, chosen.placements);
-    Ok(Partition { name: key_name(&chosen.key), key: chosen.key, reason })
+    Ok(PartitionKey { name: key_name(&chosen.key), key: chosen.key, reason })
 }
 
 impl KeyCandidate {
@@ -92,7 +96,7 @@ impl KeyCandidate {
 
 /// Writes a partition key as GSQL. A field has the same name in every stream, so any stream can provide the names.
 fn key_name(key: &Expr) -> String {
-    key.show(&|index| column_name(&[], Origin::Packets(&STREAMS[0]), index))
+    key.to_gsql(&|index| column_name(&[], Origin::Stream(&STREAMS[0]), index))
 }
 
 /// Returns the index of the candidate that `--split-by` names. Case and spaces are ignored.
@@ -125,7 +129,7 @@ fn explain_choice(chosen: &KeyCandidate, relevant_stages: &[usize], stages: &[St
     }
 }
 
-/// Sets [`Edge::is_local`] and [`Edge::sends_partials`] on every edge into a stage.
+/// Sets [`FirstOrLastValue::is_local`] and [`FirstOrLastValue::sends_partials`] on every edge into a stage.
 fn annotate_edges(stages: &[Stage], edges: &mut [Edge], placements: &[StagePlacement]) {
     let mut inputs_seen = vec![0; stages.len()];
     for edge in edges {
@@ -134,13 +138,13 @@ fn annotate_edges(stages: &[Stage], edges: &mut [Edge], placements: &[StagePlace
         inputs_seen[target] += 1;
         let can_stay_local = match edge.origin {
             // The kernel may steer a packet to the wrong worker, so the low level always routes rows by its own hash.
-            Origin::Packets(_) => false,
+            Origin::Stream(_) => false,
             // A loss in the history of one key must reach every shard. Otherwise the completeness of the results would
             // depend on the number of shards.
             Origin::Stage(origin) => !stages[origin].operation.has_history(),
         };
         edge.is_local = is_aligned && can_stay_local;
-        edge.combines = !edge.is_local && stages[target].operation.combines();
+        edge.sends_partials = !edge.is_local && stages[target].operation.accepts_partials();
     }
 }
 
@@ -148,7 +152,7 @@ fn annotate_edges(stages: &[Stage], edges: &mut [Edge], placements: &[StagePlace
 fn annotate_stages(stages: &mut [Stage], edges: &[Edge], placements: Vec<StagePlacement>) {
     for (stage, placement) in stages.iter_mut().zip(placements) {
         stage.shard_key = placement.shard_key;
-        stage.suits_key = placement.is_compatible;
+        stage.is_partition_compatible = placement.is_compatible;
         stage.is_colocated = placement.is_compatible;
     }
     // Only frames are partitioned. A message or a flow record stays on the worker that decoded it.
@@ -189,7 +193,7 @@ impl<'a> StageGraph<'a> {
 
     /// Returns the candidates for the partition key, in order of preference: `srcIP`, and then the widest key first.
     fn candidate_keys(&self) -> Vec<Expr> {
-        let key_bits = |key: &Expr| usual_bits(key, &field_bits);
+        let key_bits = |key: &Expr| typical_bits(key, &typical_field_bits);
         let mut candidates = vec![Expr::column(field::SOURCE_ADDRESS, Type::Address)];
         let mut lineages: Vec<ColumnLineage> = Vec::new();
         for stage in 0..self.stages.len() {
@@ -240,7 +244,7 @@ impl<'a> StageGraph<'a> {
         let mut options_by_input: Vec<Vec<DistributionKey>> = Vec::new();
         for edge in inputs {
             let distributions = match edge.origin {
-                Origin::Packets(_) => &stream_distributions[..],
+                Origin::Stream(_) => &stream_distributions[..],
                 Origin::Stage(origin) => &earlier[origin].result_distributions,
             };
             options_by_input.push(self.rewrite_over_keys(stage, edge, distributions));
@@ -282,7 +286,7 @@ impl<'a> StageGraph<'a> {
     ///
     /// A side that an outer join can leave empty is skipped, because its keys are NULL in rows on every shard.
     fn join_distributions(&self, stage: usize, join: &JoinSpec, shard_key: &[Expr]) -> Vec<DistributionKey> {
-        let is_always_present = |side: usize| !join.kind.keeps(1 - side);
+        let is_always_present = |side: usize| !join.kind.keeps_unmatched(1 - side);
         let mut distributions = Vec::new();
         if is_always_present(0) {
             distributions.push(shard_key.to_vec());

@@ -13,7 +13,7 @@ use crate::sql::physical::{Edge, Stage};
 pub fn move_to_sensors(stages: &mut [Stage], edges: &mut [Edge]) {
     // A stage with a history stays on the aggregators, where its state survives a restart.
     for stage in stages.iter_mut() {
-        stage.is_on_sensors = stage.suits_key && !stage.operation.has_history();
+        stage.is_on_sensors = stage.is_partition_compatible && !stage.operation.has_history();
     }
 
     // Rows never travel back from the aggregators to a sensor, and the rows of STATS are not split by the key.
@@ -32,7 +32,7 @@ pub fn move_to_sensors(stages: &mut [Stage], edges: &mut [Edge]) {
             && !stages[target].is_on_sensors
         {
             edge.is_local = false;
-            edge.combines = stages[target].operation.combines();
+            edge.sends_partials = stages[target].operation.accepts_partials();
         }
     }
 }

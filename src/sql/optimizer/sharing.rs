@@ -11,8 +11,8 @@ use std::cmp::Reverse;
 
 use crate::packet::{Source, layer};
 use crate::sql::physical::{
-    Aggregate, AggregateKind, Edge, Member, Operation, Origin, SharedAggregate, SharedAggregationPlan, SharedKey,
-    SharedTable, Shedding, Stage, position_or_push,
+    Aggregate, AggregateKind, Edge, Operation, Origin, SharedAggregate, SharedAggregationPlan, SharedKey, SharedTable,
+    SharedTableMember, SheddingPlan, Stage, position_or_push,
 };
 use crate::types::Type;
 
@@ -27,8 +27,11 @@ const NARROW_KEY_BITS: u8 = 8;
 const MAX_EXTRA_KEY_BITS: u32 = 2 * NARROW_KEY_BITS as u32;
 
 /// Returns the trees of shared tables that serve more than one edge.
-// @rename find find_shared_aggregations
-pub fn find(stages: &[Stage], edges: &[Edge], shedding: &Shedding) -> Vec<SharedAggregationPlan> {
+pub fn find_shared_aggregations(
+    stages: &[Stage],
+    edges: &[Edge],
+    shedding: &SheddingPlan,
+) -> Vec<SharedAggregationPlan> {
     let mut pools: Vec<SharingPool> = Vec::new();
     for (edge_index, edge) in edges.iter().enumerate() {
         if let Some(candidate) = SharingCandidate::new(edge_index, edge, stages) {
@@ -51,12 +54,12 @@ struct SharingCandidate<'a> {
 impl<'a> SharingCandidate<'a> {
     /// Returns `None` if the edge cannot use a shared table.
     fn new(edge_index: usize, edge: &'a Edge, stages: &[Stage]) -> Option<SharingCandidate<'a>> {
-        if edge.source() != Some(Source::Frames) || !edge.combines || edge.admits.is_some() {
+        if edge.source() != Some(Source::Frames) || !edge.sends_partials || edge.lateness_window.is_some() {
             return None;
         }
         let Operation::Aggregate(grouping) = &stages[edge.target.stage()?].operation else { return None };
         // Keeping a large state in each of the more numerous shared groups would cost more than sharing saves.
-        if !grouping.aggregates.iter().all(Aggregate::is_small) {
+        if !grouping.aggregates.iter().all(Aggregate::has_inline_state) {
             return None;
         }
 
@@ -65,7 +68,7 @@ impl<'a> SharingCandidate<'a> {
         let keys = grouping.keys.iter().filter_map(|&shape| Some(SharedKey { expr: columns.next()?, shape })).collect();
         let mut aggregates = Vec::new();
         for aggregate in &grouping.aggregates {
-            let arguments = columns.by_ref().take(aggregate.kind.arguments()).collect();
+            let arguments = columns.by_ref().take(aggregate.kind.argument_count()).collect();
             aggregates.push(SharedAggregate { aggregate: partial_state_of(aggregate), arguments });
         }
         Some(SharingCandidate { edge_index, edge, keys, aggregates })
@@ -83,7 +86,7 @@ fn partial_state_of(aggregate: &Aggregate) -> Aggregate {
     Aggregate {
         name: "",
         kind: if aggregate.kind == AggregateKind::Average { AggregateKind::Sum } else { aggregate.kind },
-        result: Type::Integer,
+        result_type: Type::Integer,
         is_running: false,
         ..*aggregate
     }
@@ -102,9 +105,9 @@ fn add_to_pools<'a>(
     pools: &mut Vec<SharingPool<'a>>,
     candidate: SharingCandidate<'a>,
     edges: &[Edge],
-    shedding: &Shedding,
+    shedding: &SheddingPlan,
 ) {
-    let sampling_class = |candidate: &SharingCandidate| shedding.passages[candidate.edge_index].class;
+    let sampling_class = |candidate: &SharingCandidate| shedding.edges[candidate.edge_index].class;
     for pool in pools.iter_mut() {
         let first = &pool.candidates[0];
         if first.edge.window == candidate.edge.window
@@ -129,16 +132,16 @@ fn usage_with(
 ) -> Option<SharedAggregationPlan> {
     register_filter(&mut usage, candidate, edges);
     register_aggregates(&mut usage, candidate);
-    (usage.classes.len() <= MAX_FILTERS && usage.aggregates.len() <= MAX_AGGREGATES).then_some(usage)
+    (usage.filter_edges.len() <= MAX_FILTERS && usage.aggregates.len() <= MAX_AGGREGATES).then_some(usage)
 }
 
 /// Returns the bit of the filter mask for a candidate's filter. A new filter is given the next free bit.
 fn register_filter(tree: &mut SharedAggregationPlan, candidate: &SharingCandidate, edges: &[Edge]) -> usize {
-    if let Some(bit) = tree.classes.iter().position(|&edge| has_same_filter(&edges[edge], candidate.edge)) {
+    if let Some(bit) = tree.filter_edges.iter().position(|&edge| has_same_filter(&edges[edge], candidate.edge)) {
         return bit;
     }
-    tree.classes.push(candidate.edge_index);
-    tree.classes.len() - 1
+    tree.filter_edges.push(candidate.edge_index);
+    tree.filter_edges.len() - 1
 }
 
 /// Returns the index of each of a candidate's aggregates in the tree. The aggregates that are new are added.
@@ -209,11 +212,11 @@ fn find_parent(tree: &SharedAggregationPlan, group: &[SharingCandidate], edges: 
 fn add_table(tree: &mut SharedAggregationPlan, parent: Option<usize>, group: &[SharingCandidate], edges: &[Edge]) {
     let mut table = SharedTable { parent, ..SharedTable::default() };
     for candidate in group {
-        table.members.push(Member {
+        table.members.push(SharedTableMember {
             edge: candidate.edge_index,
-            class: register_filter(tree, candidate, edges),
-            keys: candidate.keys.iter().map(|key| position_or_push(&mut table.keys, key.clone())).collect(),
-            aggregates: register_aggregates(tree, candidate),
+            filter_bit: register_filter(tree, candidate, edges),
+            key_indexes: candidate.keys.iter().map(|key| position_or_push(&mut table.keys, key.clone())).collect(),
+            aggregate_indexes: register_aggregates(tree, candidate),
         });
     }
     table.member_key_count = table.keys.len();
@@ -230,7 +233,7 @@ fn add_table(tree: &mut SharedAggregationPlan, parent: Option<usize>, group: &[S
 }
 
 fn is_narrow(key: &SharedKey) -> bool {
-    key.shape.bits <= NARROW_KEY_BITS && !key.shape.ty.may_be_long()
+    key.shape.bits <= NARROW_KEY_BITS && !key.shape.ty.may_hold_bytes()
 }
 
 fn has_same_filter(first: &Edge, second: &Edge) -> bool {
@@ -240,7 +243,7 @@ fn has_same_filter(first: &Edge, second: &Edge) -> bool {
 /// Whether `wider` is certain to accept every packet that `narrower` accepts. The stream of `wider` must contain the
 /// stream of `narrower`, and its conditions must be a subset of the conditions of `narrower`.
 fn accepts_superset(wider: &Edge, narrower: &Edge) -> bool {
-    let (Origin::Packets(wider_stream), Origin::Packets(narrower_stream)) = (wider.origin, narrower.origin) else {
+    let (Origin::Stream(wider_stream), Origin::Stream(narrower_stream)) = (wider.origin, narrower.origin) else {
         return false;
     };
     let contains_stream = wider_stream == narrower_stream

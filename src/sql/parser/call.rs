@@ -1,14 +1,14 @@
 //! Parses function calls, including the modifiers of aggregates and the windows of OVER and the WINDOW clause.
 
-use super::ast::{Bound, Call, Expr, ExprKind, Frame, Name, NamedWindow, Over};
+use super::ast::{Expr, ExprKind, FunctionCall, Ident, NamedWindow, WindowFrame, WindowFrameBound, WindowSpec};
 use super::cursor::{ParseResult, Parser};
 
 impl Parser<'_> {
     /// Parses the rest of a call after its name. The current token is `(`, or `[` as in Gigascope's predicates.
-    pub fn parse_function_call(&mut self, name: Name) -> ParseResult<ExprKind> {
+    pub fn parse_function_call(&mut self, name: Ident) -> ParseResult<ExprKind> {
         let closing_bracket = if self.peek_is("[") { "]" } else { ")" };
         self.advance();
-        let mut call = Call::new(name, Vec::new());
+        let mut call = FunctionCall::new(name, Vec::new());
         call.is_distinct = self.consume("DISTINCT");
         self.parse_arguments(&mut call, closing_bracket)?;
         call.order_by = self.parse_optional_order_by()?;
@@ -31,10 +31,10 @@ impl Parser<'_> {
     }
 
     /// Parses the arguments into `call`. SQL's keyword arguments are translated to ordinary arguments.
-    fn parse_arguments(&mut self, call: &mut Call, closing_bracket: &str) -> ParseResult<()> {
+    fn parse_arguments(&mut self, call: &mut FunctionCall, closing_bracket: &str) -> ParseResult<()> {
         if self.consume("*") {
-            call.arguments.push(Expr { kind: ExprKind::Star, span: self.previous_span() });
-        } else if call.name.is("position") {
+            call.arguments.push(Expr { kind: ExprKind::Wildcard, span: self.previous_span() });
+        } else if call.name.matches("position") {
             // `position(part IN text)` is `strpos(text, part)`.
             let part = self.parse_comparison_operand()?;
             self.expect("IN")?;
@@ -47,7 +47,7 @@ impl Parser<'_> {
         } else if !self.peek_is(closing_bracket) {
             call.arguments = self.parse_comma_separated(Self::parse_expr)?;
         }
-        if call.name.is("substring") {
+        if call.name.matches("substring") {
             // `substring(text FROM start FOR length)` is `substring(text, start, length)`.
             call.arguments.extend(self.parse_optional_clause("FROM")?);
             call.arguments.extend(self.parse_optional_clause("FOR")?);
@@ -56,11 +56,11 @@ impl Parser<'_> {
     }
 
     /// Parses what follows OVER: a window in parentheses, or the name of a window.
-    fn parse_over(&mut self) -> ParseResult<Over> {
+    fn parse_over(&mut self) -> ParseResult<WindowSpec> {
         if self.peek_is("(") {
             return self.parse_window_spec();
         }
-        Ok(Over { base: Some(self.parse_name("`(` or a window name")?), ..Over::default() })
+        Ok(WindowSpec { base_window: Some(self.parse_name("`(` or a window name")?), ..WindowSpec::default() })
     }
 
     /// Parses `name AS (window)` in the WINDOW clause.
@@ -71,7 +71,7 @@ impl Parser<'_> {
     }
 
     /// Parses `([base_window] [PARTITION BY ...] [ORDER BY ...] [frame])`.
-    fn parse_window_spec(&mut self) -> ParseResult<Over> {
+    fn parse_window_spec(&mut self) -> ParseResult<WindowSpec> {
         self.expect("(")?;
         let has_base_window = self.peek_is_name() && !self.peek_is_any(&["PARTITION", "ROWS", "RANGE"]);
         let base_window = if has_base_window { Some(self.parse_name("a window name")?) } else { None };
@@ -79,11 +79,11 @@ impl Parser<'_> {
         let order_by = self.parse_optional_order_by()?;
         let frame = self.parse_optional_window_frame()?;
         self.expect(")")?;
-        Ok(Over { base: base_window, partition_by, order_by, frame })
+        Ok(WindowSpec { base_window, partition_by, order_by, frame })
     }
 
     /// Parses `ROWS BETWEEN start AND end`, or `ROWS start`, which ends at the current row. RANGE can replace ROWS.
-    fn parse_optional_window_frame(&mut self) -> ParseResult<Option<Frame>> {
+    fn parse_optional_window_frame(&mut self) -> ParseResult<Option<WindowFrame>> {
         if !self.peek_is_any(&["ROWS", "RANGE"]) {
             return Ok(None);
         }
@@ -95,22 +95,22 @@ impl Parser<'_> {
             self.expect("AND")?;
             self.parse_window_frame_bound()?
         } else {
-            Bound::Current
+            WindowFrameBound::CurrentRow
         };
-        Ok(Some(Frame { is_range, start_bound, end_bound, span: self.span_since(keyword_span) }))
+        Ok(Some(WindowFrame { is_range, start_bound, end_bound, span: self.span_since(keyword_span) }))
     }
 
     /// Parses `CURRENT ROW`, or a distance or UNBOUNDED followed by PRECEDING or FOLLOWING.
-    fn parse_window_frame_bound(&mut self) -> ParseResult<Bound> {
+    fn parse_window_frame_bound(&mut self) -> ParseResult<WindowFrameBound> {
         if self.consume("CURRENT") {
             self.expect("ROW")?;
-            return Ok(Bound::Current);
+            return Ok(WindowFrameBound::CurrentRow);
         }
         let distance = if self.consume("UNBOUNDED") { None } else { Some(Box::new(self.parse_expr()?)) };
         if self.consume("PRECEDING") {
-            Ok(Bound::Preceding(distance))
+            Ok(WindowFrameBound::Preceding(distance))
         } else if self.consume("FOLLOWING") {
-            Ok(Bound::Following(distance))
+            Ok(WindowFrameBound::Following(distance))
         } else {
             Err(self.syntax_error("PRECEDING or FOLLOWING"))
         }

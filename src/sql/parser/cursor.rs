@@ -11,7 +11,7 @@
 //!
 //! A parameter named `expected` describes a token for the error message, as in "expected a column name, found `,`".
 
-use super::ast::Name;
+use super::ast::Ident;
 use super::diagnostic::{Diagnostic, Span};
 use super::keywords::{RESERVED_FOR_ALIAS, UNSUPPORTED, intended_keyword, is_reserved};
 use super::lexer::{Token, TokenKind, tokenize};
@@ -40,8 +40,8 @@ pub struct Parser<'a> {
 
 /// A `name value;` entry in Gigascope's DEFINE block.
 pub struct Definition {
-    pub name: Name,
-    pub value: Name,
+    pub name: Ident,
+    pub value: Ident,
 }
 
 impl<'a> Parser<'a> {
@@ -99,7 +99,7 @@ impl<'a> Parser<'a> {
     }
 
     pub fn peek_nth_is_string(&self, n: usize) -> bool {
-        matches!(self.peek_nth(n), TokenKind::Literal(value) if value.text().is_some())
+        matches!(self.peek_nth(n), TokenKind::Literal(value) if value.as_str().is_some())
     }
 
     /// Whether the current token is a quoted name, or a word that is not reserved.
@@ -170,32 +170,32 @@ impl<'a> Parser<'a> {
     }
 
     /// Parses a string literal.
-    pub fn parse_string(&mut self, expected: &str) -> ParseResult<Name> {
+    pub fn parse_string(&mut self, expected: &str) -> ParseResult<Ident> {
         if let TokenKind::Literal(value) = self.peek()
-            && let Some(text) = value.text()
+            && let Some(text) = value.as_str()
         {
-            return Ok(Name { text: text.to_owned(), span: self.advance_by(1) });
+            return Ok(Ident { text: text.to_owned(), span: self.advance_by(1) });
         }
         Err(self.syntax_error(expected))
     }
 
     /// Parses a quoted name, or a word that is not reserved.
-    pub fn parse_name(&mut self, expected: &str) -> ParseResult<Name> {
+    pub fn parse_name(&mut self, expected: &str) -> ParseResult<Ident> {
         if self.peek_is_name() { self.parse_name_or_keyword(expected) } else { Err(self.syntax_error(expected)) }
     }
 
     /// Parses a name in a position where even a reserved word is unambiguous, such as after the `.` in `t.order`.
-    pub fn parse_name_or_keyword(&mut self, expected: &str) -> ParseResult<Name> {
+    pub fn parse_name_or_keyword(&mut self, expected: &str) -> ParseResult<Ident> {
         match self.peek() {
             TokenKind::Word(text) | TokenKind::QuotedName(text) => {
-                Ok(Name { text: text.clone(), span: self.advance_by(1) })
+                Ok(Ident { text: text.clone(), span: self.advance_by(1) })
             }
             _ => Err(self.syntax_error(expected)),
         }
     }
 
     /// Parses `AS name`, or a name on its own unless that word starts the next clause.
-    pub fn parse_optional_alias(&mut self) -> ParseResult<Option<Name>> {
+    pub fn parse_optional_alias(&mut self) -> ParseResult<Option<Ident>> {
         let starts_next_clause = self.peek_is_any(&RESERVED_FOR_ALIAS)
             || self.unsupported_keyword_error().is_some()
             || self.peek_is_gigascope_join()
@@ -240,7 +240,7 @@ impl<'a> Parser<'a> {
         }
         let span = self.current_span();
         if self.peek_is("#") {
-            return Diagnostic::at(span, "unexpected `#`").help("a comment starts with `--`");
+            return Diagnostic::new(span, "unexpected `#`").with_help("a comment starts with `--`");
         }
         if let Some(error) = self.misspelt_keyword_error() {
             return error;
@@ -251,7 +251,7 @@ impl<'a> Parser<'a> {
             let token_text: String = self.text[span.start..span.end].chars().take(MAX_QUOTED_CHARS).collect();
             format!("`{token_text}`")
         };
-        Diagnostic::at(span, format!("expected {expected}, found {found}"))
+        Diagnostic::new(span, format!("expected {expected}, found {found}"))
     }
 
     /// If the current token starts syntax that GSQL does not support, returns an error that names an alternative.
@@ -259,10 +259,10 @@ impl<'a> Parser<'a> {
         let span = self.current_span();
         if self.peek_is("CLEAR") {
             let help = "write `CLEAR WHEN condition` as the last clause of an ALERT";
-            return Some(Diagnostic::at(span, "CLEAR is not supported here").help(help));
+            return Some(Diagnostic::new(span, "CLEAR is not supported here").with_help(help));
         }
         let (keyword, help) = UNSUPPORTED.into_iter().find(|(keyword, _)| self.peek_is(keyword))?;
-        Some(Diagnostic::at(span, format!("{keyword} is not supported")).help(help))
+        Some(Diagnostic::new(span, format!("{keyword} is not supported")).with_help(help))
     }
 
     /// Returns an error if the current token, or an alias directly before it, looks like a misspelt keyword.
@@ -274,7 +274,10 @@ impl<'a> Parser<'a> {
         self.tokens[first..=self.position].iter().find_map(|token| {
             let TokenKind::Word(word) = &token.kind else { return None };
             let keyword = intended_keyword(word)?;
-            Some(Diagnostic::at(token.span, format!("unexpected `{word}`")).help(format!("did you mean `{keyword}`?")))
+            Some(
+                Diagnostic::new(token.span, format!("unexpected `{word}`"))
+                    .with_help(format!("did you mean `{keyword}`?")),
+            )
         })
     }
 }

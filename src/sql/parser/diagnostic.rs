@@ -12,8 +12,7 @@ pub struct SourceText {
     /// The name that error messages show: a path, or a placeholder such as `<query>`.
     pub origin: String,
     /// The name that a bare SELECT in this text gets. For a file, this is the file name without its extension.
-    // @rename stem default_query_name
-    pub stem: String,
+    pub default_query_name: String,
     pub text: String,
 }
 
@@ -21,8 +20,7 @@ pub struct SourceText {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     /// The index of the text among all the [`SourceText`]s that are compiled together.
-    // @rename source source_index
-    pub source: usize,
+    pub source_index: usize,
     pub start: usize,
     pub end: usize,
 }
@@ -34,7 +32,7 @@ impl Span {
     }
 
     pub fn text(self, sources: &[SourceText]) -> &str {
-        &sources[self.source].text[self.start..self.end]
+        &sources[self.source_index].text[self.start..self.end]
     }
 }
 
@@ -48,35 +46,30 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     /// An error that points to `span`.
-    // @rename at new
-    pub fn at(span: Span, message: impl Into<String>) -> Self {
+    pub fn new(span: Span, message: impl Into<String>) -> Self {
         Diagnostic { message: message.into(), span: Some(span), help: None }
     }
 
     /// An error that has no position in the text, such as an error in a command-line flag.
-    // @rename general without_span
-    pub fn general(message: impl Into<String>) -> Self {
+    pub fn without_span(message: impl Into<String>) -> Self {
         Diagnostic { message: message.into(), span: None, help: None }
     }
 
     /// Sets the advice that is printed after `help:`.
-    // @rename help with_help
-    pub fn help(self, help: impl Into<String>) -> Self {
+    pub fn with_help(self, help: impl Into<String>) -> Self {
         Diagnostic { help: Some(help.into()), ..self }
     }
 
     /// Replaces the advice with "did you mean ...?" if one of the candidates is similar to `name`.
-    // @rename suggest with_suggestion
-    pub fn suggest<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
+    pub fn with_suggestion<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
         Diagnostic { help: did_you_mean(name, candidates).or(self.help), ..self }
     }
 
     /// The error as the console's API returns it. `place` holds the start and the end of the span in UTF-16 code units,
     /// because JavaScript indexes strings in those units.
-    // @rename json to_json
-    pub fn json(&self, sources: &[SourceText]) -> serde_json::Value {
+    pub fn to_json(&self, sources: &[SourceText]) -> serde_json::Value {
         let utf16_range = self.span.map(|span| {
-            let text = &sources[span.source].text;
+            let text = &sources[span.source_index].text;
             [span.start, span.end].map(|offset| text[..offset].encode_utf16().count())
         });
         serde_json::json!({
@@ -90,7 +83,7 @@ impl Diagnostic {
     /// Formats the error in the style of `rustc`, with the source line and carets under the span.
     pub fn render(&self, sources: &[SourceText], use_colour: bool) -> String {
         let snippet = self.span.map(|span| {
-            let source = &sources[span.source];
+            let source = &sources[span.source_index];
             let carets = AnnotationKind::Primary.span(span.start..span.end);
             Snippet::source(&source.text).path(&source.origin).annotation(carets)
         });

@@ -2,7 +2,7 @@
 //!
 //! [`Precedence`] lists the operators. All binary operators associate to the left.
 
-use super::ast::{Expr, ExprKind, Name};
+use super::ast::{Expr, ExprKind, Ident};
 use super::cursor::{ParseResult, Parser};
 use super::diagnostic::{Diagnostic, Span};
 use super::lexer::TokenKind;
@@ -10,8 +10,7 @@ use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::{Type, Value};
 
 /// The maximum depth of an expression. Every pass over the tree is recursive, so this limit prevents a stack overflow.
-// @rename MAX_DEPTH MAX_PARSED_EXPR_DEPTH
-pub const MAX_DEPTH: usize = 200;
+pub const MAX_PARSED_EXPR_DEPTH: usize = 200;
 
 /// How tightly an operator binds, from the loosest to the tightest.
 ///
@@ -104,10 +103,10 @@ impl Parser<'_> {
 
     fn increase_expression_depth(&mut self) -> ParseResult<()> {
         self.expression_depth += 1;
-        if self.expression_depth > MAX_DEPTH {
-            let message = format!("this expression nests more than {MAX_DEPTH} deep");
+        if self.expression_depth > MAX_PARSED_EXPR_DEPTH {
+            let message = format!("this expression nests more than {MAX_PARSED_EXPR_DEPTH} deep");
             let help = "each pair of parentheses adds a level, and so does each operator in a chain such as a + b + c";
-            return Err(Diagnostic::at(self.current_span(), message).help(help));
+            return Err(Diagnostic::new(self.current_span(), message).with_help(help));
         }
         Ok(())
     }
@@ -180,9 +179,9 @@ impl Parser<'_> {
                 self.expect("FROM")?;
                 // The tree has a node only for IS NOT DISTINCT FROM, so IS DISTINCT FROM is the negated form.
                 is_negated = !is_negated;
-                ExprKind::IsSame(Box::new([left, self.parse_comparison_operand()?]))
+                ExprKind::IsNotDistinctFrom(Box::new([left, self.parse_comparison_operand()?]))
             } else if self.peek_is_any(&["TRUE", "FALSE"]) {
-                ExprKind::IsSame(Box::new([left, self.parse_prefix()?]))
+                ExprKind::IsNotDistinctFrom(Box::new([left, self.parse_prefix()?]))
             } else {
                 self.expect("NULL")?;
                 ExprKind::IsNull(Box::new(left))
@@ -193,7 +192,7 @@ impl Parser<'_> {
             let high = self.parse_comparison_operand()?;
             ExprKind::Between(Box::new([left, low, high]))
         } else if self.consume("IN") {
-            ExprKind::In(Box::new(left), self.parse_in_list()?)
+            ExprKind::InList(Box::new(left), self.parse_in_list()?)
         } else if self.peek_is_any(&["LIKE", "ILIKE"]) {
             self.parse_like(left)?
         } else {
@@ -237,7 +236,7 @@ impl Parser<'_> {
         } else if self.consume("-") {
             ExprKind::Negate(Box::new(self.parse_subexpr(Precedence::Unary)?))
         } else if self.consume("~") {
-            ExprKind::Complement(Box::new(self.parse_subexpr(Precedence::Unary)?))
+            ExprKind::BitwiseNot(Box::new(self.parse_subexpr(Precedence::Unary)?))
         } else if self.consume("+") {
             self.parse_subexpr(Precedence::Unary)?.kind
         } else if self.consume("(") {
@@ -257,7 +256,7 @@ impl Parser<'_> {
     fn peek_constant(&self) -> Option<ExprKind> {
         Some(match self.peek() {
             TokenKind::Literal(value) => ExprKind::Literal(value.clone()),
-            TokenKind::Param(name) => ExprKind::Param(Name { text: name.clone(), span: self.current_span() }),
+            TokenKind::Param(name) => ExprKind::Param(Ident { text: name.clone(), span: self.current_span() }),
             // Every value has a type, so NULL starts as an integer. The binder converts it to the type that is needed.
             _ if self.peek_is("NULL") => ExprKind::Literal(Value::from_word(Type::Integer, None)),
             _ if self.peek_is("TRUE") => ExprKind::Literal(Value::boolean(true)),
@@ -269,7 +268,7 @@ impl Parser<'_> {
     /// Parses a column, a function call or a special form such as CASE.
     fn parse_column_or_call(&mut self) -> ParseResult<ExprKind> {
         if self.peek_is("SELECT") {
-            return Err(Diagnostic::at(self.current_span(), "a subquery is allowed only in FROM or WITH").help(
+            return Err(Diagnostic::new(self.current_span(), "a subquery is allowed only in FROM or WITH").with_help(
                 "JOIN the subquery on its window; to test against a fixed list, use a TABLE, as in `x IN name`",
             ));
         }

@@ -9,7 +9,7 @@
 //! | `HEX'7f'`, `IP_VAL'10.0.0.1'` | `0x7f`, `10.0.0.1` |
 //! | `#name` | The value of `name` in the DEFINE block, as a string |
 
-use super::ast::{ExprKind, FilterJoinRange, JoinKind, Name, Select, Statement};
+use super::ast::{ExprKind, FilterJoinRange, Ident, JoinKind, Select, Statement};
 use super::cursor::{Definition, ParseResult, Parser};
 use super::diagnostic::Diagnostic;
 use super::lexer::TokenKind;
@@ -26,7 +26,7 @@ const JOIN_KEYWORDS: [(&str, JoinKind); 5] = [
 impl Parser<'_> {
     /// Parses any DEFINE and PARAM blocks before a query, and appends the parameters to `statements`. Returns the
     /// `query_name` from DEFINE, if there is one.
-    pub fn parse_gigascope_blocks(&mut self, statements: &mut Vec<Statement>) -> ParseResult<Option<Name>> {
+    pub fn parse_gigascope_blocks(&mut self, statements: &mut Vec<Statement>) -> ParseResult<Option<Ident>> {
         self.definitions.clear();
         while self.peek_is_any(&["DEFINE", "PARAM"]) && self.peek_nth_is(1, "{") {
             let is_param_block = self.peek_is("PARAM");
@@ -53,18 +53,18 @@ impl Parser<'_> {
     }
 
     /// Parses the value of a DEFINE entry, which can be any literal or word, and returns it as text.
-    fn parse_definition_value(&mut self) -> ParseResult<Name> {
+    fn parse_definition_value(&mut self) -> ParseResult<Ident> {
         match self.peek() {
             TokenKind::Literal(value) if value.ty != Type::String => {
-                Ok(Name { text: value.to_string(), span: self.advance_by(1) })
+                Ok(Ident { text: value.to_string(), span: self.advance_by(1) })
             }
             TokenKind::Literal(_) => self.parse_string("a value"),
             _ => self.parse_name_or_keyword("a value in single quotes"),
         }
     }
 
-    fn defined_value(&self, name: &str) -> Option<&Name> {
-        self.definitions.iter().find(|definition| definition.name.is(name)).map(|definition| &definition.value)
+    fn defined_value(&self, name: &str) -> Option<&Ident> {
+        self.definitions.iter().find(|definition| definition.name.matches(name)).map(|definition| &definition.value)
     }
 
     /// Parses `MERGE a.t : b.t [SLACK n] FROM a, b`.
@@ -80,14 +80,14 @@ impl Parser<'_> {
         let inputs = self.parse_comma_separated(Self::parse_from_item)?;
         if inputs.len() != time_columns.len() {
             let message = "MERGE takes one time column for each input, as in `MERGE a.t : b.t FROM a, b`";
-            return Err(Diagnostic::at(span, message));
+            return Err(Diagnostic::new(span, message));
         }
         let terms = inputs.into_iter().map(Select::wildcard_from).collect();
         Ok(Select { span, ..Select::union_all(terms, time_columns) })
     }
 
     /// Parses `column` or `qualifier.column`, and discards the qualifier.
-    fn parse_time_column(&mut self) -> ParseResult<Name> {
+    fn parse_time_column(&mut self) -> ParseResult<Ident> {
         let first = self.parse_name("a time column")?;
         if self.consume(".") { self.parse_name("a time column") } else { Ok(first) }
     }
@@ -111,17 +111,17 @@ impl Parser<'_> {
         select.from = self.parse_comma_separated(Self::parse_from_item)?;
         let condition = self.parse_optional_clause("WHERE")?;
         if join_kind == JoinKind::Inner {
-            select.condition = condition;
+            select.where_clause = condition;
             return Ok(());
         }
 
         let [_, right] = &mut select.from[..] else {
-            return Err(Diagnostic::at(span, format!("{keyword} needs exactly two inputs in FROM")));
+            return Err(Diagnostic::new(span, format!("{keyword} needs exactly two inputs in FROM")));
         };
-        right.join = join_kind;
+        right.join_kind = join_kind;
         right.on = condition;
-        right.range = range;
-        right.filters_first = true;
+        right.filter_join_range = range;
+        right.filters_before_join = true;
         Ok(())
     }
 
@@ -158,8 +158,8 @@ impl Parser<'_> {
             return Ok(Value::string(&value.text));
         }
         // The most likely cause is a comment in the style of the shell.
-        Err(Diagnostic::at(span, "`#` must be followed by a name from this query's DEFINE block")
-            .help("a comment starts with `--`"))
+        Err(Diagnostic::new(span, "`#` must be followed by a name from this query's DEFINE block")
+            .with_help("a comment starts with `--`"))
     }
 
     /// Parses `HEX'7f'`. A value whose top bit is set becomes a negative integer.
@@ -168,7 +168,7 @@ impl Parser<'_> {
         let digits = self.parse_string("hexadecimal digits")?;
         match u64::from_str_radix(digits.text.trim_start_matches("0x"), 16) {
             Ok(bits) => Ok(Value::integer(bits as i64)),
-            Err(_) => Err(Diagnostic::at(digits.span, "this is not a hexadecimal number that fits in 64 bits")),
+            Err(_) => Err(Diagnostic::new(digits.span, "this is not a hexadecimal number that fits in 64 bits")),
         }
     }
 
@@ -176,6 +176,6 @@ impl Parser<'_> {
     fn parse_address_literal(&mut self) -> ParseResult<Value> {
         self.advance();
         let string = self.parse_string("an address")?;
-        address::parse(string.text.trim()).ok_or_else(|| Diagnostic::at(string.span, "this is not a valid address"))
+        address::parse(string.text.trim()).ok_or_else(|| Diagnostic::new(string.span, "this is not a valid address"))
     }
 }

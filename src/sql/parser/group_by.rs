@@ -4,7 +4,7 @@
 //! element or none of them. For example, `ROLLUP (a, (b, c))` has two elements, and expands to the sets `(a, b, c)`,
 //! `(a)` and `()`.
 
-use super::ast::{Aliased, GroupItem};
+use super::ast::{ExprWithAlias, GroupByItem};
 use super::cursor::{ParseResult, Parser};
 use super::diagnostic::Diagnostic;
 use super::lexer::TokenKind;
@@ -46,11 +46,11 @@ impl GroupingSyntax {
 }
 
 impl Parser<'_> {
-    pub fn parse_group_by_item(&mut self) -> ParseResult<GroupItem> {
+    pub fn parse_group_by_item(&mut self) -> ParseResult<GroupByItem> {
         let start = self.current_span();
         let Some(syntax) = self.consume_grouping_syntax() else {
             let keys = self.parse_grouping_element()?;
-            return Ok(GroupItem { sets: vec![(0..keys.len()).collect()], keys });
+            return Ok(GroupByItem { sets: vec![(0..keys.len()).collect()], keys });
         };
 
         let mut keys = Vec::new();
@@ -62,9 +62,9 @@ impl Parser<'_> {
         let is_too_large = elements.len() >= MAX_GROUPING_SETS
             || (syntax == GroupingSyntax::Cube && elements.len() > MAX_CUBE_ELEMENTS);
         if is_too_large {
-            return Err(Diagnostic::at(start, format!("a query may have at most {MAX_GROUPING_SETS} grouping sets")));
+            return Err(Diagnostic::new(start, format!("a query may have at most {MAX_GROUPING_SETS} grouping sets")));
         }
-        Ok(GroupItem { keys, sets: syntax.expand(elements) })
+        Ok(GroupByItem { keys, sets: syntax.expand(elements) })
     }
 
     /// Consumes ROLLUP, CUBE, GROUPING SETS or GROUPING_SETS. A single word that no `(` follows is a column name.
@@ -85,7 +85,7 @@ impl Parser<'_> {
     }
 
     /// Parses a single key, `(key, ...)` or `()`.
-    fn parse_grouping_element(&mut self) -> ParseResult<Vec<Aliased>> {
+    fn parse_grouping_element(&mut self) -> ParseResult<Vec<ExprWithAlias>> {
         if self.consume_sequence(&["(", ")"]) {
             return Ok(Vec::new());
         }

@@ -3,7 +3,7 @@
 //! Besides SQL's usual literals, GSQL has unquoted addresses (`192.0.2.1`, `2001:db8::1`), prefixes (`10.0.0.0/8`) and
 //! durations (`500ms`). The lexer converts each literal to its [`Value`].
 
-use super::ast::Name;
+use super::ast::Ident;
 use super::diagnostic::{Diagnostic, Span};
 use crate::types::{Type, Value, address, time};
 
@@ -81,7 +81,7 @@ impl Lexer<'_> {
 
     /// The span of the next `length` bytes.
     fn span(&self, length: usize) -> Span {
-        Span { source: self.source_index, start: self.offset, end: self.offset + length }
+        Span { source_index: self.source_index, start: self.offset, end: self.offset + length }
     }
 
     /// A token that covers the next `length` bytes.
@@ -91,7 +91,7 @@ impl Lexer<'_> {
 
     /// An error that points to the next `length` bytes.
     fn error(&self, length: usize, message: impl Into<String>) -> Diagnostic {
-        Diagnostic::at(self.span(length), message)
+        Diagnostic::new(self.span(length), message)
     }
 
     fn skip_whitespace_and_comments(&mut self) -> Result<(), Diagnostic> {
@@ -131,14 +131,14 @@ impl Lexer<'_> {
             '"' => name_token(self.scan_quoted('"')?, TokenKind::QuotedName),
             '$' if remaining[1..].starts_with('(') => Err(self
                 .error(1, "superaggregates are not supported")
-                .help("aggregate the groups in a second query, or with OVER (PARTITION BY ...)")),
+                .with_help("aggregate the groups in a second query, or with OVER (PARTITION BY ...)")),
             '$' => {
                 let length = 1 + length_while(&remaining[1..], is_word_char);
-                name_token(Name { text: remaining[1..length].into(), span: self.span(length) }, TokenKind::Param)
+                name_token(Ident { text: remaining[1..length].into(), span: self.span(length) }, TokenKind::Param)
             }
             _ if is_word_char(first) => {
                 let length = length_while(remaining, is_word_char);
-                name_token(Name { text: remaining[..length].into(), span: self.span(length) }, TokenKind::Word)
+                name_token(Ident { text: remaining[..length].into(), span: self.span(length) }, TokenKind::Word)
             }
             _ => match SYMBOLS.iter().find(|symbol| remaining.starts_with(**symbol)) {
                 Some(symbol) => Ok(self.token(TokenKind::Symbol(symbol), symbol.len())),
@@ -151,16 +151,18 @@ impl Lexer<'_> {
         let error = self.error(character.len_utf8(), format!("unexpected character {character:?}"));
         match character {
             '‘' | '’' | '“' | '”' | '`' => {
-                error.help("use straight single quotes for a string, as in 'text', or double quotes for a name")
+                error.with_help("use straight single quotes for a string, as in 'text', or double quotes for a name")
             }
             // Gigascope reads a property of the interface with `@name`.
-            '@' => error.help("interface properties are not supported; the `iface` field has the interface's name"),
+            '@' => {
+                error.with_help("interface properties are not supported; the `iface` field has the interface's name")
+            }
             _ => error,
         }
     }
 
     /// Scans the text between two `quote` characters. Inside it, two quotes in a row stand for one quote.
-    fn scan_quoted(&self, quote: char) -> Result<Name, Diagnostic> {
+    fn scan_quoted(&self, quote: char) -> Result<Ident, Diagnostic> {
         let mut text = String::new();
         let mut unscanned = &self.remaining()[1..];
         loop {
@@ -169,7 +171,7 @@ impl Lexer<'_> {
             };
             text.push_str(part);
             let Some(after_second_quote) = after_quote.strip_prefix(quote) else {
-                return Ok(Name { text, span: self.span(self.remaining().len() - after_quote.len()) });
+                return Ok(Ident { text, span: self.span(self.remaining().len() - after_quote.len()) });
             };
             text.push(quote);
             unscanned = after_second_quote;
@@ -217,7 +219,7 @@ impl Lexer<'_> {
         } else {
             "write an address as in 192.0.2.1 or 2001:db8::1, and a prefix as in 10.0.0.0/8"
         };
-        Err(self.error(length, format!("`{text}` is not an address or prefix")).help(help))
+        Err(self.error(length, format!("`{text}` is not an address or prefix")).with_help(help))
     }
 
     /// Scans an integer, a float or a duration. Underscores between the digits are ignored.
@@ -241,13 +243,13 @@ impl Lexer<'_> {
             Some(value) => Ok(self.token(TokenKind::Literal(value), length)),
             None => Err(self
                 .error(length, format!("`{written}` is not a number or duration that fits in 64 bits"))
-                .help("write a number as in 42, 0x12, 1.5 or 1e3, and a duration as in 500ms, 10s, 5m or 1h")),
+                .with_help("write a number as in 42, 0x12, 1.5 or 1e3, and a duration as in 500ms, 10s, 5m or 1h")),
         }
     }
 }
 
 /// Validates a name, and wraps its text in a token.
-fn name_token(name: Name, make_kind: fn(String) -> TokenKind) -> Result<Token, Diagnostic> {
+fn name_token(name: Ident, make_kind: fn(String) -> TokenKind) -> Result<Token, Diagnostic> {
     name.validate()?;
     Ok(Token { kind: make_kind(name.text), span: name.span })
 }

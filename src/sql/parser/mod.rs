@@ -63,7 +63,7 @@ mod special_forms;
 mod statement;
 
 pub use diagnostic::{Diagnostic, SourceText, Span, did_you_mean};
-pub use expression::{MAX_DEPTH, parse_expression};
+pub use expression::{MAX_PARSED_EXPR_DEPTH, parse_expression};
 pub use group_by::MAX_GROUPING_SETS;
-pub use special_forms::{interval, type_named};
+pub use special_forms::{parse_interval_ns, type_from_name};
 pub use statement::parse;

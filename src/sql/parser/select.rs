@@ -1,6 +1,6 @@
 //! Parses a query: WITH, SELECT and its clauses, UNION, ORDER BY and LIMIT.
 
-use super::ast::{Aliased, Common, Expr, Name, OrderItem, Select, SelectItem};
+use super::ast::{Cte, Expr, ExprWithAlias, Ident, OrderByExpr, Select, SelectItem};
 use super::cursor::{ParseResult, Parser};
 use super::diagnostic::Diagnostic;
 
@@ -24,8 +24,8 @@ impl Parser<'_> {
         let order_by = self.parse_optional_order_by()?;
         let limit = self.parse_optional_clause("LIMIT")?;
         if limit.is_some() && self.peek_is("OFFSET") {
-            return Err(Diagnostic::at(self.current_span(), "OFFSET is not supported")
-                .help("to skip the first n rows, write `QUALIFY row_number() OVER (...) > n`"));
+            return Err(Diagnostic::new(self.current_span(), "OFFSET is not supported")
+                .with_help("to skip the first n rows, write `QUALIFY row_number() OVER (...) > n`"));
         }
         self.query_depth = outer_depth;
 
@@ -52,22 +52,22 @@ impl Parser<'_> {
         self.query_depth += 1;
         if self.query_depth > MAX_QUERY_DEPTH {
             let message = format!("queries are nested more than {MAX_QUERY_DEPTH} levels deep here");
-            return Err(Diagnostic::at(self.current_span(), message));
+            return Err(Diagnostic::new(self.current_span(), message));
         }
         Ok(())
     }
 
     /// Parses `name [(columns)] AS (query)` in a WITH clause.
-    fn parse_cte(&mut self) -> ParseResult<Common> {
+    fn parse_cte(&mut self) -> ParseResult<Cte> {
         // In `WITH recursive AS (...)`, the word is the query's name.
         if self.peek_is("RECURSIVE") && !self.peek_nth_is(1, "AS") {
-            return Err(Diagnostic::at(self.current_span(), "WITH RECURSIVE is not supported")
-                .help("to carry a value from one window to the next, use OVER or running()"));
+            return Err(Diagnostic::new(self.current_span(), "WITH RECURSIVE is not supported")
+                .with_help("to carry a value from one window to the next, use OVER or running()"));
         }
         let name = self.parse_name("a query name")?;
         let columns = self.parse_optional_column_names()?;
         self.expect("AS")?;
-        Ok(Common { name, columns, select: self.parse_subquery()? })
+        Ok(Cte { name, columns, select: self.parse_subquery()? })
     }
 
     /// Parses one or more terms that are separated by UNION, and returns the terms of the equivalent UNION ALL.
@@ -104,21 +104,21 @@ impl Parser<'_> {
         let mut select = Select { span: self.current_span(), ..Select::default() };
         self.expect("SELECT")?;
         select.is_distinct = self.consume("DISTINCT");
-        select.items = self.parse_comma_separated(Self::parse_select_item)?;
+        select.projection = self.parse_comma_separated(Self::parse_select_item)?;
         if self.peek_is_gigascope_join() {
             self.parse_gigascope_join(&mut select)?;
         } else {
             select.from = self.parse_from()?;
-            select.condition = self.parse_optional_clause("WHERE")?;
+            select.where_clause = self.parse_optional_clause("WHERE")?;
         }
         select.group_by = self.parse_optional_by_clause("GROUP", Self::parse_group_by_item)?;
         if self.peek_is_sequence(&["WITH", "FILL"]) {
-            select.fill = Some(self.advance_by(2));
+            select.with_fill = Some(self.advance_by(2));
         }
         select.having = self.parse_optional_clause("HAVING")?;
         select.closing_when = self.parse_optional_clause("CLOSING_WHEN")?;
         if self.consume("WINDOW") {
-            select.windows = self.parse_comma_separated(Self::parse_named_window)?;
+            select.named_windows = self.parse_comma_separated(Self::parse_named_window)?;
         }
         select.qualify = self.parse_optional_clause("QUALIFY")?;
         Ok(select)
@@ -133,23 +133,23 @@ impl Parser<'_> {
             self.expect(".")?;
         }
         if self.consume("*") {
-            return Ok(SelectItem::All { qualifier, span: self.span_since(start) });
+            return Ok(SelectItem::Wildcard { qualifier, span: self.span_since(start) });
         }
-        self.parse_expr_with_alias().map(SelectItem::One)
+        self.parse_expr_with_alias().map(SelectItem::Expr)
     }
 
-    pub fn parse_expr_with_alias(&mut self) -> ParseResult<Aliased> {
+    pub fn parse_expr_with_alias(&mut self) -> ParseResult<ExprWithAlias> {
         let expr = self.parse_expr()?;
         let alias = self.parse_optional_alias()?;
-        Ok(Aliased { expr, alias })
+        Ok(ExprWithAlias { expr, alias })
     }
 
     /// Parses `(column, ...)`.
-    pub fn parse_column_names(&mut self) -> ParseResult<Vec<Name>> {
+    pub fn parse_column_names(&mut self) -> ParseResult<Vec<Ident>> {
         self.parse_parenthesised_list(|parser| parser.parse_name("a column name"))
     }
 
-    pub fn parse_optional_column_names(&mut self) -> ParseResult<Vec<Name>> {
+    pub fn parse_optional_column_names(&mut self) -> ParseResult<Vec<Ident>> {
         if self.peek_is("(") { self.parse_column_names() } else { Ok(Vec::new()) }
     }
 
@@ -171,12 +171,12 @@ impl Parser<'_> {
         self.parse_comma_separated(parse_item)
     }
 
-    pub fn parse_optional_order_by(&mut self) -> ParseResult<Vec<OrderItem>> {
+    pub fn parse_optional_order_by(&mut self) -> ParseResult<Vec<OrderByExpr>> {
         self.parse_optional_by_clause("ORDER", Self::parse_order_by_expr)
     }
 
     /// Parses `expr [ASC | DESC] [NULLS FIRST | NULLS LAST]`.
-    fn parse_order_by_expr(&mut self) -> ParseResult<OrderItem> {
+    fn parse_order_by_expr(&mut self) -> ParseResult<OrderByExpr> {
         let expr = self.parse_expr()?;
         let descending = !self.consume("ASC") && self.consume("DESC");
         let mut nulls_first = false;
@@ -186,6 +186,6 @@ impl Parser<'_> {
                 return Err(self.syntax_error("FIRST or LAST"));
             }
         }
-        Ok(OrderItem { expr, descending, nulls_first })
+        Ok(OrderByExpr { expr, descending, nulls_first })
     }
 }

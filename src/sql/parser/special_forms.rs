@@ -1,6 +1,6 @@
 //! Parses the expressions that start with a keyword (CASE, CAST, EXTRACT, TIMESTAMP and INTERVAL), and type names.
 
-use super::ast::{Call, CaseWhen, Expr, ExprKind, Name};
+use super::ast::{CaseWhen, Expr, ExprKind, FunctionCall, Ident};
 use super::cursor::{ParseResult, Parser};
 use super::diagnostic::Diagnostic;
 use super::lexer::TokenKind;
@@ -25,14 +25,12 @@ const INTERVAL_UNITS: [(&str, &str); 6] =
     [("millisecond", "ms"), ("microsecond", "us"), ("second", "s"), ("minute", "m"), ("hour", "h"), ("day", "d")];
 
 /// Returns the type that has this name or alias.
-// @rename type_named type_from_name
-pub fn type_named(name: &Name) -> Option<Type> {
-    TYPE_NAMES.iter().find(|(_, aliases)| aliases.iter().any(|alias| name.is(alias))).map(|(ty, _)| *ty)
+pub fn type_from_name(name: &Ident) -> Option<Type> {
+    TYPE_NAMES.iter().find(|(_, aliases)| aliases.iter().any(|alias| name.matches(alias))).map(|(ty, _)| *ty)
 }
 
 /// Converts a text such as `5 minutes` or `5m` to nanoseconds.
-// @rename interval parse_interval_ns
-pub fn interval(text: &str) -> Option<i64> {
+pub fn parse_interval_ns(text: &str) -> Option<i64> {
     let text = text.trim().to_ascii_lowercase();
     let singular = text.trim_end_matches('s');
     for (unit, suffix) in INTERVAL_UNITS {
@@ -48,11 +46,11 @@ impl Parser<'_> {
         let name = self.parse_name_or_keyword("a type")?;
         // The second word of DOUBLE PRECISION.
         self.consume("PRECISION");
-        type_named(&name).ok_or_else(|| {
+        type_from_name(&name).ok_or_else(|| {
             let main_names = TYPE_NAMES.map(|(_, aliases)| aliases[0]);
-            Diagnostic::at(name.span, format!("no type is named `{}`", name.text))
-                .help(format!("the types are {}", main_names.join(", ")))
-                .suggest(&name.text, main_names)
+            Diagnostic::new(name.span, format!("no type is named `{}`", name.text))
+                .with_help(format!("the types are {}", main_names.join(", ")))
+                .with_suggestion(&name.text, main_names)
         })
     }
 
@@ -116,8 +114,8 @@ impl Parser<'_> {
         self.expect("FROM")?;
         let time = self.parse_expr()?;
         self.expect(")")?;
-        let name = Name { text: "date_part".into(), span: part.span };
-        Ok(ExprKind::Call(Box::new(Call::new(name, vec![string_literal(&part), time]))))
+        let name = Ident { text: "date_part".into(), span: part.span };
+        Ok(ExprKind::Call(Box::new(FunctionCall::new(name, vec![string_literal(&part), time]))))
     }
 
     /// Parses `TIMESTAMP 'text'`, and translates it to `CAST('text' AS timestamp)`.
@@ -131,19 +129,19 @@ impl Parser<'_> {
     /// value of the literal after the keyword.
     fn parse_interval_literal(&mut self, amount: Value) -> ParseResult<ExprKind> {
         let start = self.advance_by(2);
-        let mut text = amount.cell().display(amount.ty).to_string();
+        let mut text = amount.as_scalar().display(amount.ty).to_string();
         let needs_unit = text.parse::<f64>().is_ok();
         if needs_unit {
             text += &self.parse_name_or_keyword("a unit, such as MINUTE")?.text;
         }
-        match interval(&text) {
+        match parse_interval_ns(&text) {
             Some(ns) => Ok(ExprKind::Literal(Value::duration(ns))),
-            None => Err(Diagnostic::at(self.span_since(start), "this is not a valid interval")
-                .help("write a number and a unit, as in `INTERVAL 5 MINUTE`, or a duration such as `5m`")),
+            None => Err(Diagnostic::new(self.span_since(start), "this is not a valid interval")
+                .with_help("write a number and a unit, as in `INTERVAL 5 MINUTE`, or a duration such as `5m`")),
         }
     }
 }
 
-fn string_literal(string: &Name) -> Expr {
+fn string_literal(string: &Ident) -> Expr {
     Expr { kind: ExprKind::Literal(Value::string(&string.text)), span: string.span }
 }

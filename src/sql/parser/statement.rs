@@ -1,6 +1,6 @@
 //! Parses the statements of a file: PARAM, TABLE, QUERY, ALERT and a bare SELECT.
 
-use super::ast::{Clearing, Expr, ExprKind, Name, OptionAssignment, Query, Select, Statement};
+use super::ast::{ClearWhen, Expr, ExprKind, Ident, OptionAssignment, Query, Select, Statement};
 use super::cursor::{ParseResult, Parser};
 use super::diagnostic::Diagnostic;
 use crate::types::Value;
@@ -79,7 +79,7 @@ impl Parser<'_> {
     }
 
     /// Parses the query that must follow a DEFINE block with a `query_name`.
-    fn parse_defined_query(&mut self, name: Name) -> ParseResult<Statement> {
+    fn parse_defined_query(&mut self, name: Ident) -> ParseResult<Statement> {
         if !self.peek_is_query() {
             return Err(self.syntax_error("SELECT or MERGE"));
         }
@@ -92,14 +92,14 @@ impl Parser<'_> {
         let select = self.parse_query()?;
         let clear_when = self.parse_optional_clear_when(&select)?;
         let span = self.span_since(start);
-        Ok(Query { name: None, is_alert: false, options: Vec::new(), select, clearing: clear_when, span })
+        Ok(Query { name: None, is_alert: false, options: Vec::new(), select, clear_when, span })
     }
 
     /// Parses `name = value` or `name = (value, ...)`.
     fn parse_option(&mut self) -> ParseResult<OptionAssignment> {
         let name = self.parse_name_or_keyword("an option name")?;
         self.expect("=")?;
-        let is_list = LIST_OPTIONS.iter().any(|option| name.is(option)) && self.peek_is("(");
+        let is_list = LIST_OPTIONS.iter().any(|option| name.matches(option)) && self.peek_is("(");
         let values = if !is_list {
             vec![self.parse_expr()?]
         } else if self.consume_sequence(&["(", ")"]) {
@@ -111,7 +111,7 @@ impl Parser<'_> {
     }
 
     /// Parses `CLEAR WHEN condition [FOR period]` after the query `select`.
-    fn parse_optional_clear_when(&mut self, select: &Select) -> ParseResult<Option<Clearing>> {
+    fn parse_optional_clear_when(&mut self, select: &Select) -> ParseResult<Option<ClearWhen>> {
         if !self.peek_is_sequence(&["CLEAR", "WHEN"]) {
             return Ok(None);
         }
@@ -123,10 +123,10 @@ impl Parser<'_> {
         let Some(condition) = raising_condition(&mut not_cleared) else {
             let message = "CLEAR WHEN needs a condition that raises the alert, but this query has none";
             let help = "add HAVING or QUALIFY; a query with one input and no GROUP BY can also use WHERE";
-            return Err(Diagnostic::at(span, message).help(help));
+            return Err(Diagnostic::new(span, message).with_help(help));
         };
         *condition = is_not_true(clear_condition);
-        Ok(Some(Clearing { span, unclear: not_cleared, period: self.parse_optional_clause("FOR")? }))
+        Ok(Some(ClearWhen { span, not_cleared, period: self.parse_optional_clause("FOR")? }))
     }
 }
 
@@ -134,7 +134,7 @@ impl Parser<'_> {
 /// of a query that has one input and no GROUP BY.
 fn raising_condition(select: &mut Select) -> Option<&mut Expr> {
     let is_simple_filter = select.from.len() == 1 && select.group_by.is_empty();
-    let where_clause = select.condition.as_mut().filter(|_| is_simple_filter);
+    let where_clause = select.where_clause.as_mut().filter(|_| is_simple_filter);
     select.qualify.as_mut().or(select.having.as_mut()).or(where_clause)
 }
 
@@ -142,6 +142,6 @@ fn raising_condition(select: &mut Select) -> Option<&mut Expr> {
 fn is_not_true(condition: Expr) -> Expr {
     let span = condition.span;
     let true_literal = Expr { kind: ExprKind::Literal(Value::boolean(true)), span };
-    let is_true = Expr { kind: ExprKind::IsSame(Box::new([condition, true_literal])), span };
+    let is_true = Expr { kind: ExprKind::IsNotDistinctFrom(Box::new([condition, true_literal])), span };
     Expr { kind: ExprKind::Not(Box::new(is_true)), span }
 }

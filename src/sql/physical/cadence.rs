@@ -19,7 +19,7 @@ pub struct Cadence {
 impl Cadence {
     /// The cadence of rows that are selected directly from a stream.
     fn for_stream() -> Cadence {
-        Cadence { windows: Temporal::time(SECOND), is_regular: false }
+        Cadence { windows: Temporal::event_time(SECOND), is_regular: false }
     }
 }
 
@@ -32,7 +32,7 @@ impl Plan {
         origin_stages
             .into_iter()
             .map(|origin| origin.map_or_else(Cadence::for_stream, |stage| self.stage_cadence(stage)))
-            .max_by_key(|cadence| cadence.windows.length())
+            .max_by_key(|cadence| cadence.windows.window_ns())
             .unwrap_or_else(Cadence::for_stream)
     }
 
@@ -40,18 +40,20 @@ impl Plan {
         let stage = &self.stages[stage_index];
         match &stage.operation {
             // A windowed top-N emits its rows in the windows of its input.
-            Operation::Top { .. } if !stage.closes.is_never() => {
+            Operation::TopN { .. } if !stage.output_window.is_whole_input() => {
                 self.cadence(Target::Stage { stage: stage_index, side: 0 })
             }
             // An early-firing group emits at most one row in each real window, however many panes the window has.
-            Operation::Aggregate(Grouping { life: Trigger::Early { window, .. }, .. }) if !window.is_never() => {
+            Operation::Aggregate(Grouping { trigger: Trigger::Early { window, .. }, .. })
+                if !window.is_whole_input() =>
+            {
                 Cadence { windows: window.clone(), is_regular: true }
             }
             Operation::Aggregate(grouping) => Cadence {
-                windows: stage.closes.clone(),
-                is_regular: matches!(grouping.life, Trigger::Window | Trigger::Running { .. }),
+                windows: stage.output_window.clone(),
+                is_regular: matches!(grouping.trigger, Trigger::WindowEnd | Trigger::Running { .. }),
             },
-            _ => Cadence { windows: stage.closes.clone(), is_regular: !stage.is_of_packets },
+            _ => Cadence { windows: stage.output_window.clone(), is_regular: !stage.reads_only_streams },
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The names and typical widths of columns, and the layout of the connection-tracking stage.
 
 use super::edge::Origin;
-use super::expr::{Expr, Kind};
+use super::expr::{Expr, ExprNode};
 use super::stage::Stage;
 use crate::packet::schema::field;
 use crate::packet::{CONN, STREAMS, Stream};
@@ -12,7 +12,7 @@ use crate::types::arithmetic::Arithmetic;
 pub fn column_name(stages: &[Stage], origin: Origin, index: usize) -> String {
     match origin {
         Origin::Stage(stage) => stages[stage].columns[index].name.clone(),
-        Origin::Packets(_) => stream_column_name(index).into(),
+        Origin::Stream(_) => stream_column_name(index).into(),
     }
 }
 
@@ -22,8 +22,8 @@ pub fn column_name(stages: &[Stage], origin: Origin, index: usize) -> String {
 pub fn stream_column_name(index: usize) -> &'static str {
     match index {
         field::ORDINAL => "ordinal",
-        field::HORIZON => "horizon",
-        field::CAPTURED => "frame",
+        field::ARRIVAL_WATERMARK => "horizon",
+        field::CAPTURED_BYTES => "frame",
         field::LINK_NUMBER => "link",
         _ => field::get(index).map_or("", |field| field.name),
     }
@@ -32,29 +32,27 @@ pub fn stream_column_name(index: usize) -> &'static str {
 /// Estimates how many bits a typical value of `expr` needs. `column_bits` provides the estimate for each column.
 ///
 /// For example, `destPort` needs 16 bits, `destPort / 256` needs 8 and `destPort & 15` needs 4.
-// @rename usual_bits typical_bits
-pub fn usual_bits(expr: &Expr, column_bits: &impl Fn(usize) -> u8) -> u8 {
-    if let Kind::Column(index) = expr.kind() {
+pub fn typical_bits(expr: &Expr, column_bits: &impl Fn(usize) -> u8) -> u8 {
+    if let ExprNode::Column(index) = expr.node() {
         return column_bits(*index);
     }
     let (Type::Integer, Some((op, left, right))) = (expr.ty(), expr.as_arithmetic()) else {
-        return bits_of_type(expr.ty());
+        return typical_type_bits(expr.ty());
     };
     let bit_length = |value: i64| (i64::BITS - value.leading_zeros()) as u8;
-    let left_bits = usual_bits(left, column_bits);
-    let positive_constant = right.whole().filter(|&constant| constant > 0);
+    let left_bits = typical_bits(left, column_bits);
+    let positive_constant = right.as_integer_constant().filter(|&constant| constant > 0);
     match (op, positive_constant) {
         (Arithmetic::And | Arithmetic::Remainder, Some(bound)) => left_bits.min(bit_length(bound)),
         (Arithmetic::Divide, Some(divisor)) => left_bits.saturating_sub(bit_length(divisor) - 1).max(1),
         (Arithmetic::ShiftRight, Some(shift)) => left_bits.saturating_sub(shift.min(64) as u8).max(1),
-        _ => left_bits.max(bits_of_type(Type::Integer)),
+        _ => left_bits.max(typical_type_bits(Type::Integer)),
     }
 }
 
 /// Estimates how many bits a typical value needs when only its type is known. A typical address is an IPv4 address.
 /// The result is 0 for the types whose values are always byte strings.
-// @rename bits_of_type typical_type_bits
-pub fn bits_of_type(ty: Type) -> u8 {
+pub fn typical_type_bits(ty: Type) -> u8 {
     match ty {
         Type::String | Type::SetSketch | Type::FrequencySketch => 0,
         Type::Boolean => 1,
@@ -65,17 +63,15 @@ pub fn bits_of_type(ty: Type) -> u8 {
 }
 
 /// Returns how many bits a typical value of a stream's column needs. A hidden column counts as 64 bits.
-// @rename field_bits typical_field_bits
-pub fn field_bits(index: usize) -> u8 {
-    field::get(index).map_or(64, |field| field.bits)
+pub fn typical_field_bits(index: usize) -> u8 {
+    field::get(index).map_or(64, |field| field.usual_bits)
 }
 
 /// The packet fields that the connection-tracking stage takes, after its pane and its key.
 ///
 /// The order matters. The first five fields identify a connection, and each source field is directly followed by the
 /// corresponding destination field.
-// @rename TRACKED CONNECTION_INPUT_FIELDS
-pub const TRACKED: [usize; 11] = [
+pub const CONNECTION_INPUT_FIELDS: [usize; 11] = [
     field::SOURCE_ADDRESS,
     field::DESTINATION_ADDRESS,
     field::SOURCE_PORT,
@@ -85,12 +81,11 @@ pub const TRACKED: [usize; 11] = [
     field::FLAGS,
     field::SEQUENCE_NUMBER,
     field::TIME_NS,
-    field::HORIZON,
+    field::ARRIVAL_WATERMARK,
     field::ORDINAL,
 ];
 
 /// Returns the fields that the connection-tracking stage emits after its pane and its key, which are those of `CONN`.
-// @rename connection_columns connection_output_fields
-pub fn connection_columns() -> impl Iterator<Item = usize> {
+pub fn connection_output_fields() -> impl Iterator<Item = usize> {
     STREAMS.iter().filter(|stream| stream.name == CONN).flat_map(Stream::columns)
 }

@@ -8,8 +8,7 @@ use crate::packet::{Source, Stream};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     /// An input stream of packets, messages or flow records. An edge with this origin is part of the low level.
-    // @rename Packets Stream
-    Packets(&'static Stream),
+    Stream(&'static Stream),
     /// The results of the stage with this index.
     Stage(usize),
 }
@@ -18,7 +17,7 @@ impl Origin {
     /// Returns the index of the stage, or `None` if the origin is a stream.
     pub fn stage(self) -> Option<usize> {
         match self {
-            Origin::Packets(_) => None,
+            Origin::Stream(_) => None,
             Origin::Stage(stage) => Some(stage),
         }
     }
@@ -63,20 +62,18 @@ pub struct Edge {
     ///
     /// For example, an early-firing query may count in panes of 1 s within windows of 60 s. A packet whose pane has
     /// closed but whose 60 s window has not is counted in the earliest pane that is still open.
-    // @rename admits lateness_window
-    pub admits: Option<Temporal>,
+    pub lateness_window: Option<Temporal>,
     /// Whether the rows are produced on the shard that consumes them, so that they do not cross a ring.
     pub is_local: bool,
     /// Whether the sender runs the target's operation on the rows first, and sends partial results in their place.
-    // @rename combines sends_partials
-    pub combines: bool,
+    pub sends_partials: bool,
 }
 
 impl Edge {
     /// Returns the source of the stream that the edge reads, or `None` if the edge reads a stage.
     pub fn source(&self) -> Option<Source> {
         match self.origin {
-            Origin::Packets(stream) => Some(stream.source),
+            Origin::Stream(stream) => Some(stream.source),
             Origin::Stage(_) => None,
         }
     }

@@ -39,19 +39,16 @@ pub enum Op {
     /// that applied to any of the rows.
     SampleRate,
     /// The end of the window in which the input rows were emitted. It has no operands.
-    // @rename Closing WindowEnd
-    Closing,
+    WindowEnd,
     /// How many seconds of the interval between two timestamps the input covered. Rates are divided by this value.
-    // @rename Seconds ObservedSeconds
-    Seconds,
+    ObservedSeconds,
     /// A call of a scalar function.
     Call(ScalarCall),
 }
 
 /// The root of an expression.
 #[derive(Debug, PartialEq, Eq, Hash)]
-// @rename Kind ExprNode
-pub enum Kind {
+pub enum ExprNode {
     /// The input column with this index.
     Column(usize),
     Constant(Value),
@@ -71,12 +68,12 @@ struct ExprData {
     ty: Type,
     size: usize,
     depth: usize,
-    node: Kind,
+    node: ExprNode,
 }
 
 impl fmt::Debug for Expr {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} {}", self.ty(), self.show(&|index| format!("#{index}")))
+        write!(f, "{} {}", self.ty(), self.to_gsql(&|index| format!("#{index}")))
     }
 }
 
@@ -88,21 +85,21 @@ impl Hash for Expr {
 
 /// Building expressions.
 impl Expr {
-    fn new(ty: Type, node: Kind) -> Expr {
+    fn new(ty: Type, node: ExprNode) -> Expr {
         let mut hasher = DefaultHasher::new();
         node.hash(&mut hasher);
-        let operands = if let Kind::Apply(_, operands) = &node { operands.as_slice() } else { &[] };
+        let operands = if let ExprNode::Apply(_, operands) = &node { operands.as_slice() } else { &[] };
         let size = operands.iter().map(Expr::size).fold(1, usize::saturating_add);
         let depth = 1 + operands.iter().map(Expr::depth).max().unwrap_or(0);
         Expr(Arc::new(ExprData { hash: hasher.finish(), ty, size, depth, node }))
     }
 
     pub fn column(index: usize, ty: Type) -> Expr {
-        Expr::new(ty, Kind::Column(index))
+        Expr::new(ty, ExprNode::Column(index))
     }
 
     pub fn constant(value: Value) -> Expr {
-        Expr::new(value.ty, Kind::Constant(value))
+        Expr::new(value.ty, ExprNode::Constant(value))
     }
 
     pub fn integer(value: i64) -> Expr {
@@ -124,52 +121,48 @@ impl Expr {
     pub fn apply(op: Op, operands: Vec<Expr>, ty: Type) -> Expr {
         match fold_constants(&op, &operands, ty) {
             Some(value) => Expr::constant(value),
-            None => Expr::new(ty, Kind::Apply(op, operands)),
+            None => Expr::new(ty, ExprNode::Apply(op, operands)),
         }
     }
 
     /// Applies an operator whose result is a boolean.
-    // @rename test predicate
-    pub fn test(op: Op, operands: impl Into<Vec<Expr>>) -> Expr {
+    pub fn predicate(op: Op, operands: impl Into<Vec<Expr>>) -> Expr {
         Expr::apply(op, operands.into(), Type::Boolean)
     }
 
     /// Builds `self op constant` with the result type `ty`. The arithmetic is done on the operands' words, so their
     /// types need not match.
-    // @rename with with_arithmetic
-    pub fn with(&self, op: Arithmetic, constant: Value, ty: Type) -> Expr {
+    pub fn with_arithmetic(&self, op: Arithmetic, constant: Value, ty: Type) -> Expr {
         Expr::apply(Op::Arithmetic(op), vec![self.clone(), Expr::constant(constant)], ty)
     }
 
     /// Adds `offset_ns` to this timestamp.
-    // @rename later_by plus_ns
-    pub fn later_by(&self, offset_ns: i64) -> Expr {
+    pub fn plus_ns(&self, offset_ns: i64) -> Expr {
         if offset_ns == 0 {
             return self.clone();
         }
-        self.with(Arithmetic::Add, Value::duration(offset_ns), Type::Timestamp)
+        self.with_arithmetic(Arithmetic::Add, Value::duration(offset_ns), Type::Timestamp)
     }
 
     /// Rounds this timestamp down to a multiple of `period_ns`.
-    // @rename floored_to floor_to_ns
-    pub fn floored_to(&self, period_ns: i64) -> Expr {
-        let periods = self.with(Arithmetic::FloorDivide, Value::duration(period_ns), Type::Integer);
-        periods.with(Arithmetic::Multiply, Value::duration(period_ns), Type::Timestamp)
+    pub fn floor_to_ns(&self, period_ns: i64) -> Expr {
+        let periods = self.with_arithmetic(Arithmetic::FloorDivide, Value::duration(period_ns), Type::Integer);
+        periods.with_arithmetic(Arithmetic::Multiply, Value::duration(period_ns), Type::Timestamp)
     }
 }
 
 /// Evaluates a conversion, an arithmetic operator or a call if all its operands are constants.
 fn fold_constants(op: &Op, operands: &[Expr], ty: Type) -> Option<Value> {
-    let constants: Vec<&Value> = operands.iter().map(Expr::value).collect::<Option<_>>()?;
+    let constants: Vec<&Value> = operands.iter().map(Expr::as_constant).collect::<Option<_>>()?;
     match (op, constants.as_slice()) {
         (Op::ToFloat, [integer]) => {
-            let word = integer.word().and_then(|integer| float_to_word(integer as f64));
+            let word = integer.as_word().and_then(|integer| float_to_word(integer as f64));
             Some(Value::from_word(ty, word))
         }
         (Op::Arithmetic(op), [left, right]) => {
-            let word = left.word().zip(right.word()).and_then(|(left, right)| match ty {
-                Type::Float => float_to_word(op.on_floats(word_to_float(left), word_to_float(right))),
-                _ => op.on_integers(left, right),
+            let word = left.as_word().zip(right.as_word()).and_then(|(left, right)| match ty {
+                Type::Float => float_to_word(op.apply_to_floats(word_to_float(left), word_to_float(right))),
+                _ => op.apply_to_integers(left, right),
             });
             Some(Value::from_word(ty, word))
         }
@@ -183,12 +176,12 @@ fn evaluate_call(call: &ScalarCall, arguments: &[&Value], ty: Type) -> Value {
     let mut columns = Vec::new();
     for argument in arguments {
         let mut column = Column::new(argument.ty);
-        column.push(argument.cell());
+        column.push(argument.as_scalar());
         columns.push(column);
     }
     let mut result = Column::default();
-    call.run(&columns.iter().collect::<Vec<_>>(), ty, &mut result);
-    Value::new(ty, result.cell(0))
+    call.evaluate(&columns.iter().collect::<Vec<_>>(), ty, &mut result);
+    Value::new(ty, result.scalar(0))
 }
 
 /// Inspecting expressions.
@@ -197,8 +190,7 @@ impl Expr {
         self.0.ty
     }
 
-    // @rename kind node
-    pub fn kind(&self) -> &Kind {
+    pub fn node(&self) -> &ExprNode {
         &self.0.node
     }
 
@@ -213,22 +205,20 @@ impl Expr {
         self.0.depth
     }
 
-    // @rename value as_constant
-    pub fn value(&self) -> Option<&Value> {
-        if let Kind::Constant(value) = self.kind() { Some(value) } else { None }
+    pub fn as_constant(&self) -> Option<&Value> {
+        if let ExprNode::Constant(value) = self.node() { Some(value) } else { None }
     }
 
     /// If the expression is a constant that is stored as an integer, returns that integer. This includes durations and
     /// timestamps, but not floats or NULL.
-    // @rename whole as_integer_constant
-    pub fn whole(&self) -> Option<i64> {
-        self.value().filter(|value| value.ty != Type::Float)?.word()
+    pub fn as_integer_constant(&self) -> Option<i64> {
+        self.as_constant().filter(|value| value.ty != Type::Float)?.as_word()
     }
 
     /// If the expression is arithmetic, returns the operator and its left and right operands.
     pub fn as_arithmetic(&self) -> Option<(Arithmetic, &Expr, &Expr)> {
-        match self.kind() {
-            Kind::Apply(Op::Arithmetic(op), operands) => Some((*op, operands.first()?, operands.get(1)?)),
+        match self.node() {
+            ExprNode::Apply(Op::Arithmetic(op), operands) => Some((*op, operands.first()?, operands.get(1)?)),
             _ => None,
         }
     }
@@ -238,13 +228,13 @@ impl Expr {
     /// The value may be masked with a constant. For example, `flags & 18 = 2` is a test of `flags` with the mask 18 and
     /// the range `2..=2`, and `len > 100` tests that `len` is outside `i64::MIN..=100`.
     pub fn as_range_test(&self) -> Option<(&Expr, RangeTest)> {
-        let Kind::Apply(Op::Compare(op), operands) = self.kind() else { return None };
-        let is_constant_first = operands[0].value().is_some();
+        let ExprNode::Apply(Op::Compare(op), operands) = self.node() else { return None };
+        let is_constant_first = operands[0].as_constant().is_some();
         let (subject, constant) =
             if is_constant_first { (&operands[1], &operands[0]) } else { (&operands[0], &operands[1]) };
-        let constant = constant.value()?.word()?;
+        let constant = constant.as_constant()?.as_word()?;
         let (subject, mask) = subject.split_mask();
-        if subject.ty().may_be_long() {
+        if subject.ty().may_hold_bytes() {
             return None;
         }
         let (low, high, is_within) = match (op, is_constant_first) {
@@ -261,7 +251,7 @@ impl Expr {
     /// Splits `x & constant` into `x` and the constant. Any other expression has a mask with every bit set.
     fn split_mask(&self) -> (&Expr, i64) {
         if let Some((Arithmetic::And, masked, mask)) = self.as_arithmetic()
-            && let Some(mask) = mask.whole()
+            && let Some(mask) = mask.as_integer_constant()
         {
             return (masked, mask);
         }
@@ -269,27 +259,26 @@ impl Expr {
     }
 
     /// If the expression is a call of the scalar function `name`, returns its arguments.
-    // @rename operands_of as_call_of
-    pub fn operands_of(&self, name: &str) -> Option<&[Expr]> {
-        match self.kind() {
-            Kind::Apply(Op::Call(call), operands) if *call.name == *name => Some(operands),
+    pub fn as_call_of(&self, name: &str) -> Option<&[Expr]> {
+        match self.node() {
+            ExprNode::Apply(Op::Call(call), operands) if *call.name == *name => Some(operands),
             _ => None,
         }
     }
 
     /// Returns the indexes of the columns that the expression reads. A column appears once for each use.
     pub fn columns(&self) -> Vec<usize> {
-        match self.kind() {
-            Kind::Column(index) => vec![*index],
-            Kind::Constant(_) => Vec::new(),
-            Kind::Apply(_, operands) => operands.iter().flat_map(Expr::columns).collect(),
+        match self.node() {
+            ExprNode::Column(index) => vec![*index],
+            ExprNode::Constant(_) => Vec::new(),
+            ExprNode::Apply(_, operands) => operands.iter().flat_map(Expr::columns).collect(),
         }
     }
 
     /// Splits nested ANDs into the conditions that must all be true.
     pub fn conjuncts(&self) -> Vec<Expr> {
-        match self.kind() {
-            Kind::Apply(Op::And, terms) => terms.iter().flat_map(Expr::conjuncts).collect(),
+        match self.node() {
+            ExprNode::Apply(Op::And, terms) => terms.iter().flat_map(Expr::conjuncts).collect(),
             _ => vec![self.clone()],
         }
     }
@@ -299,10 +288,10 @@ impl Expr {
 impl Expr {
     /// Replaces each column with the expression that `replacement` returns for the column's index.
     pub fn substitute(&self, replacement: &impl Fn(usize) -> Expr) -> Expr {
-        match self.kind() {
-            Kind::Column(index) => replacement(*index),
-            Kind::Constant(_) => self.clone(),
-            Kind::Apply(op, operands) => {
+        match self.node() {
+            ExprNode::Column(index) => replacement(*index),
+            ExprNode::Constant(_) => self.clone(),
+            ExprNode::Apply(op, operands) => {
                 let operands = operands.iter().map(|operand| operand.substitute(replacement)).collect();
                 Expr::apply(op.clone(), operands, self.ty())
             }
@@ -316,11 +305,11 @@ impl Expr {
     /// known expressions.
     pub fn in_terms_of(&self, known: &[(Expr, Expr)]) -> Result<Expr, usize> {
         let replacement = || known.iter().find(|(expr, _)| expr == self).map(|(_, replacement)| replacement.clone());
-        match self.kind() {
+        match self.node() {
             // A constant stays a constant, even if it equals a known expression.
-            Kind::Constant(_) => Ok(self.clone()),
-            Kind::Column(index) => replacement().ok_or(*index),
-            Kind::Apply(op, operands) => {
+            ExprNode::Constant(_) => Ok(self.clone()),
+            ExprNode::Column(index) => replacement().ok_or(*index),
+            ExprNode::Apply(op, operands) => {
                 if let Some(replacement) = replacement() {
                     return Ok(replacement);
                 }
@@ -334,15 +323,14 @@ impl Expr {
 /// Printing expressions.
 impl Expr {
     /// Writes the expression in GSQL syntax. `column_name` returns the name of the column with a given index.
-    // @rename show to_gsql
-    pub fn show(&self, column_name: &impl Fn(usize) -> String) -> String {
-        let (op, operands) = match self.kind() {
-            Kind::Column(index) => return column_name(*index),
-            Kind::Constant(value) => return value.to_string(),
-            Kind::Apply(op, operands) => (op, operands),
+    pub fn to_gsql(&self, column_name: &impl Fn(usize) -> String) -> String {
+        let (op, operands) = match self.node() {
+            ExprNode::Column(index) => return column_name(*index),
+            ExprNode::Constant(value) => return value.to_string(),
+            ExprNode::Apply(op, operands) => (op, operands),
         };
         let terms = || operands.iter().map(|operand| operand.to_gsql_operand(column_name)).collect::<Vec<_>>();
-        let arguments = || operands.iter().map(|operand| operand.show(column_name)).collect::<Vec<_>>();
+        let arguments = || operands.iter().map(|operand| operand.to_gsql(column_name)).collect::<Vec<_>>();
         let infix = |symbol: &str| terms().join(&format!(" {symbol} "));
         let only_operand = || operands[0].to_gsql_operand(column_name);
         match op {
@@ -357,8 +345,8 @@ impl Expr {
             Op::In(ranges) => format!("{} IN ({})", only_operand(), format_ranges(ranges)),
             Op::Quality => "quality()".into(),
             Op::SampleRate => "sample_rate()".into(),
-            Op::Closing => "window".into(),
-            Op::Seconds => format!("seconds({})", arguments().join(", ")),
+            Op::WindowEnd => "window".into(),
+            Op::ObservedSeconds => format!("seconds({})", arguments().join(", ")),
             Op::Call(call) if *call.name == *CASE => format_case(&arguments()),
             Op::Call(call) => format!("{}({})", call.name, arguments().join(", ")),
         }
@@ -366,10 +354,10 @@ impl Expr {
 
     /// Writes the expression as the operand of an operator, in parentheses if it is an operator itself.
     fn to_gsql_operand(&self, column_name: &impl Fn(usize) -> String) -> String {
-        let text = self.show(column_name);
-        match self.kind() {
-            Kind::Column(_) | Kind::Constant(_) | Kind::Apply(Op::Call(_), _) => text,
-            Kind::Apply(..) => format!("({text})"),
+        let text = self.to_gsql(column_name);
+        match self.node() {
+            ExprNode::Column(_) | ExprNode::Constant(_) | ExprNode::Apply(Op::Call(_), _) => text,
+            ExprNode::Apply(..) => format!("({text})"),
         }
     }
 }

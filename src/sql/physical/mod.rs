@@ -6,7 +6,7 @@
 //!
 //! - A [`Stage`] holds state. Its [`Operation`] is an aggregation, a join, an OVER, connection tracking or a top-N.
 //! - An [`Output`] is a query whose rows leave the engine, to be printed or to raise alerts.
-//! - An [`Edge`] holds no state. It takes rows from a stream or a stage, filters and projects them with [`Expr`]s, and
+//! - An [`FirstOrLastValue`] holds no state. It takes rows from a stream or a stage, filters and projects them with [`Expr`]s, and
 //!   delivers them to a stage or an output. Selections, unions and table lookups exist only as edges.
 //!
 //! For example, `SELECT tb, count(*) AS n FROM TCP WHERE syn GROUP BY time/60 AS tb, destIP HAVING n > 100` becomes:
@@ -62,25 +62,30 @@ mod temporal;
 mod unique_list;
 
 pub use alert::{
-    AlertOptions, ERROR, KeyLineage, KeyPart, LifeCycle, MessagePart, NOTICE, ProtectedAddresses, Receivers,
-    SEVERITIES, SYSLOG, WARNING,
+    AlertOptions, KeyLineage, KeyPart, LifeCycle, MessagePart, ProtectedAddresses, Receivers, SEVERITIES,
+    SEVERITY_ERROR, SEVERITY_NOTICE, SEVERITY_WARNING, SYSLOG_RECEIVER,
 };
 pub use cadence::Cadence;
-pub use columns::{TRACKED, bits_of_type, column_name, connection_columns, field_bits, usual_bits};
+pub use columns::{
+    CONNECTION_INPUT_FIELDS, column_name, connection_output_fields, typical_bits, typical_field_bits, typical_type_bits,
+};
 pub use edge::{Edge, Origin, Target};
-pub use expr::{Expr, Kind, Op};
+pub use expr::{Expr, ExprNode, Op};
 pub use operation::{
     Aggregate, AggregateKind, Band, ConnectionTracking, CountsOutput, Ewma, EwmaOutput, Grouping, HeavyHitters, Hop,
-    JoinKind, JoinSpec, KeyShape, Margined, Moment, Operation, SortKey, Trigger, UNLIMITED, WindowFrame,
-    WindowFunction, WindowFunctionKind, WindowFunctions,
+    JoinKind, JoinSpec, KeyShape, MarginOf, Moment, NO_LIMIT, Operation, SortKey, Trigger, WindowFrame, WindowFunction,
+    WindowFunctionKind, WindowFunctions,
 };
-pub use output::{Order, Output};
-pub use placement::WindowBoundaries;
-pub use plan::{Partition, Plan};
+pub use output::{Output, OutputOrder};
+pub use plan::{PartitionKey, Plan};
 pub use role::Role;
-pub use sharing::{Member, SharedAggregate, SharedAggregationPlan, SharedKey, SharedTable};
-pub use shedding::{ClassLoad, EdgeSampling, MAX_WEIGHT, MissingRowTolerance, Priority, SamplingClass, Shedding};
+pub use sharing::{SharedAggregate, SharedAggregationPlan, SharedKey, SharedTable, SharedTableMember};
+pub use shedding::{
+    ClassLoad, EdgeSampling, MAX_SAMPLING_WEIGHT, MissingRowTolerance, Priority, SamplingClass, SheddingPlan,
+};
 pub use signature::Signature;
 pub use stage::{ColumnShape, Stage};
 pub use temporal::Temporal;
 pub use unique_list::position_or_push;
+#[cfg(feature = "cluster")]
+pub use placement::{WindowBoundaries};

@@ -16,44 +16,35 @@ use crate::types::Type;
 pub struct Output {
     pub name: String,
     /// The query's statement, as the user wrote it.
-    // @rename text statement
-    pub text: String,
+    pub statement: String,
     /// The name and the type of each selected column.
     pub columns: Vec<(String, Type)>,
     /// For each selected column, whether it grows with time.
-    // @rename temporal is_temporal
-    pub temporal: Vec<bool>,
-    pub order: Order,
+    pub is_temporal: Vec<bool>,
+    pub order: OutputOrder,
     /// Whether the rows are printed. An alert that is not printed is still an output if alerts are being sent.
     pub is_printed: bool,
     /// Whether the selected packets are written to a capture file (`-w`).
-    // @rename is_saved saves_packets
-    pub is_saved: bool,
+    pub saves_packets: bool,
     /// For an alert, an index into [`SEVERITIES`](super::SEVERITIES). `None` for an ordinary query.
     pub severity: Option<usize>,
     pub priority: Priority,
     /// The parsed `message` option of an alert. It is empty if the alert has no such option.
-    // @rename sentence message
-    pub sentence: Vec<MessagePart>,
-    // @rename audience receivers
-    pub audience: Receivers,
+    pub message: Vec<MessagePart>,
+    pub receivers: Receivers,
     /// The rules for raising and clearing, if the output is an alert with a `key` and alerts are being sent.
     pub life_cycle: Option<LifeCycle>,
     /// If set, this is the hidden companion of the alert with that output index. Its rows are the rows that fail the
     /// alert's CLEAR WHEN condition, and each of them keeps its key open.
-    // @rename sustains keeps_alert_open
-    pub sustains: Option<usize>,
+    pub keeps_alert_open: Option<usize>,
 }
 
 /// The order in which the rows of an output are emitted.
 #[derive(Clone)]
-// @rename Order OutputOrder
-pub enum Order {
+pub enum OutputOrder {
     /// Window by window, and within a window by these keys.
-    // @rename Windows ByWindow
-    Windows(Vec<SortKey>),
+    ByWindow(Vec<SortKey>),
     /// In the order in which the packets arrived, up to `limit` rows in total. The last three columns of the edge are
     /// the packet's arrival watermark, its ordinal and its time in nanoseconds.
-    // @rename Packets ByArrival
-    Packets { limit: u64 },
+    ByArrival { limit: u64 },
 }

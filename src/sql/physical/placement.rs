@@ -20,17 +20,19 @@ use crate::types::time::{END, Interval, SECOND, START};
 
 /// The times at which any window of the low level ends, rounded down to whole seconds. A cluster closes its windows
 /// only at these times.
+#[cfg(feature = "cluster")]
 pub struct WindowBoundaries {
     windows: Vec<Temporal>,
 }
 
+#[cfg(feature = "cluster")]
 impl WindowBoundaries {
     /// Returns the latest boundary at or before `time`, or [`START`] if there is none. [`END`] is returned unchanged.
     pub fn floor(&self, time: i64) -> i64 {
         if time == START || time == END {
             return time;
         }
-        match self.windows.iter().map(|window| window.start_at(time)).max() {
+        match self.windows.iter().map(|window| window.window_start_at(time)).max() {
             None | Some(START) => START,
             Some(boundary) => boundary.saturating_sub(boundary.rem_euclid(SECOND)),
         }
@@ -39,10 +41,9 @@ impl WindowBoundaries {
 
 impl Plan {
     /// Whether this process runs the stage with this index.
-    // @rename runs runs_stage
-    pub fn runs(&self, stage: usize) -> bool {
-        match self.tier {
-            Role::Whole => true,
+    pub fn runs_stage(&self, stage: usize) -> bool {
+        match self.role {
+            Role::Standalone => true,
             Role::Sensor => self.stages[stage].is_on_sensors,
             Role::Aggregator => !self.stages[stage].is_on_sensors,
         }
@@ -55,27 +56,25 @@ impl Plan {
     }
 
     /// Returns the edges that lead from the sensors to the aggregators, each with its index.
-    // @rename shipped shipped_edges
-    pub fn shipped(&self) -> impl Iterator<Item = (usize, &Edge)> {
+    pub fn shipped_edges(&self) -> impl Iterator<Item = (usize, &Edge)> {
         self.edges.iter().enumerate().filter(|(_, edge)| self.is_shipped(edge))
     }
 
     /// Whether the rows of an edge leave the engine of this process. On a sensor such rows go to the cluster log, and
     /// in any other role they go to an output.
-    // @rename leaves leaves_engine
-    pub fn leaves(&self, edge: &Edge) -> bool {
-        if self.tier == Role::Sensor { self.is_shipped(edge) } else { edge.target.stage().is_none() }
+    pub fn leaves_engine(&self, edge: &Edge) -> bool {
+        if self.role == Role::Sensor { self.is_shipped(edge) } else { edge.target.stage().is_none() }
     }
 
     /// Returns the times at which a cluster that runs this plan closes its windows.
-    // @rename beat window_boundaries
-    pub fn beat(&self) -> WindowBoundaries {
+    #[cfg(feature = "cluster")]
+    pub fn window_boundaries(&self) -> WindowBoundaries {
         let mut windows = Vec::new();
         for (_, edge) in self.edges_from(None) {
             let window = match edge.target {
                 Target::Stage { .. } => edge.window.clone(),
                 // A selection has no windows, so its rows are released once a second.
-                Target::Output(_) => Temporal::time(SECOND),
+                Target::Output(_) => Temporal::event_time(SECOND),
             };
             position_or_push(&mut windows, window);
         }
@@ -85,10 +84,9 @@ impl Plan {
     /// Returns, for each stage, whether the aggregators store its state in their snapshots.
     ///
     /// A stage is stored if its state depends on rows that are too old to replay, or if it reads a stored stage.
-    // @rename kept_stages snapshot_stages
-    pub fn kept_stages(&self) -> Vec<bool> {
+    pub fn snapshot_stages(&self) -> Vec<bool> {
         let is_too_old_to_replay =
-            |stage: &Stage| stage.is_lasting() || stage.window_ns() == END || stage.operation.has_history();
+            |stage: &Stage| stage.needs_checkpoint() || stage.window_ns() == END || stage.operation.has_history();
         let mut is_in_snapshot: Vec<bool> =
             self.stages.iter().map(|stage| !stage.is_on_sensors && is_too_old_to_replay(stage)).collect();
         for edge in &self.edges {
@@ -104,8 +102,7 @@ impl Plan {
     ///
     /// `shipped_until` takes the index of a shipped edge, and returns the time before which all the rows on that edge
     /// lie, or `None` if the edge has no rows. The rows do not enter a stage that is marked in `skipped_stages`.
-    // @rename last_touched last_affected_windows
-    pub fn last_touched(
+    pub fn last_affected_windows(
         &self,
         shipped_until: impl Fn(usize) -> Option<i64>,
         skipped_stages: &[bool],
@@ -143,9 +140,9 @@ impl Plan {
         for edge in &self.edges {
             match edge.target {
                 // The fingerprint of the stage already covers what this edge computes.
-                Target::Stage { stage, side } => signature.add(&[&stage, &side, &edge.combines]),
+                Target::Stage { stage, side } => signature.add(&[&stage, &side, &edge.sends_partials]),
                 Target::Output(output) => {
-                    signature.add(&[&self.outputs[output].name.as_str(), &edge.combines]);
+                    signature.add(&[&self.outputs[output].name.as_str(), &edge.sends_partials]);
                     signature.add_edge(edge, &self.stages);
                 }
             }
@@ -160,6 +157,6 @@ fn last_affected_window_end(stage: &Stage, pane: i64) -> i64 {
     match &stage.operation {
         // A partition that continues from pane to pane can remember a row for ever.
         Operation::Over(over) if over.expire_ns.is_some() => END,
-        _ => stage.last_missed(Loss::of(Interval::closing(stage.reach(pane)))),
+        _ => stage.missing_rows_until(Loss::unrecoverable(Interval::at_window_end(stage.last_window_end(pane)))),
     }
 }

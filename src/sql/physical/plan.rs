@@ -9,7 +9,7 @@ use super::expr::Expr;
 use super::output::Output;
 use super::role::Role;
 use super::sharing::SharedAggregationPlan;
-use super::shedding::Shedding;
+use super::shedding::SheddingPlan;
 use super::stage::Stage;
 use crate::packet::Source;
 
@@ -24,27 +24,22 @@ pub struct Plan {
     pub edges: Vec<Edge>,
     /// The outputs, sorted by name. The rows of one window are emitted in this order.
     pub outputs: Vec<Output>,
-    pub partition: Partition,
+    pub partition: PartitionKey,
     /// The part of the plan that this process runs.
-    // @rename tier role
-    pub tier: Role,
-    // @rename families shared_aggregations
-    pub families: Vec<SharedAggregationPlan>,
-    pub shedding: Shedding,
+    pub role: Role,
+    pub shared_aggregations: Vec<SharedAggregationPlan>,
+    pub shedding: SheddingPlan,
     /// The files that were read to compile the plan: lookup tables, GeoIP databases and the `--never-act-on` list.
-    // @rename files lookup_files
-    pub files: Vec<PathBuf>,
+    pub lookup_files: Vec<PathBuf>,
     /// The compiler's warnings for the operator.
     pub warnings: Vec<String>,
     /// Whether alerts are delivered to a receiver, in addition to being emitted as rows.
     pub sends_alerts: bool,
-    // @rename protected protected_addresses
-    pub protected: Arc<ProtectedAddresses>,
+    pub protected_addresses: Arc<ProtectedAddresses>,
 }
 
 /// The key by which packets are distributed over the workers.
-// @rename Partition PartitionKey
-pub struct Partition {
+pub struct PartitionKey {
     /// An expression over the fields of a packet.
     pub key: Expr,
     /// The expression as GSQL, such as `srcIP`.
@@ -60,41 +55,35 @@ impl Plan {
         self.edges.iter().enumerate().filter(move |(_, edge)| edge.origin.stage() == stage)
     }
 
-    // @rename printed printed_outputs
-    pub fn printed(&self) -> impl Iterator<Item = &Output> {
+    pub fn printed_outputs(&self) -> impl Iterator<Item = &Output> {
         self.outputs.iter().filter(|output| output.is_printed)
     }
 
     /// Whether any alert saves the packets of its raised keys to a pcap file.
-    // @rename captures saves_alert_pcaps
-    pub fn captures(&self) -> bool {
+    pub fn saves_alert_pcaps(&self) -> bool {
         let mut life_cycles = self.outputs.iter().filter_map(|output| output.life_cycle.as_ref());
-        life_cycles.any(|life_cycle| life_cycle.captured_packets.is_some())
+        life_cycles.any(|life_cycle| life_cycle.max_pcap_packets.is_some())
     }
 
     /// Whether a query reads the stream `FLOW` by name. Flow records that are read as a part of `TRAFFIC` do not count.
-    // @rename names_flows reads_flow_stream
-    pub fn names_flows(&self) -> bool {
-        self.edges.iter().any(|edge| edge.origin == Origin::Packets(Source::Flows.stream()))
+    pub fn reads_flow_stream(&self) -> bool {
+        self.edges.iter().any(|edge| edge.origin == Origin::Stream(Source::Flows.stream()))
     }
 
     /// Whether a query reads messages that are reassembled from packets, such as DNS messages.
     ///
     /// Reassembly needs untruncated packets, and needs all the packets of a flow to reach the same worker.
-    // @rename reassembles needs_reassembly
-    pub fn reassembles(&self) -> bool {
-        self.edges.iter().filter_map(Edge::source).any(|source| source.carriers() != 0)
+    pub fn needs_reassembly(&self) -> bool {
+        self.edges.iter().filter_map(Edge::source).any(|source| source.carrier_layers() != 0)
     }
 
     /// Whether a query reads a stream whose rows come from `source`.
-    // @rename reads reads_source
-    pub fn reads(&self, source: Source) -> bool {
+    pub fn reads_source(&self, source: Source) -> bool {
         self.edges.iter().any(|edge| edge.source() == Some(source))
     }
 
     /// Returns the name of the query that an edge belongs to, which is the query of the edge's target.
-    // @rename query_of query_name
-    pub fn query_of(&self, edge: &Edge) -> &str {
+    pub fn query_name(&self, edge: &Edge) -> &str {
         match edge.target {
             Target::Stage { stage, .. } => &self.stages[stage].query,
             Target::Output(output) => &self.outputs[output].name,

@@ -5,8 +5,7 @@
 pub enum Role {
     /// The process is not part of a cluster, and runs the complete plan.
     #[default]
-    // @rename Whole Standalone
-    Whole,
+    Standalone,
     /// The process reads packets. It runs the low level and any stages that are placed on the sensors, and writes the
     /// resulting rows to the cluster log.
     Sensor,

@@ -23,8 +23,7 @@ use super::operation::{Aggregate, KeyShape};
 #[derive(Clone, Default)]
 pub struct SharedAggregationPlan {
     /// For each bit of the filter mask, the index of an edge that has the corresponding filter.
-    // @rename classes filter_edges
-    pub classes: Vec<usize>,
+    pub filter_edges: Vec<usize>,
     /// The distinct aggregates of all the members. Every table computes all of them.
     pub aggregates: Vec<SharedAggregate>,
     /// The tables, starting with the root. Each table comes after its parent.
@@ -40,7 +39,7 @@ pub struct SharedTable {
     pub keys: Vec<SharedKey>,
     /// How many of `keys` belong to the table's own members.
     pub member_key_count: usize,
-    pub members: Vec<Member>,
+    pub members: Vec<SharedTableMember>,
 }
 
 /// A key of a shared table.
@@ -61,24 +60,20 @@ pub struct SharedAggregate {
 
 /// An edge that takes its partials from a shared table.
 #[derive(Clone)]
-// @rename Member SharedTableMember
-pub struct Member {
+pub struct SharedTableMember {
     /// The index of the edge in the plan.
     pub edge: usize,
     /// The bit of the filter mask that stands for the edge's filter.
-    // @rename class filter_bit
-    pub class: usize,
+    pub filter_bit: usize,
     /// For each of the edge's keys, its index in [`SharedTable::keys`].
-    // @rename keys key_indexes
-    pub keys: Vec<usize>,
+    pub key_indexes: Vec<usize>,
     /// For each of the edge's aggregates, its index in [`SharedAggregationPlan::aggregates`].
-    // @rename aggregates aggregate_indexes
-    pub aggregates: Vec<usize>,
+    pub aggregate_indexes: Vec<usize>,
 }
 
 impl SharedAggregationPlan {
     /// Returns the members of all the tables.
-    pub fn members(&self) -> impl Iterator<Item = &Member> {
+    pub fn members(&self) -> impl Iterator<Item = &SharedTableMember> {
         self.tables.iter().flat_map(|table| &table.members)
     }
 }

@@ -13,8 +13,7 @@ use crate::packet::Source;
 use crate::types::{Completeness, Quality};
 
 /// The maximum sampling weight. It is low enough that a weighted sum cannot overflow its 128 bits.
-// @rename MAX_WEIGHT MAX_SAMPLING_WEIGHT
-pub const MAX_WEIGHT: u64 = 1 << 20;
+pub const MAX_SAMPLING_WEIGHT: u64 = 1 << 20;
 /// A class whose ideal weight is below this value stays exact. Weights are whole numbers, so rounding the weight up
 /// would discard half the packets of a class that should keep nearly all of them.
 const MIN_WEIGHT_TO_SHED: f64 = 1.1;
@@ -90,8 +89,7 @@ pub struct EdgeSampling {
     pub class: Option<usize>,
     /// Whether the target is sampled by the same keys as the edge's rows. Every group that the target has is then
     /// complete, so the target applies no weight.
-    // @rename keeps_keys keeps_complete_keys
-    pub keeps_keys: bool,
+    pub keeps_complete_keys: bool,
     /// Whether the target can compensate for a sample of its input by applying the rows' weights.
     pub can_scale: bool,
     pub tolerates_missing_rows: MissingRowTolerance,
@@ -101,17 +99,19 @@ pub struct EdgeSampling {
 
 impl EdgeSampling {
     /// Returns the completeness of this edge's rows when its class is sampled with `weight`.
-    // @rename sampled completeness_at_weight
-    pub fn sampled(&self, weight: u64) -> Completeness {
-        if self.keeps_keys { Completeness::of_keys(weight) } else { Completeness::of_packets(weight) }
+    pub fn completeness_at_weight(&self, weight: u64) -> Completeness {
+        if self.keeps_complete_keys {
+            Completeness::for_key_sample(weight)
+        } else {
+            Completeness::for_packet_sample(weight)
+        }
     }
 
     /// Returns the completeness of the target's results, given the completeness of the rows on this edge.
-    // @rename pass propagate
-    pub fn pass(&self, input: Completeness) -> Completeness {
+    pub fn propagate(&self, input: Completeness) -> Completeness {
         // When the target regroups a sample of keys by other keys, it sees an ordinary sample of rows.
-        let regroups_sampled_keys = input.keys_one_in > 1 && !self.keeps_keys;
-        let needs_scaling = regroups_sampled_keys || (input.hides_rows && self.class.is_some());
+        let regroups_sampled_keys = input.keys_one_in > 1 && !self.keeps_complete_keys;
+        let needs_scaling = regroups_sampled_keys || (input.may_omit_rows && self.class.is_some());
         let tolerates_missing_rows = if input.one_in == 1 {
             self.tolerates_missing_rows.after_eviction
         } else {
@@ -119,12 +119,12 @@ impl EdgeSampling {
         };
 
         let mut result = input;
-        if (needs_scaling && !self.can_scale) || (input.hides_rows && !tolerates_missing_rows) {
+        if (needs_scaling && !self.can_scale) || (input.may_omit_rows && !tolerates_missing_rows) {
             result.quality = Quality::LowerBound;
         }
         if regroups_sampled_keys {
             result.keys_one_in = 1;
-            result.hides_rows = true;
+            result.may_omit_rows = true;
         }
         result
     }
@@ -132,34 +132,30 @@ impl EdgeSampling {
 
 /// The sampling policy of a plan.
 #[derive(Clone, Default)]
-// @rename Shedding SheddingPlan
-pub struct Shedding {
+pub struct SheddingPlan {
     pub classes: Vec<SamplingClass>,
     /// The load of each class, in the order of `classes`.
     pub class_loads: Vec<ClassLoad>,
     /// The sampling of each edge, in the order of [`Plan::edges`](super::Plan::edges).
-    // @rename passages edges
-    pub passages: Vec<EdgeSampling>,
+    pub edges: Vec<EdgeSampling>,
     /// For each stage, the indexes of the key columns by which it is sampled. The list is empty for a stage that is not
     /// sampled by key.
-    // @rename keys stage_keys
-    pub keys: Vec<Vec<usize>>,
+    pub stage_keys: Vec<Vec<usize>>,
 }
 
-impl Shedding {
+impl SheddingPlan {
     /// Returns the weight of each class, such that all the classes together do 1/`shed_factor` of their usual work.
     ///
     /// For example, take a `normal` class and a `critical` class of equal cost, whose priority weights are 1 and 16. At
     /// a shed factor of 4, the ideal weights are 34 and 2.125, because (1/34 + 1/2.125) / 2 = 1/4. Each weight is then
     /// rounded up to a whole number.
-    // @rename weights class_weights
-    pub fn weights(&self, shed_factor: u64) -> Vec<u64> {
+    pub fn class_weights(&self, shed_factor: u64) -> Vec<u64> {
         if shed_factor == 1 || self.class_loads.iter().all(|load| load.priority_weight == 1.0) {
             return vec![shed_factor; self.classes.len()];
         }
         let base_weight = self.find_base_weight(shed_factor);
         let round_up =
-            |weight: f64| if weight < MIN_WEIGHT_TO_SHED { 1 } else { (weight.ceil() as u64).min(MAX_WEIGHT) };
+            |weight: f64| if weight < MIN_WEIGHT_TO_SHED { 1 } else { (weight.ceil() as u64).min(MAX_SAMPLING_WEIGHT) };
         self.class_loads.iter().map(|load| round_up(base_weight / load.priority_weight)).collect()
     }
 
@@ -192,7 +188,7 @@ impl Shedding {
         if self.classes.iter().any(|class| !class.key.is_empty()) {
             return 1;
         }
-        self.weights(shed_factor).into_iter().min().unwrap_or(1)
+        self.class_weights(shed_factor).into_iter().min().unwrap_or(1)
     }
 
     /// Whether there is a single class and it is sampled by packet, so that [`Self::common_weight`] does all the

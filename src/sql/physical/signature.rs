@@ -22,10 +22,10 @@
 
 use super::columns::stream_column_name;
 use super::edge::{Edge, Origin, Target};
-use super::expr::{Expr, Kind, Op};
+use super::expr::{Expr, ExprNode, Op};
 use super::operation::{
     Aggregate, AggregateKind, Band, ConnectionTracking, CountsOutput, Ewma, EwmaOutput, Grouping, HeavyHitters, Hop,
-    JoinKind, JoinSpec, KeyShape, Margined, Moment, Operation, SortKey, Trigger, WindowFrame, WindowFunction,
+    JoinKind, JoinSpec, KeyShape, MarginOf, Moment, Operation, SortKey, Trigger, WindowFrame, WindowFunction,
     WindowFunctionKind, WindowFunctions,
 };
 use super::stage::Stage;
@@ -57,21 +57,21 @@ impl Signature {
     /// covers everything upstream.
     pub fn add_edge(&mut self, edge: &Edge, stages: &[Stage]) {
         match edge.origin {
-            Origin::Packets(stream) => self.add(&[&"stream", &stream.name]),
+            Origin::Stream(stream) => self.add(&[&"stream", &stream.name]),
             Origin::Stage(stage) => self.add(&[&"stage", &stages[stage].fingerprint]),
         }
         let side = match edge.target {
             Target::Stage { side, .. } => side,
             Target::Output(_) => 0,
         };
-        self.columns_are_fields = matches!(edge.origin, Origin::Packets(_));
-        self.add(&[&side, &edge.columns, &edge.filter, &edge.window.is_never()]);
+        self.columns_are_fields = matches!(edge.origin, Origin::Stream(_));
+        self.add(&[&side, &edge.columns, &edge.filter, &edge.window.is_whole_input()]);
         self.columns_are_fields = false;
     }
 
     /// Returns the hash of the signature. The hash is the same on every platform.
     pub fn fingerprint(&self, seed: u64) -> u64 {
-        hash::finish(hash::stir_bytes(hash::start(seed), &self.bytes))
+        hash::finish(hash::mix_bytes(hash::initial_state(seed), &self.bytes))
     }
 
     pub fn into_bytes(self) -> Vec<u8> {
@@ -99,55 +99,55 @@ macro_rules! signature_parts {
 // The types of the plan.
 signature_parts! {
     Operation {
-        Self::Aggregate(Grouping { keys, aggregates, is_scalar, pane, hop, life: trigger }) =>
+        Self::Aggregate(Grouping { keys, aggregates, is_scalar, pane, hop, trigger }) =>
             ["aggregate", keys, aggregates, is_scalar, pane, hop, trigger],
         Self::Join(JoinSpec { kind, keys, band, condition, left_width }) =>
             ["join", kind, keys, band, condition, left_width],
-        Self::Over(WindowFunctions { keys: key_count, order, functions, width: input_width, expire_ns }) =>
+        Self::Over(WindowFunctions { key_count, order, functions, input_width, expire_ns }) =>
             ["over", key_count, order, functions, input_width, expire_ns],
         Self::Connections(ConnectionTracking { active_ns, idle_ns }) => ["connections", active_ns, idle_ns],
-        Self::Top { order, limit, window: window_column } => ["top", order, limit, window_column],
+        Self::TopN { order, limit, window_column } => ["top", order, limit, window_column],
     }
     KeyShape { Self { ty, bits: _ } => [ty] }
     SortKey { Self { column, descending, nulls_first } => [column, descending, nulls_first] }
-    Hop { Self { size: size_ns, step: step_ns } => [size_ns, step_ns] }
+    Hop { Self { size_ns, step_ns } => [size_ns, step_ns] }
     Trigger {
-        Self::Window => ["window"],
-        Self::Run { gap: gap_ns, pane_ns, rows: max_rows } => ["run", gap_ns, pane_ns, max_rows],
+        Self::WindowEnd => ["window"],
+        Self::Session { gap_ns, pane_ns, max_rows } => ["run", gap_ns, pane_ns, max_rows],
         Self::Early { condition, window } => ["early", condition, window],
-        Self::Running { closing: closing_condition, most_empty: max_empty_windows, grid } =>
+        Self::Running { closing_condition, max_empty_windows, grid } =>
             ["running", closing_condition, max_empty_windows, grid],
     }
     Aggregate {
-        Self { name: _, kind, argument: argument_type, result: result_type, is_running, is_natural } =>
+        Self { name: _, kind, argument_type, result_type, is_running, is_natural } =>
             [kind, argument_type, result_type, is_running, is_natural],
     }
     AggregateKind {
-        Self::Rows => ["rows"],
+        Self::CountRows => ["rows"],
         Self::Count => ["count"],
         Self::Sum => ["sum"],
         Self::Average => ["average"],
         Self::Min => ["min"],
         Self::Max => ["max"],
-        Self::Margin(Margined::Count) => ["margin of count"],
-        Self::Margin(Margined::Sum) => ["margin of sum"],
-        Self::Kept => ["kept"],
-        Self::Bits(op) => ["bits", op.symbol()],
-        Self::Pick { wants_greatest: is_max } => ["pick", is_max],
+        Self::Margin(MarginOf::Count) => ["margin of count"],
+        Self::Margin(MarginOf::Sum) => ["margin of sum"],
+        Self::SampleRate => ["kept"],
+        Self::Bitwise(op) => ["bits", op.symbol()],
+        Self::ArgMinMax { is_max } => ["pick", is_max],
         Self::Moment(Moment::Variance { is_sample }) => ["variance", is_sample],
-        Self::Moment(Moment::Deviation { is_sample }) => ["deviation", is_sample],
+        Self::Moment(Moment::StandardDeviation { is_sample }) => ["deviation", is_sample],
         Self::Moment(Moment::Skewness) => ["skewness"],
         Self::Moment(Moment::Kurtosis { is_sample }) => ["kurtosis", is_sample],
-        Self::Counted(CountsOutput::Distinct) => ["distinct count"],
-        Self::Counted(CountsOutput::Sum) => ["distinct sum"],
-        Self::Counted(CountsOutput::Average) => ["distinct average"],
-        Self::Counted(CountsOutput::Entropy) => ["entropy"],
-        Self::Counted(CountsOutput::Mode) => ["mode"],
-        Self::Counted(CountsOutput::Percentile { fraction, interpolates, descends: descending }) =>
+        Self::ValueCounts(CountsOutput::DistinctCount) => ["distinct count"],
+        Self::ValueCounts(CountsOutput::DistinctSum) => ["distinct sum"],
+        Self::ValueCounts(CountsOutput::DistinctAverage) => ["distinct average"],
+        Self::ValueCounts(CountsOutput::Entropy) => ["entropy"],
+        Self::ValueCounts(CountsOutput::Mode) => ["mode"],
+        Self::ValueCounts(CountsOutput::Percentile { fraction, interpolates, descending }) =>
             ["percentile", fraction, interpolates, descending],
-        Self::Heavy(HeavyHitters::Top(count)) => ["heavy top", count],
-        Self::Heavy(HeavyHitters::Share(share)) => ["heavy share", share],
-        Self::Heavy(HeavyHitters::Mode) => ["heavy mode"],
+        Self::FrequentValues(HeavyHitters::TopK(count)) => ["heavy top", count],
+        Self::FrequentValues(HeavyHitters::MinShare(share)) => ["heavy share", share],
+        Self::FrequentValues(HeavyHitters::Mode) => ["heavy mode"],
         Self::CountMin => ["count-min"],
         Self::HyperLogLog => ["hyperloglog"],
         Self::Kmv => ["kmv"],
@@ -160,7 +160,7 @@ signature_parts! {
         Self::Filter => ["filter"],
     }
     Band {
-        Self { least: min_difference, most: max_difference, kept_panes: [left_panes, right_panes] } =>
+        Self { min_difference, max_difference, retained_panes: [left_panes, right_panes] } =>
             [min_difference, max_difference, left_panes, right_panes],
     }
     WindowFunction { Self { kind, arguments } => [kind, arguments] }
@@ -169,18 +169,18 @@ signature_parts! {
         Self::Rank => ["rank"],
         Self::DenseRank => ["dense rank"],
         Self::PercentRank => ["percent rank"],
-        Self::CumulativeShare => ["cumulative share"],
-        Self::Tile(count) => ["tile", count],
-        Self::Shift(offset) => ["shift", offset],
-        Self::Framed(aggregate, frame) => ["framed", aggregate, frame],
-        Self::Edge { is_last, frame } => ["edge", is_last, frame],
-        Self::Learned(Ewma { gives: output, alpha, rows: warm_up_rows }) => ["learned", output, alpha, warm_up_rows],
+        Self::CumeDist => ["cumulative share"],
+        Self::Ntile(count) => ["tile", count],
+        Self::LagOrLead(offset) => ["shift", offset],
+        Self::FrameAggregate(aggregate, frame) => ["framed", aggregate, frame],
+        Self::FirstOrLastValue { is_last, frame } => ["edge", is_last, frame],
+        Self::Ewma(Ewma { output, alpha, warm_up_rows }) => ["learned", output, alpha, warm_up_rows],
     }
     WindowFrame { Self { is_range, bounds: [start, end] } => [is_range, start, end] }
     EwmaOutput {
         Self::Average => ["average"],
         Self::Baseline => ["baseline"],
-        Self::Score(min_deviation) => ["score", min_deviation],
+        Self::ZScore(min_deviation) => ["score", min_deviation],
         Self::IsWarmingUp => ["warming up"],
     }
     Op {
@@ -195,8 +195,8 @@ signature_parts! {
         Self::In(ranges) => ["in", &ranges[..]],
         Self::Quality => ["quality"],
         Self::SampleRate => ["sample rate"],
-        Self::Closing => ["closing"],
-        Self::Seconds => ["seconds"],
+        Self::WindowEnd => ["closing"],
+        Self::ObservedSeconds => ["seconds"],
         Self::Call(call) => ["call", &*call.name],
     }
     Temporal { temporal => [temporal.node()] }
@@ -216,10 +216,10 @@ signature_parts! {
 
 // The primitive types, which all reduce to a `ScalarRef`.
 signature_parts! {
-    (Value, Value) { (low, high) => [low.cell(), high.cell()] }
+    (Value, Value) { (low, high) => [low.as_scalar(), high.as_scalar()] }
     Type { ty => [ty.to_string().as_str()] }
-    str { text => [ScalarRef::Long(text.as_bytes())] }
-    i64 { word => [ScalarRef::Word(*word)] }
+    str { text => [ScalarRef::Bytes(text.as_bytes())] }
+    i64 { word => [ScalarRef::Inline(*word)] }
     u64 { number => [*number as i64] }
     i128 { number => [*number as i64, (*number >> 64) as i64] }
     usize { number => [*number as i64] }
@@ -230,21 +230,21 @@ signature_parts! {
 impl SignaturePart for Expr {
     fn encode(&self, signature: &mut Signature) {
         self.ty().encode(signature);
-        match self.kind() {
+        match self.node() {
             // A field is encoded by its name, because its index can change when a release adds another field.
-            Kind::Column(index) if signature.columns_are_fields => {
+            ExprNode::Column(index) if signature.columns_are_fields => {
                 signature.add(&[&"field", &stream_column_name(*index)])
             }
-            Kind::Column(index) => signature.add(&[&"column", index]),
-            Kind::Constant(value) => signature.add(&[&"constant", &value.cell()]),
-            Kind::Apply(op, operands) => signature.add(&[op, operands]),
+            ExprNode::Column(index) => signature.add(&[&"column", index]),
+            ExprNode::Constant(value) => signature.add(&[&"constant", &value.as_scalar()]),
+            ExprNode::Apply(op, operands) => signature.add(&[op, operands]),
         }
     }
 }
 
 impl SignaturePart for ScalarRef<'_> {
     fn encode(&self, signature: &mut Signature) {
-        self.write(&mut signature.bytes);
+        ScalarRef::encode(*self, &mut signature.bytes);
     }
 }
 

@@ -24,17 +24,14 @@ pub struct Stage {
     pub columns: Vec<ColumnShape>,
     /// The windows in which the stage emits its results. [`Temporal::end_of_value`] maps the value of a window to the
     /// watermark at which that window closes.
-    // @rename closes output_window
-    pub closes: Temporal,
+    pub output_window: Temporal,
     /// Whether every input of the stage is a stream, so that no other stage comes before it.
-    // @rename is_of_packets reads_only_streams
-    pub is_of_packets: bool,
+    pub reads_only_streams: bool,
     /// The expressions, over the stage's input columns, whose hash selects the shard for a row. If there are none, the
     /// first shard holds all the state.
     pub shard_key: Vec<Expr>,
     /// Whether the partition key is a function of this stage's keys, and of the keys of every stage before it.
-    // @rename suits_key is_partition_compatible
-    pub suits_key: bool,
+    pub is_partition_compatible: bool,
     /// Whether all the input rows of one key reach the same worker. This is true if the stage is partition-compatible
     /// and reads only frames, because only frames are partitioned.
     pub is_colocated: bool,
@@ -45,11 +42,9 @@ pub struct Stage {
     ///
     /// For an aggregation, the first element is the index of an aggregate. For any other operation, each element is
     /// the index of a column in that side's input.
-    // @rename heft eviction_weight
-    pub heft: [Option<usize>; 2],
+    pub eviction_weight: [Option<usize>; 2],
     /// For each aggregate, whether it is the sum or the maximum of counts that an earlier stage produced.
-    // @rename of_counts reaggregates_counts
-    pub of_counts: Vec<bool>,
+    pub reaggregates_counts: Vec<bool>,
     /// The hash of the stage's [`Signature`](super::Signature). A stage that computes the same rows from the same
     /// inputs has the same fingerprint in any plan, so its state can be carried over a reload or a restart.
     pub fingerprint: u64,
@@ -65,8 +60,7 @@ pub struct ColumnShape {
     pub temporal: Option<Temporal>,
     /// The side of an outer join that the column comes from, if that side can be missing from a row. The column is
     /// then NULL in unmatched rows, and `temporal` applies only to the other rows.
-    // @rename absent optional_side
-    pub absent: Option<usize>,
+    pub optional_side: Option<usize>,
     /// Whether the column is an integer that is never NULL or negative.
     pub is_natural: bool,
 }
@@ -74,36 +68,33 @@ pub struct ColumnShape {
 impl ColumnShape {
     /// Creates the shape of a column about which only the name and the type are known.
     pub fn new(name: String, key: KeyShape) -> ColumnShape {
-        ColumnShape { name, key, temporal: None, absent: None, is_natural: false }
+        ColumnShape { name, key, temporal: None, optional_side: None, is_natural: false }
     }
 }
 
 impl Stage {
     /// Whether the stage emits its rows, or frees its groups, only at the end of the input. Such a stage cannot run on
     /// an input that never ends.
-    // @rename needs_end needs_end_of_input
-    pub fn needs_end(&self) -> bool {
-        self.closes.is_never() || self.fires_without_window()
+    pub fn needs_end_of_input(&self) -> bool {
+        self.output_window.is_whole_input() || self.fires_early_without_window()
     }
 
     /// Whether the stage is an early-firing aggregation whose only window is the whole input.
-    // @rename fires_without_window fires_early_without_window
-    pub fn fires_without_window(&self) -> bool {
-        self.early_firing_window().is_some_and(Temporal::is_never)
+    pub fn fires_early_without_window(&self) -> bool {
+        self.early_firing_window().is_some_and(Temporal::is_whole_input)
     }
 
     /// Returns the query's real windows if the stage fires early. `output_window` then describes the shorter panes.
     fn early_firing_window(&self) -> Option<&Temporal> {
         match &self.operation {
-            Operation::Aggregate(Grouping { life: Trigger::Early { window, .. }, .. }) => Some(window),
+            Operation::Aggregate(Grouping { trigger: Trigger::Early { window, .. }, .. }) => Some(window),
             _ => None,
         }
     }
 
     /// Whether the stage is a filter join that the workers can apply as a runtime filter, to drop the packets that the
     /// join would reject. The workers can do so only if they receive packets by the partition key.
-    // @rename is_sieved has_runtime_filter
-    pub fn is_sieved(&self) -> bool {
+    pub fn has_runtime_filter(&self) -> bool {
         self.is_colocated && matches!(self.operation, Operation::Join(JoinSpec { kind: JoinKind::Filter, .. }))
     }
 
@@ -113,25 +104,26 @@ impl Stage {
     /// often than this.
     pub fn window_ns(&self) -> i64 {
         if let Operation::Aggregate(Grouping { hop: Some(hop), .. }) = &self.operation {
-            return hop.size;
+            return hop.size_ns;
         }
-        self.early_firing_window().unwrap_or(&self.closes).length()
+        self.early_firing_window().unwrap_or(&self.output_window).window_ns()
     }
 
     /// Returns the start of the window whose rows are emitted at the watermark `emitted_at`.
     pub fn window_start(&self, emitted_at: i64) -> i64 {
         let window_end = match self.early_firing_window() {
-            Some(window) => window.end_at(emitted_at.saturating_sub(1)),
+            Some(window) => window.window_end_at(emitted_at.saturating_sub(1)),
             None => emitted_at,
         };
         window_end.saturating_sub(self.window_ns())
     }
 
     /// Whether the stage's state would take more than a minute to rebuild, and is therefore worth a checkpoint.
-    // @rename is_lasting needs_checkpoint
-    pub fn is_lasting(&self) -> bool {
+    pub fn needs_checkpoint(&self) -> bool {
         let outlives_windows = match &self.operation {
-            Operation::Aggregate(grouping) => matches!(grouping.life, Trigger::Run { .. } | Trigger::Running { .. }),
+            Operation::Aggregate(grouping) => {
+                matches!(grouping.trigger, Trigger::Session { .. } | Trigger::Running { .. })
+            }
             Operation::Join(JoinSpec { band: Some(band), .. }) => {
                 band.max_retained_panes().saturating_mul(self.window_ns()) > MAX_REBUILD_NS
             }
@@ -146,23 +138,22 @@ impl Stage {
     ///
     /// The effect of a loss can outlast the loss itself, because a group that was lost is missing for as long as it
     /// would have lived. For example, a session whose packets were all lost would have been emitted one gap later.
-    // @rename last_missed missing_rows_until
-    pub fn last_missed(&self, loss: Loss) -> i64 {
+    pub fn missing_rows_until(&self, loss: Loss) -> i64 {
         let loss_end = loss.times.to;
         match &self.operation {
             // A band join suppresses the unmatched rows of every pane that sampling may have affected, and those panes
             // include rows that are newer than the loss.
             Operation::Join(JoinSpec { band: Some(band), .. })
-                if loss.grade.keys_one_in > 1 || loss.grade.hides_rows =>
+                if loss.completeness.keys_one_in > 1 || loss.completeness.may_omit_rows =>
             {
-                let last_lossy_pane = self.closes.value_at(loss_end.saturating_sub(1));
-                self.closes.end_of(last_lossy_pane.saturating_add(band.max_retained_panes())).max(loss_end)
+                let last_lossy_pane = self.output_window.value_at(loss_end.saturating_sub(1));
+                self.output_window.end_of_value(last_lossy_pane.saturating_add(band.max_retained_panes())).max(loss_end)
             }
             Operation::Connections(tracking) => {
-                self.closes.end_at(loss_end.saturating_add(tracking.active_ns.min(tracking.idle_ns)))
+                self.output_window.window_end_at(loss_end.saturating_add(tracking.active_ns.min(tracking.idle_ns)))
             }
             Operation::Aggregate(grouping) => match lost_group_end(grouping, loss_end) {
-                Some(group_end) => self.closes.end_at(group_end.saturating_sub(1)).max(loss_end),
+                Some(group_end) => self.output_window.window_end_at(group_end.saturating_sub(1)).max(loss_end),
                 None => loss_end,
             },
             _ => loss_end,
@@ -170,24 +161,23 @@ impl Stage {
     }
 
     /// Returns the end of the last window to which an input row contributes, given the value of the row's pane.
-    // @rename reach last_window_end
-    pub fn reach(&self, pane: i64) -> i64 {
+    pub fn last_window_end(&self, pane: i64) -> i64 {
         match &self.operation {
             Operation::Aggregate(Grouping { hop: Some(hop), .. }) => {
-                let last_window_start = pane.saturating_sub(pane.rem_euclid(hop.step));
-                self.closes.end_of(last_window_start)
+                let last_window_start = pane.saturating_sub(pane.rem_euclid(hop.step_ns));
+                self.output_window.end_of_value(last_window_start)
             }
             Operation::Join(JoinSpec { band: Some(band), kind, .. }) => {
                 // If this row is missing, its partner in an outer join is emitted as unmatched. That happens only after
                 // the partner has waited for other matches in turn, so the delays of the two sides add up.
-                let [left_panes, right_panes] = band.kept_panes;
+                let [left_panes, right_panes] = band.retained_panes;
                 let later_panes = match kind {
                     JoinKind::Inner => band.max_retained_panes(),
                     _ => left_panes.saturating_add(right_panes),
                 };
-                self.closes.end_of(pane.saturating_add(later_panes))
+                self.output_window.end_of_value(pane.saturating_add(later_panes))
             }
-            _ => self.closes.end_of(pane),
+            _ => self.output_window.end_of_value(pane),
         }
     }
 }
@@ -195,14 +185,14 @@ impl Stage {
 /// Returns the time until which a group would have lived if it had received the rows that were lost before `loss_end`.
 /// Returns `None` if the loss cannot remove a row from a later window.
 fn lost_group_end(grouping: &Grouping, loss_end: i64) -> Option<i64> {
-    match &grouping.life {
-        Trigger::Run { gap: gap_ns, .. } => Some(loss_end.saturating_add(*gap_ns)),
-        Trigger::Early { window, .. } => Some(window.end_at(loss_end.saturating_sub(1))),
+    match &grouping.trigger {
+        Trigger::Session { gap_ns, .. } => Some(loss_end.saturating_add(*gap_ns)),
+        Trigger::Early { window, .. } => Some(window.window_end_at(loss_end.saturating_sub(1))),
         // A running group without keys or a closing condition emits a row for every window, whatever was lost.
-        Trigger::Running { closing: None, .. } if grouping.keys.is_empty() => None,
-        Trigger::Running { most_empty: max_empty_windows, grid, .. } => {
-            Some(loss_end.saturating_add(grid.length().saturating_mul(*max_empty_windows as i64)))
+        Trigger::Running { closing_condition: None, .. } if grouping.keys.is_empty() => None,
+        Trigger::Running { max_empty_windows, grid, .. } => {
+            Some(loss_end.saturating_add(grid.window_ns().saturating_mul(*max_empty_windows as i64)))
         }
-        Trigger::Window => None,
+        Trigger::WindowEnd => None,
     }
 }

@@ -21,7 +21,8 @@ use crate::sql::logical::{
 use crate::sql::parser::ast::Select;
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{
-    AggregateKind, ColumnShape, Expr, Grouping, Hop, KeyShape, Op, Operation, Origin, Temporal, Trigger, bits_of_type,
+    AggregateKind, ColumnShape, Expr, Grouping, Hop, KeyShape, Op, Operation, Origin, Temporal, Trigger,
+    typical_type_bits,
 };
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::time::{END, START};
@@ -70,24 +71,26 @@ pub fn plan_group_by(
     {
         let message = "this window's start is known only after grouping, so it cannot be used inside an aggregate";
         return Err(
-            Diagnostic::at(window.span, message).help("use it outside the aggregate, as in `max(timestamp) - t`")
+            Diagnostic::new(window.span, message).with_help("use it outside the aggregate, as in `max(timestamp) - t`")
         );
     }
     rewrite_over_group_columns(bound, owner.span)?;
 
     let early = match early {
         Some(firing) if bound.having.is_empty() => {
-            return Err(Diagnostic::at(firing.span, "`early` needs a HAVING clause")
-                .help("with `early`, a group returns its row as soon as the HAVING condition is true"));
+            return Err(Diagnostic::new(firing.span, "`early` needs a HAVING clause")
+                .with_help("with `early`, a group returns its row as soon as the HAVING condition is true"));
         }
         // The stage itself tests the condition, so it is not applied again as a filter.
-        Some(firing) => Some(EarlyHaving { firing, condition: Expr::test(Op::And, std::mem::take(&mut bound.having)) }),
+        Some(firing) => {
+            Some(EarlyHaving { firing, condition: Expr::predicate(Op::And, std::mem::take(&mut bound.having)) })
+        }
         None => None,
     };
     let collected = &bound.collected;
     let has_running_aggregate = collected.aggregates.iter().any(|call| call.aggregate.is_running);
     let closing_when_span = select.closing_when.as_ref().map(|condition| condition.span);
-    let running_span = select.fill.or(closing_when_span).or(has_running_aggregate.then_some(owner.span));
+    let running_span = select.with_fill.or(closing_when_span).or(has_running_aggregate.then_some(owner.span));
     let clauses = GroupByClauses {
         keys: &collected.group_keys,
         aggregates: &collected.aggregates,
@@ -128,7 +131,7 @@ fn rewrite_over_group_columns(bound: &mut BoundSelect, select_span: Span) -> Res
         replaced.push(Expr::column(placeholder::FIRST_GROUPING_FLAG + index, Type::Integer));
     }
     for (index, call) in collected.aggregates.iter().enumerate() {
-        replaced.push(Expr::column(placeholder::FIRST_AGGREGATE + index, call.aggregate.result));
+        replaced.push(Expr::column(placeholder::FIRST_AGGREGATE + index, call.aggregate.result_type));
     }
     replaced.push(Expr::column(placeholder::WINDOW_START, Type::Timestamp));
     replaced.push(Expr::column(placeholder::WINDOW_END, Type::Timestamp));
@@ -157,12 +160,12 @@ fn rewrite_over_group_columns(bound: &mut BoundSelect, select_span: Span) -> Res
 fn ungrouped_column_error(column: usize, column_uses: &[ColumnUse], select_span: Span) -> Diagnostic {
     match column_uses.iter().find(|column_use| column_use.column == column) {
         Some(ColumnUse { name, .. }) => {
-            Diagnostic::at(name.span, format!("`{}` is neither a group key nor inside an aggregate", name.text))
-                .help(format!("add it to GROUP BY, or aggregate it, as in `max({})`", name.text))
+            Diagnostic::new(name.span, format!("`{}` is neither a group key nor inside an aggregate", name.text))
+                .with_help(format!("add it to GROUP BY, or aggregate it, as in `max({})`", name.text))
         }
         // Uses in WHERE are not recorded, so the column is in a term of WHERE that the binder moved to HAVING.
-        None => Diagnostic::at(select_span, "WHERE cannot compare a row with its `hop`, `session` or `rows` window")
-            .help("the start of such a window is known only after grouping"),
+        None => Diagnostic::new(select_span, "WHERE cannot compare a row with its `hop`, `session` or `rows` window")
+            .with_help("the start of such a window is known only after grouping"),
     }
 }
 
@@ -208,11 +211,12 @@ fn plan_grouping_set(
     shapes.extend(layout.aggregates.iter().map(|call| aggregate_shape(graph, rows, call)));
 
     // Every session or count window is separate, so it would be useless to apply ORDER BY and LIMIT to each.
-    let is_windowed = !matches!(trigger, Trigger::Run { .. });
+    let is_windowed = !matches!(trigger, Trigger::Session { .. });
     // If an earlier stage delays the input, several windows can close at once, so each row records its window's end.
     // Adding 0 converts that timestamp to an integer.
     let is_delayed = is_windowed && layout.closes != layout.closes.undelayed();
-    let window_end = is_delayed.then(|| layout.window_end.with(Arithmetic::Add, Value::integer(0), Type::Integer));
+    let window_end =
+        is_delayed.then(|| layout.window_end.with_arithmetic(Arithmetic::Add, Value::integer(0), Type::Integer));
 
     let grouping = Grouping {
         keys,
@@ -220,7 +224,7 @@ fn plan_grouping_set(
         is_scalar: set.is_empty() && early.is_none(),
         pane: graph.close_schedule(rows, &layout.key_columns[0]),
         hop,
-        life: trigger,
+        trigger,
     };
     let stage = graph.add_stage(owner, Operation::Aggregate(grouping), &[input], shapes, layout.closes)?;
     let stage = stage.with_window_end(window_end);
@@ -248,8 +252,10 @@ fn choose_trigger(
 
     if let Some(early) = &clauses.early {
         if window_kind.is_some() || clauses.running.is_some() {
-            return Err(Diagnostic::at(early.firing.span, "`early` can be used only with plain tumbling windows")
-                .help("it cannot be combined with `hop`, `session`, `rows`, `running`, WITH FILL or CLOSING_WHEN"));
+            return Err(Diagnostic::new(early.firing.span, "`early` can be used only with plain tumbling windows")
+                .with_help(
+                    "it cannot be combined with `hop`, `session`, `rows`, `running`, WITH FILL or CLOSING_WHEN",
+                ));
         }
         let window = graph.close_schedule(rows, &layout.key_columns[1]);
         return Ok(Trigger::Early { condition: over_stage_output(&early.condition), window });
@@ -258,33 +264,35 @@ fn choose_trigger(
     if let Some(running) = &clauses.running {
         // The grid has every window, including those that receive no rows.
         let grid = match window_kind {
-            Some(WindowKind::Hop(Hop { size, step })) => Temporal::grid(step.into(), (step - size).into(), step.into()),
-            None if !layout.closes.is_never() => layout.closes.regular(),
+            Some(WindowKind::Hop(Hop { size_ns: size, step_ns: step })) => {
+                Temporal::grid(step.into(), (step - size).into(), step.into())
+            }
+            None if !layout.closes.is_whole_input() => layout.closes.to_regular_grid(),
             _ => {
                 let message = "WITH FILL, CLOSING_WHEN and `running` need a tumbling or hopping window";
-                return Err(Diagnostic::at(running.span, message).help("add `time/60 AS tb` to GROUP BY"));
+                return Err(Diagnostic::new(running.span, message).with_help("add `time/60 AS tb` to GROUP BY"));
             }
         };
         // If the window is the only key, there is a single group, and `expire` does not apply to it.
         let max_empty_windows = if layout.key_columns.len() == 1 {
             MAX_EMPTY_WINDOWS
         } else {
-            let windows_until_expiry = (owner.expire_ns / grid.length().max(1)).max(1) as u64;
+            let windows_until_expiry = (owner.expire_ns / grid.window_ns().max(1)).max(1) as u64;
             windows_until_expiry.min(MAX_EMPTY_WINDOWS)
         };
         let closing = running.closing_when.as_ref().map(over_stage_output);
-        return Ok(Trigger::Running { closing, most_empty: max_empty_windows, grid });
+        return Ok(Trigger::Running { closing_condition: closing, max_empty_windows, grid });
     }
 
     Ok(match window_kind {
         Some(kind @ WindowKind::Session { gap_ns }) => {
-            Trigger::Run { gap: gap_ns, pane_ns: pane_length_ns(kind), rows: None }
+            Trigger::Session { gap_ns, pane_ns: pane_length_ns(kind), max_rows: None }
         }
         // A count window that never fills up ends when its key expires.
         Some(kind @ WindowKind::Count { rows }) => {
-            Trigger::Run { gap: owner.expire_ns, pane_ns: pane_length_ns(kind), rows: Some(rows) }
+            Trigger::Session { gap_ns: owner.expire_ns, pane_ns: pane_length_ns(kind), max_rows: Some(rows) }
         }
-        Some(WindowKind::Hop(_)) | None => Trigger::Window,
+        Some(WindowKind::Hop(_)) | None => Trigger::WindowEnd,
     })
 }
 
@@ -298,7 +306,7 @@ fn key_shapes(
     trigger: &Trigger,
 ) -> Vec<ColumnShape> {
     // If a group outlives its pane, the stage can emit its keys much later, so they are no longer temporal.
-    let groups_outlive_panes = is_hopping || matches!(trigger, Trigger::Run { .. } | Trigger::Running { .. });
+    let groups_outlive_panes = is_hopping || matches!(trigger, Trigger::Session { .. } | Trigger::Running { .. });
     let mut shapes = Vec::new();
     for (index, column) in layout.key_columns.iter().enumerate() {
         let is_hop_start = is_hopping && index == 0;
@@ -317,8 +325,8 @@ fn aggregate_shape(graph: &PlanGraph, rows: &Relation, call: &AggregateCall) -> 
     let AggregateCall { aggregate, arguments } = call;
     let arguments: Vec<String> = arguments.iter().map(|argument| graph.format_expr(rows, argument)).collect();
     let name = format!("{}({})", aggregate.name, if arguments.is_empty() { "*".into() } else { arguments.join(", ") });
-    let key = KeyShape { ty: aggregate.result, bits: bits_of_type(aggregate.result) };
-    let is_natural = matches!(aggregate.kind, AggregateKind::Rows | AggregateKind::Count);
+    let key = KeyShape { ty: aggregate.result_type, bits: typical_type_bits(aggregate.result_type) };
+    let is_natural = matches!(aggregate.kind, AggregateKind::CountRows | AggregateKind::Count);
     ColumnShape { is_natural, ..ColumnShape::new(name, key) }
 }
 
@@ -339,17 +347,17 @@ fn group_columns(rows: &Relation, clauses: &GroupByClauses, set: &[usize], layou
         columns.push(Expr::integer(is_omitted.into()));
     }
     for (index, call) in clauses.aggregates.iter().enumerate() {
-        let column = Expr::column(layout.key_columns.len() + index, call.aggregate.result);
+        let column = Expr::column(layout.key_columns.len() + index, call.aggregate.result_type);
         columns.push(aggregate_result(rows, call.aggregate.kind, column));
     }
 
     // A window that is the whole input has a constant NULL for its start and end, but it covers all of time.
-    let or_if_unbounded = |edge: &Expr, ns: i64| match edge.value() {
+    let or_if_unbounded = |edge: &Expr, ns: i64| match edge.as_constant() {
         Some(_) => Expr::constant(Value::from_word(Type::Timestamp, Some(ns))),
         None => edge.clone(),
     };
     let interval = vec![or_if_unbounded(&layout.window_start, START), or_if_unbounded(&layout.window_end, END)];
-    let covered_seconds = Expr::apply(Op::Seconds, interval, Type::Float);
+    let covered_seconds = Expr::apply(Op::ObservedSeconds, interval, Type::Float);
     columns.extend([layout.window_start.clone(), layout.window_end.clone(), covered_seconds]);
     columns
 }
@@ -364,11 +372,11 @@ fn aggregate_result(rows: &Relation, kind: AggregateKind, column: Expr) -> Expr 
     let reads_flows = rows
         .branches
         .iter()
-        .any(|branch| matches!(branch.origin, Origin::Packets(stream) if stream.source == Source::Flows));
+        .any(|branch| matches!(branch.origin, Origin::Stream(stream) if stream.source == Source::Flows));
     let has_weights = rows.reads_only_packets() && !reads_flows;
     match kind {
         // Without an operand, the rate is the lowest sampling rate in the row's windows.
-        AggregateKind::Kept => {
+        AggregateKind::SampleRate => {
             let operands = if has_weights { vec![column] } else { Vec::new() };
             Expr::apply(Op::SampleRate, operands, Type::Float)
         }
@@ -377,11 +385,11 @@ fn aggregate_result(rows: &Relation, kind: AggregateKind, column: Expr) -> Expr 
         AggregateKind::Margin(_) if !has_weights => {
             let quality = Expr::apply(Op::Quality, Vec::new(), Type::String);
             let exact = Expr::constant(Value::string(Quality::Exact.name()));
-            let mut is_known = Expr::test(Op::Compare(Comparison::Equal), [quality, exact]);
+            let mut is_known = Expr::predicate(Op::Compare(Comparison::Equal), [quality, exact]);
             if rows.reads_only_packets() {
                 let zero = Expr::constant(Value::from_word(Type::Float, float_to_word(0.0)));
-                let was_sampled = Expr::test(Op::Compare(Comparison::NotEqual), [column.clone(), zero]);
-                is_known = Expr::test(Op::Or, [is_known, was_sampled]);
+                let was_sampled = Expr::predicate(Op::Compare(Comparison::NotEqual), [column.clone(), zero]);
+                is_known = Expr::predicate(Op::Or, [is_known, was_sampled]);
             }
             typing::null_unless(is_known, column)
         }

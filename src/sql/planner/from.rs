@@ -40,12 +40,12 @@ pub fn plan_from(
 ) -> Result<Relation, Diagnostic> {
     // A RIGHT or FULL join fills the earlier inputs with NULLs in unmatched rows. Applying a condition before such a
     // join would change the result, so up to the last of these joins, conditions stay where they were written.
-    let last_null_filling_join = inputs.iter().rposition(|input| input.syntax.join.keeps(RIGHT));
+    let last_null_filling_join = inputs.iter().rposition(|input| input.syntax.join_kind.keeps_unmatched(RIGHT));
     let mut pool = bound.where_conditions.clone();
     let mut pending = Vec::new();
     for (position, (input, join_conditions)) in inputs.iter().zip(&bound.join_conditions).enumerate() {
         let allows_push_down = last_null_filling_join.is_none_or(|last| position > last);
-        let is_reorderable = allows_push_down && input.syntax.join == JoinKind::Inner;
+        let is_reorderable = allows_push_down && input.syntax.join_kind == JoinKind::Inner;
         let mut join_conditions = join_conditions.clone();
         if is_reorderable {
             pool.append(&mut join_conditions);
@@ -57,9 +57,8 @@ pub fn plan_from(
     let Some(first_stream) = candidates(&pending).iter().position(|next| next.input.table.is_none()) else {
         let name = &inputs[0].syntax.qualifier;
         let help = format!("start with a stream or query, as in `FROM IP JOIN {0} ON destIP IN {0}.prefix`", name.text);
-        return Err(
-            Diagnostic::at(name.span, "a table cannot be read by itself, only joined to a stream or query").help(help)
-        );
+        return Err(Diagnostic::new(name.span, "a table cannot be read by itself, only joined to a stream or query")
+            .with_help(help));
     };
     let PendingInput { input: first_input, rows: mut joined, .. } = pending.remove(first_stream);
 

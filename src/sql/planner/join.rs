@@ -40,10 +40,10 @@ pub fn plan_join(
     mut conditions: Vec<Expr>,
     mut needed: BTreeSet<usize>,
 ) -> Result<JoinedInputs, Diagnostic> {
-    let kind = inputs[RIGHT].syntax.join;
+    let kind = inputs[RIGHT].syntax.join_kind;
     // In SQL, an ON condition cannot remove rows from the preserved side of an outer join. Gigascope's joins differ.
     for side in [LEFT, RIGHT] {
-        if !kind.keeps(side) || inputs[RIGHT].syntax.filters_first {
+        if !kind.keeps_unmatched(side) || inputs[RIGHT].syntax.filters_before_join {
             sides[side].push_down(&mut conditions);
         }
     }
@@ -69,7 +69,7 @@ pub fn plan_join(
 
     // A row with a NULL key matches nothing, so it is dropped before the join unless its side is preserved.
     for side in [LEFT, RIGHT] {
-        if !kind.keeps(side) {
+        if !kind.keeps_unmatched(side) {
             for key in &keys {
                 sides[side].rows.add_filter(&typing::is_not_null(key[side].clone()));
             }
@@ -86,12 +86,12 @@ impl JoinPanes {
             TimeBound::Equal { times, .. } => JoinPanes { panes: times, band_values: None, band: None },
             TimeBound::Band { times, min, max } => {
                 let temporal = graph.close_schedule(left_rows, &times[LEFT]);
-                let (left_pane, pane_width) = temporal.pane_of(times[LEFT].clone());
-                let (right_pane, _) = temporal.pane_of(times[RIGHT].clone());
+                let (left_pane, pane_width) = temporal.pane_expr(times[LEFT].clone());
+                let (right_pane, _) = temporal.pane_expr(times[RIGHT].clone());
                 // A left row can match right rows up to `max` later, and a right row can match left rows up to `-min`
                 // later. Each side keeps its rows for that distance, rounded up to whole panes.
                 let kept_panes = [max, -min].map(|distance| (distance.max(0) + pane_width - 1) / pane_width);
-                let band = Band { least: min, most: max, kept_panes };
+                let band = Band { min_difference: min, max_difference: max, retained_panes: kept_panes };
                 JoinPanes { panes: [left_pane, right_pane], band_values: Some(times), band: Some(band) }
             }
         }
@@ -100,7 +100,7 @@ impl JoinPanes {
     /// When each pane has closed on both sides.
     fn close_schedule(&self, graph: &PlanGraph, sides: &[JoinedInputs; 2]) -> Temporal {
         let [left, right] = [LEFT, RIGHT].map(|side| graph.close_schedule(&sides[side].rows, &self.panes[side]));
-        if left.is_never() || right.is_never() { Temporal::never() } else { left.both(&right) }
+        if left.is_whole_input() || right.is_whole_input() { Temporal::whole_input() } else { left.both(&right) }
     }
 }
 
@@ -140,14 +140,14 @@ fn add_join_stage(
         let stage_input = EdgeSpec { rows: &side_inputs.rows, columns, assigner: WindowAssigner::ByPane };
 
         // In a band join, a row can appear in the output for as long as its side keeps it.
-        let kept_panes = panes.band.map_or(0, |band| band.kept_panes[side]);
+        let kept_panes = panes.band.map_or(0, |band| band.retained_panes[side]);
         let released = closes.plus(-i128::from(kept_panes));
         let other_side = 1 - side;
-        let optional_side = kind.keeps(other_side).then_some(side);
+        let optional_side = kind.keeps_unmatched(other_side).then_some(side);
         for (position, expr) in stage_input.columns.iter().enumerate() {
-            let name = expr.show(&|index| schema[index].name.clone());
+            let name = expr.to_gsql(&|index| schema[index].name.clone());
             let shape = graph.pass_through_shape(&stage_input, position, name, &released);
-            shapes.push(ColumnShape { absent: optional_side, ..shape });
+            shapes.push(ColumnShape { optional_side, ..shape });
         }
         stage_inputs.push(stage_input);
     }
@@ -157,7 +157,7 @@ fn add_join_stage(
     let condition = if kind == JoinKind::Inner || residual.is_empty() {
         None
     } else {
-        Some(Expr::test(Op::And, std::mem::take(&mut residual)).substitute(&|index| results[index].clone()))
+        Some(Expr::predicate(Op::And, std::mem::take(&mut residual)).substitute(&|index| results[index].clone()))
     };
     let spec = JoinSpec {
         kind,

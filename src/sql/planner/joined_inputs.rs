@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::sql::binder::FromInput;
 use crate::sql::logical::{Relation, SchemaColumn};
-use crate::sql::physical::{Expr, Kind, Op};
+use crate::sql::physical::{Expr, ExprNode, Op};
 use crate::types::arithmetic::Comparison;
 
 /// The rows of some of the inputs in FROM.
@@ -43,7 +43,7 @@ impl JoinedInputs {
 
     /// Whether `expr` can be evaluated here and is not a constant, so that it can be a join key.
     pub fn provides_key(&self, expr: &Expr) -> bool {
-        self.can_evaluate(expr) && expr.value().is_none()
+        self.can_evaluate(expr) && expr.as_constant().is_none()
     }
 
     /// Removes from `conditions` every condition that needs no other input, and applies it as a filter.
@@ -57,7 +57,7 @@ impl JoinedInputs {
 
 /// If `condition` equates an expression from each side of a join, returns the left and the right expression.
 pub fn as_join_equality([left, right]: [&JoinedInputs; 2], condition: &Expr) -> Option<[Expr; 2]> {
-    let Kind::Apply(Op::Compare(Comparison::Equal), operands) = condition.kind() else { return None };
+    let ExprNode::Apply(Op::Compare(Comparison::Equal), operands) = condition.node() else { return None };
     let try_order = |first: &Expr, second: &Expr| {
         (left.provides_key(first) && right.provides_key(second)).then(|| [first.clone(), second.clone()])
     };

@@ -6,7 +6,7 @@
 use crate::packet::schema::field;
 use crate::sql::logical::{Branch, EdgeSpec, PlanGraph, Relation, StageOwner, WindowAssigner};
 use crate::sql::parser::Diagnostic;
-use crate::sql::physical::{ColumnShape, Expr, Operation, Order, SortKey, Temporal, UNLIMITED};
+use crate::sql::physical::{ColumnShape, Expr, NO_LIMIT, Operation, OutputOrder, SortKey, Temporal};
 use crate::types::Type;
 
 /// The result of planning a SELECT.
@@ -16,26 +16,26 @@ pub struct PlannedSelect {
     /// The rows as an output receives them: the selected columns, followed by any hidden columns that `order` needs.
     pub output_rows: Relation,
     /// The order in which an output emits the rows.
-    pub order: Order,
+    pub order: OutputOrder,
 }
 
 impl PlannedSelect {
-    /// The rows to send to an output: `output_rows`, with more hidden columns if the order is [`Order::Packets`].
+    /// The rows to send to an output: `output_rows`, with more hidden columns if the order is [`OutputOrder::Packets`].
     ///
     /// If the output saves its packets to a file, the first four of these columns are the packet's bytes, length, link
     /// type and interface. The last three are always its arrival watermark, ordinal and time.
     pub fn rows_for_output(&self, saves_packets: bool) -> Relation {
         let mut rows = self.output_rows.clone();
-        if !matches!(self.order, Order::Packets { .. }) {
+        if !matches!(self.order, OutputOrder::ByArrival { .. }) {
             return rows;
         }
         if saves_packets {
-            rows.add_packet_field(field::CAPTURED, Type::String);
+            rows.add_packet_field(field::CAPTURED_BYTES, Type::String);
             rows.add_packet_field(field::LEN, Type::Integer);
             rows.add_packet_field(field::LINK_NUMBER, Type::Integer);
             rows.add_packet_field(field::INTERFACE, Type::String);
         }
-        rows.add_packet_field(field::HORIZON, Type::Integer);
+        rows.add_packet_field(field::ARRIVAL_WATERMARK, Type::Integer);
         rows.add_packet_field(field::ORDINAL, Type::Integer);
         rows.add_packet_field(field::TIME_NS, Type::Integer);
         rows
@@ -73,21 +73,21 @@ pub fn plan_order_and_limit(
     // Packets belong to no window. Unless they are emitted as they arrive, a stage must collect them.
     let must_collect_packets = rows.branches.iter().any(Branch::reads_packets) && !is_in_packet_order;
     let must_sort_whole_input = has_order_by && !rows.is_windowed;
-    if limit != UNLIMITED || must_sort_whole_input || must_collect_packets {
+    if limit != NO_LIMIT || must_sort_whole_input || must_collect_packets {
         rows = add_top_stage(graph, owner, &rows, &sort_keys, limit, window_column)?;
     }
 
     // Without a LIMIT, the order makes no difference to another query, which can therefore bypass the stage.
-    let rows_for_readers = if limit == UNLIMITED { unlimited_rows.clone() } else { without_hidden(&rows) };
+    let rows_for_readers = if limit == NO_LIMIT { unlimited_rows.clone() } else { without_hidden(&rows) };
     if is_in_packet_order {
         // The output bypasses the stage. It emits packets as they arrive, and stops at the limit by itself.
         return Ok(PlannedSelect {
             rows: rows_for_readers,
             output_rows: unlimited_rows,
-            order: Order::Packets { limit },
+            order: OutputOrder::ByArrival { limit },
         });
     }
-    Ok(PlannedSelect { rows: rows_for_readers, output_rows: rows, order: Order::Windows(sort_keys) })
+    Ok(PlannedSelect { rows: rows_for_readers, output_rows: rows, order: OutputOrder::ByWindow(sort_keys) })
 }
 
 /// Adds a stage that keeps the first `limit` rows of each window, or of the whole input if `rows` has no windows.
@@ -100,9 +100,9 @@ fn add_top_stage(
     window_column: Option<usize>,
 ) -> Result<Relation, Diagnostic> {
     let (assigner, closes) = if rows.is_windowed {
-        (WindowAssigner::ByOriginWindow, Temporal::time(1))
+        (WindowAssigner::ByOriginWindow, Temporal::event_time(1))
     } else {
-        (WindowAssigner::WholeInput, Temporal::never())
+        (WindowAssigner::WholeInput, Temporal::whole_input())
     };
     let mut shapes = Vec::new();
     for (column, schema) in rows.columns().zip(&rows.schema) {
@@ -111,7 +111,7 @@ fn add_top_stage(
         shapes.push(ColumnShape { temporal, ..ColumnShape::new(schema.name.clone(), graph.key_shape(rows, &column)) });
     }
     let input = EdgeSpec { rows, columns: rows.columns().collect(), assigner };
-    let operation = Operation::Top { order: sort_keys.to_vec(), limit, window: window_column };
+    let operation = Operation::TopN { order: sort_keys.to_vec(), limit, window_column };
     let stage = graph.add_stage(owner, operation, &[input], shapes, closes)?;
     let window_end = window_column.map(|column| Expr::column(column, Type::Integer));
     Ok(Relation { schema: rows.schema.clone(), ..stage.with_window_end(window_end) })

@@ -15,7 +15,8 @@ use crate::sql::logical::{
 };
 use crate::sql::parser::Diagnostic;
 use crate::sql::physical::{
-    ColumnShape, Expr, KeyShape, Operation, SortKey, WindowFunction, WindowFunctions, bits_of_type, position_or_push,
+    ColumnShape, Expr, KeyShape, Operation, SortKey, WindowFunction, WindowFunctions, position_or_push,
+    typical_type_bits,
 };
 use crate::types::Type;
 
@@ -84,9 +85,9 @@ fn choose_pane(graph: &PlanGraph, rows: &Relation, calls: &[&OverCall]) -> (Part
     let finest_partition_key = partition_by
         .iter()
         .filter_map(|key| Some((key, graph.temporal(rows, key)?)))
-        .min_by_key(|(_, temporal)| temporal.length());
+        .min_by_key(|(_, temporal)| temporal.window_ns());
     if let Some((key, temporal)) = finest_partition_key {
-        let (pane, _) = temporal.pane_of(key.clone());
+        let (pane, _) = temporal.pane_expr(key.clone());
         return (PartitionLifetime::OneWindow, pane);
     }
     if let Some(first_key) = order_by.first()
@@ -94,7 +95,7 @@ fn choose_pane(graph: &PlanGraph, rows: &Relation, calls: &[&OverCall]) -> (Part
         && calls.iter().all(|call| call.kind.looks_only_back())
         && let Some(temporal) = graph.temporal(rows, &first_key.expr)
     {
-        let (pane, _) = temporal.pane_of(first_key.expr.clone());
+        let (pane, _) = temporal.pane_expr(first_key.expr.clone());
         return (PartitionLifetime::Continuous, pane);
     }
     (PartitionLifetime::WholeInput, Expr::integer(0))
@@ -153,10 +154,10 @@ fn add_over_stage(
     shapes.extend(calls.iter().map(|call| call_shape(graph, rows, call)));
 
     let operation = Operation::Over(WindowFunctions {
-        keys: partition_by.len(),
+        key_count: partition_by.len(),
         order,
         functions,
-        width: input_width,
+        input_width,
         expire_ns: is_continuous.then_some(owner.expire_ns),
     });
     let stage = graph.add_stage(owner, operation, &[input], shapes, closes)?.with_window_end(window_end);
@@ -173,6 +174,6 @@ fn add_over_stage(
 
 fn call_shape(graph: &PlanGraph, rows: &Relation, call: &OverCall) -> ColumnShape {
     let first_argument = call.arguments.first().map_or(String::new(), |argument| graph.format_expr(rows, argument));
-    let key = KeyShape { ty: call.result_type, bits: bits_of_type(call.result_type) };
+    let key = KeyShape { ty: call.result_type, bits: typical_type_bits(call.result_type) };
     ColumnShape::new(format!("{}({first_argument})", call.name), key)
 }

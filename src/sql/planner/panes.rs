@@ -44,7 +44,7 @@ pub struct PaneLayout {
 /// The length of a pane for a hopping, session or count window.
 pub fn pane_length_ns(kind: WindowKind) -> i64 {
     match kind {
-        WindowKind::Hop(Hop { size, step }) => greatest_common_divisor(size, step),
+        WindowKind::Hop(Hop { size_ns: size, step_ns: step }) => greatest_common_divisor(size, step),
         WindowKind::Session { gap_ns } => gap_ns.min(SECOND),
         WindowKind::Count { .. } => SECOND,
     }
@@ -67,7 +67,7 @@ impl PaneLayout {
         let finest = keys
             .iter()
             .filter_map(|&key| Some((key, graph.temporal(rows, key)?)))
-            .min_by_key(|(_, temporal)| temporal.length());
+            .min_by_key(|(_, temporal)| temporal.window_ns());
 
         let window = finest.as_ref().map_or(Expr::integer(0), |&(key, _)| key.clone());
         // With `early`, a shorter pane is inserted before the window below.
@@ -80,26 +80,26 @@ impl PaneLayout {
         let mut window_start = Expr::null(Type::Timestamp);
         let mut window_end = Expr::null(Type::Timestamp);
         if let Some((_, temporal)) = &finest {
-            window_start = temporal.start_of(window_column);
-            window_end = window_start.later_by(temporal.regular().length());
+            window_start = temporal.window_start_expr(window_column);
+            window_end = window_start.plus_ns(temporal.to_regular_grid().window_ns());
         }
 
         if let Some(early) = early {
             let Some(row_time) = &early.row_time else {
-                return Err(Diagnostic::at(early.span, "`early` needs an input with a time column"));
+                return Err(Diagnostic::new(early.span, "`early` needs an input with a time column"));
             };
             if let Some((_, temporal)) = &finest
                 && !temporal.ends_on_multiples_of(early.period_ns)
             {
-                let length = format_duration(temporal.length());
+                let length = format_duration(temporal.window_ns());
                 let message = format!("the `early` period must divide the window evenly, and the window is {length}");
-                return Err(Diagnostic::at(early.span, message));
+                return Err(Diagnostic::new(early.span, message));
             }
-            key_columns.insert(0, row_time.floored_to(early.period_ns));
+            key_columns.insert(0, row_time.floor_to_ns(early.period_ns));
             // An early row ends with its pane. If the input rows are themselves windows, a pane's rows can cover more
             // time than the period.
-            let covered_ns = graph.close_schedule(rows, row_time).length().max(early.period_ns);
-            window_end = Expr::column(0, Type::Timestamp).later_by(covered_ns);
+            let covered_ns = graph.close_schedule(rows, row_time).window_ns().max(early.period_ns);
+            window_end = Expr::column(0, Type::Timestamp).plus_ns(covered_ns);
         }
 
         Ok(PaneLayout {
@@ -120,20 +120,20 @@ impl PaneLayout {
         aggregates: &[AggregateCall],
         window: &WindowCall,
     ) -> Result<PaneLayout, Diagnostic> {
-        let mut key_columns = vec![window.time.floored_to(pane_length_ns(window.kind))];
+        let mut key_columns = vec![window.time.floor_to_ns(pane_length_ns(window.kind))];
         key_columns.extend(keys.iter().map(|&key| key.clone()));
         let mut aggregates = aggregates.to_vec();
 
         let closes;
         let window_start;
         let window_end;
-        if let WindowKind::Hop(Hop { size, step }) = window.kind {
+        if let WindowKind::Hop(Hop { size_ns: size, step_ns: step }) = window.kind {
             // A window can be emitted once the earliest window that contains the current time starts after it.
-            let earliest_window = window.time.later_by(step - size).floored_to(step);
+            let earliest_window = window.time.plus_ns(step - size).floor_to_ns(step);
             closes = graph.close_schedule(rows, &earliest_window);
             // The stage emits the window's start in column 0, in place of the pane.
             window_start = Expr::column(0, Type::Timestamp);
-            window_end = window_start.later_by(size);
+            window_end = window_start.plus_ns(size);
         } else {
             // A session or count window runs from its first row to its last, so two more aggregates track those times.
             closes = graph.close_schedule(rows, &key_columns[0]);
@@ -144,8 +144,8 @@ impl PaneLayout {
             window_end = Expr::column(first_extra_column + 1, Type::Timestamp);
         }
 
-        if closes.is_never() {
-            return Err(Diagnostic::at(window.span, "this window needs a time column that grows as the rows arrive"));
+        if closes.is_whole_input() {
+            return Err(Diagnostic::new(window.span, "this window needs a time column that grows as the rows arrive"));
         }
         Ok(PaneLayout { key_columns, aggregates, closes, window_key: window_start.clone(), window_start, window_end })
     }
@@ -155,8 +155,8 @@ fn time_aggregate(name: &'static str, kind: AggregateKind, time: &Expr) -> Aggre
     let aggregate = Aggregate {
         name,
         kind,
-        argument: Type::Timestamp,
-        result: Type::Timestamp,
+        argument_type: Type::Timestamp,
+        result_type: Type::Timestamp,
         is_running: false,
         is_natural: false,
     };

@@ -10,7 +10,7 @@ use super::panes::EarlyFiring;
 use super::{aggregation, from, over};
 use crate::sql::binder::{BoundSelect, ColumnScope, EarlyOption, FromInput, Globals, bind_select};
 use crate::sql::logical::{GroupKey, PlanGraph, Relation, SchemaColumn, StageOwner, placeholder};
-use crate::sql::parser::ast::{self, Name, Reads, Select};
+use crate::sql::parser::ast::{self, Ident, Select, TableFactor};
 use crate::sql::parser::{Diagnostic, SourceText};
 use crate::sql::physical::Expr;
 
@@ -23,12 +23,12 @@ pub struct RelationScope<'a> {
     pub globals: &'a Globals,
     pub sources: &'a [SourceText],
     /// Returns the rows of a stream, of another query, or of a query in an enclosing WITH.
-    pub find_relation: &'a dyn Fn(&Name) -> Result<Relation, Diagnostic>,
+    pub find_relation: &'a dyn Fn(&Ident) -> Result<Relation, Diagnostic>,
 }
 
 /// A query that a WITH clause has named.
 struct WithRelation<'a> {
-    name: &'a Name,
+    name: &'a Ident,
     rows: Relation,
 }
 
@@ -82,9 +82,9 @@ fn plan_inputs<'a>(
     outer: RelationScope,
 ) -> Result<Vec<FromInput<'a>>, Diagnostic> {
     // A name from WITH hides any outer name, and is visible in the later WITH queries and in FROM.
-    let find_with_or_outer = |with_relations: &[WithRelation], name: &Name| match with_relations
+    let find_with_or_outer = |with_relations: &[WithRelation], name: &Ident| match with_relations
         .iter()
-        .rfind(|relation| name.is(&relation.name.text))
+        .rfind(|relation| name.matches(&relation.name.text))
     {
         Some(relation) => Ok(relation.rows.clone()),
         None => (outer.find_relation)(name),
@@ -102,11 +102,11 @@ fn plan_inputs<'a>(
     for syntax in &select.from {
         let qualifier = &syntax.qualifier;
         if inputs.len() == MAX_INPUTS {
-            return Err(Diagnostic::at(qualifier.span, format!("a query may join at most {MAX_INPUTS} inputs")));
+            return Err(Diagnostic::new(qualifier.span, format!("a query may join at most {MAX_INPUTS} inputs")));
         }
-        if inputs.iter().any(|earlier| earlier.syntax.qualifier.is(&qualifier.text)) {
-            return Err(Diagnostic::at(qualifier.span, format!("two inputs are named `{}`", qualifier.text))
-                .help(format!("give each input an alias, as in `FROM {0} a, {0} b`", qualifier.text)));
+        if inputs.iter().any(|earlier| earlier.syntax.qualifier.matches(&qualifier.text)) {
+            return Err(Diagnostic::new(qualifier.span, format!("two inputs are named `{}`", qualifier.text))
+                .with_help(format!("give each input an alias, as in `FROM {0} a, {0} b`", qualifier.text)));
         }
         let first_column = inputs.last().map_or(0, |previous| previous.column_range().end);
         inputs.push(plan_input(graph, owner, syntax, first_column, scope)?);
@@ -117,12 +117,12 @@ fn plan_inputs<'a>(
 fn plan_input<'a>(
     graph: &mut PlanGraph,
     owner: StageOwner,
-    syntax: &'a ast::Input,
+    syntax: &'a ast::FromItem,
     first_column: usize,
     scope: RelationScope,
 ) -> Result<FromInput<'a>, Diagnostic> {
-    let (mut rows, table) = match &syntax.reads {
-        Reads::Named { interface, name } => match (scope.find_relation)(name) {
+    let (mut rows, table) = match &syntax.table_factor {
+        TableFactor::Named { interface, name } => match (scope.find_relation)(name) {
             Ok(mut rows) => {
                 if let Some(interface) = interface {
                     restrict_to_interface(&mut rows, interface)?;
@@ -134,10 +134,10 @@ fn plan_input<'a>(
                 (table.relation(), Some(table))
             }
         },
-        Reads::Subquery(subquery) => (plan_subquery(graph, owner, subquery, scope)?, None),
-        Reads::Union { terms, merged_on } => (plan_union(graph, owner, terms, merged_on, scope)?, None),
+        TableFactor::Subquery(subquery) => (plan_subquery(graph, owner, subquery, scope)?, None),
+        TableFactor::Union { terms, merged_on } => (plan_union(graph, owner, terms, merged_on, scope)?, None),
     };
-    rename_columns(&mut rows, &syntax.columns)?;
+    rename_columns(&mut rows, &syntax.column_aliases)?;
     rows.add_ordinal();
     Ok(FromInput { syntax, rows, table, first_column })
 }
@@ -157,7 +157,7 @@ fn plan_union(
     graph: &mut PlanGraph,
     owner: StageOwner,
     terms: &[Select],
-    merge_columns: &[Name],
+    merge_columns: &[Ident],
     scope: RelationScope,
 ) -> Result<Relation, Diagnostic> {
     let mut union = UnionBuilder::new();
@@ -193,13 +193,13 @@ fn check_nothing_needs_groups(
     bound: &BoundSelect,
     early: Option<EarlyOption>,
 ) -> Result<(), Diagnostic> {
-    let error = |span| Diagnostic::at(span, "this needs a GROUP BY or an aggregate");
+    let error = |span| Diagnostic::new(span, "this needs a GROUP BY or an aggregate");
     if let Some(having) = &select.having {
-        return Err(error(having.span).help("to filter individual rows, use WHERE instead of HAVING"));
+        return Err(error(having.span).with_help("to filter individual rows, use WHERE instead of HAVING"));
     }
     let closing_when = select.closing_when.as_ref().map(|condition| condition.span);
-    match closing_when.or(bound.collected.group_function_span).or(select.fill).or(early.map(|early| early.span)) {
-        Some(span) => Err(error(span).help("this applies to groups, so use it in the query that aggregates")),
+    match closing_when.or(bound.collected.group_function_span).or(select.with_fill).or(early.map(|early| early.span)) {
+        Some(span) => Err(error(span).with_help("this applies to groups, so use it in the query that aggregates")),
         None => Ok(()),
     }
 }
@@ -234,7 +234,7 @@ fn plan_select_distinct(
     }
     for sort_key in extra_sort_keys {
         let Ok(rewritten) = sort_key.in_terms_of(&replacements) else {
-            return Err(Diagnostic::at(
+            return Err(Diagnostic::new(
                 select.span,
                 "with SELECT DISTINCT, ORDER BY can use only the selected columns",
             ));

@@ -8,7 +8,8 @@ use crate::packet::{CONN, EXPORTED_TRAFFIC, STREAMS, Source, Stream, TCP_AND_UDP
 use crate::sql::logical::{Branch, EdgeSpec, PlanGraph, Relation, StageOwner, WindowAssigner};
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{
-    ColumnShape, ConnectionTracking, Expr, KeyShape, Operation, Origin, TRACKED, Temporal, connection_columns,
+    CONNECTION_INPUT_FIELDS, ColumnShape, ConnectionTracking, Expr, KeyShape, Operation, Origin, Temporal,
+    connection_output_fields,
 };
 use crate::sql::scalar::ScalarCall;
 use crate::types::time::SECOND;
@@ -27,12 +28,12 @@ impl StreamRelations {
     pub fn new(graph: &mut PlanGraph, tracking: ConnectionTracking, span: Span) -> Result<StreamRelations, Diagnostic> {
         let mut packets = Relation::from_stream(&TCP_AND_UDP);
         let mut columns = vec![field_column(field::TIME), symmetric_connection_hash()];
-        for index in TRACKED {
+        for index in CONNECTION_INPUT_FIELDS {
             columns.push(packets.add_packet_field(index, field::type_of(index)));
         }
         let input = EdgeSpec { rows: &packets, columns, assigner: WindowAssigner::ByPaneNeverLate };
 
-        let seconds = Temporal::time(SECOND);
+        let seconds = Temporal::event_time(SECOND);
         let owner = StageOwner { query_name: CONN, span, expire_ns: 0 };
         let shapes = connection_stage_shapes(&seconds);
         let stage = graph.add_stage(owner, Operation::Connections(tracking), &[input], shapes, seconds)?;
@@ -61,7 +62,8 @@ fn symmetric_connection_hash() -> Expr {
     // The call's name is part of stage fingerprints and of `wireql explain`.
     let call = ScalarCall::new("either_way", |arguments, out| {
         let (addresses, ports) = arguments.split_at(2);
-        let endpoint_hash = |end: usize, row| hash::of_cell(ports[end].words[row] as u64, addresses[end].cell(row));
+        let endpoint_hash =
+            |end: usize, row| hash::hash_scalar(ports[end].words[row] as u64, addresses[end].scalar(row));
         let row_count = addresses[0].len();
         out.words.extend((0..row_count).map(|row| endpoint_hash(0, row).wrapping_add(endpoint_hash(1, row)) as i64));
     });
@@ -76,12 +78,16 @@ fn connection_stage_shapes(seconds: &Temporal) -> Vec<ColumnShape> {
         ColumnShape { temporal: Some(seconds.clone()), ..integer_shape("second", 32) },
         integer_shape("connection", 64),
     ];
-    for field in connection_columns().filter_map(field::get) {
-        let temporal = field.time_unit.map(|unit_ns| {
+    for field in connection_output_fields().filter_map(field::get) {
+        let temporal = field.time_unit_ns.map(|unit_ns| {
             // A time in a finer unit is also delayed to the end of its second.
-            if unit_ns == SECOND { seconds.clone() } else { Temporal::time(unit_ns).held(seconds, seconds) }
+            if unit_ns == SECOND {
+                seconds.clone()
+            } else {
+                Temporal::event_time(unit_ns).held_by_stage(seconds, seconds)
+            }
         });
-        let shape = ColumnShape::new(field.name.into(), KeyShape { ty: field.ty, bits: field.bits });
+        let shape = ColumnShape::new(field.name.into(), KeyShape { ty: field.ty, bits: field.usual_bits });
         shapes.push(ColumnShape { temporal, ..shape });
     }
     shapes
@@ -95,7 +101,7 @@ fn traffic_relation(traffic: &'static Stream) -> Relation {
             if has_field { field_column(index) } else { Expr::null(field::type_of(index)) }
         };
         let columns = traffic.columns().map(column).collect();
-        Branch { origin: Origin::Packets(origin), filter: Vec::new(), columns, window_end: None }
+        Branch { origin: Origin::Stream(origin), filter: Vec::new(), columns, window_end: None }
     };
     let ip = STREAMS.iter().find(|stream| stream.layers == traffic.layers).unwrap_or(traffic);
     let branches = vec![branch(ip, ip), branch(&EXPORTED_TRAFFIC, Source::Flows.stream())];

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::joined_inputs::JoinedInputs;
 use crate::sql::binder::{FromInput, LoadedTable, typing};
 use crate::sql::parser::Diagnostic;
-use crate::sql::physical::{Expr, JoinKind, Kind, Op};
+use crate::sql::physical::{Expr, ExprNode, JoinKind, Op};
 use crate::sql::scalar::IS_WITHIN;
 use crate::types::Type;
 use crate::types::arithmetic::Comparison;
@@ -23,12 +23,12 @@ pub struct TableSearch {
 
 /// Recognises a condition of the form `key = table.column`, in either order, or `key IN table.column`.
 pub fn as_table_search(rows: &JoinedInputs, table: &JoinedInputs, condition: &Expr) -> Option<TableSearch> {
-    let operands = match condition.kind() {
-        Kind::Apply(Op::Compare(Comparison::Equal), operands) => operands,
-        _ => condition.operands_of(IS_WITHIN.names[0]).filter(|operands| table.can_evaluate(&operands[1]))?,
+    let operands = match condition.node() {
+        ExprNode::Apply(Op::Compare(Comparison::Equal), operands) => operands,
+        _ => condition.as_call_of(IS_WITHIN.names[0]).filter(|operands| table.can_evaluate(&operands[1]))?,
     };
-    let try_order = |key: &Expr, column: &Expr| match *column.kind() {
-        Kind::Column(column) if table.columns.contains(&column) && rows.provides_key(key) => {
+    let try_order = |key: &Expr, column: &Expr| match *column.node() {
+        ExprNode::Column(column) if table.columns.contains(&column) && rows.provides_key(key) => {
             Some(TableSearch { column, key: key.clone() })
         }
         _ => None,
@@ -45,9 +45,10 @@ pub fn plan_table_join(
     mut conditions: Vec<Expr>,
 ) -> Result<JoinedInputs, Diagnostic> {
     let name = &input.syntax.qualifier;
-    if !matches!(input.syntax.join, JoinKind::Inner | JoinKind::Left) {
-        return Err(Diagnostic::at(name.span, "a table can be joined only with JOIN or LEFT JOIN")
-            .help("a table's rows belong to no window, so there is no time at which to return its unmatched rows"));
+    if !matches!(input.syntax.join_kind, JoinKind::Inner | JoinKind::Left) {
+        return Err(Diagnostic::new(name.span, "a table can be joined only with JOIN or LEFT JOIN").with_help(
+            "a table's rows belong to no window, so there is no time at which to return its unmatched rows",
+        ));
     }
 
     // If several conditions could be the search, a search for an address is the most likely to be the intended key.
@@ -60,7 +61,9 @@ pub fn plan_table_join(
             "write `ON destIP IN {0}.prefix` for the longest prefix, or `ON destPort = {0}.port` for an equal value",
             name.text
         );
-        return Err(Diagnostic::at(name.span, "this join has no condition that selects a row of the table").help(help));
+        return Err(
+            Diagnostic::new(name.span, "this join has no condition that selects a row of the table").with_help(help)
+        );
     };
     conditions.remove(search_index);
     let mut row_number = table.find_unique_row(search.column - input.first_column, search.key, name.span)?;
@@ -76,12 +79,12 @@ pub fn plan_table_join(
     };
     // A row that the search finds counts as a match only if it also passes the other conditions.
     if !conditions.is_empty() {
-        let passes = Expr::test(Op::And, conditions).substitute(&|index| joined_column(&row_number, index));
+        let passes = Expr::predicate(Op::And, conditions).substitute(&|index| joined_column(&row_number, index));
         row_number = typing::null_unless(passes, row_number);
     }
     let exprs: Vec<Expr> = (0..joined.rows.width()).map(|index| joined_column(&row_number, index)).collect();
 
-    if input.syntax.join == JoinKind::Inner {
+    if input.syntax.join_kind == JoinKind::Inner {
         joined.rows.add_filter(&typing::is_not_null(row_number));
     }
     let rows = joined.rows.project(joined.rows.schema.clone(), &exprs);

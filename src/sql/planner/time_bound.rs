@@ -22,11 +22,11 @@ use super::joined_inputs::{JoinedInputs, as_join_equality};
 use crate::sql::binder::typing;
 use crate::sql::logical::{LEFT, PlanGraph, RIGHT, split_offset};
 use crate::sql::parser::Diagnostic;
-use crate::sql::parser::ast::Name;
-use crate::sql::physical::{Expr, Kind, Op, Temporal};
+use crate::sql::parser::ast::Ident;
+use crate::sql::physical::{Expr, ExprNode, Op, Temporal};
 use crate::types::Type;
 use crate::types::arithmetic::{Arithmetic, Comparison};
-use crate::types::time::LATEST;
+use crate::types::time::MAX_PACKET_TIME;
 
 /// The ends of a band must be closer to zero than this, so that the join's 64-bit arithmetic cannot overflow.
 const MAX_BAND_DISTANCE: i128 = 1 << 61;
@@ -56,7 +56,7 @@ pub fn find_time_bound(graph: &PlanGraph, sides: [&JoinedInputs; 2], conditions:
 fn find_finest_equality(graph: &PlanGraph, sides: [&JoinedInputs; 2], conditions: &[Expr]) -> Option<TimeBound> {
     let equalities = conditions.iter().enumerate().filter_map(|(index, condition)| {
         let times = as_join_equality(sides, condition)?;
-        let window_ns = common_temporal(graph, sides, &times)?.length();
+        let window_ns = common_temporal(graph, sides, &times)?.window_ns();
         Some((window_ns, TimeBound::Equal { times, condition_index: Some(index) }))
     });
     equalities.min_by_key(|(window_ns, _)| *window_ns).map(|(_, bound)| bound)
@@ -68,7 +68,7 @@ fn find_narrowest_band(graph: &PlanGraph, sides: [&JoinedInputs; 2], conditions:
     let bands = differences.iter().filter_map(|Difference { operands: times, .. }| {
         let temporal = common_temporal(graph, sides, times)?;
         // Each use of a float widens the band by the largest error that rounding could cause at any time.
-        let rounding_error = 1 + i128::from(temporal.value_at(LATEST).unsigned_abs() >> RELIABLE_FLOAT_BITS);
+        let rounding_error = 1 + i128::from(temporal.value_at(MAX_PACKET_TIME).unsigned_abs() >> RELIABLE_FLOAT_BITS);
         let same_times = || differences.iter().filter(|other| other.operands == *times);
         let min =
             same_times().filter_map(|other| Some(other.bounds.min? - other.float_count * rounding_error)).max()?;
@@ -78,7 +78,7 @@ fn find_narrowest_band(graph: &PlanGraph, sides: [&JoinedInputs; 2], conditions:
             return None;
         }
         // Bands can be in different units, so they are compared by how long the join would keep a row.
-        let retention_ns = temporal.length() as f64 + (max - min + 1) as f64 / temporal.pace();
+        let retention_ns = temporal.window_ns() as f64 + (max - min + 1) as f64 / temporal.rate_per_ns();
         Some((retention_ns, TimeBound::Band { times: times.clone(), min: min as i64, max: max as i64 }))
     });
     bands.min_by(|(a_ns, _), (b_ns, _)| a_ns.total_cmp(b_ns)).map(|(_, bound)| bound)
@@ -88,7 +88,7 @@ fn find_narrowest_band(graph: &PlanGraph, sides: [&JoinedInputs; 2], conditions:
 fn whole_input_bound(graph: &PlanGraph, sides: [&JoinedInputs; 2]) -> Option<TimeBound> {
     let mut branches = sides.iter().flat_map(|side| &side.rows.branches);
     branches
-        .all(|branch| branch.origin.stage().is_some_and(|stage| graph.stages[stage].closes.is_never()))
+        .all(|branch| branch.origin.stage().is_some_and(|stage| graph.stages[stage].output_window.is_whole_input()))
         .then(|| TimeBound::Equal { times: [Expr::integer(0), Expr::integer(0)], condition_index: None })
 }
 
@@ -100,7 +100,7 @@ fn temporal_pair(graph: &PlanGraph, sides: [&JoinedInputs; 2], times: &[Expr; 2]
 /// How the left expression grows with time, if both expressions are temporal and grow at the same rate.
 fn common_temporal(graph: &PlanGraph, sides: [&JoinedInputs; 2], times: &[Expr; 2]) -> Option<Temporal> {
     let [left, right] = temporal_pair(graph, sides, times)?;
-    left.has_pace_of(&right).then_some(left)
+    left.has_same_rate(&right).then_some(left)
 }
 
 /// Inclusive bounds on an integer. `None` means that there is no bound at that end.
@@ -156,7 +156,7 @@ struct SignedTerm {
 impl LinearSum {
     /// Adds `sign * expr` to the sum.
     fn add(&mut self, expr: &Expr, sign: i128) {
-        if let Some(constant) = expr.whole() {
+        if let Some(constant) = expr.as_integer_constant() {
             self.constant += sign * i128::from(constant);
         } else if let Some(constant) = typing::float_constant(expr) {
             self.constant += sign * i128::from(constant as i64);
@@ -165,7 +165,7 @@ impl LinearSum {
             self.add(left, sign);
             self.add(right, if op == Arithmetic::Add { sign } else { -sign });
         } else if let Some((Arithmetic::Multiply, inner, factor)) = expr.as_arithmetic()
-            && let Some(factor_value) = factor.whole()
+            && let Some(factor_value) = factor.as_integer_constant()
         {
             // `(tb + 1) * 60` becomes the term `tb * 60` and the constant 60.
             let (base, offset) = split_offset(inner);
@@ -173,7 +173,7 @@ impl LinearSum {
             let product =
                 Expr::apply(Op::Arithmetic(Arithmetic::Multiply), vec![base.clone(), factor.clone()], expr.ty());
             self.terms.push(SignedTerm { expr: product, sign });
-        } else if let Kind::Apply(Op::ToFloat, operands) = expr.kind() {
+        } else if let ExprNode::Apply(Op::ToFloat, operands) = expr.node() {
             self.add(&operands[0], sign);
         } else {
             self.terms.push(SignedTerm { expr: expr.clone(), sign });
@@ -192,10 +192,10 @@ struct Difference {
 
 /// Rearranges a comparison, or an OR of comparisons, as bounds on the difference between the two sides.
 fn as_difference(sides: [&JoinedInputs; 2], condition: &Expr) -> Option<Difference> {
-    match condition.kind() {
-        Kind::Apply(Op::Compare(op), operands) => comparison_as_difference(sides, *op, &operands[0], &operands[1]),
+    match condition.node() {
+        ExprNode::Apply(Op::Compare(op), operands) => comparison_as_difference(sides, *op, &operands[0], &operands[1]),
         // An OR bounds a difference only if every one of its terms bounds that same difference.
-        Kind::Apply(Op::Or, terms) => {
+        ExprNode::Apply(Op::Or, terms) => {
             let (first, rest) = terms.split_first()?;
             let mut combined = as_difference(sides, first)?;
             for term in rest {
@@ -220,7 +220,7 @@ fn comparison_as_difference(sides: [&JoinedInputs; 2], op: Comparison, a: &Expr,
     if let [term] = &sum.terms[..] {
         let max = bounds.with_sign(term.sign).max?;
         let mut inner = LinearSum { float_count: sum.float_count, ..LinearSum::default() };
-        inner.add(&term.expr.operands_of("abs")?[0], 1);
+        inner.add(&term.expr.as_call_of("abs")?[0], 1);
         bounds = IntegerBounds { min: Some(-max - inner.constant), max: Some(max - inner.constant) };
         sum = inner;
     }
@@ -238,7 +238,7 @@ fn comparison_as_difference(sides: [&JoinedInputs; 2], op: Comparison, a: &Expr,
 /// The error for a join without a time bound. The help suggests a condition that uses the query's own columns.
 pub fn missing_time_bound_error(
     graph: &PlanGraph,
-    input_names: [&Name; 2],
+    input_names: [&Ident; 2],
     sides: [&JoinedInputs; 2],
     conditions: &[Expr],
 ) -> Diagnostic {
@@ -250,9 +250,9 @@ pub fn missing_time_bound_error(
         })
         .filter_map(|times| temporal_pair(graph, sides, &times))
         .collect();
-    if compared_times.iter().any(|[left, right]| !left.has_pace_of(right)) {
-        return Diagnostic::at(span, "this join compares times in different units, so their difference has no bound")
-            .help("divide the time with the smaller unit so that the units match, as in `a.time/60 = b.tb`");
+    if compared_times.iter().any(|[left, right]| !left.has_same_rate(right)) {
+        return Diagnostic::new(span, "this join compares times in different units, so their difference has no bound")
+            .with_help("divide the time with the smaller unit so that the units match, as in `a.time/60 = b.tb`");
     }
 
     let first_time_column = sides.map(|side| {
@@ -274,5 +274,5 @@ pub fn missing_time_bound_error(
             format!("`{name}` has no time column; group it by `time/60 AS tb`, select `tb`, and join on `tb`")
         }
     };
-    Diagnostic::at(span, "this join has no bound on time, so it would keep every row for ever").help(help)
+    Diagnostic::new(span, "this join has no bound on time, so it would keep every row for ever").with_help(help)
 }

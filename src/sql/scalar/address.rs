@@ -9,7 +9,7 @@ use super::function::{ScalarCall, ScalarFunction, overload};
 use super::row_loops::{map_to_word, non_null_values};
 use crate::sql::lookup::{GeoIp, GeoIpField};
 use crate::types::Type::{Address, Boolean, Integer, Prefix};
-use crate::types::address::{self, bounds, split_prefix, to_ip, with_prefix};
+use crate::types::address::{self, prefix_bounds, split_prefix, to_ip, with_prefix};
 use crate::types::{Column, ScalarRef};
 
 pub const FUNCTIONS: &[ScalarFunction] = &[
@@ -24,7 +24,7 @@ pub const FUNCTIONS: &[ScalarFunction] = &[
     })
     .with_doc("masklen(p)", "Length of the prefix in bits, such as 24 for 192.0.2.0/24"),
     overload(&["family"], &[Address], Integer, |args, out| {
-        map_to_word(args, out, |[address]| Some(if address.word().is_some() { 4 } else { 6 }))
+        map_to_word(args, out, |[address]| Some(if address.as_word().is_some() { 4 } else { 6 }))
     })
     .with_doc("family(a)", "4 for an IPv4 address, or 6 for an IPv6 address"),
     overload(&["is_private"], &[Address], Boolean, |args, out| {
@@ -55,8 +55,7 @@ pub const IS_SUBNET: ScalarFunction = overload(&["is_subnet"], &[Prefix, Prefix]
 });
 
 /// A call that looks up `field` for each address in the `--geoip` databases.
-// @rename geography geoip_lookup
-pub fn geography(name: &str, field: GeoIpField, databases: Arc<GeoIp>) -> ScalarCall {
+pub fn geoip_lookup(name: &str, field: GeoIpField, databases: Arc<GeoIp>) -> ScalarCall {
     ScalarCall::new(name, move |args, out| {
         for row in 0..args[0].len() {
             let address = non_null_values(args, row).and_then(|[address]| to_ip(address));
@@ -68,7 +67,7 @@ pub fn geography(name: &str, field: GeoIpField, databases: Arc<GeoIp>) -> Scalar
 /// Whether `address` is in the prefix `network/length`.
 #[inline]
 fn prefix_contains(network: IpAddr, length: u8, address: IpAddr) -> bool {
-    bounds(address, length).is_some_and(|(first, _)| first == network)
+    prefix_bounds(address, length).is_some_and(|(first, _)| first == network)
 }
 
 fn is_private(address: IpAddr) -> bool {
@@ -91,12 +90,12 @@ fn enclosing_prefix(args: &[&Column], out: &mut Column) {
         .zip(&v4_lengths.words)
         .map(|(&address, &length)| ipv4_prefix_word(address, length).map_or((0, false), |prefix| (prefix, true)));
     out.fill_masked(out.ty, ipv4_results);
-    out.take_nulls_of(addresses);
-    out.take_nulls_of(v4_lengths);
+    out.propagate_nulls_from(addresses);
+    out.propagate_nulls_from(v4_lengths);
 
-    addresses.each_long(|row| {
-        let length = v6_lengths.and_then(|lengths| lengths.cell(row).word()?.try_into().ok());
-        let stored = match (to_ip(addresses.cell(row)), length) {
+    addresses.for_each_heap_row(|row| {
+        let length = v6_lengths.and_then(|lengths| lengths.scalar(row).as_word()?.try_into().ok());
+        let stored = match (to_ip(addresses.scalar(row)), length) {
             (Some(address), Some(length)) => with_prefix(address, length, |prefix| out.set(row, prefix)),
             _ => None,
         };
@@ -109,15 +108,15 @@ fn enclosing_prefix(args: &[&Column], out: &mut Column) {
 /// The word of the prefix that has `length` bits and contains an IPv4 address.
 #[inline]
 fn ipv4_prefix_word(address_word: i64, length: i64) -> Option<i64> {
-    with_prefix(to_ip(ScalarRef::Word(address_word))?, length.try_into().ok()?, |prefix| prefix.word())?
+    with_prefix(to_ip(ScalarRef::Inline(address_word))?, length.try_into().ok()?, |prefix| prefix.as_word())?
 }
 
 /// The kernel of `network(prefix)`.
 fn network_address(args: &[&Column], out: &mut Column) {
     let prefixes = args[0];
     for row in 0..prefixes.len() {
-        match split_prefix(prefixes.cell(row)) {
-            Some((network, _)) => out.push(address::from_ip(network).cell()),
+        match split_prefix(prefixes.scalar(row)) {
+            Some((network, _)) => out.push(address::from_ip(network).as_scalar()),
             None => out.push(ScalarRef::Null),
         }
     }

@@ -4,11 +4,10 @@ use std::io::Write;
 
 use super::function::{Kernel, ScalarCall};
 use super::row_loops::{map_to_string, map_to_word, map_words};
-use crate::types::{Column, ScalarRef, Type, address, float_to_word, parse_truth, time, word_to_float};
+use crate::types::{Column, ScalarRef, Type, address, float_to_word, parse_boolean, time, word_to_float};
 
 /// Returns the call that converts values of type `from` to type `to`, or `None` if there is no such conversion.
-// @rename between conversion
-pub fn between(from: Type, to: Type) -> Option<ScalarCall> {
+pub fn conversion(from: Type, to: Type) -> Option<ScalarCall> {
     use Type::{Address, Boolean, Float, Integer, Prefix, String};
     let kernel: Kernel = match (from, to) {
         _ if from.is_sketch() || to.is_sketch() => return None,
@@ -19,7 +18,7 @@ pub fn between(from: Type, to: Type) -> Option<ScalarCall> {
         // The word of a float is 0 only for 0.0.
         (Integer | Float, Boolean) => |args, out| map_words(args, out, |[word]| Some((word != 0).into())),
         // The word of an IPv4 address is its 32-bit value. An IPv6 address is not stored inline, so it becomes NULL.
-        (Boolean | Address, Integer) => |args, out| map_to_word(args, out, |[value]| value.word()),
+        (Boolean | Address, Integer) => |args, out| map_to_word(args, out, |[value]| value.as_word()),
         (Integer, Address) => |args, out| map_words(args, out, |[n]| u32::try_from(n).ok().map(i64::from)),
         (Address, Prefix) => addresses_to_host_prefixes,
         _ => return None,
@@ -42,7 +41,7 @@ fn format_values(args: &[&Column], out: &mut Column) {
 fn addresses_to_host_prefixes(args: &[&Column], out: &mut Column) {
     let addresses = args[0];
     for row in 0..addresses.len() {
-        address::push_as_prefix(addresses.cell(row), out);
+        address::push_as_prefix(addresses.scalar(row), out);
     }
 }
 
@@ -51,10 +50,10 @@ fn parse_strings(args: &[&Column], out: &mut Column) {
     let strings = args[0];
     for row in 0..strings.len() {
         // NULL and invalid UTF-8 are treated as the empty string, which is not a valid value of any type.
-        let text = str::from_utf8(strings.cell(row).bytes()).unwrap_or_default().trim();
+        let text = str::from_utf8(strings.scalar(row).as_bytes()).unwrap_or_default().trim();
         match out.ty {
             Type::Address | Type::Prefix => push_parsed_address(text, out),
-            ty => out.push(parse_word(text, ty).map_or(ScalarRef::Null, ScalarRef::Word)),
+            ty => out.push(parse_word(text, ty).map_or(ScalarRef::Null, ScalarRef::Inline)),
         }
     }
 }
@@ -64,7 +63,7 @@ fn parse_word(text: &str, ty: Type) -> Option<i64> {
     match ty {
         Type::Integer => text.parse().ok().or_else(|| checked_integer(text.parse::<f64>().ok()?.round())),
         Type::Float => text.parse().ok().and_then(float_to_word),
-        Type::Boolean => parse_truth(text),
+        Type::Boolean => parse_boolean(text),
         Type::Timestamp => time::parse_timestamp(text),
         Type::Duration => time::parse_duration(text),
         _ => None,
@@ -74,8 +73,8 @@ fn parse_word(text: &str, ty: Type) -> Option<i64> {
 /// Appends to a column of addresses or prefixes. An address is accepted as a prefix, but a prefix is not an address.
 fn push_parsed_address(text: &str, out: &mut Column) {
     match address::parse(text) {
-        Some(value) if value.ty == out.ty => out.push(value.cell()),
-        Some(value) if value.ty == Type::Address => address::push_as_prefix(value.cell(), out),
+        Some(value) if value.ty == out.ty => out.push(value.as_scalar()),
+        Some(value) if value.ty == Type::Address => address::push_as_prefix(value.as_scalar(), out),
         _ => out.push(ScalarRef::Null),
     }
 }

@@ -19,11 +19,11 @@ pub fn case() -> ScalarCall {
     ScalarCall::new(CASE, |args, out| {
         let (branches, [else_result]) = args.as_chunks::<2>() else { return };
         // A NULL has the word 0, so a NULL condition counts as false.
-        if out.ty.may_be_long() {
+        if out.ty.may_hold_bytes() {
             for row in 0..else_result.len() {
                 let branch = branches.iter().find(|[condition, _]| condition.words[row] != 0);
                 let result = branch.map_or(else_result, |[_, result]| result);
-                out.push(result.cell(row));
+                out.push(result.scalar(row));
             }
             return;
         }
@@ -42,7 +42,7 @@ pub fn case() -> ScalarCall {
 pub fn coalesce() -> ScalarCall {
     ScalarCall::new(COALESCE, |args, out| {
         let row_count = args[0].len();
-        if out.ty.may_be_long() {
+        if out.ty.may_hold_bytes() {
             for row in 0..row_count {
                 out.push(values_ignoring_nulls(args, row).next().unwrap_or(ScalarRef::Null));
             }
@@ -50,7 +50,7 @@ pub fn coalesce() -> ScalarCall {
         }
 
         // As in `case`, inline values are applied from the last argument to the first.
-        out.repeat(out.ty, ScalarRef::Null, row_count);
+        out.fill_constant(out.ty, ScalarRef::Null, row_count);
         for values in args.iter().rev() {
             if values.has_nulls() {
                 copy_selected_rows(values, values.nulls.iter().map(|is_null| !is_null), out);
@@ -79,7 +79,7 @@ pub fn concat(skips_nulls: bool) -> ScalarCall {
     ScalarCall::new(name, move |args, out| {
         let mut buffer = Vec::new();
         for row in 0..args[0].len() {
-            let parts = || values_ignoring_nulls(args, row).map(ScalarRef::bytes);
+            let parts = || values_ignoring_nulls(args, row).map(ScalarRef::as_bytes);
             let propagates_null = !skips_nulls && args.iter().any(|column| column.is_null(row));
             if propagates_null || parts().map(<[u8]>::len).sum::<usize>() > MAX_STRING_BYTES {
                 out.push(ScalarRef::Null);
@@ -89,7 +89,7 @@ pub fn concat(skips_nulls: bool) -> ScalarCall {
             for part in parts() {
                 buffer.extend(part);
             }
-            out.push(ScalarRef::Long(&buffer));
+            out.push(ScalarRef::Bytes(&buffer));
         }
     })
 }
@@ -105,7 +105,7 @@ fn row_by_row(name: &str, choose: for<'a> fn(&[&'a Column], usize) -> ScalarRef<
 
 /// The values of the arguments that are not NULL in `row`.
 fn values_ignoring_nulls<'a>(args: &[&'a Column], row: usize) -> impl Iterator<Item = ScalarRef<'a>> {
-    args.iter().filter(move |column| !column.is_null(row)).map(move |column| column.cell(row))
+    args.iter().filter(move |column| !column.is_null(row)).map(move |column| column.scalar(row))
 }
 
 /// Copies the rows for which `selection` is true from `source` to `out`. Both columns must hold only inline values.
@@ -113,7 +113,7 @@ fn values_ignoring_nulls<'a>(args: &[&'a Column], row: usize) -> impl Iterator<I
 /// The loops have no branches, so that the compiler vectorises them.
 #[inline(always)]
 fn copy_selected_rows(source: &Column, selection: impl Iterator<Item = bool> + Clone, out: &mut Column) {
-    simd::widened(
+    simd::dispatch(
         #[inline(always)]
         || {
             let words = out.words.iter_mut().zip(&source.words).zip(selection.clone());

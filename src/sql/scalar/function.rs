@@ -17,10 +17,8 @@ type DynKernel = dyn Fn(&[&Column], &mut Column) + Send + Sync;
 pub struct ScalarFunction {
     /// The main name, followed by the aliases.
     pub names: &'static [&'static str],
-    // @rename takes parameter_types
-    pub takes: &'static [Type],
-    // @rename gives return_type
-    pub gives: Type,
+    pub parameter_types: &'static [Type],
+    pub return_type: Type,
     /// The syntax of a call, such as `round(x [, digits])`. Empty except in the first overload of a function.
     pub usage: &'static str,
     /// The description in `wireql fields`. Empty except in the first overload of a function.
@@ -35,7 +33,7 @@ pub const fn overload(
     return_type: Type,
     kernel: Kernel,
 ) -> ScalarFunction {
-    ScalarFunction { names, takes: parameter_types, gives: return_type, usage: "", doc: "", kernel }
+    ScalarFunction { names, parameter_types, return_type, usage: "", doc: "", kernel }
 }
 
 impl ScalarFunction {
@@ -45,8 +43,7 @@ impl ScalarFunction {
     }
 
     /// A call of this overload. The call has the main name, even if the query used an alias.
-    // @rename call to_call
-    pub fn call(&self) -> ScalarCall {
+    pub fn to_call(&self) -> ScalarCall {
         ScalarCall::new(self.names[0], self.kernel)
     }
 }
@@ -69,8 +66,7 @@ impl ScalarCall {
 
     /// Replaces the contents of `out` with the result for each row. There must be at least one argument, because the
     /// kernel takes the number of rows from it.
-    // @rename run evaluate
-    pub fn run(&self, args: &[&Column], return_type: Type, out: &mut Column) {
+    pub fn evaluate(&self, args: &[&Column], return_type: Type, out: &mut Column) {
         out.reset(return_type);
         (self.kernel)(args, out);
     }

@@ -4,7 +4,7 @@
 //! kernel cannot fail: a row that has no valid result, such as `sqrt(-1)`, gets NULL.
 //!
 //! - A [`ScalarFunction`] is one overload of a function with fixed argument types. Its entry holds its names, types,
-//!   kernel and documentation. [`SCALARS`] lists all the entries.
+//!   kernel and documentation. [`SCALAR_GROUPS`] lists all the entries.
 //! - A [`ScalarCall`] is a named kernel, as it appears in a plan. The binder makes it from a [`ScalarFunction`]. For a
 //!   function that accepts any type or needs a constant argument, the binder calls a constructor in [`cast`],
 //!   [`conditional`] or [`pattern`] instead.
@@ -41,7 +41,7 @@ mod sketches;
 mod text;
 mod time;
 
-pub use address::{IS_SUBNET, IS_WITHIN, geography};
+pub use address::{IS_SUBNET, IS_WITHIN, geoip_lookup};
 pub use function::{ScalarCall, ScalarFunction};
-pub use registry::SCALARS;
-pub use sketches::{coarsened, frequency, packed};
+pub use registry::SCALAR_GROUPS;
+pub use sketches::{frequency, pack_values, round_for_quantiles};

@@ -39,8 +39,7 @@ pub fn compile(pattern: &str, options: &str) -> Result<Regex, String> {
 }
 
 /// Translates a LIKE pattern to a regular expression that must match the whole string.
-// @rename of_like like_to_regex
-pub fn of_like(pattern: &str, escape: Option<char>) -> String {
+pub fn like_to_regex(pattern: &str, escape: Option<char>) -> String {
     let mut regex = String::from(r"\A");
     let mut characters = pattern.chars();
     while let Some(character) = characters.next() {
@@ -68,7 +67,7 @@ pub fn matches(name: &str, regex: Regex) -> ScalarCall {
 pub fn extract(regex: Regex, group: usize) -> ScalarCall {
     ScalarCall::new("regexp_extract", move |args, out| {
         map_to_substring(args, out, |[text]| {
-            let group_match = regex.captures(text.bytes()).and_then(|captures| captures.get(group));
+            let group_match = regex.captures(text.as_bytes()).and_then(|captures| captures.get(group));
             Some(group_match.map_or(&[], |group_match| group_match.as_bytes()))
         });
     })
@@ -80,7 +79,7 @@ pub fn replace(regex: Regex, replacement: &str, replaces_all: bool) -> ScalarCal
     let max_replacements = if replaces_all { usize::MAX } else { 1 };
     ScalarCall::new("regexp_replace", move |args, out| {
         map_to_string(args, out, |[text], buffer| {
-            let text = text.bytes();
+            let text = text.as_bytes();
             let mut previous_end = 0;
             for captures in regex.captures_iter(text).take(max_replacements) {
                 if buffer.len() > MAX_STRING_BYTES {

@@ -10,8 +10,7 @@ pub struct ScalarGroup {
 }
 
 /// Every overload of every function. The overloads of one function are in the order in which the binder tries them.
-// @rename SCALARS SCALAR_GROUPS
-pub static SCALARS: [ScalarGroup; 5] = [
+pub static SCALAR_GROUPS: [ScalarGroup; 5] = [
     ScalarGroup { heading: "Numbers", functions: numeric::FUNCTIONS },
     ScalarGroup { heading: "Strings", functions: text::FUNCTIONS },
     ScalarGroup { heading: "Times", functions: time::FUNCTIONS },

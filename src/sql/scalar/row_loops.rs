@@ -21,7 +21,7 @@ pub const MAX_STRING_BYTES: usize = 1 << 20;
 /// The values of the first `N` arguments in `row`, or `None` if any of them is NULL.
 #[inline(always)]
 pub fn non_null_values<'a, const N: usize>(args: &[&'a Column], row: usize) -> Option<[ScalarRef<'a>; N]> {
-    let values = std::array::from_fn(|index| args[index].cell(row));
+    let values = std::array::from_fn(|index| args[index].scalar(row));
     values.iter().all(|value| !matches!(value, ScalarRef::Null)).then_some(values)
 }
 
@@ -33,13 +33,13 @@ pub fn map_to_word<const N: usize>(
 ) {
     for row in 0..args[0].len() {
         let result = non_null_values(args, row).and_then(&mut compute);
-        out.push(result.map_or(ScalarRef::Null, ScalarRef::Word));
+        out.push(result.map_or(ScalarRef::Null, ScalarRef::Inline));
     }
 }
 
 #[inline(always)]
 pub fn map_words<const N: usize>(args: &[&Column], out: &mut Column, compute: impl Fn([i64; N]) -> Option<i64>) {
-    map_to_word(args, out, |values: [ScalarRef; N]| compute(values.map(|value| value.word().unwrap_or(0))));
+    map_to_word(args, out, |values: [ScalarRef; N]| compute(values.map(|value| value.as_word().unwrap_or(0))));
 }
 
 /// A result that is infinite or NaN becomes NULL.
@@ -50,7 +50,7 @@ pub fn map_floats<const N: usize>(args: &[&Column], out: &mut Column, compute: i
 
 #[inline(always)]
 pub fn map_strings_to_bool<const N: usize>(args: &[&Column], out: &mut Column, predicate: impl Fn([&[u8]; N]) -> bool) {
-    map_to_word(args, out, |values: [ScalarRef; N]| Some(predicate(values.map(ScalarRef::bytes)).into()));
+    map_to_word(args, out, |values: [ScalarRef; N]| Some(predicate(values.map(ScalarRef::as_bytes)).into()));
 }
 
 /// `write_result` appends its result to an empty buffer. A result longer than [`MAX_STRING_BYTES`] becomes NULL.
@@ -65,7 +65,7 @@ pub fn map_to_string<const N: usize>(
         buffer.clear();
         let has_result = non_null_values(args, row).and_then(|values| write_result(values, &mut buffer)).is_some();
         let is_valid = has_result && buffer.len() <= MAX_STRING_BYTES;
-        out.push(if is_valid { ScalarRef::Long(&buffer) } else { ScalarRef::Null });
+        out.push(if is_valid { ScalarRef::Bytes(&buffer) } else { ScalarRef::Null });
     }
 }
 
@@ -77,6 +77,6 @@ pub fn map_to_substring<'a, const N: usize>(
 ) {
     for row in 0..args[0].len() {
         let result = non_null_values(args, row).and_then(&compute);
-        out.push(result.map_or(ScalarRef::Null, ScalarRef::Long));
+        out.push(result.map_or(ScalarRef::Null, ScalarRef::Bytes));
     }
 }

@@ -8,7 +8,7 @@ use crate::types::{Column, ScalarRef, float_to_word};
 
 pub const FUNCTIONS: &[ScalarFunction] = &[
     overload(&["cardinality"], &[SetSketch], Integer, |args, out| {
-        map_to_word(args, out, |[sketch]| Some(Kmv::read(sketch.bytes()).cardinality().round() as i64))
+        map_to_word(args, out, |[sketch]| Some(Kmv::decode(sketch.as_bytes()).cardinality().round() as i64))
     })
     .with_doc("cardinality(s)", "Estimated number of distinct values in the kmv sketch s"),
     overload(&["jaccard"], &[SetSketch, SetSketch], Float, |args, out| {
@@ -31,7 +31,7 @@ pub const FUNCTIONS: &[ScalarFunction] = &[
 /// Compares two KMV sketches in each row. `compute` receives the size of their union and their Jaccard index.
 fn compare_sets(args: &[&Column], out: &mut Column, compute: fn(f64, f64) -> Option<i64>) {
     map_to_word(args, out, |[first, second]| {
-        let SetOverlap { union_size, jaccard } = Kmv::compare(first.bytes(), second.bytes());
+        let SetOverlap { union_size, jaccard } = Kmv::compare(first.as_bytes(), second.as_bytes());
         compute(union_size, jaccard)
     });
 }
@@ -42,33 +42,31 @@ pub fn frequency() -> ScalarCall {
         let sketches = args[0];
         let values = args[1];
         for row in 0..values.len() {
-            let count = CountMin::frequency(sketches.cell(row).bytes(), values.cell_by_value(row))
+            let count = CountMin::frequency(sketches.scalar(row).as_bytes(), values.canonical_scalar(row))
                 .filter(|_| !values.is_null(row))
                 .and_then(|count| i64::try_from(count).ok());
-            out.push(count.map_or(ScalarRef::Null, ScalarRef::Word));
+            out.push(count.map_or(ScalarRef::Null, ScalarRef::Inline));
         }
     })
 }
 
 /// A call that rounds a float to 7 significant bits. An approximate quantile counts the rounded values, which limits
 /// the number of distinct values that it stores.
-// @rename coarsened round_for_quantiles
-pub fn coarsened() -> ScalarCall {
+pub fn round_for_quantiles() -> ScalarCall {
     ScalarCall::new("coarse", |args, out| map_floats(args, out, |[x]| coarsen(x)))
 }
 
 /// A call that encodes all its arguments as one byte string, so that an aggregate can count distinct combinations of
 /// them, as in `count(DISTINCT srcIP, destPort)`.
-// @rename packed pack_values
-pub fn packed() -> ScalarCall {
+pub fn pack_values() -> ScalarCall {
     ScalarCall::new("pack", |args, out| {
         let mut buffer = Vec::new();
         for row in 0..args[0].len() {
             buffer.clear();
             for column in args {
-                column.cell(row).write(&mut buffer);
+                column.scalar(row).encode(&mut buffer);
             }
-            out.push(ScalarRef::Long(&buffer));
+            out.push(ScalarRef::Bytes(&buffer));
         }
     })
 }

@@ -16,76 +16,82 @@ use crate::types::float_to_word;
 
 pub const FUNCTIONS: &[ScalarFunction] = &[
     overload(&["length", "char_length"], &[String], Integer, |args, out| {
-        map_to_word(args, out, |[text]| Some(char_count(text.bytes())))
+        map_to_word(args, out, |[text]| Some(char_count(text.as_bytes())))
     })
     .with_doc("length(s)", "Number of characters in s"),
     overload(&["octet_length", "strlen"], &[String], Integer, |args, out| {
-        map_to_word(args, out, |[text]| Some(text.bytes().len() as i64))
+        map_to_word(args, out, |[text]| Some(text.as_bytes().len() as i64))
     })
     .with_doc("octet_length(s)", "Number of bytes in s"),
     overload(&["lower"], &[String], String, |args, out| {
-        map_to_string(args, out, |[text], buffer| convert_case(text.bytes(), str::to_lowercase, buffer))
+        map_to_string(args, out, |[text], buffer| convert_case(text.as_bytes(), str::to_lowercase, buffer))
     })
     .with_doc("lower(s)", "s converted to lower case"),
     overload(&["upper"], &[String], String, |args, out| {
-        map_to_string(args, out, |[text], buffer| convert_case(text.bytes(), str::to_uppercase, buffer))
+        map_to_string(args, out, |[text], buffer| convert_case(text.as_bytes(), str::to_uppercase, buffer))
     })
     .with_doc("upper(s)", "s converted to upper case"),
     overload(&["trim"], &[String], String, |args, out| {
-        map_to_substring(args, out, |[text]| Some(trim(text.bytes(), b" ", TrimSide::Both)))
+        map_to_substring(args, out, |[text]| Some(trim(text.as_bytes(), b" ", TrimSide::Both)))
     })
     .with_doc("trim(s [, characters])", "s with spaces, or any of the given characters, removed from both ends"),
     overload(&["trim"], &[String, String], String, |args, out| {
-        map_to_substring(args, out, |[text, unwanted]| Some(trim(text.bytes(), unwanted.bytes(), TrimSide::Both)))
+        map_to_substring(args, out, |[text, unwanted]| Some(trim(text.as_bytes(), unwanted.as_bytes(), TrimSide::Both)))
     }),
     overload(&["ltrim"], &[String], String, |args, out| {
-        map_to_substring(args, out, |[text]| Some(trim(text.bytes(), b" ", TrimSide::Start)))
+        map_to_substring(args, out, |[text]| Some(trim(text.as_bytes(), b" ", TrimSide::Start)))
     })
     .with_doc("ltrim(s [, characters])", "s with spaces, or any of the given characters, removed from the start"),
     overload(&["ltrim"], &[String, String], String, |args, out| {
-        map_to_substring(args, out, |[text, unwanted]| Some(trim(text.bytes(), unwanted.bytes(), TrimSide::Start)))
+        map_to_substring(args, out, |[text, unwanted]| {
+            Some(trim(text.as_bytes(), unwanted.as_bytes(), TrimSide::Start))
+        })
     }),
     overload(&["rtrim"], &[String], String, |args, out| {
-        map_to_substring(args, out, |[text]| Some(trim(text.bytes(), b" ", TrimSide::End)))
+        map_to_substring(args, out, |[text]| Some(trim(text.as_bytes(), b" ", TrimSide::End)))
     })
     .with_doc("rtrim(s [, characters])", "s with spaces, or any of the given characters, removed from the end"),
     overload(&["rtrim"], &[String, String], String, |args, out| {
-        map_to_substring(args, out, |[text, unwanted]| Some(trim(text.bytes(), unwanted.bytes(), TrimSide::End)))
+        map_to_substring(args, out, |[text, unwanted]| Some(trim(text.as_bytes(), unwanted.as_bytes(), TrimSide::End)))
     }),
     overload(&["substr", "substring"], &[String, Integer], String, |args, out| {
-        map_to_substring(args, out, |[text, start]| Some(substring(text.bytes(), start.word()?, i64::MAX)))
+        map_to_substring(args, out, |[text, start]| Some(substring(text.as_bytes(), start.as_word()?, i64::MAX)))
     })
     .with_doc(
         "substr(s, start [, length])",
         "Part of s that begins at character start, counting from 1. A negative start counts from the end",
     ),
     overload(&["substr", "substring"], &[String, Integer, Integer], String, |args, out| {
-        map_to_substring(args, out, |[text, start, count]| Some(substring(text.bytes(), start.word()?, count.word()?)))
+        map_to_substring(args, out, |[text, start, count]| {
+            Some(substring(text.as_bytes(), start.as_word()?, count.as_word()?))
+        })
     }),
     overload(&["left"], &[String, Integer], String, |args, out| {
-        map_to_substring(args, out, |[text, count]| Some(left(text.bytes(), count.word()?)))
+        map_to_substring(args, out, |[text, count]| Some(left(text.as_bytes(), count.as_word()?)))
     })
     .with_doc("left(s, n)", "First n characters of s. If n is negative, all except the last -n characters"),
     overload(&["right"], &[String, Integer], String, |args, out| {
-        map_to_substring(args, out, |[text, count]| Some(right(text.bytes(), count.word()?)))
+        map_to_substring(args, out, |[text, count]| Some(right(text.as_bytes(), count.as_word()?)))
     })
     .with_doc("right(s, n)", "Last n characters of s. If n is negative, all except the first -n characters"),
     overload(&["split_part"], &[String, String, Integer], String, |args, out| {
-        map_to_substring(args, out, |[text, separator, n]| Some(split_part(text.bytes(), separator.bytes(), n.word()?)))
+        map_to_substring(args, out, |[text, separator, n]| {
+            Some(split_part(text.as_bytes(), separator.as_bytes(), n.as_word()?))
+        })
     })
     .with_doc(
         "split_part(s, separator, n)",
         "Part n of s, split at each separator. 1 is the first part and -1 the last. Returns '' if there is no part n",
     ),
     overload(&["registered_domain"], &[String], String, |args, out| {
-        map_to_string(args, out, |[host], buffer| registered_domain(host.bytes(), buffer))
+        map_to_string(args, out, |[host], buffer| registered_domain(host.as_bytes(), buffer))
     })
     .with_doc(
         "registered_domain(name)",
         "Public suffix plus one label, such as example.co.uk for www.example.co.uk:8080. NULL if there is none",
     ),
     overload(&["strpos", "instr"], &[String, String], Integer, |args, out| {
-        map_to_word(args, out, |[text, part]| Some(char_position(text.bytes(), part.bytes())))
+        map_to_word(args, out, |[text, part]| Some(char_position(text.as_bytes(), part.as_bytes())))
     })
     .with_doc("strpos(s, part)", "Position of the first occurrence of part in s, counting from 1, or 0 if not found"),
     overload(&["contains", "str_exists_substr"], &[String, String], Boolean, |args, out| {
@@ -102,50 +108,52 @@ pub const FUNCTIONS: &[ScalarFunction] = &[
     .with_doc("ends_with(s, part)", "True if s ends with part"),
     overload(&["str_match_offset"], &[Integer, String, String], Boolean, |args, out| {
         map_to_word(args, out, |[offset, part, text]| {
-            let tail = skip_bytes(text.bytes(), offset.word()?);
-            Some(tail.is_some_and(|tail| tail.starts_with(part.bytes())).into())
+            let tail = skip_bytes(text.as_bytes(), offset.as_word()?);
+            Some(tail.is_some_and(|tail| tail.starts_with(part.as_bytes())).into())
         })
     })
     .with_doc("str_match_offset(offset, part, s)", "True if part occurs in s at the byte offset, counting from 0"),
     overload(&["replace"], &[String, String, String], String, |args, out| {
-        map_to_string(args, out, |[text, old, new], buffer| replace(text.bytes(), old.bytes(), new.bytes(), buffer))
+        map_to_string(args, out, |[text, old, new], buffer| {
+            replace(text.as_bytes(), old.as_bytes(), new.as_bytes(), buffer)
+        })
     })
     .with_doc("replace(s, old, new)", "s with every occurrence of old replaced by new"),
     overload(&["reverse"], &[String], String, |args, out| {
-        map_to_string(args, out, |[text], buffer| reverse(text.bytes(), buffer))
+        map_to_string(args, out, |[text], buffer| reverse(text.as_bytes(), buffer))
     })
     .with_doc("reverse(s)", "The characters of s in reverse order"),
     overload(&["lpad"], &[String, Integer, String], String, |args, out| {
         map_to_string(args, out, |[text, width, fill], buffer| {
-            pad(text.bytes(), width.word()?, fill.bytes(), PadSide::Start, buffer)
+            pad(text.as_bytes(), width.as_word()?, fill.as_bytes(), PadSide::Start, buffer)
         })
     })
     .with_doc("lpad(s, n, fill)", "s padded on the left with fill to n characters. A longer s is truncated to n"),
     overload(&["rpad"], &[String, Integer, String], String, |args, out| {
         map_to_string(args, out, |[text, width, fill], buffer| {
-            pad(text.bytes(), width.word()?, fill.bytes(), PadSide::End, buffer)
+            pad(text.as_bytes(), width.as_word()?, fill.as_bytes(), PadSide::End, buffer)
         })
     })
     .with_doc("rpad(s, n, fill)", "s padded on the right with fill to n characters. A longer s is truncated to n"),
     overload(&["hex", "to_hex"], &[String], String, |args, out| {
-        map_to_string(args, out, |[text], buffer| encode_hex(text.bytes(), buffer))
+        map_to_string(args, out, |[text], buffer| encode_hex(text.as_bytes(), buffer))
     })
     .with_doc("hex(x)", "An integer, or the bytes of a string, in upper-case hexadecimal"),
     overload(&["hex", "to_hex"], &[Integer], String, |args, out| {
-        map_to_string(args, out, |[n], buffer| write!(buffer, "{:X}", n.word()?).ok())
+        map_to_string(args, out, |[n], buffer| write!(buffer, "{:X}", n.as_word()?).ok())
     }),
     overload(&["unhex", "from_hex"], &[String], String, |args, out| {
-        map_to_string(args, out, |[digits], buffer| decode_hex(digits.bytes(), buffer))
+        map_to_string(args, out, |[digits], buffer| decode_hex(digits.as_bytes(), buffer))
     })
     .with_doc("unhex(s)", "Bytes decoded from the pairs of hexadecimal digits in s. NULL if s is not valid"),
     overload(&["get_byte"], &[String, Integer], Integer, |args, out| {
         map_to_word(args, out, |[text, offset]| {
-            skip_bytes(text.bytes(), offset.word()?)?.first().map(|&byte| byte.into())
+            skip_bytes(text.as_bytes(), offset.as_word()?)?.first().map(|&byte| byte.into())
         })
     })
     .with_doc("get_byte(s, offset)", "Value of the byte at the offset, counting from 0. NULL if s is too short"),
     overload(&["byte_entropy"], &[String], Float, |args, out| {
-        map_to_word(args, out, |[text]| float_to_word(byte_entropy(text.bytes())))
+        map_to_word(args, out, |[text]| float_to_word(byte_entropy(text.as_bytes())))
     })
     .with_doc("byte_entropy(s)", "Shannon entropy of the bytes of s, from 0 to 8 bits per byte"),
 ];

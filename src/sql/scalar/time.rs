@@ -41,7 +41,7 @@ fn date_part(args: &[&Column], out: &mut Column, extract: fn(DateTime) -> i64) {
 /// The kernel of `strftime`. An invalid format returns NULL.
 fn strftime(args: &[&Column], out: &mut Column) {
     map_to_string(args, out, |[time_ns, format], buffer| {
-        let formatted = jiff::fmt::strtime::format(format.bytes(), time::timestamp(time_ns.word()?)).ok()?;
+        let formatted = jiff::fmt::strtime::format(format.as_bytes(), time::timestamp(time_ns.as_word()?)).ok()?;
         buffer.extend(formatted.as_bytes());
         Some(())
     });

@@ -11,7 +11,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::Value;
 use wireql_traffic::packets::{Packet, START, host, pcap};
 
-use crate::support::command::{Folder, PATIENCE, has_program, wait_until};
+use crate::support::command::{TIMEOUT, TestDir, has_program, wait_until};
 use crate::support::http::read_request;
 use crate::support::namespace::Namespace;
 use crate::support::rsyslog::CERTIFICATES;
@@ -21,13 +21,13 @@ const FLAGS: &str = "run q.gsql -i tap --threads 2 --lateness 200ms --state stat
 /// Creates a directory with two alerts in `q.gsql` and an executable shell script, `act`.
 ///
 /// The alert `flood` takes `alert_options`. The alert `bystander` names no action, so it must never reach one.
-fn dir_with_action(alert_options: &str, script: &str) -> Folder {
+fn dir_with_action(alert_options: &str, script: &str) -> TestDir {
     let queries = format!(
         "ALERT flood (key = (destIP), {alert_options}):
              SELECT destIP, max(payload) AS text FROM TCP GROUP BY time, destIP;
          ALERT bystander: SELECT destIP FROM TCP"
     );
-    let dir = Folder::with("q.gsql", queries);
+    let dir = TestDir::with_file("q.gsql", queries);
     dir.write("act", format!("#!/bin/sh\n{script}\n"));
     dir.shell("chmod +x act");
     dir
@@ -52,20 +52,21 @@ fn program_receives_only_its_own_alerts_and_no_protected_address() {
     let flags = format!("{FLAGS} --never-act-on never");
     let mut wireql = net.listen(&dir, &flags, &["--program", "Blackhole=./act 'a b' $HOME"]);
     net.send(packets_to([7, 20]));
-    dir.await_lines("got", 1);
+    dir.wait_for_json_lines("got", 1);
     // A program that received the raise must also receive the clear, even if the address has become protected since.
     dir.write("never", "127.0.0.0/24\n");
     wireql.process.signal("HUP");
     wireql.stderr.wait_for("reloaded");
-    let received = dir.await_lines("got", 2);
-    dir.await_lines("events", 6);
+    let received = dir.wait_for_json_lines("got", 2);
+    dir.wait_for_json_lines("events", 6);
     let output = wireql.stop("TERM");
-    assert_eq!(summarise_events(&dir.lines("got")), ["raised 127.0.0.7", "cleared 127.0.0.7"]);
+    assert_eq!(summarise_events(&dir.json_lines("got")), ["raised 127.0.0.7", "cleared 127.0.0.7"]);
     assert_eq!(received[0]["text"], "$(touch pwned)\"\\x0a");
     assert_eq!(dir.shell("cat arguments; test ! -e pwned"), b"a b|$HOME\n");
     assert!(!output.stdout.contains("noise"), "the program's output is mixed with the rows");
     assert_eq!(output.stats["actions"][0]["sent"], 2, "{}", output.stats);
-    let withheld: Vec<_> = dir.lines("events").into_iter().filter(|event| event["withheld"] == "blackhole").collect();
+    let withheld: Vec<_> =
+        dir.json_lines("events").into_iter().filter(|event| event["withheld"] == "blackhole").collect();
     assert_eq!(summarise_events(&withheld), ["raised 127.0.0.20", "cleared 127.0.0.20"]);
 }
 
@@ -74,7 +75,7 @@ fn replay_and_dry_run_skip_actions_and_live_run_requires_them() {
     let dir = dir_with_action("to = (syslog, blackhole)", "touch acted");
     dir.write("in", pcap(&packets_to([7, 7])));
     dir.run("run q.gsql -r in --events events --program blackhole=./act", &[]);
-    assert!(dir.lines("events").iter().any(|event| event["state"] == "raised"));
+    assert!(dir.json_lines("events").iter().any(|event| event["state"] == "raised"));
     assert!(dir.run("run q.gsql -r in", &[]).stderr.contains("no --webhook or --program is named `blackhole`"));
 
     let Some(net) = Namespace::enter() else { return };
@@ -104,15 +105,15 @@ fn hung_program_is_killed_with_its_children_and_retried_within_the_concurrency_l
     let mut wireql = net.listen(&dir, &flags, &[]);
     net.send(packets_to(7..15));
     wireql.stderr.wait_for("the action blackhole failed, as it was killed after 3s");
-    dir.await_lines("got", 7);
+    dir.wait_for_json_lines("got", 7);
     let output = wireql.stop("TERM");
-    assert_eq!(dir.lines("tries").len(), 2);
+    assert_eq!(dir.json_lines("tries").len(), 2);
     assert!(!dir.path("crowded").exists(), "more than two programs ran at once");
     assert!(!dir.path("outlived").exists(), "a child survived the timeout");
     assert_eq!(["sent", "failed"].map(|counter| &output.stats["actions"][0][counter]), [7, 1]);
     let reports_failed_raise =
         |event: &Value| event["alert"] == "wireql_action_failed" && event["of_state"] == "raised";
-    assert!(dir.lines("events").iter().any(reports_failed_raise));
+    assert!(dir.json_lines("events").iter().any(reports_failed_raise));
 }
 
 #[test]
@@ -122,7 +123,7 @@ fn clear_is_delivered_after_its_raise_even_across_a_kill() {
     let flags = format!("{FLAGS} --action-retries 1000 --program blackhole=./act");
     let wireql = net.listen(&dir, &flags, &[]);
     net.send(packets_to([7]));
-    dir.await_lines("events", 3);
+    dir.wait_for_json_lines("events", 3);
     wait_until("the clear to be saved", || {
         !dir.shell("cat state/alerts.json").windows(5).any(|bytes| bytes == b"flood")
     });
@@ -130,7 +131,7 @@ fn clear_is_delivered_after_its_raise_even_across_a_kill() {
     wireql.finish();
     dir.write("fixed", "");
     let wireql = net.listen(&dir, &flags, &[]);
-    assert_eq!(summarise_events(&dir.await_lines("got", 2)), ["raised 127.0.0.7", "cleared 127.0.0.7"]);
+    assert_eq!(summarise_events(&dir.wait_for_json_lines("got", 2)), ["raised 127.0.0.7", "cleared 127.0.0.7"]);
     wireql.stop("TERM");
 }
 
@@ -143,24 +144,27 @@ fn restart_repeats_no_delivered_action_and_sends_no_backdated_reminder() {
     let flags = format!("{FLAGS} --action-retries 1000 --program blackhole=./act");
     let wireql = net.listen(&dir, &flags, &[]);
     net.send(packets_to([7, 8]));
-    dir.await_lines("got", 1);
+    dir.wait_for_json_lines("got", 1);
     wireql.stop("TERM");
-    let events_before_restart = dir.lines("events").len();
+    let events_before_restart = dir.json_lines("events").len();
     dir.write("fixed", "");
     // Two reminder intervals pass while wireql is stopped.
     std::thread::sleep(Duration::from_secs(7));
     let restarted_at = jiff::Timestamp::now();
     let wireql = net.listen(&dir, &flags, &[]);
-    let first_reminder = dir.await_lines("events", events_before_restart + 2).remove(events_before_restart);
+    let first_reminder = dir.wait_for_json_lines("events", events_before_restart + 2).remove(events_before_restart);
     wireql.stop("TERM");
     assert!(first_reminder["time"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap() >= restarted_at);
-    assert_eq!(summarise_events(&dir.lines("got")).iter().filter(|summary| summary.starts_with("raised")).count(), 2);
+    assert_eq!(
+        summarise_events(&dir.json_lines("got")).iter().filter(|summary| summary.starts_with("raised")).count(),
+        2
+    );
 }
 
 /// Starts an HTTPS server on port 8443 that answers successive requests with `statuses`.
 ///
 /// The returned channel carries the head and the body of each request.
-fn start_https_server(dir: &Folder, statuses: &'static [&'static str]) -> Receiver<(String, String)> {
+fn start_https_server(dir: &TestDir, statuses: &'static [&'static str]) -> Receiver<(String, String)> {
     #[allow(deprecated)]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let chain = vec![CertificateDer::from_pem_file(dir.path("server.pem")).unwrap()];
@@ -203,7 +207,7 @@ fn webhook_verifies_the_certificate_retries_and_follows_no_redirect() {
     net.send(packets_to([7]));
     // The first attempt gets a 503, and the retry gets a 200.
     for _ in 0..2 {
-        let (head, body) = requests.recv_timeout(PATIENCE).unwrap();
+        let (head, body) = requests.recv_timeout(TIMEOUT).unwrap();
         assert!(head.starts_with("POST /secret "), "{head}");
         assert!(head.contains("authorization: Bearer x=y"), "{head}");
         assert!(head.contains("application/json"), "{head}");

@@ -4,12 +4,14 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::process::Command;
 
-use wireql_traffic::packets::{ACK, FIN, ICMP, Packet, RST, SECOND, START, SYN, TCP, UDP, host, host6, pcap, planted};
+use wireql_traffic::packets::{
+    ACK, FIN, ICMP, Packet, RST, SECOND, START, SYN, TCP, UDP, heavy_flow_traffic, host, host6, pcap,
+};
 use wireql_traffic::payloads::{
     DNS_ANSWER, DNS_AUTHORITATIVE_ANSWER, DNS_NXDOMAIN, DNS_QUERY, client_hello, dns_message, udp_packet,
 };
 
-use crate::support::command::{BINARY, Folder};
+use crate::support::command::{BINARY, TestDir};
 
 /// The variant of a detector's traffic to generate.
 #[derive(Clone, Copy)]
@@ -51,7 +53,7 @@ fn at_rate(seconds: Range<i64>, rate: i64, packet: impl Fn(u32) -> Packet) -> Ve
 }
 
 /// Runs `wireql test` on a case file with this content, and returns the exit code and standard output.
-fn run_case(dir: &Folder, case: &str) -> (Option<i32>, String) {
+fn run_case(dir: &TestDir, case: &str) -> (Option<i32>, String) {
     dir.write("case.toml", case);
     let output = Command::new(BINARY).arg("test").arg(dir.path("case.toml")).output().unwrap();
     (output.status.code(), String::from_utf8_lossy(&output.stdout).into())
@@ -65,7 +67,7 @@ fn check_detector(name: &str, config: &str, expected_fields: &str, traffic: impl
         for is_attack in [true, false] {
             let mut packets = traffic(Scenario { address, is_attack });
             packets.sort_by_key(|packet| packet.time);
-            let dir = Folder::with("in", pcap(&packets));
+            let dir = TestDir::with_file("in", pcap(&packets));
             dir.write("home", "127.0.0.0/24\n2001:db8::/120");
             dir.write("list", "127.0.3.0/24\n2001:db8::300/120");
             dir.write("customers", "prefix,name,max_pps,max_mbps\n127.0.0.7,Shop,50,0\n2001:db8::7,Shop,50,0");
@@ -209,7 +211,7 @@ fn top_server_names_counts_only_tls_hellos_and_http_requests() {
     });
     let without_names = at_rate(0..6, 1, |n| segment(n, b"a.example".into()));
     for (packets, expected_ending) in [(with_names, ",a.example,5,2\n"), (without_names, "clients\n")] {
-        let dir = Folder::with("in", pcap(&packets));
+        let dir = TestDir::with_file("in", pcap(&packets));
         let output = dir.run("run top_server_names -r in --format csv --param server_names=1", &[]);
         assert!(output.stdout.ends_with(expected_ending), "{}", output.stdout);
     }
@@ -217,7 +219,7 @@ fn top_server_names_counts_only_tls_hellos_and_http_requests() {
 
 #[test]
 fn all_detectors_run_together_and_the_top_lists_show_the_heaviest_hosts() {
-    let dir = Folder::with("in", pcap(&planted()));
+    let dir = TestDir::with_file("in", pcap(&heavy_flow_traffic()));
     let rows = dir.run("run detectors -r in --param talkers=1 --param destinations=1", &[]).rows();
     let sources_of = |query: &str| {
         rows.iter().filter(|row| row["query"] == query).map(|row| row["srcIP"].as_str().unwrap()).collect::<Vec<_>>()
@@ -233,7 +235,7 @@ fn all_detectors_run_together_and_the_top_lists_show_the_heaviest_hosts() {
 
 #[test]
 fn test_command_fails_on_a_missing_or_unexpected_alert() {
-    let dir = Folder::with("in", pcap(&planted()));
+    let dir = TestDir::with_file("in", pcap(&heavy_flow_traffic()));
     let (code, stdout) = run_case(&dir, "queries = 'heavy_flows'\nread = 'in'\nexpect = [{ srcIP = '127.0.0.77' }]");
     assert_eq!(code, Some(1), "{stdout}");
     assert!(stdout.contains("missing: {\"srcIP\":\"127.0.0.77\"}"), "{stdout}");

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde_json::Value;
 use wireql_traffic::packets::{Packet, SECOND, START, host, pcap};
 
-use crate::support::command::{Folder, wait_until};
+use crate::support::command::{TestDir, wait_until};
 
 /// Traffic at a constant rate to one host.
 struct Burst {
@@ -22,7 +22,7 @@ fn burst(victim: u32, seconds: Range<i64>, packets_per_second: i64) -> Burst {
 /// Creates a directory whose capture file, `in`, contains the bursts.
 ///
 /// Host 1 also receives one packet per second for `duration_secs`, which keeps the clock running between the bursts.
-fn dir_with_bursts(duration_secs: i64, bursts: &[Burst]) -> Folder {
+fn dir_with_bursts(duration_secs: i64, bursts: &[Burst]) -> TestDir {
     let background = burst(1, 0..duration_secs, 1);
     let mut packets = Vec::new();
     for burst in bursts.iter().chain([&background]) {
@@ -32,7 +32,7 @@ fn dir_with_bursts(duration_secs: i64, bursts: &[Burst]) -> Folder {
         }
     }
     packets.sort_by_key(|packet| packet.time);
-    Folder::with("in", pcap(&packets))
+    TestDir::with_file("in", pcap(&packets))
 }
 
 /// Builds an alert on hosts that receive more than 50 packets in 10 seconds. Any `options` must start with a comma.
@@ -46,11 +46,11 @@ fn flood_alert(options: &str, clear_clause: &str) -> String {
 /// Runs the queries over the capture and returns a summary of each event.
 ///
 /// The run is repeated with other threads and chunks, which must not change the events.
-fn timeline(dir: &Folder, queries: &str) -> Vec<String> {
+fn timeline(dir: &TestDir, queries: &str) -> Vec<String> {
     let [single_threaded, multi_threaded] = ["--threads 1", "--threads 3 --chunk-size 900"].map(|tuning| {
         dir.write("events", "");
         dir.run(&format!("query -r in --events events {tuning}"), &[queries]);
-        dir.lines("events")
+        dir.json_lines("events")
     });
     assert_eq!(single_threaded, multi_threaded);
     single_threaded.iter().map(summarise_event).collect()
@@ -78,7 +78,7 @@ fn raise_reminder_and_clear_share_one_id() {
         timeline(&dir, &queries),
         ["30 raised 7", "630 ongoing 7", "760 quiet 7", "910 raised 7", "970 quiet 7"]
     );
-    let events = dir.lines("events");
+    let events = dir.json_lines("events");
     let ids: Vec<_> = events.iter().map(|event| &event["id"]).collect();
     assert!(ids[0] == ids[1] && ids[1] == ids[2] && ids[2] != ids[3] && ids[3] == ids[4]);
     assert_eq!(events[0]["message"], "flood raised: 127.0.0.7 gets 100 packets {a window}.");
@@ -141,7 +141,7 @@ fn partial_window_or_lower_bound_does_not_clear_an_alert() {
         );
         dir.write("events", "");
         dir.run("query -r in --events events --budget 100", &[&query]);
-        let event = dir.lines("events").into_iter().find(|event| event["state"] == "cleared").unwrap();
+        let event = dir.json_lines("events").into_iter().find(|event| event["state"] == "cleared").unwrap();
         assert!(event["destIP"] == "127.0.0.7" && event["time"].as_str().unwrap().contains(cleared), "{event}");
     }
 }
@@ -203,7 +203,7 @@ mod service {
     }
 
     /// Runs `wireql alerts` and returns its standard output and standard error, whatever its exit code is.
-    fn run_alerts_command(dir: &Folder, arguments: &str) -> String {
+    fn run_alerts_command(dir: &TestDir, arguments: &str) -> String {
         let script = format!("{} alerts --state state {arguments} 2>&1 || true", crate::support::command::BINARY);
         String::from_utf8(dir.shell(&script)).unwrap()
     }
@@ -215,21 +215,21 @@ mod service {
     #[test]
     fn open_alert_survives_a_kill_and_a_stop_and_is_cleared_after_the_restart() {
         let Some(net) = Namespace::enter() else { return };
-        let dir = Folder::with("q.gsql", query("clear = 1h"));
+        let dir = TestDir::with_file("q.gsql", query("clear = 1h"));
         let wireql = net.listen(&dir, FLAGS, &[]);
         net.send(packet_to(7));
-        let raised = dir.await_lines("events", 1).remove(0);
+        let raised = dir.wait_for_json_lines("events", 1).remove(0);
         let second = dir.start(FLAGS, &[]).finish();
         assert!(second.code == Some(2) && second.stderr.contains("another wireql is using it"), "{}", second.stderr);
         wireql.process.signal("KILL");
         wireql.finish();
         net.listen(&dir, FLAGS, &[]).stop("TERM");
-        assert_eq!(dir.lines("events").len(), 1);
+        assert_eq!(dir.json_lines("events").len(), 1);
         assert!(run_alerts_command(&dir, "").contains(raised["id"].as_str().unwrap()));
 
         dir.write("q.gsql", query("clear = 1s"));
         let wireql = net.listen(&dir, FLAGS, &[]);
-        let cleared = dir.await_lines("events", 2).remove(1);
+        let cleared = dir.wait_for_json_lines("events", 2).remove(1);
         assert_eq!(["id", "destIP", "n"].map(|name| &cleared[name]), ["id", "destIP", "n"].map(|name| &raised[name]));
         assert_eq!(cleared["reason"], "quiet");
         wireql.stop("TERM");
@@ -239,40 +239,40 @@ mod service {
     #[test]
     fn operator_can_clear_and_silence_alerts_and_reload_keeps_open_alerts() {
         let Some(net) = Namespace::enter() else { return };
-        let dir = Folder::with("q.gsql", query("clear = 1h"));
+        let dir = TestDir::with_file("q.gsql", query("clear = 1h"));
         let mut wireql = net.listen(&dir, FLAGS, &[]);
         dir.write("w.toml", "queries = 'q.gsql'");
         assert!(run_alerts_command(&dir, "silence flod -c w.toml").contains("did you mean `flood`?"));
         assert!(run_alerts_command(&dir, "silence FLOOD 127.0.0.6 --for 1h -c w.toml").contains("is silenced until"));
         wait_until("the silence", || run_alerts_command(&dir, "").contains("silenced"));
         net.send([packet_to(6), packet_to(7), packet_to(8)].concat());
-        let id = dir.await_lines("events", 2)[0]["id"].as_str().unwrap().to_owned();
+        let id = dir.wait_for_json_lines("events", 2)[0]["id"].as_str().unwrap().to_owned();
         assert!(run_alerts_command(&dir, "clear 12345").contains("no open alert has the id"));
         assert_eq!(run_alerts_command(&dir, &format!("clear {id}")), "");
-        dir.await_lines("events", 3);
+        dir.wait_for_json_lines("events", 3);
 
         // A reload that changes the alert keeps its open instances, and a reload that removes it clears them.
         dir.write("q.gsql", query("clear = 2h"));
         wireql.process.signal("HUP");
         wireql.stderr.wait_for("reloaded");
         net.send([packet_to(8), packet_to(10)].concat());
-        dir.await_lines("events", 4);
+        dir.wait_for_json_lines("events", 4);
         dir.write("q.gsql", "SELECT len FROM ICMP");
         wireql.process.signal("HUP");
-        dir.await_lines("events", 6);
+        dir.wait_for_json_lines("events", 6);
         wireql.stop("TERM");
         let summarise = |event: &Value| {
             let state = event.get("reason").unwrap_or(&event["state"]);
             format!("{state} {}", event["destIP"]).replace('"', "").replace("127.0.0.", "")
         };
-        let summaries: Vec<_> = dir.lines("events").iter().map(summarise).collect();
+        let summaries: Vec<_> = dir.json_lines("events").iter().map(summarise).collect();
         assert_eq!(summaries, ["raised 7", "raised 8", "operator 7", "raised 10", "removed 10", "removed 8"]);
     }
 
     #[test]
     fn corrupt_or_newer_state_file_is_rejected_and_left_unchanged() {
         let Some(_net) = Namespace::enter() else { return };
-        let dir = Folder::with("q.gsql", query("clear = 1h"));
+        let dir = TestDir::with_file("q.gsql", query("clear = 1h"));
         dir.shell("mkdir state");
         for (content, expected_error) in [("{\"version\":1,\"op", "is damaged"), ("{\"version\":2}", "has version 2")] {
             dir.write("state/alerts.json", content);

@@ -9,5 +9,3 @@ mod pcaps;
 mod syslog_delivery;
 #[cfg(target_os = "linux")]
 mod syslog_format;
-
-

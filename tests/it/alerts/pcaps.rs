@@ -2,11 +2,11 @@
 
 use wireql_traffic::packets::{Packet, SECOND, START, TCP, UDP, host, pcap};
 
-use crate::support::command::Folder;
+use crate::support::command::TestDir;
 
 /// A capture of 100 s in which hosts 1 to 4 each receive ten packets a second, one of them UDP.
 /// From 40 s to 60 s, host 3 receives three times as many.
-fn burst_capture() -> Folder {
+fn burst_capture() -> TestDir {
     let mut packets = Vec::new();
     for n in 0..1000 {
         let destinations: &[u32] = if (400..600).contains(&n) { &[1, 2, 3, 3, 3, 4] } else { &[1, 2, 3, 4] };
@@ -18,12 +18,12 @@ fn burst_capture() -> Folder {
             });
         }
     }
-    Folder::with("in", pcap(&packets))
+    TestDir::with_file("in", pcap(&packets))
 }
 
 /// Describes the pcap of an alert event in one CSV row: the number of packets, and the minimum and maximum of their
 /// destination, protocol and second. A packet counts only if its payload was saved.
-fn summarise_pcap(dir: &Folder, event: &serde_json::Value) -> String {
+fn summarise_pcap(dir: &TestDir, event: &serde_json::Value) -> String {
     let start = START / SECOND;
     let query = format!(
         "SELECT count(*), min(destIP), max(destIP), min(protocol), max(protocol),
@@ -44,7 +44,7 @@ fn alert_pcap_has_the_keys_packets_around_the_trigger_for_any_worker_count() {
         dir.shell("rm -rf out events");
         let output = dir.run(&format!("query -r in --events events --captures out {tuning}"), &[queries]);
         assert_eq!(output.stats["alerts"]["captures"]["written"], 1);
-        assert_eq!(summarise_pcap(&dir, &dir.lines("events")[0]), "108,127.0.0.3,127.0.0.3,6,6,48,51");
+        assert_eq!(summarise_pcap(&dir, &dir.json_lines("events")[0]), "108,127.0.0.3,127.0.0.3,6,6,48,51");
         dir.shell("cat out/*")
     });
     assert!(single_threaded == parallel, "the saved files differ between tunings");
@@ -58,7 +58,7 @@ fn alert_pcap_ends_ten_seconds_after_the_trigger_and_the_directory_stays_within_
     let query = "ALERT sweep (key = (net), capture = true):
         SELECT prefix(destIP, 31, 64) AS net FROM UDP GROUP BY time/10, net HAVING count(*) > 30";
     dir.run("query -r in --events events --captures out --captures-size 8MiB", &[query]);
-    assert_eq!(summarise_pcap(&dir, &dir.lines("events")[0]), "162,127.0.0.2,127.0.0.3,17,17,0,60");
+    assert_eq!(summarise_pcap(&dir, &dir.json_lines("events")[0]), "162,127.0.0.2,127.0.0.3,17,17,0,60");
     assert!(!dir.path("out/0123456789abcdef.pcapng").exists());
     assert!(dir.path("out/mine.pcapng").exists());
 
@@ -72,7 +72,7 @@ fn alert_pcap_ends_ten_seconds_after_the_trigger_and_the_directory_stays_within_
 #[test]
 fn live_alert_is_sent_before_its_pcap_and_the_pcap_has_complete_packets() {
     let Some(net) = crate::support::namespace::Namespace::enter() else { return };
-    let dir = Folder::with(
+    let dir = TestDir::with_file(
         "q.gsql",
         "ALERT flood (key = (destIP), capture = 20): SELECT destIP FROM IP GROUP BY time, destIP HAVING count(*) > 2",
     );
@@ -82,7 +82,7 @@ fn live_alert_is_sent_before_its_pcap_and_the_pcap_has_complete_packets() {
         vec![Packet { payload: "packet".into(), ..Packet::tcp(0, host(9), host(destination)) }; count]
     };
     net.send([packets_to(7, 6), packets_to(8, 1)].concat());
-    let raised = dir.await_lines("events", 1).remove(0);
+    let raised = dir.wait_for_json_lines("events", 1).remove(0);
     net.send([packets_to(8, 1), packets_to(7, 30)].concat());
     let pcap_path = dir.path("out").join(raised["capture"].as_str().unwrap());
     crate::support::command::wait_until("the alert's pcap", || pcap_path.exists());

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use wireql_traffic::packets::{Packet, START, host, pcap};
 
-use crate::support::command::{BINARY, Folder, wait_until};
+use crate::support::command::{BINARY, TestDir, wait_until};
 use crate::support::namespace::Namespace;
 use crate::support::rsyslog::Rsyslog;
 
@@ -14,8 +14,11 @@ const HOSTILE_AS_TEXT: &str = r#"a"] x="|\\x0a7 <1>\xff"#;
 const PAYLOAD_ALERT: &str = "ALERT odd (severity = critical): SELECT srcIP, payload, len FROM TCP";
 const PER_PACKET_ALERT: &str = "ALERT each: SELECT srcPort FROM TCP";
 
-fn dir_with_hostile_packet() -> Folder {
-    Folder::with("in", pcap(&[Packet { payload: HOSTILE_PAYLOAD.into(), ..Packet::tcp(START, host(1), host(2)) }]))
+fn dir_with_hostile_packet() -> TestDir {
+    TestDir::with_file(
+        "in",
+        pcap(&[Packet { payload: HOSTILE_PAYLOAD.into(), ..Packet::tcp(START, host(1), host(2)) }]),
+    )
 }
 
 /// Builds one packet for each source port. The port identifies the packet in the resulting alert.
@@ -57,8 +60,8 @@ fn assert_payload_alert(message: &Value, format: &str, body: &str, label: &str) 
 fn every_transport_and_format_delivers_the_fields_with_correct_escaping() {
     let Some(rsyslog) = Namespace::enter().and_then(|net| Rsyslog::start(&net)) else { return };
     let dir = dir_with_hostile_packet();
-    let tls_url = format!("tls://127.0.0.1?{}", rsyslog.trusting("ca.pem"));
-    let unix_url = format!("unix://{}?", rsyslog.folder.path("log").display());
+    let tls_url = format!("tls://127.0.0.1?{}", rsyslog.tls_options("ca.pem"));
+    let unix_url = format!("unix://{}?", rsyslog.dir.path("log").display());
     let mut sent = 0;
     for url in ["udp://127.0.0.1?", "tcp://127.0.0.1?", "tcp://127.0.0.1?framing=octets", &tls_url, &unix_url] {
         let formats = if url == unix_url { &[""][..] } else { &["format=rfc5424", "format=rfc3164"] };
@@ -79,7 +82,8 @@ fn every_transport_and_format_delivers_the_fields_with_correct_escaping() {
 fn oversized_message_omits_entire_fields_to_fit_the_size_limit() {
     let Some(_net) = Namespace::enter() else { return };
     let receiver = std::net::UdpSocket::bind("127.0.0.1:514").unwrap();
-    let dir = Folder::with("in", pcap(&[Packet { payload: vec![b'"'; 300], ..Packet::tcp(START, host(1), host(2)) }]));
+    let dir =
+        TestDir::with_file("in", pcap(&[Packet { payload: vec![b'"'; 300], ..Packet::tcp(START, host(1), host(2)) }]));
     for options in ["", "format=rfc3164", "body=json", "body=cef"] {
         dir.run("query -r in --syslog", &[&format!("udp://127.0.0.1?size=480&{options}"), PAYLOAD_ALERT]);
         let mut buffer = [0; 4096];
@@ -95,11 +99,11 @@ fn oversized_message_omits_entire_fields_to_fit_the_size_limit() {
 #[test]
 fn client_and_server_each_reject_an_invalid_certificate() {
     let Some(rsyslog) = Namespace::enter().and_then(|net| Rsyslog::start(&net)) else { return };
-    let without_client_cert = format!("ca={}", rsyslog.folder.path("ca.pem").display());
+    let without_client_cert = format!("ca={}", rsyslog.dir.path("ca.pem").display());
     for (host, options, expected_error) in [
-        ("127.0.0.1", rsyslog.trusting("other.pem"), "UnknownIssuer"),
-        ("localhost", rsyslog.trusting("ca.pem"), "not valid for name"),
-        ("127.0.0.1", rsyslog.trusting("conf"), "no certificate in PEM form"),
+        ("127.0.0.1", rsyslog.tls_options("other.pem"), "UnknownIssuer"),
+        ("localhost", rsyslog.tls_options("ca.pem"), "not valid for name"),
+        ("127.0.0.1", rsyslog.tls_options("conf"), "no certificate in PEM form"),
         // The server rejects this client. The last assertion checks that the alert did not arrive.
         ("127.0.0.1", without_client_cert, ""),
     ] {
@@ -121,9 +125,12 @@ fn spooled_alerts_are_delivered_in_order_after_an_outage_and_a_kill() {
     let Some(net) = Namespace::enter() else { return };
     for is_tls in [false, true] {
         let Some(mut rsyslog) = Rsyslog::start(&net) else { return };
-        let url =
-            if is_tls { format!("tls://127.0.0.1?{}", rsyslog.trusting("ca.pem")) } else { "tcp://127.0.0.1".into() };
-        let dir = Folder::new();
+        let url = if is_tls {
+            format!("tls://127.0.0.1?{}", rsyslog.tls_options("ca.pem"))
+        } else {
+            "tcp://127.0.0.1".into()
+        };
+        let dir = TestDir::new();
         let flags = format!("query -i tap --threads 1 --state state --syslog {url}");
         let mut wireql = net.listen(&dir, &flags, &[PER_PACKET_ALERT]);
         net.send(packets_from_ports(0..10));
@@ -159,7 +166,7 @@ fn version_1_alert_state_and_spool_are_fully_restored() {
     let Some(rsyslog) = Rsyslog::start(&net) else { return };
     let alert = "ALERT flood (key = (destIP), clear = 1s, remind = false):
         SELECT destIP, count(*) AS n FROM IP GROUP BY time, destIP";
-    let dir = Folder::new();
+    let dir = TestDir::new();
     dir.shell(concat!("cp -r '", env!("CARGO_MANIFEST_DIR"), "/tests/stored/state-1' state; chmod -R u+w state"));
     let wireql = net.listen(&dir, "query -i tap --lateness 200ms --state state --syslog tcp://127.0.0.1", &[alert]);
     let messages = rsyslog.messages(4);
@@ -180,8 +187,8 @@ fn alerts_lost_to_a_full_spool_or_disk_are_counted_and_reported() {
     let Some(net) = Namespace::enter() else { return };
     let Some(mut rsyslog) = Rsyslog::start(&net) else { return };
     rsyslog.stop();
-    let dir = Folder::new();
-    let _disk = net.small_disk(&dir, "state", "16k");
+    let dir = TestDir::new();
+    let _disk = net.mount_tmpfs(&dir, "state", "16k");
     let flags = "query -i tap --threads 1 --state state --events state/events --spool 256KiB --syslog tcp://127.0.0.1";
     let mut wireql = net.listen(&dir, flags, &[PER_PACKET_ALERT]);
     net.send(packets_from_ports(0..3000));

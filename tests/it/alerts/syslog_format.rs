@@ -6,9 +6,9 @@ use std::os::unix::net::UnixDatagram;
 
 use serde_json::json;
 use syslog_loose::{SyslogFacility, SyslogSeverity, Variant};
-use wireql_traffic::packets::{Packet, START, host, pcap, planted};
+use wireql_traffic::packets::{Packet, START, heavy_flow_traffic, host, pcap};
 
-use crate::support::command::{Folder, PATIENCE};
+use crate::support::command::{TIMEOUT, TestDir};
 use crate::support::namespace::Namespace;
 use crate::support::rsyslog::Rsyslog;
 
@@ -21,8 +21,8 @@ const PCAP_HEADER_BYTES: usize = 24;
 #[test]
 fn rsyslog_parses_a_heavy_flow_alert_into_its_fields() {
     let Some(rsyslog) = Namespace::enter().and_then(|net| Rsyslog::start(&net)) else { return };
-    let output =
-        Folder::with("in.pcap", pcap(&planted())).run("run heavy_flows -r in.pcap --syslog udp://127.0.0.1:514", &[]);
+    let output = TestDir::with_file("in.pcap", pcap(&heavy_flow_traffic()))
+        .run("run heavy_flows -r in.pcap --syslog udp://127.0.0.1:514", &[]);
     assert_eq!(
         output.stats["syslog"],
         json!([{"receiver": "udp://127.0.0.1:514", "sent": 1, "failed": 0, "overflowed": 0, "spooled": 0}])
@@ -43,8 +43,8 @@ fn rsyslog_parses_a_heavy_flow_alert_into_its_fields() {
 fn start_and_end_of_shedding_each_send_one_message() {
     let Some(rsyslog) = Namespace::enter().and_then(|net| Rsyslog::start(&net)) else { return };
     let flags = "query -r in.pcap --budget 50 --syslog udp://127.0.0.1:514";
-    let output =
-        Folder::with("in.pcap", pcap(&planted())).run(flags, &["ALERT none: SELECT len FROM PKT WHERE len < 0"]);
+    let output = TestDir::with_file("in.pcap", pcap(&heavy_flow_traffic()))
+        .run(flags, &["ALERT none: SELECT len FROM PKT WHERE len < 0"]);
     assert_eq!(output.stats["syslog"][0]["sent"], 2);
     assert_eq!(["shedding started", "shedding stopped"].map(|text| output.stderr.matches(text).count()), [1, 1]);
     let message = rsyslog.messages(1).remove(0);
@@ -57,7 +57,7 @@ fn start_and_end_of_shedding_each_send_one_message() {
 fn live_alert_reaches_rsyslog_with_its_payload_escaped() {
     let Some(net) = Namespace::enter() else { return };
     let Some(rsyslog) = Rsyslog::start(&net) else { return };
-    let dir = Folder::new();
+    let dir = TestDir::new();
     let alert = "ALERT odd (severity = critical): SELECT payload, count(*) AS n FROM TCP GROUP BY time, payload";
     let flags = "query -i tap --syslog udp://127.0.0.1 --syslog-facility auth --syslog-enterprise 99";
     let wireql = net.listen(&dir, flags, &[alert]);
@@ -71,8 +71,8 @@ fn live_alert_reaches_rsyslog_with_its_payload_escaped() {
 #[test]
 fn rsyslog_receives_an_alert_on_a_unix_socket() {
     let Some(rsyslog) = Namespace::enter().and_then(|net| Rsyslog::start(&net)) else { return };
-    let url = format!("unix://{}", rsyslog.folder.path("log").display());
-    Folder::with("in.pcap", pcap(&planted())).run("run heavy_flows -r in.pcap --syslog", &[&url]);
+    let url = format!("unix://{}", rsyslog.dir.path("log").display());
+    TestDir::with_file("in.pcap", pcap(&heavy_flow_traffic())).run("run heavy_flows -r in.pcap --syslog", &[&url]);
     let message = rsyslog.messages(1).remove(0);
     assert_eq!([&message["app"], &message["facility"], &message["severity"]], ["wireql", "local0", "warning"]);
     assert_eq!(
@@ -85,13 +85,13 @@ fn rsyslog_receives_an_alert_on_a_unix_socket() {
 fn long_names_and_values_still_produce_a_valid_rfc_5424_message() {
     let Some(_net) = Namespace::enter() else { return };
     let receiver = UdpSocket::bind("127.0.0.1:514").unwrap();
-    receiver.set_read_timeout(Some(PATIENCE)).unwrap();
+    receiver.set_read_timeout(Some(TIMEOUT)).unwrap();
     let packet = Packet { payload: vec![b'"'; 1400], ..Packet::tcp(START + 1_234_567_891, host(1), host(2)) };
     let long_name = "a_name_that_is_longer_than_thirty_two_bytes";
     let alert = format!(
         "ALERT {long_name} (severity = info): SELECT srcIP, payload, len + 1, ttl AS {long_name}, len AS {long_name}2, vlan FROM TCP"
     );
-    Folder::with("in.pcap", pcap(&[packet])).run("query -r in.pcap --syslog udp://127.0.0.1:514", &[&alert]);
+    TestDir::with_file("in.pcap", pcap(&[packet])).run("query -r in.pcap --syslog udp://127.0.0.1:514", &[&alert]);
 
     let mut buffer = [0; 65_536];
     let length = receiver.recv(&mut buffer).unwrap();
@@ -120,8 +120,8 @@ fn long_names_and_values_still_produce_a_valid_rfc_5424_message() {
 fn every_body_format_fits_the_minimum_size_despite_a_long_alert_name() {
     let Some(_net) = Namespace::enter() else { return };
     let receiver = UdpSocket::bind("127.0.0.1:514").unwrap();
-    receiver.set_read_timeout(Some(PATIENCE)).unwrap();
-    let dir = Folder::with("in.pcap", pcap(&[Packet::tcp(START, host(1), host(2))]));
+    receiver.set_read_timeout(Some(TIMEOUT)).unwrap();
+    let dir = TestDir::with_file("in.pcap", pcap(&[Packet::tcp(START, host(1), host(2))]));
     let alert = format!("ALERT {}: SELECT srcIP FROM TCP", "n".repeat(255));
     for body in ["text", "json", "cef"] {
         dir.run(&format!("query -r in.pcap --syslog udp://127.0.0.1:514?size=480&body={body}"), &[&alert]);
@@ -133,19 +133,19 @@ fn every_body_format_fits_the_minimum_size_despite_a_long_alert_name() {
 fn undeliverable_alerts_are_counted_and_reported() {
     let Some(_net) = Namespace::enter() else { return };
     let alert = "ALERT each: SELECT srcIP FROM TCP LIMIT 5";
-    let output =
-        Folder::with("in.pcap", pcap(&planted())).run("query -r in.pcap --syslog udp://127.0.0.1:514", &[alert]);
+    let output = TestDir::with_file("in.pcap", pcap(&heavy_flow_traffic()))
+        .run("query -r in.pcap --syslog udp://127.0.0.1:514", &[alert]);
     assert!(output.stats["syslog"][0]["failed"].as_u64() > Some(0), "{}", output.stats);
     assert!(output.stderr.contains("not delivered to udp://127.0.0.1:514"), "{}", output.stderr);
 }
 
 #[test]
 fn unix_socket_reconnects_after_the_daemon_restarts() {
-    let dir = Folder::new();
+    let dir = TestDir::new();
     let bind = || {
         let _ = std::fs::remove_file(dir.path("log"));
         let socket = UnixDatagram::bind(dir.path("log")).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket
     };
     let mut daemon = Some(bind());
@@ -166,7 +166,7 @@ fn unix_socket_reconnects_after_the_daemon_restarts() {
         daemon.shutdown(std::net::Shutdown::Both).unwrap();
     }
     drop(input);
-    let output = wireql.finish().succeeded();
+    let output = wireql.finish().assert_success();
     assert_eq!(output.stdout, "");
     assert_eq!(output.stats["syslog"][0]["sent"], json!(2));
 }

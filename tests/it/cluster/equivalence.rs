@@ -4,10 +4,10 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use wireql_traffic::packets::{Packet, Random, SECOND, START, host, pcap, planted};
+use wireql_traffic::packets::{Packet, Random, SECOND, START, heavy_flow_traffic, host, pcap};
 
 use super::nats::Nats;
-use super::{Cluster, deal, ended, start};
+use super::{Cluster, finish_all, split_round_robin, start_nats};
 use crate::oracle::differential::seeds;
 use crate::oracle::evaluator::Query;
 use crate::oracle::generator as random_queries;
@@ -66,7 +66,7 @@ fn corpus_cases_match_a_single_host() {
             .unwrap();
         return;
     };
-    let Some((_net, nats)) = start(Namespace::enter()) else { return };
+    let Some((_net, nats)) = start_nats(Namespace::enter()) else { return };
     let cases = cases.map(|entry| entry.unwrap().path()).filter(|path| path.extension().unwrap() == "gsql");
     for (index, path) in cases.enumerate() {
         let text = std::fs::read_to_string(&path).unwrap();
@@ -74,8 +74,8 @@ fn corpus_cases_match_a_single_host() {
         let capture_name = text.split_whitespace().nth(2).unwrap();
         let file = std::fs::read(corpus.join("captures").join(capture_name)).unwrap();
         let cluster = Cluster::new(&format!("c{index}"), &text, 4, "");
-        cluster.run_through_crash(&nats, &deal(&file, 4), "--checkpoint 1ms", 2);
-        let expected = cluster.on_one_host(&file);
+        cluster.run_through_crash(&nats, &split_round_robin(&file, 4), "--checkpoint 1ms", 2);
+        let expected = cluster.single_host_rows(&file);
         assert!(!expected.is_empty());
         assert_same_rows(&cluster.rows(), &expected, &path.display().to_string());
     }
@@ -83,7 +83,7 @@ fn corpus_cases_match_a_single_host() {
 
 #[test]
 fn random_queries_match_a_single_host_after_a_crash_and_a_resize() {
-    let Some((_net, nats)) = start(Namespace::enter()) else { return };
+    let Some((_net, nats)) = start_nats(Namespace::enter()) else { return };
     let mut rows = 0;
     let mut commits = 0;
     for seed in seeds("0..20") {
@@ -96,11 +96,11 @@ fn random_queries_match_a_single_host_after_a_crash_and_a_resize() {
             if is_split { "--split-by srcIP" } else { "" }
         );
         let cluster = Cluster::new(&format!("r{seed}"), &text, 3, &flags);
-        let parts = if is_split { split_by_source(&packets, 3) } else { deal(&pcap(&packets), 3) };
+        let parts = if is_split { split_by_source(&packets, 3) } else { split_round_robin(&pcap(&packets), 3) };
         let aggregators_after = 2 + seed as usize % 2;
         // The first commit precedes all data, so it is not counted.
         commits += cluster.run_through_crash(&nats, &parts, "--checkpoint 1ms", aggregators_after) - 1;
-        let expected = sort_by_query(cluster.on_one_host(&pcap(&packets)));
+        let expected = sort_by_query(cluster.single_host_rows(&pcap(&packets)));
         assert_same_rows(&sort_by_query(cluster.rows()), &expected, &format!("seed {seed}\n{text}"));
         rows += expected.len();
     }
@@ -109,7 +109,7 @@ fn random_queries_match_a_single_host_after_a_crash_and_a_resize() {
 
 #[test]
 fn sketches_connections_and_alerts_match_a_single_host_and_duplicates_are_identical() {
-    let Some((_net, nats)) = start(Namespace::enter()) else { return };
+    let Some((_net, nats)) = start_nats(Namespace::enter()) else { return };
     let queries = "QUERY sketches: SELECT tb, approx_count_distinct(srcIP), approx_percentile(len, 0.9), cardinality(kmv(destPort)),
             frequency(count_min(srcIP), 127.0.0.66), stddev(len), count(DISTINCT destIP) FROM IP GROUP BY time/50 AS tb;
         QUERY ends: SELECT outcome, count(*), sum(packets), max(duration) FROM CONN GROUP BY tumble(20s), outcome;
@@ -119,35 +119,39 @@ fn sketches_connections_and_alerts_match_a_single_host_and_duplicates_are_identi
             SELECT srcIP, count(*) AS n FROM TCP GROUP BY tumble(10s), srcIP HAVING n > 200";
     // Adding the index makes the timestamps distinct.
     let packets: Vec<_> =
-        (0..).zip(planted()).map(|(index, packet)| Packet { time: packet.time + index, ..packet }).collect();
+        (0..).zip(heavy_flow_traffic()).map(|(index, packet)| Packet { time: packet.time + index, ..packet }).collect();
     for (name, flags, aggregators_after) in [("often", "--checkpoint 1ms", 3), ("never", "--checkpoint 1h", 2)] {
         let cluster = Cluster::new(name, queries, 4, "");
-        cluster.run_through_crash(&nats, &deal(&pcap(&packets), 4), flags, aggregators_after);
-        assert_same_rows(&sort_by_query(cluster.rows()), &sort_by_query(cluster.on_one_host(&pcap(&packets))), name);
+        cluster.run_through_crash(&nats, &split_round_robin(&pcap(&packets), 4), flags, aggregators_after);
+        assert_same_rows(
+            &sort_by_query(cluster.rows()),
+            &sort_by_query(cluster.single_host_rows(&pcap(&packets))),
+            name,
+        );
         // Events after the last commit are written again after the crash.
         let mut events = Vec::new();
-        for event in cluster.folder.lines("events") {
+        for event in cluster.dir.json_lines("events") {
             if !events.contains(&event) {
                 events.push(event);
             }
         }
-        assert_same_rows(&events, &cluster.folder.lines("own-events"), name);
+        assert_same_rows(&events, &cluster.dir.json_lines("own-events"), name);
         assert!(events.iter().any(|event| event["state"] == "cleared"));
     }
 }
 
 #[test]
 fn split_by_moves_entire_stages_to_the_sensors() {
-    let Some((_net, nats)) = start(Namespace::enter()) else { return };
-    let packets = planted();
+    let Some((_net, nats)) = start_nats(Namespace::enter()) else { return };
+    let packets = heavy_flow_traffic();
     let mut shipped_rows = Vec::new();
     for (name, flags) in [("low", ""), ("whole", "--split-by srcip")] {
         let cluster = Cluster::new(name, HEAVY_FLOWS, 2, flags);
         cluster.run_through_crash(&nats, &split_by_source(&packets, 2), "--checkpoint 1ms", 2);
-        assert_eq!(cluster.rows(), cluster.on_one_host(&pcap(&packets)));
+        assert_eq!(cluster.rows(), cluster.single_host_rows(&pcap(&packets)));
         assert_eq!(cluster.rows().len(), 1);
-        let replay = ended(cluster.aggregators(1, "--from-start")).remove(0);
-        assert_eq!(cluster.folder.lines("rows").len(), 1);
+        let replay = finish_all(cluster.start_aggregators(1, "--from-start")).remove(0);
+        assert_eq!(cluster.dir.json_lines("rows").len(), 1);
         shipped_rows.push(replay.stats["cluster"]["rows"].as_u64().unwrap());
     }
     // Without `--split-by` the sensors send partial aggregates. With it they send only the final row.
@@ -156,7 +160,7 @@ fn split_by_moves_entire_stages_to_the_sensors() {
 
 #[test]
 fn queries_can_group_by_sensor_and_a_row_can_span_several_log_frames() {
-    let Some((_net, nats)) = start(Namespace::enter()) else { return };
+    let Some((_net, nats)) = start_nats(Namespace::enter()) else { return };
     let cluster =
         Cluster::new("big", "SELECT sensor, count(DISTINCT sequence_number) AS n FROM TCP GROUP BY sensor", 2, "");
     let mut random = Random(1);
@@ -164,10 +168,10 @@ fn queries_can_group_by_sensor_and_a_row_can_span_several_log_frames() {
         sequence: random.below(1 << 13) as u32 + ((n as u32) << 13),
         ..Packet::tcp(START, host(1), host(2))
     };
-    cluster.folder.write("0", pcap(&Vec::from_iter((0..400_000).map(packet))));
-    cluster.folder.write("1", pcap(&[]));
-    let sensors = [cluster.sensor(0, "-r 0 --threads 1"), cluster.sensor(1, "-r 1")];
-    ended(sensors.into_iter().chain(cluster.aggregators(1, "")));
+    cluster.dir.write("0", pcap(&Vec::from_iter((0..400_000).map(packet))));
+    cluster.dir.write("1", pcap(&[]));
+    let sensors = [cluster.start_sensor(0, "-r 0 --threads 1"), cluster.start_sensor(1, "-r 1")];
+    finish_all(sensors.into_iter().chain(cluster.start_aggregators(1, "")));
     assert_eq!(cluster.rows(), [json!({"query": "q", "sensor": "s0", "n": 400_000})]);
     // The partial aggregate takes more than 1 MiB, which is the default limit of NATS for one message.
     let sizes: Vec<_> = nats.entries("big").iter().map(|(_, bytes)| bytes.len()).filter(|&size| size > 1000).collect();
@@ -182,37 +186,37 @@ const STORED_QUERIES: &str = include_str!("../../stored/log-1.gsql");
 /// The log contains all frames of both sensors, and a commit that was made when the second sensor was partway through.
 fn write_log_fixture(nats: &Nats, parts: &[Vec<u8>], path: &Path) {
     let cluster = Cluster::new("new", STORED_QUERIES, 2, "");
-    cluster.folder.write("0", &parts[0]);
-    ended([cluster.sensor(0, "-r 0")]);
-    let mut slow_sensor = cluster.sensor(1, "-r - --chunk-size 3kB");
-    super::feed(&mut slow_sensor, &parts[1][..parts[1].len() * 3 / 4]);
-    let aggregator = cluster.aggregators(1, "--checkpoint 1h --grace 1h").remove(0);
-    wait_until("an alert", || !cluster.folder.lines("events").is_empty());
+    cluster.dir.write("0", &parts[0]);
+    finish_all([cluster.start_sensor(0, "-r 0")]);
+    let mut slow_sensor = cluster.start_sensor(1, "-r - --chunk-size 3kB");
+    super::feed_bytes(&mut slow_sensor, &parts[1][..parts[1].len() * 3 / 4]);
+    let aggregator = cluster.start_aggregators(1, "--checkpoint 1h --grace 1h").remove(0);
+    wait_until("an alert", || !cluster.dir.json_lines("events").is_empty());
     aggregator.stop("TERM");
-    super::feed(&mut slow_sensor, &parts[1][parts[1].len() * 3 / 4..]);
-    ended([slow_sensor]);
+    super::feed_bytes(&mut slow_sensor, &parts[1][parts[1].len() * 3 / 4..]);
+    finish_all([slow_sensor]);
     std::fs::write(path, postcard::to_stdvec(&nats.entries("new")).unwrap()).unwrap();
 }
 
 #[test]
 fn version_1_log_is_fully_restored() {
-    let Some((_net, nats)) = start(Namespace::enter()) else { return };
-    let file = pcap(&planted());
+    let Some((_net, nats)) = start_nats(Namespace::enter()) else { return };
+    let file = pcap(&heavy_flow_traffic());
     if let Some(path) = std::env::var_os("WIREQL_STORE") {
-        write_log_fixture(&nats, &deal(&file, 2), path.as_ref());
+        write_log_fixture(&nats, &split_round_robin(&file, 2), path.as_ref());
     }
     let stored = std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/log-1")).unwrap();
-    nats.append("old", postcard::from_bytes::<super::nats::Entries>(&stored).unwrap());
+    nats.append("old", postcard::from_bytes::<super::nats::LogEntries>(&stored).unwrap());
     let cluster = Cluster::new("old", STORED_QUERIES, 2, "");
-    let expected = cluster.on_one_host(&file);
-    ended(cluster.aggregators(2, ""));
+    let expected = cluster.single_host_rows(&file);
+    finish_all(cluster.start_aggregators(2, ""));
     let rows = cluster.rows();
-    let events = cluster.folder.lines("events");
+    let events = cluster.dir.json_lines("events");
     // The aggregators resume from the commit, so they emit only the later rows.
     assert!(rows.len() < expected.len() && expected.ends_with(&rows), "{rows:?}");
     assert_eq!(rows.last().unwrap()["query"], "total", "{rows:?}");
     // The alerts were raised before the commit, so they can be cleared only if the snapshot was restored.
-    assert!(cluster.folder.lines("own-events").ends_with(&events) && events[0]["state"] == "cleared", "{events:?}");
-    ended(cluster.aggregators(1, "--from-start"));
+    assert!(cluster.dir.json_lines("own-events").ends_with(&events) && events[0]["state"] == "cleared", "{events:?}");
+    finish_all(cluster.start_aggregators(1, "--from-start"));
     assert_eq!(cluster.rows().len(), expected.len());
 }

@@ -14,11 +14,10 @@ use nats::Nats;
 use serde_json::Value;
 use wireql_traffic::packets::{Packet, pcap};
 
-use crate::support::command::{BINARY, Done, Folder, Running, wait_until};
+use crate::support::command::{BINARY, RunOutput, RunningCommand, TestDir, wait_until};
 use crate::support::namespace::Namespace;
 
-// @rename PCAP_HEAD_BYTES PCAP_HEADER_BYTES
-const PCAP_HEAD_BYTES: usize = 24;
+const PCAP_HEADER_BYTES: usize = 24;
 const PCAP_RECORD_HEADER_BYTES: usize = 16;
 /// The aggregators listen for each other on consecutive ports, starting with this port.
 const FIRST_PEER_PORT: usize = 7001;
@@ -27,33 +26,27 @@ const FIRST_PEER_PORT: usize = 7001;
 struct Cluster {
     /// The working directory of every process. The queries are in `q.gsql`, and the aggregators write to `rows` and
     /// `events`.
-    // @rename folder dir
-    folder: Folder,
+    dir: TestDir,
     /// The arguments that every process receives.
-    // @rename flags common_flags
-    flags: String,
+    common_flags: String,
     /// The name of the cluster, which is also the name of its log.
     name: String,
     /// The number of sensors that the aggregators expect. The sensors are named `s0`, `s1` and so on.
-    // @rename sensors sensor_count
-    sensors: usize,
+    sensor_count: usize,
     /// The number of processes started so far, which gives each process its own `--stats` file.
-    // @rename started process_count
-    started: Cell<usize>,
+    process_count: Cell<usize>,
 }
 
 /// Starts a NATS server with the default configuration in the namespace. Returns `None` if the test must be skipped.
-// @rename start start_nats
-fn start(net: Option<Namespace>) -> Option<(Namespace, Nats)> {
+fn start_nats(net: Option<Namespace>) -> Option<(Namespace, Nats)> {
     let net = net?;
     let nats = Nats::start(&net, "")?;
     Some((net, nats))
 }
 
 /// Distributes the records of a pcap file round-robin over `count` pcap files.
-// @rename deal split_round_robin
-fn deal(file: &[u8], count: usize) -> Vec<Vec<u8>> {
-    let (header, mut records) = file.split_at(PCAP_HEAD_BYTES);
+fn split_round_robin(file: &[u8], count: usize) -> Vec<Vec<u8>> {
+    let (header, mut records) = file.split_at(PCAP_HEADER_BYTES);
     let mut parts = vec![header.to_vec(); count];
     for index in (0..count).cycle() {
         let Some(caplen) = records.get(8..12) else { break };
@@ -64,67 +57,63 @@ fn deal(file: &[u8], count: usize) -> Vec<Vec<u8>> {
 }
 
 /// Writes to the standard input of a sensor that was started with `-r -`.
-// @rename feed feed_bytes
-fn feed(sensor: &mut Running, bytes: &[u8]) {
+fn feed_bytes(sensor: &mut RunningCommand, bytes: &[u8]) {
     sensor.process.0.stdin.as_mut().unwrap().write_all(bytes).unwrap();
 }
 
 /// Writes packets to the standard input of a sensor that has already received the pcap file header.
-// @rename feed_more feed_packets
-fn feed_more(sensor: &mut Running, packets: &[Packet]) {
-    feed(sensor, &pcap(packets)[PCAP_HEAD_BYTES..]);
+fn feed_packets(sensor: &mut RunningCommand, packets: &[Packet]) {
+    feed_bytes(sensor, &pcap(packets)[PCAP_HEADER_BYTES..]);
 }
 
 /// Closes the standard input of all the processes, then waits for each to exit and checks that it succeeded.
-// @rename ended finish_all
-fn ended(processes: impl IntoIterator<Item = Running>) -> Vec<Done> {
+fn finish_all(processes: impl IntoIterator<Item = RunningCommand>) -> Vec<RunOutput> {
     let mut processes: Vec<_> = processes.into_iter().collect();
     for wireql in &mut processes {
         drop(wireql.process.0.stdin.take());
     }
-    processes.into_iter().map(|wireql| wireql.finish().succeeded()).collect()
+    processes.into_iter().map(|wireql| wireql.finish().assert_success()).collect()
 }
 
 impl Cluster {
     fn new(name: &str, queries: &str, expected_sensors: usize, extra_flags: &str) -> Cluster {
         Cluster {
-            folder: Folder::with("q.gsql", queries),
-            flags: format!("q.gsql --cluster {name} {extra_flags}"),
+            dir: TestDir::with_file("q.gsql", queries),
+            common_flags: format!("q.gsql --cluster {name} {extra_flags}"),
             name: name.into(),
-            sensors: expected_sensors,
-            started: Cell::new(0),
+            sensor_count: expected_sensors,
+            process_count: Cell::new(0),
         }
     }
 
     /// Starts a process in the cluster's directory. The last word of `command` must be a wireql binary.
-    fn spawn(&self, command: Command, flags: &str) -> Running {
-        let index = self.started.get();
-        self.started.set(index + 1);
-        self.folder.start_with(command, &format!("stats-{index}"), flags, &[])
+    fn spawn(&self, command: Command, flags: &str) -> RunningCommand {
+        let index = self.process_count.get();
+        self.process_count.set(index + 1);
+        self.dir.start_command(command, &format!("stats-{index}"), flags, &[])
     }
 
     /// Starts the sensor named `s{index}`.
-    // @rename sensor start_sensor
-    fn sensor(&self, index: usize, flags: &str) -> Running {
-        self.spawn(Command::new(BINARY), &format!("sensor {} --sensor s{index} {flags}", self.flags))
+    fn start_sensor(&self, index: usize, flags: &str) -> RunningCommand {
+        self.spawn(Command::new(BINARY), &format!("sensor {} --sensor s{index} {flags}", self.common_flags))
     }
 
     /// Starts `count` aggregators as peers. The first aggregator writes the rows.
-    // @rename aggregators start_aggregators
-    fn aggregators(&self, count: usize, flags: &str) -> Vec<Running> {
-        let sensors = (0..self.sensors).map(|index| format!("s{index}")).collect::<Vec<_>>().join(",");
+    fn start_aggregators(&self, count: usize, flags: &str) -> Vec<RunningCommand> {
+        let sensors = (0..self.sensor_count).map(|index| format!("s{index}")).collect::<Vec<_>>().join(",");
         let peers = (0..count).map(|index| (FIRST_PEER_PORT + index).to_string()).collect::<Vec<_>>().join(",");
-        let flags =
-            format!("aggregate {} --sensors {sensors} --peers {peers} -o rows --events events {flags}", self.flags);
+        let flags = format!(
+            "aggregate {} --sensors {sensors} --peers {peers} -o rows --events events {flags}",
+            self.common_flags
+        );
         (0..count).map(|index| self.spawn(Command::new(BINARY), &format!("{flags} --peer {index}"))).collect()
     }
 
     /// Runs the queries over `file` in a single process, and returns the rows that the cluster should produce.
     /// The alert events of this reference run go to the file `own-events`.
-    // @rename on_one_host single_host_rows
-    fn on_one_host(&self, file: &[u8]) -> Vec<Value> {
-        self.folder.write("whole", file);
-        self.folder.run(&format!("run {} -r whole --events own-events", self.flags), &[]).rows()
+    fn single_host_rows(&self, file: &[u8]) -> Vec<Value> {
+        self.dir.write("whole", file);
+        self.dir.run(&format!("run {} -r whole --events own-events", self.common_flags), &[]).rows()
     }
 
     /// Returns the rows written so far, without duplicates and without their `row_id` field.
@@ -132,7 +121,7 @@ impl Cluster {
     fn rows(&self) -> Vec<Value> {
         let mut rows_by_id = HashMap::new();
         let mut rows = Vec::new();
-        for mut row in self.folder.lines("rows") {
+        for mut row in self.dir.json_lines("rows") {
             if let Some(earlier) = rows_by_id.insert(row["row_id"].to_string(), row.clone()) {
                 assert_eq!(earlier, row);
                 continue;
@@ -155,19 +144,19 @@ impl Cluster {
     /// aggregators is killed. After the sensors finish, `aggregators_after` new aggregators complete the run. Returns
     /// the number of commits in the log at the time of the crash.
     fn run_through_crash(&self, nats: &Nats, parts: &[Vec<u8>], flags: &str, aggregators_after: usize) -> usize {
-        let mut aggregators = self.aggregators(2, &format!("--threads 1 --grace 1h {flags}"));
+        let mut aggregators = self.start_aggregators(2, &format!("--threads 1 --grace 1h {flags}"));
         // If the sensors started first, they could send everything before the first commit, and no other would follow.
         wait_until("the first commit", || nats.count(&self.name, "commit") > 0);
         let start_piped_sensor = |index: usize| {
-            self.sensor(index, &format!("-r - --threads {} --chunk-size 3kB --table-size 50", 1 + index % 2))
+            self.start_sensor(index, &format!("-r - --threads {} --chunk-size 3kB --table-size 50", 1 + index % 2))
         };
         let mut sensors: Vec<_> = (0..parts.len()).map(start_piped_sensor).collect();
         for (sensor, part) in sensors.iter_mut().zip(parts) {
-            feed(sensor, &part[..part.len() / 2]);
+            feed_bytes(sensor, &part[..part.len() / 2]);
         }
         let mut first = sensors.remove(0);
-        feed(&mut first, &parts[0][parts[0].len() / 2..]);
-        ended([first]);
+        feed_bytes(&mut first, &parts[0][parts[0].len() / 2..]);
+        finish_all([first]);
 
         // The test must pass whenever the crash happens. The pause only makes a difficult moment more likely.
         std::thread::sleep(std::time::Duration::from_millis(150));
@@ -182,11 +171,11 @@ impl Cluster {
         );
 
         for (sensor, part) in sensors.iter_mut().zip(&parts[1..]) {
-            feed(sensor, &part[part.len() / 2..]);
+            feed_bytes(sensor, &part[part.len() / 2..]);
         }
-        ended(sensors);
+        finish_all(sensors);
         let threads = 1 + aggregators_after % 2;
-        ended(self.aggregators(aggregators_after, &format!("--threads {threads} --grace 1h {flags}")));
+        finish_all(self.start_aggregators(aggregators_after, &format!("--threads {threads} --grace 1h {flags}")));
         commits
     }
 }

@@ -5,21 +5,19 @@ use std::process::{Command, Stdio};
 
 use async_nats::jetstream::{self, Context, stream};
 
-use crate::support::command::{Folder, Process, has_program, wait_until};
+use crate::support::command::{ChildGuard, TestDir, has_program, wait_until};
 use crate::support::namespace::Namespace;
 
 /// A `nats-server` process that is killed when this value is dropped.
 pub struct Nats {
     /// Holds the server's config file and its stored streams.
-    // @rename folder dir
-    pub folder: Folder,
+    pub dir: TestDir,
     /// `None` while the server is stopped.
-    pub process: Option<Process>,
+    pub process: Option<ChildGuard>,
 }
 
 /// The entries of a cluster log. Each is a subject, without the `wireql.LOG.` prefix, and a payload.
-// @rename Entries LogEntries
-pub type Entries = Vec<(String, Vec<u8>)>;
+pub type LogEntries = Vec<(String, Vec<u8>)>;
 
 /// Connects to the server and runs `work` to completion with a JetStream context.
 fn with_context<T>(work: impl AsyncFnOnce(Context) -> T) -> T {
@@ -37,7 +35,7 @@ impl Nats {
             return None;
         }
         let config = format!("port: 4222\n{extra_config}");
-        let mut nats = Nats { folder: Folder::with("nats.conf", config), process: None };
+        let mut nats = Nats { dir: TestDir::with_file("nats.conf", config), process: None };
         nats.resume();
         Some(nats)
     }
@@ -45,8 +43,8 @@ impl Nats {
     /// Starts the server on its existing data, and waits until it accepts connections.
     pub fn resume(&mut self) {
         let mut command = Command::new("nats-server");
-        command.args(["-js", "-sd", ".", "-c", "nats.conf"]).current_dir(self.folder.path("")).stderr(Stdio::null());
-        self.process = Some(Process(command.spawn().unwrap()));
+        command.args(["-js", "-sd", ".", "-c", "nats.conf"]).current_dir(self.dir.path("")).stderr(Stdio::null());
+        self.process = Some(ChildGuard(command.spawn().unwrap()));
         wait_until("NATS to listen", || TcpStream::connect("127.0.0.1:4222").is_ok());
     }
 
@@ -68,7 +66,7 @@ impl Nats {
     }
 
     /// Returns every entry that is still in a log, in order.
-    pub fn entries(&self, log: &str) -> Entries {
+    pub fn entries(&self, log: &str) -> LogEntries {
         with_context(async |context| {
             let stream = context.get_stream(log).await.unwrap();
             let mut entries = Vec::new();

@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use wireql_traffic::packets::{pcap, planted};
+use wireql_traffic::packets::{heavy_flow_traffic, pcap};
 
 use super::nats::Nats;
-use super::{Cluster, ended, start};
+use super::{Cluster, finish_all, start_nats};
 use crate::support::command::{BINARY, has_program, wait_until};
 use crate::support::namespace::Namespace;
 use crate::support::rsyslog::CERTIFICATES;
@@ -14,19 +14,23 @@ const COUNT: &str = "PARAM least = 0; SELECT count(*) AS n FROM PKT WHERE len > 
 
 #[test]
 fn sensor_with_a_different_plan_format_or_name_is_rejected_and_logged_once() {
-    let Some((_net, nats)) = start(Namespace::enter()) else { return };
+    let Some((_net, nats)) = start_nats(Namespace::enter()) else { return };
     let cluster = Cluster::new("mixed", COUNT, 3, "");
-    cluster.folder.write("in", pcap(&planted()));
-    ended([cluster.sensor(0, "-r in"), cluster.sensor(1, "-r in --param least=1"), cluster.sensor(7, "-r in")]);
+    cluster.dir.write("in", pcap(&heavy_flow_traffic()));
+    finish_all([
+        cluster.start_sensor(0, "-r in"),
+        cluster.start_sensor(1, "-r in --param least=1"),
+        cluster.start_sensor(7, "-r in"),
+    ]);
     // The first frame of s2 has an unknown format version, and the second is truncated.
     nats.append("mixed", [("sensor.s2".into(), vec![9, 9, 9]), ("sensor.s2".into(), vec![1])]);
-    let aggregators = cluster.aggregators(1, "--grace 3s");
+    let aggregators = cluster.start_aggregators(1, "--grace 3s");
     wait_until("a commit", || nats.count("mixed", "commit") > 0);
-    let late_sensor = cluster.sensor(1, "-r in --seed 1").finish();
+    let late_sensor = cluster.start_sensor(1, "-r in --seed 1").finish();
     assert_eq!(late_sensor.code, Some(1), "{}", late_sensor.stderr);
     let possible_errors = ["the aggregators have plan", "has ended"];
     assert!(possible_errors.iter().any(|error| late_sensor.stderr.contains(error)), "{}", late_sensor.stderr);
-    let log = ended(aggregators).remove(0).stderr;
+    let log = finish_all(aggregators).remove(0).stderr;
     for expected_error in [
         "s1 is refused: it has plan",
         "s2 is refused: its frame has format 9",
@@ -35,17 +39,17 @@ fn sensor_with_a_different_plan_format_or_name_is_rejected_and_logged_once() {
     ] {
         assert_eq!(log.matches(expected_error).count(), 1, "{log}");
     }
-    let row = serde_json::json!({"query": "q", "n": planted().len(), "quality": "lower_bound", "missing_sensors": ["s1", "s2"]});
+    let row = serde_json::json!({"query": "q", "n": heavy_flow_traffic().len(), "quality": "lower_bound", "missing_sensors": ["s1", "s2"]});
     assert_eq!(cluster.rows(), [row]);
 }
 
 #[test]
 fn mismatched_aggregators_report_the_difference() {
-    let Some((_net, _nats)) = start(Namespace::enter()) else { return };
+    let Some((_net, _nats)) = start_nats(Namespace::enter()) else { return };
     let cluster = Cluster::new("peers", COUNT, 1, "--sensors s0 --peers 7001,7002");
     for (flags, expected_error) in [("--threads 2", "all need the same"), ("--threads 1 --param least=1", "has plan")] {
         let start_peer = |peer_flags: &str| {
-            cluster.spawn(Command::new(BINARY), &format!("aggregate {} {peer_flags}", cluster.flags))
+            cluster.spawn(Command::new(BINARY), &format!("aggregate {} {peer_flags}", cluster.common_flags))
         };
         let peers = [start_peer("--peer 0 --threads 1"), start_peer(&format!("--peer 1 {flags}"))];
         for output in peers.map(|peer| peer.finish()) {
@@ -58,9 +62,9 @@ fn mismatched_aggregators_report_the_difference() {
 fn broker_can_require_credentials_and_tls() {
     let Some(net) = Namespace::enter().filter(|_| has_program("openssl")) else { return };
     let cluster = Cluster::new("safe", COUNT, 1, "--nats tls://127.0.0.1 --nats-cert client.pem --nats-key client.key");
-    cluster.folder.shell(&format!("{CERTIFICATES}; echo tap:right >right; echo tap:wrong >wrong"));
-    cluster.folder.write("in", pcap(&planted()));
-    let path = |name| cluster.folder.path(name);
+    cluster.dir.shell(&format!("{CERTIFICATES}; echo tap:right >right; echo tap:wrong >wrong"));
+    cluster.dir.write("in", pcap(&heavy_flow_traffic()));
+    let path = |name| cluster.dir.path(name);
     let tls = format!(
         "tls {{ cert_file: {:?}, key_file: {:?}, ca_file: {:?}, verify: true }}",
         path("server.pem"),
@@ -74,10 +78,12 @@ fn broker_can_require_credentials_and_tls() {
         ("--nats-ca ca.pem --nats-credentials wrong", "uthorization"),
         ("--nats-ca other.pem --nats-credentials right", "certificate"),
     ] {
-        let output = cluster.sensor(0, &format!("-r in {flags}")).finish();
+        let output = cluster.start_sensor(0, &format!("-r in {flags}")).finish();
         assert!(output.code == Some(1) && output.stderr.contains(expected_error), "{}", output.stderr);
     }
     let flags = "--nats-ca ca.pem --nats-credentials right";
-    ended([cluster.sensor(0, &format!("-r in {flags}"))].into_iter().chain(cluster.aggregators(1, flags)));
-    assert_eq!(cluster.rows()[0]["n"], planted().len());
+    finish_all(
+        [cluster.start_sensor(0, &format!("-r in {flags}"))].into_iter().chain(cluster.start_aggregators(1, flags)),
+    );
+    assert_eq!(cluster.rows()[0]["n"], heavy_flow_traffic().len());
 }

@@ -11,7 +11,7 @@ use wireql_traffic::packets::{ICMP, Packet, UDP, host, host6};
 
 use super::fixtures::{assert_same_as_released, fixture, sorted, stored_text, wireql};
 use super::live_run::{send_and_wait, set_clock_in_2023, start_live};
-use crate::support::command::{Folder, PATIENCE, Running, wait_until};
+use crate::support::command::{RunningCommand, TIMEOUT, TestDir, wait_until};
 use crate::support::namespace::Namespace;
 
 const SYSLOG_ADDRESS: &str = "127.0.0.1:514";
@@ -22,12 +22,12 @@ const RECORDING_ACTION: &str = "hook=tee -a hook.jsonl";
 /// The number of open keys in the stored `alerts.json`.
 const OPEN_KEYS: usize = 6;
 
-fn new_directory() -> Folder {
-    Folder::with("q.gsql", stored_text("alerts/alerts.gsql"))
+fn new_directory() -> TestDir {
+    TestDir::with_file("q.gsql", stored_text("alerts/alerts.gsql"))
 }
 
 /// Starts the service. Its keys clear after the time `quiet`.
-fn start_service(namespace: &Namespace, directory: &Folder, quiet: &str, arguments: &[&str]) -> Running {
+fn start_service(namespace: &Namespace, directory: &TestDir, quiet: &str, arguments: &[&str]) -> RunningCommand {
     let flags = format!(
         "run q.gsql --param quiet={quiet} --state state --events events --lateness 200ms --threads 1 \
          --syslog tcp://{SYSLOG_ADDRESS} --action-limit 1"
@@ -36,7 +36,7 @@ fn start_service(namespace: &Namespace, directory: &Folder, quiet: &str, argumen
 }
 
 /// Runs `wireql alerts` with the words of `command`, and returns its standard output.
-fn alerts_command(directory: &Folder, command: &str) -> String {
+fn alerts_command(directory: &TestDir, command: &str) -> String {
     let output = wireql()
         .args(["alerts", "--state", "state"])
         .args(command.split_whitespace())
@@ -83,14 +83,14 @@ fn write_state(namespace: &Namespace, path: &Path) {
         .map(|(source, destination)| Packet { payload: b"text".into(), ..Packet::tcp(0, source, destination) });
     send_and_wait(namespace, segments.into());
     let is_raise = |event: &&Value| event["state"] == "raised";
-    wait_until("the raises", || directory.lines("events").iter().filter(is_raise).count() == OPEN_KEYS);
+    wait_until("the raises", || directory.json_lines("events").iter().filter(is_raise).count() == OPEN_KEYS);
     // A clean stop would compact the syslog spool. After a kill, the spool still holds the message that was sent.
     sleep(Duration::from_secs(1));
-    running.end_by("KILL");
+    running.finish_with_signal("KILL");
 
     // The service has stopped, so these requests stay pending.
     set_clock_in_2023(&mut directory, "22:16:00");
-    let first_id = directory.lines("events")[0]["id"].as_str().unwrap().to_owned();
+    let first_id = directory.json_lines("events")[0]["id"].as_str().unwrap().to_owned();
     alerts_command(&directory, &format!("clear {first_id}"));
     alerts_command(&directory, &format!("silence pinged {} --for {NEVER}", host(5)));
     alerts_command(&directory, &format!("unsilence pinged {}", host(4)));
@@ -98,7 +98,7 @@ fn write_state(namespace: &Namespace, path: &Path) {
 }
 
 /// Returns a directory with the queries and a copy of the stored state.
-fn directory_with_stored_state(namespace: &Namespace) -> Folder {
+fn directory_with_stored_state(namespace: &Namespace) -> TestDir {
     let state = fixture("alerts/state", |path| write_state(namespace, path));
     let directory = new_directory();
     directory.shell(&format!("cp -r '{}' state; chmod -R u+w state", state.display()));
@@ -117,7 +117,7 @@ pub fn without_time(mut events: Vec<Value>) -> Vec<String> {
 fn received_messages(listener: &TcpListener) -> Vec<String> {
     listener.set_nonblocking(true).unwrap();
     let (mut connection, _) = listener.accept().unwrap();
-    connection.set_read_timeout(Some(PATIENCE)).unwrap();
+    connection.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut text = String::new();
     connection.read_to_string(&mut text).unwrap();
     text.lines().map(String::from).collect()
@@ -146,7 +146,7 @@ fn open_keys_clear_with_their_stored_values_and_receivers() {
     let listing = alerts_command(&directory, "list");
     let listener = TcpListener::bind(SYSLOG_ADDRESS).unwrap();
     let running = start_service(&namespace, &directory, "1s", &["--program", RECORDING_ACTION]);
-    let events = directory.await_lines("events", OPEN_KEYS);
+    let events = directory.wait_for_json_lines("events", OPEN_KEYS);
     running.stop("TERM");
 
     let messages = received_messages(&listener);
@@ -159,7 +159,7 @@ fn open_keys_clear_with_their_stored_values_and_receivers() {
         }
     }
     assert_same_as_released("alerts/clears.syslog-ids", &sorted(ids_sent_to_syslog));
-    assert_same_as_released("alerts/clears.action", &without_time(directory.lines("hook.jsonl")));
+    assert_same_as_released("alerts/clears.action", &without_time(directory.json_lines("hook.jsonl")));
     assert_same_as_released("alerts/clears.events", &without_time(events));
 }
 
@@ -169,13 +169,13 @@ fn pending_requests_are_applied_and_stored_silences_hold() {
     let directory = directory_with_stored_state(&namespace);
     let _listener = TcpListener::bind(SYSLOG_ADDRESS).unwrap();
     let running = start_service(&namespace, &directory, NEVER, &["--program", RECORDING_ACTION]);
-    assert_same_as_released("alerts/requests.events", &without_time(directory.await_lines("events", 1)));
+    assert_same_as_released("alerts/requests.events", &without_time(directory.wait_for_json_lines("events", 1)));
 
     // Host 6 has a stored silence. The requests silence host 5, and end the stored silence of host 4.
     send_and_wait(&namespace, vec![ping(6), ping(5), ping(4)]);
-    directory.await_lines("events", 2);
+    directory.wait_for_json_lines("events", 2);
     running.stop("TERM");
-    let raised: Vec<Value> = directory.lines("events")[1..].iter().map(|event| event["destIP"].clone()).collect();
+    let raised: Vec<Value> = directory.json_lines("events")[1..].iter().map(|event| event["destIP"].clone()).collect();
     assert_eq!(raised, ["127.0.0.4"]);
 }
 
@@ -187,7 +187,7 @@ fn spooled_messages_are_delivered_and_the_sequence_continues() {
     let listener = TcpListener::bind(SYSLOG_ADDRESS).unwrap();
     let running = start_service(&namespace, &directory, NEVER, &["--program", RECORDING_ACTION]);
     send_and_wait(&namespace, vec![ping(3)]);
-    directory.await_lines("events", 1);
+    directory.wait_for_json_lines("events", 1);
     running.stop("TERM");
 
     // The last message is the new raise. Only its sequence number is the same in every run.

@@ -9,7 +9,7 @@ use wireql_traffic::packets::{ICMP, Packet, Random, UDP, host, host6};
 
 use super::fixtures::{assert_same_as_released, fixture, sorted, stored_text};
 use super::live_run::{send_and_wait, set_clock_in_2023, start_live};
-use crate::support::command::Folder;
+use crate::support::command::TestDir;
 use crate::support::namespace::Namespace;
 
 const RUN: &str = "run q.gsql --state state";
@@ -53,14 +53,14 @@ pub fn traffic_round(round: u32) -> Vec<Packet> {
 }
 
 /// Stores the checkpoint compressed, because the dense sketches are large and mostly zeros.
-fn store_checkpoint(directory: &Folder, path: &Path) {
+fn store_checkpoint(directory: &TestDir, path: &Path) {
     let checkpoint = std::fs::read(directory.path("state/checkpoint")).unwrap();
     std::fs::write(path, zstd::encode_all(&checkpoint[..], 19).unwrap()).unwrap();
 }
 
 /// Restores a checkpoint, sends `packets`, and returns all rows up to the end of the run.
 fn rows_after_restore(namespace: &Namespace, queries: &str, checkpoint: &Path, packets: Vec<Packet>) -> Vec<Value> {
-    let directory = Folder::with("q.gsql", queries);
+    let directory = TestDir::with_file("q.gsql", queries);
     std::fs::create_dir(directory.path("state")).unwrap();
     directory.write("state/checkpoint", zstd::decode_all(&std::fs::read(checkpoint).unwrap()[..]).unwrap());
     // The checkpoints have two shards, so three threads also test that the state is sharded again by its keys.
@@ -72,7 +72,7 @@ fn rows_after_restore(namespace: &Namespace, queries: &str, checkpoint: &Path, p
 /// Writes a checkpoint in which rounds 0 and 1 are in closed panes and round 2 is in open panes. A restart after
 /// round 0 leaves a data gap in the checkpoint.
 fn write_operators_checkpoint(namespace: &Namespace, queries: &str, path: &Path) {
-    let mut directory = Folder::with("q.gsql", queries);
+    let mut directory = TestDir::with_file("q.gsql", queries);
     let flags = ["--threads", "2", "--lateness", "2s"];
 
     set_clock_in_2023(&mut directory, "22:14:00");
@@ -107,7 +107,7 @@ fn every_operator_and_aggregate_resumes_from_a_released_checkpoint() {
 /// Writes a checkpoint of an overloaded run. The run stops after the hour has ended but before the hour's window has
 /// closed, so the downtime does not touch that window, and the quality of its rows comes from the checkpoint alone.
 fn write_overload_checkpoint(namespace: &Namespace, queries: &str, limit: &str, path: &Path) {
-    let mut directory = Folder::with("q.gsql", queries);
+    let mut directory = TestDir::with_file("q.gsql", queries);
     set_clock_in_2023(&mut directory, "22:59:50");
     let running = start_live(namespace, &directory, &format!("{RUN} {limit} --threads 2 --lateness 1m"), &[]);
     let packet = |sequence| Packet { sequence, ..Packet::tcp(0, host(sequence % 40), host(99)) };

@@ -6,15 +6,15 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use serde_json::Value;
-use wireql_traffic::packets::{Packet, SECOND, START, pcap, planted};
+use wireql_traffic::packets::{Packet, SECOND, START, heavy_flow_traffic, pcap};
 
 use super::alert_state::without_time;
 use super::checkpoints::traffic_round;
 use super::fixtures::{assert_same_as_released, fixture, run, sorted, start, stored_text};
 use super::live_run::{send_and_wait, set_clock_in_2023, start_live};
 use super::names::Names;
-use crate::cluster::nats::{Entries, Nats};
-use crate::support::command::{Folder, Running, wait_until};
+use crate::cluster::nats::{LogEntries, Nats};
+use crate::support::command::{RunningCommand, TestDir, wait_until};
 use crate::support::namespace::Namespace;
 
 const PCAP_HEADER_BYTES: usize = 24;
@@ -26,12 +26,12 @@ const STORED_LOG: &str = "stored";
 
 /// A generator's sensor, which reads its packets from standard input so that the generator can pause it.
 struct PipedSensor {
-    running: Running,
+    running: RunningCommand,
     unsent: Vec<Packet>,
 }
 
 impl PipedSensor {
-    fn start(directory: &Folder, name: &str, flags: &str, packets: Vec<Packet>) -> PipedSensor {
+    fn start(directory: &TestDir, name: &str, flags: &str, packets: Vec<Packet>) -> PipedSensor {
         let flags = format!("sensor q.gsql --cluster {NEW_LOG} --sensor {name} -r - --threads 1 --lateness 0 {flags}");
         let mut sensor = PipedSensor { running: start(directory, &flags, &[]), unsent: packets };
         sensor.write(&pcap(&[]));
@@ -57,7 +57,7 @@ impl PipedSensor {
 }
 
 /// Starts a generator's aggregator, which commits only when it starts and when it stops, and lets it catch up.
-fn start_aggregator(directory: &Folder, flags: &str) -> Running {
+fn start_aggregator(directory: &TestDir, flags: &str) -> RunningCommand {
     let flags = format!("aggregate q.gsql --cluster {NEW_LOG} --threads 2 --checkpoint 1h --events events {flags}");
     let running = start(directory, &flags, &[]);
     sleep(Duration::from_secs(4));
@@ -70,16 +70,16 @@ fn store_log(nats: &Nats, path: &Path) {
     std::fs::write(path, postcard::to_stdvec(&nats.entries(NEW_LOG)).unwrap()).unwrap();
 }
 
-fn read_log(path: &Path) -> Entries {
+fn read_log(path: &Path) -> LogEntries {
     postcard::from_bytes(&std::fs::read(path).unwrap()).unwrap()
 }
 
 /// Aggregates the stored log to its end, and returns the rows and then the alert events.
 fn aggregate(queries: &str, flags: &str) -> Vec<String> {
-    let directory = Folder::with("q.gsql", queries);
+    let directory = TestDir::with_file("q.gsql", queries);
     let flags = format!("aggregate q.gsql --cluster {STORED_LOG} --threads 3 --grace 1h --events events {flags}");
     let mut lines = sorted(run(&directory, &flags, &[]).stdout.lines());
-    for mut event in directory.lines("events") {
+    for mut event in directory.json_lines("events") {
         // A system event has the present time, and a storm's message is a log message.
         if event["state"] == "storm" {
             event.as_object_mut().unwrap().remove("message");
@@ -98,7 +98,7 @@ fn operator_queries() -> String {
 /// Writes a log whose last commit has state for every operator. At that commit, `north` and `east` have ended and
 /// `west` has sent half of its packets. The rest of the frames of `west` follow the commit.
 fn write_operators_log(nats: &Nats, path: &Path) {
-    let directory = Folder::with("q.gsql", operator_queries());
+    let directory = TestDir::with_file("q.gsql", operator_queries());
     let capture = |rounds: [u32; 3], offset_ns: i64| {
         let mut packets = Vec::new();
         for (second, round) in [0, 4, 8].into_iter().zip(rounds) {
@@ -135,8 +135,8 @@ fn every_operator_resumes_from_a_released_snapshot_and_reads_released_frames() {
 /// Writes the log of a cluster in which `west` restarts and falls behind, and `north` joins late and sheds load. The
 /// directory `path` receives that log and the aggregator's `alerts.json`.
 fn write_failures(nats: &Nats, path: &Path) {
-    let directory = Folder::with("q.gsql", stored_text("cluster/failures.gsql"));
-    let share = |index| Vec::from_iter(planted().into_iter().skip(index).step_by(3));
+    let directory = TestDir::with_file("q.gsql", stored_text("cluster/failures.gsql"));
+    let share = |index| Vec::from_iter(heavy_flow_traffic().into_iter().skip(index).step_by(3));
     let mut east = PipedSensor::start(&directory, "east", "", share(0));
     let mut west = PipedSensor::start(&directory, "west", "", share(1));
     east.feed_until(105);
@@ -179,7 +179,7 @@ fn a_released_log_with_seals_and_restarts_gives_the_same_rows_and_alerts() {
 }
 
 /// Returns the JSON in the last snapshot of a log. The snapshot must fit in one part.
-fn last_snapshot_json(entries: &Entries) -> Value {
+fn last_snapshot_json(entries: &LogEntries) -> Value {
     let (_, part) = entries.iter().rfind(|(subject, _)| subject == "part").unwrap();
     let snapshot = zstd::decode_all(&part[..]).unwrap();
     let (_version, json, _shards): (u8, Vec<u8>, Vec<Vec<u8>>) = postcard::from_bytes(&snapshot).unwrap();
@@ -197,7 +197,7 @@ fn a_snapshot_is_committed_again_with_every_field() {
     nats.append(STORED_LOG, entries);
 
     let stored_commits = nats.count(STORED_LOG, "commit");
-    let directory = Folder::with("q.gsql", stored_text("cluster/failures.gsql"));
+    let directory = TestDir::with_file("q.gsql", stored_text("cluster/failures.gsql"));
     let flags = format!("aggregate q.gsql --cluster {STORED_LOG} --sensors {SENSORS} --grace 1h --events events");
     let running = start(&directory, &flags, &[]);
     wait_until("a commit", || nats.count(STORED_LOG, "commit") > stored_commits);
@@ -218,14 +218,14 @@ fn a_snapshot_is_committed_again_with_every_field() {
 fn an_aggregators_open_keys_keep_their_missing_sensors() {
     let Some(namespace) = Namespace::enter() else { return };
     let Some(nats) = Nats::start(&namespace, "") else { return };
-    let directory = Folder::with("q.gsql", "ALERT other (key = ()): SELECT count(*) FROM IP GROUP BY time");
+    let directory = TestDir::with_file("q.gsql", "ALERT other (key = ()): SELECT count(*) FROM IP GROUP BY time");
     std::fs::create_dir(directory.path("state")).unwrap();
     directory.write("state/alerts.json", std::fs::read(failures_fixture(&nats).join("alerts.json")).unwrap());
     // The stored keys belong to no alert of this run, so the run clears them when it starts.
     let running = start_live(&namespace, &directory, "run q.gsql --state state --events events", &[]);
-    directory.await_lines("events", 1);
+    directory.wait_for_json_lines("events", 1);
     running.stop("TERM");
-    assert_same_as_released("cluster/removed.events", &without_time(directory.lines("events")));
+    assert_same_as_released("cluster/removed.events", &without_time(directory.json_lines("events")));
 }
 
 const SPOOL_QUERY: &str = "QUERY sources: SELECT time, srcIP, max(payload) AS text FROM UDP GROUP BY time, srcIP";
@@ -236,7 +236,7 @@ fn live_sensor_flags() -> String {
 
 /// Writes the state directory of a live sensor that could not reach its broker.
 fn write_sensor_spool(namespace: &Namespace, path: &Path) {
-    let mut directory = Folder::with("q.gsql", SPOOL_QUERY);
+    let mut directory = TestDir::with_file("q.gsql", SPOOL_QUERY);
     set_clock_in_2023(&mut directory, "22:14:00");
     let running = start_live(namespace, &directory, &live_sensor_flags(), &[]);
     for round in 0..2 {
@@ -252,7 +252,7 @@ fn a_sensor_sends_the_frames_in_a_released_spool() {
     let Some(namespace) = Namespace::enter() else { return };
     let state = fixture("cluster/sensor-state", |path| write_sensor_spool(&namespace, path));
     let Some(_nats) = Nats::start(&namespace, "") else { return };
-    let directory = Folder::with("q.gsql", SPOOL_QUERY);
+    let directory = TestDir::with_file("q.gsql", SPOOL_QUERY);
     directory.shell(&format!("cp -r '{}' state; chmod -R u+w state", state.display()));
     run(&directory, &live_sensor_flags(), &["-i", "tap", "--duration", "200ms"]);
     let rows = aggregate(SPOOL_QUERY, "--sensors east --seed 7 --from-start");

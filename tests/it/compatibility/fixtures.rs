@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
-use crate::support::command::{BINARY, Done, Folder, Running};
+use crate::support::command::{BINARY, RunOutput, RunningCommand, TestDir};
 
 const RELEASE: &str = "0.1.0";
 const RELEASED_BINARY_VARIABLE: &str = "WIREQL_RELEASED_BINARY";
@@ -72,11 +72,11 @@ pub fn wireql() -> Command {
 }
 
 /// Starts the binary under test in `directory`, with the words of `flags` and then `arguments`.
-pub fn start(directory: &Folder, flags: &str, arguments: &[&str]) -> Running {
-    directory.start_with(wireql(), "stats.json", flags, arguments)
+pub fn start(directory: &TestDir, flags: &str, arguments: &[&str]) -> RunningCommand {
+    directory.start_command(wireql(), "stats.json", flags, arguments)
 }
 
 /// Runs the binary under test in `directory`, and checks that it succeeds.
-pub fn run(directory: &Folder, flags: &str, arguments: &[&str]) -> Done {
-    start(directory, flags, arguments).finish().succeeded()
+pub fn run(directory: &TestDir, flags: &str, arguments: &[&str]) -> RunOutput {
+    start(directory, flags, arguments).finish().assert_success()
 }

@@ -8,17 +8,17 @@ use wireql_traffic::packets::pcap;
 
 use super::fixtures::wireql;
 use super::names::{Names, assert_accepts_released};
-use crate::support::command::Folder;
+use crate::support::command::TestDir;
 
 const STREAMS: [&str; 14] =
     ["PKT", "IP", "IPV4", "IPV6", "TCP", "UDP", "ICMP", "CONN", "DNS", "TLS", "HTTP", "FLOW", "TRAFFIC", "STATS"];
 
-fn output_in(directory: &Folder, arguments: &[&str]) -> Output {
+fn output_in(directory: &TestDir, arguments: &[&str]) -> Output {
     wireql().args(arguments).current_dir(directory.path("")).output().unwrap()
 }
 
 /// Returns what a command prints. A command that fails prints nothing, so its names are then reported as missing.
-fn stdout_in(directory: &Folder, arguments: &[&str]) -> String {
+fn stdout_in(directory: &TestDir, arguments: &[&str]) -> String {
     String::from_utf8(output_in(directory, arguments).stdout).unwrap()
 }
 
@@ -31,7 +31,7 @@ fn word_after<'a>(text: &'a str, marker: &str) -> Option<&'a str> {
 #[test]
 fn commands_and_flags_are_kept() {
     let mut names = Names::default();
-    for line in stdout_in(&Folder::new(), &["completions", "fish"]).lines() {
+    for line in stdout_in(&TestDir::new(), &["completions", "fish"]).lines() {
         // A line has the form: complete -c wireql -n "CONDITION" -s r -l read -d 'HELP' -r
         let Some((condition, definition)) = line.strip_prefix("complete ").and_then(|line| line.split_once("\" "))
         else {
@@ -69,7 +69,7 @@ fn enumerated_flag_values_are_kept() {
 /// `wireql alerts` parses the whole config file and uses none of it but the state directory.
 #[test]
 fn config_keys_are_kept() {
-    let directory = Folder::new();
+    let directory = TestDir::new();
     std::fs::create_dir_all(directory.path("state/requests")).unwrap();
     assert_accepts_released("config-keys.txt", "no-such-key = 1", |line| {
         directory.write("wireql.toml", line);
@@ -78,7 +78,7 @@ fn config_keys_are_kept() {
 }
 
 /// Adds the columns in the CSV header that a command prints for an empty capture.
-fn add_columns(names: &mut Names, directory: &Folder, prefix: &str, command: &[&str]) {
+fn add_columns(names: &mut Names, directory: &TestDir, prefix: &str, command: &[&str]) {
     let csv = stdout_in(directory, &[command, &["-r", "empty.pcap", "--format", "csv", "--threads", "1"]].concat());
     for column in csv.lines().next().unwrap_or_default().split(',') {
         names.add(format!("{prefix} {column}"));
@@ -87,7 +87,7 @@ fn add_columns(names: &mut Names, directory: &Folder, prefix: &str, command: &[&
 
 #[test]
 fn streams_and_their_fields_are_kept() {
-    let directory = Folder::with("empty.pcap", pcap(&[]));
+    let directory = TestDir::with_file("empty.pcap", pcap(&[]));
     let mut names = Names::default();
     for stream in STREAMS {
         add_columns(&mut names, &directory, stream, &["query", &format!("SELECT * FROM {stream}")]);
@@ -97,7 +97,7 @@ fn streams_and_their_fields_are_kept() {
 
 #[test]
 fn field_aliases_and_query_options_are_kept() {
-    let directory = Folder::new();
+    let directory = TestDir::new();
     assert_accepts_released("statements.txt", "SELECT no_such_field FROM IP", |statement| {
         directory.write("q.gsql", statement);
         output_in(&directory, &["check", "q.gsql"]).status.success()
@@ -108,7 +108,7 @@ fn field_aliases_and_query_options_are_kept() {
 #[test]
 fn functions_are_kept() {
     const UNKNOWN: &str = "no_such_function";
-    let directory = Folder::new();
+    let directory = TestDir::new();
     let error_headline = |function: &str| {
         directory.write("q.gsql", format!("SELECT {function}() FROM IP"));
         let stderr = output_in(&directory, &["check", "q.gsql"]).stderr;
@@ -123,7 +123,7 @@ fn functions_are_kept() {
 
 #[test]
 fn shipped_sets_keep_their_parameters_tables_and_columns() {
-    let directory = Folder::with("empty.pcap", pcap(&[]));
+    let directory = TestDir::with_file("empty.pcap", pcap(&[]));
     let mut names = Names::default();
     for line in stdout_in(&directory, &["list"]).lines() {
         let Some(set) = line.split_whitespace().next() else { continue };

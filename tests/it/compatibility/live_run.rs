@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use wireql_traffic::packets::Packet;
 
 use super::fixtures::start;
-use crate::support::command::{Folder, Running, wait_until};
+use crate::support::command::{RunningCommand, TestDir, wait_until};
 use crate::support::http::metric;
 use crate::support::namespace::Namespace;
 
@@ -15,7 +15,7 @@ pub fn wait_for_console() {
 }
 
 /// Starts a run on `tap`, and returns once it is capturing.
-pub fn start_live(_: &Namespace, directory: &Folder, flags: &str, arguments: &[&str]) -> Running {
+pub fn start_live(_: &Namespace, directory: &TestDir, flags: &str, arguments: &[&str]) -> RunningCommand {
     let running = start(directory, &format!("{flags} -i tap --listen 9477 --shed false"), arguments);
     wait_for_console();
     wait_until("the capture to start", || {
@@ -40,7 +40,7 @@ pub fn send_and_wait(namespace: &Namespace, packets: Vec<Packet>) {
 ///
 /// Only generators call this. A fixture from the past behaves the same whenever a test opens it, whereas wireql sets a
 /// checkpoint from the future aside.
-pub fn set_clock_in_2023(directory: &mut Folder, time_of_day: &str) {
+pub fn set_clock_in_2023(directory: &mut TestDir, time_of_day: &str) {
     let library = std::fs::read_dir("/usr/lib")
         .unwrap()
         .map(|entry| entry.unwrap().path())

@@ -15,6 +15,3 @@ mod live_run;
 mod names;
 #[cfg(target_os = "linux")]
 mod output_names;
-
-
-

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::os::unix::net::UnixDatagram;
 
 use serde_json::Value;
-use wireql_traffic::packets::{Packet, SECOND, START, host, pcap, planted};
+use wireql_traffic::packets::{Packet, SECOND, START, heavy_flow_traffic, host, pcap};
 use wireql_traffic::payloads::{
     DNS_QUERY, Flow, IPFIX, NETFLOW9, client_hello, data_set, dns_message, export_packet, flow_datagram, netflow5,
     template_sets, udp_packet,
@@ -14,8 +14,8 @@ use wireql_traffic::payloads::{
 use super::fixtures::{run, start, stored_text};
 use super::live_run::{send_and_wait, start_live, wait_for_console};
 use super::names::Names;
-use crate::support::command::{Folder, PATIENCE, wait_until};
-use crate::support::http::{Response, ask, get};
+use crate::support::command::{TIMEOUT, TestDir, wait_until};
+use crate::support::http::{Response, get, send_request};
 use crate::support::namespace::Namespace;
 
 const TOKEN: &str = "a-token-for-the-tests";
@@ -46,10 +46,10 @@ fn stream_packets() -> Vec<Packet> {
     ]
 }
 
-fn replay_directory() -> Folder {
-    let directory = Folder::with("q.gsql", stored_text("names/replay.gsql"));
+fn replay_directory() -> TestDir {
+    let directory = TestDir::with_file("q.gsql", stored_text("names/replay.gsql"));
     let mut packets = stream_packets();
-    packets.extend(planted());
+    packets.extend(heavy_flow_traffic());
     // This DNS message is four minutes late.
     packets.push(packets[0].clone());
     directory.write("in.pcap", pcap(&packets));
@@ -57,8 +57,8 @@ fn replay_directory() -> Folder {
 }
 
 /// Adds the fields of the events in the file `events`, each under the name of its alert.
-fn add_events(names: &mut Names, directory: &Folder) {
-    for mut event in directory.lines("events") {
+fn add_events(names: &mut Names, directory: &TestDir) {
+    for mut event in directory.json_lines("events") {
         let alert = event["alert"].as_str().unwrap().to_owned();
         // The reason for a failed action is an error message, and not one of a fixed set.
         if alert == "wireql_action_failed"
@@ -89,7 +89,7 @@ fn stats_fields_and_event_fields_are_kept() {
     add_events(&mut names, &directory);
 
     // The next two runs shed load and run short of memory, which gives system events and inexact rows.
-    let mut packets = planted();
+    let mut packets = heavy_flow_traffic();
     packets.extend((0..60_000).map(|source| Packet::tcp(START + 240 * SECOND, host(source), host(2))));
     packets.extend((0..60).map(|second| Packet::tcp(START + (300 + second) * SECOND, host(1), host(2))));
     directory.write("overload.pcap", pcap(&packets));
@@ -126,7 +126,7 @@ fn syslog_fields_are_kept() {
         [udp_packet(host(1), host(2), (1, 2), vec![b'x'; 3000]), Packet::tcp(START + 9 * SECOND, host(1), host(2))];
     let mut names = Names::default();
     for options in ["body=text", "format=rfc5424", "format=rfc3164", "format=rfc5424&body=json", "body=cef"] {
-        let directory = Folder::with("in.pcap", pcap(&packets));
+        let directory = TestDir::with_file("in.pcap", pcap(&packets));
         let socket = UnixDatagram::bind(directory.path("log")).unwrap();
         let done = run(&directory, &format!("query -r in.pcap --threads 1 --syslog unix://log?{options}"), &[alert]);
         names.add_json("--stats", &serde_json::json!({"syslog": done.stats["syslog"]}));
@@ -164,7 +164,7 @@ fn add_server_sent_events(names: &mut Names, route: &str, body: &str) {
 /// Returns the response of `/api/events` up to the end of its first event. The stream itself does not end.
 fn first_state_event() -> String {
     let mut stream = TcpStream::connect("127.0.0.1:9477").unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream.write_all(b"GET /api/events HTTP/1.0\r\nHost: 127.0.0.1:9477\r\n\r\n").unwrap();
     let mut reader = BufReader::new(stream);
     let mut response = String::new();
@@ -196,17 +196,18 @@ fn routes_and_their_json_fields_are_kept() {
         if let Some(capture) = alert["facts"]["capture"].as_str() {
             wait_until("the alert's pcap", || directory.path("captures").join(capture).exists());
             // The body is not text, so only the head is requested.
-            let Response { status, .. } = ask(&format!("HEAD /api/captures/{capture}"), &[], "");
+            let Response { status, .. } = send_request(&format!("HEAD /api/captures/{capture}"), &[], "");
             names.add(format!("HEAD /api/captures/NAME {status}"));
         }
     }
     add_server_sent_events(&mut names, "GET /api/events", &first_state_event());
 
     let authorization = format!("Authorization: Bearer {TOKEN}");
-    let Response { status, body, .. } = ask("POST /api/ask", &[&authorization], "SELECT count(*) FROM IP");
+    let Response { status, body, .. } = send_request("POST /api/ask", &[&authorization], "SELECT count(*) FROM IP");
     names.add(format!("POST /api/ask {status}"));
     add_server_sent_events(&mut names, "POST /api/ask", &body);
-    let Response { status, body, .. } = ask("POST /api/ask", &[&authorization], "SELECT no_such_field FROM IP");
+    let Response { status, body, .. } =
+        send_request("POST /api/ask", &[&authorization], "SELECT no_such_field FROM IP");
     names.add_json(&format!("POST /api/ask {status}"), &serde_json::from_str(&body).unwrap_or_default());
     names.assert_contains_released("api-and-metrics.txt");
 }
@@ -214,14 +215,14 @@ fn routes_and_their_json_fields_are_kept() {
 #[test]
 fn names_of_a_live_run_are_kept() {
     let Some(namespace) = Namespace::enter() else { return };
-    let directory = Folder::with("q.gsql", "ALERT seen (key = (destIP), to = (hook)): SELECT destIP FROM TCP");
+    let directory = TestDir::with_file("q.gsql", "ALERT seen (key = (destIP), to = (hook)): SELECT destIP FROM TCP");
     directory.write("protected", "127.0.0.9\n");
     let flags = "run q.gsql --threads 1 --lateness 200ms --events events --never-act-on protected \
                  --program hook=false --action-retries 0";
     let running = start_live(&namespace, &directory, flags, &[]);
     send_and_wait(&namespace, vec![Packet::tcp(0, host(1), host(2)), Packet::tcp(0, host(1), host(9))]);
     // The events are the two raises and the action's failure.
-    directory.await_lines("events", 3);
+    directory.wait_for_json_lines("events", 3);
     // The metrics are published periodically, so they can lag behind the events.
     wait_until("the action's metrics", || get("/metrics").1.contains(r#""hook""#));
 
@@ -237,7 +238,7 @@ fn names_of_a_live_run_are_kept() {
 fn names_of_a_cluster_are_kept() {
     let Some(namespace) = Namespace::enter() else { return };
     let Some(_nats) = crate::cluster::nats::Nats::start(&namespace, "") else { return };
-    let directory = Folder::with("q.gsql", "ALERT counted: SELECT count(*) AS n FROM TCP GROUP BY time");
+    let directory = TestDir::with_file("q.gsql", "ALERT counted: SELECT count(*) AS n FROM TCP GROUP BY time");
     // `west` never starts, so windows are sealed without it. `north` is not in `--sensors`, so it is refused.
     directory.write("in.pcap", pcap(&[Packet::tcp(START, host(1), host(2))]));
     for sensor in ["north", "east"] {

@@ -6,30 +6,30 @@ use std::net::TcpStream;
 use serde_json::{Value, json};
 use wireql_traffic::packets::{Packet, SECOND, START, host, pcap};
 
-use crate::live::capture::{BY_SOURCE, await_frames, frames};
-use crate::support::command::{BINARY, Folder, PATIENCE, Running, has_program, wait_until};
-use crate::support::http::{ask, get};
+use crate::live::capture::{BY_SOURCE, await_frames, packets_from_sources};
+use crate::support::command::{BINARY, RunningCommand, TIMEOUT, TestDir, has_program, wait_until};
+use crate::support::http::{get, send_request};
 use crate::support::namespace::Namespace;
 use crate::support::rsyslog::CERTIFICATES;
 
 const AUTH_HEADER: &str = "Authorization: Bearer 0123456789abcdef";
 
 /// Creates a directory with a query file and a file that holds the token of `AUTH_HEADER`.
-fn dir_with_token() -> Folder {
-    let dir = Folder::with("q.gsql", BY_SOURCE);
+fn dir_with_token() -> TestDir {
+    let dir = TestDir::with_file("q.gsql", BY_SOURCE);
     dir.write("token", AUTH_HEADER.rsplit(' ').next().unwrap());
     dir
 }
 
 /// Starts a live capture with the console on port 9477.
-fn start_live(net: &Namespace, dir: &Folder, flags: &str) -> Running {
+fn start_live(net: &Namespace, dir: &TestDir, flags: &str) -> RunningCommand {
     net.listen(dir, &format!("run q.gsql -i tap --listen 9477 --token-file token {flags}"), &[])
 }
 
 /// Sends an authorised request, and returns the status code and a reader for the rest of the response.
 fn open_stream(request_line: &str, body: &str) -> (u16, BufReader<TcpStream>) {
     let mut stream = TcpStream::connect("127.0.0.1:9477").unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     let length = body.len();
     write!(
         stream,
@@ -66,7 +66,7 @@ fn unauthorised_cross_origin_and_invalid_requests_are_rejected() {
     let Some(net) = Namespace::enter() else { return };
     let dir = dir_with_token();
     let wireql = start_live(&net, &dir, "");
-    let status = |line: &str, headers: &[&str]| ask(line, headers, "").status;
+    let status = |line: &str, headers: &[&str]| send_request(line, headers, "").status;
     assert_eq!(status("POST /api/ask", &[]), 401);
     assert_eq!(status("POST /api/ask", &["Authorization: Bearer 0123456789abcdeg"]), 401);
 
@@ -84,7 +84,7 @@ fn unauthorised_cross_origin_and_invalid_requests_are_rejected() {
     for line in ["GET /api/ask", "GET /api/captures/../token", "GET /api/rows/9"] {
         assert_eq!(status(line, &[]), 404, "{line}");
     }
-    assert!(ask("GET /", &[], "").head.contains("content-security-policy: default-src 'none'"));
+    assert!(send_request("GET /", &[], "").head.contains("content-security-policy: default-src 'none'"));
 
     // A body may have at most 64 KiB, and the headers at most 16 KiB.
     assert_eq!(open_stream("POST /api/ask", &" ".repeat((64 << 10) + 1)).0, 413);
@@ -94,7 +94,7 @@ fn unauthorised_cross_origin_and_invalid_requests_are_rejected() {
     for query in
         ["ALERT a: SELECT srcIP FROM IP", "TABLE t (word) FROM 'token'; SELECT srcIP FROM IP WHERE interface IN t"]
     {
-        let response = ask("POST /api/ask", &[AUTH_HEADER], query);
+        let response = send_request("POST /api/ask", &[AUTH_HEADER], query);
         assert!(response.status == 400 && response.body.contains("ad hoc query cannot"), "{}", response.body);
     }
     wireql.stop("TERM");
@@ -110,12 +110,12 @@ fn stalled_clients_cause_no_packet_loss_and_ad_hoc_queries_are_limited_in_number
     let queries: [_; 5] =
         std::array::from_fn(|_| open_stream("POST /api/ask", "SELECT count(*) FROM IP GROUP BY time"));
     assert_eq!(queries.each_ref().map(|(status, _)| *status), [200, 200, 200, 200, 429]);
-    net.send(frames(100, 300));
+    net.send(packets_from_sources(100, 300));
     assert_eq!(await_frames(&mut wireql, 30_000).len(), 100);
     let [(_, first_query), ..] = queries;
     assert!(parse_events(first_query).last().unwrap()["cut_short"].as_str().unwrap().contains("--ask-time"));
     // The server must close a connection on which no request arrives.
-    idle_client.set_read_timeout(Some(PATIENCE)).unwrap();
+    idle_client.set_read_timeout(Some(TIMEOUT)).unwrap();
     idle_client.read_to_end(&mut Vec::new()).unwrap();
     let output = wireql.stop("TERM");
     assert_eq!([output.packets("processed"), output.packets("seen")], [30_000; 2]);
@@ -153,7 +153,7 @@ fn api_serves_the_results_of_a_file_and_ad_hoc_queries_have_memory_and_row_limit
     let over_row_limit = run_ad_hoc_query("SELECT srcIP FROM IP");
     assert_eq!(over_row_limit.rows.len(), 10_000);
     assert!(over_row_limit.cut_short.as_str().unwrap().contains("10000 rows"), "{}", over_row_limit.cut_short);
-    assert_eq!(wireql.stop("TERM").total("n"), 200_000);
+    assert_eq!(wireql.stop("TERM").column_sum("n"), 200_000);
 }
 
 #[test]
@@ -175,7 +175,7 @@ fn top_displays_a_local_interface_and_a_remote_console_over_tls() {
             tmux("capture-pane -pJ").contains(expected_text)
         });
         tmux("send-keys q");
-        let code = dir.await_lines(&format!("code{run_id}"), 1).remove(0);
+        let code = dir.wait_for_json_lines(&format!("code{run_id}"), 1).remove(0);
         tmux("kill-server");
         wait_until("tmux to end", || std::os::unix::net::UnixStream::connect(dir.path("socket")).is_err());
         code

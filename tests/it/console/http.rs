@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use wireql_traffic::packets::{Packet, START, host, pcap};
 
-use crate::support::command::{Folder, PATIENCE, Running, wait_until};
-use crate::support::http::{Response, ask, get};
+use crate::support::command::{RunningCommand, TIMEOUT, TestDir, wait_until};
+use crate::support::http::{Response, get, send_request};
 use crate::support::namespace::Namespace;
 
 const AUTH_HEADER: &str = "Authorization: Bearer 0123456789abcdef";
@@ -18,8 +18,8 @@ const SAVED_CAPTURE: &str = "00000000000000aa.pcapng";
 const MAX_BODY_BYTES: usize = 64 << 10;
 
 /// Creates a directory with a query, a token, a capture of three packets, and two files among the alert pcaps.
-fn console_dir() -> Folder {
-    let dir = Folder::with("q.gsql", COUNT);
+fn console_dir() -> TestDir {
+    let dir = TestDir::with_file("q.gsql", COUNT);
     dir.write("token", AUTH_HEADER.rsplit(' ').next().unwrap());
     dir.write("in", pcap(&[1, 2, 3].map(|source| Packet::tcp(START, host(source), host(9)))));
     std::fs::create_dir(dir.path("captures")).unwrap();
@@ -29,7 +29,7 @@ fn console_dir() -> Folder {
 }
 
 /// Reads the capture file with the console on `address`, and waits for the end of the file.
-fn serve_file(_net: &Namespace, dir: &Folder, address: &str) -> Running {
+fn serve_file(_net: &Namespace, dir: &TestDir, address: &str) -> RunningCommand {
     let mut wireql = dir.start("run q.gsql -r in --token-file token --captures captures --listen", &[address]);
     wireql.stderr.wait_for("the console stays up");
     wireql
@@ -40,13 +40,13 @@ fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
 }
 
 fn status(request_line: &str, headers: &[&str]) -> u16 {
-    ask(request_line, headers, "").status
+    send_request(request_line, headers, "").status
 }
 
 /// Opens a connection and sends `text`, which need not be a complete request.
 fn connect(text: &str) -> TcpStream {
     let mut stream = TcpStream::connect("127.0.0.1:9477").unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream.write_all(text.as_bytes()).unwrap();
     stream
 }
@@ -78,8 +78,8 @@ fn head_returns_the_headers_of_get_and_no_body() {
         ("/api/rows/0", "application/json"),
         (&format!("/api/captures/{SAVED_CAPTURE}"), "application/x-pcapng"),
     ] {
-        let get = ask(&format!("GET {path}"), &[], "");
-        let head = ask(&format!("HEAD {path}"), &[], "");
+        let get = send_request(&format!("GET {path}"), &[], "");
+        let head = send_request(&format!("HEAD {path}"), &[], "");
         for response in [&get, &head] {
             assert_eq!(response.status, 200, "{path}");
             assert_eq!(header(response, "content-type"), Some(content_type), "{path}");
@@ -89,7 +89,7 @@ fn head_returns_the_headers_of_get_and_no_body() {
     }
 
     // The event stream has no end, so it has no length.
-    let events = ask("HEAD /api/events", &[], "");
+    let events = send_request("HEAD /api/events", &[], "");
     assert_eq!(header(&events, "content-type"), Some("text/event-stream"));
     assert_eq!(header(&events, "content-length"), None);
     assert_eq!(events.body, "");
@@ -102,14 +102,14 @@ fn every_response_has_the_security_headers_and_every_error_is_json() {
     let dir = console_dir();
     let wireql = serve_file(&net, &dir, "9477");
     for (expected_status, response) in [
-        (200, ask("GET /", &[], "")),
-        (200, ask("GET /metrics", &[], "")),
-        (200, ask("POST /api/ask", &[AUTH_HEADER], COUNT)),
-        (400, ask("POST /api/ask", &[AUTH_HEADER], "SELECT")),
-        (401, ask("POST /api/ask", &[], "")),
-        (403, ask("GET /", &[FOREIGN_ORIGIN], "")),
-        (404, ask("GET /nothing", &[], "")),
-        (405, ask("DELETE /api/state", &[], "")),
+        (200, send_request("GET /", &[], "")),
+        (200, send_request("GET /metrics", &[], "")),
+        (200, send_request("POST /api/ask", &[AUTH_HEADER], COUNT)),
+        (400, send_request("POST /api/ask", &[AUTH_HEADER], "SELECT")),
+        (401, send_request("POST /api/ask", &[], "")),
+        (403, send_request("GET /", &[FOREIGN_ORIGIN], "")),
+        (404, send_request("GET /nothing", &[], "")),
+        (405, send_request("DELETE /api/state", &[], "")),
     ] {
         let head = &response.head;
         assert_eq!(response.status, expected_status, "{head}");
@@ -198,7 +198,7 @@ fn query_of_the_maximum_size_streams_rows_and_then_an_end_event() {
     let dir = console_dir();
     let wireql = serve_file(&net, &dir, "9477");
     let padded_query = COUNT.to_owned() + &" ".repeat(MAX_BODY_BYTES - COUNT.len());
-    let response = ask("POST /api/ask", &[AUTH_HEADER], &padded_query);
+    let response = send_request("POST /api/ask", &[AUTH_HEADER], &padded_query);
     assert_eq!(header(&response, "content-type"), Some("text/event-stream"));
     assert!(response.body.starts_with("event: rows\ndata: {"), "{}", response.body);
     assert!(response.body.contains(r#""cells":[3]"#), "{}", response.body);
@@ -213,7 +213,7 @@ fn capture_from_a_pipe_cannot_be_queried() {
     let mut wireql = dir.start("run q.gsql -r - --token-file token --listen 9477", &[]);
     wireql.process.0.stdin.take().unwrap().write_all(&std::fs::read(dir.path("in")).unwrap()).unwrap();
     wireql.stderr.wait_for("the console stays up");
-    assert_eq!(ask("POST /api/ask", &[AUTH_HEADER], COUNT).status, 409);
+    assert_eq!(send_request("POST /api/ask", &[AUTH_HEADER], COUNT).status, 409);
     wireql.stop("TERM");
 }
 

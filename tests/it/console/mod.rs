@@ -6,5 +6,3 @@ mod api;
 mod http;
 #[cfg(target_os = "linux")]
 mod web_ui;
-
-

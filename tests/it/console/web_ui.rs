@@ -1,9 +1,9 @@
 //! Tests the web console in a real browser.
 
-use wireql_traffic::packets::{Packet, host, pcap, planted};
+use wireql_traffic::packets::{Packet, heavy_flow_traffic, host, pcap};
 
 use crate::support::browser::Browser;
-use crate::support::command::{Folder, wait_until};
+use crate::support::command::{TestDir, wait_until};
 use crate::support::namespace::Namespace;
 
 const CONSOLE_URL: &str = "http://127.0.0.1:9477/";
@@ -27,10 +27,10 @@ fn console_shows_a_live_flood_and_runs_ad_hoc_queries() {
     let Some(browser) = Browser::start(&net) else { return };
     let user_agent_alert = "ALERT odd_agent (key = (user_agent), message = 'It says {user_agent}'):
         SELECT user_agent, count(*) AS n FROM HTTP GROUP BY time, user_agent";
-    let dir = Folder::with("q.gsql", user_agent_alert);
+    let dir = TestDir::with_file("q.gsql", user_agent_alert);
     let wireql = net.listen(&dir, "run host_flood q.gsql -i tap --param host_pps=200 --listen 9477", &[]);
-    browser.open(&format!("{CONSOLE_URL}#token={}", wireql.token()));
-    browser.await_text("main", "No alert is open");
+    browser.open(&format!("{CONSOLE_URL}#token={}", wireql.console_token()));
+    browser.wait_for_text("main", "No alert is open");
     assert_eq!(browser.eval("location.href"), format!("{CONSOLE_URL}#overview"));
 
     wait_until("the flood's alert", || {
@@ -38,45 +38,45 @@ fn console_shows_a_live_flood_and_runs_ad_hoc_queries() {
         std::thread::sleep(std::time::Duration::from_millis(200));
         browser.eval("document.querySelector('.alert-item')?.innerText.includes('127.0.0.80')") == true
     });
-    browser.await_text("tbody tr", "127.0.0.66");
+    browser.wait_for_text("tbody tr", "127.0.0.66");
     browser.click(".alert-item", "host_flood");
-    browser.await_text("pre", "WHERE pps > max_pps");
-    browser.await_text(".legend", "max_pps");
+    browser.wait_for_text("pre", "WHERE pps > max_pps");
+    browser.wait_for_text(".legend", "max_pps");
 
     // The editor selects the misspelt name. The `é` before it checks that the offsets are not counted in bytes.
     run_ad_hoc_query(&browser, "SELECT 'é', cuont(*) FROM IP GROUP BY time");
-    browser.await_text(".error", "count");
+    browser.wait_for_text(".error", "count");
     let selected_text =
         "((box) => box.value.slice(box.selectionStart, box.selectionEnd))(document.querySelector('textarea'))";
     assert_eq!(browser.eval(selected_text), "cuont");
 
     // Text from packets must not run as HTML in the page, or as a formula in a spreadsheet.
     run_ad_hoc_query(&browser, "SELECT user_agent FROM HTTP");
-    browser.await_text("[role=status]", "Running");
+    browser.wait_for_text("[role=status]", "Running");
     wait_until("the rows of the ad hoc query", || {
         // Each attempt has a new sequence number, so that its packets are not discarded as retransmissions.
         let sequence = std::time::UNIX_EPOCH.elapsed().unwrap().as_micros() as u32;
         net.send([XSS_PAYLOAD, "=1+1"].map(|user_agent| Packet { sequence, ..http_request(user_agent) }));
         browser.eval("document.querySelector('main').innerText.includes('=1+1')") == true
     });
-    browser.await_text("td", XSS_PAYLOAD);
+    browser.wait_for_text("td", XSS_PAYLOAD);
     browser.click("button", "Download CSV");
-    let downloaded = || std::fs::read_to_string(browser.folder.path("answer.csv")).unwrap_or_default();
+    let downloaded = || std::fs::read_to_string(browser.dir.path("answer.csv")).unwrap_or_default();
     wait_until("the download", || !downloaded().is_empty());
     assert!(downloaded().contains("\r\n\"'=1+1\",exact\r\n"), "{}", downloaded());
 
     browser.click("nav a", "Alerts");
     browser.click(".alert-item", XSS_PAYLOAD);
-    browser.await_text("dd", XSS_PAYLOAD);
+    browser.wait_for_text("dd", XSS_PAYLOAD);
     assert_eq!(
         browser.eval("[window.ran, document.querySelector('main img, main script')]"),
         serde_json::json!([null, null])
     );
     browser.click("nav a", "Queries");
-    browser.await_text(".plan .title", "host_rates");
+    browser.wait_for_text(".plan .title", "host_rates");
     browser.click("nav a", "Health");
-    browser.await_text("th", "Capture ring");
-    assert_eq!(browser.faults(), Vec::<serde_json::Value>::new());
+    browser.wait_for_text("th", "Capture ring");
+    assert_eq!(browser.logged_errors(), Vec::<serde_json::Value>::new());
 
     // An ad hoc query runs on a thread named `question`, which must exit when the page is closed.
     let thread_names = || dir.shell(&format!("cat /proc/{}/task/*/comm || true", wireql.process.0.id()));
@@ -90,17 +90,17 @@ fn console_shows_a_live_flood_and_runs_ad_hoc_queries() {
 fn finished_file_can_be_queried_with_the_token_and_results_can_be_sorted() {
     let Some(net) = Namespace::enter() else { return };
     let Some(browser) = Browser::start(&net) else { return };
-    let packets = planted();
-    let dir = Folder::with("token", "0123456789abcdef");
+    let packets = heavy_flow_traffic();
+    let dir = TestDir::with_file("token", "0123456789abcdef");
     dir.write("in", pcap(&packets));
     let mut wireql = dir.start("run heavy_flows -r in --listen 9477 --token-file token", &[]);
     wireql.stderr.wait_for("the console stays up");
     browser.open(CONSOLE_URL);
-    browser.await_text("#status", "Finished in");
+    browser.wait_for_text("#status", "Finished in");
     run_ad_hoc_query(&browser, "SELECT srcIP, count(*) AS n FROM IP GROUP BY srcIP");
-    browser.await_text(".error", "Enter the token to run a query");
+    browser.wait_for_text(".error", "Enter the token to run a query");
     browser.type_into("input", "0123456789abcdef\n");
-    browser.await_text("[role=status]", "Done");
+    browser.wait_for_text("[role=status]", "Done");
 
     // Sorting by `n` puts the busiest source first. That source is sure to be among every 50th packet.
     browser.click("th button", "n");
@@ -109,6 +109,6 @@ fn finished_file_can_be_queried_with_the_token_and_results_can_be_sorted() {
         |packet: &Packet| packets.iter().filter(|other| source(other) == source(packet)).count();
     let top_count = browser.eval("document.querySelector('.results > :last-child tbody td:last-child').title");
     assert_eq!(top_count, packets.iter().step_by(50).map(count_from_same_source).max().unwrap().to_string());
-    assert_eq!(browser.faults(), Vec::<serde_json::Value>::new());
+    assert_eq!(browser.logged_errors(), Vec::<serde_json::Value>::new());
     wireql.stop("INT");
 }

@@ -2,14 +2,14 @@
 
 use wireql_traffic::packets::{Packet, Random, SECOND, START, host, pcap};
 
-use crate::support::command::Folder;
+use crate::support::command::TestDir;
 
 const TOTALS: &str =
     "SELECT tb, count(*) AS n, sum(len) AS bytes, margin(count(*)) AS n_margin, margin(sum(len)) AS bytes_margin
                       FROM PKT GROUP BY time/5 AS tb";
 
 /// A capture with five seconds of traffic at each of these rates, in packets per second.
-fn capture_at_rates(rates: &[i64]) -> Folder {
+fn capture_at_rates(rates: &[i64]) -> TestDir {
     let random = &mut Random(5);
     let mut packets = Vec::new();
     for (window, &rate) in (0..).zip(rates) {
@@ -20,7 +20,7 @@ fn capture_at_rates(rates: &[i64]) -> Folder {
             packets.push(Packet { payload, ..Packet::tcp(time, source, host(9)) });
         }
     }
-    Folder::with("in.pcap", pcap(&packets))
+    TestDir::with_file("in.pcap", pcap(&packets))
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn only_windows_over_the_budget_are_estimated() {
     let dir = capture_at_rates(&[500, 20_000, 200, 500]);
     let exact = dir.run("query -r in.pcap", &[TOTALS]);
     let shed = dir.run("query -r in.pcap --budget 2000", &[TOTALS]);
-    assert!(exact.packets("shed") == 0 && exact.total("n") == 106_000);
+    assert!(exact.packets("shed") == 0 && exact.column_sum("n") == 106_000);
     let exact_rows = exact.rows();
     let rows = shed.rows();
     assert_eq!(rows[0], exact_rows[0]);

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 use wireql_traffic::packets::{Packet, Random, START, host, host6, pcap};
 
-use crate::support::command::Folder;
+use crate::support::command::TestDir;
 
 /// Encodes a value for the data section of a MaxMind database. Strings and maps must have a size below 285.
 fn encode_value(value: &Value) -> Vec<u8> {
@@ -55,8 +55,7 @@ enum Child {
 }
 
 /// Builds a MaxMind database from `(address, prefix length, record)` entries. The prefixes must not overlap.
-// @rename database maxmind_database
-pub fn database(networks: &[(IpAddr, u32, Value)]) -> Vec<u8> {
+pub fn maxmind_database(networks: &[(IpAddr, u32, Value)]) -> Vec<u8> {
     const SEPARATOR_BYTES: usize = 16;
 
     let mut nodes = vec![[Child::Empty; 2]];
@@ -111,9 +110,9 @@ pub fn database(networks: &[(IpAddr, u32, Value)]) -> Vec<u8> {
 }
 
 /// A capture with one packet from each of `sources`.
-fn capture_from(sources: impl IntoIterator<Item = IpAddr>) -> Folder {
+fn capture_from(sources: impl IntoIterator<Item = IpAddr>) -> TestDir {
     let packets: Vec<_> = sources.into_iter().map(|source| Packet::tcp(START, source, source)).collect();
-    Folder::with("in.pcap", pcap(&packets))
+    TestDir::with_file("in.pcap", pcap(&packets))
 }
 
 #[test]
@@ -122,8 +121,8 @@ fn asn_and_country_are_looked_up_in_the_geoip_databases() {
     let as_record =
         |number: u32, name: &str| json!({"autonomous_system_number": number, "autonomous_system_organization": name});
     let networks = [(host(0), 24, as_record(64_500, "Acme")), (host6(0), 32, as_record(64_501, "Bolt\n"))];
-    dir.write("asn.mmdb", database(&networks));
-    dir.write("country.mmdb", database(&[(host(0), 16, json!({"country": {"iso_code": "NL"}}))]));
+    dir.write("asn.mmdb", maxmind_database(&networks));
+    dir.write("country.mmdb", maxmind_database(&[(host(0), 16, json!({"country": {"iso_code": "NL"}}))]));
     let query = ["SELECT asn(srcIP) AS n, as_name(srcIP) AS name, country(srcIP) AS country FROM IP"];
     let output = dir.run("query -r in.pcap --format csv --geoip asn.mmdb --geoip country.mmdb", &query);
     assert_eq!(output.stdout, "n,name,country\n64500,Acme,NL\n,,NL\n64501,Bolt\\x0a,\n,,\n");

@@ -3,7 +3,7 @@
 
 use wireql_traffic::packets::{Packet, Random, SECOND, START, host, pcap};
 
-use crate::support::command::{Done, Folder};
+use crate::support::command::{RunOutput, TestDir};
 
 /// Random traffic with a few late packets. In the middle third, every packet has a new source, which makes the workers
 /// bypass partial aggregation.
@@ -39,7 +39,7 @@ fn shared_aggregation_returns_the_same_rows_as_each_query_alone() {
         format!("QUERY q{n}: SELECT tb, {keys}, {aggregates} FROM {source} GROUP BY time/10 AS tb, {keys};")
     };
     let queries: Vec<String> = (0..24).map(query).collect();
-    let dir = Folder::with("in", pcap(&traffic_with_flood()));
+    let dir = TestDir::with_file("in", pcap(&traffic_with_flood()));
     dir.write("all.gsql", queries.concat());
     let plan = dir.start("explain all.gsql", &[]).finish().stdout;
     assert!(plan.contains("from      shared table") && plan.contains("filters they pass"), "{plan}");
@@ -67,14 +67,14 @@ fn partial_key_partitioning_splits_a_heavy_source_between_workers() {
         let source = if random.below(10) < 6 { 1 } else { random.below(5000) as u32 };
         Packet::tcp(START + n * 1000, host(source), host(2))
     };
-    let dir = Folder::with("in", pcap(&(0..400_000).map(packet).collect::<Vec<_>>()));
+    let dir = TestDir::with_file("in", pcap(&(0..400_000).map(packet).collect::<Vec<_>>()));
     let [by_key, partial_key, round_robin, auto] = ["key", "partial-key", "round-robin", "auto"].map(|partitioning| {
         let flags = format!("query -r in --threads 4 --chunk-size 64KiB --partitioning {partitioning}");
         dir.run(&flags, &["SELECT srcIP, count(*) FROM IP GROUP BY srcIP"])
     });
-    let busiest_worker = |output: &Done| output.by_worker().into_iter().max().unwrap();
-    assert!(busiest_worker(&by_key) > 240_000, "{:?}", by_key.by_worker());
-    assert!(busiest_worker(&partial_key) < 110_000, "{:?}", partial_key.by_worker());
+    let busiest_worker = |output: &RunOutput| output.packets_per_worker().into_iter().max().unwrap();
+    assert!(busiest_worker(&by_key) > 240_000, "{:?}", by_key.packets_per_worker());
+    assert!(busiest_worker(&partial_key) < 110_000, "{:?}", partial_key.packets_per_worker());
     for output in [partial_key, round_robin, auto] {
         assert!(output.stdout == by_key.stdout, "the rows depend on the partitioning");
     }
@@ -82,7 +82,7 @@ fn partial_key_partitioning_splits_a_heavy_source_between_workers() {
 
 #[test]
 fn explain_with_a_capture_measures_every_query_and_prints_no_rows() {
-    let dir = Folder::with("in", pcap(&traffic_with_flood()[..5000]));
+    let dir = TestDir::with_file("in", pcap(&traffic_with_flood()[..5000]));
     dir.write("q.gsql", "QUERY each: SELECT len FROM IP; QUERY grouped: SELECT srcIP, count(*) FROM IP GROUP BY srcIP");
     let output = dir.start("explain q.gsql -r in", &[]).finish();
     let (_, table) = output.stdout.split_once("for each of 5,000 packets\n").unwrap();

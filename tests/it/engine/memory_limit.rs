@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use wireql_traffic::packets::{Packet, SECOND, START, host, pcap};
 
-use crate::support::command::{BINARY, Done, Folder, skip};
+use crate::support::command::{BINARY, RunOutput, TestDir, skip};
 
 const PACKETS: u32 = 300_000;
 const LIMIT_BYTES: u64 = 2 << 20;
@@ -13,7 +13,7 @@ const LIMIT_BYTES: u64 = 2 << 20;
 ///
 /// Every tenth packet is from one of the heavy sources, hosts 0 to 9. Host 9 sends only in the second half of each
 /// ten seconds, so it first appears when the flood is well under way.
-fn flood_capture() -> Folder {
+fn flood_capture() -> TestDir {
     let packet = |n: u32| {
         let heavy_source = n / 10 % 10;
         let is_second_half = n % (PACKETS / 2) > PACKETS / 4;
@@ -22,17 +22,17 @@ fn flood_capture() -> Folder {
         let time = START + i64::from(n) * 20 * SECOND / i64::from(PACKETS);
         Packet { ports: (n as u16, 80), ..Packet::tcp(time, host(source), host(destination)) }
     };
-    Folder::with("in", pcap(&(0..PACKETS).map(packet).collect::<Vec<_>>()))
+    TestDir::with_file("in", pcap(&(0..PACKETS).map(packet).collect::<Vec<_>>()))
 }
 
-fn peak_memory(output: &Done) -> u64 {
+fn peak_memory(output: &RunOutput) -> u64 {
     output.stats["memory_bytes"]["peak"].as_u64().unwrap()
 }
 
 /// Runs the queries with `--memory LIMIT_BYTES`, and asserts that the start and end of eviction are each logged once.
 ///
 /// The peak may reach twice the limit, because the overshoot depends on how the workers interleave.
-fn run_with_limit(dir: &Folder, flags: &str, queries: &str) -> Done {
+fn run_with_limit(dir: &TestDir, flags: &str, queries: &str) -> RunOutput {
     let output = dir.run(&format!("query -r in --threads 2 --memory {LIMIT_BYTES} {flags}"), &[queries]);
     assert!(peak_memory(&output) < 2 * LIMIT_BYTES, "{queries}\n{}", output.stats["memory_bytes"]);
     for message in ["summarising started", "summarising stopped"] {

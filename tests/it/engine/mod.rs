@@ -5,5 +5,3 @@ pub mod lookup_tables;
 mod low_level;
 mod memory_limit;
 mod shedding_strategies;
-
-

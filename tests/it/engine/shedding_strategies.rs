@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use wireql_traffic::packets::{Packet, SECOND, START, host, pcap};
 
-use crate::support::command::{Done, Folder};
+use crate::support::command::{RunOutput, TestDir};
 
 const CLIENTS: u32 = 12_000;
 
@@ -21,7 +21,7 @@ const TOTAL_PACKETS: u64 = 34_800;
 ///
 /// Each client sends a SYN and then a FIN. The server answers nine clients in ten. The packet rate changes every three
 /// seconds, so that the sampling rate changes as well.
-fn dir_with_handshakes() -> Folder {
+fn dir_with_handshakes() -> TestDir {
     const CLIENTS_PER_BURST: u32 = 1200;
     let mut packets = Vec::new();
     for n in 0..CLIENTS {
@@ -38,11 +38,11 @@ fn dir_with_handshakes() -> Folder {
         packets.push(Packet { flags: FIN, ..Packet::tcp(start + 4 * SECOND / 10, client, server) });
     }
     packets.sort_by_key(|packet| packet.time);
-    Folder::with("in", pcap(&packets))
+    TestDir::with_file("in", pcap(&packets))
 }
 
 /// Returns the rows of one query without their `quality` field, so that exact and sampled rows can be compared.
-fn rows_of_query(output: &Done, name: &str) -> Vec<Value> {
+fn rows_of_query(output: &RunOutput, name: &str) -> Vec<Value> {
     let without_quality = |mut row: Value| {
         row.as_object_mut().unwrap().remove("quality");
         row
@@ -52,12 +52,12 @@ fn rows_of_query(output: &Done, name: &str) -> Vec<Value> {
 
 /// The outputs of the same queries without and with load shedding.
 struct Runs {
-    exact: Done,
-    shed: Done,
+    exact: RunOutput,
+    shed: RunOutput,
 }
 
 /// Runs the queries without and with a packet budget. Also checks that the number of workers does not affect shedding.
-fn run_exact_and_shed(dir: &Folder, flags: &str, queries: &str) -> Runs {
+fn run_exact_and_shed(dir: &TestDir, flags: &str, queries: &str) -> Runs {
     let run_with_budget = |tuning: &str| dir.run(&format!("query -r in --budget 300 {flags} {tuning}"), &[queries]);
     let one_worker = run_with_budget("--threads 1");
     let three_workers = run_with_budget("--threads 3 --chunk-size 9000 --batch-size 50");
@@ -97,8 +97,8 @@ fn sampling_by_key_keeps_groups_complete_and_scales_their_count() {
     let keys = |name| rows_of_query(shed, name).iter().map(|row| row["srcIP"].to_string()).collect::<Vec<_>>();
     assert_eq!(keys("flags"), keys("closed"));
     let rate = rows_of_query(shed, "clients")[0]["rate"].as_f64().unwrap();
-    assert_eq!(shed.total("clients"), (keys("flags").len() as f64 / rate).round() as u64);
-    assert!(shed.total("clients").abs_diff(CLIENTS.into()) < 2000, "{}", shed.total("clients"));
+    assert_eq!(shed.column_sum("clients"), (keys("flags").len() as f64 / rate).round() as u64);
+    assert!(shed.column_sum("clients").abs_diff(CLIENTS.into()) < 2000, "{}", shed.column_sum("clients"));
     assert!(shed.packets("shed") > 10_000);
     assert!(shed.rows().iter().all(|row| row["quality"] != "lower_bound"));
 }

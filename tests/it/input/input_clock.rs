@@ -3,14 +3,14 @@
 use wireql_traffic::packets::{Packet, Random, SECOND, START, host, pcap};
 
 use super::single_file::COUNT_BY_SECOND;
-use crate::support::command::Folder;
+use crate::support::command::TestDir;
 
 const YEAR: i64 = 365 * 86_400 * SECOND;
 const DEFAULT_LATENESS: i64 = 2 * SECOND;
 
-fn capture_at(times: &[i64]) -> Folder {
+fn capture_at(times: &[i64]) -> TestDir {
     let packets: Vec<_> = (0..).zip(times).map(|(n, &time)| Packet::tcp(time, host(n % 50), host(2))).collect();
-    Folder::with("in", pcap(&packets))
+    TestDir::with_file("in", pcap(&packets))
 }
 
 /// Counts the packets that are late for one-second windows, according to the documented rule: the input clock is the
@@ -72,13 +72,13 @@ fn outliers_gaps_and_clock_steps_make_only_the_predicted_packets_late() {
         let output = dir.run("query -r in --threads 3 --chunk-size 1kB", &[COUNT_BY_SECOND]);
         assert_eq!(count_late(&times), expected_late);
         assert_eq!(output.packets("late"), expected_late);
-        assert_eq!(output.total("n") + expected_late, times.len() as u64);
-        assert_eq!(dir.run("query -r in --lateness all", &[COUNT_BY_SECOND]).total("n"), times.len() as u64);
+        assert_eq!(output.column_sum("n") + expected_late, times.len() as u64);
+        assert_eq!(dir.run("query -r in --lateness all", &[COUNT_BY_SECOND]).column_sum("n"), times.len() as u64);
         assert_eq!(dir.run("run heavy_flows -r in --budget 1000", &[]).packets("shed"), 0);
     }
     // An outlier in the first packet does not move the start of `--duration`.
     for outlier in [0, START + 50 * YEAR] {
         let dir = capture_at(&with_outlier(0, outlier));
-        assert_eq!(dir.run("query -r in --duration 5s", &[COUNT_BY_SECOND]).total("n"), 51);
+        assert_eq!(dir.run("query -r in --duration 5s", &[COUNT_BY_SECOND]).column_sum("n"), 51);
     }
 }

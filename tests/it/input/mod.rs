@@ -4,5 +4,3 @@ mod input_clock;
 mod mirror_ports;
 mod multiple_files;
 mod single_file;
-
-

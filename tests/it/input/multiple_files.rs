@@ -3,11 +3,11 @@
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
-use wireql_traffic::encapsulation::{LINKTYPE_RAW, bare, capture};
-use wireql_traffic::packets::{Packet, SECOND, START, host, pcap, pcapng, planted};
+use wireql_traffic::encapsulation::{LINKTYPE_RAW, pcap_from_frames, raw_ip};
+use wireql_traffic::packets::{Packet, SECOND, START, heavy_flow_traffic, host, pcap, pcapng};
 
 use super::single_file::{COUNT_BY_SECOND, packets_at_seconds};
-use crate::support::command::{BINARY, Folder, Process, has_program, wait_until};
+use crate::support::command::{BINARY, ChildGuard, TestDir, has_program, wait_until};
 
 const EVERY_PACKET: &str = "SELECT time_ns, srcIP, destPort, bytes FROM PKT";
 
@@ -18,8 +18,8 @@ fn compression_is_detected_by_content_and_handles_concatenated_truncated_and_cor
         return;
     }
     // The file is large enough to fill several lz4 and bzip2 blocks.
-    let file = pcapng(&planted());
-    let dir = Folder::with("plain", &file);
+    let file = pcapng(&heavy_flow_traffic());
+    let dir = TestDir::with_file("plain", &file);
     let expected = dir.run("query -r plain", &[EVERY_PACKET]).stdout;
     dir.write("head", &file[..1001]);
     dir.write("tail", &file[1001..]);
@@ -52,14 +52,17 @@ fn compression_is_detected_by_content_and_handles_concatenated_truncated_and_cor
 
 #[test]
 fn files_of_different_formats_and_link_types_merge_by_time() {
-    let packets: Vec<_> = planted().into_iter().filter(|packet| packet.addresses.is_some()).collect();
+    let packets: Vec<_> = heavy_flow_traffic().into_iter().filter(|packet| packet.addresses.is_some()).collect();
     // Make the timestamps unique, so that there is only one correct merged order.
     let packets: Vec<_> = (0..).zip(packets).map(|(n, packet)| Packet { time: packet.time + n, ..packet }).collect();
     let every_third = |first: usize| packets[first..].iter().step_by(3).cloned().collect::<Vec<_>>();
-    let dir = Folder::with("all", pcap(&packets));
+    let dir = TestDir::with_file("all", pcap(&packets));
     dir.write("a", pcap(&every_third(0)));
     dir.write("b", pcapng(&every_third(1)));
-    dir.write("c", capture(LINKTYPE_RAW, 999, every_third(2).iter().map(|packet| (packet.time, bare(packet)))));
+    dir.write(
+        "c",
+        pcap_from_frames(LINKTYPE_RAW, 999, every_third(2).iter().map(|packet| (packet.time, raw_ip(packet)))),
+    );
     let expected = dir.run("query -r all", &[EVERY_PACKET]).stdout;
     for threads in ["1", "4"] {
         assert!(
@@ -68,12 +71,12 @@ fn files_of_different_formats_and_link_types_merge_by_time() {
     }
     assert!(dir.shell(&format!("cat b | '{BINARY}' query -q -r c -r - -r a '{EVERY_PACKET}'")) == expected.as_bytes());
     let output = dir.run("query -r a -r b -r c", &["SELECT count(iface) AS n FROM PKT WHERE iface = 'tap0'"]);
-    assert_eq!(output.total("n"), every_third(1).len() as u64);
+    assert_eq!(output.column_sum("n"), every_third(1).len() as u64);
 }
 
 #[test]
 fn directory_with_more_files_than_the_descriptor_limit_is_read_even_if_they_overlap() {
-    let dir = Folder::new();
+    let dir = TestDir::new();
     dir.shell(
         "mkdir -p rotated/older overlapping; echo notes > rotated/README; : > rotated/newest; echo > rotated/.hidden",
     );
@@ -96,22 +99,22 @@ fn directory_with_more_files_than_the_descriptor_limit_is_read_even_if_they_over
 
 #[test]
 fn outlying_timestamp_does_not_delay_its_file_in_a_merge() {
-    let dir = Folder::with("even", pcap(&packets_at_seconds([9_999_999, 0, 2, 4, 9_999_999, 6, 8, 10, 12, 14])));
+    let dir = TestDir::with_file("even", pcap(&packets_at_seconds([9_999_999, 0, 2, 4, 9_999_999, 6, 8, 10, 12, 14])));
     dir.write("odd", pcap(&packets_at_seconds([1, 3, 5, 7, 9, 11, 13, 15])));
     let output = dir.run("query -r even -r odd", &[COUNT_BY_SECOND]);
     assert_eq!(output.packets("late"), 0);
-    assert_eq!(output.total("n"), 18);
+    assert_eq!(output.column_sum("n"), 18);
 }
 
 #[test]
 fn in_a_merge_a_truncated_file_is_named_and_a_corrupt_file_ends_the_run() {
     let mut second = pcap(&packets_at_seconds(10..20));
-    let dir = Folder::with("first", pcap(&packets_at_seconds(0..10)));
+    let dir = TestDir::with_file("first", pcap(&packets_at_seconds(0..10)));
     dir.write("third", pcap(&packets_at_seconds(20..30)));
     dir.write("second", &second[..second.len() - 5]);
     let output = dir.run("query -r third -r second -r first", &[COUNT_BY_SECOND]);
     assert!(
-        output.total("n") == 29 && output.stderr.contains("second: the file ends in the middle"),
+        output.column_sum("n") == 29 && output.stderr.contains("second: the file ends in the middle"),
         "{}",
         output.stderr
     );
@@ -121,14 +124,14 @@ fn in_a_merge_a_truncated_file_is_named_and_a_corrupt_file_ends_the_run() {
     dir.write("second", second);
     let output = dir.start("query -r third -r second -r first", &[COUNT_BY_SECOND]).finish();
     assert_eq!(output.code, Some(1));
-    assert_eq!(output.total("n"), 15);
+    assert_eq!(output.column_sum("n"), 15);
     assert!(output.stderr.contains("error: second: the file is damaged at byte 404"), "{}", output.stderr);
 
     // A power failure can leave a file with a valid header followed by zeros.
     dir.write("second", [pcap(&[]), vec![0; 4096]].concat());
     let output = dir.start("query -r third -r second -r first", &[COUNT_BY_SECOND]).finish();
     assert_eq!(output.code, Some(1));
-    assert_eq!(output.total("n"), 20);
+    assert_eq!(output.column_sum("n"), 20);
 }
 
 #[test]
@@ -136,11 +139,11 @@ fn file_rotated_before_it_is_read_is_an_error() {
     for (rotate, expected_error) in
         [("truncate -s 404 later", "shrank"), ("mv newer later", "was replaced"), ("cat newer > later", "was replaced")]
     {
-        let dir = Folder::with("later", pcap(&packets_at_seconds(100..110)));
+        let dir = TestDir::with_file("later", pcap(&packets_at_seconds(100..110)));
         dir.write("newer", pcap(&packets_at_seconds(200..210)));
         let mut running = dir.start("query -r later -r -", &[COUNT_BY_SECOND]);
         running.process.0.stdin.as_mut().unwrap().write_all(&pcap(&packets_at_seconds([0, 5, 5, 5]))).unwrap();
-        running.stdout.next();
+        running.stdout.next_line();
         dir.shell(rotate);
         let output = running.finish();
         assert!(
@@ -156,11 +159,11 @@ fn file_that_shrinks_while_it_is_read_is_an_error() {
     let packets: Vec<_> = (0..1_000_000).map(|n| Packet::tcp(START + n * 1000, host(1), host(2))).collect();
     let file = pcap(&packets);
     for other_inputs in [&[][..], &["-r", "small"]] {
-        let dir = Folder::with("in", &file);
+        let dir = TestDir::with_file("in", &file);
         dir.write("small", pcap(&packets[..1]));
         let mut command = Command::new(BINARY);
         command.current_dir(dir.path("")).args(["query", "-r", "in", "SELECT * FROM PKT"]).args(other_inputs);
-        let mut process = Process(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+        let mut process = ChildGuard(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
         // Nothing is draining standard output yet, so the process blocks before it has read much of the file.
         let mut rows = process.0.stdout.take().unwrap();
         rows.read_exact(&mut [0]).unwrap();
@@ -173,17 +176,17 @@ fn file_that_shrinks_while_it_is_read_is_an_error() {
 
 #[test]
 fn merge_with_a_pipe_emits_rows_while_the_pipe_is_open() {
-    let dir = Folder::with("file", pcap(&packets_at_seconds([0, 1])));
+    let dir = TestDir::with_file("file", pcap(&packets_at_seconds([0, 1])));
     let mut running = dir.start("query -r file -r -", &[COUNT_BY_SECOND]);
     running.process.0.stdin.as_mut().unwrap().write_all(&pcap(&packets_at_seconds([0, 5, 5, 5]))).unwrap();
     running.stdout.wait_for("\"n\":2");
-    assert_eq!(running.finish().succeeded().total("n"), 6);
+    assert_eq!(running.finish().assert_success().column_sum("n"), 6);
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn signal_while_waiting_for_a_pipes_header_ends_the_run_normally() {
-    let dir = Folder::new();
+    let dir = TestDir::new();
     let running = dir.start("query -r - --format csv", &[COUNT_BY_SECOND]);
     let tasks = format!("/proc/{}/task", running.process.0.id());
     wait_until("the signal thread to start", || std::fs::read_dir(&tasks).unwrap().count() > 1);
@@ -194,7 +197,7 @@ fn signal_while_waiting_for_a_pipes_header_ends_the_run_normally() {
 fn drops_recorded_in_a_pcapng_file_are_reported() {
     // An Interface Statistics Block with 77 drops. The count is cumulative, so repeating the block does not double it.
     let statistics = [5, 40, 0, 0, 0, 0x0008_0005, 77, 0, 0, 40u32].map(u32::to_le_bytes).concat();
-    let dir = Folder::with("in", [pcapng(&packets_at_seconds(0..5)), statistics.clone(), statistics].concat());
+    let dir = TestDir::with_file("in", [pcapng(&packets_at_seconds(0..5)), statistics.clone(), statistics].concat());
     dir.write("other", pcap(&packets_at_seconds(0..5)));
     for inputs in ["query -r in", "query -r in -r other"] {
         assert!(dir.run(inputs, &[COUNT_BY_SECOND]).stderr.contains("in records that 77 packets were dropped"));

@@ -4,9 +4,9 @@ use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
 use serde_json::json;
-use wireql_traffic::packets::{Packet, SECOND, START, host, host6, pcap, pcapng, planted};
+use wireql_traffic::packets::{Packet, SECOND, START, heavy_flow_traffic, host, host6, pcap, pcapng};
 
-use crate::support::command::{BINARY, Folder, Process};
+use crate::support::command::{BINARY, ChildGuard, TestDir};
 
 const COUNT: &str = "SELECT count(*) AS n FROM PKT";
 pub const COUNT_BY_SECOND: &str = "SELECT time, count(*) AS n FROM PKT GROUP BY time";
@@ -30,18 +30,22 @@ fn packets_are_partitioned_by_the_planned_key() {
     let pairs = "SELECT destIP, count(*) FROM IP GROUP BY destIP, srcIP";
     let then_by_destination = format!("QUERY a: {pairs}; QUERY b: SELECT count(*) FROM a GROUP BY destIP");
     for (packets, queries, key) in [(by_source, pairs, "srcIP"), (by_destination, &then_by_destination, "destIP")] {
-        let output = Folder::with("in.pcap", pcap(&packets)).run("query -r in.pcap --threads 3", &[queries]);
+        let output = TestDir::with_file("in.pcap", pcap(&packets)).run("query -r in.pcap --threads 3", &[queries]);
         assert_eq!(output.stats["partition"], key);
-        assert!(output.by_worker().iter().all(|packets| packets % 1000 == 0 && *packets > 0), "{}", output.stats);
+        assert!(
+            output.packets_per_worker().iter().all(|packets| packets % 1000 == 0 && *packets > 0),
+            "{}",
+            output.stats
+        );
     }
 }
 
 #[test]
 fn late_packets_are_counted_and_the_warning_suggests_a_sufficient_lateness() {
-    let dir = Folder::with("in.pcap", pcap(&packets_at_seconds([0, 1, 10, 10, 8, 7, 3, 1_000_000, 11, 9])));
+    let dir = TestDir::with_file("in.pcap", pcap(&packets_at_seconds([0, 1, 10, 10, 8, 7, 3, 1_000_000, 11, 9])));
     let output = dir.run("query -r in.pcap", &[COUNT_BY_SECOND]);
     assert_eq!(output.packets("late"), 2);
-    assert_eq!(output.total("n"), 8);
+    assert_eq!(output.column_sum("n"), 8);
     assert_eq!(output.stats["queries"]["query"]["late"], 2);
     assert!(output.stderr.contains("--lateness 7s would admit them"), "{}", output.stderr);
     assert_eq!(dir.run("query -r in.pcap --lateness 7s", &[COUNT_BY_SECOND]).packets("late"), 0);
@@ -54,7 +58,7 @@ fn late_packet_makes_open_downstream_windows_lower_bounds() {
         QUERY a: SELECT time, count(*) AS n FROM PKT GROUP BY time;
         QUERY built: SELECT tb, sum(n) AS n FROM a GROUP BY time/20 AS tb;
         QUERY direct: SELECT tb, count(*) AS n FROM PKT GROUP BY time/20 AS tb;";
-    let rows = Folder::with("in.pcap", pcap(&packets_at_seconds([0, 10, 10, 3, 30])))
+    let rows = TestDir::with_file("in.pcap", pcap(&packets_at_seconds([0, 10, 10, 3, 30])))
         .run("query -r in.pcap", &[queries])
         .rows();
     let counts_and_qualities: Vec<_> =
@@ -83,8 +87,8 @@ fn truncated_file_is_a_warning_and_corrupt_file_is_an_error() {
         let file = (format.encode)(&packets_at_seconds(0..5000));
         let offset = format.header_bytes + 3000 * format.record_bytes;
         for threads in ["1", "4"] {
-            let output = Folder::with("in", &file[..offset + 30]).run(flags, &[threads, COUNT]);
-            assert_eq!(output.total("n"), 3000);
+            let output = TestDir::with_file("in", &file[..offset + 30]).run(flags, &[threads, COUNT]);
+            assert_eq!(output.column_sum("n"), 3000);
             assert!(output.stderr.contains(&format!("middle of the record at byte {offset}")), "{}", output.stderr);
         }
 
@@ -96,13 +100,14 @@ fn truncated_file_is_a_warning_and_corrupt_file_is_an_error() {
             let mut corrupt = file.clone();
             corrupt[range].fill(byte);
             for threads in ["1", "4"] {
-                let output = Folder::with("in", &corrupt).start(flags, &[threads, COUNT]).finish();
+                let output = TestDir::with_file("in", &corrupt).start(flags, &[threads, COUNT]).finish();
                 assert_eq!(output.code, Some(1));
-                assert_eq!(output.total("n"), 3000);
+                assert_eq!(output.column_sum("n"), 3000);
                 assert!(output.stderr.contains(&format!("damaged at byte {offset}")), "{}", output.stderr);
             }
             // A query that finishes before the corrupt record succeeds.
-            let output = Folder::with("in", &corrupt).run("query -r in --threads 4", &["SELECT len FROM PKT LIMIT 5"]);
+            let output =
+                TestDir::with_file("in", &corrupt).run("query -r in --threads 4", &["SELECT len FROM PKT LIMIT 5"]);
             assert_eq!(output.rows().len(), 5);
         }
     }
@@ -111,7 +116,7 @@ fn truncated_file_is_a_warning_and_corrupt_file_is_an_error() {
 #[test]
 fn pipe_input_emits_rows_as_windows_close_and_a_signal_flushes_the_rest() {
     for signal in ["INT", "TERM"] {
-        let dir = Folder::new();
+        let dir = TestDir::new();
         let mut running = dir.start("query -r - --threads 2", &[COUNT_BY_SECOND]);
         running.process.0.stdin.as_mut().unwrap().write_all(&pcapng(&packets_at_seconds([0, 0, 3, 3, 3]))).unwrap();
         running.stdout.wait_for("\"n\":2");
@@ -123,12 +128,12 @@ fn pipe_input_emits_rows_as_windows_close_and_a_signal_flushes_the_rest() {
 fn stalled_stdout_loses_no_rows_and_closed_stdout_ends_the_run_silently() {
     let packets: Vec<_> =
         (0..200_000).map(|n| Packet::tcp(START + i64::from(n) * 1_000_000, host(n), host(2))).collect();
-    let dir = Folder::with("in.pcap", pcap(&packets));
+    let dir = TestDir::with_file("in.pcap", pcap(&packets));
     let start = || {
         let mut command = Command::new(BINARY);
         command.args(["query", "--threads", "3", "--batch-size", "16", "-r"]).arg(dir.path("in.pcap"));
         command.arg("QUERY a: SELECT srcIP FROM IP; QUERY b: SELECT time, count(*) FROM IP GROUP BY time, srcIP");
-        Process(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+        ChildGuard(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
     };
     let read_all = |stream: &mut dyn Read| std::io::read_to_string(stream).unwrap();
 
@@ -145,15 +150,15 @@ fn stalled_stdout_loses_no_rows_and_closed_stdout_ends_the_run_silently() {
 
 #[test]
 fn count_and_duration_stop_at_the_same_packet_for_any_worker_count() {
-    let mut packets = planted();
+    let mut packets = heavy_flow_traffic();
     // A single timestamp far in the future must not end the duration.
     packets.insert(5, Packet::tcp(2 * START, host(1), host(2)));
-    let dir = Folder::with("in.pcap", pcap(&packets));
+    let dir = TestDir::with_file("in.pcap", pcap(&packets));
     for threads in ["1", "3"] {
         let run =
             |limit: &str| dir.run(&format!("query -r in.pcap --chunk-size 9kB --threads {threads} {limit}"), &[COUNT]);
-        assert_eq!(run("--count 4321").total("n"), 4321);
-        assert_eq!(run("--duration 30s").total("n"), 600);
+        assert_eq!(run("--count 4321").column_sum("n"), 4321);
+        assert_eq!(run("--duration 30s").column_sum("n"), 600);
     }
 }
 
@@ -162,7 +167,7 @@ fn link_type_that_is_unknown_or_cannot_be_filtered_is_reported() {
     const LINK_TYPE_OFFSET: usize = 36;
     let mut file = pcapng(&packets_at_seconds(0..10));
     file[LINK_TYPE_OFFSET] = 187;
-    let dir = Folder::with("in", &file);
+    let dir = TestDir::with_file("in", &file);
     let output = dir.start("query -r in", &[COUNT]).finish();
     assert!(
         output.code == Some(1) && output.stderr.contains("its link type, 187, is not supported"),
@@ -175,5 +180,5 @@ fn link_type_that_is_unknown_or_cannot_be_filtered_is_reported() {
     let output = dir.run("query -r in", &[COUNT]);
     assert!(output.packets("undecoded") == 10 && output.stderr.contains("10 unknown link type"), "{}", output.stderr);
     let output = dir.run("query -r in --filter tcp", &[COUNT]);
-    assert!(output.total("n") == 5 && output.stderr.contains("--filter does not apply"), "{}", output.stderr);
+    assert!(output.column_sum("n") == 5 && output.stderr.contains("--filter does not apply"), "{}", output.stderr);
 }

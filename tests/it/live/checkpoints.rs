@@ -2,7 +2,7 @@
 
 use wireql_traffic::packets::{Packet, UDP, host};
 
-use crate::support::command::{BINARY, Folder, wait_until};
+use crate::support::command::{BINARY, TestDir, wait_until};
 use crate::support::http::metric;
 use crate::support::namespace::Namespace;
 
@@ -27,10 +27,10 @@ fn udp_packet() -> [Packet; 1] {
 
 /// Starts wireql on a checkpoint that covers `tcp_packets(0..30)` and one UDP packet, and checks that new traffic adds
 /// to that state. The new traffic is a second UDP packet and 20 sources, of which 10 are already in the checkpoint.
-fn assert_resumes_from_checkpoint(net: &Namespace, dir: &Folder) {
+fn assert_resumes_from_checkpoint(net: &Namespace, dir: &TestDir) {
     let mut wireql = net.listen(dir, FLAGS, &["--threads", "3"]);
     net.send(tcp_packets(20..40).chain(udp_packet()));
-    let learned = wireql.stdout.next();
+    let learned = wireql.stdout.next_line();
     assert!(learned.contains(r#""so_far":2,"usual":1.0,"previous":1"#), "{learned}");
     let rows = wireql.stop("TERM").rows();
     let victim_rows: Vec<_> = rows.iter().filter(|row| row["n"] == 50).collect();
@@ -47,10 +47,10 @@ fn assert_resumes_from_checkpoint(net: &Namespace, dir: &Folder) {
 fn baselines_and_long_windows_survive_a_stop_and_a_kill() {
     let Some(net) = Namespace::enter() else { return };
     for (signal, interval) in [("TERM", "1h"), ("KILL", "1s")] {
-        let dir = Folder::with("q.gsql", QUERIES);
+        let dir = TestDir::with_file("q.gsql", QUERIES);
         let mut wireql = net.listen(&dir, FLAGS, &["--threads", "2", "--checkpoint", interval]);
         net.send(udp_packet());
-        wireql.stdout.next();
+        wireql.stdout.next_line();
         net.send(tcp_packets(0..30));
         if signal == "KILL" {
             let written = || metric(r#"wireql_checkpoints_total{outcome="written"}"#).unwrap();
@@ -72,7 +72,7 @@ fn baselines_and_long_windows_survive_a_stop_and_a_kill() {
 #[test]
 fn version_1_checkpoint_is_fully_restored() {
     let Some(net) = Namespace::enter() else { return };
-    let dir = Folder::with("q.gsql", QUERIES);
+    let dir = TestDir::with_file("q.gsql", QUERIES);
     dir.shell("mkdir state");
     dir.write("state/checkpoint", include_bytes!("../../stored/checkpoint-1"));
     assert_resumes_from_checkpoint(&net, &dir);
@@ -81,7 +81,7 @@ fn version_1_checkpoint_is_fully_restored() {
 /// If the fingerprint of a stage changed, an upgrade would discard the saved state of that stage.
 #[test]
 fn stage_fingerprints_are_stable() {
-    let dir = Folder::with("q.gsql", include_str!("../../stored/stages-1.gsql"));
+    let dir = TestDir::with_file("q.gsql", include_str!("../../stored/stages-1.gsql"));
     let plan = String::from_utf8(dir.shell(&format!("'{BINARY}' explain detectors q.gsql"))).unwrap();
     let released = include_str!("../../stored/fingerprints-1").lines();
     let missing: Vec<_> = released.filter(|fingerprint| !plan.contains(fingerprint)).collect();
@@ -92,14 +92,14 @@ fn stage_fingerprints_are_stable() {
 fn checkpoints_under_traffic_do_not_change_rows_or_delay_a_clear() {
     let Some(net) = Namespace::enter() else { return };
     let alert = "ALERT a (key = (), clear = 3s): SELECT count(*) AS datagrams FROM UDP GROUP BY time;";
-    let dir = Folder::with("q.gsql", format!("{QUERIES}{alert}"));
+    let dir = TestDir::with_file("q.gsql", format!("{QUERIES}{alert}"));
     let wireql = net.listen(&dir, FLAGS, &["--threads", "2", "--checkpoint", "1s", "--events", "events"]);
     net.send(udp_packet());
     let mut rounds = 0;
     wait_until("the clear", || {
         net.send(tcp_packets(0..5));
         rounds += 1;
-        dir.lines("events").len() == 2
+        dir.json_lines("events").len() == 2
     });
     let output = wireql.stop("TERM");
     assert!(output.stats["checkpoints"]["written"].as_u64() > Some(2), "{}", output.stats);
@@ -112,22 +112,22 @@ fn restart_does_not_fill_unobserved_windows_or_raise_an_alert_twice() {
     let Some(net) = Namespace::enter() else { return };
     let queries = "QUERY filled: SELECT count(*) AS n, window_seconds() AS seconds FROM IP GROUP BY time WITH FILL;
         ALERT a (key = (destIP), clear = 1s): SELECT destIP FROM UDP GROUP BY session(2s), destIP";
-    let dir = Folder::with("q.gsql", queries);
+    let dir = TestDir::with_file("q.gsql", queries);
     let flags = ["--events", "events"];
     let wireql = net.listen(&dir, FLAGS, &flags);
     net.send(udp_packet());
     wireql.stop("TERM");
     dir.shell("cp state/checkpoint early");
     let wireql = net.listen(&dir, FLAGS, &flags);
-    dir.await_lines("events", 2);
+    dir.wait_for_json_lines("events", 2);
     wireql.process.signal("KILL");
     wireql.finish();
 
     // Going back to the early checkpoint emits the session's row again, after its alert was raised and cleared.
     dir.shell("cp early state/checkpoint");
-    let rows = net.listen(&dir, FLAGS, &["--events", "events", "--duration", "1s"]).finish().succeeded().rows();
+    let rows = net.listen(&dir, FLAGS, &["--events", "events", "--duration", "1s"]).finish().assert_success().rows();
     assert!(rows.iter().any(|row| row["query"] == "a"), "{rows:?}");
-    assert_eq!(dir.lines("events").len(), 2, "{rows:?}");
+    assert_eq!(dir.json_lines("events").len(), 2, "{rows:?}");
     assert!(rows.iter().any(|row| row["query"] == "filled"), "{rows:?}");
     assert!(rows.iter().all(|row| row["seconds"] != 0.0), "{rows:?}");
 }
@@ -135,13 +135,13 @@ fn restart_does_not_fill_unobserved_windows_or_raise_an_alert_twice() {
 #[test]
 fn window_seconds_excludes_the_downtime_between_two_runs() {
     let Some(net) = Namespace::enter() else { return };
-    let dir = Folder::with("q.gsql", "SELECT window_seconds() AS seconds FROM IP GROUP BY time/4000000000");
+    let dir = TestDir::with_file("q.gsql", "SELECT window_seconds() AS seconds FROM IP GROUP BY time/4000000000");
     let mut total_uptime = 0.0;
     let mut window_seconds_after_run = || {
         std::thread::sleep(std::time::Duration::from_secs(2));
         let wireql = net.listen(&dir, FLAGS, &["--duration", "1s"]);
         net.send(udp_packet());
-        let output = wireql.finish().succeeded();
+        let output = wireql.finish().assert_success();
         total_uptime += output.stats["seconds"].as_f64().unwrap();
         output.rows()[0]["seconds"].as_f64().unwrap()
     };
@@ -153,18 +153,18 @@ fn window_seconds_excludes_the_downtime_between_two_runs() {
 #[test]
 fn corrupt_checkpoint_is_renamed_and_full_disk_keeps_the_previous_checkpoint() {
     let Some(net) = Namespace::enter() else { return };
-    let dir = Folder::with("q.gsql", QUERIES);
-    let _disk = net.small_disk(&dir, "state", "64k");
+    let dir = TestDir::with_file("q.gsql", QUERIES);
+    let _disk = net.mount_tmpfs(&dir, "state", "64k");
     let stored = include_bytes!("../../stored/checkpoint-1");
     dir.write("state/checkpoint", &stored[..stored.len() - 1]);
     let mut wireql = net.listen(&dir, FLAGS, &["--checkpoint", "1s"]);
-    assert!(wireql.stderr.seen.contains("it is damaged"));
+    assert!(wireql.stderr.text_so_far.contains("it is damaged"));
     assert!(dir.path("state/checkpoint.unused").exists());
     wait_until("a checkpoint", || dir.path("state/checkpoint").exists());
 
     // The state for this many sources does not fit on the disk.
     net.send(tcp_packets(0..2000));
     wireql.stderr.wait_for("cannot write state/checkpoint");
-    assert_eq!(wireql.stop("TERM").total("n"), 8000);
+    assert_eq!(wireql.stop("TERM").column_sum("n"), 8000);
     assert!(!net.listen(&dir, FLAGS, &[]).stop("TERM").stderr.contains("damaged"));
 }

@@ -1,11 +1,11 @@
 //! Tests the kernel's part in a live capture: the snap length, the prefilter, load balancing and AF_XDP.
 
 use serde_json::json;
-use wireql_traffic::encapsulation::{capture, mpls};
+use wireql_traffic::encapsulation::{mpls, pcap_from_frames};
 use wireql_traffic::packets::{Packet, Random, START, host};
 
-use super::capture::{BY_SOURCE, await_frames, frames};
-use crate::support::command::{Done, Folder, Running};
+use super::capture::{BY_SOURCE, await_frames, packets_from_sources};
+use crate::support::command::{RunOutput, RunningCommand, TestDir};
 use crate::support::namespace::Namespace;
 
 /// The offsets of the bytes that `fuzzed_frames` may corrupt. In an IPv4 frame they are the header length, the total
@@ -35,7 +35,7 @@ fn fuzzed_frames(count: usize) -> Vec<Vec<u8>> {
 
 /// Builds a pcap file of complete Ethernet frames that all have the same timestamp.
 fn ethernet_pcap(frames: &[Vec<u8>]) -> Vec<u8> {
-    capture(1, 9999, frames.iter().map(|frame| (START, frame.clone())))
+    pcap_from_frames(1, 9999, frames.iter().map(|frame| (START, frame.clone())))
 }
 
 /// Builds a random WHERE condition with at most `depth` levels of NOT, AND and OR.
@@ -92,14 +92,14 @@ fn prefilter_accepts_every_packet_that_the_queries_match() {
     let Some(net) = Namespace::enter() else { return };
     let frames = fuzzed_frames(1500);
     let random = &mut Random(1);
-    let file_dir = Folder::with("in", ethernet_pcap(&frames));
+    let file_dir = TestDir::with_file("in", ethernet_pcap(&frames));
     let mut selective_filters = 0;
     for _ in 0..4 {
         // Twenty processes with different queries capture the same frames.
         let mut runs = Vec::new();
         for _ in 0..20 {
             let queries = random_count_query(random, "a") + &random_count_query(random, "b");
-            let dir = Folder::new();
+            let dir = TestDir::new();
             let wireql =
                 net.listen(&dir, "query -i tap --threads 1 --buffer 8MiB --prefilter --duration 1m", &[&queries]);
             runs.push((queries, dir, wireql));
@@ -109,7 +109,7 @@ fn prefilter_accepts_every_packet_that_the_queries_match() {
             wireql.process.signal("INT");
         }
         for (queries, _dir, wireql) in runs {
-            let output = wireql.finish().succeeded();
+            let output = wireql.finish().assert_success();
             assert_eq!(output.stdout, file_dir.run("query -r in", &[&queries]).stdout, "{queries}");
             if output.packets("seen") < 1500 {
                 selective_filters += 1;
@@ -123,7 +123,7 @@ fn prefilter_accepts_every_packet_that_the_queries_match() {
 fn automatic_snap_length_changes_no_field_and_saves_ring_space() {
     let Some(net) = Namespace::enter() else { return };
     let frames = fuzzed_frames(3000);
-    let dir = Folder::new();
+    let dir = TestDir::new();
     dir.write("in", ethernet_pcap(&frames));
     let header_columns =
         "len, bytes, srcMAC, vlan, srcIP, destIP, hdr_length, id, destPort, flags, window, icmp_code, data_length";
@@ -146,7 +146,7 @@ fn automatic_snap_length_changes_no_field_and_saves_ring_space() {
 #[test]
 fn reload_updates_the_prefilter_and_the_snap_length() {
     let Some(net) = Namespace::enter() else { return };
-    let dir = Folder::with("q.gsql", "SELECT count(*) FROM TCP WHERE destPort = 22");
+    let dir = TestDir::with_file("q.gsql", "SELECT count(*) FROM TCP WHERE destPort = 22");
     let mut wireql = net.listen(&dir, "run q.gsql -i tap --threads 2 --prefilter --duration 1m", &[]);
     let packets = |port| {
         (0..100).map(move |n| Packet { ports: (1, port), payload: vec![7; 500], ..Packet::tcp(0, host(n), host(2)) })
@@ -157,7 +157,7 @@ fn reload_updates_the_prefilter_and_the_snap_length() {
     wireql.stderr.wait_for("reloaded");
     net.send(packets(80).chain(packets(22)));
     let output = wireql.stop("INT");
-    assert_eq!([output.total("body"), output.packets("seen")], [50_000, 100]);
+    assert_eq!([output.column_sum("body"), output.packets("seen")], [50_000, 100]);
 }
 
 #[test]
@@ -165,28 +165,28 @@ fn partitioning_mode_controls_how_a_heavy_source_is_distributed() {
     let Some(net) = Namespace::enter() else { return };
     // Sends 50,000 frames from one source to two workers, and returns the count of the less busy worker.
     let min_worker_packets = |partitioning: &str| {
-        let dir = Folder::new();
+        let dir = TestDir::new();
         let flags = format!("query -i tap --threads 2 --lateness 500ms --partitioning {partitioning}");
         let mut wireql = net.listen(&dir, &flags, &[BY_SOURCE]);
         // By the time a window closes, wireql has compared the load of the workers.
-        net.send(frames(1, 10_000));
+        net.send(packets_from_sources(1, 10_000));
         await_frames(&mut wireql, 10_000);
-        net.send(frames(1, 40_000));
+        net.send(packets_from_sources(1, 40_000));
         let output = wireql.stop("INT");
-        assert_eq!(output.total("frames"), 50_000);
+        assert_eq!(output.column_sum("frames"), 50_000);
         assert_eq!(output.stats["partitioning"], json!(partitioning));
-        output.by_worker().into_iter().min().unwrap()
+        output.packets_per_worker().into_iter().min().unwrap()
     };
     assert_eq!(min_worker_packets("key"), 0);
     assert_eq!(min_worker_packets("round-robin"), 25_000);
     assert!((15_000..=25_000).contains(&min_worker_packets("partial-key")));
 }
 
-fn listen_with_af_xdp(net: &Namespace, dir: &Folder, flags: &str, query: &str) -> Running {
+fn listen_with_af_xdp(net: &Namespace, dir: &TestDir, flags: &str, query: &str) -> RunningCommand {
     net.listen(dir, &format!("query -i tap --capture af_xdp --duration 1m {flags}"), &[query])
 }
 
-fn sorted_lines(output: &Done) -> Vec<&str> {
+fn sorted_lines(output: &RunOutput) -> Vec<&str> {
     let mut lines: Vec<_> = output.stdout.lines().collect();
     lines.sort_unstable();
     lines
@@ -199,10 +199,10 @@ fn af_xdp_matches_a_file_and_diverts_frames_from_the_host() {
     net.ip("link add tap numrxqueues 3 numtxqueues 3 type veth peer name wire numrxqueues 3 numtxqueues 3");
     net.ip("link set wire up");
     net.ip("link set tap up");
-    net.await_link();
+    net.wait_for_link_up();
     let frames = fuzzed_frames(3000);
-    let dir = Folder::new();
-    let host_dir = Folder::new();
+    let dir = TestDir::new();
+    let host_dir = TestDir::new();
     dir.write("in", ethernet_pcap(&frames));
     let query = "SELECT len, vlan, srcIP, destPort, length(payload) FROM PKT";
     let host_capture = net.listen(&host_dir, "query -i tap --duration 1m", &["SELECT count(*) AS n FROM PKT"]);
@@ -215,11 +215,11 @@ fn af_xdp_matches_a_file_and_diverts_frames_from_the_host() {
     assert!(second.code == Some(1) && second.stderr.contains("another XDP program"), "{}", second.stderr);
     let output = wireql.stop("INT");
     assert!(sorted_lines(&output) == sorted_lines(&dir.run("query -r in", &[query])));
-    assert!(output.by_worker().iter().all(|&packets| packets > 0), "{}", output.stats);
+    assert!(output.packets_per_worker().iter().all(|&packets| packets > 0), "{}", output.stats);
 
     // The host receives only the frames that are sent after the AF_XDP capture has stopped.
     net.send_frames(frames[..10].to_vec());
-    assert_eq!(host_capture.stop("INT").total("n"), 10);
+    assert_eq!(host_capture.stop("INT").column_sum("n"), 10);
 }
 
 #[test]
@@ -227,20 +227,20 @@ fn af_xdp_counts_drops_handles_jumbo_frames_and_resumes_on_a_recreated_interface
     let Some(net) = Namespace::enter() else { return };
     net.ip("link set wire mtu 9000");
     net.ip("link set tap mtu 9000");
-    let dir = Folder::new();
+    let dir = TestDir::new();
     let query = "SELECT count(*) AS n, max(len) AS longest FROM PKT";
     let mut wireql = listen_with_af_xdp(&net, &dir, "--threads 2 --buffer 512KiB", query);
     wireql.process.signal("STOP");
     net.send([Packet { payload: vec![0; 8000], ..Packet::tcp(0, host(1), host(2)) }]);
     for _ in 0..10 {
-        net.send(frames(10, 10));
+        net.send(packets_from_sources(10, 10));
     }
     wireql.process.signal("CONT");
     net.ip("link del tap");
     wireql.stderr.wait_for("capture resumes when it is back");
-    net.add_pair();
+    net.add_veth_pair();
     wireql.stderr.wait_for("tap was recreated");
-    net.send(frames(10, 10));
+    net.send(packets_from_sources(10, 10));
     let output = wireql.stop("INT");
     assert!(output.packets("seen") == 1101 && output.packets("dropped") > 500, "{}", output.stats);
     let row = json!({"query": "query", "n": output.packets("processed"), "longest": 8054, "quality": "lower_bound"});

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use wireql_traffic::encapsulation::{bare, behind, capture, mpls, pppoe, pseudowire, vxlan};
+use wireql_traffic::encapsulation::{frame_with_headers, mpls, pcap_from_frames, pppoe, pseudowire, raw_ip, vxlan};
 use wireql_traffic::packets::{Packet, Random, host};
 
-use super::capture::{BY_SOURCE, await_frames, frames};
-use crate::doctor::{assert_findings, sound};
-use crate::support::command::{Folder, Running, skip};
+use super::capture::{BY_SOURCE, await_frames, packets_from_sources};
+use crate::doctor::{assert_findings, healthy_traffic};
+use crate::support::command::{RunningCommand, TestDir, skip};
 use crate::support::namespace::Namespace;
 
 const COUNT: &str = "SELECT count(*) AS frames FROM PKT";
@@ -20,24 +20,24 @@ const COUNT: &str = "SELECT count(*) AS frames FROM PKT";
 type Encapsulate = fn(&Packet) -> Vec<u8>;
 
 /// Returns the user and system CPU time of the process, in clock ticks.
-fn cpu_ticks(wireql: &Running) -> u64 {
+fn cpu_ticks(wireql: &RunningCommand) -> u64 {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", wireql.process.0.id())).unwrap();
     stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
 }
 
-fn next_row(wireql: &mut Running) -> Value {
-    serde_json::from_str(&wireql.stdout.next()).unwrap()
+fn next_row(wireql: &mut RunningCommand) -> Value {
+    serde_json::from_str(&wireql.stdout.next_line()).unwrap()
 }
 
 /// Sends one frame at a time until a window is exact. Panics after ten windows.
-fn await_exact_window(net: &Namespace, wireql: &mut Running) {
+fn await_exact_window(net: &Namespace, wireql: &mut RunningCommand) {
     for _ in 0..10 {
-        net.send(frames(1, 1));
+        net.send(packets_from_sources(1, 1));
         if next_row(wireql).get("quality").is_none() {
             return;
         }
     }
-    panic!("no window was exact:\n{}", wireql.stdout.seen);
+    panic!("no window was exact:\n{}", wireql.stdout.text_so_far);
 }
 
 /// Builds random frames with a mix of VLAN tags, MPLS labels and PPPoE headers.
@@ -66,7 +66,7 @@ fn live_capture_matches_a_file_for_vlan_mpls_and_pppoe_frames_under_filters() {
         "SELECT vlan, inner_vlan, mpls_label, pppoe_session, ethertype, protocol, count(*) AS n, sum(len), sum(caplen)
                  FROM PKT GROUP BY 1, 2, 3, 4, 5, 6";
     let sent = encapsulated_frames(1000);
-    let dir = Folder::with("in.pcap", capture(1, 9999, sent.iter().map(|frame| (1, frame.clone()))));
+    let dir = TestDir::with_file("in.pcap", pcap_from_frames(1, 9999, sent.iter().map(|frame| (1, frame.clone()))));
     let filters =
         ["", "tcp port 80", "not udp", "vlan 7", "vlan and vlan 8 and tcp", "mpls", "less 62", "ether[12:2] = 0x88a8"];
     let runs =
@@ -77,7 +77,7 @@ fn live_capture_matches_a_file_for_vlan_mpls_and_pppoe_frames_under_filters() {
         net.send_frames(sent.clone());
         assert_eq!(wireql.stop("INT").stdout, from_file.stdout, "{method} {filter}");
         // The comparison is only meaningful if each filter accepts some frames and rejects others.
-        let accepted = from_file.total("n");
+        let accepted = from_file.column_sum("n");
         assert!(accepted > 10, "{filter}");
         assert_eq!(accepted == 1000, filter.is_empty(), "{filter}");
     }
@@ -94,13 +94,19 @@ fn kernel_steers_mpls_and_pppoe_frames_by_source() {
         (pseudowire, &[5]),
     ];
     for (encapsulate, tags) in cases {
-        let dir = Folder::new();
+        let dir = TestDir::new();
         let wireql = net.listen(&dir, "query -i tap --threads 2", &[BY_SOURCE]);
-        net.send_frames(frames(64, 100).map(|packet| encapsulate(&Packet { tags: tags.into(), ..packet })));
+        net.send_frames(
+            packets_from_sources(64, 100).map(|packet| encapsulate(&Packet { tags: tags.into(), ..packet })),
+        );
         let output = wireql.stop("TERM");
-        assert_eq!(output.total("frames"), 6400);
+        assert_eq!(output.column_sum("frames"), 6400);
         // Each source sends 100 frames, so a multiple of 100 shows that no source was split between the workers.
-        assert!(output.by_worker().iter().all(|packets| packets % 100 == 0 && *packets > 0), "{}", output.stats);
+        assert!(
+            output.packets_per_worker().iter().all(|packets| packets % 100 == 0 && *packets > 0),
+            "{}",
+            output.stats
+        );
     }
 }
 
@@ -112,9 +118,9 @@ fn link_flap_is_logged_marks_its_windows_and_causes_no_busy_loop() {
     for (method, link_end, expected_log) in
         [("af_packet", "tap", "tap is down;"), ("af_packet", "wire", "no carrier"), ("libpcap", "tap", "tap ")]
     {
-        let dir = Folder::new();
+        let dir = TestDir::new();
         let mut wireql = net.listen(&dir, "query -i tap --duration 1m --lateness 200ms --capture", &[method, &queries]);
-        net.send(frames(10, 10));
+        net.send(packets_from_sources(10, 10));
         await_frames(&mut wireql, 100);
         net.ip(&format!("link set {link_end} down"));
         wireql.stderr.wait_for(expected_log);
@@ -124,14 +130,14 @@ fn link_flap_is_logged_marks_its_windows_and_causes_no_busy_loop() {
         assert!(cpu_ticks(&wireql) - before < 25);
         net.ip(&format!("link set {link_end} up"));
         wireql.stderr.wait_for(" again");
-        net.await_link();
-        net.send(frames(10, 10));
+        net.wait_for_link_up();
+        net.send(packets_from_sources(10, 10));
         await_frames(&mut wireql, 100);
         await_exact_window(&net, &mut wireql);
         let output = wireql.stop("INT");
         assert_eq!(
             output.rows().last().unwrap(),
-            &json!({"query": "whole", "total": output.total("frames"), "quality": "lower_bound"})
+            &json!({"query": "whole", "total": output.column_sum("frames"), "quality": "lower_bound"})
         );
         assert_eq!(output.stats["interfaces"], json!([{"name": "tap", "lost": 0, "outages": 1}]));
     }
@@ -140,7 +146,7 @@ fn link_flap_is_logged_marks_its_windows_and_causes_no_busy_loop() {
 #[test]
 fn link_flap_between_two_polls_is_detected() {
     let Some(net) = Namespace::enter() else { return };
-    let dir = Folder::new();
+    let dir = TestDir::new();
     let wireql = net.listen(&dir, "query -i tap --duration 1m", &[COUNT]);
     wireql.process.signal("STOP");
     net.ip("link set wire down");
@@ -159,17 +165,19 @@ fn interface_drops_count_as_loss_but_frames_discarded_after_capture_do_not() {
     let Some(net) = Namespace::enter() else { return };
     net.ip("link set wire mtu 9000");
     // The host has no handler for this EtherType, so it counts these frames as dropped after wireql has captured them.
-    let unknown_protocol_frames =
-        || frames(10, 50).map(|packet| behind(&Packet { tags: vec![5], ..packet }, &[0x88, 0xb5]));
-    let dir = Folder::new();
+    let unknown_protocol_frames = || {
+        packets_from_sources(10, 50)
+            .map(|packet| frame_with_headers(&Packet { tags: vec![5], ..packet }, &[0x88, 0xb5]))
+    };
+    let dir = TestDir::new();
     for oversized in [0, 30] {
         let wireql = net.listen(&dir, "query -i tap --duration 1m --lateness 0", &[COUNT]);
-        net.send_frames(frames(10, 50).map(|packet| mpls(&packet, 1)));
-        net.send_too_long(oversized);
+        net.send_frames(packets_from_sources(10, 50).map(|packet| mpls(&packet, 1)));
+        net.send_oversized(oversized);
         std::thread::sleep(std::time::Duration::from_millis(300));
         net.send_frames(unknown_protocol_frames());
         let output = wireql.stop("INT");
-        assert_eq!([output.total("frames"), output.packets("dropped")], [1000, oversized], "{}", output.stderr);
+        assert_eq!([output.column_sum("frames"), output.packets("dropped")], [1000, oversized], "{}", output.stderr);
         assert_eq!(output.stats["interfaces"][0]["lost"], oversized);
         assert_eq!(output.rows()[0]["quality"] == "lower_bound", oversized > 0);
         assert_eq!(output.stderr.contains("lost by tap"), oversized > 0);
@@ -207,34 +215,34 @@ fn tun_device_and_any_interface_are_captured_by_every_worker() {
     let any_rows =
         [row("lo", None, 640, 60), row("tap", Some(5), 640, 60), tun_row.clone(), row("wire", Some(5), 640, 60)];
     for (interface, expected) in [("tun0", &[tun_row][..]), ("any", &any_rows)] {
-        let dir = Folder::new();
+        let dir = TestDir::new();
         let wireql =
             net.listen(&dir, "query --threads 2 --duration 1m -i", &[interface, query, "--filter", "dst port 80"]);
-        let mut loopback = net.wire("lo");
-        for packet in frames(64, 10).chain([Packet::tcp(0, host(1), host(2))]) {
-            tun.write_all(&bare(&packet)).unwrap();
+        let mut loopback = net.open_sender("lo");
+        for packet in packets_from_sources(64, 10).chain([Packet::tcp(0, host(1), host(2))]) {
+            tun.write_all(&raw_ip(&packet)).unwrap();
             loopback.sendpacket(packet.frame()).unwrap();
         }
-        net.send(frames(64, 10).map(|packet| Packet { tags: vec![5], ..packet }));
+        net.send(packets_from_sources(64, 10).map(|packet| Packet { tags: vec![5], ..packet }));
         let output = wireql.stop("INT");
         assert_eq!(output.rows(), expected);
-        assert!(output.by_worker().iter().all(|&packets| packets > 0), "{}", output.stats);
+        assert!(output.packets_per_worker().iter().all(|&packets| packets > 0), "{}", output.stats);
     }
 }
 
 #[test]
 fn live_packets_are_decapsulated_deduplicated_and_saved() {
     let Some(net) = Namespace::enter() else { return };
-    let dir = Folder::new();
+    let dir = TestDir::new();
     let query = "SELECT srcIP, srcPort, tunnel_id FROM TCP";
     let wireql = net.listen(&dir, "query -i tap --threads 2 --decap --dedup-window 10s -w out", &[query]);
-    net.send(frames(10, 20).flat_map(|packet| {
+    net.send(packets_from_sources(10, 20).flat_map(|packet| {
         // The same inner packet arrives a second time from another tunnel endpoint.
         let duplicate = Packet { addresses: Some((host(packet.ports.0.into()), host(202))), ..vxlan(&packet) };
         [vxlan(&packet), duplicate]
     }));
     let output = wireql.stop("INT");
-    assert_eq!([output.total("tunnel_id"), output.packets("duplicates")], [42 * 200, 200]);
+    assert_eq!([output.column_sum("tunnel_id"), output.packets("duplicates")], [42 * 200, 200]);
     assert_eq!(dir.run("query -r out --decap", &[query]).stdout, output.stdout);
 }
 
@@ -251,7 +259,7 @@ fn clock_step_marks_its_windows_and_capture_continues() {
     let Some(library) = find_libfaketime() else {
         return skip("libfaketime is not installed");
     };
-    let mut dir = Folder::with("offset", "+0");
+    let mut dir = TestDir::with_file("offset", "+0");
     dir.environment = vec![
         ("LD_PRELOAD", library),
         ("FAKETIME_TIMESTAMP_FILE", dir.path("offset")),
@@ -278,14 +286,17 @@ fn clock_step_marks_its_windows_and_capture_continues() {
     let rows = output.rows();
     let times: Vec<i64> = rows.iter().filter_map(|row| row["time"].as_i64()).collect();
     assert!((3500..=3600).contains(&(times[0] - times[1])) && times.last() > times.first(), "{times:?}");
-    assert_eq!([output.total("frames"), output.total("in_long"), output.total("total")], [output.packets("seen"); 3]);
+    assert_eq!(
+        [output.column_sum("frames"), output.column_sum("in_long"), output.column_sum("total")],
+        [output.packets("seen"); 3]
+    );
     assert_eq!(output.stats["clock_steps"], 2);
 }
 
 #[test]
 fn doctor_diagnoses_interface_problems() {
     let Some(net) = Namespace::enter() else { return };
-    let dir = Folder::new();
+    let dir = TestDir::new();
     // Runs `wireql doctor` for as long as `during_run` takes, and returns its report.
     let run_doctor = |flags: &str, during_run: &dyn Fn()| {
         let mut wireql = dir.start(&format!("doctor -i tap --threads 2 --duration 1m {flags}"), &[]);
@@ -294,24 +305,24 @@ fn doctor_diagnoses_interface_problems() {
         wireql.process.signal("INT");
         wireql.finish().stdout
     };
-    let send_healthy_traffic = || net.send(sound());
+    let send_healthy_traffic = || net.send(healthy_traffic());
     assert_findings(&run_doctor("", &send_healthy_traffic), &[]);
     assert_findings(&run_doctor("", &|| ()), &["No packets arrived on tap"]);
     assert_findings(&run_doctor("--filter udp", &send_healthy_traffic), &["rejected all"]);
     assert_findings(
-        &run_doctor("", &|| net.send(sound().iter().map(vxlan))),
+        &run_doctor("", &|| net.send(healthy_traffic().iter().map(vxlan))),
         &["Add --decap", "one of 2 workers gets 2,000"],
     );
     net.ip("link set wire mtu 9000");
-    assert_findings(&run_doctor("", &|| net.send_too_long(5)), &["tap itself dropped 5 packets"]);
+    assert_findings(&run_doctor("", &|| net.send_oversized(5)), &["tap itself dropped 5 packets"]);
 
     // The small capture ring overflows while the process is suspended.
     let mut wireql = dir.start("doctor -i tap --threads 2 --duration 1m --buffer 512KiB", &[]);
     wireql.stderr.wait_for("listening on");
     wireql.process.signal("STOP");
-    net.send(
-        (0..10).flat_map(|round| sound().into_iter().map(move |packet| Packet { flags: 0x10 | round << 6, ..packet })),
-    );
+    net.send((0..10).flat_map(|round| {
+        healthy_traffic().into_iter().map(move |packet| Packet { flags: 0x10 | round << 6, ..packet })
+    }));
     wireql.process.signal("CONT");
     wireql.process.signal("INT");
     assert!(wireql.finish().stdout.contains("The kernel dropped"));

@@ -10,5 +10,3 @@ mod kernel;
 mod link_failures;
 #[cfg(target_os = "linux")]
 mod service;
-
-

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use wireql_traffic::packets::{Packet, host};
 
-use crate::support::command::{Folder, PATIENCE, has_program, wait_until};
-use crate::support::http::{ask, get, metric};
+use crate::support::command::{TIMEOUT, TestDir, has_program, wait_until};
+use crate::support::http::{get, metric, send_request};
 use crate::support::namespace::Namespace;
 
 const COUNT: &str = "SELECT count(*) AS n FROM IP GROUP BY time";
@@ -27,14 +27,14 @@ fn user_flag_drops_all_privileges_and_capture_resumes_on_a_recreated_interface()
     let Some(net) = Namespace::enter() else { return };
     // The privilege-separation helper keeps CAP_NET_RAW. For AF_XDP it also keeps CAP_NET_ADMIN and CAP_BPF.
     for (method, helper_capabilities) in [("af_packet", "0000000000002000"), ("af_xdp", "0000008000003000")] {
-        let dir = Folder::with("q.gsql", COUNT);
+        let dir = TestDir::with_file("q.gsql", COUNT);
         dir.shell("chmod 777 .");
         let flags =
             format!("run q.gsql -i tap --threads 2 --user nobody --state state --buffer 1MiB --capture {method}");
         let mut wireql = net.listen(&dir, &flags, &[]);
         let pid = wireql.process.0.id();
         net.send(packets(50));
-        wireql.stdout.next();
+        wireql.stdout.next_line();
         for thread in std::fs::read_dir(format!("/proc/{pid}/task")).unwrap() {
             let thread = thread.unwrap().path();
             let found = ["Uid", "Groups", "CapPrm", "CapBnd", "NoNewPrivs"]
@@ -50,14 +50,14 @@ fn user_flag_drops_all_privileges_and_capture_resumes_on_a_recreated_interface()
 
         net.ip("link del tap");
         wireql.stderr.wait_for("has gone");
-        net.add_pair();
+        net.add_veth_pair();
         wireql.stderr.wait_for("being captured again");
         net.send(packets(70));
-        assert_eq!(wireql.stop("TERM").total("n"), 120);
+        assert_eq!(wireql.stop("TERM").column_sum("n"), 120);
         assert!(!std::path::Path::new(&helper_proc_dir).exists());
         assert_eq!(dir.shell("stat -c %U state/alerts.json"), b"nobody\n");
     }
-    let output = Folder::with("q.gsql", COUNT).start("run q.gsql -i tap --user no-such-user", &[]).finish();
+    let output = TestDir::with_file("q.gsql", COUNT).start("run q.gsql -i tap --user no-such-user", &[]).finish();
     assert!(output.code == Some(2) && output.stderr.contains("no such user"), "{}", output.stderr);
 }
 
@@ -65,7 +65,7 @@ fn user_flag_drops_all_privileges_and_capture_resumes_on_a_recreated_interface()
 fn metrics_and_health_check_track_the_run_and_pass_promtool() {
     let Some(net) = Namespace::enter().filter(|_| has_program("promtool")) else { return };
     // The query takes its name from the file, so the quote and the backslash test the escaping of labels.
-    let dir = Folder::with(
+    let dir = TestDir::with_file(
         "q\"\\.gsql",
         format!("{COUNT}; ALERT a (key = (destIP)): SELECT destIP FROM IP GROUP BY time, destIP"),
     );
@@ -111,8 +111,8 @@ fn metrics_and_health_check_track_the_run_and_pass_promtool() {
 #[test]
 fn reading_requires_the_token_unless_listening_on_loopback() {
     let Some(net) = Namespace::enter() else { return };
-    let dir = Folder::with("q.gsql", COUNT);
-    let status = |headers: &[&str]| ask("GET /metrics", headers, "").status;
+    let dir = TestDir::with_file("q.gsql", COUNT);
+    let status = |headers: &[&str]| send_request("GET /metrics", headers, "").status;
     let wireql = net.listen(&dir, "run q.gsql -i tap --listen localhost:9477", &[]);
     assert_eq!(status(&[]), 200);
     assert_eq!(status(&["Host: localhost:9477"]), 200);
@@ -120,9 +120,9 @@ fn reading_requires_the_token_unless_listening_on_loopback() {
     wireql.stop("TERM");
 
     let wireql = net.listen(&dir, "run q.gsql -i tap --listen 0.0.0.0:9477", &[]);
-    assert!(wireql.stderr.seen.contains("in the clear"));
+    assert!(wireql.stderr.text_so_far.contains("in the clear"));
     assert_eq!(status(&[]), 401);
-    assert_eq!(status(&[&format!("Authorization: Bearer {}", wireql.token())]), 200);
+    assert_eq!(status(&[&format!("Authorization: Bearer {}", wireql.console_token())]), 200);
     wireql.stop("TERM");
 
     dir.write("token", "0123456789abcdef\n");
@@ -140,7 +140,7 @@ fn stats_stream_carries_the_metrics_and_stays_exact_when_packets_are_shed_or_los
     let queries = "QUERY raw: SELECT metric FROM STATS WHERE metric = 'wireql_uptime_seconds';
         QUERY fates: SELECT label, sum(increase) AS n FROM STATS WHERE metric = 'wireql_packets_total' GROUP BY label;
         QUERY frames: SELECT count(*) AS all_frames FROM IP";
-    let dir = Folder::with("q.gsql", queries);
+    let dir = TestDir::with_file("q.gsql", queries);
     let mut wireql = net.listen(&dir, "run q.gsql -i tap --threads 2 --budget 100 --duration 1m --listen 9477", &[]);
     net.send(packets(3000));
     net.ip("link set tap down");
@@ -162,9 +162,9 @@ fn stats_stream_carries_the_metrics_and_stays_exact_when_packets_are_shed_or_los
 #[test]
 fn systemd_is_notified_of_each_state_and_reloads_under_traffic_lose_no_packet() {
     let Some(net) = Namespace::enter() else { return };
-    let mut dir = Folder::with("q.gsql", COUNT);
+    let mut dir = TestDir::with_file("q.gsql", COUNT);
     let socket = UnixDatagram::bind(dir.path("notify")).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     dir.environment = vec![("NOTIFY_SOCKET", dir.path("notify"))];
     let next_notification = || {
         let mut buffer = [0; 256];
@@ -206,7 +206,7 @@ fn systemd_is_notified_of_each_state_and_reloads_under_traffic_lose_no_packet() 
     assert!(next_notification().starts_with("STOPPING=1"));
     assert!(sent > 100, "only {sent} packets were sent");
     assert!(!output.stdout.contains("quality"), "{}", output.stdout);
-    assert_eq!(output.total("n"), sent);
+    assert_eq!(output.column_sum("n"), sent);
     assert_eq!(output.packets("processed"), sent);
     assert_eq!(output.stats["refused_reloads"], 3);
 }
@@ -214,7 +214,7 @@ fn systemd_is_notified_of_each_state_and_reloads_under_traffic_lose_no_packet() 
 #[test]
 fn reload_applies_queries_and_params_from_the_config_file_and_warns_of_other_changes() {
     let Some(net) = Namespace::enter() else { return };
-    let dir = Folder::with("old.gsql", "SELECT len FROM IP WHERE false");
+    let dir = TestDir::with_file("old.gsql", "SELECT len FROM IP WHERE false");
     dir.write("new.gsql", "PARAM n = 1; SELECT $n AS n FROM IP");
     dir.write("w.toml", "queries = 'old.gsql'");
     let mut wireql = net.listen(&dir, "run -c w.toml -i tap", &[]);
@@ -223,5 +223,5 @@ fn reload_applies_queries_and_params_from_the_config_file_and_warns_of_other_cha
     wireql.stderr.wait_for("only a restart applies the change to budget in");
     wireql.stderr.wait_for("reloaded the queries");
     net.send(packets(2));
-    assert_eq!(wireql.stop("TERM").total("n"), 14);
+    assert_eq!(wireql.stop("TERM").column_sum("n"), 14);
 }

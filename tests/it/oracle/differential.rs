@@ -11,7 +11,7 @@ use super::evaluator::join::{Join, JoinKind};
 use super::evaluator::{Query, TimeColumn};
 use super::generator::expr::{aggregate, binary, column, integer};
 use super::{evaluator as naive, generator as random_queries};
-use crate::support::command::Folder;
+use crate::support::command::TestDir;
 
 /// Sets of flags that change how the engine executes a query, and must not change its output.
 const TUNINGS: [&str; 4] = [
@@ -47,8 +47,8 @@ fn random_traffic(random: &mut Random, count: usize, mean_gap_ns: i64) -> Vec<Pa
 }
 
 /// Creates a directory with `queries.gsql` and the two capture files that `TUNINGS` reads.
-fn write_inputs(gsql: &str, packets: &[Packet]) -> Folder {
-    let dir = Folder::with("queries.gsql", gsql);
+fn write_inputs(gsql: &str, packets: &[Packet]) -> TestDir {
+    let dir = TestDir::with_file("queries.gsql", gsql);
     dir.write("in.pcap", pcap(packets));
     dir.write("in.pcapng", pcapng(packets));
     dir
@@ -76,7 +76,7 @@ fn assert_matches_oracle(queries: &[Query], printed: &[&str], packets: &[Packet]
         let flags = format!("run queries.gsql --lateness {lateness} --select {} {tuning}", printed.join(" --select "));
         let output = dir.start(&flags, &[]).finish();
         assert_eq!(output.code, Some(0), "seed {seed}\n{gsql}{}", output.stderr);
-        let output = output.succeeded();
+        let output = output.assert_success();
 
         // The naive evaluator does not model quality. The comparison between tunings below still covers it.
         let mut rows = output.rows();

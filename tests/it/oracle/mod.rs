@@ -3,5 +3,3 @@
 pub mod differential;
 pub mod evaluator;
 pub mod generator;
-
-

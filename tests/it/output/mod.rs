@@ -2,5 +2,3 @@
 
 mod pcap_writer;
 mod rotation;
-
-

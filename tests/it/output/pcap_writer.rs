@@ -1,9 +1,9 @@
 //! Tests the capture files that `-w` writes, by reading them back with libpcap and tshark.
 
-use wireql_traffic::encapsulation::{bare, capture};
-use wireql_traffic::packets::{Packet, SECOND, UDP, pcap, pcapng, planted};
+use wireql_traffic::encapsulation::{pcap_from_frames, raw_ip};
+use wireql_traffic::packets::{Packet, SECOND, UDP, heavy_flow_traffic, pcap, pcapng};
 
-use crate::support::command::{BINARY, Folder, has_program};
+use crate::support::command::{BINARY, TestDir, has_program};
 
 const DNS_QUERY: &str = "SELECT srcIP FROM UDP WHERE destPort = 53";
 
@@ -13,8 +13,8 @@ fn matches_dns_query(packet: &&Packet) -> bool {
 
 #[test]
 fn matching_packets_are_saved_unchanged_with_any_number_of_workers() {
-    let packets = planted();
-    let dir = Folder::with("in", pcap(&packets));
+    let packets = heavy_flow_traffic();
+    let dir = TestDir::with_file("in", pcap(&packets));
     let unlimited = usize::MAX >> 1;
     for (threads, limit) in [("1", unlimited), ("3", unlimited), ("3", 7), ("2", 0)] {
         let output =
@@ -38,11 +38,11 @@ fn tshark_reads_times_lengths_and_interfaces_from_mixed_link_types() {
     if !has_program("tshark") {
         return;
     }
-    let packets: Vec<Packet> = planted().iter().filter(matches_dns_query).cloned().collect();
+    let packets: Vec<Packet> = heavy_flow_traffic().iter().filter(matches_dns_query).cloned().collect();
     let (early, late) = packets.split_at(100);
     // The first input is Ethernet with a named interface. The second is raw IP (link type 101), truncated to 50 bytes.
-    let dir = Folder::with("named", pcapng(early));
-    dir.write("cut", capture(101, 50, late.iter().map(|packet| (packet.time, bare(packet)))));
+    let dir = TestDir::with_file("named", pcapng(early));
+    dir.write("cut", pcap_from_frames(101, 50, late.iter().map(|packet| (packet.time, raw_ip(packet)))));
     let fields = "-T fields -e frame.time_epoch -e frame.len -e frame.cap_len -e udp.dstport -e frame.interface_name";
     let tshark_output =
         dir.shell(&format!("'{BINARY}' query -r named -r cut -w - '{DNS_QUERY}' | tshark -r - {fields}"));
@@ -50,7 +50,7 @@ fn tshark_reads_times_lengths_and_interfaces_from_mixed_link_types() {
         format!("{}.{:09}\t{len}\t{}\t53\t{interface}\n", packet.time / SECOND, packet.time % SECOND, len.min(snap_len))
     };
     let early_lines = early.iter().map(|packet| expected_line(packet, packet.frame().len(), 9999, "tap0"));
-    let late_lines = late.iter().map(|packet| expected_line(packet, bare(packet).len(), 50, "unknown"));
+    let late_lines = late.iter().map(|packet| expected_line(packet, raw_ip(packet).len(), 50, "unknown"));
     let expected: String = early_lines.chain(late_lines).collect();
     assert_eq!(String::from_utf8(tshark_output).unwrap(), expected);
 }
@@ -58,6 +58,7 @@ fn tshark_reads_times_lengths_and_interfaces_from_mixed_link_types() {
 #[test]
 #[cfg(target_os = "linux")]
 fn full_disk_fails_the_run() {
-    let output = Folder::with("in", pcap(&planted())).start("query -r in -w /dev/full", &[DNS_QUERY]).finish();
+    let output =
+        TestDir::with_file("in", pcap(&heavy_flow_traffic())).start("query -r in -w /dev/full", &[DNS_QUERY]).finish();
     assert!(output.code == Some(1) && output.stderr.contains("cannot write the -w file"), "{}", output.stderr);
 }

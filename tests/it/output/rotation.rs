@@ -1,12 +1,12 @@
 //! Tests the rotation of output files by size and by time.
 
-use wireql_traffic::packets::{pcap, planted};
+use wireql_traffic::packets::{heavy_flow_traffic, pcap};
 
-use crate::support::command::Folder;
+use crate::support::command::TestDir;
 
 #[test]
 fn rotation_by_size_repeats_the_header_and_loses_no_row() {
-    let dir = Folder::with("in", pcap(&planted()));
+    let dir = TestDir::with_file("in", pcap(&heavy_flow_traffic()));
     let query = ["SELECT time_ns, srcIP, len FROM PKT"];
     let flags = "query -r in --format csv --chunk-size 4000";
     let all_rows = dir.run(flags, &query).stdout;
@@ -33,8 +33,8 @@ fn rotation_by_size_repeats_the_header_and_loses_no_row() {
 fn live_output_rotates_by_time_reopens_after_a_move_and_recovers_from_a_full_disk() {
     use wireql_traffic::packets::{Packet, host};
     let Some(net) = crate::support::namespace::Namespace::enter() else { return };
-    let dir = Folder::with("q.gsql", "SELECT destIP, payload FROM TCP");
-    let _disk = net.small_disk(&dir, "disk", "64k");
+    let dir = TestDir::with_file("q.gsql", "SELECT destIP, payload FROM TCP");
+    let _disk = net.mount_tmpfs(&dir, "disk", "64k");
     let send = |victim, payload_len| {
         net.send([Packet { payload: vec![0; payload_len], ..Packet::tcp(0, host(9), host(victim)) }])
     };
@@ -45,7 +45,7 @@ fn live_output_rotates_by_time_reopens_after_a_move_and_recovers_from_a_full_dis
     let mut wireql = net.listen(&dir, "run q.gsql -i tap -o disk/rows --rotate-every 1h", &[]);
     send(1, 0);
     crate::support::command::wait_until("a new file", || {
-        dir.lines("disk/rows").first().is_some_and(|row| row.is_object())
+        dir.json_lines("disk/rows").first().is_some_and(|row| row.is_object())
     });
 
     // Move the output file away and fill the disk. Only the row that is written while the disk is full is lost.
@@ -56,5 +56,8 @@ fn live_output_rotates_by_time_reopens_after_a_move_and_recovers_from_a_full_dis
     send(3, 0);
     wireql.stderr.wait_for("being written again");
     assert_eq!(wireql.stop("TERM").stats["rows"]["unprinted"], 1);
-    assert_eq!(["moved", "disk/rows"].map(|name| dir.lines(name)[0]["destIP"].clone()), ["127.0.0.1", "127.0.0.3"]);
+    assert_eq!(
+        ["moved", "disk/rows"].map(|name| dir.json_lines(name)[0]["destIP"].clone()),
+        ["127.0.0.1", "127.0.0.3"]
+    );
 }

@@ -2,5 +2,3 @@
 
 mod layers;
 mod transcripts;
-
-

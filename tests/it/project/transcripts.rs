@@ -12,14 +12,14 @@ use std::process::{Command, Stdio};
 
 use wireql_traffic::packets::{demo_traffic, pcap};
 
-use crate::support::command::{BINARY, Folder};
+use crate::support::command::{BINARY, TestDir};
 
-fn demo_dir() -> Folder {
-    Folder::with("demo.pcap", pcap(&demo_traffic()))
+fn demo_dir() -> TestDir {
+    TestDir::with_file("demo.pcap", pcap(&demo_traffic()))
 }
 
 /// Runs a shell command with `wireql` on `PATH`, and returns its output in the format of a transcript.
-fn run_command(script: &str, dir: &Folder) -> String {
+fn run_command(script: &str, dir: &TestDir) -> String {
     let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let output = Command::new("sh")
         .args(["-c", script])

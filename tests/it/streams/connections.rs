@@ -2,7 +2,7 @@
 
 use wireql_traffic::packets::{ACK, FIN, PSH, Packet, RST, Random, SECOND, START, SYN, TCP, UDP, host, host6, pcap};
 
-use crate::support::command::Folder;
+use crate::support::command::TestDir;
 
 /// Builds the packets of a conversation between `client_port` of host 9 and port 80 of host 2.
 ///
@@ -32,9 +32,9 @@ fn conversation(client_port: u16, script: &str) -> Vec<Packet> {
     script.split(' ').map(parse_packet).collect()
 }
 
-fn sorted_capture(mut packets: Vec<Packet>) -> Folder {
+fn sorted_capture(mut packets: Vec<Packet>) -> TestDir {
     packets.sort_by_key(|packet| packet.time);
-    Folder::with("in", pcap(&packets))
+    TestDir::with_file("in", pcap(&packets))
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn disordered_traffic(seed: u64) -> Vec<Packet> {
 #[test]
 fn connection_totals_equal_packet_totals_despite_disordered_timestamps() {
     for seed in 0..4 {
-        let dir = Folder::with("in", pcap(&disordered_traffic(seed)));
+        let dir = TestDir::with_file("in", pcap(&disordered_traffic(seed)));
         let totals = |from: &str| {
             let query = format!(
                 "SELECT protocol, ipversion, sum(packets), sum(bytes) FROM {from} GROUP BY protocol, ipversion"
@@ -139,5 +139,5 @@ fn alert_pcap_of_a_connection_has_both_directions() {
     let dir = sorted_capture(conversation(2000, "0>S 10<R 9000>U"));
     let query = "ALERT a (key = (srcIP), capture = true): SELECT srcIP FROM CONN WHERE outcome = 'refused'";
     dir.run("query -r in --captures out", &[query]);
-    assert_eq!(dir.run("query -r out", &["SELECT count(*) AS n FROM TCP"]).total("n"), 2);
+    assert_eq!(dir.run("query -r out", &["SELECT count(*) AS n FROM TCP"]).column_sum("n"), 2);
 }

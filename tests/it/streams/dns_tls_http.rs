@@ -6,16 +6,16 @@ use wireql_traffic::payloads::{
     udp_packet,
 };
 
-use crate::support::command::{CsvResult, Folder};
+use crate::support::command::{CsvResult, TestDir};
 
 /// An HTTP request with irregular headers, whose body looks like the start of another request.
 const REQUEST: &[u8] = b"POST /a?b=c HTTP/1.1\r\nhOsT: WWW.Example.COM.:8080\r\n\
     User-Agent:  curl/8 \r\nContent-Length: 14\r\n\r\nGET / HTTP/1.1";
 
 /// A capture in which the packets are one microsecond apart.
-fn capture(packets: impl IntoIterator<Item = Packet>) -> Folder {
+fn capture(packets: impl IntoIterator<Item = Packet>) -> TestDir {
     let timed = (0..).zip(packets).map(|(n, packet)| Packet { time: START + n * 1000, ..packet });
-    Folder::with("in", pcap(&timed.collect::<Vec<_>>()))
+    TestDir::with_file("in", pcap(&timed.collect::<Vec<_>>()))
 }
 
 /// A TCP segment that carries `bytes` at `offset` in its stream. The sequence number wraps around at offset 100.
@@ -183,7 +183,7 @@ fn hostile_names_are_escaped_in_every_output_format() {
         }
     }
     // Each of the three runs appended its events.
-    let events = dir.lines("events");
+    let events = dir.json_lines("events");
     let event_names: Vec<_> = events.iter().map(|event| event["name"].as_str().unwrap()).collect();
     assert_eq!(event_names, [&escaped[..]; 3].concat());
 }
@@ -194,7 +194,7 @@ fn budget_samples_and_scales_messages_as_well_as_packets() {
         time: START + n * 100_000,
         ..udp_packet(host(n as u32 % 50), host(2), (4000, 53), dns_message(0, "a.example", &[]))
     };
-    let dir = Folder::with("in", pcap(&Vec::from_iter((0..100_000).map(dns_query))));
+    let dir = TestDir::with_file("in", pcap(&Vec::from_iter((0..100_000).map(dns_query))));
     let queries = "QUERY a (priority = low): SELECT count(*) AS n FROM DNS; QUERY b: SELECT count(*) AS n FROM UDP";
     for row in dir.run("query -r in --budget 1000", &[queries]).rows() {
         assert!(row["quality"] == "estimated" && (80_000..120_000).contains(&row["n"].as_u64().unwrap()), "{row}");
@@ -205,7 +205,7 @@ fn budget_samples_and_scales_messages_as_well_as_packets() {
 #[test]
 fn live_reload_enables_full_packet_capture_and_connections_include_both_directions() {
     let Some(net) = crate::support::namespace::Namespace::enter() else { return };
-    let dir = Folder::with("q.gsql", "SELECT len FROM ICMP");
+    let dir = TestDir::with_file("q.gsql", "SELECT len FROM ICMP");
     let mut running = net.listen(&dir, "run q.gsql -i tap --threads 2 --prefilter --duration 1m", &[]);
     dir.write(
         "q.gsql",
@@ -225,7 +225,7 @@ fn live_reload_enables_full_packet_capture_and_connections_include_both_directio
     }
     let output = running.stop("TERM");
     assert_eq!(output.rows().iter().filter(|row| row["sni"] == "live.example").count(), 20);
-    assert_eq!(["connections", "out", "back"].map(|name| output.total(name)), [20, 40, 20]);
+    assert_eq!(["connections", "out", "back"].map(|name| output.column_sum(name)), [20, 40, 20]);
 }
 
 #[test]

@@ -8,12 +8,12 @@ use wireql_traffic::payloads::{
     sampled_flow_datagram, sampler_set, sflow, template_sets,
 };
 
-use crate::support::command::{CsvResult, Folder};
+use crate::support::command::{CsvResult, TestDir};
 
 const FLOW: Flow = Flow { destination: 7, packets: 10, age_ms: 1000, duration_ms: 2000 };
 
-fn capture(packets: &[Packet]) -> Folder {
-    Folder::with("in", pcap(packets))
+fn capture(packets: &[Packet]) -> TestDir {
+    TestDir::with_file("in", pcap(packets))
 }
 
 /// Sums CSV rows that have a single integer column.
@@ -160,7 +160,7 @@ fn prorated_records_and_packets_add_up_in_every_kind_of_window() {
 
     // With a flow timeout shorter than the flows, their early parts are late.
     let output = dir.run("query -r in --flow-timeout 30s", &["SELECT sum(packets) AS n FROM FLOW GROUP BY time"]);
-    assert!(output.total("n") < total / 2 && output.stderr.contains("FLOW rows late"), "{}", output.stderr);
+    assert!(output.column_sum("n") < total / 2 && output.stderr.contains("FLOW rows late"), "{}", output.stderr);
 }
 
 #[test]
@@ -176,7 +176,7 @@ fn flood_detectors_work_on_flow_exports_and_account_for_flow_duration() {
             export_packet(420, netflow5(1, 1000, &[Flow { destination: 8, packets: 1, ..FLOW }])),
         ]);
         dir.run("run host_flood syn_flood -r in --events events", &[]);
-        let events = dir.lines("events");
+        let events = dir.json_lines("events");
         for state in ["raised", "cleared"] {
             let alerts: BTreeSet<&str> = events
                 .iter()
@@ -259,7 +259,7 @@ fn totals_of_softflowd_exports_equal_the_totals_of_the_packets() {
 #[test]
 fn live_traffic_combines_flows_and_packets_and_does_not_decode_mirrored_exports() {
     let Some(net) = crate::support::namespace::Namespace::enter() else { return };
-    let dir = Folder::with("q.gsql", "SELECT sum(packets) AS n FROM TRAFFIC GROUP BY time");
+    let dir = TestDir::with_file("q.gsql", "SELECT sum(packets) AS n FROM TRAFFIC GROUP BY time");
     let mut running = net.listen(
         &dir,
         "run q.gsql -i tap --flows 127.0.0.1:2055 --flow-timeout 3s --lateness 1s --flow-allow 127.0.0.1",
@@ -272,9 +272,9 @@ fn live_traffic_combines_flows_and_packets_and_does_not_decode_mirrored_exports(
     }
     // On the capture interface, the same export counts as one packet.
     net.send([export_packet(0, datagram)]);
-    running.stdout.next();
+    running.stdout.next_line();
     let output = running.stop("TERM");
-    assert!(output.total("n") == 1001 && output.rows().len() >= 2, "{}{}", output.stdout, output.stderr);
+    assert!(output.column_sum("n") == 1001 && output.rows().len() >= 2, "{}{}", output.stdout, output.stderr);
     assert_eq!(output.stats["streams"]["FLOW"]["not_allowed"], 1, "{}", output.stderr);
 }
 
@@ -288,7 +288,7 @@ fn where_tests_the_record_before_prorating_and_the_input_starts_at_the_earliest_
 
     // `-w` saves each frame once, however many records it has.
     dir.run("query -r in -w out", &["SELECT packets FROM FLOW"]);
-    assert_eq!(dir.run("query -r out", &["SELECT count(*) AS n FROM FLOW"]).total("n"), 3);
+    assert_eq!(dir.run("query -r out", &["SELECT count(*) AS n FROM FLOW"]).column_sum("n"), 3);
 }
 
 #[test]

@@ -3,5 +3,3 @@
 mod connections;
 mod dns_tls_http;
 mod flow_exports;
-
-

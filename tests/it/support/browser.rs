@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::command::{Folder, Process, has_program, wait_until};
+use super::command::{ChildGuard, TestDir, has_program, wait_until};
 use super::namespace::Namespace;
 
 const DRIVER_ADDRESS: &str = "127.0.0.1:9515";
@@ -16,12 +16,11 @@ const CHROMIUM_FLAGS: &str = "--headless --no-sandbox --disable-gpu --disable-qu
 
 /// A `chromedriver` process with one browser session.
 pub struct Browser {
-    driver: Process,
+    driver: ChildGuard,
     /// The WebDriver path of the session, `/session/ID`.
     session_path: String,
     /// The browser's home and download directory.
-    // @rename folder dir
-    pub folder: Folder,
+    pub dir: TestDir,
 }
 
 /// Sends a WebDriver request, asserts that it succeeded, and returns the `value` of the response.
@@ -40,7 +39,7 @@ impl Browser {
         if !has_program("chromedriver") {
             return None;
         }
-        let dir = Folder::new();
+        let dir = TestDir::new();
         let mut command = Command::new("chromedriver");
         command
             .arg("--port=9515")
@@ -49,7 +48,7 @@ impl Browser {
             .process_group(0)
             .stdout(Stdio::null())
             .stderr(Stdio::null());
-        let driver = Process(command.spawn().unwrap());
+        let driver = ChildGuard(command.spawn().unwrap());
         wait_until("chromedriver to listen", || std::net::TcpStream::connect(DRIVER_ADDRESS).is_ok());
 
         let options = json!({
@@ -59,7 +58,7 @@ impl Browser {
         let capabilities = json!({"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "ALL"}});
         let session = post("/session", json!({"capabilities": {"alwaysMatch": capabilities}}));
         let session_path = format!("/session/{}", session["sessionId"].as_str().unwrap());
-        Some(Browser { driver, session_path, folder: dir })
+        Some(Browser { driver, session_path, dir })
     }
 
     fn send_command(&self, path: &str, body: Value) -> Value {
@@ -76,8 +75,7 @@ impl Browser {
     }
 
     /// Waits until an element that matches `selector` contains `text`.
-    // @rename await_text wait_for_text
-    pub fn await_text(&self, selector: &str, text: &str) {
+    pub fn wait_for_text(&self, selector: &str, text: &str) {
         let script =
             format!("[...document.querySelectorAll({selector:?})].map((node) => node.innerText ?? node.textContent)");
         wait_until(&format!("{text:?} in {selector}"), || {
@@ -88,7 +86,7 @@ impl Browser {
 
     /// Clicks the first element that matches `selector` and contains `text`.
     pub fn click(&self, selector: &str, text: &str) {
-        self.await_text(selector, text);
+        self.wait_for_text(selector, text);
         // The page redraws every second, so one script must both find the element and click it.
         self.eval(&format!(
             "[...document.querySelectorAll({selector:?})].find((node) => node.textContent.includes({text:?})).click()"
@@ -97,7 +95,7 @@ impl Browser {
 
     /// Replaces the contents of an input field by typing `text`.
     pub fn type_into(&self, selector: &str, text: &str) {
-        self.await_text(selector, "");
+        self.wait_for_text(selector, "");
         let element = self.send_command("element", json!({"using": "css selector", "value": selector}));
         let id = element.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.send_command(&format!("element/{id}/clear"), json!({}));
@@ -105,8 +103,7 @@ impl Browser {
     }
 
     /// The browser's log entries for script exceptions and Content Security Policy violations.
-    // @rename faults logged_errors
-    pub fn faults(&self) -> Vec<Value> {
+    pub fn logged_errors(&self) -> Vec<Value> {
         let Value::Array(log) = self.send_command("se/log", json!({"type": "browser"})) else {
             panic!("the browser log is not an array");
         };

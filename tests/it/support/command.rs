@@ -12,8 +12,7 @@ use tempfile::TempDir;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_wireql");
 
 /// The limit on any single wait. It can be generous, because only a failing test reaches it.
-// @rename PATIENCE TIMEOUT
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Reports why the current test cannot run on this machine. CI can run every test, so a skip there is a failure.
 pub fn skip(reason: &str) {
@@ -37,28 +36,26 @@ pub fn has_program(name: &str) -> bool {
 pub fn wait_until(description: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "timed out waiting for {description}");
+        assert!(start.elapsed() < TIMEOUT, "timed out waiting for {description}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }
 
 /// A temporary directory that holds a test's files and is the working directory of its commands.
-// @rename Folder TestDir
-pub struct Folder {
+pub struct TestDir {
     directory: TempDir,
     /// Extra environment variables for every `wireql` process started in this directory.
     pub environment: Vec<(&'static str, PathBuf)>,
 }
 
-impl Folder {
-    pub fn new() -> Folder {
-        Folder { directory: TempDir::new().unwrap(), environment: Vec::new() }
+impl TestDir {
+    pub fn new() -> TestDir {
+        TestDir { directory: TempDir::new().unwrap(), environment: Vec::new() }
     }
 
     /// Creates a directory that contains one file.
-    // @rename with with_file
-    pub fn with(name: &str, content: impl AsRef<[u8]>) -> Folder {
-        let dir = Folder::new();
+    pub fn with_file(name: &str, content: impl AsRef<[u8]>) -> TestDir {
+        let dir = TestDir::new();
         dir.write(name, content);
         dir
     }
@@ -72,28 +69,31 @@ impl Folder {
     }
 
     /// Parses the complete lines of a JSON Lines file. The file may be missing or still being written.
-    // @rename lines json_lines
-    pub fn lines(&self, name: &str) -> Vec<Value> {
+    pub fn json_lines(&self, name: &str) -> Vec<Value> {
         let text = std::fs::read_to_string(self.path(name)).unwrap_or_default();
         let complete_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         complete_lines.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     /// Waits until a JSON Lines file has at least `count` lines, and returns all of its lines.
-    // @rename await_lines wait_for_json_lines
-    pub fn await_lines(&self, name: &str, count: usize) -> Vec<Value> {
-        wait_until(&format!("{count} lines in {name}"), || self.lines(name).len() >= count);
-        self.lines(name)
+    pub fn wait_for_json_lines(&self, name: &str, count: usize) -> Vec<Value> {
+        wait_until(&format!("{count} lines in {name}"), || self.json_lines(name).len() >= count);
+        self.json_lines(name)
     }
 
     /// Starts `wireql` with `--stats`. `flags` is split at whitespace, and `arguments` follow it unsplit.
-    pub fn start(&self, flags: &str, arguments: &[&str]) -> Running {
-        self.start_with(Command::new(BINARY), "stats.json", flags, arguments)
+    pub fn start(&self, flags: &str, arguments: &[&str]) -> RunningCommand {
+        self.start_command(Command::new(BINARY), "stats.json", flags, arguments)
     }
 
     /// Like `start`, but runs `command`, whose last word must be the binary, and writes `--stats` to `stats_file`.
-    // @rename start_with start_command
-    pub fn start_with(&self, mut command: Command, stats_file: &str, flags: &str, arguments: &[&str]) -> Running {
+    pub fn start_command(
+        &self,
+        mut command: Command,
+        stats_file: &str,
+        flags: &str,
+        arguments: &[&str],
+    ) -> RunningCommand {
         command
             .current_dir(self.directory.path())
             .args(flags.split_whitespace())
@@ -103,15 +103,15 @@ impl Folder {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let mut process = Process(command.spawn().unwrap());
+        let mut process = ChildGuard(command.spawn().unwrap());
         let stdout = LineReader::spawn(process.0.stdout.take().unwrap());
         let stderr = LineReader::spawn(process.0.stderr.take().unwrap());
-        Running { process, stdout, stderr, stats_path: self.path(stats_file) }
+        RunningCommand { process, stdout, stderr, stats_path: self.path(stats_file) }
     }
 
     /// Runs `wireql` to completion and asserts that it succeeded.
-    pub fn run(&self, flags: &str, arguments: &[&str]) -> Done {
-        self.start(flags, arguments).finish().succeeded()
+    pub fn run(&self, flags: &str, arguments: &[&str]) -> RunOutput {
+        self.start(flags, arguments).finish().assert_success()
     }
 
     /// Runs a shell script, asserts that it succeeded, and returns its standard output.
@@ -144,14 +144,13 @@ pub struct CsvResult {
     /// The lines of CSV, without the header.
     pub rows: Vec<String>,
     /// The output of the single-threaded run.
-    pub output: Done,
+    pub output: RunOutput,
 }
 
 /// A child process that is killed on drop, so that it cannot outlive its test.
-// @rename Process ChildGuard
-pub struct Process(pub Child);
+pub struct ChildGuard(pub Child);
 
-impl Process {
+impl ChildGuard {
     /// Sends the named signal, such as `TERM`.
     pub fn signal(&self, name: &str) {
         let script = format!("kill -s {name} {}", self.0.id());
@@ -159,7 +158,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for ChildGuard {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
@@ -170,8 +169,7 @@ impl Drop for Process {
 pub struct LineReader {
     receiver: Receiver<String>,
     /// The lines that the test has read so far.
-    // @rename seen text_so_far
-    pub seen: String,
+    pub text_so_far: String,
 }
 
 impl LineReader {
@@ -184,27 +182,26 @@ impl LineReader {
                 }
             }
         });
-        LineReader { receiver, seen: String::new() }
+        LineReader { receiver, text_so_far: String::new() }
     }
 
     /// Waits for the next line. Panics after `TIMEOUT`, or if the stream ends.
-    // @rename next next_line
-    pub fn next(&mut self) -> String {
-        let Ok(line) = self.receiver.recv_timeout(PATIENCE) else {
-            panic!("expected another line after:\n{}", self.seen);
+    pub fn next_line(&mut self) -> String {
+        let Ok(line) = self.receiver.recv_timeout(TIMEOUT) else {
+            panic!("expected another line after:\n{}", self.text_so_far);
         };
-        self.seen += &format!("{line}\n");
+        self.text_so_far += &format!("{line}\n");
         line
     }
 
     /// Reads up to and including the next line that contains `text`.
     pub fn wait_for(&mut self, text: &str) {
-        while !self.next().contains(text) {}
+        while !self.next_line().contains(text) {}
     }
 
     /// Reads to the end of the stream and returns all of its text, including the lines already read.
     fn into_text(self) -> String {
-        let mut text = self.seen;
+        let mut text = self.text_so_far;
         for line in self.receiver {
             text.push_str(&line);
             text.push('\n');
@@ -214,31 +211,29 @@ impl LineReader {
 }
 
 /// A `wireql` process that has been started and not yet waited for.
-// @rename Running RunningCommand
-pub struct Running {
-    pub process: Process,
+pub struct RunningCommand {
+    pub process: ChildGuard,
     pub stdout: LineReader,
     pub stderr: LineReader,
     stats_path: PathBuf,
 }
 
-impl Running {
+impl RunningCommand {
     /// The access token that the process generated for its console. The line that logs it must have been read.
-    // @rename token console_token
-    pub fn token(&self) -> &str {
-        let (_, rest) = self.stderr.seen.split_once("#token=").unwrap();
+    pub fn console_token(&self) -> &str {
+        let (_, rest) = self.stderr.text_so_far.split_once("#token=").unwrap();
         rest.lines().next().unwrap()
     }
 
     /// Closes standard input and waits for the process to exit, with any exit code.
-    pub fn finish(mut self) -> Done {
+    pub fn finish(mut self) -> RunOutput {
         drop(self.process.0.stdin.take());
         wait_until("wireql to exit", || self.process.0.try_wait().unwrap().is_some());
         let stats = match std::fs::read(self.stats_path) {
             Ok(bytes) => serde_json::from_slice(&bytes).unwrap_or_default(),
             Err(_) => Value::Null,
         };
-        Done {
+        RunOutput {
             code: self.process.0.wait().unwrap().code(),
             stdout: self.stdout.into_text(),
             stderr: self.stderr.into_text(),
@@ -247,8 +242,7 @@ impl Running {
     }
 
     /// Sends a signal and waits for the process to exit, with any exit code.
-    // @rename end_by finish_with_signal
-    pub fn end_by(mut self, signal: &str) -> Done {
+    pub fn finish_with_signal(mut self, signal: &str) -> RunOutput {
         self.process.signal(signal);
         // Keep standard input open until the process has exited, so that only the signal can end the run.
         let _stdin = self.process.0.stdin.take();
@@ -256,14 +250,13 @@ impl Running {
     }
 
     /// Sends a signal and asserts that the process exits successfully.
-    pub fn stop(self, signal: &str) -> Done {
-        self.end_by(signal).succeeded()
+    pub fn stop(self, signal: &str) -> RunOutput {
+        self.finish_with_signal(signal).assert_success()
     }
 }
 
 /// The exit code and output of a finished `wireql` process.
-// @rename Done RunOutput
-pub struct Done {
+pub struct RunOutput {
     /// `None` if a signal killed the process.
     pub code: Option<i32>,
     pub stdout: String,
@@ -272,15 +265,14 @@ pub struct Done {
     pub stats: Value,
 }
 
-impl Done {
+impl RunOutput {
     /// Asserts that the exit code is 0 and that the counters account for every packet.
-    // @rename succeeded assert_success
-    pub fn succeeded(self) -> Done {
+    pub fn assert_success(self) -> RunOutput {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
         let [seen, dropped, shed, late, processed] =
             ["seen", "dropped", "shed", "late", "processed"].map(|counter| self.packets(counter));
         assert_eq!(seen, dropped + shed + late + processed, "{}", self.stats);
-        assert_eq!(self.by_worker().iter().sum::<u64>(), processed);
+        assert_eq!(self.packets_per_worker().iter().sum::<u64>(), processed);
         assert!(self.packets("undecoded") <= processed);
         self
     }
@@ -291,8 +283,7 @@ impl Done {
     }
 
     /// The number of packets that each worker processed.
-    // @rename by_worker packets_per_worker
-    pub fn by_worker(&self) -> Vec<u64> {
+    pub fn packets_per_worker(&self) -> Vec<u64> {
         let workers = self.stats["workers"].as_array().unwrap();
         workers.iter().map(|worker| worker["packets"].as_u64().unwrap()).collect()
     }
@@ -303,8 +294,7 @@ impl Done {
     }
 
     /// The sum of an integer column over the rows that have it.
-    // @rename total column_sum
-    pub fn total(&self, column: &str) -> u64 {
+    pub fn column_sum(&self, column: &str) -> u64 {
         self.rows().iter().filter_map(|row| row[column].as_u64()).sum()
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use super::command::PATIENCE;
+use super::command::TIMEOUT;
 
 const CONSOLE_ADDRESS: &str = "127.0.0.1:9477";
 
@@ -31,8 +31,7 @@ pub struct Response {
 }
 
 /// Sends a request such as `GET /metrics` to the console, adding a `Host` header unless `headers` has one.
-// @rename ask send_request
-pub fn ask(method_and_path: &str, headers: &[&str], body: &str) -> Response {
+pub fn send_request(method_and_path: &str, headers: &[&str], body: &str) -> Response {
     let mut request = format!("{method_and_path} HTTP/1.0\r\n");
     for header in headers {
         request += &format!("{header}\r\n");
@@ -43,7 +42,7 @@ pub fn ask(method_and_path: &str, headers: &[&str], body: &str) -> Response {
     request += &format!("Content-Length: {}\r\n\r\n{body}", body.len());
 
     let mut stream = TcpStream::connect(CONSOLE_ADDRESS).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream.write_all(request.as_bytes()).unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();
@@ -55,7 +54,7 @@ pub fn ask(method_and_path: &str, headers: &[&str], body: &str) -> Response {
 
 /// Sends a GET request to the console, and returns the status code and body.
 pub fn get(path: &str) -> (u16, String) {
-    let Response { status, body, .. } = ask(&format!("GET {path}"), &[], "");
+    let Response { status, body, .. } = send_request(&format!("GET {path}"), &[], "");
     (status, body)
 }
 

@@ -9,5 +9,3 @@ pub mod http;
 pub mod namespace;
 #[cfg(target_os = "linux")]
 pub mod rsyslog;
-
-

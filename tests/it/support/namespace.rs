@@ -4,7 +4,7 @@ use std::process::Command;
 
 use wireql_traffic::packets::{Packet, host};
 
-use super::command::{Folder, Running, skip, wait_until};
+use super::command::{RunningCommand, TestDir, skip, wait_until};
 
 /// Proof that the current thread is in a private network namespace.
 ///
@@ -13,7 +13,7 @@ pub struct Namespace;
 
 /// A tmpfs mount inside a test's directory, which is unmounted on drop.
 pub struct MountGuard<'a> {
-    dir: &'a Folder,
+    dir: &'a TestDir,
     name: &'a str,
 }
 
@@ -40,7 +40,7 @@ impl Namespace {
         // With IPv6 enabled, the kernel would send its own frames and change the packet counts.
         let _ = std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
         Namespace.ip("link set lo up");
-        Namespace.add_pair();
+        Namespace.add_veth_pair();
         Some(Namespace)
     }
 
@@ -50,27 +50,24 @@ impl Namespace {
     }
 
     /// Creates the veth pair and brings it up. `tap` gets the same interface index every time.
-    // @rename add_pair add_veth_pair
-    pub fn add_pair(&self) {
+    pub fn add_veth_pair(&self) {
         self.ip("link add tap index 70 type veth peer name wire");
         self.ip("link set wire up");
         self.ip("link set tap up");
-        self.await_link();
+        self.wait_for_link_up();
     }
 
     /// Creates the subdirectory `name` and mounts a tmpfs of `size` on it, so that a test can fill a disk.
     /// The thread first moves into a private mount namespace.
     #[allow(unsafe_code)]
-    // @rename small_disk mount_tmpfs
-    pub fn small_disk<'a>(&self, dir: &'a Folder, name: &'a str, size: &str) -> MountGuard<'a> {
+    pub fn mount_tmpfs<'a>(&self, dir: &'a TestDir, name: &'a str, size: &str) -> MountGuard<'a> {
         // SAFETY: the call takes no pointer, and changes only this thread's namespace.
         assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
         dir.shell(&format!("mount --make-rprivate /; mkdir {name}; mount -t tmpfs -o size={size} none {name}"));
         MountGuard { dir, name }
     }
 
-    // @rename await_link wait_for_link_up
-    pub fn await_link(&self) {
+    pub fn wait_for_link_up(&self) {
         wait_until("the veth pair to come up", || {
             let output = Command::new("ip").args(["link", "show", "wire"]).output().unwrap();
             String::from_utf8_lossy(&output.stdout).contains("state UP")
@@ -78,8 +75,7 @@ impl Namespace {
     }
 
     /// Opens a libpcap handle for sending frames on an interface.
-    // @rename wire open_sender
-    pub fn wire(&self, interface: &str) -> pcap::Capture<pcap::Active> {
+    pub fn open_sender(&self, interface: &str) -> pcap::Capture<pcap::Active> {
         pcap::Capture::from_device(interface).unwrap().open().unwrap()
     }
 
@@ -90,16 +86,15 @@ impl Namespace {
 
     /// Sends raw Ethernet frames on `wire`, so that they arrive on `tap`.
     pub fn send_frames(&self, frames: impl IntoIterator<Item = Vec<u8>>) {
-        let mut sender = self.wire("wire");
+        let mut sender = self.open_sender("wire");
         for frame in frames {
             sender.sendpacket(frame).unwrap();
         }
     }
 
     /// Sends frames that `tap` drops because they exceed its MTU. The caller must first raise the MTU of `wire`.
-    // @rename send_too_long send_oversized
-    pub fn send_too_long(&self, count: u64) {
-        let mut sender = self.wire("wire");
+    pub fn send_oversized(&self, count: u64) {
+        let mut sender = self.open_sender("wire");
         let packet = Packet { payload: vec![0; 3000], ..Packet::tcp(0, host(1), host(2)) };
         for _ in 0..count {
             // A veth pair reports the drop to the sender as an error.
@@ -110,7 +105,7 @@ impl Namespace {
     /// Starts `wireql` and waits until it is capturing.
     ///
     /// Load shedding is off unless `flags` has `--shed`, because other tests keep the cores busy and would trigger it.
-    pub fn listen(&self, dir: &Folder, flags: &str, arguments: &[&str]) -> Running {
+    pub fn listen(&self, dir: &TestDir, flags: &str, arguments: &[&str]) -> RunningCommand {
         let mut arguments = arguments.to_vec();
         if !flags.contains("--shed") {
             arguments.extend(["--shed", "false"]);

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use super::command::{Folder, Process, has_program, skip, wait_until};
+use super::command::{ChildGuard, TestDir, has_program, skip, wait_until};
 use super::namespace::Namespace;
 
 /// The daemon's config file. `TEST_DIR` is replaced by the path of its directory.
@@ -46,10 +46,9 @@ done";
 /// An rsyslog daemon that listens on UDP and TCP port 514, TLS port 6514, and the Unix socket `log`.
 pub struct Rsyslog {
     /// Holds the daemon's config file, certificates, Unix socket and output.
-    // @rename folder dir
-    pub folder: Folder,
+    pub dir: TestDir,
     /// `None` while the daemon is stopped.
-    process: Option<Process>,
+    process: Option<ChildGuard>,
 }
 
 /// Returns whether the daemon has bound all of its ports in this thread's network namespace.
@@ -69,16 +68,16 @@ impl Rsyslog {
         if !has_program("openssl") {
             return None;
         }
-        let dir = Folder::new();
+        let dir = TestDir::new();
         dir.shell(CERTIFICATES);
         dir.write("conf", CONFIG_TEMPLATE.replace("TEST_DIR", dir.path("").to_str().unwrap()));
-        let mut rsyslog = Rsyslog { folder: dir, process: None };
+        let mut rsyslog = Rsyslog { dir, process: None };
         rsyslog.resume().then_some(rsyslog)
     }
 
     /// Starts the stopped daemon and waits until it is listening. Returns false if rsyslog is not installed.
     pub fn resume(&mut self) -> bool {
-        let dir = &self.folder;
+        let dir = &self.dir;
         let spawn = |program: &str| {
             let mut command = Command::new(program);
             command.arg("-n").arg("-f").arg(dir.path("conf")).arg("-i").arg(dir.path("pid"));
@@ -88,7 +87,7 @@ impl Rsyslog {
             skip("rsyslog is not installed");
             return false;
         };
-        self.process = Some(Process(child));
+        self.process = Some(ChildGuard(child));
         wait_until("rsyslog to listen", || are_ports_bound() && dir.path("log").exists());
         true
     }
@@ -101,7 +100,7 @@ impl Rsyslog {
 
     /// Waits for at least `count` messages and returns them all. The `data` field holds the parsed structured data.
     pub fn messages(&self, count: usize) -> Vec<Value> {
-        let read_output = || std::fs::read_to_string(self.folder.path("messages")).unwrap_or_default();
+        let read_output = || std::fs::read_to_string(self.dir.path("messages")).unwrap_or_default();
         wait_until("rsyslog to write the messages", || read_output().matches('\n').count() >= count);
         let parse_message = |line: &str| {
             let mut message: Value = serde_json::from_str(line).unwrap();
@@ -112,10 +111,9 @@ impl Rsyslog {
     }
 
     /// The query string of a `tls://` URL that trusts the authority in `ca_file` and presents the client certificate.
-    // @rename trusting tls_options
-    pub fn trusting(&self, ca_file: &str) -> String {
+    pub fn tls_options(&self, ca_file: &str) -> String {
         let [ca, cert, key] =
-            [ca_file, "client.pem", "client.key"].map(|name| self.folder.path(name).display().to_string());
+            [ca_file, "client.pem", "client.key"].map(|name| self.dir.path(name).display().to_string());
         format!("ca={ca}&cert={cert}&key={key}")
     }
 }

@@ -14,8 +14,7 @@ pub fn is_ipv4(ip_packet: &[u8]) -> bool {
 }
 
 /// Encodes only the IP packet, without the Ethernet header, VLAN tags or padding.
-// @rename bare raw_ip
-pub fn bare(packet: &Packet) -> Vec<u8> {
+pub fn raw_ip(packet: &Packet) -> Vec<u8> {
     let untagged = Packet { tags: Vec::new(), ..packet.clone() };
     let mut ip = untagged.frame().split_off(MAC_BYTES + 2);
     let read_length = |offset: usize| usize::from(u16::from_be_bytes([ip[offset], ip[offset + 1]]));
@@ -25,9 +24,8 @@ pub fn bare(packet: &Packet) -> Vec<u8> {
 }
 
 /// Encodes a frame with `headers` between the VLAN tags and the IP header. `headers` starts with an EtherType.
-// @rename behind frame_with_headers
-pub fn behind(packet: &Packet, headers: &[u8]) -> Vec<u8> {
-    [&packet.frame()[..MAC_BYTES + 4 * packet.tags.len()], headers, &bare(packet)].concat()
+pub fn frame_with_headers(packet: &Packet, headers: &[u8]) -> Vec<u8> {
+    [&packet.frame()[..MAC_BYTES + 4 * packet.tags.len()], headers, &raw_ip(packet)].concat()
 }
 
 /// Encodes a frame with a stack of MPLS labels: 16, 32, 48 and so on.
@@ -37,7 +35,7 @@ pub fn mpls(packet: &Packet, label_count: u8) -> Vec<u8> {
         let is_bottom_of_stack = n == label_count;
         headers.extend([0, n, is_bottom_of_stack.into(), 64]);
     }
-    behind(packet, &headers)
+    frame_with_headers(packet, &headers)
 }
 
 /// Encodes the packet's complete frame inside an Ethernet-over-MPLS pseudowire.
@@ -50,13 +48,13 @@ pub fn pseudowire(packet: &Packet) -> Vec<u8> {
 
 /// Encodes a frame of PPPoE session 42.
 pub fn pppoe(packet: &Packet) -> Vec<u8> {
-    let ip = bare(packet);
+    let ip = raw_ip(packet);
     let ppp_protocol: u16 = if is_ipv4(&ip) { 0x21 } else { 0x57 };
     let mut headers = ETHERTYPE_PPPOE_SESSION.to_vec();
     headers.extend([0x11, 0, 0, 42]); // Version, type, code and session ID
     headers.extend((ip.len() as u16 + 2).to_be_bytes());
     headers.extend(ppp_protocol.to_be_bytes());
-    behind(packet, &headers)
+    frame_with_headers(packet, &headers)
 }
 
 /// Wraps the packet in a VXLAN tunnel from 127.0.0.201 to 127.0.0.202, with VNI 42.
@@ -66,8 +64,11 @@ pub fn vxlan(packet: &Packet) -> Packet {
 }
 
 /// Encodes `(time, frame)` pairs as a pcap file of any link type, truncating each frame to `snap_length` bytes.
-// @rename capture pcap_from_frames
-pub fn capture(link_type: u32, snap_length: usize, frames: impl IntoIterator<Item = (i64, Vec<u8>)>) -> Vec<u8> {
+pub fn pcap_from_frames(
+    link_type: u32,
+    snap_length: usize,
+    frames: impl IntoIterator<Item = (i64, Vec<u8>)>,
+) -> Vec<u8> {
     let mut file = pcap_header(link_type);
     for (time, frame) in frames {
         write_pcap_record(&mut file, time, &frame, snap_length);

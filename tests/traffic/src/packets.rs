@@ -285,8 +285,7 @@ pub fn pcapng(packets: &[Packet]) -> Vec<u8> {
 /// Four minutes of light random traffic, with two heavy flows to 127.0.0.99.
 ///
 /// The flow from 127.0.0.66 lasts for the second and third minutes. The flow from 127.0.0.77 lasts only for the second.
-// @rename planted heavy_flow_traffic
-pub fn planted() -> Vec<Packet> {
+pub fn heavy_flow_traffic() -> Vec<Packet> {
     let mut random = Random(1);
     let mut packets: Vec<Packet> =
         (0..4800).map(|n| Packet::random(&mut random, START + n * SECOND / 20, 40)).collect();
@@ -304,7 +303,7 @@ pub fn planted() -> Vec<Packet> {
 ///
 /// The random payloads are not DNS messages, so on port 53 the detectors would warn that they are malformed.
 pub fn demo_traffic() -> Vec<Packet> {
-    let mut packets = planted();
+    let mut packets = heavy_flow_traffic();
     for packet in &mut packets {
         if packet.ports.1 == 53 {
             packet.ports.1 = 8080;

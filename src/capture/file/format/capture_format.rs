@@ -50,7 +50,7 @@ impl CaptureFormat {
         loop {
             let mut general_end = starts.end;
             if let CaptureFormat::Pcap(pcap) = self {
-                let fast_end = simd::widened(
+                let fast_end = simd::dispatch(
                     #[inline(always)]
                     || pcap.decode_fast_path(buffer, starts.clone(), frames),
                 );

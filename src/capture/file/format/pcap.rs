@@ -10,7 +10,7 @@ use crate::capture::sys::MAX_SNAP_BYTES;
 use crate::packet::decode::fast_path;
 use crate::packet::{CaptureRecord, Frame, Interface, LinkType};
 use crate::types::simd;
-use crate::types::time::{LATEST, SECOND};
+use crate::types::time::{MAX_PACKET_TIME, SECOND};
 
 pub const FILE_HEADER_BYTES: usize = 24;
 // Offsets of fields in the file header, which starts with the magic number.
@@ -116,7 +116,7 @@ impl Pcap {
             if data_start + caplen as usize > buffer.len() {
                 break;
             }
-            let time = (i64::from(seconds) * SECOND + i64::from(ticks) * self.tick_ns).min(LATEST);
+            let time = (i64::from(seconds) * SECOND + i64::from(ticks) * self.tick_ns).min(MAX_PACKET_TIME);
             visit(CaptureRecord { time, start: data_start as u32, caplen, len, link, interface: 0 });
             offset = data_start + caplen as usize;
         }
@@ -140,7 +140,7 @@ impl Pcap {
         }
         // With this slice, one bounds check ensures both that a prefix is readable and that it starts within `starts`.
         let prefixes = &buffer[..buffer.len().min(starts.end + PREFIX_BYTES - 1)];
-        simd::fill_spare(
+        simd::fill_spare_capacity(
             frames,
             #[inline(always)]
             || {
@@ -149,7 +149,11 @@ impl Pcap {
                     PcapRecordHeader::read(ByteOrder::Little, header)?;
                 let data_start = offset + RECORD_HEADER_BYTES;
                 let time = i64::from(seconds) * SECOND + i64::from(ticks) * tick_ns;
-                if caplen > len || len > max_caplen || data_start + caplen as usize > buffer.len() || time > LATEST {
+                if caplen > len
+                    || len > max_caplen
+                    || data_start + caplen as usize > buffer.len()
+                    || time > MAX_PACKET_TIME
+                {
                     return None;
                 }
                 prefetch_ahead(buffer, offset);

@@ -23,7 +23,7 @@ use crate::storage::pcapng::{
     INTERFACE_DESCRIPTION, INTERFACE_STATISTICS, ISB_IFDROP, ISB_OSDROP, OBSOLETE_PACKET, SECTION_HEADER,
     SIMPLE_PACKET,
 };
-use crate::types::time::{LATEST, SECOND};
+use crate::types::time::{MAX_PACKET_TIME, SECOND};
 
 // Offsets in a block, which starts with its type.
 const LENGTH_OFFSET: usize = 4;
@@ -78,7 +78,7 @@ impl SectionInterface {
             0 => u128::from(ticks) * SECOND as u128 / self.ticks_per_second,
             tick_ns => u128::from(ticks) * u128::from(tick_ns),
         };
-        (time_ns as i128 + i128::from(self.offset_seconds) * i128::from(SECOND)).clamp(0, LATEST.into()) as i64
+        (time_ns as i128 + i128::from(self.offset_seconds) * i128::from(SECOND)).clamp(0, MAX_PACKET_TIME.into()) as i64
     }
 }
 

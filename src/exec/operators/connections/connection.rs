@@ -256,7 +256,7 @@ impl ConnectionRow {
                 let endpoint = client_endpoint ^ usize::from(field_index == field::DESTINATION_ADDRESS);
                 let address = key.addresses[endpoint];
                 if key.ip_version == 6 {
-                    return column.push(ScalarRef::Long(address.map(u64::to_be_bytes).as_flattened()));
+                    return column.push(ScalarRef::Bytes(address.map(u64::to_be_bytes).as_flattened()));
                 }
                 Some(address[1] as i64)
             }
@@ -266,7 +266,7 @@ impl ConnectionRow {
             field::PROTOCOL => Some(key.protocol.into()),
             field::PACKETS => Some((connection.packets[CLIENT] + connection.packets[SERVER]) as i64),
             field::BYTES => Some((connection.bytes[CLIENT] + connection.bytes[SERVER]) as i64),
-            record_field::OUTCOME => return column.push(ScalarRef::Long(connection.outcome().as_bytes())),
+            record_field::OUTCOME => return column.push(ScalarRef::Bytes(connection.outcome().as_bytes())),
             record_field::SRC_PACKETS => Some(connection.packets[CLIENT] as i64),
             record_field::DEST_PACKETS => Some(connection.packets[SERVER] as i64),
             record_field::SRC_BYTES => Some(connection.bytes[CLIENT] as i64),
@@ -278,8 +278,8 @@ impl ConnectionRow {
             record_field::IS_FINAL => Some(self.is_final),
             record_field::HANDSHAKE => connection.has_any(status::HANDSHAKE_DONE).then_some(connection.handshake_ns),
             // The time fields. Any other field is NULL.
-            _ => field::of_time(field_index, self.time),
+            _ => field::time_value(field_index, self.time),
         };
-        column.push(word.map_or(ScalarRef::Null, ScalarRef::Word));
+        column.push(word.map_or(ScalarRef::Null, ScalarRef::Inline));
     }
 }

@@ -7,11 +7,11 @@ use super::connection::{Connection, ConnectionRow};
 use super::packet::{ConnectionKey, TrackedPacket};
 use super::table::{BYTES_PER_CONNECTION, ConnectionEntry, ConnectionTable};
 use crate::exec::ExecContext;
-use crate::exec::hash_table::BLOCK;
-use crate::exec::memory::{Eviction, Part};
+use crate::exec::hash_table::LOOKUP_BLOCK_LEN;
+use crate::exec::memory::{Eviction, EvictionScope};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::saved_state::side;
-use crate::sql::physical::{ConnectionTracking, Stage, connection_columns};
+use crate::sql::physical::{ConnectionTracking, Stage, connection_output_fields};
 use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, SECOND, START};
 use crate::types::{Batch, Column, ScalarRef, Type, hash};
 
@@ -62,7 +62,7 @@ fn read_packets(input: OperatorInput) -> Option<Vec<TrackedPacket>> {
         let row = row as usize;
         let [source_port, destination_port, protocol, bytes, tcp_flags, sequence, time, arrival_watermark, ordinal] =
             integer_columns.map(|words| words[row]);
-        let addresses = [sources.cell(row), destinations.cell(row)];
+        let addresses = [sources.scalar(row), destinations.scalar(row)];
         let ports = [source_port as u16, destination_port as u16];
         let (key, sender) = ConnectionKey::with_sender(addresses, ports, protocol as u8);
         TrackedPacket {
@@ -87,9 +87,9 @@ fn write_saved_structs<T: bytemuck::Pod>(items: impl Iterator<Item = T>, flow_ha
     saved.reset([Type::Integer, Type::Integer, Type::String].into_iter());
     for item in items {
         // The first column is a placeholder that keeps the flow hash, which is the shard key, in its usual column.
-        saved.columns[0].push(ScalarRef::Word(0));
-        saved.columns[1].push(ScalarRef::Word(flow_hash(&item)));
-        saved.columns[2].push(ScalarRef::Long(bytemuck::bytes_of(&item)));
+        saved.columns[0].push(ScalarRef::Inline(0));
+        saved.columns[1].push(ScalarRef::Inline(flow_hash(&item)));
+        saved.columns[2].push(ScalarRef::Bytes(bytemuck::bytes_of(&item)));
         saved.len += 1;
     }
     saved
@@ -97,7 +97,7 @@ fn write_saved_structs<T: bytemuck::Pod>(items: impl Iterator<Item = T>, flow_ha
 
 /// Reads back some of the structs in the last column of a batch that [`write_saved_structs`] wrote.
 fn read_saved_structs<T: bytemuck::Pod>(structs: &Column, rows: &[u32]) -> impl Iterator<Item = T> {
-    rows.iter().map(|&row| bytemuck::pod_read_unaligned(structs.cell(row as usize).bytes()))
+    rows.iter().map(|&row| bytemuck::pod_read_unaligned(structs.scalar(row as usize).as_bytes()))
 }
 
 impl Connections {
@@ -133,7 +133,7 @@ impl Connections {
             let max_ordinal = heap.peek().map_or(end_ordinal - 1, |Reverse((ordinal, _))| *ordinal);
             while let Some(packet) = runs[run_index].pop_if(|next| next.ordinal <= max_ordinal) {
                 block.push(packet);
-                if block.len() == BLOCK {
+                if block.len() == LOOKUP_BLOCK_LEN {
                     self.process_block(&mut block, &mut hashes);
                 }
             }
@@ -255,11 +255,11 @@ impl Connections {
 
         out.reset(self.result_types.iter().copied());
         out.len = rows.len();
-        out.times = Interval::closing((second + 1).saturating_mul(SECOND));
+        out.times = Interval::at_window_end((second + 1).saturating_mul(SECOND));
         if let [seconds, flow_hashes, fields @ .., history_starts] = &mut out.columns[..] {
             seconds.words.resize(rows.len(), second);
             flow_hashes.words.extend(rows.iter().map(|row| row.connection.flow_hash));
-            for (column, field_index) in fields.iter_mut().zip(connection_columns()) {
+            for (column, field_index) in fields.iter_mut().zip(connection_output_fields()) {
                 for row in rows {
                     row.push_field(field_index, column);
                 }
@@ -316,7 +316,7 @@ impl Connections {
             rows.truncate(old_len / 2);
             rows.shrink_to_fit();
             self.list_bytes -= old_bytes - allocated_bytes(rows);
-            evictions.push(Eviction::lost(Part::Pane(second), old_len - rows.len()));
+            evictions.push(Eviction::dropped(EvictionScope::Pane(second), old_len - rows.len()));
             self.pending_rows.retain(|_, rows| !rows.is_empty());
         }
     }
@@ -393,7 +393,7 @@ impl Operator for Connections {
     }
 
     /// Reduces the pending packets, then the open connections, and then the pending rows.
-    fn give_up(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
+    fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
         // The number of connections that fit in an eighth of the budget. Each pending packet may open one.
         let connection_budget = (max_bytes / 8 / BYTES_PER_CONNECTION).max(1);
         let mut evicted_connections = 0;
@@ -407,14 +407,14 @@ impl Operator for Connections {
             if self.table.len() > 2 * connection_budget {
                 evicted_connections += self.evict_connections(connection_budget / 2);
             }
-            evictions.push(Eviction::lost(Part::History, 0));
+            evictions.push(Eviction::dropped(EvictionScope::History, 0));
         }
 
         if self.peak_bytes(incoming_rows) > max_bytes {
             evicted_connections += self.evict_connections(connection_budget / 2);
         }
         if evicted_connections > 0 {
-            evictions.push(Eviction::lost(Part::History, evicted_connections));
+            evictions.push(Eviction::dropped(EvictionScope::History, evicted_connections));
         }
 
         self.evict_pending_rows(max_bytes / 4, evictions);

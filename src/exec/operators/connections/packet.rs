@@ -30,11 +30,11 @@ impl ConnectionKey {
     /// Also returns the index of the key's endpoint that is the packet's source.
     #[inline]
     pub fn with_sender(addresses: [ScalarRef; 2], mut ports: [u16; 2], protocol: u8) -> (ConnectionKey, u8) {
-        let to_words = |address: ScalarRef| match address.bytes().as_chunks() {
+        let to_words = |address: ScalarRef| match address.as_bytes().as_chunks() {
             ([high, low], _) => [*high, *low].map(u64::from_be_bytes),
-            _ => [0, address.word().unwrap_or(0) as u64],
+            _ => [0, address.as_word().unwrap_or(0) as u64],
         };
-        let ip_version = if matches!(addresses[0], ScalarRef::Long(_)) { 6 } else { 4 };
+        let ip_version = if matches!(addresses[0], ScalarRef::Bytes(_)) { 6 } else { 4 };
         let mut addresses = addresses.map(to_words);
         let is_swapped = (addresses[0], ports[0]) > (addresses[1], ports[1]);
         if is_swapped {

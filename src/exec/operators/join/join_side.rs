@@ -85,7 +85,7 @@ impl JoinSide {
         if first_new_row == 0 {
             self.rows = pane;
         } else if pane.len > 0 {
-            self.rows.append(&pane.borrowed(), &pane.rows());
+            self.rows.append(&pane.column_refs(), &pane.all_rows());
         }
         self.has_matched.resize(self.rows.len, false);
         first_new_row..self.rows.len
@@ -136,7 +136,7 @@ impl JoinSide {
     pub fn compact(&mut self) {
         let old_rows = std::mem::take(&mut self.rows);
         let live_rows: Vec<u32> = (self.first_live_row as u32..self.has_matched.len() as u32).collect();
-        self.rows.gather(&old_rows.borrowed(), &live_rows);
+        self.rows.gather(&old_rows.column_refs(), &live_rows);
         self.has_matched = self.has_matched.split_off(self.first_live_row);
         self.first_live_row = 0;
         self.key_ids = Vec::new();
@@ -147,6 +147,6 @@ impl JoinSide {
     /// Returns the size of the joined rows and their chains. It does not include `buffer`.
     pub fn joined_bytes(&self) -> usize {
         let index_entries = self.key_ids.capacity() + self.previous_link.capacity() + self.chain_heads.capacity();
-        self.rows.bytes() + index_entries * size_of::<u32>() + self.has_matched.capacity()
+        self.rows.allocated_bytes() + index_entries * size_of::<u32>() + self.has_matched.capacity()
     }
 }

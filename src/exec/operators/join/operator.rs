@@ -29,7 +29,7 @@ const BYTES_PER_BUFFERED_BYTE: usize = 2;
 const MAX_CAPACITY_PER_KEY: usize = 8;
 
 /// The band of a window join, in which only the rows of the same pane match.
-const SAME_PANE: Band = Band { least: 0, most: 0, kept_panes: [0; 2] };
+const SAME_PANE: Band = Band { min_difference: 0, max_difference: 0, retained_panes: [0; 2] };
 
 fn other_side(side: usize) -> usize {
     1 - side
@@ -81,7 +81,7 @@ impl Join {
         let band_column = if spec.band.is_some() { 1 + spec.keys.len() } else { 0 };
         let new_buffer = |side: usize| {
             let order = if spec.band.is_some() { vec![SortKey::ascending(band_column)] } else { Vec::new() };
-            PaneBuffer::new(stage.closes.clone(), order, stage.heft[side])
+            PaneBuffer::new(stage.output_window.clone(), order, stage.eviction_weight[side])
         };
         let (left_columns, right_columns) = stage.columns.split_at(spec.left_width);
         let prober = Prober::new(&spec.keys);
@@ -89,13 +89,13 @@ impl Join {
             kind: spec.kind,
             band: spec.band.unwrap_or(SAME_PANE),
             condition: spec.condition.as_ref().map(Condition::new),
-            pane_ends: stage.closes.clone(),
+            pane_ends: stage.output_window.clone(),
             column_types: [left_columns, right_columns]
                 .map(|columns| columns.iter().map(|column| column.key.ty).collect()),
             batch_rows: context.batch_rows,
             sides: [LEFT, RIGHT].map(|side| JoinSide::new(new_buffer(side), band_column)),
             key_count: spec.keys.len(),
-            key_table: prober.table(KEY_STATE_WORDS),
+            key_table: prober.new_table(KEY_STATE_WORDS),
             prober,
             cursor: None,
             restored: [LEFT, RIGHT].map(new_buffer),
@@ -106,7 +106,7 @@ impl Join {
     fn start_next_pane(&mut self, watermark: i64) -> Option<PaneCursor> {
         self.put_back_restored_rows();
         let pane = self.next_pane()?;
-        if self.pane_ends.end_of(pane) > watermark {
+        if self.pane_ends.end_of_value(pane) > watermark {
             return None;
         }
 
@@ -127,7 +127,7 @@ impl Join {
 
     /// Returns the earliest pane in which either side has buffered rows, or has rows that expire.
     fn next_pane(&self) -> Option<i64> {
-        let panes = self.sides.iter().zip(self.band.kept_panes).flat_map(|(side, kept_panes)| {
+        let panes = self.sides.iter().zip(self.band.retained_panes).flat_map(|(side, kept_panes)| {
             let expiry_pane = side.first_live_pane().map(|pane| pane.saturating_add(kept_panes));
             [side.buffer.first_pane(), expiry_pane]
         });
@@ -151,7 +151,7 @@ impl Join {
     /// Assigns a key id to each row of a side that does not have one yet.
     fn assign_key_ids(&mut self, side: usize) {
         let JoinSide { rows, key_ids, .. } = &mut self.sides[side];
-        let columns = rows.borrowed();
+        let columns = rows.column_refs();
         // A side that has no rows may have no columns either.
         let Some(keys) = columns.get(1..=self.key_count) else { return };
 
@@ -163,7 +163,7 @@ impl Join {
 
         // Left rows that are not kept for later panes are never probed. Such a row needs an id only if the right side
         // has its key, so a lookup is enough.
-        if side == LEFT && self.band.kept_panes[LEFT] == 0 {
+        if side == LEFT && self.band.retained_panes[LEFT] == 0 {
             let mut set_key_id = |row: u32, state: &[u64]| key_ids[row as usize] = state[KEY_ID_WORD] as u32;
             for chunk in new_rows.chunks(self.batch_rows) {
                 self.prober.find(&mut self.key_table, keys, chunk, &mut set_key_id);
@@ -179,7 +179,7 @@ impl Join {
                 self.key_table.reserve(new_rows.len() - self.batch_rows);
             }
             self.prober.insert(&mut self.key_table, keys, chunk, 1, |mut hits| {
-                hits.each(KEY_ID_WORD, |row, [key_id]| {
+                hits.for_each_state(KEY_ID_WORD, |row, [key_id]| {
                     // The state of a new key is zero.
                     if *key_id == 0 {
                         last_key_id += 1;
@@ -194,14 +194,14 @@ impl Join {
     /// Returns the minimum band value that a row of the other side must have to match this row.
     #[inline]
     fn min_matching_value(&self, side: usize, row: usize) -> i64 {
-        let offset = if side == LEFT { self.band.least } else { -self.band.most };
+        let offset = if side == LEFT { self.band.min_difference } else { -self.band.max_difference };
         self.sides[side].band_value(row).saturating_add(offset)
     }
 
     /// Returns the maximum band value that a row of the other side may have to match this row.
     #[inline]
     fn max_matching_value(&self, side: usize, row: usize) -> i64 {
-        let offset = if side == LEFT { self.band.most } else { -self.band.least };
+        let offset = if side == LEFT { self.band.max_difference } else { -self.band.min_difference };
         self.sides[side].band_value(row).saturating_add(offset)
     }
 
@@ -258,13 +258,13 @@ impl Join {
     fn write_results(&self, left_rows: &[u32], right_rows: &[u32], pane: i64, out: &mut Batch) {
         out.reset(self.column_types.concat().into_iter());
         out.len = left_rows.len().max(right_rows.len());
-        out.times = Interval::closing(self.pane_ends.end_of(pane));
+        out.times = Interval::at_window_end(self.pane_ends.end_of_value(pane));
 
         let (left_columns, right_columns) = out.columns.split_at_mut(self.column_types[LEFT].len());
         for (side, columns, rows) in [(LEFT, left_columns, left_rows), (RIGHT, right_columns, right_rows)] {
             for (index, column) in columns.iter_mut().enumerate() {
                 if rows.is_empty() {
-                    column.repeat(column.ty, ScalarRef::Null, out.len);
+                    column.fill_constant(column.ty, ScalarRef::Null, out.len);
                 } else {
                     column.append(&self.sides[side].rows.columns[index], rows);
                 }
@@ -283,7 +283,7 @@ impl Join {
             }
             self.write_results(&pairs[LEFT], &pairs[RIGHT], cursor.pane, out);
             if let Some(condition) = &mut self.condition {
-                let passing = condition.passing(out, context);
+                let passing = condition.matching_rows(out, context);
                 pairs = pairs.map(|rows| passing.iter().map(|&pair| rows[pair as usize]).collect());
                 self.write_results(&pairs[LEFT], &pairs[RIGHT], cursor.pane, out);
             }
@@ -323,9 +323,9 @@ impl Join {
     /// preserves.
     fn expire_rows(&mut self, side: usize, pane: i64) -> Vec<u32> {
         let emits_matched = self.kind == JoinKind::Filter && side == LEFT;
-        let emits_unmatched = self.kind.keeps(side);
+        let emits_unmatched = self.kind.keeps_unmatched(side);
         let state = &mut self.sides[side];
-        let expiry_end = state.first_row_after(pane.saturating_sub(self.band.kept_panes[side]));
+        let expiry_end = state.first_row_after(pane.saturating_sub(self.band.retained_panes[side]));
 
         let mut rows = Vec::new();
         if emits_matched || emits_unmatched {
@@ -353,7 +353,7 @@ impl Join {
             self.key_table.clear();
         } else {
             // The table grew during an earlier burst, so release its memory.
-            self.key_table = self.prober.table(KEY_STATE_WORDS);
+            self.key_table = self.prober.new_table(KEY_STATE_WORDS);
         }
     }
 
@@ -411,13 +411,13 @@ impl Operator for Join {
     }
 
     /// Evicts only buffered rows. Rows that have been joined stay until they expire.
-    fn give_up(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
+    fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
         let free_bytes = max_bytes.saturating_sub(self.joined_bytes());
-        for (side, kept_panes) in self.sides.iter_mut().zip(self.band.kept_panes) {
+        for (side, kept_panes) in self.sides.iter_mut().zip(self.band.retained_panes) {
             // Even if the joined rows fill the budget, a new pane gets its share of half of the budget.
             let min_budget = max_bytes / 2 / kept_panes.saturating_add(1) as usize;
             let side_budget = free_bytes.max(min_budget) / 2;
-            side.buffer.give_up(side_budget / BYTES_PER_BUFFERED_BYTE, incoming_rows, evictions);
+            side.buffer.evict(side_budget / BYTES_PER_BUFFERED_BYTE, incoming_rows, evictions);
         }
     }
 }

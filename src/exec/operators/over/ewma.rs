@@ -22,20 +22,20 @@ impl EwmaState {
     /// The baseline and the z-score use the state from before the row, so that an outlier does not mask itself.
     pub fn evaluate(&mut self, ewma: Ewma, values: &Column, row: usize) -> ScalarRef<'static> {
         let before = *self;
-        let value = (!values.is_null(row)).then(|| values.number(row));
+        let value = (!values.is_null(row)).then(|| values.f64_at(row));
         if let Some(value) = value {
             self.update(value, ewma.alpha);
         }
-        let is_warm = before.count >= ewma.rows;
-        let result = match ewma.gives {
-            EwmaOutput::IsWarmingUp => return ScalarRef::Word((!is_warm).into()),
+        let is_warm = before.count >= ewma.warm_up_rows;
+        let result = match ewma.output {
+            EwmaOutput::IsWarmingUp => return ScalarRef::Inline((!is_warm).into()),
             EwmaOutput::Average => (self.count > 0).then_some(self.mean),
             EwmaOutput::Baseline => is_warm.then_some(before.mean),
-            EwmaOutput::Score(min_deviation) => {
+            EwmaOutput::ZScore(min_deviation) => {
                 value.filter(|_| is_warm).map(|value| before.z_score(value, min_deviation, values.ty))
             }
         };
-        result.and_then(float_to_word).map_or(ScalarRef::Null, ScalarRef::Word)
+        result.and_then(float_to_word).map_or(ScalarRef::Null, ScalarRef::Inline)
     }
 
     /// Adds a value with the weight `alpha`. The first value of a series becomes the mean.

@@ -38,12 +38,15 @@ pub struct FrameAggregate {
 
 impl FrameAggregate {
     pub fn new(aggregate: Aggregate, frame: WindowFrame, seed: u64) -> FrameAggregate {
-        use AggregateKind::{CountMin, Counted, Heavy, HyperLogLog, Kmv};
+        use AggregateKind::{CountMin, FrequentValues, HyperLogLog, Kmv, ValueCounts};
         FrameAggregate {
             aggregates: Aggregates::new(&[aggregate], seed),
             frame,
-            has_small_state: !matches!(aggregate.kind, Counted(_) | Heavy(_) | CountMin | HyperLogLog | Kmv),
-            last_result: Column::new(aggregate.result),
+            has_small_state: !matches!(
+                aggregate.kind,
+                ValueCounts(_) | FrequentValues(_) | CountMin | HyperLogLog | Kmv
+            ),
+            last_result: Column::new(aggregate.result_type),
         }
     }
 
@@ -62,7 +65,7 @@ impl FrameAggregate {
         let mut partial = self.new_partials();
         state.write_partial(&self.aggregates, &mut partial.columns);
         for column in &partial.columns {
-            column.cell(0).write(out);
+            column.scalar(0).encode(out);
         }
     }
 
@@ -73,7 +76,7 @@ impl FrameAggregate {
             column.push(scalar);
         }
         let mut state = self.new_state();
-        state.merge(&self.aggregates, &partial.borrowed(), 0);
+        state.merge(&self.aggregates, &partial.column_refs(), 0);
         state
     }
 
@@ -96,7 +99,7 @@ impl FrameAggregate {
                 next_row = next_row.max(frame.end);
                 self.set_last_result(state);
             }
-            out.push(self.last_result.cell(0));
+            out.push(self.last_result.scalar(0));
         }
         next_row
     }
@@ -116,7 +119,7 @@ impl FrameAggregate {
 
         for frame in rows.frames(self.frame) {
             if previous_frame.as_ref() == Some(&frame) {
-                out.push(self.last_result.cell(0));
+                out.push(self.last_result.scalar(0));
                 continue;
             }
             previous_frame = Some(frame.clone());
@@ -135,11 +138,11 @@ impl FrameAggregate {
                 after_pivot_partial.reset(self.aggregates.partial_types.iter().copied());
                 after_pivot.write_partial(&self.aggregates, &mut after_pivot_partial.columns);
 
-                frame_state.merge(&self.aggregates, &suffixes.borrowed(), pivot - 1 - frame.start);
-                frame_state.merge(&self.aggregates, &after_pivot_partial.borrowed(), 0);
+                frame_state.merge(&self.aggregates, &suffixes.column_refs(), pivot - 1 - frame.start);
+                frame_state.merge(&self.aggregates, &after_pivot_partial.column_refs(), 0);
             }
             self.set_last_result(&frame_state);
-            out.push(self.last_result.cell(0));
+            out.push(self.last_result.scalar(0));
         }
         previous_frame.map_or(0, |frame| frame.start)
     }

@@ -23,7 +23,7 @@ pub struct FunctionState {
 impl FunctionState {
     pub fn bytes(&self) -> usize {
         size_of::<FunctionState>()
-            + self.first_value.as_ref().map_or(0, |value| value.cell().bytes().len())
+            + self.first_value.as_ref().map_or(0, |value| value.as_scalar().as_bytes().len())
             + self.aggregate.as_ref().map_or(0, AggregateState::bytes)
     }
 }
@@ -40,7 +40,7 @@ pub struct FunctionEvaluator {
 impl FunctionEvaluator {
     pub fn new(function: &WindowFunction, seed: u64) -> FunctionEvaluator {
         let frame_aggregate = match function.kind {
-            WindowFunctionKind::Framed(aggregate, frame) => Some(FrameAggregate::new(aggregate, frame, seed)),
+            WindowFunctionKind::FrameAggregate(aggregate, frame) => Some(FrameAggregate::new(aggregate, frame, seed)),
             _ => None,
         };
         FunctionEvaluator { kind: function.kind, argument_columns: function.arguments.clone(), frame_aggregate }
@@ -65,9 +65,9 @@ impl FunctionEvaluator {
     pub fn write_state(&self, state: &FunctionState, out: &mut Vec<u8>) {
         let EwmaState { count, mean, variance } = state.ewma;
         for word in [state.counter, count as i64, mean.to_bits() as i64, variance.to_bits() as i64] {
-            ScalarRef::Word(word).write(out);
+            ScalarRef::Inline(word).encode(out);
         }
-        state.first_value.as_ref().map_or(ScalarRef::Null, Value::cell).write(out);
+        state.first_value.as_ref().map_or(ScalarRef::Null, Value::as_scalar).encode(out);
         if let Some(aggregate) = self.cumulative_aggregate()
             && let Some(aggregate_state) = &state.aggregate
         {
@@ -77,7 +77,7 @@ impl FunctionEvaluator {
 
     /// Reads a state that [`Self::write_state`] wrote, and leaves `scalars` at the start of the next state.
     pub fn read_state<'a>(&self, scalars: &mut impl Iterator<Item = ScalarRef<'a>>) -> FunctionState {
-        let mut next_word = || scalars.next().and_then(ScalarRef::word).unwrap_or(0);
+        let mut next_word = || scalars.next().and_then(ScalarRef::as_word).unwrap_or(0);
         let counter = next_word();
         let count = next_word() as u64;
         let mean = f64::from_bits(next_word() as u64);
@@ -94,10 +94,10 @@ impl FunctionEvaluator {
         // For a RANGE frame, a row that was lost between the tail and the row before the tail could be in the frame.
         let frame_rows = |frame: WindowFrame| tail_rows + i64::from(frame.is_range);
         match self.kind {
-            WindowFunctionKind::Learned(ewma) => ewma.rows as i64,
-            WindowFunctionKind::Shift(_) => tail_rows,
-            WindowFunctionKind::Edge { is_last: true, frame } => frame_rows(frame),
-            WindowFunctionKind::Framed(_, frame) | WindowFunctionKind::Edge { frame, .. }
+            WindowFunctionKind::Ewma(ewma) => ewma.warm_up_rows as i64,
+            WindowFunctionKind::LagOrLead(_) => tail_rows,
+            WindowFunctionKind::FirstOrLastValue { is_last: true, frame } => frame_rows(frame),
+            WindowFunctionKind::FrameAggregate(_, frame) | WindowFunctionKind::FirstOrLastValue { frame, .. }
                 if frame.bounds[0].is_some() =>
             {
                 frame_rows(frame)
@@ -125,17 +125,17 @@ impl FunctionEvaluator {
         // rows are the entire partition.
         let row_count = rows.new_rows.len() as i64;
         match self.kind {
-            WindowFunctionKind::Edge { is_last, frame } => {
+            WindowFunctionKind::FirstOrLastValue { is_last, frame } => {
                 return first_or_last_value(rows, arguments[0], is_last, frame, state, out);
             }
-            WindowFunctionKind::Shift(offset) => return lag_or_lead(rows, &arguments, offset, out),
-            WindowFunctionKind::Learned(ewma) => {
+            WindowFunctionKind::LagOrLead(offset) => return lag_or_lead(rows, &arguments, offset, out),
+            WindowFunctionKind::Ewma(ewma) => {
                 for row in rows.new_rows.clone() {
                     out.push(state.ewma.evaluate(ewma, arguments[0], row));
                 }
             }
             // `Framed` never gets here, because aggregates are handled above.
-            WindowFunctionKind::RowNumber | WindowFunctionKind::Framed(..) => {
+            WindowFunctionKind::RowNumber | WindowFunctionKind::FrameAggregate(..) => {
                 out.extend(rows.new_rows.clone().map(|row| Some(rows.row_number(row))));
             }
             WindowFunctionKind::Rank => {
@@ -144,17 +144,17 @@ impl FunctionEvaluator {
             WindowFunctionKind::DenseRank => {
                 for (row, peers) in rows.with_peers() {
                     state.counter += i64::from(row == peers.start);
-                    out.push(ScalarRef::Word(state.counter));
+                    out.push(ScalarRef::Inline(state.counter));
                 }
             }
             WindowFunctionKind::PercentRank => {
                 let other_rows = (row_count - 1).max(1) as f64;
                 out.extend(rows.with_peers().map(|(_, peers)| float_to_word(peers.start as f64 / other_rows)));
             }
-            WindowFunctionKind::CumulativeShare => {
+            WindowFunctionKind::CumeDist => {
                 out.extend(rows.with_peers().map(|(_, peers)| float_to_word(peers.end as f64 / row_count as f64)));
             }
-            WindowFunctionKind::Tile(buckets) => {
+            WindowFunctionKind::Ntile(buckets) => {
                 out.extend((0..row_count).map(|position| Some(ntile(position, row_count, buckets))));
             }
         }
@@ -184,8 +184,8 @@ fn lag_or_lead(rows: &PartitionRows, arguments: &[&Column], offset: i64, out: &m
     let len = rows.batch.len;
     for row in rows.new_rows.clone() {
         out.push(match row.checked_add_signed(offset as isize) {
-            Some(other_row) if other_row < len => arguments[0].cell(other_row),
-            _ => arguments[1].cell(row),
+            Some(other_row) if other_row < len => arguments[0].scalar(other_row),
+            _ => arguments[1].scalar(row),
         });
     }
     len.saturating_sub(offset.unsigned_abs() as usize)
@@ -201,17 +201,17 @@ fn first_or_last_value(
     out: &mut Column,
 ) -> usize {
     let is_cumulative = frame.bounds[0].is_none();
-    let partition_first = &*state.first_value.get_or_insert_with(|| Value::new(values.ty, values.cell(0)));
+    let partition_first = &*state.first_value.get_or_insert_with(|| Value::new(values.ty, values.scalar(0)));
     let mut tail_start = 0;
     for frame in rows.frames(frame) {
         out.push(if frame.is_empty() {
             ScalarRef::Null
         } else if is_last {
-            values.cell(frame.end - 1)
+            values.scalar(frame.end - 1)
         } else if is_cumulative {
-            partition_first.cell()
+            partition_first.as_scalar()
         } else {
-            values.cell(frame.start)
+            values.scalar(frame.start)
         });
         // A cumulative frame keeps only its last row, which shows later rows that their frames are not empty.
         tail_start = if is_cumulative { frame.end.saturating_sub(1) } else { frame.start };

@@ -27,7 +27,7 @@ struct PartitionState {
     row_count: i64,
     /// The sum of the rows' weight column, or the number of rows if there is no such column.
     eviction_weight: u64,
-    /// The most recent rows, as the encoded scalars of [`Over::tail_columns`], row by row.
+    /// The most recent rows, as the encoded scalars of [`WindowSpec::tail_columns`], row by row.
     tail: Vec<u8>,
     /// One state for each function.
     function_states: Vec<FunctionState>,
@@ -37,7 +37,7 @@ struct PartitionState {
 }
 
 impl StateSize for PartitionState {
-    fn heft(&self) -> u64 {
+    fn eviction_weight(&self) -> u64 {
         self.eviction_weight
     }
 
@@ -106,21 +106,21 @@ pub struct Over {
 
 impl Over {
     pub fn new(stage: &Stage, spec: &WindowFunctions, context: &ExecContext) -> Over {
-        let partition_keys: Vec<SortKey> = (1..=spec.keys).map(SortKey::ascending).collect();
+        let partition_keys: Vec<SortKey> = (1..=spec.key_count).map(SortKey::ascending).collect();
         let order = spec.order.clone();
         // Ties are broken by all the columns, so that results do not depend on the order in which rows arrive.
-        let tie_breakers = (1..spec.width).map(SortKey::ascending);
+        let tie_breakers = (1..spec.input_width).map(SortKey::ascending);
         let pane_order = partition_keys.iter().chain(&order).copied().chain(tie_breakers).collect();
 
         let is_in_tail = |column: &usize| {
             order.first().is_some_and(|key| key.column == *column)
                 || spec.functions.iter().any(|function| function.arguments.contains(column))
         };
-        let tail_columns = (0..spec.width).filter(is_in_tail).collect();
-        let (input_columns, result_columns) = stage.columns.split_at(spec.width);
-        let weight_column = stage.heft[0];
+        let tail_columns = (0..spec.input_width).filter(is_in_tail).collect();
+        let (input_columns, result_columns) = stage.columns.split_at(spec.input_width);
+        let weight_column = stage.eviction_weight[0];
         Over {
-            buffer: PaneBuffer::new(stage.closes.clone(), pane_order, weight_column),
+            buffer: PaneBuffer::new(stage.output_window.clone(), pane_order, weight_column),
             partition_keys,
             order,
             functions: spec.functions.iter().map(|function| FunctionEvaluator::new(function, context.seed)).collect(),
@@ -129,8 +129,8 @@ impl Over {
             tail_columns,
             weight_column,
             expire_ns: spec.expire_ns,
-            pane_ends: stage.closes.clone(),
-            event_time_panes: stage.closes.undelayed(),
+            pane_ends: stage.output_window.clone(),
+            event_time_panes: stage.output_window.undelayed(),
             partitions: KeyedState::default(),
             last_sweep: START,
             results: Batch::default(),
@@ -160,8 +160,8 @@ impl Over {
     /// Evaluates all functions over a sorted pane. Appends a column for each function, and one for the history start.
     fn evaluate_pane(&mut self, pane: &mut Batch) {
         let pane_value = pane.columns[0].words[0];
-        let pane_start = self.event_time_panes.end_of(pane_value.saturating_sub(1));
-        let pane_end = self.event_time_panes.end_of(pane_value);
+        let pane_start = self.event_time_panes.end_of_value(pane_value.saturating_sub(1));
+        let pane_end = self.event_time_panes.end_of_value(pane_value);
         let expire_ns = self.expire_ns.unwrap_or(END);
         // Sweeps are infrequent, so a stored partition may already have expired.
         let is_live = |partition: &PartitionState| pane_start.saturating_sub(partition.last_pane_end) < expire_ns;
@@ -169,11 +169,12 @@ impl Over {
         let mut results: Vec<Column> = self.result_types.iter().copied().map(Column::new).collect();
         let mut history_starts = Column::new(Type::Integer);
         let mut partition_batch = Batch::default();
-        let columns = pane.borrowed();
-        for new_rows in pane.rows().chunk_by(|&a, &b| compare_rows(pane, &self.partition_keys, a, b).is_eq()) {
+        let columns = pane.column_refs();
+        for new_rows in pane.all_rows().chunk_by(|&a, &b| compare_rows(pane, &self.partition_keys, a, b).is_eq()) {
             // A partition has a key, and is stored, only if it continues across panes.
             let key = self.expire_ns.is_some().then(|| {
-                let (key, _) = self.partitions.find(&columns[1..=self.partition_keys.len()], new_rows[0] as usize);
+                let (key, _) =
+                    self.partitions.lookup_key(&columns[1..=self.partition_keys.len()], new_rows[0] as usize);
                 key
             });
             let stored = key.as_ref().and_then(|key| self.partitions.remove(key)).filter(is_live);
@@ -205,7 +206,7 @@ impl Over {
     /// key that the tail does not store is NULL in the tail's rows.
     fn assemble_partition(&self, tail: &[u8], columns: &[&Column], new_rows: &[u32], out: &mut Batch) {
         out.reset(self.input_types.iter().copied());
-        for (scalar, &index) in ScalarRef::read_all(tail).zip(self.tail_columns.iter().cycle()) {
+        for (scalar, &index) in ScalarRef::decode_all(tail).zip(self.tail_columns.iter().cycle()) {
             out.columns[index].push(scalar);
         }
         let tail_rows = self.tail_columns.first().map_or(0, |&index| out.columns[index].len());
@@ -233,7 +234,7 @@ impl Over {
         tail.clear();
         for row in tail_start..batch.len {
             for &index in &self.tail_columns {
-                batch.columns[index].cell(row).write(tail);
+                batch.columns[index].scalar(row).encode(tail);
             }
         }
         tail.shrink_to(2 * tail.len());
@@ -252,7 +253,7 @@ impl Over {
         }
         let can_continue = |partition: &PartitionState| {
             let expiry_pane = self.event_time_panes.value_at(partition.last_pane_end.saturating_add(expire_ns));
-            self.pane_ends.end_of(expiry_pane) > watermark
+            self.pane_ends.end_of_value(expiry_pane) > watermark
         };
         // If the clock has stepped back, all partitions are removed, because their old rows would appear to be recent.
         self.partitions.retain(|partition| watermark < CLOCK_STEPPED_BACK && can_continue(partition));
@@ -271,17 +272,17 @@ impl Over {
                 function.write_state(state, &mut encoded_states);
             }
             let scalars = [
-                ScalarRef::Long(&partition.tail),
-                ScalarRef::Long(&encoded_states),
-                ScalarRef::Word(partition.row_count),
-                ScalarRef::Word(partition.eviction_weight as i64),
-                ScalarRef::Word(partition.last_pane_end),
-                ScalarRef::Word(partition.history.start),
-                ScalarRef::Word(partition.history.next_start),
-                ScalarRef::Word(partition.history.rows_before_next_start),
+                ScalarRef::Bytes(&partition.tail),
+                ScalarRef::Bytes(&encoded_states),
+                ScalarRef::Inline(partition.row_count),
+                ScalarRef::Inline(partition.eviction_weight as i64),
+                ScalarRef::Inline(partition.last_pane_end),
+                ScalarRef::Inline(partition.history.start),
+                ScalarRef::Inline(partition.history.next_start),
+                ScalarRef::Inline(partition.history.rows_before_next_start),
             ];
             // The pane column is a placeholder that keeps the keys in their usual columns.
-            saved.columns[0].push(ScalarRef::Word(0));
+            saved.columns[0].push(ScalarRef::Inline(0));
             push_key(&key, &mut saved.columns[1..]);
             for (column, scalar) in saved.columns[1 + key_count..].iter_mut().zip(scalars) {
                 column.push(scalar);
@@ -295,10 +296,10 @@ impl Over {
     fn restore_partitions(&mut self, input: OperatorInput) {
         let (keys, values) = input.columns[1..].split_at(self.partition_keys.len());
         for row in input.rows.iter().map(|&row| row as usize) {
-            let tail = values[0].cell(row).bytes().into();
-            let mut state_scalars = ScalarRef::read_all(values[1].cell(row).bytes());
+            let tail = values[0].scalar(row).as_bytes().into();
+            let mut state_scalars = ScalarRef::decode_all(values[1].scalar(row).as_bytes());
             let [row_count, eviction_weight, last_pane_end, start, next_start, rows_before_next_start] =
-                input.last_words(row);
+                input.trailing_words(row);
             let partition = PartitionState {
                 row_count,
                 eviction_weight: eviction_weight as u64,
@@ -311,7 +312,7 @@ impl Over {
                 last_pane_end,
                 history: PartitionHistory { start, next_start, rows_before_next_start },
             };
-            let (key, _) = self.partitions.find(keys, row);
+            let (key, _) = self.partitions.lookup_key(keys, row);
             self.partitions.insert(key, partition);
         }
     }
@@ -356,7 +357,7 @@ impl Operator for Over {
         let rows: Vec<u32> =
             (self.emitted_rows..self.results.len).take(self.batch_rows).map(|row| row as u32).collect();
         self.emitted_rows += rows.len();
-        out.gather(&self.results.borrowed(), &rows);
+        out.gather(&self.results.column_refs(), &rows);
         out.times = self.results.times;
         !rows.is_empty()
     }
@@ -368,20 +369,20 @@ impl Operator for Over {
     }
 
     fn bytes(&self) -> usize {
-        self.buffer.bytes() + self.partitions.bytes() + self.results.bytes()
+        self.buffer.bytes() + self.partitions.bytes() + self.results.allocated_bytes()
     }
 
     fn peak_bytes(&self, _incoming_rows: usize) -> usize {
-        self.bytes_per_buffered_byte() * self.buffer.bytes() + self.partitions.bytes() + self.results.bytes()
+        self.bytes_per_buffered_byte() * self.buffer.bytes() + self.partitions.bytes() + self.results.allocated_bytes()
     }
 
     /// The partitions may keep half of `max_bytes`. The buffered rows get the rest, and at least a quarter.
-    fn give_up(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
+    fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
         // A partition has no smaller, approximate form. It is either kept or evicted.
-        evictions.extend(self.partitions.give_up(max_bytes / 2, |_| Quality::Exact));
+        evictions.extend(self.partitions.evict(max_bytes / 2, |_| Quality::Exact));
 
-        let used_bytes = self.partitions.bytes() + self.results.bytes();
+        let used_bytes = self.partitions.bytes() + self.results.allocated_bytes();
         let buffer_budget = max_bytes.saturating_sub(used_bytes).max(max_bytes / 4);
-        self.buffer.give_up(buffer_budget / self.bytes_per_buffered_byte(), incoming_rows, evictions);
+        self.buffer.evict(buffer_budget / self.bytes_per_buffered_byte(), incoming_rows, evictions);
     }
 }

@@ -92,7 +92,7 @@ impl<'a> PartitionRows<'a> {
     /// Returns a row's only `ORDER BY` key as a number that increases in sort order. NULL is beyond any distance.
     fn order_position(&self, row: usize) -> i128 {
         let SortKey { column, descending, nulls_first } = self.order[0];
-        match self.batch.columns[column].cell(row).word().map(i128::from) {
+        match self.batch.columns[column].scalar(row).as_word().map(i128::from) {
             Some(word) if descending => -word,
             Some(word) => word,
             None if nulls_first => i128::MIN,

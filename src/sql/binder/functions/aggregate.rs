@@ -6,7 +6,7 @@ use crate::sql::binder::typing::{self, BindResult};
 use crate::sql::parser::Diagnostic;
 use crate::sql::parser::ast::ExprKind;
 use crate::sql::physical::{AggregateKind, CountsOutput, Expr, Moment};
-use crate::sql::scalar::packed;
+use crate::sql::scalar::pack_values;
 use crate::types::Type;
 use crate::types::arithmetic::Arithmetic;
 
@@ -27,13 +27,13 @@ pub const FUNCTIONS: &[Function] = &[
         names: &["sum"],
         usage: "sum([DISTINCT] x)",
         doc: "Exact sum of numbers or durations, or NULL if the sum overflows",
-        bind: |call| bind_sum_or_avg(call, AggregateKind::Sum, CountsOutput::Sum),
+        bind: |call| bind_sum_or_avg(call, AggregateKind::Sum, CountsOutput::DistinctSum),
     },
     Function {
         names: &["avg", "mean"],
         usage: "avg([DISTINCT] x)",
         doc: "Mean of numbers (as a float) or of durations",
-        bind: |call| bind_sum_or_avg(call, AggregateKind::Average, CountsOutput::Average),
+        bind: |call| bind_sum_or_avg(call, AggregateKind::Average, CountsOutput::DistinctAverage),
     },
     Function {
         names: &["min", "any_value"],
@@ -63,19 +63,19 @@ pub const FUNCTIONS: &[Function] = &[
         names: &["bit_or", "or_aggr"],
         usage: "bit_or(n)",
         doc: "Bitwise OR of all the values",
-        bind: |call| bind_with_type(call, AggregateKind::Bits(Arithmetic::Or), Type::Integer),
+        bind: |call| bind_with_type(call, AggregateKind::Bitwise(Arithmetic::Or), Type::Integer),
     },
     Function {
         names: &["bit_and", "and_aggr"],
         usage: "bit_and(n)",
         doc: "Bitwise AND of all the values",
-        bind: |call| bind_with_type(call, AggregateKind::Bits(Arithmetic::And), Type::Integer),
+        bind: |call| bind_with_type(call, AggregateKind::Bitwise(Arithmetic::And), Type::Integer),
     },
     Function {
         names: &["bit_xor", "xor_aggr"],
         usage: "bit_xor(n)",
         doc: "Bitwise XOR of all the values",
-        bind: |call| bind_with_type(call, AggregateKind::Bits(Arithmetic::Xor), Type::Integer),
+        bind: |call| bind_with_type(call, AggregateKind::Bitwise(Arithmetic::Xor), Type::Integer),
     },
     Function {
         names: &["first"],
@@ -93,13 +93,13 @@ pub const FUNCTIONS: &[Function] = &[
         names: &["arg_max", "argmax", "max_by"],
         usage: "arg_max(x, y)",
         doc: "Value of x in the row with the largest y. Skips rows where either is NULL. Ties use the smallest x",
-        bind: |call| bind_arg_extreme(call, AggregateKind::Pick { wants_greatest: true }),
+        bind: |call| bind_arg_extreme(call, AggregateKind::ArgMinMax { is_max: true }),
     },
     Function {
         names: &["arg_min", "argmin", "min_by"],
         usage: "arg_min(x, y)",
         doc: "Value of x in the row with the smallest y. NULLs and ties are treated as in arg_max",
-        bind: |call| bind_arg_extreme(call, AggregateKind::Pick { wants_greatest: false }),
+        bind: |call| bind_arg_extreme(call, AggregateKind::ArgMinMax { is_max: false }),
     },
     Function {
         names: &["median"],
@@ -147,13 +147,13 @@ pub const FUNCTIONS: &[Function] = &[
         names: &["stddev", "stddev_samp"],
         usage: "stddev(x)",
         doc: "Sample standard deviation",
-        bind: |call| bind_moment(call, Moment::Deviation { is_sample: true }),
+        bind: |call| bind_moment(call, Moment::StandardDeviation { is_sample: true }),
     },
     Function {
         names: &["stddev_pop"],
         usage: "stddev_pop(x)",
         doc: "Population standard deviation",
-        bind: |call| bind_moment(call, Moment::Deviation { is_sample: false }),
+        bind: |call| bind_moment(call, Moment::StandardDeviation { is_sample: false }),
     },
     Function {
         names: &["skewness"],
@@ -178,15 +178,15 @@ pub const FUNCTIONS: &[Function] = &[
 /// Binds one or more arguments as a single value, so that a combination of several columns can be counted.
 pub fn bind_packed_arguments(call: &mut CallBinder) -> BindResult {
     let mut values: Vec<Expr> = call.variadic_arguments()?.into_iter().map(|argument| argument.expr).collect();
-    Ok(if values.len() == 1 { values.remove(0) } else { Expr::call(packed(), values, Type::String) })
+    Ok(if values.len() == 1 { values.remove(0) } else { Expr::call(pack_values(), values, Type::String) })
 }
 
 fn bind_count(call: &mut CallBinder) -> BindResult {
     if call.accept_distinct() {
         let value = bind_packed_arguments(call)?;
-        call.add_aggregate(AggregateKind::Counted(CountsOutput::Distinct), vec![value], Type::Integer)
-    } else if call.syntax.arguments.iter().all(|argument| matches!(argument.kind, ExprKind::Star)) {
-        call.add_aggregate(AggregateKind::Rows, Vec::new(), Type::Integer)
+        call.add_aggregate(AggregateKind::ValueCounts(CountsOutput::DistinctCount), vec![value], Type::Integer)
+    } else if call.syntax.arguments.iter().all(|argument| matches!(argument.kind, ExprKind::Wildcard)) {
+        call.add_aggregate(AggregateKind::CountRows, Vec::new(), Type::Integer)
     } else {
         let [value] = call.arguments()?;
         call.add_aggregate(AggregateKind::Count, vec![value], Type::Integer)
@@ -208,7 +208,7 @@ fn bind_sum_or_avg(call: &mut CallBinder, kind: AggregateKind, distinct_output: 
         Type::Integer | Type::Boolean | Type::Float => Type::Float,
         _ => return Err(call.type_error("a number", &value)),
     };
-    let kind = if call.accept_distinct() { AggregateKind::Counted(distinct_output) } else { kind };
+    let kind = if call.accept_distinct() { AggregateKind::ValueCounts(distinct_output) } else { kind };
     call.add_aggregate(kind, vec![value], result_type)
 }
 
@@ -234,7 +234,7 @@ fn bind_first_or_last(call: &mut CallBinder, which: FirstOrLast) -> BindResult {
         if call.syntax.filter.is_some() {
             let help =
                 format!("with both FILTER and OVER, the call needs its own ORDER BY: `{}(x ORDER BY y)`", call.name());
-            return Err(call.usage_error().help(help));
+            return Err(call.usage_error().with_help(help));
         }
         // The OVER clause defines the order, so the call means `first_value` or `last_value`.
         return over::bind_frame_edge(call, which);
@@ -243,7 +243,7 @@ fn bind_first_or_last(call: &mut CallBinder, which: FirstOrLast) -> BindResult {
         Some(key) => (key.expr, key.descending),
         None => (call.binder.scope.arrival_order(), false),
     };
-    let kind = AggregateKind::Pick { wants_greatest: (which == FirstOrLast::Last) != descending };
+    let kind = AggregateKind::ArgMinMax { is_max: (which == FirstOrLast::Last) != descending };
     let result_type = value.ty();
     call.add_aggregate(kind, vec![sort_key, value], result_type)
 }
@@ -280,8 +280,8 @@ impl PercentileArguments {
     /// The aggregate that returns one of the input values.
     pub fn discrete_kind(&self) -> AggregateKind {
         let output =
-            CountsOutput::Percentile { fraction: self.fraction, interpolates: false, descends: self.descending };
-        AggregateKind::Counted(output)
+            CountsOutput::Percentile { fraction: self.fraction, interpolates: false, descending: self.descending };
+        AggregateKind::ValueCounts(output)
     }
 }
 
@@ -302,8 +302,8 @@ fn add_interpolated_percentile(call: &mut CallBinder, arguments: PercentileArgum
         ty if ty.is_number() => Type::Float,
         _ => return Err(call.type_error("a number", &value)),
     };
-    let output = CountsOutput::Percentile { fraction, interpolates: true, descends: descending };
-    call.add_aggregate(AggregateKind::Counted(output), vec![value], result_type)
+    let output = CountsOutput::Percentile { fraction, interpolates: true, descending };
+    call.add_aggregate(AggregateKind::ValueCounts(output), vec![value], result_type)
 }
 
 fn bind_percentile_disc(call: &mut CallBinder) -> BindResult {
@@ -315,12 +315,12 @@ fn bind_percentile_disc(call: &mut CallBinder) -> BindResult {
 fn bind_mode(call: &mut CallBinder) -> BindResult {
     let [value] = call.arguments()?;
     let result_type = value.ty();
-    call.add_aggregate(AggregateKind::Counted(CountsOutput::Mode), vec![value], result_type)
+    call.add_aggregate(AggregateKind::ValueCounts(CountsOutput::Mode), vec![value], result_type)
 }
 
 fn bind_entropy(call: &mut CallBinder) -> BindResult {
     let [value] = call.arguments()?;
-    call.add_aggregate(AggregateKind::Counted(CountsOutput::Entropy), vec![value], Type::Float)
+    call.add_aggregate(AggregateKind::ValueCounts(CountsOutput::Entropy), vec![value], Type::Float)
 }
 
 fn bind_moment(call: &mut CallBinder, moment: Moment) -> BindResult {

@@ -6,7 +6,7 @@ use crate::sql::binder::expression::Binder;
 use crate::sql::binder::scope::Clause;
 use crate::sql::binder::typing::{self, BindResult, SpannedExpr};
 use crate::sql::logical::{AggregateCall, OrderKey, OverCall, placeholder};
-use crate::sql::parser::ast::{self, Call};
+use crate::sql::parser::ast::{self, FunctionCall};
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{Aggregate, AggregateKind, Expr, WindowFrame, WindowFunctionKind, position_or_push};
 use crate::types::time::DAY;
@@ -36,7 +36,7 @@ pub struct Function {
 pub struct CallBinder<'c, 'a> {
     pub binder: &'c mut Binder<'a>,
     function: &'static Function,
-    pub syntax: &'c Call,
+    pub syntax: &'c FunctionCall,
     pub span: Span,
     /// The clause in which the arguments are bound.
     pub clause: Clause,
@@ -47,8 +47,8 @@ pub struct CallBinder<'c, 'a> {
 }
 
 pub fn nested_over_error(span: Span) -> Diagnostic {
-    Diagnostic::at(span, "a function with OVER cannot use the result of another function with OVER")
-        .help("select the inner result in this query, and apply the outer function in a second query")
+    Diagnostic::new(span, "a function with OVER cannot use the result of another function with OVER")
+        .with_help("select the inner result in this query, and apply the outer function in a second query")
 }
 
 /// Arguments and modifiers.
@@ -56,7 +56,7 @@ impl<'c, 'a> CallBinder<'c, 'a> {
     pub fn new(
         binder: &'c mut Binder<'a>,
         function: &'static Function,
-        syntax: &'c Call,
+        syntax: &'c FunctionCall,
         span: Span,
         clause: Clause,
     ) -> Self {
@@ -70,17 +70,17 @@ impl<'c, 'a> CallBinder<'c, 'a> {
 
     /// The general error for wrong arguments. Its help shows the function's usage.
     pub fn usage_error(&self) -> Diagnostic {
-        Diagnostic::at(self.span, format!("wrong arguments to {}", self.name()))
-            .help(format!("write {}", self.function.usage))
+        Diagnostic::new(self.span, format!("wrong arguments to {}", self.name()))
+            .with_help(format!("write {}", self.function.usage))
     }
 
     /// Like [`Self::usage_error`], for an argument that is not the constant which `expected` describes.
     fn constant_error(&self, expected: &str) -> Diagnostic {
-        self.usage_error().help(format!("write {}, with {expected}", self.function.usage))
+        self.usage_error().with_help(format!("write {}, with {expected}", self.function.usage))
     }
 
     pub fn type_error(&self, expected: &str, found: &Expr) -> Diagnostic {
-        Diagnostic::at(self.span, format!("{} needs {expected}, not {}", self.name(), found.ty().described()))
+        Diagnostic::new(self.span, format!("{} needs {expected}, not {}", self.name(), found.ty().with_article()))
     }
 
     /// Binds the arguments, whose number must be within `count`.
@@ -114,7 +114,7 @@ impl<'c, 'a> CallBinder<'c, 'a> {
 
     /// Converts an argument to type `ty`, or fails if that would need a CAST.
     pub fn expect_type(&self, argument: Expr, ty: Type) -> BindResult {
-        typing::try_coerce(argument.clone(), ty).ok_or_else(|| self.type_error(&ty.described(), &argument))
+        typing::try_coerce(argument.clone(), ty).ok_or_else(|| self.type_error(&ty.with_article(), &argument))
     }
 
     /// Checks that an argument is an integer or a float.
@@ -124,7 +124,7 @@ impl<'c, 'a> CallBinder<'c, 'a> {
 
     /// The value of an argument that must be an integer constant within `range`.
     pub fn expect_integer(&self, argument: &Expr, range: RangeInclusive<i64>) -> Result<i64, Diagnostic> {
-        match argument.whole() {
+        match argument.as_integer_constant() {
             Some(value) if argument.ty() == Type::Integer && range.contains(&value) => Ok(value),
             _ => Err(self.constant_error(&format!("a constant from {} to {}", range.start(), range.end()))),
         }
@@ -132,7 +132,7 @@ impl<'c, 'a> CallBinder<'c, 'a> {
 
     /// The value, in nanoseconds, of an argument that must be a constant duration suitable for a window.
     pub fn expect_duration_ns(&self, argument: &Expr) -> Result<i64, Diagnostic> {
-        match argument.whole() {
+        match argument.as_integer_constant() {
             Some(ns) if argument.ty() == Type::Duration && (1..=MAX_WINDOW_DAYS * DAY).contains(&ns) => Ok(ns),
             _ => Err(self.constant_error(&format!("a constant duration such as 10s, of at most {MAX_WINDOW_DAYS}d"))),
         }
@@ -148,7 +148,7 @@ impl<'c, 'a> CallBinder<'c, 'a> {
 
     /// The value of an argument that must be a string constant.
     pub fn expect_string(&self, argument: &Expr) -> Result<String, Diagnostic> {
-        let text = argument.value().and_then(Value::text);
+        let text = argument.as_constant().and_then(Value::as_str);
         text.map(String::from).ok_or_else(|| self.constant_error("a constant string in quotes"))
     }
 
@@ -165,7 +165,7 @@ impl<'c, 'a> CallBinder<'c, 'a> {
         self.bind_order_key(item).map(Some)
     }
 
-    fn bind_order_key(&mut self, item: &ast::OrderItem) -> Result<OrderKey, Diagnostic> {
+    fn bind_order_key(&mut self, item: &ast::OrderByExpr) -> Result<OrderKey, Diagnostic> {
         let expr = self.binder.bind(&item.expr, self.clause)?;
         Ok(OrderKey { expr, descending: item.descending, nulls_first: item.nulls_first })
     }
@@ -179,7 +179,7 @@ impl<'c, 'a> CallBinder<'c, 'a> {
         } else {
             return Ok(());
         };
-        Err(Diagnostic::at(self.span, format!("{} does not take {modifier}", self.name())))
+        Err(Diagnostic::new(self.span, format!("{} does not take {modifier}", self.name())))
     }
 }
 
@@ -189,8 +189,8 @@ impl CallBinder<'_, '_> {
     /// later that the query has groups.
     pub fn require_group(&mut self) -> Result<(), Diagnostic> {
         if !self.clause.is_after_grouping() {
-            return Err(Diagnostic::at(self.span, format!("{} cannot be used here", self.name()))
-                .help("this function describes a group, so use it in SELECT or HAVING, outside any aggregate"));
+            return Err(Diagnostic::new(self.span, format!("{} cannot be used here", self.name()))
+                .with_help("this function describes a group, so use it in SELECT or HAVING, outside any aggregate"));
         }
         self.binder.collected.group_function_span = Some(self.span);
         Ok(())
@@ -207,7 +207,7 @@ impl CallBinder<'_, '_> {
             // An aggregate skips a row whose first argument is NULL, so FILTER sets that argument to NULL in the rows
             // that it rejects. `count(*)` has no argument, and becomes `count(1)` for this purpose.
             let passes_filter = self.binder.bind_condition(filter, self.clause)?;
-            if kind == AggregateKind::Rows {
+            if kind == AggregateKind::CountRows {
                 kind = AggregateKind::Count;
                 arguments = vec![Expr::integer(1)];
             }
@@ -216,21 +216,21 @@ impl CallBinder<'_, '_> {
         let aggregate = Aggregate {
             name: self.name(),
             kind,
-            argument: arguments.first().map_or(Type::Integer, Expr::ty),
-            result: result_type,
+            argument_type: arguments.first().map_or(Type::Integer, Expr::ty),
+            result_type,
             is_running: self.binder.is_in_running,
             is_natural: false,
         };
         if self.syntax.over.is_some() {
             let frame = self.frame()?;
-            return self.add_over_call(WindowFunctionKind::Framed(aggregate, frame), arguments, result_type);
+            return self.add_over_call(WindowFunctionKind::FrameAggregate(aggregate, frame), arguments, result_type);
         }
         Ok(self.collect_aggregate(AggregateCall { aggregate, arguments }))
     }
 
     /// Adds an aggregate to the query, unless the query has it already, and returns its placeholder.
     pub fn collect_aggregate(&mut self, call: AggregateCall) -> Expr {
-        let result_type = call.aggregate.result;
+        let result_type = call.aggregate.result_type;
         let index = position_or_push(&mut self.binder.collected.aggregates, call);
         Expr::column(placeholder::FIRST_AGGREGATE + index, result_type)
     }
@@ -252,9 +252,9 @@ impl<'c, 'a: 'c> CallBinder<'c, 'a> {
         if call.exprs().any(placeholder::uses_over_call) {
             return Err(nested_over_error(self.span));
         }
-        if call.order_by.is_empty() && matches!(kind, WindowFunctionKind::Learned(_)) {
-            return Err(Diagnostic::at(self.span, format!("{} needs an ORDER BY in its OVER clause", self.name()))
-                .help("sort the rows by time, as in `OVER (ORDER BY tb)`"));
+        if call.order_by.is_empty() && matches!(kind, WindowFunctionKind::Ewma(_)) {
+            return Err(Diagnostic::new(self.span, format!("{} needs an ORDER BY in its OVER clause", self.name()))
+                .with_help("sort the rows by time, as in `OVER (ORDER BY tb)`"));
         }
         let index = position_or_push(&mut self.binder.collected.over_calls, call);
         Ok(Expr::column(placeholder::FIRST_OVER_CALL + index, result_type))
@@ -262,13 +262,14 @@ impl<'c, 'a: 'c> CallBinder<'c, 'a> {
 
     /// The call's OVER clause, followed by the chain of named windows that it is based on. PARTITION BY, ORDER BY and
     /// the frame each come from the first entry that has them.
-    fn over_chain(&self) -> Result<Vec<&'c ast::Over>, Diagnostic> {
-        let mut chain: Vec<&ast::Over> = self.syntax.over.iter().collect();
+    fn over_chain(&self) -> Result<Vec<&'c ast::WindowSpec>, Diagnostic> {
+        let mut chain: Vec<&ast::WindowSpec> = self.syntax.over.iter().collect();
         let mut candidates = self.binder.named_windows;
-        while let Some(base) = chain.last().and_then(|over| over.base.as_ref()) {
-            let Some(index) = candidates.iter().rposition(|candidate| base.is(&candidate.name.text)) else {
-                return Err(Diagnostic::at(base.span, format!("no window is named `{}`", base.text))
-                    .help(format!("define it with `WINDOW {} AS (...)`, before any window that uses it", base.text)));
+        while let Some(base) = chain.last().and_then(|over| over.base_window.as_ref()) {
+            let Some(index) = candidates.iter().rposition(|candidate| base.matches(&candidate.name.text)) else {
+                return Err(Diagnostic::new(base.span, format!("no window is named `{}`", base.text)).with_help(
+                    format!("define it with `WINDOW {} AS (...)`, before any window that uses it", base.text),
+                ));
             };
             chain.push(&candidates[index].window);
             // A named window can be based only on an earlier window, so the chain cannot loop.
@@ -303,19 +304,21 @@ impl<'c, 'a: 'c> CallBinder<'c, 'a> {
         };
 
         // Each bound becomes an offset from the current row, or `None` if it is unbounded.
-        let reversed_error = || Diagnostic::at(frame.span, "this frame ends before it begins");
-        let offset_of = |bound: &ast::Bound| match bound {
-            ast::Bound::Current => Ok(0),
-            ast::Bound::Preceding(Some(expr)) => self.frame_distance(frame, expr, &order_by).map(|distance| -distance),
-            ast::Bound::Following(Some(expr)) => self.frame_distance(frame, expr, &order_by),
-            ast::Bound::Preceding(None) | ast::Bound::Following(None) => Err(reversed_error()),
+        let reversed_error = || Diagnostic::new(frame.span, "this frame ends before it begins");
+        let offset_of = |bound: &ast::WindowFrameBound| match bound {
+            ast::WindowFrameBound::CurrentRow => Ok(0),
+            ast::WindowFrameBound::Preceding(Some(expr)) => {
+                self.frame_distance(frame, expr, &order_by).map(|distance| -distance)
+            }
+            ast::WindowFrameBound::Following(Some(expr)) => self.frame_distance(frame, expr, &order_by),
+            ast::WindowFrameBound::Preceding(None) | ast::WindowFrameBound::Following(None) => Err(reversed_error()),
         };
         let start = match &frame.start_bound {
-            ast::Bound::Preceding(None) => None,
+            ast::WindowFrameBound::Preceding(None) => None,
             bound => Some(offset_of(bound)?),
         };
         let end = match &frame.end_bound {
-            ast::Bound::Following(None) => None,
+            ast::WindowFrameBound::Following(None) => None,
             bound => Some(offset_of(bound)?),
         };
         if let (Some(start), Some(end)) = (start, end)
@@ -328,12 +331,17 @@ impl<'c, 'a: 'c> CallBinder<'c, 'a> {
 
     /// Evaluates the `n` in `n PRECEDING` or `n FOLLOWING`. The result is in rows for ROWS, and in the units of the
     /// sort key for RANGE.
-    fn frame_distance(&self, frame: &ast::Frame, expr: &ast::Expr, order_by: &[OrderKey]) -> Result<i64, Diagnostic> {
+    fn frame_distance(
+        &self,
+        frame: &ast::WindowFrame,
+        expr: &ast::Expr,
+        order_by: &[OrderKey],
+    ) -> Result<i64, Diagnostic> {
         let value = self.binder.evaluate_constant(expr)?;
         if !frame.is_range {
-            return match (value.ty, value.word()) {
+            return match (value.ty, value.as_word()) {
                 (Type::Integer, Some(rows @ 0..=MAX_FRAME_ROWS)) => Ok(rows),
-                _ => Err(Diagnostic::at(expr.span, format!("expected 0 to {MAX_FRAME_ROWS} rows"))),
+                _ => Err(Diagnostic::new(expr.span, format!("expected 0 to {MAX_FRAME_ROWS} rows"))),
             };
         }
         let distance_type = match order_by {
@@ -342,12 +350,15 @@ impl<'c, 'a: 'c> CallBinder<'c, 'a> {
             _ => {
                 let message =
                     "RANGE with a distance needs an ORDER BY with a single integer, timestamp or duration key";
-                return Err(Diagnostic::at(frame.span, message));
+                return Err(Diagnostic::new(frame.span, message));
             }
         };
-        match value.word() {
+        match value.as_word() {
             Some(distance @ 0..) if value.ty == distance_type => Ok(distance),
-            _ => Err(Diagnostic::at(expr.span, format!("expected {} that is not negative", distance_type.described()))),
+            _ => Err(Diagnostic::new(
+                expr.span,
+                format!("expected {} that is not negative", distance_type.with_article()),
+            )),
         }
     }
 }

@@ -6,9 +6,9 @@ use super::call::{CallBinder, Function};
 use crate::sql::binder::patterns::compile_regex;
 use crate::sql::binder::typing::{self, BindResult};
 use crate::sql::lookup::GeoIpField;
-use crate::sql::parser::{Diagnostic, interval};
+use crate::sql::parser::{Diagnostic, parse_interval_ns};
 use crate::sql::physical::{Expr, Op};
-use crate::sql::scalar::{self, SCALARS, ScalarFunction, conditional, pattern};
+use crate::sql::scalar::{self, SCALAR_GROUPS, ScalarFunction, conditional, pattern};
 use crate::types::Type;
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::time::{DAY, MILLISECOND, SECOND};
@@ -222,20 +222,20 @@ fn bind_date_trunc(call: &mut CallBinder) -> BindResult {
     let [unit, time] = call.arguments()?;
     let unit = call.expect_string(&unit)?;
     let time = call.expect_type(time, Type::Timestamp)?;
-    if let Some(unit_ns) = interval(&format!("1{unit}")) {
-        Ok(time.floored_to(unit_ns))
+    if let Some(unit_ns) = parse_interval_ns(&format!("1{unit}")) {
+        Ok(time.floor_to_ns(unit_ns))
     } else if unit.eq_ignore_ascii_case("week") {
         // A week starts on Monday, and the Unix epoch was a Thursday, three days into a week.
-        Ok(time.later_by(3 * DAY).floored_to(7 * DAY).later_by(-3 * DAY))
+        Ok(time.plus_ns(3 * DAY).floor_to_ns(7 * DAY).plus_ns(-3 * DAY))
     } else {
-        Err(call.usage_error().help("the units are 'millisecond', 'second', 'minute', 'hour', 'day' and 'week'"))
+        Err(call.usage_error().with_help("the units are 'millisecond', 'second', 'minute', 'hour', 'day' and 'week'"))
     }
 }
 
 fn bind_time_bucket(call: &mut CallBinder) -> BindResult {
     let [size, time] = call.arguments()?;
     let time = call.expect_type(time, Type::Timestamp)?;
-    Ok(time.floored_to(call.expect_duration_ns(&size)?))
+    Ok(time.floor_to_ns(call.expect_duration_ns(&size)?))
 }
 
 /// Binds `date_part(part, t)` as a call of the scalar function that has the part's name, such as `year(t)`.
@@ -245,15 +245,15 @@ fn bind_date_part(call: &mut CallBinder) -> BindResult {
     if part == "epoch" {
         return to_whole_units(call, time, SECOND);
     }
-    let overloads: Vec<&ScalarFunction> = SCALARS
+    let overloads: Vec<&ScalarFunction> = SCALAR_GROUPS
         .iter()
         .flat_map(|group| group.functions)
-        .filter(|scalar| scalar.takes == [Type::Timestamp] && scalar.names.contains(&part.as_str()))
+        .filter(|scalar| scalar.parameter_types == [Type::Timestamp] && scalar.names.contains(&part.as_str()))
         .collect();
     if overloads.is_empty() {
         return Err(call
             .usage_error()
-            .help("the parts are epoch, year, month, day, hour, minute, second, dow and doy"));
+            .with_help("the parts are epoch, year, month, day, hour, minute, second, dow and doy"));
     }
     typing::call_overloaded(&overloads, vec![time], call.span)
 }
@@ -261,15 +261,15 @@ fn bind_date_part(call: &mut CallBinder) -> BindResult {
 fn bind_geoip(call: &mut CallBinder, field: GeoIpField, result_type: Type) -> BindResult {
     let [address] = call.arguments()?;
     let databases = &call.binder.scope.globals.geoip;
-    if !databases.has(field) {
+    if !databases.has_field(field) {
         let (contents, example) = if field == GeoIpField::Country {
             ("countries", "GeoLite2-Country.mmdb")
         } else {
             ("autonomous systems", "GeoLite2-ASN.mmdb")
         };
-        return Err(Diagnostic::at(call.span, format!("{} needs a database of {contents}", call.name()))
-            .help(format!("pass a database in MaxMind's format, as in `--geoip {example}`")));
+        return Err(Diagnostic::new(call.span, format!("{} needs a database of {contents}", call.name()))
+            .with_help(format!("pass a database in MaxMind's format, as in `--geoip {example}`")));
     }
     let address = call.expect_type(address, Type::Address)?;
-    Ok(Expr::call(scalar::geography(call.name(), field, databases.clone()), vec![address], result_type))
+    Ok(Expr::call(scalar::geoip_lookup(call.name(), field, databases.clone()), vec![address], result_type))
 }

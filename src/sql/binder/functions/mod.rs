@@ -24,4 +24,4 @@ mod registry;
 mod sketch;
 mod window;
 
-pub use registry::{bind_call, functions};
+pub use registry::{bind_call, function_docs};

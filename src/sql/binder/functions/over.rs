@@ -45,7 +45,7 @@ pub const FUNCTIONS: &[Function] = &[
         names: &["cume_dist"],
         usage: "cume_dist()",
         doc: "Fraction of the partition's rows that sort before this row or tie with it",
-        bind: |call| bind_ranking(call, WindowFunctionKind::CumulativeShare, Type::Float),
+        bind: |call| bind_ranking(call, WindowFunctionKind::CumeDist, Type::Float),
     },
     Function {
         names: &["ntile"],
@@ -93,7 +93,7 @@ pub const FUNCTIONS: &[Function] = &[
         names: &["zscore"],
         usage: "zscore(x, span [, min_deviation])",
         doc: "Number of standard deviations by which x is above its baseline",
-        bind: |call| bind_ewma(call, EwmaOutput::Score(None)),
+        bind: |call| bind_ewma(call, EwmaOutput::ZScore(None)),
     },
     Function {
         names: &["warming_up"],
@@ -112,7 +112,7 @@ fn bind_ranking(call: &mut CallBinder, kind: WindowFunctionKind, result_type: Ty
 fn bind_ntile(call: &mut CallBinder) -> BindResult {
     let [buckets] = call.arguments()?;
     let buckets = call.expect_integer(&buckets, 1..=MAX_FRAME_ROWS)?;
-    call.add_over_call(WindowFunctionKind::Tile(buckets), Vec::new(), Type::Integer)
+    call.add_over_call(WindowFunctionKind::Ntile(buckets), Vec::new(), Type::Integer)
 }
 
 fn bind_lag_or_lead(call: &mut CallBinder, direction: i64) -> BindResult {
@@ -122,13 +122,13 @@ fn bind_lag_or_lead(call: &mut CallBinder, direction: i64) -> BindResult {
     let operands = [value, default].map(|expr| SpannedExpr { expr, span: call.span });
     let arguments = typing::unify(&operands, call.name())?;
     let result_type = arguments[0].ty();
-    call.add_over_call(WindowFunctionKind::Shift(direction * rows), arguments, result_type)
+    call.add_over_call(WindowFunctionKind::LagOrLead(direction * rows), arguments, result_type)
 }
 
 /// Binds `first_value` or `last_value`.
 pub fn bind_frame_edge(call: &mut CallBinder, which: FirstOrLast) -> BindResult {
     let [value] = call.arguments()?;
-    let kind = WindowFunctionKind::Edge { is_last: which == FirstOrLast::Last, frame: call.frame()? };
+    let kind = WindowFunctionKind::FirstOrLastValue { is_last: which == FirstOrLast::Last, frame: call.frame()? };
     let result_type = value.ty();
     call.add_over_call(kind, vec![value], result_type)
 }
@@ -138,9 +138,9 @@ fn bind_ewma(call: &mut CallBinder, mut output: EwmaOutput) -> BindResult {
     let ([value, span], [min_deviation]) = call.arguments_with_optional()?;
     if let Some(min_deviation) = min_deviation {
         // Only `zscore` takes a third argument.
-        let is_zscore = output == EwmaOutput::Score(None);
+        let is_zscore = output == EwmaOutput::ZScore(None);
         output = match typing::float_constant(&call.expect_type(min_deviation, Type::Float)?) {
-            Some(min_deviation) if is_zscore && min_deviation >= 0.0 => EwmaOutput::Score(Some(min_deviation)),
+            Some(min_deviation) if is_zscore && min_deviation >= 0.0 => EwmaOutput::ZScore(Some(min_deviation)),
             _ => return Err(call.usage_error()),
         };
     }
@@ -149,12 +149,12 @@ fn bind_ewma(call: &mut CallBinder, mut output: EwmaOutput) -> BindResult {
     // related by `alpha = 2 / (rows + 1)`.
     let ewma = if span.ty() == Type::Float && call.expect_fraction(&span)? > 0.0 {
         let alpha = call.expect_fraction(&span)?;
-        Ewma { gives: output, alpha, rows: (2.0 / alpha - 1.0).round() as u64 }
+        Ewma { output, alpha, warm_up_rows: (2.0 / alpha - 1.0).round() as u64 }
     } else {
         let rows = call.expect_integer(&span, 1..=MAX_FRAME_ROWS)?;
-        Ewma { gives: output, alpha: 2.0 / (rows + 1) as f64, rows: rows as u64 }
+        Ewma { output, alpha: 2.0 / (rows + 1) as f64, warm_up_rows: rows as u64 }
     };
     let value = call.expect_number(value)?;
     let result_type = if output == EwmaOutput::IsWarmingUp { Type::Boolean } else { Type::Float };
-    call.add_over_call(WindowFunctionKind::Learned(ewma), vec![value], result_type)
+    call.add_over_call(WindowFunctionKind::Ewma(ewma), vec![value], result_type)
 }

@@ -5,9 +5,9 @@ use super::{aggregate, general, over, sketch, window};
 use crate::sql::binder::expression::Binder;
 use crate::sql::binder::scope::Clause;
 use crate::sql::binder::typing::{self, BindResult};
-use crate::sql::parser::ast::Call;
-use crate::sql::parser::{Diagnostic, Span, type_named};
-use crate::sql::scalar::{SCALARS, ScalarFunction};
+use crate::sql::parser::ast::FunctionCall;
+use crate::sql::parser::{Diagnostic, Span, type_from_name};
+use crate::sql::scalar::{SCALAR_GROUPS, ScalarFunction};
 use crate::types::Type;
 
 /// Determines the clauses in which a function can appear, and the modifiers that it accepts.
@@ -51,15 +51,14 @@ pub struct FunctionDoc {
 }
 
 /// The documentation of every function, including the scalar functions. Entries with the same heading are adjacent.
-// @rename functions function_docs
-pub fn functions() -> Vec<FunctionDoc> {
+pub fn function_docs() -> Vec<FunctionDoc> {
     let mut docs = Vec::new();
     for group in &GROUPS {
         for &Function { names, usage, doc, .. } in group.functions {
             docs.push(FunctionDoc { heading: group.heading, names, usage, doc });
         }
     }
-    for group in &SCALARS {
+    for group in &SCALAR_GROUPS {
         // Only the first overload of a scalar function is documented.
         for scalar in group.functions.iter().filter(|scalar| !scalar.doc.is_empty()) {
             docs.push(FunctionDoc {
@@ -76,8 +75,8 @@ pub fn functions() -> Vec<FunctionDoc> {
 
 /// Binds a call of any function. The name is looked up among the functions of this module, then among the type names,
 /// and then among the scalar functions.
-pub fn bind_call(binder: &mut Binder, call: &Call, span: Span, clause: Clause) -> BindResult {
-    let has_called_name = |names: &[&str]| names.iter().any(|name| call.name.is(name));
+pub fn bind_call(binder: &mut Binder, call: &FunctionCall, span: Span, clause: Clause) -> BindResult {
+    let has_called_name = |names: &[&str]| names.iter().any(|name| call.name.matches(name));
     for group in &GROUPS {
         if let Some(function) = group.functions.iter().find(|function| has_called_name(function.names)) {
             check_call_is_allowed(call, group.class, span, clause)?;
@@ -87,12 +86,12 @@ pub fn bind_call(binder: &mut Binder, call: &Call, span: Span, clause: Clause) -
 
     // Gigascope writes a cast as a call, as in `FLOAT(len)`. `prefix` names both a type and a function, and a call
     // refers to the function.
-    let cast_type = type_named(&call.name).filter(|_| call.arguments.len() == 1 && !call.name.is("prefix"));
+    let cast_type = type_from_name(&call.name).filter(|_| call.arguments.len() == 1 && !call.name.matches("prefix"));
     let overloads: Vec<&ScalarFunction> = scalar_functions().filter(|scalar| has_called_name(scalar.names)).collect();
     if cast_type.is_none() && overloads.is_empty() {
-        return Err(Diagnostic::at(call.name.span, format!("no function is named `{}`", call.name.text))
-            .help("`wireql fields` lists the functions")
-            .suggest(&call.name.text, functions().iter().flat_map(|doc| doc.names).copied()));
+        return Err(Diagnostic::new(call.name.span, format!("no function is named `{}`", call.name.text))
+            .with_help("`wireql fields` lists the functions")
+            .with_suggestion(&call.name.text, function_docs().iter().flat_map(|doc| doc.names).copied()));
     }
     check_call_is_allowed(call, FunctionClass::Plain, span, clause)?;
     let mut arguments = binder.bind_list(&call.arguments, clause)?;
@@ -108,14 +107,14 @@ pub fn bind_call(binder: &mut Binder, call: &Call, span: Span, clause: Clause) -
 }
 
 fn scalar_functions() -> impl Iterator<Item = &'static ScalarFunction> {
-    SCALARS.iter().flat_map(|group| group.functions)
+    SCALAR_GROUPS.iter().flat_map(|group| group.functions)
 }
 
 fn bind_function(
     binder: &mut Binder,
     function: &'static Function,
     class: FunctionClass,
-    call: &Call,
+    call: &FunctionCall,
     span: Span,
     clause: Clause,
 ) -> BindResult {
@@ -139,7 +138,12 @@ fn bind_function(
 }
 
 /// Checks that a function of this class accepts the call's modifiers, and can appear in `clause`.
-fn check_call_is_allowed(call: &Call, class: FunctionClass, span: Span, clause: Clause) -> Result<(), Diagnostic> {
+fn check_call_is_allowed(
+    call: &FunctionCall,
+    class: FunctionClass,
+    span: Span,
+    clause: Clause,
+) -> Result<(), Diagnostic> {
     let has_over = call.over.is_some();
     let has_aggregate_modifier = call.is_distinct || call.filter.is_some() || !call.order_by.is_empty();
     let (problem, help) = match (class, clause) {
@@ -164,5 +168,5 @@ fn check_call_is_allowed(call: &Call, class: FunctionClass, span: Span, clause: 
         (_, Clause::Select | Clause::AfterSelect) => return Ok(()),
     };
     let name = call.name.text.to_ascii_lowercase();
-    Err(Diagnostic::at(span, format!("{name} {problem}")).help(help))
+    Err(Diagnostic::new(span, format!("{name} {problem}")).with_help(help))
 }

@@ -75,29 +75,29 @@ fn bind_approx_percentile(call: &mut CallBinder) -> BindResult {
     let arguments = PercentileArguments::bind(call)?;
     let kind = arguments.discrete_kind();
     let value = call.expect_type(arguments.value, Type::Float)?;
-    let rounded = Expr::call(scalar::coarsened(), vec![value], Type::Float);
+    let rounded = Expr::call(scalar::round_for_quantiles(), vec![value], Type::Float);
     call.add_aggregate(kind, vec![rounded], Type::Float)
 }
 
 fn bind_top_k(call: &mut CallBinder) -> BindResult {
     let ([value, k], [weight]) = call.arguments_with_optional()?;
     let k = call.expect_integer(&k, 1..=MAX_TOP_K)? as usize;
-    add_weighted(call, AggregateKind::Heavy(HeavyHitters::Top(k)), value, weight, Type::String)
+    add_weighted(call, AggregateKind::FrequentValues(HeavyHitters::TopK(k)), value, weight, Type::String)
 }
 
 fn bind_heavy_hitters(call: &mut CallBinder) -> BindResult {
     let ([value, share], [weight]) = call.arguments_with_optional()?;
     let share = call.expect_fraction(&share)?;
     if share < MIN_HEAVY_HITTER_SHARE {
-        return Err(call.usage_error().help(format!("the share must be from {MIN_HEAVY_HITTER_SHARE} to 1")));
+        return Err(call.usage_error().with_help(format!("the share must be from {MIN_HEAVY_HITTER_SHARE} to 1")));
     }
-    add_weighted(call, AggregateKind::Heavy(HeavyHitters::Share(share)), value, weight, Type::String)
+    add_weighted(call, AggregateKind::FrequentValues(HeavyHitters::MinShare(share)), value, weight, Type::String)
 }
 
 fn bind_approx_mode(call: &mut CallBinder) -> BindResult {
     let ([value], [weight]) = call.arguments_with_optional()?;
     let result_type = value.ty();
-    add_weighted(call, AggregateKind::Heavy(HeavyHitters::Mode), value, weight, result_type)
+    add_weighted(call, AggregateKind::FrequentValues(HeavyHitters::Mode), value, weight, result_type)
 }
 
 fn bind_count_min(call: &mut CallBinder) -> BindResult {

@@ -5,7 +5,7 @@ use crate::sql::binder::scope::Clause;
 use crate::sql::binder::typing::{self, BindResult, SpannedExpr};
 use crate::sql::logical::{AggregateCall, WindowCall, WindowKind, placeholder};
 use crate::sql::parser::Diagnostic;
-use crate::sql::physical::{Aggregate, AggregateKind, Expr, Hop, Kind, Margined, Op};
+use crate::sql::physical::{Aggregate, AggregateKind, Expr, ExprNode, Hop, MarginOf, Op};
 use crate::types::Type;
 use crate::types::arithmetic::Arithmetic;
 
@@ -107,21 +107,23 @@ fn bind_time_and_arguments<const N: usize>(call: &mut CallBinder) -> Result<(Exp
     let scope = &call.binder.scope;
     let time = match explicit_time {
         Some(time) if time.ty() == Type::Timestamp => Some(time),
-        Some(time) => scope.temporal(&time).map(|temporal| temporal.as_timestamp(time)),
+        Some(time) => scope.temporal(&time).map(|temporal| temporal.timestamp_expr(time)),
         None => scope.row_time(),
     };
     let Some(time) = time else {
         let name = call.name();
-        return Err(Diagnostic::at(call.span, format!("{name} needs a column that grows with time")).help(format!(
-            "select a time column in the input query, or pass it as the first argument, as in `{name}(t, ...)`"
-        )));
+        return Err(Diagnostic::new(call.span, format!("{name} needs a column that grows with time")).with_help(
+            format!(
+                "select a time column in the input query, or pass it as the first argument, as in `{name}(t, ...)`"
+            ),
+        ));
     };
     Ok((time, std::array::from_fn(|index| arguments[index].expr.clone())))
 }
 
 fn bind_tumble(call: &mut CallBinder) -> BindResult {
     let (time, [size]) = bind_time_and_arguments(call)?;
-    Ok(time.floored_to(call.expect_duration_ns(&size)?))
+    Ok(time.floor_to_ns(call.expect_duration_ns(&size)?))
 }
 
 fn bind_hop(call: &mut CallBinder) -> BindResult {
@@ -129,9 +131,9 @@ fn bind_hop(call: &mut CallBinder) -> BindResult {
     let size = call.expect_duration_ns(&size)?;
     let step = call.expect_duration_ns(&step)?;
     if size / step > MAX_HOP_OVERLAP {
-        return Err(call.usage_error().help(format!("the size can be at most {MAX_HOP_OVERLAP} times the step")));
+        return Err(call.usage_error().with_help(format!("the size can be at most {MAX_HOP_OVERLAP} times the step")));
     }
-    let kind = WindowKind::Hop(Hop { size, step });
+    let kind = WindowKind::Hop(Hop { size_ns: size, step_ns: step });
     set_window(call, WindowCall { kind, time, arrival_order: None, span: call.span })
 }
 
@@ -156,11 +158,11 @@ fn set_window(call: &mut CallBinder, window: WindowCall) -> BindResult {
         (Some(existing), clause) if existing.is_same_window(&window) && clause != Clause::AggregateArgument => {}
         (None, Clause::GroupBy) => call.binder.collected.window = Some(window),
         (Some(_), Clause::GroupBy) => {
-            return Err(Diagnostic::at(call.span, "a query can have only one `hop`, `session` or `rows` window"));
+            return Err(Diagnostic::new(call.span, "a query can have only one `hop`, `session` or `rows` window"));
         }
         _ => {
             let message = format!("{} defines the query's windows, so it belongs in GROUP BY", call.name());
-            return Err(Diagnostic::at(call.span, message));
+            return Err(Diagnostic::new(call.span, message));
         }
     }
     Ok(Expr::column(placeholder::WINDOW_KEY, Type::Timestamp))
@@ -189,7 +191,9 @@ fn bind_running(call: &mut CallBinder) -> BindResult {
     // In `SELECT sum(len) AS bytes, running(bytes)`, the alias is already bound to an aggregate over a single window.
     let mut aggregates = value.columns().into_iter().filter_map(|column| call.aggregate_for_column(column));
     if aggregates.any(|inner| !inner.aggregate.is_running) {
-        return Err(call.usage_error().help("write the aggregate itself, not its alias, as in `running(sum(len))`"));
+        return Err(call
+            .usage_error()
+            .with_help("write the aggregate itself, not its alias, as in `running(sum(len))`"));
     }
     Ok(value)
 }
@@ -200,7 +204,7 @@ fn bind_grouping(call: &mut CallBinder) -> BindResult {
     let mut bits = Expr::integer(0);
     for SpannedExpr { expr, span } in call.argument_list(1..=MAX_GROUPING_ARGUMENTS)? {
         let Some(key_index) = call.binder.collected.group_keys.iter().position(|key| key.expr == expr) else {
-            return Err(Diagnostic::at(span, "each argument of grouping must be a key in GROUP BY"));
+            return Err(Diagnostic::new(span, "each argument of grouping must be a key in GROUP BY"));
         };
         let flag = Expr::column(placeholder::FIRST_GROUPING_FLAG + key_index, Type::Integer);
         let shifted = typing::arithmetic(Arithmetic::ShiftLeft, bits, Expr::integer(1), span)?;
@@ -220,9 +224,9 @@ fn bind_sample_rate(call: &mut CallBinder) -> BindResult {
     let [] = call.arguments()?;
     let aggregate = Aggregate {
         name: "sample_rate",
-        kind: AggregateKind::Kept,
-        argument: Type::Integer,
-        result: Type::Float,
+        kind: AggregateKind::SampleRate,
+        argument_type: Type::Integer,
+        result_type: Type::Float,
         is_running: false,
         is_natural: false,
     };
@@ -233,22 +237,22 @@ fn bind_sample_rate(call: &mut CallBinder) -> BindResult {
 fn bind_margin(call: &mut CallBinder) -> BindResult {
     call.require_group()?;
     let [estimate] = call.arguments()?;
-    let estimate = match estimate.kind() {
-        Kind::Column(column) => call.aggregate_for_column(*column),
+    let estimate = match estimate.node() {
+        ExprNode::Column(column) => call.aggregate_for_column(*column),
         _ => None,
     };
     let Some(estimate) = estimate else { return Err(call.usage_error()) };
     let (margin_of, summand) = match (estimate.aggregate.kind, estimate.arguments.first()) {
-        (AggregateKind::Rows, _) => (Margined::Count, Expr::integer(1)),
-        (AggregateKind::Count, Some(value)) => (Margined::Count, typing::is_not_null(value.clone())),
-        (AggregateKind::Sum, Some(value)) if value.ty() != Type::Duration => (Margined::Sum, value.clone()),
+        (AggregateKind::CountRows, _) => (MarginOf::Count, Expr::integer(1)),
+        (AggregateKind::Count, Some(value)) => (MarginOf::Count, typing::is_not_null(value.clone())),
+        (AggregateKind::Sum, Some(value)) if value.ty() != Type::Duration => (MarginOf::Sum, value.clone()),
         _ => return Err(call.usage_error()),
     };
     let aggregate = Aggregate {
         name: "margin",
         kind: AggregateKind::Margin(margin_of),
-        argument: summand.ty(),
-        result: Type::Float,
+        argument_type: summand.ty(),
+        result_type: Type::Float,
         ..estimate.aggregate
     };
     Ok(call.collect_aggregate(AggregateCall { aggregate, arguments: vec![summand] }))

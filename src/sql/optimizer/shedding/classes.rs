@@ -6,8 +6,8 @@ use super::estimates::{can_scale, find_zero_count_tests, missing_row_tolerance};
 use super::keys::{choose_sampling_keys, inherited_keys};
 use crate::packet::Source;
 use crate::sql::physical::{
-    ClassLoad, Edge, EdgeSampling, Expr, Kind, MissingRowTolerance, Op, Operation, Output, SamplingClass, Shedding,
-    Stage, Target, position_or_push,
+    ClassLoad, Edge, EdgeSampling, Expr, ExprNode, MissingRowTolerance, Op, Operation, Output, SamplingClass,
+    SheddingPlan, Stage, Target, position_or_push,
 };
 use crate::types::Type;
 
@@ -26,16 +26,16 @@ const LARGE_STATE_COST: u32 = 4;
 const MAX_CHEAP_COST: u32 = LARGE_STATE_COST;
 
 /// Decides how every edge and stage is sampled. [`Stage::reaggregates_counts`] must already be set.
-pub fn plan_shedding(stages: &[Stage], edges: &[Edge], outputs: &[Output]) -> Shedding {
+pub fn plan_shedding(stages: &[Stage], edges: &[Edge], outputs: &[Output]) -> SheddingPlan {
     let stage_keys = choose_sampling_keys(stages, edges);
     let has_zero_count_test = find_zero_count_tests(stages, edges);
 
-    let mut shedding = Shedding::default();
+    let mut shedding = SheddingPlan::default();
     for (edge, dependent_outputs) in edges.iter().zip(find_dependent_outputs(stages.len(), edges)) {
         // An output prints whatever rows it receives, so sampling never makes them worse than estimates.
         let mut sampling = EdgeSampling {
             class: None,
-            keeps_keys: false,
+            keeps_complete_keys: false,
             can_scale: true,
             tolerates_missing_rows: MissingRowTolerance::ALWAYS,
             outputs: dependent_outputs,
@@ -45,7 +45,8 @@ pub fn plan_shedding(stages: &[Stage], edges: &[Edge], outputs: &[Output]) -> Sh
             sampling_keys = &stage_keys[target];
             let origin_has_same_keys =
                 |origin: usize| inherited_keys(stages, edge, &stage_keys[origin]).as_deref() == Some(sampling_keys);
-            sampling.keeps_keys = !sampling_keys.is_empty() && edge.origin.stage().is_none_or(origin_has_same_keys);
+            sampling.keeps_complete_keys =
+                !sampling_keys.is_empty() && edge.origin.stage().is_none_or(origin_has_same_keys);
             sampling.can_scale = can_scale(&stages[target].operation) && !has_zero_count_test[target];
             sampling.tolerates_missing_rows = missing_row_tolerance(&stages[target], edge);
         }
@@ -61,15 +62,15 @@ pub fn plan_shedding(stages: &[Stage], edges: &[Edge], outputs: &[Output]) -> Sh
             };
             sampling.class = Some(add_to_class(&mut shedding, class, cost));
         }
-        shedding.passages.push(sampling);
+        shedding.edges.push(sampling);
     }
-    shedding.keys = stage_keys;
+    shedding.stage_keys = stage_keys;
     assign_priority_weights(&shedding.classes, &mut shedding.class_loads);
     shedding
 }
 
 /// Adds the cost of an edge to its class, which is created if it is new. Returns the index of the class.
-fn add_to_class(shedding: &mut Shedding, class: SamplingClass, cost: u32) -> usize {
+fn add_to_class(shedding: &mut SheddingPlan, class: SamplingClass, cost: u32) -> usize {
     let index = position_or_push(&mut shedding.classes, class);
     shedding.class_loads.resize(shedding.classes.len(), ClassLoad { cost: 0.0, priority_weight: 1.0 });
     shedding.class_loads[index].cost += f64::from(cost);
@@ -115,10 +116,10 @@ fn find_dependent_outputs(stage_count: usize, edges: &[Edge]) -> Vec<BTreeSet<us
 /// The cost is derived from the plan and never measured, so that every run on the same file sheds the same packets.
 fn estimate_cost(stages: &[Stage], edge: &Edge) -> u32 {
     let large_states = match edge.target.stage().map(|stage| &stages[stage].operation) {
-        Some(operation @ Operation::Aggregate(grouping)) if operation.merges() => {
-            grouping.aggregates.iter().filter(|aggregate| !aggregate.is_small()).count() as u32
+        Some(operation @ Operation::Aggregate(grouping)) if operation.is_mergeable_aggregation() => {
+            grouping.aggregates.iter().filter(|aggregate| !aggregate.has_inline_state()).count() as u32
         }
-        Some(Operation::Top { .. }) | None => 0,
+        Some(Operation::TopN { .. }) | None => 0,
         // Every other operation receives each packet as a row of its own.
         Some(_) => 1,
     };
@@ -128,7 +129,7 @@ fn estimate_cost(stages: &[Stage], edge: &Edge) -> u32 {
 
 /// Counts the calls in an expression that have a string argument.
 fn count_string_calls(expr: &Expr) -> u32 {
-    let Kind::Apply(op, operands) = expr.kind() else { return 0 };
+    let ExprNode::Apply(op, operands) = expr.node() else { return 0 };
     let is_string_call = matches!(op, Op::Call(_)) && operands.iter().any(|operand| operand.ty() == Type::String);
     u32::from(is_string_call) + operands.iter().map(count_string_calls).sum::<u32>()
 }

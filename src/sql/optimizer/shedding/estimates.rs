@@ -3,7 +3,9 @@
 //! The table "The quality of sampled results" in `docs/overload.md` lists the same rules for users.
 
 use super::keys::needs_complete_groups;
-use crate::sql::physical::{AggregateKind, CountsOutput, Edge, Expr, Kind, MissingRowTolerance, Op, Operation, Stage};
+use crate::sql::physical::{
+    AggregateKind, CountsOutput, Edge, Expr, ExprNode, MissingRowTolerance, Op, Operation, Stage,
+};
 use crate::types::RangeTest;
 
 /// Whether applying the sampling weights turns every result of the operation into an estimate.
@@ -17,10 +19,12 @@ pub fn can_scale(operation: &Operation) -> bool {
 /// Whether an aggregate of a weighted sample estimates the aggregate of all the rows. That is not true of extremes or
 /// distinct counts, for example, which describe only the sample.
 fn is_estimable_from_sample(kind: AggregateKind) -> bool {
-    use AggregateKind::{Average, Count, CountMin, Counted, Heavy, Kept, Margin, Moment, Rows, Sum};
+    use AggregateKind::{
+        Average, Count, CountMin, CountRows, FrequentValues, Margin, Moment, SampleRate, Sum, ValueCounts,
+    };
     match kind {
-        Rows | Count | Sum | Average | Margin(_) | Kept | Moment(_) | Heavy(_) | CountMin => true,
-        Counted(output) => matches!(output, CountsOutput::Mode | CountsOutput::Percentile { .. }),
+        CountRows | Count | Sum | Average | Margin(_) | SampleRate | Moment(_) | FrequentValues(_) | CountMin => true,
+        ValueCounts(output) => matches!(output, CountsOutput::Mode | CountsOutput::Percentile { .. }),
         _ => false,
     }
 }
@@ -37,10 +41,10 @@ pub fn missing_row_tolerance(stage: &Stage, edge: &Edge) -> MissingRowTolerance 
     match &stage.operation {
         Operation::Aggregate(grouping) => {
             let mut tolerance = MissingRowTolerance::ALWAYS;
-            for (aggregate, &reaggregates_count) in grouping.aggregates.iter().zip(&stage.of_counts) {
+            for (aggregate, &reaggregates_count) in grouping.aggregates.iter().zip(&stage.reaggregates_counts) {
                 match aggregate.kind {
                     // These two only describe the sampling.
-                    AggregateKind::Margin(_) | AggregateKind::Kept => {}
+                    AggregateKind::Margin(_) | AggregateKind::SampleRate => {}
                     AggregateKind::Max if reaggregates_count => {}
                     _ if reaggregates_count => tolerance.after_eviction = false,
                     _ => return MissingRowTolerance::NEVER,
@@ -49,8 +53,10 @@ pub fn missing_row_tolerance(stage: &Stage, edge: &Edge) -> MissingRowTolerance 
             tolerance
         }
         // An outer join cannot distinguish a row that is missing from a row that never existed.
-        Operation::Join(join) if join.kind.keeps(0) || join.kind.keeps(1) => MissingRowTolerance::NEVER,
-        Operation::Join(_) | Operation::Over(_) | Operation::Connections(_) | Operation::Top { .. } => {
+        Operation::Join(join) if join.kind.keeps_unmatched(0) || join.kind.keeps_unmatched(1) => {
+            MissingRowTolerance::NEVER
+        }
+        Operation::Join(_) | Operation::Over(_) | Operation::Connections(_) | Operation::TopN { .. } => {
             MissingRowTolerance::ALWAYS
         }
     }
@@ -71,14 +77,14 @@ pub fn find_zero_count_tests(stages: &[Stage], edges: &[Edge]) -> Vec<bool> {
 /// Whether a condition on the results of `stage` includes a term such as `n = 0`, `n < 1` or `n IS NULL`.
 fn tests_for_zero_count(stage: &Stage, condition: &Expr) -> bool {
     let is_aggregate =
-        |expr: &Expr| matches!(expr.kind(), Kind::Column(column) if *column > stage.operation.key_count());
+        |expr: &Expr| matches!(expr.node(), ExprNode::Column(column) if *column > stage.operation.key_count());
     if let Some((subject, RangeTest { low, high, is_within, .. })) = condition.as_range_test() {
         let accepts = |count: i64| (low..=high).contains(&count) == is_within;
         return is_aggregate(subject) && accepts(0) && !accepts(1);
     }
-    match condition.kind() {
-        Kind::Apply(Op::IsNull, operands) => is_aggregate(&operands[0]),
-        Kind::Apply(Op::And | Op::Or, terms) => terms.iter().any(|term| tests_for_zero_count(stage, term)),
+    match condition.node() {
+        ExprNode::Apply(Op::IsNull, operands) => is_aggregate(&operands[0]),
+        ExprNode::Apply(Op::And | Op::Or, terms) => terms.iter().any(|term| tests_for_zero_count(stage, term)),
         _ => false,
     }
 }

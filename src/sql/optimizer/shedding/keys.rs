@@ -12,7 +12,9 @@
 use std::collections::BTreeSet;
 
 use crate::sql::optimizer::inputs::edges_by_target;
-use crate::sql::physical::{Aggregate, AggregateKind, Edge, Expr, Grouping, JoinKind, Kind, Operation, Stage, Trigger};
+use crate::sql::physical::{
+    Aggregate, AggregateKind, Edge, Expr, ExprNode, Grouping, JoinKind, Operation, Stage, Trigger,
+};
 use crate::types::Type;
 
 /// Keys with fewer bits than this in total may have too few distinct values to sample.
@@ -92,13 +94,13 @@ fn total_bits(stage: &Stage, keys: &[usize]) -> u32 {
 ///
 /// Either side's copy of a join key counts, unless an outer join can replace it with NULL.
 fn as_key_column(stage: &Stage, expr: &Expr) -> Option<usize> {
-    let &Kind::Column(result_column) = expr.kind() else { return None };
+    let &ExprNode::Column(result_column) = expr.node() else { return None };
     let input_column = match &stage.operation {
         Operation::Join(join) if result_column >= join.left_width => result_column - join.left_width,
         _ => result_column,
     };
     let is_key = stage.operation.key_columns().contains(&input_column);
-    (is_key && stage.columns[result_column].absent.is_none()).then_some(input_column)
+    (is_key && stage.columns[result_column].optional_side.is_none()).then_some(input_column)
 }
 
 /// Translates the sampling keys of an edge's origin into key columns of the edge's target.
@@ -126,25 +128,25 @@ pub fn needs_complete_groups(operation: &Operation, reads_stream: bool) -> bool 
         Operation::Join(join) => reads_stream || join.kind != JoinKind::Inner,
         Operation::Over(_) => reads_stream,
         Operation::Connections(_) => true,
-        Operation::Top { .. } => false,
+        Operation::TopN { .. } => false,
     }
 }
 
 /// Whether a single row can determine when a group starts or ends.
 fn lifetime_depends_on_rows(grouping: &Grouping) -> bool {
-    match &grouping.life {
-        Trigger::Run { .. } => true,
-        Trigger::Running { closing: closing_condition, .. } => closing_condition.is_some() || !grouping.keys.is_empty(),
-        Trigger::Window | Trigger::Early { .. } => false,
+    match &grouping.trigger {
+        Trigger::Session { .. } => true,
+        Trigger::Running { closing_condition, .. } => closing_condition.is_some() || !grouping.keys.is_empty(),
+        Trigger::WindowEnd | Trigger::Early { .. } => false,
     }
 }
 
 /// Whether an aggregate combines bits or booleans, so that a single row can change its result.
 fn combines_flags(aggregate: &Aggregate) -> bool {
     match aggregate.kind {
-        AggregateKind::Bits(_) => true,
+        AggregateKind::Bitwise(_) => true,
         // These are `bool_and` and `bool_or`.
-        AggregateKind::Min | AggregateKind::Max => aggregate.argument == Type::Boolean,
+        AggregateKind::Min | AggregateKind::Max => aggregate.argument_type == Type::Boolean,
         _ => false,
     }
 }

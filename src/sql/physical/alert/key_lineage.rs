@@ -13,8 +13,7 @@ pub struct KeyLineage {
     /// The conditions on the packet's fields.
     pub filter: Vec<Expr>,
     /// The parts of the key that can be computed from the fields of a single packet.
-    // @rename parts key_parts
-    pub parts: Vec<KeyPart>,
+    pub key_parts: Vec<KeyPart>,
 }
 
 /// One column of an alert's key.

@@ -4,14 +4,13 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::life_cycle::{LifeCycle, Timing};
-use crate::sql::parser::ast::Name;
+use super::life_cycle::{AlertTiming, LifeCycle};
+use crate::sql::parser::ast::Ident;
 use crate::sql::parser::{Diagnostic, Span};
 use crate::types::Type;
 
 /// The name in the `to` option that stands for every `--syslog` receiver.
-// @rename SYSLOG SYSLOG_RECEIVER
-pub const SYSLOG: &str = "syslog";
+pub const SYSLOG_RECEIVER: &str = "syslog";
 
 /// The options of an alert, with the names of columns and of other alerts not yet resolved.
 ///
@@ -19,16 +18,16 @@ pub const SYSLOG: &str = "syslog";
 #[derive(Clone, Default)]
 pub struct AlertOptions {
     /// The columns that identify an incident. An alert without this option has no life cycle.
-    pub key: Option<Vec<Name>>,
+    pub key: Option<Vec<Ident>>,
     /// The alerts that inhibit this alert.
-    pub unless: Vec<Name>,
+    pub unless: Vec<Ident>,
     /// The template of the alert's message, with its location in the query.
-    pub message: Option<Name>,
+    pub message: Option<Ident>,
     /// The receivers of the alert. Without this option, the alert goes only to syslog.
-    pub to: Option<Vec<Name>>,
+    pub to: Option<Vec<Ident>>,
     /// The maximum number of packets to save for each raised key, and the location of the option.
     pub capture: Option<(usize, Span)>,
-    pub timing: Timing,
+    pub timing: AlertTiming,
 }
 
 /// The receivers that are notified of an alert. The default is syslog alone.
@@ -57,32 +56,36 @@ impl AlertOptions {
         let Some(key_names) = &self.key else { return Ok(None) };
         let key_columns = key_names.iter().map(|name| find_column(name, columns)).collect::<Result<_, _>>()?;
         Ok(Some(LifeCycle {
-            key: key_columns,
+            key_columns,
             timing: self.timing,
-            unless: self.unless.iter().map(|name| name.text.clone()).collect(),
-            captured_packets: None,
-            trails: Vec::new(),
+            inhibited_by: self.unless.iter().map(|name| name.text.clone()).collect(),
+            max_pcap_packets: None,
+            key_lineages: Vec::new(),
         }))
     }
 
     /// Returns the receivers that the `to` option names.
-    // @rename audience receivers
-    pub fn audience(&self) -> Receivers {
+    pub fn receivers(&self) -> Receivers {
         let Some(names) = &self.to else { return Receivers::default() };
-        let actions: BTreeSet<String> =
-            names.iter().filter(|name| !name.is(SYSLOG)).map(|name| name.text.to_ascii_lowercase()).collect();
-        Receivers { skips_syslog: !names.iter().any(|name| name.is(SYSLOG)), actions: actions.into_iter().collect() }
+        let actions: BTreeSet<String> = names
+            .iter()
+            .filter(|name| !name.matches(SYSLOG_RECEIVER))
+            .map(|name| name.text.to_ascii_lowercase())
+            .collect();
+        Receivers {
+            skips_syslog: !names.iter().any(|name| name.matches(SYSLOG_RECEIVER)),
+            actions: actions.into_iter().collect(),
+        }
     }
 
     /// Parses the `message` option, given the columns that the alert selects. Without that option, the result is empty.
     ///
     /// In the template, `{name}` stands for the value of a column, and `{{` and `}}` stand for literal braces.
-    // @rename sentence parse_message
-    pub fn sentence(&self, columns: &[(String, Type)]) -> Result<Vec<MessagePart>, Diagnostic> {
+    pub fn parse_message(&self, columns: &[(String, Type)]) -> Result<Vec<MessagePart>, Diagnostic> {
         let Some(template) = &self.message else { return Ok(Vec::new()) };
         let span = template.span;
         if template.text.contains(char::is_control) {
-            return Err(Diagnostic::at(span, "a message must be one line of printable text"));
+            return Err(Diagnostic::new(span, "a message must be one line of printable text"));
         }
         let literal = |text: &str| MessagePart::Text(text.replace("}}", "}"));
 
@@ -94,11 +97,13 @@ impl AlertOptions {
                 parts.push(MessagePart::Text("{".into()));
                 rest = after_escape;
             } else if let Some((name, after_placeholder)) = after_brace.split_once('}') {
-                let name = Name { text: name.trim().into(), span };
+                let name = Ident { text: name.trim().into(), span };
                 parts.push(MessagePart::Column(find_column(&name, columns)?));
                 rest = after_placeholder;
             } else {
-                return Err(Diagnostic::at(span, "a `{` in this message is not closed").help("write `{{` for a brace"));
+                return Err(
+                    Diagnostic::new(span, "a `{` in this message is not closed").with_help("write `{{` for a brace")
+                );
             }
         }
         parts.push(literal(rest));
@@ -107,11 +112,11 @@ impl AlertOptions {
 }
 
 /// Returns the index of the selected column that has this name.
-fn find_column(name: &Name, columns: &[(String, Type)]) -> Result<usize, Diagnostic> {
+fn find_column(name: &Ident, columns: &[(String, Type)]) -> Result<usize, Diagnostic> {
     let column_names = || columns.iter().map(|(column_name, _)| column_name.as_str());
-    column_names().position(|column_name| name.is(column_name)).ok_or_else(|| {
-        Diagnostic::at(name.span, format!("this alert selects no column named `{}`", name.text))
-            .help(format!("its columns are {}", column_names().collect::<Vec<_>>().join(", ")))
-            .suggest(&name.text, column_names())
+    column_names().position(|column_name| name.matches(column_name)).ok_or_else(|| {
+        Diagnostic::new(name.span, format!("this alert selects no column named `{}`", name.text))
+            .with_help(format!("its columns are {}", column_names().collect::<Vec<_>>().join(", ")))
+            .with_suggestion(&name.text, column_names())
     })
 }

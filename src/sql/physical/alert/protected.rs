@@ -22,14 +22,13 @@ struct AddressRange {
 
 impl ProtectedAddresses {
     /// Reads a file in the format of a lookup table, whose first column holds addresses and prefixes.
-    // @rename read from_file
-    pub fn read(path: &Path) -> Result<ProtectedAddresses, String> {
+    pub fn from_file(path: &Path) -> Result<ProtectedAddresses, String> {
         let error = |reason: &str| format!("cannot use --never-act-on {}: {reason}", path.display());
         let table = LookupTable::read(path, &[]).map_err(|reason| error(&reason))?;
         let column = &table.columns[0];
         let mut ranges = Vec::new();
         for row in 0..column.len() {
-            let (first, last) = address::span(column.ty, column.cell(row))
+            let (first, last) = address::covered_range(column.ty, column.scalar(row))
                 .ok_or_else(|| error("each row must begin with an address or a prefix"))?;
             ranges.push(AddressRange { first, last });
         }
@@ -51,10 +50,9 @@ impl ProtectedAddresses {
 
     /// Whether the address or prefix in `text` includes a protected address. Returns `None` if the text is neither an
     /// address nor a prefix.
-    // @rename meets overlaps
-    pub fn meets(&self, text: &str) -> Option<bool> {
+    pub fn overlaps(&self, text: &str) -> Option<bool> {
         let value = address::parse(text)?;
-        let (first, last) = address::span(value.ty, value.cell())?;
+        let (first, last) = address::covered_range(value.ty, value.as_scalar())?;
         let first_candidate = self.ranges.partition_point(|range| range.last < first);
         Some(self.ranges.get(first_candidate).is_some_and(|range| range.first <= last))
     }

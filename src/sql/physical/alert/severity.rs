@@ -13,9 +13,6 @@ pub const SEVERITIES: [[&str; 2]; 8] = [
     ["debug", "debug"],
 ];
 
-// @rename ERROR SEVERITY_ERROR
-pub const ERROR: usize = 3;
-// @rename WARNING SEVERITY_WARNING
-pub const WARNING: usize = 4;
-// @rename NOTICE SEVERITY_NOTICE
-pub const NOTICE: usize = 5;
+pub const SEVERITY_ERROR: usize = 3;
+pub const SEVERITY_WARNING: usize = 4;
+pub const SEVERITY_NOTICE: usize = 5;

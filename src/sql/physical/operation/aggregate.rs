@@ -10,10 +10,8 @@ pub struct Aggregate {
     pub name: &'static str,
     pub kind: AggregateKind,
     /// The type of the first argument. The aggregate ignores a row in which that argument is NULL.
-    // @rename argument argument_type
-    pub argument: Type,
-    // @rename result result_type
-    pub result: Type,
+    pub argument_type: Type,
+    pub result_type: Type,
     /// Whether the aggregate covers all the windows of a running group, and not just the latest window.
     pub is_running: bool,
     /// Whether the first argument is known to be an integer that is never NULL or negative, which allows a smaller
@@ -25,8 +23,7 @@ pub struct Aggregate {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum AggregateKind {
     /// `count(*)`.
-    // @rename Rows CountRows
-    Rows,
+    CountRows,
     /// `count(x)`.
     Count,
     Sum,
@@ -34,27 +31,21 @@ pub enum AggregateKind {
     Min,
     Max,
     /// `margin()`: the half-width of the 95% confidence interval of the sum of the argument.
-    Margin(Margined),
+    Margin(MarginOf),
     /// `sample_rate()`: the number of rows that were actually seen, as a fraction of their total sampling weight.
-    // @rename Kept SampleRate
-    Kept,
+    SampleRate,
     /// The bitwise AND, OR or XOR of the values.
-    // @rename Bits Bitwise
-    Bits(Arithmetic),
+    Bitwise(Arithmetic),
     /// The second argument in the row where the first argument is greatest or least. If several rows tie, the result is
     /// the least of their second arguments.
-    // @rename Pick ArgMinMax
-    Pick {
-        // @rename wants_greatest is_max
-        wants_greatest: bool,
+    ArgMinMax {
+        is_max: bool,
     },
     Moment(Moment),
     /// A result that is derived from an exact count of each distinct value.
-    // @rename Counted ValueCounts
-    Counted(CountsOutput),
+    ValueCounts(CountsOutput),
     /// The most frequent values, from a bounded number of counters. The arguments are a value and its weight.
-    // @rename Heavy FrequentValues
-    Heavy(HeavyHitters),
+    FrequentValues(HeavyHitters),
     /// A count-min sketch. The arguments are a value and its weight.
     CountMin,
     /// An approximate distinct count.
@@ -65,8 +56,7 @@ pub enum AggregateKind {
 
 /// The kind of aggregate whose margin is computed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// @rename Margined MarginOf
-pub enum Margined {
+pub enum MarginOf {
     Count,
     Sum,
 }
@@ -77,8 +67,7 @@ pub enum Margined {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
     Variance { is_sample: bool },
-    // @rename Deviation StandardDeviation
-    Deviation { is_sample: bool },
+    StandardDeviation { is_sample: bool },
     Skewness,
     Kurtosis { is_sample: bool },
 }
@@ -87,14 +76,11 @@ pub enum Moment {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CountsOutput {
     /// `count(DISTINCT x)`.
-    // @rename Distinct DistinctCount
-    Distinct,
+    DistinctCount,
     /// `sum(DISTINCT x)`.
-    // @rename Sum DistinctSum
-    Sum,
+    DistinctSum,
     /// `avg(DISTINCT x)`.
-    // @rename Average DistinctAverage
-    Average,
+    DistinctAverage,
     Entropy,
     Mode,
     Percentile {
@@ -103,8 +89,7 @@ pub enum CountsOutput {
         /// Whether the result may lie between two values, as in `percentile_cont`.
         interpolates: bool,
         /// Whether the values are sorted in descending order.
-        // @rename descends descending
-        descends: bool,
+        descending: bool,
     },
 }
 
@@ -112,11 +97,9 @@ pub enum CountsOutput {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum HeavyHitters {
     /// The given number of values with the greatest weights.
-    // @rename Top TopK
-    Top(usize),
+    TopK(usize),
     /// The values that have at least the given fraction of the total weight.
-    // @rename Share MinShare
-    Share(f64),
+    MinShare(f64),
     /// The single value with the greatest weight.
     Mode,
 }
@@ -124,14 +107,13 @@ pub enum HeavyHitters {
 impl Aggregate {
     /// Whether the aggregate's state is a few words that are stored in the slot of a hash table. Any other state lives
     /// on the heap.
-    // @rename is_small has_inline_state
-    pub fn is_small(&self) -> bool {
-        use AggregateKind::{Average, Bits, Count, Kept, Margin, Max, Min, Rows, Sum};
+    pub fn has_inline_state(&self) -> bool {
+        use AggregateKind::{Average, Bitwise, Count, CountRows, Margin, Max, Min, SampleRate, Sum};
         match self.kind {
-            Rows | Count | Kept | Bits(_) => true,
+            CountRows | Count | SampleRate | Bitwise(_) => true,
             // A sum of floats is exact, which needs a large accumulator.
-            Sum | Average | Margin(_) => self.argument != Type::Float,
-            Min | Max => !self.argument.may_be_long(),
+            Sum | Average | Margin(_) => self.argument_type != Type::Float,
+            Min | Max => !self.argument_type.may_hold_bytes(),
             _ => false,
         }
     }
@@ -139,11 +121,10 @@ impl Aggregate {
 
 impl AggregateKind {
     /// Returns the number of input columns that the aggregate takes.
-    // @rename arguments argument_count
-    pub fn arguments(self) -> usize {
+    pub fn argument_count(self) -> usize {
         match self {
-            AggregateKind::Rows | AggregateKind::Kept => 0,
-            AggregateKind::Pick { .. } | AggregateKind::Heavy(_) | AggregateKind::CountMin => 2,
+            AggregateKind::CountRows | AggregateKind::SampleRate => 0,
+            AggregateKind::ArgMinMax { .. } | AggregateKind::FrequentValues(_) | AggregateKind::CountMin => 2,
             _ => 1,
         }
     }

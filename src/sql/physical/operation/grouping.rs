@@ -24,39 +24,32 @@ pub struct Grouping {
     pub pane: Temporal,
     /// Set if the windows are hopping windows.
     pub hop: Option<Hop>,
-    // @rename life trigger
-    pub life: Trigger,
+    pub trigger: Trigger,
 }
 
 /// Hopping windows: a window of length `size_ns` starts at each multiple of `step_ns`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hop {
-    // @rename size size_ns
-    pub size: i64,
-    // @rename step step_ns
-    pub step: i64,
+    pub size_ns: i64,
+    pub step_ns: i64,
 }
 
 /// When a group emits its row, and when the group ends.
 #[derive(Clone, Debug)]
 pub enum Trigger {
     /// The group emits its row and ends when its window ends.
-    // @rename Window WindowEnd
-    Window,
+    WindowEnd,
     /// A session window or, if `max_rows` is set, a count window.
     ///
     /// The planner appends two aggregates, which compute the times of the group's first and last rows. The window
     /// column of the results holds the pane in which the group ended.
-    // @rename Run Session
-    Run {
+    Session {
         /// The group ends when it has had no row for longer than this.
-        // @rename gap gap_ns
-        gap: i64,
+        gap_ns: i64,
         /// The length of a pane.
         pane_ns: i64,
         /// The group also ends when it has this many rows.
-        // @rename rows max_rows
-        rows: Option<u64>,
+        max_rows: Option<u64>,
     },
     /// Early firing: the group emits its row at the end of the first pane after which `condition` is true.
     ///
@@ -70,11 +63,9 @@ pub enum Trigger {
     /// A running group, which emits a row for every window and continues into the next window.
     Running {
         /// The CLOSING_WHEN clause, over the stage's result columns. The group ends when it is true.
-        // @rename closing closing_condition
-        closing: Option<Expr>,
+        closing_condition: Option<Expr>,
         /// The group also ends when it has had no rows for this many consecutive windows.
-        // @rename most_empty max_empty_windows
-        most_empty: u64,
+        max_empty_windows: u64,
         /// All the windows, including any in which the input can never have a row.
         grid: Temporal,
     },

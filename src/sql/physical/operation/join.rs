@@ -28,20 +28,17 @@ pub struct JoinSpec {
 #[derive(Clone, Copy, Debug)]
 pub struct Band {
     /// The minimum of the right row's band value minus the left row's, inclusive.
-    // @rename least min_difference
-    pub least: i64,
+    pub min_difference: i64,
     /// The maximum of the right row's band value minus the left row's, inclusive.
-    // @rename most max_difference
-    pub most: i64,
+    pub max_difference: i64,
     /// For each side, the number of panes after its own for which a row is retained, because it can still find a match.
-    // @rename kept_panes retained_panes
-    pub kept_panes: [i64; 2],
+    pub retained_panes: [i64; 2],
 }
 
 impl Band {
     /// Returns the greater of the two sides' `retained_panes`.
     pub fn max_retained_panes(&self) -> i64 {
-        let [left, right] = self.kept_panes;
+        let [left, right] = self.retained_panes;
         left.max(right)
     }
 }

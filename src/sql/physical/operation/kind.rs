@@ -9,8 +9,7 @@ use super::over::WindowFunctions;
 use crate::types::time::SECOND;
 
 /// The row limit of a query that has no LIMIT.
-// @rename UNLIMITED NO_LIMIT
-pub const UNLIMITED: u64 = u64::MAX;
+pub const NO_LIMIT: u64 = u64::MAX;
 
 /// What a stage computes.
 #[derive(Clone, Debug)]
@@ -22,13 +21,11 @@ pub enum Operation {
     /// Assembles packets into the rows of the `CONN` stream.
     Connections(ConnectionTracking),
     /// ORDER BY and LIMIT: emits the first `limit` rows of each window. The results have the same columns as the input.
-    // @rename Top TopN
-    Top {
+    TopN {
         order: Vec<SortKey>,
         limit: u64,
         /// If the rows of several windows can arrive together, the index of the column that distinguishes the windows.
-        // @rename window window_column
-        window: Option<usize>,
+        window_column: Option<usize>,
     },
 }
 
@@ -56,9 +53,9 @@ impl Operation {
     pub fn key_count(&self) -> usize {
         match self {
             Operation::Aggregate(Grouping { keys, .. }) | Operation::Join(JoinSpec { keys, .. }) => keys.len(),
-            Operation::Over(over) => over.keys,
+            Operation::Over(over) => over.key_count,
             Operation::Connections(_) => 1,
-            Operation::Top { .. } => 0,
+            Operation::TopN { .. } => 0,
         }
     }
 
@@ -73,25 +70,23 @@ impl Operation {
     /// differ in completeness.
     pub fn has_history(&self) -> bool {
         match self {
-            Operation::Aggregate(grouping) => !matches!(grouping.life, Trigger::Window),
+            Operation::Aggregate(grouping) => !matches!(grouping.trigger, Trigger::WindowEnd),
             Operation::Over(over) => over.expire_ns.is_some(),
             Operation::Connections(_) => true,
-            Operation::Join(_) | Operation::Top { .. } => false,
+            Operation::Join(_) | Operation::TopN { .. } => false,
         }
     }
 
     /// Whether the sender of an edge can run the operation on its own rows first, and send partial results.
-    // @rename combines accepts_partials
-    pub fn combines(&self) -> bool {
-        self.merges() || matches!(self, Operation::Top { limit, .. } if *limit != UNLIMITED)
+    pub fn accepts_partials(&self) -> bool {
+        self.is_mergeable_aggregation() || matches!(self, Operation::TopN { limit, .. } if *limit != NO_LIMIT)
     }
 
     /// Whether the operation is an aggregation that can take its rows in any order. Such an aggregation can merge
     /// partials and apply sampling weights. Only count windows depend on the order of the rows.
-    // @rename merges is_mergeable_aggregation
-    pub fn merges(&self) -> bool {
+    pub fn is_mergeable_aggregation(&self) -> bool {
         match self {
-            Operation::Aggregate(grouping) => !matches!(grouping.life, Trigger::Run { rows: Some(_), .. }),
+            Operation::Aggregate(grouping) => !matches!(grouping.trigger, Trigger::Session { max_rows: Some(_), .. }),
             _ => false,
         }
     }

@@ -15,9 +15,9 @@ mod keys;
 mod kind;
 mod over;
 
-pub use aggregate::{Aggregate, AggregateKind, CountsOutput, HeavyHitters, Margined, Moment};
+pub use aggregate::{Aggregate, AggregateKind, CountsOutput, HeavyHitters, MarginOf, Moment};
 pub use grouping::{Grouping, Hop, Trigger};
 pub use join::{Band, JoinKind, JoinSpec};
 pub use keys::{KeyShape, SortKey};
-pub use kind::{ConnectionTracking, Operation, UNLIMITED};
+pub use kind::{ConnectionTracking, NO_LIMIT, Operation};
 pub use over::{Ewma, EwmaOutput, WindowFrame, WindowFunction, WindowFunctionKind, WindowFunctions};

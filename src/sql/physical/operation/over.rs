@@ -12,14 +12,12 @@ use super::keys::SortKey;
 #[derive(Clone, Debug)]
 pub struct WindowFunctions {
     /// The number of partition keys.
-    // @rename keys key_count
-    pub keys: usize,
+    pub key_count: usize,
     /// The order of the rows within a partition.
     pub order: Vec<SortKey>,
     pub functions: Vec<WindowFunction>,
     /// The number of input columns.
-    // @rename width input_width
-    pub width: usize,
+    pub input_width: usize,
     /// If set, a partition continues from one pane to the next, and is forgotten after this much time without a row.
     /// Otherwise every partition ends with its pane.
     pub expire_ns: Option<i64>,
@@ -41,26 +39,20 @@ pub enum WindowFunctionKind {
     DenseRank,
     PercentRank,
     /// `cume_dist()`.
-    // @rename CumulativeShare CumeDist
-    CumulativeShare,
+    CumeDist,
     /// `ntile(n)`, with the number of parts.
-    // @rename Tile Ntile
-    Tile(i64),
+    Ntile(i64),
     /// `lag()` or `lead()`: the first argument in the row at this offset, which is negative for an earlier row. If
     /// there is no such row, the result is the second argument.
-    // @rename Shift LagOrLead
-    Shift(i64),
+    LagOrLead(i64),
     /// An ordinary aggregate of the rows in a frame.
-    // @rename Framed FrameAggregate
-    Framed(Aggregate, WindowFrame),
+    FrameAggregate(Aggregate, WindowFrame),
     /// `first_value()` or `last_value()`.
-    // @rename Edge FirstOrLastValue
-    Edge {
+    FirstOrLastValue {
         is_last: bool,
         frame: WindowFrame,
     },
-    // @rename Learned Ewma
-    Learned(Ewma),
+    Ewma(Ewma),
 }
 
 impl WindowFunctionKind {
@@ -68,11 +60,11 @@ impl WindowFunctionKind {
     /// computed on a partition that has not ended yet.
     pub fn looks_only_back(self) -> bool {
         match self {
-            Self::RowNumber | Self::Rank | Self::DenseRank | Self::Learned(_) => true,
+            Self::RowNumber | Self::Rank | Self::DenseRank | Self::Ewma(_) => true,
             // These functions need the size of the complete partition.
-            Self::PercentRank | Self::CumulativeShare | Self::Tile(_) => false,
-            Self::Shift(offset) => offset <= 0,
-            Self::Framed(_, frame) | Self::Edge { frame, .. } => {
+            Self::PercentRank | Self::CumeDist | Self::Ntile(_) => false,
+            Self::LagOrLead(offset) => offset <= 0,
+            Self::FrameAggregate(_, frame) | Self::FirstOrLastValue { frame, .. } => {
                 let [_, frame_end] = frame.bounds;
                 frame_end.is_some_and(|offset| offset <= 0)
             }
@@ -93,13 +85,11 @@ pub struct WindowFrame {
 /// An exponentially weighted moving average and variance.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ewma {
-    // @rename gives output
-    pub gives: EwmaOutput,
+    pub output: EwmaOutput,
     /// The weight of the newest value, from 0 to 1.
     pub alpha: f64,
     /// The average is warming up until it has seen this many values.
-    // @rename rows warm_up_rows
-    pub rows: u64,
+    pub warm_up_rows: u64,
 }
 
 /// The result that a function derives from an [`Ewma`].
@@ -111,8 +101,7 @@ pub enum EwmaOutput {
     Baseline,
     /// `zscore()`: the number of standard deviations by which the current value exceeds the baseline. The field is the
     /// minimum standard deviation to divide by, if the query specifies one.
-    // @rename Score ZScore
-    Score(Option<f64>),
+    ZScore(Option<f64>),
     /// `warming_up()`.
     IsWarmingUp,
 }

@@ -8,7 +8,7 @@ use crate::sql::physical::expr::Expr;
 use crate::sql::physical::unique_list::position_or_push;
 use crate::types::Type;
 use crate::types::arithmetic::Arithmetic;
-use crate::types::time::{END, LATEST, START};
+use crate::types::time::{END, MAX_PACKET_TIME, START};
 
 /// A column whose description has more nodes than this is treated as not temporal. The limit bounds the cost of finding
 /// the end of a window.
@@ -78,19 +78,16 @@ impl Temporal {
     }
 
     /// Describes the absence of windows: there is a single window, which ends with the input.
-    // @rename never whole_input
-    pub fn never() -> Temporal {
+    pub fn whole_input() -> Temporal {
         Temporal::new(TemporalNode::WholeInput)
     }
 
-    // @rename is_never is_whole_input
-    pub fn is_never(&self) -> bool {
+    pub fn is_whole_input(&self) -> bool {
         *self.node == TemporalNode::WholeInput
     }
 
     /// Describes the event time, counted in units of `unit_ns` nanoseconds.
-    // @rename time event_time
-    pub fn time(unit_ns: i64) -> Temporal {
+    pub fn event_time(unit_ns: i64) -> Temporal {
         let time = Temporal::new(TemporalNode::EventTime);
         if unit_ns == 1 { time } else { Temporal::new(TemporalNode::Divide(time, unit_ns.into())) }
     }
@@ -99,24 +96,23 @@ impl Temporal {
     ///
     /// This function understands integer arithmetic with constants. It calls `describe_leaf` for anything else, such as
     /// a column.
-    // @rename of from_expr
-    pub fn of(expr: &Expr, describe_leaf: &impl Fn(&Expr) -> Option<Temporal>) -> Option<Temporal> {
+    pub fn from_expr(expr: &Expr, describe_leaf: &impl Fn(&Expr) -> Option<Temporal>) -> Option<Temporal> {
         let Some((op, mut left, mut right)) = expr.as_arithmetic().filter(|_| expr.ty() != Type::Float) else {
             return describe_leaf(expr).filter(|temporal| temporal.node_count <= MAX_NODES);
         };
         let is_commutative = matches!(op, Arithmetic::Add | Arithmetic::Multiply);
-        if is_commutative && left.value().is_some() {
+        if is_commutative && left.as_constant().is_some() {
             std::mem::swap(&mut left, &mut right);
         }
-        let inner = Temporal::of(left, describe_leaf)?;
+        let inner = Temporal::from_expr(left, describe_leaf)?;
         let result = match (op, right.as_arithmetic()) {
             // `time - time % 60` is the start of the minute, which is the same as `time / 60 * 60`.
             (Arithmetic::Subtract, Some((Arithmetic::Remainder, dividend, divisor))) if dividend == left => {
-                let divisor = i128::from(divisor.whole().filter(|&divisor| divisor > 0)?);
+                let divisor = i128::from(divisor.as_integer_constant().filter(|&divisor| divisor > 0)?);
                 let quotient = Temporal::new(TemporalNode::Divide(inner, divisor));
                 Temporal::new(TemporalNode::Multiply(quotient, divisor))
             }
-            _ => inner.apply_constant(op, right.whole()?.into())?,
+            _ => inner.apply_constant(op, right.as_integer_constant()?.into())?,
         };
         // An expression that overflows becomes NULL, and so stops growing.
         (!result.can_overflow()).then_some(result)
@@ -139,7 +135,7 @@ impl Temporal {
     /// Whether the value exceeds 64 bits at any time that a packet can have. The function never decreases, so only the
     /// two ends of that range need to be checked.
     fn can_overflow(&self) -> bool {
-        [1, i128::from(LATEST)].into_iter().any(|time| i64::try_from(self.max_value_before(time + 1)).is_err())
+        [1, i128::from(MAX_PACKET_TIME)].into_iter().any(|time| i64::try_from(self.max_value_before(time + 1)).is_err())
     }
 
     /// Describes this column with a constant added. Consecutive offsets are merged, so that equal functions compare as
@@ -183,8 +179,7 @@ impl Temporal {
     /// Merges the descriptions of several columns with `combine`, which is [`Temporal::both`] or [`Temporal::either`].
     ///
     /// Returns `None` if there are no columns, if any of them is not temporal, or if they grow at different rates.
-    // @rename of_all combine_all
-    pub fn of_all(
+    pub fn combine_all(
         columns: impl Iterator<Item = Option<Temporal>>,
         combine: fn(&Temporal, &Temporal) -> Temporal,
     ) -> Option<Temporal> {
@@ -193,7 +188,7 @@ impl Temporal {
             let column = column?;
             if let Some(first) = distinct.first()
                 && *first != column
-                && !first.has_pace_of(&column)
+                && !first.has_same_rate(&column)
             {
                 return None;
             }
@@ -212,8 +207,7 @@ impl Temporal {
 
     /// Describes this column after it has passed through a stage. The stage assigns each row to a `pane`, and emits the
     /// row when `release` reaches the end of that pane's value.
-    // @rename held held_by_stage
-    pub fn held(&self, pane: &Temporal, release: &Temporal) -> Temporal {
+    pub fn held_by_stage(&self, pane: &Temporal, release: &Temporal) -> Temporal {
         Temporal::new(TemporalNode::Held { column: self.clone(), pane: pane.clone(), release: release.clone() })
     }
 
@@ -253,34 +247,31 @@ impl Temporal {
     }
 
     /// Returns the watermark at which every row with a value of at most `value` has arrived.
-    // @rename end_of end_of_value
-    pub fn end_of(&self, value: i64) -> i64 {
+    pub fn end_of_value(&self, value: i64) -> i64 {
         saturate(self.completion_time(value.into()))
     }
 
     /// Returns the average amount by which the column grows in a nanosecond.
-    // @rename pace rate_per_ns
-    pub fn pace(&self) -> f64 {
+    pub fn rate_per_ns(&self) -> f64 {
         match self.node() {
             TemporalNode::WholeInput => 0.0,
             TemporalNode::EventTime => 1.0,
-            TemporalNode::Multiply(inner, factor) => inner.pace() * *factor as f64,
+            TemporalNode::Multiply(inner, factor) => inner.rate_per_ns() * *factor as f64,
             TemporalNode::Divide(inner, divisor) | TemporalNode::FloorDivide(inner, divisor) => {
-                inner.pace() / *divisor as f64
+                inner.rate_per_ns() / *divisor as f64
             }
             TemporalNode::Add(column, _)
             | TemporalNode::Both(column, _)
             | TemporalNode::Either(column, _)
             | TemporalNode::Delayed { column, .. }
-            | TemporalNode::Held { column, .. } => column.pace(),
+            | TemporalNode::Held { column, .. } => column.rate_per_ns(),
         }
     }
 
     /// Whether the two columns grow at the same rate. Only then does an equality between them bound the time between
     /// two matching rows.
-    // @rename has_pace_of has_same_rate
-    pub fn has_pace_of(&self, other: &Temporal) -> bool {
-        (self.pace() / other.pace() - 1.0).abs() < RATE_TOLERANCE
+    pub fn has_same_rate(&self, other: &Temporal) -> bool {
+        (self.rate_per_ns() / other.rate_per_ns() - 1.0).abs() < RATE_TOLERANCE
     }
 
     /// Returns the greatest value among the rows that can have arrived before `watermark`.

@@ -24,12 +24,12 @@ fn analyse(steps: &[(Arithmetic, i64)]) -> Option<Temporal> {
     for &(op, constant) in steps {
         expr = Expr::apply(Op::Arithmetic(op), vec![expr, Expr::integer(constant)], Type::Integer);
     }
-    Temporal::of(&expr, &|_| Some(Temporal::time(SECOND)))
+    Temporal::from_expr(&expr, &|_| Some(Temporal::event_time(SECOND)))
 }
 
 /// Evaluates the same expression for a packet at `time`.
 fn evaluate(steps: &[(Arithmetic, i64)], time: i64) -> i64 {
-    steps.iter().fold(time / SECOND, |value, &(op, constant)| op.on_integers(value, constant).unwrap())
+    steps.iter().fold(time / SECOND, |value, &(op, constant)| op.apply_to_integers(value, constant).unwrap())
 }
 
 proptest! {
@@ -41,7 +41,7 @@ proptest! {
         let temporal = analyse(&steps).unwrap();
         let value = evaluate(&steps, time);
         prop_assert_eq!(temporal.value_at(time), value);
-        let end = temporal.end_at(time);
+        let end = temporal.window_end_at(time);
         prop_assert_eq!(evaluate(&steps, end - 1), value);
         prop_assert!(evaluate(&steps, end) > value);
     }

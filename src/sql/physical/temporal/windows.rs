@@ -45,35 +45,32 @@ impl WindowGrid {
 /// The positions and lengths of windows.
 impl Temporal {
     /// Returns the end of the window that contains `time`.
-    // @rename end_at window_end_at
-    pub fn end_at(&self, time: i64) -> i64 {
-        self.end_of(self.value_at(time))
+    pub fn window_end_at(&self, time: i64) -> i64 {
+        self.end_of_value(self.value_at(time))
     }
 
     /// Returns the start of the window that contains `time`, which is the end of the previous window.
-    // @rename start_at window_start_at
-    pub fn start_at(&self, time: i64) -> i64 {
-        if self.is_never() { START } else { self.end_of(self.value_at(time).saturating_sub(1)) }
+    pub fn window_start_at(&self, time: i64) -> i64 {
+        if self.is_whole_input() { START } else { self.end_of_value(self.value_at(time).saturating_sub(1)) }
     }
 
     /// Returns the typical length of a window, or [`END`] if the window is the whole input.
-    // @rename length window_ns
-    pub fn length(&self) -> i64 {
+    pub fn window_ns(&self) -> i64 {
         let undelayed = self.undelayed();
-        let start = undelayed.end_at(REFERENCE_TIME);
-        if start == END { END } else { undelayed.end_at(start).saturating_sub(start) }
+        let start = undelayed.window_end_at(REFERENCE_TIME);
+        if start == END { END } else { undelayed.window_end_at(start).saturating_sub(start) }
     }
 
     /// Whether every window ends at a multiple of `period_ns`.
     pub fn ends_on_multiples_of(&self, period_ns: i64) -> bool {
-        let regular = self.regular();
-        regular.end_at(REFERENCE_TIME) % period_ns == 0 && regular.length() % period_ns == 0
+        let regular = self.to_regular_grid();
+        regular.window_end_at(REFERENCE_TIME) % period_ns == 0 && regular.window_ns() % period_ns == 0
     }
 
     /// Describes windows of `length_ns`, in which consecutive windows have values that are `stride` apart. The window
     /// with the value 0 starts `shift_ns` before the Unix epoch.
     pub fn grid(length_ns: i128, shift_ns: i128, stride: i128) -> Temporal {
-        let window_index = Temporal::new(TemporalNode::FloorDivide(Temporal::time(1).plus(shift_ns), length_ns));
+        let window_index = Temporal::new(TemporalNode::FloorDivide(Temporal::event_time(1).plus(shift_ns), length_ns));
         Temporal::new(TemporalNode::Multiply(window_index, stride))
     }
 
@@ -81,8 +78,7 @@ impl Temporal {
     ///
     /// The real windows differ when the column divides the windows of its input unevenly. For example, `tumble(90s)` on
     /// one-minute windows takes two input windows and then one, but its regular windows all last 90 s.
-    // @rename regular to_regular_grid
-    pub fn regular(&self) -> Temporal {
+    pub fn to_regular_grid(&self) -> Temporal {
         let undelayed = self.undelayed();
         match undelayed.as_grid() {
             Some(grid) => Temporal::grid(grid.length_ns, grid.shift_ns, grid.stride).plus(grid.base),
@@ -115,45 +111,45 @@ impl Temporal {
 impl Temporal {
     /// Builds an expression for the timestamp at which the window of a row starts. For `time / 60 AS tb`, the result is
     /// `tb * 60s`.
-    // @rename start_of window_start_expr
-    pub fn start_of(&self, column: Expr) -> Expr {
+    pub fn window_start_expr(&self, column: Expr) -> Expr {
         // The windows are regular, so one window is enough to find how values relate to times.
-        let regular = self.regular();
+        let regular = self.to_regular_grid();
         let reference_value = regular.value_at(REFERENCE_TIME);
-        let reference_end = regular.end_at(REFERENCE_TIME);
-        let length_ns = regular.length();
+        let reference_end = regular.window_end_at(REFERENCE_TIME);
+        let length_ns = regular.window_ns();
         let stride = regular.value_at(reference_end).saturating_sub(reference_value).max(1);
         let remainder = reference_value.rem_euclid(stride);
         let reference_index = i128::from(reference_value.div_euclid(stride));
 
         let mut window_index = column;
         if remainder != 0 {
-            window_index = window_index.with(Arithmetic::Subtract, Value::integer(remainder), Type::Integer);
+            window_index = window_index.with_arithmetic(Arithmetic::Subtract, Value::integer(remainder), Type::Integer);
         }
         if stride != 1 {
-            window_index = window_index.with(Arithmetic::FloorDivide, Value::integer(stride), Type::Integer);
+            window_index = window_index.with_arithmetic(Arithmetic::FloorDivide, Value::integer(stride), Type::Integer);
         }
         let start_of_window_zero = i128::from(reference_end) - i128::from(length_ns) * (reference_index + 1);
         window_index
-            .with(Arithmetic::Multiply, Value::duration(length_ns), Type::Timestamp)
-            .later_by(saturate(start_of_window_zero))
+            .with_arithmetic(Arithmetic::Multiply, Value::duration(length_ns), Type::Timestamp)
+            .plus_ns(saturate(start_of_window_zero))
     }
 
     /// Builds an expression for the time of a row: the column itself if it is a timestamp, and otherwise the start of
     /// its window.
-    // @rename as_timestamp timestamp_expr
-    pub fn as_timestamp(&self, column: Expr) -> Expr {
-        if column.ty() == Type::Timestamp { column } else { self.start_of(column) }
+    pub fn timestamp_expr(&self, column: Expr) -> Expr {
+        if column.ty() == Type::Timestamp { column } else { self.window_start_expr(column) }
     }
 
     /// Builds an expression that assigns rows to panes of at least one second, and returns it with the width of a pane
     /// in the column's units. For `time_ms`, the expression is `time_ms / 1000` and the width is 1000.
-    // @rename pane_of pane_expr
-    pub fn pane_of(&self, column: Expr) -> (Expr, i64) {
-        let units_per_second = (self.pace() * SECOND as f64).round() as i64;
+    pub fn pane_expr(&self, column: Expr) -> (Expr, i64) {
+        let units_per_second = (self.rate_per_ns() * SECOND as f64).round() as i64;
         if units_per_second <= 1 {
             return (column, 1);
         }
-        (column.with(Arithmetic::FloorDivide, Value::integer(units_per_second), Type::Integer), units_per_second)
+        (
+            column.with_arithmetic(Arithmetic::FloorDivide, Value::integer(units_per_second), Type::Integer),
+            units_per_second,
+        )
     }
 }
