@@ -22,6 +22,8 @@
 
 use std::collections::BTreeMap;
 
+#[cfg(feature = "cluster")]
+#[cfg(feature = "cluster")]
 use serde::{Deserialize, Serialize};
 
 use super::event::AlertEvent;

@@ -11,7 +11,9 @@ use super::field_value::FieldValue;
 use super::inhibition::Inhibitions;
 use super::instance::{AlertKey, ClearReason};
 use super::row::AlertRow;
-use super::rule::{AlertRule, RowEffect, RuleSnapshot};
+#[cfg(feature = "cluster")]
+use super::rule::RuleSnapshot;
+use super::rule::{AlertRule, RowEffect};
 use super::silence::{Silence, is_silenced};
 use super::store::{AlertStore, OperatorRequest, StoredAlert, StoredAlerts};
 use crate::sink::OutputRow;

@@ -6,6 +6,9 @@ use super::operator::Operator;
 use super::operators::{Connections, Join, Over, TopN};
 use super::window;
 use crate::sql::physical::{Expr, Operation, Plan, Stage};
+#[cfg(feature = "cluster")]
+#[cfg(feature = "cluster")]
+#[cfg(feature = "cluster")]
 use crate::types::Type;
 
 /// Builds the operator that computes a stage's final results in one shard.

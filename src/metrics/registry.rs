@@ -7,10 +7,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+#[cfg(feature = "cluster")]
 use tracing::{info, warn};
 
 use super::latency::{LatencyHistogram, RunLatencies};
-use super::stats::{ClusterStats, MemoryStats, Stats};
+#[cfg(feature = "cluster")]
+use super::stats::ClusterStats;
+use super::stats::{MemoryStats, Stats};
 use super::worker_counters::{WorkerCounters, sum_worker_counters};
 use crate::exec::{MemoryPool, PlanCosts};
 use crate::threads::Unpoisoned;

@@ -26,4 +26,5 @@ pub use alert_dispatch::{ActionMode, AlertDispatcher};
 pub use finish::finish_run;
 pub use merger::OutputMerger;
 pub use sinks::Sinks;
+#[cfg(feature = "cluster")]
 pub use uplink::Uplink;

@@ -16,7 +16,11 @@ use super::stage::Stage;
 use super::temporal::Temporal;
 use super::unique_list::position_or_push;
 use crate::types::Loss;
-use crate::types::time::{END, Interval, SECOND, START};
+use crate::types::time::{END, Interval};
+#[cfg(feature = "cluster")]
+#[cfg(feature = "cluster")]
+#[cfg(feature = "cluster")]
+use crate::types::time::{SECOND, START};
 
 /// The times at which any window of the low level ends, rounded down to whole seconds. A cluster closes its windows
 /// only at these times.
