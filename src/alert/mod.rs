@@ -46,9 +46,9 @@ pub use delivery_stats::DeliveryStats;
 pub use event::AlertEvent;
 pub use field_value::FieldValue;
 pub use pcap::{FrameBlock, KeyMatcher, PcapDirectory, RecorderFeed, RecorderHandle, is_alert_pcap_name};
+#[cfg(feature = "cluster")]
+pub use rule::RuleSnapshot;
 pub use silence::Silence;
 pub use store::{AlertStore, OperatorRequest};
 pub use syslog::{FACILITIES, SyslogClient, SyslogFormatter, SyslogReceiver};
 pub use tracker::AlertTracker;
-#[cfg(feature = "cluster")]
-pub use rule::{RuleSnapshot};

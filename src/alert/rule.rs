@@ -33,7 +33,9 @@ use super::rate_limit::RateLimitWindow;
 use super::row::AlertRow;
 use super::silence::{Silence, is_silenced};
 use crate::sink::OutputRow;
-use crate::sql::physical::{Cadence, LifeCycle, Output, ProtectedAddresses, Receivers, SEVERITY_NOTICE};
+#[cfg(feature = "cluster")]
+use crate::sql::physical::SEVERITY_NOTICE;
+use crate::sql::physical::{Cadence, LifeCycle, Output, ProtectedAddresses, Receivers};
 use crate::types::hash::hash_key_part;
 use crate::types::time::{END, Interval, SECOND, START};
 

@@ -1,11 +1,15 @@
 //! Chooses and builds the operator that runs a stage of the plan.
 
-use super::aggregate::{Aggregates, HashAggregation};
+#[cfg(feature = "cluster")]
+use super::aggregate::Aggregates;
+use super::aggregate::HashAggregation;
 use super::context::ExecContext;
 use super::operator::Operator;
 use super::operators::{Connections, Join, Over, TopN};
 use super::window;
-use crate::sql::physical::{Expr, Operation, Plan, Stage};
+#[cfg(feature = "cluster")]
+use crate::sql::physical::{Expr, Plan};
+use crate::sql::physical::{Operation, Stage};
 #[cfg(feature = "cluster")]
 #[cfg(feature = "cluster")]
 #[cfg(feature = "cluster")]

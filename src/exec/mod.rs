@@ -64,6 +64,8 @@ mod sort;
 mod tests;
 mod window;
 
+#[cfg(feature = "cluster")]
+pub use build::edge_column_types;
 pub use context::ExecContext;
 pub use exchange::Router;
 pub use high_level::{EvictionStats, Shard};
@@ -74,5 +76,3 @@ pub use operator::Reduction;
 pub use profiler::{Activity, PlanCosts, Profiler};
 pub use saved_state::{Checkpoint, CheckpointError, SavedState};
 pub use sort::sort_rows;
-#[cfg(feature = "cluster")]
-pub use build::{edge_column_types};

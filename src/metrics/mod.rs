@@ -25,11 +25,9 @@ mod worker_counters;
 pub use definitions::list_metrics;
 pub use latency::LatencyHistogram;
 pub use registry::{MetricsRegistry, Ticker};
-pub use stats::{
-    AlertStats, InterfaceStats, MERGED_PACKETS_WARNING, PacketStats, Stats, WorkerLoad, WriteOutcomes,
-};
+#[cfg(feature = "cluster")]
+pub use stats::ClusterStats;
+pub use stats::{AlertStats, InterfaceStats, MERGED_PACKETS_WARNING, PacketStats, Stats, WorkerLoad, WriteOutcomes};
 pub use stats_stream::{StatsRow, StatsSampler};
 pub use traffic::{LostPackets, Talker, TrafficCounter, TrafficHistory, TrafficStats};
 pub use worker_counters::WorkerCounters;
-#[cfg(feature = "cluster")]
-pub use stats::{ClusterStats};

@@ -50,10 +50,10 @@ pub use input_clock::{InputClock, TimeExtent};
 pub use live::{Interfaces, LiveInputs, run_live};
 pub use offline::{InputLimits, run_file};
 pub use output::{ActionMode, AlertDispatcher, Sinks};
+#[cfg(feature = "cluster")]
+pub use output::{OutputMerger, Uplink, finish_run};
 pub use settings::{Budget, Partitioning, Settings};
 #[cfg(any(test, fuzzing))]
 pub use sim::{compile_text, decode_and_format};
 pub use sockets::{ExtraSocket, SocketKind};
 pub use state::{MAX_AD_HOC_QUERIES, MAX_AD_HOC_ROWS, RunContext};
-#[cfg(feature = "cluster")]
-pub use output::{OutputMerger, Uplink, finish_run};

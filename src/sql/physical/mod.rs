@@ -77,6 +77,8 @@ pub use operation::{
     WindowFunctionKind, WindowFunctions,
 };
 pub use output::{Output, OutputOrder};
+#[cfg(feature = "cluster")]
+pub use placement::WindowBoundaries;
 pub use plan::{PartitionKey, Plan};
 pub use role::Role;
 pub use sharing::{SharedAggregate, SharedAggregationPlan, SharedKey, SharedTable, SharedTableMember};
@@ -87,5 +89,3 @@ pub use signature::Signature;
 pub use stage::{ColumnShape, Stage};
 pub use temporal::Temporal;
 pub use unique_list::position_or_push;
-#[cfg(feature = "cluster")]
-pub use placement::{WindowBoundaries};

@@ -13,7 +13,9 @@ use super::plan::Plan;
 use super::role::Role;
 use super::signature::Signature;
 use super::stage::Stage;
+#[cfg(feature = "cluster")]
 use super::temporal::Temporal;
+#[cfg(feature = "cluster")]
 use super::unique_list::position_or_push;
 use crate::types::Loss;
 use crate::types::time::{END, Interval};
