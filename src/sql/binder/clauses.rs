@@ -169,7 +169,7 @@ fn bind_filter_join_range(
         Ok([left_column, right_column])
     };
     let times = bind_on_both_sides(binder, time_column)?;
-    if !left.rows.reads_only_packets() || !right.rows.reads_only_packets() {
+    if !left.rows.reads_only_streams() || !right.rows.reads_only_streams() {
         return Ok(look_back_conditions(times, look_back, span)?.into());
     }
 

@@ -102,9 +102,7 @@ impl<'a> Binder<'a> {
             ExprKind::Arithmetic(op, pair) => {
                 self.bind_pair(pair, clause).and_then(|[left, right]| typing::arithmetic(*op, left, right, span))
             }
-            ExprKind::Concat(pair) => {
-                self.bind_pair(pair, clause).and_then(|pair| typing::concat(pair.into(), false, span))
-            }
+            ExprKind::Concat(pair) => self.bind_pair(pair, clause).and_then(|pair| typing::concat_operator(pair, span)),
             ExprKind::IsNotDistinctFrom(pair) => {
                 self.bind_pair(pair, clause).and_then(|[left, right]| typing::is_not_distinct(left, right, span))
             }
@@ -243,12 +241,12 @@ impl<'a> Binder<'a> {
         Ok(Expr::predicate(Op::And, [at_least_low, at_most_high]))
     }
 
-    /// Binds `CASE [subject] WHEN ... THEN ... [ELSE otherwise] END`.
+    /// Binds `CASE [subject] WHEN ... THEN ... [ELSE else_result] END`.
     fn bind_case(
         &mut self,
         subject: Option<&ast::Expr>,
         branches: &[ast::CaseWhen],
-        otherwise: Option<&ast::Expr>,
+        else_result: Option<&ast::Expr>,
         clause: Clause,
     ) -> BindResult {
         let subject = subject.map(|subject| self.bind(subject, clause)).transpose()?;
@@ -261,8 +259,8 @@ impl<'a> Binder<'a> {
             });
             values.push(SpannedExpr { expr: self.bind(then, clause)?, span: then.span });
         }
-        if let Some(otherwise) = otherwise {
-            values.push(SpannedExpr { expr: self.bind(otherwise, clause)?, span: otherwise.span });
+        if let Some(else_result) = else_result {
+            values.push(SpannedExpr { expr: self.bind(else_result, clause)?, span: else_result.span });
         }
         Ok(typing::case(conditions, typing::unify(&values, "CASE")?))
     }

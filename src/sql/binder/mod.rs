@@ -10,7 +10,7 @@
 //! | File | Job |
 //! |---|---|
 //! | [`clauses`] | Binds all the clauses of one SELECT, and returns a [`BoundSelect`] for the planner. |
-//! | [`options`] | Reads the options in brackets after a query's name. |
+//! | [`options`] | Reads the options in parentheses after a query's name. |
 //! | [`constants`] | Evaluates constant expressions, including the values of `--param`. |
 //! | [`functions`] | Defines and documents the functions that need more than a fixed signature. |
 //! | [`expression`] | Binds one expression. |

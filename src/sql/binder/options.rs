@@ -1,4 +1,4 @@
-//! Reads the options in brackets after a query's name, as in `ALERT flood (severity = critical, key = (destIP)):`.
+//! Reads the options that follow a query's name, as in `ALERT flood (severity = critical, key = (destIP)):`.
 
 use super::constants::evaluate_constant;
 use super::scope::Globals;

@@ -7,11 +7,13 @@ use crate::sql::parser::Diagnostic;
 use crate::sql::parser::ast::Ident;
 use crate::types::Value;
 
+/// Every PARAM declaration, in the order of the text.
 #[derive(Default)]
 pub struct Params {
     declared: Vec<DeclaredParam>,
 }
 
+/// A PARAM declaration. The span of `name` identifies the file that it is in.
 struct DeclaredParam {
     name: Ident,
     /// The value from `--param`, or else the default. `None` if there is neither.

@@ -356,12 +356,12 @@ impl<'a> ColumnScope<'a> {
         None
     }
 
-    /// An expression that sorts the rows in order of arrival: the ordinal if the only stream is a stream of packets,
-    /// and otherwise the row's time, if it has one.
+    /// An expression that sorts the rows in order of arrival: the ordinal if the only input, apart from tables, reads
+    /// a stream directly, and otherwise the row's time, if it has one.
     pub fn arrival_order(&self) -> Expr {
         let streams: Vec<&FromInput> = self.inputs.iter().filter(|input| input.table.is_none()).collect();
         if let [only] = streams[..]
-            && only.rows.reads_only_packets()
+            && only.rows.reads_only_streams()
         {
             return only.ordinal();
         }

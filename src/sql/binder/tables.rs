@@ -33,6 +33,7 @@ pub struct TableDeclaration<'a> {
     pub default_rows: Option<&'a str>,
 }
 
+/// Every declared table, in the order of the text.
 #[derive(Default)]
 pub struct TableCatalog {
     tables: Vec<Arc<LoadedTable>>,
@@ -47,6 +48,7 @@ pub struct LoadedTable {
     indexes: Mutex<HashMap<IndexKey, Arc<LookupIndex>>>,
 }
 
+/// Identifies an index of a table.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct IndexKey {
     column: usize,

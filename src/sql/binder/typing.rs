@@ -305,8 +305,20 @@ pub fn cast(value: Expr, target: Type, span: Span) -> BindResult {
     Ok(result)
 }
 
-/// Casts the parts to strings and joins them. The `concat` function skips NULLs, and the `||` operator does not.
-pub fn concat(parts: Vec<Expr>, skips_nulls: bool, span: Span) -> BindResult {
+/// `left || right`, which is NULL if either operand is NULL.
+pub fn concat_operator(operands: [Expr; 2], span: Span) -> BindResult {
+    let skips_nulls = false;
+    concat(operands.into(), skips_nulls, span)
+}
+
+/// `concat(parts)`, which skips any part that is NULL.
+pub fn concat_function(parts: Vec<Expr>, span: Span) -> BindResult {
+    let skips_nulls = true;
+    concat(parts, skips_nulls, span)
+}
+
+/// Casts the parts to strings and joins them.
+fn concat(parts: Vec<Expr>, skips_nulls: bool, span: Span) -> BindResult {
     let strings = parts.into_iter().map(|part| cast(part, Type::String, span)).collect::<Result<_, _>>()?;
     Ok(Expr::call(conditional::concat(skips_nulls), strings, Type::String))
 }

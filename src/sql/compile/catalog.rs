@@ -16,6 +16,7 @@ const MAX_QUERIES: usize = 2048;
 /// An index into [`QueryCatalog::queries`].
 pub type QueryId = usize;
 
+/// The queries of all the files, with their names and dependencies.
 pub struct QueryCatalog {
     /// The named queries in the order of the text, followed by the bare SELECTs. There is at least one query.
     pub queries: Vec<Query>,

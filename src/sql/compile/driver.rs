@@ -48,15 +48,15 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
     let shedding = shedding::plan_shedding(&stages, &edges, &outputs);
     let shared_aggregations = sharing::find_shared_aggregations(&stages, &edges, &shedding);
 
-    let protected = match &options.never_act_on {
+    let protected_addresses = match &options.never_act_on {
         Some(path) => ProtectedAddresses::from_file(path).map_err(Diagnostic::without_span)?,
         None => ProtectedAddresses::default(),
     };
     if !options.is_live && edges.iter().any(|edge| edge.source() == Some(Source::Monitor)) {
         warnings.push("STATS has rows only in a live run".into());
     }
-    let mut files = globals.tables.paths();
-    files.extend(options.geoip.iter().chain(&options.never_act_on).cloned());
+    let mut lookup_files = globals.tables.paths();
+    lookup_files.extend(options.geoip.iter().chain(&options.never_act_on).cloned());
 
     Ok(Plan {
         stages,
@@ -66,10 +66,10 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
         role: options.role,
         shared_aggregations,
         shedding,
-        lookup_files: files,
+        lookup_files,
         warnings,
         sends_alerts: options.sends_alerts,
-        protected_addresses: Arc::new(protected),
+        protected_addresses: Arc::new(protected_addresses),
     })
 }
 
@@ -107,7 +107,8 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
     Ok((globals, queries))
 }
 
-/// A user of the console must not be able to read the host's files or to trigger notifications and actions.
+/// Rejects a statement that would let a user of the console read the host's files, or trigger notifications and
+/// actions.
 fn check_allowed_in_ad_hoc_query(statement: &Statement) -> Result<(), Diagnostic> {
     match statement {
         Statement::Table { file: Some(file), .. } => {

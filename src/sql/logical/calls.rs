@@ -34,6 +34,7 @@ pub struct WindowCall {
     pub span: Span,
 }
 
+/// The function that defines a [`WindowCall`], with its constant arguments.
 #[derive(Clone, Copy, PartialEq)]
 pub enum WindowKind {
     /// `hop(size, step)`.

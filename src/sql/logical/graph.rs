@@ -28,6 +28,7 @@ pub const LEFT: usize = 0;
 /// The index of a join's right input.
 pub const RIGHT: usize = 1;
 
+/// The stages and edges that the planner has added so far.
 #[derive(Default)]
 pub struct PlanGraph {
     /// Each stage comes after the stages that it reads.
@@ -75,15 +76,15 @@ pub enum WindowAssigner {
 impl PlanGraph {
     /// Adds a stage, unless an identical stage exists, and returns the relation that the stage emits.
     ///
-    /// `inputs` has two entries for a join and otherwise one. `columns` describes the stage's output, and `closes`
-    /// defines when each of its windows closes.
+    /// `inputs` has two entries for a join and otherwise one. `columns` describes the stage's output, and
+    /// `output_window` defines the windows in which the stage emits its rows.
     pub fn add_stage(
         &mut self,
         owner: StageOwner,
         operation: Operation,
         inputs: &[EdgeSpec],
         columns: Vec<ColumnShape>,
-        closes: Temporal,
+        output_window: Temporal,
     ) -> Result<Relation, Diagnostic> {
         let new_stage = self.stages.len();
         let mut edges = Vec::new();
@@ -106,8 +107,8 @@ impl PlanGraph {
                 span: owner.span,
                 operation,
                 columns,
-                output_window: closes,
-                reads_only_streams: inputs.iter().all(|input| input.rows.reads_only_packets()),
+                output_window,
+                reads_only_streams: inputs.iter().all(|input| input.rows.reads_only_streams()),
                 fingerprint,
                 // The optimizer fills in the remaining fields.
                 shard_key: Vec::new(),
@@ -149,23 +150,14 @@ impl PlanGraph {
                 .filter(|_| self.temporal(spec.rows, &spec.columns[index]).is_some())
                 .unwrap_or_else(Temporal::whole_input)
         };
-        let (window, late_after) = match spec.assigner {
+        let (window, lateness_window) = match spec.assigner {
             WindowAssigner::ByPane => (windows_of_column(0), None),
             WindowAssigner::ByPaneWithinWindow => (windows_of_column(0), Some(windows_of_column(1))),
             WindowAssigner::ByPaneNeverLate => (windows_of_column(0), Some(Temporal::whole_input())),
             WindowAssigner::ByOriginWindow => (Temporal::event_time(1), None),
             WindowAssigner::WholeInput => (Temporal::whole_input(), None),
         };
-        Edge {
-            origin,
-            target,
-            filter,
-            columns,
-            window,
-            lateness_window: late_after,
-            is_local: false,
-            sends_partials: false,
-        }
+        Edge { origin, target, filter, columns, window, lateness_window, is_local: false, sends_partials: false }
     }
 
     /// Drops the stages that no output depends on, and returns the remaining stages and edges, renumbered.
@@ -217,11 +209,13 @@ impl PlanGraph {
         self.combine_branches(rows, expr, Temporal::either)
     }
 
-    /// When each window of `expr` has closed in every branch. If `expr` is not temporal, the windows never close.
+    /// The windows of `expr`, each of which closes once it has closed in every branch. If `expr` is not temporal, there
+    /// is a single window, which closes at the end of the input.
     pub fn close_schedule(&self, rows: &Relation, expr: &Expr) -> Temporal {
         self.combine_branches(rows, expr, Temporal::both).unwrap_or_else(Temporal::whole_input)
     }
 
+    /// Finds how `expr` grows with time in each branch, and merges the results with `combine`.
     fn combine_branches(
         &self,
         rows: &Relation,
@@ -238,6 +232,8 @@ impl PlanGraph {
         self.infer_temporal(origin, expr, false)
     }
 
+    /// The recursive step of [`Self::temporal_at_origin`].
+    ///
     /// A column from the optional side of an outer join is NULL in unmatched rows, so it is not temporal by itself.
     /// Such a column counts only if `is_in_coalesce`, where another operand replaces the NULLs.
     fn infer_temporal(&self, origin: Origin, expr: &Expr, is_in_coalesce: bool) -> Option<Temporal> {
@@ -306,9 +302,15 @@ impl PlanGraph {
 
     /// The shape of an output column that a stage copies from column `index` of `input`.
     ///
-    /// The stage holds each row until the row's pane (column 0) closes according to `closes`. A temporal column
-    /// therefore stays temporal, but its values arrive later downstream.
-    pub fn pass_through_shape(&self, input: &EdgeSpec, index: usize, name: String, closes: &Temporal) -> ColumnShape {
+    /// The stage holds each row until the row's pane (column 0) closes according to `output_window`. A temporal
+    /// column therefore stays temporal, but its values arrive later downstream.
+    pub fn pass_through_shape(
+        &self,
+        input: &EdgeSpec,
+        index: usize,
+        name: String,
+        output_window: &Temporal,
+    ) -> ColumnShape {
         let temporal_in_branch = |branch: &Branch| {
             let column = branch.expand(&input.columns[index]);
             let pane = branch.expand(&input.columns[0]);
@@ -317,10 +319,10 @@ impl PlanGraph {
             let (pane_base, pane_offset) = split_offset(&pane);
             if column_base == pane_base {
                 // The column is the pane plus a constant, so each of its values is complete when one pane closes.
-                return Some(column_temporal.delayed_to(&closes.plus(column_offset - pane_offset)));
+                return Some(column_temporal.delayed_to(&output_window.plus(column_offset - pane_offset)));
             }
             let pane_temporal = self.temporal_at_origin(branch.origin, &pane).unwrap_or_else(Temporal::whole_input);
-            Some(column_temporal.held_by_stage(&pane_temporal, closes))
+            Some(column_temporal.held_by_stage(&pane_temporal, output_window))
         };
         let temporal = Temporal::combine_all(input.rows.branches.iter().map(temporal_in_branch), Temporal::either);
         ColumnShape { temporal, ..ColumnShape::new(name, self.key_shape(input.rows, &input.columns[index])) }

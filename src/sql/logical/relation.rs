@@ -105,7 +105,7 @@ impl Branch {
     }
 
     /// Whether the rows come directly from a stream, and not from a stage.
-    pub fn reads_packets(&self) -> bool {
+    pub fn reads_stream(&self) -> bool {
         self.origin.stage().is_none()
     }
 }
@@ -147,8 +147,8 @@ impl Relation {
     }
 
     /// Whether every branch reads a stream directly, with no stage in between.
-    pub fn reads_only_packets(&self) -> bool {
-        self.branches.iter().all(Branch::reads_packets)
+    pub fn reads_only_streams(&self) -> bool {
+        self.branches.iter().all(Branch::reads_stream)
     }
 
     /// Keeps only the rows for which `condition`, an expression over the relation's columns, is true.

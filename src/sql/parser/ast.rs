@@ -217,6 +217,7 @@ pub enum TableFactor {
     },
 }
 
+/// How an entry of FROM is joined to the entries before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JoinKind {
     Inner,
@@ -315,6 +316,7 @@ pub struct Expr {
     pub span: Span,
 }
 
+/// The operator at the root of an expression, with its operands.
 #[derive(Clone, Debug)]
 pub enum ExprKind {
     Literal(Value),

@@ -24,8 +24,8 @@ enum Precedence {
     Not,
     /// `=`, `<>`, `<`, `<=`, `>`, `>=`, IS, IN, BETWEEN, LIKE and ILIKE.
     Comparison,
-    /// `|` and `||`.
-    BitOrAndConcat,
+    /// `|`, and also the string concatenation `||`.
+    BitOr,
     /// `^`.
     BitXor,
     /// `&`.
@@ -41,7 +41,7 @@ enum Precedence {
 }
 
 const ARITHMETIC_OPERATORS: [(Arithmetic, Precedence); 10] = [
-    (Arithmetic::Or, Precedence::BitOrAndConcat),
+    (Arithmetic::Or, Precedence::BitOr),
     (Arithmetic::Xor, Precedence::BitXor),
     (Arithmetic::And, Precedence::BitAnd),
     (Arithmetic::ShiftLeft, Precedence::Shift),
@@ -133,7 +133,7 @@ impl Parser<'_> {
         } else if self.peek_comparison_operator().is_some() || self.peek_is_any(&PREDICATE_KEYWORDS) {
             Precedence::Comparison
         } else if self.peek_is("||") {
-            Precedence::BitOrAndConcat
+            Precedence::BitOr
         } else {
             self.peek_arithmetic_operator().map_or(Precedence::Lowest, |(_, precedence)| precedence)
         }
@@ -147,7 +147,7 @@ impl Parser<'_> {
         } else if self.peek_is("AND") {
             ExprKind::And(self.parse_logical_chain(left, "AND", Precedence::And)?)
         } else if self.consume("||") {
-            ExprKind::Concat(Box::new([left, self.parse_subexpr(Precedence::BitOrAndConcat)?]))
+            ExprKind::Concat(Box::new([left, self.parse_subexpr(Precedence::BitOr)?]))
         } else if let Some((operator, precedence)) = self.peek_arithmetic_operator() {
             self.advance();
             ExprKind::Arithmetic(operator, Box::new([left, self.parse_subexpr(precedence)?]))

@@ -26,6 +26,7 @@ const MAX_ADDRESS_LOOKAHEAD_BYTES: usize = 64;
 const BYTE_ORDER_MARK: char = '\u{feff}';
 const ZERO_WIDTH_SPACE: char = '\u{200b}';
 
+/// The category of a token, with its text or value.
 #[derive(Clone, Debug, PartialEq)]
 pub enum TokenKind {
     /// A name or a keyword. The parser decides which from the context.
@@ -42,6 +43,7 @@ pub enum TokenKind {
     End,
 }
 
+/// A token and its position.
 #[derive(Clone, Debug)]
 pub struct Token {
     pub kind: TokenKind,

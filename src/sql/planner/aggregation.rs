@@ -11,7 +11,7 @@
 //! The group columns are the same for every grouping set, and a key that a set omits is NULL. The clauses after
 //! GROUP BY are rewritten to use the group columns.
 
-use super::panes::{EarlyFiring, PaneLayout, pane_length_ns};
+use super::panes::{EarlySpec, PaneLayout, pane_length_ns};
 use crate::packet::Source;
 use crate::sql::binder::{BoundSelect, ColumnUse, typing};
 use crate::sql::logical::{
@@ -39,18 +39,18 @@ struct GroupByClauses<'a> {
     aggregates: &'a [AggregateCall],
     window: Option<&'a WindowCall>,
     early: Option<EarlyHaving>,
-    running: Option<RunningGroups>,
+    running: Option<RunningSpec>,
 }
 
 /// A HAVING condition that the stage tests at the end of every `early` period.
 struct EarlyHaving {
-    firing: EarlyFiring,
+    spec: EarlySpec,
     /// An expression over the group columns.
     condition: Expr,
 }
 
-/// Groups that continue from one window to the next, because of WITH FILL, CLOSING_WHEN or `running`.
-struct RunningGroups {
+/// The settings for groups that continue across windows, because of WITH FILL, CLOSING_WHEN or `running`.
+struct RunningSpec {
     /// The clause that makes the groups continue.
     span: Span,
     /// The condition that ends a group, as an expression over the group columns.
@@ -64,7 +64,7 @@ pub fn plan_group_by(
     rows: &Relation,
     bound: &mut BoundSelect,
     select: &Select,
-    early: Option<EarlyFiring>,
+    early: Option<EarlySpec>,
 ) -> Result<Relation, Diagnostic> {
     if let Some(window) = &bound.collected.window
         && bound.collected.aggregates.iter().flat_map(|call| &call.arguments).any(placeholder::uses_window_key)
@@ -74,16 +74,16 @@ pub fn plan_group_by(
             Diagnostic::new(window.span, message).with_help("use it outside the aggregate, as in `max(timestamp) - t`")
         );
     }
-    rewrite_over_group_columns(bound, owner.span)?;
+    substitute_group_columns(bound, owner.span)?;
 
     let early = match early {
-        Some(firing) if bound.having.is_empty() => {
-            return Err(Diagnostic::new(firing.span, "`early` needs a HAVING clause")
+        Some(spec) if bound.having.is_empty() => {
+            return Err(Diagnostic::new(spec.span, "`early` needs a HAVING clause")
                 .with_help("with `early`, a group returns its row as soon as the HAVING condition is true"));
         }
         // The stage itself tests the condition, so it is not applied again as a filter.
-        Some(firing) => {
-            Some(EarlyHaving { firing, condition: Expr::predicate(Op::And, std::mem::take(&mut bound.having)) })
+        Some(spec) => {
+            Some(EarlyHaving { spec, condition: Expr::predicate(Op::And, std::mem::take(&mut bound.having)) })
         }
         None => None,
     };
@@ -96,7 +96,7 @@ pub fn plan_group_by(
         aggregates: &collected.aggregates,
         window: collected.window.as_ref(),
         early,
-        running: running_span.map(|span| RunningGroups { span, closing_when: bound.closing_when.clone() }),
+        running: running_span.map(|span| RunningSpec { span, closing_when: bound.closing_when.clone() }),
     };
 
     let mut groups = plan_grouping_set(graph, owner, rows, &clauses, &bound.grouping_sets[0])?;
@@ -122,7 +122,7 @@ pub fn plan_distinct(
 
 /// Replaces the group keys and placeholders in the clauses after GROUP BY with the corresponding group columns. An
 /// input column that remains afterwards is an error.
-fn rewrite_over_group_columns(bound: &mut BoundSelect, select_span: Span) -> Result<(), Diagnostic> {
+fn substitute_group_columns(bound: &mut BoundSelect, select_span: Span) -> Result<(), Diagnostic> {
     let BoundSelect { collected, having, closing_when, qualify, results, .. } = bound;
 
     // The expression that each group column replaces, in the order of the group columns.
@@ -188,7 +188,7 @@ fn plan_grouping_set(
         _ => None,
     };
 
-    let early = clauses.early.as_ref().map(|early| &early.firing);
+    let early = clauses.early.as_ref().map(|early| &early.spec);
     let mut layout = match window {
         Some(window) => PaneLayout::for_window_call(graph, rows, &plain_keys, clauses.aggregates, window)?,
         None => PaneLayout::for_temporal_key(graph, rows, &plain_keys, clauses.aggregates, early)?,
@@ -210,11 +210,11 @@ fn plan_grouping_set(
     let keys = shapes[1..].iter().map(|shape| shape.key).collect();
     shapes.extend(layout.aggregates.iter().map(|call| aggregate_shape(graph, rows, call)));
 
-    // Every session or count window is separate, so it would be useless to apply ORDER BY and LIMIT to each.
+    // A session or count window has only one row, so ORDER BY and LIMIT apply to the whole input instead.
     let is_windowed = !matches!(trigger, Trigger::Session { .. });
     // If an earlier stage delays the input, several windows can close at once, so each row records its window's end.
     // Adding 0 converts that timestamp to an integer.
-    let is_delayed = is_windowed && layout.closes != layout.closes.undelayed();
+    let is_delayed = is_windowed && layout.output_window != layout.output_window.undelayed();
     let window_end =
         is_delayed.then(|| layout.window_end.with_arithmetic(Arithmetic::Add, Value::integer(0), Type::Integer));
 
@@ -226,7 +226,7 @@ fn plan_grouping_set(
         hop,
         trigger,
     };
-    let stage = graph.add_stage(owner, Operation::Aggregate(grouping), &[input], shapes, layout.closes)?;
+    let stage = graph.add_stage(owner, Operation::Aggregate(grouping), &[input], shapes, layout.output_window)?;
     let stage = stage.with_window_end(window_end);
     let schema =
         group_columns.iter().map(|expr| SchemaColumn::new(graph.format_expr(&stage, expr), expr.ty())).collect();
@@ -248,26 +248,26 @@ fn choose_trigger(
     layout: &PaneLayout,
     group_columns: &[Expr],
 ) -> Result<Trigger, Diagnostic> {
-    let over_stage_output = |condition: &Expr| condition.substitute(&|index| group_columns[index].clone());
+    let to_stage_output = |condition: &Expr| condition.substitute(&|index| group_columns[index].clone());
 
     if let Some(early) = &clauses.early {
         if window_kind.is_some() || clauses.running.is_some() {
-            return Err(Diagnostic::new(early.firing.span, "`early` can be used only with plain tumbling windows")
+            return Err(Diagnostic::new(early.spec.span, "`early` can be used only with plain tumbling windows")
                 .with_help(
                     "it cannot be combined with `hop`, `session`, `rows`, `running`, WITH FILL or CLOSING_WHEN",
                 ));
         }
         let window = graph.close_schedule(rows, &layout.key_columns[1]);
-        return Ok(Trigger::Early { condition: over_stage_output(&early.condition), window });
+        return Ok(Trigger::Early { condition: to_stage_output(&early.condition), window });
     }
 
     if let Some(running) = &clauses.running {
         // The grid has every window, including those that receive no rows.
         let grid = match window_kind {
-            Some(WindowKind::Hop(Hop { size_ns: size, step_ns: step })) => {
-                Temporal::grid(step.into(), (step - size).into(), step.into())
+            Some(WindowKind::Hop(Hop { size_ns, step_ns })) => {
+                Temporal::grid(step_ns.into(), (step_ns - size_ns).into(), step_ns.into())
             }
-            None if !layout.closes.is_whole_input() => layout.closes.to_regular_grid(),
+            None if !layout.output_window.is_whole_input() => layout.output_window.to_regular_grid(),
             _ => {
                 let message = "WITH FILL, CLOSING_WHEN and `running` need a tumbling or hopping window";
                 return Err(Diagnostic::new(running.span, message).with_help("add `time/60 AS tb` to GROUP BY"));
@@ -280,8 +280,8 @@ fn choose_trigger(
             let windows_until_expiry = (owner.expire_ns / grid.window_ns().max(1)).max(1) as u64;
             windows_until_expiry.min(MAX_EMPTY_WINDOWS)
         };
-        let closing = running.closing_when.as_ref().map(over_stage_output);
-        return Ok(Trigger::Running { closing_condition: closing, max_empty_windows, grid });
+        let closing_condition = running.closing_when.as_ref().map(to_stage_output);
+        return Ok(Trigger::Running { closing_condition, max_empty_windows, grid });
     }
 
     Ok(match window_kind {
@@ -312,7 +312,7 @@ fn key_shapes(
         let is_hop_start = is_hopping && index == 0;
         let key = keys.iter().find(|key| key.expr == *column || (is_hop_start && is_window_key(&key.expr)));
         let name = key.and_then(|key| key.name.clone()).unwrap_or_else(|| graph.format_expr(input.rows, column));
-        let mut shape = graph.pass_through_shape(input, index, name, &layout.closes);
+        let mut shape = graph.pass_through_shape(input, index, name, &layout.output_window);
         if index > 0 && groups_outlive_panes {
             shape.temporal = None;
         }
@@ -352,9 +352,9 @@ fn group_columns(rows: &Relation, clauses: &GroupByClauses, set: &[usize], layou
     }
 
     // A window that is the whole input has a constant NULL for its start and end, but it covers all of time.
-    let or_if_unbounded = |edge: &Expr, ns: i64| match edge.as_constant() {
-        Some(_) => Expr::constant(Value::from_word(Type::Timestamp, Some(ns))),
-        None => edge.clone(),
+    let or_if_unbounded = |boundary: &Expr, limit_ns: i64| match boundary.as_constant() {
+        Some(_) => Expr::constant(Value::from_word(Type::Timestamp, Some(limit_ns))),
+        None => boundary.clone(),
     };
     let interval = vec![or_if_unbounded(&layout.window_start, START), or_if_unbounded(&layout.window_end, END)];
     let covered_seconds = Expr::apply(Op::ObservedSeconds, interval, Type::Float);
@@ -373,7 +373,7 @@ fn aggregate_result(rows: &Relation, kind: AggregateKind, column: Expr) -> Expr 
         .branches
         .iter()
         .any(|branch| matches!(branch.origin, Origin::Stream(stream) if stream.source == Source::Flows));
-    let has_weights = rows.reads_only_packets() && !reads_flows;
+    let has_weights = rows.reads_only_streams() && !reads_flows;
     match kind {
         // Without an operand, the rate is the lowest sampling rate in the row's windows.
         AggregateKind::SampleRate => {
@@ -386,7 +386,7 @@ fn aggregate_result(rows: &Relation, kind: AggregateKind, column: Expr) -> Expr 
             let quality = Expr::apply(Op::Quality, Vec::new(), Type::String);
             let exact = Expr::constant(Value::string(Quality::Exact.name()));
             let mut is_known = Expr::predicate(Op::Compare(Comparison::Equal), [quality, exact]);
-            if rows.reads_only_packets() {
+            if rows.reads_only_streams() {
                 let zero = Expr::constant(Value::from_word(Type::Float, float_to_word(0.0)));
                 let was_sampled = Expr::predicate(Op::Compare(Comparison::NotEqual), [column.clone(), zero]);
                 is_known = Expr::predicate(Op::Or, [is_known, was_sampled]);

@@ -17,6 +17,8 @@ pub fn external_inputs(select: &Select) -> Vec<&Ident> {
     external
 }
 
+/// The recursive step of [`external_inputs`], which appends the names to `external`.
+///
 /// `with_names` holds the names that the enclosing WITH clauses define.
 fn collect_external_inputs<'a>(select: &'a Select, with_names: &mut Vec<&'a Ident>, external: &mut Vec<&'a Ident>) {
     let outer_count = with_names.len();
@@ -57,7 +59,7 @@ pub fn rename_columns(rows: &mut Relation, names: &[Ident]) -> Result<(), Diagno
 ///
 /// A pcap file does not record an interface name, so its packets match any interface.
 pub fn restrict_to_interface(rows: &mut Relation, interface: &Ident) -> Result<(), Diagnostic> {
-    if !rows.reads_only_packets() {
+    if !rows.reads_only_streams() {
         return Err(Diagnostic::new(interface.span, "an interface name can be used only with a stream of packets"));
     }
     let column = Expr::column(field::INTERFACE, Type::String);

@@ -90,8 +90,8 @@ impl JoinPanes {
                 let (right_pane, _) = temporal.pane_expr(times[RIGHT].clone());
                 // A left row can match right rows up to `max` later, and a right row can match left rows up to `-min`
                 // later. Each side keeps its rows for that distance, rounded up to whole panes.
-                let kept_panes = [max, -min].map(|distance| (distance.max(0) + pane_width - 1) / pane_width);
-                let band = Band { min_difference: min, max_difference: max, retained_panes: kept_panes };
+                let retained_panes = [max, -min].map(|distance| (distance.max(0) + pane_width - 1) / pane_width);
+                let band = Band { min_difference: min, max_difference: max, retained_panes };
                 JoinPanes { panes: [left_pane, right_pane], band_values: Some(times), band: Some(band) }
             }
         }
@@ -104,7 +104,7 @@ impl JoinPanes {
     }
 }
 
-/// A join's conditions, sorted by how the stage applies them.
+/// A join's conditions, grouped by how the stage applies them.
 struct JoinClauses {
     kind: JoinKind,
     panes: JoinPanes,
@@ -114,6 +114,7 @@ struct JoinClauses {
     residual: Vec<Expr>,
 }
 
+/// Adds the join's stage, and returns its rows. A column that is not in `needed` is NULL in the result.
 fn add_join_stage(
     graph: &mut PlanGraph,
     owner: StageOwner,
@@ -122,7 +123,7 @@ fn add_join_stage(
     needed: &BTreeSet<usize>,
 ) -> Result<JoinedInputs, Diagnostic> {
     let JoinClauses { kind, panes, keys, mut residual } = clauses;
-    let closes = panes.close_schedule(graph, sides);
+    let output_window = panes.close_schedule(graph, sides);
     let schema = sides[LEFT].rows.schema.clone();
 
     // For each column of the query's inputs, the stage's output column that holds it, or NULL if it is not needed.
@@ -140,13 +141,13 @@ fn add_join_stage(
         let stage_input = EdgeSpec { rows: &side_inputs.rows, columns, assigner: WindowAssigner::ByPane };
 
         // In a band join, a row can appear in the output for as long as its side keeps it.
-        let kept_panes = panes.band.map_or(0, |band| band.retained_panes[side]);
-        let released = closes.plus(-i128::from(kept_panes));
+        let retained_panes = panes.band.map_or(0, |band| band.retained_panes[side]);
+        let release_schedule = output_window.plus(-i128::from(retained_panes));
         let other_side = 1 - side;
         let optional_side = kind.keeps_unmatched(other_side).then_some(side);
         for (position, expr) in stage_input.columns.iter().enumerate() {
             let name = expr.to_gsql(&|index| schema[index].name.clone());
-            let shape = graph.pass_through_shape(&stage_input, position, name, &released);
+            let shape = graph.pass_through_shape(&stage_input, position, name, &release_schedule);
             shapes.push(ColumnShape { optional_side, ..shape });
         }
         stage_inputs.push(stage_input);
@@ -166,7 +167,7 @@ fn add_join_stage(
         condition,
         left_width: stage_inputs[LEFT].columns.len(),
     };
-    let stage = graph.add_stage(owner, Operation::Join(spec), &stage_inputs, shapes, closes)?;
+    let stage = graph.add_stage(owner, Operation::Join(spec), &stage_inputs, shapes, output_window)?;
 
     // The panes of a band join are internal, so its output has windows only if both its inputs have windows.
     let is_windowed = panes.band.is_none() || sides.iter().all(|side| side.rows.is_windowed);

@@ -20,7 +20,7 @@ pub struct PlannedSelect {
 }
 
 impl PlannedSelect {
-    /// The rows to send to an output: `output_rows`, with more hidden columns if the order is [`OutputOrder::Packets`].
+    /// The rows to send to an output: `output_rows`, with more hidden columns for [`OutputOrder::ByArrival`].
     ///
     /// If the output saves its packets to a file, the first four of these columns are the packet's bytes, length, link
     /// type and interface. The last three are always its arrival watermark, ordinal and time.
@@ -42,6 +42,8 @@ impl PlannedSelect {
     }
 }
 
+/// Completes the sort order, and adds a top-N stage if the query needs one.
+///
 /// `rows` has the selected columns, followed by a hidden column for each sort key that is not selected.
 pub fn plan_order_and_limit(
     graph: &mut PlanGraph,
@@ -56,7 +58,7 @@ pub fn plan_order_and_limit(
     let unlimited_rows = without_hidden(&rows);
 
     let has_order_by = !sort_keys.is_empty();
-    let is_in_packet_order = rows.reads_only_packets() && !has_order_by;
+    let is_in_packet_order = rows.reads_only_streams() && !has_order_by;
     if is_in_packet_order {
         sort_keys.push(SortKey::ascending(rows.width()));
         rows.add_ordinal();
@@ -71,7 +73,7 @@ pub fn plan_order_and_limit(
     }
 
     // Packets belong to no window. Unless they are emitted as they arrive, a stage must collect them.
-    let must_collect_packets = rows.branches.iter().any(Branch::reads_packets) && !is_in_packet_order;
+    let must_collect_packets = rows.branches.iter().any(Branch::reads_stream) && !is_in_packet_order;
     let must_sort_whole_input = has_order_by && !rows.is_windowed;
     if limit != NO_LIMIT || must_sort_whole_input || must_collect_packets {
         rows = add_top_stage(graph, owner, &rows, &sort_keys, limit, window_column)?;
@@ -99,7 +101,7 @@ fn add_top_stage(
     limit: u64,
     window_column: Option<usize>,
 ) -> Result<Relation, Diagnostic> {
-    let (assigner, closes) = if rows.is_windowed {
+    let (assigner, output_window) = if rows.is_windowed {
         (WindowAssigner::ByOriginWindow, Temporal::event_time(1))
     } else {
         (WindowAssigner::WholeInput, Temporal::whole_input())
@@ -112,7 +114,7 @@ fn add_top_stage(
     }
     let input = EdgeSpec { rows, columns: rows.columns().collect(), assigner };
     let operation = Operation::TopN { order: sort_keys.to_vec(), limit, window_column };
-    let stage = graph.add_stage(owner, operation, &[input], shapes, closes)?;
+    let stage = graph.add_stage(owner, operation, &[input], shapes, output_window)?;
     let window_end = window_column.map(|column| Expr::column(column, Type::Integer));
     Ok(Relation { schema: rows.schema.clone(), ..stage.with_window_end(window_end) })
 }

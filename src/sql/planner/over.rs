@@ -145,11 +145,11 @@ fn add_over_stage(
     let window_end = can_mix_windows.then(|| Expr::column(add_column(&input_rows.add_ordinal()), Type::Integer));
 
     let input_width = columns.len();
-    let closes = graph.close_schedule(rows, &columns[0]);
+    let output_window = graph.close_schedule(rows, &columns[0]);
     let input = EdgeSpec { rows: &input_rows, columns, assigner: WindowAssigner::ByPane };
     let mut shapes = Vec::new();
     for (index, column) in input.columns.iter().enumerate() {
-        shapes.push(graph.pass_through_shape(&input, index, graph.format_expr(&input_rows, column), &closes));
+        shapes.push(graph.pass_through_shape(&input, index, graph.format_expr(&input_rows, column), &output_window));
     }
     shapes.extend(calls.iter().map(|call| call_shape(graph, rows, call)));
 
@@ -160,7 +160,7 @@ fn add_over_stage(
         input_width,
         expire_ns: is_continuous.then_some(owner.expire_ns),
     });
-    let stage = graph.add_stage(owner, operation, &[input], shapes, closes)?.with_window_end(window_end);
+    let stage = graph.add_stage(owner, operation, &[input], shapes, output_window)?.with_window_end(window_end);
 
     let mut schema = rows.schema.clone();
     for (index, column) in stage.schema.iter().enumerate().skip(input_width) {

@@ -18,7 +18,7 @@ use crate::types::Type;
 use crate::types::time::{SECOND, format_duration};
 
 /// A query's `early` option, with the time column that it applies to.
-pub struct EarlyFiring {
+pub struct EarlySpec {
     pub period_ns: i64,
     pub span: Span,
     /// The time of each input row, as a timestamp. `None` if the input has no temporal column.
@@ -31,8 +31,8 @@ pub struct PaneLayout {
     pub key_columns: Vec<Expr>,
     /// The query's aggregates, followed by any that the window needs for itself.
     pub aggregates: Vec<AggregateCall>,
-    /// When the stage emits each window.
-    pub closes: Temporal,
+    /// The windows in which the stage emits its rows.
+    pub output_window: Temporal,
     /// The value of `hop`, `session` or `rows`. This and the next two fields are over the stage's output columns.
     pub window_key: Expr,
     /// The start of a group's window, or the constant NULL if the window is the whole input.
@@ -44,7 +44,7 @@ pub struct PaneLayout {
 /// The length of a pane for a hopping, session or count window.
 pub fn pane_length_ns(kind: WindowKind) -> i64 {
     match kind {
-        WindowKind::Hop(Hop { size_ns: size, step_ns: step }) => greatest_common_divisor(size, step),
+        WindowKind::Hop(Hop { size_ns, step_ns }) => greatest_common_divisor(size_ns, step_ns),
         WindowKind::Session { gap_ns } => gap_ns.min(SECOND),
         WindowKind::Count { .. } => SECOND,
     }
@@ -61,7 +61,7 @@ impl PaneLayout {
         rows: &Relation,
         keys: &[&Expr],
         aggregates: &[AggregateCall],
-        early: Option<&EarlyFiring>,
+        early: Option<&EarlySpec>,
     ) -> Result<PaneLayout, Diagnostic> {
         // Any temporal key could close the groups. The key with the shortest windows closes them soonest.
         let finest = keys
@@ -70,7 +70,7 @@ impl PaneLayout {
             .min_by_key(|(_, temporal)| temporal.window_ns());
 
         let window = finest.as_ref().map_or(Expr::integer(0), |&(key, _)| key.clone());
-        // With `early`, a shorter pane is inserted before the window below.
+        // With `early`, column 0 holds a shorter pane, and the window moves to column 1.
         let window_column = Expr::column(if early.is_some() { 1 } else { 0 }, window.ty());
         let mut key_columns = vec![window];
         for &key in keys {
@@ -103,7 +103,7 @@ impl PaneLayout {
         }
 
         Ok(PaneLayout {
-            closes: graph.close_schedule(rows, &key_columns[0]),
+            output_window: graph.close_schedule(rows, &key_columns[0]),
             key_columns,
             aggregates: aggregates.to_vec(),
             window_key: Expr::null(Type::Timestamp),
@@ -124,19 +124,19 @@ impl PaneLayout {
         key_columns.extend(keys.iter().map(|&key| key.clone()));
         let mut aggregates = aggregates.to_vec();
 
-        let closes;
+        let output_window;
         let window_start;
         let window_end;
-        if let WindowKind::Hop(Hop { size_ns: size, step_ns: step }) = window.kind {
+        if let WindowKind::Hop(Hop { size_ns, step_ns }) = window.kind {
             // A window can be emitted once the earliest window that contains the current time starts after it.
-            let earliest_window = window.time.plus_ns(step - size).floor_to_ns(step);
-            closes = graph.close_schedule(rows, &earliest_window);
+            let earliest_window = window.time.plus_ns(step_ns - size_ns).floor_to_ns(step_ns);
+            output_window = graph.close_schedule(rows, &earliest_window);
             // The stage emits the window's start in column 0, in place of the pane.
             window_start = Expr::column(0, Type::Timestamp);
-            window_end = window_start.plus_ns(size);
+            window_end = window_start.plus_ns(size_ns);
         } else {
             // A session or count window runs from its first row to its last, so two more aggregates track those times.
-            closes = graph.close_schedule(rows, &key_columns[0]);
+            output_window = graph.close_schedule(rows, &key_columns[0]);
             let first_extra_column = key_columns.len() + aggregates.len();
             aggregates.push(time_aggregate("min", AggregateKind::Min, &window.time));
             aggregates.push(time_aggregate("max", AggregateKind::Max, &window.time));
@@ -144,10 +144,17 @@ impl PaneLayout {
             window_end = Expr::column(first_extra_column + 1, Type::Timestamp);
         }
 
-        if closes.is_whole_input() {
+        if output_window.is_whole_input() {
             return Err(Diagnostic::new(window.span, "this window needs a time column that grows as the rows arrive"));
         }
-        Ok(PaneLayout { key_columns, aggregates, closes, window_key: window_start.clone(), window_start, window_end })
+        Ok(PaneLayout {
+            key_columns,
+            aggregates,
+            output_window,
+            window_key: window_start.clone(),
+            window_start,
+            window_end,
+        })
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use super::inputs::{UnionBuilder, check_merge_column, rename_columns, restrict_to_interface};
 use super::order::{PlannedSelect, plan_order_and_limit};
-use super::panes::EarlyFiring;
+use super::panes::EarlySpec;
 use super::{aggregation, from, over};
 use crate::sql::binder::{BoundSelect, ColumnScope, EarlyOption, FromInput, Globals, bind_select};
 use crate::sql::logical::{GroupKey, PlanGraph, Relation, SchemaColumn, StageOwner, placeholder};
@@ -47,18 +47,18 @@ pub fn plan_select(
     // Without grouping, rows that tie in the ORDER BY of an OVER clause are processed in order of arrival.
     let needs_tie_breaker = !is_grouped && !bound.collected.over_calls.is_empty();
     let tie_breaker = inputs.first().filter(|input| needs_tie_breaker && input.table.is_none()).map(FromInput::ordinal);
-    let early_firing = early.map(|EarlyOption { period_ns, span }| {
+    let early_spec = early.map(|EarlyOption { period_ns, span }| {
         let row_time = ColumnScope::new(scope.globals, graph, &inputs).row_time();
-        EarlyFiring { period_ns, span, row_time }
+        EarlySpec { period_ns, span, row_time }
     });
 
     let mut needed = input_columns_used_after_from(&bound);
-    let early_time = early_firing.as_ref().and_then(|early| early.row_time.as_ref());
+    let early_time = early_spec.as_ref().and_then(|early| early.row_time.as_ref());
     needed.extend(tie_breaker.iter().chain(early_time).flat_map(Expr::columns));
     let mut rows = from::plan_from(graph, owner, &inputs, &bound, &needed)?;
 
     if is_grouped {
-        rows = aggregation::plan_group_by(graph, owner, &rows, &mut bound, select, early_firing)?;
+        rows = aggregation::plan_group_by(graph, owner, &rows, &mut bound, select, early_spec)?;
     } else {
         check_nothing_needs_groups(select, &bound, early)?;
     }
@@ -114,6 +114,7 @@ fn plan_inputs<'a>(
     Ok(inputs)
 }
 
+/// Plans one entry of FROM, and appends its hidden ordinal column.
 fn plan_input<'a>(
     graph: &mut PlanGraph,
     owner: StageOwner,

@@ -18,6 +18,7 @@ use crate::types::{Type, hash};
 /// The input and the output of the connection stage both start with two columns: the second and the connection's hash.
 const CONNECTION_KEY_COLUMNS: usize = 2;
 
+/// Provides the relation for each built-in stream.
 pub struct StreamRelations {
     /// The rows of CONN.
     connections: Relation,

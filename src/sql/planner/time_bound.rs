@@ -147,6 +147,7 @@ struct LinearSum {
     float_count: i128,
 }
 
+/// An expression that a [`LinearSum`] adds or subtracts.
 struct SignedTerm {
     expr: Expr,
     /// 1 or -1.
@@ -209,6 +210,7 @@ fn as_difference(sides: [&JoinedInputs; 2], condition: &Expr) -> Option<Differen
     }
 }
 
+/// Rearranges `a op b` as bounds on the difference between the two sides.
 fn comparison_as_difference(sides: [&JoinedInputs; 2], op: Comparison, a: &Expr, b: &Expr) -> Option<Difference> {
     // Rearrange `a op b` as `terms op -constant`.
     let mut sum = LinearSum { float_count: i128::from(a.ty() == Type::Float), ..LinearSum::default() };

@@ -199,7 +199,8 @@ fn bind_count_if(call: &mut CallBinder) -> BindResult {
     call.add_aggregate(AggregateKind::Count, vec![one_if_true], Type::Integer)
 }
 
-/// With DISTINCT, the aggregate keeps a count for each value, and computes `distinct_output` from those counts.
+/// Binds `sum` or `avg`. With DISTINCT, the aggregate keeps a count for each value, and computes `distinct_output` from
+/// those counts.
 fn bind_sum_or_avg(call: &mut CallBinder, kind: AggregateKind, distinct_output: CountsOutput) -> BindResult {
     let [value] = call.arguments()?;
     let result_type = match value.ty() {
@@ -237,7 +238,7 @@ fn bind_first_or_last(call: &mut CallBinder, which: FirstOrLast) -> BindResult {
             return Err(call.usage_error().with_help(help));
         }
         // The OVER clause defines the order, so the call means `first_value` or `last_value`.
-        return over::bind_frame_edge(call, which);
+        return over::bind_first_or_last_value(call, which);
     }
     let (sort_key, descending) = match call.accept_order_by()? {
         Some(key) => (key.expr, key.descending),

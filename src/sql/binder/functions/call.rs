@@ -17,6 +17,7 @@ pub const MAX_FRAME_ROWS: i64 = 1_000_000;
 /// The maximum size, step or gap of a window.
 const MAX_WINDOW_DAYS: i64 = 366;
 
+/// A GSQL function that needs more than a fixed signature.
 pub struct Function {
     /// The main name, followed by the aliases.
     pub names: &'static [&'static str],
@@ -42,7 +43,7 @@ pub struct CallBinder<'c, 'a> {
     pub clause: Clause,
     /// Whether the function has handled DISTINCT. It is an error if the call has a modifier that is not handled.
     has_handled_distinct: bool,
-    /// Whether the function has handled the ORDER BY inside the call's brackets.
+    /// Whether the function has handled the ORDER BY inside the call's parentheses.
     has_handled_order_by: bool,
 }
 

@@ -148,8 +148,14 @@ fn bind_if(call: &mut CallBinder) -> BindResult {
 
 fn bind_concat(call: &mut CallBinder) -> BindResult {
     let parts = call.variadic_arguments()?.into_iter().map(|argument| argument.expr).collect();
-    let skips_nulls = true;
-    typing::concat(parts, skips_nulls, call.span)
+    typing::concat_function(parts, call.span)
+}
+
+/// The form of a `regexp_` function's argument list, which always starts with a string and a pattern.
+struct RegexSignature {
+    required_count: usize,
+    /// The index of the last optional argument, which holds the option letters.
+    options_index: usize,
 }
 
 /// The arguments of a `regexp_` function, with the pattern compiled.
@@ -161,10 +167,9 @@ struct RegexArguments {
 }
 
 impl RegexArguments {
-    /// Binds at least `min_count` arguments, starting with a string and a pattern. The last possible argument, at
-    /// `options_index`, holds the option letters.
-    fn bind(call: &mut CallBinder, min_count: usize, options_index: usize) -> Result<RegexArguments, Diagnostic> {
-        let arguments = call.argument_list(min_count..=options_index + 1)?;
+    fn bind(call: &mut CallBinder, signature: RegexSignature) -> Result<RegexArguments, Diagnostic> {
+        let RegexSignature { required_count, options_index } = signature;
+        let arguments = call.argument_list(required_count..=options_index + 1)?;
         let pattern_span = arguments[1].span;
         let mut operands: Vec<Expr> = arguments.into_iter().map(|argument| argument.expr).collect();
         operands[0] = call.expect_type(operands[0].clone(), Type::String)?;
@@ -178,12 +183,14 @@ impl RegexArguments {
 }
 
 fn bind_regexp_matches(call: &mut CallBinder) -> BindResult {
-    let RegexArguments { operands, regex, .. } = RegexArguments::bind(call, 2, 2)?;
+    let signature = RegexSignature { required_count: 2, options_index: 2 };
+    let RegexArguments { operands, regex, .. } = RegexArguments::bind(call, signature)?;
     Ok(Expr::call(pattern::matches("regexp_matches", regex), operands, Type::Boolean))
 }
 
 fn bind_regexp_extract(call: &mut CallBinder) -> BindResult {
-    let RegexArguments { operands, regex, .. } = RegexArguments::bind(call, 2, 3)?;
+    let signature = RegexSignature { required_count: 2, options_index: 3 };
+    let RegexArguments { operands, regex, .. } = RegexArguments::bind(call, signature)?;
     // Group 0 is the whole match.
     let group = match operands.get(2) {
         Some(group) => call.expect_integer(group, 0..=regex.captures_len() as i64 - 1)? as usize,
@@ -193,7 +200,8 @@ fn bind_regexp_extract(call: &mut CallBinder) -> BindResult {
 }
 
 fn bind_regexp_replace(call: &mut CallBinder) -> BindResult {
-    let RegexArguments { operands, regex, options } = RegexArguments::bind(call, 3, 3)?;
+    let signature = RegexSignature { required_count: 3, options_index: 3 };
+    let RegexArguments { operands, regex, options } = RegexArguments::bind(call, signature)?;
     let replacement = call.expect_string(&operands[2])?;
     let replaces_all = options.contains('g');
     Ok(Expr::call(pattern::replace(regex, &replacement, replaces_all), operands, Type::String))

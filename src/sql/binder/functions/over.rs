@@ -10,6 +10,7 @@ const BACKWARD: i64 = -1;
 /// The direction of `lead`.
 const FORWARD: i64 = 1;
 
+/// Which end of a frame, or of a sorted group, a function reads.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FirstOrLast {
     First,
@@ -69,13 +70,13 @@ pub const FUNCTIONS: &[Function] = &[
         names: &["first_value"],
         usage: "first_value(x)",
         doc: "Value of x in the first row of the frame",
-        bind: |call| bind_frame_edge(call, FirstOrLast::First),
+        bind: |call| bind_first_or_last_value(call, FirstOrLast::First),
     },
     Function {
         names: &["last_value"],
         usage: "last_value(x)",
         doc: "Value of x in the last row of the frame",
-        bind: |call| bind_frame_edge(call, FirstOrLast::Last),
+        bind: |call| bind_first_or_last_value(call, FirstOrLast::Last),
     },
     Function {
         names: &["ewma"],
@@ -126,7 +127,7 @@ fn bind_lag_or_lead(call: &mut CallBinder, direction: i64) -> BindResult {
 }
 
 /// Binds `first_value` or `last_value`.
-pub fn bind_frame_edge(call: &mut CallBinder, which: FirstOrLast) -> BindResult {
+pub fn bind_first_or_last_value(call: &mut CallBinder, which: FirstOrLast) -> BindResult {
     let [value] = call.arguments()?;
     let kind = WindowFunctionKind::FirstOrLastValue { is_last: which == FirstOrLast::Last, frame: call.frame()? };
     let result_type = value.ty();

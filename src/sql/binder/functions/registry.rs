@@ -110,6 +110,7 @@ fn scalar_functions() -> impl Iterator<Item = &'static ScalarFunction> {
     SCALAR_GROUPS.iter().flat_map(|group| group.functions)
 }
 
+/// Binds a call of a function from [`GROUPS`], and rejects a nested OVER or a modifier that the function ignores.
 fn bind_function(
     binder: &mut Binder,
     function: &'static Function,

@@ -128,12 +128,12 @@ fn bind_tumble(call: &mut CallBinder) -> BindResult {
 
 fn bind_hop(call: &mut CallBinder) -> BindResult {
     let (time, [size, step]) = bind_time_and_arguments(call)?;
-    let size = call.expect_duration_ns(&size)?;
-    let step = call.expect_duration_ns(&step)?;
-    if size / step > MAX_HOP_OVERLAP {
+    let size_ns = call.expect_duration_ns(&size)?;
+    let step_ns = call.expect_duration_ns(&step)?;
+    if size_ns / step_ns > MAX_HOP_OVERLAP {
         return Err(call.usage_error().with_help(format!("the size can be at most {MAX_HOP_OVERLAP} times the step")));
     }
-    let kind = WindowKind::Hop(Hop { size_ns: size, step_ns: step });
+    let kind = WindowKind::Hop(Hop { size_ns, step_ns });
     set_window(call, WindowCall { kind, time, arrival_order: None, span: call.span })
 }
 
