@@ -116,8 +116,9 @@ impl LogState {
             let holding_time_ns = if is_packet_selection { max_lag_ns } else { 0 };
             Some(self.rows_until.get(edge_index)?.saturating_add(holding_time_ns))
         };
-        let [stages, outputs] = plan.last_affected_windows(skipped_until, is_in_snapshot);
-        stages.into_iter().chain(outputs).flatten().all(|last_window_end| last_window_end <= closed_until)
+        let affected = plan.last_affected_windows(skipped_until, is_in_snapshot);
+        let window_ends = affected.stage_ends.into_iter().chain(affected.output_ends);
+        window_ends.flatten().all(|last_window_end| last_window_end <= closed_until)
     }
 
     /// Returns whether some sensor's chunk is incomplete. A stored copy of the state would lose that chunk's pieces.

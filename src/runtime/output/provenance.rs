@@ -52,8 +52,8 @@ impl ProvenanceTracker {
     /// Returns the names of the sensors whose missing data could have contributed to a window of an output.
     pub fn missing_sensors(&self, plan: &Plan, output_index: usize, window_end: i64) -> Vec<String> {
         let reaches_window = |absence: &Interval| {
-            let [_, last_window_by_output] = plan.last_affected_windows(|_| Some(absence.to), &[]);
-            last_window_by_output[output_index] >= Some(window_end)
+            let affected = plan.last_affected_windows(|_| Some(absence.to), &[]);
+            affected.output_ends[output_index] >= Some(window_end)
         };
         // Of the absences that began before the window ended, the latest reaches furthest.
         let is_missing = |absences: &[Interval]| {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::result_table::{MAX_TEXT_BYTES, row_to_json, value_to_json};
 use crate::alert::AlertEvent;
 use crate::sink::OutputRow;
-use crate::sql::physical::SEVERITIES;
+use crate::sql::physical::severity_name;
 use crate::types::time::MILLISECOND;
 
 /// The maximum number of points in the chart of one alert.
@@ -71,7 +71,7 @@ impl RecentAlert {
         let mut alert = RecentAlert {
             id,
             name: event.name.clone(),
-            severity: SEVERITIES[event.severity][0],
+            severity: severity_name(event.severity),
             state: RecentAlertState::from_event(event),
             key: event.key.clone(),
             raised_at_ms: time_ms,

@@ -4,7 +4,7 @@ use super::constants::evaluate_constant;
 use super::scope::Globals;
 use crate::sql::parser::ast::{Expr, ExprKind, Ident, Query};
 use crate::sql::parser::{Diagnostic, Span};
-use crate::sql::physical::{AlertOptions, Priority, SEVERITIES, SEVERITY_WARNING};
+use crate::sql::physical::{AlertOptions, PcapOption, Priority, SEVERITIES, SEVERITY_WARNING};
 use crate::types::time::{END, SECOND};
 use crate::types::{Type, keyword};
 
@@ -90,7 +90,10 @@ impl QueryOptions {
             "key" => alert.key = Some(name_list(values)?),
             "after" => alert.timing.raise_after_windows = positive_count(&values[0], &name, globals)?,
             "cap" => alert.timing.max_raises_per_minute = positive_count(&values[0], &name, globals)?,
-            "capture" => alert.capture = captured_packets(&values[0], globals)?.map(|packets| (packets, option.span)),
+            "capture" => {
+                alert.capture = captured_packets(&values[0], globals)?
+                    .map(|max_packets| PcapOption { max_packets, span: option.span })
+            }
             "clear" => alert.timing.clear_ns = duration_ns(&values[0], &name, globals)?,
             "hold" => alert.timing.hold_ns = duration_ns(&values[0], &name, globals)?,
             "life" => alert.timing.max_open_ns = duration_ns(&values[0], &name, globals)?,

@@ -159,14 +159,14 @@ fn add_query_outputs(
 
     // To save the packets of a raised key, the engine must know which packet fields the key is computed from.
     if let Some(rule) = &mut outputs[index].life_cycle
-        && let Some((max_packets, capture_span)) = query.options.alert.capture
+        && let Some(capture) = query.options.alert.capture
     {
         rule.key_lineages = key_lineage::trace_alert_key(&graph.stages, &graph.edges, index, &rule.key_columns);
         if rule.key_lineages.is_empty() {
-            return Err(Diagnostic::new(capture_span, "no part of this alert's key comes from a packet's fields")
+            return Err(Diagnostic::new(capture.span, "no part of this alert's key comes from a packet's fields")
                 .with_help("`capture` saves the packets that match the key, so add a column such as destIP to `key`"));
         }
-        rule.max_pcap_packets = options.saves_alert_pcaps.then_some(max_packets);
+        rule.max_pcap_packets = options.saves_alert_pcaps.then_some(capture.max_packets);
     }
     Ok(())
 }

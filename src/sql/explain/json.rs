@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::phrases::{describe_operation, describe_source};
-use crate::sql::physical::{Edge, Origin, Output, Plan, SEVERITIES, Target};
+use crate::sql::physical::{Edge, Origin, Output, Plan, Target, severity_name};
 
 /// Returns the graph of a plan.
 ///
@@ -42,6 +42,6 @@ fn output_to_json(output: &Output) -> Value {
     if output.keeps_alert_open.is_some() {
         return Value::Null;
     }
-    let severity = output.severity.map(|severity| SEVERITIES[severity][0]);
+    let severity = output.severity.map(severity_name);
     json!({"name": output.name, "severity": severity, "text": output.statement})
 }

@@ -10,7 +10,8 @@ use crate::packet::schema::field;
 use crate::sql::physical::{Edge, Expr, Operation, Plan};
 use crate::types::Quality;
 
-/// A sampling weight at which to ask what shedding would do to an edge. Every weight above 1 gives the same answer.
+/// The sampling weight that is used to work out how shedding affects an edge. Every weight above 1 has the same effect
+/// on the quality of the rows.
 const EXAMPLE_WEIGHT: u64 = 2;
 
 pub fn write_low_level(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {

@@ -7,7 +7,7 @@ use super::cluster::write_placement;
 use super::high_level::write_high_level;
 use super::low_level::write_low_level;
 use super::phrases::{comma_separated, describe_order, describe_source, format_edge_expr, write_property};
-use crate::sql::physical::{Edge, Output, OutputOrder, Plan, Role, SEVERITIES, Target};
+use crate::sql::physical::{Edge, Output, OutputOrder, Plan, Role, Target, severity_name};
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -35,7 +35,7 @@ fn write_outputs(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {
 /// Describes one output. `edges` are the edges into that output.
 fn write_output(f: &mut fmt::Formatter, plan: &Plan, output: &Output, edges: &[Edge]) -> fmt::Result {
     let kind = match output.severity {
-        Some(severity) => format!("alert, severity {}", SEVERITIES[severity][0]),
+        Some(severity) => format!("alert, severity {}", severity_name(severity)),
         None if output.keeps_alert_open.is_some() => "rows that keep it from clearing".into(),
         None => "rows".into(),
     };

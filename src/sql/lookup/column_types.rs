@@ -28,8 +28,8 @@ pub fn parse_column(rows: &TextRows, index: usize, name: Option<&str>, delimiter
     Ok(parser.finish())
 }
 
-/// Returns the first type that fits at least half of the sampled cells. Numbers always return `Float`, and
-/// [`ColumnParser`] narrows the column to integers if it can.
+/// Returns the first type that fits at least half of the sampled cells. For numbers the result is always `Float`,
+/// and [`ColumnParser`] narrows the column to integers if it can.
 fn infer_type(rows: &TextRows, index: usize) -> Type {
     let values = || rows.column_cells(index).filter(|text| !is_missing_value(text));
     let sample: Vec<&str> = values().take(SAMPLE_CELLS).collect();

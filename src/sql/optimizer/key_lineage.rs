@@ -23,8 +23,9 @@ const MAX_PART_SIZE: usize = 256;
 
 /// The connection-tracking stage has a pane and a key before its fields, both in its input and in its results.
 const FIRST_CONNECTION_FIELD: usize = 2;
-/// The input fields of that stage start with two addresses and two ports, which the protocol then follows.
+/// The [`CONNECTION_INPUT_FIELDS`] start with two addresses and two ports.
 const ENDPOINT_FIELDS: usize = 4;
+/// The protocol follows the endpoint fields, and completes the 5-tuple.
 const FIVE_TUPLE_FIELDS: usize = 5;
 
 /// A state of the search: an edge, and the parts of the key as expressions over that edge's origin.
@@ -125,7 +126,8 @@ fn rewrite_parts(operation: &Operation, edge: &Edge, parts: &[KeyPart], directio
     rewritten
 }
 
-/// Returns the index of the column of `edge` that has the same value as a result column of `operation`, if any has.
+/// Returns the index of the column of `edge` that has the same value as a result column of `operation`, or `None` if
+/// that result does not come from the edge.
 fn input_column(operation: &Operation, edge: &Edge, result_column: usize, direction: PacketDirection) -> Option<usize> {
     let is_key = |column: usize| operation.key_columns().contains(&column);
     match operation {

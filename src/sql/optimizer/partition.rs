@@ -27,6 +27,7 @@ use crate::types::Type;
 
 /// A key with fewer bits than this has too few common values to spread the load.
 const MIN_KEY_BITS: u8 = 16;
+/// Every stage is placed under every candidate, so this limit bounds the time that the pass takes.
 const MAX_CANDIDATES: usize = 64;
 /// The maximum number of nodes in the expression of a candidate.
 const MAX_CANDIDATE_SIZE: usize = 32;
@@ -56,7 +57,7 @@ struct StagePlacement {
 
 /// Chooses the partition key. Sets each stage's shard key and compatibility, and how the rows of each edge travel.
 ///
-/// `split_by` is the value of `--split-by`, which overrides the choice. It is an error if that is not a candidate.
+/// `split_by` is the value of `--split-by`, which overrides the choice. The value must name a candidate.
 pub fn choose_partition_key(
     stages: &mut [Stage],
     edges: &mut [Edge],
@@ -129,7 +130,7 @@ fn explain_choice(chosen: &KeyCandidate, relevant_stages: &[usize], stages: &[St
     }
 }
 
-/// Sets [`FirstOrLastValue::is_local`] and [`FirstOrLastValue::sends_partials`] on every edge into a stage.
+/// Sets [`Edge::is_local`] and [`Edge::sends_partials`] on every edge into a stage.
 fn annotate_edges(stages: &[Stage], edges: &mut [Edge], placements: &[StagePlacement]) {
     let mut inputs_seen = vec![0; stages.len()];
     for edge in edges {

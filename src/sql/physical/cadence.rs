@@ -10,6 +10,7 @@ use crate::types::time::SECOND;
 
 /// The times at which an output can emit rows.
 pub struct Cadence {
+    /// The windows at whose ends the rows are emitted.
     pub windows: Temporal,
     /// Whether a key has a row in every window for as long as its traffic continues, so that a window without a row
     /// means that the key is absent. This is false for rows that come at arbitrary times, such as packets and sessions.

@@ -6,7 +6,7 @@
 //!
 //! - A [`Stage`] holds state. Its [`Operation`] is an aggregation, a join, an OVER, connection tracking or a top-N.
 //! - An [`Output`] is a query whose rows leave the engine, to be printed or to raise alerts.
-//! - An [`FirstOrLastValue`] holds no state. It takes rows from a stream or a stage, filters and projects them with [`Expr`]s, and
+//! - An [`Edge`] holds no state. It takes rows from a stream or a stage, filters and projects them with [`Expr`]s, and
 //!   delivers them to a stage or an output. Selections, unions and table lookups exist only as edges.
 //!
 //! For example, `SELECT tb, count(*) AS n FROM TCP WHERE syn GROUP BY time/60 AS tb, destIP HAVING n > 100` becomes:
@@ -62,8 +62,8 @@ mod temporal;
 mod unique_list;
 
 pub use alert::{
-    AlertOptions, KeyLineage, KeyPart, LifeCycle, MessagePart, ProtectedAddresses, Receivers, SEVERITIES,
-    SEVERITY_ERROR, SEVERITY_NOTICE, SEVERITY_WARNING, SYSLOG_RECEIVER,
+    AlertOptions, KeyLineage, KeyPart, LifeCycle, MessagePart, PcapOption, ProtectedAddresses, Receivers, SEVERITIES,
+    SEVERITY_ERROR, SEVERITY_NOTICE, SEVERITY_WARNING, SYSLOG_RECEIVER, severity_name,
 };
 pub use cadence::Cadence;
 pub use columns::{

@@ -20,8 +20,6 @@ use super::unique_list::position_or_push;
 use crate::types::Loss;
 use crate::types::time::{END, Interval};
 #[cfg(feature = "cluster")]
-#[cfg(feature = "cluster")]
-#[cfg(feature = "cluster")]
 use crate::types::time::{SECOND, START};
 
 /// The times at which any window of the low level ends, rounded down to whole seconds. A cluster closes its windows
@@ -43,6 +41,15 @@ impl WindowBoundaries {
             Some(boundary) => boundary.saturating_sub(boundary.rem_euclid(SECOND)),
         }
     }
+}
+
+/// The end of the last window that a set of rows can affect in each part of a plan. An element is `None` if the rows do
+/// not reach that stage or output.
+pub struct LastAffectedWindows {
+    /// Only an aggregator needs the windows of the stages.
+    #[cfg(feature = "cluster")]
+    pub stage_ends: Vec<Option<i64>>,
+    pub output_ends: Vec<Option<i64>>,
 }
 
 impl Plan {
@@ -104,7 +111,7 @@ impl Plan {
     }
 
     /// Follows a set of rows through the plan, and returns the end of the last window that they can affect in each
-    /// stage and in each output. The result is `[stages, outputs]`, with `None` where the rows do not arrive.
+    /// stage and in each output.
     ///
     /// `shipped_until` takes the index of a shipped edge, and returns the time before which all the rows on that edge
     /// lie, or `None` if the edge has no rows. The rows do not enter a stage that is marked in `skipped_stages`.
@@ -112,7 +119,7 @@ impl Plan {
         &self,
         shipped_until: impl Fn(usize) -> Option<i64>,
         skipped_stages: &[bool],
-    ) -> [Vec<Option<i64>>; 2] {
+    ) -> LastAffectedWindows {
         let mut stage_ends = vec![None; self.stages.len()];
         let mut output_ends = vec![None; self.outputs.len()];
         for (edge_index, edge) in self.edges.iter().enumerate() {
@@ -132,7 +139,11 @@ impl Plan {
                 }
             }
         }
-        [stage_ends, output_ends]
+        LastAffectedWindows {
+            #[cfg(feature = "cluster")]
+            stage_ends,
+            output_ends,
+        }
     }
 
     /// Returns a hash that is equal on two hosts only if they interpret each other's rows in the same way.

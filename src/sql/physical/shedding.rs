@@ -17,8 +17,9 @@ pub const MAX_SAMPLING_WEIGHT: u64 = 1 << 20;
 /// A class whose ideal weight is below this value stays exact. Weights are whole numbers, so rounding the weight up
 /// would discard half the packets of a class that should keep nearly all of them.
 const MIN_WEIGHT_TO_SHED: f64 = 1.1;
-/// The upper bound and the number of steps of the search in [`SheddingPlan::find_base_weight`].
+/// The upper bound of the search in [`SheddingPlan::find_base_weight`].
 const MAX_BASE_WEIGHT: f64 = 1e15;
+/// The number of times that the search halves its interval.
 const BISECTION_STEPS: usize = 32;
 
 /// The `priority` option of a query. Queries of a lower priority shed load first.
@@ -63,7 +64,8 @@ pub struct SamplingClass {
 pub struct ClassLoad {
     /// The estimated cost of one packet for all the edges of the class. The unit is the cost of a plain count.
     pub cost: f64,
-    /// How many times less heavily the class is sampled than the class that sheds first, which has the value 1.
+    /// The class's ideal weight is the weight of the class that sheds first, divided by this value. The value is 1 for
+    /// the class that sheds first, and greater for the classes that shed later.
     pub priority_weight: f64,
 }
 

@@ -42,14 +42,14 @@ pub struct Signature {
 
 /// A value that can be appended to a [`Signature`].
 pub trait SignaturePart {
-    fn encode(&self, signature: &mut Signature);
+    fn append_to(&self, signature: &mut Signature);
 }
 
 impl Signature {
     /// Appends the parts in order.
     pub fn add(&mut self, parts: &[&dyn SignaturePart]) {
         for part in parts {
-            part.encode(self);
+            part.append_to(self);
         }
     }
 
@@ -87,7 +87,7 @@ impl Signature {
 macro_rules! signature_parts {
     ($($type:ty { $($pattern:pat => [$($part:expr),*]),* $(,)? })*) => {
         $(impl SignaturePart for $type {
-            fn encode(&self, signature: &mut Signature) {
+            fn append_to(&self, signature: &mut Signature) {
                 match self {
                     $($pattern => signature.add(&[$(&$part),*])),*
                 }
@@ -228,8 +228,8 @@ signature_parts! {
 }
 
 impl SignaturePart for Expr {
-    fn encode(&self, signature: &mut Signature) {
-        self.ty().encode(signature);
+    fn append_to(&self, signature: &mut Signature) {
+        self.ty().append_to(signature);
         match self.node() {
             // A field is encoded by its name, because its index can change when a release adds another field.
             ExprNode::Column(index) if signature.columns_are_fields => {
@@ -243,36 +243,36 @@ impl SignaturePart for Expr {
 }
 
 impl SignaturePart for ScalarRef<'_> {
-    fn encode(&self, signature: &mut Signature) {
-        ScalarRef::encode(*self, &mut signature.bytes);
+    fn append_to(&self, signature: &mut Signature) {
+        self.encode(&mut signature.bytes);
     }
 }
 
 /// A list is encoded as its length, followed by its items.
 impl<T: SignaturePart> SignaturePart for [T] {
-    fn encode(&self, signature: &mut Signature) {
-        self.len().encode(signature);
+    fn append_to(&self, signature: &mut Signature) {
+        self.len().append_to(signature);
         for item in self {
-            item.encode(signature);
+            item.append_to(signature);
         }
     }
 }
 
 impl<T: SignaturePart> SignaturePart for Vec<T> {
-    fn encode(&self, signature: &mut Signature) {
-        self.as_slice().encode(signature);
+    fn append_to(&self, signature: &mut Signature) {
+        self.as_slice().append_to(signature);
     }
 }
 
 /// An option is encoded as a list of zero items or one item.
 impl<T: SignaturePart> SignaturePart for Option<T> {
-    fn encode(&self, signature: &mut Signature) {
-        self.as_slice().encode(signature);
+    fn append_to(&self, signature: &mut Signature) {
+        self.as_slice().append_to(signature);
     }
 }
 
 impl<T: SignaturePart + ?Sized> SignaturePart for &T {
-    fn encode(&self, signature: &mut Signature) {
-        (**self).encode(signature);
+    fn append_to(&self, signature: &mut Signature) {
+        (**self).append_to(signature);
     }
 }

@@ -12,7 +12,7 @@ const MAX_REBUILD_NS: i64 = 60 * SECOND;
 
 /// A stateful operation in the plan. Queries that compute the same thing share one stage.
 ///
-/// The logical planner creates a stage with default values in the fields from `shard_key` to `reaggregates_counts`,
+/// The planner creates a stage with default values in the fields from `shard_key` to `reaggregates_counts`,
 /// and the optimizer's passes then set them.
 pub struct Stage {
     /// The name of the query for which the stage was created.

@@ -86,8 +86,9 @@ impl JoinPanes {
             TimeBound::Equal { times, .. } => JoinPanes { panes: times, band_values: None, band: None },
             TimeBound::Band { times, min, max } => {
                 let temporal = graph.close_schedule(left_rows, &times[LEFT]);
-                let (left_pane, pane_width) = temporal.pane_expr(times[LEFT].clone());
-                let (right_pane, _) = temporal.pane_expr(times[RIGHT].clone());
+                let pane_width = temporal.pane_width();
+                let left_pane = temporal.pane_expr(times[LEFT].clone());
+                let right_pane = temporal.pane_expr(times[RIGHT].clone());
                 // A left row can match right rows up to `max` later, and a right row can match left rows up to `-min`
                 // later. Each side keeps its rows for that distance, rounded up to whole panes.
                 let retained_panes = [max, -min].map(|distance| (distance.max(0) + pane_width - 1) / pane_width);

@@ -87,7 +87,7 @@ fn choose_pane(graph: &PlanGraph, rows: &Relation, calls: &[&OverCall]) -> (Part
         .filter_map(|key| Some((key, graph.temporal(rows, key)?)))
         .min_by_key(|(_, temporal)| temporal.window_ns());
     if let Some((key, temporal)) = finest_partition_key {
-        let (pane, _) = temporal.pane_expr(key.clone());
+        let pane = temporal.pane_expr(key.clone());
         return (PartitionLifetime::OneWindow, pane);
     }
     if let Some(first_key) = order_by.first()
@@ -95,7 +95,7 @@ fn choose_pane(graph: &PlanGraph, rows: &Relation, calls: &[&OverCall]) -> (Part
         && calls.iter().all(|call| call.kind.looks_only_back())
         && let Some(temporal) = graph.temporal(rows, &first_key.expr)
     {
-        let (pane, _) = temporal.pane_expr(first_key.expr.clone());
+        let pane = temporal.pane_expr(first_key.expr.clone());
         return (PartitionLifetime::Continuous, pane);
     }
     (PartitionLifetime::WholeInput, Expr::integer(0))

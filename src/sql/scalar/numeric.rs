@@ -67,15 +67,16 @@ fn identity(args: &[&Column], out: &mut Column) {
     map_words(args, out, |[x]| Some(x));
 }
 
-/// Rounds to `digits` decimal places. A negative count rounds to tens, hundreds and so on. If scaling `x` overflows,
-/// `x` is returned unchanged.
+/// Rounds to `digits` decimal places. If `digits` is negative, rounds to tens, hundreds and so on. If scaling `x`
+/// overflows, `x` is returned unchanged.
 fn round_float(x: f64, digits: i64) -> f64 {
     let scale = 10f64.powi(digits.unsigned_abs().min(f64::MAX_10_EXP as u64) as i32);
     let rounded = if digits < 0 { (x / scale).round() * scale } else { (x * scale).round() / scale };
     if rounded.is_finite() { rounded } else { x }
 }
 
-/// Rounds to a multiple of 10^-`digits`, so only a negative count changes `x`. For example, `round(1250, -2)` is 1300.
+/// Rounds to `digits` decimal places, which changes an integer only if `digits` is negative. For example,
+/// `round(1250, -2)` is 1300.
 fn round_integer(x: i64, digits: i64) -> Option<i64> {
     let scale = 10i128.pow(digits.clamp(-MAX_INTEGER_DIGITS, 0).unsigned_abs() as u32);
     let half_away_from_zero = scale / 2 * i128::from(x.signum());

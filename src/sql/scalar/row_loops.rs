@@ -14,8 +14,8 @@
 
 use crate::types::{Column, ScalarRef, float_to_word, word_to_float};
 
-/// A function returns NULL instead of a longer string. Without a limit, nested calls of `replace` could grow a string
-/// exponentially.
+/// The maximum length of a string that a function builds. A longer result becomes NULL. Without a limit, nested calls
+/// of `replace` could grow a string exponentially.
 pub const MAX_STRING_BYTES: usize = 1 << 20;
 
 /// The values of the first `N` arguments in `row`, or `None` if any of them is NULL.

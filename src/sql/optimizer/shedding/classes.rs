@@ -32,7 +32,7 @@ pub fn plan_shedding(stages: &[Stage], edges: &[Edge], outputs: &[Output]) -> Sh
 
     let mut shedding = SheddingPlan::default();
     for (edge, dependent_outputs) in edges.iter().zip(find_dependent_outputs(stages.len(), edges)) {
-        // An output prints whatever rows it receives, so sampling never makes them worse than estimates.
+        // These initial values apply to an edge into an output, which emits its rows without changing their quality.
         let mut sampling = EdgeSampling {
             class: None,
             keeps_complete_keys: false,

@@ -43,7 +43,7 @@ pub fn missing_row_tolerance(stage: &Stage, edge: &Edge) -> MissingRowTolerance 
             let mut tolerance = MissingRowTolerance::ALWAYS;
             for (aggregate, &reaggregates_count) in grouping.aggregates.iter().zip(&stage.reaggregates_counts) {
                 match aggregate.kind {
-                    // These two only describe the sampling.
+                    // `margin()` and `sample_rate()` only describe the sampling.
                     AggregateKind::Margin(_) | AggregateKind::SampleRate => {}
                     AggregateKind::Max if reaggregates_count => {}
                     _ if reaggregates_count => tolerance.after_eviction = false,

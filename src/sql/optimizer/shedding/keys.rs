@@ -145,7 +145,7 @@ fn lifetime_depends_on_rows(grouping: &Grouping) -> bool {
 fn combines_flags(aggregate: &Aggregate) -> bool {
     match aggregate.kind {
         AggregateKind::Bitwise(_) => true,
-        // These are `bool_and` and `bool_or`.
+        // `bool_and` and `bool_or` are the minimum and the maximum of booleans.
         AggregateKind::Min | AggregateKind::Max => aggregate.argument_type == Type::Boolean,
         _ => false,
     }

@@ -12,6 +12,6 @@ mod severity;
 
 pub use key_lineage::{KeyLineage, KeyPart};
 pub use life_cycle::LifeCycle;
-pub use options::{AlertOptions, MessagePart, Receivers, SYSLOG_RECEIVER};
+pub use options::{AlertOptions, MessagePart, PcapOption, Receivers, SYSLOG_RECEIVER};
 pub use protected::ProtectedAddresses;
-pub use severity::{SEVERITIES, SEVERITY_ERROR, SEVERITY_NOTICE, SEVERITY_WARNING};
+pub use severity::{SEVERITIES, SEVERITY_ERROR, SEVERITY_NOTICE, SEVERITY_WARNING, severity_name};

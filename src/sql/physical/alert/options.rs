@@ -25,9 +25,17 @@ pub struct AlertOptions {
     pub message: Option<Ident>,
     /// The receivers of the alert. Without this option, the alert goes only to syslog.
     pub to: Option<Vec<Ident>>,
-    /// The maximum number of packets to save for each raised key, and the location of the option.
-    pub capture: Option<(usize, Span)>,
+    pub capture: Option<PcapOption>,
     pub timing: AlertTiming,
+}
+
+/// The `capture` option of an alert, which saves the packets of each raised key to a pcap file.
+#[derive(Clone, Copy)]
+pub struct PcapOption {
+    /// The maximum number of packets to save for each raised key.
+    pub max_packets: usize,
+    /// The location of the option in the query, for error messages.
+    pub span: Span,
 }
 
 /// The receivers that are notified of an alert. The default is syslog alone.

@@ -10,12 +10,12 @@ use crate::types::address;
 #[derive(Default)]
 pub struct ProtectedAddresses {
     /// Sorted ranges that do not overlap.
-    ranges: Vec<AddressRange>,
+    ranges: Vec<ProtectedRange>,
 }
 
 /// The addresses from `first` to `last`, inclusive.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct AddressRange {
+struct ProtectedRange {
     first: IpAddr,
     last: IpAddr,
 }
@@ -30,7 +30,7 @@ impl ProtectedAddresses {
         for row in 0..column.len() {
             let (first, last) = address::covered_range(column.ty, column.scalar(row))
                 .ok_or_else(|| error("each row must begin with an address or a prefix"))?;
-            ranges.push(AddressRange { first, last });
+            ranges.push(ProtectedRange { first, last });
         }
         // An empty file may be the result of a failed export, which must not silently remove the protection.
         if ranges.is_empty() {

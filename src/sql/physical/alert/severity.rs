@@ -16,3 +16,9 @@ pub const SEVERITIES: [[&str; 2]; 8] = [
 pub const SEVERITY_ERROR: usize = 3;
 pub const SEVERITY_WARNING: usize = 4;
 pub const SEVERITY_NOTICE: usize = 5;
+
+/// Returns the name that wireql prints for a severity, such as `critical`.
+pub fn severity_name(severity: usize) -> &'static str {
+    let [name, _] = SEVERITIES[severity];
+    name
+}

@@ -38,7 +38,6 @@ pub enum WindowFunctionKind {
     Rank,
     DenseRank,
     PercentRank,
-    /// `cume_dist()`.
     CumeDist,
     /// `ntile(n)`, with the number of parts.
     Ntile(i64),

@@ -46,8 +46,8 @@ pub enum TemporalNode {
         column: Temporal,
         timing: Temporal,
     },
-    /// A column whose rows pass through a stage. The stage assigns each row to a `pane`, and emits the row when
-    /// `release` reaches the end of that pane's value.
+    /// A column whose rows pass through a stage. The stage assigns each row to a `pane`, and holds the row until
+    /// `release` has passed the value of that pane.
     Held {
         column: Temporal,
         pane: Temporal,
@@ -205,8 +205,8 @@ impl Temporal {
         if column == timing { column } else { Temporal::new(TemporalNode::Delayed { column, timing }) }
     }
 
-    /// Describes this column after it has passed through a stage. The stage assigns each row to a `pane`, and emits the
-    /// row when `release` reaches the end of that pane's value.
+    /// Describes this column after it has passed through a stage. The stage assigns each row to a `pane`, and holds the
+    /// row until `release` has passed the value of that pane.
     pub fn held_by_stage(&self, pane: &Temporal, release: &Temporal) -> Temporal {
         Temporal::new(TemporalNode::Held { column: self.clone(), pane: pane.clone(), release: release.clone() })
     }

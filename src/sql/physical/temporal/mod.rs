@@ -5,8 +5,8 @@
 //! both directions. For `time / 60`:
 //!
 //! - [`Temporal::value_at`] evaluates the expression: a packet at 125 s has the value 2.
-//! - [`Temporal::end_of_value`] inverts it: every row with a value up to 2 has arrived when the watermark reaches 180
-//!   s.
+//! - [`Temporal::end_of_value`] inverts it: every row with a value up to 2 has arrived when the watermark reaches
+//!   180 s.
 //!
 //! After rows have passed through a stage, a column's value and the time at which its rows arrive can diverge. For
 //! example, a join on `a.tb = b.tb + 1` emits the value `b.tb` one window later than the aggregation that computed it.

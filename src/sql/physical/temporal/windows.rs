@@ -140,16 +140,18 @@ impl Temporal {
         if column.ty() == Type::Timestamp { column } else { self.window_start_expr(column) }
     }
 
-    /// Builds an expression that assigns rows to panes of at least one second, and returns it with the width of a pane
-    /// in the column's units. For `time_ms`, the expression is `time_ms / 1000` and the width is 1000.
-    pub fn pane_expr(&self, column: Expr) -> (Expr, i64) {
-        let units_per_second = (self.rate_per_ns() * SECOND as f64).round() as i64;
-        if units_per_second <= 1 {
-            return (column, 1);
+    /// Builds an expression that assigns rows to panes of at least one second. For `time_ms`, the expression is
+    /// `time_ms / 1000`.
+    pub fn pane_expr(&self, column: Expr) -> Expr {
+        match self.pane_width() {
+            1 => column,
+            width => column.with_arithmetic(Arithmetic::FloorDivide, Value::integer(width), Type::Integer),
         }
-        (
-            column.with_arithmetic(Arithmetic::FloorDivide, Value::integer(units_per_second), Type::Integer),
-            units_per_second,
-        )
+    }
+
+    /// Returns the width of the panes of [`Self::pane_expr`] in the column's units, such as 1000 for `time_ms`.
+    pub fn pane_width(&self) -> i64 {
+        let units_per_second = (self.rate_per_ns() * SECOND as f64).round() as i64;
+        units_per_second.max(1)
     }
 }
