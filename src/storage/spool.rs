@@ -196,7 +196,7 @@ impl Spool {
             && !self.has_warned
         {
             self.has_warned = true;
-            warn!("cannot write {}, so its alerts wait only in memory: {error}", path.display());
+            warn!("cannot write {}, so its messages wait only in memory: {error}", path.display());
         }
     }
 }

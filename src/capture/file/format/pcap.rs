@@ -24,6 +24,7 @@ const RECORD_HEADER_BYTES: usize = 16;
 /// The captured length may exceed the length on the wire by this much, because some programs add a header of their own
 /// to each packet without counting it. Other programs leave the length on the wire at 0, which is also accepted.
 const MAX_UNCOUNTED_BYTES: u32 = 255;
+/// A record with a greater length on the wire is corrupt.
 const MAX_WIRE_BYTES: u32 = 64 << 20;
 
 /// The parser for a pcap file, which holds the contents of the file's header.
@@ -171,7 +172,7 @@ impl Pcap {
     #[cold]
     fn check_unusual_record(&self, seconds: u32, caplen: u32, len: u32) -> Option<Corruption> {
         if caplen > self.max_caplen || (len != 0 && caplen > len.saturating_add(MAX_UNCOUNTED_BYTES)) {
-            Some("a packet's captured length is larger than its length on the wire or the file's snap length allows")
+            Some("a packet's captured length is over its length on the wire, or over both 256 KiB and the snap length")
         } else if len > MAX_WIRE_BYTES {
             Some("a packet's length on the wire is over the limit of 64 MiB")
         } else if seconds == 0 && caplen == 0 && len == 0 {
