@@ -27,6 +27,7 @@ const LOAD_KIND_MASK: u16 = 0xe6;
 /// A load from a fixed offset in the frame.
 const LOAD_ABSOLUTE: u16 = 0x20;
 /// A load of the frame's length.
+#[cfg(target_os = "linux")]
 const LOAD_LENGTH: u16 = 0x80;
 /// A load from this offset or above reads metadata, such as the frame's direction, that only the kernel has.
 const KERNEL_METADATA_OFFSET: u32 = 0xffff_f000;
@@ -87,6 +88,7 @@ impl PcapFilter {
     ///
     /// The kernel removes the outer VLAN tag before it runs a socket filter. That could change the result of a program
     /// that reads the link layer or the frame's length.
+    #[cfg(target_os = "linux")]
     pub fn kernel_program(&self) -> Option<&[BpfInstruction]> {
         if self.uses_link_layer {
             return None;

@@ -109,6 +109,7 @@ impl SocketOpener {
     }
 
     /// Opens the interface with AF_PACKET or AF_XDP. Returns [`OpenError::Unsupported`] if neither applies.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables, reason = "only AF_XDP uses the monitor"))]
     fn open_without_libpcap(
         &self,
         request: &OpenRequest,

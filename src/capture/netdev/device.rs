@@ -2,6 +2,7 @@
 
 /// A network interface, as the operating system describes it. The counters are cumulative.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only the netlink monitor reads some of the fields"))]
 pub struct NetDevice {
     pub name: String,
     pub index: u32,

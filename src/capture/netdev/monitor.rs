@@ -22,5 +22,6 @@ pub trait LinkMonitor: Send {
     ///
     /// The interface may count those frames too, and they must not be reported twice. `take_socket_drops` returns the
     /// number of such drops since it was last called.
+    #[cfg(target_os = "linux")]
     fn exclude_socket_drops(&mut self, take_socket_drops: Box<dyn FnMut() -> u64 + Send>);
 }

@@ -63,10 +63,12 @@ mod packet_field;
 mod predicate;
 mod readers;
 pub mod record_field;
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has kernel filters"))]
 mod simple_frame;
 mod stream;
 
 pub use packet_field::FIELDS;
 pub use predicate::PushdownPredicate;
+#[cfg(target_os = "linux")]
 pub use simple_frame::{FieldLocation, SimpleFrame};
 pub use stream::{CONN, EXPORTED_TRAFFIC, STREAMS, Source, Stream, TCP_AND_UDP, TRAFFIC};
