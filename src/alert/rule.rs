@@ -23,7 +23,6 @@
 use std::collections::BTreeMap;
 
 #[cfg(feature = "cluster")]
-#[cfg(feature = "cluster")]
 use serde::{Deserialize, Serialize};
 
 use super::event::AlertEvent;
@@ -86,8 +85,8 @@ pub struct AlertRule {
 }
 
 /// The state that a rule has built from its rows. The serialised field names are stored in the cluster log.
-#[derive(Serialize, Deserialize)]
 #[cfg(feature = "cluster")]
+#[derive(Serialize, Deserialize)]
 pub struct RuleSnapshot {
     name: String,
     severity: usize,

@@ -1,6 +1,6 @@
 //! Sources of frames: capture files and pipes, network interfaces, and the socket for flow exports.
 //!
-//! Every source delivers decoded [`WindowFrame`](crate::packet::Frame)s in blocks, together with the buffer that holds their
+//! Every source delivers decoded [`Frame`](crate::packet::Frame)s in blocks, together with the buffer that holds their
 //! bytes. Frames point into that buffer, so a source can pass on a mapped file or a kernel ring without copying it.
 //!
 //! The modules are listed from the top layer down, and a module imports only from the modules listed after it.

@@ -4,8 +4,6 @@
 //! not change. `docs/completeness.md` describes them for operators. Fields marked `#[serde(skip)]` are internal.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
 
 use serde::Serialize;
 
@@ -221,13 +219,6 @@ pub struct AlertStats {
 pub struct WriteOutcomes {
     pub written: u64,
     pub failed: u64,
-}
-
-impl WriteOutcomes {
-    /// Reads the two counters that another thread maintains.
-    pub fn load([written, failed]: &[AtomicU64; 2]) -> WriteOutcomes {
-        WriteOutcomes { written: written.load(SeqCst), failed: failed.load(SeqCst) }
-    }
 }
 
 /// The size of the state that the queries hold, in bytes.

@@ -1,7 +1,7 @@
 //! Actions: the webhooks and programs that an alert can name in its `to` option.
 //!
-//! A [`Notifier`] makes one attempt to deliver one message. An [`ActionQueue`] puts a spool and a pool of threads in front
-//! of a notifier, keeps the messages of each alert instance in order, and retries according to a [`RetryPolicy`].
+//! A [`Notifier`] makes one attempt to deliver one message. An [`ActionQueue`] puts a spool and a pool of threads in
+//! front of a notifier, keeps the messages of each alert instance in order, and retries according to a [`RetryPolicy`].
 
 mod notifier;
 mod queue;

@@ -23,6 +23,15 @@ pub fn is_alert_pcap_name(file_name: &str) -> bool {
     id.len() == ID_DIGITS && id.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
+/// Counts the pcaps of this run. The recorder's thread updates the counters, and other threads read them.
+#[derive(Default)]
+pub struct PcapCounters {
+    pub written: AtomicU64,
+    /// The pcaps that could not be written.
+    pub failed: AtomicU64,
+}
+
+/// A pcap file in the directory.
 struct SavedPcap {
     path: PathBuf,
     bytes: u64,
@@ -34,8 +43,7 @@ pub struct PcapDirectory {
     max_bytes: u64,
     /// The pcaps in the directory, oldest first.
     pcaps: VecDeque<SavedPcap>,
-    /// The number of pcaps that were written, and the number that could not be written.
-    pub(super) outcomes: Arc<[AtomicU64; 2]>,
+    pub(super) counters: Arc<PcapCounters>,
 }
 
 impl PcapDirectory {
@@ -53,7 +61,7 @@ impl PcapDirectory {
         }
         found.sort();
         let pcaps = found.into_iter().map(|(_, path, bytes)| SavedPcap { path, bytes }).collect();
-        Ok(PcapDirectory { path: path.into(), max_bytes, pcaps, outcomes: Arc::default() })
+        Ok(PcapDirectory { path: path.into(), max_bytes, pcaps, counters: Arc::default() })
     }
 
     /// Writes a pcap, and replaces any file with the same name. A failure is logged and counted.
@@ -64,14 +72,13 @@ impl PcapDirectory {
         self.pcaps.retain(|saved| saved.path != path);
         self.make_space(bytes);
 
-        let [written, failed] = &*self.outcomes;
         match replace_file(&path, &content) {
             Ok(_) => {
-                written.fetch_add(1, SeqCst);
+                self.counters.written.fetch_add(1, SeqCst);
                 self.pcaps.push_back(SavedPcap { path, bytes });
             }
             Err(error) => {
-                failed.fetch_add(1, SeqCst);
+                self.counters.failed.fetch_add(1, SeqCst);
                 warn!("cannot save the capture {}: {error}", path.display());
             }
         }

@@ -1,11 +1,10 @@
 //! Starts, controls and stops the recorder's thread.
 
 use std::io;
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use super::directory::PcapDirectory;
+use super::directory::{PcapCounters, PcapDirectory};
 use super::matcher::KeyMatcher;
 use super::recorder::{PcapRecorder, PcapRequest, PcapRule, RecorderFeed, RecorderMessage};
 use crate::alert::event::AlertEvent;
@@ -16,8 +15,7 @@ use crate::threads::propagate_panic;
 /// The alert dispatcher's handle on the recorder's thread.
 pub struct RecorderHandle {
     pub feed: Arc<RecorderFeed>,
-    /// The number of pcaps that were written, and the number that could not be written.
-    pub outcomes: Arc<[AtomicU64; 2]>,
+    pub counters: Arc<PcapCounters>,
     /// This is `None` once the thread has been joined.
     thread: Option<JoinHandle<()>>,
 }
@@ -27,10 +25,10 @@ impl RecorderHandle {
     pub fn start(directory: PcapDirectory, when_full: WhenFull) -> io::Result<RecorderHandle> {
         let (sender, receiver) = mpsc::channel();
         let feed = Arc::new(RecorderFeed::new(sender, when_full));
-        let outcomes = directory.outcomes.clone();
+        let counters = directory.counters.clone();
         let recorder = PcapRecorder::new(directory, feed.clone());
         let thread = thread::Builder::new().name("recorder".into()).spawn(move || recorder.run(&receiver))?;
-        Ok(RecorderHandle { feed, outcomes, thread: Some(thread) })
+        Ok(RecorderHandle { feed, counters, thread: Some(thread) })
     }
 
     /// Switches to the rules of a new plan. `compile_matcher` is called for each rule that has the `capture` option.

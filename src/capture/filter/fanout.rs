@@ -40,7 +40,7 @@ pub fn program(steering: &Steering, workers: usize, seed: u64) -> Vec<BpfInstruc
     let mut asm = Assembler::default();
     let mut general_path = Label::default();
     let mut hash_ipv4 = Label::default();
-    let mut is_ipv6 = Label::default();
+    let mut hash_ipv6 = Label::default();
     let mut not_ip = Label::default();
     let mut hashed = Label::default();
 
@@ -52,13 +52,13 @@ pub fn program(steering: &Steering, workers: usize, seed: u64) -> Vec<BpfInstruc
 
     asm.bind(general_path);
     find_ip_header(&mut asm, &mut not_ip);
-    load_first_nibble(&mut asm).jump_if(&[6], &mut is_ipv6).jump_unless(&[4], &mut not_ip);
+    load_first_nibble(&mut asm).jump_if(&[6], &mut hash_ipv6).jump_unless(&[4], &mut not_ip);
 
     store_address(&mut asm, ipv4_address_offset, IPV4_ADDRESS_WORDS);
     asm.bind(hash_ipv4);
     hash_stored_address(&mut asm, IPV4_ADDRESS_WORDS, seed).jump(&mut hashed);
 
-    asm.bind(is_ipv6);
+    asm.bind(hash_ipv6);
     store_address(&mut asm, ipv6_address_offset, IPV6_ADDRESS_WORDS);
     hash_stored_address(&mut asm, IPV6_ADDRESS_WORDS, seed).jump(&mut hashed);
 
@@ -75,10 +75,10 @@ pub fn program(steering: &Steering, workers: usize, seed: u64) -> Vec<BpfInstruc
 /// Emits code that sets `X` to the offset at which an IP header should be, or jumps to `not_ip`.
 fn find_ip_header(asm: &mut Assembler, not_ip: &mut Label) {
     let mut found = Label::default();
-    let mut is_pppoe = Label::default();
+    let mut pppoe = Label::default();
     asm.load_metadata(SKF_AD_PROTOCOL).emit(BPF_LDX | BPF_IMM, 0);
     skip_vlan_tags(asm);
-    asm.jump_if(&[IPV4, IPV6], &mut found).jump_if(&[PPPOE_SESSION], &mut is_pppoe).jump_unless(&MPLS_TYPES, not_ip);
+    asm.jump_if(&[IPV4, IPV6], &mut found).jump_if(&[PPPOE_SESSION], &mut pppoe).jump_unless(&MPLS_TYPES, not_ip);
 
     skip_mpls_labels(asm);
     // A first nibble of 0 marks the control word of a pseudowire, which is followed by an Ethernet header.
@@ -88,7 +88,7 @@ fn find_ip_header(asm: &mut Assembler, not_ip: &mut Label) {
     skip_vlan_tags(asm);
     asm.jump(&mut found);
 
-    asm.bind(is_pppoe);
+    asm.bind(pppoe);
     advance(asm, ppp::PPPOE_HEADER_BYTES + PPP_PROTOCOL_BYTES);
     asm.bind(found);
 }

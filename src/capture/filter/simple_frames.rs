@@ -107,7 +107,7 @@ fn emit_predicate(asm: &mut Assembler, predicate: &PushdownPredicate, kind: Simp
                 asm.jump_if_in_range(low..=high, no_match);
             }
         }
-        // The layers of a kind are always constant.
+        // All frames of one kind have the same layers, so `constant_result` has already handled this case.
         PushdownPredicate::Layers(_) => {}
     }
 }

@@ -78,6 +78,7 @@ impl ExportSocket {
 
     /// Returns the state of the receive buffer. If the state is not available, the buffer is reported as empty.
     fn receive_buffer_info(&self) -> ReceiveBufferInfo {
+        // `SO_MEMINFO` returns nine counters, from `SK_MEMINFO_RMEM_ALLOC` to `SK_MEMINFO_DROPS`.
         #[cfg(target_os = "linux")]
         if let Ok([used_bytes, capacity_bytes, .., total_drops]) =
             get_socket_option::<[u32; 9]>(&socket2::SockRef::from(&self.socket), libc::SOL_SOCKET, libc::SO_MEMINFO)

@@ -20,7 +20,7 @@ pub struct SocketCounters {
     pub dropped: u64,
 }
 
-/// One worker's source of frames from one interface. No method blocks until frames arrive.
+/// One worker's source of frames from one interface. The methods never wait for frames to arrive.
 pub trait CaptureSocket: Send {
     /// Returns the descriptors to pass to `wait_readable`.
     fn descriptors(&self) -> Vec<RawFd>;

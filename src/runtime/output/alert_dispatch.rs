@@ -240,7 +240,10 @@ impl AlertDispatcher {
             held_back: self.tracker.rate_limited_total(),
             withheld: self.withheld_events,
             unlogged: self.unlogged_events.load(SeqCst),
-            captures: recorder.map(|recorder| WriteOutcomes::load(&recorder.outcomes)).unwrap_or_default(),
+            captures: WriteOutcomes {
+                written: recorder.map_or(0, |recorder| recorder.counters.written.load(SeqCst)),
+                failed: recorder.map_or(0, |recorder| recorder.counters.failed.load(SeqCst)),
+            },
             uncaptured: recorder.map_or(0, |recorder| recorder.feed.dropped_frames.load(SeqCst)),
         };
         let syslog = self.syslog.stats();

@@ -15,7 +15,7 @@ const MAX_GUESS_BYTES: usize = 16 << 10;
 
 /// Each time that the fast path decodes nothing, the distance to the next attempt is multiplied by this factor.
 const BACKOFF_FACTOR: usize = 4;
-/// The distance that the first such failure multiplies.
+/// After the first such failure, the distance is this many bytes multiplied by [`BACKOFF_FACTOR`].
 const BACKOFF_BASE_BYTES: usize = 64;
 
 /// The format of a capture, with all the state that a parser needs to continue from a given record.
