@@ -11,8 +11,6 @@ use super::window;
 use crate::sql::physical::{Expr, Plan};
 use crate::sql::physical::{Operation, Stage};
 #[cfg(feature = "cluster")]
-#[cfg(feature = "cluster")]
-#[cfg(feature = "cluster")]
 use crate::types::Type;
 
 /// Builds the operator that computes a stage's final results in one shard.
@@ -22,8 +20,8 @@ pub fn build_operator(stage: &Stage, shard: usize, context: &ExecContext) -> Box
         Operation::Join(spec) => Box::new(Join::new(stage, spec, context)),
         Operation::Connections(tracking) => Box::new(Connections::new(stage, *tracking, context)),
         Operation::Over(functions) => Box::new(Over::new(stage, functions, context)),
-        Operation::TopN { order, limit, window_column: window } => {
-            Box::new(TopN::new(order.clone(), *limit, *window, stage.output_window.clone(), context.batch_rows))
+        Operation::TopN { order, limit, window_column } => {
+            Box::new(TopN::new(order.clone(), *limit, *window_column, stage.output_window.clone(), context.batch_rows))
         }
     }
 }
@@ -37,8 +35,9 @@ pub fn build_partial_operator(stage: &Stage, context: &ExecContext) -> Box<dyn O
             let window_type = stage.columns[0].key.ty;
             Box::new(HashAggregation::new_partial(window_type, grouping, context))
         }
-        Operation::TopN { order, limit, window_column: window } => {
-            let top_n = TopN::new(order.clone(), *limit, *window, stage.output_window.clone(), context.batch_rows);
+        Operation::TopN { order, limit, window_column } => {
+            let top_n =
+                TopN::new(order.clone(), *limit, *window_column, stage.output_window.clone(), context.batch_rows);
             Box::new(top_n.with_byte_limit(context.max_partial_bytes / 2))
         }
         _ => build_operator(stage, 0, context),
@@ -50,8 +49,8 @@ pub fn build_partial_operator(stage: &Stage, context: &ExecContext) -> Box<dyn O
 ///
 /// Returns `None` if the plan has no such edge, or if `is_partial` is set and the edge carries no partials.
 #[cfg(feature = "cluster")]
-pub fn edge_column_types(plan: &Plan, edge_id: usize, is_partial: bool) -> Option<Vec<Type>> {
-    let edge = plan.edges.get(edge_id)?;
+pub fn edge_column_types(plan: &Plan, edge_index: usize, is_partial: bool) -> Option<Vec<Type>> {
+    let edge = plan.edges.get(edge_index)?;
     if is_partial && !edge.sends_partials {
         return None;
     }

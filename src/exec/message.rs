@@ -76,22 +76,22 @@ impl Progress {
 
         for shed in self.shed_intervals.iter() {
             let class_weights = plan.shedding.class_weights(shed.completeness.one_in.into());
-            for (edge_id, sampling) in plan.shedding.edges.iter().enumerate() {
+            for (edge_index, sampling) in plan.shedding.edges.iter().enumerate() {
                 let Some(class) = sampling.class else { continue };
                 let weight = class_weights[class];
                 if weight > 1 {
                     let one_in = Completeness::for_packet_sample(weight * mirror_weight).one_in;
                     let completeness = Completeness { one_in, ..sampling.completeness_at_weight(weight) };
-                    edge_losses.push((edge_id, Loss { times: shed.times, completeness }));
+                    edge_losses.push((edge_index, Loss { times: shed.times, completeness }));
                 }
             }
         }
 
         for loss in self.losses.iter() {
-            for (edge_id, edge) in plan.edges_from(self.origin) {
+            for (edge_index, edge) in plan.edges_from(self.origin) {
                 // The monitor's rows about itself are not made from packets, so no packet loss affects them.
                 if edge.source() != Some(Source::Monitor) {
-                    edge_losses.push((edge_id, loss));
+                    edge_losses.push((edge_index, loss));
                 }
             }
         }
@@ -102,7 +102,7 @@ impl Progress {
 /// The unit of traffic on the rings between workers, shards and the output.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Message {
-    /// A batch that the worker or shard `producer` sends along the edge with the id `edge`.
+    /// A batch that the worker or shard `producer` sends along the edge with the index `edge`.
     Rows {
         edge: usize,
         producer: usize,

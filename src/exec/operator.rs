@@ -4,6 +4,7 @@
 //! whenever the watermark advances. The documentation of `exec` lists the column layout of each operator.
 
 use super::memory::Eviction;
+use super::saved_state::{SavedBatch, side};
 use crate::types::time::{END, Interval};
 use crate::types::{Batch, Column, Losses};
 
@@ -11,10 +12,10 @@ use crate::types::{Batch, Column, Losses};
 #[derive(Clone, Copy)]
 pub struct OperatorInput<'a> {
     /// The input that the rows belong to. A join's left input is 0 and its right input is 1. Other operators take their
-    /// input on side 0, and may use further sides to tell apart the kinds of state that they save.
+    /// input on side 0, and may use further sides to distinguish the kinds of state that they save.
     pub side: usize,
     pub columns: &'a [&'a Column],
-    /// The indices in `columns` of the selected rows, in ascending order.
+    /// The indexes in `columns` of the selected rows, in ascending order.
     pub rows: &'a [u32],
     /// The number of rows that each row represents. The weight is 1 unless the rows are a sample.
     pub weight: u64,
@@ -27,9 +28,14 @@ pub struct OperatorInput<'a> {
 }
 
 impl<'a> OperatorInput<'a> {
-    /// Selects `rows` of `columns`, which either belong to `batch` or were computed from it.
-    pub fn new(side: usize, batch: &Batch, columns: &'a [&'a Column], rows: &'a [u32], is_partial: bool) -> Self {
-        OperatorInput { side, columns, rows, weight: batch.weight, times: batch.times, window: None, is_partial }
+    /// Selects ordinary input `rows` of `columns`, which either belong to `batch` or were computed from it.
+    pub fn from_rows(side: usize, batch: &Batch, columns: &'a [&'a Column], rows: &'a [u32]) -> Self {
+        OperatorInput { side, columns, rows, weight: batch.weight, times: batch.times, window: None, is_partial: false }
+    }
+
+    /// Like [`Self::from_rows`], for rows that are partials or saved state.
+    pub fn from_partials(side: usize, batch: &Batch, columns: &'a [&'a Column], rows: &'a [u32]) -> Self {
+        OperatorInput { is_partial: true, ..OperatorInput::from_rows(side, batch, columns, rows) }
     }
 
     /// Returns a row's words in the last `N` columns, or zeros if there are fewer than `N` columns.
@@ -100,11 +106,11 @@ pub trait Operator: Send {
     /// time at which each row's history begins, which determines the losses that affect the row.
     fn emit(&mut self, context: EmitContext, out: &mut Batch) -> bool;
 
-    /// Removes all the state, and returns it as pairs of a side and a batch.
+    /// Removes all the state, and returns it as batches.
     ///
-    /// To restore the state, pass each batch to [`Self::accept`] of a new operator, with that side and with
-    /// `is_partial`.
-    fn save(&mut self) -> Vec<(usize, Batch)>;
+    /// To restore the state, pass each batch to [`Self::accept`] of a new operator, through
+    /// [`OperatorInput::from_partials`].
+    fn save(&mut self) -> Vec<SavedBatch>;
 
     /// Returns the memory that the operator holds.
     fn bytes(&self) -> usize;
@@ -137,14 +143,14 @@ pub trait Operator: Send {
 }
 
 /// Emits everything that an operator holds, as at the end of the input. The result has the form of [`Operator::save`],
-/// with every batch on side 0.
-pub fn emit_all(operator: &mut dyn Operator) -> Vec<(usize, Batch)> {
+/// with every batch on [`side::INPUT`].
+pub fn emit_all(operator: &mut dyn Operator) -> Vec<SavedBatch> {
     let mut batches = Vec::new();
     loop {
         let mut batch = Batch::default();
         if !operator.emit(EmitContext::from_watermark(END), &mut batch) {
             return batches;
         }
-        batches.push((0, batch));
+        batches.push(SavedBatch { side: side::INPUT, batch });
     }
 }

@@ -7,11 +7,11 @@ use std::mem;
 pub struct PlanCosts {
     /// The time spent reading and decoding packets, which all queries share.
     pub packets_ns: f64,
-    /// The time spent on each edge, by edge id.
+    /// The time spent on each edge, by edge index.
     pub edges_ns: Vec<f64>,
-    /// The time spent on each stage, by stage id.
+    /// The time spent on each stage, by stage index.
     pub stages_ns: Vec<f64>,
-    /// The number of rows that each edge has carried, by edge id.
+    /// The number of rows that each edge has carried, by edge index.
     pub edge_rows: Vec<f64>,
 }
 
@@ -40,9 +40,9 @@ pub enum Activity<'a> {
     Waiting,
     /// The thread is reading and decoding packets.
     Packets,
-    /// The thread is working for all the edges with these ids. The time is divided equally among them.
+    /// The thread is working for all the edges with these indexes. The time is divided equally among them.
     Edges(&'a [usize]),
-    /// The thread is running the operator of the stage with this id.
+    /// The thread is running the operator of the stage with this index.
     Stage(usize),
 }
 
@@ -58,7 +58,7 @@ pub struct Profiler {
     started_ns: u64,
     /// The current activity, if it is `Packets` or `Stage`.
     current: Option<Activity<'static>>,
-    /// The edge ids of the current activity, if it is `Edges`. The ids are copied because the activity borrows them.
+    /// The edge indexes of the current activity, if it is `Edges`. They are copied because the activity borrows them.
     current_edges: Vec<usize>,
     pub costs: PlanCosts,
 }
@@ -83,8 +83,8 @@ impl Profiler {
     }
 
     /// Counts rows that were sent along an edge.
-    pub fn count_rows(&mut self, edge_id: usize, row_count: usize) {
-        if let Some(total) = self.costs.edge_rows.get_mut(edge_id) {
+    pub fn count_rows(&mut self, edge_index: usize, row_count: usize) {
+        if let Some(total) = self.costs.edge_rows.get_mut(edge_index) {
             *total += row_count as f64;
         }
     }
@@ -94,20 +94,20 @@ impl Profiler {
         self.started_ns = now_ns;
 
         let ns_per_edge = elapsed_ns / self.current_edges.len() as f64;
-        for edge_id in self.current_edges.drain(..) {
-            self.costs.edges_ns[edge_id] += ns_per_edge;
+        for edge_index in self.current_edges.drain(..) {
+            self.costs.edges_ns[edge_index] += ns_per_edge;
         }
         match self.current.take() {
             Some(Activity::Packets) => self.costs.packets_ns += elapsed_ns,
-            Some(Activity::Stage(stage_id)) => self.costs.stages_ns[stage_id] += elapsed_ns,
+            Some(Activity::Stage(stage_index)) => self.costs.stages_ns[stage_index] += elapsed_ns,
             _ => {}
         }
 
         match next {
             Activity::Waiting => {}
             Activity::Packets => self.current = Some(Activity::Packets),
-            Activity::Edges(edge_ids) => self.current_edges.extend(edge_ids),
-            Activity::Stage(stage_id) => self.current = Some(Activity::Stage(stage_id)),
+            Activity::Edges(edge_indexes) => self.current_edges.extend(edge_indexes),
+            Activity::Stage(stage_index) => self.current = Some(Activity::Stage(stage_index)),
         }
     }
 }

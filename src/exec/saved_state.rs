@@ -13,7 +13,7 @@
 //! ```text
 //! body   = VERSION, seed, observed interval, [stage]
 //! stage  = fingerprint, input start, [index of a sampling key], [downtime interval], [loss], [batch]
-//! loss   = interval, index into QUALITIES, packets 1-in-N, keys 1-in-N, whether rows are hidden
+//! loss   = interval, index into QUALITIES, packets 1-in-N, keys 1-in-N, whether rows may be missing
 //! batch  = interval, side, row count, weight, [column]
 //! column = index into TYPES, [scalar]
 //! ```
@@ -71,12 +71,19 @@ const TYPES: [Type; 10] = [
     Type::FrequencySketch,
 ];
 
+/// One batch of an operator's saved state.
+pub struct SavedBatch {
+    /// The part of the state that the batch holds. See [`side`].
+    pub side: usize,
+    pub batch: Batch,
+}
+
 /// The state that one shard held for one stage.
 pub struct SavedState {
     /// The stage's fingerprint. The state is restored only into a stage with the same fingerprint.
     pub(super) fingerprint: u64,
-    /// The operator's state. Each batch comes with its [`side`].
-    pub(super) batches: Vec<(usize, Batch)>,
+    /// The operator's state.
+    pub(super) batches: Vec<SavedBatch>,
     /// The losses that can still affect the stage's results.
     pub(super) losses: Losses,
     /// The indexes of the key columns by which the stage was sampled under load.
@@ -194,9 +201,10 @@ impl CheckpointWriter {
         }
     }
 
-    fn batch(&mut self, side: usize, batch: &Batch) {
+    fn batch(&mut self, saved: &SavedBatch) {
+        let batch = &saved.batch;
         self.interval(batch.times);
-        self.words([side as i64, batch.len as i64, batch.weight as i64]);
+        self.words([saved.side as i64, batch.len as i64, batch.weight as i64]);
         self.list(&batch.columns, Self::column);
     }
 
@@ -216,7 +224,7 @@ impl CheckpointWriter {
         self.list(&saved.sample_key, |writer, &index| writer.word(index as i64));
         self.list(saved.downtimes.iter().copied(), Self::interval);
         self.list(saved.losses.iter(), Self::loss);
-        self.list(&saved.batches, |writer, (side, batch)| writer.batch(*side, batch));
+        self.list(&saved.batches, Self::batch);
     }
 }
 
@@ -257,22 +265,22 @@ impl<'a, I: Iterator<Item = ScalarRef<'a>>> CheckpointReader<I> {
         Some(column)
     }
 
-    /// Reads a batch, and returns it with its side.
-    fn batch(&mut self) -> Option<(usize, Batch)> {
+    fn batch(&mut self) -> Option<SavedBatch> {
         let times = self.interval()?;
         let [side, len, weight] = self.words()?;
         let columns = self.list(Self::column)?;
-        Some((side as usize, Batch { len: len as usize, columns, times, weight: weight as u64, ..Batch::default() }))
+        let batch = Batch { len: len as usize, columns, times, weight: weight as u64, ..Batch::default() };
+        Some(SavedBatch { side: side as usize, batch })
     }
 
     fn loss(&mut self) -> Option<Loss> {
         let times = self.interval()?;
-        let [quality_index, one_in, keys_one_in, hides_rows] = self.words()?;
+        let [quality_index, one_in, keys_one_in, may_omit_rows] = self.words()?;
         let completeness = Completeness {
             quality: *QUALITIES.get(quality_index as usize)?,
             one_in: one_in as u32,
             keys_one_in: keys_one_in as u32,
-            may_omit_rows: hides_rows != 0,
+            may_omit_rows: may_omit_rows != 0,
         };
         Some(Loss { times, completeness })
     }

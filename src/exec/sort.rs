@@ -22,7 +22,7 @@ pub fn compare_rows(batch: &Batch, keys: &[SortKey], left_row: u32, right_row: u
     Ordering::Equal
 }
 
-/// Returns the row indices of a batch in sorted order. The sort is not stable.
+/// Returns the row indexes of a batch in sorted order. The sort is not stable.
 pub fn sort_rows(batch: &Batch, keys: &[SortKey]) -> Vec<u32> {
     // A key that has the same value in every row, as the window usually does, cannot affect the order.
     let varies = |key: &SortKey| {

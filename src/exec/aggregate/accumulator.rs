@@ -144,7 +144,7 @@ impl Accumulator {
         self.value_offset > self.offset
     }
 
-    /// Returns the indices of this accumulator's columns among a partial's state columns.
+    /// Returns the indexes of this accumulator's columns among a partial's state columns.
     pub fn partial_columns(&self) -> Range<usize> {
         self.offset..self.offset + self.partial_types().len()
     }

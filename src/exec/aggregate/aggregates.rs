@@ -46,7 +46,7 @@ impl Aggregates {
         self.partial_types.len()
     }
 
-    /// Returns the indices of one aggregate's columns among a partial's state columns.
+    /// Returns the indexes of one aggregate's columns among a partial's state columns.
     pub fn partial_columns(&self, aggregate_index: usize) -> Range<usize> {
         self.accumulators[aggregate_index].partial_columns()
     }

@@ -20,6 +20,7 @@ use crate::exec::context::ExecContext;
 use crate::exec::hash_table::{GroupTable, Prober};
 use crate::exec::memory::{Eviction, EvictionScope, MANY_PANES_THRESHOLD, eviction_candidates, eviction_target_bytes};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput, Reduction, emit_all};
+use crate::exec::saved_state::SavedBatch;
 use crate::sql::physical::{Grouping, Stage, Temporal};
 use crate::types::time::{END, Interval};
 use crate::types::{Batch, Column, Quality, ScalarRef, Type};
@@ -426,7 +427,7 @@ impl Operator for HashAggregation {
     }
 
     /// Saves every window as partials.
-    fn save(&mut self) -> Vec<(usize, Batch)> {
+    fn save(&mut self) -> Vec<SavedBatch> {
         self.emits_partials = true;
         self.needs_empty_input_row = false;
         emit_all(self)

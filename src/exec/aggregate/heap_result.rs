@@ -108,11 +108,11 @@ fn counts_result<'a>(aggregate: &Aggregate, counts: &'a ValueCounts, output: Cou
         CountsOutput::Mode => mode(counts),
         CountsOutput::DistinctSum => divide_distinct_sum(aggregate, counts, 1),
         CountsOutput::DistinctAverage => divide_distinct_sum(aggregate, counts, counts.len() as u64),
-        CountsOutput::Percentile { fraction, interpolates: false, descending: descends } => {
-            discrete_percentile(counts, fraction, descends)
+        CountsOutput::Percentile { fraction, interpolates: false, descending } => {
+            discrete_percentile(counts, fraction, descending)
         }
-        CountsOutput::Percentile { fraction, interpolates: true, descending: descends } => {
-            continuous_percentile(aggregate, counts, if descends { 1.0 - fraction } else { fraction })
+        CountsOutput::Percentile { fraction, interpolates: true, descending } => {
+            continuous_percentile(aggregate, counts, if descending { 1.0 - fraction } else { fraction })
         }
     }
 }

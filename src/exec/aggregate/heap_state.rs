@@ -98,7 +98,7 @@ impl AggregateSpec {
         }
     }
 
-    /// Returns the number of distinct values that a [`HeapState::ValueCounts`] must be able to hold. An exact aggregate has
+    /// Returns the number of distinct values that a [`HeapState::Counts`] must be able to hold. An exact aggregate has
     /// no limit, and a heavy-hitter aggregate prunes its counts to this size.
     #[inline]
     pub fn counts_capacity(&self) -> usize {

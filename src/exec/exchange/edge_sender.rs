@@ -43,8 +43,8 @@ pub struct EdgeSelector {
 impl EdgeSelector {
     /// Returns whether an edge is selected. `edge_properties` has the source, class and proration of each edge, and may
     /// be empty if this is the default selector.
-    fn selects(self, edge_id: usize, edge_properties: &[EdgeSelector]) -> bool {
-        let edge = || edge_properties[edge_id];
+    fn selects(self, edge_index: usize, edge_properties: &[EdgeSelector]) -> bool {
+        let edge = || edge_properties[edge_index];
         (self.sampling_class.is_none() || edge().sampling_class == self.sampling_class)
             && (self.source.is_none() || (edge().source == self.source && edge().proration == self.proration))
     }
@@ -59,21 +59,22 @@ pub struct EdgeSender {
 
     /// The expressions of all the edges, so that a subexpression that they share is computed once for each batch.
     program: Program,
-    /// For each step of the program, the ids of the edges that need it.
+    /// For each step of the program, the indexes of the edges that need it.
     edges_by_step: Vec<Vec<usize>>,
     edges: Vec<OutEdge>,
     /// The destinations of all the edges, each of which receives the origin's progress.
     destinations: Vec<Destination>,
-    /// False on a sensor. A sensor's rows cross a network, so partial aggregation pays however little it reduces them.
+    /// Whether partial aggregation may be skipped while it reduces the rows too little. This is false on a sensor,
+    /// whose rows cross a network, so that any reduction is worthwhile.
     may_skip_aggregation: bool,
 
     // The next four fields are empty unless the origin is the packet streams.
-    /// For each edge id, the index of that edge in `edges`.
-    edge_indices: Vec<usize>,
-    /// For each edge id, the source, sampling class and proration that a selector is compared with.
+    /// For each edge of the plan, its position in `edges`.
+    edge_positions: Vec<usize>,
+    /// For each edge of the plan, the source, sampling class and proration that a selector is compared with.
     edge_properties: Vec<EdgeSelector>,
     shared_aggregations: Vec<SharedAggregation>,
-    /// The runtime filters, by the id of their join's stage.
+    /// The runtime filters, by the index of their join's stage.
     runtime_filters: BTreeMap<usize, RuntimeFilter>,
 
     /// The latest watermark that has been published.
@@ -83,7 +84,7 @@ pub struct EdgeSender {
     pending_shed_intervals: Losses,
     pending_edge_losses: Vec<(usize, Loss)>,
 
-    /// The buffer for the indices of the rows that are being sent.
+    /// The buffer for the indexes of the rows that are being sent.
     rows: Vec<u32>,
     /// The buffer into which the partial operators emit.
     partials: Batch,
@@ -91,7 +92,7 @@ pub struct EdgeSender {
 }
 
 impl EdgeSender {
-    /// Creates the sender of one producer for the edges from `origin`, which is a stage id or `None` for the packets.
+    /// Creates the sender of one producer for the edges from `origin`, which is a stage index or `None` for the packets.
     ///
     /// `exprs_of` returns the expressions to evaluate for an edge.
     pub fn new(
@@ -104,8 +105,8 @@ impl EdgeSender {
         let mut program = Program::default();
         let mut edges = Vec::new();
         let mut destinations = Vec::new();
-        for (edge_id, edge) in plan.edges_from(origin) {
-            let out_edge = OutEdge::new(plan, edge_id, &exprs_of(edge), producer, &mut program, context);
+        for (edge_index, edge) in plan.edges_from(origin) {
+            let out_edge = OutEdge::new(plan, edge_index, &exprs_of(edge), producer, &mut program, context);
             let edge_destinations = out_edge.route.destinations(context.shards);
             destinations.retain(|destination| !edge_destinations.contains(destination));
             destinations.extend(edge_destinations);
@@ -113,7 +114,7 @@ impl EdgeSender {
         }
 
         let mut runtime_filters = BTreeMap::new();
-        let mut edge_indices = Vec::new();
+        let mut edge_positions = Vec::new();
         let mut edge_properties = Vec::new();
         let mut shared_aggregations = Vec::new();
         if origin.is_none() {
@@ -124,9 +125,9 @@ impl EdgeSender {
                 matches!(edge.target, Target::Stage { stage, side: PROBE_SIDE } if runtime_filters.contains_key(&stage))
             });
 
-            edge_indices.resize(plan.edges.len(), 0);
-            for (index, edge) in edges.iter().enumerate() {
-                edge_indices[edge.id] = index;
+            edge_positions.resize(plan.edges.len(), 0);
+            for (position, edge) in edges.iter().enumerate() {
+                edge_positions[edge.index] = position;
             }
             for (edge, sampling) in plan.edges.iter().zip(&plan.shedding.edges) {
                 edge_properties.push(EdgeSelector {
@@ -143,12 +144,12 @@ impl EdgeSender {
         EdgeSender {
             origin,
             producer,
-            edges_by_step: program.consumers_by_step(edges.iter().map(|edge| (edge.id, edge.operands()))),
+            edges_by_step: program.consumers_by_step(edges.iter().map(|edge| (edge.index, edge.operands()))),
             program,
             edges,
             destinations,
             may_skip_aggregation: plan.role != Role::Sensor,
-            edge_indices,
+            edge_positions,
             edge_properties,
             shared_aggregations,
             runtime_filters,
@@ -173,10 +174,10 @@ impl EdgeSender {
     ) {
         let inputs = batch.column_refs();
         self.program.run_steps_if(&inputs, EvalContext::for_batch(batch, observed), |step| {
-            let edge_ids = &self.edges_by_step[step];
-            output.profiler.switch_to(Activity::Edges(edge_ids));
+            let edge_indexes = &self.edges_by_step[step];
+            output.profiler.switch_to(Activity::Edges(edge_indexes));
             selector == EdgeSelector::default()
-                || edge_ids.iter().any(|&id| selector.selects(id, &self.edge_properties))
+                || edge_indexes.iter().any(|&edge_index| selector.selects(edge_index, &self.edge_properties))
         });
         self.push_to_shared_aggregations(batch, &inputs, selector, event_time, output);
         self.push_to_edges(batch, &inputs, selector, event_time, output);
@@ -195,12 +196,12 @@ impl EdgeSender {
         let column = |operand: &Operand| self.program.column(inputs, *operand);
         for shared in &mut self.shared_aggregations {
             // All the edges of a shared aggregation have the same source, sampling class and windows.
-            let first_edge_id = shared.edge_ids[0];
-            if !selector.selects(first_edge_id, &self.edge_properties) {
+            let first_edge_index = shared.edge_indexes[0];
+            if !selector.selects(first_edge_index, &self.edge_properties) {
                 continue;
             }
-            output.profiler.switch_to(Activity::Edges(&shared.edge_ids));
-            let windows = &self.edges[self.edge_indices[first_edge_id]].windows;
+            output.profiler.switch_to(Activity::Edges(&shared.edge_indexes));
+            let windows = &self.edges[self.edge_positions[first_edge_index]].windows;
             // Late packets are counted for each query, so a batch that contains one is left to the individual edges.
             if event_time.has_late_rows(windows)
                 || (self.may_skip_aggregation && shared.skip_partial_aggregation(batch.len))
@@ -208,8 +209,11 @@ impl EdgeSender {
                 continue;
             }
 
-            let filters: Vec<&[Operand]> =
-                shared.filter_edge_ids.iter().map(|&id| &self.edges[self.edge_indices[id]].filter[..]).collect();
+            let filters: Vec<&[Operand]> = shared
+                .filter_edge_indexes
+                .iter()
+                .map(|&edge_index| &self.edges[self.edge_positions[edge_index]].filter[..])
+                .collect();
             shared.compute_filter_masks(
                 batch.len,
                 filters.iter().map(|filter| filter.iter().map(column)),
@@ -219,8 +223,8 @@ impl EdgeSender {
                 event_time
                     .for_each_window(windows, &self.rows, |window, rows| shared.accept(batch, column, window, rows));
             }
-            for &id in &shared.edge_ids {
-                self.edges[self.edge_indices[id]].is_handled_by_shared_table = true;
+            for &edge_index in &shared.edge_indexes {
+                self.edges[self.edge_positions[edge_index]].is_handled_by_shared_table = true;
             }
         }
     }
@@ -236,15 +240,15 @@ impl EdgeSender {
     ) {
         let column = |operand: &Operand| self.program.column(inputs, *operand);
         for edge in &mut self.edges {
-            if !selector.selects(edge.id, &self.edge_properties) {
+            if !selector.selects(edge.index, &self.edge_properties) {
                 continue;
             }
             if mem::take(&mut edge.is_handled_by_shared_table) {
                 continue;
             }
-            output.profiler.switch_to(Activity::Edges(&[edge.id]));
+            output.profiler.switch_to(Activity::Edges(&[edge.index]));
             select_rows(batch.len, edge.filter.iter().map(column), &mut self.rows);
-            event_time.drop_late_rows(edge.id, &edge.windows, &mut self.rows, &mut self.pending_edge_losses);
+            event_time.drop_late_rows(edge.index, &edge.windows, &mut self.rows, &mut self.pending_edge_losses);
             if self.rows.is_empty() {
                 continue;
             }
@@ -280,9 +284,9 @@ impl EdgeSender {
     /// Drains one batch from the first shared aggregation that has a batch ready.
     fn drain_shared_aggregations(&mut self, context: EmitContext, output: &mut OutputBuffer) -> bool {
         for shared in &mut self.shared_aggregations {
-            output.profiler.switch_to(Activity::Edges(&shared.edge_ids));
-            let mut send = |edge_id: usize, partials: &Batch, columns: &[&Column], rows: &[u32]| {
-                self.edges[self.edge_indices[edge_id]].route.send(partials, 1, columns, rows, output);
+            output.profiler.switch_to(Activity::Edges(&shared.edge_indexes));
+            let mut send = |edge_index: usize, partials: &Batch, columns: &[&Column], rows: &[u32]| {
+                self.edges[self.edge_positions[edge_index]].route.send(partials, 1, columns, rows, output);
             };
             if shared.drain(context, &mut self.partials, &mut send) {
                 return true;
@@ -296,7 +300,7 @@ impl EdgeSender {
         let partials = &mut self.partials;
         for edge in &mut self.edges {
             let Some(operator) = &mut edge.partial_operator else { continue };
-            output.profiler.switch_to(Activity::Edges(&[edge.id]));
+            output.profiler.switch_to(Activity::Edges(&[edge.index]));
             if operator.emit(context, partials) {
                 self.rows.clear();
                 self.rows.extend(0..partials.len as u32);
@@ -337,19 +341,19 @@ impl EdgeSender {
     }
 
     /// Records a loss that affects one edge. The loss is published with the next progress.
-    pub fn record_edge_loss(&mut self, edge_id: usize, loss: Loss) {
-        self.pending_edge_losses.push((edge_id, loss));
+    pub fn record_edge_loss(&mut self, edge_index: usize, loss: Loss) {
+        self.pending_edge_losses.push((edge_index, loss));
     }
 
     /// Records an interval in which the worker shed load, with the shed factor as its `one_in`. The interval is
     /// published with the next progress.
-    pub fn record_shed_interval(&mut self, interval: Loss) {
-        self.pending_shed_intervals.add(interval);
+    pub fn record_shed_interval(&mut self, shed_interval: Loss) {
+        self.pending_shed_intervals.add(shed_interval);
     }
 
-    /// Makes an edge take only the flow records that have been prorated by the proration with this index.
-    pub fn set_proration(&mut self, edge_id: usize, proration: usize) {
-        self.edge_properties[edge_id].proration = Some(proration);
+    /// Restricts an edge to the flow records whose [`EdgeSelector`] has this `proration`.
+    pub fn set_proration(&mut self, edge_index: usize, proration: usize) {
+        self.edge_properties[edge_index].proration = Some(proration);
     }
 
     /// Returns whether so many losses are pending that they must be published even if the watermark has not advanced.

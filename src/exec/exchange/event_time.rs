@@ -23,7 +23,7 @@ pub trait EventTimePolicy {
     /// of the edge id and a loss.
     fn drop_late_rows(
         &mut self,
-        _edge_id: usize,
+        _edge_index: usize,
         _windows: &EdgeWindows,
         _rows: &mut Vec<u32>,
         _losses: &mut Vec<(usize, Loss)>,

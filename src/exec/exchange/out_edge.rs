@@ -7,6 +7,7 @@ use crate::exec::context::ExecContext;
 use crate::exec::expr::{Operand, Program};
 use crate::exec::message::OutputBuffer;
 use crate::exec::operator::{Operator, OperatorInput};
+use crate::exec::saved_state::side;
 use crate::sql::physical::{Expr, Plan, Target};
 use crate::types::{Batch, Column, ScalarRef, Type};
 
@@ -19,7 +20,7 @@ pub struct EdgeExprs {
 }
 
 impl EdgeExprs {
-    /// Returns the indices of the input columns that the expressions read. An index may occur more than once.
+    /// Returns the indexes of the input columns that the expressions read. An index may occur more than once.
     pub fn input_columns(&self) -> Vec<usize> {
         self.filter.iter().chain(&self.columns).flat_map(Expr::columns).collect()
     }
@@ -28,7 +29,7 @@ impl EdgeExprs {
 /// One edge of the plan, as one producer sends it.
 pub struct OutEdge {
     /// The index of the edge in the plan.
-    pub id: usize,
+    pub index: usize,
     pub target: Target,
     /// The operands of the filter's conditions in the sender's program.
     pub filter: Vec<Operand>,
@@ -49,27 +50,29 @@ impl OutEdge {
     /// Creates the edge, and adds its expressions to the sender's `program`.
     pub fn new(
         plan: &Plan,
-        id: usize,
+        index: usize,
         exprs: &EdgeExprs,
         producer: usize,
         program: &mut Program,
         context: &ExecContext,
     ) -> OutEdge {
-        let edge = &plan.edges[id];
+        let edge = &plan.edges[index];
         let partial_operator = match edge.target.stage() {
-            Some(stage_id) if edge.sends_partials => Some(build_partial_operator(&plan.stages[stage_id], context)),
+            Some(stage_index) if edge.sends_partials => {
+                Some(build_partial_operator(&plan.stages[stage_index], context))
+            }
             _ => None,
         };
         OutEdge {
-            id,
+            index,
             target: edge.target,
             filter: program.add_all(&exprs.filter),
             columns: program.add_all(&exprs.columns),
             windows: EdgeWindows { assigned: edge.window.clone(), lateness: edge.lateness_window.clone() },
             partial_operator,
-            route: Route::new(plan, id, producer, context),
+            route: Route::new(plan, index, producer, context),
             is_handled_by_shared_table: false,
-            drops_weight: edge.origin.stage().is_some() && plan.shedding.edges[id].keeps_complete_keys,
+            drops_weight: edge.origin.stage().is_some() && plan.shedding.edges[index].keeps_complete_keys,
         }
     }
 
@@ -98,7 +101,8 @@ impl OutEdge {
         event_time.for_each_window(&self.windows, rows, |window, rows| {
             let is_skipped = may_skip_aggregation && operator.skip_partial_aggregation(rows.len());
             if !is_skipped {
-                operator.accept(OperatorInput { window, weight, ..OperatorInput::new(0, batch, columns, rows, false) });
+                let input = OperatorInput::from_rows(side::INPUT, batch, columns, rows);
+                operator.accept(OperatorInput { window, weight, ..input });
                 return;
             }
             // Where the policy supplies the window, the first column is only a placeholder. The receiver reads the

@@ -15,27 +15,27 @@ enum RouteTarget {
 
 /// The path that the rows of one edge take from one producer.
 pub struct Route {
-    edge_id: usize,
+    edge_index: usize,
     producer: usize,
     target: RouteTarget,
 }
 
 impl Route {
-    pub fn new(plan: &Plan, edge_id: usize, producer: usize, context: &ExecContext) -> Route {
-        let edge = &plan.edges[edge_id];
+    pub fn new(plan: &Plan, edge_index: usize, producer: usize, context: &ExecContext) -> Route {
+        let edge = &plan.edges[edge_index];
         let target = match edge.target.stage() {
             // An edge that leaves this process, as a sensor's edges do, goes to the output even if it leads to a stage.
-            Some(stage_id) if !plan.leaves_engine(edge) => {
+            Some(stage_index) if !plan.leaves_engine(edge) => {
                 if edge.is_local {
                     RouteTarget::Single(Destination::Shard(producer))
                 } else {
-                    let router = Router::new(&plan.stages[stage_id].shard_key, context.shards, context.seed);
+                    let router = Router::new(&plan.stages[stage_index].shard_key, context.shards, context.seed);
                     RouteTarget::ByKey(Box::new(router))
                 }
             }
             _ => RouteTarget::Single(Destination::Output),
         };
-        Route { edge_id, producer, target }
+        Route { edge_index, producer, target }
     }
 
     /// Returns every destination that the route may send rows to.
@@ -50,7 +50,7 @@ impl Route {
     ///
     /// The new batches have the given sampling `weight`, and take their other properties from `source`.
     pub fn send(&mut self, source: &Batch, weight: u64, columns: &[&Column], rows: &[u32], output: &mut OutputBuffer) {
-        output.profiler.count_rows(self.edge_id, rows.len());
+        output.profiler.count_rows(self.edge_index, rows.len());
         let mut send_to = |destination: Destination, rows: &[u32]| {
             let mut batch = output.batch_pool.take();
             batch.gather(columns, rows);
@@ -58,7 +58,9 @@ impl Route {
             batch.weight = weight;
             batch.completeness = source.completeness;
             batch.is_partial = source.is_partial;
-            output.outgoing.push((destination, Message::Rows { edge: self.edge_id, producer: self.producer, batch }));
+            output
+                .outgoing
+                .push((destination, Message::Rows { edge: self.edge_index, producer: self.producer, batch }));
         };
         match &mut self.target {
             RouteTarget::Single(destination) => send_to(*destination, rows),

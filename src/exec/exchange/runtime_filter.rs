@@ -18,21 +18,21 @@ pub const PROBE_SIDE: usize = 0;
 
 const BUCKETS: usize = 1 << 17;
 
-/// Builds a worker's runtime filters, by the id of their join's stage.
+/// Builds a worker's runtime filters, by the index of their join's stage.
 ///
 /// A join gets a filter only if all the packets with the same key, on both sides, are certain to reach the same worker.
 pub fn build_all(plan: &Plan, context: &ExecContext) -> BTreeMap<usize, RuntimeFilter> {
     let mut filters = BTreeMap::new();
-    for (stage_id, stage) in plan.stages.iter().enumerate() {
+    for (stage_index, stage) in plan.stages.iter().enumerate() {
         let Operation::Join(join) = &stage.operation else { continue };
-        let mut input_edges = plan.edges.iter().filter(|edge| edge.target.stage() == Some(stage_id));
+        let mut input_edges = plan.edges.iter().filter(|edge| edge.target.stage() == Some(stage_index));
         let reads_only_frames = input_edges.all(|edge| edge.source() == Some(Source::Frames));
         let is_colocated = (context.shards == 1 && reads_only_frames) || (stage.is_colocated && context.is_partitioned);
         if is_colocated
-            && plan.runs_stage(stage_id)
+            && plan.runs_stage(stage_index)
             && let Some(filter) = RuntimeFilter::for_join(join)
         {
-            filters.insert(stage_id, filter);
+            filters.insert(stage_index, filter);
         }
     }
     filters

@@ -23,6 +23,7 @@ use crate::exec::aggregate::{Aggregates, HashAggregation};
 use crate::exec::context::ExecContext;
 use crate::exec::expr::{Operand, Program};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
+use crate::exec::saved_state::side;
 use crate::sql::physical::{Grouping, KeyShape, Plan, SharedAggregationPlan, SharedTable, SharedTableMember, Trigger};
 use crate::types::{Batch, Column, Type, keep_if, simd};
 
@@ -34,11 +35,11 @@ const FIRST_KEY_COLUMN: usize = 1;
 
 /// An edge or a child table that receives some of the rows and columns of a table's partials.
 struct TableConsumer {
-    /// The id of the edge, or the index of the child table.
-    id: usize,
+    /// The index of the edge in the plan, or of the child table in the list of tables.
+    index: usize,
     /// The consumer receives the partials whose filter mask has any of these bits.
     filter_bits: i64,
-    /// The indices of the table's columns that make up the consumer's own partial.
+    /// The indexes of the table's columns that make up the consumer's own partial.
     columns: Vec<usize>,
 }
 
@@ -52,7 +53,7 @@ impl TableConsumer {
         for &aggregate_index in &member.aggregate_indexes {
             columns.extend(state_columns(table, layout.partial_columns(aggregate_index)));
         }
-        TableConsumer { id: member.edge, filter_bits: 1 << member.filter_bit, columns }
+        TableConsumer { index: member.edge, filter_bits: 1 << member.filter_bit, columns }
     }
 
     /// Returns the consumer's columns, and those of `rows` whose mask in `filter_masks` it needs.
@@ -69,13 +70,13 @@ fn mask_column(table: &SharedTable) -> usize {
     FIRST_KEY_COLUMN + table.keys.len()
 }
 
-/// Returns the indices of the columns that hold the given state words in a table's partials.
+/// Returns the indexes of the columns that hold the given state words in a table's partials.
 fn state_columns(table: &SharedTable, state_words: Range<usize>) -> Range<usize> {
     let first_state_column = mask_column(table) + 1;
     first_state_column + state_words.start..first_state_column + state_words.end
 }
 
-/// Returns the indices of the columns of a parent's partials that make up the partials of its child.
+/// Returns the indexes of the columns of a parent's partials that make up the partials of its child.
 fn child_columns(parent: &SharedTable, child: &SharedTable, layout: &Aggregates) -> Vec<usize> {
     let mut columns = vec![WINDOW_COLUMN];
     for key in &child.keys {
@@ -114,10 +115,10 @@ struct TableNode {
 
 /// A tree of partial aggregation tables that serves several edges.
 pub struct SharedAggregation {
-    /// The ids of all the edges that the tables serve.
-    pub edge_ids: Vec<usize>,
-    /// For each bit of the filter mask, the id of an edge that has that filter.
-    pub filter_edge_ids: Vec<usize>,
+    /// The indexes of all the edges that the tables serve.
+    pub edge_indexes: Vec<usize>,
+    /// For each bit of the filter mask, the index of an edge that has that filter.
+    pub filter_edge_indexes: Vec<usize>,
     /// The operands of the root table's keys, followed by the operands of the arguments of all the aggregates.
     operands: Vec<Operand>,
     /// The root is first, and each table comes after its parent.
@@ -136,14 +137,14 @@ impl SharedAggregation {
         program: &mut Program,
         context: &ExecContext,
     ) -> SharedAggregation {
-        let edge_ids: Vec<usize> = sharing.members().map(|member| member.edge).collect();
+        let edge_indexes: Vec<usize> = sharing.members().map(|member| member.edge).collect();
         let aggregates: Vec<_> = sharing.aggregates.iter().map(|shared| shared.aggregate).collect();
         let layout = Aggregates::new(&aggregates, context.seed);
         let filter_bits = filter_bits_by_table(&sharing.tables);
         let mask_shape = KeyShape { ty: Type::Integer, bits: sharing.filter_edges.len() as u8 };
 
         // The edges' own tables are normally idle, so the shared tables can use their memory.
-        let edges_per_table = (edge_ids.len() / sharing.tables.len()).max(1);
+        let edges_per_table = (edge_indexes.len() / sharing.tables.len()).max(1);
         let table_context = ExecContext {
             max_partial_bytes: context.max_partial_bytes.saturating_mul(edges_per_table),
             max_partial_groups: context.max_partial_groups * edges_per_table.min(MAX_GROUP_LIMIT_FACTOR),
@@ -156,7 +157,7 @@ impl SharedAggregation {
                 keys: table.keys.iter().map(|key| key.shape).chain([mask_shape]).collect(),
                 aggregates: aggregates.clone(),
                 is_scalar: false,
-                pane: plan.edges[edge_ids[0]].window.clone(),
+                pane: plan.edges[edge_indexes[0]].window.clone(),
                 hop: None,
                 trigger: Trigger::WindowEnd,
             };
@@ -164,7 +165,7 @@ impl SharedAggregation {
             for (child_index, child) in sharing.tables.iter().enumerate() {
                 if child.parent == Some(index) {
                     let columns = child_columns(table, child, &layout);
-                    children.push(TableConsumer { id: child_index, filter_bits: filter_bits[child_index], columns });
+                    children.push(TableConsumer { index: child_index, filter_bits: filter_bits[child_index], columns });
                 }
             }
             tables.push(TableNode {
@@ -178,8 +179,8 @@ impl SharedAggregation {
         let root_keys = sharing.tables[0].keys.iter().map(|key| &key.expr);
         let arguments = sharing.aggregates.iter().flat_map(|shared| &shared.arguments);
         SharedAggregation {
-            edge_ids,
-            filter_edge_ids: sharing.filter_edges.clone(),
+            edge_indexes,
+            filter_edge_indexes: sharing.filter_edges.clone(),
             operands: root_keys.chain(arguments).map(|expr| program.add(expr)).collect(),
             tables,
             filter_masks: Column::default(),
@@ -200,7 +201,7 @@ impl SharedAggregation {
 
     /// Computes the filter masks of a batch of `len` rows, and replaces `rows` with the rows that pass any filter.
     ///
-    /// `filters` yields the evaluated conditions of each filter, in the order of `filter_edge_ids`.
+    /// `filters` yields the evaluated conditions of each filter, in the order of `filter_edge_indexes`.
     pub fn compute_filter_masks<'a>(
         &mut self,
         len: usize,
@@ -243,13 +244,13 @@ impl SharedAggregation {
         columns.extend(keys.iter().map(|key| -> &Column { column_of(key) }));
         columns.push(&self.filter_masks);
         columns.extend(arguments.iter().map(|argument| -> &Column { column_of(argument) }));
-        root.operator.accept(OperatorInput { window, ..OperatorInput::new(0, batch, &columns, rows, false) });
+        root.operator.accept(OperatorInput { window, ..OperatorInput::from_rows(side::INPUT, batch, &columns, rows) });
     }
 
     /// Emits one batch from the first table that has a batch ready, using `partials` as the buffer. Returns false if no
     /// table has a batch ready.
     ///
-    /// The batch goes to the table's children, and to `send(edge_id, partials, columns, rows)` for each of its edges.
+    /// The batch goes to the table's children, and to `send(edge_index, partials, columns, rows)` for each of its edges.
     /// Parents come before their children, so a table closes a window only after it has all its parent's partials.
     pub fn drain(
         &mut self,
@@ -327,19 +328,20 @@ fn distribute_partials(
 
     for edge in table.edges.iter().filter(has_rows) {
         let (columns, rows) = edge.select(columns, filter_masks, rows);
-        send(edge.id, batch, &columns, &rows);
+        send(edge.index, batch, &columns, &rows);
     }
     for child in table.children.iter().filter(has_rows) {
         let (columns, rows) = child.select(columns, filter_masks, rows);
-        let tables_from_child = &mut later_tables[child.id - table_index - 1..];
+        let tables_from_child = &mut later_tables[child.index - table_index - 1..];
         let operator = &mut tables_from_child[0].operator;
         if operator.skip_partial_aggregation(rows.len()) {
             // The rows already have the layout of the child's partials, so they can go straight to its consumers.
-            distribute_partials(tables_from_child, child.id, batch, &columns, &rows, send);
+            distribute_partials(tables_from_child, child.index, batch, &columns, &rows, send);
         } else {
             // All the partials in one batch belong to the same window.
             let window = Some(columns[WINDOW_COLUMN].words[0]);
-            operator.accept(OperatorInput { window, ..OperatorInput::new(0, batch, &columns, &rows, true) });
+            let input = OperatorInput::from_partials(side::INPUT, batch, &columns, &rows);
+            operator.accept(OperatorInput { window, ..input });
         }
     }
 }

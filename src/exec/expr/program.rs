@@ -170,7 +170,7 @@ impl Condition {
         Condition { program, result, rows: Vec::new() }
     }
 
-    /// Returns the indices of the rows of `batch` for which the condition is true.
+    /// Returns the indexes of the rows of `batch` for which the condition is true.
     pub fn matching_rows(&mut self, batch: &Batch, context: EmitContext) -> &[u32] {
         let inputs = batch.column_refs();
         // The shard has not yet set the batch's completeness, which functions such as `quality()` read.
@@ -181,7 +181,7 @@ impl Condition {
     }
 }
 
-/// Replaces `rows` with the indices in `0..len` at which every condition column is true. NULL counts as false.
+/// Replaces `rows` with the indexes in `0..len` at which every condition column is true. NULL counts as false.
 pub fn select_rows<'a>(len: usize, conditions: impl IntoIterator<Item = &'a Column>, rows: &mut Vec<u32>) {
     rows.clear();
     rows.extend(0..len as u32);

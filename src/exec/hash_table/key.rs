@@ -218,7 +218,7 @@ impl KeyLayout {
     fn remove_wide_rows(&self, narrow: &mut PackedKeys, flags: &mut [u64], wide_rows: &mut Vec<u32>) {
         let key_words = self.key_words[NARROW];
 
-        // First collect the indices in `narrow` of the flagged rows. The flags themselves are left unchanged.
+        // First collect the indexes in `narrow` of the flagged rows. The flags themselves are left unchanged.
         wide_rows.clear();
         replace_negative_words(bytemuck::cast_slice_mut(flags), |index, flag| {
             wide_rows.push(index as u32);
@@ -280,15 +280,15 @@ impl KeyLayout {
         let key_words = self.key_words[WIDE];
         let words = &column.words[..];
         let word_at = |index: usize| words[rows[index] as usize];
-        let string_indices = (0..rows.len()).filter(|&index| word_at(index) < 0);
+        let string_indexes = (0..rows.len()).filter(|&index| word_at(index) < 0);
 
         // Consecutive rows often refer to the same string, for example when it comes from a lookup table. Only the
         // first row of such a run is looked up in the dictionary, and the others copy the id from the key before them.
         let repeats_previous = |&index: &usize| index > 0 && word_at(index) == word_at(index - 1);
-        let run_starts = string_indices.clone().filter(|index| !repeats_previous(index));
+        let run_starts = string_indexes.clone().filter(|index| !repeats_previous(index));
         let strings = run_starts.map(|index| (column.heap_slice(word_at(index)), index));
         dictionary.intern_all(strings, |id, index| keys[index * key_words + offset] = id);
-        for index in string_indices.filter(repeats_previous) {
+        for index in string_indexes.filter(repeats_previous) {
             keys[index * key_words + offset] = keys[(index - 1) * key_words + offset];
         }
     }

@@ -65,15 +65,15 @@ impl<T: StateSize> KeyedState<T> {
         self.entries.iter().filter(|(_, value)| predicate(value)).map(|(key, _)| key.clone()).collect()
     }
 
-    /// Returns the key of a row, and whether the map contains that key. Only a new key is allocated.
-    pub fn lookup_key(&mut self, key_columns: &[&Column], row: usize) -> (StateKey, bool) {
+    /// Returns the key of a row. If the map already contains the key, its allocation is shared.
+    pub fn lookup_key(&mut self, key_columns: &[&Column], row: usize) -> StateKey {
         self.key_buffer.clear();
         for column in key_columns {
             column.scalar(row).encode(&mut self.key_buffer);
         }
         match self.entries.get_key_value(&self.key_buffer[..]) {
-            Some((key, _)) => (key.clone(), true),
-            None => (self.key_buffer[..].into(), false),
+            Some((key, _)) => key.clone(),
+            None => self.key_buffer[..].into(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! One shard of the high level: routes messages to the stages, runs the stages in order, and divides memory among them.
 
 use super::stage_state::{StageInput, StageState, new_sender};
-use crate::exec::ExecContext;
+use crate::exec::context::ExecContext;
 use crate::exec::message::{Destination, Frontier, Message, OutputBuffer, Progress};
 use crate::exec::operator::OperatorInput;
 use crate::exec::profiler::Activity;
@@ -99,13 +99,10 @@ impl<'p> Shard<'p> {
                 self.enforce_memory_budget(target, batch.len);
             }
         }
-        self.stages[target].accept(OperatorInput::new(
-            side,
-            batch,
-            &batch.column_refs(),
-            &batch.all_rows(),
-            batch.is_partial,
-        ));
+        let columns = batch.column_refs();
+        let rows = batch.all_rows();
+        let input = OperatorInput::from_rows(side, batch, &columns, &rows);
+        self.stages[target].accept(OperatorInput { is_partial: batch.is_partial, ..input });
     }
 
     /// Records the losses in a progress message, and advances the watermarks of the edges from its origin.
@@ -157,7 +154,7 @@ impl<'p> Shard<'p> {
             if self.plan.runs_stage(stage_index)
                 && state.step(stage_index, &self.plan.stages[stage_index], &mut self.results, output)
             {
-                self.eviction_stats.withheld_rows += state.completeness.take_withheld_rows();
+                self.eviction_stats.withheld_rows += state.completeness_tracker.take_withheld_rows();
                 if self.context.may_evict {
                     self.enforce_memory_budget(stage_index, 0);
                 }

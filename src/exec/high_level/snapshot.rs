@@ -5,10 +5,10 @@
 
 use super::shard::Shard;
 use super::stage_state::StageState;
-use crate::exec::build;
+use crate::exec::build::build_operator;
 use crate::exec::exchange::Router;
 use crate::exec::operator::OperatorInput;
-use crate::exec::saved_state::SavedState;
+use crate::exec::saved_state::{SavedBatch, SavedState};
 use crate::types::time::{Interval, START};
 use crate::types::{Completeness, Loss, Quality};
 
@@ -58,11 +58,14 @@ impl Shard<'_> {
             let matching: Vec<&SavedState> =
                 saved.iter().filter(|saved| saved.fingerprint == stage.fingerprint).collect();
             let mut router = Router::new(&stage.shard_key, shard_count, seed);
-            for (side, batch) in matching.iter().flat_map(|saved| &saved.batches).filter(|(_, batch)| batch.len > 0) {
+            for SavedBatch { side, batch } in matching.iter().flat_map(|saved| &saved.batches) {
+                if batch.len == 0 {
+                    continue;
+                }
                 let columns = batch.column_refs();
                 let rows_by_shard: Vec<&[u32]> = router.split(&columns, batch.len, &batch.all_rows()).collect();
                 for shard in shards.iter_mut() {
-                    let input = OperatorInput::new(*side, batch, &columns, rows_by_shard[shard.index], true);
+                    let input = OperatorInput::from_partials(*side, batch, &columns, rows_by_shard[shard.index]);
                     shard.stages[stage_index].accept(input);
                 }
             }
@@ -91,9 +94,9 @@ impl Shard<'_> {
     fn copy_stage_state(&mut self, stage_index: usize) -> SavedState {
         let saved = self.take_stage_state(stage_index);
         let state = &mut self.stages[stage_index];
-        state.operator = build::build_operator(&self.plan.stages[stage_index], self.index, &self.context);
-        for (side, batch) in &saved.batches {
-            state.accept(OperatorInput::new(*side, batch, &batch.column_refs(), &batch.all_rows(), true));
+        state.operator = build_operator(&self.plan.stages[stage_index], self.index, &self.context);
+        for SavedBatch { side, batch } in &saved.batches {
+            state.accept(OperatorInput::from_partials(*side, batch, &batch.column_refs(), &batch.all_rows()));
         }
         self.restore_losses(stage_index, &saved);
         saved

@@ -1,12 +1,13 @@
 //! One stage in one shard: its operator, the watermarks of its inputs, its losses and its outgoing edges.
 
 use super::completeness::CompletenessTracker;
+use crate::exec::build::build_operator;
+use crate::exec::context::ExecContext;
 use crate::exec::exchange::{EdgeExprs, EdgeSelector, EdgeSender};
 use crate::exec::memory::{Eviction, EvictionScope, MANY_PANES_THRESHOLD, MemoryReservation};
 use crate::exec::message::{Frontier, OutputBuffer, Watermark};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::profiler::Activity;
-use crate::exec::{ExecContext, build};
 use crate::sql::physical::{Edge, Grouping, Operation, Plan, Stage, Trigger};
 use crate::types::time::{END, Interval, MAX_PACKET_TIME, START};
 use crate::types::{Batch, Completeness, Loss, Losses};
@@ -28,7 +29,7 @@ pub struct StageState {
     pub input_start: i64,
     /// The intervals in which no process was running, oldest first. Empty unless the state came from a checkpoint.
     pub downtimes: Vec<Interval>,
-    pub completeness: CompletenessTracker,
+    pub completeness_tracker: CompletenessTracker,
     /// When the low level passed the input's watermark, by the runtime's clock. It is passed on to measure latency.
     pub closed_at_ns: u64,
     pub sender: EdgeSender,
@@ -50,12 +51,12 @@ impl StageState {
     pub fn new(plan: &Plan, stage_index: usize, shard_index: usize, context: &ExecContext) -> StageState {
         let stage = &plan.stages[stage_index];
         StageState {
-            operator: build::build_operator(stage, shard_index, context),
+            operator: build_operator(stage, shard_index, context),
             inputs: Vec::new(),
             losses: Losses::default(),
             input_start: START,
             downtimes: Vec::new(),
-            completeness: CompletenessTracker::new(stage, &plan.shedding.stage_keys[stage_index], context.seed),
+            completeness_tracker: CompletenessTracker::new(stage, &plan.shedding.stage_keys[stage_index], context.seed),
             closed_at_ns: 0,
             sender: new_sender(plan, stage_index, shard_index, context),
             reservation: MemoryReservation::new(&context.memory_pool),
@@ -83,10 +84,14 @@ impl StageState {
 
     /// Does one batch of the work that is due. Returns false if there is none. `results` is scratch space.
     ///
-    /// The work is to send what the combiners have evicted, else to emit a batch of results, else to send what the
-    /// combiners hold for closed windows, and finally to publish the watermark.
+    /// Each call does the first of these tasks that is due:
+    ///
+    /// 1. Send the partials that the sender's partial operators have flushed.
+    /// 2. Emit a batch of results.
+    /// 3. Send the partials of the windows that the new watermark closes.
+    /// 4. Publish the watermark.
     pub fn step(&mut self, stage_index: usize, stage: &Stage, results: &mut Batch, output: &mut OutputBuffer) -> bool {
-        // Evicted partials are sent first, which keeps the combiners within their size limit.
+        // Flushed partials are sent first, which keeps the partial operators within their memory limit.
         if self.sender.drain(self.sender.published(), output) {
             return true;
         }
@@ -135,7 +140,7 @@ impl StageState {
             return;
         }
 
-        self.completeness.label(results, &self.losses, |batch, is_worse_than_window| {
+        self.completeness_tracker.label(results, &self.losses, |batch, is_worse_than_window| {
             if is_worse_than_window {
                 // The loss is in these rows' history, so later stages do not know that it affects this window.
                 self.sender.record_loss(Loss { times: batch.times, completeness: batch.completeness });

@@ -9,7 +9,7 @@ use super::needs::PacketNeeds;
 use super::prorate::{Prorate, is_prorated};
 use super::sampler::{Sampler, ShedCounters};
 use super::timing::{LateCounters, PacketTiming};
-use crate::exec::ExecContext;
+use crate::exec::context::ExecContext;
 use crate::exec::exchange::{EdgeSelector, EdgeSender};
 use crate::exec::message::{OutputBuffer, Watermark};
 use crate::exec::operator::Reduction;
@@ -120,8 +120,8 @@ impl LowLevel {
     }
 
     /// Records an interval in which load was shed. The 1-in-N rate of its completeness is the shed factor.
-    pub fn record_shed_interval(&mut self, shedding: Loss) {
-        self.sender.record_shed_interval(shedding);
+    pub fn record_shed_interval(&mut self, shed_interval: Loss) {
+        self.sender.record_shed_interval(shed_interval);
     }
 
     /// Records that every packet before `watermark` has been pushed.

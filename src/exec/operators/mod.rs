@@ -3,7 +3,7 @@
 //! | Operator        | GSQL                    | State                                                  |
 //! |-----------------|-------------------------|--------------------------------------------------------|
 //! | [`Join`]        | `JOIN`, `FILTER_JOIN`   | The rows of both inputs that can still match           |
-//! | [`WindowSpec`]        | `f(..) OVER (..)`       | The recent rows and function states of each partition  |
+//! | [`Over`]        | `f(..) OVER (..)`       | The recent rows and function states of each partition  |
 //! | [`TopN`]        | `ORDER BY .. LIMIT n`   | The candidates for the first `n` rows of each window   |
 //! | [`Connections`] | `FROM CONN`             | The open connections                                   |
 //!

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use crate::exec::memory::{Eviction, EvictionScope, eviction_candidates};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput, emit_all};
+use crate::exec::saved_state::SavedBatch;
 use crate::exec::sort::compare_rows;
 use crate::sql::physical::{SortKey, Temporal};
 use crate::types::Batch;
@@ -29,7 +30,7 @@ struct Candidates {
     limit: usize,
 }
 
-/// The top-N operator. It runs both as a stage and as the combiner of an edge into that stage.
+/// The top-N operator. It runs both as a stage and as the partial operator of an edge into that stage.
 pub struct TopN {
     order: Vec<SortKey>,
     limit: usize,
@@ -41,7 +42,8 @@ pub struct TopN {
     open: BTreeMap<TopNWindowId, Candidates>,
     /// The total size of the rows in `open`.
     open_bytes: usize,
-    /// A combiner emits its oldest windows before they end while `open_bytes` exceeds this. A stage has no such limit.
+    /// While `open_bytes` exceeds this limit, a partial operator emits its oldest windows before they end. A final
+    /// operator has no limit.
     max_open_bytes: usize,
     /// The results of the window that is being emitted.
     results: Batch,
@@ -71,7 +73,7 @@ impl TopN {
         }
     }
 
-    /// Turns the operator into a combiner, which emits windows early to stay within `max_open_bytes`.
+    /// Makes this a partial operator, which emits windows early to stay within `max_open_bytes`.
     pub fn with_byte_limit(self, max_open_bytes: usize) -> TopN {
         TopN { max_open_bytes, ..self }
     }
@@ -136,7 +138,7 @@ impl Operator for TopN {
         true
     }
 
-    fn save(&mut self) -> Vec<(usize, Batch)> {
+    fn save(&mut self) -> Vec<SavedBatch> {
         emit_all(self)
     }
 

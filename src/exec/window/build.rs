@@ -7,8 +7,8 @@ use super::pane_buffer::PaneBuffer;
 use super::paned_aggregation::PanedAggregation;
 use super::running::RunningGroups;
 use super::session::SessionWindows;
-use crate::exec::ExecContext;
 use crate::exec::aggregate::HashAggregation;
+use crate::exec::context::ExecContext;
 use crate::exec::operator::Operator;
 use crate::exec::saved_state::side;
 use crate::sql::physical::{Grouping, SortKey, Stage, Temporal, Trigger};
@@ -44,19 +44,19 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &ExecCon
     let new_layout = || WindowLayout::new(stage, grouping, context);
     match &grouping.trigger {
         Trigger::WindowEnd => panes,
-        Trigger::Session { gap_ns: gap, pane_ns, max_rows: rows } => {
-            let sessions = SessionWindows::new(new_layout(), *gap, *pane_ns, *rows);
+        Trigger::Session { gap_ns, pane_ns, max_rows } => {
+            let sessions = SessionWindows::new(new_layout(), *gap_ns, *pane_ns, *max_rows);
             Box::new(PanedAggregation::new(panes, sessions, side::TRIGGER_STATE))
         }
         Trigger::Early { condition, window } => {
             let early_firing = EarlyFiring::new(new_layout(), condition, window.clone());
             Box::new(PanedAggregation::new(panes, early_firing, side::TRIGGER_STATE))
         }
-        Trigger::Running { closing_condition: closing, max_empty_windows, grid } => {
+        Trigger::Running { closing_condition, max_empty_windows, grid } => {
             let groups = RunningGroups::new(
                 new_layout(),
                 grouping,
-                closing.as_ref(),
+                closing_condition.as_ref(),
                 *max_empty_windows,
                 grid.clone(),
                 shard,

@@ -92,7 +92,7 @@ impl EarlyFiring {
         for row in rows.iter().map(|&row| row as usize) {
             let window = keys[0].words[row];
             let groups = self.windows.entry(window).or_default();
-            let (key, _) = groups.lookup_key(keys, row);
+            let key = groups.lookup_key(keys, row);
             let new_group = || {
                 if has_fired(row) {
                     EarlyGroup::Fired

@@ -68,13 +68,13 @@ impl HoppingWindows {
 
     /// Returns the start of the next window that has rows, and drops the panes before that window.
     fn advance_to_next_window(&mut self) -> Option<i64> {
-        let Hop { size_ns: size, step_ns: step } = self.hop;
+        let Hop { size_ns, step_ns } = self.hop;
         loop {
             let oldest = self.panes.first_entry()?;
             let pane = *oldest.key();
-            // The earliest window that reaches the pane starts at the first multiple of `step` after `pane - size`.
-            let too_early = pane.saturating_sub(size);
-            let earliest_start = too_early.saturating_sub(too_early.rem_euclid(step)).saturating_add(step);
+            // The earliest window that reaches the pane starts at the first multiple of the step after `pane - size`.
+            let too_early = pane.saturating_sub(size_ns);
+            let earliest_start = too_early.saturating_sub(too_early.rem_euclid(step_ns)).saturating_add(step_ns);
             let start = self.next_start.max(earliest_start);
             if start <= pane {
                 return Some(start);
@@ -104,7 +104,7 @@ impl WindowOperator for HoppingWindows {
             for partials in self.panes.range(..end).flat_map(|(_, batches)| batches) {
                 let columns = partials.column_refs();
                 let rows = partials.all_rows();
-                let input = OperatorInput::new(side::INPUT, partials, &columns, &rows, true);
+                let input = OperatorInput::from_partials(side::INPUT, partials, &columns, &rows);
                 self.merger.accept(OperatorInput { window: Some(start), ..input });
             }
             self.next_start = start.saturating_add(self.hop.step_ns);

@@ -2,8 +2,8 @@
 //!
 //! The layouts are described in the [parent module](super).
 
-use crate::exec::ExecContext;
 use crate::exec::aggregate::Aggregates;
+use crate::exec::context::ExecContext;
 use crate::exec::hash_table::push_key;
 use crate::exec::operator::EmitContext;
 use crate::sql::physical::{Grouping, Stage, Temporal};

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use crate::exec::memory::{Eviction, EvictionScope, eviction_candidates, eviction_target_bytes, keep_heavier_half};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
-use crate::exec::saved_state::side;
+use crate::exec::saved_state::{SavedBatch, side};
 use crate::exec::sort::sort_rows;
 use crate::sql::physical::{SortKey, Temporal};
 use crate::types::Batch;
@@ -70,9 +70,9 @@ impl Operator for PaneBuffer {
         true
     }
 
-    fn save(&mut self) -> Vec<(usize, Batch)> {
+    fn save(&mut self) -> Vec<SavedBatch> {
         self.bytes = 0;
-        std::mem::take(&mut self.panes).into_values().map(|rows| (side::INPUT, rows)).collect()
+        std::mem::take(&mut self.panes).into_values().map(|batch| SavedBatch { side: side::INPUT, batch }).collect()
     }
 
     fn bytes(&self) -> usize {

@@ -2,6 +2,7 @@
 
 use crate::exec::memory::Eviction;
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
+use crate::exec::saved_state::SavedBatch;
 use crate::types::Batch;
 
 /// The estimated factor by which a pane's groups grow when a window operator stores them.
@@ -72,10 +73,10 @@ impl<W: WindowOperator> Operator for PanedAggregation<W> {
         }
     }
 
-    fn save(&mut self) -> Vec<(usize, Batch)> {
+    fn save(&mut self) -> Vec<SavedBatch> {
         let window_state = self.windows.save();
         let mut saved = self.panes.save();
-        saved.extend(window_state.into_iter().map(|batch| (self.saved_side, batch)));
+        saved.extend(window_state.into_iter().map(|batch| SavedBatch { side: self.saved_side, batch }));
         saved
     }
 

@@ -225,7 +225,7 @@ impl WindowOperator for RunningGroups {
         let (keys, partials) = self.layout.split_keys(&columns);
         self.current_window = Some(pane);
         for row in 0..columns[0].len() {
-            let (key, _) = self.groups.lookup_key(keys, row);
+            let key = self.groups.lookup_key(keys, row);
             self.update_group(&key, history_start, |group, aggregates| {
                 group.window_state.merge(&aggregates.per_window, partials, row);
                 group.running_state.merge(&aggregates.running, partials, row);
@@ -272,7 +272,7 @@ impl WindowOperator for RunningGroups {
     fn restore(&mut self, input: OperatorInput) {
         let (keys, partials) = self.layout.split_keys(input.columns);
         for row in input.rows.iter().map(|&row| row as usize) {
-            let (key, _) = self.groups.lookup_key(keys, row);
+            let key = self.groups.lookup_key(keys, row);
             let [empty_windows, history_start, next_window] = input.trailing_words(row);
             self.current_window = (next_window != NO_WINDOW).then_some(next_window);
             self.update_group(&key, history_start, |group, aggregates| {

@@ -151,7 +151,7 @@ impl WindowOperator for SessionWindows {
         let (keys, values) = self.layout.split_keys(&columns);
         self.current_pane = pane;
         for row in 0..batch.len {
-            let (key, _) = self.open.lookup_key(keys, row);
+            let key = self.open.lookup_key(keys, row);
             if self.max_rows.is_some() {
                 // The values are the aggregates' arguments. The last two columns are the time and the arrival.
                 let time = values[values.len() - 2].words[row];
@@ -196,7 +196,7 @@ impl WindowOperator for SessionWindows {
     fn restore(&mut self, input: OperatorInput) {
         let (keys, partials) = self.layout.split_keys(input.columns);
         for row in input.rows.iter().map(|&row| row as usize) {
-            let (key, _) = self.open.lookup_key(keys, row);
+            let key = self.open.lookup_key(keys, row);
             let [first_time, last_time] = input.trailing_words(row);
             self.extend_session(key, first_time, last_time, |state, aggregates| state.merge(aggregates, partials, row));
         }

@@ -235,13 +235,13 @@ pub struct ConnectionRow {
 impl ConnectionRow {
     /// Returns the row of a connection that continues.
     #[inline]
-    pub fn interim(key: ConnectionKey, connection: Connection, time: i64) -> ConnectionRow {
+    pub fn new_interim(key: ConnectionKey, connection: Connection, time: i64) -> ConnectionRow {
         ConnectionRow { key, connection, time, is_final: 0 }
     }
 
     /// Returns the row of a connection that has ended.
     #[inline]
-    pub fn last(key: ConnectionKey, connection: Connection, time: i64) -> ConnectionRow {
+    pub fn new_final(key: ConnectionKey, connection: Connection, time: i64) -> ConnectionRow {
         ConnectionRow { key, connection, time, is_final: 1 }
     }
 

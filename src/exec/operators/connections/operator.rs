@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BinaryHeap};
 use super::connection::{Connection, ConnectionRow};
 use super::packet::{ConnectionKey, TrackedPacket};
 use super::table::{BYTES_PER_CONNECTION, ConnectionEntry, ConnectionTable};
-use crate::exec::ExecContext;
+use crate::exec::context::ExecContext;
 use crate::exec::hash_table::LOOKUP_BLOCK_LEN;
 use crate::exec::memory::{Eviction, EvictionScope};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
-use crate::exec::saved_state::side;
+use crate::exec::saved_state::{SavedBatch, side};
 use crate::sql::physical::{ConnectionTracking, Stage, connection_output_fields};
 use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, SECOND, START};
 use crate::types::{Batch, Column, ScalarRef, Type, hash};
@@ -64,7 +64,7 @@ fn read_packets(input: OperatorInput) -> Option<Vec<TrackedPacket>> {
             integer_columns.map(|words| words[row]);
         let addresses = [sources.scalar(row), destinations.scalar(row)];
         let ports = [source_port as u16, destination_port as u16];
-        let (key, sender) = ConnectionKey::with_sender(addresses, ports, protocol as u8);
+        let (key, sender) = ConnectionKey::for_packet(addresses, ports, protocol as u8);
         TrackedPacket {
             key,
             flow_hash: flow_hashes.words[row],
@@ -166,12 +166,12 @@ impl Connections {
         let deadline = connection.deadline(&key, &timeouts);
         if existing_id.is_some() && (deadline <= time || connection.is_replaced_by(packet)) {
             // The old connection has ended. The new connection takes over its entry and its timer.
-            due_row = Some(ConnectionRow::last(key, *connection, time.min(deadline)));
+            due_row = Some(ConnectionRow::new_final(key, *connection, time.min(deadline)));
             let timer = connection.timer;
             *connection = Connection::new(packet);
             connection.timer = timer;
         } else if connection.is_interim_row_due(time, &timeouts) {
-            due_row = Some(ConnectionRow::interim(key, *connection, time));
+            due_row = Some(ConnectionRow::new_interim(key, *connection, time));
             connection.reset_counters(time);
         }
         connection.add_packet(packet);
@@ -224,7 +224,7 @@ impl Connections {
         if connection.timer == timer_second {
             self.table.remove(id);
             let time = connection.deadline(&key, &self.timeouts).min(max_time);
-            self.queue_row(ConnectionRow::last(key, connection, time));
+            self.queue_row(ConnectionRow::new_final(key, connection, time));
         }
     }
 
@@ -368,14 +368,15 @@ impl Operator for Connections {
         true
     }
 
-    fn save(&mut self) -> Vec<(usize, Batch)> {
-        let open = self.table.iter().map(|entry| ConnectionRow::interim(entry.key, entry.connection, STILL_OPEN));
+    fn save(&mut self) -> Vec<SavedBatch> {
+        let open = self.table.iter().map(|entry| ConnectionRow::new_interim(entry.key, entry.connection, STILL_OPEN));
         let pending_rows = std::mem::take(&mut self.pending_rows).into_values().flatten();
         let rows = write_saved_structs(open.chain(pending_rows), |row| row.connection.flow_hash);
 
-        let mut saved = vec![(side::CONNECTIONS, rows)];
+        let mut saved = vec![SavedBatch { side: side::CONNECTIONS, batch: rows }];
         for run in self.pending_runs.drain(..) {
-            saved.push((side::PENDING_PACKETS, write_saved_structs(run.into_iter(), |packet| packet.flow_hash)));
+            let packets = write_saved_structs(run.into_iter(), |packet| packet.flow_hash);
+            saved.push(SavedBatch { side: side::PENDING_PACKETS, batch: packets });
         }
         saved
     }

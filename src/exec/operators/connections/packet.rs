@@ -29,7 +29,7 @@ impl ConnectionKey {
     ///
     /// Also returns the index of the key's endpoint that is the packet's source.
     #[inline]
-    pub fn with_sender(addresses: [ScalarRef; 2], mut ports: [u16; 2], protocol: u8) -> (ConnectionKey, u8) {
+    pub fn for_packet(addresses: [ScalarRef; 2], mut ports: [u16; 2], protocol: u8) -> (ConnectionKey, u8) {
         let to_words = |address: ScalarRef| match address.as_bytes().as_chunks() {
             ([high, low], _) => [*high, *low].map(u64::from_be_bytes),
             _ => [0, address.as_word().unwrap_or(0) as u64],

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use super::join_side::{JoinSide, NO_KEY};
-use crate::exec::ExecContext;
+use crate::exec::context::ExecContext;
 use crate::exec::expr::Condition;
 use crate::exec::hash_table::{GroupTable, Prober};
 use crate::exec::memory::Eviction;
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
+use crate::exec::saved_state::SavedBatch;
 use crate::exec::saved_state::side::JOINED_ROWS;
 use crate::exec::window::PaneBuffer;
 use crate::sql::physical::{Band, JoinKind, JoinSpec, SortKey, Stage, Temporal};
@@ -127,8 +128,8 @@ impl Join {
 
     /// Returns the earliest pane in which either side has buffered rows, or has rows that expire.
     fn next_pane(&self) -> Option<i64> {
-        let panes = self.sides.iter().zip(self.band.retained_panes).flat_map(|(side, kept_panes)| {
-            let expiry_pane = side.first_live_pane().map(|pane| pane.saturating_add(kept_panes));
+        let panes = self.sides.iter().zip(self.band.retained_panes).flat_map(|(side, retained_panes)| {
+            let expiry_pane = side.first_live_pane().map(|pane| pane.saturating_add(retained_panes));
             [side.buffer.first_pane(), expiry_pane]
         });
         panes.flatten().min()
@@ -178,8 +179,8 @@ impl Join {
             if chunk_index == 1 && 4 * (last_key_id - initial_key_count) > 3 * self.batch_rows as u64 {
                 self.key_table.reserve(new_rows.len() - self.batch_rows);
             }
-            self.prober.insert(&mut self.key_table, keys, chunk, 1, |mut hits| {
-                hits.for_each_state(KEY_ID_WORD, |row, [key_id]| {
+            self.prober.insert(&mut self.key_table, keys, chunk, 1, |mut probed| {
+                probed.for_each_state(KEY_ID_WORD, |row, [key_id]| {
                     // The state of a new key is zero.
                     if *key_id == 0 {
                         last_key_id += 1;
@@ -386,7 +387,7 @@ impl Operator for Join {
         false
     }
 
-    fn save(&mut self) -> Vec<(usize, Batch)> {
+    fn save(&mut self) -> Vec<SavedBatch> {
         self.put_back_restored_rows();
         let mut saved = Vec::new();
         for (side, state) in self.sides.iter_mut().enumerate() {
@@ -396,8 +397,8 @@ impl Operator for Join {
             let mut joined_rows = std::mem::take(&mut state.rows);
             joined_rows.columns.push(matched_column);
 
-            saved.extend(state.buffer.save().into_iter().map(|(_, buffered_rows)| (side, buffered_rows)));
-            saved.push((JOINED_ROWS + side, joined_rows));
+            saved.extend(state.buffer.save().into_iter().map(|buffered| SavedBatch { side, ..buffered }));
+            saved.push(SavedBatch { side: JOINED_ROWS + side, batch: joined_rows });
         }
         saved
     }
@@ -413,9 +414,9 @@ impl Operator for Join {
     /// Evicts only buffered rows. Rows that have been joined stay until they expire.
     fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
         let free_bytes = max_bytes.saturating_sub(self.joined_bytes());
-        for (side, kept_panes) in self.sides.iter_mut().zip(self.band.retained_panes) {
+        for (side, retained_panes) in self.sides.iter_mut().zip(self.band.retained_panes) {
             // Even if the joined rows fill the budget, a new pane gets its share of half of the budget.
-            let min_budget = max_bytes / 2 / kept_panes.saturating_add(1) as usize;
+            let min_budget = max_bytes / 2 / retained_panes.saturating_add(1) as usize;
             let side_budget = free_bytes.max(min_budget) / 2;
             side.buffer.evict(side_budget / BYTES_PER_BUFFERED_BYTE, incoming_rows, evictions);
         }

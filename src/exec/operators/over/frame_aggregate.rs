@@ -147,8 +147,9 @@ impl FrameAggregate {
         previous_frame.map_or(0, |frame| frame.start)
     }
 
-    /// Returns the partial aggregate of every suffix of `rows`, shortest first. `scratch` must be empty, and is left
-    /// so.
+    /// Returns the partial aggregate of every suffix of `rows`, shortest first.
+    ///
+    /// `scratch` must be empty, and is empty again afterwards.
     fn compute_suffixes(&self, scratch: &mut AggregateState, arguments: &[&Column], rows: Range<usize>) -> Batch {
         let mut suffixes = self.new_partials();
         for row in rows.rev() {

@@ -134,7 +134,7 @@ impl FunctionEvaluator {
                     out.push(state.ewma.evaluate(ewma, arguments[0], row));
                 }
             }
-            // `Framed` never gets here, because aggregates are handled above.
+            // A `FrameAggregate` never reaches this arm, because aggregates are handled above.
             WindowFunctionKind::RowNumber | WindowFunctionKind::FrameAggregate(..) => {
                 out.extend(rows.new_rows.clone().map(|row| Some(rows.row_number(row))));
             }
@@ -158,7 +158,7 @@ impl FunctionEvaluator {
                 out.extend((0..row_count).map(|position| Some(ntile(position, row_count, buckets))));
             }
         }
-        // The functions that get here need no tail.
+        // The remaining functions need no tail.
         len
     }
 }

@@ -2,11 +2,11 @@
 
 use super::function::{FunctionEvaluator, FunctionState};
 use super::partition_rows::PartitionRows;
-use crate::exec::ExecContext;
+use crate::exec::context::ExecContext;
 use crate::exec::hash_table::{KeyedState, StateSize, push_key};
 use crate::exec::memory::Eviction;
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
-use crate::exec::saved_state::side;
+use crate::exec::saved_state::{SavedBatch, side};
 use crate::exec::sort::compare_rows;
 use crate::exec::window::PaneBuffer;
 use crate::sql::physical::{SortKey, Stage, Temporal, WindowFunctions};
@@ -27,7 +27,7 @@ struct PartitionState {
     row_count: i64,
     /// The sum of the rows' weight column, or the number of rows if there is no such column.
     eviction_weight: u64,
-    /// The most recent rows, as the encoded scalars of [`WindowSpec::tail_columns`], row by row.
+    /// The most recent rows, as the encoded scalars of [`Over::tail_columns`], row by row.
     tail: Vec<u8>,
     /// One state for each function.
     function_states: Vec<FunctionState>,
@@ -170,13 +170,10 @@ impl Over {
         let mut history_starts = Column::new(Type::Integer);
         let mut partition_batch = Batch::default();
         let columns = pane.column_refs();
+        let key_columns = &columns[1..=self.partition_keys.len()];
         for new_rows in pane.all_rows().chunk_by(|&a, &b| compare_rows(pane, &self.partition_keys, a, b).is_eq()) {
             // A partition has a key, and is stored, only if it continues across panes.
-            let key = self.expire_ns.is_some().then(|| {
-                let (key, _) =
-                    self.partitions.lookup_key(&columns[1..=self.partition_keys.len()], new_rows[0] as usize);
-                key
-            });
+            let key = self.expire_ns.is_some().then(|| self.partitions.lookup_key(key_columns, new_rows[0] as usize));
             let stored = key.as_ref().and_then(|key| self.partitions.remove(key)).filter(is_live);
             let mut partition = stored.unwrap_or_else(|| self.new_partition(pane_start));
 
@@ -312,7 +309,7 @@ impl Over {
                 last_pane_end,
                 history: PartitionHistory { start, next_start, rows_before_next_start },
             };
-            let (key, _) = self.partitions.lookup_key(keys, row);
+            let key = self.partitions.lookup_key(keys, row);
             self.partitions.insert(key, partition);
         }
     }
@@ -362,9 +359,9 @@ impl Operator for Over {
         !rows.is_empty()
     }
 
-    fn save(&mut self) -> Vec<(usize, Batch)> {
+    fn save(&mut self) -> Vec<SavedBatch> {
         let mut saved = self.buffer.save();
-        saved.push((side::OVER_PARTITIONS, self.save_partitions()));
+        saved.push(SavedBatch { side: side::OVER_PARTITIONS, batch: self.save_partitions() });
         saved
     }
 
