@@ -47,6 +47,16 @@ impl Watermark {
     }
 }
 
+/// A loss of rows on one edge.
+///
+/// The cluster's log stores this type in postcard's encoding, so the order and the types of the fields must not change.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub struct EdgeLoss {
+    /// The index of the edge in the plan.
+    pub edge_index: usize,
+    pub loss: Loss,
+}
+
 /// A producer's new watermark, with everything that it has lost or shed since its previous `Progress`.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Progress {
@@ -60,18 +70,18 @@ pub struct Progress {
     /// The intervals in which the worker shed load. The `one_in` of each interval is the shed factor, from which each
     /// edge derives its own sampling rate.
     pub shed_intervals: Losses,
-    /// The losses that affect only one edge, as pairs of an edge id and a loss.
-    pub edge_losses: Vec<(usize, Loss)>,
+    /// The losses that affect only one edge.
+    pub edge_losses: Vec<EdgeLoss>,
     /// The reading of the runtime's clock when the low level's watermark last passed the end of a window. The engine
     /// only forwards this value, which the runtime uses to measure latency.
     pub closed_at_ns: u64,
 }
 
 impl Progress {
-    /// Expands the losses and the shed intervals into pairs of an edge id and that edge's loss.
+    /// Returns all the losses of each edge, including the losses that follow from the shed intervals.
     ///
     /// `mirror_weight` is the N of a packet source that delivers only 1 packet in N.
-    pub fn losses_by_edge(&self, plan: &Plan, mirror_weight: u64) -> Vec<(usize, Loss)> {
+    pub fn losses_by_edge(&self, plan: &Plan, mirror_weight: u64) -> Vec<EdgeLoss> {
         let mut edge_losses = self.edge_losses.clone();
 
         for shed in self.shed_intervals.iter() {
@@ -82,7 +92,7 @@ impl Progress {
                 if weight > 1 {
                     let one_in = Completeness::for_packet_sample(weight * mirror_weight).one_in;
                     let completeness = Completeness { one_in, ..sampling.completeness_at_weight(weight) };
-                    edge_losses.push((edge_index, Loss { times: shed.times, completeness }));
+                    edge_losses.push(EdgeLoss { edge_index, loss: Loss { times: shed.times, completeness } });
                 }
             }
         }
@@ -91,7 +101,7 @@ impl Progress {
             for (edge_index, edge) in plan.edges_from(self.origin) {
                 // The monitor's rows about itself are not made from packets, so no packet loss affects them.
                 if edge.source() != Some(Source::Monitor) {
-                    edge_losses.push((edge_index, loss));
+                    edge_losses.push(EdgeLoss { edge_index, loss });
                 }
             }
         }

@@ -71,7 +71,7 @@ pub use exchange::Router;
 pub use high_level::{EvictionStats, Shard};
 pub use low_level::{LowLevel, PacketMatcher, PacketNeeds, sample_predicate};
 pub use memory::{MemoryPool, MemoryReservation};
-pub use message::{BatchPool, Destination, Frontier, Message, OutputBuffer, Progress, Watermark};
+pub use message::{BatchPool, Destination, EdgeLoss, Frontier, Message, OutputBuffer, Progress, Watermark};
 pub use operator::Reduction;
 pub use profiler::{Activity, PlanCosts, Profiler};
 pub use saved_state::{Checkpoint, CheckpointError, SavedState};

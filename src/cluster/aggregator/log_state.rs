@@ -11,8 +11,8 @@ use std::mem;
 use serde::{Deserialize, Serialize};
 
 use super::sensor_state::{EdgeTimes, InputEnd, SensorState};
-use crate::cluster::log::{BatchHeader, EdgeLoss, EndFrame, FrameContent, SensorFrame};
-use crate::exec::Watermark;
+use crate::cluster::log::{BatchHeader, EndFrame, FrameContent, SensorFrame};
+use crate::exec::{EdgeLoss, Watermark};
 use crate::sql::physical::Plan;
 use crate::types::Loss;
 use crate::types::time::{END, Interval, MAX_PACKET_TIME, START};
@@ -255,7 +255,7 @@ impl LogState {
             let times = Interval { from: previously_complete_until, to: frame.until.max(frame.rows_until) };
             self.mark_missing(sensor_index, times, plan);
         }
-        for (edge_index, loss) in frame.losses {
+        for EdgeLoss { edge_index, loss } in frame.losses {
             // The index comes from the log, and so may be invalid.
             if plan.edges.get(edge_index).is_some_and(|edge| plan.is_shipped(edge)) {
                 self.record_loss(edge_index, loss);
@@ -367,6 +367,6 @@ impl LogState {
         if loss.times.to < MAX_PACKET_TIME {
             self.rows_until.extend_to(edge_index, loss.times.to);
         }
-        self.pending_losses.push((edge_index, loss));
+        self.pending_losses.push(EdgeLoss { edge_index, loss });
     }
 }

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::log_state::AcceptedChunk;
-use crate::cluster::log::EdgeLoss;
-use crate::exec::{EvictionStats, Message, Watermark};
+use crate::exec::{EdgeLoss, EvictionStats, Message, Watermark};
 
 /// The index of the worker that is also the leader.
 pub const LEADER: usize = 0;

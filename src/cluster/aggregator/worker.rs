@@ -9,10 +9,10 @@ use super::exchange::{AFTER_ALL_ENTRIES, ExchangeMessage, TickExchange};
 use super::log_state::AcceptedChunk;
 use super::message::{LEADER, RestoreRequest, WorkerMessage};
 use super::peers::WorkerChannels;
-use crate::cluster::log::{EdgeLoss, rows};
+use crate::cluster::log::rows;
 use crate::exec::{
-    BatchPool, Checkpoint, Destination, EvictionStats, ExecContext, Message, OutputBuffer, Progress, Router, Shard,
-    Watermark,
+    BatchPool, Checkpoint, Destination, EdgeLoss, EvictionStats, ExecContext, Message, OutputBuffer, Progress, Router,
+    Shard, Watermark,
 };
 use crate::sql::physical::Plan;
 use crate::types::time::Interval;
@@ -129,7 +129,7 @@ impl<'p> AggregatorWorker<'p> {
         let origins: BTreeSet<_> = self.plan.shipped_edges().map(|(_, edge)| edge.origin.stage()).collect();
         let mut messages = Vec::new();
         for origin in origins {
-            let is_from_origin = |(edge, _): &EdgeLoss| self.plan.edges[*edge].origin.stage() == origin;
+            let is_from_origin = |loss: &EdgeLoss| self.plan.edges[loss.edge_index].origin.stage() == origin;
             for producer in 0..self.worker_count() {
                 let edge_losses =
                     if producer == 0 { losses.iter().copied().filter(is_from_origin).collect() } else { Vec::new() };
@@ -152,7 +152,9 @@ impl<'p> AggregatorWorker<'p> {
         let headers = chunk.batches.iter().zip(chunk.is_batch_accepted);
         let Some(batches) = rows::unpack(&chunk.body, &chunk.batches, self.plan) else {
             let accepted = headers.filter(|&(_, is_accepted)| is_accepted);
-            let losses = accepted.map(|(header, _)| (header.edge, Loss::unrecoverable(header.times))).collect();
+            let losses = accepted
+                .map(|(header, _)| EdgeLoss { edge_index: header.edge, loss: Loss::unrecoverable(header.times) })
+                .collect();
             self.broadcast(log_position, &WorkerMessage::Advance { watermark: None, losses });
             return;
         };

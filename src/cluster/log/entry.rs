@@ -11,7 +11,7 @@ use std::io::Read;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::types::Loss;
+use crate::exec::EdgeLoss;
 use crate::types::time::Interval;
 
 pub const FORMAT_VERSION: u8 = 1;
@@ -22,9 +22,6 @@ pub const MAX_CHUNK_BATCHES: usize = 4096;
 /// The maximum size of a chunk that an aggregator accepts, both before and after decompression.
 pub const MAX_CHUNK_BYTES: usize = 1 << 30;
 const ZSTD_LEVEL: i32 = 1;
-
-/// The index of an edge in the plan, and a loss of rows on that edge.
-pub type EdgeLoss = (usize, Loss);
 
 /// An entry that a sensor writes. Every frame repeats the sensor's details, so a reader can start at any frame.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -16,7 +16,7 @@ pub mod subject;
 pub use broker::Broker;
 pub use connection::{LinkSpeed, LogConnection, LogEntry, RETRY_DELAY, block_on};
 pub use entry::{
-    BatchHeader, Commit, EdgeLoss, EndFrame, EntryError, FrameContent, MAX_CHUNK_BATCHES, MAX_CHUNK_BYTES,
-    MAX_PIECE_BYTES, Probe, Seal, SensorFrame,
+    BatchHeader, Commit, EndFrame, EntryError, FrameContent, MAX_CHUNK_BATCHES, MAX_CHUNK_BYTES, MAX_PIECE_BYTES,
+    Probe, Seal, SensorFrame,
 };
 pub use error::LogError;

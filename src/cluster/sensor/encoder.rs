@@ -14,7 +14,7 @@ use super::spool::FrameSpool;
 use crate::cluster::log::{
     BatchHeader, EndFrame, FrameContent, MAX_CHUNK_BATCHES, MAX_PIECE_BYTES, SensorFrame, entry, rows,
 };
-use crate::exec::Watermark;
+use crate::exec::{EdgeLoss, Watermark};
 use crate::runtime::{RunContext, Settings, Uplink};
 use crate::sql::physical::{Plan, WindowBoundaries};
 use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, START, wall_clock};
@@ -137,8 +137,8 @@ impl FrameEncoder {
     fn send_end_frame(&mut self, until: i64, ordinal: i64, observed: Interval) {
         self.flush_chunk();
         let mut losses = Vec::new();
-        for (edge, edge_losses) in mem::take(&mut self.pending_losses) {
-            losses.extend(edge_losses.iter().map(|loss| (edge, loss)));
+        for (edge_index, edge_losses) in mem::take(&mut self.pending_losses) {
+            losses.extend(edge_losses.iter().map(|loss| EdgeLoss { edge_index, loss }));
         }
         self.send_frame(FrameContent::End(EndFrame {
             until,

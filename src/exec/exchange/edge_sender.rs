@@ -17,7 +17,7 @@ use super::shared_aggregation::SharedAggregation;
 use crate::exec::context::ExecContext;
 use crate::exec::expr::{EvalContext, Operand, Program, select_rows};
 use crate::exec::memory::MemoryReservation;
-use crate::exec::message::{Destination, Message, OutputBuffer, Progress, Watermark};
+use crate::exec::message::{Destination, EdgeLoss, Message, OutputBuffer, Progress, Watermark};
 use crate::exec::operator::{EmitContext, Operator, Reduction};
 use crate::exec::profiler::Activity;
 use crate::packet::Source;
@@ -82,7 +82,7 @@ pub struct EdgeSender {
     // The next three fields are sent with the next `Progress`, which documents them.
     pending_losses: Losses,
     pending_shed_intervals: Losses,
-    pending_edge_losses: Vec<(usize, Loss)>,
+    pending_edge_losses: Vec<EdgeLoss>,
 
     /// The buffer for the indexes of the rows that are being sent.
     rows: Vec<u32>,
@@ -342,7 +342,7 @@ impl EdgeSender {
 
     /// Records a loss that affects one edge. The loss is published with the next progress.
     pub fn record_edge_loss(&mut self, edge_index: usize, loss: Loss) {
-        self.pending_edge_losses.push((edge_index, loss));
+        self.pending_edge_losses.push(EdgeLoss { edge_index, loss });
     }
 
     /// Records an interval in which the worker shed load, with the shed factor as its `one_in`. The interval is

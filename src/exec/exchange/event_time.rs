@@ -3,8 +3,8 @@
 //! Packets can arrive late, and their window follows from their timestamps. The rows of a stage have neither property,
 //! so the [`EdgeSender`](super::EdgeSender) leaves both matters to an [`EventTimePolicy`] that its caller supplies.
 
+use crate::exec::message::EdgeLoss;
 use crate::sql::physical::Temporal;
-use crate::types::Loss;
 
 /// The windows that apply to the rows on one edge.
 pub struct EdgeWindows {
@@ -19,14 +19,13 @@ pub struct EdgeWindows {
 ///
 /// The default methods suit the output of a stage, in which no row is late and the first column holds the window.
 pub trait EventTimePolicy {
-    /// Removes from `rows` the rows that are too late for an edge. Appends the resulting losses to `losses`, as pairs
-    /// of the edge id and a loss.
+    /// Removes from `rows` the rows that are too late for an edge, and appends the resulting losses to `losses`.
     fn drop_late_rows(
         &mut self,
         _edge_index: usize,
         _windows: &EdgeWindows,
         _rows: &mut Vec<u32>,
-        _losses: &mut Vec<(usize, Loss)>,
+        _losses: &mut Vec<EdgeLoss>,
     ) {
     }
 

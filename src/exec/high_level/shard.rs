@@ -2,7 +2,7 @@
 
 use super::stage_state::{StageInput, StageState, new_sender};
 use crate::exec::context::ExecContext;
-use crate::exec::message::{Destination, Frontier, Message, OutputBuffer, Progress};
+use crate::exec::message::{Destination, EdgeLoss, Frontier, Message, OutputBuffer, Progress};
 use crate::exec::operator::OperatorInput;
 use crate::exec::profiler::Activity;
 use crate::sql::physical::{Edge, Plan, Target};
@@ -115,7 +115,7 @@ impl<'p> Shard<'p> {
             feeds_running_stage && (!edge.is_local || progress.producer == shard_index)
         };
 
-        for (edge_index, loss) in progress.losses_by_edge(plan, self.context.mirror_weight) {
+        for EdgeLoss { edge_index, loss } in progress.losses_by_edge(plan, self.context.mirror_weight) {
             if is_relevant(&plan.edges[edge_index]) {
                 self.record_edge_loss(edge_index, loss);
             }

@@ -10,6 +10,7 @@
 use std::collections::BTreeSet;
 
 use crate::exec::exchange::{EdgeWindows, EventTimePolicy, MAX_PENDING_LOSSES};
+use crate::exec::message::EdgeLoss;
 use crate::packet::schema::field;
 use crate::packet::{Anomaly, AnomalyCounters, Source, layer};
 use crate::types::time::{Interval, START};
@@ -88,12 +89,14 @@ fn has_stragglers(batch: &Batch) -> bool {
 /// The loss runs from the arrival watermark back to the end of the packet's window, so its interval is empty or
 /// reversed. That window may already have been emitted. But longer windows that are built on it may still be open, and
 /// the shard extends the loss to mark them.
-fn record_late_loss(losses: &mut Vec<(usize, Loss)>, edge_index: usize, window_end: i64, arrival_watermark: i64) {
-    let covers_packet = |(loss_edge, loss): &(usize, Loss)| {
-        *loss_edge == edge_index && loss.times.to == window_end && loss.times.from <= arrival_watermark
+fn record_late_loss(losses: &mut Vec<EdgeLoss>, edge_index: usize, window_end: i64, arrival_watermark: i64) {
+    let covers_packet = |recent: &EdgeLoss| {
+        let times = recent.loss.times;
+        recent.edge_index == edge_index && times.to == window_end && times.from <= arrival_watermark
     };
     if !losses.iter().rev().take(MAX_PENDING_LOSSES).any(covers_packet) {
-        losses.push((edge_index, Loss::unrecoverable(Interval { from: arrival_watermark, to: window_end })));
+        let loss = Loss::unrecoverable(Interval { from: arrival_watermark, to: window_end });
+        losses.push(EdgeLoss { edge_index, loss });
     }
 }
 
@@ -103,7 +106,7 @@ impl EventTimePolicy for PacketTiming<'_> {
         edge_index: usize,
         windows: &EdgeWindows,
         rows: &mut Vec<u32>,
-        losses: &mut Vec<(usize, Loss)>,
+        losses: &mut Vec<EdgeLoss>,
     ) {
         let lateness_window = windows.lateness.as_ref().unwrap_or(&windows.assigned);
         let columns = &self.batch.columns;

@@ -22,8 +22,8 @@ use super::packet_queue::{PacketArrival, PacketQueue, QueuedBatch};
 use super::provenance::{ProvenanceTracker, window_row_id};
 use super::sinks::Sinks;
 use crate::exec::{
-    BatchPool, Destination, ExecContext, Frontier, MemoryPool, MemoryReservation, Message, Progress, Watermark,
-    sort_rows,
+    BatchPool, Destination, EdgeLoss, ExecContext, Frontier, MemoryPool, MemoryReservation, Message, Progress,
+    Watermark, sort_rows,
 };
 use crate::metrics::Ticker;
 use crate::runtime::rings::{IdleWaiter, Rings};
@@ -169,7 +169,7 @@ impl<'a> OutputMerger<'a> {
     }
 
     fn receive_progress(&mut self, progress: Progress) {
-        for (edge_index, loss) in progress.losses_by_edge(self.plan, self.mirror_weight) {
+        for EdgeLoss { edge_index, loss } in progress.losses_by_edge(self.plan, self.mirror_weight) {
             let edge = &self.plan.edges[edge_index];
             match (&mut self.sinks.uplink, edge.target) {
                 (Some(uplink), _) if self.plan.is_shipped(edge) => uplink.record_loss(edge_index, loss),
