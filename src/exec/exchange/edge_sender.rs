@@ -92,7 +92,7 @@ pub struct EdgeSender {
 }
 
 impl EdgeSender {
-    /// Creates the sender of one producer for the edges from `origin`, which is a stage index or `None` for the packets.
+    /// Creates the sender of one producer for the edges from `origin`: a stage index, or `None` for the packets.
     ///
     /// `exprs_of` returns the expressions to evaluate for an edge.
     pub fn new(

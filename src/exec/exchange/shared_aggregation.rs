@@ -250,8 +250,9 @@ impl SharedAggregation {
     /// Emits one batch from the first table that has a batch ready, using `partials` as the buffer. Returns false if no
     /// table has a batch ready.
     ///
-    /// The batch goes to the table's children, and to `send(edge_index, partials, columns, rows)` for each of its edges.
-    /// Parents come before their children, so a table closes a window only after it has all its parent's partials.
+    /// The batch goes to the table's children, and to `send(edge_index, partials, columns, rows)` for each of its
+    /// edges. Parents come before their children, so a table closes a window only after it has all its parent's
+    /// partials.
     pub fn drain(
         &mut self,
         context: EmitContext,

@@ -7,8 +7,8 @@
 //! # How a loss becomes a row's completeness
 //!
 //! A `Loss` is an interval of time together with a `Completeness`. It records that input from the interval was dropped,
-//! shed, late or evicted. Losses travel in progress messages, so a loss reaches a stage no later than the watermark that
-//! closes the affected windows.
+//! shed, late or evicted. Losses travel in progress messages, so a loss reaches a stage no later than the watermark
+//! that closes the affected windows.
 //!
 //! For example, suppose that the kernel drops packets from 20.5 s to 21 s under this query:
 //!
