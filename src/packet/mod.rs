@@ -2,7 +2,7 @@
 //!
 //! Decoding a packet has two steps:
 //!
-//! 1. [`WindowFrame::decode`] runs once for each frame. It finds the offsets of the IP and transport headers, and sets a
+//! 1. [`Frame::decode`] runs once for each frame. It finds the offsets of the IP and transport headers, and sets a
 //!    [`layer`] bit for each header that is present.
 //! 2. Each entry of [`FIELDS`] that a query uses then reads its own bytes from a whole batch of frames into one
 //!    column. A field that no query uses costs nothing.
@@ -13,7 +13,7 @@
 //! |---|---|
 //! | [`ip`] | The layouts of the IPv4, IPv6 and transport headers |
 //! | [`link`] | Parsers for the headers before the IP header: Ethernet, VLAN, MPLS, PPP, 802.11 and others |
-//! | [`decode`] | [`WindowFrame`], its fast and general decoders, and access to the fields of its headers |
+//! | [`decode`] | [`Frame`], its fast and general decoders, and access to the fields of its headers |
 //! | [`tunnel`] | Finds the packet inside a tunnel, for `--decap` |
 //! | [`schema`] | The streams and fields that a query can name. Start there to add a field. |
 //! | [`app`] | DNS, TLS and HTTP messages, and the TCP reassembly that finds them |

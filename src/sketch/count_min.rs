@@ -50,7 +50,9 @@ impl CountMin {
     fn add_hash(&mut self, hash: u64, count: u64) {
         let is_dense = !self.counters.is_empty();
         if is_dense {
-            counter_indexes(hash).for_each(|index| self.counters[index] = self.counters[index].saturating_add(count));
+            for index in counter_indexes(hash) {
+                self.counters[index] = self.counters[index].saturating_add(count);
+            }
             return;
         }
         match self.sparse.binary_search_by_key(&hash, |&[entry_hash, _]| entry_hash) {
@@ -86,7 +88,9 @@ impl CountMin {
         let mut body = decode_words(encoded.get(size_of::<u64>()..).unwrap_or_default());
         if body.len() == COUNTER_COUNT {
             self.make_dense();
-            self.counters.iter_mut().zip(body).for_each(|(counter, other)| *counter = counter.saturating_add(other));
+            for (counter, other) in self.counters.iter_mut().zip(body) {
+                *counter = counter.saturating_add(other);
+            }
             return;
         }
         while let Some((hash, count)) = body.next().zip(body.next()) {

@@ -54,7 +54,9 @@ impl ExactSum {
         }
         let offset = position - self.first_position;
         self.digits.resize(self.digits.len().max(offset + digits.len()), 0);
-        self.digits[offset..].iter_mut().zip(digits).for_each(|(sum, digit)| *sum += digit);
+        for (sum, digit) in self.digits[offset..].iter_mut().zip(digits) {
+            *sum += digit;
+        }
     }
 
     /// Appends the position of the first digit to `out` as one byte, and then each digit as 16 little-endian bytes.
@@ -79,7 +81,7 @@ impl ExactSum {
 
     /// Returns the float that is nearest to the sum. The result is infinite if the sum is too large for a float.
     pub fn to_f64(&self) -> f64 {
-        /// Four digits, of which the first is not zero, have at least 97 bits. That is more than a float can hold.
+        /// If the top digit is not zero, four digits have at least 97 significant bits. A float holds only 53.
         const SIGNIFICANT_DIGITS: usize = 4;
 
         let (sign, magnitude) = match self.propagate_carries(1) {

@@ -114,7 +114,9 @@ impl HyperLogLog {
         }
         self.make_dense();
         if let HyperLogLog::Dense(registers) = self {
-            registers.iter_mut().zip(encoded).for_each(|(register, &other)| *register = other.max(*register));
+            for (register, &other) in registers.iter_mut().zip(encoded) {
+                *register = other.max(*register);
+            }
         }
     }
 

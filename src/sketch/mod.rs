@@ -11,7 +11,7 @@
 //!
 //! All the types have the same four operations:
 //!
-//! - `add` counts a value.
+//! - `add` counts a value. [`Moments`] has `add_integer` and `add_float` in its place.
 //! - `encode` writes the state as bytes. Partial aggregates travel between threads and hosts in this form, and
 //!   checkpoints store it, so the encodings must not change.
 //! - `merge_encoded` adds an encoded state to this state.

@@ -72,7 +72,8 @@ impl Column {
         self.words.capacity() * size_of::<i64>() + self.nulls.capacity() + self.heap.capacity()
     }
 
-    /// Returns false only if no row is NULL.
+    /// Returns whether the column may contain a NULL. The result can be true although no row is NULL, for example after
+    /// [`Self::set`] has overwritten the only NULL.
     #[inline]
     pub fn has_nulls(&self) -> bool {
         !self.nulls.is_empty()
@@ -119,7 +120,10 @@ impl Column {
     /// Calls `visit` with the index of each row that has a heap word.
     #[inline(always)]
     pub fn for_each_heap_row(&self, mut visit: impl FnMut(usize)) {
-        for (block, words) in self.words.chunks(BLOCK_LEN).enumerate().take_while(|_| self.ty.may_hold_bytes()) {
+        if !self.ty.may_hold_bytes() {
+            return;
+        }
+        for (block, words) in self.words.chunks(BLOCK_LEN).enumerate() {
             let mut negative = sign_bits(words);
             while negative != 0 {
                 visit(block * BLOCK_LEN + pop_lowest_bit(&mut negative));

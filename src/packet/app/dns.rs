@@ -44,7 +44,8 @@ const TYPE_A: u16 = 1;
 const TYPE_AAAA: u16 = 28;
 const TYPE_OPT: u16 = 41;
 
-/// The maximum length of a name as text. The limit on the wire, 255 bytes, includes two more length bytes.
+/// The maximum length of a name as text. On the wire the limit is 255 bytes, because the first label's length byte and
+/// the final zero byte have no counterpart in the text.
 const MAX_NAME_BYTES: usize = 253;
 const MAX_LABEL_BYTES: u8 = 63;
 /// If both high bits of a label's length byte are set, the byte begins a compression pointer.
@@ -98,6 +99,7 @@ pub struct DnsMessage<'a> {
     extended_rcode: u64,
 }
 
+/// The fixed header. The counts are those that the header declares, whether or not the entries are present.
 struct DnsHeader {
     id: u16,
     flags: u16,
@@ -107,6 +109,7 @@ struct DnsHeader {
     additional_count: u16,
 }
 
+/// An entry of the question section.
 #[derive(Clone, Copy)]
 struct DnsQuestion<'a> {
     /// The name as lower-case text.

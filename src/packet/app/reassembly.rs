@@ -99,8 +99,9 @@ struct TcpFlowKey {
 /// Consecutive bytes of a flow: the payload of a TCP segment, or the contiguous bytes of a buffer.
 #[derive(Clone, Copy)]
 struct Segment<'a> {
-    /// The index and capture time of the frame that is being processed.
+    /// The index of the frame that is being processed.
     row: u32,
+    /// The capture time of that frame.
     time_ns: i64,
     flow_hash: u64,
     /// Whether DNS is wanted and the flow uses the DNS port.

@@ -13,9 +13,10 @@ use crate::types::hash;
 /// Every IP header field that a router or switch changes lies within this many bytes, in both IP versions.
 const MUTABLE_PREFIX_BYTES: usize = ipv4::SOURCE_ADDRESS;
 
-/// The smallest snap length in common use.
+/// A common snap length for a capture of headers only.
 const USUAL_SNAP_BYTES: u32 = 96;
-/// The number of bytes that are hashed in a packet that was truncated at `USUAL_SNAP_BYTES` or more.
+/// The number of bytes that are hashed in a packet that was truncated at `USUAL_SNAP_BYTES` or more. Every
+/// copy has this many bytes if its link headers and tags take at most 24 bytes.
 const TRUNCATED_PACKET_BYTES: usize = 72;
 
 /// The two hashes of a frame.

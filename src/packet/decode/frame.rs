@@ -37,16 +37,16 @@ pub struct Frame {
     pub error: Option<DecodeError>,
     /// The source and destination addresses, if [`layer::IPV4_ADDRESSES`] is set. Nearly every query reads them, so the
     /// decoder copies them while the header is still in the L1 cache.
-    pub ipv4_addresses: [[u8; 4]; 2],
+    pub(in crate::packet) ipv4_addresses: [[u8; 4]; 2],
     /// The offset of the IP header from the start of the frame.
-    pub network_offset: u16,
+    pub(in crate::packet) network_offset: u16,
     /// The offset of the transport header from the start of the frame, if [`layer::PROTOCOL`] is set.
-    pub transport_offset: u16,
+    pub(in crate::packet) transport_offset: u16,
     /// The IP protocol number that follows any extension headers, if [`layer::PROTOCOL`] is set.
-    pub protocol: u8,
+    pub(in crate::packet) protocol: u8,
     /// The number of readable bytes in the fixed part of the transport header. A byte is readable if it was captured
     /// and lies inside the IP packet.
-    pub transport_bytes: u8,
+    pub(in crate::packet) transport_bytes: u8,
 }
 
 impl Frame {
@@ -96,6 +96,6 @@ impl Frame {
 pub struct Frames<'a> {
     pub list: &'a [Frame],
     pub buffer: &'a [u8],
-    /// Indexed by [`WindowFrame::interface`].
+    /// Indexed by [`Frame::interface`].
     pub interfaces: &'a [Interface],
 }

@@ -1,6 +1,6 @@
 //! Finds the headers of a captured frame, and reads their fields.
 //!
-//! A capture source describes each frame with a [`CaptureRecord`]. [`WindowFrame::decode`] turns the record into a [`WindowFrame`],
+//! A capture source describes each frame with a [`CaptureRecord`]. [`Frame::decode`] turns the record into a [`Frame`],
 //! which adds the offsets of the IP and transport headers. The frame's bytes stay in the source's buffer, and a
 //! [`PacketView`] pairs a frame with that buffer to read header fields.
 //!

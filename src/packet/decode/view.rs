@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::frame::{Frame, Frames};
 use crate::packet::bytes::{to_ip_address, to_word};
-use crate::packet::ip::dual_stack::{self, VersionOffsets};
+use crate::packet::ip::dual_stack::{self, DSCP_MASK, DSCP_SHIFT, VersionOffsets};
 use crate::packet::ip::transport::{self, TransportInfo, tcp};
 use crate::packet::ip::{Fragment, ipv4, ipv6, protocol};
 use crate::packet::layer;
@@ -63,7 +63,7 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
     // The link layer.
 
     /// Parses the frame's outermost link-layer headers again, as far as they can be read. Few queries need their
-    /// values, so a [`WindowFrame`] does not store them.
+    /// values, so a [`Frame`] does not store them.
     #[inline]
     pub fn encapsulation(self) -> Encapsulation {
         let mut encapsulation = Encapsulation::default();
@@ -117,9 +117,10 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
     /// The Differentiated Services code point: the high six bits of IPv4's Type of Service or IPv6's Traffic Class.
     pub fn dscp(self) -> Option<i64> {
         if self.has(layer::IPV6) {
-            self.ip_bytes::<2>(ipv6::VERSION_AND_TRAFFIC_CLASS).map(|bytes| to_word(bytes) >> 6 & 0x3f)
+            self.ip_bytes::<2>(ipv6::VERSION_AND_TRAFFIC_CLASS)
+                .map(|bytes| to_word(bytes) >> (ipv6::TRAFFIC_CLASS_SHIFT + DSCP_SHIFT) & DSCP_MASK)
         } else {
-            self.ip_bytes::<1>(ipv4::TYPE_OF_SERVICE).map(|byte| to_word(byte) >> 2)
+            self.ip_bytes::<1>(ipv4::TYPE_OF_SERVICE).map(|byte| to_word(byte) >> DSCP_SHIFT)
         }
     }
 
@@ -182,6 +183,7 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
     /// Both ports, if the protocol is one of `layers`.
     #[inline(always)]
     pub fn ports(self, layers: u16) -> Option<Ports> {
+        // The ports are adjacent, so one 4-byte load reads both.
         self.transport_field::<4>(layers, transport::SOURCE_PORT)
             .map(|both| Ports { source: (both >> 16) as u16, destination: both as u16 })
     }

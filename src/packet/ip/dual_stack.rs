@@ -11,3 +11,7 @@ pub const HOP_LIMIT: VersionOffsets = [ipv4::TIME_TO_LIVE, ipv6::HOP_LIMIT];
 pub const NEXT_HEADER: VersionOffsets = [ipv4::PROTOCOL, ipv6::NEXT_HEADER];
 /// IPv4's length includes the fixed header. IPv6's length does not.
 pub const LENGTH: VersionOffsets = [ipv4::TOTAL_LENGTH, ipv6::PAYLOAD_LENGTH];
+
+// The Differentiated Services code point is the high six bits of IPv4's Type of Service or IPv6's Traffic Class.
+pub const DSCP_SHIFT: usize = 2;
+pub const DSCP_MASK: i64 = 0x3f;

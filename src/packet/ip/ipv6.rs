@@ -21,6 +21,8 @@ pub const HEADER_BYTES: usize = 40;
 
 /// The value of the Version field, which is the high four bits of the first byte.
 pub const VERSION: u8 = 6;
+/// The number of bits below the Traffic Class in the first 16 bits of the header.
+pub const TRAFFIC_CLASS_SHIFT: usize = 4;
 
 /// The result of following a packet's chain of extension headers.
 pub struct HeaderChain {

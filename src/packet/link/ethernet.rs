@@ -11,6 +11,8 @@ pub const ETHERTYPE: usize = 12;
 pub const HEADER_BYTES: usize = 14;
 /// The number of bytes that a VLAN tag adds to a frame.
 pub const TAG_BYTES: usize = 4;
+/// The bits of a tag's Tag Control Information that hold the VLAN id.
+pub const VLAN_ID_MASK: u16 = 0x0fff;
 
 // EtherTypes.
 pub const IPV4: u16 = 0x0800;
@@ -49,8 +51,6 @@ const UNSUPPORTED_ENCAPSULATIONS: [(u16, &str); 9] = [
 mod tag {
     pub const CONTROL_INFORMATION: usize = 0;
     pub const INNER_ETHERTYPE: usize = 2;
-
-    pub const VLAN_ID_MASK: u16 = 0x0fff;
 }
 
 /// The LLC header and its SNAP extension.
@@ -91,7 +91,7 @@ pub fn parse_header(bytes: &[u8], encapsulation: &mut Encapsulation) -> HeaderRe
 
 #[inline]
 pub fn parse_vlan_tag(bytes: &[u8], encapsulation: &mut Encapsulation) -> HeaderResult {
-    let vlan_id = u16_at(bytes, tag::CONTROL_INFORMATION)? & tag::VLAN_ID_MASK;
+    let vlan_id = u16_at(bytes, tag::CONTROL_INFORMATION)? & VLAN_ID_MASK;
     if let Some(unused) = encapsulation.vlan_ids.iter_mut().find(|id| id.is_none()) {
         *unused = Some(vlan_id);
     }

@@ -69,7 +69,8 @@ fn guess_payload(payload: &[u8]) -> HeaderResult {
         // A control word of all zeros indicates Ethernet, even if the EtherType is unfamiliar.
         CONTROL_WORD_NIBBLE if u32_at(payload, 0)? == 0 => ethernet_after_control_word,
         _ => {
-            // If the later of the two possible EtherTypes is missing, report truncation and not an unknown payload.
+            // If the capture ends before the EtherType that would follow a control word, the payload may still be
+            // Ethernet. The error is then `Truncated`.
             u16_at(payload, CONTROL_WORD_BYTES + ETHERTYPE)?;
             followed_by(HeaderKind::Unsupported("a pseudowire that is not Ethernet"))
         }

@@ -145,8 +145,8 @@ struct NflogAttribute {
 
 impl NflogAttribute {
     fn from_header([length_0, length_1, type_0, type_1]: [u8; ATTRIBUTE_HEADER_BYTES]) -> NflogAttribute {
-        // The header is in the byte order of the capturing host. Every type is a small number, so the type's first
-        // byte is 0, apart from the two flag bits, only if the host is big-endian.
+        // The header is in the byte order of the capturing host. Every type is between 1 and 63, so the low six bits
+        // of the type's first byte are non-zero on a little-endian host, and zero on a big-endian host.
         let is_little_endian = type_0 & 0x3f != 0;
         let to_u16 = |bytes| if is_little_endian { u16::from_le_bytes(bytes) } else { u16::from_be_bytes(bytes) };
         NflogAttribute {

@@ -145,7 +145,7 @@ impl Element {
             // The transport layer.
             6 => Element::TcpFlags,                     // tcpControlBits
             7 | 180 | 182 => Element::SourcePort,       // sourceTransportPort, udpSourcePort, tcpSourcePort
-            11 | 181 | 183 => Element::DestinationPort, // the same three for the destination
+            11 | 181 | 183 => Element::DestinationPort, // destinationTransportPort, {udp,tcp}DestinationPort
             32 | 139 => Element::IcmpTypeAndCode,       // icmpTypeCodeIPv4, icmpTypeCodeIPv6
             176 | 178 => Element::IcmpType,             // icmpTypeIPv4, icmpTypeIPv6
             177 | 179 => Element::IcmpCode,             // icmpCodeIPv4, icmpCodeIPv6

@@ -25,6 +25,7 @@ pub struct ObservationDomain {
     pub id: u32,
 }
 
+/// Identifies a template. A template id is unique only within its domain.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TemplateKey {
     pub domain: ObservationDomain,
@@ -63,6 +64,7 @@ enum SamplingScope {
     All,
 }
 
+/// The key under which a sampling rate is stored.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct SamplingKey {
     /// `None` stands for any domain. Routers often send their options in one domain and their flows in others, so each
@@ -126,12 +128,12 @@ impl Exporter {
         }
         let Some(rate) = values.sampling_rate() else { return };
         let selector = SamplingSelector::from_values(values);
-        let own_scope = selector
+        let specific_scope = selector
             .sampler_id
             .map(SamplingScope::Sampler)
             .or(selector.ingress_interface.map(SamplingScope::Interface));
         // A flow record need not name its sampler, so the latest rate also becomes the default for all records.
-        for scope in own_scope.into_iter().chain([SamplingScope::All]) {
+        for scope in specific_scope.into_iter().chain([SamplingScope::All]) {
             insert_bounded(&mut self.sampling_rates, SamplingKey { domain: Some(domain), scope }, rate);
             insert_bounded(&mut self.sampling_rates, SamplingKey { domain: None, scope }, rate);
         }

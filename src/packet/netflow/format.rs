@@ -1,5 +1,6 @@
 //! The supported formats of flow export.
 
+/// The protocol in which a datagram carries its flow records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ExportFormat {
     Netflow5,

@@ -5,9 +5,11 @@ use std::net::IpAddr;
 use super::element::{ABSENT, Element, ElementValues, STORED_ELEMENTS};
 use super::format::ExportFormat;
 use super::times::FlowTimes;
+use crate::packet::ip::dual_stack::{DSCP_MASK, DSCP_SHIFT};
 use crate::packet::ip::ipv4;
 use crate::packet::ip::transport::TransportInfo;
 use crate::packet::layer;
+use crate::packet::link::ethernet::VLAN_ID_MASK;
 use crate::packet::link::format_mac;
 use crate::packet::schema::{field, record_field};
 use crate::types::{Column, ScalarRef, Type, address};
@@ -98,7 +100,7 @@ impl FlowRecord {
 
             field::SOURCE_MAC => filler.macs(Element::SourceMac),
             field::DESTINATION_MAC => filler.macs(Element::DestinationMac),
-            field::VLAN => filler.element_bits(Element::Vlan, 0, 0xfff),
+            field::VLAN => filler.element_bits(Element::Vlan, 0, VLAN_ID_MASK.into()),
 
             field::IP_VERSION => filler.words(&|record| match record.source {
                 Some(IpAddr::V4(_)) => 4,
@@ -110,10 +112,11 @@ impl FlowRecord {
             field::PROTOCOL => filler.element(Element::Protocol),
             field::TTL => filler.element(Element::Ttl),
             field::IS_FRAGMENT => filler.element(Element::IsFragment),
-            field::DSCP => filler.element_bits(Element::TypeOfService, 2, 0x3f),
+            field::DSCP => filler.element_bits(Element::TypeOfService, DSCP_SHIFT, DSCP_MASK),
 
             field::SOURCE_PORT => filler.element(Element::SourcePort),
             field::DESTINATION_PORT => filler.element(Element::DestinationPort),
+            // `tcpControlBits` can have 16 bits, but a packet's `flags` has only the low 8.
             field::FLAGS => filler.element_bits(Element::TcpFlags, 0, 0xff),
             field::FIN..=field::URG => filler.element_bits(Element::TcpFlags, index - field::FIN, 1),
             field::ICMP_TYPE => filler.element(Element::IcmpType),

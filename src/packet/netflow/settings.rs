@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
+/// The settings that decide which exports are accepted, and how their counts and times are corrected.
 #[derive(Clone, Default)]
 pub struct FlowSettings {
     /// The source addresses from which exports are accepted (`--flow-allow`). If empty, every address is accepted.

@@ -45,6 +45,8 @@ const HEADER_IPV6: u32 = 12;
 /// The format of an interface field that holds one interface's index. The other formats indicate a discarded packet, or
 /// a packet that was sent to several interfaces.
 const SINGLE_INTERFACE: u32 = 0;
+/// In a flow sample that is not expanded, the format is the two high bits of an interface field.
+const INTERFACE_FORMAT_SHIFT: u32 = 30;
 
 /// The header of a datagram.
 struct SflowHeader {
@@ -132,9 +134,8 @@ fn read_flow_sample(mut sample: ByteReader, is_expanded: bool) -> Option<FlowSam
 
     let mut values = ElementValues::EMPTY;
     for element in [Element::IngressInterface, Element::EgressInterface] {
-        // In the compact form, the format is the two high bits of the value.
         let first_word = sample.read_u32()?;
-        let format = if is_expanded { first_word } else { first_word >> 30 };
+        let format = if is_expanded { first_word } else { first_word >> INTERFACE_FORMAT_SHIFT };
         let index = if is_expanded { sample.read_u32()? } else { first_word };
         // An index of 0 means that the interface is unknown.
         if format == SINGLE_INTERFACE && index != 0 {
@@ -243,7 +244,7 @@ fn copy_packet_fields(packet: PacketView, values: &mut ElementValues) {
         (Element::Bytes, packet.total_length()),
         (Element::Protocol, packet.protocol()),
         (Element::Ttl, packet.ip_field::<1>(dual_stack::HOP_LIMIT)),
-        (Element::TypeOfService, packet.dscp().map(|dscp| dscp << 2)),
+        (Element::TypeOfService, packet.dscp().map(|dscp| dscp << dual_stack::DSCP_SHIFT)),
         (Element::IsFragment, packet.fragment().map(|fragment| fragment.is_fragmented().into())),
         (Element::SourcePort, ports.map(|ports| ports.source.into())),
         (Element::DestinationPort, ports.map(|ports| ports.destination.into())),

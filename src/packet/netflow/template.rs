@@ -15,6 +15,7 @@ pub struct FieldSpecifier {
     pub element: Option<Element>,
 }
 
+/// The fields of each record in a data set, in the order in which they appear.
 pub struct Template {
     fields: Vec<FieldSpecifier>,
     /// Whether the records describe the exporter itself, for example its sampling rates, instead of flows.

@@ -40,7 +40,7 @@ impl Source {
 /// Lists of column indexes. A stream's columns are given in groups, so that streams can share a group.
 type ColumnGroups = &'static [&'static [usize]];
 
-/// A stream that a query can name in `FROM`.
+/// A named set of rows and their fields, as a query reads it in `FROM`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Stream {
     /// Stage fingerprints depend on the name, so it must not change.

@@ -32,7 +32,7 @@ impl Frame {
         }
     }
 
-    /// The name of the tunnel that [`WindowFrame::decapsulate`] would open first, if it would open any.
+    /// The name of the tunnel that [`Frame::decapsulate`] would open first, if it would open any.
     pub fn tunnel_name(&self, buffer: &[u8]) -> Option<&'static str> {
         let packet = PacketView::new(self, buffer);
         let Ok(Some(_)) = inner_frame(packet) else { return None };
