@@ -133,8 +133,9 @@ fn undecoded_reasons(stats: &Stats) -> String {
 /// Warns about the input that the parsers of streams such as DNS and FLOW could not use.
 fn warn_about_anomalies(stats: &Stats) {
     for (stream, counts) in &stats.streams {
-        for (_, name, noun, outcome) in Anomaly::ALL {
-            warn_if_any(counts.get(name).copied().unwrap_or(0), &format!("{stream} {noun}"), outcome);
+        for anomaly in Anomaly::ALL {
+            let count = counts.get(anomaly.name()).copied().unwrap_or(0);
+            warn_if_any(count, &format!("{stream} {}", anomaly.unit()), anomaly.explanation());
         }
     }
 }

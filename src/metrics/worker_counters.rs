@@ -118,12 +118,13 @@ impl WorkerCounters {
         for (error, count) in DecodeError::ALL.iter().zip(self.decode_errors) {
             *stats.undecoded_by_reason.entry(error.name()).or_default() += count;
         }
-        for (stream_name, rows, anomaly_counts) in self.anomalies.by_stream() {
-            let stream = stats.streams.entry(stream_name).or_default();
-            *stream.entry(STREAM_ROWS_KEY).or_default() += rows;
-            for (&(_, anomaly_name, ..), &count) in Anomaly::ALL.iter().zip(anomaly_counts) {
+        for (source, counters) in self.anomalies.by_stream() {
+            let stream = stats.streams.entry(source.stream().name).or_default();
+            *stream.entry(STREAM_ROWS_KEY).or_default() += counters.rows;
+            for anomaly in Anomaly::ALL {
+                let count = counters.count(anomaly);
                 if count > 0 {
-                    *stream.entry(anomaly_name).or_default() += count;
+                    *stream.entry(anomaly.name()).or_default() += count;
                 }
             }
         }

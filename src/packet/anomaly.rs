@@ -28,39 +28,86 @@ pub enum Anomaly {
 }
 
 impl Anomaly {
-    /// Every anomaly, in the order of declaration, as `(anomaly, name, unit, explanation)`.
-    ///
-    /// The name appears in `--stats` and in the metrics. It is released and must not change. The unit and the
-    /// explanation form a warning at the end of a run, as in "3 DNS messages malformed, and skipped".
-    #[rustfmt::skip]
-    pub const ALL: [(Anomaly, &str, &str, &str); 9] = [
-        (Anomaly::Malformed, "malformed", "message",
-            "malformed, and skipped"),
-        (Anomaly::Incomplete, "incomplete", "message",
-            "skipped, as a part was lost or not captured"),
-        (Anomaly::Late, "late", "row",
-            "late for a query; try a larger --lateness or, for flow records, a larger --flow-timeout"),
-        (Anomaly::NotAllowed, "not_allowed", "datagram",
-            "ignored, because --flow-allow does not cover the source address"),
-        (Anomaly::NoTemplate, "no_template", "data set",
-            "skipped, because the exporter's template was not known"),
-        (Anomaly::NoRoom, "no_room", "template",
-            "not stored, because the limit of 4,096 exporters or 32 MiB of templates was reached"),
-        (Anomaly::Missed, "missed", "gap",
-            "in an exporter's sequence numbers"),
-        (Anomaly::UnknownSampling, "unknown_sampling", "record",
-            "taken as not sampled, because no sampling rate was known; set the rate with --flow-sampling"),
-        (Anomaly::Moved, "moved", "record",
-            "moved to the time of arrival, because the flow ended in the future or longer ago than --flow-timeout"),
+    /// Every anomaly, in the order of declaration.
+    pub const ALL: [Anomaly; 9] = [
+        Anomaly::Malformed,
+        Anomaly::Incomplete,
+        Anomaly::Late,
+        Anomaly::NotAllowed,
+        Anomaly::NoTemplate,
+        Anomaly::NoRoom,
+        Anomaly::Missed,
+        Anomaly::UnknownSampling,
+        Anomaly::Moved,
     ];
+
+    /// The name of the anomaly in `--stats` and in the metrics. These names are released and must not change.
+    pub fn name(self) -> &'static str {
+        match self {
+            Anomaly::Malformed => "malformed",
+            Anomaly::Incomplete => "incomplete",
+            Anomaly::Late => "late",
+            Anomaly::NotAllowed => "not_allowed",
+            Anomaly::NoTemplate => "no_template",
+            Anomaly::NoRoom => "no_room",
+            Anomaly::Missed => "missed",
+            Anomaly::UnknownSampling => "unknown_sampling",
+            Anomaly::Moved => "moved",
+        }
+    }
+
+    /// The singular noun for the things that this anomaly's counter counts.
+    pub fn unit(self) -> &'static str {
+        match self {
+            Anomaly::Malformed | Anomaly::Incomplete => "message",
+            Anomaly::Late => "row",
+            Anomaly::NotAllowed => "datagram",
+            Anomaly::NoTemplate => "data set",
+            Anomaly::NoRoom => "template",
+            Anomaly::Missed => "gap",
+            Anomaly::UnknownSampling | Anomaly::Moved => "record",
+        }
+    }
+
+    /// The text that follows the count and the [unit](Self::unit) in the warning at the end of a run, as in
+    /// "3 DNS messages malformed, and skipped".
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Anomaly::Malformed => "malformed, and skipped",
+            Anomaly::Incomplete => "skipped, as a part was lost or not captured",
+            Anomaly::Late => "late for a query; try a larger --lateness or, for flow records, a larger --flow-timeout",
+            Anomaly::NotAllowed => "ignored, because --flow-allow does not cover the source address",
+            Anomaly::NoTemplate => "skipped, because the exporter's template was not known",
+            Anomaly::NoRoom => "not stored, because the limit of 4,096 exporters or 32 MiB of templates was reached",
+            Anomaly::Missed => "in an exporter's sequence numbers",
+            Anomaly::UnknownSampling => {
+                "taken as not sampled, because no sampling rate was known; set the rate with --flow-sampling"
+            }
+            Anomaly::Moved => {
+                "moved to the time of arrival, because the flow ended in the future or longer ago than --flow-timeout"
+            }
+        }
+    }
 }
 
 /// The counters of one stream.
 #[derive(Clone, Default)]
-struct StreamCounters {
-    rows: u64,
+pub struct StreamCounters {
+    /// The number of rows that the stream has produced.
+    pub rows: u64,
     /// Indexed by `anomaly as usize`.
     anomalies: [u64; Anomaly::ALL.len()],
+}
+
+impl StreamCounters {
+    /// The number of times that an anomaly has occurred.
+    pub fn count(&self, anomaly: Anomaly) -> u64 {
+        self.anomalies[anomaly as usize]
+    }
+
+    fn is_zero(&self) -> bool {
+        self.rows == 0 && self.anomalies.iter().all(|&count| count == 0)
+    }
 }
 
 /// The number of rows and of each kind of anomaly, for each source in [`Source::DERIVED`].
@@ -84,14 +131,9 @@ impl AnomalyCounters {
         }
     }
 
-    /// Yields `(stream name, rows, anomaly counts)` for each stream that has any count above zero. The anomaly counts
-    /// are in the order of [`Anomaly::ALL`].
-    pub fn by_stream(&self) -> impl Iterator<Item = (&'static str, u64, &[u64])> {
-        Source::DERIVED
-            .iter()
-            .zip(&self.streams)
-            .filter(|(_, counters)| counters.rows > 0 || counters.anomalies.iter().any(|&count| count > 0))
-            .map(|(source, counters)| (source.stream().name, counters.rows, &counters.anomalies[..]))
+    /// Iterates over the sources and their counters, omitting each source whose counters are all zero.
+    pub fn by_stream(&self) -> impl Iterator<Item = (Source, &StreamCounters)> {
+        Source::DERIVED.into_iter().zip(&self.streams).filter(|(_, counters)| !counters.is_zero())
     }
 
     fn stream_mut(&mut self, source: Source) -> Option<&mut StreamCounters> {
