@@ -1,8 +1,9 @@
 //! Runs an ad hoc query from the console.
 //!
-//! An ad hoc query is a separate run with one worker and its own memory pool, so it cannot take memory from the
-//! standing queries. If the parent run reads captures, the query reads the same files again. If the parent is live,
-//! the query receives copies of the parent's frames through the packet tap.
+//! An ad hoc query is a separate run with one worker, its own memory pool and the lowest scheduling priority, so it
+//! cannot starve the standing queries. The run that serves the console is its *parent*. If the parent reads captures,
+//! the query reads the same files again. If the parent is live, the query receives copies of the parent's frames
+//! through the packet tap.
 
 use std::io;
 use std::path::PathBuf;

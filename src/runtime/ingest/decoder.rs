@@ -74,8 +74,8 @@ impl BurstDecoder {
         }
     }
 
-    /// Adds the burst's packets, messages and flow records to `worker_batches`, and returns the times that were
-    /// sampled.
+    /// Adds the burst's packets, messages and flow records to `worker_batches`, and returns the times for which
+    /// they do not represent all the traffic.
     ///
     /// `worker_batches` has either one entry for each worker, or a single entry that receives everything.
     pub fn decode(

@@ -5,8 +5,9 @@
 //!
 //! 1. [`StreamReassembly`] does the part that needs the frames in input order. It finds the DNS, TLS and HTTP messages
 //!    in TCP streams and the records in flow exports, and stores them in a [`Reassembled`].
-//! 2. [`BurstDecoder`] samples the frames if load is being shed, partitions them among the workers, and reads the fields
-//!    that the plan uses. It makes one [`WorkerBatch`] for each worker, and reports the sampling in [`BurstLosses`].
+//! 2. [`BurstDecoder`] samples the frames if load is being shed, partitions them among the workers, and reads the
+//!    fields that the plan uses. It makes one [`WorkerBatch`] for each worker, and reports the sampling in
+//!    [`BurstLosses`].
 //! 3. The worker that owns a `WorkerBatch` pushes it into its low level.
 //!
 //! On a file, [`PartitioningPolicy`] chooses how step 2 partitions each chunk. On a live input, the kernel has already

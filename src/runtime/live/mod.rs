@@ -11,7 +11,8 @@
 //! | `checkpoint`, only while it has a file to write | Writes the checkpoint | The shards' snapshots, and then the disk |
 //!
 //! A capturing worker never waits for a shard or for the output. If they are too slow, the worker sheds load, and as a
-//! last resort discards rows and records the loss. Each sink has a thread of its own, which is not listed here.
+//! last resort discards rows and records the loss. Each sink and the log have threads of their own, which are not
+//! listed here.
 //!
 //! Worker 0 also acts for the run as a whole. It reports the outages that the supervisor has found, holds its watermark
 //! back to the supervisor's last check of the links, and feeds the `STATS` stream.

@@ -27,7 +27,7 @@ const MAX_STEPS_PER_EDGE: usize = 8;
 const POOLED_BATCHES: usize = 8;
 /// While a ring is full, the worker tries again after this time.
 const FULL_RING_RETRY: Duration = Duration::from_millis(1);
-/// The worker's index is placed above this many bits of a packet's sampling number, so that no two workers sample by
+/// The worker's index is placed above this many bits of a packet's number, so that no two workers sample by
 /// the same sequence of hashes.
 const PACKET_NUMBER_BITS: u32 = 52;
 
@@ -135,7 +135,7 @@ impl<'a> WorkerPipeline<'a> {
         };
         // The kernel has already partitioned the frames, so the whole block belongs to this worker.
         let mut worker_batches = [WorkerBatch::default()];
-        let sampled = self.decoder.decode(&burst, &mut worker_batches, counters);
+        let losses = self.decoder.decode(&burst, &mut worker_batches, counters);
         if counters.merged > 0 {
             self.shared.offload_warning.call_once(|| warn!("some packets were {MERGED_PACKETS_WARNING}"));
         }
@@ -148,7 +148,7 @@ impl<'a> WorkerPipeline<'a> {
         let had_late_packets = self.low_level.late.packets > 0;
         worker_batch.push_to_low_level(
             counters,
-            &sampled,
+            &losses,
             &mut self.low_level,
             &mut self.outbox.output,
             &self.batch_pool,

@@ -63,7 +63,7 @@ pub struct LiveShared<'a> {
     /// clock, and its end is [`END`] until the input ends. Flow records can move its start back.
     pub observed: AtomicCell<Interval>,
     /// The next rows of the `STATS` stream, for worker 0.
-    pub stats_readings: ArrayQueue<Vec<StatsRow>>,
+    pub stats_rows: ArrayQueue<Vec<StatsRow>>,
 
     // The other threads write these fields, to report to the supervisor or to each other.
     /// The total number of frames that each worker has seen, for the rebalancer.
@@ -114,7 +114,7 @@ impl<'a> LiveShared<'a> {
             outages: SegQueue::new(),
             link_watermark: AtomicI64::new(START),
             observed: AtomicCell::new(Interval { from: started, to: END }),
-            stats_readings: ArrayQueue::new(1),
+            stats_rows: ArrayQueue::new(1),
             frames_seen: (0..workers).map(|_| CachePadded::default()).collect(),
             shard_busy_ns: (0..workers).map(|_| CachePadded::default()).collect(),
             is_orphaned: (0..interface_count).map(|_| AtomicBool::new(false)).collect(),

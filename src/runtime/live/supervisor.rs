@@ -23,7 +23,7 @@ use crate::types::time::SECOND;
 /// run with a short `--lateness` checks more often.
 const MAX_LINK_CHECK_PERIOD_NS: i64 = SECOND / 2;
 
-/// With automatic partitioning, no frames are moved away from a worker that receives fewer than this.
+/// With automatic partitioning, no frames are moved away from a worker whose frame rate is below this.
 const MIN_FRAMES_PER_SECOND_TO_REBALANCE: f64 = 50_000.0;
 
 /// The reason why an epoch ends.
@@ -58,8 +58,8 @@ pub struct Supervisor<'a> {
     last_check_instant: Instant,
     rebalancer: Rebalancer,
     heap_trimmer: HeapTrimmer,
-    /// The previous value of each metric, from which the `STATS` stream computes the increases.
-    stats_baseline: StatsSampler,
+    /// Remembers the previous value of each metric, from which the `STATS` stream computes the increases.
+    stats_sampler: StatsSampler,
     /// The wall-clock second in which [`Supervisor::run_each_second`] last ran.
     last_second: i64,
     systemd: SystemdNotifier,
@@ -80,14 +80,14 @@ impl<'a> Supervisor<'a> {
             last_check_instant: Instant::now(),
             rebalancer: Rebalancer::new(settings.workers()),
             heap_trimmer: HeapTrimmer::for_live_run(),
-            stats_baseline: StatsSampler::default(),
+            stats_sampler: StatsSampler::default(),
             last_second: shared.wall_clock.now() / SECOND,
             systemd: SystemdNotifier::new(!handle.is_ad_hoc),
             is_capture_unfiltered: false,
         };
         if handle.is_ad_hoc {
             // The query reads its parent's metrics, and its first increases must not include the parent's whole past.
-            supervisor.read_metrics();
+            supervisor.sample_metrics();
         }
         supervisor.publish_interface_stats();
         supervisor.systemd.notify_ready("capturing");
@@ -174,15 +174,15 @@ impl<'a> Supervisor<'a> {
     fn run_each_second(&mut self, plan: &Plan, rings: &Rings) {
         // A parked shard reports nothing to the metrics registry, and would be taken for a stuck thread.
         rings.wake_shards();
-        if plan.reads_source(Source::Monitor) && self.shared.stats_readings.is_empty() {
-            let readings = self.read_metrics();
-            let _ = self.shared.stats_readings.push(readings);
+        if plan.reads_source(Source::Monitor) && self.shared.stats_rows.is_empty() {
+            let rows = self.sample_metrics();
+            let _ = self.shared.stats_rows.push(rows);
         }
     }
 
     /// Returns the rows for the `STATS` stream. The increases of the next call are measured from this call.
-    fn read_metrics(&mut self) -> Vec<StatsRow> {
-        self.stats_baseline.sample(&self.shared.run.capture_metrics().stats())
+    fn sample_metrics(&mut self) -> Vec<StatsRow> {
+        self.stats_sampler.sample(&self.shared.run.capture_metrics().stats())
     }
 
     fn publish_interface_stats(&self) {
@@ -203,8 +203,8 @@ impl<'a> Supervisor<'a> {
             return None;
         };
         if !plan.reads_source(Source::Monitor) {
-            // The baseline is stale, and the new plan may read `STATS`.
-            self.read_metrics();
+            // The sampler's previous values are stale, and the new plan may read `STATS`.
+            self.sample_metrics();
         }
         // The new plan must not receive frames that were filtered or truncated for the old plan. The filter is
         // therefore removed, for long enough that the old plan reads all such frames.

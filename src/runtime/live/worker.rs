@@ -222,14 +222,14 @@ impl LiveWorker {
     fn push_stats_rows(&mut self, pipeline: &mut WorkerPipeline) {
         let WorkerPipeline { shared, plan, .. } = *pipeline;
         if self.is_primary()
-            && let Some(readings) = shared.stats_readings.pop()
+            && let Some(rows) = shared.stats_rows.pop()
             && plan.reads_source(Source::Monitor)
         {
             let columns = PacketNeeds::for_source(plan, Source::Monitor).columns;
             let time = shared.wall_clock.now().max(self.min_input_clock());
             let arrival_watermark = self.compute_watermark(pipeline).time;
             let sensor = shared.settings.sensor.as_deref();
-            let batch = stats_stream::to_batch(&readings, &columns, sensor, time, arrival_watermark);
+            let batch = stats_stream::to_batch(&rows, &columns, sensor, time, arrival_watermark);
             // These rows are never shed.
             let shed_factor = 1;
             pipeline.low_level.push(Source::Monitor, &batch, shed_factor, &mut pipeline.outbox.output);

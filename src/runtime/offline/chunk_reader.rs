@@ -153,8 +153,8 @@ impl<'a> ChunkReader<'a> {
         if let ChunkSource::Seekable(file) = &self.source
             && chunk.has_mapping_faulted()
         {
-            // The file's mapping has faulted, so some of the bytes may have read as zeros. From now on `load` uses
-            // ordinary reads, which return either the true bytes or an error.
+            // The file's mapping has faulted, so some of the bytes may have read as zeros. From now on `load_chunk`
+            // uses ordinary reads, which return either the true bytes or an error.
             file.load_chunk(index, self.settings.chunk_bytes, chunk);
             speculated_extent = TimeExtent::from_frames(chunk.speculate(format, &self.settings.preprocessor));
         }

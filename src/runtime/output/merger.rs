@@ -369,12 +369,12 @@ impl<'a> OutputMerger<'a> {
         // pass through no such stage, so their quality shows nothing.
         let may_lack_sensors = window.completeness.quality == Quality::LowerBound
             || self.plan.shipped_edges().any(|(_, edge)| edge.target == Target::Output(key.output_index));
-        let missing =
+        let missing_sensors =
             if may_lack_sensors { tracker.missing_sensors(self.plan, key.output_index, key.end) } else { Vec::new() };
-        if !missing.is_empty() {
+        if !missing_sensors.is_empty() {
             window.completeness.quality = Quality::LowerBound;
         }
-        Some(RowProvenance { id: 0, missing_sensors: missing })
+        Some(RowProvenance { id: 0, missing_sensors })
     }
 
     /// Removes the earliest buffered packet, and sends its row to the sinks unless the merger is muted or the output

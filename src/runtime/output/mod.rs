@@ -1,10 +1,10 @@
 //! Puts the result rows of all shards and workers in order, and delivers them.
 //!
 //! ```text
-//! rings -> Merger -+-> Sinks -+-> standard output or --output, written by the `rows` thread
-//!                  |          +-> the -w file, written by the `saver` thread
-//!                  |          +-> AlertDispatcher -> syslog, actions, --events, alert pcaps, the console
-//!                  +-> Uplink, on a sensor
+//! rings -> OutputMerger -+-> Sinks -+-> standard output or --output, written by the `rows` thread
+//!                        |          +-> the -w file, written by the `saver` thread
+//!                        |          +-> AlertDispatcher -> syslog, actions, --events, alert pcaps, the console
+//!                        +-> Uplink, on a sensor
 //! ```
 //!
 //! - [`OutputMerger`] holds each row until the watermark shows that no earlier row can still arrive.

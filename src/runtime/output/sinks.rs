@@ -176,16 +176,15 @@ impl Sinks {
     /// Logs each new start or end of an overload, and sends it to the alerts' receivers as a system event.
     pub(super) fn report_overload(&mut self, overload: &OverloadEvents) {
         while let Some(notice) = overload.notices.pop() {
-            let [name, state, cause] = notice.syslog_fields();
             if notice.is_start {
                 warn!("{}", notice.log_message());
             } else {
                 info!("{}", notice.log_message());
             }
             let severity = if notice.is_start { SEVERITY_WARNING } else { SEVERITY_NOTICE };
-            let columns = vec![("cause", FieldValue::Token(cause.into()))];
-            let mut event = AlertEvent::system_event(name, severity, notice.time, columns, None);
-            event.attributes = vec![("state", FieldValue::Token(state.into()))];
+            let columns = vec![("cause", FieldValue::Token(notice.cause.name().into()))];
+            let mut event = AlertEvent::system_event(notice.event_name(), severity, notice.time, columns, None);
+            event.attributes = vec![("state", FieldValue::Token(notice.state_name().into()))];
             self.alerts.notify(&event);
         }
     }

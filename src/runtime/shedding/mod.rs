@@ -3,8 +3,8 @@
 //! The decision is a *shed factor*: at a factor of N the queries do 1/N of their work, and at a factor of 1 nothing is
 //! shed. The plan determines how each query samples its packets to meet the factor. Two mechanisms choose a factor:
 //!
-//! - [`BudgetShedder`] enforces `--budget`. It depends only on the packets' times and sizes, so a file always gives the same
-//!   result.
+//! - [`BudgetShedder`] enforces `--budget`. It depends only on the packets' times and sizes, so a file always gives
+//!   the same result.
 //! - [`ShedController`] keeps a live worker from overflowing its capture ring. It depends on measured CPU time.
 //!
 //! A live worker uses the higher of the two factors.

@@ -159,9 +159,9 @@ fn run_epoch(
 /// Opens sinks that write the rows and the events to files in `directory`, and send alerts to the world's receiver.
 fn open_sinks(directory: &Path, run: &Arc<RunContext>) -> Sinks {
     let receiver = format!("unix://{}?body=json", directory.join(RECEIVER_SOCKET).display()).parse().unwrap();
-    let style = SyslogFormatter::new(syslog_fmt::Facility::Local0, 1);
+    let formatter = SyslogFormatter::new(syslog_fmt::Facility::Local0, 1);
     let spool_bytes = 1 << 20;
-    let syslog = SyslogClient::connect(&[receiver], style, WhenFull::Discard, None, spool_bytes).unwrap();
+    let syslog = SyslogClient::connect(&[receiver], formatter, WhenFull::Discard, None, spool_bytes).unwrap();
     let open_file = |name| LogFile::open(&directory.join(name), String::new(), Default::default()).ok();
     let rows = open_file(ROWS_FILE);
     let events = open_file(EVENTS_FILE);

@@ -25,6 +25,15 @@ pub enum OverloadCause {
 }
 
 impl OverloadCause {
+    /// Returns the value of a system event's `cause` field.
+    pub fn name(self) -> &'static str {
+        match self {
+            OverloadCause::Budget => "budget",
+            OverloadCause::Load => "load",
+            OverloadCause::Memory => "memory",
+        }
+    }
+
     /// Returns the time without a report after which an episode is over.
     fn quiet_period_ns(self) -> i64 {
         match self {
@@ -40,7 +49,7 @@ pub struct OverloadNotice {
     pub cause: OverloadCause,
     /// True for the start of an episode, and false for its end.
     pub is_start: bool,
-    /// The time of the episode's first report, or of its last.
+    /// For a start, the time of the episode's first report. For an end, the time of its last report.
     pub time: i64,
 }
 
@@ -108,14 +117,17 @@ impl Episode {
 }
 
 impl OverloadNotice {
-    /// Returns the name of the system event in syslog, then the values of its `state` and `cause` fields.
-    pub fn syslog_fields(&self) -> [&'static str; 3] {
-        let state = if self.is_start { "started" } else { "stopped" };
+    /// Returns the name of the notice's system event.
+    pub fn event_name(&self) -> &'static str {
         match self.cause {
-            OverloadCause::Budget => ["wireql_shedding", state, "budget"],
-            OverloadCause::Load => ["wireql_shedding", state, "load"],
-            OverloadCause::Memory => ["wireql_summarising", state, "memory"],
+            OverloadCause::Budget | OverloadCause::Load => "wireql_shedding",
+            OverloadCause::Memory => "wireql_summarising",
         }
+    }
+
+    /// Returns the value of the system event's `state` field.
+    pub fn state_name(&self) -> &'static str {
+        if self.is_start { "started" } else { "stopped" }
     }
 
     /// Returns the message for standard error.

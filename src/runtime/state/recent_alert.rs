@@ -52,7 +52,8 @@ pub struct RecentAlert {
     message: String,
     quality: String,
     /// The fields that wireql added to the latest event, such as `id` and `state`.
-    facts: BTreeMap<&'static str, Value>,
+    #[serde(rename = "facts")]
+    attributes: BTreeMap<&'static str, Value>,
     /// The name and the latest value of each column of the alert's query.
     values: Vec<(String, Value)>,
     /// The history for the alert's chart. Each point is a time in milliseconds and one value for each column, which is
@@ -78,7 +79,7 @@ impl RecentAlert {
             updated_at_ms: time_ms,
             message: event.text(MAX_TEXT_BYTES),
             quality: event.row.quality.clone().unwrap_or("exact".into()),
-            facts: facts_to_json(event),
+            attributes: attributes_to_json(event),
             values: event.row.columns.iter().map(|(name, value)| (name.clone(), value_to_json(value))).collect(),
             points: Arc::default(),
             query,
@@ -94,7 +95,7 @@ impl RecentAlert {
     /// Applies a later event of the same alert instance.
     pub(super) fn apply_event(&mut self, event: &AlertEvent) {
         self.state = RecentAlertState::from_event(event);
-        self.facts = facts_to_json(event);
+        self.attributes = attributes_to_json(event);
         self.updated_at_ms = self.updated_at_ms.max(event.time / MILLISECOND);
     }
 
@@ -119,6 +120,6 @@ impl RecentAlert {
     }
 }
 
-fn facts_to_json(event: &AlertEvent) -> BTreeMap<&'static str, Value> {
+fn attributes_to_json(event: &AlertEvent) -> BTreeMap<&'static str, Value> {
     event.attributes.iter().map(|(name, value)| (*name, value_to_json(value))).collect()
 }

@@ -22,7 +22,7 @@ use crate::types::time::END;
 /// How often the supervisor checks the clock and the reload flag.
 const TICK: Duration = Duration::from_millis(100);
 
-/// The flags that control a run. The methods may be called from any thread, unless they say otherwise.
+/// The flags that control a run. Any thread may call the methods, except where noted.
 pub struct RunHandle {
     /// Whether this run is an ad hoc query, whose threads neither log nor are pinned.
     pub is_ad_hoc: bool,
