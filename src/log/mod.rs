@@ -12,7 +12,7 @@ use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, format};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
-pub use writer::{flush, flush_briefly, start_writer_thread, write_above, write_verbatim};
+pub use writer::{flush, flush_briefly, set_progress_bar_visible, start_writer_thread, write_verbatim};
 
 thread_local! {
     static IS_THREAD_MUTED: Cell<bool> = const { Cell::new(false) };

@@ -1,17 +1,18 @@
-//! Writes log lines to standard error without blocking the thread that logs.
+//! Writes log lines to standard error, either directly or through a queue that never blocks the thread that logs.
+//!
+//! A live run and an aggregator use the queue, because they must keep working while standard error is blocked. All
+//! other commands write directly, so they lose no line and their lines stay in order with their standard output.
 //!
 //! `tracing-appender` has a similar queue. It is not used because its shutdown abandons the queued lines after one
 //! second, and reports a full queue on standard output, where wireql prints rows.
 
 use std::io::{self, Write};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
-
-use indicatif::ProgressBar;
 
 use crate::types::plural;
 
@@ -19,13 +20,15 @@ use crate::types::plural;
 const MAX_QUEUED_LINES: usize = 16_384;
 const BRIEF_FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 const FLUSH_POLL_INTERVAL: Duration = Duration::from_millis(1);
+/// The terminal sequence that moves the cursor to the start of its line, and erases that line.
+const ERASE_LINE: &[u8] = b"\r\x1b[2K";
 
 static QUEUE: OnceLock<SyncSender<Vec<u8>>> = OnceLock::new();
 /// The lines that are in the queue or are being written.
 static PENDING_LINES: AtomicU64 = AtomicU64::new(0);
 /// The dropped lines that have not been reported yet.
 static DROPPED_LINES: AtomicU64 = AtomicU64::new(0);
-static PROGRESS_BAR: OnceLock<ProgressBar> = OnceLock::new();
+static IS_PROGRESS_BAR_VISIBLE: AtomicBool = AtomicBool::new(false);
 
 /// The destination of the subscriber, which passes one complete line to each `write`.
 pub struct LineWriter;
@@ -46,10 +49,10 @@ pub fn write_verbatim(text: &str) {
     submit(format!("{text}\n").as_bytes());
 }
 
-/// Makes logging asynchronous. Call this once, before starting any capture or alert thread.
+/// Starts the `log` thread, and sends all later lines through its queue. A second call has no effect.
 ///
-/// Until then lines are written directly, because forking the privilege-separation helper and dropping
-/// privileges both require a process with a single thread.
+/// Call this before starting any capture thread, but after forking the privilege-separation helper and dropping
+/// privileges, both of which require a process with a single thread.
 pub fn start_writer_thread() -> io::Result<()> {
     let (sender, receiver) = mpsc::sync_channel(MAX_QUEUED_LINES);
     thread::Builder::new().name("log".into()).spawn(move || write_queued_lines(receiver))?;
@@ -58,11 +61,13 @@ pub fn start_writer_thread() -> io::Result<()> {
     Ok(())
 }
 
-/// Writes later lines above this progress bar, so that the two do not garble each other on a terminal.
-pub fn write_above(bar: &ProgressBar) {
-    if !bar.is_hidden() {
-        let _ = PROGRESS_BAR.set(bar.clone());
-    }
+/// Records whether the terminal shows a progress bar. A log line replaces a visible bar, and the bar's next update
+/// draws it again on the following line.
+///
+/// `ProgressBar::suspend` cannot be used for this. The `rows` thread holds the bar's lock for as long as standard
+/// output is blocked, which is just when the messages about a slow exit are needed.
+pub fn set_progress_bar_visible(is_visible: bool) {
+    IS_PROGRESS_BAR_VISIBLE.store(is_visible, SeqCst);
 }
 
 /// Waits until every queued line has been written.
@@ -104,10 +109,7 @@ fn write_queued_lines(queue: Receiver<Vec<u8>>) {
 }
 
 fn write_to_stderr(line: &[u8]) {
+    let prefix = if IS_PROGRESS_BAR_VISIBLE.load(SeqCst) { ERASE_LINE } else { &[] };
     // If standard error is closed, there is nowhere to report that.
-    let write = || drop(io::stderr().write_all(line));
-    match PROGRESS_BAR.get() {
-        Some(bar) => bar.suspend(write),
-        None => write(),
-    }
+    let _ = io::stderr().write_all(&[prefix, line].concat());
 }

@@ -48,7 +48,10 @@ pub fn run_with_hook(options: &Options, on_ready: impl FnOnce(&Arc<RunContext>))
         service::drop_privileges(user, options)?;
     }
 
-    log::start_writer_thread().map_err(Failure::runtime)?;
+    // A run over a file can wait for standard error, and so never has to drop a log line.
+    if options.is_live() {
+        log::start_writer_thread().map_err(Failure::runtime)?;
+    }
     let run = RunContext::new(&settings);
     let reloads_on_sighup = options.is_live() && options.query_text.is_none();
     run.handle.catch_signals(reloads_on_sighup).map_err(Failure::runtime)?;

@@ -11,6 +11,7 @@ use super::chunk_reader::ChunkReader;
 use super::handover::Handover;
 use super::worker::{FileShared, FileWorker};
 use crate::capture::{CaptureFile, CaptureFormat, CaptureInput, InputWarning, ReadError};
+use crate::log;
 use crate::metrics::Stats;
 use crate::packet::{DecodeError, LinkType};
 use crate::runtime::output::{OutputMerger, Sinks, finish_run};
@@ -82,6 +83,10 @@ pub fn run_file(
         join_all(worker_threads);
     });
     progress_bar.finish_and_clear();
+    // The bar of an ad hoc query is always hidden, while the bar of its parent may still be visible.
+    if !progress_bar.is_hidden() {
+        log::set_progress_bar_visible(false);
+    }
     drop(shared);
 
     let mut stats = finish_run(sinks, settings, run);
@@ -106,7 +111,7 @@ fn show_progress(bar: &ProgressBar, bytes_read: u64, total_bytes: u64) {
         bar.set_length(total_bytes);
         // This target draws nothing unless standard error is a terminal.
         bar.set_draw_target(ProgressDrawTarget::stderr());
-        crate::log::write_above(bar);
+        log::set_progress_bar_visible(!bar.is_hidden());
     }
     bar.set_position(bytes_read);
 }

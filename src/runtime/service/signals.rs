@@ -11,6 +11,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing::info;
 
+use crate::log;
 use crate::runtime::state::RunHandle;
 
 /// Wrappers such as `timeout` send a signal twice, so a second interrupt counts only after this delay.
@@ -49,8 +50,10 @@ fn handle_signals(mut signals: Signals, handle: &RunHandle) {
                 let _ = thread::Builder::new().spawn(explain_slow_exit);
             }
             Some(first) if first.elapsed() > MIN_REPEAT_DELAY => {
+                // Through the queue, the message cannot prevent the exit even if standard error is blocked.
+                let _ = log::start_writer_thread();
                 info!("interrupted again: exiting without writing the remaining rows");
-                crate::log::flush_briefly();
+                log::flush_briefly();
                 std::process::exit(1);
             }
             Some(_) => {}
