@@ -57,21 +57,21 @@ fn fuzz_capture_file(input: &[u8]) {
     assert!(by_record.iter().zip(&chunked).all(|(a, b)| a == b));
 }
 
-/// Decodes the input as one frame, after a first byte of options. The lowest bit of that byte is 0 to open tunnels, and
-/// the other bits select the link type.
+/// Decodes the input as one frame, after a first byte of options. The lowest bit of that byte is 0 to decapsulate
+/// tunnels, and the other bits select the link type.
 fn fuzz_frame(input: &[u8], plan: &Plan) {
     /// The frame is marked as truncated, so its headers may claim slightly more bytes than are present.
     const UNCAPTURED_BYTES: u32 = 9;
 
     let Some((&options, bytes)) = input.split_first() else { return };
-    let opens_tunnels = options & 1 == 0;
+    let decapsulates = options & 1 == 0;
     let link = LinkType::known().nth(usize::from(options >> 1) % LinkType::known().count()).unwrap();
     let caplen = bytes.len() as u32;
     let record = CaptureRecord { time: 0, start: 0, caplen, len: caplen + UNCAPTURED_BYTES, link, interface: 0 };
 
     let mut frames = Vec::new();
     Frame::decode(record, bytes, &mut frames);
-    Preprocessor { filter: None, decapsulates: opens_tunnels }.apply(&mut frames, 0, bytes);
+    Preprocessor { filter: None, decapsulates }.apply(&mut frames, 0, bytes);
     decode_and_format(plan, &frames, bytes);
 }
 
@@ -114,8 +114,8 @@ struct FuzzedPacket<'a> {
     is_syn: bool,
     /// Bit 2 of the options. The headers then claim one more byte than the packet has.
     is_truncated: bool,
-    /// The distance from the expected TCP sequence number, which makes gaps and overlaps. It is 8 times the signed
-    /// number in bits 3 to 7 of the options.
+    /// The distance from the expected TCP sequence number, which makes gaps and overlaps. The value is 8 times the
+    /// signed number in bits 3 to 7 of the options.
     sequence_jump: i32,
     payload: &'a [u8],
 }

@@ -1,4 +1,4 @@
-//! The `wireql` executable. It installs the global allocator and calls the library, which contains everything else.
+//! The `wireql` executable, which installs the global allocator and calls the library.
 
 mod allocator;
 

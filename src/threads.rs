@@ -1,4 +1,4 @@
-//! How a thread handles a panic in another thread.
+//! Helpers for handling a panic that happened in another thread.
 //!
 //! No input can cause a panic, so a panic is always a bug. The aim is to report the original panic, and not to bury it
 //! under further panics in the other threads.

@@ -47,7 +47,7 @@
 //! | 8        | `east`: end, until 20    | Window 10..20 now waits only for `west`, so probing starts            |
 //! | 9, 10    | snapshot part, commit    | None. The commit covers entry 8, and its replay starts after entry 4  |
 //! | 11 to 86 | probes, 200 ms apart     | The last probe shows that `--grace` (15 s) has passed                 |
-//! | 87       | seal, until 20           | Window 10..20 closes. Its rows are lower bounds, and name `west`      |
+//! | 87       | seal, until 20           | Window 10..20 closes. Its rows are lower bounds, without `west`       |
 //! | 88       | `west`: rows for 10..20  | The link is back, but the window has closed, so the rows are dropped  |
 //!
 //! The second commit cannot start its replay after entry 8, because the rows of entry 7 belong to a window that was

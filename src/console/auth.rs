@@ -33,6 +33,8 @@ impl AccessControl {
         has_foreign_origin(headers) || is_cross_site_subresource(headers) || self.may_be_dns_rebinding(headers)
     }
 
+    /// Returns whether the request may be part of a DNS rebinding attack.
+    ///
     /// A web site can point its own host name at loopback. The browser then treats the console as part of that site,
     /// and only the `Host` header reveals the difference.
     fn may_be_dns_rebinding(&self, headers: &HeaderMap) -> bool {

@@ -22,7 +22,7 @@ use super::routes;
 use super::state::ConsoleState;
 use crate::tls;
 
-/// Further clients wait in the kernel's listen queue until a connection closes.
+/// At this limit, further clients wait in the kernel's listen queue until a connection closes.
 const MAX_CONNECTIONS: usize = 128;
 const MAX_HEADER_BYTES: usize = 16 << 10;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -19,7 +19,7 @@ pub struct ConsoleState {
     pub ad_hoc: AdHocSettings,
 }
 
-/// How ad hoc queries are compiled and run.
+/// The settings with which ad hoc queries are compiled and run.
 pub struct AdHocSettings {
     pub compile_options: CompileOptions,
     /// The settings of the main run, from which each query derives its own settings.

@@ -17,10 +17,12 @@ const CHUNK_BYTES: usize = 256 << 10;
 
 /// Reads a capture to its end, or to the limit of `--count` or `--duration`, and reports on it.
 ///
-/// The channel must be the one to which the opening of `file` sends its warnings. The warnings become findings.
+/// `warning_sender` and `warning_receiver` are the ends of the channel with which `file` was opened. Each warning on
+/// that channel becomes a finding.
 pub fn examine_file(
     file: CaptureFile,
-    (warning_sender, warning_receiver): (Sender<InputWarning>, Receiver<InputWarning>),
+    warning_sender: &Sender<InputWarning>,
+    warning_receiver: &Receiver<InputWarning>,
     settings: &Settings,
     home: Option<&HomeTable>,
 ) -> DoctorReport {
@@ -63,7 +65,7 @@ pub fn examine_file(
     let survey = surveyor.survey;
     let mut report = DoctorReport::default();
     report.heading = survey.heading(&name, survey.total(), timestamps.span_ns() as f64 / SECOND as f64);
-    if let Err(error) = InputWarning::report_end_of_file(&name, &cursor, read_error, &warning_sender) {
+    if let Err(error) = InputWarning::report_end_of_file(&name, &cursor, read_error, warning_sender) {
         report.add_failure(
             format!("Reading stopped early: {error}."),
             "Copy the file again, or repair it with `pcapfix`.",

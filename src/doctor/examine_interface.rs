@@ -23,7 +23,7 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(3);
 /// does not itself cause drops.
 const MAX_SURVEYED_FRAMES: u64 = 100_000;
 
-/// What one worker has captured, or all workers together.
+/// The result of capturing, for one worker or for all workers together.
 #[derive(Default)]
 struct CaptureSample {
     survey: Survey,

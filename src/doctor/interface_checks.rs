@@ -6,7 +6,7 @@ use super::report::{DoctorReport, format_share};
 use super::survey::{FrameProperty, Survey};
 use crate::capture::{LinkError, NetDevice, OpenError};
 
-/// The most that a frame can exceed the MTU by: an Ethernet header and two VLAN tags.
+/// The maximum number of bytes by which a frame can exceed the MTU: an Ethernet header and two VLAN tags.
 const MAX_LINK_HEADER_BYTES: u32 = 22;
 
 /// The maximum number of other interfaces that are suggested when an interface has no traffic.

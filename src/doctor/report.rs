@@ -17,9 +17,9 @@ enum FindingSeverity {
 
 struct Finding {
     severity: FindingSeverity,
-    /// What was observed, and how it affects query results.
+    /// The observation, and its effect on query results.
     description: String,
-    /// What the operator should do about it.
+    /// The action that the operator should take.
     fix: String,
 }
 

@@ -125,7 +125,7 @@ impl Survey {
 /// Fills a [`Survey`] from the frames that one thread reads.
 pub struct Surveyor<'a> {
     pub survey: Survey,
-    /// Detects duplicates. It is `None` with `--dedup`, because a run would then remove the duplicates itself.
+    /// Detects duplicates. The value is `None` with `--dedup`, because a run would then remove the duplicates itself.
     deduplicator: Option<Deduplicator>,
     /// Assigns packets to workers by their source address.
     router: Router,

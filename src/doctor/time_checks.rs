@@ -17,7 +17,7 @@ const MIN_PACKETS_FOR_CLOCK_STEP: u64 = 100;
 pub struct TimestampSurvey {
     lateness_ns: i64,
     clock: InputClock,
-    /// The first positive value of the input clock. Until there is one, this follows the clock.
+    /// The first positive value of the input clock. While the clock is not positive, this field follows the clock.
     start_time: i64,
     last_time: Option<i64>,
     second_last_time: Option<i64>,

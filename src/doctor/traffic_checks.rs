@@ -135,7 +135,7 @@ fn check_tunnels(survey: &Survey, report: &mut DoctorReport) {
     }
 }
 
-/// Reports a snap length that truncates headers as a problem, and one that truncates only payloads as a note.
+/// Reports a short snap length. Truncated headers are a problem, and truncated payloads are only a note.
 fn check_snap_length(survey: &Survey, report: &mut DoctorReport) {
     let snap_length = survey.snap_length;
     let truncated = survey.count(FrameProperty::Truncated);

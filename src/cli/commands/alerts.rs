@@ -87,10 +87,11 @@ fn normalise_address(text: String) -> String {
 
 /// Rejects a name that is not the name of an alert with a key.
 ///
-/// The check needs the queries from the service's config file, and is skipped without them or if the
-/// queries do not compile, because an error in a query file must not prevent an operator from silencing an alert.
+/// The check is skipped if no config file names the queries. The check is also skipped if the queries do not compile,
+/// because an error in a query file must not prevent an operator from silencing an alert.
 fn check_alert_exists(name: &str, options: &Options) -> Result<(), Failure> {
-    // A plan keeps the life cycles of its alerts only if the alerts have a destination. A dry run counts as one.
+    // A plan keeps the life cycles of its alerts only if the alerts have a destination. A dry run counts as a
+    // destination.
     let options = Options { dry_run: true, ..options.clone() };
     let Ok(plan) = log::suppressed(|| queries::compile(&options)) else { return Ok(()) };
     let alert_names: Vec<&str> =

@@ -56,8 +56,8 @@ fn warn_about_missing_interfaces(options: &Options) {
 
 /// Switches to `--user`, if this process is allowed to, and compiles the queries again.
 ///
-/// This step finds query files and tables that the user cannot read. A reload reads the files as that user, and so does
-/// the systemd unit from the start.
+/// This step finds query files and tables that the user cannot read. A reload reads the files as that user, and the
+/// systemd unit runs as that user from the start.
 fn compile_as_service_user(options: &Options) -> Result<(), Failure> {
     let Some(name) = options.user.as_deref().filter(|_| options.is_live()) else { return Ok(()) };
     match RunAsUser::look_up(name) {

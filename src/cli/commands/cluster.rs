@@ -68,10 +68,10 @@ pub fn attach_uplink(
     let cluster_name = broker.as_ref().map_or("", |broker| &broker.stream_name);
     let spool_name = format!("{cluster_name} {sensor_name}");
     let spool_bytes = options.spool.map_or(DEFAULT_SPOOL_BYTES, |size| size.bytes);
-    let backlog = FrameSpool::open(&spool_name, options.state_directory(), spool_bytes, run).map_err(Failure::usage)?;
+    let spool = FrameSpool::open(&spool_name, options.state_directory(), spool_bytes, run).map_err(Failure::usage)?;
 
-    sinks.uplink = Some(Box::new(FrameEncoder::new(plan, settings, is_live, backlog.clone(), run.clone())));
-    FrameSender::start(broker, sensor_name, plan.digest(settings.seed), is_live, backlog).map_err(Failure::runtime)
+    sinks.uplink = Some(Box::new(FrameEncoder::new(plan, settings, is_live, spool.clone(), run.clone())));
+    FrameSender::start(broker, sensor_name, plan.digest(settings.seed), is_live, spool).map_err(Failure::runtime)
 }
 
 /// Runs `wireql aggregate`. Aggregator 0 is the leader, which reads the log and owns the outputs and the console.
@@ -126,18 +126,18 @@ fn aggregator_settings(options: &Options) -> Result<AggregatorSettings, Failure>
 /// Returns the addresses of all aggregators and this aggregator's index. A single aggregator needs neither option.
 fn peers(options: &Options) -> Result<Peers, Failure> {
     let addresses: Vec<_> = options.peers.iter().map(|address| address.0).collect();
-    let index = match options.peer {
+    let local_index = match options.peer {
         Some(peer) => peer.value as usize,
         None if addresses.len() <= 1 => 0,
         None => return Err(Failure::usage("set --peer to this aggregator's position in --peers, counting from 0")),
     };
-    if index >= addresses.len().max(1) {
+    if local_index >= addresses.len().max(1) {
         return Err(Failure::usage(format_args!(
-            "--peer {index} is not among the {} --peers, which count from 0",
+            "--peer {local_index} is not among the {} --peers, which count from 0",
             addresses.len()
         )));
     }
-    Ok(Peers { addresses, local_index: index })
+    Ok(Peers { addresses, local_index })
 }
 
 /// Turns the loss of another aggregator into an error message and exit code 1.

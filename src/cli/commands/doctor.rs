@@ -36,7 +36,7 @@ pub fn doctor(options: &Options) -> Result<(), Failure> {
     } else {
         let (warning_sender, warning_receiver) = mpsc::channel();
         let file = source::open_files(options, &settings, &run, &warning_sender)?;
-        reports.push(examine_file(file, (warning_sender, warning_receiver), &settings, home.as_ref()));
+        reports.push(examine_file(file, &warning_sender, &warning_receiver, &settings, home.as_ref()));
     }
 
     let texts: Vec<String> = reports.iter().map(ToString::to_string).collect();

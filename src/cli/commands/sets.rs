@@ -12,7 +12,7 @@ pub fn list() -> Result<(), Failure> {
     print(text)
 }
 
-/// Prints the source of one set.
+/// Prints the source of the named set, or of every set for `detectors`.
 pub fn show(name: &str) -> Result<(), Failure> {
     let texts: Vec<String> = builtin_sets::sources(name).into_iter().map(|source| source.text).collect();
     if texts.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-/// The type of an option, as far as merging is concerned.
+/// The type of a field of `Options`. The empty value of each such type means that the flag was not given.
 pub trait FlagValue {
     /// Returns whether the flag was given on the command line.
     fn is_given(&self) -> bool;

@@ -37,7 +37,7 @@ const CLUSTER: &str = "Cluster (for `wireql sensor` and `wireql aggregate`)";
 const LOAD: &str = "Load";
 const TUNING: &str = "Tuning (affects performance, never results)";
 
-/// The maximum of a size that has no practical limit.
+/// The `MAX` of a [`ByteSize`] option that has no practical limit.
 const UNLIMITED: usize = usize::MAX >> 1;
 
 /// The inputs from which a run's options were merged. A reload needs them to repeat the merge.
@@ -81,13 +81,13 @@ pub struct Options {
     #[merge(skip)]
     pub collects_traffic_stats: bool,
 
-    /// Whether this process is a sensor, an aggregator or a single host. The subcommand decides the role.
+    /// Whether this process is a sensor, an aggregator or standalone. The subcommand determines the role.
     #[arg(skip)]
     #[serde(skip)]
     #[merge(skip)]
     pub role: Role,
 
-    /// Set if the options were merged with a config file.
+    /// The inputs of the merge, or `None` if there is no config file.
     #[arg(skip)]
     #[serde(skip)]
     #[merge(skip)]

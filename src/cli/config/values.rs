@@ -275,7 +275,7 @@ impl_option_value!(AddressRange);
 #[derive(Clone)]
 pub struct ExporterSampling {
     pub exporters: RangeInclusive<IpAddr>,
-    /// The exporters sample 1 packet in this many.
+    /// The N of "1 packet in N".
     pub rate: u32,
 }
 

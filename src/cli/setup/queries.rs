@@ -50,7 +50,7 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
 
 fn compile_options(options: &Options) -> CompileOptions {
     let is_cluster = options.role != Role::Standalone;
-    let actions: Vec<String> =
+    let action_names: Vec<String> =
         options.webhook.iter().chain(&options.program).map(|action| action.name.clone()).collect();
     // If alerts have any destination, every alert must run, including the alerts whose rows are not printed.
     let sends_alerts = is_cluster
@@ -60,7 +60,7 @@ fn compile_options(options: &Options) -> CompileOptions {
         || options.captures.is_some()
         || options.listen.is_some()
         || options.dry_run
-        || (options.takes_actions() && !actions.is_empty());
+        || (options.takes_actions() && !action_names.is_empty());
     CompileOptions {
         params: options.param.iter().map(Assignment::to_pair).collect(),
         tables: options.table.iter().map(Assignment::to_pair).collect(),
@@ -68,7 +68,7 @@ fn compile_options(options: &Options) -> CompileOptions {
         select: options.select.clone(),
         sends_alerts,
         saves_alert_pcaps: options.captures_directory().is_some(),
-        action_names: actions,
+        action_names,
         runs_actions: options.takes_actions() && options.role != Role::Sensor,
         role: options.role,
         split_by: options.split_by.clone().filter(|_| is_cluster),

@@ -89,7 +89,7 @@ pub fn read_token(path: &Path) -> Result<String, Failure> {
 /// Binding is a separate step because it may need privileges, for a low port or for a key file that only root can read.
 pub struct BoundConsole {
     server: ConsoleServer,
-    access: AccessControl,
+    access_control: AccessControl,
 }
 
 impl BoundConsole {
@@ -102,21 +102,22 @@ impl BoundConsole {
         };
         let server = ConsoleServer::bind(address, tls_certificate_and_key(options))
             .map_err(|error| Failure::usage(format_args!("cannot --listen on {address}: {error}")))?;
-        let access = AccessControl { token, is_on_loopback: address.ip().is_loopback() };
-        Ok(Some(BoundConsole { server, access }))
+        let access_control = AccessControl { token, is_on_loopback: address.ip().is_loopback() };
+        Ok(Some(BoundConsole { server, access_control }))
     }
 
     /// Starts serving requests in the background, and logs the console's URL.
     pub fn serve(self, options: &Options, settings: &Settings, run: &Arc<RunContext>) -> Result<(), Failure> {
-        let BoundConsole { server, access } = self;
-        if !access.is_on_loopback && options.tls_cert.is_none() {
+        let BoundConsole { server, access_control } = self;
+        if !access_control.is_on_loopback && options.tls_cert.is_none() {
             warn!("without --tls-cert, the console's token and its data cross the network in the clear");
         }
         let is_token_generated = options.token_file.is_none();
-        let token_fragment = if is_token_generated { format!("#token={}", access.token) } else { String::new() };
+        let token_fragment =
+            if is_token_generated { format!("#token={}", access_control.token) } else { String::new() };
         let state = ConsoleState {
             run: run.clone(),
-            access_control: access,
+            access_control,
             source: source::describe(options),
             captures_dir: options.captures_directory(),
             ad_hoc: ad_hoc_settings(options, settings),

@@ -95,23 +95,26 @@ fn dedup_window_ns(options: &Options) -> Option<i64> {
     }
 }
 
+/// Returns the default of `--seed`.
+///
 /// A live run gets a random seed, so that an attacker cannot predict which keys are sampled. The seed is fixed on a
 /// file, so that results are reproducible, and in a cluster, where all hosts must hash alike.
 fn default_seed(options: &Options) -> u64 {
     if options.is_live() && options.role == Role::Standalone { hash::random_seed() } else { 0 }
 }
 
-/// Batches fill the rings and determine the minimum size of a table, so a small memory limit needs small batches.
+/// Returns the default of `--batch-size`. Batches fill the rings and determine the minimum size of a table, so a small
+/// memory limit needs small batches.
 fn default_batch_rows(memory_bytes: usize, workers: usize) -> usize {
     const MIN_ROWS: usize = 64;
     const MAX_ROWS: usize = 4096;
-    /// A batch has one row for each this many bytes in a worker's share of the memory limit.
+    /// A worker's share of the memory limit is divided by this number to get the rows in a batch.
     const MEMORY_BYTES_PER_ROW: usize = 16 << 10;
     (memory_bytes / workers / MEMORY_BYTES_PER_ROW).clamp(MIN_ROWS, MAX_ROWS)
 }
 
-/// A chunk of a capture file should be large enough to give each worker a full batch, and small enough to stay in a
-/// core's cache.
+/// Returns the default of `--chunk-size`. A chunk of a capture file should be large enough to give each worker a full
+/// batch, and small enough to stay in a core's cache.
 fn default_chunk_bytes(memory_bytes: usize, workers: usize) -> usize {
     const BYTES_PER_WORKER: usize = 256 << 10;
     const MAX_BYTES: usize = 1 << 20;

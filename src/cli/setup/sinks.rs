@@ -26,7 +26,8 @@ const DEFAULT_ROTATED_FILES: u64 = 10;
 
 /// Opens every output of the run, and starts the threads that write to them.
 pub fn open(options: &Options, plan: &Plan, run: &Arc<RunContext>) -> Result<Sinks, Failure> {
-    // A live capture cannot pause, so it drops what a slow output cannot accept. A file or the cluster's log can wait.
+    // A live capture cannot pause, so it drops the data that a slow output cannot accept. A run that reads a file or
+    // the cluster's log waits for the output instead.
     let when_full = if options.is_live() { WhenFull::Discard } else { WhenFull::Wait };
     let format = output_format(options);
     let spool_bytes = options.spool.map_or(DEFAULT_SPOOL_BYTES, |size| size.bytes);
@@ -78,8 +79,9 @@ fn connect_syslog(options: &Options, spool_bytes: usize) -> Result<SyslogClient,
     let facility = options.syslog_facility.map_or(Facility::Local0, |name| name.0);
     let enterprise = options.syslog_enterprise.map_or(DEFAULT_ENTERPRISE, |number| number.value) as u32;
     let receivers: Vec<_> = options.syslog.iter().map(|url| url.0.clone()).collect();
-    let style = SyslogFormatter::new(facility, enterprise);
-    SyslogClient::connect(&receivers, style, when_full, options.state_directory(), spool_bytes).map_err(Failure::usage)
+    let formatter = SyslogFormatter::new(facility, enterprise);
+    SyslogClient::connect(&receivers, formatter, when_full, options.state_directory(), spool_bytes)
+        .map_err(Failure::usage)
 }
 
 /// Opens the destination of `-w`.

@@ -1,5 +1,5 @@
 //! Draws a status snapshot. From top to bottom, the screen has a header, a chart of the traffic rate, a table of top
-//! talkers, and a line that lists the keys.
+//! talkers, and a line that lists the keyboard shortcuts.
 
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};

@@ -33,16 +33,17 @@ use crate::runtime::{OutputMerger, RunContext};
 use crate::sql::physical::Plan;
 use crate::types::time::{END, MAX_PACKET_TIME, START, wall_clock};
 
-/// The limits on the log entries that the leader applies in one tick.
+// The limits on the log entries that the leader applies in one tick.
 const MAX_TICK_BYTES_PER_WORKER: usize = 1 << 20;
 const MAX_TICK_ENTRIES: usize = 4096;
-/// A row needs up to one tick for each stage, and this many more to be unpacked, routed and merged.
+
+/// The ticks in which a row is unpacked, routed and merged. A row also needs up to one tick for each stage.
 const EXTRA_TICKS_IN_TRANSIT: usize = 3;
 /// The time between ticks when there is no work. A new log entry wakes the leader early.
 const IDLE_TICK_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a commit waits for alert messages that are queued only in memory.
 const DELIVERY_TIMEOUT: Duration = Duration::from_millis(200);
-/// The same wait for the last commit before the process exits.
+/// Replaces [`DELIVERY_TIMEOUT`] for the last commit before the process exits.
 const FINAL_DELIVERY_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
@@ -214,7 +215,8 @@ impl<'a> Leader<'a> {
         self.merger.step(worker.batch_pool(), &mut self.metrics_ticker);
     }
 
-    /// Applies the entries that have arrived, up to the limits for one tick. Returns whether the position advanced.
+    /// Applies the entries that have arrived, up to the limits for one tick. Returns whether the position in the log
+    /// advanced.
     fn apply_entries(&mut self, worker: &mut AggregatorWorker) -> bool {
         let stop_sequence = match &self.replay_target {
             Some(target) => target.commit.sequence,
@@ -421,8 +423,9 @@ impl<'a> Leader<'a> {
         worker.broadcast(AFTER_ALL_ENTRIES, &message);
     }
 
-    /// Flushes the sinks. Returns whether all output has either left the process or been spooled on disk, which a
-    /// commit requires, because a restart never repeats committed output.
+    /// Flushes the sinks. Returns whether all output has either left the process or been spooled on disk.
+    ///
+    /// A commit is safe only in that case, because a restart never repeats committed output.
     fn flush_output(&mut self) -> bool {
         let timeout = if self.is_stopping { FINAL_DELIVERY_TIMEOUT } else { DELIVERY_TIMEOUT };
         let started = Instant::now();

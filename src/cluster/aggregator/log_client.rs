@@ -25,7 +25,7 @@ const MAX_READ_AHEAD_ENTRIES: usize = 256;
 const MAX_QUEUED_WRITES: usize = 8;
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 
-/// What the log holds when the leader starts.
+/// The last commit and the length of the log, at the time when the leader starts.
 pub struct LogSummary {
     pub last_commit: Option<RecoveryPoint>,
     /// The sequence number of the last entry, or 0 if nothing has ever been appended.

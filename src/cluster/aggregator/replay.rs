@@ -63,7 +63,7 @@ impl From<RosterChange> for (u64, Vec<String>) {
     }
 }
 
-/// The changes of `--sensors` since the start of the replay.
+/// The changes of the *roster*, which is the list in `--sensors`, since the start of the replay.
 ///
 /// The list of sensors affects when windows close, but the list is not in the log. A replay must therefore change the
 /// list at the same entries as the original reading did.

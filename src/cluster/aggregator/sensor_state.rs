@@ -1,4 +1,4 @@
-//! What the log has shown so far about one sensor.
+//! The state of one sensor, as derived from the log entries that have been read so far.
 //!
 //! **These types are a stored format.** They are saved as JSON in every snapshot, so the `serde` attributes pin the
 //! names of the fields and the shapes of the arrays.
@@ -138,7 +138,7 @@ impl From<Incarnation> for (u64, u64) {
     }
 }
 
-/// Where the input of one sensor, or of all sensors, ended.
+/// The times at which the input of one sensor, or of all sensors, ended.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(from = "[i64; 2]", into = "[i64; 2]")]
 pub struct InputEnd {

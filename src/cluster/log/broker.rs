@@ -15,6 +15,7 @@ const NKEY_SEED_PREFIX: &str = "SU";
 const NKEY_SEED_LEN: usize = 58;
 /// A NATS `.creds` file starts with a line such as `-----BEGIN NATS USER JWT-----`.
 const CREDS_FILE_PREFIX: &str = "--";
+const MAX_CREDENTIALS_FILE_MIB: u64 = 1;
 
 /// Everything that is needed to connect to one log.
 #[derive(Clone)]
@@ -96,7 +97,7 @@ fn parse_server_url(url: &str) -> Result<ServerAddr, String> {
 }
 
 fn read_credentials(path: &Path) -> Result<String, String> {
-    match text_file::read(path, 1) {
+    match text_file::read(path, MAX_CREDENTIALS_FILE_MIB) {
         Ok(contents) => Ok(contents.trim().into()),
         Err(error) => Err(format!("cannot use --nats-credentials {}: {error}", path.display())),
     }

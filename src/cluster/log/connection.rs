@@ -23,7 +23,7 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const DEFAULT_RETENTION: Duration = Duration::from_secs(24 * 3600);
 const MAX_ENTRY_BYTES: usize = 1 << 20;
 
-/// A reader fetches entries in pull requests, each of which ends at the first of these three limits.
+// A reader fetches entries in pull requests, each of which ends at the first of these three limits.
 const MAX_PULL_TIME: Duration = Duration::from_secs(1);
 const MAX_PULL_MESSAGES: usize = 1024;
 const MAX_PULL_BYTES: usize = 16 << 20;

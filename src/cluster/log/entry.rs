@@ -123,7 +123,7 @@ pub struct Commit {
     pub snapshot_parts: Vec<u64>,
 }
 
-/// The reason why an entry cannot be decoded. The message follows a subject, as in "its frame is damaged".
+/// The reason why an entry cannot be decoded. The message is the end of a sentence, as in "its frame is damaged".
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EntryError {
     #[error("is damaged")]
