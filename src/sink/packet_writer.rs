@@ -1,6 +1,6 @@
 //! Writes the packets that a query selects to the pcapng file of `-w`.
 //!
-//! After the selected columns, a batch of a [saved](crate::sql::physical::Output::is_saved) output has these columns:
+//! After the selected columns, a batch of a [saved](crate::sql::physical::Output::saves_packets) output has these columns:
 //!
 //! | Position | Content |
 //! |---|---|

@@ -221,12 +221,14 @@ fn capture_from_a_pipe_cannot_be_queried() {
 fn ad_hoc_query_is_cancelled_when_its_client_disconnects() {
     let Some(net) = Namespace::enter() else { return };
     let dir = console_dir();
-    let wireql = net.listen(&dir, "run q.gsql -i tap --token-file token --listen 9477", &[]);
+    dir.write("live.gsql", "SELECT count(*) AS n FROM IP GROUP BY time");
+    let wireql = net.listen(&dir, "run live.gsql -i tap --token-file token --listen 9477", &[]);
     let is_query_running = || {
         let thread_names = dir.shell(&format!("cat /proc/{}/task/*/comm || true", wireql.process.0.id()));
         String::from_utf8(thread_names).unwrap().contains("question")
     };
-    let client = connect(&(query_head(COUNT.len()) + COUNT));
+    let query = "SELECT count(*) AS n FROM IP GROUP BY time";
+    let client = connect(&(query_head(query.len()) + query));
     wait_until("the query to start", is_query_running);
     drop(client);
     wait_until("the query to end", || !is_query_running());

@@ -1,4 +1,5 @@
-//! Output files.
+//! Output files and the log.
 
+mod log;
 mod pcap_writer;
 mod rotation;
