@@ -42,7 +42,8 @@ unsafe impl GlobalAlloc for HugePageAllocator {
 #[cfg(target_os = "linux")]
 #[inline(always)]
 fn request_huge_pages(block: *mut u8, size: usize) {
-    /// The C library either gives a block of this size a mapping of its own, or soon reuses its memory.
+    /// The minimum size for which huge pages are requested. The C library either gives a block of this size a mapping
+    /// of its own, or soon reuses the block's memory.
     const MIN_BLOCK_BYTES: usize = 4 << 20;
     const PAGE_BYTES: usize = 4096;
 

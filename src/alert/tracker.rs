@@ -131,7 +131,8 @@ impl AlertTracker {
     /// Processes a row of the output at `output_index`. A row that does not belong to an alert is ignored.
     pub fn observe(&mut self, output_index: usize, row: OutputRow, time: i64) {
         if let Some(rule) = self.rules.get_mut(&rule_index(output_index, row)) {
-            // An output without a severity has the rows that fail `CLEAR WHEN`.
+            // An alert with `CLEAR WHEN` has a second output, which has no severity. That output has the rows for which
+            // the condition does not hold, and those rows only keep an instance open.
             let is_alert_row = row.output.severity.is_some();
             let is_new = self.previously_notified_until.is_none_or(|notified_until| time > notified_until);
             let effect = if is_alert_row && is_new { RowEffect::Raise } else { RowEffect::KeepOpen };
@@ -146,7 +147,8 @@ impl AlertTracker {
         self.rules.get(&rule_index(output_index, row))?.raised_id(row)
     }
 
-    /// Recreates the raise of every raised instance, with the values of its latest row.
+    /// Returns the "raised" event of every raised instance again, with the values of the instance's latest row. The
+    /// method raises nothing.
     pub fn raise_events(&self) -> impl Iterator<Item = AlertEvent> {
         self.rules.values().flat_map(|rule| {
             rule.raised_instances().map(|(key, instance)| {
@@ -162,7 +164,8 @@ impl AlertTracker {
         }
     }
 
-    /// Raises the instances that the observed rows have made ready, unless they are silenced or inhibited.
+    /// Raises the instances that the observed rows have made ready, unless they are silenced, inhibited or
+    /// rate-limited.
     ///
     /// A suppressed instance becomes a candidate again with its next row.
     pub fn raise_candidates(&mut self) {

@@ -21,7 +21,8 @@ const MAX_POOLED_BATCH_BYTES: usize = 1 << 20;
 pub struct Watermark {
     /// Every window that ends at or before this event time, in nanoseconds, is complete.
     pub time: i64,
-    /// Every selected packet with a smaller ordinal has been sent.
+    /// Every packet with a smaller ordinal has been sent, if a query selects it. An ordinal is a packet's position in
+    /// the order of the input.
     pub ordinal: i64,
     /// The producer will send nothing more under this plan.
     pub is_last: bool,

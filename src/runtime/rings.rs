@@ -151,7 +151,7 @@ impl<'r> Outbox<'r> {
 #[derive(Default)]
 pub struct IdleWaiter {
     parker: Parker,
-    /// The number of waits that only spin. Spinning pays where work arrives sooner than a parked thread could wake.
+    /// The number of waits that only spin. Spinning is faster if work arrives before a parked thread could wake.
     pub max_spins: u32,
     /// The number of waits since the thread last had work.
     idle_rounds: u32,

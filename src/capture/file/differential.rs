@@ -1,4 +1,5 @@
-//! Reads the same captures with both readers, so that the tests and the fuzzer can compare the results.
+//! Reads the same captures in two ways, by [`Chunk`] and with a [`RecordReader`], so that the tests and the fuzzer can
+//! compare the results.
 
 use std::io::Read;
 use std::sync::mpsc;

@@ -103,6 +103,7 @@ impl RecordReader {
         let bytes_read = result.as_ref().map_or(0, |length| *length);
         self.buffer.truncate(old_len + bytes_read);
 
+        // The range of buffer offsets at which a record may start.
         let starts = unparsed_start..self.buffer.len();
         let walk_end = self.cursor.format.walk(&self.buffer, starts, |record| self.queue.push_back(record));
         self.cursor.offset += (walk_end.offset - unparsed_start) as u64;

@@ -7,8 +7,8 @@
 //!    belongs to worker 0.
 //! 3. If that worker is overloaded, move a random fraction of its frames to other workers.
 //!
-//! During step 1, `X` holds the offset of the next header, relative to the position that the kernel regards as the
-//! network header (`SKF_NET_OFF`).
+//! `A` is classic BPF's accumulator, and `X` is its index register. During step 1, `X` holds the offset of the next
+//! header, relative to the position that the kernel regards as the network header (`SKF_NET_OFF`).
 
 use libc::{
     BPF_A, BPF_ABS, BPF_ADD, BPF_ALU, BPF_AND, BPF_B, BPF_H, BPF_IMM, BPF_IND, BPF_LD, BPF_LDX, BPF_MEM, BPF_MISC,

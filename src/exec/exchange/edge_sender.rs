@@ -285,6 +285,7 @@ impl EdgeSender {
     fn drain_shared_aggregations(&mut self, context: EmitContext, output: &mut OutputBuffer) -> bool {
         for shared in &mut self.shared_aggregations {
             output.profiler.switch_to(Activity::Edges(&shared.edge_indexes));
+            // The weight is 1, because the sampling weights have already been applied to the partials.
             let mut send = |edge_index: usize, partials: &Batch, columns: &[&Column], rows: &[u32]| {
                 self.edges[self.edge_positions[edge_index]].route.send(partials, 1, columns, rows, output);
             };

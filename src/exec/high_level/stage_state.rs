@@ -30,7 +30,7 @@ pub struct StageState {
     /// The intervals in which no process was running, oldest first. Empty unless the state came from a checkpoint.
     pub downtimes: Vec<Interval>,
     pub completeness_tracker: CompletenessTracker,
-    /// When the low level passed the input's watermark, by the runtime's clock. It is passed on to measure latency.
+    /// When a low level last closed a window, by the runtime's clock. The value is passed on to measure latency.
     pub closed_at_ns: u64,
     pub sender: EdgeSender,
     /// The operator's share of the memory pool.
@@ -146,6 +146,7 @@ impl StageState {
                 self.sender.record_loss(Loss { times: batch.times, completeness: batch.completeness });
             }
             if batch.len > 0 {
+                // A stage's rows are never late and carry their own window, so the event time policy is `()`.
                 self.sender.push(batch, EdgeSelector::default(), observed, &mut (), output);
             }
         });

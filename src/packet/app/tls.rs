@@ -62,6 +62,7 @@ pub fn framing(bytes: &[u8]) -> Framing {
         if let Some(body_length) = head.get(1..HANDSHAKE_HEADER_BYTES).map(to_uint)
             && handshake_bytes >= HANDSHAKE_HEADER_BYTES + body_length as usize
         {
+            // `Framing::Complete::body_length` is for an HTTP body. The ClientHello's body is part of `length`.
             return Framing::Complete { length: stream_bytes, body_length: 0 };
         }
     }

@@ -72,6 +72,8 @@ impl FlowCollector {
     }
 
     /// Returns `None` if a UDP packet is not an export, and an anomaly if it is an export that must be rejected.
+    ///
+    /// `row` is the index of the packet's frame. `is_known_export` means that the frame came from a `--flows` socket.
     #[inline]
     fn recognise<'a>(
         &self,
@@ -120,6 +122,7 @@ impl FlowCollector {
         let earlier_records = exports.records.len();
 
         self.remove_idle_exporters_if_full(arrival_ns);
+        // If there is no room for a new exporter, its datagram is parsed with state that is dropped afterwards.
         let mut temporary = Exporter::temporary();
         let has_room = self.exporters.len() < MAX_EXPORTERS || self.exporters.contains_key(&origin.exporter);
         let exporter = if has_room { self.exporters.entry(origin.exporter).or_default() } else { &mut temporary };

@@ -94,6 +94,7 @@ pub fn parse(datagram: &[u8], exporter: &mut Exporter, context: &mut DatagramCon
     }
     let domain =
         ObservationDomain { format: ExportFormat::Sflow, source_port: context.source_port, id: header.sub_agent_id };
+    // An sFlow sequence number counts datagrams, so the next number should be higher by 1.
     exporter.check_sequence(domain, header.sequence, Some(1), context);
 
     // Samples have no timestamps, because an agent sends them almost immediately.
@@ -244,6 +245,7 @@ fn copy_packet_fields(packet: PacketView, values: &mut ElementValues) {
         (Element::Bytes, packet.total_length()),
         (Element::Protocol, packet.protocol()),
         (Element::Ttl, packet.ip_field::<1>(dual_stack::HOP_LIMIT)),
+        // Only the DSCP is copied, so the two ECN bits of this element are always 0.
         (Element::TypeOfService, packet.dscp().map(|dscp| dscp << dual_stack::DSCP_SHIFT)),
         (Element::IsFragment, packet.fragment().map(|fragment| fragment.is_fragmented().into())),
         (Element::SourcePort, ports.map(|ports| ports.source.into())),

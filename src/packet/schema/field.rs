@@ -54,7 +54,7 @@ pub const NEED_WHOLE_FRAME: [usize; 3] = [CAPLEN, PAYLOAD, CAPTURED_BYTES];
 /// The fields that are always NULL without `--decap`.
 pub const TUNNEL_FIELDS: Range<usize> = index_of("tunnel")..index_of("outer_destIP") + 1;
 
-/// The number of columns in a batch of any stream.
+/// The number of columns in a batch that has record fields. A batch of frames has only [`PACKET_COLUMNS`] columns.
 pub const COLUMNS: usize = PACKET_COLUMNS + RECORD_FIELDS.len();
 
 // Other code depends on the following properties of the order of `FIELDS`.
@@ -66,6 +66,7 @@ const _: () = {
     assert!(is_sequence(index_of("tunnel"), &["tunnel", "tunnel_id", "outer_srcIP", "outer_destIP"]));
     // The distance of a flag's column from `FIN` is the number of its bit.
     assert!(is_sequence(FIN, &["fin", "syn", "rst", "psh", "ack", "urg"]));
+    // `sensor` must be the last entry of `FIELDS`, so add a new field before it.
     // A flow record takes the columns from `SENSOR` to the last hidden column from the frame that carried it.
     assert!(SENSOR == FIELDS.len() - 1);
 };

@@ -2,8 +2,9 @@
 //!
 //! # Columns
 //!
-//! The batches of all streams have the same columns, and a field is identified by the index of its column. Only the
-//! columns that the running queries use are filled. The rest stay empty.
+//! A field is identified by the index of its column, which is the same in the batches of all streams. A batch of frames
+//! ends after the hidden columns, and the other batches also have the record fields. Only the columns that the running
+//! queries use are filled. The rest stay empty.
 //!
 //! | Columns | Defined in | Filled by |
 //! |---|---|---|
@@ -17,7 +18,8 @@
 //! # Adding a packet field
 //!
 //! 1. Add the offset of the header field to `packet/ip` or `packet/link`, under the name that its RFC uses.
-//! 2. Add an entry to [`FIELDS`], and increase the length in the type of `FIELDS`. For example:
+//! 2. Add an entry to [`FIELDS`], anywhere before `sensor` that does not separate a group of adjacent fields. Increase
+//!    the length in the type of `FIELDS`. For example:
 //!
 //!    ```text
 //!    inline_field!("urgent_pointer", Integer, 16, "The TCP urgent pointer",
@@ -25,15 +27,15 @@
 //!    ```
 //!
 //!    Every packet stream then has the field. The index constants in [`field`] are calculated from the names at compile
-//!    time, so they need no renumbering. A few groups of fields must stay adjacent, and `field.rs` lists them and
-//!    fails to compile if they are separated.
+//!    time, so they need no renumbering. Assertions in `field.rs` list the groups of fields that must stay adjacent,
+//!    and stop the build if a group is separated.
 //! 3. If the field reads beyond the fixed part of the transport header, add it to `field::NEED_WHOLE_FRAME`.
 //!    Otherwise, a live capture may truncate the bytes that the field needs.
 //! 4. Optionally, add the field to [`SimpleFrame::locate`], so that conditions on it can be tested in the kernel.
 //! 5. To offer the field on `DNS`, `TLS` or `HTTP` too, add a constant in `field.rs` and list it in [`STREAMS`]. For
 //!    `FLOW` or `CONN`, also fill the column as for a record field.
-//! 6. Add a case to `packet/tests/fields.rs`, and update `docs/reference.md`, which contains the output of
-//!    `wireql fields`.
+//! 6. Add a case to `packet/tests/fields.rs`, and run `WIREQL_BLESS=1 cargo test transcripts`. That command updates
+//!    `docs/reference.md`, which contains the output of `wireql fields`.
 //!
 //! # Adding a record field
 //!
@@ -42,7 +44,7 @@
 //! 3. Fill the column where the stream's rows are produced: `push_field` in `packet/app` for `DNS`, `TLS` and `HTTP`,
 //!    `FlowRecord::read_column` for `FLOW`, `exec/operators/connections` for `CONN`, and `metrics` for `STATS`. Each of
 //!    these has a catch-all match arm, so the compiler does not report a missing field.
-//! 4. Add a test, and update `docs/reference.md`.
+//! 4. Add a test, and update `docs/reference.md` with the same command.
 //!
 //! # What must not change
 //!

@@ -38,6 +38,8 @@ macro_rules! tcp_flag_field {
 }
 
 /// The fields of a packet. The index of a field in this table is the index of its column in a batch.
+///
+/// Add a new field beside the other fields of its header. `sensor` must stay last.
 #[rustfmt::skip]
 pub static FIELDS: [Field; 48] = [
     // Time. Every stream has these four fields.

@@ -1,7 +1,7 @@
 //! Turns frames into batches of packets: samples them, partitions them, and reads only the fields that are in use.
 //!
-//! Each field is read directly into the batch of the worker that owns the packet, so passing packets between workers
-//! copies nothing.
+//! The headers have already been located by `Frame::decode`. Each field is read directly into the batch of the worker
+//! that owns the packet, so passing packets between workers copies nothing.
 //!
 //! # Shed factors and weights
 //!
@@ -167,8 +167,8 @@ impl BurstDecoder {
 
     /// Marks the times of the frames in `rows` as sampled.
     ///
-    /// Each frame marks the rest of its slice, but never a window that had closed when the frame arrived. The marked
-    /// times are therefore the same however the input is divided into bursts.
+    /// Each frame marks the time up to the end of its 100 ms [slice](slice_end), but never a window that had closed
+    /// when the frame arrived. The marked times are therefore the same however the input is divided into bursts.
     fn record_shed_packet_intervals(
         &self,
         burst: &Burst,
@@ -199,8 +199,8 @@ impl BurstDecoder {
         }
     }
 
-    /// Partitions the sampled frames, and reads `fields` into a new batch for each worker that has any relevant frames.
-    /// `weight` is that of the common sample.
+    /// Partitions the sampled frames, and reads `fields` into a new batch for each worker. A frame that belongs to no
+    /// query's stream is left out, and no empty batch is made. `weight` is the weight of the common sample.
     fn decode_packets(
         &mut self,
         burst: &Burst,

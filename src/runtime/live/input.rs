@@ -181,7 +181,7 @@ impl WorkerInput {
         is_newly_orphaned
     }
 
-    /// Lets no more frames into the socket. The frames that it already holds can still be read.
+    /// Stops new frames from entering the socket. The frames that the socket already holds can still be read.
     pub fn stop_receiving(&mut self) {
         if let Some(socket) = &mut self.socket {
             socket.stop_receiving();

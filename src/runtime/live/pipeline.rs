@@ -27,8 +27,8 @@ const MAX_STEPS_PER_EDGE: usize = 8;
 const POOLED_BATCHES: usize = 8;
 /// While a ring is full, the worker tries again after this time.
 const FULL_RING_RETRY: Duration = Duration::from_millis(1);
-/// The worker's index is placed above this many bits of a packet's number, so that no two workers sample by
-/// the same sequence of hashes.
+/// A packet's number has the worker's count of packets in this many low bits, and the worker's index in the bits above.
+/// Sampling hashes that number, so no two workers use the same sequence of hashes.
 const PACKET_NUMBER_BITS: u32 = 52;
 
 /// The part of a live worker that lasts for one epoch.
@@ -40,7 +40,7 @@ pub struct WorkerPipeline<'a> {
     pub worker: usize,
     deduplicator: Option<&'a Mutex<Deduplicator>>,
     decoder: BurstDecoder,
-    /// Returns the decoder's batches to it after the low level has consumed them.
+    /// Holds the batches that the low level has consumed, for the decoder to reuse.
     batch_pool: BatchPool,
     /// The shed factors of the current block.
     shed_spans: Vec<ShedSpan>,

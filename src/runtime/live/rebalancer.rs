@@ -1,7 +1,8 @@
-//! Evens out the workers' loads in a live run, by partial key grouping.
+//! Evens out the workers' loads in a live run, by dividing the frames of heavy addresses among workers.
 //!
 //! The kernel steers each frame to a worker by its address, so a few heavy addresses can overload one worker. The
 //! rebalancer computes what share of an overloaded worker's frames the kernel should send to each other worker instead.
+//! This technique is known as *partial key grouping*.
 //!
 //! For example, suppose that four workers receive 10, 70, 10 and 30 thousand frames, with a mean of 30 thousand.
 //! Workers 0 and 2 each have room for 20 thousand more, so each is assigned 2/7 of the frames of worker 1.
@@ -33,7 +34,8 @@ impl Rebalancer {
         let measured_loads: Vec<f64> =
             frame_totals.iter().zip(&self.previous_totals).map(|(total, previous)| (total - previous) as f64).collect();
         let mean_load = measured_loads.iter().sum::<f64>() / measured_loads.len() as f64;
-        // Without a threshold, a small sample would cause reassignments at random. The sample is left to grow.
+        // If `min_frames` is 0, the random differences in a small sample would cause reassignments. The previous totals
+        // are kept, so that the next call has a larger sample.
         if mean_load < MIN_SAMPLE_FRAMES && min_frames == 0.0 {
             return &self.reassignments;
         }

@@ -34,7 +34,7 @@ const MAX_DRAIN_TIME: Duration = Duration::from_secs(1);
 /// The part of a worker that lasts for the whole run. The part that lasts for one epoch is [`WorkerPipeline`].
 pub struct LiveWorker {
     index: usize,
-    /// The interfaces in their configured order, followed by the extra sockets.
+    /// The interfaces in their configured order, followed by the extra sockets, such as the `--flows` sockets.
     inputs: Vec<WorkerInput>,
     load_monitor: LoadMonitor,
     counters: WorkerCounters,
@@ -183,7 +183,8 @@ impl LiveWorker {
             if input.poll(pipeline, &mut self.load_monitor, &mut self.counters) {
                 has_read = true;
             } else if is_primary && input.is_newly_orphaned() {
-                // Only an interface's socket can be orphaned, and the interfaces are the first inputs.
+                // A socket is orphaned when its interface has been deleted. The interfaces are the first inputs, so
+                // `index` is also the index of the interface.
                 pipeline.shared.is_orphaned[index].store(true, SeqCst);
             }
         }
@@ -192,8 +193,9 @@ impl LiveWorker {
 
     /// Returns the worker's watermark, which is the minimum over its inputs.
     ///
-    /// The primary worker also records the outages that the supervisor has found, and holds its watermark back to the
-    /// link watermark. No window can then close before the outages in that window have been recorded.
+    /// The primary worker also records the outages that the supervisor has found, and limits its watermark to the link
+    /// watermark, which is the time of the supervisor's last check of the links. No window can then close before the
+    /// outages in that window have been recorded.
     fn compute_watermark(&self, pipeline: &mut WorkerPipeline) -> Watermark {
         let shared = pipeline.shared;
         let mut link_watermark = END;
@@ -268,7 +270,7 @@ impl LiveWorker {
         }
         let drain_started = Instant::now();
         loop {
-            // An empty socket proves nothing until the kernel has had time to deliver its last, partly filled block.
+            // A socket that appears empty may still have a partly filled block, which the kernel delivers later.
             let elapsed = drain_started.elapsed();
             let has_read = self.run_round(pipeline, MAX_DELIVERY_DELAY.saturating_sub(elapsed));
             let time_limit = if has_read { MAX_DRAIN_TIME } else { MAX_DELIVERY_DELAY };

@@ -123,7 +123,7 @@ impl AlertDispatcher {
         }
         if self.tracker.is_enabled() {
             self.tracker.observe(output_index, row, time);
-            // An alert without a life cycle makes one event for each row, and the event is sent at once.
+            // An alert without a `key` has no life cycle. Each of its rows makes one event, which is sent at once.
             if row.output.severity.is_some() && row.output.life_cycle.is_none() {
                 self.flush();
             }
@@ -134,7 +134,8 @@ impl AlertDispatcher {
     /// must have been observed.
     pub(super) fn advance(&mut self, now: i64) {
         if self.tracker.has_rules() {
-            // The tracker saves raises before it sends them, and clears afterwards, so the two are sent separately.
+            // The tracker saves its state before it sends a raise, but after it sends a clear. Raises and clears are
+            // therefore flushed separately.
             self.tracker.raise_candidates();
             self.flush();
             self.tracker.run_timers(now);

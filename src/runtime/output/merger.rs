@@ -1,5 +1,8 @@
 //! Merges the rows of all shards and workers into one order, and passes them to the sinks.
 //!
+//! A row comes either from a window or from a *selected packet*, which is a row of a query that only filters and
+//! projects packets.
+//!
 //! The order is the one that a single thread would produce if it processed one packet at a time. A window's rows are
 //! emitted when the watermark reaches the window's end, and a selected packet's row is emitted when the packet arrives.
 //! The order therefore does not depend on the number of workers or on their timing.
@@ -366,7 +369,7 @@ impl<'a> OutputMerger<'a> {
     fn window_provenance(&self, key: OutputWindowKey, window: &mut Batch) -> Option<RowProvenance> {
         let tracker = self.provenance.as_ref()?;
         // A stage of the aggregator marks a window that lacks a sensor. But rows that the sensors have computed in full
-        // pass through no such stage, so their quality shows nothing.
+        // pass through no such stage, so their quality does not show whether a sensor is missing.
         let may_lack_sensors = window.completeness.quality == Quality::LowerBound
             || self.plan.shipped_edges().any(|(_, edge)| edge.target == Target::Output(key.output_index));
         let missing_sensors =

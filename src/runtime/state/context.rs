@@ -40,6 +40,7 @@ impl RunContext {
     fn with_parent(settings: &Settings, parent: Option<Arc<RunContext>>) -> Arc<RunContext> {
         let is_ad_hoc = parent.is_some();
         let metrics = MetricsRegistry::new(&settings.cores, &settings.memory_pool);
+        // The console and `wireql top`, which read the traffic statistics, also read the recent results.
         let keeps_recent_results = settings.keeps_traffic_stats || is_ad_hoc;
         if keeps_recent_results {
             metrics.enable_periodic_publishing();

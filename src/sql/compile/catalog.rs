@@ -1,7 +1,7 @@
 //! The names of all the queries, and the dependencies between them.
 //!
 //! All the files share one namespace for queries and tables, in which case is ignored. A query can read another query
-//! from any file, regardless of the order of their definitions.
+//! from any file, regardless of the order of their definitions. A *bare SELECT* is a query without a name.
 
 use std::collections::HashMap;
 
@@ -91,7 +91,9 @@ impl QueryCatalog {
         Ok(dependencies)
     }
 
-    /// Resolves a name in the FROM clause of `reader`. Fails for a table's name, which hides a stream of the same name.
+    /// Resolves a name in the FROM clause of `reader`. The name must refer to a stream or a query.
+    ///
+    /// The name of a table is an error, even if a stream has the same name.
     pub fn resolve(&self, reader: QueryId, name: &Ident) -> Result<NamedInput, Diagnostic> {
         let stream = STREAMS.iter().find(|stream| name.matches(stream.name)).filter(|_| !self.is_table(name));
         match (stream, self.find(&name.text)) {

@@ -95,6 +95,7 @@ fn long_names_and_values_still_produce_a_valid_rfc_5424_message() {
 
     let mut buffer = [0; 65_536];
     let length = receiver.recv(&mut buffer).unwrap();
+    // 1180 bytes is the default size limit for UDP.
     assert!(length <= 1180, "{length} bytes");
     let text = std::str::from_utf8(&buffer[..length]).unwrap();
     let message = syslog_loose::parse_message_with_year_exact(text, |_| 0, Variant::RFC5424).unwrap();

@@ -18,6 +18,7 @@ fn encode_value(value: &Value) -> Vec<u8> {
     const UINT64_ZERO: [u8; 2] = [0, 2];
     const EMPTY_ARRAY: [u8; 2] = [0, 4];
 
+    // The control byte holds the type and a size below 29. The size 29 means that the next byte holds the excess.
     let header = |data_type: u8, size: usize| {
         if size < 29 { vec![data_type << 5 | size as u8] } else { vec![data_type << 5 | 29, size as u8 - 29] }
     };

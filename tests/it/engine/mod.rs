@@ -1,4 +1,4 @@
-//! Sharing, shedding, the memory limit and lookup tables.
+//! Tests sharing between queries, load shedding, the memory limit and lookup tables.
 
 mod budget;
 pub mod lookup_tables;

@@ -1,4 +1,4 @@
-//! Live capture on virtual interfaces, in network namespaces. These tests need root.
+//! Tests live capture on virtual interfaces, in network namespaces. These tests need root.
 
 #[cfg(target_os = "linux")]
 pub mod capture;
