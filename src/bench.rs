@@ -3,7 +3,7 @@
 //! This module exists only with the `bench` feature, and is not part of the public interface.
 
 use crate::exec::{
-    BatchPool, Destination, ExecContext, LowLevel, MemoryPool, Message, OutputBuffer, PacketNeeds, Shard, Watermark,
+    BatchPool, Destination, ExecContext, LowLevel, MemoryPool, Message, MessageBuffer, PacketNeeds, Shard, Watermark,
 };
 use crate::packet::schema::field;
 use crate::packet::{CaptureRecord, FIELDS, Frame, Frames, Source};
@@ -41,8 +41,8 @@ fn unlimited_context() -> ExecContext {
     }
 }
 
-fn output_buffer() -> OutputBuffer {
-    OutputBuffer::new(BatchPool::new(POOLED_BATCHES))
+fn output_buffer() -> MessageBuffer {
+    MessageBuffer::new(BatchPool::new(POOLED_BATCHES))
 }
 
 /// Decodes one batch of Ethernet frames into the columns that a query reads.
@@ -144,7 +144,7 @@ impl Workload {
         output.outgoing.len()
     }
 
-    fn push_batches(&self, low_level: &mut LowLevel, output: &mut OutputBuffer) {
+    fn push_batches(&self, low_level: &mut LowLevel, output: &mut MessageBuffer) {
         for batch in &self.batches {
             low_level.push(Source::Frames, batch, 1, output);
         }

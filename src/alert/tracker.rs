@@ -149,7 +149,7 @@ impl AlertTracker {
 
     /// Returns the "raised" event of every raised instance again, with the values of the instance's latest row. The
     /// method raises nothing.
-    pub fn raise_events(&self) -> impl Iterator<Item = AlertEvent> {
+    pub fn events_of_raised_instances(&self) -> impl Iterator<Item = AlertEvent> {
         self.rules.values().flat_map(|rule| {
             rule.raised_instances().map(|(key, instance)| {
                 instance.event(&rule.name, rule.severity, key, instance.raised_at.unwrap_or(0), None)

@@ -153,7 +153,7 @@ fn warn_about_rows(stats: &Stats, role: Role) {
         warn_if_any(cluster.dropped_rows, "partial row", outcome);
         warn_if_any(cluster.refused_frames, "frame", "refused");
     }
-    warn_if_any(rows.given_up, "light group", "evicted to keep within --memory");
+    warn_if_any(rows.evicted, "light group", "evicted to keep within --memory");
     warn_if_any(rows.withheld, "row", "of an outer join withheld, because the match may have been shed or evicted");
     warn_if_any(rows.estimated, "row", "estimated from a sample or a summary");
     warn_if_any(rows.lower_bound, "row", "marked as a lower bound");
@@ -164,7 +164,7 @@ fn warn_about_rows(stats: &Stats, role: Role) {
 /// Warns about alerts that were not raised, recorded or delivered.
 fn warn_about_alerts(stats: &Stats) {
     let alerts = &stats.alerts;
-    warn_if_any(alerts.held_back, "key", "rate-limited by an alert's `cap` option or by its limit of 50,000 keys");
+    warn_if_any(alerts.rate_limited, "key", "rate-limited by an alert's `cap` option or by its limit of 50,000 keys");
     warn_if_any(alerts.unlogged, "alert", "not written to the --events file");
     warn_if_any(alerts.withheld, "alert", "not sent to actions, because of --never-act-on");
     warn_if_any(alerts.captures.failed, "capture", "not saved");

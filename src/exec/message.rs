@@ -101,7 +101,7 @@ impl Progress {
         for loss in self.losses.iter() {
             for (edge_index, edge) in plan.edges_from(self.origin) {
                 // The monitor's rows about itself are not made from packets, so no packet loss affects them.
-                if edge.source() != Some(Source::Monitor) {
+                if edge.source() != Some(Source::Stats) {
                     edge_losses.push(EdgeLoss { edge_index, loss });
                 }
             }
@@ -180,15 +180,15 @@ impl BatchPool {
 /// Collects the messages that a low level or a shard produces, until the runtime delivers them.
 ///
 /// The buffer also carries the two resources of the calling thread that the engine uses while it produces messages.
-pub struct OutputBuffer {
+pub struct MessageBuffer {
     pub outgoing: Vec<(Destination, Message)>,
     pub batch_pool: BatchPool,
     pub profiler: Profiler,
 }
 
-impl OutputBuffer {
+impl MessageBuffer {
     /// Creates an empty buffer with profiling turned off.
-    pub fn new(batch_pool: BatchPool) -> OutputBuffer {
-        OutputBuffer { outgoing: Vec::new(), batch_pool, profiler: Profiler::default() }
+    pub fn new(batch_pool: BatchPool) -> MessageBuffer {
+        MessageBuffer { outgoing: Vec::new(), batch_pool, profiler: Profiler::default() }
     }
 }

@@ -1,7 +1,7 @@
 //! The execution engine, which runs a physical plan on batches of rows.
 //!
 //! Every type here is a state machine that receives batches and watermarks and leaves [`Message`]s in an
-//! [`OutputBuffer`]. No type owns a thread, a socket or a clock, so a capture file, a live capture and a test all run
+//! [`MessageBuffer`]. No type owns a thread, a socket or a clock, so a capture file, a live capture and a test all run
 //! the same code.
 //!
 //! # The two levels
@@ -71,7 +71,7 @@ pub use exchange::Router;
 pub use high_level::{EvictionStats, Shard};
 pub use low_level::{LowLevel, PacketMatcher, PacketNeeds, sample_predicate};
 pub use memory::{MemoryPool, MemoryReservation};
-pub use message::{BatchPool, Destination, EdgeLoss, Frontier, Message, OutputBuffer, Progress, Watermark};
+pub use message::{BatchPool, Destination, EdgeLoss, Frontier, Message, MessageBuffer, Progress, Watermark};
 pub use operator::Reduction;
 pub use profiler::{Activity, PlanCosts, Profiler};
 pub use saved_state::{Checkpoint, CheckpointError, SavedState};

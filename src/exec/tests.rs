@@ -101,7 +101,7 @@ fn format_row(batch: &Batch, row: usize) -> String {
 struct TestEngine<'p> {
     workers: Vec<LowLevel>,
     shards: Vec<Shard<'p>>,
-    output: OutputBuffer,
+    output: MessageBuffer,
     /// The number of rows that the workers have sent.
     rows_from_workers: usize,
     /// The results so far, as [`format_row`] writes them.
@@ -113,7 +113,7 @@ impl<'p> TestEngine<'p> {
         TestEngine {
             workers: (0..context.shards).map(|index| LowLevel::new(plan, index, context)).collect(),
             shards: (0..context.shards).map(|index| Shard::new(plan, index, context)).collect(),
-            output: OutputBuffer::new(BatchPool::new(1)),
+            output: MessageBuffer::new(BatchPool::new(1)),
             rows_from_workers: 0,
             results: Vec::new(),
         }

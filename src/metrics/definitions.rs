@@ -193,7 +193,7 @@ fn query_metrics(stats: &Stats) -> Vec<Metric> {
             "reason",
             counts([
                 ("discarded", rows.discarded),
-                ("given_up", rows.given_up),
+                ("given_up", rows.evicted),
                 ("withheld", rows.withheld),
                 ("unprinted", rows.unprinted),
                 ("unsaved", rows.unsaved),
@@ -260,7 +260,7 @@ fn alert_metrics(stats: &Stats) -> Vec<Metric> {
         Metric::unlabelled(
             "wireql_held_back_keys_total",
             "Keys that were not raised at once because of a rate limit",
-            single(alerts.held_back),
+            single(alerts.rate_limited),
         ),
         Metric::unlabelled(
             "wireql_withheld_actions_total",

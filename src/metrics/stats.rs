@@ -184,7 +184,8 @@ pub struct RowStats {
     /// The rows of partial results that a live worker discarded because the ring into a shard was full.
     pub discarded: u64,
     /// The groups and rows that were evicted to stay within the memory limit.
-    pub given_up: u64,
+    #[serde(rename = "given_up")]
+    pub evicted: u64,
     /// The unmatched rows that an outer join did not emit, because their match may have been shed or evicted.
     pub withheld: u64,
     /// The output rows that were dropped because their reader or the disk was too slow, or the disk was full.
@@ -199,7 +200,8 @@ pub struct RowStats {
 #[derive(Clone, Default, Serialize)]
 pub struct AlertStats {
     /// The keys that were not raised at once because of a rate limit.
-    pub held_back: u64,
+    #[serde(rename = "held_back")]
+    pub rate_limited: u64,
     /// The messages that could not be written to the `--events` file.
     pub unlogged: u64,
     /// The messages that were not sent to actions because of `--never-act-on`.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::sync::{Parker, Unparker};
 
-use crate::exec::{BatchPool, Destination, Message, OutputBuffer};
+use crate::exec::{BatchPool, Destination, Message, MessageBuffer};
 use crate::types::Batch;
 
 /// The number of messages that a ring holds.
@@ -102,14 +102,14 @@ impl Rings {
 pub struct Outbox<'r> {
     rings: &'r Rings,
     /// The buffer into which the sender's operators write.
-    pub output: OutputBuffer,
+    pub output: MessageBuffer,
     /// The first message that did not fit in its ring, and all later messages, whatever their destinations.
     backlog: VecDeque<(Destination, Message)>,
 }
 
 impl<'r> Outbox<'r> {
     pub fn new(rings: &'r Rings) -> Outbox<'r> {
-        Outbox { rings, output: OutputBuffer::new(rings.batch_pool.clone()), backlog: VecDeque::new() }
+        Outbox { rings, output: MessageBuffer::new(rings.batch_pool.clone()), backlog: VecDeque::new() }
     }
 
     /// Moves messages into the rings until one does not fit. Returns true if every message has been sent.

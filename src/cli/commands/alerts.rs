@@ -99,6 +99,7 @@ fn check_alert_exists(name: &str, options: &Options) -> Result<(), Failure> {
     if options.queries.is_empty() || alert_names.iter().any(|known| known.eq_ignore_ascii_case(name)) {
         return Ok(());
     }
-    let hint = did_you_mean(name, alert_names).unwrap_or_else(|| "`wireql check` lists the queries".into());
+    let hint =
+        did_you_mean(name, alert_names).unwrap_or_else(|| "only an alert with the `key` option can be silenced".into());
     Err(Failure::usage(format_args!("no alert with a key is named `{name}`; {hint}")))
 }

@@ -49,7 +49,7 @@ fn warn_about_missing_interfaces(options: &Options) {
     let devices = NetDevice::list_all();
     for name in &options.interface {
         if name != ANY_INTERFACE && !devices.iter().any(|device| device.name == *name) {
-            warn!("there is no interface named {name} now; `wireql doctor` lists them");
+            warn!("there is no interface named {name}; `wireql doctor` lists the interfaces");
         }
     }
 }

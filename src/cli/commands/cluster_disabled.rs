@@ -16,7 +16,7 @@ impl DisabledFrameSender {
 }
 
 fn unsupported<T>() -> Result<T, Failure> {
-    Err(Failure::usage("this wireql runs on one host only; build it with `--features cluster`"))
+    Err(Failure::usage("this binary was built without cluster support; rebuild it with `--features cluster`"))
 }
 
 pub fn broker(_options: &Options) -> Result<Infallible, Failure> {

@@ -101,7 +101,7 @@ impl BoundConsole {
             None => AccessControl::generate_token().map_err(Failure::runtime)?,
         };
         let server = ConsoleServer::bind(address, tls_certificate_and_key(options))
-            .map_err(|error| Failure::usage(format_args!("cannot --listen on {address}: {error}")))?;
+            .map_err(|error| Failure::usage(format_args!("cannot listen on {address} for --listen: {error}")))?;
         let access_control = AccessControl { token, is_on_loopback: address.ip().is_loopback() };
         Ok(Some(BoundConsole { server, access_control }))
     }

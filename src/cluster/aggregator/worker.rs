@@ -11,7 +11,7 @@ use super::message::{LEADER, RestoreRequest, WorkerMessage};
 use super::peers::WorkerChannels;
 use crate::cluster::log::rows;
 use crate::exec::{
-    BatchPool, Checkpoint, Destination, EdgeLoss, EvictionStats, ExecContext, Message, OutputBuffer, Progress, Router,
+    BatchPool, Checkpoint, Destination, EdgeLoss, EvictionStats, ExecContext, Message, MessageBuffer, Progress, Router,
     Shard, Watermark,
 };
 use crate::sql::physical::Plan;
@@ -27,7 +27,7 @@ pub struct AggregatorWorker<'p> {
     /// For each stage, whether snapshots include the stage's state.
     is_in_snapshot: Vec<bool>,
     shard: Shard<'p>,
-    output: OutputBuffer,
+    output: MessageBuffer,
     /// A router for each stage that receives rows from the sensors, by stage index.
     routers: BTreeMap<usize, Router>,
     /// The latest watermark from the leader.
@@ -51,7 +51,7 @@ impl<'p> AggregatorWorker<'p> {
             context: context.clone(),
             is_in_snapshot: plan.snapshot_stages(),
             shard: Shard::new(plan, exchange.worker_index(), context),
-            output: OutputBuffer::new(BatchPool::new(MAX_POOLED_BATCHES)),
+            output: MessageBuffer::new(BatchPool::new(MAX_POOLED_BATCHES)),
             routers,
             watermark: Watermark::FIRST,
             is_paused: false,

@@ -17,7 +17,7 @@ use super::shared_aggregation::SharedAggregation;
 use crate::exec::context::ExecContext;
 use crate::exec::expr::{EvalContext, Operand, Program, select_rows};
 use crate::exec::memory::MemoryReservation;
-use crate::exec::message::{Destination, EdgeLoss, Message, OutputBuffer, Progress, Watermark};
+use crate::exec::message::{Destination, EdgeLoss, Message, MessageBuffer, Progress, Watermark};
 use crate::exec::operator::{EmitContext, Operator, Reduction};
 use crate::exec::profiler::Activity;
 use crate::packet::Source;
@@ -170,7 +170,7 @@ impl EdgeSender {
         selector: EdgeSelector,
         observed: Interval,
         event_time: &mut impl EventTimePolicy,
-        output: &mut OutputBuffer,
+        output: &mut MessageBuffer,
     ) {
         let inputs = batch.column_refs();
         self.program.run_steps_if(&inputs, EvalContext::for_batch(batch, observed), |step| {
@@ -191,7 +191,7 @@ impl EdgeSender {
         inputs: &[&Column],
         selector: EdgeSelector,
         event_time: &impl EventTimePolicy,
-        output: &mut OutputBuffer,
+        output: &mut MessageBuffer,
     ) {
         let column = |operand: &Operand| self.program.column(inputs, *operand);
         for shared in &mut self.shared_aggregations {
@@ -236,7 +236,7 @@ impl EdgeSender {
         inputs: &[&Column],
         selector: EdgeSelector,
         event_time: &mut impl EventTimePolicy,
-        output: &mut OutputBuffer,
+        output: &mut MessageBuffer,
     ) {
         let column = |operand: &Operand| self.program.column(inputs, *operand);
         for edge in &mut self.edges {
@@ -271,7 +271,7 @@ impl EdgeSender {
     /// Sends one batch of partials that has been flushed, or that belongs to a window that `watermark` closes.
     ///
     /// Returns false if there is no such batch. Only then may the caller publish `watermark`.
-    pub fn drain(&mut self, watermark: Watermark, output: &mut OutputBuffer) -> bool {
+    pub fn drain(&mut self, watermark: Watermark, output: &mut MessageBuffer) -> bool {
         // No partial may stay behind when the plan ends, even if its window is still open.
         let context = EmitContext::from_watermark(if watermark.is_last { END } else { watermark.time });
         let has_drained = self.drain_shared_aggregations(context, output) || self.drain_edges(context, output);
@@ -282,7 +282,7 @@ impl EdgeSender {
     }
 
     /// Drains one batch from the first shared aggregation that has a batch ready.
-    fn drain_shared_aggregations(&mut self, context: EmitContext, output: &mut OutputBuffer) -> bool {
+    fn drain_shared_aggregations(&mut self, context: EmitContext, output: &mut MessageBuffer) -> bool {
         for shared in &mut self.shared_aggregations {
             output.profiler.switch_to(Activity::Edges(&shared.edge_indexes));
             // The weight is 1, because the sampling weights have already been applied to the partials.
@@ -297,7 +297,7 @@ impl EdgeSender {
     }
 
     /// Sends one batch from the first edge whose partial operator has a batch ready.
-    fn drain_edges(&mut self, context: EmitContext, output: &mut OutputBuffer) -> bool {
+    fn drain_edges(&mut self, context: EmitContext, output: &mut MessageBuffer) -> bool {
         let partials = &mut self.partials;
         for edge in &mut self.edges {
             let Some(operator) = &mut edge.partial_operator else { continue };
@@ -314,7 +314,7 @@ impl EdgeSender {
     }
 
     /// Sends `watermark` and the pending losses to every destination. [`Progress`] describes `closed_at_ns`.
-    pub fn publish(&mut self, watermark: Watermark, closed_at_ns: u64, output: &mut OutputBuffer) {
+    pub fn publish(&mut self, watermark: Watermark, closed_at_ns: u64, output: &mut MessageBuffer) {
         let progress = Progress {
             origin: self.origin,
             producer: self.producer,

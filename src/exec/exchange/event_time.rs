@@ -41,5 +41,7 @@ pub trait EventTimePolicy {
     }
 }
 
-/// The policy for the output of a stage.
-impl EventTimePolicy for () {}
+/// The policy for the output of a stage, whose rows are never late.
+pub struct NeverLate;
+
+impl EventTimePolicy for NeverLate {}

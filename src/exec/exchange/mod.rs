@@ -21,6 +21,6 @@ mod runtime_filter;
 mod shared_aggregation;
 
 pub use edge_sender::{EdgeSelector, EdgeSender, MAX_PENDING_LOSSES};
-pub use event_time::{EdgeWindows, EventTimePolicy};
+pub use event_time::{EdgeWindows, EventTimePolicy, NeverLate};
 pub use out_edge::EdgeExprs;
 pub use router::Router;

@@ -5,7 +5,7 @@ use super::route::Route;
 use crate::exec::build::build_partial_operator;
 use crate::exec::context::ExecContext;
 use crate::exec::expr::{Operand, Program};
-use crate::exec::message::OutputBuffer;
+use crate::exec::message::MessageBuffer;
 use crate::exec::operator::{Operator, OperatorInput};
 use crate::exec::saved_state::side;
 use crate::sql::physical::{Expr, Plan, Target};
@@ -91,7 +91,7 @@ impl OutEdge {
         rows: &[u32],
         event_time: &impl EventTimePolicy,
         may_skip_aggregation: bool,
-        output: &mut OutputBuffer,
+        output: &mut MessageBuffer,
     ) {
         let weight = if self.drops_weight { 1 } else { batch.weight };
         let Some(operator) = &mut self.partial_operator else {

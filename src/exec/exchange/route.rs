@@ -2,7 +2,7 @@
 
 use super::router::Router;
 use crate::exec::context::ExecContext;
-use crate::exec::message::{Destination, Message, OutputBuffer};
+use crate::exec::message::{Destination, Message, MessageBuffer};
 use crate::sql::physical::Plan;
 use crate::types::{Batch, Column};
 
@@ -49,7 +49,7 @@ impl Route {
     /// Sends `rows` of `columns`, which belong to `source` or were computed from it.
     ///
     /// The new batches have the given sampling `weight`, and take their other properties from `source`.
-    pub fn send(&mut self, source: &Batch, weight: u64, columns: &[&Column], rows: &[u32], output: &mut OutputBuffer) {
+    pub fn send(&mut self, source: &Batch, weight: u64, columns: &[&Column], rows: &[u32], output: &mut MessageBuffer) {
         output.profiler.count_rows(self.edge_index, rows.len());
         let mut send_to = |destination: Destination, rows: &[u32]| {
             let mut batch = output.batch_pool.take();

@@ -2,7 +2,7 @@
 
 use super::stage_state::{StageInput, StageState, new_sender};
 use crate::exec::context::ExecContext;
-use crate::exec::message::{Destination, EdgeLoss, Frontier, Message, OutputBuffer, Progress};
+use crate::exec::message::{Destination, EdgeLoss, Frontier, Message, MessageBuffer, Progress};
 use crate::exec::operator::OperatorInput;
 use crate::exec::profiler::Activity;
 use crate::sql::physical::{Edge, Plan, Target};
@@ -75,7 +75,7 @@ impl<'p> Shard<'p> {
     }
 
     /// Takes in a message. This never produces a message, so a shard can empty its ring even if other rings are full.
-    pub fn receive(&mut self, message: Message, output: &mut OutputBuffer) {
+    pub fn receive(&mut self, message: Message, output: &mut MessageBuffer) {
         match message {
             Message::Rows { edge, batch, .. } => {
                 self.receive_rows(&self.plan.edges[edge], &batch, output);
@@ -86,7 +86,7 @@ impl<'p> Shard<'p> {
     }
 
     /// Passes a batch to the edge's target stage, after making room for the batch if eviction is allowed.
-    fn receive_rows(&mut self, edge: &Edge, batch: &Batch, output: &mut OutputBuffer) {
+    fn receive_rows(&mut self, edge: &Edge, batch: &Batch, output: &mut MessageBuffer) {
         let Target::Stage { stage: target, side } = edge.target else { return };
         output.profiler.switch_to(Activity::Stage(target));
         if self.context.may_evict {
@@ -148,7 +148,7 @@ impl<'p> Shard<'p> {
     }
 
     /// Does one batch of the work that is due, in the earliest stage that has any. Returns false if there is none.
-    pub fn step(&mut self, output: &mut OutputBuffer) -> bool {
+    pub fn step(&mut self, output: &mut MessageBuffer) -> bool {
         while let Some(state) = self.stages.get_mut(self.first_busy_stage) {
             let stage_index = self.first_busy_stage;
             if self.plan.runs_stage(stage_index)
@@ -167,7 +167,7 @@ impl<'p> Shard<'p> {
     }
 
     /// Delivers the messages that this shard has addressed to itself, so that they do not cross a ring.
-    fn receive_own_messages(&mut self, output: &mut OutputBuffer) {
+    fn receive_own_messages(&mut self, output: &mut MessageBuffer) {
         let this_shard = Destination::Shard(self.index);
         let messages: Vec<_> = output.outgoing.extract_if(.., |(destination, _)| *destination == this_shard).collect();
         for (_, message) in messages {

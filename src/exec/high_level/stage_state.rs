@@ -3,9 +3,9 @@
 use super::completeness::CompletenessTracker;
 use crate::exec::build::build_operator;
 use crate::exec::context::ExecContext;
-use crate::exec::exchange::{EdgeExprs, EdgeSelector, EdgeSender};
+use crate::exec::exchange::{EdgeExprs, EdgeSelector, EdgeSender, NeverLate};
 use crate::exec::memory::{Eviction, EvictionScope, MANY_PANES_THRESHOLD, MemoryReservation};
-use crate::exec::message::{Frontier, OutputBuffer, Watermark};
+use crate::exec::message::{Frontier, MessageBuffer, Watermark};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::profiler::Activity;
 use crate::sql::physical::{Edge, Grouping, Operation, Plan, Stage, Trigger};
@@ -90,7 +90,7 @@ impl StageState {
     /// 2. Emit a batch of results.
     /// 3. Send the partials of the windows that the new watermark closes.
     /// 4. Publish the watermark.
-    pub fn step(&mut self, stage_index: usize, stage: &Stage, results: &mut Batch, output: &mut OutputBuffer) -> bool {
+    pub fn step(&mut self, stage_index: usize, stage: &Stage, results: &mut Batch, output: &mut MessageBuffer) -> bool {
         // Flushed partials are sent first, which keeps the partial operators within their memory limit.
         if self.sender.drain(self.sender.published(), output) {
             return true;
@@ -130,7 +130,7 @@ impl StageState {
     }
 
     /// Labels a batch of results with its completeness, and sends it along the stage's edges.
-    fn send_results(&mut self, stage: &Stage, results: &mut Batch, observed: Interval, output: &mut OutputBuffer) {
+    fn send_results(&mut self, stage: &Stage, results: &mut Batch, observed: Interval, output: &mut MessageBuffer) {
         let observed = self.observed_without_downtime(stage, results.times.to, observed);
 
         // A window that lies entirely in a downtime is unobserved rather than empty, so it must not be filled.
@@ -147,7 +147,7 @@ impl StageState {
             }
             if batch.len > 0 {
                 // A stage's rows are never late and carry their own window, so the event time policy is `()`.
-                self.sender.push(batch, EdgeSelector::default(), observed, &mut (), output);
+                self.sender.push(batch, EdgeSelector::default(), observed, &mut NeverLate, output);
             }
         });
     }

@@ -11,7 +11,7 @@ use super::sampler::{Sampler, ShedCounters};
 use super::timing::{LateCounters, PacketTiming};
 use crate::exec::context::ExecContext;
 use crate::exec::exchange::{EdgeSelector, EdgeSender};
-use crate::exec::message::{OutputBuffer, Watermark};
+use crate::exec::message::{MessageBuffer, Watermark};
 use crate::exec::operator::Reduction;
 use crate::packet::Source;
 use crate::sql::physical::{Edge, Operation, Plan};
@@ -77,7 +77,7 @@ impl LowLevel {
     ///
     /// If `shed_factor` is more than 1, the caller has already sampled the batch at the rate that all edges have in
     /// common. Any further sampling for individual classes of edges is done here.
-    pub fn push(&mut self, source: Source, batch: &Batch, shed_factor: u64, output: &mut OutputBuffer) {
+    pub fn push(&mut self, source: Source, batch: &Batch, shed_factor: u64, output: &mut MessageBuffer) {
         let source_filter = if self.reads_only_frames { None } else { Some(source) };
         let mut counted_late_rows = BTreeSet::new();
 
@@ -135,7 +135,7 @@ impl LowLevel {
     }
 
     /// Sends one batch of partials or, if there is none, publishes the watermark. Returns false if nothing is due.
-    pub fn step(&mut self, output: &mut OutputBuffer) -> bool {
+    pub fn step(&mut self, output: &mut MessageBuffer) -> bool {
         if self.sender.drain(self.watermark, output) {
             return true;
         }

@@ -52,18 +52,18 @@ impl FlowCollector {
 
     /// Decodes the exports in a batch of frames, and appends their records to `exports`.
     ///
-    /// If `are_all_exports` is true, the frames came from a `--flows` socket, so every datagram is meant as an export.
+    /// If `is_from_flow_socket` is true, the frames came from a `--flows` socket, so every datagram is meant as an export.
     /// Otherwise, the frames are captured traffic. A datagram then counts as an export only if it begins with a known
     /// version, and either is sent to an export port or is a valid export between two unprivileged ports.
     pub fn process(
         &mut self,
         frames: &Frames,
-        are_all_exports: bool,
+        is_from_flow_socket: bool,
         exports: &mut FlowExports,
         anomalies: &mut AnomalyCounters,
     ) {
         for (row, frame) in frames.list.iter().enumerate().filter(|(_, frame)| frame.layers & layer::UDP != 0) {
-            match self.recognise(PacketView::new(frame, frames.buffer), row as u32, are_all_exports) {
+            match self.recognise(PacketView::new(frame, frames.buffer), row as u32, is_from_flow_socket) {
                 Some(Ok(datagram)) => self.decode(datagram, exports, anomalies),
                 Some(Err(anomaly)) => anomalies.add(Source::Flows, anomaly, 1),
                 None => {}
@@ -73,17 +73,17 @@ impl FlowCollector {
 
     /// Returns `None` if a UDP packet is not an export, and an anomaly if it is an export that must be rejected.
     ///
-    /// `row` is the index of the packet's frame. `is_known_export` means that the frame came from a `--flows` socket.
+    /// `row` is the index of the packet's frame. `is_from_flow_socket` means that the frame came from a `--flows` socket.
     #[inline]
     fn recognise<'a>(
         &self,
         packet: PacketView<'_, 'a>,
         row: u32,
-        is_known_export: bool,
+        is_from_flow_socket: bool,
     ) -> Option<Result<ExportDatagram<'a>, Anomaly>> {
         let bytes = packet.payload()?;
         let format = ExportFormat::detect(bytes);
-        if format.is_none() && !is_known_export {
+        if format.is_none() && !is_from_flow_socket {
             return None;
         }
         let ports = packet.ports(layer::UDP)?;
@@ -91,7 +91,7 @@ impl FlowCollector {
         let is_complete = udp_length <= (udp::HEADER_BYTES + bytes.len()) as i64;
         let valid_format = format.filter(|&format| is_complete && is_valid(format, bytes));
 
-        let is_sent_as_export = is_known_export
+        let is_sent_as_export = is_from_flow_socket
             || USUAL_PORTS.contains(&ports.destination)
             || self.settings.ports.contains(&ports.destination);
         // Well-known ports are excluded, because anyone can make a DNS query or response begin like an export.

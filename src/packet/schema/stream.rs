@@ -15,7 +15,7 @@ pub enum Source {
     /// Flow records from NetFlow, IPFIX or sFlow.
     Flows,
     /// wireql's own metrics. These rows are never shed, and packet loss does not make them incomplete.
-    Monitor,
+    Stats,
 }
 
 impl Source {
@@ -32,7 +32,7 @@ impl Source {
         match self {
             Source::Dns => layer::TCP | layer::UDP,
             Source::Tls | Source::Http => layer::TCP,
-            Source::Frames | Source::Flows | Source::Monitor => 0,
+            Source::Frames | Source::Flows | Source::Stats => 0,
         }
     }
 }
@@ -134,7 +134,7 @@ pub static STREAMS: [Stream; 14] = [
     },
     Stream::for_records(
         "STATS",
-        Source::Monitor,
+        Source::Stats,
         &[MONITOR_METRIC],
         "wireql's own metrics, with one row for each metric every second; only in a live run",
     ),

@@ -5,7 +5,7 @@
 //!
 //! 1. [`StreamReassembly`] does the part that needs the frames in input order. It finds the DNS, TLS and HTTP messages
 //!    in TCP streams and the records in flow exports, and stores them in a [`Reassembled`].
-//! 2. [`BurstDecoder`] samples the frames if load is being shed, partitions them among the workers, and reads the
+//! 2. [`BatchBuilder`] samples the frames if load is being shed, partitions them among the workers, and reads the
 //!    fields that the plan uses. It makes one [`WorkerBatch`] for each worker, and reports the sampling in
 //!    [`BurstLosses`].
 //! 3. The worker that owns a `WorkerBatch` pushes it into its low level.
@@ -15,16 +15,16 @@
 //!
 //! In this module, a *row* of a burst is the index of a frame in that burst.
 
+mod batch_builder;
 mod burst;
-mod decoder;
 mod field_reader;
 mod partitioning;
 mod reassembly;
 mod record_decoder;
 mod worker_batch;
 
+pub use batch_builder::BatchBuilder;
 pub use burst::Burst;
-pub use decoder::BurstDecoder;
 pub use partitioning::PartitioningPolicy;
 pub use reassembly::{Reassembled, StreamReassembly};
 pub use worker_batch::{BurstLosses, WorkerBatch};

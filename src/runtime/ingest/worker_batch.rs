@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::exec::{BatchPool, LowLevel, OutputBuffer};
+use crate::exec::{BatchPool, LowLevel, MessageBuffer};
 use crate::metrics::WorkerCounters;
 use crate::packet::Source;
 use crate::runtime::shedding::SLICE_NS;
@@ -33,7 +33,7 @@ impl WorkerBatch {
         counters: &mut WorkerCounters,
         losses: &BurstLosses,
         low_level: &mut LowLevel,
-        output: &mut OutputBuffer,
+        output: &mut MessageBuffer,
         batch_pool: &BatchPool,
     ) {
         counters.received += self.packets;

@@ -109,7 +109,7 @@ impl Interfaces {
         let mut has_missed_frames = false;
         for (index, interface) in self.interfaces.iter_mut().enumerate() {
             let mut health = interface.monitor.as_mut().map(|monitor| monitor.check()).unwrap_or_default();
-            if shared.is_orphaned[index].load(SeqCst) {
+            if shared.is_interface_gone[index].load(SeqCst) {
                 health.error = Some(LinkError::Gone);
             }
             // The input has ended, so the state of the links no longer affects the results.
@@ -122,7 +122,7 @@ impl Interfaces {
             has_missed_frames |= interface.record_health(&health);
 
             if health.error == Some(LinkError::Gone) && interface.try_reopen(&self.opener) {
-                shared.is_orphaned[index].store(false, SeqCst);
+                shared.is_interface_gone[index].store(false, SeqCst);
                 for (queue, socket) in shared.replacement_sockets.iter().zip(interface.unassigned_sockets.drain(..)) {
                     queue.push(ReplacementSocket { interface: index, socket });
                 }

@@ -10,7 +10,7 @@ use crate::capture::Deduplicator;
 use crate::exec::{BatchPool, ExecContext, LowLevel};
 use crate::metrics::{LostPackets, MERGED_PACKETS_WARNING, TrafficCounter, WorkerCounters};
 use crate::packet::{Frame, Frames, Source};
-use crate::runtime::ingest::{Burst, BurstDecoder, Reassembled, WorkerBatch};
+use crate::runtime::ingest::{BatchBuilder, Burst, Reassembled, WorkerBatch};
 use crate::runtime::input_clock::{InputClock, TimeExtent};
 use crate::runtime::rings::{Outbox, Rings};
 use crate::runtime::shedding::ShedSpan;
@@ -39,7 +39,7 @@ pub struct WorkerPipeline<'a> {
     /// The index of the worker.
     pub worker: usize,
     deduplicator: Option<&'a Mutex<Deduplicator>>,
-    decoder: BurstDecoder,
+    batch_builder: BatchBuilder,
     /// Holds the batches that the low level has consumed, for the decoder to reuse.
     batch_pool: BatchPool,
     /// The shed factors of the current block.
@@ -72,7 +72,7 @@ impl<'a> WorkerPipeline<'a> {
             rings,
             worker,
             deduplicator: shared.deduplicator(worker),
-            decoder: BurstDecoder::new(plan, settings, batch_pool.clone(), is_live),
+            batch_builder: BatchBuilder::new(plan, settings, batch_pool.clone(), is_live),
             batch_pool,
             shed_spans: Vec::new(),
             reassembled: Reassembled::default(),
@@ -135,7 +135,7 @@ impl<'a> WorkerPipeline<'a> {
         };
         // The kernel has already partitioned the frames, so the whole block belongs to this worker.
         let mut worker_batches = [WorkerBatch::default()];
-        let losses = self.decoder.decode(&burst, &mut worker_batches, counters);
+        let losses = self.batch_builder.decode(&burst, &mut worker_batches, counters);
         if counters.merged > 0 {
             self.shared.offload_warning.call_once(|| warn!("some packets were {MERGED_PACKETS_WARNING}"));
         }
@@ -192,7 +192,7 @@ impl<'a> WorkerPipeline<'a> {
     /// Bounds the outbox by discarding its newest rows, and records the loss. Rows of `STATS` are always kept.
     fn discard_excess_rows(&mut self, counters: &mut WorkerCounters) {
         self.outbox.discard_excess(|edge, batch| {
-            let may_discard = self.plan.edges[edge].source() != Some(Source::Monitor);
+            let may_discard = self.plan.edges[edge].source() != Some(Source::Stats);
             if may_discard {
                 counters.discarded_rows += batch.len as u64;
                 self.low_level.record_loss(Loss::unrecoverable(batch.times));

@@ -71,7 +71,7 @@ pub struct LiveShared<'a> {
     /// The total time for which each shard has worked, for the workers' shed controllers.
     pub shard_busy_ns: Vec<CachePadded<AtomicU64>>,
     /// For each interface, whether the device has been deleted, so that its sockets can never receive again.
-    pub is_orphaned: Vec<AtomicBool>,
+    pub is_interface_gone: Vec<AtomicBool>,
     /// True from the start of the `checkpoint` thread until it has written the file.
     pub is_writing_checkpoint: AtomicBool,
 
@@ -117,7 +117,7 @@ impl<'a> LiveShared<'a> {
             stats_rows: ArrayQueue::new(1),
             frames_seen: (0..workers).map(|_| CachePadded::default()).collect(),
             shard_busy_ns: (0..workers).map(|_| CachePadded::default()).collect(),
-            is_orphaned: (0..interface_count).map(|_| AtomicBool::new(false)).collect(),
+            is_interface_gone: (0..interface_count).map(|_| AtomicBool::new(false)).collect(),
             is_writing_checkpoint: AtomicBool::new(false),
             budget_shedder: settings.budget.map(|budget| Mutex::new(BudgetShedder::new(budget))),
             deduplicators: (0..deduplicator_count)
@@ -172,7 +172,7 @@ impl<'a> LiveShared<'a> {
     /// This does nothing if the run also has an interface. The flows are then taken to be the smaller part of the
     /// traffic.
     pub fn extend_observed_back_to(&self, flow_start: i64) {
-        let has_interfaces = !self.is_orphaned.is_empty();
+        let has_interfaces = !self.is_interface_gone.is_empty();
         if !has_interfaces {
             let _ = self.observed.fetch_update(|observed| {
                 (flow_start < observed.from).then_some(Interval { from: flow_start, ..observed })

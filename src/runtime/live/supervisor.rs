@@ -174,7 +174,7 @@ impl<'a> Supervisor<'a> {
     fn run_each_second(&mut self, plan: &Plan, rings: &Rings) {
         // A parked shard reports nothing to the metrics registry, and would be taken for a stuck thread.
         rings.wake_shards();
-        if plan.reads_source(Source::Monitor) && self.shared.stats_rows.is_empty() {
+        if plan.reads_source(Source::Stats) && self.shared.stats_rows.is_empty() {
             let rows = self.sample_metrics();
             let _ = self.shared.stats_rows.push(rows);
         }
@@ -202,7 +202,7 @@ impl<'a> Supervisor<'a> {
             self.systemd.notify_ready("capturing with the old queries, as the new ones were refused");
             return None;
         };
-        if !plan.reads_source(Source::Monitor) {
+        if !plan.reads_source(Source::Stats) {
             // The sampler's previous values are stale, and the new plan may read `STATS`.
             self.sample_metrics();
         }

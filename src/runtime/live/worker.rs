@@ -185,7 +185,7 @@ impl LiveWorker {
             } else if is_primary && input.is_newly_orphaned() {
                 // A socket is orphaned when its interface has been deleted. The interfaces are the first inputs, so
                 // `index` is also the index of the interface.
-                pipeline.shared.is_orphaned[index].store(true, SeqCst);
+                pipeline.shared.is_interface_gone[index].store(true, SeqCst);
             }
         }
         has_read
@@ -225,16 +225,16 @@ impl LiveWorker {
         let WorkerPipeline { shared, plan, .. } = *pipeline;
         if self.is_primary()
             && let Some(rows) = shared.stats_rows.pop()
-            && plan.reads_source(Source::Monitor)
+            && plan.reads_source(Source::Stats)
         {
-            let columns = PacketNeeds::for_source(plan, Source::Monitor).columns;
+            let columns = PacketNeeds::for_source(plan, Source::Stats).columns;
             let time = shared.wall_clock.now().max(self.min_input_clock());
             let arrival_watermark = self.compute_watermark(pipeline).time;
             let sensor = shared.settings.sensor.as_deref();
             let batch = stats_stream::to_batch(&rows, &columns, sensor, time, arrival_watermark);
             // These rows are never shed.
             let shed_factor = 1;
-            pipeline.low_level.push(Source::Monitor, &batch, shed_factor, &mut pipeline.outbox.output);
+            pipeline.low_level.push(Source::Stats, &batch, shed_factor, &mut pipeline.outbox.output);
         }
     }
 

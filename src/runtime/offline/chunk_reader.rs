@@ -62,7 +62,7 @@ pub struct ResolvedChunk {
     /// The input clock before the chunk's first frame.
     pub clock_before: InputClock,
     /// The number of packets in all earlier chunks.
-    pub first_ordinal: u64,
+    pub first_packet_number: u64,
     /// The watermark after the chunk's last frame.
     pub watermark: Watermark,
     /// How to distribute the chunk's packets. This is never [`Partitioning::Auto`].
@@ -224,12 +224,12 @@ impl<'a> ChunkReader<'a> {
     pub fn resolve(&self, claimed: &ClaimedChunk, workspace: &mut ChunkWorkspace) -> ResolvedChunk {
         let mut handover = self.handover.lock().unpoisoned();
         let clock_before = handover.clock;
-        let first_ordinal = handover.packets;
+        let first_packet_number = handover.packets;
 
         let FinalFrames { extent, is_at_limit, read_error } =
             handover.finalise_frames(workspace, &claimed.speculated_extent, &self.settings.preprocessor);
         handover.process_frames(workspace, &extent);
-        handover.partitioning = self.partitioning_policy.choose(handover.partitioning, first_ordinal);
+        handover.partitioning = self.partitioning_policy.choose(handover.partitioning, first_packet_number);
         for times in shed_intervals(&workspace.chunk.frames, &workspace.shed_spans) {
             self.overload.record(OverloadCause::Budget, times);
         }
@@ -245,7 +245,7 @@ impl<'a> ChunkReader<'a> {
             self.next_to_resolve.store(claimed.index + 1, SeqCst);
             handover.watermark(&workspace.reassembled)
         };
-        ResolvedChunk { extent, clock_before, first_ordinal, watermark, partitioning: handover.partitioning }
+        ResolvedChunk { extent, clock_before, first_packet_number, watermark, partitioning: handover.partitioning }
     }
 
     /// Ends the input after the chunk in `workspace`. `is_stopped` means that a limit or a stop has ended it early.

@@ -12,7 +12,7 @@ use super::handover::ChunkWorkspace;
 use crate::alert::RecorderFeed;
 use crate::exec::{Activity, BatchPool, Destination, ExecContext, LowLevel, Shard, Watermark};
 use crate::metrics::{LostPackets, Ticker, TrafficCounter, WorkerCounters};
-use crate::runtime::ingest::{Burst, BurstDecoder, BurstLosses, WorkerBatch};
+use crate::runtime::ingest::{BatchBuilder, Burst, BurstLosses, WorkerBatch};
 use crate::runtime::rings::{IdleWaiter, Outbox, Rings};
 use crate::runtime::settings::{Partitioning, Settings};
 use crate::runtime::state::RunContext;
@@ -81,7 +81,7 @@ pub struct FileWorker<'a> {
     /// The chunk in `workspace`, while that chunk is waiting for its turn.
     claimed: Option<ClaimedChunk>,
     workspace: ChunkWorkspace,
-    decoder: BurstDecoder,
+    batch_builder: BatchBuilder,
     /// The messages that have been taken from the inbox but not yet consumed, by the index of their chunk.
     reorder_buffer: BTreeMap<u64, ChunkMessage>,
     /// The number of chunks consumed, which is also the index of the next chunk to consume.
@@ -101,7 +101,7 @@ impl<'a> FileWorker<'a> {
             index,
             claimed: None,
             workspace: ChunkWorkspace::new(shared.reader.format()),
-            decoder: BurstDecoder::new(shared.plan, shared.settings, shared.batch_pool.clone(), is_live),
+            batch_builder: BatchBuilder::new(shared.plan, shared.settings, shared.batch_pool.clone(), is_live),
             reorder_buffer: BTreeMap::new(),
             consumed_chunks: 0,
             low_level: LowLevel::new(shared.plan, index, &shared.context),
@@ -201,7 +201,7 @@ impl<'a> FileWorker<'a> {
             frames: self.workspace.frames(),
             extent: resolved.extent,
             clock_before: resolved.clock_before,
-            first_packet_number: resolved.first_ordinal,
+            first_packet_number: resolved.first_packet_number,
             shed_spans: &self.workspace.shed_spans,
             reassembled: &self.workspace.reassembled,
             sensor: self.shared.settings.sensor.as_deref(),
@@ -211,11 +211,11 @@ impl<'a> FileWorker<'a> {
             // Each worker keeps all the packets of the chunks that it has read.
             Partitioning::RoundRobin => &mut worker_batches[self.index..=self.index],
             partitioning => {
-                self.decoder.splits_heavy_keys = partitioning == Partitioning::PartialKey;
+                self.batch_builder.splits_heavy_keys = partitioning == Partitioning::PartialKey;
                 worker_batches
             }
         };
-        self.decoder.decode(&burst, receivers, &mut self.counters)
+        self.batch_builder.decode(&burst, receivers, &mut self.counters)
     }
 
     /// Puts a message in the inbox of every worker, including this one.

@@ -104,7 +104,7 @@ impl AlertDispatcher {
         }
         if let Some(recent_results) = &self.recent_results {
             recent_results.set_plan(plan);
-            for raise_event in self.tracker.raise_events() {
+            for raise_event in self.tracker.events_of_raised_instances() {
                 recent_results.record_event(&raise_event);
             }
         }
@@ -125,7 +125,7 @@ impl AlertDispatcher {
             self.tracker.observe(output_index, row, time);
             // An alert without a `key` has no life cycle. Each of its rows makes one event, which is sent at once.
             if row.output.severity.is_some() && row.output.life_cycle.is_none() {
-                self.flush();
+                self.send_pending_events();
             }
         }
     }
@@ -137,9 +137,9 @@ impl AlertDispatcher {
             // The tracker saves its state before it sends a raise, but after it sends a clear. Raises and clears are
             // therefore flushed separately.
             self.tracker.raise_candidates();
-            self.flush();
+            self.send_pending_events();
             self.tracker.run_timers(now);
-            self.flush();
+            self.send_pending_events();
         }
     }
 
@@ -149,13 +149,13 @@ impl AlertDispatcher {
         if self.last_poll.elapsed() >= POLL_INTERVAL {
             self.last_poll = Instant::now();
             self.tracker.apply_operator_requests(wall_clock());
-            self.flush();
+            self.send_pending_events();
             self.report_action_failures();
         }
     }
 
     /// Sends the events that the tracker has ready.
-    pub(super) fn flush(&mut self) {
+    pub(super) fn send_pending_events(&mut self) {
         // The tracker is moved out for the call, because the closure borrows the rest of `self`.
         let mut tracker = std::mem::take(&mut self.tracker);
         tracker.send_events(|event| {
@@ -238,7 +238,7 @@ impl AlertDispatcher {
         let alerts = AlertStats {
             raised: self.raise_counts.clone(),
             open: self.tracker.raised_counts(),
-            held_back: self.tracker.rate_limited_total(),
+            rate_limited: self.tracker.rate_limited_total(),
             withheld: self.withheld_events,
             unlogged: self.unlogged_events.load(SeqCst),
             captures: WriteOutcomes {
@@ -257,7 +257,7 @@ impl AlertDispatcher {
     /// The actions are stopped first, so that their failures can still reach syslog and the `--events` file.
     pub(super) fn finish(mut self) -> DispatchStats {
         self.tracker.finish();
-        self.flush();
+        self.send_pending_events();
         let actions = self.finish_actions();
         self.report_action_failures();
         if let Some(recorder) = &mut self.recorder {

@@ -216,7 +216,7 @@ impl<'a> OutputMerger<'a> {
             .is_some_and(|max_bytes| window.allocated_bytes() > max_bytes && self.memory_pool.is_over_limit())
         {
             window.completeness.quality = Quality::LowerBound;
-            self.run.metrics.update(|stats| stats.rows.given_up += batch.len as u64);
+            self.run.metrics.update(|stats| stats.rows.evicted += batch.len as u64);
             return;
         }
         self.buffered_bytes -= window.allocated_bytes();

@@ -191,7 +191,7 @@ impl Sinks {
 
     /// Queues all buffered rows, packets and alert events for their threads, without waiting for them to be written.
     pub(super) fn flush(&mut self) {
-        self.alerts.flush();
+        self.alerts.send_pending_events();
         if let Some(packet_writer) = &mut self.packet_writer {
             packet_writer.flush();
         }

@@ -3,7 +3,7 @@
 use crate::exec::{BatchPool, MemoryPool};
 use crate::metrics::WorkerCounters;
 use crate::packet::{Frame, Frames, netflow};
-use crate::runtime::ingest::{Burst, BurstDecoder, Reassembled, StreamReassembly, WorkerBatch};
+use crate::runtime::ingest::{BatchBuilder, Burst, Reassembled, StreamReassembly, WorkerBatch};
 use crate::runtime::input_clock::{InputClock, TimeExtent};
 use crate::runtime::settings::{Partitioning, Settings};
 use crate::runtime::shedding::ShedSpan;
@@ -82,9 +82,9 @@ pub fn decode_and_format(plan: &Plan, frame_list: &[Frame], buffer: &[u8]) {
         sensor: None,
         is_from_flow_socket: false,
     };
-    let mut decoder = BurstDecoder::new(plan, &settings, BatchPool::new(1), is_live);
+    let mut batch_builder = BatchBuilder::new(plan, &settings, BatchPool::new(1), is_live);
     let mut worker_batches = [WorkerBatch::default()];
-    decoder.decode(&burst, &mut worker_batches, &mut WorkerCounters::default());
+    batch_builder.decode(&burst, &mut worker_batches, &mut WorkerCounters::default());
 
     for batch in worker_batches[0].batches.iter().map(|decoded| &decoded.batch) {
         // The columns that the plan does not read are empty.

@@ -77,7 +77,7 @@ impl RunContext {
         }
         if evictions != EvictionStats::default() {
             self.metrics.update(|stats| {
-                stats.rows.given_up += evictions.evicted_rows;
+                stats.rows.evicted += evictions.evicted_rows;
                 stats.rows.withheld += evictions.withheld_rows;
             });
         }

@@ -52,7 +52,7 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
         Some(path) => ProtectedAddresses::from_file(path).map_err(Diagnostic::without_span)?,
         None => ProtectedAddresses::default(),
     };
-    if !options.is_live && edges.iter().any(|edge| edge.source() == Some(Source::Monitor)) {
+    if !options.is_live && edges.iter().any(|edge| edge.source() == Some(Source::Stats)) {
         warnings.push("STATS has rows only in a live run".into());
     }
     let mut lookup_files = globals.tables.paths();

@@ -20,7 +20,7 @@ pub fn move_to_sensors(stages: &mut [Stage], edges: &mut [Edge]) {
     for edge in edges.iter() {
         let Some(target) = edge.target.stage() else { continue };
         let is_from_sensors = edge.origin.stage().is_none_or(|origin| stages[origin].is_on_sensors);
-        if !is_from_sensors || edge.source() == Some(Source::Monitor) {
+        if !is_from_sensors || edge.source() == Some(Source::Stats) {
             stages[target].is_on_sensors = false;
         }
     }

@@ -52,7 +52,7 @@ pub fn plan_shedding(stages: &[Stage], edges: &[Edge], outputs: &[Output]) -> Sh
         }
 
         // The rows of STATS are never sampled.
-        if let Some(source) = edge.source().filter(|&source| source != Source::Monitor) {
+        if let Some(source) = edge.source().filter(|&source| source != Source::Stats) {
             let cost = estimate_cost(stages, edge);
             let class = SamplingClass {
                 source,

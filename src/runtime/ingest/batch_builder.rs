@@ -6,11 +6,11 @@
 //! # Shed factors and weights
 //!
 //! The *shed factor* is the factor by which the query work must be reduced. Each sampling class of the plan converts it
-//! to a *weight* of its own, and keeps one packet in that many. The decoder takes the *common sample*, which contains
+//! to a *weight* of its own, and keeps one packet in that many. The batch builder takes the *common sample*, which contains
 //! the samples of all classes, before it reads any field. The low level then samples further for each class.
 //!
-//! For example, if two classes have the weights 4 and 16, the decoder keeps one frame in 4, and the low level keeps a
-//! quarter of those for the second class. If any class samples by key, the decoder keeps every frame.
+//! For example, if two classes have the weights 4 and 16, the batch builder keeps one frame in 4, and the low level keeps a
+//! quarter of those for the second class. If any class samples by key, the batch builder keeps every frame.
 
 use std::ops::Range;
 
@@ -28,8 +28,8 @@ use crate::sql::physical::{Plan, SheddingPlan};
 use crate::types::time::{END, Interval};
 use crate::types::{Batch, Completeness, Loss, Losses, Type, keep_if};
 
-/// Decodes bursts for one plan. Each worker has its own decoder.
-pub struct BurstDecoder {
+/// Turns bursts into batches for one plan. Each worker has its own builder.
+pub struct BatchBuilder {
     shedding: SheddingPlan,
     needs: PacketNeeds,
     /// Assigns each frame to a worker by the hash of its partition key.
@@ -51,13 +51,13 @@ pub struct BurstDecoder {
     sampled_rows: Vec<u32>,
 }
 
-impl BurstDecoder {
-    pub fn new(plan: &Plan, settings: &Settings, batch_pool: BatchPool, is_live: bool) -> BurstDecoder {
+impl BatchBuilder {
+    pub fn new(plan: &Plan, settings: &Settings, batch_pool: BatchPool, is_live: bool) -> BatchBuilder {
         // On a live input, the kernel has already partitioned the packets.
         let partitions = if is_live { 1 } else { settings.workers() };
         let mut key_columns = Batch::default();
         key_columns.reset([Type::Integer; field::PACKET_COLUMNS].into_iter());
-        BurstDecoder {
+        BatchBuilder {
             shedding: plan.shedding.clone(),
             needs: PacketNeeds::for_frames(plan),
             router: Router::new(std::slice::from_ref(&plan.partition.key), partitions, settings.seed),
