@@ -6,11 +6,11 @@
 //! # Shed factors and weights
 //!
 //! The *shed factor* is the factor by which the query work must be reduced. Each sampling class of the plan converts it
-//! to a *weight* of its own, and keeps one packet in that many. The batch builder takes the *common sample*, which contains
-//! the samples of all classes, before it reads any field. The low level then samples further for each class.
+//! to a *weight* of its own, and keeps one packet in that many. The batch builder takes the *common sample*, which
+//! contains the samples of all classes, before it reads any field. The low level then samples further for each class.
 //!
-//! For example, if two classes have the weights 4 and 16, the batch builder keeps one frame in 4, and the low level keeps a
-//! quarter of those for the second class. If any class samples by key, the batch builder keeps every frame.
+//! For example, if two classes have the weights 4 and 16, the batch builder keeps one frame in 4, and the low level
+//! keeps a quarter of those for the second class. If any class samples by key, the batch builder keeps every frame.
 
 use std::ops::Range;
 
