@@ -8,8 +8,8 @@ use super::operator::Operator;
 use super::operators::{Connections, Join, Over, TopN};
 use super::window;
 #[cfg(feature = "cluster")]
-use crate::sql::physical::{Expr, Plan};
-use crate::sql::physical::{Operation, Stage};
+use crate::sql::physical::Plan;
+use crate::sql::physical::{Expr, Operation, Stage};
 #[cfg(feature = "cluster")]
 use crate::types::Type;
 
@@ -29,11 +29,12 @@ pub fn build_operator(stage: &Stage, shard: usize, context: &ExecContext) -> Box
 /// Builds the operator that a sender runs on a stage's input to reduce the number of rows that cross the rings.
 ///
 /// A partial operator has a fixed memory limit. When it reaches the limit it emits partials early, so it loses nothing.
-pub fn build_partial_operator(stage: &Stage, context: &ExecContext) -> Box<dyn Operator> {
+/// `columns` are the expressions that compute its input.
+pub fn build_partial_operator(stage: &Stage, columns: &[Expr], context: &ExecContext) -> Box<dyn Operator> {
     match &stage.operation {
         Operation::Aggregate(grouping) => {
             let window_type = stage.columns[0].key.ty;
-            Box::new(HashAggregation::new_partial(window_type, grouping, context))
+            Box::new(HashAggregation::new_partial(window_type, grouping, &columns[1 + grouping.keys.len()..], context))
         }
         Operation::TopN { order, limit, window_column } => {
             let top_n =

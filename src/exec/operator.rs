@@ -4,7 +4,8 @@
 //! whenever the watermark advances. The documentation of `exec` lists the column layout of each operator.
 
 use super::memory::Eviction;
-use super::saved_state::{SavedBatch, side};
+use super::saved_state::SavedPart;
+use crate::sql::physical::Stage;
 use crate::types::time::{END, Interval};
 use crate::types::{Batch, Column, Losses};
 
@@ -102,15 +103,25 @@ pub trait Operator: Send {
     /// A window's rows are ready when the window ends at or before the watermark. A partial operator also emits the
     /// rows that it has flushed to stay within its limit.
     ///
+    /// The batch may be empty. An operator returns an empty batch after a step of a long task, so that the caller can
+    /// attend to other work before the next step.
+    ///
     /// Rows that depend on earlier windows have one more column than the stage declares. That last column holds the
     /// time at which each row's history begins, which determines the losses that affect the row.
     fn emit(&mut self, context: EmitContext, out: &mut Batch) -> bool;
 
-    /// Removes all the state, and returns it as batches.
+    /// Divides the state into parts that can be saved one at a time. The operator must have nothing to emit.
+    fn saved_parts(&self) -> Vec<SavedPart>;
+
+    /// Returns a copy of one part of the state. The state must not have changed since [`Self::saved_parts`].
     ///
     /// To restore the state, pass each batch to [`Self::accept`] of a new operator, through
-    /// [`OperatorInput::from_partials`].
-    fn save(&mut self) -> Vec<SavedBatch>;
+    /// [`OperatorInput::from_partials`] with the part's side.
+    fn save_part(&self, part: &SavedPart) -> Batch;
+
+    /// Adapts the operator to a stage of a new plan that has the same fingerprint, and keeps the state. The stage's
+    /// expressions may refer to newer contents of the lookup tables.
+    fn rebind(&mut self, _stage: &Stage) {}
 
     /// Returns the memory that the operator holds.
     fn bytes(&self) -> usize;
@@ -124,6 +135,12 @@ pub trait Operator: Send {
     /// Evicts the lightest state until [`Self::peak_bytes`] is at most `max_bytes`, or until nothing more can be
     /// evicted. Appends a record of what was evicted to `evictions`.
     fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>);
+
+    /// Returns the records of what the operator has left out since the last call, in order to stay within the limit of
+    /// an earlier [`Self::evict`].
+    fn take_evictions(&mut self) -> Vec<Eviction> {
+        Vec::new()
+    }
 
     /// Returns whether the next `row_count` rows should bypass this partial operator, because it has recently failed to
     /// reduce its input. If the result is true, the operator counts those rows as skipped.
@@ -139,18 +156,5 @@ pub trait Operator: Send {
     /// Returns whether this partial operator is flushing state faster than its caller takes it with [`Self::emit`].
     fn is_backlogged(&self) -> bool {
         false
-    }
-}
-
-/// Emits everything that an operator holds, as at the end of the input. The result has the form of [`Operator::save`],
-/// with every batch on [`side::INPUT`].
-pub fn emit_all(operator: &mut dyn Operator) -> Vec<SavedBatch> {
-    let mut batches = Vec::new();
-    loop {
-        let mut batch = Batch::default();
-        if !operator.emit(EmitContext::from_watermark(END), &mut batch) {
-            return batches;
-        }
-        batches.push(SavedBatch { side: side::INPUT, batch });
     }
 }

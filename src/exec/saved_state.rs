@@ -18,8 +18,12 @@
 //! column = index into TYPES, [scalar]
 //! ```
 //!
+//! Several `stage` entries may have the same fingerprint, and their state is then added together.
+//!
 //! The stage fingerprints, the [`side`] numbers and the layout of each operator's saved batches are part of the
 //! format too. A change to any of them needs a new [`VERSION`].
+
+use std::ops::Range;
 
 use crate::types::time::Interval;
 use crate::types::{Batch, Column, Completeness, Loss, Losses, Quality, ScalarRef, Type};
@@ -71,6 +75,32 @@ const TYPES: [Type; 10] = [
     Type::FrequencySketch,
 ];
 
+/// Identifies a part of an operator's state that makes one saved batch. Only `side` is stored.
+pub struct SavedPart {
+    /// The kind of state. See [`side`].
+    pub side: usize,
+    /// The pane or window that the part belongs to, if the operator has several.
+    pub pane: i64,
+    /// The positions of the part's rows, groups or batches. Each operator defines their meaning.
+    pub items: Range<usize>,
+}
+
+impl SavedPart {
+    /// Divides `items` into parts of at most `max_len` items.
+    pub fn divide(side: usize, pane: i64, items: Range<usize>, max_len: usize) -> impl Iterator<Item = SavedPart> {
+        let end = items.end;
+        items.step_by(max_len).map(move |start| SavedPart { side, pane, items: start..(start + max_len).min(end) })
+    }
+
+    /// Returns a copy of the rows of `batch` whose indexes are the part's items.
+    pub fn copy_rows(&self, batch: &Batch) -> Batch {
+        let rows: Vec<u32> = self.items.clone().map(|row| row as u32).collect();
+        let mut copy = Batch::default();
+        copy.gather(&batch.column_refs(), &rows);
+        copy
+    }
+}
+
 /// One batch of an operator's saved state.
 pub struct SavedBatch {
     /// The part of the state that the batch holds. See [`side`].
@@ -78,7 +108,7 @@ pub struct SavedBatch {
     pub batch: Batch,
 }
 
-/// The state that one shard held for one stage.
+/// The state that one shard held for one stage, or a part of that state.
 pub struct SavedState {
     /// The stage's fingerprint. The state is restored only into a stage with the same fingerprint.
     pub(super) fingerprint: u64,
@@ -94,13 +124,31 @@ pub struct SavedState {
     pub(super) downtimes: Vec<Interval>,
 }
 
+impl SavedState {
+    /// Returns a part of this stage's state that holds `batch`. The losses move to the first part.
+    pub(super) fn next_part(&mut self, batch: Option<SavedBatch>) -> SavedState {
+        SavedState {
+            batches: Vec::from_iter(batch),
+            losses: std::mem::take(&mut self.losses),
+            sample_key: self.sample_key.clone(),
+            downtimes: self.downtimes.clone(),
+            ..*self
+        }
+    }
+
+    /// Returns the memory that the batches occupy.
+    pub fn bytes(&self) -> usize {
+        self.batches.iter().map(|saved| saved.batch.allocated_bytes()).sum()
+    }
+}
+
 /// The saved state of all persistent stages at one moment.
 pub struct Checkpoint {
     /// The hash seed of the run. The saved sketches and samples are meaningless under any other seed.
     pub seed: u64,
     /// From the start of the process to the time of the last packet that the state includes.
     pub observed: Interval,
-    /// One entry for each stage in each shard.
+    /// At least one entry for each stage in each shard.
     pub stages: Vec<SavedState>,
 }
 
@@ -115,15 +163,14 @@ pub enum CheckpointError {
 
 impl Checkpoint {
     /// Encodes the checkpoint.
+    #[cfg(any(test, feature = "cluster"))]
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut writer = CheckpointWriter { bytes: [MAGIC, &[0; CHECKSUM_BYTES]].concat() };
-        writer.words([VERSION, self.seed as i64]);
-        writer.interval(self.observed);
-        writer.list(&self.stages, CheckpointWriter::saved_state);
-
-        let (stored_checksum, body) = writer.bytes[MAGIC.len()..].split_at_mut(CHECKSUM_BYTES);
-        stored_checksum.copy_from_slice(&checksum(body));
-        writer.bytes
+        let mut encoder = CheckpointEncoder::new(self.seed, self.observed);
+        let mut entries = Vec::new();
+        for saved in &self.stages {
+            entries.extend_from_slice(encoder.encode(saved));
+        }
+        [encoder.header(), entries].concat()
     }
 
     /// Verifies and decodes a checkpoint.
@@ -152,6 +199,43 @@ impl Checkpoint {
             saved.downtimes.push(Interval { from: self.observed.to, to: now });
         }
         self.stages
+    }
+}
+
+/// Encodes a checkpoint one `stage` entry at a time, so that the whole checkpoint is never in memory.
+pub struct CheckpointEncoder {
+    seed: u64,
+    observed: Interval,
+    entry_count: i64,
+    entries_crc: flate2::Crc,
+    writer: CheckpointWriter,
+}
+
+impl CheckpointEncoder {
+    pub fn new(seed: u64, observed: Interval) -> CheckpointEncoder {
+        let writer = CheckpointWriter { bytes: Vec::new() };
+        CheckpointEncoder { seed, observed, entry_count: 0, entries_crc: flate2::Crc::new(), writer }
+    }
+
+    /// Returns the bytes of the next entry.
+    pub fn encode(&mut self, saved: &SavedState) -> &[u8] {
+        self.writer.bytes.clear();
+        self.writer.saved_state(saved);
+        self.entry_count += 1;
+        self.entries_crc.update(&self.writer.bytes);
+        &self.writer.bytes
+    }
+
+    /// Returns the bytes that precede the entries so far. Their length is constant, so they can be overwritten.
+    pub fn header(&self) -> Vec<u8> {
+        let mut writer = CheckpointWriter { bytes: Vec::new() };
+        writer.words([VERSION, self.seed as i64]);
+        writer.interval(self.observed);
+        writer.word(self.entry_count);
+        let mut crc = flate2::Crc::new();
+        crc.update(&writer.bytes);
+        crc.combine(&self.entries_crc);
+        [MAGIC, &crc.sum().to_le_bytes(), &writer.bytes].concat()
     }
 }
 

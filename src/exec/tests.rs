@@ -180,13 +180,14 @@ fn saving_and_resharding_state_does_not_change_any_operators_results() {
         assert!(expected.len() > 10, "{query}");
 
         let mut engine = TestEngine::new(&plan, &exec_context(2));
-        for (seconds, next_shard_count) in [(0..13, 3), (13..14, 1), (14..14, 2), (14..31, 1), (31..60, 2)] {
+        for (seconds, next_shard_count) in [(0..13, 3), (13..14, 1), (14..14, 2), (14..22, 2), (22..31, 1), (31..60, 2)]
+        {
             let now = INPUT_START + seconds.end * SECOND;
             engine.run(seconds, |_| 0..9);
             engine.advance(now - SECOND, true);
-            let saved: Vec<SavedState> = engine.shards.into_iter().flat_map(Shard::save).collect();
+            let detached = DetachedState::from_shards(engine.shards, false);
             engine = TestEngine { results: engine.results, ..TestEngine::new(&plan, &exec_context(next_shard_count)) };
-            Shard::restore(&mut engine.shards, &saved, now);
+            detached.attach_to(&mut engine.shards, now);
         }
         assert_eq!(engine.finish(), expected, "{query}");
     }

@@ -2,6 +2,7 @@
 //!
 //! The documentation of [`crate::runtime::live`] explains how a run takes a consistent copy of its state.
 
+use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Receiver;
 use std::{fs, io};
@@ -9,15 +10,23 @@ use std::{fs, io};
 use tracing::warn;
 
 use super::state::RunHandle;
-use crate::exec::{Checkpoint, CheckpointError, SavedState};
+use crate::exec::{Checkpoint, CheckpointEncoder, CheckpointError, MemoryReservation, SavedState};
 use crate::metrics::MetricsRegistry;
-use crate::storage::replace_file;
+use crate::storage::replace_file_with;
 use crate::types::time::{Interval, SECOND, wall_clock};
 
 const FILE_NAME: &str = "checkpoint";
 /// Checkpoints are taken this long after a multiple of their period. No common window length ends at 37.5 s past the
 /// minute, so the pause does not coincide with the work of closing a window.
 const SCHEDULE_OFFSET_NS: i64 = 37 * SECOND + SECOND / 2;
+
+/// A message from a shard to the `checkpoint` thread.
+pub enum SnapshotMessage {
+    /// A part of the shard's state, with the reservation that limits the length of the queue.
+    Part(SavedState, MemoryReservation),
+    /// The shard will not send the rest of its state.
+    Abandoned,
+}
 
 /// The checkpoint file of a run, and the schedule on which it is written.
 pub struct CheckpointStore {
@@ -44,23 +53,36 @@ impl CheckpointStore {
         next_period.saturating_mul(self.period_ns).saturating_add(SCHEDULE_OFFSET_NS)
     }
 
-    /// Collects a snapshot from every shard, then replaces the file. This is the body of the `checkpoint` thread.
+    /// Writes the parts of every shard's snapshot as they arrive, and then replaces the file. This is the body of the
+    /// `checkpoint` thread.
     ///
-    /// The call blocks until every sender of `snapshots` has been dropped, and then on the disk.
+    /// The call blocks on the disk, and until every sender of `snapshots` has been dropped.
     pub(super) fn write(
         &self,
-        snapshots: Receiver<Vec<SavedState>>,
+        snapshots: Receiver<SnapshotMessage>,
         seed: u64,
         observed: Interval,
         handle: &RunHandle,
         metrics: &MetricsRegistry,
     ) {
-        let stages = snapshots.into_iter().flatten().collect();
-        // After a failure a shard's snapshot may be missing, and the previous checkpoint is better than a partial one.
-        if handle.has_failed() {
-            return;
-        }
-        match replace_file(&self.path, &Checkpoint { seed, observed, stages }.to_bytes()) {
+        let result = replace_file_with(&self.path, |file| {
+            let mut encoder = CheckpointEncoder::new(seed, observed);
+            file.write_all(&encoder.header())?;
+            for message in snapshots {
+                let SnapshotMessage::Part(part, _reservation) = message else {
+                    return Err(io::Error::other("the disk is too slow to take the state without delaying alerts"));
+                };
+                file.write_all(encoder.encode(&part))?;
+            }
+            // After a failure a shard's snapshot may be incomplete, and the previous checkpoint is then better.
+            if handle.has_failed() {
+                return Err(io::Error::other("the run has failed"));
+            }
+            file.rewind()?;
+            file.write_all(&encoder.header())
+        });
+        match result {
+            Err(_) if handle.has_failed() => {}
             Ok(_) => metrics.update(|stats| stats.checkpoints.written += 1),
             Err(error) => {
                 metrics.update(|stats| stats.checkpoints.failed += 1);

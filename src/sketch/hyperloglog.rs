@@ -4,8 +4,8 @@
 //! of leading zeros plus one. Each register keeps the highest rank that it has seen. A rank of `r` occurs about once in
 //! 2^r hashes, so the registers show how many distinct hashes there were.
 //!
-//! Most groups have few values, so a sketch starts in a sparse form: a sorted list with a 4-byte *entry* for each
-//! distinct value. The length of the list is an almost exact count. An entry keeps enough of the hash to update the
+//! Most groups have few values, so a sketch starts in a sparse form: a small hash set with a 4-byte *entry* for each
+//! distinct value. The size of the set is an almost exact count. An entry keeps enough of the hash to update the
 //! registers later:
 //!
 //! ```text
@@ -18,6 +18,8 @@
 
 use std::f64::consts::LN_2;
 
+use smallvec::SmallVec;
+
 /// The number of hash bits that select a register.
 const INDEX_BITS: u32 = 13;
 const REGISTER_COUNT: usize = 1 << INDEX_BITS;
@@ -28,20 +30,22 @@ const MAX_RANK: usize = 64 - INDEX_BITS as usize + 1;
 const ENTRY_HASH_BITS: u32 = 26;
 const ENTRY_RANK_BITS: u32 = 32 - ENTRY_HASH_BITS;
 const ENTRY_RANK_MASK: u32 = (1 << ENTRY_RANK_BITS) - 1;
-/// The maximum length of the sparse list. At this length, the list is half the size of the registers.
+/// The number of slots with which the sparse form starts.
+const MIN_SPARSE_SLOTS: usize = 8;
+/// The maximum number of entries in the sparse form. Their encoding is then half the size of the registers.
 const MAX_SPARSE_ENTRIES: usize = REGISTER_COUNT / 8;
 
 /// A HyperLogLog sketch. The module's documentation describes its two forms.
 pub enum HyperLogLog {
-    /// Distinct entries in ascending order.
-    Sparse(Vec<u32>),
+    /// A hash set of `len` entries, with linear probing. A free slot is 0, and at least half of the slots are free.
+    Sparse { slots: Box<[u32]>, len: usize },
     /// The highest rank for each register, or 0 if no hash has selected the register.
     Dense(Box<[u8]>),
 }
 
 impl Default for HyperLogLog {
     fn default() -> Self {
-        HyperLogLog::Sparse(Vec::new())
+        HyperLogLog::Sparse { slots: Box::new([0; MIN_SPARSE_SLOTS]), len: 0 }
     }
 }
 
@@ -49,13 +53,20 @@ impl HyperLogLog {
     /// Counts the value that has this hash.
     #[inline]
     pub fn add(&mut self, hash: u64) {
-        let leading_bits = (hash >> (64 - ENTRY_HASH_BITS)) as u32;
-        let rank_of_rest = (hash << ENTRY_HASH_BITS).leading_zeros().min(64 - ENTRY_HASH_BITS) + 1;
-        self.add_entry(leading_bits << ENTRY_RANK_BITS | rank_of_rest);
+        self.add_entry(HyperLogLog::entry_for(hash));
     }
 
+    /// Returns the entry for a hash. The lowest six bits of an entry are never all zero.
     #[inline]
-    fn add_entry(&mut self, entry: u32) {
+    pub fn entry_for(hash: u64) -> u32 {
+        let leading_bits = (hash >> (64 - ENTRY_HASH_BITS)) as u32;
+        let rank_of_rest = (hash << ENTRY_HASH_BITS).leading_zeros().min(64 - ENTRY_HASH_BITS) + 1;
+        leading_bits << ENTRY_RANK_BITS | rank_of_rest
+    }
+
+    /// Counts the value that has this entry.
+    #[inline]
+    pub fn add_entry(&mut self, entry: u32) {
         match self {
             HyperLogLog::Dense(registers) => {
                 // The rank counts the zeros that follow the index. If the entry's middle bits are all zero, the count
@@ -68,23 +79,46 @@ impl HyperLogLog {
                 let register = &mut registers[(entry >> (32 - INDEX_BITS)) as usize];
                 *register = (*register).max(rank as u8);
             }
-            HyperLogLog::Sparse(entries) => {
-                if let Err(position) = entries.binary_search(&entry) {
-                    entries.insert(position, entry);
-                    if entries.len() > MAX_SPARSE_ENTRIES {
-                        self.make_dense();
+            HyperLogLog::Sparse { slots, len } => {
+                let mut position = (entry >> ENTRY_RANK_BITS) as usize & (slots.len() - 1);
+                while slots[position] != entry {
+                    if slots[position] == 0 {
+                        slots[position] = entry;
+                        *len += 1;
+                        if 2 * *len > slots.len() {
+                            self.grow();
+                        }
+                        return;
                     }
+                    position = (position + 1) & (slots.len() - 1);
                 }
             }
         }
     }
 
+    /// Doubles the slots of the sparse form, or converts it to the dense form if it has too many entries.
+    #[cold]
+    fn grow(&mut self) {
+        match self {
+            HyperLogLog::Sparse { slots, len } if *len <= MAX_SPARSE_ENTRIES => {
+                let slots = vec![0; 2 * slots.len()].into();
+                self.move_entries_to(HyperLogLog::Sparse { slots, len: 0 });
+            }
+            _ => self.make_dense(),
+        }
+    }
+
     /// Converts the sketch to its dense form, unless it is dense already.
     fn make_dense(&mut self) {
-        if let HyperLogLog::Sparse(entries) = self {
-            let entries = std::mem::take(entries);
-            *self = HyperLogLog::Dense(vec![0; REGISTER_COUNT].into());
-            for entry in entries {
+        if let HyperLogLog::Sparse { .. } = self {
+            self.move_entries_to(HyperLogLog::Dense(vec![0; REGISTER_COUNT].into()));
+        }
+    }
+
+    /// Replaces a sparse sketch with `empty`, and adds the old entries to it.
+    fn move_entries_to(&mut self, empty: HyperLogLog) {
+        if let HyperLogLog::Sparse { slots, .. } = std::mem::replace(self, empty) {
+            for entry in slots.into_iter().filter(|&entry| entry != 0) {
                 self.add_entry(entry);
             }
         }
@@ -93,7 +127,10 @@ impl HyperLogLog {
     /// Appends the entries or the registers to `out`. No tag is needed, because the sparse form is always shorter.
     pub fn encode(&self, out: &mut Vec<u8>) {
         match self {
-            HyperLogLog::Sparse(entries) => {
+            HyperLogLog::Sparse { slots, .. } => {
+                // The order of the slots depends on the order in which the values arrived.
+                let mut entries: SmallVec<[u32; 32]> = slots.iter().copied().filter(|&entry| entry != 0).collect();
+                entries.sort_unstable();
                 for entry in entries {
                     out.extend(entry.to_le_bytes());
                 }
@@ -123,14 +160,14 @@ impl HyperLogLog {
     /// Returns the estimated number of distinct values.
     pub fn estimate(&self) -> u64 {
         match self {
-            HyperLogLog::Sparse(entries) => entries.len() as u64,
+            HyperLogLog::Sparse { len, .. } => *len as u64,
             HyperLogLog::Dense(registers) => estimate_from_registers(registers),
         }
     }
 
     pub fn allocated_bytes(&self) -> usize {
         match self {
-            HyperLogLog::Sparse(entries) => entries.capacity() * size_of::<u32>(),
+            HyperLogLog::Sparse { slots, .. } => size_of_val(&**slots),
             HyperLogLog::Dense(_) => REGISTER_COUNT,
         }
     }

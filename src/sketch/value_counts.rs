@@ -155,6 +155,20 @@ impl ValueCounts {
         self.total = merged_total;
     }
 
+    /// Appends the encoding of counts that hold one occurrence of one inline value.
+    pub fn encode_single(word: i64, out: &mut Vec<u8>) {
+        for scalar in [1, 1, word, 1] {
+            ScalarRef::Inline(scalar).encode(out);
+        }
+    }
+
+    /// Returns the value in encoded counts that have a single, inline value.
+    pub fn decode_single(encoded: &[u8]) -> Option<i64> {
+        let mut scalars = ScalarRef::decode_all(encoded);
+        let [_total, _inline_len, value, _count, rest] = std::array::from_fn(|_| scalars.next());
+        value?.as_word().filter(|_| rest.is_none())
+    }
+
     /// Returns the value at each of the zero-based `ranks` in the sorted list of all occurrences. A rank beyond the end
     /// of the list yields NULL.
     pub fn values_at_ranks<const N: usize>(&self, ranks: [u64; N]) -> [ScalarRef<'_>; N] {

@@ -22,7 +22,7 @@ pub mod optimizer;
 pub mod parser;
 pub mod physical;
 mod planner;
-mod scalar;
+pub mod scalar;
 #[cfg(test)]
 mod tests;
 

@@ -13,7 +13,7 @@ mod pcapng_writer;
 mod spool;
 pub mod text_file;
 
-pub use atomic_write::replace_file;
+pub use atomic_write::{replace_file, replace_file_with};
 pub use io::{FileId, file_id, retry_on_interrupt};
 pub use pcapng_writer::PcapngWriter;
 pub use spool::Spool;

@@ -56,7 +56,8 @@ impl Batch {
         if self.len == 0 {
             self.reset(sources.iter().map(|source| source.ty));
         }
-        for (column, source) in self.columns.iter_mut().zip(sources) {
+        // An operator may leave a column empty if nothing reads it.
+        for (column, source) in self.columns.iter_mut().zip(sources).filter(|(_, source)| source.len() > 0) {
             column.append(source, rows);
         }
         self.len += rows.len();
@@ -88,7 +89,7 @@ impl Batch {
 ///
 /// Unlike [`Vec::retain`], this does not branch on the predicate's result, which is often unpredictable.
 #[inline(always)]
-pub fn keep_if(rows: &mut Vec<u32>, mut predicate: impl FnMut(u32) -> bool) {
+pub fn keep_if<T: Copy>(rows: &mut Vec<T>, mut predicate: impl FnMut(T) -> bool) {
     let slice = &mut rows[..];
     let mut kept = 0;
     for index in 0..slice.len() {

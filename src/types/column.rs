@@ -101,14 +101,7 @@ impl Column {
     /// integer 3. All other values are returned unchanged.
     #[inline]
     pub fn canonical_scalar(&self, row: usize) -> ScalarRef<'_> {
-        if self.ty == Type::Float && !self.is_null(row) {
-            let float = self.f64_at(row);
-            // The cast saturates, so 2^63 passes the first test although it is not an `i64`.
-            if float == float as i64 as f64 && float < i64::MAX as f64 {
-                return ScalarRef::Inline(float as i64);
-            }
-        }
-        self.scalar(row)
+        self.scalar(row).canonical(self.ty)
     }
 
     /// Returns the value of a row of an integer or float column as a float. A NULL is returned as 0.
@@ -303,6 +296,23 @@ impl Column {
             // The mask is zero for a NULL and all ones otherwise.
             self.words.iter_mut().zip(other_nulls).for_each(|(word, &is_null)| *word &= i64::from(is_null) - 1);
         }
+    }
+
+    /// Replaces the column with one of `len` rows, in which row `rows[i]` has the value of row `i` of `values`. The
+    /// other rows are NULL if their type may hold bytes, and otherwise may also have the word 0.
+    pub fn scatter(&mut self, values: Column, rows: &[u32], len: usize) {
+        self.reset(values.ty);
+        self.words.resize(len, 0);
+        for (&row, &word) in rows.iter().zip(&values.words) {
+            self.words[row as usize] = word;
+        }
+        if values.has_nulls() || values.ty.may_hold_bytes() {
+            self.nulls.resize(len, true);
+            for (index, &row) in rows.iter().enumerate() {
+                self.nulls[row as usize] = values.is_null(index);
+            }
+        }
+        self.heap = values.heap;
     }
 
     /// Appends the given rows of `source`, which must have the same type.

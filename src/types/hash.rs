@@ -51,7 +51,7 @@ pub fn bucket(state: u64, bucket_count: usize) -> usize {
 }
 
 /// Hashes one value, starting from `state`. All 64 bits of the result are well distributed, as the sketches require.
-#[inline]
+#[inline(always)]
 pub fn hash_scalar(state: u64, value: ScalarRef) -> u64 {
     let mixed = match value {
         ScalarRef::Inline(word) => mix(state, word as u64),

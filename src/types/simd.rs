@@ -3,7 +3,7 @@
 
 #![allow(unsafe_code)]
 
-/// Runs `body` with AVX2, BMI1 and BMI2 instructions if the processor has them.
+/// Runs `body` with AVX2, BMI1, BMI2 and POPCNT instructions if the processor has them.
 ///
 /// On x86-64, `body` is compiled twice: once for the baseline instruction set and once with those extensions. Only code
 /// that is inlined here is compiled twice, so mark `body` and the functions that it calls `#[inline(always)]`.
@@ -11,12 +11,16 @@
 pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
-        #[target_feature(enable = "avx2,bmi1,bmi2")]
+        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
         fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("bmi2") {
-            // SAFETY: the condition has checked that the processor supports all three extensions.
+        if is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("bmi1")
+            && is_x86_feature_detected!("bmi2")
+            && is_x86_feature_detected!("popcnt")
+        {
+            // SAFETY: the condition has checked that the processor supports all four extensions.
             return unsafe { with_avx2(body) };
         }
     }
@@ -38,6 +42,23 @@ pub fn prefetch<T>(_address: *const T) {
     unsafe {
         std::arch::asm!("prfm pstl1keep, [{0}]", in(reg) _address, options(nostack, readonly, preserves_flags));
     }
+}
+
+/// Returns a mask in which bit `i` is set if `lanes[i] & mask == value`.
+#[inline(always)]
+pub fn equal_lanes(lanes: &[u32; 8], mask: u32, value: u32) -> u32 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE2, and these instructions access no memory.
+    unsafe {
+        use std::arch::x86_64::*;
+        let (mask, value) = (_mm_set1_epi32(mask as i32), _mm_set1_epi32(value as i32));
+        let [low, high]: [__m128i; 2] = bytemuck::cast(*lanes);
+        let low = _mm_cmpeq_epi32(_mm_and_si128(low, mask), value);
+        let high = _mm_cmpeq_epi32(_mm_and_si128(high, mask), value);
+        _mm_movemask_epi8(_mm_packs_epi16(_mm_packs_epi32(low, high), _mm_setzero_si128())) as u32
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    lanes.iter().enumerate().fold(0, |bits, (index, lane)| bits | u32::from(lane & mask == value) << index)
 }
 
 /// Appends the items that `next` returns, until it returns `None` or the vector's capacity is used up.

@@ -108,6 +108,20 @@ impl<'a> ScalarRef<'a> {
         if let ScalarRef::Bytes(bytes) = self { bytes } else { &[] }
     }
 
+    /// Returns a value of the type `ty` in a form in which equal numbers hash alike: a float such as 3.0 becomes the
+    /// integer 3. All other values are returned unchanged.
+    #[inline]
+    pub fn canonical(self, ty: Type) -> ScalarRef<'a> {
+        if let (Type::Float, ScalarRef::Inline(word)) = (ty, self) {
+            let float = word_to_float(word);
+            // The cast saturates, so 2^63 passes the first test although it is not an `i64`.
+            if float == float as i64 as f64 && float < i64::MAX as f64 {
+                return ScalarRef::Inline(float as i64);
+            }
+        }
+        self
+    }
+
     /// Appends the value to `out` in a portable, self-delimiting encoding, which checkpoints also store.
     ///
     /// | Value | Encoding |

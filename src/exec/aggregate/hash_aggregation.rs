@@ -13,21 +13,22 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::aggregates::{AggregateState, Aggregates};
-use super::pruning::{self, Pruner, PruningPolicy};
-use super::window_table::WindowTable;
+use super::aggregates::{AggregateState, Aggregates, RowKind};
+use super::groups::{Grouper, Groups};
+use super::pruning::PruningPolicy;
+use super::state_arena::StateArena;
 use crate::exec::context::ExecContext;
-use crate::exec::hash_table::{GroupTable, Prober};
+use crate::exec::hash_table::GroupList;
 use crate::exec::memory::{Eviction, EvictionScope, MANY_PANES_THRESHOLD, eviction_candidates, eviction_target_bytes};
-use crate::exec::operator::{EmitContext, Operator, OperatorInput, Reduction, emit_all};
-use crate::exec::saved_state::SavedBatch;
-use crate::sql::physical::{Grouping, Stage, Temporal};
+use crate::exec::operator::{EmitContext, Operator, OperatorInput, Reduction};
+use crate::exec::saved_state::{SavedPart, side};
+use crate::sql::physical::{Expr, Grouping, Stage, Temporal};
 use crate::types::time::{END, Interval};
-use crate::types::{Batch, Column, Quality, ScalarRef, Type};
+use crate::types::{Batch, Quality, ScalarRef, Type};
 
-/// The bytes that a partial aggregation may allocate for each byte of an open group. Its tables are between a quarter
-/// and a half full, and the draining tables may be as large as the open tables.
-const ALLOCATED_BYTES_PER_USED_BYTE: usize = 8;
+/// The bytes that a partial aggregation may allocate for each byte of an open group. Its tables have an index and spare
+/// room, and the draining tables may be as large as the open tables.
+const ALLOCATED_BYTES_PER_USED_BYTE: usize = 4;
 /// A partial aggregation may have one open window for this many bytes of its memory limit, within the next two bounds.
 const BYTES_PER_OPEN_WINDOW: usize = 4096;
 const MIN_OPEN_WINDOWS: usize = 8;
@@ -46,8 +47,8 @@ const MIN_ROWS_TO_DECIDE_SKIPPING: usize = 4096;
 /// Partial aggregation is tried again after this multiple of the input rows of the window that caused the skipping.
 const SKIPPED_ROWS_PER_INPUT_ROW: usize = 8;
 
-/// An empty table with more slots than this for each group that it held is freed and not reused.
-const MAX_REUSED_SLOTS_PER_GROUP: usize = 16;
+/// An empty table with room for more than this multiple of the groups that it held is freed and not reused.
+const MAX_REUSED_CAPACITY_PER_GROUP: usize = 8;
 
 /// The limits on all open windows together. The operator flushes its oldest windows when it exceeds any of them.
 #[derive(Clone, Copy)]
@@ -62,9 +63,9 @@ impl FlushLimits {
     /// The limits of an operator in a shard, which must hold each window until its end.
     const UNLIMITED: FlushLimits = FlushLimits { groups: usize::MAX, variable_bytes: usize::MAX, windows: usize::MAX };
 
-    /// Returns the limits of a partial aggregation in which a key and its state take up to `slot_words` words.
-    fn for_partial(slot_words: usize, context: &ExecContext) -> FlushLimits {
-        let bytes_per_group = slot_words * size_of::<u64>() * ALLOCATED_BYTES_PER_USED_BYTE;
+    /// Returns the limits of a partial aggregation in which a key and its state take up to `entry_words` words.
+    fn for_partial(entry_words: usize, context: &ExecContext) -> FlushLimits {
+        let bytes_per_group = entry_words * size_of::<u64>() * ALLOCATED_BYTES_PER_USED_BYTE;
         FlushLimits {
             groups: context.max_partial_groups.min(context.max_partial_bytes / bytes_per_group),
             variable_bytes: (context.max_partial_bytes / 4).min(MAX_PARTIAL_VARIABLE_BYTES),
@@ -73,19 +74,37 @@ impl FlushLimits {
     }
 }
 
+/// The groups of one window.
+struct WindowTable {
+    /// The value of the window column, such as `time/60`.
+    value: i64,
+    /// The event time at which the window ends.
+    end: i64,
+    /// The number of input rows, ignoring their weights.
+    input_rows: usize,
+    groups: Groups,
+    /// The number of groups that have been emitted.
+    emitted_groups: usize,
+}
+
 /// Groups input rows or partials by window and key, and emits either partials or final results.
 pub struct HashAggregation {
-    prober: Prober,
-    aggregates: Aggregates,
+    grouper: Grouper,
     /// The type of the window column.
     window_type: Type,
-    key_count: usize,
     /// Maps a value of the window column to the time at which that window ends.
     window_ends: Temporal,
     batch_rows: usize,
     emits_partials: bool,
     limits: FlushLimits,
-    pruning_policy: PruningPolicy,
+    /// The index of the aggregate that is a group's weight for pruning, or `None` to use the row count.
+    weight_aggregate: Option<usize>,
+    /// The quality of the results of a window that has been pruned.
+    pruned_quality: Quality,
+    /// The records of the rows that admission filters have rejected, until the caller takes them.
+    rejections: Vec<Eviction>,
+    /// The buffer for the groups that are being emitted.
+    emitted: GroupList,
     /// True while a query with no GROUP BY has had no input. Such a query emits one row even if its input is empty.
     needs_empty_input_row: bool,
 
@@ -99,7 +118,7 @@ pub struct HashAggregation {
     draining_groups: usize,
 
     /// An empty table that is kept so that the next window does not have to grow a new one.
-    spare_table: Option<GroupTable>,
+    spare_table: Option<Groups>,
     max_spare_bytes: usize,
     /// The watermark at which the spare table is freed if no window is open.
     spare_expires_at: i64,
@@ -126,15 +145,16 @@ impl HashAggregation {
         context: &ExecContext,
     ) -> HashAggregation {
         HashAggregation {
-            prober: Prober::new(&grouping.keys),
-            aggregates: Aggregates::new(&grouping.aggregates, context.seed),
+            grouper: Grouper::new(&grouping.keys, Aggregates::new(&grouping.aggregates, context.seed), 0),
             window_type,
-            key_count: grouping.keys.len(),
             window_ends,
             batch_rows: context.batch_rows,
             emits_partials,
             limits: FlushLimits::UNLIMITED,
-            pruning_policy: PruningPolicy::default(),
+            weight_aggregate: None,
+            pruned_quality: Quality::LowerBound,
+            rejections: Vec::new(),
+            emitted: GroupList::default(),
             needs_empty_input_row: grouping.is_scalar && !emits_partials,
             open: BTreeMap::new(),
             open_groups: 0,
@@ -152,11 +172,18 @@ impl HashAggregation {
     }
 
     /// Creates the partial aggregation that a sender runs. It emits the partials of each pane, and emits them early
-    /// whenever it exceeds the limits in `context`.
-    pub fn new_partial(window_type: Type, grouping: &Grouping, context: &ExecContext) -> HashAggregation {
+    /// whenever it exceeds the limits in `context`. `arguments` compute the aggregates' arguments for all its rows.
+    pub fn new_partial(
+        window_type: Type,
+        grouping: &Grouping,
+        arguments: &[Expr],
+        context: &ExecContext,
+    ) -> HashAggregation {
         let mut aggregation = HashAggregation::new(window_type, grouping, grouping.pane.clone(), true, context);
-        let slot_words = aggregation.prober.layout.wide_key_words() + aggregation.aggregates.state_words();
-        aggregation.limits = FlushLimits::for_partial(slot_words, context);
+        let aggregates = Aggregates::for_arguments(&grouping.aggregates, arguments, context.seed);
+        let entry_words = aggregation.grouper.prober.layout.wide_key_words() + aggregates.state_words();
+        aggregation.grouper = Grouper::new(&grouping.keys, aggregates, 0);
+        aggregation.limits = FlushLimits::for_partial(entry_words, context);
         aggregation
     }
 
@@ -168,11 +195,11 @@ impl HashAggregation {
 
     /// Configures how the operator prunes its windows under memory pressure, from the stage that it computes.
     pub fn with_pruning_for(mut self, stage: &Stage) -> HashAggregation {
-        let weight_aggregate = stage.eviction_weight[0];
+        self.weight_aggregate = stage.eviction_weight[0];
         // Only final results have margins that can show what pruning may have lost.
-        let is_estimate = !self.emits_partials && self.aggregates.tolerates_missing_rows(weight_aggregate.is_some());
-        let quality = if is_estimate { Quality::Estimated } else { Quality::LowerBound };
-        self.pruning_policy = PruningPolicy { weight_aggregate, quality };
+        let is_estimate =
+            !self.emits_partials && self.grouper.aggregates.tolerates_missing_rows(self.weight_aggregate.is_some());
+        self.pruned_quality = if is_estimate { Quality::Estimated } else { Quality::LowerBound };
         self
     }
 
@@ -185,36 +212,28 @@ impl HashAggregation {
     /// Adds `rows` of the input, which all belong to the window with this value. Opens the window if necessary.
     fn add_rows(&mut self, window_value: i64, rows: &[u32], input: &OperatorInput) {
         let window = self.open.entry(window_value).or_insert_with(|| {
-            let table = self.spare_table.take().unwrap_or_else(|| {
-                let table = self.prober.new_table(self.aggregates.state_words());
-                self.bytes += table.bytes();
-                table
+            let groups = self.spare_table.take().unwrap_or_else(|| {
+                let groups = self.grouper.new_groups();
+                self.bytes += groups.bytes();
+                groups
             });
-            WindowTable::new(window_value, self.window_ends.end_of_value(window_value), table)
+            let end = self.window_ends.end_of_value(window_value);
+            WindowTable { value: window_value, end, input_rows: 0, groups, emitted_groups: 0 }
         });
-        let bytes_before = window.bytes();
-        let variable_bytes_before = window.variable_bytes();
-
-        // The columns after the keys are the states of partials, or else the arguments of the aggregates.
-        let (key_columns, value_columns) = input.columns[1..].split_at(self.key_count);
-        let aggregates = &self.aggregates;
-        let arena = &mut window.arena;
-        if input.is_partial {
-            self.prober.insert(&mut window.table, key_columns, rows, 1, |mut probed| {
-                aggregates.merge(&mut probed, value_columns, arena);
-            });
-        } else {
-            self.prober.insert(&mut window.table, key_columns, rows, input.weight, |mut probed| {
-                aggregates.update(&mut probed, value_columns, input.weight, arena);
-            });
-        }
-
-        let new_groups = window.table.len() - window.group_count;
-        window.group_count += new_groups;
         window.input_rows += rows.len();
+        let groups = &mut window.groups;
+        let (len_before, bytes_before, variable_bytes_before) = (groups.len(), groups.bytes(), groups.variable_bytes());
+
+        self.grouper.add(groups, &input.columns[1..], rows, RowKind::of(input));
+
+        if let rows @ 1.. = groups.take_rejected_rows() {
+            let scope = EvictionScope::Pane(window_value);
+            self.rejections.push(Eviction { scope, quality: self.pruned_quality, rows });
+        }
+        let new_groups = groups.len() - len_before;
         self.open_groups += new_groups;
-        self.open_variable_bytes = self.open_variable_bytes - variable_bytes_before + window.variable_bytes();
-        self.bytes = self.bytes - bytes_before + window.bytes();
+        self.open_variable_bytes = self.open_variable_bytes - variable_bytes_before + groups.variable_bytes();
+        self.bytes = self.bytes - bytes_before + groups.bytes();
         self.reduction.rows += rows.len() as u64;
         self.reduction.groups += new_groups as u64;
         self.needs_empty_input_row = false;
@@ -230,15 +249,15 @@ impl HashAggregation {
     /// partial aggregation.
     fn close_oldest_window(&mut self) {
         let Some((_, window)) = self.open.pop_first() else { return };
-        self.open_groups -= window.group_count;
-        self.open_variable_bytes -= window.variable_bytes();
+        self.open_groups -= window.groups.len();
+        self.open_variable_bytes -= window.groups.variable_bytes();
 
-        let has_too_many_groups = window.group_count as f64 > self.max_groups_per_row * window.input_rows as f64;
+        let has_too_many_groups = window.groups.len() as f64 > self.max_groups_per_row * window.input_rows as f64;
         if window.input_rows >= MIN_ROWS_TO_DECIDE_SKIPPING && has_too_many_groups {
             self.rows_to_skip = SKIPPED_ROWS_PER_INPUT_ROW * window.input_rows;
         }
 
-        self.draining_groups += window.group_count;
+        self.draining_groups += window.groups.len();
         self.draining.push_back(window);
     }
 
@@ -248,83 +267,61 @@ impl HashAggregation {
         {
             self.close_oldest_window();
             // Pruning may have dropped all the groups of the window.
-            if let Some(empty) = self.draining.pop_front_if(|window| window.group_count == 0) {
-                self.bytes -= empty.bytes();
+            if let Some(empty) = self.draining.pop_front_if(|window| window.groups.len() == 0) {
+                self.bytes -= empty.groups.bytes();
             }
         }
         self.draining.pop_front()
     }
 
-    /// Empties `out` for the rows of the window that ends at `window_end`.
-    ///
-    /// Returns the key columns, and the state or result columns after them. The caller must also fill the window
-    /// column.
-    fn reset_output<'a>(&self, window_end: i64, out: &'a mut Batch) -> (&'a mut [Column], &'a mut [Column]) {
-        let mut types = vec![self.window_type];
-        types.extend(self.prober.layout.types());
-        if self.emits_partials {
-            types.extend(&self.aggregates.partial_types);
-        } else {
-            types.extend(self.aggregates.result_types());
-        }
-        out.reset(types.into_iter());
+    /// Empties `out`, and gives it the columns of partials or of results. Fills its window column for `len` rows.
+    fn reset_output(&self, window_value: i64, window_end: i64, len: usize, is_partial: bool, out: &mut Batch) {
+        out.reset([vec![self.window_type], self.grouper.column_types(is_partial)].concat().into_iter());
+        out.len = len;
         out.times = Interval::at_window_end(window_end);
-        out.is_partial = self.emits_partials;
-        out.columns[1..].split_at_mut(self.key_count)
+        out.is_partial = is_partial;
+        out.columns[0].fill_constant(self.window_type, ScalarRef::Inline(window_value), len);
     }
 
-    /// Moves one batch of groups from `window` to `out`.
-    fn drain_batch(&mut self, window: &mut WindowTable, out: &mut Batch) {
-        let (key_columns, value_columns) = self.reset_output(window.end, out);
-        out.len = self.prober.drain(&mut window.table, self.batch_rows, key_columns, |words, state_offsets| {
-            if self.emits_partials {
-                self.aggregates.write_partials(words, state_offsets, &window.arena, value_columns);
-                return;
-            }
-            self.aggregates.finish(words, state_offsets, &window.arena, &mut *value_columns);
-            if let Some(pruned_weight) = window.pruned_weight {
-                let deduction_word = pruning::deduction_word(&self.aggregates);
-                let max_missing: Vec<u64> =
-                    state_offsets.iter().map(|offset| pruned_weight - words[offset + deduction_word]).collect();
-                self.aggregates.widen_margins(value_columns, &max_missing);
-            }
-        });
-        out.columns[0].fill_constant(self.window_type, ScalarRef::Inline(window.value), out.len);
+    /// Replaces the content of `out` with the partials or the results of some groups of a window.
+    fn write_groups(&self, window: &WindowTable, list: &GroupList, is_partial: bool, out: &mut Batch) {
+        self.reset_output(window.value, window.end, list.len(), is_partial, out);
+        self.grouper.write(&window.groups, list, is_partial, &mut out.columns[1..]);
     }
 
     /// Writes the one row that a query with no GROUP BY returns for an empty input.
     fn write_empty_input_row(&self, out: &mut Batch) {
-        let (_, result_columns) = self.reset_output(END, out);
-        AggregateState::new(&self.aggregates).finish(&self.aggregates, result_columns);
-        out.columns[0].push(ScalarRef::Inline(0));
-        out.len = 1;
+        self.reset_output(0, END, 1, false, out);
+        let aggregates = &self.grouper.aggregates;
+        AggregateState::new(aggregates).finish(aggregates, &mut out.columns[1 + self.grouper.key_count()..]);
     }
 
     /// Returns whether the table of a drained window suits a later window.
     ///
     /// A pruned table has states of a different width. A table that a burst made far too large should free its memory.
-    fn is_table_reusable(&self, window: &WindowTable) -> bool {
-        !window.is_pruned()
-            && window.table.capacity() <= MAX_REUSED_SLOTS_PER_GROUP * self.batch_rows.max(window.group_count)
-            && window.table.bytes() <= self.max_spare_bytes
+    fn is_table_reusable(&self, groups: &Groups) -> bool {
+        !groups.is_pruned()
+            && groups.table.capacity() <= MAX_REUSED_CAPACITY_PER_GROUP * self.batch_rows.max(groups.len())
+            && groups.table.bytes() <= self.max_spare_bytes
     }
 
-    /// Passes the memory of an empty table to the oldest open window if that window's table is much smaller, or else
+    /// Passes the memory of a drained table to the oldest open window if that window's table is much smaller, or else
     /// keeps the table as the spare.
     ///
     /// The next window has often begun before the previous window is drained, and would otherwise grow to the same
     /// size.
-    fn reuse_table(&mut self, empty: GroupTable) {
-        if let Some(next) = self.open.values_mut().next()
+    fn reuse_table(&mut self, mut drained: Groups) {
+        drained.clear();
+        if let Some(WindowTable { groups: next, .. }) = self.open.values_mut().next()
             && !next.is_pruned()
-            && 2 * next.table.capacity() <= empty.capacity()
+            && 2 * next.table.capacity() <= drained.table.capacity()
         {
-            self.bytes -= next.table.bytes();
-            next.table.reuse_allocations(empty);
-            self.bytes += next.table.bytes();
+            self.bytes -= next.bytes();
+            next.table.reuse_allocations(drained.table);
+            self.bytes += next.bytes();
         } else {
-            self.bytes += empty.bytes();
-            self.spare_table = Some(empty);
+            self.bytes += drained.bytes();
+            self.spare_table = Some(drained);
         }
     }
 
@@ -337,38 +334,42 @@ impl HashAggregation {
     /// Removes an open window, and subtracts it from the totals.
     fn remove_open_window(&mut self, window_value: i64) -> Option<WindowTable> {
         let window = self.open.remove(&window_value)?;
-        self.bytes -= window.bytes();
-        self.open_groups -= window.group_count;
-        self.open_variable_bytes -= window.variable_bytes();
+        self.bytes -= window.groups.bytes();
+        self.open_groups -= window.groups.len();
+        self.open_variable_bytes -= window.groups.variable_bytes();
         Some(window)
     }
 
     /// Reverses [`Self::remove_open_window`].
     fn insert_open_window(&mut self, window: WindowTable) {
-        self.bytes += window.bytes();
-        self.open_groups += window.group_count;
-        self.open_variable_bytes += window.variable_bytes();
+        self.bytes += window.groups.bytes();
+        self.open_groups += window.groups.len();
+        self.open_variable_bytes += window.groups.variable_bytes();
         self.open.insert(window.value, window);
     }
 
     /// Frees some of the memory of one open window. Returns `None` if nothing could be freed.
     fn reduce_window(&mut self, window_value: i64) -> Option<Eviction> {
         let mut window = self.remove_open_window(window_value)?;
-        let mut pruner = Pruner {
-            prober: &mut self.prober,
-            aggregates: &self.aggregates,
-            policy: self.pruning_policy,
-            batch_rows: self.batch_rows,
+        let aggregates = &self.grouper.aggregates;
+        let policy = PruningPolicy {
+            weight_of: |state: &[u64], arena: &StateArena| {
+                aggregates.eviction_weight(self.weight_aggregate, state, arena)
+            },
+            weighs_rows: self.weight_aggregate.is_none(),
+            scope: EvictionScope::Pane(window_value),
+            quality: self.pruned_quality,
         };
-        let eviction = pruner.reduce(&mut window);
+        let eviction = self.grouper.reduce(&mut window.groups, policy);
         self.insert_open_window(window);
         eviction
     }
 
     /// Reduces each of the largest open windows once, for as long as the peak size exceeds `target_bytes`.
     fn reduce_largest_windows(&mut self, target_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
-        let reducible = self.open.values().filter(|window| pruning::is_reducible(window));
-        let peak_sizes = reducible.map(|window| (window.bytes() + window.growth_bytes(incoming_rows), window.value));
+        let reducible = self.open.values().filter(|window| window.groups.is_reducible());
+        let peak_sizes =
+            reducible.map(|window| (window.groups.bytes() + window.groups.growth_bytes(incoming_rows), window.value));
         for window_value in eviction_candidates(peak_sizes) {
             if self.peak_bytes(incoming_rows) > target_bytes
                 && let Some(eviction) = self.reduce_window(window_value)
@@ -384,7 +385,7 @@ impl HashAggregation {
             if let Some(&oldest) = self.open.keys().next()
                 && let Some(window) = self.remove_open_window(oldest)
             {
-                evictions.push(Eviction::dropped(EvictionScope::Pane(window.value), window.group_count));
+                evictions.push(Eviction::dropped(EvictionScope::Pane(window.value), window.groups.len()));
             }
         }
     }
@@ -413,24 +414,43 @@ impl Operator for HashAggregation {
             return false;
         };
 
-        self.bytes -= window.bytes();
-        self.drain_batch(&mut window, out);
+        let positions = window.emitted_groups..window.emitted_groups + self.batch_rows;
+        window.groups.table.list_groups(positions, &mut self.emitted);
+        self.write_groups(&window, &self.emitted, self.emits_partials, out);
+        window.emitted_groups += out.len;
         self.draining_groups -= out.len;
-        if window.table.len() > 0 {
-            self.bytes += window.bytes();
+
+        if window.emitted_groups < window.groups.len() {
             self.draining.push_front(window);
-        } else if self.spare_table.is_none() && self.is_table_reusable(&window) {
+            return true;
+        }
+        self.bytes -= window.groups.bytes();
+        if self.spare_table.is_none() && self.is_table_reusable(&window.groups) {
             self.spare_expires_at = self.window_ends.window_end_at(window.end);
-            self.reuse_table(window.table);
+            self.reuse_table(window.groups);
         }
         true
     }
 
-    /// Saves every window as partials.
-    fn save(&mut self) -> Vec<SavedBatch> {
-        self.emits_partials = true;
-        self.needs_empty_input_row = false;
-        emit_all(self)
+    /// Every open window is saved as partials.
+    fn saved_parts(&self) -> Vec<SavedPart> {
+        let parts_of = |window: &WindowTable| {
+            let pane = window.value;
+            window.groups.table.ranges(self.batch_rows).map(move |items| SavedPart { side: side::INPUT, pane, items })
+        };
+        self.open.values().flat_map(parts_of).collect()
+    }
+
+    fn save_part(&self, part: &SavedPart) -> Batch {
+        let window = &self.open[&part.pane];
+        let (mut list, mut partials) = (GroupList::default(), Batch::default());
+        window.groups.table.list_groups(part.items.clone(), &mut list);
+        self.write_groups(window, &list, true, &mut partials);
+        partials
+    }
+
+    fn take_evictions(&mut self) -> Vec<Eviction> {
+        std::mem::take(&mut self.rejections)
     }
 
     fn bytes(&self) -> usize {
@@ -440,13 +460,13 @@ impl Operator for HashAggregation {
     fn peak_bytes(&self, incoming_rows: usize) -> usize {
         // Nearly all rows belong to one of the two newest windows.
         let newest_windows = self.open.values().rev().take(2);
-        self.bytes + newest_windows.map(|window| window.growth_bytes(incoming_rows)).max().unwrap_or(0)
+        self.bytes + newest_windows.map(|window| window.groups.growth_bytes(incoming_rows)).max().unwrap_or(0)
     }
 
     fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
         self.free_spare_table();
         // Draining windows cannot be pruned and will soon be gone, so the open windows keep at least half of the limit.
-        let draining_bytes: usize = self.draining.iter().map(WindowTable::bytes).sum();
+        let draining_bytes: usize = self.draining.iter().map(|window| window.groups.bytes()).sum();
         let max_bytes = max_bytes.max(draining_bytes + max_bytes / 2);
         let target_bytes = eviction_target_bytes(max_bytes, self.open.len());
 
@@ -479,7 +499,8 @@ impl Operator for HashAggregation {
     /// The operator is backlogged when the draining windows hold more than twice what the open windows may hold, or
     /// when their number exceeds the limit on open windows.
     fn is_backlogged(&self) -> bool {
-        let draining_variable_bytes = || self.draining.iter().map(WindowTable::variable_bytes).sum::<usize>();
+        let draining_variable_bytes =
+            || self.draining.iter().map(|window| window.groups.variable_bytes()).sum::<usize>();
         self.draining_groups > self.limits.groups.saturating_mul(2)
             || self.draining.len() > self.limits.windows
             || draining_variable_bytes() / 2 > self.limits.variable_bytes

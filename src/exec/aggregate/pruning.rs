@@ -1,139 +1,243 @@
-//! Reduces the memory of one window of a GROUP BY, by approximating its heap states or by dropping its lightest groups.
+//! Reduces the memory of a table of groups, by approximating its heap states or by dropping its lightest groups.
 //!
-//! Groups are dropped by the method of Misra and Gries. A group's *weight* is its row count, or the aggregate that the
-//! planner chose. Its *residual* is its weight minus the *deduction* that earlier prunings have made from it. Each
-//! pruning takes the median residual as its threshold, drops every group at or below the threshold, and adds the
-//! threshold to the deduction of each survivor. The aggregates of the survivors are not changed.
+//! A group's *weight* is its row count, or the aggregate that the planner chose. An [`EvictionRule`] decides which
+//! groups are dropped. From the first pruning on, a light row with a new key is not given a group either, unless an
+//! [`AdmissionFilter`] has seen the key recently. A flood of keys that occur once then hardly enters the table.
 //!
-//! A key that was dropped and then reappears has lost at most the thresholds of the prunings that it did not survive.
-//! Its true weight is therefore at most its weight, plus the sum of all thresholds, minus its deduction.
+//! # The error bound
 //!
-//! For example, five groups have the weights 10, 6, 3, 2 and 1. The threshold is 3, so the groups of 10 and 6 survive,
-//! each with a deduction of 3. They are missing at most 3 - 3 = 0, and are exact. A group that is created afterwards
-//! has a deduction of 0, so it may be missing up to 3.
+//! The bound is that of Manku and Motwani's lossy counting. The table has a *bound*, which is the maximum weight that a
+//! key without a group can have lost. A new group stores the bound at its creation as its *missing weight*, so its true
+//! weight is at most its weight plus its missing weight.
+//!
+//! - Dropping a group raises the bound to that sum, if the sum is greater.
+//! - The filter rejects a key at most once in a generation, so each generation adds the weight of one light row.
+//!
+//! The groups that existed before the first pruning have a missing weight of 0, so those that survive are exact.
 
-use super::aggregates::Aggregates;
+use super::admission::AdmissionFilter;
+use super::aggregates::RowKind;
+use super::groups::{Grouper, Groups};
 use super::state_arena::StateArena;
-use super::window_table::WindowTable;
-use crate::exec::hash_table::Prober;
+use crate::exec::hash_table::{EvictionRank, EvictionRule, FORMS, GroupTable, Prober};
 use crate::exec::memory::{Eviction, EvictionScope};
-use crate::types::{Batch, Quality, Type};
+use crate::types::{Column, Quality, ScalarRef, hash, keep_if};
 
-/// A window with fewer groups is not pruned, because dropping half of them would lose much and free little.
+/// A table with fewer groups is not pruned, because dropping some of them would lose much and free little.
 const MIN_GROUPS_TO_PRUNE: usize = 32;
+/// The admission filter gets one byte for this many bytes that the table had when it was first pruned.
+const TABLE_BYTES_PER_FILTER_BYTE: usize = 6;
 
-/// The settings of pruning for one stage.
-#[derive(Clone, Copy)]
-pub struct PruningPolicy {
-    /// The index of the aggregate that is a group's weight, or `None` to use the row count.
-    pub weight_aggregate: Option<usize>,
-    /// The quality of the results of a window that has been pruned.
+/// The state of a table that has been pruned.
+pub struct Pruning {
+    /// The index of the word that holds a group's missing weight. It is the last word of the state.
+    missing_word: usize,
+    /// The bound, without the part that the filter's generations add.
+    base_bound: u64,
+    /// A row of at most this weight is light.
+    light_weight: u64,
+    /// There is no filter if the weight is an aggregate, because the weight of a single row is then unknown.
+    filter: Option<AdmissionFilter>,
+    seed: u64,
+    /// The number of rows that the filter has rejected since [`Groups::take_rejected_rows`] was last called.
+    rejected_rows: usize,
+}
+
+impl Pruning {
+    pub fn bytes(&self) -> usize {
+        self.filter.as_ref().map_or(0, AdmissionFilter::bytes)
+    }
+
+    /// Returns the maximum weight that a key without a group can have lost.
+    fn bound(&self) -> u64 {
+        let generations = self.filter.as_ref().map_or(0, |filter| filter.swaps + 1);
+        self.base_bound.saturating_add(generations.saturating_mul(self.light_weight))
+    }
+
+    /// Returns the maximum weight that a group can have lost.
+    pub fn max_missing_weight(&self, state: &[u64]) -> u64 {
+        state[self.missing_word]
+    }
+
+    /// Replaces `admitted` with the rows that have a group, that are not light, or whose key was seen recently.
+    pub fn admit(
+        &mut self,
+        prober: &mut Prober,
+        table: &mut GroupTable,
+        columns: &[&Column],
+        rows: &[u32],
+        kind: RowKind,
+        admitted: &mut Vec<u32>,
+    ) {
+        admitted.clear();
+        admitted.extend_from_slice(rows);
+        let (Some(filter), Some(&last_row)) = (&mut self.filter, rows.last()) else { return };
+        let (key_columns, value_columns) = columns.split_at(prober.layout.column_count());
+
+        let mut is_admitted = vec![false; last_row as usize + 1];
+        prober.find(table, key_columns, rows, |row, _| is_admitted[row as usize] = true);
+        let weight_of = |row: usize| match kind {
+            RowKind::Input { weight } => weight,
+            RowKind::Partials => value_columns[0].words[row] as u64,
+        };
+        let mut candidates = rows.to_vec();
+        keep_if(&mut candidates, |row| {
+            is_admitted[row as usize] |= weight_of(row as usize) > self.light_weight;
+            !is_admitted[row as usize]
+        });
+
+        let mut hashes = vec![self.seed; candidates.len()];
+        for column in key_columns {
+            for (key_hash, &row) in hashes.iter_mut().zip(&candidates) {
+                *key_hash = match column.scalar(row as usize) {
+                    ScalarRef::Inline(word) => hash::mix(*key_hash, word as u64),
+                    value => hash::hash_scalar(*key_hash, value),
+                };
+            }
+        }
+        for key_hash in &mut hashes {
+            *key_hash = hash::mix(*key_hash, self.seed);
+            filter.prefetch(*key_hash);
+        }
+        for (&key_hash, &row) in hashes.iter().zip(&candidates) {
+            is_admitted[row as usize] = filter.record(key_hash);
+        }
+        keep_if(admitted, |row| is_admitted[row as usize]);
+        self.rejected_rows += rows.len() - admitted.len();
+    }
+
+    /// Stores the missing weight in the groups that follow the first `old_lens[form]` groups of each form.
+    pub fn mark_new_groups(&self, table: &mut GroupTable, old_lens: [usize; FORMS]) {
+        let bound = self.bound();
+        for (form, old_len) in old_lens.into_iter().enumerate() {
+            let table = table.form_mut(form);
+            for position in old_len..table.len() {
+                let offset = table.state_offset(position) + self.missing_word;
+                table.words_mut()[offset] = bound;
+            }
+        }
+    }
+}
+
+impl Groups {
+    /// Returns whether [`Grouper::reduce`] has a chance of freeing memory.
+    pub fn is_reducible(&self) -> bool {
+        self.len() >= MIN_GROUPS_TO_PRUNE || self.is_mostly_heap_states()
+    }
+
+    /// Returns the number of rows that have been denied a group since the last call.
+    pub fn take_rejected_rows(&mut self) -> usize {
+        self.pruning.as_mut().map_or(0, |pruning| std::mem::take(&mut pruning.rejected_rows))
+    }
+}
+
+/// How one table is pruned.
+pub struct PruningPolicy<W> {
+    /// Returns the weight of a group, given its state.
+    pub weight_of: W,
+    /// Whether a group's weight is its row count, so that an admission filter can be used.
+    pub weighs_rows: bool,
+    /// The results that a pruning affects, and the quality that they keep if groups are dropped.
+    pub scope: EvictionScope,
     pub quality: Quality,
 }
 
-impl Default for PruningPolicy {
-    fn default() -> PruningPolicy {
-        PruningPolicy { weight_aggregate: None, quality: Quality::LowerBound }
-    }
-}
-
-/// Returns whether [`Pruner::reduce`] has a chance of freeing memory in this window.
-pub fn is_reducible(window: &WindowTable) -> bool {
-    window.group_count >= MIN_GROUPS_TO_PRUNE || window.is_mostly_heap_states()
-}
-
-/// Returns the index of the word that holds a group's deduction in a pruned table. It follows the aggregates' words.
-pub fn deduction_word(aggregates: &Aggregates) -> usize {
-    aggregates.state_words()
-}
-
-/// The parts of a GROUP BY operator that are needed to rebuild one of its windows.
-pub struct Pruner<'a> {
-    pub prober: &'a mut Prober,
-    pub aggregates: &'a Aggregates,
-    pub policy: PruningPolicy,
-    pub batch_rows: usize,
-}
-
-impl Pruner<'_> {
-    /// Frees some of a window's memory. Returns `None` if nothing could be freed.
+impl Grouper {
+    /// Frees some of the memory of a window's groups. Returns `None` if nothing could be freed. This moves the groups.
     ///
     /// Where heap states take most of the memory, approximating them is better than losing groups, so that is tried
     /// first.
-    pub fn reduce(&mut self, window: &mut WindowTable) -> Option<Eviction> {
-        if window.is_mostly_heap_states()
-            && let Some(eviction) = self.shrink_heap_states(window)
+    pub fn reduce(
+        &self,
+        groups: &mut Groups,
+        policy: PruningPolicy<impl Fn(&[u64], &StateArena) -> u64>,
+    ) -> Option<Eviction> {
+        if groups.is_mostly_heap_states()
+            && let Some(quality) = self.shrink_heap_states(groups)
         {
-            return Some(eviction);
+            return Some(Eviction { scope: policy.scope, quality, rows: 0 });
         }
-        self.drop_light_groups(window)
+        if groups.len() < MIN_GROUPS_TO_PRUNE {
+            return None;
+        }
+        let (old_len, old_bytes) = (groups.len(), groups.bytes());
+        let old_pruning = groups.pruning.take();
+        let rank_of = |state: &[u64], arena: &StateArena| {
+            let weight = (policy.weight_of)(state, arena);
+            let missing_weight = old_pruning.as_ref().map_or(0, |pruning| pruning.max_missing_weight(state));
+            EvictionRank { weight, priority: weight.saturating_add(missing_weight) }
+        };
+
+        let mut rule = EvictionRule::new(&groups.table, |state| Some(rank_of(state, &groups.arena)));
+        let mut bound = old_pruning.as_ref().map_or(0, |pruning| pruning.bound());
+        self.retain(groups, |form, state, arena| {
+            let rank = rank_of(state, arena);
+            let is_dropped = rule.drops(form, rank);
+            bound = bound.max(if is_dropped { rank.priority } else { 0 });
+            !is_dropped
+        });
+
+        let mut pruning = old_pruning.unwrap_or_else(|| {
+            groups.table.add_state_word();
+            Box::new(Pruning {
+                missing_word: self.state_words,
+                base_bound: 0,
+                light_weight: 0,
+                filter: policy.weighs_rows.then(|| AdmissionFilter::new(old_bytes / TABLE_BYTES_PER_FILTER_BYTE)),
+                seed: hash::random_seed(),
+                rejected_rows: 0,
+            })
+        });
+        pruning.base_bound = bound;
+        pruning.light_weight = rule.light_weight;
+        if let Some(filter) = &mut pruning.filter {
+            // The budget may have shrunk, and the filter must not take the place of the groups that it protects.
+            if filter.bytes() > old_bytes / 2 {
+                *filter = AdmissionFilter::new(filter.bytes() / 2);
+            }
+            filter.swaps = 0;
+        }
+        groups.pruning = Some(pruning);
+        Some(Eviction { scope: policy.scope, quality: policy.quality, rows: old_len - groups.len() })
     }
 
-    /// Replaces every large heap state with an approximation. Returns `None` if no state was large enough.
-    fn shrink_heap_states(&self, window: &mut WindowTable) -> Option<Eviction> {
-        let quality = window.table.states().map(|state| self.aggregates.shrink(state, &mut window.arena)).max()?;
-        (quality != Quality::Exact).then_some(Eviction { scope: EvictionScope::Pane(window.value), quality, rows: 0 })
+    /// Replaces every large heap state with an approximation. Returns the quality that remains, or `None` if no state
+    /// was large enough.
+    pub fn shrink_heap_states(&self, groups: &mut Groups) -> Option<Quality> {
+        let Groups { table, arena, .. } = groups;
+        let quality = table.states_mut().map(|state| self.aggregates.shrink(state, arena)).max()?;
+        (quality != Quality::Exact).then_some(quality)
     }
 
-    /// Drops the lighter half of the groups. Returns `None` if the window has too few groups.
+    /// Reduces long-lived groups if they may exceed `max_bytes`. Returns `None` if no information was lost. This moves
+    /// the groups.
     ///
-    /// Neither a table nor an arena supports removal, so the survivors are written out as partials, a batch at a time,
-    /// and merged into a new table.
-    fn drop_light_groups(&mut self, window: &mut WindowTable) -> Option<Eviction> {
-        let aggregates = self.aggregates;
-        let weight_aggregate = self.policy.weight_aggregate;
-        let deduction_word = deduction_word(aggregates);
-        let was_pruned = window.is_pruned();
-        let deduction = |state: &[u64]| if was_pruned { state[deduction_word] } else { 0 };
-        let residual =
-            |state: &[u64]| aggregates.eviction_weight(weight_aggregate, state).saturating_sub(deduction(state));
-        let threshold = pruning_threshold(window.table.states().map(residual).collect())?;
-
-        let key_count = self.prober.layout.column_count();
-        let column_types: Vec<Type> =
-            self.prober.layout.types().chain(aggregates.partial_types.iter().copied()).collect();
-        let mut new_table = self.prober.new_table(deduction_word + 1);
-        let mut new_arena = StateArena::default();
-        let mut partials = Batch::default();
-        while window.table.len() > 0 {
-            partials.reset(column_types.iter().copied());
-            let (key_columns, state_columns) = partials.columns.split_at_mut(key_count);
-            let mut surviving_rows = Vec::new();
-            let mut new_deductions = Vec::new();
-            self.prober.drain(&mut window.table, self.batch_rows, key_columns, |words, state_offsets| {
-                aggregates.write_partials(words, state_offsets, &window.arena, state_columns);
-                for (row, &offset) in state_offsets.iter().enumerate() {
-                    let state = &words[offset..];
-                    if residual(state) > threshold {
-                        surviving_rows.push(row as u32);
-                    }
-                    new_deductions.push(deduction(state).saturating_add(threshold));
-                }
-            });
-
-            let columns = partials.column_refs();
-            let (key_columns, state_columns) = columns.split_at(key_count);
-            self.prober.insert(&mut new_table, key_columns, &surviving_rows, 1, |mut probed| {
-                aggregates.merge(&mut probed, state_columns, &mut new_arena);
-                probed.for_each_state(deduction_word, |row, [deduction]| *deduction = new_deductions[row]);
-            });
+    /// `weight_of` returns `None` for a group that must not be dropped. No admission filter is used, because a missing
+    /// first row would move the start of a session or of a running total.
+    pub fn evict_long_lived(
+        &self,
+        groups: &mut Groups,
+        max_bytes: usize,
+        weight_of: impl Fn(&[u64]) -> Option<u64>,
+    ) -> Option<Eviction> {
+        if groups.bytes() <= max_bytes {
+            return None;
         }
-
-        let dropped_groups = window.group_count - new_table.len();
-        window.group_count = new_table.len();
-        window.table = new_table;
-        window.arena = new_arena;
-        window.pruned_weight = Some(window.pruned_weight.unwrap_or(0).saturating_add(threshold));
-        Some(Eviction { scope: EvictionScope::Pane(window.value), quality: self.policy.quality, rows: dropped_groups })
+        let quality = self.shrink_heap_states(groups);
+        let old_len = groups.len();
+        let rank_of = |state: &[u64]| weight_of(state).map(EvictionRank::from_weight);
+        // The target is well below the limit, so that the next eviction is not needed soon.
+        while groups.bytes() > max_bytes / 4 * 3 {
+            let len_before = groups.len();
+            let mut rule = EvictionRule::new(&groups.table, rank_of);
+            self.retain(groups, |form, state, _| rank_of(state).is_none_or(|rank| !rule.drops(form, rank)));
+            if groups.len() == len_before {
+                break;
+            }
+        }
+        match old_len - groups.len() {
+            0 => quality.map(|quality| Eviction { scope: EvictionScope::History, quality, rows: 0 }),
+            dropped => Some(Eviction::dropped(EvictionScope::History, dropped)),
+        }
     }
-}
-
-/// Returns the median of the residuals, or `None` if there are too few groups to prune.
-fn pruning_threshold(mut residuals: Vec<u64>) -> Option<u64> {
-    if residuals.len() < MIN_GROUPS_TO_PRUNE {
-        return None;
-    }
-    let middle = residuals.len() / 2;
-    let (_, median, _) = residuals.select_nth_unstable(middle);
-    Some(*median)
 }

@@ -13,9 +13,10 @@ use std::mem;
 use super::event_time::EventTimePolicy;
 use super::out_edge::{EdgeExprs, OutEdge};
 use super::runtime_filter::{self, PROBE_SIDE, RuntimeFilter};
-use super::shared_aggregation::SharedAggregation;
+use super::shared_aggregation::{EvaluatedBatch, SharedAggregation};
+use super::shared_member::MemberPartials;
 use crate::exec::context::ExecContext;
-use crate::exec::expr::{EvalContext, Operand, Program, select_rows};
+use crate::exec::expr::{Bitmask, EvalContext, Program};
 use crate::exec::memory::MemoryReservation;
 use crate::exec::message::{Destination, EdgeLoss, Message, MessageBuffer, Progress, Watermark};
 use crate::exec::operator::{EmitContext, Operator, Reduction};
@@ -30,23 +31,31 @@ use crate::types::{Batch, Column, Loss, Losses};
 pub const MAX_PENDING_LOSSES: usize = 64;
 
 /// Selects the edges that a batch is meant for. The default selects every edge, and is the only selector for a stage.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct EdgeSelector {
+#[derive(Clone, Copy, Default)]
+pub struct EdgeSelector<'a> {
     /// If set, selects only the edges that read this source and have the same `proration`.
     pub source: Option<Source>,
-    /// If set, the batch is the sample for this sampling class, and only the edges of that class are selected.
-    pub sampling_class: Option<usize>,
+    /// If set, the batch is the sample for these sampling classes, and only the edges of those classes are selected.
+    pub sampling_classes: Option<&'a [usize]>,
     /// For flow records that have been prorated over windows, the index of that proration. `None` for any other rows.
     pub proration: Option<usize>,
 }
 
-impl EdgeSelector {
-    /// Returns whether an edge is selected. `edge_properties` has the source, class and proration of each edge, and may
-    /// be empty if this is the default selector.
-    fn selects(self, edge_index: usize, edge_properties: &[EdgeSelector]) -> bool {
-        let edge = || edge_properties[edge_index];
-        (self.sampling_class.is_none() || edge().sampling_class == self.sampling_class)
-            && (self.source.is_none() || (edge().source == self.source && edge().proration == self.proration))
+/// The properties of an edge from the packet streams that an [`EdgeSelector`] is compared with.
+struct EdgeProperties {
+    source: Option<Source>,
+    sampling_class: Option<usize>,
+    proration: Option<usize>,
+}
+
+impl EdgeSelector<'_> {
+    /// Returns whether an edge is selected. `edge_properties` may be empty if this is the default selector.
+    fn selects(self, edge_index: usize, edge_properties: &[EdgeProperties]) -> bool {
+        let edge = || &edge_properties[edge_index];
+        (self.source.is_none() || (edge().source == self.source && edge().proration == self.proration))
+            && self
+                .sampling_classes
+                .is_none_or(|classes| edge().sampling_class.is_some_and(|class| classes.contains(&class)))
     }
 }
 
@@ -59,8 +68,6 @@ pub struct EdgeSender {
 
     /// The expressions of all the edges, so that a subexpression that they share is computed once for each batch.
     program: Program,
-    /// For each step of the program, the indexes of the edges that need it.
-    edges_by_step: Vec<Vec<usize>>,
     edges: Vec<OutEdge>,
     /// The destinations of all the edges, each of which receives the origin's progress.
     destinations: Vec<Destination>,
@@ -72,7 +79,7 @@ pub struct EdgeSender {
     /// For each edge of the plan, its position in `edges`.
     edge_positions: Vec<usize>,
     /// For each edge of the plan, the source, sampling class and proration that a selector is compared with.
-    edge_properties: Vec<EdgeSelector>,
+    edge_properties: Vec<EdgeProperties>,
     shared_aggregations: Vec<SharedAggregation>,
     /// The runtime filters, by the index of their join's stage.
     runtime_filters: BTreeMap<usize, RuntimeFilter>,
@@ -84,7 +91,8 @@ pub struct EdgeSender {
     pending_shed_intervals: Losses,
     pending_edge_losses: Vec<EdgeLoss>,
 
-    /// The buffer for the indexes of the rows that are being sent.
+    /// The buffers for the rows that are being sent.
+    selected: Bitmask,
     rows: Vec<u32>,
     /// The buffer into which the partial operators emit.
     partials: Batch,
@@ -113,6 +121,7 @@ impl EdgeSender {
             edges.push(out_edge);
         }
 
+        let may_skip_aggregation = plan.role != Role::Sensor;
         let mut runtime_filters = BTreeMap::new();
         let mut edge_positions = Vec::new();
         let mut edge_properties = Vec::new();
@@ -130,25 +139,32 @@ impl EdgeSender {
                 edge_positions[edge.index] = position;
             }
             for (edge, sampling) in plan.edges.iter().zip(&plan.shedding.edges) {
-                edge_properties.push(EdgeSelector {
+                edge_properties.push(EdgeProperties {
                     source: edge.source(),
                     sampling_class: sampling.class,
                     proration: None,
                 });
             }
             for sharing in &plan.shared_aggregations {
-                shared_aggregations.push(SharedAggregation::new(plan, sharing, &mut program, context));
+                let filter_of = |edge_index: usize| edges[edge_positions[edge_index]].filter.clone();
+                shared_aggregations.push(SharedAggregation::new(
+                    plan,
+                    sharing,
+                    filter_of,
+                    may_skip_aggregation,
+                    &mut program,
+                    context,
+                ));
             }
         }
 
         EdgeSender {
             origin,
             producer,
-            edges_by_step: program.consumers_by_step(edges.iter().map(|edge| (edge.index, edge.operands()))),
             program,
             edges,
             destinations,
-            may_skip_aggregation: plan.role != Role::Sensor,
+            may_skip_aggregation,
             edge_positions,
             edge_properties,
             shared_aggregations,
@@ -157,6 +173,7 @@ impl EdgeSender {
             pending_losses: Losses::default(),
             pending_shed_intervals: Losses::default(),
             pending_edge_losses: Vec::new(),
+            selected: Bitmask::default(),
             rows: Vec::new(),
             partials: Batch::default(),
             reservation: MemoryReservation::new(&context.memory_pool),
@@ -173,99 +190,47 @@ impl EdgeSender {
         output: &mut MessageBuffer,
     ) {
         let inputs = batch.column_refs();
-        self.program.run_steps_if(&inputs, EvalContext::for_batch(batch, observed), |step| {
-            let edge_indexes = &self.edges_by_step[step];
-            output.profiler.switch_to(Activity::Edges(edge_indexes));
-            selector == EdgeSelector::default()
-                || edge_indexes.iter().any(|&edge_index| selector.selects(edge_index, &self.edge_properties))
-        });
-        self.push_to_shared_aggregations(batch, &inputs, selector, event_time, output);
-        self.push_to_edges(batch, &inputs, selector, event_time, output);
-        self.update_reservation();
-    }
+        let input = self.program.begin(&inputs, EvalContext::for_batch(batch, observed));
+        let is_selected = |edge_index: usize| selector.selects(edge_index, &self.edge_properties);
 
-    /// Passes an evaluated batch to each shared aggregation that can take it, and marks their edges as handled.
-    fn push_to_shared_aggregations(
-        &mut self,
-        batch: &Batch,
-        inputs: &[&Column],
-        selector: EdgeSelector,
-        event_time: &impl EventTimePolicy,
-        output: &mut MessageBuffer,
-    ) {
-        let column = |operand: &Operand| self.program.column(inputs, *operand);
+        let mut packets = EvaluatedBatch { batch, inputs: &inputs, program: &mut self.program, input };
         for shared in &mut self.shared_aggregations {
-            // All the edges of a shared aggregation have the same source, sampling class and windows.
-            let first_edge_index = shared.edge_indexes[0];
-            if !selector.selects(first_edge_index, &self.edge_properties) {
-                continue;
-            }
             output.profiler.switch_to(Activity::Edges(&shared.edge_indexes));
-            let windows = &self.edges[self.edge_positions[first_edge_index]].windows;
-            // Late packets are counted for each query, so a batch that contains one is left to the individual edges.
-            if event_time.has_late_rows(windows)
-                || (self.may_skip_aggregation && shared.skip_partial_aggregation(batch.len))
-            {
-                continue;
-            }
-
-            let filters: Vec<&[Operand]> = shared
-                .filter_edge_indexes
-                .iter()
-                .map(|&edge_index| &self.edges[self.edge_positions[edge_index]].filter[..])
-                .collect();
-            shared.compute_filter_masks(
-                batch.len,
-                filters.iter().map(|filter| filter.iter().map(column)),
-                &mut self.rows,
-            );
-            if !self.rows.is_empty() {
-                event_time
-                    .for_each_window(windows, &self.rows, |window, rows| shared.accept(batch, column, window, rows));
-            }
-            for &edge_index in &shared.edge_indexes {
+            shared.accept(&mut packets, is_selected, event_time, &mut |edge_index| {
                 self.edges[self.edge_positions[edge_index]].is_handled_by_shared_table = true;
-            }
+            });
         }
-    }
 
-    /// Passes an evaluated batch to each selected edge that no shared aggregation has handled.
-    fn push_to_edges(
-        &mut self,
-        batch: &Batch,
-        inputs: &[&Column],
-        selector: EdgeSelector,
-        event_time: &mut impl EventTimePolicy,
-        output: &mut MessageBuffer,
-    ) {
-        let column = |operand: &Operand| self.program.column(inputs, *operand);
         for edge in &mut self.edges {
-            if !selector.selects(edge.index, &self.edge_properties) {
-                continue;
-            }
-            if mem::take(&mut edge.is_handled_by_shared_table) {
+            if mem::take(&mut edge.is_handled_by_shared_table) || !is_selected(edge.index) {
                 continue;
             }
             output.profiler.switch_to(Activity::Edges(&[edge.index]));
-            select_rows(batch.len, edge.filter.iter().map(column), &mut self.rows);
+            if !self.program.select(input, &edge.filter, &mut self.selected) {
+                continue;
+            }
+            self.selected.write_rows(&mut self.rows);
             event_time.drop_late_rows(edge.index, &edge.windows, &mut self.rows, &mut self.pending_edge_losses);
             if self.rows.is_empty() {
                 continue;
             }
+            self.program.evaluate(input, &edge.columns, &self.selected);
+            let columns: Vec<&Column> =
+                edge.columns.iter().map(|&operand| self.program.column(&inputs, operand)).collect();
 
-            let columns: Vec<&Column> = edge.columns.iter().map(column).collect();
             if let Target::Stage { stage, side } = edge.target
                 && let Some(runtime_filter) = self.runtime_filters.get_mut(&stage)
             {
                 if side != PROBE_SIDE {
                     runtime_filter.insert(&columns, &self.rows);
-                } else if selector.sampling_class.is_none() {
+                } else if selector.sampling_classes.is_none() {
                     // A sample is never filtered, because the other side's sample of the same packets may come later.
                     runtime_filter.retain_possible_matches(&columns, &mut self.rows);
                 }
             }
             edge.aggregate_or_send(batch, &columns, &self.rows, event_time, self.may_skip_aggregation, output);
         }
+        self.update_reservation();
     }
 
     /// Sends one batch of partials that has been flushed, or that belongs to a window that `watermark` closes.
@@ -285,9 +250,9 @@ impl EdgeSender {
     fn drain_shared_aggregations(&mut self, context: EmitContext, output: &mut MessageBuffer) -> bool {
         for shared in &mut self.shared_aggregations {
             output.profiler.switch_to(Activity::Edges(&shared.edge_indexes));
-            // The weight is 1, because the sampling weights have already been applied to the partials.
-            let mut send = |edge_index: usize, partials: &Batch, columns: &[&Column], rows: &[u32]| {
-                self.edges[self.edge_positions[edge_index]].route.send(partials, 1, columns, rows, output);
+            let mut send = |partials: MemberPartials| {
+                let edge = &mut self.edges[self.edge_positions[partials.edge_index]];
+                edge.send_shared_partials(partials, self.may_skip_aggregation, output);
             };
             if shared.drain(context, &mut self.partials, &mut send) {
                 return true;

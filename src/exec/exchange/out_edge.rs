@@ -2,14 +2,15 @@
 
 use super::event_time::{EdgeWindows, EventTimePolicy};
 use super::route::Route;
+use super::shared_member::MemberPartials;
 use crate::exec::build::build_partial_operator;
 use crate::exec::context::ExecContext;
-use crate::exec::expr::{Operand, Program};
+use crate::exec::expr::{ConditionId, Operand, Program};
 use crate::exec::message::MessageBuffer;
 use crate::exec::operator::{Operator, OperatorInput};
 use crate::exec::saved_state::side;
-use crate::sql::physical::{Expr, Plan, Target};
-use crate::types::{Batch, Column, ScalarRef, Type};
+use crate::sql::physical::{Edge, Expr, Plan, Target};
+use crate::types::{Batch, Column, ScalarRef, Type, Value};
 
 /// The expressions that an edge evaluates. The low level adapts the plan's expressions to the layout of packet batches.
 pub struct EdgeExprs {
@@ -20,6 +21,15 @@ pub struct EdgeExprs {
 }
 
 impl EdgeExprs {
+    /// Returns the cheapest form of an edge's expressions. An edge that no row can pass reads no column.
+    pub fn simplified(edge: &Edge) -> EdgeExprs {
+        if edge.is_always_empty() {
+            let columns = edge.columns.iter().map(|column| Expr::null(column.ty())).collect();
+            return EdgeExprs { filter: vec![Expr::constant(Value::boolean(false))], columns };
+        }
+        let columns = edge.columns.iter().map(|column| edge.simplify(column)).collect();
+        EdgeExprs { filter: edge.simplified_filter(), columns }
+    }
     /// Returns the indexes of the input columns that the expressions read. An index may occur more than once.
     pub fn input_columns(&self) -> Vec<usize> {
         self.filter.iter().chain(&self.columns).flat_map(Expr::columns).collect()
@@ -31,8 +41,8 @@ pub struct OutEdge {
     /// The index of the edge in the plan.
     pub index: usize,
     pub target: Target,
-    /// The operands of the filter's conditions in the sender's program.
-    pub filter: Vec<Operand>,
+    /// The filter's conditions in the sender's program.
+    pub filter: Vec<ConditionId>,
     /// The operands of the projected columns in the sender's program.
     pub columns: Vec<Operand>,
     pub windows: EdgeWindows,
@@ -59,14 +69,14 @@ impl OutEdge {
         let edge = &plan.edges[index];
         let partial_operator = match edge.target.stage() {
             Some(stage_index) if edge.sends_partials => {
-                Some(build_partial_operator(&plan.stages[stage_index], context))
+                Some(build_partial_operator(&plan.stages[stage_index], &exprs.columns, context))
             }
             _ => None,
         };
         OutEdge {
             index,
             target: edge.target,
-            filter: program.add_all(&exprs.filter),
+            filter: program.add_filter(&exprs.filter),
             columns: program.add_all(&exprs.columns),
             windows: EdgeWindows { assigned: edge.window.clone(), lateness: edge.lateness_window.clone() },
             partial_operator,
@@ -76,9 +86,23 @@ impl OutEdge {
         }
     }
 
-    /// Returns the operands of all the expressions that the edge reads.
-    pub fn operands(&self) -> Vec<Operand> {
-        [&self.filter[..], &self.columns[..]].concat()
+    /// Sends partials that a shared table has made for this edge. The sampling weights have already been applied.
+    pub fn send_shared_partials(
+        &mut self,
+        partials: MemberPartials,
+        may_skip_aggregation: bool,
+        output: &mut MessageBuffer,
+    ) {
+        let MemberPartials { batch, columns, rows, is_indirect, .. } = partials;
+        if is_indirect
+            && let Some(operator) = &mut self.partial_operator
+            && !(may_skip_aggregation && operator.skip_partial_aggregation(rows.len()))
+        {
+            let input = OperatorInput::from_partials(side::INPUT, batch, columns, rows);
+            operator.accept(OperatorInput { window: Some(columns[0].words[0]), ..input });
+        } else {
+            self.route.send(batch, 1, columns, rows, output);
+        }
     }
 
     /// Passes `rows` of the projected `columns` to the partial operator, or sends them at once if there is none.

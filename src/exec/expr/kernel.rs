@@ -11,12 +11,7 @@ use crate::sql::physical::Op;
 use crate::types::address::IPV6_BYTES;
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::time::{END, Interval, SECOND};
-use crate::types::{
-    Batch, Column, Completeness, RangeTest, ScalarRef, Type, Value, float_to_word, simd, word_to_float,
-};
-
-/// With up to this many ranges, IN makes one vectorised pass for each range, which is faster than a binary search.
-const MAX_SCANNED_RANGES: usize = 16;
+use crate::types::{Batch, Column, Completeness, ScalarRef, Type, float_to_word, simd, word_to_float};
 
 /// Expands to a `match` that repeats `$body` for each listed variant, with `$op` bound to that variant as a constant.
 /// The compiler can then inline the operator into each copy of the loop.
@@ -62,13 +57,8 @@ pub fn apply<'a>(
         return;
     };
     match op {
-        Op::And | Op::Or => and_or(*op == Op::Or, first, operands, out),
         // A unary operator runs as a binary operator that ignores its second operand.
-        Op::Not => map_words(ty, first, first, out, |word, _| word ^ 1),
         Op::ToFloat => map_words_or_null(ty, first, first, out, |word, _| float_to_word(word as f64)),
-        Op::IsNull if first.has_nulls() => out.fill(ty, first.nulls.iter().map(|&is_null| Some(is_null.into()))),
-        Op::IsNull => out.fill_constant(ty, ScalarRef::Inline(0), first.len()),
-        Op::In(ranges) => in_ranges(ranges, first, out),
         Op::Arithmetic(op) => arithmetic(*op, ty, first, operands.next().unwrap_or(first), out),
         Op::Compare(op) => compare(*op, first, operands.next().unwrap_or(first), out),
         Op::Mask => mask_addresses(first, operands.next().unwrap_or(first), out),
@@ -85,6 +75,8 @@ pub fn apply<'a>(
         Op::SampleRate => sample_rates(ty, first, context.completeness, out),
         // These operators never have operands.
         Op::Quality | Op::WindowEnd => {}
+        // These operators are computed as bitmasks, by condition steps.
+        Op::And | Op::Or | Op::Not | Op::IsNull | Op::In(_) => {}
     }
 }
 
@@ -127,23 +119,26 @@ fn observed_seconds(window: Interval, observed: Interval) -> Option<i64> {
     if length_ns > 0 && span.to < END { float_to_word(length_ns as f64 / SECOND as f64) } else { None }
 }
 
-/// Tests in one pass whether each word, after masking, is inside or outside a range. Most packet filters have this
-/// form.
-pub fn test_range(subject: &Column, test: RangeTest, out: &mut Column) {
-    let RangeTest { mask, low, high, is_within } = test;
-    simd::dispatch(
+/// Divides integers by a positive constant, with [`Arithmetic::Divide`] or [`Arithmetic::FloorDivide`].
+///
+/// The dividends are usually times that all lie in the same window, and one division is then enough.
+pub fn divide_by_constant(op: Arithmetic, ty: Type, dividends: &Column, divisor: i64, out: &mut Column) {
+    let words = &dividends.words[..];
+    let first_quotient = words.first().map_or(0, |first| first.max(&0) / divisor);
+    let (low, high) = (first_quotient * divisor, (first_quotient * divisor).saturating_add(divisor - 1));
+    let is_one_quotient = simd::dispatch(
         #[inline(always)]
-        || {
-            let results = out.resize_for_overwrite(Type::Boolean, subject.len());
-            let words = &subject.words[..results.len()];
-            let passes = |word: i64| ((low <= word) & (word <= high)) == is_within;
-            for row in 0..results.len() {
-                results[row] = passes(words[row] & mask).into();
-            }
-            // The word of a NULL is 0. Most tests are false for 0, and then the NULL rows already have the right word.
-            if passes(0) { out.propagate_nulls_from(subject) } else { out.nulls.extend_from_slice(&subject.nulls) }
-        },
+        || words.iter().fold(true, |all, &word| all & (low <= word) & (word <= high)),
     );
+    let results = out.resize_for_overwrite(ty, words.len());
+    if is_one_quotient {
+        results.fill(first_quotient);
+    } else {
+        for (result, &word) in results.iter_mut().zip(words) {
+            *result = if op == Arithmetic::Divide { word / divisor } else { word.div_euclid(divisor) };
+        }
+    }
+    out.propagate_nulls_from(dividends);
 }
 
 /// Applies a function that is defined for every pair of words, in a loop that has no branch and is vectorised.
@@ -223,73 +218,17 @@ fn compare(op: Comparison, left: &Column, right: &Column, out: &mut Column) {
     });
 }
 
-/// Computes the OR of all the terms if `is_or` is set, or else their AND, in SQL's three-valued logic.
-///
-/// One *deciding* term, which is true for OR and false for AND, determines the result even if another term is NULL.
-fn and_or<'a>(is_or: bool, first: &'a Column, rest: impl Iterator<Item = &'a Column>, out: &mut Column) {
-    out.reset(Type::Boolean);
-    out.words.extend_from_slice(&first.words);
-    out.nulls.extend_from_slice(&first.nulls);
-    let is_deciding = |word: i64, is_null: bool| !is_null & ((word != 0) == is_or);
-    for term in rest {
-        if term.has_nulls() || out.has_nulls() {
-            out.nulls.resize(out.words.len(), false);
-            for (row, (&word, is_null)) in out.words.iter().zip(&mut out.nulls).enumerate() {
-                let is_term_null = term.is_null(row);
-                let is_decided = is_deciding(word, *is_null) | is_deciding(term.words[row], is_term_null);
-                *is_null = (*is_null | is_term_null) & !is_decided;
-            }
-        }
-        // The word of a NULL is 0, so these loops produce 1 exactly where the result is true.
-        let pairs = out.words.iter_mut().zip(&term.words);
-        if is_or {
-            for (result, word) in pairs {
-                *result |= word;
-            }
-        } else {
-            for (result, word) in pairs {
-                *result &= word;
-            }
-        }
-    }
-}
-
-/// Tests whether each value is in any of the closed `ranges`, which are sorted and disjoint.
-fn in_ranges(ranges: &[(Value, Value)], subject: &Column, out: &mut Column) {
-    let search = |row: usize| {
-        let end = ranges.partition_point(|(low, _)| low.as_scalar() <= subject.scalar(row));
-        i64::from(ranges[..end].last().is_some_and(|(_, high)| subject.scalar(row) <= high.as_scalar()))
-    };
-    // Inline values sort before byte strings, so the ranges that can contain an inline value come first.
-    let inline_ranges =
-        ranges.iter().map_while(|(low, high)| Some([low.as_word()?, high.as_word().unwrap_or(i64::MAX)]));
-    let has_many_ranges = inline_ranges.clone().nth(MAX_SCANNED_RANGES).is_some();
-    if has_many_ranges {
-        out.fill(Type::Boolean, (0..subject.len()).map(|row| (!subject.is_null(row)).then(|| search(row))));
-        return;
-    }
-    simd::dispatch(
-        #[inline(always)]
-        || {
-            out.fill_constant(Type::Boolean, ScalarRef::Inline(0), subject.len());
-            for [low, high] in inline_ranges {
-                for (result, &word) in out.words.iter_mut().zip(&subject.words) {
-                    *result |= i64::from((low <= word) & (word <= high));
-                }
-            }
-            // The word of a byte string is negative, so it has matched none of the inline ranges.
-            let has_bytes_ranges = ranges.last().is_some_and(|(_, high)| high.as_word().is_none());
-            if has_bytes_ranges {
-                subject.for_each_heap_row(|row| out.words[row] = search(row));
-            }
-            out.propagate_nulls_from(subject);
-        },
-    );
-}
-
 /// Computes the bitwise AND of addresses and masks. The result is NULL where one is IPv4 and the other is IPv6.
 fn mask_addresses(addresses: &Column, masks: &Column, out: &mut Column) {
     map_words(Type::Address, addresses, masks, out, |address, mask| address & mask);
+    if masks.heap.is_empty() {
+        // Every mask is IPv4, so every IPv6 address gives NULL.
+        if !addresses.heap.is_empty() {
+            out.nulls.resize(addresses.len(), false);
+            addresses.for_each_heap_row(|row| (out.words[row], out.nulls[row]) = (0, true));
+        }
+        return;
+    }
     for_each_bytes_row(addresses, masks, |row| match (addresses.scalar(row), masks.scalar(row)) {
         (ScalarRef::Bytes(address), ScalarRef::Bytes(mask)) => {
             let masked: [u8; IPV6_BYTES] = std::array::from_fn(|index| address[index] & mask[index]);

@@ -1,11 +1,17 @@
 //! Vectorised evaluation of expressions.
 //!
-//! A [`Program`] compiles any number of expressions into one list of steps. Each step runs a *kernel*, which is a loop
-//! that applies one operator to whole columns. [`select_rows`] turns boolean result columns into a list of row indexes,
-//! and [`Condition`] combines the two for an operator that filters its own results.
+//! `step` compiles any number of expressions into one list of steps, and a [`Program`] runs the steps that a batch
+//! needs. A step that computes a column runs a *kernel*, which is a loop that applies one operator to whole columns. A
+//! condition is computed as a [`Bitmask`] instead. [`Condition`] is a program for an operator that filters its own
+//! results.
 
+mod bitmask;
 mod kernel;
 mod program;
+mod range_set;
+mod step;
 
+pub use bitmask::Bitmask;
 pub use kernel::EvalContext;
-pub use program::{Condition, Operand, Program, select_rows};
+pub use program::{Condition, Program, ProgramInput, select_rows};
+pub use step::{ConditionId, Operand};

@@ -1,160 +1,227 @@
-//! A hash index over entries that are stored elsewhere, for example in a `Vec`.
+//! A hash index over entries that are stored elsewhere, and are numbered from 0.
 //!
-//! Unlike a general-purpose hash map, the index lets its caller prefetch the slot of a key before looking the key up.
+//! The index is an array of *buckets*, each with eight 32-bit slots. The high bits of a hash choose the bucket, and one
+//! vector comparison searches it. If the bucket is full, the search continues in the next bucket. A slot is 0 if it is
+//! free. Otherwise its low bits hold the entry's number plus one, and its high bits hold a *tag*, which is a part of
+//! the hash. The tag rejects nearly all other entries without a look at their keys.
+//!
+//! An entry cannot be removed. The owner rebuilds the index when it grows, or when it drops entries.
 
+use super::word_buffer::WordBuffer;
 use crate::types::simd;
 
-/// The number of keys that a caller should prefetch and then look up together, so that their cache misses overlap.
-pub const LOOKUP_BLOCK_LEN: usize = 32;
+const BUCKET_SLOTS: usize = 8;
+const BUCKET_WORDS: usize = BUCKET_SLOTS / 2;
+/// The average number of entries in a bucket of a full index. About 2% of the entries then overflow their bucket.
+const MAX_ENTRIES_PER_BUCKET: usize = 5;
+const MIN_BUCKETS: usize = 2;
+/// The number of entries that a caller should prefetch and then look up together, so that their cache misses overlap.
+pub const LOOKUP_BLOCK_LEN: usize = 128;
 
-const MIN_SLOTS: usize = 16;
-const FREE_SLOT: u64 = 0;
+type Bucket = [u32; BUCKET_SLOTS];
 
-/// Maps hashes to 32-bit ids, by open addressing with linear probing. The index is at most half full.
+/// The division of a hash into a bucket and a tag, for one size of index.
+#[derive(Clone, Copy, Default)]
+struct Geometry {
+    bucket_shift: u32,
+    /// The bits of a slot that hold the tag.
+    tag_mask: u32,
+}
+
+impl Geometry {
+    #[inline(always)]
+    fn bucket(self, hash: u64) -> usize {
+        (hash >> self.bucket_shift) as usize
+    }
+
+    /// The lowest bits of a hash are poorly mixed, and the highest bits choose the bucket, so the tag lies between.
+    #[inline(always)]
+    fn tag(self, hash: u64) -> u32 {
+        (hash >> 8) as u32 & self.tag_mask
+    }
+}
+
+/// Maps hashes to the numbers of entries.
 #[derive(Default)]
 pub struct HashIndex {
-    /// The high half of a slot is the high half of the entry's hash. The low half is the entry's id plus one, so that
-    /// no occupied slot equals [`FREE_SLOT`]. The number of slots is 0 or a power of two.
-    slots: Vec<u64>,
-    len: usize,
+    words: WordBuffer,
+    geometry: Geometry,
+}
+
+/// A borrowed index. A loop that holds a reader keeps the index's address and size in registers.
+#[derive(Clone, Copy)]
+pub struct IndexReader<'a> {
+    buckets: &'a [Bucket],
+    geometry: Geometry,
+}
+
+impl IndexReader<'_> {
+    /// Starts to load the bucket of a hash into the CPU cache.
+    #[inline(always)]
+    pub fn prefetch(self, hash: u64) {
+        simd::prefetch(self.buckets.as_ptr().wrapping_add(self.geometry.bucket(hash)));
+    }
+
+    /// Returns, without a branch, the entry that most likely has this hash. The result is 0 if there is none, so the
+    /// caller must compare the keys. The index must not be empty.
+    #[inline(always)]
+    pub fn likely_entry(self, hash: u64) -> u32 {
+        let Geometry { tag_mask, .. } = self.geometry;
+        let bucket = &self.buckets[self.geometry.bucket(hash)];
+        let matches = simd::equal_lanes(bucket, tag_mask, self.geometry.tag(hash));
+        let slot = bucket[matches.trailing_zeros() as usize % BUCKET_SLOTS];
+        std::hint::select_unpredictable(matches == 0, 0, slot & !tag_mask).saturating_sub(1)
+    }
+
+    /// Returns the first entry that has this hash and for which `is_match` returns true.
+    #[inline(always)]
+    pub fn find(self, hash: u64, mut is_match: impl FnMut(u32) -> bool) -> Option<u32> {
+        let Geometry { tag_mask, .. } = self.geometry;
+        let mut position = self.geometry.bucket(hash);
+        loop {
+            // `get` fails only if the index has no buckets yet.
+            let bucket = self.buckets.get(position)?;
+            let mut matches = simd::equal_lanes(bucket, tag_mask, self.geometry.tag(hash));
+            while matches != 0 {
+                // A free slot matches the tag 0, and the slots after it are free too.
+                let entry = (bucket[matches.trailing_zeros() as usize % BUCKET_SLOTS] & !tag_mask).checked_sub(1)?;
+                if is_match(entry) {
+                    return Some(entry);
+                }
+                matches &= matches - 1;
+            }
+            if bucket[BUCKET_SLOTS - 1] == 0 {
+                return None;
+            }
+            position = (position + 1) & (self.buckets.len() - 1);
+        }
+    }
+}
+
+/// A borrowed index that can also be changed.
+pub struct IndexWriter<'a> {
+    buckets: &'a mut [Bucket],
+    geometry: Geometry,
+}
+
+impl IndexWriter<'_> {
+    #[inline(always)]
+    pub fn reader(&self) -> IndexReader<'_> {
+        IndexReader { buckets: self.buckets, geometry: self.geometry }
+    }
+
+    /// Adds an entry that is not yet in the index. Its number must be less than [`HashIndex::capacity`].
+    #[inline(always)]
+    pub fn insert(&mut self, hash: u64, entry: u32) {
+        let mut position = self.geometry.bucket(hash);
+        loop {
+            let bucket = &mut self.buckets[position];
+            let free_slots = simd::equal_lanes(bucket, u32::MAX, 0);
+            if free_slots != 0 {
+                bucket[free_slots.trailing_zeros() as usize % BUCKET_SLOTS] = self.geometry.tag(hash) | (entry + 1);
+                return;
+            }
+            position = (position + 1) & (self.buckets.len() - 1);
+        }
+    }
+}
+
+fn bucket_count_for(capacity: usize) -> usize {
+    capacity.div_ceil(MAX_ENTRIES_PER_BUCKET).next_power_of_two().max(MIN_BUCKETS)
 }
 
 impl HashIndex {
-    /// Returns the position at which the search for a hash starts. Only the high half of the hash matters, so the
-    /// content of a slot can be passed in place of its hash.
-    #[inline(always)]
-    fn home_position(&self, hash: u64) -> usize {
-        (((hash >> 32) * self.slots.len() as u64) >> 32) as usize
+    /// Returns the size of an index that has room for `capacity` entries.
+    pub fn bytes_for(capacity: usize) -> usize {
+        bucket_count_for(capacity) * size_of::<Bucket>()
     }
 
     #[inline(always)]
-    fn next_position(&self, position: usize) -> usize {
-        (position + 1) & (self.slots.len() - 1)
+    pub fn reader(&self) -> IndexReader<'_> {
+        IndexReader { buckets: bytemuck::cast_slice(&self.words), geometry: self.geometry }
     }
 
-    /// Prefetches the first slot that [`Self::find`] will read for this hash.
     #[inline(always)]
-    pub fn prefetch(&self, hash: u64) {
-        simd::prefetch(self.slots.as_ptr().wrapping_add(self.home_position(hash)));
+    pub fn writer(&mut self) -> IndexWriter<'_> {
+        IndexWriter { buckets: bytemuck::cast_slice_mut(&mut self.words), geometry: self.geometry }
     }
 
-    /// Returns the first id that is stored under `hash` and for which `is_match` returns true.
+    /// Returns the number of entries that the index has room for.
     #[inline(always)]
-    pub fn find(&self, hash: u64, mut is_match: impl FnMut(u32) -> bool) -> Option<u32> {
-        let mut position = self.home_position(hash);
-        loop {
-            // `get` fails only if the index has no slots yet.
-            let slot = *self.slots.get(position)?;
-            if slot == FREE_SLOT {
-                return None;
-            }
-            let has_same_hash = (slot ^ hash) >> 32 == 0;
-            if has_same_hash && is_match(id_in(slot)) {
-                return Some(id_in(slot));
-            }
-            position = self.next_position(position);
-        }
-    }
-
-    /// Adds an id that is not yet in the index.
-    pub fn insert(&mut self, hash: u64, id: u32) {
-        self.len += 1;
-        if 2 * self.len > self.slots.len() {
-            self.grow();
-        }
-        self.store((hash >> 32 << 32) | (u64::from(id) + 1));
-    }
-
-    /// Doubles the number of slots.
-    fn grow(&mut self) {
-        let new_slots = vec![FREE_SLOT; (2 * self.slots.len()).max(MIN_SLOTS)];
-        let old_slots = std::mem::replace(&mut self.slots, new_slots);
-        for slot in old_slots {
-            if slot != FREE_SLOT {
-                self.store(slot);
-            }
-        }
-    }
-
-    /// Writes the content of a slot to the first free position at or after its home position.
-    fn store(&mut self, slot: u64) {
-        let mut position = self.home_position(slot);
-        while self.slots[position] != FREE_SLOT {
-            position = self.next_position(position);
-        }
-        self.slots[position] = slot;
-    }
-
-    /// Removes an id, which must be in the index under `hash`.
-    ///
-    /// Later entries are shifted back to close the hole, so the index needs no tombstones.
-    pub fn remove(&mut self, hash: u64, id: u32) {
-        let mut hole = self.home_position(hash);
-        while self.slots[hole] as u32 != id + 1 {
-            hole = self.next_position(hole);
-        }
-        let mask = self.slots.len() - 1;
-        let mut position = self.next_position(hole);
-        while self.slots[position] != FREE_SLOT {
-            // An entry may move into the hole only if the search for it passes the hole.
-            let distance_from_home = position.wrapping_sub(self.home_position(self.slots[position])) & mask;
-            let distance_from_hole = position.wrapping_sub(hole) & mask;
-            if distance_from_home >= distance_from_hole {
-                self.slots[hole] = self.slots[position];
-                hole = position;
-            }
-            position = self.next_position(position);
-        }
-        self.slots[hole] = FREE_SLOT;
-        self.len -= 1;
-    }
-
-    pub fn len(&self) -> usize {
-        self.len
+    pub fn capacity(&self) -> usize {
+        self.words.len() / BUCKET_WORDS * MAX_ENTRIES_PER_BUCKET
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.slots[..])
+        self.words.bytes()
     }
-}
 
-/// Returns the id in an occupied slot.
-#[inline(always)]
-fn id_in(slot: u64) -> u32 {
-    slot as u32 - 1
+    /// Removes every entry, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.words.fill(0);
+    }
+
+    /// Replaces the index with one that has room for `capacity` entries, and that holds an entry for each of `hashes`.
+    #[inline(always)]
+    pub fn rebuild(&mut self, capacity: usize, mut hashes: impl Iterator<Item = u64>) {
+        let bucket_count = bucket_count_for(capacity);
+        if bucket_count * BUCKET_WORDS == self.words.len() {
+            self.clear();
+        } else {
+            // The old index is freed first, because the hashes come from the entries.
+            self.words = WordBuffer::default();
+            self.words = WordBuffer::zeroed(bucket_count * BUCKET_WORDS);
+        }
+        self.geometry = Geometry {
+            bucket_shift: u64::BITS - bucket_count.ilog2(),
+            tag_mask: u32::MAX.unbounded_shl((bucket_count * BUCKET_SLOTS).ilog2()),
+        };
+
+        let mut writer = self.writer();
+        let mut block = [0; LOOKUP_BLOCK_LEN];
+        let mut next_entry = 0;
+        loop {
+            let mut block_len = 0;
+            for (stored, hash) in block.iter_mut().zip(&mut hashes) {
+                writer.reader().prefetch(hash);
+                *stored = hash;
+                block_len += 1;
+            }
+            for &hash in &block[..block_len] {
+                writer.insert(hash, next_entry);
+                next_entry += 1;
+            }
+            if block_len < LOOKUP_BLOCK_LEN {
+                return;
+            }
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
+    use crate::types::hash;
 
-    const ID_COUNT: u32 = 60;
-
-    /// Returns one of only seven hashes, some of which map to the last slot, so that the probe sequences are long and
-    /// wrap around.
-    fn colliding_hash(id: u32) -> u64 {
-        u64::MAX - (u64::from(id % 7) << 60)
+    fn assert_finds_every_entry(hashes: &[u64]) {
+        let mut index = HashIndex::default();
+        assert_eq!(index.reader().find(1, |_| true), None);
+        index.rebuild(hashes.len(), hashes.iter().copied());
+        for (entry, &hash) in (0..).zip(hashes) {
+            assert_eq!(index.reader().find(hash, |candidate| candidate == entry), Some(entry));
+            assert_eq!(index.reader().find(hash, |_| false), None);
+        }
     }
 
-    proptest! {
-        #[test]
-        fn finds_exactly_the_ids_that_were_inserted_and_not_removed(
-            toggled_ids in prop::collection::vec(0..ID_COUNT, 0..300),
-        ) {
-            let mut index = HashIndex::default();
-            let mut is_present = [false; ID_COUNT as usize];
-            for id in toggled_ids {
-                is_present[id as usize] ^= true;
-                if is_present[id as usize] {
-                    index.insert(colliding_hash(id), id);
-                } else {
-                    index.remove(colliding_hash(id), id);
-                }
-                let is_found = |id: u32| index.find(colliding_hash(id), |candidate| candidate == id).is_some();
-                prop_assert!((0..ID_COUNT).map(is_found).eq(is_present));
-            }
-        }
+    #[test]
+    fn a_full_index_finds_every_entry() {
+        let hashes: Vec<u64> = (0..5 << 10).map(|key| hash::finish(hash::mix(7, key))).collect();
+        assert_finds_every_entry(&hashes);
+    }
+
+    #[test]
+    fn equal_hashes_overflow_into_the_following_buckets_and_wrap_around() {
+        assert_finds_every_entry(&[0; 40]);
+        assert_finds_every_entry(&[u64::MAX; 40]);
     }
 }

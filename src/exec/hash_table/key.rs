@@ -41,6 +41,7 @@ const NULL_TAG: u64 = 2;
 const NEEDS_WIDE: u64 = 1 << 63;
 
 /// The position of one column within a key of each form.
+#[derive(Clone)]
 struct KeyField {
     ty: Type,
     /// The index of the column's word in a narrow key.
@@ -96,7 +97,7 @@ impl TagPosition {
 }
 
 /// The packed keys of the rows of one batch that take the same form.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct PackedKeys {
     /// The words of all the keys, one key after another.
     pub keys: Vec<u64>,
@@ -107,6 +108,7 @@ pub struct PackedKeys {
 }
 
 /// Describes how a list of key columns is packed in both forms.
+#[derive(Clone)]
 pub struct KeyLayout {
     fields: Vec<KeyField>,
     /// The number of words in a key, indexed by [`NARROW`] and [`WIDE`].
@@ -156,15 +158,22 @@ impl KeyLayout {
 
     /// Packs the keys of `rows`, which must be in ascending order, into `packed[NARROW]` and `packed[WIDE]`.
     ///
-    /// The packed keys are in no particular order. New strings are added to `dictionary`.
+    /// The packed keys are in no particular order. New strings are added to `dictionary` if `adds_strings` is set.
     #[inline(always)]
-    pub fn pack(&self, columns: &[&Column], rows: &[u32], dictionary: &mut Dictionary, packed: &mut [PackedKeys; 2]) {
+    pub fn pack(
+        &self,
+        columns: &[&Column],
+        rows: &[u32],
+        dictionary: &mut Dictionary,
+        adds_strings: bool,
+        packed: &mut [PackedKeys; 2],
+    ) {
         let [narrow, wide] = packed;
         // The buffer of the wide keys is not needed until the wide rows are known, so it holds the flags until then.
         let flags = &mut wide.keys;
         self.pack_narrow(columns, rows, narrow, flags);
         self.remove_wide_rows(narrow, flags, &mut wide.rows);
-        self.pack_wide(columns, dictionary, wide);
+        self.pack_wide(columns, dictionary, adds_strings, wide);
     }
 
     /// Packs every row in the narrow form. Fills `flags` with one word for each row, in which [`NEEDS_WIDE`] is set if
@@ -239,7 +248,7 @@ impl KeyLayout {
     }
 
     /// Packs the rows in `wide.rows` into `wide.keys`.
-    fn pack_wide(&self, columns: &[&Column], dictionary: &mut Dictionary, wide: &mut PackedKeys) {
+    fn pack_wide(&self, columns: &[&Column], dictionary: &mut Dictionary, adds_strings: bool, wide: &mut PackedKeys) {
         wide.keys.clear();
         wide.keys.resize(wide.rows.len() * self.key_words[WIDE], 0);
         for (column_index, (column, field)) in columns.iter().zip(&self.fields).enumerate() {
@@ -269,13 +278,20 @@ impl KeyLayout {
                 tag_position.set(key, tag);
             }
             if field.ty.may_hold_bytes() && !is_address {
-                self.pack_strings(column, offset, dictionary, wide);
+                self.pack_strings(column, offset, dictionary, adds_strings, wide);
             }
         }
     }
 
     /// Writes the dictionary id of each byte string in `column` to the word at `offset` of its wide key.
-    fn pack_strings(&self, column: &Column, offset: usize, dictionary: &mut Dictionary, wide: &mut PackedKeys) {
+    fn pack_strings(
+        &self,
+        column: &Column,
+        offset: usize,
+        dictionary: &mut Dictionary,
+        adds_strings: bool,
+        wide: &mut PackedKeys,
+    ) {
         let PackedKeys { keys, rows, .. } = wide;
         let key_words = self.key_words[WIDE];
         let words = &column.words[..];
@@ -287,9 +303,18 @@ impl KeyLayout {
         let repeats_previous = |&index: &usize| index > 0 && word_at(index) == word_at(index - 1);
         let run_starts = string_indexes.clone().filter(|index| !repeats_previous(index));
         let strings = run_starts.map(|index| (column.heap_slice(word_at(index)), index));
-        dictionary.intern_all(strings, |id, index| keys[index * key_words + offset] = id);
+        dictionary.look_up_all(strings, adds_strings, |id, index| keys[index * key_words + offset] = id);
         for index in string_indexes.filter(repeats_previous) {
             keys[index * key_words + offset] = keys[(index - 1) * key_words + offset];
+        }
+    }
+
+    /// Replaces the id of each string in a wide key with `replace(id)`.
+    pub fn replace_string_ids(&self, key: &mut [u64], mut replace: impl FnMut(u64) -> u64) {
+        for (column_index, field) in self.fields.iter().enumerate() {
+            if field.ty != Type::Address && TagPosition::for_column(column_index).get(key) == BYTES_TAG {
+                key[field.wide_word] = replace(key[field.wide_word]);
+            }
         }
     }
 
@@ -308,6 +333,9 @@ impl KeyLayout {
             if form == NARROW {
                 let values = keys.clone().map(|key| ((key[field.narrow_word] >> field.shift) & field.mask) as i64);
                 column.words.extend(values);
+                if column.has_nulls() {
+                    column.nulls.resize(column.len(), false);
+                }
             } else {
                 unpack_wide_column(keys.clone(), field, TagPosition::for_column(column_index), dictionary, column);
             }

@@ -1,18 +1,20 @@
-//! Hash tables for grouping, joining and per-key state.
+//! The hash table in which every stateful operator keeps its keys.
 //!
-//! - [`GroupTable`] maps key columns to a fixed number of 64-bit state words, and is probed a batch at a time through a
-//!   [`Prober`]. GROUP BY and joins use it. It is built from `key`, which packs the key columns into words, `slots`,
-//!   which is the table itself, and `dictionary`, which replaces the strings in keys with ids.
-//! - [`HashIndex`] maps a hash to the id of an entry that is stored elsewhere, and supports prefetching.
-//! - [`KeyedState`] maps a key to any Rust value, one row at a time. Operators use it for state that outlives a window.
+//! - [`PackedTable`] maps keys of a fixed number of 64-bit words to states of a fixed number of words. Its entries are
+//!   stored in a `word_buffer`, and found through a `hash_index`. Connection tracking uses this table directly.
+//! - [`GroupTable`] maps key columns of any type to such states, and is probed a batch at a time through a [`Prober`].
+//!   `key` packs the key columns into words, and `dictionary` replaces the strings in keys with ids. Aggregations,
+//!   windows, joins and `OVER` use this table.
+//! - [`EvictionRule`] chooses the groups that a table drops when memory is short.
 
 mod dictionary;
+mod eviction_rule;
 mod group_table;
 mod hash_index;
 mod key;
-mod keyed_state;
-mod slots;
+mod packed_table;
+mod word_buffer;
 
-pub use group_table::{GroupTable, ProbedRows, Prober};
-pub use hash_index::{HashIndex, LOOKUP_BLOCK_LEN};
-pub use keyed_state::{KeyedState, StateKey, StateSize, push_key};
+pub use eviction_rule::{EvictionRank, EvictionRule};
+pub use group_table::{FORMS, GroupList, GroupRef, GroupTable, ProbedRows, Prober};
+pub use packed_table::PackedTable;

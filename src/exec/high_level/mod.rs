@@ -2,7 +2,8 @@
 //!
 //! A [`Shard`] holds one `StageState` for each stage of the plan, and so owns a slice of every stage's keys. The
 //! runtime passes it batches and progress messages with [`Shard::receive`], and calls [`Shard::step`] to make it emit
-//! the windows that the watermarks have closed. `snapshot` saves and restores a shard's state.
+//! the windows that the watermarks have closed. `snapshot` copies a shard's state for a checkpoint, `restore` loads
+//! such a copy, and `reload` carries the state over to a new plan.
 //!
 //! # How a loss becomes a row's completeness
 //!
@@ -30,8 +31,11 @@
 //! session from 30 s to 60 s has a history start of 28 s, so it is exact, although both sessions are emitted together.
 
 mod completeness;
+mod reload;
+mod restore;
 mod shard;
 mod snapshot;
 mod stage_state;
 
+pub use reload::DetachedState;
 pub use shard::{EvictionStats, Shard};

@@ -1,5 +1,6 @@
 //! One shard of the high level: routes messages to the stages, runs the stages in order, and divides memory among them.
 
+use super::snapshot::FrozenStage;
 use super::stage_state::{StageInput, StageState, new_sender};
 use crate::exec::context::ExecContext;
 use crate::exec::message::{Destination, EdgeLoss, Frontier, Message, MessageBuffer, Progress};
@@ -18,7 +19,9 @@ pub struct Shard<'p> {
     /// One entry for each of the plan's stages, in the same order.
     pub(super) stages: Vec<StageState>,
     /// The stages before this index have no work until their inputs make progress.
-    first_busy_stage: usize,
+    pub(super) first_busy_stage: usize,
+    /// The stages that the current snapshot has yet to copy.
+    pub(super) frozen_stages: Vec<FrozenStage>,
     /// Scratch space for a stage's results.
     results: Batch,
     eviction_stats: EvictionStats,
@@ -45,6 +48,7 @@ impl<'p> Shard<'p> {
             context: context.clone(),
             stages: stages.collect(),
             first_busy_stage: 0,
+            frozen_stages: Vec::new(),
             results: Batch::default(),
             eviction_stats: EvictionStats::default(),
         };
@@ -78,16 +82,33 @@ impl<'p> Shard<'p> {
     pub fn receive(&mut self, message: Message, output: &mut MessageBuffer) {
         match message {
             Message::Rows { edge, batch, .. } => {
-                self.receive_rows(&self.plan.edges[edge], &batch, output);
-                output.batch_pool.recycle(batch);
+                let Some(target) = self.plan.edges[edge].target.stage() else { return };
+                let state = &mut self.stages[target];
+                if !state.is_frozen && state.deferred.is_empty() {
+                    return self.receive_rows(edge, batch, output);
+                }
+                state.deferred_bytes += batch.allocated_bytes();
+                state.deferred.push_back((edge, batch));
+                // Two batches leave the queue for each that joins it, so the queue empties however busy the stage is.
+                self.receive_deferred_batch(target, output);
+                self.receive_deferred_batch(target, output);
             }
             Message::Progress(progress) => self.receive_progress(&progress),
         }
     }
 
+    /// Passes a stage its oldest deferred batch. Returns false if there is none, or if the stage is frozen.
+    fn receive_deferred_batch(&mut self, stage_index: usize, output: &mut MessageBuffer) -> bool {
+        let state = &mut self.stages[stage_index];
+        let Some((edge_index, batch)) = state.deferred.pop_front_if(|_| !state.is_frozen) else { return false };
+        state.deferred_bytes -= batch.allocated_bytes();
+        self.receive_rows(edge_index, batch, output);
+        true
+    }
+
     /// Passes a batch to the edge's target stage, after making room for the batch if eviction is allowed.
-    fn receive_rows(&mut self, edge: &Edge, batch: &Batch, output: &mut MessageBuffer) {
-        let Target::Stage { stage: target, side } = edge.target else { return };
+    fn receive_rows(&mut self, edge_index: usize, batch: Batch, output: &mut MessageBuffer) {
+        let Target::Stage { stage: target, side } = self.plan.edges[edge_index].target else { return };
         output.profiler.switch_to(Activity::Stage(target));
         if self.context.may_evict {
             if self.context.memory_pool.is_over_limit() {
@@ -101,8 +122,11 @@ impl<'p> Shard<'p> {
         }
         let columns = batch.column_refs();
         let rows = batch.all_rows();
-        let input = OperatorInput::from_rows(side, batch, &columns, &rows);
+        let input = OperatorInput::from_rows(side, &batch, &columns, &rows);
         self.stages[target].accept(OperatorInput { is_partial: batch.is_partial, ..input });
+        self.stages[target].record_operator_evictions(&self.plan.stages[target]);
+        self.count_evictions(target);
+        output.batch_pool.recycle(batch);
     }
 
     /// Records the losses in a progress message, and advances the watermarks of the edges from its origin.
@@ -149,12 +173,18 @@ impl<'p> Shard<'p> {
 
     /// Does one batch of the work that is due, in the earliest stage that has any. Returns false if there is none.
     pub fn step(&mut self, output: &mut MessageBuffer) -> bool {
-        while let Some(state) = self.stages.get_mut(self.first_busy_stage) {
+        while self.first_busy_stage < self.stages.len() {
             let stage_index = self.first_busy_stage;
+            if self.receive_deferred_batch(stage_index, output) {
+                return true;
+            }
+            let state = &mut self.stages[stage_index];
             if self.plan.runs_stage(stage_index)
+                && !state.is_frozen
                 && state.step(stage_index, &self.plan.stages[stage_index], &mut self.results, output)
             {
                 self.eviction_stats.withheld_rows += state.completeness_tracker.take_withheld_rows();
+                self.count_evictions(stage_index);
                 if self.context.may_evict {
                     self.enforce_memory_budget(stage_index, 0);
                 }
@@ -200,7 +230,12 @@ impl<'p> Shard<'p> {
     fn enforce_memory_budget(&mut self, stage_index: usize, incoming_rows: usize) {
         let max_bytes = self.memory_budget(stage_index);
         let stage = &self.plan.stages[stage_index];
-        for eviction in self.stages[stage_index].evict_to_fit(stage, max_bytes, incoming_rows) {
+        self.stages[stage_index].evict_to_fit(stage, max_bytes, incoming_rows);
+        self.count_evictions(stage_index);
+    }
+
+    fn count_evictions(&mut self, stage_index: usize) {
+        for eviction in self.stages[stage_index].uncounted_evictions.drain(..) {
             self.eviction_stats.has_evicted = true;
             self.eviction_stats.evicted_rows += eviction.rows as u64;
         }

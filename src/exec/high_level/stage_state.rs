@@ -1,5 +1,7 @@
 //! One stage in one shard: its operator, the watermarks of its inputs, its losses and its outgoing edges.
 
+use std::collections::VecDeque;
+
 use super::completeness::CompletenessTracker;
 use crate::exec::build::build_operator;
 use crate::exec::context::ExecContext;
@@ -8,7 +10,7 @@ use crate::exec::memory::{Eviction, EvictionScope, MANY_PANES_THRESHOLD, MemoryR
 use crate::exec::message::{Frontier, MessageBuffer, Watermark};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::profiler::Activity;
-use crate::sql::physical::{Edge, Grouping, Operation, Plan, Stage, Trigger};
+use crate::sql::physical::{Grouping, Operation, Plan, Stage, Trigger};
 use crate::types::time::{END, Interval, MAX_PACKET_TIME, START};
 use crate::types::{Batch, Completeness, Loss, Losses};
 
@@ -33,6 +35,13 @@ pub struct StageState {
     /// When a low level last closed a window, by the runtime's clock. The value is passed on to measure latency.
     pub closed_at_ns: u64,
     pub sender: EdgeSender,
+    /// Whether a snapshot is copying the operator's state, which must then not change.
+    pub is_frozen: bool,
+    /// The batches that have arrived since the stage was frozen, with the indexes of their edges, and their size.
+    pub deferred: VecDeque<(usize, Batch)>,
+    pub deferred_bytes: usize,
+    /// The evictions that have been recorded as losses, until the shard counts them.
+    pub uncounted_evictions: Vec<Eviction>,
     /// The operator's share of the memory pool.
     reservation: MemoryReservation,
     /// The operator's size when an eviction last freed nothing, or 0. Eviction is not tried again until the operator
@@ -42,8 +51,7 @@ pub struct StageState {
 
 /// Creates the sender for the edges that leave a stage.
 pub fn new_sender(plan: &Plan, stage_index: usize, shard_index: usize, context: &ExecContext) -> EdgeSender {
-    let as_planned = |edge: &Edge| EdgeExprs { filter: edge.filter.clone(), columns: edge.columns.clone() };
-    EdgeSender::new(plan, Some(stage_index), shard_index, context, as_planned)
+    EdgeSender::new(plan, Some(stage_index), shard_index, context, EdgeExprs::simplified)
 }
 
 impl StageState {
@@ -59,9 +67,19 @@ impl StageState {
             completeness_tracker: CompletenessTracker::new(stage, &plan.shedding.stage_keys[stage_index], context.seed),
             closed_at_ns: 0,
             sender: new_sender(plan, stage_index, shard_index, context),
+            is_frozen: false,
+            deferred: VecDeque::new(),
+            deferred_bytes: 0,
+            uncounted_evictions: Vec::new(),
             reservation: MemoryReservation::new(&context.memory_pool),
             unevictable_bytes: 0,
         }
+    }
+
+    /// Replaces the operator with one that already has state.
+    pub fn set_operator(&mut self, operator: Box<dyn Operator>) {
+        self.operator = operator;
+        self.reservation.resize(self.operator.bytes());
     }
 
     /// Passes rows to the operator, and updates the memory reservation.
@@ -113,7 +131,10 @@ impl StageState {
         let has_results = self.operator.emit(context, results);
         self.reservation.resize(self.operator.bytes());
 
-        if has_results {
+        self.record_operator_evictions(stage);
+        if has_results && results.len == 0 {
+            // The operator has done one step of a long task.
+        } else if has_results {
             self.send_results(stage, results, output_watermark.observed, output);
         } else if output_watermark == self.sender.published() && !self.sender.must_publish_losses() {
             return false;
@@ -170,22 +191,30 @@ impl StageState {
     }
 
     /// Evicts state if the operator could exceed `max_bytes` when it receives `incoming_rows` more rows.
-    ///
-    /// Returns the evictions, which have been recorded as losses.
-    pub fn evict_to_fit(&mut self, stage: &Stage, max_bytes: usize, incoming_rows: usize) -> Vec<Eviction> {
-        let mut evictions = Vec::new();
+    pub fn evict_to_fit(&mut self, stage: &Stage, max_bytes: usize, incoming_rows: usize) {
         if self.operator.peak_bytes(incoming_rows) <= max_bytes {
             self.unevictable_bytes = 0;
-            return evictions;
+            return;
         }
-        if self.operator.bytes() < self.unevictable_bytes / 4 * 5 {
-            return evictions;
+        if self.is_frozen || self.operator.bytes() < self.unevictable_bytes / 4 * 5 {
+            return;
         }
+        let mut evictions = Vec::new();
 
         self.operator.evict(max_bytes, incoming_rows, &mut evictions);
         self.reservation.resize(self.operator.bytes());
         self.unevictable_bytes = if evictions.is_empty() { self.operator.bytes() } else { 0 };
 
+        self.record_evictions(stage, evictions);
+    }
+
+    /// Records what the operator has left out by itself, in order to stay within its limit.
+    pub fn record_operator_evictions(&mut self, stage: &Stage) {
+        let evictions = self.operator.take_evictions();
+        self.record_evictions(stage, evictions);
+    }
+
+    fn record_evictions(&mut self, stage: &Stage, evictions: Vec<Eviction>) {
         let mut losses: Vec<Loss> = evictions.iter().map(|eviction| self.eviction_loss(stage, eviction)).collect();
         if losses.len() > MANY_PANES_THRESHOLD {
             // A separate loss for each of thousands of windows would take more memory than the windows did.
@@ -194,7 +223,7 @@ impl StageState {
         for loss in losses {
             self.record_loss(stage, loss);
         }
-        evictions
+        self.uncounted_evictions.extend(evictions);
     }
 
     /// Returns the loss that marks every window that an eviction affects.

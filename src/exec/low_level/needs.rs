@@ -38,9 +38,9 @@ impl PacketNeeds {
         let source_edges = plan.edges.iter().filter(|edge| edge.source() == Some(source));
         let layers = source_edges.fold(0, |layers, edge| layers | stream_layers(edge));
         let mut needs = PacketNeeds { layers, columns: BTreeSet::new(), windows: Vec::new() };
-        for (_, edge) in plan.edges_from(None) {
+        for (edge_index, edge) in plan.edges_from(None) {
             if edge.source() == Some(source) {
-                needs.columns.extend(needs.input_columns(plan, edge));
+                needs.columns.extend(needs.input_columns(plan, edge_index));
             }
             if !needs.windows.contains(&edge.window) {
                 needs.windows.push(edge.window.clone());
@@ -61,7 +61,7 @@ impl PacketNeeds {
 
     /// Returns the filter and the projection that the low level evaluates for an edge.
     pub(super) fn selection(&self, plan: &Plan, edge: &Edge) -> EdgeExprs {
-        let mut filter = edge.filter.clone();
+        let EdgeExprs { mut filter, mut columns } = EdgeExprs::simplified(edge);
         if prorate::is_prorated(plan, edge) {
             filter = filter.iter().map(prorate::apply_to_original_record).collect();
         }
@@ -70,7 +70,10 @@ impl PacketNeeds {
             filter.insert(0, has_any_layer(layers));
         }
 
-        let mut columns = edge.columns.clone();
+        if plan.packs_connections(edge) {
+            // The records contain neither the second nor the flow hash.
+            columns[..2].fill(Expr::column(field::UNUSED, Type::Integer));
+        }
         if let Target::Stage { stage, .. } = edge.target
             && edge.sends_partials
             && matches!(plan.stages[stage].operation, Operation::Aggregate(_))
@@ -88,8 +91,12 @@ impl PacketNeeds {
     }
 
     /// Returns the columns that are needed to evaluate an edge and to prorate its records. There may be duplicates.
-    pub(super) fn input_columns(&self, plan: &Plan, edge: &Edge) -> Vec<usize> {
+    fn input_columns(&self, plan: &Plan, edge_index: usize) -> Vec<usize> {
+        let edge = &plan.edges[edge_index];
         let mut columns = self.selection(plan, edge).input_columns();
+        // The packets are sampled before the filter is applied, so the key is needed even if no packet can pass.
+        let class = plan.shedding.edges[edge_index].class;
+        columns.extend(class.iter().flat_map(|&class| &plan.shedding.classes[class].key).flat_map(Expr::columns));
         if prorate::is_prorated(plan, edge) {
             columns.extend(prorate::REQUIRED_COLUMNS);
         }

@@ -14,9 +14,12 @@ use crate::exec::exchange::{EdgeSelector, EdgeSender};
 use crate::exec::message::{MessageBuffer, Watermark};
 use crate::exec::operator::Reduction;
 use crate::packet::Source;
-use crate::sql::physical::{Edge, Operation, Plan};
-use crate::types::time::{Interval, START};
+use crate::sql::physical::{Edge, Operation, Plan, Temporal};
+use crate::types::time::{Interval, SECOND, START};
 use crate::types::{Batch, Loss};
+
+/// Connection tracking gets a new ordinal after this many batches, which limits the packets that wait for their turn.
+const BATCHES_PER_ORDINAL: usize = 2;
 
 /// The low level of one worker.
 ///
@@ -31,9 +34,12 @@ pub struct LowLevel {
     /// The indexes of the edges that read flow records.
     flow_edges: Vec<usize>,
     batch_rows: usize,
-    /// Whether every new watermark is published, and not only a watermark that ends a window. Outputs of selected
-    /// packets and connection tracking need this, because they wait for the watermark to put packets in order.
+    /// Whether every new watermark is published, and not only a watermark that ends a window. An output of selected
+    /// packets needs this, because it waits for the watermark to put the packets in order.
     publishes_every_watermark: bool,
+    /// Whether the shards track connections. They then need a watermark every second, and the ordinal more often.
+    tracks_connections: bool,
+    rows_since_publishing: usize,
     /// Whether all edges read frames, so that a batch's source does not have to be compared with each edge's source.
     reads_only_frames: bool,
     /// The latest watermark, which may not have been published yet.
@@ -50,13 +56,9 @@ impl LowLevel {
         let needs = PacketNeeds::for_frames(plan);
         let mut sender = EdgeSender::new(plan, None, worker, context, |edge| needs.selection(plan, edge));
         let prorates = plan_prorates(plan, &needs, &mut sender);
-        let sampler = Sampler::new(&plan.shedding, columns_by_class(plan, &needs), context.seed, context.mirror_weight);
+        let sampler = Sampler::new(&plan.shedding, context.seed, context.mirror_weight);
 
         let flow_edges = plan.edges_from(None).filter(|(_, edge)| edge.source() == Some(Source::Flows));
-        let needs_packet_order = |edge: &Edge| match edge.target.stage() {
-            Some(stage_index) => matches!(plan.stages[stage_index].operation, Operation::Connections(_)),
-            None => true,
-        };
         LowLevel {
             sender,
             sampler,
@@ -64,7 +66,14 @@ impl LowLevel {
             prorates,
             flow_edges: flow_edges.map(|(edge_index, _)| edge_index).collect(),
             batch_rows: context.batch_rows,
-            publishes_every_watermark: plan.edges_from(None).any(|(_, edge)| needs_packet_order(edge)),
+            publishes_every_watermark: plan.edges_from(None).any(|(_, edge)| match edge.target.stage() {
+                Some(stage) => {
+                    plan.leaves_engine(edge) && matches!(plan.stages[stage].operation, Operation::Connections(_))
+                }
+                None => true,
+            }),
+            tracks_connections: plan.edges.iter().any(|edge| plan.packs_connections(edge)),
+            rows_since_publishing: 0,
             reads_only_frames: plan.edges.iter().filter_map(Edge::source).all(|source| source == Source::Frames),
             watermark: Watermark::FIRST,
             closed_at_ns: 0,
@@ -81,14 +90,16 @@ impl LowLevel {
         let source_filter = if self.reads_only_frames { None } else { Some(source) };
         let mut counted_late_rows = BTreeSet::new();
 
-        // Passes rows to the edges of one sampling class, or to all edges if `class` is `None`.
-        let mut push_to_class = |class: Option<usize>, batch: &Batch, original_rows: Option<&[u32]>| {
+        self.rows_since_publishing += batch.len;
+
+        // Passes rows to the edges of some sampling classes, or to all edges if `classes` is `None`.
+        let mut push_to_classes = |classes: Option<&[usize]>, batch: &Batch, original_rows: Option<&[u32]>| {
             let mut push_to_edges = |edges: EdgeSelector, batch: &Batch| {
                 let mut timing =
                     PacketTiming::new(batch, source, original_rows, &mut counted_late_rows, &mut self.late);
                 self.sender.push(batch, edges, Interval::ALWAYS, &mut timing, output);
             };
-            let unprorated_edges = EdgeSelector { source: source_filter, sampling_class: class, proration: None };
+            let unprorated_edges = EdgeSelector { source: source_filter, sampling_classes: classes, proration: None };
             push_to_edges(unprorated_edges, batch);
             if source == Source::Flows {
                 for (prorate_index, prorate) in self.prorates.iter().enumerate() {
@@ -99,11 +110,11 @@ impl LowLevel {
         };
 
         if self.sampler.is_needed(shed_factor) {
-            self.sampler.sample_by_class(source, batch, shed_factor, |class, sample, original_rows| {
-                push_to_class(Some(class), sample, Some(original_rows));
+            self.sampler.sample_by_class(source, batch, shed_factor, |classes, sample, original_rows| {
+                push_to_classes(Some(classes), sample, Some(original_rows));
             });
         } else {
-            push_to_class(None, batch, None);
+            push_to_classes(None, batch, None);
         }
     }
 
@@ -142,12 +153,25 @@ impl LowLevel {
         // A watermark that closes nothing would only wake other threads.
         let is_useful =
             self.watermark.is_last || self.watermark.time >= self.next_window_end || self.publishes_every_watermark;
-        let is_due = (is_useful && self.watermark != self.sender.published()) || self.sender.must_publish_losses();
-        if is_due {
+        let published = self.sender.published();
+        if (is_useful && self.watermark != published) || self.sender.must_publish_losses() {
             self.sender.publish(self.watermark, self.closed_at_ns, output);
             self.next_window_end = self.needs.next_window_end(self.watermark.time);
+            if self.tracks_connections {
+                self.next_window_end =
+                    self.next_window_end.min(Temporal::event_time(SECOND).window_end_at(self.watermark.time));
+            }
+        } else if self.tracks_connections
+            && self.rows_since_publishing >= BATCHES_PER_ORDINAL * self.batch_rows
+            && self.watermark.ordinal != published.ordinal
+        {
+            // Only the ordinal changes, so the stages have no new watermark to pass on.
+            self.sender.publish(Watermark { ordinal: self.watermark.ordinal, ..published }, self.closed_at_ns, output);
+        } else {
+            return false;
         }
-        is_due
+        self.rows_since_publishing = 0;
+        true
     }
 
     /// Returns whether the partial tables must be drained, even into a full ring, to stay within their size limit.
@@ -169,17 +193,6 @@ impl LowLevel {
     pub fn reduction(&self) -> Reduction {
         self.sender.reduction()
     }
-}
-
-/// Returns, for each sampling class, the columns that the edges of the class read.
-fn columns_by_class(plan: &Plan, needs: &PacketNeeds) -> Vec<BTreeSet<usize>> {
-    let mut columns = vec![BTreeSet::new(); plan.shedding.classes.len()];
-    for (edge, sampling) in plan.edges.iter().zip(&plan.shedding.edges) {
-        if let Some(class) = sampling.class {
-            columns[class].extend(needs.input_columns(plan, edge));
-        }
-    }
-    columns
 }
 
 /// Creates a [`Prorate`] for each distinct window of the prorated edges, and registers each edge's choice with

@@ -13,7 +13,6 @@
 
 use std::collections::BTreeSet;
 
-use super::timing::TIMING_COLUMNS;
 use crate::packet::Source;
 use crate::packet::schema::field::{self, BYTES, LEN, PACKETS, TIME_NS};
 use crate::packet::schema::record_field::{IS_FINAL, START_TIME, WHOLE_BYTES, WHOLE_LEN, WHOLE_PACKETS};
@@ -23,6 +22,9 @@ use crate::types::{Batch, Column, Type};
 
 /// Bounds the work for one record. A record that spans more windows than this has pieces in only some of them.
 const MAX_PIECES: i64 = 512;
+
+/// The columns that window assignment and lateness read. The pieces must have them, even if no edge reads them.
+const TIMING_COLUMNS: [usize; 3] = [TIME_NS, field::ARRIVAL_WATERMARK, field::LAYERS];
 
 /// The columns that a batch of records must have to be prorated.
 pub const REQUIRED_COLUMNS: [usize; 3] = [START_TIME, PACKETS, BYTES];

@@ -4,9 +4,6 @@
 //! sampling rates. A class samples either individual packets or entire keys. In both cases a row has a 64-bit *sample
 //! hash*, and a 1-in-N sample keeps the rows whose hash is in the lowest Nth of the range.
 
-use std::collections::BTreeSet;
-
-use super::timing::TIMING_COLUMNS;
 use crate::exec::expr::{EvalContext, Operand, Program};
 use crate::packet::schema::field;
 use crate::packet::{Source, layer};
@@ -62,15 +59,13 @@ struct ClassSampler {
     program: Program,
     /// The key by which the class is sampled. If it is empty, individual packets are sampled.
     key: Vec<Operand>,
-    /// The columns that the edges of the class read.
-    columns: BTreeSet<usize>,
 }
 
 impl ClassSampler {
-    fn new(class: &SamplingClass, columns: BTreeSet<usize>) -> ClassSampler {
+    fn new(class: &SamplingClass) -> ClassSampler {
         let mut program = Program::default();
         let key = program.add_all(&class.key);
-        ClassSampler { program, key, columns }
+        ClassSampler { program, key }
     }
 
     /// Returns the rows of `batch` that are in a sample of one in `weight`. `inputs` are the columns of `batch`.
@@ -85,17 +80,6 @@ impl ClassSampler {
             keep_if(&mut rows, |row| is_in_sample(key_sample_hash(seed, key.iter().copied(), row)));
         }
         rows
-    }
-
-    /// Replaces the rows of `sample` with some rows of `inputs`. The columns that the class does not need stay empty.
-    fn copy_rows(&self, inputs: &[&Column], rows: &[u32], sample: &mut Batch) {
-        sample.reset(inputs.iter().map(|column| column.ty));
-        for (index, input) in inputs.iter().enumerate() {
-            if input.len() > 0 && (self.columns.contains(&index) || TIMING_COLUMNS.contains(&index)) {
-                sample.columns[index].append(input, rows);
-            }
-        }
-        sample.len = rows.len();
     }
 }
 
@@ -113,17 +97,10 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// `columns_by_class` has, for each class, the columns that the edges of the class read.
-    pub fn new(
-        shedding: &SheddingPlan,
-        columns_by_class: Vec<BTreeSet<usize>>,
-        seed: u64,
-        mirror_weight: u64,
-    ) -> Sampler {
-        let classes = shedding.classes.iter().zip(columns_by_class);
+    pub fn new(shedding: &SheddingPlan, seed: u64, mirror_weight: u64) -> Sampler {
         Sampler {
             shedding: shedding.clone(),
-            classes: classes.map(|(class, columns)| ClassSampler::new(class, columns)).collect(),
+            classes: shedding.classes.iter().map(ClassSampler::new).collect(),
             seed,
             mirror_weight,
             sample: Batch::default(),
@@ -142,14 +119,15 @@ impl Sampler {
 
     /// Samples `batch` for each class that reads `source`.
     ///
-    /// For each sample that is not empty, `consume` receives the index of the class, the sample, and the index that
-    /// each of the sample's rows has in `batch`.
+    /// Classes that keep the same packets get one sample together, so that their edges still share their conditions and
+    /// their tables. For each sample that is not empty, `consume` receives the indexes of the classes, the sample, and
+    /// the index that each of the sample's rows has in `batch`.
     pub fn sample_by_class(
         &mut self,
         source: Source,
         batch: &Batch,
         shed_factor: u64,
-        mut consume: impl FnMut(usize, &Batch, &[u32]),
+        mut consume: impl FnMut(&[usize], &Batch, &[u32]),
     ) {
         let inputs = batch.column_refs();
         let mut is_kept_by_any_class = vec![false; batch.len];
@@ -157,24 +135,33 @@ impl Sampler {
         let mirror_weight = if source == Source::Flows { 1 } else { self.mirror_weight };
 
         let weights = self.shedding.class_weights(shed_factor);
-        for (class_index, (class, weight)) in self.classes.iter_mut().zip(weights).enumerate() {
-            if self.shedding.classes[class_index].source != source {
-                continue;
+        let classes = &self.shedding.classes;
+        let sample_id =
+            |index: usize| (weights[index], (weights[index] > 1 && !classes[index].key.is_empty()).then_some(index));
+        let mut class_indexes: Vec<usize> =
+            (0..classes.len()).filter(|&index| classes[index].source == source).collect();
+        class_indexes.sort_by_key(|&index| sample_id(index));
+
+        for class_indexes in class_indexes.chunk_by(|&a, &b| sample_id(a) == sample_id(b)) {
+            let (weight, keyed_class) = sample_id(class_indexes[0]);
+            let rows = self.classes[class_indexes[0]].select_rows(batch, &inputs, weight, self.seed);
+            for &class_index in class_indexes {
+                self.counters.by_class[class_index] += (batch.len - rows.len()) as u64;
             }
-            let rows = class.select_rows(batch, &inputs, weight, self.seed);
-            self.counters.by_class[class_index] += (batch.len - rows.len()) as u64;
             for &row in &rows {
                 is_kept_by_any_class[row as usize] = true;
             }
-
-            let sample = &mut self.sample;
-            class.copy_rows(&inputs, &rows, sample);
-            sample.times = batch.times;
-            // A sampled key keeps all of its packets, so its packets are not scaled up.
-            sample.weight = mirror_weight * if class.key.is_empty() { weight } else { 1 };
-            sample.completeness = Completeness::for_packet_sample(mirror_weight * weight).worst(batch.completeness);
-            if sample.len > 0 {
-                consume(class_index, sample, &rows);
+            if keyed_class.is_none() && batch.weight == mirror_weight * weight {
+                // The decoder has already taken this sample.
+                consume(class_indexes, batch, &rows);
+            } else if !rows.is_empty() {
+                let sample = &mut self.sample;
+                sample.gather(&inputs, &rows);
+                sample.times = batch.times;
+                // A sampled key keeps all of its packets, so its packets are not scaled up.
+                sample.weight = mirror_weight * if keyed_class.is_some() { 1 } else { weight };
+                sample.completeness = Completeness::for_packet_sample(mirror_weight * weight).worst(batch.completeness);
+                consume(class_indexes, sample, &rows);
             }
         }
 

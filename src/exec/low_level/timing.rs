@@ -16,9 +16,6 @@ use crate::packet::{Anomaly, AnomalyCounters, Source, layer};
 use crate::types::time::{Interval, START};
 use crate::types::{Batch, Loss};
 
-/// The columns that window assignment and lateness read. A copy of a batch must keep them, even if no edge reads them.
-pub const TIMING_COLUMNS: [usize; 3] = [field::TIME_NS, field::ARRIVAL_WATERMARK, field::LAYERS];
-
 /// Counts the packets and records that arrived after their window had ended.
 #[derive(Default)]
 pub struct LateCounters {

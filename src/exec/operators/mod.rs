@@ -15,7 +15,7 @@ mod join;
 mod over;
 mod top_n;
 
-pub use connections::Connections;
+pub use connections::{ConnectionPacker, Connections};
 pub use join::Join;
 pub use over::Over;
 pub use top_n::TopN;

@@ -7,12 +7,12 @@
 use std::collections::BTreeMap;
 
 use crate::exec::memory::{Eviction, EvictionScope, eviction_candidates};
-use crate::exec::operator::{EmitContext, Operator, OperatorInput, emit_all};
-use crate::exec::saved_state::SavedBatch;
+use crate::exec::operator::{EmitContext, Operator, OperatorInput};
+use crate::exec::saved_state::{SavedPart, side};
 use crate::exec::sort::compare_rows;
 use crate::sql::physical::{SortKey, Temporal};
-use crate::types::Batch;
 use crate::types::time::Interval;
+use crate::types::{Batch, Column, keep_if};
 
 /// Identifies a window. Windows are emitted in the order of their ids.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +28,35 @@ struct Candidates {
     rows: Batch,
     /// The query's limit, unless eviction has lowered it for this window.
     limit: usize,
+    /// Once the window has had `limit` rows, a row cannot be among the first rows if its first sort key comes after
+    /// this word. It is `None` until then, and while the bound is not an inline value.
+    last_useful_word: Option<i64>,
+}
+
+impl Candidates {
+    /// Keeps only the first `limit` rows, and updates the bound for later rows.
+    fn trim(&mut self, order: &[SortKey]) {
+        keep_first_rows(&mut self.rows, order, self.limit);
+        let Some(key) = order.first() else { return };
+        let column = &self.rows.columns[key.column];
+        let words: Option<Vec<i64>> = (0..self.rows.len).map(|row| column.scalar(row).as_word()).collect();
+        self.last_useful_word =
+            words.and_then(|words| if key.descending { words.into_iter().min() } else { words.into_iter().max() });
+    }
+
+    /// Removes from `rows` most of the rows that cannot be among the first rows.
+    fn drop_useless_rows(&self, order: &[SortKey], columns: &[&Column], rows: &mut Vec<u32>) {
+        if let Some((bound, key)) = self.last_useful_word.zip(order.first())
+            && let column = columns[key.column]
+            && !column.has_nulls()
+            && !column.ty.may_hold_bytes()
+        {
+            keep_if(rows, |row| {
+                let word = column.words[row as usize];
+                if key.descending { word >= bound } else { word <= bound }
+            });
+        }
+    }
 }
 
 /// The top-N operator. It runs both as a stage and as the partial operator of an edge into that stage.
@@ -88,7 +117,7 @@ impl TopN {
         if !is_due {
             return false;
         }
-        let (id, Candidates { mut rows, limit }) = oldest.remove_entry();
+        let (id, Candidates { mut rows, limit, .. }) = oldest.remove_entry();
         self.open_bytes -= rows.allocated_bytes();
         keep_first_rows(&mut rows, &self.order, limit);
         self.results = Batch { times: Interval::at_window_end(id.end), ..rows };
@@ -112,13 +141,18 @@ impl Operator for TopN {
         for rows in input.rows.chunk_by(|&a, &b| window_value(a) == window_value(b)) {
             let id =
                 TopNWindowId { end: self.window_ends.window_end_at(input.times.from), value: window_value(rows[0]) };
-            let candidates =
-                self.open.entry(id).or_insert_with(|| Candidates { rows: Batch::default(), limit: self.limit });
+            let candidates = self.open.entry(id).or_insert_with(|| Candidates {
+                rows: Batch::default(),
+                limit: self.limit,
+                last_useful_word: None,
+            });
             self.open_bytes -= candidates.rows.allocated_bytes();
-            candidates.rows.append(input.columns, rows);
+            let mut rows = rows.to_vec();
+            candidates.drop_useless_rows(&self.order, input.columns, &mut rows);
+            candidates.rows.append(input.columns, &rows);
             // Selection takes linear time, so waiting for twice the limit makes its cost per row constant.
             if candidates.rows.len > candidates.limit.saturating_mul(2).max(self.batch_rows) {
-                keep_first_rows(&mut candidates.rows, &self.order, candidates.limit);
+                candidates.trim(&self.order);
             }
             self.open_bytes += candidates.rows.allocated_bytes();
         }
@@ -138,8 +172,20 @@ impl Operator for TopN {
         true
     }
 
-    fn save(&mut self) -> Vec<SavedBatch> {
-        emit_all(self)
+    /// Each open window is one part, whose `pane` is the window's end and whose item is its position among the windows
+    /// with that end.
+    fn saved_parts(&self) -> Vec<SavedPart> {
+        let ids: Vec<&TopNWindowId> = self.open.keys().collect();
+        let same_end = ids.chunk_by(|a, b| a.end == b.end);
+        same_end.flat_map(|ids| SavedPart::divide(side::INPUT, ids[0].end, 0..ids.len(), 1)).collect()
+    }
+
+    fn save_part(&self, part: &SavedPart) -> Batch {
+        let mut windows = self.open.range(TopNWindowId { end: part.pane, value: i64::MIN }..);
+        let Some((_, Candidates { rows, limit, .. })) = windows.nth(part.items.start) else { return Batch::default() };
+        let mut saved = rows.clone();
+        keep_first_rows(&mut saved, &self.order, *limit);
+        Batch { times: Interval::at_window_end(part.pane), ..saved }
     }
 
     fn bytes(&self) -> usize {
@@ -161,7 +207,7 @@ impl Operator for TopN {
             if self.open_bytes <= target_bytes {
                 return;
             }
-            let Some(Candidates { rows, limit }) = self.open.get_mut(&id) else { return };
+            let Some(Candidates { rows, limit, .. }) = self.open.get_mut(&id) else { return };
             let half = rows.len / 2;
             if half < *limit {
                 evictions.push(Eviction::dropped(EvictionScope::WindowEnd(id.end), rows.len - half));

@@ -2,7 +2,6 @@
 
 use super::early_firing::EarlyFiring;
 use super::hopping::HoppingWindows;
-use super::layout::WindowLayout;
 use super::pane_buffer::PaneBuffer;
 use super::paned_aggregation::PanedAggregation;
 use super::running::RunningGroups;
@@ -27,6 +26,9 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &ExecCon
     let mut panes: Box<dyn Operator> = match (&grouping.trigger, grouping.hop) {
         // A tumbling window is a single pane, and needs no window operator.
         (Trigger::WindowEnd, None) => return Box::new(new_aggregation(&stage.output_window, false).with_shard(shard)),
+        (Trigger::Early { condition, window }, _) => {
+            return Box::new(EarlyFiring::new(stage, grouping, condition, window, context));
+        }
         (Trigger::Session { max_rows: Some(_), .. }, _) => {
             Box::new(PaneBuffer::new(grouping.pane.clone(), count_window_order(grouping), None))
         }
@@ -34,34 +36,18 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &ExecCon
     };
 
     if let Some(hop) = grouping.hop {
-        let feeds_trigger = !matches!(grouping.trigger, Trigger::WindowEnd);
-        let row_count_column = 1 + grouping.keys.len();
-        let merger = new_aggregation(&stage.output_window, feeds_trigger);
-        let windows = HoppingWindows::new(hop, row_count_column, stage.output_window.clone(), merger);
+        let windows = HoppingWindows::new(stage, grouping, hop, context);
         panes = Box::new(PanedAggregation::new(panes, windows, side::HOPPING_PANES));
     }
 
-    let new_layout = || WindowLayout::new(stage, grouping, context);
     match &grouping.trigger {
-        Trigger::WindowEnd => panes,
+        Trigger::WindowEnd | Trigger::Early { .. } => panes,
         Trigger::Session { gap_ns, pane_ns, max_rows } => {
-            let sessions = SessionWindows::new(new_layout(), *gap_ns, *pane_ns, *max_rows);
+            let sessions = SessionWindows::new(stage, grouping, *gap_ns, *pane_ns, *max_rows, context);
             Box::new(PanedAggregation::new(panes, sessions, side::TRIGGER_STATE))
         }
-        Trigger::Early { condition, window } => {
-            let early_firing = EarlyFiring::new(new_layout(), condition, window.clone());
-            Box::new(PanedAggregation::new(panes, early_firing, side::TRIGGER_STATE))
-        }
-        Trigger::Running { closing_condition, max_empty_windows, grid } => {
-            let groups = RunningGroups::new(
-                new_layout(),
-                grouping,
-                closing_condition.as_ref(),
-                *max_empty_windows,
-                grid.clone(),
-                shard,
-                context.seed,
-            );
+        Trigger::Running { max_empty_windows, grid, .. } => {
+            let groups = RunningGroups::new(stage, grouping, *max_empty_windows, grid.clone(), shard, context);
             Box::new(PanedAggregation::new(panes, groups, side::TRIGGER_STATE))
         }
     }

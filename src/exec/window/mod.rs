@@ -15,7 +15,7 @@
 //!
 //! A `PanedAggregation` connects a source of panes to a window operator, and [`build()`] chooses the combination for a
 //! stage. Count windows depend on the order of rows, so their panes are not aggregated: the rows wait in a
-//! [`PaneBuffer`], which joins and `OVER` use too.
+//! [`PaneBuffer`], which joins and `OVER` use too. `EarlyFiring` queues the input of its panes itself.
 //!
 //! # Batch layouts
 //!

@@ -6,11 +6,14 @@ use std::collections::BTreeMap;
 
 use crate::exec::memory::{Eviction, EvictionScope, eviction_candidates, eviction_target_bytes, keep_heavier_half};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
-use crate::exec::saved_state::{SavedBatch, side};
+use crate::exec::saved_state::{SavedPart, side};
 use crate::exec::sort::sort_rows;
 use crate::sql::physical::{SortKey, Temporal};
 use crate::types::Batch;
 use crate::types::time::Interval;
+
+/// The maximum number of rows in a saved batch.
+const SAVED_PART_ROWS: usize = 4096;
 
 /// The rows of the panes that have not been processed yet.
 pub struct PaneBuffer {
@@ -70,9 +73,14 @@ impl Operator for PaneBuffer {
         true
     }
 
-    fn save(&mut self) -> Vec<SavedBatch> {
-        self.bytes = 0;
-        std::mem::take(&mut self.panes).into_values().map(|batch| SavedBatch { side: side::INPUT, batch }).collect()
+    fn saved_parts(&self) -> Vec<SavedPart> {
+        let parts_of =
+            |(&pane, rows): (&i64, &Batch)| SavedPart::divide(side::INPUT, pane, 0..rows.len, SAVED_PART_ROWS);
+        self.panes.iter().flat_map(parts_of).collect()
+    }
+
+    fn save_part(&self, part: &SavedPart) -> Batch {
+        part.copy_rows(&self.panes[&part.pane])
     }
 
     fn bytes(&self) -> usize {

@@ -2,7 +2,8 @@
 
 use crate::exec::memory::Eviction;
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
-use crate::exec::saved_state::SavedBatch;
+use crate::exec::saved_state::SavedPart;
+use crate::sql::physical::Stage;
 use crate::types::Batch;
 
 /// The estimated factor by which a pane's groups grow when a window operator stores them.
@@ -21,12 +22,18 @@ pub(super) trait WindowOperator: Send {
     /// is `None`, every pane that has ended by the watermark has been added.
     fn emit(&mut self, context: EmitContext, next_pane: Option<i64>, out: &mut Batch) -> bool;
 
-    /// Moves the state out into batches. The keys are in the same columns as in the stage's input, so that the
-    /// stage's shard key can route the batches.
-    fn save(&mut self) -> Vec<Batch>;
+    /// Divides the state into parts, like [`Operator::saved_parts`].
+    fn saved_parts(&self) -> Vec<SavedPart>;
 
-    /// Reads back rows that [`Self::save`] produced.
+    /// Returns a copy of one part. The keys are in the same columns as in the stage's input, so that the stage's shard
+    /// key can route the batch.
+    fn save_part(&self, part: &SavedPart) -> Batch;
+
+    /// Reads back rows that [`Self::save_part`] produced.
     fn restore(&mut self, input: OperatorInput);
+
+    /// Adapts the operator to a new plan, like [`Operator::rebind`].
+    fn rebind(&mut self, _stage: &Stage) {}
 
     /// Returns the size of the state.
     fn bytes(&self) -> usize;
@@ -61,23 +68,37 @@ impl<W: WindowOperator> Operator for PanedAggregation<W> {
     }
 
     fn emit(&mut self, context: EmitContext, out: &mut Batch) -> bool {
-        loop {
-            let has_pending_pane = self.pending_pane.len > 0 || self.panes.emit(context, &mut self.pending_pane);
-            let next_pane = has_pending_pane.then(|| self.pending_pane.columns[0].words[0]);
-            if self.windows.emit(context, next_pane, out) {
-                return true;
-            }
-            let Some(pane) = next_pane else { return false };
-            self.windows.add_pane(pane, &self.pending_pane);
-            self.pending_pane.len = 0;
+        let is_source_busy = self.pending_pane.len > 0 || self.panes.emit(context, &mut self.pending_pane);
+        if is_source_busy && self.pending_pane.len == 0 {
+            // The source has taken a step, and its next pane is not known yet.
+            out.len = 0;
+            return true;
         }
+        let next_pane = is_source_busy.then(|| self.pending_pane.columns[0].words[0]);
+        if self.windows.emit(context, next_pane, out) {
+            return true;
+        }
+        let Some(pane) = next_pane else { return false };
+        self.windows.add_pane(pane, &self.pending_pane);
+        self.pending_pane.len = 0;
+        out.len = 0;
+        true
     }
 
-    fn save(&mut self) -> Vec<SavedBatch> {
-        let window_state = self.windows.save();
-        let mut saved = self.panes.save();
-        saved.extend(window_state.into_iter().map(|batch| SavedBatch { side: self.saved_side, batch }));
-        saved
+    fn saved_parts(&self) -> Vec<SavedPart> {
+        self.panes.saved_parts().into_iter().chain(self.windows.saved_parts()).collect()
+    }
+
+    fn save_part(&self, part: &SavedPart) -> Batch {
+        if part.side == self.saved_side { self.windows.save_part(part) } else { self.panes.save_part(part) }
+    }
+
+    fn rebind(&mut self, stage: &Stage) {
+        self.windows.rebind(stage);
+    }
+
+    fn take_evictions(&mut self) -> Vec<Eviction> {
+        self.panes.take_evictions()
     }
 
     fn bytes(&self) -> usize {

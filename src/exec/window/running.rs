@@ -20,76 +20,55 @@
 //!
 //! Only the running aggregates are saved. The per-window aggregates are empty between windows.
 
+use bytemuck::{Pod, Zeroable};
+
 use super::layout::WindowLayout;
 use super::paned_aggregation::WindowOperator;
-use crate::exec::aggregate::{AggregateState, Aggregates};
+use crate::exec::aggregate::{Aggregates, Groups, RowKind};
+use crate::exec::context::ExecContext;
 use crate::exec::expr::Condition;
-use crate::exec::hash_table::{KeyedState, StateKey, StateSize};
+use crate::exec::hash_table::{GroupList, GroupRef};
 use crate::exec::memory::Eviction;
 use crate::exec::operator::{EmitContext, OperatorInput};
-use crate::sql::physical::{Expr, Grouping, Temporal};
+use crate::exec::saved_state::SavedPart;
+use crate::sql::physical::{Grouping, Operation, Stage, Temporal, Trigger};
 use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, START};
 use crate::types::{Batch, Column};
 
-/// The number of integers at the end of a saved row.
-const SAVED_TRAILER_LEN: usize = 3;
 /// The saved value of the next window when there is none.
 const NO_WINDOW: i64 = START;
 
-/// The state of one key.
+/// The values of [`RunningGroup::status`].
+mod status {
+    /// The group has ended, and waits to be removed from the table. This is also the status of a new entry.
+    pub const ENDED: u64 = 0;
+    pub const LIVE: u64 = 1;
+    /// The group has yet to emit its row for the window that has ended.
+    pub const DUE: u64 = 2;
+}
+
+/// The words that follow the aggregates in a group's state. The row count of the state covers the group's entire life.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 struct RunningGroup {
-    /// The aggregates that cover only the current window.
-    window_state: AggregateState,
-    /// The aggregates that cover the group's entire life.
-    running_state: AggregateState,
+    status: u64,
+    /// The row count of the current window.
+    window_rows: u64,
     /// The number of consecutive windows, up to the last one emitted, in which the group had no rows.
     empty_windows: u64,
     /// The earliest time at which lost input could have changed the group.
     history_start: i64,
-    /// Whether this is the single group of a query without keys, which is never evicted.
-    is_global: bool,
-}
-
-impl StateSize for RunningGroup {
-    fn eviction_weight(&self) -> u64 {
-        if self.is_global { u64::MAX } else { self.running_state.row_count() }
-    }
-
-    fn bytes(&self) -> usize {
-        self.window_state.bytes() + self.running_state.bytes()
-    }
-}
-
-/// The stage's aggregates, divided by their scope. Both sets use the state layout of all the aggregates together.
-struct ScopedAggregates {
-    per_window: Aggregates,
-    running: Aggregates,
-    /// For each of the stage's aggregates, whether it is in `running`.
-    is_running: Vec<bool>,
-}
-
-impl ScopedAggregates {
-    fn new(grouping: &Grouping, seed: u64) -> ScopedAggregates {
-        ScopedAggregates {
-            per_window: Aggregates::new(&grouping.aggregates, seed).filtered(|aggregate| !aggregate.is_running),
-            running: Aggregates::new(&grouping.aggregates, seed).filtered(|aggregate| aggregate.is_running),
-            is_running: grouping.aggregates.iter().map(|aggregate| aggregate.is_running).collect(),
-        }
-    }
-
-    /// Appends a group's results to `results`, which has one column for each of the stage's aggregates.
-    fn finish(&self, group: &RunningGroup, results: &mut [Column]) {
-        let per_window_columns = results.iter_mut().zip(&self.is_running).filter(|(_, is_running)| !**is_running);
-        group.window_state.finish(&self.per_window, per_window_columns.map(|(column, _)| column));
-        let running_columns = results.iter_mut().zip(&self.is_running).filter(|(_, is_running)| **is_running);
-        group.running_state.finish(&self.running, running_columns.map(|(column, _)| column));
-    }
 }
 
 /// The window operator for running groups.
 pub(super) struct RunningGroups {
     layout: WindowLayout,
-    aggregates: ScopedAggregates,
+    /// The aggregates that cover only the current window, and those that cover the group's entire life. Both have the
+    /// state layout of all the aggregates together.
+    per_window: Aggregates,
+    running: Aggregates,
+    /// For each of the stage's aggregates, whether it is in `running`.
+    is_running: Vec<bool>,
     /// The `CLOSING_WHEN` condition, which is tested on each emitted row.
     closing_condition: Option<Condition>,
     /// A group ends after this many consecutive empty windows.
@@ -102,60 +81,82 @@ pub(super) struct RunningGroups {
     is_global: bool,
     /// Whether this shard has yet to create the global group, in the window in which the input began.
     needs_global_group: bool,
-    groups: KeyedState<RunningGroup>,
+
+    groups: Groups,
+    /// The number of groups whose status is not `ENDED`.
+    live_groups: usize,
     /// The next window to emit. It is `None` while no group would emit a row without new input.
     current_window: Option<i64>,
-    /// Whether `current_window` has ended and `pending_keys` has been filled for it.
-    is_firing: bool,
-    /// The groups that have yet to emit their row for `current_window`.
-    pending_keys: Vec<StateKey>,
+    /// While the rows of `current_window` are being emitted, the position in the table of the next group to examine.
+    next_position: Option<usize>,
     /// Whether any group that has emitted a row for `current_window` continues into the next window.
     has_continuing_group: bool,
 }
 
+fn closing_condition(stage: &Stage) -> Option<Condition> {
+    match &stage.operation {
+        Operation::Aggregate(Grouping { trigger: Trigger::Running { closing_condition, .. }, .. }) => {
+            closing_condition.as_ref().map(Condition::new)
+        }
+        _ => None,
+    }
+}
+
 impl RunningGroups {
     pub(super) fn new(
-        layout: WindowLayout,
+        stage: &Stage,
         grouping: &Grouping,
-        closing_condition: Option<&Expr>,
         max_empty_windows: u64,
         grid: Temporal,
         shard: usize,
-        seed: u64,
+        context: &ExecContext,
     ) -> RunningGroups {
+        let layout = WindowLayout::new(stage, grouping, size_of::<RunningGroup>() / 8, context);
+        let closing_condition = closing_condition(stage);
         let is_global = grouping.keys.is_empty() && closing_condition.is_none();
+        let all_aggregates = || Aggregates::new(&grouping.aggregates, context.seed);
         RunningGroups {
+            groups: layout.grouper.new_groups(),
             layout,
-            aggregates: ScopedAggregates::new(grouping, seed),
-            closing_condition: closing_condition.map(Condition::new),
+            per_window: all_aggregates().filtered(|aggregate| !aggregate.is_running),
+            running: all_aggregates().filtered(|aggregate| aggregate.is_running),
+            is_running: grouping.aggregates.iter().map(|aggregate| aggregate.is_running).collect(),
+            closing_condition,
             max_empty_windows,
             grid,
             overlap_ns: grouping.hop.map_or(0, |hop| hop.size_ns - hop.step_ns),
             is_global,
             needs_global_group: is_global && shard == 0,
-            groups: KeyedState::default(),
+            live_groups: 0,
             current_window: None,
-            is_firing: false,
-            pending_keys: Vec::new(),
+            next_position: None,
             has_continuing_group: false,
         }
     }
 
-    /// Calls `update` on a key's group. If the group does not exist, it is first created with `history_start`.
-    fn update_group(
+    /// Finds or creates the group of each row, and calls `update(row, group)` on it. The partials in `state_columns`,
+    /// if there are any, are merged into all the aggregates, or only into the running ones if `is_restored` is set.
+    fn update_groups(
         &mut self,
-        key: &StateKey,
-        history_start: i64,
-        update: impl FnOnce(&mut RunningGroup, &ScopedAggregates),
+        columns: &[&Column],
+        rows: &[u32],
+        is_restored: bool,
+        mut update: impl FnMut(usize, &mut RunningGroup),
     ) {
-        let new_group = || RunningGroup {
-            window_state: AggregateState::new(&self.aggregates.per_window),
-            running_state: AggregateState::new(&self.aggregates.running),
-            empty_windows: 0,
-            history_start,
-            is_global: self.is_global,
-        };
-        self.groups.upsert(key, new_group, |group| update(group, &self.aggregates));
+        let key_count = self.layout.grouper.key_count();
+        let first_extra_word = self.running.state_words();
+        self.layout.grouper.probe(&mut self.groups, columns, rows, RowKind::Partials, |mut probed, all, arena| {
+            probed.for_each_state(first_extra_word, |row, words: &mut [u64; 4]| {
+                let group: &mut RunningGroup = bytemuck::cast_mut(words);
+                update(row, group);
+                self.live_groups += usize::from(group.status == status::ENDED);
+                group.status = status::LIVE;
+            });
+            if let state_columns @ [_, ..] = &columns[key_count..] {
+                let aggregates = if is_restored { &self.running } else { all };
+                aggregates.add(&mut probed, state_columns, RowKind::Partials, arena);
+            }
+        });
         self.needs_global_group = false;
     }
 
@@ -168,49 +169,98 @@ impl RunningGroups {
     fn create_global_group(&mut self, observed: Interval) {
         if self.needs_global_group && START < observed.from && observed.from <= observed.to {
             let first_window = self.grid.value_at(observed.from);
-            self.update_group(&StateKey::default(), self.window_start(first_window), |_, _| {});
+            let history_start = self.window_start(first_window);
+            self.update_groups(&[], &[0], false, |_, group| group.history_start = history_start);
             self.current_window = Some(first_window);
         }
     }
 
-    /// Lists the groups that must emit a row for a window that has ended.
+    /// Marks the groups that must emit a row for a window that has ended.
     fn start_firing(&mut self, window: i64, context: EmitContext) {
         // A window that starts after the end of the input is unobserved rather than empty, so it is not filled.
         let is_after_input = self.window_start(window) > context.observed.to;
-        self.pending_keys = self.groups.keys_where(|group| !is_after_input || group.window_state.row_count() > 0);
-        self.is_firing = true;
+        for state in self.groups.table.states_mut() {
+            let group: &mut RunningGroup = self.layout.extra_mut(state);
+            if group.status == status::LIVE && (!is_after_input || group.window_rows > 0) {
+                group.status = status::DUE;
+            }
+        }
+        self.next_position = Some(0);
         self.has_continuing_group = false;
     }
 
-    /// Appends the rows of up to a batch of the pending groups, and removes the groups that end with those rows.
-    fn emit_pending_groups(&mut self, window: i64, context: EmitContext, out: &mut Batch) {
-        let keys = self.pending_keys.split_off(self.pending_keys.len().saturating_sub(self.layout.batch_rows));
-
-        // With `WITH FILL` alone, a row does not depend on any earlier window.
-        let has_history = self.closing_condition.is_some() || self.aggregates.is_running.contains(&true);
-        for key in &keys {
-            let Some(group) = self.groups.get(key) else { continue };
-            let history_start = if has_history { group.history_start } else { END };
-            self.aggregates.finish(group, self.layout.push_result(window, key, history_start, out));
+    /// Exchanges the two row counts of each group, because an aggregate reads its row count from word 0.
+    fn swap_row_counts(&mut self, list: &GroupList) {
+        for group in list.iter() {
+            let state = self.groups.table.state_mut(group);
+            let row_count = state[0];
+            state[0] = std::mem::replace(&mut self.layout.extra_mut::<RunningGroup>(state).window_rows, row_count);
         }
+    }
+
+    /// Fills `out` with the rows of some groups for a window.
+    fn write_results(&mut self, list: &GroupList, window: i64, out: &mut Batch) {
+        // With `WITH FILL` alone, a row does not depend on any earlier window.
+        let has_history = self.closing_condition.is_some() || self.is_running.contains(&true);
+        let words = self.groups.table.form(list.form).words();
+        let history_start = |&offset: &usize| {
+            if has_history { self.layout.extra::<RunningGroup>(&words[offset..]).history_start } else { END }
+        };
+        let columns = self.layout.push_results(window, list.state_offsets.iter().map(history_start), out);
+        let (keys, results) = columns.split_at_mut(self.layout.grouper.key_count());
+        self.layout.grouper.prober.read_keys(&self.groups.table, list.form, &list.state_offsets, keys);
+
+        // The second swap puts the row counts back.
+        for is_running in [true, false] {
+            let aggregates = if is_running { &self.running } else { &self.per_window };
+            let columns = results.iter_mut().zip(&self.is_running).filter(|(_, scope)| **scope == is_running);
+            let words = self.groups.table.form(list.form).words();
+            aggregates.finish(words, &list.state_offsets, &self.groups.arena, columns.map(|(column, _)| column));
+            self.swap_row_counts(list);
+        }
+    }
+
+    /// Starts a group's next window, or ends the group.
+    fn close_window(&mut self, group_ref: GroupRef, is_closed: bool) {
+        let state = self.groups.table.state_mut(group_ref);
+        self.per_window.reset(state, &mut self.groups.arena);
+        let group: &mut RunningGroup = self.layout.extra_mut(state);
+        group.empty_windows = if group.window_rows == 0 { group.empty_windows + 1 } else { 0 };
+        group.window_rows = 0;
+        group.status = status::LIVE;
+
+        let continues = group.empty_windows < self.max_empty_windows && !is_closed;
+        self.has_continuing_group |= continues;
+        if !continues && !self.is_global {
+            *group = RunningGroup::zeroed();
+            self.running.reset(state, &mut self.groups.arena);
+            state[0] = 0;
+            self.live_groups -= 1;
+        }
+    }
+
+    /// Fills `out` with the rows of the due groups among the next batch of groups in the table.
+    fn emit_due_groups(&mut self, position: usize, window: i64, context: EmitContext, out: &mut Batch) {
+        let mut list = GroupList::default();
+        self.groups.table.list_groups(position..position + self.layout.batch_rows, &mut list);
+        self.next_position = Some(position + list.len());
+        list.retain(&self.groups.table, |state| self.layout.extra::<RunningGroup>(state).status == status::DUE);
+        self.write_results(&list, window, out);
 
         let closed_rows: Vec<u32> = match &mut self.closing_condition {
             Some(condition) => condition.matching_rows(out, context).into(),
             None => Vec::new(),
         };
-        for (row, key) in (0..).zip(&keys) {
-            let mut empty_windows = 0;
-            self.update_group(key, START, |group, _| {
-                empty_windows = if group.window_state.row_count() == 0 { group.empty_windows + 1 } else { 0 };
-                group.empty_windows = empty_windows;
-                group.window_state.clear();
-            });
-            let continues = empty_windows < self.max_empty_windows && closed_rows.binary_search(&row).is_err();
-            self.has_continuing_group |= continues;
-            if !continues && !self.is_global {
-                self.groups.remove(key);
-            }
+        for (row, group) in (0..).zip(list.iter()) {
+            self.close_window(group, closed_rows.binary_search(&row).is_ok());
         }
+    }
+
+    fn remove_ended_groups(&mut self) {
+        let layout = &self.layout;
+        layout
+            .grouper
+            .retain(&mut self.groups, |_, state, _| layout.extra::<RunningGroup>(state).status != status::ENDED);
     }
 }
 
@@ -220,17 +270,15 @@ impl WindowOperator for RunningGroups {
         // long ago as a group can stay empty.
         let max_idle_ns = self.grid.window_ns().saturating_mul(self.max_empty_windows as i64);
         let history_start = self.window_start(pane).saturating_sub(max_idle_ns);
-
         let columns = partials.column_refs();
-        let (keys, partials) = self.layout.split_keys(&columns);
+        let row_counts = &self.layout.split_keys(&columns).1[0].words;
         self.current_window = Some(pane);
-        for row in 0..columns[0].len() {
-            let key = self.groups.lookup_key(keys, row);
-            self.update_group(&key, history_start, |group, aggregates| {
-                group.window_state.merge(&aggregates.per_window, partials, row);
-                group.running_state.merge(&aggregates.running, partials, row);
-            });
-        }
+        self.update_groups(&columns[1..], &partials.all_rows(), false, |row, group| {
+            if group.status == status::ENDED {
+                group.history_start = history_start;
+            }
+            group.window_rows = group.window_rows.wrapping_add_signed(row_counts[row]);
+        });
     }
 
     fn emit(&mut self, context: EmitContext, next_pane: Option<i64>, out: &mut Batch) -> bool {
@@ -238,48 +286,55 @@ impl WindowOperator for RunningGroups {
         while let Some(window) = self.current_window
             && let Some(end) = self.layout.end_if_due(window, context, next_pane)
         {
-            if !self.is_firing {
+            if self.next_position.is_none() {
                 self.start_firing(window, context);
             }
-            if !self.pending_keys.is_empty() {
+            if let Some(position) = self.next_position.filter(|&position| position < self.groups.len()) {
                 self.layout.reset_results(out);
                 out.times = Interval::at_window_end(end);
-                self.emit_pending_groups(window, context, out);
+                self.emit_due_groups(position, window, context, out);
                 return true;
             }
             let next_window = self.grid.value_at(self.grid.end_of_value(window));
             self.current_window = (self.has_continuing_group && next_window > window).then_some(next_window);
-            self.is_firing = false;
+            self.next_position = None;
+            if 2 * self.live_groups < self.groups.len() {
+                self.remove_ended_groups();
+            }
         }
         // If the clock has stepped back, the groups must not wait for it to reach their old times again.
         if context.watermark >= CLOCK_STEPPED_BACK && next_pane.is_none() {
-            self.groups = KeyedState::default();
+            self.groups = self.layout.grouper.new_groups();
+            self.live_groups = 0;
         }
         false
     }
 
-    fn save(&mut self) -> Vec<Batch> {
-        let mut saved = self.layout.new_saved_batch(SAVED_TRAILER_LEN);
+    fn saved_parts(&self) -> Vec<SavedPart> {
+        self.layout.saved_parts(&self.groups)
+    }
+
+    fn save_part(&self, part: &SavedPart) -> Batch {
         let next_window = self.current_window.unwrap_or(NO_WINDOW);
-        for (key, group) in self.groups.drain() {
-            let trailer = [group.empty_windows as i64, group.history_start, next_window];
-            let partials = self.layout.push_saved(&key, &trailer, &mut saved);
-            group.running_state.write_partial(&self.layout.aggregates, partials);
-        }
-        vec![saved]
+        self.layout.save_part(&self.groups, part, |state| {
+            let group: RunningGroup = self.layout.extra(state);
+            (group.status != status::ENDED).then_some([group.empty_windows as i64, group.history_start, next_window])
+        })
     }
 
     fn restore(&mut self, input: OperatorInput) {
-        let (keys, partials) = self.layout.split_keys(input.columns);
-        for row in input.rows.iter().map(|&row| row as usize) {
-            let key = self.groups.lookup_key(keys, row);
+        let mut current_window = self.current_window;
+        self.update_groups(&input.columns[1..], input.rows, true, |row, group| {
             let [empty_windows, history_start, next_window] = input.trailing_words(row);
-            self.current_window = (next_window != NO_WINDOW).then_some(next_window);
-            self.update_group(&key, history_start, |group, aggregates| {
-                group.empty_windows = empty_windows as u64;
-                group.running_state.merge(&aggregates.running, partials, row);
-            });
-        }
+            current_window = (next_window != NO_WINDOW).then_some(next_window);
+            group.empty_windows = empty_windows as u64;
+            group.history_start = history_start;
+        });
+        self.current_window = current_window;
+    }
+
+    fn rebind(&mut self, stage: &Stage) {
+        self.closing_condition = closing_condition(stage);
     }
 
     fn bytes(&self) -> usize {
@@ -287,12 +342,15 @@ impl WindowOperator for RunningGroups {
     }
 
     fn evict(&mut self, max_bytes: usize, evictions: &mut Vec<Eviction>) {
-        let shrink = |group: &mut RunningGroup| {
-            let window_quality = group.window_state.shrink(&self.aggregates.per_window);
-            let running_quality = group.running_state.shrink(&self.aggregates.running);
-            window_quality.max(running_quality)
-        };
-        evictions.extend(self.groups.evict(max_bytes, shrink));
-        self.pending_keys.retain(|key| self.groups.get(key).is_some());
+        if self.bytes() <= max_bytes {
+            return;
+        }
+        self.remove_ended_groups();
+        // The global group is never evicted.
+        let weight_of = |state: &[u64]| (!self.is_global).then_some(state[0]);
+        evictions.extend(self.layout.grouper.evict_long_lived(&mut self.groups, max_bytes, weight_of));
+        self.live_groups = self.groups.len();
+        // The groups have moved. Those that have emitted their rows are no longer due, so the scan can start again.
+        self.next_position = self.next_position.map(|_| 0);
     }
 }

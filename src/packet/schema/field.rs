@@ -85,6 +85,11 @@ pub fn type_of(column: usize) -> Type {
     }
 }
 
+/// Returns the bit of `flags` that a field such as `syn` tests, or `None` for any other field.
+pub fn tcp_flag_mask(column: usize) -> Option<i64> {
+    (FIN..=URG).contains(&column).then(|| 1 << (column - FIN))
+}
+
 /// Converts a time to the unit of a time field. Returns `None` if the column is not a time field.
 #[inline]
 pub fn time_value(column: usize, time_ns: i64) -> Option<i64> {

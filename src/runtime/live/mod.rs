@@ -8,7 +8,7 @@
 //! | `shard-N` | Runs one shard of the high level | A message in its own ring, room in another ring, and the brief locks of the metrics, the wall clock and the overload episodes |
 //! | `output` | Merges the shards' rows in order, tracks alerts, and queues rows for the sinks | A message in its ring, the locks of the metrics and the recent results, and the disk when it saves the alerts' state |
 //! | The supervisor, which is the caller of [`run_live`] | Checks the links, the clock and the signals, and commands the workers | Its 100 ms tick, netlink, reopening an interface, compiling a new plan, and the other threads at the end of an epoch |
-//! | `checkpoint`, only while it has a file to write | Writes the checkpoint | The shards' snapshots, and then the disk |
+//! | `checkpoint`, only while it has a file to write | Writes the checkpoint | The parts of the shards' snapshots, and the disk |
 //!
 //! A capturing worker never waits for a shard or for the output. If they are too slow, the worker sheds load, and as a
 //! last resort discards rows and records the loss. Each sink and the log have threads of their own, which are not
@@ -39,19 +39,19 @@
 //! 2. If the new plan needs a different kernel filter, the supervisor removes the filter, and waits until the kernel
 //!    has delivered the frames that passed the old filter.
 //! 3. The barrier runs with `Pause`.
-//! 4. The supervisor saves the state of every stage, and installs the new plan's kernel filter and steering.
-//! 5. The supervisor builds the new plan's shards, and restores each stage whose fingerprint has not changed.
+//! 4. The supervisor takes the operators out of the shards, and installs the new plan's kernel filter and steering.
+//! 5. The supervisor builds the new plan's shards, and moves each operator whose fingerprint has not changed.
 //! 6. A new epoch starts, and the workers read the frames that have waited in the kernel.
 //!
-//! When the clock is set back, the shards are also saved and rebuilt, but for the same plan. The barrier then runs with
+//! When the clock is set back, the shards are also rebuilt, but for the same plan. The barrier then runs with
 //! `StartOver`, which closes the open windows first.
 //!
 //! ## Checkpoint
 //!
 //! 1. The barrier runs with `Pause`.
 //! 2. A new epoch starts at once with the same shards, and the workers resume capturing.
-//! 3. Each shard copies its persistent stages before it reads the first message of the new epoch, and sends the copy to
-//!    the `checkpoint` thread.
+//! 3. Each shard freezes its persistent stages before it reads the first message of the new epoch. Between the rounds
+//!    of its other work, it copies one part of them at a time to the `checkpoint` thread.
 //! 4. The `checkpoint` thread writes the file. The supervisor postpones reloads and checkpoints until then, because the
 //!    next barrier would have to join this thread, and capture would wait for the disk.
 //!
@@ -71,6 +71,7 @@ mod rebalancer;
 mod run;
 mod shard_thread;
 mod shared;
+mod snapshot_sender;
 mod supervisor;
 mod wall_clock;
 mod worker;

@@ -8,15 +8,19 @@ use std::thread;
 
 use super::shard_thread::run_shard;
 use super::shared::{LiveShared, WorkerCommand};
+use super::snapshot_sender::SnapshotSender;
 use super::supervisor::{StopReason, Supervisor};
 use super::worker::LiveWorker;
-use crate::exec::{ExecContext, Shard};
+use crate::exec::{ExecContext, MemoryPool, Shard};
 use crate::runtime::checkpoints::CheckpointStore;
 use crate::runtime::output::OutputMerger;
 use crate::runtime::rings::Rings;
 use crate::runtime::state::join_all;
 use crate::sql::physical::Plan;
 use crate::types::time::{END, Interval, START};
+
+/// The parts of a checkpoint that wait for the disk may take the memory limit divided by this number.
+const MEMORY_PER_QUEUED_CHECKPOINT_BYTE: usize = 32;
 
 /// How an epoch starts.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,17 +94,20 @@ impl PlanInstance<'_> {
         shared.command.store(initial_command);
         thread::scope(|scope| {
             let (snapshot_sender, snapshot_receiver) = mpsc::channel();
+            let queue_memory = MemoryPool::new(settings.memory_pool.limit() / MEMORY_PER_QUEUED_CHECKPOINT_BYTE);
+            let may_abandon = initial_command == WorkerCommand::Capture;
             let mut threads = vec![handle.spawn(scope, "output".into(), move || merger.run(rings, output_waiter))];
 
             for (index, ((worker, shard), waiter)) in workers.iter_mut().zip(shards).zip(shard_waiters).enumerate() {
-                let snapshot_sender = takes_checkpoint.then(|| snapshot_sender.clone());
+                let snapshot_sender = takes_checkpoint
+                    .then(|| SnapshotSender::new(snapshot_sender.clone(), queue_memory.clone(), may_abandon));
                 threads.push(handle.spawn(scope, format!("shard-{index}"), move || {
-                    // The snapshot is taken before the shard reads its ring, so it has no row of the new epoch.
-                    if let Some(sender) = snapshot_sender {
+                    // The snapshot begins before the shard reads its ring, so it has no row of the new epoch.
+                    if takes_checkpoint {
                         shard.resume();
-                        let _ = sender.send(shard.snapshot(|stage| plan.stages[stage].needs_checkpoint()));
+                        shard.begin_snapshot(|stage| plan.stages[stage].needs_checkpoint());
                     }
-                    run_shard(shard, index, rings, waiter, shared, plan);
+                    run_shard(shard, index, rings, waiter, shared, plan, snapshot_sender);
                 }));
                 threads.push(handle.spawn(scope, format!("worker-{index}"), move || {
                     handle.pin_to_core(settings.cores[index]);

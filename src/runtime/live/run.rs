@@ -6,7 +6,7 @@ use super::plan_instance::PlanInstance;
 use super::shared::LiveShared;
 use super::supervisor::{StopReason, Supervisor};
 use super::worker::LiveWorker;
-use crate::exec::{SavedState, Shard};
+use crate::exec::{DetachedState, Shard};
 use crate::metrics::Stats;
 use crate::runtime::checkpoints::CheckpointStore;
 use crate::runtime::output::{OutputMerger, Sinks, finish_run};
@@ -49,8 +49,8 @@ pub fn run_live(
     if (sinks.alerts.tracker.has_inherited_instances() && checkpoint.is_none()) || plan.role == Role::Sensor {
         shared.outages.push(Interval { from: START, to: shared.wall_clock.now() + 1 });
     }
-    let mut saved_state: Option<Vec<SavedState>> =
-        checkpoint.map(|checkpoint| checkpoint.into_resumed_state(shared.wall_clock.now()));
+    let mut saved_state = checkpoint.map(|checkpoint| checkpoint.into_resumed_state(shared.wall_clock.now()));
+    let mut detached_state: Option<DetachedState> = None;
 
     loop {
         let is_live = true;
@@ -59,6 +59,8 @@ pub fn run_live(
         let now = shared.wall_clock.window_time();
         if let Some(saved_state) = saved_state.take() {
             Shard::restore(&mut shards, &saved_state, now);
+        } else if let Some(detached_state) = detached_state.take() {
+            detached_state.attach_to(&mut shards, now);
         }
         let merger =
             OutputMerger::new(&plan, &context, &mut sinks, run, now).with_flow_lag(settings.live_flow_lag_ns());
@@ -76,7 +78,7 @@ pub fn run_live(
         if matches!(reason, StopReason::End) || run.handle.has_failed() {
             break;
         }
-        saved_state = Some(instance.shards.into_iter().flat_map(Shard::save).collect());
+        detached_state = Some(DetachedState::from_shards(instance.shards, matches!(reason, StopReason::ClockSetBack)));
         // The merger borrows the plan, which is about to be replaced.
         drop(instance.merger);
         if let StopReason::Reload(next_plan) = reason {

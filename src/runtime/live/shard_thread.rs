@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use super::shared::LiveShared;
+use super::snapshot_sender::{SnapshotProgress, SnapshotSender};
 use crate::exec::{Activity, Destination, Shard};
 use crate::metrics::Ticker;
 use crate::runtime::rings::{IdleWaiter, Outbox, Rings};
@@ -22,7 +23,8 @@ pub enum ShardStatus {
     Waiting,
 }
 
-/// Runs a shard until it has passed the barrier, or the run fails.
+/// Runs a shard until it has passed the barrier, or the run fails. `snapshot_sender` is given if the shard has begun a
+/// snapshot.
 pub fn run_shard(
     shard: &mut Shard,
     index: usize,
@@ -30,6 +32,7 @@ pub fn run_shard(
     mut waiter: IdleWaiter,
     shared: &LiveShared,
     plan: &Plan,
+    mut snapshot_sender: Option<SnapshotSender>,
 ) {
     let run = shared.run;
     let mut outbox = Outbox::new(rings);
@@ -42,8 +45,17 @@ pub fn run_shard(
             run.metrics.publish_costs(&mut outbox.output.profiler.costs, is_last);
         }
         let started = Instant::now();
-        let status = run_shard_round(shard, index, rings, &mut outbox);
+        let mut status = run_shard_round(shard, index, rings, &mut outbox);
         shared.shard_busy_ns[index].fetch_add(started.elapsed().as_nanos() as u64, SeqCst);
+        // Shedding would not make a snapshot faster, so its time does not count as load.
+        match snapshot_sender.as_mut().map(|sender| sender.send_next(shard)) {
+            Some(SnapshotProgress::Blocked) if status == ShardStatus::Waiting => status = ShardStatus::Blocked,
+            Some(SnapshotProgress::Blocked) | None => {}
+            Some(progress) => {
+                snapshot_sender.take_if(|_| progress == SnapshotProgress::Ended);
+                status = ShardStatus::Busy;
+            }
+        }
         run.record_evictions(shard.take_eviction_stats(), || shared.wall_clock.now());
         outbox.output.profiler.switch_to(Activity::Waiting);
         match status {

@@ -13,7 +13,7 @@ use super::harness::{compile_text, test_settings};
 use super::invariants::{QUERIES, QUERY_TOGGLED_BY_RELOAD, SimulationOutput, check_invariants};
 use super::world::{FAULT_COMBINATIONS, InjectedFault, SimulatedThread, TRAFFIC_TICKS, WORKERS, World};
 use crate::alert::{AlertTracker, SyslogClient, SyslogFormatter};
-use crate::exec::{Destination, SavedState, Shard};
+use crate::exec::{Destination, DetachedState, Shard};
 use crate::metrics::{Stats, Ticker};
 use crate::runtime::live::{
     LiveShared, LiveWorker, ShardStatus, WorkerCommand, WorkerInput, WorkerPipeline, run_shard_round,
@@ -92,7 +92,7 @@ fn supervise(world: &mut World, shared: &LiveShared) -> WorkerCommand {
 struct EpochEnd {
     /// The command that ended the epoch.
     command: WorkerCommand,
-    saved_state: Vec<SavedState>,
+    saved_state: DetachedState,
 }
 
 /// Runs one epoch as `run_live` does, except that the threads take turns. A stalled thread misses its turn.
@@ -102,7 +102,7 @@ fn run_epoch(
     plan: &Plan,
     workers: &mut [LiveWorker],
     sinks: &mut Sinks,
-    saved_state: Option<Vec<SavedState>>,
+    saved_state: Option<DetachedState>,
 ) -> EpochEnd {
     let is_live = true;
     let context = shared.settings.exec_context(plan, is_live);
@@ -110,7 +110,7 @@ fn run_epoch(
     let mut shards: Vec<_> = (0..WORKERS).map(|index| Shard::new(plan, index, &context)).collect();
     let now = shared.wall_clock.window_time();
     if let Some(saved_state) = saved_state {
-        Shard::restore(&mut shards, &saved_state, now);
+        saved_state.attach_to(&mut shards, now);
     }
     let mut merger = OutputMerger::new(plan, &context, sinks, shared.run, now);
     let mut metrics_ticker = Ticker::new();
@@ -153,7 +153,7 @@ fn run_epoch(
         }
     }
     merger.publish_metrics();
-    EpochEnd { command, saved_state: shards.into_iter().flat_map(Shard::save).collect() }
+    EpochEnd { command, saved_state: DetachedState::from_shards(shards, command == WorkerCommand::StartOver) }
 }
 
 /// Opens sinks that write the rows and the events to files in `directory`, and send alerts to the world's receiver.

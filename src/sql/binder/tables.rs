@@ -177,7 +177,9 @@ impl LoadedTable {
     fn find_row(&self, column: usize, key: Expr) -> Expr {
         let index = self.index(column, key.ty());
         let name = format!("row of {}.{}", self.name, self.contents.names[column]);
+        let matching_keys = index.matching_keys(key.ty());
         let search = ScalarCall::new(&name, move |arguments, out| index.find_rows(arguments[0], out));
+        let search = search.with_matching_keys(matching_keys);
         Expr::call(search, vec![key], Type::Integer)
     }
 

@@ -11,10 +11,10 @@ use crate::packet::Source;
 use crate::sql::binder::{Globals, QueryOptions, TableDeclaration, declare_param, evaluate_constant};
 use crate::sql::logical::{PlanGraph, StageOwner};
 use crate::sql::lookup::GeoIp;
-use crate::sql::optimizer::{eviction_weight, partition, roles, sharing, shedding};
+use crate::sql::optimizer::{eviction_weight, partition, reader_needs, roles, sharing, shedding};
 use crate::sql::parser::ast::{Ident, Query, Statement};
 use crate::sql::parser::{self, Diagnostic, SourceText};
-use crate::sql::physical::{Plan, ProtectedAddresses};
+use crate::sql::physical::{Plan, ProtectedAddresses, Role};
 use crate::sql::planner::{RelationScope, StreamRelations, plan_select};
 
 /// Compiles all the queries in `sources` into one plan, or returns the first error.
@@ -46,6 +46,8 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
     }
     eviction_weight::assign_eviction_weights(&mut stages, &edges);
     let shedding = shedding::plan_shedding(&stages, &edges, &outputs);
+    let may_be_reloaded = options.is_live || options.role != Role::Standalone;
+    reader_needs::push_down(&mut stages, &mut edges, may_be_reloaded);
     let shared_aggregations = sharing::find_shared_aggregations(&stages, &edges, &shedding);
 
     let protected_addresses = match &options.never_act_on {

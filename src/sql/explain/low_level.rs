@@ -9,6 +9,7 @@ use super::phrases::{
 use crate::packet::schema::field;
 use crate::sql::physical::{Edge, Expr, Operation, Plan};
 use crate::types::Quality;
+use crate::types::time::{END, format_duration};
 
 /// The sampling weight that is used to work out how shedding affects an edge. Every weight above 1 has the same effect
 /// on the quality of the rows.
@@ -29,7 +30,8 @@ pub fn write_low_level(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {
 fn write_decoded_fields(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {
     let mut columns = BTreeSet::from_iter(plan.partition.key.columns());
     for (_, edge) in plan.edges_from(None) {
-        columns.extend(edge.filter.iter().chain(&edge.columns).flat_map(Expr::columns));
+        let exprs = edge.columns.iter().map(|column| edge.simplify(column)).chain(edge.simplified_filter());
+        columns.extend(exprs.filter(|_| !edge.is_always_empty()).flat_map(|expr| expr.columns()));
     }
     let field_names = columns.into_iter().filter_map(field::get).map(|field| field.name);
     writeln!(f, "  decode {}", comma_separated(field_names))
@@ -79,6 +81,9 @@ fn write_shared_tables(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {
                 None => describe_source(plan, first_edge),
             };
             write_property(f, "from", &source)?;
+            if table.window.window_ns() != END {
+                write_property(f, "window", &format_duration(table.window.window_ns()).to_string())?;
+            }
             let keys = table.keys.iter().map(|key| format_edge_expr(plan, first_edge, &key.expr));
             write_property(f, "keys", &comma_separated(keys))?;
             let queries = table.members.iter().map(|member| plan.query_name(&plan.edges[member.edge]));

@@ -117,6 +117,7 @@ impl PlanGraph {
                 is_on_sensors: false,
                 eviction_weight: [None; 2],
                 reaggregates_counts: Vec::new(),
+                read_columns: Default::default(),
             });
             self.edges.extend(edges);
         }
@@ -157,7 +158,17 @@ impl PlanGraph {
             WindowAssigner::ByOriginWindow => (Temporal::event_time(1), None),
             WindowAssigner::WholeInput => (Temporal::whole_input(), None),
         };
-        Edge { origin, target, filter, columns, window, lateness_window, is_local: false, sends_partials: false }
+        Edge {
+            origin,
+            target,
+            filter,
+            columns,
+            window,
+            lateness_window,
+            pushed_filter: Vec::new(),
+            is_local: false,
+            sends_partials: false,
+        }
     }
 
     /// Drops the stages that no output depends on, and returns the remaining stages and edges, renumbered.

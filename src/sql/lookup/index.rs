@@ -15,11 +15,12 @@
 //! For IPv4, a table that is indexed by the first 16 bits of the address narrows the search to the ranges in one /16.
 
 use std::cmp::Reverse;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
 use super::table::LookupTable;
-use crate::types::address::{prefix_bounds, split_prefix};
-use crate::types::{Column, ScalarRef, SeededHashMap, Type};
+use crate::types::address::{from_ip, prefix_bounds, split_prefix};
+use crate::types::{Column, ScalarRef, SeededHashMap, Type, Value};
 
 /// The row of a range that no prefix covers.
 const NO_ROW: u32 = u32::MAX;
@@ -30,6 +31,9 @@ const BUCKET_SHIFT: u32 = u32::BITS - BUCKET_BITS;
 
 /// With at most this many ranges, searching all of them is faster than loading the bounds of a bucket.
 const MAX_RANGES_WITHOUT_BUCKETS: usize = 16;
+
+/// Testing this many ranges in vectorised loops is about as fast as searching the index.
+const MAX_MATCHING_RANGES: usize = 12;
 
 /// An exact index or a prefix index. If several rows have the same key, the index returns the first of them.
 #[derive(Default)]
@@ -106,6 +110,25 @@ impl LookupIndex {
         self.v6_ranges = flatten(v6_prefixes, u128::MAX, &mut on_duplicate);
     }
 
+    /// Returns the sorted, inclusive ranges of the keys of type `ty` that have a row, if there are only a few ranges.
+    pub fn matching_keys(&self, ty: Type) -> Option<Arc<[(Value, Value)]>> {
+        let mut ranges: Vec<(Value, Value)> = if self.is_by_prefix {
+            let ipv4 = self.v4_ranges.covered_ranges(u32::MAX.into())?.into_iter();
+            let ipv6 = self.v6_ranges.covered_ranges(u128::MAX)?.into_iter();
+            let ipv4 = ipv4.map(|range| range.map(|bits| IpAddr::from(Ipv4Addr::from_bits(bits as u32))));
+            let ipv6 = ipv6.map(|range| range.map(|bits| IpAddr::from(Ipv6Addr::from_bits(bits))));
+            ipv4.chain(ipv6).map(|[first, last]| (from_ip(first), from_ip(last))).collect()
+        } else if self.rows_by_word.len() + self.rows_by_bytes.len() <= MAX_MATCHING_RANGES {
+            let words = self.rows_by_word.keys().map(|&word| ScalarRef::Inline(word));
+            let keys = words.chain(self.rows_by_bytes.keys().map(|bytes| ScalarRef::Bytes(bytes)));
+            keys.map(|key| (Value::new(ty, key), Value::new(ty, key))).collect()
+        } else {
+            return None;
+        };
+        ranges.sort_by(|(a, _), (b, _)| a.as_scalar().cmp(&b.as_scalar()));
+        Some(ranges.into())
+    }
+
     /// Fills `out` with the row for each key, or with NULL where there is no match.
     pub fn find_rows(&self, keys: &Column, out: &mut Column) {
         let with_validity = |row: u32| (i64::from(row), row != NO_ROW);
@@ -174,6 +197,24 @@ struct AddressRanges<A> {
     starts: Vec<A>,
     /// For each range, the row of the longest prefix that covers it, or [`NO_ROW`].
     rows: Vec<u32>,
+}
+
+impl<A: Copy + Into<u128>> AddressRanges<A> {
+    /// Returns the first and the last address of each run of ranges that have a row, if there are only a few runs.
+    fn covered_ranges(&self, max_address: u128) -> Option<Vec<[u128; 2]>> {
+        let mut covered: Vec<[u128; 2]> = Vec::new();
+        for (index, &start) in self.starts.iter().enumerate().filter(|(index, _)| self.rows[*index] != NO_ROW) {
+            let last = self.starts.get(index + 1).map_or(max_address, |&next| next.into() - 1);
+            match covered.last_mut() {
+                Some([_, previous_last]) if *previous_last + 1 == start.into() => *previous_last = last,
+                _ => covered.push([start.into(), last]),
+            }
+            if covered.len() > MAX_MATCHING_RANGES {
+                return None;
+            }
+        }
+        Some(covered)
+    }
 }
 
 impl AddressRanges<u128> {

@@ -8,7 +8,8 @@
 //! 2. [`roles`] moves stages to the sensors of a cluster, if `--split-by` names the key by which the traffic is split.
 //! 3. [`eviction_weight`] finds the value that ranks each stage's keys when memory runs out.
 //! 4. [`shedding`] decides how each query is sampled under load. It uses the counts that the previous pass found.
-//! 5. [`sharing`] finds the aggregations that can share a partial table. Only edges that are sampled alike can share.
+//! 5. [`reader_needs`] pushes the filters and the columns of each stage's readers down into the stage.
+//! 6. [`sharing`] finds the aggregations that can share a partial table. It needs the sampling class of each edge.
 //!
 //! Two further analyses trace the plan back to the packets:
 //!
@@ -20,6 +21,7 @@ mod inputs;
 pub mod key_lineage;
 pub mod partition;
 pub mod pushdown;
+pub mod reader_needs;
 pub mod roles;
 pub mod sharing;
 pub mod shedding;

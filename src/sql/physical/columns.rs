@@ -5,8 +5,8 @@ use super::expr::{Expr, ExprNode};
 use super::stage::Stage;
 use crate::packet::schema::field;
 use crate::packet::{CONN, STREAMS, Stream};
-use crate::types::Type;
 use crate::types::arithmetic::Arithmetic;
+use crate::types::{ScalarRef, Type, hash};
 
 /// Returns the name of the column of `origin` that has this index. `stages` may be empty if the origin is a stream.
 pub fn column_name(stages: &[Stage], origin: Origin, index: usize) -> String {
@@ -84,6 +84,14 @@ pub const CONNECTION_INPUT_FIELDS: [usize; 11] = [
     field::ARRIVAL_WATERMARK,
     field::ORDINAL,
 ];
+
+/// Returns the key of the connection-tracking stage: a hash of two endpoints that does not depend on their order. Saved
+/// connections are routed by this hash, so it must not change.
+#[inline(always)]
+pub fn connection_hash(addresses: [ScalarRef; 2], ports: [i64; 2]) -> i64 {
+    hash::hash_scalar(ports[0] as u64, addresses[0]).wrapping_add(hash::hash_scalar(ports[1] as u64, addresses[1]))
+        as i64
+}
 
 /// Returns the fields that the connection-tracking stage emits after its pane and its key, which are those of `CONN`.
 pub fn connection_output_fields() -> impl Iterator<Item = usize> {

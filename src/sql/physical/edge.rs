@@ -53,6 +53,9 @@ pub struct Edge {
     pub target: Target,
     /// The conditions that must all be true for a row to pass.
     pub filter: Vec<Expr>,
+    /// Further conditions that a row must pass, because no reader of the target could use the row otherwise. The
+    /// optimizer derives them, and they are not part of any fingerprint.
+    pub pushed_filter: Vec<Expr>,
     /// The columns that the edge delivers, in the layout that the target's [`Operation`](super::Operation) or
     /// [`Output`](super::Output) documents.
     pub columns: Vec<Expr>,

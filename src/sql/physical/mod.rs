@@ -57,6 +57,7 @@ mod role;
 mod sharing;
 mod shedding;
 mod signature;
+mod simplify;
 mod stage;
 mod temporal;
 mod unique_list;
@@ -67,7 +68,8 @@ pub use alert::{
 };
 pub use cadence::Cadence;
 pub use columns::{
-    CONNECTION_INPUT_FIELDS, column_name, connection_output_fields, typical_bits, typical_field_bits, typical_type_bits,
+    CONNECTION_INPUT_FIELDS, column_name, connection_hash, connection_output_fields, typical_bits, typical_field_bits,
+    typical_type_bits,
 };
 pub use edge::{Edge, Origin, Target};
 pub use expr::{Expr, ExprNode, Op};
@@ -81,7 +83,7 @@ pub use output::{Output, OutputOrder};
 pub use placement::WindowBoundaries;
 pub use plan::{PartitionKey, Plan};
 pub use role::Role;
-pub use sharing::{SharedAggregate, SharedAggregationPlan, SharedKey, SharedTable, SharedTableMember};
+pub use sharing::{MemberAggregate, SharedAggregate, SharedAggregationPlan, SharedKey, SharedTable, SharedTableMember};
 pub use shedding::{
     ClassLoad, EdgeSampling, MAX_SAMPLING_WEIGHT, MissingRowTolerance, Priority, SamplingClass, SheddingPlan,
 };

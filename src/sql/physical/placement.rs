@@ -79,6 +79,12 @@ impl Plan {
         if self.role == Role::Sensor { self.is_shipped(edge) } else { edge.target.stage().is_none() }
     }
 
+    /// Whether an edge carries packets to connection tracking within this process, and so can use compact records.
+    pub fn packs_connections(&self, edge: &Edge) -> bool {
+        let is_tracking = |stage: usize| matches!(self.stages[stage].operation, Operation::Connections(_));
+        edge.target.stage().is_some_and(is_tracking) && !self.leaves_engine(edge)
+    }
+
     /// Returns the times at which a cluster that runs this plan closes its windows.
     #[cfg(feature = "cluster")]
     pub fn window_boundaries(&self) -> WindowBoundaries {

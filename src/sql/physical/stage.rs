@@ -1,5 +1,7 @@
 //! Stages, which are the parts of a plan that hold state, and the spans of time that their windows cover.
 
+use std::collections::BTreeSet;
+
 use super::expr::Expr;
 use super::operation::{Grouping, JoinKind, JoinSpec, KeyShape, Operation, Trigger};
 use super::temporal::Temporal;
@@ -12,7 +14,7 @@ const MAX_REBUILD_NS: i64 = 60 * SECOND;
 
 /// A stateful operation in the plan. Queries that compute the same thing share one stage.
 ///
-/// The planner creates a stage with default values in the fields from `shard_key` to `reaggregates_counts`,
+/// The planner creates a stage with default values in the fields from `shard_key` to `read_columns`,
 /// and the optimizer's passes then set them.
 pub struct Stage {
     /// The name of the query for which the stage was created.
@@ -45,6 +47,8 @@ pub struct Stage {
     pub eviction_weight: [Option<usize>; 2],
     /// For each aggregate, whether it is the sum or the maximum of counts that an earlier stage produced.
     pub reaggregates_counts: Vec<bool>,
+    /// The indexes of the result columns that the edges from the stage read.
+    pub read_columns: BTreeSet<usize>,
     /// The hash of the stage's [`Signature`](super::Signature). A stage that computes the same rows from the same
     /// inputs has the same fingerprint in any plan, so its state can be carried over a reload or a restart.
     pub fingerprint: u64,

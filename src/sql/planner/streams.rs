@@ -9,11 +9,11 @@ use crate::sql::logical::{Branch, EdgeSpec, PlanGraph, Relation, StageOwner, Win
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{
     CONNECTION_INPUT_FIELDS, ColumnShape, ConnectionTracking, Expr, KeyShape, Operation, Origin, Temporal,
-    connection_output_fields,
+    connection_hash, connection_output_fields,
 };
 use crate::sql::scalar::ScalarCall;
+use crate::types::Type;
 use crate::types::time::SECOND;
-use crate::types::{Type, hash};
 
 /// The input and the output of the connection stage both start with two columns: the second and the connection's hash.
 const CONNECTION_KEY_COLUMNS: usize = 2;
@@ -63,10 +63,10 @@ fn symmetric_connection_hash() -> Expr {
     // The call's name is part of stage fingerprints and of `wireql explain`.
     let call = ScalarCall::new("either_way", |arguments, out| {
         let (addresses, ports) = arguments.split_at(2);
-        let endpoint_hash =
-            |end: usize, row| hash::hash_scalar(ports[end].words[row] as u64, addresses[end].scalar(row));
-        let row_count = addresses[0].len();
-        out.words.extend((0..row_count).map(|row| endpoint_hash(0, row).wrapping_add(endpoint_hash(1, row)) as i64));
+        let hash_of = |row: usize| {
+            connection_hash([0, 1].map(|end| addresses[end].scalar(row)), [0, 1].map(|end| ports[end].words[row]))
+        };
+        out.words.extend((0..addresses[0].len()).map(hash_of));
     });
     let endpoints = [field::SOURCE_ADDRESS, field::DESTINATION_ADDRESS, field::SOURCE_PORT, field::DESTINATION_PORT];
     Expr::call(call, endpoints.map(field_column).into(), Type::Integer)

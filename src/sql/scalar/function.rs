@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::types::{Column, Type};
+use crate::types::{Column, Type, Value};
 
 /// Computes a function for every row. A kernel receives a column for each argument, and an empty output column that
 /// already has the return type.
@@ -57,11 +57,17 @@ pub struct ScalarCall {
     /// The name appears in `wireql explain` and in stage fingerprints, so a released name must not change.
     pub name: Arc<str>,
     kernel: Arc<DynKernel>,
+    /// For a search of a small table, the sorted ranges of the keys for which the result is not NULL.
+    pub matching_keys: Option<Arc<[(Value, Value)]>>,
 }
 
 impl ScalarCall {
     pub fn new(name: &str, kernel: impl Fn(&[&Column], &mut Column) + Send + Sync + 'static) -> ScalarCall {
-        ScalarCall { name: name.into(), kernel: Arc::new(kernel) }
+        ScalarCall { name: name.into(), kernel: Arc::new(kernel), matching_keys: None }
+    }
+
+    pub fn with_matching_keys(self, matching_keys: Option<Arc<[(Value, Value)]>>) -> ScalarCall {
+        ScalarCall { matching_keys, ..self }
     }
 
     /// Replaces the contents of `out` with the result for each row. There must be at least one argument, because the

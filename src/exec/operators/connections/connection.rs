@@ -1,4 +1,4 @@
-//! The state of one connection, how each packet changes it, and the row that it produces.
+//! The state of one connection, and how each packet changes it.
 //!
 //! The *client* is the endpoint that opened the connection, and is the source in the connection's rows. The *server* is
 //! the other endpoint. A connection ends when it has had no packets for a timeout that depends on its state:
@@ -14,20 +14,18 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::packet::{ConnectionKey, TCP, TrackedPacket};
+use super::packet::{Packet, TCP};
 use crate::packet::flag::{ACK, FIN, RST, SYN};
-use crate::packet::schema::{field, record_field};
 use crate::sql::physical::ConnectionTracking;
 use crate::types::time::SECOND;
-use crate::types::{Column, ScalarRef};
 
 const CLOSED_TIMEOUT_NS: i64 = 2 * SECOND;
 const HANDSHAKE_TIMEOUT_NS: i64 = 10 * SECOND;
 const DATAGRAM_TIMEOUT_NS: i64 = 30 * SECOND;
 
 /// The indexes of the two directions in a connection's counters and flags.
-const CLIENT: usize = 0;
-const SERVER: usize = 1;
+pub const CLIENT: usize = 0;
+pub const SERVER: usize = 1;
 
 /// Ports below this number are well-known ports.
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
@@ -55,47 +53,48 @@ mod status {
 }
 
 /// The state of one connection. The layout is stored in checkpoints.
-#[derive(Clone, Copy, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Connection {
+    /// The hash by which the stage is sharded. It is filled in only when the connection is saved.
     pub flow_hash: i64,
     /// The time of the earliest packet.
-    first_time: i64,
+    pub first_time: i64,
     /// The time of the latest packet.
-    last_time: i64,
+    pub last_time: i64,
     /// The time from which `packets` and `bytes` count: the start of the connection, or its latest interim row.
-    counting_since: i64,
+    pub counting_since: i64,
     /// The time of the client's latest SYN until the handshake is done, and the handshake's duration afterwards.
-    handshake_ns: i64,
+    pub handshake_ns: i64,
     /// The second in which the operator next checks whether the connection has ended.
     pub timer: i64,
     /// The counters and flags are indexed by [`CLIENT`] and [`SERVER`].
-    packets: [u64; 2],
-    bytes: [u64; 2],
+    pub packets: [u64; 2],
+    pub bytes: [u64; 2],
     /// The sequence number of the client's SYN.
-    initial_sequence_number: u32,
+    pub initial_sequence_number: u32,
     /// The union of the TCP flags that each endpoint has sent.
-    tcp_flags: [u8; 2],
+    pub tcp_flags: [u8; 2],
     /// The index of the key's endpoint that is the client.
-    client_endpoint: u8,
+    pub client_endpoint: u8,
     /// A set of [`status`] bits.
-    status: u8,
+    pub status: u8,
 }
 
 impl Connection {
     /// Starts a connection at its first packet. The packet is not counted until it is passed to [`Self::add_packet`].
     ///
     /// The sender is the client, unless the packet is a SYN-ACK, or is an ACK from a well-known port to a higher port.
-    pub fn new(packet: &TrackedPacket) -> Connection {
-        let source_port = packet.key.ports[usize::from(packet.sender)];
-        let destination_port = packet.key.ports[usize::from(1 - packet.sender)];
-        let is_from_server = packet.key.protocol == TCP
+    #[inline(always)]
+    pub fn new(packet: &Packet) -> Connection {
+        let source_port = packet.ports[usize::from(packet.sender)];
+        let destination_port = packet.ports[usize::from(1 - packet.sender)];
+        let is_from_server = packet.protocol == TCP
             && match packet.tcp_flags & (SYN | ACK) {
                 ACK => source_port < FIRST_UNPRIVILEGED_PORT && destination_port >= FIRST_UNPRIVILEGED_PORT,
                 flags => flags == SYN | ACK,
             };
         Connection {
-            flow_hash: packet.flow_hash,
             first_time: packet.time,
             last_time: packet.time,
             counting_since: packet.time,
@@ -118,8 +117,8 @@ impl Connection {
 
     /// Returns the time at which the connection ends if it gets no more packets.
     #[inline]
-    pub fn deadline(&self, key: &ConnectionKey, timeouts: &ConnectionTracking) -> i64 {
-        let timeout_ns = match key.protocol {
+    pub fn deadline(&self, protocol: u8, timeouts: &ConnectionTracking) -> i64 {
+        let timeout_ns = match protocol {
             TCP if self.is_closed() => CLOSED_TIMEOUT_NS,
             TCP if self.tcp_flags[CLIENT] & ACK == 0 => HANDSHAKE_TIMEOUT_NS,
             TCP => timeouts.idle_ns,
@@ -130,7 +129,7 @@ impl Connection {
 
     /// Returns whether `packet` opens a new connection with the same 5-tuple.
     #[inline]
-    pub fn is_replaced_by(&self, packet: &TrackedPacket) -> bool {
+    pub fn is_replaced_by(&self, packet: &Packet) -> bool {
         if !packet.is_initial_syn() {
             return false;
         }
@@ -160,8 +159,8 @@ impl Connection {
     }
 
     /// Updates the status, the times and the counters for one packet.
-    #[inline]
-    pub fn add_packet(&mut self, packet: &TrackedPacket) {
+    #[inline(always)]
+    pub fn add_packet(&mut self, packet: &Packet) {
         let direction = if packet.sender == self.client_endpoint { CLIENT } else { SERVER };
         let flags = packet.tcp_flags;
         if flags & RST != 0 && !self.is_closed() {
@@ -190,8 +189,39 @@ impl Connection {
         self.status & (status::SYN_SEEN | status::HANDSHAKE_DONE) == status::SYN_SEEN
     }
 
+    /// Returns the duration of the handshake, if it is done.
+    #[inline]
+    pub fn handshake(&self) -> Option<i64> {
+        self.has_any(status::HANDSHAKE_DONE).then_some(self.handshake_ns)
+    }
+
+    /// Adds a packet that carries only an ACK to a connection that has been answered, and whose client has already sent
+    /// an ACK. This is the common case, and needs no branch on the packet's direction. Returns false, and changes
+    /// nothing, if the packet needs [`Self::add_packet`] or may cause a row.
+    #[inline(always)]
+    pub fn try_add_data_packet(&mut self, packet: &Packet, timeouts: &ConnectionTracking) -> bool {
+        let [client_flags, server_flags] = self.tcp_flags;
+        let is_steady = (self.status & status::ANSWERED != 0)
+            & (client_flags & ACK != 0)
+            & !self.is_in_handshake()
+            & ((client_flags | server_flags) & (RST | FIN) == 0);
+        let is_data = packet.tcp_flags & (SYN | FIN | RST) == 0;
+        let is_in_time = (packet.time >= self.last_time)
+            & (packet.time - self.last_time < timeouts.idle_ns)
+            & (packet.time - self.counting_since < timeouts.active_ns);
+        if !(is_steady & is_data & is_in_time) {
+            return false;
+        }
+        let direction = usize::from(packet.sender != self.client_endpoint);
+        self.last_time = packet.time;
+        self.tcp_flags[direction] |= packet.tcp_flags;
+        self.packets[direction] += 1;
+        self.bytes[direction] += u64::from(packet.bytes);
+        true
+    }
+
     /// Returns the value of the `outcome` column.
-    fn outcome(&self) -> &'static str {
+    pub fn outcome(&self) -> &'static str {
         // The client's ACK proves that the server answered, even on a link that carries only the client's direction.
         if self.has_any(status::ANSWERED | status::HANDSHAKE_DONE) {
             if self.has_any(status::RESET) { "reset" } else { "established" }
@@ -214,72 +244,9 @@ impl Connection {
     /// Returns the earliest time at which packet loss could affect the connection's next row.
     ///
     /// If the SYN was never seen, the connection may be older than it appears, by up to one idle timeout.
-    pub fn history_start(&self, key: &ConnectionKey, timeouts: &ConnectionTracking) -> i64 {
-        let may_be_older = key.protocol == TCP && !self.has_any(status::SYN_SEEN | status::REPORTED);
+    #[inline]
+    pub fn history_start(&self, protocol: u8, timeouts: &ConnectionTracking) -> i64 {
+        let may_be_older = protocol == TCP && !self.has_any(status::SYN_SEEN | status::REPORTED);
         self.counting_since.saturating_sub(if may_be_older { timeouts.idle_ns } else { 0 })
-    }
-}
-
-/// A copy of a connection that is waiting to be emitted as a row. The layout is stored in checkpoints.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct ConnectionRow {
-    pub key: ConnectionKey,
-    pub connection: Connection,
-    /// The row's event time.
-    pub time: i64,
-    /// 1 for a connection's last row and 0 for an interim row. A `Pod` type cannot hold a `bool`.
-    is_final: i64,
-}
-
-impl ConnectionRow {
-    /// Returns the row of a connection that continues.
-    #[inline]
-    pub fn new_interim(key: ConnectionKey, connection: Connection, time: i64) -> ConnectionRow {
-        ConnectionRow { key, connection, time, is_final: 0 }
-    }
-
-    /// Returns the row of a connection that has ended.
-    #[inline]
-    pub fn new_final(key: ConnectionKey, connection: Connection, time: i64) -> ConnectionRow {
-        ConnectionRow { key, connection, time, is_final: 1 }
-    }
-
-    /// Appends the row's value for one field of the packet schema to `column`.
-    #[inline]
-    pub fn push_field(&self, field_index: usize, column: &mut Column) {
-        let ConnectionRow { key, connection, .. } = self;
-        let client_endpoint = usize::from(connection.client_endpoint);
-        let tcp_flags = |direction: usize| (key.protocol == TCP).then_some(connection.tcp_flags[direction].into());
-        let word = match field_index {
-            field::SOURCE_ADDRESS | field::DESTINATION_ADDRESS => {
-                let endpoint = client_endpoint ^ usize::from(field_index == field::DESTINATION_ADDRESS);
-                let address = key.addresses[endpoint];
-                if key.ip_version == 6 {
-                    return column.push(ScalarRef::Bytes(address.map(u64::to_be_bytes).as_flattened()));
-                }
-                Some(address[1] as i64)
-            }
-            field::SOURCE_PORT => Some(key.ports[client_endpoint].into()),
-            field::DESTINATION_PORT => Some(key.ports[1 - client_endpoint].into()),
-            field::IP_VERSION => Some(key.ip_version.into()),
-            field::PROTOCOL => Some(key.protocol.into()),
-            field::PACKETS => Some((connection.packets[CLIENT] + connection.packets[SERVER]) as i64),
-            field::BYTES => Some((connection.bytes[CLIENT] + connection.bytes[SERVER]) as i64),
-            record_field::OUTCOME => return column.push(ScalarRef::Bytes(connection.outcome().as_bytes())),
-            record_field::SRC_PACKETS => Some(connection.packets[CLIENT] as i64),
-            record_field::DEST_PACKETS => Some(connection.packets[SERVER] as i64),
-            record_field::SRC_BYTES => Some(connection.bytes[CLIENT] as i64),
-            record_field::DEST_BYTES => Some(connection.bytes[SERVER] as i64),
-            record_field::SRC_FLAGS => tcp_flags(CLIENT),
-            record_field::DEST_FLAGS => tcp_flags(SERVER),
-            record_field::START_TIME => Some(connection.first_time),
-            record_field::DURATION => Some(connection.last_time - connection.first_time),
-            record_field::IS_FINAL => Some(self.is_final),
-            record_field::HANDSHAKE => connection.has_any(status::HANDSHAKE_DONE).then_some(connection.handshake_ns),
-            // The time fields. Any other field is NULL.
-            _ => field::time_value(field_index, self.time),
-        };
-        column.push(word.map_or(ScalarRef::Null, ScalarRef::Inline));
     }
 }

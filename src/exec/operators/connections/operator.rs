@@ -1,84 +1,63 @@
-//! The connection tracking operator: orders packets, runs timers, emits rows and evicts connections.
+//! The connection tracking operator, which drives the trackers of the two IP versions and emits their rows.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
 
-use super::connection::{Connection, ConnectionRow};
-use super::packet::{ConnectionKey, TrackedPacket};
-use super::table::{BYTES_PER_CONNECTION, ConnectionEntry, ConnectionTable};
+use super::packer::{ConnectionPacker, IPV4_RECORDS, IPV6_RECORDS};
+use super::packet::{ConnectionKey, IPV4_KEY_WORDS, IPV6_KEY_WORDS, RECORD_TAIL_WORDS, SavedPacket};
+use super::row::{ConnectionRow, PendingRows, write_field};
+use super::tracker::{ConnectionTracker, Form, Tracker};
 use crate::exec::context::ExecContext;
-use crate::exec::hash_table::LOOKUP_BLOCK_LEN;
 use crate::exec::memory::{Eviction, EvictionScope};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
-use crate::exec::saved_state::{SavedBatch, side};
+use crate::exec::saved_state::{SavedPart, side};
 use crate::sql::physical::{ConnectionTracking, Stage, connection_output_fields};
 use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, SECOND, START};
-use crate::types::{Batch, Column, ScalarRef, Type, hash};
+use crate::types::{Batch, Column, ScalarRef, Type};
 
 /// In saved state, an open connection is stored as a row with this time.
 const STILL_OPEN: i64 = END;
-
-/// The table is rebuilt when fewer than one in this many of its entries are in use.
-const MAX_CAPACITY_PER_CONNECTION: usize = 8;
+/// The number of rows that are built and then written to their columns together, while they are in the L1 cache.
+const ROW_BLOCK_LEN: usize = 128;
+/// The indexes of the result columns that precede the fields of `CONN`.
+const SECOND_COLUMN: usize = 0;
+const FLOW_HASH_COLUMN: usize = 1;
+const FIRST_FIELD_COLUMN: usize = 2;
+/// The `pane` of a saved part that holds pending rows is their second. These values mark the parts of the trackers.
+const TRACKER_PARTS: [i64; 2] = [START, START + 1];
 
 /// The operator that turns packets into the rows of `CONN`.
 pub struct Connections {
     timeouts: ConnectionTracking,
     /// The types of the result columns, including the history start.
     result_types: Vec<Type>,
+    /// The column and the field of each result column that a reader needs. The other columns stay empty.
+    read_fields: Vec<(usize, usize)>,
     batch_rows: usize,
-    /// The packets that wait until all packets with lower ordinals have arrived. Each input batch becomes one *run*,
-    /// which is in descending order so that its next packet can be popped.
-    pending_runs: Vec<Vec<TrackedPacket>>,
-    table: ConnectionTable,
-    /// The ids of the connections to check in each second. Timers are never cancelled. Instead, an id is ignored
-    /// unless its connection's `timer` is still that second.
-    timers: BTreeMap<i64, Vec<u32>>,
-    /// The rows that have not been emitted, by the second of their time.
-    pending_rows: BTreeMap<i64, Vec<ConnectionRow>>,
-    /// The total size of the lists in `timers` and `pending_rows`.
-    list_bytes: usize,
-    /// All rows before this time have been emitted. A new row with an earlier time is given this time instead.
-    emitted_until: i64,
+    /// Indexed by [`IPV4_RECORDS`] and [`IPV6_RECORDS`].
+    trackers: [Box<dyn ConnectionTracker>; 2],
+    pending_rows: PendingRows,
+    /// The buffer for the rows that are being written.
+    rows: Vec<ConnectionRow>,
+    /// The number of connections that have been ended early, until the caller takes it.
+    ended_early: usize,
 }
 
-/// Appends an item to the list of one second, and adds any growth of the list to `total_bytes`.
-fn push_and_account<T>(lists: &mut BTreeMap<i64, Vec<T>>, second: i64, item: T, total_bytes: &mut usize) {
-    let list = lists.entry(second).or_default();
-    let old_capacity = list.capacity();
-    list.push(item);
-    *total_bytes += (list.capacity() - old_capacity) * size_of::<T>();
+/// One table of one tracker.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct TableId {
+    tracker: usize,
+    form: Form,
 }
 
-fn allocated_bytes<T>(list: &Vec<T>) -> usize {
-    list.capacity() * size_of::<T>()
+fn read_fields(stage: &Stage) -> Vec<(usize, usize)> {
+    (FIRST_FIELD_COLUMN..)
+        .zip(connection_output_fields())
+        .filter(|(column, _)| stage.read_columns.contains(column))
+        .collect()
 }
 
-/// Converts input rows to a run of packets, last packet first. Returns `None` if the input has too few columns.
-fn read_packets(input: OperatorInput) -> Option<Vec<TrackedPacket>> {
-    let [_second, flow_hashes, sources, destinations, integer_columns @ ..] = input.columns else { return None };
-    let integer_columns = integer_columns.first_chunk()?.map(|column| &column.words[..]);
-    let read_packet = |&row: &u32| {
-        let row = row as usize;
-        let [source_port, destination_port, protocol, bytes, tcp_flags, sequence, time, arrival_watermark, ordinal] =
-            integer_columns.map(|words| words[row]);
-        let addresses = [sources.scalar(row), destinations.scalar(row)];
-        let ports = [source_port as u16, destination_port as u16];
-        let (key, sender) = ConnectionKey::for_packet(addresses, ports, protocol as u8);
-        TrackedPacket {
-            key,
-            flow_hash: flow_hashes.words[row],
-            // A late packet is counted at its arrival watermark instead of being dropped.
-            time: time.max(arrival_watermark),
-            ordinal,
-            bytes: bytes as u32,
-            sequence_number: sequence as u32,
-            tcp_flags: tcp_flags as u8,
-            sender,
-            padding: [0; 6],
-        }
-    };
-    Some(input.rows.iter().rev().map(read_packet).collect())
+fn tracker_index(key: &ConnectionKey) -> usize {
+    if key.ip_version == 6 { IPV6_RECORDS } else { IPV4_RECORDS }
 }
 
 /// Writes structs to a batch of saved state, one in each row.
@@ -96,8 +75,8 @@ fn write_saved_structs<T: bytemuck::Pod>(items: impl Iterator<Item = T>, flow_ha
 }
 
 /// Reads back some of the structs in the last column of a batch that [`write_saved_structs`] wrote.
-fn read_saved_structs<T: bytemuck::Pod>(structs: &Column, rows: &[u32]) -> impl Iterator<Item = T> {
-    rows.iter().map(|&row| bytemuck::pod_read_unaligned(structs.scalar(row as usize).as_bytes()))
+fn read_saved_structs<T: bytemuck::Pod>(structs: &Column, rows: &[u32]) -> impl DoubleEndedIterator<Item = T> {
+    rows.iter().filter_map(|&row| bytemuck::try_pod_read_unaligned(structs.scalar(row as usize).as_bytes()).ok())
 }
 
 impl Connections {
@@ -105,224 +84,163 @@ impl Connections {
         Connections {
             timeouts,
             result_types: stage.columns.iter().map(|column| column.key.ty).chain([Type::Integer]).collect(),
+            read_fields: read_fields(stage),
             batch_rows: context.batch_rows,
-            pending_runs: Vec::new(),
-            table: ConnectionTable::default(),
-            timers: BTreeMap::new(),
-            pending_rows: BTreeMap::new(),
-            list_bytes: 0,
-            emitted_until: START,
+            trackers: [
+                Box::new(Tracker::<IPV4_KEY_WORDS>::new(timeouts)),
+                Box::new(Tracker::<IPV6_KEY_WORDS>::new(timeouts)),
+            ],
+            pending_rows: PendingRows::new(),
+            rows: Vec::new(),
+            ended_early: 0,
         }
     }
 
-    /// Processes the pending packets whose ordinals are below `end_ordinal`, in order. This is a k-way merge of the
-    /// runs.
-    fn process_pending_packets(&mut self, end_ordinal: i64) {
-        // The heap holds the next ordinal and the index of each run that has a packet to process, lowest ordinal first.
-        let heap_entry = |run_index: usize, run: &[TrackedPacket]| {
-            let next = run.last().filter(|next| next.ordinal < end_ordinal)?;
-            Some(Reverse((next.ordinal, run_index)))
-        };
-        let mut runs = std::mem::take(&mut self.pending_runs);
-        let mut heap: BinaryHeap<_> =
-            runs.iter().enumerate().filter_map(|(index, run)| heap_entry(index, run)).collect();
-        let mut block = Vec::new();
-        let mut hashes = Vec::new();
-        while let Some(Reverse((_, run_index))) = heap.pop() {
-            // Stay with this run, without touching the heap, until another run has an earlier packet.
-            let max_ordinal = heap.peek().map_or(end_ordinal - 1, |Reverse((ordinal, _))| *ordinal);
-            while let Some(packet) = runs[run_index].pop_if(|next| next.ordinal <= max_ordinal) {
-                block.push(packet);
-                if block.len() == LOOKUP_BLOCK_LEN {
-                    self.process_block(&mut block, &mut hashes);
-                }
-            }
-            heap.extend(heap_entry(run_index, &runs[run_index]));
-        }
-        self.process_block(&mut block, &mut hashes);
-        runs.retain(|run| !run.is_empty());
-        self.pending_runs = runs;
-    }
-
-    /// Processes and removes all of `packets`. Their connections are prefetched together, so that the cache misses
-    /// overlap. `hashes` is scratch space.
-    fn process_block(&mut self, packets: &mut Vec<TrackedPacket>, hashes: &mut Vec<u64>) {
-        self.table.hash_and_prefetch(packets, hashes);
-        for (packet, hash) in packets.drain(..).zip(hashes) {
-            self.process_packet(&packet, *hash);
+    fn add_records(&mut self, columns: &[&Column]) {
+        for (tracker, records) in self.trackers.iter_mut().zip(columns) {
+            tracker.add_run(bytemuck::cast_slice(&records.words));
         }
     }
 
-    /// Adds a packet to its connection. If the packet shows that a row is due, the row is queued without the packet.
-    #[inline]
-    fn process_packet(&mut self, packet: &TrackedPacket, hash: u64) {
-        let TrackedPacket { key, time, .. } = *packet;
-        let timeouts = self.timeouts;
-        let existing_id = self.table.find(hash, &key);
-        let id = existing_id.unwrap_or_else(|| self.table.insert(key, Connection::new(packet)));
-        let connection = &mut self.table.entry_mut(id).connection;
+    /// Empties `out` for the rows of one second.
+    fn reset_output(&self, second: i64, out: &mut Batch) {
+        out.reset(self.result_types.iter().copied());
+        out.times = Interval::at_window_end((second + 1).saturating_mul(SECOND));
+    }
 
-        let mut due_row = None;
-        let deadline = connection.deadline(&key, &timeouts);
-        if existing_id.is_some() && (deadline <= time || connection.is_replaced_by(packet)) {
-            // The old connection has ended. The new connection takes over its entry and its timer.
-            due_row = Some(ConnectionRow::new_final(key, *connection, time.min(deadline)));
-            let timer = connection.timer;
-            *connection = Connection::new(packet);
-            connection.timer = timer;
-        } else if connection.is_interim_row_due(time, &timeouts) {
-            due_row = Some(ConnectionRow::new_interim(key, *connection, time));
-            connection.reset_counters(time);
+    /// Appends `self.rows`, which all belong to `second`, to `out`.
+    fn write_rows(&self, second: i64, context: EmitContext, out: &mut Batch) {
+        let rows = &self.rows[..];
+        out.len += rows.len();
+        out.columns[SECOND_COLUMN].words.resize(out.len, second);
+        // Only the labelling of a sample of keys reads the flow hash.
+        if context.losses.iter().any(|loss| loss.completeness.keys_one_in > 1) {
+            out.columns[FLOW_HASH_COLUMN].words.extend(rows.iter().map(|row| row.key.flow_hash()));
         }
-        connection.add_packet(packet);
-
-        // Only an earlier deadline needs a new timer. A later deadline is noticed when the existing timer fires.
-        let deadline_second = connection.deadline(&key, &timeouts) / SECOND;
-        if deadline_second < connection.timer {
-            connection.timer = deadline_second;
-            push_and_account(&mut self.timers, deadline_second, id, &mut self.list_bytes);
+        for &(column, field_index) in &self.read_fields {
+            write_field(rows, field_index, &mut out.columns[column]);
         }
-        if let Some(row) = due_row {
-            self.queue_row(row);
+        if let Some(history_starts) = out.columns.last_mut() {
+            history_starts
+                .words
+                .extend(rows.iter().map(|row| row.connection.history_start(row.key.protocol, &self.timeouts)));
         }
     }
 
-    /// Queues a row to be emitted when the watermark passes its second.
-    fn queue_row(&mut self, mut row: ConnectionRow) {
-        row.time = row.time.max(self.emitted_until);
-        push_and_account(&mut self.pending_rows, row.time / SECOND, row, &mut self.list_bytes);
-    }
-
-    /// Fires the timers of the earliest second that has any. Returns false unless that second is before `end_second`.
-    fn fire_next_timers(&mut self, end_second: i64) -> bool {
-        let Some(earliest) = self.timers.first_entry().filter(|entry| *entry.key() < end_second) else { return false };
-        let (second, ids) = earliest.remove_entry();
-        self.list_bytes -= allocated_bytes(&ids);
-        for id in ids {
-            let ConnectionEntry { key, connection } = self.table.entry_mut(id);
-            let deadline_second = connection.deadline(key, &self.timeouts) / SECOND;
-            if connection.timer == second && deadline_second > second {
-                // The connection has had packets since the timer was set.
-                connection.timer = deadline_second;
-                push_and_account(&mut self.timers, deadline_second, id, &mut self.list_bytes);
-            } else {
-                self.end_connection(id, second, END);
-            }
-        }
-        // Release the memory that a burst of connections has left unused.
-        if self.table.len() < self.table.capacity() / MAX_CAPACITY_PER_CONNECTION {
-            self.rebuild_table(|_| true);
-        }
-        true
-    }
-
-    /// Ends the connection that the timer of `timer_second` refers to, unless that timer is stale.
-    ///
-    /// The time of the final row is the connection's deadline, or `max_time` if that is earlier.
-    fn end_connection(&mut self, id: u32, timer_second: i64, max_time: i64) {
-        let ConnectionEntry { key, connection } = *self.table.entry_mut(id);
-        if connection.timer == timer_second {
-            self.table.remove(id);
-            let time = connection.deadline(&key, &self.timeouts).min(max_time);
-            self.queue_row(ConnectionRow::new_final(key, connection, time));
-        }
-    }
-
-    /// Ends up to a batch of connections because the input has ended at `input_end`. Returns false if none are left.
-    fn flush_connections(&mut self, input_end: i64) -> bool {
-        let Some(mut earliest) = self.timers.first_entry() else { return false };
-        let second = *earliest.key();
-        let remaining = earliest.get().len().saturating_sub(self.batch_rows);
-        let ids = earliest.get_mut().split_off(remaining);
-        if remaining == 0 {
-            self.list_bytes -= allocated_bytes(&earliest.remove());
-        }
-        for id in ids {
-            self.end_connection(id, second, input_end);
-        }
-        true
-    }
-
-    /// Fills `out` with up to a batch of the rows of the earliest second that has any. Returns false unless that second
-    /// is before `end_second`.
-    fn emit_pending_rows(&mut self, end_second: i64, out: &mut Batch) -> bool {
-        let Some(mut earliest) = self.pending_rows.first_entry().filter(|entry| *entry.key() < end_second) else {
+    /// Fills `out` with up to a batch of the pending rows of the earliest second that has any. Returns false unless
+    /// that second is before `end_second`.
+    fn emit_pending_rows(&mut self, end_second: i64, context: EmitContext, out: &mut Batch) -> bool {
+        let Some(mut earliest) = self.pending_rows.by_second.first_entry().filter(|entry| *entry.key() < end_second)
+        else {
             return false;
         };
         let second = *earliest.key();
-        let remaining = earliest.get().len().saturating_sub(self.batch_rows);
-        let rows = &earliest.get()[remaining..];
-
-        out.reset(self.result_types.iter().copied());
-        out.len = rows.len();
-        out.times = Interval::at_window_end((second + 1).saturating_mul(SECOND));
-        if let [seconds, flow_hashes, fields @ .., history_starts] = &mut out.columns[..] {
-            seconds.words.resize(rows.len(), second);
-            flow_hashes.words.extend(rows.iter().map(|row| row.connection.flow_hash));
-            for (column, field_index) in fields.iter_mut().zip(connection_output_fields()) {
-                for row in rows {
-                    row.push_field(field_index, column);
-                }
-            }
-            history_starts.words.extend(rows.iter().map(|row| row.connection.history_start(&row.key, &self.timeouts)));
-        }
-
-        earliest.get_mut().truncate(remaining);
-        if remaining == 0 {
-            self.list_bytes -= allocated_bytes(&earliest.remove());
-        }
+        self.rows = match earliest.get().len().saturating_sub(self.batch_rows) {
+            0 => earliest.remove(),
+            remaining => earliest.get_mut().split_off(remaining),
+        };
+        self.reset_output(second, out);
+        self.write_rows(second, context, out);
         true
     }
 
-    /// Inserts a connection that has been open before, and schedules the timer that it had.
-    fn reinsert_connection(&mut self, key: ConnectionKey, connection: Connection) {
-        let id = self.table.insert(key, connection);
-        push_and_account(&mut self.timers, connection.timer, id, &mut self.list_bytes);
-    }
+    /// Fires up to `max_timers` of a table's earliest timers, and fills `out` with the rows of the connections that end.
+    ///
+    /// If `max_time` is in the timers' second or before it, every connection ends, and no row is later than `max_time`.
+    fn emit_ended(&mut self, table: TableId, max_timers: usize, max_time: i64, context: EmitContext, out: &mut Batch) {
+        let timer_second = self.trackers[table.tracker].next_timer(table.form);
+        let last_second = max_time.div_euclid(SECOND);
+        let min_time = self.pending_rows.emitted_until;
+        let second = timer_second.unwrap_or(END).min(last_second).max(min_time.div_euclid(SECOND));
+        self.reset_output(second, out);
 
-    /// Moves the connections that pass `is_kept` to a new table, and drops the others without emitting their rows.
-    fn rebuild_table(&mut self, is_kept: impl Fn(&Connection) -> bool) {
-        // The ids change, so the timers are rebuilt too.
-        self.list_bytes -= std::mem::take(&mut self.timers).values().map(allocated_bytes).sum::<usize>();
-        let old_table = std::mem::take(&mut self.table);
-        for entry in old_table.iter().filter(|entry| is_kept(&entry.connection)) {
-            self.reinsert_connection(entry.key, entry.connection);
+        for fired in (0..max_timers).step_by(ROW_BLOCK_LEN) {
+            let tracker = &mut self.trackers[table.tracker];
+            if tracker.next_timer(table.form) != timer_second {
+                break;
+            }
+            self.rows.clear();
+            tracker.fire_timers(
+                table.form,
+                ROW_BLOCK_LEN.min(max_timers - fired),
+                timer_second >= Some(last_second),
+                &mut self.rows,
+            );
+            for row in &mut self.rows {
+                row.time = row.time.min(max_time).max(min_time);
+            }
+            self.write_rows(second, context, out);
         }
+        self.trackers[table.tracker].compact();
     }
 
-    /// Evicts all but the `keep_count` heaviest connections, and returns the number evicted.
-    fn evict_connections(&mut self, keep_count: usize) -> usize {
-        // The hash breaks ties between equal weights in a way that is the same on every run.
-        let rank = |connection: &Connection| {
-            Reverse((connection.eviction_weight(), hash::finish(connection.flow_hash as u64)))
+    /// Returns the table that has the earliest timer, if that timer is before `end_second`.
+    fn table_with_due_timer(&self, end_second: i64) -> Option<TableId> {
+        let tables = (0..self.trackers.len())
+            .flat_map(|tracker| [Form::HalfOpen, Form::Full].map(|form| TableId { tracker, form }));
+        let timers = tables.filter_map(|table| Some((self.trackers[table.tracker].next_timer(table.form)?, table)));
+        timers.min().filter(|(second, _)| *second < end_second).map(|(_, table)| table)
+    }
+
+    /// Ends the oldest half-open connections now if a table has too many, and emits their rows. Returns false if no
+    /// table has too many.
+    ///
+    /// A connection that has waited longest for its handshake is very unlikely to complete it. Its row is therefore
+    /// nearly always right apart from its time, whereas dropping the row would hide a scanner under a flood.
+    fn emit_excess_half_open(&mut self, context: EmitContext, out: &mut Batch) -> bool {
+        let Some(tracker) = self.trackers.iter().position(|tracker| tracker.excess_half_open() > 0) else {
+            return false;
         };
-        let mut ranks: Vec<_> = self.table.iter().map(|entry| rank(&entry.connection)).collect();
-        if ranks.len() <= keep_count {
-            return 0;
+        let count = self.trackers[tracker].excess_half_open().min(self.batch_rows);
+        // The rows belong to the second that the watermark is in, which is the earliest second that is still open.
+        let now = context.watermark.max(context.observed.from).clamp(0, CLOCK_STEPPED_BACK);
+        self.emit_ended(TableId { tracker, form: Form::HalfOpen }, count, now, context, out);
+        self.ended_early += out.len;
+        true
+    }
+
+    fn table_bytes(&self, form: Form) -> usize {
+        self.trackers.iter().map(|tracker| tracker.table_bytes(form)).sum()
+    }
+
+    fn queued_bytes(&self) -> usize {
+        self.trackers.iter().map(|tracker| tracker.queued_bytes()).sum()
+    }
+
+    /// Divides `max_bytes` between the two trackers' tables of one form. A table may keep what the other does not use,
+    /// and at least half.
+    fn divide_budget(&self, form: Form, max_bytes: usize) -> [usize; 2] {
+        [IPV6_RECORDS, IPV4_RECORDS].map(|other| max_bytes - self.trackers[other].table_bytes(form).min(max_bytes / 2))
+    }
+
+    /// Brings the tables within `max_bytes`, and returns the number of connections that were dropped without a row.
+    /// The full connections may keep three quarters of the budget, because they are the traffic that is known to be real.
+    fn limit_tables(&mut self, max_bytes: usize) -> usize {
+        let mut dropped = 0;
+        let full_budget = max_bytes - self.table_bytes(Form::HalfOpen).min(max_bytes / 4);
+        for (index, budget) in self.divide_budget(Form::Full, full_budget).into_iter().enumerate() {
+            dropped += self.trackers[index].evict_full(budget);
         }
-        let (_, &mut first_evicted, _) = ranks.select_nth_unstable(keep_count);
-        self.rebuild_table(|connection| rank(connection) < first_evicted);
-        ranks.len() - self.table.len()
+        let half_open_budget = max_bytes.saturating_sub(self.table_bytes(Form::Full)).max(max_bytes / 4);
+        for (index, budget) in self.divide_budget(Form::HalfOpen, half_open_budget).into_iter().enumerate() {
+            self.trackers[index].limit_half_open(budget);
+        }
+        dropped
     }
 
     /// Halves the largest lists of pending rows, keeping the heaviest rows, until all lists fit in `max_bytes`.
     fn evict_pending_rows(&mut self, max_bytes: usize, evictions: &mut Vec<Eviction>) {
-        while self.pending_rows.values().map(allocated_bytes).sum::<usize>() > max_bytes
-            && let Some((&second, rows)) = self.pending_rows.iter_mut().max_by_key(|(_, rows)| rows.capacity())
+        while self.pending_rows.bytes() > max_bytes
+            && let Some((&second, rows)) =
+                self.pending_rows.by_second.iter_mut().max_by_key(|(_, rows)| rows.capacity())
         {
-            let old_bytes = allocated_bytes(rows);
             let old_len = rows.len();
-            rows.sort_unstable_by_key(|row| Reverse((row.connection.eviction_weight(), row.connection.flow_hash)));
+            rows.sort_by_key(|row| Reverse(row.connection.eviction_weight()));
             rows.truncate(old_len / 2);
             rows.shrink_to_fit();
-            self.list_bytes -= old_bytes - allocated_bytes(rows);
             evictions.push(Eviction::dropped(EvictionScope::Pane(second), old_len - rows.len()));
-            self.pending_rows.retain(|_, rows| !rows.is_empty());
+            self.pending_rows.by_second.retain(|_, rows| !rows.is_empty());
         }
-    }
-
-    fn pending_packet_count(&self) -> usize {
-        self.pending_runs.iter().map(Vec::len).sum()
     }
 }
 
@@ -332,92 +250,135 @@ impl Operator for Connections {
             (side::CONNECTIONS, [.., structs]) => {
                 for row in read_saved_structs::<ConnectionRow>(structs, input.rows) {
                     if row.time == STILL_OPEN {
-                        self.reinsert_connection(row.key, row.connection);
+                        self.trackers[tracker_index(&row.key)].restore_connection(&row);
                     } else {
-                        self.queue_row(row);
+                        self.pending_rows.push(row);
                     }
                 }
             }
             (side::PENDING_PACKETS, [.., structs]) => {
-                self.pending_runs.push(read_saved_structs(structs, input.rows).collect());
+                // A run is saved with its last packet first.
+                let packets = read_saved_structs::<SavedPacket>(structs, input.rows).rev();
+                let (ipv6, ipv4): (Vec<_>, Vec<_>) =
+                    packets.partition(|packet| tracker_index(&packet.key) == IPV6_RECORDS);
+                self.trackers[IPV4_RECORDS].restore_packets(&ipv4);
+                self.trackers[IPV6_RECORDS].restore_packets(&ipv6);
             }
-            _ => self.pending_runs.extend(read_packets(input)),
+            _ if input.is_partial => self.add_records(input.columns),
+            // The sensors of a cluster ship ordinary rows.
+            _ => {
+                let mut records = [Batch::default()];
+                ConnectionPacker::new(0).pack(input.columns, input.rows, &mut records);
+                self.add_records(&records[0].column_refs());
+            }
         }
     }
 
     fn emit(&mut self, context: EmitContext, out: &mut Batch) -> bool {
-        self.process_pending_packets(context.ordinal);
-
         // All connections end at the end of the input, and also when the clock steps back.
         let is_input_over = context.watermark >= CLOCK_STEPPED_BACK;
-        let end_second = if is_input_over { END } else { context.watermark.div_euclid(SECOND) };
-        // Each second's rows are emitted before the next timers fire. Otherwise, a jump in time would turn all open
-        // connections into pending rows at once.
-        while !self.emit_pending_rows(end_second, out) {
-            let has_progressed = if is_input_over {
-                self.flush_connections(context.observed.to)
-            } else {
-                self.fire_next_timers(end_second)
-            };
-            if !has_progressed {
-                self.emitted_until =
-                    if is_input_over { START } else { self.emitted_until.max(end_second.saturating_mul(SECOND)) };
-                return false;
-            }
+        if !is_input_over && self.emit_excess_half_open(context, out) {
+            return true;
         }
-        true
+        let mut has_more_packets = false;
+        for tracker in &mut self.trackers {
+            has_more_packets |= tracker.process_packets(context.ordinal, self.batch_rows, &mut self.pending_rows);
+        }
+        if has_more_packets {
+            out.len = 0;
+            return true;
+        }
+
+        let end_second = if is_input_over { END } else { context.watermark.div_euclid(SECOND) };
+        if self.emit_pending_rows(end_second, context, out) {
+            return true;
+        }
+        if let Some(table) = self.table_with_due_timer(end_second) {
+            self.emit_ended(
+                table,
+                self.batch_rows,
+                if is_input_over { context.observed.to } else { END },
+                context,
+                out,
+            );
+            return true;
+        }
+        let emitted_until = &mut self.pending_rows.emitted_until;
+        *emitted_until = if is_input_over { START } else { end_second.saturating_mul(SECOND).max(*emitted_until) };
+        false
     }
 
-    fn save(&mut self) -> Vec<SavedBatch> {
-        let open = self.table.iter().map(|entry| ConnectionRow::new_interim(entry.key, entry.connection, STILL_OPEN));
-        let pending_rows = std::mem::take(&mut self.pending_rows).into_values().flatten();
-        let rows = write_saved_structs(open.chain(pending_rows), |row| row.connection.flow_hash);
-
-        let mut saved = vec![SavedBatch { side: side::CONNECTIONS, batch: rows }];
-        for run in self.pending_runs.drain(..) {
-            let packets = write_saved_structs(run.into_iter(), |packet| packet.flow_hash);
-            saved.push(SavedBatch { side: side::PENDING_PACKETS, batch: packets });
+    fn saved_parts(&self) -> Vec<SavedPart> {
+        let mut parts = Vec::new();
+        for (tracker, pane) in self.trackers.iter().zip(TRACKER_PARTS) {
+            parts.extend(SavedPart::divide(side::CONNECTIONS, pane, 0..tracker.entry_count(), self.batch_rows));
+            parts.extend(SavedPart::divide(side::PENDING_PACKETS, pane, 0..tracker.run_count(), 1));
         }
-        saved
+        for (&second, rows) in &self.pending_rows.by_second {
+            parts.extend(SavedPart::divide(side::CONNECTIONS, second, 0..rows.len(), self.batch_rows));
+        }
+        parts
+    }
+
+    fn save_part(&self, part: &SavedPart) -> Batch {
+        let tracker = TRACKER_PARTS.iter().position(|&pane| pane == part.pane).map(|index| &self.trackers[index]);
+        let mut rows: Vec<ConnectionRow> = match tracker {
+            Some(tracker) if part.side == side::PENDING_PACKETS => {
+                let packets = tracker.queued_packets(part.items.start);
+                return write_saved_structs(packets.into_iter().rev(), |packet| packet.flow_hash);
+            }
+            Some(tracker) => part.items.clone().filter_map(|index| tracker.open_connection(index)).collect(),
+            None => self.pending_rows.by_second[&part.pane][part.items.clone()].into(),
+        };
+        for row in &mut rows {
+            row.connection.flow_hash = row.key.flow_hash();
+        }
+        write_saved_structs(rows.into_iter(), |row| row.connection.flow_hash)
+    }
+
+    fn rebind(&mut self, stage: &Stage) {
+        self.read_fields = read_fields(stage);
     }
 
     fn bytes(&self) -> usize {
-        self.table.bytes() + self.list_bytes + self.pending_runs.iter().map(allocated_bytes).sum::<usize>()
+        self.table_bytes(Form::HalfOpen)
+            + self.table_bytes(Form::Full)
+            + self.queued_bytes()
+            + self.pending_rows.bytes()
     }
 
-    /// Each packet may open a connection, and the table grows by doubling.
+    /// The tables grow by one batch of packets at a time.
     fn peak_bytes(&self, incoming_rows: usize) -> usize {
-        let max_connections = self.table.len() + incoming_rows + self.pending_packet_count();
-        let growth =
-            if max_connections > self.table.capacity() { 2 * max_connections * BYTES_PER_CONNECTION } else { 0 };
-        self.bytes() + growth + incoming_rows * size_of::<TrackedPacket>()
+        let growth = self.trackers.iter().map(|tracker| tracker.growth_bytes(self.batch_rows)).max().unwrap_or(0);
+        self.bytes() + growth + incoming_rows * (IPV4_KEY_WORDS + RECORD_TAIL_WORDS) * size_of::<u64>()
     }
 
-    /// Reduces the pending packets, then the open connections, and then the pending rows.
-    fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
-        // The number of connections that fit in an eighth of the budget. Each pending packet may open one.
-        let connection_budget = (max_bytes / 8 / BYTES_PER_CONNECTION).max(1);
-        let mut evicted_connections = 0;
-
-        // If too many packets are pending, the oldest runs are processed without waiting for earlier packets. No row
-        // is dropped, but the results are no longer exact.
-        while self.pending_packet_count() > connection_budget {
-            let mut oldest_run = self.pending_runs.remove(0);
-            oldest_run.reverse();
-            self.process_block(&mut oldest_run, &mut Vec::new());
-            if self.table.len() > 2 * connection_budget {
-                evicted_connections += self.evict_connections(connection_budget / 2);
-            }
-            evictions.push(Eviction::dropped(EvictionScope::History, 0));
-        }
-
-        if self.peak_bytes(incoming_rows) > max_bytes {
-            evicted_connections += self.evict_connections(connection_budget / 2);
-        }
-        if evicted_connections > 0 {
-            evictions.push(Eviction::dropped(EvictionScope::History, evicted_connections));
-        }
-
+    /// The tables get half of the budget, and what the queued packets and the pending rows leave of the rest.
+    fn evict(&mut self, max_bytes: usize, _incoming_rows: usize, evictions: &mut Vec<Eviction>) {
         self.evict_pending_rows(max_bytes / 4, evictions);
+        let other_bytes = self.queued_bytes() + self.pending_rows.bytes();
+        let table_budget = (max_bytes / 4 * 3).saturating_sub(other_bytes).max(max_bytes / 2);
+        let mut dropped = self.limit_tables(table_budget);
+
+        // If too many packets are queued, the oldest are processed without waiting for earlier packets. No packet is
+        // dropped, but the results are no longer exact.
+        let is_out_of_order = self.queued_bytes() > max_bytes / 2;
+        while is_out_of_order && self.queued_bytes() > max_bytes / 4 {
+            for tracker in &mut self.trackers {
+                tracker.process_packets(END, self.batch_rows, &mut self.pending_rows);
+                dropped += tracker.drop_excess_half_open();
+            }
+            dropped += self.limit_tables(table_budget);
+        }
+        if dropped > 0 || is_out_of_order {
+            evictions.push(Eviction::dropped(EvictionScope::History, dropped));
+        }
+    }
+
+    fn take_evictions(&mut self) -> Vec<Eviction> {
+        match std::mem::take(&mut self.ended_early) {
+            0 => Vec::new(),
+            count => vec![Eviction::dropped(EvictionScope::History, count)],
+        }
     }
 }

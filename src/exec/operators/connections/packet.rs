@@ -1,19 +1,102 @@
-//! The key of a connection, and the fields of a packet that connection tracking needs.
-
-use std::hash::{Hash, Hasher};
+//! The key of a connection, and the compact records in which packets travel from the workers to their connections.
+//!
+//! A *key* is the 5-tuple, with the lower endpoint first so that both directions have the same key. It takes
+//! [`IPV4_KEY_WORDS`] or [`IPV6_KEY_WORDS`] words, of which the last holds the ports and the protocol. A *record* is
+//! a key followed by three words:
+//!
+//! ```text
+//! | addresses ... | ports, protocol, TCP flags, sender | bytes, sequence number | time | ordinal |
+//! ```
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::packet::flag::{ACK, RST, SYN};
+use crate::sql::physical::connection_hash;
 use crate::types::ScalarRef;
 
 /// The IP protocol number of TCP.
 pub const TCP: u8 = 6;
 
-/// The 5-tuple of a connection. Endpoint 0 has the lower address and port, so both directions have the same key.
-///
-/// The layout is stored in checkpoints.
-#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+pub const IPV4_KEY_WORDS: usize = 2;
+pub const IPV6_KEY_WORDS: usize = 5;
+/// The number of words in a record after its key.
+pub const RECORD_TAIL_WORDS: usize = 3;
+
+// The positions of the fields in the last word of a key. In a record, that word also holds the flags and the sender.
+const SECOND_PORT_SHIFT: u32 = 16;
+const PROTOCOL_SHIFT: u32 = 32;
+const FLAGS_SHIFT: u32 = 40;
+const SENDER_SHIFT: u32 = 48;
+const KEY_MASK: u64 = (1 << FLAGS_SHIFT) - 1;
+
+/// The fields of a packet that change its connection.
+#[derive(Clone, Copy)]
+pub struct Packet {
+    pub time: i64,
+    pub bytes: u32,
+    pub sequence_number: u32,
+    /// The ports in the order of the key's endpoints.
+    pub ports: [u16; 2],
+    pub protocol: u8,
+    pub tcp_flags: u8,
+    /// The index of the key's endpoint that sent the packet.
+    pub sender: u8,
+}
+
+impl Packet {
+    /// Returns whether this is the first packet of a TCP handshake: a SYN without ACK or RST.
+    #[inline(always)]
+    pub fn is_initial_syn(&self) -> bool {
+        self.tcp_flags & (SYN | ACK | RST) == SYN
+    }
+
+    /// Returns the last four words of the packet's record.
+    #[inline(always)]
+    pub fn record_end(&self, ordinal: i64) -> [u64; 1 + RECORD_TAIL_WORDS] {
+        let header = last_key_word(self.ports, self.protocol)
+            | u64::from(self.tcp_flags) << FLAGS_SHIFT
+            | u64::from(self.sender) << SENDER_SHIFT;
+        [header, u64::from(self.bytes) << 32 | u64::from(self.sequence_number), self.time as u64, ordinal as u64]
+    }
+
+    /// Reads a record whose key has `K` words.
+    #[inline(always)]
+    pub fn from_record<const K: usize>(record: &[u64]) -> Packet {
+        let header = record[K - 1];
+        Packet {
+            time: record[K + 1] as i64,
+            bytes: (record[K] >> 32) as u32,
+            sequence_number: record[K] as u32,
+            ports: [header as u16, (header >> SECOND_PORT_SHIFT) as u16],
+            protocol: (header >> PROTOCOL_SHIFT) as u8,
+            tcp_flags: (header >> FLAGS_SHIFT) as u8,
+            sender: (header >> SENDER_SHIFT) as u8 & 1,
+        }
+    }
+}
+
+#[inline(always)]
+fn last_key_word([first_port, second_port]: [u16; 2], protocol: u8) -> u64 {
+    u64::from(first_port) | u64::from(second_port) << SECOND_PORT_SHIFT | u64::from(protocol) << PROTOCOL_SHIFT
+}
+
+#[inline(always)]
+pub fn key_of_record<const K: usize>(record: &[u64]) -> [u64; K] {
+    std::array::from_fn(|index| if index == K - 1 { record[index] & KEY_MASK } else { record[index] })
+}
+
+#[inline(always)]
+pub fn ordinal_of_record<const K: usize>(record: &[u64]) -> i64 {
+    record[K + 2] as i64
+}
+
+#[inline(always)]
+pub fn protocol_of_key(key: &[u64]) -> u8 {
+    (key[key.len() - 1] >> PROTOCOL_SHIFT) as u8
+}
+
+/// A key in a form that suits both IP versions. The layout is stored in checkpoints.
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct ConnectionKey {
     /// Each endpoint's address as a high and a low word. An IPv4 address is in the low word.
@@ -25,55 +108,83 @@ pub struct ConnectionKey {
 }
 
 impl ConnectionKey {
-    /// Builds the key of a packet. `addresses` and `ports` have the source first and the destination second.
-    ///
-    /// Also returns the index of the key's endpoint that is the packet's source.
-    #[inline]
-    pub fn for_packet(addresses: [ScalarRef; 2], mut ports: [u16; 2], protocol: u8) -> (ConnectionKey, u8) {
-        let to_words = |address: ScalarRef| match address.as_bytes().as_chunks() {
-            ([high, low], _) => [*high, *low].map(u64::from_be_bytes),
-            _ => [0, address.as_word().unwrap_or(0) as u64],
+    #[inline(always)]
+    pub fn from_words(key: &[u64]) -> ConnectionKey {
+        let (addresses, ip_version) = match *key {
+            [a, b, c, d, _] => ([[a, b], [c, d]], 6),
+            _ => ([[0, key[0] >> 32], [0, key[0] & u64::from(u32::MAX)]], 4),
         };
-        let ip_version = if matches!(addresses[0], ScalarRef::Bytes(_)) { 6 } else { 4 };
-        let mut addresses = addresses.map(to_words);
-        let is_swapped = (addresses[0], ports[0]) > (addresses[1], ports[1]);
-        if is_swapped {
-            addresses.reverse();
-            ports.reverse();
+        let last = key[key.len() - 1];
+        let ports = [last as u16, (last >> SECOND_PORT_SHIFT) as u16];
+        ConnectionKey { addresses, ports, protocol: protocol_of_key(key), ip_version, padding: [0; 2] }
+    }
+
+    /// Returns the key's words. `K` must be the length for the key's IP version.
+    pub fn to_words<const K: usize>(self) -> [u64; K] {
+        let [[a, b], [c, d]] = self.addresses;
+        let addresses = if K == IPV6_KEY_WORDS { [a, b, c, d] } else { [b << 32 | d; 4] };
+        std::array::from_fn(
+            |index| if index == K - 1 { last_key_word(self.ports, self.protocol) } else { addresses[index] },
+        )
+    }
+
+    /// Calls `use_address` with the address of one endpoint.
+    #[inline(always)]
+    pub fn with_address<T>(&self, endpoint: usize, use_address: impl FnOnce(ScalarRef) -> T) -> T {
+        let address = self.addresses[endpoint % 2];
+        if self.ip_version == 6 {
+            use_address(ScalarRef::Bytes(address.map(u64::to_be_bytes).as_flattened()))
+        } else {
+            use_address(ScalarRef::Inline(address[1] as i64))
         }
-        (ConnectionKey { addresses, ports, protocol, ip_version, padding: [0; 2] }, is_swapped.into())
+    }
+
+    /// Returns the hash by which the stage is sharded and sampled.
+    pub fn flow_hash(&self) -> i64 {
+        let ports = self.ports.map(i64::from);
+        self.with_address(0, |first| self.with_address(1, |second| connection_hash([first, second], ports)))
     }
 }
 
-impl Hash for ConnectionKey {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        for &word in bytemuck::cast_ref::<ConnectionKey, [u64; 5]>(self) {
-            hasher.write_u64(word);
-        }
-    }
-}
-
-/// A packet on its way to its connection. The layout is stored in checkpoints.
+/// A packet that was waiting for its turn when the state was saved. The layout is stored in checkpoints.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct TrackedPacket {
+pub struct SavedPacket {
     pub key: ConnectionKey,
-    /// The hash by which the stage is sharded and sampled. It is the same in both directions.
     pub flow_hash: i64,
-    pub time: i64,
-    /// The packet's position in the input.
-    pub ordinal: i64,
-    pub bytes: u32,
-    pub sequence_number: u32,
-    pub tcp_flags: u8,
-    /// The index of the key's endpoint that sent the packet.
-    pub sender: u8,
-    pub padding: [u8; 6],
+    time: i64,
+    ordinal: i64,
+    bytes: u32,
+    sequence_number: u32,
+    tcp_flags: u8,
+    sender: u8,
+    padding: [u8; 6],
 }
 
-impl TrackedPacket {
-    /// Returns whether this is the first packet of a TCP handshake: a SYN without ACK or RST.
-    pub fn is_initial_syn(&self) -> bool {
-        self.tcp_flags & (SYN | ACK | RST) == SYN
+impl SavedPacket {
+    pub fn from_record<const K: usize>(record: &[u64]) -> SavedPacket {
+        let key = ConnectionKey::from_words(&key_of_record::<K>(record));
+        let Packet { time, bytes, sequence_number, tcp_flags, sender, .. } = Packet::from_record::<K>(record);
+        let ordinal = ordinal_of_record::<K>(record);
+        SavedPacket {
+            key,
+            flow_hash: key.flow_hash(),
+            time,
+            ordinal,
+            bytes,
+            sequence_number,
+            tcp_flags,
+            sender,
+            padding: [0; 6],
+        }
+    }
+
+    /// Appends the packet's record. `K` must be the key length for the packet's IP version.
+    pub fn push_record<const K: usize>(&self, records: &mut Vec<u64>) {
+        let SavedPacket { key, time, bytes, sequence_number, tcp_flags, sender, .. } = *self;
+        let packet =
+            Packet { time, bytes, sequence_number, ports: key.ports, protocol: key.protocol, tcp_flags, sender };
+        records.extend(&key.to_words::<K>()[..K - 1]);
+        records.extend(packet.record_end(self.ordinal));
     }
 }

@@ -1,102 +1,202 @@
-//! The table of open connections: a slab of entries, and a hash index into the slab.
+//! A table of open connections in one form, with their timers.
 //!
-//! A connection's id is its index in the slab. The id stays the same while the connection is open, so timers can refer
-//! to it. The id is reused after the connection has been removed.
+//! Each connection has one valid timer, for the second in its `timer` field. Timers are never cancelled. Instead, a
+//! timer is ignored unless its connection's `timer` is still that second. A connection that has ended keeps its entry
+//! until the table is compacted, and a later connection with the same key reuses that entry.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
 
 use super::connection::Connection;
-use super::packet::{ConnectionKey, TrackedPacket};
-use crate::exec::hash_table::HashIndex;
-use crate::types::simd;
+use super::packet::protocol_of_key;
+use crate::exec::hash_table::PackedTable;
+use crate::sql::physical::ConnectionTracking;
+use crate::types::time::SECOND;
 
-/// The value of [`Connection::timer`] that marks a free entry. No real timer has this value.
-const FREE_ENTRY: i64 = i64::MIN;
-const CACHE_LINE_BYTES: usize = 64;
+/// The `timer` of an entry whose connection has ended.
+const ENDED: i64 = i64::MIN;
+/// A table with fewer entries is not worth compacting.
+const MIN_ENTRIES_TO_COMPACT: usize = 64;
 
-/// The estimated memory use of one connection: its entry, plus its slots in the index and its timer.
-pub const BYTES_PER_CONNECTION: usize = size_of::<ConnectionEntry>() + 40;
-
-/// An open connection and its key.
-#[derive(Clone, Copy)]
-pub struct ConnectionEntry {
-    pub key: ConnectionKey,
-    pub connection: Connection,
+/// A form in which a table stores its connections.
+pub trait StoredConnection: Pod {
+    fn timer(&mut self) -> &mut i64;
+    fn unpack(&self) -> Connection;
 }
 
-/// The open connections of one shard.
-#[derive(Default)]
-pub struct ConnectionTable {
-    index: HashIndex,
-    /// The hash has a random key, so that a sender cannot choose 5-tuples that collide.
-    hasher: ahash::RandomState,
-    entries: Vec<ConnectionEntry>,
-    free_ids: Vec<u32>,
+impl StoredConnection for Connection {
+    #[inline(always)]
+    fn timer(&mut self) -> &mut i64 {
+        &mut self.timer
+    }
+
+    #[inline(always)]
+    fn unpack(&self) -> Connection {
+        *self
+    }
 }
 
-impl ConnectionTable {
-    /// Fills `hashes` with the hashes of the packets' keys, and starts to load their connections into the CPU cache.
-    pub fn hash_and_prefetch(&self, packets: &[TrackedPacket], hashes: &mut Vec<u64>) {
-        hashes.clear();
-        hashes.extend(packets.iter().map(|packet| self.hasher.hash_one(packet.key)));
-        for &hash in hashes.iter() {
-            self.index.prefetch(hash);
-        }
-        // Comparing keys would wait for the entry to load, so the first entry with a matching hash is prefetched.
-        for id in hashes.iter().filter_map(|&hash| self.index.find(hash, |_| true)) {
-            let entry = self.entries.as_ptr().wrapping_add(id as usize).cast::<u8>();
-            // An entry may span three cache lines.
-            for offset in [0, CACHE_LINE_BYTES, size_of::<ConnectionEntry>() - 1] {
-                simd::prefetch(entry.wrapping_add(offset));
-            }
-        }
+/// The connections whose keys have `K` words, stored in the form `S`. A *position* is the index of an entry.
+pub struct ConnectionTable<const K: usize, S> {
+    entries: PackedTable,
+    /// The positions of the connections to check in each second, oldest first.
+    timers: BTreeMap<i64, VecDeque<u32>>,
+    timer_count: usize,
+    /// The number of entries whose connection has not ended.
+    open_count: usize,
+    form: PhantomData<S>,
+}
+
+impl<const K: usize, S: StoredConnection> ConnectionTable<K, S> {
+    const STATE_WORDS: usize = size_of::<S>() / size_of::<u64>();
+    const ENTRY_WORDS: usize = K + Self::STATE_WORDS;
+    /// The approximate memory of one entry, including its part of the index and its timer.
+    pub const BYTES_PER_ENTRY: usize = Self::ENTRY_WORDS * size_of::<u64>() + 20;
+
+    /// Tables with the same `seed` give a key the same hash.
+    pub fn new(seed: u64) -> Self {
+        let entries = PackedTable::with_seed(K, Self::STATE_WORDS, seed);
+        ConnectionTable { entries, timers: BTreeMap::new(), timer_count: 0, open_count: 0, form: PhantomData }
     }
 
-    /// Returns the id of the connection with `key`. `hash` must come from [`Self::hash_and_prefetch`].
-    #[inline]
-    pub fn find(&self, hash: u64, key: &ConnectionKey) -> Option<u32> {
-        self.index.find(hash, |id| self.entries[id as usize].key == *key)
+    #[inline(always)]
+    pub fn entries(&self) -> &PackedTable {
+        &self.entries
     }
 
-    /// Adds a connection whose key is not in the table, and returns its id.
-    pub fn insert(&mut self, key: ConnectionKey, connection: Connection) -> u32 {
-        let id = self.free_ids.pop().unwrap_or(self.entries.len() as u32);
-        match self.entries.get_mut(id as usize) {
-            Some(entry) => *entry = ConnectionEntry { key, connection },
-            None => self.entries.push(ConnectionEntry { key, connection }),
-        }
-        self.index.insert(self.hasher.hash_one(key), id);
-        id
-    }
-
-    /// Returns the entry with an id. If the connection has been removed, its `timer` matches no second.
-    #[inline]
-    pub fn entry_mut(&mut self, id: u32) -> &mut ConnectionEntry {
-        &mut self.entries[id as usize]
-    }
-
-    pub fn remove(&mut self, id: u32) {
-        let entry = &mut self.entries[id as usize];
-        entry.connection.timer = FREE_ENTRY;
-        self.index.remove(self.hasher.hash_one(entry.key), id);
-        self.free_ids.push(id);
-    }
-
-    /// Iterates over the open connections.
-    pub fn iter(&self) -> impl Iterator<Item = &ConnectionEntry> {
-        self.entries.iter().filter(|entry| entry.connection.timer != FREE_ENTRY)
-    }
-
-    pub fn len(&self) -> usize {
-        self.index.len()
-    }
-
-    /// Returns how many connections the slab can hold before it grows.
-    pub fn capacity(&self) -> usize {
-        self.entries.capacity()
+    pub fn open_count(&self) -> usize {
+        self.open_count
     }
 
     pub fn bytes(&self) -> usize {
-        self.index.bytes()
-            + self.capacity() * size_of::<ConnectionEntry>()
-            + self.free_ids.capacity() * size_of::<u32>()
+        self.entries.bytes() + 2 * self.timer_count * size_of::<u32>()
+    }
+
+    /// Returns the position of a key's entry, whose connection may have ended.
+    #[inline(always)]
+    pub fn find(&self, hash: u64, key: &[u64; K]) -> Option<usize> {
+        self.entries.find(hash, key).map(|state_offset| state_offset / Self::ENTRY_WORDS)
+    }
+
+    #[inline(always)]
+    fn entry_mut(&mut self, position: usize) -> (&[u64], &mut S) {
+        let (key, state) =
+            self.entries.words_mut()[position * Self::ENTRY_WORDS..][..Self::ENTRY_WORDS].split_at_mut(K);
+        (key, bytemuck::from_bytes_mut(bytemuck::cast_slice_mut(state)))
+    }
+
+    /// Returns the connection at a position, unless it has ended.
+    #[inline(always)]
+    pub fn open_mut(&mut self, position: usize) -> Option<&mut S> {
+        let (_, stored) = self.entry_mut(position);
+        (*stored.timer() != ENDED).then_some(stored)
+    }
+
+    /// Returns the key and the connection at a position, unless the connection has ended.
+    pub fn open_at(&self, position: usize) -> Option<(&[u64], Connection)> {
+        let (key, state) = self.entries.words()[position * Self::ENTRY_WORDS..][..Self::ENTRY_WORDS].split_at(K);
+        let connection = bytemuck::from_bytes::<S>(bytemuck::cast_slice(state)).unpack();
+        (connection.timer != ENDED).then_some((key, connection))
+    }
+
+    /// Stores a connection. `position` is the result of [`Self::find`]. The connection's timer is moved forward to
+    /// `deadline` if necessary. A later deadline needs no new timer, because it is noticed when the old timer fires.
+    #[inline(always)]
+    pub fn store(&mut self, position: Option<usize>, hash: u64, key: &[u64; K], mut stored: S, deadline: i64) {
+        let old_timer = position.map_or(ENDED, |position| *self.entry_mut(position).1.timer());
+        let position = position.unwrap_or_else(|| self.entries.insert_new(hash, key) / Self::ENTRY_WORDS);
+        self.open_count += usize::from(old_timer == ENDED);
+        let deadline_second = deadline / SECOND;
+        let needs_timer = old_timer == ENDED || deadline_second < old_timer;
+        *stored.timer() = if needs_timer { deadline_second } else { old_timer };
+        *self.entry_mut(position).1 = stored;
+        if needs_timer {
+            self.push_timer(deadline_second, position);
+        }
+    }
+
+    #[inline(always)]
+    fn push_timer(&mut self, second: i64, position: usize) {
+        // In a flood, nearly all new timers are for the latest second.
+        match self.timers.last_entry().filter(|latest| *latest.key() == second) {
+            Some(latest) => latest.into_mut().push_back(position as u32),
+            None => self.timers.entry(second).or_default().push_back(position as u32),
+        }
+        self.timer_count += 1;
+    }
+
+    /// Removes an open connection.
+    #[inline(always)]
+    pub fn remove(&mut self, position: usize) {
+        *self.entry_mut(position).1.timer() = ENDED;
+        self.open_count -= 1;
+    }
+
+    /// Returns the earliest second that has a timer.
+    pub fn next_timer(&self) -> Option<i64> {
+        self.timers.keys().next().copied()
+    }
+
+    /// Fires up to `max_timers` timers of the earliest second. Each connection that ends is passed to `on_end` with its
+    /// key and its deadline. A connection whose deadline is in a later second ends only if `ends_all` is set.
+    #[inline(always)]
+    pub fn fire_timers(
+        &mut self,
+        max_timers: usize,
+        ends_all: bool,
+        timeouts: &ConnectionTracking,
+        mut on_end: impl FnMut(&[u64], Connection, i64),
+    ) {
+        let Some((second, mut positions)) = self.timers.pop_first() else { return };
+        let count = max_timers.min(positions.len());
+        self.timer_count -= count;
+        for position in positions.drain(..count).map(|position| position as usize) {
+            let (key, stored) = self.entry_mut(position);
+            if *stored.timer() != second {
+                continue;
+            }
+            let connection = stored.unpack();
+            let deadline = connection.deadline(protocol_of_key(key), timeouts);
+            if ends_all || deadline / SECOND <= second {
+                on_end(key, connection, deadline);
+                self.remove(position);
+            } else {
+                // The connection has had packets since the timer was set.
+                *stored.timer() = deadline / SECOND;
+                self.push_timer(deadline / SECOND, position);
+            }
+        }
+        if !positions.is_empty() {
+            self.timers.insert(second, positions);
+        }
+    }
+
+    /// Removes the entries of the connections that have ended, once they are at least half of the table. The table keeps
+    /// its memory if it is likely to need it again, and that memory is at most `max_bytes`.
+    pub fn compact_if_half_ended(&mut self, max_bytes: usize) {
+        if self.entries.len() >= (2 * self.open_count).max(MIN_ENTRIES_TO_COMPACT) {
+            let keeps_memory = self.entries.capacity() < 8 * self.open_count && self.bytes() <= max_bytes;
+            self.retain(keeps_memory, |_| true);
+        }
+    }
+
+    /// Keeps the open connections for which `is_kept` returns true, oldest first, and drops the others without a row.
+    pub fn retain(&mut self, keeps_memory: bool, mut is_kept: impl FnMut(&S) -> bool) {
+        let is_kept = |_: &mut [u64], state: &mut [u64]| {
+            let stored: &mut S = bytemuck::from_bytes_mut(bytemuck::cast_slice_mut(&mut state[..Self::STATE_WORDS]));
+            *stored.timer() != ENDED && is_kept(stored)
+        };
+        self.entries.retain_with(keeps_memory, is_kept);
+        self.open_count = self.entries.len();
+
+        // The positions have changed, so the timers are rebuilt.
+        self.timers.clear();
+        self.timer_count = 0;
+        for position in 0..self.open_count {
+            let second = *self.entry_mut(position).1.timer();
+            self.push_timer(second, position);
+        }
     }
 }

@@ -8,10 +8,10 @@ use crate::exec::expr::Condition;
 use crate::exec::hash_table::{GroupTable, Prober};
 use crate::exec::memory::Eviction;
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
-use crate::exec::saved_state::SavedBatch;
+use crate::exec::saved_state::SavedPart;
 use crate::exec::saved_state::side::JOINED_ROWS;
 use crate::exec::window::PaneBuffer;
-use crate::sql::physical::{Band, JoinKind, JoinSpec, SortKey, Stage, Temporal};
+use crate::sql::physical::{Band, JoinKind, JoinSpec, Operation, SortKey, Stage, Temporal};
 use crate::types::time::Interval;
 use crate::types::{Batch, Column, ScalarRef, Type, keep_if};
 
@@ -387,24 +387,45 @@ impl Operator for Join {
         false
     }
 
-    fn save(&mut self) -> Vec<SavedBatch> {
-        self.put_back_restored_rows();
-        let mut saved = Vec::new();
-        for (side, state) in self.sides.iter_mut().enumerate() {
-            state.compact();
-            let mut matched_column = Column::new(Type::Boolean);
-            matched_column.extend(state.has_matched.iter().map(|&has_matched| Some(has_matched.into())));
-            let mut joined_rows = std::mem::take(&mut state.rows);
-            joined_rows.columns.push(matched_column);
-
-            saved.extend(state.buffer.save().into_iter().map(|buffered| SavedBatch { side, ..buffered }));
-            saved.push(SavedBatch { side: JOINED_ROWS + side, batch: joined_rows });
+    /// The joined rows are either in `sides` or, until the first call of `emit` after a restore, in `restored`.
+    fn saved_parts(&self) -> Vec<SavedPart> {
+        let mut parts = Vec::new();
+        for (side, (state, restored)) in self.sides.iter().zip(&self.restored).enumerate() {
+            parts.extend(state.buffer.saved_parts().into_iter().map(|part| SavedPart { side, ..part }));
+            parts.extend(restored.saved_parts().into_iter().map(|part| SavedPart { side: JOINED_ROWS + side, ..part }));
+            parts.extend(SavedPart::divide(
+                JOINED_ROWS + side,
+                0,
+                state.first_live_row..state.rows.len,
+                self.batch_rows,
+            ));
         }
+        parts
+    }
+
+    fn save_part(&self, part: &SavedPart) -> Batch {
+        let Some(side) = part.side.checked_sub(JOINED_ROWS) else {
+            return self.sides[part.side].buffer.save_part(part);
+        };
+        if self.restored[side].first_pane().is_some() {
+            return self.restored[side].save_part(part);
+        }
+        let state = &self.sides[side];
+        let mut matched_column = Column::new(Type::Boolean);
+        matched_column.words.extend(state.has_matched[part.items.clone()].iter().copied().map(i64::from));
+        let mut saved = part.copy_rows(&state.rows);
+        saved.columns.push(matched_column);
         saved
     }
 
+    fn rebind(&mut self, stage: &Stage) {
+        if let Operation::Join(spec) = &stage.operation {
+            self.condition = spec.condition.as_ref().map(Condition::new);
+        }
+    }
+
     fn bytes(&self) -> usize {
-        self.joined_bytes() + self.buffered_bytes()
+        self.joined_bytes() + self.buffered_bytes() + self.restored.iter().map(PaneBuffer::bytes).sum::<usize>()
     }
 
     fn peak_bytes(&self, _incoming_rows: usize) -> usize {

@@ -21,9 +21,8 @@ pub struct FunctionState {
 }
 
 impl FunctionState {
-    pub fn bytes(&self) -> usize {
-        size_of::<FunctionState>()
-            + self.first_value.as_ref().map_or(0, |value| value.as_scalar().as_bytes().len())
+    pub fn owned_bytes(&self) -> usize {
+        self.first_value.as_ref().map_or(0, |value| value.as_scalar().as_bytes().len())
             + self.aggregate.as_ref().map_or(0, AggregateState::bytes)
     }
 }

@@ -9,6 +9,7 @@
 //! expires when it has had no rows for the query's `expire` time.
 //!
 //! - `operator` splits panes into partitions, and saves and restores the partitions.
+//! - `partitions` stores the partitions that continue.
 //! - `function` evaluates one function over one partition.
 //! - `partition_rows` finds each row's peers and frame.
 //! - `frame_aggregate` and `ewma` implement aggregates over frames, and the exponentially weighted functions.
@@ -31,5 +32,6 @@ mod frame_aggregate;
 mod function;
 mod operator;
 mod partition_rows;
+mod partitions;
 
 pub use operator::Over;

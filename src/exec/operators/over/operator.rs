@@ -2,16 +2,16 @@
 
 use super::function::{FunctionEvaluator, FunctionState};
 use super::partition_rows::PartitionRows;
+use super::partitions::{PartitionHistory, PartitionState, Partitions};
 use crate::exec::context::ExecContext;
-use crate::exec::hash_table::{KeyedState, StateSize, push_key};
-use crate::exec::memory::Eviction;
+use crate::exec::memory::{Eviction, EvictionScope};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
-use crate::exec::saved_state::{SavedBatch, side};
+use crate::exec::saved_state::{SavedPart, side};
 use crate::exec::sort::compare_rows;
 use crate::exec::window::PaneBuffer;
 use crate::sql::physical::{SortKey, Stage, Temporal, WindowFunctions};
-use crate::types::time::{CLOCK_STEPPED_BACK, END, START};
-use crate::types::{Batch, Column, Quality, ScalarRef, Type};
+use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, START};
+use crate::types::{Batch, Column, ScalarRef, Type};
 
 /// The estimated factor by which buffered rows grow when their pane is evaluated. A pane is copied to be sorted.
 const BYTES_PER_BUFFERED_BYTE: usize = 2;
@@ -21,58 +21,17 @@ const BYTES_PER_BUFFERED_BYTE_WITH_STATE: usize = 6;
 /// Expired partitions are looked for this many times in each expiry period.
 const SWEEPS_PER_EXPIRY: u64 = 4;
 
-/// The state of one partition between panes.
-struct PartitionState {
-    /// The number of rows that the partition has had.
-    row_count: i64,
-    /// The sum of the rows' weight column, or the number of rows if there is no such column.
-    eviction_weight: u64,
-    /// The most recent rows, as the encoded scalars of [`Over::tail_columns`], row by row.
+/// The input, the results and the scratch space of the evaluation of one pane.
+struct PaneEvaluation<'a> {
+    columns: Vec<&'a Column>,
+    /// The pane's span of event time.
+    times: Interval,
+    /// One column for each function, and one for the history start.
+    results: Vec<Column>,
+    /// The tail and the new rows of the current partition.
+    partition_rows: Batch,
+    /// The encoded new tail of the current partition.
     tail: Vec<u8>,
-    /// One state for each function.
-    function_states: Vec<FunctionState>,
-    /// The event time at which the partition's latest pane ended.
-    last_pane_end: i64,
-    history: PartitionHistory,
-}
-
-impl StateSize for PartitionState {
-    fn eviction_weight(&self) -> u64 {
-        self.eviction_weight
-    }
-
-    fn bytes(&self) -> usize {
-        self.tail.capacity() + self.function_states.iter().map(FunctionState::bytes).sum::<usize>()
-    }
-}
-
-/// Tracks a time that is no later than any row that can still affect a partition's results.
-///
-/// The exact time would need a timestamp for each row within the functions' lookback. Two times are kept instead:
-/// `next_start` replaces `start` once enough rows have followed it to cover the lookback. So `start` may be earlier
-/// than necessary, which marks a few more rows as incomplete, but it is never too late.
-struct PartitionHistory {
-    /// The history start of the partition's next rows.
-    start: i64,
-    /// The start of a later pane, which is the next value of `start`.
-    next_start: i64,
-    /// The number of rows that the partition had before `next_start`.
-    rows_before_next_start: i64,
-}
-
-impl PartitionHistory {
-    /// Records a pane that added `new_rows` to a partition of `earlier_rows`.
-    fn record_pane(&mut self, pane_start: i64, earlier_rows: i64, new_rows: i64, lookback_rows: i64) {
-        if new_rows >= lookback_rows {
-            self.start = pane_start;
-        } else if earlier_rows + new_rows - self.rows_before_next_start >= lookback_rows {
-            self.start = self.next_start;
-        } else {
-            return;
-        }
-        self.next_start = pane_start;
-        self.rows_before_next_start = earlier_rows;
-    }
 }
 
 /// The operator for all the window functions that share one `PARTITION BY` and `ORDER BY`.
@@ -94,7 +53,7 @@ pub struct Over {
     pane_ends: Temporal,
     /// The same panes in event time, without the delays of earlier stages.
     event_time_panes: Temporal,
-    partitions: KeyedState<PartitionState>,
+    partitions: Partitions,
     /// The watermark at the latest sweep for expired partitions.
     last_sweep: i64,
     /// The results of the pane that is being emitted.
@@ -118,6 +77,7 @@ impl Over {
         };
         let tail_columns = (0..spec.input_width).filter(is_in_tail).collect();
         let (input_columns, result_columns) = stage.columns.split_at(spec.input_width);
+        let key_shapes: Vec<_> = input_columns[1..=spec.key_count].iter().map(|column| column.key).collect();
         let weight_column = stage.eviction_weight[0];
         Over {
             buffer: PaneBuffer::new(stage.output_window.clone(), pane_order, weight_column),
@@ -131,7 +91,7 @@ impl Over {
             expire_ns: spec.expire_ns,
             pane_ends: stage.output_window.clone(),
             event_time_panes: stage.output_window.undelayed(),
-            partitions: KeyedState::default(),
+            partitions: Partitions::new(&key_shapes, spec.functions.len()),
             last_sweep: START,
             results: Batch::default(),
             emitted_rows: 0,
@@ -143,58 +103,97 @@ impl Over {
         if self.expire_ns.is_some() { BYTES_PER_BUFFERED_BYTE_WITH_STATE } else { BYTES_PER_BUFFERED_BYTE }
     }
 
-    /// Returns the state of a partition whose first rows are in the pane that starts at `pane_start`.
-    fn new_partition(&self, pane_start: i64) -> PartitionState {
-        // A partition that appears to be new may have had rows that were lost, up to one expiry period ago.
-        let history_start = pane_start.saturating_sub(self.expire_ns.unwrap_or(0));
-        PartitionState {
-            row_count: 0,
-            eviction_weight: 0,
-            tail: Vec::new(),
-            function_states: self.functions.iter().map(FunctionEvaluator::new_state).collect(),
-            last_pane_end: pane_start,
-            history: PartitionHistory { start: history_start, next_start: history_start, rows_before_next_start: 0 },
-        }
-    }
-
     /// Evaluates all functions over a sorted pane. Appends a column for each function, and one for the history start.
     fn evaluate_pane(&mut self, pane: &mut Batch) {
         let pane_value = pane.columns[0].words[0];
-        let pane_start = self.event_time_panes.end_of_value(pane_value.saturating_sub(1));
-        let pane_end = self.event_time_panes.end_of_value(pane_value);
-        let expire_ns = self.expire_ns.unwrap_or(END);
-        // Sweeps are infrequent, so a stored partition may already have expired.
-        let is_live = |partition: &PartitionState| pane_start.saturating_sub(partition.last_pane_end) < expire_ns;
+        let times = Interval {
+            from: self.event_time_panes.end_of_value(pane_value.saturating_sub(1)),
+            to: self.event_time_panes.end_of_value(pane_value),
+        };
+        let result_types = self.result_types.iter().copied().chain([Type::Integer]);
+        let mut evaluation = PaneEvaluation {
+            columns: pane.column_refs(),
+            times,
+            results: result_types.map(Column::new).collect(),
+            partition_rows: Batch::default(),
+            tail: Vec::new(),
+        };
 
-        let mut results: Vec<Column> = self.result_types.iter().copied().map(Column::new).collect();
-        let mut history_starts = Column::new(Type::Integer);
-        let mut partition_batch = Batch::default();
-        let columns = pane.column_refs();
-        let key_columns = &columns[1..=self.partition_keys.len()];
-        for new_rows in pane.all_rows().chunk_by(|&a, &b| compare_rows(pane, &self.partition_keys, a, b).is_eq()) {
-            // A partition has a key, and is stored, only if it continues across panes.
-            let key = self.expire_ns.is_some().then(|| self.partitions.lookup_key(key_columns, new_rows[0] as usize));
-            let stored = key.as_ref().and_then(|key| self.partitions.remove(key)).filter(is_live);
-            let mut partition = stored.unwrap_or_else(|| self.new_partition(pane_start));
-
-            self.assemble_partition(&partition.tail, &columns, new_rows, &mut partition_batch);
-            let rows = PartitionRows::new(&partition_batch, new_rows.len(), partition.row_count, &self.order);
-            let tail_start =
-                evaluate_functions(&mut self.functions, &mut partition.function_states, &rows, &mut results);
-            let history_start = if key.is_some() { partition.history.start } else { END };
-            history_starts.extend(new_rows.iter().map(|_| Some(history_start)));
-
-            if let Some(key) = key {
-                partition.eviction_weight = self.add_weights(partition.eviction_weight, &columns, new_rows);
-                partition.last_pane_end = pane_end;
-                self.store_tail(&mut partition.tail, &partition_batch, tail_start);
-                let lookback_rows = self.lookback_rows(partition_batch.len - tail_start);
-                partition.history.record_pane(pane_start, partition.row_count, new_rows.len() as i64, lookback_rows);
-                partition.row_count += new_rows.len() as i64;
-                self.partitions.insert(key, partition);
+        let all_rows = pane.all_rows();
+        let partitions: Vec<&[u32]> =
+            all_rows.chunk_by(|&a, &b| compare_rows(pane, &self.partition_keys, a, b).is_eq()).collect();
+        // The stored partitions are moved out, so that the rest of the operator can be borrowed while they are updated.
+        let mut stored = std::mem::replace(&mut self.partitions, Partitions::new(&[], 0));
+        let mut temporary_states: Vec<FunctionState> =
+            self.functions.iter().map(FunctionEvaluator::new_state).collect();
+        for partitions in partitions.chunks(self.batch_rows) {
+            // A partition is stored only if it continues across panes.
+            if self.expire_ns.is_none() {
+                for new_rows in partitions {
+                    self.evaluate_partition(
+                        &mut evaluation,
+                        new_rows,
+                        &mut PartitionState::default(),
+                        &mut temporary_states,
+                    );
+                }
+                continue;
+            }
+            let first_rows: Vec<u32> = partitions.iter().map(|new_rows| new_rows[0]).collect();
+            let indexes =
+                stored.locate(&evaluation.columns[1..=self.partition_keys.len()], &first_rows, &self.functions);
+            for (index, new_rows) in indexes.into_iter().zip(partitions) {
+                stored.update(index, |partition, states| {
+                    self.evaluate_partition(&mut evaluation, new_rows, partition, states)
+                });
             }
         }
-        pane.columns.extend(results.into_iter().chain([history_starts]));
+        self.partitions = stored;
+        let results = evaluation.results;
+        pane.columns.extend(results);
+    }
+
+    /// Evaluates all functions over the rows that one partition has in a pane, and updates the partition.
+    fn evaluate_partition(
+        &mut self,
+        evaluation: &mut PaneEvaluation,
+        new_rows: &[u32],
+        partition: &mut PartitionState,
+        function_states: &mut [FunctionState],
+    ) {
+        let PaneEvaluation { columns, times, results, partition_rows, tail } = evaluation;
+        // Sweeps are infrequent, so a stored partition may already have expired.
+        if partition.row_count == 0
+            || times.from.saturating_sub(partition.last_pane_end) >= self.expire_ns.unwrap_or(END)
+        {
+            // A partition that appears to be new may have had rows that were lost, up to one expiry period ago.
+            let start = times.from.saturating_sub(self.expire_ns.unwrap_or(0));
+            let history = PartitionHistory { start, next_start: start, rows_before_next_start: 0 };
+            *partition = PartitionState { history, ..PartitionState::default() };
+            for (state, function) in function_states.iter_mut().zip(&self.functions) {
+                *state = function.new_state();
+            }
+        }
+
+        self.assemble_partition(&partition.tail, columns, new_rows, partition_rows);
+        let rows = PartitionRows::new(partition_rows, new_rows.len(), partition.row_count, &self.order);
+        let tail_start = evaluate_functions(&mut self.functions, function_states, &rows, results);
+        let history_start = if self.expire_ns.is_some() { partition.history.start } else { END };
+        results[self.functions.len()].words.extend(new_rows.iter().map(|_| history_start));
+
+        if self.expire_ns.is_some() {
+            partition.eviction_weight = self.add_weights(partition.eviction_weight, columns, new_rows);
+            partition.last_pane_end = times.to;
+            self.encode_tail(tail, partition_rows, tail_start);
+            partition.tail.clear();
+            partition.tail.extend_from_slice(tail);
+            if partition.tail.capacity() > 4 * tail.len() {
+                partition.tail.shrink_to_fit();
+            }
+            let lookback_rows = self.lookback_rows(partition_rows.len - tail_start);
+            partition.history.record_pane(times.from, partition.row_count, new_rows.len() as i64, lookback_rows);
+            partition.row_count += new_rows.len() as i64;
+        }
     }
 
     /// Fills `out` with a partition's tail, followed by its new rows.
@@ -222,19 +221,17 @@ impl Over {
     fn add_weights(&self, total: u64, columns: &[&Column], rows: &[u32]) -> u64 {
         let row_weight =
             |&row: &u32| self.weight_column.map_or(1, |index| columns[index].words[row as usize].max(0) as u64);
-        // A weight of `u64::MAX` would exempt the partition from eviction.
-        rows.iter().map(row_weight).fold(total, u64::saturating_add).min(u64::MAX - 1)
+        rows.iter().map(row_weight).fold(total, u64::saturating_add)
     }
 
     /// Replaces `tail` with the rows of `batch` from `tail_start` on.
-    fn store_tail(&self, tail: &mut Vec<u8>, batch: &Batch, tail_start: usize) {
+    fn encode_tail(&self, tail: &mut Vec<u8>, batch: &Batch, tail_start: usize) {
         tail.clear();
         for row in tail_start..batch.len {
             for &index in &self.tail_columns {
                 batch.columns[index].scalar(row).encode(tail);
             }
         }
-        tail.shrink_to(2 * tail.len());
     }
 
     /// Returns how many rows back a lost row could still change the result of any function.
@@ -253,19 +250,20 @@ impl Over {
             self.pane_ends.end_of_value(expiry_pane) > watermark
         };
         // If the clock has stepped back, all partitions are removed, because their old rows would appear to be recent.
-        self.partitions.retain(|partition| watermark < CLOCK_STEPPED_BACK && can_continue(partition));
+        self.partitions.retain(|_, partition| watermark < CLOCK_STEPPED_BACK && can_continue(partition));
         self.last_sweep = watermark;
     }
 
-    /// Moves the partitions out into a batch with one row for each.
-    fn save_partitions(&mut self) -> Batch {
+    /// Returns a batch with one row for each of some partitions.
+    fn save_partitions(&self, part: &SavedPart) -> Batch {
         let key_count = self.partition_keys.len();
         let mut saved = Batch::default();
         // The pane and the keys, followed by the types of `scalars` below.
         saved.reset([&self.input_types[..=key_count], &[Type::String; 2], &[Type::Integer; 6]].concat().into_iter());
-        for (key, partition) in self.partitions.drain() {
+        for (partition, function_states) in self.partitions.read(part.items.clone(), &mut saved.columns[1..=key_count])
+        {
             let mut encoded_states = Vec::new();
-            for (function, state) in self.functions.iter().zip(&partition.function_states) {
+            for (function, state) in self.functions.iter().zip(function_states) {
                 function.write_state(state, &mut encoded_states);
             }
             let scalars = [
@@ -280,7 +278,6 @@ impl Over {
             ];
             // The pane column is a placeholder that keeps the keys in their usual columns.
             saved.columns[0].push(ScalarRef::Inline(0));
-            push_key(&key, &mut saved.columns[1..]);
             for (column, scalar) in saved.columns[1 + key_count..].iter_mut().zip(scalars) {
                 column.push(scalar);
             }
@@ -292,25 +289,23 @@ impl Over {
     /// Reads back rows that [`Self::save_partitions`] produced.
     fn restore_partitions(&mut self, input: OperatorInput) {
         let (keys, values) = input.columns[1..].split_at(self.partition_keys.len());
-        for row in input.rows.iter().map(|&row| row as usize) {
-            let tail = values[0].scalar(row).as_bytes().into();
+        let indexes = self.partitions.locate(keys, input.rows, &self.functions);
+        for (index, row) in indexes.into_iter().zip(input.rows.iter().map(|&row| row as usize)) {
             let mut state_scalars = ScalarRef::decode_all(values[1].scalar(row).as_bytes());
             let [row_count, eviction_weight, last_pane_end, start, next_start, rows_before_next_start] =
                 input.trailing_words(row);
-            let partition = PartitionState {
-                row_count,
-                eviction_weight: eviction_weight as u64,
-                tail,
-                function_states: self
-                    .functions
-                    .iter()
-                    .map(|function| function.read_state(&mut state_scalars))
-                    .collect(),
-                last_pane_end,
-                history: PartitionHistory { start, next_start, rows_before_next_start },
-            };
-            let key = self.partitions.lookup_key(keys, row);
-            self.partitions.insert(key, partition);
+            self.partitions.update(index, |partition, function_states| {
+                *partition = PartitionState {
+                    row_count,
+                    eviction_weight: eviction_weight as u64,
+                    tail: values[0].scalar(row).as_bytes().into(),
+                    last_pane_end,
+                    history: PartitionHistory { start, next_start, rows_before_next_start },
+                };
+                for (state, function) in function_states.iter_mut().zip(&self.functions) {
+                    *state = function.read_state(&mut state_scalars);
+                }
+            });
         }
     }
 }
@@ -359,10 +354,14 @@ impl Operator for Over {
         !rows.is_empty()
     }
 
-    fn save(&mut self) -> Vec<SavedBatch> {
-        let mut saved = self.buffer.save();
-        saved.push(SavedBatch { side: side::OVER_PARTITIONS, batch: self.save_partitions() });
-        saved
+    fn saved_parts(&self) -> Vec<SavedPart> {
+        let ranges = self.partitions.ranges(self.batch_rows);
+        let partitions = ranges.map(|items| SavedPart { side: side::OVER_PARTITIONS, pane: 0, items });
+        self.buffer.saved_parts().into_iter().chain(partitions).collect()
+    }
+
+    fn save_part(&self, part: &SavedPart) -> Batch {
+        if part.side == side::OVER_PARTITIONS { self.save_partitions(part) } else { self.buffer.save_part(part) }
     }
 
     fn bytes(&self) -> usize {
@@ -376,7 +375,9 @@ impl Operator for Over {
     /// The partitions may keep half of `max_bytes`. The buffered rows get the rest, and at least a quarter.
     fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
         // A partition has no smaller, approximate form. It is either kept or evicted.
-        evictions.extend(self.partitions.evict(max_bytes / 2, |_| Quality::Exact));
+        if let dropped @ 1.. = self.partitions.evict(max_bytes / 2) {
+            evictions.push(Eviction::dropped(EvictionScope::History, dropped));
+        }
 
         let used_bytes = self.partitions.bytes() + self.results.allocated_bytes();
         let buffer_budget = max_bytes.saturating_sub(used_bytes).max(max_bytes / 4);

@@ -120,6 +120,11 @@ impl Aggregate {
 }
 
 impl AggregateKind {
+    /// Returns whether the aggregate has one argument, and its state does not depend on how often each value occurs.
+    pub fn ignores_duplicates(self) -> bool {
+        use AggregateKind::{HyperLogLog, Kmv, Max, Min, ValueCounts};
+        matches!(self, Min | Max | HyperLogLog | Kmv | ValueCounts(CountsOutput::DistinctCount))
+    }
     /// Returns the number of input columns that the aggregate takes.
     pub fn argument_count(self) -> usize {
         match self {

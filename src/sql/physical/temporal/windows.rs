@@ -67,6 +67,25 @@ impl Temporal {
         regular.window_end_at(REFERENCE_TIME) % period_ns == 0 && regular.window_ns() % period_ns == 0
     }
 
+    /// Returns the length of the windows if they all have the same length, and start at its multiples.
+    pub fn aligned_period_ns(&self) -> Option<i64> {
+        let period_ns = i64::try_from(self.as_grid()?.length_ns).ok()?;
+        self.has_exact_grid().then_some(period_ns)
+    }
+
+    /// Returns whether each division merges a whole number of windows, counted from time 0.
+    fn has_exact_grid(&self) -> bool {
+        match self.node() {
+            TemporalNode::EventTime => true,
+            TemporalNode::Add(inner, _) | TemporalNode::Multiply(inner, _) => inner.has_exact_grid(),
+            TemporalNode::Divide(inner, divisor) | TemporalNode::FloorDivide(inner, divisor) => {
+                inner.has_exact_grid()
+                    && inner.as_grid().is_some_and(|grid| divisor % grid.stride == 0 && grid.base == 0)
+            }
+            _ => false,
+        }
+    }
+
     /// Describes windows of `length_ns`, in which consecutive windows have values that are `stride` apart. The window
     /// with the value 0 starts `shift_ns` before the Unix epoch.
     pub fn grid(length_ns: i128, shift_ns: i128, stride: i128) -> Temporal {

@@ -1,0 +1,395 @@
+//! Tracks the connections of one IP version: puts their packets in order, applies the packets, and ends connections.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::connection::Connection;
+use super::half_open::HalfOpen;
+use super::packet::{Packet, RECORD_TAIL_WORDS, SavedPacket, key_of_record, ordinal_of_record};
+use super::row::{ConnectionRow, PendingRows};
+use super::table::{ConnectionTable, StoredConnection};
+use crate::sql::physical::ConnectionTracking;
+use crate::types::time::END;
+use crate::types::{hash, simd};
+
+/// The number of packets whose connections are prefetched together, so that their cache misses overlap.
+const PREFETCH_BLOCK_LEN: usize = 64;
+/// The number of emptied runs that are kept for reuse.
+const MAX_SPARE_RUNS: usize = 8;
+/// The number of connections from which an eviction estimates its threshold.
+const EVICTION_SAMPLE_LEN: usize = 1024;
+
+/// The records of one batch, which are in order.
+struct Run {
+    records: Vec<u64>,
+    /// The index of the first word that has not been processed.
+    next_word: usize,
+}
+
+/// One of a tracker's two tables.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    HalfOpen,
+    Full,
+}
+
+/// The operations of a [`Tracker`] that do not depend on the length of its keys.
+pub trait ConnectionTracker: Send {
+    /// Queues some records, which are in order.
+    fn add_run(&mut self, records: &[u64]);
+
+    /// Applies, in order, about `max_packets` of the queued packets whose ordinals are below `end_ordinal`. Returns
+    /// whether any such packet remains.
+    fn process_packets(&mut self, end_ordinal: i64, max_packets: usize, rows: &mut PendingRows) -> bool;
+
+    /// Returns the earliest second in which one of the tables has a timer.
+    fn next_timer(&self, form: Form) -> Option<i64>;
+
+    /// Fires up to `max_timers` of a table's earliest timers, and appends the rows of the connections that end, with
+    /// their deadlines as their times. If `ends_all` is set, every connection ends whatever its deadline.
+    fn fire_timers(&mut self, form: Form, max_timers: usize, ends_all: bool, rows: &mut Vec<ConnectionRow>);
+
+    /// Removes the entries of the connections that have ended, if that is worthwhile.
+    fn compact(&mut self);
+
+    /// Returns the number of half-open connections that exceed the limit of [`Self::limit_half_open`].
+    fn excess_half_open(&self) -> usize;
+
+    /// Limits the table of half-open connections to about `max_bytes`, until the flood has passed.
+    fn limit_half_open(&mut self, max_bytes: usize);
+
+    /// Drops the oldest half-open connections without their rows if there are far too many, and returns their number.
+    fn drop_excess_half_open(&mut self) -> usize;
+
+    /// Drops the lightest full connections until their table fits in about `max_bytes`, and returns their number.
+    fn evict_full(&mut self, max_bytes: usize) -> usize;
+
+    fn table_bytes(&self, form: Form) -> usize;
+
+    fn queued_bytes(&self) -> usize;
+
+    /// Returns the number of bytes by which `packets` more packets may grow the tables.
+    fn growth_bytes(&self, packets: usize) -> usize;
+
+    /// Returns the number of entries of both tables. [`Self::open_connection`] takes an index below this number.
+    fn entry_count(&self) -> usize;
+
+    /// Returns the connection in an entry, unless it has ended, as a row with the time [`END`].
+    fn open_connection(&self, index: usize) -> Option<ConnectionRow>;
+
+    /// Returns the number of runs. [`Self::queued_packets`] takes an index below this number.
+    fn run_count(&self) -> usize;
+
+    fn queued_packets(&self, run_index: usize) -> Vec<SavedPacket>;
+
+    fn restore_connection(&mut self, row: &ConnectionRow);
+
+    fn restore_packets(&mut self, packets: &[SavedPacket]);
+}
+
+/// The connections whose keys have `K` words. An open connection is in exactly one of the two tables.
+pub struct Tracker<const K: usize> {
+    timeouts: ConnectionTracking,
+    /// The packets that wait until all packets with lower ordinals have arrived.
+    runs: Vec<Run>,
+    spare_runs: Vec<Vec<u64>>,
+    /// The buffer for the records that have been taken from several runs in turn.
+    merged: Vec<u64>,
+    half_open: ConnectionTable<K, HalfOpen>,
+    full: ConnectionTable<K, Connection>,
+    /// The size to which the table of half-open connections is limited, or `usize::MAX`.
+    max_half_open_bytes: usize,
+}
+
+impl<const K: usize> Tracker<K> {
+    const RECORD_WORDS: usize = K + RECORD_TAIL_WORDS;
+
+    pub fn new(timeouts: ConnectionTracking) -> Tracker<K> {
+        let seed = hash::random_seed();
+        Tracker {
+            timeouts,
+            runs: Vec::new(),
+            spare_runs: Vec::new(),
+            merged: Vec::new(),
+            half_open: ConnectionTable::new(seed),
+            full: ConnectionTable::new(seed),
+            max_half_open_bytes: usize::MAX,
+        }
+    }
+
+    /// The limit leaves half of the entries to the connections that have ended, and that wait for a compaction.
+    fn max_half_open(&self) -> usize {
+        (self.max_half_open_bytes / ConnectionTable::<K, HalfOpen>::BYTES_PER_ENTRY / 2).max(1)
+    }
+
+    fn process_records(&mut self, records: &[u64], rows: &mut PendingRows) {
+        simd::dispatch(
+            #[inline(always)]
+            || {
+                let mut hashes = [0; PREFETCH_BLOCK_LEN];
+                for block in records.chunks(PREFETCH_BLOCK_LEN * Self::RECORD_WORDS) {
+                    let (full, half_open) = (self.full.entries(), self.half_open.entries());
+                    for (hash, record) in hashes.iter_mut().zip(block.chunks_exact(Self::RECORD_WORDS)) {
+                        *hash = full.hash(&key_of_record::<K>(record));
+                        full.prefetch_index(*hash);
+                        half_open.prefetch_index(*hash);
+                    }
+                    full.prefetch_entries(&hashes[..block.len() / Self::RECORD_WORDS]);
+                    for (&hash, record) in hashes.iter().zip(block.chunks_exact(Self::RECORD_WORDS)) {
+                        self.process_packet(hash, &key_of_record(record), &Packet::from_record::<K>(record), rows);
+                    }
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn process_packet(&mut self, hash: u64, key: &[u64; K], packet: &Packet, rows: &mut PendingRows) {
+        let full_position = self.full.find(hash, key);
+        if let Some(stored) = full_position.and_then(|position| self.full.open_mut(position)) {
+            if !stored.try_add_data_packet(packet, &self.timeouts) {
+                let connection = apply_packet(key, *stored, packet, &self.timeouts, rows);
+                self.full.store(
+                    full_position,
+                    hash,
+                    key,
+                    connection,
+                    connection.deadline(packet.protocol, &self.timeouts),
+                );
+            }
+            return;
+        }
+
+        let position = self.half_open.find(hash, key);
+        let existing = position.and_then(|position| self.half_open.open_mut(position)).map(|stored| stored.unpack());
+        let connection = match existing {
+            Some(connection) => apply_packet(key, connection, packet, &self.timeouts, rows),
+            None => {
+                let mut connection = Connection::new(packet);
+                connection.add_packet(packet);
+                connection
+            }
+        };
+        let deadline = connection.deadline(packet.protocol, &self.timeouts);
+        if let Some(packed) = HalfOpen::pack(&connection) {
+            self.half_open.store(position, hash, key, packed, deadline);
+            return;
+        }
+        if let Some(position) = position.filter(|_| existing.is_some()) {
+            self.half_open.remove(position);
+        }
+        self.full.store(full_position, hash, key, connection, deadline);
+    }
+}
+
+/// Returns the state of a key after a packet. If the packet shows that a row is due, the row is queued without the
+/// packet.
+#[inline(always)]
+fn apply_packet(
+    key: &[u64],
+    mut connection: Connection,
+    packet: &Packet,
+    timeouts: &ConnectionTracking,
+    rows: &mut PendingRows,
+) -> Connection {
+    let deadline = connection.deadline(packet.protocol, timeouts);
+    if deadline <= packet.time || connection.is_replaced_by(packet) {
+        rows.push(ConnectionRow::new_final(key, connection, packet.time.min(deadline)));
+        connection = Connection::new(packet);
+    } else if connection.is_interim_row_due(packet.time, timeouts) {
+        rows.push(ConnectionRow::new_interim(key, connection, packet.time));
+        connection.reset_counters(packet.time);
+    }
+    connection.add_packet(packet);
+    connection
+}
+
+impl<const K: usize> ConnectionTracker for Tracker<K> {
+    fn add_run(&mut self, records: &[u64]) {
+        if !records.is_empty() {
+            let mut buffer = self.spare_runs.pop().unwrap_or_default();
+            buffer.clear();
+            buffer.extend_from_slice(records);
+            self.runs.push(Run { records: buffer, next_word: 0 });
+        }
+    }
+
+    /// This is a k-way merge of the runs.
+    fn process_packets(&mut self, end_ordinal: i64, max_packets: usize, rows: &mut PendingRows) -> bool {
+        // The heap holds the next ordinal and the index of each run that has a packet to process, lowest ordinal first.
+        let heap_entry = |run_index: usize, run: &Run| {
+            let ordinal = ordinal_of_record::<K>(run.records.get(run.next_word..run.next_word + Self::RECORD_WORDS)?);
+            (ordinal < end_ordinal).then_some(Reverse((ordinal, run_index)))
+        };
+        let mut heap: BinaryHeap<_> =
+            self.runs.iter().enumerate().filter_map(|(index, run)| heap_entry(index, run)).collect();
+        if heap.is_empty() {
+            return false;
+        }
+        let (mut runs, mut merged) = (std::mem::take(&mut self.runs), std::mem::take(&mut self.merged));
+        let mut processed = 0;
+        while processed < max_packets
+            && let Some(Reverse((_, run_index))) = heap.pop()
+        {
+            // Stay with this run, without touching the heap, until another run has an earlier packet.
+            let max_ordinal = heap.peek().map_or(end_ordinal - 1, |Reverse((ordinal, _))| *ordinal);
+            let run = &mut runs[run_index];
+            let remaining = &run.records[run.next_word..];
+            let is_due = |record: &&[u64]| ordinal_of_record::<K>(record) <= max_ordinal;
+            let count = remaining.chunks_exact(Self::RECORD_WORDS).take_while(is_due).count();
+            let records = &remaining[..count * Self::RECORD_WORDS];
+
+            // Short pieces are collected, so that their connections can be prefetched together.
+            if count < PREFETCH_BLOCK_LEN {
+                merged.extend_from_slice(records);
+            } else {
+                self.process_records(&merged, rows);
+                merged.clear();
+                self.process_records(records, rows);
+            }
+            run.next_word += count * Self::RECORD_WORDS;
+            processed += count;
+            heap.extend(heap_entry(run_index, run));
+        }
+        self.process_records(&merged, rows);
+        merged.clear();
+
+        let finished = runs.extract_if(.., |run| run.next_word == run.records.len());
+        self.spare_runs.extend(finished.map(|run| run.records));
+        self.spare_runs.truncate(MAX_SPARE_RUNS);
+        (self.runs, self.merged) = (runs, merged);
+        !heap.is_empty()
+    }
+
+    fn next_timer(&self, form: Form) -> Option<i64> {
+        match form {
+            Form::HalfOpen => self.half_open.next_timer(),
+            Form::Full => self.full.next_timer(),
+        }
+    }
+
+    fn fire_timers(&mut self, form: Form, max_timers: usize, ends_all: bool, rows: &mut Vec<ConnectionRow>) {
+        let on_end =
+            |key: &[u64], connection, deadline| rows.push(ConnectionRow::new_final(&key[..K], connection, deadline));
+        match form {
+            Form::HalfOpen => self.half_open.fire_timers(max_timers, ends_all, &self.timeouts, on_end),
+            Form::Full => self.full.fire_timers(max_timers, ends_all, &self.timeouts, on_end),
+        }
+    }
+
+    fn compact(&mut self) {
+        self.half_open.compact_if_half_ended(self.max_half_open_bytes.saturating_add(self.max_half_open_bytes / 8));
+        self.full.compact_if_half_ended(usize::MAX);
+        if self.half_open.open_count() < self.max_half_open() / 4 {
+            self.max_half_open_bytes = usize::MAX;
+        }
+    }
+
+    fn excess_half_open(&self) -> usize {
+        self.half_open.open_count().saturating_sub(self.max_half_open())
+    }
+
+    fn limit_half_open(&mut self, max_bytes: usize) {
+        self.max_half_open_bytes = max_bytes;
+        // A table that is too large only because of its ended entries, or its spare room, need not end anything early.
+        if self.half_open.bytes() > max_bytes.saturating_add(max_bytes / 8) && self.excess_half_open() == 0 {
+            self.half_open.retain(false, |_| true);
+        }
+    }
+
+    fn drop_excess_half_open(&mut self) -> usize {
+        let excess = self.excess_half_open();
+        if self.half_open.open_count() < 2 * self.max_half_open().saturating_add(PREFETCH_BLOCK_LEN) {
+            return 0;
+        }
+        let mut seen = 0;
+        self.half_open.retain(false, |_| {
+            seen += 1;
+            seen > excess
+        });
+        excess
+    }
+
+    fn evict_full(&mut self, max_bytes: usize) -> usize {
+        if self.full.bytes() <= max_bytes {
+            return 0;
+        }
+        // The target is well below the limit, so that the next eviction is not needed soon.
+        let open_count = self.full.open_count();
+        let excess = open_count.saturating_sub(max_bytes / 4 * 3 / ConnectionTable::<K, Connection>::BYTES_PER_ENTRY);
+        let entry_count = self.full.entries().len();
+        let sample = (0..entry_count)
+            .step_by(entry_count / EVICTION_SAMPLE_LEN + 1)
+            .filter_map(|position| self.full.open_at(position));
+        let mut weights: Vec<u64> = sample.map(|(_, connection)| connection.eviction_weight()).collect();
+        weights.sort_unstable();
+        let threshold = weights.get(weights.len() * excess / open_count.max(1)).copied().unwrap_or(u64::MAX);
+
+        // Of the connections that have exactly the threshold's weight, the oldest go.
+        let is_lighter =
+            |position: &usize| self.full.open_at(*position).is_some_and(|(_, open)| open.eviction_weight() < threshold);
+        let mut ties_to_drop = excess.saturating_sub((0..entry_count).filter(is_lighter).count());
+        self.full.retain(false, |connection| {
+            let is_dropped_tie = connection.eviction_weight() == threshold && ties_to_drop > 0;
+            ties_to_drop -= usize::from(is_dropped_tie);
+            excess == 0 || (connection.eviction_weight() >= threshold && !is_dropped_tie)
+        });
+        open_count - self.full.open_count()
+    }
+
+    fn table_bytes(&self, form: Form) -> usize {
+        match form {
+            Form::HalfOpen => self.half_open.bytes(),
+            Form::Full => self.full.bytes(),
+        }
+    }
+
+    fn queued_bytes(&self) -> usize {
+        self.runs.iter().map(|run| run.records.capacity()).sum::<usize>() * size_of::<u64>()
+    }
+
+    fn growth_bytes(&self, packets: usize) -> usize {
+        let tables = [self.half_open.entries(), self.full.entries()];
+        tables.iter().filter(|table| table.len() > 0).map(|table| table.growth_bytes(packets)).max().unwrap_or(0)
+    }
+
+    fn entry_count(&self) -> usize {
+        self.full.entries().len() + self.half_open.entries().len()
+    }
+
+    fn open_connection(&self, index: usize) -> Option<ConnectionRow> {
+        let (key, connection) = match index.checked_sub(self.full.entries().len()) {
+            None => self.full.open_at(index),
+            Some(position) => self.half_open.open_at(position),
+        }?;
+        Some(ConnectionRow::new_interim(key, connection, END))
+    }
+
+    fn run_count(&self) -> usize {
+        self.runs.len()
+    }
+
+    fn queued_packets(&self, run_index: usize) -> Vec<SavedPacket> {
+        let run = &self.runs[run_index];
+        run.records[run.next_word..].chunks_exact(Self::RECORD_WORDS).map(SavedPacket::from_record::<K>).collect()
+    }
+
+    fn restore_connection(&mut self, row: &ConnectionRow) {
+        let key = row.key.to_words::<K>();
+        let hash = self.full.entries().hash(&key);
+        let connection = Connection { flow_hash: 0, ..row.connection };
+        let deadline = connection.deadline(row.key.protocol, &self.timeouts);
+        match HalfOpen::pack(&connection) {
+            Some(packed) => self.half_open.store(self.half_open.find(hash, &key), hash, &key, packed, deadline),
+            None => self.full.store(self.full.find(hash, &key), hash, &key, connection, deadline),
+        }
+    }
+
+    fn restore_packets(&mut self, packets: &[SavedPacket]) {
+        let mut records = Vec::new();
+        for packet in packets {
+            packet.push_record::<K>(&mut records);
+        }
+        self.add_run(&records);
+    }
+}
