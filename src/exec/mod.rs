@@ -69,7 +69,7 @@ pub use build::edge_column_types;
 pub use context::ExecContext;
 pub use exchange::Router;
 pub use high_level::{DetachedState, EvictionStats, Shard};
-pub use low_level::{LowLevel, PacketMatcher, PacketNeeds, sample_predicate};
+pub use low_level::{LowLevel, PacketMatcher, PacketNeeds};
 pub use memory::{MemoryPool, MemoryReservation};
 pub use message::{BatchPool, Destination, EdgeLoss, Frontier, Message, MessageBuffer, Progress, Watermark};
 pub use operator::Reduction;

@@ -50,6 +50,15 @@ pub fn bucket(state: u64, bucket_count: usize) -> usize {
     (((finish(state) >> 32) * bucket_count as u64) >> 32) as usize
 }
 
+/// Returns a predicate that is true for the hashes in a sample of one in `weight`.
+///
+/// Samples are nested: a hash that is kept at one weight is also kept at every lower weight.
+#[inline(always)]
+pub fn sample_predicate(weight: u64) -> impl Fn(u64) -> bool {
+    let max_hash = u64::MAX / weight;
+    move |sample_hash| sample_hash <= max_hash
+}
+
 /// Hashes one value, starting from `state`. All 64 bits of the result are well distributed, as the sketches require.
 #[inline(always)]
 pub fn hash_scalar(state: u64, value: ScalarRef) -> u64 {

@@ -9,8 +9,9 @@
 //! - **Unmatched rows of an outer join,** if rows were left out in a way that does not depend on the join key. The
 //!   match may have been among those rows, so the unmatched row is *withheld*.
 
-use crate::exec::low_level::{key_sample_hash, sample_predicate};
+use crate::exec::low_level::key_sample_hash;
 use crate::sql::physical::{Operation, Stage};
+use crate::types::hash::sample_predicate;
 use crate::types::{Batch, Completeness, Losses, keep_if};
 
 /// Computes the completeness of one stage's results.

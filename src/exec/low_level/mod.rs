@@ -23,4 +23,4 @@ mod timing;
 pub use needs::PacketNeeds;
 pub use packet_matcher::PacketMatcher;
 pub use pipeline::LowLevel;
-pub use sampler::{key_sample_hash, sample_predicate};
+pub use sampler::key_sample_hash;

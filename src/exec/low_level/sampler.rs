@@ -8,17 +8,9 @@ use crate::exec::expr::{EvalContext, Operand, Program};
 use crate::packet::schema::field;
 use crate::packet::{Source, layer};
 use crate::sql::physical::{SamplingClass, SheddingPlan};
+use crate::types::hash::sample_predicate;
 use crate::types::time::Interval;
 use crate::types::{Batch, Column, Completeness, hash, keep_if};
-
-/// Returns a predicate that is true for the sample hashes in a sample of one in `weight`.
-///
-/// Samples are nested: a hash that is kept at one weight is also kept at every lower weight.
-#[inline(always)]
-pub fn sample_predicate(weight: u64) -> impl Fn(u64) -> bool {
-    let max_hash = u64::MAX / weight;
-    move |sample_hash| sample_hash <= max_hash
-}
 
 /// Returns the sample hash of a row's key.
 ///

@@ -7,7 +7,7 @@ use super::text::push_text;
 use crate::packet::byte_reader::ByteReader;
 use crate::packet::bytes::{to_ip_address, u16_at};
 use crate::packet::decode::Frames;
-use crate::packet::ip::transport::udp;
+use crate::packet::ip::transport::{self, udp};
 use crate::packet::layer;
 use crate::packet::schema::record_field;
 use crate::types::{Column, ScalarRef, address};
@@ -53,14 +53,18 @@ const POINTER_TAG: u8 = 0xc0;
 /// The maximum number of compression pointers that are followed in one name.
 const MAX_POINTERS: usize = 32;
 
-/// The DNS message in the frame with index `row`, if that frame is a UDP datagram to or from a DNS port.
+/// Whether the frame with index `row` is a UDP datagram to or from a DNS port. This test does not branch.
+#[inline(always)]
+pub fn has_dns_udp_port(frames: &Frames, row: u32) -> bool {
+    let ports = frames.view(row).transport_field::<4>(layer::UDP, transport::SOURCE_PORT).unwrap_or(0);
+    let is_dns_port = |port: u16| UDP_PORTS.iter().fold(false, |is_found, &dns_port| is_found | (port == dns_port));
+    is_dns_port(ports as u16) | is_dns_port((ports >> 16) as u16)
+}
+
+/// The DNS message in the frame with index `row`, which must pass [`has_dns_udp_port`].
 #[inline]
 pub fn dns_datagram<'a>(frames: &Frames<'a>, row: u32) -> Option<MessageBytes<'a>> {
     let packet = frames.view(row);
-    let ports = packet.ports(layer::UDP)?;
-    if !UDP_PORTS.contains(&ports.source) && !UDP_PORTS.contains(&ports.destination) {
-        return None;
-    }
     let udp_length = packet.transport_field::<2>(layer::UDP, udp::LENGTH)?;
     let payload = packet.payload()?;
     // UDP's length covers the whole message, even in a first fragment or a truncated frame. It is ignored if it is too

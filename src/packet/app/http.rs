@@ -15,6 +15,11 @@ const MAX_METHOD_BYTES: usize = 20;
 /// because many other payloads also begin with capital letters.
 const COMMON_METHODS: [&str; 9] = ["GET", "POST", "HEAD", "PUT", "DELETE", "OPTIONS", "CONNECT", "PATCH", "TRACE"];
 
+/// Whether a request, with any empty lines before it, can have this byte at `position`, which is 0 or 1.
+pub fn allows_leading_byte(position: usize, byte: u8) -> bool {
+    is_method_byte(byte) || matches!(byte, b'\r' | b'\n') || (position > 0 && byte == b' ')
+}
+
 /// Looks for the head of a request at the start of some bytes of a TCP stream. The head ends with an empty line.
 pub fn framing(stream: &[u8]) -> Framing {
     let bytes = skip_empty_lines(stream);

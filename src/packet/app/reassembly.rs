@@ -10,90 +10,58 @@
 //! - Otherwise, any complete messages are emitted directly from the segment. If the segment ends with the beginning of
 //!   a message, a buffer is created for that message.
 //!
+//! While load is shed, a message outside the sample is neither buffered nor copied.
+//!
 //! The reassembler must receive each flow's packets in capture order. Its output does not depend on how the packets
 //! are divided into batches.
 
 use std::collections::VecDeque;
+use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
-use std::ops::Range;
 
 use ahash::HashMap;
 
-use super::message::{Framing, MessageBytes};
+use super::message::{Framing, MessageSample, ReassembledMessages};
+use super::segments::{ClassifiedSegment, FLOW_PARTITIONS};
 use super::stream_buffer::StreamBuffer;
 use super::{dns, http, tls};
 use crate::packet::anomaly::AnomalyCounters;
-use crate::packet::bytes::{to_ip_address, to_uint};
 use crate::packet::decode::{Frames, PacketView, Ports};
-use crate::packet::ip::transport::tcp;
-use crate::packet::ip::{dual_stack, flag};
 use crate::packet::layer;
 use crate::packet::schema::Source;
-use crate::types::hash;
 use crate::types::time::SECOND;
+use crate::types::{hash, simd};
 
 /// The length of the longest DNS message with its length prefix. A longer message is treated as truncated.
 const MAX_MESSAGE_BYTES: usize = 65_537;
-/// The maximum memory for all unfinished messages.
-const MAX_BUFFERED_BYTES: usize = 32 << 20;
+/// The memory limit is at least this, so that any one message fits.
+const MIN_BUFFERED_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
 /// The estimated memory for one unfinished message, in addition to its bytes.
 const BUFFER_OVERHEAD_BYTES: usize = 256;
 /// How long to wait for the rest of a message, and how long to remember a message in order to ignore retransmissions.
 const TIMEOUT_NS: i64 = 30 * SECOND;
 /// The number of slots in each of the two caches. A new entry overwrites any other entry in its slot.
-const CACHE_SLOTS: usize = 1 << 16;
+const CACHE_SLOTS: usize = (1 << 16) / FLOW_PARTITIONS;
+/// The number of counters in the filter of the flows that have a buffer.
+const BUFFER_FILTER_SLOTS: usize = 512;
 /// Fewer bytes than this match the beginning of a message too often by chance to be enough evidence on their own.
 const MIN_DISTINCTIVE_BYTES: usize = 4;
 /// A message is recognised as a retransmission by this many of its first bytes. Hashing only a prefix lets a
 /// retransmitted first segment match the complete message.
 const IDENTIFYING_PREFIX_BYTES: usize = 256;
 
-/// A message that was found in a TCP stream. [`ReassembledMessages::content`] returns its bytes.
-pub struct ReassembledMessage {
-    pub source: Source,
-    /// The index of the frame that completed the message.
-    pub row: u32,
-    heap_range: Range<usize>,
-    untruncated_length: Option<usize>,
-}
-
-/// The messages found in one batch of frames.
-#[derive(Default)]
-pub struct ReassembledMessages {
-    /// The messages, in the order of the frames that completed them.
-    pub list: Vec<ReassembledMessage>,
-    /// The bytes of all the messages.
-    heap: Vec<u8>,
-}
-
-impl ReassembledMessages {
-    pub fn clear(&mut self) {
-        self.list.clear();
-        self.heap.clear();
-    }
-
-    /// The bytes of a message in `list`.
-    pub fn content(&self, message: &ReassembledMessage) -> MessageBytes<'_> {
-        MessageBytes { bytes: &self.heap[message.heap_range.clone()], untruncated_length: message.untruncated_length }
-    }
-
-    /// Stores a copy of a message. The length prefix of a DNS message is removed.
-    fn push(&mut self, source: Source, row: u32, bytes: &[u8], is_truncated: bool) {
-        let prefix_bytes = if source == Source::Dns { bytes.len().min(dns::TCP_LENGTH_PREFIX_BYTES) } else { 0 };
-        let (length_prefix, message) = bytes.split_at(prefix_bytes);
-        let heap_start = self.heap.len();
-        self.heap.extend_from_slice(message);
-        let untruncated_length = is_truncated.then(|| to_uint(length_prefix) as usize);
-        self.list.push(ReassembledMessage { source, row, heap_range: heap_start..self.heap.len(), untruncated_length });
-    }
-}
-
 /// Identifies one direction of a TCP connection.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct TcpFlowKey {
-    source: IpAddr,
-    destination: IpAddr,
+    flow_hash: u64,
+    addresses: [IpAddr; 2],
     ports: Ports,
+}
+
+impl Hash for TcpFlowKey {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.flow_hash);
+    }
 }
 
 /// Consecutive bytes of a flow: the payload of a TCP segment, or the contiguous bytes of a buffer.
@@ -106,6 +74,7 @@ struct Segment<'a> {
     flow_hash: u64,
     /// Whether DNS is wanted and the flow uses the DNS port.
     may_be_dns: bool,
+    sample: &'a MessageSample,
     /// The sequence number of `payload[0]`.
     sequence: u32,
     payload: &'a [u8],
@@ -123,7 +92,8 @@ struct PartialMessage {
 /// A cache entry for a flow whose SYN has been seen, but none of whose data.
 #[derive(Clone, Copy, Default)]
 struct RecentSyn {
-    flow_hash: u64,
+    /// The low half of the flow's hash. The high half chooses the slot.
+    flow_tag: u32,
     /// The sequence number of the flow's first byte of data.
     first_sequence: u32,
 }
@@ -146,11 +116,10 @@ struct QueuedMessage {
 /// Finds DNS, TLS and HTTP messages in TCP segments, using a bounded amount of memory.
 #[derive(Default)]
 pub struct Reassembler {
-    /// The protocols to look for, in the order of [`Source::DERIVED`].
-    pub sources: Vec<Source>,
-    /// The initial state of every flow hash.
-    hash_state: u64,
+    max_bytes: usize,
     buffers: HashMap<TcpFlowKey, StreamBuffer>,
+    /// The number of `buffers` for each bucket of flow hashes. A flow whose count is 0 has no buffer.
+    buffer_counts: Vec<u32>,
     /// The buffered messages, oldest first. Finishing a message does not remove its entry.
     eviction_queue: VecDeque<QueuedMessage>,
     last_message_id: u64,
@@ -163,18 +132,54 @@ pub struct Reassembler {
 }
 
 impl Reassembler {
-    pub fn new(seed: u64) -> Reassembler {
-        Reassembler { hash_state: hash::initial_state(seed), ..Reassembler::default() }
+    /// Creates a reassembler whose unfinished messages take at most about `max_bytes`.
+    pub fn new(max_bytes: usize) -> Reassembler {
+        Reassembler { max_bytes: max_bytes.max(MIN_BUFFERED_BYTES), ..Reassembler::default() }
     }
 
-    /// Processes the TCP packets in a batch of frames, and appends the messages that they complete to `messages`.
-    pub fn process(&mut self, frames: &Frames, messages: &mut ReassembledMessages, anomalies: &mut AnomalyCounters) {
+    /// Returns the memory of the unfinished messages.
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffered_bytes + self.eviction_queue.len() * BUFFER_OVERHEAD_BYTES
+    }
+
+    /// Processes some segments of `frames`, and appends the messages that they complete to `messages`.
+    pub fn process(
+        &mut self,
+        frames: &Frames,
+        segments: &[ClassifiedSegment],
+        sample: &MessageSample,
+        messages: &mut ReassembledMessages,
+        anomalies: &mut AnomalyCounters,
+    ) {
         // The caches are allocated on first use, so that an unused reassembler costs nothing.
         self.recent_syns.resize(CACHE_SLOTS, RecentSyn::default());
         self.recent_messages.resize(CACHE_SLOTS, RecentMessage::default());
-        for (row, frame) in frames.list.iter().enumerate().filter(|(_, frame)| frame.layers & layer::TCP != 0) {
-            self.process_packet(PacketView::new(frame, frames.buffer), row as u32, messages, anomalies);
+        self.buffer_counts.resize(BUFFER_FILTER_SLOTS, 0);
+        for segment in segments {
+            simd::prefetch(&self.recent_syns[hash::bucket(segment.flow_hash, CACHE_SLOTS)]);
         }
+        for segment in segments {
+            let flow_tag = segment.flow_hash as u32;
+            let recent_syn = &mut self.recent_syns[hash::bucket(segment.flow_hash, CACHE_SLOTS)];
+            if segment.is_syn {
+                *recent_syn = RecentSyn { flow_tag, first_sequence: segment.sequence };
+                if !segment.has_payload {
+                    continue;
+                }
+            }
+            let first_sequence = (recent_syn.flow_tag == flow_tag).then(|| std::mem::take(recent_syn).first_sequence);
+            let is_out_of_order = first_sequence.is_some_and(|first| first != segment.sequence);
+            if segment.may_begin_message | is_out_of_order | (*self.buffer_count(segment.flow_hash) > 0)
+                && let Some((key, segment)) = read_segment(frames.view(segment.row), segment, sample)
+            {
+                self.process_segment(key, segment, first_sequence, messages, anomalies);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn buffer_count(&mut self, flow_hash: u64) -> &mut u32 {
+        &mut self.buffer_counts[hash::bucket(flow_hash, BUFFER_FILTER_SLOTS)]
     }
 
     /// Counts every message that is still unfinished at the end of the input as incomplete.
@@ -182,49 +187,7 @@ impl Reassembler {
         for (_, buffer) in self.buffers.drain() {
             buffer.abandon(anomalies);
         }
-    }
-
-    /// Reads the headers of a TCP packet and processes its payload. Returns `None` if there was nothing to process.
-    #[inline]
-    fn process_packet(
-        &mut self,
-        packet: PacketView,
-        row: u32,
-        messages: &mut ReassembledMessages,
-        anomalies: &mut AnomalyCounters,
-    ) -> Option<()> {
-        let ports = packet.ports(layer::TCP)?;
-        let may_be_dns = ports.contains(dns::PORT) && self.sources.contains(&Source::Dns);
-        // TLS and HTTP can use any port, so a packet can be skipped by its ports only if DNS alone is wanted.
-        if !may_be_dns && self.sources == [Source::Dns] {
-            return None;
-        }
-        let is_syn = packet.tcp_flags()? & i64::from(flag::SYN) != 0;
-        let payload = packet.payload().filter(|payload| is_syn || !payload.is_empty())?;
-        let source = packet.address_bytes(dual_stack::SOURCE_ADDRESS)?;
-        let destination = packet.address_bytes(dual_stack::DESTINATION_ADDRESS)?;
-        let ports_hash = hash::mix(self.hash_state, u64::from(ports.source) << 16 | u64::from(ports.destination));
-        let flow_hash = hash::mix_bytes(hash::mix_bytes(ports_hash, source), destination);
-        // A SYN occupies one sequence number, before any data.
-        let header_sequence = packet.transport_field::<4>(layer::TCP, tcp::SEQUENCE_NUMBER)? as u32;
-        let sequence = header_sequence.wrapping_add(is_syn.into());
-
-        let recent_syn = &mut self.recent_syns[hash::bucket(flow_hash, CACHE_SLOTS)];
-        if is_syn {
-            *recent_syn = RecentSyn { flow_hash, first_sequence: sequence };
-        }
-        if payload.is_empty() {
-            return None;
-        }
-        let first_sequence = (recent_syn.flow_hash == flow_hash).then(|| std::mem::take(recent_syn).first_sequence);
-
-        let is_truncated = packet.payload_length()? > payload.len() as i64
-            || packet.fragment().is_some_and(|fragment| fragment.more_fragments);
-        let key = TcpFlowKey { source: to_ip_address(source)?, destination: to_ip_address(destination)?, ports };
-        let time_ns = packet.frame.time;
-        let segment = Segment { row, time_ns, flow_hash, may_be_dns, sequence, payload, is_truncated };
-        self.process_segment(key, segment, first_sequence, messages, anomalies);
-        Some(())
+        self.buffer_counts.fill(0);
     }
 
     /// Processes a segment that has a payload.
@@ -240,8 +203,7 @@ impl Reassembler {
         anomalies: &mut AnomalyCounters,
     ) {
         let follows_syn = first_sequence.is_some();
-        // There are usually no buffers, and then the key need not be hashed.
-        let mut buffer = if self.buffers.is_empty() { None } else { self.remove_buffer(&key) };
+        let mut buffer = if *self.buffer_count(key.flow_hash) > 0 { self.remove_buffer(&key) } else { None };
         // A buffer from before the SYN belongs to an earlier connection between the same ports.
         if let Some(stale) = buffer.take_if(|buffer| follows_syn || self.is_stale(buffer, segment)) {
             stale.abandon(anomalies);
@@ -265,10 +227,10 @@ impl Reassembler {
         if !buffer.has_gap_before(segment.sequence) {
             return false;
         }
-        match self.detect_message(segment.payload, segment.may_be_dns) {
+        match segment.detect_message(segment.payload) {
             // Any two bytes look like a DNS length, so the message must also fill the segment exactly.
-            Some((Source::Dns, Framing::Complete { length, .. })) => length == segment.payload.len(),
-            Some((_, Framing::Complete { .. })) => true,
+            Some((Source::Dns, _, Framing::Complete { length, .. })) => length == segment.payload.len(),
+            Some((.., Framing::Complete { .. })) => true,
             _ => false,
         }
     }
@@ -335,21 +297,7 @@ impl Reassembler {
         }
     }
 
-    /// Finds a wanted protocol whose message, complete or partial, is at the start of `bytes`.
-    fn detect_message(&self, bytes: &[u8], may_be_dns: bool) -> Option<(Source, Framing)> {
-        // The reverse order tries DNS last, because the start of a TLS or HTTP message can also look like DNS.
-        self.sources.iter().rev().find_map(|&source| {
-            let framing = match source {
-                Source::Dns if may_be_dns => dns::framing(bytes),
-                Source::Tls => tls::framing(bytes),
-                Source::Http => http::framing(bytes),
-                _ => Framing::NoMatch,
-            };
-            (framing != Framing::NoMatch).then_some((source, framing))
-        })
-    }
-
-    /// Emits the consecutive messages at the start of a segment, except for retransmissions.
+    /// Emits the consecutive messages at the start of a segment, except for retransmissions and shed messages.
     ///
     /// Returns the partial message at the end of the segment, if there is one that is worth waiting for. If the segment
     /// is truncated, its partial message is emitted as it is.
@@ -357,27 +305,36 @@ impl Reassembler {
         let mut offset = 0;
         loop {
             let bytes = segment.payload.get(offset..).filter(|bytes| !bytes.is_empty())?;
-            let (source, framing) = self.detect_message(bytes, segment.may_be_dns)?;
+            let (source, weight, framing) = segment.detect_message(bytes)?;
+            let position_hash = hash::mix(segment.flow_hash, segment.sequence.wrapping_add(offset as u32).into());
+            let sample_hash = hash::finish(position_hash);
+            let is_shed = weight > 1 && !hash::sample_predicate(weight)(sample_hash);
+            let digest_of = |message: &[u8]| {
+                hash::mix_bytes(position_hash, &message[..message.len().min(IDENTIFYING_PREFIX_BYTES)])
+            };
 
             let Framing::Complete { length, body_length } = framing else {
-                let digest = message_digest(segment, offset, bytes);
+                if is_shed {
+                    return None;
+                }
+                let digest = digest_of(bytes);
                 let is_new = !self.was_emitted(digest, segment.time_ns);
                 if !segment.is_truncated {
                     return is_new.then_some(PartialMessage { source, offset });
                 }
                 self.record_emitted(digest, segment.time_ns);
                 if is_new && bytes.len() >= MIN_DISTINCTIVE_BYTES {
-                    messages.push(source, segment.row, bytes, true);
+                    messages.push(source, segment.row, sample_hash, bytes, true);
                 }
                 return None;
             };
-
-            let message = &bytes[..length];
-            let digest = message_digest(segment, offset, message);
-            if !self.was_emitted(digest, segment.time_ns) {
-                messages.push(source, segment.row, message, false);
+            if !is_shed {
+                let digest = digest_of(&bytes[..length]);
+                if !self.was_emitted(digest, segment.time_ns) {
+                    messages.push(source, segment.row, sample_hash, &bytes[..length], false);
+                }
+                self.record_emitted(digest, segment.time_ns);
             }
-            self.record_emitted(digest, segment.time_ns);
             offset = offset.saturating_add(length).saturating_add(body_length);
         }
     }
@@ -397,6 +354,7 @@ impl Reassembler {
     fn remove_buffer(&mut self, key: &TcpFlowKey) -> Option<StreamBuffer> {
         let buffer = self.buffers.remove(key)?;
         self.buffered_bytes -= buffer.allocated_bytes();
+        *self.buffer_count(key.flow_hash) -= 1;
         Some(buffer)
     }
 
@@ -409,6 +367,7 @@ impl Reassembler {
         }
         let started_ns = buffer.started_ns;
         self.buffered_bytes += buffer.allocated_bytes();
+        *self.buffer_count(key.flow_hash) += 1;
         self.buffers.insert(key, buffer);
         self.evict_oldest(started_ns, anomalies);
     }
@@ -417,8 +376,7 @@ impl Reassembler {
     fn evict_oldest(&mut self, now_ns: i64, anomalies: &mut AnomalyCounters) {
         while let Some(&QueuedMessage { key, message_id }) = self.eviction_queue.front() {
             if let Some(oldest) = self.buffers.get(&key).filter(|buffer| buffer.message_id == message_id) {
-                let used_bytes = self.buffered_bytes + self.eviction_queue.len() * BUFFER_OVERHEAD_BYTES;
-                if used_bytes <= MAX_BUFFERED_BYTES && now_ns - oldest.started_ns <= TIMEOUT_NS {
+                if self.buffered_bytes() <= self.max_bytes && now_ns - oldest.started_ns <= TIMEOUT_NS {
                     break;
                 }
                 if let Some(evicted) = self.remove_buffer(&key) {
@@ -430,9 +388,36 @@ impl Reassembler {
     }
 }
 
-/// Hashes the flow, the sequence number and the first bytes of the message at `offset` in a segment.
-#[inline]
-fn message_digest(segment: Segment, offset: usize, message: &[u8]) -> u64 {
-    let position_hash = hash::mix(segment.flow_hash, segment.sequence.wrapping_add(offset as u32).into());
-    hash::mix_bytes(position_hash, &message[..message.len().min(IDENTIFYING_PREFIX_BYTES)])
+impl Segment<'_> {
+    /// Finds a wanted protocol whose message, complete or partial, is at the start of `bytes`. Also returns the weight of
+    /// that protocol's sample.
+    fn detect_message(&self, bytes: &[u8]) -> Option<(Source, u64, Framing)> {
+        // The reverse order tries DNS last, because the start of a TLS or HTTP message can also look like DNS.
+        self.sample.weights.iter().rev().find_map(|&(source, weight)| {
+            let framing = match source {
+                Source::Dns if self.may_be_dns => dns::framing(bytes),
+                Source::Tls => tls::framing(bytes),
+                Source::Http => http::framing(bytes),
+                _ => Framing::NoMatch,
+            };
+            (framing != Framing::NoMatch).then_some((source, weight, framing))
+        })
+    }
+}
+
+/// Reads the flow and the payload of a segment from its frame.
+fn read_segment<'a>(
+    packet: PacketView<'_, 'a>,
+    classified: &ClassifiedSegment,
+    sample: &'a MessageSample,
+) -> Option<(TcpFlowKey, Segment<'a>)> {
+    let ClassifiedSegment { flow_hash, row, sequence, may_be_dns, .. } = *classified;
+    let key =
+        TcpFlowKey { flow_hash, addresses: packet.frame.addresses(packet.buffer)?, ports: packet.ports(layer::TCP)? };
+    let payload = packet.payload()?;
+    let is_truncated = packet.payload_length()? > payload.len() as i64 || packet.is_fragment() == Some(true);
+    Some((
+        key,
+        Segment { row, time_ns: packet.frame.time, flow_hash, may_be_dns, sample, sequence, payload, is_truncated },
+    ))
 }

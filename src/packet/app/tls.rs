@@ -3,6 +3,8 @@
 //! A ClientHello is a handshake message. The record layer can split it into several fragments, each in its own record,
 //! and TCP can split the records into segments.
 
+use smallvec::SmallVec;
+
 use super::message::{Framing, MessageBytes};
 use super::text::{push_host_name, push_text};
 use crate::packet::byte_reader::ByteReader;
@@ -38,17 +40,22 @@ const TLS_1_3_MINOR_VERSION: u8 = 4;
 /// The values of the field `version`, indexed by minor version.
 const VERSION_NAMES: [&str; 5] = ["SSL 3.0", "1.0", "1.1", "1.2", "1.3"];
 
+/// Whether a ClientHello can have this byte at `position`, which is 0 or 1.
+pub fn allows_leading_byte(position: usize, byte: u8) -> bool {
+    byte == [CONTENT_TYPE_HANDSHAKE, MAJOR_VERSION][position]
+}
+
 /// Looks for the records of a ClientHello at the start of some bytes of a TCP stream.
 pub fn framing(bytes: &[u8]) -> Framing {
-    if !bytes.iter().zip([CONTENT_TYPE_HANDSHAKE, MAJOR_VERSION]).all(|(&byte, expected)| byte == expected) {
+    if !bytes.iter().take(2).enumerate().all(|(position, &byte)| allows_leading_byte(position, byte)) {
         return Framing::NoMatch;
     }
     // The first bytes of the handshake message, which may come from several records.
-    let mut head = Vec::new();
+    let mut head = SmallVec::<[u8; 8]>::new();
     let mut handshake_bytes = 0;
     let mut stream_bytes = 0;
     for record in handshake_records(bytes) {
-        head.extend(record.fragment.iter().take(CLIENT_HELLO_PATTERN.len().saturating_sub(handshake_bytes)));
+        head.extend(record.fragment.iter().copied().take(CLIENT_HELLO_PATTERN.len().saturating_sub(handshake_bytes)));
         handshake_bytes += record.fragment.len();
         stream_bytes += RECORD_HEADER_BYTES + record.fragment.len();
 

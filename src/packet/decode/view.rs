@@ -1,6 +1,7 @@
 //! Reads the header fields of a decoded frame.
 
 use std::net::IpAddr;
+use std::ops::Range;
 
 use super::frame::{Frame, Frames};
 use crate::packet::bytes::{to_ip_address, to_word};
@@ -8,7 +9,7 @@ use crate::packet::ip::dual_stack::{self, DSCP_MASK, DSCP_SHIFT, VersionOffsets}
 use crate::packet::ip::transport::{self, TransportInfo, tcp};
 use crate::packet::ip::{Fragment, ipv4, ipv6, protocol};
 use crate::packet::layer;
-use crate::packet::link::Encapsulation;
+use crate::packet::link::{Encapsulation, LinkType, ethernet};
 
 /// A decoded frame together with the buffer that holds its bytes.
 ///
@@ -55,7 +56,7 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
     /// The `N` bytes at `offset` from the start of the frame. They are checked only against the end of the buffer, so
     /// they may belong to the next frame. The caller must check that they were captured.
     #[inline(always)]
-    fn buffer_bytes<const N: usize>(self, offset: usize) -> Option<&'buffer [u8; N]> {
+    pub(in crate::packet) fn buffer_bytes<const N: usize>(self, offset: usize) -> Option<&'buffer [u8; N]> {
         let start = self.frame.start as usize + offset;
         self.buffer.get(start..start + N)?.first_chunk()
     }
@@ -70,6 +71,16 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
         // The decoder has already recorded any error in the frame.
         let _ = encapsulation.find_ip(self.frame.link, self.bytes());
         encapsulation
+    }
+
+    /// The destination and source MAC addresses, if the frame is an IP packet on Ethernet with at most two tags. This is a
+    /// faster way to read what [`Self::encapsulation`] would find.
+    #[inline(always)]
+    pub fn simple_mac_addresses(self) -> Option<&'buffer [[u8; 6]; 2]> {
+        let is_simple = (self.frame.link == LinkType::Ethernet)
+            & self.has(layer::IP)
+            & (usize::from(self.frame.network_offset) <= ethernet::HEADER_BYTES + 2 * ethernet::TAG_BYTES);
+        self.buffer_bytes::<12>(0).filter(|_| is_simple).map(bytemuck::cast_ref)
     }
 
     // The IP layer.
@@ -133,6 +144,20 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
         }
     }
 
+    /// Whether the packet is a fragment, first or later. The usual packets of both IP versions take the same branch.
+    #[inline(always)]
+    pub fn is_fragment(self) -> Option<bool> {
+        let network_offset = usize::from(self.frame.network_offset);
+        let has_no_extensions = usize::from(self.frame.transport_offset) == network_offset + ipv6::HEADER_BYTES;
+        match self.buffer_bytes::<2>(network_offset + ipv4::FLAGS_AND_FRAGMENT_OFFSET) {
+            Some(&field) if self.has(layer::PROTOCOL) & (self.has(layer::IPV4) | has_no_extensions) => {
+                let fragment_bits = u16::from_be_bytes(field) & (ipv4::MORE_FRAGMENTS | ipv4::FRAGMENT_OFFSET_MASK);
+                Some(self.has(layer::IPV4) & (fragment_bits != 0))
+            }
+            _ => self.fragment().map(Fragment::is_fragmented),
+        }
+    }
+
     /// The value of IPv4's Total Length or IPv6's Payload Length.
     #[inline(always)]
     fn length_field(self) -> Option<i64> {
@@ -162,6 +187,7 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
     }
 
     /// The captured bytes after all IP headers, without any link-layer padding.
+    #[inline]
     pub fn ip_payload(self) -> &'buffer [u8] {
         let packet = self.ip_packet();
         let end = self.total_length().map_or(0, |total_length| packet.len().min(total_length as usize));
@@ -194,7 +220,21 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
         self.transport_field::<1>(layer::TCP, tcp::CONTROL_BITS)
     }
 
+    /// TCP's flags, and the offsets in the frame of the bytes that [`Self::payload`] returns. The flags are 0 and the
+    /// range is empty or reversed if the packet has no complete TCP header. This does not branch on the protocol.
+    #[inline(always)]
+    pub(in crate::packet) fn tcp_flags_and_payload_range(self) -> (u8, Range<usize>) {
+        let offset_and_flags = self.transport_field::<2>(layer::TCP, tcp::DATA_OFFSET).unwrap_or(0) as usize;
+        let header_bytes = (offset_and_flags >> 12) * 4;
+        let start = usize::from(self.frame.transport_offset) + header_bytes;
+        let ip_end = usize::from(self.frame.network_offset) + self.total_length().unwrap_or(0) as usize;
+        let end = ip_end.min(self.frame.caplen as usize);
+        let is_valid = (header_bytes >= tcp::HEADER_BYTES) & (start <= end);
+        (offset_and_flags as u8 * u8::from(is_valid), start..end * usize::from(is_valid))
+    }
+
     /// The length of the transport header, including TCP's options. Returns `None` if TCP's Data Offset is too small.
+    #[inline]
     fn transport_header_length(self) -> Option<i64> {
         if self.has(layer::TCP) {
             let data_offset = self.transport_field::<1>(layer::TCP, tcp::DATA_OFFSET)? >> 4;
@@ -212,6 +252,7 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
     }
 
     /// The captured bytes after the transport header.
+    #[inline]
     pub fn payload(self) -> Option<&'buffer [u8]> {
         self.ip_payload().get(self.transport_header_length()? as usize..)
     }

@@ -62,8 +62,13 @@ impl FlowCollector {
         exports: &mut FlowExports,
         anomalies: &mut AnomalyCounters,
     ) {
-        for (row, frame) in frames.list.iter().enumerate().filter(|(_, frame)| frame.layers & layer::UDP != 0) {
-            match self.recognise(PacketView::new(frame, frames.buffer), row as u32, is_from_flow_socket) {
+        // Every format begins with a zero byte. The first test does not branch, because protocols are mixed at random.
+        let may_be_export = |packet: PacketView| {
+            let first_byte = packet.buffer_bytes(usize::from(packet.frame.transport_offset) + udp::HEADER_BYTES);
+            packet.has(layer::UDP) & (is_from_flow_socket | (first_byte == Some(&[0])))
+        };
+        for row in (0..frames.list.len() as u32).filter(|&row| may_be_export(frames.view(row))) {
+            match self.recognise(frames.view(row), row, is_from_flow_socket) {
                 Some(Ok(datagram)) => self.decode(datagram, exports, anomalies),
                 Some(Err(anomaly)) => anomalies.add(Source::Flows, anomaly, 1),
                 None => {}

@@ -3,11 +3,10 @@
 //! The documentation of the parent module explains how to add a field.
 
 use super::definition::Field;
-use super::readers::{read_address, read_interface_name, read_outer_address, read_strings, read_words};
+use super::readers::{read_address, read_interface_name, read_mac, read_outer_address, read_strings, read_words};
 use crate::packet::ip::transport::{self, icmp, tcp};
 use crate::packet::ip::{dual_stack, flag, ipv4, ipv6};
 use crate::packet::layer::{ICMP, IP, IPV6, PORTS, TCP};
-use crate::packet::link::format_mac;
 use crate::packet::tunnel::outermost_tunnel;
 use crate::types::Type;
 use crate::types::time::{MILLISECOND, SECOND};
@@ -72,10 +71,8 @@ pub static FIELDS: [Field; 48] = [
         read_interface_name),
 
     // The link layer.
-    string_field!("srcMAC", "The source MAC address, such as '02:00:5e:10:00:01'",
-        |packet| packet.encapsulation().source_mac.map(format_mac)),
-    string_field!("destMAC", "The destination MAC address",
-        |packet| packet.encapsulation().destination_mac.map(format_mac)),
+    Field::new("srcMAC", Type::String, 0, "The source MAC address, such as '02:00:5e:10:00:01'", read_mac::<true>),
+    Field::new("destMAC", Type::String, 0, "The destination MAC address", read_mac::<false>),
     inline_field!("ethertype", Integer, 16, "The EtherType that follows any VLAN tags",
         |packet| packet.encapsulation().ethertype.map(i64::from)),
     inline_field!("vlan", Integer, 12, "The VLAN ID in the outermost VLAN tag",
@@ -112,7 +109,7 @@ pub static FIELDS: [Field; 48] = [
     inline_field!("offset", Integer, 16, "The fragment offset in bytes; 0 if the packet is not a fragment",
         |packet| Some(packet.fragment()?.offset_bytes.into())),
     inline_field!("is_fragment", Boolean, 1, "True for every fragment of a fragmented packet, including the first",
-        |packet| packet.fragment().map(|fragment| fragment.is_fragmented().into())),
+        |packet| packet.is_fragment().map(i64::from)),
     inline_field!("dscp", Integer, 6, "The differentiated services code point (DSCP)",
         |packet| packet.dscp()),
 

@@ -5,10 +5,10 @@
 use crate::packet::bytes::to_word;
 use crate::packet::decode::{Frames, PacketView};
 use crate::packet::ip::ipv4;
-use crate::packet::link::Interface;
+use crate::packet::link::{Interface, format_mac};
 use crate::packet::{layer, tunnel};
 use crate::types::address::IPV6_BYTES;
-use crate::types::{Column, ScalarRef, Type, replace_negative_words, simd};
+use crate::types::{Column, ScalarRef, Type, hash, replace_negative_words, simd};
 
 /// Fills a column of a type whose values fit in 64 bits. `read` returns `None` for NULL.
 #[inline(always)]
@@ -37,6 +37,38 @@ pub fn read_strings<'a, S: AsRef<[u8]>>(
         let text = read(frames.view(row));
         column.push(text.as_ref().map_or(ScalarRef::Null, |text| ScalarRef::Bytes(text.as_ref())));
     }
+}
+
+/// Fills a column with the source or the destination MAC address.
+///
+/// A link has few addresses, so the rows that have the same address usually share one copy of its text.
+pub fn read_mac<const IS_SOURCE: bool>(frames: &Frames, rows: &[u32], column: &mut Column) {
+    const CACHE_SLOTS: usize = 64;
+    // Each slot has an address and its heap word. No address is negative.
+    let mut cache = [(-1, 0); CACHE_SLOTS];
+    column.reset(Type::String);
+    let (frames, Column { words, nulls, heap, .. }) = (*frames, column);
+    words.extend(rows.iter().enumerate().map(|(index, &row)| {
+        let packet = frames.view(row);
+        let address = packet.simple_mac_addresses().map(|addresses| addresses[usize::from(IS_SOURCE)]).or_else(|| {
+            let encapsulation = packet.encapsulation();
+            if IS_SOURCE { encapsulation.source_mac } else { encapsulation.destination_mac }
+        });
+        let Some(address) = address else {
+            nulls.resize(rows.len(), false);
+            nulls[index] = true;
+            return 0;
+        };
+        let [a, b, c, d, e, f] = address;
+        let bits = i64::from(u32::from_ne_bytes([a, b, c, d])) << 16 | i64::from(u16::from_ne_bytes([e, f]));
+        let (cached_bits, word) = &mut cache[hash::bucket(bits as u64, CACHE_SLOTS)];
+        if *cached_bits != bits {
+            let text = format_mac(address);
+            (*cached_bits, *word) = (bits, Column::heap_word(heap.len(), text.len()));
+            heap.extend_from_slice(&text);
+        }
+        *word
+    }));
 }
 
 pub fn read_interface_name(frames: &Frames, rows: &[u32], column: &mut Column) {

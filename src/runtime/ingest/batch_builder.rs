@@ -18,13 +18,14 @@ use super::burst::Burst;
 use super::field_reader::{FieldReader, sample_hash};
 use super::record_decoder::{FrameSample, RecordDecoder, record_flow_losses};
 use super::worker_batch::{BurstLosses, DecodedBatch, WorkerBatch, slice_end};
-use crate::exec::{BatchPool, PacketNeeds, Router, sample_predicate};
+use crate::exec::{BatchPool, PacketNeeds, Router};
 use crate::metrics::WorkerCounters;
 use crate::packet::schema::field;
 use crate::packet::{FIELDS, Frame, Source, layer};
 use crate::runtime::settings::Settings;
 use crate::runtime::shedding::ShedSpan;
 use crate::sql::physical::{Plan, SheddingPlan};
+use crate::types::hash::sample_predicate;
 use crate::types::time::{END, Interval};
 use crate::types::{Batch, Completeness, Loss, Losses, Type, keep_if};
 
@@ -119,7 +120,7 @@ impl BatchBuilder {
 
                 self.decode_packets(burst, &fields, weight, shed_factor, worker_batches, counters);
                 if may_have_records {
-                    self.decode_records(burst, weight, shed_factor, worker_batches, counters);
+                    self.decode_records(burst, start..end, weight, shed_factor, worker_batches, counters);
                 }
                 start = end;
             }
@@ -257,6 +258,7 @@ impl BatchBuilder {
     fn decode_records(
         &mut self,
         burst: &Burst,
+        population: Range<usize>,
         weight: u64,
         shed_factor: u64,
         worker_batches: &mut [WorkerBatch],
@@ -264,6 +266,7 @@ impl BatchBuilder {
     ) {
         let sample = FrameSample {
             burst,
+            population,
             rows: &self.sampled_rows,
             weight,
             mirror_weight: self.mirror_weight,

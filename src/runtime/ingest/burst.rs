@@ -1,6 +1,6 @@
 //! The input of the decoder: a sequence of frames, with everything that depends on the frames before it.
 
-use super::reassembly::Reassembled;
+use super::export_reader::Reassembled;
 use crate::packet::Frames;
 use crate::runtime::input_clock::{InputClock, TimeExtent};
 use crate::runtime::shedding::ShedSpan;

@@ -3,8 +3,8 @@
 //! The unit of work is a [`Burst`]: the frames of one chunk of a file, or of one block from a socket. A burst passes
 //! through three steps:
 //!
-//! 1. [`StreamReassembly`] does the part that needs the frames in input order. It finds the DNS, TLS and HTTP messages
-//!    in TCP streams and the records in flow exports, and stores them in a [`Reassembled`].
+//! 1. [`ExportReader`] finds the records in flow exports, and [`MessageFinder`] finds the DNS, TLS and HTTP messages in
+//!    TCP streams. Both need the frames in input order, and store what they find in a [`Reassembled`].
 //! 2. [`BatchBuilder`] samples the frames if load is being shed, partitions them among the workers, and reads the
 //!    fields that the plan uses. It makes one [`WorkerBatch`] for each worker, and reports the sampling in
 //!    [`BurstLosses`].
@@ -17,14 +17,16 @@
 
 mod batch_builder;
 mod burst;
+mod export_reader;
 mod field_reader;
 mod partitioning;
-mod reassembly;
 mod record_decoder;
+mod tcp_reassembly;
 mod worker_batch;
 
 pub use batch_builder::BatchBuilder;
 pub use burst::Burst;
+pub use export_reader::{ExportReader, Reassembled};
 pub use partitioning::PartitioningPolicy;
-pub use reassembly::{Reassembled, StreamReassembly};
+pub use tcp_reassembly::{MessageFinder, TcpStreams};
 pub use worker_batch::{BurstLosses, WorkerBatch};

@@ -1,20 +1,24 @@
 //! Makes batches of the rows that packets carry: DNS, TLS and HTTP messages, and flow records.
 //!
-//! Each such row has a *carrier*, which is the frame that brought or completed it. The row takes its ordinal and its
-//! sample hash from its carrier, so it is kept or shed together with that frame.
+//! Each such row has a *carrier*, which is the frame that brought or completed it. The row takes its ordinal from its
+//! carrier, and is kept or shed together with that frame. The exception is a message over TCP, which has a sample hash of
+//! its own, so that reassembly can shed the message before its carrier is known.
+
+use std::ops::Range;
 
 use super::burst::Burst;
-use super::field_reader::FieldReader;
+use super::field_reader::{FieldReader, sample_hash};
 use super::worker_batch::{DecodedBatch, WorkerBatch, slice_end};
 use crate::exec::{BatchPool, PacketNeeds};
-use crate::packet::app::{Dissector, dns_datagram};
+use crate::packet::app::{Dissector, dns_datagram, has_dns_udp_port};
 use crate::packet::netflow::FlowRecord;
 use crate::packet::schema::field;
 use crate::packet::{AnomalyCounters, Source};
 use crate::runtime::shedding::SLICE_NS;
 use crate::sql::physical::Plan;
+use crate::types::hash::sample_predicate;
 use crate::types::time::Interval;
-use crate::types::{Batch, Completeness, Loss, Losses, Quality, Type};
+use crate::types::{Batch, Completeness, Loss, Losses, Quality, Type, keep_if};
 
 /// The fields that the low level needs to assign a row to a window, to detect that it is late, and to sample it.
 const ALWAYS_READ_FIELDS: [usize; 4] = [field::TIME_NS, field::ARRIVAL_WATERMARK, field::LAYERS, field::SAMPLE_HASH];
@@ -22,6 +26,8 @@ const ALWAYS_READ_FIELDS: [usize; 4] = [field::TIME_NS, field::ARRIVAL_WATERMARK
 /// The frames that the common sample has kept from a part of a burst. They all have the same shed factor.
 pub struct FrameSample<'a> {
     pub burst: &'a Burst<'a>,
+    /// The indexes of all the frames from which the sample was taken.
+    pub population: Range<usize>,
     /// The indexes of the kept frames in the burst, in ascending order.
     pub rows: &'a [u32],
     /// The sample has one frame in this many.
@@ -80,6 +86,8 @@ pub struct RecordDecoder {
     /// One entry for each source that the plan reads.
     sources: Vec<SourceFields>,
     dissector: Dissector,
+    /// The buffer for the frames that may be DNS over UDP.
+    datagram_rows: Vec<u32>,
     batch_pool: BatchPool,
     batch_rows: usize,
 }
@@ -88,7 +96,7 @@ impl RecordDecoder {
     pub fn new(plan: &Plan, batch_pool: BatchPool, batch_rows: usize) -> RecordDecoder {
         let sources = Source::DERIVED.into_iter().filter(|&source| plan.reads_source(source));
         let sources = sources.map(|source| SourceFields::new(plan, source)).collect();
-        RecordDecoder { sources, dissector: Dissector::default(), batch_pool, batch_rows }
+        RecordDecoder { sources, dissector: Dissector::default(), datagram_rows: Vec::new(), batch_pool, batch_rows }
     }
 
     /// Returns false if the burst certainly has no rows for any source that the plan reads.
@@ -127,30 +135,48 @@ impl RecordDecoder {
     ) {
         let fields = &self.sources[source_index];
         let source = fields.source;
-        let mut batch = fields.new_batch(&self.batch_pool);
-        let mut carriers = Vec::new();
-        let mut add_message =
-            |row, content| match self.dissector.dissect(source, content, &fields.record_fields, &mut batch.columns) {
-                Ok(()) => carriers.push(row),
-                Err(anomaly) => anomalies.add(source, anomaly, 1),
-            };
+        let Burst { frames, reassembled, .. } = sample.burst;
+        let is_in_sample = sample_predicate(sample.weight);
+        let all_messages = &reassembled.messages.list;
+        let [first, end] = [sample.population.start, sample.population.end]
+            .map(|row| all_messages.partition_point(|message| (message.row as usize) < row));
+        let mut tcp_messages = all_messages[first..end]
+            .iter()
+            .filter(|message| message.source == source && is_in_sample(message.sample_hash))
+            .peekable();
+        self.datagram_rows.clear();
+        if source == Source::Dns {
+            self.datagram_rows.extend_from_slice(sample.rows);
+            keep_if(&mut self.datagram_rows, |row| has_dns_udp_port(frames, row));
+        }
+        if self.datagram_rows.is_empty() && tcp_messages.peek().is_none() {
+            return;
+        }
 
-        // The reassembled TCP messages and the sampled frames are both sorted by row, so they are merged in one pass.
-        let messages = &sample.burst.reassembled.messages;
-        let first_message = messages.list.partition_point(|message| Some(&message.row) < sample.rows.first());
-        let mut tcp_messages =
-            messages.list[first_message..].iter().filter(|message| message.source == source).peekable();
-        for &row in sample.rows {
-            while let Some(message) = tcp_messages.next_if(|message| message.row <= row) {
-                // A message with an earlier row is skipped, because its carrier was shed.
-                if message.row == row {
-                    add_message(row, messages.content(message));
-                }
+        let mut batch = fields.new_batch(&self.batch_pool);
+        let (mut carriers, mut sample_hashes) = (Vec::new(), Vec::new());
+        let mut add_message = |row: u32, sample_hash: u64, content| match self.dissector.dissect(
+            source,
+            content,
+            &fields.record_fields,
+            &mut batch.columns,
+        ) {
+            Ok(()) => {
+                carriers.push(row);
+                sample_hashes.push(sample_hash as i64);
             }
-            if source == Source::Dns
-                && let Some(content) = dns_datagram(&sample.burst.frames, row)
+            Err(anomaly) => anomalies.add(source, anomaly, 1),
+        };
+        // The TCP messages and the datagrams are both sorted by row, so they are merged in one pass.
+        for next_datagram in self.datagram_rows.iter().copied().map(Some).chain([None]) {
+            while let Some(message) = tcp_messages.next_if(|message| next_datagram.is_none_or(|row| message.row < row))
             {
-                add_message(row, content);
+                add_message(message.row, message.sample_hash, reassembled.messages.content(message));
+            }
+            if let Some(row) = next_datagram
+                && let Some(content) = dns_datagram(frames, row)
+            {
+                add_message(row, sample_hash(sample.burst, sample.field_reader.sample_hash_start, row), content);
             }
         }
         if carriers.is_empty() {
@@ -159,6 +185,7 @@ impl RecordDecoder {
         }
 
         sample.read_carrier_fields(&fields.carrier_fields, &carriers, &mut batch);
+        batch.columns[field::SAMPLE_HASH].words = sample_hashes;
         batch.len = carriers.len();
         batch.times = sample.burst.times();
         batch.weight = sample.weight * sample.mirror_weight;

@@ -16,7 +16,7 @@ use crate::capture::{BLOCK_TIMEOUT, CaptureSocket, SocketCounters};
 use crate::exec::Activity;
 use crate::metrics::WorkerCounters;
 use crate::packet::Frames;
-use crate::runtime::ingest::StreamReassembly;
+use crate::runtime::ingest::{ExportReader, TcpStreams};
 use crate::runtime::input_clock::InputClock;
 use crate::runtime::sockets::SocketKind;
 use crate::types::time::{Interval, START};
@@ -31,7 +31,8 @@ pub struct WorkerInput {
     pub socket: Option<Box<dyn CaptureSocket>>,
     kind: SocketKind,
     pub clock: InputClock,
-    pub reassembly: StreamReassembly,
+    pub export_reader: ExportReader,
+    pub tcp_streams: TcpStreams,
     /// The wall-clock time of the previous poll. Drops that the next poll finds happened after this time.
     last_poll_time: i64,
     /// Whether the supervisor has been notified that this socket's interface no longer exists.
@@ -57,7 +58,11 @@ impl WorkerInput {
             kind,
             clock: InputClock::INITIAL,
             last_poll_time: shared.wall_clock.now(),
-            reassembly: StreamReassembly::new(shared.settings),
+            export_reader: ExportReader::new(shared.settings),
+            tcp_streams: TcpStreams::new(
+                shared.settings,
+                shared.settings.workers() * shared.is_interface_gone.len().max(1),
+            ),
             has_reported_orphaned: false,
         }
     }
@@ -108,15 +113,15 @@ impl WorkerInput {
                     if let Some(feed) = &shared.recorder_feed {
                         feed.offer(frames, None);
                     }
-                    self.reassembly.process_captured(&frames, self.clock, &mut pipeline.reassembled);
+                    self.export_reader.process_captured(&frames, self.clock, &mut pipeline.reassembled);
                 }
                 SocketKind::FlowExports => {
-                    self.reassembly.process_exports(&frames, self.clock, &mut pipeline.reassembled);
-                    shared.extend_observed_back_to(self.reassembly.earliest_flow_time);
+                    self.export_reader.process_exports(&frames, self.clock, &mut pipeline.reassembled);
+                    shared.extend_observed_back_to(self.export_reader.earliest_flow_time);
                 }
             }
             let query_started = Instant::now();
-            pipeline.process(frames, self.kind, &mut self.clock, shed_factor, counters);
+            pipeline.process(frames, self.kind, &self.tcp_streams, &mut self.clock, shed_factor, counters);
             query_ns += query_started.elapsed().as_nanos() as u64;
         });
 
@@ -146,7 +151,7 @@ impl WorkerInput {
         // A lost export may have described flows from as far back as the flow timeout.
         let lookback_ns = match self.kind {
             SocketKind::Packets => 0,
-            SocketKind::FlowExports => self.reassembly.flow_lag().duration_ns,
+            SocketKind::FlowExports => self.export_reader.flow_lag().duration_ns,
         };
         let from = self.last_poll_time.min(poll_time).saturating_sub(lookback_ns);
         pipeline.record_loss(Interval { from, to: shared.wall_clock.now() });

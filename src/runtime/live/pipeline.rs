@@ -10,7 +10,7 @@ use crate::capture::Deduplicator;
 use crate::exec::{BatchPool, ExecContext, LowLevel};
 use crate::metrics::{LostPackets, MERGED_PACKETS_WARNING, TrafficCounter, WorkerCounters};
 use crate::packet::{Frame, Frames, Source};
-use crate::runtime::ingest::{BatchBuilder, Burst, Reassembled, WorkerBatch};
+use crate::runtime::ingest::{BatchBuilder, Burst, MessageFinder, Reassembled, TcpStreams, WorkerBatch};
 use crate::runtime::input_clock::{InputClock, TimeExtent};
 use crate::runtime::rings::{Outbox, Rings};
 use crate::runtime::shedding::ShedSpan;
@@ -39,12 +39,13 @@ pub struct WorkerPipeline<'a> {
     /// The index of the worker.
     pub worker: usize,
     deduplicator: Option<&'a Mutex<Deduplicator>>,
+    message_finder: MessageFinder,
     batch_builder: BatchBuilder,
     /// Holds the batches that the low level has consumed, for the decoder to reuse.
     batch_pool: BatchPool,
     /// The shed factors of the current block.
     shed_spans: Vec<ShedSpan>,
-    /// The messages and flow records of the current block. The input fills this before [`WorkerPipeline::process`].
+    /// The messages and flow records of the current block. The input adds the records before [`WorkerPipeline::process`].
     pub reassembled: Reassembled,
     traffic: Option<TrafficCounter>,
     pub low_level: LowLevel,
@@ -72,6 +73,7 @@ impl<'a> WorkerPipeline<'a> {
             rings,
             worker,
             deduplicator: shared.deduplicator(worker),
+            message_finder: MessageFinder::new(plan, settings),
             batch_builder: BatchBuilder::new(plan, settings, batch_pool.clone(), is_live),
             batch_pool,
             shed_spans: Vec::new(),
@@ -117,11 +119,23 @@ impl<'a> WorkerPipeline<'a> {
         &mut self,
         frames: Frames,
         kind: SocketKind,
+        streams: &TcpStreams,
         clock: &mut InputClock,
         shed_factor: u64,
         counters: &mut WorkerCounters,
     ) {
         self.shared.assign_shed_factors(frames.list, *clock, shed_factor, &mut self.shed_spans);
+        if kind == SocketKind::Packets {
+            // No other thread reads this input, so the call never waits.
+            self.message_finder.find_messages(
+                streams,
+                streams.next_burst(),
+                frames,
+                &self.shed_spans,
+                &mut self.reassembled,
+                || false,
+            );
+        }
         let extent = TimeExtent::from_frames(frames.list);
         let burst = Burst {
             frames,

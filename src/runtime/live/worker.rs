@@ -91,7 +91,7 @@ impl LiveWorker {
     ) -> WorkerPipeline<'a> {
         let is_live = true;
         for input in &mut self.inputs {
-            input.reassembly.set_plan(plan, shared.settings, is_live);
+            input.export_reader.set_plan(plan, shared.settings, is_live);
         }
         WorkerPipeline::new(shared, plan, context, rings, self.index, &self.counters)
     }
@@ -133,7 +133,7 @@ impl LiveWorker {
         let last = match command {
             WorkerCommand::Stop => {
                 for input in &mut self.inputs {
-                    input.reassembly.finish(&mut self.counters.anomalies);
+                    input.tcp_streams.finish(&mut self.counters.anomalies);
                 }
                 Watermark::FINAL
             }
@@ -211,7 +211,7 @@ impl LiveWorker {
         Watermark::minimum(self.inputs.iter().map(|input| {
             let arrival_watermark = input.clock.arrival_watermark(shared.settings.lateness_ns);
             Watermark {
-                time: input.reassembly.flow_lag().delay(arrival_watermark).min(link_watermark),
+                time: input.export_reader.flow_lag().delay(arrival_watermark).min(link_watermark),
                 // In a live run, a packet's ordinal is its time.
                 ordinal: input.clock.now,
                 is_last: false,

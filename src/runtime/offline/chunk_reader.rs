@@ -220,7 +220,7 @@ impl<'a> ChunkReader<'a> {
     /// Resolves the chunk whose turn it is, and then passes the turn to the next chunk or ends the input.
     ///
     /// Every later chunk waits for this call, so it avoids work for each frame. Only `--budget`, `--count`,
-    /// `--duration`, `--dedup`, reassembly, flow exports and a sensor's ordinals need such work.
+    /// `--duration`, `--dedup`, flow exports and a sensor's ordinals need such work.
     pub fn resolve(&self, claimed: &ClaimedChunk, workspace: &mut ChunkWorkspace) -> ResolvedChunk {
         let mut handover = self.handover.lock().unpoisoned();
         let clock_before = handover.clock;
@@ -239,7 +239,7 @@ impl<'a> ChunkReader<'a> {
         let watermark = if is_stopped || claimed.is_last || read_error.is_some() {
             // An error that lies beyond `--count` or `--duration` is not part of the input.
             let read_error = read_error.filter(|_| !is_at_limit);
-            self.end_input(&mut handover, workspace, read_error, is_stopped);
+            self.end_input(&mut handover, read_error, is_stopped);
             handover.final_watermark()
         } else {
             self.next_to_resolve.store(claimed.index + 1, SeqCst);
@@ -248,21 +248,14 @@ impl<'a> ChunkReader<'a> {
         ResolvedChunk { extent, clock_before, first_packet_number, watermark, partitioning: handover.partitioning }
     }
 
-    /// Ends the input after the chunk in `workspace`. `is_stopped` means that a limit or a stop has ended it early.
-    fn end_input(
-        &self,
-        handover: &mut Handover,
-        workspace: &mut ChunkWorkspace,
-        read_error: Option<ReadError>,
-        is_stopped: bool,
-    ) {
+    /// Ends the input after the latest chunk. `is_stopped` means that a limit or a stop has ended it early.
+    fn end_input(&self, handover: &mut Handover, read_error: Option<ReadError>, is_stopped: bool) {
         if read_error.is_some() {
             self.handle.mark_input_corrupt();
         }
         // An incomplete last record is an error only if the file itself ends there.
         handover.read_error = read_error.or_else(|| handover.cursor.end_of_file_error().filter(|_| !is_stopped));
         self.handle.set_end_of_input(handover.latest_time);
-        handover.reassembly.finish(&mut workspace.reassembled.anomalies);
         self.has_ended.store(true, SeqCst);
     }
 

@@ -5,7 +5,7 @@ use crate::capture::{CaptureFormat, Chunk, ChunkCursor, ChunkResolution, Dedupli
 use crate::exec::Watermark;
 use crate::packet::Frames;
 use crate::packet::schema::field;
-use crate::runtime::ingest::{Reassembled, StreamReassembly};
+use crate::runtime::ingest::{ExportReader, Reassembled};
 use crate::runtime::input_clock::{InputClock, TimeExtent, ordinals_by_time};
 use crate::runtime::settings::{Partitioning, Settings};
 use crate::runtime::shedding::{BudgetShedder, ShedSpan};
@@ -66,7 +66,7 @@ pub struct Handover {
     pub latest_time: i64,
     limits: InputLimits,
     pub deduplicator: Option<Deduplicator>,
-    pub reassembly: StreamReassembly,
+    pub export_reader: ExportReader,
     /// Enforces `--budget`.
     shedder: Option<BudgetShedder>,
     /// How the packets of the latest chunk were distributed.
@@ -79,8 +79,8 @@ impl Handover {
     /// Creates the state before the first chunk.
     pub fn new(cursor: ChunkCursor, plan: &Plan, settings: &Settings) -> Handover {
         let is_live = false;
-        let mut reassembly = StreamReassembly::new(settings);
-        reassembly.set_plan(plan, settings, is_live);
+        let mut export_reader = ExportReader::new(settings);
+        export_reader.set_plan(plan, settings, is_live);
 
         let reads_ordinal = |edge: &Edge| edge.columns.iter().any(|expr| expr.columns().contains(&field::ORDINAL));
         let needs_time_ordinals =
@@ -95,7 +95,7 @@ impl Handover {
             latest_time: 0,
             limits: InputLimits::new(settings),
             deduplicator: settings.new_deduplicator(),
-            reassembly,
+            export_reader,
             shedder: settings.budget.map(BudgetShedder::new),
             partitioning: Partitioning::Key,
             read_error: None,
@@ -131,13 +131,13 @@ impl Handover {
         FinalFrames { extent, is_at_limit, read_error }
     }
 
-    /// Fills in the workspace's reassembled messages and shed factors, and advances the input over the chunk's frames.
+    /// Fills in the workspace's flow records and shed factors, and advances the input over the chunk's frames.
     /// `extent` is the result of [`Handover::finalise_frames`].
     pub fn process_frames(&mut self, workspace: &mut ChunkWorkspace, extent: &TimeExtent) {
         let ChunkWorkspace { chunk, format, shed_spans, reassembled } = workspace;
         let frames = Frames { list: &chunk.frames, buffer: chunk.buffer(), interfaces: format.interfaces() };
 
-        self.reassembly.process_captured(&frames, self.clock, reassembled);
+        self.export_reader.process_captured(&frames, self.clock, reassembled);
         if let Some(next_ordinal) = &mut self.next_time_ordinal {
             ordinals_by_time(frames.list, self.lateness_ns, next_ordinal, &mut reassembled.ordinals);
         }
@@ -178,6 +178,6 @@ impl Handover {
 
     /// Returns the earliest time that the input covers. A flow record can begin before the first packet.
     fn observed_from(&self) -> i64 {
-        self.reassembly.earliest_flow_time.min(self.start_time)
+        self.export_reader.earliest_flow_time.min(self.start_time)
     }
 }

@@ -7,7 +7,7 @@
 //! # The hand-over between workers
 //!
 //! A chunk begins at an arbitrary byte, usually in the middle of a record. Some state also depends on every earlier
-//! packet, such as the input clock and TCP reassembly. All such state is in one [`handover::Handover`], which passes
+//! packet, such as the input clock and the templates of flow exports. All such state is in one [`handover::Handover`], which passes
 //! from chunk to chunk in file order. Each chunk goes through these steps:
 //!
 //! 1. **Claim.** A worker takes the next chunk index from the [`chunk_reader::ChunkReader`], and loads the chunk's
@@ -18,11 +18,12 @@
 //!    continues with its low level and its shard.
 //! 4. **Resolve.** The worker locks the `Handover`, which holds the start of the record that straddles the two chunks.
 //!    If that record ends exactly at the guess, the speculated frames are correct. Otherwise the chunk is parsed
-//!    again. The worker then applies `--count`, `--duration`, `--dedup`, reassembly and `--budget`, advances the input
+//!    again. The worker then applies `--count`, `--duration`, `--dedup` and `--budget`, reads flow exports, advances the input
 //!    clock, and computes the chunk's watermark.
 //! 5. **Hand over.** The worker passes the turn to the next chunk, unlocks the `Handover`, and wakes the other
 //!    workers. After the last chunk, it marks the input as ended instead of passing the turn.
-//! 6. **Distribute.** The worker reads the fields of the frames into one set of batches for each worker. Every worker
+//! 6. **Distribute.** The worker reassembles TCP messages, taking turns with the other workers for each partition
+//!    of the flows. It then reads the fields of the frames into one set of batches for each worker. Every worker
 //!    gets a [`worker::ChunkMessage`] in its inbox, even if it has no packets in the chunk, because the message also
 //!    carries the watermark.
 //! 7. **Consume.** Each worker pushes its batches into its low level, and then advances to the chunk's watermark.

@@ -12,7 +12,8 @@ use super::handover::ChunkWorkspace;
 use crate::alert::RecorderFeed;
 use crate::exec::{Activity, BatchPool, Destination, ExecContext, LowLevel, Shard, Watermark};
 use crate::metrics::{LostPackets, Ticker, TrafficCounter, WorkerCounters};
-use crate::runtime::ingest::{BatchBuilder, Burst, BurstLosses, WorkerBatch};
+use crate::packet::Frames;
+use crate::runtime::ingest::{BatchBuilder, Burst, BurstLosses, MessageFinder, TcpStreams, WorkerBatch};
 use crate::runtime::rings::{IdleWaiter, Outbox, Rings};
 use crate::runtime::settings::{Partitioning, Settings};
 use crate::runtime::state::RunContext;
@@ -39,6 +40,7 @@ pub struct FileShared<'a> {
     pub context: ExecContext,
     run: &'a RunContext,
     reader: &'a ChunkReader<'a>,
+    tcp_streams: TcpStreams,
     pub rings: &'a Rings,
     /// One inbox for each worker. An inbox has room for as many chunks as the read-ahead limit, so it is never full.
     inboxes: Vec<ArrayQueue<ChunkMessage>>,
@@ -65,6 +67,7 @@ impl<'a> FileShared<'a> {
             context: settings.exec_context(plan, is_live),
             run,
             reader,
+            tcp_streams: TcpStreams::new(settings, 1),
             rings,
             inboxes: (0..workers).map(|_| ArrayQueue::new(reader.read_ahead_chunks as usize)).collect(),
             batch_pool: BatchPool::new((POOLED_BATCHES_PER_WORKER_PAIR * workers.pow(2)).min(MAX_POOLED_BATCHES)),
@@ -81,6 +84,7 @@ pub struct FileWorker<'a> {
     /// The chunk in `workspace`, while that chunk is waiting for its turn.
     claimed: Option<ClaimedChunk>,
     workspace: ChunkWorkspace,
+    message_finder: MessageFinder,
     batch_builder: BatchBuilder,
     /// The messages that have been taken from the inbox but not yet consumed, by the index of their chunk.
     reorder_buffer: BTreeMap<u64, ChunkMessage>,
@@ -101,6 +105,7 @@ impl<'a> FileWorker<'a> {
             index,
             claimed: None,
             workspace: ChunkWorkspace::new(shared.reader.format()),
+            message_finder: MessageFinder::new(shared.plan, shared.settings),
             batch_builder: BatchBuilder::new(shared.plan, shared.settings, shared.batch_pool.clone(), is_live),
             reorder_buffer: BTreeMap::new(),
             consumed_chunks: 0,
@@ -181,6 +186,7 @@ impl<'a> FileWorker<'a> {
         // The worker that holds the next chunk may be asleep.
         rings.wake_shards();
 
+        self.find_messages(claimed.index, resolved.watermark.is_last);
         if let Some(feed) = &self.shared.recorder_feed {
             feed.offer(self.workspace.frames(), Some(claimed.index));
         }
@@ -193,6 +199,18 @@ impl<'a> FileWorker<'a> {
         }
         self.send_to_workers(claimed.index, worker_batches, losses, resolved.watermark);
         true
+    }
+
+    /// Adds the TCP messages that the resolved chunk completes to the workspace.
+    fn find_messages(&mut self, chunk_index: u64, is_last: bool) {
+        let FileShared { tcp_streams, run, .. } = self.shared;
+        let ChunkWorkspace { chunk, format, shed_spans, reassembled } = &mut self.workspace;
+        let frames = Frames { list: &chunk.frames, buffer: chunk.buffer(), interfaces: format.interfaces() };
+        self.message_finder
+            .find_messages(tcp_streams, chunk_index, frames, shed_spans, reassembled, || run.handle.has_failed());
+        if is_last {
+            tcp_streams.finish(&mut reassembled.anomalies);
+        }
     }
 
     /// Reads the fields of the resolved chunk into `worker_batches`, which has one entry for each worker.

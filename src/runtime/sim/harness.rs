@@ -3,7 +3,7 @@
 use crate::exec::{BatchPool, MemoryPool};
 use crate::metrics::WorkerCounters;
 use crate::packet::{Frame, Frames, netflow};
-use crate::runtime::ingest::{BatchBuilder, Burst, Reassembled, StreamReassembly, WorkerBatch};
+use crate::runtime::ingest::{BatchBuilder, Burst, ExportReader, MessageFinder, Reassembled, TcpStreams, WorkerBatch};
 use crate::runtime::input_clock::{InputClock, TimeExtent};
 use crate::runtime::settings::{Partitioning, Settings};
 use crate::runtime::shedding::ShedSpan;
@@ -67,17 +67,21 @@ pub fn decode_and_format(plan: &Plan, frame_list: &[Frame], buffer: &[u8]) {
     let is_live = false;
     let frames = Frames { list: frame_list, buffer, interfaces: &[] };
 
-    let mut reassembly = StreamReassembly::new(&settings);
+    let mut export_reader = ExportReader::new(&settings);
     let mut reassembled = Reassembled::default();
-    reassembly.set_plan(plan, &settings, is_live);
-    reassembly.process_captured(&frames, InputClock::INITIAL, &mut reassembled);
+    export_reader.set_plan(plan, &settings, is_live);
+    export_reader.process_captured(&frames, InputClock::INITIAL, &mut reassembled);
+
+    let shed_spans = &[ShedSpan { end: frame_list.len(), shed_factor: 1 }];
+    let streams = TcpStreams::new(&settings, 1);
+    MessageFinder::new(plan, &settings).find_messages(&streams, 0, frames, shed_spans, &mut reassembled, || false);
 
     let burst = Burst {
         frames,
         extent: TimeExtent::from_frames(frame_list),
         clock_before: InputClock::INITIAL,
         first_packet_number: 0,
-        shed_spans: &[ShedSpan { end: frame_list.len(), shed_factor: 1 }],
+        shed_spans,
         reassembled: &reassembled,
         sensor: None,
         is_from_flow_socket: false,

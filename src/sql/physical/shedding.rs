@@ -193,6 +193,13 @@ impl SheddingPlan {
         self.class_weights(shed_factor).into_iter().min().unwrap_or(1)
     }
 
+    /// Returns the weight of the smallest sample of one source's rows that contains the samples of all its classes.
+    pub fn source_weight(&self, source: Source, shed_factor: u64) -> u64 {
+        let weights =
+            self.classes.iter().zip(self.class_weights(shed_factor)).filter(|(class, _)| class.source == source);
+        weights.map(|(class, weight)| if class.key.is_empty() { weight } else { 1 }).min().unwrap_or(1)
+    }
+
     /// Whether there is a single class and it is sampled by packet, so that [`Self::common_weight`] does all the
     /// sampling.
     pub fn is_uniform(&self) -> bool {

@@ -1,10 +1,9 @@
-//! Does the part of finding messages and flow records that needs the frames in input order.
+//! Does the part of finding flow records that needs the frames in input order.
 //!
-//! A message over TCP may span several frames, and a flow export can be read only with a template from an earlier
-//! export. [`StreamReassembly`] holds both kinds of state for one input. It also decides how long windows wait for flow
-//! records: see [`FlowLag`].
+//! A flow export can be read only with a template from an earlier export. [`ExportReader`] holds the templates of one
+//! input. It also decides how long windows wait for flow records: see [`FlowLag`].
 
-use crate::packet::{AnomalyCounters, FlowCollector, FlowExports, Frames, ReassembledMessages, Reassembler, Source};
+use crate::packet::{AnomalyCounters, FlowCollector, FlowExports, Frames, ReassembledMessages, Source};
 use crate::runtime::input_clock::InputClock;
 use crate::runtime::settings::Settings;
 use crate::sql::physical::Plan;
@@ -69,9 +68,8 @@ impl Reassembled {
     }
 }
 
-/// The TCP reassembly state and the flow exporters' templates of one input.
-pub struct StreamReassembly {
-    tcp_reassembler: Reassembler,
+/// The flow exporters' templates of one input.
+pub struct ExportReader {
     flow_collector: FlowCollector,
     /// Whether captured packets are searched for flow exports. A live run never searches them, because anyone could
     /// send a forged export past the mirror port.
@@ -83,11 +81,10 @@ pub struct StreamReassembly {
     pub earliest_flow_time: i64,
 }
 
-impl StreamReassembly {
-    /// Creates a state that looks for nothing until [`StreamReassembly::set_plan`] is called.
-    pub fn new(settings: &Settings) -> StreamReassembly {
-        StreamReassembly {
-            tcp_reassembler: Reassembler::new(settings.seed),
+impl ExportReader {
+    /// Creates a state that looks for nothing until [`ExportReader::set_plan`] is called.
+    pub fn new(settings: &Settings) -> ExportReader {
+        ExportReader {
             flow_collector: FlowCollector::new(settings.flow_settings.clone()),
             reads_captured_exports: false,
             flow_lag: None,
@@ -95,13 +92,11 @@ impl StreamReassembly {
         }
     }
 
-    /// Selects the kinds of message and record that `plan` reads. Incomplete messages and templates are kept.
+    /// Configures the reader for `plan`. The templates are kept.
     ///
     /// A live run waits for flow records if it has a `--flows` socket. A run over a file waits from the start if the
     /// plan reads `FLOW` by name. If the plan reads flows only through `TRAFFIC`, the wait begins at the first export.
     pub fn set_plan(&mut self, plan: &Plan, settings: &Settings, is_live: bool) {
-        let needs_reassembly = |source: &Source| source.carrier_layers() != 0 && plan.reads_source(*source);
-        self.tcp_reassembler.sources = Source::DERIVED.into_iter().filter(needs_reassembly).collect();
         self.reads_captured_exports = !is_live && plan.reads_source(Source::Flows);
         let waits_for_flows = if is_live { settings.receives_flows } else { plan.reads_flow_stream() };
         self.flow_lag =
@@ -112,12 +107,9 @@ impl StreamReassembly {
         self.flow_lag.unwrap_or(FlowLag::NONE)
     }
 
-    /// Replaces the contents of `reassembled` with the messages and flow records in a burst of captured frames.
+    /// Replaces the contents of `reassembled` with the flow records in a burst of captured frames.
     pub fn process_captured(&mut self, frames: &Frames, clock_before: InputClock, reassembled: &mut Reassembled) {
         reassembled.clear();
-        if !self.tcp_reassembler.sources.is_empty() {
-            self.tcp_reassembler.process(frames, &mut reassembled.messages, &mut reassembled.anomalies);
-        }
         if self.reads_captured_exports {
             let is_from_flow_socket = false;
             self.flow_collector.process(
@@ -178,10 +170,5 @@ impl StreamReassembly {
             let open_since = flow_lag.delay(clock.now.max(export_time));
             self.earliest_flow_time = self.earliest_flow_time.min(record.start.max(open_since));
         }
-    }
-
-    /// Counts the messages that are still incomplete at the end of the input.
-    pub fn finish(&mut self, anomalies: &mut AnomalyCounters) {
-        self.tcp_reassembler.finish(anomalies);
     }
 }
