@@ -16,6 +16,9 @@ use crate::types::{Batch, Completeness, Loss, Losses};
 /// A batch that has grown larger than this is freed and not pooled.
 const MAX_POOLED_BATCH_BYTES: usize = 1 << 20;
 
+/// The number of lists in a pool. The batches of one list have the same number of columns, modulo this number.
+const POOLED_WIDTHS: usize = 13;
+
 /// A producer's guarantee that it has sent everything before some point in its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Watermark {
@@ -154,25 +157,26 @@ pub enum Destination {
 
 /// A bounded pool through which receivers return used batches to senders, so that the allocations are reused.
 ///
-/// Clones share one pool, and any thread may use it.
+/// Clones share one pool, and any thread may use it. A batch is reused for the same number of columns, because it would
+/// otherwise have to free or allocate some of them.
 #[derive(Clone)]
-pub struct BatchPool(Arc<ArrayQueue<Batch>>);
+pub struct BatchPool(Arc<[ArrayQueue<Batch>; POOLED_WIDTHS]>);
 
 impl BatchPool {
+    /// `capacity` is the number of batches of one width that the pool holds.
     pub fn new(capacity: usize) -> BatchPool {
-        BatchPool(Arc::new(ArrayQueue::new(capacity)))
+        BatchPool(Arc::new(std::array::from_fn(|_| ArrayQueue::new(capacity))))
     }
 
-    /// Returns a pooled batch, or a new batch if the pool is empty. The caller must overwrite any rows that it
-    /// contains.
-    pub fn take(&self) -> Batch {
-        self.0.pop().unwrap_or_default()
+    /// Returns a pooled batch, or a new batch if the pool is empty. The caller must reset it.
+    pub fn take(&self, column_count: usize) -> Batch {
+        self.0[column_count % POOLED_WIDTHS].pop().unwrap_or_default()
     }
 
     /// Returns a batch to the pool. The batch is freed if it is very large or if the pool is full.
     pub fn recycle(&self, batch: Batch) {
         if batch.allocated_bytes() <= MAX_POOLED_BATCH_BYTES {
-            let _ = self.0.push(batch);
+            let _ = self.0[batch.columns.len() % POOLED_WIDTHS].push(batch);
         }
     }
 }

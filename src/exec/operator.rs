@@ -98,6 +98,12 @@ pub trait Operator: Send {
     /// Adds rows to the operator's state.
     fn accept(&mut self, input: OperatorInput);
 
+    /// Offers the operator a whole batch, whose buffers it may keep instead of copying them. Returns false if the rows
+    /// must be passed to [`Self::accept`].
+    fn take_batch(&mut self, _batch: &mut Batch) -> bool {
+        false
+    }
+
     /// Replaces the content of `out` with the next batch that is ready. Returns false if no batch is ready.
     ///
     /// A window's rows are ready when the window ends at or before the watermark. A partial operator also emits the

@@ -16,7 +16,7 @@ use crate::types::Batch;
 
 /// The number of messages that a ring holds.
 const RING_CAPACITY: usize = 256;
-const POOLED_BATCHES_PER_SHARD: usize = 64;
+const POOLED_BATCHES_PER_SHARD: usize = 16;
 /// A blocked sender first sleeps this long. The sleep then doubles up to [`MAX_BACKOFF_DOUBLINGS`] times, to 25.6 ms.
 const MIN_BACKOFF_MICROS: u64 = 50;
 const MAX_BACKOFF_DOUBLINGS: u32 = 9;
@@ -103,13 +103,21 @@ pub struct Outbox<'r> {
     rings: &'r Rings,
     /// The buffer into which the sender's operators write.
     pub output: MessageBuffer,
+    /// Whether the output thread is left asleep while its ring has only a few progress messages. On a file, waking it for
+    /// each would take a core from a worker thousands of times a second.
+    pub delays_progress: bool,
     /// The first message that did not fit in its ring, and all later messages, whatever their destinations.
     backlog: VecDeque<(Destination, Message)>,
 }
 
 impl<'r> Outbox<'r> {
     pub fn new(rings: &'r Rings) -> Outbox<'r> {
-        Outbox { rings, output: MessageBuffer::new(rings.batch_pool.clone()), backlog: VecDeque::new() }
+        Outbox {
+            rings,
+            output: MessageBuffer::new(rings.batch_pool.clone()),
+            delays_progress: false,
+            backlog: VecDeque::new(),
+        }
     }
 
     /// Moves messages into the rings until one does not fit. Returns true if every message has been sent.
@@ -117,11 +125,17 @@ impl<'r> Outbox<'r> {
         self.backlog.extend(self.output.outgoing.drain(..));
         while let Some((destination, message)) = self.backlog.pop_front() {
             let ring = self.rings.ring(destination);
+            let may_wait = self.delays_progress
+                && destination == Destination::Output
+                && matches!(&message, Message::Progress(progress) if !progress.watermark.is_last)
+                && ring.queue.len() < RING_CAPACITY / 2;
             if let Err(message) = ring.queue.push(message) {
                 self.backlog.push_front((destination, message));
                 return false;
             }
-            ring.unparker.unpark();
+            if !may_wait {
+                ring.unparker.unpark();
+            }
         }
         true
     }

@@ -84,6 +84,15 @@ impl Column {
         self.nulls.get(row).is_some_and(|&is_null| is_null)
     }
 
+    /// Returns whether every row is certain to have the same value as the first.
+    pub fn is_uniform(&self) -> bool {
+        fn are_all_equal<T: Copy + PartialEq + bytemuck::NoUninit>(items: &[T]) -> bool {
+            let bytes: &[u8] = bytemuck::cast_slice(items);
+            items.len() < 2 || bytes[size_of::<T>()..] == bytes[..bytes.len() - size_of::<T>()]
+        }
+        are_all_equal(&self.words) && are_all_equal(&self.nulls)
+    }
+
     /// Returns the value of a row.
     #[inline]
     pub fn scalar(&self, row: usize) -> ScalarRef<'_> {
@@ -257,6 +266,21 @@ impl Column {
         }
         if are_all_present {
             self.nulls.clear();
+        }
+    }
+
+    /// Replaces all rows with `compute(row)` for each of `len` rows. `None` is NULL, and is assumed to be rare: the first
+    /// pass can be vectorised, and `compute` is called again for every row only if there was a NULL.
+    #[inline(always)]
+    pub fn fill_computed(&mut self, ty: Type, len: usize, compute: impl Fn(usize) -> Option<i64>) {
+        let mut missing = 0;
+        for (row, word) in (0..len).zip(self.resize_for_overwrite(ty, len)) {
+            let value = compute(row);
+            missing |= i64::from(value.is_none());
+            *word = value.unwrap_or(0);
+        }
+        if missing != 0 {
+            self.nulls.extend((0..len).map(|row| compute(row).is_none()));
         }
     }
 

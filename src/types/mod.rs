@@ -21,6 +21,7 @@
 pub mod address;
 pub mod arithmetic;
 mod batch;
+mod bitmask;
 mod column;
 mod display;
 pub mod hash;
@@ -34,6 +35,7 @@ pub mod time;
 mod value;
 
 pub use batch::{Batch, keep_if};
+pub use bitmask::Bitmask;
 pub use column::{Column, replace_negative_words};
 pub use map::SeededHashMap;
 pub use plural::plural;

@@ -3,10 +3,34 @@
 
 #![allow(unsafe_code)]
 
-/// Runs `body` with AVX2, BMI1, BMI2 and POPCNT instructions if the processor has them.
+pub const CACHE_LINE_BYTES: usize = 64;
+
+/// The sets of instructions for which [`dispatch`] compiles its argument.
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy)]
+enum InstructionSet {
+    Baseline,
+    Avx2,
+    Avx512,
+}
+
+#[cfg(target_arch = "x86_64")]
+static INSTRUCTION_SET: std::sync::LazyLock<InstructionSet> = std::sync::LazyLock::new(|| {
+    use std::arch::is_x86_feature_detected as has;
+    if !(has!("avx2") && has!("bmi1") && has!("bmi2") && has!("popcnt")) {
+        InstructionSet::Baseline
+    // VBMI2 excludes the first processors with AVX-512, which lower their clock rate when they use it.
+    } else if has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl") && has!("avx512vbmi2") {
+        InstructionSet::Avx512
+    } else {
+        InstructionSet::Avx2
+    }
+});
+
+/// Runs `body` with the widest vector instructions that the processor has.
 ///
-/// On x86-64, `body` is compiled twice: once for the baseline instruction set and once with those extensions. Only code
-/// that is inlined here is compiled twice, so mark `body` and the functions that it calls `#[inline(always)]`.
+/// On x86-64, `body` is compiled three times: for the baseline instruction set, for AVX2 and for AVX-512. Only code that
+/// is inlined here is compiled that way, so mark `body` and the functions that it calls `#[inline(always)]`.
 #[inline(always)]
 pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
@@ -15,16 +39,27 @@ pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
         fn with_avx2<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
-        if is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("bmi1")
-            && is_x86_feature_detected!("bmi2")
-            && is_x86_feature_detected!("popcnt")
-        {
-            // SAFETY: the condition has checked that the processor supports all four extensions.
-            return unsafe { with_avx2(body) };
+        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt,avx512f,avx512bw,avx512dq,avx512vl")]
+        fn with_avx512<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        match *INSTRUCTION_SET {
+            // SAFETY: the processor supports every extension that the function enables.
+            InstructionSet::Avx512 => return unsafe { with_avx512(body) },
+            // SAFETY: the processor supports every extension that the function enables.
+            InstructionSet::Avx2 => return unsafe { with_avx2(body) },
+            InstructionSet::Baseline => {}
         }
     }
     body()
+}
+
+/// Starts to load all of `items` into the CPU cache.
+#[inline(always)]
+pub fn prefetch_slice<T>(items: &[T]) {
+    for offset in (0..size_of_val(items)).step_by(CACHE_LINE_BYTES) {
+        prefetch(items.as_ptr().wrapping_byte_add(offset));
+    }
 }
 
 /// Starts loading the cache line that contains `_address`. The address does not need to be valid.

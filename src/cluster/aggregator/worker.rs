@@ -180,7 +180,7 @@ impl<'p> AggregatorWorker<'p> {
             if row_indexes.is_empty() {
                 continue;
             }
-            let mut part = self.output.batch_pool.take();
+            let mut part = self.output.batch_pool.take(columns.len());
             part.gather(&columns, row_indexes);
             part.times = batch.times;
             part.weight = batch.weight;

@@ -16,7 +16,7 @@ use super::runtime_filter::{self, PROBE_SIDE, RuntimeFilter};
 use super::shared_aggregation::{EvaluatedBatch, SharedAggregation};
 use super::shared_member::MemberPartials;
 use crate::exec::context::ExecContext;
-use crate::exec::expr::{Bitmask, EvalContext, Program};
+use crate::exec::expr::{EvalContext, Program};
 use crate::exec::memory::MemoryReservation;
 use crate::exec::message::{Destination, EdgeLoss, Message, MessageBuffer, Progress, Watermark};
 use crate::exec::operator::{EmitContext, Operator, Reduction};
@@ -24,7 +24,7 @@ use crate::exec::profiler::Activity;
 use crate::packet::Source;
 use crate::sql::physical::{Edge, Plan, Role, Target};
 use crate::types::time::{END, Interval};
-use crate::types::{Batch, Column, Loss, Losses};
+use crate::types::{Batch, Bitmask, Column, Loss, Losses};
 
 /// Losses are normally published with the next watermark. If more than this many are pending, they are published at
 /// once.

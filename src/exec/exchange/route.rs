@@ -65,7 +65,7 @@ impl Route {
             outgoing.push((destination, Message::Rows { edge: self.edge_index, producer: self.producer, batch }));
         };
         let gather = |rows: &[u32]| {
-            let mut batch = batch_pool.take();
+            let mut batch = batch_pool.take(columns.len());
             batch.gather(columns, rows);
             Batch { is_partial: source.is_partial, ..batch }
         };
@@ -81,7 +81,8 @@ impl Route {
             RouteTarget::Connections(packer, batches) => {
                 packer.pack(columns, rows, batches);
                 for (shard, batch) in batches.iter_mut().enumerate().filter(|(_, batch)| batch.len > 0) {
-                    send_to(Destination::Shard(shard), std::mem::replace(batch, batch_pool.take()));
+                    let spare = batch_pool.take(batch.columns.len());
+                    send_to(Destination::Shard(shard), std::mem::replace(batch, spare));
                 }
             }
         }

@@ -22,11 +22,11 @@ use super::shared_layout::{FIRST_KEY_COLUMN, TableLayout, WINDOW_COLUMN};
 use super::shared_member::{MemberPartials, SharedMember};
 use crate::exec::aggregate::{Aggregates, HashAggregation};
 use crate::exec::context::ExecContext;
-use crate::exec::expr::{Bitmask, ConditionId, Operand, Program, ProgramInput};
+use crate::exec::expr::{ConditionId, Operand, Program, ProgramInput};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::saved_state::side;
 use crate::sql::physical::{Expr, Grouping, KeyShape, Plan, SharedAggregationPlan, SharedTable, Trigger};
-use crate::types::{Batch, Column, Type};
+use crate::types::{Batch, Bitmask, Column, Type};
 
 /// A shared table holds at most this many times as many groups as an unshared table.
 const MAX_GROUP_LIMIT_FACTOR: usize = 4;

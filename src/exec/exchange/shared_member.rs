@@ -2,10 +2,10 @@
 
 use super::shared_layout::{FIRST_KEY_COLUMN, TableLayout};
 use crate::exec::aggregate::Aggregates;
-use crate::exec::expr::{Bitmask, EvalContext, Operand, Program};
+use crate::exec::expr::{EvalContext, Operand, Program};
 use crate::sql::physical::{MemberAggregate, Plan, SharedTableMember, Temporal};
 use crate::types::time::Interval;
-use crate::types::{Batch, Column, ScalarRef, Type};
+use crate::types::{Batch, Bitmask, Column, ScalarRef, Type};
 
 /// Where the state columns of one of a member's aggregates come from.
 enum StateSource {

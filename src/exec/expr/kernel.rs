@@ -171,18 +171,32 @@ fn map_words_or_null(
     out: &mut Column,
     function: impl Fn(i64, i64) -> Option<i64>,
 ) {
-    let results = left.words.iter().zip(&right.words).map(|(&x, &y)| function(x, y));
-    out.fill_masked(ty, results.map(|word| (word.unwrap_or(0), word.is_some())));
+    let len = left.len();
+    simd::dispatch(
+        #[inline(always)]
+        || {
+            let (left, right) = (&left.words[..len], &right.words[..len]);
+            out.fill_computed(
+                ty,
+                len,
+                #[inline(always)]
+                |row| function(left[row], right[row]),
+            );
+        },
+    );
     out.propagate_nulls_from(left);
     out.propagate_nulls_from(right);
 }
 
 fn arithmetic(op: Arithmetic, ty: Type, left: &Column, right: &Column, out: &mut Column) {
     if ty == Type::Float {
-        map_words_or_null(ty, left, right, out, |x, y| {
-            float_to_word(op.apply_to_floats(word_to_float(x), word_to_float(y)))
-        });
-        return;
+        let apply =
+            |op: Arithmetic, x: i64, y: i64| float_to_word(op.apply_to_floats(word_to_float(x), word_to_float(y)));
+        return match op {
+            Arithmetic::Multiply => map_words_or_null(ty, left, right, out, |x, y| apply(Arithmetic::Multiply, x, y)),
+            Arithmetic::Divide => map_words_or_null(ty, left, right, out, |x, y| apply(Arithmetic::Divide, x, y)),
+            _ => map_words_or_null(ty, left, right, out, |x, y| apply(op, x, y)),
+        };
     }
     specialise!(
         op: Arithmetic [Add, Subtract, Multiply, Divide, FloorDivide, Remainder, And, Or, Xor, ShiftLeft, ShiftRight]

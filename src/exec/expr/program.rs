@@ -10,17 +10,19 @@
 
 use std::mem;
 
-use super::bitmask::Bitmask;
 use super::kernel::{self, EvalContext};
 use super::step::{ConditionId, ConditionStep, Operand, Step, Steps, ValueStep};
 use crate::exec::operator::EmitContext;
 use crate::sql::physical::{Expr, Op};
-use crate::types::{Batch, Column, RangeTest, Type, keep_if};
+use crate::types::{Batch, Bitmask, Column, RangeTest, Type, keep_if};
 
 /// A function call runs on a copy of the needed rows if at most one row in this many is needed.
 const MIN_ROWS_PER_CALLED_ROW: usize = 2;
 /// The same threshold for the other operators.
 const MIN_ROWS_PER_COMPUTED_ROW: usize = 8;
+
+/// In a batch with more rows than this, it pays to check whether all rows have the same operands.
+const MIN_UNIFORM_ROWS: usize = 128;
 
 /// The result of a condition, in SQL's three-valued logic. No row is in both masks.
 #[derive(Default)]
@@ -230,6 +232,14 @@ impl Program {
         let columns = operands.iter().map(|&operand| self.column(input.columns, operand));
         let min_rows_per_needed_row =
             if matches!(op, Op::Call(_)) { MIN_ROWS_PER_CALLED_ROW } else { MIN_ROWS_PER_COMPUTED_ROW };
+        let is_costly = matches!(op, Op::Call(_) | Op::ObservedSeconds | Op::Arithmetic(_) | Op::ToFloat);
+        if is_costly && input.context.len > MIN_UNIFORM_ROWS && columns.clone().all(Column::is_uniform) {
+            // An expression of the window, or of a table with one row, has the same result in every row.
+            let (mut first_row, mut result) = (Batch::default(), Column::default());
+            first_row.gather(&columns.collect::<Vec<_>>(), &[0]);
+            kernel::apply(op, *ty, first_row.columns.iter(), EvalContext { len: 1, ..input.context }, &mut result);
+            return out.fill_constant(*ty, result.scalar(0), input.context.len);
+        }
         if operands.is_empty() || valid.count() * min_rows_per_needed_row > input.context.len {
             kernel::apply(op, *ty, columns, input.context, out);
             if operands.iter().all(|&operand| self.is_valid_for_all_rows(operand)) {

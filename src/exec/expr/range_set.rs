@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use super::bitmask::Bitmask;
 use crate::types::address::IPV6_BYTES;
-use crate::types::{Column, ScalarRef, Type, Value};
+use crate::types::{Bitmask, Column, ScalarRef, Type, Value};
 
 /// Searching for one row costs about as much as a vectorised pass over this many rows.
 const SCANNED_ROWS_PER_SEARCH: usize = 12;

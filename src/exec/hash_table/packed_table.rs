@@ -255,20 +255,16 @@ impl PackedTable {
         self.index.reader().prefetch(hash);
     }
 
-    /// Starts to load the entries that probably have these hashes, if the table is too large for the CPU's own cache.
-    /// The index should have been prefetched.
+    /// Returns, without a branch, the position of the entry that most likely has this hash, and starts to load that entry.
+    /// The result is 0 if there is none. The table must not be empty, and the index should have been prefetched.
     #[inline(always)]
-    pub fn prefetch_entries(&self, hashes: &[u64]) {
-        const CACHED_WORDS: usize = 1 << 16;
-        if self.len * self.entry_words > CACHED_WORDS {
-            let (index, words) = (self.index.reader(), self.entries.as_ptr());
-            for &hash in hashes {
-                let entry = words.wrapping_add(index.likely_entry(hash) as usize * self.entry_words);
-                simd::prefetch(entry);
-                simd::prefetch(entry.wrapping_add(self.entry_words / 2));
-                simd::prefetch(entry.wrapping_add(self.entry_words - 1));
-            }
-        }
+    pub fn prefetch_likely_entry(&self, hash: u64) -> usize {
+        let position = self.index.reader().likely_entry(hash) as usize;
+        let entry = self.entries.as_ptr().wrapping_add(position * self.entry_words);
+        simd::prefetch(entry);
+        simd::prefetch(entry.wrapping_add(self.entry_words / 2));
+        simd::prefetch(entry.wrapping_add(self.entry_words - 1));
+        position
     }
 
     /// Returns the state offset of a key. `hash` must be the result of [`Self::hash`].

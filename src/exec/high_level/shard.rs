@@ -4,7 +4,6 @@ use super::snapshot::FrozenStage;
 use super::stage_state::{StageInput, StageState, new_sender};
 use crate::exec::context::ExecContext;
 use crate::exec::message::{Destination, EdgeLoss, Frontier, Message, MessageBuffer, Progress};
-use crate::exec::operator::OperatorInput;
 use crate::exec::profiler::Activity;
 use crate::sql::physical::{Edge, Plan, Target};
 use crate::types::time::Interval;
@@ -107,7 +106,7 @@ impl<'p> Shard<'p> {
     }
 
     /// Passes a batch to the edge's target stage, after making room for the batch if eviction is allowed.
-    fn receive_rows(&mut self, edge_index: usize, batch: Batch, output: &mut MessageBuffer) {
+    fn receive_rows(&mut self, edge_index: usize, mut batch: Batch, output: &mut MessageBuffer) {
         let Target::Stage { stage: target, side } = self.plan.edges[edge_index].target else { return };
         output.profiler.switch_to(Activity::Stage(target));
         if self.context.may_evict {
@@ -120,10 +119,7 @@ impl<'p> Shard<'p> {
                 self.enforce_memory_budget(target, batch.len);
             }
         }
-        let columns = batch.column_refs();
-        let rows = batch.all_rows();
-        let input = OperatorInput::from_rows(side, &batch, &columns, &rows);
-        self.stages[target].accept(OperatorInput { is_partial: batch.is_partial, ..input });
+        self.stages[target].accept_batch(side, &mut batch);
         self.stages[target].record_operator_evictions(&self.plan.stages[target]);
         self.count_evictions(target);
         output.batch_pool.recycle(batch);

@@ -82,6 +82,18 @@ impl StageState {
         self.reservation.resize(self.operator.bytes());
     }
 
+    /// Passes all rows of a batch to the operator, which may take the batch's buffers.
+    pub fn accept_batch(&mut self, side: usize, batch: &mut Batch) {
+        if self.operator.take_batch(batch) {
+            return self.reservation.resize(self.operator.bytes());
+        }
+        let (columns, rows) = (batch.column_refs(), batch.all_rows());
+        self.accept(OperatorInput {
+            is_partial: batch.is_partial,
+            ..OperatorInput::from_rows(side, batch, &columns, &rows)
+        });
+    }
+
     /// Passes rows to the operator, and updates the memory reservation.
     pub fn accept(&mut self, input: OperatorInput) {
         if !input.rows.is_empty() {

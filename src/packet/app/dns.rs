@@ -7,14 +7,14 @@ use super::text::push_text;
 use crate::packet::byte_reader::ByteReader;
 use crate::packet::bytes::{to_ip_address, u16_at};
 use crate::packet::decode::Frames;
-use crate::packet::ip::transport::{self, udp};
+use crate::packet::ip::transport::udp;
 use crate::packet::layer;
 use crate::packet::schema::record_field;
 use crate::types::{Column, ScalarRef, address};
 
 pub const PORT: u16 = 53;
 /// The ports of DNS, multicast DNS and LLMNR, which all use the same message format.
-const UDP_PORTS: [u16; 3] = [PORT, 5353, 5355];
+pub const UDP_PORTS: [u16; 3] = [PORT, 5353, 5355];
 
 /// Over TCP, each message is preceded by its length.
 pub const TCP_LENGTH_PREFIX_BYTES: usize = 2;
@@ -53,15 +53,7 @@ const POINTER_TAG: u8 = 0xc0;
 /// The maximum number of compression pointers that are followed in one name.
 const MAX_POINTERS: usize = 32;
 
-/// Whether the frame with index `row` is a UDP datagram to or from a DNS port. This test does not branch.
-#[inline(always)]
-pub fn has_dns_udp_port(frames: &Frames, row: u32) -> bool {
-    let ports = frames.view(row).transport_field::<4>(layer::UDP, transport::SOURCE_PORT).unwrap_or(0);
-    let is_dns_port = |port: u16| UDP_PORTS.iter().fold(false, |is_found, &dns_port| is_found | (port == dns_port));
-    is_dns_port(ports as u16) | is_dns_port((ports >> 16) as u16)
-}
-
-/// The DNS message in the frame with index `row`, which must pass [`has_dns_udp_port`].
+/// The DNS message in the frame with index `row`, which must be a UDP datagram to or from one of [`UDP_PORTS`].
 #[inline]
 pub fn dns_datagram<'a>(frames: &Frames<'a>, row: u32) -> Option<MessageBytes<'a>> {
     let packet = frames.view(row);

@@ -21,8 +21,8 @@ use std::net::IpAddr;
 
 use ahash::HashMap;
 
+use super::classifier::{ClassifiedSegment, FLOW_PARTITIONS};
 use super::message::{Framing, MessageSample, ReassembledMessages};
-use super::segments::{ClassifiedSegment, FLOW_PARTITIONS};
 use super::stream_buffer::StreamBuffer;
 use super::{dns, http, tls};
 use crate::packet::anomaly::AnomalyCounters;
@@ -106,6 +106,29 @@ struct RecentMessage {
     time_ns: i64,
 }
 
+/// Returns the hash of the place at which a message begins.
+#[inline(always)]
+fn position_hash(flow_hash: u64, sequence: u32) -> u64 {
+    hash::mix(flow_hash, sequence.into())
+}
+
+/// The slot and the digest of a message's [`RecentMessage`].
+#[derive(Clone, Copy)]
+struct MessageId {
+    slot: usize,
+    digest: u64,
+}
+
+impl MessageId {
+    fn new(position_hash: u64, message: &[u8]) -> MessageId {
+        // The four quarters are hashed independently, so that the processor can overlap them.
+        let prefix = &message[..message.len().min(IDENTIFYING_PREFIX_BYTES)];
+        let quarters =
+            prefix.chunks(IDENTIFYING_PREFIX_BYTES / 4).map(|quarter| hash::mix_bytes(position_hash, quarter));
+        MessageId { slot: hash::bucket(position_hash, CACHE_SLOTS), digest: quarters.fold(0, hash::mix) }
+    }
+}
+
 /// An entry in the eviction queue. It is stale if the flow has no buffer, or has a buffer with another `message_id`.
 #[derive(Clone, Copy)]
 struct QueuedMessage {
@@ -119,7 +142,7 @@ pub struct Reassembler {
     max_bytes: usize,
     buffers: HashMap<TcpFlowKey, StreamBuffer>,
     /// The number of `buffers` for each bucket of flow hashes. A flow whose count is 0 has no buffer.
-    buffer_counts: Vec<u32>,
+    buffer_counts: Vec<u16>,
     /// The buffered messages, oldest first. Finishing a message does not remove its entry.
     eviction_queue: VecDeque<QueuedMessage>,
     last_message_id: u64,
@@ -127,7 +150,9 @@ pub struct Reassembler {
     buffered_bytes: usize,
     /// Indexed by flow hash.
     recent_syns: Vec<RecentSyn>,
-    /// Indexed by message digest.
+    /// One byte of the tag of each of `recent_syns`. Every segment is checked against this much smaller array first.
+    recent_syn_tags: Vec<u8>,
+    /// Indexed by the hash of a message's flow and sequence number.
     recent_messages: Vec<RecentMessage>,
 }
 
@@ -154,31 +179,56 @@ impl Reassembler {
         // The caches are allocated on first use, so that an unused reassembler costs nothing.
         self.recent_syns.resize(CACHE_SLOTS, RecentSyn::default());
         self.recent_messages.resize(CACHE_SLOTS, RecentMessage::default());
+        self.recent_syn_tags.resize(CACHE_SLOTS, 0);
         self.buffer_counts.resize(BUFFER_FILTER_SLOTS, 0);
-        for segment in segments {
+        for segment in segments.iter().filter(|segment| segment.may_begin_message()) {
             simd::prefetch(&self.recent_syns[hash::bucket(segment.flow_hash, CACHE_SLOTS)]);
+            simd::prefetch(
+                &self.recent_messages[hash::bucket(position_hash(segment.flow_hash, segment.sequence()), CACHE_SLOTS)],
+            );
         }
-        for segment in segments {
-            let flow_tag = segment.flow_hash as u32;
-            let recent_syn = &mut self.recent_syns[hash::bucket(segment.flow_hash, CACHE_SLOTS)];
-            if segment.is_syn {
-                *recent_syn = RecentSyn { flow_tag, first_sequence: segment.sequence };
-                if !segment.has_payload {
-                    continue;
-                }
-            }
-            let first_sequence = (recent_syn.flow_tag == flow_tag).then(|| std::mem::take(recent_syn).first_sequence);
-            let is_out_of_order = first_sequence.is_some_and(|first| first != segment.sequence);
-            if segment.may_begin_message | is_out_of_order | (*self.buffer_count(segment.flow_hash) > 0)
-                && let Some((key, segment)) = read_segment(frames.view(segment.row), segment, sample)
-            {
+        let mut remaining = segments.iter();
+        while let Some((classified, first_sequence)) = self.skip_to_relevant_segment(&mut remaining) {
+            if let Some((key, segment)) = read_segment(frames.view(classified.row), classified, sample) {
                 self.process_segment(key, segment, first_sequence, messages, anomalies);
             }
         }
     }
 
+    /// Records the SYNs, and returns the next segment that may be part of a message. If it is the first segment with a
+    /// payload since its flow's SYN, also returns the sequence number of the flow's first byte of data.
     #[inline(always)]
-    fn buffer_count(&mut self, flow_hash: u64) -> &mut u32 {
+    fn skip_to_relevant_segment<'s>(
+        &mut self,
+        segments: &mut std::slice::Iter<'s, ClassifiedSegment>,
+    ) -> Option<(&'s ClassifiedSegment, Option<u32>)> {
+        let recent_syns = self.recent_syns.first_chunk_mut::<CACHE_SLOTS>()?;
+        let short_tags = self.recent_syn_tags.first_chunk_mut::<CACHE_SLOTS>()?;
+        let buffer_counts = self.buffer_counts.first_chunk::<BUFFER_FILTER_SLOTS>()?;
+        for segment in segments {
+            let (slot, flow_tag) = (hash::bucket(segment.flow_hash, CACHE_SLOTS), segment.flow_hash as u32);
+            // The lowest bits of the hash are the same in the whole partition.
+            let short_tag = (flow_tag >> 8) as u8;
+            if segment.is_syn() {
+                recent_syns[slot] = RecentSyn { flow_tag, first_sequence: segment.sequence() };
+                short_tags[slot] = short_tag;
+                if !segment.has_payload() {
+                    continue;
+                }
+            }
+            if short_tags[slot] == short_tag && recent_syns[slot].flow_tag == flow_tag {
+                short_tags[slot] = !short_tag;
+                return Some((segment, Some(std::mem::take(&mut recent_syns[slot]).first_sequence)));
+            }
+            if segment.may_begin_message() || buffer_counts[hash::bucket(segment.flow_hash, BUFFER_FILTER_SLOTS)] > 0 {
+                return Some((segment, None));
+            }
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn buffer_count(&mut self, flow_hash: u64) -> &mut u16 {
         &mut self.buffer_counts[hash::bucket(flow_hash, BUFFER_FILTER_SLOTS)]
     }
 
@@ -306,49 +356,47 @@ impl Reassembler {
         loop {
             let bytes = segment.payload.get(offset..).filter(|bytes| !bytes.is_empty())?;
             let (source, weight, framing) = segment.detect_message(bytes)?;
-            let position_hash = hash::mix(segment.flow_hash, segment.sequence.wrapping_add(offset as u32).into());
+            let position_hash = position_hash(segment.flow_hash, segment.sequence.wrapping_add(offset as u32));
             let sample_hash = hash::finish(position_hash);
             let is_shed = weight > 1 && !hash::sample_predicate(weight)(sample_hash);
-            let digest_of = |message: &[u8]| {
-                hash::mix_bytes(position_hash, &message[..message.len().min(IDENTIFYING_PREFIX_BYTES)])
-            };
+            let identify = |message: &[u8]| MessageId::new(position_hash, message);
 
             let Framing::Complete { length, body_length } = framing else {
                 if is_shed {
                     return None;
                 }
-                let digest = digest_of(bytes);
-                let is_new = !self.was_emitted(digest, segment.time_ns);
+                let id = identify(bytes);
+                let is_new = !self.was_emitted(id, segment.time_ns);
                 if !segment.is_truncated {
                     return is_new.then_some(PartialMessage { source, offset });
                 }
-                self.record_emitted(digest, segment.time_ns);
+                self.record_emitted(id, segment.time_ns);
                 if is_new && bytes.len() >= MIN_DISTINCTIVE_BYTES {
                     messages.push(source, segment.row, sample_hash, bytes, true);
                 }
                 return None;
             };
             if !is_shed {
-                let digest = digest_of(&bytes[..length]);
-                if !self.was_emitted(digest, segment.time_ns) {
+                let id = identify(&bytes[..length]);
+                if !self.was_emitted(id, segment.time_ns) {
                     messages.push(source, segment.row, sample_hash, &bytes[..length], false);
                 }
-                self.record_emitted(digest, segment.time_ns);
+                self.record_emitted(id, segment.time_ns);
             }
             offset = offset.saturating_add(length).saturating_add(body_length);
         }
     }
 
-    /// Whether a message with this digest was emitted recently, so that another copy must be a retransmission.
+    /// Whether a message was emitted recently, so that another copy must be a retransmission.
     #[inline]
-    fn was_emitted(&self, digest: u64, now_ns: i64) -> bool {
-        let recent = &self.recent_messages[hash::bucket(digest, CACHE_SLOTS)];
-        recent.digest == digest && now_ns - recent.time_ns <= TIMEOUT_NS
+    fn was_emitted(&self, id: MessageId, now_ns: i64) -> bool {
+        let recent = &self.recent_messages[id.slot];
+        recent.digest == id.digest && now_ns - recent.time_ns <= TIMEOUT_NS
     }
 
     #[inline]
-    fn record_emitted(&mut self, digest: u64, time_ns: i64) {
-        self.recent_messages[hash::bucket(digest, CACHE_SLOTS)] = RecentMessage { digest, time_ns };
+    fn record_emitted(&mut self, id: MessageId, time_ns: i64) {
+        self.recent_messages[id.slot] = RecentMessage { digest: id.digest, time_ns };
     }
 
     fn remove_buffer(&mut self, key: &TcpFlowKey) -> Option<StreamBuffer> {
@@ -411,11 +459,13 @@ fn read_segment<'a>(
     classified: &ClassifiedSegment,
     sample: &'a MessageSample,
 ) -> Option<(TcpFlowKey, Segment<'a>)> {
-    let ClassifiedSegment { flow_hash, row, sequence, may_be_dns, .. } = *classified;
+    let ClassifiedSegment { flow_hash, row, .. } = *classified;
+    let (sequence, may_be_dns) = (classified.sequence(), classified.may_be_dns());
     let key =
         TcpFlowKey { flow_hash, addresses: packet.frame.addresses(packet.buffer)?, ports: packet.ports(layer::TCP)? };
     let payload = packet.payload()?;
-    let is_truncated = packet.payload_length()? > payload.len() as i64 || packet.is_fragment() == Some(true);
+    let is_truncated = packet.payload_length()? > payload.len() as i64
+        || packet.fragment().is_some_and(|fragment| fragment.more_fragments);
     Some((
         key,
         Segment { row, time_ns: packet.frame.time, flow_hash, may_be_dns, sample, sequence, payload, is_truncated },

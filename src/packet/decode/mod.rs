@@ -12,9 +12,11 @@ mod decoder;
 mod digest;
 pub mod fast_path;
 mod frame;
+mod header_words;
 mod plain_ethernet;
 mod view;
 
 pub use digest::PacketDigest;
 pub use frame::{CaptureRecord, Frame, Frames};
+pub use header_words::{HeaderRow, HeaderSlice, HeaderWords};
 pub use view::{PacketView, Ports};

@@ -1,7 +1,6 @@
 //! Reads the header fields of a decoded frame.
 
 use std::net::IpAddr;
-use std::ops::Range;
 
 use super::frame::{Frame, Frames};
 use crate::packet::bytes::{to_ip_address, to_word};
@@ -9,7 +8,7 @@ use crate::packet::ip::dual_stack::{self, DSCP_MASK, DSCP_SHIFT, VersionOffsets}
 use crate::packet::ip::transport::{self, TransportInfo, tcp};
 use crate::packet::ip::{Fragment, ipv4, ipv6, protocol};
 use crate::packet::layer;
-use crate::packet::link::{Encapsulation, LinkType, ethernet};
+use crate::packet::link::Encapsulation;
 
 /// A decoded frame together with the buffer that holds its bytes.
 ///
@@ -26,14 +25,6 @@ pub struct PacketView<'frame, 'buffer> {
 pub struct Ports {
     pub source: u16,
     pub destination: u16,
-}
-
-impl Ports {
-    /// Whether either port is `port`.
-    #[inline(always)]
-    pub fn contains(self, port: u16) -> bool {
-        self.source == port || self.destination == port
-    }
 }
 
 impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
@@ -71,16 +62,6 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
         // The decoder has already recorded any error in the frame.
         let _ = encapsulation.find_ip(self.frame.link, self.bytes());
         encapsulation
-    }
-
-    /// The destination and source MAC addresses, if the frame is an IP packet on Ethernet with at most two tags. This is a
-    /// faster way to read what [`Self::encapsulation`] would find.
-    #[inline(always)]
-    pub fn simple_mac_addresses(self) -> Option<&'buffer [[u8; 6]; 2]> {
-        let is_simple = (self.frame.link == LinkType::Ethernet)
-            & self.has(layer::IP)
-            & (usize::from(self.frame.network_offset) <= ethernet::HEADER_BYTES + 2 * ethernet::TAG_BYTES);
-        self.buffer_bytes::<12>(0).filter(|_| is_simple).map(bytemuck::cast_ref)
     }
 
     // The IP layer.
@@ -141,20 +122,6 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
             layer::IPV4 => ipv4::fragment(self.ip_packet()),
             layer::IPV6 => ipv6::follow_header_chain(self.ip_packet()).ok().map(|chain| chain.fragment),
             _ => None,
-        }
-    }
-
-    /// Whether the packet is a fragment, first or later. The usual packets of both IP versions take the same branch.
-    #[inline(always)]
-    pub fn is_fragment(self) -> Option<bool> {
-        let network_offset = usize::from(self.frame.network_offset);
-        let has_no_extensions = usize::from(self.frame.transport_offset) == network_offset + ipv6::HEADER_BYTES;
-        match self.buffer_bytes::<2>(network_offset + ipv4::FLAGS_AND_FRAGMENT_OFFSET) {
-            Some(&field) if self.has(layer::PROTOCOL) & (self.has(layer::IPV4) | has_no_extensions) => {
-                let fragment_bits = u16::from_be_bytes(field) & (ipv4::MORE_FRAGMENTS | ipv4::FRAGMENT_OFFSET_MASK);
-                Some(self.has(layer::IPV4) & (fragment_bits != 0))
-            }
-            _ => self.fragment().map(Fragment::is_fragmented),
         }
     }
 
@@ -220,21 +187,7 @@ impl<'frame, 'buffer> PacketView<'frame, 'buffer> {
         self.transport_field::<1>(layer::TCP, tcp::CONTROL_BITS)
     }
 
-    /// TCP's flags, and the offsets in the frame of the bytes that [`Self::payload`] returns. The flags are 0 and the
-    /// range is empty or reversed if the packet has no complete TCP header. This does not branch on the protocol.
-    #[inline(always)]
-    pub(in crate::packet) fn tcp_flags_and_payload_range(self) -> (u8, Range<usize>) {
-        let offset_and_flags = self.transport_field::<2>(layer::TCP, tcp::DATA_OFFSET).unwrap_or(0) as usize;
-        let header_bytes = (offset_and_flags >> 12) * 4;
-        let start = usize::from(self.frame.transport_offset) + header_bytes;
-        let ip_end = usize::from(self.frame.network_offset) + self.total_length().unwrap_or(0) as usize;
-        let end = ip_end.min(self.frame.caplen as usize);
-        let is_valid = (header_bytes >= tcp::HEADER_BYTES) & (start <= end);
-        (offset_and_flags as u8 * u8::from(is_valid), start..end * usize::from(is_valid))
-    }
-
     /// The length of the transport header, including TCP's options. Returns `None` if TCP's Data Offset is too small.
-    #[inline]
     fn transport_header_length(self) -> Option<i64> {
         if self.has(layer::TCP) {
             let data_offset = self.transport_field::<1>(layer::TCP, tcp::DATA_OFFSET)? >> 4;

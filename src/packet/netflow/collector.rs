@@ -15,6 +15,7 @@ use crate::packet::decode::{Frames, PacketView};
 use crate::packet::ip::transport::{MIN_UNPRIVILEGED_PORT, udp};
 use crate::packet::layer;
 use crate::packet::schema::Source;
+use crate::types::keep_if;
 use crate::types::time::SECOND;
 
 /// The destination ports that are commonly used for flow exports.
@@ -62,12 +63,18 @@ impl FlowCollector {
         exports: &mut FlowExports,
         anomalies: &mut AnomalyCounters,
     ) {
-        // Every format begins with a zero byte. The first test does not branch, because protocols are mixed at random.
-        let may_be_export = |packet: PacketView| {
-            let first_byte = packet.buffer_bytes(usize::from(packet.frame.transport_offset) + udp::HEADER_BYTES);
-            packet.has(layer::UDP) & (is_from_flow_socket | (first_byte == Some(&[0])))
-        };
-        for row in (0..frames.list.len() as u32).filter(|&row| may_be_export(frames.view(row))) {
+        // Protocols are mixed at random, so the UDP packets are listed without a branch.
+        let mut rows: Vec<u32> = (0..frames.list.len() as u32).collect();
+        let mut frame_list = frames.list.iter();
+        keep_if(&mut rows, |_| frame_list.next().is_some_and(|frame| frame.layers & layer::UDP != 0));
+        if !is_from_flow_socket {
+            // Every format begins with a zero byte.
+            keep_if(&mut rows, |row| {
+                let packet = frames.view(row);
+                packet.buffer_bytes(usize::from(packet.frame.transport_offset) + udp::HEADER_BYTES) == Some(&[0])
+            });
+        }
+        for row in rows {
             match self.recognise(frames.view(row), row, is_from_flow_socket) {
                 Some(Ok(datagram)) => self.decode(datagram, exports, anomalies),
                 Some(Err(anomaly)) => anomalies.add(Source::Flows, anomaly, 1),

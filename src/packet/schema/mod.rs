@@ -60,6 +60,7 @@
 
 mod definition;
 pub mod field;
+pub mod header_readers;
 mod hidden_column;
 mod packet_field;
 mod predicate;

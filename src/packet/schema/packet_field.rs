@@ -109,7 +109,7 @@ pub static FIELDS: [Field; 48] = [
     inline_field!("offset", Integer, 16, "The fragment offset in bytes; 0 if the packet is not a fragment",
         |packet| Some(packet.fragment()?.offset_bytes.into())),
     inline_field!("is_fragment", Boolean, 1, "True for every fragment of a fragmented packet, including the first",
-        |packet| packet.is_fragment().map(i64::from)),
+        |packet| packet.fragment().map(|fragment| fragment.is_fragmented().into())),
     inline_field!("dscp", Integer, 6, "The differentiated services code point (DSCP)",
         |packet| packet.dscp()),
 

@@ -4,8 +4,9 @@
 
 use crate::packet::bytes::to_word;
 use crate::packet::decode::{Frames, PacketView};
+use crate::packet::ip::dual_stack::VersionOffsets;
 use crate::packet::ip::ipv4;
-use crate::packet::link::{Interface, format_mac};
+use crate::packet::link::{Interface, LinkType, MacAddress, ethernet, format_mac};
 use crate::packet::{layer, tunnel};
 use crate::types::address::IPV6_BYTES;
 use crate::types::{Column, ScalarRef, Type, hash, replace_negative_words, simd};
@@ -44,31 +45,45 @@ pub fn read_strings<'a, S: AsRef<[u8]>>(
 /// A link has few addresses, so the rows that have the same address usually share one copy of its text.
 pub fn read_mac<const IS_SOURCE: bool>(frames: &Frames, rows: &[u32], column: &mut Column) {
     const CACHE_SLOTS: usize = 64;
-    // Each slot has an address and its heap word. No address is negative.
-    let mut cache = [(-1, 0); CACHE_SLOTS];
-    column.reset(Type::String);
+    /// With at most two tags before the IP header, the addresses are certain to be those at the start of the frame.
+    const MAX_SIMPLE_OFFSET: usize = ethernet::HEADER_BYTES + 2 * ethernet::TAG_BYTES;
+    #[cold]
+    fn parse<const IS_SOURCE: bool>(packet: PacketView) -> Option<u64> {
+        let encapsulation = packet.encapsulation();
+        let address = if IS_SOURCE { encapsulation.source_mac } else { encapsulation.destination_mac };
+        Some(to_word(&address?) as u64)
+    }
+    #[cold]
+    fn store(address: u64, heap: &mut Vec<u8>) -> i64 {
+        let text = format_mac(address.to_be_bytes().last_chunk().copied().unwrap_or(MacAddress::default()));
+        heap.extend_from_slice(&text);
+        Column::heap_word(heap.len() - text.len(), text.len())
+    }
+
+    // Each slot has an address and its heap word.
+    let mut cache = [(u64::MAX, 0); CACHE_SLOTS];
+    column.resize_for_overwrite(Type::String, rows.len());
     let (frames, Column { words, nulls, heap, .. }) = (*frames, column);
-    words.extend(rows.iter().enumerate().map(|(index, &row)| {
+    for (index, (word, &row)) in words.iter_mut().zip(rows).enumerate() {
         let packet = frames.view(row);
-        let address = packet.simple_mac_addresses().map(|addresses| addresses[usize::from(IS_SOURCE)]).or_else(|| {
-            let encapsulation = packet.encapsulation();
-            if IS_SOURCE { encapsulation.source_mac } else { encapsulation.destination_mac }
-        });
+        let is_simple = packet.frame.link == LinkType::Ethernet
+            && packet.has(layer::IP)
+            && usize::from(packet.frame.network_offset) <= MAX_SIMPLE_OFFSET;
+        let address = match packet.buffer_bytes(usize::from(IS_SOURCE) * size_of::<MacAddress>()) {
+            Some(&bytes) if is_simple => Some(u64::from_be_bytes(bytes) >> 16),
+            _ => parse::<IS_SOURCE>(packet),
+        };
         let Some(address) = address else {
             nulls.resize(rows.len(), false);
-            nulls[index] = true;
-            return 0;
+            (nulls[index], *word) = (true, 0);
+            continue;
         };
-        let [a, b, c, d, e, f] = address;
-        let bits = i64::from(u32::from_ne_bytes([a, b, c, d])) << 16 | i64::from(u16::from_ne_bytes([e, f]));
-        let (cached_bits, word) = &mut cache[hash::bucket(bits as u64, CACHE_SLOTS)];
-        if *cached_bits != bits {
-            let text = format_mac(address);
-            (*cached_bits, *word) = (bits, Column::heap_word(heap.len(), text.len()));
-            heap.extend_from_slice(&text);
+        let slot = &mut cache[hash::bucket(address, CACHE_SLOTS)];
+        if slot.0 != address {
+            *slot = (address, store(address, heap));
         }
-        *word
-    }));
+        *word = slot.1;
+    }
 }
 
 pub fn read_interface_name(frames: &Frames, rows: &[u32], column: &mut Column) {
@@ -103,24 +118,35 @@ fn read_address_in_two_passes<const IPV4_OFFSET: usize, const IPV6_OFFSET: usize
     column: &mut Column,
 ) {
     column.reset(Type::Address);
-    let Column { words, nulls, heap, .. } = column;
-    words.extend(rows.iter().map(|&row| {
+    column.words.extend(rows.iter().map(|&row| {
         let frame = &frames.list[row as usize];
         let address = &frame.ipv4_addresses[usize::from(IPV4_OFFSET == ipv4::DESTINATION_ADDRESS)];
         let all_ones_if_absent = -i64::from(frame.layers & layer::IPV4_ADDRESSES == 0);
         to_word(address) | all_ones_if_absent
     }));
+    complete_addresses(frames, rows, [IPV4_OFFSET, IPV6_OFFSET], column);
+}
+
+/// The second pass of [`read_address_in_two_passes`].
+#[inline(always)]
+pub fn complete_addresses(
+    frames: Frames,
+    rows: &[u32],
+    [ipv4_offset, ipv6_offset]: VersionOffsets,
+    column: &mut Column,
+) {
+    let Column { words, nulls, heap, .. } = column;
     replace_negative_words(
         words,
         #[inline(always)]
         |index, _| {
             let packet = frames.view(rows[index]);
-            if let Some(address) = packet.ip_bytes::<IPV6_BYTES>(IPV6_OFFSET).filter(|_| packet.has(layer::IPV6)) {
+            if let Some(address) = packet.ip_bytes::<IPV6_BYTES>(ipv6_offset).filter(|_| packet.has(layer::IPV6)) {
                 heap.extend_from_slice(address);
                 return Column::heap_word(heap.len() - IPV6_BYTES, IPV6_BYTES);
             }
             // An IPv4 header that was truncated inside its destination address still has a source address.
-            if let Some(address) = packet.ip_bytes::<4>(IPV4_OFFSET).filter(|_| packet.has(layer::IPV4)) {
+            if let Some(address) = packet.ip_bytes::<4>(ipv4_offset).filter(|_| packet.has(layer::IPV4)) {
                 return to_word(address);
             }
             nulls.resize(rows.len(), false);

@@ -33,6 +33,8 @@ use crate::types::{Batch, Completeness, Loss, Losses, Type, keep_if};
 pub struct BatchBuilder {
     shedding: SheddingPlan,
     needs: PacketNeeds,
+    /// Whether an output receives packets or messages directly. Their arrival watermarks determine their order.
+    prints_packets: bool,
     /// Assigns each frame to a worker by the hash of its partition key.
     router: Router,
     /// Whether the packets of a key that is too heavy for one worker are spread over several workers.
@@ -61,6 +63,7 @@ impl BatchBuilder {
         BatchBuilder {
             shedding: plan.shedding.clone(),
             needs: PacketNeeds::for_frames(plan),
+            prints_packets: plan.edges_from(None).any(|(_, edge)| edge.target.stage().is_none()),
             router: Router::new(std::slice::from_ref(&plan.partition.key), partitions, settings.seed),
             splits_heavy_keys: false,
             key_fields: plan.partition.key.columns(),
@@ -98,10 +101,11 @@ impl BatchBuilder {
         let fields = self.fields_to_read(burst);
         let may_have_records = self.record_decoder.may_have_rows(burst);
         self.field_reader.arrival_watermarks.clear();
-        if may_have_records || fields.contains(&field::ARRIVAL_WATERMARK) {
+        let has_exports = may_have_records && burst.reassembled.exports.first_export_row.is_some();
+        if has_exports || self.prints_packets || self.may_have_stragglers(burst) {
             self.compute_arrival_watermarks(burst);
         }
-        if may_have_records {
+        if has_exports {
             record_flow_losses(burst, &self.field_reader.arrival_watermarks, &mut losses.flows);
         }
 
@@ -114,7 +118,9 @@ impl BatchBuilder {
             }
             while start < span_end {
                 // After sampling and partitioning, this many frames leave about one full batch for each worker.
-                let end = span_end.min(start + self.batch_rows * worker_batches.len() * weight as usize);
+                let max_frames = self.batch_rows * worker_batches.len() * weight as usize;
+                // The parts have equal lengths, because a short batch has the same fixed costs as a full one.
+                let end = start + (span_end - start).div_ceil((span_end - start).div_ceil(max_frames));
                 self.take_common_sample(burst, start..end, weight);
                 counters.shed += (end - start - self.sampled_rows.len()) as u64;
 
@@ -131,10 +137,7 @@ impl BatchBuilder {
     /// Returns the fields that the batches of this burst need, in ascending order. [`PacketNeeds`] explains the cases.
     fn fields_to_read(&self, burst: &Burst) -> Vec<usize> {
         let mut fields = self.needs.columns.clone();
-        let mut clock_after = burst.clock_before;
-        clock_after.observe_extent(&burst.extent);
-        let may_have_stragglers = burst.extent.earliest < clock_after.arrival_watermark(self.lateness_ns);
-        if may_have_stragglers {
+        if self.may_have_stragglers(burst) {
             fields.extend([field::TIME_NS, field::ARRIVAL_WATERMARK, field::LAYERS]);
         } else if self.needs.straddles_window_end(burst.times()) {
             fields.insert(field::TIME_NS);
@@ -143,6 +146,13 @@ impl BatchBuilder {
             fields.extend([field::SAMPLE_HASH, field::LAYERS]);
         }
         fields.into_iter().collect()
+    }
+
+    /// Returns false if no frame's time is before its arrival watermark.
+    fn may_have_stragglers(&self, burst: &Burst) -> bool {
+        let mut clock_after = burst.clock_before;
+        clock_after.observe_extent(&burst.extent);
+        burst.extent.earliest < clock_after.arrival_watermark(self.lateness_ns)
     }
 
     /// Replays the input clock over the burst, to find the arrival watermark of each frame.
@@ -238,15 +248,13 @@ impl BatchBuilder {
             worker_batch.packets += partition.total_rows as u64;
             let rows = partition.rows();
             if !rows.is_empty() {
-                let mut batch = self.batch_pool.take();
+                let mut batch = self.batch_pool.take(field::PACKET_COLUMNS);
                 batch.reset([Type::Integer; field::PACKET_COLUMNS].into_iter());
                 batch.len = rows.len();
                 batch.times = burst.times();
                 batch.weight = weight * self.mirror_weight;
                 batch.completeness = Completeness::for_packet_sample(batch.weight);
-                for &field_index in fields {
-                    self.field_reader.read(burst, field_index, rows, &mut batch);
-                }
+                self.field_reader.read_all(burst, fields, rows, &mut batch);
                 worker_batch.batches.push(DecodedBatch { source: Source::Frames, batch, shed_factor });
             }
         }

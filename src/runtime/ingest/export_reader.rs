@@ -3,6 +3,7 @@
 //! A flow export can be read only with a template from an earlier export. [`ExportReader`] holds the templates of one
 //! input. It also decides how long windows wait for flow records: see [`FlowLag`].
 
+use crate::packet::decode::HeaderWords;
 use crate::packet::{AnomalyCounters, FlowCollector, FlowExports, Frames, ReassembledMessages, Source};
 use crate::runtime::input_clock::InputClock;
 use crate::runtime::settings::Settings;
@@ -34,6 +35,10 @@ impl FlowLag {
 pub struct Reassembled {
     /// The DNS, TLS and HTTP messages over TCP that the burst has completed, in the order of their last frames.
     pub messages: ReassembledMessages,
+    /// The indexes of the frames that are UDP datagrams to or from a DNS port, if DNS is wanted.
+    pub dns_datagrams: Vec<u32>,
+    /// The header words of all the frames, if any messages are wanted. Otherwise this is empty.
+    pub headers: HeaderWords,
     /// The flow records in the burst, in the order of their frames.
     pub exports: FlowExports,
     /// The problems that were found in the burst's messages and exports.
@@ -49,6 +54,8 @@ impl Default for Reassembled {
     fn default() -> Reassembled {
         Reassembled {
             messages: ReassembledMessages::default(),
+            dns_datagrams: Vec::new(),
+            headers: HeaderWords::default(),
             exports: FlowExports::default(),
             anomalies: AnomalyCounters::default(),
             ordinals: Vec::new(),
@@ -61,6 +68,8 @@ impl Reassembled {
     /// Removes the messages, flow records and anomalies of the previous burst.
     fn clear(&mut self) {
         self.messages.clear();
+        self.dns_datagrams.clear();
+        self.headers.clear();
         self.exports.records.clear();
         self.exports.undercounted_rows.clear();
         self.exports.first_export_row = None;

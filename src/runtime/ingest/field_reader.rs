@@ -4,9 +4,14 @@
 //! the frame's context: the sample hash, the arrival watermark, the sensor's name and the ordinal.
 
 use super::burst::Burst;
+use crate::packet::decode::HeaderWords;
 use crate::packet::schema::field;
+use crate::packet::schema::header_readers::{HEADER_FIELDS, read_from_headers};
 use crate::runtime::settings::Settings;
 use crate::types::{Batch, ScalarRef, Type, hash};
+
+/// Copying the header words pays if at least this many fields can be read from them.
+const MIN_FIELDS_TO_COPY_HEADERS: usize = 4;
 
 /// Reads the fields of frames into columns.
 pub struct FieldReader {
@@ -14,13 +19,40 @@ pub struct FieldReader {
     is_live: bool,
     /// The initial state of the sample hash. It differs from that of the partitioning hash.
     pub sample_hash_start: u64,
-    /// The arrival watermark of each frame of the current burst. This is empty if nothing needs them for this burst.
+    /// The arrival watermark of each frame of the current burst. This is empty if the exact values make no difference.
     pub arrival_watermarks: Vec<i64>,
+    /// The buffer for the header words of the frames that are being read.
+    headers: HeaderWords,
 }
 
 impl FieldReader {
     pub fn new(settings: &Settings, is_live: bool) -> FieldReader {
-        FieldReader { is_live, sample_hash_start: hash::initial_state(!settings.seed), arrival_watermarks: Vec::new() }
+        FieldReader {
+            is_live,
+            sample_hash_start: hash::initial_state(!settings.seed),
+            arrival_watermarks: Vec::new(),
+            headers: HeaderWords::default(),
+        }
+    }
+
+    /// Fills the columns of `fields`, each with one value for each frame in `rows`, which must be distinct and ascending.
+    pub fn read_all(&mut self, burst: &Burst, fields: &[usize], rows: &[u32], batch: &mut Batch) {
+        let (Some(&first), Some(&last)) = (rows.first(), rows.last()) else { return };
+        let is_header_field = |index: &&usize| HEADER_FIELDS.contains(index);
+        let headers = if burst.reassembled.headers.len() > 0 && (last - first) as usize + 1 == rows.len() {
+            Some(burst.reassembled.headers.slice(first as usize, rows.len()))
+        } else if fields.iter().filter(is_header_field).count() >= MIN_FIELDS_TO_COPY_HEADERS {
+            self.headers.load(burst.frames, rows.iter().map(|&row| &burst.frames.list[row as usize]));
+            Some(self.headers.slice(0, rows.len()))
+        } else {
+            None
+        };
+        for index in fields {
+            match headers.filter(|_| is_header_field(&index)) {
+                Some(headers) => read_from_headers(*index, headers, &burst.frames, rows, &mut batch.columns[*index]),
+                None => self.read(burst, *index, rows, batch),
+            }
+        }
     }
 
     /// Fills the column of the field `field_index` with one value for each frame in `rows`.
@@ -30,6 +62,10 @@ impl FieldReader {
             field::SAMPLE_HASH => {
                 let hash_start = self.sample_hash_start;
                 column.words.extend(rows.iter().map(|&row| sample_hash(burst, hash_start, row) as i64));
+            }
+            // No frame is a straggler, so any watermark that is not after a frame's time has the same effect.
+            field::ARRIVAL_WATERMARK if self.arrival_watermarks.is_empty() => {
+                column.words.resize(rows.len(), burst.extent.earliest)
             }
             field::ARRIVAL_WATERMARK => {
                 let arrival_watermarks = &self.arrival_watermarks[..];

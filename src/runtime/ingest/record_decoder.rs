@@ -10,7 +10,7 @@ use super::burst::Burst;
 use super::field_reader::{FieldReader, sample_hash};
 use super::worker_batch::{DecodedBatch, WorkerBatch, slice_end};
 use crate::exec::{BatchPool, PacketNeeds};
-use crate::packet::app::{Dissector, dns_datagram, has_dns_udp_port};
+use crate::packet::app::{Dissector, dns_datagram};
 use crate::packet::netflow::FlowRecord;
 use crate::packet::schema::field;
 use crate::packet::{AnomalyCounters, Source};
@@ -18,7 +18,7 @@ use crate::runtime::shedding::SLICE_NS;
 use crate::sql::physical::Plan;
 use crate::types::hash::sample_predicate;
 use crate::types::time::Interval;
-use crate::types::{Batch, Completeness, Loss, Losses, Quality, Type, keep_if};
+use crate::types::{Batch, Completeness, Loss, Losses, Quality, Type};
 
 /// The fields that the low level needs to assign a row to a window, to detect that it is late, and to sample it.
 const ALWAYS_READ_FIELDS: [usize; 4] = [field::TIME_NS, field::ARRIVAL_WATERMARK, field::LAYERS, field::SAMPLE_HASH];
@@ -72,7 +72,7 @@ impl SourceFields {
 
     /// Returns an empty batch in which the columns of `record_fields` have their types.
     fn new_batch(&self, batch_pool: &BatchPool) -> Batch {
-        let mut batch = batch_pool.take();
+        let mut batch = batch_pool.take(field::COLUMNS);
         batch.reset([Type::Integer; field::COLUMNS].into_iter());
         for &field_index in &self.record_fields {
             batch.columns[field_index].reset(field::type_of(field_index));
@@ -86,8 +86,6 @@ pub struct RecordDecoder {
     /// One entry for each source that the plan reads.
     sources: Vec<SourceFields>,
     dissector: Dissector,
-    /// The buffer for the frames that may be DNS over UDP.
-    datagram_rows: Vec<u32>,
     batch_pool: BatchPool,
     batch_rows: usize,
 }
@@ -96,14 +94,13 @@ impl RecordDecoder {
     pub fn new(plan: &Plan, batch_pool: BatchPool, batch_rows: usize) -> RecordDecoder {
         let sources = Source::DERIVED.into_iter().filter(|&source| plan.reads_source(source));
         let sources = sources.map(|source| SourceFields::new(plan, source)).collect();
-        RecordDecoder { sources, dissector: Dissector::default(), datagram_rows: Vec::new(), batch_pool, batch_rows }
+        RecordDecoder { sources, dissector: Dissector::default(), batch_pool, batch_rows }
     }
 
     /// Returns false if the burst certainly has no rows for any source that the plan reads.
     pub fn may_have_rows(&self, burst: &Burst) -> bool {
         self.sources.iter().any(|fields| match fields.source {
-            // DNS over UDP needs no reassembly, so nothing has looked for it yet.
-            Source::Dns => true,
+            Source::Dns if !burst.reassembled.dns_datagrams.is_empty() => true,
             Source::Flows => burst.reassembled.exports.first_export_row.is_some(),
             _ => !burst.reassembled.messages.list.is_empty(),
         })
@@ -144,12 +141,11 @@ impl RecordDecoder {
             .iter()
             .filter(|message| message.source == source && is_in_sample(message.sample_hash))
             .peekable();
-        self.datagram_rows.clear();
-        if source == Source::Dns {
-            self.datagram_rows.extend_from_slice(sample.rows);
-            keep_if(&mut self.datagram_rows, |row| has_dns_udp_port(frames, row));
-        }
-        if self.datagram_rows.is_empty() && tcp_messages.peek().is_none() {
+        let hash_of_frame = |row: u32| sample_hash(sample.burst, sample.field_reader.sample_hash_start, row);
+        let all_datagrams = if source == Source::Dns { &reassembled.dns_datagrams[..] } else { &[] };
+        let is_sampled = |&row: &u32| sample.population.contains(&(row as usize)) && is_in_sample(hash_of_frame(row));
+        let mut datagrams = all_datagrams.iter().copied().filter(is_sampled).peekable();
+        if datagrams.peek().is_none() && tcp_messages.peek().is_none() {
             return;
         }
 
@@ -168,7 +164,7 @@ impl RecordDecoder {
             Err(anomaly) => anomalies.add(source, anomaly, 1),
         };
         // The TCP messages and the datagrams are both sorted by row, so they are merged in one pass.
-        for next_datagram in self.datagram_rows.iter().copied().map(Some).chain([None]) {
+        for next_datagram in datagrams.map(Some).chain([None]) {
             while let Some(message) = tcp_messages.next_if(|message| next_datagram.is_none_or(|row| message.row < row))
             {
                 add_message(message.row, message.sample_hash, reassembled.messages.content(message));
@@ -176,7 +172,7 @@ impl RecordDecoder {
             if let Some(row) = next_datagram
                 && let Some(content) = dns_datagram(frames, row)
             {
-                add_message(row, sample_hash(sample.burst, sample.field_reader.sample_hash_start, row), content);
+                add_message(row, hash_of_frame(row), content);
             }
         }
         if carriers.is_empty() {

@@ -12,7 +12,7 @@ use crossbeam_utils::{Backoff, CachePadded};
 
 use super::export_reader::Reassembled;
 use crate::exec::MemoryReservation;
-use crate::packet::app::{FLOW_PARTITIONS, MessageSample, SegmentClassifier};
+use crate::packet::app::{FLOW_PARTITIONS, MessageSample, PacketClassifier};
 use crate::packet::{AnomalyCounters, Frames, Reassembler, Source};
 use crate::runtime::settings::Settings;
 use crate::runtime::shedding::ShedSpan;
@@ -63,7 +63,7 @@ impl TcpStreams {
 pub struct MessageFinder {
     /// The protocols to look for, in the order of [`Source::DERIVED`].
     sources: Vec<Source>,
-    classifier: SegmentClassifier,
+    classifier: PacketClassifier,
     shedding: SheddingPlan,
 }
 
@@ -72,7 +72,7 @@ impl MessageFinder {
         let is_wanted = |source: &Source| source.carrier_layers() != 0 && plan.reads_source(*source);
         let sources: Vec<Source> = Source::DERIVED.into_iter().filter(is_wanted).collect();
         MessageFinder {
-            classifier: SegmentClassifier::new(&sources, settings.seed),
+            classifier: PacketClassifier::new(&sources, settings.seed),
             sources,
             shedding: plan.shedding.clone(),
         }
@@ -94,7 +94,12 @@ impl MessageFinder {
         if self.sources.is_empty() {
             return;
         }
-        self.classifier.classify(frames);
+        reassembled.headers.load(frames, frames.list.iter());
+        self.classifier.classify(
+            frames,
+            reassembled.headers.slice(0, frames.list.len()),
+            &mut reassembled.dns_datagrams,
+        );
         let sample_for = |span: &ShedSpan| {
             let weights =
                 self.sources.iter().map(|&source| (source, self.shedding.source_weight(source, span.shed_factor)));

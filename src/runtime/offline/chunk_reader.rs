@@ -127,6 +127,11 @@ impl<'a> ChunkReader<'a> {
         })
     }
 
+    /// Returns whether the input is made of regular files, for which no worker ever has to wait.
+    pub fn is_seekable(&self) -> bool {
+        !matches!(self.source, ChunkSource::Stream(_))
+    }
+
     /// Returns the format of the file as of the latest resolved chunk.
     pub fn format(&self) -> CaptureFormat {
         self.handover.lock().unpoisoned().cursor.format.clone()

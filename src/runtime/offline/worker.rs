@@ -122,6 +122,7 @@ impl<'a> FileWorker<'a> {
         let FileShared { plan, settings, run, rings, .. } = *self.shared;
         let mut metrics_ticker = Ticker::new();
         self.outbox.output.profiler = settings.new_profiler(plan);
+        self.outbox.delays_progress = self.shared.reader.is_seekable();
         while !run.handle.has_failed() {
             // Other workers wait for these two steps, so they come first, and run even if the outbox is blocked.
             let mut is_busy = self.resolve_and_distribute();

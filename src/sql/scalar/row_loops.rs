@@ -1,7 +1,7 @@
 //! The loops that turn a closure for one row into a kernel for whole columns.
 //!
-//! Each loop passes the first `N` arguments of a row to the closure as an array. If any of them is NULL, the closure is
-//! not called and the result is NULL. The result is also NULL if the closure returns `None`.
+//! Each loop passes the first `N` arguments of a row to the closure as an array. If any of them is NULL, the result
+//! is NULL. The result is also NULL if the closure returns `None`.
 //!
 //! | Loop | The closure receives | The closure returns |
 //! |---|---|---|
@@ -12,7 +12,7 @@
 //! | [`map_to_string`] | Values of any type | A new string, written to a buffer |
 //! | [`map_to_substring`] | Values of any type | A slice of an argument |
 
-use crate::types::{Column, ScalarRef, float_to_word, word_to_float};
+use crate::types::{Column, ScalarRef, float_to_word, simd, word_to_float};
 
 /// The maximum length of a string that a function builds. A longer result becomes NULL. Without a limit, nested calls
 /// of `replace` could grow a string exponentially.
@@ -39,13 +39,33 @@ pub fn map_to_word<const N: usize>(
 
 #[inline(always)]
 pub fn map_words<const N: usize>(args: &[&Column], out: &mut Column, compute: impl Fn([i64; N]) -> Option<i64>) {
-    map_to_word(args, out, |values: [ScalarRef; N]| compute(values.map(|value| value.as_word().unwrap_or(0))));
+    let len = args[0].len();
+    simd::dispatch(
+        #[inline(always)]
+        || {
+            let words: [&[i64]; N] = std::array::from_fn(|index| &args[index].words[..len]);
+            out.fill_computed(
+                out.ty,
+                len,
+                #[inline(always)]
+                |row| compute(std::array::from_fn(|index| words[index][row])),
+            );
+        },
+    );
+    for argument in &args[..N] {
+        out.propagate_nulls_from(argument);
+    }
 }
 
 /// A result that is infinite or NaN becomes NULL.
 #[inline(always)]
 pub fn map_floats<const N: usize>(args: &[&Column], out: &mut Column, compute: impl Fn([f64; N]) -> f64) {
-    map_words(args, out, |words: [i64; N]| float_to_word(compute(words.map(word_to_float))));
+    map_words(
+        args,
+        out,
+        #[inline(always)]
+        |words: [i64; N]| float_to_word(compute(words.map(word_to_float))),
+    );
 }
 
 #[inline(always)]

@@ -1,13 +1,12 @@
 //! Definitions that the record loops of both formats share.
 
-use crate::types::simd;
+use crate::types::simd::{self, CACHE_LINE_BYTES};
 
 /// The limit on the size of a record. Because of this limit, a corrupt length cannot cause a huge allocation.
 pub const MAX_RECORD_BYTES: usize = 16 << 20;
 
 /// How far ahead of the current record a walk prefetches.
 const PREFETCH_DISTANCE_BYTES: usize = 2048;
-const CACHE_LINE_BYTES: usize = 64;
 
 /// Describes what is wrong with a corrupt record. The text follows "the file is damaged at byte N:".
 pub type Corruption = &'static str;

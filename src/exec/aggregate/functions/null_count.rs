@@ -16,6 +16,10 @@ pub struct NullCount {
     is_kept: bool,
 }
 
+pub fn are_all_zero(words: &[i64]) -> bool {
+    words.iter().fold(0, |bits, word| bits | word) == 0
+}
+
 impl NullCount {
     pub fn new(aggregate: &Aggregate, is_needed: bool) -> NullCount {
         NullCount { is_saved: !aggregate.is_natural, is_kept: !aggregate.is_natural && is_needed }
@@ -47,7 +51,7 @@ impl NullCount {
     /// Adds the saved counts, multiplied by `sign`, and returns the function's other columns.
     pub fn merge<'a>(self, states: &mut StatesMut, saved: SavedStates<'a>, sign: i64) -> &'a [&'a Column] {
         let (counts, others) = self.split(saved);
-        if let Some(counts) = counts.filter(|_| self.is_kept) {
+        if let Some(counts) = counts.filter(|counts| self.is_kept && !are_all_zero(counts)) {
             states.for_each(0, |row, [count], _| *count = count.wrapping_add_signed(counts[row].wrapping_mul(sign)));
         }
         others

@@ -13,7 +13,7 @@
 //! has a single saved column, with a saturating unsigned sum.
 
 use super::FunctionOptions;
-use super::null_count::NullCount;
+use super::null_count::{NullCount, are_all_zero};
 use crate::exec::aggregate::function::{AggregateFunction, SavedStates, State, States, StatesMut};
 use crate::exec::aggregate::state_arena::{HeapState, StateArena, is_reference};
 use crate::sql::physical::{Aggregate, AggregateKind};
@@ -98,6 +98,28 @@ impl IntegerSum {
         if self.is_row_count { state.row_count().into() } else { read(state.word(self.nulls.state_words()), arena) }
     }
 
+    /// Appends the sums to `words`, in the usual case that every sum fits in its word and no argument was NULL. Otherwise
+    /// returns false, and leaves `words` unchanged.
+    fn try_append_plain_sums(&self, states: States, words: &mut Vec<i64>) -> bool {
+        let start = words.len();
+        if self.is_row_count {
+            words.extend(states.iter().map(|state| state.row_count() as i64));
+            return words[start..].iter().all(|&count| count > 0) || {
+                words.truncate(start);
+                false
+            };
+        }
+        let sum_word = self.nulls.state_words();
+        let mut common_bits =
+            u64::from(sum_word == 0 || states.iter().all(|state| state.word(0) == 0 && state.row_count() > 0));
+        words.extend(states.iter().map(|state| {
+            common_bits &= state.word(sum_word);
+            state.word(sum_word) as i64 >> 1
+        }));
+        words.truncate(if common_bits == 0 { start } else { usize::MAX });
+        common_bits != 0
+    }
+
     /// Adds the saved sums, multiplied by `SIGN`.
     fn add_saved<const SIGN: i64>(&self, mut states: StatesMut, saved: SavedStates) {
         if self.is_row_count {
@@ -105,6 +127,17 @@ impl IntegerSum {
         }
         let sum_word = self.nulls.state_words();
         match (self.nulls.split(saved).0, self.nulls.merge(&mut states, saved, SIGN)) {
+            // Usually no argument was NULL, and every sum is small and not negative.
+            (Some(null_counts), [low, high])
+                if are_all_zero(null_counts)
+                    && are_all_zero(&high.words)
+                    && low.words.iter().fold(0, |bits, word| bits | word) >= 0 =>
+            {
+                let (sums, row_counts) = (&low.words[..], &saved.row_counts[..low.len()]);
+                states.for_each(sum_word, |row, [word], arena| {
+                    add(word, sums[row] * SIGN, row_counts[row] | sums[row] != 0, arena)
+                });
+            }
             (Some(null_counts), [low, high]) => states.for_each(sum_word, |row, [word], arena| {
                 let sum = i128::from(high.words[row]) << 64 | i128::from(low.words[row] as u64);
                 let has_value = (null_counts[row] != saved.row_counts[row]) | (sum != 0);
@@ -148,6 +181,12 @@ impl AggregateFunction for IntegerSum {
     }
 
     fn save(&self, states: States, columns: &mut [Column]) {
+        if let [null_counts, low, high] = columns
+            && self.try_append_plain_sums(states, &mut low.words)
+        {
+            null_counts.words.resize(low.len(), 0);
+            return high.words.extend(low.words[high.len()..].iter().map(|sum| sum >> 63));
+        }
         let sums = states.iter().map(|state| self.sum_of(state, states.arena));
         let sum_columns = match columns {
             [null_counts, sum_columns @ ..] if self.is_row_count && !sum_columns.is_empty() => {
@@ -167,6 +206,13 @@ impl AggregateFunction for IntegerSum {
 
     fn finish(&self, states: States, out: &mut Column) {
         let Aggregate { kind, result_type, .. } = self.aggregate;
+        if kind == AggregateKind::Sum
+            && result_type != Type::Float
+            && !out.has_nulls()
+            && self.try_append_plain_sums(states, &mut out.words)
+        {
+            return;
+        }
         let sum_word = self.nulls.state_words();
         out.extend(states.iter().map(|state| {
             let count = self.nulls.value_count(state);

@@ -96,12 +96,6 @@ impl Connections {
         }
     }
 
-    fn add_records(&mut self, columns: &[&Column]) {
-        for (tracker, records) in self.trackers.iter_mut().zip(columns) {
-            tracker.add_run(bytemuck::cast_slice(&records.words));
-        }
-    }
-
     /// Empties `out` for the rows of one second.
     fn reset_output(&self, second: i64, out: &mut Batch) {
         out.reset(self.result_types.iter().copied());
@@ -264,14 +258,23 @@ impl Operator for Connections {
                 self.trackers[IPV4_RECORDS].restore_packets(&ipv4);
                 self.trackers[IPV6_RECORDS].restore_packets(&ipv6);
             }
-            _ if input.is_partial => self.add_records(input.columns),
             // The sensors of a cluster ship ordinary rows.
             _ => {
                 let mut records = [Batch::default()];
                 ConnectionPacker::new(0).pack(input.columns, input.rows, &mut records);
-                self.add_records(&records[0].column_refs());
+                self.take_batch(&mut records[0]);
             }
         }
+    }
+
+    /// Takes the batches of records.
+    fn take_batch(&mut self, batch: &mut Batch) -> bool {
+        if batch.is_partial {
+            for (tracker, records) in self.trackers.iter_mut().zip(&mut batch.columns) {
+                tracker.add_run(&mut records.words);
+            }
+        }
+        batch.is_partial
     }
 
     fn emit(&mut self, context: EmitContext, out: &mut Batch) -> bool {

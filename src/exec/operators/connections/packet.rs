@@ -50,15 +50,6 @@ impl Packet {
         self.tcp_flags & (SYN | ACK | RST) == SYN
     }
 
-    /// Returns the last four words of the packet's record.
-    #[inline(always)]
-    pub fn record_end(&self, ordinal: i64) -> [u64; 1 + RECORD_TAIL_WORDS] {
-        let header = last_key_word(self.ports, self.protocol)
-            | u64::from(self.tcp_flags) << FLAGS_SHIFT
-            | u64::from(self.sender) << SENDER_SHIFT;
-        [header, u64::from(self.bytes) << 32 | u64::from(self.sequence_number), self.time as u64, ordinal as u64]
-    }
-
     /// Reads a record whose key has `K` words.
     #[inline(always)]
     pub fn from_record<const K: usize>(record: &[u64]) -> Packet {
@@ -75,9 +66,21 @@ impl Packet {
     }
 }
 
+/// Returns the word of a record that follows its addresses. `is_from_second` means that the key's second endpoint sent
+/// the packet.
 #[inline(always)]
-fn last_key_word([first_port, second_port]: [u16; 2], protocol: u8) -> u64 {
-    u64::from(first_port) | u64::from(second_port) << SECOND_PORT_SHIFT | u64::from(protocol) << PROTOCOL_SHIFT
+pub fn header_word([first_port, second_port]: [u64; 2], protocol: u64, tcp_flags: u64, is_from_second: bool) -> u64 {
+    first_port
+        | second_port << SECOND_PORT_SHIFT
+        | protocol << PROTOCOL_SHIFT
+        | tcp_flags << FLAGS_SHIFT
+        | u64::from(is_from_second) << SENDER_SHIFT
+}
+
+/// Returns the word of a record that follows its key.
+#[inline(always)]
+pub fn counts_word(bytes: u32, sequence_number: u32) -> u64 {
+    u64::from(bytes) << 32 | u64::from(sequence_number)
 }
 
 #[inline(always)]
@@ -123,9 +126,13 @@ impl ConnectionKey {
     pub fn to_words<const K: usize>(self) -> [u64; K] {
         let [[a, b], [c, d]] = self.addresses;
         let addresses = if K == IPV6_KEY_WORDS { [a, b, c, d] } else { [b << 32 | d; 4] };
-        std::array::from_fn(
-            |index| if index == K - 1 { last_key_word(self.ports, self.protocol) } else { addresses[index] },
-        )
+        std::array::from_fn(|index| {
+            if index == K - 1 {
+                header_word(self.ports.map(u64::from), self.protocol.into(), 0, false)
+            } else {
+                addresses[index]
+            }
+        })
     }
 
     /// Calls `use_address` with the address of one endpoint.
@@ -182,9 +189,8 @@ impl SavedPacket {
     /// Appends the packet's record. `K` must be the key length for the packet's IP version.
     pub fn push_record<const K: usize>(&self, records: &mut Vec<u64>) {
         let SavedPacket { key, time, bytes, sequence_number, tcp_flags, sender, .. } = *self;
-        let packet =
-            Packet { time, bytes, sequence_number, ports: key.ports, protocol: key.protocol, tcp_flags, sender };
+        let header = header_word(key.ports.map(u64::from), key.protocol.into(), tcp_flags.into(), sender != 0);
         records.extend(&key.to_words::<K>()[..K - 1]);
-        records.extend(packet.record_end(self.ordinal));
+        records.extend([header, counts_word(bytes, sequence_number), time as u64, self.ordinal as u64]);
     }
 }

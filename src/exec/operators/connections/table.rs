@@ -94,6 +94,18 @@ impl<const K: usize, S: StoredConnection> ConnectionTable<K, S> {
         (*stored.timer() != ENDED).then_some(stored)
     }
 
+    /// Returns the connection at a position, if it has this key and has not ended. The position may be beyond the table.
+    #[inline(always)]
+    pub fn open_with_key(&mut self, position: usize, key: &[u64; K]) -> Option<&mut S> {
+        if position >= self.entries.len() {
+            return None;
+        }
+        let (stored_key, stored) = self.entry_mut(position);
+        let differing_bits =
+            stored_key.iter().zip(key).fold(0, |bits, (stored_word, word)| bits | (stored_word ^ word));
+        ((differing_bits == 0) & (*stored.timer() != ENDED)).then_some(stored)
+    }
+
     /// Returns the key and the connection at a position, unless the connection has ended.
     pub fn open_at(&self, position: usize) -> Option<(&[u64], Connection)> {
         let (key, state) = self.entries.words()[position * Self::ENTRY_WORDS..][..Self::ENTRY_WORDS].split_at(K);

@@ -21,9 +21,15 @@ const EVICTION_SAMPLE_LEN: usize = 1024;
 
 /// The records of one batch, which are in order.
 struct Run {
-    records: Vec<u64>,
+    records: Vec<i64>,
     /// The index of the first word that has not been processed.
     next_word: usize,
+}
+
+impl Run {
+    fn remaining(&self) -> &[u64] {
+        bytemuck::cast_slice(&self.records[self.next_word..])
+    }
 }
 
 /// One of a tracker's two tables.
@@ -35,8 +41,8 @@ pub enum Form {
 
 /// The operations of a [`Tracker`] that do not depend on the length of its keys.
 pub trait ConnectionTracker: Send {
-    /// Queues some records, which are in order.
-    fn add_run(&mut self, records: &[u64]);
+    /// Queues some records, which are in order. `records` is exchanged for a buffer that is no longer needed.
+    fn add_run(&mut self, records: &mut Vec<i64>);
 
     /// Applies, in order, about `max_packets` of the queued packets whose ordinals are below `end_ordinal`. Returns
     /// whether any such packet remains.
@@ -92,7 +98,7 @@ pub struct Tracker<const K: usize> {
     timeouts: ConnectionTracking,
     /// The packets that wait until all packets with lower ordinals have arrived.
     runs: Vec<Run>,
-    spare_runs: Vec<Vec<u64>>,
+    spare_runs: Vec<Vec<i64>>,
     /// The buffer for the records that have been taken from several runs in turn.
     merged: Vec<u64>,
     half_open: ConnectionTable<K, HalfOpen>,
@@ -126,17 +132,27 @@ impl<const K: usize> Tracker<K> {
         simd::dispatch(
             #[inline(always)]
             || {
-                let mut hashes = [0; PREFETCH_BLOCK_LEN];
-                for block in records.chunks(PREFETCH_BLOCK_LEN * Self::RECORD_WORDS) {
+                let (mut hashes, mut positions) = ([0; PREFETCH_BLOCK_LEN], [0; PREFETCH_BLOCK_LEN]);
+                let mut blocks = records.chunks(PREFETCH_BLOCK_LEN * Self::RECORD_WORDS).peekable();
+                while let Some(block) = blocks.next() {
                     let (full, half_open) = (self.full.entries(), self.half_open.entries());
-                    for (hash, record) in hashes.iter_mut().zip(block.chunks_exact(Self::RECORD_WORDS)) {
+                    let block_records = block.chunks_exact(Self::RECORD_WORDS);
+                    for (hash, record) in hashes.iter_mut().zip(block_records.clone()) {
                         *hash = full.hash(&key_of_record::<K>(record));
                         full.prefetch_index(*hash);
-                        half_open.prefetch_index(*hash);
                     }
-                    full.prefetch_entries(&hashes[..block.len() / Self::RECORD_WORDS]);
-                    for (&hash, record) in hashes.iter().zip(block.chunks_exact(Self::RECORD_WORDS)) {
-                        self.process_packet(hash, &key_of_record(record), &Packet::from_record::<K>(record), rows);
+                    for (position, &hash) in positions.iter_mut().zip(&hashes[..block_records.len()]) {
+                        *position = if full.len() > 0 { full.prefetch_likely_entry(hash) } else { 0 };
+                        // Only a packet without a full connection needs the other table.
+                        half_open.prefetch_index(std::hint::select_unpredictable(*position == 0, hash, 0));
+                    }
+                    simd::prefetch_slice(blocks.peek().copied().unwrap_or_default());
+                    for ((&hash, &position), record) in hashes.iter().zip(&positions).zip(block_records) {
+                        let (key, packet) = (key_of_record(record), Packet::from_record::<K>(record));
+                        let likely = self.full.open_with_key(position, &key);
+                        if !likely.is_some_and(|connection| connection.try_add_data_packet(&packet, &self.timeouts)) {
+                            self.process_packet(hash, &key, &packet, rows);
+                        }
                     }
                 }
             },
@@ -147,16 +163,8 @@ impl<const K: usize> Tracker<K> {
     fn process_packet(&mut self, hash: u64, key: &[u64; K], packet: &Packet, rows: &mut PendingRows) {
         let full_position = self.full.find(hash, key);
         if let Some(stored) = full_position.and_then(|position| self.full.open_mut(position)) {
-            if !stored.try_add_data_packet(packet, &self.timeouts) {
-                let connection = apply_packet(key, *stored, packet, &self.timeouts, rows);
-                self.full.store(
-                    full_position,
-                    hash,
-                    key,
-                    connection,
-                    connection.deadline(packet.protocol, &self.timeouts),
-                );
-            }
+            let connection = apply_packet(key, *stored, packet, &self.timeouts, rows);
+            self.full.store(full_position, hash, key, connection, connection.deadline(packet.protocol, &self.timeouts));
             return;
         }
 
@@ -205,12 +213,10 @@ fn apply_packet(
 }
 
 impl<const K: usize> ConnectionTracker for Tracker<K> {
-    fn add_run(&mut self, records: &[u64]) {
+    fn add_run(&mut self, records: &mut Vec<i64>) {
         if !records.is_empty() {
-            let mut buffer = self.spare_runs.pop().unwrap_or_default();
-            buffer.clear();
-            buffer.extend_from_slice(records);
-            self.runs.push(Run { records: buffer, next_word: 0 });
+            let records = std::mem::replace(records, self.spare_runs.pop().unwrap_or_default());
+            self.runs.push(Run { records, next_word: 0 });
         }
     }
 
@@ -218,7 +224,7 @@ impl<const K: usize> ConnectionTracker for Tracker<K> {
     fn process_packets(&mut self, end_ordinal: i64, max_packets: usize, rows: &mut PendingRows) -> bool {
         // The heap holds the next ordinal and the index of each run that has a packet to process, lowest ordinal first.
         let heap_entry = |run_index: usize, run: &Run| {
-            let ordinal = ordinal_of_record::<K>(run.records.get(run.next_word..run.next_word + Self::RECORD_WORDS)?);
+            let ordinal = ordinal_of_record::<K>(run.remaining().get(..Self::RECORD_WORDS)?);
             (ordinal < end_ordinal).then_some(Reverse((ordinal, run_index)))
         };
         let mut heap: BinaryHeap<_> =
@@ -234,9 +240,11 @@ impl<const K: usize> ConnectionTracker for Tracker<K> {
             // Stay with this run, without touching the heap, until another run has an earlier packet.
             let max_ordinal = heap.peek().map_or(end_ordinal - 1, |Reverse((ordinal, _))| *ordinal);
             let run = &mut runs[run_index];
-            let remaining = &run.records[run.next_word..];
+            let remaining = run.remaining();
             let is_due = |record: &&[u64]| ordinal_of_record::<K>(record) <= max_ordinal;
-            let count = remaining.chunks_exact(Self::RECORD_WORDS).take_while(is_due).count();
+            let mut all_records = remaining.chunks_exact(Self::RECORD_WORDS);
+            let is_all_due = all_records.clone().next_back().is_some_and(|last| is_due(&last));
+            let count = if is_all_due { all_records.len() } else { all_records.by_ref().take_while(is_due).count() };
             let records = &remaining[..count * Self::RECORD_WORDS];
 
             // Short pieces are collected, so that their connections can be prefetched together.
@@ -371,7 +379,7 @@ impl<const K: usize> ConnectionTracker for Tracker<K> {
 
     fn queued_packets(&self, run_index: usize) -> Vec<SavedPacket> {
         let run = &self.runs[run_index];
-        run.records[run.next_word..].chunks_exact(Self::RECORD_WORDS).map(SavedPacket::from_record::<K>).collect()
+        run.remaining().chunks_exact(Self::RECORD_WORDS).map(SavedPacket::from_record::<K>).collect()
     }
 
     fn restore_connection(&mut self, row: &ConnectionRow) {
@@ -390,6 +398,6 @@ impl<const K: usize> ConnectionTracker for Tracker<K> {
         for packet in packets {
             packet.push_record::<K>(&mut records);
         }
-        self.add_run(&records);
+        self.add_run(&mut records.into_iter().map(|word| word as i64).collect());
     }
 }

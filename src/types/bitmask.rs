@@ -2,7 +2,7 @@
 //!
 //! Conditions are evaluated to bitmasks, so that AND, OR and NOT handle 64 rows in one instruction.
 
-use crate::types::simd;
+use super::simd;
 
 const WORD_BITS: usize = 64;
 

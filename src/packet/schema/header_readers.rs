@@ -1,0 +1,121 @@
+//! Faster readers for the most used fields, which work on [`HeaderWords`](crate::packet::decode::HeaderWords).
+//!
+//! Each reader gives the same column as the field's own reader.
+
+use super::field::{
+    BYTES, DESTINATION_ADDRESS, DESTINATION_PORT, FLAGS, IS_FRAGMENT, LAYERS, PROTOCOL, SEQUENCE_NUMBER,
+    SOURCE_ADDRESS, SOURCE_PORT, type_of,
+};
+use super::readers::complete_addresses;
+use crate::packet::decode::{Frames, HeaderRow, HeaderSlice, PacketView};
+use crate::packet::ip::dual_stack;
+use crate::packet::ip::transport::{self, tcp};
+use crate::packet::layer;
+use crate::types::{Column, replace_negative_words, simd};
+
+/// The fields that [`read_from_headers`] can read.
+pub const HEADER_FIELDS: [usize; 10] = [
+    BYTES,
+    SOURCE_ADDRESS,
+    DESTINATION_ADDRESS,
+    PROTOCOL,
+    IS_FRAGMENT,
+    SOURCE_PORT,
+    DESTINATION_PORT,
+    FLAGS,
+    SEQUENCE_NUMBER,
+    LAYERS,
+];
+
+/// Fills the column of one of [`HEADER_FIELDS`]. `headers` holds the words of the frames in `rows`.
+pub fn read_from_headers(index: usize, headers: HeaderSlice, frames: &Frames, rows: &[u32], column: &mut Column) {
+    column.resize_for_overwrite(type_of(index), rows.len());
+    let reader = HeaderReader { headers, frames, rows };
+    simd::dispatch(
+        #[inline(always)]
+        || match index {
+            BYTES => reader.read_or_parse(column, HeaderRow::total_length, |packet| packet.total_length()),
+            IS_FRAGMENT => reader.read_or_parse(
+                column,
+                #[inline(always)]
+                |row| (row.is_fragment().0.into(), row.is_fragment().1),
+                |packet| Some(packet.fragment()?.is_fragmented().into()),
+            ),
+            SOURCE_ADDRESS => reader.read_address(column, 32, dual_stack::SOURCE_ADDRESS),
+            DESTINATION_ADDRESS => reader.read_address(column, 0, dual_stack::DESTINATION_ADDRESS),
+            PROTOCOL => reader.read(column, |row| (row.protocol(), row.has(layer::PROTOCOL))),
+            SOURCE_PORT => reader.read(column, |row| row.transport_field(layer::PORTS, transport::SOURCE_PORT, 2)),
+            DESTINATION_PORT => {
+                reader.read(column, |row| row.transport_field(layer::PORTS, transport::DESTINATION_PORT, 2))
+            }
+            FLAGS => reader.read(column, |row| row.transport_field(layer::TCP, tcp::CONTROL_BITS, 1)),
+            SEQUENCE_NUMBER => reader.read(column, |row| row.transport_field(layer::TCP, tcp::SEQUENCE_NUMBER, 4)),
+            _ => headers.map_into(&mut column.words, HeaderRow::layers),
+        },
+    );
+}
+
+#[derive(Clone, Copy)]
+struct HeaderReader<'a> {
+    headers: HeaderSlice<'a>,
+    frames: &'a Frames<'a>,
+    rows: &'a [u32],
+}
+
+impl HeaderReader<'_> {
+    /// `read` returns a value, and false if the field is NULL.
+    #[inline(always)]
+    fn read(self, column: &mut Column, read: impl Fn(HeaderRow) -> (i64, bool)) {
+        let mut all_masks = -1;
+        self.headers.map_into(
+            &mut column.words,
+            #[inline(always)]
+            |row| {
+                let (value, is_present) = read(row);
+                all_masks &= -i64::from(is_present);
+                value & -i64::from(is_present)
+            },
+        );
+        if all_masks == 0 {
+            column.nulls.resize(self.rows.len(), false);
+            self.headers.map_into(
+                &mut column.nulls,
+                #[inline(always)]
+                |row| !read(row).1,
+            );
+        }
+    }
+
+    /// `read` returns a value that is not negative, and false for an unusual frame, which is then passed to `parse`.
+    #[inline(always)]
+    fn read_or_parse(
+        self,
+        column: &mut Column,
+        read: impl Fn(HeaderRow) -> (i64, bool),
+        parse: fn(PacketView) -> Option<i64>,
+    ) {
+        let Column { words, nulls, .. } = column;
+        self.headers.map_into(
+            words,
+            #[inline(always)]
+            |row| read(row).0 | -i64::from(!read(row).1),
+        );
+        replace_negative_words(words, |index, _| {
+            parse(self.frames.view(self.rows[index])).unwrap_or_else(|| {
+                nulls.resize(self.rows.len(), false);
+                nulls[index] = true;
+                0
+            })
+        });
+    }
+
+    #[inline(always)]
+    fn read_address(self, column: &mut Column, shift: u32, offsets: dual_stack::VersionOffsets) {
+        self.headers.map_into(
+            &mut column.words,
+            #[inline(always)]
+            |row| i64::from((row.addresses >> shift) as u32) | -i64::from(!row.has(layer::IPV4_ADDRESSES)),
+        );
+        complete_addresses(*self.frames, self.rows, offsets, column);
+    }
+}
