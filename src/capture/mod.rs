@@ -27,8 +27,8 @@ pub use backend::Backend;
 #[cfg(any(test, fuzzing))]
 pub use file::read_with_both_readers;
 pub use file::{
-    ByteSource, CaptureFile, CaptureFormat, CaptureInput, Chunk, ChunkCursor, ChunkResolution, InputWarning, ReadError,
-    RegularFile,
+    ByteSource, CaptureFile, CaptureFormat, CaptureInput, Chunk, ChunkCursor, ChunkResolution, FileSeries,
+    InputWarning, ReadError, RegularFile, SeriesChunk,
 };
 pub use filter::{Deduplicator, KernelConfigurator, KernelFilter, PcapFilter, Preprocessor, Reassignment, Steering};
 pub use live::{

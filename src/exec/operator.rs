@@ -53,6 +53,12 @@ impl<'a> OperatorInput<'a> {
             visit(window, self.rows);
             return;
         }
+        if let Some(&first_row) = self.rows.first()
+            && 2 * self.rows.len() > self.columns[0].len()
+            && self.columns[0].is_uniform()
+        {
+            return visit(self.columns[0].words[first_row as usize], self.rows);
+        }
         let window_of = |row: u32| self.columns[0].words[row as usize];
         for run in self.rows.chunk_by(|&a, &b| window_of(a) == window_of(b)) {
             visit(window_of(run[0]), run);

@@ -154,12 +154,18 @@ impl Settings {
     ///
     /// `Auto` means `Key` in two cases. A runtime filter works only if all packets of a key reach the same worker. And
     /// a sensor ships each worker's groups separately, so a key that is spread over workers would be shipped many
-    /// times.
+    /// times. Otherwise `Auto` means `RoundRobin` for a plan that tracks connections, because a shard would have to
+    /// interleave the packets of a chunk that was divided.
     pub(super) fn file_partitioning(&self, plan: &Plan) -> Partitioning {
         if self.partitioning == Partitioning::Auto
             && (plan.role == Role::Sensor || plan.stages.iter().any(Stage::has_runtime_filter))
         {
             Partitioning::Key
+        } else if self.partitioning == Partitioning::Auto
+            && self.workers() > 1
+            && plan.edges.iter().any(|edge| plan.packs_connections(edge))
+        {
+            Partitioning::RoundRobin
         } else {
             self.partitioning
         }

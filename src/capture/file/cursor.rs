@@ -8,6 +8,7 @@ use super::format::{CaptureFormat, Corruption};
 /// The position up to which a file's records are known for certain, and the state needed to continue from there.
 ///
 /// There is one cursor for each file. It passes from each chunk to the next, in file order.
+#[derive(Clone)]
 pub struct ChunkCursor {
     /// The state of the format at `offset`.
     pub format: CaptureFormat,

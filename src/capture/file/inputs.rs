@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 
 use super::error::FileError;
-use super::merge::{MergeReader, PendingFile};
+use super::merge::PendingFile;
 use super::open::{CaptureFile, DescriptorUse, display_name};
 use super::regular_file::ReadProgress;
+use super::series::FileSeries;
 use super::warning::InputWarning;
 use crate::capture::filter::PcapFilter;
 use crate::storage::{FileId, file_id};
@@ -76,8 +77,8 @@ pub fn open(
 
     let name = format!("the merge of {} files", pending.len());
     let progress = ReadProgress::default();
-    let merge = MergeReader::new(pending, progress.clone(), warnings.clone());
-    Ok(CaptureFile::from_pcapng_stream(name, Box::new(merge), total_size, progress))
+    let input = FileSeries::or_merge(pending, progress.clone(), warnings.clone());
+    Ok(CaptureFile::from_pcapng_stream(name, input, total_size, progress))
 }
 
 fn open_and_check(path: &Path, filter: Option<&PcapFilter>) -> Result<CaptureFile, FileError> {

@@ -18,9 +18,11 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 
 use super::error::{FileChanged, FileError, ReadError};
-use super::open::{CaptureFile, DescriptorUse, display_name};
+use super::format::CaptureFormat;
+use super::open::{CaptureFile, CaptureInput, DescriptorUse, display_name};
 use super::record_reader::{BorrowedRecord, Lookahead, RecordReader};
 use super::regular_file::ReadProgress;
+use super::series::latest_due_time;
 use super::warning::InputWarning;
 use crate::storage::{PcapngWriter, file_id};
 
@@ -33,7 +35,9 @@ const DUE_LAST: i64 = i64::MAX;
 
 /// An input whose first packet the merge has not yet reached.
 pub struct PendingFile {
-    first_due_ns: i64,
+    pub first_due_ns: i64,
+    /// For an uncompressed regular file, the state of its format after its first packets.
+    seekable_format: Option<CaptureFormat>,
     source: PendingSource,
 }
 
@@ -49,13 +53,42 @@ impl PendingFile {
     pub fn new(path: PathBuf, file: CaptureFile) -> PendingFile {
         let can_reopen = file.size.is_some() && path != Path::new("-");
         let metadata = path.metadata().ok().filter(|_| can_reopen);
+        let is_seekable = metadata.is_some() && matches!(file.input, CaptureInput::Seekable(_));
         let mut reader = Box::new(RecordReader::new(file));
         let first_due_ns = due_time(&mut reader).unwrap_or(DUE_LAST);
+        let seekable_format = is_seekable.then(|| reader.cursor.format.clone());
         let source = match metadata {
             Some(metadata) => PendingSource::Closed { path, metadata },
             None => PendingSource::Pipe(reader),
         };
-        PendingFile { first_due_ns, source }
+        PendingFile { first_due_ns, seekable_format, source }
+    }
+
+    pub fn is_seekable(&self) -> bool {
+        self.seekable_format.is_some()
+    }
+
+    /// Returns whether the file is seekable, and appears to have no packet that is due after `time_ns`.
+    pub fn ends_by(&self, time_ns: i64) -> bool {
+        let (PendingSource::Closed { path, .. }, Some(format)) = (&self.source, &self.seekable_format) else {
+            return false;
+        };
+        match CaptureFile::open(path, &ReadProgress::default(), DescriptorUse::KeepOpen) {
+            _ if time_ns == DUE_LAST => true,
+            Ok(CaptureFile { input: CaptureInput::Seekable(file), cursor, .. }) => {
+                latest_due_time(&file, &cursor, format).is_some_and(|latest| latest <= time_ns)
+            }
+            _ => false,
+        }
+    }
+
+    /// Opens a [seekable](Self::is_seekable) file again, at its start.
+    pub fn reopen_seekable(&self, progress: &ReadProgress) -> io::Result<CaptureFile> {
+        let PendingSource::Closed { path, metadata } = &self.source else { return Err(FileChanged::Replaced.into()) };
+        // The file is checked after it has been opened, so that it cannot be replaced unnoticed between the two.
+        let file = CaptureFile::open(path, progress, DescriptorUse::KeepOpen);
+        let checked = reopen(path, metadata, self.first_due_ns, &ReadProgress::default(), DescriptorUse::KeepOpen);
+        checked.and(file).map_err(|error| error_in_file(display_name(path), &error))
     }
 }
 
@@ -96,10 +129,8 @@ pub struct MergeReader {
 }
 
 impl MergeReader {
-    pub fn new(mut pending: Vec<PendingFile>, progress: ReadProgress, warnings: Sender<InputWarning>) -> MergeReader {
-        // The sort is stable, so files with the same due time start in the order in which they were listed.
-        pending.sort_by_key(|file| file.first_due_ns);
-        pending.reverse();
+    /// `pending` must be sorted by descending due time.
+    pub fn new(pending: Vec<PendingFile>, progress: ReadProgress, warnings: Sender<InputWarning>) -> MergeReader {
         MergeReader {
             pending,
             active: Vec::new(),
@@ -186,7 +217,12 @@ impl MergeReader {
         let reader = match file.source {
             PendingSource::Pipe(reader) => reader,
             PendingSource::Closed { path, metadata } => {
-                let reopened = self.reopen(&path, &metadata, file.first_due_ns);
+                let descriptor_use = if self.heap.len() < MAX_OPEN_FILES {
+                    DescriptorUse::KeepOpen
+                } else {
+                    DescriptorUse::ReopenForEachRead
+                };
+                let reopened = reopen(&path, &metadata, file.first_due_ns, &self.progress, descriptor_use);
                 Box::new(reopened.map_err(|error| error_in_file(display_name(&path), &error))?)
             }
         };
@@ -194,25 +230,29 @@ impl MergeReader {
         self.active.push(Some(ActiveFile { reader, is_pipe, output_interface_ids: Vec::new() }));
         Ok(())
     }
+}
 
-    /// Opens a pending file again, and checks that it is still the same capture.
-    ///
-    /// A program that rotates captures may have reused the file's name in the meantime, or overwritten the file in
-    /// place. The first case changes the file's ID, and the second changes its size or its first timestamps.
-    fn reopen(&self, path: &Path, original: &Metadata, first_due_ns: i64) -> Result<RecordReader, FileError> {
-        let metadata = path.metadata()?;
-        let has_same_id = file_id(&metadata) == file_id(original);
-        if has_same_id && metadata.len() < original.len() {
-            return Err(FileError::Io(FileChanged::Shrank.into()));
-        }
-        let descriptor_use =
-            if self.heap.len() < MAX_OPEN_FILES { DescriptorUse::KeepOpen } else { DescriptorUse::ReopenForEachRead };
-        let mut reader = RecordReader::new(CaptureFile::open(path, &self.progress, descriptor_use)?);
-        if has_same_id && (first_due_ns == DUE_LAST || due_time(&mut reader) == Some(first_due_ns)) {
-            Ok(reader)
-        } else {
-            Err(FileError::Io(FileChanged::Replaced.into()))
-        }
+/// Opens a pending file again, and checks that it is still the same capture.
+///
+/// A program that rotates captures may have reused the file's name in the meantime, or overwritten the file in
+/// place. The first case changes the file's ID, and the second changes its size or its first timestamps.
+fn reopen(
+    path: &Path,
+    original: &Metadata,
+    first_due_ns: i64,
+    progress: &ReadProgress,
+    descriptor_use: DescriptorUse,
+) -> Result<RecordReader, FileError> {
+    let metadata = path.metadata()?;
+    let has_same_id = file_id(&metadata) == file_id(original);
+    if has_same_id && metadata.len() < original.len() {
+        return Err(FileError::Io(FileChanged::Shrank.into()));
+    }
+    let mut reader = RecordReader::new(CaptureFile::open(path, progress, descriptor_use)?);
+    if has_same_id && (first_due_ns == DUE_LAST || due_time(&mut reader) == Some(first_due_ns)) {
+        Ok(reader)
+    } else {
+        Err(FileError::Io(FileChanged::Replaced.into()))
     }
 }
 
@@ -240,6 +280,6 @@ fn due_time(reader: &mut RecordReader) -> Option<i64> {
 }
 
 /// Wraps an error in one of the merged files, so that it can pass through [`Read`] with the file's name.
-fn error_in_file(name: String, error: &dyn std::error::Error) -> io::Error {
+pub fn error_in_file(name: String, error: &dyn std::error::Error) -> io::Error {
     io::Error::other(ReadError::InMergedFile { name, reason: error.to_string() })
 }

@@ -1,11 +1,12 @@
 //! Reads pcap and pcapng captures from files and pipes.
 //!
-//! [`inputs::open`] turns the arguments of `-r` into a single [`CaptureFile`]. Its bytes come from one of two sources:
+//! [`inputs::open`] turns the arguments of `-r` into a single [`CaptureFile`]. Its bytes come from one of three sources:
 //!
 //! - An uncompressed regular file is a [`RegularFile`]. Every worker can read any part of it.
+//! - Several such files that do not overlap in time are a [`FileSeries`], whose files are read like that in turn.
 //! - A pipe, a compressed file, or a [`merge`] of several files is a [`ByteSource`], which one thread reads in order.
 //!
-//! In both cases, the bytes are divided into [`Chunk`]s, which the workers decode in parallel. Chunk boundaries do not
+//! In every case, the bytes are divided into [`Chunk`]s, which the workers decode in parallel. Chunk boundaries do not
 //! coincide with record boundaries. The [`chunk`] module explains how a worker decodes a chunk before it knows where
 //! the chunk's first record starts.
 //!
@@ -27,6 +28,7 @@ mod mmap;
 mod open;
 mod record_reader;
 mod regular_file;
+mod series;
 #[cfg(test)]
 mod tests;
 mod warning;
@@ -40,4 +42,5 @@ pub use error::ReadError;
 pub use format::CaptureFormat;
 pub use open::{CaptureFile, CaptureInput};
 pub use regular_file::RegularFile;
+pub use series::{FileSeries, SeriesChunk};
 pub use warning::InputWarning;

@@ -10,6 +10,7 @@ use super::cursor::ChunkCursor;
 use super::error::FileError;
 use super::format::{CaptureFormat, FILE_HEADER_BYTES, Pcap, Pcapng};
 use super::regular_file::{ReadProgress, RegularFile};
+use super::series::FileSeries;
 use crate::capture::filter::PcapFilter;
 use crate::packet::LinkType;
 
@@ -39,6 +40,8 @@ pub struct CaptureFile {
 pub enum CaptureInput {
     /// An uncompressed regular file. Any worker can read any part of it.
     Seekable(RegularFile),
+    /// Several such files that follow one another in time.
+    Series(FileSeries),
     /// Any other input. One thread must read it in order.
     Stream(ByteSource),
 }
@@ -84,16 +87,21 @@ impl CaptureFile {
         Ok(CaptureFile { name, input, cursor: detect_format(header)?, size, progress: progress.clone() })
     }
 
-    /// Creates a capture from a stream that is known to be pcapng, and of which nothing has been read.
-    pub fn from_pcapng_stream(name: String, bytes: ByteSource, size: Option<u64>, progress: ReadProgress) -> Self {
+    /// Creates a capture from an input that reads as pcapng, and of which nothing has been read.
+    pub fn from_pcapng_stream(name: String, input: CaptureInput, size: Option<u64>, progress: ReadProgress) -> Self {
         let format = CaptureFormat::Pcapng(Pcapng::default());
         let cursor = ChunkCursor { format, partial_record: Vec::new(), offset: 0 };
-        CaptureFile { name, input: CaptureInput::Stream(bytes), cursor, size, progress }
+        CaptureFile { name, input, cursor, size, progress }
     }
 
     /// Creates a capture that has no packets.
     pub fn empty() -> CaptureFile {
-        CaptureFile::from_pcapng_stream(String::new(), Box::new(io::empty()), None, ReadProgress::default())
+        CaptureFile::from_pcapng_stream(
+            String::new(),
+            CaptureInput::Stream(Box::new(io::empty())),
+            None,
+            ReadProgress::default(),
+        )
     }
 
     /// Fails if this is a pcap file and `filter` is not valid for its link type.
@@ -110,10 +118,11 @@ impl CaptureFile {
 }
 
 impl CaptureInput {
-    /// Converts either kind of input to a sequential reader.
+    /// Converts any kind of input to a sequential reader.
     pub fn into_reader(self) -> ByteSource {
         match self {
             CaptureInput::Seekable(file) => Box::new(file),
+            CaptureInput::Series(series) => Box::new(series.into_merge()),
             CaptureInput::Stream(bytes) => bytes,
         }
     }

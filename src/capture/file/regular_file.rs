@@ -55,6 +55,10 @@ impl RegularFile {
         RegularFile { file, path: path.into(), id, size: metadata.len(), position, progress, mapping: None }
     }
 
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
     /// Maps the file into memory if possible, so that later chunks are loaded without copying.
     pub fn try_map(&mut self) {
         self.mapping = self.file.as_ref().and_then(|file| FileMapping::new(file, self.size));
@@ -96,7 +100,7 @@ impl RegularFile {
     }
 
     /// Fills `buffer` from `offset`. Returns the number of bytes read, and the error if that is less than requested.
-    fn fill_at(&self, buffer: &mut [u8], offset: u64) -> (usize, Option<io::Error>) {
+    pub fn fill_at(&self, buffer: &mut [u8], offset: u64) -> (usize, Option<io::Error>) {
         let mut filled = 0;
         while filled < buffer.len() {
             match self.read_at(&mut buffer[filled..], offset + filled as u64) {

@@ -30,7 +30,7 @@ impl Dictionary {
         adds_strings: bool,
         mut on_id: impl FnMut(u64, T),
     ) {
-        let mut block = Vec::new();
+        let mut block = smallvec::SmallVec::<[_; LOOKUP_BLOCK_LEN]>::new();
         loop {
             // The block's parts of the index are prefetched together, so that the cache misses overlap.
             for (string, tag) in strings.by_ref().take(LOOKUP_BLOCK_LEN) {

@@ -62,15 +62,16 @@ impl IndexReader<'_> {
         simd::prefetch(self.buckets.as_ptr().wrapping_add(self.geometry.bucket(hash)));
     }
 
-    /// Returns, without a branch, the entry that most likely has this hash. The result is 0 if there is none, so the
+    /// Returns, without a branch, the entry that most likely has this hash. The result is usually 0 if there is none, so the
     /// caller must compare the keys. The index must not be empty.
     #[inline(always)]
     pub fn likely_entry(self, hash: u64) -> u32 {
         let Geometry { tag_mask, .. } = self.geometry;
         let bucket = &self.buckets[self.geometry.bucket(hash)];
         let matches = simd::equal_lanes(bucket, tag_mask, self.geometry.tag(hash));
-        let slot = bucket[matches.trailing_zeros() as usize % BUCKET_SLOTS];
-        std::hint::select_unpredictable(matches == 0, 0, slot & !tag_mask).saturating_sub(1)
+        // If nothing matches, this takes the last slot, which is nearly always free and so gives entry 0.
+        let slot = bucket[(matches | 1 << (BUCKET_SLOTS - 1)).trailing_zeros() as usize % BUCKET_SLOTS];
+        (slot & !tag_mask).saturating_sub(1)
     }
 
     /// Returns the first entry that has this hash and for which `is_match` returns true.

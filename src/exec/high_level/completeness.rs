@@ -53,17 +53,21 @@ impl CompletenessTracker {
         let window_completeness = losses.completeness_at(window_end);
         let history_starts = if losses.len() > 0 { results.columns.get(self.result_width) } else { None };
 
-        // Usually all rows have the window's completeness and none is removed, so the batch is passed on as it is.
-        let may_withhold = window_completeness.may_omit_rows && self.outer_join_right_start.is_some();
-        if history_starts.is_none() && window_completeness.keys_one_in == 1 && !may_withhold {
-            results.completeness = window_completeness;
-            return send(results, false);
+        let completeness_since = |start: i64| losses.completeness_between(start, window_end).worst(window_completeness);
+
+        // An earlier history start can only be worse, so the two extremes show whether all rows have one completeness.
+        // Usually they do and none is removed, so the batch is passed on as it is.
+        let extremes = history_starts.and_then(|starts| starts.words.iter().min().zip(starts.words.iter().max()));
+        let [worst, best] =
+            extremes.map_or([window_completeness; 2], |(min, max)| [*min, *max].map(completeness_since));
+        let may_withhold = worst.may_omit_rows && self.outer_join_right_start.is_some();
+        if worst == best && worst.keys_one_in == 1 && !may_withhold {
+            results.completeness = worst;
+            return send(results, worst != window_completeness);
         }
 
-        let row_completeness = |row: usize| match history_starts {
-            Some(starts) => losses.completeness_between(starts.words[row], window_end).worst(window_completeness),
-            None => window_completeness,
-        };
+        let row_completeness =
+            |row: usize| history_starts.map_or(window_completeness, |starts| completeness_since(starts.words[row]));
         let mut labelled_rows: Vec<(Completeness, u32)> =
             (0..results.len).map(|row| (row_completeness(row), row as u32)).collect();
         labelled_rows.sort_unstable();

@@ -9,6 +9,8 @@ use crate::sql::physical::{Edge, Plan, Target};
 use crate::types::time::Interval;
 use crate::types::{Batch, Completeness, Loss};
 
+const MAX_NARROW_COLUMNS: usize = 12;
+
 /// The state of every stage for one slice of the stage's keys.
 pub struct Shard<'p> {
     pub(super) plan: &'p Plan,
@@ -21,8 +23,9 @@ pub struct Shard<'p> {
     pub(super) first_busy_stage: usize,
     /// The stages that the current snapshot has yet to copy.
     pub(super) frozen_stages: Vec<FrozenStage>,
-    /// Scratch space for a stage's results.
-    results: Batch,
+    /// Scratch space for the results of a stage with few columns, and of a stage with many. A single batch would have to
+    /// free and allocate columns whenever the stage changes.
+    results: [Batch; 2],
     eviction_stats: EvictionStats,
 }
 
@@ -48,7 +51,7 @@ impl<'p> Shard<'p> {
             stages: stages.collect(),
             first_busy_stage: 0,
             frozen_stages: Vec::new(),
-            results: Batch::default(),
+            results: Default::default(),
             eviction_stats: EvictionStats::default(),
         };
         shard.reset_inputs();
@@ -174,10 +177,9 @@ impl<'p> Shard<'p> {
             if self.receive_deferred_batch(stage_index, output) {
                 return true;
             }
-            let state = &mut self.stages[stage_index];
-            if self.plan.runs_stage(stage_index)
-                && !state.is_frozen
-                && state.step(stage_index, &self.plan.stages[stage_index], &mut self.results, output)
+            let (stage, state) = (&self.plan.stages[stage_index], &mut self.stages[stage_index]);
+            let results = &mut self.results[usize::from(stage.columns.len() > MAX_NARROW_COLUMNS)];
+            if self.plan.runs_stage(stage_index) && !state.is_frozen && state.step(stage_index, stage, results, output)
             {
                 self.eviction_stats.withheld_rows += state.completeness_tracker.take_withheld_rows();
                 self.count_evictions(stage_index);

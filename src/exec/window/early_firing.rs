@@ -37,8 +37,8 @@ const IS_UNTESTED: u64 = 1 << 62;
 const WINDOW_COLUMN: usize = 1;
 /// The index of the first key after the real window.
 const FIRST_KEY_COLUMN: usize = 2;
-/// The number of emptied batches that are kept for the queue to reuse.
-const MAX_SPARE_BATCHES: usize = 4;
+/// A batch is queued without being copied if it has at least this fraction of the maximum number of rows.
+const MIN_FILL_TO_KEEP_BATCH: f64 = 0.25;
 
 /// The groups of one real window.
 struct EarlyWindow {
@@ -80,7 +80,11 @@ pub(super) struct EarlyFiring {
     /// The input rows and partials of each pane that has not been added to the windows yet.
     queue: BTreeMap<i64, VecDeque<Batch>>,
     queue_bytes: usize,
+    /// The emptied batches of the latest pane, for the queue to reuse, and their size.
     spare_batches: Vec<Batch>,
+    spare_bytes: usize,
+    /// The number of batches of the current pane that have been added to the windows.
+    added_batches: usize,
     /// The real windows that are still open.
     windows: BTreeMap<i64, EarlyWindow>,
     /// The pane whose rows have all been added, while its groups are being tested.
@@ -109,6 +113,8 @@ impl EarlyFiring {
             queue: BTreeMap::new(),
             queue_bytes: 0,
             spare_batches: Vec::new(),
+            spare_bytes: 0,
+            added_batches: 0,
             windows: BTreeMap::new(),
             tested_pane: None,
             rejected_rows: 0,
@@ -117,22 +123,38 @@ impl EarlyFiring {
 
     /// Copies some rows of one pane to the queue.
     fn enqueue(&mut self, pane: i64, input: &OperatorInput, rows: &[u32]) {
-        let batches = self.queue.entry(pane).or_default();
         let has_room = |last: &mut Batch| {
             (last.weight, last.is_partial) == (input.weight, input.is_partial)
                 && last.len + rows.len() <= self.batch_rows
         };
-        let mut batch = match batches.pop_back_if(has_room) {
+        let mut batch = match self.queue.entry(pane).or_default().pop_back_if(has_room) {
             Some(last) => {
                 self.queue_bytes -= last.allocated_bytes();
                 last
             }
-            None => Batch { len: 0, ..self.spare_batches.pop().unwrap_or_default() },
+            None => self.take_spare_batch(),
         };
         batch.append(input.columns, rows);
         (batch.weight, batch.is_partial) = (input.weight, input.is_partial);
+        self.push_to_queue(pane, batch);
+    }
+
+    fn push_to_queue(&mut self, pane: i64, batch: Batch) {
         self.queue_bytes += batch.allocated_bytes();
-        batches.push_back(batch);
+        self.queue.entry(pane).or_default().push_back(batch);
+    }
+
+    fn take_spare_batch(&mut self) -> Batch {
+        let spare = self.spare_batches.pop().unwrap_or_default();
+        self.spare_bytes -= spare.allocated_bytes();
+        Batch { len: 0, ..spare }
+    }
+
+    /// Frees all but `count` of the spare batches.
+    fn limit_spare_batches(&mut self, count: usize) {
+        while self.spare_batches.len() > count {
+            self.take_spare_batch();
+        }
     }
 
     /// Adds the next queued batch of a pane to the windows. Returns false if the pane has no more batches.
@@ -140,9 +162,9 @@ impl EarlyFiring {
         let Some(batch) = self.queue.get_mut(&pane).and_then(VecDeque::pop_front) else { return false };
         self.queue_bytes -= batch.allocated_bytes();
         self.add_rows(&batch.column_refs(), &batch.all_rows(), kind_of(&batch), |_| IS_UNTESTED);
-        if self.spare_batches.len() < MAX_SPARE_BATCHES {
-            self.spare_batches.push(batch);
-        }
+        self.added_batches += 1;
+        self.spare_bytes += batch.allocated_bytes();
+        self.spare_batches.push(batch);
         true
     }
 
@@ -150,7 +172,11 @@ impl EarlyFiring {
     fn add_rows(&mut self, columns: &[&Column], rows: &[u32], kind: RowKind, flags_of: impl Fn(usize) -> u64) {
         let window_values = &columns[WINDOW_COLUMN].words;
         let value_columns = &columns[FIRST_KEY_COLUMN + self.grouper.key_count()..];
-        for rows in rows.chunk_by(|&a, &b| window_values[a as usize] == window_values[b as usize]) {
+        let mut runs = vec![rows];
+        if !columns[WINDOW_COLUMN].is_uniform() {
+            runs = rows.chunk_by(|&a, &b| window_values[a as usize] == window_values[b as usize]).collect();
+        }
+        for rows in runs {
             let EarlyWindow { groups, untested } = self
                 .windows
                 .entry(window_values[rows[0] as usize])
@@ -328,6 +354,16 @@ impl Operator for EarlyFiring {
         }
     }
 
+    fn take_batch(&mut self, batch: &mut Batch) -> bool {
+        let is_kept =
+            batch.len as f64 >= MIN_FILL_TO_KEEP_BATCH * self.batch_rows as f64 && batch.columns[0].is_uniform();
+        if is_kept {
+            let kept = std::mem::replace(batch, self.take_spare_batch());
+            self.push_to_queue(kept.columns[0].words[0], kept);
+        }
+        is_kept
+    }
+
     fn emit(&mut self, context: EmitContext, out: &mut Batch) -> bool {
         loop {
             if let Some(pane) = self.tested_pane
@@ -341,6 +377,9 @@ impl Operator for EarlyFiring {
             let next_pane = self.queue.keys().next().map(|&pane| (pane, self.pane_ends.end_of_value(pane)));
             let Some((pane, end)) = next_pane.filter(|&(_, end)| end <= context.watermark) else {
                 self.purge_ended_windows(context.watermark);
+                if self.windows.is_empty() {
+                    self.limit_spare_batches(0);
+                }
                 return false;
             };
             self.purge_ended_windows(end.saturating_sub(1));
@@ -349,6 +388,8 @@ impl Operator for EarlyFiring {
                 return true;
             }
             self.queue.remove(&pane);
+            let added_batches = std::mem::take(&mut self.added_batches);
+            self.limit_spare_batches(added_batches);
             self.tested_pane = Some(pane);
         }
     }
@@ -390,8 +431,7 @@ impl Operator for EarlyFiring {
     }
 
     fn bytes(&self) -> usize {
-        let spare_bytes: usize = self.spare_batches.iter().map(Batch::allocated_bytes).sum();
-        self.queue_bytes + spare_bytes + self.windows.values().map(EarlyWindow::bytes).sum::<usize>()
+        self.queue_bytes + self.spare_bytes + self.windows.values().map(EarlyWindow::bytes).sum::<usize>()
     }
 
     /// The windows grow by one queued batch at a time.
@@ -403,11 +443,12 @@ impl Operator for EarlyFiring {
     /// If the queue takes more than half of the budget, its rows are added before their panes have ended. A group may
     /// then fire a pane too early. Dropping the rows would be worse, because it would hide the keys that are growing.
     fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
-        self.spare_batches.clear();
+        self.limit_spare_batches(0);
         if self.queue_bytes > max_bytes / 2 {
             evictions.push(Eviction::dropped(EvictionScope::History, 0));
             for pane in self.queue.keys().copied().collect::<Vec<_>>() {
                 while self.add_queued_batch(pane) {
+                    self.limit_spare_batches(0);
                     self.reduce_windows(max_bytes / 2 + self.queue_bytes, incoming_rows, evictions);
                 }
             }

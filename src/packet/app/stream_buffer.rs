@@ -83,7 +83,14 @@ impl StreamBuffer {
         let offset = i64::from(self.offset_of(sequence));
         let overlap = (self.contiguous_bytes as i64 - offset).clamp(0, payload.len() as i64);
         let new_bytes = &payload[overlap as usize..];
-        if !new_bytes.is_empty() {
+        if self.bytes.is_empty() && offset == 0 {
+            // The rest of a message is usually shorter than its first segment.
+            self.bytes = Vec::with_capacity(payload.len() * 3 / 2);
+        }
+        if offset + overlap == self.bytes.len() as i64 && self.out_of_order.is_empty() {
+            self.bytes.extend_from_slice(new_bytes);
+            self.contiguous_bytes = self.bytes.len();
+        } else if !new_bytes.is_empty() {
             let start = (offset + overlap).max(0) as usize;
             let end = start + new_bytes.len();
             self.bytes.resize(self.bytes.len().max(end), 0);

@@ -36,6 +36,8 @@ pub struct FlowCollector {
     /// The memory that the templates of all exporters use.
     total_template_bytes: usize,
     last_idle_sweep_ns: i64,
+    /// The buffer for the frames that may be exports.
+    udp_rows: Vec<u32>,
 }
 
 /// A datagram that has been accepted as a valid export from an allowed address.
@@ -64,7 +66,9 @@ impl FlowCollector {
         anomalies: &mut AnomalyCounters,
     ) {
         // Protocols are mixed at random, so the UDP packets are listed without a branch.
-        let mut rows: Vec<u32> = (0..frames.list.len() as u32).collect();
+        let mut rows = std::mem::take(&mut self.udp_rows);
+        rows.clear();
+        rows.extend(0..frames.list.len() as u32);
         let mut frame_list = frames.list.iter();
         keep_if(&mut rows, |_| frame_list.next().is_some_and(|frame| frame.layers & layer::UDP != 0));
         if !is_from_flow_socket {
@@ -74,13 +78,14 @@ impl FlowCollector {
                 packet.buffer_bytes(usize::from(packet.frame.transport_offset) + udp::HEADER_BYTES) == Some(&[0])
             });
         }
-        for row in rows {
+        for &row in &rows {
             match self.recognise(frames.view(row), row, is_from_flow_socket) {
                 Some(Ok(datagram)) => self.decode(datagram, exports, anomalies),
                 Some(Err(anomaly)) => anomalies.add(Source::Flows, anomaly, 1),
                 None => {}
             }
         }
+        self.udp_rows = rows;
     }
 
     /// Returns `None` if a UDP packet is not an export, and an anomaly if it is an export that must be rejected.

@@ -1,4 +1,4 @@
-//! Faster readers for the most used fields, which work on [`HeaderWords`](crate::packet::decode::HeaderWords).
+//! Faster readers for the most used fields. Most of them work on [`HeaderWords`](crate::packet::decode::HeaderWords).
 //!
 //! Each reader gives the same column as the field's own reader.
 
@@ -8,10 +8,11 @@ use super::field::{
 };
 use super::readers::complete_addresses;
 use crate::packet::decode::{Frames, HeaderRow, HeaderSlice, PacketView};
-use crate::packet::ip::dual_stack;
 use crate::packet::ip::transport::{self, tcp};
+use crate::packet::ip::{dual_stack, ipv6};
 use crate::packet::layer;
-use crate::types::{Column, replace_negative_words, simd};
+use crate::types::address::IPV6_BYTES;
+use crate::types::{Column, Type, replace_negative_words, simd};
 
 /// The fields that [`read_from_headers`] can read.
 pub const HEADER_FIELDS: [usize; 10] = [
@@ -53,6 +54,56 @@ pub fn read_from_headers(index: usize, headers: HeaderSlice, frames: &Frames, ro
             _ => headers.map_into(&mut column.words, HeaderRow::layers),
         },
     );
+}
+
+/// Fills the columns of the source and the destination address in one pass over the frames.
+pub fn read_address_pair(frames: Frames, rows: &[u32], [sources, destinations]: [&mut Column; 2]) {
+    simd::dispatch(
+        #[inline(always)]
+        || {
+            let source_words = sources.resize_for_overwrite(Type::Address, rows.len());
+            let destination_words = destinations.resize_for_overwrite(Type::Address, rows.len());
+            for ((source, destination), &row) in source_words.iter_mut().zip(&mut *destination_words).zip(rows) {
+                let frame = &frames.list[row as usize];
+                *source = i64::from_be_bytes(bytemuck::cast(frame.ipv4_addresses));
+                *destination = (frame.layers & layer::IPV4_ADDRESSES).into();
+            }
+            for (source, destination) in source_words.iter_mut().zip(destination_words) {
+                let all_ones_if_absent = -i64::from(*destination == 0);
+                *destination = i64::from(*source as u32) | all_ones_if_absent;
+                *source = (*source as u64 >> 32) as i64 | all_ones_if_absent;
+            }
+            complete_address_pair(frames, rows, sources, destinations);
+        },
+    );
+}
+
+/// Fills in the IPv6 addresses of both columns together, and leaves the other rows to [`complete_addresses`].
+#[inline(always)]
+fn complete_address_pair(frames: Frames, rows: &[u32], sources: &mut Column, destinations: &mut Column) {
+    let mut has_other_rows = false;
+    replace_negative_words(
+        &mut sources.words,
+        #[inline(always)]
+        |index, word| {
+            let packet = frames.view(rows[index]);
+            let Some(both) =
+                packet.ip_bytes::<{ 2 * IPV6_BYTES }>(ipv6::SOURCE_ADDRESS).filter(|_| packet.has(layer::IPV6))
+            else {
+                has_other_rows = true;
+                return word;
+            };
+            let heap_word = Column::heap_word(sources.heap.len(), IPV6_BYTES);
+            sources.heap.extend_from_slice(&both[..IPV6_BYTES]);
+            destinations.heap.extend_from_slice(&both[IPV6_BYTES..]);
+            destinations.words[index] = heap_word;
+            heap_word
+        },
+    );
+    if has_other_rows {
+        complete_addresses(frames, rows, dual_stack::SOURCE_ADDRESS, sources);
+        complete_addresses(frames, rows, dual_stack::DESTINATION_ADDRESS, destinations);
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -21,13 +21,14 @@ use super::worker_batch::{BurstLosses, DecodedBatch, WorkerBatch, slice_end};
 use crate::exec::{BatchPool, PacketNeeds, Router};
 use crate::metrics::WorkerCounters;
 use crate::packet::schema::field;
+use crate::packet::schema::header_readers::HEADER_FIELDS;
 use crate::packet::{FIELDS, Frame, Source, layer};
 use crate::runtime::settings::Settings;
 use crate::runtime::shedding::ShedSpan;
 use crate::sql::physical::{Plan, SheddingPlan};
 use crate::types::hash::sample_predicate;
 use crate::types::time::{END, Interval};
-use crate::types::{Batch, Completeness, Loss, Losses, Type, keep_if};
+use crate::types::{Batch, Column, Completeness, Loss, Losses, Type, keep_if};
 
 /// Turns bursts into batches for one plan. Each worker has its own builder.
 pub struct BatchBuilder {
@@ -249,7 +250,13 @@ impl BatchBuilder {
             let rows = partition.rows();
             if !rows.is_empty() {
                 let mut batch = self.batch_pool.take(field::PACKET_COLUMNS);
-                batch.reset([Type::Integer; field::PACKET_COLUMNS].into_iter());
+                // The columns that are read are overwritten, and so need not be emptied and filled with zeros first.
+                batch.columns.resize_with(field::PACKET_COLUMNS, Column::default);
+                for (index, column) in batch.columns.iter_mut().enumerate() {
+                    if !(HEADER_FIELDS.contains(&index) && fields.contains(&index)) {
+                        column.reset(Type::Integer);
+                    }
+                }
                 batch.len = rows.len();
                 batch.times = burst.times();
                 batch.weight = weight * self.mirror_weight;

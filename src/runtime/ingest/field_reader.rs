@@ -6,7 +6,7 @@
 use super::burst::Burst;
 use crate::packet::decode::HeaderWords;
 use crate::packet::schema::field;
-use crate::packet::schema::header_readers::{HEADER_FIELDS, read_from_headers};
+use crate::packet::schema::header_readers::{HEADER_FIELDS, read_address_pair, read_from_headers};
 use crate::runtime::settings::Settings;
 use crate::types::{Batch, ScalarRef, Type, hash};
 
@@ -47,7 +47,12 @@ impl FieldReader {
         } else {
             None
         };
-        for index in fields {
+        let addresses = [field::SOURCE_ADDRESS, field::DESTINATION_ADDRESS];
+        let reads_address_pair = headers.is_none() && addresses.iter().all(|address| fields.contains(address));
+        if reads_address_pair && let Ok(columns) = batch.columns.get_disjoint_mut(addresses) {
+            read_address_pair(burst.frames, rows, columns);
+        }
+        for index in fields.iter().filter(|index| !(reads_address_pair && addresses.contains(index))) {
             match headers.filter(|_| is_header_field(&index)) {
                 Some(headers) => read_from_headers(*index, headers, &burst.frames, rows, &mut batch.columns[*index]),
                 None => self.read(burst, *index, rows, batch),

@@ -150,7 +150,8 @@ impl RecordDecoder {
         }
 
         let mut batch = fields.new_batch(&self.batch_pool);
-        let (mut carriers, mut sample_hashes) = (Vec::new(), Vec::new());
+        let max_rows = end - first + all_datagrams.len();
+        let (mut carriers, mut sample_hashes) = (Vec::with_capacity(max_rows), Vec::with_capacity(max_rows));
         let mut add_message = |row: u32, sample_hash: u64, content| match self.dissector.dissect(
             source,
             content,
@@ -181,7 +182,7 @@ impl RecordDecoder {
         }
 
         sample.read_carrier_fields(&fields.carrier_fields, &carriers, &mut batch);
-        batch.columns[field::SAMPLE_HASH].words = sample_hashes;
+        batch.columns[field::SAMPLE_HASH].words.copy_from_slice(&sample_hashes);
         batch.len = carriers.len();
         batch.times = sample.burst.times();
         batch.weight = sample.weight * sample.mirror_weight;

@@ -12,7 +12,9 @@ use crossbeam_utils::CachePadded;
 
 use super::handover::{ChunkWorkspace, FinalFrames, Handover};
 use super::stream_reader::{StreamChunks, spawn_stream_reader};
-use crate::capture::{CaptureFormat, CaptureInput, Chunk, ChunkCursor, ReadError, RegularFile};
+use crate::capture::{
+    CaptureFormat, CaptureInput, Chunk, ChunkCursor, FileSeries, InputWarning, ReadError, RegularFile, SeriesChunk,
+};
 use crate::exec::Watermark;
 use crate::runtime::ingest::PartitioningPolicy;
 use crate::runtime::input_clock::{InputClock, TimeExtent};
@@ -36,6 +38,8 @@ const MIN_READ_AHEAD_CHUNKS_PER_WORKER: usize = 2;
 enum ChunkSource {
     /// Each worker loads its own chunks, at offsets that follow from their indexes.
     Seekable(RegularFile),
+    /// The same for each file of a series. The lock lets a worker take a chunk and its index in one step.
+    Series(Mutex<FileSeries>),
     /// The `stream` thread reads the chunks. The lock lets a worker take a chunk and its index in one step.
     Stream(Mutex<StreamChunks>),
 }
@@ -44,6 +48,7 @@ enum ChunkSource {
 struct ChunkPosition {
     index: u64,
     is_last: bool,
+    in_series: Option<SeriesChunk>,
 }
 
 /// A chunk that a worker has loaded and speculatively parsed, and that is waiting for its turn.
@@ -51,6 +56,7 @@ pub struct ClaimedChunk {
     /// The index of the chunk in the input, from 0.
     pub index: u64,
     is_last: bool,
+    in_series: Option<SeriesChunk>,
     /// The times of the speculated frames. Computing them in advance keeps that work out of the sequential step.
     speculated_extent: TimeExtent,
 }
@@ -107,6 +113,7 @@ impl<'a> ChunkReader<'a> {
                 file.try_map();
                 ChunkSource::Seekable(file)
             }
+            CaptureInput::Series(series) => ChunkSource::Series(Mutex::new(series)),
             CaptureInput::Stream(bytes) => {
                 ChunkSource::Stream(Mutex::new(spawn_stream_reader(bytes, settings.chunk_bytes, rings.clone())?))
             }
@@ -150,12 +157,17 @@ impl<'a> ChunkReader<'a> {
             return None;
         }
         let ChunkWorkspace { chunk, format, .. } = workspace;
-        let ChunkPosition { index, is_last } = match &self.source {
+        let ChunkPosition { index, is_last, in_series } = match &self.source {
+            ChunkSource::Series(series) => self.load_from_series(series, chunk)?,
             ChunkSource::Seekable(file) => self.load_from_file(file, chunk)?,
             ChunkSource::Stream(stream) => self.load_from_stream(stream, chunk)?,
         };
         let mut speculated_extent = TimeExtent::from_frames(chunk.speculate(format, &self.settings.preprocessor));
-        if let ChunkSource::Seekable(file) = &self.source
+        let file_and_index = match &self.source {
+            ChunkSource::Seekable(file) => Some((file, index)),
+            _ => in_series.as_ref().map(|part| (&part.file.file, part.index)),
+        };
+        if let Some((file, index)) = file_and_index
             && chunk.has_mapping_faulted()
         {
             // The file's mapping has faulted, so some of the bytes may have read as zeros. From now on `load_chunk`
@@ -163,7 +175,7 @@ impl<'a> ChunkReader<'a> {
             file.load_chunk(index, self.settings.chunk_bytes, chunk);
             speculated_extent = TimeExtent::from_frames(chunk.speculate(format, &self.settings.preprocessor));
         }
-        Some(ClaimedChunk { index, is_last, speculated_extent })
+        Some(ClaimedChunk { index, is_last, in_series, speculated_extent })
     }
 
     fn load_from_file(&self, file: &RegularFile, chunk: &mut Chunk) -> Option<ChunkPosition> {
@@ -171,7 +183,39 @@ impl<'a> ChunkReader<'a> {
         let try_claim = |index| (index < chunk_count && self.is_within_read_ahead(index)).then_some(index + 1);
         let index = self.next_to_claim.fetch_update(SeqCst, SeqCst, try_claim).ok()?;
         file.load_chunk(index, self.settings.chunk_bytes, chunk);
-        Some(ChunkPosition { index, is_last: index + 1 == chunk_count })
+        Some(ChunkPosition { index, is_last: index + 1 == chunk_count, in_series: None })
+    }
+
+    /// The last chunk of a series is empty. It stands for the end of the last file, or for a file that cannot be opened.
+    fn load_from_series(&self, series: &Mutex<FileSeries>, chunk: &mut Chunk) -> Option<ChunkPosition> {
+        let mut series = series.lock().unpoisoned();
+        if !self.is_within_read_ahead(self.next_to_claim.load(SeqCst)) {
+            return None;
+        }
+        let next = series.next_chunk(self.settings.chunk_bytes);
+        let index = self.next_to_claim.fetch_add(1, SeqCst);
+        drop(series);
+        let Ok(Some(part)) = next else {
+            chunk.load(0, |_| (0, next.err()));
+            return Some(ChunkPosition { index, is_last: true, in_series: None });
+        };
+        part.file.file.load_chunk(part.index, self.settings.chunk_bytes, chunk);
+        Some(ChunkPosition { index, is_last: false, in_series: Some(part) })
+    }
+
+    /// If the claimed chunk is the first of a file in a series, ends the previous file and moves the cursor to the new
+    /// file. If the previous file turns out to be damaged, the chunk is replaced with that error.
+    fn switch_files(&self, claimed: &ClaimedChunk, handover: &mut Handover, chunk: &mut Chunk) {
+        let (ChunkSource::Series(series), Some(SeriesChunk { file, index: 0 })) = (&self.source, &claimed.in_series)
+        else {
+            return;
+        };
+        let (name, cursor) = (handover.file_name.as_deref().unwrap_or_default(), &handover.cursor);
+        let warnings = &series.lock().unpoisoned().warnings;
+        match InputWarning::report_end_of_file(name, cursor, cursor.end_of_file_error(), warnings) {
+            Ok(()) => (handover.cursor, handover.file_name) = (file.first_cursor.clone(), Some(file.name.clone())),
+            Err(error) => chunk.load(0, |_| (0, Some(io::Error::other(error)))),
+        }
     }
 
     /// The last chunk of a stream is empty. It stands for the end of the stream, a read error or a stop.
@@ -193,7 +237,7 @@ impl<'a> ChunkReader<'a> {
             buffer.copy_from_slice(&bytes);
             (bytes.len(), error)
         });
-        Some(ChunkPosition { index, is_last: bytes.is_empty() })
+        Some(ChunkPosition { index, is_last: bytes.is_empty(), in_series: None })
     }
 
     /// Returns whether the read-ahead limit allows a chunk to be claimed. If it does not, a wake-up is requested.
@@ -228,6 +272,7 @@ impl<'a> ChunkReader<'a> {
     /// `--duration`, `--dedup`, flow exports and a sensor's ordinals need such work.
     pub fn resolve(&self, claimed: &ClaimedChunk, workspace: &mut ChunkWorkspace) -> ResolvedChunk {
         let mut handover = self.handover.lock().unpoisoned();
+        self.switch_files(claimed, &mut handover, &mut workspace.chunk);
         let clock_before = handover.clock;
         let first_packet_number = handover.packets;
 
@@ -275,6 +320,9 @@ impl<'a> ChunkReader<'a> {
             && !matches!(handover.read_error, Some(ReadError::Io { .. }))
         {
             handover.read_error = Some(handover.cursor.io_error(error));
+        }
+        if let ChunkSource::Series(series) = self.source {
+            handover.read_error = series.into_inner().unpoisoned().finish().or(handover.read_error);
         }
         handover
     }

@@ -52,6 +52,8 @@ pub struct FinalFrames {
 pub struct Handover {
     /// The position in the file, with the start of the record that continues in the next chunk.
     pub cursor: ChunkCursor,
+    /// In a series of files, the name of the file that `cursor` is in.
+    pub file_name: Option<String>,
     pub clock: InputClock,
     lateness_ns: i64,
     /// The number of packets so far, after filters, deduplication and limits.
@@ -87,6 +89,7 @@ impl Handover {
             plan.role == Role::Sensor && plan.edges_from(None).any(|(_, edge)| reads_ordinal(edge));
         Handover {
             cursor,
+            file_name: None,
             clock: InputClock::INITIAL,
             lateness_ns: settings.lateness_ns,
             packets: 0,

@@ -124,7 +124,8 @@ fn report_end_of_input(
     warnings: &Sender<InputWarning>,
     stats: &mut Stats,
 ) {
-    let Handover { cursor, read_error, deduplicator, partitioning, .. } = handover;
+    let Handover { cursor, file_name: series_file_name, read_error, deduplicator, partitioning, .. } = handover;
+    let file_name = series_file_name.as_deref().unwrap_or(file_name);
     stats.partitioning = partitioning.name();
     stats.packets.duplicates = deduplicator.map_or(0, |deduplicator| deduplicator.dropped);
 

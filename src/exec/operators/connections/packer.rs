@@ -33,16 +33,17 @@ impl ConnectionPacker {
     /// A packet goes to the shard that a `Router` would choose for its flow hash, which is also where a saved connection
     /// is restored.
     pub fn pack(&mut self, columns: &[&Column], rows: &[u32], batches: &mut [Batch]) {
+        let (hash_start, shard_count) = (self.hash_start, batches.len());
         for batch in batches.iter_mut() {
             batch.reset([Type::Integer; 2].into_iter());
             batch.is_partial = true;
+            batch.columns[IPV4_RECORDS].words.reserve(rows.len() / shard_count * (IPV4_KEY_WORDS + RECORD_TAIL_WORDS));
         }
         let [_, _, sources, destinations, integers @ ..] = columns else { return };
         let Some(integers) = integers.first_chunk::<9>() else { return };
         let len = sources.len();
         let [source_ports, destination_ports, protocols, bytes, flags, sequences, times, watermarks, ordinals] =
             integers.map(|column| &column.words[..len]);
-        let (hash_start, shard_count) = (self.hash_start, batches.len());
         let shard_of = |addresses: [ScalarRef; 2], ports: [i64; 2]| match shard_count {
             1 => 0,
             _ => hash::bucket(hash::mix(hash_start, connection_hash(addresses, ports) as u64), shard_count),

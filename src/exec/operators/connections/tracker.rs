@@ -15,7 +15,7 @@ use crate::types::{hash, simd};
 /// The number of packets whose connections are prefetched together, so that their cache misses overlap.
 const PREFETCH_BLOCK_LEN: usize = 64;
 /// The number of emptied runs that are kept for reuse.
-const MAX_SPARE_RUNS: usize = 8;
+const MAX_SPARE_RUNS: usize = 16;
 /// The number of connections from which an eviction estimates its threshold.
 const EVICTION_SAMPLE_LEN: usize = 1024;
 
