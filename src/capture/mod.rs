@@ -27,7 +27,7 @@ pub use backend::Backend;
 #[cfg(any(test, fuzzing))]
 pub use file::read_with_both_readers;
 pub use file::{
-    ByteSource, CaptureFile, CaptureFormat, CaptureInput, Chunk, ChunkCursor, ChunkResolution, FileSeries,
+    ByteSource, CaptureFile, CaptureFormat, CaptureInput, Chunk, ChunkCursor, ChunkResolution, ChunkSeries,
     InputWarning, ReadError, RegularFile, SeriesChunk,
 };
 pub use filter::{Deduplicator, KernelConfigurator, KernelFilter, PcapFilter, Preprocessor, Reassignment, Steering};

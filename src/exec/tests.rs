@@ -194,6 +194,45 @@ fn saving_and_resharding_state_does_not_change_any_operators_results() {
 }
 
 #[test]
+fn a_snapshot_that_is_taken_in_parts_holds_the_state_of_its_start_and_disturbs_nothing() {
+    for query in QUERIES {
+        let plan = compile(query);
+        let context = exec_context(2);
+        let mut uninterrupted = TestEngine::new(&plan, &context);
+        uninterrupted.run(0..60, |_| 0..9);
+        let expected = uninterrupted.finish();
+
+        let mut engine = TestEngine::new(&plan, &context);
+        engine.run(0..23, |_| 0..9);
+        engine.advance(INPUT_START + 22 * SECOND, true);
+        let mut restored = TestEngine { results: engine.results.clone(), ..TestEngine::new(&plan, &context) };
+        engine.workers = TestEngine::new(&plan, &context).workers;
+        for shard in &mut engine.shards {
+            shard.resume();
+            shard.begin_snapshot(|_| true);
+        }
+        let mut stages = Vec::new();
+        for second in 23..60 {
+            engine.run(second..second + 1, |_| 0..9);
+            for shard in &mut engine.shards {
+                stages.extend(std::iter::from_fn(|| shard.next_snapshot_part()).take(if second < 30 {
+                    1
+                } else {
+                    usize::MAX
+                }));
+            }
+        }
+        assert_eq!(engine.finish(), expected, "{query}");
+
+        let checkpoint =
+            Checkpoint::from_bytes(&Checkpoint { seed: 0, observed: Interval::ALWAYS, stages }.to_bytes()).unwrap();
+        Shard::restore(&mut restored.shards, &checkpoint.stages, INPUT_START + 23 * SECOND);
+        restored.run(23..60, |_| 0..9);
+        assert_eq!(restored.finish(), expected, "{query}");
+    }
+}
+
+#[test]
 fn every_operator_frees_the_state_of_idle_keys() {
     for query in QUERIES {
         let query = if query.starts_with("SELECT") { format!("QUERY q (expire = 8s): {query}") } else { query.into() };

@@ -6,8 +6,8 @@ use std::sync::mpsc;
 
 use super::chunk::Chunk;
 use super::inputs;
+use super::multiple::RecordReader;
 use super::open::CaptureFile;
-use super::record_reader::RecordReader;
 use crate::capture::filter::Preprocessor;
 
 /// Small chunks make many records straddle a boundary.

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 
 use super::error::FileError;
-use super::merge::PendingFile;
+use super::multiple::{FileSeries, PendingFile};
 use super::open::{CaptureFile, DescriptorUse, display_name};
 use super::regular_file::ReadProgress;
-use super::series::FileSeries;
 use super::warning::InputWarning;
 use crate::capture::filter::PcapFilter;
 use crate::storage::{FileId, file_id};

@@ -5,12 +5,12 @@ use std::io::{self, IsTerminal, Read, Seek};
 use std::os::fd::AsFd;
 use std::path::Path;
 
+use super::chunk_series::ChunkSeries;
 use super::compression::{ByteSource, Compression};
 use super::cursor::ChunkCursor;
 use super::error::FileError;
 use super::format::{CaptureFormat, FILE_HEADER_BYTES, Pcap, Pcapng};
 use super::regular_file::{ReadProgress, RegularFile};
-use super::series::FileSeries;
 use crate::capture::filter::PcapFilter;
 use crate::packet::LinkType;
 
@@ -41,7 +41,7 @@ pub enum CaptureInput {
     /// An uncompressed regular file. Any worker can read any part of it.
     Seekable(RegularFile),
     /// Several such files that follow one another in time.
-    Series(FileSeries),
+    Series(Box<dyn ChunkSeries>),
     /// Any other input. One thread must read it in order.
     Stream(ByteSource),
 }
@@ -122,7 +122,7 @@ impl CaptureInput {
     pub fn into_reader(self) -> ByteSource {
         match self {
             CaptureInput::Seekable(file) => Box::new(file),
-            CaptureInput::Series(series) => Box::new(series.into_merge()),
+            CaptureInput::Series(series) => series.into_reader(),
             CaptureInput::Stream(bytes) => bytes,
         }
     }

@@ -175,3 +175,27 @@ fn each_section_has_its_own_byte_order_resolution_and_offset() {
     let frames = read_in_chunks(&file.concat(), 50, &Preprocessor::default()).unwrap().frames;
     assert_eq!(frames, [(1_500_000_000, 60, b"a".into()), (100_500_000_000, 61, b"b".into()), (0, 1, b"c".into())]);
 }
+
+#[test]
+fn only_files_that_follow_one_another_are_read_as_a_series() {
+    use wireql_traffic::packets::{Packet, SECOND, START, host, pcap};
+
+    // A file of 10,000 packets is large enough to be examined by samples.
+    for packets in [10, 10_000] {
+        for (second_start, is_series) in [(packets, true), (packets - 1, true), (packets - 2, false)] {
+            let directory = tempfile::tempdir().unwrap();
+            for start in [0, second_start] {
+                let file: Vec<_> = (start..start + packets)
+                    .map(|second| Packet::tcp(START + second * SECOND, host(1), host(2)))
+                    .collect();
+                std::fs::write(directory.path().join(start.to_string()), pcap(&file)).unwrap();
+            }
+            let capture = super::inputs::open(&[directory.path().into()], None, &std::sync::mpsc::channel().0).unwrap();
+            assert_eq!(
+                matches!(capture.input, super::CaptureInput::Series(_)),
+                is_series,
+                "{packets} packets, {second_start}"
+            );
+        }
+    }
+}

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::function::{AggregateFunction, SavedStates, States, StatesMut};
-use super::functions::{self, Fold, FunctionOptions};
+use super::function::{AggregateFunction, FunctionOptions, SavedStates, States, StatesMut};
+use super::functions::{self, Fold};
 use super::state_arena::StateArena;
 use crate::exec::hash_table::ProbedRows;
 use crate::exec::operator::OperatorInput;

@@ -56,6 +56,17 @@ pub trait AggregateFunction: Send + Sync {
     }
 }
 
+/// What the user of a function knows, beyond the aggregate's definition. None of it changes the saved columns' layout.
+#[derive(Clone, Copy, Default)]
+pub struct FunctionOptions {
+    /// The initial value of the hashes in sketches. Two sketches can be merged only if they use the same value.
+    pub hash_start: u64,
+    /// Whether saved states will be retracted, which needs a larger state for some functions.
+    pub is_retracted: bool,
+    /// Whether the argument is 1 in every row, as `packets` is for captured packets.
+    pub is_argument_one: bool,
+}
+
 /// The states that some input rows are to be added to. Several rows may have the same state.
 pub struct StatesMut<'a, 'p> {
     pub(super) probed: &'a mut ProbedRows<'p>,

@@ -1,7 +1,7 @@
 //! A table of groups with their aggregate states, and the operations that every aggregating operator needs on it.
 
 use super::aggregates::{Aggregates, RowKind};
-use super::pruning::Pruning;
+use super::pruned_state::Pruning;
 use super::state_arena::StateArena;
 use crate::exec::hash_table::{FORMS, GroupList, GroupTable, ProbedRows, Prober};
 use crate::sql::physical::KeyShape;

@@ -32,6 +32,7 @@ mod function;
 mod functions;
 mod groups;
 mod hash_aggregation;
+mod pruned_state;
 mod pruning;
 mod state_arena;
 

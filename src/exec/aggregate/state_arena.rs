@@ -6,6 +6,8 @@
 
 use std::any::Any;
 
+use crate::types::simd;
+
 const REFERENCE_SHIFT: u32 = 6;
 
 /// The state of one aggregate for one group, if it is too large for the group's words.
@@ -51,6 +53,16 @@ impl StateArena {
         }
         let state: &dyn Any = self.states[index_of(word)].as_deref()?;
         state.downcast_ref()
+    }
+
+    /// Starts to load the state that a word refers to, if it is a reference.
+    #[inline(always)]
+    pub fn prefetch(&self, word: u64) {
+        if is_reference(word)
+            && let Some(Some(state)) = self.states.get(index_of(word))
+        {
+            simd::prefetch(std::ptr::from_ref(&**state).cast::<u8>());
+        }
     }
 
     /// Stores a state, and returns the reference to it.

@@ -56,17 +56,17 @@ struct KeyField {
 
 impl KeyField {
     /// Adds `value_at(i)` to `key_words[i]` for each `i`, and sets [`NEEDS_WIDE`] in `flags[i]` if the value is too
-    /// large.
+    /// large. With `IS_FIRST`, the old contents of both slices are ignored.
     #[inline(always)]
-    fn pack(&self, value_at: impl Fn(usize) -> i64, key_words: &mut [u64], flags: &mut [u64]) {
+    fn pack<const IS_FIRST: bool>(&self, value_at: impl Fn(usize) -> i64, key_words: &mut [u64], flags: &mut [u64]) {
         let KeyField { shift, mask, .. } = *self;
         let flags = &mut flags[..key_words.len()];
         for index in 0..key_words.len() {
             let value = value_at(index) as u64;
             let excess_bits = value & !mask;
-            key_words[index] |= value << shift;
+            key_words[index] = if IS_FIRST { 0 } else { key_words[index] } | value << shift;
             // The sign bit of `x | -x` is set exactly when `x` is not zero.
-            flags[index] |= excess_bits | excess_bits.wrapping_neg();
+            flags[index] = if IS_FIRST { 0 } else { flags[index] } | excess_bits | excess_bits.wrapping_neg();
         }
     }
 }
@@ -169,8 +169,8 @@ impl KeyLayout {
         packed: &mut [PackedKeys; 2],
     ) {
         let [narrow, wide] = packed;
-        // The buffer of the wide keys is not needed until the wide rows are known, so it holds the flags until then.
-        let flags = &mut wide.keys;
+        // The wide form has no planes, so that buffer holds the flags.
+        let flags = &mut wide.planes;
         self.pack_narrow(columns, rows, narrow, flags);
         self.remove_wide_rows(narrow, flags, &mut wide.rows);
         self.pack_wide(columns, dictionary, adds_strings, wide);
@@ -181,25 +181,34 @@ impl KeyLayout {
     #[inline(always)]
     fn pack_narrow(&self, columns: &[&Column], rows: &[u32], narrow: &mut PackedKeys, flags: &mut Vec<u64>) {
         let key_words = self.key_words[NARROW];
-        flags.clear();
         flags.resize(rows.len(), 0);
 
         // Each word of the keys is first built in a contiguous plane, so that the loops are vectorised. Keys of one
         // word have only one plane, which can be built in place.
         let planes = if key_words == 1 { &mut narrow.keys } else { &mut narrow.planes };
-        planes.clear();
         planes.resize(rows.len() * key_words, 0);
-        for (column, field) in columns.iter().zip(&self.fields) {
+        // The first column overwrites the flags and the first plane.
+        planes[if columns.is_empty() { 0 } else { rows.len() }..].fill(0);
+        if columns.is_empty() {
+            flags.fill(0);
+        }
+        for (column_index, (column, field)) in columns.iter().zip(&self.fields).enumerate() {
             let plane = &mut planes[field.narrow_word * rows.len()..][..rows.len()];
             match (rows.first(), rows.last()) {
                 // The rows are consecutive, so the values can be read as a slice.
                 (Some(&first), Some(&last)) if (last - first) as usize == rows.len() - 1 => {
                     let values = &column.words[first as usize..][..rows.len()];
-                    field.pack(|index| values[index], plane, flags);
+                    match column_index {
+                        0 => field.pack::<true>(|index| values[index], plane, flags),
+                        _ => field.pack::<false>(|index| values[index], plane, flags),
+                    }
                 }
                 _ => {
                     let values = &column.words[..];
-                    field.pack(|index| values[rows[index] as usize], plane, flags);
+                    match column_index {
+                        0 => field.pack::<true>(|index| values[rows[index] as usize], plane, flags),
+                        _ => field.pack::<false>(|index| values[rows[index] as usize], plane, flags),
+                    }
                 }
             }
             if column.has_nulls() {
@@ -209,8 +218,16 @@ impl KeyLayout {
             }
         }
 
-        // Interleave the planes into keys.
-        if key_words > 1 {
+        // Interleave the planes into keys. The loop for two planes can be vectorised.
+        if key_words == 2 {
+            narrow.keys.resize(2 * rows.len(), 0);
+            let (first_words, second_words) = narrow.planes.split_at(rows.len());
+            for (key, (&first, &second)) in
+                narrow.keys.as_chunks_mut().0.iter_mut().zip(first_words.iter().zip(second_words))
+            {
+                *key = [first, second];
+            }
+        } else if key_words > 2 {
             narrow.keys.resize(rows.len() * key_words, 0);
             for (word, plane) in narrow.planes.chunks(rows.len().max(1)).enumerate() {
                 for (key, &value) in narrow.keys.chunks_exact_mut(key_words).zip(plane) {

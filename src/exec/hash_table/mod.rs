@@ -18,3 +18,4 @@ mod word_buffer;
 pub use eviction_rule::{EvictionRank, EvictionRule};
 pub use group_table::{FORMS, GroupList, GroupRef, GroupTable, ProbedRows, Prober};
 pub use packed_table::PackedTable;
+pub use word_buffer::WordBuffer;

@@ -20,9 +20,8 @@ use crate::types::{hash, simd};
 
 /// The state offset that [`PackedTable::find_all`] reports for a key that is not in the table.
 pub const ABSENT: usize = usize::MAX;
-/// An array of entries that is smaller than this grows by doubling. A larger array grows by an eighth, which wastes
-/// less memory, and is cheap because the array is then remapped and not copied.
-const MAX_DOUBLING_WORDS: usize = 1 << 18;
+/// An array of entries grows by doubling up to this size, and then by a quarter, which wastes less memory.
+const MAX_DOUBLING_WORDS: usize = 1 << 15;
 
 /// Evaluates `$body` with `$words` bound to the value of `$width`.
 ///
@@ -113,7 +112,7 @@ impl PackedTable {
         if needed <= current {
             return current;
         }
-        needed.max(current + if current < MAX_DOUBLING_WORDS { current } else { current / 8 })
+        needed.max(current + if current < MAX_DOUBLING_WORDS { current } else { current / 4 })
     }
 
     /// Grows the table if necessary, so that it has room for `additional` more keys.

@@ -28,6 +28,11 @@ impl WordBuffer {
         if bytes >= HUGE_PAGE_BYTES { bytes.next_multiple_of(HUGE_PAGE_BYTES) } else { bytes }
     }
 
+    /// Returns the size of the largest allocation that is at most `max_bytes`.
+    pub fn largest_allocation_within(max_bytes: usize) -> usize {
+        if max_bytes >= HUGE_PAGE_BYTES { max_bytes - max_bytes % HUGE_PAGE_BYTES } else { max_bytes }
+    }
+
     /// Allocates at least `word_count` words. Uses the heap if the system refuses a mapping.
     pub fn zeroed(word_count: usize) -> WordBuffer {
         let bytes = WordBuffer::allocation_bytes(word_count);

@@ -1,7 +1,6 @@
 //! One shard of the high level: routes messages to the stages, runs the stages in order, and divides memory among them.
 
-use super::snapshot::FrozenStage;
-use super::stage_state::{StageInput, StageState, new_sender};
+use super::stage_state::{FrozenStage, StageInput, StageState, new_sender};
 use crate::exec::context::ExecContext;
 use crate::exec::message::{Destination, EdgeLoss, Frontier, Message, MessageBuffer, Progress};
 use crate::exec::profiler::Activity;

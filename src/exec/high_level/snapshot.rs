@@ -4,15 +4,8 @@
 //! until its last part has been copied: it emits nothing, and its input waits in a queue. The other stages run as usual.
 
 use super::shard::Shard;
-use crate::exec::saved_state::{SavedBatch, SavedPart, SavedState};
-
-/// A frozen stage, and what remains to be copied from it.
-pub struct FrozenStage {
-    stage_index: usize,
-    /// The stage's state without its batches, as of the start of the snapshot.
-    header: SavedState,
-    parts: std::vec::IntoIter<SavedPart>,
-}
+use super::stage_state::FrozenStage;
+use crate::exec::saved_state::{SavedBatch, SavedState};
 
 impl Shard<'_> {
     /// Freezes the stages whose indexes pass `is_selected`.
@@ -58,7 +51,7 @@ impl Shard<'_> {
     }
 
     /// Takes a whole snapshot at once. See [`Self::begin_snapshot`].
-    #[cfg(any(test, feature = "cluster"))]
+    #[cfg(feature = "cluster")]
     pub fn snapshot(&mut self, is_selected: impl Fn(usize) -> bool) -> Vec<SavedState> {
         self.begin_snapshot(is_selected);
         std::iter::from_fn(|| self.next_snapshot_part()).collect()

@@ -10,6 +10,7 @@ use crate::exec::memory::{Eviction, EvictionScope, MANY_PANES_THRESHOLD, MemoryR
 use crate::exec::message::{Frontier, MessageBuffer, Watermark};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::profiler::Activity;
+use crate::exec::saved_state::{SavedPart, SavedState};
 use crate::sql::physical::{Grouping, Operation, Plan, Stage, Trigger};
 use crate::types::time::{END, Interval, MAX_PACKET_TIME, START};
 use crate::types::{Batch, Completeness, Loss, Losses};
@@ -18,6 +19,14 @@ use crate::types::{Batch, Completeness, Loss, Losses};
 pub struct StageInput {
     pub edge_index: usize,
     pub frontier: Frontier,
+}
+
+/// A frozen stage, and what remains to be copied from it.
+pub struct FrozenStage {
+    pub stage_index: usize,
+    /// The stage's state without its batches, as of the start of the snapshot.
+    pub header: SavedState,
+    pub parts: std::vec::IntoIter<SavedPart>,
 }
 
 /// Everything that one shard holds for one stage.

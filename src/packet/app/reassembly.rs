@@ -22,7 +22,8 @@ use std::net::IpAddr;
 use ahash::HashMap;
 
 use super::classifier::{ClassifiedSegment, FLOW_PARTITIONS};
-use super::message::{Framing, MessageSample, ReassembledMessages};
+use super::message::Framing;
+use super::reassembled::{MessageSample, ReassembledMessages};
 use super::stream_buffer::StreamBuffer;
 use super::{dns, http, tls};
 use crate::packet::anomaly::AnomalyCounters;

@@ -2,4 +2,5 @@
 
 mod encapsulations;
 mod fields;
+mod header_readers;
 mod support;

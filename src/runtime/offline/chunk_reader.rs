@@ -13,7 +13,7 @@ use crossbeam_utils::CachePadded;
 use super::handover::{ChunkWorkspace, FinalFrames, Handover};
 use super::stream_reader::{StreamChunks, spawn_stream_reader};
 use crate::capture::{
-    CaptureFormat, CaptureInput, Chunk, ChunkCursor, FileSeries, InputWarning, ReadError, RegularFile, SeriesChunk,
+    CaptureFormat, CaptureInput, Chunk, ChunkCursor, ChunkSeries, InputWarning, ReadError, RegularFile, SeriesChunk,
 };
 use crate::exec::Watermark;
 use crate::runtime::ingest::PartitioningPolicy;
@@ -39,7 +39,7 @@ enum ChunkSource {
     /// Each worker loads its own chunks, at offsets that follow from their indexes.
     Seekable(RegularFile),
     /// The same for each file of a series. The lock lets a worker take a chunk and its index in one step.
-    Series(Mutex<FileSeries>),
+    Series(Mutex<Box<dyn ChunkSeries>>),
     /// The `stream` thread reads the chunks. The lock lets a worker take a chunk and its index in one step.
     Stream(Mutex<StreamChunks>),
 }
@@ -187,7 +187,7 @@ impl<'a> ChunkReader<'a> {
     }
 
     /// The last chunk of a series is empty. It stands for the end of the last file, or for a file that cannot be opened.
-    fn load_from_series(&self, series: &Mutex<FileSeries>, chunk: &mut Chunk) -> Option<ChunkPosition> {
+    fn load_from_series(&self, series: &Mutex<Box<dyn ChunkSeries>>, chunk: &mut Chunk) -> Option<ChunkPosition> {
         let mut series = series.lock().unpoisoned();
         if !self.is_within_read_ahead(self.next_to_claim.load(SeqCst)) {
             return None;
@@ -211,8 +211,8 @@ impl<'a> ChunkReader<'a> {
             return;
         };
         let (name, cursor) = (handover.file_name.as_deref().unwrap_or_default(), &handover.cursor);
-        let warnings = &series.lock().unpoisoned().warnings;
-        match InputWarning::report_end_of_file(name, cursor, cursor.end_of_file_error(), warnings) {
+        let series = series.lock().unpoisoned();
+        match InputWarning::report_end_of_file(name, cursor, cursor.end_of_file_error(), series.warnings()) {
             Ok(()) => (handover.cursor, handover.file_name) = (file.first_cursor.clone(), Some(file.name.clone())),
             Err(error) => chunk.load(0, |_| (0, Some(io::Error::other(error)))),
         }

@@ -43,12 +43,12 @@ pub fn describe_source(plan: &Plan, edge: &Edge) -> String {
         Origin::Stream(stream) => stream.name.to_owned(),
         Origin::Stage(stage) => stage_title(plan, stage),
     };
-    let filter = match edge.filter.as_slice() {
-        [] => return origin,
-        [condition] => condition.clone(),
-        conditions => Expr::predicate(Op::And, conditions),
+    let clause = |label: &str, conditions: &[Expr]| match conditions {
+        [] => String::new(),
+        [condition] => format!("{label} {}", format_edge_expr(plan, edge, condition)),
+        _ => format!("{label} {}", format_edge_expr(plan, edge, &Expr::predicate(Op::And, conditions))),
     };
-    format!("{origin} where {}", format_edge_expr(plan, edge, &filter))
+    origin + &clause(" where", &edge.filter) + &clause(", with the pushed filter", &edge.pushed_filter)
 }
 
 /// Names the kind of work that a stage does, such as `final aggregation` or `left join`.

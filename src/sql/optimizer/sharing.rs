@@ -273,32 +273,34 @@ impl TreeBuilder<'_> {
         tree: &SharedAggregationPlan,
         candidate: &SharingCandidate,
     ) -> Option<SharedAggregationPlan> {
-        tree.tables.iter().enumerate().rev().filter(|(_, table)| self.covers(table, candidate)).find_map(
-            |(index, table)| {
-                let key_column =
-                    |(index, key): (usize, &SharedKey)| (key.expr.clone(), Expr::column(index, key.shape.ty));
-                let table_keys: Vec<(Expr, Expr)> = table.keys.iter().enumerate().map(key_column).collect();
-                let over_keys = |expr: &Expr| expr.in_terms_of(&table_keys).ok();
-                let keys = candidate.keys.iter().map(|key| over_keys(&key.expr)).collect::<Option<_>>()?;
+        // A child can get any further rows from its parent, and has fewer partials to pass on.
+        let is_fed = |table: &SharedTable| {
+            let mut ancestry = std::iter::successors(Some(table), |table| Some(&tree.tables[table.parent?]));
+            lies_within(&table.window, &candidate.edge.window) && ancestry.any(|table| self.covers(table, candidate))
+        };
+        tree.tables.iter().enumerate().rev().filter(|(_, table)| is_fed(table)).find_map(|(index, table)| {
+            let key_column = |(index, key): (usize, &SharedKey)| (key.expr.clone(), Expr::column(index, key.shape.ty));
+            let table_keys: Vec<(Expr, Expr)> = table.keys.iter().enumerate().map(key_column).collect();
+            let over_keys = |expr: &Expr| expr.in_terms_of(&table_keys).ok();
+            let keys = candidate.keys.iter().map(|key| over_keys(&key.expr)).collect::<Option<_>>()?;
 
-                let mut tree = tree.clone();
-                let source_of = |shared: &SharedAggregate| match shared.aggregate {
-                    aggregate if aggregate.has_inline_state() => {
-                        Some(MemberAggregate::Shared(register_aggregate(&mut tree, shared)))
-                    }
-                    aggregate if aggregate.kind.ignores_duplicates() => {
-                        Some(MemberAggregate::OfKeys(aggregate, over_keys(&shared.arguments[0])?))
-                    }
-                    _ => None,
-                };
-                let aggregates = candidate.aggregates.iter().map(source_of).collect::<Option<_>>()?;
-                let filter_bit = self.register_filter(&mut tree, candidate);
-                let member =
-                    SharedTableMember { edge: candidate.edge_index, filter_bit, keys, aggregates, is_indirect: true };
-                tree.tables[index].members.push(member);
-                within_limits(tree)
-            },
-        )
+            let mut tree = tree.clone();
+            let source_of = |shared: &SharedAggregate| match shared.aggregate {
+                aggregate if aggregate.has_inline_state() => {
+                    Some(MemberAggregate::Shared(register_aggregate(&mut tree, shared)))
+                }
+                aggregate if aggregate.kind.ignores_duplicates() => {
+                    Some(MemberAggregate::OfKeys(aggregate, over_keys(&shared.arguments[0])?))
+                }
+                _ => None,
+            };
+            let aggregates = candidate.aggregates.iter().map(source_of).collect::<Option<_>>()?;
+            let filter_bit = self.register_filter(&mut tree, candidate);
+            let member =
+                SharedTableMember { edge: candidate.edge_index, filter_bit, keys, aggregates, is_indirect: true };
+            tree.tables[index].members.push(member);
+            within_limits(tree)
+        })
     }
 }
 

@@ -19,8 +19,17 @@ fn traffic_with_flood() -> Vec<Packet> {
 
 #[test]
 fn shared_aggregation_returns_the_same_rows_as_each_query_alone() {
-    let keys =
-        ["srcIP, destIP", "destIP, srcIP", "srcIP", "destIP", "destIP, destPort", "destPort", "protocol", "ttl, flags"];
+    let keys = [
+        "srcIP, destIP",
+        "destIP, srcIP",
+        "srcIP",
+        "destIP",
+        "destIP, destPort",
+        "destPort",
+        "protocol",
+        "ttl, flags",
+        "prefix(destIP, 24, 48)",
+    ];
     let sources = [
         "IP",
         "PKT",
@@ -29,16 +38,27 @@ fn shared_aggregation_returns_the_same_rows_as_each_query_alone() {
         "UDP WHERE destPort = 53",
         "IP WHERE ttl > 1 AND vlan IS NULL AND len < 70",
     ];
-    let aggregates =
-        ["count(*)", "sum(len)", "avg(destPort)", "min(srcPort), max(ttl)", "count(flags)", "bit_or(flags)"];
+    let aggregates = [
+        "count(*)",
+        "sum(len)",
+        "avg(destPort)",
+        "min(srcPort), max(ttl)",
+        "count(flags)",
+        "bit_or(flags)",
+        "approx_count_distinct(destIP), sum(packets)",
+    ];
     let random = &mut Random(3);
     let query = |n: usize| {
         let keys = random.pick(&keys);
         let aggregates = random.pick(&aggregates);
         let source = random.pick(&sources);
-        format!("QUERY q{n}: SELECT tb, {keys}, {aggregates} FROM {source} GROUP BY time/10 AS tb, {keys};")
+        let window = random.pick(&["time/10", "time/10", "time/5", "tumble(20s)", "hop(10s, 5s)"]);
+        let priority = random.pick(&["low", "normal", "critical"]);
+        format!(
+            "QUERY q{n} (priority = {priority}): SELECT tb, {keys}, {aggregates} FROM {source} GROUP BY {window} AS tb, {keys};"
+        )
     };
-    let queries: Vec<String> = (0..24).map(query).collect();
+    let queries: Vec<String> = (0..40).map(query).collect();
     let dir = TestDir::with_file("in", pcap(&traffic_with_flood()));
     dir.write("all.gsql", queries.concat());
     let plan = dir.start("explain all.gsql", &[]).finish().stdout;

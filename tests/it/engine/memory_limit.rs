@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use wireql_traffic::packets::{Packet, SECOND, START, host, pcap};
+use wireql_traffic::packets::{Packet, SECOND, START, SYN, host, pcap};
 
 use crate::support::command::{BINARY, RunOutput, TestDir, skip};
 
@@ -173,4 +173,42 @@ fn oversized_sort_returns_its_first_rows_and_a_sum_after_eviction_is_a_lower_bou
 
     let total = "QUERY f: SELECT srcIP, count(*) AS n FROM TCP GROUP BY srcIP; SELECT sum(n) FROM f";
     assert_eq!(run_with_limit(&dir, "", total).rows()[0]["quality"], "lower_bound");
+}
+
+#[test]
+fn a_spoofed_flood_does_not_hide_a_slow_scanner_whichever_starts_first() {
+    const FLOOD_PACKETS: i64 = 600_000;
+    let syn = |time: i64, source: u32, destination: u32, port: u16| Packet {
+        flags: SYN,
+        ports: (40_000, port),
+        ..Packet::tcp(time, host(source), host(destination))
+    };
+    // The window of the detectors is five minutes long, and begins one minute after `START`.
+    let window_start = START + 60 * SECOND;
+    for (flood_second, scan_second) in [(0, 20), (15, 0)] {
+        let flood_time = |n: i64| window_start + flood_second * SECOND + n * 120 * SECOND / FLOOD_PACKETS;
+        let mut packets: Vec<_> = (0..FLOOD_PACKETS).map(|n| syn(flood_time(n), 10_000 + n as u32, 66, 80)).collect();
+        // Each scanner sends one packet for every 1,250 packets of the flood.
+        for n in 0..320 {
+            let time = window_start + scan_second * SECOND + i64::from(n) * SECOND / 4;
+            packets.extend([syn(time, 1, 2, 1 + n), syn(time, 3, 1000 + u32::from(n), 23)]);
+        }
+        packets.sort_by_key(|packet| packet.time);
+
+        let output = TestDir::with_file("in", pcap(&packets))
+            .run("run port_scan address_scan -r in --threads 2 --memory 8MiB", &[]);
+        let rows = output.rows();
+        let scanners: BTreeSet<_> =
+            rows.iter().map(|row| format!("{} {}", row["query"], row["srcIP"]).replace('"', "")).collect();
+        assert_eq!(
+            Vec::from_iter(scanners),
+            ["address_scan 127.0.0.3", "port_scan 127.0.0.1"],
+            "flood from {flood_second} s"
+        );
+        assert!(
+            peak_memory(&output) < 10 << 20 && output.stats["rows"]["given_up"].as_u64() > Some(500_000),
+            "{}",
+            output.stats
+        );
+    }
 }

@@ -4,4 +4,5 @@ mod budget;
 pub mod lookup_tables;
 mod low_level;
 mod memory_limit;
+mod pushdown;
 mod shedding_strategies;

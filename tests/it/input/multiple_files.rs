@@ -203,3 +203,32 @@ fn drops_recorded_in_a_pcapng_file_are_reported() {
         assert!(dir.run(inputs, &[COUNT_BY_SECOND]).stderr.contains("in records that 77 packets were dropped"));
     }
 }
+
+#[test]
+fn rotated_files_give_the_same_rows_as_one_file_whether_or_not_they_overlap() {
+    let packets: Vec<_> =
+        (0..).zip(heavy_flow_traffic()).map(|(n, packet)| Packet { time: packet.time + n, ..packet }).collect();
+    let queries = format!("{EVERY_PACKET}; SELECT srcIP, destPort, bytes, duration FROM CONN");
+    let dir = TestDir::with_file("all", pcap(&packets));
+    let expected = dir.run("query -r all", &[&queries]).stdout;
+
+    for overlaps in [false, true] {
+        let mut parts: Vec<_> = packets.chunks(3000).map(<[Packet]>::to_vec).collect();
+        if overlaps {
+            // The first file now ends after the second file has begun.
+            let moved = parts[1].remove(5);
+            parts[0].push(moved);
+        }
+        dir.shell("rm -rf rotated; mkdir rotated");
+        dir.write("rotated/empty", pcap(&[]));
+        for (n, part) in parts.iter().enumerate() {
+            dir.write(&format!("rotated/{}", 9 - n), if n == 2 { pcapng(part) } else { pcap(part) });
+        }
+        for tuning in ["--threads 1", "--threads 3 --chunk-size 5kB"] {
+            assert!(
+                dir.run(&format!("query -r rotated {tuning}"), &[&queries]).stdout == expected,
+                "{overlaps}: {tuning}"
+            );
+        }
+    }
+}

@@ -6,7 +6,7 @@ use crate::support::command::{BINARY, TestDir};
 
 /// With `--dry-run`, this query logs one line for each packet.
 const ALERT_PER_PACKET: &str = "ALERT each: SELECT srcIP FROM IP";
-const DRY_RUN_FLAGS: &str = "run q.gsql --program true --dry-run --output /dev/null";
+const DRY_RUN_FLAGS: &str = "run q.gsql --program noop=true --dry-run --output /dev/null";
 /// More lines than the log queue and a pipe can hold together.
 const LINES: u32 = 20_000;
 

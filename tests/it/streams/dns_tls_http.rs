@@ -201,6 +201,26 @@ fn budget_samples_and_scales_messages_as_well_as_packets() {
     }
 }
 
+#[test]
+fn budget_sheds_whole_tcp_messages_and_counts_no_retransmission() {
+    let hello = client_hello("a.example", 1800, 9999);
+    let connection = |n: i64| {
+        let from_client = |offset, bytes| Packet {
+            time: START + n * 500_000,
+            addresses: Some((host(n as u32), host(2))),
+            ..segment((4000, 443), offset, bytes)
+        };
+        let [first, second] = [from_client(0, &hello[..1400]), from_client(1400, &hello[1400..])];
+        [first.clone(), second.clone(), first, second]
+    };
+    let dir = TestDir::with_file("in", pcap(&Vec::from_iter((0..20_000).flat_map(connection))));
+    let queries = "QUERY a (priority = low): SELECT count(*) AS n FROM TLS; QUERY b (priority = critical): SELECT count(*) AS n FROM TCP";
+    let output = dir.run("query -r in --budget 4000", &[queries]);
+    let row = &output.rows()[0];
+    assert!(row["quality"] == "estimated" && (17_000..23_000).contains(&row["n"].as_u64().unwrap()), "{row}");
+    assert!(output.stats["streams"]["TLS"]["rows"].as_u64() < Some(10_000), "{}", output.stats);
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn live_reload_enables_full_packet_capture_and_connections_include_both_directions() {

@@ -64,6 +64,14 @@ fn update_sketch(word: &mut u64, arena: &mut StateArena, update: impl FnOnce(&mu
     arena.update(*word, update);
 }
 
+/// Loads the sketches of all rows in advance, so that their cache misses overlap. A few sketches stay in the cache anyway.
+fn prefetch_sketches(states: &mut StatesMut) {
+    const MAX_CACHED_BYTES: usize = 64 << 10;
+    if states.arena.bytes() > MAX_CACHED_BYTES {
+        states.for_each(0, |_, [word], arena| arena.prefetch(*word));
+    }
+}
+
 impl AggregateFunction for ApproximateDistinct {
     fn state_words(&self) -> usize {
         1
@@ -75,6 +83,7 @@ impl AggregateFunction for ApproximateDistinct {
 
     fn update(&self, mut states: StatesMut, arguments: &[&Column], _weight: u64) {
         let argument = arguments[0];
+        prefetch_sketches(&mut states);
         states.for_each(0, |row, [word], arena| match argument.scalar(row) {
             ScalarRef::Null => {}
             value => add_entry(word, HyperLogLog::entry_for(hash::hash_scalar(self.hash_start, value)), arena),
@@ -83,6 +92,7 @@ impl AggregateFunction for ApproximateDistinct {
 
     fn merge(&self, mut states: StatesMut, saved: SavedStates) {
         let encoded = self.nulls.split(saved).1[0];
+        prefetch_sketches(&mut states);
         states.for_each(0, |row, [word], arena| {
             let bytes = encoded.scalar(row).as_bytes();
             let entries = bytes.as_chunks().0.iter().map(|entry| u32::from_le_bytes(*entry));

@@ -26,20 +26,9 @@ mod value_counts;
 
 pub use self::fold::Fold;
 use self::heap::OnHeap;
-use super::function::AggregateFunction;
+use super::function::{AggregateFunction, FunctionOptions};
 use crate::sql::physical::{Aggregate, AggregateKind, CountsOutput};
 use crate::types::Type;
-
-/// What the user of a function knows, beyond the aggregate's definition. None of it changes the saved columns' layout.
-#[derive(Clone, Copy, Default)]
-pub struct FunctionOptions {
-    /// The initial value of the hashes in sketches. Two sketches can be merged only if they use the same value.
-    pub hash_start: u64,
-    /// Whether saved states will be retracted, which needs a larger state for some functions.
-    pub is_retracted: bool,
-    /// Whether the argument is 1 in every row, as `packets` is for captured packets.
-    pub is_argument_one: bool,
-}
 
 /// Returns the implementation of an aggregate.
 pub fn build(aggregate: &Aggregate, options: FunctionOptions) -> Box<dyn AggregateFunction> {

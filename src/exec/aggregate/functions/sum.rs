@@ -12,9 +12,8 @@
 //! The saved columns are the count of NULLs and the two halves of the sum. An argument that is never NULL or negative
 //! has a single saved column, with a saturating unsigned sum.
 
-use super::FunctionOptions;
 use super::null_count::{NullCount, are_all_zero};
-use crate::exec::aggregate::function::{AggregateFunction, SavedStates, State, States, StatesMut};
+use crate::exec::aggregate::function::{AggregateFunction, FunctionOptions, SavedStates, State, States, StatesMut};
 use crate::exec::aggregate::state_arena::{HeapState, StateArena, is_reference};
 use crate::sql::physical::{Aggregate, AggregateKind};
 use crate::types::{Column, Type, float_to_word};

@@ -8,6 +8,7 @@ use super::half_open::HalfOpen;
 use super::packet::{Packet, RECORD_TAIL_WORDS, SavedPacket, key_of_record, ordinal_of_record};
 use super::row::{ConnectionRow, PendingRows};
 use super::table::{ConnectionTable, StoredConnection};
+use crate::exec::hash_table::WordBuffer;
 use crate::sql::physical::ConnectionTracking;
 use crate::types::time::END;
 use crate::types::{hash, simd};
@@ -298,7 +299,7 @@ impl<const K: usize> ConnectionTracker for Tracker<K> {
     }
 
     fn limit_half_open(&mut self, max_bytes: usize) {
-        self.max_half_open_bytes = max_bytes;
+        self.max_half_open_bytes = WordBuffer::largest_allocation_within(max_bytes);
         // A table that is too large only because of its ended entries, or its spare room, need not end anything early.
         if self.half_open.bytes() > max_bytes.saturating_add(max_bytes / 8) && self.excess_half_open() == 0 {
             self.half_open.retain(false, |_| true);

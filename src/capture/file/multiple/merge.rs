@@ -17,13 +17,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::Sender;
 
-use super::error::{FileChanged, FileError, ReadError};
-use super::format::CaptureFormat;
-use super::open::{CaptureFile, CaptureInput, DescriptorUse, display_name};
 use super::record_reader::{BorrowedRecord, Lookahead, RecordReader};
-use super::regular_file::ReadProgress;
-use super::series::latest_due_time;
-use super::warning::InputWarning;
+use super::time_probe::latest_due_time;
+use crate::capture::file::error::{FileChanged, FileError, ReadError};
+use crate::capture::file::format::CaptureFormat;
+use crate::capture::file::open::{CaptureFile, CaptureInput, DescriptorUse, display_name};
+use crate::capture::file::regular_file::ReadProgress;
+use crate::capture::file::warning::InputWarning;
 use crate::storage::{PcapngWriter, file_id};
 
 /// If more files than this overlap in time, the additional files are reopened for each read.

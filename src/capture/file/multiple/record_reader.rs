@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::compression::ByteSource;
-use super::cursor::ChunkCursor;
-use super::error::ReadError;
-use super::open::CaptureFile;
+use crate::capture::file::compression::ByteSource;
+use crate::capture::file::cursor::ChunkCursor;
+use crate::capture::file::error::ReadError;
+use crate::capture::file::open::CaptureFile;
 use crate::packet::{CaptureRecord, Interface};
 use crate::storage::retry_on_interrupt;
 
