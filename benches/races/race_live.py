@@ -97,7 +97,7 @@ def measure(name: str, command: harness.Command, trace: Path, log_path: Path) ->
         sent_before = packets_sent()
         start = time.time()
         replay: harness.Command = ["tcpreplay", "-q", "-K", "-i", SEND_INTERFACE, trace]
-        subprocess.run(replay, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=False)
+        subprocess.run(replay, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
         seconds = time.time() - start
         time.sleep(DRAIN_SECONDS)
         packets = packets_sent() - sent_before

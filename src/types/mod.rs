@@ -9,7 +9,7 @@
 //! | Module | Contents |
 //! |---|---|
 //! | `value`, `display` | Types, single values, how each type is represented, and how values are printed |
-//! | `column`, `batch` | Columnar storage |
+//! | `column`, `batch`, `bitmask` | Columnar storage, and sets of rows |
 //! | [`address`] | IP addresses and prefixes |
 //! | [`time`] | Timestamps, durations, intervals and the special watermarks |
 //! | `quality` | The completeness of rows, and the record of losses from which it is computed |

@@ -453,7 +453,7 @@ pub struct Options {
     #[arg(long, value_name = "N", help_heading = TUNING)]
     pub table_size: Option<Bounded<1, { 1 << 30 }>>,
 
-    /// How much of a capture file a worker reads at a time [default: 256KiB times the number of workers, up to 1MiB]
+    /// How much of a capture file a worker reads at a time [default: 128KiB for each worker, from 256KiB to 1MiB]
     #[arg(long, value_name = "SIZE", help_heading = TUNING)]
     pub chunk_size: Option<ByteSize<64, { 16 << 20 }>>,
 }

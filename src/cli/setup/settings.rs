@@ -116,12 +116,13 @@ fn default_batch_rows(memory_bytes: usize, workers: usize) -> usize {
 /// Returns the default of `--chunk-size`. A chunk of a capture file should be large enough to give each worker a full
 /// batch, and small enough to stay in a core's cache.
 fn default_chunk_bytes(memory_bytes: usize, workers: usize) -> usize {
-    const BYTES_PER_WORKER: usize = 256 << 10;
+    const BYTES_PER_WORKER: usize = 128 << 10;
+    const MIN_BYTES: usize = 256 << 10;
     const MAX_BYTES: usize = 1 << 20;
     /// The rows that a chunk evicts from the partial tables stay in memory until the chunk ends, so the memory limit
     /// must be this many times larger than a chunk.
     const MEMORY_BYTES_PER_CHUNK_BYTE: usize = 64;
-    (BYTES_PER_WORKER * workers).min(MAX_BYTES).min(memory_bytes / MEMORY_BYTES_PER_CHUNK_BYTE)
+    (BYTES_PER_WORKER * workers).clamp(MIN_BYTES, MAX_BYTES).min(memory_bytes / MEMORY_BYTES_PER_CHUNK_BYTE)
 }
 
 /// Returns the value of the field `sensor`. A sensor without `--sensor` uses the start of its host name, up to the

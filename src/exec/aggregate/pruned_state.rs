@@ -74,10 +74,10 @@ impl Pruning {
         }
         for key_hash in &mut hashes {
             *key_hash = hash::mix(*key_hash, self.seed);
-            filter.prefetch(*key_hash);
         }
-        for (&key_hash, &row) in hashes.iter().zip(&candidates) {
-            is_admitted[row as usize] = filter.record(key_hash);
+        let step = filter.max_keys_per_call();
+        for (hashes, candidates) in hashes.chunks(step).zip(candidates.chunks(step)) {
+            filter.record_all(hashes, |index, is_known| is_admitted[candidates[index] as usize] = is_known);
         }
         keep_if(admitted, |row| is_admitted[row as usize]);
         self.rejected_rows += rows.len() - admitted.len();

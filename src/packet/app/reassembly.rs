@@ -17,6 +17,7 @@
 
 use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
+use std::hint::select_unpredictable;
 use std::net::IpAddr;
 
 use ahash::HashMap;
@@ -182,17 +183,26 @@ impl Reassembler {
         self.recent_messages.resize(CACHE_SLOTS, RecentMessage::default());
         self.recent_syn_tags.resize(CACHE_SLOTS, 0);
         self.buffer_counts.resize(BUFFER_FILTER_SLOTS, 0);
-        for segment in segments.iter().filter(|segment| segment.may_begin_message()) {
-            simd::prefetch(&self.recent_syns[hash::bucket(segment.flow_hash, CACHE_SLOTS)]);
-            simd::prefetch(
-                &self.recent_messages[hash::bucket(position_hash(segment.flow_hash, segment.sequence()), CACHE_SLOTS)],
-            );
-        }
+        self.prefetch_cache_slots(segments);
         let mut remaining = segments.iter();
         while let Some((classified, first_sequence)) = self.skip_to_relevant_segment(&mut remaining) {
             if let Some((key, segment)) = read_segment(frames.view(classified.row), classified, sample) {
                 self.process_segment(key, segment, first_sequence, messages, anomalies);
             }
+        }
+    }
+
+    /// Starts to load the slots that the segments will need. A segment that does not need a slot prefetches slot 0, which
+    /// avoids a branch.
+    fn prefetch_cache_slots(&self, segments: &[ClassifiedSegment]) {
+        for segment in segments {
+            let flow_slot = hash::bucket(segment.flow_hash, CACHE_SLOTS);
+            let message_slot = hash::bucket(position_hash(segment.flow_hash, segment.sequence()), CACHE_SLOTS);
+            let syn_slot = select_unpredictable(segment.may_begin_message() | segment.is_syn(), flow_slot, 0);
+            let message_slot = select_unpredictable(segment.may_begin_message(), message_slot, 0);
+            simd::prefetch(self.recent_syn_tags.as_ptr().wrapping_add(flow_slot));
+            simd::prefetch(self.recent_syns.as_ptr().wrapping_add(syn_slot));
+            simd::prefetch(self.recent_messages.as_ptr().wrapping_add(message_slot));
         }
     }
 

@@ -117,23 +117,20 @@ impl HeaderReader<'_> {
     /// `read` returns a value, and false if the field is NULL.
     #[inline(always)]
     fn read(self, column: &mut Column, read: impl Fn(HeaderRow) -> (i64, bool)) {
-        let mut all_masks = -1;
+        // Each loop has one output and no other state, so that it is vectorised.
         self.headers.map_into(
             &mut column.words,
             #[inline(always)]
-            |row| {
-                let (value, is_present) = read(row);
-                all_masks &= -i64::from(is_present);
-                value & -i64::from(is_present)
-            },
+            |row| read(row).0 & -i64::from(read(row).1),
         );
-        if all_masks == 0 {
-            column.nulls.resize(self.rows.len(), false);
-            self.headers.map_into(
-                &mut column.nulls,
-                #[inline(always)]
-                |row| !read(row).1,
-            );
+        column.nulls.resize(self.rows.len(), false);
+        self.headers.map_into(
+            &mut column.nulls,
+            #[inline(always)]
+            |row| !read(row).1,
+        );
+        if !column.nulls.iter().fold(false, |any, &is_null| any | is_null) {
+            column.nulls.clear();
         }
     }
 

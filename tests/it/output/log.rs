@@ -5,7 +5,7 @@ use wireql_traffic::packets::{Packet, START, host, pcap};
 use crate::support::command::{BINARY, TestDir};
 
 /// With `--dry-run`, this query logs one line for each packet.
-const ALERT_PER_PACKET: &str = "ALERT each: SELECT srcIP FROM IP";
+const ALERT_PER_PACKET: &str = "ALERT each (to = (noop)): SELECT srcIP FROM IP";
 const DRY_RUN_FLAGS: &str = "run q.gsql --program noop=true --dry-run --output /dev/null";
 /// More lines than the log queue and a pipe can hold together.
 const LINES: u32 = 20_000;

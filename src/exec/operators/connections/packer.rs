@@ -22,6 +22,14 @@ pub struct ConnectionPacker {
     rows: Vec<u32>,
 }
 
+#[inline(always)]
+fn shard_of(addresses: [ScalarRef; 2], ports: [i64; 2], hash_start: u64, shard_count: usize) -> usize {
+    match shard_count {
+        1 => 0,
+        _ => hash::bucket(hash::mix(hash_start, connection_hash(addresses, ports) as u64), shard_count),
+    }
+}
+
 impl ConnectionPacker {
     pub fn new(seed: u64) -> ConnectionPacker {
         ConnectionPacker { hash_start: hash::initial_state(seed), words: Default::default(), rows: Vec::new() }
@@ -44,10 +52,6 @@ impl ConnectionPacker {
         let len = sources.len();
         let [source_ports, destination_ports, protocols, bytes, flags, sequences, times, watermarks, ordinals] =
             integers.map(|column| &column.words[..len]);
-        let shard_of = |addresses: [ScalarRef; 2], ports: [i64; 2]| match shard_count {
-            1 => 0,
-            _ => hash::bucket(hash::mix(hash_start, connection_hash(addresses, ports) as u64), shard_count),
-        };
         self.words.iter_mut().for_each(|words| words.resize(len, 0));
         self.rows.clear();
 
@@ -84,7 +88,8 @@ impl ConnectionPacker {
                         continue;
                     }
                     let endpoints = [ScalarRef::Inline(sources[row]), ScalarRef::Inline(destinations[row])];
-                    let batch = &mut batches[shard_of(endpoints, [source_ports[row], destination_ports[row]])];
+                    let ports = [source_ports[row], destination_ports[row]];
+                    let batch = &mut batches[shard_of(endpoints, ports, hash_start, shard_count)];
                     batch.columns[IPV4_RECORDS].words.extend([
                         addresses[row],
                         headers[row],
@@ -107,7 +112,8 @@ impl ConnectionPacker {
             let (first, second) = (endpoints[usize::from(is_swapped)], endpoints[usize::from(!is_swapped)]);
             let header = header_word([first.1, second.1], protocols[row] as u64, flags[row] as u64, is_swapped);
             let key = [(first.0 >> 64) as i64, first.0 as i64, (second.0 >> 64) as i64, second.0 as i64, header as i64];
-            let batch = &mut batches[shard_of([ScalarRef::Bytes(&source), ScalarRef::Bytes(&destination)], ports)];
+            let addresses = [ScalarRef::Bytes(&source), ScalarRef::Bytes(&destination)];
+            let batch = &mut batches[shard_of(addresses, ports, hash_start, shard_count)];
             batch.columns[IPV6_RECORDS].words.extend(key);
             batch.columns[IPV6_RECORDS].words.extend([self.words[2][row], self.words[3][row], ordinals[row]]);
         }
