@@ -219,8 +219,9 @@ fn fuzz_alert_store(content: &[u8]) {
     if let Ok(mut tracker) = AlertStore::open_exclusive(directory.path()).and_then(AlertTracker::with_store) {
         // The two times are decades apart, so that the timers of the stored alerts expire.
         tracker.begin_plan(&PLAN, 1 << 60);
-        tracker.run_timers(1 << 61);
-        tracker.send_events(|event| drop(event.to_json()));
+        tracker.run_timers(|_| 1 << 61);
+        tracker.take_events().iter().for_each(|event| drop(event.to_json()));
+        tracker.save_if_changed();
     }
 }
 

@@ -1,10 +1,30 @@
 //! Helpers for handling a panic that happened in another thread.
 //!
 //! No input can cause a panic, so a panic is always a bug. The aim is to report the original panic, and not to bury it
-//! under further panics in the other threads.
+//! under further panics in the other threads. A panic ends the process, unless its thread belongs to an ad hoc query.
 
-use std::sync::{LockResult, PoisonError};
+use std::cell::OnceCell;
+use std::panic::PanicHookInfo;
+use std::sync::{Arc, LockResult, OnceLock, PoisonError};
 use std::thread;
+
+/// The reason why a run has failed, if it has.
+pub type FailureReason = Arc<OnceLock<String>>;
+
+thread_local! {
+    static PANIC_REASON: OnceCell<FailureReason> = const { OnceCell::new() };
+}
+
+/// From now on, a panic in the calling thread only sets `reason`, and unwinds the thread.
+pub fn contain_panics(reason: &FailureReason) {
+    PANIC_REASON.with(|cell| drop(cell.set(reason.clone())));
+}
+
+/// Records a panic, and returns true, if the calling thread has called [`contain_panics`]. The panic hook calls this.
+pub fn record_contained_panic(panic: &PanicHookInfo) -> bool {
+    let record = |reason: &FailureReason| drop(reason.set(format!("the query hit a bug in wireql, which {panic}")));
+    PANIC_REASON.try_with(|cell| cell.get().map(record).is_some()).unwrap_or(false)
+}
 
 /// An extension of [`LockResult`] that ignores lock poisoning.
 pub trait Unpoisoned<T> {

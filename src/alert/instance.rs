@@ -72,6 +72,9 @@ pub struct AlertInstance {
     /// Whether the rule had the `capture` option at the time of the raise.
     #[serde(rename = "is_captured", default)]
     pub(super) has_pcap: bool,
+    /// How bad the latest row is. See [`ranking`](super::ranking).
+    #[serde(default)]
+    pub(super) rank: f64,
     /// The hash of each part of the key. Only the raise needs the hashes, so they are not stored.
     #[serde(skip)]
     pub(super) key_part_hashes: Vec<u64>,
@@ -85,6 +88,11 @@ impl AlertInstance {
 
     pub(super) fn is_raised(&self) -> bool {
         self.raised_at.is_some()
+    }
+
+    /// Returns whether the instance's raise was sent to any action.
+    pub(super) fn has_reached_actions(&self) -> bool {
+        self.is_raised() && !self.is_protected && !self.receivers.actions.is_empty()
     }
 
     /// Returns whether the instance is raised and has not reached [`MAX_REMINDERS`] since its latest row.

@@ -33,6 +33,7 @@ mod field_value;
 mod inhibition;
 mod instance;
 mod pcap;
+mod ranking;
 mod rate_limit;
 mod row;
 mod rule;
@@ -41,7 +42,7 @@ mod store;
 mod syslog;
 mod tracker;
 
-pub use action::{ActionQueue, Notifier, RetryPolicy, http_client};
+pub use action::{ActionQueue, Notifier, PendingClear, RetryPolicy, http_client};
 pub use delivery_stats::DeliveryStats;
 pub use event::AlertEvent;
 pub use field_value::FieldValue;

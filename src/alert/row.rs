@@ -40,9 +40,15 @@ impl AlertRow {
 
     /// Returns whether `--never-act-on` forbids actions for this row.
     ///
-    /// If `key` contains an address or a prefix, only the key is checked. Otherwise, every column is checked.
-    pub fn is_protected(&self, key: &[String], protected: &ProtectedAddresses) -> bool {
-        let key_overlaps: Vec<bool> = key.iter().filter_map(|value| protected.overlaps(value)).collect();
+    /// `key_addresses` holds the values of the key columns whose type is an address or a prefix. If any of them is not
+    /// NULL, only they are checked. Otherwise, every column is checked. A text column never counts as such a key, because
+    /// the sender of a packet can make text look like an address.
+    pub fn is_protected<'a>(
+        &self,
+        key_addresses: impl Iterator<Item = &'a str>,
+        protected: &ProtectedAddresses,
+    ) -> bool {
+        let key_overlaps: Vec<bool> = key_addresses.filter_map(|value| protected.overlaps(value)).collect();
         if key_overlaps.is_empty() {
             self.columns.iter().any(|(_, value)| protected.overlaps(value.as_str()) == Some(true))
         } else {

@@ -14,13 +14,14 @@
 //!
 //! # Data gaps
 //!
-//! A *data gap* is an interval in which packets were lost, or which the input did not cover. The absence of a key
+//! A *data gap* is an interval in which more than a few packets were lost, or which the input did not cover. The absence of a key
 //! during a gap does not show that the incident is over, so the `clear` timer starts again at the end of the gap.
 //!
 //! For example, take 10-second windows, `clear = 30s`, and a key whose last row is for the window that ends at 100 s.
 //! Without gaps, the key clears at 130 s. With a gap from 110 s to 120 s, the key clears at 150 s.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 #[cfg(feature = "cluster")]
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,7 @@ use serde::{Deserialize, Serialize};
 use super::event::AlertEvent;
 use super::field_value::FieldValue;
 use super::instance::{AlertInstance, AlertKey, ClearReason};
+use super::ranking::{RaisedRanks, octile};
 use super::rate_limit::RateLimitWindow;
 use super::row::AlertRow;
 use super::silence::{Silence, is_silenced};
@@ -37,8 +39,9 @@ use crate::sql::physical::SEVERITY_NOTICE;
 use crate::sql::physical::{Cadence, LifeCycle, Output, ProtectedAddresses, Receivers};
 use crate::types::hash::hash_key_part;
 use crate::types::time::{END, Interval, SECOND, START};
+use crate::types::{Type, word_to_float};
 
-/// The maximum number of instances of one rule. The rows of any further keys are counted as rate-limited.
+/// The maximum number of instances of one rule. The keys that find no room are counted as rate-limited.
 const MAX_INSTANCES: usize = 50_000;
 /// The minimum time between two evictions, each of which scans all instances.
 const EVICTION_INTERVAL_NS: i64 = SECOND;
@@ -65,6 +68,10 @@ pub struct AlertRule {
     /// The rule's options, such as `key`, `after` and `clear`.
     life_cycle: LifeCycle,
     receivers: Receivers,
+    /// The addresses of `--never-act-on`.
+    protected: Arc<ProtectedAddresses>,
+    /// The positions in the key of the columns whose type is an address or a prefix.
+    address_key_positions: Vec<usize>,
     /// The windows of the alert's query. Instances clear only at the end of a window.
     cadence: Cadence,
     instances: BTreeMap<AlertKey, AlertInstance>,
@@ -79,7 +86,11 @@ pub struct AlertRule {
     next_timer_at: i64,
     /// When pending instances were last evicted to stay below [`MAX_INSTANCES`].
     last_eviction_at: i64,
+    /// While the rule is full, a new key needs a higher rank than this. The value is recomputed after each eviction.
+    min_rank_to_enter: f64,
     rate_limit: RateLimitWindow,
+    /// The ranks of the raises that `rate_limit` has counted.
+    raised_ranks: Option<RaisedRanks>,
     /// The total of [`RateLimitWindow::rate_limited`] since the rule was created.
     pub rate_limited_total: u64,
 }
@@ -100,6 +111,8 @@ pub struct RuleSnapshot {
     last_eviction_at: i64,
     #[serde(rename = "storm")]
     rate_limit: RateLimitWindow,
+    #[serde(default)]
+    raised_ranks: Option<RaisedRanks>,
 }
 
 #[cfg(feature = "cluster")]
@@ -123,9 +136,14 @@ impl AlertRule {
         severity: usize,
         life_cycle: LifeCycle,
         cadence: Cadence,
+        protected: Arc<ProtectedAddresses>,
         instances: BTreeMap<AlertKey, AlertInstance>,
     ) -> AlertRule {
+        let key_types = life_cycle.key_columns.iter().map(|&column| output.columns[column].1);
+        let address_keys = key_types.enumerate().filter(|(_, ty)| matches!(ty, Type::Address | Type::Prefix));
         AlertRule {
+            address_key_positions: address_keys.map(|(position, _)| position).collect(),
+            protected,
             name: output.name.clone(),
             severity,
             life_cycle,
@@ -137,7 +155,9 @@ impl AlertRule {
             data_gaps: Vec::new(),
             next_timer_at: START,
             last_eviction_at: START,
+            min_rank_to_enter: f64::MIN,
             rate_limit: RateLimitWindow::INITIAL,
+            raised_ranks: None,
             rate_limited_total: 0,
         }
     }
@@ -184,6 +204,7 @@ impl AlertRule {
             data_gaps: self.data_gaps.clone(),
             last_eviction_at: self.last_eviction_at,
             rate_limit: self.rate_limit,
+            raised_ranks: self.raised_ranks,
         }
     }
 
@@ -201,6 +222,7 @@ impl AlertRule {
         self.data_gaps = snapshot.data_gaps;
         self.last_eviction_at = snapshot.last_eviction_at;
         self.rate_limit = snapshot.rate_limit;
+        self.raised_ranks = snapshot.raised_ranks;
         self.next_timer_at = START;
     }
 }
@@ -237,6 +259,18 @@ impl AlertRule {
         instance.is_raised() || instance.streak >= self.life_cycle.timing.raise_after_windows
     }
 
+    /// Returns whether `--never-act-on` forbids a message with this key and row.
+    fn is_protected(&self, key: &AlertKey, row: &AlertRow) -> bool {
+        row.is_protected(self.address_key_positions.iter().map(|&position| key[position].as_str()), &self.protected)
+    }
+
+    fn row_rank(&self, row: OutputRow) -> f64 {
+        let Some(rank) = self.life_cycle.rank_column else { return 0.0 };
+        let Some(word) = row.scalar(rank.column).as_word() else { return 0.0 };
+        let value = if row.output.columns[rank.column].1 == Type::Float { word_to_float(word) } else { word as f64 };
+        if rank.is_lower_worse { -value } else { value }
+    }
+
     fn row_key(&self, row: OutputRow) -> AlertKey {
         let format_value = |&column: &usize| {
             let (_, ty) = row.output.columns[column];
@@ -254,17 +288,23 @@ impl AlertRule {
     /// so the tracker calls [`AlertRule::raise`] later, when it has observed those rows too.
     pub fn observe(&mut self, row: OutputRow, time: i64, effect: RowEffect, events: &mut Vec<AlertEvent>) {
         let key = self.row_key(row);
+        let rank = self.row_rank(row);
         self.evict_if_full(time);
         let existing = self.instances.get(&key);
         if effect == RowEffect::KeepOpen && !existing.is_some_and(|instance| self.is_open(instance)) {
             return;
         }
+        let streak = existing.map_or(1, |instance| self.next_streak(instance, time, effect));
+        let has_acted = existing.is_some_and(|instance| instance.has_reached_actions());
         if existing.is_none() && self.instances.len() >= MAX_INSTANCES {
             self.advance_rate_limit(time, events);
-            self.count_rate_limited();
-            return;
+            if !self.make_room_for(rank) {
+                self.count_rate_limited();
+                return;
+            }
         }
-        let streak = existing.map_or(1, |instance| self.next_streak(instance, time, effect));
+        // The reminders and the clear must reach the actions that got the raise, so they keep the last row that is allowed.
+        let new_row = Some(AlertRow::from_output(row)).filter(|row| !(has_acted && self.is_protected(&key, row)));
 
         let timing = self.life_cycle.timing;
         let instance = self.instances.entry(key.clone()).or_insert_with(|| AlertInstance::first_seen_at(time));
@@ -272,7 +312,10 @@ impl AlertRule {
             // Paused reminders resume from this row.
             instance.notified_at = time;
         }
-        instance.row = AlertRow::from_output(row);
+        if let Some(new_row) = new_row {
+            instance.row = new_row;
+        }
+        instance.rank = rank;
         instance.last_seen_at = instance.last_seen_at.max(time);
         instance.streak = streak;
         if effect == RowEffect::Raise && !instance.is_raised() && streak >= timing.raise_after_windows {
@@ -285,15 +328,44 @@ impl AlertRule {
         self.schedule_timer(time.saturating_add(timing.remind_ns));
     }
 
-    /// At [`MAX_INSTANCES`], evicts the pending instances that have appeared only once. A scan or a flood from spoofed
-    /// addresses could otherwise leave no room for a key that would be raised.
+    /// At [`MAX_INSTANCES`], evicts the pending instances that have appeared only once, except for the worst of them. A
+    /// scan or a flood from spoofed addresses could otherwise leave no room for a key that would be raised.
     fn evict_if_full(&mut self, time: i64) {
         if self.instances.len() >= MAX_INSTANCES && time >= self.last_eviction_at.saturating_add(EVICTION_INTERVAL_NS) {
             // With `after = 1`, an instance that has appeared once is already open, and must stay.
             let min_streak = self.life_cycle.timing.raise_after_windows.min(2);
-            self.instances.retain(|_, instance| instance.is_raised() || instance.streak >= min_streak);
+            let max_evicted_rank = octile(self.unraised_ranks(), 7);
+            self.instances.retain(|_, instance| {
+                instance.is_raised() || instance.streak >= min_streak || instance.rank > max_evicted_rank
+            });
             self.last_eviction_at = time;
+            self.min_rank_to_enter = f64::MIN;
         }
+    }
+
+    /// Evicts the lightest eighth of the instances that are not raised, if a key with this rank is worse than they are.
+    /// Returns whether there is room for the key.
+    fn make_room_for(&mut self, rank: f64) -> bool {
+        if rank <= self.min_rank_to_enter {
+            return false;
+        }
+        let ranks = self.unraised_ranks();
+        let max_evicted = ranks.len() / 8 + 1;
+        self.min_rank_to_enter = octile(ranks, 1);
+        if rank <= self.min_rank_to_enter {
+            return false;
+        }
+        let max_rank = self.min_rank_to_enter;
+        let evicted = self.instances.extract_if(.., |_, instance| !instance.is_raised() && instance.rank <= max_rank);
+        let uncounted = evicted.take(max_evicted).filter(|(_, instance)| !instance.was_rate_limited).count();
+        for _ in 0..uncounted {
+            self.count_rate_limited();
+        }
+        true
+    }
+
+    fn unraised_ranks(&self) -> Vec<f64> {
+        self.instances.values().filter(|instance| !instance.is_raised()).map(|instance| instance.rank).collect()
     }
 
     /// Returns the streak of an existing instance after a row at `time`.
@@ -311,16 +383,33 @@ impl AlertRule {
         std::mem::take(&mut self.candidates)
     }
 
+    /// Raises candidates until the rule reaches its rate limit. If they do not all fit, the worst go first.
+    pub fn raise_all(&mut self, mut candidates: Vec<AlertKey>, events: &mut Vec<AlertEvent>) {
+        let allowed = self.life_cycle.timing.max_raises_per_minute.saturating_sub(self.rate_limit.raised);
+        if candidates.len() as u64 > allowed {
+            let rank_of = |key: &AlertKey| self.instances.get(key).map_or(0.0, |instance| instance.rank);
+            let mut ranked: Vec<_> = candidates.into_iter().map(|key| (rank_of(&key), key)).collect();
+            ranked.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+            candidates = ranked.into_iter().map(|(_, key)| key).collect();
+        }
+        for key in &candidates {
+            self.raise(key, events);
+        }
+    }
+
     /// Raises a candidate, unless the rule has reached its rate limit. The raise has the time of the key's latest row.
-    pub fn raise(&mut self, key: &AlertKey, protected: &ProtectedAddresses, events: &mut Vec<AlertEvent>) {
+    fn raise(&mut self, key: &AlertKey, events: &mut Vec<AlertEvent>) {
         // A key with several rows is a candidate several times, so the instance may be raised already.
-        let time = match self.instances.get(key) {
-            Some(instance) if !instance.is_raised() => instance.last_seen_at,
-            _ => return,
+        let Some(time) = self.instances.get(key).filter(|instance| !instance.is_raised()).map(|it| it.last_seen_at)
+        else {
+            return;
         };
         self.advance_rate_limit(time, events);
+        let is_protected = !self.receivers.actions.is_empty() && self.is_protected(key, &self.instances[key].row);
         let Some(instance) = self.instances.get_mut(key) else { return };
-        if self.rate_limit.raised >= self.life_cycle.timing.max_raises_per_minute {
+        let (raised, cap) = (self.rate_limit.raised, self.life_cycle.timing.max_raises_per_minute);
+        if raised >= cap && !self.raised_ranks.is_some_and(|ranks| ranks.allows_beyond_cap(instance.rank, raised, cap))
+        {
             if !instance.was_rate_limited {
                 instance.was_rate_limited = true;
                 self.count_rate_limited();
@@ -328,11 +417,12 @@ impl AlertRule {
             return;
         }
         self.rate_limit.raised += 1;
+        self.raised_ranks = Some(RaisedRanks::including(self.raised_ranks, instance.rank));
         instance.raised_at = Some(time);
         instance.notified_at = time;
         instance.receivers = self.receivers.clone();
         instance.has_pcap = self.life_cycle.max_pcap_packets.is_some();
-        instance.is_protected = !self.receivers.actions.is_empty() && instance.row.is_protected(key, protected);
+        instance.is_protected = is_protected;
         events.push(instance.event(&self.name, self.severity, key, time, None));
         self.schedule_timer(time);
     }
@@ -342,6 +432,7 @@ impl AlertRule {
         if time > self.rate_limit.end {
             self.report_rate_limited(events);
             self.rate_limit = RateLimitWindow::containing(time);
+            self.raised_ranks = None;
         }
     }
 
@@ -416,7 +507,12 @@ impl AlertRule {
         while reminder_at <= now && reminder_at < end.time {
             instance.notified_at = reminder_at;
             if !is_silenced(silences, &self.name, key, reminder_at) {
-                events.push(instance.event(&self.name, self.severity, key, reminder_at, None));
+                let mut reminder = instance.event(&self.name, self.severity, key, reminder_at, None);
+                // A reload may have protected the address since the raise. Only the clear may then reach the actions.
+                if instance.has_reached_actions() && self.is_protected(key, &instance.row) {
+                    reminder.withhold_actions();
+                }
+                events.push(reminder);
             }
             reminder_at = instance.next_reminder_at(remind_ns);
         }

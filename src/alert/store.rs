@@ -2,24 +2,25 @@
 //!
 //! | Path | Content | Written by |
 //! |---|---|---|
-//! | `alerts.json` | The raised instances and the silences | The service |
+//! | `alerts.json` | The raised instances, the silences and the pending clears | The service |
 //! | `requests/*.json` | One [`OperatorRequest`] each | `wireql alerts` |
 //! | `lock` | Nothing. The service holds a lock on this file | The service |
 //!
 //! Every JSON file has a `version` member and is replaced atomically. The serialised names of the types in this file
 //! are part of the stored format.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+use super::action::PendingClear;
 use super::instance::{AlertInstance, AlertKey};
 use super::silence::Silence;
 use crate::sql::physical::SEVERITIES;
-use crate::storage::replace_file;
+use crate::storage::{replace_file, retry_while_in_use};
 use crate::types::hash;
 
 const FORMAT_VERSION: u64 = 1;
@@ -36,6 +37,9 @@ pub struct StoredAlerts {
     /// The time of the latest raise or clear.
     #[serde(rename = "told_until", default)]
     pub notified_until: i64,
+    /// The clears that actions have not accepted. The list is for `wireql alerts`, and the spools hold the messages.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pending_clears: Vec<PendingClear>,
 }
 
 /// A raised instance, with the details that are needed to clear it if its rule no longer exists.
@@ -55,6 +59,8 @@ pub struct StoredAlert {
 pub enum OperatorRequest {
     /// Clears the raised instance with this id.
     Clear { id: String },
+    /// Stops the retries of the pending clears with this id.
+    Discard { id: String },
     /// Adds a silence, or replaces the silence for the same rule and values. `unsilence` sends an expired silence.
     Silence(Silence),
 }
@@ -86,10 +92,12 @@ impl AlertStore {
     pub fn open_exclusive(directory: &Path) -> io::Result<AlertStore> {
         fs::create_dir_all(directory.join(REQUESTS_DIRECTORY))?;
         let lock = File::create(directory.join(LOCK_FILE))?;
-        match lock.try_lock() {
+        match retry_while_in_use(|| lock.try_lock().map_err(io::Error::from)) {
             Ok(()) => Ok(AlertStore { directory: directory.into(), _lock: Some(lock) }),
-            Err(TryLockError::WouldBlock) => Err(io::Error::other("another wireql is using it")),
-            Err(TryLockError::Error(error)) => Err(error),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                Err(io::Error::other("another wireql is using it"))
+            }
+            Err(error) => Err(error),
         }
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tracing::{info, warn};
 
+use super::action::PendingClear;
 use super::event::AlertEvent;
 use super::field_value::FieldValue;
 use super::inhibition::Inhibitions;
@@ -26,8 +27,8 @@ use crate::types::time::Interval;
 /// After `begin_plan`, the caller repeats these steps as event time advances:
 ///
 /// 1. `observe` each row.
-/// 2. `raise_candidates`, and then `send_events`.
-/// 3. `run_timers`, and then `send_events` again.
+/// 2. `raise_candidates`, and then send the result of `take_events`, and call `save_if_changed`.
+/// 3. `run_timers`, and then send and save again.
 #[derive(Default)]
 pub struct AlertTracker {
     /// The rules of the current plan, by the index of their output.
@@ -37,8 +38,10 @@ pub struct AlertTracker {
     silences: Vec<Silence>,
     /// The addresses of `--never-act-on`.
     protected: Arc<ProtectedAddresses>,
-    /// The events that the next call of `send_events` will send.
+    /// The events that the next call of `take_events` will return.
     pending_events: Vec<AlertEvent>,
+    /// The clears that actions have not accepted yet.
+    pending_clears: Vec<PendingClear>,
     /// Whether the current plan sends its alerts anywhere.
     is_enabled: bool,
     /// The time of the latest raise or clear.
@@ -50,7 +53,7 @@ pub struct AlertTracker {
     rate_limited_by_earlier_plans: u64,
     /// The state directory, if the run has one.
     store: Option<AlertStore>,
-    /// Whether the next call of `send_events` must save the state even if there are no events.
+    /// Whether the state has changed since it was last saved.
     needs_save: bool,
     /// Whether the last attempt to save failed. A failure is logged once, and so is the recovery.
     is_save_failing: bool,
@@ -63,6 +66,7 @@ impl AlertTracker {
         Ok(AlertTracker {
             unadopted: stored.open,
             silences: stored.silences,
+            pending_clears: stored.pending_clears,
             notified_until: stored.notified_until,
             previously_notified_until: Some(stored.notified_until),
             store: Some(store),
@@ -111,7 +115,8 @@ impl AlertTracker {
                 instances.extend(previous.take_instances(key_len));
             }
             let cadence = plan.cadence(Target::Output(output_index));
-            let mut rule = AlertRule::new(output, severity, life_cycle.clone(), cadence, instances);
+            let mut rule =
+                AlertRule::new(output, severity, life_cycle.clone(), cadence, self.protected.clone(), instances);
             rule.clamp_instance_times(now);
             rule.inherit_data_gaps(previous_rules.get(&output.name), now);
             self.rules.insert(output_index, rule);
@@ -178,9 +183,8 @@ impl AlertTracker {
         }
         for (output_index, mut candidates) in candidates_by_rule {
             self.remove_suppressed(&self.rules[&output_index], &mut candidates);
-            let Some(rule) = self.rules.get_mut(&output_index) else { continue };
-            for key in &candidates {
-                rule.raise(key, &self.protected, &mut self.pending_events);
+            if let Some(rule) = self.rules.get_mut(&output_index) {
+                rule.raise_all(candidates, &mut self.pending_events);
             }
         }
     }
@@ -195,19 +199,21 @@ impl AlertTracker {
         });
     }
 
-    /// Produces the reminders and clears that are due by `now`, in order of time.
+    /// Produces the reminders and clears that are due, in order of time.
     ///
-    /// Every window that ends by `now` must be complete, and its rows must have been observed.
-    pub fn run_timers(&mut self, now: i64) {
+    /// `now_of` returns the time for the rule with a given output index. Every window of that rule that ends by then must
+    /// be complete, and its rows must have been observed.
+    pub fn run_timers(&mut self, now_of: impl Fn(usize) -> i64) {
         let first_new_event = self.pending_events.len();
-        for rule in self.rules.values_mut() {
-            rule.run_timers(now, &self.silences, &mut self.pending_events);
+        for (&output_index, rule) in &mut self.rules {
+            rule.run_timers(now_of(output_index), &self.silences, &mut self.pending_events);
         }
         self.pending_events[first_new_event..].sort_by_key(|event| event.time);
     }
 
     /// Applies the requests that `wireql alerts` has left in the state directory since the last call.
-    pub fn apply_operator_requests(&mut self, now: i64) {
+    /// `discard_clear` receives the id of each pending clear that is to be discarded.
+    pub fn apply_operator_requests(&mut self, now: i64, mut discard_clear: impl FnMut(&str)) {
         let Some(store) = &self.store else { return };
         for request in store.take_requests() {
             self.needs_save = true;
@@ -221,17 +227,21 @@ impl AlertTracker {
                         rule.clear_by_id(&id, now, &mut self.pending_events);
                     }
                 }
+                Ok(OperatorRequest::Discard { id }) => {
+                    self.pending_clears.retain(|clear| clear.id != id);
+                    discard_clear(&id);
+                }
                 Err(error) => warn!("ignoring a request from `wireql alerts`: {error}"),
             }
         }
     }
 
-    /// Passes the pending events to `send`, and saves the state if it has changed.
+    /// Returns the events to send. The caller must send them, and then call [`Self::save_if_changed`].
     ///
     /// The state is saved before a raise is sent, and after a clear is sent. A crash can therefore cause a repeated
     /// clear, but never a raise without a clear. For this to hold, raises and clears must not be pending together, so
     /// call this method between `raise_candidates` and `run_timers`.
-    pub fn send_events(&mut self, mut send: impl FnMut(&AlertEvent)) {
+    pub fn take_events(&mut self) -> Vec<AlertEvent> {
         let events = std::mem::take(&mut self.pending_events);
         for event in events.iter().filter(|event| event.is_raise() || event.is_clear()) {
             self.notified_until = self.notified_until.max(event.time);
@@ -239,12 +249,22 @@ impl AlertTracker {
         if events.iter().any(AlertEvent::is_raise) {
             self.save();
         }
-        for event in &events {
-            send(event);
-        }
-        if self.needs_save || events.iter().any(|event| event.is_clear() || event.is_reminder()) {
+        self.needs_save |= events.iter().any(|event| event.is_clear() || event.is_reminder());
+        events
+    }
+
+    pub fn save_if_changed(&mut self) {
+        if self.needs_save {
             self.save();
         }
+    }
+
+    /// Replaces the pending clears of the actions for which `is_running` is true. The clears of an action that has been
+    /// removed from the configuration stay listed until an operator discards them.
+    pub fn set_pending_clears(&mut self, mut pending_clears: Vec<PendingClear>, is_running: impl Fn(&str) -> bool) {
+        pending_clears.extend(self.pending_clears.iter().filter(|clear| !is_running(&clear.action)).cloned());
+        self.needs_save |= pending_clears != self.pending_clears;
+        self.pending_clears = pending_clears;
     }
 
     /// Returns the state from which another process would produce the same events from the same rows.
@@ -267,7 +287,7 @@ impl AlertTracker {
         }
     }
 
-    /// Prepares the last events of the run, for a final call of `send_events`. Stopping does not clear any instance.
+    /// Prepares the last events of the run, for a final call of `take_events`. Stopping does not clear any instance.
     pub fn finish(&mut self) {
         for rule in self.rules.values_mut() {
             rule.report_rate_limited(&mut self.pending_events);
@@ -293,6 +313,7 @@ impl AlertTracker {
             open: self.rules.values().flat_map(to_stored_alerts).chain(self.unadopted.iter().cloned()).collect(),
             silences: self.silences.clone(),
             notified_until: self.notified_until,
+            pending_clears: self.pending_clears.clone(),
         });
         match &result {
             Err(error) if !self.is_save_failing => {
@@ -325,7 +346,7 @@ fn keyless_event(row: OutputRow, severity: usize, time: i64, protected: &Protect
     if let Some(provenance) = row.provenance {
         event.attributes.push(("row_id", FieldValue::Token(format!("{:016x}", provenance.id))));
     }
-    if !event.receivers.actions.is_empty() && event.row.is_protected(&[], protected) {
+    if !event.receivers.actions.is_empty() && event.row.is_protected(std::iter::empty(), protected) {
         event.withhold_actions();
     }
     event

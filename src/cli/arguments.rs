@@ -182,12 +182,18 @@ pub struct AlertsArguments {
 
 #[derive(Subcommand)]
 pub enum AlertsCommand {
-    /// List the open alerts and the silences (the default)
+    /// List the open alerts, the clears that actions have not accepted, and the silences (the default)
     List,
 
     /// Clear an open alert. If its key is still in the results, the alert is raised again
     Clear {
         /// The id of the alert, as shown by `wireql alerts`
+        id: String,
+    },
+
+    /// Stop retrying a clear that an action has not accepted. Undo the action's effect by hand first
+    Discard {
+        /// The id of the pending clear, as shown by `wireql alerts`
         id: String,
     },
 

@@ -9,8 +9,8 @@ use super::arguments::{Arguments, CliCommand, RunArguments};
 use super::commands::{alerts, check, cluster, doctor, explain, fields, manual, query, run, sensor, sets, test, top};
 use super::config::{self, Options};
 use super::failure::Failure;
-use crate::log;
 use crate::sql::physical::Role;
+use crate::{log, threads};
 
 /// Runs the `wireql` command with this process's arguments.
 pub fn main() -> ExitCode {
@@ -28,9 +28,13 @@ pub fn main() -> ExitCode {
 }
 
 /// Makes a panic in any thread end the process. Otherwise the remaining threads would wait for that thread for ever.
+/// The exception is an ad hoc query, which fails alone.
 fn abort_on_panic() {
     let default_hook = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
+        if threads::record_contained_panic(panic) {
+            return log::write_verbatim(&format!("wireql: warning: an ad hoc query failed, as it {panic}"));
+        }
         log::flush_briefly();
         default_hook(panic);
         process::abort();

@@ -22,11 +22,14 @@ use super::error::ApiError;
 use super::state::{AdHocSettings, ConsoleState};
 use crate::metrics::Stats;
 use crate::runtime::{AdHocQuery, MAX_AD_HOC_ROWS, RunContext, cores};
-use crate::sql::parser::SourceText;
+use crate::sql::parser::{Diagnostic, SourceText};
 use crate::sql::physical::Plan;
 use crate::sql::{self, CompileOptions};
+use crate::threads::{FailureReason, contain_panics};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
+/// The compiler's limits on nesting assume the stack of a main thread. An overflow would end the whole process.
+const STACK_BYTES: usize = 8 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often new rows are sent to the client.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -92,7 +95,10 @@ impl RunningQuery {
         let (stats_sender, final_stats) = oneshot::channel();
 
         // A send fails if the client has disconnected. The unsent guard is then dropped, which cancels the query.
+        let failure = FailureReason::default();
+        let thread_failure = failure.clone();
         let compile_and_run = move || {
+            contain_panics(&thread_failure);
             cores::set_lowest_priority();
             let ad_hoc = &console.ad_hoc;
             match compile(text, &ad_hoc.compile_options) {
@@ -107,6 +113,7 @@ impl RunningQuery {
                         &ad_hoc.files,
                         ad_hoc.memory_bytes,
                         permit,
+                        thread_failure,
                     );
                     let _ = compiled_sender.send(Ok(CancelGuard { context: query.context.clone() }));
                     query.context.handle.cancel_after(time_limit);
@@ -115,18 +122,26 @@ impl RunningQuery {
                 }
             }
         };
-        std::thread::Builder::new().name("question".into()).spawn(compile_and_run).map_err(|_| ApiError::NoThread)?;
+        let thread = std::thread::Builder::new().name("question".into()).stack_size(STACK_BYTES);
+        thread.spawn(compile_and_run).map_err(|_| ApiError::NoThread)?;
 
-        let guard = compiled.await.unwrap_or(Err(ApiError::NoThread))?;
+        // The sender is dropped without a result only if the compiler has panicked.
+        let guard = compiled.await.unwrap_or_else(|_| {
+            let error = Diagnostic::without_span(failure.get().cloned().unwrap_or_default());
+            Err(ApiError::InvalidQuery(error.to_json(&[])))
+        })?;
         Ok(RunningQuery { guard, final_stats, started: Instant::now(), time_limit })
     }
 
     /// Waits for one poll interval or until the query ends. Returns the data of a `rows` event and, if no more rows
     /// will follow, the data of the `end` event.
     async fn poll(&mut self) -> (Value, Option<Value>) {
-        let final_stats = timeout(POLL_INTERVAL, &mut self.final_stats).await.ok().map(Result::unwrap_or_default);
-        let has_ended = final_stats.is_some();
         let context = &self.guard.context;
+        // After a panic there are no statistics, and the run's handle has the reason.
+        let after_panic = |_| Stats::from_failure(context.handle.failure().unwrap_or_default().into());
+        let final_stats =
+            timeout(POLL_INTERVAL, &mut self.final_stats).await.ok().map(|sent| sent.unwrap_or_else(after_panic));
+        let has_ended = final_stats.is_some();
 
         let mut results = context.recent_results.lock();
         let new_rows: Vec<_> = results.tables.iter_mut().map(|table| table.take_rows()).collect();

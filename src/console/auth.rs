@@ -16,8 +16,10 @@ use subtle::ConstantTimeEq;
 pub struct AccessControl {
     /// The bearer token. An ad hoc query always needs the token.
     pub token: String,
-    /// Whether the listener is on a loopback address, where reading data needs no token.
+    /// Whether the listener is on a loopback address, where reading data needs no token unless `requires_token` is set.
     pub is_on_loopback: bool,
+    /// The value of `--require-token`.
+    pub requires_token: bool,
 }
 
 impl AccessControl {
@@ -43,7 +45,7 @@ impl AccessControl {
 
     /// Returns whether the client may read the run's data.
     pub fn may_read(&self, headers: &HeaderMap) -> bool {
-        self.is_on_loopback || self.has_token(headers)
+        (self.is_on_loopback && !self.requires_token) || self.has_token(headers)
     }
 
     /// Returns whether the request has the header `Authorization: Bearer TOKEN` with the correct token.

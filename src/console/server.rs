@@ -20,6 +20,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::routes;
 use super::state::ConsoleState;
+use crate::storage::retry_while_in_use;
 use crate::tls;
 
 /// At this limit, further clients wait in the kernel's listen queue until a connection closes.
@@ -46,7 +47,7 @@ impl ConsoleServer {
             Some((certificate, key)) => Some(TlsAcceptor::from(Arc::new(tls::server_config(certificate, key)?))),
             None => None,
         };
-        Ok(ConsoleServer { listener: TcpListener::bind(address)?, tls })
+        Ok(ConsoleServer { listener: retry_while_in_use(|| TcpListener::bind(address))?, tls })
     }
 
     /// Starts a thread that serves requests until the process exits. Returns the URL of the console.

@@ -1,12 +1,19 @@
 //! Summarises the current state of a run: its traffic, its metrics and its health.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::{Stats, TrafficHistory, list_metrics};
 use crate::runtime::RunContext;
+use crate::types::plural;
 use crate::types::time::{MILLISECOND, wall_clock};
+
+/// An alert is late if its window is overdue by more than this many seconds.
+const MAX_ALERT_DELAY_SECONDS: f64 = 5.0;
+/// A message is late if it has waited longer than this for its receiver. The limit allows for a few retries.
+const MAX_DELIVERY_DELAY: Duration = Duration::from_secs(15);
 
 /// The fields of `/api/state` that `wireql top` displays. The field names are part of the API.
 #[derive(Default, Serialize, Deserialize)]
@@ -44,7 +51,7 @@ impl StatusSnapshot {
 pub struct HealthReport {
     /// The problems that make `/healthz` fail.
     pub failures: Vec<String>,
-    /// The problems that a restart of the monitor would not fix, such as an unreachable syslog receiver.
+    /// The problems that have not made any alert late, such as an unreachable syslog receiver with no message to get.
     pub warnings: Vec<String>,
 }
 
@@ -59,6 +66,16 @@ fn list_failures(run: &RunContext, stats: &Stats) -> Vec<String> {
     if stats.is_live {
         for thread in run.metrics.stuck_threads() {
             failures.push(format!("{thread} is stuck"));
+        }
+        for (alert, seconds) in stats.alert_delays().filter(|&(_, seconds)| seconds > MAX_ALERT_DELAY_SECONDS) {
+            failures.push(format!("the alert {alert} is {seconds:.0} s late"));
+        }
+    }
+    for delivery in stats.syslog.iter().chain(&stats.actions) {
+        if let Some(delay) =
+            delivery.waiting_since.map(|since| since.elapsed()).filter(|&delay| delay > MAX_DELIVERY_DELAY)
+        {
+            failures.push(format!("a message has been waiting {} s for {}", delay.as_secs(), delivery.receiver));
         }
     }
     for interface in &stats.interfaces {
@@ -76,6 +93,9 @@ fn list_warnings(stats: &Stats) -> Vec<String> {
         if delivery.is_failing {
             warnings.push(format!("{} cannot be reached", delivery.receiver));
         }
+    }
+    for action in stats.actions.iter().filter(|action| action.pending_clears > 0) {
+        warnings.push(format!("the action {} has {}", action.receiver, plural(action.pending_clears, "pending clear")));
     }
     if let Some(cluster) = &stats.cluster {
         for (sensor, &is_missing) in &cluster.missing {

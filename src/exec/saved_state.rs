@@ -365,6 +365,7 @@ impl<'a, I: Iterator<Item = ScalarRef<'a>>> CheckpointReader<I> {
             one_in: one_in as u32,
             keys_one_in: keys_one_in as u32,
             may_omit_rows: may_omit_rows != 0,
+            ..Completeness::EXACT
         };
         Some(Loss { times, completeness })
     }

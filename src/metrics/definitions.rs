@@ -215,6 +215,18 @@ fn memory_and_latency_metrics(stats: &Stats) -> Vec<Metric> {
             counts(query_state.into_iter().chain(resident)),
         ),
         Metric::labelled(
+            "wireql_table_bytes",
+            "The memory of each lookup table, which does not count towards --memory",
+            "table",
+            counts(stats.table_bytes.iter().map(|(name, &bytes)| (name, bytes as u64))),
+        ),
+        Metric::labelled(
+            "wireql_alert_delay_seconds",
+            "How long the alert's next window has been overdue, in a live run",
+            "alert",
+            stats.alert_delays().map(|(name, seconds)| (name.into(), seconds)).collect(),
+        ),
+        Metric::labelled(
             "wireql_batch_latency_seconds",
             "The time that a worker takes to process one batch of packets, over the last one to two minutes",
             "percentile",
@@ -307,6 +319,12 @@ fn delivery_metrics(stats: &Stats) -> Vec<Metric> {
             "wireql_failed_messages_total",
             "Messages that the receiver refused, or whose retries all failed",
             |delivery| delivery.failed,
+        ),
+        Metric::labelled(
+            "wireql_pending_clears",
+            "Clears that the action has not accepted yet",
+            "receiver",
+            counts(stats.actions.iter().map(|action| (&action.receiver, action.pending_clears))),
         ),
         per_receiver(
             "wireql_overflowed_messages_total",

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::latency::{LatencyHistogram, LatencyStats};
 use crate::alert::DeliveryStats;
 use crate::packet::DecodeError;
+use crate::types::time::{SECOND, wall_clock};
 
 /// The end of the warning about packets that a receive offload has merged. It follows words such as "some packets
 /// were".
@@ -51,6 +52,11 @@ pub struct Stats {
     /// The latencies over the entire run.
     pub latency_ns: LatencyStats,
     pub memory_bytes: MemoryStats,
+    /// The memory of each lookup table, by its name. Tables do not count towards the memory limit.
+    pub table_bytes: BTreeMap<String, usize>,
+    /// In a live run, the time by which each alert's next window should have been evaluated, by the alert's name.
+    #[serde(skip)]
+    pub alerts_due_at: BTreeMap<String, i64>,
     /// The first plan has version 1, and each successful reload adds 1.
     pub plan_version: u64,
     pub refused_reloads: u64,
@@ -85,6 +91,13 @@ impl Stats {
     /// Returns the statistics of a run that failed before it could count anything.
     pub fn from_failure(reason: String) -> Stats {
         Stats { failure: Some(reason), ..Stats::default() }
+    }
+
+    /// Returns the name of each alert, and the seconds by which its next window is overdue.
+    pub fn alert_delays(&self) -> impl Iterator<Item = (&str, f64)> {
+        let now = wall_clock();
+        let delay_seconds = move |due_at: i64| now.saturating_sub(due_at).max(0) as f64 / SECOND as f64;
+        self.alerts_due_at.iter().map(move |(name, &due_at)| (name.as_str(), delay_seconds(due_at)))
     }
 
     /// Returns the number of dropped packets that never reached a capture socket.
@@ -181,7 +194,7 @@ pub struct RowStats {
     pub estimated: u64,
     /// The output rows whose quality is `lower_bound`.
     pub lower_bound: u64,
-    /// The rows of partial results that a live worker discarded because the ring into a shard was full.
+    /// The rows of partial results that a live run discarded, because a shard or a query could not keep up.
     pub discarded: u64,
     /// The groups and rows that were evicted to stay within the memory limit.
     #[serde(rename = "given_up")]

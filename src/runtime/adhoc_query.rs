@@ -23,6 +23,7 @@ use crate::metrics::Stats;
 use crate::packet::Source;
 use crate::sink::{OutputFormat, WhenFull};
 use crate::sql::physical::Plan;
+use crate::threads::FailureReason;
 
 /// How long a query waits after it requests unfiltered capture. In this time the parent's supervisor removes the
 /// kernel filter, and the workers read the frames that the filter had already truncated.
@@ -52,6 +53,7 @@ impl AdHocQuery {
         files: &[PathBuf],
         memory_bytes: usize,
         permit: TapPermit,
+        failure: FailureReason,
     ) -> AdHocQuery {
         // The console reads the rows from the query's recent results. None may reach standard output.
         for output in &mut plan.outputs {
@@ -79,7 +81,7 @@ impl AdHocQuery {
         let needs_unfiltered_capture =
             parent_settings.uses_prefilter || !parent_settings.kernel_filter(&plan).truncates_payloads;
         AdHocQuery {
-            context: RunContext::for_ad_hoc_query(&settings, parent),
+            context: RunContext::for_ad_hoc_query(&settings, parent, failure),
             plan,
             settings,
             files: files.into(),

@@ -21,16 +21,19 @@ pub struct InputClock {
     pub now: i64,
     /// The time of the most recent packet, which counts once the next packet confirms it.
     previous: i64,
+    /// Packets cannot advance the clock beyond this time. In a series of files, this is the start of the next file, which
+    /// is certain to have packets of that time.
+    pub limit: i64,
 }
 
 impl InputClock {
     /// The clock before any packet.
-    pub const INITIAL: InputClock = InputClock { now: START, previous: START };
+    pub const INITIAL: InputClock = InputClock { now: START, previous: START, limit: END };
 
     /// Advances the clock over one packet.
     #[inline(always)]
     pub fn observe(&mut self, time: i64) {
-        self.now = self.now.max(self.previous.min(time));
+        self.now = self.now.max(self.previous.min(time).min(self.limit));
         self.previous = time;
     }
 
@@ -38,7 +41,7 @@ impl InputClock {
     pub fn observe_extent(&mut self, extent: &TimeExtent) {
         if !extent.is_empty() {
             self.observe(extent.first);
-            self.now = self.now.max(extent.clock.now);
+            self.now = self.now.max(extent.clock.now.min(self.limit));
             self.previous = extent.clock.previous;
         }
     }
@@ -93,7 +96,7 @@ impl TimeExtent {
         if let [.., second_last, last] = frames
             && frames.is_sorted_by_key(|frame| frame.time)
         {
-            let clock = InputClock { now: second_last.time, previous: last.time };
+            let clock = InputClock { now: second_last.time, previous: last.time, limit: END };
             return TimeExtent { first, earliest: first, latest: last.time, clock };
         }
         let mut extent = TimeExtent { first, earliest: END, latest: START, clock: InputClock::INITIAL };

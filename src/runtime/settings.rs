@@ -171,12 +171,19 @@ impl Settings {
         }
     }
 
+    /// Returns the maximum number of rows in a batch of `plan`. The workers' batches take at most an eighth of the
+    /// memory limit, unless single rows are larger than that.
+    pub fn batch_rows_for(&self, plan: &Plan) -> usize {
+        let worker_bytes = self.memory_pool.limit() / 8 / self.workers();
+        (worker_bytes / plan.row_bytes.max(1)).clamp(1, self.batch_rows)
+    }
+
     /// Returns the context for the operators of `plan`, which includes their shares of the memory limit.
     ///
     /// - At most a third of the limit goes to the partial aggregation tables, which can always flush their groups.
     /// - A third is guaranteed to the stages, in equal shares.
-    /// - A stage may grow beyond its share into free memory. It must leave room for the shares of the other stages, and
-    ///   for a margin of a sixteenth of the limit.
+    /// - A stage may grow beyond its share into free memory. It must leave room for the shares of the other stages,
+    ///   for the compiled patterns, and for a margin of a sixteenth of the limit, in which checkpoints are copied.
     pub fn exec_context(&self, plan: &Plan, is_live: bool) -> ExecContext {
         let limit_bytes = self.memory_pool.limit();
         let third_bytes = limit_bytes / 3;
@@ -184,11 +191,11 @@ impl Settings {
         let partial_tables = plan.edges.iter().filter(|edge| edge.sends_partials).count().max(1) * self.workers();
         ExecContext {
             shards: self.workers(),
-            batch_rows: self.batch_rows,
+            batch_rows: self.batch_rows_for(plan),
             max_partial_groups: self.table_groups,
             max_partial_bytes: third_bytes / partial_tables,
             stage_bytes: third_bytes / (stages * self.workers()),
-            reserved_bytes: third_bytes / stages * (stages - 1) + limit_bytes / 16,
+            reserved_bytes: third_bytes / stages * (stages - 1) + limit_bytes / 16 + plan.constant_bytes,
             seed: self.seed,
             memory_pool: self.memory_pool.clone(),
             may_evict: is_live || self.may_evict,

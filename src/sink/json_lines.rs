@@ -26,7 +26,7 @@ struct LineTemplate {
     /// The start of the line, such as `{"query":"top_talkers"`.
     prefix: String,
     /// The text before each value, such as `,"packets":`. The keys of the output's columns are followed by the keys for
-    /// the quality, the row id and the missing sensors.
+    /// the quality, the row id, the missing sensors and the mark of a provisional row.
     keys: Vec<String>,
 }
 
@@ -37,6 +37,7 @@ impl LineTemplate {
         names.extend(output.columns.iter().map(|(name, _)| name.clone()));
         names.push("quality".into());
         names.extend(RowProvenance::COLUMN_NAMES.map(String::from));
+        names.push("provisional".into());
         LineTemplate {
             prefix: format!("{{\"query\":{}", json_string(&output.name)),
             keys: make_names_unique(names).iter().skip(1).map(|name| format!(",{}:", json_string(name))).collect(),
@@ -67,10 +68,15 @@ impl Printer for JsonLinesPrinter {
             }
         }
 
-        let Some([quality_key, id_key, missing_sensors_key]) = template.keys.last_chunk() else { return };
+        let Some([quality_key, id_key, missing_sensors_key, provisional_key]) = template.keys.last_chunk() else {
+            return;
+        };
         let quality = row.batch.completeness.quality;
         if quality != Quality::Exact {
             append!(text, "{quality_key}\"{}\"", quality.name());
+        }
+        if row.batch.completeness.is_provisional {
+            append!(text, "{provisional_key}true");
         }
         if let Some(provenance) = row.provenance {
             append!(text, "{id_key}\"{:016x}\"", provenance.id);

@@ -1,8 +1,14 @@
-//! Small wrappers around file system calls.
+//! Small wrappers around system calls.
 
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// How long a port or a lock may stay in use after its process has been killed.
+const MAX_RELEASE_DELAY: Duration = Duration::from_secs(2);
+const RELEASE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Identifies a file regardless of its path. Two links to the same file have the same ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +20,23 @@ pub struct FileId {
 /// Returns the ID of the file that `metadata` describes.
 pub fn file_id(metadata: &Metadata) -> FileId {
     FileId { device: metadata.dev(), inode: metadata.ino() }
+}
+
+/// Calls `acquire`, which binds a port or takes a lock, and calls it again for a short time while that is in use.
+///
+/// The descriptors of a killed process can outlive it. A child that the process was starting has copies of them until
+/// its `exec` has closed them one by one, and the kernel takes tens of milliseconds to close each capture socket.
+pub fn retry_while_in_use<T>(mut acquire: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let started = Instant::now();
+    loop {
+        let result = acquire();
+        let is_in_use =
+            |error: &io::Error| matches!(error.kind(), io::ErrorKind::AddrInUse | io::ErrorKind::WouldBlock);
+        if !result.as_ref().is_err_and(is_in_use) || started.elapsed() > MAX_RELEASE_DELAY {
+            return result;
+        }
+        thread::sleep(RELEASE_POLL_INTERVAL);
+    }
 }
 
 /// Calls `read`, and calls it again whenever a signal interrupts it (`EINTR`).

@@ -14,6 +14,6 @@ mod spool;
 pub mod text_file;
 
 pub use atomic_write::{replace_file, replace_file_with};
-pub use io::{FileId, file_id, retry_on_interrupt};
+pub use io::{FileId, file_id, retry_on_interrupt, retry_while_in_use};
 pub use pcapng_writer::PcapngWriter;
 pub use spool::Spool;

@@ -12,7 +12,7 @@
 //! | `column`, `batch`, `bitmask` | Columnar storage, and sets of rows |
 //! | [`address`] | IP addresses and prefixes |
 //! | [`time`] | Timestamps, durations, intervals and the special watermarks |
-//! | `quality` | The completeness of rows, and the record of losses from which it is computed |
+//! | `quality`, `loss_meter` | The completeness of rows, the record of losses from which it is computed, and the size of a loss |
 //! | [`arithmetic`], `range_test` | The semantics of operators and of range predicates |
 //! | [`hash`], `map` | The portable hash function, and a hash map for keys that come from packets |
 //! | [`simd`] | Processor features for tight loops |
@@ -26,6 +26,7 @@ mod column;
 mod display;
 pub mod hash;
 pub mod keyword;
+mod loss_meter;
 mod map;
 mod plural;
 mod quality;
@@ -37,6 +38,7 @@ mod value;
 pub use batch::{Batch, keep_if};
 pub use bitmask::Bitmask;
 pub use column::{Column, replace_negative_words};
+pub use loss_meter::LossMeter;
 pub use map::SeededHashMap;
 pub use plural::plural;
 pub use quality::{Completeness, Loss, Losses, Quality};

@@ -45,11 +45,24 @@ pub struct Completeness {
     /// or eviction. The absence of a row then proves nothing.
     #[serde(rename = "hides_rows")]
     pub may_omit_rows: bool,
+    /// For a lower bound, whether every loss was [too small](super::LossMeter) to hide an incident. The flag is not stored,
+    /// so a loss that has been stored counts as large.
+    #[serde(skip)]
+    pub is_minor_loss: bool,
+    /// Whether a stop has cut the rows' window short, and the next run will emit that window again.
+    #[serde(skip)]
+    pub is_provisional: bool,
 }
 
 impl Completeness {
-    pub const EXACT: Completeness =
-        Completeness { quality: Quality::Exact, one_in: 1, keys_one_in: 1, may_omit_rows: false };
+    pub const EXACT: Completeness = Completeness {
+        quality: Quality::Exact,
+        one_in: 1,
+        keys_one_in: 1,
+        may_omit_rows: false,
+        is_minor_loss: false,
+        is_provisional: false,
+    };
 
     /// Returns the completeness of a sample of 1 in `weight` packets, each chosen independently.
     pub fn for_packet_sample(weight: u64) -> Completeness {
@@ -60,7 +73,7 @@ impl Completeness {
     pub fn for_key_sample(weight: u64) -> Completeness {
         let quality = if weight > 1 { Quality::Estimated } else { Quality::Exact };
         let one_in = weight.try_into().unwrap_or(u32::MAX);
-        Completeness { quality, one_in, keys_one_in: one_in, may_omit_rows: false }
+        Completeness { quality, one_in, keys_one_in: one_in, ..Completeness::EXACT }
     }
 
     /// Combines two values by taking the worse of each field.
@@ -70,7 +83,16 @@ impl Completeness {
             one_in: self.one_in.max(other.one_in),
             keys_one_in: self.keys_one_in.max(other.keys_one_in),
             may_omit_rows: self.may_omit_rows | other.may_omit_rows,
+            is_minor_loss: (self.is_minor_loss | other.is_minor_loss)
+                & !self.may_hide_incident()
+                & !other.may_hide_incident(),
+            is_provisional: self.is_provisional | other.is_provisional,
         }
+    }
+
+    /// Returns whether so much may be missing that the absence of a row must not clear an alert.
+    pub fn may_hide_incident(self) -> bool {
+        self.quality == Quality::LowerBound && !self.is_minor_loss
     }
 
     /// Returns whether no field of `self` is better than the same field of `other`.
@@ -96,6 +118,17 @@ impl Loss {
     /// Returns a loss of packets or rows that no scaling can compensate for. It makes results lower bounds.
     pub fn unrecoverable(times: Interval) -> Loss {
         Loss { times, completeness: Completeness { quality: Quality::LowerBound, ..Completeness::EXACT } }
+    }
+
+    /// Like [`Self::unrecoverable`], with the verdict of a [`LossMeter`](super::LossMeter).
+    pub fn measured(times: Interval, is_minor_loss: bool) -> Loss {
+        Loss { times, completeness: Completeness { is_minor_loss, ..Loss::unrecoverable(times).completeness } }
+    }
+
+    /// Returns a loss of rows that wireql has discarded for lack of time. An outer join must not report their matches as
+    /// missing.
+    pub fn discarded(times: Interval) -> Loss {
+        Loss { times, completeness: Completeness { may_omit_rows: true, ..Loss::unrecoverable(times).completeness } }
     }
 
     /// Returns one loss that covers both losses and the time between them, with the worse completeness.

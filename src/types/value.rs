@@ -81,7 +81,7 @@ impl fmt::Display for Type {
 /// A borrowed value, without its type.
 ///
 /// The order of the variants is the sort order: IPv4 (inline) sorts before IPv6 (bytes), and NULL sorts last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ScalarRef<'a> {
     /// A value that fits in one word.
     Inline(i64),

@@ -1,21 +1,27 @@
 //! Makes one attempt to deliver a message, by calling a webhook or by running a program.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
+use std::net::IpAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{AccessFlags, Pid, access};
-use ureq::http::{HeaderName, HeaderValue, StatusCode, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
+use ureq::unversioned::resolver::DefaultResolver;
 
-use crate::tls;
+use crate::{log, tls};
 
 /// How often to check whether a program has exited.
 const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// A longer `Retry-After` is shortened to this, because no message goes to the webhook in the meantime.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
+/// A longer line of a program's output is logged in several parts.
+const MAX_OUTPUT_LINE_BYTES: u64 = 4096;
 
 /// The destination of an action.
 pub enum Notifier {
@@ -31,30 +37,45 @@ pub struct DeliveryError {
     pub reason: String,
     /// Whether another attempt could succeed.
     pub is_retryable: bool,
+    /// How long the webhook has asked to be left alone.
+    pub retry_after: Option<Duration>,
 }
 
 impl DeliveryError {
     fn retryable(reason: impl ToString) -> DeliveryError {
-        DeliveryError { reason: reason.to_string(), is_retryable: true }
+        DeliveryError { reason: reason.to_string(), is_retryable: true, retry_after: None }
     }
 }
 
-/// Creates an HTTP client that trusts the certificate authorities in `ca_file`, or the system's if there is no file.
-pub fn http_client(ca_file: Option<&Path>) -> Result<ureq::Agent, String> {
-    let authorities = tls::root_certificates(ca_file).map_err(|error| error.to_string())?;
-    let roots: Vec<_> = authorities.iter().map(|authority| Certificate::from_der(authority).to_owned()).collect();
-    let tls_config = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(tls::crypto_provider())
-        .root_certs(RootCerts::new_with_certs(&roots))
-        .build();
+/// Returns the proxy for `url`, by the environment variables that curl reads. A loopback address never has a proxy.
+///
+/// ureq's own choice would apply `HTTPS_PROXY` to plain HTTP, and to this host.
+fn proxy_for(url: &Uri) -> Result<Option<ureq::Proxy>, String> {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback = host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    if is_loopback || ureq::Proxy::try_from_env().is_none_or(|proxy| proxy.is_no_proxy(url)) {
+        return Ok(None);
+    }
+    let scheme_variable = if url.scheme_str() == Some("https") { "https_proxy" } else { "http_proxy" };
+    let names = [scheme_variable, "all_proxy"].into_iter().flat_map(|name| [name.into(), name.to_ascii_uppercase()]);
+    let mut values = names.filter_map(|name: String| Some((std::env::var(&name).ok()?, name)));
+    let Some((value, name)) = values.find(|(value, _)| !value.is_empty()) else { return Ok(None) };
+    ureq::Proxy::new(&value).map(Some).map_err(|_| format!("{name} is not the URL of a proxy"))
+}
+
+/// Creates an HTTP client for `url`. The client trusts the certificate authorities in `ca_file`, or the system's if there
+/// is no file.
+pub fn http_client(url: &str, ca_file: Option<&Path>) -> Result<ureq::Agent, String> {
+    let proxy = parse_http_url(url).map_or(Ok(None), |url| proxy_for(&url))?;
+    let tls_config = tls::client_config(ca_file, None).map_err(|error| error.to_string())?;
     let config = ureq::Agent::config_builder()
-        .tls_config(tls_config)
+        .proxy(proxy)
         // A redirect would send the alert and the headers to a server that the operator did not name.
         .max_redirects(0)
         .http_status_as_error(false)
         .user_agent(concat!("wireql/", env!("CARGO_PKG_VERSION")))
         .build();
-    Ok(config.into())
+    Ok(ureq::Agent::with_parts(config, tls::https_connector(tls_config), DefaultResolver::default()))
 }
 
 impl Notifier {
@@ -62,10 +83,13 @@ impl Notifier {
     ///
     /// The URL and the headers may contain secrets, so the error messages do not quote them.
     pub fn webhook(url: &str, headers: &[&str], ca_file: Option<&Path>) -> Result<Notifier, String> {
-        let url = parse_http_url(url).ok_or("write http://HOST/PATH or https://HOST/PATH")?;
+        let parsed_url = parse_http_url(url).ok_or("write http://HOST/PATH or https://HOST/PATH")?;
         let headers: Option<Vec<_>> = headers.iter().map(|line| parse_header(line)).collect();
-        let headers = headers.ok_or("write a header as `Name: value`")?;
-        Ok(Notifier::Webhook { agent: http_client(ca_file)?, url, headers })
+        let mut headers = headers.ok_or("write a header as `Name: value`")?;
+        if headers.iter().all(|(name, _)| name != CONTENT_TYPE) {
+            headers.push((CONTENT_TYPE, HeaderValue::from_static("application/json")));
+        }
+        Ok(Notifier::Webhook { agent: http_client(url, ca_file)?, url: parsed_url, headers })
     }
 
     /// Creates a program from a command line. Spaces and quotes work as in a shell, but nothing is expanded.
@@ -94,8 +118,8 @@ impl Notifier {
                 for (name, value) in headers {
                     request = request.header(name, value);
                 }
-                let response = request.content_type("application/json").send(json).map_err(DeliveryError::retryable)?;
-                check_status(response.status())
+                let response = request.send(json).map_err(DeliveryError::retryable)?;
+                check_status(response.status(), response.headers())
             }
         }
     }
@@ -112,13 +136,27 @@ fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {
     Some((name.trim().parse().ok()?, value.trim().parse().ok()?))
 }
 
-fn check_status(status: StatusCode) -> Result<(), DeliveryError> {
+/// Reads a `Retry-After` header, which holds a number of seconds or a date.
+fn parse_retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let delay = match text.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok()?,
+    };
+    Some(delay.min(MAX_RETRY_AFTER))
+}
+
+fn check_status(status: StatusCode, headers: &HeaderMap) -> Result<(), DeliveryError> {
     if status.is_success() {
         return Ok(());
     }
     let is_retryable =
         status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
-    Err(DeliveryError { reason: format!("it answered {status}"), is_retryable })
+    Err(DeliveryError {
+        reason: format!("it answered {status}"),
+        is_retryable,
+        retry_after: parse_retry_after(headers).filter(|_| is_retryable),
+    })
 }
 
 /// Returns whether this user can execute `program`. A name without a directory is looked up in `PATH`.
@@ -133,11 +171,14 @@ fn is_runnable(program: &Path) -> bool {
 
 /// Runs a program with `json` as one line of input, and kills the program if it is still running after `timeout`.
 fn run_program(path: &Path, arguments: &[String], json: &[u8], timeout: Duration) -> Result<(), DeliveryError> {
+    // The output goes through the log's queue, so that a blocked standard error cannot block the program.
+    let (output, output_writer) = io::pipe().map_err(DeliveryError::retryable)?;
+    thread::Builder::new().spawn(move || log_output(output)).map_err(DeliveryError::retryable)?;
     let mut child = Command::new(path)
         .args(arguments)
         .stdin(Stdio::piped())
-        // wireql's standard output is reserved for rows.
-        .stdout(io::stderr())
+        .stdout(output_writer.try_clone().map_err(DeliveryError::retryable)?)
+        .stderr(output_writer)
         // Only wireql itself may report its state to systemd.
         .env_remove("NOTIFY_SOCKET")
         // With a separate process group, a timeout also kills the program's children.
@@ -162,6 +203,16 @@ fn run_program(path: &Path, arguments: &[String], json: &[u8], timeout: Duration
                 return Err(DeliveryError::retryable(format!("it was killed after {timeout:?}")));
             }
         }
+    }
+}
+
+/// Copies a program's output to the log, until the program and its children have closed the pipe.
+fn log_output(output: PipeReader) {
+    let mut output = BufReader::new(output);
+    let mut line = Vec::new();
+    while output.by_ref().take(MAX_OUTPUT_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
+        log::write_verbatim(String::from_utf8_lossy(&line).trim_end_matches('\n'));
+        line.clear();
     }
 }
 

@@ -1,17 +1,8 @@
-//! The spool of one action, and the threads that deliver its messages.
+//! The threads that deliver one action's messages.
 //!
-//! Several messages are delivered at the same time, but the messages with the same ordering key are delivered one at a
-//! time and in order. For example, if the spool holds `raise A`, `clear A` and `raise B`, the two raises start at once,
-//! and `clear A` starts when `raise A` has finished.
-//!
-//! A message is removed only from the front of the spool, so a finished message stays until all earlier messages have
-//! finished too.
-//!
-//! # Stored format
-//!
-//! Each message in the spool is the event's ordering key as 8 little-endian bytes, followed by the event's JSON.
+//! A raise or a reminder is retried up to `--action-retries` times. A clear undoes the effect of a raise, such as a
+//! blackhole route, so it is retried until it succeeds or an operator discards it.
 
-use std::collections::{HashSet, VecDeque};
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
@@ -22,6 +13,7 @@ use crossbeam_queue::SegQueue;
 use serde_json::Value;
 use tracing::warn;
 
+use super::backlog::{ActionBacklog, Attempt, NextMessage, PendingClear};
 use super::notifier::{DeliveryError, Notifier};
 use crate::alert::delivery_stats::DeliveryStats;
 use crate::alert::event::AlertEvent;
@@ -31,19 +23,18 @@ use crate::storage::Spool;
 use crate::threads::{Unpoisoned, propagate_panic};
 use crate::types::time::wall_clock;
 
-const ORDERING_KEY_BYTES: usize = size_of::<u64>();
 /// The delay before the first retry. The delay doubles with each retry, up to [`MAX_RETRY_DELAY`].
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
-/// Only this many messages at the front of the spool are considered for delivery.
-const MAX_LOOKAHEAD: usize = 1024;
+/// A clear has a lower limit, so that it arrives soon after its receiver has recovered.
+const MAX_CLEAR_RETRY_DELAY: Duration = Duration::from_secs(15);
 
 /// The limits on the delivery of an action's messages.
 #[derive(Clone, Copy)]
 pub struct RetryPolicy {
     /// The time limit for one attempt (`--action-timeout`).
     pub timeout: Duration,
-    /// The maximum number of attempts after the first (`--action-retries`).
+    /// The maximum number of attempts after the first, except for a clear (`--action-retries`).
     pub retries: u64,
     /// The maximum number of messages that are delivered at the same time (`--action-limit`).
     pub concurrency: usize,
@@ -61,32 +52,18 @@ struct ActionShared {
     notifier: Notifier,
     policy: RetryPolicy,
     state: Mutex<ActionState>,
-    /// Signalled when a message is added or finished, and at shutdown.
+    /// Signalled when a message is added or an attempt ends, and at shutdown.
     changed: Condvar,
     /// The `wireql_action_failed` events that the dispatcher has not collected yet.
     failure_events: SegQueue<AlertEvent>,
 }
 
 struct ActionState {
-    spool: Spool,
-    /// The status of each message in the spool, in the same order.
-    statuses: VecDeque<MessageStatus>,
-    /// The number of messages that have been removed from the spool. A message's index plus this number does not change
-    /// while the message is in the spool.
-    removed: usize,
+    backlog: ActionBacklog,
     stats: DeliveryStats,
-    /// Whether an overflow has been reported since the spool was last empty.
+    /// Whether an overflow has been reported since the spool last accepted a message.
     is_overflowing: bool,
     shutdown_started: Option<Instant>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum MessageStatus {
-    Waiting,
-    /// A thread is delivering the message, or is waiting to retry.
-    InFlight,
-    /// The message was delivered, or has failed permanently.
-    Finished,
 }
 
 impl ActionQueue {
@@ -101,11 +78,10 @@ impl ActionQueue {
         // The name of the spool file is a hash of this text, so the text must not change between releases.
         let spool_name = format!("action {}", name.to_ascii_lowercase());
         let spool = Spool::for_receiver(&spool_name, state_directory, spool_bytes)?;
+        let damaged_messages = spool.damaged_messages;
         let state = ActionState {
-            statuses: vec![MessageStatus::Waiting; spool.len()].into(),
-            spool,
-            removed: 0,
-            stats: DeliveryStats::new(name.into()),
+            backlog: ActionBacklog::new(name, spool),
+            stats: DeliveryStats { failed: damaged_messages, ..DeliveryStats::new(name.into()) },
             is_overflowing: false,
             shutdown_started: None,
         };
@@ -117,6 +93,9 @@ impl ActionQueue {
             changed: Condvar::new(),
             failure_events: SegQueue::new(),
         });
+        if damaged_messages > 0 {
+            shared.report_failure(None, "its spool was damaged, so a raise or a clear may have been lost", "");
+        }
         let mut threads = Vec::new();
         for _ in 0..policy.concurrency {
             let shared = shared.clone();
@@ -129,22 +108,38 @@ impl ActionQueue {
         self.shared.name.eq_ignore_ascii_case(name)
     }
 
-    /// Adds the event to the spool, or drops the event if the spool is full.
-    ///
-    /// A clear is never dropped, because it undoes the effect of a raise, such as a blackhole route.
+    /// Adds the event to the spool. If the spool is full, any event except a clear is dropped.
     pub fn send(&self, event: &AlertEvent) {
-        let message = [&event.ordering_key.to_le_bytes()[..], event.to_json().as_bytes()].concat();
         let mut state = self.shared.lock();
-        if state.spool.has_room_for(message.len()) || event.is_clear() {
-            state.spool.push(message);
-            state.statuses.push_back(MessageStatus::Waiting);
+        if state.backlog.try_push(event) {
+            state.is_overflowing &= state.backlog.spool.len() > 1;
             self.shared.changed.notify_all();
             return;
         }
         state.stats.overflowed += 1;
         if !state.is_overflowing {
             state.is_overflowing = true;
-            self.shared.report_failure(None, "its spool is full, so alerts for it are being dropped");
+            self.shared.report_failure(None, "its spool is full, so alerts for it are being dropped", "");
+        }
+    }
+
+    /// Waits until the undelivered messages would survive a power failure.
+    pub fn sync(&self) {
+        self.shared.lock().backlog.spool.sync();
+    }
+
+    /// Returns the clears that have not been delivered, oldest first.
+    pub fn pending_clears(&self) -> Vec<PendingClear> {
+        self.shared.lock().backlog.pending_clears().cloned().collect()
+    }
+
+    /// Stops trying to deliver the clear of the alert with this id, at an operator's request.
+    pub fn discard_clear(&self, id: &str) {
+        let mut state = self.shared.lock();
+        if state.backlog.discard_clear(id) {
+            state.stats.failed += 1;
+            warn!("an operator has discarded the clear of {id} for the action {}", self.shared.name);
+            self.shared.changed.notify_all();
         }
     }
 
@@ -155,63 +150,32 @@ impl ActionQueue {
 
     pub fn stats(&self) -> DeliveryStats {
         let state = self.shared.lock();
-        let unfinished = state.statuses.iter().filter(|status| **status != MessageStatus::Finished).count();
-        DeliveryStats { waiting: unfinished as u64, ..state.stats.clone() }
+        let pending_clears = state.backlog.pending_clears().count() as u64;
+        DeliveryStats { pending_clears, ..state.stats.while_running(&state.backlog.spool) }
     }
 
-    /// Stops all retries. The threads continue to start waiting messages for the length of one timeout.
+    /// Stops all retries. The threads continue to start new messages for the length of one timeout.
     pub fn begin_shutdown(&self) {
         self.shared.lock().shutdown_started = Some(Instant::now());
         self.shared.changed.notify_all();
     }
 
-    /// Waits for the threads, leaves only the unfinished messages in the spool, and returns the final counters.
-    ///
-    /// The shutdown must have begun.
+    /// Waits for the threads, compacts the spool file, and returns the final counters. The shutdown must have begun.
     pub fn finish(&mut self) -> DeliveryStats {
         for thread in self.threads.drain(..) {
             propagate_panic(thread.join());
         }
         let state = &mut *self.shared.lock();
-        state.spool.retain(state.statuses.iter().map(|status| *status != MessageStatus::Finished));
-        state.spool.rewrite_file();
-        state.stats.at_exit(&state.spool)
-    }
-}
-
-impl ActionState {
-    /// Returns the index of the first waiting message that has no unfinished predecessor with the same ordering key.
-    fn next_ready(&self) -> Option<usize> {
-        let mut unfinished_keys = HashSet::new();
-        for (index, (message, &status)) in self.spool.iter().zip(&self.statuses).take(MAX_LOOKAHEAD).enumerate() {
-            if status == MessageStatus::Finished {
-                continue;
-            }
-            let is_first_of_key = unfinished_keys.insert(message.get(..ORDERING_KEY_BYTES));
-            if is_first_of_key && status == MessageStatus::Waiting {
-                return Some(index);
+        state.backlog.spool.rewrite_file();
+        if !state.backlog.spool.is_on_disk() {
+            for clear in state.backlog.pending_clears() {
+                warn!(
+                    "the action {} never got this clear, which only --state would keep: {}",
+                    clear.action, clear.text
+                );
             }
         }
-        None
-    }
-
-    /// Marks the message at `index` as in flight, and returns its JSON.
-    fn start_message(&mut self, index: usize) -> Vec<u8> {
-        self.statuses[index] = MessageStatus::InFlight;
-        let message = self.spool.iter().nth(index).unwrap_or_default();
-        message.get(ORDERING_KEY_BYTES..).unwrap_or_default().to_vec()
-    }
-
-    /// Marks the message at `index` as finished, and removes the finished messages from the front of the spool.
-    fn finish_message(&mut self, index: usize) {
-        self.statuses[index] = MessageStatus::Finished;
-        while self.statuses.pop_front_if(|status| *status == MessageStatus::Finished).is_some() {
-            self.spool.pop();
-            self.removed += 1;
-        }
-        if self.statuses.is_empty() {
-            self.is_overflowing = false;
-        }
+        state.stats.at_exit(&state.backlog.spool)
     }
 }
 
@@ -220,67 +184,57 @@ impl ActionShared {
         self.state.lock().unpoisoned()
     }
 
-    /// The body of each of the action's threads, which delivers one message at a time until shutdown.
+    /// The body of each of the action's threads, which makes one attempt at a time until shutdown.
     fn run(&self) {
         let mut state = self.lock();
         while state.shutdown_started.is_none_or(|started| started.elapsed() < self.policy.timeout) {
-            let Some(index) = state.next_ready() else {
-                if state.shutdown_started.is_some() {
-                    return;
+            let is_shutting_down = state.shutdown_started.is_some();
+            state = match state.backlog.start_next(Instant::now(), !is_shutting_down) {
+                NextMessage::Ready(attempt) => {
+                    drop(state);
+                    let result = self.notifier.notify(&attempt.json, self.policy.timeout);
+                    let mut state = self.lock();
+                    self.end_attempt(&mut state, &attempt, result);
+                    self.changed.notify_all();
+                    state
                 }
-                state = self.changed.wait(state).unpoisoned();
-                continue;
+                _ if is_shutting_down => return,
+                NextMessage::DueIn(delay) => self.changed.wait_timeout(state, delay).unpoisoned().0,
+                NextMessage::None => self.changed.wait(state).unpoisoned(),
             };
-            let json = state.start_message(index);
-            // Other threads can remove earlier messages while the lock is released, which changes the index.
-            let position = state.removed + index;
-            drop(state);
-
-            let Some(result) = self.deliver_with_retries(&json) else { return };
-            if let Err(error) = &result {
-                self.report_failure(serde_json::from_slice(&json).ok(), &error.reason);
-            }
-
-            state = self.lock();
-            match result {
-                Ok(()) => state.stats.sent += 1,
-                Err(_) => state.stats.failed += 1,
-            }
-            let index = position - state.removed;
-            state.finish_message(index);
-            self.changed.notify_all();
         }
     }
 
-    /// Tries to deliver a message until an attempt succeeds, fails permanently, or is the last retry.
-    ///
-    /// Returns `None` if a shutdown prevents a retry. The message then stays in the spool for the next run.
-    fn deliver_with_retries(&self, json: &[u8]) -> Option<Result<(), DeliveryError>> {
-        let mut retries_left = self.policy.retries;
-        let mut delay = FIRST_RETRY_DELAY;
-        loop {
-            let result = self.notifier.notify(json, self.policy.timeout);
-            let is_retryable = result.as_ref().is_err_and(|error| error.is_retryable);
-            if !is_retryable || retries_left == 0 {
-                return Some(result);
-            }
-            let (state, _) = self
-                .changed
-                .wait_timeout_while(self.lock(), delay, |state| state.shutdown_started.is_none())
-                .unpoisoned();
-            if state.shutdown_started.is_some() {
-                return None;
-            }
-            retries_left -= 1;
-            delay = (2 * delay).min(MAX_RETRY_DELAY);
+    /// Removes a message that has been delivered or has failed for good, or else schedules its retry.
+    fn end_attempt(&self, state: &mut ActionState, attempt: &Attempt, result: Result<(), DeliveryError>) {
+        let Err(error) = result else {
+            state.stats.sent += u64::from(state.backlog.remove(attempt));
+            return;
+        };
+        if let Some(pause) = error.retry_after {
+            state.backlog.pause_until(Instant::now() + pause);
         }
+        let is_exhausted = !error.is_retryable || attempt.earlier_failures >= self.policy.retries;
+        if is_exhausted && !attempt.is_clear {
+            state.backlog.remove(attempt);
+            state.stats.failed += 1;
+            self.report_failure(serde_json::from_slice(&attempt.json).ok(), &error.reason, "");
+            return;
+        }
+        if is_exhausted && !attempt.is_reported {
+            let advice = "; the clear is retried until it succeeds, or until `wireql alerts discard` removes it";
+            self.report_failure(serde_json::from_slice(&attempt.json).ok(), &error.reason, advice);
+        }
+        let max_delay = if attempt.is_clear { MAX_CLEAR_RETRY_DELAY } else { MAX_RETRY_DELAY };
+        let delay = FIRST_RETRY_DELAY.saturating_mul(1 << attempt.earlier_failures.min(16)).min(max_delay);
+        state.backlog.schedule_retry(attempt, Instant::now() + delay, is_exhausted);
     }
 
     /// Logs a failure, and queues a `wireql_action_failed` event. `undelivered` is the message that failed, if any.
-    fn report_failure(&self, undelivered: Option<Value>, reason: &str) {
+    fn report_failure(&self, undelivered: Option<Value>, reason: &str, advice: &str) {
         let member = |name: &str| undelivered.as_ref().and_then(|json| json[name].as_str());
         let suffix = member("message").map(|message| format!(", for: {message}")).unwrap_or_default();
-        let text = format!("the action {} failed, as {reason}{suffix}", self.name);
+        let text = format!("the action {} failed, as {reason}{advice}{suffix}", self.name);
         warn!("{text}");
 
         let mut columns =

@@ -3,18 +3,22 @@
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream, ToSocketAddrs, UdpSocket};
 use std::os::unix::net::{UnixDatagram, UnixStream};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use socket2::{SockRef, TcpKeepalive};
 
+use super::acknowledgment::unacknowledged_bytes;
 use super::receiver::{SyslogFraming, SyslogReceiver, Transport};
 use super::tls::{TlsConnector, TlsStream};
 
 /// How long to wait for a receiver that does not respond, before the connection counts as failed.
 pub const IO_TIMEOUT: Duration = Duration::from_secs(5);
-/// The idle time before the first TCP keepalive probe. A host that has disappeared does not close its connections, and
-/// every message that is written to such a connection is lost.
+/// The idle time before the first TCP keepalive probe. A host that has disappeared does not close its connections.
 const KEEPALIVE_IDLE_TIME: Duration = Duration::from_secs(15);
+/// The delay before the first check for an acknowledgment, and the limit up to which the delay then doubles.
+const MIN_ACK_POLL_INTERVAL: Duration = Duration::from_micros(200);
+const MAX_ACK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A connection that opens its socket on demand.
 pub struct SyslogConnection {
@@ -45,21 +49,35 @@ impl SyslogConnection {
         Ok(())
     }
 
-    /// Sends a message, and connects first if necessary. After an error, the caller should send the message again.
+    /// Sends some messages, and connects first if necessary. `delivered` is increased for each message that is known to
+    /// have been delivered, from the first message on. After an error, the caller should send the other messages again.
     ///
     /// A UDP message is never sent again. Instead, `udp_errors` gets one error for each message that is known to be
-    /// lost, which can be this message or an earlier message.
-    pub fn send(&mut self, message: &[u8], udp_errors: &mut Vec<io::Error>) -> io::Result<()> {
+    /// lost, which can be one of these messages or an earlier message.
+    pub fn send(
+        &mut self,
+        messages: &[Vec<u8>],
+        delivered: &mut usize,
+        udp_errors: &mut Vec<io::Error>,
+    ) -> io::Result<()> {
         let was_open = self.socket.as_mut().is_some_and(SyslogSocket::is_open);
         if !was_open {
             self.connect()?;
         }
         let Some(socket) = &mut self.socket else { return Ok(()) };
-        let Err(error) = socket.send(message, self.receiver.framing, udp_errors) else { return Ok(()) };
+        let remaining = &messages[*delivered..];
+        let Err(error) = socket.send_all(remaining, self.receiver.framing, delivered, udp_errors) else {
+            return Ok(());
+        };
+        // Closing with a reset discards the unacknowledged messages, which the kernel would otherwise deliver later, as
+        // duplicates.
+        if let Some(stream) = socket.tcp_stream() {
+            let _ = SockRef::from(stream).set_linger(Some(Duration::ZERO));
+        }
         self.socket = None;
         // A failed write is the only sign that the local daemon has restarted, so try once more with a new socket.
-        let is_timeout = error.kind() == io::ErrorKind::WouldBlock;
-        if was_open && !is_timeout { self.send(message, udp_errors) } else { Err(error) }
+        let is_timeout = matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut);
+        if was_open && !is_timeout { self.send(messages, delivered, udp_errors) } else { Err(error) }
     }
 }
 
@@ -89,6 +107,40 @@ impl SyslogSocket {
         }
     }
 
+    fn tcp_stream(&self) -> Option<&TcpStream> {
+        match self {
+            SyslogSocket::Tcp(stream) => Some(stream),
+            SyslogSocket::Tls(stream) => Some(&stream.sock),
+            SyslogSocket::Udp(_) | SyslogSocket::UnixDatagram(_) | SyslogSocket::UnixStream(_) => None,
+        }
+    }
+
+    /// Writes the messages, waits until TCP has acknowledged them, and adds the number that are delivered to `delivered`.
+    fn send_all(
+        &mut self,
+        messages: &[Vec<u8>],
+        framing: SyslogFraming,
+        delivered: &mut usize,
+        udp_errors: &mut Vec<io::Error>,
+    ) -> io::Result<()> {
+        let mut written = 0;
+        let result =
+            messages.iter().try_for_each(|message| self.send(message, framing, udp_errors).map(|()| written += 1));
+        let Some(stream) = self.tcp_stream() else {
+            *delivered += written;
+            return result;
+        };
+        let result = result.and_then(|()| wait_for_acknowledgment(stream));
+        // Framing and TLS only add bytes, so this never counts a message that is still unacknowledged.
+        let mut unacknowledged = unacknowledged_bytes(stream)?;
+        while unacknowledged > 0 && written > 0 {
+            written -= 1;
+            unacknowledged = unacknowledged.saturating_sub(messages[written].len());
+        }
+        *delivered += written;
+        result
+    }
+
     fn send(&mut self, message: &[u8], framing: SyslogFraming, udp_errors: &mut Vec<io::Error>) -> io::Result<()> {
         match self {
             SyslogSocket::Udp(socket) => {
@@ -112,6 +164,28 @@ impl Drop for SyslogSocket {
                 let _ = stream.conn.write_tls(&mut stream.sock);
             }
         }
+    }
+}
+
+/// Waits until the peer has acknowledged everything. Fails if the peer acknowledges nothing for [`IO_TIMEOUT`].
+fn wait_for_acknowledgment(stream: &TcpStream) -> io::Result<()> {
+    let (mut last_unacknowledged, mut last_progress) = (usize::MAX, Instant::now());
+    let mut poll_interval = MIN_ACK_POLL_INTERVAL;
+    loop {
+        let unacknowledged = unacknowledged_bytes(stream)?;
+        if unacknowledged == 0 {
+            return Ok(());
+        }
+        if let Some(error) = stream.take_error()? {
+            return Err(error);
+        }
+        if unacknowledged < last_unacknowledged {
+            (last_unacknowledged, last_progress) = (unacknowledged, Instant::now());
+        } else if last_progress.elapsed() > IO_TIMEOUT {
+            return Err(io::Error::new(io::ErrorKind::TimedOut, "the receiver has stopped acknowledging messages"));
+        }
+        thread::sleep(poll_interval);
+        poll_interval = (2 * poll_interval).min(MAX_ACK_POLL_INTERVAL);
     }
 }
 

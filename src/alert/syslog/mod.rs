@@ -5,6 +5,7 @@
 //! own thread takes the messages from the spool and writes them to a `SyslogConnection`, so a slow receiver delays no
 //! other.
 
+mod acknowledgment;
 mod cef;
 mod connection;
 mod fields;

@@ -1,6 +1,7 @@
 //! Delivers each event to every syslog receiver, in order, and counts the messages that are lost.
 //!
-//! Each receiver has its own spool and its own thread. A message stays in the spool until the thread has sent it.
+//! Each receiver has its own spool and its own thread. A message stays in the spool until the thread has sent it,
+//! and over TCP or TLS until the receiver's TCP has acknowledged it.
 //!
 //! When a spool is full, new messages are dropped and their sequence numbers are skipped. Once the spool has space
 //! again, a `wireql_loss` message reports how many were dropped, and only then are new messages accepted. The report
@@ -29,6 +30,8 @@ use crate::types::time::wall_clock;
 
 /// The time between two attempts to reach a receiver.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// The number of messages that are written before the thread waits for their acknowledgment.
+const MAX_UNACKNOWLEDGED_MESSAGES: usize = 512;
 /// How long an idle thread sleeps if nothing wakes it.
 const IDLE_WAIT: Duration = Duration::from_secs(3600);
 
@@ -110,6 +113,13 @@ impl SyslogClient {
         }
     }
 
+    /// Waits until the unsent messages would survive a power failure.
+    pub fn sync(&self) {
+        for RunningSender { sender, .. } in &self.senders {
+            sender.lock().spool.sync();
+        }
+    }
+
     /// Returns the current counters of each receiver.
     pub fn stats(&self) -> Vec<DeliveryStats> {
         self.senders.iter().map(|running| running.sender.stats()).collect()
@@ -153,6 +163,7 @@ impl RunningSender {
             state: Mutex::new(state),
             changed: Condvar::new(),
         });
+        sender.report_damage(&mut sender.lock());
         let thread = thread::Builder::new().name("syslog".into()).spawn({
             let sender = sender.clone();
             move || sender.run(connection, connects_in_background)
@@ -182,11 +193,7 @@ impl SyslogSender {
 
     fn stats(&self) -> DeliveryStats {
         let state = self.lock();
-        DeliveryStats {
-            waiting: state.spool.len() as u64,
-            is_failing: state.failing_since.is_some(),
-            ..state.stats.clone()
-        }
+        DeliveryStats { is_failing: state.failing_since.is_some(), ..state.stats.while_running(&state.spool) }
     }
 
     /// Adds the event to the spool, or counts the event as dropped.
@@ -223,13 +230,25 @@ impl SyslogSender {
     fn report_drops(&self, state: &mut SenderState) {
         let count = std::mem::take(&mut state.unreported_drops);
         if count > 0 {
-            let text = format!("{} did not fit in the spool", plural(count, "message"));
-            let columns = vec![("lost", FieldValue::Number(count.to_string()))];
-            self.enqueue(
-                state,
-                &AlertEvent::system_event("wireql_loss", SEVERITY_WARNING, wall_clock(), columns, Some(text)),
-            );
+            self.report_loss(state, count, format!("{} did not fit in the spool", plural(count, "message")));
         }
+    }
+
+    /// Enqueues a `wireql_loss` message if the spool of the previous run was damaged.
+    fn report_damage(&self, state: &mut SenderState) {
+        let count = state.spool.damaged_messages;
+        if count > 0 {
+            state.stats.failed += count;
+            self.report_loss(state, count, format!("a damaged spool lost about {}", plural(count, "message")));
+        }
+    }
+
+    fn report_loss(&self, state: &mut SenderState, count: u64, text: String) {
+        let columns = vec![("lost", FieldValue::Number(count.to_string()))];
+        self.enqueue(
+            state,
+            &AlertEvent::system_event("wireql_loss", SEVERITY_WARNING, wall_clock(), columns, Some(text)),
+        );
     }
 
     /// The body of the receiver's thread, which sends the spooled messages until shutdown.
@@ -243,27 +262,31 @@ impl SyslogSender {
             while state.spool.len() == 0 && !state.is_shutting_down && !needs_first_attempt {
                 state = self.wait(state, IDLE_WAIT);
             }
-            let message = state.spool.iter().next().map(Vec::from);
-            if message.is_none() && state.is_shutting_down {
+            // A crash repeats the messages that were sent but not yet removed, so only TCP sends several at a time.
+            let is_acknowledged = matches!(self.receiver.transport, Transport::Tcp | Transport::Tls);
+            let max_messages = if is_acknowledged { MAX_UNACKNOWLEDGED_MESSAGES } else { 1 };
+            let messages: Vec<Vec<u8>> = state.spool.iter().take(max_messages).map(Vec::from).collect();
+            if messages.is_empty() && state.is_shutting_down {
                 return;
             }
             drop(state);
 
-            let mut udp_errors = Vec::new();
-            let result = match &message {
-                Some(message) => connection.send(message, &mut udp_errors),
-                None => connection.connect(),
+            let (mut delivered, mut udp_errors) = (0, Vec::new());
+            let result = match messages.len() {
+                0 => connection.connect(),
+                _ => connection.send(&messages, &mut delivered, &mut udp_errors),
             };
             needs_first_attempt = false;
 
+            if delivered > 0 {
+                self.record_sent(delivered, udp_errors, &mut logged_error_kinds);
+            }
             if let Err(error) = result {
                 let should_retry = self.record_failure(&error);
                 if !should_retry {
                     return;
                 }
                 thread::sleep(RETRY_INTERVAL);
-            } else if message.is_some() {
-                self.record_sent(udp_errors, &mut logged_error_kinds);
             }
         }
     }
@@ -279,17 +302,19 @@ impl SyslogSender {
         !state.is_shutting_down || (!state.spool.is_on_disk() && failing_since.elapsed() <= IO_TIMEOUT)
     }
 
-    /// Removes the message that has been sent from the spool, and updates the counters.
-    fn record_sent(&self, mut udp_errors: Vec<io::Error>, logged_error_kinds: &mut Vec<io::ErrorKind>) {
+    /// Removes the `count` messages that have been sent from the spool, and updates the counters.
+    fn record_sent(&self, count: usize, mut udp_errors: Vec<io::Error>, logged_error_kinds: &mut Vec<io::ErrorKind>) {
         let mut state = self.lock();
         if state.failing_since.take().is_some() {
             info!("{} is accepting alerts again", self.receiver);
         }
-        state.spool.pop();
+        for _ in 0..count {
+            state.spool.pop();
+        }
 
         // Each UDP error is for this message, or for an earlier message that has been counted as sent.
         let lost = udp_errors.len() as u64;
-        state.stats.sent = (state.stats.sent + 1).saturating_sub(lost);
+        state.stats.sent = (state.stats.sent + count as u64).saturating_sub(lost);
         state.stats.failed += lost;
         // Later errors of a kind that has been logged appear only in the counters.
         udp_errors.retain(|error| !logged_error_kinds.contains(&error.kind()));

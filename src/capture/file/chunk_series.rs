@@ -35,6 +35,8 @@ pub struct SeriesFile {
     pub file: RegularFile,
     /// The cursor after the file's header.
     pub first_cursor: ChunkCursor,
+    /// The time at which the next file starts, or `i64::MAX` for the last file.
+    pub next_start_ns: i64,
     pub(super) mapping_error: MappingError,
 }
 

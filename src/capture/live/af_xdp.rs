@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use libc::xdp_desc;
+use tracing::{info, warn};
 
 use super::error::OpenError;
 use super::request::{BackendSockets, OpenRequest};
@@ -73,6 +74,14 @@ pub fn open(
     let max_frame_bytes = mtu + (HEADER_BYTES + 2 * TAG_BYTES) as u32;
     let is_multi_buffer = max_frame_bytes > MAX_SEGMENT_BYTES;
 
+    let name = request.interface_name;
+    if netlink.has_address_or_route(interface_index)? {
+        warn!(
+            "{name} has an address or a route, but this host will receive nothing on it while AF_XDP captures; \
+             use --capture af_packet unless the interface is dedicated to a mirror port"
+        );
+    }
+
     let bind_deadline = Instant::now() + BIND_TIMEOUT;
     let mut queues = Vec::new();
     for queue_index in 0..netlink.receive_queue_count(request.interface_name) {
@@ -83,6 +92,15 @@ pub fn open(
     let xdp_sockets: Vec<RawFd> = queues.iter().map(XdpQueue::descriptor).collect();
     let attach = if is_multi_buffer { PrivsepRequest::AttachXdpMultiBuffer } else { PrivsepRequest::AttachXdp };
     let bpf_link = request.execute_privileged(attach, &xdp_sockets).map_err(explain_error)?;
+    let is_generic = netlink.devices(interface_index)?.first().is_some_and(|device| device.has_generic_xdp);
+    let mode = if is_generic {
+        "generic mode, because the driver has no native XDP; this is no faster than --capture af_packet"
+    } else if queues.iter().all(XdpQueue::is_zero_copy) {
+        "native mode, with zero copy"
+    } else {
+        "native mode, with one copy of each frame"
+    };
+    info!("AF_XDP on {name} is in {mode}");
     if request.is_promiscuous {
         control_socket.make_promiscuous(interface_index)?;
     }
@@ -145,7 +163,7 @@ fn explain_error(error: io::Error) -> OpenError {
         Some(libc::ENOBUFS) => "AF_XDP cannot lock its --buffer in memory; raise `ulimit -l`, or grant cap_ipc_lock",
         Some(libc::EBUSY | libc::EEXIST) => "another XDP program or socket is using the interface; check `ip link`",
         Some(libc::EAFNOSUPPORT | libc::ENOSYS) => "this kernel has no AF_XDP",
-        _ => "AF_XDP was refused; it needs Linux 5.9 or later, and 6.6 or later if the MTU is over 1770",
+        _ => "AF_XDP was refused; it needs Linux 5.9 or later, and 6.6 or later if the MTU is over 3818",
     };
     OpenError::Other(io::Error::new(error.kind(), format!("{explanation} ({error})")))
 }

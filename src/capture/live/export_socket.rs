@@ -63,7 +63,7 @@ impl ExportSocket {
         #[cfg(target_os = "linux")]
         let _ =
             nix::sys::socket::setsockopt(&socket, nix::sys::socket::sockopt::RcvBufForce, &buffer_bytes.min(1 << 30));
-        socket.bind(&address.into())?;
+        crate::storage::retry_while_in_use(|| socket.bind(&address.into()))?;
         socket.set_nonblocking(true)?;
         Ok(ExportSocket {
             socket: socket.into(),

@@ -1,6 +1,6 @@
 //! An AF_XDP socket on one receive queue.
 //!
-//! The socket has a memory area, the *UMEM*, which is divided into chunks of 2 KiB. A chunk holds one *segment*: either
+//! The socket has a memory area, the *UMEM*, which is divided into chunks of 4 KiB. A chunk holds one *segment*: either
 //! a complete frame, or a part of a frame that is too large for one chunk. Two rings pass the chunks back and forth:
 //!
 //! - The *fill ring* passes empty chunks to the kernel.
@@ -21,7 +21,9 @@ use socket2::Socket;
 
 use crate::capture::sys::{check_status, get_socket_option, set_socket_option};
 
-const CHUNK_BYTES: usize = 2048;
+/// An Intel 82599 rounds the space in a chunk down to whole KiB. With chunks of 2 KiB it would silently drop every frame
+/// over 1,024 bytes.
+const CHUNK_BYTES: usize = 4096;
 /// The space that the kernel reserves at the start of each chunk.
 const XDP_PACKET_HEADROOM: u32 = 256;
 /// A frame that is longer than this spans several segments.
@@ -136,6 +138,12 @@ impl XdpQueue {
         // SAFETY: the pointer and the length describe `address`.
         check_status(unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), length) })?;
         Ok(XdpQueue { socket, umem, rx_ring, fill_ring, consumed: 0, counted: 0 })
+    }
+
+    /// Returns whether the card writes frames directly into the UMEM. Otherwise the kernel copies them.
+    pub fn is_zero_copy(&self) -> bool {
+        get_socket_option::<u32>(&self.socket, SOL_XDP, libc::XDP_OPTIONS)
+            .is_ok_and(|flags| flags & libc::XDP_OPTIONS_ZEROCOPY != 0)
     }
 
     pub fn descriptor(&self) -> RawFd {

@@ -20,6 +20,8 @@ pub struct NetDevice {
     pub missed: u64,
     /// The number of frames that the driver or the host dropped, either before or after a capture could see them.
     pub dropped: u64,
+    /// Whether an XDP program is attached in generic mode, in which the kernel runs it after the driver.
+    pub has_generic_xdp: bool,
     /// The enabled offloads that merge packets, by the names that `ethtool -K` uses.
     pub offloads: Vec<&'static str>,
 }

@@ -3,7 +3,7 @@
 //! Reading `/sys` would be simpler, but `/sys` shows the network namespace in which it was mounted, which may not be
 //! the namespace of this process.
 //!
-//! The parser reads only five attributes and ignores all others, so attributes that later kernels add cannot break it.
+//! The parser reads only a few attributes and ignores all others, so attributes that later kernels add cannot break it.
 
 #![allow(unsafe_code)]
 
@@ -30,6 +30,19 @@ const LINK_HEADER_BYTES: usize = 16;
 const LINK_INDEX: usize = 4;
 const LINK_FLAGS: usize = 8;
 
+// The offsets of the fields of `ifaddrmsg`, which starts the body of a message about an address.
+const ADDRESS_FAMILY: usize = 0;
+const ADDRESS_SCOPE: usize = 3;
+const ADDRESS_INDEX: usize = 4;
+
+// The size of `rtmsg`, which starts the body of a message about a route, and the offset of one field.
+const ROUTE_HEADER_BYTES: usize = 12;
+const ROUTE_PROTOCOL: usize = 5;
+
+// The attribute inside `IFLA_XDP` that gives the mode, and its value for generic mode.
+const IFLA_XDP_ATTACHED: u16 = 2;
+const XDP_ATTACHED_SKB: u8 = 2;
+
 // The size of `rtattr`, which starts every attribute, and the offsets of its fields.
 const ATTRIBUTE_HEADER_BYTES: usize = 4;
 const ATTRIBUTE_LENGTH: usize = 0;
@@ -37,9 +50,10 @@ const ATTRIBUTE_TYPE: usize = 2;
 
 // Indexes of the 64-bit counters in `rtnl_link_stats64`.
 const RX_PACKETS: usize = 0;
-const RX_ERRORS: usize = 4;
 const RX_DROPPED: usize = 6;
 const RX_OVER_ERRORS: usize = 11;
+const RX_CRC_ERRORS: usize = 12;
+const RX_FRAME_ERRORS: usize = 13;
 const RX_FIFO_ERRORS: usize = 14;
 const RX_MISSED_ERRORS: usize = 15;
 
@@ -83,24 +97,49 @@ impl Netlink {
 
     /// Returns the interface with this index, or every interface for [`ALL_INTERFACES`]. `offloads` is left empty.
     pub fn devices(&mut self, index: u32) -> io::Result<Vec<NetDevice>> {
-        self.socket.send(&get_link_request(index))?;
         let mut devices = Vec::new();
-        // A dump ends with `NLMSG_DONE`, whereas the reply for one interface is a single message.
-        while index == ALL_INTERFACES || devices.is_empty() {
+        self.query(libc::RTM_GETLINK, index, |body| devices.push(parse_link(body)))?;
+        Ok(devices)
+    }
+
+    /// Returns whether the host uses an interface for its own traffic. The link-local IPv6 address that every interface
+    /// gets does not count, and neither do the routes that the kernel derives from addresses.
+    pub fn has_address_or_route(&mut self, index: u32) -> io::Result<bool> {
+        let mut is_used = false;
+        self.query(libc::RTM_GETADDR, ALL_INTERFACES, |body| {
+            let is_link_local = bytes_at(body, ADDRESS_FAMILY) == [libc::AF_INET6 as u8]
+                && bytes_at(body, ADDRESS_SCOPE) == [libc::RT_SCOPE_LINK];
+            is_used |= bytes_at(body, ADDRESS_INDEX) == index.to_ne_bytes() && !is_link_local;
+        })?;
+        self.query(libc::RTM_GETROUTE, ALL_INTERFACES, |body| {
+            let interface = find_attribute(body.get(ROUTE_HEADER_BYTES..).unwrap_or_default(), libc::RTA_OIF);
+            is_used |=
+                interface == Some(&index.to_ne_bytes()) && bytes_at(body, ROUTE_PROTOCOL) != [libc::RTPROT_KERNEL];
+        })?;
+        Ok(is_used)
+    }
+
+    /// Sends a request, and passes the body of each message of the reply to `visit`.
+    fn query(&mut self, message_type: u16, index: u32, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
+        self.socket.send(&get_request(message_type, index))?;
+        loop {
             let length = retry_on_interrupt(|| self.socket.read(&mut self.receive_buffer))?;
             for message in messages(&self.receive_buffer[..length]) {
                 let body = message.get(MESSAGE_HEADER_BYTES..).unwrap_or_default();
                 match i32::from(u16::from_ne_bytes(bytes_at(message, MESSAGE_TYPE))) {
-                    libc::NLMSG_DONE => return Ok(devices),
+                    libc::NLMSG_DONE => return Ok(()),
                     libc::NLMSG_ERROR => {
                         let negative_errno = i32::from_ne_bytes(bytes_at(body, 0));
                         return Err(io::Error::from_raw_os_error(-negative_errno));
                     }
-                    _ => devices.push(parse_link(body)),
+                    _ => visit(body),
+                }
+                // A dump ends with `NLMSG_DONE`, whereas the reply for one interface is a single message.
+                if index != ALL_INTERFACES {
+                    return Ok(());
                 }
             }
         }
-        Ok(devices)
     }
 
     /// Returns the number of receive queues of an interface, or 1 if its driver does not report the number.
@@ -139,14 +178,15 @@ impl Netlink {
     }
 }
 
-/// Builds an `RTM_GETLINK` request for one interface, or for [`ALL_INTERFACES`].
-fn get_link_request(index: u32) -> [u8; MESSAGE_HEADER_BYTES + LINK_HEADER_BYTES] {
+/// Builds a request for one link, or with [`ALL_INTERFACES`] for a dump of all links, addresses or routes. The kernel
+/// reads only the address family from the body of a request for a dump.
+fn get_request(message_type: u16, index: u32) -> [u8; MESSAGE_HEADER_BYTES + LINK_HEADER_BYTES] {
     let dump_flag = if index == ALL_INTERFACES { libc::NLM_F_DUMP } else { 0 };
     let flags = (libc::NLM_F_REQUEST | dump_flag) as u16;
     let mut request = [0; MESSAGE_HEADER_BYTES + LINK_HEADER_BYTES];
     let length = request.len() as u32;
     request[MESSAGE_LENGTH..][..4].copy_from_slice(&length.to_ne_bytes());
-    request[MESSAGE_TYPE..][..2].copy_from_slice(&libc::RTM_GETLINK.to_ne_bytes());
+    request[MESSAGE_TYPE..][..2].copy_from_slice(&message_type.to_ne_bytes());
     request[MESSAGE_FLAGS..][..2].copy_from_slice(&flags.to_ne_bytes());
     request[MESSAGE_HEADER_BYTES + LINK_INDEX..][..4].copy_from_slice(&index.to_ne_bytes());
     request
@@ -168,11 +208,17 @@ fn parse_link(body: &[u8]) -> NetDevice {
             libc::IFLA_MTU => device.mtu = u32::from_ne_bytes(bytes_at(value, 0)),
             libc::IFLA_ADDRESS => device.mac_address = value.try_into().ok(),
             libc::IFLA_CARRIER_CHANGES => device.carrier_changes = u32::from_ne_bytes(bytes_at(value, 0)),
+            libc::IFLA_XDP => {
+                device.has_generic_xdp = find_attribute(value, IFLA_XDP_ATTACHED) == Some(&[XDP_ATTACHED_SKB])
+            }
             libc::IFLA_STATS64 => {
                 let counter = |index: usize| u64::from_ne_bytes(bytes_at(value, 8 * index));
-                // Drivers differ in which of these three counters they use, and some count a frame in several of them.
-                let errors = counter(RX_ERRORS).max(counter(RX_OVER_ERRORS)).max(counter(RX_FIFO_ERRORS));
-                device.missed = errors.saturating_add(counter(RX_MISSED_ERRORS));
+                // `rx_errors` and `rx_length_errors` are left out, because some drivers count frames in them that they
+                // still deliver, such as frames with a bad transport checksum. Drivers differ in which counter of a pair
+                // they use, and some count a frame in both.
+                let corrupt = counter(RX_CRC_ERRORS).max(counter(RX_FRAME_ERRORS));
+                let overflowed = counter(RX_OVER_ERRORS).max(counter(RX_FIFO_ERRORS));
+                device.missed = corrupt.saturating_add(overflowed).saturating_add(counter(RX_MISSED_ERRORS));
                 device.received = counter(RX_PACKETS);
                 device.dropped = counter(RX_DROPPED);
             }
@@ -190,6 +236,13 @@ fn messages(datagram: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// Splits the end of a message into its attributes.
 fn attributes(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     split_padded(bytes, |attribute| u16::from_ne_bytes(bytes_at(attribute, ATTRIBUTE_LENGTH)).into())
+}
+
+/// Returns the value of the first attribute of a type.
+fn find_attribute(bytes: &[u8], attribute_type: u16) -> Option<&[u8]> {
+    let attribute =
+        attributes(bytes).find(|attribute| bytes_at(attribute, ATTRIBUTE_TYPE) == attribute_type.to_ne_bytes())?;
+    Some(&attribute[ATTRIBUTE_HEADER_BYTES..])
 }
 
 /// Splits `bytes` into items that each start with their length and are padded to a multiple of 4 bytes.

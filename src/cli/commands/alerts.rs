@@ -5,7 +5,7 @@
 
 use std::io;
 
-use crate::alert::{AlertStore, OperatorRequest, Silence};
+use crate::alert::{AlertStore, OperatorRequest, PendingClear, Silence};
 use crate::cli::arguments::{AlertsArguments, AlertsCommand};
 use crate::cli::config::{self, Options};
 use crate::cli::failure::Failure;
@@ -41,6 +41,9 @@ pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Re
                 }
                 text.push('\n');
             }
+            for PendingClear { action, id, text: event_text } in &stored.pending_clears {
+                append!(&mut text, "{id}  clear pending for the action {action}  {event_text}\n");
+            }
             text.extend(stored.silences.iter().filter(|silence| silence.until > now_ns).map(format_silence));
             print(if text.is_empty() { "no alert is open\n" } else { &text })
         }
@@ -49,6 +52,14 @@ pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Re
                 return Err(Failure::usage(format_args!("no open alert has the id {id}; `wireql alerts` lists them")));
             }
             submit(OperatorRequest::Clear { id })
+        }
+        AlertsCommand::Discard { id } => {
+            if !stored.pending_clears.iter().any(|clear| clear.id == id) {
+                return Err(Failure::usage(format_args!(
+                    "no pending clear has the id {id}; `wireql alerts` lists them"
+                )));
+            }
+            submit(OperatorRequest::Discard { id })
         }
         AlertsCommand::Silence { alert, values, period } => {
             check_alert_exists(&alert, &options)?;

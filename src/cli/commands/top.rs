@@ -67,7 +67,7 @@ fn spawn_screen(run: Arc<RunContext>, source: String) -> io::Result<JoinHandle<i
 fn watch_service(TopArguments { url, config, token_file, ca, .. }: TopArguments) -> Result<(), Failure> {
     let options = config::load(Options { config, token_file, ..Options::default() })?;
     let url = service_url(url, &options)?;
-    let agent = alert::http_client(ca.as_deref()).map_err(Failure::usage)?;
+    let agent = alert::http_client(&url, ca.as_deref()).map_err(Failure::usage)?;
     let token = match &options.token_file {
         Some(path) => service::read_token(path)?,
         None => String::new(),

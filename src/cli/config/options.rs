@@ -299,7 +299,7 @@ pub struct Options {
     #[arg(long, value_name = "TIME", help_heading = ACTIONS)]
     pub action_timeout: Option<Period>,
 
-    /// The number of times that a failed action is retried [default: 5]
+    /// The number of times that a failed action is retried. A clear is retried until it succeeds [default: 5]
     #[arg(long, value_name = "N", help_heading = ACTIONS)]
     pub action_retries: Option<Bounded<0, 1000>>,
 
@@ -332,6 +332,11 @@ pub struct Options {
     /// viewing data needs it too [default: a new token, logged at startup]
     #[arg(long, value_name = "FILE", help_heading = SERVICE)]
     pub token_file: Option<PathBuf>,
+
+    /// Require the token for viewing data and for /metrics on a loopback address too, so that other users of this host
+    /// cannot read them
+    #[arg(long, help_heading = SERVICE)]
+    pub require_token: bool,
 
     /// Serve HTTPS with this certificate chain, in PEM format
     #[arg(long, value_name = "FILE", help_heading = SERVICE)]

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use tracing::warn;
 
+use super::settings;
 use crate::cli::config::{Assignment, FormatName, Options};
 use crate::cli::failure::Failure;
 use crate::cli::{builtin_sets, text_file};
 use crate::sink::OutputFormat;
 use crate::sql::parser::SourceText;
-use crate::sql::physical::{ConnectionTracking, Plan, Role};
+use crate::sql::physical::{ConnectionTracking, MemoryLimit, Plan, Role};
 use crate::sql::{self, CompileOptions};
 
 /// The built-in set that runs if the user starts a console and names no query.
@@ -19,7 +20,7 @@ const DEFAULT_CONSOLE_SET: &str = "top_talkers";
 /// Compiles the queries, logs the compiler's warnings, and adapts the plan's outputs to this run.
 pub fn compile(options: &Options) -> Result<Plan, Failure> {
     let sources = read_sources(options)?;
-    let mut plan = sql::compile(&sources, &compile_options(options))
+    let mut plan = sql::compile(&sources, &compile_options(options, settings::memory_limit(options)?))
         .map_err(|diagnostic| Failure::from_diagnostic(&diagnostic, &sources))?;
     if options.role != Role::Sensor {
         for warning in &plan.warnings {
@@ -48,7 +49,7 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
     Ok(plan)
 }
 
-fn compile_options(options: &Options) -> CompileOptions {
+fn compile_options(options: &Options, memory_limit: MemoryLimit) -> CompileOptions {
     let is_cluster = options.role != Role::Standalone;
     let action_names: Vec<String> =
         options.webhook.iter().chain(&options.program).map(|action| action.name.clone()).collect();
@@ -76,6 +77,7 @@ fn compile_options(options: &Options) -> CompileOptions {
         is_live: options.is_live() || options.role == Role::Aggregator,
         tracking: connection_tracking(options),
         is_ad_hoc: false,
+        memory_limit,
         saves_packets: options.write.is_some(),
         is_endless: options.is_live() && options.duration.is_none() && options.count.is_none(),
     }

@@ -14,7 +14,7 @@ use crate::cli::failure::Failure;
 use crate::console::{AccessControl, AdHocSettings, ConsoleServer, ConsoleState};
 use crate::runtime::{CheckpointStore, RunContext, Settings};
 use crate::sql::CompileOptions;
-use crate::sql::physical::Role;
+use crate::sql::physical::{MemoryLimit, Role};
 use crate::storage::text_file;
 use crate::tls;
 use crate::types::time::SECOND;
@@ -102,7 +102,8 @@ impl BoundConsole {
         };
         let server = ConsoleServer::bind(address, tls_certificate_and_key(options))
             .map_err(|error| Failure::usage(format_args!("cannot listen on {address} for --listen: {error}")))?;
-        let access_control = AccessControl { token, is_on_loopback: address.ip().is_loopback() };
+        let access_control =
+            AccessControl { token, is_on_loopback: address.ip().is_loopback(), requires_token: options.require_token };
         Ok(Some(BoundConsole { server, access_control }))
     }
 
@@ -132,8 +133,10 @@ impl BoundConsole {
 }
 
 fn ad_hoc_settings(options: &Options, settings: &Settings) -> AdHocSettings {
+    let memory_bytes = options.ask_memory.map_or(DEFAULT_AD_HOC_MEMORY_BYTES, |size| size.bytes);
     AdHocSettings {
         compile_options: CompileOptions {
+            memory_limit: MemoryLimit { bytes: memory_bytes, workers: 1, flag: "--ask-memory" },
             geoip: options.geoip.clone(),
             is_endless: options.is_live(),
             is_live: options.is_live(),
@@ -143,7 +146,7 @@ fn ad_hoc_settings(options: &Options, settings: &Settings) -> AdHocSettings {
         },
         settings: settings.clone(),
         files: options.read.clone(),
-        memory_bytes: options.ask_memory.map_or(DEFAULT_AD_HOC_MEMORY_BYTES, |size| size.bytes),
+        memory_bytes,
         time_limit: options.ask_time.map_or(DEFAULT_AD_HOC_TIME_LIMIT, Period::to_duration),
     }
 }

@@ -10,7 +10,7 @@ use crate::cli::failure::Failure;
 use crate::exec::MemoryPool;
 use crate::packet::netflow::FlowSettings;
 use crate::runtime::{Settings, cores};
-use crate::sql::physical::Role;
+use crate::sql::physical::{MemoryLimit, Role};
 use crate::types::hash;
 use crate::types::time::{DAY, END, SECOND};
 
@@ -35,7 +35,7 @@ pub fn from_options(options: &Options) -> Result<Settings, Failure> {
     }
     let filter = options.filter.as_deref().map(compile_filter).transpose()?;
     let flow_settings = flow_settings(options, lateness_ns)?;
-    let memory_bytes = options.memory.map_or_else(|| total_memory_bytes() / 2, |size| size.bytes);
+    let memory_bytes = memory_limit(options)?.bytes;
 
     Ok(Settings {
         flow_settings,
@@ -61,6 +61,12 @@ pub fn from_options(options: &Options) -> Result<Settings, Failure> {
         chunk_bytes: options.chunk_size.map_or(default_chunk_bytes(memory_bytes, workers), |size| size.bytes),
         memory_pool: MemoryPool::new(memory_bytes),
     })
+}
+
+/// Returns `--memory`, or its default.
+pub fn memory_limit(options: &Options) -> Result<MemoryLimit, Failure> {
+    let bytes = options.memory.map_or_else(|| total_memory_bytes() / 2, |size| size.bytes);
+    Ok(MemoryLimit { bytes, workers: worker_cores(options)?.len(), flag: "--memory" })
 }
 
 fn compile_filter(expression: &str) -> Result<PcapFilter, Failure> {

@@ -61,11 +61,27 @@ fn warn_about_unused_outputs(options: &Options, plan: &Plan) {
     }
 }
 
-/// Warns if the run receives flow exports that no query reads, or the reverse.
+/// Returns the name of an alert that depends on flow records and has an action.
+fn find_acting_alert_on_flows(plan: &Plan) -> Option<&str> {
+    let flow_edges =
+        plan.edges.iter().zip(&plan.shedding.edges).filter(|(edge, _)| edge.source() == Some(Source::Flows));
+    let mut outputs = flow_edges.flat_map(|(_, sampling)| &sampling.outputs).map(|&output| &plan.outputs[output]);
+    outputs.find(|output| !output.receivers.actions.is_empty()).map(|output| output.name.as_str())
+}
+
+/// Warns if the run receives flow exports that no query reads, or the reverse, or if forged exports could trigger actions.
 fn warn_about_flows(options: &Options, plan: &Plan) {
     if options.receives_flows() {
         if !plan.reads_source(Source::Flows) {
             warn!("--flows has no effect, because no query reads FLOW or TRAFFIC");
+        }
+        if options.flow_allow.is_empty()
+            && let Some(alert) = find_acting_alert_on_flows(plan)
+        {
+            warn!(
+                "anyone who can send a datagram to --flows can raise {alert} and trigger its actions; list your \
+                 exporters with --flow-allow"
+            );
         }
     } else if options.is_live() && plan.reads_flow_stream() {
         warn!("on a live capture, FLOW has rows only with --flows");

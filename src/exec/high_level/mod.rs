@@ -31,8 +31,10 @@
 //! session from 30 s to 60 s has a history start of 28 s, so it is exact, although both sessions are emitted together.
 
 mod completeness;
+mod overload;
 mod reload;
 mod restore;
+mod scheduler;
 mod shard;
 mod snapshot;
 mod stage_state;

@@ -1,5 +1,6 @@
-//! One shard of the high level: routes messages to the stages, runs the stages in order, and divides memory among them.
+//! One shard of the high level: routes messages to the stages, runs the stages in turn, and divides memory among them.
 
+use super::scheduler::StageScheduler;
 use super::stage_state::{FrozenStage, StageInput, StageState, new_sender};
 use crate::exec::context::ExecContext;
 use crate::exec::message::{Destination, EdgeLoss, Frontier, Message, MessageBuffer, Progress};
@@ -18,14 +19,17 @@ pub struct Shard<'p> {
     pub(super) context: ExecContext,
     /// One entry for each of the plan's stages, in the same order.
     pub(super) stages: Vec<StageState>,
-    /// The stages before this index have no work until their inputs make progress.
-    pub(super) first_busy_stage: usize,
+    pub(super) scheduler: StageScheduler,
     /// The stages that the current snapshot has yet to copy.
     pub(super) frozen_stages: Vec<FrozenStage>,
     /// Scratch space for the results of a stage with few columns, and of a stage with many. A single batch would have to
     /// free and allocate columns whenever the stage changes.
     results: [Batch; 2],
     eviction_stats: EvictionStats,
+    /// The rows that were discarded for lack of time, until the runtime takes the count.
+    pub(super) discarded_rows: u64,
+    /// Makes each throttled batch keep different rows.
+    pub(super) throttled_batches: u64,
 }
 
 /// Counts the rows that a shard has left out of its results.
@@ -48,7 +52,9 @@ impl<'p> Shard<'p> {
             index,
             context: context.clone(),
             stages: stages.collect(),
-            first_busy_stage: 0,
+            scheduler: StageScheduler::new(plan),
+            discarded_rows: 0,
+            throttled_batches: 0,
             frozen_stages: Vec::new(),
             results: Default::default(),
             eviction_stats: EvictionStats::default(),
@@ -59,8 +65,9 @@ impl<'p> Shard<'p> {
 
     /// Sets the watermark of every edge into a stage to its initial value.
     fn reset_inputs(&mut self) {
-        for state in &mut self.stages {
+        for (stage_index, state) in self.stages.iter_mut().enumerate() {
             state.inputs.clear();
+            self.scheduler.wake(stage_index);
         }
         for (edge_index, edge) in self.plan.edges.iter().enumerate() {
             if let Target::Stage { stage, .. } = edge.target {
@@ -68,7 +75,6 @@ impl<'p> Shard<'p> {
                 self.stages[stage].inputs.push(StageInput { edge_index, frontier: Frontier::new(producers) });
             }
         }
-        self.first_busy_stage = 0;
     }
 
     /// Prepares a shard that [is done](Self::is_done) for more input under the same plan. The state is kept.
@@ -111,6 +117,9 @@ impl<'p> Shard<'p> {
     fn receive_rows(&mut self, edge_index: usize, mut batch: Batch, output: &mut MessageBuffer) {
         let Target::Stage { stage: target, side } = self.plan.edges[edge_index].target else { return };
         output.profiler.switch_to(Activity::Stage(target));
+        if let one_in @ 2.. = self.stages[target].keeps_one_in {
+            self.apply_throttle(edge_index, one_in, &mut batch);
+        }
         if self.context.may_evict {
             if self.context.memory_pool.is_over_limit() {
                 // Check all stages, because an idle stage may be holding memory that the others are entitled to.
@@ -150,7 +159,7 @@ impl<'p> Shard<'p> {
             let producer = if edge.is_local { 0 } else { progress.producer };
             state.inputs[input_index].frontier.advance(producer, progress.watermark);
             state.closed_at_ns = state.closed_at_ns.max(progress.closed_at_ns);
-            self.first_busy_stage = self.first_busy_stage.min(target);
+            self.scheduler.wake(target);
         }
     }
 
@@ -169,28 +178,36 @@ impl<'p> Shard<'p> {
         self.stages[target].record_loss(stage, Loss { times, completeness });
     }
 
-    /// Does one batch of the work that is due, in the earliest stage that has any. Returns false if there is none.
+    /// Does one batch of the work that is due. Returns false if there is none.
     pub fn step(&mut self, output: &mut MessageBuffer) -> bool {
-        while self.first_busy_stage < self.stages.len() {
-            let stage_index = self.first_busy_stage;
-            if self.receive_deferred_batch(stage_index, output) {
-                return true;
+        self.step_any_stage(output).is_some()
+    }
+
+    /// Like [`Self::step`], and returns the index of the stage that has worked.
+    pub fn step_any_stage(&mut self, output: &mut MessageBuffer) -> Option<usize> {
+        loop {
+            let stage_index = self.scheduler.next_stage()?;
+            let has_worked = self.receive_deferred_batch(stage_index, output) || self.step_stage(stage_index, output);
+            self.scheduler.end_step(stage_index, has_worked);
+            if has_worked {
+                return Some(stage_index);
             }
-            let (stage, state) = (&self.plan.stages[stage_index], &mut self.stages[stage_index]);
-            let results = &mut self.results[usize::from(stage.columns.len() > MAX_NARROW_COLUMNS)];
-            if self.plan.runs_stage(stage_index) && !state.is_frozen && state.step(stage_index, stage, results, output)
-            {
-                self.eviction_stats.withheld_rows += state.completeness_tracker.take_withheld_rows();
-                self.count_evictions(stage_index);
-                if self.context.may_evict {
-                    self.enforce_memory_budget(stage_index, 0);
-                }
-                self.receive_own_messages(output);
-                return true;
-            }
-            self.first_busy_stage += 1;
         }
-        false
+    }
+
+    fn step_stage(&mut self, stage_index: usize, output: &mut MessageBuffer) -> bool {
+        let (stage, state) = (&self.plan.stages[stage_index], &mut self.stages[stage_index]);
+        let results = &mut self.results[usize::from(stage.columns.len() > MAX_NARROW_COLUMNS)];
+        if !self.plan.runs_stage(stage_index) || state.is_frozen || !state.step(stage_index, stage, results, output) {
+            return false;
+        }
+        self.eviction_stats.withheld_rows += state.completeness_tracker.take_withheld_rows();
+        self.count_evictions(stage_index);
+        if self.context.may_evict {
+            self.enforce_memory_budget(stage_index, 0);
+        }
+        self.receive_own_messages(output);
+        true
     }
 
     /// Delivers the messages that this shard has addressed to itself, so that they do not cross a ring.

@@ -60,7 +60,7 @@ impl Shard<'_> {
     fn thaw_last_stage(&mut self) {
         if let Some(FrozenStage { stage_index, .. }) = self.frozen_stages.pop() {
             self.stages[stage_index].is_frozen = false;
-            self.first_busy_stage = self.first_busy_stage.min(stage_index);
+            self.scheduler.wake(stage_index);
         }
     }
 }

@@ -49,6 +49,8 @@ pub struct StageState {
     /// The batches that have arrived since the stage was frozen, with the indexes of their edges, and their size.
     pub deferred: VecDeque<(usize, Batch)>,
     pub deferred_bytes: usize,
+    /// The stage accepts one input row in this many. The value is 1 unless the stage cannot keep up.
+    pub keeps_one_in: u64,
     /// The evictions that have been recorded as losses, until the shard counts them.
     pub uncounted_evictions: Vec<Eviction>,
     /// The operator's share of the memory pool.
@@ -79,6 +81,7 @@ impl StageState {
             is_frozen: false,
             deferred: VecDeque::new(),
             deferred_bytes: 0,
+            keeps_one_in: 1,
             uncounted_evictions: Vec::new(),
             reservation: MemoryReservation::new(&context.memory_pool),
             unevictable_bytes: 0,

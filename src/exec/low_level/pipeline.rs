@@ -11,7 +11,7 @@ use super::sampler::{Sampler, ShedCounters};
 use super::timing::{LateCounters, PacketTiming};
 use crate::exec::context::ExecContext;
 use crate::exec::exchange::{EdgeSelector, EdgeSender};
-use crate::exec::message::{MessageBuffer, Watermark};
+use crate::exec::message::{EdgeLoss, MessageBuffer, Watermark};
 use crate::exec::operator::Reduction;
 use crate::packet::Source;
 use crate::sql::physical::{Edge, Operation, Plan, Temporal};
@@ -31,8 +31,8 @@ pub struct LowLevel {
     needs: PacketNeeds,
     /// One entry for each distinct window by which flow records are aggregated.
     prorates: Vec<Prorate>,
-    /// The indexes of the edges that read flow records.
-    flow_edges: Vec<usize>,
+    /// The index and the source of each edge.
+    edge_sources: Vec<(usize, Source)>,
     batch_rows: usize,
     /// Whether every new watermark is published, and not only a watermark that ends a window. An output of selected
     /// packets needs this, because it waits for the watermark to put the packets in order.
@@ -58,13 +58,13 @@ impl LowLevel {
         let prorates = plan_prorates(plan, &needs, &mut sender);
         let sampler = Sampler::new(&plan.shedding, context.seed, context.mirror_weight);
 
-        let flow_edges = plan.edges_from(None).filter(|(_, edge)| edge.source() == Some(Source::Flows));
+        let edge_sources = plan.edges_from(None).filter_map(|(edge_index, edge)| Some((edge_index, edge.source()?)));
         LowLevel {
             sender,
             sampler,
             needs,
             prorates,
-            flow_edges: flow_edges.map(|(edge_index, _)| edge_index).collect(),
+            edge_sources: edge_sources.collect(),
             batch_rows: context.batch_rows,
             publishes_every_watermark: plan.edges_from(None).any(|(_, edge)| match edge.target.stage() {
                 Some(stage) => {
@@ -123,11 +123,16 @@ impl LowLevel {
         self.sender.record_loss(loss);
     }
 
-    /// Records a loss that affects only the queries of flow records.
-    pub fn record_flow_loss(&mut self, loss: Loss) {
-        for &edge_index in &self.flow_edges {
+    /// Records a loss that affects only the queries that read one source.
+    pub fn record_source_loss(&mut self, source: Source, loss: Loss) {
+        for &(edge_index, _) in self.edge_sources.iter().filter(|&&(_, edge_source)| edge_source == source) {
             self.sender.record_edge_loss(edge_index, loss);
         }
+    }
+
+    /// Records a loss that affects only the queries that depend on one edge.
+    pub fn record_edge_loss(&mut self, EdgeLoss { edge_index, loss }: EdgeLoss) {
+        self.sender.record_edge_loss(edge_index, loss);
     }
 
     /// Records an interval in which load was shed. The 1-in-N rate of its completeness is the shed factor.

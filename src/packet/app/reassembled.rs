@@ -25,11 +25,22 @@ pub struct ReassembledMessage {
     untruncated_length: Option<usize>,
 }
 
+/// An unfinished message that was dropped for lack of memory.
+pub struct EvictedMessage {
+    /// `None` if the message's first bytes had not arrived.
+    pub source: Option<Source>,
+    /// The index of the frame that caused the eviction.
+    pub row: u32,
+    /// The latest time at which the message could have been completed.
+    pub deadline_ns: i64,
+}
+
 /// The messages found in one batch of frames.
 #[derive(Default)]
 pub struct ReassembledMessages {
     /// The messages, in the order of the frames that completed them.
     pub list: Vec<ReassembledMessage>,
+    pub evictions: Vec<EvictedMessage>,
     /// The bytes of all the messages.
     heap: Vec<u8>,
 }
@@ -37,6 +48,7 @@ pub struct ReassembledMessages {
 impl ReassembledMessages {
     pub fn clear(&mut self) {
         self.list.clear();
+        self.evictions.clear();
         self.heap.clear();
     }
 

@@ -24,7 +24,7 @@ use ahash::HashMap;
 
 use super::classifier::{ClassifiedSegment, FLOW_PARTITIONS};
 use super::message::Framing;
-use super::reassembled::{MessageSample, ReassembledMessages};
+use super::reassembled::{EvictedMessage, MessageSample, ReassembledMessages};
 use super::stream_buffer::StreamBuffer;
 use super::{dns, http, tls};
 use crate::packet::anomaly::AnomalyCounters;
@@ -325,7 +325,7 @@ impl Reassembler {
             let sequence = segment.sequence.wrapping_add(partial.offset as u32);
             let mut buffer = StreamBuffer::new(Some(partial.source), sequence, segment.time_ns);
             buffer.insert(sequence, bytes);
-            self.store_buffer(key, buffer, anomalies);
+            self.store_buffer(key, buffer, segment, messages, anomalies);
         }
     }
 
@@ -346,7 +346,7 @@ impl Reassembler {
             if is_truncated {
                 buffer.abandon(anomalies);
             } else {
-                self.store_buffer(key, buffer, anomalies);
+                self.store_buffer(key, buffer, segment, messages, anomalies);
             }
             return;
         }
@@ -354,7 +354,7 @@ impl Reassembler {
         if let Some(partial) = self.emit_messages(buffered, messages) {
             buffer.consume(partial.offset, segment.time_ns);
             buffer.source = Some(partial.source);
-            self.store_buffer(key, buffer, anomalies);
+            self.store_buffer(key, buffer, segment, messages, anomalies);
         }
     }
 
@@ -418,25 +418,35 @@ impl Reassembler {
     }
 
     /// Stores a flow's buffer, and then evicts old buffers if necessary.
-    fn store_buffer(&mut self, key: TcpFlowKey, mut buffer: StreamBuffer, anomalies: &mut AnomalyCounters) {
+    fn store_buffer(
+        &mut self,
+        key: TcpFlowKey,
+        mut buffer: StreamBuffer,
+        segment: Segment,
+        messages: &mut ReassembledMessages,
+        anomalies: &mut AnomalyCounters,
+    ) {
         if buffer.message_id == 0 {
             self.last_message_id += 1;
             buffer.message_id = self.last_message_id;
             self.eviction_queue.push_back(QueuedMessage { key, message_id: buffer.message_id });
         }
-        let started_ns = buffer.started_ns;
         self.buffered_bytes += buffer.allocated_bytes();
         *self.buffer_count(key.flow_hash) += 1;
         self.buffers.insert(key, buffer);
-        self.evict_oldest(started_ns, anomalies);
+        self.evict_oldest(segment, messages, anomalies);
     }
 
-    /// Abandons messages, oldest first, until the memory limit is met and the oldest has not timed out at `now_ns`.
-    fn evict_oldest(&mut self, now_ns: i64, anomalies: &mut AnomalyCounters) {
+    /// Abandons messages, oldest first, until the memory limit is met and the oldest has not timed out when `segment` arrives.
+    fn evict_oldest(&mut self, segment: Segment, messages: &mut ReassembledMessages, anomalies: &mut AnomalyCounters) {
         while let Some(&QueuedMessage { key, message_id }) = self.eviction_queue.front() {
             if let Some(oldest) = self.buffers.get(&key).filter(|buffer| buffer.message_id == message_id) {
-                if self.buffered_bytes() <= self.max_bytes && now_ns - oldest.started_ns <= TIMEOUT_NS {
-                    break;
+                let deadline_ns = oldest.started_ns + TIMEOUT_NS;
+                if segment.time_ns <= deadline_ns {
+                    if self.buffered_bytes() <= self.max_bytes {
+                        break;
+                    }
+                    messages.evictions.push(EvictedMessage { source: oldest.source, row: segment.row, deadline_ns });
                 }
                 if let Some(evicted) = self.remove_buffer(&key) {
                     evicted.abandon(anomalies);

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use ahash::HashMap;
 
-use super::context::{DatagramContext, FlowExports};
-use super::exporter::{Exporter, MAX_TOTAL_TEMPLATE_BYTES};
+use super::context::{DatagramContext, FlowExports, UndercountedExport};
+use super::exporter::Exporter;
 use super::format::ExportFormat;
 use super::record::RecordOrigin;
 use super::settings::FlowSettings;
@@ -34,7 +34,9 @@ pub struct FlowCollector {
     /// The state of each exporter, by the source address of its datagrams.
     exporters: HashMap<IpAddr, Exporter>,
     /// The memory that the templates of all exporters use.
-    total_template_bytes: usize,
+    pub total_template_bytes: usize,
+    /// When the templates use this much memory, no more are stored.
+    max_template_bytes: usize,
     last_idle_sweep_ns: i64,
     /// The buffer for the frames that may be exports.
     udp_rows: Vec<u32>,
@@ -49,8 +51,8 @@ struct ExportDatagram<'a> {
 }
 
 impl FlowCollector {
-    pub fn new(settings: FlowSettings) -> FlowCollector {
-        FlowCollector { settings, ..FlowCollector::default() }
+    pub fn new(settings: FlowSettings, max_template_bytes: usize) -> FlowCollector {
+        FlowCollector { settings, max_template_bytes, ..FlowCollector::default() }
     }
 
     /// Decodes the exports in a batch of frames, and appends their records to `exports`.
@@ -81,11 +83,25 @@ impl FlowCollector {
         for &row in &rows {
             match self.recognise(frames.view(row), row, is_from_flow_socket) {
                 Some(Ok(datagram)) => self.decode(datagram, exports, anomalies),
-                Some(Err(anomaly)) => anomalies.add(Source::Flows, anomaly, 1),
+                Some(Err(anomaly)) => {
+                    anomalies.add(Source::Flows, anomaly, 1);
+                    self.record_unreadable_export(frames.view(row), row, exports);
+                }
                 None => {}
             }
         }
         self.udp_rows = rows;
+    }
+
+    /// Records a loss if a rejected datagram comes from a known exporter. Noise from any other address is no loss.
+    fn record_unreadable_export(&mut self, packet: PacketView, row: u32, exports: &mut FlowExports) {
+        if let Some([source, _]) = packet.frame.addresses(packet.buffer)
+            && let Some(exporter) = self.exporters.get_mut(&source)
+        {
+            exports.first_export_row.get_or_insert(row);
+            let is_minor_loss = exporter.loss_meter.record(packet.frame.time, 1, 0);
+            exports.undercounted.push(UndercountedExport { row, is_minor_loss });
+        }
     }
 
     /// Returns `None` if a UDP packet is not an export, and an anomaly if it is an export that must be rejected.
@@ -152,6 +168,8 @@ impl FlowCollector {
             configured_rate: self.settings.sampling_rate_for(origin.exporter),
             settings: &self.settings,
             total_template_bytes: &mut self.total_template_bytes,
+            max_template_bytes: self.max_template_bytes,
+            lost_exports: 0,
             exports,
             anomalies,
         };
@@ -164,12 +182,17 @@ impl FlowCollector {
             context.exports.records.truncate(earlier_records);
             context.count_lost_records(Anomaly::Malformed);
         }
+        let lost = context.lost_exports;
+        let is_minor_loss = exporter.loss_meter.record(arrival_ns, lost, (lost == 0).into());
+        if lost > 0 {
+            exports.undercounted.push(UndercountedExport { row: origin.row, is_minor_loss });
+        }
     }
 
     /// Frees space when a limit has been reached. Only idle exporters are removed, so that a flood of forged source
     /// addresses cannot evict an exporter that is still sending.
     fn remove_idle_exporters_if_full(&mut self, now_ns: i64) {
-        let is_full = self.exporters.len() >= MAX_EXPORTERS || self.total_template_bytes >= MAX_TOTAL_TEMPLATE_BYTES;
+        let is_full = self.exporters.len() >= MAX_EXPORTERS || self.total_template_bytes >= self.max_template_bytes;
         if !is_full || now_ns.abs_diff(self.last_idle_sweep_ns) <= IDLE_SWEEP_INTERVAL_NS {
             return;
         }

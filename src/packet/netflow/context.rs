@@ -21,8 +21,15 @@ pub struct FlowExports {
     pub records: Vec<FlowRecord>,
     /// The index of the first frame that was a valid export, even if it contained no flow records.
     pub first_export_row: Option<u32>,
-    /// The indexes of the frames whose traffic is undercounted, because records could not be read or scaled.
-    pub undercounted_rows: Vec<u32>,
+    pub undercounted: Vec<UndercountedExport>,
+}
+
+/// An export whose records could not all be read or scaled, or that shows that earlier exports are missing.
+pub struct UndercountedExport {
+    /// The index of the frame.
+    pub row: u32,
+    /// The verdict of the exporter's [`LossMeter`](crate::types::LossMeter).
+    pub is_minor_loss: bool,
 }
 
 /// The details of the datagram that is being parsed, and the destinations for the parser's results.
@@ -36,6 +43,10 @@ pub(super) struct DatagramContext<'a> {
     pub settings: &'a FlowSettings,
     /// The memory that the templates of all exporters use.
     pub total_template_bytes: &'a mut usize,
+    /// The memory that those templates may use.
+    pub max_template_bytes: usize,
+    /// The number of exports, including this one, that this datagram shows to be missing or incomplete.
+    pub lost_exports: u64,
     pub exports: &'a mut FlowExports,
     pub anomalies: &'a mut AnomalyCounters,
 }
@@ -98,8 +109,6 @@ impl DatagramContext<'_> {
     }
 
     fn mark_undercounted(&mut self) {
-        if self.exports.undercounted_rows.last() != Some(&self.origin.row) {
-            self.exports.undercounted_rows.push(self.origin.row);
-        }
+        self.lost_exports = self.lost_exports.max(1);
     }
 }

@@ -10,11 +10,22 @@ use super::element::{Element, ElementValues};
 use super::format::ExportFormat;
 use super::template::Template;
 use crate::packet::anomaly::Anomaly;
+use crate::types::LossMeter;
 
 /// The maximum number of entries in each of an exporter's maps. A full map is cleared to make room for a new entry.
 const MAX_ENTRIES: usize = 1024;
-/// When the templates of all exporters use this much memory, no more are stored.
-pub const MAX_TOTAL_TEMPLATE_BYTES: usize = 32 << 20;
+/// The limit of [`SequenceState::credit`] in both directions.
+const MAX_SEQUENCE_CREDIT: i8 = 16;
+
+/// What is known about the sequence numbers of one domain.
+#[derive(Clone, Copy, Default)]
+struct SequenceState {
+    /// The sequence number that the next datagram should have.
+    expected: Option<u32>,
+    /// Rises by 2 with each datagram that has the expected number, and falls by 1 with each gap. Some exporters number
+    /// their datagrams incorrectly, and their credit is negative.
+    credit: i8,
+}
 
 /// One of an exporter's independent streams of datagrams. Each has its own templates and sequence numbers.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -84,8 +95,8 @@ pub struct Exporter {
     sampling_rates: HashMap<SamplingKey, f64>,
     /// The Unix time in milliseconds at which each domain started.
     boot_times_ms: HashMap<ObservationDomain, u64>,
-    /// The sequence number that each domain's next datagram should have.
-    expected_sequences: HashMap<ObservationDomain, u32>,
+    sequences: HashMap<ObservationDomain, SequenceState>,
+    pub loss_meter: LossMeter,
 }
 
 impl Exporter {
@@ -113,7 +124,7 @@ impl Exporter {
             *context.total_template_bytes -= self.template_bytes();
             self.templates.clear();
         }
-        if self.is_temporary || *context.total_template_bytes >= MAX_TOTAL_TEMPLATE_BYTES {
+        if self.is_temporary || *context.total_template_bytes >= context.max_template_bytes {
             context.count_anomaly(Anomaly::NoRoom);
             return;
         }
@@ -153,7 +164,8 @@ impl Exporter {
         })
     }
 
-    /// Counts an anomaly if a datagram's sequence number is higher than expected.
+    /// Counts an anomaly if a datagram's sequence number is higher than expected. The missing records are a loss, unless
+    /// the exporter's numbers are usually wrong.
     ///
     /// `increment` is the amount by which the next datagram's sequence number should be higher than this one. If it is
     /// unknown, the next datagram is not checked.
@@ -164,14 +176,22 @@ impl Exporter {
         increment: Option<u32>,
         context: &mut DatagramContext,
     ) {
-        let expected = match increment {
-            Some(increment) => insert_bounded(&mut self.expected_sequences, domain, sequence.wrapping_add(increment)),
-            None => self.expected_sequences.remove(&domain),
-        };
-        // A number that is lower than expected indicates a restart or reordering, and not a loss.
-        if expected.is_some_and(|expected| sequence.wrapping_sub(expected) as i32 > 0) {
-            context.count_anomaly(Anomaly::Missed);
+        let SequenceState { expected, mut credit } = self.sequences.get(&domain).copied().unwrap_or_default();
+        match expected.map(|expected| sequence.wrapping_sub(expected) as i32) {
+            Some(0) => credit += 2,
+            Some(gap @ 1..) => {
+                context.count_anomaly(Anomaly::Missed);
+                if credit >= 0 {
+                    context.lost_exports += u64::from((gap as u32).div_ceil(increment.unwrap_or(1).max(1)));
+                }
+                credit -= 1;
+            }
+            // A number that is lower than expected indicates a restart or reordering, and not a loss.
+            _ => {}
         }
+        let expected = increment.map(|increment| sequence.wrapping_add(increment));
+        let credit = credit.clamp(-MAX_SEQUENCE_CREDIT, MAX_SEQUENCE_CREDIT);
+        insert_bounded(&mut self.sequences, domain, SequenceState { expected, credit });
     }
 }
 

@@ -27,6 +27,6 @@ mod template;
 mod times;
 
 pub use collector::FlowCollector;
-pub use context::FlowExports;
+pub use context::{FlowExports, UndercountedExport};
 pub use record::FlowRecord;
 pub use settings::FlowSettings;

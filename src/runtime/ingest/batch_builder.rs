@@ -16,7 +16,7 @@ use std::ops::Range;
 
 use super::burst::Burst;
 use super::field_reader::{FieldReader, sample_hash};
-use super::record_decoder::{FrameSample, RecordDecoder, record_flow_losses};
+use super::record_decoder::{FrameSample, RecordDecoder, message_losses, record_flow_losses};
 use super::worker_batch::{BurstLosses, DecodedBatch, WorkerBatch, slice_end};
 use crate::exec::{BatchPool, PacketNeeds, Router};
 use crate::metrics::WorkerCounters;
@@ -70,11 +70,11 @@ impl BatchBuilder {
             key_fields: plan.partition.key.columns(),
             key_columns,
             field_reader: FieldReader::new(settings, is_live),
-            record_decoder: RecordDecoder::new(plan, batch_pool.clone(), settings.batch_rows),
+            record_decoder: RecordDecoder::new(plan, batch_pool.clone(), settings.batch_rows_for(plan)),
             batch_pool,
             lateness_ns: settings.lateness_ns,
             mirror_weight: settings.mirror_weight,
-            batch_rows: settings.batch_rows,
+            batch_rows: settings.batch_rows_for(plan),
             sampled_rows: Vec::new(),
         }
     }
@@ -103,11 +103,16 @@ impl BatchBuilder {
         let may_have_records = self.record_decoder.may_have_rows(burst);
         self.field_reader.arrival_watermarks.clear();
         let has_exports = may_have_records && burst.reassembled.exports.first_export_row.is_some();
-        if has_exports || self.prints_packets || self.may_have_stragglers(burst) {
+        let has_evictions = !burst.reassembled.messages.evictions.is_empty();
+        if has_exports || has_evictions || self.prints_packets || self.may_have_stragglers(burst) {
             self.compute_arrival_watermarks(burst);
         }
         if has_exports {
             record_flow_losses(burst, &self.field_reader.arrival_watermarks, &mut losses.flows);
+        }
+
+        if has_evictions {
+            losses.messages = message_losses(burst, &self.field_reader.arrival_watermarks);
         }
 
         let mut start = 0;

@@ -3,12 +3,17 @@
 //! A flow export can be read only with a template from an earlier export. [`ExportReader`] holds the templates of one
 //! input. It also decides how long windows wait for flow records: see [`FlowLag`].
 
+use crate::exec::MemoryReservation;
 use crate::packet::decode::HeaderWords;
 use crate::packet::{AnomalyCounters, FlowCollector, FlowExports, Frames, ReassembledMessages, Source};
 use crate::runtime::input_clock::InputClock;
 use crate::runtime::settings::Settings;
 use crate::sql::physical::Plan;
 use crate::types::time::{END, START};
+
+/// The templates of one input take at most this much memory, and at most the memory limit divided by the next number.
+const MAX_TEMPLATE_BYTES: usize = 32 << 20;
+const MEMORY_PER_TEMPLATE_BYTE: usize = 8;
 
 /// How far the watermark is held back so that routers have time to export their flows.
 ///
@@ -71,7 +76,7 @@ impl Reassembled {
         self.dns_datagrams.clear();
         self.headers.clear();
         self.exports.records.clear();
-        self.exports.undercounted_rows.clear();
+        self.exports.undercounted.clear();
         self.exports.first_export_row = None;
         self.anomalies = AnomalyCounters::default();
     }
@@ -80,6 +85,7 @@ impl Reassembled {
 /// The flow exporters' templates of one input.
 pub struct ExportReader {
     flow_collector: FlowCollector,
+    template_memory: MemoryReservation,
     /// Whether captured packets are searched for flow exports. A live run never searches them, because anyone could
     /// send a forged export past the mirror port.
     reads_captured_exports: bool,
@@ -94,7 +100,11 @@ impl ExportReader {
     /// Creates a state that looks for nothing until [`ExportReader::set_plan`] is called.
     pub fn new(settings: &Settings) -> ExportReader {
         ExportReader {
-            flow_collector: FlowCollector::new(settings.flow_settings.clone()),
+            flow_collector: FlowCollector::new(
+                settings.flow_settings.clone(),
+                MAX_TEMPLATE_BYTES.min(settings.memory_pool.limit() / MEMORY_PER_TEMPLATE_BYTE),
+            ),
+            template_memory: MemoryReservation::new(&settings.memory_pool),
             reads_captured_exports: false,
             flow_lag: None,
             earliest_flow_time: END,
@@ -133,6 +143,7 @@ impl ExportReader {
         {
             self.start_flow_lag(frames, clock_before, first_export as usize);
         }
+        self.template_memory.resize(self.flow_collector.total_template_bytes);
         self.update_earliest_flow_time(frames, clock_before, &reassembled.exports);
         reassembled.flow_lag = self.flow_lag();
     }
@@ -142,6 +153,7 @@ impl ExportReader {
         reassembled.clear();
         let is_from_flow_socket = true;
         self.flow_collector.process(frames, is_from_flow_socket, &mut reassembled.exports, &mut reassembled.anomalies);
+        self.template_memory.resize(self.flow_collector.total_template_bytes);
         self.update_earliest_flow_time(frames, clock_before, &reassembled.exports);
         reassembled.flow_lag = self.flow_lag();
     }

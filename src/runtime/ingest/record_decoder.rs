@@ -11,7 +11,7 @@ use super::field_reader::{FieldReader, sample_hash};
 use super::worker_batch::{DecodedBatch, WorkerBatch, slice_end};
 use crate::exec::{BatchPool, PacketNeeds};
 use crate::packet::app::{Dissector, dns_datagram};
-use crate::packet::netflow::FlowRecord;
+use crate::packet::netflow::{FlowRecord, UndercountedExport};
 use crate::packet::schema::field;
 use crate::packet::{AnomalyCounters, Source};
 use crate::runtime::shedding::SLICE_NS;
@@ -267,9 +267,24 @@ pub fn record_flow_losses(burst: &Burst, arrival_watermarks: &[i64], losses: &mu
         add_loss(record.row, record.start, record.end, flow_completeness(record));
     }
     // An export that could not be read or scaled may have described flows from as far back as the flow timeout.
-    for &carrier in &exports.undercounted_rows {
+    for &UndercountedExport { row: carrier, is_minor_loss } in &exports.undercounted {
         let time = burst.frames.list[carrier as usize].time;
-        let lower_bound = Completeness { quality: Quality::LowerBound, ..Completeness::EXACT };
+        let lower_bound = Completeness { quality: Quality::LowerBound, is_minor_loss, ..Completeness::EXACT };
         add_loss(carrier, time - flow_lag.duration_ns.min(time), time, lower_bound);
     }
+}
+
+/// Returns the losses of the unfinished messages that reassembly has evicted during the burst.
+pub fn message_losses(burst: &Burst, arrival_watermarks: &[i64]) -> Vec<(Source, Loss)> {
+    let mut losses = Vec::new();
+    for source in Source::DERIVED.into_iter().filter(|source| source.carrier_layers() != 0) {
+        let mut source_losses = Losses::default();
+        let evictions = &burst.reassembled.messages.evictions;
+        for eviction in evictions.iter().filter(|eviction| eviction.source.is_none_or(|evicted| evicted == source)) {
+            let from = burst.frames.list[eviction.row as usize].time.max(arrival_watermarks[eviction.row as usize]);
+            source_losses.add(Loss::unrecoverable(Interval { from, to: slice_end(eviction.deadline_ns.max(from)) }));
+        }
+        losses.extend(source_losses.iter().map(|loss| (source, loss)));
+    }
+    losses
 }

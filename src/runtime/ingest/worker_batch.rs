@@ -6,7 +6,7 @@ use crate::exec::{BatchPool, LowLevel, MessageBuffer};
 use crate::metrics::WorkerCounters;
 use crate::packet::Source;
 use crate::runtime::shedding::SLICE_NS;
-use crate::types::{Batch, Losses};
+use crate::types::{Batch, Loss, Losses};
 
 /// A batch of packets, messages or flow records.
 pub struct DecodedBatch {
@@ -41,7 +41,10 @@ impl WorkerBatch {
             low_level.record_loss(loss);
         }
         for loss in losses.flows.iter() {
-            low_level.record_flow_loss(loss);
+            low_level.record_source_loss(Source::Flows, loss);
+        }
+        for &(source, loss) in &losses.messages {
+            low_level.record_source_loss(source, loss);
         }
         for interval in losses.shed_intervals.iter() {
             low_level.record_shed_interval(interval);
@@ -65,6 +68,8 @@ pub struct BurstLosses {
     pub(super) shed_intervals: Losses,
     /// The times for which an exporter sampled its traffic, or for which flow records could not be read.
     pub(super) flows: Losses,
+    /// The times in which a message over TCP could have been completed, had it not been evicted.
+    pub(super) messages: Vec<(Source, Loss)>,
 }
 
 /// Returns the end of the 100 ms slice of packet time that contains `time`.

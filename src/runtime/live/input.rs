@@ -15,11 +15,12 @@ use super::wall_clock::ClockReading;
 use crate::capture::{BLOCK_TIMEOUT, CaptureSocket, SocketCounters};
 use crate::exec::Activity;
 use crate::metrics::WorkerCounters;
-use crate::packet::Frames;
+use crate::packet::{Frames, Source};
 use crate::runtime::ingest::{ExportReader, TcpStreams};
 use crate::runtime::input_clock::InputClock;
 use crate::runtime::sockets::SocketKind;
 use crate::types::time::{Interval, START};
+use crate::types::{Loss, LossMeter};
 
 /// The kernel makes a frame readable within this time of capturing it.
 pub const MAX_DELIVERY_DELAY: Duration = BLOCK_TIMEOUT.saturating_mul(2);
@@ -35,6 +36,8 @@ pub struct WorkerInput {
     pub tcp_streams: TcpStreams,
     /// The wall-clock time of the previous poll. Drops that the next poll finds happened after this time.
     last_poll_time: i64,
+    /// Measures the kernel's drops.
+    loss_meter: LossMeter,
     /// Whether the supervisor has been notified that this socket's interface no longer exists.
     has_reported_orphaned: bool,
 }
@@ -63,6 +66,7 @@ impl WorkerInput {
                 shared.settings,
                 shared.settings.workers() * shared.is_interface_gone.len().max(1),
             ),
+            loss_meter: LossMeter::default(),
             has_reported_orphaned: false,
         }
     }
@@ -131,16 +135,24 @@ impl WorkerInput {
         if has_read {
             effort.reading_ns += read_started.elapsed().as_nanos() as u64 - query_ns;
         }
+        let is_minor_loss = self.loss_meter.record(poll_time, dropped, arrived.saturating_sub(dropped));
         // Frames that are dropped after `--count` has been reached were not part of the input.
         if dropped > 0 && !shared.is_count_reached() {
-            self.record_drops(dropped, poll_time, pipeline, counters);
+            self.record_drops(dropped, is_minor_loss, poll_time, pipeline, counters);
         }
         self.last_poll_time = poll_time;
         BlockRead { has_read, last_frame_time }
     }
 
     /// Counts the frames that the kernel has dropped since the previous poll, and marks their times as lost.
-    fn record_drops(&self, dropped: u64, poll_time: i64, pipeline: &mut WorkerPipeline, counters: &mut WorkerCounters) {
+    fn record_drops(
+        &self,
+        dropped: u64,
+        is_minor_loss: bool,
+        poll_time: i64,
+        pipeline: &mut WorkerPipeline,
+        counters: &mut WorkerCounters,
+    ) {
         let WorkerPipeline { shared, worker, .. } = *pipeline;
         if counters.dropped == 0 {
             warn!("worker {worker} is not keeping up, and the kernel is dropping packets");
@@ -154,7 +166,11 @@ impl WorkerInput {
             SocketKind::FlowExports => self.export_reader.flow_lag().duration_ns,
         };
         let from = self.last_poll_time.min(poll_time).saturating_sub(lookback_ns);
-        pipeline.record_loss(Interval { from, to: shared.wall_clock.now() });
+        let loss = Loss::measured(Interval { from, to: shared.wall_clock.now() }, is_minor_loss);
+        match self.kind {
+            SocketKind::Packets => pipeline.low_level.record_loss(loss),
+            SocketKind::FlowExports => pipeline.low_level.record_source_loss(Source::Flows, loss),
+        }
     }
 
     /// Advances the input clock to the time before which the socket can deliver no more frames.

@@ -15,12 +15,15 @@ use crate::capture::{
 };
 use crate::metrics::InterfaceStats;
 use crate::types::time::Interval;
+use crate::types::{Loss, LossMeter};
 
 /// The open interfaces, and the means to open them again.
 pub struct Interfaces {
     /// The opener also holds the current filter and steering, so that a reopened interface gets them too.
     opener: SocketOpener,
     interfaces: Vec<MonitoredInterface>,
+    /// The number of frames that the workers had read at the previous check of the links.
+    frames_seen: u64,
 }
 
 /// The failure to open one of the interfaces.
@@ -32,7 +35,7 @@ pub struct InterfaceOpenError {
 impl Interfaces {
     /// Returns an empty set, for an ad hoc query.
     pub(in crate::runtime) fn none() -> Interfaces {
-        Interfaces { opener: SocketOpener::default(), interfaces: Vec::new() }
+        Interfaces { opener: SocketOpener::default(), interfaces: Vec::new(), frames_seen: 0 }
     }
 
     /// Opens the workers' sockets on each of the named interfaces.
@@ -44,7 +47,7 @@ impl Interfaces {
             interface.attach(opened, &opener.kernel_filter);
             interfaces.push(interface);
         }
-        Ok(Interfaces { opener, interfaces })
+        Ok(Interfaces { opener, interfaces, frames_seen: 0 })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -107,6 +110,9 @@ impl Interfaces {
     /// whole time since `last_check_time` is queued as an outage.
     pub(super) fn check_links(&mut self, shared: &LiveShared, last_check_time: i64) {
         let mut has_missed_frames = false;
+        let mut is_minor_loss = true;
+        let frames_seen = shared.frames_seen.iter().map(|total| total.load(SeqCst)).sum();
+        let new_frames = frames_seen - std::mem::replace(&mut self.frames_seen, frames_seen);
         for (index, interface) in self.interfaces.iter_mut().enumerate() {
             let mut health = interface.monitor.as_mut().map(|monitor| monitor.check()).unwrap_or_default();
             if shared.is_interface_gone[index].load(SeqCst) {
@@ -119,7 +125,10 @@ impl Interfaces {
             if health.lost > 0 && shared.settings.keeps_traffic_stats {
                 shared.run.traffic.record_dropped(health.lost, shared.wall_clock.now());
             }
-            has_missed_frames |= interface.record_health(&health);
+            let has_been_down = interface.record_health(&health);
+            let is_trickle = interface.loss_meter.record(last_check_time, health.lost, new_frames);
+            has_missed_frames |= has_been_down || health.lost > 0;
+            is_minor_loss &= !has_been_down && (is_trickle || health.lost == 0);
 
             if health.error == Some(LinkError::Gone) && interface.try_reopen(&self.opener) {
                 shared.is_interface_gone[index].store(false, SeqCst);
@@ -131,7 +140,9 @@ impl Interfaces {
         }
         if has_missed_frames {
             let now = shared.wall_clock.now();
-            shared.outages.push(Interval { from: last_check_time.min(now), to: now + 1 });
+            shared
+                .outages
+                .push(Loss::measured(Interval { from: last_check_time.min(now), to: now + 1 }, is_minor_loss));
         }
     }
 
@@ -165,6 +176,7 @@ struct MonitoredInterface {
     /// `None` if the capture backend supports neither our kernel filter nor our steering.
     configurator: Option<Box<dyn KernelConfigurator>>,
     outage: Option<LinkOutage>,
+    loss_meter: LossMeter,
     has_logged_reopen_error: bool,
 }
 
@@ -216,7 +228,7 @@ impl MonitoredInterface {
         }
     }
 
-    /// Logs and counts the result of one check. Returns whether frames may have been missed since the previous check.
+    /// Logs and counts the result of one check. Returns whether the link has been down since the previous check.
     fn record_health(&mut self, health: &LinkHealth) -> bool {
         let name = &self.stats.name;
         let previous_outage = self.outage;
@@ -242,6 +254,6 @@ impl MonitoredInterface {
         if has_been_down && previous_outage.is_none() {
             self.stats.outages += 1;
         }
-        has_been_down || previous_outage.is_some() || health.lost > 0
+        has_been_down || previous_outage.is_some()
     }
 }

@@ -21,7 +21,7 @@ impl LoadMonitor {
         LoadMonitor {
             controller: ShedController::new(shared.run.handle.elapsed_ns()),
             effort: WorkerEffort::default(),
-            previous_shard_busy_ns: vec![0; shared.shard_busy_ns.len()],
+            previous_shard_busy_ns: vec![0; shared.shard_loads.len()],
         }
     }
 
@@ -37,7 +37,12 @@ impl LoadMonitor {
         }
         let mut effort = std::mem::take(&mut self.effort);
         effort.shard_ns = self.take_busiest_shard_ns(shared);
-        self.controller.update(now_ns, effort, measure_fills());
+        let mut fills = measure_fills();
+        // A ring of small batches can delay them for seconds without ever becoming full.
+        if shared.shard_loads.iter().any(|load| load.is_ring_delayed.load(SeqCst)) {
+            fills.outbox = 1.0;
+        }
+        self.controller.update(now_ns, effort, fills);
         if self.shed_factor() > 1 {
             shared.run.overload.record(OverloadCause::Load, Interval::at_window_end(shared.wall_clock.now()));
         }
@@ -46,8 +51,8 @@ impl LoadMonitor {
     /// Returns the time for which the busiest shard has worked since the last call.
     fn take_busiest_shard_ns(&mut self, shared: &LiveShared) -> u64 {
         let mut busiest_ns = 0;
-        for (total_ns, previous_ns) in shared.shard_busy_ns.iter().zip(&mut self.previous_shard_busy_ns) {
-            let total_ns = total_ns.load(SeqCst);
+        for (load, previous_ns) in shared.shard_loads.iter().zip(&mut self.previous_shard_busy_ns) {
+            let total_ns = load.busy_ns.load(SeqCst);
             busiest_ns = busiest_ns.max(total_ns - *previous_ns);
             *previous_ns = total_ns;
         }

@@ -83,7 +83,7 @@ pub use run::{LiveInputs, run_live};
 pub use {
     input::WorkerInput,
     pipeline::WorkerPipeline,
-    shard_thread::{ShardStatus, run_shard_round},
+    shard_thread::{LiveShard, ShardStatus},
     shared::{LiveShared, WorkerCommand},
     wall_clock::{VIRTUAL_TIME, VirtualTime},
     worker::LiveWorker,

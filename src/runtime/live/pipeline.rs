@@ -9,7 +9,7 @@ use super::shared::LiveShared;
 use crate::capture::Deduplicator;
 use crate::exec::{BatchPool, ExecContext, LowLevel};
 use crate::metrics::{LostPackets, MERGED_PACKETS_WARNING, TrafficCounter, WorkerCounters};
-use crate::packet::{Frame, Frames, Source};
+use crate::packet::{Frame, Frames};
 use crate::runtime::ingest::{BatchBuilder, Burst, MessageFinder, Reassembled, TcpStreams, WorkerBatch};
 use crate::runtime::input_clock::{InputClock, TimeExtent};
 use crate::runtime::rings::{Outbox, Rings};
@@ -187,6 +187,7 @@ impl<'a> WorkerPipeline<'a> {
     /// Returns how long the worker may sleep before the next call, or `None` if more batches are ready now.
     pub fn send_ready(&mut self, counters: &mut WorkerCounters) -> Option<Duration> {
         let mut steps = 0;
+        self.outbox.now_ns = self.shared.wall_clock.monotonic_ns();
         loop {
             let is_flushed = self.outbox.flush();
             // A loss must be recorded before the next step, which may publish the watermark that closes its window.
@@ -203,16 +204,11 @@ impl<'a> WorkerPipeline<'a> {
         }
     }
 
-    /// Bounds the outbox by discarding its newest rows, and records the loss. Rows of `STATS` are always kept.
+    /// Bounds the outbox by discarding the rows of the lowest priority, and records the loss for their queries.
     fn discard_excess_rows(&mut self, counters: &mut WorkerCounters) {
-        self.outbox.discard_excess(|edge, batch| {
-            let may_discard = self.plan.edges[edge].source() != Some(Source::Stats);
-            if may_discard {
-                counters.discarded_rows += batch.len as u64;
-                self.low_level.record_loss(Loss::unrecoverable(batch.times));
-            }
-            may_discard
-        });
+        counters.discarded_rows += self
+            .outbox
+            .discard_excess(|edge| self.plan.discard_priority(edge), |loss| self.low_level.record_edge_loss(loss));
     }
 
     /// Sends the low level's remaining batches at the end of an epoch, and discards nothing. Returns true when all have

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc;
 use std::thread;
 
-use super::shard_thread::run_shard;
+use super::shard_thread::LiveShard;
 use super::shared::{LiveShared, WorkerCommand};
 use super::snapshot_sender::SnapshotSender;
 use super::supervisor::{StopReason, Supervisor};
@@ -37,13 +37,18 @@ pub struct PlanInstance<'a> {
     pub plan: &'a Plan,
     pub context: ExecContext,
     pub workers: &'a mut [LiveWorker],
-    pub shards: Vec<Shard<'a>>,
+    pub shards: Vec<LiveShard<'a>>,
     pub merger: OutputMerger<'a>,
     /// `None` if the run takes no checkpoints, or if this plan has no persistent stage.
     pub checkpoints: Option<&'a CheckpointStore>,
 }
 
-impl PlanInstance<'_> {
+impl<'a> PlanInstance<'a> {
+    /// Ends the instance, and returns the state from which the next instance starts.
+    pub fn into_shards(self) -> Vec<Shard<'a>> {
+        self.shards.into_iter().map(|live| live.shard).collect()
+    }
+
     /// Runs the plan, taking checkpoints as they become due, until the run ends or the shards must be rebuilt. The
     /// result is never [`StopReason::Checkpoint`].
     pub fn run(&mut self, supervisor: &mut Supervisor, reload: &impl Fn(&Plan) -> Option<Plan>) -> StopReason {
@@ -85,7 +90,7 @@ impl PlanInstance<'_> {
         let LiveShared { settings, run, .. } = *shared;
         let handle = &*run.handle;
         let takes_checkpoint = start == EpochStart::Checkpoint;
-        let (rings, shard_waiters, output_waiter) = Rings::new(settings.workers());
+        let (rings, shard_waiters, output_waiter) = Rings::new(settings.workers(), settings.memory_pool.limit());
         let rings = &rings;
         let checkpoint_times = self.times_covered_by_state();
         let PlanInstance { context, workers, shards, merger, .. } = self;
@@ -104,10 +109,10 @@ impl PlanInstance<'_> {
                 threads.push(handle.spawn(scope, format!("shard-{index}"), move || {
                     // The snapshot begins before the shard reads its ring, so it has no row of the new epoch.
                     if takes_checkpoint {
-                        shard.resume();
-                        shard.begin_snapshot(|stage| plan.stages[stage].needs_checkpoint());
+                        shard.shard.resume();
+                        shard.shard.begin_snapshot(|stage| plan.stages[stage].needs_checkpoint());
                     }
-                    run_shard(shard, index, rings, waiter, shared, plan, snapshot_sender);
+                    shard.run(rings, waiter, snapshot_sender);
                 }));
                 threads.push(handle.spawn(scope, format!("worker-{index}"), move || {
                     handle.pin_to_core(settings.cores[index]);

@@ -3,6 +3,7 @@
 use super::input::WorkerInput;
 use super::interfaces::Interfaces;
 use super::plan_instance::PlanInstance;
+use super::shard_thread::LiveShard;
 use super::shared::LiveShared;
 use super::supervisor::{StopReason, Supervisor};
 use super::worker::LiveWorker;
@@ -14,6 +15,7 @@ use crate::runtime::settings::Settings;
 use crate::runtime::sockets::{ExtraSocket, SocketKind};
 use crate::runtime::state::RunContext;
 use crate::sql::physical::{Plan, Role, Stage};
+use crate::types::Loss;
 use crate::types::time::{Interval, START};
 
 /// The sockets and files that the caller has opened for a live run.
@@ -47,7 +49,7 @@ pub fn run_live(
     // The time before the start counts as an outage if something else continues across it: alerts that an earlier run
     // left open, or the windows of an aggregator. A checkpoint records the gap itself.
     if (sinks.alerts.tracker.has_inherited_instances() && checkpoint.is_none()) || plan.role == Role::Sensor {
-        shared.outages.push(Interval { from: START, to: shared.wall_clock.now() + 1 });
+        shared.outages.push(Loss::unrecoverable(Interval { from: START, to: shared.wall_clock.now() + 1 }));
     }
     let mut saved_state = checkpoint.map(|checkpoint| checkpoint.into_resumed_state(shared.wall_clock.now()));
     let mut detached_state: Option<DetachedState> = None;
@@ -62,8 +64,10 @@ pub fn run_live(
         } else if let Some(detached_state) = detached_state.take() {
             detached_state.attach_to(&mut shards, now);
         }
-        let merger =
-            OutputMerger::new(&plan, &context, &mut sinks, run, now).with_flow_lag(settings.live_flow_lag_ns());
+        let merger = OutputMerger::new(&plan, &context, &mut sinks, run, now)
+            .for_live_run(shared.output_settings(checkpoints.is_some()));
+        let shards =
+            shards.into_iter().enumerate().map(|(index, shard)| LiveShard::new(shard, index, &plan, &shared)).collect();
         let mut instance = PlanInstance {
             shared: &shared,
             plan: &plan,
@@ -78,9 +82,8 @@ pub fn run_live(
         if matches!(reason, StopReason::End) || run.handle.has_failed() {
             break;
         }
-        detached_state = Some(DetachedState::from_shards(instance.shards, matches!(reason, StopReason::ClockSetBack)));
-        // The merger borrows the plan, which is about to be replaced.
-        drop(instance.merger);
+        let shards = instance.into_shards();
+        detached_state = Some(DetachedState::from_shards(shards, matches!(reason, StopReason::ClockSetBack)));
         if let StopReason::Reload(next_plan) = reason {
             plan = *next_plan;
             supervisor.finish_reload(&plan);

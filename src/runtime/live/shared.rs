@@ -15,10 +15,12 @@ use crate::capture::{CaptureSocket, Deduplicator};
 use crate::metrics::StatsRow;
 use crate::packet::Frame;
 use crate::runtime::input_clock::InputClock;
+use crate::runtime::output::LiveOutput;
 use crate::runtime::settings::{Partitioning, Settings};
 use crate::runtime::shedding::{BudgetShedder, ShedSpan};
 use crate::runtime::state::{OverloadCause, RunContext};
 use crate::threads::Unpoisoned;
+use crate::types::Loss;
 use crate::types::time::{END, Interval, SECOND, START};
 
 /// The supervisor's command to the workers. Every command except `Capture` ends the epoch: the workers send all their
@@ -45,6 +47,17 @@ pub struct ReplacementSocket {
     pub socket: Box<dyn CaptureSocket>,
 }
 
+/// What a shard reports to the workers' shed controllers and to the supervisor.
+#[derive(Default)]
+pub struct ShardLoad {
+    /// The total time for which the shard has worked.
+    pub busy_ns: AtomicU64,
+    /// Whether messages have been waiting too long in the shard's ring.
+    pub is_ring_delayed: AtomicBool,
+    /// Whether a stage is working through a backlog, and so would hold up a barrier.
+    pub has_lagging_stage: AtomicBool,
+}
+
 /// The state that the threads of a live run share, whatever the plan.
 pub struct LiveShared<'a> {
     pub settings: &'a Settings,
@@ -56,7 +69,7 @@ pub struct LiveShared<'a> {
     /// The queue of new sockets for each worker.
     pub replacement_sockets: Vec<SegQueue<ReplacementSocket>>,
     /// The intervals in which frames were lost before they reached a socket. Worker 0 reports them as losses.
-    pub outages: SegQueue<Interval>,
+    pub outages: SegQueue<Loss>,
     /// Every outage before this time has been added to `outages`. A window that ends later may not close yet.
     pub link_watermark: AtomicI64,
     /// The times that the capture covers. The interval starts with the capture, or with the last step back of the
@@ -68,8 +81,7 @@ pub struct LiveShared<'a> {
     // The other threads write these fields, to report to the supervisor or to each other.
     /// The total number of frames that each worker has seen, for the rebalancer.
     pub frames_seen: Vec<CachePadded<AtomicU64>>,
-    /// The total time for which each shard has worked, for the workers' shed controllers.
-    pub shard_busy_ns: Vec<CachePadded<AtomicU64>>,
+    pub shard_loads: Vec<CachePadded<ShardLoad>>,
     /// For each interface, whether the device has been deleted, so that its sockets can never receive again.
     pub is_interface_gone: Vec<AtomicBool>,
     /// True from the start of the `checkpoint` thread until it has written the file.
@@ -116,7 +128,7 @@ impl<'a> LiveShared<'a> {
             observed: AtomicCell::new(Interval { from: started, to: END }),
             stats_rows: ArrayQueue::new(1),
             frames_seen: (0..workers).map(|_| CachePadded::default()).collect(),
-            shard_busy_ns: (0..workers).map(|_| CachePadded::default()).collect(),
+            shard_loads: (0..workers).map(|_| CachePadded::default()).collect(),
             is_interface_gone: (0..interface_count).map(|_| AtomicBool::new(false)).collect(),
             is_writing_checkpoint: AtomicBool::new(false),
             budget_shedder: settings.budget.map(|budget| Mutex::new(BudgetShedder::new(budget))),
@@ -127,6 +139,16 @@ impl<'a> LiveShared<'a> {
             packets_remaining: settings.max_packets.map(AtomicU64::new),
             offload_warning: Once::new(),
             recorder_feed,
+        }
+    }
+
+    /// Returns the settings of the run's merger.
+    pub fn output_settings(&self, takes_checkpoints: bool) -> LiveOutput<'_> {
+        LiveOutput {
+            clock: Box::new(|| self.wall_clock.monotonic_ns()),
+            lateness_ns: self.settings.lateness_ns,
+            flow_lag_ns: self.settings.live_flow_lag_ns(),
+            takes_checkpoints,
         }
     }
 
@@ -146,7 +168,7 @@ impl<'a> LiveShared<'a> {
             warn!("the clock was stepped {direction} by {seconds:.1} s, so the windows around the step are incomplete");
             self.run.metrics.update(|stats| stats.clock_steps += 1);
             if step.from < step.to {
-                self.outages.push(Interval { from: step.from, to: step.to + 1 });
+                self.outages.push(Loss::unrecoverable(Interval { from: step.from, to: step.to + 1 }));
             }
         }
         steps.into_iter().find(ClockStep::is_backward)
@@ -163,7 +185,7 @@ impl<'a> LiveShared<'a> {
         self.wall_clock.acknowledge_step_back();
         self.observed.store(Interval { from: self.wall_clock.window_time(), to: END });
         self.run.handle.set_end_of_input(END);
-        self.outages.push(Interval { from: START, to: self.wall_clock.now() + 1 });
+        self.outages.push(Loss::unrecoverable(Interval { from: START, to: self.wall_clock.now() + 1 }));
     }
 
     /// Moves the start of the observed times back to `flow_start`, because the first flows that a run receives began

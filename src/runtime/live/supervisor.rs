@@ -26,6 +26,9 @@ const MAX_LINK_CHECK_PERIOD_NS: i64 = SECOND / 2;
 /// With automatic partitioning, no frames are moved away from a worker whose frame rate is below this.
 const MIN_FRAMES_PER_SECOND_TO_REBALANCE: f64 = 50_000.0;
 
+/// A reload waits at most this long for a stage's backlog, because the reload may be meant to remove that stage.
+const MAX_RELOAD_DELAY: Duration = Duration::from_secs(9);
+
 /// The reason why an epoch ends.
 pub enum StopReason {
     /// The queries were reloaded, and this is the new plan.
@@ -65,6 +68,8 @@ pub struct Supervisor<'a> {
     systemd: SystemdNotifier,
     /// Whether the kernel filter has been removed for an ad hoc query.
     is_capture_unfiltered: bool,
+    /// Some stage has had a backlog at every tick since this time.
+    lagging_since: Option<Instant>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -84,6 +89,7 @@ impl<'a> Supervisor<'a> {
             last_second: shared.wall_clock.now() / SECOND,
             systemd: SystemdNotifier::new(!handle.is_ad_hoc),
             is_capture_unfiltered: false,
+            lagging_since: None,
         };
         if handle.is_ad_hoc {
             // The query reads its parent's metrics, and its first increases must not include the parent's whole past.
@@ -128,12 +134,15 @@ impl<'a> Supervisor<'a> {
 
             // A barrier joins the checkpoint thread, so pausing during a write would make capture wait for the disk.
             if !shared.is_writing_checkpoint.load(SeqCst) {
-                if run.handle.take_reload_request()
+                let has_lagging_stage = self.has_lagging_stage();
+                let has_waited_enough = self.lagging_since.is_some_and(|since| since.elapsed() > MAX_RELOAD_DELAY);
+                if (!has_lagging_stage || has_waited_enough)
+                    && run.handle.take_reload_request()
                     && let Some(next_plan) = self.begin_reload(plan, &reload)
                 {
                     return StopReason::Reload(Box::new(next_plan));
                 }
-                if now >= checkpoint_due {
+                if now >= checkpoint_due && !has_lagging_stage {
                     return StopReason::Checkpoint;
                 }
             }
@@ -150,6 +159,13 @@ impl<'a> Supervisor<'a> {
             self.systemd.ping_watchdog(&run.metrics);
             run.wait_for_tick();
         }
+    }
+
+    /// Returns whether a stage has a backlog. Capture would be paused while a barrier waits for that stage.
+    fn has_lagging_stage(&mut self) -> bool {
+        let has_lagging_stage = self.shared.shard_loads.iter().any(|load| load.has_lagging_stage.load(SeqCst));
+        self.lagging_since = has_lagging_stage.then(|| self.lagging_since.unwrap_or_else(Instant::now));
+        has_lagging_stage
     }
 
     fn is_run_ending(&self) -> bool {

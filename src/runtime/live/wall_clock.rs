@@ -123,7 +123,12 @@ impl WallClock {
         state.last_reading.is_set_back = state.pending_steps.iter().any(ClockStep::is_backward);
     }
 
-    fn monotonic_ns(&self) -> i64 {
+    /// Returns the time on a clock that is never stepped, for measuring delays.
+    pub fn monotonic_ns(&self) -> i64 {
+        #[cfg(test)]
+        if let Some(time) = VIRTUAL_TIME.get() {
+            return time.monotonic_ns;
+        }
         self.created.elapsed().as_nanos() as i64
     }
 

@@ -203,7 +203,7 @@ impl LiveWorker {
             // The supervisor queues outages and then advances the link watermark, so the watermark must be read first.
             link_watermark = shared.link_watermark.load(SeqCst);
             while let Some(outage) = shared.outages.pop() {
-                pipeline.record_loss(outage);
+                pipeline.low_level.record_loss(outage);
                 // The number of missed frames is unknown, but one drop is enough to mark an ad hoc query's rows.
                 shared.run.packet_tap.record_dropped(self.index, 1);
             }

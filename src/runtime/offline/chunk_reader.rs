@@ -210,6 +210,7 @@ impl<'a> ChunkReader<'a> {
         else {
             return;
         };
+        handover.clock.limit = file.next_start_ns;
         let (name, cursor) = (handover.file_name.as_deref().unwrap_or_default(), &handover.cursor);
         let series = series.lock().unpoisoned();
         match InputWarning::report_end_of_file(name, cursor, cursor.end_of_file_error(), series.warnings()) {

@@ -43,7 +43,7 @@ pub fn run_file(
     let CaptureFile { name, input, cursor, size, progress } = file;
     let handle = &*run.handle;
     let max_spins = max_idle_spins(&input, &settings.cores);
-    let (rings, worker_waiters, output_waiter) = Rings::new(settings.workers());
+    let (rings, worker_waiters, output_waiter) = Rings::new(settings.workers(), settings.memory_pool.limit());
     let rings = Arc::new(rings);
     let reader = match ChunkReader::new(input, cursor, plan, settings, handle, &run.overload, &rings) {
         Ok(reader) => reader,

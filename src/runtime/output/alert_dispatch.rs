@@ -35,6 +35,15 @@ pub enum ActionMode {
     On(Vec<ActionQueue>),
 }
 
+impl ActionMode {
+    fn actions(&self) -> &[ActionQueue] {
+        match self {
+            ActionMode::On(actions) => actions,
+            ActionMode::Off | ActionMode::DryRun => &[],
+        }
+    }
+}
+
 /// The counters of the alerts and of their delivery.
 pub(super) struct DispatchStats {
     pub alerts: AlertStats,
@@ -130,15 +139,15 @@ impl AlertDispatcher {
         }
     }
 
-    /// Raises the alerts that the observed rows call for, and runs the timers up to `now`. Every row up to that time
-    /// must have been observed.
-    pub(super) fn advance(&mut self, now: i64) {
+    /// Raises the alerts that the observed rows call for, and runs the timers. `now_of` returns the time up to which
+    /// every row of the output with a given index has been observed.
+    pub(super) fn advance(&mut self, now_of: impl Fn(usize) -> i64) {
         if self.tracker.has_rules() {
             // The tracker saves its state before it sends a raise, but after it sends a clear. Raises and clears are
             // therefore flushed separately.
             self.tracker.raise_candidates();
             self.send_pending_events();
-            self.tracker.run_timers(now);
+            self.tracker.run_timers(now_of);
             self.send_pending_events();
         }
     }
@@ -148,7 +157,10 @@ impl AlertDispatcher {
     pub(super) fn poll(&mut self) {
         if self.last_poll.elapsed() >= POLL_INTERVAL {
             self.last_poll = Instant::now();
-            self.tracker.apply_operator_requests(wall_clock());
+            let actions = self.action_mode.actions();
+            let discard_clear = |id: &str| actions.iter().for_each(|action| action.discard_clear(id));
+            self.tracker.apply_operator_requests(wall_clock(), discard_clear);
+            self.update_pending_clears();
             self.send_pending_events();
             self.report_action_failures();
         }
@@ -156,17 +168,28 @@ impl AlertDispatcher {
 
     /// Sends the events that the tracker has ready.
     pub(super) fn send_pending_events(&mut self) {
-        // The tracker is moved out for the call, because the closure borrows the rest of `self`.
-        let mut tracker = std::mem::take(&mut self.tracker);
-        tracker.send_events(|event| {
+        let events = self.tracker.take_events();
+        for event in &events {
             // The event of an alert without a life cycle has no state, and counts as a raise.
             let is_raise = matches!(event.state(), None | Some("raised"));
             if is_raise && let Some(count) = self.raise_counts.get_mut(&event.name) {
                 *count += 1;
             }
             self.notify(event);
-        });
-        self.tracker = tracker;
+        }
+        // The saved state no longer calls for these events, so the spools must be on disk before that state is.
+        if events.iter().any(|event| event.is_raise() || event.is_clear()) {
+            self.syslog.sync();
+            self.actions().iter().for_each(ActionQueue::sync);
+            self.update_pending_clears();
+        }
+        self.tracker.save_if_changed();
+    }
+
+    fn update_pending_clears(&mut self) {
+        let actions = self.action_mode.actions();
+        let pending_clears = actions.iter().flat_map(ActionQueue::pending_clears).collect();
+        self.tracker.set_pending_clears(pending_clears, |name| actions.iter().any(|action| action.is_named(name)));
     }
 
     /// Sends an alert event or a system event to all its receivers.
@@ -214,10 +237,7 @@ impl AlertDispatcher {
     }
 
     fn actions(&self) -> &[ActionQueue] {
-        match &self.action_mode {
-            ActionMode::On(actions) => actions,
-            ActionMode::Off | ActionMode::DryRun => &[],
-        }
+        self.action_mode.actions()
     }
 
     /// Waits until the events so far have been written to the `--events` file. Returns false if any could not be.
@@ -259,6 +279,8 @@ impl AlertDispatcher {
         self.tracker.finish();
         self.send_pending_events();
         let actions = self.finish_actions();
+        self.update_pending_clears();
+        self.tracker.save_if_changed();
         self.report_action_failures();
         if let Some(recorder) = &mut self.recorder {
             recorder.finish();

@@ -17,29 +17,48 @@
 //! ```
 //!
 //! Windows with the same end are emitted in the order of their outputs.
+//!
+//! A live run gives up this order rather than delay an alert. An output does not [wait long](super::watermarks) for a
+//! slower output, and while the merger has a backlog of rows, the rows of alerts go first.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use super::packet_queue::{PacketArrival, PacketQueue, QueuedBatch};
+use super::held_rows::{ALERT_PACKETS, HeldRows, OutputWindowKey, RowSource};
+use super::packet_queue::{PacketArrival, QueuedBatch};
 use super::provenance::{ProvenanceTracker, window_row_id};
 use super::sinks::Sinks;
-use crate::exec::{
-    BatchPool, Destination, EdgeLoss, ExecContext, Frontier, MemoryPool, MemoryReservation, Message, Progress,
-    Watermark, sort_rows,
-};
+use super::watermarks::OutputWatermarks;
+use crate::exec::{BatchPool, Destination, EdgeLoss, ExecContext, Message, Progress, Watermark, sort_rows};
 use crate::metrics::Ticker;
 use crate::runtime::rings::{IdleWaiter, Rings};
-use crate::runtime::state::RunContext;
+use crate::runtime::state::{OverloadCause, RunContext};
 use crate::sink::{OutputRow, RowProvenance};
-use crate::sql::physical::{OutputOrder, Plan, Role, Target};
+use crate::sql::physical::{OutputOrder, Plan, Priority, Role, Target};
+use crate::types::time::{END, Interval, wall_clock};
 use crate::types::{Batch, Quality};
 
-/// Identifies one window of one output. Windows are emitted in the order of these keys.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct OutputWindowKey {
-    end: i64,
-    output_index: usize,
+/// A live run emits this many rows, and then attends to its ring and to the alerts again.
+const MAX_LIVE_ROWS_PER_STEP: usize = 8192;
+
+/// What the merger needs to know about a live run.
+pub struct LiveOutput<'a> {
+    /// Returns the monotonic time in nanoseconds.
+    pub clock: Box<dyn Fn() -> i64 + Send + 'a>,
+    pub lateness_ns: i64,
+    /// How long after their end flows may still be exported. The data for this last part of the input is incomplete.
+    pub flow_lag_ns: i64,
+    /// Whether the next run will continue the windows that are open when this run stops.
+    pub takes_checkpoints: bool,
+}
+
+/// A window whose rows are being emitted.
+struct SortedWindow {
+    key: OutputWindowKey,
+    batch: Batch,
+    /// The indexes of the rows in `batch`, in the order of emission.
+    order: Vec<u32>,
+    emitted_rows: usize,
+    provenance: Option<RowProvenance>,
 }
 
 /// Buffers the result rows of one plan until they can be emitted in order.
@@ -47,6 +66,9 @@ pub struct OutputMerger<'a> {
     plan: &'a Plan,
     pub sinks: &'a mut Sinks,
     run: &'a RunContext,
+    live: Option<LiveOutput<'a>>,
+    /// The time at which the plan took over.
+    started_at: i64,
     /// This is `None` except on an aggregator.
     pub provenance: Option<ProvenanceTracker>,
     /// True while an aggregator replays the log after a restart. Rows are then dropped, because the previous process
@@ -54,22 +76,17 @@ pub struct OutputMerger<'a> {
     is_muted: bool,
     /// The mirror port forwards one packet in this many.
     mirror_weight: u64,
-    /// How long after their end flows may still be exported. The data for this last part of the input is incomplete.
-    flow_lag_ns: i64,
 
-    /// The watermarks of the producers of each origin that feeds an output. The key is the index of a stage, or `None`
-    /// for the low level.
-    frontiers: BTreeMap<Option<usize>, Frontier>,
-    /// The number of producers of each origin.
-    shards: usize,
-    /// The watermark up to which rows have been emitted.
+    watermarks: OutputWatermarks,
+    /// The watermark up to which the rows of all outputs have been emitted.
     emitted_watermark: Watermark,
-
-    /// The rows of the windows that have not been emitted, unsorted.
-    windows: BTreeMap<OutputWindowKey, Batch>,
+    held: HeldRows,
+    /// The window in which the previous step reached its limit of rows.
+    unfinished_window: Option<SortedWindow>,
+    /// Whether the previous step left rows that were ready.
+    has_backlog: bool,
     /// The end of the most recently emitted window.
     last_window_end: Option<i64>,
-    selected_packets: PacketQueue,
     /// How many more rows each output may emit before it reaches its `LIMIT`. Only outputs of selected packets are
     /// limited here, and the others have `u64::MAX`.
     pub rows_until_limit: Vec<u64>,
@@ -78,16 +95,9 @@ pub struct OutputMerger<'a> {
     window_closed_at_ns: u64,
     /// The value of `window_closed_at_ns` for which the latency was last recorded.
     measured_closed_at_ns: u64,
-
-    /// The size of the rows in `windows` and `selected_packets`.
-    buffered_bytes: usize,
-    /// While the run is over its memory limit, a window that is larger than this accepts no more rows. A limit is
-    /// needed here because a join can emit far more than it stores. This is `None` if the run may not evict.
-    max_window_bytes: Option<usize>,
-    memory_pool: Arc<MemoryPool>,
-    reservation: MemoryReservation,
 }
 
+// Receiving rows and watermarks.
 impl<'a> OutputMerger<'a> {
     /// Creates the merger of `plan`, and switches the sinks and the metrics over to that plan.
     ///
@@ -101,8 +111,10 @@ impl<'a> OutputMerger<'a> {
     ) -> OutputMerger<'a> {
         sinks.set_plan(plan, now);
         run.metrics.reset_costs();
-        run.metrics.update(|stats| stats.partition.clone_from(&plan.partition.name));
-        let output_edges = plan.edges.iter().filter(|edge| plan.leaves_engine(edge));
+        run.metrics.update(|stats| {
+            stats.partition.clone_from(&plan.partition.name);
+            stats.table_bytes.clone_from(&plan.table_bytes);
+        });
         let row_limit = |order: &OutputOrder| match order {
             OutputOrder::ByArrival { limit } => *limit,
             OutputOrder::ByWindow(_) => u64::MAX,
@@ -111,30 +123,29 @@ impl<'a> OutputMerger<'a> {
             plan,
             sinks,
             run,
+            live: None,
+            started_at: now,
             provenance: (plan.role == Role::Aggregator).then(ProvenanceTracker::default),
             is_muted: false,
             mirror_weight: context.mirror_weight,
-            flow_lag_ns: 0,
-            frontiers: output_edges.map(|edge| (edge.origin.stage(), Frontier::new(context.shards))).collect(),
-            shards: context.shards,
+            watermarks: OutputWatermarks::new(plan, context.shards),
             emitted_watermark: Watermark::FIRST,
-            windows: BTreeMap::new(),
+            held: HeldRows::new(plan.outputs.len(), context),
+            unfinished_window: None,
+            has_backlog: false,
             last_window_end: None,
-            selected_packets: PacketQueue::default(),
             rows_until_limit: plan.outputs.iter().map(|output| row_limit(&output.order)).collect(),
             window_closed_at_ns: 0,
             measured_closed_at_ns: 0,
-            buffered_bytes: 0,
-            max_window_bytes: context.may_evict.then_some(context.memory_pool.limit() / 2),
-            memory_pool: context.memory_pool.clone(),
-            reservation: MemoryReservation::new(&context.memory_pool),
         }
     }
 
-    /// Keeps the alerts' timers from running during the last `flow_lag_ns` of the input, whose flows may not all have
-    /// been exported.
-    pub fn with_flow_lag(self, flow_lag_ns: i64) -> OutputMerger<'a> {
-        OutputMerger { flow_lag_ns, ..self }
+    pub fn for_live_run(self, live: LiveOutput<'a>) -> OutputMerger<'a> {
+        OutputMerger { live: Some(live), ..self }
+    }
+
+    fn flow_lag_ns(&self) -> i64 {
+        self.live.as_ref().map_or(0, |live| live.flow_lag_ns)
     }
 
     /// The loop of the `output` thread. Returns when every producer has sent its last watermark, or the run fails.
@@ -142,13 +153,11 @@ impl<'a> OutputMerger<'a> {
     /// A live run calls this again for each epoch. The rows that are still buffered carry over.
     pub fn run(&mut self, rings: &Rings, mut waiter: IdleWaiter) {
         let mut metrics_ticker = Ticker::new();
-        for frontier in self.frontiers.values_mut() {
-            *frontier = Frontier::new(self.shards);
-        }
+        self.watermarks.reset_producers();
         self.emitted_watermark = Watermark::FIRST;
         while !self.is_done() && !self.run.handle.has_failed() {
             let has_received = rings.receive(Destination::Output, |message| self.receive(message, &rings.batch_pool));
-            if !has_received {
+            if !has_received && !self.has_backlog {
                 let is_blocked = false;
                 waiter.wait(is_blocked);
             }
@@ -167,7 +176,9 @@ impl<'a> OutputMerger<'a> {
     pub fn receive(&mut self, message: Message, batch_pool: &BatchPool) {
         match message {
             Message::Progress(progress) => self.receive_progress(progress),
-            Message::Rows { edge, producer, batch } => self.receive_rows(edge, producer, batch, batch_pool),
+            Message::Rows { edge, producer, batch } => {
+                self.receive_rows(RowSource { edge_index: edge, producer }, batch, batch_pool)
+            }
         }
     }
 
@@ -177,64 +188,48 @@ impl<'a> OutputMerger<'a> {
             match (&mut self.sinks.uplink, edge.target) {
                 (Some(uplink), _) if self.plan.is_shipped(edge) => uplink.record_loss(edge_index, loss),
                 // The loss may have removed all of an alert's rows, so their absence must not clear the alert.
-                (None, Target::Output(output_index)) if loss.completeness.quality == Quality::LowerBound => {
+                (None, Target::Output(output_index)) if loss.completeness.may_hide_incident() => {
                     self.sinks.alerts.tracker.record_data_gap(output_index, loss.times);
                 }
                 _ => {}
             }
         }
-        if let Some(frontier) = self.frontiers.get_mut(&progress.origin) {
-            frontier.advance(progress.producer, progress.watermark);
-        }
+        self.watermarks.receive(&progress);
         self.window_closed_at_ns = self.window_closed_at_ns.max(progress.closed_at_ns);
     }
 
-    fn receive_rows(&mut self, edge_index: usize, producer: usize, batch: Batch, batch_pool: &BatchPool) {
+    fn receive_rows(&mut self, source: RowSource, batch: Batch, batch_pool: &BatchPool) {
         if let Some(uplink) = &mut self.sinks.uplink {
-            uplink.ship_batch(edge_index, &batch);
+            uplink.ship_batch(source.edge_index, &batch);
             batch_pool.recycle(batch);
             return;
         }
-        let Target::Output(output_index) = self.plan.edges[edge_index].target else { return };
-        match self.plan.outputs[output_index].order {
-            OutputOrder::ByArrival { .. } => {
-                self.buffered_bytes += batch.allocated_bytes();
-                self.selected_packets.push(edge_index, output_index, producer, batch);
-            }
-            OutputOrder::ByWindow(_) => {
-                self.append_to_window(output_index, &batch);
-                batch_pool.recycle(batch);
-            }
+        let Target::Output(output_index) = self.plan.edges[source.edge_index].target else { return };
+        let (output, rows, times) = (&self.plan.outputs[output_index], batch.len, batch.times);
+        if !self.held.add(output_index, output, source, batch, batch_pool) {
+            self.sinks.alerts.tracker.record_data_gap(output.keeps_alert_open.unwrap_or(output_index), times);
+            self.run.metrics.update(|stats| stats.rows.evicted += rows as u64);
+            let now = if self.live.is_some() { wall_clock() } else { times.from };
+            self.run.overload.record(OverloadCause::Memory, Interval::at_window_end(now));
         }
-    }
-
-    /// Copies a batch into its window. If memory is short, the rows are dropped and the window becomes a lower bound.
-    fn append_to_window(&mut self, output_index: usize, batch: &Batch) {
-        let window = self.windows.entry(OutputWindowKey { end: batch.times.to, output_index }).or_default();
-        if self
-            .max_window_bytes
-            .is_some_and(|max_bytes| window.allocated_bytes() > max_bytes && self.memory_pool.is_over_limit())
-        {
-            window.completeness.quality = Quality::LowerBound;
-            self.run.metrics.update(|stats| stats.rows.evicted += batch.len as u64);
-            return;
-        }
-        self.buffered_bytes -= window.allocated_bytes();
-        window.append(&batch.column_refs(), &batch.all_rows());
-        window.completeness = window.completeness.worst(batch.completeness);
-        self.buffered_bytes += window.allocated_bytes();
     }
 
     /// Emits the rows that the messages so far allow, and does the periodic work of the output thread.
     pub fn step(&mut self, batch_pool: &BatchPool, metrics_ticker: &mut Ticker) {
         self.sinks.report_overload(&self.run.overload);
+        let has_advanced_alone = self.watermarks.update(self.live.as_ref().map(|live| (live.clock)()));
+        let watermark = self.watermarks.slowest;
         if self.is_muted {
             self.discard_closed_windows();
         } else {
             self.sinks.alerts.poll();
-            self.emit_ready_rows(batch_pool);
+            if let Some(uplink) = &mut self.sinks.uplink {
+                uplink.advance_watermark(watermark);
+                self.emitted_watermark = watermark;
+            } else if watermark != self.emitted_watermark || has_advanced_alone || self.has_backlog {
+                self.emit_ready_rows(batch_pool);
+            }
         }
-        self.reservation.resize(self.buffered_bytes);
         if metrics_ticker.is_due(&self.run.metrics) {
             self.publish_metrics();
         }
@@ -242,6 +237,23 @@ impl<'a> OutputMerger<'a> {
 
     pub fn publish_metrics(&mut self) {
         self.sinks.publish_metrics(self.plan, &self.run.metrics);
+        if self.live.is_some() && self.sinks.uplink.is_none() {
+            let due_times = self.alert_due_times(self.closing_delay_ns());
+            self.run.metrics.update(|stats| stats.alerts_due_at = due_times);
+        }
+    }
+
+    /// Returns, by the name of each alert, the time by which its next window should have been emitted. A window closes
+    /// `closing_delay_ns` after its end.
+    fn alert_due_times(&self, closing_delay_ns: i64) -> BTreeMap<String, i64> {
+        let outputs = self.plan.outputs.iter().zip(self.emitted_times()).enumerate();
+        let due_times =
+            outputs.filter(|(_, (output, _))| output.severity.is_some()).map(|(index, (output, emitted))| {
+                let first_close = self.started_at.saturating_sub(closing_delay_ns);
+                let window_end = self.watermarks.next_window_end(self.plan, index, emitted.max(first_close));
+                (output.name.clone(), window_end.saturating_add(closing_delay_ns))
+            });
+        due_times.collect()
     }
 
     /// Drops rows instead of emitting them, until [`OutputMerger::unmute`] is called.
@@ -257,80 +269,157 @@ impl<'a> OutputMerger<'a> {
     #[cfg(feature = "cluster")]
     pub fn unmute(&mut self, batch_pool: &BatchPool) {
         self.step(batch_pool, &mut Ticker::new());
-        while self.next_ready_packet(self.watermark()).is_some() {
-            // The merger is still muted, so the row is not sent, and its time does not matter.
-            self.emit_next_packet(0, batch_pool);
+        while self.ready_packet(self.held.earliest_packet_queue()).is_some() {
+            // The merger is still muted, so the row is not sent.
+            self.emit_next_packet(self.held.earliest_packet_queue(), batch_pool);
         }
         self.is_muted = false;
     }
 
     fn discard_closed_windows(&mut self) {
-        let closed_until = self.watermark().time;
-        let closed_windows = self.windows.extract_if(.., |key, _| key.end <= closed_until);
-        self.buffered_bytes -= closed_windows.map(|(_, window)| window.allocated_bytes()).sum::<usize>();
+        while let Some(window) = self.next_ready_window().and_then(|key| self.held.windows.remove(&key)) {
+            self.held.release(&window);
+        }
+    }
+}
+
+// Emitting rows.
+impl OutputMerger<'_> {
+    /// Returns the earliest buffered window that its output may emit.
+    fn next_ready_window(&self) -> Option<OutputWindowKey> {
+        self.ready_windows().next()
     }
 
-    /// Returns the minimum of the watermarks of all producers.
-    fn watermark(&self) -> Watermark {
-        Watermark::minimum(self.frontiers.values().map(Frontier::watermark))
+    fn ready_windows(&self) -> impl Iterator<Item = OutputWindowKey> {
+        let candidates = self.held.windows.keys().take_while(|key| key.end <= self.watermarks.latest_released);
+        candidates.filter(|key| key.end <= self.watermarks.released(key.output_index)).copied()
     }
 
-    /// Returns the end of the earliest buffered window, if `watermark` has closed that window.
-    fn next_ready_window_end(&self, watermark: Watermark) -> Option<i64> {
-        let (key, _) = self.windows.first_key_value()?;
-        (key.end <= watermark.time).then_some(key.end)
+    /// Returns the earliest packet of a queue, if no earlier packet or window can still arrive. In a live run, a packet
+    /// does not wait for the windows that wait for flow exports.
+    fn ready_packet(&self, queue: usize) -> Option<PacketArrival> {
+        let batch = self.held.packets[queue].peek()?;
+        let (packet, slowest) = (batch.next_arrival(), self.watermarks.slowest);
+        let released = self.watermarks.released(batch.output_index).saturating_add(self.flow_lag_ns());
+        (slowest.is_last || (packet.ordinal < slowest.ordinal && packet.arrival_watermark <= released))
+            .then_some(packet)
     }
 
-    /// Returns the earliest buffered packet, if `watermark` shows that no earlier packet or window can still arrive.
-    fn next_ready_packet(&self, watermark: Watermark) -> Option<PacketArrival> {
-        let packet = self.selected_packets.peek()?.next_arrival();
-        let is_ready =
-            watermark.is_last || (packet.ordinal < watermark.ordinal && packet.arrival_watermark <= watermark.time);
-        is_ready.then_some(packet)
-    }
-
-    /// Emits every row that no future row could precede, and runs the alerts' timers in between.
     fn emit_ready_rows(&mut self, batch_pool: &BatchPool) {
-        let watermark = self.watermark();
-        if let Some(uplink) = &mut self.sinks.uplink {
-            uplink.advance_watermark(watermark);
-            self.emitted_watermark = watermark;
+        if self.has_backlog {
+            self.emit_alerts_first(batch_pool);
         }
-        if watermark == self.emitted_watermark {
-            return;
-        }
-        loop {
-            let window_end = self.next_ready_window_end(watermark);
-            let packet = self.next_ready_packet(watermark);
-            // The alerts must observe all windows with the same end before they are evaluated for that time.
-            if window_end.is_none() || window_end != self.last_window_end {
-                self.advance_alerts(watermark, window_end, packet);
-            }
-            match (window_end, packet) {
-                (None, None) => break,
-                (Some(end), Some(packet)) if end <= packet.arrival_watermark => self.emit_next_window(),
-                (_, Some(packet)) => self.emit_next_packet(packet.time, batch_pool),
-                (Some(_), None) => self.emit_next_window(),
-            }
-        }
+        let max_rows = if self.live.is_some() { MAX_LIVE_ROWS_PER_STEP } else { usize::MAX };
+        self.has_backlog = !self.emit_in_order(max_rows, batch_pool);
         self.sinks.flush();
-        self.record_close_latency(watermark);
         if self.rows_until_limit.iter().all(|&rows| rows == 0) {
             self.run.handle.mark_limits_reached();
         }
-        self.emitted_watermark = watermark;
+        if !self.has_backlog {
+            self.record_close_latency(self.watermarks.slowest);
+            self.emitted_watermark = self.watermarks.slowest;
+        }
+    }
+
+    /// Emits up to `max_rows` of the rows that no future row could precede, and runs the alerts' timers in between. Returns
+    /// false if it reaches that limit.
+    fn emit_in_order(&mut self, mut max_rows: usize, batch_pool: &BatchPool) -> bool {
+        while max_rows > 0 {
+            if let Some(window) = self.unfinished_window.take() {
+                self.unfinished_window = self.emit_window_rows(window, &mut max_rows);
+                continue;
+            }
+            let window = self.next_ready_window();
+            let window_end = window.map(|key| key.end);
+            let queue = self.held.earliest_packet_queue();
+            let packet = self.ready_packet(queue);
+            // The alerts must observe all windows with the same end before they are evaluated for that time.
+            if window_end.is_none() || window_end != self.last_window_end {
+                self.advance_alerts(window_end, packet);
+            }
+            match (window, packet) {
+                (None, None) => return true,
+                (Some(key), _) if packet.is_none_or(|packet| key.end <= packet.arrival_watermark) => {
+                    self.last_window_end = Some(key.end);
+                    self.unfinished_window = self.sort_window(key);
+                }
+                _ => {
+                    self.emit_next_packet(queue, batch_pool);
+                    max_rows -= 1;
+                }
+            }
+        }
+        false
+    }
+
+    /// Emits the ready rows of the alerts ahead of their turn. A very large window waits for its turn, unless its alert is
+    /// critical.
+    fn emit_alerts_first(&mut self, batch_pool: &BatchPool) {
+        let outputs = &self.plan.outputs;
+        let mut is_waiting = vec![false; outputs.len()];
+        if let Some(window) = &self.unfinished_window {
+            is_waiting[window.key.output_index] = true;
+        }
+        let alert_windows: Vec<_> =
+            self.ready_windows().filter(|key| outputs[key.output_index].feeds_alert()).collect();
+        for key in alert_windows {
+            let is_large = self.held.windows[&key].len > MAX_LIVE_ROWS_PER_STEP;
+            is_waiting[key.output_index] |= is_large && outputs[key.output_index].priority != Priority::Critical;
+            if !is_waiting[key.output_index]
+                && let Some(window) = self.sort_window(key)
+            {
+                let mut max_rows = usize::MAX;
+                self.emit_window_rows(window, &mut max_rows);
+            }
+        }
+        for _ in 0..MAX_LIVE_ROWS_PER_STEP {
+            if self.ready_packet(ALERT_PACKETS).is_none() {
+                break;
+            }
+            self.emit_next_packet(ALERT_PACKETS, batch_pool);
+        }
+        let (emitted_times, observed_until) = (self.emitted_times(), self.observed_until());
+        self.sinks.alerts.advance(|output_index| emitted_times[output_index].min(observed_until));
+    }
+
+    /// Returns, for each alert's output, the time up to which all its rows have been emitted.
+    fn emitted_times(&self) -> Vec<i64> {
+        let outputs = &self.plan.outputs;
+        let mut times: Vec<i64> = (0..outputs.len()).map(|index| self.watermarks.released(index)).collect();
+        for key in self.ready_windows().chain(self.unfinished_window.as_ref().map(|window| window.key)) {
+            let time = &mut times[outputs[key.output_index].keeps_alert_open.unwrap_or(key.output_index)];
+            *time = (*time).min(key.end - 1);
+        }
+        if let Some(packet) = self.ready_packet(ALERT_PACKETS) {
+            for (time, _) in times
+                .iter_mut()
+                .zip(outputs)
+                .filter(|(_, output)| matches!(output.order, OutputOrder::ByArrival { .. }))
+            {
+                *time = (*time).min(packet.arrival_watermark);
+            }
+        }
+        times
+    }
+
+    /// A window that the end of the input has truncated must not clear an alert, so no timer runs beyond this time.
+    fn observed_until(&self) -> i64 {
+        self.watermarks.slowest.observed.to.min(self.live_end_of_input()).saturating_sub(self.flow_lag_ns())
+    }
+
+    /// Returns the time at which a live run stopped. This is [`END`] until then, and in any other run.
+    fn live_end_of_input(&self) -> i64 {
+        if self.live.is_some() { self.run.handle.end_of_input() } else { END }
     }
 
     /// Advances the alerts to the latest time for which all rows have been emitted. The arguments are the next window
     /// and the next packet that are ready.
-    fn advance_alerts(&mut self, watermark: Watermark, window_end: Option<i64>, packet: Option<PacketArrival>) {
+    fn advance_alerts(&mut self, window_end: Option<i64>, packet: Option<PacketArrival>) {
         // A packet comes after the windows that end at its arrival watermark, and before any that end later.
         let packet_position = packet.map(|packet| packet.arrival_watermark.saturating_add(1));
         let next_position = [window_end, packet_position].into_iter().flatten().min();
-        let emitted_until = next_position.map_or(watermark.time, |position| position - 1);
-        // A window that the end of the input has truncated must not clear an alert.
-        let observed_until = watermark.observed.to.saturating_sub(self.flow_lag_ns);
-        self.sinks.alerts.advance(emitted_until.min(observed_until));
+        let max_time = next_position.map_or(END, |position| position - 1).min(self.observed_until());
+        self.sinks.alerts.advance(|output_index| self.watermarks.released(output_index).min(max_time));
     }
 
     /// Records the time from a low level's closing of a window until now, once for each such closing.
@@ -343,25 +432,57 @@ impl<'a> OutputMerger<'a> {
         }
     }
 
-    /// Sorts the rows of the earliest buffered window, and sends them to the sinks.
-    fn emit_next_window(&mut self) {
-        let Some((key, mut batch)) = self.windows.pop_first() else { return };
-        self.last_window_end = Some(key.end);
+    /// Takes a window out of the buffer, and sorts its rows.
+    fn sort_window(&mut self, key: OutputWindowKey) -> Option<SortedWindow> {
+        let mut batch = self.held.windows.remove(&key)?;
         let output = &self.plan.outputs[key.output_index];
-        let OutputOrder::ByWindow(sort_keys) = &output.order else { return };
+        let OutputOrder::ByWindow(sort_keys) = &output.order else { return None };
+        if self.is_continued_by_next_run(key) {
+            batch.completeness.quality = Quality::LowerBound;
+            batch.completeness.is_provisional = true;
+        }
+        self.sinks.preview(output, &batch);
+        let provenance = self.window_provenance(key, &mut batch);
+        Some(SortedWindow { key, order: sort_rows(&batch, sort_keys), batch, emitted_rows: 0, provenance })
+    }
+
+    /// Returns whether a stop has cut this window short, and the final checkpoint holds the same packets. The next run then
+    /// emits the window again.
+    fn is_continued_by_next_run(&self, key: OutputWindowKey) -> bool {
+        // A step back of the clock also ends the input, but nothing continues the windows then.
+        let is_cut_short = key.end > self.live_end_of_input().saturating_sub(self.closing_delay_ns())
+            && self.watermarks.released(key.output_index) == END;
+        is_cut_short
+            && self.live.as_ref().is_some_and(|live| live.takes_checkpoints)
+            && self.plan.depends_on_checkpoint(key.output_index)
+    }
+
+    fn closing_delay_ns(&self) -> i64 {
+        self.live.as_ref().map_or(0, |live| live.lateness_ns.saturating_add(live.flow_lag_ns))
+    }
+
+    /// Sends up to `max_rows` rows of a window to the sinks, and subtracts them from `max_rows`. Returns the window if it has
+    /// more rows.
+    fn emit_window_rows(&mut self, mut window: SortedWindow, max_rows: &mut usize) -> Option<SortedWindow> {
+        let SortedWindow { key, ref batch, ref order, emitted_rows, ref mut provenance } = window;
+        let output = &self.plan.outputs[key.output_index];
         // If the input ends within a window, the window's events get the time of that end, not a time in the future.
         let time = key.end.min(self.run.handle.end_of_input());
-
-        self.sinks.preview(output, &batch);
-        let mut provenance = self.window_provenance(key, &mut batch);
-        for (position, row_index) in (0..).zip(sort_rows(&batch, sort_keys)) {
-            if let Some(provenance) = &mut provenance {
+        let count = (order.len() - emitted_rows).min(*max_rows);
+        for (position, &row_index) in (emitted_rows as u64..).zip(&order[emitted_rows..][..count]) {
+            if let Some(provenance) = provenance {
                 provenance.id = window_row_id(&output.name, key.end, position);
             }
-            let row = OutputRow { output, batch: &batch, index: row_index as usize, provenance: provenance.as_ref() };
+            let row = OutputRow { output, batch, index: row_index as usize, provenance: provenance.as_ref() };
             self.sinks.send(key.output_index, row, time);
         }
-        self.buffered_bytes -= batch.allocated_bytes();
+        *max_rows -= count;
+        window.emitted_rows += count;
+        if window.emitted_rows < window.order.len() {
+            return Some(window);
+        }
+        self.held.release(&window.batch);
+        None
     }
 
     /// On an aggregator, returns the provenance that the rows of a window share, with an id of 0. If a sensor is
@@ -380,12 +501,11 @@ impl<'a> OutputMerger<'a> {
         Some(RowProvenance { id: 0, missing_sensors })
     }
 
-    /// Removes the earliest buffered packet, and sends its row to the sinks unless the merger is muted or the output
-    /// has reached its `LIMIT`.
-    fn emit_next_packet(&mut self, time: i64, batch_pool: &BatchPool) {
-        let Some(&QueuedBatch { key, output_index, ref batch, next_row }) = self.selected_packets.peek() else {
-            return;
-        };
+    /// Removes the earliest packet of a queue, and sends its row to the sinks unless the merger is muted or the output has
+    /// reached its `LIMIT`.
+    fn emit_next_packet(&mut self, queue: usize, batch_pool: &BatchPool) {
+        let Some(queued) = self.held.packets[queue].peek() else { return };
+        let QueuedBatch { key, output_index, ref batch, next_row } = *queued;
         let row = OutputRow { output: &self.plan.outputs[output_index], batch, index: next_row, provenance: None };
         // The id is computed even for a row that is not sent, because it affects the ids of identical rows after it.
         let provenance = self.provenance.as_mut().map(|tracker| RowProvenance {
@@ -394,10 +514,14 @@ impl<'a> OutputMerger<'a> {
         });
         if self.rows_until_limit[output_index] > 0 && !self.is_muted {
             self.rows_until_limit[output_index] -= 1;
-            self.sinks.send(output_index, OutputRow { provenance: provenance.as_ref(), ..row }, time);
+            self.sinks.send(
+                output_index,
+                OutputRow { provenance: provenance.as_ref(), ..row },
+                queued.next_arrival().time,
+            );
         }
-        if let Some(finished_batch) = self.selected_packets.pop_row() {
-            self.buffered_bytes -= finished_batch.allocated_bytes();
+        if let Some(finished_batch) = self.held.packets[queue].pop_row() {
+            self.held.release(&finished_batch);
             batch_pool.recycle(finished_batch);
         }
     }

@@ -15,16 +15,18 @@
 
 mod alert_dispatch;
 mod finish;
+mod held_rows;
 mod key_matcher;
 mod merger;
 mod packet_queue;
 mod provenance;
 mod sinks;
 mod uplink;
+mod watermarks;
 
 pub use alert_dispatch::{ActionMode, AlertDispatcher};
 pub use finish::finish_run;
-pub use merger::OutputMerger;
+pub use merger::{LiveOutput, OutputMerger};
 pub use sinks::Sinks;
 #[cfg(feature = "cluster")]
 pub use uplink::Uplink;

@@ -8,11 +8,21 @@
 //! - [`ShedController`] keeps a live worker from overflowing its capture ring. It depends on measured CPU time.
 //!
 //! A live worker uses the higher of the two factors.
+//!
+//! Sampling does not help a query whose cost is in the high level, such as a self-join. Two more mechanisms protect the
+//! other queries of a live shard from it:
+//!
+//! - [`QueueDelayControl`] discards the rows of the lowest priorities while messages wait too long in the shard's ring.
+//! - [`SlowStageControl`] throttles, and finally restarts, a stage that falls behind its input.
 
 mod budget;
 mod controller;
 #[cfg(test)]
 mod controller_tests;
+mod queue_delay;
+mod slow_stages;
 
 pub use budget::{BudgetShedder, SLICE_NS, ShedSpan, shed_intervals};
 pub use controller::{BufferFills, ShedController, WorkerEffort};
+pub use queue_delay::QueueDelayControl;
+pub use slow_stages::SlowStageControl;

@@ -16,7 +16,7 @@ use crate::alert::{AlertTracker, SyslogClient, SyslogFormatter};
 use crate::exec::{Destination, DetachedState, Shard};
 use crate::metrics::{Stats, Ticker};
 use crate::runtime::live::{
-    LiveShared, LiveWorker, ShardStatus, WorkerCommand, WorkerInput, WorkerPipeline, run_shard_round,
+    LiveShard, LiveShared, LiveWorker, ShardStatus, WorkerCommand, WorkerInput, WorkerPipeline,
 };
 use crate::runtime::output::{ActionMode, AlertDispatcher, OutputMerger, Sinks, finish_run};
 use crate::runtime::rings::{Outbox, Rings};
@@ -32,7 +32,7 @@ const ROWS_FILE: &str = "rows";
 const EVENTS_FILE: &str = "events";
 const RECEIVER_SOCKET: &str = "syslog";
 
-const SHARD_ROUNDS_PER_TICK: usize = 40;
+const SHARD_ROUNDS_PER_TICK: usize = 10;
 /// This budget is above the normal traffic of 400 packets a second, and below the 1,000 of a flood.
 const BUDGET: Budget = Budget::PacketsPerSecond(600.0);
 
@@ -106,13 +106,17 @@ fn run_epoch(
 ) -> EpochEnd {
     let is_live = true;
     let context = shared.settings.exec_context(plan, is_live);
-    let (rings, ..) = Rings::new(WORKERS);
+    let (rings, ..) = Rings::new(WORKERS, usize::MAX);
     let mut shards: Vec<_> = (0..WORKERS).map(|index| Shard::new(plan, index, &context)).collect();
     let now = shared.wall_clock.window_time();
     if let Some(saved_state) = saved_state {
         saved_state.attach_to(&mut shards, now);
     }
-    let mut merger = OutputMerger::new(plan, &context, sinks, shared.run, now);
+    let mut shards: Vec<_> =
+        shards.into_iter().enumerate().map(|(index, shard)| LiveShard::new(shard, index, plan, shared)).collect();
+    let takes_checkpoints = false;
+    let mut merger = OutputMerger::new(plan, &context, sinks, shared.run, now)
+        .for_live_run(shared.output_settings(takes_checkpoints));
     let mut metrics_ticker = Ticker::new();
     let mut workers: Vec<_> = workers
         .iter_mut()
@@ -124,6 +128,7 @@ fn run_epoch(
     let mut shard_outboxes: Vec<_> = (0..WORKERS).map(|_| Outbox::new(&rings)).collect();
     let mut is_shard_done = [false; WORKERS];
     let mut command = WorkerCommand::Capture;
+    shared.command.store(command);
 
     loop {
         let are_workers_done = workers.iter().all(|worker| worker.phase == WorkerPhase::Done);
@@ -134,6 +139,7 @@ fn run_epoch(
         assert!(world.tick < 4 * TRAFFIC_TICKS, "the run is stuck");
         if command == WorkerCommand::Capture {
             command = supervise(world, shared);
+            shared.command.store(command);
         }
         for (index, worker) in workers.iter_mut().enumerate() {
             if !world.is_stalled(SimulatedThread::Worker(index)) {
@@ -143,7 +149,7 @@ fn run_epoch(
         for (index, (shard, outbox)) in shards.iter_mut().zip(&mut shard_outboxes).enumerate() {
             if !world.is_stalled(SimulatedThread::Shard(index)) {
                 for _ in 0..SHARD_ROUNDS_PER_TICK {
-                    is_shard_done[index] = run_shard_round(shard, index, &rings, outbox) == ShardStatus::Done;
+                    is_shard_done[index] = shard.run_round(&rings, outbox) == ShardStatus::Done;
                 }
             }
         }
@@ -153,6 +159,7 @@ fn run_epoch(
         }
     }
     merger.publish_metrics();
+    let shards = shards.into_iter().map(|live| live.shard).collect();
     EpochEnd { command, saved_state: DetachedState::from_shards(shards, command == WorkerCommand::StartOver) }
 }
 

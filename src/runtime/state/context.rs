@@ -9,6 +9,7 @@ use super::run_handle::RunHandle;
 use crate::exec::EvictionStats;
 use crate::metrics::{MetricsRegistry, TrafficStats};
 use crate::runtime::settings::Settings;
+use crate::threads::FailureReason;
 use crate::types::time::Interval;
 
 /// The shared parts of one run. Code that needs only one part takes that part instead of the whole context.
@@ -28,16 +29,20 @@ pub struct RunContext {
 impl RunContext {
     /// Creates the context of the process's main run. The calling thread becomes the run's supervisor.
     pub fn new(settings: &Settings) -> Arc<RunContext> {
-        RunContext::with_parent(settings, None)
+        RunContext::with_parent(settings, None, None)
     }
 
     /// Creates the context of an ad hoc query. The calling thread becomes the query's supervisor, and stops logging.
-    pub fn for_ad_hoc_query(settings: &Settings, parent: &Arc<RunContext>) -> Arc<RunContext> {
+    pub fn for_ad_hoc_query(settings: &Settings, parent: &Arc<RunContext>, failure: FailureReason) -> Arc<RunContext> {
         crate::log::mute_thread();
-        RunContext::with_parent(settings, Some(parent.clone()))
+        RunContext::with_parent(settings, Some(parent.clone()), Some(failure))
     }
 
-    fn with_parent(settings: &Settings, parent: Option<Arc<RunContext>>) -> Arc<RunContext> {
+    fn with_parent(
+        settings: &Settings,
+        parent: Option<Arc<RunContext>>,
+        ad_hoc_failure: Option<FailureReason>,
+    ) -> Arc<RunContext> {
         let is_ad_hoc = parent.is_some();
         let metrics = MetricsRegistry::new(&settings.cores, &settings.memory_pool);
         // The console and `wireql top`, which read the traffic statistics, also read the recent results.
@@ -46,7 +51,7 @@ impl RunContext {
             metrics.enable_periodic_publishing();
         }
         Arc::new(RunContext {
-            handle: Arc::new(RunHandle::new(is_ad_hoc)),
+            handle: Arc::new(RunHandle::new(ad_hoc_failure)),
             overload: OverloadEvents::default(),
             metrics,
             recent_results: Arc::new(RecentResults::new(is_ad_hoc)),

@@ -16,7 +16,7 @@ use std::thread::{self, Scope, ScopedJoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use crate::runtime::cores;
-use crate::threads::propagate_panic;
+use crate::threads::{FailureReason, contain_panics, propagate_panic};
 use crate::types::time::END;
 
 /// How often the supervisor checks the clock and the reload flag.
@@ -38,16 +38,17 @@ pub struct RunHandle {
     limits_reached: AtomicBool,
     output_done: AtomicBool,
     /// The reason for the first failure.
-    failure: OnceLock<String>,
+    failure: FailureReason,
     /// The time at which the input ended, or [`END`] while it continues.
     end_of_input: AtomicI64,
 }
 
 impl RunHandle {
-    /// Creates a handle. The calling thread becomes the supervisor.
-    pub fn new(is_ad_hoc: bool) -> RunHandle {
+    /// Creates a handle. The calling thread becomes the supervisor. An ad hoc query passes the reason that a panic in
+    /// any of its threads sets.
+    pub fn new(ad_hoc_failure: Option<FailureReason>) -> RunHandle {
         RunHandle {
-            is_ad_hoc,
+            is_ad_hoc: ad_hoc_failure.is_some(),
             started: Instant::now(),
             supervisor: thread::current(),
             deadline: OnceLock::new(),
@@ -57,7 +58,7 @@ impl RunHandle {
             reload_requested: AtomicBool::new(false),
             limits_reached: AtomicBool::new(false),
             output_done: AtomicBool::new(false),
-            failure: OnceLock::new(),
+            failure: ad_hoc_failure.unwrap_or_default(),
             end_of_input: AtomicI64::new(END),
         }
     }
@@ -222,10 +223,11 @@ impl RunHandle {
         name: String,
         work: impl FnOnce() -> T + Send + 'scope,
     ) -> Option<ScopedJoinHandle<'scope, T>> {
-        let is_ad_hoc = self.is_ad_hoc;
+        let (is_ad_hoc, failure) = (self.is_ad_hoc, self.failure.clone());
         let spawned = thread::Builder::new().name(name).spawn_scoped(scope, move || {
             if is_ad_hoc {
                 crate::log::mute_thread();
+                contain_panics(&failure);
             }
             work()
         });

@@ -111,15 +111,18 @@ impl<'a> Binder<'a> {
             }
             ExprKind::Between(operands) => self.bind_between(operands, span, clause),
             ExprKind::InList(subject, members) => self.bind_in(subject, members, clause),
-            ExprKind::Like { operands, ignores_case } => {
-                self.bind_spanned(operands, clause).and_then(|operands| patterns::like(operands, *ignores_case))
-            }
+            ExprKind::Like { operands, ignores_case } => self
+                .bind_spanned(operands, clause)
+                .and_then(|operands| patterns::like(operands, *ignores_case, &self.scope.globals.memory)),
             ExprKind::Case { operand, branches, else_result } => {
                 self.bind_case(operand.as_deref(), branches, else_result.as_deref(), clause)
             }
         };
         let bound = result?;
         check_expr_size(&bound, span)?;
+        if matches!(expr.kind, ExprKind::Call(_) | ExprKind::Concat(_)) {
+            self.scope.globals.memory.count_computed_string(&bound, span)?;
+        }
         Ok(bound)
     }
 

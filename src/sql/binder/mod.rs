@@ -17,8 +17,10 @@
 //! | [`scope`] | Finds the column or alias that a name refers to. |
 //! | [`params`], [`tables`] | Hold the PARAM and TABLE declarations. |
 //! | [`typing`], [`patterns`] | Check operand types, and build the typed expressions. |
+//! | [`compile_memory`] | Compiles the patterns, within the memory limit. |
 
 mod clauses;
+mod compile_memory;
 mod constants;
 mod expression;
 pub mod functions;
@@ -31,6 +33,7 @@ pub mod typing;
 mod unique_names;
 
 pub use clauses::{BoundSelect, bind_select};
+pub use compile_memory::CompileMemory;
 pub use constants::{declare_param, evaluate_constant};
 pub use expression::ColumnUse;
 pub use options::{EarlyOption, QueryOptions};

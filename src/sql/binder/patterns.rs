@@ -1,29 +1,26 @@
-//! Compiles the constant patterns of LIKE and of the `regexp_` functions.
+//! Binds LIKE and ILIKE.
 
-use regex::bytes::Regex;
+use super::compile_memory::CompileMemory;
 
 use super::typing::{self, BindResult, SpannedExpr};
-use crate::sql::parser::{Diagnostic, Span};
+use crate::sql::parser::Diagnostic;
 use crate::sql::physical::Expr;
 use crate::sql::scalar::pattern;
 use crate::types::{Type, Value};
 
-/// Compiles a regular expression. `options` has a letter for each flag, such as `i` to ignore case.
-pub fn compile_regex(text: &str, options: &str, span: Span) -> Result<Regex, Diagnostic> {
-    pattern::compile(text, options)
-        .map_err(|reason| Diagnostic::new(span, format!("this pattern is invalid: {reason}")))
-}
-
 /// `subject LIKE pattern [ESCAPE character]`, or ILIKE if `ignores_case`. `operands` has the parts in that order.
-pub fn like(operands: Vec<SpannedExpr>, ignores_case: bool) -> BindResult {
+pub fn like(operands: Vec<SpannedExpr>, ignores_case: bool, memory: &CompileMemory) -> BindResult {
     let (function_name, options) = if ignores_case { ("ilike", "i") } else { ("like", "") };
     let escape = match operands.get(2) {
         Some(escape) => like_constant(escape)?.chars().next(),
         None => None,
     };
     let like_pattern = &operands[1];
-    let regex =
-        compile_regex(&pattern::like_to_regex(like_constant(like_pattern)?, escape), options, like_pattern.span)?;
+    let regex = memory.compile_regex(
+        &pattern::like_to_regex(like_constant(like_pattern)?, escape),
+        options,
+        like_pattern.span,
+    )?;
 
     let subject = &operands[0];
     let Some(string) = typing::try_coerce(subject.expr.clone(), Type::String) else {

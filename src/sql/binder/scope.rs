@@ -15,6 +15,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::compile_memory::CompileMemory;
 use super::params::Params;
 use super::tables::{LoadedTable, TableCatalog};
 use crate::sql::logical::{GroupKey, LEFT, PlanGraph, RIGHT, Relation, SchemaColumn, placeholder};
@@ -33,6 +34,7 @@ pub struct Globals {
     pub params: Params,
     pub tables: TableCatalog,
     pub geoip: Arc<GeoIp>,
+    pub memory: CompileMemory,
 }
 
 /// One entry of FROM, with its rows.

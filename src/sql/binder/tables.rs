@@ -4,7 +4,7 @@
 //! table, so it runs in the low level and needs no stage. A search has two steps: one call finds the row number, and
 //! further calls read the columns of that row.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -133,6 +133,15 @@ impl TableCatalog {
 
     pub fn paths(&self) -> Vec<PathBuf> {
         self.tables.iter().map(|table| table.path.clone()).collect()
+    }
+
+    /// Returns the memory of each table and its indexes, by the table's name.
+    pub fn memory_bytes(&self) -> BTreeMap<String, usize> {
+        let table_bytes = |table: &LoadedTable| {
+            let index_bytes: usize = table.indexes.lock().unpoisoned().values().map(|index| index.bytes()).sum();
+            table.contents.bytes() + index_bytes
+        };
+        self.tables.iter().map(|table| (table.name.clone(), table_bytes(table))).collect()
     }
 
     /// Returns a warning for each table whose file has no rows. An empty file can be intended, but it can also be the

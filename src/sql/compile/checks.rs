@@ -2,7 +2,7 @@
 
 use super::options::CompileOptions;
 use crate::sql::parser::Diagnostic;
-use crate::sql::physical::{AlertOptions, Operation, Role, SYSLOG_RECEIVER, Stage};
+use crate::sql::physical::{AlertOptions, MemoryLimit, Operation, Role, SYSLOG_RECEIVER, Stage};
 
 /// Returns a warning for each action or pcap that an alert requests and this run does not provide. If the run really
 /// executes actions, an unknown action is an error instead.
@@ -57,4 +57,17 @@ pub fn check_stage_has_windows(stage: &Stage, options: &CompileOptions) -> Resul
     let alternative = if options.is_ad_hoc { "" } else { ", or limit the run with --duration or --count" };
     Err(Diagnostic::new(stage.span, format!("this query has no window, so on a live capture {consequence}"))
         .with_help(format!("{fix}{alternative}")))
+}
+
+/// Rejects queries whose batches would not fit in the memory limit even if each had a single row.
+pub fn check_row_fits(row_bytes: usize, limit: MemoryLimit) -> Result<(), Diagnostic> {
+    if row_bytes * limit.workers <= limit.bytes / 2 {
+        return Ok(());
+    }
+    let message = format!(
+        "the queries can need {} MiB for a single row in each worker, which is more than half of {limit}",
+        (row_bytes * limit.workers).div_ceil(1 << 20)
+    );
+    Err(Diagnostic::without_span(message)
+        .with_help(format!("compute shorter strings or fewer columns, or raise {}", limit.flag)))
 }

@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::alert_rank;
 use super::catalog::{NamedInput, QueryCatalog, QueryId};
-use super::checks::{check_alert_destinations, check_stage_has_windows};
+use super::checks::{check_alert_destinations, check_row_fits, check_stage_has_windows};
 use super::options::CompileOptions;
 use super::outputs::{PlannedQuery, connect_outputs};
 use crate::packet::Source;
-use crate::sql::binder::{Globals, QueryOptions, TableDeclaration, declare_param, evaluate_constant};
+use crate::sql::binder::{CompileMemory, Globals, QueryOptions, TableDeclaration, declare_param, evaluate_constant};
 use crate::sql::logical::{PlanGraph, StageOwner};
 use crate::sql::lookup::GeoIp;
-use crate::sql::optimizer::{eviction_weight, partition, reader_needs, roles, sharing, shedding};
+use crate::sql::optimizer::{eviction_weight, partition, reader_needs, roles, row_size, sharing, shedding};
 use crate::sql::parser::ast::{Ident, Query, Statement};
 use crate::sql::parser::{self, Diagnostic, SourceText};
 use crate::sql::physical::{Plan, ProtectedAddresses, Role};
@@ -30,10 +31,11 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
     for id in catalog.ids() {
         warnings.extend(check_alert_destinations(&catalog.names[id], &planned[&id].options.alert, options)?);
     }
-    let outputs = connect_outputs(&mut graph, &catalog, &planned, sources, options)?;
+    let mut outputs = connect_outputs(&mut graph, &catalog, &planned, sources, options)?;
 
     // Only the stages that an output depends on are checked and optimised.
     let (mut stages, mut edges) = graph.prune();
+    alert_rank::choose_rank_columns(&stages, &edges, &mut outputs);
     if options.is_endless {
         for stage in &stages {
             check_stage_has_windows(stage, options)?;
@@ -49,6 +51,9 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
     let may_be_reloaded = options.is_live || options.role != Role::Standalone;
     reader_needs::push_down(&mut stages, &mut edges, may_be_reloaded);
     let shared_aggregations = sharing::find_shared_aggregations(&stages, &edges, &shedding);
+
+    let row_bytes = row_size::estimate_row_bytes(&stages, &edges);
+    check_row_fits(row_bytes, options.memory_limit)?;
 
     let protected_addresses = match &options.never_act_on {
         Some(path) => ProtectedAddresses::from_file(path).map_err(Diagnostic::without_span)?,
@@ -69,6 +74,9 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
         shared_aggregations,
         shedding,
         lookup_files,
+        table_bytes: globals.tables.memory_bytes(),
+        constant_bytes: globals.memory.used_bytes(),
+        row_bytes,
         warnings,
         sends_alerts: options.sends_alerts,
         protected_addresses: Arc::new(protected_addresses),
@@ -78,7 +86,8 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
 /// Parses the sources and applies their PARAM and TABLE statements. Returns those declarations, and the queries.
 fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(Globals, Vec<Query>), Diagnostic> {
     let geoip = GeoIp::open(&options.geoip).map_err(Diagnostic::without_span)?;
-    let mut globals = Globals { geoip: Arc::new(geoip), ..Globals::default() };
+    let mut globals =
+        Globals { geoip: Arc::new(geoip), memory: CompileMemory::new(options.memory_limit), ..Globals::default() };
     let mut queries = Vec::new();
     for (source_index, source) in sources.iter().enumerate() {
         for statement in parser::parse(&source.text, source_index)? {

@@ -4,6 +4,7 @@
 //! between them, [`outputs`] decides whose rows leave the engine, and [`checks`] tests the queries against the kind of
 //! run that the [`CompileOptions`] describe.
 
+mod alert_rank;
 mod catalog;
 mod checks;
 mod driver;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::sql::physical::{ConnectionTracking, Role};
+use crate::sql::physical::{ConnectionTracking, MemoryLimit, Role};
 
 /// The inputs of the compiler other than the query text. Most come from flags or from the config file.
 #[derive(Clone, Default)]
@@ -39,4 +39,6 @@ pub struct CompileOptions {
     pub role: Role,
     /// The key by which a cluster's network taps divide the traffic among the sensors.
     pub split_by: Option<String>,
+    /// Queries that could never fit in this limit are refused.
+    pub memory_limit: MemoryLimit,
 }

@@ -133,6 +133,10 @@ impl ColumnParser {
     }
 
     fn finish(self) -> Column {
-        self.integers.unwrap_or(self.column)
+        let mut column = self.integers.unwrap_or(self.column);
+        column.words.shrink_to_fit();
+        column.nulls.shrink_to_fit();
+        column.heap.shrink_to_fit();
+        column
     }
 }

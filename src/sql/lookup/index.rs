@@ -1,6 +1,6 @@
 //! An index on one column of a table, which finds the row for a key.
 //!
-//! An *exact* index is a hash map. A *prefix* index finds the longest prefix that contains an address. It flattens the
+//! An *exact* index is a hash table. A *prefix* index finds the longest prefix that contains an address. It flattens the
 //! prefixes into disjoint ranges that cover the whole address space, so a lookup is one binary search. For example,
 //! 10.0.0.0/8 in row 0 and 10.1.0.0/16 in row 1 become:
 //!
@@ -18,9 +18,13 @@ use std::cmp::Reverse;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
+use ahash::RandomState;
+use hashbrown::HashTable;
+use num_traits::PrimInt;
+
 use super::table::LookupTable;
 use crate::types::address::{from_ip, prefix_bounds, split_prefix};
-use crate::types::{Column, ScalarRef, SeededHashMap, Type, Value};
+use crate::types::{Column, ScalarRef, Type, Value};
 
 /// The row of a range that no prefix covers.
 const NO_ROW: u32 = u32::MAX;
@@ -38,14 +42,16 @@ const MAX_MATCHING_RANGES: usize = 12;
 /// An exact index or a prefix index. If several rows have the same key, the index returns the first of them.
 #[derive(Default)]
 pub struct LookupIndex {
-    /// True for a prefix index, which uses the ranges. An exact index uses the hash maps.
+    /// True for a prefix index, which uses the ranges. An exact index uses `exact_rows`.
     is_by_prefix: bool,
     v4_ranges: AddressRanges<u32>,
     /// For each bucket, the number of IPv4 ranges that start before it. An extra entry ends the last bucket.
     v4_bucket_offsets: Vec<u32>,
     v6_ranges: AddressRanges<u128>,
-    rows_by_word: SeededHashMap<i64, u32>,
-    rows_by_bytes: SeededHashMap<Box<[u8]>, u32>,
+    /// The first row of each distinct key. The keys themselves stay in the table's column, `keys`.
+    exact_rows: HashTable<u32>,
+    keys: Arc<Column>,
+    hasher: RandomState,
     /// The line numbers of two rows that have the same key but differ in another column, if there are such rows.
     pub conflicting_lines: Option<[u32; 2]>,
 }
@@ -54,7 +60,7 @@ impl LookupIndex {
     /// Indexes `column` of `table`. With `is_by_prefix`, the column must hold prefixes, and the keys of a lookup are
     /// addresses. Rows with a NULL key are not indexed.
     pub fn new(table: &LookupTable, column: usize, is_by_prefix: bool) -> LookupIndex {
-        let mut index = LookupIndex { is_by_prefix, ..LookupIndex::default() };
+        let mut index = LookupIndex { is_by_prefix, keys: table.columns[column].clone(), ..LookupIndex::default() };
         let mut conflicting_lines = None;
         let mut check_duplicate = |first_row: u32, second_row: u32| {
             let rows = [first_row as usize, second_row as usize];
@@ -71,14 +77,22 @@ impl LookupIndex {
         index
     }
 
-    /// Fills the hash maps. `on_duplicate` receives the first row that has a key, and a later row with the same key.
+    /// Returns the memory of the index, without that of the table.
+    pub fn bytes(&self) -> usize {
+        self.v4_ranges.bytes()
+            + size_of_val(&self.v4_bucket_offsets[..])
+            + self.v6_ranges.bytes()
+            + self.exact_rows.allocation_size()
+    }
+
+    /// Fills the hash table. `on_duplicate` receives the first row that has a key, and a later row with the same key.
     fn insert_exact_keys(&mut self, keys: &Column, mut on_duplicate: impl FnMut(u32, u32)) {
-        for row in 0..keys.len() as u32 {
-            let first_row = match keys.scalar(row as usize) {
-                ScalarRef::Inline(word) => *self.rows_by_word.entry(word).or_insert(row),
-                ScalarRef::Bytes(bytes) => *self.rows_by_bytes.entry(bytes.into()).or_insert(row),
-                ScalarRef::Null => continue,
-            };
+        let key_of = |row: &u32| keys.scalar(*row as usize);
+        let hash_of = |row: &u32| self.hasher.hash_one(key_of(row));
+        self.exact_rows.reserve(keys.len(), hash_of);
+        for row in (0..keys.len() as u32).filter(|&row| !keys.is_null(row as usize)) {
+            let entry = self.exact_rows.entry(hash_of(&row), |other| key_of(other) == key_of(&row), hash_of);
+            let first_row = *entry.or_insert(row).get();
             if first_row != row {
                 on_duplicate(first_row, row);
             }
@@ -94,7 +108,7 @@ impl LookupIndex {
                 .and_then(|(network, length)| prefix_bounds(network, length))
             {
                 Some((IpAddr::V4(first), IpAddr::V4(last))) => {
-                    v4_prefixes.push(PrefixRow { first: first.to_bits().into(), last: last.to_bits().into(), row });
+                    v4_prefixes.push(PrefixRow { first: first.to_bits(), last: last.to_bits(), row });
                 }
                 Some((IpAddr::V6(first), IpAddr::V6(last))) => {
                     v6_prefixes.push(PrefixRow { first: first.to_bits(), last: last.to_bits(), row });
@@ -103,11 +117,11 @@ impl LookupIndex {
             }
         }
 
-        let AddressRanges { starts, rows } = flatten(v4_prefixes, u32::MAX.into(), &mut on_duplicate);
-        let ranges_before = |bucket: u128| starts.partition_point(|&start| start < (bucket << BUCKET_SHIFT)) as u32;
+        self.v4_ranges = flatten(v4_prefixes, &mut on_duplicate);
+        self.v6_ranges = flatten(v6_prefixes, &mut on_duplicate);
+        let ranges_before =
+            |bucket: u32| self.v4_ranges.starts.partition_point(|&start| start >> BUCKET_SHIFT < bucket) as u32;
         self.v4_bucket_offsets = (0..=1 << BUCKET_BITS).map(ranges_before).collect();
-        self.v4_ranges = AddressRanges { starts: starts.iter().map(|&start| start as u32).collect(), rows };
-        self.v6_ranges = flatten(v6_prefixes, u128::MAX, &mut on_duplicate);
     }
 
     /// Returns the sorted, inclusive ranges of the keys of type `ty` that have a row, if there are only a few ranges.
@@ -118,9 +132,8 @@ impl LookupIndex {
             let ipv4 = ipv4.map(|range| range.map(|bits| IpAddr::from(Ipv4Addr::from_bits(bits as u32))));
             let ipv6 = ipv6.map(|range| range.map(|bits| IpAddr::from(Ipv6Addr::from_bits(bits))));
             ipv4.chain(ipv6).map(|[first, last]| (from_ip(first), from_ip(last))).collect()
-        } else if self.rows_by_word.len() + self.rows_by_bytes.len() <= MAX_MATCHING_RANGES {
-            let words = self.rows_by_word.keys().map(|&word| ScalarRef::Inline(word));
-            let keys = words.chain(self.rows_by_bytes.keys().map(|bytes| ScalarRef::Bytes(bytes)));
+        } else if self.exact_rows.len() <= MAX_MATCHING_RANGES {
+            let keys = self.exact_rows.iter().map(|&row| self.keys.scalar(row as usize));
             keys.map(|key| (Value::new(ty, key), Value::new(ty, key))).collect()
         } else {
             return None;
@@ -155,8 +168,7 @@ impl LookupIndex {
             ScalarRef::Null => NO_ROW,
             ScalarRef::Inline(word) if self.is_by_prefix => self.find_ipv4(word as u32),
             ScalarRef::Bytes(bytes) if self.is_by_prefix => self.find_ipv6(u128::from_be_bytes(*bytes.first_chunk()?)),
-            ScalarRef::Inline(word) => *self.rows_by_word.get(&word)?,
-            ScalarRef::Bytes(bytes) => *self.rows_by_bytes.get(bytes)?,
+            _ => *self.exact_rows.find(self.hasher.hash_one(key), |&row| self.keys.scalar(row as usize) == key)?,
         };
         (row != NO_ROW).then_some(row)
     }
@@ -183,10 +195,10 @@ impl LookupIndex {
     }
 }
 
-/// The first and the last address of the prefix in a row. IPv4 addresses are widened to share the code with IPv6.
-struct PrefixRow {
-    first: u128,
-    last: u128,
+/// The first and the last address of the prefix in a row.
+struct PrefixRow<A> {
+    first: A,
+    last: A,
     row: u32,
 }
 
@@ -217,9 +229,13 @@ impl<A: Copy + Into<u128>> AddressRanges<A> {
     }
 }
 
-impl AddressRanges<u128> {
+impl<A: PrimInt> AddressRanges<A> {
+    fn bytes(&self) -> usize {
+        size_of_val(&self.starts[..]) + size_of_val(&self.rows[..])
+    }
+
     /// Appends a range. If the previous range has the same start, it would be empty, so it is replaced.
-    fn start_range(&mut self, start: u128, row: u32) {
+    fn start_range(&mut self, start: A, row: u32) {
         if self.starts.last() == Some(&start) {
             self.starts.pop();
             self.rows.pop();
@@ -229,23 +245,19 @@ impl AddressRanges<u128> {
     }
 
     /// Pops the prefixes that end before `address`. The addresses after each of them belong to its enclosing prefix.
-    fn close_prefixes_before(&mut self, address: u128, open_prefixes: &mut Vec<PrefixRow>) {
+    fn close_prefixes_before(&mut self, address: A, open_prefixes: &mut Vec<PrefixRow<A>>) {
         while let Some(closed) = open_prefixes.pop_if(|prefix| prefix.last < address) {
             let enclosing_row = open_prefixes.last().map_or(NO_ROW, |prefix| prefix.row);
-            self.start_range(closed.last + 1, enclosing_row);
+            self.start_range(closed.last + A::one(), enclosing_row);
         }
     }
 }
 
-/// Converts prefixes to ranges that cover the addresses from 0 to `max_address`.
+/// Converts prefixes to ranges that cover the whole address space.
 ///
 /// Two prefixes are either nested or disjoint. A sweep in address order can therefore keep the prefixes that contain
 /// the current address on a stack, with the longest on top.
-fn flatten(
-    mut prefixes: Vec<PrefixRow>,
-    max_address: u128,
-    mut on_duplicate: impl FnMut(u32, u32),
-) -> AddressRanges<u128> {
+fn flatten<A: PrimInt>(mut prefixes: Vec<PrefixRow<A>>, mut on_duplicate: impl FnMut(u32, u32)) -> AddressRanges<A> {
     // A prefix sorts before the prefixes that it contains.
     prefixes.sort_unstable_by_key(|prefix| (prefix.first, Reverse(prefix.last), prefix.row));
     prefixes.dedup_by(|next, kept| {
@@ -256,13 +268,13 @@ fn flatten(
         is_duplicate
     });
 
-    let mut ranges = AddressRanges { starts: vec![0], rows: vec![NO_ROW] };
+    let mut ranges = AddressRanges { starts: vec![A::zero()], rows: vec![NO_ROW] };
     let mut open_prefixes = Vec::new();
     for prefix in prefixes {
         ranges.close_prefixes_before(prefix.first, &mut open_prefixes);
         ranges.start_range(prefix.first, prefix.row);
         open_prefixes.push(prefix);
     }
-    ranges.close_prefixes_before(max_address, &mut open_prefixes);
+    ranges.close_prefixes_before(A::max_value(), &mut open_prefixes);
     ranges
 }

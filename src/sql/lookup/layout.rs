@@ -49,15 +49,16 @@ impl TableLayout {
     }
 }
 
-/// The cells of the data rows. All the cells share one string, because a table can have millions of them.
+/// The cells of the data rows. All the cells share one string, because a table can have millions of them. The limit
+/// on the size of a file keeps the offsets within 32 bits.
 #[derive(Default)]
 pub struct TextRows {
     /// The text of every cell, concatenated.
     text: String,
     /// For each cell, the offset in `text` at which it ends.
-    cell_ends: Vec<usize>,
+    cell_ends: Vec<u32>,
     /// For each row, the index in `cell_ends` after its last cell.
-    row_ends: Vec<usize>,
+    row_ends: Vec<u32>,
     /// For each row, its line in the file.
     pub line_numbers: Vec<u32>,
     /// The number of cells in the widest row.
@@ -75,7 +76,7 @@ impl TextRows {
 
     /// The number of cells in `row`, not counting empty cells at its end.
     pub fn width(&self, row: usize) -> usize {
-        self.row_ends[row] - self.first_cell_index(row)
+        self.row_ends[row] as usize - self.first_cell_index(row)
     }
 
     /// The text of `column` in each row. The text is empty for a row that is too short to have this column.
@@ -89,19 +90,19 @@ impl TextRows {
         }
         let index = self.first_cell_index(row) + column;
         let start = if index == 0 { 0 } else { self.cell_ends[index - 1] };
-        &self.text[start..self.cell_ends[index]]
+        &self.text[start as usize..self.cell_ends[index] as usize]
     }
 
     fn first_cell_index(&self, row: usize) -> usize {
-        if row == 0 { 0 } else { self.row_ends[row - 1] }
+        if row == 0 { 0 } else { self.row_ends[row - 1] as usize }
     }
 
     fn push(&mut self, line_number: u32, cells: &[&str]) {
         for cell in cells {
             self.text += cell;
-            self.cell_ends.push(self.text.len());
+            self.cell_ends.push(self.text.len() as u32);
         }
-        self.row_ends.push(self.cell_ends.len());
+        self.row_ends.push(self.cell_ends.len() as u32);
         self.line_numbers.push(line_number);
         self.max_width = self.max_width.max(cells.len());
     }

@@ -1,6 +1,7 @@
 //! A table of typed columns, loaded from a file or from the DEFAULT rows of a TABLE statement.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::column_types::parse_column;
 use super::layout::TableLayout;
@@ -13,7 +14,7 @@ const MAX_FILE_MIB: u64 = 512;
 pub struct LookupTable {
     /// The name of each column. The names are not necessarily unique.
     pub names: Vec<String>,
-    pub columns: Vec<Column>,
+    pub columns: Vec<Arc<Column>>,
     /// The line of the file at which each row starts, counting from 1.
     pub(super) line_numbers: Vec<u32>,
 }
@@ -22,7 +23,9 @@ impl LookupTable {
     /// Reads a table file. See [`LookupTable::parse`].
     pub fn read(path: &Path, declared_names: &[String]) -> Result<LookupTable, String> {
         let text = text_file::read(path, MAX_FILE_MIB).map_err(|error| error.to_string())?;
-        LookupTable::parse(&text, declared_names)
+        let layout = TableLayout::detect(&text)?;
+        drop(text);
+        LookupTable::from_layout(layout, declared_names)
     }
 
     /// Parses the text of a table file. If `declared_names` is not empty, it replaces the file's header.
@@ -30,7 +33,17 @@ impl LookupTable {
     /// A row with too few values is padded with NULLs, but a row with too many is an error. An error message starts
     /// with the line number.
     pub fn parse(text: &str, declared_names: &[String]) -> Result<LookupTable, String> {
-        let TableLayout { header, rows, delimiter } = TableLayout::detect(text)?;
+        LookupTable::from_layout(TableLayout::detect(text)?, declared_names)
+    }
+
+    /// Returns the memory of the rows.
+    pub fn bytes(&self) -> usize {
+        let column_bytes: usize = self.columns.iter().map(|column| column.allocated_bytes()).sum();
+        column_bytes + size_of_val(&self.line_numbers[..])
+    }
+
+    fn from_layout(layout: TableLayout, declared_names: &[String]) -> Result<LookupTable, String> {
+        let TableLayout { header, rows, delimiter } = layout;
         let known_names = if declared_names.is_empty() { &header } else { declared_names };
         let column_count = if known_names.is_empty() { rows.max_width.max(1) } else { known_names.len() };
         if let Some(row) = (0..rows.len()).find(|&row| rows.width(row) > column_count) {
@@ -52,7 +65,7 @@ impl LookupTable {
                 Some(name) if !name.is_empty() => name.to_owned(),
                 _ => default_column_name(index, column.ty),
             });
-            columns.push(column);
+            columns.push(Arc::new(column));
         }
         Ok(LookupTable { names, columns, line_numbers: rows.line_numbers })
     }

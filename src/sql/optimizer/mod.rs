@@ -15,6 +15,8 @@
 //!
 //! - [`key_lineage`] finds the packets that belong to the key of an alert, for the alert's pcap.
 //! - [`pushdown`] derives a filter that lets the kernel drop the packets that no query reads.
+//!
+//! [`row_size`] estimates the memory of one row, from which the runtime chooses the size of a batch.
 
 pub mod eviction_weight;
 mod inputs;
@@ -23,5 +25,6 @@ pub mod partition;
 pub mod pushdown;
 pub mod reader_needs;
 pub mod roles;
+pub mod row_size;
 pub mod sharing;
 pub mod shedding;

@@ -49,6 +49,7 @@ mod cadence;
 mod columns;
 mod edge;
 mod expr;
+mod memory_limit;
 mod operation;
 mod output;
 mod placement;
@@ -63,8 +64,8 @@ mod temporal;
 mod unique_list;
 
 pub use alert::{
-    AlertOptions, KeyLineage, KeyPart, LifeCycle, MessagePart, PcapOption, ProtectedAddresses, Receivers, SEVERITIES,
-    SEVERITY_ERROR, SEVERITY_NOTICE, SEVERITY_WARNING, SYSLOG_RECEIVER, severity_name,
+    AlertOptions, KeyLineage, KeyPart, LifeCycle, MessagePart, PcapOption, ProtectedAddresses, RankColumn, Receivers,
+    SEVERITIES, SEVERITY_ERROR, SEVERITY_NOTICE, SEVERITY_WARNING, SYSLOG_RECEIVER, severity_name,
 };
 pub use cadence::Cadence;
 pub use columns::{
@@ -73,6 +74,7 @@ pub use columns::{
 };
 pub use edge::{Edge, Origin, Target};
 pub use expr::{Expr, ExprNode, Op};
+pub use memory_limit::MemoryLimit;
 pub use operation::{
     Aggregate, AggregateKind, Band, ConnectionTracking, CountsOutput, Ewma, EwmaOutput, Grouping, HeavyHitters, Hop,
     JoinKind, JoinSpec, KeyShape, MarginOf, Moment, NO_LIMIT, Operation, SortKey, Trigger, WindowFrame, WindowFunction,

@@ -39,6 +39,13 @@ pub struct Output {
     pub keeps_alert_open: Option<usize>,
 }
 
+impl Output {
+    /// Whether the rows can raise an alert, or keep an alert open.
+    pub fn feeds_alert(&self) -> bool {
+        self.severity.is_some() || self.keeps_alert_open.is_some()
+    }
+}
+
 /// The order in which the rows of an output are emitted.
 #[derive(Clone)]
 pub enum OutputOrder {

@@ -1,5 +1,6 @@
 //! The [`Plan`] itself: the graph of stages, edges and outputs, with the optimizer's annotations.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use super::expr::Expr;
 use super::output::Output;
 use super::role::Role;
 use super::sharing::SharedAggregationPlan;
-use super::shedding::SheddingPlan;
+use super::shedding::{Priority, SheddingPlan};
 use super::stage::Stage;
 use crate::packet::Source;
 
@@ -31,6 +32,12 @@ pub struct Plan {
     pub shedding: SheddingPlan,
     /// The files that were read to compile the plan: lookup tables, GeoIP databases and the `--never-act-on` list.
     pub lookup_files: Vec<PathBuf>,
+    /// The memory of each lookup table, by its name.
+    pub table_bytes: BTreeMap<String, usize>,
+    /// The estimated memory of the computed constants and of the compiled patterns, with the patterns' search caches.
+    pub constant_bytes: usize,
+    /// The estimated memory that each row of a batch needs in all the expressions and aggregates.
+    pub row_bytes: usize,
     /// The compiler's warnings for the operator.
     pub warnings: Vec<String>,
     /// Whether alerts are delivered to a receiver, in addition to being emitted as rows.
@@ -80,6 +87,30 @@ impl Plan {
     /// Whether a query reads a stream whose rows come from `source`.
     pub fn reads_source(&self, source: Source) -> bool {
         self.edges.iter().any(|edge| edge.source() == Some(source))
+    }
+
+    /// Returns, for each stage, the highest priority of the outputs that depend on it.
+    pub fn stage_priorities(&self) -> Vec<Priority> {
+        let mut priorities = vec![Priority::Low; self.stages.len()];
+        for (edge, sampling) in self.edges.iter().zip(&self.shedding.edges) {
+            if let Some(stage) = edge.target.stage() {
+                priorities[stage] = sampling.priority;
+            }
+        }
+        priorities
+    }
+
+    /// Returns the priority by which an edge's rows are discarded under overload. The rows of `STATS` never are.
+    pub fn discard_priority(&self, edge_index: usize) -> Option<Priority> {
+        (self.edges[edge_index].source() != Some(Source::Stats)).then_some(self.shedding.edges[edge_index].priority)
+    }
+
+    /// Whether an output depends on a stage whose state a checkpoint holds.
+    pub fn depends_on_checkpoint(&self, output_index: usize) -> bool {
+        self.edges.iter().zip(&self.shedding.edges).any(|(edge, sampling)| {
+            sampling.outputs.contains(&output_index)
+                && edge.target.stage().is_some_and(|stage| self.stages[stage].needs_checkpoint())
+        })
     }
 
     /// Returns the name of the query that an edge belongs to, which is the query of the edge's target.

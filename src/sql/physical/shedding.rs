@@ -97,6 +97,8 @@ pub struct EdgeSampling {
     pub tolerates_missing_rows: MissingRowTolerance,
     /// The indexes of the outputs that depend on the edge's rows.
     pub outputs: BTreeSet<usize>,
+    /// The highest priority of those outputs.
+    pub priority: Priority,
 }
 
 impl EdgeSampling {

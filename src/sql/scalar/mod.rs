@@ -44,4 +44,5 @@ mod time;
 pub use address::{IS_SUBNET, IS_WITHIN, geoip_lookup};
 pub use function::{ScalarCall, ScalarFunction};
 pub use registry::SCALAR_GROUPS;
+pub use row_loops::MAX_STRING_BYTES;
 pub use sketches::{frequency, pack_values, round_for_quantiles};

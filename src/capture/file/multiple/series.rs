@@ -51,7 +51,8 @@ impl FileSeries {
         let CaptureFile { name, input, cursor, .. } = pending.reopen_seekable(&self.progress)?;
         let CaptureInput::Seekable(mut file) = input else { return Err(error_in_file(name, &FileChanged::Replaced)) };
         file.try_map();
-        Ok(SeriesFile { name, file, first_cursor: cursor, mapping_error: self.mapping_error.clone() })
+        let next_start_ns = self.pending.last().map_or(i64::MAX, |next| next.first_due_ns);
+        Ok(SeriesFile { name, file, first_cursor: cursor, next_start_ns, mapping_error: self.mapping_error.clone() })
     }
 }
 

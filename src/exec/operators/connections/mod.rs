@@ -11,7 +11,7 @@
 //!
 //! - `packet` defines the connection key and the record, and `packer` builds the records in a worker.
 //! - `connection` is the state machine of one connection, and `half_open` is the compact form in which it starts.
-//! - `table` holds the connections of one form and their timers.
+//! - `table` holds the connections of one form and their timers, and `flood_targets` chooses those that end early.
 //! - `tracker` orders the packets of one IP version, and applies them to its two tables.
 //! - `operator` emits the rows, which `row` writes, and keeps the state within its memory limit.
 //!
@@ -30,6 +30,7 @@
 //! memory of `repr(C)` structs, so the order and the sizes of their fields are part of the checkpoint format.
 
 mod connection;
+mod flood_targets;
 mod half_open;
 mod operator;
 mod packer;

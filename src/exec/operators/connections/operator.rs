@@ -176,11 +176,11 @@ impl Connections {
         timers.min().filter(|(second, _)| *second < end_second).map(|(_, table)| table)
     }
 
-    /// Ends the oldest half-open connections now if a table has too many, and emits their rows. Returns false if no
-    /// table has too many.
+    /// Ends the oldest half-open connections of a flood now if a table has too many, and emits their rows. Returns false if
+    /// no table has too many.
     ///
-    /// A connection that has waited longest for its handshake is very unlikely to complete it. Its row is therefore
-    /// nearly always right apart from its time, whereas dropping the row would hide a scanner under a flood.
+    /// Such a connection is very unlikely to complete its handshake. Its row is therefore nearly always right apart from
+    /// its time, whereas dropping the row would hide a scanner under a flood.
     fn emit_excess_half_open(&mut self, context: EmitContext, out: &mut Batch) -> bool {
         let Some(tracker) = self.trackers.iter().position(|tracker| tracker.excess_half_open() > 0) else {
             return false;
@@ -188,7 +188,18 @@ impl Connections {
         let count = self.trackers[tracker].excess_half_open().min(self.batch_rows);
         // The rows belong to the second that the watermark is in, which is the earliest second that is still open.
         let now = context.watermark.max(context.observed.from).clamp(0, CLOCK_STEPPED_BACK);
-        self.emit_ended(TableId { tracker, form: Form::HalfOpen }, count, now, context, out);
+        let min_time = self.pending_rows.emitted_until;
+        let second = now.max(min_time).div_euclid(SECOND);
+        self.reset_output(second, out);
+        for examined in (0..count).step_by(ROW_BLOCK_LEN) {
+            self.rows.clear();
+            self.trackers[tracker].end_half_open_early(ROW_BLOCK_LEN.min(count - examined), &mut self.rows);
+            for row in &mut self.rows {
+                row.time = row.time.min(now).max(min_time).max(second * SECOND);
+            }
+            self.write_rows(second, context, out);
+        }
+        self.trackers[tracker].compact();
         self.ended_early += out.len;
         true
     }

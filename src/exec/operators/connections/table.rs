@@ -43,6 +43,9 @@ pub struct ConnectionTable<const K: usize, S> {
     entries: PackedTable,
     /// The positions of the connections to check in each second, oldest first.
     timers: BTreeMap<i64, VecDeque<u32>>,
+    /// The timers of the connections that [`Self::end_early`] has passed over, and their number.
+    spared_timers: BTreeMap<i64, VecDeque<u32>>,
+    spared_count: usize,
     timer_count: usize,
     /// The number of entries whose connection has not ended.
     open_count: usize,
@@ -58,7 +61,15 @@ impl<const K: usize, S: StoredConnection> ConnectionTable<K, S> {
     /// Tables with the same `seed` give a key the same hash.
     pub fn new(seed: u64) -> Self {
         let entries = PackedTable::with_seed(K, Self::STATE_WORDS, seed);
-        ConnectionTable { entries, timers: BTreeMap::new(), timer_count: 0, open_count: 0, form: PhantomData }
+        ConnectionTable {
+            entries,
+            timers: BTreeMap::new(),
+            spared_timers: BTreeMap::new(),
+            spared_count: 0,
+            timer_count: 0,
+            open_count: 0,
+            form: PhantomData,
+        }
     }
 
     #[inline(always)]
@@ -148,7 +159,46 @@ impl<const K: usize, S: StoredConnection> ConnectionTable<K, S> {
 
     /// Returns the earliest second that has a timer.
     pub fn next_timer(&self) -> Option<i64> {
-        self.timers.keys().next().copied()
+        self.timers.keys().next().into_iter().chain(self.spared_timers.keys().next()).min().copied()
+    }
+
+    /// Examines up to `max_timers` of the oldest connections, and ends them before their deadlines.
+    ///
+    /// A connection for which `is_spared(key, connection, is_room_plentiful)` is true stays until its deadline, as long as
+    /// such connections are at most half of the table.
+    #[inline(always)]
+    pub fn end_early(
+        &mut self,
+        max_timers: usize,
+        timeouts: &ConnectionTracking,
+        mut is_spared: impl FnMut(&[u64], &Connection, bool) -> bool,
+        mut on_end: impl FnMut(&[u64], Connection, i64),
+    ) {
+        let ends_spared = self.timers.is_empty() || self.spared_count > self.open_count / 2;
+        let timers = if ends_spared { &mut self.spared_timers } else { &mut self.timers };
+        let Some((second, mut positions)) = timers.pop_first() else { return };
+        let count = max_timers.min(positions.len());
+        self.timer_count -= count;
+        self.spared_count -= if ends_spared { count } else { 0 };
+        for position in positions.drain(..count) {
+            let is_room_plentiful = self.spared_count < self.open_count / 4;
+            let (key, stored) = self.entry_mut(position as usize);
+            if *stored.timer() != second {
+                continue;
+            }
+            let connection = stored.unpack();
+            if !ends_spared && is_spared(key, &connection, is_room_plentiful) {
+                self.spared_timers.entry(second).or_default().push_back(position);
+                self.spared_count += 1;
+                self.timer_count += 1;
+            } else {
+                on_end(key, connection, connection.deadline(protocol_of_key(key), timeouts));
+                self.remove(position as usize);
+            }
+        }
+        if !positions.is_empty() {
+            if ends_spared { &mut self.spared_timers } else { &mut self.timers }.insert(second, positions);
+        }
     }
 
     /// Fires up to `max_timers` timers of the earliest second. Each connection that ends is passed to `on_end` with its
@@ -161,7 +211,12 @@ impl<const K: usize, S: StoredConnection> ConnectionTable<K, S> {
         timeouts: &ConnectionTracking,
         mut on_end: impl FnMut(&[u64], Connection, i64),
     ) {
-        let Some((second, mut positions)) = self.timers.pop_first() else { return };
+        let Some(second) = self.next_timer() else { return };
+        if let Some(spared) = self.spared_timers.remove(&second) {
+            self.spared_count -= spared.len();
+            self.timers.entry(second).or_default().extend(spared);
+        }
+        let Some(mut positions) = self.timers.remove(&second) else { return };
         let count = max_timers.min(positions.len());
         self.timer_count -= count;
         for position in positions.drain(..count).map(|position| position as usize) {
@@ -205,6 +260,8 @@ impl<const K: usize, S: StoredConnection> ConnectionTable<K, S> {
 
         // The positions have changed, so the timers are rebuilt.
         self.timers.clear();
+        self.spared_timers.clear();
+        self.spared_count = 0;
         self.timer_count = 0;
         for position in 0..self.open_count {
             let second = *self.entry_mut(position).1.timer();

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::connection::Connection;
+use super::flood_targets::FloodTargets;
 use super::half_open::HalfOpen;
-use super::packet::{Packet, RECORD_TAIL_WORDS, SavedPacket, key_of_record, ordinal_of_record};
+use super::packet::{ConnectionKey, Packet, RECORD_TAIL_WORDS, SavedPacket, key_of_record, ordinal_of_record};
 use super::row::{ConnectionRow, PendingRows};
 use super::table::{ConnectionTable, StoredConnection};
 use crate::exec::hash_table::WordBuffer;
@@ -55,6 +56,10 @@ pub trait ConnectionTracker: Send {
     /// Fires up to `max_timers` of a table's earliest timers, and appends the rows of the connections that end, with
     /// their deadlines as their times. If `ends_all` is set, every connection ends whatever its deadline.
     fn fire_timers(&mut self, form: Form, max_timers: usize, ends_all: bool, rows: &mut Vec<ConnectionRow>);
+
+    /// Examines up to `max_connections` of the oldest half-open connections, and ends those that belong to a flood. Appends
+    /// their rows, with their deadlines as their times.
+    fn end_half_open_early(&mut self, max_connections: usize, rows: &mut Vec<ConnectionRow>);
 
     /// Removes the entries of the connections that have ended, if that is worthwhile.
     fn compact(&mut self);
@@ -106,6 +111,7 @@ pub struct Tracker<const K: usize> {
     full: ConnectionTable<K, Connection>,
     /// The size to which the table of half-open connections is limited, or `usize::MAX`.
     max_half_open_bytes: usize,
+    flood_targets: FloodTargets,
 }
 
 impl<const K: usize> Tracker<K> {
@@ -121,6 +127,7 @@ impl<const K: usize> Tracker<K> {
             half_open: ConnectionTable::new(seed),
             full: ConnectionTable::new(seed),
             max_half_open_bytes: usize::MAX,
+            flood_targets: FloodTargets::new(seed),
         }
     }
 
@@ -284,6 +291,15 @@ impl<const K: usize> ConnectionTracker for Tracker<K> {
             Form::HalfOpen => self.half_open.fire_timers(max_timers, ends_all, &self.timeouts, on_end),
             Form::Full => self.full.fire_timers(max_timers, ends_all, &self.timeouts, on_end),
         }
+    }
+
+    fn end_half_open_early(&mut self, max_connections: usize, rows: &mut Vec<ConnectionRow>) {
+        let is_spared = |key: &[u64], connection: &Connection, is_room_plentiful| {
+            self.flood_targets.is_spared(&ConnectionKey::from_words(&key[..K]), connection, is_room_plentiful)
+        };
+        let on_end =
+            |key: &[u64], connection, deadline| rows.push(ConnectionRow::new_final(&key[..K], connection, deadline));
+        self.half_open.end_early(max_connections, &self.timeouts, is_spared, on_end);
     }
 
     fn compact(&mut self) {

@@ -273,30 +273,30 @@ impl Join {
         }
     }
 
-    /// Fills `out` with the pane's next matches. Returns false when there are no more.
+    /// Fills `out` with the pane's next matches. Returns false when there are no more. One call tests one batch of
+    /// pairs, and `out` is empty if none of them matches.
     ///
     /// A filter join only records its matches here. It emits each matched left row once, when the row expires.
     fn emit_matches(&mut self, cursor: &mut PaneCursor, context: EmitContext, out: &mut Batch) -> bool {
-        loop {
-            let mut pairs = self.next_pairs(cursor);
-            if pairs[LEFT].is_empty() {
-                return false;
-            }
+        let mut pairs = self.next_pairs(cursor);
+        if pairs[LEFT].is_empty() {
+            return false;
+        }
+        self.write_results(&pairs[LEFT], &pairs[RIGHT], cursor.pane, out);
+        if let Some(condition) = &mut self.condition {
+            let passing = condition.matching_rows(out, context);
+            pairs = pairs.map(|rows| passing.iter().map(|&pair| rows[pair as usize]).collect());
             self.write_results(&pairs[LEFT], &pairs[RIGHT], cursor.pane, out);
-            if let Some(condition) = &mut self.condition {
-                let passing = condition.matching_rows(out, context);
-                pairs = pairs.map(|rows| passing.iter().map(|&pair| rows[pair as usize]).collect());
-                self.write_results(&pairs[LEFT], &pairs[RIGHT], cursor.pane, out);
-            }
-            for (side, rows) in self.sides.iter_mut().zip(&pairs) {
-                for &row in rows {
-                    side.has_matched[row as usize] = true;
-                }
-            }
-            if out.len > 0 && self.kind != JoinKind::Filter {
-                return true;
+        }
+        for (side, rows) in self.sides.iter_mut().zip(&pairs) {
+            for &row in rows {
+                side.has_matched[row as usize] = true;
             }
         }
+        if self.kind == JoinKind::Filter {
+            out.len = 0;
+        }
+        true
     }
 
     /// Expires the rows that no pane after `pane` can match, and fills `out` with the next batch of the expired rows

@@ -1,9 +1,8 @@
 //! The scalar functions that accept several types, or that need a constant argument or a GeoIP database.
 
-use regex::bytes::Regex;
+use std::sync::Arc;
 
 use super::call::{CallBinder, Function};
-use crate::sql::binder::patterns::compile_regex;
 use crate::sql::binder::typing::{self, BindResult};
 use crate::sql::lookup::GeoIpField;
 use crate::sql::parser::{Diagnostic, parse_interval_ns};
@@ -162,7 +161,7 @@ struct RegexSignature {
 struct RegexArguments {
     /// All the arguments. The constants remain operands, because calls are compared by their name and operands.
     operands: Vec<Expr>,
-    regex: Regex,
+    regex: Arc<pattern::Regex>,
     options: String,
 }
 
@@ -177,7 +176,11 @@ impl RegexArguments {
             Some(options) => call.expect_string(options)?,
             None => String::new(),
         };
-        let regex = compile_regex(&call.expect_string(&operands[1])?, &options, pattern_span)?;
+        let regex = call.binder.scope.globals.memory.compile_regex(
+            &call.expect_string(&operands[1])?,
+            &options,
+            pattern_span,
+        )?;
         Ok(RegexArguments { operands, regex, options })
     }
 }

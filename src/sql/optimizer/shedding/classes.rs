@@ -38,6 +38,7 @@ pub fn plan_shedding(stages: &[Stage], edges: &[Edge], outputs: &[Output]) -> Sh
             keeps_complete_keys: false,
             can_scale: true,
             tolerates_missing_rows: MissingRowTolerance::ALWAYS,
+            priority: dependent_outputs.iter().map(|&output| outputs[output].priority).max().unwrap_or_default(),
             outputs: dependent_outputs,
         };
         let mut sampling_keys: &[usize] = &[];
@@ -56,7 +57,7 @@ pub fn plan_shedding(stages: &[Stage], edges: &[Edge], outputs: &[Output]) -> Sh
             let cost = estimate_cost(stages, edge);
             let class = SamplingClass {
                 source,
-                priority: sampling.outputs.iter().map(|&output| outputs[output].priority).max().unwrap_or_default(),
+                priority: sampling.priority,
                 is_costly: cost > MAX_CHEAP_COST,
                 key: sampling_keys.iter().map(|&column| edge.columns[column].clone()).collect(),
             };

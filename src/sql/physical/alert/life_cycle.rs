@@ -16,6 +16,17 @@ pub struct LifeCycle {
     pub max_pcap_packets: Option<usize>,
     /// How to recognise the packets of a key. The list is empty unless the alert has the `capture` option.
     pub key_lineages: Vec<KeyLineage>,
+    /// `None` if the alert selects no number that could rank its keys.
+    pub rank_column: Option<RankColumn>,
+}
+
+/// The selected number that shows how bad a key's incident is, such as its packet rate.
+#[derive(Clone, Copy)]
+pub struct RankColumn {
+    /// The index of the column among the output's columns.
+    pub column: usize,
+    /// True for an alert such as `HAVING packets < 10`.
+    pub is_lower_worse: bool,
 }
 
 /// The options that control when a key is raised and cleared. `docs/alerts.md` describes them for users.

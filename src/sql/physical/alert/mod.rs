@@ -11,7 +11,7 @@ mod protected;
 mod severity;
 
 pub use key_lineage::{KeyLineage, KeyPart};
-pub use life_cycle::LifeCycle;
+pub use life_cycle::{LifeCycle, RankColumn};
 pub use options::{AlertOptions, MessagePart, PcapOption, Receivers, SYSLOG_RECEIVER};
 pub use protected::ProtectedAddresses;
 pub use severity::{SEVERITIES, SEVERITY_ERROR, SEVERITY_NOTICE, SEVERITY_WARNING, severity_name};

@@ -69,6 +69,7 @@ impl AlertOptions {
             inhibited_by: self.unless.iter().map(|name| name.text.clone()).collect(),
             max_pcap_packets: None,
             key_lineages: Vec::new(),
+            rank_column: None,
         }))
     }
 

@@ -1,13 +1,16 @@
-//! Builds TLS configurations from PEM files. Syslog, webhooks, the console and the cluster log all use them.
+//! Builds TLS configurations from PEM files.
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
+
+use super::verifier::ListedCertificateVerifier;
 
 /// Returns the configuration of a server with the given certificate chain and private key. The server does not request
 /// a certificate from its clients.
@@ -25,23 +28,23 @@ pub fn server_config(chain_file: &Path, key_file: &Path) -> io::Result<ServerCon
 ///
 /// For mutual TLS, `chain_and_key_files` names the client's own certificate chain and private key.
 pub fn client_config(ca_file: Option<&Path>, chain_and_key_files: Option<(&Path, &Path)>) -> io::Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(root_certificates(ca_file)?);
     let builder = ClientConfig::builder_with_provider(crypto_provider())
         .with_safe_default_protocol_versions()
-        .map_err(io::Error::other)?
-        .with_root_certificates(roots);
+        .map_err(io::Error::other)?;
+    let mut roots = RootCertStore::empty();
+    let builder = if let Some(path) = ca_file {
+        let listed = read_certificates(path)?;
+        roots.add_parsable_certificates(listed.clone());
+        let standard = WebPkiServerVerifier::builder_with_provider(roots.into(), crypto_provider()).build();
+        let standard = standard.map_err(|error| file_error(path, error))?;
+        builder.dangerous().with_custom_certificate_verifier(Arc::new(ListedCertificateVerifier { standard, listed }))
+    } else {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        builder.with_root_certificates(roots)
+    };
     let Some((chain_file, key_file)) = chain_and_key_files else { return Ok(builder.with_no_client_auth()) };
     let key = read_private_key(key_file)?;
     builder.with_client_auth_cert(read_certificates(chain_file)?, key).map_err(|error| file_error(key_file, error))
-}
-
-/// Returns the certificates of the authorities in `ca_file`, or those of the system if no file is given.
-pub fn root_certificates(ca_file: Option<&Path>) -> io::Result<Vec<CertificateDer<'static>>> {
-    match ca_file {
-        Some(path) => read_certificates(path),
-        None => Ok(rustls_native_certs::load_native_certs().certs),
-    }
 }
 
 /// Returns the `ring` implementation of the cryptography.
@@ -49,7 +52,7 @@ pub fn root_certificates(ca_file: Option<&Path>) -> io::Result<Vec<CertificateDe
 /// `ring` has no post-quantum key exchange, but the alternative, `aws-lc-rs`, would add a large C library to every
 /// build.
 #[allow(deprecated)]
-pub fn crypto_provider() -> Arc<CryptoProvider> {
+fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

@@ -1,0 +1,8 @@
+//! TLS for syslog, webhooks, the console and the cluster log.
+
+mod config;
+mod http_connector;
+mod verifier;
+
+pub use config::{client_config, server_config};
+pub use http_connector::https_connector;
