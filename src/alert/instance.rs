@@ -73,7 +73,7 @@ pub struct AlertInstance {
     #[serde(rename = "is_captured", default)]
     pub(super) has_pcap: bool,
     /// How bad the latest row is. See [`ranking`](super::ranking).
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "num_traits::Zero::is_zero")]
     pub(super) rank: f64,
     /// The hash of each part of the key. Only the raise needs the hashes, so they are not stored.
     #[serde(skip)]

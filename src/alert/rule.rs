@@ -14,8 +14,8 @@
 //!
 //! # Data gaps
 //!
-//! A *data gap* is an interval in which more than a few packets were lost, or which the input did not cover. The absence of a key
-//! during a gap does not show that the incident is over, so the `clear` timer starts again at the end of the gap.
+//! A *data gap* is an interval in which more than a few packets were lost, or which the input did not cover. The absence
+//! of a key during a gap does not show that the incident is over, so the `clear` timer starts again when the gap ends.
 //!
 //! For example, take 10-second windows, `clear = 30s`, and a key whose last row is for the window that ends at 100 s.
 //! Without gaps, the key clears at 130 s. With a gap from 110 s to 120 s, the key clears at 150 s.
@@ -111,7 +111,7 @@ pub struct RuleSnapshot {
     last_eviction_at: i64,
     #[serde(rename = "storm")]
     rate_limit: RateLimitWindow,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     raised_ranks: Option<RaisedRanks>,
 }
 

@@ -143,7 +143,7 @@ fn warn_about_anomalies(stats: &Stats) {
 /// Warns about results that are missing or inexact.
 fn warn_about_rows(stats: &Stats, role: Role) {
     let rows = &stats.rows;
-    warn_if_any(rows.discarded, "partial row", "discarded because a ring between threads was full");
+    warn_if_any(rows.discarded, "partial row", "discarded because a query could not keep up");
     if let Some(cluster) = &stats.cluster {
         let outcome = if role == Role::Sensor {
             "dropped at a full --spool"

@@ -171,11 +171,16 @@ impl Settings {
         }
     }
 
-    /// Returns the maximum number of rows in a batch of `plan`. The workers' batches take at most an eighth of the
-    /// memory limit, unless single rows are larger than that.
-    pub fn batch_rows_for(&self, plan: &Plan) -> usize {
+    /// Returns the number of rows of `plan` that a worker may process before it passes the results on. The results in all
+    /// workers then take at most an eighth of the memory limit, unless single rows are larger than that.
+    pub fn max_unsent_rows(&self, plan: &Plan) -> usize {
         let worker_bytes = self.memory_pool.limit() / 8 / self.workers();
-        (worker_bytes / plan.row_bytes.max(1)).clamp(1, self.batch_rows)
+        (worker_bytes / plan.row_bytes.max(1)).max(1)
+    }
+
+    /// Returns the maximum number of rows in a batch of `plan`.
+    pub fn batch_rows_for(&self, plan: &Plan) -> usize {
+        self.max_unsent_rows(plan).min(self.batch_rows)
     }
 
     /// Returns the context for the operators of `plan`, which includes their shares of the memory limit.

@@ -36,7 +36,7 @@ pub fn client_config(ca_file: Option<&Path>, chain_and_key_files: Option<(&Path,
         let listed = read_certificates(path)?;
         roots.add_parsable_certificates(listed.clone());
         let standard = WebPkiServerVerifier::builder_with_provider(roots.into(), crypto_provider()).build();
-        let standard = standard.map_err(|error| file_error(path, error))?;
+        let standard = standard.map_err(|_| file_error(path, "it has no valid certificate"))?;
         builder.dangerous().with_custom_certificate_verifier(Arc::new(ListedCertificateVerifier { standard, listed }))
     } else {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

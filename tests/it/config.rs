@@ -37,6 +37,18 @@ fn configurable_flags(help: &str) -> Vec<&str> {
         .collect()
 }
 
+const SELF_SIGNED_CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----
+MIIBfDCCASGgAwIBAgIUNOuEE+pwJG6YZeDFPQQWsArwRP4wCgYIKoZIzj0EAwIw
+EjEQMA4GA1UEAwwHZXhhbXBsZTAgFw0yNjEyMzEwNjE1NTJaGA8yMTI2MTIwNzA2
+MTU1MlowEjEQMA4GA1UEAwwHZXhhbXBsZTBZMBMGByqGSM49AgEGCCqGSM49AwEH
+A0IABA8pPTiGF+qIY4CXfAu4MRvWkELftWKpAXRLHdn13ycWNS8qyRgomtX7sP+f
+h1WBliOEWl9dvtFXngHk+WRRhWajUzBRMB0GA1UdDgQWBBQwMi93CR/n8X1nvzRR
+9JOIA5CsljAfBgNVHSMEGDAWgBQwMi93CR/n8X1nvzRR9JOIA5CsljAPBgNVHRMB
+Af8EBTADAQH/MAoGCCqGSM49BAMCA0kAMEYCIQDoBo5VWelg8YOFp3/2/U2r8OLQ
+B0TyOZz0hPQRxuQCzgIhAIouoDEGQ9TAt3r8oz7p2Bm//kl7WIQop9SzMi1ffqjp
+-----END CERTIFICATE-----
+";
+
 #[test]
 fn full_example_has_a_valid_config_key_for_every_flag() {
     let example = std::fs::read_to_string(format!("{ROOT}/configs/wireql.toml")).unwrap();
@@ -65,7 +77,7 @@ fn full_example_has_a_valid_config_key_for_every_flag() {
         dir.write(name, "192.0.2.0/24");
     }
     dir.write("token", "sixteen-characters");
-    dir.write("ca.pem", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n");
+    dir.write("ca.pem", SELF_SIGNED_CERTIFICATE);
     for name in ["GeoLite2-ASN.mmdb", "GeoLite2-Country.mmdb"] {
         dir.write(name, crate::engine::lookup_tables::maxmind_database(&[]));
     }

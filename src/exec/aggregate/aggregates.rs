@@ -245,8 +245,10 @@ impl Aggregates {
     }
 
     /// Replaces a group's large heap states with smaller approximations. Returns the worst quality that remains.
-    pub fn shrink(&self, state: &[u64], arena: &mut StateArena) -> Quality {
-        let shrink = |accumulator: &Accumulator| accumulator.function.shrink(&state[accumulator.words.start..], arena);
+    pub fn shrink(&self, state: &[u64], arena: &mut StateArena, kept_values: usize) -> Quality {
+        let shrink = |accumulator: &Accumulator| {
+            accumulator.function.shrink(&state[accumulator.words.start..], arena, kept_values)
+        };
         self.accumulators.iter().map(shrink).max().unwrap_or(Quality::Exact)
     }
 

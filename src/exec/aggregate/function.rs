@@ -44,8 +44,8 @@ pub trait AggregateFunction: Send + Sync {
     }
 
     /// Replaces a large state with a smaller approximation, and returns the quality that its result can still have.
-    /// `words` begins with the function's own words.
-    fn shrink(&self, _words: &[u64], _arena: &mut StateArena) -> Quality {
+    /// A state is large if it has more than twice `kept_values` values. `words` begins with the function's own words.
+    fn shrink(&self, _words: &[u64], _arena: &mut StateArena, _kept_values: usize) -> Quality {
         Quality::Exact
     }
 

@@ -23,8 +23,13 @@ use crate::exec::hash_table::{EvictionRank, EvictionRule};
 use crate::exec::memory::{Eviction, EvictionScope};
 use crate::types::{Quality, hash};
 
-/// A table with fewer groups is not pruned, because dropping some of them would lose much and free little.
+/// A table with fewer groups and fewer bytes is not pruned, because dropping groups would lose much and free little.
 const MIN_GROUPS_TO_PRUNE: usize = 32;
+const MIN_BYTES_TO_PRUNE: usize = 256 << 10;
+/// Under memory pressure, a state with more than twice this many values is reduced to about this many.
+const VALUES_AFTER_SHRINKING: usize = 1024;
+/// The further steps for a table whose few groups are too large even then, such as groups with hundreds of aggregates.
+const VALUES_AFTER_FURTHER_SHRINKING: [usize; 2] = [256, 64];
 /// The admission filter gets one byte for this many bytes that the table had when it was first pruned.
 const TABLE_BYTES_PER_FILTER_BYTE: usize = 6;
 
@@ -32,6 +37,10 @@ impl Groups {
     /// Returns whether [`Grouper::reduce`] has a chance of freeing memory.
     pub fn is_reducible(&self) -> bool {
         self.len() >= MIN_GROUPS_TO_PRUNE || self.is_mostly_heap_states()
+    }
+
+    fn has_few_large_groups(&self) -> bool {
+        self.len() < MIN_GROUPS_TO_PRUNE && self.arena.bytes() >= MIN_BYTES_TO_PRUNE
     }
 
     /// Returns the number of rows that have been denied a group since the last call.
@@ -66,7 +75,7 @@ impl Grouper {
         {
             return Some(Eviction { scope: policy.scope, quality, rows: 0 });
         }
-        if groups.len() < MIN_GROUPS_TO_PRUNE {
+        if groups.len() < if groups.has_few_large_groups() { 2 } else { MIN_GROUPS_TO_PRUNE } {
             return None;
         }
         let (old_len, old_bytes) = (groups.len(), groups.bytes());
@@ -113,9 +122,12 @@ impl Grouper {
     /// Replaces every large heap state with an approximation. Returns the quality that remains, or `None` if no state
     /// was large enough.
     pub fn shrink_heap_states(&self, groups: &mut Groups) -> Option<Quality> {
+        let further_steps = if groups.has_few_large_groups() { &VALUES_AFTER_FURTHER_SHRINKING[..] } else { &[] };
         let Groups { table, arena, .. } = groups;
-        let quality = table.states_mut().map(|state| self.aggregates.shrink(state, arena)).max()?;
-        (quality != Quality::Exact).then_some(quality)
+        [VALUES_AFTER_SHRINKING].iter().chain(further_steps).find_map(|&kept_values| {
+            let quality = table.states_mut().map(|state| self.aggregates.shrink(state, arena, kept_values)).max()?;
+            (quality != Quality::Exact).then_some(quality)
+        })
     }
 
     /// Reduces long-lived groups if they may exceed `max_bytes`. Returns `None` if no information was lost. This moves

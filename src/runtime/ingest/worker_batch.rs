@@ -26,35 +26,32 @@ pub struct WorkerBatch {
 }
 
 impl WorkerBatch {
-    /// Records `losses` in the low level, and then pushes the batches into it. The packets are counted, each push is
-    /// timed, and the batches are returned to `batch_pool`.
+    /// Pushes batches into the low level until `max_rows` rows have been pushed, and returns whether none remain.
+    /// Otherwise the caller must let the low level send its results, and then call this again.
+    ///
+    /// The packets are counted, each push is timed, and the batches are returned to `batch_pool`.
     pub fn push_to_low_level(
-        self,
+        &mut self,
+        max_rows: usize,
         counters: &mut WorkerCounters,
-        losses: &BurstLosses,
         low_level: &mut LowLevel,
         output: &mut MessageBuffer,
         batch_pool: &BatchPool,
-    ) {
-        counters.received += self.packets;
-        for loss in losses.mirror_sampling.iter() {
-            low_level.record_loss(loss);
-        }
-        for loss in losses.flows.iter() {
-            low_level.record_source_loss(Source::Flows, loss);
-        }
-        for &(source, loss) in &losses.messages {
-            low_level.record_source_loss(source, loss);
-        }
-        for interval in losses.shed_intervals.iter() {
-            low_level.record_shed_interval(interval);
-        }
-        for DecodedBatch { source, batch, shed_factor } in self.batches {
+    ) -> bool {
+        counters.received += std::mem::take(&mut self.packets);
+        let mut rows = 0;
+        let has_room = |decoded: &&DecodedBatch| {
+            rows += decoded.batch.len;
+            rows <= max_rows
+        };
+        let count = self.batches.iter().take_while(has_room).count().max(1).min(self.batches.len());
+        for DecodedBatch { source, batch, shed_factor } in self.batches.drain(..count) {
             let started = Instant::now();
             low_level.push(source, &batch, shed_factor, output);
             counters.batch_latency.record_ns(started.elapsed().as_nanos() as u64);
             batch_pool.recycle(batch);
         }
+        self.batches.is_empty()
     }
 }
 
@@ -70,6 +67,24 @@ pub struct BurstLosses {
     pub(super) flows: Losses,
     /// The times in which a message over TCP could have been completed, had it not been evicted.
     pub(super) messages: Vec<(Source, Loss)>,
+}
+
+impl BurstLosses {
+    /// Records the losses in the low level. This must happen before the burst's batches are pushed.
+    pub fn record_in(self, low_level: &mut LowLevel) {
+        for loss in self.mirror_sampling.iter() {
+            low_level.record_loss(loss);
+        }
+        for loss in self.flows.iter() {
+            low_level.record_source_loss(Source::Flows, loss);
+        }
+        for (source, loss) in self.messages {
+            low_level.record_source_loss(source, loss);
+        }
+        for interval in self.shed_intervals.iter() {
+            low_level.record_shed_interval(interval);
+        }
+    }
 }
 
 /// Returns the end of the 100 ms slice of packet time that contains `time`.

@@ -158,15 +158,19 @@ impl<'a> WorkerPipeline<'a> {
         }
         clock.observe_extent(&extent);
 
-        let [worker_batch] = worker_batches;
+        let [mut worker_batch] = worker_batches;
         let had_late_packets = self.low_level.late.packets > 0;
-        worker_batch.push_to_low_level(
+        losses.record_in(&mut self.low_level);
+        let max_rows = self.shared.settings.max_unsent_rows(self.plan);
+        while !worker_batch.push_to_low_level(
+            max_rows,
             counters,
-            &losses,
             &mut self.low_level,
             &mut self.outbox.output,
             &self.batch_pool,
-        );
+        ) {
+            self.send_ready(counters);
+        }
         if let Some(traffic) = &mut self.traffic
             && !extent.is_empty()
         {

@@ -256,23 +256,28 @@ impl<'a> FileWorker<'a> {
         }
     }
 
-    /// Step 7: pushes this worker's packets of the next chunk into the low level. Returns false if the message for that
-    /// chunk has not arrived.
+    /// Step 7: pushes this worker's packets of the next chunk into the low level, or some of them if their results could
+    /// be very large. Returns false if the message for that chunk has not arrived.
     fn consume_next_chunk(&mut self) -> bool {
         let shared = self.shared;
         while let Some(message) = shared.inboxes[self.index].pop() {
             self.reorder_buffer.insert(message.chunk_index, message);
         }
-        let Some(message) = self.reorder_buffer.remove(&self.consumed_chunks) else { return false };
+        let Some(message) = self.reorder_buffer.get_mut(&self.consumed_chunks) else { return false };
 
-        let ChunkMessage { packets, losses, watermark, .. } = message;
-        packets.push_to_low_level(
+        std::mem::take(&mut message.losses).record_in(&mut self.low_level);
+        let is_consumed = message.packets.push_to_low_level(
+            shared.settings.max_unsent_rows(shared.plan),
             &mut self.counters,
-            &losses,
             &mut self.low_level,
             &mut self.outbox.output,
             &shared.batch_pool,
         );
+        if !is_consumed {
+            return true;
+        }
+        let watermark = message.watermark;
+        self.reorder_buffer.remove(&self.consumed_chunks);
         self.low_level.advance(watermark, || shared.run.handle.elapsed_ns());
         shared.reader.partitioning_policy.record_reduction(self.index, self.low_level.reduction());
 

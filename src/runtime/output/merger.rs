@@ -238,14 +238,14 @@ impl<'a> OutputMerger<'a> {
     pub fn publish_metrics(&mut self) {
         self.sinks.publish_metrics(self.plan, &self.run.metrics);
         if self.live.is_some() && self.sinks.uplink.is_none() {
-            let due_times = self.alert_due_times(self.closing_delay_ns());
+            let due_times = self.alert_due_times();
             self.run.metrics.update(|stats| stats.alerts_due_at = due_times);
         }
     }
 
-    /// Returns, by the name of each alert, the time by which its next window should have been emitted. A window closes
-    /// `closing_delay_ns` after its end.
-    fn alert_due_times(&self, closing_delay_ns: i64) -> BTreeMap<String, i64> {
+    /// Returns, by the name of each alert, the time by which its next window should have been emitted.
+    pub fn alert_due_times(&self) -> BTreeMap<String, i64> {
+        let closing_delay_ns = self.closing_delay_ns();
         let outputs = self.plan.outputs.iter().zip(self.emitted_times()).enumerate();
         let due_times =
             outputs.filter(|(_, (output, _))| output.severity.is_some()).map(|(index, (output, emitted))| {

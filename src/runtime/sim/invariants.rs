@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::world::InjectedFault::{Budget, ClockSteps, ReceiverOutages, Stalls};
 use super::world::{FLOOD_SOURCE, NORMAL_PACKETS_PER_SECOND, World};
 use crate::metrics::Stats;
+use crate::types::time::SECOND;
 
 pub const QUERIES: &str = "QUERY total: SELECT time, count(*) AS n FROM IP GROUP BY time WITH FILL;
     QUERY sources: SELECT time, srcIP, count(*) AS n FROM IP GROUP BY time, srcIP;
@@ -14,6 +15,15 @@ pub const QUERIES: &str = "QUERY total: SELECT time, count(*) AS n FROM IP GROUP
     ALERT flood (key = (srcIP), clear = 3s): SELECT time, srcIP, n FROM sources WHERE n > 300;";
 /// Each reload adds or removes this query, which changes the plan but emits no rows.
 pub const QUERY_TOGGLED_BY_RELOAD: &str = "QUERY other: SELECT time, destIP FROM IP GROUP BY time, destIP HAVING false";
+
+/// This join compares 160,000 pairs of packets a second, which is 40 times what a simulated shard can do. No pair
+/// matches, so the query emits no rows.
+pub fn slow_query(priority: &str) -> String {
+    format!(
+        "QUERY slow (priority = {priority}): SELECT a.len FROM IP a JOIN IP b
+         ON a.time = b.time AND a.destIP = b.destIP WHERE a.len + b.len = 1;"
+    )
+}
 
 /// The threshold and the `clear` time of the `flood` alert in [`QUERIES`].
 const FLOOD_THRESHOLD: u64 = 300;
@@ -26,6 +36,7 @@ pub struct SimulationOutput {
     /// The lines of the `--events` file.
     pub events: Vec<Value>,
     pub stats: Stats,
+    pub max_alert_delay_ns: i64,
 }
 
 /// Panics if `output` violates any invariant.
@@ -38,6 +49,7 @@ pub fn check_invariants(output: &SimulationOutput, world: &World) {
     check_windows_are_in_order(&output.rows, world);
     check_alert_life_cycle(output, world);
     check_syslog_delivery(output, world);
+    check_alerts_are_on_time(world);
 }
 
 fn second_of(row: &Value) -> i64 {
@@ -122,14 +134,22 @@ fn check_alert_life_cycle(output: &SimulationOutput, world: &World) {
 
     // The very last second is skipped, because the end of the input truncates it.
     let mut last_totals = output.rows.iter().filter(|row| row["query"] == "total").rev().skip(1).take(8);
+    // A full ring marks only the queries that have lost rows, so the alert's input is checked as well.
+    let is_exact = |second| output.rows.iter().all(|row| second_of(row) != second || row["quality"].is_null());
     let ends_calmly =
-        last_totals.all(|row| row["quality"].is_null() && row["n"].as_u64() <= Some(NORMAL_PACKETS_PER_SECOND));
+        last_totals.all(|row| is_exact(second_of(row)) && row["n"].as_u64() <= Some(NORMAL_PACKETS_PER_SECOND));
     assert!(open_id.is_none() || !ends_calmly, "the alert is still open after eight calm seconds");
 
     if !world.has_any_fault(&[Stalls, ClockSteps, Budget]) {
         let had_flood = world.true_counts.values().any(|&count| count > FLOOD_THRESHOLD);
         assert_eq!(!output.events.is_empty(), had_flood);
     }
+}
+
+/// Only a stalled thread or a step of the clock may delay an alert.
+fn check_alerts_are_on_time(world: &World) {
+    let delay_ns = world.max_alert_delay_ns;
+    assert!(delay_ns < SECOND || world.has_any_fault(&[Stalls, ClockSteps]), "an alert was {delay_ns} ns late");
 }
 
 /// Every event is counted as sent or lost, and the receiver gets its events in order.

@@ -7,7 +7,10 @@
 //! - `simulation` takes the place of the supervisor and the threads, and holds the tests.
 //! - `invariants` checks the output against the true traffic.
 //! - `harness` has the parts that the fuzzer also uses.
+//! - `ad_hoc_panic` is a separate test, which uses the harness with real threads.
 
+#[cfg(test)]
+mod ad_hoc_panic;
 mod harness;
 #[cfg(test)]
 mod invariants;

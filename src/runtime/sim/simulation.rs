@@ -10,7 +10,7 @@ use std::{fs, thread};
 use serde_json::Value;
 
 use super::harness::{compile_text, test_settings};
-use super::invariants::{QUERIES, QUERY_TOGGLED_BY_RELOAD, SimulationOutput, check_invariants};
+use super::invariants::{QUERIES, QUERY_TOGGLED_BY_RELOAD, SimulationOutput, check_invariants, slow_query};
 use super::world::{FAULT_COMBINATIONS, InjectedFault, SimulatedThread, TRAFFIC_TICKS, WORKERS, World};
 use crate::alert::{AlertTracker, SyslogClient, SyslogFormatter};
 use crate::exec::{Destination, DetachedState, Shard};
@@ -26,6 +26,7 @@ use crate::runtime::state::RunContext;
 use crate::sink::{LogFile, OutputFormat, WhenFull};
 use crate::sql::physical::Plan;
 use crate::types::hash;
+use crate::types::time::SECOND;
 
 /// The names of the files in a simulation's temporary directory.
 const ROWS_FILE: &str = "rows";
@@ -157,6 +158,8 @@ fn run_epoch(
             rings.receive(Destination::Output, |message| merger.receive(message, &rings.batch_pool));
             merger.step(&rings.batch_pool, &mut metrics_ticker);
         }
+        let delays = merger.alert_due_times().into_values().map(|due_at| world.now.saturating_sub(due_at));
+        world.max_alert_delay_ns = delays.fold(world.max_alert_delay_ns, i64::max);
     }
     merger.publish_metrics();
     let shards = shards.into_iter().map(|live| live.shard).collect();
@@ -202,6 +205,10 @@ fn read_json_lines(path: &Path) -> Vec<Value> {
 
 /// Runs the simulation for one seed, checks the invariants, and returns the output.
 fn simulate(seed: u64) -> SimulationOutput {
+    simulate_queries(seed, QUERIES)
+}
+
+fn simulate_queries(seed: u64, queries: &str) -> SimulationOutput {
     let temporary_directory = tempfile::tempdir().unwrap();
     let directory = temporary_directory.path();
     let mut world = World::new(seed, directory.join(RECEIVER_SOCKET));
@@ -212,7 +219,7 @@ fn simulate(seed: u64) -> SimulationOutput {
     let run = RunContext::new(&settings);
     let mut sinks = open_sinks(directory, &run);
     let plans =
-        [QUERIES.into(), format!("{QUERIES}{QUERY_TOGGLED_BY_RELOAD}")].map(|text| compile_text(&text).unwrap());
+        [queries.into(), format!("{queries}{QUERY_TOGGLED_BY_RELOAD}")].map(|text| compile_text(&text).unwrap());
 
     let interface_count = 1;
     let is_steered = false;
@@ -242,6 +249,7 @@ fn simulate(seed: u64) -> SimulationOutput {
         rows: read_json_lines(&directory.join(ROWS_FILE)),
         events: read_json_lines(&directory.join(EVENTS_FILE)),
         stats,
+        max_alert_delay_ns: world.max_alert_delay_ns,
     };
     check_invariants(&output, &world);
     output
@@ -258,16 +266,22 @@ fn seeds_to_run() -> Range<u64> {
 fn invariants_hold_under_every_combination_of_faults() {
     let seeds = seeds_to_run();
     let mut failed_seeds = Vec::new();
-    let mut symptom_totals = [0; 5];
+    let mut symptom_totals = [0; 6];
     for seed in seeds.clone() {
         // Each seed has its own thread, so that a panic names the seed and the remaining seeds still run.
         let simulation = thread::Builder::new().name(format!("seed {seed}")).spawn(move || simulate(seed)).unwrap();
-        let Ok(SimulationOutput { stats, events, .. }) = simulation.join() else {
+        let Ok(SimulationOutput { stats, events, max_alert_delay_ns, .. }) = simulation.join() else {
             failed_seeds.push(seed);
             continue;
         };
-        let symptoms =
-            [stats.packets.dropped, stats.packets.shed, stats.rows.discarded, stats.clock_steps, events.len() as u64];
+        let symptoms = [
+            stats.packets.dropped,
+            stats.packets.shed,
+            stats.rows.discarded,
+            stats.clock_steps,
+            events.len() as u64,
+            (max_alert_delay_ns / SECOND) as u64,
+        ];
         for (total, count) in symptom_totals.iter_mut().zip(symptoms) {
             *total += count;
         }
@@ -277,8 +291,17 @@ fn invariants_hold_under_every_combination_of_faults() {
     if seeds.end - seeds.start >= FAULT_COMBINATIONS {
         assert!(
             !symptom_totals.contains(&0),
-            "one of dropped, shed, discarded, clock steps and events never occurred: {symptom_totals:?}"
+            "one of dropped, shed, discarded, clock steps, events and late alerts never occurred: {symptom_totals:?}"
         );
+    }
+}
+
+#[test]
+fn a_slow_query_is_shed_and_leaves_the_other_queries_exact_and_on_time() {
+    // These seeds have no faults, so the invariants require exact rows and punctual alerts.
+    for (seed, priority) in [(32, "low"), (64, "normal")] {
+        let output = simulate_queries(seed, &format!("{QUERIES}{}", slow_query(priority)));
+        assert!(output.stats.rows.discarded > 0 && !output.events.is_empty(), "seed {seed}, {priority}");
     }
 }
 

@@ -152,7 +152,9 @@ pub struct World {
     fault_bits: u64,
     pub tick: u64,
     /// The time on the wall clock.
-    now: i64,
+    pub now: i64,
+    /// The longest time for which the window of any alert has been overdue.
+    pub max_alert_delay_ns: i64,
     pub sockets: [SimulatedSocket; WORKERS],
     /// The tick at which each thread may run again.
     stalled_until: [u64; THREADS],
@@ -174,6 +176,7 @@ impl World {
             fault_bits: seed % FAULT_COMBINATIONS,
             tick: 0,
             now: START_TIME,
+            max_alert_delay_ns: 0,
             sockets: Default::default(),
             stalled_until: [0; THREADS],
             flood_end_tick: 0,

@@ -3,8 +3,8 @@
 //! The patterns run on `regex_automata`, which is the engine of the `regex` crate and also reports its memory. The time
 //! for a match is linear in the length of the string for every pattern.
 //!
-//! A pattern must be a constant, and is compiled once. The kernels here therefore read only their first
-//! argument, which is the string. The other arguments are the constants that the call was built from.
+//! A pattern must be a constant, and is compiled once. The kernels here therefore read only their first argument, which
+//! is the string. The other arguments are the constants that the call was built from.
 
 use std::sync::Arc;
 

@@ -4,24 +4,24 @@ use std::io::Write;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::Value;
 use wireql_traffic::packets::{Packet, START, host, pcap};
 
-use crate::support::command::{TIMEOUT, TestDir, has_program, wait_until};
+use crate::support::command::{BINARY, TIMEOUT, TestDir, has_program, wait_until};
 use crate::support::http::read_request;
 use crate::support::namespace::Namespace;
 use crate::support::rsyslog::CERTIFICATES;
 
-const FLAGS: &str = "run q.gsql -i tap --threads 2 --lateness 200ms --state state --events events";
+pub const FLAGS: &str = "run q.gsql -i tap --threads 2 --lateness 200ms --state state --events events";
 
 /// Creates a directory with two alerts in `q.gsql` and an executable shell script, `act`.
 ///
 /// The alert `flood` takes `alert_options`. The alert `bystander` names no action, so it must never reach one.
-fn dir_with_action(alert_options: &str, script: &str) -> TestDir {
+pub fn dir_with_action(alert_options: &str, script: &str) -> TestDir {
     let queries = format!(
         "ALERT flood (key = (destIP), {alert_options}):
              SELECT destIP, max(payload) AS text FROM TCP GROUP BY time, destIP;
@@ -34,13 +34,18 @@ fn dir_with_action(alert_options: &str, script: &str) -> TestDir {
 }
 
 /// Builds one packet for each victim. The payload would create the file `pwned` if a shell ever expanded it.
-fn packets_to(victims: impl IntoIterator<Item = u32>) -> Vec<Packet> {
+pub fn packets_to(victims: impl IntoIterator<Item = u32>) -> Vec<Packet> {
     let packet = |victim| Packet { payload: "$(touch pwned)\"\n".into(), ..Packet::tcp(START, host(9), host(victim)) };
     victims.into_iter().map(packet).collect()
 }
 
+/// Returns the output of `wireql alerts`.
+pub fn list_alerts(dir: &TestDir) -> String {
+    String::from_utf8(dir.shell(&format!("'{BINARY}' alerts --state state"))).unwrap()
+}
+
 /// Formats each event as its state and address, such as `raised 127.0.0.7`.
-fn summarise_events(events: &[Value]) -> Vec<String> {
+pub fn summarise_events(events: &[Value]) -> Vec<String> {
     events.iter().map(|event| format!("{} {}", event["state"], event["destIP"]).replace('"', "")).collect()
 }
 
@@ -68,6 +73,35 @@ fn program_receives_only_its_own_alerts_and_no_protected_address() {
     let withheld: Vec<_> =
         dir.json_lines("events").into_iter().filter(|event| event["withheld"] == "blackhole").collect();
     assert_eq!(summarise_events(&withheld), ["raised 127.0.0.20", "cleared 127.0.0.20"]);
+}
+
+#[test]
+fn text_that_looks_like_an_address_does_not_switch_off_the_protection() {
+    let Some(net) = Namespace::enter() else { return };
+    let dir = dir_with_action("", "cat >> got");
+    dir.write(
+        "q.gsql",
+        "ALERT odd (key = (payload), to = (block)): SELECT payload, destIP FROM TCP GROUP BY time, payload, destIP",
+    );
+    dir.write("never", "127.0.0.20\n");
+    let wireql = net.listen(&dir, &format!("{FLAGS} --never-act-on never --program block=./act"), &[]);
+    let packet = |text: &str, victim| Packet { payload: text.into(), ..Packet::tcp(0, host(9), host(victim)) };
+    net.send([packet("127.0.0.99", 20), packet("127.0.0.98", 7)]);
+    dir.wait_for_json_lines("events", 2);
+    wireql.stop("TERM");
+    assert_eq!(summarise_events(&dir.json_lines("got")), ["raised 127.0.0.7"]);
+}
+
+#[test]
+fn flows_that_can_trigger_an_action_need_a_list_of_exporters() {
+    let Some(net) = Namespace::enter() else { return };
+    let query = "ALERT a (to = (block)): SELECT destIP FROM TRAFFIC GROUP BY time, destIP";
+    for (flags, is_warned) in [("", true), ("--flow-allow 127.0.0.100", false)] {
+        let dir = TestDir::new();
+        let wireql =
+            net.listen(&dir, &format!("query --flows udp://127.0.0.1:2055 --program block=true {flags}"), &[query]);
+        assert_eq!(wireql.stop("TERM").stderr.contains("list your exporters with --flow-allow"), is_warned);
+    }
 }
 
 #[test]
@@ -124,9 +158,7 @@ fn clear_is_delivered_after_its_raise_even_across_a_kill() {
     let wireql = net.listen(&dir, &flags, &[]);
     net.send(packets_to([7]));
     dir.wait_for_json_lines("events", 3);
-    wait_until("the clear to be saved", || {
-        !dir.shell("cat state/alerts.json").windows(5).any(|bytes| bytes == b"flood")
-    });
+    wait_until("the clear to be saved", || list_alerts(&dir).contains("clear pending"));
     wireql.process.signal("KILL");
     wireql.finish();
     dir.write("fixed", "");
@@ -186,6 +218,28 @@ fn start_https_server(dir: &TestDir, statuses: &'static [&'static str]) -> Recei
         }
     });
     receiver
+}
+
+#[test]
+fn webhook_accepts_a_listed_self_signed_certificate_bypasses_the_proxy_and_obeys_retry_after() {
+    let Some(net) = Namespace::enter().filter(|_| has_program("openssl")) else { return };
+    let mut dir = dir_with_action("clear = 1h, to = (chat)", "");
+    // Nothing listens at this proxy.
+    dir.environment.extend(["HTTPS_PROXY", "ALL_PROXY"].map(|name| (name, "http://127.0.0.1:3128".into())));
+    dir.environment.extend(["NO_PROXY", "no_proxy"].map(|name| (name, "".into())));
+    dir.shell("openssl req -x509 -newkey rsa -nodes -subj /CN=chat -keyout server.key -out server.pem 2>/dev/null");
+    let requests = start_https_server(&dir, &["429 Slow\r\nRetry-After: 3", "200 OK"]);
+    let flags = format!("{FLAGS} --webhook chat=https://127.0.0.1:8443/ --webhook-ca server.pem --webhook-header");
+    let wireql = net.listen(&dir, &flags, &["chat=Content-Type: text/plain"]);
+
+    let sent_at = Instant::now();
+    net.send(packets_to([7]));
+    for _ in 0..2 {
+        let (head, _) = requests.recv_timeout(TIMEOUT).unwrap();
+        assert!(head.contains("content-type: text/plain") && !head.contains("application/json"), "{head}");
+    }
+    assert!(sent_at.elapsed() > Duration::from_secs(3), "the retry ignored Retry-After");
+    wireql.stop("TERM");
 }
 
 #[test]

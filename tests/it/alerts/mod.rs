@@ -6,6 +6,9 @@ mod detectors;
 mod life_cycle;
 mod pcaps;
 #[cfg(target_os = "linux")]
+mod pending_clears;
+mod ranking;
+#[cfg(target_os = "linux")]
 mod syslog_delivery;
 #[cfg(target_os = "linux")]
 mod syslog_format;

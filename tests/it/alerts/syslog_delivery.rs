@@ -158,6 +158,58 @@ fn spooled_alerts_are_delivered_in_order_after_an_outage_and_a_kill() {
     }
 }
 
+#[test]
+fn alerts_written_while_the_receivers_host_has_vanished_are_sent_again() {
+    let Some(net) = Namespace::enter() else { return };
+    for is_tls in [false, true] {
+        let Some(mut rsyslog) = Rsyslog::start(&net) else { return };
+        let tls_url = format!("tls://127.0.0.1?{}", rsyslog.tls_options("ca.pem"));
+        let dir = TestDir::new();
+        let url = if is_tls { &tls_url } else { "tcp://127.0.0.1" };
+        let mut wireql = net.listen(&dir, "query -i tap --threads 1 --syslog", &[url, PER_PACKET_ALERT]);
+        net.send(packets_from_ports(0..10));
+        rsyslog.messages(10);
+
+        // Without the loopback interface, wireql learns neither of the receiver's exit nor of its return.
+        net.ip("link set lo down");
+        net.send(packets_from_ports(10..50));
+        wireql.stderr.wait_for("has stopped acknowledging");
+        rsyslog.stop();
+        net.ip("link set lo up");
+        rsyslog.resume();
+        let mut ports = numeric_params(&rsyslog.messages(50), "wireql@32473", "srcPort");
+        wait_until("the last alert", || {
+            ports = numeric_params(&rsyslog.messages(50), "wireql@32473", "srcPort");
+            ports.last() == Some(&49)
+        });
+        // A message is repeated if the outage has swallowed its acknowledgment.
+        ports.sort();
+        ports.dedup();
+        assert_eq!(ports, Vec::from_iter(0..50));
+        assert_eq!(wireql.stop("TERM").stats["syslog"][0]["sent"], 50);
+    }
+}
+
+#[test]
+fn damaged_spool_loses_one_message_and_reports_it() {
+    let Some(net) = Namespace::enter() else { return };
+    let dir = TestDir::new();
+    let flags = "query -i tap --threads 1 --state state --syslog tcp://127.0.0.1";
+    let mut wireql = net.listen(&dir, flags, &[PER_PACKET_ALERT]);
+    net.send(packets_from_ports(100..150));
+    wireql.stdout.wait_for("\"srcPort\":149");
+    wireql.stop("TERM");
+    dir.shell("sed -i 's/srcPort=\"120\"/srcPort=\"121\"/' state/*.spool");
+
+    let Some(rsyslog) = Rsyslog::start(&net) else { return };
+    let wireql = net.listen(&dir, flags, &[PER_PACKET_ALERT]);
+    let messages = rsyslog.messages(50);
+    assert_eq!(numeric_params(&messages, "wireql@32473", "srcPort"), Vec::from_iter((100..120).chain(121..150)));
+    assert_eq!(numeric_params(&messages, "wireql@32473", "lost"), [1]);
+    assert!(wireql.stop("TERM").stderr.contains("49 messages recovered"));
+    dir.shell("test -s state/*.damaged");
+}
+
 /// The stored state directory comes from a run that raised two alerts while its receiver was unreachable. A third key
 /// was silenced in that run.
 #[test]

@@ -97,9 +97,10 @@ fn every_operator_and_aggregate_resumes_from_a_released_checkpoint() {
         fixture("checkpoints/operators.zst", |path| write_operators_checkpoint(&namespace, &queries, path));
 
     let mut rows = rows_after_restore(&namespace, &queries, &checkpoint, traffic_round(3));
-    // The quality of a row of the last round depends on whether its window also holds the start of the run.
+    // The quality of a row of the last round depends on whether its window also holds the start of the run. The
+    // release did not mark the rows that a stop cuts short.
     for row in &mut rows {
-        row.as_object_mut().unwrap().remove("quality");
+        row.as_object_mut().unwrap().retain(|name, _| name != "quality" && name != "provisional");
     }
     assert_same_as_released("checkpoints/operators.rows", &sorted(rows));
 }

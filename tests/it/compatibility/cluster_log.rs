@@ -10,7 +10,7 @@ use wireql_traffic::packets::{Packet, SECOND, START, heavy_flow_traffic, pcap};
 
 use super::alert_state::without_time;
 use super::checkpoints::traffic_round;
-use super::fixtures::{assert_same_as_released, fixture, run, sorted, start, stored_text};
+use super::fixtures::{assert_same_as_released, fixture, released_lines, run, sorted, start, stored_text};
 use super::live_run::{send_and_wait, set_clock_in_2023, start_live};
 use super::names::Names;
 use crate::cluster::nats::{LogEntries, Nats};
@@ -173,7 +173,12 @@ fn a_released_log_with_seals_and_restarts_gives_the_same_rows_and_alerts() {
     nats.append(STORED_LOG, read_log(&failures_fixture(&nats).join("log")));
     let queries = stored_text("cluster/failures.gsql");
     let from_start = aggregate(&queries, &format!("--sensors {SENSORS} --from-start"));
-    assert_same_as_released("cluster/failures-from-start.rows", &from_start);
+    // Two keys compete for the alert's cap. The release raised the first key, whereas the worse key must go first.
+    let released = released_lines("cluster/failures-from-start.rows", &from_start);
+    let split_events = |lines: Vec<String>| lines.into_iter().partition::<Vec<_>, _>(|line| line.contains("\"state\""));
+    let (events, rows) = split_events(from_start);
+    assert_eq!(rows, split_events(released).1);
+    assert!(events[0].contains("heavy raised: 127.0.0.77 sent 335 packets"), "{events:?}");
     let resumed = aggregate(&queries, &format!("--sensors {SENSORS}"));
     assert_same_as_released("cluster/failures-resumed.rows", &resumed);
 }

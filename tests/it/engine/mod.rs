@@ -5,4 +5,5 @@ pub mod lookup_tables;
 mod low_level;
 mod memory_limit;
 mod pushdown;
+mod query_memory;
 mod shedding_strategies;

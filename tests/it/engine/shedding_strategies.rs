@@ -187,3 +187,14 @@ fn low_priority_and_costly_queries_are_shed_first_and_critical_queries_last() {
     assert!(mild[0] == 1.0 && mild[1] > mild[2] && mild[2] > mild[3], "{mild:?}");
     assert!(severe[0] < 0.5 && severe[0] > 4.0 * severe[1], "{severe:?}");
 }
+
+#[test]
+fn an_alert_without_aggregates_sees_a_heavy_key_in_every_sample() {
+    let dir = dir_with_handshakes();
+    let alert = "ALERT a: SELECT t, destIP FROM TCP WHERE syn AND NOT ack GROUP BY time/3 AS t, destIP";
+    for seed in ["1", "2", "3"] {
+        let output = dir.run("query -r in --budget 200 --seed", &[seed, alert]);
+        assert!(output.packets("shed") > TOTAL_PACKETS / 2);
+        assert_eq!(output.rows().len(), 3 * 10, "seed {seed}");
+    }
+}

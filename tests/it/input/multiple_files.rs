@@ -205,6 +205,22 @@ fn drops_recorded_in_a_pcapng_file_are_reported() {
 }
 
 #[test]
+fn future_timestamps_in_one_rotated_file_do_not_make_the_next_file_late() {
+    let packet = |n: i64| Packet::tcp(START + n * SECOND / 1000, host(1), host(2));
+    let mut packets: Vec<_> = (0..40_000).map(packet).collect();
+    for packet in &mut packets[19_000..19_002] {
+        packet.time += 5 * SECOND;
+    }
+    let dir = TestDir::new();
+    dir.shell("mkdir rotated");
+    for (n, part) in packets.chunks(20_000).enumerate() {
+        dir.write(&format!("rotated/{n}"), pcap(part));
+    }
+    let rows = dir.run("query -r rotated", &["SELECT time, count(*) AS n FROM IP GROUP BY time"]).rows();
+    assert!(rows.len() == 40 && rows[20..].iter().all(|row| row["n"].as_u64() >= Some(1000)), "{rows:?}");
+}
+
+#[test]
 fn rotated_files_give_the_same_rows_as_one_file_whether_or_not_they_overlap() {
     let packets: Vec<_> =
         (0..).zip(heavy_flow_traffic()).map(|(n, packet)| Packet { time: packet.time + n, ..packet }).collect();

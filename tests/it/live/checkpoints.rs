@@ -103,8 +103,24 @@ fn checkpoints_under_traffic_do_not_change_rows_or_delay_a_clear() {
     });
     let output = wireql.stop("TERM");
     assert!(output.stats["checkpoints"]["written"].as_u64() > Some(2), "{}", output.stats);
-    assert!(!output.stdout.contains("quality"), "{}", output.stdout);
+    assert!(
+        output.rows().iter().all(|row| row["quality"].is_null() || row["provisional"] == true),
+        "{}",
+        output.stdout
+    );
     assert_eq!(output.rows().iter().filter(|row| row["n"] == 5 * rounds && row["sources"] == 5).count(), 4);
+}
+
+#[test]
+fn a_row_that_the_next_run_repeats_is_provisional() {
+    let Some(net) = Namespace::enter() else { return };
+    let dir = TestDir::with_file("q.gsql", QUERIES);
+    for (flags, is_provisional) in [(FLAGS, true), ("run q.gsql -i tap", false)] {
+        let wireql = net.listen(&dir, flags, &[]);
+        net.send(tcp_packets(0..1));
+        let row = wireql.stop("TERM").rows().remove(0);
+        assert_eq!([row["provisional"] == true, row["quality"] == "lower_bound"], [is_provisional; 2], "{row}");
+    }
 }
 
 #[test]

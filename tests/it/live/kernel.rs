@@ -223,6 +223,20 @@ fn af_xdp_matches_a_file_and_diverts_frames_from_the_host() {
 }
 
 #[test]
+fn af_xdp_reports_its_mode_and_warns_if_the_host_uses_the_interface() {
+    let Some(net) = Namespace::enter() else { return };
+    let dir = TestDir::new();
+    let log = || listen_with_af_xdp(&net, &dir, "--threads 1", "SELECT len FROM PKT").stop("INT").stderr;
+    let unused = log();
+    assert!(unused.contains("AF_XDP on tap is in native mode") && !unused.contains("has an address"), "{unused}");
+    for object in ["address add 192.0.2.1/24", "route add 198.51.100.0/24"] {
+        net.ip("address flush tap");
+        net.ip(&format!("{object} dev tap"));
+        assert!(log().contains("tap has an address or a route"), "{object}");
+    }
+}
+
+#[test]
 fn af_xdp_counts_drops_handles_jumbo_frames_and_resumes_on_a_recreated_interface() {
     let Some(net) = Namespace::enter() else { return };
     net.ip("link set wire mtu 9000");

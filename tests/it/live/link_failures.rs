@@ -11,7 +11,7 @@ use wireql_traffic::packets::{Packet, Random, host};
 
 use super::capture::{BY_SOURCE, await_frames, packets_from_sources};
 use crate::doctor::{assert_findings, healthy_traffic};
-use crate::support::command::{RunningCommand, TestDir, skip};
+use crate::support::command::{RunningCommand, TestDir, skip, wait_until};
 use crate::support::namespace::Namespace;
 
 const COUNT: &str = "SELECT count(*) AS frames FROM PKT";
@@ -185,6 +185,24 @@ fn interface_drops_count_as_loss_but_frames_discarded_after_capture_do_not() {
     // The kernel's drop counter includes both kinds: 1000 frames of the unknown protocol and 30 oversized frames.
     let drops = Command::new("sh").args(["-c", "grep tap: /proc/thread-self/net/dev"]).output().unwrap().stdout;
     assert_eq!(String::from_utf8(drops).unwrap().split_whitespace().nth(4), Some("1030"));
+}
+
+#[test]
+fn a_trickle_of_lost_frames_does_not_keep_an_alert_open() {
+    let Some(net) = Namespace::enter() else { return };
+    net.ip("link set wire mtu 9000");
+    let dir = TestDir::new();
+    let alert =
+        "ALERT a (key = (destIP), clear = 3s): SELECT destIP FROM TCP WHERE destPort = 443 GROUP BY time, destIP";
+    let wireql = net.listen(&dir, "query -i tap --lateness 200ms --events events", &[alert]);
+    net.send([Packet::tcp(0, host(1), host(2))]);
+    wait_until("the clear", || {
+        net.send(packets_from_sources(10, 50));
+        net.send_oversized(1);
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        dir.json_lines("events").iter().any(|event| event["state"] == "cleared")
+    });
+    assert!(wireql.stop("TERM").packets("dropped") > 1);
 }
 
 /// Creates the tun device `tun0`. A packet that is written to the returned file arrives on the device.

@@ -5,6 +5,8 @@ pub mod capture;
 #[cfg(target_os = "linux")]
 mod checkpoints;
 #[cfg(target_os = "linux")]
+mod isolation;
+#[cfg(target_os = "linux")]
 mod kernel;
 #[cfg(target_os = "linux")]
 mod link_failures;

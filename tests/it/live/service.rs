@@ -108,6 +108,21 @@ fn metrics_and_health_check_track_the_run_and_pass_promtool() {
     wireql.stop("TERM");
 }
 
+/// The child of a killed process can hold that process's sockets for a moment.
+#[test]
+fn start_waits_briefly_for_a_port_that_is_still_in_use() {
+    let Some(net) = Namespace::enter() else { return };
+    let dir = TestDir::with_file("q.gsql", COUNT);
+    let flags = "run q.gsql -i tap --listen 9477";
+    let listener = std::net::TcpListener::bind("127.0.0.1:9477").unwrap();
+    assert!(dir.start(flags, &[]).finish().stderr.contains("Address already in use"));
+    std::thread::spawn(move || {
+        std::thread::sleep(Duration::from_millis(500));
+        drop(listener);
+    });
+    net.listen(&dir, flags, &[]).stop("TERM");
+}
+
 #[test]
 fn reading_requires_the_token_unless_listening_on_loopback() {
     let Some(net) = Namespace::enter() else { return };
@@ -117,6 +132,11 @@ fn reading_requires_the_token_unless_listening_on_loopback() {
     assert_eq!(status(&[]), 200);
     assert_eq!(status(&["Host: localhost:9477"]), 200);
     assert_eq!(status(&["Host: rebound.example:9477"]), 403);
+    wireql.stop("TERM");
+
+    let wireql = net.listen(&dir, "run q.gsql -i tap --listen 9477 --require-token", &[]);
+    assert_eq!(["/metrics", "/api/state", "/api/captures/x", "/healthz"].map(|path| get(path).0), [401, 401, 401, 200]);
+    assert_eq!(status(&[&format!("Authorization: Bearer {}", wireql.console_token())]), 200);
     wireql.stop("TERM");
 
     let wireql = net.listen(&dir, "run q.gsql -i tap --listen 0.0.0.0:9477", &[]);

@@ -147,9 +147,10 @@ fn flood_of_incomplete_messages_does_not_block_later_reassembly() {
     let incomplete =
         |n: u32| Packet { addresses: Some((host(n), host(1))), ..segment((4000, 80), 0, b"GET / HTTP/1.1\r\nHo") };
     let complete = [segment((4000, 80), 0, &REQUEST[..30]), segment((4000, 80), 30, &REQUEST[30..])];
-    let CsvResult { rows, output } =
-        capture((0..150_000).map(incomplete).chain(complete)).query_csv("SELECT method FROM HTTP");
-    assert_eq!(rows, ["POST"]);
+    let CsvResult { rows, output } = capture((0..150_000).map(incomplete).chain(complete))
+        .query_csv("SELECT method, quality() FROM HTTP GROUP BY method");
+    // The evicted messages might have been completed.
+    assert_eq!(rows, ["POST,lower_bound"]);
     assert!(output.stats["streams"]["HTTP"]["incomplete"].as_u64() >= Some(150_000), "{}", output.stats);
 }
 

@@ -59,6 +59,15 @@ fn every_format_yields_the_same_fields_scaled_by_its_sampling_rate() {
 }
 
 #[test]
+fn a_gap_in_the_sequence_numbers_makes_only_the_flows_a_lower_bound() {
+    for (last_sequence, flow_row) in [(2, "3,exact"), (9, "3,lower_bound")] {
+        let dir = capture(&[0, 1, last_sequence].map(|sequence| export_packet(9, netflow5(sequence, 1, &[FLOW]))));
+        assert_eq!(dir.query_csv("SELECT sum(packets) / 10, quality() FROM FLOW").rows, [flow_row]);
+        assert_eq!(dir.query_csv("SELECT count(*), quality() FROM IP").rows, ["3,exact"]);
+    }
+}
+
+#[test]
 fn templates_and_sampling_rates_are_per_exporter_and_records_without_them_are_counted() {
     for version in [NETFLOW9, IPFIX] {
         let data = |domain, sampler_id| {

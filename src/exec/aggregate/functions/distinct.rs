@@ -5,7 +5,6 @@
 
 use super::heap::{Arguments, HeapAggregate, SingleValue};
 use super::null_count::NullCount;
-use super::value_counts::VALUES_AFTER_SHRINKING;
 use crate::exec::aggregate::function::{AggregateFunction, SavedStates, States, StatesMut};
 use crate::exec::aggregate::state_arena::{HeapState, StateArena, is_reference};
 use crate::sketch::{HyperLogLog, ValueCounts};
@@ -224,9 +223,9 @@ impl HeapAggregate for ExactDistinct {
         ScalarRef::Inline(0)
     }
 
-    fn shrink(&self, state: &mut DistinctValues) -> Quality {
+    fn shrink(&self, state: &mut DistinctValues, kept_values: usize) -> Quality {
         match state {
-            DistinctValues::Exact(counts) if counts.len() > 2 * VALUES_AFTER_SHRINKING => {
+            DistinctValues::Exact(counts) if counts.len() > 2 * kept_values => {
                 self.convert_to_sketch(state);
                 Quality::Estimated
             }

@@ -37,7 +37,7 @@ pub trait HeapAggregate: Send + Sync + 'static {
     }
 
     /// Replaces a large state with a smaller approximation, and returns the quality that its result can still have.
-    fn shrink(&self, _state: &mut Self::State) -> Quality {
+    fn shrink(&self, _state: &mut Self::State, _kept_values: usize) -> Quality {
         Quality::Exact
     }
 
@@ -177,11 +177,11 @@ impl<A: HeapAggregate> AggregateFunction for OnHeap<A> {
         true
     }
 
-    fn shrink(&self, words: &[u64], arena: &mut StateArena) -> Quality {
+    fn shrink(&self, words: &[u64], arena: &mut StateArena, kept_values: usize) -> Quality {
         let word = words[self.nulls.state_words()];
         let mut quality = Quality::Exact;
         if is_reference(word) {
-            arena.update(word, |state| quality = self.inner.shrink(state));
+            arena.update(word, |state| quality = self.inner.shrink(state, kept_values));
         }
         quality
     }

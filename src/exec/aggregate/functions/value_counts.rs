@@ -14,8 +14,6 @@ use crate::types::{Column, Quality, ScalarRef, Type, word_to_float};
 const MIN_TRACKED_VALUES: usize = 1024;
 /// A heavy-hitter aggregate keeps counts for this many times the number of values that it can report.
 const TRACKED_PER_REPORTED_VALUE: usize = 10;
-/// Under memory pressure, the exact counts of a group are reduced to about this many values.
-pub const VALUES_AFTER_SHRINKING: usize = 1024;
 
 impl HeapState for ValueCounts {
     fn owned_bytes(&self) -> usize {
@@ -64,14 +62,14 @@ impl HeapAggregate for ExactCounts {
         if self.output == CountsOutput::Entropy { ScalarRef::Inline(0) } else { ScalarRef::Null }
     }
 
-    fn shrink(&self, counts: &mut ValueCounts) -> Quality {
-        if counts.len() <= 2 * VALUES_AFTER_SHRINKING {
+    fn shrink(&self, counts: &mut ValueCounts, kept_values: usize) -> Quality {
+        if counts.len() <= 2 * kept_values {
             return Quality::Exact;
         }
         if let CountsOutput::Percentile { .. } = self.output {
-            counts.reduce_to_quantiles(VALUES_AFTER_SHRINKING);
+            counts.reduce_to_quantiles(kept_values);
         } else {
-            counts.prune(VALUES_AFTER_SHRINKING);
+            counts.prune(kept_values);
             counts.shrink_to_fit();
         }
         match self.output {

@@ -327,11 +327,13 @@ impl<const K: usize> ConnectionTracker for Tracker<K> {
         if self.half_open.open_count() < 2 * self.max_half_open().saturating_add(PREFETCH_BLOCK_LEN) {
             return 0;
         }
-        let mut seen = 0;
-        self.half_open.retain(false, |_| {
-            seen += 1;
-            seen > excess
-        });
+        // The oldest connections are those that have been spared, so dropping by age alone would hide every scanner.
+        let mut dropped_rows = Vec::new();
+        while self.excess_half_open() > 0 {
+            dropped_rows.clear();
+            self.end_half_open_early(self.excess_half_open().min(PREFETCH_BLOCK_LEN), &mut dropped_rows);
+        }
+        self.half_open.retain(false, |_| true);
         excess
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::estimates::{can_scale, find_zero_count_tests, missing_row_tolerance};
-use super::keys::{choose_sampling_keys, inherited_keys};
+use super::keys::{choose_sampling_keys, find_distinct_alert_stages, inherited_keys};
 use crate::packet::Source;
 use crate::sql::physical::{
     ClassLoad, Edge, EdgeSampling, Expr, ExprNode, MissingRowTolerance, Op, Operation, Output, SamplingClass,
@@ -27,7 +27,8 @@ const MAX_CHEAP_COST: u32 = LARGE_STATE_COST;
 
 /// Decides how every edge and stage is sampled. [`Stage::reaggregates_counts`] must already be set.
 pub fn plan_shedding(stages: &[Stage], edges: &[Edge], outputs: &[Output]) -> SheddingPlan {
-    let stage_keys = choose_sampling_keys(stages, edges);
+    let is_distinct_alert = find_distinct_alert_stages(stages, edges, outputs);
+    let stage_keys = choose_sampling_keys(stages, edges, &is_distinct_alert);
     let has_zero_count_test = find_zero_count_tests(stages, edges);
 
     let mut shedding = SheddingPlan::default();
@@ -48,7 +49,8 @@ pub fn plan_shedding(stages: &[Stage], edges: &[Edge], outputs: &[Output]) -> Sh
                 |origin: usize| inherited_keys(stages, edge, &stage_keys[origin]).as_deref() == Some(sampling_keys);
             sampling.keeps_complete_keys =
                 !sampling_keys.is_empty() && edge.origin.stage().is_none_or(origin_has_same_keys);
-            sampling.can_scale = can_scale(&stages[target].operation) && !has_zero_count_test[target];
+            sampling.can_scale =
+                is_distinct_alert[target] || (can_scale(&stages[target].operation) && !has_zero_count_test[target]);
             sampling.tolerates_missing_rows = missing_row_tolerance(&stages[target], edge);
         }
 

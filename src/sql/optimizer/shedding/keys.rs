@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 
 use crate::sql::optimizer::inputs::edges_by_target;
 use crate::sql::physical::{
-    Aggregate, AggregateKind, Edge, Expr, ExprNode, Grouping, JoinKind, Operation, Stage, Trigger,
+    Aggregate, AggregateKind, Edge, Expr, ExprNode, Grouping, JoinKind, Operation, Output, Stage, Target, Trigger,
 };
 use crate::types::Type;
 
@@ -22,10 +22,27 @@ const MIN_KEY_BITS: u32 = 32;
 /// The width that is assumed for a string, so that a single string is not enough.
 const STRING_KEY_BITS: u32 = MIN_KEY_BITS / 2;
 
+/// Returns, for each stage, whether it only lists the distinct keys of each window for an alert.
+///
+/// Such a stage is sampled by packet. Every key in the sample is real, and a sample of keys could miss the heaviest key
+/// for as long as an attack lasts.
+pub fn find_distinct_alert_stages(stages: &[Stage], edges: &[Edge], outputs: &[Output]) -> Vec<bool> {
+    let mut is_distinct_alert = vec![false; stages.len()];
+    for edge in edges {
+        if let (Some(origin), Target::Output(output)) = (edge.origin.stage(), edge.target)
+            && let Operation::Aggregate(grouping) = &stages[origin].operation
+        {
+            is_distinct_alert[origin] |=
+                outputs[output].feeds_alert() && grouping.aggregates.is_empty() && !lifetime_depends_on_rows(grouping);
+        }
+    }
+    is_distinct_alert
+}
+
 /// Returns, for each stage, the key columns by which it is sampled.
-pub fn choose_sampling_keys(stages: &[Stage], edges: &[Edge]) -> Vec<Vec<usize>> {
+pub fn choose_sampling_keys(stages: &[Stage], edges: &[Edge], is_distinct_alert: &[bool]) -> Vec<Vec<usize>> {
     let inputs = edges_by_target(stages, edges);
-    let mut stage_keys = request_keys_upstream(stages, edges, &inputs);
+    let mut stage_keys = request_keys_upstream(stages, edges, &inputs, is_distinct_alert);
     for (stage, input_edges) in inputs.iter().enumerate() {
         let inherited =
             input_edges.iter().find_map(|edge| inherited_keys(stages, edge, &stage_keys[edge.origin.stage()?]));
@@ -40,7 +57,12 @@ pub fn choose_sampling_keys(stages: &[Stage], edges: &[Edge]) -> Vec<Vec<usize>>
 }
 
 /// Runs the first pass, and returns the keys by which each stage should be sampled if possible.
-fn request_keys_upstream(stages: &[Stage], edges: &[Edge], inputs: &[Vec<&Edge>]) -> Vec<Vec<usize>> {
+fn request_keys_upstream(
+    stages: &[Stage],
+    edges: &[Edge],
+    inputs: &[Vec<&Edge>],
+    is_distinct_alert: &[bool],
+) -> Vec<Vec<usize>> {
     // For each stage, the distinct requests of its consumers. An output requests no sampling by key.
     let mut requests: Vec<BTreeSet<Vec<usize>>> = vec![BTreeSet::new(); stages.len()];
     for edge in edges {
@@ -54,7 +76,9 @@ fn request_keys_upstream(stages: &[Stage], edges: &[Edge], inputs: &[Vec<&Edge>]
         let input_edges = &inputs[stage_index];
         let keys = match requests[stage_index].first() {
             Some(request) if requests[stage_index].len() == 1 && !request.is_empty() => request.clone(),
-            _ if needs_complete_groups(&stage.operation, reads_stream(input_edges)) => {
+            _ if !is_distinct_alert[stage_index]
+                && needs_complete_groups(&stage.operation, reads_stream(input_edges)) =>
+            {
                 stage.operation.key_columns().filter(|&column| stage.columns[column].temporal.is_none()).collect()
             }
             _ => Vec::new(),
