@@ -37,6 +37,7 @@ fn unlimited_context() -> ExecContext {
         may_evict: false,
         mirror_weight: 1,
         reserved_bytes: 0,
+        flow_lag_ns: 0,
         is_partitioned: true,
     }
 }

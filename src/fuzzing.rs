@@ -32,7 +32,7 @@ pub fn fuzz(target: &str, input: &[u8]) {
         "http" => fuzz_payloads(input, 80, &HTTP_PLAN),
         "flows" => fuzz_payloads(input, 2055, &FLOW_PLAN),
         "gsql" => drop(compile_text(&String::from_utf8_lossy(input)).map(|plan| plan.to_string())),
-        "tables" => drop(LookupTable::parse(&String::from_utf8_lossy(input), &[])),
+        "tables" => drop(LookupTable::parse(&String::from_utf8_lossy(input), &Default::default())),
         "state" => fuzz_state_file(input),
         #[cfg(feature = "cluster")]
         "cluster" => {

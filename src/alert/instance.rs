@@ -153,7 +153,7 @@ impl AlertInstance {
             receivers: self.receivers.clone(),
             // Unlike the id, the ordering key stays the same when the key is raised again, so a second raise cannot
             // overtake the first clear.
-            ordering_key: hash_instance(0, rule_name, key),
+            ordering_key: ordering_key(rule_name, key),
             key: key.clone(),
             key_part_hashes: self.key_part_hashes.clone(),
         };
@@ -162,6 +162,11 @@ impl AlertInstance {
         }
         event
     }
+}
+
+/// Returns the value by which an action recognises the messages that it must deliver in order.
+pub(super) fn ordering_key(rule_name: &str, key: &AlertKey) -> u64 {
+    hash_instance(0, rule_name, key)
 }
 
 /// Hashes a rule's name and a key. Ids and action spools depend on the result, so it must not change between releases.

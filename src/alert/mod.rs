@@ -33,6 +33,7 @@ mod field_value;
 mod inhibition;
 mod instance;
 mod pcap;
+mod proven_windows;
 mod ranking;
 mod rate_limit;
 mod row;

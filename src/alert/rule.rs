@@ -29,6 +29,7 @@ use serde::{Deserialize, Serialize};
 use super::event::AlertEvent;
 use super::field_value::FieldValue;
 use super::instance::{AlertInstance, AlertKey, ClearReason};
+use super::proven_windows::ProvenWindows;
 use super::ranking::{RaisedRanks, octile};
 use super::rate_limit::RateLimitWindow;
 use super::row::AlertRow;
@@ -53,6 +54,8 @@ pub enum RowEffect {
     Raise,
     /// The row only keeps an open instance open. This is the effect of a row that fails `CLEAR WHEN`.
     KeepOpen,
+    /// The row is provisional, and has completed the windows that `after` requires.
+    RaiseEarly,
 }
 
 /// When and why an instance will end if it has no more rows.
@@ -78,6 +81,7 @@ pub struct AlertRule {
     /// The keys that are open but not raised, and have had a row since the last call of
     /// [`AlertRule::take_candidates`].
     candidates: Vec<AlertKey>,
+    proven_windows: ProvenWindows,
     /// The latest end of the data gaps that began before the last run of the timers.
     past_gaps_end: i64,
     /// The data gaps that are not yet included in `past_gaps_end`.
@@ -151,6 +155,7 @@ impl AlertRule {
             cadence,
             instances,
             candidates: Vec::new(),
+            proven_windows: ProvenWindows::default(),
             past_gaps_end: START,
             data_gaps: Vec::new(),
             next_timer_at: START,
@@ -294,7 +299,12 @@ impl AlertRule {
         if effect == RowEffect::KeepOpen && !existing.is_some_and(|instance| self.is_open(instance)) {
             return;
         }
-        let streak = existing.map_or(1, |instance| self.next_streak(instance, time, effect));
+        let mut streak = existing.map_or(1, |instance| self.next_streak(instance, time, effect));
+        // Provisional rows are lower bounds, so the worst of them is the nearest to the truth.
+        let is_superseded = effect == RowEffect::RaiseEarly && existing.is_some_and(|instance| instance.rank > rank);
+        if effect == RowEffect::RaiseEarly {
+            streak = streak.max(self.life_cycle.timing.raise_after_windows);
+        }
         let has_acted = existing.is_some_and(|instance| instance.has_reached_actions());
         if existing.is_none() && self.instances.len() >= MAX_INSTANCES {
             self.advance_rate_limit(time, events);
@@ -304,7 +314,8 @@ impl AlertRule {
             }
         }
         // The reminders and the clear must reach the actions that got the raise, so they keep the last row that is allowed.
-        let new_row = Some(AlertRow::from_output(row)).filter(|row| !(has_acted && self.is_protected(&key, row)));
+        let new_row = Some(AlertRow::from_output(row))
+            .filter(|row| !(is_superseded || (has_acted && self.is_protected(&key, row))));
 
         let timing = self.life_cycle.timing;
         let instance = self.instances.entry(key.clone()).or_insert_with(|| AlertInstance::first_seen_at(time));
@@ -315,10 +326,12 @@ impl AlertRule {
         if let Some(new_row) = new_row {
             instance.row = new_row;
         }
-        instance.rank = rank;
+        if !is_superseded {
+            instance.rank = rank;
+        }
         instance.last_seen_at = instance.last_seen_at.max(time);
         instance.streak = streak;
-        if effect == RowEffect::Raise && !instance.is_raised() && streak >= timing.raise_after_windows {
+        if effect != RowEffect::KeepOpen && !instance.is_raised() && streak >= timing.raise_after_windows {
             let key_columns = self.life_cycle.key_columns.iter().enumerate();
             instance.key_part_hashes =
                 key_columns.map(|(position, &column)| hash_key_part(position, row.scalar(column))).collect();
@@ -326,6 +339,14 @@ impl AlertRule {
         }
         self.schedule_timer(self.cadence.windows.window_end_at(time));
         self.schedule_timer(time.saturating_add(timing.remind_ns));
+    }
+
+    /// Like [`Self::observe`], for the results so far of a window that is still open. The window may end after `now`.
+    pub fn observe_provisional(&mut self, row: OutputRow, window_end: i64, now: i64, events: &mut Vec<AlertEvent>) {
+        let required = self.life_cycle.timing.raise_after_windows;
+        if self.proven_windows.add(self.row_key(row), window_end, &self.cadence.windows, required) {
+            self.observe(row, window_end.min(now), RowEffect::RaiseEarly, events);
+        }
     }
 
     /// At [`MAX_INSTANCES`], evicts the pending instances that have appeared only once, except for the worst of them. A
@@ -478,6 +499,7 @@ impl AlertRule {
 
     /// Produces the reminders and clears that are due by `now`. All rows up to `now` must have been observed.
     pub fn run_timers(&mut self, now: i64, silences: &[Silence], events: &mut Vec<AlertEvent>) {
+        self.proven_windows.forget_before(now, &self.cadence.windows, self.life_cycle.timing.raise_after_windows);
         if now >= self.next_timer_at {
             if now >= self.rate_limit.end {
                 self.report_rate_limited(events);

@@ -5,6 +5,7 @@
 //! | `alerts.json` | The raised instances, the silences and the pending clears | The service |
 //! | `requests/*.json` | One [`OperatorRequest`] each | `wireql alerts` |
 //! | `lock` | Nothing. The service holds a lock on this file | The service |
+//! | `program-*.lock` | Nothing. An action's running programs hold a lock on this file | The service |
 //!
 //! Every JSON file has a `version` member and is replaced atomically. The serialised names of the types in this file
 //! are part of the stored format.
@@ -13,14 +14,14 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::action::PendingClear;
 use super::instance::{AlertInstance, AlertKey};
 use super::silence::Silence;
 use crate::sql::physical::SEVERITIES;
-use crate::storage::{replace_file, retry_while_in_use};
+use crate::storage::{read_versioned_json, replace_file, retry_while_in_use};
 use crate::types::hash;
 
 const FORMAT_VERSION: u64 = 1;
@@ -37,7 +38,7 @@ pub struct StoredAlerts {
     /// The time of the latest raise or clear.
     #[serde(rename = "told_until", default)]
     pub notified_until: i64,
-    /// The clears that actions have not accepted. The list is for `wireql alerts`, and the spools hold the messages.
+    /// The clears that actions have not accepted. The list is for `wireql alerts`, and for repairing the spools.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pending_clears: Vec<PendingClear>,
 }
@@ -106,6 +107,12 @@ impl AlertStore {
         let stored: StoredAlerts = match read_versioned(&self.directory.join(ALERTS_FILE)) {
             Ok(stored) => stored,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(StoredAlerts::default()),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return Err(io::Error::other(format!(
+                    "{error}. To start without it, move the file away. The alerts that it lists will then never be \
+                     cleared, so undo their actions by hand"
+                )));
+            }
             Err(error) => return Err(error),
         };
         if stored.open.iter().any(|alert| alert.severity >= SEVERITIES.len()) {
@@ -149,18 +156,8 @@ impl AlertStore {
     }
 }
 
-/// Reads a JSON file. The version is checked first, so that a file in a newer format is not reported as corrupt.
 fn read_versioned<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
-    let bytes = fs::read(path)?;
-    let corrupt = |error| io::Error::other(format!("{} is damaged: {error}", path.display()));
-    let Versioned::<IgnoredAny> { version, .. } = serde_json::from_slice(&bytes).map_err(corrupt)?;
-    if version != FORMAT_VERSION {
-        return Err(io::Error::other(format!(
-            "{} has version {version}, but this release of wireql reads only version {FORMAT_VERSION}",
-            path.display()
-        )));
-    }
-    let Versioned { content, .. } = serde_json::from_slice(&bytes).map_err(corrupt)?;
+    let Versioned { content, .. } = read_versioned_json(path, FORMAT_VERSION)?;
     Ok(content)
 }
 

@@ -1,6 +1,6 @@
 //! Turns the rows of all alerts into events. The tracker applies silences and inhibitions, and saves the open alerts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::action::PendingClear;
 use super::event::AlertEvent;
 use super::field_value::FieldValue;
 use super::inhibition::Inhibitions;
-use super::instance::{AlertKey, ClearReason};
+use super::instance::{AlertKey, ClearReason, ordering_key};
 use super::row::AlertRow;
 #[cfg(feature = "cluster")]
 use super::rule::RuleSnapshot;
@@ -147,6 +147,14 @@ impl AlertTracker {
         }
     }
 
+    /// Processes a row that holds the results so far of the window that ends at `window_end`.
+    pub fn observe_provisional(&mut self, output_index: usize, row: OutputRow, window_end: i64, now: i64) {
+        let is_new = self.previously_notified_until.is_none_or(|notified_until| window_end > notified_until);
+        if let Some(rule) = self.rules.get_mut(&output_index).filter(|_| is_new) {
+            rule.observe_provisional(row, window_end, now, &mut self.pending_events);
+        }
+    }
+
     /// Returns the id of the instance that a row belongs to, if that instance is raised.
     pub fn raised_id(&self, output_index: usize, row: OutputRow) -> Option<String> {
         self.rules.get(&rule_index(output_index, row))?.raised_id(row)
@@ -257,6 +265,21 @@ impl AlertTracker {
         if self.needs_save {
             self.save();
         }
+    }
+
+    /// Returns the clears that an earlier run has left undelivered, except those whose key it has raised again. Call this
+    /// before the first plan begins.
+    pub fn inherited_clears(&self) -> impl Iterator<Item = &PendingClear> {
+        let open_keys: BTreeSet<u64> = self.unadopted.iter().map(|open| ordering_key(&open.alert, &open.key)).collect();
+        self.pending_clears
+            .iter()
+            .filter(move |clear| clear.message.as_ref().is_none_or(|(key, _)| !open_keys.contains(key)))
+    }
+
+    /// Lists a clear whose action has been removed from the configuration.
+    pub fn add_pending_clear(&mut self, clear: PendingClear) {
+        self.pending_clears.push(clear);
+        self.needs_save = true;
     }
 
     /// Replaces the pending clears of the actions for which `is_running` is true. The clears of an action that has been

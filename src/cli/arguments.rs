@@ -21,10 +21,14 @@ Examples:
   expect = [{ alert = \"mine\", destIP = \"192.0.2.7\" }]";
 
 /// The fields of [`Options`] that `wireql doctor --help` shows.
-const DOCTOR_OPTIONS: [&str; 16] = [
+const DOCTOR_OPTIONS: [&str; 20] = [
     "config",
     "read",
     "interface",
+    "flows",
+    "flow_timeout",
+    "flow_allow",
+    "flow_sampling",
     "table",
     "filter",
     "decap",

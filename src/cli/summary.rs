@@ -135,7 +135,9 @@ fn warn_about_anomalies(stats: &Stats) {
     for (stream, counts) in &stats.streams {
         for anomaly in Anomaly::ALL {
             let count = counts.get(anomaly.name()).copied().unwrap_or(0);
-            warn_if_any(count, &format!("{stream} {}", anomaly.unit()), anomaly.explanation());
+            if let Some(explanation) = anomaly.explanation() {
+                warn_if_any(count, &format!("{stream} {}", anomaly.unit()), explanation);
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::mpsc::{Receiver, Sender};
 
+use super::examine_exporters::ExportSurveyor;
 use super::home_table::HomeTable;
 use super::report::{DoctorReport, format_share};
 use super::survey::{FrameProperty, Survey, Surveyor};
@@ -15,7 +16,8 @@ use crate::types::time::SECOND;
 
 const CHUNK_BYTES: usize = 256 << 10;
 
-/// Reads a capture to its end, or to the limit of `--count` or `--duration`, and reports on it.
+/// Reads a capture to its end, or to the limit of `--count` or `--duration`, and reports on it and on each flow
+/// exporter in it.
 ///
 /// `warning_sender` and `warning_receiver` are the ends of the channel with which `file` was opened. Each warning on
 /// that channel becomes a finding.
@@ -25,12 +27,13 @@ pub fn examine_file(
     warning_receiver: &Receiver<InputWarning>,
     settings: &Settings,
     home: Option<&HomeTable>,
-) -> DoctorReport {
+) -> Vec<DoctorReport> {
     let CaptureFile { name, input, mut cursor, .. } = file;
     let mut reader = input.into_reader();
     let mut chunk = Chunk::default();
     let mut limits = InputLimits::new(settings);
     let mut surveyor = Surveyor::new(settings, home, None);
+    let mut export_surveyor = ExportSurveyor::new(settings);
     let mut timestamps = TimestampSurvey::new(settings.lateness_ns);
     let mut unfiltered_packets = 0;
 
@@ -52,6 +55,7 @@ pub fn examine_file(
         let extent = TimeExtent::from_frames(frames);
         let has_reached_limit = limits.apply(frames, buffer, &extent, None);
         surveyor.observe(Frames { list: frames, buffer, interfaces: cursor.format.interfaces() });
+        export_surveyor.observe(Frames { list: frames, buffer, interfaces: cursor.format.interfaces() }, false);
         timestamps.observe(frames);
 
         if has_reached_limit {
@@ -84,7 +88,7 @@ pub fn examine_file(
     traffic_checks::check_filter(filter, unfiltered_packets, survey.total(), &mut report);
     traffic_checks::check_survey(&survey, filter.is_some(), &mut report);
     timestamps.check(&mut report);
-    report
+    [report].into_iter().chain(export_surveyor.reports()).collect()
 }
 
 fn report_warning(warning: &InputWarning, report: &mut DoctorReport) {

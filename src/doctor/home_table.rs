@@ -6,7 +6,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::sql::lookup::{LookupIndex, LookupTable};
+use crate::sql::lookup::{LookupIndex, LookupTable, TableSchema};
 use crate::types::{ScalarRef, Type, address};
 
 /// An index of the prefixes or addresses in the table `home`.
@@ -21,13 +21,9 @@ impl HomeTable {
     /// Reads the table from a file, and indexes its first column of prefixes or addresses.
     pub fn read(path: &Path) -> Result<HomeTable, String> {
         let error = |reason: &str| format!("cannot read the table {}: {reason}", path.display());
-        let table = LookupTable::read(path, &[]).map_err(|reason| error(&reason))?;
-        let column_index = table
-            .columns
-            .iter()
-            .position(|column| matches!(column.ty, Type::Prefix | Type::Address))
-            .ok_or_else(|| error("it has no column of prefixes"))?;
-        let has_prefixes = table.columns[column_index].ty == Type::Prefix;
+        let table = LookupTable::read(path, &TableSchema::default()).map_err(|reason| error(&reason))?;
+        let column_index = table.address_column().map_err(|reason| error(&reason))?;
+        let has_prefixes = table.columns[column_index].values.ty == Type::Prefix;
         Ok(HomeTable { index: LookupIndex::new(&table, column_index, has_prefixes) })
     }
 

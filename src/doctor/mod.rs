@@ -9,6 +9,7 @@
 //! Operators read the findings when something is already wrong. Each finding therefore states what was observed and how
 //! it affects results, and comes with a fix.
 
+mod examine_exporters;
 mod examine_file;
 mod examine_interface;
 mod home_table;
@@ -18,6 +19,7 @@ mod survey;
 mod time_checks;
 mod traffic_checks;
 
+pub use examine_exporters::examine_flow_sockets;
 pub use examine_file::examine_file;
 pub use examine_interface::examine_interface;
 pub use home_table::HomeTable;

@@ -30,4 +30,7 @@ pub struct ExecContext {
     /// Whether each packet is guaranteed to arrive, in order, at the worker that owns its partition key. Steering in
     /// the kernel does not guarantee this.
     pub is_partitioned: bool,
+    /// How far the watermark of flow records is behind the watermark that the workers publish. It is 0 if the workers hold
+    /// back their one watermark instead, as they do on a file and on a sensor.
+    pub flow_lag_ns: i64,
 }

@@ -10,7 +10,7 @@ use crossbeam_queue::ArrayQueue;
 use super::profiler::Profiler;
 use crate::packet::Source;
 use crate::sql::physical::Plan;
-use crate::types::time::{END, Interval, START};
+use crate::types::time::{CLOCK_STEPPED_BACK, END, Interval, START};
 use crate::types::{Batch, Completeness, Loss, Losses};
 
 /// A batch that has grown larger than this is freed and not pooled.
@@ -39,6 +39,14 @@ impl Watermark {
 
     /// The watermark that marks the end of the input and closes every window.
     pub const FINAL: Watermark = Watermark { time: END, ordinal: END, is_last: true, observed: Interval::ALWAYS };
+
+    /// Returns the watermark for rows that may arrive `lag_ns` later. A watermark that closes every window still does.
+    pub fn delayed_by(self, lag_ns: i64) -> Watermark {
+        Watermark {
+            time: if self.time < CLOCK_STEPPED_BACK { self.time.saturating_sub(lag_ns) } else { self.time },
+            ..self
+        }
+    }
 
     /// Returns the strongest guarantee that holds for all the given producers together.
     pub fn minimum(watermarks: impl IntoIterator<Item = Watermark>) -> Watermark {

@@ -75,4 +75,4 @@ pub use message::{BatchPool, Destination, EdgeLoss, Frontier, Message, MessageBu
 pub use operator::Reduction;
 pub use profiler::{Activity, PlanCosts, Profiler};
 pub use saved_state::{Checkpoint, CheckpointEncoder, CheckpointError, SavedState};
-pub use sort::sort_rows;
+pub use sort::{compare_rows, sort_row_subset};

@@ -24,13 +24,17 @@ pub fn compare_rows(batch: &Batch, keys: &[SortKey], left_row: u32, right_row: u
 
 /// Returns the row indexes of a batch in sorted order. The sort is not stable.
 pub fn sort_rows(batch: &Batch, keys: &[SortKey]) -> Vec<u32> {
+    sort_row_subset(batch, keys, batch.all_rows())
+}
+
+/// Like [`sort_rows`], for some of the rows of a batch.
+pub fn sort_row_subset(batch: &Batch, keys: &[SortKey], mut rows: Vec<u32>) -> Vec<u32> {
     // A key that has the same value in every row, as the window usually does, cannot affect the order.
     let varies = |key: &SortKey| {
         let column = &batch.columns[key.column];
-        (1..batch.len).any(|row| column.scalar(row) != column.scalar(0))
+        rows.iter().any(|&row| column.scalar(row as usize) != column.scalar(rows[0] as usize))
     };
     let varying_keys: Vec<SortKey> = keys.iter().copied().filter(varies).collect();
-    let mut rows = batch.all_rows();
     rows.sort_unstable_by(|&a, &b| compare_rows(batch, &varying_keys, a, b));
     rows
 }

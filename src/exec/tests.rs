@@ -57,6 +57,7 @@ fn exec_context(shards: usize) -> ExecContext {
         mirror_weight: 1,
         reserved_bytes: 0,
         is_partitioned: true,
+        flow_lag_ns: 0,
     }
 }
 

@@ -25,11 +25,23 @@ pub enum Anomaly {
     UnknownSampling,
     /// The end time of a flow record was implausible, so the record was moved to its arrival time.
     Moved,
+    /// Several of an exporter's sampling rates could apply to a flow record, so the lowest was used.
+    AmbiguousSampling,
+    /// The sampling rate of a flow record was too high to be real, so the record's counts were not scaled.
+    ImplausibleSampling,
+    /// An sFlow agent has lost samples, so a later sample was scaled by more than the stated rate.
+    Rescaled,
+    /// A flow record seemed to cover much more than the active timeout, so its start was moved forward.
+    Shortened,
+    /// An egress record repeats packets that were also exported on ingress, and was kept.
+    CountedTwice,
+    /// Such a record was removed by `--flow-dedup`.
+    Duplicate,
 }
 
 impl Anomaly {
     /// Every anomaly, in the order of declaration.
-    pub const ALL: [Anomaly; 9] = [
+    pub const ALL: [Anomaly; 15] = [
         Anomaly::Malformed,
         Anomaly::Incomplete,
         Anomaly::Late,
@@ -39,6 +51,12 @@ impl Anomaly {
         Anomaly::Missed,
         Anomaly::UnknownSampling,
         Anomaly::Moved,
+        Anomaly::AmbiguousSampling,
+        Anomaly::ImplausibleSampling,
+        Anomaly::Rescaled,
+        Anomaly::Shortened,
+        Anomaly::CountedTwice,
+        Anomaly::Duplicate,
     ];
 
     /// The name of the anomaly in `--stats` and in the metrics. These names are released and must not change.
@@ -53,6 +71,12 @@ impl Anomaly {
             Anomaly::Missed => "missed",
             Anomaly::UnknownSampling => "unknown_sampling",
             Anomaly::Moved => "moved",
+            Anomaly::AmbiguousSampling => "ambiguous_sampling",
+            Anomaly::ImplausibleSampling => "implausible_sampling",
+            Anomaly::Rescaled => "rescaled",
+            Anomaly::Shortened => "shortened",
+            Anomaly::CountedTwice => "counted_twice",
+            Anomaly::Duplicate => "duplicate",
         }
     }
 
@@ -65,14 +89,21 @@ impl Anomaly {
             Anomaly::NoTemplate => "data set",
             Anomaly::NoRoom => "template",
             Anomaly::Missed => "gap",
-            Anomaly::UnknownSampling | Anomaly::Moved => "record",
+            Anomaly::Rescaled => "sample",
+            Anomaly::UnknownSampling
+            | Anomaly::Moved
+            | Anomaly::AmbiguousSampling
+            | Anomaly::ImplausibleSampling
+            | Anomaly::Shortened
+            | Anomaly::CountedTwice
+            | Anomaly::Duplicate => "record",
         }
     }
 
     /// The text that follows the count and the [unit](Self::unit) in the warning at the end of a run, as in
-    /// "3 DNS messages malformed, and skipped".
-    pub fn explanation(self) -> &'static str {
-        match self {
+    /// "3 DNS messages malformed, and skipped". An anomaly that the operator has asked for has no warning.
+    pub fn explanation(self) -> Option<&'static str> {
+        Some(match self {
             Anomaly::Malformed => "malformed, and skipped",
             Anomaly::Incomplete => "skipped, as a part was lost or not captured",
             Anomaly::Late => "late for a query; try a larger --lateness or, for flow records, a larger --flow-timeout",
@@ -81,12 +112,29 @@ impl Anomaly {
             Anomaly::NoRoom => "not stored, because the limit of 4,096 exporters or 32 MiB of templates was reached",
             Anomaly::Missed => "in an exporter's sequence numbers",
             Anomaly::UnknownSampling => {
-                "taken as not sampled, because no sampling rate was known; set the rate with --flow-sampling"
+                "taken as not sampled, because no sampling rate was known; set the rate with --flow-sampling, to 1 if \
+                 the exporter does not sample"
             }
             Anomaly::Moved => {
                 "moved to the time of arrival, because the flow ended in the future or longer ago than --flow-timeout"
             }
-        }
+            Anomaly::AmbiguousSampling => {
+                "scaled by the lowest of several sampling rates that could apply; export the sampler id in each record, \
+                 or set the rate with --flow-sampling"
+            }
+            Anomaly::ImplausibleSampling => {
+                "not scaled, because the exporter's sampling rate is too high to be real; set the rate with --flow-sampling"
+            }
+            Anomaly::Rescaled => "scaled up to stand for samples that the sFlow agent lost; the agent is overloaded",
+            Anomaly::Shortened => {
+                "spread over one active timeout, because the exporter gave the start of the whole flow; check that \
+                 --flow-timeout is the exporter's active timeout"
+            }
+            Anomaly::CountedTwice => {
+                "exported on egress for packets that were also exported on ingress; --flow-dedup counts them once"
+            }
+            Anomaly::Duplicate => return None,
+        })
     }
 }
 
@@ -105,6 +153,16 @@ impl StreamCounters {
         self.anomalies[anomaly as usize]
     }
 
+    #[inline]
+    pub fn add(&mut self, anomaly: Anomaly, count: u64) {
+        self.anomalies[anomaly as usize] += count;
+    }
+
+    /// Iterates over the anomalies that have occurred, with their counts.
+    pub fn non_zero(&self) -> impl Iterator<Item = (Anomaly, u64)> {
+        Anomaly::ALL.into_iter().zip(self.anomalies).filter(|&(_, count)| count > 0)
+    }
+
     fn is_zero(&self) -> bool {
         self.rows == 0 && self.anomalies.iter().all(|&count| count == 0)
     }
@@ -121,7 +179,7 @@ pub struct AnomalyCounters {
 impl AnomalyCounters {
     pub fn add(&mut self, source: Source, anomaly: Anomaly, count: u64) {
         if let Some(counters) = self.stream_mut(source) {
-            counters.anomalies[anomaly as usize] += count;
+            counters.add(anomaly, count);
         }
     }
 

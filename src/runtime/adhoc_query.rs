@@ -20,7 +20,6 @@ use crate::capture::Preprocessor;
 use crate::capture::file::inputs;
 use crate::exec::MemoryPool;
 use crate::metrics::Stats;
-use crate::packet::Source;
 use crate::sink::{OutputFormat, WhenFull};
 use crate::sql::physical::Plan;
 use crate::threads::FailureReason;
@@ -68,7 +67,7 @@ impl AdHocQuery {
             budget: None,
             is_profiled: false,
             keeps_traffic_stats: false,
-            receives_flows: parent_settings.receives_flows && plan.reads_source(Source::Flows),
+            receives_flows: parent_settings.receives_flows && plan.reads_exports(),
             ..parent_settings.clone()
         };
         if files.is_empty() {
@@ -80,14 +79,11 @@ impl AdHocQuery {
         }
         let needs_unfiltered_capture =
             parent_settings.uses_prefilter || !parent_settings.kernel_filter(&plan).truncates_payloads;
-        AdHocQuery {
-            context: RunContext::for_ad_hoc_query(&settings, parent, failure),
-            plan,
-            settings,
-            files: files.into(),
-            needs_unfiltered_capture,
-            permit,
+        let context = RunContext::for_ad_hoc_query(&settings, parent, failure);
+        for (port, exporters) in parent.templates.exporters() {
+            context.templates.update(port, exporters);
         }
+        AdHocQuery { context, plan, settings, files: files.into(), needs_unfiltered_capture, permit }
     }
 
     /// Runs the query until its input ends, it reaches a limit, or it is cancelled.

@@ -43,6 +43,7 @@ mod shedding;
 mod sim;
 mod sockets;
 mod state;
+mod template_file;
 
 pub use adhoc_query::AdHocQuery;
 pub use checkpoints::CheckpointStore;
@@ -57,3 +58,4 @@ pub use settings::{Budget, Partitioning, Settings};
 pub use sim::{compile_text, decode_and_format};
 pub use sockets::{ExtraSocket, SocketKind};
 pub use state::{MAX_AD_HOC_QUERIES, MAX_AD_HOC_ROWS, RunContext};
+pub use template_file::TemplateFile;

@@ -134,9 +134,10 @@ impl Settings {
         self.dedup_window_ns.map(|window_ns| Deduplicator::new(window_ns, self.seed))
     }
 
-    /// Returns how much longer the windows of a live run stay open, so that routers have time to export their flows.
-    pub(super) fn live_flow_lag_ns(&self) -> i64 {
-        if self.receives_flows { self.flow_settings.timeout_ns } else { 0 }
+    /// Returns how much longer than other windows the windows of flow records stay open in a live run. A sensor has one
+    /// watermark for all its rows, so all its windows wait.
+    pub(super) fn live_flow_lag_ns(&self, plan: &Plan) -> i64 {
+        if self.receives_flows && plan.role == Role::Standalone { self.flow_settings.timeout_ns } else { 0 }
     }
 
     /// Returns the partitioning of a live run.
@@ -206,6 +207,7 @@ impl Settings {
             may_evict: is_live || self.may_evict,
             mirror_weight: self.mirror_weight,
             is_partitioned: !is_live && self.file_partitioning(plan) == Partitioning::Key,
+            flow_lag_ns: if is_live { self.live_flow_lag_ns(plan) } else { 0 },
         }
     }
 }

@@ -15,4 +15,6 @@ pub enum SocketKind {
 pub struct ExtraSocket {
     pub socket: Box<dyn CaptureSocket>,
     pub kind: SocketKind,
+    /// The port of a `--flows` socket.
+    pub port: Option<u16>,
 }

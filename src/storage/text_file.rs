@@ -1,13 +1,16 @@
 //! Reads a text file that a user supplies, such as a query file or a lookup table, in whichever encoding it was saved.
 //!
-//! UTF-8 and UTF-16, with or without a byte-order mark, and Latin-1 are supported.
+//! UTF-8 and UTF-16, with or without a byte-order mark, and Latin-1 are supported. The file may be compressed with gzip.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use flate2::bufread::MultiGzDecoder;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// How much of an oversized file is read. This is enough to find out whether the file is text at all, which decides
 /// the error that is reported.
@@ -41,7 +44,12 @@ pub fn read(path: &Path, max_mib: u64) -> Result<String, TextError> {
     let is_known_too_long = file.metadata()?.len() > max_bytes;
     let read_limit = if is_known_too_long { OVERSIZED_SAMPLE_BYTES } else { max_bytes + 1 };
     let mut bytes = Vec::new();
-    file.take(read_limit).read_to_end(&mut bytes)?;
+    let mut file = BufReader::new(file);
+    if file.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        MultiGzDecoder::new(file).take(read_limit).read_to_end(&mut bytes)?;
+    } else {
+        file.take(read_limit).read_to_end(&mut bytes)?;
+    }
 
     let text = decode(&bytes);
     if text.contains('\0') {

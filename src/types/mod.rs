@@ -30,6 +30,7 @@ mod loss_meter;
 mod map;
 mod plural;
 mod quality;
+pub mod quantity;
 mod range_test;
 pub mod simd;
 pub mod time;

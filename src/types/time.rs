@@ -4,6 +4,7 @@
 
 pub const MILLISECOND: i64 = 1_000_000;
 pub const SECOND: i64 = 1_000_000_000;
+pub const HOUR: i64 = 3600 * SECOND;
 pub const DAY: i64 = 86_400 * SECOND;
 
 /// The latest time that a packet can have. It is in the year 2106, where the 32-bit seconds of the pcap format end.

@@ -28,6 +28,16 @@ pub struct PendingClear {
     pub id: String,
     /// The text of the event.
     pub text: String,
+    /// The ordering key and the JSON of the message, from which the clear is queued again if the spool has lost it.
+    #[serde(default)]
+    pub message: Option<(u64, String)>,
+}
+
+impl PendingClear {
+    /// Returns `None` unless the event is a clear.
+    pub fn from_event(action: &str, event: &AlertEvent) -> Option<PendingClear> {
+        parse_clear(action, &encode(event.ordering_key, &event.to_json()))
+    }
 }
 
 /// The delivery state of one message in the spool.
@@ -70,7 +80,7 @@ pub struct ActionBacklog {
 
 impl ActionBacklog {
     pub fn new(action: &str, spool: Spool) -> ActionBacklog {
-        let clears: Vec<_> = spool.iter().map(|message| parse_clear(action, json_of(message))).collect();
+        let clears: Vec<_> = spool.iter().map(|message| parse_clear(action, message)).collect();
         let mut backlog = ActionBacklog {
             action: action.into(),
             spool,
@@ -94,35 +104,54 @@ impl ActionBacklog {
 
     /// Appends an event, and returns whether it was accepted. A clear is accepted even if the spool is full.
     pub fn try_push(&mut self, event: &AlertEvent) -> bool {
-        let message = [&event.ordering_key.to_le_bytes()[..], event.to_json().as_bytes()].concat();
+        let message = encode(event.ordering_key, &event.to_json());
         if !self.spool.has_room_for(message.len()) && !event.is_clear() {
             return false;
         }
-        self.track(event.is_clear().then(|| parse_clear(&self.action, json_of(&message))).flatten());
+        self.track(event.is_clear().then(|| parse_clear(&self.action, &message)).flatten());
         self.spool.push(message);
         true
     }
 
+    /// Queues a clear that an earlier run has listed as pending, unless the spool still has it. Returns whether it was lost.
+    pub fn restore_clear(&mut self, clear: &PendingClear) -> bool {
+        let is_queued = self.pending_clears().any(|queued| queued.id == clear.id);
+        let Some((ordering_key, json)) = clear.message.as_ref().filter(|_| !is_queued) else { return false };
+        self.track(Some(PendingClear { action: self.action.clone(), ..clear.clone() }));
+        self.spool.push(encode(*ordering_key, json));
+        true
+    }
+
     /// Marks the next message as in flight. A message that has never been tried goes before any retry.
-    pub fn start_next(&mut self, now: Instant, includes_retries: bool) -> NextMessage {
+    ///
+    /// Failing clears are retried for ever, and each attempt can hang until its timeout. Once `max_clears` are in flight,
+    /// the other clears therefore wait, which leaves a thread for the raises.
+    pub fn start_next(&mut self, now: Instant, includes_retries: bool, max_clears: usize) -> NextMessage {
         if let Some(paused_until) = self.paused_until.filter(|&until| until > now) {
             return NextMessage::DueIn(paused_until - now);
         }
+        let clears_in_flight = self.messages.iter().filter(|message| message.is_in_flight && message.clear.is_some());
+        let includes_clears = clears_in_flight.count() < max_clears;
         let mut unfinished_keys = HashSet::new();
-        let mut earliest: Option<(Option<Instant>, usize)> = None;
+        let mut earliest: Option<(Option<Instant>, bool, usize)> = None;
         for (index, (stored, message)) in self.spool.iter().zip(&self.messages).enumerate() {
             let is_first_of_key = unfinished_keys.insert(stored.get(..ORDERING_KEY_BYTES));
-            if is_first_of_key && !message.is_in_flight && (includes_retries || message.retry_at.is_none()) {
-                earliest = earliest.into_iter().chain([(message.retry_at, index)]).min();
-                if message.retry_at.is_none() {
+            let (is_clear, is_retry) = (message.clear.is_some(), message.retry_at.is_some());
+            if is_first_of_key
+                && !message.is_in_flight
+                && (includes_retries || !is_retry)
+                && (includes_clears || !is_clear)
+            {
+                earliest = earliest.into_iter().chain([(message.retry_at, is_clear, index)]).min();
+                if !is_retry && !is_clear {
                     break;
                 }
             }
         }
         let index = match earliest {
             None => return NextMessage::None,
-            Some((Some(retry_at), _)) if retry_at > now => return NextMessage::DueIn(retry_at - now),
-            Some((_, index)) => index,
+            Some((Some(retry_at), ..)) if retry_at > now => return NextMessage::DueIn(retry_at - now),
+            Some((.., index)) => index,
         };
         let message = &mut self.messages[index];
         message.is_in_flight = true;
@@ -174,13 +203,19 @@ impl ActionBacklog {
     }
 }
 
+fn encode(ordering_key: u64, json: &str) -> Vec<u8> {
+    [&ordering_key.to_le_bytes()[..], json.as_bytes()].concat()
+}
+
 fn json_of(message: &[u8]) -> &[u8] {
     message.get(ORDERING_KEY_BYTES..).unwrap_or_default()
 }
 
-/// Returns `None` unless the JSON is that of a clear.
-fn parse_clear(action: &str, json: &[u8]) -> Option<PendingClear> {
-    let event: Value = serde_json::from_slice(json).ok()?;
+/// Returns `None` unless the message is a clear.
+fn parse_clear(action: &str, message: &[u8]) -> Option<PendingClear> {
+    let (ordering_key, json) = message.split_first_chunk()?;
+    let json = str::from_utf8(json).ok()?;
+    let event: Value = serde_json::from_str(json).ok()?;
     // The row of an alert without a key may have a column named `state`, but it has no `raised_at` beside it.
     if event["state"] != CLEARED || !event["raised_at"].is_string() {
         return None;
@@ -189,5 +224,6 @@ fn parse_clear(action: &str, json: &[u8]) -> Option<PendingClear> {
         action: action.into(),
         id: event["id"].as_str()?.into(),
         text: event["message"].as_str()?.into(),
+        message: Some((u64::from_le_bytes(*ordering_key), json.into())),
     })
 }

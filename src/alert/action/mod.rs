@@ -5,6 +5,7 @@
 
 mod backlog;
 mod notifier;
+mod orphans;
 mod queue;
 
 pub use backlog::PendingClear;

@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 
 use crossbeam_queue::SegQueue;
 use serde_json::Value;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::backlog::{ActionBacklog, Attempt, NextMessage, PendingClear};
 use super::notifier::{DeliveryError, Notifier};
+use super::orphans::ProgramLock;
 use crate::alert::delivery_stats::DeliveryStats;
 use crate::alert::event::AlertEvent;
 use crate::alert::field_value::FieldValue;
@@ -51,6 +52,7 @@ struct ActionShared {
     name: String,
     notifier: Notifier,
     policy: RetryPolicy,
+    program_lock: Option<ProgramLock>,
     state: Mutex<ActionState>,
     /// Signalled when a message is added or an attempt ends, and at shutdown.
     changed: Condvar,
@@ -63,6 +65,8 @@ struct ActionState {
     stats: DeliveryStats,
     /// Whether an overflow has been reported since the spool last accepted a message.
     is_overflowing: bool,
+    /// Whether the latest attempt has failed.
+    is_failing: bool,
     shutdown_started: Option<Instant>,
 }
 
@@ -83,9 +87,13 @@ impl ActionQueue {
             backlog: ActionBacklog::new(name, spool),
             stats: DeliveryStats { failed: damaged_messages, ..DeliveryStats::new(name.into()) },
             is_overflowing: false,
+            is_failing: false,
             shutdown_started: None,
         };
+        let lock_directory = state_directory.filter(|_| matches!(notifier, Notifier::Program { .. }));
+        let lock_name = format!("program-{:08x}.lock", crc32fast::hash(spool_name.as_bytes()));
         let shared = Arc::new(ActionShared {
+            program_lock: lock_directory.map(|directory| ProgramLock::create(directory.join(lock_name))).transpose()?,
             name: name.into(),
             notifier,
             policy,
@@ -94,7 +102,7 @@ impl ActionQueue {
             failure_events: SegQueue::new(),
         });
         if damaged_messages > 0 {
-            shared.report_failure(None, "its spool was damaged, so a raise or a clear may have been lost", "");
+            shared.report_failure(None, "its spool was damaged, so a raise may have been lost", "");
         }
         let mut threads = Vec::new();
         for _ in 0..policy.concurrency {
@@ -133,6 +141,14 @@ impl ActionQueue {
         self.shared.lock().backlog.pending_clears().cloned().collect()
     }
 
+    /// Queues a clear that an earlier run has listed as pending, if the spool no longer has it.
+    pub fn restore_clear(&self, clear: &PendingClear) {
+        if self.shared.lock().backlog.restore_clear(clear) {
+            info!("the action {} gets this clear, which was missing from its spool: {}", self.shared.name, clear.text);
+            self.shared.changed.notify_all();
+        }
+    }
+
     /// Stops trying to deliver the clear of the alert with this id, at an operator's request.
     pub fn discard_clear(&self, id: &str) {
         let mut state = self.shared.lock();
@@ -165,6 +181,9 @@ impl ActionQueue {
         for thread in self.threads.drain(..) {
             propagate_panic(thread.join());
         }
+        if let Some(program_lock) = &self.shared.program_lock {
+            program_lock.remove();
+        }
         let state = &mut *self.shared.lock();
         state.backlog.spool.rewrite_file();
         if !state.backlog.spool.is_on_disk() {
@@ -186,10 +205,14 @@ impl ActionShared {
 
     /// The body of each of the action's threads, which makes one attempt at a time until shutdown.
     fn run(&self) {
+        if let Some(program_lock) = &self.program_lock {
+            program_lock.wait_for_orphans(self.policy.timeout);
+        }
+        let max_clears = (self.policy.concurrency - 1).max(1);
         let mut state = self.lock();
         while state.shutdown_started.is_none_or(|started| started.elapsed() < self.policy.timeout) {
             let is_shutting_down = state.shutdown_started.is_some();
-            state = match state.backlog.start_next(Instant::now(), !is_shutting_down) {
+            state = match state.backlog.start_next(Instant::now(), !is_shutting_down, max_clears) {
                 NextMessage::Ready(attempt) => {
                     drop(state);
                     let result = self.notifier.notify(&attempt.json, self.policy.timeout);
@@ -207,6 +230,7 @@ impl ActionShared {
 
     /// Removes a message that has been delivered or has failed for good, or else schedules its retry.
     fn end_attempt(&self, state: &mut ActionState, attempt: &Attempt, result: Result<(), DeliveryError>) {
+        let was_failing = std::mem::replace(&mut state.is_failing, result.is_err());
         let Err(error) = result else {
             state.stats.sent += u64::from(state.backlog.remove(attempt));
             return;
@@ -224,6 +248,9 @@ impl ActionShared {
         if is_exhausted && !attempt.is_reported {
             let advice = "; the clear is retried until it succeeds, or until `wireql alerts discard` removes it";
             self.report_failure(serde_json::from_slice(&attempt.json).ok(), &error.reason, advice);
+        }
+        if !is_exhausted && !was_failing {
+            info!("the action {} will be tried again, as {}", self.name, error.reason);
         }
         let max_delay = if attempt.is_clear { MAX_CLEAR_RETRY_DELAY } else { MAX_RETRY_DELAY };
         let delay = FIRST_RETRY_DELAY.saturating_mul(1 << attempt.earlier_failures.min(16)).min(max_delay);

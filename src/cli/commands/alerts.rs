@@ -41,13 +41,18 @@ pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Re
                 }
                 text.push('\n');
             }
-            for PendingClear { action, id, text: event_text } in &stored.pending_clears {
+            for PendingClear { action, id, text: event_text, .. } in &stored.pending_clears {
                 append!(&mut text, "{id}  clear pending for the action {action}  {event_text}\n");
             }
             text.extend(stored.silences.iter().filter(|silence| silence.until > now_ns).map(format_silence));
             print(if text.is_empty() { "no alert is open\n" } else { &text })
         }
         AlertsCommand::Clear { id } => {
+            if stored.pending_clears.iter().any(|clear| clear.id == id) {
+                return Err(Failure::usage(format_args!(
+                    "{id} has been cleared, but an action has not accepted the clear; `wireql alerts discard` stops the retries"
+                )));
+            }
             if !stored.open.iter().any(|open| open.instance.id(&open.alert, &open.key) == id) {
                 return Err(Failure::usage(format_args!("no open alert has the id {id}; `wireql alerts` lists them")));
             }

@@ -4,19 +4,20 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 
 use indicatif::HumanCount;
+use tracing::info;
 
 use crate::capture::{NetDevice, SocketOpener};
 use crate::cli::config::Options;
 use crate::cli::failure::Failure;
 use crate::cli::setup::{settings, source};
 use crate::cli::stdout::print;
-use crate::doctor::{HomeTable, examine_file, examine_interface};
+use crate::doctor::{HomeTable, examine_file, examine_flow_sockets, examine_interface};
 use crate::runtime::RunContext;
 use crate::sink::append;
 
 pub fn doctor(options: &Options) -> Result<(), Failure> {
     source::validate(options)?;
-    if options.read.is_empty() && options.interface.is_empty() {
+    if options.read.is_empty() && !options.is_live() {
         return print(format_interface_list());
     }
     let settings = settings::from_options(options)?;
@@ -33,10 +34,15 @@ pub fn doctor(options: &Options) -> Result<(), Failure> {
                 .map_err(|error| source::capture_failure(name, &error))?;
             reports.push(report);
         }
+        if options.receives_flows() {
+            let (name, sockets) = (source::flow_socket_names(options).join(", "), source::bind_flow_sockets(options)?);
+            info!("listening on {name}");
+            reports.extend(examine_flow_sockets(&name, sockets, &settings, &run));
+        }
     } else {
         let (warning_sender, warning_receiver) = mpsc::channel();
         let file = source::open_files(options, &settings, &run, &warning_sender)?;
-        reports.push(examine_file(file, &warning_sender, &warning_receiver, &settings, home.as_ref()));
+        reports.extend(examine_file(file, &warning_sender, &warning_receiver, &settings, home.as_ref()));
     }
 
     let texts: Vec<String> = reports.iter().map(ToString::to_string).collect();

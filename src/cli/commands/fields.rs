@@ -3,7 +3,7 @@
 use crate::cli::failure::Failure;
 use crate::cli::stdout::print;
 use crate::packet::schema::field::{self, Field};
-use crate::packet::{FIELDS, STREAMS};
+use crate::packet::{FIELDS, STREAMS, Stream};
 use crate::sink::append;
 use crate::sql;
 
@@ -48,8 +48,13 @@ fn append_stream_fields(text: &mut String) {
             let names: Vec<&str> = columns.iter().map(|&column| FIELDS[column].name).collect();
             append!(text, "  {}\n", names.join(", "));
         }
-        for field in record_columns.into_iter().filter_map(field::get) {
-            append_field(text, field);
+        for columns in record_columns.chunk_by(|&a, &b| Stream::is_named_only(a) == Stream::is_named_only(b)) {
+            if Stream::is_named_only(columns[0]) {
+                text.push_str("  SELECT * leaves out the fields below:\n");
+            }
+            for field in columns.iter().copied().filter_map(field::get) {
+                append_field(text, field);
+            }
         }
     }
 }
@@ -64,7 +69,7 @@ fn append_functions(text: &mut String) {
 }
 
 fn append_field(text: &mut String, field: &Field) {
-    append!(text, "  {:<21}{:<11}{}{}\n", field.name, field.ty, field.doc, format_aliases(field.aliases));
+    append!(text, "  {:<22}{:<11}{}{}\n", field.name, field.ty, field.doc, format_aliases(field.aliases));
 }
 
 fn format_aliases(aliases: &[&str]) -> String {

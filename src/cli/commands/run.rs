@@ -73,6 +73,7 @@ pub fn run_with_hook(options: &Options, on_ready: impl FnOnce(&Arc<RunContext>))
         // The restored state was hashed with the seed of the run that saved it.
         settings.seed = restored.seed;
     }
+    let template_file = service::open_templates(options, &settings, &run)?;
     let stats_file = sinks::create_stats_file(options, &plan)?;
     let has_console = console.is_some();
     if let Some(console) = console {
@@ -91,6 +92,9 @@ pub fn run_with_hook(options: &Options, on_ready: impl FnOnce(&Arc<RunContext>))
             runtime::run_live(plan, live, |current| reload(options, current), &settings, sinks, &run)
         }
     };
+    if let Some(template_file) = template_file {
+        template_file.finish();
+    }
     if let Some(frame_sender) = frame_sender {
         // Sending the last frames changes the cluster's counters, and can fail.
         frame_sender.finish();

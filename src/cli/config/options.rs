@@ -193,6 +193,10 @@ pub struct Options {
     #[serde(deserialize_with = "one_or_many")]
     pub flow_sampling: Vec<ExporterSampling>,
 
+    /// Count a packet once if a router exports it on both ingress and egress
+    #[arg(long, help_heading = FLOWS)]
+    pub flow_dedup: bool,
+
     /// How often a long-lived connection produces a row [default: 1m]
     #[arg(long, value_name = "TIME", help_heading = FLOWS)]
     pub conn_active: Option<Period>,

@@ -12,7 +12,7 @@ use crate::capture::{PrivsepHelper, RunAsUser};
 use crate::cli::config::{Options, Period, SocketAddress};
 use crate::cli::failure::Failure;
 use crate::console::{AccessControl, AdHocSettings, ConsoleServer, ConsoleState};
-use crate::runtime::{CheckpointStore, RunContext, Settings};
+use crate::runtime::{CheckpointStore, RunContext, Settings, TemplateFile};
 use crate::sql::CompileOptions;
 use crate::sql::physical::{MemoryLimit, Role};
 use crate::storage::text_file;
@@ -149,6 +149,17 @@ fn ad_hoc_settings(options: &Options, settings: &Settings) -> AdHocSettings {
         memory_bytes,
         time_limit: options.ask_time.map_or(DEFAULT_AD_HOC_TIME_LIMIT, Period::to_duration),
     }
+}
+
+/// Opens the flow exporters' templates in the state directory, if the run receives flow exports.
+pub fn open_templates(
+    options: &Options,
+    settings: &Settings,
+    run: &Arc<RunContext>,
+) -> Result<Option<TemplateFile>, Failure> {
+    let Some(directory) = options.state_directory().filter(|_| options.receives_flows()) else { return Ok(None) };
+    let file = TemplateFile::open(directory, &settings.flow_settings.ports, run);
+    file.map(Some).map_err(|error| sinks::state_failure(directory, error))
 }
 
 /// Opens the checkpoints in the state directory. Only a run on a single host has checkpoints, because a cluster

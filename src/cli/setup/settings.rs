@@ -89,7 +89,11 @@ fn flow_settings(options: &Options, lateness_ns: i64) -> Result<FlowSettings, Fa
             .collect(),
         ports: options.flows.iter().map(|address| address.0.port()).collect(),
         timeout_ns,
+        is_timeout_configured: options.flow_timeout.is_some(),
         lateness_ns,
+        decapsulates: options.decap,
+        removes_egress_copies: options.flow_dedup,
+        ..FlowSettings::default()
     })
 }
 

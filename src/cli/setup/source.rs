@@ -73,7 +73,7 @@ pub fn open_files(
 pub fn describe(options: &Options) -> String {
     let mut names = options.interface.clone();
     if options.receives_flows() {
-        names.extend(options.flows.iter().map(|FlowAddress(address)| format!("udp://{address}")));
+        names.extend(flow_socket_names(options));
     }
     for path in &options.read {
         names.push(path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned());
@@ -82,6 +82,10 @@ pub fn describe(options: &Options) -> String {
         names.extend(options.sensors.iter().map(|name| name.0.clone()));
     }
     names.join(", ")
+}
+
+pub fn flow_socket_names(options: &Options) -> Vec<String> {
+    options.flows.iter().map(|FlowAddress(address)| format!("udp://{address}")).collect()
 }
 
 /// Binds a UDP socket for each `--flows` address, if the run receives flow exports.
@@ -93,7 +97,11 @@ pub fn bind_flow_sockets(options: &Options) -> Result<Vec<ExtraSocket>, Failure>
     for &FlowAddress(address) in &options.flows {
         let socket = ExportSocket::bind(address, buffer_bytes(options))
             .map_err(|error| Failure::usage(format_args!("cannot receive --flows on {address}: {error}")))?;
-        sockets.push(ExtraSocket { socket: Box::new(socket), kind: SocketKind::FlowExports });
+        sockets.push(ExtraSocket {
+            socket: Box::new(socket),
+            kind: SocketKind::FlowExports,
+            port: Some(address.port()),
+        });
     }
     Ok(sockets)
 }

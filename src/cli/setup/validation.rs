@@ -9,7 +9,7 @@ use crate::exec::PacketNeeds;
 use crate::packet::schema::field;
 use crate::packet::{FIELDS, Source};
 use crate::runtime::{Partitioning, Settings};
-use crate::sql::physical::{Plan, Role};
+use crate::sql::physical::{Output, Plan, Role};
 
 /// The compiled queries and the runtime's settings, for options that have passed validation.
 pub struct ValidatedRun {
@@ -28,6 +28,7 @@ pub fn validate(options: &Options) -> Result<ValidatedRun, Failure> {
     warn_about_tunnel_fields(options, &plan);
     warn_about_unused_outputs(options, &plan);
     warn_about_flows(options, &plan);
+    warn_about_missing_sources(options, &plan);
     if options.is_live() && plan.needs_reassembly() && settings.partitioning == Partitioning::RoundRobin {
         return Err(Failure::usage(
             "--partitioning round-robin would send the segments of a DNS, TLS or HTTP message to different workers",
@@ -63,16 +64,15 @@ fn warn_about_unused_outputs(options: &Options, plan: &Plan) {
 
 /// Returns the name of an alert that depends on flow records and has an action.
 fn find_acting_alert_on_flows(plan: &Plan) -> Option<&str> {
-    let flow_edges =
-        plan.edges.iter().zip(&plan.shedding.edges).filter(|(edge, _)| edge.source() == Some(Source::Flows));
-    let mut outputs = flow_edges.flat_map(|(_, sampling)| &sampling.outputs).map(|&output| &plan.outputs[output]);
-    outputs.find(|output| !output.receivers.actions.is_empty()).map(|output| output.name.as_str())
+    let acts_on_flows =
+        |&(index, output): &(usize, &Output)| !output.receivers.actions.is_empty() && plan.depends_on_flows(index);
+    plan.outputs.iter().enumerate().find(acts_on_flows).map(|(_, output)| output.name.as_str())
 }
 
-/// Warns if the run receives flow exports that no query reads, or the reverse, or if forged exports could trigger actions.
+/// Warns if the run receives flow exports that no query reads, or if forged exports could trigger actions.
 fn warn_about_flows(options: &Options, plan: &Plan) {
     if options.receives_flows() {
-        if !plan.reads_source(Source::Flows) {
+        if !plan.reads_exports() {
             warn!("--flows has no effect, because no query reads FLOW or TRAFFIC");
         }
         if options.flow_allow.is_empty()
@@ -83,7 +83,25 @@ fn warn_about_flows(options: &Options, plan: &Plan) {
                  exporters with --flow-allow"
             );
         }
-    } else if options.is_live() && plan.reads_flow_stream() {
-        warn!("on a live capture, FLOW has rows only with --flows");
+    }
+}
+
+/// Names the queries that read only streams for which a live run has no source. A capture file can hold any stream.
+fn warn_about_missing_sources(options: &Options, plan: &Plan) {
+    let has_packets = !options.interface.is_empty();
+    if !options.is_live() || (has_packets && options.receives_flows()) {
+        return;
+    }
+    let names =
+        plan.outputs_without_input(|source| source == Source::Stats || source.is_exported() != has_packets).join(", ");
+    match (names.is_empty(), has_packets) {
+        (false, true) => {
+            warn!("on a live capture, FLOW has rows only with --flows, so these queries can never get a row: {names}")
+        }
+        (false, false) => warn!(
+            "without -i, there are only flow records and no packets, so these queries can never get a row: {names}"
+        ),
+        (true, true) if plan.reads_flow_stream() => warn!("on a live capture, FLOW has rows only with --flows"),
+        (true, _) => {}
     }
 }

@@ -39,6 +39,8 @@ pub struct EdgeSelector<'a> {
     pub sampling_classes: Option<&'a [usize]>,
     /// For flow records that have been prorated over windows, the index of that proration. `None` for any other rows.
     pub proration: Option<usize>,
+    /// If set, selects only these edges. Otherwise, selects no edge that is [run separately](EdgeSender::run_separately).
+    pub only_edges: Option<&'a [usize]>,
 }
 
 /// The properties of an edge from the packet streams that an [`EdgeSelector`] is compared with.
@@ -46,17 +48,26 @@ struct EdgeProperties {
     source: Option<Source>,
     sampling_class: Option<usize>,
     proration: Option<usize>,
+    is_separate: bool,
 }
 
 impl EdgeSelector<'_> {
     /// Returns whether an edge is selected. `edge_properties` may be empty if this is the default selector.
     fn selects(self, edge_index: usize, edge_properties: &[EdgeProperties]) -> bool {
         let edge = || &edge_properties[edge_index];
-        (self.source.is_none() || (edge().source == self.source && edge().proration == self.proration))
+        let is_separate = edge_properties.get(edge_index).is_some_and(|edge| edge.is_separate);
+        self.only_edges.map_or(!is_separate, |edges| edges.contains(&edge_index))
+            && (self.source.is_none() || (edge().source == self.source && edge().proration == self.proration))
             && self
                 .sampling_classes
                 .is_none_or(|classes| edge().sampling_class.is_some_and(|class| classes.contains(&class)))
     }
+}
+
+/// Returns the context in which an edge's partials are drained.
+fn drain_context(time: i64, flow_time: Option<i64>, edge: Option<&EdgeProperties>) -> EmitContext<'static> {
+    let reads_flows = edge.is_some_and(|edge| edge.source == Some(Source::Flows));
+    EmitContext::from_watermark(flow_time.filter(|_| reads_flows).unwrap_or(time))
 }
 
 /// Filters, projects, partially aggregates and routes the rows of one origin, and publishes the origin's progress.
@@ -84,6 +95,8 @@ pub struct EdgeSender {
     /// The runtime filters, by the index of their join's stage.
     runtime_filters: BTreeMap<usize, RuntimeFilter>,
 
+    /// If set, the partials of flow records are drained up to this time instead of the watermark.
+    pub flow_drain_time: Option<i64>,
     /// The latest watermark that has been published.
     published: Watermark,
     // The next three fields are sent with the next `Progress`, which documents them.
@@ -143,6 +156,7 @@ impl EdgeSender {
                     source: edge.source(),
                     sampling_class: sampling.class,
                     proration: None,
+                    is_separate: false,
                 });
             }
             for sharing in &plan.shared_aggregations {
@@ -169,6 +183,7 @@ impl EdgeSender {
             edge_properties,
             shared_aggregations,
             runtime_filters,
+            flow_drain_time: None,
             published: Watermark::FIRST,
             pending_losses: Losses::default(),
             pending_shed_intervals: Losses::default(),
@@ -238,8 +253,8 @@ impl EdgeSender {
     /// Returns false if there is no such batch. Only then may the caller publish `watermark`.
     pub fn drain(&mut self, watermark: Watermark, output: &mut MessageBuffer) -> bool {
         // No partial may stay behind when the plan ends, even if its window is still open.
-        let context = EmitContext::from_watermark(if watermark.is_last { END } else { watermark.time });
-        let has_drained = self.drain_shared_aggregations(context, output) || self.drain_edges(context, output);
+        let time = if watermark.is_last { END } else { watermark.time };
+        let has_drained = self.drain_shared_aggregations(time, output) || self.drain_edges(time, output);
         if has_drained {
             self.update_reservation();
         }
@@ -247,9 +262,10 @@ impl EdgeSender {
     }
 
     /// Drains one batch from the first shared aggregation that has a batch ready.
-    fn drain_shared_aggregations(&mut self, context: EmitContext, output: &mut MessageBuffer) -> bool {
+    fn drain_shared_aggregations(&mut self, time: i64, output: &mut MessageBuffer) -> bool {
         for shared in &mut self.shared_aggregations {
             output.profiler.switch_to(Activity::Edges(&shared.edge_indexes));
+            let context = drain_context(time, self.flow_drain_time, self.edge_properties.get(shared.edge_indexes[0]));
             let mut send = |partials: MemberPartials| {
                 let edge = &mut self.edges[self.edge_positions[partials.edge_index]];
                 edge.send_shared_partials(partials, self.may_skip_aggregation, output);
@@ -262,12 +278,13 @@ impl EdgeSender {
     }
 
     /// Sends one batch from the first edge whose partial operator has a batch ready.
-    fn drain_edges(&mut self, context: EmitContext, output: &mut MessageBuffer) -> bool {
+    fn drain_edges(&mut self, time: i64, output: &mut MessageBuffer) -> bool {
         let partials = &mut self.partials;
         for edge in &mut self.edges {
             let Some(operator) = &mut edge.partial_operator else { continue };
             output.profiler.switch_to(Activity::Edges(&[edge.index]));
-            if operator.emit(context, partials) {
+            if operator.emit(drain_context(time, self.flow_drain_time, self.edge_properties.get(edge.index)), partials)
+            {
                 self.rows.clear();
                 self.rows.extend(0..partials.len as u32);
                 // The sampling weights have already been applied to the partials.
@@ -320,6 +337,20 @@ impl EdgeSender {
     /// Restricts an edge to the flow records whose [`EdgeSelector`] has this `proration`.
     pub fn set_proration(&mut self, edge_index: usize, proration: usize) {
         self.edge_properties[edge_index].proration = Some(proration);
+    }
+
+    /// Restricts an edge to the batches whose [`EdgeSelector`] names it.
+    pub fn run_separately(&mut self, edge_index: usize) {
+        self.edge_properties[edge_index].is_separate = true;
+    }
+
+    /// Returns the edges that are run separately, and that `selector` would otherwise select.
+    pub fn separate_edges(&self, selector: EdgeSelector) -> Vec<usize> {
+        let is_selected = |&edge: &usize| {
+            self.edge_properties[edge].is_separate
+                && EdgeSelector { only_edges: Some(&[edge]), ..selector }.selects(edge, &self.edge_properties)
+        };
+        self.edges.iter().map(|edge| edge.index).filter(is_selected).collect()
     }
 
     /// Returns whether so many losses are pending that they must be published even if the watermark has not advanced.

@@ -2,7 +2,7 @@
 //! bounds, and affects no other query.
 
 use super::shard::Shard;
-use crate::exec::build::build_operator;
+use super::stage_state::new_operator;
 use crate::types::time::{Interval, START};
 use crate::types::{Batch, Loss, hash, keep_if};
 
@@ -39,11 +39,7 @@ impl Shard<'_> {
 
     /// Drops all the state and the unfinished work of a stage, which continues as if it had been created at `now`.
     pub fn restart_stage(&mut self, stage_index: usize, now: i64) {
-        self.stages[stage_index].set_operator(build_operator(
-            &self.plan.stages[stage_index],
-            self.index,
-            &self.context,
-        ));
+        self.stages[stage_index].set_operator(new_operator(self.plan, stage_index, self.index, &self.context));
         self.record_input_loss(stage_index, Loss::discarded(Interval { from: START, to: now }));
     }
 

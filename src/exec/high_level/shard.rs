@@ -5,6 +5,7 @@ use super::stage_state::{FrozenStage, StageInput, StageState, new_sender};
 use crate::exec::context::ExecContext;
 use crate::exec::message::{Destination, EdgeLoss, Frontier, Message, MessageBuffer, Progress};
 use crate::exec::profiler::Activity;
+use crate::packet::Source;
 use crate::sql::physical::{Edge, Plan, Target};
 use crate::types::time::Interval;
 use crate::types::{Batch, Completeness, Loss};
@@ -156,8 +157,12 @@ impl<'p> Shard<'p> {
             let Target::Stage { stage: target, .. } = edge.target else { continue };
             let state = &mut self.stages[target];
             let input_index = state.inputs.partition_point(|input| input.edge_index < edge_index);
+            let lag_ns = if edge.source() == Some(Source::Flows) { self.context.flow_lag_ns } else { 0 };
             let producer = if edge.is_local { 0 } else { progress.producer };
-            state.inputs[input_index].frontier.advance(producer, progress.watermark);
+            state.inputs[input_index].frontier.advance(producer, progress.watermark.delayed_by(lag_ns));
+            if let Some(provisional) = &mut state.provisional {
+                provisional.is_due = true;
+            }
             state.closed_at_ns = state.closed_at_ns.max(progress.closed_at_ns);
             self.scheduler.wake(target);
         }

@@ -11,9 +11,13 @@ use crate::exec::message::{Frontier, MessageBuffer, Watermark};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput};
 use crate::exec::profiler::Activity;
 use crate::exec::saved_state::{SavedPart, SavedState};
+use crate::exec::window::ProvisionalResults;
 use crate::sql::physical::{Grouping, Operation, Plan, Stage, Trigger};
 use crate::types::time::{END, Interval, MAX_PACKET_TIME, START};
 use crate::types::{Batch, Completeness, Loss, Losses};
+
+/// String functions read about this many bytes in one step.
+const MAX_STRING_WORK_PER_STEP: usize = 128 << 10;
 
 /// An edge into a stage, and the watermarks of the edge's producers.
 pub struct StageInput {
@@ -32,6 +36,8 @@ pub struct FrozenStage {
 /// Everything that one shard holds for one stage.
 pub struct StageState {
     pub operator: Box<dyn Operator>,
+    /// Present if an alert is tested on the stage's windows while they wait for flow records.
+    pub provisional: Option<ProvisionalResults>,
     /// The edges into the stage, in order of their indexes.
     pub inputs: Vec<StageInput>,
     /// The losses that can still affect the stage's results, extended to the ends of the stage's own windows.
@@ -65,12 +71,38 @@ pub fn new_sender(plan: &Plan, stage_index: usize, shard_index: usize, context: 
     EdgeSender::new(plan, Some(stage_index), shard_index, context, EdgeExprs::simplified)
 }
 
+pub fn new_operator(plan: &Plan, stage_index: usize, shard_index: usize, context: &ExecContext) -> Box<dyn Operator> {
+    build_operator(&plan.stages[stage_index], shard_index, &operator_context(plan, stage_index, context))
+}
+
+/// If a stage's rows are expensive to send, its operator emits few at a time, so that its steps stay short.
+fn operator_context(plan: &Plan, stage_index: usize, context: &ExecContext) -> ExecContext {
+    let string_work: usize =
+        plan.edges_from(Some(stage_index)).map(|(edge_index, _)| plan.string_work[edge_index]).sum();
+    let batch_rows = (MAX_STRING_WORK_PER_STEP / string_work.max(1)).clamp(1, context.batch_rows);
+    ExecContext { batch_rows, ..context.clone() }
+}
+
 impl StageState {
     /// Creates an empty stage. The caller must fill in `inputs`.
     pub fn new(plan: &Plan, stage_index: usize, shard_index: usize, context: &ExecContext) -> StageState {
         let stage = &plan.stages[stage_index];
+        let edges = plan.edges_from(Some(stage_index)).map(|(edge_index, _)| edge_index);
+        let provisional_edges: Vec<usize> = edges.filter(|edge| plan.provisional_edges.contains(edge)).collect();
+        let provisional = match &stage.operation {
+            Operation::Aggregate(grouping) if context.flow_lag_ns > 0 && !provisional_edges.is_empty() => {
+                Some(ProvisionalResults::new(
+                    stage,
+                    grouping,
+                    provisional_edges,
+                    &operator_context(plan, stage_index, context),
+                ))
+            }
+            _ => None,
+        };
         StageState {
-            operator: build_operator(stage, shard_index, context),
+            provisional,
+            operator: new_operator(plan, stage_index, shard_index, context),
             inputs: Vec::new(),
             losses: Losses::default(),
             input_start: START,
@@ -109,6 +141,9 @@ impl StageState {
     /// Passes rows to the operator, and updates the memory reservation.
     pub fn accept(&mut self, input: OperatorInput) {
         if !input.rows.is_empty() {
+            if let Some(provisional) = &mut self.provisional {
+                provisional.accept(input);
+            }
             self.operator.accept(input);
             self.reservation.resize(self.operator.bytes());
         }
@@ -132,6 +167,7 @@ impl StageState {
     /// 2. Emit a batch of results.
     /// 3. Send the partials of the windows that the new watermark closes.
     /// 4. Publish the watermark.
+    /// 5. Emit a batch of provisional results.
     pub fn step(&mut self, stage_index: usize, stage: &Stage, results: &mut Batch, output: &mut MessageBuffer) -> bool {
         // Flushed partials are sent first, which keeps the partial operators within their memory limit.
         if self.sender.drain(self.sender.published(), output) {
@@ -161,12 +197,24 @@ impl StageState {
         } else if has_results {
             self.send_results(stage, results, output_watermark.observed, output);
         } else if output_watermark == self.sender.published() && !self.sender.must_publish_losses() {
-            return false;
+            return !output_watermark.is_last && self.send_provisional_results(output_watermark.time, results, output);
         } else if !self.sender.drain(output_watermark, output) {
             self.sender.publish(output_watermark, self.closed_at_ns, output);
             self.losses.prune(output_watermark.time);
         }
         true
+    }
+
+    /// Sends one batch of provisional results. Returns false if none is due.
+    fn send_provisional_results(&mut self, watermark: i64, results: &mut Batch, output: &mut MessageBuffer) -> bool {
+        let Some(provisional) = &mut self.provisional else { return false };
+        let has_results = provisional.emit(watermark, results);
+        if has_results {
+            // A rate over the whole window is a lower bound, however much of the window has been observed.
+            let selector = EdgeSelector { only_edges: Some(&provisional.edges), ..EdgeSelector::default() };
+            self.sender.push(results, selector, Interval::ALWAYS, &mut NeverLate, output);
+        }
+        has_results
     }
 
     /// Returns the minimum watermark of all inputs.

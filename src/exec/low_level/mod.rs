@@ -18,6 +18,7 @@ mod packet_matcher;
 mod pipeline;
 mod prorate;
 mod sampler;
+mod slow_edges;
 mod timing;
 
 pub use needs::PacketNeeds;

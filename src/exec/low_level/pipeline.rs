@@ -4,22 +4,28 @@
 //! prorating, lateness, and window assignment that needs no arithmetic for each row.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::needs::PacketNeeds;
 use super::prorate::{Prorate, is_prorated};
 use super::sampler::{Sampler, ShedCounters};
+use super::slow_edges::SlowEdgeControl;
 use super::timing::{LateCounters, PacketTiming};
 use crate::exec::context::ExecContext;
 use crate::exec::exchange::{EdgeSelector, EdgeSender};
 use crate::exec::message::{EdgeLoss, MessageBuffer, Watermark};
 use crate::exec::operator::Reduction;
+use crate::exec::profiler::Stopwatch;
 use crate::packet::Source;
 use crate::sql::physical::{Edge, Operation, Plan, Temporal};
-use crate::types::time::{Interval, SECOND, START};
+use crate::types::time::{END, Interval, SECOND, START};
 use crate::types::{Batch, Loss};
 
 /// Connection tracking gets a new ordinal after this many batches, which limits the packets that wait for their turn.
 const BATCHES_PER_ORDINAL: usize = 2;
+
+/// An edge is timed if its string functions read at least this many bytes for each row.
+const MIN_STRING_WORK_TO_TIME: usize = 1024;
 
 /// The low level of one worker.
 ///
@@ -48,7 +54,14 @@ pub struct LowLevel {
     closed_at_ns: u64,
     /// The earliest end of any edge's window after the published watermark.
     next_window_end: i64,
+    flow_lag_ns: i64,
+    /// With a flow lag, all partials of flow records are sent once a second, so that alerts can be tested on them. This is the
+    /// watermark at which that is next due.
+    next_flow_flush: i64,
     pub late: LateCounters,
+    slow_edges: Option<SlowEdgeControl>,
+    /// Each edge that has been too slow for a batch, with the number of rows that it lost. The runtime empties the list.
+    pub slow_edge_losses: Vec<(usize, usize)>,
 }
 
 impl LowLevel {
@@ -78,8 +91,22 @@ impl LowLevel {
             watermark: Watermark::FIRST,
             closed_at_ns: 0,
             next_window_end: START,
+            flow_lag_ns: if plan.reads_source(Source::Flows) { context.flow_lag_ns } else { 0 },
+            next_flow_flush: START,
             late: LateCounters { by_edge: vec![0; plan.edges.len()], ..LateCounters::default() },
+            slow_edges: None,
+            slow_edge_losses: Vec::new(),
         }
+    }
+
+    /// Limits the time that very slow edges can take from the others. `clock` must be monotonic.
+    pub fn limit_slow_edges(&mut self, plan: &Plan, clock: Stopwatch) {
+        let edges = plan.edges_from(None).map(|(edge_index, _)| edge_index);
+        let timed_edges: Vec<usize> = edges.filter(|&edge| plan.string_work[edge] >= MIN_STRING_WORK_TO_TIME).collect();
+        for &edge_index in &timed_edges {
+            self.sender.run_separately(edge_index);
+        }
+        self.slow_edges = (!timed_edges.is_empty()).then(|| SlowEdgeControl::new(timed_edges.into_iter(), clock));
     }
 
     /// Passes a batch to every edge that reads its source.
@@ -98,8 +125,27 @@ impl LowLevel {
                 let mut timing =
                     PacketTiming::new(batch, source, original_rows, &mut counted_late_rows, &mut self.late);
                 self.sender.push(batch, edges, Interval::ALWAYS, &mut timing, output);
+
+                let Some(slow_edges) = &mut self.slow_edges else { return };
+                let separate_edges = self.sender.separate_edges(edges);
+                let push_slice = |edge_index, range: Range<usize>| {
+                    let rows: Vec<u32> = (range.start as u32..range.end as u32).collect();
+                    let slice = if rows.len() < batch.len { &slice_of(batch, &rows) } else { batch };
+                    let original_rows = original_rows.and_then(|all| all.get(range)).unwrap_or(&rows);
+                    let mut timing =
+                        PacketTiming::new(slice, source, Some(original_rows), &mut counted_late_rows, &mut self.late);
+                    let selector = EdgeSelector { only_edges: Some(&[edge_index]), ..edges };
+                    self.sender.push(slice, selector, Interval::ALWAYS, &mut timing, output);
+                };
+                for (edge_index, rows) in
+                    slow_edges.push_in_slices(batch.len, |edge| separate_edges.contains(&edge), push_slice)
+                {
+                    self.sender.record_edge_loss(edge_index, Loss::discarded(batch.times));
+                    self.slow_edge_losses.push((edge_index, rows));
+                }
             };
-            let unprorated_edges = EdgeSelector { source: source_filter, sampling_classes: classes, proration: None };
+            let unprorated_edges =
+                EdgeSelector { source: source_filter, sampling_classes: classes, ..EdgeSelector::default() };
             push_to_edges(unprorated_edges, batch);
             if source == Source::Flows {
                 for (prorate_index, prorate) in self.prorates.iter().enumerate() {
@@ -152,6 +198,12 @@ impl LowLevel {
 
     /// Sends one batch of partials or, if there is none, publishes the watermark. Returns false if nothing is due.
     pub fn step(&mut self, output: &mut MessageBuffer) -> bool {
+        let is_flushing_flows = self.is_flushing_flows();
+        if self.flow_lag_ns > 0 {
+            let lagged_time = self.watermark.delayed_by(self.flow_lag_ns).time;
+            self.sender.flow_drain_time =
+                Some(if is_flushing_flows || self.watermark.is_last { END } else { lagged_time });
+        }
         if self.sender.drain(self.watermark, output) {
             return true;
         }
@@ -159,8 +211,9 @@ impl LowLevel {
         let is_useful =
             self.watermark.is_last || self.watermark.time >= self.next_window_end || self.publishes_every_watermark;
         let published = self.sender.published();
-        if (is_useful && self.watermark != published) || self.sender.must_publish_losses() {
+        if (is_useful && self.watermark != published) || self.sender.must_publish_losses() || is_flushing_flows {
             self.sender.publish(self.watermark, self.closed_at_ns, output);
+            self.next_flow_flush = Temporal::event_time(SECOND).window_end_at(self.watermark.time);
             self.next_window_end = self.needs.next_window_end(self.watermark.time);
             if self.tracks_connections {
                 self.next_window_end =
@@ -177,6 +230,11 @@ impl LowLevel {
         }
         self.rows_since_publishing = 0;
         true
+    }
+
+    /// Returns whether the steps until the next watermark is published will send all the partials of flow records.
+    pub fn is_flushing_flows(&self) -> bool {
+        self.flow_lag_ns > 0 && self.watermark.time >= self.next_flow_flush && self.watermark != self.sender.published()
     }
 
     /// Returns whether the partial tables must be drained, even into a full ring, to stay within their size limit.
@@ -198,6 +256,12 @@ impl LowLevel {
     pub fn reduction(&self) -> Reduction {
         self.sender.reduction()
     }
+}
+
+fn slice_of(batch: &Batch, rows: &[u32]) -> Batch {
+    let mut slice = Batch::default();
+    slice.gather(&batch.column_refs(), rows);
+    Batch { times: batch.times, weight: batch.weight, completeness: batch.completeness, ..slice }
 }
 
 /// Creates a [`Prorate`] for each distinct window of the prorated edges, and registers each edge's choice with

@@ -12,6 +12,7 @@
 //! ```
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use crate::packet::Source;
 use crate::packet::schema::field::{self, BYTES, LEN, PACKETS, TIME_NS};
@@ -22,6 +23,7 @@ use crate::types::{Batch, Column, Type};
 
 /// Bounds the work for one record. A record that spans more windows than this has pieces in only some of them.
 const MAX_PIECES: i64 = 512;
+const CACHED_WINDOWS: usize = 512;
 
 /// The columns that window assignment and lateness read. The pieces must have them, even if no edge reads them.
 const TIMING_COLUMNS: [usize; 3] = [TIME_NS, field::ARRIVAL_WATERMARK, field::LAYERS];
@@ -55,8 +57,8 @@ pub fn apply_to_original_record(condition: &Expr) -> Expr {
 /// The part of a flow record that falls in one window.
 ///
 /// A record is divided into `total_units` equal units, and the piece has the units `start_unit..end_unit`.
+#[derive(Clone, Copy)]
 struct RecordPiece {
-    window_end: i64,
     /// The record's row in its batch.
     row: u32,
     /// The piece's event time: the last instant of its window, or the record's end time for the last piece.
@@ -75,13 +77,58 @@ impl RecordPiece {
         if self.end_unit - self.start_unit == self.total_units {
             return counter;
         }
-        let total_at = |unit: u64| (i128::from(counter) * i128::from(unit) / i128::from(self.total_units)) as i64;
+        let total_at = |unit: u64| multiply_and_divide(counter as u64, unit, self.total_units) as i64;
         total_at(self.end_unit) - total_at(self.start_unit)
     }
 
     #[inline]
     fn is_last(&self) -> bool {
         self.end_unit == self.total_units
+    }
+}
+
+/// Returns `a * b / divisor`, which must fit. A division of 128 bits is slow, and is rarely needed.
+#[inline]
+fn multiply_and_divide(a: u64, b: u64, divisor: u64) -> u64 {
+    match a.checked_mul(b) {
+        Some(product) => product / divisor,
+        None => (u128::from(a) * u128::from(b) / u128::from(divisor)) as u64,
+    }
+}
+
+/// Collects pieces in one list for each window.
+struct PiecesByWindow<'a> {
+    window: &'a Temporal,
+    /// The earliest window, whose length is taken to be that of all windows when a slot of the cache is chosen.
+    first_window: Range<i64>,
+    /// The times of recent windows, with the index of each window's list. Finding a window is slow.
+    cache: Vec<(Range<i64>, usize)>,
+    /// The end of a window, and its pieces. A window has several lists if it has been evicted from the cache.
+    lists: Vec<(i64, Vec<RecordPiece>)>,
+}
+
+impl PiecesByWindow<'_> {
+    fn new(window: &Temporal, earliest_time: i64) -> PiecesByWindow<'_> {
+        let first_window = window.window_start_at(earliest_time)..window.window_end_at(earliest_time);
+        PiecesByWindow { window, first_window, cache: vec![(0..0, 0); CACHED_WINDOWS], lists: Vec::new() }
+    }
+
+    /// Returns the end and the list of the window that contains `time`.
+    #[inline(always)]
+    fn window_at(&mut self, time: i64) -> &mut (i64, Vec<RecordPiece>) {
+        let Range { start, end } = self.first_window;
+        let slot = (time.abs_diff(start) / end.abs_diff(start).max(1)) as usize % CACHED_WINDOWS;
+        if !self.cache[slot].0.contains(&time) {
+            let times = self.window.window_start_at(time)..self.window.window_end_at(time);
+            self.lists.push((times.end, Vec::new()));
+            self.cache[slot] = (times, self.lists.len() - 1);
+        }
+        &mut self.lists[self.cache[slot].1]
+    }
+
+    fn into_sorted(mut self) -> Vec<RecordPiece> {
+        self.lists.sort_by_key(|&(window_end, _)| window_end);
+        Vec::from_iter(self.lists.iter().map(|(_, pieces)| &pieces[..])).concat()
     }
 }
 
@@ -99,8 +146,7 @@ impl Prorate {
         if is_in_one_window {
             return consume(records);
         }
-        let mut pieces = self.compute_pieces(records);
-        pieces.sort_by_key(|piece| piece.window_end);
+        let pieces = self.compute_pieces(records);
         let mut batch = Batch::default();
         for chunk in pieces.chunks(batch_rows) {
             self.write_pieces(records, chunk, &mut batch);
@@ -108,22 +154,13 @@ impl Prorate {
         }
     }
 
-    /// Returns the pieces of all records, record by record.
+    /// Returns the pieces of all records, window by window.
     fn compute_pieces(&self, records: &Batch) -> Vec<RecordPiece> {
         let start_times = &records.columns[START_TIME].words;
         let end_times = &records.columns[TIME_NS].words;
         let packet_counts = &records.columns[PACKETS].words;
 
-        // Consecutive lookups are often in the same window, so the latest window is cached.
-        let mut cached_window = 0..0;
-        let mut window_end_at = |time: i64| {
-            if !cached_window.contains(&time) {
-                cached_window = self.window.window_start_at(time)..self.window.window_end_at(time);
-            }
-            cached_window.end
-        };
-
-        let mut pieces = Vec::with_capacity(records.len);
+        let mut windows = PiecesByWindow::new(&self.window, records.times.from);
         for (row, ((&start, &end), &packets)) in (0..).zip(start_times.iter().zip(end_times).zip(packet_counts)) {
             let duration_ns = end - start;
             // The unit is a packet, so that bytes stay with their packets. If the exporter does not count packets, the
@@ -131,29 +168,22 @@ impl Prorate {
             let total_units = if packets > 0 { packets } else { duration_ns.max(1) } as u64;
             let mut position = start;
             let mut start_unit = 0;
-            while let window_end = window_end_at(position)
-                && window_end <= end
-            {
-                let elapsed_ns = (window_end - start) as u128;
-                let end_unit = (u128::from(total_units) * elapsed_ns / (duration_ns + 1) as u128) as u64;
+            loop {
+                let (window_end, pieces) = windows.window_at(position);
+                if *window_end > end {
+                    pieces.push(RecordPiece { row, time: end, start_unit, end_unit: total_units, total_units });
+                    break;
+                }
+                let end_unit = multiply_and_divide(total_units, (*window_end - start) as u64, duration_ns as u64 + 1);
                 if end_unit > start_unit {
-                    pieces.push(RecordPiece {
-                        window_end,
-                        row,
-                        time: window_end - 1,
-                        start_unit,
-                        end_unit,
-                        total_units,
-                    });
+                    pieces.push(RecordPiece { row, time: *window_end - 1, start_unit, end_unit, total_units });
                 }
                 // Move to the next window, or skip windows if the record would have too many pieces.
-                position = window_end.max(position.saturating_add(duration_ns / MAX_PIECES)).min(end);
+                position = position.saturating_add(duration_ns / MAX_PIECES).max(*window_end).min(end);
                 start_unit = end_unit;
             }
-            let window_end = window_end_at(end);
-            pieces.push(RecordPiece { window_end, row, time: end, start_unit, end_unit: total_units, total_units });
         }
-        pieces
+        windows.into_sorted()
     }
 
     /// Fills `out` with one row for each piece.

@@ -124,7 +124,7 @@ impl Sampler {
         let inputs = batch.column_refs();
         let mut is_kept_by_any_class = vec![false; batch.len];
         // A mirror port's sampling does not apply to the traffic that flow records describe.
-        let mirror_weight = if source == Source::Flows { 1 } else { self.mirror_weight };
+        let mirror_weight = if source.is_exported() { 1 } else { self.mirror_weight };
 
         let weights = self.shedding.class_weights(shed_factor);
         let classes = &self.shedding.classes;

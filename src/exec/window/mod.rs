@@ -38,8 +38,10 @@ mod hopping;
 mod layout;
 mod pane_buffer;
 mod paned_aggregation;
+mod provisional;
 mod running;
 mod session;
 
 pub use build::build;
 pub use pane_buffer::PaneBuffer;
+pub use provisional::ProvisionalResults;

@@ -1,58 +1,109 @@
 //! Recognises export datagrams among frames, and passes each to the parser for its format.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use ahash::HashMap;
 
-use super::context::{DatagramContext, FlowExports, UndercountedExport};
-use super::exporter::Exporter;
+use super::context::{DatagramContext, LongRecord};
+use super::exports::{FlowExports, UndercountedExport};
 use super::format::ExportFormat;
+use super::formats;
+use super::fragments::{CapturedFragment, FragmentBuffer};
 use super::record::RecordOrigin;
 use super::settings::FlowSettings;
-use super::{ipfix, netflow5, sflow};
-use crate::packet::anomaly::{Anomaly, AnomalyCounters};
+use super::state::{Exporter, ExporterProfile, FlowHistory, ObservationDomain, SavedExporter, StateBudget};
+use crate::packet::anomaly::{Anomaly, AnomalyCounters, StreamCounters};
+use crate::packet::bytes::u16_at;
 use crate::packet::decode::{Frames, PacketView};
-use crate::packet::ip::transport::{MIN_UNPRIVILEGED_PORT, udp};
+use crate::packet::ip::protocol;
+use crate::packet::ip::transport::{self, MIN_UNPRIVILEGED_PORT, udp};
 use crate::packet::layer;
 use crate::packet::schema::Source;
 use crate::types::keep_if;
-use crate::types::time::SECOND;
+use crate::types::simd::prefetch_slice;
+use crate::types::time::{END, HOUR, SECOND};
 
 /// The destination ports that are commonly used for flow exports.
 const USUAL_PORTS: [u16; 6] = [2055, 2056, 4739, 6343, 9995, 9996];
 const MAX_EXPORTERS: usize = 4096;
-/// When the collector is full, an exporter that has sent nothing for this long is removed.
-const EXPORTER_IDLE_TIMEOUT_NS: i64 = 3600 * SECOND;
+/// An exporter that has sent nothing for this long is removed when the collector is full, and is not restored.
+const EXPORTER_IDLE_TIMEOUT_NS: i64 = HOUR;
 /// The minimum time between two searches for idle exporters.
 const IDLE_SWEEP_INTERVAL_NS: u64 = 60 * SECOND as u64;
 
 /// Decodes export datagrams into flow records. It must receive each exporter's datagrams in order, because a template
 /// has to be seen before the records that use it.
-#[derive(Default)]
 pub struct FlowCollector {
     pub settings: FlowSettings,
     /// The state of each exporter, by the source address of its datagrams.
     exporters: HashMap<IpAddr, Exporter>,
-    /// The memory that the templates of all exporters use.
-    pub total_template_bytes: usize,
-    /// When the templates use this much memory, no more are stored.
-    max_template_bytes: usize,
+    budget: StateBudget,
+    history: FlowHistory,
+    /// The buffer for [`DatagramContext::long_records`].
+    long_records: Vec<LongRecord>,
+    fragments: FragmentBuffer,
+    /// Whether an exporter has announced something new since the last call of [`Self::save`].
+    has_unsaved_changes: bool,
     last_idle_sweep_ns: i64,
     /// The buffer for the frames that may be exports.
     udp_rows: Vec<u32>,
 }
 
-/// A datagram that has been accepted as a valid export from an allowed address.
-struct ExportDatagram<'a> {
-    bytes: &'a [u8],
-    origin: RecordOrigin,
-    source_port: u16,
+/// A UDP datagram that may be an export.
+struct Datagram<'a> {
+    /// The index of the frame that carried or completed the datagram.
+    row: u32,
     arrival_ns: i64,
+    source: SocketAddr,
+    destination_port: u16,
+    payload: &'a [u8],
+    /// Whether all of the payload was captured.
+    is_complete: bool,
+}
+
+impl<'a> Datagram<'a> {
+    /// `bytes` starts with the UDP header.
+    fn parse(packet: PacketView, row: u32, bytes: &'a [u8]) -> Option<Datagram<'a>> {
+        let [source, _] = packet.frame.addresses(packet.buffer)?;
+        Some(Datagram {
+            row,
+            arrival_ns: packet.frame.time,
+            source: SocketAddr::new(source, u16_at(bytes, transport::SOURCE_PORT).ok()?),
+            destination_port: u16_at(bytes, transport::DESTINATION_PORT).ok()?,
+            payload: bytes.get(udp::HEADER_BYTES..)?,
+            is_complete: usize::from(u16_at(bytes, udp::LENGTH).ok()?) <= bytes.len(),
+        })
+    }
+
+    /// Well-known ports are excluded, because anyone can make a DNS query or response begin like an export.
+    fn has_unprivileged_ports(&self) -> bool {
+        self.source.port().min(self.destination_port) >= MIN_UNPRIVILEGED_PORT
+    }
 }
 
 impl FlowCollector {
-    pub fn new(settings: FlowSettings, max_template_bytes: usize) -> FlowCollector {
-        FlowCollector { settings, max_template_bytes, ..FlowCollector::default() }
+    /// `memory_limit` is the limit of the whole run, of which the collector uses a part.
+    pub fn new(settings: FlowSettings, memory_limit: usize) -> FlowCollector {
+        FlowCollector {
+            settings,
+            exporters: HashMap::default(),
+            budget: StateBudget::for_memory_limit(memory_limit),
+            history: FlowHistory::new(memory_limit),
+            long_records: Vec::new(),
+            fragments: FragmentBuffer::default(),
+            has_unsaved_changes: false,
+            last_idle_sweep_ns: 0,
+            udp_rows: Vec::new(),
+        }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.budget.used_bytes + self.history.memory_bytes() + self.fragments.memory_bytes()
+    }
+
+    /// What is known about the exporter whose datagrams come from `source`.
+    pub fn profile(&self, source: IpAddr) -> Option<ExporterProfile> {
+        self.exporters.get(&source).map(|exporter| exporter.profile)
     }
 
     /// Decodes the exports in a batch of frames, and appends their records to `exports`.
@@ -72,143 +123,235 @@ impl FlowCollector {
         rows.clear();
         rows.extend(0..frames.list.len() as u32);
         let mut frame_list = frames.list.iter();
-        keep_if(&mut rows, |_| frame_list.next().is_some_and(|frame| frame.layers & layer::UDP != 0));
+        keep_if(&mut rows, |_| frame_list.next().is_some_and(|frame| frame.protocol == protocol::UDP));
         if !is_from_flow_socket {
-            // Every format begins with a zero byte.
+            // Every format begins with a zero byte. A packet without a UDP header is a later fragment.
             keep_if(&mut rows, |row| {
                 let packet = frames.view(row);
-                packet.buffer_bytes(usize::from(packet.frame.transport_offset) + udp::HEADER_BYTES) == Some(&[0])
+                let first_byte = packet.buffer_bytes(usize::from(packet.frame.transport_offset) + udp::HEADER_BYTES);
+                (first_byte == Some(&[0])) | !packet.has(layer::UDP)
             });
         }
-        for &row in &rows {
-            match self.recognise(frames.view(row), row, is_from_flow_socket) {
-                Some(Ok(datagram)) => self.decode(datagram, exports, anomalies),
-                Some(Err(anomaly)) => {
-                    anomalies.add(Source::Flows, anomaly, 1);
-                    self.record_unreadable_export(frames.view(row), row, exports);
-                }
-                None => {}
+        for (position, &row) in rows.iter().enumerate() {
+            let packet = frames.view(row);
+            let may_be_export = match packet.payload() {
+                Some(payload) => is_from_flow_socket || ExportFormat::detect(payload).is_some(),
+                None => self.settings.expects_exports || !self.exporters.is_empty() || !self.fragments.is_empty(),
+            };
+            if !may_be_export {
+                continue;
+            }
+            if let Some(&next_row) = rows.get(position + 1) {
+                prefetch_slice(frames.view(next_row).ip_payload());
+            }
+            let reassembled;
+            let bytes = if packet.fragment().is_some_and(|fragment| fragment.is_fragmented()) {
+                let Some(bytes) = self.add_fragment(packet, row) else { continue };
+                reassembled = bytes;
+                &reassembled
+            } else {
+                packet.ip_payload()
+            };
+            if let Some(datagram) = Datagram::parse(packet, row, bytes) {
+                self.receive(&datagram, is_from_flow_socket, exports, anomalies);
             }
         }
         self.udp_rows = rows;
-    }
 
-    /// Records a loss if a rejected datagram comes from a known exporter. Noise from any other address is no loss.
-    fn record_unreadable_export(&mut self, packet: PacketView, row: u32, exports: &mut FlowExports) {
-        if let Some([source, _]) = packet.frame.addresses(packet.buffer)
-            && let Some(exporter) = self.exporters.get_mut(&source)
-        {
-            exports.first_export_row.get_or_insert(row);
-            let is_minor_loss = exporter.loss_meter.record(packet.frame.time, 1, 0);
-            exports.undercounted.push(UndercountedExport { row, is_minor_loss });
+        if !self.fragments.is_empty() {
+            self.expire_fragments(Some(frames), exports, anomalies);
         }
     }
 
-    /// Returns `None` if a UDP packet is not an export, and an anomaly if it is an export that must be rejected.
-    ///
-    /// `row` is the index of the packet's frame. `is_from_flow_socket` means that the frame came from a `--flows` socket.
-    #[inline]
-    fn recognise<'a>(
-        &self,
-        packet: PacketView<'_, 'a>,
-        row: u32,
+    /// Reports the fragmented exports that are still incomplete at the end of the input.
+    pub fn finish(&mut self, exports: &mut FlowExports, anomalies: &mut AnomalyCounters) {
+        self.expire_fragments(None, exports, anomalies);
+    }
+
+    fn is_export_port(&self, port: u16) -> bool {
+        USUAL_PORTS.contains(&port) || self.settings.ports.contains(&port)
+    }
+
+    /// Stores a fragment that may be part of an export. Returns the UDP datagram if the fragment completes it.
+    fn add_fragment(&mut self, packet: PacketView, row: u32) -> Option<Vec<u8>> {
+        let addresses = packet.frame.addresses(packet.buffer)?;
+        let bytes = packet.ip_payload();
+        let is_captured = bytes.len() as i64 >= packet.total_length()? - packet.ip_header_length()?;
+        let is_known_exporter = self.exporters.contains_key(&addresses[0]);
+        let mut fragment = CapturedFragment {
+            addresses,
+            header: packet.fragment()?,
+            time: packet.frame.time,
+            payload: is_captured.then_some(bytes),
+            is_export: false,
+        };
+        if packet.has(layer::UDP) {
+            let first = Datagram::parse(packet, row, bytes)?;
+            fragment.is_export =
+                self.is_export_port(first.destination_port) || (is_known_exporter && first.has_unprivileged_ports());
+            if !fragment.is_export && !first.has_unprivileged_ports() {
+                self.fragments.discard(&fragment);
+                return None;
+            }
+        } else if !(self.settings.expects_exports || is_known_exporter || self.fragments.expects(&fragment)) {
+            return None;
+        }
+        self.fragments.add(&fragment)
+    }
+
+    /// Reports the fragmented exports that have timed out during `frames` or, without frames, all that are incomplete.
+    fn expire_fragments(
+        &mut self,
+        frames: Option<&Frames>,
+        exports: &mut FlowExports,
+        anomalies: &mut AnomalyCounters,
+    ) {
+        let now_ns = frames.map_or(END, |frames| frames.list.iter().map(|frame| frame.time).max().unwrap_or(0));
+        for lost in self.fragments.take_lost_exports(now_ns) {
+            let [source, _] = lost.addresses;
+            if !self.settings.allows(source) {
+                anomalies.add(Source::Flows, Anomaly::NotAllowed, 1);
+                continue;
+            }
+            anomalies.add(Source::Flows, Anomaly::Incomplete, 1);
+            let row = frames.map(|frames| {
+                let first_late = frames.list.iter().position(|frame| frame.time > lost.deadline_ns());
+                first_late.unwrap_or(frames.list.len().saturating_sub(1)) as u32
+            });
+            self.record_lost_export(source, row, lost.first_seen_ns, exports);
+        }
+    }
+
+    fn record_lost_export(&mut self, source: IpAddr, row: Option<u32>, time: i64, exports: &mut FlowExports) {
+        if let Some(row) = row {
+            exports.record_export_at(row);
+        }
+        let is_minor_loss =
+            self.exporters.get_mut(&source).is_none_or(|exporter| exporter.loss_meter.record(time, 1, 0));
+        exports.undercounted.push(UndercountedExport { row, time, is_minor_loss });
+    }
+
+    /// Decodes a datagram if it is a valid export from an allowed address, and counts it if it is any other export.
+    fn receive(
+        &mut self,
+        datagram: &Datagram,
         is_from_flow_socket: bool,
-    ) -> Option<Result<ExportDatagram<'a>, Anomaly>> {
-        let bytes = packet.payload()?;
-        let format = ExportFormat::detect(bytes);
-        if format.is_none() && !is_from_flow_socket {
-            return None;
-        }
-        let ports = packet.ports(layer::UDP)?;
-        let udp_length = packet.transport_field::<2>(layer::UDP, udp::LENGTH)?;
-        let is_complete = udp_length <= (udp::HEADER_BYTES + bytes.len()) as i64;
-        let valid_format = format.filter(|&format| is_complete && is_valid(format, bytes));
-
-        let is_sent_as_export = is_from_flow_socket
-            || USUAL_PORTS.contains(&ports.destination)
-            || self.settings.ports.contains(&ports.destination);
-        // Well-known ports are excluded, because anyone can make a DNS query or response begin like an export.
-        let has_unprivileged_ports = ports.source.min(ports.destination) >= MIN_UNPRIVILEGED_PORT;
-        let looks_like_export = valid_format.is_some() && has_unprivileged_ports;
+        exports: &mut FlowExports,
+        anomalies: &mut AnomalyCounters,
+    ) {
+        let is_sent_as_export = is_from_flow_socket || self.is_export_port(datagram.destination_port);
+        let format = ExportFormat::detect(datagram.payload);
+        let valid_format = format
+            .filter(|&format| datagram.is_complete && formats::is_valid(format, datagram.payload, is_sent_as_export));
+        let looks_like_export = valid_format.is_some() && datagram.has_unprivileged_ports();
         if !is_sent_as_export && !looks_like_export {
-            return None;
+            return;
         }
-
-        let [source, _] = packet.frame.addresses(packet.buffer)?;
-        Some(match valid_format {
-            _ if !self.settings.allows(source) => Err(Anomaly::NotAllowed),
-            None if is_complete => Err(Anomaly::Malformed),
-            None => Err(Anomaly::Incomplete),
-            Some(format) => Ok(ExportDatagram {
-                bytes,
-                origin: RecordOrigin { row, format, exporter: source },
-                source_port: ports.source,
-                arrival_ns: packet.frame.time,
-            }),
-        })
+        let source = datagram.source.ip();
+        let anomaly = match valid_format {
+            _ if !self.settings.allows(source) => Anomaly::NotAllowed,
+            None if datagram.is_complete => Anomaly::Malformed,
+            None => Anomaly::Incomplete,
+            Some(format) => return self.decode(datagram, format, exports, anomalies),
+        };
+        anomalies.add(Source::Flows, anomaly, 1);
+        // Noise from an address that has never sent a valid export is no loss, but a truncated export is.
+        if self.exporters.contains_key(&source) || anomaly == Anomaly::Incomplete {
+            self.record_lost_export(source, Some(datagram.row), datagram.arrival_ns, exports);
+        }
     }
 
     /// Parses a datagram. If any part of it is malformed, none of its flow records are kept.
-    fn decode(&mut self, datagram: ExportDatagram, exports: &mut FlowExports, anomalies: &mut AnomalyCounters) {
-        let ExportDatagram { bytes, origin, source_port, arrival_ns } = datagram;
-        exports.first_export_row.get_or_insert(origin.row);
+    fn decode(
+        &mut self,
+        datagram: &Datagram,
+        format: ExportFormat,
+        exports: &mut FlowExports,
+        anomalies: &mut AnomalyCounters,
+    ) {
+        let &Datagram { row, arrival_ns, source, payload, .. } = datagram;
+        exports.record_export_at(row);
         let earlier_records = exports.records.len();
 
         self.remove_idle_exporters_if_full(arrival_ns);
         // If there is no room for a new exporter, its datagram is parsed with state that is dropped afterwards.
-        let mut temporary = Exporter::temporary();
-        let has_room = self.exporters.len() < MAX_EXPORTERS || self.exporters.contains_key(&origin.exporter);
-        let exporter = if has_room { self.exporters.entry(origin.exporter).or_default() } else { &mut temporary };
+        let mut temporary;
+        let has_room = self.exporters.len() < MAX_EXPORTERS || self.exporters.contains_key(&source.ip());
+        let (exporter, budget) = if has_room {
+            (self.exporters.entry(source.ip()).or_default(), &mut self.budget)
+        } else {
+            temporary = (Exporter::default(), StateBudget::for_memory_limit(0));
+            (&mut temporary.0, &mut temporary.1)
+        };
         exporter.last_seen_ns = arrival_ns;
+        exporter.profile.format_name = Some(format.name());
 
         let mut context = DatagramContext {
             arrival_ns,
-            source_port,
-            origin,
-            configured_rate: self.settings.sampling_rate_for(origin.exporter),
+            origin: RecordOrigin { row, format, exporter: source.ip() },
+            domain: ObservationDomain { format, source_port: source.port(), id: 0 },
+            configured_rate: self.settings.sampling_rate_for(source.ip()),
             settings: &self.settings,
-            total_template_bytes: &mut self.total_template_bytes,
-            max_template_bytes: self.max_template_bytes,
+            exporter,
+            budget,
+            history: &mut self.history,
+            long_records: &mut self.long_records,
             lost_exports: 0,
             exports,
-            anomalies,
+            anomalies: StreamCounters::default(),
         };
-        let parsed = match origin.format {
-            ExportFormat::Netflow5 => netflow5::parse(bytes, exporter, &mut context),
-            ExportFormat::Netflow9 | ExportFormat::Ipfix => ipfix::parse(origin.format, bytes, exporter, &mut context),
-            ExportFormat::Sflow => sflow::parse(bytes, exporter, &mut context),
-        };
-        if parsed.is_none() {
+        if formats::parse(payload, &mut context).is_none() {
             context.exports.records.truncate(earlier_records);
             context.count_lost_records(Anomaly::Malformed);
         }
-        let lost = context.lost_exports;
-        let is_minor_loss = exporter.loss_meter.record(arrival_ns, lost, (lost == 0).into());
-        if lost > 0 {
-            exports.undercounted.push(UndercountedExport { row: origin.row, is_minor_loss });
+        context.finish_records(earlier_records);
+
+        let DatagramContext { exporter, exports, lost_exports, anomalies: found, origin, .. } = context;
+        let is_minor_loss = exporter.loss_meter.record(arrival_ns, lost_exports, (lost_exports == 0).into());
+        if lost_exports > 0 {
+            exports.undercounted.push(UndercountedExport { row: Some(row), time: arrival_ns, is_minor_loss });
+        }
+        self.has_unsaved_changes |= std::mem::take(&mut exporter.has_changed);
+        for (anomaly, count) in found.non_zero() {
+            anomalies.add(Source::Flows, anomaly, count);
+            if exporter.is_first_occurrence(anomaly) {
+                exports.new_anomalies.push((origin.exporter, anomaly));
+            }
         }
     }
 
     /// Frees space when a limit has been reached. Only idle exporters are removed, so that a flood of forged source
     /// addresses cannot evict an exporter that is still sending.
     fn remove_idle_exporters_if_full(&mut self, now_ns: i64) {
-        let is_full = self.exporters.len() >= MAX_EXPORTERS || self.total_template_bytes >= self.max_template_bytes;
+        let is_full = self.exporters.len() >= MAX_EXPORTERS || self.budget.is_full();
         if !is_full || now_ns.abs_diff(self.last_idle_sweep_ns) <= IDLE_SWEEP_INTERVAL_NS {
             return;
         }
         self.last_idle_sweep_ns = now_ns;
         let idle = self.exporters.extract_if(|_, exporter| now_ns - exporter.last_seen_ns > EXPORTER_IDLE_TIMEOUT_NS);
         for (_, exporter) in idle {
-            self.total_template_bytes -= exporter.template_bytes();
+            self.budget.used_bytes -= exporter.budgeted_bytes();
         }
     }
-}
 
-/// Whether the lengths in a datagram are consistent with its format. This check needs no state.
-fn is_valid(format: ExportFormat, datagram: &[u8]) -> bool {
-    match format {
-        ExportFormat::Netflow5 => netflow5::is_valid(datagram),
-        ExportFormat::Netflow9 | ExportFormat::Ipfix => ipfix::is_valid(format, datagram),
-        ExportFormat::Sflow => sflow::is_valid(datagram),
+    pub fn has_unsaved_changes(&self) -> bool {
+        self.has_unsaved_changes
+    }
+
+    /// Returns what the exporters have announced, so that the next run need not wait for them to repeat it.
+    pub fn save(&mut self) -> Vec<SavedExporter> {
+        self.has_unsaved_changes = false;
+        self.exporters.iter().filter_map(|(&address, exporter)| SavedExporter::new(address, exporter)).collect()
+    }
+
+    /// Adds the exporters that an earlier run has saved, unless they have been silent for long or are no longer allowed.
+    pub fn restore(&mut self, saved: &[SavedExporter], now_ns: i64) {
+        for saved in saved.iter().take(MAX_EXPORTERS) {
+            if now_ns.abs_diff(saved.last_seen_ns) <= EXPORTER_IDLE_TIMEOUT_NS as u64
+                && self.settings.allows(saved.address)
+            {
+                self.exporters.entry(saved.address).or_insert_with(|| saved.restore(&mut self.budget));
+            }
+        }
     }
 }

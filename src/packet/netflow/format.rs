@@ -1,7 +1,8 @@
 //! The supported formats of flow export.
 
-/// The protocol in which a datagram carries its flow records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// The protocol in which a datagram carries its flow records. The serialised names are part of `templates.json`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum ExportFormat {
     Netflow5,
     Netflow9,

@@ -15,8 +15,18 @@ pub struct FlowSettings {
     pub ports: Vec<u16>,
     /// The maximum time from the start of a flow to its export (`--flow-timeout`).
     pub timeout_ns: i64,
+    /// Whether the operator has set the timeout, so that it can be taken as the routers' real active timeout.
+    pub is_timeout_configured: bool,
     /// The additional delay after which a record can still be counted (`--lateness`).
     pub lateness_ns: i64,
+    /// Whether the fields of a tunnelled flow are those of its inner header (`--decap`).
+    pub decapsulates: bool,
+    /// Whether a packet that is exported on both ingress and egress is counted only once (`--flow-dedup`).
+    pub removes_egress_copies: bool,
+    /// Whether a query reads the names or descriptions of interfaces.
+    pub reads_interface_labels: bool,
+    /// Whether the input is taken to contain exports even before one has been found.
+    pub expects_exports: bool,
 }
 
 impl FlowSettings {

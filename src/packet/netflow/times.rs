@@ -2,7 +2,8 @@
 //!
 //! An exporter's clock may be wrong, so its timestamps are interpreted relative to the arrival of the datagram.
 
-use super::element::{Element, ElementValues};
+use super::element::Element;
+use super::values::{ElementValues, SlotSet, slot_set};
 use crate::types::time::{MILLISECOND, SECOND};
 
 const MICROSECOND: i64 = 1000;
@@ -13,26 +14,50 @@ const NTP_TO_UNIX_SECONDS: i64 = 2_208_988_800;
 const MAX_UNCORRECTED_SKEW_NS: i64 = 5 * SECOND;
 /// A larger timestamp in a record is reduced to this value, which is the year 2109 in milliseconds.
 const MAX_TIMESTAMP_VALUE: u64 = 1 << 42;
+/// A flow that seems to start up to this long after its end has no duration. It has not lasted for 49 days.
+const MAX_NEGATIVE_DURATION_MS: u32 = 86_400_000;
+
+/// The elements that give times other than by the exporter's uptime.
+const CLOCK_ELEMENTS: SlotSet = slot_set(&[
+    Element::StartMilliseconds,
+    Element::EndMilliseconds,
+    Element::StartNtp,
+    Element::EndNtp,
+    Element::StartSeconds,
+    Element::EndSeconds,
+    Element::StartDeltaMicroseconds,
+    Element::EndDeltaMicroseconds,
+    Element::DurationMilliseconds,
+]);
 
 /// The times of a flow's first and last packets, in nanoseconds since the Unix epoch.
 #[derive(Clone, Copy)]
 pub struct FlowTimes {
     pub start: i64,
     pub end: i64,
+    /// The start as the exporter gave it. Unlike `start`, it does not depend on the arrival time of the record.
+    pub stated_start: Option<i64>,
 }
 
 impl FlowTimes {
+    pub fn instant(time: i64) -> FlowTimes {
+        FlowTimes { start: time, end: time, stated_start: None }
+    }
+
     /// Calculates the times from the exporter's uptime at the flow's first and last packets.
     ///
     /// For example, if the uptime was 90 s at the last packet and 100 s when the datagram was sent, the flow ended 10 s
     /// before `arrival_ns`. If the uptime at export is unknown, the flow is assumed to have ended on arrival.
+    #[inline(always)]
     pub fn from_uptime(values: &ElementValues, export_uptime_ms: Option<u32>, arrival_ns: i64) -> FlowTimes {
         // Uptime is a 32-bit count of milliseconds that wraps after 49 days, so differences are taken in 32 bits.
         let elapsed_ns = |from_ms: u64, to_ms: u64| i64::from(to_ms.wrapping_sub(from_ms) as i32) * MILLISECOND;
         let start_ms = values.get(Element::StartUptime);
         let end_ms = values.get(Element::EndUptime).or(start_ms).unwrap_or(export_uptime_ms.unwrap_or(0).into());
         let end = arrival_ns - export_uptime_ms.map_or(0, |export_ms| elapsed_ns(end_ms, export_ms.into()));
-        FlowTimes { start: end - elapsed_ns(start_ms.unwrap_or(end_ms), end_ms), end }
+        let duration_ms = end_ms.wrapping_sub(start_ms.unwrap_or(end_ms)) as u32;
+        let duration_ms = if duration_ms > u32::MAX - MAX_NEGATIVE_DURATION_MS { 0 } else { duration_ms };
+        FlowTimes { start: end - i64::from(duration_ms) * MILLISECOND, end, stated_start: start_ms.map(|ms| ms as i64) }
     }
 }
 
@@ -72,27 +97,34 @@ pub struct ExportClock {
 
 impl ExportClock {
     /// The times of a record by the local clock, from whichever time elements the record has.
+    #[inline(always)]
     pub fn flow_times(&self, values: &ElementValues) -> FlowTimes {
-        let skew_ns = self.skew_ns();
-        let start = self.absolute_time(values, START_ELEMENTS).map(|time| time.saturating_add(skew_ns));
-        let end = self.absolute_time(values, END_ELEMENTS).map(|time| time.saturating_add(skew_ns));
-        let duration_ns =
-            values.get(Element::DurationMilliseconds).map_or(0, |duration| i64::from(duration as u32) * MILLISECOND);
-        match (start, end) {
-            (Some(start), Some(end)) => FlowTimes { start, end },
-            (Some(start), None) => FlowTimes { start, end: start.saturating_add(duration_ns) },
-            (None, Some(end)) => FlowTimes { start: end.saturating_sub(duration_ns), end },
-            (None, None) if duration_ns > 0 && values.get(Element::EndUptime).is_none() => {
-                FlowTimes { start: self.arrival_ns - duration_ns, end: self.arrival_ns }
-            }
-            (None, None) => {
-                // An IPFIX header has no uptime, so it is calculated from the time at which the exporter started.
-                let boot_ms = values.get(Element::BootMilliseconds).or(self.boot_ms);
-                let uptime_since =
-                    |boot_ms: u64| (((self.arrival_ns - skew_ns) / MILLISECOND) as u64).wrapping_sub(boot_ms) as u32;
-                FlowTimes::from_uptime(values, self.uptime_ms.or(boot_ms.map(uptime_since)), self.arrival_ns)
-            }
+        if values.has_any(CLOCK_ELEMENTS)
+            && let Some(times) = self.times_by_clock(values)
+        {
+            return times;
         }
+        // An IPFIX header has no uptime, so it is calculated from the time at which the exporter started.
+        let uptime_ms = self.uptime_ms.or_else(|| {
+            let boot_ms = values.get(Element::BootMilliseconds).or(self.boot_ms)?;
+            Some((((self.arrival_ns - self.skew_ns()) / MILLISECOND) as u64).wrapping_sub(boot_ms) as u32)
+        });
+        FlowTimes::from_uptime(values, uptime_ms, self.arrival_ns)
+    }
+
+    #[inline(always)]
+    fn times_by_clock(&self, values: &ElementValues) -> Option<FlowTimes> {
+        let duration_ns = values.get(Element::DurationMilliseconds).map(|ms| i64::from(ms as u32) * MILLISECOND);
+        let stated_end = self.absolute_time(values, END_ELEMENTS);
+        let stated_start =
+            self.absolute_time(values, START_ELEMENTS).or_else(|| Some(stated_end?.saturating_sub(duration_ns?)));
+        let Some(end) = stated_end.or_else(|| Some(stated_start?.saturating_add(duration_ns.unwrap_or(0)))) else {
+            let duration_ns = duration_ns.filter(|&ns| ns > 0 && values.get(Element::EndUptime).is_none())?;
+            return Some(FlowTimes { start: self.arrival_ns - duration_ns, ..FlowTimes::instant(self.arrival_ns) });
+        };
+        let skew_ns = self.skew_ns();
+        let start = stated_start.unwrap_or(end).saturating_add(skew_ns);
+        Some(FlowTimes { start, end: end.saturating_add(skew_ns), stated_start })
     }
 
     /// The correction to add to a time on the exporter's clock.
@@ -103,7 +135,7 @@ impl ExportClock {
     }
 
     /// The time of one end of a flow by the exporter's clock, if the record has any of the given elements.
-    #[inline]
+    #[inline(always)]
     fn absolute_time(&self, values: &ElementValues, elements: TimestampElements) -> Option<i64> {
         let in_nanoseconds = |element, unit_ns: i64| {
             values.get(element).map(|value| (value.min(MAX_TIMESTAMP_VALUE) as i64).saturating_mul(unit_ns))

@@ -40,9 +40,9 @@
 //! # Adding a record field
 //!
 //! 1. Add a line to [`record_field`]. The line also defines the constant for the field's index.
-//! 2. List the constant in the stream's entry in [`STREAMS`].
+//! 2. List the constant in the stream's entry in [`STREAMS`], and in [`Stream::is_named_only`] if the stream is released.
 //! 3. Fill the column where the stream's rows are produced: `push_field` in `packet/app` for `DNS`, `TLS` and `HTTP`,
-//!    `FlowRecord::read_column` for `FLOW`, `exec/operators/connections` for `CONN`, and `metrics` for `STATS`. Each of
+//!    `FlowExports::read_column` for `FLOW`, `exec/operators/connections` for `CONN`, and `metrics` for `STATS`. Each of
 //!    these has a catch-all match arm, so the compiler does not report a missing field.
 //! 4. Add a test, and update `docs/reference.md` with the same command.
 //!

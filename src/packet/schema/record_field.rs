@@ -1,4 +1,5 @@
-//! The fields that packets do not have. They belong to the streams `STATS`, `DNS`, `TLS`, `HTTP`, `CONN` and `FLOW`.
+//! The fields that packets do not have. They belong to the streams `STATS`, `DNS`, `TLS`, `HTTP`, `CONN`, `FLOW`
+//! and `COUNTERS`.
 //!
 //! In a batch, these columns follow the hidden columns. The code that produces a stream's rows fills them.
 
@@ -96,6 +97,31 @@ record_fields! {
     SAMPLING: "sampling", Integer, 16,
         "The N of 1-in-N sampling; packets, bytes and len have already been multiplied by N";
     EXPORT_FORMAT: "export_format", String, 0, "The format of the export: 'netflow5', 'netflow9', 'ipfix' or 'sflow'";
+
+    DIRECTION: "direction", String, 0, "Where the exporter observed the flow: 'ingress' or 'egress'";
+    IN_IFACE_NAME: "in_iface_name", String, 0, "The name of in_iface, if the exporter has sent it";
+    OUT_IFACE_NAME: "out_iface_name", String, 0, "The name of out_iface, if the exporter has sent it";
+    IN_IFACE_DESCRIPTION: "in_iface_description", String, 0, "The description of in_iface, if the exporter has sent it";
+    OUT_IFACE_DESCRIPTION: "out_iface_description", String, 0,
+        "The description of out_iface, if the exporter has sent it";
+
+    // COUNTERS. The fields from `IN_BYTES` to `OUT_DISCARDS` must stay in this order.
+    IFACE_INDEX: "iface_index", Integer, 16, "The SNMP index of the interface, as in in_iface and out_iface";
+    IFACE_NAME: "iface_name", String, 0, "The name of the interface, if the agent has sent it";
+    SPEED: "speed", Integer, 40, "The speed of the interface in bits per second";
+    IS_UP: "is_up", Boolean, 1, "Whether the interface is operationally up";
+    ELAPSED: "elapsed", Duration, 64,
+        "The time since the interface's previous row; NULL, like the eight counts below, in its first row";
+    IN_BYTES: "in_bytes", Integer, 40, "The bytes that the interface received during elapsed";
+    IN_PACKETS: "in_packets", Integer, 32, "The packets that the interface received during elapsed";
+    IN_ERRORS: "in_errors", Integer, 32, "The received packets that had errors";
+    IN_DISCARDS: "in_discards", Integer, 32, "The received packets that were discarded";
+    OUT_BYTES: "out_bytes", Integer, 40, "The bytes that the interface sent during elapsed";
+    OUT_PACKETS: "out_packets", Integer, 32, "The packets that the interface sent during elapsed";
+    OUT_ERRORS: "out_errors", Integer, 32, "The packets that could not be sent because of errors";
+    OUT_DISCARDS: "out_discards", Integer, 32, "The outgoing packets that were discarded";
+    IN_BYTES_TOTAL: "in_bytes_total", Integer, 64, "The agent's running total of received bytes";
+    OUT_BYTES_TOTAL: "out_bytes_total", Integer, 64, "The agent's running total of sent bytes";
 
     // No stream lists these columns. When a flow record is prorated over several windows, they keep the counts of the
     // whole record, and `WHERE` reads them in place of the counts of the piece.

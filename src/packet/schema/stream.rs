@@ -14,13 +14,20 @@ pub enum Source {
     Http,
     /// Flow records from NetFlow, IPFIX or sFlow.
     Flows,
+    /// The interface counters in sFlow.
+    Counters,
     /// wireql's own metrics. These rows are never shed, and packet loss does not make them incomplete.
     Stats,
 }
 
 impl Source {
     /// The sources whose rows are extracted from the payloads of packets.
-    pub const DERIVED: [Source; 4] = [Source::Dns, Source::Tls, Source::Http, Source::Flows];
+    pub const DERIVED: [Source; 5] = [Source::Dns, Source::Tls, Source::Http, Source::Flows, Source::Counters];
+
+    /// Whether the rows come from the datagrams of flow exporters, and so not from the monitored link.
+    pub fn is_exported(self) -> bool {
+        matches!(self, Source::Flows | Source::Counters)
+    }
 
     /// The first stream in [`STREAMS`] that has this source.
     pub fn stream(self) -> &'static Stream {
@@ -32,7 +39,7 @@ impl Source {
         match self {
             Source::Dns => layer::TCP | layer::UDP,
             Source::Tls | Source::Http => layer::TCP,
-            Source::Frames | Source::Flows | Source::Stats => 0,
+            Source::Frames | Source::Flows | Source::Counters | Source::Stats => 0,
         }
     }
 }
@@ -79,6 +86,17 @@ impl Stream {
         self.extra_column_groups.iter().copied().flatten().copied()
     }
 
+    /// Whether a field must be asked for by name. Such a field is not part of `SELECT *`, and any other meaning of its
+    /// name takes precedence. A field that is added to a released stream therefore changes no existing query.
+    pub fn is_named_only(column: usize) -> bool {
+        FLOW_INTERFACES.contains(&column)
+    }
+
+    /// Whether a query with the same name hides this stream, so that adding the stream has broken no existing query.
+    pub fn yields_to_queries(&self) -> bool {
+        self.source == Source::Counters
+    }
+
     /// Whether the stream has every field in [`FIELDS`].
     pub fn has_all_packet_fields(&self) -> bool {
         self.has_all_packet_fields
@@ -90,7 +108,7 @@ pub const CONN: &str = "CONN";
 pub const TRAFFIC: &str = "TRAFFIC";
 
 /// Every stream that a query can name.
-pub static STREAMS: [Stream; 14] = [
+pub static STREAMS: [Stream; 15] = [
     Stream::for_frames("PKT", layer::FRAME, "Every captured frame"),
     Stream::for_frames("IP", layer::IP, "IPv4 and IPv6 packets"),
     Stream::for_frames("IPV4", layer::IPV4, "IPv4 packets"),
@@ -125,13 +143,19 @@ pub static STREAMS: [Stream; 14] = [
     Stream::for_records(
         "FLOW",
         Source::Flows,
-        &[FLOW_COUNTS_AND_LINK, ENDPOINTS, FLOW_HEADERS, FLOW_ROUTING, FLOW_METADATA],
+        &[FLOW_COUNTS_AND_LINK, ENDPOINTS, FLOW_HEADERS, FLOW_ROUTING, FLOW_METADATA, FLOW_INTERFACES],
         "Flow records from NetFlow, IPFIX and sFlow exports",
     ),
     Stream {
-        extra_column_groups: &[FLOW_ROUTING],
+        extra_column_groups: &[FLOW_ROUTING, FLOW_INTERFACES],
         ..Stream::for_frames(TRAFFIC, layer::IP, "The rows of IP and FLOW together; a field that a row lacks is NULL")
     },
+    Stream::for_records(
+        "COUNTERS",
+        Source::Counters,
+        &[INTERFACE_COUNTERS],
+        "The interface counters that sFlow agents send",
+    ),
     Stream::for_records(
         "STATS",
         Source::Stats,
@@ -258,6 +282,34 @@ const FLOW_METADATA: &[usize] = &[
     record_field::START_TIME,
     record_field::DURATION,
     record_field::IS_FINAL,
+];
+
+const FLOW_INTERFACES: &[usize] = &[
+    record_field::DIRECTION,
+    record_field::IN_IFACE_NAME,
+    record_field::OUT_IFACE_NAME,
+    record_field::IN_IFACE_DESCRIPTION,
+    record_field::OUT_IFACE_DESCRIPTION,
+];
+
+const INTERFACE_COUNTERS: &[usize] = &[
+    field::SENSOR,
+    record_field::EXPORTER,
+    record_field::IFACE_INDEX,
+    record_field::IFACE_NAME,
+    record_field::SPEED,
+    record_field::IS_UP,
+    record_field::ELAPSED,
+    record_field::IN_BYTES,
+    record_field::IN_PACKETS,
+    record_field::IN_ERRORS,
+    record_field::IN_DISCARDS,
+    record_field::OUT_BYTES,
+    record_field::OUT_PACKETS,
+    record_field::OUT_ERRORS,
+    record_field::OUT_DISCARDS,
+    record_field::IN_BYTES_TOTAL,
+    record_field::OUT_BYTES_TOTAL,
 ];
 
 const MONITOR_METRIC: &[usize] =

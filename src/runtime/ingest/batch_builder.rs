@@ -16,7 +16,9 @@ use std::ops::Range;
 
 use super::burst::Burst;
 use super::field_reader::{FieldReader, sample_hash};
-use super::record_decoder::{FrameSample, RecordDecoder, message_losses, record_flow_losses};
+use super::record_decoder::{
+    FrameSample, RecordDecoder, message_losses, record_flow_losses, record_flow_losses_at_end,
+};
 use super::worker_batch::{BurstLosses, DecodedBatch, WorkerBatch, slice_end};
 use crate::exec::{BatchPool, PacketNeeds, Router};
 use crate::metrics::WorkerCounters;
@@ -94,6 +96,7 @@ impl BatchBuilder {
             losses.mirror_sampling.add(sampling_loss(0..END, self.mirror_weight));
         }
         counters.anomalies += &burst.reassembled.anomalies;
+        record_flow_losses_at_end(burst, self.lateness_ns, &mut losses.flows);
         if burst.extent.is_empty() {
             return losses;
         }
@@ -174,8 +177,10 @@ impl BatchBuilder {
     /// counted towards its entire duration. Windows that had closed when the record arrived are not marked.
     fn record_shed_flow_intervals(&self, burst: &Burst, rows: Range<usize>, shed_factor: u64, intervals: &mut Losses) {
         let flow_lag = burst.reassembled.flow_lag;
-        for record in burst.reassembled.exports.records.iter().filter(|record| rows.contains(&(record.row as usize))) {
-            if let Some(&arrival_watermark) = self.field_reader.arrival_watermarks.get(record.row as usize) {
+        for record in
+            burst.reassembled.exports.records.iter().filter(|record| rows.contains(&(record.origin.row as usize)))
+        {
+            if let Some(&arrival_watermark) = self.field_reader.arrival_watermarks.get(record.origin.row as usize) {
                 let from = record.start.max(flow_lag.delay(arrival_watermark));
                 intervals.add(sampling_loss(from..slice_end(record.end.max(from)), shed_factor));
             }

@@ -3,17 +3,22 @@
 //! A flow export can be read only with a template from an earlier export. [`ExportReader`] holds the templates of one
 //! input. It also decides how long windows wait for flow records: see [`FlowLag`].
 
-use crate::exec::MemoryReservation;
+use std::sync::Arc;
+
+use crate::exec::{MemoryReservation, PacketNeeds};
 use crate::packet::decode::HeaderWords;
+use crate::packet::schema::record_field;
 use crate::packet::{AnomalyCounters, FlowCollector, FlowExports, Frames, ReassembledMessages, Source};
 use crate::runtime::input_clock::InputClock;
 use crate::runtime::settings::Settings;
+use crate::runtime::state::TemplateCache;
 use crate::sql::physical::Plan;
-use crate::types::time::{END, START};
+use crate::types::time::{END, SECOND, START};
 
-/// The templates of one input take at most this much memory, and at most the memory limit divided by the next number.
-const MAX_TEMPLATE_BYTES: usize = 32 << 20;
-const MEMORY_PER_TEMPLATE_BYTE: usize = 8;
+/// Changed templates are copied to the cache at most this often. Unchanged ones are copied at the second interval, which
+/// records that their exporters are still sending.
+const MIN_SAVE_INTERVAL_NS: u64 = 2 * SECOND as u64;
+const MAX_SAVE_INTERVAL_NS: u64 = 300 * SECOND as u64;
 
 /// How far the watermark is held back so that routers have time to export their flows.
 ///
@@ -75,9 +80,7 @@ impl Reassembled {
         self.messages.clear();
         self.dns_datagrams.clear();
         self.headers.clear();
-        self.exports.records.clear();
-        self.exports.undercounted.clear();
-        self.exports.first_export_row = None;
+        self.exports.clear();
         self.anomalies = AnomalyCounters::default();
     }
 }
@@ -94,21 +97,54 @@ pub struct ExportReader {
     /// The earliest time that a flow record has covered, or [`END`] if there has been no record. This time may be
     /// before the first packet of the input.
     pub earliest_flow_time: i64,
+    /// The `--flows` port under which the templates are saved, if they are.
+    port: Option<u16>,
+    saved_at_ns: i64,
 }
 
 impl ExportReader {
     /// Creates a state that looks for nothing until [`ExportReader::set_plan`] is called.
     pub fn new(settings: &Settings) -> ExportReader {
         ExportReader {
-            flow_collector: FlowCollector::new(
-                settings.flow_settings.clone(),
-                MAX_TEMPLATE_BYTES.min(settings.memory_pool.limit() / MEMORY_PER_TEMPLATE_BYTE),
-            ),
+            flow_collector: FlowCollector::new(settings.flow_settings.clone(), settings.memory_pool.limit()),
             template_memory: MemoryReservation::new(&settings.memory_pool),
             reads_captured_exports: false,
             flow_lag: None,
             earliest_flow_time: END,
+            port: None,
+            saved_at_ns: 0,
         }
+    }
+
+    /// Loads the cached templates of `port`, and saves them there from now on. An ad hoc query has no port, and loads the
+    /// templates of all ports.
+    pub fn use_template_cache(&mut self, port: Option<u16>, cache: &TemplateCache, now_ns: i64) {
+        self.port = port;
+        for (cached_port, exporters) in cache.exporters() {
+            if port.is_none_or(|port| port == cached_port) {
+                self.flow_collector.restore(&exporters, now_ns);
+            }
+        }
+    }
+
+    pub fn save_templates_if_due(&mut self, cache: &TemplateCache, now_ns: i64) {
+        let interval_ns =
+            if self.flow_collector.has_unsaved_changes() { MIN_SAVE_INTERVAL_NS } else { MAX_SAVE_INTERVAL_NS };
+        if now_ns.abs_diff(self.saved_at_ns) >= interval_ns {
+            self.save_templates(cache, now_ns);
+        }
+    }
+
+    pub fn save_templates(&mut self, cache: &TemplateCache, now_ns: i64) {
+        self.saved_at_ns = now_ns;
+        if let Some(port) = self.port {
+            cache.update(port, Arc::new(self.flow_collector.save()));
+        }
+    }
+
+    /// Adds the exports that are still incomplete at the end of the input to the losses in `reassembled`.
+    pub fn finish(&mut self, reassembled: &mut Reassembled) {
+        self.flow_collector.finish(&mut reassembled.exports, &mut reassembled.anomalies);
     }
 
     /// Configures the reader for `plan`. The templates are kept.
@@ -116,7 +152,11 @@ impl ExportReader {
     /// A live run waits for flow records if it has a `--flows` socket. A run over a file waits from the start if the
     /// plan reads `FLOW` by name. If the plan reads flows only through `TRAFFIC`, the wait begins at the first export.
     pub fn set_plan(&mut self, plan: &Plan, settings: &Settings, is_live: bool) {
-        self.reads_captured_exports = !is_live && plan.reads_source(Source::Flows);
+        self.reads_captured_exports = !is_live && plan.reads_exports();
+        let flow_columns = PacketNeeds::for_source(plan, Source::Flows).columns;
+        let label_fields = record_field::IN_IFACE_NAME..=record_field::OUT_IFACE_DESCRIPTION;
+        self.flow_collector.settings.reads_interface_labels = flow_columns.range(label_fields).next().is_some();
+        self.flow_collector.settings.expects_exports = plan.reads_flow_stream() || plan.reads_source(Source::Counters);
         let waits_for_flows = if is_live { settings.receives_flows } else { plan.reads_flow_stream() };
         self.flow_lag =
             waits_for_flows.then_some(FlowLag { duration_ns: settings.flow_settings.timeout_ns, min_watermark: START });
@@ -143,7 +183,7 @@ impl ExportReader {
         {
             self.start_flow_lag(frames, clock_before, first_export as usize);
         }
-        self.template_memory.resize(self.flow_collector.total_template_bytes);
+        self.template_memory.resize(self.flow_collector.memory_bytes());
         self.update_earliest_flow_time(frames, clock_before, &reassembled.exports);
         reassembled.flow_lag = self.flow_lag();
     }
@@ -153,7 +193,7 @@ impl ExportReader {
         reassembled.clear();
         let is_from_flow_socket = true;
         self.flow_collector.process(frames, is_from_flow_socket, &mut reassembled.exports, &mut reassembled.anomalies);
-        self.template_memory.resize(self.flow_collector.total_template_bytes);
+        self.template_memory.resize(self.flow_collector.memory_bytes());
         self.update_earliest_flow_time(frames, clock_before, &reassembled.exports);
         reassembled.flow_lag = self.flow_lag();
     }
@@ -177,19 +217,19 @@ impl ExportReader {
     fn update_earliest_flow_time(&mut self, frames: &Frames, mut clock: InputClock, exports: &FlowExports) {
         let flow_lag = self.flow_lag();
         let mut observed_frames = 0;
-        for record in &exports.records {
+        for run in &exports.runs {
             // The clock only advances, so once this holds, no later record can lower the time.
             if self.earliest_flow_time <= flow_lag.delay(clock.now) {
                 return;
             }
-            let row = record.row as usize;
+            let row = run.row as usize;
             let export_time = frames.list[row].time;
             for frame in &frames.list[observed_frames..=row] {
                 clock.observe(frame.time);
             }
             observed_frames = row + 1;
             let open_since = flow_lag.delay(clock.now.max(export_time));
-            self.earliest_flow_time = self.earliest_flow_time.min(record.start.max(open_since));
+            self.earliest_flow_time = self.earliest_flow_time.min(run.summary.times.from.max(open_since));
         }
     }
 }

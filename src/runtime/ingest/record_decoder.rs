@@ -11,7 +11,7 @@ use super::field_reader::{FieldReader, sample_hash};
 use super::worker_batch::{DecodedBatch, WorkerBatch, slice_end};
 use crate::exec::{BatchPool, PacketNeeds};
 use crate::packet::app::{Dissector, dns_datagram};
-use crate::packet::netflow::{FlowRecord, UndercountedExport};
+use crate::packet::netflow::{FlowRecord, InterfaceCounters, RecordRun, UndercountedExport};
 use crate::packet::schema::field;
 use crate::packet::{AnomalyCounters, Source};
 use crate::runtime::shedding::SLICE_NS;
@@ -63,7 +63,9 @@ impl SourceFields {
         fields.extend(ALWAYS_READ_FIELDS);
         let is_carrier_field = |index: &usize| match source {
             // A flow record has addresses, ports and times of its own, which replace those of the export packet.
-            Source::Flows => (field::SENSOR..field::PACKET_COLUMNS).contains(index) || *index == field::INTERFACE,
+            Source::Flows | Source::Counters => {
+                (field::SENSOR..field::PACKET_COLUMNS).contains(index) || *index == field::INTERFACE
+            }
             _ => *index < field::PACKET_COLUMNS,
         };
         let (carrier_fields, record_fields) = fields.into_iter().partition(is_carrier_field);
@@ -101,7 +103,7 @@ impl RecordDecoder {
     pub fn may_have_rows(&self, burst: &Burst) -> bool {
         self.sources.iter().any(|fields| match fields.source {
             Source::Dns if !burst.reassembled.dns_datagrams.is_empty() => true,
-            Source::Flows => burst.reassembled.exports.first_export_row.is_some(),
+            Source::Flows | Source::Counters => burst.reassembled.exports.first_export_row.is_some(),
             _ => !burst.reassembled.messages.list.is_empty(),
         })
     }
@@ -112,10 +114,10 @@ impl RecordDecoder {
         for source_index in 0..self.sources.len() {
             let source = self.sources[source_index].source;
             let first_new_batch = output.batches.len();
-            if source == Source::Flows {
-                self.decode_flow_records(source_index, sample, output);
-            } else {
-                self.decode_messages(source_index, sample, output, anomalies);
+            match source {
+                Source::Flows => self.decode_flow_records(source_index, sample, output),
+                Source::Counters => self.decode_interface_counters(source_index, sample, output),
+                _ => self.decode_messages(source_index, sample, output, anomalies),
             }
             let new_rows = output.batches[first_new_batch..].iter().map(|decoded| decoded.batch.len).sum();
             anomalies.add_rows(source, new_rows);
@@ -195,8 +197,11 @@ impl RecordDecoder {
     /// A batch has one completeness for all its rows, so sampled and unsampled records never share a batch.
     fn decode_flow_records(&self, source_index: usize, sample: &FrameSample, output: &mut WorkerBatch) {
         let fields = &self.sources[source_index];
-        let records = carried_flow_records(sample);
-        for similar_records in records.chunk_by(|a, b| is_sampled_by_exporter(a) == is_sampled_by_exporter(b)) {
+        let all_records = &sample.burst.reassembled.exports.records;
+        let quality = |run: &RecordRun| run.summary.completeness.quality;
+        for similar_runs in carried_runs(sample).chunk_by(|a, b| quality(a) == quality(b)) {
+            let mut similar_records = Vec::new();
+            similar_runs.iter().for_each(|run| similar_records.extend(&all_records[run.records.clone()]));
             for batch_records in similar_records.chunks(self.batch_rows) {
                 let batch = self.flow_batch(fields, sample, batch_records);
                 output.batches.push(DecodedBatch { source: Source::Flows, batch, shed_factor: sample.shed_factor });
@@ -204,13 +209,35 @@ impl RecordDecoder {
         }
     }
 
+    /// Makes one batch of the interface counters that `sample` carries.
+    fn decode_interface_counters(&self, source_index: usize, sample: &FrameSample, output: &mut WorkerBatch) {
+        let all_rows = sample.burst.reassembled.exports.interface_counters.iter();
+        let rows: Vec<&InterfaceCounters> =
+            all_rows.filter(|row| sample.rows.binary_search(&row.origin.row).is_ok()).collect();
+        if rows.is_empty() {
+            return;
+        }
+        let fields = &self.sources[source_index];
+        let mut batch = fields.new_batch(&self.batch_pool);
+        let carriers: Vec<u32> = rows.iter().map(|row| row.origin.row).collect();
+        sample.read_carrier_fields(&fields.carrier_fields, &carriers, &mut batch);
+        for &field_index in &fields.record_fields {
+            InterfaceCounters::read_column(field_index, &rows, &mut batch.columns[field_index]);
+        }
+        batch.len = rows.len();
+        batch.weight = sample.weight;
+        batch.times = sample.burst.times();
+        batch.completeness = Completeness::for_packet_sample(sample.weight);
+        output.batches.push(DecodedBatch { source: Source::Counters, batch, shed_factor: sample.shed_factor });
+    }
+
     /// Returns a batch with one row for each of `records`.
     fn flow_batch(&self, fields: &SourceFields, sample: &FrameSample, records: &[&FlowRecord]) -> Batch {
         let mut batch = fields.new_batch(&self.batch_pool);
-        let carriers: Vec<u32> = records.iter().map(|record| record.row).collect();
+        let carriers: Vec<u32> = records.iter().map(|record| record.origin.row).collect();
         sample.read_carrier_fields(&fields.carrier_fields, &carriers, &mut batch);
         for &field_index in &fields.record_fields {
-            FlowRecord::read_column(field_index, records, &mut batch.columns[field_index]);
+            sample.burst.reassembled.exports.read_column(field_index, records, &mut batch.columns[field_index]);
         }
         // Windows stay open for flow records for longer than for packets.
         let flow_lag = sample.burst.reassembled.flow_lag;
@@ -220,36 +247,19 @@ impl RecordDecoder {
 
         batch.len = records.len();
         batch.weight = sample.weight;
-        batch.times = records.iter().fold(Interval { from: i64::MAX, to: 0 }, |times, record| Interval {
-            from: times.from.min(record.start),
-            to: times.to.max(record.end + 1),
-        });
-        batch.completeness = records.iter().fold(Completeness::for_packet_sample(sample.weight), |worst, record| {
-            worst.worst(flow_completeness(record))
-        });
+        let Loss { times, completeness } = FlowRecord::summarise(records.iter().copied());
+        batch.times = times;
+        batch.completeness = Completeness::for_packet_sample(sample.weight).worst(completeness);
         batch
     }
 }
 
-/// Returns the flow records whose carriers are in `sample`, in order.
-fn carried_flow_records<'a>(sample: &FrameSample<'a>) -> Vec<&'a FlowRecord> {
-    let records = &sample.burst.reassembled.exports.records;
+/// Returns the runs of flow records whose carriers are in `sample`, in order.
+fn carried_runs<'a>(sample: &FrameSample<'a>) -> Vec<&'a RecordRun> {
+    let runs = &sample.burst.reassembled.exports.runs;
     let (Some(&first_row), Some(&last_row)) = (sample.rows.first(), sample.rows.last()) else { return Vec::new() };
-    let start = records.partition_point(|record| record.row < first_row);
-    let end = records.partition_point(|record| record.row <= last_row);
-    let by_carrier = records[start..end].chunk_by(|a, b| a.row == b.row);
-    by_carrier.filter(|export| sample.rows.binary_search(&export[0].row).is_ok()).flatten().collect()
-}
-
-fn is_sampled_by_exporter(record: &FlowRecord) -> bool {
-    record.sampling > 1
-}
-
-/// Returns the completeness of a flow record. If the exporter sampled, the record's counts have already been scaled up,
-/// and its other fields are true of the packets in the sample.
-fn flow_completeness(record: &FlowRecord) -> Completeness {
-    let quality = if is_sampled_by_exporter(record) { Quality::Estimated } else { Quality::Exact };
-    Completeness { quality, one_in: record.sampling, ..Completeness::EXACT }
+    let later_runs = runs[runs.partition_point(|run| run.row < first_row)..].iter();
+    later_runs.take_while(|run| run.row <= last_row).filter(|run| sample.rows.binary_search(&run.row).is_ok()).collect()
 }
 
 /// Adds to `losses` the times for which the burst's flow records are estimates, or for which records are missing.
@@ -258,20 +268,36 @@ fn flow_completeness(record: &FlowRecord) -> Completeness {
 pub fn record_flow_losses(burst: &Burst, arrival_watermarks: &[i64], losses: &mut Losses) {
     let exports = &burst.reassembled.exports;
     let flow_lag = burst.reassembled.flow_lag;
-    let mut add_loss = |carrier: u32, start: i64, end: i64, completeness: Completeness| {
-        let slice_start = start - start.rem_euclid(SLICE_NS);
-        let from = slice_start.max(flow_lag.delay(arrival_watermarks[carrier as usize]));
-        losses.add(Loss { times: Interval { from, to: slice_end(end.max(from)) }, completeness });
-    };
-    for record in exports.records.iter().filter(|record| is_sampled_by_exporter(record)) {
-        add_loss(record.row, record.start, record.end, flow_completeness(record));
+    let open_since = |carrier: u32| flow_lag.delay(arrival_watermarks[carrier as usize]);
+    for run in exports.runs.iter().filter(|run| run.summary.completeness.quality != Quality::Exact) {
+        losses.add(widen_to_slices(run.summary, open_since(run.row)));
     }
-    // An export that could not be read or scaled may have described flows from as far back as the flow timeout.
-    for &UndercountedExport { row: carrier, is_minor_loss } in &exports.undercounted {
-        let time = burst.frames.list[carrier as usize].time;
-        let lower_bound = Completeness { quality: Quality::LowerBound, is_minor_loss, ..Completeness::EXACT };
-        add_loss(carrier, time - flow_lag.duration_ns.min(time), time, lower_bound);
+    for export in &exports.undercounted {
+        if let Some(carrier) = export.row {
+            losses.add(widen_to_slices(undercount_loss(burst, export), open_since(carrier)));
+        }
     }
+}
+
+/// Like [`record_flow_losses`], for the exports that the end of the input has cut short. The burst may be empty.
+pub fn record_flow_losses_at_end(burst: &Burst, lateness_ns: i64, losses: &mut Losses) {
+    for export in burst.reassembled.exports.undercounted.iter().filter(|export| export.row.is_none()) {
+        let mut clock = burst.clock_before;
+        clock.observe_extent(&burst.extent);
+        let open_since = burst.reassembled.flow_lag.delay(clock.arrival_watermark(lateness_ns));
+        losses.add(widen_to_slices(undercount_loss(burst, export), open_since));
+    }
+}
+
+/// An export that could not be read or scaled may have described flows from as far back as the flow timeout.
+fn undercount_loss(burst: &Burst, &UndercountedExport { time, is_minor_loss, .. }: &UndercountedExport) -> Loss {
+    let from = time - burst.reassembled.flow_lag.duration_ns.min(time);
+    Loss::measured(Interval { from, to: time + 1 }, is_minor_loss)
+}
+
+fn widen_to_slices(loss: Loss, open_since: i64) -> Loss {
+    let from = (loss.times.from - loss.times.from.rem_euclid(SLICE_NS)).max(open_since);
+    Loss { times: Interval { from, to: slice_end((loss.times.to - 1).max(from)) }, ..loss }
 }
 
 /// Returns the losses of the unfinished messages that reassembly has evicted during the burst.

@@ -15,7 +15,7 @@ use super::wall_clock::ClockReading;
 use crate::capture::{BLOCK_TIMEOUT, CaptureSocket, SocketCounters};
 use crate::exec::Activity;
 use crate::metrics::WorkerCounters;
-use crate::packet::{Frames, Source};
+use crate::packet::{FlowExports, Frames, Source};
 use crate::runtime::ingest::{ExportReader, TcpStreams};
 use crate::runtime::input_clock::InputClock;
 use crate::runtime::sockets::SocketKind;
@@ -25,6 +25,9 @@ use crate::types::{Loss, LossMeter};
 /// The kernel makes a frame readable within this time of capturing it.
 pub const MAX_DELIVERY_DELAY: Duration = BLOCK_TIMEOUT.saturating_mul(2);
 const MAX_DELIVERY_DELAY_NS: i64 = MAX_DELIVERY_DELAY.as_nanos() as i64;
+
+/// Forged source addresses must not be able to fill the log.
+const MAX_EXPORTER_WARNINGS: usize = 200;
 
 /// An interface or an extra socket, as one worker sees it.
 pub struct WorkerInput {
@@ -40,6 +43,8 @@ pub struct WorkerInput {
     loss_meter: LossMeter,
     /// Whether the supervisor has been notified that this socket's interface no longer exists.
     has_reported_orphaned: bool,
+    /// The number of warnings about flow exporters that have been logged.
+    exporter_warnings: usize,
 }
 
 /// The result of one attempt to read a block of frames.
@@ -68,6 +73,7 @@ impl WorkerInput {
             ),
             loss_meter: LossMeter::default(),
             has_reported_orphaned: false,
+            exporter_warnings: 0,
         }
     }
 
@@ -83,6 +89,7 @@ impl WorkerInput {
         let poll_time = pipeline.shared.wall_clock.read();
         let block = self.read_block(poll_time.now, pipeline, load_monitor, counters);
         self.advance_clock(poll_time, block);
+        self.export_reader.save_templates_if_due(&pipeline.shared.run.templates, poll_time.now);
         block.has_read
     }
 
@@ -121,6 +128,7 @@ impl WorkerInput {
                 }
                 SocketKind::FlowExports => {
                     self.export_reader.process_exports(&frames, self.clock, &mut pipeline.reassembled);
+                    warn_about_new_anomalies(&pipeline.reassembled.exports, &mut self.exporter_warnings);
                     shared.extend_observed_back_to(self.export_reader.earliest_flow_time);
                 }
             }
@@ -224,5 +232,15 @@ impl WorkerInput {
         // Frames have been waiting in the new socket while the input clock advanced without them, so some may be late.
         let times = Interval { from: self.last_poll_time - MAX_DELIVERY_DELAY_NS, to: self.last_poll_time + 1 };
         pipeline.record_loss(times);
+    }
+}
+
+/// Logs each kind of problem of each exporter once. A service would otherwise report them only when it stops.
+fn warn_about_new_anomalies(exports: &FlowExports, warning_count: &mut usize) {
+    for (exporter, anomaly) in &exports.new_anomalies {
+        if let Some(explanation) = anomaly.explanation().filter(|_| *warning_count < MAX_EXPORTER_WARNINGS) {
+            *warning_count += 1;
+            warn!("the exporter {exporter} has {}s {explanation}", anomaly.unit());
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! The path of a block of frames through a live worker: preprocessing, decoding, the low level, and the rings.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracing::warn;
 
@@ -15,6 +16,7 @@ use crate::runtime::input_clock::{InputClock, TimeExtent};
 use crate::runtime::rings::{Outbox, Rings};
 use crate::runtime::shedding::ShedSpan;
 use crate::runtime::sockets::SocketKind;
+use crate::runtime::state::OverloadCause;
 use crate::sql::physical::Plan;
 use crate::threads::Unpoisoned;
 use crate::types::Loss;
@@ -51,6 +53,8 @@ pub struct WorkerPipeline<'a> {
     pub low_level: LowLevel,
     pub outbox: Outbox<'a>,
     max_steps_per_round: usize,
+    /// The edges whose slowness has been warned about.
+    slow_edges: BTreeSet<usize>,
 }
 
 impl<'a> WorkerPipeline<'a> {
@@ -82,7 +86,12 @@ impl<'a> WorkerPipeline<'a> {
             low_level: LowLevel::new(plan, worker, context),
             outbox: Outbox::new(rings),
             max_steps_per_round: MAX_STEPS_PER_EDGE * plan.edges_from(None).count(),
+            slow_edges: BTreeSet::new(),
         };
+        if settings.sheds_on_overload {
+            let started = Instant::now();
+            pipeline.low_level.limit_slow_edges(plan, Box::new(move || started.elapsed().as_nanos() as u64));
+        }
         pipeline.outbox.output.profiler = settings.new_profiler(plan);
         pipeline
     }
@@ -171,6 +180,7 @@ impl<'a> WorkerPipeline<'a> {
         ) {
             self.send_ready(counters);
         }
+        self.report_slow_edges(counters);
         if let Some(traffic) = &mut self.traffic
             && !extent.is_empty()
         {
@@ -178,6 +188,18 @@ impl<'a> WorkerPipeline<'a> {
         }
         if !had_late_packets && self.low_level.late.packets > 0 {
             warn!("worker {} is receiving packets after their window has closed; see --lateness", self.worker);
+        }
+    }
+
+    /// Counts the rows that very slow edges have lost, and names each such edge's query once.
+    fn report_slow_edges(&mut self, counters: &mut WorkerCounters) {
+        for (edge_index, rows) in self.low_level.slow_edge_losses.drain(..) {
+            counters.discarded_rows += rows as u64;
+            self.shared.run.overload.record(OverloadCause::Load, Interval::at_window_end(self.shared.wall_clock.now()));
+            if self.slow_edges.insert(edge_index) {
+                let query = self.plan.query_name(&self.plan.edges[edge_index]);
+                warn!("the query {query} takes too long for each packet, so part of its input is being discarded");
+            }
         }
     }
 
@@ -197,7 +219,9 @@ impl<'a> WorkerPipeline<'a> {
             // A loss must be recorded before the next step, which may publish the watermark that closes its window.
             self.discard_excess_rows(counters);
             // A table that is over its bound is drained regardless, even if its rows then have to be discarded.
-            let is_over_quota = !is_flushed || steps >= self.max_steps_per_round;
+            // New flow records would refill the tables between two rounds, so those tables are emptied in one.
+            let is_over_quota =
+                !is_flushed || (steps >= self.max_steps_per_round && !self.low_level.is_flushing_flows());
             if is_over_quota && !self.low_level.is_backlogged() {
                 return if is_flushed { None } else { Some(FULL_RING_RETRY) };
             }

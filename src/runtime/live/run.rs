@@ -105,16 +105,21 @@ fn create_workers(
     shared: &LiveShared,
 ) -> Vec<LiveWorker> {
     let worker_count = shared.settings.workers();
-    let mut unassigned: Vec<_> = extra_sockets.into_iter().map(|extra| (Some(extra.socket), extra.kind)).collect();
+    let mut unassigned: Vec<_> =
+        extra_sockets.into_iter().map(|extra| (Some(extra.socket), extra.kind, extra.port)).collect();
     let mut workers = Vec::new();
     for worker in 0..worker_count {
         let mut inputs = Vec::new();
         for socket in interfaces.take_sockets_for_next_worker() {
             inputs.push(WorkerInput::new(socket, SocketKind::Packets, shared));
         }
-        for (index, (socket, kind)) in unassigned.iter_mut().enumerate() {
+        for (index, (socket, kind, port)) in unassigned.iter_mut().enumerate() {
             let socket = if index % worker_count == worker { socket.take() } else { None };
-            inputs.push(WorkerInput::new(socket, *kind, shared));
+            let mut input = WorkerInput::new(socket, *kind, shared);
+            if *kind == SocketKind::FlowExports && input.socket.is_some() {
+                input.export_reader.use_template_cache(*port, &shared.run.templates, shared.wall_clock.now());
+            }
+            inputs.push(input);
         }
         workers.push(LiveWorker::new(worker, inputs, shared));
     }

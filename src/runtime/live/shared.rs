@@ -147,7 +147,6 @@ impl<'a> LiveShared<'a> {
         LiveOutput {
             clock: Box::new(|| self.wall_clock.monotonic_ns()),
             lateness_ns: self.settings.lateness_ns,
-            flow_lag_ns: self.settings.live_flow_lag_ns(),
             takes_checkpoints,
         }
     }

@@ -79,6 +79,9 @@ impl LiveWorker {
             thread::sleep(FINAL_FLUSH_POLL_PERIOD);
         }
         self.publish_epoch_metrics(&mut pipeline);
+        for input in &mut self.inputs {
+            input.export_reader.save_templates(&shared.run.templates, shared.wall_clock.now());
+        }
     }
 
     /// Configures the inputs for `plan`, and creates the pipeline for a new epoch.
@@ -210,8 +213,15 @@ impl LiveWorker {
         }
         Watermark::minimum(self.inputs.iter().map(|input| {
             let arrival_watermark = input.clock.arrival_watermark(shared.settings.lateness_ns);
+            // The shards subtract their own flow lag, from the watermark of flow records only.
+            let is_delayed_here = shared.settings.live_flow_lag_ns(pipeline.plan) == 0;
+            let time = if is_delayed_here {
+                input.export_reader.flow_lag().delay(arrival_watermark)
+            } else {
+                arrival_watermark
+            };
             Watermark {
-                time: input.export_reader.flow_lag().delay(arrival_watermark).min(link_watermark),
+                time: time.min(link_watermark),
                 // In a live run, a packet's ordinal is its time.
                 ordinal: input.clock.now,
                 is_last: false,

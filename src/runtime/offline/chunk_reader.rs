@@ -290,6 +290,7 @@ impl<'a> ChunkReader<'a> {
         let watermark = if is_stopped || claimed.is_last || read_error.is_some() {
             // An error that lies beyond `--count` or `--duration` is not part of the input.
             let read_error = read_error.filter(|_| !is_at_limit);
+            handover.export_reader.finish(&mut workspace.reassembled);
             self.end_input(&mut handover, read_error, is_stopped);
             handover.final_watermark()
         } else {

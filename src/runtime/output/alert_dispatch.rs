@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use tracing::{info, warn};
 
 use super::key_matcher::compile_matcher;
-use crate::alert::{ActionQueue, AlertEvent, AlertTracker, DeliveryStats, RecorderHandle, SyslogClient};
+use crate::alert::{ActionQueue, AlertEvent, AlertTracker, DeliveryStats, PendingClear, RecorderHandle, SyslogClient};
 use crate::metrics::{AlertStats, WriteOutcomes};
 use crate::runtime::state::RecentResults;
 use crate::sink::{LogFile, OutputRow, QueuedItems, SinkQueue, WhenFull};
@@ -87,6 +87,14 @@ impl AlertDispatcher {
     ) -> io::Result<AlertDispatcher> {
         let unlogged_events = events_file.as_ref().map(|file| file.dropped_lines.clone()).unwrap_or_default();
         let event_log = events_file.map(|file| start_event_log(file, when_full)).transpose()?;
+        if let ActionMode::On(actions) = &action_mode {
+            for clear in tracker.inherited_clears() {
+                match actions.iter().find(|action| action.is_named(&clear.action)) {
+                    Some(action) => action.restore_clear(clear),
+                    None => warn_about_removed_action(clear),
+                }
+            }
+        }
         Ok(AlertDispatcher {
             tracker,
             syslog,
@@ -145,11 +153,16 @@ impl AlertDispatcher {
         if self.tracker.has_rules() {
             // The tracker saves its state before it sends a raise, but after it sends a clear. Raises and clears are
             // therefore flushed separately.
-            self.tracker.raise_candidates();
-            self.send_pending_events();
+            self.raise_candidates();
             self.tracker.run_timers(now_of);
             self.send_pending_events();
         }
+    }
+
+    /// Raises the alerts that the observed rows call for.
+    pub(super) fn raise_candidates(&mut self) {
+        self.tracker.raise_candidates();
+        self.send_pending_events();
     }
 
     /// Applies operators' requests, such as silences, and reports failures of actions. The call does nothing until
@@ -215,7 +228,7 @@ impl AlertDispatcher {
         }
     }
 
-    fn send_to_action(&self, name: &str, event: &AlertEvent) {
+    fn send_to_action(&mut self, name: &str, event: &AlertEvent) {
         let full_message = || event.text(usize::MAX);
         match &self.action_mode {
             ActionMode::Off => {}
@@ -224,7 +237,13 @@ impl AlertDispatcher {
             ActionMode::On(actions) => match actions.iter().find(|action| action.is_named(name)) {
                 Some(action) => action.send(event),
                 // An alert that was raised before a restart can name an action that has since been removed.
-                None => warn!("the action {name} is no longer configured, so it will not get: {}", full_message()),
+                None => match PendingClear::from_event(name, event) {
+                    Some(clear) => {
+                        warn_about_removed_action(&clear);
+                        self.tracker.add_pending_clear(clear);
+                    }
+                    None => warn!("the action {name} is no longer configured, so it will not get: {}", full_message()),
+                },
             },
         }
     }
@@ -302,6 +321,13 @@ impl AlertDispatcher {
         }
         actions.iter_mut().map(ActionQueue::finish).collect()
     }
+}
+
+fn warn_about_removed_action(PendingClear { action, id, text, .. }: &PendingClear) {
+    warn!(
+        "the action {action} is no longer configured, so a clear is waiting for it; configure the action again, or undo \
+         the raise by hand and run `wireql alerts discard {id}`: {text}"
+    );
 }
 
 /// Starts the `events` thread, which writes the `--events` file.

@@ -21,42 +21,46 @@
 //! A live run gives up this order rather than delay an alert. An output does not [wait long](super::watermarks) for a
 //! slower output, and while the merger has a backlog of rows, the rows of alerts go first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use tracing::warn;
 
 use super::held_rows::{ALERT_PACKETS, HeldRows, OutputWindowKey, RowSource};
 use super::packet_queue::{PacketArrival, QueuedBatch};
 use super::provenance::{ProvenanceTracker, window_row_id};
+use super::provisional_rows::ProvisionalRows;
+use super::row_order::RowOrder;
 use super::sinks::Sinks;
 use super::watermarks::OutputWatermarks;
-use crate::exec::{BatchPool, Destination, EdgeLoss, ExecContext, Message, Progress, Watermark, sort_rows};
+use crate::exec::{BatchPool, Destination, EdgeLoss, ExecContext, Message, Progress, Watermark};
 use crate::metrics::Ticker;
 use crate::runtime::rings::{IdleWaiter, Rings};
 use crate::runtime::state::{OverloadCause, RunContext};
 use crate::sink::{OutputRow, RowProvenance};
-use crate::sql::physical::{OutputOrder, Plan, Priority, Role, Target};
+use crate::sql::physical::{Output, OutputOrder, Plan, Priority, Role, Target};
 use crate::types::time::{END, Interval, wall_clock};
 use crate::types::{Batch, Quality};
 
 /// A live run emits this many rows, and then attends to its ring and to the alerts again.
 const MAX_LIVE_ROWS_PER_STEP: usize = 8192;
 
+/// A live run sorts this many rows in one step.
+const MAX_LIVE_RUN_ROWS: usize = 65_536;
+
 /// What the merger needs to know about a live run.
 pub struct LiveOutput<'a> {
     /// Returns the monotonic time in nanoseconds.
     pub clock: Box<dyn Fn() -> i64 + Send + 'a>,
     pub lateness_ns: i64,
-    /// How long after their end flows may still be exported. The data for this last part of the input is incomplete.
-    pub flow_lag_ns: i64,
     /// Whether the next run will continue the windows that are open when this run stops.
     pub takes_checkpoints: bool,
 }
 
 /// A window whose rows are being emitted.
-struct SortedWindow {
+struct ReadyWindow {
     key: OutputWindowKey,
     batch: Batch,
-    /// The indexes of the rows in `batch`, in the order of emission.
-    order: Vec<u32>,
+    order: RowOrder,
     emitted_rows: usize,
     provenance: Option<RowProvenance>,
 }
@@ -80,9 +84,14 @@ pub struct OutputMerger<'a> {
     watermarks: OutputWatermarks,
     /// The watermark up to which the rows of all outputs have been emitted.
     emitted_watermark: Watermark,
+    /// For each output, how much longer than `--lateness` its windows wait for flow records.
+    flow_lags_ns: Vec<i64>,
+    provisional_rows: ProvisionalRows,
     held: HeldRows,
+    /// The outputs whose dropped rows have been warned about.
+    outputs_with_drops: BTreeSet<usize>,
     /// The window in which the previous step reached its limit of rows.
-    unfinished_window: Option<SortedWindow>,
+    unfinished_window: Option<ReadyWindow>,
     /// Whether the previous step left rows that were ready.
     has_backlog: bool,
     /// The end of the most recently emitted window.
@@ -130,7 +139,16 @@ impl<'a> OutputMerger<'a> {
             mirror_weight: context.mirror_weight,
             watermarks: OutputWatermarks::new(plan, context.shards),
             emitted_watermark: Watermark::FIRST,
+            flow_lags_ns: (0..plan.outputs.len())
+                .map(
+                    |index| {
+                        if context.flow_lag_ns > 0 && plan.depends_on_flows(index) { context.flow_lag_ns } else { 0 }
+                    },
+                )
+                .collect(),
+            provisional_rows: ProvisionalRows::new(plan.outputs.len()),
             held: HeldRows::new(plan.outputs.len(), context),
+            outputs_with_drops: BTreeSet::new(),
             unfinished_window: None,
             has_backlog: false,
             last_window_end: None,
@@ -140,12 +158,9 @@ impl<'a> OutputMerger<'a> {
         }
     }
 
-    pub fn for_live_run(self, live: LiveOutput<'a>) -> OutputMerger<'a> {
+    pub fn for_live_run(mut self, live: LiveOutput<'a>) -> OutputMerger<'a> {
+        self.held.limit_to_output_rate(self.plan);
         OutputMerger { live: Some(live), ..self }
-    }
-
-    fn flow_lag_ns(&self) -> i64 {
-        self.live.as_ref().map_or(0, |live| live.flow_lag_ns)
     }
 
     /// The loop of the `output` thread. Returns when every producer has sent its last watermark, or the run fails.
@@ -206,8 +221,13 @@ impl<'a> OutputMerger<'a> {
         }
         let Target::Output(output_index) = self.plan.edges[source.edge_index].target else { return };
         let (output, rows, times) = (&self.plan.outputs[output_index], batch.len, batch.times);
-        if !self.held.add(output_index, output, source, batch, batch_pool) {
+        if let Some(live) = self.live.as_ref().filter(|_| batch.completeness.is_provisional) {
+            self.provisional_rows.push(output_index, output, batch, (live.clock)());
+        } else if !self.held.add(output_index, output, source, batch, batch_pool) {
             self.sinks.alerts.tracker.record_data_gap(output.keeps_alert_open.unwrap_or(output_index), times);
+            if self.live.is_some() && self.outputs_with_drops.insert(output_index) {
+                warn!("the query {} has more rows than can be written, so some are being dropped", output.name);
+            }
             self.run.metrics.update(|stats| stats.rows.evicted += rows as u64);
             let now = if self.live.is_some() { wall_clock() } else { times.from };
             self.run.overload.record(OverloadCause::Memory, Interval::at_window_end(now));
@@ -223,6 +243,7 @@ impl<'a> OutputMerger<'a> {
             self.discard_closed_windows();
         } else {
             self.sinks.alerts.poll();
+            self.observe_provisional_rows(batch_pool);
             if let Some(uplink) = &mut self.sinks.uplink {
                 uplink.advance_watermark(watermark);
                 self.emitted_watermark = watermark;
@@ -235,6 +256,25 @@ impl<'a> OutputMerger<'a> {
         }
     }
 
+    /// Raises the alerts that the results so far of open windows already prove.
+    fn observe_provisional_rows(&mut self, batch_pool: &BatchPool) {
+        let Some(live) = self.live.as_ref().filter(|_| !self.plan.provisional_edges.is_empty()) else { return };
+        let batches = self.provisional_rows.take_due((live.clock)());
+        if batches.is_empty() {
+            return;
+        }
+        let now = wall_clock();
+        for (output_index, batch) in batches {
+            for index in 0..batch.len {
+                let row =
+                    OutputRow { output: &self.plan.outputs[output_index], batch: &batch, index, provenance: None };
+                self.sinks.alerts.tracker.observe_provisional(output_index, row, batch.times.to, now);
+            }
+            batch_pool.recycle(batch);
+        }
+        self.sinks.alerts.raise_candidates();
+    }
+
     pub fn publish_metrics(&mut self) {
         self.sinks.publish_metrics(self.plan, &self.run.metrics);
         if self.live.is_some() && self.sinks.uplink.is_none() {
@@ -245,10 +285,10 @@ impl<'a> OutputMerger<'a> {
 
     /// Returns, by the name of each alert, the time by which its next window should have been emitted.
     pub fn alert_due_times(&self) -> BTreeMap<String, i64> {
-        let closing_delay_ns = self.closing_delay_ns();
         let outputs = self.plan.outputs.iter().zip(self.emitted_times()).enumerate();
         let due_times =
             outputs.filter(|(_, (output, _))| output.severity.is_some()).map(|(index, (output, emitted))| {
+                let closing_delay_ns = self.closing_delay_ns(index);
                 let first_close = self.started_at.saturating_sub(closing_delay_ns);
                 let window_end = self.watermarks.next_window_end(self.plan, index, emitted.max(first_close));
                 (output.name.clone(), window_end.saturating_add(closing_delay_ns))
@@ -277,8 +317,8 @@ impl<'a> OutputMerger<'a> {
     }
 
     fn discard_closed_windows(&mut self) {
-        while let Some(window) = self.next_ready_window().and_then(|key| self.held.windows.remove(&key)) {
-            self.held.release(&window);
+        while let Some((key, window)) = self.next_ready_window().and_then(|key| self.held.windows.remove_entry(&key)) {
+            self.held.release(key.output_index, &window);
         }
     }
 }
@@ -295,12 +335,11 @@ impl OutputMerger<'_> {
         candidates.filter(|key| key.end <= self.watermarks.released(key.output_index)).copied()
     }
 
-    /// Returns the earliest packet of a queue, if no earlier packet or window can still arrive. In a live run, a packet
-    /// does not wait for the windows that wait for flow exports.
+    /// Returns the earliest packet of a queue, if no earlier packet or window can still arrive.
     fn ready_packet(&self, queue: usize) -> Option<PacketArrival> {
         let batch = self.held.packets[queue].peek()?;
         let (packet, slowest) = (batch.next_arrival(), self.watermarks.slowest);
-        let released = self.watermarks.released(batch.output_index).saturating_add(self.flow_lag_ns());
+        let released = self.watermarks.released(batch.output_index);
         (slowest.is_last || (packet.ordinal < slowest.ordinal && packet.arrival_watermark <= released))
             .then_some(packet)
     }
@@ -341,7 +380,7 @@ impl OutputMerger<'_> {
                 (None, None) => return true,
                 (Some(key), _) if packet.is_none_or(|packet| key.end <= packet.arrival_watermark) => {
                     self.last_window_end = Some(key.end);
-                    self.unfinished_window = self.sort_window(key);
+                    self.unfinished_window = self.take_window(key);
                 }
                 _ => {
                     self.emit_next_packet(queue, batch_pool);
@@ -366,7 +405,7 @@ impl OutputMerger<'_> {
             let is_large = self.held.windows[&key].len > MAX_LIVE_ROWS_PER_STEP;
             is_waiting[key.output_index] |= is_large && outputs[key.output_index].priority != Priority::Critical;
             if !is_waiting[key.output_index]
-                && let Some(window) = self.sort_window(key)
+                && let Some(window) = self.take_window(key)
             {
                 let mut max_rows = usize::MAX;
                 self.emit_window_rows(window, &mut max_rows);
@@ -378,8 +417,8 @@ impl OutputMerger<'_> {
             }
             self.emit_next_packet(ALERT_PACKETS, batch_pool);
         }
-        let (emitted_times, observed_until) = (self.emitted_times(), self.observed_until());
-        self.sinks.alerts.advance(|output_index| emitted_times[output_index].min(observed_until));
+        let (emitted_times, timer_limits) = (self.emitted_times(), self.timer_limits());
+        self.sinks.alerts.advance(|output_index| emitted_times[output_index].min(timer_limits[output_index]));
     }
 
     /// Returns, for each alert's output, the time up to which all its rows have been emitted.
@@ -402,9 +441,16 @@ impl OutputMerger<'_> {
         times
     }
 
-    /// A window that the end of the input has truncated must not clear an alert, so no timer runs beyond this time.
-    fn observed_until(&self) -> i64 {
-        self.watermarks.slowest.observed.to.min(self.live_end_of_input()).saturating_sub(self.flow_lag_ns())
+    /// Returns, for each output, the time beyond which its timers must not run.
+    fn timer_limits(&self) -> Vec<i64> {
+        // A window that the end of the input has truncated must not clear an alert.
+        let observed_until = self.watermarks.slowest.observed.to.min(self.live_end_of_input());
+        let limit = |(index, (output, &lag_ns)): (usize, (&Output, &i64))| match output.order {
+            OutputOrder::ByWindow(_) => self.watermarks.released(index).min(observed_until.saturating_sub(lag_ns)),
+            // No stage has delayed the watermark of flow records that go straight to an output.
+            OutputOrder::ByArrival { .. } => self.watermarks.released(index).min(observed_until).saturating_sub(lag_ns),
+        };
+        self.plan.outputs.iter().zip(&self.flow_lags_ns).enumerate().map(limit).collect()
     }
 
     /// Returns the time at which a live run stopped. This is [`END`] until then, and in any other run.
@@ -418,8 +464,11 @@ impl OutputMerger<'_> {
         // A packet comes after the windows that end at its arrival watermark, and before any that end later.
         let packet_position = packet.map(|packet| packet.arrival_watermark.saturating_add(1));
         let next_position = [window_end, packet_position].into_iter().flatten().min();
-        let max_time = next_position.map_or(END, |position| position - 1).min(self.observed_until());
-        self.sinks.alerts.advance(|output_index| self.watermarks.released(output_index).min(max_time));
+        let max_time = next_position.map_or(END, |position| position - 1);
+        if self.sinks.alerts.tracker.has_rules() {
+            let timer_limits = self.timer_limits();
+            self.sinks.alerts.advance(|output_index| timer_limits[output_index].min(max_time));
+        }
     }
 
     /// Records the time from a low level's closing of a window until now, once for each such closing.
@@ -432,56 +481,61 @@ impl OutputMerger<'_> {
         }
     }
 
-    /// Takes a window out of the buffer, and sorts its rows.
-    fn sort_window(&mut self, key: OutputWindowKey) -> Option<SortedWindow> {
+    /// Takes a window out of the buffer.
+    fn take_window(&mut self, key: OutputWindowKey) -> Option<ReadyWindow> {
         let mut batch = self.held.windows.remove(&key)?;
         let output = &self.plan.outputs[key.output_index];
-        let OutputOrder::ByWindow(sort_keys) = &output.order else { return None };
         if self.is_continued_by_next_run(key) {
             batch.completeness.quality = Quality::LowerBound;
             batch.completeness.is_provisional = true;
         }
         self.sinks.preview(output, &batch);
         let provenance = self.window_provenance(key, &mut batch);
-        Some(SortedWindow { key, order: sort_rows(&batch, sort_keys), batch, emitted_rows: 0, provenance })
+        Some(ReadyWindow { key, order: RowOrder::new(), batch, emitted_rows: 0, provenance })
     }
 
     /// Returns whether a stop has cut this window short, and the final checkpoint holds the same packets. The next run then
     /// emits the window again.
     fn is_continued_by_next_run(&self, key: OutputWindowKey) -> bool {
         // A step back of the clock also ends the input, but nothing continues the windows then.
-        let is_cut_short = key.end > self.live_end_of_input().saturating_sub(self.closing_delay_ns())
+        let is_cut_short = key.end > self.live_end_of_input().saturating_sub(self.closing_delay_ns(key.output_index))
             && self.watermarks.released(key.output_index) == END;
         is_cut_short
             && self.live.as_ref().is_some_and(|live| live.takes_checkpoints)
             && self.plan.depends_on_checkpoint(key.output_index)
     }
 
-    fn closing_delay_ns(&self) -> i64 {
-        self.live.as_ref().map_or(0, |live| live.lateness_ns.saturating_add(live.flow_lag_ns))
+    fn closing_delay_ns(&self, output_index: usize) -> i64 {
+        self.live.as_ref().map_or(0, |live| live.lateness_ns.saturating_add(self.flow_lags_ns[output_index]))
     }
 
-    /// Sends up to `max_rows` rows of a window to the sinks, and subtracts them from `max_rows`. Returns the window if it has
-    /// more rows.
-    fn emit_window_rows(&mut self, mut window: SortedWindow, max_rows: &mut usize) -> Option<SortedWindow> {
-        let SortedWindow { key, ref batch, ref order, emitted_rows, ref mut provenance } = window;
+    /// Sorts or sends about `max_rows` rows of a window, and subtracts them from `max_rows`. Returns the window if it has more
+    /// rows.
+    fn emit_window_rows(&mut self, mut window: ReadyWindow, max_rows: &mut usize) -> Option<ReadyWindow> {
+        let ReadyWindow { key, ref batch, ref mut order, ref mut emitted_rows, ref mut provenance } = window;
         let output = &self.plan.outputs[key.output_index];
+        let OutputOrder::ByWindow(sort_keys) = &output.order else { return None };
+        while !order.is_sorted(batch) && *max_rows > 0 {
+            let run_rows = order.sort_run(batch, sort_keys, MAX_LIVE_RUN_ROWS.max(*max_rows));
+            *max_rows -= if order.is_sorted(batch) { 0 } else { run_rows.min(*max_rows) };
+        }
         // If the input ends within a window, the window's events get the time of that end, not a time in the future.
         let time = key.end.min(self.run.handle.end_of_input());
-        let count = (order.len() - emitted_rows).min(*max_rows);
-        for (position, &row_index) in (emitted_rows as u64..).zip(&order[emitted_rows..][..count]) {
+        while *max_rows > 0
+            && let Some(row_index) = order.pop(batch, sort_keys)
+        {
             if let Some(provenance) = provenance {
-                provenance.id = window_row_id(&output.name, key.end, position);
+                provenance.id = window_row_id(&output.name, key.end, *emitted_rows as u64);
             }
             let row = OutputRow { output, batch, index: row_index as usize, provenance: provenance.as_ref() };
             self.sinks.send(key.output_index, row, time);
+            *emitted_rows += 1;
+            *max_rows -= 1;
         }
-        *max_rows -= count;
-        window.emitted_rows += count;
-        if window.emitted_rows < window.order.len() {
+        if window.emitted_rows < window.batch.len {
             return Some(window);
         }
-        self.held.release(&window.batch);
+        self.held.release(key.output_index, &window.batch);
         None
     }
 
@@ -521,7 +575,7 @@ impl OutputMerger<'_> {
             );
         }
         if let Some(finished_batch) = self.held.packets[queue].pop_row() {
-            self.held.release(&finished_batch);
+            self.held.release(output_index, &finished_batch);
             batch_pool.recycle(finished_batch);
         }
     }

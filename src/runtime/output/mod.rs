@@ -20,6 +20,8 @@ mod key_matcher;
 mod merger;
 mod packet_queue;
 mod provenance;
+mod provisional_rows;
+mod row_order;
 mod sinks;
 mod uplink;
 mod watermarks;

@@ -231,8 +231,10 @@ impl Sinks {
     pub(super) fn finish(mut self, overload: &OverloadEvents, metrics: &MetricsRegistry) -> io::Result<()> {
         overload.end_quiet_episodes(END);
         self.report_overload(overload);
+        // The alerts go first, so that they are delivered and saved even if nothing reads the rows.
+        let dispatch_stats = self.alerts.finish();
         let rows_result = self.text_queue.finish().map_err(|error| write_error("the rows", error));
-        self.counters.publish(&self.close_latency, self.packet_writer.as_ref(), self.alerts.finish(), metrics);
+        self.counters.publish(&self.close_latency, self.packet_writer.as_ref(), dispatch_stats, metrics);
         if let Some(packet_writer) = self.packet_writer {
             packet_writer.finish().map_err(|error| write_error("the -w file", error))?;
         }

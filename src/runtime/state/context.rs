@@ -6,6 +6,7 @@ use super::overload_events::{OverloadCause, OverloadEvents};
 use super::packet_tap::PacketTap;
 use super::recent_results::RecentResults;
 use super::run_handle::RunHandle;
+use super::template_cache::TemplateCache;
 use crate::exec::EvictionStats;
 use crate::metrics::{MetricsRegistry, TrafficStats};
 use crate::runtime::settings::Settings;
@@ -22,6 +23,7 @@ pub struct RunContext {
     pub keeps_recent_results: bool,
     pub traffic: TrafficStats,
     pub packet_tap: PacketTap,
+    pub templates: TemplateCache,
     /// For an ad hoc query, the run whose packets it reads.
     parent: Option<Arc<RunContext>>,
 }
@@ -58,6 +60,7 @@ impl RunContext {
             keeps_recent_results,
             traffic: TrafficStats::default(),
             packet_tap: PacketTap::new(settings.workers()),
+            templates: TemplateCache::default(),
             parent,
         })
     }

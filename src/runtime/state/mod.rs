@@ -14,9 +14,11 @@ mod recent_alert;
 mod recent_results;
 mod result_table;
 mod run_handle;
+mod template_cache;
 
 pub use context::RunContext;
 pub use overload_events::{OverloadCause, OverloadEvents};
 pub use packet_tap::{MAX_AD_HOC_QUERIES, TapPermit};
 pub use recent_results::{MAX_AD_HOC_ROWS, RecentResults};
 pub use run_handle::{RunHandle, join_all};
+pub use template_cache::{ExportersByPort, TemplateCache};

@@ -95,7 +95,7 @@ impl TapPermit {
         for worker in 0..self.subscriber.queues.len() {
             for kind in [SocketKind::Packets, SocketKind::FlowExports] {
                 let socket = Box::new(TapSocket { subscriber: self.subscriber.clone(), worker, kind });
-                sockets.push(ExtraSocket { socket, kind });
+                sockets.push(ExtraSocket { socket, kind, port: None });
             }
         }
         sockets

@@ -286,7 +286,8 @@ fn bind_select_item(binder: &mut Binder, item: &SelectItem, sources: &[SourceTex
             binder.scope.select_aliases.push(NamedExpr { name, expr });
         }
         SelectItem::Wildcard { qualifier, span } => {
-            for column in binder.scope.visible_columns(qualifier.as_ref())? {
+            let columns = binder.scope.visible_columns(qualifier.as_ref())?;
+            for column in columns.into_iter().filter(|column| !column.schema.is_named_only) {
                 let name = Ident { text: column.schema.name.clone(), span: *span };
                 binder.record_column_use(&column.expr, &name, Clause::Select);
                 binder.scope.select_aliases.push(NamedExpr { name: name.text, expr: column.expr });

@@ -6,7 +6,7 @@ use super::scope::Globals;
 use crate::sql::parser::ast::{self, Ident};
 use crate::sql::parser::{Diagnostic, parse_expression};
 use crate::types::time::parse_timestamp;
-use crate::types::{Type, Value, word_to_float};
+use crate::types::{Type, Value, quantity, word_to_float};
 
 /// 2^53. Below this magnitude, a float represents every integer exactly.
 const MAX_EXACT_INTEGER: f64 = (1u64 << 53) as f64;
@@ -30,16 +30,32 @@ pub fn declare_param(
     if default.is_some() && globals.params.is_declared_in_same_file(&name) {
         return Err(Diagnostic::new(name.span, format!("PARAM `{}` is declared twice", name.text)));
     }
+    // A parameter whose default happens to be a whole number, such as a limit of 1000 Mbit/s, may be given a fraction.
+    let has_default = default.is_some();
     let mut value = default;
     if let Some((_, text)) = overrides.iter().rfind(|(overridden, _)| name.matches(overridden)) {
-        let Some(parsed) = parse_override(ty, text) else {
-            let message = format!("--param {}={text}: this parameter takes {}", name.text, ty.with_article());
+        let Some(parsed) = parse_override(ty, text)
+            .or_else(|| parse_number(ty, text, &name.text).filter(|value| value.ty == ty || has_default))
+        else {
+            let is_number = has_default && matches!(ty, Type::Integer | Type::Float);
+            let expected = if is_number { "a number, such as 2.5, 1000 or 50k".into() } else { ty.with_article() };
+            let message = format!("--param {}={text}: this parameter takes {expected}", name.text);
             return Err(Diagnostic::new(name.span, message));
         };
         value = Some(parsed);
     }
     globals.params.insert(name, value);
     Ok(())
+}
+
+/// Parses a fraction or a number with a suffix, such as `50k`, for the numeric parameter `name`.
+fn parse_number(ty: Type, text: &str, name: &str) -> Option<Value> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite()).or_else(|| quantity::parse(text, name))?;
+    match ty {
+        Type::Integer => Some(quantity::to_value(number)),
+        Type::Float => Some(Value::float(number)),
+        _ => None,
+    }
 }
 
 /// Parses the text of a `--param` as a value for a parameter of type `ty`.

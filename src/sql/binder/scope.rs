@@ -10,7 +10,8 @@
 //! | SELECT | GROUP BY alias, column, earlier SELECT alias |
 //! | HAVING, CLOSING_WHEN, QUALIFY, ORDER BY | SELECT alias, GROUP BY alias, column |
 //!
-//! A qualified name such as `a.len` always refers to a column.
+//! A qualified name such as `a.len` always refers to a column. A field that must be asked for by name, such as
+//! `direction`, comes last in every clause.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -176,15 +177,20 @@ impl<'a> ColumnScope<'a> {
             group_keys.iter().any(|key| key.expr.columns().iter().any(|index| indexes.contains(index)))
         };
         let columns = self.visible_columns(qualifier)?;
-        let mut matches = columns
-            .iter()
-            .filter(|column| column.schema.names().any(|column_name| name.matches(column_name)))
-            .filter(|column| !hides_ungrouped || is_grouped(column));
-        if let Some(first) = matches.next() {
-            return match matches.next() {
+        let find_column = |is_named_only: bool| {
+            let mut matches = columns
+                .iter()
+                .filter(|column| column.schema.is_named_only == is_named_only)
+                .filter(|column| column.schema.names().any(|column_name| name.matches(column_name)))
+                .filter(|column| !hides_ungrouped || is_grouped(column));
+            let first = matches.next()?;
+            Some(match matches.next() {
                 None => Ok(Resolution::Column(first.expr.clone())),
                 Some(second) => Err(ambiguous_column_error(name, first, second)),
-            };
+            })
+        };
+        if let Some(resolution) = find_column(false) {
+            return resolution;
         }
 
         if let Some(expr) = group_alias.or(select_alias) {
@@ -196,7 +202,7 @@ impl<'a> ColumnScope<'a> {
         {
             return Ok(Resolution::UnboundAlias(expr));
         }
-        Err(self.unknown_column_error(name, clause, &columns))
+        find_column(true).unwrap_or_else(|| Err(self.unknown_column_error(name, clause, &columns)))
     }
 
     /// The columns that `qualifier.*` selects, or that `*` selects if there is no qualifier.

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use super::typing::{self, BindResult};
 use super::unique_names::make_names_unique;
 use crate::sql::logical::{Relation, SchemaColumn};
-use crate::sql::lookup::{LookupIndex, LookupTable};
+use crate::sql::lookup::{LookupIndex, LookupTable, TableColumn, TableFormat, TableSchema};
 use crate::sql::parser::ast::Ident;
 use crate::sql::parser::{Diagnostic, SourceText, Span};
 use crate::sql::physical::Expr;
@@ -25,8 +25,9 @@ const DEFAULT_ROWS_PATH: &str = "<default>";
 /// The parts of a TABLE statement.
 pub struct TableDeclaration<'a> {
     pub name: &'a Ident,
-    /// Column names that replace the names in the file's header.
-    pub columns: &'a [Ident],
+    pub schema: TableSchema,
+    /// The options for a file, which can come from another declaration of the same table.
+    pub file_format: TableFormat,
     /// The path after FROM.
     pub file: Option<&'a Ident>,
     /// The text after DEFAULT.
@@ -56,6 +57,10 @@ struct IndexKey {
     is_by_prefix: bool,
 }
 
+fn read_error(path: &Path, reason: &str) -> String {
+    format!("cannot read the table {}: {reason}", path.display())
+}
+
 impl TableCatalog {
     /// Declares a table and loads its rows. The last entry for its name in `overrides`, the `--table` flags, replaces
     /// both the file and the DEFAULT rows of the declaration.
@@ -65,7 +70,7 @@ impl TableCatalog {
         overrides: &[(String, String)],
         sources: &[SourceText],
     ) -> Result<(), Diagnostic> {
-        let TableDeclaration { name, columns, file, default_rows } = declaration;
+        let TableDeclaration { name, schema, file_format, file, default_rows } = declaration;
         let override_path =
             overrides.iter().rfind(|(table, _)| name.matches(table)).map(|(_, path)| PathBuf::from(path));
         let default_rows = default_rows.filter(|_| override_path.is_none());
@@ -85,29 +90,32 @@ impl TableCatalog {
         if let Some(existing) = self.find(name) {
             // Each query file can declare the tables that it uses, so a repeated declaration is accepted if it matches
             // the first, or if it only supplies default rows.
+            let mut column_pairs = schema.columns.iter().zip(&existing.contents.columns);
             let is_same = existing.path == path
-                && columns.iter().zip(&existing.contents.names).all(|(column, existing)| column.matches(existing));
+                && column_pairs.all(|(column, existing)| column.name.eq_ignore_ascii_case(&existing.name));
             if is_same || default_rows.is_some() {
                 return Ok(());
             }
             return Err(Diagnostic::new(name.span, format!("another table is already named `{}`", name.text)));
         }
 
-        let column_names: Vec<String> = columns.iter().map(|column| column.text.clone()).collect();
         let loaded = match default_rows {
-            Some(text) => LookupTable::parse(text, &column_names),
-            None => LookupTable::read(&path, &column_names),
+            Some(text) => LookupTable::parse(text, &schema),
+            None => LookupTable::read(&path, &TableSchema { format: file_format, ..schema }),
         };
         let mut contents = loaded.map_err(|reason| {
-            let span = file.unwrap_or(name).span;
-            let error = Diagnostic::new(span, format!("cannot read the table {}: {reason}", path.display()));
-            if default_rows.is_some() || path.exists() {
-                error
+            let message = read_error(&path, &reason);
+            // If the fault is in the file, the declaration would only be a distraction.
+            if path.is_file() {
+                Diagnostic::without_span(message)
             } else {
-                error.with_help("a table must be a CSV file, or a file with one prefix on each line")
+                Diagnostic::new(file.unwrap_or(name).span, message)
             }
         })?;
-        contents.names = make_names_unique(contents.names);
+        let names = make_names_unique(contents.columns.iter().map(|column| column.name.clone()).collect());
+        for (column, name) in contents.columns.iter_mut().zip(names) {
+            column.name = name;
+        }
         self.tables.push(Arc::new(LoadedTable { name: name.text.clone(), path, contents, indexes: Mutex::default() }));
         Ok(())
     }
@@ -144,15 +152,18 @@ impl TableCatalog {
         self.tables.iter().map(|table| (table.name.clone(), table_bytes(table))).collect()
     }
 
-    /// Returns a warning for each table whose file has no rows. An empty file can be intended, but it can also be the
-    /// result of a failed export.
-    pub fn empty_file_warnings(&self) -> Vec<String> {
+    /// Returns the guesses that were needed to read the files, and a warning for each file that has no rows. An empty file
+    /// can be intended, but it can also be the result of a failed export.
+    pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        for table in &self.tables {
-            if table.contents.columns[0].len() == 0 && table.path != Path::new(DEFAULT_ROWS_PATH) {
-                let path = table.path.display();
-                warnings.push(format!("the table `{}` has no rows in {path}, so nothing matches it", table.name));
+        for table in self.tables.iter().filter(|table| table.path != Path::new(DEFAULT_ROWS_PATH)) {
+            let (name, path) = (&table.name, table.path.display());
+            if table.contents.is_empty() {
+                warnings.push(format!("the table `{name}` has no rows in {path}, so nothing matches it"));
             }
+            warnings.extend(
+                table.contents.warnings.iter().map(|warning| format!("the table `{name}` in {path}: {warning}")),
+            );
         }
         warnings
     }
@@ -161,14 +172,19 @@ impl TableCatalog {
 impl LoadedTable {
     /// The table as an input of FROM. The relation has a schema but no branches, because no rows flow from a table.
     pub fn relation(&self) -> Relation {
-        let LookupTable { names, columns, .. } = &self.contents;
-        let schema = names.iter().zip(columns).map(|(name, column)| SchemaColumn::new(name.clone(), column.ty));
+        let schema =
+            self.contents.columns.iter().map(|column| SchemaColumn::new(column.name.clone(), column.values.ty));
         Relation { schema: schema.collect(), branches: Vec::new(), is_windowed: true }
+    }
+
+    /// Fails if the file has a value in `column` that could not be read.
+    fn check_readable(&self, column: usize) -> Result<(), String> {
+        self.contents.columns[column].error.as_ref().map_or(Ok(()), |reason| Err(read_error(&self.path, reason)))
     }
 
     /// Whether searching `column` for a value of type `key_type` is a longest-prefix match.
     fn is_prefix_search(&self, column: usize, key_type: Type) -> bool {
-        key_type == Type::Address && self.contents.columns[column].ty == Type::Prefix
+        key_type == Type::Address && self.contents.columns[column].values.ty == Type::Prefix
     }
 
     /// The index for searching `column` for values of type `key_type`. The index is built on first use.
@@ -183,38 +199,39 @@ impl LoadedTable {
 
     /// An expression for the number of the row in which `column` equals `key`, or is the longest prefix that contains
     /// `key`. The expression is NULL if no row matches.
-    fn find_row(&self, column: usize, key: Expr) -> Expr {
+    pub fn find_row(&self, column: usize, key: Expr) -> BindResult {
+        self.check_readable(column).map_err(Diagnostic::without_span)?;
         let index = self.index(column, key.ty());
-        let name = format!("row of {}.{}", self.name, self.contents.names[column]);
+        let name = format!("row of {}.{}", self.name, self.contents.columns[column].name);
         let matching_keys = index.matching_keys(key.ty());
         let search = ScalarCall::new(&name, move |arguments, out| index.find_rows(arguments[0], out));
         let search = search.with_matching_keys(matching_keys);
-        Expr::call(search, vec![key], Type::Integer)
+        Ok(Expr::call(search, vec![key], Type::Integer))
     }
 
-    /// Like [`Self::find_row`], but fails if two different rows have the same key. A join needs this check, because it
-    /// returns only one row of the table for each input row.
-    pub fn find_unique_row(&self, column: usize, key: Expr, span: Span) -> BindResult {
-        if let Some([first_line, second_line]) = self.index(column, key.ty()).conflicting_lines {
-            let message = format!(
-                "lines {first_line} and {second_line} of {} have the same {} but differ in other columns",
-                self.path.display(),
-                self.contents.names[column],
-            );
-            return Err(Diagnostic::new(span, message)
-                .with_help("a join can match only one row of a table, so remove one of these lines"));
-        }
-        Ok(self.find_row(column, key))
+    /// Fails if two rows have the same key in `key_column`, but differ in `column`. A join returns only one of them.
+    fn check_unambiguous(&self, key_column: usize, key_type: Type, column: usize) -> Result<(), String> {
+        let Some([first, second]) = self.index(key_column, key_type).conflicting_lines[column] else { return Ok(()) };
+        let LookupTable { columns, position_noun, .. } = &self.contents;
+        Err(format!(
+            "{position_noun}s {first} and {second} of {} have the same {} but differ in {}; a join can match only one row of a \
+             table, so remove one of them",
+            self.path.display(),
+            columns[key_column].name,
+            columns[column].name,
+        ))
     }
 
     /// An expression for the value of `column` in the row that `row_number` selects. The expression is NULL where
-    /// `row_number` is NULL.
-    pub fn value_in_row(self: &Arc<Self>, column: usize, row_number: Expr) -> Expr {
+    /// `row_number` is NULL. The row was found by searching `key_column` for a value of `key_type`.
+    pub fn value_in_row(self: &Arc<Self>, column: usize, row_number: Expr, key_column: usize, key_type: Type) -> Expr {
+        let error =
+            self.check_readable(column).and_then(|()| self.check_unambiguous(key_column, key_type, column)).err();
         let table = Arc::clone(self);
-        let name = format!("{}.{}", self.name, self.contents.names[column]);
+        let name = format!("{}.{}", self.name, self.contents.columns[column].name);
         let fetch = ScalarCall::new(&name, move |arguments, out| {
             let row_numbers = arguments[0];
-            let values = &table.contents.columns[column];
+            let values = &table.contents.columns[column].values;
             if values.len() == 0 {
                 return out.fill_constant(values.ty, ScalarRef::Null, row_numbers.len());
             }
@@ -222,7 +239,7 @@ impl LoadedTable {
             out.append(values, &rows);
             out.propagate_nulls_from(row_numbers);
         });
-        Expr::call(fetch, vec![row_number], self.contents.columns[column].ty)
+        Expr::call(fetch.with_error(error), vec![row_number], self.contents.columns[column].values.ty)
     }
 
     /// Binds `value IN table.column`. For `value IN table`, `column_name` is `None`, and the first column of a suitable
@@ -232,13 +249,13 @@ impl LoadedTable {
             return Err(Diagnostic::new(span, "cannot search a table for a prefix")
                 .with_help("search for an address instead; `network(...)` returns the first address of a prefix"));
         }
-        let LookupTable { names, columns, .. } = &self.contents;
-        let searched = (0..names.len())
-            .filter(|&column| column_name.is_none_or(|name| name.matches(&names[column])))
-            .find(|&column| columns[column].ty == value.ty() || self.is_prefix_search(column, value.ty()));
+        let columns = &self.contents.columns;
+        let searched = (0..columns.len())
+            .filter(|&column| column_name.is_none_or(|name| name.matches(&columns[column].name)))
+            .find(|&column| columns[column].values.ty == value.ty() || self.is_prefix_search(column, value.ty()));
         let Some(column) = searched else {
             let available: Vec<String> =
-                names.iter().zip(columns).map(|(name, column)| format!("{name} ({})", column.ty)).collect();
+                columns.iter().map(|TableColumn { name, values, .. }| format!("{name} ({})", values.ty)).collect();
             let quoted_name = column_name.map_or(String::new(), |name| format!(" `{}`", name.text));
             let message = format!(
                 "the table `{}` has no column{quoted_name} that can be searched for {}",
@@ -247,7 +264,7 @@ impl LoadedTable {
             );
             return Err(Diagnostic::new(span, message).with_help(format!("its columns are {}", available.join(", "))));
         };
-        let is_found = typing::is_not_null(self.find_row(column, value.clone()));
+        let is_found = typing::is_not_null(self.find_row(column, value.clone())?);
         Ok(typing::null_unless(typing::is_not_null(value), is_found))
     }
 }

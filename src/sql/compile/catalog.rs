@@ -99,6 +99,9 @@ impl QueryCatalog {
         match (stream, self.find(&name.text)) {
             // The stream takes precedence in `QUERY dns: SELECT ... FROM DNS`, and over a bare SELECT in `dns.gsql`. In
             // any other case, the reference is ambiguous.
+            (Some(stream), Some(query)) if query != reader && stream.yields_to_queries() => {
+                Ok(NamedInput::Query(query))
+            }
             (Some(_), Some(query)) if query != reader && self.queries[query].name.is_some() => {
                 Err(Diagnostic::new(name.span, format!("`{}` is both a stream and a query", name.text))
                     .with_help("rename the query"))

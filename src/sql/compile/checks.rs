@@ -2,7 +2,10 @@
 
 use super::options::CompileOptions;
 use crate::sql::parser::Diagnostic;
-use crate::sql::physical::{AlertOptions, MemoryLimit, Operation, Role, SYSLOG_RECEIVER, Stage};
+use crate::sql::physical::{
+    AlertOptions, Edge, Expr, ExprNode, MemoryLimit, Op, Operation, Role, SYSLOG_RECEIVER, Stage,
+};
+use crate::sql::scalar::ScalarCall;
 
 /// Returns a warning for each action or pcap that an alert requests and this run does not provide. If the run really
 /// executes actions, an unknown action is an error instead.
@@ -70,4 +73,17 @@ pub fn check_row_fits(row_bytes: usize, limit: MemoryLimit) -> Result<(), Diagno
     );
     Err(Diagnostic::without_span(message)
         .with_help(format!("compute shorter strings or fewer columns, or raise {}", limit.flag)))
+}
+
+/// Fails if an edge needs a table's column that could not be read.
+pub fn check_read_columns(edges: &[Edge]) -> Result<(), Diagnostic> {
+    fn find_error(expr: &Expr) -> Option<&str> {
+        match expr.node() {
+            ExprNode::Apply(Op::Call(ScalarCall { error: Some(error), .. }), _) => Some(error),
+            ExprNode::Apply(_, operands) => operands.iter().find_map(find_error),
+            _ => None,
+        }
+    }
+    let mut exprs = edges.iter().flat_map(|edge| edge.filter.iter().chain(&edge.columns));
+    exprs.find_map(find_error).map_or(Ok(()), |error| Err(Diagnostic::without_span(error)))
 }

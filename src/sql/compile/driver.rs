@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use super::alert_rank;
 use super::catalog::{NamedInput, QueryCatalog, QueryId};
-use super::checks::{check_alert_destinations, check_row_fits, check_stage_has_windows};
+use super::checks::{check_alert_destinations, check_read_columns, check_row_fits, check_stage_has_windows};
 use super::options::CompileOptions;
 use super::outputs::{PlannedQuery, connect_outputs};
 use crate::packet::Source;
 use crate::sql::binder::{CompileMemory, Globals, QueryOptions, TableDeclaration, declare_param, evaluate_constant};
 use crate::sql::logical::{PlanGraph, StageOwner};
-use crate::sql::lookup::GeoIp;
-use crate::sql::optimizer::{eviction_weight, partition, reader_needs, roles, row_size, sharing, shedding};
+use crate::sql::lookup::{GeoIp, TableFormat, TableSchema};
+use crate::sql::optimizer::{
+    eviction_weight, partition, provisional, reader_needs, roles, row_size, sharing, shedding,
+};
 use crate::sql::parser::ast::{Ident, Query, Statement};
 use crate::sql::parser::{self, Diagnostic, SourceText};
 use crate::sql::physical::{Plan, ProtectedAddresses, Role};
@@ -27,7 +29,7 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
 
     let mut graph = PlanGraph::default();
     let planned = plan_queries(&mut graph, &catalog, &globals, sources, options)?;
-    let mut warnings = globals.tables.empty_file_warnings();
+    let mut warnings = globals.tables.warnings();
     for id in catalog.ids() {
         warnings.extend(check_alert_destinations(&catalog.names[id], &planned[&id].options.alert, options)?);
     }
@@ -50,9 +52,11 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
     let shedding = shedding::plan_shedding(&stages, &edges, &outputs);
     let may_be_reloaded = options.is_live || options.role != Role::Standalone;
     reader_needs::push_down(&mut stages, &mut edges, may_be_reloaded);
+    check_read_columns(&edges)?;
     let shared_aggregations = sharing::find_shared_aggregations(&stages, &edges, &shedding);
 
-    let row_bytes = row_size::estimate_row_bytes(&stages, &edges);
+    let provisional_edges = provisional::find_provisional_edges(&stages, &edges, &outputs);
+    let (row_bytes, string_work) = row_size::estimate_row_bytes(&stages, &edges);
     check_row_fits(row_bytes, options.memory_limit)?;
 
     let protected_addresses = match &options.never_act_on {
@@ -77,6 +81,8 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
         table_bytes: globals.tables.memory_bytes(),
         constant_bytes: globals.memory.used_bytes(),
         row_bytes,
+        string_work,
+        provisional_edges,
         warnings,
         sends_alerts: options.sends_alerts,
         protected_addresses: Arc::new(protected_addresses),
@@ -89,28 +95,40 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
     let mut globals =
         Globals { geoip: Arc::new(geoip), memory: CompileMemory::new(options.memory_limit), ..Globals::default() };
     let mut queries = Vec::new();
+    let mut statements = Vec::new();
     for (source_index, source) in sources.iter().enumerate() {
-        for statement in parser::parse(&source.text, source_index)? {
-            if options.is_ad_hoc {
-                check_allowed_in_ad_hoc_query(&statement)?;
+        statements.extend(parser::parse(&source.text, source_index)?);
+    }
+    // The options of any declaration apply to the table's file, so a user can add options to a table of a built-in set.
+    let mut formats = HashMap::new();
+    for statement in &statements {
+        if let Statement::Table { name, format, .. } = statement
+            && *format != TableFormat::default()
+        {
+            formats.entry(name.text.to_ascii_lowercase()).or_insert(*format);
+        }
+    }
+    for statement in statements {
+        if options.is_ad_hoc {
+            check_allowed_in_ad_hoc_query(&statement)?;
+        }
+        match statement {
+            Statement::Param { name, value } => {
+                let default = evaluate_constant(&globals, &value)?;
+                declare_param(&mut globals, name, default.ty, Some(default), &options.params)?;
             }
-            match statement {
-                Statement::Param { name, value } => {
-                    let default = evaluate_constant(&globals, &value)?;
-                    declare_param(&mut globals, name, default.ty, Some(default), &options.params)?;
-                }
-                Statement::TypedParam { name, ty } => declare_param(&mut globals, name, ty, None, &options.params)?,
-                Statement::Table { name, columns, file, default_rows } => {
-                    let declaration = TableDeclaration {
-                        name: &name,
-                        columns: &columns,
-                        file: file.as_ref(),
-                        default_rows: default_rows.as_deref(),
-                    };
-                    globals.tables.declare(declaration, &options.tables, sources)?;
-                }
-                Statement::Query(query) => queries.push(*query),
+            Statement::TypedParam { name, ty } => declare_param(&mut globals, name, ty, None, &options.params)?,
+            Statement::Table { name, columns, format, file, default_rows } => {
+                let declaration = TableDeclaration {
+                    name: &name,
+                    schema: TableSchema { columns, format },
+                    file_format: formats.get(&name.text.to_ascii_lowercase()).copied().unwrap_or(format),
+                    file: file.as_ref(),
+                    default_rows: default_rows.as_deref(),
+                };
+                globals.tables.declare(declaration, &options.tables, sources)?;
             }
+            Statement::Query(query) => queries.push(*query),
         }
     }
     globals.params.check_overrides(&options.params)?;

@@ -50,6 +50,8 @@ pub struct SchemaColumn {
     pub ty: Type,
     /// Whether the column is for the planner's own use. A query cannot refer to a hidden column.
     pub is_hidden: bool,
+    /// See [`Stream::is_named_only`].
+    pub is_named_only: bool,
 }
 
 /// The rows of a [`Relation`] that come from one stream or stage. All expressions here are over the origin's columns.
@@ -80,7 +82,7 @@ pub fn check_expr_size(expr: &Expr, span: Span) -> Result<(), Diagnostic> {
 
 impl SchemaColumn {
     pub fn new(name: String, ty: Type) -> SchemaColumn {
-        SchemaColumn { name, aliases: &[], ty, is_hidden: false }
+        SchemaColumn { name, aliases: &[], ty, is_hidden: false, is_named_only: false }
     }
 
     pub fn hidden(name: String, ty: Type) -> SchemaColumn {
@@ -117,7 +119,11 @@ impl Relation {
         let mut columns = Vec::new();
         for index in stream.columns() {
             if let Some(field) = field::get(index) {
-                schema.push(SchemaColumn { aliases: field.aliases, ..SchemaColumn::new(field.name.into(), field.ty) });
+                schema.push(SchemaColumn {
+                    aliases: field.aliases,
+                    is_named_only: Stream::is_named_only(index),
+                    ..SchemaColumn::new(field.name.into(), field.ty)
+                });
                 columns.push(Expr::column(index, field.ty));
             }
         }

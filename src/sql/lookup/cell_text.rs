@@ -3,11 +3,18 @@
 //! The `looks_like_` functions are deliberately lenient. A mistyped address such as `10.0.0.300` must still count as an
 //! address, so that it is reported as an error. Otherwise it could be taken for a header or make its column a string.
 
+use crate::types::parse_boolean;
+
 /// The spellings of a missing value, ignoring case. In a column of strings, only the empty cell is NULL.
 const MISSING_VALUES: [&str; 7] = ["", "-", "n/a", "#n/a", "na", "null", "none"];
 
 /// The characters other than whitespace that group digits and are never a decimal point, as in `1'000` and `1_000`.
 const DIGIT_SEPARATORS: [char; 3] = ['\'', '_', '’'];
+
+/// The characters between the first and the last address of a range.
+pub const RANGE_MARKS: [char; 2] = ['-', '–'];
+/// An address or a prefix that follows this character is excluded from the table.
+pub const EXCLUSION_MARK: char = '!';
 
 /// Removes whitespace from both ends, along with byte-order marks, zero-width spaces and DOS end-of-file markers.
 pub fn trim_blanks(text: &str) -> &str {
@@ -19,15 +26,20 @@ pub fn is_missing_value(text: &str) -> bool {
 }
 
 /// Whether `text` appears to be meant as an address or a prefix. This includes invalid forms such as `10.0.0/8`,
-/// `10.0.0.*` and `10.0.0.1-10.0.0.9`.
+/// `10.0.0.*` and `10.0.0.1-10.0`.
 pub fn looks_like_address(text: &str) -> bool {
+    let text = text.strip_prefix(EXCLUSION_MARK).map_or(text, str::trim_start);
     let count = |wanted: u8| text.bytes().filter(|&byte| byte == wanted).count();
     let min_dots = if text.contains('/') { 2 } else { 3 };
     let is_like_ipv4 = text.starts_with(|c: char| c.is_ascii_digit()) && count(b'.') >= min_dots;
-    let has_address_shape = is_like_ipv4 || text.contains("::") || count(b':') == 7;
+    let has_address_shape = is_like_ipv4 || text.contains("::") || matches!(count(b':'), 7 | 14);
     // Only the characters before a prefix length, a range or a trailing remark are checked.
-    let address = text.split([' ', '/', '-']).next().unwrap_or_default();
-    has_address_shape && address.bytes().all(|byte| byte.is_ascii_hexdigit() || b".:*xX".contains(&byte))
+    let address = text.split([' ', '/', '-', '–']).next().unwrap_or_default();
+    // A number such as 1.000.000.000 has the same shape.
+    let is_grouped_number = !text.contains('/') && text.contains(".000");
+    has_address_shape
+        && !is_grouped_number
+        && address.bytes().all(|byte| byte.is_ascii_hexdigit() || b".:*xX".contains(&byte))
 }
 
 /// Whether `text` appears to be a number in any locale, such as `-1.5`, `1,000`, `1 000,5` or `1E+06`.
@@ -36,6 +48,60 @@ pub fn looks_like_number(text: &str) -> bool {
     let is_number_char = |c: char| c.is_ascii_digit() || matches!(c, '.' | ',') || is_digit_separator(c);
     unsigned.starts_with(|c: char| c.is_ascii_digit())
         && (unsigned.chars().all(is_number_char) || unsigned.parse::<f64>().is_ok())
+}
+
+/// Whether `text` appears to be a number, but would lose something if it were read as one. Examples are the lists
+/// `64496_64497` and `64496,64497`, and the codes `007` and `+4930123456`.
+pub fn is_digit_string(text: &str) -> bool {
+    let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    let whole_part = text.split(['.', ',']).next().unwrap_or_default();
+    // Digits are grouped in threes or, in India, in twos before the last three.
+    let mut groups = whole_part.rsplit(is_digit_separator);
+    let has_odd_groups = whole_part.contains(is_digit_separator)
+        && (groups.next().is_some_and(|last| last.len() != 3)
+            || groups.any(|group| group.trim_start_matches(['-', '+']).len() > 3));
+    let is_comma_list = text.split_once(',').is_some_and(|(first, rest)| {
+        is_digits(first)
+            && ((rest.contains(',') && !text.contains('.') && !has_groups_of_three(text, ","))
+                || (is_digits(rest) && rest.len().min(first.len()) >= 4)
+                || rest.starts_with(' '))
+    });
+    let is_code = (is_digits(text) && (text.parse::<i64>().is_err() || (text.len() > 1 && text.starts_with('0'))))
+        || text.strip_prefix('+').is_some_and(|digits| is_digits(digits) && digits.len() >= 8);
+    looks_like_number(text) && (has_odd_groups || is_comma_list || is_code)
+}
+
+/// Whether `text` appears to be a domain name, a URL, a path, an email address or a boolean, and so not a column name.
+pub fn looks_like_value(text: &str) -> bool {
+    let is_domain = text
+        .trim_end_matches('.')
+        .rsplit_once('.')
+        .is_some_and(|(name, top_level)| !name.is_empty() && top_level.len() >= 2);
+    let has_value_shape =
+        is_domain || text.contains('@') || text.starts_with(['/', '.', '*']) || parse_boolean(text).is_some();
+    has_value_shape && !text.contains(char::is_whitespace)
+}
+
+/// The words of a column name in lower case. For example, `Max PPS`, `max_pps` and `maxPps` all have `max` and `pps`.
+pub fn name_words(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    for c in name.chars() {
+        if c.is_uppercase() && spaced.ends_with(char::is_lowercase) {
+            spaced.push(' ');
+        }
+        spaced.push(c);
+    }
+    let words = spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    words.map(str::to_lowercase).collect()
+}
+
+/// Whether two column names differ only in case, spaces and punctuation.
+pub fn is_same_name(a: &str, b: &str) -> bool {
+    name_words(a).concat() == name_words(b).concat()
+}
+
+pub fn has_any_word(name: &str, words: &[&str]) -> bool {
+    name_words(name).iter().any(|word| words.contains(&word.as_str()))
 }
 
 fn is_digit_separator(c: char) -> bool {

@@ -22,11 +22,11 @@ use ahash::RandomState;
 use hashbrown::HashTable;
 use num_traits::PrimInt;
 
-use super::table::LookupTable;
+use super::table::{LookupTable, TableColumn};
 use crate::types::address::{from_ip, prefix_bounds, split_prefix};
 use crate::types::{Column, ScalarRef, Type, Value};
 
-/// The row of a range that no prefix covers.
+/// The row of a range that no prefix covers, or whose longest prefix is excluded.
 const NO_ROW: u32 = u32::MAX;
 
 /// The number of leading bits of an IPv4 address that select its bucket.
@@ -52,26 +52,29 @@ pub struct LookupIndex {
     exact_rows: HashTable<u32>,
     keys: Arc<Column>,
     hasher: RandomState,
-    /// The line numbers of two rows that have the same key but differ in another column, if there are such rows.
-    pub conflicting_lines: Option<[u32; 2]>,
+    /// For each column of the table, the line numbers of two rows that have the same key but differ in that column.
+    pub conflicting_lines: Vec<Option<[u32; 2]>>,
 }
 
 impl LookupIndex {
     /// Indexes `column` of `table`. With `is_by_prefix`, the column must hold prefixes, and the keys of a lookup are
     /// addresses. Rows with a NULL key are not indexed.
     pub fn new(table: &LookupTable, column: usize, is_by_prefix: bool) -> LookupIndex {
-        let mut index = LookupIndex { is_by_prefix, keys: table.columns[column].clone(), ..LookupIndex::default() };
-        let mut conflicting_lines = None;
+        let keys = &table.columns[column];
+        let mut index = LookupIndex { is_by_prefix, keys: keys.values.clone(), ..LookupIndex::default() };
+        let mut conflicting_lines = vec![None; table.columns.len()];
         let mut check_duplicate = |first_row: u32, second_row: u32| {
             let rows = [first_row as usize, second_row as usize];
-            if table.columns.iter().any(|column| column.scalar(rows[0]) != column.scalar(rows[1])) {
-                conflicting_lines.get_or_insert(rows.map(|row| table.line_numbers[row]));
+            for (TableColumn { values, .. }, conflict) in table.columns.iter().zip(&mut conflicting_lines) {
+                if values.scalar(rows[0]) != values.scalar(rows[1]) {
+                    conflict.get_or_insert(rows.map(|row| table.line_numbers[row]));
+                }
             }
         };
         if is_by_prefix {
-            index.insert_prefixes(&table.columns[column], &mut check_duplicate);
+            index.insert_prefixes(keys, &mut check_duplicate);
         } else {
-            index.insert_exact_keys(&table.columns[column], &mut check_duplicate);
+            index.insert_exact_keys(keys, &mut check_duplicate);
         }
         index.conflicting_lines = conflicting_lines;
         index
@@ -86,11 +89,14 @@ impl LookupIndex {
     }
 
     /// Fills the hash table. `on_duplicate` receives the first row that has a key, and a later row with the same key.
-    fn insert_exact_keys(&mut self, keys: &Column, mut on_duplicate: impl FnMut(u32, u32)) {
+    fn insert_exact_keys(&mut self, column: &TableColumn, mut on_duplicate: impl FnMut(u32, u32)) {
+        let keys = &column.values;
         let key_of = |row: &u32| keys.scalar(*row as usize);
         let hash_of = |row: &u32| self.hasher.hash_one(key_of(row));
         self.exact_rows.reserve(keys.len(), hash_of);
-        for row in (0..keys.len() as u32).filter(|&row| !keys.is_null(row as usize)) {
+        for row in (0..keys.len() as u32)
+            .filter(|&row| !keys.is_null(row as usize) && column.excluded_rows.binary_search(&row).is_err())
+        {
             let entry = self.exact_rows.entry(hash_of(&row), |other| key_of(other) == key_of(&row), hash_of);
             let first_row = *entry.or_insert(row).get();
             if first_row != row {
@@ -100,13 +106,14 @@ impl LookupIndex {
     }
 
     /// Builds the ranges. `on_duplicate` receives the first row that has a prefix, and a later row that repeats it.
-    fn insert_prefixes(&mut self, prefixes: &Column, mut on_duplicate: impl FnMut(u32, u32)) {
+    fn insert_prefixes(&mut self, column: &TableColumn, mut on_duplicate: impl FnMut(u32, u32)) {
+        let prefixes = &column.values;
         let mut v4_prefixes = Vec::new();
         let mut v6_prefixes = Vec::new();
         for row in 0..prefixes.len() as u32 {
-            match split_prefix(prefixes.scalar(row as usize))
-                .and_then(|(network, length)| prefix_bounds(network, length))
-            {
+            let prefix = split_prefix(prefixes.scalar(row as usize));
+            let row = if column.excluded_rows.binary_search(&row).is_ok() { NO_ROW } else { row };
+            match prefix.and_then(|(network, length)| prefix_bounds(network, length)) {
                 Some((IpAddr::V4(first), IpAddr::V4(last))) => {
                     v4_prefixes.push(PrefixRow { first: first.to_bits(), last: last.to_bits(), row });
                 }
@@ -258,11 +265,11 @@ impl<A: PrimInt> AddressRanges<A> {
 /// Two prefixes are either nested or disjoint. A sweep in address order can therefore keep the prefixes that contain
 /// the current address on a stack, with the longest on top.
 fn flatten<A: PrimInt>(mut prefixes: Vec<PrefixRow<A>>, mut on_duplicate: impl FnMut(u32, u32)) -> AddressRanges<A> {
-    // A prefix sorts before the prefixes that it contains.
-    prefixes.sort_unstable_by_key(|prefix| (prefix.first, Reverse(prefix.last), prefix.row));
+    // A prefix sorts before the prefixes that it contains, and an exclusion before the same prefix in a row.
+    prefixes.sort_unstable_by_key(|prefix| (prefix.first, Reverse(prefix.last), prefix.row.wrapping_add(1)));
     prefixes.dedup_by(|next, kept| {
         let is_duplicate = next.first == kept.first && next.last == kept.last;
-        if is_duplicate {
+        if is_duplicate && kept.row != NO_ROW {
             on_duplicate(kept.row, next.row);
         }
         is_duplicate

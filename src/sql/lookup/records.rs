@@ -3,18 +3,20 @@
 //! The `csv` crate does the splitting. This module first detects the delimiter, and removes what the crate would
 //! misread: comments, and spaces before an opening quote.
 
-use super::cell_text::{looks_like_address, looks_like_number, trim_blanks};
+use super::cell_text::{RANGE_MARKS, looks_like_address, looks_like_number, trim_blanks};
 
 /// The possible delimiters. If several are equally common in a file, the earliest in this list is chosen.
 const DELIMITERS: [char; 4] = ['\t', ';', ',', '|'];
 const DEFAULT_DELIMITER: char = ',';
+/// This delimiter stands for any run of spaces and tabs.
+pub const WHITESPACE: char = ' ';
 /// The delimiter is detected from this many lines, not counting comments and blank lines.
 const DELIMITER_SAMPLE_LINES: usize = 200;
 
 /// A line that starts with one of these is a comment. The backticks are the fence of text pasted from Markdown.
 const COMMENT_MARKERS: [&str; 5] = ["#", "//", "-- ", "; ", "```"];
 
-const MAX_COLUMNS: usize = 256;
+pub const MAX_COLUMNS: usize = 256;
 
 /// If the whole line is a comment, returns the text after the comment marker.
 pub fn comment_text(line: &str) -> Option<&str> {
@@ -42,7 +44,8 @@ fn strip_comment(line: &str) -> &str {
     line
 }
 
-/// Returns the delimiter that occurs outside quotes in the most lines.
+/// Returns the delimiter that occurs outside quotes in the most lines. That is whitespace if more lines have an address
+/// that is followed by a space and another word.
 pub fn detect_delimiter(text: &str) -> char {
     let data_lines = text.lines().map(strip_comment).map(trim_blanks).filter(|line| !line.is_empty());
     let sample: Vec<&str> = data_lines.take(DELIMITER_SAMPLE_LINES).collect();
@@ -55,7 +58,48 @@ pub fn detect_delimiter(text: &str) -> char {
             best_count = count;
         }
     }
-    best_delimiter
+    let starts_with_spaced_address = |line: &str| {
+        let first_cell = line.split(DELIMITERS).next().unwrap_or_default();
+        matches!(split_words(first_cell, false)[..], [address, _, ..] if looks_like_address(address))
+    };
+    let spaced_count = sample.iter().filter(|line| starts_with_spaced_address(line)).count();
+    if spaced_count > best_count { WHITESPACE } else { best_delimiter }
+}
+
+/// Splits a line at whitespace outside quotes or, if it `is_aligned` in columns, only at tabs and at two or more spaces.
+fn split_words(line: &str, is_aligned: bool) -> Vec<&str> {
+    let line = trim_blanks(line);
+    let mut words = Vec::new();
+    let (mut start, mut is_in_quotes) = (0, false);
+    for (offset, c) in line.char_indices() {
+        is_in_quotes ^= c == '"';
+        if is_in_quotes || !c.is_whitespace() || offset < start {
+            continue;
+        }
+        let (word, rest) = (&line[start..offset], line[offset..].trim_start());
+        let is_single_space = c == ' ' && rest.len() + 1 == line.len() - offset;
+        // `10.0.0.1 - 10.0.0.9` and `10.0.0.0 / 8` are single values.
+        let continues_address = looks_like_address(word)
+            && (word.ends_with(RANGE_MARKS)
+                || word.ends_with('/')
+                || rest.starts_with('/')
+                || rest.strip_prefix(RANGE_MARKS).is_some_and(|last| looks_like_address(last.trim_start())));
+        if !(continues_address || (is_aligned && is_single_space)) {
+            words.push(word);
+            start = line.len() - rest.len();
+        }
+    }
+    words.push(&line[start..]);
+    words
+}
+
+/// Replaces the whitespace between the cells of each line with one tab.
+fn spaces_to_tabs(text: &str) -> String {
+    let data_lines = || text.lines().map(strip_comment).map(trim_blanks);
+    let sample = || data_lines().filter(|line| !line.is_empty()).take(DELIMITER_SAMPLE_LINES);
+    // The longest values of aligned columns may be separated by one space, so every line must have a wider gap.
+    let is_aligned = sample().all(|line| line.contains("  "));
+    data_lines().map(|line| split_words(line, is_aligned).join("\t") + "\n").collect()
 }
 
 fn contains_unquoted(line: &str, delimiter: char) -> bool {
@@ -68,6 +112,9 @@ fn contains_unquoted(line: &str, delimiter: char) -> bool {
 /// The cells are trimmed, and empty cells at the end of a record are dropped. A record spans several lines if a quoted
 /// value contains a line break.
 pub fn for_each_record(text: &str, delimiter: char, mut visit: impl FnMut(u32, &[&str])) -> Result<(), String> {
+    if delimiter == WHITESPACE {
+        return for_each_record(&spaces_to_tabs(text), '\t', visit);
+    }
     let cleaned = CleanedCsv::new(text, delimiter);
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)

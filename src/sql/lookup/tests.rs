@@ -5,23 +5,23 @@ use std::cmp::Reverse;
 use proptest::prelude::*;
 
 use super::index::LookupIndex;
+use super::schema::TableSchema;
 use super::table::LookupTable;
 use crate::types::{ScalarRef, address};
 
 /// Parses a table, and formats it as a line of column names and types followed by a line for each row.
 fn parse_and_format(text: &str) -> Result<String, String> {
-    let table = LookupTable::parse(text, &[])?;
+    let table = LookupTable::parse(text, &TableSchema::default())?;
     let columns = &table.columns;
-    let header: Vec<String> = table
-        .names
-        .iter()
-        .zip(columns)
-        .map(|(name, column)| format!("{} {}", name.to_lowercase(), column.ty))
-        .collect();
+    if let Some(error) = columns.iter().find_map(|column| column.error.clone()) {
+        return Err(error);
+    }
+    let header: Vec<String> =
+        columns.iter().map(|column| format!("{} {}", column.name.to_lowercase(), column.values.ty)).collect();
     let mut lines = vec![header.join("|")];
     for row in 0..table.line_numbers.len() {
         let values: Vec<String> =
-            columns.iter().map(|column| column.scalar(row).display(column.ty).to_string()).collect();
+            columns.iter().map(|column| column.values.scalar(row).display(column.values.ty).to_string()).collect();
         lines.push(values.join("|"));
     }
     Ok(lines.join("\n"))
@@ -30,7 +30,7 @@ fn parse_and_format(text: &str) -> Result<String, String> {
 /// Parses a table, and builds a prefix index on its first column.
 fn prefix_index(text: &str) -> LookupIndex {
     let is_by_prefix = true;
-    LookupIndex::new(&LookupTable::parse(text, &[]).unwrap(), 0, is_by_prefix)
+    LookupIndex::new(&LookupTable::parse(text, &TableSchema::default()).unwrap(), 0, is_by_prefix)
 }
 
 #[test]
@@ -82,8 +82,8 @@ fn an_error_includes_its_line_number() {
         ("10.0.0.300/8\n10.0.0.0/8\n", "line 1: `10.0.0.300/8` is not an address"),
         ("# c\n\nnet,n\n10.0.0.0/8,1\n10.0.0.0/33,2\n", "line 5, column net: `10.0.0.0/33`"),
         ("net,n\nexample.com,1\n10.0.0.0/8,2\n", "line 2, column net: `example.com`"),
-        ("10.0.0.1\n10.0.0.2-10.0.0.9\n", "line 2: `10.0.0.2-10.0.0.9`"),
-        ("net,n\n::1,1\n::2,10k\n::3,3", "line 3, column n: `10k` is not a number"),
+        ("10.0.0.1\n10.0.0.9-10.0.0.2\n", "line 2: `10.0.0.9-10.0.0.2`"),
+        ("net,n\n::1,1\n::2,ten\n::3,3", "line 3, column n: `ten` is not a number"),
         ("net;n\n::1;1.000\n", "line 2, column n: `1.000` could be 1000 or a fraction"),
         ("net,name\n::1,Acme, Inc\n", "line 2 has 3 values"),
         ("net,name\n::1,a\n::2,\"b\n::3,c\n", "line 3 has a quote that is never closed"),
@@ -95,7 +95,7 @@ fn an_error_includes_its_line_number() {
 
 #[test]
 fn rows_with_the_same_key_conflict_only_if_they_differ() {
-    let conflicting_lines = |text| prefix_index(text).conflicting_lines;
+    let conflicting_lines = |text| prefix_index(text).conflicting_lines[1];
     assert_eq!(conflicting_lines("net,n\n10.0.0.0/8,1\n10.0.0.0/9,2\n10.0.0.1/8,1"), None);
     assert_eq!(conflicting_lines("net,n\n10.0.0.0/8,1\n10.0.0.0/9,2\n10.0.0.1/8,3"), Some([2, 4]));
 }

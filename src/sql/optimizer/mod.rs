@@ -22,6 +22,7 @@ pub mod eviction_weight;
 mod inputs;
 pub mod key_lineage;
 pub mod partition;
+pub mod provisional;
 pub mod pushdown;
 pub mod reader_needs;
 pub mod roles;

@@ -17,8 +17,11 @@ const TYPICAL_STRING_BYTES: usize = 64;
 /// The size of a new group's state for an aggregate that allocates, such as a distinct count or a percentile.
 const HEAP_STATE_BYTES: usize = 256;
 
-/// Returns the estimated number of bytes for each row of a batch.
-pub fn estimate_row_bytes(stages: &[Stage], edges: &[Edge]) -> usize {
+/// Returns the estimated number of bytes for each row of a batch, and the value of [`Plan::string_work`].
+///
+/// [`Plan::string_work`]: crate::sql::physical::Plan::string_work
+pub fn estimate_row_bytes(stages: &[Stage], edges: &[Edge]) -> (usize, Vec<usize>) {
+    let mut string_work = vec![0; edges.len()];
     // The length of the longest string that each stage receives is also the bound for the strings that it emits.
     let mut stage_string_bytes = vec![TYPICAL_STRING_BYTES; stages.len()];
     let mut lengths = StringLengths::default();
@@ -27,9 +30,14 @@ pub fn estimate_row_bytes(stages: &[Stage], edges: &[Edge]) -> usize {
     for origin in origins {
         lengths.by_expr.clear();
         lengths.stage_column_bytes = origin.map(|stage| stage_string_bytes[stage]);
-        for edge in edges.iter().filter(|edge| Origin::stage(edge.origin) == origin) {
-            for condition in &edge.filter {
-                lengths.of(condition);
+        let join_condition = origin.and_then(|stage| match &stages[stage].operation {
+            Operation::Join(join) => join.condition.as_ref(),
+            _ => None,
+        });
+        for (edge, work) in edges.iter().zip(&mut string_work).filter(|(edge, _)| Origin::stage(edge.origin) == origin)
+        {
+            for expr in edge.filter.iter().chain(&edge.columns).chain(join_condition) {
+                *work += lengths.read_by_functions(expr);
             }
             for column in &edge.columns {
                 let length = lengths.of(column);
@@ -49,7 +57,7 @@ pub fn estimate_row_bytes(stages: &[Stage], edges: &[Edge]) -> usize {
             total_bytes += grouping.aggregates.iter().map(state_bytes).sum::<usize>();
         }
     }
-    total_bytes
+    (total_bytes, string_work)
 }
 
 /// The estimated lengths of the expressions over one origin. The length of any type other than a string is 0.
@@ -61,6 +69,17 @@ struct StringLengths {
 }
 
 impl StringLengths {
+    /// Returns the total length of the strings, other than constants, that the functions in an expression read.
+    fn read_by_functions(&mut self, expr: &Expr) -> usize {
+        self.of(expr);
+        let ExprNode::Apply(op, operands) = expr.node() else { return 0 };
+        let variables = operands.iter().filter(|operand| operand.as_constant().is_none());
+        variables
+            .map(|operand| {
+                self.read_by_functions(operand) + if matches!(op, Op::Call(_)) { self.of(operand) } else { 0 }
+            })
+            .sum()
+    }
     fn of(&mut self, expr: &Expr) -> usize {
         if let Some(&length) = self.by_expr.get(expr) {
             return length;

@@ -5,6 +5,7 @@
 //! and a ROLLUP is a list of grouping sets.
 
 use super::diagnostic::{Diagnostic, Span};
+use crate::sql::lookup::{ColumnSpec, TableFormat};
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::{Type, Value};
 
@@ -50,7 +51,8 @@ pub enum Statement {
     /// `TABLE name (columns) FROM 'file'`, or `TABLE name (columns) DEFAULT 'line', ...`.
     Table {
         name: Ident,
-        columns: Vec<Ident>,
+        columns: Vec<ColumnSpec>,
+        format: TableFormat,
         file: Option<Ident>,
         /// The lines after DEFAULT, joined into the text of a table file.
         default_rows: Option<String>,

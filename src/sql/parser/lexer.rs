@@ -5,7 +5,7 @@
 
 use super::ast::Ident;
 use super::diagnostic::{Diagnostic, Span};
-use crate::types::{Type, Value, address, time};
+use crate::types::{Type, Value, address, quantity, time};
 
 /// The only literal that includes its minus sign, because its digits alone do not fit in an `i64`.
 const MIN_INTEGER: &str = "-9223372036854775808";
@@ -62,7 +62,7 @@ pub fn tokenize(text: &str, source_index: usize) -> Result<Vec<Token>, Diagnosti
             tokens.push(Token { kind: TokenKind::End, span: after_last_token });
             return Ok(tokens);
         }
-        let token = lexer.scan_token()?;
+        let token = lexer.scan_param_quantity(&tokens).map_or_else(|| lexer.scan_token(), Ok)?;
         lexer.offset = token.span.end;
         tokens.push(token);
     }
@@ -247,6 +247,21 @@ impl Lexer<'_> {
                 .error(length, format!("`{written}` is not a number or duration that fits in 64 bits"))
                 .with_help("write a number as in 42, 0x12, 1.5 or 1e3, and a duration as in 500ms, 10s, 5m or 1h")),
         }
+    }
+
+    /// Reads a number with a suffix, such as `50k`, if `tokens` ends with `PARAM name =`. The name determines its unit.
+    fn scan_param_quantity(&self, tokens: &[Token]) -> Option<Token> {
+        let [TokenKind::Word(keyword), TokenKind::Word(name), TokenKind::Symbol("=")] =
+            tokens.last_chunk()?.each_ref().map(|token: &Token| &token.kind)
+        else {
+            return None;
+        };
+        let length = length_while(self.remaining(), |c| is_word_char(c) || c == '.');
+        // Durations ignore case, so `5M` is a number only where `5m` is.
+        let number = quantity::parse(&self.remaining()[..length].to_ascii_lowercase(), name)?;
+        keyword
+            .eq_ignore_ascii_case("PARAM")
+            .then(|| self.token(TokenKind::Literal(quantity::to_value(number)), length))
     }
 }
 

@@ -61,6 +61,7 @@ mod lexer;
 mod select;
 mod special_forms;
 mod statement;
+mod table;
 
 pub use diagnostic::{Diagnostic, SourceText, Span, did_you_mean};
 pub use expression::{MAX_PARSED_EXPR_DEPTH, parse_expression};

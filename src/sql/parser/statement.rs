@@ -52,21 +52,6 @@ impl Parser<'_> {
         Ok(Statement::Param { name, value: self.parse_expr()? })
     }
 
-    /// Parses `name [(columns)] [FROM 'file' | DEFAULT 'line', ...]` after TABLE.
-    fn parse_table(&mut self) -> ParseResult<Statement> {
-        let name = self.parse_name("a table name")?;
-        let columns = self.parse_optional_column_names()?;
-        let mut file = None;
-        let mut default_rows = None;
-        if self.consume("FROM") {
-            file = Some(self.parse_string("a file name in single quotes")?);
-        } else if self.consume("DEFAULT") {
-            let lines = self.parse_comma_separated(|parser| parser.parse_string("a table row in single quotes"))?;
-            default_rows = Some(lines.into_iter().map(|line| line.text + "\n").collect());
-        }
-        Ok(Statement::Table { name, columns, file, default_rows })
-    }
-
     /// Parses `QUERY name [(options)]: query`, or the same with ALERT.
     fn parse_named_query(&mut self) -> ParseResult<Query> {
         let is_alert = self.peek_is("ALERT");

@@ -166,7 +166,7 @@ fn fold_constants(op: &Op, operands: &[Expr], ty: Type) -> Option<Value> {
             });
             Some(Value::from_word(ty, word))
         }
-        (Op::Call(call), arguments) => Some(evaluate_call(call, arguments, ty)),
+        (Op::Call(call), arguments) if call.error.is_none() => Some(evaluate_call(call, arguments, ty)),
         _ => None,
     }
 }

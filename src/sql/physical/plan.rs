@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::alert::ProtectedAddresses;
 use super::edge::{Edge, Origin, Target};
 use super::expr::Expr;
+use super::operation::Operation;
 use super::output::Output;
 use super::role::Role;
 use super::sharing::SharedAggregationPlan;
@@ -38,6 +39,11 @@ pub struct Plan {
     pub constant_bytes: usize,
     /// The estimated memory that each row of a batch needs in all the expressions and aggregates.
     pub row_bytes: usize,
+    /// For each edge, the estimated number of bytes that string functions read for one row. Of all expressions, only these
+    /// can take milliseconds.
+    pub string_work: Vec<usize>,
+    /// The edges on which a stage that waits for flow records may send its results so far to an alert.
+    pub provisional_edges: Vec<usize>,
     /// The compiler's warnings for the operator.
     pub warnings: Vec<String>,
     /// Whether alerts are delivered to a receiver, in addition to being emitted as rows.
@@ -77,6 +83,11 @@ impl Plan {
         self.edges.iter().any(|edge| edge.origin == Origin::Stream(Source::Flows.stream()))
     }
 
+    /// Whether a query reads the flow records or the interface counters that routers export.
+    pub fn reads_exports(&self) -> bool {
+        self.edges.iter().filter_map(Edge::source).any(Source::is_exported)
+    }
+
     /// Whether a query reads messages that are reassembled from packets, such as DNS messages.
     ///
     /// Reassembly needs untruncated packets, and needs all the packets of a flow to reach the same worker.
@@ -111,6 +122,37 @@ impl Plan {
             sampling.outputs.contains(&output_index)
                 && edge.target.stage().is_some_and(|stage| self.stages[stage].needs_checkpoint())
         })
+    }
+
+    /// Whether an output depends on flow records.
+    pub fn depends_on_flows(&self, output_index: usize) -> bool {
+        let mut edges = self.edges.iter().zip(&self.shedding.edges);
+        edges.any(|(edge, sampling)| edge.source() == Some(Source::Flows) && sampling.outputs.contains(&output_index))
+    }
+
+    /// Returns the names of the outputs that can have no input if only the sources for which `is_available` is true have rows.
+    pub fn outputs_without_input(&self, is_available: impl Fn(Source) -> bool) -> Vec<&str> {
+        let mut stage_has_rows: Vec<bool> = Vec::new();
+        let has_rows = |target: Target, stage_has_rows: &[bool]| {
+            let mut edges = self.edges.iter().filter(|edge| edge.target == target);
+            edges.any(|edge| {
+                edge.origin.stage().map_or(edge.source().is_some_and(&is_available), |stage| stage_has_rows[stage])
+            })
+        };
+        for (stage, definition) in self.stages.iter().enumerate() {
+            let [left, right] = [0, 1].map(|side| has_rows(Target::Stage { stage, side }, &stage_has_rows));
+            stage_has_rows.push(match &definition.operation {
+                Operation::Join(join) => {
+                    (left && (right || join.kind.keeps_unmatched(0))) || (right && join.kind.keeps_unmatched(1))
+                }
+                _ => left,
+            });
+        }
+        let outputs = self.outputs.iter().enumerate().filter(|(_, output)| output.keeps_alert_open.is_none());
+        outputs
+            .filter(|&(index, _)| !has_rows(Target::Output(index), &stage_has_rows))
+            .map(|(_, output)| output.name.as_str())
+            .collect()
     }
 
     /// Returns the name of the query that an edge belongs to, which is the query of the edge's target.

@@ -66,13 +66,14 @@ pub fn plan_table_join(
         );
     };
     conditions.remove(search_index);
-    let mut row_number = table.find_unique_row(search.column - input.first_column, search.key, name.span)?;
+    let (key_column, key_type) = (search.column - input.first_column, search.key.ty());
+    let mut row_number = table.find_row(key_column, search.key)?;
 
     // The input's last column is the hidden ordinal, which the table itself does not have.
     let table_columns = input.first_column..input.column_range().end - 1;
     let joined_column = |row_number: &Expr, index: usize| {
         if table_columns.contains(&index) {
-            table.value_in_row(index - input.first_column, row_number.clone())
+            table.value_in_row(index - input.first_column, row_number.clone(), key_column, key_type)
         } else {
             joined.rows.column(index)
         }

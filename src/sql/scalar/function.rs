@@ -59,15 +59,21 @@ pub struct ScalarCall {
     kernel: Arc<DynKernel>,
     /// For a search of a small table, the sorted ranges of the keys for which the result is not NULL.
     pub matching_keys: Option<Arc<[(Value, Value)]>>,
+    /// For a table's column that could not be read, the message with which a plan that needs the column is refused.
+    pub error: Option<Arc<str>>,
 }
 
 impl ScalarCall {
     pub fn new(name: &str, kernel: impl Fn(&[&Column], &mut Column) + Send + Sync + 'static) -> ScalarCall {
-        ScalarCall { name: name.into(), kernel: Arc::new(kernel), matching_keys: None }
+        ScalarCall { name: name.into(), kernel: Arc::new(kernel), matching_keys: None, error: None }
     }
 
     pub fn with_matching_keys(self, matching_keys: Option<Arc<[(Value, Value)]>>) -> ScalarCall {
         ScalarCall { matching_keys, ..self }
+    }
+
+    pub fn with_error(self, error: Option<String>) -> ScalarCall {
+        ScalarCall { error: error.map(Arc::from), ..self }
     }
 
     /// Replaces the contents of `out` with the result for each row. There must be at least one argument, because the

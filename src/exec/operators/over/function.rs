@@ -33,7 +33,7 @@ pub struct FunctionEvaluator {
     /// The indexes of the input columns that hold the function's arguments.
     argument_columns: Vec<usize>,
     /// Present if the function is an aggregate.
-    frame_aggregate: Option<FrameAggregate>,
+    pub frame_aggregate: Option<FrameAggregate>,
 }
 
 impl FunctionEvaluator {

@@ -21,6 +21,9 @@ const BYTES_PER_BUFFERED_BYTE_WITH_STATE: usize = 6;
 /// Expired partitions are looked for this many times in each expiry period.
 const SWEEPS_PER_EXPIRY: u64 = 4;
 
+/// One step computes deferred results for about this many values of frames and states.
+const MAX_DEFERRED_WORK_PER_STEP: usize = 100_000;
+
 /// The input, the results and the scratch space of the evaluation of one pane.
 struct PaneEvaluation<'a> {
     columns: Vec<&'a Column>,
@@ -101,6 +104,38 @@ impl Over {
 
     fn bytes_per_buffered_byte(&self) -> usize {
         if self.expire_ns.is_some() { BYTES_PER_BUFFERED_BYTE_WITH_STATE } else { BYTES_PER_BUFFERED_BYTE }
+    }
+
+    /// Returns the size of the results that have not been emitted.
+    fn result_bytes(&self) -> usize {
+        let aggregates = self.functions.iter().filter_map(|function| function.frame_aggregate.as_ref());
+        self.results.allocated_bytes() + aggregates.map(|aggregate| aggregate.deferred_bytes).sum::<usize>()
+    }
+
+    /// Computes the deferred results of some of the next `max_rows` rows. Returns the number of rows that are then complete,
+    /// and the columns of those rows that replace columns of `results`.
+    fn compute_deferred_results(&mut self, max_rows: usize) -> (usize, Vec<(usize, Column)>) {
+        let mut deferring = Vec::new();
+        for (index, function) in (self.input_types.len()..).zip(&mut self.functions) {
+            if let Some(aggregate) = function.frame_aggregate.as_mut().filter(|aggregate| aggregate.deferred_bytes > 0)
+            {
+                deferring.push((index, aggregate, Column::new(self.results.columns[index].ty)));
+            }
+        }
+        let mut rows = if deferring.is_empty() { max_rows } else { 0 };
+        let mut work = 0;
+        while rows < max_rows && work < MAX_DEFERRED_WORK_PER_STEP {
+            let position = self.emitted_rows + rows;
+            for (index, aggregate, column) in &mut deferring {
+                column.push(
+                    aggregate
+                        .deferred_result(position, &mut work)
+                        .unwrap_or(self.results.columns[*index].scalar(position)),
+                );
+            }
+            rows += 1;
+        }
+        (rows, deferring.into_iter().map(|(index, _, column)| (index, column)).collect())
     }
 
     /// Evaluates all functions over a sorted pane. Appends a column for each function, and one for the history start.
@@ -346,10 +381,14 @@ impl Operator for Over {
             self.results = pane;
             self.emitted_rows = 0;
         }
-        let rows: Vec<u32> =
-            (self.emitted_rows..self.results.len).take(self.batch_rows).map(|row| row as u32).collect();
-        self.emitted_rows += rows.len();
+        let (count, computed) =
+            self.compute_deferred_results(self.batch_rows.min(self.results.len - self.emitted_rows));
+        let rows: Vec<u32> = (self.emitted_rows..self.emitted_rows + count).map(|row| row as u32).collect();
+        self.emitted_rows += count;
         out.gather(&self.results.column_refs(), &rows);
+        for (index, column) in computed {
+            out.columns[index] = column;
+        }
         out.times = self.results.times;
         !rows.is_empty()
     }
@@ -365,11 +404,11 @@ impl Operator for Over {
     }
 
     fn bytes(&self) -> usize {
-        self.buffer.bytes() + self.partitions.bytes() + self.results.allocated_bytes()
+        self.buffer.bytes() + self.partitions.bytes() + self.result_bytes()
     }
 
     fn peak_bytes(&self, _incoming_rows: usize) -> usize {
-        self.bytes_per_buffered_byte() * self.buffer.bytes() + self.partitions.bytes() + self.results.allocated_bytes()
+        self.bytes_per_buffered_byte() * self.buffer.bytes() + self.partitions.bytes() + self.result_bytes()
     }
 
     /// The partitions may keep half of `max_bytes`. The buffered rows get the rest, and at least a quarter.
@@ -379,7 +418,7 @@ impl Operator for Over {
             evictions.push(Eviction::dropped(EvictionScope::History, dropped));
         }
 
-        let used_bytes = self.partitions.bytes() + self.results.allocated_bytes();
+        let used_bytes = self.partitions.bytes() + self.result_bytes();
         let buffer_budget = max_bytes.saturating_sub(used_bytes).max(max_bytes / 4);
         self.buffer.evict(buffer_budget / self.bytes_per_buffered_byte(), incoming_rows, evictions);
     }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::Path;
 
-use crate::sql::lookup::LookupTable;
+use crate::sql::lookup::{LookupTable, TableSchema};
 use crate::types::address;
 
 /// A set of IPv4 and IPv6 addresses that actions must never target. The default set is empty.
@@ -21,15 +21,19 @@ struct ProtectedRange {
 }
 
 impl ProtectedAddresses {
-    /// Reads a file in the format of a lookup table, whose first column holds addresses and prefixes.
+    /// Reads a file in the format of a lookup table, whose first column of addresses is the list.
     pub fn from_file(path: &Path) -> Result<ProtectedAddresses, String> {
         let error = |reason: &str| format!("cannot use --never-act-on {}: {reason}", path.display());
-        let table = LookupTable::read(path, &[]).map_err(|reason| error(&reason))?;
-        let column = &table.columns[0];
+        let table = LookupTable::read(path, &TableSchema::default()).map_err(|reason| error(&reason))?;
+        let column = &table.columns[table.address_column().map_err(|reason| error(&reason))?];
+        if !column.excluded_rows.is_empty() {
+            return Err(error("a row starts with `!`, but this list cannot exclude addresses"));
+        }
+        let column = &column.values;
         let mut ranges = Vec::new();
         for row in 0..column.len() {
             let (first, last) = address::covered_range(column.ty, column.scalar(row))
-                .ok_or_else(|| error("each row must begin with an address or a prefix"))?;
+                .ok_or_else(|| error("each row must have an address or a prefix"))?;
             ranges.push(ProtectedRange { first, last });
         }
         // An empty file may be the result of a failed export, which must not silently remove the protection.
