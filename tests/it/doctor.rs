@@ -76,7 +76,7 @@ fn traffic_outside_the_home_table_is_reported() {
         assert_findings(&run_doctor(link_scoped, ipv4_home).stdout, &[]);
     }
     let output = run_doctor(ipv6_hosts, "name\noffice\n");
-    assert!(output.code == Some(2) && output.stderr.contains("no column of prefixes"), "{}", output.stderr);
+    assert!(output.code == Some(2) && output.stderr.contains("no column of addresses"), "{}", output.stderr);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod config;
 mod console;
 mod doctor;
 mod engine;
+mod flows;
 mod input;
 mod live;
 mod oracle;

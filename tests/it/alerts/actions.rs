@@ -253,7 +253,10 @@ fn webhook_verifies_the_certificate_retries_and_follows_no_redirect() {
     let flags = format!("{FLAGS} --webhook chat=https://127.0.0.1:8443/secret --action-retries 1 --webhook-ca");
     let mut wireql = net.listen(&dir, &flags, &["other.pem"]);
     net.send(packets_to([6]));
-    wireql.stderr.wait_for("invalid peer certificate");
+    // The raise must have been given up, or else the next run would deliver it.
+    for _ in 0..2 {
+        wireql.stderr.wait_for("invalid peer certificate");
+    }
     assert!(!wireql.stop("TERM").stderr.contains("secret"), "the log contains the path of the URL");
     assert!(requests.try_recv().is_err());
 

@@ -142,7 +142,7 @@ fn shipped_sets_keep_their_parameters_tables_and_columns() {
                 "PARAM" => {}
                 "TABLE" => {
                     for column in rest.split(['(', ')']).nth(1).unwrap_or_default().split(',') {
-                        names.add(format!("{prefix} {}", column.trim()));
+                        names.add(format!("{prefix} {}", column.split_whitespace().next().unwrap_or_default()));
                     }
                 }
                 _ => add_columns(&mut names, &directory, &prefix, &["run", set, "--select", name]),

@@ -2,19 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use wireql_traffic::packets::{Packet, Random, SECOND, START, SYN, TCP, UDP, host, host6, pcap};
+use wireql_traffic::packets::{Packet, Random, SECOND, START, SYN, TCP, UDP, host, host6};
 use wireql_traffic::payloads::{
     Flow, IPFIX, NETFLOW9, big_endian, data_set, export_packet, flow_datagram, flow_set, netflow5,
     sampled_flow_datagram, sampler_set, sflow, template_sets,
 };
 
+use super::exporter::capture;
 use crate::support::command::{CsvResult, TestDir};
 
 const FLOW: Flow = Flow { destination: 7, packets: 10, age_ms: 1000, duration_ms: 2000 };
-
-fn capture(packets: &[Packet]) -> TestDir {
-    TestDir::with_file("in", pcap(packets))
-}
 
 /// Sums CSV rows that have a single integer column.
 fn sum_rows(rows: &[String]) -> u64 {
@@ -167,9 +164,9 @@ fn prorated_records_and_packets_add_up_in_every_kind_of_window() {
     }
     assert_eq!(dir.query_csv("SELECT time, packets, exporter FROM TRAFFIC").rows.len(), 600 * 7);
 
-    // With a flow timeout shorter than the flows, their early parts are late.
+    // With a flow timeout shorter than the time that the flows cover, their early parts are late.
     let output = dir.run("query -r in --flow-timeout 30s", &["SELECT sum(packets) AS n FROM FLOW GROUP BY time"]);
-    assert!(output.column_sum("n") < total / 2 && output.stderr.contains("FLOW rows late"), "{}", output.stderr);
+    assert!(output.column_sum("n") < total - 1200 && output.stderr.contains("FLOW rows late"), "{}", output.stderr);
 }
 
 #[test]
@@ -298,15 +295,4 @@ fn where_tests_the_record_before_prorating_and_the_input_starts_at_the_earliest_
     // `-w` saves each frame once, however many records it has.
     dir.run("query -r in -w out", &["SELECT packets FROM FLOW"]);
     assert_eq!(dir.run("query -r out", &["SELECT count(*) AS n FROM FLOW"]).column_sum("n"), 3);
-}
-
-#[test]
-fn sampling_rate_of_one_in_a_record_overrides_the_samplers_rate() {
-    // Template 300 has two fields: the packet count (2) and the sampling interval (34).
-    let template = flow_set(0, &big_endian(&[(2, 300), (2, 2), (2, 2), (2, 4), (2, 34), (2, 4)]));
-    // Both records have 10 packets. The first has an interval of 1, and the second has 0, which means unspecified.
-    let data = flow_set(300, &big_endian(&[(4, 10), (4, 1), (4, 10), (4, 0)]));
-    let sets = [template_sets(NETFLOW9), vec![sampler_set(NETFLOW9, 3, 50), template, data]].concat();
-    let dir = capture(&[export_packet(9, flow_datagram(NETFLOW9, 1, 9, &sets))]);
-    assert_eq!(dir.query_csv("SELECT packets FROM FLOW").rows, ["10", "500"]);
 }

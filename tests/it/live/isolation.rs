@@ -36,6 +36,31 @@ fn an_endless_join_delays_neither_a_critical_alert_nor_a_stop() {
 }
 
 #[test]
+fn a_query_with_endless_output_neither_delays_nor_marks_a_critical_alert() {
+    let Some(net) = Namespace::enter() else { return };
+    let join = "QUERY pairs (priority = low): SELECT a.srcIP, b.srcIP FROM TCP a JOIN TCP b ON a.time = b.time";
+    let dir = TestDir::with_file("q.gsql", format!("{CRITICAL_ALERT}{join}"));
+    let mut wireql = net.listen(&dir, FLAGS, &["--memory", "64MiB", "--output", "/dev/null"]);
+    net.send(packets_from_sources(1000, 10));
+    wireql.stderr.wait_for("pairs");
+    assert_raises_exactly(&net, &dir);
+    wireql.stop("TERM");
+}
+
+#[test]
+fn a_very_slow_expression_loses_only_its_own_rows() {
+    let Some(net) = Namespace::enter() else { return };
+    let slow = "QUERY slow: SELECT count(*) FROM TCP
+        WHERE regexp_like(upper(lpad(CAST(time_ns AS string), 1000000, 'x')), 'Y') GROUP BY time";
+    let dir = TestDir::with_file("q.gsql", format!("{CRITICAL_ALERT}{slow}"));
+    let mut wireql = net.listen(&dir, &format!("{FLAGS} --shed true"), &[]);
+    net.send(packets_from_sources(1000, 2));
+    assert_raises_exactly(&net, &dir);
+    wireql.stderr.wait_for("the query slow");
+    wireql.stop("TERM");
+}
+
+#[test]
 fn a_console_query_keeps_to_its_memory_or_is_refused() {
     let Some(net) = Namespace::enter() else { return };
     let dir = TestDir::with_file("q.gsql", CRITICAL_ALERT);

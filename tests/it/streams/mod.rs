@@ -1,5 +1,4 @@
-//! The streams above the packet: connections, application messages and flow exports.
+//! The streams above the packet: connections and application messages.
 
 mod connections;
 mod dns_tls_http;
-mod flow_exports;
