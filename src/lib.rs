@@ -32,8 +32,10 @@ mod alert;
 
 mod sink;
 
+mod bgp;
 mod capture;
 mod exec;
+mod incident;
 
 mod sql;
 

@@ -29,6 +29,8 @@ pub struct AlertEvent {
     /// The name of the alert or of the system event.
     pub name: String,
     pub severity: usize,
+    /// For a clear, the severity of the raise.
+    pub raised_severity: Option<usize>,
     pub time: i64,
     /// The fields that wireql adds to the row's columns, such as `state`, `id` and `raised_at`.
     pub attributes: Vec<(&'static str, FieldValue)>,
@@ -79,11 +81,13 @@ impl AlertEvent {
         self.state() == Some(CLEARED)
     }
 
-    /// Redirects the event from its actions to syslog, and lists the skipped actions in the attribute `withheld`.
+    /// Redirects the event to syslog from those of its actions that do more than notify, and lists those actions in the
+    /// attribute `withheld`.
     pub fn withhold_actions(&mut self) {
-        // The default receivers are syslog alone.
-        let receivers = std::mem::take(&mut self.receivers);
-        self.attributes.push(("withheld", FieldValue::Token(receivers.actions.join(","))));
+        let Receivers { skips_syslog, actions, notify_only } = &mut self.receivers;
+        let withheld: Vec<String> = actions.extract_if(.., |action| !notify_only.contains(action)).collect();
+        *skips_syslog = false;
+        self.attributes.push(("withheld", FieldValue::Token(withheld.join(","))));
     }
 
     /// Returns the fields in the order in which messages have them: the attributes, `quality` if the row is not exact,

@@ -72,9 +72,17 @@ pub struct AlertInstance {
     /// Whether the rule had the `capture` option at the time of the raise.
     #[serde(rename = "is_captured", default)]
     pub(super) has_pcap: bool,
+    /// The `hold` and the `clear` that a route has set in place of the rule's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) hold_ns: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) clear_ns: Option<i64>,
     /// How bad the latest row is. See [`ranking`](super::ranking).
     #[serde(default, skip_serializing_if = "num_traits::Zero::is_zero")]
     pub(super) rank: f64,
+    /// When provisional rows last satisfied the alert. An early raise has this time, and not that of its window.
+    #[serde(skip)]
+    pub(super) proven_at: Option<i64>,
     /// The hash of each part of the key. Only the raise needs the hashes, so they are not stored.
     #[serde(skip)]
     pub(super) key_part_hashes: Vec<u64>,
@@ -92,7 +100,7 @@ impl AlertInstance {
 
     /// Returns whether the instance's raise was sent to any action.
     pub(super) fn has_reached_actions(&self) -> bool {
-        self.is_raised() && !self.is_protected && !self.receivers.actions.is_empty()
+        self.is_raised() && !self.is_protected && self.receivers.can_act()
     }
 
     /// Returns whether the instance is raised and has not reached [`MAX_REMINDERS`] since its latest row.
@@ -147,6 +155,7 @@ impl AlertInstance {
             name: rule_name.into(),
             // A clear is never more severe than a notice.
             severity: if clear_reason.is_some() { severity.max(SEVERITY_NOTICE) } else { severity },
+            raised_severity: clear_reason.map(|_| severity),
             time,
             attributes,
             row: self.row.clone(),

@@ -43,14 +43,14 @@ mod store;
 mod syslog;
 mod tracker;
 
-pub use action::{ActionQueue, Notifier, PendingClear, RetryPolicy, http_client};
+pub use action::{ActionQueue, Notifier, PendingClear, RetryPolicy, WebhookFormat, http_client};
 pub use delivery_stats::DeliveryStats;
-pub use event::AlertEvent;
+pub use event::{AlertEvent, CLEARED, ONGOING, RAISED};
 pub use field_value::FieldValue;
 pub use pcap::{FrameBlock, KeyMatcher, PcapDirectory, RecorderFeed, RecorderHandle, is_alert_pcap_name};
 #[cfg(feature = "cluster")]
 pub use rule::RuleSnapshot;
 pub use silence::Silence;
-pub use store::{AlertStore, OperatorRequest};
+pub use store::{AlertStore, MitigationCommand, MitigationRequest, OperatorRequest};
 pub use syslog::{FACILITIES, SyslogClient, SyslogFormatter, SyslogReceiver};
 pub use tracker::AlertTracker;

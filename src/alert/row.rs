@@ -1,11 +1,12 @@
 //! A copy of one result row of an alert query, which outlives the row's batch.
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::field_value::{FieldValue, NamedValue};
 use crate::sink::OutputRow;
-use crate::sql::physical::{MessagePart, ProtectedAddresses};
-use crate::types::Quality;
+use crate::sql::physical::{AlertSubject, MessagePart, ProtectedAddresses};
+use crate::types::{Quality, address};
 
 /// The formatted values of one result row.
 ///
@@ -36,6 +37,12 @@ impl AlertRow {
             custom_message,
             missing_sensors: row.provenance.map(|provenance| provenance.missing_sensors.clone()).unwrap_or_default(),
         }
+    }
+
+    /// Returns the address or the prefix that the row is about.
+    pub fn target(&self, subject: &AlertSubject) -> Option<IpNet> {
+        let (_, value) = self.columns.iter().find(|(name, _)| *name == subject.column)?;
+        address::parse_network(value.as_str())
     }
 
     /// Returns whether `--never-act-on` forbids actions for this row.

@@ -37,7 +37,9 @@ use super::silence::{Silence, is_silenced};
 use crate::sink::OutputRow;
 #[cfg(feature = "cluster")]
 use crate::sql::physical::SEVERITY_NOTICE;
-use crate::sql::physical::{Cadence, LifeCycle, Output, ProtectedAddresses, Receivers};
+use crate::sql::physical::{
+    AlertSubject, Cadence, LifeCycle, Output, Plan, ProtectedAddresses, Receivers, RouteQuery, Routing,
+};
 use crate::types::hash::hash_key_part;
 use crate::types::time::{END, Interval, SECOND, START};
 use crate::types::{Type, word_to_float};
@@ -71,6 +73,8 @@ pub struct AlertRule {
     /// The rule's options, such as `key`, `after` and `clear`.
     life_cycle: LifeCycle,
     receivers: Receivers,
+    subject: Option<AlertSubject>,
+    routing: Arc<Routing>,
     /// The addresses of `--never-act-on`.
     protected: Arc<ProtectedAddresses>,
     /// The positions in the key of the columns whose type is an address or a prefix.
@@ -140,14 +144,16 @@ impl AlertRule {
         severity: usize,
         life_cycle: LifeCycle,
         cadence: Cadence,
-        protected: Arc<ProtectedAddresses>,
+        plan: &Plan,
         instances: BTreeMap<AlertKey, AlertInstance>,
     ) -> AlertRule {
         let key_types = life_cycle.key_columns.iter().map(|&column| output.columns[column].1);
         let address_keys = key_types.enumerate().filter(|(_, ty)| matches!(ty, Type::Address | Type::Prefix));
         AlertRule {
             address_key_positions: address_keys.map(|(position, _)| position).collect(),
-            protected,
+            protected: plan.protected_addresses.clone(),
+            routing: plan.routing.clone(),
+            subject: output.subject.clone(),
             name: output.name.clone(),
             severity,
             life_cycle,
@@ -346,6 +352,9 @@ impl AlertRule {
         let required = self.life_cycle.timing.raise_after_windows;
         if self.proven_windows.add(self.row_key(row), window_end, &self.cadence.windows, required) {
             self.observe(row, window_end.min(now), RowEffect::RaiseEarly, events);
+            if let Some(instance) = self.instances.get_mut(&self.row_key(row)) {
+                instance.proven_at = Some(now);
+            }
         }
     }
 
@@ -426,7 +435,12 @@ impl AlertRule {
             return;
         };
         self.advance_rate_limit(time, events);
-        let is_protected = !self.receivers.actions.is_empty() && self.is_protected(key, &self.instances[key].row);
+        let row = &self.instances[key].row;
+        let target = self.subject.as_ref().and_then(|subject| row.target(subject));
+        let query = RouteQuery { name: &self.name, severity: self.severity, target };
+        let routes = self.routing.matching(&self.routing.alert_routes, query);
+        let receivers = self.routing.receivers(&routes, &self.receivers);
+        let is_protected = receivers.can_act() && self.is_protected(key, row);
         let Some(instance) = self.instances.get_mut(key) else { return };
         let (raised, cap) = (self.rate_limit.raised, self.life_cycle.timing.max_raises_per_minute);
         if raised >= cap && !self.raised_ranks.is_some_and(|ranks| ranks.allows_beyond_cap(instance.rank, raised, cap))
@@ -439,13 +453,20 @@ impl AlertRule {
         }
         self.rate_limit.raised += 1;
         self.raised_ranks = Some(RaisedRanks::including(self.raised_ranks, instance.rank));
+        let time = instance.proven_at.map_or(time, |proven_at| proven_at.max(time));
         instance.raised_at = Some(time);
         instance.notified_at = time;
-        instance.receivers = self.receivers.clone();
-        instance.has_pcap = self.life_cycle.max_pcap_packets.is_some();
+        instance.receivers = receivers;
+        instance.hold_ns = routes.iter().find_map(|route| route.hold_ns);
+        instance.clear_ns = routes.iter().find_map(|route| route.clear_ns);
+        let is_captured = routes
+            .iter()
+            .find_map(|route| route.capture)
+            .map_or(self.life_cycle.captures_by_default, |packets| packets > 0);
+        instance.has_pcap = is_captured && self.life_cycle.max_pcap_packets.is_some();
         instance.is_protected = is_protected;
         events.push(instance.event(&self.name, self.severity, key, time, None));
-        self.schedule_timer(time);
+        self.schedule_timer(START);
     }
 
     /// Starts a new rate limit window if `time` is beyond the current window.
@@ -572,12 +593,14 @@ impl AlertRule {
         let timing = &self.life_cycle.timing;
         let hold_until = match instance.raised_at {
             // The raise is later than the latest row only if the clock has been set back.
-            Some(raised_at) => raised_at.min(instance.last_seen_at).saturating_add(timing.hold_ns),
+            Some(raised_at) => {
+                raised_at.min(instance.last_seen_at).saturating_add(instance.hold_ns.unwrap_or(timing.hold_ns))
+            }
             None => START,
         };
         let mut quiet_since = self.present_until(instance).max(self.past_gaps_end);
         loop {
-            let earliest = quiet_since.saturating_add(timing.clear_ns).max(hold_until);
+            let earliest = quiet_since.saturating_add(instance.clear_ns.unwrap_or(timing.clear_ns)).max(hold_until);
             let clear_at = self.round_up_to_window_end(earliest);
             match self.data_gaps.iter().find(|gap| gap.from < clear_at && quiet_since < gap.to) {
                 Some(gap) => quiet_since = gap.to,

@@ -3,7 +3,7 @@
 //! | Path | Content | Written by |
 //! |---|---|---|
 //! | `alerts.json` | The raised instances, the silences and the pending clears | The service |
-//! | `requests/*.json` | One [`OperatorRequest`] each | `wireql alerts` |
+//! | `requests/*.json` | One [`OperatorRequest`] each | `wireql alerts` and `wireql mitigate` |
 //! | `lock` | Nothing. The service holds a lock on this file | The service |
 //! | `program-*.lock` | Nothing. An action's running programs hold a lock on this file | The service |
 //!
@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use super::action::PendingClear;
 use super::instance::{AlertInstance, AlertKey};
 use super::silence::Silence;
+use crate::bgp::Route;
 use crate::sql::physical::SEVERITIES;
 use crate::storage::{read_versioned_json, replace_file, retry_while_in_use};
 use crate::types::hash;
@@ -59,11 +60,34 @@ pub struct StoredAlert {
 #[serde(rename_all = "snake_case")]
 pub enum OperatorRequest {
     /// Clears the raised instance with this id.
-    Clear { id: String },
+    Clear {
+        id: String,
+    },
     /// Stops the retries of the pending clears with this id.
-    Discard { id: String },
+    Discard {
+        id: String,
+    },
     /// Adds a silence, or replaces the silence for the same rule and values. `unsilence` sends an expired silence.
     Silence(Silence),
+    Mitigate(MitigationRequest),
+}
+
+/// A request from `wireql mitigate`.
+#[derive(Serialize, Deserialize)]
+pub struct MitigationRequest {
+    /// The id of the mitigation.
+    pub id: String,
+    /// The name of the operator, for the audit log.
+    pub user: String,
+    pub command: MitigationCommand,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MitigationCommand {
+    Add { route: Route, hold_ns: i64 },
+    Approve,
+    Withdraw,
 }
 
 /// A JSON object with a `version` member beside the members of `T`.
@@ -100,6 +124,12 @@ impl AlertStore {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Returns whether a service is using the directory.
+    pub fn is_in_use(&self) -> bool {
+        let lock = File::open(self.directory.join(LOCK_FILE));
+        lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
     }
 
     /// Reads `alerts.json`. A missing file is the same as a file with no alerts.

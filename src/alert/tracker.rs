@@ -16,11 +16,11 @@ use super::row::AlertRow;
 use super::rule::RuleSnapshot;
 use super::rule::{AlertRule, RowEffect};
 use super::silence::{Silence, is_silenced};
-use super::store::{AlertStore, OperatorRequest, StoredAlert, StoredAlerts};
+use super::store::{AlertStore, MitigationRequest, OperatorRequest, StoredAlert, StoredAlerts};
 use crate::sink::OutputRow;
-use crate::sql::physical::{Plan, ProtectedAddresses, Target};
+use crate::sql::physical::{Plan, ProtectedAddresses, RouteQuery, Routing, Target};
 use crate::types::hash;
-use crate::types::time::Interval;
+use crate::types::time::{Interval, START};
 
 /// Owns the state of every alert rule. One tracker lasts for the whole run, across reloads.
 ///
@@ -38,6 +38,7 @@ pub struct AlertTracker {
     silences: Vec<Silence>,
     /// The addresses of `--never-act-on`.
     protected: Arc<ProtectedAddresses>,
+    routing: Arc<Routing>,
     /// The events that the next call of `take_events` will return.
     pending_events: Vec<AlertEvent>,
     /// The clears that actions have not accepted yet.
@@ -96,6 +97,7 @@ impl AlertTracker {
     /// instance for which there is no such rule is cleared.
     pub fn begin_plan(&mut self, plan: &Plan, now: i64) {
         self.protected = plan.protected_addresses.clone();
+        self.routing = plan.routing.clone();
         self.is_enabled = plan.sends_alerts;
         // These times are in the future if the clock has been set back.
         self.notified_until = self.notified_until.min(now);
@@ -115,8 +117,7 @@ impl AlertTracker {
                 instances.extend(previous.take_instances(key_len));
             }
             let cadence = plan.cadence(Target::Output(output_index));
-            let mut rule =
-                AlertRule::new(output, severity, life_cycle.clone(), cadence, self.protected.clone(), instances);
+            let mut rule = AlertRule::new(output, severity, life_cycle.clone(), cadence, plan, instances);
             rule.clamp_instance_times(now);
             rule.inherit_data_gaps(previous_rules.get(&output.name), now);
             self.rules.insert(output_index, rule);
@@ -143,7 +144,7 @@ impl AlertTracker {
             let effect = if is_alert_row && is_new { RowEffect::Raise } else { RowEffect::KeepOpen };
             rule.observe(row, time, effect, &mut self.pending_events);
         } else if let Some(severity) = row.output.severity {
-            self.pending_events.push(keyless_event(row, severity, time, &self.protected));
+            self.pending_events.push(keyless_event(row, severity, time, &self.routing, &self.protected));
         }
     }
 
@@ -210,20 +211,22 @@ impl AlertTracker {
     /// Produces the reminders and clears that are due, in order of time.
     ///
     /// `now_of` returns the time for the rule with a given output index. Every window of that rule that ends by then must
-    /// be complete, and its rows must have been observed.
-    pub fn run_timers(&mut self, now_of: impl Fn(usize) -> i64) {
+    /// be complete, and its rows must have been observed. The result is the earliest of these times.
+    pub fn run_timers(&mut self, now_of: impl Fn(usize) -> i64) -> i64 {
         let first_new_event = self.pending_events.len();
         for (&output_index, rule) in &mut self.rules {
             rule.run_timers(now_of(output_index), &self.silences, &mut self.pending_events);
         }
         self.pending_events[first_new_event..].sort_by_key(|event| event.time);
+        self.rules.keys().map(|&output_index| now_of(output_index)).min().unwrap_or(START)
     }
 
     /// Applies the requests that `wireql alerts` has left in the state directory since the last call.
-    /// `discard_clear` receives the id of each pending clear that is to be discarded.
-    pub fn apply_operator_requests(&mut self, now: i64, mut discard_clear: impl FnMut(&str)) {
-        let Some(store) = &self.store else { return };
-        for request in store.take_requests() {
+    /// `discard_clear` receives the id of each pending clear that is to be discarded. The requests of `wireql mitigate`
+    /// are returned.
+    pub fn apply_operator_requests(&mut self, now: i64, mut discard_clear: impl FnMut(&str)) -> Vec<MitigationRequest> {
+        let mut mitigation_requests = Vec::new();
+        for request in self.store.as_ref().map(AlertStore::take_requests).unwrap_or_default() {
             self.needs_save = true;
             match request {
                 Ok(OperatorRequest::Silence(new)) => {
@@ -239,9 +242,11 @@ impl AlertTracker {
                     self.pending_clears.retain(|clear| clear.id != id);
                     discard_clear(&id);
                 }
+                Ok(OperatorRequest::Mitigate(request)) => mitigation_requests.push(request),
                 Err(error) => warn!("ignoring a request from `wireql alerts`: {error}"),
             }
         }
+        mitigation_requests
     }
 
     /// Returns the events to send. The caller must send them, and then call [`Self::save_if_changed`].
@@ -318,6 +323,10 @@ impl AlertTracker {
         self.needs_save = true;
     }
 
+    pub fn pending_clears(&self) -> &[PendingClear] {
+        &self.pending_clears
+    }
+
     /// Returns the number of instances that have been rate-limited in this run.
     pub fn rate_limited_total(&self) -> u64 {
         self.rate_limited_by_earlier_plans + self.rules.values().map(|rule| rule.rate_limited_total).sum::<u64>()
@@ -355,13 +364,22 @@ fn rule_index(output_index: usize, row: OutputRow) -> usize {
 }
 
 /// Creates the event for a row of an alert that has no `key`.
-fn keyless_event(row: OutputRow, severity: usize, time: i64, protected: &ProtectedAddresses) -> AlertEvent {
+fn keyless_event(
+    row: OutputRow,
+    severity: usize,
+    time: i64,
+    routing: &Routing,
+    protected: &ProtectedAddresses,
+) -> AlertEvent {
+    let alert_row = AlertRow::from_output(row);
+    let target = row.output.subject.as_ref().and_then(|subject| alert_row.target(subject));
+    let routes = routing.matching(&routing.alert_routes, RouteQuery { name: &row.output.name, severity, target });
     let mut event = AlertEvent {
         name: row.output.name.clone(),
         severity,
         time,
-        row: AlertRow::from_output(row),
-        receivers: row.output.receivers.clone(),
+        row: alert_row,
+        receivers: routing.receivers(&routes, &row.output.receivers),
         // These events are independent of each other, so an action may handle them in any order.
         ordering_key: hash::random_seed(),
         ..AlertEvent::default()
@@ -369,7 +387,7 @@ fn keyless_event(row: OutputRow, severity: usize, time: i64, protected: &Protect
     if let Some(provenance) = row.provenance {
         event.attributes.push(("row_id", FieldValue::Token(format!("{:016x}", provenance.id))));
     }
-    if !event.receivers.actions.is_empty() && event.row.is_protected(std::iter::empty(), protected) {
+    if event.receivers.can_act() && event.row.is_protected(std::iter::empty(), protected) {
         event.withhold_actions();
     }
     event

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 
 use clap::{Arg, Args, Parser, Subcommand};
 
-use super::config::{Options, Period};
+use super::config::{Network, Options, Period};
+use crate::bgp::Method;
 
 const EXAMPLES: &str = "\
 Examples:
   wireql run heavy_flows -r trace.pcap
-  wireql run detectors -i eth0 --listen 9477 --syslog udp://127.0.0.1:514
+  wireql run ddos scans dns reports -i eth0 --listen 9477 --syslog udp://127.0.0.1:514
   wireql query -r trace.pcap 'SELECT srcIP, sum(len) AS bytes FROM IP GROUP BY srcIP ORDER BY bytes DESC LIMIT 10'";
 
 const TEST_CASE_EXAMPLE: &str = "\
@@ -104,6 +105,19 @@ pub enum CliCommand {
     /// List, clear and silence the alerts of a service
     Alerts(AlertsArguments),
 
+    /// List, add, approve and withdraw the BGP mitigations of a service
+    Mitigate(MitigateArguments),
+
+    /// Measure calm traffic, and write suggested limits as a `customers` table
+    #[command(mut_args = hide_unless_for_tune)]
+    Tune {
+        /// Set each limit to this many times the highest rate seen
+        #[arg(long, value_name = "FACTOR", default_value_t = 3.0)]
+        margin: f64,
+        #[command(flatten)]
+        options: Options,
+    },
+
     /// List the streams, fields and functions that queries can use
     Fields,
 
@@ -124,6 +138,12 @@ pub enum CliCommand {
 /// `run` with `doctor` in a command line without removing any flag.
 fn hide_unless_for_doctor(option: Arg) -> Arg {
     let is_shown = DOCTOR_OPTIONS.contains(&option.get_id().as_str());
+    option.hide(!is_shown)
+}
+
+fn hide_unless_for_tune(option: Arg) -> Arg {
+    let id = option.get_id().as_str();
+    let is_shown = DOCTOR_OPTIONS.contains(&id) || ["margin", "output", "param"].contains(&id);
     option.hide(!is_shown)
 }
 
@@ -186,7 +206,7 @@ pub struct AlertsArguments {
 
 #[derive(Subcommand)]
 pub enum AlertsCommand {
-    /// List the open alerts, the clears that actions have not accepted, and the silences (the default)
+    /// List the open incidents and alerts, the clears that actions have not accepted, and the silences (the default)
     List,
 
     /// Clear an open alert. If its key is still in the results, the alert is raised again
@@ -218,5 +238,56 @@ pub enum AlertsCommand {
         alert: String,
         /// The values with which the silence was created
         values: Vec<String>,
+    },
+
+    /// Send a sample alert for 192.0.2.1 and its clear to a receiver in the config file, and show the outcome
+    Test {
+        /// The name of a webhook or a program, or `syslog`
+        receiver: String,
+    },
+}
+
+/// The arguments of `wireql mitigate`.
+#[derive(Args)]
+pub struct MitigateArguments {
+    #[command(subcommand)]
+    pub command: Option<MitigateCommand>,
+
+    /// The state directory of the service
+    #[arg(long, value_name = "DIRECTORY", global = true)]
+    pub state: Option<PathBuf>,
+
+    /// The config file of the service, which names the state directory
+    #[arg(short, long, value_name = "FILE", global = true)]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum MitigateCommand {
+    /// List the BGP sessions and the mitigations (the default)
+    List,
+
+    /// Announce a route for a time. The service's guards apply
+    Add {
+        method: Method,
+        /// The address or the prefix to protect
+        target: Network,
+        /// For flowspec, conditions such as protocol=udp source-port=123
+        conditions: Vec<String>,
+        /// How long the route is announced, such as 30m
+        #[arg(long = "for", value_name = "TIME", default_value = "1h")]
+        period: Period,
+    },
+
+    /// Announce the routes of a mitigation that awaits approval, or that has been withdrawn
+    Approve {
+        /// The id of the mitigation, as shown by `wireql mitigate`, or its target
+        id: String,
+    },
+
+    /// Withdraw the routes of a mitigation. Its target is left alone until its alerts have cleared
+    Withdraw {
+        /// The id of the mitigation, or its target
+        id: String,
     },
 }

@@ -6,7 +6,9 @@ use std::process::{self, ExitCode};
 use clap::Parser;
 
 use super::arguments::{Arguments, CliCommand, RunArguments};
-use super::commands::{alerts, check, cluster, doctor, explain, fields, manual, query, run, sensor, sets, test, top};
+use super::commands::{
+    alerts, check, cluster, doctor, explain, fields, manual, mitigate, query, run, sensor, sets, test, top, tune,
+};
 use super::config::{self, Options};
 use super::failure::Failure;
 use crate::sql::physical::Role;
@@ -57,6 +59,8 @@ fn execute(command: CliCommand) -> Result<(), Failure> {
         CliCommand::List => sets::list(),
         CliCommand::Show { name } => sets::show(&name),
         CliCommand::Alerts(arguments) => alerts::alerts(arguments),
+        CliCommand::Mitigate(arguments) => mitigate::mitigate(arguments),
+        CliCommand::Tune { margin, options } => tune::tune(margin, options),
         CliCommand::Fields => fields::fields(),
         CliCommand::Completions { shell } => manual::completions(shell),
         CliCommand::Man { directory } => manual::write_man_pages(&directory),

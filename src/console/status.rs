@@ -83,6 +83,10 @@ fn list_failures(run: &RunContext, stats: &Stats) -> Vec<String> {
             failures.push(format!("{} {link_error}", interface.name));
         }
     }
+    let sessions = &stats.alerts.bgp_sessions;
+    if !sessions.is_empty() && !sessions.values().any(|&is_up| is_up) {
+        failures.push("no BGP session is up, so nothing can be mitigated".into());
+    }
     failures.extend(stats.failure.clone());
     failures
 }
@@ -96,6 +100,9 @@ fn list_warnings(stats: &Stats) -> Vec<String> {
     }
     for action in stats.actions.iter().filter(|action| action.pending_clears > 0) {
         warnings.push(format!("the action {} has {}", action.receiver, plural(action.pending_clears, "pending clear")));
+    }
+    for (peer, _) in stats.alerts.bgp_sessions.iter().filter(|&(_, &is_up)| !is_up) {
+        warnings.push(format!("the BGP session with {peer} is down"));
     }
     if let Some(cluster) = &stats.cluster {
         for (sensor, &is_missing) in &cluster.missing {

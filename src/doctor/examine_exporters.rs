@@ -41,6 +41,8 @@ struct ExporterSurvey {
     max_delay_ns: i64,
     max_age_ns: i64,
     has_needed_field: [bool; NEEDED_FIELDS.len()],
+    has_tcp: bool,
+    has_packet_counts: bool,
     anomalies: AnomalyCounters,
 }
 
@@ -134,6 +136,8 @@ impl ExporterSurvey {
         for record in &exports.records {
             let (min, max) = self.sampling.unwrap_or((u32::MAX, 0));
             self.sampling = Some((min.min(record.sampling), max.max(record.sampling)));
+            self.has_tcp |= record.protocol().is_none_or(|protocol| protocol == 6);
+            self.has_packet_counts |= record.packets > 0;
             self.max_duration_ns = self.max_duration_ns.max(record.end - record.start);
             self.max_delay_ns = self.max_delay_ns.max(arrival_ns - record.end);
             self.max_age_ns = self.max_age_ns.max(arrival_ns - record.start);
@@ -171,12 +175,27 @@ impl ExporterSurvey {
         }
         self.check_anomalies(address, profile, &mut report);
         self.check_times(profile, settings, &mut report);
-        for (_, (_, name, effect)) in
-            self.has_needed_field.iter().zip(NEEDED_FIELDS).filter(|&(&has, _)| !has && self.records > 0)
+        for (_, (_, name, effect)) in self
+            .has_needed_field
+            .iter()
+            .zip(NEEDED_FIELDS)
+            .filter(|&(&has, (field, ..))| !has && self.records > 0 && (field != field::FLAGS || self.has_tcp))
         {
             report.add_note(
                 format!("No record has {name}, so {effect}."),
                 "Add the field to the exporter's flow record.",
+            );
+        }
+        if self.records > 0 && !self.has_packet_counts {
+            report.add_problem(
+                "No record has a packet count, so `packets` is 0 and no limit in packets a second can be exceeded.",
+                "Add the field to the exporter's flow record.",
+            );
+        }
+        if profile.sends_untimed_records {
+            report.add_note(
+                "Some records have no times. A live run spreads each of them over one active timeout.",
+                "Add the times of the first and the last packet to the exporter's flow record.",
             );
         }
         for (_, description) in [

@@ -50,6 +50,10 @@ impl DoctorReport {
         self.findings.insert(position, Finding { severity, description, fix });
     }
 
+    pub fn has_findings(&self) -> bool {
+        !self.findings.is_empty()
+    }
+
     /// Returns whether the source could not be read, or not to its end.
     pub fn has_failed(&self) -> bool {
         self.findings.iter().any(|finding| finding.severity == FindingSeverity::Failure)
@@ -59,9 +63,6 @@ impl DoctorReport {
 impl fmt::Display for DoctorReport {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "{}", self.heading)?;
-        if self.findings.is_empty() {
-            return writeln!(f, "No problems were found.");
-        }
         for Finding { severity, description, fix } in &self.findings {
             let label = match severity {
                 FindingSeverity::Failure | FindingSeverity::Problem => "problem",

@@ -295,6 +295,19 @@ fn alert_metrics(stats: &Stats) -> Vec<Metric> {
             "Packets that arrived too fast to be kept for the packet captures of alerts",
             single(alerts.uncaptured),
         ),
+        Metric::unlabelled("wireql_open_incidents", "Incidents that are open", single(alerts.open_incidents)),
+        Metric::labelled(
+            "wireql_mitigations",
+            "Mitigations in this state",
+            "state",
+            counts(alerts.mitigations.clone()),
+        ),
+        Metric::labelled(
+            "wireql_bgp_session_up",
+            "1 if the BGP session with the peer is established, and otherwise 0",
+            "peer",
+            counts(alerts.bgp_sessions.iter().map(|(peer, &is_up)| (peer, u64::from(is_up)))),
+        ),
     ]
 }
 

@@ -227,6 +227,14 @@ pub struct AlertStats {
     pub raised: BTreeMap<String, u64>,
     /// The number of keys of each alert that have been raised and not yet cleared.
     pub open: BTreeMap<String, u64>,
+    #[serde(skip)]
+    pub open_incidents: u64,
+    /// The number of mitigations in each state.
+    #[serde(skip)]
+    pub mitigations: BTreeMap<&'static str, u64>,
+    /// Whether the session with each BGP peer is up.
+    #[serde(skip)]
+    pub bgp_sessions: BTreeMap<String, bool>,
 }
 
 /// How many files of one kind were written, and how many could not be written.

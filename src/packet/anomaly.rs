@@ -35,7 +35,7 @@ pub enum Anomaly {
     Shortened,
     /// An egress record repeats packets that were also exported on ingress, and was kept.
     CountedTwice,
-    /// Such a record was removed by `--flow-dedup`.
+    /// Such a record was removed by `--flow-dedup`, or a record was in a second copy of its datagram.
     Duplicate,
 }
 

@@ -9,6 +9,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use ipnet::IpNet;
+
 use super::column::Column;
 use super::value::{ScalarRef, Type, Value};
 
@@ -60,6 +62,22 @@ pub fn parse(text: &str) -> Option<Value> {
     };
     let length = length.parse().ok().or_else(|| parse_netmask(length))?;
     with_prefix(address.parse().ok()?, length, |prefix| Value::new(Type::Prefix, prefix))
+}
+
+/// Like [`parse`]. An address becomes a prefix of the full length.
+pub fn parse_network(text: &str) -> Option<IpNet> {
+    let value = parse(text)?;
+    if value.ty == Type::Prefix {
+        split_prefix(value.as_scalar()).and_then(|(address, length)| IpNet::new(address, length).ok())
+    } else {
+        to_ip(value.as_scalar()).map(IpNet::from)
+    }
+}
+
+/// Returns the prefix that contains `network` and is at most as long as the length for its family.
+pub fn subnet(network: IpNet, ipv4_length: u8, ipv6_length: u8) -> IpNet {
+    let length = if network.addr().is_ipv4() { ipv4_length } else { ipv6_length };
+    IpNet::new(network.addr(), length.min(network.prefix_len())).unwrap_or(network).trunc()
 }
 
 /// Returns the prefix length that a netmask such as `255.255.255.0` stands for.

@@ -29,6 +29,7 @@ pub mod keyword;
 mod loss_meter;
 mod map;
 mod plural;
+pub mod protocol_names;
 mod quality;
 pub mod quantity;
 mod range_test;

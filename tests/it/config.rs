@@ -68,7 +68,7 @@ fn full_example_has_a_valid_config_key_for_every_flag() {
     // `write` requires a query that selects packets.
     let config = lines
         .join("\n")
-        .replace("[\"detectors\"]", "[\"detectors\", \"few.gsql\"]")
+        .replace("queries = [", "queries = [\"few.gsql\", ")
         .replace("select = [", "select = [\"few\", ");
     let dir = TestDir::with_file("all.toml", config);
     dir.write("few.gsql", "SELECT len FROM ICMP WHERE srcIP IN customers");
@@ -76,7 +76,10 @@ fn full_example_has_a_valid_config_key_for_every_flag() {
     for name in ["home.csv", "never.csv"] {
         dir.write(name, "192.0.2.0/24");
     }
-    dir.write("token", "sixteen-characters");
+    for name in ["token", "bgp.password"] {
+        dir.write(name, "sixteen-characters");
+    }
+    dir.write("ticket.json", "{{ event }}");
     dir.write("ca.pem", SELF_SIGNED_CERTIFICATE);
     for name in ["GeoLite2-ASN.mmdb", "GeoLite2-Country.mmdb"] {
         dir.write(name, crate::engine::lookup_tables::maxmind_database(&[]));

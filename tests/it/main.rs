@@ -9,6 +9,7 @@ mod console;
 mod doctor;
 mod engine;
 mod flows;
+mod incidents;
 mod input;
 mod live;
 mod oracle;

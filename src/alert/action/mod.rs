@@ -7,7 +7,9 @@ mod backlog;
 mod notifier;
 mod orphans;
 mod queue;
+mod webhook_format;
 
 pub use backlog::PendingClear;
 pub use notifier::{Notifier, http_client};
 pub use queue::{ActionQueue, RetryPolicy};
+pub use webhook_format::WebhookFormat;

@@ -11,9 +11,13 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{AccessFlags, Pid, access};
 use ureq::http::header::{CONTENT_TYPE, RETRY_AFTER};
-use ureq::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, Uri};
 use ureq::unversioned::resolver::DefaultResolver;
 
+use super::webhook_format::{RAISED_SEVERITY, WebhookFormat};
+use crate::alert::event::AlertEvent;
+use crate::alert::field_value::FieldValue;
+use crate::sql::physical::severity_name;
 use crate::{log, tls};
 
 /// How often to check whether a program has exited.
@@ -22,11 +26,12 @@ const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(5);
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
 /// A longer line of a program's output is logged in several parts.
 const MAX_OUTPUT_LINE_BYTES: u64 = 4096;
+const MAX_QUOTED_REPLY_BYTES: u64 = 300;
 
 /// The destination of an action.
 pub enum Notifier {
     /// A URL that receives each message as the body of a POST request.
-    Webhook { agent: ureq::Agent, url: Uri, headers: Vec<(HeaderName, HeaderValue)> },
+    Webhook { agent: ureq::Agent, url: Uri, headers: Vec<(HeaderName, HeaderValue)>, format: WebhookFormat },
     /// A program that is run once for each message, and reads the message from its standard input.
     Program { path: PathBuf, arguments: Vec<String> },
 }
@@ -82,14 +87,19 @@ impl Notifier {
     /// Creates a webhook. Each header is a line such as `Authorization: Bearer x`.
     ///
     /// The URL and the headers may contain secrets, so the error messages do not quote them.
-    pub fn webhook(url: &str, headers: &[&str], ca_file: Option<&Path>) -> Result<Notifier, String> {
+    pub fn webhook(
+        url: &str,
+        headers: &[&str],
+        format: WebhookFormat,
+        ca_file: Option<&Path>,
+    ) -> Result<Notifier, String> {
         let parsed_url = parse_http_url(url).ok_or("write http://HOST/PATH or https://HOST/PATH")?;
         let headers: Option<Vec<_>> = headers.iter().map(|line| parse_header(line)).collect();
         let mut headers = headers.ok_or("write a header as `Name: value`")?;
         if headers.iter().all(|(name, _)| name != CONTENT_TYPE) {
             headers.push((CONTENT_TYPE, HeaderValue::from_static("application/json")));
         }
-        Ok(Notifier::Webhook { agent: http_client(url, ca_file)?, url: parsed_url, headers })
+        Ok(Notifier::Webhook { agent: http_client(url, ca_file)?, url: parsed_url, headers, format })
     }
 
     /// Creates a program from a command line. Spaces and quotes work as in a shell, but nothing is expanded.
@@ -109,17 +119,32 @@ impl Notifier {
         }
     }
 
+    /// Returns the event with the attributes that this destination needs beyond those of `--events`.
+    pub fn complete(&self, event: &AlertEvent) -> AlertEvent {
+        let has_format = matches!(self, Notifier::Webhook { format, .. } if !matches!(format, WebhookFormat::Json));
+        let severity = event.raised_severity.filter(|_| has_format);
+        let mut event = event.clone();
+        event
+            .attributes
+            .extend(severity.map(|severity| (RAISED_SEVERITY, FieldValue::Token(severity_name(severity).into()))));
+        event
+    }
+
     /// Makes one attempt to deliver a message.
-    pub(super) fn notify(&self, json: &[u8], timeout: Duration) -> Result<(), DeliveryError> {
+    pub fn notify(&self, json: &[u8], timeout: Duration) -> Result<(), DeliveryError> {
         match self {
             Notifier::Program { path, arguments } => run_program(path, arguments, json, timeout),
-            Notifier::Webhook { agent, url, headers } => {
+            Notifier::Webhook { agent, url, headers, format } => {
+                let body = format.render(json).map_err(|reason| DeliveryError {
+                    reason,
+                    is_retryable: false,
+                    retry_after: None,
+                })?;
                 let mut request = agent.post(url).config().timeout_global(Some(timeout)).build();
                 for (name, value) in headers {
                     request = request.header(name, value);
                 }
-                let response = request.send(json).map_err(DeliveryError::retryable)?;
-                check_status(response.status(), response.headers())
+                check_response(request.send(&body).map_err(DeliveryError::retryable)?)
             }
         }
     }
@@ -146,16 +171,25 @@ fn parse_retry_after(headers: &HeaderMap) -> Option<Duration> {
     Some(delay.min(MAX_RETRY_AFTER))
 }
 
-fn check_status(status: StatusCode, headers: &HeaderMap) -> Result<(), DeliveryError> {
+/// For a refusal, the error quotes the start of the reply, in which a service says what is wrong.
+fn check_response(mut response: Response<ureq::Body>) -> Result<(), DeliveryError> {
+    let status = response.status();
     if status.is_success() {
         return Ok(());
     }
     let is_retryable =
         status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
+    let mut reply = Vec::new();
+    let _ = response.body_mut().as_reader().take(MAX_QUOTED_REPLY_BYTES).read_to_end(&mut reply);
+    let reply = Vec::from_iter(String::from_utf8_lossy(&reply).split_whitespace()).join(" ");
     Err(DeliveryError {
-        reason: format!("it answered {status}"),
+        reason: if reply.is_empty() {
+            format!("it answered {status}")
+        } else {
+            format!("it answered {status}: {reply:?}")
+        },
         is_retryable,
-        retry_after: parse_retry_after(headers).filter(|_| is_retryable),
+        retry_after: parse_retry_after(response.headers()).filter(|_| is_retryable),
     })
 }
 

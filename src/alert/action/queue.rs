@@ -119,7 +119,7 @@ impl ActionQueue {
     /// Adds the event to the spool. If the spool is full, any event except a clear is dropped.
     pub fn send(&self, event: &AlertEvent) {
         let mut state = self.shared.lock();
-        if state.backlog.try_push(event) {
+        if state.backlog.try_push(&self.shared.notifier.complete(event)) {
             state.is_overflowing &= state.backlog.spool.len() > 1;
             self.shared.changed.notify_all();
             return;

@@ -5,12 +5,14 @@
 
 use std::io;
 
+use super::sample_alert::send_sample;
 use crate::alert::{AlertStore, OperatorRequest, PendingClear, Silence};
 use crate::cli::arguments::{AlertsArguments, AlertsCommand};
 use crate::cli::config::{self, Options};
 use crate::cli::failure::Failure;
 use crate::cli::setup::queries;
 use crate::cli::stdout::print;
+use crate::incident::StoredIncidents;
 use crate::log;
 use crate::sink::append;
 use crate::sql::parser::did_you_mean;
@@ -19,6 +21,9 @@ use crate::types::time::{MAX_PACKET_TIME, timestamp, wall_clock};
 
 pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Result<(), Failure> {
     let options = config::load(Options { state, config, ..Options::default() })?;
+    if let Some(AlertsCommand::Test { receiver }) = &command {
+        return send_sample(receiver, &options);
+    }
     let Some(directory) = &options.state else {
         return Err(Failure::usage("name the service's state directory with --state DIRECTORY or -c FILE"));
     };
@@ -30,8 +35,17 @@ pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Re
     let submit = |request: OperatorRequest| store.submit_request(&request, now_ns).map_err(state_failure);
 
     match command.unwrap_or(AlertsCommand::List) {
-        AlertsCommand::List => {
+        AlertsCommand::List | AlertsCommand::Test { .. } => {
             let mut text = String::new();
+            for incident in StoredIncidents::load(directory).map_err(state_failure)?.incidents {
+                let (opened_at, peak) = (timestamp(incident.opened_at), incident.totals.peak.packets);
+                append!(
+                    &mut text,
+                    "{}  incident  since {opened_at:.0}  {}  peak_pps={peak:.0}\n",
+                    incident.id,
+                    incident.title(None)
+                );
+            }
             for open in &stored.open {
                 let id = open.instance.id(&open.alert, &open.key);
                 let raised_at = timestamp(open.instance.raised_at.unwrap_or(0));

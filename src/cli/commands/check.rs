@@ -9,16 +9,17 @@ use crate::capture::{ANY_INTERFACE, NetDevice, RunAsUser};
 use crate::cli::config::Options;
 use crate::cli::failure::Failure;
 use crate::cli::setup::validation::validate;
-use crate::cli::setup::{queries, service};
+use crate::cli::setup::{queries, routing, service};
 use crate::cli::stdout::print;
 use crate::log;
-use crate::sql::physical::Plan;
+use crate::sql::physical::{Plan, Receivers};
 
 pub fn check(options: &Options) -> Result<(), Failure> {
     let plan = validate(options)?.plan;
     service::validate_console_secrets(options)?;
     warn_about_unbounded_queries(options, &plan);
     warn_about_missing_interfaces(options);
+    warn_about_actions(options);
     compile_as_service_user(options)?;
 
     // The outputs that the compiler adds for CLEAR WHEN are internal, and are not listed.
@@ -42,6 +43,35 @@ fn warn_about_unbounded_queries(options: &Options, plan: &Plan) {
         plan.stages.iter().filter(|stage| stage.needs_end_of_input()).map(|stage| &stage.query).collect();
     for name in names {
         warn!("{name} has no window, so it needs a file, --duration or --count");
+    }
+}
+
+/// Warns about an action that nothing is sent to, and about a command that expects values to be filled in.
+fn warn_about_actions(options: &Options) {
+    // Every alert is compiled only if alerts have a destination, such as a dry run.
+    if let Ok(plan) = log::suppressed(|| queries::compile(&Options { dry_run: true, ..options.clone() })) {
+        let mut used = Receivers::default();
+        for alert in plan.outputs.iter().filter(|output| output.severity.is_some()) {
+            used.add(&routing::possible_receivers(&plan, alert));
+        }
+        for action in options.webhook.iter().chain(&options.program) {
+            if !used.actions.iter().any(|name| action.has_name(name)) {
+                warn!("nothing is sent to {}, because no alert and no route has it in `to`", action.name);
+            }
+        }
+    }
+    for program in &options.program {
+        let is_name = |text: &&str| {
+            text.starts_with(char::is_alphabetic) && text.chars().all(|c| c.is_alphanumeric() || c == '_')
+        };
+        let braced = program.value.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        if let Some(name) = braced.into_iter().find(is_name) {
+            warn!(
+                "the program {} gets `{{{name}}}` literally, because nothing is substituted in a command; read the alert's JSON \
+                 from standard input instead",
+                program.name
+            );
+        }
     }
 }
 

@@ -46,7 +46,8 @@ pub fn doctor(options: &Options) -> Result<(), Failure> {
     }
 
     let texts: Vec<String> = reports.iter().map(ToString::to_string).collect();
-    print(texts.join("\n"))?;
+    let verdict = if reports.iter().any(|report| report.has_findings()) { "" } else { "No problems were found.\n" };
+    print(texts.join("\n") + verdict)?;
     if reports.iter().any(|report| report.has_failed()) {
         return Err(Failure::runtime("not all of the traffic could be examined"));
     }

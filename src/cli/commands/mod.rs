@@ -10,12 +10,15 @@ pub mod doctor;
 pub mod explain;
 pub mod fields;
 pub mod manual;
+pub mod mitigate;
 pub mod query;
 pub mod run;
+mod sample_alert;
 pub mod sensor;
 pub mod sets;
 pub mod test;
 pub mod top;
+pub mod tune;
 
 #[cfg(not(feature = "cluster"))]
 pub use cluster_disabled as cluster;

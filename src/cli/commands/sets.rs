@@ -1,6 +1,6 @@
 //! `wireql list` and `wireql show`, which print the built-in query sets.
 
-use crate::cli::builtin_sets::{self, SETS};
+use crate::cli::builtin_sets::{self, GROUPS, SETS};
 use crate::cli::failure::Failure;
 use crate::cli::stdout::print;
 
@@ -8,11 +8,14 @@ use crate::cli::stdout::print;
 pub fn list() -> Result<(), Failure> {
     let format_line = |name: &str, description: &str| format!("{name:<19}{description}\n");
     let mut text: String = SETS.iter().map(|set| format_line(set.name, set.description())).collect();
-    text += &format_line(builtin_sets::ALL, "All of these.");
+    for (name, members) in GROUPS {
+        text += &format_line(name, &format!("The group of {}.", members.join(", ")));
+    }
+    text += &format_line("detectors", "The group of the sets from heavy_flows to blind_sensor.");
     print(text)
 }
 
-/// Prints the source of the named set, or of every set for `detectors`.
+/// Prints the source of the named set, or of every set in the named group.
 pub fn show(name: &str) -> Result<(), Failure> {
     let texts: Vec<String> = builtin_sets::sources(name).into_iter().map(|source| source.text).collect();
     if texts.is_empty() {

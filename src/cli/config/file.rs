@@ -14,7 +14,7 @@ use crate::cli::{builtin_sets, text_file};
 use crate::sql::parser::{Diagnostic, SourceText, Span};
 
 /// The config keys that a reload applies. A change to any other key needs a restart.
-const RELOADABLE_KEYS: [&str; 3] = ["queries", "param", "table"];
+const RELOADABLE_KEYS: [&str; 6] = ["queries", "without", "param", "table", "alert-route", "incident-route"];
 
 /// Merges the flags with the config file that `--config` names. Without `--config`, returns the flags unchanged.
 pub fn load(flags: Options) -> Result<Options, Failure> {
@@ -46,13 +46,17 @@ pub fn reload(options: &Options) -> Result<Options, Failure> {
         warn!("cannot read {} again, so the current options stay in effect: {error}", path.display());
         return Ok(options.clone());
     }
-    let Options { queries, param, table, origin: new_origin, .. } = load(origin.flags.clone())?;
+    let Options { queries, without, param, table, alert_route, incident_route, origin: new_origin, .. } =
+        load(origin.flags.clone())?;
     let new_restart_keys = new_origin.map(|origin| origin.restart_keys).unwrap_or_default();
     let changed = changed_keys(&origin.restart_keys, &new_restart_keys);
     if !changed.is_empty() {
         warn!("only a restart applies the change to {} in {}", changed.join(", "), path.display());
     }
-    Ok(Options { queries, param, table, ..options.clone() })
+    if !incident_route.is_empty() && !options.has_incidents() {
+        warn!("only a restart starts the incidents that [[incident-route]] needs");
+    }
+    Ok(Options { queries, without, param, table, alert_route, incident_route, ..options.clone() })
 }
 
 /// Returns the keys that were added, removed or changed, in alphabetical order.
@@ -117,6 +121,10 @@ fn resolve_paths(file: &mut Options, config_path: &Path) {
         &mut file.nats_cert,
         &mut file.nats_key,
     ];
+    if let Some(bgp) = &mut file.bgp {
+        optional_paths.push(&mut bgp.audit_log);
+        optional_paths.extend(bgp.peer.iter_mut().map(|peer| &mut peer.password_file));
+    }
     for SyslogUrl(receiver) in &mut file.syslog {
         optional_paths.extend([&mut receiver.ca, &mut receiver.cert, &mut receiver.key]);
     }
@@ -124,8 +132,8 @@ fn resolve_paths(file: &mut Options, config_path: &Path) {
         *path = directory.join(&path);
     }
 
-    let query_files = file.queries.iter_mut().filter(|name| builtin_sets::sources(name).is_empty());
-    let table_files = file.table.iter_mut().map(|table| &mut table.value);
+    let query_files = file.queries.iter_mut().filter(|name| !builtin_sets::is_meant(name, directory));
+    let table_files = file.table.iter_mut().chain(&mut file.webhook_template).map(|table| &mut table.value);
     for path in query_files.chain(table_files) {
         *path = directory.join(&path).to_string_lossy().into_owned();
     }
@@ -155,9 +163,18 @@ fn parse_failure(error: &toml::de::Error, source: SourceText) -> Failure {
     let diagnostic = match unknown_field {
         Some((key, expected)) => {
             let valid_keys = expected.split('`').skip(1).step_by(2);
-            Diagnostic::new(span, format!("no config key is named `{key}`"))
-                .with_help("each config key has the name of a flag; `wireql run --help` lists the flags")
-                .with_suggestion(key, valid_keys)
+            let diagnostic = if expected.contains("`queries`") {
+                Diagnostic::new(span, format!("no config key is named `{key}`"))
+                    .with_help("each config key has the name of a flag; `wireql run --help` lists the flags")
+            } else {
+                Diagnostic::new(span, format!("the table above this line has no key `{key}`"))
+                    .with_help(format!("a key belongs to the nearest [heading] above it; this table takes{expected}"))
+            };
+            diagnostic.with_suggestion(key, valid_keys)
+        }
+        None if error.message() == "invalid type: map, expected a sequence" => {
+            Diagnostic::new(span, "this table can be repeated")
+                .with_help("write its heading in double brackets, as in [[bgp.peer]]")
         }
         None => Diagnostic::new(span, error.message()),
     };

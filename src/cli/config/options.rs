@@ -18,8 +18,10 @@ use merge2::Merge;
 use merge2::vec::prepend;
 use serde::Deserialize;
 
+use super::bgp::BgpConfig;
 use super::deserialize::one_or_many;
 use super::merge::prefer_flag;
+use super::routes::{AlertRouteConfig, IncidentRouteConfig};
 use super::values::{
     AddressRange, Assignment, BackendName, Bounded, ByteSize, CoreList, ExporterSampling, FacilityName, FlowAddress,
     FormatName, Lateness, MessageFields, NatsName, PartitioningName, Period, SocketAddress, SyslogUrl, TrafficRate,
@@ -99,6 +101,19 @@ pub struct Options {
     #[merge(skip)]
     pub config: Option<PathBuf>,
 
+    /// The tables `[[alert-route]]`, `[[incident-route]]` and `[bgp]`, which have no flags.
+    #[arg(skip)]
+    pub alert_route: Vec<AlertRouteConfig>,
+    #[arg(skip)]
+    pub incident_route: Vec<IncidentRouteConfig>,
+    #[arg(skip)]
+    pub bgp: Option<BgpConfig>,
+
+    /// Leave this built-in set or group out of the groups that are named. May be repeated
+    #[arg(long, value_name = "NAME")]
+    #[serde(deserialize_with = "one_or_many")]
+    pub without: Vec<String>,
+
     /// Set a PARAM of the queries. May be repeated
     #[arg(long, value_name = "NAME=VALUE")]
     #[serde(deserialize_with = "assignment_table")]
@@ -160,7 +175,8 @@ pub struct Options {
     #[arg(long, value_name = "N", help_heading = PACKETS)]
     pub count: Option<Bounded<1, { i64::MAX as u64 }>>,
 
-    /// How late a packet may be and still be counted in its window. On a file, `all` removes the limit [default: 2s]
+    /// How late a packet may be and still be counted in its window. On a file, `all` removes the limit [default: 2s, or 250ms for
+    /// interfaces alone]
     #[arg(long, value_name = "TIME", help_heading = PACKETS)]
     pub lateness: Option<Lateness>,
 
@@ -252,6 +268,10 @@ pub struct Options {
     #[arg(long, value_name = "N", help_heading = OUTPUT)]
     pub syslog_enterprise: Option<Bounded<1, { u32::MAX as u64 }>>,
 
+    /// Also group the alerts on each victim or source into an incident, and report it as the alert wireql_incident
+    #[arg(long, help_heading = OUTPUT)]
+    pub incidents: bool,
+
     /// Append each alert message to this file, as a line of JSON
     #[arg(long, value_name = "FILE", help_heading = OUTPUT)]
     pub events: Option<PathBuf>,
@@ -285,6 +305,24 @@ pub struct Options {
     #[merge(strategy = prepend)]
     pub webhook_header: Vec<Assignment>,
 
+    /// The format of the webhook NAME: json, alertmanager, slack, pagerduty or teams. May be repeated [default: json]
+    #[arg(long, value_name = "NAME=FORMAT", help_heading = ACTIONS)]
+    #[serde(deserialize_with = "assignment_table")]
+    #[merge(strategy = prepend)]
+    pub webhook_format: Vec<Assignment>,
+
+    /// Make the body of the webhook NAME from this Jinja template. May be repeated
+    #[arg(long, value_name = "NAME=FILE", help_heading = ACTIONS)]
+    #[serde(deserialize_with = "assignment_table")]
+    #[merge(strategy = prepend)]
+    pub webhook_template: Vec<Assignment>,
+
+    /// The integration key of the PagerDuty webhook NAME. May be repeated
+    #[arg(long, value_name = "NAME=KEY", help_heading = ACTIONS)]
+    #[serde(deserialize_with = "assignment_table")]
+    #[merge(strategy = prepend)]
+    pub webhook_key: Vec<Assignment>,
+
     /// Verify webhooks against these certificate authorities instead of the system's
     #[arg(long, value_name = "FILE", help_heading = ACTIONS)]
     pub webhook_ca: Option<PathBuf>,
@@ -298,6 +336,11 @@ pub struct Options {
     /// A file of addresses and prefixes for which no action is ever taken
     #[arg(long, value_name = "FILE", help_heading = ACTIONS)]
     pub never_act_on: Option<PathBuf>,
+
+    /// A webhook or a program that only notifies, and so also gets the alerts on --never-act-on addresses. May be repeated
+    #[arg(long, value_name = "NAME", help_heading = ACTIONS)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub notify_only: Vec<String>,
 
     /// The time limit for one attempt at an action [default: 10s]
     #[arg(long, value_name = "TIME", help_heading = ACTIONS)]

@@ -15,7 +15,12 @@ impl Options {
             self.events = None;
             self.webhook.clear();
             self.webhook_header.clear();
+            self.webhook_format.clear();
+            self.webhook_template.clear();
+            self.webhook_key.clear();
             self.program.clear();
+            self.notify_only.clear();
+            self.alert_route.clear();
             self.suppresses_rows = true;
         } else {
             self.read.clear();
@@ -45,6 +50,11 @@ impl Options {
     /// Returns whether the run calls webhooks and runs programs.
     pub fn takes_actions(&self) -> bool {
         self.is_real_time() && !self.dry_run
+    }
+
+    /// Returns whether alerts are grouped into incidents. A cluster has none, because its aggregators see no packets.
+    pub fn has_incidents(&self) -> bool {
+        (self.incidents || !self.incident_route.is_empty() || self.bgp.is_some()) && self.role == Role::Standalone
     }
 
     /// Returns whether standard output carries packets (`-w -`) instead of rows.

@@ -12,9 +12,12 @@ use syslog_fmt::Facility;
 
 use super::deserialize::{FlagText, parse_as_flag};
 use crate::alert::{FACILITIES, SyslogReceiver};
+use crate::bgp::Community;
 use crate::capture::Backend;
 use crate::runtime::{Budget, Partitioning};
 use crate::sink::OutputFormat;
+use crate::sql::binder::{DEFAULT_CAPTURED_PACKETS, MAX_CAPTURED_PACKETS};
+use crate::sql::physical::SEVERITIES;
 use crate::types::time::{END, parse_duration};
 use crate::types::{address, keyword};
 
@@ -126,6 +129,7 @@ impl Period {
     fn parse(text: &str) -> Result<Self, String> {
         match parse_duration(text) {
             Some(ns) if ns > 0 => Ok(Period { ns }),
+            Some(0) => Err("the time must be longer than zero".into()),
             _ => Err("expected a time with its unit, as in 500ms, 30s, 5m or 1h".into()),
         }
     }
@@ -270,6 +274,75 @@ impl AddressRange {
 }
 
 impl_option_value!(AddressRange);
+
+/// A prefix, or an address as a prefix of the full length.
+#[derive(Clone, Copy)]
+pub struct Network(pub ipnet::IpNet);
+
+impl Network {
+    fn parse(text: &str) -> Result<Self, String> {
+        address::parse_network(text).map(Network).ok_or_else(|| format!("`{text}` is not an address or prefix"))
+    }
+}
+
+impl_option_value!(Network);
+
+/// An index into [`SEVERITIES`].
+#[derive(Clone, Copy)]
+pub struct SeverityName(pub usize);
+
+impl SeverityName {
+    fn parse(text: &str) -> Result<Self, String> {
+        let index =
+            SEVERITIES.iter().position(|spellings| spellings.iter().any(|name| name.eq_ignore_ascii_case(text)));
+        index
+            .map(SeverityName)
+            .ok_or_else(|| format!("expected one of {}", SEVERITIES.map(|[name, _]| name).join(", ")))
+    }
+}
+
+impl_option_value!(SeverityName);
+
+/// A number of packets to capture, which may be written as a boolean.
+#[derive(Clone, Copy)]
+pub struct CapturedPackets(pub usize);
+
+impl CapturedPackets {
+    fn parse(text: &str) -> Result<Self, String> {
+        let packets = keyword::find(text, &[("true", DEFAULT_CAPTURED_PACKETS), ("false", 0)]).or(text.parse().ok());
+        let packets = packets.filter(|&packets| packets as u64 <= MAX_CAPTURED_PACKETS as u64);
+        packets
+            .map(CapturedPackets)
+            .ok_or_else(|| format!("expected true, false, or a number of packets up to {MAX_CAPTURED_PACKETS}"))
+    }
+}
+
+impl_option_value!(CapturedPackets);
+
+/// A fraction, which is written as a percentage.
+#[derive(Clone, Copy)]
+pub struct Share(pub f64);
+
+impl Share {
+    fn parse(text: &str) -> Result<Self, String> {
+        let percent = text.strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+        let percent = percent.filter(|percent| (0.0..=100.0).contains(percent));
+        percent.map(|percent| Share(percent / 100.0)).ok_or("expected a percentage, as in \"90%\"".into())
+    }
+}
+
+impl_option_value!(Share);
+
+#[derive(Clone, Copy)]
+pub struct CommunityName(pub Community);
+
+impl CommunityName {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map(CommunityName)
+    }
+}
+
+impl_option_value!(CommunityName);
 
 /// The `[PREFIX=]N` of `--flow-sampling`. Without a prefix, the rate applies to every exporter.
 #[derive(Clone)]

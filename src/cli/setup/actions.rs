@@ -1,21 +1,22 @@
 //! Builds and starts the actions that `--webhook` and `--program` define.
 
+use std::path::Path;
 use std::time::Duration;
 
-use crate::alert::{ActionQueue, Notifier, RetryPolicy};
+use crate::alert::{ActionQueue, Notifier, RetryPolicy, WebhookFormat};
 use crate::cli::config::{Assignment, Options, Period};
 use crate::cli::failure::Failure;
 use crate::runtime::ActionMode;
 use crate::sql::physical::SYSLOG_RECEIVER;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_RETRIES: u64 = 5;
 const DEFAULT_CONCURRENCY: u64 = 4;
 
 /// A webhook or a program, with the name by which an alert's `to` option refers to it.
 pub struct NamedNotifier<'a> {
-    name: &'a str,
-    notifier: Notifier,
+    pub name: &'a str,
+    pub notifier: Notifier,
 }
 
 /// Starts every action, if this run takes actions. `spool_bytes` limits the unsent messages of each action.
@@ -40,8 +41,19 @@ pub fn start(options: &Options, spool_bytes: usize) -> Result<ActionMode, Failur
 /// Builds and validates the notifier of every webhook and program, without starting any.
 pub fn notifiers(options: &Options) -> Result<Vec<NamedNotifier<'_>>, Failure> {
     let is_webhook = |name: &str| options.webhook.iter().any(|webhook| webhook.has_name(name));
-    if let Some(header) = options.webhook_header.iter().find(|header| !is_webhook(&header.name)) {
-        return Err(Failure::usage(format_args!("--webhook-header {}: no --webhook has that name", header.name)));
+    let settings = [
+        ("header", &options.webhook_header),
+        ("format", &options.webhook_format),
+        ("template", &options.webhook_template),
+        ("key", &options.webhook_key),
+    ];
+    for (flag, assignments) in settings {
+        if let Some(assignment) = assignments.iter().find(|assignment| !is_webhook(&assignment.name)) {
+            return Err(Failure::usage(format_args!(
+                "--webhook-{flag} {}: no --webhook has that name",
+                assignment.name
+            )));
+        }
     }
 
     let mut notifiers = Vec::new();
@@ -52,7 +64,8 @@ pub fn notifiers(options: &Options) -> Result<Vec<NamedNotifier<'_>>, Failure> {
             .filter(|header| header.has_name(name))
             .map(|header| header.value.as_str())
             .collect();
-        let notifier = Notifier::webhook(url, &headers, options.webhook_ca.as_deref())
+        let notifier = webhook_format(name, options)
+            .and_then(|format| Notifier::webhook(url, &headers, format, options.webhook_ca.as_deref()))
             .and_then(|notifier| validate(name, notifier, options))
             .map_err(|reason| Failure::usage(format_args!("--webhook {name}: {reason}")))?;
         notifiers.push(notifier);
@@ -67,6 +80,18 @@ pub fn notifiers(options: &Options) -> Result<Vec<NamedNotifier<'_>>, Failure> {
         notifiers.push(notifier);
     }
     Ok(notifiers)
+}
+
+fn webhook_format(name: &str, options: &Options) -> Result<WebhookFormat, String> {
+    let [format, template, key] =
+        [&options.webhook_format, &options.webhook_template, &options.webhook_key].map(|assignments| {
+            assignments.iter().rfind(|assignment| assignment.has_name(name)).map(|found| found.value.as_str())
+        });
+    match (format, template) {
+        (Some(_), Some(_)) => Err("give either a format or a template, and not both".into()),
+        (_, Some(path)) => WebhookFormat::from_template(Path::new(path)),
+        (_, None) => WebhookFormat::from_name(format.unwrap_or("json"), key),
+    }
 }
 
 /// Rejects a reserved name. If this run takes actions, also checks that the notifier is usable on this host.

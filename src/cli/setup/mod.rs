@@ -6,7 +6,9 @@
 //! or output. The other modules then open the packet source, the sinks, the actions and the console.
 
 pub mod actions;
+pub mod mitigation;
 pub mod queries;
+pub mod routing;
 pub mod service;
 pub mod settings;
 pub mod sinks;

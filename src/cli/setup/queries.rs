@@ -1,11 +1,12 @@
 //! Finds the queries that the options name, and compiles them into a plan.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use tracing::warn;
 
-use super::settings;
+use super::{routing, settings};
 use crate::cli::config::{Assignment, FormatName, Options};
 use crate::cli::failure::Failure;
 use crate::cli::{builtin_sets, text_file};
@@ -23,6 +24,7 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
     let mut plan = sql::compile(&sources, &compile_options(options, settings::memory_limit(options)?))
         .map_err(|diagnostic| Failure::from_diagnostic(&diagnostic, &sources))?;
     if options.role != Role::Sensor {
+        routing::check(options, &plan)?;
         for warning in &plan.warnings {
             warn!("{warning}");
         }
@@ -61,6 +63,7 @@ fn compile_options(options: &Options, memory_limit: MemoryLimit) -> CompileOptio
         || options.captures.is_some()
         || options.listen.is_some()
         || options.dry_run
+        || options.has_incidents()
         || (options.takes_actions() && !action_names.is_empty());
     CompileOptions {
         params: options.param.iter().map(Assignment::to_pair).collect(),
@@ -74,6 +77,8 @@ fn compile_options(options: &Options, memory_limit: MemoryLimit) -> CompileOptio
         role: options.role,
         split_by: options.split_by.clone().filter(|_| is_cluster),
         never_act_on: options.never_act_on.clone(),
+        routing: routing::from_options(options),
+        receives_flows: !options.flows.is_empty() && !is_cluster,
         is_live: options.is_live() || options.role == Role::Aggregator,
         tracking: connection_tracking(options),
         is_ad_hoc: false,
@@ -94,9 +99,8 @@ pub fn connection_tracking(options: &Options) -> ConnectionTracking {
 
 /// Returns the text of every query file and built-in set that the options name, in the order given.
 ///
-/// A built-in set takes precedence over a file whose path is the set's name. However, if `detectors` is named, a file
-/// such as `syn_flood.gsql` replaces the member of `detectors` that has the same stem. This rule lets a user customise
-/// one detector and keep the others.
+/// If a group such as `ddos` is named, a file such as `syn_flood.gsql` replaces the member of the group that has the same stem.
+/// This rule lets a user customise one detector and keep the others.
 fn read_sources(options: &Options) -> Result<Vec<SourceText>, Failure> {
     if let Some(text) = &options.query_text {
         return Ok(vec![SourceText {
@@ -113,29 +117,40 @@ fn read_sources(options: &Options) -> Result<Vec<SourceText>, Failure> {
         return Err(Failure::usage("name a query file or a built-in set, as in `wireql run heavy_flows -r FILE`"));
     }
 
-    let mut sources = Vec::new();
-    // The indexes in `sources` of the members of `detectors`.
-    let mut detectors = 0..0;
-    for name in &options.queries {
-        let start = sources.len();
-        sources.extend(read_named(name)?);
-        if name == builtin_sets::ALL {
-            detectors = start..sources.len();
+    let mut left_out = Vec::new();
+    for name in &options.without {
+        let sets = builtin_sets::sources(name);
+        if sets.is_empty() {
+            let hint = builtin_sets::hint_for_unknown(name);
+            return Err(Failure::usage(format_args!(
+                "--without {name}: no built-in set or group has that name; {hint}"
+            )));
         }
+        left_out.extend(sets.into_iter().map(|set| set.default_query_name));
     }
-    let other_sources = sources[..detectors.start].iter().chain(&sources[detectors.end..]);
-    let other_stems: Vec<String> = other_sources.map(|source| source.default_query_name.clone()).collect();
-    sources.extract_if(detectors, |detector| other_stems.contains(&detector.default_query_name)).for_each(drop);
-    Ok(sources)
+    // Each source comes with whether a group has named it.
+    let mut named: Vec<(SourceText, bool)> = Vec::new();
+    let builtin_sources =
+        if options.role == Role::Standalone { builtin_sets::sources } else { builtin_sets::cluster_sources };
+    for name in &options.queries {
+        let is_builtin = builtin_sets::is_meant(name, Path::new(""));
+        let mut sources = if is_builtin { builtin_sources(name) } else { read_files(name)? };
+        sources.retain(|source| !(is_builtin && left_out.contains(&source.default_query_name)));
+        named.extend(sources.into_iter().map(|source| (source, is_builtin && builtin_sets::is_group(name))));
+    }
+    let stems = named.iter().filter(|(_, is_member)| !is_member).map(|(source, _)| source.default_query_name.clone());
+    let mut stems: BTreeSet<String> = stems.collect();
+    named.retain(|(source, is_member)| !is_member || stems.insert(source.default_query_name.clone()));
+    if named.is_empty() {
+        return Err(Failure::usage("--without leaves no query to run"));
+    }
+    Ok(named.into_iter().map(|(source, _)| source).collect())
 }
 
-/// Reads one item of `QUERIES`: a built-in set, a directory of query files, or a query file.
-fn read_named(name: &str) -> Result<Vec<SourceText>, Failure> {
-    let builtin = builtin_sets::sources(name);
+/// Reads a directory of query files, or one query file.
+fn read_files(name: &str) -> Result<Vec<SourceText>, Failure> {
     let path = Path::new(name);
-    if !builtin.is_empty() {
-        Ok(builtin)
-    } else if path.is_dir() {
+    if path.is_dir() {
         files_with_extension(path, "gsql")?.iter().map(|file| text_file::read(file)).collect()
     } else if matches!(path.try_exists(), Ok(false)) {
         Err(not_found(name))

@@ -16,6 +16,8 @@ use crate::types::time::{DAY, END, SECOND};
 
 const MAX_WORKERS: usize = 256;
 const DEFAULT_LATENESS_NS: i64 = 2 * SECOND;
+/// The kernel stamps packets in nearly the order in which it delivers them, and every alert waits for this time.
+const DEFAULT_INTERFACE_LATENESS_NS: i64 = SECOND / 4;
 const DEFAULT_TABLE_GROUPS: usize = 1 << 18;
 
 // A long wait for flow records delays the alerts of a live run. On a file, a long wait costs only memory.
@@ -29,7 +31,10 @@ const FALLBACK_MEMORY_BYTES: usize = 4 << 30;
 pub fn from_options(options: &Options) -> Result<Settings, Failure> {
     let cores = worker_cores(options)?;
     let workers = cores.len();
-    let lateness_ns = options.lateness.map_or(DEFAULT_LATENESS_NS, |lateness| lateness.ns);
+    let has_only_interfaces =
+        !options.interface.is_empty() && !options.receives_flows() && options.role == Role::Standalone;
+    let default_lateness_ns = if has_only_interfaces { DEFAULT_INTERFACE_LATENESS_NS } else { DEFAULT_LATENESS_NS };
+    let lateness_ns = options.lateness.map_or(default_lateness_ns, |lateness| lateness.ns);
     if lateness_ns == END && options.is_live() {
         return Err(Failure::usage("--lateness all is for files: on an interface no window would ever close"));
     }
@@ -90,6 +95,7 @@ fn flow_settings(options: &Options, lateness_ns: i64) -> Result<FlowSettings, Fa
         ports: options.flows.iter().map(|address| address.0.port()).collect(),
         timeout_ns,
         is_timeout_configured: options.flow_timeout.is_some(),
+        is_live: options.is_live(),
         lateness_ns,
         decapsulates: options.decap,
         removes_egress_copies: options.flow_dedup,

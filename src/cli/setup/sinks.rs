@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use syslog_fmt::Facility;
 
-use super::actions;
+use super::{actions, mitigation};
 use crate::alert::{AlertStore, AlertTracker, PcapDirectory, RecorderHandle, SyslogClient, SyslogFormatter};
 use crate::capture::file::inputs;
 use crate::cli::config::{FormatName, Options};
 use crate::cli::failure::Failure;
+use crate::incident::IncidentTracker;
 use crate::runtime::{AlertDispatcher, RunContext, Sinks};
 use crate::sink::{LogFile, OutputFormat, Rotation, WhenFull};
 use crate::sql::physical::Plan;
@@ -20,7 +21,7 @@ use crate::storage;
 
 /// The enterprise number that RFC 5612 reserves for examples.
 const DEFAULT_ENTERPRISE: u64 = 32473;
-const DEFAULT_SPOOL_BYTES: usize = 32 << 20;
+pub const DEFAULT_SPOOL_BYTES: usize = 32 << 20;
 const DEFAULT_CAPTURES_BYTES: usize = 1 << 30;
 const DEFAULT_ROTATED_FILES: u64 = 10;
 
@@ -40,8 +41,9 @@ pub fn open(options: &Options, plan: &Plan, run: &Arc<RunContext>) -> Result<Sin
     let row_file = open_row_file(format, options, plan)?;
     let recorder = start_pcap_recorder(options, when_full)?;
 
-    let dispatcher =
+    let mut dispatcher =
         AlertDispatcher::new(tracker, syslog, actions, recorder, events_file, when_full).map_err(Failure::runtime)?;
+    dispatcher.incidents = open_incident_tracker(options, run)?;
     Sinks::new(format, dispatcher, row_file, packet_file, when_full, run.clone()).map_err(Failure::runtime)
 }
 
@@ -62,6 +64,15 @@ fn open_alert_tracker(options: &Options) -> Result<AlertTracker, Failure> {
         .map_err(|error| state_failure(directory, error))
 }
 
+fn open_incident_tracker(options: &Options, run: &RunContext) -> Result<Option<IncidentTracker>, Failure> {
+    if !options.has_incidents() {
+        return Ok(None);
+    }
+    let directory = options.state_directory();
+    let tracker = IncidentTracker::new(run.sampler.clone(), mitigation::start(options)?, directory, options.is_live());
+    tracker.map(Some).map_err(|error| state_failure(directory.unwrap_or(Path::new("")), error))
+}
+
 /// Returns the error for a state directory that cannot be used.
 pub fn state_failure(directory: &Path, error: io::Error) -> Failure {
     let hint = if error.kind() == io::ErrorKind::PermissionDenied {
@@ -72,7 +83,7 @@ pub fn state_failure(directory: &Path, error: io::Error) -> Failure {
     Failure::usage(format_args!("cannot use --state {}: {error}{hint}", directory.display()))
 }
 
-fn connect_syslog(options: &Options, spool_bytes: usize) -> Result<SyslogClient, Failure> {
+pub fn connect_syslog(options: &Options, spool_bytes: usize) -> Result<SyslogClient, Failure> {
     // An aggregator can pause its input for a slow reader of rows. It does not pause for an unreachable receiver,
     // because that would delay the alerts for all other receivers.
     let when_full = if options.is_real_time() { WhenFull::Discard } else { WhenFull::Wait };

@@ -2,7 +2,7 @@
 
 use tracing::warn;
 
-use super::{actions, queries, service, settings, source};
+use super::{actions, mitigation, queries, routing, service, settings, source};
 use crate::cli::config::Options;
 use crate::cli::failure::Failure;
 use crate::exec::PacketNeeds;
@@ -22,6 +22,7 @@ pub fn validate(options: &Options) -> Result<ValidatedRun, Failure> {
     source::validate(options)?;
     service::validate(options)?;
     actions::notifiers(options)?;
+    mitigation::policy(options)?;
     let plan = queries::compile(options)?;
     let settings = settings::from_options(options)?;
 
@@ -64,8 +65,9 @@ fn warn_about_unused_outputs(options: &Options, plan: &Plan) {
 
 /// Returns the name of an alert that depends on flow records and has an action.
 fn find_acting_alert_on_flows(plan: &Plan) -> Option<&str> {
-    let acts_on_flows =
-        |&(index, output): &(usize, &Output)| !output.receivers.actions.is_empty() && plan.depends_on_flows(index);
+    let acts_on_flows = |&(index, output): &(usize, &Output)| {
+        routing::possible_receivers(plan, output).can_act() && plan.depends_on_flows(index)
+    };
     plan.outputs.iter().enumerate().find(acts_on_flows).map(|(_, output)| output.name.as_str())
 }
 

@@ -297,6 +297,7 @@ impl FlowCollector {
             history: &mut self.history,
             long_records: &mut self.long_records,
             lost_exports: 0,
+            is_repeated: false,
             exports,
             anomalies: StreamCounters::default(),
         };

@@ -10,7 +10,7 @@ use super::format::ExportFormat;
 use super::record::{FlowRecord, RecordOrigin, StoredFields};
 use super::settings::FlowSettings;
 use super::state::{Exporter, FlowHistory, FlowKey, ObservationDomain, Sampling, StateBudget};
-use super::times::FlowTimes;
+use super::times::{FlowTimes, has_times};
 use super::values::ElementValues;
 use crate::packet::anomaly::{Anomaly, StreamCounters};
 use crate::types::Quality;
@@ -21,6 +21,7 @@ use crate::types::time::{HOUR, MILLISECOND, SECOND};
 const MAX_FUTURE_END_NS: i64 = 5 * SECOND;
 /// Shorter records are not remembered. A later record of the same flow then covers at most this much time too many.
 const MIN_REMEMBERED_DURATION_NS: i64 = SECOND;
+const USUAL_ACTIVE_TIMEOUT_NS: i64 = 60 * SECOND;
 /// Routers do not allow a longer active timeout than this.
 const MAX_ACTIVE_TIMEOUT_NS: i64 = HOUR;
 /// The limit on a scaled count. It is more than any link has carried, but leaves room to add counts in an `i64`.
@@ -49,6 +50,8 @@ pub(super) struct DatagramContext<'a> {
     pub long_records: &'a mut Vec<LongRecord>,
     /// The number of exports, including this one, that this datagram shows to be missing or incomplete.
     pub lost_exports: u64,
+    /// Whether the datagram is a second copy of the previous one.
+    pub is_repeated: bool,
     pub exports: &'a mut FlowExports,
     /// The anomalies of this datagram.
     pub anomalies: StreamCounters,
@@ -76,6 +79,7 @@ impl DatagramContext<'_> {
     /// Checks the datagram's sequence number. `increment` is the amount by which the next datagram's number should be
     /// higher than this one, if that is known.
     pub fn check_sequence(&mut self, sequence: u32, increment: Option<u32>) {
+        self.is_repeated = self.exporter.is_repeated_sequence(self.domain, sequence, increment);
         if let Some(lost_exports) = self.exporter.check_sequence(self.domain, sequence, increment, self.budget) {
             self.count_anomaly(Anomaly::Missed);
             self.lost_exports += lost_exports;
@@ -101,9 +105,16 @@ impl DatagramContext<'_> {
         if counts.needs_history() {
             self.exporter.profile.sends_totals = true;
             let key = self.flow_key(values, times);
-            let is_exact =
-                self.history.subtract_earlier_records(key, &mut counts, &mut times, counts::is_last_record(values));
+            let is_exact = self.history.subtract_earlier_records(
+                key,
+                &mut counts,
+                &mut times,
+                counts::is_last_record(values),
+                self.assumed_timeout_ns(),
+            );
             quality = quality.max(if is_exact { Quality::Exact } else { Quality::Estimated });
+        } else if !has_times(values) && counts.values[0] > 1 {
+            times.start = self.start_of_untimed_record(times.end);
         } else if times.end - times.start >= MIN_REMEMBERED_DURATION_NS {
             let key = self.flow_key(values, times);
             self.history.prefetch_end(key);
@@ -136,6 +147,21 @@ impl DatagramContext<'_> {
             let fields = forward.fields.reversed(values.get(Element::ReverseTcpFlags));
             self.exports.records.push(FlowRecord { packets, ip_bytes, frame_bytes: ip_bytes, fields, ..forward });
         }
+    }
+
+    /// The active timeout that the exporter has announced or the operator has set, or else the usual one.
+    fn assumed_timeout_ns(&self) -> i64 {
+        let announced_ns = self.exporter.profile.active_timeout_seconds.map(|seconds| i64::from(seconds) * SECOND);
+        let configured_ns = self.settings.is_timeout_configured.then_some(self.settings.timeout_ns);
+        announced_ns.or(configured_ns).unwrap_or(USUAL_ACTIVE_TIMEOUT_NS).max(MILLISECOND)
+    }
+
+    /// A record of many packets that has no times covers up to one active timeout. To count it in one instant would raise a
+    /// false alarm. On a file, nothing is assumed unless the timeout is known.
+    fn start_of_untimed_record(&mut self, end: i64) -> i64 {
+        self.exporter.profile.sends_untimed_records = true;
+        let is_known = self.settings.is_timeout_configured || self.exporter.profile.active_timeout_seconds.is_some();
+        if is_known || self.settings.is_live { (end - self.assumed_timeout_ns() + MILLISECOND).max(0) } else { end }
     }
 
     /// Returns the factor for a record's counts, and the quality of the scaled counts.
@@ -217,6 +243,9 @@ impl DatagramContext<'_> {
 
     /// Completes the records from the index `first` on, once the whole datagram has been parsed.
     pub fn finish_records(&mut self, first: usize) {
+        if self.is_repeated {
+            self.anomalies.add(Anomaly::Duplicate, self.exports.records.drain(first..).len() as u64);
+        }
         let mut long_records = std::mem::take(self.long_records);
         for LongRecord { key, indexes } in long_records.drain(..) {
             // The records of a malformed datagram have been removed.
@@ -274,8 +303,10 @@ impl DatagramContext<'_> {
             self.anomalies
                 .add(Anomaly::Duplicate, records.extract_if(first.., |record| is_copy(record)).count() as u64);
         } else {
-            self.anomalies
-                .add(Anomaly::CountedTwice, records[first..].iter().filter(|record| is_copy(record)).count() as u64);
+            for record in records[first..].iter_mut().filter(|record| is_copy(record)) {
+                self.anomalies.add(Anomaly::CountedTwice, 1);
+                record.quality = record.quality.max(Quality::Estimated);
+            }
         }
     }
 }

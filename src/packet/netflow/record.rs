@@ -32,8 +32,8 @@ pub struct FlowRecord {
     /// The N of 1-in-N sampling, rounded up.
     pub sampling: u32,
     pub quality: Quality,
-    pub(super) packets: i64,
-    pub(super) ip_bytes: i64,
+    pub packets: i64,
+    pub ip_bytes: i64,
     pub(super) frame_bytes: i64,
     /// An index into `FlowExports::interface_labels`, if the queries read the names of interfaces.
     pub(super) labels_index: u32,
@@ -41,6 +41,26 @@ pub struct FlowRecord {
 }
 
 impl FlowRecord {
+    /// The source and the destination.
+    pub fn addresses(&self) -> Option<[IpAddr; 2]> {
+        Some([self.fields.address(Element::SourceAddress)?, self.fields.address(Element::DestinationAddress)?])
+    }
+
+    pub fn ports(&self) -> Option<[u16; 2]> {
+        Some([self.fields.get(Element::SourcePort)? as u16, self.fields.get(Element::DestinationPort)? as u16])
+    }
+
+    pub fn protocol(&self) -> Option<u8> {
+        self.fields.get(Element::Protocol).map(|protocol| protocol as u8)
+    }
+
+    pub fn tcp_flags(&self) -> Option<u8> {
+        self.fields.get(Element::TcpFlags).map(|flags| flags as u8)
+    }
+
+    pub fn is_fragment(&self) -> bool {
+        self.fields.get(Element::IsFragment) == Some(1)
+    }
     /// If the exporter sampled, the record's counts have already been scaled up, and its other fields are true of the
     /// packets in the sample.
     ///

@@ -17,6 +17,7 @@ pub struct FlowSettings {
     pub timeout_ns: i64,
     /// Whether the operator has set the timeout, so that it can be taken as the routers' real active timeout.
     pub is_timeout_configured: bool,
+    pub is_live: bool,
     /// The additional delay after which a record can still be counted (`--lateness`).
     pub lateness_ns: i64,
     /// Whether the fields of a tunnelled flow are those of its inner header (`--decap`).

@@ -30,6 +30,12 @@ const CLOCK_ELEMENTS: SlotSet = slot_set(&[
     Element::DurationMilliseconds,
 ]);
 
+/// Whether a record says anything about the times of its packets.
+#[inline(always)]
+pub fn has_times(values: &ElementValues) -> bool {
+    values.has_any(const { CLOCK_ELEMENTS | slot_set(&[Element::StartUptime, Element::EndUptime]) })
+}
+
 /// The times of a flow's first and last packets, in nanoseconds since the Unix epoch.
 #[derive(Clone, Copy)]
 pub struct FlowTimes {

@@ -1,10 +1,12 @@
 //! The input of the decoder: a sequence of frames, with everything that depends on the frames before it.
 
 use super::export_reader::Reassembled;
+use crate::incident::TrafficSampler;
 use crate::packet::Frames;
+use crate::packet::netflow::FlowRecord;
 use crate::runtime::input_clock::{InputClock, TimeExtent};
 use crate::runtime::shedding::ShedSpan;
-use crate::types::time::Interval;
+use crate::types::time::{Interval, SECOND};
 
 /// Consecutive frames of one input: a chunk of a file, or a block from a socket.
 pub struct Burst<'a> {
@@ -32,5 +34,25 @@ impl Burst<'_> {
     /// Returns the smallest interval that contains the times of all the frames.
     pub fn times(&self) -> Interval {
         Interval { from: self.extent.earliest, to: self.extent.latest + 1 }
+    }
+
+    /// Offers the packets and the flow records to the sampler of the incidents, before any are shed.
+    ///
+    /// A live run learns of a flow when its record arrives. A run on a file has waited for the record by the time that it
+    /// reaches the start of the flow.
+    pub fn offer_to(&self, sampler: &TrafficSampler, mirror_weight: u64, is_live: bool) {
+        if !sampler.is_enabled() || self.extent.is_empty() {
+            return;
+        }
+        if !self.is_from_flow_socket {
+            sampler.add_frames(self.frames, self.first_packet_number, self.times(), mirror_weight);
+        }
+        let exports = &self.reassembled.exports;
+        for records in exports.records.chunk_by(|a, b| a.origin.row == b.origin.row) {
+            let row = records[0].origin.row;
+            let arrival = self.frames.list[row as usize].time;
+            let second_of = |record: &FlowRecord| if is_live { arrival / SECOND } else { record.start / SECOND };
+            sampler.add_flows(records, self.first_packet_number + u64::from(row), second_of);
+        }
     }
 }

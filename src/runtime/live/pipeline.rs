@@ -156,6 +156,7 @@ impl<'a> WorkerPipeline<'a> {
             sensor: self.shared.settings.sensor.as_deref(),
             is_from_flow_socket: kind == SocketKind::FlowExports,
         };
+        burst.offer_to(&self.shared.run.sampler, self.shared.settings.mirror_weight, true);
         // The kernel has already partitioned the frames, so the whole block belongs to this worker.
         let mut worker_batches = [WorkerBatch::default()];
         let losses = self.batch_builder.decode(&burst, &mut worker_batches, counters);

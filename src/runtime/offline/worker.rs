@@ -226,6 +226,7 @@ impl<'a> FileWorker<'a> {
             sensor: self.shared.settings.sensor.as_deref(),
             is_from_flow_socket: false,
         };
+        burst.offer_to(&self.shared.run.sampler, self.shared.settings.mirror_weight, false);
         let receivers = match resolved.partitioning {
             // Each worker keeps all the packets of the chunks that it has read.
             Partitioning::RoundRobin => &mut worker_batches[self.index..=self.index],

@@ -14,11 +14,12 @@ use tracing::{info, warn};
 
 use super::key_matcher::compile_matcher;
 use crate::alert::{ActionQueue, AlertEvent, AlertTracker, DeliveryStats, PendingClear, RecorderHandle, SyslogClient};
+use crate::incident::{IncidentTracker, MitigationState};
 use crate::metrics::{AlertStats, WriteOutcomes};
 use crate::runtime::state::RecentResults;
 use crate::sink::{LogFile, OutputRow, QueuedItems, SinkQueue, WhenFull};
 use crate::sql::physical::Plan;
-use crate::types::time::wall_clock;
+use crate::types::time::{START, wall_clock};
 
 /// The number of lines that can wait to be written to the `--events` file.
 const EVENT_LOG_QUEUE_CAPACITY: usize = 65_536;
@@ -56,6 +57,8 @@ pub(super) struct DispatchStats {
 /// Owns the alerts' state and all their receivers.
 pub struct AlertDispatcher {
     pub tracker: AlertTracker,
+    /// This is `None` without `--incidents`.
+    pub incidents: Option<IncidentTracker>,
     syslog: SyslogClient,
     action_mode: ActionMode,
     /// Records the alert pcaps, if they are enabled.
@@ -97,6 +100,7 @@ impl AlertDispatcher {
         }
         Ok(AlertDispatcher {
             tracker,
+            incidents: None,
             syslog,
             action_mode,
             recorder,
@@ -113,6 +117,9 @@ impl AlertDispatcher {
     /// Switches to the alerts of `plan`, which takes over at the time `now`.
     pub(super) fn set_plan(&mut self, plan: &Plan, now: i64) {
         self.tracker.begin_plan(plan, now);
+        if let Some(incidents) = &mut self.incidents {
+            incidents.begin_plan(plan, self.tracker.events_of_raised_instances());
+        }
         // Each counter is published from 0, because Prometheus sees no increase in a counter that first appears at 1.
         if plan.sends_alerts {
             for alert in plan.outputs.iter().filter(|output| output.severity.is_some()) {
@@ -154,8 +161,19 @@ impl AlertDispatcher {
             // The tracker saves its state before it sends a raise, but after it sends a clear. Raises and clears are
             // therefore flushed separately.
             self.raise_candidates();
-            self.tracker.run_timers(now_of);
+            let slowest = self.tracker.run_timers(now_of);
             self.send_pending_events();
+            self.advance_incidents(|incidents| incidents.advance(slowest));
+        }
+    }
+
+    /// Sends the events that `advance` returns, if the run has incidents.
+    fn advance_incidents(&mut self, advance: impl FnOnce(&mut IncidentTracker) -> Vec<AlertEvent>) {
+        let events = self.incidents.as_mut().map(advance).unwrap_or_default();
+        if !events.is_empty() {
+            self.send_durably(&events);
+            self.tracker.save_if_changed();
+            self.incidents.iter_mut().for_each(IncidentTracker::confirm_sent);
         }
     }
 
@@ -172,9 +190,15 @@ impl AlertDispatcher {
             self.last_poll = Instant::now();
             let actions = self.action_mode.actions();
             let discard_clear = |id: &str| actions.iter().for_each(|action| action.discard_clear(id));
-            self.tracker.apply_operator_requests(wall_clock(), discard_clear);
+            for request in self.tracker.apply_operator_requests(wall_clock(), discard_clear) {
+                match &mut self.incidents {
+                    Some(incidents) => incidents.apply_request(request),
+                    None => warn!("ignoring a request from `wireql mitigate`, because the config file has no [bgp]"),
+                }
+            }
             self.update_pending_clears();
             self.send_pending_events();
+            self.advance_incidents(|incidents| incidents.advance(START));
             self.report_action_failures();
         }
     }
@@ -188,15 +212,22 @@ impl AlertDispatcher {
             if is_raise && let Some(count) = self.raise_counts.get_mut(&event.name) {
                 *count += 1;
             }
-            self.notify(event);
+            if let Some(incidents) = &mut self.incidents {
+                incidents.observe(event);
+            }
         }
+        self.send_durably(&events);
+        self.tracker.save_if_changed();
+    }
+
+    fn send_durably(&mut self, events: &[AlertEvent]) {
+        events.iter().for_each(|event| self.notify(event));
         // The saved state no longer calls for these events, so the spools must be on disk before that state is.
         if events.iter().any(|event| event.is_raise() || event.is_clear()) {
             self.syslog.sync();
             self.actions().iter().for_each(ActionQueue::sync);
             self.update_pending_clears();
         }
-        self.tracker.save_if_changed();
     }
 
     fn update_pending_clears(&mut self) {
@@ -274,6 +305,8 @@ impl AlertDispatcher {
 
     pub(super) fn stats(&self) -> DispatchStats {
         let recorder = self.recorder.as_ref();
+        let mitigations = self.incidents.as_ref().map_or(&[][..], IncidentTracker::mitigations);
+        let count_mitigations = |state: &str| mitigations.iter().filter(|it| it.state.name() == state).count() as u64;
         let alerts = AlertStats {
             raised: self.raise_counts.clone(),
             open: self.tracker.raised_counts(),
@@ -285,9 +318,25 @@ impl AlertDispatcher {
                 failed: recorder.map_or(0, |recorder| recorder.counters.failed.load(SeqCst)),
             },
             uncaptured: recorder.map_or(0, |recorder| recorder.feed.dropped_frames.load(SeqCst)),
+            open_incidents: self.incidents.as_ref().map_or(0, IncidentTracker::open_count),
+            mitigations: MitigationState::NAMES.map(|state| (state, count_mitigations(state))).into(),
+            bgp_sessions: self.incidents.as_ref().map(IncidentTracker::bgp_sessions).unwrap_or_default(),
         };
         let syslog = self.syslog.stats();
-        let actions = self.actions().iter().map(ActionQueue::stats).collect();
+        let mut actions: Vec<DeliveryStats> = self.actions().iter().map(ActionQueue::stats).collect();
+        // An action that is no longer configured can still have pending clears.
+        let mut orphaned: BTreeMap<&str, u64> = BTreeMap::new();
+        for clear in self.tracker.pending_clears() {
+            if !self.actions().iter().any(|action| action.is_named(&clear.action)) {
+                *orphaned.entry(&clear.action).or_default() += 1;
+            }
+        }
+        let to_stats = |(name, pending_clears): (&str, u64)| DeliveryStats {
+            receiver: name.into(),
+            pending_clears,
+            ..Default::default()
+        };
+        actions.extend(orphaned.into_iter().map(to_stats));
         DispatchStats { alerts, syslog, actions }
     }
 
@@ -297,6 +346,8 @@ impl AlertDispatcher {
     pub(super) fn finish(mut self) -> DispatchStats {
         self.tracker.finish();
         self.send_pending_events();
+        self.advance_incidents(IncidentTracker::flush);
+        self.incidents.take().into_iter().for_each(IncidentTracker::finish);
         let actions = self.finish_actions();
         self.update_pending_clears();
         self.tracker.save_if_changed();

@@ -8,6 +8,7 @@ use super::recent_results::RecentResults;
 use super::run_handle::RunHandle;
 use super::template_cache::TemplateCache;
 use crate::exec::EvictionStats;
+use crate::incident::TrafficSampler;
 use crate::metrics::{MetricsRegistry, TrafficStats};
 use crate::runtime::settings::Settings;
 use crate::threads::FailureReason;
@@ -24,6 +25,7 @@ pub struct RunContext {
     pub traffic: TrafficStats,
     pub packet_tap: PacketTap,
     pub templates: TemplateCache,
+    pub sampler: Arc<TrafficSampler>,
     /// For an ad hoc query, the run whose packets it reads.
     parent: Option<Arc<RunContext>>,
 }
@@ -61,6 +63,7 @@ impl RunContext {
             traffic: TrafficStats::default(),
             packet_tap: PacketTap::new(settings.workers()),
             templates: TemplateCache::default(),
+            sampler: Arc::default(),
             parent,
         })
     }

@@ -34,6 +34,13 @@ pub fn declare_param(
     let has_default = default.is_some();
     let mut value = default;
     if let Some((_, text)) = overrides.iter().rfind(|(overridden, _)| name.matches(overridden)) {
+        if name.text.ends_with("_pps")
+            && text.split_once('.').is_some_and(|(whole, rest)| whole.len() <= 3 && rest == "000")
+        {
+            let message =
+                format!("--param {}={text}: the point could separate thousands; write the digits alone", name.text);
+            return Err(Diagnostic::without_span(message));
+        }
         let Some(parsed) = parse_override(ty, text)
             .or_else(|| parse_number(ty, text, &name.text).filter(|value| value.ty == ty || has_default))
         else {

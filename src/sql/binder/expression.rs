@@ -9,10 +9,11 @@ use super::typing::{self, BindResult, SpannedExpr};
 use crate::sql::logical::{AggregateCall, GroupKey, OverCall, PlanGraph, WindowCall, check_expr_size};
 use crate::sql::parser::ast::{self, ExprKind, Ident, JoinKind};
 use crate::sql::parser::{Diagnostic, Span};
-use crate::sql::physical::{Expr, Op};
+use crate::sql::physical::{Expr, ExprNode, Op};
 use crate::sql::scalar::conditional;
-use crate::types::Value;
 use crate::types::arithmetic::{Arithmetic, Comparison};
+use crate::types::protocol_names::Registry;
+use crate::types::{Type, Value, keyword};
 
 /// The fields that hold a MAC address, as a string in lower case with colons.
 const MAC_FIELDS: [&str; 2] = ["srcMAC", "destMAC"];
@@ -99,9 +100,7 @@ impl<'a> Binder<'a> {
             ExprKind::And(terms) => self.bind_logical(Op::And, terms, clause),
             ExprKind::Or(terms) => self.bind_logical(Op::Or, terms, clause),
             ExprKind::IsNull(operand) => self.bind(operand, clause).map(typing::is_null),
-            ExprKind::Arithmetic(op, pair) => {
-                self.bind_pair(pair, clause).and_then(|[left, right]| typing::arithmetic(*op, left, right, span))
-            }
+            ExprKind::Arithmetic(op, pair) => self.bind_arithmetic(*op, pair, span, clause),
             ExprKind::Concat(pair) => self.bind_pair(pair, clause).and_then(|pair| typing::concat_operator(pair, span)),
             ExprKind::IsNotDistinctFrom(pair) => {
                 self.bind_pair(pair, clause).and_then(|[left, right]| typing::is_not_distinct(left, right, span))
@@ -201,6 +200,29 @@ impl<'a> Binder<'a> {
         Ok([self.bind(left, clause)?, self.bind(right, clause)?])
     }
 
+    fn bind_arithmetic(&mut self, op: Arithmetic, pair: &[ast::Expr; 2], span: Span, clause: Clause) -> BindResult {
+        let [left, right] = self.bind_pair(pair, clause)?;
+        let right = if op.is_bitwise() { self.resolve_protocol_name(right, &left, span)? } else { right };
+        typing::arithmetic(op, left, right, span)
+    }
+
+    /// If `other` is a column such as `protocol`, or a mask of one, replaces a name such as `'udp'` with its number.
+    fn resolve_protocol_name(&self, value: Expr, other: &Expr, span: Span) -> BindResult {
+        let column = match other.node() {
+            ExprNode::Apply(Op::Arithmetic(Arithmetic::And), operands) => &operands[0],
+            _ => other,
+        };
+        let registry =
+            self.scope.column_name(column).and_then(Registry::for_column).filter(|_| other.ty() == Type::Integer);
+        let Some((registry, name)) = registry.zip(value.as_constant().and_then(Value::as_str)) else {
+            return Ok(value);
+        };
+        registry.parse(name).map(Expr::integer).ok_or_else(|| {
+            Diagnostic::new(span, format!("no {} is named `{}`", registry.noun(), name.escape_debug()))
+                .with_help(format!("write a number, or one of {}", keyword::names(registry.entries())))
+        })
+    }
+
     /// Binds AND, OR or NOT.
     fn bind_logical(&mut self, op: Op, terms: &[ast::Expr], clause: Clause) -> BindResult {
         let conditions = terms.iter().map(|term| self.bind_condition(term, clause)).collect::<Result<Vec<_>, _>>()?;
@@ -234,7 +256,7 @@ impl<'a> Binder<'a> {
         {
             return Ok(Expr::constant(Value::string(&text.to_ascii_lowercase().replace('-', ":"))));
         }
-        Ok(value)
+        self.resolve_protocol_name(value, other, span)
     }
 
     fn bind_between(&mut self, [subject, low, high]: &[ast::Expr; 3], span: Span, clause: Clause) -> BindResult {

@@ -4,23 +4,23 @@ use super::constants::evaluate_constant;
 use super::scope::Globals;
 use crate::sql::parser::ast::{Expr, ExprKind, Ident, Query};
 use crate::sql::parser::{Diagnostic, Span};
-use crate::sql::physical::{AlertOptions, PcapOption, Priority, SEVERITIES, SEVERITY_WARNING};
+use crate::sql::physical::{AlertOptions, PcapOption, Priority, SEVERITIES, SEVERITY_WARNING, SubjectRole};
 use crate::types::time::{END, SECOND};
 use crate::types::{Type, keyword};
 
 /// The options of both a QUERY and an ALERT.
 const QUERY_OPTIONS: &[&str] = &["early", "expire", "priority"];
 /// The further options of an ALERT.
-const ALERT_OPTIONS: &[&str] = &["message", "severity", "to", "key"];
+const ALERT_OPTIONS: &[&str] = &["message", "severity", "to", "key", "victim", "source"];
 /// The options of an ALERT that are valid only together with `key`.
-const KEYED_ALERT_OPTIONS: &[&str] = &["after", "cap", "capture", "clear", "hold", "life", "remind", "unless"];
+const KEYED_ALERT_OPTIONS: &[&str] = &["after", "cap", "capture", "clear", "hold", "kind", "life", "remind", "unless"];
 
 const DEFAULT_EXPIRE_NS: i64 = 3600 * SECOND;
 /// The period that `early = true` selects.
 const DEFAULT_EARLY_PERIOD_NS: i64 = SECOND;
 /// The number of packets that `capture = true` selects.
-const DEFAULT_CAPTURED_PACKETS: usize = 1000;
-const MAX_CAPTURED_PACKETS: i64 = 100_000;
+pub const DEFAULT_CAPTURED_PACKETS: usize = 1000;
+pub const MAX_CAPTURED_PACKETS: i64 = 100_000;
 /// A shorter `remind` is raised to this interval.
 const MIN_REMIND_NS: i64 = SECOND;
 
@@ -84,7 +84,14 @@ impl QueryOptions {
             }
             "expire" => self.expire_ns = duration_ns(&values[0], &name, globals)?,
             "priority" => self.priority = Some(priority(&values[0])?),
-            "message" => alert.message = Some(message_template(&values[0], globals)?),
+            "message" => alert.message = Some(template(&values[0], &name, globals)?),
+            "kind" => alert.kind = Some(template(&values[0], &name, globals)?),
+            "victim" | "source" => {
+                let role = if name == "victim" { SubjectRole::Victim } else { SubjectRole::Source };
+                if alert.subject.replace((role, name_list(values)?.remove(0))).is_some() {
+                    return Err(Diagnostic::new(option.span, "an alert can have only one of `victim` and `source`"));
+                }
+            }
             "severity" => self.severity = Some(severity(&values[0])?),
             "to" => alert.to = Some(name_list(values)?),
             "key" => alert.key = Some(name_list(values)?),
@@ -195,11 +202,11 @@ fn name_list(values: &[Expr]) -> Result<Vec<Ident>, Diagnostic> {
     values.iter().map(to_name).collect()
 }
 
-/// Reads `message`. The result keeps the span, for errors about the `{column}` references in the text.
-fn message_template(value: &Expr, globals: &Globals) -> Result<Ident, Diagnostic> {
+/// Reads `message` or `kind`. The result keeps the span, for errors about the `{column}` references in the text.
+fn template(value: &Expr, option: &str, globals: &Globals) -> Result<Ident, Diagnostic> {
     match evaluate_constant(globals, value)?.as_str() {
         Some(text) => Ok(Ident { text: text.into(), span: value.span }),
-        None => Err(Diagnostic::new(value.span, "`message` takes a string, such as '{destIP} is flooded'")),
+        None => Err(Diagnostic::new(value.span, format!("`{option}` takes a string, such as '{{destIP}} is flooded'"))),
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Globals {
     pub tables: TableCatalog,
     pub geoip: Arc<GeoIp>,
     pub memory: CompileMemory,
+    /// The value of `receives_flows()`.
+    pub receives_flows: bool,
 }
 
 /// One entry of FROM, with its rows.

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use super::typing::{self, BindResult};
 use super::unique_names::make_names_unique;
 use crate::sql::logical::{Relation, SchemaColumn};
-use crate::sql::lookup::{LookupIndex, LookupTable, TableColumn, TableFormat, TableSchema};
+use crate::sql::lookup::{LookupIndex, LookupTable, PrefixTable, TableColumn, TableFormat, TableSchema};
 use crate::sql::parser::ast::Ident;
 use crate::sql::parser::{Diagnostic, SourceText, Span};
 use crate::sql::physical::Expr;
@@ -135,6 +135,22 @@ impl TableCatalog {
         self.tables.iter().find(|table| name.matches(&table.name)).cloned()
     }
 
+    /// Returns a table for lookups outside the queries, if it has been loaded from a file and has addresses.
+    pub fn prefix_table(&self, name: &str) -> Option<PrefixTable> {
+        let is_wanted = |table: &&Arc<LoadedTable>| {
+            table.name.eq_ignore_ascii_case(name) && table.path != Path::new(DEFAULT_ROWS_PATH)
+        };
+        let table = self.tables.iter().find(is_wanted)?;
+        let (column, columns) = (table.contents.address_column().ok()?, &table.contents.columns);
+        let names = columns.iter().find(|column| column.name.eq_ignore_ascii_case("name"));
+        Some(PrefixTable {
+            index: table.index(column, Type::Address),
+            prefixes: columns[column].values.clone(),
+            excluded_rows: columns[column].excluded_rows.as_slice().into(),
+            names: names.map(|column| column.values.clone()),
+        })
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.tables.iter().map(|table| table.name.as_str())
     }
@@ -211,11 +227,12 @@ impl LoadedTable {
 
     /// Fails if two rows have the same key in `key_column`, but differ in `column`. A join returns only one of them.
     fn check_unambiguous(&self, key_column: usize, key_type: Type, column: usize) -> Result<(), String> {
-        let Some([first, second]) = self.index(key_column, key_type).conflicting_lines[column] else { return Ok(()) };
+        let conflict = self.index(key_column, key_type).conflicting_lines[column];
+        let Some([first, second]) = conflict.filter(|_| !self.contents.allows_duplicates) else { return Ok(()) };
         let LookupTable { columns, position_noun, .. } = &self.contents;
         Err(format!(
             "{position_noun}s {first} and {second} of {} have the same {} but differ in {}; a join can match only one row of a \
-             table, so remove one of them",
+             table, so remove one of them, or declare the table `WITH (duplicates = 'first')` or `'last'`",
             self.path.display(),
             columns[key_column].name,
             columns[column].name,
@@ -262,7 +279,13 @@ impl LoadedTable {
                 self.name,
                 value.ty().with_article(),
             );
-            return Err(Diagnostic::new(span, message).with_help(format!("its columns are {}", available.join(", "))));
+            let first = &columns[0].values;
+            let example = (first.len() > 0 && self.path.is_file()).then(|| {
+                let value: String = first.scalar(0).display(first.ty).to_string().chars().take(60).collect();
+                format!(", and the first value in {} is `{value}`", self.path.display())
+            });
+            let help = format!("its columns are {}{}", available.join(", "), example.unwrap_or_default());
+            return Err(Diagnostic::new(span, message).with_help(help));
         };
         let is_found = typing::is_not_null(self.find_row(column, value.clone())?);
         Ok(typing::null_unless(typing::is_not_null(value), is_found))

@@ -17,7 +17,7 @@ use crate::sql::optimizer::{
 };
 use crate::sql::parser::ast::{Ident, Query, Statement};
 use crate::sql::parser::{self, Diagnostic, SourceText};
-use crate::sql::physical::{Plan, ProtectedAddresses, Role};
+use crate::sql::physical::{Plan, ProtectedAddresses, Role, Routing};
 use crate::sql::planner::{RelationScope, StreamRelations, plan_select};
 
 /// Compiles all the queries in `sources` into one plan, or returns the first error.
@@ -66,6 +66,12 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
     if !options.is_live && edges.iter().any(|edge| edge.source() == Some(Source::Stats)) {
         warnings.push("STATS has rows only in a live run".into());
     }
+    let routing = Routing {
+        customers: globals.tables.prefix_table("customers"),
+        home: globals.tables.prefix_table("home"),
+        geoip: globals.geoip.clone(),
+        ..options.routing.clone()
+    };
     let mut lookup_files = globals.tables.paths();
     lookup_files.extend(options.geoip.iter().chain(&options.never_act_on).cloned());
 
@@ -86,26 +92,34 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
         warnings,
         sends_alerts: options.sends_alerts,
         protected_addresses: Arc::new(protected_addresses),
+        routing: Arc::new(routing),
     })
 }
 
 /// Parses the sources and applies their PARAM and TABLE statements. Returns those declarations, and the queries.
 fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(Globals, Vec<Query>), Diagnostic> {
     let geoip = GeoIp::open(&options.geoip).map_err(Diagnostic::without_span)?;
-    let mut globals =
-        Globals { geoip: Arc::new(geoip), memory: CompileMemory::new(options.memory_limit), ..Globals::default() };
+    let mut globals = Globals {
+        geoip: Arc::new(geoip),
+        memory: CompileMemory::new(options.memory_limit),
+        receives_flows: options.receives_flows,
+        ..Globals::default()
+    };
     let mut queries = Vec::new();
     let mut statements = Vec::new();
     for (source_index, source) in sources.iter().enumerate() {
         statements.extend(parser::parse(&source.text, source_index)?);
     }
-    // The options of any declaration apply to the table's file, so a user can add options to a table of a built-in set.
-    let mut formats = HashMap::new();
+    // The options and the named columns of any declaration apply to the table's file. A user can therefore add options to a
+    // table of a built-in set, and each set can add the columns that it needs.
+    let mut shared_schemas: HashMap<String, TableSchema> = HashMap::new();
     for statement in &statements {
-        if let Statement::Table { name, format, .. } = statement
-            && *format != TableFormat::default()
-        {
-            formats.entry(name.text.to_ascii_lowercase()).or_insert(*format);
+        if let Statement::Table { name, schema, .. } = statement {
+            let shared = shared_schemas.entry(name.text.to_ascii_lowercase()).or_default();
+            if shared.format == TableFormat::default() {
+                shared.format = schema.format;
+            }
+            shared.named_columns.extend_from_slice(&schema.named_columns);
         }
     }
     for statement in statements {
@@ -118,11 +132,12 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
                 declare_param(&mut globals, name, default.ty, Some(default), &options.params)?;
             }
             Statement::TypedParam { name, ty } => declare_param(&mut globals, name, ty, None, &options.params)?,
-            Statement::Table { name, columns, format, file, default_rows } => {
+            Statement::Table { name, schema, file, default_rows } => {
+                let shared = &shared_schemas[&name.text.to_ascii_lowercase()];
                 let declaration = TableDeclaration {
                     name: &name,
-                    schema: TableSchema { columns, format },
-                    file_format: formats.get(&name.text.to_ascii_lowercase()).copied().unwrap_or(format),
+                    schema: TableSchema { named_columns: shared.named_columns.clone(), ..schema },
+                    file_format: shared.format,
                     file: file.as_ref(),
                     default_rows: default_rows.as_deref(),
                 };

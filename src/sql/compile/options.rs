@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::sql::physical::{ConnectionTracking, MemoryLimit, Role};
+use crate::sql::physical::{ConnectionTracking, MemoryLimit, Role, Routing};
 
 /// The inputs of the compiler other than the query text. Most come from flags or from the config file.
 #[derive(Clone, Default)]
@@ -29,6 +29,10 @@ pub struct CompileOptions {
     pub runs_actions: bool,
     /// The file of addresses that no action can be run on, from `--never-act-on`.
     pub never_act_on: Option<PathBuf>,
+    /// The routes and the receivers that only notify. The compiler adds the tables.
+    pub routing: Routing,
+    /// The value of `receives_flows()`.
+    pub receives_flows: bool,
     /// Whether the input is captured live, instead of being read from files.
     pub is_live: bool,
     /// The timeouts of the CONN stream.

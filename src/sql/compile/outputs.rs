@@ -11,7 +11,7 @@ use crate::sql::binder::QueryOptions;
 use crate::sql::logical::{EdgeSpec, PlanGraph, WindowAssigner};
 use crate::sql::optimizer::key_lineage;
 use crate::sql::parser::{Diagnostic, SourceText, Span};
-use crate::sql::physical::{Output, OutputOrder};
+use crate::sql::physical::{AlertOptions, Output, OutputOrder};
 use crate::sql::planner::PlannedSelect;
 
 /// A QUERY or ALERT whose stages are in the graph.
@@ -122,7 +122,9 @@ fn describe_output(
         saves_packets: false,
         severity: query.options.severity,
         priority: query.options.priority.unwrap_or_default(),
-        message: alert.parse_message(&columns)?,
+        message: AlertOptions::parse_template(alert.message.as_ref(), &columns)?,
+        kind: AlertOptions::parse_template(alert.kind.as_ref(), &columns)?,
+        subject: alert.subject(&columns)?,
         life_cycle: alert.life_cycle(&columns)?,
         keeps_alert_open: None,
         receivers: alert.receivers(),
@@ -158,15 +160,17 @@ fn add_query_outputs(
     }
 
     // To save the packets of a raised key, the engine must know which packet fields the key is computed from.
-    if let Some(rule) = &mut outputs[index].life_cycle
-        && let Some(capture) = query.options.alert.capture
-    {
+    let Output { name, severity, life_cycle, .. } = &mut outputs[index];
+    let routes = options.routing.alert_routes.iter().filter(|route| route.may_match(name, severity.unwrap_or(0)));
+    let capture = query.options.alert.capture;
+    let max_packets = routes.filter_map(|route| route.capture).chain(capture.map(|option| option.max_packets)).max();
+    if let Some(rule) = life_cycle.as_mut().filter(|_| max_packets > Some(0)) {
         rule.key_lineages = key_lineage::trace_alert_key(&graph.stages, &graph.edges, index, &rule.key_columns);
-        if rule.key_lineages.is_empty() {
+        if let Some(capture) = capture.filter(|_| rule.key_lineages.is_empty()) {
             return Err(Diagnostic::new(capture.span, "no part of this alert's key comes from a packet's fields")
                 .with_help("`capture` saves the packets that match the key, so add a column such as destIP to `key`"));
         }
-        rule.max_pcap_packets = options.saves_alert_pcaps.then_some(capture.max_packets);
+        rule.max_pcap_packets = max_packets.filter(|_| options.saves_alert_pcaps && !rule.key_lineages.is_empty());
     }
     Ok(())
 }

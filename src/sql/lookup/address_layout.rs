@@ -106,6 +106,16 @@ impl Network {
         })
     }
 
+    pub fn contains(self, other: Network) -> bool {
+        self.is_ipv6 == other.is_ipv6 && self.first <= other.first && other.last <= self.last
+    }
+
+    /// Whether the network contains a whole prefix.
+    pub fn covers(self, address: IpAddr, length: u8) -> bool {
+        let prefix = address::prefix_bounds(address, length).and_then(|(first, last)| Network::between(first, last));
+        prefix.is_some_and(|prefix| self.contains(prefix))
+    }
+
     /// Whether the network consists of whole /24s, or is one prefix of at least eight addresses.
     fn is_block(self) -> bool {
         (self.first as u8, self.last as u8) == (0, 255) || (self.last - self.first >= 7 && self.prefixes().count() == 1)

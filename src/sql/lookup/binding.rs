@@ -4,7 +4,7 @@
 
 use super::address_layout::{ColumnPair, PairKind};
 use super::cell_text::{is_missing_value, is_same_name, looks_like_address, name_words};
-use super::schema::{ColumnSpec, TableSchema};
+use super::schema::{ColumnSpec, ColumnType, TableSchema};
 use super::text_table::{Syntax, TextTable};
 
 pub struct BoundColumn {
@@ -21,6 +21,21 @@ pub struct Binding {
 }
 
 pub fn bind_columns(table: &mut TextTable, schema: &TableSchema, pair: Option<ColumnPair>) -> Result<Binding, String> {
+    let mut binding = bind_ordered_columns(table, schema, pair)?;
+    for spec in &schema.named_columns {
+        if !binding.columns.iter().any(|column| column.spec.name.eq_ignore_ascii_case(&spec.name)) {
+            let source = table.header.iter().position(|cell| is_same_name(cell, &spec.name));
+            binding.columns.push(BoundColumn { spec: spec.clone(), source });
+        }
+    }
+    Ok(binding)
+}
+
+fn bind_ordered_columns(
+    table: &mut TextTable,
+    schema: &TableSchema,
+    pair: Option<ColumnPair>,
+) -> Result<Binding, String> {
     let width = if table.header.is_empty() { table.rows.max_width.max(1) } else { table.header.len() };
     if schema.columns.is_empty() {
         let column = |index: usize| {
@@ -29,12 +44,27 @@ pub fn bind_columns(table: &mut TextTable, schema: &TableSchema, pair: Option<Co
         };
         return Ok(Binding { columns: (0..width).map(column).collect(), width });
     }
-    let has_declared_name =
-        schema.columns.iter().any(|spec| table.header.iter().any(|cell| is_same_name(cell, &spec.name)));
+    let has_declared_name = schema
+        .columns
+        .iter()
+        .chain(&schema.named_columns)
+        .any(|spec| table.header.iter().any(|cell| is_same_name(cell, &spec.name)));
     // The members of a JSON object have no order.
     let is_json_object = !matches!(table.syntax, Syntax::Delimited(_)) && table.header.len() > 1;
     if has_declared_name || is_json_object {
         return Ok(Binding { columns: bind_by_name(table, schema, pair)?, width });
+    }
+    let holds_addresses = |column: &usize| {
+        table.rows.column_cells(*column).find(|cell| !is_missing_value(cell)).is_some_and(looks_like_address)
+    };
+    if let Some(column @ 1..) =
+        (0..width).find(holds_addresses).filter(|_| is_same_name(&schema.columns[0].name, "prefix"))
+    {
+        let names = Vec::from_iter(schema.columns.iter().map(|spec| spec.name.as_str())).join(", ");
+        return Err(format!(
+            "its addresses are in column {}, and not in the first; give it a header with these names, in any order: {names}",
+            column + 1
+        ));
     }
     Ok(bind_by_position(table, schema, pair))
 }
@@ -58,7 +88,9 @@ fn bind_by_name(
     pair: Option<ColumnPair>,
 ) -> Result<Vec<BoundColumn>, String> {
     let header = &table.header;
-    let is_declared = |column: usize| schema.columns.iter().any(|spec| is_same_name(&header[column], &spec.name));
+    let is_declared = |column: usize| {
+        schema.columns.iter().chain(&schema.named_columns).any(|spec| is_same_name(&header[column], &spec.name))
+    };
     let is_in_pair = |column: usize| pair.is_some_and(|pair| pair.second_column == column);
     let mut unused: Vec<usize> =
         (0..header.len()).filter(|&column| !is_declared(column) && !is_in_pair(column)).collect();
@@ -83,6 +115,8 @@ fn bind_by_name(
         if source.is_none()
             && unused.contains(&position)
             && (is_similar_name(&header[position], &spec.name) || (position == 0 && holds_addresses()))
+            // `pps` can stand for `max_pps`, but `max_syn_pps` is another limit.
+            && (spec.ty != Some(ColumnType::Number) || name_words(&header[position]).len() <= name_words(&spec.name).len())
         {
             source = Some(position);
             if matches!(table.syntax, Syntax::Delimited(_)) {
@@ -94,10 +128,12 @@ fn bind_by_name(
             }
         }
         if source.is_none() && !spec.is_optional {
+            // The first column is normally the key, without which the table is useless.
+            let alternative =
+                if position == 0 { String::new() } else { format!(", or declare `{} OPTIONAL`", spec.name) };
+            let names = listed(&mut (0..header.len()));
             return Err(format!(
-                "it has no column {}; its columns are {}. Rename a column, or declare `{} OPTIONAL`",
-                spec.name,
-                listed(&mut (0..header.len())),
+                "it has no column {}; its columns are {names}. Rename a column{alternative}",
                 spec.name
             ));
         }
@@ -135,7 +171,9 @@ fn bind_by_position(table: &mut TextTable, schema: &TableSchema, pair: Option<Co
     for BoundColumn { spec, source } in &columns {
         let own_name = source.and_then(|column| table.header.get(column));
         let is_meant_for_another = |name: &&String| {
-            !is_similar_name(name, &spec.name) && schema.columns.iter().any(|other| is_similar_name(name, &other.name))
+            let is_doubtful = spec.ty == Some(ColumnType::Number)
+                || schema.columns.iter().any(|other| is_similar_name(name, &other.name));
+            is_doubtful && !is_similar_name(name, &spec.name)
         };
         if let Some(name) = own_name.filter(is_meant_for_another) {
             let name = name.escape_debug();
@@ -149,6 +187,15 @@ fn bind_by_position(table: &mut TextTable, schema: &TableSchema, pair: Option<Co
     // Further columns are ignored if every row has them. Three digits could be the end of an unquoted `50,000`.
     let rows = &table.rows;
     let declared_width = schema.columns.len() + usize::from(consumed.is_some());
+    let ignored_address = (0..rows.len()).find(|&row| looks_like_address(rows.cell(row, declared_width)));
+    if let Some(row) =
+        ignored_address.filter(|_| table.header.is_empty() && pair.is_none() && schema.format.layout.is_none())
+    {
+        table.warnings.push(format!(
+            "line {} has a further address, which is ignored; put each on a line of its own",
+            rows.line_numbers[row]
+        ));
+    }
     let is_regular = (0..rows.len()).all(|row| rows.width(row) == rows.max_width);
     let is_digit_group = |cell: &str| cell.len() == 3 && cell.bytes().all(|byte| byte.is_ascii_digit());
     let has_split_numbers = table.syntax.delimiter() == ',' && rows.column_cells(declared_width).all(is_digit_group);

@@ -21,6 +21,9 @@ const EXACT_INTEGER_LIMIT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 /// The limit on the prefixes that ranges add. One IPv6 range can need 254.
 const MAX_ADDED_PREFIXES: usize = 1 << 24;
 
+/// Each prefix of a range is compared with every exclusion.
+const MAX_EXCLUSIONS_FROM_RANGES: usize = 1000;
+
 /// In a column whose name has one of these words, `10G` is a number and not a label.
 const LIMIT_WORDS: [&str; 11] =
     ["max", "min", "limit", "threshold", "rate", "pps", "kpps", "bps", "kbps", "mbps", "gbps"];
@@ -147,18 +150,38 @@ impl ColumnReader<'_> {
     fn parse_networks(&self, may_add_rows: bool) -> Result<ParsedColumn, String> {
         let rows = &self.table.rows;
         let mut parsed = ParsedColumn { values: Column::new(Type::Prefix), ..ParsedColumn::default() };
+        let excluded_cells = rows
+            .column_cells(self.index)
+            .enumerate()
+            .filter_map(|(row, cell)| Some((row, cell.strip_prefix(EXCLUSION_MARK)?)));
+        let exclusions: Vec<Network> = excluded_cells
+            .filter_map(|(row, text)| self.parse_network(row, text.trim_start()).ok())
+            .take(MAX_EXCLUSIONS_FROM_RANGES + 1)
+            .collect();
         for (row, cell) in rows.column_cells(self.index).enumerate() {
             let first_value = parsed.values.len();
             if is_missing_value(cell) {
                 parsed.values.push(ScalarRef::Null);
             } else {
                 let text = cell.strip_prefix(EXCLUSION_MARK).map_or(cell, str::trim_start);
-                for (address, length) in self.parse_network(row, text)?.prefixes() {
-                    address::with_prefix(address, length, |prefix| parsed.values.push(prefix));
+                let network = self.parse_network(row, text)?;
+                let is_range = network.prefixes().nth(1).is_some();
+                if is_range && exclusions.len() > MAX_EXCLUSIONS_FROM_RANGES {
+                    return Err(self.error(
+                        row,
+                        cell,
+                        &format!("is a range, in a table of over {MAX_EXCLUSIONS_FROM_RANGES} exclusions"),
+                    ));
                 }
-                parsed
-                    .excluded
-                    .extend((first_value as u32..parsed.values.len() as u32).filter(|_| text.len() < cell.len()));
+                for (index, (address, length)) in (first_value as u32..).zip(network.prefixes()) {
+                    address::with_prefix(address, length, |prefix| parsed.values.push(prefix));
+                    // A range is not as specific as the prefixes into which it is split.
+                    let cuts_range =
+                        |exclusion: &Network| exclusion.covers(address, length) && !exclusion.contains(network);
+                    parsed.excluded.extend(
+                        (text.len() < cell.len() || (is_range && exclusions.iter().any(cuts_range))).then_some(index),
+                    );
+                }
             }
             if parsed.values.len() > row + 1 {
                 if !may_add_rows || parsed.values.len() > rows.len() + MAX_ADDED_PREFIXES {
@@ -203,6 +226,16 @@ impl ColumnReader<'_> {
         Err(self.error(row, &format!("{text} {second}"), &problem))
     }
 
+    /// The delimiter of the locale in which a number is read. Packet rates have no fractions, so `50,000` is fifty thousand in
+    /// any file, and `50.000` is in doubt in any file.
+    fn number_locale(&self, text: &str) -> char {
+        match has_any_word(&self.spec.name, &["pps"]) {
+            true if text.contains(',') => ',',
+            true => ';',
+            false => self.table.syntax.delimiter(),
+        }
+    }
+
     /// Parses a number with a suffix, such as `50k`.
     fn parse_quantity(&self, text: &str) -> Option<f64> {
         let (digits, suffix) = quantity::split_suffix(text).filter(|(digits, _)| looks_like_number(digits))?;
@@ -238,8 +271,9 @@ impl ColumnReader<'_> {
             None if is_digit_string(text) && !text.bytes().all(|byte| byte.is_ascii_digit()) => {
                 return Err(not_a_number());
             }
-            None => normalise_number(text, self.table.syntax.delimiter())
-                .map_err(|problem| self.error(row, text, &problem))?,
+            None => {
+                normalise_number(text, self.number_locale(text)).map_err(|problem| self.error(row, text, &problem))?
+            }
         };
         let float = normalised.parse::<f64>().ok().filter(|float| float.is_finite()).ok_or_else(not_a_number)?;
         // A spreadsheet can write the integer 1000 as `1000.0` or `1E+03`.

@@ -26,6 +26,9 @@ const MAX_ROW_MIB: usize = 1024;
 const KEY_WORDS: [&[&str]; 2] =
     [&["prefix", "cidr", "network", "subnet", "start", "first", "from"], &["ip", "address"]];
 
+/// A list whose name has one of these words supplies the rows, even beside an address such as a gateway.
+const LIST_WORDS: [&str; 5] = ["prefixes", "cidrs", "networks", "subnets", "ranges"];
+
 /// A member's name, and its value as text.
 type Field<'a> = (&'a str, String);
 
@@ -115,8 +118,11 @@ impl RowBuilder {
         let has_rows = |items: &[Value]| {
             items.iter().any(|item| item.is_object() || item.as_str().is_some_and(looks_like_address))
         };
-        let mut lists: Vec<_> =
-            arrays.extract_if(.., |(_, items)| (is_root || !has_address) && has_rows(items)).collect();
+        let mut lists: Vec<_> = arrays
+            .extract_if(.., |(name, items)| {
+                (is_root || !has_address || has_any_word(name, &LIST_WORDS)) && has_rows(items)
+            })
+            .collect();
         if lists.is_empty() && is_root && !has_address {
             lists = std::mem::take(&mut arrays);
         }
@@ -165,13 +171,7 @@ impl RowBuilder {
     /// Removes the column `prefix` if no row has an address.
     fn finish(mut self, syntax: Syntax) -> TextTable {
         if self.names.len() > 1 && self.rows.column_cells(0).all(str::is_empty) {
-            let old_rows = std::mem::take(&mut self.rows);
-            for (row, &position) in old_rows.line_numbers.iter().enumerate() {
-                self.rows.push(
-                    position,
-                    &(1..old_rows.width(row)).map(|column| old_rows.cell(row, column)).collect::<Vec<_>>(),
-                );
-            }
+            self.rows = self.rows.select(0..self.rows.len(), 1);
             self.names.remove(0);
         }
         TextTable { header: self.names, rows: self.rows, syntax, warnings: Vec::new() }

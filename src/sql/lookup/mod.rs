@@ -25,6 +25,7 @@ mod geoip;
 mod header;
 mod index;
 mod json;
+mod prefix_table;
 mod records;
 mod schema;
 mod table;
@@ -34,5 +35,6 @@ mod text_table;
 
 pub use geoip::{GeoIp, GeoIpField};
 pub use index::LookupIndex;
-pub use schema::{AddressLayout, ColumnSpec, ColumnType, TableFormat, TableSchema};
+pub use prefix_table::PrefixTable;
+pub use schema::{AddressLayout, ColumnSpec, ColumnType, KeptDuplicate, TableFormat, TableSchema};
 pub use table::{LookupTable, TableColumn};

@@ -20,7 +20,11 @@ pub const MAX_COLUMNS: usize = 256;
 
 /// If the whole line is a comment, returns the text after the comment marker.
 pub fn comment_text(line: &str) -> Option<&str> {
-    COMMENT_MARKERS.iter().find_map(|marker| trim_blanks(line).strip_prefix(marker))
+    let comment = COMMENT_MARKERS.iter().find_map(|marker| trim_blanks(line).strip_prefix(marker))?;
+    // A row such as `#1 Pizza,192.0.2.0/24` starts with a name.
+    let starts_with_rank = comment.split_once(' ').is_some_and(|(rank, _)| rank.parse::<u32>().is_ok());
+    let is_row = starts_with_rank && comment.split(DELIMITERS).skip(1).map(trim_blanks).any(looks_like_address);
+    (!is_row).then_some(comment)
 }
 
 /// Returns the part of a line that holds data. This is empty for a comment, and for Excel's `sep=;` line.
@@ -33,9 +37,11 @@ fn strip_comment(line: &str) -> &str {
     }
     let mut cell_start = 0;
     for cell in line.split(DELIMITERS) {
-        if let Some((before_hash, _)) = cell.split_once('#') {
+        if let Some((before_hash, after_hash)) = cell.split_once('#') {
+            let is_set_apart =
+                before_hash.ends_with(char::is_whitespace) && !after_hash.starts_with(|c: char| c.is_ascii_digit());
             let value = trim_blanks(before_hash);
-            if looks_like_address(value) || (looks_like_number(value) && before_hash.ends_with(char::is_whitespace)) {
+            if looks_like_address(value) || (looks_like_number(value) && is_set_apart) {
                 return &line[..cell_start + before_hash.trim_end().len()];
             }
         }

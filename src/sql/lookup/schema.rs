@@ -2,10 +2,12 @@
 
 use crate::types::Type;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct TableSchema {
     /// If this is empty, the table has all the columns of the file.
     pub columns: Vec<ColumnSpec>,
+    /// Further columns, which are optional and have no position. A name can be listed more than once.
+    pub named_columns: Vec<ColumnSpec>,
     pub format: TableFormat,
 }
 
@@ -45,6 +47,14 @@ pub struct TableFormat {
     /// A space stands for any run of spaces and tabs.
     pub delimiter: Option<char>,
     pub layout: Option<AddressLayout>,
+    pub duplicates: Option<KeptDuplicate>,
+}
+
+/// Which of several rows with the same key a join matches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeptDuplicate {
+    First,
+    Last,
 }
 
 /// The meaning of the column that follows the first column of addresses.

@@ -9,7 +9,7 @@ use super::column_types::{ColumnReader, ParsedColumn};
 use super::header::read_delimited;
 use super::json::{is_json, read_json};
 use super::records::WHITESPACE;
-use super::schema::{ColumnType, TableSchema};
+use super::schema::{ColumnType, KeptDuplicate, TableSchema};
 use super::text_table::{Syntax, TextTable};
 use crate::storage::text_file;
 use crate::types::{Column, ScalarRef, Type};
@@ -35,6 +35,8 @@ pub struct LookupTable {
     pub position_noun: &'static str,
     /// The guesses that the user should confirm. Each is a clause in which "it" is the file.
     pub warnings: Vec<String>,
+    /// Whether a join may match the first of several different rows with the same key.
+    pub allows_duplicates: bool,
 }
 
 impl LookupTable {
@@ -73,6 +75,10 @@ impl LookupTable {
         let Binding { columns: bound_columns, width } = bind_columns(&mut table, schema, pair)?;
         let overflow_error = overflow_error(&table, width);
 
+        if schema.format.duplicates == Some(KeptDuplicate::Last) {
+            table.rows = table.rows.select((0..table.rows.len()).rev(), 0);
+        }
+
         let mut columns = Vec::new();
         // The column whose ranges have added rows, and the file's row for each of its values.
         let mut expansion: Option<(usize, Vec<u32>)> = None;
@@ -110,7 +116,13 @@ impl LookupTable {
             }
             line_numbers = source_rows.iter().map(|&row| line_numbers[row as usize]).collect();
         }
-        Ok(LookupTable { columns, line_numbers, position_noun: table.syntax.position_noun(), warnings: table.warnings })
+        Ok(LookupTable {
+            columns,
+            line_numbers,
+            position_noun: table.syntax.position_noun(),
+            warnings: table.warnings,
+            allows_duplicates: schema.format.duplicates.is_some(),
+        })
     }
 }
 

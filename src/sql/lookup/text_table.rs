@@ -73,6 +73,16 @@ impl TextRows {
         &self.text[start as usize..self.cell_ends[index] as usize]
     }
 
+    /// Returns a copy of the given rows, without the columns before `first_column`.
+    pub fn select(&self, rows: impl Iterator<Item = usize>, first_column: usize) -> TextRows {
+        let mut selected = TextRows::default();
+        for row in rows {
+            let cells: Vec<&str> = (first_column..self.width(row)).map(|column| self.cell(row, column)).collect();
+            selected.push(self.line_numbers[row], &cells);
+        }
+        selected
+    }
+
     fn first_cell_index(&self, row: usize) -> usize {
         if row == 0 { 0 } else { self.row_ends[row - 1] as usize }
     }

@@ -23,9 +23,6 @@ enum Trend {
     Constant,
     Increasing,
     Decreasing,
-    /// A comparison of two increasing values, such as `syns > acks`. The rows so far are taken to be representative if
-    /// another condition shows that there are enough of them.
-    Proportion,
     Unknown,
 }
 
@@ -113,12 +110,7 @@ fn constant_sign(expr: &Expr) -> Option<f64> {
 }
 
 fn conjunction_trend(conditions: &[Expr], columns: &[Trend]) -> Trend {
-    let trends: Vec<Trend> = conditions.iter().map(|condition| trend(condition, columns)).collect();
-    let has_threshold = trends.contains(&Trend::Increasing);
-    trends
-        .into_iter()
-        .filter(|&trend| !(has_threshold && trend == Trend::Proportion))
-        .fold(Trend::Constant, Trend::plus)
+    conditions.iter().map(|condition| trend(condition, columns)).fold(Trend::Constant, Trend::plus)
 }
 
 fn trend(expr: &Expr, columns: &[Trend]) -> Trend {
@@ -143,10 +135,6 @@ fn trend(expr: &Expr, columns: &[Trend]) -> Trend {
             trends.into_iter().fold(Trend::Constant, Trend::plus)
         }
         (Op::Not, &[operand]) => operand.reversed(),
-        (
-            Op::Compare(Comparison::Greater | Comparison::GreaterOrEqual | Comparison::Less | Comparison::LessOrEqual),
-            [Trend::Increasing, Trend::Increasing],
-        ) => Trend::Proportion,
         (
             Op::Arithmetic(Arithmetic::Subtract) | Op::Compare(Comparison::Greater | Comparison::GreaterOrEqual),
             &[left, right],

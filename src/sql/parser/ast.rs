@@ -5,7 +5,7 @@
 //! and a ROLLUP is a list of grouping sets.
 
 use super::diagnostic::{Diagnostic, Span};
-use crate::sql::lookup::{ColumnSpec, TableFormat};
+use crate::sql::lookup::TableSchema;
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::{Type, Value};
 
@@ -51,8 +51,7 @@ pub enum Statement {
     /// `TABLE name (columns) FROM 'file'`, or `TABLE name (columns) DEFAULT 'line', ...`.
     Table {
         name: Ident,
-        columns: Vec<ColumnSpec>,
-        format: TableFormat,
+        schema: TableSchema,
         file: Option<Ident>,
         /// The lines after DEFAULT, joined into the text of a table file.
         default_rows: Option<String>,

@@ -3,7 +3,7 @@
 use super::ast::{Ident, Statement};
 use super::cursor::{ParseResult, Parser};
 use super::diagnostic::Diagnostic;
-use crate::sql::lookup::{AddressLayout, ColumnSpec, ColumnType, TableFormat};
+use crate::sql::lookup::{AddressLayout, ColumnSpec, ColumnType, KeptDuplicate, TableFormat, TableSchema};
 
 /// Looks up a word among the names of some alternatives. `what` describes the word for the error.
 fn find_by_name<T: Copy>(word: &Ident, alternatives: &[(&str, T)], what: &str) -> ParseResult<T> {
@@ -20,6 +20,8 @@ impl Parser<'_> {
         let name = self.parse_name("a table name")?;
         let columns =
             if self.peek_is("(") { self.parse_parenthesised_list(Self::parse_column_spec)? } else { Vec::new() };
+        let (named, ordered): (Vec<_>, Vec<_>) = columns.into_iter().partition(|&(_, is_named)| is_named);
+        let [named_columns, columns] = [named, ordered].map(|list| list.into_iter().map(|(spec, _)| spec).collect());
         let mut format = TableFormat::default();
         self.parse_table_options(&mut format)?;
         let mut file = None;
@@ -31,21 +33,22 @@ impl Parser<'_> {
             default_rows = Some(lines.into_iter().map(|line| line.text + "\n").collect());
         }
         self.parse_table_options(&mut format)?;
-        Ok(Statement::Table { name, columns, format, file, default_rows })
+        Ok(Statement::Table { name, schema: TableSchema { columns, named_columns, format }, file, default_rows })
     }
 
-    /// Parses `name [type] [OPTIONAL]`.
-    fn parse_column_spec(&mut self) -> ParseResult<ColumnSpec> {
+    /// Parses `name [type] [OPTIONAL | NAMED]`, and also returns whether the column is NAMED.
+    fn parse_column_spec(&mut self) -> ParseResult<(ColumnSpec, bool)> {
         let name = self.parse_name("a column name")?.text;
         let mut ty = None;
-        if !self.peek_is_any(&[",", ")", "OPTIONAL"]) {
+        if !self.peek_is_any(&[",", ")", "OPTIONAL", "NAMED"]) {
             ty = Some(find_by_name(
                 &self.parse_name_or_keyword("a type, `,` or `)`")?,
                 &ColumnType::NAMES,
                 "a column type",
             )?);
         }
-        Ok(ColumnSpec { name, ty, is_optional: self.consume("OPTIONAL") })
+        let is_named = self.consume("NAMED");
+        Ok((ColumnSpec { name, ty, is_optional: is_named || self.consume("OPTIONAL") }, is_named))
     }
 
     /// Parses `WITH (name = value, ...)`, if it comes next.
@@ -58,7 +61,11 @@ impl Parser<'_> {
 
     fn parse_table_option(&mut self, format: &mut TableFormat) -> ParseResult<()> {
         let option = self.parse_name_or_keyword("an option name")?;
-        find_by_name(&option, &[("header", ()), ("delimiter", ()), ("layout", ())], "an option of a table")?;
+        find_by_name(
+            &option,
+            &[("header", ()), ("delimiter", ()), ("layout", ()), ("duplicates", ())],
+            "an option of a table",
+        )?;
         self.expect("=")?;
         let value = if self.peek_nth_is_string(0) {
             self.parse_string("a value")?
@@ -67,6 +74,9 @@ impl Parser<'_> {
         };
         if option.matches("header") {
             format.has_header = Some(find_by_name(&value, &[("true", true), ("false", false)], "a value of `header`")?);
+        } else if option.matches("duplicates") {
+            let choices = [("first", KeptDuplicate::First), ("last", KeptDuplicate::Last)];
+            format.duplicates = Some(find_by_name(&value, &choices, "a value of `duplicates`")?);
         } else if option.matches("layout") {
             format.layout = Some(find_by_name(&value, &AddressLayout::NAMES, "a layout")?);
         } else {

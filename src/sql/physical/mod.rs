@@ -64,8 +64,9 @@ mod temporal;
 mod unique_list;
 
 pub use alert::{
-    AlertOptions, KeyLineage, KeyPart, LifeCycle, MessagePart, PcapOption, ProtectedAddresses, RankColumn, Receivers,
-    SEVERITIES, SEVERITY_ERROR, SEVERITY_NOTICE, SEVERITY_WARNING, SYSLOG_RECEIVER, severity_name,
+    AlertOptions, AlertSubject, KeyLineage, KeyPart, LifeCycle, MessagePart, NotificationRoute, PcapOption,
+    ProtectedAddresses, RankColumn, Receivers, RouteQuery, Routing, SEVERITIES, SEVERITY_ERROR, SEVERITY_NOTICE,
+    SEVERITY_WARNING, SYSLOG_RECEIVER, SubjectRole, severity_name,
 };
 pub use cadence::Cadence;
 pub use columns::{

@@ -1,6 +1,6 @@
 //! Outputs, which are the queries whose rows leave the engine.
 
-use super::alert::{LifeCycle, MessagePart, Receivers};
+use super::alert::{AlertSubject, LifeCycle, MessagePart, Receivers};
 use super::operation::SortKey;
 use super::shedding::Priority;
 use crate::types::Type;
@@ -31,6 +31,10 @@ pub struct Output {
     pub priority: Priority,
     /// The parsed `message` option of an alert. It is empty if the alert has no such option.
     pub message: Vec<MessagePart>,
+    /// The parsed `kind` option of an alert, which is likewise empty by default.
+    pub kind: Vec<MessagePart>,
+    pub subject: Option<AlertSubject>,
+    /// The receivers of the keys for which no route names others.
     pub receivers: Receivers,
     /// The rules for raising and clearing, if the output is an alert with a `key` and alerts are being sent.
     pub life_cycle: Option<LifeCycle>,

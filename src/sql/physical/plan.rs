@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::alert::ProtectedAddresses;
+use super::alert::{ProtectedAddresses, Routing};
 use super::edge::{Edge, Origin, Target};
 use super::expr::Expr;
 use super::operation::Operation;
@@ -49,6 +49,7 @@ pub struct Plan {
     /// Whether alerts are delivered to a receiver, in addition to being emitted as rows.
     pub sends_alerts: bool,
     pub protected_addresses: Arc<ProtectedAddresses>,
+    pub routing: Arc<Routing>,
 }
 
 /// The key by which packets are distributed over the workers.

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::ops::Range;
+use std::path::Path;
 use std::process::Command;
 
 use wireql_traffic::packets::{
@@ -47,7 +48,7 @@ impl Scenario {
 }
 
 /// Generates `rate` evenly spaced packets a second during `seconds`. `packet` builds each from its number.
-fn at_rate(seconds: Range<i64>, rate: i64, packet: impl Fn(u32) -> Packet) -> Vec<Packet> {
+pub fn at_rate(seconds: Range<i64>, rate: i64, packet: impl Fn(u32) -> Packet) -> Vec<Packet> {
     let numbers = seconds.start * rate..seconds.end * rate;
     numbers.map(|n| Packet { time: START + n * SECOND / rate, ..packet(n as u32) }).collect()
 }
@@ -59,27 +60,87 @@ fn run_case(dir: &TestDir, case: &str) -> (Option<i32>, String) {
     (output.status.code(), String::from_utf8_lossy(&output.stdout).into())
 }
 
-/// Asserts that a detector raises the expected alert on the attack and none on benign traffic, over IPv4 and IPv6.
+/// The tables that a case can name.
+const TABLES: [(&str, &str); 3] = [
+    ("home.csv", "127.0.0.0/24\n2001:db8::/120\n"),
+    ("blocklist.csv", "127.0.3.0/24\n2001:db8::300/120\n"),
+    (
+        "customers.csv",
+        "prefix,name,max_pps,max_mbps,max_syn_pps,max_icmp_pps,max_fragment_pps,max_out_pps\n\
+         127.0.0.7,Shop,50,,100,100,100,100\n2001:db8::7,Shop,50,,100,100,100,100\n",
+    ),
+];
+const HOME: &str = "table.home = 'home.csv'";
+const CUSTOMERS: &str = "table.customers = 'customers.csv'";
+const SHIPPED_CASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/queries/tests");
+
+/// Returns the case file and the capture of a scenario. The case reads the file `capture_name`.
 ///
 /// `config` is added to the case file. In `expected_fields`, `@7` and `@9` stand for the addresses of those hosts.
-fn check_detector(name: &str, config: &str, expected_fields: &str, traffic: impl Fn(Scenario) -> Vec<Packet>) {
+fn generate_case(
+    (name, config, expected_fields): (&str, &str, &str),
+    scenario: Scenario,
+    capture_name: &str,
+    traffic: impl Fn(Scenario) -> Vec<Packet>,
+) -> (String, Vec<u8>) {
+    let mut packets = traffic(scenario);
+    packets.sort_by_key(|packet| packet.time);
+    let mut fields = expected_fields.to_owned();
+    for number in [7, 9] {
+        fields = fields.replace(&format!("@{number}"), &format!("'{}'", scenario.host(number)));
+    }
+    let expect = scenario.choose(format!("{{ {fields} }}"), String::new());
+    let case = format!("queries = '{name}'\nread = '{capture_name}'\nexpect = [{expect}]\n{config}");
+    (format!("{}\n", case.trim_end()), pcap(&packets))
+}
+
+/// Asserts that a detector raises the expected alert on the attack and none on benign traffic, over IPv4 and IPv6.
+fn check_unshipped_case(name: &str, config: &str, expected_fields: &str, traffic: impl Fn(Scenario) -> Vec<Packet>) {
     for address in [host, host6] {
         for is_attack in [true, false] {
-            let mut packets = traffic(Scenario { address, is_attack });
-            packets.sort_by_key(|packet| packet.time);
-            let dir = TestDir::with_file("in", pcap(&packets));
-            dir.write("home", "127.0.0.0/24\n2001:db8::/120");
-            dir.write("list", "127.0.3.0/24\n2001:db8::300/120");
-            dir.write("customers", "prefix,name,max_pps,max_mbps\n127.0.0.7,Shop,50,0\n2001:db8::7,Shop,50,0");
-
-            let mut fields = expected_fields.to_owned();
-            for number in [7, 9] {
-                fields = fields.replace(&format!("@{number}"), &format!("'{}'", address(number)));
-            }
-            let expect = if is_attack { format!("{{ {fields} }}") } else { String::new() };
-            let (code, stdout) =
-                run_case(&dir, &format!("queries = '{name}'\nread = 'in'\nexpect = [{expect}]\n{config}"));
+            let scenario = Scenario { address, is_attack };
+            let (case, capture) = generate_case((name, config, expected_fields), scenario, "in", &traffic);
+            let dir = TestDir::with_file("in", capture);
+            TABLES.iter().for_each(|(name, content)| dir.write(name, content));
+            let (code, stdout) = run_case(&dir, &case);
             assert_eq!(code, Some(0), "{name} on {}, attack {is_attack}: {stdout}", address(0));
+        }
+    }
+}
+
+/// Like `check_unshipped_case`, and also asserts that the detector's files in `queries/tests` are its IPv4 cases.
+fn check_detector(name: &str, config: &str, expected_fields: &str, traffic: impl Fn(Scenario) -> Vec<Packet>) {
+    check_unshipped_case(name, config, expected_fields, &traffic);
+    for (is_attack, suffix) in [(true, "attack"), (false, "benign")] {
+        let (scenario, capture_name) = (Scenario { address: host, is_attack }, format!("{name}-{suffix}.pcap.zst"));
+        let (case, capture) = generate_case((name, config, expected_fields), scenario, &capture_name, &traffic);
+        check_shipped_file(&format!("{name}-{suffix}.toml"), case.as_bytes());
+        check_shipped_file(&capture_name, &capture);
+    }
+}
+
+/// Asserts that a file in `queries/tests` has this content, apart from its compression. `WIREQL_BLESS=1` writes the file.
+fn check_shipped_file(name: &str, content: &[u8]) {
+    let (path, is_compressed) = (Path::new(SHIPPED_CASES).join(name), name.ends_with(".zst"));
+    if std::env::var_os("WIREQL_BLESS").is_some() {
+        std::fs::write(&path, if is_compressed { zstd::encode_all(content, 15).unwrap() } else { content.into() })
+            .unwrap();
+    }
+    let stored = std::fs::read(&path).unwrap();
+    let stored = if is_compressed { zstd::decode_all(&stored[..]).unwrap() } else { stored };
+    assert!(stored == content, "{name} is out of date; run this test with WIREQL_BLESS=1");
+}
+
+#[test]
+fn every_detector_has_shipped_cases_that_pass() {
+    TABLES.iter().for_each(|(name, content)| check_shipped_file(name, content.as_bytes()));
+    let output = Command::new(BINARY).args(["test", SHIPPED_CASES]).output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{report}");
+    for path in Path::new(SHIPPED_CASES).join("..").read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        if std::fs::read_to_string(&path).is_ok_and(|text| text.contains("\nALERT ")) {
+            let name = path.file_stem().unwrap().display();
+            assert!(report.contains(&format!("/{name}-attack.toml")), "{name} has no case");
         }
     }
 }
@@ -89,16 +150,16 @@ fn flood_detectors_fire_only_above_their_thresholds() {
     check_detector("heavy_flows", "", "srcIP = @9", |scenario| {
         at_rate(0..scenario.choose(120, 60), 20, |_| scenario.tcp(9, 7))
     });
-    check_detector("host_flood", "table.customers = 'customers'", "destIP = @7, customer = 'Shop'", |scenario| {
+    check_detector("host_flood", CUSTOMERS, "destIP = @7, customer = 'Shop'", |scenario| {
         at_rate(0..10, 80, |n| scenario.tcp(n, scenario.choose(7, 8)))
     });
-    check_detector("host_flood", "param.host_pps = 50\ntable.home = 'home'", "destIP = @7", |scenario| {
+    check_unshipped_case("host_flood", "param.host_pps = 50\ntable.home = 'home.csv'", "destIP = @7", |scenario| {
         at_rate(0..10, 80, |n| scenario.tcp(n, scenario.choose(7, 777)))
     });
     check_detector("carpet_bombing", "param.subnet_pps = 200", "hosts = 100", |scenario| {
         at_rate(0..20, 300, |n| scenario.tcp(999, n % scenario.choose(100, 3)))
     });
-    check_detector("syn_flood", "", "destIP = @7", |scenario| {
+    check_unshipped_case("syn_flood", "", "destIP = @7", |scenario| {
         let syns_in_five = scenario.choose(4, 2);
         at_rate(0..5, 16_000, |n| Packet { flags: if n % 5 < syns_in_five { SYN } else { ACK }, ..scenario.tcp(n, 7) })
     });
@@ -111,11 +172,31 @@ fn flood_detectors_fire_only_above_their_thresholds() {
             ..scenario.tcp(1000 + n % reflectors, 7)
         })
     });
-    check_detector("icmp_flood", "", "destIP = @7", |scenario| {
+    check_unshipped_case("icmp_flood", "", "destIP = @7", |scenario| {
         at_rate(0..5, 6000, |_| Packet { protocol: scenario.choose(ICMP, TCP), ..scenario.tcp(9, 7) })
     });
-    check_detector("fragment_flood", "", "destIP = @7", |scenario| {
+    check_unshipped_case("fragment_flood", "", "destIP = @7", |scenario| {
         at_rate(0..5, 6000, |_| Packet { is_later_fragment: scenario.is_attack, ..scenario.tcp(9, 7) })
+    });
+}
+
+#[test]
+fn flood_detectors_use_the_limits_of_the_customer() {
+    // Host 7 has low limits, and host 8 has the defaults.
+    let flood = |scenario: Scenario, packet: &dyn Fn(Packet) -> Packet| {
+        at_rate(0..4, 150, |_| packet(scenario.tcp(999, scenario.choose(7, 8))))
+    };
+    check_detector("syn_flood", CUSTOMERS, "destIP = @7", |scenario| {
+        flood(scenario, &|tcp| Packet { flags: SYN, ..tcp })
+    });
+    check_detector("icmp_flood", CUSTOMERS, "destIP = @7", |scenario| {
+        flood(scenario, &|tcp| Packet { protocol: ICMP, ..tcp })
+    });
+    check_detector("fragment_flood", CUSTOMERS, "destIP = @7", |scenario| {
+        flood(scenario, &|tcp| Packet { is_later_fragment: true, ..tcp })
+    });
+    check_detector("outbound_flood", &format!("{HOME}\n{CUSTOMERS}"), "srcIP = @7, customer = 'Shop'", |scenario| {
+        flood(scenario, &Packet::reversed)
     });
 }
 
@@ -154,10 +235,13 @@ fn other_detectors_distinguish_attacks_from_similar_traffic() {
         let syns = at_rate(0..60, 1, |n| Packet { ports: (4000 + n as u16, 22), ..scenario.syn(9, 7, 22) });
         syns.into_iter().flat_map(session).collect()
     });
-    check_detector("spoofing", "table.home = 'home'", "packets = 300", |scenario| {
+    check_detector("outbound_spam", HOME, "srcIP = @9", |scenario| {
+        at_rate(0..30, 5, |n| scenario.syn(9, 1000 + n % scenario.choose(150, 3), 25))
+    });
+    check_detector("spoofing", HOME, "packets = 300", |scenario| {
         at_rate(0..30, 10, |n| scenario.tcp(scenario.choose(5000 + n, 9), 999))
     });
-    check_detector("blocklist_contact", "table.blocklist = 'list'", "srcIP = @9", |scenario| {
+    check_detector("blocklist_contact", "table.blocklist = 'blocklist.csv'", "srcIP = @9", |scenario| {
         at_rate(0..3, 1, |_| Packet { flags: scenario.choose(SYN, RST | ACK), ..scenario.tcp(9, 0x301) })
     });
     check_detector("sudden_change", "param.least_change_pps = 10", "protocol = 6, usual = 2", |scenario| {
@@ -182,13 +266,19 @@ fn dns_detectors_distinguish_attacks_from_similar_traffic() {
             udp_packet(scenario.host(9), scenario.host(7), (4000, 53), dns_message(DNS_QUERY, &name, &[]))
         })
     });
+    check_detector("random_subdomains", "", "destIP = @7, domain = 'example.com'", |scenario| {
+        at_rate(0..5, 300, |n| {
+            let name = format!("x{}.example.com", scenario.choose(n, n % 30));
+            udp_packet(scenario.host(9), scenario.host(7), (4000, 53), dns_message(DNS_QUERY, &name, &[]))
+        })
+    });
     check_detector("nxdomain_burst", "", "destIP = @9, failures = 900", |scenario| {
         at_rate(0..30, 30, |n| {
             let flags = if scenario.is_attack || n % 3 == 0 { DNS_NXDOMAIN } else { DNS_ANSWER };
             scenario.dns_response(9, flags, &[])
         })
     });
-    check_detector("open_resolver", "table.home = 'home'", "srcIP = @7", |scenario| {
+    check_detector("open_resolver", HOME, "srcIP = @7", |scenario| {
         let answers = |client, flags| at_rate(0..5, 1, |_| scenario.dns_response(client, flags, &[scenario.host(1)]));
         let to_inside = answers(9, DNS_ANSWER);
         let to_outside = answers(999, scenario.choose(DNS_ANSWER, DNS_AUTHORITATIVE_ANSWER));

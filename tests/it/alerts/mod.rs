@@ -1,8 +1,8 @@
 //! The alert life cycle, its notifications, and the shipped detectors.
 
 #[cfg(target_os = "linux")]
-mod actions;
-mod detectors;
+pub mod actions;
+pub mod detectors;
 mod life_cycle;
 mod pcaps;
 #[cfg(target_os = "linux")]

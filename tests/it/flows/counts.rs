@@ -68,6 +68,16 @@ fn a_firewalls_teardown_adds_only_what_its_updates_have_not() {
 }
 
 #[test]
+fn a_datagram_that_arrives_twice_is_counted_once() {
+    let mut exporter = Exporter::ipfix();
+    let mut packets =
+        Vec::from_iter((1..=9).map(|end| exporter.rate(1).record(256, &flow(10, &times(end - 1, end))).send(end)));
+    packets.insert(7, packets[6].clone());
+    let output = capture(&packets).run("query -r in --format csv", &[TOTAL]);
+    assert!(output.stdout.ends_with("\n90,9000\n"), "{}", output.stdout);
+}
+
+#[test]
 fn out_bytes_are_the_replies_unless_they_repeat_the_in_bytes() {
     const OUT_BYTES: u16 = 23;
     const OUT_PACKETS: u16 = 24;

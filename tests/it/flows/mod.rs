@@ -2,7 +2,7 @@
 
 mod counts;
 mod diagnosis;
-mod exporter;
+pub mod exporter;
 mod layouts;
 #[cfg(target_os = "linux")]
 mod live;

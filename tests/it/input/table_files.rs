@@ -98,6 +98,8 @@ fn published_layouts_load_as_they_are() {
             "ipv6_prefixes": [{"ipv6_prefix": "2001:db8::/32", "region": "a"}]}"#,
         r#"{"values": [{"name": "Storage", "properties": {"addressPrefixes": ["127.0.0.8/29", "127.0.0.16/29"]}}]}"#,
         "127.0.0.0/27\n!127.0.0.0/29\n!127.0.0.24/29\n",
+        "127.0.0.3-127.0.0.23\n!127.0.0.0/29\n",
+        r#"{"sites": [{"gateway": "127.0.0.1", "prefixes": ["127.0.0.8/29", "127.0.0.16/29"]}]}"#,
     ] {
         let dir = with_table(text);
         for command in ["true", "gzip table && mv table.gz table"] {
@@ -115,6 +117,26 @@ fn an_ambiguous_layout_says_how_to_declare_it() {
     assert!(stderr.contains("line 1") && stderr.contains("WITH (layout = 'range')"), "{stderr}");
     assert_eq!(rows(&covered_hosts(&dir, "WITH (layout = 'range')")), ["127.0.0.3,127.0.0.22,10"]);
     assert_eq!(rows(&covered_hosts(&dir, "WITH (layout = 'columns')")), ["127.0.0.3,127.0.0.20,2"]);
+}
+
+#[test]
+fn a_repeated_prefix_keeps_the_row_that_is_asked_for() {
+    let dir = with_table("prefix,region\n127.0.0.5/32,a\n127.0.0.5/32,b\n");
+    for (kept, region) in [("first", "a"), ("last", "b")] {
+        let options = format!("WITH (duplicates = '{kept}')");
+        assert_eq!(rows(&query(&dir, "", &options, "SELECT region FROM IP JOIN t ON destIP IN t.prefix")), [region]);
+    }
+}
+
+#[test]
+fn a_doubtful_packet_rate_or_column_order_gets_a_message() {
+    let select = "SELECT max_pps FROM IP JOIN t ON destIP IN t.prefix";
+    for (text, message) in
+        [("prefix,max_pps\n127.0.0.5,50.000\n", "line 2"), ("50000,127.0.0.5\n", "its addresses are in column 2")]
+    {
+        let output = query(&with_table(text), "(prefix, max_pps number)", "", select);
+        assert!(output.code == Some(2) && output.stderr.contains(message), "{text}{}", output.stderr);
+    }
 }
 
 #[test]

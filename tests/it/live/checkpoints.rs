@@ -82,7 +82,10 @@ fn version_1_checkpoint_is_fully_restored() {
 #[test]
 fn stage_fingerprints_are_stable() {
     let dir = TestDir::with_file("q.gsql", include_str!("../../stored/stages-1.gsql"));
-    let plan = String::from_utf8(dir.shell(&format!("'{BINARY}' explain detectors q.gsql"))).unwrap();
+    // The windows of the flood detectors are too short to be checkpointed, so only a cluster needs their released stages.
+    let cluster_sets = concat!(env!("CARGO_MANIFEST_DIR"), "/queries/cluster");
+    let script = format!("'{BINARY}' explain detectors q.gsql; '{BINARY}' explain '{cluster_sets}'");
+    let plan = String::from_utf8(dir.shell(&script)).unwrap();
     let released = include_str!("../../stored/fingerprints-1").lines();
     let missing: Vec<_> = released.filter(|fingerprint| !plan.contains(fingerprint)).collect();
     assert!(missing.is_empty(), "{missing:?}");

@@ -52,6 +52,8 @@ pub struct ExporterProfile {
     pub sends_totals: bool,
     /// Whether NetFlow v9's `OUT_BYTES` and `OUT_PKTS` count the replies.
     pub sends_replies_as_post_counts: bool,
+    /// Whether some records of several packets have no times.
+    pub sends_untimed_records: bool,
     pub implausible_rate: Option<u64>,
 }
 
@@ -184,5 +186,15 @@ impl Exporter {
         let credit = credit.clamp(-MAX_SEQUENCE_CREDIT, MAX_SEQUENCE_CREDIT);
         self.sequences.replace(domain, SequenceState { expected, credit }, budget);
         lost_exports
+    }
+
+    /// Whether a datagram has the number of the one before it, although the exporter numbers its datagrams correctly. A
+    /// restart also repeats a number, but only the first.
+    pub fn is_repeated_sequence(&self, domain: ObservationDomain, sequence: u32, increment: Option<u32>) -> bool {
+        let is_repeated = |state: &SequenceState| {
+            state.credit > 0
+                && increment.is_some_and(|step| step > 0 && state.expected == Some(sequence.wrapping_add(step)))
+        };
+        sequence > 0 && self.sequences.get(&domain).is_some_and(is_repeated)
     }
 }

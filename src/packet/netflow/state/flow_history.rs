@@ -66,6 +66,8 @@ struct EndBucket([(u64, i64); 4]);
 struct FlowTotals {
     counts: [u64; 4],
     end: i64,
+    /// Whether the flow was already old at its first update, so that its teardown includes traffic that was never reported.
+    has_missed_updates: bool,
 }
 
 pub struct FlowHistory {
@@ -78,6 +80,23 @@ pub struct FlowHistory {
     max_generation_flows: usize,
     /// The latest end time of a flow whose totals have been forgotten.
     forgotten_until_ns: i64,
+}
+
+/// Returns the counts of a record. A total of bytes that has fallen while the total of packets has risen is a counter of 32
+/// bits that has wrapped.
+fn unwrap_byte_totals(counts: &Counts, earlier: [u64; 4]) -> [u64; 4] {
+    let mut stated = counts.values;
+    for (packets, bytes) in [(0, 1), (2, 3)] {
+        let has_more_packets = counts.is_total[packets] && stated[packets] > earlier[packets];
+        if let Ok(low_bits) = u32::try_from(stated[bytes])
+            && counts.is_total[bytes]
+            && has_more_packets
+            && stated[bytes] < earlier[bytes]
+        {
+            stated[bytes] = earlier[bytes].saturating_add(low_bits.wrapping_sub(earlier[bytes] as u32).into());
+        }
+    }
+    stated
 }
 
 impl FlowHistory {
@@ -129,8 +148,10 @@ impl FlowHistory {
         counts: &mut Counts,
         times: &mut FlowTimes,
         is_last: bool,
+        timeout_ns: i64,
     ) -> bool {
-        let stated = counts.values;
+        let earlier = self.totals.iter_mut().find_map(|generation| generation.remove(&key.hash));
+        let stated = earlier.map_or(counts.values, |earlier| unwrap_byte_totals(counts, earlier.counts));
         let has_total_below =
             |earlier: &FlowTotals| (0..4).any(|index| counts.is_total[index] && stated[index] < earlier.counts[index]);
         let is_same_flow = |earlier: &FlowTotals| {
@@ -141,20 +162,25 @@ impl FlowHistory {
                 counts.is_firewall_update || (!has_total_below(earlier) && (stated != earlier.counts || is_last))
             }
         };
-        let earlier = self.totals.iter_mut().find_map(|generation| generation.remove(&key.hash)).filter(is_same_flow);
+        let earlier = earlier.filter(is_same_flow);
         let is_exact = earlier.is_some() || counts.is_firewall_update || times.start > self.forgotten_until_ns;
 
-        let mut totals = earlier.unwrap_or(FlowTotals { counts: [0; 4], end: times.end });
-        for index in 0..4 {
+        let has_missed_updates =
+            earlier.is_none() && counts.is_firewall_update && times.end - times.start > timeout_ns + timeout_ns / 2;
+        if has_missed_updates {
+            times.start = times.end - timeout_ns + MILLISECOND;
+        }
+        let mut totals = earlier.unwrap_or(FlowTotals { counts: [0; 4], end: times.end, has_missed_updates });
+        for (index, stated) in stated.into_iter().enumerate() {
             if counts.is_total[index] {
-                counts.values[index] = stated[index].saturating_sub(totals.counts[index]);
+                counts.values[index] = stated.saturating_sub(totals.counts[index]);
             }
             totals.counts[index] = totals.counts[index].saturating_add(counts.values[index]);
         }
         if let Some(earlier) = earlier {
             // A firewall sends its last update together with the teardown. Whatever the teardown then adds belongs to
             // updates that were missed, at any time during the connection.
-            let adds_missed_updates = is_last && times.end - earlier.end < SECOND;
+            let adds_missed_updates = is_last && (earlier.has_missed_updates || times.end - earlier.end < SECOND);
             if !adds_missed_updates {
                 times.start = (earlier.end + MILLISECOND).min(times.end);
             }

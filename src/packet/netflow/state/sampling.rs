@@ -6,7 +6,7 @@ use crate::packet::netflow::values::{ElementValues, SlotSet, slot_set};
 /// Switches can be set to sample up to one packet in 2^24 - 1.
 const MAX_RATE: f64 = ((1 << 24) - 1) as f64;
 /// The routers that send `samplingInterval` allow no larger value. A larger one has had its bytes reversed.
-const MAX_SAMPLING_INTERVAL: u64 = 1 << 17;
+const MAX_SAMPLING_INTERVAL: u64 = u16::MAX as u64;
 
 /// The elements of RFC 5477 that describe a selector.
 pub const SELECTOR_PARAMETERS: SlotSet = slot_set(&[

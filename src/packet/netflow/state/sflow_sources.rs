@@ -18,6 +18,11 @@ const COMPARED_SAMPLES: f64 = 256.0;
 /// The pool contradicts the stated rate if it exceeds it by this many standard deviations.
 const SIGNIFICANCE: f64 = 5.0;
 
+/// A pool that has grown by more samples than this at once has been reset, and only seems to have wrapped.
+const MAX_SAMPLES_BY_POOL: f64 = 2000.0;
+/// The data source under which the samples of all the sources of an agent are followed.
+const ALL_SOURCES: u64 = u64::MAX;
+
 /// The cumulative counters in a flow sample.
 #[derive(Clone, Copy)]
 pub struct SamplerCounters {
@@ -39,6 +44,8 @@ pub(super) struct SourceState {
     samples_by_pool: f64,
     /// Whether the pool has ever stood still. Its next increase then covers many samples, and proves no loss.
     is_pool_periodic: bool,
+    /// For [`ALL_SOURCES`]: whether the pool has ever failed to grow a little from one sample to the next.
+    has_separate_pools: bool,
 }
 
 #[derive(Default)]
@@ -60,16 +67,27 @@ impl SflowSources {
             samples: 0.0,
             samples_by_pool: 0.0,
             is_pool_periodic: false,
+            has_separate_pools: false,
         };
+        let increase = |now: u32, before: u32| f64::from(now.wrapping_sub(before) as i32);
+        // Some agents have one pool for all their ports. Its increase since the agent's previous sample then applies.
+        let mut shared_pool = None;
+        match self.0.get_mut(&(key.0, key.1, ALL_SOURCES)) {
+            Some(agent) => {
+                let pool = increase(counters.pool, std::mem::replace(&mut agent.previous, counters).pool);
+                agent.has_separate_pools |= !(pool > 0.0 && pool < MAX_SAMPLES_BY_POOL * rate);
+                shared_pool = (!agent.has_separate_pools).then_some(pool);
+            }
+            None => drop(self.0.replace((key.0, key.1, ALL_SOURCES), initial, budget)),
+        }
         let Some(state) = self.0.get_mut(&key) else {
             self.0.replace(key, initial, budget);
             return Sampling::Known(rate);
         };
-        let increase = |now: u32, before: u32| f64::from(now.wrapping_sub(before) as i32);
         let sequence = increase(counters.sequence, state.previous.sequence);
-        let pool = increase(counters.pool, state.previous.pool);
+        let pool = shared_pool.unwrap_or_else(|| increase(counters.pool, state.previous.pool));
         let drops = increase(counters.drops, state.previous.drops);
-        if sequence < 0.0 || drops < 0.0 {
+        if sequence < 0.0 || drops < 0.0 || pool > (MAX_SAMPLES_BY_POOL + drops + sequence) * rate {
             // The agent has restarted, or the sample has been overtaken by a later one.
             *state = initial;
             return Sampling::Known(rate);
@@ -84,7 +102,7 @@ impl SflowSources {
         let is_pool_measured = uses_pool && by_pool != 1.0;
         if drops > 0.0 {
             // Some agents report the drops of all their interfaces in each data source.
-            state.carried += if is_pool_measured { drops.min((2.0 * by_pool - 1.0).max(0.0)) } else { drops };
+            state.carried += if is_pool_measured { by_pool - 1.0 } else { drops };
         } else if uses_pool {
             let decay = 1.0 - 1.0 / COMPARED_SAMPLES;
             state.samples = state.samples * decay + 1.0;

@@ -8,9 +8,9 @@ use crate::sql::lookup::GeoIpField;
 use crate::sql::parser::{Diagnostic, parse_interval_ns};
 use crate::sql::physical::{Expr, Op};
 use crate::sql::scalar::{self, SCALAR_GROUPS, ScalarFunction, conditional, pattern};
-use crate::types::Type;
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::time::{DAY, MILLISECOND, SECOND};
+use crate::types::{Type, Value};
 
 pub const ANY_TYPE: &[Function] = &[
     Function {
@@ -37,6 +37,15 @@ pub const ANY_TYPE: &[Function] = &[
         usage: "greatest(x, ...)",
         doc: "Largest argument, ignoring NULLs",
         bind: |call| typing::call_unified(conditional::greatest(), &call.variadic_arguments()?),
+    },
+    Function {
+        names: &["receives_flows"],
+        usage: "receives_flows()",
+        doc: "True if the run has --flows and is not part of a cluster. The result is a constant, so a PARAM can depend on it",
+        bind: |call| {
+            let [] = call.arguments()?;
+            Ok(Expr::constant(Value::boolean(call.binder.scope.globals.receives_flows)))
+        },
     },
 ];
 

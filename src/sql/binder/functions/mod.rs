@@ -19,6 +19,7 @@
 mod aggregate;
 mod call;
 mod general;
+mod names;
 mod over;
 mod registry;
 mod sketch;

@@ -14,7 +14,9 @@ pub struct LifeCycle {
     pub inhibited_by: Vec<String>,
     /// The maximum number of packets in the pcap of a raised key, or `None` if the alert saves no packets.
     pub max_pcap_packets: Option<usize>,
-    /// How to recognise the packets of a key. The list is empty unless the alert has the `capture` option.
+    /// Whether the alert has the `capture` option. Otherwise, only the keys that a route selects have a pcap.
+    pub captures_by_default: bool,
+    /// How to recognise the packets of a key. The list is empty unless some keys are captured.
     pub key_lineages: Vec<KeyLineage>,
     /// `None` if the alert selects no number that could rank its keys.
     pub rank_column: Option<RankColumn>,

@@ -8,10 +8,14 @@ mod key_lineage;
 mod life_cycle;
 mod options;
 mod protected;
+mod routes;
 mod severity;
+mod subject;
 
 pub use key_lineage::{KeyLineage, KeyPart};
 pub use life_cycle::{LifeCycle, RankColumn};
 pub use options::{AlertOptions, MessagePart, PcapOption, Receivers, SYSLOG_RECEIVER};
 pub use protected::ProtectedAddresses;
+pub use routes::{NotificationRoute, RouteQuery, Routing};
 pub use severity::{SEVERITIES, SEVERITY_ERROR, SEVERITY_NOTICE, SEVERITY_WARNING, severity_name};
+pub use subject::{AlertSubject, SubjectRole};

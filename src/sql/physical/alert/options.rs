@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::life_cycle::{AlertTiming, LifeCycle};
+use super::subject::{AlertSubject, SubjectRole};
 use crate::sql::parser::ast::Ident;
 use crate::sql::parser::{Diagnostic, Span};
 use crate::types::Type;
@@ -23,6 +24,10 @@ pub struct AlertOptions {
     pub unless: Vec<Ident>,
     /// The template of the alert's message, with its location in the query.
     pub message: Option<Ident>,
+    /// The template of the name of the attack, for incidents.
+    pub kind: Option<Ident>,
+    /// The `victim` or the `source` option.
+    pub subject: Option<(SubjectRole, Ident)>,
     /// The receivers of the alert. Without this option, the alert goes only to syslog.
     pub to: Option<Vec<Ident>>,
     pub capture: Option<PcapOption>,
@@ -46,6 +51,30 @@ pub struct Receivers {
     pub skips_syslog: bool,
     /// The names of webhooks and programs, in lower case, sorted and without duplicates.
     pub actions: Vec<String>,
+    /// Those of the `actions` that `--never-act-on` does not apply to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notify_only: Vec<String>,
+}
+
+impl Receivers {
+    /// Creates the receivers that a `to` list names.
+    pub fn from_names<'a>(names: impl Iterator<Item = &'a str>) -> Receivers {
+        let mut actions: BTreeSet<String> = names.map(str::to_ascii_lowercase).collect();
+        let skips_syslog = !actions.remove(SYSLOG_RECEIVER);
+        Receivers { skips_syslog, actions: actions.into_iter().collect(), notify_only: Vec::new() }
+    }
+
+    /// Whether any of the actions does more than notify.
+    pub fn can_act(&self) -> bool {
+        self.actions.len() > self.notify_only.len()
+    }
+
+    pub fn add(&mut self, other: &Receivers) {
+        self.skips_syslog &= other.skips_syslog;
+        for (names, more) in [(&mut self.actions, &other.actions), (&mut self.notify_only, &other.notify_only)] {
+            *names = BTreeSet::from_iter(names.iter().chain(more).cloned()).into_iter().collect();
+        }
+    }
 }
 
 /// A part of the template of an alert's message.
@@ -68,6 +97,7 @@ impl AlertOptions {
             timing: self.timing,
             inhibited_by: self.unless.iter().map(|name| name.text.clone()).collect(),
             max_pcap_packets: None,
+            captures_by_default: self.capture.is_some(),
             key_lineages: Vec::new(),
             rank_column: None,
         }))
@@ -76,22 +106,38 @@ impl AlertOptions {
     /// Returns the receivers that the `to` option names.
     pub fn receivers(&self) -> Receivers {
         let Some(names) = &self.to else { return Receivers::default() };
-        let actions: BTreeSet<String> = names
-            .iter()
-            .filter(|name| !name.matches(SYSLOG_RECEIVER))
-            .map(|name| name.text.to_ascii_lowercase())
-            .collect();
-        Receivers {
-            skips_syslog: !names.iter().any(|name| name.matches(SYSLOG_RECEIVER)),
-            actions: actions.into_iter().collect(),
-        }
+        Receivers::from_names(names.iter().map(|name| name.text.as_str()))
     }
 
-    /// Parses the `message` option, given the columns that the alert selects. Without that option, the result is empty.
+    /// Returns the column that the alert is about. Without the `victim` or `source` option, that is the first address or
+    /// prefix in the key or, if there is no key, in the row. Its role is guessed from its name.
+    pub fn subject(&self, columns: &[(String, Type)]) -> Result<Option<AlertSubject>, Diagnostic> {
+        let is_address = |&index: &usize| matches!(columns[index].1, Type::Address | Type::Prefix);
+        if let Some((role, name)) = &self.subject {
+            let index = Some(find_column(name, columns)?).filter(is_address);
+            let index = index.ok_or_else(|| Diagnostic::new(name.span, "this column is not an address or a prefix"))?;
+            let is_declared_victim = *role == SubjectRole::Victim;
+            return Ok(Some(AlertSubject { column: columns[index].0.clone(), role: *role, is_declared_victim }));
+        }
+        let candidates =
+            self.life_cycle(columns)?.map_or_else(|| (0..columns.len()).collect(), |rule| rule.key_columns);
+        Ok(candidates.into_iter().find(is_address).map(|index| {
+            let column = columns[index].0.clone();
+            let is_source = ["src", "source"].iter().any(|word| column.to_ascii_lowercase().starts_with(word));
+            let role = if is_source { SubjectRole::Source } else { SubjectRole::Victim };
+            AlertSubject { column, role, is_declared_victim: false }
+        }))
+    }
+
+    /// Parses the `message` or the `kind` option, given the columns that the alert selects. Without the option, the result is
+    /// empty.
     ///
     /// In the template, `{name}` stands for the value of a column, and `{{` and `}}` stand for literal braces.
-    pub fn parse_message(&self, columns: &[(String, Type)]) -> Result<Vec<MessagePart>, Diagnostic> {
-        let Some(template) = &self.message else { return Ok(Vec::new()) };
+    pub fn parse_template(
+        template: Option<&Ident>,
+        columns: &[(String, Type)],
+    ) -> Result<Vec<MessagePart>, Diagnostic> {
+        let Some(template) = template else { return Ok(Vec::new()) };
         let span = template.span;
         if template.text.contains(char::is_control) {
             return Err(Diagnostic::new(span, "a message must be one line of printable text"));

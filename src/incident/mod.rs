@@ -1,0 +1,27 @@
+//! Incidents: one record of each attack, from its first alert to the end of its mitigation.
+//!
+//! ```text
+//! workers ---> TrafficSampler ---> Evidence of a target ---+--> profile, in the incident's events
+//!                                                          |
+//! raised and cleared alerts ---> IncidentTracker ----------+--> mitigation/ ---> BgpSpeaker
+//! ```
+//!
+//! The tracker advances in whole seconds. On a file it uses only event time, so a replay produces the same incidents on any
+//! number of workers. A live run drives it by the wall clock.
+
+mod evidence;
+mod member;
+mod mitigation;
+mod mitigation_state;
+mod profile;
+mod record;
+mod sample;
+mod sampler;
+mod store;
+mod tracker;
+
+pub use mitigation::{AuditLog, Guards, MitigationPolicy, Mitigator};
+pub use mitigation_state::{Mitigation, MitigationState};
+pub use sampler::TrafficSampler;
+pub use store::StoredIncidents;
+pub use tracker::IncidentTracker;

@@ -1,0 +1,47 @@
+//! The functions that show protocols, TCP flags and DNS codes by name.
+
+use super::call::{CallBinder, Function};
+use crate::sql::binder::typing::BindResult;
+use crate::sql::physical::Expr;
+use crate::sql::scalar::ScalarCall;
+use crate::types::protocol_names::Registry;
+use crate::types::{ScalarRef, Type};
+
+pub const FUNCTIONS: &[Function] = &[
+    Function {
+        names: &["protocol_name"],
+        usage: "protocol_name(protocol)",
+        doc: "Name of an IP protocol, such as 'udp', or its digits if it has no name",
+        bind: |call| bind_name(call, Registry::Protocols),
+    },
+    Function {
+        names: &["flag_names"],
+        usage: "flag_names(flags)",
+        doc: "Names of the TCP flags that are set, such as 'SYN|ACK', or 'none'",
+        bind: |call| bind_name(call, Registry::TcpFlags),
+    },
+    Function {
+        names: &["qtype_name"],
+        usage: "qtype_name(qtype)",
+        doc: "Name of a DNS type, such as 'AAAA'",
+        bind: |call| bind_name(call, Registry::DnsTypes),
+    },
+    Function {
+        names: &["rcode_name"],
+        usage: "rcode_name(rcode)",
+        doc: "Name of a DNS response code, such as 'NXDOMAIN'",
+        bind: |call| bind_name(call, Registry::DnsResponseCodes),
+    },
+];
+
+fn bind_name(call: &mut CallBinder, registry: Registry) -> BindResult {
+    let [number] = call.arguments()?;
+    let number = call.expect_type(number, Type::Integer)?;
+    let to_names = ScalarCall::new(call.name(), move |arguments, out| {
+        for row in 0..arguments[0].len() {
+            let name = arguments[0].scalar(row).as_word().map(|number| registry.name(number));
+            out.push(name.as_ref().map_or(ScalarRef::Null, |name| ScalarRef::Bytes(name.as_bytes())));
+        }
+    });
+    Ok(Expr::call(to_names, vec![number], Type::String))
+}

@@ -1,0 +1,8 @@
+//! Tests incidents, their routes and notifications, and their mitigation through BGP.
+
+mod attacks;
+mod bgp;
+mod grouping;
+mod notifications;
+mod policy;
+mod tuning;
