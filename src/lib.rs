@@ -30,6 +30,9 @@ mod metrics;
 
 mod alert;
 
+mod dataset;
+mod history;
+mod parquet_file;
 mod sink;
 
 mod bgp;

@@ -3,8 +3,8 @@
 //! No input can cause a panic, so a panic is always a bug. The aim is to report the original panic, and not to bury it
 //! under further panics in the other threads. A panic ends the process, unless its thread belongs to an ad hoc query.
 
-use std::cell::OnceCell;
-use std::panic::PanicHookInfo;
+use std::cell::{Cell, OnceCell};
+use std::panic::{AssertUnwindSafe, PanicHookInfo, catch_unwind};
 use std::sync::{Arc, LockResult, OnceLock, PoisonError};
 use std::thread;
 
@@ -13,6 +13,20 @@ pub type FailureReason = Arc<OnceLock<String>>;
 
 thread_local! {
     static PANIC_REASON: OnceCell<FailureReason> = const { OnceCell::new() };
+    static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Calls a library that may panic on damaged input. Returns `None` if it does.
+pub fn catch_panic<T>(call: impl FnOnce() -> T) -> Option<T> {
+    let was_catching = IS_CATCHING.replace(true);
+    let result = catch_unwind(AssertUnwindSafe(call));
+    IS_CATCHING.set(was_catching);
+    result.ok()
+}
+
+/// Returns whether the calling thread is inside [`catch_panic`]. The panic hook then does nothing.
+pub fn is_catching_panics() -> bool {
+    IS_CATCHING.try_with(Cell::get).unwrap_or(false)
 }
 
 /// From now on, a panic in the calling thread only sets `reason`, and unwinds the thread.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, Args, Parser, Subcommand};
 
-use super::config::{Network, Options, Period};
+use super::config::{FormatName, Network, Options, Period, PointInTime};
 use crate::bgp::Method;
 
 const EXAMPLES: &str = "\
@@ -105,6 +105,15 @@ pub enum CliCommand {
     /// List, clear and silence the alerts of a service
     Alerts(AlertsArguments),
 
+    /// Show the stores of a history, with their times, sizes, columns and gaps
+    History {
+        /// The history directory
+        #[arg(long, value_name = "DIRECTORY")]
+        history: Option<PathBuf>,
+        /// The config file of the service, which names the history directory
+        #[arg(short, long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
     /// List, add, approve and withdraw the BGP mitigations of a service
     Mitigate(MitigateArguments),
 
@@ -209,6 +218,8 @@ pub enum AlertsCommand {
     /// List the open incidents and alerts, the clears that actions have not accepted, and the silences (the default)
     List,
 
+    /// List the stored alerts, incidents and mitigations in order of time
+    History(AlertHistoryArguments),
     /// Clear an open alert. If its key is still in the results, the alert is raised again
     Clear {
         /// The id of the alert, as shown by `wireql alerts`
@@ -245,6 +256,23 @@ pub enum AlertsCommand {
         /// The name of a webhook or a program, or `syslog`
         receiver: String,
     },
+}
+
+/// The arguments of `wireql alerts history`.
+#[derive(Args)]
+pub struct AlertHistoryArguments {
+    /// The history directory [default: that of the config file]
+    #[arg(long, value_name = "DIRECTORY")]
+    pub history: Option<PathBuf>,
+    /// List only the events from this time on, such as 2024-05-01T03:10, or 1d for a day ago
+    #[arg(long, value_name = "TIME")]
+    pub since: Option<PointInTime>,
+    /// List only the events before this time
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<PointInTime>,
+    /// The output format: table, csv, jsonl or parquet [default: table on a terminal, otherwise jsonl]
+    #[arg(long, value_name = "FORMAT")]
+    pub format: Option<FormatName>,
 }
 
 /// The arguments of `wireql mitigate`.

@@ -85,7 +85,12 @@ pub const SETS: &[BuiltinSet] = include_sets![
     "blind_sensor",
     "outbound_flood",
     "random_subdomains",
-    "outbound_spam"
+    "outbound_spam",
+    "archive",
+    "billing",
+    "host_contacts",
+    "attack_sources",
+    "gauges"
 ];
 
 /// Returns the source of the named set, or of every set in the named group. The result is empty if the name is unknown.

@@ -7,7 +7,8 @@ use clap::Parser;
 
 use super::arguments::{Arguments, CliCommand, RunArguments};
 use super::commands::{
-    alerts, check, cluster, doctor, explain, fields, manual, mitigate, query, run, sensor, sets, test, top, tune,
+    alerts, check, cluster, doctor, explain, fields, history, manual, mitigate, query, run, sensor, sets, test, top,
+    tune,
 };
 use super::config::{self, Options};
 use super::failure::Failure;
@@ -34,6 +35,9 @@ pub fn main() -> ExitCode {
 fn abort_on_panic() {
     let default_hook = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
+        if threads::is_catching_panics() {
+            return;
+        }
         if threads::record_contained_panic(panic) {
             return log::write_verbatim(&format!("wireql: warning: an ad hoc query failed, as it {panic}"));
         }
@@ -59,6 +63,7 @@ fn execute(command: CliCommand) -> Result<(), Failure> {
         CliCommand::List => sets::list(),
         CliCommand::Show { name } => sets::show(&name),
         CliCommand::Alerts(arguments) => alerts::alerts(arguments),
+        CliCommand::History { history, config } => history::describe_stores(history, config),
         CliCommand::Mitigate(arguments) => mitigate::mitigate(arguments),
         CliCommand::Tune { margin, options } => tune::tune(margin, options),
         CliCommand::Fields => fields::fields(),

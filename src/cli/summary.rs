@@ -8,6 +8,7 @@ use tracing::{info, warn};
 
 use super::config::Options;
 use super::failure::Failure;
+use crate::dataset::ScanStats;
 use crate::metrics::{MERGED_PACKETS_WARNING, Stats};
 use crate::packet::Anomaly;
 use crate::sink::append;
@@ -28,6 +29,7 @@ pub fn report(stats: &Stats, stats_file: Option<File>, options: &Options) -> Res
         warn_about_anomalies(stats);
         warn_about_rows(stats, options.role);
         warn_about_alerts(stats);
+        warn_about_history(stats);
     }
     let write_result = stats_file.map_or(Ok(()), |file| write_stats(file, stats));
     if let Some(reason) = &stats.failure {
@@ -48,13 +50,16 @@ fn summary_line(stats: &Stats, role: Role) -> String {
     let rows = plural(stats.rows.total, "row");
     let partial_rows = format!("{} in {}", plural(cluster.rows, "partial row"), HumanBytes(cluster.bytes));
     let (input, output) = match role {
-        Role::Standalone => (packets, rows),
+        Role::Standalone => (stats.scan.as_ref().map_or(packets, describe_scan), rows),
         Role::Sensor => (packets, format!("{partial_rows} shipped")),
         Role::Aggregator => (format!("{partial_rows} read"), rows),
     };
     let workers = plural(stats.workers.len() as u64, "worker");
 
     let mut line = format!("{input} in {:.2} s on {workers}; {output}", stats.seconds);
+    if let Some(history) = &stats.history {
+        append!(&mut line, "; {} stored", plural(history.stores.values().map(|store| store.stored).sum(), "row"));
+    }
     if !stats.alerts.raised.is_empty() {
         append!(&mut line, "; {} raised", plural(stats.alerts.raised.values().sum(), "alert"));
     }
@@ -68,6 +73,21 @@ fn summary_line(stats: &Stats, role: Role) -> String {
         append!(&mut line, "; {} saved", plural(stats.rows.saved, "packet"));
     }
     line
+}
+
+fn describe_scan(scan: &ScanStats) -> String {
+    // Part of a small file is read twice: once with the footer, and once as data.
+    let bytes_read = scan.bytes_read.min(scan.bytes);
+    format!("{} read ({} of {})", plural(scan.rows_read, "row"), HumanBytes(bytes_read), HumanBytes(scan.bytes))
+}
+
+fn warn_about_history(stats: &Stats) {
+    let stores = || stats.history.iter().flat_map(|history| &history.stores);
+    for (name, store) in stores() {
+        warn_if_any(store.lost, "row", &format!("of {name} not stored, because the disk was full or too slow"));
+    }
+    let skipped = stores().map(|(_, store)| store.skipped).sum();
+    warn_if_any(skipped, "row", "not stored, because the history has their windows already");
 }
 
 /// Logs a warning such as `3 rows not printed`, unless `count` is zero. `noun` is in the singular.

@@ -58,7 +58,10 @@ pub async fn health(State(console): State<Arc<ConsoleState>>, headers: HeaderMap
 
 /// `GET /metrics`: returns the metrics in the Prometheus text format.
 pub async fn metrics(State(console): State<Arc<ConsoleState>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, prometheus::CONTENT_TYPE)], prometheus::encode_text(&console.run.metrics.stats()))
+    (
+        [(CONTENT_TYPE, prometheus::CONTENT_TYPE)],
+        prometheus::encode_text(&console.run.metrics.stats(), &console.run.gauges),
+    )
 }
 
 /// `GET /api/state`: returns the state object.

@@ -104,6 +104,7 @@ fn list_warnings(stats: &Stats) -> Vec<String> {
     for (peer, _) in stats.alerts.bgp_sessions.iter().filter(|&(_, &is_up)| !is_up) {
         warnings.push(format!("the BGP session with {peer} is down"));
     }
+    warnings.extend(stats.history.as_ref().and_then(|history| history.error.clone()));
     if let Some(cluster) = &stats.cluster {
         for (sensor, &is_missing) in &cluster.missing {
             if is_missing {

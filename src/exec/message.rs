@@ -144,6 +144,11 @@ impl Frontier {
         Frontier { by_producer: vec![Watermark::FIRST; producers], minimum: Watermark::FIRST }
     }
 
+    /// Forgets the producers' watermarks.
+    pub fn reset(&mut self) {
+        *self = Frontier::new(self.by_producer.len());
+    }
+
     /// Records the latest watermark of one producer.
     pub fn advance(&mut self, producer: usize, watermark: Watermark) {
         self.by_producer[producer] = watermark;

@@ -62,7 +62,7 @@ const CHECKSUM_BYTES: usize = 4;
 const QUALITIES: [Quality; 3] = [Quality::Exact, Quality::Estimated, Quality::LowerBound];
 
 /// A column's type is stored as its index in this list.
-const TYPES: [Type; 10] = [
+const TYPES: [Type; 12] = [
     Type::Boolean,
     Type::Integer,
     Type::Float,
@@ -73,6 +73,8 @@ const TYPES: [Type; 10] = [
     Type::Duration,
     Type::SetSketch,
     Type::FrequencySketch,
+    Type::DistinctSketch,
+    Type::QuantileSketch,
 ];
 
 /// Identifies a part of an operator's state that makes one saved batch. Only `side` is stored.
@@ -111,7 +113,7 @@ pub struct SavedBatch {
 /// The state that one shard held for one stage, or a part of that state.
 pub struct SavedState {
     /// The stage's fingerprint. The state is restored only into a stage with the same fingerprint.
-    pub(super) fingerprint: u64,
+    pub fingerprint: u64,
     /// The operator's state.
     pub(super) batches: Vec<SavedBatch>,
     /// The losses that can still affect the stage's results.

@@ -6,6 +6,7 @@
 use super::latency::LatencyQuantiles;
 use super::stats::{ClusterStats, InterfaceStats, QueryStats, STREAM_ROWS_KEY, Stats, WorkerStats};
 use crate::alert::DeliveryStats;
+use crate::history::StoreStats;
 
 const NS_PER_SECOND: f64 = 1e9;
 
@@ -56,6 +57,8 @@ pub fn list_metrics(stats: &Stats) -> Vec<Metric> {
         alert_metrics(stats),
         delivery_metrics(stats),
         reload_and_checkpoint_metrics(stats),
+        traffic_metrics(stats),
+        history_metrics(stats),
         cluster_metrics(stats),
         process_metrics(stats),
     ];
@@ -102,6 +105,41 @@ fn packet_metrics(stats: &Stats) -> Vec<Metric> {
             "Problems in decoding messages and flow records, such as dns_malformed",
             "kind",
             counts(anomalies),
+        ),
+    ]
+}
+
+fn traffic_metrics(stats: &Stats) -> Vec<Metric> {
+    let traffic = &stats.traffic;
+    vec![
+        Metric::labelled(
+            "wireql_traffic_bytes_total",
+            "Bytes of the captured frames, and bytes that flow records report",
+            "source",
+            counts([("packets", traffic.frame_bytes), ("flows", traffic.flow_bytes)]),
+        ),
+        Metric::labelled(
+            "wireql_traffic_packets_total",
+            "Captured frames, and packets that flow records report",
+            "source",
+            counts([("packets", traffic.frames), ("flows", traffic.flow_packets)]),
+        ),
+    ]
+}
+
+fn history_metrics(stats: &Stats) -> Vec<Metric> {
+    let per_store = |name, help, value: fn(&StoreStats) -> u64| {
+        let stores = stats.history.iter().flat_map(|history| &history.stores);
+        Metric::labelled(name, help, "store", counts(stores.map(|(name, store)| (name, value(store)))))
+    };
+    vec![
+        per_store("wireql_history_rows_total", "Rows that were stored", |store| store.stored),
+        per_store("wireql_history_lost_rows_total", "Rows that could not be stored", |store| store.lost),
+        per_store("wireql_history_bytes", "The size of each store's files", |store| store.bytes),
+        Metric::unlabelled(
+            "wireql_history_failing",
+            "1 while the history cannot be written",
+            counts(stats.history.iter().map(|history| ("", history.error.is_some().into()))),
         ),
     ]
 }

@@ -16,14 +16,17 @@
 mod definitions;
 mod latency;
 pub mod prometheus;
+mod query_gauges;
 mod registry;
 mod stats;
 pub mod stats_stream;
 mod traffic;
+mod traffic_totals;
 mod worker_counters;
 
 pub use definitions::list_metrics;
 pub use latency::LatencyHistogram;
+pub use query_gauges::{GaugeWindow, QueryGauges};
 pub use registry::{MetricsRegistry, Ticker};
 #[cfg(feature = "cluster")]
 pub use stats::ClusterStats;

@@ -1,6 +1,8 @@
 //! Formats the metrics in the Prometheus text format, for `/metrics`.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, MetricEncoder, prometheus_text};
@@ -10,14 +12,16 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use super::definitions::{Metric, list_metrics};
+use super::query_gauges::{GaugeWindow, QueryGauges};
 use super::stats::Stats;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Returns the body of a response to `/metrics`.
-pub fn encode_text(stats: &Stats) -> String {
+pub fn encode_text(stats: &Stats, gauges: &QueryGauges) -> String {
     let mut registry = Registry::default();
-    registry.register_collector(Box::new(SnapshotCollector { metrics: list_metrics(stats) }));
+    registry
+        .register_collector(Box::new(SnapshotCollector { metrics: list_metrics(stats), gauges: gauges.snapshot() }));
     let mut body = String::new();
     // Writing to a `String` cannot fail.
     let _ = prometheus_text::encode(&mut body, &registry);
@@ -28,6 +32,7 @@ pub fn encode_text(stats: &Stats) -> String {
 #[derive(Debug)]
 struct SnapshotCollector {
     metrics: Vec<Metric>,
+    gauges: BTreeMap<String, Arc<GaugeWindow>>,
 }
 
 impl Collector for SnapshotCollector {
@@ -35,8 +40,32 @@ impl Collector for SnapshotCollector {
         for metric in self.metrics.iter().filter(|metric| !metric.series.is_empty()) {
             encode_metric(metric, &mut encoder)?;
         }
-        Ok(())
+        self.gauges.values().try_for_each(|window| encode_gauges(window, &mut encoder))?;
+        if self.gauges.is_empty() {
+            return Ok(());
+        }
+        let series = self.gauges.iter().map(|(query, window)| (query.clone(), window.dropped_rows as f64)).collect();
+        let help = "Rows of each query's latest window that have no gauges, for the limit or for repeated labels";
+        encode_metric(
+            &Metric { name: "wireql_unpublished_rows", help, label_name: Some("query"), series },
+            &mut encoder,
+        )
     }
+}
+
+fn encode_gauges(window: &GaugeWindow, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    for (index, name) in window.metric_names.iter().enumerate() {
+        let mut metric =
+            encoder.encode_descriptor(name, "A column of a query's latest window", None, MetricType::Gauge)?;
+        for (label_values, values) in &window.rows {
+            let labels: Vec<(&str, &str)> =
+                window.label_names.iter().zip(label_values).map(|(name, value)| (&**name, &**value)).collect();
+            if let Some(value) = values[index] {
+                ConstGauge::new(value).encode(metric.encode_family(&labels)?)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Writes the help text, the type and the series of a metric that has at least one series.

@@ -8,7 +8,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::latency::{LatencyHistogram, LatencyStats};
+use super::traffic_totals::TrafficTotals;
 use crate::alert::DeliveryStats;
+use crate::dataset::ScanStats;
+use crate::history::HistoryStats;
 use crate::packet::DecodeError;
 use crate::types::time::{SECOND, wall_clock};
 
@@ -24,6 +27,13 @@ pub(super) const STREAM_ROWS_KEY: &str = "rows";
 #[derive(Clone, Default, Serialize)]
 pub struct Stats {
     pub packets: PacketStats,
+    pub traffic: TrafficTotals,
+    /// This is `None` unless the run writes a history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<HistoryStats>,
+    /// This is `None` unless the run reads a history, or Parquet, CSV or JSON-lines files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scan: Option<ScanStats>,
     /// The packets whose headers could not be decoded, by the name of the [`DecodeError`]. Unlike
     /// [`PacketStats::undecoded`], these counts include packets that were then late, or shed by the low level.
     pub undecoded_by_reason: BTreeMap<&'static str, u64>,

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::latency::LatencyHistogram;
 use super::stats::{QueryStats, STREAM_ROWS_KEY, Stats, WorkerLoad, WorkerStats};
 use super::traffic::LostPackets;
+use super::traffic_totals::TrafficTotals;
 use crate::exec::LowLevel;
 use crate::packet::{Anomaly, AnomalyCounters, DecodeError};
 use crate::sql::physical::Plan;
@@ -35,6 +36,7 @@ pub struct WorkerCounters {
     pub discarded_rows: u64,
     /// The rows and the anomalies of the streams of messages and flow records.
     pub anomalies: AnomalyCounters,
+    pub traffic: TrafficTotals,
     pub load: WorkerLoad,
     /// The packets that were partitioned to this worker. The packets that its low level sheds are subtracted again.
     pub received: u64,
@@ -104,6 +106,7 @@ impl WorkerCounters {
     /// Adds these counters to the statistics of the run, and appends this worker to [`Stats::workers`].
     fn add_to(&self, stats: &mut Stats, core: usize) {
         let processed = self.received - self.late;
+        stats.traffic += self.traffic;
         stats.packets.seen += self.seen;
         stats.packets.dropped += self.dropped;
         stats.packets.shed += self.shed;

@@ -45,7 +45,9 @@ pub use error::DecodeError;
 pub use ip::flag;
 pub use link::{Interface, LinkType};
 pub use netflow::{FlowCollector, FlowExports};
-pub use schema::{CONN, EXPORTED_TRAFFIC, FIELDS, PushdownPredicate, STREAMS, Source, Stream, TCP_AND_UDP, TRAFFIC};
+pub use schema::{
+    CONN, EXPORTED_TRAFFIC, FIELDS, FileSchema, PushdownPredicate, STREAMS, Source, Stream, TCP_AND_UDP, TRAFFIC,
+};
 #[cfg(target_os = "linux")]
 pub use schema::{FieldLocation, SimpleFrame};
 pub use tunnel::MAX_TUNNEL_DEPTH;

@@ -1,7 +1,8 @@
 //! Runs a plan: owns the threads, sockets and clocks that drive the operators in [`crate::exec`].
 //!
-//! There are two entry points. [`run_file`] reads captures, and waits whenever a later step is behind. [`run_live`]
-//! reads interfaces, and cannot wait: it sheds or drops what it cannot process, and marks the affected rows. Both move
+//! There are three entry points. [`run_scan`] reads stored rows.
+//! [`run_file`] reads captures, and waits whenever a later step is behind. [`run_live`]
+//! reads interfaces, and cannot wait: it sheds or drops what it cannot process, and marks the affected rows. These two move
 //! data along the same path:
 //!
 //! ```text
@@ -18,6 +19,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `adhoc_query`, `sim` | Run a query from the console; run the live code in virtual time, for tests |
+//! | `scan_run` | Run a plan over history, or over Parquet, CSV or JSON-lines files |
 //! | `live`, `offline` | Run a plan over interfaces; run a plan over captures |
 //! | `ingest`, `output` | Turn frames into batches; put result rows in order and deliver them |
 //! | `checkpoints`, `service` | Read and write the checkpoint file; handle signals, systemd and the heap |
@@ -36,6 +38,7 @@ mod live;
 mod offline;
 mod output;
 mod rings;
+mod scan_run;
 mod service;
 mod settings;
 mod shedding;
@@ -50,9 +53,10 @@ pub use checkpoints::CheckpointStore;
 pub use input_clock::{InputClock, TimeExtent};
 pub use live::{Interfaces, LiveInputs, run_live};
 pub use offline::{InputLimits, run_file};
-pub use output::{ActionMode, AlertDispatcher, Sinks};
+pub use output::{ActionMode, AlertDispatcher, HistoryFeed, Sinks};
 #[cfg(feature = "cluster")]
 pub use output::{OutputMerger, Uplink, finish_run};
+pub use scan_run::run_scan;
 pub use settings::{Budget, Partitioning, Settings};
 #[cfg(any(test, fuzzing))]
 pub use sim::{compile_text, decode_and_format};

@@ -12,6 +12,8 @@ pub enum OutputFormat {
     Table,
     Csv,
     JsonLines,
+    /// A binary format, which a [`ParquetSink`](super::ParquetSink) writes. Its printer is never given a row.
+    Parquet,
 }
 
 impl OutputFormat {
@@ -31,7 +33,7 @@ impl OutputFormat {
         match self {
             OutputFormat::Table => Box::new(TablePrinter::default()),
             OutputFormat::Csv => Box::new(CsvPrinter),
-            OutputFormat::JsonLines => Box::new(JsonLinesPrinter::default()),
+            OutputFormat::JsonLines | OutputFormat::Parquet => Box::new(JsonLinesPrinter::default()),
         }
     }
 }

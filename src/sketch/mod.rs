@@ -29,6 +29,7 @@ mod exact_sum;
 mod hyperloglog;
 mod kmv;
 mod moments;
+mod quantiles;
 #[cfg(test)]
 mod tests;
 mod value_counts;

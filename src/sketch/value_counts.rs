@@ -72,7 +72,7 @@ impl ValueCounts {
     }
 
     /// Returns the values and their counts, in ascending order of value.
-    fn sorted_by_value(&self) -> Vec<(ScalarRef<'_>, u64)> {
+    pub(super) fn sorted_by_value(&self) -> Vec<(ScalarRef<'_>, u64)> {
         let mut entries: Vec<_> = self.iter().collect();
         entries.sort_unstable();
         entries

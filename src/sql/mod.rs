@@ -27,5 +27,5 @@ pub mod scalar;
 mod tests;
 
 pub use binder::functions::function_docs;
-pub use compile::{CompileOptions, compile};
+pub use compile::{CompileOptions, compile, reads_input};
 pub use explain::plan_to_json;

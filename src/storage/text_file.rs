@@ -3,11 +3,12 @@
 //! UTF-8 and UTF-16, with or without a byte-order mark, and Latin-1 are supported. The file may be compressed with gzip.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -61,17 +62,39 @@ pub fn read(path: &Path, max_mib: u64) -> Result<String, TextError> {
     }
 }
 
-/// Decodes the content of a file, and normalises its line endings.
-fn decode(bytes: &[u8]) -> String {
-    let encoding = match bytes {
+/// Opens a text file of any length as a stream of UTF-8. The encoding is judged by the start of the file.
+pub fn open(path: &Path) -> std::io::Result<impl Read + use<>> {
+    let mut file = BufReader::new(File::open(path)?);
+    let is_compressed = file.fill_buf()?.starts_with(&GZIP_MAGIC);
+    let mut bytes: Box<dyn Read> = if is_compressed { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+    let mut start = Vec::new();
+    bytes.by_ref().take(MAX_DETECTION_BYTES as u64).read_to_end(&mut start)?;
+    // The sample may end within a character, so only whole lines are judged. Bytes that are not UTF-8 pass through.
+    let lines = start.iter().rposition(|&byte| byte == b'\n').map_or(&start[..], |end| &start[..=end]);
+    let encoding = Some(guess_encoding(lines)).filter(|&encoding| encoding != encoding_rs::UTF_8);
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    Ok(decoder
+        .encoding(encoding)
+        .bom_override(true)
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(Cursor::new(start).chain(bytes)))
+}
+
+fn guess_encoding(bytes: &[u8]) -> &'static Encoding {
+    match bytes {
         // The manual promises UTF-16 without a byte-order mark, which the libraries do not recognise. Such a file is
         // identified by its first two characters, which are ASCII and so have one zero byte each.
         [1..=0x7f, 0, 1..=0x7f, 0, ..] => UTF_16LE,
         [0, 1..=0x7f, 0, 1..=0x7f, ..] => UTF_16BE,
         _ => detect_encoding(bytes),
-    };
-    // A byte-order mark overrides `encoding` here, and is removed. Some tools leave a second mark behind it.
-    let (text, _, _) = encoding.decode(bytes);
+    }
+}
+
+/// Decodes the content of a file, and normalises its line endings.
+fn decode(bytes: &[u8]) -> String {
+    // A byte-order mark overrides the guess here, and is removed. Some tools leave a second mark behind it.
+    let (text, _, _) = guess_encoding(bytes).decode(bytes);
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 

@@ -32,7 +32,9 @@ impl fmt::Display for ScalarDisplay<'_> {
                 Some((address, length)) => write!(f, "{address}/{length}"),
                 None => Ok(()),
             },
-            (Type::SetSketch | Type::FrequencySketch, _) => write!(f, "<{}>", self.ty),
+            (Type::SetSketch | Type::FrequencySketch | Type::DistinctSketch | Type::QuantileSketch, _) => {
+                write!(f, "<{}>", self.ty)
+            }
             (_, ScalarRef::Bytes(bytes)) => write_escaped_text(f, bytes),
             (Type::Boolean, ScalarRef::Inline(word)) => write!(f, "{}", word != 0),
             // Unlike `{}`, `{:?}` keeps the `.0` of a whole number, and uses an exponent for extreme values.

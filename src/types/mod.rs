@@ -11,7 +11,7 @@
 //! | `value`, `display` | Types, single values, how each type is represented, and how values are printed |
 //! | `column`, `batch`, `bitmask` | Columnar storage, and sets of rows |
 //! | [`address`] | IP addresses and prefixes |
-//! | [`time`] | Timestamps, durations, intervals and the special watermarks |
+//! | [`time`], [`calendar`] | Timestamps, durations, intervals and the special watermarks; months and local days |
 //! | `quality`, `loss_meter` | The completeness of rows, the record of losses from which it is computed, and the size of a loss |
 //! | [`arithmetic`], `range_test` | The semantics of operators and of range predicates |
 //! | [`hash`], `map` | The portable hash function, and a hash map for keys that come from packets |
@@ -22,6 +22,7 @@ pub mod address;
 pub mod arithmetic;
 mod batch;
 mod bitmask;
+pub mod calendar;
 mod column;
 mod display;
 pub mod hash;

@@ -41,6 +41,19 @@ impl Interval {
         Interval { from: window_end.saturating_sub(1), to: window_end }
     }
 
+    /// Returns the length in nanoseconds, which is 0 for an empty interval.
+    pub fn length_ns(self) -> i64 {
+        self.to.saturating_sub(self.from).max(0)
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.to <= self.from
+    }
+
+    pub fn overlaps(self, other: Interval) -> bool {
+        !self.intersection(other).is_empty()
+    }
+
     /// Returns the times that are in both intervals.
     pub fn intersection(self, other: Interval) -> Interval {
         Interval { from: self.from.max(other.from), to: self.to.min(other.to) }
@@ -90,6 +103,10 @@ pub fn round_up_to_seconds(ns: i64) -> i64 {
     ns.saturating_add(SECOND - 1) / SECOND * SECOND
 }
 
+pub fn greatest_common_divisor(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
+}
+
 /// Reads the system's real-time clock. Operators must not call this, because results may depend only on event time.
 pub fn wall_clock() -> i64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos().min(MAX_PACKET_TIME as u128) as i64
@@ -101,10 +118,12 @@ pub fn timestamp(ns: i64) -> jiff::Timestamp {
     jiff::Timestamp::from_nanosecond(ns.into()).unwrap_or_default()
 }
 
-/// Parses an RFC 3339 time. A time without an offset, or a date without a time, is taken to be in UTC.
+/// Parses an RFC 3339 time, or a local time with its zone, as in `2024-05-01 03:10[Europe/Berlin]`. Any other time
+/// without an offset, or a date without a time, is taken to be in UTC.
 pub fn parse_timestamp(text: &str) -> Option<i64> {
     let timestamp = match text.parse::<jiff::Timestamp>() {
         Ok(timestamp) => timestamp,
+        Err(_) if text.ends_with(']') => text.parse::<jiff::ZonedDateTime>().ok()?.timestamp(),
         Err(_) => jiff::tz::Offset::UTC.to_timestamp(text.parse::<jiff::civil::DateTime>().ok()?).ok()?,
     };
     timestamp.as_nanosecond().try_into().ok()

@@ -38,16 +38,31 @@ pub enum Type {
     SetSketch,
     /// The result of the `count_min` aggregate.
     FrequencySketch,
+    /// The result of the `hll` aggregate.
+    DistinctSketch,
+    /// The result of the `quantile_sketch` aggregate.
+    QuantileSketch,
 }
 
 impl Type {
+    /// Estimates how many bits a typical value needs. A typical address is an IPv4 address. The result is 0 for the types
+    /// whose values are always byte strings.
+    pub fn typical_bits(self) -> u8 {
+        match self {
+            Type::Boolean => 1,
+            Type::Integer | Type::Address => 32,
+            Type::Prefix => 40,
+            Type::Float | Type::Timestamp | Type::Duration => 64,
+            _ => 0,
+        }
+    }
     /// Returns whether a value of this type can be a [`ScalarRef::Bytes`].
     pub fn may_hold_bytes(self) -> bool {
         matches!(self, Type::String | Type::Address | Type::Prefix) || self.is_sketch()
     }
 
     pub fn is_sketch(self) -> bool {
-        matches!(self, Type::SetSketch | Type::FrequencySketch)
+        matches!(self, Type::SetSketch | Type::FrequencySketch | Type::DistinctSketch | Type::QuantileSketch)
     }
 
     pub fn is_number(self) -> bool {
@@ -56,7 +71,7 @@ impl Type {
 
     /// Returns the type's name with an indefinite article, such as "an integer", for use in messages.
     pub fn with_article(self) -> String {
-        let article = if matches!(self, Type::Integer | Type::Address) { "an" } else { "a" };
+        let article = if matches!(self, Type::Integer | Type::Address | Type::DistinctSketch) { "an" } else { "a" };
         format!("{article} {self}")
     }
 }
@@ -74,6 +89,8 @@ impl fmt::Display for Type {
             Type::Duration => "duration",
             Type::SetSketch => "kmv sketch",
             Type::FrequencySketch => "count_min sketch",
+            Type::DistinctSketch => "hll sketch",
+            Type::QuantileSketch => "quantile sketch",
         })
     }
 }

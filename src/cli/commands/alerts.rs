@@ -5,6 +5,7 @@
 
 use std::io;
 
+use super::history::list_events;
 use super::sample_alert::send_sample;
 use crate::alert::{AlertStore, OperatorRequest, PendingClear, Silence};
 use crate::cli::arguments::{AlertsArguments, AlertsCommand};
@@ -21,8 +22,10 @@ use crate::types::time::{MAX_PACKET_TIME, timestamp, wall_clock};
 
 pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Result<(), Failure> {
     let options = config::load(Options { state, config, ..Options::default() })?;
-    if let Some(AlertsCommand::Test { receiver }) = &command {
-        return send_sample(receiver, &options);
+    match command {
+        Some(AlertsCommand::Test { receiver }) => return send_sample(&receiver, &options),
+        Some(AlertsCommand::History(arguments)) => return list_events(arguments, &options),
+        _ => {}
     }
     let Some(directory) = &options.state else {
         return Err(Failure::usage("name the service's state directory with --state DIRECTORY or -c FILE"));
@@ -35,7 +38,7 @@ pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Re
     let submit = |request: OperatorRequest| store.submit_request(&request, now_ns).map_err(state_failure);
 
     match command.unwrap_or(AlertsCommand::List) {
-        AlertsCommand::List | AlertsCommand::Test { .. } => {
+        AlertsCommand::List | AlertsCommand::Test { .. } | AlertsCommand::History(_) => {
             let mut text = String::new();
             for incident in StoredIncidents::load(directory).map_err(state_failure)?.incidents {
                 let (opened_at, peak) = (timestamp(incident.opened_at), incident.totals.peak.packets);

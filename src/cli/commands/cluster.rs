@@ -76,7 +76,7 @@ pub fn attach_uplink(
 
 /// Runs `wireql aggregate`. Aggregator 0 is the leader, which reads the log and owns the outputs and the console.
 pub fn aggregate(options: &Options) -> Result<(), Failure> {
-    let ValidatedRun { plan, settings } = validate(options)?;
+    let ValidatedRun { plan, settings, .. } = validate(options)?;
     let aggregator = aggregator_settings(options)?;
     exit_on_lost_peer();
     log::start_writer_thread().map_err(Failure::runtime)?;

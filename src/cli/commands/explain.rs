@@ -34,9 +34,9 @@ pub fn explain(options: &Options) -> Result<(), Failure> {
     // If the options describe a cluster, the plan is shown as a sensor would run it.
     let is_cluster = !options.sensors.is_empty() || options.split_by.is_some();
     let options = Options { role: if is_cluster { Role::Sensor } else { Role::Standalone }, ..options.clone() };
-    let ValidatedRun { plan, settings } = validate(&options)?;
+    let ValidatedRun { plan, settings, datasets } = validate(&options)?;
     print(&plan)?;
-    if options.read.is_empty() { Ok(()) } else { measure(&options, plan, settings) }
+    if options.read.is_empty() || !datasets.is_empty() { Ok(()) } else { measure(&options, plan, settings) }
 }
 
 /// Runs the plan on the capture file with profiling, and prints the costs. The run emits no rows and no alerts.
@@ -45,6 +45,7 @@ fn measure(options: &Options, mut plan: Plan, mut settings: Settings) -> Result<
         output.is_printed = false;
         output.saves_packets = false;
         output.severity = None;
+        output.store = None;
     }
     plan.sends_alerts = false;
     // With a single worker, the measurements include no time spent waiting for other workers.

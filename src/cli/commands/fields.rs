@@ -3,7 +3,7 @@
 use crate::cli::failure::Failure;
 use crate::cli::stdout::print;
 use crate::packet::schema::field::{self, Field};
-use crate::packet::{FIELDS, STREAMS, Stream};
+use crate::packet::{FIELDS, STREAMS};
 use crate::sink::append;
 use crate::sql;
 
@@ -48,8 +48,8 @@ fn append_stream_fields(text: &mut String) {
             let names: Vec<&str> = columns.iter().map(|&column| FIELDS[column].name).collect();
             append!(text, "  {}\n", names.join(", "));
         }
-        for columns in record_columns.chunk_by(|&a, &b| Stream::is_named_only(a) == Stream::is_named_only(b)) {
-            if Stream::is_named_only(columns[0]) {
+        for columns in record_columns.chunk_by(|&a, &b| stream.is_named_only(a) == stream.is_named_only(b)) {
+            if stream.is_named_only(columns[0]) {
                 text.push_str("  SELECT * leaves out the fields below:\n");
             }
             for field in columns.iter().copied().filter_map(field::get) {

@@ -9,6 +9,7 @@ pub mod cluster_disabled;
 pub mod doctor;
 pub mod explain;
 pub mod fields;
+pub mod history;
 pub mod manual;
 pub mod mitigate;
 pub mod query;

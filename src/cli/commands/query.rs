@@ -3,16 +3,28 @@
 use super::run;
 use crate::cli::config::{self, Options};
 use crate::cli::failure::Failure;
+use crate::cli::setup::history;
+use crate::sql;
 
 pub fn query(text: String, flags: Options) -> Result<(), Failure> {
     // In a config file, `select`, `param` and `table` refer to the file's queries, which `text` replaces. These three
     // options therefore come from the flags alone.
-    let options = Options {
-        query_text: Some(text),
+    let with_text = |options: Options| Options {
+        query_text: Some(text.clone()),
         select: flags.select.clone(),
         param: flags.param.clone(),
         table: flags.table.clone(),
-        ..config::load(flags)?
+        ..options
     };
-    run::run(&options)
+    let options = config::load(flags.clone())?;
+    // A query that names a store reads the history, although the service's config file names an interface.
+    if options.history.is_some() && options.has_source() && !flags.has_source() {
+        let Options { history, geoip, .. } = options.clone();
+        let over_history = with_text(Options { history, geoip, ..flags.clone() });
+        let stores = history::open_datasets(&over_history).unwrap_or_default();
+        if stores.iter().any(|store| sql::reads_input(&text, &store.schema.name)) {
+            return run::run(&over_history);
+        }
+    }
+    run::run(&with_text(options))
 }

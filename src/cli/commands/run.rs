@@ -11,8 +11,9 @@ use crate::cli::config::{self, Options};
 use crate::cli::failure::Failure;
 use crate::cli::setup::service::{self, BoundConsole};
 use crate::cli::setup::validation::{ValidatedRun, validate};
-use crate::cli::setup::{queries, sinks, source};
+use crate::cli::setup::{history, queries, sinks, source};
 use crate::cli::summary;
+use crate::dataset::Scan;
 use crate::log;
 use crate::runtime::{self, Interfaces, LiveInputs, RunContext, Settings};
 use crate::sink::OutputFormat;
@@ -20,9 +21,10 @@ use crate::sql::physical::{Plan, Role};
 use crate::types::plural;
 
 /// The packet source, open and ready to read.
-enum OpenSource {
+enum OpenSource<'a> {
     File(CaptureFile),
     Live(Interfaces),
+    Stored(Box<Scan<'a>>),
 }
 
 pub fn run(options: &Options) -> Result<(), Failure> {
@@ -36,7 +38,7 @@ pub fn run(options: &Options) -> Result<(), Failure> {
 pub fn run_with_hook(options: &Options, on_ready: impl FnOnce(&Arc<RunContext>)) -> Result<(), Failure> {
     // The helper is forked before the queries are compiled, so that it holds no copy of their lookup tables.
     let (user, privsep_helper) = service::start_privsep_helper(options)?.unzip();
-    let ValidatedRun { plan, mut settings } = validate(options)?;
+    let ValidatedRun { plan, mut settings, datasets } = validate(options)?;
 
     // These steps may need privileges.
     let broker = if options.role == Role::Sensor { Some(cluster::broker(options)?) } else { None };
@@ -59,6 +61,9 @@ pub fn run_with_hook(options: &Options, on_ready: impl FnOnce(&Arc<RunContext>))
     let (warning_sender, warning_receiver) = mpsc::channel();
     let source = match interfaces {
         Some(interfaces) => OpenSource::Live(interfaces),
+        None if !datasets.is_empty() => OpenSource::Stored(Box::new(
+            Scan::new(&plan, &datasets, history::requested_times(options)).map_err(Failure::usage)?,
+        )),
         None => OpenSource::File(source::open_files(options, &settings, &run, &warning_sender)?),
     };
     log_input_warnings(&warning_receiver);
@@ -73,6 +78,10 @@ pub fn run_with_hook(options: &Options, on_ready: impl FnOnce(&Arc<RunContext>))
         // The restored state was hashed with the seed of the run that saved it.
         settings.seed = restored.seed;
     }
+    sinks.alerts.history = history::start_writer(options, &plan, &settings)?;
+    if let Some((history, checkpoints)) = sinks.alerts.history.as_mut().zip(checkpoints.as_ref()) {
+        history.use_checkpoints(checkpoints.previous.as_ref());
+    }
     let template_file = service::open_templates(options, &settings, &run)?;
     let stats_file = sinks::create_stats_file(options, &plan)?;
     let has_console = console.is_some();
@@ -83,6 +92,10 @@ pub fn run_with_hook(options: &Options, on_ready: impl FnOnce(&Arc<RunContext>))
 
     let mut stats = match source {
         OpenSource::File(file) => runtime::run_file(&plan, file, &warning_sender, &settings, sinks, &run),
+        OpenSource::Stored(scan) => {
+            scan.warnings.iter().for_each(|warning| warn!("{warning}"));
+            runtime::run_scan(&plan, &scan, &settings, sinks, &run)
+        }
         OpenSource::Live(interfaces) => {
             if !options.quiet {
                 let workers = plural(settings.cores.len() as u64, "worker");
@@ -152,8 +165,11 @@ fn reload(options: &Options, current: &Plan) -> Option<Plan> {
 fn recompile(options: &Options, current: &Plan) -> Result<Plan, Failure> {
     let plan = queries::compile(&config::reload(options)?)?;
     let printed_columns = |plan: &Plan| plan.printed_outputs().map(|output| output.columns.clone()).collect::<Vec<_>>();
-    if sinks::output_format(options) == OutputFormat::Csv && printed_columns(&plan) != printed_columns(current) {
-        return Err(Failure::usage("the new columns do not match the CSV header"));
+    match sinks::output_format(options) {
+        _ if printed_columns(&plan) == printed_columns(current) => {}
+        OutputFormat::Csv => return Err(Failure::usage("the new columns do not match the CSV header")),
+        OutputFormat::Parquet => return Err(Failure::usage("the new columns do not match those of the Parquet file")),
+        OutputFormat::Table | OutputFormat::JsonLines => {}
     }
     // A reload cannot change the seed, so any seed serves for comparing the two plans.
     if plan.role == Role::Sensor && plan.digest(0) != current.digest(0) {

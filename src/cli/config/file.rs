@@ -67,6 +67,9 @@ fn changed_keys<'a>(old: &'a toml::Table, new: &'a toml::Table) -> Vec<&'a str> 
 
 /// Merges each option by the strategy that [`Options`] declares for it.
 fn merge(mut flags: Options, mut file: Options) -> Options {
+    if flags.has_time_range() {
+        file = file.for_stored_rows();
+    }
     if !flags.read.is_empty() || !flags.interface.is_empty() {
         // A packet source on the command line replaces the file's source, even if the two are of different kinds.
         file.read.clear();
@@ -109,6 +112,7 @@ fn resolve_paths(file: &mut Options, config_path: &Path) {
         &mut file.stats,
         &mut file.events,
         &mut file.state,
+        &mut file.history,
         &mut file.output,
         &mut file.captures,
         &mut file.never_act_on,

@@ -16,5 +16,5 @@ pub use bgp::{BgpConfig, MethodConfig, PeerConfig};
 pub use file::{load, reload};
 pub use options::Options;
 pub use values::{
-    Assignment, CoreList, FlowAddress, FormatName, MessageFields, NatsName, Network, Period, SocketAddress,
+    Assignment, CoreList, FlowAddress, FormatName, MessageFields, NatsName, Network, Period, PointInTime, SocketAddress,
 };

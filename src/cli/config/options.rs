@@ -24,8 +24,8 @@ use super::merge::prefer_flag;
 use super::routes::{AlertRouteConfig, IncidentRouteConfig};
 use super::values::{
     AddressRange, Assignment, BackendName, Bounded, ByteSize, CoreList, ExporterSampling, FacilityName, FlowAddress,
-    FormatName, Lateness, MessageFields, NatsName, PartitioningName, Period, SocketAddress, SyslogUrl, TrafficRate,
-    assignment_table,
+    FormatName, Lateness, MessageFields, NatsName, PartitioningName, Period, PointInTime, SocketAddress, SyslogUrl,
+    TrafficRate, assignment_table,
 };
 use crate::sql::physical::Role;
 
@@ -34,6 +34,7 @@ const PACKETS: &str = "Packets";
 const FLOWS: &str = "Flow exports and connections";
 const OUTPUT: &str = "Rows and alerts";
 const ACTIONS: &str = "Actions (never taken during a replay)";
+const HISTORY: &str = "History and files of rows";
 const SERVICE: &str = "Service";
 const CLUSTER: &str = "Cluster (for `wireql sensor` and `wireql aggregate`)";
 const LOAD: &str = "Load";
@@ -132,7 +133,7 @@ pub struct Options {
     pub geoip: Vec<PathBuf>,
 
     /// Read a capture file, a directory of capture files, or `-` for standard input. If repeated, the inputs are merged
-    /// in time order
+    /// in time order. A .parquet, .csv or .jsonl file is read as the stream `input`
     #[arg(short, long, value_name = "FILE", help_heading = PACKETS)]
     #[serde(deserialize_with = "one_or_many")]
     pub read: Vec<PathBuf>,
@@ -226,7 +227,8 @@ pub struct Options {
     #[serde(deserialize_with = "one_or_many")]
     pub select: Vec<String>,
 
-    /// The output format: table, csv or jsonl [default: table on a terminal, otherwise jsonl]
+    /// The output format: table, csv, jsonl or parquet [default: table on a terminal, parquet for `-o x.parquet`, otherwise
+    /// jsonl]
     #[arg(long, value_name = "FORMAT", help_heading = OUTPUT)]
     pub format: Option<FormatName>,
 
@@ -357,6 +359,27 @@ pub struct Options {
     /// Take no action, and log what each action would have received
     #[arg(long, help_heading = ACTIONS)]
     pub dry_run: bool,
+
+    /// Keep the rows of STORE statements, and the alerts, in this directory. Without a packet source, query them
+    #[arg(long, value_name = "DIRECTORY", help_heading = HISTORY)]
+    pub history: Option<PathBuf>,
+
+    /// The maximum size of the history. Beyond this size, the largest store loses its oldest files [default: half of the
+    /// file system]
+    #[arg(long, value_name = "SIZE", help_heading = HISTORY)]
+    pub history_size: Option<ByteSize<{ 64 << 10 }, UNLIMITED>>,
+
+    /// Read only the stored rows from this time on, such as 2024-05-01T03:10, or 1d for a day ago
+    #[arg(long, value_name = "TIME", help_heading = HISTORY)]
+    pub since: Option<PointInTime>,
+
+    /// Read only the stored rows before this time
+    #[arg(long, value_name = "TIME", help_heading = HISTORY)]
+    pub until: Option<PointInTime>,
+
+    /// The column that has each row's time in a Parquet, CSV or JSON-lines file [default: found by its name or type]
+    #[arg(long, value_name = "NAME", help_heading = HISTORY)]
+    pub time_column: Option<String>,
 
     /// The directory where a live run keeps its open alerts, unsent messages and baselines across restarts
     #[arg(long, value_name = "DIRECTORY", help_heading = SERVICE)]

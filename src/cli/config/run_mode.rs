@@ -70,6 +70,37 @@ impl Options {
         self.state.as_deref().filter(|_| self.takes_actions())
     }
 
+    pub fn has_time_range(&self) -> bool {
+        self.since.is_some() || self.until.is_some()
+    }
+
+    pub fn has_source(&self) -> bool {
+        !self.read.is_empty() || self.is_live()
+    }
+
+    /// Keeps only those options of a service's config file that suit a query over stored rows. Such a query must not capture,
+    /// listen on the service's ports, or send alerts.
+    pub fn for_stored_rows(self) -> Options {
+        let Options { queries, without, param, table, geoip, history, time_column, .. } = self;
+        Options { queries, without, param, table, geoip, history, time_column, ..Options::default() }
+    }
+
+    /// Returns the `--history` directory, if the run has no other source and so queries it.
+    pub fn history_to_read(&self) -> Option<&Path> {
+        self.history.as_deref().filter(|_| !self.has_source() && self.role == Role::Standalone)
+    }
+
+    /// Returns the `--history` directory, if the run writes to it.
+    ///
+    /// A capture that is replayed with the service's config file must not mix with the service's history.
+    pub fn history_to_write(&self) -> Option<&Path> {
+        let is_borrowed =
+            self.origin.as_ref().is_some_and(|origin| !origin.flags.read.is_empty() && origin.flags.history.is_none());
+        self.history
+            .as_deref()
+            .filter(|_| self.has_source() && self.role == Role::Standalone && !self.dry_run && !is_borrowed)
+    }
+
     /// Returns the directory for alert pcaps. A cluster has none, because its aggregators raise the alerts and only
     /// its sensors see the packets.
     pub fn captures_directory(&self) -> Option<PathBuf> {

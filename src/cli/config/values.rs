@@ -18,7 +18,7 @@ use crate::runtime::{Budget, Partitioning};
 use crate::sink::OutputFormat;
 use crate::sql::binder::{DEFAULT_CAPTURED_PACKETS, MAX_CAPTURED_PACKETS};
 use crate::sql::physical::SEVERITIES;
-use crate::types::time::{END, parse_duration};
+use crate::types::time::{END, parse_duration, parse_timestamp, wall_clock};
 use crate::types::{address, keyword};
 
 /// Implements `FromStr` (for clap) and `Deserialize` (for the config file) with the type's `parse` function.
@@ -140,6 +140,24 @@ impl Period {
 }
 
 impl_option_value!(Period);
+
+/// The value of `--since` or `--until`: a time, or a length of time before now.
+#[derive(Clone, Copy)]
+pub struct PointInTime {
+    pub ns: i64,
+}
+
+impl PointInTime {
+    fn parse(text: &str) -> Result<Self, String> {
+        let ago = if text.eq_ignore_ascii_case("now") { Some(0) } else { parse_duration(text) };
+        match ago.map(|ago| wall_clock() - ago).or_else(|| parse_timestamp(text)) {
+            Some(ns) => Ok(PointInTime { ns }),
+            None => Err("expected a time ago, as in 90m or 7d, or a time, as in 2024-05-01, '2024-05-01 03:10' (UTC) or '2024-05-01 03:10[Europe/Berlin]'".into()),
+        }
+    }
+}
+
+impl_option_value!(PointInTime);
 
 /// How long a window waits for late input. Unlike a [`Period`], the value may be `0` or `all`.
 #[derive(Clone, Copy)]
@@ -403,7 +421,12 @@ pub struct FormatName(pub OutputFormat);
 
 impl FormatName {
     fn parse(text: &str) -> Result<Self, String> {
-        let formats = [("table", OutputFormat::Table), ("csv", OutputFormat::Csv), ("jsonl", OutputFormat::JsonLines)];
+        let formats = [
+            ("table", OutputFormat::Table),
+            ("csv", OutputFormat::Csv),
+            ("jsonl", OutputFormat::JsonLines),
+            ("parquet", OutputFormat::Parquet),
+        ];
         parse_choice(text, &formats).map(FormatName)
     }
 }

@@ -6,6 +6,7 @@
 //! or output. The other modules then open the packet source, the sinks, the actions and the console.
 
 pub mod actions;
+pub mod history;
 pub mod mitigation;
 pub mod queries;
 pub mod routing;

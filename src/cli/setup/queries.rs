@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use tracing::warn;
 
-use super::{routing, settings};
-use crate::cli::config::{Assignment, FormatName, Options};
+use super::{history, routing, settings, sinks};
+use crate::cli::config::{Assignment, Options};
 use crate::cli::failure::Failure;
 use crate::cli::{builtin_sets, text_file};
+use crate::dataset::Dataset;
 use crate::sink::OutputFormat;
 use crate::sql::parser::SourceText;
 use crate::sql::physical::{ConnectionTracking, MemoryLimit, Plan, Role};
@@ -20,8 +21,15 @@ const DEFAULT_CONSOLE_SET: &str = "top_talkers";
 
 /// Compiles the queries, logs the compiler's warnings, and adapts the plan's outputs to this run.
 pub fn compile(options: &Options) -> Result<Plan, Failure> {
+    compile_over(options, &history::open_datasets(options)?)
+}
+
+/// Like [`compile`], with the stores or files that have been opened already.
+pub fn compile_over(options: &Options, datasets: &[Dataset]) -> Result<Plan, Failure> {
     let sources = read_sources(options)?;
-    let mut plan = sql::compile(&sources, &compile_options(options, settings::memory_limit(options)?))
+    let files = datasets.iter().map(|dataset| dataset.schema.clone()).collect();
+    let compile_options = CompileOptions { files, ..compile_options(options, settings::memory_limit(options)?) };
+    let mut plan = sql::compile(&sources, &compile_options)
         .map_err(|diagnostic| Failure::from_diagnostic(&diagnostic, &sources))?;
     if options.role != Role::Sensor {
         routing::check(options, &plan)?;
@@ -42,13 +50,15 @@ pub fn compile(options: &Options) -> Result<Plan, Failure> {
     }
 
     let printed: Vec<&str> = plan.printed_outputs().map(|output| output.name.as_str()).collect();
-    if printed.len() > 1 && matches!(options.format, Some(FormatName(OutputFormat::Csv))) {
-        return Err(Failure::usage(format_args!(
-            "CSV holds the rows of one query; choose with --select among {}",
-            printed.join(", ")
-        )));
-    }
-    Ok(plan)
+    let format_name = match sinks::output_format(options) {
+        OutputFormat::Csv if printed.len() > 1 => "CSV",
+        OutputFormat::Parquet if printed.len() > 1 => "Parquet",
+        _ => return history::check_stores(options, &plan).map(|()| plan),
+    };
+    Err(Failure::usage(format_args!(
+        "{format_name} holds the rows of one query; choose with --select among {}",
+        printed.join(", ")
+    )))
 }
 
 fn compile_options(options: &Options, memory_limit: MemoryLimit) -> CompileOptions {
@@ -63,6 +73,7 @@ fn compile_options(options: &Options, memory_limit: MemoryLimit) -> CompileOptio
         || options.captures.is_some()
         || options.listen.is_some()
         || options.dry_run
+        || (options.history.is_some() && options.has_source() == options.history_to_write().is_some())
         || options.has_incidents()
         || (options.takes_actions() && !action_names.is_empty());
     CompileOptions {
@@ -82,6 +93,10 @@ fn compile_options(options: &Options, memory_limit: MemoryLimit) -> CompileOptio
         is_live: options.is_live() || options.role == Role::Aggregator,
         tracking: connection_tracking(options),
         is_ad_hoc: false,
+        files: Vec::new(),
+        // Without any source, the queries are only being checked or explained.
+        writes_history: options.history_to_write().is_some() || options.history_to_read().is_some(),
+        ignores_stores: options.history_to_read().is_some() && options.has_time_range(),
         memory_limit,
         saves_packets: options.write.is_some(),
         is_endless: options.is_live() && options.duration.is_none() && options.count.is_none(),

@@ -13,9 +13,10 @@ use crate::alert::{AlertStore, AlertTracker, PcapDirectory, RecorderHandle, Sysl
 use crate::capture::file::inputs;
 use crate::cli::config::{FormatName, Options};
 use crate::cli::failure::Failure;
+use crate::dataset::FileFormat;
 use crate::incident::IncidentTracker;
 use crate::runtime::{AlertDispatcher, RunContext, Sinks};
-use crate::sink::{LogFile, OutputFormat, Rotation, WhenFull};
+use crate::sink::{LogFile, OutputFormat, ParquetSink, Rotation, WhenFull};
 use crate::sql::physical::Plan;
 use crate::storage;
 
@@ -38,19 +39,41 @@ pub fn open(options: &Options, plan: &Plan, run: &Arc<RunContext>) -> Result<Sin
     let actions = actions::start(options, spool_bytes)?;
     let packet_file = open_packet_file(options, plan)?;
     let events_file = open_events_file(options, plan)?;
-    let row_file = open_row_file(format, options, plan)?;
+    let parquet = if format == OutputFormat::Parquet { start_parquet_sink(options, plan, run)? } else { None };
+    let row_file = if parquet.is_none() { open_row_file(format, options, plan)? } else { None };
     let recorder = start_pcap_recorder(options, when_full)?;
 
     let mut dispatcher =
         AlertDispatcher::new(tracker, syslog, actions, recorder, events_file, when_full).map_err(Failure::runtime)?;
     dispatcher.incidents = open_incident_tracker(options, run)?;
-    Sinks::new(format, dispatcher, row_file, packet_file, when_full, run.clone()).map_err(Failure::runtime)
+    let mut sinks =
+        Sinks::new(format, dispatcher, row_file, packet_file, when_full, run.clone()).map_err(Failure::runtime)?;
+    sinks.parquet = parquet;
+    Ok(sinks)
+}
+
+fn start_parquet_sink(options: &Options, plan: &Plan, run: &RunContext) -> Result<Option<ParquetSink>, Failure> {
+    let Some(output) = plan.printed_outputs().next() else { return Ok(None) };
+    if options.is_real_time() && options.duration.is_none() && options.count.is_none() {
+        return Err(Failure::usage(
+            "a Parquet file can be read only after the run has ended; use STORE and --history, or limit the run with --duration",
+        ));
+    }
+    let file = match &options.output {
+        Some(path) => create_file("--output", path, options, plan)?,
+        None => binary_stdout("--format parquet")?,
+    };
+    let handle = run.handle.clone();
+    ParquetSink::start(file, output, move || handle.request_stop()).map(Some).map_err(Failure::runtime)
 }
 
 /// Returns the format of the rows. The default is a table on a terminal, and JSON Lines everywhere else.
 pub fn output_format(options: &Options) -> OutputFormat {
     match options.format {
         Some(FormatName(format)) => format,
+        None if options.output.as_deref().and_then(FileFormat::of) == Some(FileFormat::Parquet) => {
+            OutputFormat::Parquet
+        }
         None if options.output.is_none() && io::stdout().is_terminal() => OutputFormat::Table,
         None => OutputFormat::JsonLines,
     }
@@ -101,11 +124,17 @@ fn open_packet_file(options: &Options, plan: &Plan) -> Result<Option<File>, Fail
     if !options.writes_packets_to_stdout() {
         return create_file("-w", path, options, plan).map(Some);
     }
+    binary_stdout("-w -").map(Some)
+}
+
+/// Returns standard output, for the binary data of `flag`.
+fn binary_stdout(flag: &str) -> Result<File, Failure> {
     if io::stdout().is_terminal() {
-        return Err(Failure::usage("-w - writes binary data, so redirect standard output to a file or a pipe"));
+        return Err(Failure::usage(format_args!(
+            "{flag} writes binary data, so redirect standard output to a file or a pipe"
+        )));
     }
-    let stdout = io::stdout().as_fd().try_clone_to_owned().map_err(Failure::runtime)?;
-    Ok(Some(File::from(stdout)))
+    io::stdout().as_fd().try_clone_to_owned().map(File::from).map_err(Failure::runtime)
 }
 
 fn open_events_file(options: &Options, plan: &Plan) -> Result<Option<LogFile>, Failure> {
@@ -190,6 +219,7 @@ fn input_paths(options: &Options, plan: &Plan) -> Vec<PathBuf> {
     for capture in inputs::list(&options.read).unwrap_or_default() {
         paths.push(if capture.path == Path::new("-") { "/dev/stdin".into() } else { capture.path });
     }
+    paths.extend(options.read.iter().flat_map(|path| FileFormat::files_in(path)));
     paths.extend(options.config.clone());
     paths.extend(options.queries.iter().map(PathBuf::from));
     paths.extend(plan.lookup_files.clone());

@@ -2,9 +2,10 @@
 
 use tracing::warn;
 
-use super::{actions, mitigation, queries, routing, service, settings, source};
+use super::{actions, history, mitigation, queries, routing, service, settings, source};
 use crate::cli::config::Options;
 use crate::cli::failure::Failure;
+use crate::dataset::Dataset;
 use crate::exec::PacketNeeds;
 use crate::packet::schema::field;
 use crate::packet::{FIELDS, Source};
@@ -15,6 +16,8 @@ use crate::sql::physical::{Output, Plan, Role};
 pub struct ValidatedRun {
     pub plan: Plan,
     pub settings: Settings,
+    /// The stores or files that the run reads. The list is empty in a run over packets.
+    pub datasets: Vec<Dataset>,
 }
 
 /// Rejects invalid options and queries, and warns about those that are valid but probably a mistake.
@@ -23,7 +26,19 @@ pub fn validate(options: &Options) -> Result<ValidatedRun, Failure> {
     service::validate(options)?;
     actions::notifiers(options)?;
     mitigation::policy(options)?;
-    let plan = queries::compile(options)?;
+    let mut datasets = history::open_datasets(options)?;
+    history::validate(options, !datasets.is_empty())?;
+    let plan = queries::compile_over(options, &datasets)?;
+    if plan.has_stores() && !options.has_source() {
+        // The run lacks the source from which its stores would be filled.
+        datasets.clear();
+    }
+    if !datasets.is_empty() {
+        let names = plan.outputs_without_input(|source| matches!(source, Source::File(_) | Source::Flows));
+        if (1..plan.outputs.len()).contains(&names.len()) {
+            warn!("stored rows have no packets, so these queries can never get a row: {}", names.join(", "));
+        }
+    }
     let settings = settings::from_options(options)?;
 
     warn_about_tunnel_fields(options, &plan);
@@ -35,7 +50,7 @@ pub fn validate(options: &Options) -> Result<ValidatedRun, Failure> {
             "--partitioning round-robin would send the segments of a DNS, TLS or HTTP message to different workers",
         ));
     }
-    Ok(ValidatedRun { plan, settings })
+    Ok(ValidatedRun { plan, settings, datasets })
 }
 
 /// Warns if a query uses a field that has a value only with `--decap`.

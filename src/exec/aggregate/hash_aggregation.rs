@@ -14,6 +14,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::aggregates::{AggregateState, Aggregates, RowKind};
+use super::fold::fold_partials;
 use super::groups::{Grouper, Groups};
 use super::pruning::PruningPolicy;
 use super::state_arena::StateArena;
@@ -22,7 +23,7 @@ use crate::exec::hash_table::GroupList;
 use crate::exec::memory::{Eviction, EvictionScope, MANY_PANES_THRESHOLD, eviction_candidates, eviction_target_bytes};
 use crate::exec::operator::{EmitContext, Operator, OperatorInput, Reduction};
 use crate::exec::saved_state::{SavedPart, side};
-use crate::sql::physical::{Expr, Grouping, Stage, Temporal};
+use crate::sql::physical::{Aggregate, AggregateKind, Expr, Fold, Grouping, Stage, Temporal};
 use crate::types::time::{END, Interval};
 use crate::types::{Batch, Quality, ScalarRef, Type};
 
@@ -85,6 +86,8 @@ struct WindowTable {
     groups: Groups,
     /// The number of groups that have been emitted.
     emitted_groups: usize,
+    /// The number of groups that remained after the window was last folded, or `None` if it has no remainder rows.
+    groups_after_fold: Option<usize>,
 }
 
 /// Groups input rows or partials by window and key, and emits either partials or final results.
@@ -131,6 +134,8 @@ pub struct HashAggregation {
     max_groups_per_row: f64,
     /// The number of input rows for which partial aggregation will still be skipped.
     rows_to_skip: usize,
+    /// The limit on the groups of each window in this shard.
+    fold: Option<Fold>,
 }
 
 impl HashAggregation {
@@ -168,6 +173,7 @@ impl HashAggregation {
             reduction: Reduction::default(),
             max_groups_per_row: MAX_GROUPS_PER_ROW,
             rows_to_skip: 0,
+            fold: None,
         }
     }
 
@@ -203,6 +209,63 @@ impl HashAggregation {
         self
     }
 
+    /// Applies the grouping's limit on the groups of a window, if it has one. Each shard gets an equal part of the limit.
+    pub fn with_fold(mut self, grouping: &Grouping, context: &ExecContext) -> HashAggregation {
+        if let Some(fold) = &grouping.fold {
+            self.fold = Some(Fold { max_rows: fold.max_rows.div_ceil(context.shards), ..fold.clone() });
+            // A flow record is one row however many packets it has, so the first sum ranks the groups.
+            let is_weight =
+                |aggregate: &Aggregate| aggregate.kind == AggregateKind::Sum && aggregate.has_inline_state();
+            self.weight_aggregate = grouping.aggregates.iter().position(is_weight);
+        }
+        self
+    }
+
+    /// Folds the light groups of an open window, so that about `target_groups` groups remain. Without a target, only the
+    /// existing remainder rows take more groups.
+    fn fold_window(&mut self, window_value: i64, target_groups: Option<usize>) {
+        let Some(fold) = self.fold.clone() else { return };
+        let Some(mut window) = self.remove_open_window(window_value) else { return };
+        // The groups of a pruned table have lost rows already, and their states have another layout.
+        if !window.groups.is_pruned() {
+            let (mut list, mut partials, mut weights) = (GroupList::default(), Batch::default(), Vec::new());
+            self.reset_output(window.value, window.end, window.groups.len(), true, &mut partials);
+            for positions in window.groups.table.ranges(self.batch_rows) {
+                window.groups.table.list_groups(positions, &mut list);
+                self.grouper.write(&window.groups, &list, true, &mut partials.columns[1..]);
+                let (words, arena) = (window.groups.table.form(list.form).words(), &window.groups.arena);
+                let weight_of = |&offset: &usize| {
+                    self.grouper.aggregates.eviction_weight(self.weight_aggregate, &words[offset..], arena)
+                };
+                weights.extend(list.state_offsets.iter().map(weight_of));
+            }
+            let target = target_groups.unwrap_or(fold.max_rows / 2);
+            fold_partials(&mut partials, &weights, self.grouper.key_count(), &fold, target, target_groups.is_some());
+
+            window.groups = self.grouper.new_groups();
+            let mut part = Batch::default();
+            for rows in partials.all_rows().chunks(self.batch_rows) {
+                part.gather(&partials.column_refs(), rows);
+                self.grouper.add(&mut window.groups, &part.column_refs()[1..], &part.all_rows(), RowKind::Partials);
+            }
+        }
+        window.groups_after_fold = Some(window.groups.len());
+        self.insert_open_window(window);
+    }
+
+    /// Folds a window that has reached the limit. `input` is the rows that have just been added to the window.
+    fn fold_if_full(&mut self, window_value: i64, input: &OperatorInput) {
+        let (Some(fold), Some(window)) = (&self.fold, self.open.get_mut(&window_value)) else { return };
+        // Partials from a checkpoint can include remainder rows.
+        if input.is_partial && input.columns.last().is_some_and(|flags| flags.words.iter().any(|&word| word != 0)) {
+            window.groups_after_fold.get_or_insert(0);
+        }
+        // If the keys that cannot be folded have too many values, each pass must still be followed by many new groups.
+        if window.groups.len() > fold.max_rows.max(window.groups_after_fold.unwrap_or(0) / 2 * 3) {
+            self.fold_window(window_value, Some(fold.max_rows / 2));
+        }
+    }
+
     /// Marks a partial aggregation as shared by several queries, which makes it worthwhile at a lower reduction.
     pub fn into_shared(mut self) -> HashAggregation {
         self.max_groups_per_row = MAX_SHARED_GROUPS_PER_ROW;
@@ -218,7 +281,7 @@ impl HashAggregation {
                 groups
             });
             let end = self.window_ends.end_of_value(window_value);
-            WindowTable { value: window_value, end, input_rows: 0, groups, emitted_groups: 0 }
+            WindowTable { value: window_value, end, input_rows: 0, groups, emitted_groups: 0, groups_after_fold: None }
         });
         window.input_rows += rows.len();
         let groups = &mut window.groups;
@@ -265,6 +328,9 @@ impl HashAggregation {
     fn next_draining_window(&mut self, watermark: i64) -> Option<WindowTable> {
         while self.draining.is_empty() && self.open.first_key_value().is_some_and(|(_, oldest)| oldest.end <= watermark)
         {
+            if let Some((&value, WindowTable { groups_after_fold: Some(_), .. })) = self.open.first_key_value() {
+                self.fold_window(value, None);
+            }
             self.close_oldest_window();
             // Pruning may have dropped all the groups of the window.
             if let Some(empty) = self.draining.pop_front_if(|window| window.groups.len() == 0) {
@@ -393,7 +459,10 @@ impl HashAggregation {
 
 impl Operator for HashAggregation {
     fn accept(&mut self, input: OperatorInput) {
-        input.for_each_window(|window_value, rows| self.add_rows(window_value, rows, &input));
+        input.for_each_window(|window_value, rows| {
+            self.add_rows(window_value, rows, &input);
+            self.fold_if_full(window_value, &input);
+        });
         while self.exceeds_limits() {
             self.close_oldest_window();
         }
@@ -465,6 +534,16 @@ impl Operator for HashAggregation {
 
     fn evict(&mut self, max_bytes: usize, incoming_rows: usize, evictions: &mut Vec<Eviction>) {
         self.free_spare_table();
+        // Folding keeps the totals right, so it is tried before pruning.
+        if self.fold.is_some() {
+            let is_foldable =
+                |window: &&WindowTable| window.groups.len() > window.groups_after_fold.unwrap_or(0) / 2 * 3;
+            let windows: Vec<(i64, usize)> =
+                self.open.values().filter(is_foldable).map(|it| (it.value, it.groups.len())).collect();
+            for (window_value, groups) in windows {
+                self.fold_window(window_value, Some(groups / 3));
+            }
+        }
         // Draining windows cannot be pruned and will soon be gone, so the open windows keep at least half of the limit.
         let draining_bytes: usize = self.draining.iter().map(|window| window.groups.bytes()).sum();
         let max_bytes = max_bytes.max(draining_bytes + max_bytes / 2);

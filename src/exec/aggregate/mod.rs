@@ -28,6 +28,7 @@
 
 mod admission;
 mod aggregates;
+mod fold;
 mod function;
 mod functions;
 mod groups;

@@ -114,6 +114,7 @@ impl SharedAggregation {
         let mut tables: Vec<TableNode> = Vec::new();
         for table in &sharing.tables {
             let grouping = Grouping {
+                fold: None,
                 keys: table.keys.iter().map(|key| key.shape).chain([mask_shape]).collect(),
                 aggregates: aggregates.clone(),
                 is_scalar: false,

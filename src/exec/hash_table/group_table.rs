@@ -204,6 +204,13 @@ impl ProbedRows<'_> {
     }
 }
 
+/// Returns whether `rows`, which must not be empty, all have the same word. Equal strings may have different words.
+fn is_constant(column: &Column, rows: &[u32]) -> bool {
+    let first = rows[0] as usize;
+    rows.iter().all(|&row| column.words[row as usize] == column.words[first])
+        && (!column.has_nulls() || rows.iter().all(|&row| column.nulls[row as usize] == column.nulls[first]))
+}
+
 /// Creates, probes and reads the [`GroupTable`]s that have one list of key columns.
 #[derive(Clone)]
 pub struct Prober {
@@ -239,13 +246,17 @@ impl Prober {
         weight: u64,
         mut update: impl FnMut(ProbedRows),
     ) {
-        self.pack(table, key_columns, rows, true);
+        // A key such as the interface's name is often the same for a whole batch, and then needs only one probe.
+        let is_one_group = rows.len() > 1 && key_columns.iter().all(|column| is_constant(column, rows));
+        self.pack(table, key_columns, if is_one_group { &rows[..1] } else { rows }, true);
         for (form, (table, packed)) in table.by_form.iter_mut().zip(&self.packed).enumerate() {
-            if !packed.rows.is_empty() {
-                table.insert_all(&packed.keys, weight, &mut self.state_offsets);
-                let words = table.words_mut();
-                update(ProbedRows { form, rows: &packed.rows, state_offsets: &self.state_offsets, words });
+            if packed.rows.is_empty() {
+                continue;
             }
+            let (rows, weight) = if is_one_group { (rows, weight * rows.len() as u64) } else { (&*packed.rows, weight) };
+            table.insert_all(&packed.keys, weight, &mut self.state_offsets);
+            self.state_offsets.resize(rows.len(), self.state_offsets[0]);
+            update(ProbedRows { form, rows, state_offsets: &self.state_offsets, words: table.words_mut() });
         }
     }
 

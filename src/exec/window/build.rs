@@ -25,7 +25,11 @@ pub fn build(stage: &Stage, grouping: &Grouping, shard: usize, context: &ExecCon
 
     let mut panes: Box<dyn Operator> = match (&grouping.trigger, grouping.hop) {
         // A tumbling window is a single pane, and needs no window operator.
-        (Trigger::WindowEnd, None) => return Box::new(new_aggregation(&stage.output_window, false).with_shard(shard)),
+        (Trigger::WindowEnd, None) => {
+            return Box::new(
+                new_aggregation(&stage.output_window, false).with_shard(shard).with_fold(grouping, context),
+            );
+        }
         (Trigger::Early { condition, window }, _) => {
             return Box::new(EarlyFiring::new(stage, grouping, condition, window, context));
         }

@@ -14,6 +14,7 @@ use crate::types::{Column, Type};
 
 pub const TIME: usize = index_of("time");
 pub const TIME_NS: usize = index_of("time_ns");
+pub const TIMESTAMP: usize = index_of("timestamp");
 pub const LEN: usize = index_of("len");
 const CAPLEN: usize = index_of("caplen");
 pub const PACKETS: usize = index_of("packets");
@@ -74,6 +75,11 @@ const _: () = {
 /// The field in a column, or `None` if the column is hidden.
 pub fn get(column: usize) -> Option<&'static Field> {
     FIELDS.get(column).or_else(|| RECORD_FIELDS.get(column.checked_sub(PACKET_COLUMNS)?))
+}
+
+/// The column of the first field that has this main name, ignoring case.
+pub fn find(name: &str) -> Option<usize> {
+    (0..COLUMNS).find(|&column| get(column).is_some_and(|field| field.name.eq_ignore_ascii_case(name)))
 }
 
 /// The type of any column, including a hidden column.

@@ -60,6 +60,7 @@
 
 mod definition;
 pub mod field;
+mod file_stream;
 pub mod header_readers;
 mod hidden_column;
 mod packet_field;
@@ -70,6 +71,7 @@ pub mod record_field;
 mod simple_frame;
 mod stream;
 
+pub use file_stream::FileSchema;
 pub use packet_field::FIELDS;
 pub use predicate::PushdownPredicate;
 #[cfg(target_os = "linux")]

@@ -87,7 +87,13 @@ pub fn read_mac<const IS_SOURCE: bool>(frames: &Frames, rows: &[u32], column: &m
 }
 
 pub fn read_interface_name(frames: &Frames, rows: &[u32], column: &mut Column) {
-    read_strings(frames, rows, column, |packet| interface_of(frames, packet)?.name.as_ref());
+    column.reset(Type::String);
+    // The rows of one interface share one copy of its name, which lets an aggregation look the name up once.
+    for run in rows.chunk_by(|&a, &b| frames.view(a).frame.interface == frames.view(b).frame.interface) {
+        let name = interface_of(frames, frames.view(run[0])).and_then(|interface| interface.name.as_ref());
+        column.push(name.map_or(ScalarRef::Null, |name| ScalarRef::Bytes(name.as_ref())));
+        run[1..].iter().for_each(|_| column.repeat_last());
+    }
 }
 
 /// The interface on which a frame was captured.

@@ -1,5 +1,8 @@
 //! The streams that a query can read, and the fields that each stream has.
 
+use std::fmt;
+
+use super::definition::Field;
 use super::packet_field::FIELDS;
 use super::{field, record_field};
 use crate::packet::layer;
@@ -18,6 +21,8 @@ pub enum Source {
     Counters,
     /// wireql's own metrics. These rows are never shed, and packet loss does not make them incomplete.
     Stats,
+    /// The history store or the file with this index among the run's [`FileSchema`](super::FileSchema)s.
+    File(usize),
 }
 
 impl Source {
@@ -39,7 +44,7 @@ impl Source {
         match self {
             Source::Dns => layer::TCP | layer::UDP,
             Source::Tls | Source::Http => layer::TCP,
-            Source::Frames | Source::Flows | Source::Counters | Source::Stats => 0,
+            Source::Frames | Source::Flows | Source::Counters | Source::Stats | Source::File(_) => 0,
         }
     }
 }
@@ -48,7 +53,6 @@ impl Source {
 type ColumnGroups = &'static [&'static [usize]];
 
 /// A named set of rows and their fields, as a query reads it in `FROM`.
-#[derive(Debug, PartialEq, Eq)]
 pub struct Stream {
     /// Stage fingerprints depend on the name, so it must not change.
     pub name: &'static str,
@@ -61,17 +65,57 @@ pub struct Stream {
     extra_column_groups: ColumnGroups,
     /// The description for operators, in `wireql fields` and `docs/reference.md`.
     pub doc: &'static str,
+    /// For a stream that is read from files, the files' own columns.
+    pub file_fields: &'static [Field],
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Stream) -> bool {
+        (self.name, self.source) == (other.name, other.source)
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name)
+    }
 }
 
 impl Stream {
+    pub(super) fn for_file(name: &'static str, source: Source, file_fields: &'static [Field]) -> Stream {
+        Stream { file_fields, ..Stream::for_records(name, source, &[], "") }
+    }
+
+    /// The field in a column of the stream's batches, or `None` if the column is hidden.
+    pub fn field(&self, column: usize) -> Option<&'static Field> {
+        field::get(column).or_else(|| self.file_fields.get(column.checked_sub(field::COLUMNS)?))
+    }
     /// Defines a stream of the frames that have any of the given layers.
     const fn for_frames(name: &'static str, layers: u16, doc: &'static str) -> Stream {
-        Stream { name, source: Source::Frames, layers, has_all_packet_fields: true, extra_column_groups: &[], doc }
+        Stream {
+            name,
+            source: Source::Frames,
+            layers,
+            has_all_packet_fields: true,
+            extra_column_groups: &[],
+            doc,
+            file_fields: &[],
+        }
     }
 
     /// Defines a stream whose rows are not frames.
     const fn for_records(name: &'static str, source: Source, columns: ColumnGroups, doc: &'static str) -> Stream {
-        Stream { name, source, layers: layer::FRAME, has_all_packet_fields: false, extra_column_groups: columns, doc }
+        Stream {
+            name,
+            source,
+            layers: layer::FRAME,
+            has_all_packet_fields: false,
+            extra_column_groups: columns,
+            doc,
+            file_fields: &[],
+        }
     }
 
     /// The column indexes of all the stream's fields, in the order of `SELECT *`.
@@ -88,8 +132,8 @@ impl Stream {
 
     /// Whether a field must be asked for by name. Such a field is not part of `SELECT *`, and any other meaning of its
     /// name takes precedence. A field that is added to a released stream therefore changes no existing query.
-    pub fn is_named_only(column: usize) -> bool {
-        FLOW_INTERFACES.contains(&column)
+    pub fn is_named_only(&self, column: usize) -> bool {
+        FLOW_INTERFACES.contains(&column) || (self.name == TRAFFIC && column == record_field::START_TIME)
     }
 
     /// Whether a query with the same name hides this stream, so that adding the stream has broken no existing query.
@@ -147,7 +191,7 @@ pub static STREAMS: [Stream; 15] = [
         "Flow records from NetFlow, IPFIX and sFlow exports",
     ),
     Stream {
-        extra_column_groups: &[FLOW_ROUTING, FLOW_INTERFACES],
+        extra_column_groups: &[FLOW_ROUTING, FLOW_INTERFACES, &[record_field::START_TIME]],
         ..Stream::for_frames(TRAFFIC, layer::IP, "The rows of IP and FLOW together; a field that a row lacks is NULL")
     },
     Stream::for_records(

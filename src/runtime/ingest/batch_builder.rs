@@ -101,6 +101,12 @@ impl BatchBuilder {
             return losses;
         }
         counters.seen += burst.frames.list.len() as u64;
+        counters.traffic.add(
+            burst.frames.list,
+            &burst.reassembled.exports,
+            burst.is_from_flow_socket,
+            self.mirror_weight,
+        );
 
         let fields = self.fields_to_read(burst);
         let may_have_records = self.record_decoder.may_have_rows(burst);

@@ -51,4 +51,5 @@ mod stream_reader;
 mod worker;
 
 pub use limits::InputLimits;
-pub use run::run_file;
+pub use run::{run_file, show_progress};
+pub use worker::memory_limit_failure;

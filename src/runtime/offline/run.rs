@@ -71,11 +71,8 @@ pub fn run_file(
             run.wait_for_tick();
             // A worker that sleeps on an idle pipe must wake up to notice a stop.
             rings.wake_all();
-            if let Some(size) = size
-                && handle.elapsed() > PROGRESS_BAR_DELAY
-                && !handle.is_ad_hoc
-            {
-                show_progress(&progress_bar, progress.bytes(), size);
+            if let Some(size) = size {
+                show_progress(&progress_bar, handle, progress.bytes(), size);
             }
         }
         rings.wake_all();
@@ -103,8 +100,11 @@ fn max_idle_spins(input: &CaptureInput, cores: &[usize]) -> u32 {
     if workers_share_cores || is_stream { 0 } else { MAX_IDLE_SPINS }
 }
 
-/// Updates the progress bar. The first call makes the bar visible.
-fn show_progress(bar: &ProgressBar, bytes_read: u64, total_bytes: u64) {
+/// Updates the progress bar. The first call that is not too early makes the bar visible.
+pub fn show_progress(bar: &ProgressBar, handle: &RunHandle, bytes_read: u64, total_bytes: u64) {
+    if handle.elapsed() <= PROGRESS_BAR_DELAY || handle.is_ad_hoc {
+        return;
+    }
     if bar.length().is_none() {
         let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%  {bytes}/{total_bytes}  {eta} left");
         bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));

@@ -76,6 +76,17 @@ impl<'a> FileShared<'a> {
     }
 }
 
+/// Returns why the run must fail, if the queries' state is over the memory limit and the run is not allowed to evict.
+pub fn memory_limit_failure(context: &ExecContext) -> Option<String> {
+    (context.memory_pool.is_over_limit() && !context.may_evict).then(|| {
+        let limit_mib = context.memory_pool.limit() as f64 / BYTES_PER_MIB;
+        format!(
+            "the queries' state has exceeded the default limit of {limit_mib:.1} MiB; give --memory to set a limit \
+             at which wireql evicts the lightest keys instead of failing, or use shorter windows"
+        )
+    })
+}
+
 /// The state of one worker thread.
 pub struct FileWorker<'a> {
     shared: &'a FileShared<'a>,
@@ -142,7 +153,9 @@ impl<'a> FileWorker<'a> {
             if !run.overload.notices.is_empty() {
                 rings.wake(Destination::Output);
             }
-            self.enforce_memory_limit();
+            if let Some(reason) = memory_limit_failure(&self.shared.context) {
+                run.handle.fail(reason);
+            }
 
             self.outbox.output.profiler.switch_to(Activity::Waiting);
             if is_busy { waiter.reset() } else { waiter.wait(!is_flushed) }
@@ -293,18 +306,6 @@ impl<'a> FileWorker<'a> {
     fn record_evictions(&mut self) {
         let FileShared { run, reader, .. } = *self.shared;
         run.record_evictions(self.shard.take_eviction_stats(), || reader.input_time());
-    }
-
-    /// Fails the run if the queries' state is over the memory limit and the run is not allowed to evict.
-    fn enforce_memory_limit(&self) {
-        let context = &self.shared.context;
-        if context.memory_pool.is_over_limit() && !context.may_evict {
-            let limit_mib = context.memory_pool.limit() as f64 / BYTES_PER_MIB;
-            self.shared.run.handle.fail(format!(
-                "the queries' state has exceeded the default limit of {limit_mib:.1} MiB; give --memory to set a limit \
-                 at which wireql evicts the lightest keys instead of failing, or use shorter windows"
-            ));
-        }
     }
 
     /// Publishes the counters, the profile and the traffic statistics. The call waits for their locks only if `is_last`

@@ -12,8 +12,10 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
+use super::history_feed::HistoryFeed;
 use super::key_matcher::compile_matcher;
 use crate::alert::{ActionQueue, AlertEvent, AlertTracker, DeliveryStats, PendingClear, RecorderHandle, SyslogClient};
+use crate::history::HistoryStats;
 use crate::incident::{IncidentTracker, MitigationState};
 use crate::metrics::{AlertStats, WriteOutcomes};
 use crate::runtime::state::RecentResults;
@@ -52,6 +54,7 @@ pub(super) struct DispatchStats {
     pub syslog: Vec<DeliveryStats>,
     /// One entry for each action.
     pub actions: Vec<DeliveryStats>,
+    pub history: Option<HistoryStats>,
 }
 
 /// Owns the alerts' state and all their receivers.
@@ -59,6 +62,8 @@ pub struct AlertDispatcher {
     pub tracker: AlertTracker,
     /// This is `None` without `--incidents`.
     pub incidents: Option<IncidentTracker>,
+    /// This is `None` unless the run writes a history.
+    pub history: Option<HistoryFeed>,
     syslog: SyslogClient,
     action_mode: ActionMode,
     /// Records the alert pcaps, if they are enabled.
@@ -101,6 +106,7 @@ impl AlertDispatcher {
         Ok(AlertDispatcher {
             tracker,
             incidents: None,
+            history: None,
             syslog,
             action_mode,
             recorder,
@@ -200,6 +206,9 @@ impl AlertDispatcher {
             self.send_pending_events();
             self.advance_incidents(|incidents| incidents.advance(START));
             self.report_action_failures();
+            if let Some(event) = self.history.as_mut().and_then(HistoryFeed::take_status_event) {
+                self.notify(&event);
+            }
         }
     }
 
@@ -246,6 +255,9 @@ impl AlertDispatcher {
         }
         if let Some(recent_results) = &self.recent_results {
             recent_results.record_event(event);
+        }
+        if let Some(history) = &self.history {
+            history.add_event(event);
         }
         self.withheld_events += u64::from(event.attribute("withheld").is_some());
         if let Some(recorder) = &self.recorder {
@@ -337,7 +349,7 @@ impl AlertDispatcher {
             ..Default::default()
         };
         actions.extend(orphaned.into_iter().map(to_stats));
-        DispatchStats { alerts, syslog, actions }
+        DispatchStats { alerts, syslog, actions, history: self.history.as_ref().map(HistoryFeed::stats) }
     }
 
     /// Sends the last events, stops the threads of all receivers, and returns the final counters.
@@ -360,7 +372,7 @@ impl AlertDispatcher {
         }
         let alerts = self.stats().alerts;
         let syslog = self.syslog.finish();
-        DispatchStats { alerts, syslog, actions }
+        DispatchStats { alerts, syslog, actions, history: self.history.map(HistoryFeed::finish) }
     }
 
     /// Stops the actions, and returns their final counters.

@@ -23,7 +23,8 @@ pub fn finish_run(sinks: Sinks, settings: &Settings, run: &RunContext) -> Stats 
 
     stats.is_pipe_closed = write_error.as_ref().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
     let write_failure = write_error.filter(|_| !stats.is_pipe_closed).map(|error| error.to_string());
-    stats.failure = run.handle.failure().map(String::from).or(write_failure);
+    let history_failure = stats.history.as_ref().and_then(|history| history.error.clone());
+    stats.failure = run.handle.failure().map(String::from).or(write_failure).or(history_failure);
     stats
 }
 

@@ -26,6 +26,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tracing::warn;
 
 use super::held_rows::{ALERT_PACKETS, HeldRows, OutputWindowKey, RowSource};
+use super::history_feed::HistoryFeed;
 use super::packet_queue::{PacketArrival, QueuedBatch};
 use super::provenance::{ProvenanceTracker, window_row_id};
 use super::provisional_rows::ProvisionalRows;
@@ -33,7 +34,7 @@ use super::row_order::RowOrder;
 use super::sinks::Sinks;
 use super::watermarks::OutputWatermarks;
 use crate::exec::{BatchPool, Destination, EdgeLoss, ExecContext, Message, Progress, Watermark};
-use crate::metrics::Ticker;
+use crate::metrics::{GaugeWindow, Ticker};
 use crate::runtime::rings::{IdleWaiter, Rings};
 use crate::runtime::state::{OverloadCause, RunContext};
 use crate::sink::{OutputRow, RowProvenance};
@@ -63,6 +64,7 @@ struct ReadyWindow {
     order: RowOrder,
     emitted_rows: usize,
     provenance: Option<RowProvenance>,
+    gauges: Option<GaugeWindow>,
 }
 
 /// Buffers the result rows of one plan until they can be emitted in order.
@@ -88,6 +90,8 @@ pub struct OutputMerger<'a> {
     flow_lags_ns: Vec<i64>,
     provisional_rows: ProvisionalRows,
     held: HeldRows,
+    /// For each output that has published gauges, the end of the window after the published window.
+    gauge_expiries: BTreeMap<usize, i64>,
     /// The outputs whose dropped rows have been warned about.
     outputs_with_drops: BTreeSet<usize>,
     /// The window in which the previous step reached its limit of rows.
@@ -119,6 +123,10 @@ impl<'a> OutputMerger<'a> {
         now: i64,
     ) -> OutputMerger<'a> {
         sinks.set_plan(plan, now);
+        if let Some(history) = &mut sinks.alerts.history {
+            history.set_plan(plan, context.shards, context.flow_lag_ns, now);
+        }
+        run.gauges.retain(|query| plan.outputs.iter().any(|output| output.name == query && output.gauges.is_some()));
         run.metrics.reset_costs();
         run.metrics.update(|stats| {
             stats.partition.clone_from(&plan.partition.name);
@@ -149,6 +157,7 @@ impl<'a> OutputMerger<'a> {
             provisional_rows: ProvisionalRows::new(plan.outputs.len()),
             held: HeldRows::new(plan.outputs.len(), context),
             outputs_with_drops: BTreeSet::new(),
+            gauge_expiries: BTreeMap::new(),
             unfinished_window: None,
             has_backlog: false,
             last_window_end: None,
@@ -169,6 +178,7 @@ impl<'a> OutputMerger<'a> {
     pub fn run(&mut self, rings: &Rings, mut waiter: IdleWaiter) {
         let mut metrics_ticker = Ticker::new();
         self.watermarks.reset_producers();
+        self.sinks.alerts.history.iter_mut().for_each(HistoryFeed::reset_producers);
         self.emitted_watermark = Watermark::FIRST;
         while !self.is_done() && !self.run.handle.has_failed() {
             let has_received = rings.receive(Destination::Output, |message| self.receive(message, &rings.batch_pool));
@@ -184,7 +194,7 @@ impl<'a> OutputMerger<'a> {
 
     /// Returns whether everything up to the last watermark of every producer has been emitted.
     pub fn is_done(&self) -> bool {
-        self.emitted_watermark.is_last
+        self.emitted_watermark.is_last && self.sinks.alerts.history.as_ref().is_none_or(HistoryFeed::is_done)
     }
 
     /// Buffers a batch of rows, or records a producer's progress. Rows are emitted only by [`OutputMerger::step`].
@@ -202,6 +212,9 @@ impl<'a> OutputMerger<'a> {
             let edge = &self.plan.edges[edge_index];
             match (&mut self.sinks.uplink, edge.target) {
                 (Some(uplink), _) if self.plan.is_shipped(edge) => uplink.record_loss(edge_index, loss),
+                (None, Target::Output(output_index)) if self.plan.is_stored(edge) => {
+                    self.sinks.alerts.history.iter().for_each(|history| history.add_loss(output_index, loss));
+                }
                 // The loss may have removed all of an alert's rows, so their absence must not clear the alert.
                 (None, Target::Output(output_index)) if loss.completeness.may_hide_incident() => {
                     self.sinks.alerts.tracker.record_data_gap(output_index, loss.times);
@@ -210,6 +223,7 @@ impl<'a> OutputMerger<'a> {
             }
         }
         self.watermarks.receive(&progress);
+        self.sinks.alerts.history.iter_mut().for_each(|history| history.receive(&progress));
         self.window_closed_at_ns = self.window_closed_at_ns.max(progress.closed_at_ns);
     }
 
@@ -221,7 +235,9 @@ impl<'a> OutputMerger<'a> {
         }
         let Target::Output(output_index) = self.plan.edges[source.edge_index].target else { return };
         let (output, rows, times) = (&self.plan.outputs[output_index], batch.len, batch.times);
-        if let Some(live) = self.live.as_ref().filter(|_| batch.completeness.is_provisional) {
+        if let Some(history) = self.sinks.alerts.history.as_ref().filter(|_| output.store.is_some()) {
+            history.add_rows(output_index, batch);
+        } else if let Some(live) = self.live.as_ref().filter(|_| batch.completeness.is_provisional) {
             self.provisional_rows.push(output_index, output, batch, (live.clock)());
         } else if !self.held.add(output_index, output, source, batch, batch_pool) {
             self.sinks.alerts.tracker.record_data_gap(output.keeps_alert_open.unwrap_or(output_index), times);
@@ -250,6 +266,10 @@ impl<'a> OutputMerger<'a> {
             } else if watermark != self.emitted_watermark || has_advanced_alone || self.has_backlog {
                 self.emit_ready_rows(batch_pool);
             }
+        }
+        if let Some(history) = &mut self.sinks.alerts.history {
+            history.advance_events(self.emitted_watermark);
+            history.fatal_error().into_iter().for_each(|error| self.run.handle.fail(error));
         }
         if metrics_ticker.is_due(&self.run.metrics) {
             self.publish_metrics();
@@ -357,6 +377,15 @@ impl OutputMerger<'_> {
         if !self.has_backlog {
             self.record_close_latency(self.watermarks.slowest);
             self.emitted_watermark = self.watermarks.slowest;
+            self.expire_gauges();
+        }
+    }
+
+    /// Removes the series of each query whose latest window has had no rows.
+    fn expire_gauges(&mut self) {
+        let has_expired = |&index: &usize, &mut end: &mut i64| (end..END).contains(&self.watermarks.released(index));
+        for (output_index, _) in self.gauge_expiries.extract_if(.., has_expired) {
+            self.run.gauges.retain(|query| query != self.plan.outputs[output_index].name);
         }
     }
 
@@ -491,7 +520,14 @@ impl OutputMerger<'_> {
         }
         self.sinks.preview(output, &batch);
         let provenance = self.window_provenance(key, &mut batch);
-        Some(ReadyWindow { key, order: RowOrder::new(), batch, emitted_rows: 0, provenance })
+        Some(ReadyWindow {
+            key,
+            order: RowOrder::new(),
+            batch,
+            emitted_rows: 0,
+            provenance,
+            gauges: output.gauges.as_ref().map(GaugeWindow::new),
+        })
     }
 
     /// Returns whether a stop has cut this window short, and the final checkpoint holds the same packets. The next run then
@@ -512,7 +548,8 @@ impl OutputMerger<'_> {
     /// Sorts or sends about `max_rows` rows of a window, and subtracts them from `max_rows`. Returns the window if it has more
     /// rows.
     fn emit_window_rows(&mut self, mut window: ReadyWindow, max_rows: &mut usize) -> Option<ReadyWindow> {
-        let ReadyWindow { key, ref batch, ref mut order, ref mut emitted_rows, ref mut provenance } = window;
+        let ReadyWindow { key, ref batch, ref mut order, ref mut emitted_rows, ref mut provenance, ref mut gauges } =
+            window;
         let output = &self.plan.outputs[key.output_index];
         let OutputOrder::ByWindow(sort_keys) = &output.order else { return None };
         while !order.is_sorted(batch) && *max_rows > 0 {
@@ -528,6 +565,9 @@ impl OutputMerger<'_> {
                 provenance.id = window_row_id(&output.name, key.end, *emitted_rows as u64);
             }
             let row = OutputRow { output, batch, index: row_index as usize, provenance: provenance.as_ref() };
+            if let Some((gauges, spec)) = gauges.as_mut().zip(output.gauges.as_ref()) {
+                gauges.add(spec, row);
+            }
             self.sinks.send(key.output_index, row, time);
             *emitted_rows += 1;
             *max_rows -= 1;
@@ -536,6 +576,11 @@ impl OutputMerger<'_> {
             return Some(window);
         }
         self.held.release(key.output_index, &window.batch);
+        if let Some(gauges) = window.gauges {
+            self.run.gauges.publish(&output.name, gauges);
+            let next_end = self.plan.cadence(Target::Output(key.output_index)).windows.window_end_at(key.end);
+            self.gauge_expiries.insert(key.output_index, next_end);
+        }
         None
     }
 

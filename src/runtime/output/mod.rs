@@ -10,12 +10,15 @@
 //! - [`OutputMerger`] holds each row until the watermark shows that no earlier row can still arrive.
 //! - [`Sinks`] formats the rows, and queues them for the threads that write them.
 //! - [`AlertDispatcher`] turns the rows of alerts into events, and sends the events to their receivers.
+//! - [`HistoryFeed`] passes the rows of STORE statements, unsorted, and the events to the history.
 //! - On a sensor, an [`Uplink`] receives the rows instead, unsorted, and ships them to the aggregators.
 //! - [`finish_run`] waits for all of these at the end of a run, and returns the final statistics.
 
 mod alert_dispatch;
+mod event_stores;
 mod finish;
 mod held_rows;
+mod history_feed;
 mod key_matcher;
 mod merger;
 mod packet_queue;
@@ -28,6 +31,7 @@ mod watermarks;
 
 pub use alert_dispatch::{ActionMode, AlertDispatcher};
 pub use finish::finish_run;
+pub use history_feed::HistoryFeed;
 pub use merger::{LiveOutput, OutputMerger};
 pub use sinks::Sinks;
 #[cfg(feature = "cluster")]

@@ -19,7 +19,9 @@ use crate::alert::{AlertEvent, FieldValue, RecorderFeed};
 use crate::metrics::{LatencyHistogram, MetricsRegistry};
 use crate::packet::Source;
 use crate::runtime::state::{OverloadEvents, RunContext, RunHandle};
-use crate::sink::{LogFile, OutputFormat, OutputRow, PacketWriter, Printer, QueuedItems, SinkQueue, WhenFull};
+use crate::sink::{
+    LogFile, OutputFormat, OutputRow, PacketWriter, ParquetSink, Printer, QueuedItems, SinkQueue, WhenFull,
+};
 use crate::sql::physical::{Edge, Output, Plan, SEVERITY_NOTICE, SEVERITY_WARNING, Target};
 use crate::types::time::END;
 use crate::types::{Batch, Quality};
@@ -48,6 +50,8 @@ pub struct Sinks {
     progress_bar: ProgressBar,
     /// Writes the `-w` file.
     packet_writer: Option<PacketWriter>,
+    /// With `--format parquet`, this sink gets the printed rows instead of `printer`.
+    pub parquet: Option<ParquetSink>,
     pub alerts: AlertDispatcher,
     /// On a sensor, the merger passes all rows to this uplink instead of [`Sinks::send`].
     pub uplink: Option<Box<dyn Uplink>>,
@@ -87,6 +91,7 @@ impl Sinks {
             needs_header,
             progress_bar,
             packet_writer,
+            parquet: None,
             alerts,
             uplink: None,
             unpublished_rows: Vec::new(),
@@ -148,7 +153,9 @@ impl Sinks {
                 packet_writer.flush();
             }
         }
-        if row.output.is_printed {
+        if let Some(parquet) = self.parquet.as_mut().filter(|_| row.output.is_printed) {
+            parquet.write(row);
+        } else if row.output.is_printed {
             self.printer.print(row, &mut self.text_buffer);
             self.buffered_rows += 1;
             if self.text_buffer.len() >= FLUSH_THRESHOLD_BYTES {
@@ -168,7 +175,7 @@ impl Sinks {
             }
         };
         *count += 1;
-        if *count == 1 && self.format != OutputFormat::JsonLines {
+        if *count == 1 && matches!(self.format, OutputFormat::Table | OutputFormat::Csv) {
             warn!("rows of {} are now {description}", row.output.name);
         }
     }
@@ -219,7 +226,9 @@ impl Sinks {
 
     /// Publishes the counters of the rows and the alerts. `plan` must be the current plan.
     pub(super) fn publish_metrics(&mut self, plan: &Plan, metrics: &MetricsRegistry) {
-        for (output, rows) in plan.outputs.iter().zip(&mut self.unpublished_rows) {
+        for (output, rows) in
+            plan.outputs.iter().zip(&mut self.unpublished_rows).filter(|(output, _)| output.store.is_none())
+        {
             *self.counters.rows_by_query.entry(output.name.clone()).or_default() += std::mem::take(rows);
         }
         self.counters.publish(&self.close_latency, self.packet_writer.as_ref(), self.alerts.stats(), metrics);
@@ -233,7 +242,11 @@ impl Sinks {
         self.report_overload(overload);
         // The alerts go first, so that they are delivered and saved even if nothing reads the rows.
         let dispatch_stats = self.alerts.finish();
-        let rows_result = self.text_queue.finish().map_err(|error| write_error("the rows", error));
+        let rows_result = self
+            .text_queue
+            .finish()
+            .and(self.parquet.map_or(Ok(()), ParquetSink::finish))
+            .map_err(|error| write_error("the rows", error));
         self.counters.publish(&self.close_latency, self.packet_writer.as_ref(), dispatch_stats, metrics);
         if let Some(packet_writer) = self.packet_writer {
             packet_writer.finish().map_err(|error| write_error("the -w file", error))?;
@@ -277,6 +290,7 @@ impl OutputCounters {
             stats.alerts = dispatch.alerts;
             stats.syslog = dispatch.syslog;
             stats.actions = dispatch.actions;
+            stats.history = dispatch.history;
             stats.close_latency = close_latency.clone();
         });
     }

@@ -29,8 +29,6 @@ struct OutputWatermark {
 pub struct OutputWatermarks {
     /// The watermarks of the producers of each origin that feeds an output.
     frontiers: BTreeMap<Option<usize>, Frontier>,
-    /// The number of producers of each origin.
-    shards: usize,
     outputs: Vec<OutputWatermark>,
     /// The minimum over all origins, as of the last [`Self::update`].
     pub slowest: Watermark,
@@ -53,10 +51,9 @@ impl OutputWatermarks {
             let max_wait_ns = if has_inhibitors { MAX_INHIBITED_WAIT_NS } else { MAX_WAIT_NS };
             OutputWatermark { origins: origins[index].clone(), max_wait_ns, released: START, waiting: None }
         });
-        let output_edges = plan.edges.iter().filter(|edge| plan.leaves_engine(edge));
+        let output_edges = plan.edges.iter().filter(|edge| plan.leaves_engine(edge) && !plan.is_stored(edge));
         OutputWatermarks {
             frontiers: output_edges.map(|edge| (edge.origin.stage(), Frontier::new(shards))).collect(),
-            shards,
             outputs: outputs.collect(),
             slowest: Watermark::FIRST,
             latest_released: START,
@@ -65,9 +62,7 @@ impl OutputWatermarks {
 
     /// Forgets the producers' watermarks, for a new epoch.
     pub fn reset_producers(&mut self) {
-        for frontier in self.frontiers.values_mut() {
-            *frontier = Frontier::new(self.shards);
-        }
+        self.frontiers.values_mut().for_each(Frontier::reset);
     }
 
     pub fn receive(&mut self, progress: &Progress) {

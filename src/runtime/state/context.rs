@@ -9,7 +9,7 @@ use super::run_handle::RunHandle;
 use super::template_cache::TemplateCache;
 use crate::exec::EvictionStats;
 use crate::incident::TrafficSampler;
-use crate::metrics::{MetricsRegistry, TrafficStats};
+use crate::metrics::{MetricsRegistry, QueryGauges, TrafficStats};
 use crate::runtime::settings::Settings;
 use crate::threads::FailureReason;
 use crate::types::time::Interval;
@@ -23,6 +23,7 @@ pub struct RunContext {
     /// Whether rows and alerts are recorded in `recent_results`.
     pub keeps_recent_results: bool,
     pub traffic: TrafficStats,
+    pub gauges: QueryGauges,
     pub packet_tap: PacketTap,
     pub templates: TemplateCache,
     pub sampler: Arc<TrafficSampler>,
@@ -61,6 +62,7 @@ impl RunContext {
             recent_results: Arc::new(RecentResults::new(is_ad_hoc)),
             keeps_recent_results,
             traffic: TrafficStats::default(),
+            gauges: QueryGauges::default(),
             packet_tap: PacketTap::new(settings.workers()),
             templates: TemplateCache::default(),
             sampler: Arc::default(),

@@ -41,7 +41,7 @@ pub fn declare_param(
                 format!("--param {}={text}: the point could separate thousands; write the digits alone", name.text);
             return Err(Diagnostic::without_span(message));
         }
-        let Some(parsed) = parse_override(ty, text)
+        let Some(parsed) = parse_override(ty, text, globals.now)
             .or_else(|| parse_number(ty, text, &name.text).filter(|value| value.ty == ty || has_default))
         else {
             let is_number = has_default && matches!(ty, Type::Integer | Type::Float);
@@ -68,8 +68,9 @@ fn parse_number(ty: Type, text: &str, name: &str) -> Option<Value> {
 /// Parses the text of a `--param` as a value for a parameter of type `ty`.
 ///
 /// The text is read as a GSQL constant if possible. Strings and timestamps are also accepted without quotes.
-fn parse_override(ty: Type, text: &str) -> Option<Value> {
-    let constant = parse_expression(text, 0).and_then(|expr| evaluate_constant(&Globals::default(), &expr)).ok();
+fn parse_override(ty: Type, text: &str, now: Option<i64>) -> Option<Value> {
+    let globals = Globals { now, ..Globals::default() };
+    let constant = parse_expression(text, 0).and_then(|expr| evaluate_constant(&globals, &expr)).ok();
     match (ty, constant.filter(|value| !value.is_null())) {
         (_, Some(value)) if value.ty == ty => Some(value),
         (Type::Timestamp, _) => parse_timestamp(text).map(|ns| Value::from_word(ty, Some(ns))),

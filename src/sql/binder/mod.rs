@@ -36,7 +36,7 @@ pub use clauses::{BoundSelect, bind_select};
 pub use compile_memory::CompileMemory;
 pub use constants::{declare_param, evaluate_constant};
 pub use expression::ColumnUse;
-pub use options::{DEFAULT_CAPTURED_PACKETS, EarlyOption, MAX_CAPTURED_PACKETS, QueryOptions};
+pub use options::{DEFAULT_CAPTURED_PACKETS, EarlyOption, FoldOption, GaugeOption, MAX_CAPTURED_PACKETS, QueryOptions};
 pub use scope::{ColumnScope, FromInput, Globals};
 pub use tables::{LoadedTable, TableDeclaration};
 pub use unique_names::make_names_unique;

@@ -5,16 +5,25 @@ use super::scope::Globals;
 use crate::sql::parser::ast::{Expr, ExprKind, Ident, Query};
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{AlertOptions, PcapOption, Priority, SEVERITIES, SEVERITY_WARNING, SubjectRole};
-use crate::types::time::{END, SECOND};
+use crate::types::time::{DAY, END, SECOND};
 use crate::types::{Type, keyword};
 
 /// The options of both a QUERY and an ALERT.
 const QUERY_OPTIONS: &[&str] = &["early", "expire", "priority"];
+/// The further options of a QUERY.
+const GAUGE_OPTIONS: &[&str] = &["gauges", "labels"];
+/// The options of a STORE.
+const STORE_OPTIONS: &[&str] = &["keep", "fold", "max_rows", "expire", "priority"];
 /// The further options of an ALERT.
 const ALERT_OPTIONS: &[&str] = &["message", "severity", "to", "key", "victim", "source"];
 /// The options of an ALERT that are valid only together with `key`.
 const KEYED_ALERT_OPTIONS: &[&str] = &["after", "cap", "capture", "clear", "hold", "kind", "life", "remind", "unless"];
 
+const DEFAULT_KEEP_NS: i64 = 30 * DAY;
+const DEFAULT_MAX_FOLDED_ROWS: usize = 1_000_000;
+/// The number of series that `gauges = true` selects.
+const DEFAULT_GAUGE_SERIES: usize = 1000;
+const MAX_GAUGE_SERIES: i64 = 100_000;
 const DEFAULT_EXPIRE_NS: i64 = 3600 * SECOND;
 /// The period that `early = true` selects.
 const DEFAULT_EARLY_PERIOD_NS: i64 = SECOND;
@@ -33,6 +42,24 @@ pub struct QueryOptions {
     pub expire_ns: i64,
     pub priority: Option<Priority>,
     pub early: Option<EarlyOption>,
+    /// How long a STORE keeps its rows.
+    pub keep_ns: i64,
+    pub fold: Option<FoldOption>,
+    pub gauges: Option<GaugeOption>,
+}
+
+/// The options `fold` and `max_rows` of a STORE.
+pub struct FoldOption {
+    pub columns: Vec<Ident>,
+    pub max_rows: usize,
+    pub span: Span,
+}
+
+/// The options `gauges` and `labels` of a QUERY.
+pub struct GaugeOption {
+    pub max_series: usize,
+    pub labels: Vec<Ident>,
+    pub span: Span,
 }
 
 /// The `early` option, which makes a query test HAVING periodically before its window ends.
@@ -49,10 +76,17 @@ impl QueryOptions {
             severity: query.is_alert.then_some(SEVERITY_WARNING),
             alert: AlertOptions::default(),
             expire_ns: DEFAULT_EXPIRE_NS,
-            priority: None,
+            // Under overload, a store gives way to the alerts.
+            priority: query.is_store.then_some(Priority::Low),
             early: None,
+            keep_ns: DEFAULT_KEEP_NS,
+            fold: None,
+            gauges: None,
         };
-        for option in &query.options {
+        // These two options modify `fold` and `gauges`, so they are applied last.
+        let mut assignments: Vec<_> = query.options.iter().collect();
+        assignments.sort_by_key(|option| option.name.matches("max_rows") || option.name.matches("labels"));
+        for option in assignments {
             check_option_name(query, &option.name)?;
             options.set(&option.name, &option.values, globals)?;
         }
@@ -73,7 +107,7 @@ impl QueryOptions {
         Ok(options)
     }
 
-    /// Applies one option, whose name has been checked. Only `key`, `unless` and `to` take more than one value.
+    /// Applies one option, whose name has been checked. Only an option that takes names can have more than one value.
     fn set(&mut self, option: &Ident, values: &[Expr], globals: &Globals) -> Result<(), Diagnostic> {
         let name = option.text.to_ascii_lowercase();
         let alert = &mut self.alert;
@@ -83,6 +117,35 @@ impl QueryOptions {
                 self.early = period_ns.map(|period_ns| EarlyOption { period_ns, span: option.span });
             }
             "expire" => self.expire_ns = duration_ns(&values[0], &name, globals)?,
+            "keep" => self.keep_ns = duration_ns(&values[0], &name, globals)?,
+            "fold" => {
+                self.fold = Some(FoldOption {
+                    columns: name_list(values)?,
+                    max_rows: DEFAULT_MAX_FOLDED_ROWS,
+                    span: option.span,
+                })
+            }
+            "max_rows" => {
+                let fold = self
+                    .fold
+                    .as_mut()
+                    .ok_or_else(|| Diagnostic::new(option.span, "`max_rows` needs the option `fold`"))?;
+                fold.max_rows = positive_count(&values[0], &name, globals)? as usize;
+            }
+            "gauges" => {
+                self.gauges = gauge_series(&values[0], globals)?.map(|max_series| GaugeOption {
+                    max_series,
+                    labels: Vec::new(),
+                    span: option.span,
+                })
+            }
+            "labels" => {
+                let gauges = self
+                    .gauges
+                    .as_mut()
+                    .ok_or_else(|| Diagnostic::new(option.span, "`labels` needs the option `gauges`"))?;
+                gauges.labels = name_list(values)?;
+            }
             "priority" => self.priority = Some(priority(&values[0])?),
             "message" => alert.message = Some(template(&values[0], &name, globals)?),
             "kind" => alert.kind = Some(template(&values[0], &name, globals)?),
@@ -115,8 +178,10 @@ impl QueryOptions {
 fn check_option_name(query: &Query, option: &Ident) -> Result<(), Diagnostic> {
     let (statement, allowed) = if query.is_alert {
         ("an ALERT", [QUERY_OPTIONS, ALERT_OPTIONS, KEYED_ALERT_OPTIONS].concat())
+    } else if query.is_store {
+        ("a STORE", STORE_OPTIONS.to_vec())
     } else {
-        ("a QUERY", QUERY_OPTIONS.to_vec())
+        ("a QUERY", [QUERY_OPTIONS, GAUGE_OPTIONS].concat())
     };
     if allowed.iter().any(|name| option.matches(name)) {
         return Ok(());
@@ -182,6 +247,19 @@ fn captured_packets(value: &Expr, globals: &Globals) -> Result<Option<usize>, Di
             let message = format!("`capture` takes true, or a number of packets up to {MAX_CAPTURED_PACKETS}");
             Err(Diagnostic::new(value.span, message))
         }
+    }
+}
+
+/// Reads `gauges`, which is a number of series or a boolean. Returns `None` for `false`.
+fn gauge_series(value: &Expr, globals: &Globals) -> Result<Option<usize>, Diagnostic> {
+    let constant = evaluate_constant(globals, value)?;
+    match (constant.ty, constant.as_word()) {
+        (Type::Integer, Some(series @ 1..=MAX_GAUGE_SERIES)) => Ok(Some(series as usize)),
+        (Type::Boolean, Some(is_on)) => Ok((is_on != 0).then_some(DEFAULT_GAUGE_SERIES)),
+        _ => Err(Diagnostic::new(
+            value.span,
+            format!("`gauges` takes true, or a number of series up to {MAX_GAUGE_SERIES}"),
+        )),
     }
 }
 

@@ -38,6 +38,8 @@ pub struct Globals {
     pub memory: CompileMemory,
     /// The value of `receives_flows()`.
     pub receives_flows: bool,
+    /// The value of `now()`, which is `None` on a live capture.
+    pub now: Option<i64>,
 }
 
 /// One entry of FROM, with its rows.

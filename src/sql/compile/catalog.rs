@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use crate::packet::{STREAMS, Stream};
+use crate::packet::{FileSchema, STREAMS, Stream};
 use crate::sql::binder::{Globals, make_names_unique};
 use crate::sql::parser::ast::{Ident, Query};
 use crate::sql::parser::{Diagnostic, SourceText, Span};
@@ -26,12 +26,16 @@ pub struct QueryCatalog {
     dependencies: Vec<Vec<Dependency>>,
     id_by_lowercase_name: HashMap<String, QueryId>,
     table_names: Vec<String>,
+    /// The name of each of [`CompileOptions::files`](super::CompileOptions::files).
+    file_names: Vec<String>,
 }
 
 /// What a name in FROM refers to, if it is not a table or a WITH query.
 pub enum NamedInput {
     Stream(&'static Stream),
     Query(QueryId),
+    /// The history store or the file with this index.
+    File(usize),
 }
 
 /// A reference to another query in a FROM clause.
@@ -42,7 +46,12 @@ struct Dependency {
 
 impl QueryCatalog {
     /// Names the queries, and resolves the names of the streams and queries that they read.
-    pub fn new(mut queries: Vec<Query>, sources: &[SourceText], globals: &Globals) -> Result<QueryCatalog, Diagnostic> {
+    pub fn new(
+        mut queries: Vec<Query>,
+        sources: &[SourceText],
+        globals: &Globals,
+        files: &[FileSchema],
+    ) -> Result<QueryCatalog, Diagnostic> {
         if queries.is_empty() {
             let origins: Vec<&str> = sources.iter().map(|source| source.origin.as_str()).collect();
             return Err(Diagnostic::without_span(format!("there is no query in {}", origins.join(", "))));
@@ -57,7 +66,9 @@ impl QueryCatalog {
         let names = assign_names(&queries, &table_names, sources)?;
         let id_by_lowercase_name = names.iter().enumerate().map(|(id, name)| (name.to_ascii_lowercase(), id)).collect();
 
-        let mut catalog = QueryCatalog { queries, names, dependencies: Vec::new(), id_by_lowercase_name, table_names };
+        let file_names = files.iter().map(|file| file.name.clone()).collect();
+        let mut catalog =
+            QueryCatalog { queries, names, dependencies: Vec::new(), id_by_lowercase_name, table_names, file_names };
         catalog.dependencies = catalog.ids().map(|id| catalog.find_dependencies(id)).collect::<Result<_, _>>()?;
         Ok(catalog)
     }
@@ -96,7 +107,13 @@ impl QueryCatalog {
     /// The name of a table is an error, even if a stream has the same name.
     pub fn resolve(&self, reader: QueryId, name: &Ident) -> Result<NamedInput, Diagnostic> {
         let stream = STREAMS.iter().find(|stream| name.matches(stream.name)).filter(|_| !self.is_table(name));
-        match (stream, self.find(&name.text)) {
+        let query = self.find(&name.text);
+        let is_hidden =
+            self.is_table(name) || query.is_some_and(|query| query != reader && self.queries[query].name.is_some());
+        if let Some(file) = self.file_names.iter().position(|file| name.matches(file)).filter(|_| !is_hidden) {
+            return Ok(NamedInput::File(file));
+        }
+        match (stream, query) {
             // The stream takes precedence in `QUERY dns: SELECT ... FROM DNS`, and over a bare SELECT in `dns.gsql`. In
             // any other case, the reference is ambiguous.
             (Some(stream), Some(query)) if query != reader && stream.yields_to_queries() => {
@@ -111,9 +128,14 @@ impl QueryCatalog {
             (None, None) => {
                 let streams: Vec<&str> = STREAMS.iter().map(|stream| stream.name).collect();
                 let other_queries = self.names.iter().filter(|other| **other != self.names[reader]);
-                let user_defined = other_queries.chain(&self.table_names).map(String::as_str);
+                let user_defined = other_queries.chain(&self.table_names).chain(&self.file_names).map(String::as_str);
+                let help = if self.file_names.is_empty() {
+                    format!("the streams are {}", streams.join(", "))
+                } else {
+                    format!("the streams are {}", self.file_names.join(", "))
+                };
                 Err(Diagnostic::new(name.span, format!("no stream or query is named `{}`", name.text))
-                    .with_help(format!("the streams are {}", streams.join(", ")))
+                    .with_help(help)
                     .with_suggestion(&name.text, streams.iter().copied().chain(user_defined)))
             }
         }

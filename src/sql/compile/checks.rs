@@ -1,9 +1,10 @@
 //! Checks that valid queries also suit the run: that their actions exist, and that their windows close.
 
+use super::catalog::QueryCatalog;
 use super::options::CompileOptions;
 use crate::sql::parser::Diagnostic;
 use crate::sql::physical::{
-    AlertOptions, Edge, Expr, ExprNode, MemoryLimit, Op, Operation, Role, SYSLOG_RECEIVER, Stage,
+    AlertOptions, Edge, Expr, ExprNode, MemoryLimit, Op, Operation, Output, Role, SYSLOG_RECEIVER, Stage,
 };
 use crate::sql::scalar::ScalarCall;
 
@@ -37,6 +38,25 @@ pub fn check_alert_destinations(
         warnings.push(format!("{alert_name} will not save any packets, because {reason}"));
     }
     Ok(warnings)
+}
+
+/// Returns a warning if the run has STORE statements but no history. That is an error if nothing else would run.
+pub fn check_stores_are_written(
+    catalog: &QueryCatalog,
+    outputs: &[Output],
+    options: &CompileOptions,
+) -> Result<Option<String>, Diagnostic> {
+    let is_unused =
+        |&id: &usize| catalog.queries[id].is_store && !outputs.iter().any(|output| output.name == catalog.names[id]);
+    let names: Vec<&str> = catalog.ids().filter(is_unused).map(|id| catalog.names[id].as_str()).collect();
+    let reason =
+        if options.role == Role::Standalone { "this run writes no --history" } else { "a cluster keeps no history" };
+    let message = format!("{reason}, so nothing is stored for {}", names.join(", "));
+    if outputs.is_empty() {
+        return Err(Diagnostic::without_span(message)
+            .with_help("add `--history DIRECTORY`, or print the rows of one STORE with --select"));
+    }
+    Ok((!names.is_empty() && options.select.is_empty()).then_some(message))
 }
 
 /// For an input that never ends, rejects a stage that waits for the end of the input to emit rows or to free its state.

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use super::alert_rank;
 use super::catalog::{NamedInput, QueryCatalog, QueryId};
-use super::checks::{check_alert_destinations, check_read_columns, check_row_fits, check_stage_has_windows};
+use super::checks::{
+    check_alert_destinations, check_read_columns, check_row_fits, check_stage_has_windows, check_stores_are_written,
+};
 use super::options::CompileOptions;
 use super::outputs::{PlannedQuery, connect_outputs};
 use crate::packet::Source;
 use crate::sql::binder::{CompileMemory, Globals, QueryOptions, TableDeclaration, declare_param, evaluate_constant};
-use crate::sql::logical::{PlanGraph, StageOwner};
+use crate::sql::logical::{PlanGraph, Relation, StageOwner};
 use crate::sql::lookup::{GeoIp, TableFormat, TableSchema};
 use crate::sql::optimizer::{
     eviction_weight, partition, provisional, reader_needs, roles, row_size, sharing, shedding,
@@ -18,14 +20,15 @@ use crate::sql::optimizer::{
 use crate::sql::parser::ast::{Ident, Query, Statement};
 use crate::sql::parser::{self, Diagnostic, SourceText};
 use crate::sql::physical::{Plan, ProtectedAddresses, Role, Routing};
-use crate::sql::planner::{RelationScope, StreamRelations, plan_select};
+use crate::sql::planner::{RelationScope, StatementOptions, StreamRelations, external_inputs, plan_select};
+use crate::types::time::wall_clock;
 
 /// Compiles all the queries in `sources` into one plan, or returns the first error.
 ///
 /// This reads the files of the tables, the GeoIP databases and `--never-act-on`.
 pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan, Diagnostic> {
     let (globals, queries) = read_statements(sources, options)?;
-    let catalog = QueryCatalog::new(queries, sources, &globals)?;
+    let catalog = QueryCatalog::new(queries, sources, &globals, &options.files)?;
 
     let mut graph = PlanGraph::default();
     let planned = plan_queries(&mut graph, &catalog, &globals, sources, options)?;
@@ -34,6 +37,7 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
         warnings.extend(check_alert_destinations(&catalog.names[id], &planned[&id].options.alert, options)?);
     }
     let mut outputs = connect_outputs(&mut graph, &catalog, &planned, sources, options)?;
+    warnings.extend(check_stores_are_written(&catalog, &outputs, options)?);
 
     // Only the stages that an output depends on are checked and optimised.
     let (mut stages, mut edges) = graph.prune();
@@ -96,6 +100,18 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
     })
 }
 
+/// Returns whether a query in `text` has `name` in FROM, and the text does not define that name itself.
+pub fn reads_input(text: &str, name: &str) -> bool {
+    let statements = parser::parse(text, 0).unwrap_or_default();
+    let queries = || {
+        statements
+            .iter()
+            .filter_map(|statement| if let Statement::Query(query) = statement { Some(query) } else { None })
+    };
+    queries().any(|query| external_inputs(&query.select).iter().any(|input| input.matches(name)))
+        && !queries().any(|query| query.name.as_ref().is_some_and(|own| own.matches(name)))
+}
+
 /// Parses the sources and applies their PARAM and TABLE statements. Returns those declarations, and the queries.
 fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(Globals, Vec<Query>), Diagnostic> {
     let geoip = GeoIp::open(&options.geoip).map_err(Diagnostic::without_span)?;
@@ -103,6 +119,7 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
         geoip: Arc::new(geoip),
         memory: CompileMemory::new(options.memory_limit),
         receives_flows: options.receives_flows,
+        now: (!options.is_live).then(wall_clock),
         ..Globals::default()
     };
     let mut queries = Vec::new();
@@ -143,6 +160,7 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
                 };
                 globals.tables.declare(declaration, &options.tables, sources)?;
             }
+            Statement::Query(query) if query.is_store && options.ignores_stores => {}
             Statement::Query(query) => queries.push(*query),
         }
     }
@@ -158,6 +176,10 @@ fn check_allowed_in_ad_hoc_query(statement: &Statement) -> Result<(), Diagnostic
         Statement::Table { file: Some(file), .. } => {
             Err(Diagnostic::new(file.span, "an ad hoc query cannot read a file")
                 .with_help("write the table's rows after DEFAULT instead"))
+        }
+        Statement::Query(query) if query.is_store => {
+            Err(Diagnostic::new(query.span, "an ad hoc query cannot store its rows")
+                .with_help("to see the rows, write QUERY instead of STORE"))
         }
         Statement::Query(query) if query.is_alert => {
             let span = query.name.as_ref().map_or(query.span, |name| query.span.to(name.span));
@@ -189,17 +211,25 @@ fn plan_queries(
 
         let find_relation = |name: &Ident| match catalog.resolve(id, name)? {
             NamedInput::Stream(stream) => Ok(streams.relation(stream)),
+            NamedInput::File(index) => Ok(Relation::from_file(&options.files[index], index)),
             NamedInput::Query(read) => Ok(planned[&read].select.rows.clone()),
         };
         let scope = RelationScope { globals, sources, find_relation: &find_relation };
         let owner =
             StageOwner { query_name: &catalog.names[id], span: query.select.span, expire_ns: query_options.expire_ns };
-        let select = plan_select(graph, owner, &query.select, query_options.early, scope)?;
+        let statement_options = StatementOptions { early: query_options.early, fold: None };
+        let select = plan_select(graph, owner, &query.select, statement_options, scope)?;
+        // Only the stored rows are folded. The queries that read the STORE get all of its rows.
+        let plan_folded =
+            |fold| plan_select(graph, owner, &query.select, StatementOptions { fold: Some(fold), early: None }, scope);
+        let folded = query_options.fold.as_ref().map(plan_folded).transpose()?;
         let not_cleared = match &query.clear_when {
-            Some(clear_when) => Some(plan_select(graph, owner, &clear_when.not_cleared, None, scope)?),
+            Some(clear_when) => {
+                Some(plan_select(graph, owner, &clear_when.not_cleared, StatementOptions::default(), scope)?)
+            }
             None => None,
         };
-        planned.insert(id, PlannedQuery { select, options: query_options, not_cleared });
+        planned.insert(id, PlannedQuery { select, options: query_options, not_cleared, folded });
     }
     Ok(planned)
 }

@@ -8,8 +8,10 @@ mod alert_rank;
 mod catalog;
 mod checks;
 mod driver;
+mod gauges;
 mod options;
 mod outputs;
+mod stores;
 
-pub use driver::compile;
+pub use driver::{compile, reads_input};
 pub use options::CompileOptions;

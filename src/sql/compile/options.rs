@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::packet::FileSchema;
 use crate::sql::physical::{ConnectionTracking, MemoryLimit, Role, Routing};
 
 /// The inputs of the compiler other than the query text. Most come from flags or from the config file.
@@ -45,4 +46,10 @@ pub struct CompileOptions {
     pub split_by: Option<String>,
     /// Queries that could never fit in this limit are refused.
     pub memory_limit: MemoryLimit,
+    /// The history stores and the files that queries can read. A query or a table hides a file that has its name.
+    pub files: Vec<FileSchema>,
+    /// Whether the run writes the rows of STORE statements to a history.
+    pub writes_history: bool,
+    /// Whether STORE statements are left out, so that their names refer to the stored rows.
+    pub ignores_stores: bool,
 }

@@ -1,12 +1,15 @@
 //! Decides which queries' rows leave the engine, and connects those queries to the plan's outputs.
 //!
 //! A query gets an output if it is printed, or if it is an alert and the run delivers alerts. An alert with CLEAR WHEN
-//! gets a second output for the rows that keep it open. Any other query exists only for the queries that read it.
+//! gets a second output for the rows that keep it open. A STORE gets an output for its stored rows, and a query with
+//! `gauges` always has an output. Any other query exists only for the queries that read it.
 
 use std::collections::HashMap;
 
 use super::catalog::{QueryCatalog, QueryId};
+use super::gauges::describe_gauges;
 use super::options::CompileOptions;
+use super::stores::describe_store;
 use crate::sql::binder::QueryOptions;
 use crate::sql::logical::{EdgeSpec, PlanGraph, WindowAssigner};
 use crate::sql::optimizer::key_lineage;
@@ -20,6 +23,8 @@ pub struct PlannedQuery {
     pub options: QueryOptions,
     /// For an alert with CLEAR WHEN, the rows for which that condition is not true. These rows keep the alert open.
     pub not_cleared: Option<PlannedSelect>,
+    /// For a STORE with the `fold` option, the rows that are stored.
+    pub folded: Option<PlannedSelect>,
 }
 
 /// Adds the edges to the outputs, and returns the outputs in order of name.
@@ -43,7 +48,26 @@ pub fn connect_outputs(
         // Describing the output checks the alert's `message` and `key`, so it is done even for a query that is dropped.
         let mut output = describe_output(graph, catalog, id, query, sources)?;
         let is_delivered_alert = options.sends_alerts && query.options.severity.is_some();
-        if is_printed[id] || is_delivered_alert {
+        if let Some(name) = catalog.queries[id].name.as_ref().filter(|_| catalog.queries[id].is_store) {
+            let (rows, spec) =
+                describe_store(graph, name, query.folded.as_ref().unwrap_or(&query.select), query.options.keep_ns)?;
+            if options.writes_history {
+                let input =
+                    EdgeSpec { rows: &rows, columns: rows.columns().collect(), assigner: WindowAssigner::WholeInput };
+                graph.connect_output(&input, outputs.len(), name.span)?;
+                outputs.push(Output {
+                    columns: rows.schema.iter().map(|column| (column.name.clone(), column.ty)).collect(),
+                    is_temporal: rows.columns().map(|column| graph.temporal(&rows, &column).is_some()).collect(),
+                    order: OutputOrder::ByWindow(Vec::new()),
+                    store: Some(spec),
+                    ..output.clone()
+                });
+            }
+        }
+        if let Some(option) = &query.options.gauges {
+            output.gauges = Some(describe_gauges(graph, &query.select.output_rows, &output, option)?);
+        }
+        if is_printed[id] || is_delivered_alert || output.gauges.is_some() {
             output.is_printed = is_printed[id];
             output.saves_packets =
                 is_printed[id] && options.saves_packets && matches!(output.order, OutputOrder::ByArrival { .. });
@@ -64,8 +88,9 @@ pub fn connect_outputs(
 
 /// For each query, whether its rows are printed. `selected` has the names from `--select`.
 fn find_printed_queries(catalog: &QueryCatalog, selected: &[String]) -> Result<Vec<bool>, Diagnostic> {
-    // By default, a query is printed unless another query reads it.
-    let mut is_printed = vec![selected.is_empty(); catalog.queries.len()];
+    // By default, a query is printed unless it is stored or another query reads it.
+    let mut is_printed: Vec<bool> =
+        catalog.queries.iter().map(|query| selected.is_empty() && !query.is_store).collect();
     for read_query in catalog.ids().flat_map(|reader| catalog.queries_read_by(reader)) {
         is_printed[read_query] = false;
     }
@@ -127,6 +152,8 @@ fn describe_output(
         subject: alert.subject(&columns)?,
         life_cycle: alert.life_cycle(&columns)?,
         keeps_alert_open: None,
+        store: None,
+        gauges: None,
         receivers: alert.receivers(),
         columns,
     })

@@ -7,7 +7,7 @@ use super::phrases::{
     describe_window_length, edges_into, format_stage_expr, stage_title, write_grouping, write_property,
 };
 use crate::sql::physical::{
-    ConnectionTracking, Edge, JoinSpec, NO_LIMIT, Operation, Origin, Plan, SortKey, Stage, WindowFunctions,
+    ConnectionTracking, Edge, Grouping, JoinSpec, NO_LIMIT, Operation, Origin, Plan, SortKey, Stage, WindowFunctions,
 };
 use crate::types::time::format_duration;
 
@@ -39,6 +39,10 @@ fn write_stage(f: &mut fmt::Formatter, plan: &Plan, stage_index: usize) -> fmt::
         Operation::TopN { order, limit, .. } => write_top_n(f, stage, order, *limit)?,
     }
 
+    if let Operation::Aggregate(Grouping { fold: Some(fold), .. }) = &stage.operation {
+        let columns = comma_separated(fold.columns.iter().map(|&column| stage.columns[column].name.as_str()));
+        write_property(f, "folds", &format!("{columns}, beyond {} rows a window", fold.max_rows))?;
+    }
     let temporal_columns =
         stage.columns.iter().filter(|column| column.temporal.is_some() && column.optional_side.is_none());
     write_property(f, "temporal", &comma_separated(temporal_columns.map(|column| column.name.as_str())))?;

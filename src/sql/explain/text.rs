@@ -8,6 +8,7 @@ use super::high_level::write_high_level;
 use super::low_level::write_low_level;
 use super::phrases::{comma_separated, describe_order, describe_source, format_edge_expr, write_property};
 use crate::sql::physical::{Edge, Output, OutputOrder, Plan, Role, Target, severity_name};
+use crate::types::time::format_duration;
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -34,6 +35,10 @@ fn write_outputs(f: &mut fmt::Formatter, plan: &Plan) -> fmt::Result {
 
 /// Describes one output. `edges` are the edges into that output.
 fn write_output(f: &mut fmt::Formatter, plan: &Plan, output: &Output, edges: &[Edge]) -> fmt::Result {
+    if let Some(store) = &output.store {
+        writeln!(f, "  {}: stored for {}", output.name, format_duration(store.keep_ns))?;
+        return edges.iter().try_for_each(|edge| write_property(f, "from", &describe_source(plan, edge)));
+    }
     let kind = match output.severity {
         Some(severity) => format!("alert, severity {}", severity_name(severity)),
         None if output.keeps_alert_open.is_some() => "rows that keep it from clearing".into(),

@@ -304,7 +304,9 @@ impl PlanGraph {
     pub fn key_shape(&self, rows: &Relation, expr: &Expr) -> KeyShape {
         let bits_in_branch = |branch: &Branch| {
             typical_bits(&branch.expand(expr), &|index| match branch.origin {
-                Origin::Stream(_) => typical_field_bits(index),
+                Origin::Stream(stream) => {
+                    stream.field(index).map_or(typical_field_bits(index), |field| field.usual_bits)
+                }
                 Origin::Stage(stage) => self.stages[stage].columns[index].key.bits,
             })
         };

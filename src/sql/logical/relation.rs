@@ -16,11 +16,12 @@
 //!
 //! When a stage or an output reads the relation, each branch becomes an edge of the plan.
 
-use crate::packet::Stream;
 use crate::packet::schema::field;
+use crate::packet::{FIELDS, FileSchema, Stream};
 use crate::sql::parser::{Diagnostic, MAX_PARSED_EXPR_DEPTH, Span};
 use crate::sql::physical::{Expr, Op, Origin};
-use crate::types::Type;
+use crate::types::arithmetic::Arithmetic;
+use crate::types::{Type, Value};
 
 /// The maximum number of nodes in an expression after the aliases in it have been expanded.
 pub const MAX_EXPR_NODES: usize = 20_000;
@@ -121,13 +122,43 @@ impl Relation {
             if let Some(field) = field::get(index) {
                 schema.push(SchemaColumn {
                     aliases: field.aliases,
-                    is_named_only: Stream::is_named_only(index),
+                    is_named_only: stream.is_named_only(index),
                     ..SchemaColumn::new(field.name.into(), field.ty)
                 });
                 columns.push(Expr::column(index, field.ty));
             }
         }
         let branch = Branch { origin: Origin::Stream(stream), filter: Vec::new(), columns, window_end: None };
+        Relation { schema, branches: vec![branch], is_windowed: false }
+    }
+
+    /// All the rows and columns of a history store or a file. The usual time fields can be asked for by name.
+    pub fn from_file(file: &FileSchema, index: usize) -> Relation {
+        let time_field = |index: usize| Expr::column(index, field::type_of(index));
+        let (mut schema, mut columns) = (Vec::new(), Vec::new());
+        for (position, (name, ty)) in file.columns.iter().enumerate() {
+            let is_named_only = file.quality_column == Some(position);
+            schema.push(SchemaColumn { is_named_only, ..SchemaColumn::new(name.clone(), *ty) });
+            columns.push(match ty {
+                _ if position != file.time_column => Expr::column(field::COLUMNS + position, *ty),
+                // The rounding changes no value. It tells the planner how long each row's window is.
+                Type::Timestamp if file.period_ns > 1 => time_field(field::TIMESTAMP).floor_to_ns(file.period_ns),
+                Type::Timestamp => time_field(field::TIMESTAMP),
+                _ => time_field(field::TIME_NS).with_arithmetic(
+                    Arithmetic::Divide,
+                    Value::integer(file.time_unit_ns),
+                    *ty,
+                ),
+            });
+        }
+        for (index, field) in FIELDS[..field::LEN].iter().enumerate() {
+            if !file.columns.iter().any(|(name, _)| name.eq_ignore_ascii_case(field.name)) {
+                schema.push(SchemaColumn { is_named_only: true, ..SchemaColumn::new(field.name.into(), field.ty) });
+                columns.push(time_field(index));
+            }
+        }
+        let branch =
+            Branch { origin: Origin::Stream(file.stream(index)), filter: Vec::new(), columns, window_end: None };
         Relation { schema, branches: vec![branch], is_windowed: false }
     }
 

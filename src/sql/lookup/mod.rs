@@ -33,6 +33,7 @@ mod table;
 mod tests;
 mod text_table;
 
+pub use cell_text::is_missing_value;
 pub use geoip::{GeoIp, GeoIpField};
 pub use index::LookupIndex;
 pub use prefix_table::PrefixTable;

@@ -59,12 +59,13 @@ pub enum Statement {
     Query(Box<Query>),
 }
 
-/// A QUERY statement, an ALERT statement or a bare SELECT.
+/// A QUERY, ALERT or STORE statement, or a bare SELECT.
 #[derive(Clone, Debug)]
 pub struct Query {
     /// `None` for a bare SELECT.
     pub name: Option<Ident>,
     pub is_alert: bool,
+    pub is_store: bool,
     pub options: Vec<OptionAssignment>,
     pub select: Select,
     pub clear_when: Option<ClearWhen>,

@@ -2,7 +2,7 @@
 //!
 //! [`Precedence`] lists the operators. All binary operators associate to the left.
 
-use super::ast::{Expr, ExprKind, Ident};
+use super::ast::{Expr, ExprKind, FunctionCall, Ident};
 use super::cursor::{ParseResult, Parser};
 use super::diagnostic::{Diagnostic, Span};
 use super::lexer::TokenKind;
@@ -38,6 +38,8 @@ enum Precedence {
     Multiplicative,
     /// The prefix operators `-`, `+`, `~` and `!`.
     Unary,
+    /// `::` and AT TIME ZONE.
+    Postfix,
 }
 
 const ARITHMETIC_OPERATORS: [(Arithmetic, Precedence); 10] = [
@@ -126,7 +128,9 @@ impl Parser<'_> {
 
     /// The precedence of the current token, or `Lowest` if the token is not an infix operator.
     fn peek_infix_precedence(&self) -> Precedence {
-        if self.peek_is("OR") {
+        if self.peek_is("::") || self.peek_is_sequence(&["AT", "TIME", "ZONE"]) {
+            Precedence::Postfix
+        } else if self.peek_is("OR") {
             Precedence::Or
         } else if self.peek_is("AND") {
             Precedence::And
@@ -146,6 +150,15 @@ impl Parser<'_> {
             ExprKind::Or(self.parse_logical_chain(left, "OR", Precedence::Or)?)
         } else if self.peek_is("AND") {
             ExprKind::And(self.parse_logical_chain(left, "AND", Precedence::And)?)
+        } else if self.consume("::") {
+            ExprKind::Cast(Box::new(left), self.parse_type()?)
+        } else if self.consume_sequence(&["AT", "TIME", "ZONE"]) {
+            let name = Ident { text: "timezone".into(), span: self.previous_span() };
+            ExprKind::Call(Box::new(FunctionCall::new(name, vec![self.parse_subexpr(Precedence::Postfix)?, left])))
+        } else if let Some(months) = self.consume_months_term() {
+            let (name, span) = ("add_months".into(), self.previous_span());
+            let months = Expr { kind: ExprKind::Literal(Value::integer(months)), span };
+            ExprKind::Call(Box::new(FunctionCall::new(Ident { text: name, span }, vec![left, months])))
         } else if self.consume("||") {
             ExprKind::Concat(Box::new([left, self.parse_subexpr(Precedence::BitOr)?]))
         } else if let Some((operator, precedence)) = self.peek_arithmetic_operator() {

@@ -11,9 +11,9 @@ use crate::types::{Type, Value, address, quantity, time};
 const MIN_INTEGER: &str = "-9223372036854775808";
 
 /// Longer symbols come first, so that `<=` is not read as `<`.
-const SYMBOLS: [&str; 32] = [
-    "||", "<<", ">>", "<=", ">=", "<>", "!=", "==", "(", ")", "[", "]", "{", "}", ",", ";", ":", ".", "*", "+", "-",
-    "/", "%", "&", "|", "^", "~", "=", "<", ">", "!", "#",
+const SYMBOLS: [&str; 33] = [
+    "::", "||", "<<", ">>", "<=", ">=", "<>", "!=", "==", "(", ")", "[", "]", "{", "}", ",", ";", ":", ".", "*", "+",
+    "-", "/", "%", "&", "|", "^", "~", "=", "<", ">", "!", "#",
 ];
 
 /// Gigascope's suffixes for the width of an integer, as in `60UL`. They are ignored, because every integer has 64 bits.
@@ -189,6 +189,11 @@ impl Lexer<'_> {
             .take(MAX_ADDRESS_LOOKAHEAD_BYTES)
             .take_while(|byte| byte.is_ascii_hexdigit() || matches!(byte, b':' | b'.'))
             .count();
+        // In `10.0.0.1::string` and `x::float`, the address ends where a cast begins.
+        if let Some(cast_start) = remaining[..length].rfind("::").filter(|&start| starts_with_cast(&remaining[start..]))
+        {
+            length = cast_start;
+        }
         let candidate = &remaining[..length];
         let is_like_ipv4 = candidate.matches('.').count() >= 2 && candidate.starts_with(|c: char| c.is_ascii_digit());
         let is_like_ipv6 = candidate.matches(':').count() >= 2;
@@ -212,15 +217,7 @@ impl Lexer<'_> {
         if let Some(value) = address::parse(text) {
             return Ok(self.token(TokenKind::Literal(value), length));
         }
-        // PostgreSQL's `x::float` has the shape of an IPv6 address, but has letters that are not hexadecimal digits.
-        let is_postgres_cast = text
-            .split_once("::")
-            .is_some_and(|(_, after)| after.contains(|c: char| c.is_alphabetic() && !c.is_ascii_hexdigit()));
-        let help = if is_postgres_cast {
-            "`::` casts are not supported; write `CAST(x AS float)`"
-        } else {
-            "write an address as in 192.0.2.1 or 2001:db8::1, and a prefix as in 10.0.0.0/8"
-        };
+        let help = "write an address as in 192.0.2.1 or 2001:db8::1, and a prefix as in 10.0.0.0/8";
         Err(self.error(length, format!("`{text}` is not an address or prefix")).with_help(help))
     }
 
@@ -282,6 +279,12 @@ fn parse_decimal_or_duration(text: &str) -> Option<Value> {
     } else {
         time::parse_duration(text).map(|ns| Value::from_word(Type::Duration, Some(ns)))
     }
+}
+
+/// Whether the text is `::` and a word that could be a type. Every type has a letter that is not a hexadecimal digit.
+fn starts_with_cast(text: &str) -> bool {
+    let word = &text["::".len()..][..length_while(&text["::".len()..], |c| c.is_ascii_alphabetic())];
+    word.len() > 1 && word.contains(|c: char| !c.is_ascii_hexdigit())
 }
 
 fn starts_with_min_integer(text: &str) -> bool {

@@ -125,6 +125,27 @@ impl Parser<'_> {
         Ok(ExprKind::Cast(Box::new(string_literal(&string)), Type::Timestamp))
     }
 
+    /// Consumes a term such as `- INTERVAL '1 month'` or `+ INTERVAL 2 YEAR`, and returns its signed number of months.
+    /// Months have no fixed length, so such an interval is not a duration.
+    pub fn consume_months_term(&mut self) -> Option<i64> {
+        let sign = if self.peek_is("-") { -1 } else { 1 };
+        let TokenKind::Literal(amount) = self.peek_nth(2) else { return None };
+        if !self.peek_is_any(&["+", "-"]) || !self.peek_nth_is(1, "INTERVAL") {
+            return None;
+        }
+        let amount = amount.as_scalar().display(amount.ty).to_string();
+        let (text, tokens) = match self.peek_nth(3) {
+            TokenKind::Word(unit) if amount.parse::<i32>().is_ok() => (amount + unit, 4),
+            _ => (amount, 3),
+        };
+        let text = text.trim().to_ascii_lowercase();
+        let months = [("month", 1), ("quarter", 3), ("year", 12)].into_iter().find_map(|(unit, months)| {
+            Some(months * i64::from(text.trim_end_matches('s').strip_suffix(unit)?.trim().parse::<i32>().ok()?))
+        })?;
+        self.advance_by(tokens);
+        Some(sign * months)
+    }
+
     /// Parses `INTERVAL 5 MINUTE`, `INTERVAL '5' MINUTE`, `INTERVAL '5 minutes'` or `INTERVAL 5m`. `amount` is the
     /// value of the literal after the keyword.
     fn parse_interval_literal(&mut self, amount: Value) -> ParseResult<ExprKind> {

@@ -1,4 +1,4 @@
-//! Parses the statements of a file: PARAM, TABLE, QUERY, ALERT and a bare SELECT.
+//! Parses the statements of a file: PARAM, TABLE, QUERY, ALERT, STORE and a bare SELECT.
 
 use super::ast::{ClearWhen, Expr, ExprKind, Ident, OptionAssignment, Query, Select, Statement};
 use super::cursor::{ParseResult, Parser};
@@ -6,7 +6,7 @@ use super::diagnostic::Diagnostic;
 use crate::types::Value;
 
 /// The options whose value can be a list in parentheses. For any other option, a parenthesis starts an expression.
-const LIST_OPTIONS: [&str; 3] = ["key", "to", "unless"];
+const LIST_OPTIONS: [&str; 5] = ["key", "to", "unless", "fold", "labels"];
 
 /// Parses all the statements of a source text. `source_index` is stored in each span, to identify the text.
 pub fn parse(text: &str, source_index: usize) -> ParseResult<Vec<Statement>> {
@@ -36,12 +36,12 @@ impl Parser<'_> {
             self.parse_param()
         } else if self.consume("TABLE") {
             self.parse_table()
-        } else if self.peek_is_any(&["QUERY", "ALERT"]) {
+        } else if self.peek_is_any(&["QUERY", "ALERT", "STORE"]) {
             Ok(Statement::Query(Box::new(self.parse_named_query()?)))
         } else if self.peek_is_query() {
             Ok(Statement::Query(Box::new(self.parse_query_body()?)))
         } else {
-            Err(self.syntax_error("QUERY, ALERT, PARAM, TABLE or SELECT"))
+            Err(self.syntax_error("QUERY, ALERT, STORE, PARAM, TABLE or SELECT"))
         }
     }
 
@@ -52,15 +52,15 @@ impl Parser<'_> {
         Ok(Statement::Param { name, value: self.parse_expr()? })
     }
 
-    /// Parses `QUERY name [(options)]: query`, or the same with ALERT.
+    /// Parses `QUERY name [(options)]: query`, or the same with ALERT or STORE.
     fn parse_named_query(&mut self) -> ParseResult<Query> {
-        let is_alert = self.peek_is("ALERT");
+        let (is_alert, is_store) = (self.peek_is("ALERT"), self.peek_is("STORE"));
         let start = self.advance_by(1);
         let name = self.parse_name(if is_alert { "an alert name" } else { "a query name" })?;
         let options = if self.peek_is("(") { self.parse_parenthesised_list(Self::parse_option)? } else { Vec::new() };
         self.expect(":")?;
         let body = self.parse_query_body()?;
-        Ok(Query { name: Some(name), is_alert, options, span: self.span_since(start), ..body })
+        Ok(Query { name: Some(name), is_alert, is_store, options, span: self.span_since(start), ..body })
     }
 
     /// Parses the query that must follow a DEFINE block with a `query_name`.
@@ -77,7 +77,7 @@ impl Parser<'_> {
         let select = self.parse_query()?;
         let clear_when = self.parse_optional_clear_when(&select)?;
         let span = self.span_since(start);
-        Ok(Query { name: None, is_alert: false, options: Vec::new(), select, clear_when, span })
+        Ok(Query { name: None, is_alert: false, is_store: false, options: Vec::new(), select, clear_when, span })
     }
 
     /// Parses `name = value` or `name = (value, ...)`.

@@ -12,7 +12,7 @@ use crate::types::{ScalarRef, Type, hash};
 pub fn column_name(stages: &[Stage], origin: Origin, index: usize) -> String {
     match origin {
         Origin::Stage(stage) => stages[stage].columns[index].name.clone(),
-        Origin::Stream(_) => stream_column_name(index).into(),
+        Origin::Stream(stream) => stream.field(index).map_or(stream_column_name(index), |field| field.name).into(),
     }
 }
 
@@ -37,7 +37,7 @@ pub fn typical_bits(expr: &Expr, column_bits: &impl Fn(usize) -> u8) -> u8 {
         return column_bits(*index);
     }
     let (Type::Integer, Some((op, left, right))) = (expr.ty(), expr.as_arithmetic()) else {
-        return typical_type_bits(expr.ty());
+        return expr.ty().typical_bits();
     };
     let bit_length = |value: i64| (i64::BITS - value.leading_zeros()) as u8;
     let left_bits = typical_bits(left, column_bits);
@@ -46,19 +46,7 @@ pub fn typical_bits(expr: &Expr, column_bits: &impl Fn(usize) -> u8) -> u8 {
         (Arithmetic::And | Arithmetic::Remainder, Some(bound)) => left_bits.min(bit_length(bound)),
         (Arithmetic::Divide, Some(divisor)) => left_bits.saturating_sub(bit_length(divisor) - 1).max(1),
         (Arithmetic::ShiftRight, Some(shift)) => left_bits.saturating_sub(shift.min(64) as u8).max(1),
-        _ => left_bits.max(typical_type_bits(Type::Integer)),
-    }
-}
-
-/// Estimates how many bits a typical value needs when only its type is known. A typical address is an IPv4 address.
-/// The result is 0 for the types whose values are always byte strings.
-pub fn typical_type_bits(ty: Type) -> u8 {
-    match ty {
-        Type::String | Type::SetSketch | Type::FrequencySketch => 0,
-        Type::Boolean => 1,
-        Type::Integer | Type::Address => 32,
-        Type::Prefix => 40,
-        Type::Float | Type::Timestamp | Type::Duration => 64,
+        _ => left_bits.max(Type::Integer.typical_bits()),
     }
 }
 

@@ -60,6 +60,7 @@ mod shedding;
 mod signature;
 mod simplify;
 mod stage;
+mod store;
 mod temporal;
 mod unique_list;
 
@@ -71,15 +72,14 @@ pub use alert::{
 pub use cadence::Cadence;
 pub use columns::{
     CONNECTION_INPUT_FIELDS, column_name, connection_hash, connection_output_fields, typical_bits, typical_field_bits,
-    typical_type_bits,
 };
 pub use edge::{Edge, Origin, Target};
 pub use expr::{Expr, ExprNode, Op};
 pub use memory_limit::MemoryLimit;
 pub use operation::{
-    Aggregate, AggregateKind, Band, ConnectionTracking, CountsOutput, Ewma, EwmaOutput, Grouping, HeavyHitters, Hop,
-    JoinKind, JoinSpec, KeyShape, MarginOf, Moment, NO_LIMIT, Operation, SortKey, Trigger, WindowFrame, WindowFunction,
-    WindowFunctionKind, WindowFunctions,
+    Aggregate, AggregateKind, Band, ConnectionTracking, CountsOutput, Ewma, EwmaOutput, Fold, Grouping, HeavyHitters,
+    Hop, JoinKind, JoinSpec, KeyShape, MarginOf, Moment, NO_LIMIT, Operation, SortKey, Trigger, WindowFrame,
+    WindowFunction, WindowFunctionKind, WindowFunctions,
 };
 pub use output::{Output, OutputOrder};
 #[cfg(feature = "cluster")]
@@ -92,5 +92,6 @@ pub use shedding::{
 };
 pub use signature::Signature;
 pub use stage::{ColumnShape, Stage};
+pub use store::{GaugeSpec, StoreSpec};
 pub use temporal::Temporal;
 pub use unique_list::position_or_push;

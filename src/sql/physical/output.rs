@@ -3,6 +3,7 @@
 use super::alert::{AlertSubject, LifeCycle, MessagePart, Receivers};
 use super::operation::SortKey;
 use super::shedding::Priority;
+use super::store::{GaugeSpec, StoreSpec};
 use crate::types::Type;
 
 /// A query whose rows are printed, saved as packets or turned into alerts.
@@ -41,6 +42,9 @@ pub struct Output {
     /// If set, this is the hidden companion of the alert with that output index. Its rows are the rows that fail the
     /// alert's CLEAR WHEN condition, and each of them keeps its key open.
     pub keeps_alert_open: Option<usize>,
+    /// If set, the rows go to the history and nowhere else. They are not sorted, and have no hidden columns.
+    pub store: Option<StoreSpec>,
+    pub gauges: Option<GaugeSpec>,
 }
 
 impl Output {

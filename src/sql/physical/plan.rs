@@ -119,10 +119,23 @@ impl Plan {
 
     /// Whether an output depends on a stage whose state a checkpoint holds.
     pub fn depends_on_checkpoint(&self, output_index: usize) -> bool {
-        self.edges.iter().zip(&self.shedding.edges).any(|(edge, sampling)| {
-            sampling.outputs.contains(&output_index)
-                && edge.target.stage().is_some_and(|stage| self.stages[stage].needs_checkpoint())
-        })
+        self.checkpointed_stages(output_index).next().is_some()
+    }
+
+    /// Returns the stages that an output depends on and whose state a checkpoint holds. A stage may occur more than once.
+    pub fn checkpointed_stages(&self, output_index: usize) -> impl Iterator<Item = &Stage> {
+        let edges = self.edges.iter().zip(&self.shedding.edges);
+        let stages = edges.filter(move |(_, sampling)| sampling.outputs.contains(&output_index));
+        stages.filter_map(|(edge, _)| Some(&self.stages[edge.target.stage()?])).filter(|stage| stage.needs_checkpoint())
+    }
+
+    pub fn has_stores(&self) -> bool {
+        self.outputs.iter().any(|output| output.store.is_some())
+    }
+
+    /// Whether the rows of an edge go to the history.
+    pub fn is_stored(&self, edge: &Edge) -> bool {
+        matches!(edge.target, Target::Output(index) if self.outputs[index].store.is_some())
     }
 
     /// Whether an output depends on flow records.

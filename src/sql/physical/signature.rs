@@ -30,6 +30,7 @@ use super::operation::{
 };
 use super::stage::Stage;
 use super::temporal::{Temporal, TemporalNode};
+use crate::packet::schema::field;
 use crate::types::{ScalarRef, Type, Value, hash};
 
 /// A signature that is being built.
@@ -99,8 +100,10 @@ macro_rules! signature_parts {
 // The types of the plan.
 signature_parts! {
     Operation {
-        Self::Aggregate(Grouping { keys, aggregates, is_scalar, pane, hop, trigger }) =>
+        Self::Aggregate(Grouping { keys, aggregates, is_scalar, pane, hop, trigger, fold: None }) =>
             ["aggregate", keys, aggregates, is_scalar, pane, hop, trigger],
+        Self::Aggregate(Grouping { keys, aggregates, is_scalar, pane, hop, trigger, fold: Some(fold) }) =>
+            ["folding aggregate", keys, aggregates, is_scalar, pane, hop, trigger, fold.columns, fold.max_rows],
         Self::Join(JoinSpec { kind, keys, band, condition, left_width }) =>
             ["join", kind, keys, band, condition, left_width],
         Self::Over(WindowFunctions { key_count, order, functions, input_width, expire_ns }) =>
@@ -151,6 +154,9 @@ signature_parts! {
         Self::CountMin => ["count-min"],
         Self::HyperLogLog => ["hyperloglog"],
         Self::Kmv => ["kmv"],
+        Self::DistinctSketch => ["hll"],
+        Self::QuantileSketch => ["quantile sketch"],
+        Self::ValueCounts(CountsOutput::Encoded) => ["encoded counts"],
     }
     JoinKind {
         Self::Inner => ["inner"],
@@ -207,6 +213,7 @@ signature_parts! {
         Self::Multiply(inner, factor) => ["multiply", inner, factor],
         Self::Divide(inner, divisor) => ["divide", inner, divisor],
         Self::FloorDivide(inner, divisor) => ["floor divide", inner, divisor],
+        Self::Calendar(inner, calendar) => ["calendar", inner, calendar.name().as_str()],
         Self::Both(first, second) => ["both", first, second],
         Self::Either(first, second) => ["either", first, second],
         Self::Delayed { column, timing } => ["delayed", column, timing],
@@ -232,7 +239,7 @@ impl SignaturePart for Expr {
         self.ty().append_to(signature);
         match self.node() {
             // A field is encoded by its name, because its index can change when a release adds another field.
-            ExprNode::Column(index) if signature.columns_are_fields => {
+            ExprNode::Column(index) if signature.columns_are_fields && *index < field::COLUMNS => {
                 signature.add(&[&"field", &stream_column_name(*index)])
             }
             ExprNode::Column(index) => signature.add(&[&"column", index]),

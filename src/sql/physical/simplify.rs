@@ -111,6 +111,12 @@ impl Expr {
                     return Expr::predicate(Op::Not, [Expr::call(conditional::coalesce(), is_found, Type::Boolean)]);
                 }
             }
+            // A field that only flow records have is a constant NULL for packets.
+            (Op::Call(call), [first, second])
+                if *call.name == *COALESCE && first.as_constant().is_some_and(Value::is_null) =>
+            {
+                return second.clone();
+            }
             // Addresses are compared as ranges, which needs no column of constants.
             (Op::Compare(Comparison::Equal), [subject, other]) if subject.ty() == Type::Address => {
                 if let Some(address) = other.as_constant().filter(|address| !address.is_null()) {

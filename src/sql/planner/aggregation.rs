@@ -11,6 +11,7 @@
 //! The group columns are the same for every grouping set, and a key that a set omits is NULL. The clauses after
 //! GROUP BY are rewritten to use the group columns.
 
+use super::fold::FoldedKeys;
 use super::panes::{EarlySpec, PaneLayout, pane_length_ns};
 use crate::packet::Source;
 use crate::sql::binder::{BoundSelect, ColumnUse, typing};
@@ -21,8 +22,7 @@ use crate::sql::logical::{
 use crate::sql::parser::ast::Select;
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{
-    AggregateKind, ColumnShape, Expr, Grouping, Hop, KeyShape, Op, Operation, Origin, Temporal, Trigger,
-    typical_type_bits,
+    AggregateKind, ColumnShape, Expr, Fold, Grouping, Hop, KeyShape, Op, Operation, Origin, Temporal, Trigger,
 };
 use crate::types::arithmetic::{Arithmetic, Comparison};
 use crate::types::time::{END, START};
@@ -40,6 +40,7 @@ struct GroupByClauses<'a> {
     window: Option<&'a WindowCall>,
     early: Option<EarlyHaving>,
     running: Option<RunningSpec>,
+    fold: Option<&'a FoldedKeys>,
 }
 
 /// A HAVING condition that the stage tests at the end of every `early` period.
@@ -65,6 +66,7 @@ pub fn plan_group_by(
     bound: &mut BoundSelect,
     select: &Select,
     early: Option<EarlySpec>,
+    fold: Option<&FoldedKeys>,
 ) -> Result<Relation, Diagnostic> {
     if let Some(window) = &bound.collected.window
         && bound.collected.aggregates.iter().flat_map(|call| &call.arguments).any(placeholder::uses_window_key)
@@ -96,6 +98,7 @@ pub fn plan_group_by(
         aggregates: &collected.aggregates,
         window: collected.window.as_ref(),
         early,
+        fold,
         running: running_span.map(|span| RunningSpec { span, closing_when: bound.closing_when.clone() }),
     };
 
@@ -225,6 +228,16 @@ fn plan_grouping_set(
         pane: graph.close_schedule(rows, &layout.key_columns[0]),
         hop,
         trigger,
+        fold: clauses
+            .fold
+            .map(|fold| {
+                let column_of =
+                    |key| layout.key_columns.iter().position(|column| column == key).filter(|&column| column > 0);
+                let columns = fold.keys.iter().map(column_of).collect::<Option<_>>();
+                let columns = columns.ok_or_else(|| Diagnostic::new(owner.span, "the window cannot be folded"))?;
+                Ok::<_, Diagnostic>(Fold { columns, max_rows: fold.max_rows })
+            })
+            .transpose()?,
     };
     let stage = graph.add_stage(owner, Operation::Aggregate(grouping), &[input], shapes, layout.output_window)?;
     let stage = stage.with_window_end(window_end);
@@ -325,7 +338,7 @@ fn aggregate_shape(graph: &PlanGraph, rows: &Relation, call: &AggregateCall) -> 
     let AggregateCall { aggregate, arguments } = call;
     let arguments: Vec<String> = arguments.iter().map(|argument| graph.format_expr(rows, argument)).collect();
     let name = format!("{}({})", aggregate.name, if arguments.is_empty() { "*".into() } else { arguments.join(", ") });
-    let key = KeyShape { ty: aggregate.result_type, bits: typical_type_bits(aggregate.result_type) };
+    let key = KeyShape { ty: aggregate.result_type, bits: aggregate.result_type.typical_bits() };
     let is_natural = matches!(aggregate.kind, AggregateKind::CountRows | AggregateKind::Count);
     ColumnShape { is_natural, ..ColumnShape::new(name, key) }
 }

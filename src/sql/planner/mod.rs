@@ -20,6 +20,7 @@
 //! [`streams`] provides the relations for the built-in streams.
 
 mod aggregation;
+mod fold;
 mod from;
 mod inputs;
 mod join;
@@ -34,5 +35,5 @@ mod time_bound;
 
 pub use inputs::external_inputs;
 pub use order::PlannedSelect;
-pub use select::{RelationScope, plan_select};
+pub use select::{RelationScope, StatementOptions, plan_select};
 pub use streams::StreamRelations;

@@ -17,6 +17,8 @@ pub struct PlannedSelect {
     pub output_rows: Relation,
     /// The order in which an output emits the rows.
     pub order: OutputOrder,
+    /// The value of [`StoreSpec::fold_dependencies`](crate::sql::physical::StoreSpec::fold_dependencies).
+    pub fold_dependencies: Vec<i64>,
 }
 
 impl PlannedSelect {
@@ -87,9 +89,15 @@ pub fn plan_order_and_limit(
             rows: rows_for_readers,
             output_rows: unlimited_rows,
             order: OutputOrder::ByArrival { limit },
+            fold_dependencies: Vec::new(),
         });
     }
-    Ok(PlannedSelect { rows: rows_for_readers, output_rows: rows, order: OutputOrder::ByWindow(sort_keys) })
+    Ok(PlannedSelect {
+        rows: rows_for_readers,
+        output_rows: rows,
+        order: OutputOrder::ByWindow(sort_keys),
+        fold_dependencies: Vec::new(),
+    })
 }
 
 /// Adds a stage that keeps the first `limit` rows of each window, or of the whole input if `rows` has no windows.

@@ -16,7 +16,6 @@ use crate::sql::logical::{
 use crate::sql::parser::Diagnostic;
 use crate::sql::physical::{
     ColumnShape, Expr, KeyShape, Operation, SortKey, WindowFunction, WindowFunctions, position_or_push,
-    typical_type_bits,
 };
 use crate::types::Type;
 
@@ -174,6 +173,6 @@ fn add_over_stage(
 
 fn call_shape(graph: &PlanGraph, rows: &Relation, call: &OverCall) -> ColumnShape {
     let first_argument = call.arguments.first().map_or(String::new(), |argument| graph.format_expr(rows, argument));
-    let key = KeyShape { ty: call.result_type, bits: typical_type_bits(call.result_type) };
+    let key = KeyShape { ty: call.result_type, bits: call.result_type.typical_bits() };
     ColumnShape::new(format!("{}({first_argument})", call.name), key)
 }

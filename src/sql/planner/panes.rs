@@ -14,8 +14,9 @@
 use crate::sql::logical::{AggregateCall, PlanGraph, Relation, WindowCall, WindowKind};
 use crate::sql::parser::{Diagnostic, Span};
 use crate::sql::physical::{Aggregate, AggregateKind, Expr, Hop, Temporal, position_or_push};
+use crate::sql::scalar::time::period_end;
 use crate::types::Type;
-use crate::types::time::{SECOND, format_duration};
+use crate::types::time::{SECOND, format_duration, greatest_common_divisor};
 
 /// A query's `early` option, with the time column that it applies to.
 pub struct EarlySpec {
@@ -50,10 +51,6 @@ pub fn pane_length_ns(kind: WindowKind) -> i64 {
     }
 }
 
-fn greatest_common_divisor(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { greatest_common_divisor(b, a % b) }
-}
-
 impl PaneLayout {
     /// The layout for tumbling windows, or for the whole input if none of `keys` is temporal.
     pub fn for_temporal_key(
@@ -66,7 +63,7 @@ impl PaneLayout {
         // Any temporal key could close the groups. The key with the shortest windows closes them soonest.
         let finest = keys
             .iter()
-            .filter_map(|&key| Some((key, graph.temporal(rows, key)?)))
+            .filter_map(|&key| Some((key, graph.temporal(rows, key).filter(Temporal::has_known_windows)?)))
             .min_by_key(|(_, temporal)| temporal.window_ns());
 
         let window = finest.as_ref().map_or(Expr::integer(0), |&(key, _)| key.clone());
@@ -81,7 +78,10 @@ impl PaneLayout {
         let mut window_end = Expr::null(Type::Timestamp);
         if let Some((_, temporal)) = &finest {
             window_start = temporal.window_start_expr(window_column);
-            window_end = window_start.plus_ns(temporal.to_regular_grid().window_ns());
+            window_end = match temporal.calendar() {
+                Some(calendar) => Expr::call(period_end(calendar), vec![window_start.clone()], Type::Timestamp),
+                None => window_start.plus_ns(temporal.to_regular_grid().window_ns()),
+            };
         }
 
         if let Some(early) = early {

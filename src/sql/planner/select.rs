@@ -4,11 +4,12 @@
 
 use std::collections::BTreeSet;
 
+use super::fold::FoldedKeys;
 use super::inputs::{UnionBuilder, check_merge_column, rename_columns, restrict_to_interface};
 use super::order::{PlannedSelect, plan_order_and_limit};
 use super::panes::EarlySpec;
 use super::{aggregation, from, over};
-use crate::sql::binder::{BoundSelect, ColumnScope, EarlyOption, FromInput, Globals, bind_select};
+use crate::sql::binder::{BoundSelect, ColumnScope, EarlyOption, FoldOption, FromInput, Globals, bind_select};
 use crate::sql::logical::{GroupKey, PlanGraph, Relation, SchemaColumn, StageOwner, placeholder};
 use crate::sql::parser::ast::{self, Ident, Select, TableFactor};
 use crate::sql::parser::{Diagnostic, SourceText};
@@ -32,16 +33,24 @@ struct WithRelation<'a> {
     rows: Relation,
 }
 
-/// Adds the stages of `select` to the graph and returns its rows. Only a top-level SELECT can have an `early` option.
+/// The options that apply only to the outermost SELECT of a statement.
+#[derive(Clone, Copy, Default)]
+pub struct StatementOptions<'a> {
+    pub early: Option<EarlyOption>,
+    pub fold: Option<&'a FoldOption>,
+}
+
+/// Adds the stages of `select` to the graph and returns its rows.
 pub fn plan_select(
     graph: &mut PlanGraph,
     owner: StageOwner,
     select: &Select,
-    early: Option<EarlyOption>,
+    StatementOptions { early, fold }: StatementOptions,
     scope: RelationScope,
 ) -> Result<PlannedSelect, Diagnostic> {
     let inputs = plan_inputs(graph, owner, select, scope)?;
     let mut bound = bind_select(select, ColumnScope::new(scope.globals, graph, &inputs), scope.sources)?;
+    let fold = fold.map(|option| FoldedKeys::bind(option, select, &mut bound)).transpose()?;
     let is_grouped = !select.group_by.is_empty() || !bound.collected.aggregates.is_empty();
 
     // Without grouping, rows that tie in the ORDER BY of an OVER clause are processed in order of arrival.
@@ -58,7 +67,7 @@ pub fn plan_select(
     let mut rows = from::plan_from(graph, owner, &inputs, &bound, &needed)?;
 
     if is_grouped {
-        rows = aggregation::plan_group_by(graph, owner, &rows, &mut bound, select, early_spec)?;
+        rows = aggregation::plan_group_by(graph, owner, &rows, &mut bound, select, early_spec, fold.as_ref())?;
     } else {
         check_nothing_needs_groups(select, &bound, early)?;
     }
@@ -71,7 +80,8 @@ pub fn plan_select(
         rows.project(schema, &bound.results)
     };
     rows.check_size(owner.span)?;
-    plan_order_and_limit(graph, owner, rows, bound.order_by, bound.limit)
+    let planned = plan_order_and_limit(graph, owner, rows, bound.order_by, bound.limit)?;
+    Ok(PlannedSelect { fold_dependencies: fold.map(|fold| fold.dependencies).unwrap_or_default(), ..planned })
 }
 
 /// Plans the queries in the WITH clause, and then each entry of FROM.
@@ -150,7 +160,7 @@ fn plan_subquery(
     scope: RelationScope,
 ) -> Result<Relation, Diagnostic> {
     let owner = StageOwner { span: select.span, ..owner };
-    Ok(plan_select(graph, owner, select, None, scope)?.rows)
+    Ok(plan_select(graph, owner, select, StatementOptions::default(), scope)?.rows)
 }
 
 /// Plans a UNION ALL. If the union was written as a MERGE, `merge_columns` has the time column of each term.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use crate::types::calendar::Calendar;
 use crate::types::{Column, Type, Value};
 
 /// Computes a function for every row. A kernel receives a column for each argument, and an empty output column that
@@ -61,11 +62,13 @@ pub struct ScalarCall {
     pub matching_keys: Option<Arc<[(Value, Value)]>>,
     /// For a table's column that could not be read, the message with which a plan that needs the column is refused.
     pub error: Option<Arc<str>>,
+    /// If set, the call rounds its operand down to the start of a period of this calendar, and so can define windows.
+    pub calendar: Option<Calendar>,
 }
 
 impl ScalarCall {
     pub fn new(name: &str, kernel: impl Fn(&[&Column], &mut Column) + Send + Sync + 'static) -> ScalarCall {
-        ScalarCall { name: name.into(), kernel: Arc::new(kernel), matching_keys: None, error: None }
+        ScalarCall { name: name.into(), kernel: Arc::new(kernel), matching_keys: None, error: None, calendar: None }
     }
 
     pub fn with_matching_keys(self, matching_keys: Option<Arc<[(Value, Value)]>>) -> ScalarCall {

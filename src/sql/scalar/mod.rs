@@ -39,10 +39,10 @@ mod registry;
 mod row_loops;
 mod sketches;
 mod text;
-mod time;
+pub mod time;
 
 pub use address::{IS_SUBNET, IS_WITHIN, geoip_lookup};
 pub use function::{ScalarCall, ScalarFunction};
 pub use registry::SCALAR_GROUPS;
 pub use row_loops::MAX_STRING_BYTES;
-pub use sketches::{frequency, pack_values, round_for_quantiles};
+pub use sketches::{frequency, join_counted_strings, pack_values, read_quantile, round_for_quantiles};

@@ -1,11 +1,15 @@
-//! The functions that convert a timestamp to a calendar date or a time of day. They always use UTC.
+//! The functions that convert a timestamp to a calendar date or a time of day. They use UTC, unless they take a zone.
 
+use std::cell::Cell;
+
+use jiff::Span;
 use jiff::civil::DateTime;
-use jiff::tz::Offset;
+use jiff::tz::{Offset, TimeZone};
 
-use super::function::{ScalarFunction, overload};
+use super::function::{ScalarCall, ScalarFunction, overload};
 use super::row_loops::{map_to_string, map_words};
 use crate::types::Type::{Integer, String, Timestamp};
+use crate::types::calendar::{self, Calendar};
 use crate::types::{Column, time};
 
 pub const FUNCTIONS: &[ScalarFunction] = &[
@@ -45,4 +49,49 @@ fn strftime(args: &[&Column], out: &mut Column) {
         buffer.extend(formatted.as_bytes());
         Some(())
     });
+}
+
+/// A call that rounds a timestamp down to the start of its period.
+pub fn period_start(calendar: Calendar) -> ScalarCall {
+    let mut call = period_bound("start", calendar.clone(), 0);
+    call.calendar = Some(calendar);
+    call
+}
+
+/// A call that returns the end of a timestamp's period.
+pub fn period_end(calendar: Calendar) -> ScalarCall {
+    period_bound("end", calendar, 1)
+}
+
+fn period_bound(name: &str, calendar: Calendar, bound: usize) -> ScalarCall {
+    ScalarCall::new(&format!("{name} of {}", calendar.name()), move |args, out| {
+        // Finding a period is slow, and consecutive rows are nearly always in the same period.
+        let period = Cell::new([0; 2]);
+        map_words(args, out, |[time_ns]| {
+            let [start, end] = period.get();
+            if !(start..end).contains(&time_ns) {
+                period.set(calendar.period_at(time_ns));
+            }
+            Some(period.get()[bound])
+        });
+    })
+}
+
+/// Implements `add_months(t, n, zone)`.
+pub fn add_months(zone: TimeZone) -> ScalarCall {
+    ScalarCall::new("add_months", move |args, out| {
+        map_words(&args[..2], out, |[time_ns, months]| {
+            let local = time::timestamp(time_ns).to_zoned_datetime(zone.clone());
+            calendar::to_ns(&local.checked_add(Span::new().try_months(months).ok()?).ok()?)
+        });
+    })
+}
+
+/// Implements `timezone(zone, t)`. The result shows the zone's local time when it is read as UTC.
+pub fn to_local(zone: TimeZone) -> ScalarCall {
+    ScalarCall::new("timezone", move |args, out| {
+        map_words(&args[..1], out, |[time_ns]| {
+            time_ns.checked_add(i64::from(zone.to_offset(time::timestamp(time_ns)).seconds()) * time::SECOND)
+        });
+    })
 }

@@ -9,7 +9,7 @@
 //! | `extreme` | `arg_min`, `arg_max`, and `min` and `max` of values that may be bytes | An inline value in the group, or a heap state |
 //! | `statistics` | Sums of floats, variance, skewness and kurtosis | A heap state |
 //! | `value_counts` | Percentiles, entropy, modes and heavy hitters | A heap state |
-//! | `sketches` | `count_min` and `kmv` | A heap state |
+//! | `sketches`, `rollups` | `count_min` and `kmv`; `hll` and `quantile_sketch` | A heap state |
 //!
 //! A function with a heap state implements the simpler, row-at-a-time trait in `heap`.
 
@@ -19,6 +19,7 @@ mod extreme;
 mod fold;
 mod heap;
 mod null_count;
+mod rollups;
 mod sketches;
 mod statistics;
 mod sum;
@@ -49,6 +50,8 @@ pub fn build(aggregate: &Aggregate, options: FunctionOptions) -> Box<dyn Aggrega
         ValueCounts(CountsOutput::DistinctCount) => OnHeap::boxed(aggregate, distinct::ExactDistinct { hash_start }),
         ValueCounts(output) => OnHeap::boxed(aggregate, value_counts::ExactCounts { aggregate: *aggregate, output }),
         FrequentValues(hitters) => OnHeap::boxed(aggregate, value_counts::Frequent::new(aggregate, hitters)),
+        DistinctSketch => OnHeap::boxed(aggregate, rollups::DistinctSketch { ty: aggregate.argument_type }),
+        QuantileSketch => OnHeap::boxed(aggregate, rollups::QuantileSketch { ty: aggregate.argument_type }),
         CountMin => OnHeap::boxed(aggregate, sketches::CountMinSketch { ty: aggregate.argument_type, hash_start }),
         Kmv => OnHeap::boxed(aggregate, sketches::KmvSketch { ty: aggregate.argument_type, hash_start }),
     }

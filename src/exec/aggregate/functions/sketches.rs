@@ -8,7 +8,7 @@ use crate::exec::aggregate::state_arena::HeapState;
 use crate::sketch::{CountMin, Kmv};
 use crate::types::{Column, ScalarRef, Type, hash};
 
-fn push_saved<A: HeapAggregate>(aggregate: &A, sketch: &A::State, out: &mut Column) {
+pub fn push_saved<A: HeapAggregate>(aggregate: &A, sketch: &A::State, out: &mut Column) {
     let mut bytes = Vec::new();
     aggregate.save(sketch, &mut bytes);
     out.push(ScalarRef::Bytes(&bytes));

@@ -54,7 +54,7 @@ impl HeapAggregate for ExactCounts {
     }
 
     fn finish(&self, counts: &ValueCounts, _value_count: u64, out: &mut Column) {
-        out.push(counts_result(&self.aggregate, counts, self.output));
+        out.push(counts_result(&self.aggregate, counts, self.output, &mut Vec::new()));
     }
 
     /// The word 0 is the float 0.
@@ -74,7 +74,7 @@ impl HeapAggregate for ExactCounts {
         }
         match self.output {
             // Nothing can estimate the sum of the distinct values that were pruned.
-            CountsOutput::DistinctSum | CountsOutput::DistinctAverage => Quality::LowerBound,
+            CountsOutput::DistinctSum | CountsOutput::DistinctAverage | CountsOutput::Encoded => Quality::LowerBound,
             _ => Quality::Estimated,
         }
     }
@@ -133,15 +133,24 @@ impl HeapAggregate for Frequent {
 }
 
 /// Computes an aggregate that is a function of the number of occurrences of each value.
-fn counts_result<'a>(aggregate: &Aggregate, counts: &'a ValueCounts, output: CountsOutput) -> ScalarRef<'a> {
+fn counts_result<'a>(
+    aggregate: &Aggregate,
+    counts: &'a ValueCounts,
+    output: CountsOutput,
+    buffer: &'a mut Vec<u8>,
+) -> ScalarRef<'a> {
     match output {
+        CountsOutput::Encoded => {
+            counts.encode(buffer);
+            ScalarRef::Bytes(buffer)
+        }
         CountsOutput::DistinctCount => ScalarRef::Inline(counts.len() as i64),
         CountsOutput::Entropy => float_or_null(counts.entropy()),
         CountsOutput::Mode => mode(counts),
         CountsOutput::DistinctSum => divide_distinct_sum(aggregate, counts, 1),
         CountsOutput::DistinctAverage => divide_distinct_sum(aggregate, counts, counts.len() as u64),
         CountsOutput::Percentile { fraction, interpolates: false, descending } => {
-            discrete_percentile(counts, fraction, descending)
+            counts.discrete_percentile(fraction, descending)
         }
         CountsOutput::Percentile { fraction, interpolates: true, descending } => {
             continuous_percentile(aggregate, counts, if descending { 1.0 - fraction } else { fraction })
@@ -167,17 +176,6 @@ fn divide_distinct_sum(aggregate: &Aggregate, counts: &ValueCounts, divisor: u64
     } else {
         word_or_null(divide_sum(words.map(i128::from).sum(), divisor, aggregate.result_type))
     }
-}
-
-/// Returns the first value, in ascending or descending order, at which the cumulative share of rows reaches `fraction`.
-fn discrete_percentile(counts: &ValueCounts, fraction: f64, is_descending: bool) -> ScalarRef<'_> {
-    // The zero-based rank is `ceil(fraction * total) - 1`. It is derived from the number of rows after it, so that a
-    // rounding error does not turn 0.7 of 10 rows into a little more than 7.
-    let rows_after = (counts.total as f64 - fraction * counts.total as f64) as u64;
-    let rank = counts.total.saturating_sub(rows_after).saturating_sub(1);
-    let ascending_rank = if is_descending { counts.total.saturating_sub(rank + 1) } else { rank };
-    let [value] = counts.values_at_ranks([ascending_rank]);
-    value
 }
 
 /// Returns the value at `fraction` of the ascending order, interpolated linearly between the two nearest rows.

@@ -6,9 +6,9 @@ use crate::sql::binder::typing::{self, BindResult};
 use crate::sql::parser::Diagnostic;
 use crate::sql::parser::ast::ExprKind;
 use crate::sql::physical::{AggregateKind, CountsOutput, Expr, Moment};
-use crate::sql::scalar::pack_values;
-use crate::types::Type;
+use crate::sql::scalar::{join_counted_strings, pack_values};
 use crate::types::arithmetic::Arithmetic;
+use crate::types::{Type, Value};
 
 pub const FUNCTIONS: &[Function] = &[
     Function {
@@ -102,6 +102,12 @@ pub const FUNCTIONS: &[Function] = &[
         bind: |call| bind_arg_extreme(call, AggregateKind::ArgMinMax { is_max: false }),
     },
     Function {
+        names: &["string_agg", "listagg", "group_concat"],
+        usage: "string_agg([DISTINCT] x [, sep] [ORDER BY y])",
+        doc: "The values joined by sep, which is ',' by default. Without ORDER BY, the values are sorted",
+        bind: bind_string_agg,
+    },
+    Function {
         names: &["median"],
         usage: "median(x)",
         doc: "Middle value, the same as percentile(x, 0.5)",
@@ -146,7 +152,7 @@ pub const FUNCTIONS: &[Function] = &[
     Function {
         names: &["stddev", "stddev_samp"],
         usage: "stddev(x)",
-        doc: "Sample standard deviation",
+        doc: "Sample standard deviation of numbers or durations",
         bind: |call| bind_moment(call, Moment::StandardDeviation { is_sample: true }),
     },
     Function {
@@ -258,12 +264,46 @@ fn bind_arg_extreme(call: &mut CallBinder, kind: AggregateKind) -> BindResult {
     call.add_aggregate(kind, vec![key, value], result_type)
 }
 
+/// Binds `string_agg` as a count of each pair of a sort key and a string, from which a scalar function builds the text.
+fn bind_string_agg(call: &mut CallBinder) -> BindResult {
+    let ([value], [separator]) = call.arguments_with_optional()?;
+    let separator = separator.map_or(Ok(",".into()), |separator| call.expect_string(&separator))?;
+    let (key, descending) = call.accept_order_by()?.map_or((value.clone(), false), |key| (key.expr, key.descending));
+    let text = typing::cast(value, Type::String, call.span)?;
+    let pair = Expr::call(pack_values(), vec![key, text.clone()], Type::String);
+    let pair = typing::null_unless(typing::is_not_null(text), pair);
+    let join = join_counted_strings(call.accept_distinct(), descending);
+    let counts = call.add_aggregate(AggregateKind::ValueCounts(CountsOutput::Encoded), vec![pair], Type::String)?;
+    Ok(Expr::call(join, vec![counts, Expr::constant(Value::string(&separator))], Type::String))
+}
+
+/// Returns the nanoseconds of a duration as an integer, and any other expression unchanged.
+pub fn duration_to_number(value: Expr) -> Expr {
+    if value.ty() == Type::Duration {
+        value.with_arithmetic(Arithmetic::Add, Value::integer(0), Type::Integer)
+    } else {
+        value
+    }
+}
+
+/// Converts a float of nanoseconds back to a duration, if the aggregate's argument had the type `Duration`.
+pub fn restore_duration(call: &CallBinder, result: Expr, argument_type: Type) -> BindResult {
+    if argument_type != Type::Duration {
+        return Ok(result);
+    }
+    Ok(typing::cast(result, Type::Integer, call.span)?.with_arithmetic(
+        Arithmetic::Add,
+        Value::integer(0),
+        Type::Duration,
+    ))
+}
+
 /// The arguments of a percentile function.
 pub struct PercentileArguments {
     pub value: Expr,
-    fraction: f64,
+    pub fraction: f64,
     /// Whether the fraction is measured from the largest value, as with `WITHIN GROUP (ORDER BY x DESC)`.
-    descending: bool,
+    pub descending: bool,
 }
 
 impl PercentileArguments {
@@ -326,6 +366,10 @@ fn bind_entropy(call: &mut CallBinder) -> BindResult {
 
 fn bind_moment(call: &mut CallBinder, moment: Moment) -> BindResult {
     let [value] = call.arguments()?;
+    let ty = value.ty();
+    // Only a standard deviation has the same unit as the values.
+    let value = if matches!(moment, Moment::StandardDeviation { .. }) { duration_to_number(value) } else { value };
     let value = call.expect_number(value)?;
-    call.add_aggregate(AggregateKind::Moment(moment), vec![value], Type::Float)
+    let result = call.add_aggregate(AggregateKind::Moment(moment), vec![value], Type::Float)?;
+    restore_duration(call, result, ty)
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::call::{CallBinder, Function};
 use crate::sql::binder::typing::{self, BindResult};
 use crate::sql::lookup::GeoIpField;
-use crate::sql::parser::{Diagnostic, parse_interval_ns};
+use crate::sql::parser::Diagnostic;
 use crate::sql::physical::{Expr, Op};
 use crate::sql::scalar::{self, SCALAR_GROUPS, ScalarFunction, conditional, pattern};
 use crate::types::arithmetic::{Arithmetic, Comparison};
-use crate::types::time::{DAY, MILLISECOND, SECOND};
+use crate::types::time::{MILLISECOND, SECOND};
 use crate::types::{Type, Value};
 
 pub const ANY_TYPE: &[Function] = &[
@@ -102,12 +102,6 @@ pub const TIMES: &[Function] = &[
         bind: bind_to_timestamp,
     },
     Function {
-        names: &["date_trunc"],
-        usage: "date_trunc(unit, t)",
-        doc: "t rounded down to the start of its 'millisecond', 'second', 'minute', 'hour', 'day' or 'week'",
-        bind: bind_date_trunc,
-    },
-    Function {
         names: &["time_bucket"],
         usage: "time_bucket(size, t)",
         doc: "t rounded down to a multiple of size, the same as tumble(t, size)",
@@ -127,6 +121,18 @@ pub const ADDRESSES: &[Function] = &[
         usage: "asn(a)",
         doc: "Number of the autonomous system that the address belongs to. Needs --geoip",
         bind: |call| bind_geoip(call, GeoIpField::Asn, Type::Integer),
+    },
+    Function {
+        names: &["try_asn"],
+        usage: "try_asn(a)",
+        doc: "asn(a), or NULL if --geoip has no database of autonomous systems",
+        bind: |call| {
+            if call.binder.scope.globals.geoip.has_field(GeoIpField::Asn) {
+                return bind_geoip(call, GeoIpField::Asn, Type::Integer);
+            }
+            let [address] = call.arguments()?;
+            call.expect_type(address, Type::Address).map(|_| Expr::null(Type::Integer))
+        },
     },
     Function {
         names: &["as_name"],
@@ -236,20 +242,6 @@ fn bind_to_timestamp(call: &mut CallBinder) -> BindResult {
     let ns = typing::cast(ns, Type::Integer, call.span)?;
     // Multiplying by 1 changes only the type. Because the result is plain arithmetic, a temporal column stays temporal.
     Ok(Expr::apply(Op::Arithmetic(Arithmetic::Multiply), vec![ns, Expr::integer(1)], Type::Timestamp))
-}
-
-fn bind_date_trunc(call: &mut CallBinder) -> BindResult {
-    let [unit, time] = call.arguments()?;
-    let unit = call.expect_string(&unit)?;
-    let time = call.expect_type(time, Type::Timestamp)?;
-    if let Some(unit_ns) = parse_interval_ns(&format!("1{unit}")) {
-        Ok(time.floor_to_ns(unit_ns))
-    } else if unit.eq_ignore_ascii_case("week") {
-        // A week starts on Monday, and the Unix epoch was a Thursday, three days into a week.
-        Ok(time.plus_ns(3 * DAY).floor_to_ns(7 * DAY).plus_ns(-3 * DAY))
-    } else {
-        Err(call.usage_error().with_help("the units are 'millisecond', 'second', 'minute', 'hour', 'day' and 'week'"))
-    }
 }
 
 fn bind_time_bucket(call: &mut CallBinder) -> BindResult {

@@ -17,6 +17,7 @@
 //! [`registry`] finds a function by name and checks that the call is allowed where it appears.
 
 mod aggregate;
+mod calendar;
 mod call;
 mod general;
 mod names;

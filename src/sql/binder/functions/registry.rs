@@ -1,7 +1,7 @@
 //! The list of all functions: lookup by name, the rules for where a call can appear, and the reference documentation.
 
 use super::call::{CallBinder, Function, nested_over_error};
-use super::{aggregate, general, names, over, sketch, window};
+use super::{aggregate, calendar, general, names, over, sketch, window};
 use crate::sql::binder::expression::Binder;
 use crate::sql::binder::scope::Clause;
 use crate::sql::binder::typing::{self, BindResult};
@@ -29,7 +29,7 @@ struct FunctionGroup {
 }
 
 /// The order here is the order of the headings in `wireql fields`.
-static GROUPS: [FunctionGroup; 10] = [
+static GROUPS: [FunctionGroup; 11] = [
     FunctionGroup { heading: "Windows", class: FunctionClass::Plain, functions: window::FUNCTIONS },
     FunctionGroup { heading: "Aggregates", class: FunctionClass::Aggregate, functions: aggregate::FUNCTIONS },
     FunctionGroup { heading: "Sketches", class: FunctionClass::Aggregate, functions: sketch::AGGREGATES },
@@ -38,6 +38,7 @@ static GROUPS: [FunctionGroup; 10] = [
     FunctionGroup { heading: "Sketches", class: FunctionClass::Plain, functions: sketch::READERS },
     FunctionGroup { heading: "Strings", class: FunctionClass::Plain, functions: general::STRINGS },
     FunctionGroup { heading: "Times", class: FunctionClass::Plain, functions: general::TIMES },
+    FunctionGroup { heading: "Times", class: FunctionClass::Plain, functions: calendar::FUNCTIONS },
     FunctionGroup { heading: "Addresses", class: FunctionClass::Plain, functions: general::ADDRESSES },
     FunctionGroup { heading: "Names", class: FunctionClass::Plain, functions: names::FUNCTIONS },
 ];

@@ -1,11 +1,11 @@
 //! The approximate aggregates, which use a bounded amount of memory for each group. See `docs/sketches.md`.
 
-use super::aggregate::{PercentileArguments, bind_packed_arguments};
+use super::aggregate::{PercentileArguments, bind_packed_arguments, duration_to_number, restore_duration};
 use super::call::{CallBinder, Function};
-use crate::sql::binder::typing::BindResult;
+use crate::sql::binder::typing::{self, BindResult};
 use crate::sql::physical::{AggregateKind, Expr, HeavyHitters};
-use crate::sql::scalar;
-use crate::types::Type;
+use crate::sql::scalar::{self, SCALAR_GROUPS};
+use crate::types::{Type, Value};
 
 /// The maximum `k` of `top_k`. The sketch's size is proportional to `k`.
 const MAX_TOP_K: i64 = 1000;
@@ -16,13 +16,13 @@ pub const AGGREGATES: &[Function] = &[
     Function {
         names: &["approx_count_distinct"],
         usage: "approx_count_distinct(x, ...)",
-        doc: "Estimated number of distinct values or combinations, using HyperLogLog",
+        doc: "Estimated number of distinct values or combinations, using HyperLogLog. x may be an hll sketch",
         bind: bind_approx_count_distinct,
     },
     Function {
         names: &["approx_percentile", "approx_quantile"],
         usage: "approx_percentile(x, fraction)",
-        doc: "Estimate of percentile_disc(x, fraction) that is within 1% of the true value, as a float",
+        doc: "Estimate of percentile_disc(x, fraction) within 1%, as a float or a duration. x may be a quantile_sketch",
         bind: bind_approx_percentile,
     },
     Function {
@@ -55,6 +55,25 @@ pub const AGGREGATES: &[Function] = &[
         doc: "Sketch of the set of distinct values. If x is such a sketch, merges the sketches",
         bind: bind_kmv,
     },
+    Function {
+        names: &["hll"],
+        usage: "hll(x, ...)",
+        doc: "Sketch of the distinct values that a STORE can keep. If x is such a sketch, merges the sketches",
+        bind: |call| {
+            let value = bind_packed_arguments(call)?;
+            call.add_aggregate(AggregateKind::DistinctSketch, vec![value], Type::DistinctSketch)
+        },
+    },
+    Function {
+        names: &["quantile_sketch"],
+        usage: "quantile_sketch(x)",
+        doc: "Sketch of the percentiles of numbers that a STORE can keep. If x is such a sketch, merges the sketches",
+        bind: |call| {
+            let [value] = call.arguments()?;
+            let value = if value.ty() == Type::QuantileSketch { value } else { round_for_quantiles(call, value)? };
+            call.add_aggregate(AggregateKind::QuantileSketch, vec![value], Type::QuantileSketch)
+        },
+    },
 ];
 
 /// The scalar functions that read a sketch and also take a value of any type.
@@ -67,16 +86,32 @@ pub const READERS: &[Function] = &[Function {
 
 fn bind_approx_count_distinct(call: &mut CallBinder) -> BindResult {
     let value = bind_packed_arguments(call)?;
+    if value.ty() == Type::DistinctSketch {
+        let merged = call.add_aggregate(AggregateKind::DistinctSketch, vec![value], Type::DistinctSketch)?;
+        let scalars = SCALAR_GROUPS.iter().flat_map(|group| group.functions);
+        let cardinality: Vec<_> = scalars.filter(|scalar| scalar.names[0] == "cardinality").collect();
+        let count = typing::call_overloaded(&cardinality, vec![merged], call.span)?;
+        return Ok(Expr::call(scalar::conditional::coalesce(), vec![count, Expr::integer(0)], Type::Integer));
+    }
     call.add_aggregate(AggregateKind::HyperLogLog, vec![value], Type::Integer)
 }
 
 /// Computes an exact percentile of rounded values. Rounding limits the number of distinct values to count.
 fn bind_approx_percentile(call: &mut CallBinder) -> BindResult {
     let arguments = PercentileArguments::bind(call)?;
-    let kind = arguments.discrete_kind();
-    let value = call.expect_type(arguments.value, Type::Float)?;
-    let rounded = Expr::call(scalar::round_for_quantiles(), vec![value], Type::Float);
-    call.add_aggregate(kind, vec![rounded], Type::Float)
+    let (kind, ty) = (arguments.discrete_kind(), arguments.value.ty());
+    if ty == Type::QuantileSketch {
+        let merged = call.add_aggregate(AggregateKind::QuantileSketch, vec![arguments.value], ty)?;
+        let operands = vec![merged, Expr::constant(Value::float(arguments.fraction))];
+        return Ok(Expr::call(scalar::read_quantile(arguments.descending), operands, Type::Float));
+    }
+    let rounded = round_for_quantiles(call, duration_to_number(arguments.value))?;
+    let result = call.add_aggregate(kind, vec![rounded], Type::Float)?;
+    restore_duration(call, result, ty)
+}
+
+fn round_for_quantiles(call: &CallBinder, value: Expr) -> BindResult {
+    Ok(Expr::call(scalar::round_for_quantiles(), vec![call.expect_type(value, Type::Float)?], Type::Float))
 }
 
 fn bind_top_k(call: &mut CallBinder) -> BindResult {

@@ -24,6 +24,7 @@ fn is_estimable_from_sample(kind: AggregateKind) -> bool {
     };
     match kind {
         CountRows | Count | Sum | Average | Margin(_) | SampleRate | Moment(_) | FrequentValues(_) | CountMin => true,
+        AggregateKind::QuantileSketch => true,
         ValueCounts(output) => matches!(output, CountsOutput::Mode | CountsOutput::Percentile { .. }),
         _ => false,
     }

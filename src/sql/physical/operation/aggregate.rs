@@ -52,6 +52,10 @@ pub enum AggregateKind {
     HyperLogLog,
     /// A k-minimum-values sketch of the set of values.
     Kmv,
+    /// A HyperLogLog sketch that does not depend on the run's seed.
+    DistinctSketch,
+    /// The counts of rounded floats, from which any percentile can be read.
+    QuantileSketch,
 }
 
 /// The kind of aggregate whose margin is computed.
@@ -81,6 +85,8 @@ pub enum CountsOutput {
     DistinctSum,
     /// `avg(DISTINCT x)`.
     DistinctAverage,
+    /// The counts themselves, from which a scalar function computes `string_agg`.
+    Encoded,
     Entropy,
     Mode,
     Percentile {
@@ -122,8 +128,8 @@ impl Aggregate {
 impl AggregateKind {
     /// Returns whether the aggregate has one argument, and its state does not depend on how often each value occurs.
     pub fn ignores_duplicates(self) -> bool {
-        use AggregateKind::{HyperLogLog, Kmv, Max, Min, ValueCounts};
-        matches!(self, Min | Max | HyperLogLog | Kmv | ValueCounts(CountsOutput::DistinctCount))
+        use AggregateKind::{DistinctSketch, HyperLogLog, Kmv, Max, Min, ValueCounts};
+        matches!(self, Min | Max | HyperLogLog | DistinctSketch | Kmv | ValueCounts(CountsOutput::DistinctCount))
     }
     /// Returns the number of input columns that the aggregate takes.
     pub fn argument_count(self) -> usize {

@@ -25,6 +25,29 @@ pub struct Grouping {
     /// Set if the windows are hopping windows.
     pub hop: Option<Hop>,
     pub trigger: Trigger,
+    pub fold: Option<Fold>,
+}
+
+/// A limit on the groups of a window. Beyond the limit, light groups are merged into *remainder rows*, in which some of
+/// the keys are NULL.
+///
+/// The last aggregate holds each group's *fold flags*. In a remainder row, bit `i` is set if `columns[i]` was folded.
+#[derive(Clone, Debug)]
+pub struct Fold {
+    /// The keys that may be folded, as indexes of the stage's columns.
+    pub columns: Vec<usize>,
+    pub max_rows: usize,
+}
+
+impl Fold {
+    /// Every subset of the columns is tried, so their number must be small.
+    pub const MAX_COLUMNS: usize = 6;
+    /// The flags that stand for columns.
+    pub const COLUMN_FLAGS: i64 = (1 << Fold::MAX_COLUMNS) - 1;
+    /// The flag of a group that was kept, but some of whose earlier rows may be in a remainder row.
+    pub const PARTLY_FOLDED: i64 = 1 << 32;
+    /// The flag of a group for which [`Fold::PARTLY_FOLDED`] has been decided.
+    pub const CHECKED: i64 = 1 << 33;
 }
 
 /// Hopping windows: a window of length `size_ns` starts at each multiple of `step_ns`.

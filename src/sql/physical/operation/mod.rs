@@ -16,7 +16,7 @@ mod kind;
 mod over;
 
 pub use aggregate::{Aggregate, AggregateKind, CountsOutput, HeavyHitters, MarginOf, Moment};
-pub use grouping::{Grouping, Hop, Trigger};
+pub use grouping::{Fold, Grouping, Hop, Trigger};
 pub use join::{Band, JoinKind, JoinSpec};
 pub use keys::{KeyShape, SortKey};
 pub use kind::{ConnectionTracking, NO_LIMIT, Operation};

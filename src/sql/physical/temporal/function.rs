@@ -4,10 +4,11 @@
 
 use std::sync::Arc;
 
-use crate::sql::physical::expr::Expr;
+use crate::sql::physical::expr::{Expr, ExprNode, Op};
 use crate::sql::physical::unique_list::position_or_push;
 use crate::types::Type;
 use crate::types::arithmetic::Arithmetic;
+use crate::types::calendar::Calendar;
 use crate::types::time::{END, MAX_PACKET_TIME, START};
 
 /// A column whose description has more nodes than this is treated as not temporal. The limit bounds the cost of finding
@@ -36,6 +37,8 @@ pub enum TemporalNode {
     Divide(Temporal, i128),
     /// Division that rounds towards minus infinity, as `>>` does.
     FloorDivide(Temporal, i128),
+    /// A timestamp rounded down to the start of its month, or of another period of a calendar.
+    Calendar(Temporal, Calendar),
     /// A value that needs rows from two inputs, such as the window of a join. It advances with the slower input.
     Both(Temporal, Temporal),
     /// A column that takes each value from one of two columns, as in a union. It has the values of the faster column,
@@ -63,6 +66,7 @@ impl Temporal {
             TemporalNode::Add(inner, _)
             | TemporalNode::Multiply(inner, _)
             | TemporalNode::Divide(inner, _)
+            | TemporalNode::Calendar(inner, _)
             | TemporalNode::FloorDivide(inner, _) => inner.node_count,
             TemporalNode::Both(first, second) | TemporalNode::Either(first, second) => {
                 first.node_count + second.node_count
@@ -97,6 +101,12 @@ impl Temporal {
     /// This function understands integer arithmetic with constants. It calls `describe_leaf` for anything else, such as
     /// a column.
     pub fn from_expr(expr: &Expr, describe_leaf: &impl Fn(&Expr) -> Option<Temporal>) -> Option<Temporal> {
+        if let ExprNode::Apply(Op::Call(call), operands) = expr.node()
+            && let Some(calendar) = &call.calendar
+        {
+            let inner = Temporal::from_expr(&operands[0], describe_leaf)?;
+            return Some(Temporal::new(TemporalNode::Calendar(inner, calendar.clone())));
+        }
         let Some((op, mut left, mut right)) = expr.as_arithmetic().filter(|_| expr.ty() != Type::Float) else {
             return describe_leaf(expr).filter(|temporal| temporal.node_count <= MAX_NODES);
         };
@@ -228,6 +238,9 @@ impl Temporal {
             | TemporalNode::Either(column, _)
             | TemporalNode::Delayed { column, .. }
             | TemporalNode::Held { column, .. } => column.undelayed(),
+            TemporalNode::Calendar(inner, calendar) => {
+                Temporal::new(TemporalNode::Calendar(inner.undelayed(), calendar.clone()))
+            }
             TemporalNode::Add(inner, term) => Temporal::new(TemporalNode::Add(inner.undelayed(), *term)),
             TemporalNode::Multiply(inner, factor) => Temporal::new(TemporalNode::Multiply(inner.undelayed(), *factor)),
             TemporalNode::Divide(inner, divisor) => Temporal::new(TemporalNode::Divide(inner.undelayed(), *divisor)),
@@ -261,6 +274,7 @@ impl Temporal {
                 inner.rate_per_ns() / *divisor as f64
             }
             TemporalNode::Add(column, _)
+            | TemporalNode::Calendar(column, _)
             | TemporalNode::Both(column, _)
             | TemporalNode::Either(column, _)
             | TemporalNode::Delayed { column, .. }
@@ -279,6 +293,9 @@ impl Temporal {
         match self.node() {
             TemporalNode::WholeInput => 0,
             TemporalNode::EventTime => watermark.saturating_sub(1),
+            TemporalNode::Calendar(inner, calendar) => {
+                calendar.period_at(saturate(inner.max_value_before(watermark)))[0].into()
+            }
             TemporalNode::Add(inner, term) => inner.max_value_before(watermark).saturating_add(*term),
             TemporalNode::Multiply(inner, factor) => inner.max_value_before(watermark).saturating_mul(*factor),
             TemporalNode::Divide(inner, divisor) => inner.max_value_before(watermark) / divisor,
@@ -302,6 +319,9 @@ impl Temporal {
         match self.node() {
             TemporalNode::WholeInput => END.into(),
             TemporalNode::EventTime => value.saturating_add(1),
+            TemporalNode::Calendar(inner, calendar) => {
+                inner.completion_time(i128::from(calendar.period_at(saturate(value))[1]) - 1)
+            }
             TemporalNode::Add(inner, term) => inner.completion_time(value.saturating_sub(*term)),
             TemporalNode::Multiply(inner, factor) => inner.completion_time(value.div_euclid(*factor)),
             // A negative quotient is rounded up, so its greatest dividend is the exact multiple.

@@ -3,6 +3,7 @@
 use super::function::{Temporal, TemporalNode, saturate};
 use crate::sql::physical::expr::Expr;
 use crate::types::arithmetic::Arithmetic;
+use crate::types::calendar::Calendar;
 use crate::types::time::{END, SECOND, START};
 use crate::types::{Type, Value};
 
@@ -59,6 +60,27 @@ impl Temporal {
         let undelayed = self.undelayed();
         let start = undelayed.window_end_at(REFERENCE_TIME);
         if start == END { END } else { undelayed.window_end_at(start).saturating_sub(start) }
+    }
+
+    /// Returns the calendar whose periods the windows are, if the column is the start of such a period.
+    pub fn calendar(&self) -> Option<Calendar> {
+        if let TemporalNode::Calendar(_, calendar) = self.undelayed().node() { Some(calendar.clone()) } else { None }
+    }
+
+    /// Returns whether a group's window can be computed from the column. That is not so after arithmetic on the start of a
+    /// calendar's period.
+    pub fn has_known_windows(&self) -> bool {
+        fn uses_calendar(temporal: &Temporal) -> bool {
+            match temporal.node() {
+                TemporalNode::Calendar(..) => true,
+                TemporalNode::Add(inner, _)
+                | TemporalNode::Multiply(inner, _)
+                | TemporalNode::Divide(inner, _)
+                | TemporalNode::FloorDivide(inner, _) => uses_calendar(inner),
+                _ => false,
+            }
+        }
+        self.calendar().is_some() || !uses_calendar(&self.undelayed())
     }
 
     /// Whether every window ends at a multiple of `period_ns`.
@@ -131,6 +153,9 @@ impl Temporal {
     /// Builds an expression for the timestamp at which the window of a row starts. For `time / 60 AS tb`, the result is
     /// `tb * 60s`.
     pub fn window_start_expr(&self, column: Expr) -> Expr {
+        if self.calendar().is_some() {
+            return column;
+        }
         // The windows are regular, so one window is enough to find how values relate to times.
         let regular = self.to_regular_grid();
         let reference_value = regular.value_at(REFERENCE_TIME);

@@ -1,0 +1,140 @@
+//! The stores `alerts`, `incidents` and `mitigations`, which have one row for each event.
+
+use crate::alert::{AlertEvent, FieldValue};
+use crate::history::StoreDefinition;
+use crate::sql::physical::{StoreSpec, Temporal, severity_name};
+use crate::sql::scalar::cast::conversion;
+use crate::types::time::{DAY, Interval, MAX_PACKET_TIME, SECOND};
+use crate::types::{Batch, Column, Quality, ScalarRef, Type, address};
+
+/// Events are small, and reviews of incidents look back further than a year.
+const KEEP_NS: i64 = 1100 * DAY;
+
+/// A column's name and type, and the field of the event that it is read from.
+type EventColumn = (&'static str, Type, &'static str);
+
+const ALERT_COLUMNS: &[EventColumn] = &[
+    ("alert", Type::String, "alert"),
+    ("state", Type::String, "state"),
+    ("id", Type::String, "id"),
+    ("severity", Type::String, "severity"),
+    ("key", Type::String, "key"),
+    ("target", Type::Prefix, "key address"),
+    ("raised_at", Type::Timestamp, "raised_at"),
+];
+
+const INCIDENT_COLUMNS: &[EventColumn] = &[
+    ("kind", Type::String, "kind"),
+    ("state", Type::String, "state"),
+    ("id", Type::String, "id"),
+    ("severity", Type::String, "severity"),
+    ("target", Type::Prefix, "target"),
+    ("raised_at", Type::Timestamp, "raised_at"),
+    ("direction", Type::String, "direction"),
+    ("customer", Type::String, "customer"),
+    ("peak_pps", Type::Integer, "peak_pps"),
+    ("peak_mbps", Type::Float, "peak_mbps"),
+    ("packets", Type::Integer, "packets"),
+    ("bytes", Type::Integer, "bytes"),
+    ("first_seen", Type::Timestamp, "first_seen"),
+    ("last_seen", Type::Timestamp, "last_seen"),
+];
+
+const MITIGATION_COLUMNS: &[EventColumn] = &[
+    ("method", Type::String, "method"),
+    ("state", Type::String, "change"),
+    ("id", Type::String, "mitigation"),
+    ("severity", Type::String, "severity"),
+    ("target", Type::Prefix, "target"),
+    ("incident", Type::String, "incident"),
+    ("requested_by", Type::String, "user"),
+    ("routes", Type::String, "routes"),
+    ("collateral", Type::Float, "collateral"),
+    ("dry_run", Type::Boolean, "dry_run"),
+];
+
+/// Every store ends with the event's text, and with the complete event as JSON.
+const LAST_COLUMNS: &[EventColumn] = &[("message", Type::String, "message"), ("event", Type::String, "event")];
+
+/// The order of the variants is that of [`StoreSpec::EVENT_STORES`].
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum EventStore {
+    Alerts,
+    Incidents,
+    Mitigations,
+}
+
+impl EventStore {
+    pub const ALL: [EventStore; 3] = [EventStore::Alerts, EventStore::Incidents, EventStore::Mitigations];
+
+    /// Returns the store for an event. The events about wireql itself go with the alerts.
+    pub fn of(event: &AlertEvent) -> EventStore {
+        match event.name.as_str() {
+            "wireql_incident" => EventStore::Incidents,
+            "wireql_mitigation" => EventStore::Mitigations,
+            _ => EventStore::Alerts,
+        }
+    }
+
+    fn columns(self) -> impl Iterator<Item = EventColumn> {
+        [ALERT_COLUMNS, INCIDENT_COLUMNS, MITIGATION_COLUMNS][self as usize].iter().chain(LAST_COLUMNS).copied()
+    }
+
+    pub fn definition(self) -> StoreDefinition {
+        let columns = [("timestamp".into(), Type::Timestamp)]
+            .into_iter()
+            .chain(self.columns().map(|(name, ty, _)| (name.into(), ty)));
+        let spec = StoreSpec {
+            keep_ns: KEEP_NS,
+            time_column: 0,
+            period_ns: 1,
+            is_selection: true,
+            fold_dependencies: Vec::new(),
+        };
+        // An event at the end of a second belongs to that second, like the window that has caused the event.
+        let windows = Temporal::grid(SECOND.into(), -1, 1);
+        StoreDefinition::new(StoreSpec::EVENT_STORES[self as usize], columns.collect(), spec, windows)
+    }
+
+    pub fn to_row(self, event: &AlertEvent) -> Batch {
+        let time = event.time.clamp(0, MAX_PACKET_TIME - 1);
+        let mut row = Batch { len: 1, times: Interval { from: time, to: time + 1 }, ..Batch::default() };
+        let is_named = |quality: &Quality| event.row.quality.as_deref() == Some(quality.name());
+        row.completeness.quality =
+            [Quality::Estimated, Quality::LowerBound].into_iter().find(is_named).unwrap_or(Quality::Exact);
+        row.columns.push(Column { ty: Type::Timestamp, words: vec![time], ..Column::default() });
+        for (_, ty, field) in self.columns() {
+            let mut text = Column::new(Type::String);
+            text.push(
+                self.read_field(event, field)
+                    .as_ref()
+                    .map_or(ScalarRef::Null, |text| ScalarRef::Bytes(text.as_bytes())),
+            );
+            if let Some(parse) = conversion(Type::String, ty).filter(|_| ty != Type::String) {
+                parse.evaluate(&[&text.clone()], ty, &mut text);
+            }
+            row.columns.push(text);
+        }
+        row
+    }
+
+    fn read_field(self, event: &AlertEvent, name: &str) -> Option<String> {
+        // The columns of an alert are the user's, and may have any names.
+        let columns = event.row.columns.iter().filter(|_| self != EventStore::Alerts);
+        let column = || {
+            columns
+                .clone()
+                .find(|(column, value)| column == name && *value != FieldValue::Null)
+                .map(|(_, value)| value.as_str())
+        };
+        match name {
+            "alert" => Some(event.name.clone()),
+            "severity" => Some(severity_name(event.severity).into()),
+            "key" => (!event.key.is_empty()).then(|| event.key.join(" ")),
+            "key address" => event.key.iter().find(|part| address::parse(part).is_some()).cloned(),
+            "message" => Some(event.text(usize::MAX)),
+            "event" => Some(event.to_json()),
+            _ => event.attribute(name).or_else(column).map(String::from),
+        }
+    }
+}
