@@ -146,6 +146,11 @@ fn open_file(path: &Path, bytes_read: &Arc<AtomicU64>) -> Result<FileGroup, Stri
         }
     };
     let (files, columns) = imported.map_err(|error| cannot_read(path, error))?;
+    for (name, evidence) in &columns {
+        if let Some(text) = evidence.text_among_numbers() {
+            warn!("{}: `{name}` is read as text and not as numbers, because it has {text}", path.display());
+        }
+    }
     Ok(FileGroup { files: files.into_iter().map(open).collect::<Result<_, _>>()?, columns })
 }
 
@@ -160,7 +165,17 @@ fn describe(
     let path = group.files.first().map_or(Path::new(name), |file| &file.path);
     let time_column = find_time_column(group, &columns, time_name).map_err(|reason| cannot_read(path, reason))?;
     let time_type = if group.columns[time_column].1.has_values() { columns[time_column].1 } else { Type::Timestamp };
-    let unit_ns = if time_type == Type::Timestamp { 1 } else { find_time_unit(group, &columns[time_column])? };
+    let unit_ns = if time_type == Type::Timestamp {
+        1
+    } else {
+        let first = first_number(group, &columns[time_column])?;
+        // Such a number may be a time since the start of a capture, but it may also be a spreadsheet's count of days.
+        if let Some(first) = first.filter(|&first| first < 1e8 && name == ALL_FILES) {
+            let column = &columns[time_column].0;
+            warn!("{}: `{column}` starts at {first}, which is read as seconds since 1970", path.display());
+        }
+        first.map_or(SECOND, unit_of_unix_time)
+    };
     columns[time_column].1 = if time_type == Type::Integer { Type::Integer } else { Type::Timestamp };
 
     let period_of = |file: &Arc<ParquetFile>| match (&file.layout, file.time_column()) {
@@ -174,8 +189,10 @@ fn describe(
         time_column,
         time_unit_ns: unit_ns,
         period_ns: group.files.iter().map(period_of).fold(0, greatest_common_divisor).max(1),
-        quality_column: columns.iter().position(|(name, _)| {
-            name == StoreSpec::QUALITY_COLUMN && group.files.iter().all(|file| file.time_column().is_some())
+        // If the query had a column named `quality`, then the column that wireql added is `quality_2`.
+        quality_column: columns.iter().rposition(|(name, _)| {
+            name.trim_end_matches("_2") == StoreSpec::QUALITY_COLUMN
+                && group.files.iter().all(|file| file.time_column().is_some())
         }),
         columns,
     };
@@ -220,18 +237,19 @@ fn find_time_column(group: &FileGroup, columns: &[(String, Type)], chosen: Optio
     }
 }
 
-/// Judges the unit of a Unix time by the size of its first value. The ranges do not overlap between 1974 and 2105.
-fn find_time_unit(group: &FileGroup, (name, ty): &(String, Type)) -> Result<i64, String> {
+/// Judges the unit of a Unix time by its size. The ranges do not overlap between 1974 and 2105.
+fn unit_of_unix_time(time: f64) -> i64 {
+    let limits = [(1e11, SECOND), (1e14, MILLISECOND), (1e17, 1000)];
+    limits.into_iter().find(|&(limit, _)| time < limit).map_or(1, |(_, unit_ns)| unit_ns)
+}
+
+fn first_number(group: &FileGroup, (name, ty): &(String, Type)) -> Result<Option<f64>, String> {
     let mut first = Column::default();
     for file in &group.files {
         if let Some(row_group) = (0..file.row_group_count()).find(|&row_group| file.rows_in(row_group) > 0) {
             ColumnDecoder::new(file, row_group, file.column(name), *ty)?.read(1, &mut first)?;
-            let limits = [(1e11, SECOND), (1e14, MILLISECOND), (1e17, 1000)];
-            return Ok(limits
-                .into_iter()
-                .find(|&(limit, _)| first.f64_at(0) < limit)
-                .map_or(1, |(_, unit_ns)| unit_ns));
+            return Ok(Some(first.f64_at(0)));
         }
     }
-    Ok(SECOND)
+    Ok(None)
 }

@@ -31,6 +31,8 @@ pub struct TypeEvidence {
     candidates: Option<Vec<Type>>,
     /// The value that made the column a string, as a literal.
     pub first_text: Option<String>,
+    /// The number of values that look like numbers, minus the number of other values.
+    excess_of_numbers: i64,
 }
 
 impl TypeEvidence {
@@ -40,7 +42,7 @@ impl TypeEvidence {
             Type::Address => Some(Type::Prefix),
             _ => None,
         };
-        TypeEvidence { candidates: Some([ty].into_iter().chain(wider).collect()), first_text: None }
+        TypeEvidence { candidates: Some([ty].into_iter().chain(wider).collect()), ..TypeEvidence::default() }
     }
 
     pub fn has_values(&self) -> bool {
@@ -51,7 +53,13 @@ impl TypeEvidence {
         self.candidates.iter().flatten().next().copied().unwrap_or(Type::String)
     }
 
+    /// Returns the value that made a string of a column whose values are mostly numbers.
+    pub fn text_among_numbers(&self) -> Option<&str> {
+        self.first_text.as_deref().filter(|_| self.excess_of_numbers > 0)
+    }
+
     pub fn merge(&mut self, other: TypeEvidence) {
+        self.excess_of_numbers += other.excess_of_numbers;
         match (&mut self.candidates, other.candidates) {
             (Some(own), Some(others)) => own.retain(|ty| others.contains(ty)),
             (own @ None, others) => *own = others,
@@ -62,12 +70,13 @@ impl TypeEvidence {
 
     /// `is_quoted` is set for a JSON string, which is never a number or a boolean.
     fn observe(&mut self, value: &[u8], is_quoted: bool) {
-        if self.first_text.is_some() {
-            return;
-        }
         let text = String::from_utf8_lossy(value);
         let text = text.trim();
-        if !text.is_empty() && !is_missing_value(text) {
+        if text.is_empty() || is_missing_value(text) {
+            return;
+        }
+        self.excess_of_numbers += if fits(text, Type::Float) { 1 } else { -1 };
+        if self.first_text.is_none() {
             let candidates = self.candidates.get_or_insert_with(|| CANDIDATES.into());
             candidates.retain(|&ty| fits(text, ty) && !(is_quoted && (ty.is_number() || ty == Type::Boolean)));
             self.first_text = candidates.is_empty().then(|| Value::string(text).to_string());

@@ -80,7 +80,10 @@ impl WindowRows {
     pub fn append(&mut self, definition: &StoreDefinition, batch: &Batch, rows: &[u32]) {
         let mut columns = batch.column_refs();
         let (mut quality, mut folded) = (Column::default(), Column::default());
-        quality.fill_constant(Type::String, ScalarRef::Bytes(batch.completeness.quality.name().as_bytes()), batch.len);
+        // A sample of whole groups is not scaled, so any sum over its rows is too low.
+        let batch_quality =
+            if batch.completeness.keys_one_in > 1 { Quality::LowerBound } else { batch.completeness.quality };
+        quality.fill_constant(Type::String, ScalarRef::Bytes(batch_quality.name().as_bytes()), batch.len);
         if let Some(flag_column) = columns.pop_if(|_| definition.folds()) {
             folded.fill_constant(Type::String, ScalarRef::Null, batch.len);
             for (row, &flags) in flag_column.words.iter().enumerate() {
@@ -95,7 +98,7 @@ impl WindowRows {
         }
         columns.push(&quality);
         self.rows.append(&columns, rows);
-        self.quality = self.quality.max(batch.completeness.quality);
+        self.quality = self.quality.max(batch_quality);
     }
 
     pub fn mark_lower_bound(&mut self) {

@@ -9,6 +9,7 @@ mod console;
 mod doctor;
 mod engine;
 mod flows;
+mod history;
 mod incidents;
 mod input;
 mod live;

@@ -55,7 +55,13 @@ pub fn open_files(
     warnings: &Sender<InputWarning>,
 ) -> Result<CaptureFile, Failure> {
     if options.read.is_empty() {
-        return Err(Failure::usage("specify a packet source: -r FILE, -i INTERFACE or --flows PORT"));
+        let hint = options.history.as_ref().map(|history| {
+            format!("; to fill a STORE from another store, read that store with -r {}/NAME", history.display())
+        });
+        return Err(Failure::usage(format_args!(
+            "specify a packet source: -r FILE, -i INTERFACE or --flows PORT{}",
+            hint.unwrap_or_default()
+        )));
     }
     let paths = options.read.clone();
     let preprocessor = settings.preprocessor.clone();

@@ -253,7 +253,8 @@ impl Prober {
             if packed.rows.is_empty() {
                 continue;
             }
-            let (rows, weight) = if is_one_group { (rows, weight * rows.len() as u64) } else { (&*packed.rows, weight) };
+            let (rows, weight) =
+                if is_one_group { (rows, weight * rows.len() as u64) } else { (&*packed.rows, weight) };
             table.insert_all(&packed.keys, weight, &mut self.state_offsets);
             self.state_offsets.resize(rows.len(), self.state_offsets[0]);
             update(ProbedRows { form, rows, state_offsets: &self.state_offsets, words: table.words_mut() });

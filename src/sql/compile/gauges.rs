@@ -33,7 +33,7 @@ pub fn describe_gauges(
         } else if output.is_temporal[index] || *ty == Type::Timestamp || ty.is_sketch() {
             // A label that changes with every window would create new series without end.
         } else if is_measure && !is_key {
-            spec.values.push((index, format!("wireql_gauge_{}_{name}", to_prometheus_name(&output.name))));
+            spec.values.push((index, format!("wireql_result_{}_{name}", to_prometheus_name(&output.name))));
         } else {
             spec.labels.push((index, name));
         }

@@ -68,7 +68,9 @@ pub fn connect_outputs(
             output.gauges = Some(describe_gauges(graph, &query.select.output_rows, &output, option)?);
         }
         if is_printed[id] || is_delivered_alert || output.gauges.is_some() {
-            output.is_printed = is_printed[id];
+            // A service that publishes a query as gauges would otherwise fill its log with the same rows.
+            let is_only_published = output.gauges.is_some() && options.is_live && options.select.is_empty();
+            output.is_printed = is_printed[id] && !is_only_published;
             output.saves_packets =
                 is_printed[id] && options.saves_packets && matches!(output.order, OutputOrder::ByArrival { .. });
             add_query_outputs(graph, &mut outputs, query, output, catalog.queries[id].select.span, options)?;

@@ -1,6 +1,6 @@
 //! Tests incidents, their routes and notifications, and their mitigation through BGP.
 
-mod attacks;
+pub mod attacks;
 mod bgp;
 mod grouping;
 mod notifications;

@@ -4,16 +4,22 @@
 
 use super::keys::needs_complete_groups;
 use crate::sql::physical::{
-    AggregateKind, CountsOutput, Edge, Expr, ExprNode, MissingRowTolerance, Op, Operation, Stage,
+    Aggregate, AggregateKind, CountsOutput, Edge, Expr, ExprNode, MissingRowTolerance, Op, Operation, Stage,
 };
-use crate::types::RangeTest;
+use crate::types::{RangeTest, Type};
 
 /// Whether applying the sampling weights turns every result of the operation into an estimate.
 pub fn can_scale(operation: &Operation) -> bool {
     let Operation::Aggregate(grouping) = operation else { return false };
     let reads_stream = true;
-    !needs_complete_groups(operation, reads_stream)
-        && grouping.aggregates.iter().all(|aggregate| is_estimable_from_sample(aggregate.kind))
+    // The first and last times in a log describe its rows, and must not turn the log's sums into lower bounds.
+    let is_logged_time = |aggregate: &Aggregate| {
+        grouping.fold.is_some()
+            && aggregate.argument_type == Type::Timestamp
+            && matches!(aggregate.kind, AggregateKind::Min | AggregateKind::Max)
+    };
+    let is_estimable = |aggregate: &Aggregate| is_estimable_from_sample(aggregate.kind) || is_logged_time(aggregate);
+    !needs_complete_groups(operation, reads_stream) && grouping.query_aggregates().iter().all(is_estimable)
 }
 
 /// Whether an aggregate of a weighted sample estimates the aggregate of all the rows. That is not true of extremes or

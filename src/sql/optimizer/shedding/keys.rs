@@ -146,7 +146,7 @@ pub fn needs_complete_groups(operation: &Operation, reads_stream: bool) -> bool 
     match operation {
         Operation::Aggregate(grouping) => {
             let is_distinct = grouping.aggregates.is_empty();
-            is_distinct || lifetime_depends_on_rows(grouping) || grouping.aggregates.iter().any(combines_flags)
+            is_distinct || lifetime_depends_on_rows(grouping) || grouping.query_aggregates().iter().any(combines_flags)
         }
         // An outer join would report a row as unmatched if its partner had been shed.
         Operation::Join(join) => reads_stream || join.kind != JoinKind::Inner,

@@ -28,6 +28,13 @@ pub struct Grouping {
     pub fold: Option<Fold>,
 }
 
+impl Grouping {
+    /// Returns the aggregates without the one that holds the flags of a [`Fold`].
+    pub fn query_aggregates(&self) -> &[Aggregate] {
+        &self.aggregates[..self.aggregates.len() - usize::from(self.fold.is_some())]
+    }
+}
+
 /// A limit on the groups of a window. Beyond the limit, light groups are merged into *remainder rows*, in which some of
 /// the keys are NULL.
 ///

@@ -1,0 +1,10 @@
+//! Tests the history, and the queries over Parquet, CSV and JSON-lines files.
+
+#[cfg(target_os = "linux")]
+mod crashes;
+mod files;
+#[cfg(target_os = "linux")]
+mod live;
+mod reports;
+mod setup;
+mod storing;
