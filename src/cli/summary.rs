@@ -87,7 +87,7 @@ fn warn_about_history(stats: &Stats) {
         warn_if_any(store.lost, "row", &format!("of {name} not stored, because the disk was full or too slow"));
     }
     let skipped = stores().map(|(_, store)| store.skipped).sum();
-    warn_if_any(skipped, "row", "not stored, because the history has their windows already");
+    warn_if_any(skipped, "row", "not stored, because the history already covers that time");
 }
 
 /// Logs a warning such as `3 rows not printed`, unless `count` is zero. `noun` is in the singular.

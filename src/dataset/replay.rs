@@ -29,6 +29,15 @@ pub fn can_replay(dataset: &Dataset) -> bool {
     dataset.is_traffic && [field::PACKETS, field::BYTES].iter().all(|&index| column_for_field(dataset, index).is_some())
 }
 
+/// Returns the addresses and ports that the queries read and the dataset lacks. Those fields are NULL in every record.
+pub fn missing_keys(dataset: &Dataset, needs: &PacketNeeds) -> Vec<&'static str> {
+    let is_missing = |&name: &&str| {
+        field::find(name)
+            .is_some_and(|index| needs.columns.contains(&index) && column_for_field(dataset, index).is_none())
+    };
+    ["srcIP", "destIP", "protocol", "srcPort", "destPort"].into_iter().filter(is_missing).collect()
+}
+
 pub fn columns_to_read(dataset: &Dataset, needs: &PacketNeeds) -> BTreeSet<usize> {
     let fields = needs.columns.iter().copied().chain([field::PACKETS, field::BYTES, field::PROTOCOL]);
     let others = [("first_seen", Type::Timestamp), ("last_seen", Type::Timestamp), ("syns", Type::Integer)];

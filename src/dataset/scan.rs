@@ -10,17 +10,20 @@ use std::sync::{Arc, Mutex};
 use serde::Serialize;
 
 use super::catalog::{Dataset, Location};
+use super::replay;
 use super::row_group::{RowGroup, RowGroupReader, quality_at};
 use super::target::ScanTarget;
-use crate::history::{Gap, IntervalSet, StoreSnapshot};
+use crate::history::{BOUNDARY_TOLERANCE_NS, Gap, IntervalSet, StoreSnapshot};
 use crate::packet::Source;
 use crate::parquet_file::ParquetFile;
 use crate::sql::physical::Plan;
 use crate::threads::Unpoisoned;
-use crate::types::time::{END, Interval, START, format_duration, timestamp};
+use crate::types::time::{END, Interval, MAX_PACKET_TIME, SECOND, START, format_duration, timestamp, wall_clock};
 use crate::types::{Column, Completeness, Loss, Quality};
 
 const MAX_LISTED_GAPS: usize = 5;
+/// A running service has stored a window by this time after its end, even if it waits for flow records.
+const STORING_DELAY_NS: i64 = 180 * SECOND;
 const QUALITY_BATCH_ROWS: usize = 8192;
 
 /// How much of its input a scan has read. The serialised names are keys of `--stats`.
@@ -95,6 +98,10 @@ impl<'a> Scan<'a> {
             }
             if source == Source::Flows {
                 scan.add_loss(index, Interval::ALWAYS, Quality::Estimated);
+                for name in replay::missing_keys(dataset, &scan.targets[index].needs) {
+                    let input = &dataset.schema.name;
+                    scan.warnings.push(format!("{input} has no usable column `{name}`, so that field is always NULL"));
+                }
             }
         }
         if scan.observed.is_empty() {
@@ -136,6 +143,13 @@ impl<'a> Scan<'a> {
             }
             _ => {}
         }
+        let expected_until = needed.to.min(wall_clock() - STORING_DELAY_NS - manifest.period_ns.min(wall_clock()));
+        if let Some(covered) = covered.filter(|covered| covered.overlaps(needed))
+            && (needed.from > 0 || needed.to < MAX_PACKET_TIME)
+            && covered.to + BOUNDARY_TOLERANCE_NS < expected_until
+        {
+            self.warnings.push(format!("{name} ends already at {:.0}", timestamp(covered.to)));
+        }
         let gaps: Vec<Gap> = manifest.gaps().into_iter().filter(|gap| gap.times.overlaps(needed)).collect();
         for Gap { times, reason } in gaps.iter().take(MAX_LISTED_GAPS) {
             self.warnings.push(format!("{name} has a gap {}: {reason}", describe_times(*times)));
@@ -154,18 +168,25 @@ impl<'a> Scan<'a> {
 
         let (mut folded, mut incomplete) = (IntervalSet::default(), IntervalSet::default());
         for inexact in manifest.inexact {
-            let is_folded = inexact.folded_columns.iter().any(|column| self.targets[target].reads_column(column));
-            if is_folded || inexact.folded_columns.is_empty() {
-                (if is_folded { &mut folded } else { &mut incomplete }).insert(inexact.times.intersection(needed));
-                self.add_loss(target, inexact.times, inexact.quality);
-            }
+            let (times, quality) = if inexact.folded_columns.is_empty() {
+                (&mut incomplete, inexact.quality)
+            } else if inexact.folded_columns.iter().any(|column| self.targets[target].reads_column(column)) {
+                // Any part of a key's traffic may be in a remainder row.
+                (&mut folded, Quality::LowerBound)
+            } else if !self.targets[target].only_adds_up {
+                (&mut folded, inexact.quality)
+            } else {
+                continue;
+            };
+            times.insert(inexact.times.intersection(needed));
+            self.add_loss(target, inexact.times, quality);
         }
         for (times, problem) in
             [(folded, "has light rows folded into remainder rows"), (incomplete, "is sampled or incomplete")]
         {
             if let Some(hull) = times.hull() {
                 let length = format_duration(times.overlap_ns(hull));
-                self.warnings.push(format!("{name} {problem} for {length} {}", describe_times(hull)));
+                self.warnings.push(format!("{name} {problem} for {length} of the time {}", describe_times(hull)));
             }
         }
         Ok(covered)

@@ -8,7 +8,8 @@ use super::row_filter::RowFilter;
 use crate::exec::PacketNeeds;
 use crate::packet::Source;
 use crate::packet::schema::field;
-use crate::sql::physical::{Edge, Plan};
+use crate::sql::physical::{Aggregate, AggregateKind, Edge, Operation, Plan};
+use crate::types::Type;
 use crate::types::time::Interval;
 
 /// One dataset, read as one source of the plan.
@@ -24,6 +25,8 @@ pub struct ScanTarget<'a> {
     pub requested_times: Interval,
     /// Whether an output gets rows straight from the dataset.
     pub has_selection: bool,
+    /// Whether the results stay the same if several rows are merged into one, as sums do and counts of rows do not.
+    pub only_adds_up: bool,
 }
 
 impl<'a> ScanTarget<'a> {
@@ -66,7 +69,16 @@ impl<'a> ScanTarget<'a> {
         columns.remove(&dataset.schema.time_column);
         let from = times.from.saturating_sub(times.from.rem_euclid(dataset.schema.period_ns));
         let has_selection = edges().any(|edge| edge.target.stage().is_none());
+        let is_additive = |aggregate: &Aggregate| match aggregate.kind {
+            AggregateKind::Min | AggregateKind::Max => aggregate.argument_type == Type::Timestamp,
+            kind => matches!(kind, AggregateKind::Sum | AggregateKind::HyperLogLog | AggregateKind::DistinctSketch),
+        };
+        let adds_up = |edge: &Edge| match edge.target.stage().map(|stage| &plan.stages[stage].operation) {
+            Some(Operation::Aggregate(grouping)) => grouping.query_aggregates().iter().all(is_additive),
+            _ => false,
+        };
         ScanTarget {
+            only_adds_up: edges().all(adds_up),
             dataset,
             source,
             needs,

@@ -41,6 +41,12 @@ impl DataFile {
         format!("{}_{}_{}_{}.parquet", self.from, self.to, self.level, self.sequence)
     }
 
+    /// Returns the times from the start of the first window to the end of the last.
+    pub fn windows(self, period_ns: i64) -> Interval {
+        let Interval { from, to } = self.times();
+        Interval { from, to: to.saturating_add((period_ns - SECOND).max(0)) }
+    }
+
     pub fn times(self) -> Interval {
         Interval { from: i64::from(self.from) * SECOND, to: i64::from(self.to) * SECOND }
     }

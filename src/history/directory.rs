@@ -114,6 +114,8 @@ impl StoreDirectory {
         self.files.retain(|file, _| !inputs.contains(file));
         self.files.insert(merged, bytes);
         sync_directory(&self.path)?;
+        // This keeps the set small, and is saved with the next commit.
+        self.manifest.with_files.insert(merged.windows(self.manifest.period_ns));
         fs::remove_dir_all(&staged)
     }
 
@@ -121,6 +123,7 @@ impl StoreDirectory {
     pub fn expire(&mut self, files: &[DataFile], time: i64) -> io::Result<()> {
         let change = |manifest: &mut Manifest| {
             manifest.expire_before(time);
+            files.iter().for_each(|file| manifest.with_files.remove(file.windows(manifest.period_ns)));
             manifest
                 .cut_window
                 .take_if(|window| window.covered.to <= time || window.files.iter().any(|file| files.contains(file)));

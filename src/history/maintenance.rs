@@ -13,7 +13,7 @@ use super::directory::StoreDirectory;
 use super::manifest::Manifest;
 use crate::parquet_file::{ColumnDecoder, ColumnLayout, FileLayout, ParquetFile, ParquetWriter};
 use crate::threads::Unpoisoned;
-use crate::types::time::{DAY, HOUR, START, timestamp, wall_clock};
+use crate::types::time::{DAY, HOUR, START, format_duration, timestamp, wall_clock};
 use crate::types::{Batch, Type};
 
 /// This many files of one level are merged into one file of the next level.
@@ -29,6 +29,7 @@ pub type Stores = Mutex<BTreeMap<String, StoreDirectory>>;
 pub struct Maintenance {
     pub stores: Arc<Stores>,
     pub max_bytes: u64,
+    pub is_live: bool,
     pub has_warned_about_size: bool,
 }
 
@@ -45,11 +46,21 @@ impl Maintenance {
         let mut stores = self.stores.lock().unpoisoned();
         let now = newest_time(&stores);
         for store in stores.values_mut().filter(|store| store.manifest.keep_ns > 0) {
+            // The times of a capture or a file say nothing about the age of the stores that the run does not write.
+            let own_end = store.manifest.covered.hull().map_or(START, |covered| covered.to);
+            let now = if self.is_live { now } else { now.min(own_end) };
             let cutoff = now.saturating_sub(store.manifest.keep_ns);
             // A file is kept until the window of its last row has expired.
             let has_expired = |file: &DataFile| file.times().to.saturating_add(store.manifest.period_ns) <= cutoff;
             let (expired, kept): (Vec<DataFile>, Vec<DataFile>) = store.files.keys().copied().partition(has_expired);
             if !expired.is_empty() {
+                if !self.is_live {
+                    let (name, keep) = (&store.name, format_duration(store.manifest.keep_ns));
+                    warn!(
+                        "deleting the rows of {name} from before {:.0}, because it keeps only {keep}",
+                        timestamp(cutoff)
+                    );
+                }
                 store.expire(&expired, kept.first().map_or(cutoff, |file| file.times().from.min(cutoff)))?;
             }
         }

@@ -68,6 +68,9 @@ pub struct Manifest {
     pub period_ns: i64,
     /// The times whose rows have been stored.
     pub covered: IntervalSet,
+    /// The times that the files span. A reader notices by them that someone has removed a file.
+    #[serde(default)]
+    pub(super) with_files: IntervalSet,
     pub inexact: Vec<Inexact>,
     /// The gaps whose cause is known.
     pub(super) explained_gaps: Vec<Gap>,
@@ -85,6 +88,7 @@ impl Manifest {
             time_column: String::new(),
             period_ns: 0,
             covered: IntervalSet::default(),
+            with_files: IntervalSet::default(),
             inexact: Vec::new(),
             explained_gaps: Vec::new(),
             cut_window: None,
@@ -134,7 +138,11 @@ impl Manifest {
         }
         self.columns = columns;
         self.time_column = layout.time_column.clone().unwrap_or_default();
-        self.period_ns = greatest_common_divisor(self.period_ns, layout.period_ns);
+        let period_ns = greatest_common_divisor(self.period_ns, layout.period_ns);
+        if std::mem::replace(&mut self.period_ns, period_ns) != period_ns {
+            // The old files now appear to span less time.
+            self.with_files = IntervalSet::default();
+        }
         Ok(())
     }
 
@@ -166,6 +174,16 @@ impl Manifest {
         self.covered.remove(Interval { from: START, to: time });
         self.inexact.retain(|inexact| inexact.times.to > time);
         self.explained_gaps.retain(|gap| gap.times.to > time);
+    }
+
+    /// Turns the times whose files are not among `present` into gaps.
+    pub(super) fn note_missing_files(&mut self, present: impl Iterator<Item = DataFile>) {
+        let mut missing = self.with_files.clone();
+        present.for_each(|file| missing.remove(file.windows(self.period_ns)));
+        for times in missing.iter() {
+            self.covered.remove(times);
+            self.explained_gaps.insert(0, Gap { times, reason: "its file has been removed".into() });
+        }
     }
 
     pub fn gaps(&self) -> Vec<Gap> {

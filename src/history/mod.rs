@@ -35,7 +35,7 @@ mod store_writer;
 mod window;
 
 pub use interval_set::IntervalSet;
-pub use manifest::{Gap, Manifest};
+pub use manifest::{BOUNDARY_TOLERANCE_NS, Gap, Manifest};
 pub use service::{HistorySettings, HistoryWriter};
 pub use snapshot::{StoreSnapshot, list_stores};
 pub use stats::{HistoryStats, StoreStats};

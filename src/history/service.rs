@@ -97,7 +97,8 @@ impl HistoryWriter {
 
         let file_system = rustix::fs::statvfs(&directory)?;
         let max_bytes = max_bytes.unwrap_or(file_system.f_blocks.saturating_mul(file_system.f_frsize) / 2);
-        let maintenance = Maintenance { stores: shared.stores.clone(), max_bytes, has_warned_about_size: false };
+        let maintenance =
+            Maintenance { stores: shared.stores.clone(), max_bytes, is_live, has_warned_about_size: false };
         let max_buffered_bytes = memory_pool.limit() / MEMORY_FRACTION;
         let (commands, receiver) = mpsc::channel();
         let committer = Committer {
@@ -229,6 +230,7 @@ impl Committer {
                 old.spec = definition.spec;
                 return;
             }
+            warn!("the query of {} has changed, so its open window starts again and is a lower bound", definition.name);
             self.commit(store, true);
         }
         let mut stores = self.shared.stores.lock().unpoisoned();

@@ -70,6 +70,8 @@ impl StoreSnapshot {
         let directories = day_directories(store)?;
         let Some(mut manifest) = Manifest::load(store)? else { return Ok(None) };
         let mut listed = DataFile::list(store)?;
+        let arriving = manifest.pending.as_ref().map(|renames| renames.added.clone()).unwrap_or_default();
+        manifest.note_missing_files(listed.iter().copied().chain(arriving));
         if let Some(renames) = &manifest.pending {
             if renames.added.iter().all(|file| listed.contains(file)) {
                 listed.retain(|file| renames.added.contains(file) || !renames.removed.contains(file));

@@ -207,6 +207,10 @@ impl StoreWriter {
         });
         if overlap_ns > tolerance_ns && replaced.is_none() {
             self.stats.skipped += window.rows.len as u64;
+            if claimed.length_ns() - overlap_ns > tolerance_ns {
+                // Some of the skipped rows are from a time that no earlier run has stored.
+                self.inexact.push(Inexact { times, quality: Quality::LowerBound, folded_columns: Vec::new() });
+            }
             self.closed_until = self.closed_until.max(times.to);
             return;
         }
@@ -272,6 +276,8 @@ impl StoreWriter {
             PendingRenames { removed: replaced.map(|window| window.files).unwrap_or_default(), ..Default::default() };
         let mut write_and_commit = || {
             write_files(&self.definition, store, windows, sequence, &mut renames.added)?;
+            renames.removed.iter().for_each(|&file| manifest.with_files.remove(file.windows(manifest.period_ns)));
+            renames.added.iter().for_each(|&file| manifest.with_files.insert(file.windows(manifest.period_ns)));
             windows.iter().flat_map(|window| window.covered.iter()).for_each(|times| renames.covered.insert(times));
             let idle_times = self.covered.iter().filter(|_| count == self.complete.len());
             renames.covered.iter().chain(idle_times).for_each(|times| manifest.covered.insert(times));

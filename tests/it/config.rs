@@ -61,9 +61,9 @@ fn full_example_has_a_valid_config_key_for_every_flag() {
         assert!(has_key, "the example has no config key for --{flag}");
     }
 
-    // Some keys cannot be enabled here. `read` conflicts with live capture, `prefilter` conflicts with tunnel
+    // Some keys cannot be enabled here. The first four conflict with live capture, `prefilter` conflicts with tunnel
     // decapsulation, and the cores, the user and the TLS certificate depend on the machine.
-    let excluded_keys = ["read", "cores", "prefilter", "user", "tls-"];
+    let excluded_keys = ["read", "since", "until", "time-column", "cores", "prefilter", "user", "tls-"];
     lines.retain(|line| !excluded_keys.iter().any(|key| line.starts_with(key)));
     // `write` requires a query that selects packets.
     let config = lines

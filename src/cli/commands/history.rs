@@ -49,7 +49,12 @@ pub fn describe_stores(history: Option<PathBuf>, config: Option<PathBuf>) -> Res
         }
         for (label, times) in by_label {
             let hull = times.hull().unwrap_or_default();
-            append!(&mut text, "  {label:<12} {} from {}\n", format_duration(times.overlap_ns(hull)), span(hull));
+            append!(
+                &mut text,
+                "  {label:<12} {} of the time from {}\n",
+                format_duration(times.overlap_ns(hull)),
+                span(hull)
+            );
         }
     }
     print(if text.is_empty() { "nothing has been stored\n" } else { &text })
@@ -71,5 +76,8 @@ pub fn list_events(arguments: AlertHistoryArguments, service: &Options) -> Resul
     if selects.is_empty() {
         return Err(history_failure(root, "no run with alerts has written there"));
     }
-    run::run(&Options { query_text: Some(format!("QUERY history: {}", selects.join(" UNION ALL "))), ..options })
+    run::run(&Options {
+        query_text: Some(format!("QUERY history: SELECT * FROM ({}) ORDER BY timestamp", selects.join(" UNION ALL "))),
+        ..options
+    })
 }

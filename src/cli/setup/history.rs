@@ -35,7 +35,10 @@ pub fn open_datasets(options: &Options) -> Result<Vec<Dataset>, Failure> {
     let is_required = options.query_text.is_some() || options.has_time_range();
     match Dataset::list_history(directory) {
         Ok(stores) if stores.is_empty() && is_required => {
-            Err(history_failure(directory, "nothing has been stored there"))
+            let is_store = matches!(Manifest::load(directory), Ok(Some(_)));
+            let reason =
+                if is_store { "it is one store; name its parent directory" } else { "nothing has been stored there" };
+            Err(history_failure(directory, reason))
         }
         // `wireql check` may be given the queries that will create the directory.
         Err(error) if error.kind() == io::ErrorKind::NotFound && !is_required => Ok(Vec::new()),

@@ -79,6 +79,7 @@ fn compile_options(options: &Options, memory_limit: MemoryLimit) -> CompileOptio
     CompileOptions {
         params: options.param.iter().map(Assignment::to_pair).collect(),
         tables: options.table.iter().map(Assignment::to_pair).collect(),
+        optional_overrides: optional_overrides(options),
         geoip: options.geoip.clone(),
         select: options.select.clone(),
         sends_alerts,
@@ -101,6 +102,21 @@ fn compile_options(options: &Options, memory_limit: MemoryLimit) -> CompileOptio
         saves_packets: options.write.is_some(),
         is_endless: options.is_live() && options.duration.is_none() && options.count.is_none(),
     }
+}
+
+/// Returns the config file's parameters and tables if the command line names other queries than the file does.
+fn optional_overrides(options: &Options) -> Vec<String> {
+    let Some(origin) = options.origin.as_ref().filter(|origin| !origin.flags.queries.is_empty()) else {
+        return Vec::new();
+    };
+    let is_flag = |name: &String| origin.flags.param.iter().chain(&origin.flags.table).any(|flag| flag.name == *name);
+    options
+        .param
+        .iter()
+        .chain(&options.table)
+        .map(|setting| setting.name.clone())
+        .filter(|name| !is_flag(name))
+        .collect()
 }
 
 /// Returns the timeouts of the CONN stream.

@@ -15,6 +15,8 @@ use crate::types::{Batch, ScalarRef, SeededHashMap, hash};
 const SAMPLE_ROWS: usize = 4096;
 /// One pass adds at most this many patterns that are chosen one by one.
 const MAX_NEW_PATTERNS: usize = 1024;
+/// A pattern is split only if its parts replace this many groups each, and take at most this fraction of the target.
+const MIN_ROWS_PER_PART: usize = 8;
 
 /// The hashes of the patterns, by the flags of the columns that they fold.
 #[derive(Default)]
@@ -89,11 +91,20 @@ pub fn fold_partials(
     let mut unmatched: Vec<usize> = (0..partials.len).filter(|&row| matches[row] == 0 || is_remainder(row)).collect();
     if adds_patterns && unmatched.len() > target_rows {
         let new_patterns = choose_patterns(&hashes, &unmatched, target_rows);
+        let mut rows_by_pattern: SeededHashMap<(i64, u64), Vec<usize>> = SeededHashMap::default();
         unmatched.retain(|&row| {
             let found = new_patterns.find(&hashes, row);
-            matches[row] = if found == 0 { matches[row] } else { found };
+            if found != 0 {
+                rows_by_pattern.entry((found, hashes.pattern(row, found))).or_default().push(row);
+            }
             found == 0
         });
+        let matched_rows: usize = rows_by_pattern.values().map(Vec::len).sum();
+        for ((flags, _), rows) in rows_by_pattern {
+            let max_parts = (target_rows * rows.len() / matched_rows).min(rows.len()) / MIN_ROWS_PER_PART;
+            let flags = narrow_pattern(&hashes, &rows, flags, max_parts);
+            rows.into_iter().for_each(|row| matches[row] = flags);
+        }
     }
 
     // The heaviest of the matching groups get the room that is left, or else a tenth of the target.
@@ -109,6 +120,27 @@ pub fn fold_partials(
         all_flags[row] |= matches[row];
         for (_, &column) in fold.columns.iter().enumerate().filter(|(position, _)| matches[row] >> position & 1 == 1) {
             key_columns[column].set(row, ScalarRef::Null);
+        }
+    }
+}
+
+/// Returns the flags of a pattern without the columns that have few values in its `rows`, so that the pattern splits into at
+/// most `max_parts` patterns. A flood against a whole subnet then keeps one remainder row for each victim.
+fn narrow_pattern(hashes: &KeyHashes, rows: &[usize], mut flags: i64, max_parts: usize) -> i64 {
+    let count_parts = |flags: i64| {
+        let mut parts: SeededHashMap<u64, ()> = SeededHashMap::default();
+        let fits = rows.iter().all(|&row| {
+            parts.insert(hashes.pattern(row, flags), ());
+            parts.len() <= max_parts
+        });
+        fits.then_some((parts.len(), flags))
+    };
+    loop {
+        let narrower =
+            (0..hashes.width - 1).map(|position| flags & !(1 << position)).filter(|&it| it != flags && it != 0);
+        match narrower.filter_map(count_parts).min() {
+            Some((_, narrower)) => flags = narrower,
+            None => return flags,
         }
     }
 }

@@ -54,6 +54,7 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
     }
     eviction_weight::assign_eviction_weights(&mut stages, &edges);
     let shedding = shedding::plan_shedding(&stages, &edges, &outputs);
+    super::stores::mark_rollup_inputs(&mut stages, &edges, &outputs, &shedding);
     let may_be_reloaded = options.is_live || options.role != Role::Standalone;
     reader_needs::push_down(&mut stages, &mut edges, may_be_reloaded);
     check_read_columns(&edges)?;
@@ -164,8 +165,11 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
             Statement::Query(query) => queries.push(*query),
         }
     }
-    globals.params.check_overrides(&options.params)?;
-    globals.tables.check_overrides(&options.tables)?;
+    let required = |overrides: &[(String, String)]| {
+        Vec::from_iter(overrides.iter().filter(|(name, _)| !options.optional_overrides.contains(name)).cloned())
+    };
+    globals.params.check_overrides(&required(&options.params))?;
+    globals.tables.check_overrides(&required(&options.tables))?;
     Ok((globals, queries))
 }
 

@@ -12,6 +12,8 @@ pub struct CompileOptions {
     pub params: Vec<(String, String)>,
     /// The name and path of each `--table`. The path replaces the file in the TABLE statement.
     pub tables: Vec<(String, String)>,
+    /// The names among `params` and `tables` that the queries need not declare.
+    pub optional_overrides: Vec<String>,
     /// The `--geoip` databases.
     pub geoip: Vec<PathBuf>,
     /// The names of the queries to print. If this is empty, each query that no other query reads is printed.

@@ -3,7 +3,7 @@
 use crate::sql::logical::{PlanGraph, Relation, SchemaColumn};
 use crate::sql::parser::Diagnostic;
 use crate::sql::parser::ast::Ident;
-use crate::sql::physical::{Expr, StoreSpec};
+use crate::sql::physical::{Edge, Expr, Output, SheddingPlan, Stage, StoreSpec};
 use crate::sql::planner::PlannedSelect;
 use crate::types::Type;
 
@@ -91,4 +91,15 @@ fn check_columns(name: &Ident, rows: &Relation, has_fold_flags: bool) -> Result<
         );
     }
     Ok(())
+}
+
+/// Sets [`Stage::feeds_stored_rollup`] on the stages before each store that depends on the checkpoint.
+pub fn mark_rollup_inputs(stages: &mut [Stage], edges: &[Edge], outputs: &[Output], shedding: &SheddingPlan) {
+    for output in (0..outputs.len()).filter(|&output| outputs[output].store.is_some()) {
+        let upstream = edges.iter().zip(&shedding.edges).filter(|(_, sampling)| sampling.outputs.contains(&output));
+        let upstream: Vec<usize> = upstream.filter_map(|(edge, _)| edge.target.stage()).collect();
+        if upstream.iter().any(|&stage| stages[stage].needs_checkpoint()) {
+            upstream.into_iter().for_each(|stage| stages[stage].feeds_stored_rollup = true);
+        }
+    }
 }

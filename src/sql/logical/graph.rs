@@ -115,6 +115,7 @@ impl PlanGraph {
                 is_colocated: false,
                 is_partition_compatible: false,
                 is_on_sensors: false,
+                feeds_stored_rollup: false,
                 eviction_weight: [None; 2],
                 reaggregates_counts: Vec::new(),
                 read_columns: Default::default(),

@@ -40,6 +40,9 @@ pub struct Stage {
     /// Whether each sensor of a cluster runs the complete stage. That is possible when the network taps split the
     /// traffic by a key with which the stage is compatible.
     pub is_on_sensors: bool,
+    /// Whether the stage's rows go into a longer window of a store. That window would lose this stage's open window at a
+    /// restart, unless both are in the checkpoint.
+    pub feeds_stored_rollup: bool,
     /// For each side, the value that ranks keys for eviction. `None` means the key's number of rows.
     ///
     /// For an aggregation, the first element is the index of an aggregate. For any other operation, each element is
@@ -126,7 +129,8 @@ impl Stage {
     pub fn needs_checkpoint(&self) -> bool {
         let outlives_windows = match &self.operation {
             Operation::Aggregate(grouping) => {
-                matches!(grouping.trigger, Trigger::Session { .. } | Trigger::Running { .. })
+                self.feeds_stored_rollup
+                    || matches!(grouping.trigger, Trigger::Session { .. } | Trigger::Running { .. })
             }
             Operation::Join(JoinSpec { band: Some(band), .. }) => {
                 band.max_retained_panes().saturating_mul(self.window_ns()) > MAX_REBUILD_NS

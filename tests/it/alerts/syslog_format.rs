@@ -8,7 +8,7 @@ use serde_json::json;
 use syslog_loose::{SyslogFacility, SyslogSeverity, Variant};
 use wireql_traffic::packets::{Packet, START, heavy_flow_traffic, host, pcap};
 
-use crate::support::command::{TIMEOUT, TestDir};
+use crate::support::command::{TIMEOUT, TestDir, uninterrupted};
 use crate::support::namespace::Namespace;
 use crate::support::rsyslog::Rsyslog;
 
@@ -94,7 +94,7 @@ fn long_names_and_values_still_produce_a_valid_rfc_5424_message() {
     TestDir::with_file("in.pcap", pcap(&[packet])).run("query -r in.pcap --syslog udp://127.0.0.1:514", &[&alert]);
 
     let mut buffer = [0; 65_536];
-    let length = receiver.recv(&mut buffer).unwrap();
+    let length = uninterrupted(|| receiver.recv(&mut buffer)).unwrap();
     // 1180 bytes is the default size limit for UDP.
     assert!(length <= 1180, "{length} bytes");
     let text = std::str::from_utf8(&buffer[..length]).unwrap();
@@ -126,7 +126,7 @@ fn every_body_format_fits_the_minimum_size_despite_a_long_alert_name() {
     let alert = format!("ALERT {}: SELECT srcIP FROM TCP", "n".repeat(255));
     for body in ["text", "json", "cef"] {
         dir.run(&format!("query -r in.pcap --syslog udp://127.0.0.1:514?size=480&body={body}"), &[&alert]);
-        assert!(receiver.recv(&mut [0; 2048]).unwrap() <= 480, "{body}");
+        assert!(uninterrupted(|| receiver.recv(&mut [0; 2048])).unwrap() <= 480, "{body}");
     }
 }
 
@@ -161,7 +161,7 @@ fn unix_socket_reconnects_after_the_daemon_restarts() {
         let start = if source == 1 { 0 } else { PCAP_HEADER_BYTES };
         input.write_all(&file[start..]).unwrap();
         let mut buffer = [0; 2048];
-        let length = daemon.recv(&mut buffer).unwrap();
+        let length = uninterrupted(|| daemon.recv(&mut buffer)).unwrap();
         assert!(buffer[..length].ends_with(format!("srcIP=\"127.0.0.{source}\"").as_bytes()));
         // Closing the socket is not enough, because a child of another test holds a copy between fork and exec.
         daemon.shutdown(std::net::Shutdown::Both).unwrap();

@@ -44,6 +44,26 @@ fn rows_are_queried_while_the_service_writes_and_a_kill_leaves_a_recorded_gap() 
 }
 
 #[test]
+fn a_restart_loses_nothing_of_a_rollup_or_of_the_window_that_feeds_it() {
+    let Some(net) = Namespace::enter() else { return };
+    let dir = TestDir::with_file(
+        "q.gsql",
+        "STORE minutes: SELECT t, count(*) AS n FROM IP GROUP BY tumble(1m) AS t;
+         STORE days: SELECT day, sum(n) AS n FROM minutes GROUP BY tumble(1d) AS day;",
+    );
+    for total in [100, 200, 300] {
+        let wireql = net.listen(&dir, "run q.gsql -i tap --history h --state state --listen 9477", &[]);
+        net.send(packets(100, 1));
+        wait_until("the packets", || metric(r#"wireql_packets_total{fate="processed"}"#) == Some(100.0));
+        wireql.stop("TERM");
+        for store in ["minutes", "days"] {
+            let stored = dir.run("query --history h", &[&format!("SELECT sum(n) AS n FROM {store}")]);
+            assert_eq!(stored.column_sum("n"), total, "{store}");
+        }
+    }
+}
+
+#[test]
 fn a_full_disk_is_reported_and_holds_back_no_alert() {
     let Some(net) = Namespace::enter() else { return };
     let dir = TestDir::with_file("q.gsql", QUERIES);

@@ -61,7 +61,8 @@ fn the_reports_name_the_sources_of_an_attack_and_the_contacts_of_a_host() {
     assert!(sources[1..].iter().all(|row| row.contains(".0.0/24,17,,1,123,")), "{sources:?}");
     assert!(sources[1].ends_with(",200,0,93600,2023-11-14T22:14:20Z,2023-11-14T22:14:29Z"), "{sources:?}");
 
-    let contacts = csv(&dir, "run host_contacts --history h --param host=127.1.0.0", &[]);
+    // The config file has parameters and tables that this report does not declare.
+    let contacts = csv(&dir, "run host_contacts -c c.toml --since 2023-11-14 --history h --param host=127.1.0.0", &[]);
     assert_eq!(contacts, ["127.0.0.5,17,123,200,0,93600,2023-11-14T22:14:20Z,2023-11-14T22:14:29Z"]);
     assert!(
         csv(&dir, "run host_contacts --history h --param host=127.1.0.0 --since 2023-11-14T22:15Z", &[]).is_empty()
@@ -74,6 +75,7 @@ fn alerts_and_incidents_are_listed() {
     let lines = String::from_utf8(dir.shell(&format!("'{BINARY}' alerts history --history h --format jsonl"))).unwrap();
     let listed: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(listed.len(), dir.json_lines("events").len());
+    assert!(listed.is_sorted_by_key(|row| row["timestamp"].as_str()), "{lines}");
     for (kind, name) in [("alert", "reflection"), ("incident", "NTP reflection")] {
         let states = listed.iter().filter(|row| row["type"] == kind && row["name"] == name).map(|row| &row["state"]);
         assert!(states.into_iter().any(|state| state == "raised"), "{lines}");

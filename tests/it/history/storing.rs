@@ -90,9 +90,44 @@ fn a_spoofed_flood_is_folded_and_keeps_its_totals() {
     let by_victim =
         dir.run("query --history h", &["SELECT sum(packets) AS n FROM flow_log GROUP BY destIP ORDER BY n"]);
     assert_eq!(by_victim.stdout, "{\"query\":\"query\",\"n\":5000}\n{\"query\":\"query\",\"n\":45000}\n");
-    // Some of a source's packets may be in a remainder row, so an answer about sources is not exact.
+    // Some of a source's packets may be in a remainder row, so an answer about sources is a lower bound.
     let heavy = dir.run("query --history h", &["SELECT sum(packets) AS n FROM flow_log WHERE srcIP = 127.0.0.7"]);
-    assert_eq!((heavy.column_sum("n"), heavy.rows()[0]["quality"].as_str()), (5000, Some("estimated")));
+    assert_eq!((heavy.column_sum("n"), heavy.rows()[0]["quality"].as_str()), (5000, Some("lower_bound")));
+    assert_eq!(dir.run("query --history h", &["SELECT max(packets) FROM flow_log"]).rows()[0]["quality"], "estimated");
+}
+
+#[test]
+fn a_folded_flood_against_a_subnet_keeps_its_victims() {
+    let packet = |n: u32| Packet {
+        ports: (n as u16, (n * 7) as u16),
+        ..Packet::tcp(START + i64::from(n) * SECOND / 2000, host(1000 + n * 131), host(256 + n % 64))
+    };
+    let dir = TestDir::with_file("in", pcap(&(0..64_000).map(packet).collect::<Vec<_>>()));
+    dir.run("run archive -r in --history h --param flows_per_minute=8000 --threads 2", &[]);
+    assert!(describe(&dir).contains("  folded  "));
+    assert_eq!(query(&dir, "SELECT sum(packets) FROM flow_log GROUP BY destIP"), ["1000"; 64]);
+}
+
+#[test]
+fn missing_rows_are_noticed() {
+    let dir = TestDir::with_file("q.gsql", COUNTS);
+    for minute in 0..3 {
+        store(&dir, &steady(minute * 60..minute * 60 + 60), "");
+    }
+    let stderr = |flags: &str| dir.run(&format!("query --history h {flags}"), &[TOTAL]).stderr;
+    assert!(!stderr("--until 2023-11-14T22:17Z").contains("warning"));
+    assert!(stderr("--until 2023-11-15").contains("counts ends already at 2023-11-14T22:16:59Z"));
+    std::fs::remove_file(dir.path(&parquet_files(&dir)[1])).unwrap();
+    assert!(stderr("").contains("its file has been removed") && stderr("").contains("lower bound"), "{}", stderr(""));
+}
+
+#[test]
+fn a_newer_file_does_not_expire_the_other_stores() {
+    let dir = TestDir::with_file("q.gsql", COUNTS);
+    store(&dir, &steady(0..60), "");
+    dir.write("q.gsql", COUNTS.replace("counts", "later"));
+    store(&dir, &steady(400 * DAY..400 * DAY + 60), "");
+    assert_eq!(query(&dir, TOTAL), ["60"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use wireql_traffic::packets::{Packet, host};
 
-use crate::support::command::{TIMEOUT, TestDir, has_program, wait_until};
+use crate::support::command::{TIMEOUT, TestDir, has_program, uninterrupted, wait_until};
 use crate::support::http::{get, metric, send_request};
 use crate::support::namespace::Namespace;
 
@@ -188,7 +188,7 @@ fn systemd_is_notified_of_each_state_and_reloads_under_traffic_lose_no_packet() 
     dir.environment = vec![("NOTIFY_SOCKET", dir.path("notify"))];
     let next_notification = || {
         let mut buffer = [0; 256];
-        let length = socket.recv(&mut buffer).unwrap();
+        let length = uninterrupted(|| socket.recv(&mut buffer)).unwrap();
         String::from_utf8_lossy(&buffer[..length]).into_owned()
     };
     let wireql = net.listen(&dir, "run q.gsql -i tap --threads 2", &[]);

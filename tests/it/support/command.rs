@@ -32,6 +32,16 @@ pub fn has_program(name: &str) -> bool {
     is_found
 }
 
+/// Repeats a read that a signal interrupted. A socket with a timeout is not restarted after another test's child exits.
+pub fn uninterrupted<T>(mut read: impl FnMut() -> std::io::Result<T>) -> std::io::Result<T> {
+    loop {
+        match read() {
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
 /// Polls `condition` until it is true. Panics with `description` after `TIMEOUT`.
 pub fn wait_until(description: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
