@@ -101,7 +101,8 @@ impl RunningQuery {
             contain_panics(&thread_failure);
             cores::set_lowest_priority();
             let ad_hoc = &console.ad_hoc;
-            match compile(text, &ad_hoc.compile_options) {
+            let inherited_tables = console.run.recent_results.lock().file_tables.clone();
+            match compile(text, &CompileOptions { inherited_tables, ..ad_hoc.compile_options.clone() }) {
                 Err(error) => {
                     let _ = compiled_sender.send(Err(error));
                 }
@@ -149,7 +150,8 @@ impl RunningQuery {
         drop(results);
 
         let stats = final_stats.unwrap_or_else(|| context.metrics.stats());
-        let rows = json!({"packets": stats.packets, "sheets": new_rows});
+        let lost_rows = stats.rows.discarded + stats.rows.evicted + stats.rows.withheld;
+        let rows = json!({"packets": stats.packets, "lost_rows": lost_rows, "sheets": new_rows});
         let end = (has_ended || is_full).then(|| json!({"cut_short": self.stop_reason(is_full, stats.failure)}));
         (rows, end)
     }

@@ -106,6 +106,7 @@ pub async fn alert(
     let alert = found.ok_or(ApiError::NotFound)?;
     let mut body = json!(alert);
     body["points"] = json!(*alert.points);
+    body["inexact_times"] = json!(*alert.inexact_times);
     body["query"] = json!(&*alert.query);
     Ok(Json(body))
 }
@@ -148,5 +149,7 @@ fn state_object(console: &ConsoleState) -> Value {
     state["plan_version"] = json!(stats.plan_version);
     state["costs"] = json!({"packets": costs.packets_ns, "edges": costs.edges_ns, "stages": costs.stages_ns, "rows": costs.edge_rows});
     state["alerts"] = json!(alerts);
+    state["total_alerts"] = json!(run.recent_results.lock().total_alerts());
+    state["run_id"] = json!(console.run_id);
     state
 }

@@ -11,6 +11,8 @@ use crate::sql::CompileOptions;
 /// The run that the console shows, and the console's own configuration.
 pub struct ConsoleState {
     pub run: Arc<RunContext>,
+    /// Differs between any two runs, so that a page notices a restart.
+    pub run_id: String,
     pub access_control: AccessControl,
     /// A description of the packet source, which the page displays.
     pub source: String,

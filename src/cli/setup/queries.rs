@@ -80,6 +80,7 @@ fn compile_options(options: &Options, memory_limit: MemoryLimit) -> CompileOptio
         params: options.param.iter().map(Assignment::to_pair).collect(),
         tables: options.table.iter().map(Assignment::to_pair).collect(),
         optional_overrides: optional_overrides(options),
+        inherited_tables: Vec::new(),
         geoip: options.geoip.clone(),
         select: options.select.clone(),
         sends_alerts,

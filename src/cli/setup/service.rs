@@ -118,6 +118,7 @@ impl BoundConsole {
             if is_token_generated { format!("#token={}", access_control.token) } else { String::new() };
         let state = ConsoleState {
             run: run.clone(),
+            run_id: crate::types::time::wall_clock().to_string(),
             access_control,
             source: source::describe(options),
             captures_dir: options.captures_directory(),

@@ -6,8 +6,10 @@ import {
   badge,
   card,
   download,
+  dropSelection,
   formatDateTime,
   formatDuration,
+  formatNumber,
   formatTime,
   html,
   MS_PER_DAY,
@@ -58,12 +60,12 @@ export function alertList(alerts, state, selectedId) {
       html("time", {}, isOld ? formatDateTime(alert.raised_at) : formatTime(alert.raised_at)),
     );
     // The text before the colon repeats the name of the alert.
-    const message = alert.message.slice(alert.message.indexOf(":") + 1);
+    const message = alert.latest_message.slice(alert.latest_message.indexOf(":") + 1);
     return html(
       "a",
       { class: "alert-item", href: `#alerts/${alert.id}`, "aria-current": alert.id === selectedId && "true" },
       summary,
-      html("p", { title: "The text of the alert's notification" }, message),
+      html("p", { title: "The text of the alert's latest notification" }, message),
     );
   });
 }
@@ -77,7 +79,7 @@ function plottableColumns(alert) {
   return alert.values
     .filter(([name, value]) => {
       // The API does not report the column types of an alert, so a timestamp is recognised by its name and size.
-      const isTimestamp = /^(t|tb|time)/.test(name) && value > 1e6;
+      const isTimestamp = /^(t|tb|time|time_[mn]s)$/.test(name) && value > 1e6;
       return typeof value === "number" && isMeasure({ name }) && !isTimestamp;
     })
     .map(([name]) => name);
@@ -103,7 +105,11 @@ function ratioToThreshold(alert, column) {
  */
 function columnSeries(alert, column) {
   const index = alert.values.findIndex(([name]) => name === column);
-  const points = alert.points.map(([time, cells]) => ({ time, value: cells[index] }));
+  const points = alert.points.map(([time, cells]) => ({
+    time,
+    value: cells[index],
+    isExact: !alert.inexact_times.includes(time),
+  }));
   return { name: column, points: points.filter((point) => point.value !== null) };
 }
 
@@ -116,15 +122,17 @@ function alertProperties(alert) {
   /** @type {[string, Child][]} */
   const properties = [["Raised (UTC)", formatDateTime(alert.raised_at)]];
   if (alert.state !== "told") {
-    const duration = formatDuration((alert.updated_at - alert.raised_at) / 1000);
+    const end = alert.state === "cleared" ? alert.last_seen_at : alert.updated_at;
+    const duration = formatDuration((end - alert.raised_at) / 1000);
     properties.push([alert.state === "cleared" ? "Lasted" : "Open for", duration]);
   }
   properties.push(["Quality", qualityBadge(alert.quality) ?? "exact"]);
   if (alert.facts.reason) properties.push(["Reason for clearing", alert.facts.reason]);
   if (alert.facts.withheld) properties.push(["Withheld from", alert.facts.withheld]);
-  for (const [name, value] of alert.values) {
-    const isQuantity = typeof value === "number" && isMeasure({ name });
-    properties.push([name, isQuantity ? value.toLocaleString("en") : `${value ?? "NULL"}`]);
+  const quantities = plottableColumns(alert);
+  for (const [index, [name, value]] of alert.values.entries()) {
+    const peak = alert.peaks[index] > value ? ` (peak ${formatNumber(alert.peaks[index])})` : "";
+    properties.push([name, quantities.includes(name) ? formatNumber(value) + peak : `${value ?? "NULL"}`]);
   }
   return properties.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)));
 }
@@ -135,9 +143,17 @@ export function createAlertsView() {
   let selectedAlert;
   /** @type {string | undefined} */
   let selectedColumn;
+  /**
+   * The alert that the user has chosen last. A late response about another alert is ignored.
+   * @type {string | undefined}
+   */
+  let wantedId;
 
   const list = html("div", { class: "scroll" });
-  const listCard = card("narrow", "Open and recent alerts", null, list);
+  const listNote = html("span", { class: "dim" });
+  const listCard = card("narrow", "Open and recent alerts", listNote, list);
+  const missingCard = card("wide", "No such alert", null, placeholder("This run does not have the alert of this link."));
+  missingCard.hidden = true;
 
   const title = html("span");
   const actions = html("span");
@@ -199,15 +215,26 @@ export function createAlertsView() {
   async function update(state, _earlier, requestedId) {
     const openFirst = state.alerts.toSorted((a, b) => Number(b.state === "raised") - Number(a.state === "raised"));
     const id = requestedId ?? selectedAlert?.id ?? openFirst[0]?.id;
+    if (id !== wantedId) {
+      wantedId = id;
+      detailsCard.hidden = true;
+      dropSelection();
+    }
+    const isCut = state.total_alerts > state.alerts.length;
+    updateChildren(listNote, isCut && `${state.alerts.length} of ${formatNumber(state.total_alerts)} shown`);
     updateChildren(
       list,
       openFirst.length > 0 ? alertList(openFirst, state, id) : placeholder("No alert has been raised."),
     );
-    selectedAlert = id ? await getJson(`alerts/${encodeURIComponent(id)}`) : null;
-    detailsCard.hidden = !selectedAlert;
-    listCard.classList.toggle("narrow", !detailsCard.hidden);
+    const alert = id ? await getJson(`alerts/${encodeURIComponent(id)}`) : null;
+    if (id !== wantedId) return;
+    if (alert?.id !== selectedAlert?.id) dropSelection();
+    selectedAlert = alert;
+    detailsCard.hidden = !alert;
+    missingCard.hidden = Boolean(alert) || !requestedId;
+    listCard.classList.toggle("narrow", !detailsCard.hidden || !missingCard.hidden);
     if (selectedAlert) drawDetails(selectedAlert);
   }
 
-  return { elements: [listCard, detailsCard], update };
+  return { elements: [listCard, detailsCard, missingCard], update };
 }

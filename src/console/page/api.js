@@ -16,6 +16,8 @@ import { html } from "./dom.js";
  * @property {string[]} warnings
  * @property {(number | null)[]} cores The core of each worker.
  * @property {Alert[]} alerts
+ * @property {number} total_alerts Also counts the alerts that are no longer listed.
+ * @property {string} run_id
  * @property {number} plan_version
  * @property {Costs} costs
  * @property {{step: number, bins: number[][], talkers: Talker[]}} traffic Each bin covers `step` seconds, and holds
@@ -45,7 +47,11 @@ import { html } from "./dom.js";
  * @property {string[]} key
  * @property {number} raised_at
  * @property {number} updated_at
+ * @property {number} last_seen_at The time of the latest row.
  * @property {string} message
+ * @property {string} latest_message
+ * @property {(number | null)[]} peaks The highest value of each column.
+ * @property {number[]} [inexact_times] The times of the points that are not exact.
  * @property {string} quality
  * @property {Record<string, any>} facts The fields of the latest notification.
  * @property {[string, any][]} values The name and the latest value of each column.
@@ -73,7 +79,7 @@ import { html } from "./dom.js";
 
 /**
  * The recent rows of one query. `total` also counts the rows that the server has not kept.
- * @typedef {{name: string, columns: Column[], total: number, rows: Row[]}} Sheet
+ * @typedef {{name: string, columns: Column[], total: number, has_cut_windows: boolean, rows: Row[]}} Sheet
  * @typedef {{name: string, type: string, is_temporal: boolean}} Column
  * @typedef {{time: number, quality: string, cells: any[]}} Row
  */
@@ -103,6 +109,7 @@ export function setToken(token) {
 export function tokenForm(onSubmit) {
   const input = html("input", { type: "password", placeholder: "Token", "aria-label": "Token", autocomplete: "off" });
   function submit() {
+    if (input.value.trim() === "") return;
     setToken(input.value);
     onSubmit();
   }

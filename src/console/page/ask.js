@@ -64,8 +64,16 @@ export function createAskView() {
     html("option", { value: "" }, "Examples"),
     exampleOptions,
   );
+  const draftOption = html("option", {}, "Your previous query");
+  let draft = "";
   exampleSelect.addEventListener("change", () => {
-    editor.value = EXAMPLES[exampleSelect.value];
+    const chosen = EXAMPLES[exampleSelect.value] ?? draft;
+    // A query that the user has typed stays available in the list.
+    if (editor.value.trim() && !Object.values(EXAMPLES).includes(editor.value)) {
+      draft = editor.value;
+      exampleSelect.append(draftOption);
+    }
+    editor.value = chosen;
     exampleSelect.value = "";
   });
 
@@ -135,6 +143,9 @@ export function createAskView() {
         if (data.sheets) appendRows(results, data.sheets);
         if (data.packets) {
           packetSummary = describePackets(data.packets);
+          if (data.lost_rows > 0) {
+            packetSummary += ` · Incomplete: ${formatQuantity(data.lost_rows)} rows or groups were lost; see --ask-memory`;
+          }
           setChildren(progress, `Running · ${packetSummary}`);
         }
       }

@@ -326,11 +326,15 @@ export function createChart(height = 220) {
     draw();
   }
 
-  plot.addEventListener("pointermove", (event) => {
-    pointerX = event.clientX - plot.getBoundingClientRect().left;
-    updateTooltip();
-  });
-  plot.addEventListener("pointerleave", () => {
+  for (const type of ["pointermove", "pointerdown"]) {
+    plot.addEventListener(type, (/** @type {PointerEvent} */ event) => {
+      pointerX = event.clientX - plot.getBoundingClientRect().left;
+      updateTooltip();
+    });
+  }
+  plot.addEventListener("pointerleave", (event) => {
+    // A finger leaves as soon as it is lifted.
+    if (event.pointerType === "touch") return;
     pointerX = null;
     updateTooltip();
   });

@@ -20,6 +20,8 @@
 
 export const MS_PER_DAY = 86_400_000;
 
+const FOCUSABLE = "a[href], button";
+
 /** The time the browser gets to start a download before its data is released. */
 const DOWNLOAD_TIMEOUT_MS = 10_000;
 
@@ -89,7 +91,7 @@ export function setChildren(element, ...children) {
 
 /**
  * Replaces the content of an element, unless the content is unchanged or the user has selected text in it.
- * Use this for content that is redrawn every second.
+ * Use this for content that is redrawn every second, and call `dropSelection` first if the subject has changed.
  * @param {Element} element
  * @param {...Child} children
  */
@@ -98,7 +100,30 @@ export function updateChildren(element, ...children) {
   setChildren(updated, children);
   const selection = getSelection();
   const hasSelection = !selection.isCollapsed && element.contains(selection.anchorNode);
-  if (!hasSelection && !updated.isEqualNode(element)) element.replaceChildren(...updated.childNodes);
+  if (hasSelection || updated.isEqualNode(element)) return;
+
+  // The keyboard focus moves to the link with the same target, or else to the control in the same position.
+  const controls = () => [...element.querySelectorAll(FOCUSABLE)];
+  const focusIndex = controls().indexOf(document.activeElement);
+  const href = document.activeElement?.getAttribute("href");
+  element.replaceChildren(...updated.childNodes);
+  if (focusIndex < 0) return;
+  const next = href ? controls().find((control) => control.getAttribute("href") === href) : controls()[focusIndex];
+  /** @type {HTMLElement | undefined} */ (next)?.focus({ preventScroll: true });
+}
+
+/** Removes the selection of text, which would keep the previous subject's content on the screen. */
+export function dropSelection() {
+  getSelection().removeAllRanges();
+}
+
+/**
+ * Formats a number with thousands separators. A small number keeps three significant digits.
+ * @param {number} number
+ * @returns {string}
+ */
+export function formatNumber(number) {
+  return number.toLocaleString("en", Math.abs(number) < 1 ? { maximumSignificantDigits: 3 } : {});
 }
 
 /**

@@ -23,6 +23,8 @@ import { createQueriesView } from "./queries.js";
 const MAX_RECENT_STATES = 5;
 const RECONNECT_DELAY_MS = 200;
 const RETRY_DELAY_MS = 2000;
+/** The page no longer claims to be live after this long without a state. */
+const SILENCE_LIMIT_MS = 5000;
 const TOKEN_FRAGMENT = "#token=";
 
 /** @type {Map<string, View>} */
@@ -43,6 +45,9 @@ const openAlertCount = document.getElementById("open-count");
 let recentStates = [];
 /** @type {string | null} */
 let visibleViewName = null;
+let isLocked = false;
+/** @type {number | undefined} */
+let silenceTimer;
 
 /** Shows the view that the URL fragment names, with the latest state. */
 function render() {
@@ -50,6 +55,7 @@ function render() {
     // Remove the token from the address bar and from the history entry.
     setToken(location.hash.slice(TOKEN_FRAGMENT.length));
     history.replaceState(null, "", "#overview");
+    if (isLocked) subscribe();
   }
   const [requestedName, selection] = location.hash.slice(1).split("/");
   const name = views.has(requestedName) ? requestedName : "overview";
@@ -71,7 +77,7 @@ function render() {
  * @param {Tone} tone
  */
 function setStatus(text, tone) {
-  updateChildren(statusLine, text);
+  if (statusLine.textContent !== text) setChildren(statusLine, text);
   statusLine.className = tone;
 }
 
@@ -99,13 +105,18 @@ function updateHeader(state) {
 
 /** @param {State} state */
 function handleState(state) {
-  recentStates = [...recentStates, state].slice(-MAX_RECENT_STATES);
+  // The counters of an earlier run are no baseline for rates.
+  recentStates = [...recentStates.filter(({ run_id }) => run_id === state.run_id), state].slice(-MAX_RECENT_STATES);
+  clearTimeout(silenceTimer);
+  silenceTimer = setTimeout(() => setStatus("Not responding. The data shown is out of date.", "bad"), SILENCE_LIMIT_MS);
   updateHeader(state);
   // A background tab is drawn once, and then only its header and title are kept up to date.
   if (!document.hidden || visibleViewName === null) render();
 }
 
 function promptForToken() {
+  isLocked = true;
+  clearTimeout(silenceTimer);
   recentStates = [];
   visibleViewName = null;
   setStatus("Locked", "warn");
@@ -115,6 +126,7 @@ function promptForToken() {
 
 /** Receives states from the server, and reconnects whenever the stream ends. */
 async function subscribe() {
+  isLocked = false;
   let hasReceivedState = false;
   try {
     for await (const { data } of streamEvents("events")) {
@@ -130,7 +142,10 @@ async function subscribe() {
     if (error instanceof Error && error.name !== "TypeError") console.error(error);
   }
   // The server closes each stream after a while, so the connection counts as lost only if no state arrived.
-  if (!hasReceivedState) setStatus("Disconnected. The data shown is out of date.", "bad");
+  if (!hasReceivedState) {
+    clearTimeout(silenceTimer);
+    setStatus("Disconnected. The data shown is out of date.", "bad");
+  }
   setTimeout(subscribe, hasReceivedState ? RECONNECT_DELAY_MS : RETRY_DELAY_MS);
 }
 

@@ -26,7 +26,7 @@ import {
  * @typedef {{time: number, processed: number, shed: number, dropped: number, bitsPerPacket: number}} TrafficRate
  */
 
-/** Empty bins are not filled in if the chart would then have more bins than this. */
+/** If a chart would have more bins than this, only the empty bins next to traffic are filled in. */
 const MAX_BINS = 2000;
 /** A live chart covers at least this period, once wireql has been running for that long. */
 const MIN_LIVE_SECONDS = 60;
@@ -59,7 +59,9 @@ function trafficRates(state) {
   const seconds =
     binCount <= MAX_BINS
       ? Array.from({ length: binCount }, (_, index) => first + index * step)
-      : [...countsBySecond.keys()];
+      : [...new Set([...countsBySecond.keys()].flatMap((second) => [second - step, second, second + step]))]
+          .filter((second) => second >= first && second <= last)
+          .sort((a, b) => a - b);
   return seconds.map((second) => {
     const counts = countsBySecond.get(second) ?? [0, 0, 0, 0];
     const [packets, bytes, shed, dropped] = counts.map((count) => count / step);
@@ -93,7 +95,8 @@ function toSeries(name, rates, getValue) {
  */
 function rateTile(state, label, values, unit) {
   const peak = formatQuantity(Math.max(0, ...values), unit);
-  if (!state.is_live) return tile(label, peak, "peak");
+  const { step } = state.traffic;
+  if (!state.is_live) return tile(label, peak, step > 1 ? `highest mean over ${step} s` : "peak");
   return tile(label, formatQuantity(values.at(-1) ?? 0, unit), `peak ${peak}`);
 }
 

@@ -194,7 +194,7 @@ function drawNode(node, stats, totalCostNs, selectedOutput) {
     svg("text", { x: NODE_WIDTH - NODE_PADDING, y: 49, "text-anchor": "end" }, cost),
     svg("rect", { class: "cost-bar", x: NODE_PADDING, y: NODE_HEIGHT - 6, height: 2.5, width: barWidth }),
   );
-  return isOutput ? svg("a", { href: `#queries/${node.outputIndex}` }, box) : box;
+  return isOutput ? svg("a", { href: `#queries/${encodeURIComponent(node.title)}` }, box) : box;
 }
 
 /**

@@ -4,6 +4,7 @@ import { createChart } from "./chart.js";
 import {
   card,
   download,
+  formatNumber,
   formatQuantity,
   formatTime,
   html,
@@ -41,7 +42,7 @@ function isNumeric({ type }) {
  * @returns {boolean}
  */
 export function isMeasure({ name, is_temporal }) {
-  return !is_temporal && !/Port$|^(protocol|vlan|qtype|rcode|ipversion)$|margin/.test(name);
+  return !is_temporal && !/Port$|(^|_)(port|asn?|iface)$|^(protocol|vlan|qtype|rcode|ipversion)$|margin/.test(name);
 }
 
 /**
@@ -168,7 +169,7 @@ function compareCells(a, b) {
 function tableCell(value, column) {
   if (value === null) return html("td", { class: "dim" }, "NULL");
   const isQuantity = typeof value === "number" && (isMeasure(column) || column.type === "float");
-  const text = isQuantity ? value.toLocaleString("en") : `${value}`;
+  const text = isQuantity ? formatNumber(value) : `${value}`;
   return html("td", { class: isNumeric(column) ? "number" : "code", title: value }, text);
 }
 
@@ -208,10 +209,17 @@ export function createSheetView(emptyText) {
   const lineChart = createChart(CHART_HEIGHT_PX);
   const barArea = html("div", { class: "bars scroll" });
   const tableArea = html("div", { class: "scroll" });
+  const cutNote = html(
+    "p",
+    { class: "warn" },
+    "Only the first rows of each window are kept. Without an ORDER BY, they are not the heaviest.",
+  );
+  cutNote.hidden = true;
   const element = card(
     "results",
     title,
     [rowCount, columnSelect, downloadButton],
+    cutNote,
     lineChart.element,
     barArea,
     tableArea,
@@ -291,6 +299,7 @@ export function createSheetView(emptyText) {
     setChildren(title, sheet.name);
     setChildren(rowCount, describeRowCount(sheet));
     downloadButton.disabled = !hasRows;
+    cutNote.hidden = !sheet.has_cut_windows;
 
     const choices = sheet.columns.filter(isPlottable).map((column) => column.name);
     const plottedColumn = choices.includes(selectedColumn) ? selectedColumn : choices[0];

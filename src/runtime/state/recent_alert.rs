@@ -38,7 +38,7 @@ impl RecentAlertState {
 /// An entry in the console's list of alerts. The serialised field names are part of the API.
 #[derive(Clone, Serialize)]
 pub struct RecentAlert {
-    /// The id of the alert instance, or a sequence number for a notification that has no id.
+    /// The id of the alert instance, or a time and a sequence number for a notification that has no id.
     pub id: String,
     #[serde(rename = "alert")]
     name: String,
@@ -49,13 +49,23 @@ pub struct RecentAlert {
     raised_at_ms: i64,
     #[serde(rename = "updated_at")]
     updated_at_ms: i64,
+    /// The time of the alert's latest row. Unlike `updated_at`, it does not include the wait before the alert clears.
+    #[serde(rename = "last_seen_at")]
+    last_seen_at_ms: i64,
+    /// The text of the first event, and that of the latest.
     message: String,
+    latest_message: String,
     quality: String,
     /// The fields that wireql added to the latest event, such as `id` and `state`.
     #[serde(rename = "facts")]
     attributes: BTreeMap<&'static str, Value>,
     /// The name and the latest value of each column of the alert's query.
     values: Vec<(String, Value)>,
+    /// The highest value of each column, or null if the column is not a number.
+    peaks: Vec<Option<f64>>,
+    /// The times of the points that are not exact. Only the API's view of a single alert includes them.
+    #[serde(skip)]
+    pub inexact_times: Arc<Vec<i64>>,
     /// The history for the alert's chart. Each point is a time in milliseconds and one value for each column, which is
     /// null unless the column is a number. Only the API's view of a single alert includes the points.
     #[serde(skip)]
@@ -77,7 +87,11 @@ impl RecentAlert {
             key: event.key.clone(),
             raised_at_ms: time_ms,
             updated_at_ms: time_ms,
+            last_seen_at_ms: time_ms,
             message: event.text(MAX_TEXT_BYTES),
+            latest_message: event.text(MAX_TEXT_BYTES),
+            peaks: vec![None; event.row.columns.len()],
+            inexact_times: Arc::default(),
             quality: event.row.quality.clone().unwrap_or("exact".into()),
             attributes: attributes_to_json(event),
             values: event.row.columns.iter().map(|(name, value)| (name.clone(), value_to_json(value))).collect(),
@@ -96,6 +110,7 @@ impl RecentAlert {
     pub(super) fn apply_event(&mut self, event: &AlertEvent) {
         self.state = RecentAlertState::from_event(event);
         self.attributes = attributes_to_json(event);
+        self.latest_message = event.text(MAX_TEXT_BYTES);
         self.updated_at_ms = self.updated_at_ms.max(event.time / MILLISECOND);
     }
 
@@ -113,9 +128,17 @@ impl RecentAlert {
         let points = Arc::make_mut(&mut self.points);
         points.push((time_ms, numbers.collect()));
         self.updated_at_ms = self.updated_at_ms.max(time_ms);
+        self.last_seen_at_ms = self.last_seen_at_ms.max(time_ms);
+        for (peak, (_, value)) in self.peaks.iter_mut().zip(&self.values) {
+            *peak = peak.iter().copied().chain(value.as_f64()).reduce(f64::max);
+        }
+        let inexact_times = Arc::make_mut(&mut self.inexact_times);
+        inexact_times.extend((self.quality != "exact").then_some(time_ms));
         // Removing every second point, instead of the oldest points, keeps the start of the alert in the chart.
         if points.len() > MAX_POINTS {
             *points = points.drain(..).step_by(2).collect();
+            inexact_times.dedup();
+            inexact_times.retain(|time| points.iter().any(|(kept, _)| kept == time));
         }
     }
 }

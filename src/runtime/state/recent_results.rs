@@ -14,6 +14,7 @@ use super::recent_alert::RecentAlert;
 use super::result_table::ResultTable;
 use crate::alert::AlertEvent;
 use crate::sink::OutputRow;
+use crate::sql::lookup::FileTable;
 use crate::sql::physical::Plan;
 use crate::sql::plan_to_json;
 use crate::threads::Unpoisoned;
@@ -38,6 +39,8 @@ pub struct ResultStore {
     pub plan: Value,
     /// One table for each output of the plan, in the plan's order.
     pub tables: Vec<ResultTable>,
+    /// The lookup tables of the current plan, for ad hoc queries.
+    pub file_tables: Vec<FileTable>,
     /// The oldest alert is first.
     pub alerts: VecDeque<RecentAlert>,
     /// Whether an ad hoc query has produced more rows or bytes than it may return.
@@ -73,6 +76,7 @@ impl RecentResults {
             store.tables.push(table);
         }
         store.plan = plan_to_json(plan);
+        store.file_tables.clone_from(&plan.file_tables);
         store.query_texts =
             plan.outputs.iter().map(|output| (output.name.clone(), output.statement.as_str().into())).collect();
     }
@@ -121,7 +125,9 @@ impl RecentResults {
             return;
         }
         store.alerts_recorded += 1;
-        let id = instance_id.map_or_else(|| store.alerts_recorded.to_string(), String::from);
+        // The time keeps a link from leading to another notification after a restart.
+        let id =
+            instance_id.map_or_else(|| format!("{}-{}", event.time / MILLISECOND, store.alerts_recorded), String::from);
         let query = store.query_texts.get(&event.name).cloned().unwrap_or_default();
         store.alerts.push_back(RecentAlert::new(id, event, query));
         if store.alerts.len() > MAX_ALERTS {
@@ -133,6 +139,10 @@ impl RecentResults {
 }
 
 impl ResultStore {
+    /// Returns the number of alerts since the run started, including those that are no longer kept.
+    pub fn total_alerts(&self) -> u64 {
+        self.alerts_recorded
+    }
     fn find_alert(&mut self, id: &str) -> Option<&mut RecentAlert> {
         self.alerts.iter_mut().rfind(|alert| alert.id == id)
     }

@@ -43,6 +43,8 @@ pub struct ResultTable {
     /// The number of rows that the query has emitted, including those that were not kept.
     #[serde(rename = "total")]
     total_rows: u64,
+    /// Whether a window has had more rows than are kept of one window.
+    has_cut_windows: bool,
     /// The oldest row is first.
     pub rows: VecDeque<ResultRow>,
     #[serde(skip)]
@@ -72,6 +74,7 @@ impl ResultTable {
             name: if output.keeps_alert_open.is_some() { String::new() } else { output.name.clone() },
             columns,
             total_rows: 0,
+            has_cut_windows: false,
             rows: VecDeque::new(),
             bytes: 0,
             window_end_ms: 0,
@@ -104,6 +107,7 @@ impl ResultTable {
     /// Applies the limits for each window and each second to the row that was just counted. Returns true to keep it.
     pub(super) fn admit_row(&mut self) -> bool {
         if self.rows_in_window > MAX_ROWS_PER_WINDOW {
+            self.has_cut_windows = true;
             return false;
         }
         if self.second_start.elapsed().as_secs() > 0 {

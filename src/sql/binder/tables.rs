@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use super::typing::{self, BindResult};
 use super::unique_names::make_names_unique;
 use crate::sql::logical::{Relation, SchemaColumn};
-use crate::sql::lookup::{LookupIndex, LookupTable, PrefixTable, TableColumn, TableFormat, TableSchema};
+use crate::sql::lookup::{FileTable, LookupIndex, LookupTable, PrefixTable, TableColumn, TableFormat, TableSchema};
 use crate::sql::parser::ast::Ident;
 use crate::sql::parser::{Diagnostic, SourceText, Span};
 use crate::sql::physical::Expr;
@@ -38,13 +38,15 @@ pub struct TableDeclaration<'a> {
 #[derive(Default)]
 pub struct TableCatalog {
     tables: Vec<Arc<LoadedTable>>,
+    /// Whether some tables come from the run of an ad hoc query, so that a declaration needs no file.
+    pub has_inherited_tables: bool,
 }
 
 /// A declared table with its rows.
 pub struct LoadedTable {
     name: String,
     path: PathBuf,
-    contents: LookupTable,
+    contents: Arc<LookupTable>,
     /// The indexes built so far. All searches of the same kind in the same column share an index.
     indexes: Mutex<HashMap<IndexKey, Arc<LookupIndex>>>,
 }
@@ -82,6 +84,8 @@ impl TableCatalog {
             directory.join(&file.text)
         } else if default_rows.is_some() {
             PathBuf::from(DEFAULT_ROWS_PATH)
+        } else if let Some(existing) = self.find(name).filter(|_| self.has_inherited_tables) {
+            existing.path.clone()
         } else {
             return Err(Diagnostic::new(name.span, format!("the table `{}` has no file", name.text))
                 .with_help(format!("add `FROM 'file.csv'`, or pass `--table {}=FILE`", name.text)));
@@ -116,8 +120,24 @@ impl TableCatalog {
         for (column, name) in contents.columns.iter_mut().zip(names) {
             column.name = name;
         }
-        self.tables.push(Arc::new(LoadedTable { name: name.text.clone(), path, contents, indexes: Mutex::default() }));
+        self.add(FileTable { name: name.text.clone(), path, contents: Arc::new(contents) });
         Ok(())
+    }
+
+    pub fn add(&mut self, FileTable { name, path, contents }: FileTable) {
+        self.tables.push(Arc::new(LoadedTable { name, path, contents, indexes: Mutex::default() }));
+    }
+
+    /// Returns the tables whose rows are not those of a DEFAULT clause.
+    pub fn file_tables(&self) -> Vec<FileTable> {
+        let from_files = self.tables.iter().filter(|table| table.path != Path::new(DEFAULT_ROWS_PATH));
+        from_files
+            .map(|table| FileTable {
+                name: table.name.clone(),
+                path: table.path.clone(),
+                contents: table.contents.clone(),
+            })
+            .collect()
     }
 
     /// Rejects a `--table` that no file declares, because a misspelt name would otherwise be ignored silently.
@@ -229,7 +249,7 @@ impl LoadedTable {
     fn check_unambiguous(&self, key_column: usize, key_type: Type, column: usize) -> Result<(), String> {
         let conflict = self.index(key_column, key_type).conflicting_lines[column];
         let Some([first, second]) = conflict.filter(|_| !self.contents.allows_duplicates) else { return Ok(()) };
-        let LookupTable { columns, position_noun, .. } = &self.contents;
+        let LookupTable { columns, position_noun, .. } = &*self.contents;
         Err(format!(
             "{position_noun}s {first} and {second} of {} have the same {} but differ in {}; a join can match only one row of a \
              table, so remove one of them, or declare the table `WITH (duplicates = 'first')` or `'last'`",

@@ -89,6 +89,7 @@ pub fn compile(sources: &[SourceText], options: &CompileOptions) -> Result<Plan,
         shared_aggregations,
         shedding,
         lookup_files,
+        file_tables: globals.tables.file_tables(),
         table_bytes: globals.tables.memory_bytes(),
         constant_bytes: globals.memory.used_bytes(),
         row_bytes,
@@ -123,6 +124,8 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
         now: (!options.is_live).then(wall_clock),
         ..Globals::default()
     };
+    options.inherited_tables.iter().for_each(|table| globals.tables.add(table.clone()));
+    globals.tables.has_inherited_tables = !options.inherited_tables.is_empty();
     let mut queries = Vec::new();
     let mut statements = Vec::new();
     for (source_index, source) in sources.iter().enumerate() {

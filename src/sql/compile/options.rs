@@ -14,6 +14,8 @@ pub struct CompileOptions {
     pub tables: Vec<(String, String)>,
     /// The names among `params` and `tables` that the queries need not declare.
     pub optional_overrides: Vec<String>,
+    /// The tables of the run beside which an ad hoc query runs. They replace the query's DEFAULT rows, as `--table` does.
+    pub inherited_tables: Vec<crate::sql::lookup::FileTable>,
     /// The `--geoip` databases.
     pub geoip: Vec<PathBuf>,
     /// The names of the queries to print. If this is empty, each query that no other query reads is printed.

@@ -38,4 +38,4 @@ pub use geoip::{GeoIp, GeoIpField};
 pub use index::LookupIndex;
 pub use prefix_table::PrefixTable;
 pub use schema::{AddressLayout, ColumnSpec, ColumnType, KeptDuplicate, TableFormat, TableSchema};
-pub use table::{LookupTable, TableColumn};
+pub use table::{FileTable, LookupTable, TableColumn};

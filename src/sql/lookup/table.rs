@@ -26,6 +26,14 @@ pub struct TableColumn {
     pub error: Option<String>,
 }
 
+/// A table that has been read from a file. A run passes these to its ad hoc queries, which may not read files themselves.
+#[derive(Clone)]
+pub struct FileTable {
+    pub name: String,
+    pub path: std::path::PathBuf,
+    pub contents: std::sync::Arc<LookupTable>,
+}
+
 /// The contents of a table. There is always at least one column.
 pub struct LookupTable {
     pub columns: Vec<TableColumn>,

@@ -14,6 +14,7 @@ use super::sharing::SharedAggregationPlan;
 use super::shedding::{Priority, SheddingPlan};
 use super::stage::Stage;
 use crate::packet::Source;
+use crate::sql::lookup::FileTable;
 
 /// A compiled set of queries. A plan is immutable, and all the threads of a run share it.
 ///
@@ -33,6 +34,7 @@ pub struct Plan {
     pub shedding: SheddingPlan,
     /// The files that were read to compile the plan: lookup tables, GeoIP databases and the `--never-act-on` list.
     pub lookup_files: Vec<PathBuf>,
+    pub file_tables: Vec<FileTable>,
     /// The memory of each lookup table, by its name.
     pub table_bytes: BTreeMap<String, usize>,
     /// The estimated memory of the computed constants and of the compiled patterns, with the patterns' search caches.

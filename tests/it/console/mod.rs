@@ -5,4 +5,6 @@ mod api;
 #[cfg(target_os = "linux")]
 mod http;
 #[cfg(target_os = "linux")]
+mod stale_views;
+#[cfg(target_os = "linux")]
 mod web_ui;

@@ -6,7 +6,7 @@ use crate::support::browser::Browser;
 use crate::support::command::{TestDir, wait_until};
 use crate::support::namespace::Namespace;
 
-const CONSOLE_URL: &str = "http://127.0.0.1:9477/";
+pub const CONSOLE_URL: &str = "http://127.0.0.1:9477/";
 /// Sets `window.ran` if the page ever interprets it as HTML.
 const XSS_PAYLOAD: &str = "<img src=x onerror=\"window.ran=1\"><script>window.ran=1</script>";
 
@@ -15,7 +15,7 @@ fn http_request(user_agent: &str) -> Packet {
     Packet { payload, ..Packet::tcp(0, host(3), host(4)) }
 }
 
-fn run_ad_hoc_query(browser: &Browser, query: &str) {
+pub fn run_ad_hoc_query(browser: &Browser, query: &str) {
     browser.click("nav a", "Ask");
     browser.type_into("textarea", query);
     browser.click("button", "Run");
