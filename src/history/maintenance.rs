@@ -122,7 +122,7 @@ impl Maintenance {
             |file: &DataFile| store.manifest.cut_window.iter().any(|window| window.files.contains(file));
 
         // Once a day is over, its files are merged whatever their levels are.
-        let mut groups: BTreeMap<(i64, Option<u32>), Vec<(DataFile, u64)>> = BTreeMap::new();
+        let mut groups: BTreeMap<_, Vec<(DataFile, u64)>> = BTreeMap::new();
         for (&file, &bytes) in
             store.files.iter().filter(|&(file, &bytes)| bytes < max_bytes / 4 && !is_replaceable(file))
         {

@@ -101,7 +101,7 @@ fn billing_drops_the_highest_five_percent_of_each_local_month() {
     let interval = |index: i64| {
         let packet =
             Packet { payload: vec![0; 1446], ..Packet::tcp(december + index * 300 * SECOND, host(1), host(2)) };
-        vec![packet; (index.abs() as usize + 1) * 25]
+        vec![packet; (index.unsigned_abs() as usize + 1) * 25]
     };
     let dir = TestDir::with_file("in", pcap(&(-40..40).flat_map(interval).collect::<Vec<_>>()));
     dir.run("run archive -r in --history h", &[]);
