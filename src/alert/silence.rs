@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::instance::AlertKey;
+use crate::types::address;
 
 /// Suppresses the raises and reminders of some instances of one rule. Clears are still sent.
 ///
@@ -18,8 +19,14 @@ pub struct Silence {
 }
 
 impl Silence {
+    /// Addresses and prefixes are rewritten in the form that wireql prints, because a key's values are compared as text.
+    pub fn new(alert: &str, values: Vec<String>, until: i64) -> Silence {
+        let normalise =
+            |text: String| address::parse(&text).map_or(text, |value| value.as_scalar().display(value.ty).to_string());
+        Silence { alert: alert.to_ascii_lowercase(), values: values.into_iter().map(normalise).collect(), until }
+    }
     /// Returns whether the two silences are for the same rule and values, so that the newer replaces the older.
-    pub(super) fn has_same_target(&self, other: &Silence) -> bool {
+    pub fn has_same_target(&self, other: &Silence) -> bool {
         self.alert == other.alert && self.values == other.values
     }
 

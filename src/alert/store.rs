@@ -2,7 +2,7 @@
 //!
 //! | Path | Content | Written by |
 //! |---|---|---|
-//! | `alerts.json` | The raised instances, the silences and the pending clears | The service |
+//! | `alerts.json` | The raised instances, the silences, the acknowledgements and the pending clears | The service |
 //! | `requests/*.json` | One [`OperatorRequest`] each | `wireql alerts` and `wireql mitigate` |
 //! | `lock` | Nothing. The service holds a lock on this file | The service |
 //! | `program-*.lock` | Nothing. An action's running programs hold a lock on this file | The service |
@@ -10,6 +10,7 @@
 //! Every JSON file has a `version` member and is replaced atomically. The serialised names of the types in this file
 //! are part of the stored format.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -42,6 +43,17 @@ pub struct StoredAlerts {
     /// The clears that actions have not accepted. The list is for `wireql alerts`, and for repairing the spools.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pending_clears: Vec<PendingClear>,
+    /// The acknowledgements by the id of their open alert or incident.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub acknowledgements: BTreeMap<String, Acknowledgement>,
+}
+
+/// An operator's statement that an alert or an incident is being handled. It does not change any notification.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Acknowledgement {
+    pub user: String,
+    pub time: i64,
+    pub comment: String,
 }
 
 /// A raised instance, with the details that are needed to clear it if its rule no longer exists.

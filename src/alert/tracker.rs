@@ -16,7 +16,7 @@ use super::row::AlertRow;
 use super::rule::RuleSnapshot;
 use super::rule::{AlertRule, RowEffect};
 use super::silence::{Silence, is_silenced};
-use super::store::{AlertStore, MitigationRequest, OperatorRequest, StoredAlert, StoredAlerts};
+use super::store::{Acknowledgement, AlertStore, MitigationRequest, OperatorRequest, StoredAlert, StoredAlerts};
 use crate::sink::OutputRow;
 use crate::sql::physical::{Plan, ProtectedAddresses, RouteQuery, Routing, Target};
 use crate::types::hash;
@@ -36,6 +36,8 @@ pub struct AlertTracker {
     /// The raised instances from the store that no rule has adopted yet. The list is empty once a plan has begun.
     unadopted: Vec<StoredAlert>,
     silences: Vec<Silence>,
+    /// The acknowledgements by the id of their open alert or incident.
+    acknowledgements: BTreeMap<String, Acknowledgement>,
     /// The addresses of `--never-act-on`.
     protected: Arc<ProtectedAddresses>,
     routing: Arc<Routing>,
@@ -67,6 +69,7 @@ impl AlertTracker {
         Ok(AlertTracker {
             unadopted: stored.open,
             silences: stored.silences,
+            acknowledgements: stored.acknowledgements,
             pending_clears: stored.pending_clears,
             notified_until: stored.notified_until,
             previously_notified_until: Some(stored.notified_until),
@@ -229,15 +232,8 @@ impl AlertTracker {
         for request in self.store.as_ref().map(AlertStore::take_requests).unwrap_or_default() {
             self.needs_save = true;
             match request {
-                Ok(OperatorRequest::Silence(new)) => {
-                    self.silences.retain(|old| old.until > now && !old.has_same_target(&new));
-                    self.silences.push(new);
-                }
-                Ok(OperatorRequest::Clear { id }) => {
-                    for rule in self.rules.values_mut() {
-                        rule.clear_by_id(&id, now, &mut self.pending_events);
-                    }
-                }
+                Ok(OperatorRequest::Silence(silence)) => self.add_silence(silence, now),
+                Ok(OperatorRequest::Clear { id }) => self.clear(&id, now),
                 Ok(OperatorRequest::Discard { id }) => {
                     self.pending_clears.retain(|clear| clear.id != id);
                     discard_clear(&id);
@@ -247,6 +243,50 @@ impl AlertTracker {
             }
         }
         mitigation_requests
+    }
+
+    /// Adds a silence, which replaces any silence for the same rule and values.
+    pub fn add_silence(&mut self, new: Silence, now: i64) {
+        self.silences.retain(|old| old.until > now && !old.has_same_target(&new));
+        self.silences.push(new);
+        self.needs_save = true;
+    }
+
+    pub fn active_silences(&self, now: i64) -> impl Iterator<Item = &Silence> {
+        self.silences.iter().filter(move |silence| silence.until > now)
+    }
+
+    /// Clears the raised instance with this id, at an operator's request.
+    pub fn clear(&mut self, id: &str, now: i64) {
+        for rule in self.rules.values_mut() {
+            rule.clear_by_id(id, now, &mut self.pending_events);
+        }
+    }
+
+    pub fn acknowledge(&mut self, id: String, acknowledgement: Acknowledgement) {
+        self.acknowledgements.insert(id, acknowledgement);
+        self.needs_save = true;
+    }
+
+    /// Call this when the alert or the incident with this id has ended.
+    pub fn remove_acknowledgement(&mut self, id: &str) {
+        self.needs_save |= self.acknowledgements.remove(id).is_some();
+    }
+
+    pub fn acknowledgements(&self) -> &BTreeMap<String, Acknowledgement> {
+        &self.acknowledgements
+    }
+
+    pub fn has_rule(&self, name: &str) -> bool {
+        self.rules.values().any(|rule| rule.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Returns the name of the rule and the key of the raised instance with this id.
+    pub fn find_raised(&self, id: &str) -> Option<(&str, &[String])> {
+        self.rules.values().find_map(|rule| {
+            let (key, _) = rule.raised_instances().find(|(key, instance)| instance.id(&rule.name, key) == id)?;
+            Some((rule.name.as_str(), key.as_slice()))
+        })
     }
 
     /// Returns the events to send. The caller must send them, and then call [`Self::save_if_changed`].
@@ -344,6 +384,7 @@ impl AlertTracker {
         let result = store.save(&StoredAlerts {
             open: self.rules.values().flat_map(to_stored_alerts).chain(self.unadopted.iter().cloned()).collect(),
             silences: self.silences.clone(),
+            acknowledgements: self.acknowledgements.clone(),
             notified_until: self.notified_until,
             pending_clears: self.pending_clears.clone(),
         });

@@ -6,11 +6,12 @@
 //! The stream owns the query's [`CancelGuard`]. When the client disconnects, the server drops the stream, and dropping
 //! the guard cancels the query.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use axum::body::{Body, to_bytes};
+use axum::body::Body;
 use axum::extract::State;
+use axum::http::Uri;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, Sse};
 use futures_util::stream;
@@ -18,52 +19,42 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use super::adhoc_input::{AdHocParameters, choose_input};
 use super::error::ApiError;
-use super::state::{AdHocSettings, ConsoleState};
+use super::request::{parse_parameters, read_text};
+use super::state::ConsoleState;
 use crate::metrics::Stats;
-use crate::runtime::{AdHocQuery, MAX_AD_HOC_ROWS, RunContext, cores};
+use crate::runtime::{AdHocInput, AdHocQuery, MAX_AD_HOC_ROWS, MAX_TEXT_BYTES, RunContext, cores};
 use crate::sql::parser::{Diagnostic, SourceText};
 use crate::sql::physical::Plan;
 use crate::sql::{self, CompileOptions};
 use crate::threads::{FailureReason, contain_panics};
 
-const MAX_BODY_BYTES: usize = 64 << 10;
 /// The compiler's limits on nesting assume the stack of a main thread. An overflow would end the whole process.
-const STACK_BYTES: usize = 8 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+pub const STACK_BYTES: usize = 8 << 20;
 /// How often new rows are sent to the client.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Handles `POST /api/ask`. The body of the request is the text of the query.
-pub async fn run_query(State(console): State<Arc<ConsoleState>>, body: Body) -> Result<impl IntoResponse, ApiError> {
-    let text = read_query_text(body).await?;
-    check_packets_are_available(&console.ad_hoc)?;
-    let query = RunningQuery::start(console, text).await?;
-    Ok(Sse::new(stream::unfold(StreamPhase::Running(query), StreamPhase::next_event)))
+pub async fn run_query(
+    State(console): State<Arc<ConsoleState>>,
+    uri: Uri,
+    body: Body,
+) -> Result<impl IntoResponse, ApiError> {
+    let text = read_text(body).await?;
+    let query = RunningQuery::start(console, parse_parameters(&uri)?, text).await?;
+    Ok(Sse::new(stream::unfold(StreamPhase::Running(Box::new(query)), StreamPhase::next_event)))
 }
 
-async fn read_query_text(body: Body) -> Result<String, ApiError> {
-    match timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await {
-        Ok(Ok(bytes)) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
-        Ok(Err(_)) => Err(ApiError::BodyTooLarge),
-        Err(_) => Err(ApiError::BodyTimedOut),
+fn compile(text: String, console: &ConsoleState, input: &AdHocInput) -> Result<Plan, ApiError> {
+    let inherited_tables = console.run.recent_results.lock().file_tables.clone();
+    let mut options = CompileOptions { inherited_tables, ..console.ad_hoc.compile_options.clone() };
+    if let AdHocInput::Stored(datasets, _) = input {
+        options.files = datasets.iter().map(|dataset| dataset.schema.clone()).collect();
+        (options.is_live, options.is_endless) = (false, false);
     }
-}
-
-/// Checks that a query can get packets, either from a live capture or by reading the capture files again.
-fn check_packets_are_available(ad_hoc: &AdHocSettings) -> Result<(), ApiError> {
-    if ad_hoc.files.iter().any(|path| path == "-" || !(path.is_file() || path.is_dir())) {
-        return Err(ApiError::CaptureIsPipe);
-    }
-    if ad_hoc.files.is_empty() && !ad_hoc.compile_options.is_live {
-        return Err(ApiError::NoPackets);
-    }
-    Ok(())
-}
-
-fn compile(text: String, options: &CompileOptions) -> Result<Plan, ApiError> {
     let sources = [SourceText { origin: "question".into(), default_query_name: "answer".into(), text }];
-    sql::compile(&sources, options).map_err(|error| ApiError::InvalidQuery(error.to_json(&sources)))
+    sql::compile(&sources, &options).map_err(|error| ApiError::InvalidQuery(error.to_json(&sources)))
 }
 
 /// Holds the context of an ad hoc query, and cancels the query when dropped.
@@ -84,12 +75,29 @@ struct RunningQuery {
     final_stats: oneshot::Receiver<Stats>,
     started: Instant,
     time_limit: Duration,
+    parameters: AdHocParameters,
+    /// `live`, `capture` or `history`.
+    source: &'static str,
+    /// The warnings about the completeness of stored rows.
+    warnings: Arc<OnceLock<Vec<String>>>,
+    has_sent_headers: bool,
 }
 
 impl RunningQuery {
     /// Starts the query's thread, and waits until the query has been compiled.
-    async fn start(console: Arc<ConsoleState>, text: String) -> Result<RunningQuery, ApiError> {
-        let permit = console.run.packet_tap.try_acquire().ok_or(ApiError::TooManyQueries)?;
+    async fn start(
+        console: Arc<ConsoleState>,
+        parameters: AdHocParameters,
+        text: String,
+    ) -> Result<RunningQuery, ApiError> {
+        let (input, history_permit) = choose_input(&console, &parameters, &text).await?;
+        let source = match input {
+            AdHocInput::Live(_) => "live",
+            AdHocInput::Captures { .. } => "capture",
+            AdHocInput::Stored(..) => "history",
+        };
+        let warnings = Arc::new(OnceLock::new());
+        let thread_warnings = warnings.clone();
         let time_limit = console.ad_hoc.time_limit;
         let (compiled_sender, compiled) = oneshot::channel();
         let (stats_sender, final_stats) = oneshot::channel();
@@ -100,9 +108,8 @@ impl RunningQuery {
         let compile_and_run = move || {
             contain_panics(&thread_failure);
             cores::set_lowest_priority();
-            let ad_hoc = &console.ad_hoc;
-            let inherited_tables = console.run.recent_results.lock().file_tables.clone();
-            match compile(text, &CompileOptions { inherited_tables, ..ad_hoc.compile_options.clone() }) {
+            let (ad_hoc, _history_permit) = (&console.ad_hoc, history_permit);
+            match compile(text, &console, &input) {
                 Err(error) => {
                     let _ = compiled_sender.send(Err(error));
                 }
@@ -111,14 +118,15 @@ impl RunningQuery {
                         plan,
                         &console.run,
                         &ad_hoc.settings,
-                        &ad_hoc.files,
+                        input,
                         ad_hoc.memory_bytes,
-                        permit,
                         thread_failure,
                     );
                     let _ = compiled_sender.send(Ok(CancelGuard { context: query.context.clone() }));
                     query.context.handle.cancel_after(time_limit);
-                    let stats = query.run().unwrap_or_else(|error| Stats::from_failure(error.to_string()));
+                    let stats = query
+                        .run(|list| _ = thread_warnings.set(list.to_vec()))
+                        .unwrap_or_else(|error| Stats::from_failure(error.to_string()));
                     let _ = stats_sender.send(stats);
                 }
             }
@@ -131,7 +139,16 @@ impl RunningQuery {
             let error = Diagnostic::without_span(failure.get().cloned().unwrap_or_default());
             Err(ApiError::InvalidQuery(error.to_json(&[])))
         })?;
-        Ok(RunningQuery { guard, final_stats, started: Instant::now(), time_limit })
+        Ok(RunningQuery {
+            guard,
+            final_stats,
+            started: Instant::now(),
+            time_limit,
+            parameters,
+            source,
+            warnings,
+            has_sent_headers: false,
+        })
     }
 
     /// Waits for one poll interval or until the query ends. Returns the data of a `rows` event and, if no more rows
@@ -151,7 +168,22 @@ impl RunningQuery {
 
         let stats = final_stats.unwrap_or_else(|| context.metrics.stats());
         let lost_rows = stats.rows.discarded + stats.rows.evicted + stats.rows.withheld;
-        let rows = json!({"packets": stats.packets, "lost_rows": lost_rows, "sheets": new_rows});
+        let has_header = !std::mem::replace(&mut self.has_sent_headers, !new_rows.is_empty());
+        let sheets = new_rows.iter().map(|table| {
+            let mut sheet = table.to_json(if self.parameters.full_text { usize::MAX } else { MAX_TEXT_BYTES });
+            if self.parameters.csv {
+                sheet["csv"] = table.to_csv(has_header).into();
+            }
+            sheet
+        });
+        let rows = json!({
+            "packets": stats.packets,
+            "lost_rows": lost_rows,
+            "sheets": Vec::from_iter(sheets),
+            "source": self.source,
+            "warnings": self.warnings.get().map_or(&[][..], Vec::as_slice),
+            "scan": stats.scan,
+        });
         let end = (has_ended || is_full).then(|| json!({"cut_short": self.stop_reason(is_full, stats.failure)}));
         (rows, end)
     }
@@ -172,7 +204,7 @@ impl RunningQuery {
 
 /// The state of the response's event stream.
 enum StreamPhase {
-    Running(RunningQuery),
+    Running(Box<RunningQuery>),
     /// The last rows have been sent. The value is the data of the `end` event.
     Ending(Value),
     Closed,

@@ -1,4 +1,4 @@
-//! Decides which clients may read data and which may run ad hoc queries.
+//! Decides which clients may read data and which may run ad hoc queries or take actions.
 //!
 //! Packet data is private. Listening on loopback does not protect the data by itself, because a page from any web site
 //! can make a browser on the same machine send requests to loopback. The console therefore also rejects cross-site
@@ -14,7 +14,7 @@ use subtle::ConstantTimeEq;
 
 /// The access rules of one listener.
 pub struct AccessControl {
-    /// The bearer token. An ad hoc query always needs the token.
+    /// The bearer token. Every POST needs the token.
     pub token: String,
     /// Whether the listener is on a loopback address, where reading data needs no token unless `requires_token` is set.
     pub is_on_loopback: bool,
@@ -38,9 +38,10 @@ impl AccessControl {
     /// Returns whether the request may be part of a DNS rebinding attack.
     ///
     /// A web site can point its own host name at loopback. The browser then treats the console as part of that site,
-    /// and only the `Host` header reveals the difference.
+    /// and only the `Host` header reveals the difference. With `--require-token` such a site can read nothing, so a proxy may
+    /// use any name.
     fn may_be_dns_rebinding(&self, headers: &HeaderMap) -> bool {
-        self.is_on_loopback && !is_host_loopback(headers) && !self.has_token(headers)
+        self.is_on_loopback && !self.requires_token && !is_host_loopback(headers) && !self.has_token(headers)
     }
 
     /// Returns whether the client may read the run's data.

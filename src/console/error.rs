@@ -10,22 +10,31 @@ use crate::runtime::MAX_AD_HOC_QUERIES;
 /// The reason why a request failed. The response has the body `{"error": MESSAGE}`.
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
-    #[error("the request's Host or Origin header does not name this console")]
+    #[error(
+        "the request's Host or Origin header does not name this console; behind a proxy, pass Host on and use --require-token"
+    )]
     CrossSite,
-    #[error("use POST for /api/ask, and GET for every other path")]
+    #[error("use POST for /api/ask, /api/actions and /api/saved-queries, and GET for every other path")]
     MethodNotAllowed,
     #[error("this request needs the token; send it as `Authorization: Bearer TOKEN`")]
     TokenRequired,
     #[error("not found")]
     NotFound,
-    #[error("the query is longer than the limit of 64 KiB")]
+    #[error("the request's body is longer than the limit of 64 KiB")]
     BodyTooLarge,
     #[error("the request's body did not arrive within 10 s")]
     BodyTimedOut,
     #[error("the capture came from a pipe, and cannot be read again")]
     CaptureIsPipe,
-    #[error("an aggregator has no packets; run the query on a sensor's console")]
+    #[error("this run has no packets; in a cluster, run the query on a sensor's console")]
     NoPackets,
+    #[error("nothing has been stored; run wireql with --history and a STORE, such as those of the set `archive`")]
+    NoHistory,
+    #[error("{0}")]
+    BadRequest(String),
+    /// The request is valid, but cannot be carried out in the current state.
+    #[error("{0}")]
+    Conflict(String),
     #[error("{MAX_AD_HOC_QUERIES} ad hoc queries are already running, which is the maximum")]
     TooManyQueries,
     #[error("cannot start a thread for the query")]
@@ -44,10 +53,12 @@ impl ApiError {
             ApiError::NotFound => StatusCode::NOT_FOUND,
             ApiError::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ApiError::BodyTimedOut => StatusCode::REQUEST_TIMEOUT,
-            ApiError::CaptureIsPipe | ApiError::NoPackets => StatusCode::CONFLICT,
+            ApiError::CaptureIsPipe | ApiError::NoPackets | ApiError::NoHistory | ApiError::Conflict(_) => {
+                StatusCode::CONFLICT
+            }
             ApiError::TooManyQueries => StatusCode::TOO_MANY_REQUESTS,
             ApiError::NoThread => StatusCode::SERVICE_UNAVAILABLE,
-            ApiError::InvalidQuery(_) => StatusCode::BAD_REQUEST,
+            ApiError::InvalidQuery(_) | ApiError::BadRequest(_) => StatusCode::BAD_REQUEST,
         }
     }
 }

@@ -5,7 +5,7 @@
 //! | Check                                                      | Status on failure |
 //! |------------------------------------------------------------|-------------------|
 //! | The request does not come from another web site            | 403               |
-//! | The method is GET or HEAD, or is POST for `/api/ask`       | 405               |
+//! | The method is GET or HEAD, or is POST for a POST route     | 405               |
 //! | The route is public, or the client has the required access | 401               |
 //! | The route exists                                           | 404               |
 
@@ -15,22 +15,25 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{HeaderName, HeaderValue, Method};
 use axum::middleware::{map_request, map_request_with_state};
-use axum::routing::{get, post};
+use axum::routing::{MethodRouter, get, post};
 use tower_http::set_header::SetResponseHeaderLayer;
 
 use super::error::ApiError;
 use super::state::ConsoleState;
-use super::{adhoc, api, assets};
+use super::{actions, adhoc, api, assets, catalog, incidents, saved_queries};
 
 const AD_HOC_PATH: &str = "/api/ask";
+const ACTIONS_PATH: &str = "/api/actions";
+const SAVED_QUERIES_PATH: &str = "/api/saved-queries";
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
 
 /// The headers of every response. These headers stop a browser from caching packet data, from running the data as
-/// code, and from exposing the data to other sites.
-const SECURITY_HEADERS: [(&str, &str); 5] = [
+/// code, and from exposing the data to other sites. `x-accel-buffering` makes nginx pass each event on at once.
+const COMMON_HEADERS: [(&str, &str); 6] = [
+    ("x-accel-buffering", "no"),
     ("cache-control", "no-store"),
     ("content-security-policy", CONTENT_SECURITY_POLICY),
     ("cross-origin-resource-policy", "same-origin"),
@@ -48,7 +51,7 @@ pub fn router(console: Arc<ConsoleState>) -> Router {
         .fallback_service(routes)
         .layer(map_request(reject_wrong_method))
         .layer(map_request_with_state(console, reject_cross_site));
-    for (name, value) in SECURITY_HEADERS {
+    for (name, value) in COMMON_HEADERS {
         let layer = SetResponseHeaderLayer::overriding(HeaderName::from_static(name), HeaderValue::from_static(value));
         router = router.layer(layer);
     }
@@ -62,7 +65,7 @@ fn public_routes() -> Router<Arc<ConsoleState>> {
 
 /// Returns the routes that expose the run's data. Unknown paths are protected in the same way.
 fn protected_routes(console: &Arc<ConsoleState>) -> Router<Arc<ConsoleState>> {
-    let run_query = post(adhoc::run_query).route_layer(map_request_with_state(console.clone(), require_token));
+    let with_token = |route: MethodRouter<_>| route.route_layer(map_request_with_state(console.clone(), require_token));
     Router::new()
         .route("/metrics", get(api::metrics))
         .route("/api/state", get(api::state))
@@ -71,7 +74,13 @@ fn protected_routes(console: &Arc<ConsoleState>) -> Router<Arc<ConsoleState>> {
         .route("/api/rows/{output}", get(api::rows))
         .route("/api/alerts/{id}", get(api::alert))
         .route("/api/captures/{name}", get(api::alert_pcap))
-        .route(AD_HOC_PATH, run_query.get(not_found))
+        .route("/api/capture-status/{name}", get(api::alert_pcap_status))
+        .route("/api/catalog", get(catalog::catalog))
+        .route("/api/incidents", get(incidents::list))
+        .route("/api/incidents/{id}", get(incidents::incident))
+        .route(AD_HOC_PATH, with_token(post(adhoc::run_query)).get(not_found))
+        .route(ACTIONS_PATH, with_token(post(actions::take_action)).get(not_found))
+        .route(SAVED_QUERIES_PATH, with_token(post(saved_queries::change)).get(saved_queries::list))
         .fallback(not_found)
         .layer(map_request_with_state(console.clone(), require_read_access))
 }
@@ -83,7 +92,7 @@ async fn reject_cross_site(State(console): State<Arc<ConsoleState>>, request: Re
 async fn reject_wrong_method(request: Request) -> Result<Request, ApiError> {
     match *request.method() {
         Method::GET | Method::HEAD => Ok(request),
-        Method::POST if request.uri().path() == AD_HOC_PATH => Ok(request),
+        Method::POST if [AD_HOC_PATH, ACTIONS_PATH, SAVED_QUERIES_PATH].contains(&request.uri().path()) => Ok(request),
         _ => Err(ApiError::MethodNotAllowed),
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
+use super::adhoc::STACK_BYTES;
 use super::routes;
 use super::state::ConsoleState;
 use crate::storage::retry_while_in_use;
@@ -55,7 +56,8 @@ impl ConsoleServer {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}/", self.listener.local_addr()?);
 
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
         self.listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(self.listener) })?;
 
@@ -72,14 +74,14 @@ impl ConsoleServer {
 async fn accept_loop(listener: tokio::net::TcpListener, handler: ConnectionHandler) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, client)) = listener.accept().await else {
             // The likely cause is a lack of file descriptors, so an immediate retry would spin.
             tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
             continue;
         };
         let handler = handler.clone();
         tokio::spawn(async move {
-            handler.serve(stream).await;
+            handler.serve(stream, client).await;
             drop(slot);
         });
     }
@@ -94,25 +96,28 @@ struct ConnectionHandler {
 }
 
 impl ConnectionHandler {
-    async fn serve(&self, stream: TcpStream) {
+    async fn serve(&self, stream: TcpStream, client: SocketAddr) {
         match &self.tls {
-            None => self.serve_http(stream).await,
+            None => self.serve_http(stream, client).await,
             Some(tls) => {
                 if let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await {
-                    self.serve_http(stream).await;
+                    self.serve_http(stream, client).await;
                 }
             }
         }
     }
 
     /// Serves a single request. Keep-alive is off so that every request has the full connection timeout.
-    async fn serve_http(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    async fn serve_http(&self, stream: impl AsyncRead + AsyncWrite + Unpin, client: SocketAddr) {
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES)
             .keep_alive(false)
-            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(self.router.clone()));
+            .serve_connection(
+                TokioIo::new(stream),
+                TowerToHyperService::new(self.router.clone().layer(Extension(client))),
+            );
         let _ = timeout(self.connection_timeout, connection).await;
     }
 }

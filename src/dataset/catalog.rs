@@ -55,6 +55,11 @@ impl Dataset {
         Ok(list_stores(root)?.into_iter().map(describe).collect())
     }
 
+    /// Returns the manifest, if the dataset is a store.
+    pub fn manifest(&self) -> Option<&Manifest> {
+        if let Location::Store(_, manifest) = &self.location { Some(manifest) } else { None }
+    }
+
     pub(super) fn position(&self, name: &str) -> Option<usize> {
         self.schema.columns.iter().position(|(column, _)| column.eq_ignore_ascii_case(name))
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::replay;
 use super::target::ScanTarget;
 use crate::exec::Watermark;
-use crate::packet::Source;
 use crate::packet::schema::field;
+use crate::packet::{FileSchema, Source};
 use crate::parquet_file::{ColumnDecoder, ParquetFile};
 use crate::sql::physical::StoreSpec;
 use crate::types::time::Interval;
@@ -22,10 +22,11 @@ pub struct RowGroup {
 }
 
 impl RowGroup {
-    /// Opens the column `quality`, unless the statistics show that every row is exact.
-    pub fn quality_decoder(&self) -> Result<Option<ColumnDecoder>, String> {
+    /// Opens the column of the rows' quality, unless the statistics show that every row is exact.
+    pub fn quality_decoder(&self, schema: &FileSchema) -> Result<Option<ColumnDecoder>, String> {
+        let name = schema.quality_column.map_or(StoreSpec::QUALITY_COLUMN, |position| &schema.columns[position].0);
         let exact = Quality::Exact.name().as_bytes();
-        let column = self.file.column(StoreSpec::QUALITY_COLUMN).filter(|column| {
+        let column = self.file.column(name).filter(|column| {
             let has_values = self.file.null_count(self.index, column) != Some(self.file.rows_in(self.index) as u64);
             column.ty == Type::String && has_values && self.file.text_bounds(self.index, column) != Some([exact; 2])
         });
@@ -34,8 +35,7 @@ impl RowGroup {
 }
 
 pub fn quality_at(column: &Column, row: usize) -> Quality {
-    let is_named = |quality: &Quality| column.scalar(row).as_bytes() == quality.name().as_bytes();
-    [Quality::Estimated, Quality::LowerBound].into_iter().find(is_named).unwrap_or(Quality::Exact)
+    Quality::from_name(column.scalar(row).as_bytes())
 }
 
 pub struct RowGroupReader<'a> {
@@ -74,7 +74,7 @@ impl<'a> RowGroupReader<'a> {
             observed,
             rows_read: 0,
             time_decoder: needs_times.then(|| open(dataset.schema.time_column)).transpose()?,
-            quality_decoder: if target.has_selection { group.quality_decoder()? } else { None },
+            quality_decoder: if target.has_selection { group.quality_decoder(&dataset.schema)? } else { None },
             decoders: target
                 .columns
                 .iter()

@@ -14,7 +14,7 @@ use super::replay;
 use super::row_group::{RowGroup, RowGroupReader, quality_at};
 use super::target::ScanTarget;
 use crate::history::{BOUNDARY_TOLERANCE_NS, Gap, IntervalSet, StoreSnapshot};
-use crate::packet::Source;
+use crate::packet::{FileSchema, Source};
 use crate::parquet_file::ParquetFile;
 use crate::sql::physical::Plan;
 use crate::threads::Unpoisoned;
@@ -207,7 +207,7 @@ impl<'a> Scan<'a> {
             for group in self.row_groups(target, file.clone())? {
                 let times = Interval { to: group.times.to.saturating_add(period_ns - 1), ..group.times };
                 covered = Some(covered.map_or(times, |covered| covered.hull(times)));
-                match worst_quality(&group)? {
+                match worst_quality(&group, &self.targets[target].dataset.schema)? {
                     Quality::Exact => {}
                     quality => self.add_loss(target, times, quality),
                 }
@@ -276,8 +276,8 @@ impl Queue {
     }
 }
 
-fn worst_quality(group: &RowGroup) -> Result<Quality, String> {
-    let Some(mut decoder) = group.quality_decoder()? else { return Ok(Quality::Exact) };
+fn worst_quality(group: &RowGroup, schema: &FileSchema) -> Result<Quality, String> {
+    let Some(mut decoder) = group.quality_decoder(schema)? else { return Ok(Quality::Exact) };
     let (rows, mut column, mut worst) = (group.file.rows_in(group.index), Column::default(), Quality::Exact);
     for first_row in (0..rows).step_by(QUALITY_BATCH_ROWS) {
         decoder.read(QUALITY_BATCH_ROWS.min(rows - first_row), &mut column)?;

@@ -96,6 +96,10 @@ impl Manifest {
         }
     }
 
+    pub fn has_rows(&self) -> bool {
+        self.with_files.hull().is_some()
+    }
+
     /// Reads the manifest in a store's directory. Returns `None` if there is none.
     pub fn load(store: &Path) -> io::Result<Option<Manifest>> {
         let manifest: Manifest = match read_versioned_json(&store.join(FILE_NAME), VERSION) {

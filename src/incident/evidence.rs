@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::rate_series::{RateSeries, Volume};
 use super::sample::Sample;
 use super::sampler::SampledSecond;
 use crate::sql::physical::SubjectRole;
@@ -23,21 +24,10 @@ const MAX_SPREAD_SECONDS: i64 = 300;
 /// The link's samples in recent seconds, by the second.
 pub type SampleHistory = BTreeMap<i64, SampledSecond>;
 
-/// Numbers of packets and of bytes. The serialised names are stored in `incidents.json`.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Volume {
-    pub packets: f64,
-    pub bytes: f64,
-}
-
 impl Volume {
     fn add(&mut self, sample: &Sample, share: f64) {
         self.packets += f64::from(sample.packets) * share;
         self.bytes += f64::from(sample.packets) * f64::from(sample.length) * share;
-    }
-
-    fn max(self, other: Volume) -> Volume {
-        Volume { packets: self.packets.max(other.packets), bytes: self.bytes.max(other.bytes) }
     }
 }
 
@@ -63,6 +53,8 @@ pub struct Evidence {
     normal: RatedSamples,
     /// The traffic in each recent second. A flow record is spread over its seconds.
     by_second: BTreeMap<i64, Volume>,
+    /// The seconds before those of `by_second`.
+    earlier_rates: RateSeries,
     /// How many seconds back a flow record has reached. The rates of those seconds may still grow.
     unsettled_seconds: i64,
 }
@@ -131,7 +123,9 @@ impl Evidence {
     /// Updates the rates, now that the seconds before `now_second` have been added.
     pub fn update_totals(&mut self, now_second: i64, totals: &mut TrafficTotals) {
         self.recent.retain(|&(second, _)| second >= now_second - MAX_RECENT_SECONDS);
-        self.by_second = self.by_second.split_off(&(now_second - 1 - MAX_SPREAD_SECONDS));
+        for (second, volume) in self.by_second.extract_if(..now_second - 1 - MAX_SPREAD_SECONDS, |_, _| true) {
+            self.earlier_rates.add(second, volume);
+        }
         let highest_since = |first: i64| {
             self.by_second.range(first..now_second).fold(Volume::default(), |max, (_, &volume)| max.max(volume))
         };
@@ -144,6 +138,13 @@ impl Evidence {
             totals.seen =
                 Some(totals.seen.map_or((first, last), |(earlier, later)| (earlier.min(first), later.max(last))));
         }
+    }
+
+    /// Returns the rates since the start of the attack.
+    pub fn rates(&self) -> RateSeries {
+        let mut rates = self.earlier_rates.clone();
+        self.by_second.iter().for_each(|(&second, &volume)| rates.add(second, volume));
+        rates
     }
 
     pub fn recent_samples(&self) -> impl Iterator<Item = &Sample> + Clone {

@@ -14,14 +14,17 @@ mod member;
 mod mitigation;
 mod mitigation_state;
 mod profile;
+mod rate_series;
 mod record;
 mod sample;
 mod sampler;
 mod store;
 mod tracker;
 
-pub use mitigation::{AuditLog, Guards, MitigationPolicy, Mitigator};
+pub use mitigation::{AUDIT_FORMAT_VERSION, AuditLog, Guards, MITIGATION_EVENT, MitigationPolicy, Mitigator};
 pub use mitigation_state::{Mitigation, MitigationState};
+pub use rate_series::RateSeries;
+pub use record::{INCIDENT_EVENT, IncidentSnapshot};
 pub use sampler::TrafficSampler;
 pub use store::StoredIncidents;
 pub use tracker::IncidentTracker;

@@ -9,13 +9,14 @@ use super::evidence::{Evidence, TrafficTotals};
 use super::member::Member;
 use super::mitigation_state::Mitigation;
 use super::profile;
+use super::rate_series::RateSeries;
 use crate::alert::{AlertEvent, CLEARED, FieldValue, ONGOING, RAISED};
 use crate::sql::physical::{ProtectedAddresses, Receivers, Routing, SEVERITY_NOTICE, SubjectRole, severity_name};
 use crate::types::time::SECOND;
 use crate::types::{Quality, hash};
 
 /// The `alert` field of the events of an incident.
-const INCIDENT_EVENT: &str = "wireql_incident";
+pub const INCIDENT_EVENT: &str = "wireql_incident";
 /// The `kind` of an alert that does not say what sort of flood it has found.
 const UNSPECIFIC_KIND: &str = "flood";
 const MAX_LISTED_KINDS: usize = 5;
@@ -75,6 +76,15 @@ pub struct Incident {
     /// Whether the target is new or has widened, so that the evidence must be gathered again.
     #[serde(skip)]
     pub needs_evidence: bool,
+}
+
+/// The current state of an incident, for the console.
+pub struct IncidentSnapshot {
+    /// The event that an update would be now.
+    pub status: AlertEvent,
+    /// The open alerts, and those that have cleared recently.
+    pub alert_ids: Vec<String>,
+    pub rates: RateSeries,
 }
 
 /// Shows a prefix of one address as that address.
@@ -233,6 +243,14 @@ impl Incident {
             event.withhold_actions();
         }
         event
+    }
+
+    pub fn snapshot(&self, now: i64, mitigations: &[&Mitigation], routing: &Routing) -> IncidentSnapshot {
+        IncidentSnapshot {
+            status: self.event(ONGOING, now, mitigations, routing),
+            alert_ids: self.members.values().chain(&self.cleared_members).map(|member| member.id.clone()).collect(),
+            rates: self.evidence.rates(),
+        }
     }
 
     fn event(&self, state: &str, now: i64, mitigations: &[&Mitigation], routing: &Routing) -> AlertEvent {

@@ -11,7 +11,7 @@ use super::evidence::{Evidence, SampleHistory};
 use super::member::Member;
 use super::mitigation::Mitigator;
 use super::mitigation_state::Mitigation;
-use super::record::Incident;
+use super::record::{Incident, IncidentSnapshot};
 use super::sampler::{TrafficSampler, WatchedTarget};
 use super::store::{self, StoredIncidents};
 use crate::alert::{AlertEvent, MitigationRequest};
@@ -330,6 +330,27 @@ impl IncidentTracker {
             _ => {}
         }
         (self.needs_save, self.saved_at, self.is_save_failing) = (false, now, result.is_err());
+    }
+
+    /// Returns the state of the incidents that have just closed, and of the described open incidents if `includes_open` is set.
+    pub fn snapshots(&self, includes_open: bool) -> Vec<IncidentSnapshot> {
+        let now = self.next_second.saturating_sub(1).saturating_mul(SECOND);
+        let open = if includes_open && self.next_second > START { self.described() } else { Vec::new() };
+        let snapshot = |incident: &Incident| {
+            let mitigations = self.mitigations().iter().filter(|it| it.incident.as_ref() == Some(&incident.id));
+            incident.snapshot(now, &Vec::from_iter(mitigations), &self.routing)
+        };
+        open.into_iter().map(|index| &self.incidents[index]).chain(&self.closing).map(snapshot).collect()
+    }
+
+    /// Returns the title of the open incident with this id.
+    pub fn title_of(&self, id: &str) -> Option<String> {
+        Some(self.incidents.iter().find(|incident| incident.id == id)?.title(None))
+    }
+
+    /// Returns the id of the incident that an open alert belongs to.
+    pub fn incident_of_alert(&self, alert_id: &str) -> Option<String> {
+        Some(self.incidents.iter().find(|incident| incident.members.contains_key(alert_id))?.id.clone())
     }
 
     pub fn open_count(&self) -> u64 {

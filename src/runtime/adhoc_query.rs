@@ -1,9 +1,7 @@
 //! Runs an ad hoc query from the console.
 //!
-//! An ad hoc query is a separate run with one worker, its own memory pool and the lowest scheduling priority, so it
-//! cannot starve the standing queries. The run that serves the console is its *parent*. If the parent reads captures,
-//! the query reads the same files again. If the parent is live, the query receives copies of the parent's frames
-//! through the packet tap.
+//! An ad hoc query is a separate run with its own memory pool and the lowest scheduling priority, so it cannot starve the
+//! standing queries. The run that serves the console is its *parent*.
 
 use std::io;
 use std::path::PathBuf;
@@ -13,16 +11,19 @@ use std::time::Duration;
 use super::live::{Interfaces, LiveInputs, run_live};
 use super::offline::run_file;
 use super::output::{ActionMode, AlertDispatcher, Sinks};
+use super::scan_run::run_scan;
 use super::settings::Settings;
 use super::state::{RunContext, TapPermit};
 use crate::alert::{AlertTracker, SyslogClient};
 use crate::capture::Preprocessor;
 use crate::capture::file::inputs;
+use crate::dataset::{Dataset, Scan};
 use crate::exec::MemoryPool;
 use crate::metrics::Stats;
 use crate::sink::{OutputFormat, WhenFull};
 use crate::sql::physical::Plan;
 use crate::threads::FailureReason;
+use crate::types::time::Interval;
 
 /// How long a query waits after it requests unfiltered capture. In this time the parent's supervisor removes the
 /// kernel filter, and the workers read the frames that the filter had already truncated.
@@ -30,17 +31,25 @@ const FILTER_REMOVAL_DELAY: Duration = Duration::from_millis(400);
 /// Small batches fit in a small memory limit, and let a cancelled query stop promptly.
 const MAX_BATCH_ROWS: usize = 1024;
 
+/// What an ad hoc query reads.
+pub enum AdHocInput {
+    /// Copies of the frames of a live parent, which arrive through the packet tap.
+    Live(TapPermit),
+    /// The parent's captures, which are read again. The permit only limits the number of queries.
+    Captures { files: Vec<PathBuf>, _permit: TapPermit },
+    /// The rows of history stores or of files, within these times.
+    Stored(Vec<Dataset>, Interval),
+}
+
 /// An ad hoc query that is ready to run.
 pub struct AdHocQuery {
     /// The query's own context, through which the console reads its rows and cancels it.
     pub context: Arc<RunContext>,
     plan: Plan,
     settings: Settings,
-    /// The captures to read again. The list is empty if the parent run is live.
-    files: Vec<PathBuf>,
+    input: AdHocInput,
     /// Whether the parent's kernel filter may drop or truncate frames that this query needs.
     needs_unfiltered_capture: bool,
-    permit: TapPermit,
 }
 
 impl AdHocQuery {
@@ -49,9 +58,8 @@ impl AdHocQuery {
         mut plan: Plan,
         parent: &Arc<RunContext>,
         parent_settings: &Settings,
-        files: &[PathBuf],
+        input: AdHocInput,
         memory_bytes: usize,
-        permit: TapPermit,
         failure: FailureReason,
     ) -> AdHocQuery {
         // The console reads the rows from the query's recent results. None may reach standard output.
@@ -70,12 +78,15 @@ impl AdHocQuery {
             receives_flows: parent_settings.receives_flows && plan.reads_exports(),
             ..parent_settings.clone()
         };
-        if files.is_empty() {
+        if !matches!(input, AdHocInput::Captures { .. }) {
             // The parent has already applied these settings to the frames in the tap.
             settings.preprocessor = Arc::new(Preprocessor::default());
             settings.dedup_window_ns = None;
             settings.max_packets = None;
             settings.duration_ns = None;
+        }
+        if matches!(input, AdHocInput::Stored(..)) {
+            settings.receives_flows = false;
         }
         let needs_unfiltered_capture =
             parent_settings.uses_prefilter || !parent_settings.kernel_filter(&plan).truncates_payloads;
@@ -83,12 +94,13 @@ impl AdHocQuery {
         for (port, exporters) in parent.templates.exporters() {
             context.templates.update(port, exporters);
         }
-        AdHocQuery { context, plan, settings, files: files.into(), needs_unfiltered_capture, permit }
+        AdHocQuery { context, plan, settings, input, needs_unfiltered_capture }
     }
 
     /// Runs the query until its input ends, it reaches a limit, or it is cancelled.
-    pub fn run(self) -> io::Result<Stats> {
-        let AdHocQuery { context, plan, settings, files, needs_unfiltered_capture, permit } = self;
+    /// Before the first row, `on_warnings` gets what the user should know about the completeness of stored rows.
+    pub fn run(self, on_warnings: impl FnOnce(&[String])) -> io::Result<Stats> {
+        let AdHocQuery { context, plan, settings, input, needs_unfiltered_capture } = self;
         let alerts = AlertDispatcher::new(
             AlertTracker::default(),
             SyslogClient::without_receivers(),
@@ -98,19 +110,31 @@ impl AdHocQuery {
             WhenFull::Wait,
         )?;
         let sinks = Sinks::new(OutputFormat::JsonLines, alerts, None, None, WhenFull::Wait, context.clone())?;
-        if !files.is_empty() {
-            // The parent run has already reported any warnings about these files.
-            let (warnings, _ignored_warnings) = mpsc::channel();
-            let file = inputs::open(&files, settings.preprocessor.filter.as_ref(), &warnings)
-                .map_err(|error| io::Error::other(error.to_string()))?;
-            return Ok(run_file(&plan, file, &warnings, &settings, sinks, &context));
-        }
-        if needs_unfiltered_capture {
-            permit.request_unfiltered_capture();
-            std::thread::sleep(FILTER_REMOVAL_DELAY);
-        }
-        let inputs =
-            LiveInputs { interfaces: Interfaces::none(), extra_sockets: permit.open_sockets(), checkpoints: None };
-        Ok(run_live(plan, inputs, |_| None, &settings, sinks, &context))
+        Ok(match &input {
+            AdHocInput::Stored(datasets, times) => {
+                let scan = Scan::new(&plan, datasets, *times).map_err(io::Error::other)?;
+                on_warnings(&scan.warnings);
+                run_scan(&plan, &scan, &settings, sinks, &context)
+            }
+            AdHocInput::Captures { files, .. } => {
+                // The parent run has already reported any warnings about these files.
+                let (warnings, _ignored_warnings) = mpsc::channel();
+                let file = inputs::open(files, settings.preprocessor.filter.as_ref(), &warnings)
+                    .map_err(|error| io::Error::other(error.to_string()))?;
+                run_file(&plan, file, &warnings, &settings, sinks, &context)
+            }
+            AdHocInput::Live(permit) => {
+                if needs_unfiltered_capture {
+                    permit.request_unfiltered_capture();
+                    std::thread::sleep(FILTER_REMOVAL_DELAY);
+                }
+                let inputs = LiveInputs {
+                    interfaces: Interfaces::none(),
+                    extra_sockets: permit.open_sockets(),
+                    checkpoints: None,
+                };
+                run_live(plan, inputs, |_| None, &settings, sinks, &context)
+            }
+        })
     }
 }

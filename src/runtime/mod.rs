@@ -48,7 +48,7 @@ mod sockets;
 mod state;
 mod template_file;
 
-pub use adhoc_query::AdHocQuery;
+pub use adhoc_query::{AdHocInput, AdHocQuery};
 pub use checkpoints::CheckpointStore;
 pub use input_clock::{InputClock, TimeExtent};
 pub use live::{Interfaces, LiveInputs, run_live};
@@ -61,5 +61,5 @@ pub use settings::{Budget, Partitioning, Settings};
 #[cfg(any(test, fuzzing))]
 pub use sim::{compile_text, decode_and_format};
 pub use sockets::{ExtraSocket, SocketKind};
-pub use state::{MAX_AD_HOC_QUERIES, MAX_AD_HOC_ROWS, RunContext};
+pub use state::{ActionRequest, MAX_AD_HOC_QUERIES, MAX_AD_HOC_ROWS, MAX_TEXT_BYTES, OperatorState, RunContext};
 pub use template_file::TemplateFile;

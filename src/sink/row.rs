@@ -29,6 +29,7 @@ impl<'a> OutputRow<'a> {
 }
 
 /// The fields that an aggregator adds to each row.
+#[derive(Clone)]
 pub struct RowProvenance {
     /// Identifies the row. A row that is emitted again after a crash has the same id, so a consumer can skip it.
     pub id: u64,

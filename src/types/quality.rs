@@ -23,6 +23,11 @@ pub enum Quality {
 }
 
 impl Quality {
+    /// The inverse of [`Self::name`]. Any other text means that the row is exact.
+    pub fn from_name(name: &[u8]) -> Quality {
+        let is_named = |quality: &Quality| quality.name().as_bytes() == name;
+        [Quality::Estimated, Quality::LowerBound].into_iter().find(is_named).unwrap_or(Quality::Exact)
+    }
     /// Returns the name that appears in the output.
     pub fn name(self) -> &'static str {
         match self {

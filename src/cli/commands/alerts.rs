@@ -17,7 +17,6 @@ use crate::incident::StoredIncidents;
 use crate::log;
 use crate::sink::append;
 use crate::sql::parser::did_you_mean;
-use crate::types::address;
 use crate::types::time::{MAX_PACKET_TIME, timestamp, wall_clock};
 
 pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Result<(), Failure> {
@@ -86,11 +85,11 @@ pub fn alerts(AlertsArguments { command, state, config }: AlertsArguments) -> Re
         AlertsCommand::Silence { alert, values, period } => {
             check_alert_exists(&alert, &options)?;
             let until_ns = now_ns.saturating_add(period.ns).min(MAX_PACKET_TIME);
-            submit(silence_request(&alert, values, until_ns))?;
+            submit(OperatorRequest::Silence(Silence::new(&alert, values, until_ns)))?;
             print(format_args!("{alert} is silenced until {:.0}\n", timestamp(until_ns)))
         }
         // A silence is ended by replacing it with a silence that has already expired.
-        AlertsCommand::Unsilence { alert, values } => submit(silence_request(&alert, values, 0)),
+        AlertsCommand::Unsilence { alert, values } => submit(OperatorRequest::Silence(Silence::new(&alert, values, 0))),
     }
 }
 
@@ -102,20 +101,6 @@ fn format_silence(silence: &Silence) -> String {
         timestamp(silence.until),
         silence.values.join(" ")
     )
-}
-
-fn silence_request(alert: &str, values: Vec<String>, until_ns: i64) -> OperatorRequest {
-    let values = values.into_iter().map(normalise_address).collect();
-    OperatorRequest::Silence(Silence { alert: alert.to_ascii_lowercase(), values, until: until_ns })
-}
-
-/// Rewrites an address or prefix in the form that wireql prints, because the service compares a silence's values with
-/// a key's values as text. Any other value is returned unchanged.
-fn normalise_address(text: String) -> String {
-    match address::parse(&text) {
-        Some(value) => value.as_scalar().display(value.ty).to_string(),
-        None => text,
-    }
 }
 
 /// Rejects a name that is not the name of an alert with a key.

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::bgp::{BgpSettings, BgpSpeaker, Community, MAX_PASSWORD_BYTES, Method, PeerSettings, RouteAttributes};
@@ -32,8 +33,7 @@ const AUDIT_LOG_NAME: &str = "audit.jsonl";
 /// Starts the sessions, unless this is a replay or a dry run. Returns `None` without `[bgp]`.
 pub fn start(options: &Options) -> Result<Option<Mitigator>, Failure> {
     let (Some(config), Some(policy)) = (&options.bgp, policy(options)?) else { return Ok(None) };
-    let default_path = options.state_directory().map(|directory| directory.join(AUDIT_LOG_NAME));
-    let audit = match config.audit_log.clone().or(default_path).filter(|_| options.takes_actions()) {
+    let audit = match audit_log_path(options) {
         Some(path) => {
             AuditLog::open(&path).map_err(|error| failure(format!("cannot write {}: {error}", path.display())))?
         }
@@ -43,6 +43,13 @@ pub fn start(options: &Options) -> Result<Option<Mitigator>, Failure> {
     let speaker =
         is_real.then(|| BgpSpeaker::start(policy.guards.bgp.clone())).transpose().map_err(Failure::runtime)?;
     Ok(Some(Mitigator::new(policy, speaker, audit)))
+}
+
+/// Returns the path of the audit log, if the run has one.
+pub fn audit_log_path(options: &Options) -> Option<PathBuf> {
+    let configured = options.bgp.as_ref().and_then(|config| config.audit_log.clone());
+    let default = options.state_directory().map(|directory| directory.join(AUDIT_LOG_NAME));
+    configured.or(default).filter(|_| options.takes_actions())
 }
 
 fn failure(reason: impl AsRef<str>) -> Failure {

@@ -5,15 +5,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
 use tracing::{info, warn};
 
 use super::{queries, sinks, source};
 use crate::capture::{PrivsepHelper, RunAsUser};
 use crate::cli::config::{Options, Period, SocketAddress};
 use crate::cli::failure::Failure;
-use crate::console::{AccessControl, AdHocSettings, ConsoleServer, ConsoleState};
+use crate::console::{AccessControl, AdHocSettings, ConsoleServer, ConsoleState, MAX_HISTORY_QUERIES};
 use crate::runtime::{CheckpointStore, RunContext, Settings, TemplateFile};
 use crate::sql::CompileOptions;
+use crate::sql::lookup::{GeoIp, GeoIpField};
 use crate::sql::physical::{MemoryLimit, Role};
 use crate::storage::text_file;
 use crate::tls;
@@ -122,7 +124,11 @@ impl BoundConsole {
             access_control,
             source: source::describe(options),
             captures_dir: options.captures_directory(),
+            state_dir: options.state_directory().map(Path::to_path_buf),
+            accepts_actions: options.is_real_time() && options.role != Role::Sensor,
+            has_incidents: options.has_incidents(),
             ad_hoc: ad_hoc_settings(options, settings),
+            history_queries: Arc::new(Semaphore::new(MAX_HISTORY_QUERIES)),
         };
         let url = server.start(state).map_err(Failure::runtime)?;
         // A generated token is logged even with `--quiet`, because the user has no other way to learn it.
@@ -146,6 +152,9 @@ fn ad_hoc_settings(options: &Options, settings: &Settings) -> AdHocSettings {
             ..CompileOptions::default()
         },
         settings: settings.clone(),
+        history: options.history_to_write().or(options.history_to_read()).map(Path::to_path_buf),
+        time_column: options.time_column.clone(),
+        has_asn_database: GeoIp::open(&options.geoip).is_ok_and(|databases| databases.has_field(GeoIpField::Asn)),
         files: options.read.clone(),
         memory_bytes,
         time_limit: options.ask_time.map_or(DEFAULT_AD_HOC_TIME_LIMIT, Period::to_duration),

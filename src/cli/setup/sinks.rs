@@ -14,7 +14,7 @@ use crate::capture::file::inputs;
 use crate::cli::config::{FormatName, Options};
 use crate::cli::failure::Failure;
 use crate::dataset::FileFormat;
-use crate::incident::IncidentTracker;
+use crate::incident::{AuditLog, IncidentTracker};
 use crate::runtime::{AlertDispatcher, RunContext, Sinks};
 use crate::sink::{LogFile, OutputFormat, ParquetSink, Rotation, WhenFull};
 use crate::sql::physical::Plan;
@@ -46,6 +46,7 @@ pub fn open(options: &Options, plan: &Plan, run: &Arc<RunContext>) -> Result<Sin
     let mut dispatcher =
         AlertDispatcher::new(tracker, syslog, actions, recorder, events_file, when_full).map_err(Failure::runtime)?;
     dispatcher.incidents = open_incident_tracker(options, run)?;
+    dispatcher.audit_log = AuditLog::new(mitigation::audit_log_path(options));
     let mut sinks =
         Sinks::new(format, dispatcher, row_file, packet_file, when_full, run.clone()).map_err(Failure::runtime)?;
     sinks.parquet = parquet;

@@ -87,6 +87,7 @@ pub fn describe(options: &Options) -> String {
     if options.role == Role::Aggregator {
         names.extend(options.sensors.iter().map(|name| name.0.clone()));
     }
+    names.extend(options.history_to_read().map(|directory| directory.display().to_string()));
     names.join(", ")
 }
 

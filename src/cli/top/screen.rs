@@ -53,8 +53,8 @@ pub fn draw(frame: &mut Frame, snapshot: &StatusSnapshot, view: &ViewState) {
 
 /// Returns the rates of the last `bin_count` complete bins, oldest first.
 fn recent_rates(snapshot: &StatusSnapshot, bin_count: usize) -> Vec<BinRates> {
-    let bins = &snapshot.traffic.bins;
-    let bin_seconds = snapshot.traffic.step.max(1);
+    let bins = &snapshot.traffic.rates.bins;
+    let bin_seconds = snapshot.traffic.rates.step.max(1);
     let last_start = if snapshot.is_live {
         (snapshot.now - LIVE_LAG_MS) / 1000
     } else {
@@ -66,8 +66,8 @@ fn recent_rates(snapshot: &StatusSnapshot, bin_count: usize) -> Vec<BinRates> {
         let (_, packets, bytes, shed, dropped) = bins[index];
         let per_second = |count: u64| count as f64 / bin_seconds as f64;
         BinRates {
-            packets: per_second(packets + dropped),
-            bits: per_second(8 * bytes),
+            packets: per_second(packets.saturating_add(dropped)),
+            bits: 8.0 * per_second(bytes),
             shed: per_second(shed),
             dropped: per_second(dropped),
         }
@@ -107,7 +107,7 @@ fn draw_chart(frame: &mut Frame, area: Rect, history: &[BinRates], view: &ViewSt
 }
 
 fn draw_talkers(frame: &mut Frame, area: Rect, snapshot: &StatusSnapshot, view: &ViewState) {
-    let volume = |talker: &Talker| if view.shows_packets { talker.packets } else { talker.bytes };
+    let volume = |talker: &Talker| if view.shows_packets { talker.traffic.packets } else { talker.traffic.bytes };
     let mut talkers: Vec<&Talker> = snapshot.traffic.talkers.iter().collect();
     talkers.sort_by(|a, b| volume(b).total_cmp(&volume(a)));
     let rows = talkers.iter().map(|talker| {
@@ -135,13 +135,16 @@ fn draw_talkers(frame: &mut Frame, area: Rect, snapshot: &StatusSnapshot, view: 
 }
 
 fn talker_row(talker: &Talker, bar_width: usize) -> Row<'static> {
-    let margin =
-        if talker.margin > 0.0 { format!("±{:.0}%", 100.0 * talker.margin / talker.bytes) } else { String::new() };
+    let margin = if talker.traffic.margin > 0.0 {
+        format!("±{:.0}%", 100.0 * talker.traffic.margin / talker.traffic.bytes)
+    } else {
+        String::new()
+    };
     Row::new([
         Cell::from(talker.source.to_string()),
         Cell::from(talker.destination.to_string()),
-        right_aligned(format_si(talker.packets)),
-        right_aligned(format_si(talker.bytes) + "B"),
+        right_aligned(format_si(talker.traffic.packets)),
+        right_aligned(format_si(talker.traffic.bytes) + "B"),
         right_aligned(margin),
         Cell::from("━".repeat(bar_width).cyan()),
     ])

@@ -1,4 +1,4 @@
-// Builds DOM elements and formats numbers and times.
+// Builds DOM elements.
 //
 // Every string becomes a text node. The console shows text from packets, which must never be parsed as HTML.
 
@@ -18,22 +18,10 @@
  * @typedef {"good" | "warn" | "bad" | "dim" | "plain"} Tone
  */
 
-export const MS_PER_DAY = 86_400_000;
-
-const FOCUSABLE = "a[href], button";
+const FOCUSABLE = "a[href], button, summary";
 
 /** The time the browser gets to start a download before its data is released. */
 const DOWNLOAD_TIMEOUT_MS = 10_000;
-
-const DURATION_UNITS = [
-  { seconds: 86400, name: "d" },
-  { seconds: 3600, name: "h" },
-  { seconds: 60, name: "min" },
-  { seconds: 1, name: "s" },
-  { seconds: 1e-3, name: "ms" },
-  { seconds: 1e-6, name: "µs" },
-  { seconds: 1e-9, name: "ns" },
-];
 
 /**
  * @param {HTMLElement | SVGElement} element
@@ -92,6 +80,7 @@ export function setChildren(element, ...children) {
 /**
  * Replaces the content of an element, unless the content is unchanged or the user has selected text in it.
  * Use this for content that is redrawn every second, and call `dropSelection` first if the subject has changed.
+ * Unchanged content keeps its old listeners, so a button must show its subject in an attribute.
  * @param {Element} element
  * @param {...Child} children
  */
@@ -115,15 +104,6 @@ export function updateChildren(element, ...children) {
 /** Removes the selection of text, which would keep the previous subject's content on the screen. */
 export function dropSelection() {
   getSelection().removeAllRanges();
-}
-
-/**
- * Formats a number with thousands separators. A small number keeps three significant digits.
- * @param {number} number
- * @returns {string}
- */
-export function formatNumber(number) {
-  return number.toLocaleString("en", Math.abs(number) < 1 ? { maximumSignificantDigits: 3 } : {});
 }
 
 /**
@@ -159,10 +139,10 @@ export function tile(label, value, note, tone) {
 
 /**
  * Creates the message that stands in for an empty table, list or chart.
- * @param {string} text
+ * @param {...Child} text
  * @returns {HTMLElement}
  */
-export function placeholder(text) {
+export function placeholder(...text) {
   return html("p", { class: "empty" }, text);
 }
 
@@ -206,74 +186,19 @@ export function meter(fraction, tone = utilisationTone(fraction)) {
 }
 
 /**
- * Creates a table. A column of kind `number` is right-aligned, and a column of kind `code` has a monospace font.
- * @param {{title: string, kind?: "number" | "code"}[]} columns
+ * Creates a table. A column of kind `number` is right-aligned. A column of kind `code` or `address` has a monospace font,
+ * and one of kind `address` or `text` wraps. A phone does not show a column of kind `extra`.
+ * @param {{title: string, kind?: string}[]} columns
  * @param {Child[][]} rows
  * @returns {HTMLElement}
  */
 export function table(columns, rows) {
-  const headings = columns.map(({ title, kind }) => html("th", { class: kind === "number" && "number" }, title));
+  const headings = columns.map(({ title, kind }) => html("th", { class: kind?.replace(/code|address/, "") }, title));
   const body = rows.map((row) => {
     const cells = row.map((cell, index) => html("td", { class: columns[index].kind }, cell));
     return html("tr", {}, cells);
   });
   return html("table", {}, html("thead", {}, html("tr", {}, headings)), html("tbody", {}, body));
-}
-
-/**
- * Formats a number with three significant digits and an SI or binary prefix, as in "12.3 Mbit/s".
- * @param {number} number
- * @param {string} [unit]
- * @param {1000 | 1024} [base]
- * @returns {string}
- */
-export function formatQuantity(number, unit = "", base = 1000) {
-  // The factor moves a value that would round up to "1000 k" to the next prefix.
-  const magnitude = Math.max(1, Math.abs(number) * 1.0005);
-  const power = Math.min(5, Math.floor(Math.log(magnitude) / Math.log(base)));
-  const prefixes = base === 1000 ? ["", "k", "M", "G", "T", "P"] : ["", "Ki", "Mi", "Gi", "Ti", "Pi"];
-  const mantissa = number / base ** power;
-  const rounded = Math.abs(mantissa) >= 100 ? Math.round(mantissa) : Number(mantissa.toPrecision(3));
-  return `${rounded} ${prefixes[power]}${unit}`.trim();
-}
-
-/**
- * @param {number} fraction
- * @returns {string}
- */
-export function formatPercent(fraction) {
-  if (fraction > 0 && fraction < 0.001) return "<0.1%";
-  return `${Number((100 * fraction || 0).toFixed(1))}%`;
-}
-
-/**
- * Formats a duration in the largest unit that fits, as in "2.5 min".
- * @param {number} seconds
- * @returns {string}
- */
-export function formatDuration(seconds) {
-  const fallback = seconds > 0 ? DURATION_UNITS.at(-1) : { seconds: 1, name: "s" };
-  const unit = DURATION_UNITS.find((candidate) => seconds >= candidate.seconds) ?? fallback;
-  const count = seconds / unit.seconds;
-  return `${Number(count.toFixed(count < 10 ? 1 : 0))} ${unit.name}`;
-}
-
-/**
- * Formats a time as "2023-11-14 22:14:00". The console shows all times in UTC, as the rows do.
- * @param {number} timeMs
- * @returns {string}
- */
-export function formatDateTime(timeMs) {
-  return new Date(timeMs).toISOString().slice(0, 19).replace("T", " ");
-}
-
-/**
- * Formats a time as "22:14:00", in UTC.
- * @param {number} timeMs
- * @returns {string}
- */
-export function formatTime(timeMs) {
-  return new Date(timeMs).toISOString().slice(11, 19);
 }
 
 /**
@@ -285,4 +210,57 @@ export function download(fileName, content) {
   const url = URL.createObjectURL(content);
   html("a", { href: url, download: fileName }).click();
   setTimeout(() => URL.revokeObjectURL(url), DOWNLOAD_TIMEOUT_MS);
+}
+
+/**
+ * @param {string} label
+ * @param {(event: Event) => void} onclick
+ * @param {Attributes} [attributes]
+ * @returns {HTMLButtonElement}
+ */
+export function button(label, onclick, attributes = {}) {
+  return html("button", { type: "button", class: "action", onclick, ...attributes }, label);
+}
+
+/**
+ * Returns an address as text that can wrap after each colon.
+ * @param {string} address
+ * @returns {Child}
+ */
+export function wrappable(address) {
+  return address.split(/(?<=:)(?!:)/).map((group, index) => [index > 0 && html("wbr"), group]);
+}
+
+/**
+ * Creates a drop-down list.
+ * @param {string} label
+ * @param {(value: string) => void} onChange
+ * @returns {{element: HTMLSelectElement, show: (options: string[][], value: string) => void}} Each option is a value and
+ *   its text.
+ */
+export function createSelect(label, onChange) {
+  const element = html("select", { "aria-label": label, onchange: () => onChange(element.value) });
+  /** @type {(options: string[][], value: string) => void} */
+  function show(options, value) {
+    updateChildren(
+      element,
+      options.map(([value, text]) => html("option", { value }, text ?? value)),
+    );
+    if (element.value !== value) element.value = value;
+  }
+  return { element, show };
+}
+
+/**
+ * Creates a list of names and values. An entry without a value is left out.
+ * @param {[string, Child][]} properties
+ * @returns {HTMLElement}
+ */
+export function propertyList(properties) {
+  const present = properties.filter(([, value]) => value != null && value !== false);
+  return html(
+    "dl",
+    {},
+    present.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))),
+  );
 }

@@ -1,154 +1,156 @@
-// The entry point of the console. Subscribes to the server's state, and shows the view that the URL fragment names.
+// The entry point of the console. Polls the server's state, and shows the view that the URL fragment names.
 
-import { createAlertsView } from "./alerts.js";
-import { getToken, HTTP_UNAUTHORIZED, metric, setToken, streamEvents, tokenForm } from "./api.js";
-import { createAskView } from "./ask.js";
-import { card, html, setChildren, updateChildren } from "./dom.js";
-import { createHealthView } from "./health.js";
-import { createOverviewView } from "./overview.js";
-import { createQueriesView } from "./queries.js";
+import { describeError, HTTP_UNAUTHORIZED, requestJson } from "./api.js";
+import { setStatus, updateHeader, updateTabs } from "./components/header.js";
+import { cancelPanelQueries } from "./components/query-panel.js";
+import { tokenForm } from "./components/token-form.js";
+import { createToolbar } from "./components/toolbar.js";
+import { card, dropSelection, placeholder, setChildren } from "./dom.js";
+import { resolveRange } from "./range.js";
+import { currentRoute } from "./route.js";
+import { getToken, setToken } from "./token.js";
+import { createAlertsView } from "./views/alerts.js";
+import { createAskView } from "./views/ask.js";
+import { createExploreView } from "./views/explore.js";
+import { createHealthView } from "./views/health.js";
+import { createIncidentView } from "./views/incident.js";
+import { createIncidentsView } from "./views/incidents.js";
+import { createOverviewView } from "./views/overview.js";
+import { createQueriesView } from "./views/queries.js";
+import { createSubjectView } from "./views/subject.js";
 
-/** @import { State } from "./api.js" */
-/** @import { Tone } from "./dom.js" */
+/** @import { Catalog, State, View } from "./types.js" */
 
-/**
- * One tab of the console.
- * @typedef {object} View
- * @property {HTMLElement[]} elements
- * @property {(state: State, earlier: State | null, selection?: string) => void} update Redraws the view. `earlier` is
- *   the baseline for rates, and `selection` is the part of the URL fragment after the slash, as in `#alerts/ID`.
- */
-
-/** Rates are averaged over this many states. The server sends one state per second. */
+/** Rates are averaged over this many states. */
 const MAX_RECENT_STATES = 5;
-const RECONNECT_DELAY_MS = 200;
-const RETRY_DELAY_MS = 2000;
+const POLL_INTERVAL_MS = 1000;
 /** The page no longer claims to be live after this long without a state. */
 const SILENCE_LIMIT_MS = 5000;
+const REQUEST_TIMEOUT_MS = 30_000;
+/** The catalog tells which times the history covers, so it is fetched again at this interval. */
+const CATALOG_INTERVAL_MS = 5000;
 const TOKEN_FRAGMENT = "#token=";
 
-/** @type {Map<string, View>} */
-const views = new Map([
-  ["overview", createOverviewView()],
-  ["alerts", createAlertsView()],
-  ["queries", createQueriesView()],
-  ["health", createHealthView()],
-  ["ask", createAskView()],
+/** @type {Map<string, () => View>} */
+const VIEW_FACTORIES = new Map([
+  ["overview", createOverviewView],
+  ["explore", createExploreView],
+  ["incidents", createIncidentsView],
+  ["incident", createIncidentView],
+  ["address", () => createSubjectView("address")],
+  ["customer", () => createSubjectView("customer")],
+  ["alerts", createAlertsView],
+  ["queries", createQueriesView],
+  ["health", createHealthView],
+  ["ask", () => (askView ??= createAskView())],
 ]);
+/** These views are created again for each selection, so that nothing of the previous subject can remain. */
+const SUBJECT_VIEWS = ["incident", "address", "customer"];
 
 const main = document.querySelector("main");
-const statusLine = document.getElementById("status");
-const notices = document.getElementById("notices");
-const openAlertCount = document.getElementById("open-count");
+const toolbar = createToolbar(document.getElementById("toolbar"));
 
+/**
+ * The Ask view is kept, so that its query continues while the user looks at another view.
+ * @type {View | undefined}
+ */
+let askView;
+/** @type {{key: string, view: View} | null} */
+let visible = null;
 /** @type {State[]} */
 let recentStates = [];
-/** @type {string | null} */
-let visibleViewName = null;
+/** @type {{content: Catalog, key: string} | null} */
+let catalog = null;
 let isLocked = false;
 /** @type {number | undefined} */
 let silenceTimer;
+let previousFragment = "#overview";
+
+/** @returns {View} */
+function createMissingView() {
+  const message = placeholder("The console has no view with the name in this link.");
+  return { elements: [card("", "No such view", null, message)], defaultRange: () => "1h", update() {} };
+}
 
 /** Shows the view that the URL fragment names, with the latest state. */
 function render() {
   if (location.hash.startsWith(TOKEN_FRAGMENT)) {
-    // Remove the token from the address bar and from the history entry.
-    setToken(location.hash.slice(TOKEN_FRAGMENT.length));
-    history.replaceState(null, "", "#overview");
-    if (isLocked) subscribe();
+    // The token must not stay in the address bar or in the history entry.
+    const token = location.hash.slice(TOKEN_FRAGMENT.length);
+    history.replaceState(null, "", previousFragment);
+    setToken(token);
   }
-  const [requestedName, selection] = location.hash.slice(1).split("/");
-  const name = views.has(requestedName) ? requestedName : "overview";
-  for (const link of document.querySelector("nav").querySelectorAll("a")) {
-    link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+  previousFragment = location.hash || "#overview";
+  const { name: requestedName, selection, params } = currentRoute();
+  const name = requestedName || "overview";
+  updateTabs(name);
+  const state = recentStates.at(-1);
+  if (!state) return;
+
+  const key = [name, SUBJECT_VIEWS.includes(name) && selection, name !== "ask" && state.run_id].join("/");
+  if (visible?.key !== key) {
+    cancelPanelQueries();
+    dropSelection();
+    if (visible && !visible.key.startsWith(`${name}/`)) scrollTo(0, 0);
+    visible = { key, view: (VIEW_FACTORIES.get(name) ?? createMissingView)() };
+    setChildren(main, visible.view.elements);
   }
-  if (recentStates.length === 0) return;
-
-  const view = views.get(name);
-  if (visibleViewName !== name) {
-    visibleViewName = name;
-    setChildren(main, view.elements);
-  }
-  view.update(recentStates.at(-1), recentStates.length > 1 ? recentStates[0] : null, selection);
+  const range = resolveRange(params, visible.view.defaultRange(), state, catalog.content);
+  toolbar.update(range, state);
+  const earlier = recentStates.length > 1 ? recentStates[0] : null;
+  visible.view.update({ state, earlier, catalog: catalog.content, selection, params, range });
 }
 
-/**
- * @param {string} text
- * @param {Tone} tone
- */
-function setStatus(text, tone) {
-  if (statusLine.textContent !== text) setChildren(statusLine, text);
-  statusLine.className = tone;
-}
-
-/**
- * Updates the parts of the page that all views share.
- * @param {State} state
- */
-function updateHeader(state) {
-  const fileActivity = state.has_ended ? "Finished" : "Reading";
-  const healthyTone = state.has_ended ? "dim" : "good";
-  setStatus(
-    `${state.is_live ? "Live on" : fileActivity} ${state.source}`,
-    state.troubles.length > 0 ? "bad" : healthyTone,
-  );
-
-  const errors = state.troubles.map((text) => html("p", { class: "bad" }, text));
-  const warnings = state.warnings.map((text) => html("p", { class: "warn" }, text));
-  updateChildren(notices, errors, warnings);
-
-  const openAlerts = metric(state, "open_alerts");
-  openAlertCount.hidden = openAlerts === 0;
-  openAlertCount.textContent = String(openAlerts);
-  document.title = `${openAlerts > 0 ? `(${openAlerts}) ` : ""}wireql · ${state.source}`;
-}
-
-/** @param {State} state */
-function handleState(state) {
-  // The counters of an earlier run are no baseline for rates.
-  recentStates = [...recentStates.filter(({ run_id }) => run_id === state.run_id), state].slice(-MAX_RECENT_STATES);
-  clearTimeout(silenceTimer);
-  silenceTimer = setTimeout(() => setStatus("Not responding. The data shown is out of date.", "bad"), SILENCE_LIMIT_MS);
-  updateHeader(state);
-  // A background tab is drawn once, and then only its header and title are kept up to date.
-  if (!document.hidden || visibleViewName === null) render();
-}
-
-function promptForToken() {
-  isLocked = true;
-  clearTimeout(silenceTimer);
-  recentStates = [];
-  visibleViewName = null;
+function lock() {
+  if (isLocked) return;
+  [isLocked, recentStates, visible] = [true, [], null];
   setStatus("Locked", "warn");
   const title = getToken() ? "The token is incorrect" : "Enter the token to use this console";
-  setChildren(main, card("", title, null, tokenForm(subscribe)));
+  setChildren(main, card("", title, null, tokenForm()));
 }
 
-/** Receives states from the server, and reconnects whenever the stream ends. */
-async function subscribe() {
-  isLocked = false;
-  let hasReceivedState = false;
+async function refresh() {
+  silenceTimer ??= setTimeout(
+    () => setStatus("Not responding. The data shown is out of date.", "bad"),
+    SILENCE_LIMIT_MS,
+  );
+  const options = { signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) };
   try {
-    for await (const { data } of streamEvents("events")) {
-      hasReceivedState = true;
-      handleState(data);
-    }
+    /** @type {State} */
+    const state = await requestJson("state", options);
+    const key = [state.run_id, state.plan_version, state.has_ended, Math.floor(state.now / CATALOG_INTERVAL_MS)].join();
+    if (catalog?.key !== key) catalog = { content: await requestJson("catalog", options), key };
+    // The counters of an earlier run are no baseline for rates.
+    recentStates = [...recentStates.filter(({ run_id }) => run_id === state.run_id), state].slice(-MAX_RECENT_STATES);
+    isLocked = false;
   } catch (error) {
     if (error.status === HTTP_UNAUTHORIZED) {
-      promptForToken();
-      return;
+      lock();
+    } else if (error.name !== "TimeoutError") {
+      setStatus(error.error ? describeError(error) : "Disconnected. The data shown is out of date.", "bad");
     }
-    // `fetch` reports a network failure as a TypeError.
-    if (error instanceof Error && error.name !== "TypeError") console.error(error);
-  }
-  // The server closes each stream after a while, so the connection counts as lost only if no state arrived.
-  if (!hasReceivedState) {
+    return;
+  } finally {
     clearTimeout(silenceTimer);
-    setStatus("Disconnected. The data shown is out of date.", "bad");
+    silenceTimer = undefined;
   }
-  setTimeout(subscribe, hasReceivedState ? RECONNECT_DELAY_MS : RETRY_DELAY_MS);
+  updateHeader(recentStates.at(-1));
+  // A background tab is drawn once, and then only its header and title are kept up to date.
+  if (!document.hidden || !visible) render();
+}
+
+async function poll() {
+  await refresh().catch(console.error);
+  setTimeout(poll, POLL_INTERVAL_MS);
 }
 
 addEventListener("hashchange", render);
+addEventListener("redraw", () => recentStates.length > 0 && render());
+addEventListener("refresh", refresh);
+addEventListener("tokenchange", () => {
+  isLocked = false;
+  refresh();
+});
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
 render();
-subscribe();
+poll();

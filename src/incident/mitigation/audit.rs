@@ -1,4 +1,4 @@
-//! The audit log, which has one line of JSON for each change of a mitigation.
+//! The audit log, which has one line of JSON for each change of a mitigation and for each action in the console.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
@@ -10,8 +10,9 @@ use crate::alert::{AlertEvent, FieldValue};
 use crate::incident::mitigation_state::Mitigation;
 use crate::sql::physical::{SEVERITY_NOTICE, SEVERITY_WARNING};
 
-const EVENT_NAME: &str = "wireql_mitigation";
-const FORMAT_VERSION: u64 = 1;
+/// The `alert` field of the records of mitigations.
+pub const MITIGATION_EVENT: &str = "wireql_mitigation";
+pub const AUDIT_FORMAT_VERSION: u64 = 1;
 
 /// Each record is also a system event.
 #[derive(Default)]
@@ -25,7 +26,12 @@ impl AuditLog {
     /// Checks that the file can be written. It is opened again for each write, so that it can be rotated.
     pub fn open(path: &Path) -> io::Result<AuditLog> {
         open_for_appending(path)?;
-        Ok(AuditLog { path: Some(path.into()), events: Vec::new() })
+        Ok(AuditLog::new(Some(path.into())))
+    }
+
+    /// The file is created by the first record. Without a `path`, the records are only events.
+    pub fn new(path: Option<PathBuf>) -> AuditLog {
+        AuditLog { path, events: Vec::new() }
     }
 
     /// `change` is a word such as `announced`. `user` is the operator who asked for the change, if any.
@@ -34,7 +40,7 @@ impl AuditLog {
             |value: Option<String>, variant: fn(String) -> FieldValue| value.map_or(FieldValue::Null, variant);
         let share = |share: Option<f64>| optional(share.map(|share| format!("{share:.4}")), FieldValue::Number);
         let columns = vec![
-            ("version", FieldValue::Number(FORMAT_VERSION.to_string())),
+            ("version", FieldValue::Number(AUDIT_FORMAT_VERSION.to_string())),
             ("change", FieldValue::Token(change.into())),
             ("mitigation", FieldValue::Token(mitigation.id.clone())),
             ("incident", optional(mitigation.incident.clone(), FieldValue::Token)),
@@ -54,7 +60,7 @@ impl AuditLog {
         info!("{text}");
         let severity =
             if matches!(change, "announced" | "refused" | "proposed") { SEVERITY_WARNING } else { SEVERITY_NOTICE };
-        self.events.push(AlertEvent::system_event(EVENT_NAME, severity, now, columns, Some(text)));
+        self.events.push(AlertEvent::system_event(MITIGATION_EVENT, severity, now, columns, Some(text)));
     }
 
     pub(super) fn has_unwritten_records(&self) -> bool {
@@ -63,14 +69,19 @@ impl AuditLog {
 
     /// Writes the new records to the disk, and returns them.
     pub(super) fn flush(&mut self) -> Vec<AlertEvent> {
-        if let Some(path) = self.path.as_ref().filter(|_| !self.events.is_empty()) {
-            let lines: String = self.events.iter().map(|event| event.to_json() + "\n").collect();
+        self.write(&self.events);
+        std::mem::take(&mut self.events)
+    }
+
+    /// Appends records to the file, and waits until they are on the disk.
+    pub fn write(&self, records: &[AlertEvent]) {
+        if let Some(path) = self.path.as_ref().filter(|_| !records.is_empty()) {
+            let lines: String = records.iter().map(|event| event.to_json() + "\n").collect();
             let write = |mut file: File| file.write_all(lines.as_bytes()).and_then(|()| file.sync_data());
             if let Err(error) = open_for_appending(path).and_then(write) {
                 warn!("cannot write the audit log {}: {error}", path.display());
             }
         }
-        std::mem::take(&mut self.events)
     }
 }
 

@@ -12,6 +12,6 @@ mod flowspec;
 mod mitigator;
 mod policy;
 
-pub use audit::AuditLog;
+pub use audit::{AUDIT_FORMAT_VERSION, AuditLog, MITIGATION_EVENT};
 pub use mitigator::Mitigator;
 pub use policy::{Guards, MitigationPolicy};

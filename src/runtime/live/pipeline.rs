@@ -164,7 +164,10 @@ impl<'a> WorkerPipeline<'a> {
             self.shared.offload_warning.call_once(|| warn!("some packets were {MERGED_PACKETS_WARNING}"));
         }
         if let Some(traffic) = &mut self.traffic {
-            traffic.record_frames(frames, extent.earliest, extent.latest);
+            if kind == SocketKind::Packets {
+                traffic.record_frames(frames, extent.earliest, extent.latest);
+            }
+            traffic.record_flows(&self.reassembled.exports.records, frames.list);
         }
         clock.observe_extent(&extent);
 

@@ -47,8 +47,11 @@ pub fn run_live(
 
     let checkpoint = checkpoints.as_mut().and_then(|checkpoints| checkpoints.previous.take());
     // The time before the start counts as an outage if something else continues across it: alerts that an earlier run
-    // left open, or the windows of an aggregator. A checkpoint records the gap itself.
-    if (sinks.alerts.tracker.has_inherited_instances() && checkpoint.is_none()) || plan.role == Role::Sensor {
+    // left open, the windows of an aggregator, or the run that an ad hoc query joins. A checkpoint records the gap itself.
+    if (sinks.alerts.tracker.has_inherited_instances() && checkpoint.is_none())
+        || plan.role == Role::Sensor
+        || run.handle.is_ad_hoc
+    {
         shared.outages.push(Loss::unrecoverable(Interval { from: START, to: shared.wall_clock.now() + 1 }));
     }
     let mut saved_state = checkpoint.map(|checkpoint| checkpoint.into_resumed_state(shared.wall_clock.now()));

@@ -209,6 +209,7 @@ impl<'a> FileWorker<'a> {
         if let Some(traffic) = &mut self.traffic {
             let extent = &resolved.extent;
             traffic.record_frames(self.workspace.frames(), extent.earliest, extent.latest);
+            traffic.record_flows(&self.workspace.reassembled.exports.records, self.workspace.frames().list);
             traffic.record_lost(self.counters.lost_packets(&self.low_level), extent.latest.max(0));
         }
         self.send_to_workers(claimed.index, worker_batches, losses, resolved.watermark);

@@ -12,13 +12,14 @@ use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
+use super::console_actions::ActionTargets;
 use super::history_feed::HistoryFeed;
 use super::key_matcher::compile_matcher;
 use crate::alert::{ActionQueue, AlertEvent, AlertTracker, DeliveryStats, PendingClear, RecorderHandle, SyslogClient};
 use crate::history::HistoryStats;
-use crate::incident::{IncidentTracker, MitigationState};
+use crate::incident::{AuditLog, IncidentTracker, MitigationState};
 use crate::metrics::{AlertStats, WriteOutcomes};
-use crate::runtime::state::RecentResults;
+use crate::runtime::state::{ActionOutcome, ActionRequest, OperatorActionQueue, OperatorState, RecentResults};
 use crate::sink::{LogFile, OutputRow, QueuedItems, SinkQueue, WhenFull};
 use crate::sql::physical::Plan;
 use crate::types::time::{START, wall_clock};
@@ -27,6 +28,8 @@ use crate::types::time::{START, wall_clock};
 const EVENT_LOG_QUEUE_CAPACITY: usize = 65_536;
 /// How often the dispatcher checks for operators' requests and for failures of actions.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// How often the console gets the figures of the open incidents.
+const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What happens to an event that is addressed to an action, which is a webhook or a program.
 pub enum ActionMode {
@@ -74,6 +77,9 @@ pub struct AlertDispatcher {
     unlogged_events: Arc<AtomicU64>,
     /// This is `None` if no console can read the results.
     pub(super) recent_results: Option<Arc<RecentResults>>,
+    pub(super) console_actions: Arc<OperatorActionQueue>,
+    /// Records the console's actions.
+    pub audit_log: AuditLog,
     /// Whether all of an aggregator's sensors are reading files. No action is taken for such recorded traffic.
     pub is_replay: bool,
     /// How often each alert has been raised, by the alert's name.
@@ -81,6 +87,7 @@ pub struct AlertDispatcher {
     /// The events that were not sent to actions because of `--never-act-on`.
     withheld_events: u64,
     last_poll: Instant,
+    last_snapshot: Instant,
 }
 
 impl AlertDispatcher {
@@ -113,10 +120,13 @@ impl AlertDispatcher {
             event_log,
             unlogged_events,
             recent_results: None,
+            console_actions: Arc::default(),
+            audit_log: AuditLog::default(),
             is_replay: false,
             raise_counts: BTreeMap::new(),
             withheld_events: 0,
             last_poll: Instant::now(),
+            last_snapshot: Instant::now(),
         })
     }
 
@@ -133,7 +143,7 @@ impl AlertDispatcher {
             }
         }
         if let Some(recent_results) = &self.recent_results {
-            recent_results.set_plan(plan);
+            recent_results.set_plan(plan, now);
             for raise_event in self.tracker.events_of_raised_instances() {
                 recent_results.record_event(&raise_event);
             }
@@ -178,6 +188,7 @@ impl AlertDispatcher {
         let events = self.incidents.as_mut().map(advance).unwrap_or_default();
         if !events.is_empty() {
             self.send_durably(&events);
+            self.publish_incidents(false);
             self.tracker.save_if_changed();
             self.incidents.iter_mut().for_each(IncidentTracker::confirm_sent);
         }
@@ -202,13 +213,50 @@ impl AlertDispatcher {
                     None => warn!("ignoring a request from `wireql mitigate`, because the config file has no [bgp]"),
                 }
             }
+            let requests = self.console_actions.take().into_iter();
+            let outcomes = Vec::from_iter(requests.map(|(request, reply)| (self.apply_console_action(request), reply)));
             self.update_pending_clears();
             self.send_pending_events();
             self.advance_incidents(|incidents| incidents.advance(START));
+            if self.last_snapshot.elapsed() >= SNAPSHOT_INTERVAL || !outcomes.is_empty() {
+                self.publish_to_console();
+            }
+            // The reply comes last, so that the client's next request sees the effect. A send fails if the client has gone.
+            for (outcome, reply) in outcomes {
+                let _ = reply.send(outcome);
+            }
             self.report_action_failures();
             if let Some(event) = self.history.as_mut().and_then(HistoryFeed::take_status_event) {
                 self.notify(&event);
             }
+        }
+    }
+
+    /// The record is on the disk before any receiver or router learns of the action.
+    fn apply_console_action(&mut self, request: ActionRequest) -> ActionOutcome {
+        let mut targets =
+            ActionTargets { alerts: &mut self.tracker, incidents: self.incidents.as_mut(), now: wall_clock() };
+        let record = targets.apply(request)?;
+        self.audit_log.write(std::slice::from_ref(&record));
+        self.notify(&record);
+        Ok(record.row.custom_message.unwrap_or_default())
+    }
+
+    fn publish_incidents(&self, includes_open: bool) {
+        if let Some((recent_results, incidents)) = self.recent_results.as_ref().zip(self.incidents.as_ref()) {
+            recent_results.record_incidents(incidents.snapshots(includes_open));
+        }
+    }
+
+    fn publish_to_console(&mut self) {
+        self.last_snapshot = Instant::now();
+        self.publish_incidents(true);
+        if let Some(recent_results) = &self.recent_results {
+            recent_results.lock().operator_state = OperatorState {
+                mitigations: self.incidents.as_ref().map_or(&[][..], IncidentTracker::mitigations).into(),
+                silences: self.tracker.active_silences(wall_clock()).cloned().collect(),
+                acknowledgements: self.tracker.acknowledgements().clone(),
+            };
         }
     }
 
@@ -258,6 +306,9 @@ impl AlertDispatcher {
         }
         if let Some(history) = &self.history {
             history.add_event(event);
+        }
+        if let Some(id) = event.attribute("id").filter(|_| event.is_clear()) {
+            self.tracker.remove_acknowledgement(id);
         }
         self.withheld_events += u64::from(event.attribute("withheld").is_some());
         if let Some(recorder) = &self.recorder {
@@ -359,6 +410,8 @@ impl AlertDispatcher {
         self.tracker.finish();
         self.send_pending_events();
         self.advance_incidents(IncidentTracker::flush);
+        self.publish_to_console();
+        let open_incidents = self.incidents.as_ref().map_or(0, IncidentTracker::open_count);
         self.incidents.take().into_iter().for_each(IncidentTracker::finish);
         let actions = self.finish_actions();
         self.update_pending_clears();
@@ -370,7 +423,7 @@ impl AlertDispatcher {
         if let Some(event_log) = self.event_log.take() {
             event_log.finish();
         }
-        let alerts = self.stats().alerts;
+        let alerts = AlertStats { open_incidents, ..self.stats().alerts };
         let syslog = self.syslog.finish();
         DispatchStats { alerts, syslog, actions, history: self.history.map(HistoryFeed::finish) }
     }

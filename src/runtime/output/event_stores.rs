@@ -2,6 +2,7 @@
 
 use crate::alert::{AlertEvent, FieldValue};
 use crate::history::StoreDefinition;
+use crate::incident::{INCIDENT_EVENT, MITIGATION_EVENT};
 use crate::sql::physical::{StoreSpec, Temporal, severity_name};
 use crate::sql::scalar::cast::conversion;
 use crate::types::time::{DAY, Interval, MAX_PACKET_TIME, SECOND};
@@ -70,8 +71,8 @@ impl EventStore {
     /// Returns the store for an event. The events about wireql itself go with the alerts.
     pub fn of(event: &AlertEvent) -> EventStore {
         match event.name.as_str() {
-            "wireql_incident" => EventStore::Incidents,
-            "wireql_mitigation" => EventStore::Mitigations,
+            INCIDENT_EVENT => EventStore::Incidents,
+            MITIGATION_EVENT => EventStore::Mitigations,
             _ => EventStore::Alerts,
         }
     }
@@ -99,9 +100,7 @@ impl EventStore {
     pub fn to_row(self, event: &AlertEvent) -> Batch {
         let time = event.time.clamp(0, MAX_PACKET_TIME - 1);
         let mut row = Batch { len: 1, times: Interval { from: time, to: time + 1 }, ..Batch::default() };
-        let is_named = |quality: &Quality| event.row.quality.as_deref() == Some(quality.name());
-        row.completeness.quality =
-            [Quality::Estimated, Quality::LowerBound].into_iter().find(is_named).unwrap_or(Quality::Exact);
+        row.completeness.quality = Quality::from_name(event.row.quality.as_deref().unwrap_or_default().as_bytes());
         row.columns.push(Column { ty: Type::Timestamp, words: vec![time], ..Column::default() });
         for (_, ty, field) in self.columns() {
             let mut text = Column::new(Type::String);

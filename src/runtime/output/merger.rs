@@ -40,7 +40,7 @@ use crate::runtime::state::{OverloadCause, RunContext};
 use crate::sink::{OutputRow, RowProvenance};
 use crate::sql::physical::{Output, OutputOrder, Plan, Priority, Role, Target};
 use crate::types::time::{END, Interval, wall_clock};
-use crate::types::{Batch, Quality};
+use crate::types::{Batch, Loss, Quality};
 
 /// A live run emits this many rows, and then attends to its ring and to the alerts again.
 const MAX_LIVE_ROWS_PER_STEP: usize = 8192;
@@ -210,6 +210,9 @@ impl<'a> OutputMerger<'a> {
     fn receive_progress(&mut self, progress: Progress) {
         for EdgeLoss { edge_index, loss } in progress.losses_by_edge(self.plan, self.mirror_weight) {
             let edge = &self.plan.edges[edge_index];
+            if let Target::Output(output_index) = edge.target {
+                self.run.recent_results.record_loss(output_index, loss);
+            }
             match (&mut self.sinks.uplink, edge.target) {
                 (Some(uplink), _) if self.plan.is_shipped(edge) => uplink.record_loss(edge_index, loss),
                 (None, Target::Output(output_index)) if self.plan.is_stored(edge) => {
@@ -241,6 +244,7 @@ impl<'a> OutputMerger<'a> {
             self.provisional_rows.push(output_index, output, batch, (live.clock)());
         } else if !self.held.add(output_index, output, source, batch, batch_pool) {
             self.sinks.alerts.tracker.record_data_gap(output.keeps_alert_open.unwrap_or(output_index), times);
+            self.run.recent_results.record_loss(output_index, Loss::discarded(times));
             if self.live.is_some() && self.outputs_with_drops.insert(output_index) {
                 warn!("the query {} has more rows than can be written, so some are being dropped", output.name);
             }
@@ -518,7 +522,7 @@ impl OutputMerger<'_> {
             batch.completeness.quality = Quality::LowerBound;
             batch.completeness.is_provisional = true;
         }
-        self.sinks.preview(output, &batch);
+        self.sinks.preview(key.output_index, output, &batch);
         let provenance = self.window_provenance(key, &mut batch);
         Some(ReadyWindow {
             key,

@@ -15,6 +15,7 @@
 //! - [`finish_run`] waits for all of these at the end of a run, and returns the final statistics.
 
 mod alert_dispatch;
+mod console_actions;
 mod event_stores;
 mod finish;
 mod held_rows;

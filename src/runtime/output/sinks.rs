@@ -75,6 +75,7 @@ impl Sinks {
         run: Arc<RunContext>,
     ) -> io::Result<Sinks> {
         alerts.recent_results = run.keeps_recent_results.then(|| run.recent_results.clone());
+        alerts.console_actions = run.operator_actions.clone();
         let progress_bar = ProgressBar::hidden();
         let packet_writer =
             packet_file.map(|file| start_packet_writer(file, when_full, run.handle.clone())).transpose()?;
@@ -129,8 +130,12 @@ impl Sinks {
         self.flush();
     }
 
-    /// Shows the printer all rows of a window before the first is sent, so that a table can size its columns.
-    pub(super) fn preview(&mut self, output: &Output, window: &Batch) {
+    /// Shows all rows of a window before the first is sent, so that a table can size its columns and the console can choose
+    /// its rows.
+    pub(super) fn preview(&mut self, output_index: usize, output: &Output, window: &Batch) {
+        if let Some(recent_results) = &self.alerts.recent_results {
+            recent_results.preview(output_index, window);
+        }
         if output.is_printed {
             self.printer.preview(output, window);
         }

@@ -5,7 +5,7 @@ use std::{fs, panic, thread};
 use wireql_traffic::packets::{Packet, START, host, pcap};
 
 use super::harness::{compile_text, test_settings};
-use crate::runtime::{AdHocQuery, RunContext};
+use crate::runtime::{AdHocInput, AdHocQuery, RunContext};
 use crate::sql::physical::Expr;
 use crate::sql::scalar::ScalarCall;
 use crate::threads::{FailureReason, contain_panics, record_contained_panic};
@@ -33,8 +33,9 @@ fn a_panic_in_any_level_fails_the_ad_hoc_query_and_not_its_parent() {
         let failure = FailureReason::default();
         let run_query = || {
             contain_panics(&failure);
-            let permit = parent.packet_tap.try_acquire().unwrap();
-            AdHocQuery::new(plan, &parent, &settings, &files, 1 << 30, permit, failure.clone()).run()
+            let input =
+                AdHocInput::Captures { files: files.to_vec(), _permit: parent.packet_tap.try_acquire().unwrap() };
+            AdHocQuery::new(plan, &parent, &settings, input, 1 << 30, failure.clone()).run(|_| {})
         };
         drop(thread::scope(|scope| scope.spawn(run_query).join()));
         assert!(failure.get().is_some_and(|reason| reason.contains("planted")), "{failure:?}");

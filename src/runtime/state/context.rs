@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::operator_actions::OperatorActionQueue;
 use super::overload_events::{OverloadCause, OverloadEvents};
 use super::packet_tap::PacketTap;
 use super::recent_results::RecentResults;
@@ -22,6 +23,7 @@ pub struct RunContext {
     pub recent_results: Arc<RecentResults>,
     /// Whether rows and alerts are recorded in `recent_results`.
     pub keeps_recent_results: bool,
+    pub operator_actions: Arc<OperatorActionQueue>,
     pub traffic: TrafficStats,
     pub gauges: QueryGauges,
     pub packet_tap: PacketTap,
@@ -61,6 +63,7 @@ impl RunContext {
             metrics,
             recent_results: Arc::new(RecentResults::new(is_ad_hoc)),
             keeps_recent_results,
+            operator_actions: Arc::default(),
             traffic: TrafficStats::default(),
             gauges: QueryGauges::default(),
             packet_tap: PacketTap::new(settings.workers()),

@@ -94,7 +94,12 @@ impl RecentAlert {
             inexact_times: Arc::default(),
             quality: event.row.quality.clone().unwrap_or("exact".into()),
             attributes: attributes_to_json(event),
-            values: event.row.columns.iter().map(|(name, value)| (name.clone(), value_to_json(value))).collect(),
+            values: event
+                .row
+                .columns
+                .iter()
+                .map(|(name, value)| (name.clone(), value_to_json(value, MAX_TEXT_BYTES)))
+                .collect(),
             points: Arc::default(),
             query,
         };
@@ -116,7 +121,7 @@ impl RecentAlert {
 
     /// Replaces the values with those of the alert's latest row, and adds them to the chart.
     pub(super) fn apply_row(&mut self, row: OutputRow, time_ms: i64) {
-        for ((_, value), new_value) in self.values.iter_mut().zip(row_to_json(row)) {
+        for ((_, value), new_value) in self.values.iter_mut().zip(row_to_json(row, MAX_TEXT_BYTES)) {
             *value = new_value;
         }
         self.quality = row.batch.completeness.quality.name().into();
@@ -144,5 +149,5 @@ impl RecentAlert {
 }
 
 fn attributes_to_json(event: &AlertEvent) -> BTreeMap<&'static str, Value> {
-    event.attributes.iter().map(|(name, value)| (*name, value_to_json(value))).collect()
+    event.attributes.iter().map(|(name, value)| (*name, value_to_json(value, MAX_TEXT_BYTES))).collect()
 }

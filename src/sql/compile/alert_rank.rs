@@ -1,14 +1,16 @@
-//! Chooses the column by which an alert's keys are ranked, when they compete for room or for the alert's `cap`.
+//! Chooses the column by which an output's rows are ranked. An alert's keys compete for room and for the alert's `cap`, and
+//! the rows of a large window compete for room in the console.
 
 use crate::sql::physical::{Edge, Expr, ExprNode, Op, Operation, Output, RankColumn, Stage, Target};
 use crate::types::Type;
 use crate::types::arithmetic::Comparison;
 
-/// Sets the rank column of every alert that has a key.
+/// Sets the rank column of every alert that has a key, and of every output that has no ORDER BY.
 pub fn choose_rank_columns(stages: &[Stage], edges: &[Edge], outputs: &mut [Output]) {
     for (output_index, output) in outputs.iter_mut().enumerate() {
         let edge = edges.iter().find(|edge| edge.target == Target::Output(output_index));
         let rank_column = edge.and_then(|edge| choose_rank_column(stages, edge, output));
+        output.rank_column = rank_column.filter(|_| !output.has_order_by);
         if let Some(life_cycle) = &mut output.life_cycle {
             life_cycle.rank_column = rank_column;
         }
@@ -18,7 +20,7 @@ pub fn choose_rank_columns(stages: &[Stage], edges: &[Edge], outputs: &mut [Outp
 /// Prefers the first selected number that the alert's condition compares with a threshold. Otherwise takes the first
 /// selected number that is not a time or a grouping key.
 fn choose_rank_column(stages: &[Stage], edge: &Edge, output: &Output) -> Option<RankColumn> {
-    let key_columns = &output.life_cycle.as_ref()?.key_columns;
+    let key_columns = output.life_cycle.as_ref().map_or(&[][..], |life_cycle| &life_cycle.key_columns);
     let grouping_key_count = match edge.origin.stage().map(|stage| &stages[stage].operation) {
         Some(Operation::Aggregate(grouping)) => Some(grouping.keys.len()),
         _ => None,

@@ -145,6 +145,8 @@ fn describe_output(
         statement: catalog.queries[id].span.text(sources).into(),
         is_temporal: rows.columns().take(columns.len()).map(|column| graph.temporal(rows, &column).is_some()).collect(),
         order: query.select.order.clone(),
+        has_order_by: query.select.has_order_by,
+        rank_column: None,
         is_printed: false,
         saves_packets: false,
         severity: query.options.severity,

@@ -43,5 +43,5 @@ fn output_to_json(output: &Output) -> Value {
         return Value::Null;
     }
     let severity = output.severity.map(severity_name);
-    json!({"name": output.name, "severity": severity, "text": output.statement})
+    json!({"name": output.name, "severity": severity, "text": output.statement, "is_store": output.store.is_some()})
 }

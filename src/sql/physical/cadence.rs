@@ -9,6 +9,7 @@ use super::temporal::Temporal;
 use crate::types::time::SECOND;
 
 /// The times at which an output can emit rows.
+#[derive(Clone)]
 pub struct Cadence {
     /// The windows at whose ends the rows are emitted.
     pub windows: Temporal,

@@ -1,6 +1,6 @@
 //! Outputs, which are the queries whose rows leave the engine.
 
-use super::alert::{AlertSubject, LifeCycle, MessagePart, Receivers};
+use super::alert::{AlertSubject, LifeCycle, MessagePart, RankColumn, Receivers};
 use super::operation::SortKey;
 use super::shedding::Priority;
 use super::store::{GaugeSpec, StoreSpec};
@@ -23,6 +23,9 @@ pub struct Output {
     /// For each selected column, whether it grows with time.
     pub is_temporal: Vec<bool>,
     pub order: OutputOrder,
+    pub has_order_by: bool,
+    /// The selected number by which the rows are ranked, if the query has one and has no ORDER BY.
+    pub rank_column: Option<RankColumn>,
     /// Whether the rows are printed. An alert that is not printed is still an output if alerts are being sent.
     pub is_printed: bool,
     /// Whether the selected packets are written to a capture file (`-w`).
@@ -48,6 +51,11 @@ pub struct Output {
 }
 
 impl Output {
+    /// Whether the rows are emitted window by window, and not packet by packet.
+    pub fn is_windowed(&self) -> bool {
+        matches!(self.order, OutputOrder::ByWindow(_))
+    }
+
     /// Whether the rows can raise an alert, or keep an alert open.
     pub fn feeds_alert(&self) -> bool {
         self.severity.is_some() || self.keeps_alert_open.is_some()

@@ -17,6 +17,7 @@ pub struct PlannedSelect {
     pub output_rows: Relation,
     /// The order in which an output emits the rows.
     pub order: OutputOrder,
+    pub has_order_by: bool,
     /// The value of [`StoreSpec::fold_dependencies`](crate::sql::physical::StoreSpec::fold_dependencies).
     pub fold_dependencies: Vec<i64>,
 }
@@ -89,6 +90,7 @@ pub fn plan_order_and_limit(
             rows: rows_for_readers,
             output_rows: unlimited_rows,
             order: OutputOrder::ByArrival { limit },
+            has_order_by,
             fold_dependencies: Vec::new(),
         });
     }
@@ -96,6 +98,7 @@ pub fn plan_order_and_limit(
         rows: rows_for_readers,
         output_rows: rows,
         order: OutputOrder::ByWindow(sort_keys),
+        has_order_by,
         fold_dependencies: Vec::new(),
     })
 }

@@ -2,13 +2,12 @@
 
 use wireql_traffic::packets::{Packet, SECOND, START, host, pcap};
 
-use super::web_ui::{CONSOLE_URL, run_ad_hoc_query};
+use super::page::{CONSOLE_URL, TOKEN, editor_text, run_ad_hoc_query};
 use crate::alerts::detectors::at_rate;
-use crate::support::browser::Browser;
-use crate::support::command::{RunningCommand, TestDir, wait_until};
+use crate::support::browser::{Browser, ENTER, HOME};
+use crate::support::command::{RunningCommand, TestDir};
 use crate::support::namespace::Namespace;
 
-const TOKEN: &str = "0123456789abcdef";
 const QUERIES: &str = "TABLE home (prefix) DEFAULT '0.0.0.0/0';
     ALERT flood (key = (destIP), clear = 60s, message = '{total_bytes} bytes'):
         SELECT t, destIP, sum(len) * 1000 AS total_bytes FROM IP GROUP BY tumble(1s) AS t, destIP;
@@ -46,11 +45,15 @@ fn views_follow_the_chosen_alert_the_chosen_query_and_the_run() {
     browser.open(&format!("{CONSOLE_URL}#token={TOKEN}"));
     browser.wait_for_text("#status", "Finished");
 
-    // Halfway between the floods, the area of the traffic is empty.
-    let is_filled = "((area, box) => area.isPointInFill(new DOMPoint(box.x + box.width / 2, box.y + box.height - 5)))\
-        (document.querySelector('.chart .fill'), document.querySelector('.chart .fill').getBBox())";
-    browser.wait_for_text(".chart .fill", "");
-    assert_eq!(browser.eval(is_filled), false);
+    // There is no traffic halfway between the floods, and the keyboard reaches the first flood and zooms in on it.
+    browser.drag_on_chart("mouse", 0.5, 0.5);
+    browser.wait_for_text(".tooltip", "0 packets/s processed");
+    assert!(browser.texts(".tooltip b").iter().all(|rate| rate == "0 packets/s"));
+    browser.press(HOME);
+    browser.wait_for_text(".tooltip", "22:14:00 UTC 200 packets/s");
+    browser.press(ENTER);
+    browser.wait_for_text("#toolbar .span", "22:06:28 to 22:21:32");
+    browser.choose("Time range", "all");
 
     browser.click("nav a", "Alerts");
     browser.click(".alert-item", "127.0.0.1");
@@ -63,7 +66,7 @@ fn views_follow_the_chosen_alert_the_chosen_query_and_the_run() {
     browser.eval("document.querySelector('.alert-item').focus()");
     browser.click(".alert-item", "127.0.0.2");
     browser.wait_for_text("dd", "127.0.0.2");
-    assert_eq!(browser.eval("document.activeElement.className"), "alert-item");
+    assert_eq!(browser.eval("document.activeElement.className"), "item alert-item");
     browser.open(&format!("{CONSOLE_URL}#alerts/7"));
     browser.wait_for_text("main", "No such alert");
 
@@ -74,14 +77,17 @@ fn views_follow_the_chosen_alert_the_chosen_query_and_the_run() {
     select_text(&browser, ".results > :last-child td");
     browser.open(&format!("{CONSOLE_URL}#queries/sources"));
     browser.wait_for_text(".results > :last-child th", "srcIP");
-    browser.wait_for_text("main", "they are not the heaviest");
+    browser.open(&format!("{CONSOLE_URL}#queries/sources?range=yesterday"));
+    browser.wait_for_text("#toolbar", "time range is not valid");
 
     wireql.process.signal("STOP");
     browser.wait_for_text("#status", "Not responding");
     wireql.finish_with_signal("KILL");
     let wireql = serve(&dir, "TABLE home (prefix); QUERY other: SELECT max(ttl) AS hops FROM IP;");
-    browser.wait_for_text("pre", "max(ttl)");
     browser.wait_for_text("main", "does not have the query of this link");
+    assert_eq!(browser.texts(".results"), [""; 0]);
+    browser.click("nav a", "Queries");
+    browser.wait_for_text("pre", "max(ttl)");
     assert_eq!(browser.logged_errors(), Vec::<serde_json::Value>::new());
     wireql.stop("INT");
 }
@@ -105,21 +111,25 @@ fn an_ad_hoc_query_has_the_tables_of_the_run_and_survives_an_example() {
     }
 
     let choose = |option: &str| {
-        browser.eval(&format!(
-            "((list) => (list.value = {option:?}, list.dispatchEvent(new Event('change')), \
-            document.querySelector('textarea').value))(document.querySelector('select'))"
-        ))
+        browser.choose("Saved queries and examples", option);
+        editor_text(&browser)
     };
-    assert!(choose("DNS lookups").as_str().unwrap().contains("qname"));
-    assert!(choose("Your previous query").as_str().unwrap().contains("IN home"));
+    assert!(choose("Examples/DNS lookups").contains("qname"));
+    assert!(choose("Unsaved/Your previous query").contains("IN home"));
 
-    // A tap ends with the finger leaving the chart, and must still show the values.
+    // An empty field does not replace the token.
+    browser.eval("sessionStorage.setItem('token', 'wrong')");
+    browser.type_into("input[type=password]", " \n");
+    assert_eq!(browser.eval("sessionStorage.getItem('token')"), "wrong");
+    browser.type_into("input[type=password]", &format!("{TOKEN}\n"));
+
+    // A tap ends with the finger leaving the chart, and must still show the values. A swipe zooms in.
+    browser.emulate_dark_phone();
     browser.click("nav a", "Overview");
-    browser.wait_for_text(".chart .fill", "");
-    browser.eval(
-        "['pointerdown', 'pointerleave'].map((type) => document.querySelector('.chart > div')\
-        .dispatchEvent(new PointerEvent(type, {pointerType: 'touch', clientX: 100})))",
-    );
-    wait_until("the tooltip", || browser.eval("document.querySelector('.tooltip').hidden") == false);
+    browser.drag_on_chart("touch", 0.5, 0.5);
+    browser.wait_for_text(".tooltip", "packets/s");
+    browser.drag_on_chart("touch", 0.2, 0.8);
+    browser.wait_for_text("#toolbar select", "Fixed times");
+    assert_eq!(browser.eval("getComputedStyle(document.body).backgroundColor"), "rgb(15, 18, 24)");
     wireql.stop("INT");
 }

@@ -2,7 +2,7 @@
 
 use wireql_traffic::packets::{Packet, Random, SECOND, START, pcap};
 
-use super::setup::{csv, duckdb};
+use super::setup::{csv, duckdb, steady};
 use crate::support::command::TestDir;
 
 #[test]
@@ -42,6 +42,15 @@ fn a_parquet_file_from_duckdb_is_read_whatever_its_order() {
     );
     let ours = "SELECT count(*), sum(n), max(price) FROM log WHERE client = '10.0.0.1' GROUP BY tumble(1h)";
     assert_eq!(csv(&dir, "query -r log.parquet", &[ours]), theirs.unwrap());
+}
+
+#[test]
+fn estimates_stay_estimates_in_a_file_that_has_its_own_column_named_quality() {
+    let dir = TestDir::with_file("in", pcap(&steady(0..10)));
+    let rows = "SELECT t, 'good' AS quality, count(*) AS n FROM IP GROUP BY tumble(1m) AS t";
+    dir.run("query -r in --mirror-sampling 10 -o a.parquet", &[rows]);
+    assert_eq!(csv(&dir, "query -r a.parquet", &["SELECT sum(n), quality() FROM input"]), ["100,estimated"]);
+    assert_eq!(dir.run("query -r a.parquet", &["SELECT n FROM input"]).rows()[0]["quality"], "estimated");
 }
 
 #[test]

@@ -6,5 +6,5 @@ mod files;
 #[cfg(target_os = "linux")]
 mod live;
 mod reports;
-mod setup;
+pub mod setup;
 mod storing;

@@ -14,7 +14,7 @@ use crate::support::namespace::Namespace;
 
 const FAMILIES: [&str; 4] = ["ipv4", "ipv6", "ipv4-flowspec", "ipv6-flowspec"];
 
-fn start_router(dir: &TestDir) -> ChildGuard {
+pub fn start_router(dir: &TestDir) -> ChildGuard {
     let mut config = String::from(
         "[global.config]\nas = 64513\nrouter-id = '192.0.2.254'\nport = 1790\nlocal-address-list = ['127.0.0.1']\n\
          [[neighbors]]\nconfig = { neighbor-address = '127.0.0.2', peer-as = 64512 }\n\
@@ -32,14 +32,14 @@ fn start_router(dir: &TestDir) -> ChildGuard {
 }
 
 /// The routes that GoBGP has from wireql, with single spaces between their columns.
-fn routes(dir: &TestDir) -> Vec<String> {
+pub fn routes(dir: &TestDir) -> Vec<String> {
     let script = FAMILIES.map(|family| format!("gobgp global rib -a {family} || true")).join("\n");
     let listing = String::from_utf8(dir.shell(&script)).unwrap();
     let lines = listing.lines().filter(|line| line.contains(" 64512 "));
     lines.map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect()
 }
 
-fn wait_for_routes(dir: &TestDir, count: usize) -> Vec<String> {
+pub fn wait_for_routes(dir: &TestDir, count: usize) -> Vec<String> {
     wait_until(&format!("{count} routes"), || routes(dir).len() == count);
     routes(dir)
 }
@@ -53,12 +53,12 @@ fn start_service(net: &Namespace, dir: &TestDir) -> RunningCommand {
     net.listen(dir, "run -c c.toml -i tap --threads 1", &[])
 }
 
-fn with_state(keys: &str) -> TestDir {
+pub fn with_state(keys: &str) -> TestDir {
     with_config(&format!("state = 'state'\n{}", bgp_config(keys)))
 }
 
 #[test]
-fn routes_of_every_kind_reach_the_router_and_return_after_either_side_restarts() {
+pub fn routes_of_every_kind_reach_the_router_and_return_after_either_side_restarts() {
     let Some(net) = Namespace::enter().filter(|_| has_program("gobgpd")) else { return };
     let dir = with_state("divert = { next-hop = '192.0.2.9', communities = ['64512:7', '64512:1:2'] }");
     let router = start_router(&dir);

@@ -1,8 +1,8 @@
 //! Tests incidents, their routes and notifications, and their mitigation through BGP.
 
 pub mod attacks;
-mod bgp;
+pub mod bgp;
 mod grouping;
 mod notifications;
-mod policy;
+pub mod policy;
 mod tuning;

@@ -1,9 +1,11 @@
 // Draws the query plan as a diagram. From left to right it shows the capture, the low level, the rings, the
 // high-level stages and the outputs.
 
-import { formatDuration, formatQuantity, svg } from "./dom.js";
+import { svg } from "../dom.js";
+import { formatDuration, formatQuantity } from "../format.js";
+import { linkTo } from "../route.js";
 
-/** @import { Costs, Plan } from "./api.js" */
+/** @import { Costs, Plan } from "../types.js" */
 
 /**
  * The measurements on the diagram. They are rates per second during a run, and totals after the run has ended.
@@ -194,7 +196,7 @@ function drawNode(node, stats, totalCostNs, selectedOutput) {
     svg("text", { x: NODE_WIDTH - NODE_PADDING, y: 49, "text-anchor": "end" }, cost),
     svg("rect", { class: "cost-bar", x: NODE_PADDING, y: NODE_HEIGHT - 6, height: 2.5, width: barWidth }),
   );
-  return isOutput ? svg("a", { href: `#queries/${encodeURIComponent(node.title)}` }, box) : box;
+  return isOutput ? svg("a", { href: linkTo("queries", node.title) }, box) : box;
 }
 
 /**

@@ -1,22 +1,13 @@
-// The Health view: memory, latency, workers, alert delivery, and data that was lost or skipped.
+// The Health view: memory, latency, workers, alert delivery, data that was lost or skipped, and system events.
 
-import { metric, metricSeries, ratePerSecond } from "./api.js";
-import {
-  badge,
-  card,
-  formatDuration,
-  formatPercent,
-  formatQuantity,
-  html,
-  meter,
-  placeholder,
-  table,
-  tile,
-  updateChildren,
-} from "./dom.js";
+import { metric, metricSeries, ratePerSecond } from "../api.js";
+import { createEventPanel } from "../components/event-panel.js";
+import { describeLoss } from "../components/sheet.js";
+import { badge, card, html, meter, placeholder, table, tile, updateChildren } from "../dom.js";
+import { formatDuration, formatPercent, formatQuantity } from "../format.js";
+import { linkTo } from "../route.js";
 
-/** @import { State } from "./api.js" */
-/** @import { View } from "./main.js" */
+/** @import { State, View } from "../types.js" */
 
 /** The query state is highlighted when it uses more than this fraction of the memory limit. */
 const MEMORY_WARNING_FRACTION = 0.6;
@@ -145,7 +136,32 @@ function lossTable(state) {
     }
   }
   if (rows.length === 0) return placeholder("Nothing has been lost or skipped.");
-  return table([{ title: "Kind" }, { title: "Total since startup", kind: "number" }], rows);
+  return table(
+    [
+      { title: "Kind", kind: "text" },
+      { title: "Total since startup", kind: "number" },
+    ],
+    rows,
+  );
+}
+
+/**
+ * @param {State} state
+ * @returns {HTMLElement}
+ */
+function incompleteQueryTable(state) {
+  const rows = Object.entries(state.query_losses).map(([name, loss]) => [
+    html("a", { href: linkTo("queries", name) }, name),
+    describeLoss(loss),
+  ]);
+  if (rows.length === 0) return placeholder("No query has lost rows.");
+  return table(
+    [
+      { title: "Query", kind: "address" },
+      { title: "Latest loss", kind: "text" },
+    ],
+    rows,
+  );
 }
 
 /** @returns {View} */
@@ -154,9 +170,16 @@ export function createHealthView() {
   const workers = html("div", { class: "scroll" });
   const receivers = html("div", { class: "scroll" });
   const losses = html("div", { class: "scroll" });
+  const incompleteQueries = html("div", { class: "scroll incomplete" });
+  const events = createEventPanel({
+    store: "alerts",
+    title: "System events and operators' actions",
+    emptyText: "No system event in this time range.",
+  });
 
   /** @type {View["update"]} */
-  function update(state, earlier) {
+  function update(context) {
+    const { state, earlier } = context;
     updateChildren(
       tiles,
       memoryTiles(state),
@@ -166,13 +189,20 @@ export function createHealthView() {
     updateChildren(workers, workerTable(state, earlier));
     updateChildren(receivers, receiverTable(state));
     updateChildren(losses, lossTable(state));
+    updateChildren(incompleteQueries, incompleteQueryTable(state));
+    events.update(context, {
+      matches: ({ alert }) => alert.startsWith("wireql_"),
+      condition: "starts_with(alert, 'wireql_')",
+    });
   }
 
   const elements = [
     tiles,
     card("", "Workers", null, workers),
-    card("wide", "Alert delivery", null, receivers),
+    card("wide", "Queries that may lack rows", null, incompleteQueries),
     card("narrow", "Lost or skipped", null, losses),
+    card("", "Alert delivery", null, receivers),
+    events.element,
   ];
-  return { elements, update };
+  return { elements, defaultRange: () => "24h", update };
 }

@@ -1,0 +1,3 @@
+// The chart library, as a module.
+
+export { default } from "uplot";
