@@ -34,7 +34,7 @@ pub async fn incident(
     drop(results);
     Ok(Json(json!({
         "latest": incident.latest,
-        "events": incident.events,
+        "events": incident.timeline(),
         "omitted_events": incident.omitted_events,
         "rates": incident.rates.to_json(),
         "alerts": alerts,

@@ -192,7 +192,8 @@ export function columnName(dimension) {
 
 /**
  * Returns the query for the rates over time, with one series for each of `keys` and one for all other traffic.
- * Its columns are `t`, the dimension if there is one, the rate `bps` or `pps`, and `total_bytes` or `total_packets`.
+ * The dimension's column is NULL for the other traffic, and `has_no_value` marks the series of a key that is null.
+ * The remaining columns are `t`, the rate `bps` or `pps`, and `total_bytes` or `total_packets`.
  * @param {TrafficPlan} plan
  * @param {any[]} keys
  * @returns {Query}
@@ -210,13 +211,14 @@ export function seriesQuery(plan, keys) {
 
   const { value } = plan.source.expressions[dimension];
   const listed = keys.filter((key) => key !== null).map((key) => literal(key, DIMENSIONS[dimension].type));
-  const cases = [
-    listed.length > 0 && `WHEN ${value} IN (${listed.join(", ")}) THEN concat(${value})`,
-    keys.includes(null) && `WHEN ${value} IS NULL THEN '${DIMENSIONS[dimension].none}'`,
-    `ELSE '${OTHER}' END AS ${columnName(dimension)}`,
-  ];
-  const key = `CASE ${cases.filter(Boolean).join("\n            ")}`;
-  return toQuery(plan, ["t", key, ...measures], `GROUP BY tumble(${size}) AS t, ${columnName(dimension)}`);
+  // The key keeps its type, because converting each row's key to text would take most of the query's time.
+  const key = `if(${value} IN (${listed.join(", ")}), ${value}, NULL) AS ${columnName(dimension)}`;
+  const hasListed = listed.length > 0;
+  const columns = [hasListed && key, (keys.includes(null) || !hasListed) && `${value} IS NULL AS has_no_value`].filter(
+    Boolean,
+  );
+  const groups = columns.map((column) => column.split(" ").at(-1));
+  return toQuery(plan, ["t", ...columns, ...measures], `GROUP BY tumble(${size}) AS t, ${groups.join(", ")}`);
 }
 
 /**

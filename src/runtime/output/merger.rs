@@ -522,7 +522,7 @@ impl OutputMerger<'_> {
             batch.completeness.quality = Quality::LowerBound;
             batch.completeness.is_provisional = true;
         }
-        self.sinks.preview(key.output_index, output, &batch);
+        self.sinks.preview(key.output_index, output, &batch, key.end);
         let provenance = self.window_provenance(key, &mut batch);
         Some(ReadyWindow {
             key,

@@ -132,9 +132,9 @@ impl Sinks {
 
     /// Shows all rows of a window before the first is sent, so that a table can size its columns and the console can choose
     /// its rows.
-    pub(super) fn preview(&mut self, output_index: usize, output: &Output, window: &Batch) {
+    pub(super) fn preview(&mut self, output_index: usize, output: &Output, window: &Batch, end: i64) {
         if let Some(recent_results) = &self.alerts.recent_results {
-            recent_results.preview(output_index, window);
+            recent_results.begin_window(output_index, window, end);
         }
         if output.is_printed {
             self.printer.preview(output, window);

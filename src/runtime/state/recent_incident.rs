@@ -1,6 +1,7 @@
 //! One recent incident, in the form that the console's API returns.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -15,20 +16,23 @@ const MAX_ALERT_IDS: usize = 200;
 pub struct RecentIncident {
     pub id: String,
     /// The fields of an incident's event, with the current figures.
-    pub latest: Value,
+    pub latest: Arc<Value>,
     pub is_closed: bool,
     /// The events of the incident, of its mitigations and of its operators, oldest first, as `--events` writes them.
-    pub events: Vec<Value>,
+    pub(super) events: Vec<Arc<str>>,
     pub omitted_events: u64,
     pub alert_ids: BTreeSet<String>,
     pub rates: RateSeries,
 }
 
-fn event_to_json(event: &AlertEvent) -> Value {
-    event.to_json().parse().unwrap_or_default()
+fn event_to_json(event: &AlertEvent) -> Arc<Value> {
+    Arc::new(event.to_json().parse().unwrap_or_default())
 }
 
 impl RecentIncident {
+    pub fn timeline(&self) -> Vec<Value> {
+        self.events.iter().filter_map(|event| event.parse().ok()).collect()
+    }
     /// Applies a notification of the incident itself.
     pub(super) fn apply_event(&mut self, event: &AlertEvent) {
         self.latest = event_to_json(event);
@@ -37,7 +41,7 @@ impl RecentIncident {
     }
 
     pub(super) fn add_to_timeline(&mut self, event: &AlertEvent) {
-        self.events.push(event_to_json(event));
+        self.events.push(event.to_json().into());
         if self.events.len() > MAX_EVENTS {
             self.events.remove(MAX_EVENTS / 2);
             self.omitted_events += 1;

@@ -99,10 +99,8 @@ impl RecentResults {
     }
 
     /// Announces a window whose rows are about to be recorded.
-    pub fn preview(&self, output_index: usize, window: &Batch) {
-        if !self.is_ad_hoc {
-            self.lock().tables[output_index].preview(window);
-        }
+    pub fn begin_window(&self, output_index: usize, window: &Batch, end: i64) {
+        self.lock().tables[output_index].begin_window(window, end);
     }
 
     /// Records a row of the plan's output with index `output_index`, if the limits allow.
@@ -115,7 +113,7 @@ impl RecentResults {
         if row.output.keeps_alert_open.is_some() {
             return;
         }
-        table.count_row(time_ms);
+        table.count_row();
         let is_kept = if self.is_ad_hoc {
             store.is_full |= store.rows_recorded >= MAX_AD_HOC_ROWS || store.bytes_recorded >= MAX_BYTES;
             !store.is_full

@@ -61,8 +61,8 @@ pub struct ResultTable {
     total_rows: u64,
     /// Whether a window has had more rows than are kept of one window.
     has_cut_windows: bool,
-    /// The end of the latest window.
-    window_end_ms: i64,
+    /// The end of the latest window, if the query's windows are regular.
+    window_end: Option<i64>,
     rows_in_window: usize,
     rank_cut: Option<RankCut>,
     /// The latest loss that may have removed whole rows.
@@ -93,7 +93,7 @@ impl ResultTable {
             expired_bytes: 0,
             total_rows: 0,
             has_cut_windows: false,
-            window_end_ms: 0,
+            window_end: None,
             rows_in_window: 0,
             rank_cut: None,
             latest_loss: None,
@@ -119,8 +119,9 @@ impl ResultTable {
         copy
     }
 
-    /// Inspects a window before its rows are counted, so that the heaviest rows can be kept instead of the first rows.
-    pub(super) fn preview(&mut self, window: &Batch) {
+    /// Starts a window. Its rows are inspected now, so that the heaviest rows can be kept instead of the first rows.
+    pub(super) fn begin_window(&mut self, window: &Batch, end: i64) {
+        self.window_end = Some(end).filter(|&end| self.cadence.is_regular && end <= MAX_PACKET_TIME);
         self.rows_in_window = 0;
         self.rank_cut = self.output.rank_column.filter(|_| window.len > MAX_ROWS_PER_WINDOW).map(|rank_column| {
             let mut ranks = Vec::from_iter((0..window.len).map(|index| rank_of(window, index, rank_column)));
@@ -131,12 +132,8 @@ impl ResultTable {
     }
 
     /// Counts a row that the query has emitted, whether or not the row will be kept.
-    pub(super) fn count_row(&mut self, window_end_ms: i64) {
+    pub(super) fn count_row(&mut self) {
         self.total_rows += 1;
-        if self.window_end_ms != window_end_ms {
-            self.window_end_ms = window_end_ms;
-            self.rows_in_window = 0;
-        }
         self.rows_in_window += 1;
     }
 
@@ -163,12 +160,9 @@ impl ResultTable {
             bytes += size_of::<Value>() + if ty == Type::String { value.as_bytes().len() } else { 0 };
         }
         self.batch.len += 1;
-        let is_partial = self.started_at > START
-            && self.cadence.is_regular
-            && self.cadence.windows.window_start_at(row.batch.times.from) < self.started_at;
-        let window_end = row.batch.times.to;
-        let window_end_ms =
-            (self.cadence.is_regular && window_end <= MAX_PACKET_TIME).then_some(window_end / MILLISECOND);
+        let is_partial =
+            self.window_end.is_some_and(|end| self.cadence.windows.window_start_at(end - 1) < self.started_at);
+        let window_end_ms = self.window_end.map(|end| end / MILLISECOND);
         let quality = row.batch.completeness.quality;
         self.row_infos.push(RowInfo {
             time_ms,

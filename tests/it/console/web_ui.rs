@@ -76,6 +76,9 @@ fn console_shows_a_live_flood_and_runs_ad_hoc_queries() {
     );
     browser.click("nav a", "Queries");
     browser.wait_for_text(".plan .title", "host_rates");
+    browser.choose("Query", "odd_agent");
+    browser.wait_for_text(".results td", XSS_PAYLOAD);
+    assert_eq!(browser.texts(".results .badge"), [""; 0], "only a query's first window is partial");
     browser.click("nav a", "Health");
     browser.wait_for_text("th", "Capture ring");
     assert_eq!(browser.logged_errors(), Vec::<serde_json::Value>::new());

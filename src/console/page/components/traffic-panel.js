@@ -54,10 +54,11 @@ function findGaps({ source, from, to }) {
  * Builds the chart from the result of `seriesQuery`. An interval without a row had no traffic, unless it is in a gap.
  * @param {TrafficPlan} plan
  * @param {QueryResult} result
- * @param {Omit<Series, "values">[]} names
+ * @param {any[]} keys
+ * @param {Omit<Series, "values">[]} names One for each key, and one for the remaining traffic.
  * @returns {ChartData}
  */
-function toChart(plan, { records, sheet }, names) {
+function toChart(plan, { records, sheet }, keys, names) {
   const { from, to, step, measure, by } = plan;
   const times = Array.from({ length: (to - from) / step }, (_, at) => from + at * step);
   const gaps = findGaps(plan);
@@ -67,7 +68,8 @@ function toChart(plan, { records, sheet }, names) {
   const inexact = new Map();
   for (const [index, record] of records.entries()) {
     const time = Date.parse(record.t);
-    const one = by.length > 0 ? series.find(({ name }) => name === record[columnName(by[0])]) : series[0];
+    const key = record[columnName(by[0])] ?? null;
+    const one = key === null && !record.has_no_value ? series.at(-1) : series[keys.indexOf(key)];
     if (one && time >= from && time < to) one.values[(time - from) / step] = record.bps ?? record.pps;
     const { quality } = sheet.rows[index];
     if (quality !== "exact")
@@ -170,7 +172,7 @@ export function createTrafficPanel({ className, title, controls, chartHeight, ta
         href: filterLink?.({ dimension, value: key === null ? null : `${key}` }),
       }));
       const series = dimension ? [...names, { name: OTHER, colour: REMAINDER_COLOUR }] : [{ name: "traffic" }];
-      chart?.show(result ? toChart(plan, result, series) : { times: [], series: [], emptyText: NO_TRAFFIC });
+      chart?.show(result ? toChart(plan, result, keys, series) : { times: [], series: [], emptyText: NO_TRAFFIC });
       const emptyTable = !chart && placeholder(NO_TRAFFIC);
       updateChildren(tableArea, tableRows && (top.length > 0 ? topTable(plan, top, total, filterLink) : emptyTable));
 

@@ -96,7 +96,10 @@ export function createAskView() {
     if (sheets.some(({ rows, total }) => rows.length > 0 || total === 0)) drawResults();
   }
 
-  /** @returns {"history" | "packets" | undefined} */
+  /**
+   * Returns the source in the URL. Without one, the server decides by the query's text.
+   * @returns {"history" | "packets" | undefined}
+   */
   function chosenSource() {
     return /** @type {const} */ (["history", "packets"]).find((name) => name === context.params.get("source"));
   }
@@ -104,8 +107,9 @@ export function createAskView() {
   /**
    * Cancels any running query, starts a new one, and shows its rows as they arrive.
    * @param {string} text
+   * @param {"history" | "packets"} [source]
    */
-  async function runQuery(text) {
+  async function runQuery(text, source = chosenSource()) {
     running?.controller.abort();
     const { range } = context;
     const own = {
@@ -117,7 +121,7 @@ export function createAskView() {
     for (const element of [errorArea, notes, resultArea]) setChildren(element);
     setChildren(progress, "Starting");
 
-    const query = { text, source: chosenSource(), since: Math.floor(range.from), until: Math.ceil(range.to) };
+    const query = { text, source, since: Math.floor(range.from), until: Math.ceil(range.to) };
     // This outcome remains if the stream closes without an `end` event.
     let [outcome, input] = ["The connection was lost", ""];
     try {
@@ -160,14 +164,14 @@ export function createAskView() {
     const isNewText = text !== "" && text !== linkedText;
     if (isNewText) saved.replaceText((linkedText = text));
     const source = chosenSource();
-    const isStored =
-      source === "history" ||
-      context.catalog.packets !== "live" ||
-      (running?.source === "history" && !isNewText && !source);
+    const inputs = [...text.matchAll(/\b(?:from|join)\s+"?(\w+)/gi)].map((match) => match[1].toLowerCase());
+    const namesStore = context.catalog.stores.some(({ name }) => inputs.includes(name.toLowerCase()));
+    const readsHistory = source ? source === "history" : namesStore;
+    const isStored = readsHistory || context.catalog.packets !== "live";
     const key = JSON.stringify([linkedText, source, rangeKey(context.range)]);
     const followsRange = running?.source === "history" && running.text === text && running.key !== key;
     if (isStored && (isNewText || followsRange)) {
-      runQuery(text);
+      runQuery(text, readsHistory ? "history" : source);
     } else if (isNewText) {
       // The old rows must not stand under the new text.
       running?.controller.abort();

@@ -131,10 +131,13 @@ function createStoredRows() {
     const { sheet, records } = result;
     const rows = sheet.rows.map((row, index) => ({ ...row, window_end: null, time: Date.parse(records[index][time]) }));
     view.show({
-      sheet: { ...sheet, name, rows, latest_loss: null },
+      sheet: { ...sheet, name, rows, ranked_by: measure, latest_loss: null },
       range,
       emptyText: "Nothing is stored in this time range.",
-      notes: [rows.length === MAX_STORED_ROWS && `Only the latest ${MAX_STORED_ROWS} rows of the time range are read.`],
+      notes: [
+        rows.length === MAX_STORED_ROWS &&
+          `Only the latest ${MAX_STORED_ROWS} rows of the time range are read${measure ? `, those with the most ${measure} first` : ""}.`,
+      ],
       getCsv: async () => sheet.csv,
     });
   }
