@@ -281,6 +281,11 @@ impl AlertTracker {
         self.rules.values().any(|rule| rule.name.eq_ignore_ascii_case(name))
     }
 
+    pub fn raised_id_of_key(&self, rule_name: &str, key: &AlertKey) -> Option<String> {
+        let rule = self.rules.values().find(|rule| rule.name.eq_ignore_ascii_case(rule_name))?;
+        Some(rule.instance(key).filter(|instance| instance.is_raised())?.id(&rule.name, key))
+    }
+
     /// Returns the name of the rule and the key of the raised instance with this id.
     pub fn find_raised(&self, id: &str) -> Option<(&str, &[String])> {
         self.rules.values().find_map(|rule| {

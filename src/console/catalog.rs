@@ -1,5 +1,6 @@
 //! `GET /api/catalog`: describes what a query can read, for the editor's completion and for the views that write GSQL.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::Json;
@@ -17,6 +18,18 @@ use crate::types::time::MILLISECOND;
 
 pub async fn catalog(State(console): State<Arc<ConsoleState>>) -> Result<Json<Value>, ApiError> {
     console.run_blocking(describe).await.map(Json)
+}
+
+/// `GET /api/customers`: returns the names in the table `customers`, in order, or null if the run has no such table.
+pub async fn customers(State(console): State<Arc<ConsoleState>>) -> Result<Json<Option<BTreeSet<String>>>, ApiError> {
+    let list_names = |console: &ConsoleState| {
+        let tables = console.run.recent_results.lock().file_tables.clone();
+        let table = tables.iter().find(|table| table.name == "customers")?;
+        let names = &table.contents.columns.iter().find(|column| column.name == "name")?.values;
+        let rows = (0..names.len()).filter(|&row| !names.is_null(row));
+        Some(rows.map(|row| names.scalar(row).display(names.ty).to_string()).collect())
+    };
+    console.run_blocking(list_names).await.map(Json)
 }
 
 fn describe(console: &ConsoleState) -> Value {

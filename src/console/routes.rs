@@ -76,6 +76,7 @@ fn protected_routes(console: &Arc<ConsoleState>) -> Router<Arc<ConsoleState>> {
         .route("/api/captures/{name}", get(api::alert_pcap))
         .route("/api/capture-status/{name}", get(api::alert_pcap_status))
         .route("/api/catalog", get(catalog::catalog))
+        .route("/api/customers", get(catalog::customers))
         .route("/api/incidents", get(incidents::list))
         .route("/api/incidents/{id}", get(incidents::incident))
         .route(AD_HOC_PATH, with_token(post(adhoc::run_query)).get(not_found))

@@ -10,7 +10,7 @@ use super::sample::Sample;
 use super::sampler::SampledSecond;
 use crate::sql::physical::SubjectRole;
 
-/// An attack is taken to have begun at most this many seconds before its first alert.
+/// The start of an attack is looked for in this many seconds before its first alert, and earlier only if it fills them all.
 const MAX_LEAD_SECONDS: i64 = 12;
 /// A second belongs to the attack if it has at least this share of the highest packet rate.
 const ATTACK_SHARE_OF_PEAK: f64 = 0.2;
@@ -82,7 +82,13 @@ impl Evidence {
         let normal_rate = if quietest < peak / 2.0 { quietest } else { 0.0 };
         let busy_rate = normal_rate + ATTACK_SHARE_OF_PEAK * (peak - normal_rate);
         let first_busy = leading.iter().find(|&&(_, packets)| packets > 0.0 && packets >= busy_rate);
-        let start = first_busy.map_or(raised_second, |&(second, _)| second);
+        let mut start = first_busy.map_or(raised_second, |&(second, _)| second);
+        if quietest > 0.0 && quietest >= peak / 2.0 {
+            // The alert is late, perhaps because it was silenced, and the attack so far must not be taken for normal traffic.
+            let earlier =
+                history.range(..start).rev().take_while(|&(_, sampled)| packets_in(sampled) >= quietest / 2.0);
+            start = earlier.last().map_or(start, |(&second, _)| second);
+        }
 
         let mut evidence = Evidence::default();
         // The second before the start may hold the first packets of the attack.
@@ -108,7 +114,7 @@ impl Evidence {
             let (first, seconds) = (i64::from(sample.first_second), i64::from(sample.seconds));
             self.unsettled_seconds = self.unsettled_seconds.max((second - first).min(MAX_SPREAD_SECONDS));
             for covered in first.max(first + seconds - MAX_SPREAD_SECONDS)..first + seconds {
-                self.by_second.entry(covered).or_default().add(sample, 1.0 / seconds as f64);
+                self.by_second.entry(covered).or_default().add(sample, sample.share_of_second(covered - first));
             }
         }
         if !samples.is_empty() {

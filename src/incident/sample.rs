@@ -30,6 +30,8 @@ pub struct Sample {
     /// The first Unix second that the packets are in, and the number of seconds.
     pub first_second: u32,
     pub seconds: u16,
+    /// The time before the first packet in the first second, and after the last packet in the last second, in 256ths of a second.
+    pub idle_ends: [u8; 2],
 }
 
 impl Sample {
@@ -48,6 +50,7 @@ impl Sample {
             packets: 1.0,
             first_second: (packet.frame.time / SECOND) as u32,
             seconds: 1,
+            idle_ends: [0; 2],
         })
     }
 
@@ -68,7 +71,16 @@ impl Sample {
             packets: packets as f32,
             first_second: (record.start / SECOND) as u32,
             seconds: (record.end / SECOND - record.start / SECOND + 1).try_into().unwrap_or(u16::MAX),
+            idle_ends: [record.start, SECOND - 1 - record.end]
+                .map(|time| (time.rem_euclid(SECOND) * 256 / SECOND) as u8),
         })
+    }
+
+    /// Returns the share of the packets that are in the sample's second with this index.
+    pub fn share_of_second(&self, index: i64) -> f64 {
+        let [before, after] = self.idle_ends.map(|idle| f64::from(idle) / 256.0);
+        let (start, end) = (before, f64::from(self.seconds) - after);
+        (end.min(index as f64 + 1.0) - start.max(index as f64)) / (end - start)
     }
 
     /// The addresses of the subject and of its peer.

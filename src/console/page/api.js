@@ -102,6 +102,14 @@ export function metric(state, name, label) {
 }
 
 /**
+ * @param {State} state
+ * @returns {boolean} Whether any router can be told of a route.
+ */
+export function isAnySessionUp(state) {
+  return metric(state, "bgp_session_up") > 0;
+}
+
+/**
  * Returns the increase per second of a counter between two states. If the run has ended or there is no earlier state,
  * returns the average over the entire run.
  * @param {State} state

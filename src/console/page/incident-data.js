@@ -4,6 +4,7 @@ import { addressesOverlap } from "./addresses.js";
 import { literal } from "./dimensions.js";
 import { SECOND } from "./format.js";
 import {
+  alertNames,
   eventsQuery,
   hasStore,
   latestEventsQuery,
@@ -52,7 +53,7 @@ export async function readStoredIncident(id, catalog, run) {
     const text = `SELECT timestamp, event FROM alerts WHERE alert = 'wireql_operator' AND contains(event, ${literal(id)})`;
     others.push(...(await run({ text, source: "history", since: from })).records);
     // An incident's events name the rules of its alerts, but not their ids.
-    const rules = latest.alerts.split(", ").map((name) => literal(name.replace(/ \(\d+\)$/, "")));
+    const rules = alertNames(latest).map((name) => literal(name));
     const range = { from, to: Date.parse(latest.time), preset: latest.state === "cleared" ? undefined : "all" };
     const condition = `${targetCondition(latest.target)} AND alert IN (${rules.join(", ")})`;
     alertRecords = (await run(latestEventsQuery("alerts", range, condition))).records;

@@ -5,7 +5,7 @@ import { DAY, HOUR, MINUTE, SECOND } from "./format.js";
 /** @import { Catalog, State, TimeRange } from "./types.js" */
 
 /** @type {Record<string, number>} */
-const UNITS = { s: SECOND, m: MINUTE, h: HOUR, d: DAY };
+const UNITS = { s: SECOND, m: MINUTE, h: HOUR, d: DAY, w: 7 * DAY, y: 365 * DAY };
 /** wireql accepts no later time. */
 export const MAX_TIME = 2 ** 32 * SECOND;
 
@@ -29,7 +29,9 @@ function dataExtent({ traffic: { bins, step }, now }, { stores }) {
  * @returns {number}
  */
 export function parseTime(text) {
-  return Date.parse(/T[\d:.]+$/.test(text ?? "") ? `${text}Z` : text);
+  // A URL turns the plus sign of a zone into a space.
+  const iso = (text ?? "").replace(/^([\d-]+) /, "$1T").replace(" ", "+");
+  return /^\d{4}-\d\d-\d\d/.test(iso) ? Date.parse(/T[\d:.]+$/.test(iso) ? `${iso}Z` : iso) : NaN;
 }
 
 /**
@@ -45,7 +47,7 @@ export function resolveRange(params, viewDefault, state, catalog) {
   if (from >= 0 && from < to && to <= MAX_TIME) return { from, to, isExplicit: true, isInvalid: false };
 
   const requested = params.get("range") ?? "";
-  const isExplicit = /^[1-9]\d{0,4}[smhd]$/.test(requested) || (requested === "all" && !state.is_live);
+  const isExplicit = /^[1-9]\d{0,4}[smhdwy]$/.test(requested) || (requested === "all" && !state.is_live);
   const isInvalid = !isExplicit && (params.has("range") || params.has("from") || params.has("to"));
   if (!isExplicit && typeof viewDefault !== "string") return { ...viewDefault, isInvalid };
 

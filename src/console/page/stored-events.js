@@ -165,6 +165,15 @@ export function mergeIncidents(recent, records) {
 }
 
 /**
+ * Returns the names of the rules that have raised an incident's alerts.
+ * @param {WireqlEvent} incident
+ * @returns {string[]}
+ */
+export function alertNames({ alerts }) {
+  return alerts.split(", ").map((/** @type {string} */ name) => name.replace(/ \(\d+\)$/, ""));
+}
+
+/**
  * @param {WireqlEvent} incident
  * @returns {boolean}
  */

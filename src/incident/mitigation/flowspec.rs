@@ -70,13 +70,18 @@ fn coverage(attack: &[(Sample, f64)], rules: &[FlowRule], normal: &[(Sample, f64
     matched_share(attack, &rest, packet_rate).min(by_bytes)
 }
 
-/// Returns `None` if no rule is narrower than a blackhole.
-pub fn propose(victim: IpNet, attack: &[(Sample, f64)], normal: &[(Sample, f64)]) -> Option<FlowspecProposal> {
+/// Returns the proposals from the most rules to the fewest. A later rule may only cover a variation of the normal traffic, so
+/// the earlier ones can be acceptable without it. The list is empty if no rule is narrower than a blackhole.
+pub fn propose(victim: IpNet, attack: &[(Sample, f64)], normal: &[(Sample, f64)]) -> Vec<FlowspecProposal> {
     let mut rules = Vec::new();
     while rules.len() < MAX_RULES && (rules.is_empty() || coverage(attack, &rules, normal) < FULL_COVERAGE) {
         let Some(rule) = narrowest_rule(victim, &unmatched(attack, rules.iter())) else { break };
         rules.push(rule);
     }
+    (1..=rules.len()).rev().map(|count| measure(rules[..count].to_vec(), attack, normal)).collect()
+}
+
+fn measure(rules: Vec<FlowRule>, attack: &[(Sample, f64)], normal: &[(Sample, f64)]) -> FlowspecProposal {
     // To drop a connection's SYN is to lose all its packets, whatever their flags and lengths.
     let affected = |rule: &FlowRule| match rule.tcp_flags {
         Some(flags) if flags & SYN != 0 => FlowRule { tcp_flags: None, length: None, ..rule.clone() },
@@ -84,7 +89,7 @@ pub fn propose(victim: IpNet, attack: &[(Sample, f64)], normal: &[(Sample, f64)]
     };
     let spared = unmatched(normal, Vec::from_iter(rules.iter().map(affected)).iter());
     let collateral = (normal.len() >= MIN_NORMAL_SAMPLES).then(|| matched_share(normal, &spared, packet_rate));
-    (!rules.is_empty()).then(|| FlowspecProposal { coverage: coverage(attack, &rules, normal), rules, collateral })
+    FlowspecProposal { coverage: coverage(attack, &rules, normal), rules, collateral }
 }
 
 fn narrowest_rule(victim: IpNet, attack: &[(Sample, f64)]) -> Option<FlowRule> {

@@ -219,7 +219,11 @@ impl Mitigator {
         let changed_at = existing.iter().map(|it| it.changed_at).max();
         let is_waiting = refusal.is_some_and(|index| now < self.mitigations[index].changed_at + RETRY_INTERVAL_NS)
             || changed_at.is_some_and(|time| now < time + SETTLING_TIME_NS);
-        if is_waiting || existing.iter().any(|it| !it.is_active() || it.method() != Some(Method::Flowspec)) {
+        // Rules that await approval count too, so that the operator is also asked about a vector that they would miss.
+        let may_be_extended = |it: &&Mitigation| {
+            (it.is_active() || it.state == MitigationState::Pending) && it.method() == Some(Method::Flowspec)
+        };
+        if is_waiting || !existing.iter().all(may_be_extended) {
             return;
         }
         let rules = existing.iter().flat_map(|it| &it.routes).filter_map(Route::rule);
@@ -302,7 +306,21 @@ impl Mitigator {
 
     fn choose_rules(&self, demand: &Demand, attack: &RatedSamples) -> Result<flowspec::FlowspecProposal, String> {
         let normal = demand.incident.evidence.normal(demand.target);
-        let proposal = flowspec::propose(demand.target, attack, &normal).ok_or("no rule matches the attack")?;
+        let proposals = flowspec::propose(demand.target, attack, &normal);
+        let (mut acceptable, mut reasons) = (Vec::new(), Vec::new());
+        for proposal in proposals {
+            match self.check_rules(proposal) {
+                Ok(proposal) => acceptable.push(proposal),
+                Err(reason) => reasons.push(reason),
+            }
+        }
+        // Among equals, `min_by` returns the first, which has the most rules.
+        let collateral = |proposal: &flowspec::FlowspecProposal| proposal.collateral.unwrap_or(0.0);
+        let best = acceptable.into_iter().min_by(|a, b| collateral(a).total_cmp(&collateral(b)));
+        best.ok_or_else(|| reasons.into_iter().next().unwrap_or_else(|| "no rule matches the attack".into()))
+    }
+
+    fn check_rules(&self, proposal: flowspec::FlowspecProposal) -> Result<flowspec::FlowspecProposal, String> {
         match proposal.collateral {
             _ if proposal.coverage < self.policy.min_coverage => {
                 Err(format!("the best rules match only {:.0}% of the attack", 100.0 * proposal.coverage))

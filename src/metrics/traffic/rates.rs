@@ -57,15 +57,29 @@ impl PendingFlows {
     pub fn add(&mut self, records: &[FlowRecord], arrival_second: i64) {
         let mut earliest = arrival_second;
         for record in records {
-            let first = (record.start / SECOND).clamp(arrival_second - MAX_FLOW_SECONDS, arrival_second);
-            // A flow that ends on a whole second has no share of that second.
-            let last = (record.end.saturating_sub(1) / SECOND).clamp(first, arrival_second);
-            let (packets, bytes) = (record.packets.max(0) as u64, record.ip_bytes.max(0) as u64);
-            *self.by_span.entry((first, last)).or_default() += TrafficBin { packets, bytes, ..TrafficBin::default() };
-            earliest = earliest.min(first);
+            let start =
+                record.start.clamp((arrival_second - MAX_FLOW_SECONDS) * SECOND, (arrival_second + 1) * SECOND - 1);
+            let end = record.end.clamp(start + 1, (arrival_second + 1) * SECOND);
+            self.add_flow(start, end, [record.packets, record.ip_bytes].map(|count| count.max(0) as u64));
+            earliest = earliest.min(start / SECOND);
         }
         let delay = self.delays.entry(arrival_second).or_default();
         *delay = (*delay).max(arrival_second - earliest);
+    }
+
+    /// Divides a flow's packets and bytes among its first second, its whole seconds and its last second.
+    fn add_flow(&mut self, start: i64, end: i64, counts: [u64; 2]) {
+        let (first, last) = (start.div_euclid(SECOND), (end - 1).div_euclid(SECOND));
+        let mut assigned = [0; 2];
+        for (from, to) in [(first, first), (first + 1, last - 1), (last.max(first + 1), last)] {
+            if from <= to {
+                let share = (end.min((to + 1) * SECOND) - start) as f64 / (end - start) as f64;
+                let so_far = counts.map(|count| (count as f64 * share).round() as u64);
+                let [packets, bytes] = [0, 1].map(|index| so_far[index] - assigned[index]);
+                *self.by_span.entry((from, to)).or_default() += TrafficBin { packets, bytes, ..TrafficBin::default() };
+                assigned = so_far;
+            }
+        }
     }
 
     /// Moves the counts into `seconds`. Each count is divided evenly among its seconds.
@@ -204,6 +218,21 @@ mod tests {
         flows.spread_into(&mut seconds);
         let counts = Vec::from_iter(seconds.iter().map(|(&second, bin)| (second, bin.packets, bin.bytes)));
         assert_eq!(counts, [(10, 3, 24), (11, 2, 23), (12, 52, 523), (13, 50, 500), (20, 1, 10)]);
+    }
+
+    #[test]
+    fn consecutive_records_of_a_steady_flow_give_a_steady_rate() {
+        for length in [SECOND / 5, 3 * SECOND / 2, 5 * SECOND] {
+            let mut flows = PendingFlows::default();
+            let packets = (1000 * length / SECOND) as u64;
+            for start in (0..100).map(|index| 3 * SECOND / 10 + index * length) {
+                flows.add_flow(start, start + length, [packets, 0]);
+            }
+            let mut seconds = BTreeMap::new();
+            flows.spread_into(&mut seconds);
+            assert!(seconds.range(1..20).all(|(_, bin)| bin.packets == 1000), "{length}");
+            assert_eq!(seconds.values().map(|bin| bin.packets).sum::<u64>(), 100 * packets);
+        }
     }
 
     #[test]

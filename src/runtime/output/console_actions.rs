@@ -49,8 +49,10 @@ impl ActionTargets<'_> {
             OperatorAction::Clear { id } => self.clear(id),
             OperatorAction::Silence { alert, values, seconds } => self.silence(&alert, values, seconds),
             OperatorAction::Unsilence { alert, values } => self.unsilence(&alert, values),
-            OperatorAction::Approve { id } => self.change_mitigation(id, &user, MitigationCommand::Approve),
-            OperatorAction::Withdraw { id } => self.change_mitigation(id, &user, MitigationCommand::Withdraw),
+            OperatorAction::Approve { id, expected_state } => {
+                self.change_mitigation(id, expected_state, &user, MitigationCommand::Approve)
+            }
+            OperatorAction::Withdraw { id } => self.change_mitigation(id, None, &user, MitigationCommand::Withdraw),
         }?;
         let token = |value: Option<String>| value.map_or(FieldValue::Null, FieldValue::Token);
         let user = FieldValue::Text(user);
@@ -102,8 +104,9 @@ impl ActionTargets<'_> {
         }
         let silence = Silence::new(alert, values, (self.now + i64::from(seconds) * SECOND).min(MAX_PACKET_TIME));
         let text = format!("silenced {} until {:.0}", describe_key(alert, &silence.values), timestamp(silence.until));
+        let incident = self.alerts.raised_id_of_key(alert, &silence.values).and_then(|id| self.incident_of_alert(&id));
         self.alerts.add_silence(silence, self.now);
-        Ok(Effect { action: "silence", subject: None, incident: None, text })
+        Ok(Effect { action: "silence", subject: None, incident, text })
     }
 
     fn unsilence(&mut self, alert: &str, values: Vec<String>) -> Result<Effect, String> {
@@ -116,13 +119,25 @@ impl ActionTargets<'_> {
         Ok(Effect { action: "unsilence", subject: None, incident: None, text })
     }
 
-    fn change_mitigation(&mut self, id: String, user: &str, command: MitigationCommand) -> Result<Effect, String> {
+    fn change_mitigation(
+        &mut self,
+        id: String,
+        expected_state: Option<String>,
+        user: &str,
+        command: MitigationCommand,
+    ) -> Result<Effect, String> {
         const UNKNOWN: &str = "no mitigation with routes has this id; it may have ended";
         let incidents = self.incidents.as_mut().ok_or(UNKNOWN)?;
         let find = |incidents: &IncidentTracker| -> Option<Mitigation> {
             incidents.mitigations().iter().find(|it| it.id == id).cloned()
         };
         let before = find(incidents).filter(|it| !it.routes.is_empty()).ok_or(UNKNOWN)?;
+        if expected_state.is_some_and(|expected| expected != before.state.name()) {
+            return Err(format!(
+                "the mitigation has become `{}` in the meantime, so nothing was done",
+                before.state.name()
+            ));
+        }
         let (action, verb) = match (&command, before.state) {
             (MitigationCommand::Approve, MitigationState::Pending | MitigationState::Withdrawn) => {
                 ("approve", "approved")

@@ -37,6 +37,8 @@ pub enum OperatorAction {
     /// Announces the routes of a mitigation that is pending or withdrawn.
     Approve {
         id: String,
+        /// The state that the operator has seen. The action is refused if someone else has changed it since.
+        expected_state: Option<String>,
     },
     Withdraw {
         id: String,

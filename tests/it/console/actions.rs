@@ -47,7 +47,16 @@ fn actions_need_the_token_and_a_confirmation_and_reach_the_router_and_the_audit_
     browser.type_into("dialog [name=user]", "night shift\n");
     browser.wait_for_text("dialog .error", "needs the token");
     assert!(routes(&dir).is_empty());
+    // A colleague withdraws the proposal while the dialog is open, so the approval must be given again.
+    dir.shell(&format!("'{BINARY}' mitigate -c c.toml withdraw 203.0.113.7"));
     browser.type_into("dialog [name=token]", &format!("{TOKEN}\n"));
+    browser.wait_for_text("dialog .error", "has become `withdrawn` in the meantime");
+    assert!(routes(&dir).is_empty());
+    browser.click("dialog button", "Cancel");
+    browser.wait_for("!document.querySelector('dialog')");
+    browser.wait_for_text(".mitigation .badge", "withdrawn");
+    browser.click("main button", "Approve");
+    browser.click("dialog button", "Approve");
     assert!(wait_for_routes(&dir, 1)[0].contains("203.0.113.7/32"));
 
     let act = |label: &str, outcome: &str| {
@@ -59,6 +68,8 @@ fn actions_need_the_token_and_a_confirmation_and_reach_the_router_and_the_audit_
     act("Acknowledge", "acknowledged");
     browser.wait_for_text(".page-title", "acknowledged by night shift");
     act("Silence", "silenced host_flood for \"203.0.113.7\"");
+    browser.wait_for_text(".page-title", "silenced");
+    browser.wait_for_text(".timeline li", "silenced host_flood");
     browser.wait_for_text(".timeline li", "Comment: <b>ticket</b> 7");
     go_to(&browser, "#ask");
     type_query(&browser, "SELECT len FROM IP");
@@ -90,6 +101,7 @@ fn actions_need_the_token_and_a_confirmation_and_reach_the_router_and_the_audit_
     act("Clear", "cleared host_flood");
     browser.wait_for_text(".details dl div", "Reason for clearing operator");
     act("End silence", "ended the silence");
+    browser.wait_for("document.getElementById('incident-count').hidden");
     assert_eq!(browser.logged_errors(), Vec::<Value>::new());
     wireql.stop("TERM");
 

@@ -96,6 +96,17 @@ fn a_spike_leads_to_its_cause_and_its_incident_and_both_outlast_the_run() {
     browser.wait_for_text(".results tr", "1,248,000");
     assert!(editor_text(&browser).contains("destIP = 127.0.0.7"));
 
+    go_to(&browser, "#ask?q=SELECT max(destPort) AS highest FROM flow_log");
+    browser.wait_for_text(".results th", "highest");
+    browser.eval("history.back()");
+    browser.wait_for_text(".results tr", "1,248,000");
+
+    // The last stored minute is drawn, although nothing is stored after it.
+    go_to(&browser, "#explore?by=protocol&from=2023-11-14T22:16Z&to=2023-11-14T22:18Z");
+    browser.wait_for_text(".origin", "22:16:00 to 22:16:59. Any later traffic is not stored");
+    let pixel = "((it) => it.getContext('2d').getImageData(0.3 * it.width, 0.6 * it.height, 1, 1).data.join())(document.querySelector('canvas'))";
+    browser.wait_for(&format!("{pixel} === '47,111,237,255'"));
+
     go_to(&browser, "#explore?by=dest_customer");
     browser.wait_for_text(".origin", "from customer_traffic");
     assert_eq!(traffic_table(&browser, "main")[..1], expected("'Shop'", "destIP IN 127.0.0.0/28"));
@@ -107,7 +118,8 @@ fn a_spike_leads_to_its_cause_and_its_incident_and_both_outlast_the_run() {
     go_to(&browser, "#explore?where=nonsense > 1");
     browser.wait_for_text(".error", "nonsense");
 
-    browser.type_into("#toolbar input", "Shop\n");
+    browser.type_into("#toolbar input", "sho\n");
+    browser.click(".page-title .warn a", "Shop");
     assert_eq!(traffic_table(&browser, ".dest-dest_address"), expected("destIP", "destIP IN 127.0.0.0/28"));
     browser.wait_for_text(".incident-item", "NTP reflection");
     browser.click(".dest-dest_address a", "127.0.0.7");

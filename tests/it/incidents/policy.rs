@@ -21,6 +21,28 @@ fn decide(keys: &str, traffic: &[Vec<Packet>]) -> Vec<Value> {
 }
 
 #[test]
+fn a_further_vector_is_proposed_while_the_first_rule_awaits_approval() {
+    let dir = with_config(&format!("state = 'state'\n{}", bgp_config("approval = true")));
+    let events = replay(&dir, "", &[web_traffic(0..30, 7), reflection(10..30, 7, 123), reflection(20..30, 7, 1900)]);
+    let proposals = describe(&events, "wireql_mitigation", &["change", "routes"]);
+    assert_eq!(proposals.len(), 2, "{proposals:?}");
+    assert!(proposals[1].starts_with("proposed") && proposals[1].contains("source-port=1900"), "{proposals:?}");
+}
+
+#[test]
+fn an_attack_whose_alert_is_late_is_not_taken_for_normal_traffic() {
+    let dir = with_config(&bgp_config(""));
+    dir.write(
+        "late.gsql",
+        "ALERT late (key = (destIP), victim = destIP, after = 30):
+        SELECT t, destIP, count(*) AS n FROM UDP GROUP BY tumble(1s) AS t, destIP HAVING n > 500",
+    );
+    let events = replay(&dir, "late.gsql", &[web_traffic(0..45, 7), reflection(10..45, 7, 123)]);
+    let changes = describe(&events, "wireql_mitigation", &["method", "collateral"]);
+    assert_eq!(changes, ["flowspec / 0.0"]);
+}
+
+#[test]
 fn a_reflection_gets_the_narrowest_rule_and_a_further_vector_gets_another() {
     let events = decide("", &[web_traffic(0..30, 7), reflection(10..30, 7, 123), reflection(20..30, 7, 1900)]);
     let rule = |port| format!("announced / flowspec 127.0.0.7/32 protocol=udp source-port={port} length=468");

@@ -99,6 +99,19 @@ export function acknowledgementBadge(state, id) {
 }
 
 /**
+ * Creates a badge if a silence applies to one of these alerts' names and to an address or another value of their key.
+ * @param {State} state
+ * @param {string[]} names
+ * @param {(value: string) => boolean} isInKey
+ * @returns {Child}
+ */
+export function silenceBadge({ silences }, names, isInKey) {
+  const lowerNames = names.map((name) => name.toLowerCase());
+  const silence = silences.find(({ alert, values }) => lowerNames.includes(alert) && values.every(isInKey));
+  return silence && html("span", { title: `Until ${formatDateTime(silence.until)} UTC` }, badge("silenced", "warn"));
+}
+
+/**
  * Creates the buttons for an open alert, or for an open incident and its open alerts.
  * @param {State} state
  * @param {string} id The id of the alert or of the incident.

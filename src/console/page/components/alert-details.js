@@ -4,9 +4,9 @@ import { isValidAddress } from "../addresses.js";
 import { createSelect, html, propertyList, qualityBadge, updateChildren } from "../dom.js";
 import { formatDateTime, formatDuration, formatNumber, formatTimesIn, SECOND } from "../format.js";
 import { linkTo, setParams } from "../route.js";
-import { acknowledgementBadge, alertActions } from "./actions.js";
+import { alertActions } from "./actions.js";
 import { alignLines, createChart } from "./chart.js";
-import { statusBadge } from "./event-lists.js";
+import { alertBadges, statusBadge } from "./event-lists.js";
 import { isMeasure } from "./sheet-chart.js";
 
 /** @import { Child } from "../dom.js" */
@@ -100,7 +100,7 @@ export function createAlertDetails() {
   /** @type {(alert: Alert, context: Context) => void} */
   function show(alert, { state, params, range }) {
     const isOpen = alert.state === "raised";
-    updateChildren(title, alert.alert, statusBadge(alert), isOpen && acknowledgementBadge(state, alert.id));
+    updateChildren(title, alert.alert, statusBadge(alert), alertBadges(alert, state));
     updateChildren(
       actions,
       isOpen && alertActions(state, alert.id, `${alert.alert} for ${alert.key.join(" ")}`, [alert]),

@@ -72,7 +72,8 @@ export function toLayers({ times, series, step }) {
   const layers = series.map((one, index) => {
     const colour = cssColour(colourName(one, index));
     if (!one.isOutline) heights = heights.map((height, at) => height + (one.values[at] ?? 0));
-    const values = one.values.map((value, at) => (one.isOutline || value === null ? value : heights[at]));
+    // The library would leave out the step before a null, so a gap is drawn as zero and shown by its mark.
+    const values = one.isOutline ? one.values : heights;
     const fill = one.isOutline ? undefined : colour;
     const paths = uPlot.paths.stepped({ align: 1 });
     // The last value is repeated at the end of its step. The outline keeps a spike visible if it is thinner than a pixel.

@@ -56,4 +56,6 @@ export function openDialog({ title, body, submitLabel, isDangerous, onSubmit }) 
   const dialog = html("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
   document.body.append(dialog);
   dialog.showModal();
+  // A dialog belongs to the view that opened it.
+  addEventListener("hashchange", () => dialog.close(), { once: true });
 }

@@ -1,12 +1,14 @@
 // The lists of alerts and of incidents.
 
+import { addressesOverlap, isValidAddress } from "../addresses.js";
+import { isAnySessionUp } from "../api.js";
 import { badge, html, qualityBadge } from "../dom.js";
-import { formatDuration, formatMbps, formatQuantity, formatRecentTime, SECOND } from "../format.js";
+import { formatDuration, formatMbps, formatQuantity, formatRecentTime, formatTime, SECOND } from "../format.js";
 import { currentRoute, linkTo, linkWith, spanParams } from "../route.js";
-import { isOpen } from "../stored-events.js";
-import { acknowledgementBadge } from "./actions.js";
+import { alertNames, isOpen } from "../stored-events.js";
+import { acknowledgementBadge, silenceBadge } from "./actions.js";
 
-/** @import { Tone } from "../dom.js" */
+/** @import { Child, Tone } from "../dom.js" */
 /** @import { Alert, State, WireqlEvent } from "../types.js" */
 
 /** @type {Record<string, Tone>} */
@@ -20,6 +22,42 @@ const SEVERITY_TONES = { emergency: "bad", alert: "bad", critical: "bad", error:
 export function statusBadge({ state, severity }) {
   if (state === "cleared") return badge("cleared", "good");
   return state === "unknown" ? badge("no clear recorded", "dim") : badge(severity, SEVERITY_TONES[severity] ?? "dim");
+}
+
+/**
+ * Creates the badges that show what operators have done about an alert.
+ * @param {Alert} alert
+ * @param {State} state
+ * @returns {Child}
+ */
+export function alertBadges(alert, state) {
+  return [
+    alert.facts.reason === "operator" && badge("by an operator", "warn"),
+    alert.state === "raised" && acknowledgementBadge(state, alert.id),
+    alert.state !== "told" && silenceBadge(state, [alert.alert], (value) => alert.key.includes(value)),
+  ];
+}
+
+/**
+ * Creates the badges that show what is being done about an incident.
+ * @param {WireqlEvent} incident
+ * @param {State} state
+ * @returns {Child}
+ */
+export function incidentBadges(incident, state) {
+  const mitigations = state.mitigations.filter((it) => it.incident === incident.id);
+  const active = mitigations.find((it) => it.state === "active");
+  const announced = isAnySessionUp(state) ? badge("mitigated", "good") : badge("no BGP session is up", "bad");
+  return [
+    mitigations.some((it) => it.state === "pending") && badge("awaits approval", "warn"),
+    active && (active.is_dry_run ? badge("mitigated in a dry run", "dim") : announced),
+    isOpen(incident) && acknowledgementBadge(state, incident.id),
+    silenceBadge(
+      state,
+      alertNames(incident),
+      (value) => !isValidAddress(value) || addressesOverlap(value, incident.target),
+    ),
+  ];
 }
 
 /**
@@ -41,11 +79,18 @@ export function alertList(alerts, state, selectedId) {
       html("b", {}, alert.alert),
       html("span", { class: "code" }, subject),
       qualityBadge(alert.quality),
-      alert.state === "raised" && acknowledgementBadge(state, alert.id),
+      alertBadges(alert, state),
       html("time", {}, formatRecentTime(alert.raised_at, state.now)),
     );
     // The text before the colon repeats the name of the alert.
-    const message = html("p", {}, alert.latest_message.slice(alert.latest_message.indexOf(":") + 1));
+    // A notification has the figures of its own window, which may be long past.
+    const { window_end } = alert.facts;
+    const message = html(
+      "p",
+      {},
+      window_end && `At ${formatTime(Date.parse(window_end))}:`,
+      alert.latest_message.slice(alert.latest_message.indexOf(":") + 1),
+    );
     // A stored notification has no id, and no details beyond its message.
     const href = alert.id && (isInAlertsView ? linkWith({ plot: undefined }, alert.id) : linkTo("alerts", alert.id));
     const attributes = {
@@ -85,17 +130,14 @@ export function incidentList(incidents, state) {
   return incidents.map((incident) => {
     const { id, kind, role, target, customer, peak_pps, peak_mbps } = incident;
     const { from, to } = incidentSpan(incident);
-    const stages = new Set(state.mitigations.filter((it) => it.incident === id).map((it) => it.state));
     const summary = html(
       "div",
       {},
       statusBadge(incident),
       html("b", {}, kind),
       html("span", {}, role === "victim" ? "against " : "from ", html("span", { class: "code" }, target)),
-      stages.has("pending") && badge("awaits approval", "warn"),
-      stages.has("active") && badge(state.mitigations[0].is_dry_run ? "mitigated in a dry run" : "mitigated", "good"),
-      isOpen(incident) && acknowledgementBadge(state, id),
-      html("time", {}, formatRecentTime(from, state.now)),
+      incidentBadges(incident, state),
+      html("time", { title: "Opened" }, formatRecentTime(Date.parse(incident.raised_at), state.now)),
     );
     const facts = [
       customer,

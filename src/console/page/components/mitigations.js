@@ -1,6 +1,6 @@
 // Lists mitigations with their routes and their collateral, and lets an operator approve or withdraw them.
 
-import { metricSeries } from "../api.js";
+import { isAnySessionUp } from "../api.js";
 import { badge, html, propertyList } from "../dom.js";
 import { formatDateTime, formatPercent } from "../format.js";
 import { actionButton } from "./actions.js";
@@ -11,7 +11,7 @@ import { incidentLink } from "./event-lists.js";
 
 /** @type {Record<string, [string, Tone]>} */
 const STATES = {
-  pending: ["proposed", "warn"],
+  pending: ["pending approval", "warn"],
   active: ["active", "good"],
   trial: ["withdrawn on trial", "plain"],
   refused: ["refused", "bad"],
@@ -42,12 +42,16 @@ function mitigationActions(mitigation, state) {
   const { id, routes, state: stage, is_dry_run } = mitigation;
   const subject = routes.join("\n");
   const collateral = describeCollateral(mitigation);
-  const announcement = is_dry_run ? "This is a dry run, so the routers are not told." : "The routers are told at once.";
+  const announcement = is_dry_run
+    ? "This is a dry run, so the routers are not told."
+    : isAnySessionUp(state)
+      ? "The routers are told at once."
+      : "No BGP session is up, so the routers are told only when one returns.";
   const approve = actionButton(state, {
     label: "Approve",
     subject,
     effect: [announcement, collateral && html("b", {}, ` The routes drop ${collateral}.`)],
-    requests: [{ action: "approve", id }],
+    requests: [{ action: "approve", id, expected_state: stage }],
     isDangerous: true,
   });
   const withdraw = actionButton(state, {
@@ -70,10 +74,9 @@ function mitigationActions(mitigation, state) {
  * @returns {HTMLElement[]}
  */
 export function mitigationList(mitigations, state, linksToIncident) {
-  const isAnySessionUp = Object.values(metricSeries(state, "bgp_session_up")).some(Boolean);
   return mitigations.map((mitigation) => {
     const { routes, incident, coverage, until, is_dry_run } = mitigation;
-    const isUnsent = mitigation.state === "active" && !is_dry_run && !isAnySessionUp;
+    const isUnsent = mitigation.state === "active" && !is_dry_run && !isAnySessionUp(state);
     const origin = incident
       ? html("a", { href: incidentLink(incident) }, "Incident")
       : html("span", { class: "dim" }, "Manual");
@@ -89,7 +92,7 @@ export function mitigationList(mitigations, state, linksToIncident) {
       html("span", { class: "buttons" }, mitigationActions(mitigation, state)),
     );
     const properties = propertyList([
-      ["Matches", coverage !== null && `${formatPercent(coverage)} of the attack`],
+      ["Matched, when it was chosen", coverage !== null && `${formatPercent(coverage)} of the attack`],
       ["Collateral", describeCollateral(mitigation)],
       [mitigation.state === "trial" ? "Trial ends (UTC)" : "Held at least until (UTC)", until && formatDateTime(until)],
     ]);

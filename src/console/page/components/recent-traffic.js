@@ -98,7 +98,7 @@ export function recentChart(state, range, measure) {
   const span = memorySpan(state);
   /** @type {Mark[]} */
   const marks = [];
-  if (state.is_live && range.isExplicit && range.from < span.from - 5 * SECOND) {
+  if (state.is_live && range.from < span.from - 5 * SECOND) {
     marks.push({ from: range.from, to: span.from, kind: "gap", label: "not in memory" });
   }
   if (unsettledFrom(state) < range.to) {
@@ -109,8 +109,9 @@ export function recentChart(state, range, measure) {
     { name: "dropped", colour: 2, values: rates.map((rate) => rate.dropped) },
   ];
   const peak = { name: "busiest second", colour: 4, isOutline: true, values: rates.map((rate) => rate.peak) };
-  // A run that has just started fills the chart with the time that it has.
-  const from = range.isExplicit ? range.from : Math.min(span.from, span.to - (state.is_live ? 60 * SECOND : 0));
+  // A run that has just started shows less than the default range, so that its first seconds can be seen.
+  const shortStart = Math.max(range.from, span.to - 60 * SECOND - 1.1 * (span.to - span.from));
+  const from = state.is_live && !range.isExplicit ? shortStart : range.from;
   return {
     times: rates.map((rate) => rate.time),
     series: [

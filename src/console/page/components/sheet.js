@@ -112,7 +112,7 @@ function describeRowCount({ rows, total }) {
  */
 export function describeLoss({ time, quality }) {
   const cause = quality === "estimated" ? "sampled, or evicted at the memory limit" : "lost";
-  return `Part of the input was ${cause}${time === null ? "" : `, most recently at ${formatDateTime(time)}`}.`;
+  return `Part of the input was ${cause}${time === null ? "" : `, most recently in the window that ends at ${formatDateTime(time)}`}.`;
 }
 
 /**

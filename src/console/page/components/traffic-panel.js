@@ -4,7 +4,7 @@ import { DIMENSIONS } from "../dimensions.js";
 import { html, meter, placeholder, table, updateChildren, wrappable } from "../dom.js";
 import { formatDuration, formatPercent, formatQuantity, formatSpan, SECOND } from "../format.js";
 import { rangeKey } from "../range.js";
-import { linkTo } from "../route.js";
+import { linkTo, spanParams } from "../route.js";
 import { columnName, dataVersion, OTHER, planTraffic, seriesQuery, topQuery } from "../traffic-queries.js";
 import { REMAINDER_COLOUR } from "./chart-options.js";
 import { createChart } from "./chart.js";
@@ -13,6 +13,7 @@ import { createQueryPanel } from "./query-panel.js";
 /** @import { Child } from "../dom.js" */
 /** @import { Filter } from "../dimensions.js" */
 /** @import { QueryResult } from "../query-runner.js" */
+/** @import { ParamChanges } from "../route.js" */
 /** @import { TrafficPlan, TrafficRequest } from "../traffic-queries.js" */
 /** @import { Context } from "../types.js" */
 /** @import { ChartData, Mark, Series } from "./chart-options.js" */
@@ -91,12 +92,13 @@ function toChart(plan, { records, sheet }, keys, names) {
  * @param {string} dimension
  * @param {any} key
  * @param {TrafficPanelOptions["filterLink"]} filterLink
+ * @param {ParamChanges} span The time range of a link to a page.
  * @returns {Child}
  */
-function keyCell(dimension, key, filterLink) {
+function keyCell(dimension, key, filterLink, span) {
   const value = key === null ? null : `${key}`;
   const { page, none } = DIMENSIONS[dimension];
-  const pageLink = page && value !== null && linkTo(page, value);
+  const pageLink = page && value !== null && linkTo(page, value, span);
   const [text, hint] = [wrappable(value ?? none), value === null && none.includes("folded") && FOLDED_HINT];
   if (!filterLink) return html(pageLink ? "a" : "span", { href: pageLink, title: hint }, text);
   const title = hint || "Show only this traffic";
@@ -119,11 +121,12 @@ function keyCell(dimension, key, filterLink) {
  * @param {Record<string, any>[]} records The rows of `topQuery`.
  * @param {number | undefined} total The measure of all the traffic, which only a panel with a chart knows.
  * @param {TrafficPanelOptions["filterLink"]} filterLink
+ * @param {ParamChanges} span
  * @returns {HTMLElement}
  */
-function topTable({ by, measure }, records, total, filterLink) {
+function topTable({ by, measure }, records, total, filterLink, span) {
   const rows = records.map((record, index) => {
-    const keys = by.map((dimension) => keyCell(dimension, record[columnName(dimension)], filterLink));
+    const keys = by.map((dimension) => keyCell(dimension, record[columnName(dimension)], filterLink, span));
     const swatch = total && html("i", { class: `swatch c${index < MAX_SERIES ? index : REMAINDER_COLOUR}` });
     const share = record[measure] / (total ?? records[0][measure]);
     return [
@@ -174,12 +177,20 @@ export function createTrafficPanel({ className, title, controls, chartHeight, ta
       const series = dimension ? [...names, { name: OTHER, colour: REMAINDER_COLOUR }] : [{ name: "traffic" }];
       chart?.show(result ? toChart(plan, result, keys, series) : { times: [], series: [], emptyText: NO_TRAFFIC });
       const emptyTable = !chart && placeholder(NO_TRAFFIC);
-      updateChildren(tableArea, tableRows && (top.length > 0 ? topTable(plan, top, total, filterLink) : emptyTable));
+      updateChildren(
+        tableArea,
+        tableRows &&
+          (top.length > 0 ? topTable(plan, top, total, filterLink, range.preset ? {} : spanParams(range)) : emptyTable),
+      );
 
       const amount = total && `${formatQuantity(total, plan.measure === "bytes" ? "B" : "packets")} in all, `;
       const input = plan.source.isCapture ? "the capture" : plan.source.name;
       const caveat = input === "routed_traffic" ? " This store has only flow records." : "";
-      updateChildren(origin, `${amount ? `${amount}from` : "From"} ${input}, ${formatSpan(plan)}.${caveat}`);
+      const lastGap = findGaps(plan).find((gap) => gap.to === plan.to);
+      const times = formatSpan({ from: plan.from, to: lastGap?.from ?? plan.to });
+      const missing =
+        lastGap && html("span", { class: "warn" }, " Any later traffic is not stored, and is not counted here.");
+      updateChildren(origin, `${amount ? `${amount}from` : "From"} ${input}, ${times}.${caveat}`, missing);
     };
     panel.load({ subject: [request, rangeKey(range), plan.source.name], version: dataVersion(plan), fill });
   }

@@ -103,7 +103,7 @@ function createAlertCard(id) {
     else updateChildren(details.title, "Alert");
     updateChildren(
       origin,
-      !recent && "This alert is from the history, which has the values of its notifications only.",
+      !recent && Boolean(stored) && "This alert is from the history, which has the values of its notifications only.",
     );
   }
   return { id, element: panel.element, update };

@@ -18,6 +18,7 @@ import { getToken } from "../token.js";
 
 /** The key in `sessionStorage` that keeps the editor's text across reloads of the page. */
 const DRAFT_KEY = "question";
+const RUN_HINT = "Press Ctrl+Enter to run the query.";
 
 /**
  * Describes what a query has read, and what it could not process.
@@ -59,7 +60,7 @@ export function createAskView() {
   const sourceSelect = createSelect("Read from", (source) => setParams({ source }));
   const runButton = button("Run", runEditorText, { class: "action primary" });
   const stopButton = button("Stop", () => running.controller.abort(), { disabled: "" });
-  const progress = html("span", { class: "dim", role: "status" }, "Press Ctrl+Enter to run the query.");
+  const progress = html("span", { class: "dim", role: "status" }, RUN_HINT);
   const errorArea = html("div");
   const notes = html("div", { class: "notes" });
   const resultArea = html("div", { class: "contents" });
@@ -141,7 +142,7 @@ export function createAskView() {
       }
     } catch (error) {
       outcome = own.controller.signal.aborted ? "Stopped" : "";
-      if (!outcome) showError(error);
+      if (!outcome && running === own) showError(error);
     }
     // If a newer query has started, the controls belong to that query.
     if (running !== own) return;
@@ -175,8 +176,9 @@ export function createAskView() {
     } else if (isNewText) {
       // The old rows must not stand under the new text.
       running?.controller.abort();
-      results = [];
+      [running, results, isWaitingForToken, stopButton.disabled] = [undefined, [], false, true];
       for (const element of [errorArea, notes, resultArea]) setChildren(element);
+      setChildren(progress, RUN_HINT);
     } else if (!text && linkedText) {
       history.replaceState(null, "", linkWith({ q: linkedText }));
     }

@@ -1,15 +1,15 @@
 // The page of one incident: its figures, its mitigations, its sources, its timeline, and its alerts with their captures.
 
 import { getJson } from "../api.js";
-import { acknowledgementBadge, alertActions } from "../components/actions.js";
+import { alertActions } from "../components/actions.js";
 import { captureControl } from "../components/capture.js";
 import { createChart } from "../components/chart.js";
-import { alertList, incidentLink, incidentSpan, statusBadge } from "../components/event-lists.js";
+import { alertList, incidentBadges, incidentLink, incidentSpan, statusBadge } from "../components/event-lists.js";
 import { mitigationList } from "../components/mitigations.js";
 import { createQueryPanel } from "../components/query-panel.js";
 import { createTrafficPanel } from "../components/traffic-panel.js";
 import { formatFilter } from "../dimensions.js";
-import { card, html, placeholder, propertyList, tile, updateChildren } from "../dom.js";
+import { badge, card, html, placeholder, propertyList, tile, updateChildren } from "../dom.js";
 import {
   capitalise,
   formatDateTime,
@@ -79,9 +79,11 @@ function figureTiles(incident, isLive) {
  * @param {RecentIncident["rates"]} rates
  * @param {1 | 2} column The position of the packets or of the bytes in each point.
  * @param {TimeRange} range
+ * @param {number} firstSeen
  * @returns {ChartData}
  */
-function rateChart({ step, points }, column, range) {
+function rateChart({ step, points }, column, range, firstSeen) {
+  const firstKnown = points[0]?.[0] * SECOND;
   const values = new Map(points.map((point) => [point[0], column === 2 ? 8 * point[2] : point[1]]));
   // A step without samples follows each burst, so that two bursts are not joined.
   const seconds = [...new Set(points.flatMap(([second]) => [second, second + step]))].slice(0, -1);
@@ -92,6 +94,10 @@ function rateChart({ step, points }, column, range) {
     stepNote: step > 1 ? `busiest second in each ${step} s` : undefined,
     unit: column === 2 ? "bit/s" : "packets/s",
     range,
+    marks:
+      firstKnown > firstSeen
+        ? [{ from: firstSeen, to: firstKnown, kind: "gap", label: "not in memory, as wireql has restarted" }]
+        : [],
   };
 }
 
@@ -152,7 +158,8 @@ function pageTitle(incident, { state, range }, alerts) {
   return [
     html("h1", {}, `${capitalise(kind)} ${preposition} `, html("a", { href: linkTo("address", target, span) }, target)),
     statusBadge(incident),
-    isOpen(incident) && acknowledgementBadge(state, id),
+    incidentBadges(incident, state),
+    !isOpen(incident) && alerts.some(({ facts }) => facts.reason === "operator") && badge("by an operator", "warn"),
     links,
     html("span", { class: "buttons" }, actions),
   ];
@@ -273,7 +280,7 @@ export function createIncidentView() {
       mitigationItems.length > 0 ? mitigationItems : html("p", { class: "dim" }, "No mitigation has been proposed."),
     );
     for (const element of chartCards) element.hidden = !recent?.rates.points.length;
-    if (recent) charts.forEach((chart, at) => chart.show(rateChart(recent.rates, at === 0 ? 1 : 2, range)));
+    if (recent) charts.forEach((chart, at) => chart.show(rateChart(recent.rates, at === 0 ? 1 : 2, range, span.from)));
     const properties = propertyList(Object.entries(PROFILE_FIELDS).map(([name, title]) => [title, latest[name]]));
     updateChildren(profile, properties.children.length > 0 ? properties : placeholder("Too few packets were sampled."));
     updateChildren(alerts, alertList(incident.alerts, state));

@@ -1,6 +1,7 @@
 // The page of an address, a prefix or a customer: its traffic, its peers, its names and its incidents.
 
 import { addressesOverlap, isValidAddress } from "../addresses.js";
+import { getJson } from "../api.js";
 import { createEventPanel } from "../components/event-panel.js";
 import { createNamesPanel } from "../components/names-panel.js";
 import { createTrafficPanel } from "../components/traffic-panel.js";
@@ -15,6 +16,7 @@ import { targetCondition } from "../stored-events.js";
 
 const CHART_HEIGHT_PX = 180;
 const TABLE_ROWS = 10;
+const MAX_SUGGESTIONS = 8;
 
 /**
  * Creates the panels for one direction of the subject's traffic.
@@ -90,6 +92,21 @@ export function createSubjectView(kind) {
     title: "Alerts",
     emptyText: "No alert in this time range.",
   });
+
+  /** The history may have a customer that has left the table since, so an unknown name only gets a warning. */
+  async function checkCustomerName() {
+    /** @type {string[] | null | undefined} */
+    const known = await getJson("customers");
+    if (!known || known.includes(subject)) return;
+    const similar = known
+      .filter((name) => name.toLowerCase().includes(subject.toLowerCase()))
+      .slice(0, MAX_SUGGESTIONS);
+    const links = similar.map((name) => [" ", html("a", { class: "chip", href: linkTo("customer", name) }, name)]);
+    heading.append(
+      html("span", { class: "warn" }, "No current customer has this name.", links.length > 0 && " Did you mean", links),
+    );
+  }
+  if (kind === "customer") checkCustomerName();
 
   /** @type {View["update"]} */
   function update(context) {
