@@ -133,3 +133,26 @@ fn an_ad_hoc_query_has_the_tables_of_the_run_and_survives_an_example() {
     assert_eq!(browser.eval("getComputedStyle(document.body).backgroundColor"), "rgb(15, 18, 24)");
     wireql.stop("INT");
 }
+
+#[test]
+fn an_estimated_point_of_an_alert_is_still_marked_after_a_restart() {
+    let Some(net) = Namespace::enter() else { return };
+    let Some(browser) = Browser::start(&net) else { return };
+    let alert = "ALERT flood (key = (destIP), clear = 1h): SELECT destIP, count(*) AS n FROM IP GROUP BY time, destIP";
+    let dir = TestDir::with_file("q.gsql", alert);
+    let flags = "run q.gsql -i tap --threads 1 --lateness 200ms --state state --events events --listen 9477";
+    let wireql = net.listen(&dir, &format!("{flags} --mirror-sampling 10"), &[]);
+    net.send([Packet::tcp(0, host(9), host(7))]);
+    dir.wait_for_json_lines("events", 1);
+    wireql.stop("TERM");
+
+    // This run does not sample, so only the restored alert can tell that its point is an estimate.
+    let wireql = net.listen(&dir, flags, &[]);
+    browser.open(&format!("{CONSOLE_URL}#alerts"));
+    browser.click(".alert-item", "127.0.0.7");
+    browser.wait_for_text("dd", "estimated");
+    browser.drag_on_chart("mouse", 0.5, 0.5);
+    browser.wait_for_text(".tooltip .warn", "not exact");
+    browser.wait_for_text(".tooltip b", "10");
+    wireql.stop("TERM");
+}
