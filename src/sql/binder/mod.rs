@@ -16,6 +16,7 @@
 //! | [`expression`] | Binds one expression. |
 //! | [`scope`] | Finds the column or alias that a name refers to. |
 //! | [`params`], [`tables`] | Hold the PARAM and TABLE declarations. |
+//! | [`user_functions`] | Holds the CREATE FUNCTION definitions, and inlines their calls. |
 //! | [`typing`], [`patterns`] | Check operand types, and build the typed expressions. |
 //! | [`compile_memory`] | Compiles the patterns, within the memory limit. |
 
@@ -31,6 +32,7 @@ mod scope;
 mod tables;
 pub mod typing;
 mod unique_names;
+mod user_functions;
 
 pub use clauses::{BoundSelect, bind_select};
 pub use compile_memory::CompileMemory;

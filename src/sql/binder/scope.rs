@@ -19,6 +19,7 @@ use std::sync::Arc;
 use super::compile_memory::CompileMemory;
 use super::params::Params;
 use super::tables::{LoadedTable, TableCatalog};
+use super::user_functions::UserFunctions;
 use crate::sql::logical::{GroupKey, LEFT, PlanGraph, RIGHT, Relation, SchemaColumn, placeholder};
 use crate::sql::lookup::GeoIp;
 use crate::sql::parser::Diagnostic;
@@ -34,6 +35,7 @@ const MAX_LISTED_COLUMNS: usize = 12;
 pub struct Globals {
     pub params: Params,
     pub tables: TableCatalog,
+    pub functions: UserFunctions,
     pub geoip: Arc<GeoIp>,
     pub memory: CompileMemory,
     /// The value of `receives_flows()`.

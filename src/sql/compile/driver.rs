@@ -114,7 +114,7 @@ pub fn reads_input(text: &str, name: &str) -> bool {
         && !queries().any(|query| query.name.as_ref().is_some_and(|own| own.matches(name)))
 }
 
-/// Parses the sources and applies their PARAM and TABLE statements. Returns those declarations, and the queries.
+/// Parses the sources and applies their declarations of parameters, tables and functions. Returns those, and the queries.
 fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(Globals, Vec<Query>), Diagnostic> {
     let geoip = GeoIp::open(&options.geoip).map_err(Diagnostic::without_span)?;
     let mut globals = Globals {
@@ -164,6 +164,7 @@ fn read_statements(sources: &[SourceText], options: &CompileOptions) -> Result<(
                 };
                 globals.tables.declare(declaration, &options.tables, sources)?;
             }
+            Statement::Function(definition) => globals.functions.define(definition)?,
             Statement::Query(query) if query.is_store && options.ignores_stores => {}
             Statement::Query(query) => queries.push(*query),
         }

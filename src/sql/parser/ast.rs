@@ -56,7 +56,18 @@ pub enum Statement {
         /// The lines after DEFAULT, joined into the text of a table file.
         default_rows: Option<String>,
     },
+    Function(FunctionDefinition),
     Query(Box<Query>),
+}
+
+/// `CREATE FUNCTION name(parameters) AS body`.
+#[derive(Clone, Debug)]
+pub struct FunctionDefinition {
+    pub name: Ident,
+    pub parameters: Vec<Ident>,
+    pub body: Expr,
+    /// The whole statement.
+    pub span: Span,
 }
 
 /// A QUERY, ALERT or STORE statement, or a bare SELECT.

@@ -65,6 +65,14 @@ impl Diagnostic {
         Diagnostic { help: did_you_mean(name, candidates).or(self.help), ..self }
     }
 
+    /// If the error is in the body of a user's function, which precedes `call`, moves the error to the call.
+    pub fn in_call(self, function_name: &str, call: Span) -> Self {
+        if self.span.is_none_or(|span| span.start >= call.start) {
+            return self;
+        }
+        Diagnostic { message: format!("in the function `{function_name}`: {}", self.message), span: Some(call), ..self }
+    }
+
     /// The error as the console's API returns it. `place` holds the start and the end of the span in UTF-16 code units,
     /// because JavaScript indexes strings in those units.
     pub fn to_json(&self, sources: &[SourceText]) -> serde_json::Value {

@@ -15,6 +15,7 @@
 //!   file       = [statement] {; [statement]}
 //!   statement  = PARAM name = expr
 //!              | TABLE name [columns] [FROM 'file' | DEFAULT 'line', ...]
+//!              | CREATE FUNCTION name '(' [name, ...] ')' AS expr
 //!              | [(QUERY | ALERT) name ['(' option, ... ')'] :] query [CLEAR WHEN expr [FOR expr]]
 //!   option     = name = (expr | '(' [expr, ...] ')')
 //!   columns    = '(' name, ... ')'

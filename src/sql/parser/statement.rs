@@ -1,12 +1,14 @@
-//! Parses the statements of a file: PARAM, TABLE, QUERY, ALERT, STORE and a bare SELECT.
+//! Parses the statements of a file: PARAM, TABLE, CREATE FUNCTION, QUERY, ALERT, STORE and a bare SELECT.
 
-use super::ast::{ClearWhen, Expr, ExprKind, Ident, OptionAssignment, Query, Select, Statement};
+use super::ast::{ClearWhen, Expr, ExprKind, FunctionDefinition, Ident, OptionAssignment, Query, Select, Statement};
 use super::cursor::{ParseResult, Parser};
 use super::diagnostic::Diagnostic;
 use crate::types::Value;
 
 /// The options whose value can be a list in parentheses. For any other option, a parenthesis starts an expression.
 const LIST_OPTIONS: [&str; 5] = ["key", "to", "unless", "fold", "labels"];
+
+const MAX_FUNCTION_PARAMETERS: usize = 32;
 
 /// Parses all the statements of a source text. `source_index` is stored in each span, to identify the text.
 pub fn parse(text: &str, source_index: usize) -> ParseResult<Vec<Statement>> {
@@ -36,12 +38,14 @@ impl Parser<'_> {
             self.parse_param()
         } else if self.consume("TABLE") {
             self.parse_table()
+        } else if self.peek_is("CREATE") {
+            self.parse_function()
         } else if self.peek_is_any(&["QUERY", "ALERT", "STORE"]) {
             Ok(Statement::Query(Box::new(self.parse_named_query()?)))
         } else if self.peek_is_query() {
             Ok(Statement::Query(Box::new(self.parse_query_body()?)))
         } else {
-            Err(self.syntax_error("QUERY, ALERT, STORE, PARAM, TABLE or SELECT"))
+            Err(self.syntax_error("QUERY, ALERT, STORE, PARAM, TABLE, CREATE FUNCTION or SELECT"))
         }
     }
 
@@ -50,6 +54,30 @@ impl Parser<'_> {
         let name = self.parse_name_or_keyword("a parameter name")?;
         self.expect("=")?;
         Ok(Statement::Param { name, value: self.parse_expr()? })
+    }
+
+    /// Parses `CREATE FUNCTION name(parameters) AS body`.
+    fn parse_function(&mut self) -> ParseResult<Statement> {
+        let start = self.advance_by(1);
+        self.expect("FUNCTION")?;
+        let name = self.parse_name("a function name")?;
+        let parameters = if self.consume_sequence(&["(", ")"]) {
+            Vec::new()
+        } else {
+            self.parse_parenthesised_list(|parser| parser.parse_name("a parameter name"))?
+        };
+        if let Some(excess) = parameters.get(MAX_FUNCTION_PARAMETERS) {
+            let message = format!("a function can have at most {MAX_FUNCTION_PARAMETERS} parameters");
+            return Err(Diagnostic::new(excess.span, message));
+        }
+        for (index, parameter) in parameters.iter().enumerate() {
+            if parameters[..index].iter().any(|earlier| earlier.matches(&parameter.text)) {
+                return Err(Diagnostic::new(parameter.span, format!("two parameters are named `{}`", parameter.text)));
+            }
+        }
+        self.expect("AS")?;
+        let body = self.parse_expr()?;
+        Ok(Statement::Function(FunctionDefinition { name, parameters, body, span: self.span_since(start) }))
     }
 
     /// Parses `QUERY name [(options)]: query`, or the same with ALERT or STORE.

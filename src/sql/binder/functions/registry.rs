@@ -5,7 +5,7 @@ use super::{aggregate, calendar, general, names, over, sketch, window};
 use crate::sql::binder::expression::Binder;
 use crate::sql::binder::scope::Clause;
 use crate::sql::binder::typing::{self, BindResult};
-use crate::sql::parser::ast::FunctionCall;
+use crate::sql::parser::ast::{FunctionCall, Ident};
 use crate::sql::parser::{Diagnostic, Span, type_from_name};
 use crate::sql::scalar::{SCALAR_GROUPS, ScalarFunction};
 use crate::types::Type;
@@ -75,9 +75,12 @@ pub fn function_docs() -> Vec<FunctionDoc> {
     docs
 }
 
-/// Binds a call of any function. The name is looked up among the functions of this module, then among the type names,
-/// and then among the scalar functions.
+/// Binds a call of any function. The name is looked up among the user's functions, then among the functions of this
+/// module, then among the type names, and then among the scalar functions.
 pub fn bind_call(binder: &mut Binder, call: &FunctionCall, span: Span, clause: Clause) -> BindResult {
+    if binder.scope.globals.functions.find(&call.name).is_some() {
+        return bind_user_function(binder, call, span, clause);
+    }
     let has_called_name = |names: &[&str]| names.iter().any(|name| call.name.matches(name));
     for group in &GROUPS {
         if let Some(function) = group.functions.iter().find(|function| has_called_name(function.names)) {
@@ -91,9 +94,7 @@ pub fn bind_call(binder: &mut Binder, call: &FunctionCall, span: Span, clause: C
     let cast_type = type_from_name(&call.name).filter(|_| call.arguments.len() == 1 && !call.name.matches("prefix"));
     let overloads: Vec<&ScalarFunction> = scalar_functions().filter(|scalar| has_called_name(scalar.names)).collect();
     if cast_type.is_none() && overloads.is_empty() {
-        return Err(Diagnostic::new(call.name.span, format!("no function is named `{}`", call.name.text))
-            .with_help("`wireql fields` lists the functions")
-            .with_suggestion(&call.name.text, function_docs().iter().flat_map(|doc| doc.names).copied()));
+        return Err(unknown_function_error(binder, &call.name));
     }
     check_call_is_allowed(call, FunctionClass::Plain, span, clause)?;
     let mut arguments = binder.bind_list(&call.arguments, clause)?;
@@ -106,6 +107,22 @@ pub fn bind_call(binder: &mut Binder, call: &FunctionCall, span: Span, clause: C
         value = typing::call_overloaded(&trunc, vec![value], span)?;
     }
     typing::cast(value, cast_type, span)
+}
+
+/// Binds the inlined body of a function. An error in the body is reported at the call, because it may concern only this call.
+fn bind_user_function(binder: &mut Binder, call: &FunctionCall, span: Span, clause: Clause) -> BindResult {
+    let body = binder.scope.globals.functions.inline(call, span);
+    body.and_then(|body| binder.bind(&body, clause)).map_err(|error| error.in_call(&call.name.text, span))
+}
+
+fn unknown_function_error(binder: &Binder, name: &Ident) -> Diagnostic {
+    if binder.scope.globals.functions.is_defined_anywhere(name) {
+        return Diagnostic::new(name.span, format!("the function `{}` cannot be called here", name.text))
+            .with_help("a function can be called only after its definition, and only in the same file");
+    }
+    Diagnostic::new(name.span, format!("no function is named `{}`", name.text))
+        .with_help("`wireql fields` lists the functions")
+        .with_suggestion(&name.text, function_docs().iter().flat_map(|doc| doc.names).copied())
 }
 
 fn scalar_functions() -> impl Iterator<Item = &'static ScalarFunction> {
