@@ -205,7 +205,10 @@ impl StoreWriter {
             let has_more = is_restored || claimed.length_ns() > cut.length_ns();
             claimed.hull(*cut) == claimed && has_more && overlap_ns <= cut.length_ns() + tolerance_ns
         });
-        if overlap_ns > tolerance_ns && replaced.is_none() {
+        // A run that stopped just after the end of a window has stored that window, and may also have checkpointed it.
+        let is_stored_to_its_end =
+            is_restored && self.covered_before.overlap_ns(Interval { from: times.to - 1, ..times }) > 0;
+        if (overlap_ns > tolerance_ns || is_stored_to_its_end) && replaced.is_none() {
             self.stats.skipped += window.rows.len as u64;
             if claimed.length_ns() - overlap_ns > tolerance_ns {
                 // Some of the skipped rows are from a time that no earlier run has stored.

@@ -1,6 +1,7 @@
 //! Tests the history and the gauges of a live run.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::Value;
 use wireql_traffic::packets::{Packet, host};
@@ -35,12 +36,36 @@ fn rows_are_queried_while_the_service_writes_and_a_kill_leaves_a_recorded_gap() 
     assert!(second.code == Some(2) && second.stderr.contains("--history"), "{}", second.stderr);
     wireql.finish_with_signal("KILL");
 
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    std::thread::sleep(Duration::from_secs(2));
     let wireql = net.listen(&dir, FLAGS, &[]);
     net.send(packets(50, 2));
     wait_for_total(&dir, 150);
     wireql.stop("TERM");
     assert!(describe(&dir).contains("  gap "), "{}", describe(&dir));
+}
+
+#[test]
+fn a_window_that_ended_just_before_a_stop_is_not_stored_again() {
+    let Some(net) = Namespace::enter() else { return };
+    let now = || UNIX_EPOCH.elapsed().unwrap();
+    // The window must be long enough for a checkpoint, and must end soon.
+    let length_ending_at = |end: u64| (60..9000).find(|length| end.is_multiple_of(*length));
+    let (end, length) = (now().as_secs() + 2..).find_map(|end| Some((end, length_ending_at(end)?))).unwrap();
+    let dir = TestDir::with_file(
+        "q.gsql",
+        format!("STORE w: SELECT t, count(*) AS n FROM IP GROUP BY tumble({length}s) AS t"),
+    );
+    let sleep_until = |time: Duration| std::thread::sleep(time.saturating_sub(now()));
+
+    sleep_until(Duration::from_millis(end * 1000 - 800));
+    for _ in 0..2 {
+        let wireql = net.listen(&dir, "run q.gsql -i tap --history h --state state --listen 9477", &[]);
+        net.send(packets(100, 1));
+        wait_until("the packets", || metric(r#"wireql_packets_total{fate="processed"}"#) == Some(100.0));
+        sleep_until(Duration::from_millis(end * 1000 + 50));
+        wireql.stop("TERM");
+    }
+    assert_eq!(dir.run("query --history h", &["SELECT sum(n) AS n FROM w"]).column_sum("n"), 200);
 }
 
 #[test]
